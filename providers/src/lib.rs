@@ -1,0 +1,1 @@
+//! All that touches the outside: commands, ssh and HTTP.

@@ -1,0 +1,68 @@
+//! A definition as a run stores it: checked, with its defaults filled in and its files included.
+//!
+//! These types are part of the stored format. A new field needs a default, and none changes its meaning.
+
+mod rolling;
+mod step;
+
+use std::collections::BTreeMap;
+
+pub use rolling::*;
+use serde::{Deserialize, Serialize};
+pub use step::*;
+
+/// One document of any kind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    /// The name of its runs.
+    pub name: String,
+    /// The values of its parameters, but for those that a parent supplies as it runs.
+    pub params: BTreeMap<String, String>,
+    /// The environment variables that it and its children need, and whose values are never stored.
+    pub secrets: Vec<String>,
+    /// What follows a failure. Without it a child leaves that to its parent, and any other run pauses.
+    pub on_failure: Option<OnFailure>,
+    /// What its kind adds.
+    pub body: Body,
+}
+
+/// The part of a definition that differs by kind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Body {
+    /// `kind: workflow`.
+    Workflow(Workflow),
+    /// `kind: rolling-update` with `members`.
+    InPlace(Box<InPlace>),
+}
+
+impl Definition {
+    /// The word after `kind:`.
+    pub fn kind(&self) -> &'static str {
+        match self.body {
+            Body::Workflow(_) => "workflow",
+            Body::InPlace(_) => "rolling-update",
+        }
+    }
+}
+
+/// What follows a failure that no retry or budget covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    /// Start nothing new, and wait for a person.
+    Pause,
+    /// End the run.
+    Fail,
+    /// Undo what was done.
+    Rollback,
+}
+
+/// A graph of steps.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Workflow {
+    /// How many steps may run at once.
+    pub max_parallel: usize,
+    /// The steps.
+    pub steps: Steps,
+}

@@ -1,0 +1,168 @@
+//! What a run asks of the outside, and what it hears back.
+//!
+//! An effect is rendered from a run's state each time it is needed and is never stored, so it may hold
+//! the values of secrets. An outcome is stored, so it never does.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use rollbook_engine::{Period, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    definition::{Command, Pass},
+    member::{Member, Shape},
+};
+
+/// One piece of work on the outside.
+#[derive(Clone)]
+pub struct Effect {
+    /// The folder in which its commands run.
+    pub folder: PathBuf,
+    /// Secrets by name. Commands get them as variables, and their values are masked in every outcome.
+    pub secrets: BTreeMap<String, String>,
+    /// The work.
+    pub work: Work,
+}
+
+/// The kinds of work. All but [`Work::Change`] only read, and so start afresh after a restart.
+#[derive(Clone)]
+pub enum Work {
+    /// A request that changes something. It is sent at most once, and a command outlives the engine.
+    Change(Request),
+    /// A request that changes nothing. It never has an unknown outcome: no answer is a failure.
+    Read(Request),
+    /// Polls until a gate passes, which is `Done`, or its deadline does, which is `Failed`.
+    Gate(Polling),
+    /// Reads a list of members, which is `Listed` or `Failed`.
+    List(Request, Shape),
+    /// Reads the health of members, which is `Surveyed`.
+    Survey(Survey),
+    /// Nothing: the outcome is known already, as when a template does not render.
+    Settled(Outcome),
+}
+
+/// A call with its templates rendered.
+#[derive(Clone)]
+pub struct Request {
+    /// Where it goes.
+    pub target: Target,
+    /// Variables for a command, here or on another host. Locally they add to the engine's own.
+    pub env: BTreeMap<String, String>,
+    /// The time that it has.
+    pub timeout: Period,
+}
+
+/// Where a request goes.
+#[derive(Clone)]
+pub enum Target {
+    /// A command on this host.
+    Local {
+        /// The command.
+        command: Command,
+        /// Its standard input, which is otherwise empty.
+        stdin: Option<String>,
+    },
+    /// Shell text on another host.
+    Ssh {
+        /// The text.
+        script: String,
+        /// The host, which may be any text at all.
+        host: String,
+        /// The user.
+        user: Option<String>,
+        /// The port.
+        port: Option<u16>,
+        /// A file to read in place of the user's ssh config.
+        config: Option<String>,
+    },
+    /// An HTTP request.
+    Http {
+        /// The method.
+        method: String,
+        /// The URL.
+        url: String,
+        /// The headers.
+        headers: Vec<(String, String)>,
+        /// The body.
+        body: Option<String>,
+        /// The statuses that count as success. None listed means any from 200 to 299.
+        expect: Vec<u16>,
+    },
+    /// A TCP connection to `host:port`.
+    Tcp(String),
+}
+
+/// A gate under way.
+#[derive(Clone)]
+pub struct Polling {
+    /// One poll.
+    pub poll: Request,
+    /// When it has passed.
+    pub pass: Pass,
+    /// The pause between polls.
+    pub interval: Period,
+    /// When it fails. A gate that is taken up after this moment still gets one unbroken run of polls.
+    pub deadline: Time,
+    /// If set, a poll is only good when it prints something, and not this.
+    pub unlike: Option<String>,
+}
+
+/// One look at the health of many members.
+#[derive(Clone)]
+pub struct Survey {
+    /// A poll for each member, by id.
+    pub polls: Vec<(String, Request)>,
+    /// If set, looks again after each such pause, and only reports once one of the members is healthy.
+    pub until_recovery: Option<Period>,
+}
+
+/// How an effect ended.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    /// It succeeded.
+    Done(Output),
+    /// It failed, and is over.
+    Failed {
+        /// The cause in one line, such as `exit status 3`.
+        error: String,
+        /// The exit status or HTTP status, if there was one.
+        code: Option<i32>,
+        /// What it printed.
+        output: Output,
+    },
+    /// It was sent, and may or may not have happened.
+    Unknown {
+        /// Why nobody knows, in one line.
+        reason: String,
+        /// Whether that is because rollbook or its host went down, and not because of the other side.
+        interrupted: bool,
+        /// What it printed.
+        output: Output,
+    },
+    /// It is certain that nothing was sent, and that nothing will be.
+    NotStarted,
+    /// It was asked to stop, and is over. A change may have been made in part.
+    Stopped(Output),
+    /// The members.
+    Listed(Vec<Member>),
+    /// The members whose poll was not good, each with the cause.
+    Surveyed(BTreeMap<String, String>),
+}
+
+impl Outcome {
+    /// A failure with no status and no output.
+    pub fn failed(error: impl ToString) -> Self {
+        Self::Failed { error: error.to_string(), code: None, output: Output::default() }
+    }
+}
+
+/// What a command printed, or the body of an HTTP answer as `stdout`. It is masked and cut to its limit.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    /// Standard output.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stdout: String,
+    /// Standard error.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub stderr: String,
+}

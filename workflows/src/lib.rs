@@ -1,0 +1,8 @@
+//! What users write, and the state machines that carry it out. Nothing here does I/O or reads a clock.
+
+pub mod definition;
+pub mod effect;
+pub mod limits;
+pub mod member;
+pub mod template;
+pub mod window;

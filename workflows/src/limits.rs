@@ -1,0 +1,10 @@
+//! Every limit on what rollbook reads and keeps.
+
+/// Bytes kept of each of a step's two output streams. The middle of a longer one is cut, with a marker.
+pub const OUTPUT_BYTES: usize = 256 * 1024;
+
+/// Bytes in a listing of members. A longer one is an error, because a cut listing would drop members.
+pub const LISTING_BYTES: usize = 256 * 1024 * 1024;
+
+/// Members whose health is read at the same time.
+pub const PARALLEL_CHECKS: usize = 32;
