@@ -8,3 +8,9 @@ pub const LISTING_BYTES: usize = 256 * 1024 * 1024;
 
 /// Members whose health is read at the same time.
 pub const PARALLEL_CHECKS: usize = 32;
+
+/// Units of work, each about one operation, that rendering one template may take.
+pub const TEMPLATE_FUEL: u64 = 1_000_000;
+
+/// Operators in one expression of a template. Each adds a level to a tree that is walked on the stack.
+pub const EXPRESSION_OPERATORS: usize = 200;

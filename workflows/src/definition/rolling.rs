@@ -1,5 +1,7 @@
 //! Rolling updates.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Steps};
@@ -92,6 +94,15 @@ impl Count {
         match self {
             Self::Number(number) => number,
             Self::Percent(percent) => size.saturating_mul(percent).div_ceil(100),
+        }
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Members, and the lists that they come in.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -21,4 +21,46 @@ pub struct Shape {
     /// The field that holds the id, where it is not one of the usual ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+}
+
+impl Member {
+    /// Its id or one of its fields, with a nested value as JSON.
+    pub fn text(&self, field: &str) -> Option<Cow<'_, str>> {
+        if field == "id" { Some(Cow::Borrowed(&self.id)) } else { self.fields.get(field).map(text_of) }
+    }
+
+    /// `MEMBER_ID`, and `MEMBER_<FIELD>` for each field.
+    pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
+        let fields = self.fields.iter().filter(|(name, _)| *name != "id");
+        let fields = fields.map(|(name, value)| (variable_name("MEMBER", name), text_of(value).into_owned()));
+        [("MEMBER_ID".to_owned(), self.id.clone())].into_iter().chain(fields)
+    }
+}
+
+fn text_of(value: &Value) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
+/// The environment variable for a name: `PARAM` (or `PARAM_`) and `dry-run` give `PARAM_DRY_RUN`.
+pub fn variable_name(prefix: &str, name: &str) -> String {
+    let letters = name.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' });
+    prefix.trim_end_matches('_').chars().chain(['_']).chain(letters).collect()
+}
+
+/// Why some bytes are not a list of members.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct ListError {
+    line: usize,
+    message: String,
+}
+
+/// Reads a list of members.
+pub fn parse(bytes: &[u8], shape: &Shape) -> Result<Vec<Member>, ListError> {
+    let text = String::from_utf8_lossy(bytes);
+    let ids = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    match &shape.id {
+        Some(field) => Err(ListError { line: 1, message: format!("lines of ids have no field `{field}`") }),
+        None => Ok(ids.map(|id| Member { id: id.to_owned(), fields: BTreeMap::new() }).collect()),
+    }
 }

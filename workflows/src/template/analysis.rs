@@ -1,0 +1,390 @@
+//! What a template names, found without rendering it.
+//!
+//! Params, fields and output are text, which Jinja takes for true unless it is empty and never finds equal
+//! to a number. So this pass also puts `| bool` wherever a value is tested, and refuses to mix text and numbers.
+
+use std::fmt;
+
+use minijinja::{
+    ErrorKind,
+    machinery::{
+        Token,
+        ast::{BinOpKind, CallArg, Expr, Stmt, UnaryOpKind},
+        parse, parse_expr, tokenize,
+    },
+    value::ValueKind,
+};
+
+use super::{ENVIRONMENT, TemplateError};
+use crate::limits::EXPRESSION_OPERATORS;
+
+/// A variable that rollbook supplies.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Root {
+    Params,
+    Member,
+    Secrets,
+    Steps,
+}
+
+impl Root {
+    pub const ALL: [Self; 4] = [Self::Params, Self::Member, Self::Secrets, Self::Steps];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Params => "params",
+            Self::Member => "member",
+            Self::Secrets => "secrets",
+            Self::Steps => "steps",
+        }
+    }
+}
+
+/// How much a template depends on a value being there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// Every rendering reads it.
+    Always,
+    /// It is read in a branch.
+    Sometimes,
+    /// It is given a `default`, or tested with `is defined`.
+    Guarded,
+}
+
+/// One mention of a variable, such as `member.tags["Name"]`.
+#[derive(Debug, Clone)]
+pub(crate) struct Reference {
+    pub root: Root,
+    /// The keys after the root, as far as they are constant.
+    pub path: Vec<String>,
+    pub need: Need,
+}
+
+impl Reference {
+    /// The param, field, secret or step.
+    pub fn name(&self) -> Option<&str> {
+        self.path.first().map(String::as_str)
+    }
+
+    fn of(expr: &Expr) -> Option<Self> {
+        let (inner, key) = match expr {
+            Expr::Var(var) => {
+                let root = Root::ALL.into_iter().find(|root| root.word() == var.id)?;
+                return Some(Self { root, path: Vec::new(), need: Need::Always });
+            }
+            Expr::GetAttr(get) => (&get.expr, get.name.to_owned()),
+            Expr::GetItem(get) => (&get.expr, get.subscript_expr.as_const()?.to_string()),
+            _ => return None,
+        };
+        let mut reference = Self::of(inner)?;
+        reference.path.push(key);
+        Some(reference)
+    }
+
+    fn is_text(&self) -> bool {
+        self.root != Root::Steps || self.path.get(1).is_some_and(|key| key == "stdout")
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.root.word())?;
+        self.path.iter().try_for_each(|key| {
+            let plain = key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            if plain { write!(f, ".{key}") } else { write!(f, "[{key:?}]") }
+        })
+    }
+}
+
+/// A template or a condition that parses.
+#[derive(Debug)]
+pub(crate) struct Analysis {
+    /// The source to evaluate.
+    pub source: String,
+    /// In the order of the source.
+    pub references: Vec<Reference>,
+    /// Variables that neither rollbook, Jinja nor the template itself defines.
+    pub unknown: Vec<String>,
+}
+
+impl Analysis {
+    pub fn of_template(source: &str) -> Result<Self, TemplateError> {
+        refuse_long(source, false)?;
+        let tree = parse(source, "", ENVIRONMENT.syntax().clone()).map_err(|error| {
+            unparsed("template", &error)
+                .suggest("to keep braces as text, put them in `{% raw %}…{% endraw %}`")
+        })?;
+        let mut walk = Walk::default();
+        walk.statement(&tree, Need::Always);
+        walk.finish(source)
+    }
+
+    pub fn of_condition(source: &str) -> Result<Self, TemplateError> {
+        const FORM: &str = "write an expression without braces, such as `params.version != \"dev\"`";
+        refuse_long(source, true)?;
+        let tree = parse_expr(source).map_err(|error| unparsed("condition", &error).suggest(FORM))?;
+        let mut walk = Walk::default();
+        walk.tested(&tree, Need::Always);
+        walk.finish(source)
+    }
+
+    pub fn names(&self, root: Root) -> bool {
+        self.references.iter().any(|reference| reference.root == root)
+    }
+}
+
+fn refuse_long(source: &str, is_expression: bool) -> Result<(), TemplateError> {
+    if source.len() <= EXPRESSION_OPERATORS {
+        return Ok(());
+    }
+    // Each `elif` nests all that follows it one level deeper.
+    let (mut operators, mut branches) = (0, 0);
+    for (token, _) in tokenize(source, is_expression, ENVIRONMENT.syntax().clone()).map_while(Result::ok) {
+        match token {
+            Token::VariableStart | Token::BlockStart => operators = branches,
+            Token::Ident("elif") => branches += 1,
+            Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Comma | Token::Colon => {}
+            Token::Ident(word) if !matches!(word, "and" | "or" | "not" | "if" | "in" | "is") => {}
+            _ => operators += 1,
+        }
+        if operators > EXPRESSION_OPERATORS {
+            let error =
+                TemplateError::new(format!("an expression has over {EXPRESSION_OPERATORS} operators"));
+            return Err(error.suggest("split it up, or test against a list with `in`"));
+        }
+    }
+    Ok(())
+}
+
+fn unparsed(what: &str, error: &minijinja::Error) -> TemplateError {
+    TemplateError::new(format!("the {what} does not parse: {}", error.detail().unwrap_or("syntax error")))
+}
+
+#[derive(Default)]
+struct Walk<'s> {
+    references: Vec<Reference>,
+    variables: Vec<&'s str>,
+    locals: Vec<&'s str>,
+    /// Where the tested values end.
+    tested: Vec<usize>,
+    error: Option<TemplateError>,
+}
+
+impl<'s> Walk<'s> {
+    fn finish(mut self, original: &str) -> Result<Analysis, TemplateError> {
+        if let Some(error) = self.error {
+            return Err(error);
+        }
+        self.tested.sort_unstable();
+        let mut source = String::with_capacity(original.len());
+        let mut start = 0;
+        for end in self.tested {
+            source.extend([&original[start..end], "|bool "]);
+            start = end;
+        }
+        source.push_str(&original[start..]);
+        let known = |name: &&str| {
+            *name == "loop"
+                || self.locals.contains(name)
+                || ENVIRONMENT.globals().any(|(key, _)| key == *name)
+        };
+        let unknown = self.variables.into_iter().filter(|name| !known(name)).map(str::to_owned).collect();
+        Ok(Analysis { source, references: self.references, unknown })
+    }
+
+    fn refuse(&mut self, message: String, suggestion: impl Into<String>) {
+        self.error.get_or_insert(TemplateError::new(message).suggest(suggestion));
+    }
+
+    fn statements(&mut self, statements: &[Stmt<'s>], need: Need) {
+        statements.iter().for_each(|statement| self.statement(statement, need));
+    }
+
+    fn statement(&mut self, statement: &Stmt<'s>, need: Need) {
+        match statement {
+            Stmt::Template(template) => self.statements(&template.children, need),
+            Stmt::EmitRaw(_) => {}
+            Stmt::EmitExpr(emit) => self.value(&emit.expr, need),
+            Stmt::ForLoop(each) => {
+                self.bind(&each.target);
+                self.value(&each.iter, need);
+                each.filter_expr.iter().for_each(|filter| self.tested(filter, Need::Sometimes));
+                self.statements(&each.body, Need::Sometimes);
+                self.statements(&each.else_body, Need::Sometimes);
+            }
+            Stmt::IfCond(branch) => {
+                self.tested(&branch.expr, need);
+                self.statements(&branch.true_body, Need::Sometimes);
+                self.statements(&branch.false_body, Need::Sometimes);
+            }
+            Stmt::WithBlock(with) => {
+                for (target, value) in &with.assignments {
+                    self.bind(target);
+                    self.value(value, need);
+                }
+                self.statements(&with.body, need);
+            }
+            Stmt::Set(set) => {
+                self.bind(&set.target);
+                self.value(&set.expr, need);
+            }
+            Stmt::SetBlock(set) => {
+                self.bind(&set.target);
+                self.values(&set.filter, need);
+                self.statements(&set.body, need);
+            }
+            Stmt::AutoEscape(block) => {
+                self.value(&block.enabled, need);
+                self.statements(&block.body, need);
+            }
+            Stmt::FilterBlock(block) => {
+                self.value(&block.filter, need);
+                self.statements(&block.body, need);
+            }
+            Stmt::Do(call) => {
+                self.value(&call.call.expr, need);
+                self.arguments(&call.call.args, need);
+            }
+        }
+    }
+
+    fn bind(&mut self, target: &Expr<'s>) {
+        match target {
+            Expr::Var(var) if Reference::of(target).is_some() => {
+                self.refuse(format!("a template cannot set `{}`", var.id), "choose another name");
+            }
+            Expr::Var(var) => self.locals.push(var.id),
+            Expr::List(list) => list.items.iter().for_each(|item| self.bind(item)),
+            Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.bind(item)),
+            _ => {}
+        }
+    }
+
+    /// An expression of which only the truth matters.
+    fn tested(&mut self, expr: &Expr<'s>, need: Need) {
+        match expr {
+            Expr::BinOp(both) if matches!(both.op, BinOpKind::ScAnd | BinOpKind::ScOr) => {
+                self.tested(&both.left, need);
+                self.tested(&both.right, Need::Sometimes);
+            }
+            Expr::IfExpr(choice) => {
+                self.tested(&choice.test_expr, need);
+                self.tested(&choice.true_expr, Need::Sometimes);
+                choice.false_expr.iter().for_each(|other| self.tested(other, Need::Sometimes));
+            }
+            Expr::Var(_) | Expr::GetAttr(_) | Expr::GetItem(_) | Expr::Filter(_) | Expr::Slice(_) => {
+                self.tested.push(expr.span().end_offset as usize);
+                self.value(expr, need);
+            }
+            _ => self.value(expr, need),
+        }
+    }
+
+    fn values<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr<'s>>, need: Need)
+    where
+        's: 'e,
+    {
+        exprs.into_iter().for_each(|expr| self.value(expr, need));
+    }
+
+    fn arguments(&mut self, arguments: &[CallArg<'s>], need: Need) {
+        use CallArg::{Kwarg, KwargSplat, Pos, PosSplat};
+        self.values(arguments.iter().map(|(Pos(e) | Kwarg(_, e) | PosSplat(e) | KwargSplat(e))| e), need);
+    }
+
+    fn value(&mut self, expr: &Expr<'s>, need: Need) {
+        if let Some(reference) = Reference::of(expr) {
+            return self.references.push(Reference { need, ..reference });
+        }
+        match expr {
+            Expr::Var(var) => self.variables.push(var.id),
+            Expr::Const(_) => {}
+            Expr::Slice(slice) => {
+                self.value(&slice.expr, need);
+                self.values([&slice.start, &slice.stop, &slice.step].into_iter().flatten(), need);
+            }
+            Expr::UnaryOp(not) if matches!(not.op, UnaryOpKind::Not) => self.tested(&not.expr, need),
+            Expr::UnaryOp(minus) => self.value(&minus.expr, need),
+            Expr::BinOp(both) => match both.op {
+                BinOpKind::ScAnd => {
+                    self.tested(&both.left, need);
+                    self.value(&both.right, Need::Sometimes);
+                }
+                BinOpKind::ScOr => {
+                    self.value(&both.left, need);
+                    self.value(&both.right, Need::Sometimes);
+                }
+                BinOpKind::Concat => self.values([&both.left, &both.right], need),
+                _ => {
+                    self.refuse_mixing(&both.left, &both.right);
+                    self.values([&both.left, &both.right], need);
+                }
+            },
+            Expr::Compare(chain) => {
+                self.value(&chain.expr, need);
+                let mut left = &chain.expr;
+                for link in &chain.ops {
+                    self.refuse_mixing(left, &link.expr);
+                    self.value(&link.expr, need);
+                    left = &link.expr;
+                }
+            }
+            Expr::IfExpr(choice) => {
+                self.tested(&choice.test_expr, need);
+                self.values(choice.false_expr.iter().chain([&choice.true_expr]), Need::Sometimes);
+            }
+            Expr::Filter(filter) => {
+                let tried = ENVIRONMENT.empty_state().apply_filter(filter.name, &[]);
+                if tried.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
+                    let common = "common ones are default, int, bool, lower, replace, tojson and urlencode";
+                    self.refuse(format!("there is no filter `{}`", filter.name), common);
+                }
+                let guards = matches!(filter.name, "default" | "d");
+                self.values(&filter.expr, if guards { Need::Guarded } else { need });
+                self.arguments(&filter.args, if guards { Need::Sometimes } else { need });
+            }
+            Expr::Test(test) => {
+                let tried = ENVIRONMENT.empty_state().perform_test(test.name, &[]);
+                if tried.is_err_and(|error| error.kind() == ErrorKind::UnknownTest) {
+                    let common = "common ones are defined, startingwith and endingwith";
+                    self.refuse(format!("there is no test `{}`", test.name), common);
+                }
+                let guards = matches!(test.name, "defined" | "undefined");
+                self.value(&test.expr, if guards { Need::Guarded } else { need });
+                self.arguments(&test.args, need);
+            }
+            Expr::GetAttr(get) => self.value(&get.expr, need),
+            Expr::GetItem(get) => self.values([&get.expr, &get.subscript_expr], need),
+            Expr::Call(call) => {
+                if let (Expr::GetAttr(method), Some(_)) = (&call.expr, Reference::of(&call.expr)) {
+                    let instead = "use a filter or a test, such as `| upper` or `is startingwith(\"a\")`";
+                    self.refuse(format!("values have no methods such as `{}()`", method.name), instead);
+                }
+                self.value(&call.expr, need);
+                self.arguments(&call.args, need);
+            }
+            Expr::List(list) => self.values(&list.items, need),
+            Expr::Tuple(tuple) => self.values(&tuple.items, need),
+            Expr::Map(map) => self.values(map.keys.iter().chain(&map.values), need),
+        }
+    }
+
+    fn refuse_mixing(&mut self, left: &Expr, right: &Expr) {
+        for (text, other) in [(left, right), (right, left)] {
+            let Some(text) = Reference::of(text).filter(Reference::is_text) else { continue };
+            let Some(constant) = other.as_const() else { continue };
+            let constant = match constant.kind() {
+                ValueKind::Seq => constant.get_item_by_index(0).unwrap_or_default(),
+                _ => constant,
+            };
+            let (kind, filter) = match constant.kind() {
+                ValueKind::Bool => ("a truth value", "bool"),
+                ValueKind::Number if constant.is_integer() => ("a number", "int"),
+                ValueKind::Number => ("a number", "float"),
+                _ => continue,
+            };
+            let suggestion = format!("write `{text} | {filter}`, or put the other side in quotes");
+            self.refuse(format!("`{text}` is text, not {kind}"), suggestion);
+        }
+    }
+}

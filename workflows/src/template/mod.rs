@@ -1,0 +1,246 @@
+//! Strict Jinja templates and conditions.
+
+mod analysis;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+pub(crate) use analysis::{Analysis, Need, Reference, Root};
+use minijinja::{
+    Environment, ErrorKind, UndefinedBehavior, Value,
+    syntax::SyntaxConfig,
+    value::{Serde, ValueKind},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{limits::TEMPLATE_FUEL, member::Member};
+
+/// Text that may hold `{{ … }}`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Template(String);
+
+/// An expression that is true or false, such as a step's `if`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Condition(String);
+
+/// What a template can name.
+#[derive(Clone, Copy)]
+pub struct Variables<'a> {
+    /// `params`.
+    pub params: &'a BTreeMap<String, String>,
+    /// `member`, within a rollout.
+    pub member: Option<&'a Member>,
+    /// `secrets`, only where the result is never stored.
+    pub secrets: Option<&'a BTreeMap<String, String>>,
+    /// The standard output of a finished step, by its name.
+    pub steps: &'a dyn Fn(&str) -> Option<&'a str>,
+}
+
+/// Why a template or a condition has no value. It never holds the value of a secret.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}{}", suggestion.as_ref().map(|text| format!("; {text}")).unwrap_or_default())]
+pub struct TemplateError {
+    pub(crate) message: String,
+    pub(crate) suggestion: Option<String>,
+}
+
+impl TemplateError {
+    fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), suggestion: None }
+    }
+
+    fn suggest(self, suggestion: impl Into<String>) -> Self {
+        Self { suggestion: Some(suggestion.into()), ..self }
+    }
+}
+
+static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment.set_fuel(Some(TEMPLATE_FUEL));
+    environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
+    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
+    environment.add_filter("bool", truth);
+    // Jinja prints `True`, `None` and `['a']`, which the programs and APIs that get this text do not read.
+    environment.set_formatter(|out, state, value| match value.kind() {
+        ValueKind::Bool | ValueKind::None | ValueKind::Seq | ValueKind::Map => {
+            let json = serde_json::to_string(value)
+                .map_err(|error| minijinja::Error::new(ErrorKind::BadSerialization, error.to_string()))?;
+            Ok(out.write_str(&json)?)
+        }
+        _ => minijinja::escape_formatter(out, state, value),
+    });
+    environment
+});
+
+/// The truth value that a word stands for, in any letter case.
+pub(crate) fn truth_of(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" | "" => Some(false),
+        _ => None,
+    }
+}
+
+fn truth(value: &Value) -> Result<bool, minijinja::Error> {
+    match value.as_str() {
+        Some(text) => truth_of(text).ok_or_else(|| {
+            let start: String = text.chars().take(60).collect();
+            let detail = format!("{start:?} is neither true nor false; compare it, as with `!= \"\"`");
+            minijinja::Error::new(ErrorKind::InvalidOperation, detail)
+        }),
+        None if value.is_undefined() => Err(ErrorKind::UndefinedError.into()),
+        None => Ok(value.is_true()),
+    }
+}
+
+/// Whether text has no delimiters, and so renders as itself.
+pub(crate) fn is_literal(text: &str) -> bool {
+    !text.as_bytes().windows(2).any(|pair| matches!(pair, b"{{" | b"{%" | b"{#"))
+}
+
+impl Template {
+    /// A template with this source, which is not checked until it renders.
+    pub fn new(source: impl Into<String>) -> Self {
+        Self(source.into())
+    }
+
+    /// Its source.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The text that it stands for.
+    pub fn render(&self, variables: &Variables) -> Result<String, TemplateError> {
+        render(&self.0, variables)
+    }
+}
+
+impl Condition {
+    /// A condition with this source, which is not checked until it is judged.
+    pub fn new(source: impl Into<String>) -> Self {
+        Self(source.into())
+    }
+
+    /// Its source.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// Whether it is true. Text counts as the truth value that it spells, and is otherwise an error.
+    pub fn holds(&self, variables: &Variables) -> Result<bool, TemplateError> {
+        evaluate(&Analysis::of_condition(&self.0)?, variables, |source, context| {
+            truth(&ENVIRONMENT.compile_expression(source)?.eval(context)?)
+        })
+    }
+}
+
+/// A JSON value with each string in it rendered as a template. Keys stay as they are.
+pub fn render_json(
+    value: &serde_json::Value,
+    variables: &Variables,
+) -> Result<serde_json::Value, TemplateError> {
+    use serde_json::Value::{Array, Object, String};
+    Ok(match value {
+        String(source) => String(render(source, variables)?),
+        Array(items) => {
+            Array(items.iter().map(|item| render_json(item, variables)).collect::<Result<_, _>>()?)
+        }
+        Object(entries) => Object(
+            entries
+                .iter()
+                .map(|(key, item)| Ok((key.clone(), render_json(item, variables)?)))
+                .collect::<Result<_, TemplateError>>()?,
+        ),
+        other => other.clone(),
+    })
+}
+
+fn render(source: &str, variables: &Variables) -> Result<String, TemplateError> {
+    if is_literal(source) {
+        return Ok(source.to_owned());
+    }
+    evaluate(&Analysis::of_template(source)?, variables, |source, context| {
+        ENVIRONMENT.render_str(source, context)
+    })
+}
+
+fn evaluate<T>(
+    analysis: &Analysis,
+    variables: &Variables,
+    run: impl FnOnce(&str, Value) -> Result<T, minijinja::Error>,
+) -> Result<T, TemplateError> {
+    let context = context(analysis, variables);
+    let undefined = |need| {
+        let mut needed = analysis.references.iter().filter(|reference| reference.need == need);
+        needed.find_map(|reference| explain_undefined(reference, &context, variables))
+    };
+    if let Some(name) = analysis.unknown.first() {
+        return Err(TemplateError::new(format!("`{name}` is undefined")));
+    }
+    // Some filters take an undefined value for an empty one, even in strict mode.
+    if let Some(error) = undefined(Need::Always) {
+        return Err(error);
+    }
+    run(&analysis.source, context.clone()).map_err(|error| {
+        let named = (error.kind() == ErrorKind::UndefinedError)
+            .then(|| undefined(Need::Sometimes).or_else(|| undefined(Need::Guarded)));
+        // A detail may quote a value, whole or transformed, so masking it would not be enough.
+        let detail = error.detail().filter(|_| !analysis.names(Root::Secrets));
+        let cause = detail.map_or_else(|| error.kind().to_string(), str::to_owned);
+        named.flatten().unwrap_or_else(|| TemplateError::new(format!("the template failed: {cause}")))
+    })
+}
+
+/// Holds only what the template names, so its cost does not grow with the run.
+fn context(analysis: &Analysis, variables: &Variables) -> Value {
+    let texts = |map: &BTreeMap<String, String>| Value::from(Serde(map));
+    let member = |member: &Member| {
+        let fields = member.fields.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
+        Value::from_pairs(fields.chain([("id", Value::from(member.id.as_str()))]))
+    };
+    let steps = || {
+        let mut reads_json = BTreeMap::new();
+        for reference in analysis.references.iter().filter(|reference| reference.root == Root::Steps) {
+            if let Some(name) = reference.name() {
+                *reads_json.entry(name).or_default() |= reference.path.get(1).is_none_or(|key| key == "json");
+            }
+        }
+        Value::from_pairs(reads_json.into_iter().filter_map(|(name, reads_json): (&str, bool)| {
+            let stdout = (variables.steps)(name)?.trim();
+            let json = reads_json.then(|| serde_json::from_str::<serde_json::Value>(stdout).ok()).flatten();
+            let json = json.map(|json| ("json", Value::from(Serde(json))));
+            Some((name, Value::from_pairs([("stdout", Value::from(stdout))].into_iter().chain(json))))
+        }))
+    };
+    Value::from_pairs(Root::ALL.into_iter().filter(|&root| analysis.names(root)).filter_map(|root| {
+        let value = match root {
+            Root::Params => texts(variables.params),
+            Root::Member => member(variables.member?),
+            Root::Secrets => texts(variables.secrets?),
+            Root::Steps => steps(),
+        };
+        Some((root.word(), value))
+    }))
+}
+
+fn explain_undefined(reference: &Reference, context: &Value, variables: &Variables) -> Option<TemplateError> {
+    let mut value = context.get_attr(reference.root.word()).unwrap_or_default();
+    let mut depth = 0;
+    while !value.is_undefined() {
+        let key = reference.path.get(depth)?;
+        let index = key.parse::<i64>().ok().filter(|_| value.kind() != ValueKind::Map);
+        value = value.get_item(&index.map_or_else(|| key.as_str().into(), Value::from)).unwrap_or_default();
+        depth += 1;
+    }
+    let cause = match (reference.root, depth, variables.member) {
+        (Root::Steps, 1, _) => ": that step was skipped, or has not succeeded".to_owned(),
+        (Root::Steps, 2, _) if reference.path[1] == "json" => ": that step's output is not JSON".to_owned(),
+        (Root::Member, _, Some(member)) => format!(" for member `{}`", member.id),
+        _ => String::new(),
+    };
+    Some(TemplateError::new(format!("`{reference}` is undefined{cause}")))
+}
