@@ -1,7 +1,9 @@
 //! Where runs are kept: the [`Store`] trait over opaque bytes, and the stores that implement it.
 
+mod embedded;
 mod error;
 mod store;
 
+pub use embedded::Embedded;
 pub use error::Error;
 pub use store::*;

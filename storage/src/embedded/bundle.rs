@@ -1,0 +1,76 @@
+//! Neighbouring index rows, packed into one sled value.
+//!
+//! sled takes longer to open with every key that it holds, so rows share keys. Bundles also cover the
+//! key space without gaps, so a row is only ever reported absent by a bundle with a good checksum.
+
+use std::collections::BTreeMap;
+
+use super::codec::checksum;
+use super::limits::BUNDLE_BYTES;
+
+/// Above every row's key.
+pub const END: &[u8] = &[0xff];
+
+/// All rows with keys in `start..end`. It is stored under `end`.
+pub struct Bundle {
+    pub start: Vec<u8>,
+    pub end: Vec<u8>,
+    pub rows: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl Bundle {
+    pub fn decode(end: &[u8], value: &[u8]) -> Option<Bundle> {
+        let mut rest = verified(end, value)?;
+        let mut bundle = Bundle { start: take(&mut rest)?, end: end.to_vec(), rows: BTreeMap::new() };
+        while !rest.is_empty() {
+            bundle.rows.insert(take(&mut rest)?, take(&mut rest)?);
+        }
+        Some(bundle)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.rows.iter().map(|(key, value)| key.len() + value.len()).sum()
+    }
+
+    /// The sled keys and values for these rows: several of even size, if they have outgrown one.
+    pub fn encode(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let total = self.bytes();
+        let share = total / (total / BUNDLE_BYTES + 1);
+        let (mut pieces, mut piece, mut filled) = (Vec::new(), Vec::new(), 0);
+        put(&mut piece, &self.start);
+        for (key, value) in &self.rows {
+            if filled > share {
+                pieces.push((key.clone(), checksummed(key, &piece)));
+                (piece, filled) = (Vec::new(), 0);
+                put(&mut piece, key);
+            }
+            put(&mut piece, key);
+            put(&mut piece, value);
+            filled += key.len() + value.len();
+        }
+        pieces.push((self.end.clone(), checksummed(&self.end, &piece)));
+        pieces
+    }
+}
+
+/// A value with a checksum that ties it to its key.
+pub fn checksummed(key: &[u8], value: &[u8]) -> Vec<u8> {
+    [&checksum(&[key, value]).to_le_bytes(), value].concat()
+}
+
+pub fn verified<'a>(key: &[u8], stored: &'a [u8]) -> Option<&'a [u8]> {
+    let (sum, value) = stored.split_first_chunk()?;
+    (u32::from_le_bytes(*sum) == checksum(&[key, value])).then_some(value)
+}
+
+fn put(bytes: &mut Vec<u8>, field: &[u8]) {
+    bytes.extend_from_slice(&(field.len() as u32).to_le_bytes());
+    bytes.extend_from_slice(field);
+}
+
+fn take(bytes: &mut &[u8]) -> Option<Vec<u8>> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (field, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    *bytes = rest;
+    Some(field.to_vec())
+}

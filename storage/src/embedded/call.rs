@@ -1,0 +1,84 @@
+//! The calls of the `Store` trait as data, the same whether they cross a channel or the socket.
+
+use std::sync::{Arc, mpsc};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::entry::{Origin, Owner};
+use crate::{Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Query, RunId, RunInfo, Snapshot, Until};
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    /// Without an origin a write takes effect each time that it is sent.
+    Write(Option<Origin>, Write),
+    Read(Read),
+    SaveSnapshot(RunId, Snapshot),
+    Wait(Until),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Write {
+    Create { run: RunId, name: String, first: Commit, owner: Owner },
+    Acquire { run: RunId, owner: Owner },
+    Release(Lease),
+    Append(Lease, Commit),
+    Send(RunId, Bytes),
+    Cells(Vec<CellWrite>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Read {
+    /// Answered once the log has been replayed.
+    Ready,
+    Records {
+        run: RunId,
+        after: u64,
+    },
+    Info(RunId),
+    List(Query),
+    Snapshot(RunId),
+    Inbox(RunId),
+    Cell(String),
+    Cells(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Lease(Lease),
+    Sent(u64),
+    Records(Vec<Bytes>),
+    Info(RunInfo),
+    Runs(Vec<RunInfo>),
+    Snapshot(Option<Snapshot>),
+    Inbox(Vec<Message>),
+    Cell(Option<Cell>),
+    Cells(Vec<Cell>),
+}
+
+pub type Answer = Result<Reply, Error>;
+
+/// A call and the way back to its caller. Dropping it unanswered sends the caller to the next holder.
+pub struct Job {
+    pub call: Arc<Call>,
+    pub caller: oneshot::Sender<Answer>,
+}
+
+impl Job {
+    pub fn new(call: Arc<Call>) -> (Job, oneshot::Receiver<Answer>) {
+        let (caller, answer) = oneshot::channel();
+        (Job { call, caller }, answer)
+    }
+}
+
+/// Feeds the holder's thread. `None` stops it.
+pub type Queue = mpsc::Sender<Option<Job>>;
+
+/// The call to make when an answer finds its caller gone: a lease that nobody knows of would block its run.
+pub fn undo(answer: Answer) -> Option<Arc<Call>> {
+    match answer {
+        Ok(Reply::Lease(lease)) => Some(Arc::new(Call::Write(None, Write::Release(lease)))),
+        _ => None,
+    }
+}

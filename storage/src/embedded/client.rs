@@ -1,0 +1,182 @@
+//! A client's end of the socket.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_util::StreamExt;
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+
+use super::call::{self, Answer, Call, Job};
+use super::codec;
+use super::disk::failed;
+use super::limits::{GROUP_CALLS, HEARTBEAT, MISSED_HEARTBEATS};
+use super::presence::Lock;
+use super::wire::{self, Address, PROTOCOL, Reader, ToClient, ToHolder, Writer};
+use crate::Error;
+
+/// One connection. When it ends, its unanswered jobs are dropped.
+pub struct Client {
+    calls: Arc<Calls>,
+    task: JoinHandle<()>,
+}
+
+struct Calls {
+    dir: PathBuf,
+    outgoing: mpsc::UnboundedSender<ToHolder>,
+    callers: Mutex<Callers>,
+}
+
+#[derive(Default)]
+struct Callers {
+    last_id: u64,
+    waiting: HashMap<u64, oneshot::Sender<Answer>>,
+    ended: bool,
+}
+
+/// Dropping it withdraws a call that is still unanswered.
+pub struct Ticket {
+    calls: Arc<Calls>,
+    id: u64,
+    is_wait: bool,
+}
+
+impl Client {
+    /// `None` if nobody listens just now.
+    pub async fn connect(dir: &Path) -> Result<Option<Client>, Error> {
+        use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
+
+        let stream = match async { UnixStream::connect(&Address::of(dir)?.path).await }.await {
+            Err(cause)
+                if matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock) =>
+            {
+                return Ok(None);
+            }
+            connected => connected.map_err(failed("connect to", &wire::socket_path(dir)))?,
+        };
+        let (outgoing, queued) = mpsc::unbounded_channel();
+        let calls = Arc::new(Calls { dir: dir.to_owned(), outgoing, callers: Mutex::default() });
+        let task = tokio::spawn(Connection(calls.clone()).run(stream, queued));
+        Ok(Some(Client { calls, task }))
+    }
+
+    pub fn submit(&self, job: Job) -> Ticket {
+        let is_wait = matches!(*job.call, Call::Wait(_));
+        Ticket { calls: self.calls.clone(), id: self.calls.submit(job), is_wait }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.calls.callers().ended
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if self.calls.callers().waiting.remove(&self.id).is_some() && self.is_wait {
+            let _ = self.calls.outgoing.send(ToHolder::Forget(self.id));
+        }
+    }
+}
+
+impl Calls {
+    fn callers(&self) -> MutexGuard<'_, Callers> {
+        self.callers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn submit(&self, job: Job) -> u64 {
+        let mut callers = self.callers();
+        callers.last_id += 1;
+        let id = callers.last_id;
+        if !callers.ended {
+            callers.waiting.insert(id, job.caller);
+            let _ = self.outgoing.send(ToHolder::Call(id, job.call));
+        }
+        id
+    }
+
+    fn deliver(&self, id: u64, answer: Answer) {
+        let caller = self.callers().waiting.remove(&id);
+        let unheard = match caller {
+            Some(caller) => caller.send(answer).err(),
+            None => Some(answer),
+        };
+        if let Some(undo) = unheard.and_then(call::undo) {
+            self.submit(Job::new(undo).0);
+        }
+    }
+
+    fn fail_all(&self, error: &Error) {
+        for (id, caller) in self.callers().waiting.drain() {
+            let _ = caller.send(Err(error.clone()));
+            let _ = self.outgoing.send(ToHolder::Forget(id));
+        }
+    }
+}
+
+/// The task behind a client. However it ends, no caller is left waiting.
+struct Connection(Arc<Calls>);
+
+impl Connection {
+    async fn run(self, stream: UnixStream, queued: mpsc::UnboundedReceiver<ToHolder>) {
+        let (mut reader, writer) = wire::split(stream);
+        match self.receive::<u32>(&mut reader).await {
+            Some(PROTOCOL) => tokio::select! {
+                _ = self.listen(reader) => {}
+                _ = speak(writer, queued) => {}
+            },
+            Some(_) => self.0.fail_all(&Error::Unusable(format!(
+                "another version of rollbook has {} open: use that version, or wait until it has ended",
+                self.0.dir.display()
+            ))),
+            None => {}
+        }
+    }
+
+    async fn listen(&self, mut reader: Reader) {
+        while let Some(message) = self.receive(&mut reader).await {
+            if let ToClient::Answer(id, answer) = message {
+                self.0.deliver(id, answer);
+            }
+        }
+    }
+
+    /// The next message. Silence fails the callers but keeps the connection, since a frozen holder may thaw.
+    async fn receive<T: serde::de::DeserializeOwned>(&self, reader: &mut Reader) -> Option<T> {
+        let mut missed = 0;
+        loop {
+            match tokio::time::timeout(HEARTBEAT, reader.next()).await {
+                Ok(message) => return codec::decode(&message?.ok()?).ok(),
+                Err(_) => missed += 1,
+            }
+            if missed % MISSED_HEARTBEATS == 0 {
+                self.0.fail_all(&Lock::silent_holder(&self.0.dir));
+            }
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let mut callers = self.0.callers();
+        callers.ended = true;
+        callers.waiting.clear();
+    }
+}
+
+async fn speak(mut writer: Writer, mut queued: mpsc::UnboundedReceiver<ToHolder>) {
+    loop {
+        let mut messages = Vec::new();
+        if queued.recv_many(&mut messages, GROUP_CALLS).await == 0 || writer.send(messages).await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! What the log records, in format 1. These names are on disk: a change to them needs a new format.
+//!
+//! Entries state outcomes (this epoch, this version), so replaying them decides nothing.
+
+use serde::{Deserialize, Serialize};
+
+use super::frame::Position;
+use crate::Bytes;
+
+/// The random name of one open store handle.
+pub type HandleId = u64;
+
+/// One call's write.
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    /// Present for a client's call, which may be asked again of the next holder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+    pub changes: Vec<Change>,
+}
+
+/// Names a call, so that it takes effect once however often it is sent.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Origin {
+    pub handle: HandleId,
+    pub call: u64,
+    /// The handle will not ask again about any call below this one.
+    pub oldest: u64,
+}
+
+/// Who has a lease.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Owner {
+    pub handle: HandleId,
+    pub driver: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Create {
+        run: String,
+        name: String,
+        number: u64,
+    },
+    Lease {
+        run: String,
+        epoch: u64,
+        /// `None` ends the lease.
+        owner: Option<Owner>,
+    },
+    Commit {
+        run: String,
+        after: u64,
+        /// The run's last entry that has records.
+        previous: Option<Position>,
+        records: Vec<Bytes>,
+        summary: Bytes,
+        finished: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        answered: Vec<u64>,
+    },
+    Message {
+        run: String,
+        id: u64,
+        body: Bytes,
+    },
+    Cell {
+        key: String,
+        version: u64,
+        /// `None` removes the cell.
+        value: Option<Bytes>,
+    },
+}

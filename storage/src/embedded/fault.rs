@@ -1,0 +1,68 @@
+//! Tells trouble that a rebuilt index cures from trouble that it does not, and keeps sled's panics in.
+
+use std::cell::Cell;
+use std::io::ErrorKind;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+use std::sync::Once;
+use std::thread;
+
+use super::disk;
+use crate::Error;
+
+pub enum Fault {
+    /// The index cannot be trusted. The text completes "the index …".
+    Index(String),
+    /// The answer to the caller.
+    Store(Error),
+}
+
+impl Fault {
+    pub fn damaged(cause: impl std::fmt::Display) -> Fault {
+        Fault::Index(format!("is damaged ({cause})"))
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Fault {
+        Fault::Store(error)
+    }
+}
+
+thread_local! {
+    static IN_SLED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs calls to the sled database at `path`. A panic, which is how sled often meets damage, is a silent fault.
+pub fn contain<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result<T, Fault> {
+    static HOOK: Once = Once::new();
+    // The hook cannot be changed by a thread that is unwinding.
+    if !thread::panicking() {
+        HOOK.call_once(|| {
+            let report = panic::take_hook();
+            panic::set_hook(Box::new(move |info| {
+                if !IN_SLED.get() && !thread::current().name().is_some_and(|name| name.starts_with("sled-io"))
+                {
+                    report(info);
+                }
+            }));
+        });
+    }
+    let outer = IN_SLED.replace(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    IN_SLED.set(outer);
+    match outcome {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(sled::Error::Io(cause))) if would_recur(cause.kind()) => {
+            Err(disk::failed("use the index in", path)(cause).into())
+        }
+        Ok(Err(cause)) => Err(Fault::damaged(cause)),
+        Err(_) => Err(Fault::damaged("sled cannot read it")),
+    }
+}
+
+/// A rebuild would meet these again, and cost a good index.
+fn would_recur(kind: ErrorKind) -> bool {
+    use ErrorKind::*;
+    matches!(kind, StorageFull | QuotaExceeded | FileTooLarge | ReadOnlyFilesystem | PermissionDenied)
+}

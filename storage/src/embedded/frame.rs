@@ -1,0 +1,97 @@
+//! The bytes of one group commit: a header, entries, and after the sync a seal.
+//!
+//! ```text
+//! header  "RBfr"  body length: u64  body checksum: u32  header checksum: u32
+//! entry   length: u32  checksum: u32  bytes
+//! seal    "RBok"  the same fields as its frame's header
+//! ```
+//!
+//! Numbers are little-endian. A header's checksum also covers the store's salt and the header's own position.
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::checksum;
+
+pub const HEADER_BYTES: u64 = 20;
+pub const ENTRY_PREFIX_BYTES: u64 = 8;
+
+/// A place in the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub segment: u64,
+    pub offset: u64,
+}
+
+impl Position {
+    pub fn plus(self, bytes: u64) -> Position {
+        Position { offset: self.offset + bytes, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Frame,
+    Seal,
+}
+
+impl Kind {
+    fn magic(self) -> &'static [u8; 4] {
+        match self {
+            Kind::Frame => b"RBfr",
+            Kind::Seal => b"RBok",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Header {
+    pub length: u64,
+    pub checksum: u32,
+}
+
+impl Header {
+    pub fn of(body: &[u8]) -> Header {
+        Header { length: body.len() as u64, checksum: checksum(&[body]) }
+    }
+
+    pub fn encode(self, kind: Kind, salt: u64, at: Position) -> Vec<u8> {
+        let mut bytes =
+            [&kind.magic()[..], &self.length.to_le_bytes(), &self.checksum.to_le_bytes()].concat();
+        let sum =
+            checksum(&[&bytes, &salt.to_le_bytes(), &at.segment.to_le_bytes(), &at.offset.to_le_bytes()]);
+        bytes.extend(sum.to_le_bytes());
+        bytes
+    }
+
+    /// The header that `bytes` start with, if it is whole and was written for this place.
+    pub fn decode(bytes: &[u8], kind: Kind, salt: u64, at: Position) -> Option<Header> {
+        let (length, rest) = bytes.strip_prefix(kind.magic())?.split_first_chunk()?;
+        let header = Header {
+            length: u64::from_le_bytes(*length),
+            checksum: u32::from_le_bytes(*rest.first_chunk()?),
+        };
+        bytes.starts_with(&header.encode(kind, salt, at)).then_some(header)
+    }
+}
+
+/// Adds an entry to a body, unless it is too long. Its own checksum lets it be read without its frame.
+pub fn push_entry(body: &mut Vec<u8>, entry: &[u8]) -> Option<()> {
+    let length = u32::try_from(entry.len()).ok()?.to_le_bytes();
+    body.extend(length);
+    body.extend(checksum(&[&length, entry]).to_le_bytes());
+    body.extend(entry);
+    Some(())
+}
+
+/// The length that the entry at the start of `bytes` claims, with its prefix.
+pub fn entry_span(bytes: &[u8]) -> Option<u64> {
+    Some(ENTRY_PREFIX_BYTES + u64::from(u32::from_le_bytes(*bytes.first_chunk()?)))
+}
+
+/// The entry at the start of `bytes`, if it is whole.
+pub fn entry(bytes: &[u8]) -> Option<&[u8]> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (sum, rest) = rest.split_first_chunk()?;
+    let entry = rest.get(..u32::from_le_bytes(*length) as usize)?;
+    (checksum(&[length, entry]) == u32::from_le_bytes(*sum)).then_some(entry)
+}

@@ -1,0 +1,132 @@
+//! Gets each call to whoever holds the store just now, and takes the lock when nobody does.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+
+use super::call::{Answer, Call, Job, Write};
+use super::client::{Client, Ticket};
+use super::disk::{self, failed};
+use super::entry::{HandleId, Origin};
+use super::holder::Holder;
+use super::limits::{HEARTBEAT, RETRIES, RETRY_PAUSE};
+use super::presence::{Lock, Presence};
+use crate::Error;
+
+pub struct Handle {
+    pub id: HandleId,
+    dir: PathBuf,
+    /// `None` once closed.
+    open: tokio::sync::Mutex<Option<Open>>,
+    writes: Mutex<Writes>,
+}
+
+/// The presence is dropped first, so that the next holder finds this handle's leases ended.
+struct Open {
+    _presence: Presence,
+    role: Option<Role>,
+}
+
+enum Role {
+    Holder(Holder),
+    Client(Client),
+}
+
+#[derive(Default)]
+struct Writes {
+    last: u64,
+    under_way: BTreeSet<u64>,
+}
+
+/// Until this is dropped, the write may be sent again and holders must remember its outcome.
+struct UnderWay<'a>(&'a Handle, Origin);
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.writes().under_way.remove(&self.1.call);
+    }
+}
+
+impl Handle {
+    pub fn new(dir: &Path) -> Result<Handle, Error> {
+        disk::create_folder(dir)?;
+        let dir = dir.canonicalize().map_err(failed("find", dir))?;
+        let presence = Presence::announce(&dir)?;
+        let id = presence.handle;
+        let open = Some(Open { _presence: presence, role: None });
+        Ok(Handle { id, dir, open: open.into(), writes: Mutex::default() })
+    }
+
+    /// Makes a write take effect once, however many holders it takes.
+    pub async fn write(&self, write: Write) -> Answer {
+        let under_way = {
+            let mut writes = self.writes();
+            writes.last += 1;
+            let call = writes.last;
+            writes.under_way.insert(call);
+            let oldest = writes.under_way.first().copied().unwrap_or(call);
+            UnderWay(self, Origin { handle: self.id, call, oldest })
+        };
+        self.call(Call::Write(Some(under_way.1), write)).await
+    }
+
+    pub async fn call(&self, call: Call) -> Answer {
+        let call = Arc::new(call);
+        let mut tries = 0;
+        while tries < RETRIES {
+            if let Some((answer, _ticket)) = self.submit(&call).await? {
+                let asked = Instant::now();
+                match answer.await {
+                    Ok(answer) => return answer,
+                    // A long wait may see any number of holders come and go.
+                    Err(_) if asked.elapsed() > HEARTBEAT => tries = 0,
+                    Err(_) => {}
+                }
+            }
+            tries += 1;
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        Err(Lock::silent_holder(&self.dir))
+    }
+
+    /// `None` while the store is between holders.
+    async fn submit(
+        &self,
+        call: &Arc<Call>,
+    ) -> Result<Option<(oneshot::Receiver<Answer>, Option<Ticket>)>, Error> {
+        let mut open = self.open.lock().await;
+        let closed = || Error::Unusable(format!("the store in {} has been closed", self.dir.display()));
+        let role = &mut open.as_mut().ok_or_else(closed)?.role;
+        role.take_if(|role| match role {
+            Role::Holder(holder) => holder.has_ended(),
+            Role::Client(client) => client.has_ended(),
+        });
+        if role.is_none() {
+            *role = match Lock::take(&self.dir)? {
+                Some(lock) => Some(Role::Holder(Holder::start(&self.dir, self.id, lock)?)),
+                None => Client::connect(&self.dir).await?.map(Role::Client),
+            };
+        }
+        let (job, answer) = Job::new(call.clone());
+        Ok(role.as_ref().map(|role| match role {
+            Role::Holder(holder) => {
+                holder.submit(job);
+                (answer, None)
+            }
+            Role::Client(client) => (answer, Some(client.submit(job))),
+        }))
+    }
+
+    pub async fn close(&self) {
+        let mut open = self.open.lock().await;
+        let closing = open.take();
+        let _ = tokio::task::spawn_blocking(move || drop(closing)).await;
+    }
+
+    fn writes(&self) -> MutexGuard<'_, Writes> {
+        self.writes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,193 @@
+//! The thread of the handle that has the lock. It alone touches the log and the index.
+//!
+//! Calls that arrive during one sync share the next. Reads run between commits, so none sees an unsynced write.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use super::call::{self, Answer, Call, Job, Queue, Reply};
+use super::disk::{self, failed};
+use super::entry::HandleId;
+use super::fault::Fault;
+use super::limits::{GROUP_CALLS, INDEX_DELAY, WAIT_SWEEP};
+use super::presence::{self, Lock};
+use super::server::Server;
+use super::state::{self, State};
+use super::waits::{self, Waits};
+use crate::Error;
+
+/// Dropping it blocks until the index is saved and the lock is free.
+pub struct Holder {
+    queue: Queue,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Holder {
+    /// Returns at once. Calls queue up while the log is replayed, and clients hear heartbeats meanwhile.
+    pub fn start(dir: &Path, own: HandleId, lock: Lock) -> Result<Holder, Error> {
+        presence::sweep(dir)?;
+        let (queue, jobs) = mpsc::channel();
+        let server = Server::start(dir, queue.clone())?;
+        let worker =
+            Worker { dir: dir.to_owned(), own, queue: queue.clone(), state: None, waits: Waits::default() };
+        let thread = thread::Builder::new().name("store".into()).spawn(move || {
+            worker.run(jobs);
+            drop(server);
+            drop(lock);
+        });
+        Ok(Holder { queue, thread: Some(thread.map_err(failed("start a thread for", dir))?) })
+    }
+
+    pub fn submit(&self, job: Job) {
+        let _ = self.queue.send(Some(job));
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        let _ = self.queue.send(None);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+struct Worker {
+    dir: PathBuf,
+    own: HandleId,
+    queue: Queue,
+    /// `None` before the first call, and when the store could not be opened.
+    state: Option<State>,
+    waits: Waits,
+}
+
+impl Worker {
+    fn run(mut self, jobs: Receiver<Option<Job>>) {
+        let (mut sweep_at, mut index_at) = (None, None);
+        loop {
+            let (group, stop) = next_group(&jobs, sweep_at.into_iter().chain(index_at).min());
+            if !group.is_empty() {
+                self.serve(group);
+                // Leaving frees the lock for a repair, and lets the next call try afresh.
+                if self.state.is_none() {
+                    return;
+                }
+            }
+            if stop {
+                break;
+            }
+            let now = Instant::now();
+            if sweep_at.take_if(|at| *at <= now).is_some() {
+                self.waits.sweep(&self.dir).into_iter().for_each(|job| self.serve_one(job));
+            }
+            let due = index_at.take_if(|at| *at <= now).is_some();
+            // A failure here stops writing, and the next write reports it.
+            let _ = self.with_state(if due { State::index } else { State::index_if_behind });
+
+            if !self.waits.is_empty() {
+                sweep_at.get_or_insert(now + WAIT_SWEEP);
+            }
+            if self.state.as_ref().is_some_and(State::has_unindexed) {
+                index_at.get_or_insert(now + INDEX_DELAY);
+            }
+        }
+        if let Some(Err(Fault::Index(problem))) = self.state.take().map(State::close) {
+            let _ = self.discard_index(&problem);
+        }
+    }
+
+    fn serve(&mut self, group: Vec<Job>) {
+        let (writes, others): (Vec<_>, Vec<_>) =
+            group.into_iter().partition(|job| matches!(*job.call, Call::Write(..)));
+        if !writes.is_empty() {
+            let calls = writes.iter().filter_map(|job| match &*job.call {
+                Call::Write(origin, write) => Some((*origin, write)),
+                _ => None,
+            });
+            match self.with_state(|state| state.write(calls.clone())) {
+                Ok(answers) => {
+                    writes.into_iter().zip(answers).for_each(|(job, answer)| self.answer(job, answer))
+                }
+                Err(error) => writes.into_iter().for_each(|job| self.answer(job, Err(error.clone()))),
+            }
+        }
+        let changed = self.state.as_mut().map(|state| std::mem::take(&mut state.changed)).unwrap_or_default();
+        self.waits.wake(changed).into_iter().chain(others).for_each(|job| self.serve_one(job));
+    }
+
+    fn serve_one(&mut self, job: Job) {
+        let answer = match &*job.call {
+            Call::Write(..) => return self.serve(vec![job]),
+            Call::Read(read) => self.with_state(|state| state.read(read)),
+            Call::SaveSnapshot(run, snapshot) => {
+                self.with_state(|state| state.save_snapshot(run, snapshot)).map(|()| Reply::Done)
+            }
+            Call::Wait(until) => match self.with_state(|state| waits::trigger(&state.rules(), until)) {
+                Ok(Some(trigger)) => return self.waits.park(trigger, job),
+                outcome => outcome.map(|_| Reply::Done),
+            },
+        };
+        self.answer(job, answer);
+    }
+
+    fn answer(&self, job: Job, answer: Answer) {
+        if let Some(undo) = job.caller.send(answer).err().and_then(call::undo) {
+            let _ = self.queue.send(Some(Job::new(undo).0));
+        }
+    }
+
+    /// Does `work`, a second time on a rebuilt index if the first shows the index to be bad.
+    fn with_state<T>(&mut self, mut work: impl FnMut(&mut State) -> Result<T, Fault>) -> Result<T, Error> {
+        let (mut stopped, mut rebuilt) = (None, false);
+        loop {
+            let outcome = match &mut self.state {
+                Some(state) => work(state),
+                None => State::open(&self.dir, self.own).and_then(|mut state| {
+                    state.stopped = stopped.take();
+                    work(self.state.insert(state))
+                }),
+            };
+            let problem = match outcome {
+                Ok(value) => return Ok(value),
+                Err(Fault::Store(error)) => return Err(error),
+                Err(Fault::Index(problem)) => problem,
+            };
+            stopped = self.state.take().and_then(|state| state.stopped);
+            if std::mem::replace(&mut rebuilt, true) {
+                let path = state::index_path(&self.dir);
+                return Err(Error::Unusable(format!(
+                    "the index in {} {problem}, even when rebuilt",
+                    path.display()
+                )));
+            }
+            self.discard_index(&problem)?;
+        }
+    }
+
+    fn discard_index(&self, problem: &str) -> Result<(), Error> {
+        let path = state::index_path(&self.dir);
+        tracing::warn!("the index in {} {problem}, so it is rebuilt from the log", path.display());
+        disk::remove(&path)
+    }
+}
+
+/// The calls that are queued once there is one or the deadline has come, and whether to stop after them.
+fn next_group(jobs: &Receiver<Option<Job>>, deadline: Option<Instant>) -> (Vec<Job>, bool) {
+    let first = match deadline.map(|at| jobs.recv_timeout(at.saturating_duration_since(Instant::now()))) {
+        Some(Err(RecvTimeoutError::Timeout)) => return (Vec::new(), false),
+        Some(received) => received.ok().flatten(),
+        None => jobs.recv().ok().flatten(),
+    };
+    let mut group = Vec::new();
+    for job in std::iter::once(first).chain(jobs.try_iter()).take(GROUP_CALLS) {
+        match job {
+            Some(job) => group.push(job),
+            None => return (group, true),
+        }
+    }
+    (group, false)
+}

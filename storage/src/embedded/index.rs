@@ -1,0 +1,155 @@
+//! An ordered map of rows: recent changes in memory, over a database that another thread writes.
+
+use std::ops::Bound::{Excluded, Included};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::bundle::END;
+use super::codec;
+use super::database::{Database, Layer, Rows};
+use super::fault::Fault;
+use super::limits::OVERLAY_BYTES;
+use crate::{Error, Snapshot};
+
+pub struct Index {
+    database: Arc<Database>,
+    /// Changes of a commit that is not on disk yet.
+    staged: Rows,
+    fresh: Layer,
+    fresh_bytes: usize,
+    /// The layer last handed to the database. Kept afterwards, so that busy runs never wait for sled.
+    handed: Arc<Layer>,
+    writer: Option<JoinHandle<Result<(), Fault>>>,
+}
+
+impl Index {
+    pub fn open(path: &Path) -> Result<Index, Fault> {
+        Ok(Index {
+            database: Arc::new(Database::open(path)?),
+            staged: Rows::new(),
+            fresh: Layer::default(),
+            fresh_bytes: 0,
+            handed: Arc::default(),
+            writer: None,
+        })
+    }
+
+    /// Oldest first.
+    fn layers(&self) -> [&Rows; 3] {
+        [&self.handed.rows, &self.fresh.rows, &self.staged]
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
+        match self.layers().iter().rev().find_map(|rows| rows.get(key)) {
+            Some(change) => change.as_deref().map(decode).transpose(),
+            None => self.database.bundle(key)?.rows.get(key).map(|value| decode(value)).transpose(),
+        }
+    }
+
+    /// The first `limit` rows from the key `from` on, as far as their keys start with `prefix`.
+    pub fn scan<T: DeserializeOwned>(
+        &self,
+        prefix: &[u8],
+        from: &[u8],
+        limit: usize,
+    ) -> Result<Vec<T>, Fault> {
+        let (mut found, mut from) = (Vec::new(), from.to_vec());
+        while found.len() < limit && from != END && from.starts_with(prefix) {
+            let bundle = self.database.bundle(&from)?;
+            let range = (Included(&from), Excluded(&bundle.end));
+            let mut rows: std::collections::BTreeMap<_, _> =
+                bundle.rows.range::<Vec<u8>, _>(range).map(|(key, value)| (key, Some(value))).collect();
+            for layer in self.layers() {
+                let changes = layer.range::<Vec<u8>, _>(range).take_while(|(key, _)| key.starts_with(prefix));
+                rows.extend(changes.map(|(key, value)| (key, value.as_ref())));
+            }
+            let values =
+                rows.into_iter().take_while(|(key, _)| key.starts_with(prefix)).filter_map(|row| row.1);
+            for value in values.take(limit - found.len()) {
+                found.push(decode(value)?);
+            }
+            from = bundle.end;
+        }
+        Ok(found)
+    }
+
+    pub fn put(&mut self, key: Vec<u8>, value: &impl Serialize) {
+        self.staged.insert(key, Some(codec::encode(value)));
+    }
+
+    pub fn remove(&mut self, key: Vec<u8>) {
+        self.staged.insert(key, None);
+    }
+
+    /// Keeps what was put and removed since the last `keep` or `discard`.
+    pub fn keep(&mut self) {
+        for (key, value) in std::mem::take(&mut self.staged) {
+            self.fresh_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
+            self.fresh.rows.insert(key, value);
+        }
+    }
+
+    pub fn discard(&mut self) {
+        self.staged.clear();
+    }
+
+    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, Fault> {
+        let decode = |bytes: &[u8]| codec::decode(bytes).ok().map(|(seq, state)| Snapshot { seq, state });
+        match self.fresh.snapshots.get(run).or_else(|| self.handed.snapshots.get(run)) {
+            Some(bytes) => Ok(decode(bytes)),
+            None => Ok(self.database.snapshot(run)?.and_then(|bytes| decode(&bytes))),
+        }
+    }
+
+    pub fn save_snapshot(&mut self, run: &str, snapshot: &Snapshot) {
+        let bytes = codec::encode(&(snapshot.seq, &snapshot.state));
+        self.fresh_bytes += bytes.len();
+        self.fresh.snapshots.insert(run.to_owned(), bytes);
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.fresh_bytes > 0
+    }
+
+    /// Whether the changes must be handed over now, even if that means waiting for the database.
+    pub fn is_full(&self) -> bool {
+        self.fresh_bytes >= OVERLAY_BYTES
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| !writer.is_finished())
+    }
+
+    /// Starts writing the kept changes to the database, once the write before has ended.
+    pub fn hand_over(&mut self) -> Result<(), Fault> {
+        self.finish_writing()?;
+        self.handed = Arc::new(std::mem::take(&mut self.fresh));
+        self.fresh_bytes = 0;
+        let (database, layer) = (self.database.clone(), self.handed.clone());
+        let writer = thread::Builder::new().name("store-index".into()).spawn(move || database.write(&layer));
+        let no_thread =
+            |cause| Error::Unusable(format!("cannot start a thread for the store's index: {cause}"));
+        self.writer = Some(writer.map_err(no_thread)?);
+        Ok(())
+    }
+
+    pub fn finish_writing(&mut self) -> Result<(), Fault> {
+        let Some(writer) = self.writer.take() else { return Ok(()) };
+        writer.join().unwrap_or_else(|_| Err(Fault::damaged("a write was cut short")))
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        // The database must be closed before its folder is opened again or removed.
+        let _ = self.finish_writing();
+    }
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
+    codec::decode(bytes).map_err(Fault::damaged)
+}

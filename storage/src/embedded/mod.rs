@@ -1,0 +1,147 @@
+//! The store in a local folder. `docs/storage.md` describes its files.
+//!
+//! A call goes from `handle` to the `holder`'s thread, directly or by way of `client` and `server`.
+//! There `rules` turns it into an `entry`, `log` makes that durable, and `tables` folds it into the `index`.
+
+mod bundle;
+mod call;
+mod client;
+mod codec;
+mod database;
+mod disk;
+mod entry;
+mod fault;
+mod frame;
+mod handle;
+mod holder;
+mod index;
+mod limits;
+mod log;
+mod manifest;
+mod presence;
+mod rules;
+mod server;
+mod state;
+mod tables;
+mod waits;
+mod wire;
+
+use std::fmt;
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use self::call::{Call, Read, Reply, Write};
+use self::entry::Owner;
+use self::handle::Handle;
+use crate::{
+    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Query, RunId, RunInfo, Snapshot, Store, Until,
+};
+
+/// A store in a local folder, which any number of processes on this host may have open.
+///
+/// Two handles in one process behave as two processes do. Dropping one closes it, blocking the thread briefly.
+pub struct Embedded {
+    handle: Handle,
+    owner: Owner,
+}
+
+impl Embedded {
+    /// Opens the store in `dir`, creating it if need be. `driver` is how a person would name this process.
+    ///
+    /// The first open wraps the process's panic hook, to keep sled quiet about an index that gets rebuilt.
+    /// A program with a hook of its own sets that first.
+    pub async fn open(dir: &Path, driver: &str) -> Result<Embedded, Error> {
+        let handle = Handle::new(dir)?;
+        handle.call(Call::Read(Read::Ready)).await?;
+        Ok(Embedded { owner: Owner { handle: handle.id, driver: driver.to_owned() }, handle })
+    }
+
+    async fn ask(&self, read: Read) -> Result<Reply, Error> {
+        self.handle.call(Call::Read(read)).await
+    }
+}
+
+impl fmt::Debug for Embedded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Embedded").field("driver", &self.owner.driver).finish_non_exhaustive()
+    }
+}
+
+/// Awaits a call and unpacks the one kind of reply that it has.
+macro_rules! reply {
+    ($kind:ident, $call:expr) => {
+        match $call.await? {
+            Reply::$kind(value) => Ok(value),
+            _ => Err(Error::Unusable("the process that holds the store answered another question".into())),
+        }
+    };
+}
+
+#[async_trait]
+impl Store for Embedded {
+    async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error> {
+        let (run, name, owner) = (run.clone(), name.to_owned(), self.owner.clone());
+        reply!(Lease, self.handle.write(Write::Create { run, name, first, owner }))
+    }
+
+    async fn acquire(&self, run: &RunId) -> Result<Lease, Error> {
+        reply!(Lease, self.handle.write(Write::Acquire { run: run.clone(), owner: self.owner.clone() }))
+    }
+
+    async fn release(&self, lease: &Lease) -> Result<(), Error> {
+        self.handle.call(Call::Write(None, Write::Release(lease.clone()))).await.map(drop)
+    }
+
+    async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error> {
+        self.handle.write(Write::Append(lease.clone(), commit)).await.map(drop)
+    }
+
+    async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
+        reply!(Records, self.ask(Read::Records { run: run.clone(), after }))
+    }
+
+    async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
+        reply!(Info, self.ask(Read::Info(run.clone())))
+    }
+
+    async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error> {
+        reply!(Runs, self.ask(Read::List(query)))
+    }
+
+    async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error> {
+        self.handle.call(Call::SaveSnapshot(run.clone(), snapshot)).await.map(drop)
+    }
+
+    async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error> {
+        reply!(Snapshot, self.ask(Read::Snapshot(run.clone())))
+    }
+
+    async fn send(&self, run: &RunId, body: Bytes) -> Result<u64, Error> {
+        reply!(Sent, self.handle.write(Write::Send(run.clone(), body)))
+    }
+
+    async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error> {
+        reply!(Inbox, self.ask(Read::Inbox(run.clone())))
+    }
+
+    async fn cell(&self, key: &str) -> Result<Option<Cell>, Error> {
+        reply!(Cell, self.ask(Read::Cell(key.to_owned())))
+    }
+
+    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
+        reply!(Cells, self.ask(Read::Cells(prefix.to_owned())))
+    }
+
+    async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {
+        self.handle.write(Write::Cells(cells)).await.map(drop)
+    }
+
+    async fn wait(&self, until: Until) -> Result<(), Error> {
+        self.handle.call(Call::Wait(until)).await.map(drop)
+    }
+
+    async fn close(&self) {
+        self.handle.close().await;
+    }
+}

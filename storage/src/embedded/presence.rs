@@ -1,0 +1,111 @@
+//! Which handles are alive. Each keeps a file locked, and the kernel unlocks it when the process ends.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::disk::{self, failed};
+use super::entry::HandleId;
+use crate::Error;
+
+/// The folder of the handles' files and the holder's socket. Only the store's owner can enter it.
+pub fn folder(dir: &Path) -> PathBuf {
+    dir.join("live")
+}
+
+fn path_of(dir: &Path, handle: HandleId) -> PathBuf {
+    folder(dir).join(format!("{handle:016x}"))
+}
+
+/// Shows a handle to be alive until it is dropped.
+pub struct Presence {
+    pub handle: HandleId,
+    path: PathBuf,
+    _locked: File,
+}
+
+impl Presence {
+    pub fn announce(dir: &Path) -> Result<Presence, Error> {
+        disk::create_folder(&folder(dir))?;
+        loop {
+            let handle = rand::random();
+            let path = path_of(dir, handle);
+            let file = disk::private().create_new(true).open(&path).map_err(failed("create", &path))?;
+            // Until it is locked the file looks stale, and a sweep may take it.
+            if try_lock(file.try_lock(), &path)?
+                && file.metadata().map_err(failed("inspect", &path))?.nlink() > 0
+            {
+                return Ok(Presence { handle, path, _locked: file });
+            }
+        }
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        // A file that stays is unlocked, which means the same.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Whether the handle is still open. The file of one that is not gets removed.
+pub fn is_alive(dir: &Path, handle: HandleId) -> Result<bool, Error> {
+    let path = path_of(dir, handle);
+    let Some(file) = disk::found(File::open(&path)).map_err(failed("open", &path))? else { return Ok(false) };
+    if !try_lock(file.try_lock_shared(), &path)? {
+        return Ok(true);
+    }
+    disk::remove(&path)?;
+    Ok(false)
+}
+
+/// Removes the files that killed processes left.
+pub fn sweep(dir: &Path) -> Result<(), Error> {
+    let names = disk::names(&folder(dir))?;
+    let mut handles = names.iter().filter_map(|name| HandleId::from_str_radix(name, 16).ok());
+    handles.try_for_each(|handle| is_alive(dir, handle).map(drop))
+}
+
+/// The lock that makes a handle the holder.
+pub struct Lock(File);
+
+impl Lock {
+    /// `None` if another handle has it.
+    pub fn take(dir: &Path) -> Result<Option<Lock>, Error> {
+        use std::os::unix::fs::FileExt;
+
+        let path = dir.join("lock");
+        let file = disk::private().create(true).open(&path).map_err(failed("open", &path))?;
+        if !try_lock(file.try_lock(), &path)? {
+            return Ok(None);
+        }
+        // The pid only serves an error message, so a full disk need not stop the open.
+        let _ = file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
+        Ok(Some(Lock(file)))
+    }
+
+    /// The error for a holder that has the lock and does not answer.
+    pub fn silent_holder(dir: &Path) -> Error {
+        let pid = fs::read_to_string(dir.join("lock")).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
+        Error::Unreachable(format!(
+            "{holder} holds {} and does not answer; if it is suspended, continue it or end it",
+            dir.display()
+        ))
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a child between fork and exec shares the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+fn try_lock(attempt: Result<(), TryLockError>, path: &Path) -> Result<bool, Error> {
+    match attempt {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(cause)) => Err(failed("lock", path)(cause)),
+    }
+}

@@ -1,0 +1,111 @@
+//! Which writes are allowed, and the changes that they come to.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use super::call::Write;
+use super::entry::{Change, HandleId, Owner};
+use super::fault::Fault;
+use super::presence;
+use super::tables::{Head, Tables};
+use crate::{CellWrite, Commit, Error, RunId};
+
+pub struct Rules<'a> {
+    pub dir: &'a Path,
+    pub tables: &'a Tables,
+}
+
+impl Rules<'_> {
+    /// Changes nothing itself, so a refusal leaves no trace.
+    pub fn decide(&self, caller: Option<HandleId>, write: &Write) -> Result<Vec<Change>, Fault> {
+        let lease = |run: &RunId, epoch, owner: Option<&Owner>| Change::Lease {
+            run: run.0.clone(),
+            epoch,
+            owner: owner.cloned(),
+        };
+        match write {
+            Write::Create { run, name, first, owner } => {
+                if self.tables.head(&run.0)?.is_some() {
+                    return Err(Error::Exists(run.clone()).into());
+                }
+                let number = self.tables.progress.last_run + 1;
+                let create = Change::Create { run: run.0.clone(), name: name.clone(), number };
+                let mut changes = vec![create, lease(run, 1, Some(owner))];
+                changes.extend(self.commit(run, &Head::default(), first)?);
+                Ok(changes)
+            }
+            Write::Acquire { run, owner } => {
+                let head = self.head(run)?;
+                match self.driver(&head)? {
+                    Some(Owner { driver, .. }) => Err(Error::Driven { run: run.clone(), driver }.into()),
+                    None => Ok(vec![lease(run, head.epoch + 1, Some(owner))]),
+                }
+            }
+            Write::Release(held) => Ok(match self.tables.head(&held.run.0)? {
+                Some(Head { epoch, owner: Some(_), .. }) if epoch == held.epoch => {
+                    vec![lease(&held.run, epoch, None)]
+                }
+                _ => Vec::new(),
+            }),
+            Write::Append(held, commit) => {
+                let head = self.head(&held.run)?;
+                let from_owner = head.owner.as_ref().is_some_and(|owner| Some(owner.handle) == caller);
+                if head.epoch != held.epoch || !(from_owner || self.driver(&head)?.is_some()) {
+                    return Err(Error::Fenced(held.run.clone()).into());
+                }
+                self.commit(&held.run, &head, commit)
+            }
+            Write::Send(run, body) => {
+                let id = self.head(run)?.last_message + 1;
+                Ok(vec![Change::Message { run: run.0.clone(), id, body: body.clone() }])
+            }
+            Write::Cells(writes) => self.cells(writes),
+        }
+    }
+
+    /// The head of a run that a caller has named.
+    pub fn head(&self, run: &RunId) -> Result<Head, Fault> {
+        Ok(self.tables.head(&run.0)?.ok_or_else(|| Error::NoRun(run.clone()))?)
+    }
+
+    /// Who holds a live lease on the run.
+    pub fn driver(&self, head: &Head) -> Result<Option<Owner>, Error> {
+        let Some(owner) = &head.owner else { return Ok(None) };
+        Ok(presence::is_alive(self.dir, owner.handle)?.then(|| owner.clone()))
+    }
+
+    fn commit(&self, run: &RunId, head: &Head, commit: &Commit) -> Result<Vec<Change>, Fault> {
+        if commit.after != head.seq {
+            return Err(Error::Conflict(format!("run {run}")).into());
+        }
+        let mut changes = self.cells(&commit.cells)?;
+        changes.push(Change::Commit {
+            run: run.0.clone(),
+            after: commit.after,
+            previous: head.last,
+            records: commit.records.clone(),
+            summary: commit.summary.clone(),
+            finished: commit.finished,
+            answered: commit.answered.clone(),
+        });
+        Ok(changes)
+    }
+
+    fn cells(&self, writes: &[CellWrite]) -> Result<Vec<Change>, Fault> {
+        let (mut changes, mut written) = (Vec::new(), HashMap::new());
+        for (version, CellWrite { key, expect, value }) in
+            (self.tables.progress.last_cell_version + 1..).zip(writes)
+        {
+            if let Some(expected) = *expect {
+                let actual =
+                    written.get(key).map_or_else(|| self.tables.cell_version(key), |&version| Ok(version))?;
+                if actual != expected {
+                    return Err(Error::Conflict(format!("cell {key}")).into());
+                }
+            }
+            written.insert(key, if value.is_some() { version } else { 0 });
+            changes.push(Change::Cell { key: key.clone(), version, value: value.clone() });
+        }
+        Ok(changes)
+    }
+}

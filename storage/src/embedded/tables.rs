@@ -1,0 +1,258 @@
+//! The rows of the index, and how log entries change them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Change, Entry, HandleId, Origin, Owner};
+use super::fault::Fault;
+use super::frame::Position;
+use super::index::Index;
+use super::limits::PAGE_BYTES;
+use super::log::{Extent, Mark};
+use crate::{Bytes, Cell, Message, Query};
+
+/// Rises whenever a key or a row changes shape. An index in another layout is rebuilt.
+const LAYOUT: u32 = 1;
+const PROGRESS: &[u8] = b"!";
+
+/// Where a run stands.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Head {
+    pub name: String,
+    pub number: u64,
+    pub seq: u64,
+    /// The last entry that has records.
+    pub last: Option<Position>,
+    /// Log bytes since the run's last page end.
+    page_bytes: u64,
+    pub summary: Bytes,
+    pub finished: bool,
+    pub epoch: u64,
+    /// Whoever took the lease and has not released it. It may be dead.
+    pub owner: Option<Owner>,
+    pub last_message: u64,
+}
+
+/// What a handle's writes came to, as long as it might ask again.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receipts {
+    pub oldest: u64,
+    /// By call: the epoch or message id that it was given, or 0.
+    pub given: BTreeMap<u64, u64>,
+}
+
+/// What is known about the store as a whole. It is saved together with the rows that it describes.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Progress {
+    layout: u32,
+    /// The last frame that the saved rows include.
+    pub mark: Option<Mark>,
+    pub last_run: u64,
+    pub last_cell_version: u64,
+    pub receipts: BTreeMap<HandleId, Receipts>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct CellRow {
+    key: String,
+    version: u64,
+    value: Bytes,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MessageRow {
+    id: u64,
+    body: Bytes,
+}
+
+pub struct Tables {
+    pub index: Index,
+    pub progress: Progress,
+}
+
+impl Tables {
+    pub fn load(index: Index) -> Result<Tables, Fault> {
+        let progress = index.get(PROGRESS)?.unwrap_or(Progress { layout: LAYOUT, ..Progress::default() });
+        if progress.layout != LAYOUT {
+            return Err(Fault::Index("was written by another version of rollbook".into()));
+        }
+        Ok(Tables { index, progress })
+    }
+
+    /// Starts saving the rows, which must include every entry up to `mark` and none after it.
+    pub fn save(&mut self, mark: Option<Mark>) -> Result<(), Fault> {
+        self.progress.mark = mark;
+        self.index.put(PROGRESS.to_vec(), &self.progress);
+        self.index.keep();
+        self.index.hand_over()
+    }
+
+    pub fn head(&self, run: &str) -> Result<Option<Head>, Fault> {
+        self.index.get(&head_key(run))
+    }
+
+    /// The ids of the runs that a query selects, newest first.
+    pub fn runs(&self, query: &Query) -> Result<Vec<String>, Fault> {
+        let Some(newest) = query.before.map_or(Some(u64::MAX), |before| before.checked_sub(1)) else {
+            return Ok(Vec::new());
+        };
+        let list = list_prefix(query.name.as_deref(), query.unfinished);
+        self.index.scan(&list, &numbered(&list, !newest), query.limit.unwrap_or(usize::MAX))
+    }
+
+    /// The entry that ends the page with record `after + 1`. Commits only point back, so a read starts there.
+    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, Fault> {
+        let pages = page_prefix(head);
+        Ok(self.index.scan(&pages, &numbered(&pages, after + 1), 1)?.pop().or(head.last))
+    }
+
+    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>, Fault> {
+        if head.last_message <= after {
+            return Ok(Vec::new());
+        }
+        let inbox = inbox_prefix(head);
+        let rows = self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)?;
+        Ok(rows.into_iter().map(|MessageRow { id, body }| Message { id, body }).collect())
+    }
+
+    pub fn cell(&self, key: &str) -> Result<Option<Cell>, Fault> {
+        Ok(self.index.get(&cell_key(key))?.map(cell))
+    }
+
+    /// A cell's version, where 0 is "absent".
+    pub fn cell_version(&self, key: &str) -> Result<u64, Fault> {
+        Ok(self.cell(key)?.map_or(0, |cell| cell.version))
+    }
+
+    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Fault> {
+        let prefix = cell_key(prefix);
+        Ok(self.index.scan(&prefix, &prefix, usize::MAX)?.into_iter().map(cell).collect())
+    }
+
+    /// Folds in an entry, the same way when it is first written and when it is replayed.
+    /// Returns the epoch or message id that the entry gives its caller, or 0.
+    pub fn apply(&mut self, extent: Extent, entry: Entry) -> Result<u64, Fault> {
+        let mut given = 0;
+        for change in entry.changes {
+            if let Change::Lease { epoch: number, .. } | Change::Message { id: number, .. } = change {
+                given = number;
+            }
+            self.change(extent, change)?;
+        }
+        if let Some(Origin { handle, call, oldest }) = entry.origin {
+            let receipts = self.progress.receipts.entry(handle).or_default();
+            receipts.oldest = receipts.oldest.max(oldest);
+            receipts.given = receipts.given.split_off(&receipts.oldest);
+            receipts.given.insert(call, given);
+        }
+        Ok(given)
+    }
+
+    fn change(&mut self, extent: Extent, change: Change) -> Result<(), Fault> {
+        match change {
+            Change::Create { run, name, number } => {
+                self.progress.last_run = number;
+                let head = Head { name, number, ..Head::default() };
+                for key in list_keys(&head, false).into_iter().chain(list_keys(&head, true)) {
+                    self.index.put(key, &run);
+                }
+                self.index.put(head_key(&run), &head);
+            }
+            Change::Lease { run, epoch, owner } => {
+                let head = Head { epoch, owner, ..self.known(&run)? };
+                self.index.put(head_key(&run), &head);
+            }
+            Change::Commit { run, after, previous, records, summary, finished, answered } => {
+                let mut head = Head { summary, ..self.known(&run)? };
+                if (head.seq, head.last) != (after, previous) {
+                    return Err(Fault::Index(format!("disagrees with the log about run {run}")));
+                }
+                if !records.is_empty() {
+                    self.extend(&mut head, records.len() as u64, extent);
+                }
+                if head.finished != finished {
+                    self.set_finished(&run, &mut head, finished);
+                }
+                for id in answered {
+                    self.index.remove(numbered(&inbox_prefix(&head), id));
+                }
+                self.index.put(head_key(&run), &head);
+            }
+            Change::Message { run, id, body } => {
+                let head = Head { last_message: id, ..self.known(&run)? };
+                self.index.put(numbered(&inbox_prefix(&head), id), &MessageRow { id, body });
+                self.index.put(head_key(&run), &head);
+            }
+            Change::Cell { key, version, value } => {
+                self.progress.last_cell_version = version;
+                match value {
+                    Some(value) => self.index.put(cell_key(&key), &CellRow { key, version, value }),
+                    None => self.index.remove(cell_key(&key)),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn extend(&mut self, head: &mut Head, records: u64, extent: Extent) {
+        head.seq += records;
+        head.last = Some(extent.at);
+        head.page_bytes += extent.bytes;
+        if head.page_bytes >= PAGE_BYTES {
+            head.page_bytes = 0;
+            self.index.put(numbered(&page_prefix(head), head.seq), &extent.at);
+        }
+    }
+
+    fn set_finished(&mut self, run: &str, head: &mut Head, finished: bool) {
+        head.finished = finished;
+        for key in list_keys(head, true) {
+            if finished { self.index.remove(key) } else { self.index.put(key, &run) }
+        }
+    }
+
+    /// The head of a run that the log or a list has named.
+    pub fn known(&self, run: &str) -> Result<Head, Fault> {
+        self.head(run)?.ok_or_else(|| Fault::Index(format!("has lost run {run}")))
+    }
+}
+
+fn cell(CellRow { key, version, value }: CellRow) -> Cell {
+    Cell { key, version, value }
+}
+
+fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {
+    [prefix, &number.to_be_bytes()].concat()
+}
+
+fn head_key(run: &str) -> Vec<u8> {
+    [b"h", run.as_bytes()].concat()
+}
+
+fn cell_key(key: &str) -> Vec<u8> {
+    [b"c", key.as_bytes()].concat()
+}
+
+fn inbox_prefix(head: &Head) -> Vec<u8> {
+    numbered(b"i", head.number)
+}
+
+fn page_prefix(head: &Head) -> Vec<u8> {
+    numbered(b"p", head.number)
+}
+
+/// Each combination of filters has a list of its own, so that no query skips rows.
+fn list_prefix(name: Option<&str>, unfinished: bool) -> Vec<u8> {
+    let table = if unfinished { b'u' } else { b'a' };
+    match name {
+        // No UTF-8 text has the byte 0xff, so no name's list starts with another's prefix.
+        Some(name) => [&[table, 1], name.as_bytes(), &[0xff]].concat(),
+        None => vec![table, 0],
+    }
+}
+
+/// Numbers are inverted, which puts the newest run first.
+fn list_keys(head: &Head, unfinished: bool) -> [Vec<u8>; 2] {
+    [None, Some(&*head.name)].map(|name| numbered(&list_prefix(name, unfinished), !head.number))
+}

@@ -1,0 +1,88 @@
+//! The socket between the holder and its clients: its address, and what is said on it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::SinkExt;
+use serde::{Deserialize, Serialize};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+
+use super::call::{Answer, Call};
+use super::{codec, presence};
+
+/// Rises whenever a message changes shape. The holder's first message is this number alone.
+pub const PROTOCOL: u32 = 1;
+const SOCKET: &str = "socket";
+
+#[derive(Serialize, Deserialize)]
+pub enum ToHolder {
+    Call(u64, Arc<Call>),
+    /// The caller of this wait has gone.
+    Forget(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum ToClient {
+    Answer(u64, Answer),
+    Heartbeat,
+}
+
+pub type Reader = FramedRead<OwnedReadHalf, LengthDelimitedCodec>;
+pub struct Writer(FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>);
+
+pub fn split(stream: UnixStream) -> (Reader, Writer) {
+    let framing =
+        || LengthDelimitedCodec::builder().length_field_length(8).max_frame_length(usize::MAX).new_codec();
+    let (read, write) = stream.into_split();
+    (FramedRead::new(read, framing()), Writer(FramedWrite::new(write, framing())))
+}
+
+impl Writer {
+    /// Sends the messages with as few system calls as their size allows.
+    pub async fn send(&mut self, messages: Vec<impl Serialize>) -> io::Result<()> {
+        for message in messages {
+            self.0.feed(tokio_util::bytes::Bytes::from(codec::encode(&message))).await?;
+        }
+        SinkExt::<tokio_util::bytes::Bytes>::flush(&mut self.0).await
+    }
+}
+
+pub fn socket_path(dir: &Path) -> PathBuf {
+    presence::folder(dir).join(SOCKET)
+}
+
+/// A path to the socket that fits a socket address, valid while this value lives.
+pub struct Address {
+    pub path: PathBuf,
+    _folder: Option<File>,
+    link: Option<PathBuf>,
+}
+
+impl Address {
+    pub fn of(dir: &Path) -> io::Result<Address> {
+        let path = socket_path(dir);
+        if SocketAddr::from_pathname(&path).is_ok() {
+            return Ok(Address { path, _folder: None, link: None });
+        }
+        let folder = File::open(presence::folder(dir))?;
+        let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+        if by_descriptor.is_dir() {
+            return Ok(Address { path: by_descriptor.join(SOCKET), _folder: Some(folder), link: None });
+        }
+        let link = PathBuf::from(format!("/tmp/rollbook-{:016x}", rand::random::<u64>()));
+        std::os::unix::fs::symlink(presence::folder(dir), &link)?;
+        Ok(Address { path: link.join(SOCKET), _folder: None, link: Some(link) })
+    }
+}
+
+impl Drop for Address {
+    fn drop(&mut self) {
+        let _ = self.link.as_ref().map(std::fs::remove_file);
+    }
+}

@@ -1,0 +1,27 @@
+//! The contract that every store keeps, and what the embedded store promises beyond it.
+
+#![allow(clippy::unwrap_used, reason = "helpers of tests fail the way tests do")]
+
+mod contract;
+mod processes;
+mod recovery;
+mod support;
+
+use std::sync::Arc;
+
+use contract::Pair;
+
+/// Runs the contract with one of two embedded handles in the leading part. The first opened is the holder.
+async fn embedded(holder_leads: bool) -> (Pair, tempfile::TempDir) {
+    let dir = tempfile::tempdir().unwrap();
+    let open = async |driver| Arc::new(rollbook_storage::Embedded::open(dir.path(), driver).await.unwrap());
+    let pair = if holder_leads {
+        Pair { one: open("one").await, two: open("two").await }
+    } else {
+        Pair { two: open("two").await, one: open("one").await }
+    };
+    (pair, dir)
+}
+
+contract::suite!(holder, crate::embedded(true));
+contract::suite!(client, crate::embedded(false));

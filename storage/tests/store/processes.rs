@@ -1,0 +1,226 @@
+//! Several processes on one embedded store. The others are this test binary, run again with a role.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use rollbook_storage::{Embedded, Error, Query, Store, Until};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use tempfile::tempdir;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+
+use crate::support::*;
+
+struct Other {
+    process: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+impl Other {
+    /// Returns once the process has opened the store and created the run `run`.
+    async fn start(dir: &Path, role: &str, run: &str) -> Other {
+        let mut process = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", "processes::other_process", "--ignored", "--nocapture"])
+            .envs([("STORE_TEST_ROLE", role), ("STORE_TEST_RUN", run)])
+            .current_dir(dir)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let mut other = Other { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process };
+        assert_eq!(other.hear().await.as_deref(), Some("ready"));
+        other
+    }
+
+    async fn hear(&mut self) -> Option<String> {
+        loop {
+            if let Some((_, said)) = soon(self.lines.next_line()).await.unwrap()?.split_once("said: ") {
+                return Some(said.to_owned());
+            }
+        }
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), signal).unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "the other process of the tests in this file"]
+async fn other_process() {
+    let (Ok(role), Ok(run)) = (std::env::var("STORE_TEST_ROLE"), std::env::var("STORE_TEST_RUN")) else {
+        return;
+    };
+    let store = Embedded::open(Path::new("."), "other").await.unwrap();
+    let lease = store.create(&id(&run), "other", commit(0, &["0"])).await.unwrap();
+    let _oversize_is_not_fatal = tokio::signal::unix::signal(Signal::XFSZ.as_raw().into()).unwrap();
+    let limit_files = |current| setrlimit(Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
+    if role == "fail a write" {
+        limit_files(Some(1 << 20));
+        assert!(store.append(&lease, commit(1, &[&"x".repeat(2 << 20)])).await.is_err());
+        limit_files(None);
+    }
+    println!("said: ready");
+    if role == "append" {
+        for n in 1.. {
+            store.append(&lease, commit(n, &[&n.to_string()])).await.unwrap();
+            println!("said: {n}");
+        }
+    }
+    tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();
+}
+
+fn count_to(end: usize) -> Vec<String> {
+    (0..end).map(|n| n.to_string()).collect()
+}
+
+/// Makes every kind of write until told to stop, then checks that each took effect once.
+async fn work(store: &dyn Store, name: String, stop: &AtomicBool) {
+    let run = id(&name);
+    let lease = store.create(&run, "worker", commit(0, &["0"])).await.unwrap();
+    let (mut rounds, mut version) = (0, 0);
+    while !stop.load(SeqCst) {
+        rounds += 1;
+        store.append(&lease, commit(rounds, &[&rounds.to_string()])).await.unwrap();
+        assert_eq!(store.send(&run, bytes("m")).await, Ok(rounds));
+        store.write_cells(vec![set(&name, Some(version), Some("v"))]).await.unwrap();
+        version = store.cell(&name).await.unwrap().unwrap().version;
+        let side = store.create(&id(&format!("{name}-{rounds}")), &name, commit(0, &[])).await.unwrap();
+        store.release(&side).await.unwrap();
+        assert_eq!(store.acquire(&side.run).await.unwrap().epoch, side.epoch + 1);
+    }
+    let rounds = rounds as usize;
+    assert_eq!(records(store, &name, 0).await, count_to(rounds + 1));
+    assert_eq!(store.inbox(&run).await.unwrap().len(), rounds);
+    assert_eq!(listed(store, Query { name: Some(name), ..Query::default() }).await.len(), rounds);
+}
+
+#[tokio::test]
+async fn killing_the_holder_under_load_loses_and_doubles_nothing() {
+    let dir = tempdir().unwrap();
+    for round in 0..10 {
+        let victim = format!("victim-{round}");
+        let mut holder = Other::start(dir.path(), "append", &victim).await;
+        let (stores, stop) = ([open(dir.path()).await, open(dir.path()).await], AtomicBool::new(false));
+        let workers = join_all((0..12).map(|n| work(&stores[n % 2], format!("worker-{round}-{n}"), &stop)));
+        let kill = async {
+            stores[0]
+                .wait(Until::CellChanges { key: format!("worker-{round}-0"), version: 0 })
+                .await
+                .unwrap();
+            for _ in 0..rand::random_range(0..10) {
+                stores[0].info(&id(&victim)).await.unwrap();
+            }
+            holder.process.kill().await.unwrap();
+            stores[0].wait(Until::RunMoves { run: id(&victim), head: u64::MAX, driven: true }).await.unwrap();
+            stop.store(true, SeqCst);
+        };
+        soon(async { tokio::join!(workers, kill) }).await;
+
+        let mut acknowledged = 1;
+        while holder.hear().await.is_some() {
+            acknowledged += 1;
+        }
+        let kept = records(&stores[1], &victim, 0).await;
+        assert!(kept == count_to(acknowledged) || kept == count_to(acknowledged + 1));
+    }
+    assert_eq!(std::fs::read_dir(dir.path().join("live")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn holders_that_come_and_go_are_not_noticed() {
+    let dir = tempdir().unwrap();
+    let stop = AtomicBool::new(false);
+    let visitors = (0..4).map(async |visitor| {
+        for visit in 0..8 {
+            let (store, done) = (open(dir.path()).await, AtomicBool::new(false));
+            let name = format!("worker-{visitor}-{visit}");
+            let leave = store
+                .wait(Until::CellChanges { key: name.clone(), version: 0 })
+                .map(|_| done.store(true, SeqCst));
+            tokio::join!(work(&store, name, &done), leave);
+            store.close().await;
+        }
+    });
+    let visitors = join_all(visitors).map(|_| stop.store(true, SeqCst));
+    let resident = async { work(&open(dir.path()).await, "resident".into(), &stop).await };
+    soon(async { tokio::join!(visitors, resident) }).await;
+}
+
+#[tokio::test]
+async fn a_lease_ends_with_its_process_and_wakes_a_wait() {
+    let dir = tempdir().unwrap();
+    let store = open(dir.path()).await;
+    let mut client = Other::start(dir.path(), "idle", "r").await;
+    assert_eq!(store.acquire(&id("r")).await, Err(Error::Driven { run: id("r"), driver: "other".into() }));
+    let wait = store.wait(Until::RunMoves { run: id("r"), head: 1, driven: true });
+    let kill = store.cell("queued behind the wait").then(|_| client.process.kill());
+    let (woken, _) = soon(async { tokio::join!(wait, kill) }).await;
+    woken.unwrap();
+    assert_eq!(store.acquire(&id("r")).await.unwrap().epoch, 2);
+}
+
+#[tokio::test]
+async fn a_frozen_holder_is_named_while_a_long_wait_on_a_live_one_goes_on() {
+    let (dir, calm) = (tempdir().unwrap(), tempdir().unwrap());
+    let (calm_holder, calm_client) = (open(calm.path()).await, open(calm.path()).await);
+    let long_wait = calm_client.wait(Until::CellChanges { key: "k".into(), version: 0 });
+
+    let freeze = async {
+        let holder = Other::start(dir.path(), "idle", "r").await;
+        let (store, run) = (open(dir.path()).await, id("s"));
+        holder.signal(Signal::STOP);
+        let pid = Pid::from_raw(holder.process.id().unwrap() as i32);
+        rustix::process::waitpid(pid, rustix::process::WaitOptions::UNTRACED).unwrap();
+        let (create, reopen) =
+            tokio::join!(store.create(&run, "web", commit(0, &[])), Embedded::open(dir.path(), "late"));
+        for error in [create.unwrap_err(), reopen.unwrap_err()] {
+            let named = format!("process {} ", holder.process.id().unwrap());
+            assert!(matches!(&error, Error::Unreachable(message) if message.contains(&named)), "{error}");
+        }
+        holder.signal(Signal::CONT);
+        // The create lands late, and its lease, of which nobody heard, is given back.
+        store.wait(Until::RunMoves { run, head: 0, driven: true }).await.unwrap();
+        calm_holder.write_cells(vec![set("k", None, Some("v"))]).await.unwrap();
+    };
+    soon(async { tokio::join!(long_wait, freeze) }).await.0.unwrap();
+}
+
+#[tokio::test]
+async fn a_failed_write_stops_all_writing_until_the_holder_leaves() {
+    let dir = tempdir().unwrap();
+    let mut holder = Other::start(dir.path(), "fail a write", "r").await;
+    let store = open(dir.path()).await;
+    let error = store.send(&id("r"), bytes("m")).await.unwrap_err();
+    assert!(matches!(&error, Error::Unusable(message) if message.contains("00000001.log")), "{error}");
+    assert_eq!(records(&store, "r", 0).await, ["0"]);
+
+    holder.process.kill().await.unwrap();
+    assert_eq!(store.send(&id("r"), bytes("m")).await, Ok(1));
+    assert_eq!(records(&store, "r", 0).await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_path_too_long_for_a_socket_address_works() {
+    let parent = tempdir().unwrap();
+    let dir = parent.path().join("long".repeat(50));
+    std::fs::create_dir(&dir).unwrap();
+    let _holder = Other::start(&dir, "idle", "r").await;
+    assert_eq!(open(&dir).await.info(&id("r")).await.unwrap().driver.as_deref(), Some("other"));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_child_process_inherits_no_descriptor() {
+    let dir = tempdir().unwrap();
+    let _stores = [open(dir.path()).await, open(dir.path()).await];
+    let listing =
+        Command::new("ls").args(["-l", "/proc/self/fd/"]).stdin(Stdio::null()).output().await.unwrap();
+    let listing = String::from_utf8(listing.stdout).unwrap();
+    assert!(listing.contains("pipe:"), "{listing}");
+    assert!(!listing.contains(dir.path().to_str().unwrap()) && !listing.contains("socket:"), "{listing}");
+}
