@@ -1,1 +1,17 @@
 //! All that touches the outside: commands, ssh and HTTP.
+//!
+//! A [`Host`] turns an effect into its outcome. Commands are started by a keeper process, which outlives
+//! the engine and leaves each result in a spool, so a program that uses a `Host` must also call
+//! [`keeper_main`] when its only argument is `__keeper`.
+
+mod capture;
+mod command;
+mod host;
+mod listing;
+mod mask;
+mod network;
+mod polling;
+mod report;
+
+pub use command::{Error, keeper_main, peek};
+pub use host::Host;

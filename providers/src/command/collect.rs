@@ -1,0 +1,68 @@
+//! Finds out what became of a command whose keeper cannot tell us.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::spool::{Error, Spool, Started, State, peek};
+use crate::report::{End, Report};
+
+/// Waits until the command is over, or is known never to start.
+pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &CancellationToken) -> Report {
+    let mut pause = Duration::from_millis(5);
+    let end = loop {
+        match look(spool, ticket, site) {
+            Ok(None) if stop.is_cancelled() => {
+                // If this fails, the next round asks again.
+                let _ = spool.ask_to_stop(ticket);
+            }
+            Ok(None) => {}
+            Ok(Some(State::Ended(report))) => return report,
+            Ok(Some(State::Unstarted)) => return End::NotStarted.into(),
+            Ok(Some(State::Started(started))) if started.group.is_led() => {
+                if let Some(end) = reason_to_end(&started, stop) {
+                    let end = started.group.end(end).await;
+                    let report = end.with(peek(spool.folder(), ticket).unwrap_or_default());
+                    // For the next engine, should this one not live to commit it.
+                    if let Ok(Some(mut entry)) = spool.lock(ticket) {
+                        let _ = entry.end(&report);
+                    }
+                    return report;
+                }
+            }
+            Ok(Some(State::Started(_))) => {
+                break End::interrupted("the keeper process died, so the command's exit status is lost");
+            }
+            Ok(Some(State::Lost)) => {
+                break End::interrupted(
+                    "the command left no result here: this host has restarted, or it ran on another",
+                );
+            }
+            Err(error) => break End::interrupted(error),
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(100));
+    };
+    end.with(peek(spool.folder(), ticket).unwrap_or_default())
+}
+
+/// Gives `None` while a keeper is at work, and `Unstarted` only when that is proven and final.
+fn look(spool: &Spool, ticket: &str, site: &str) -> Result<Option<State>, Error> {
+    let Some(mut entry) = spool.lock(ticket)? else { return Ok(None) };
+    Ok(Some(match entry.state()? {
+        State::Unstarted => {
+            entry.bury()?;
+            if spool.covers(site) { State::Unstarted } else { State::Lost }
+        }
+        state => state,
+    }))
+}
+
+fn reason_to_end(started: &Started, stop: &CancellationToken) -> Option<End> {
+    if stop.is_cancelled() {
+        return Some(End::Stopped);
+    }
+    (Utc::now() >= started.at + started.timeout).then(|| End::timed_out(started.timeout, started.remote))
+}

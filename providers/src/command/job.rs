@@ -1,0 +1,100 @@
+//! A command, ready for the keeper.
+
+use std::{collections::BTreeMap, ffi::OsString, path::Path};
+
+use rollbook_engine::Period;
+use rollbook_workflows::{
+    definition::Command,
+    effect::{Effect, Request},
+};
+use serde::{Deserialize, Serialize};
+
+use super::ssh::{self, Login, Session};
+use crate::report::Purpose;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    /// Set for a change, which has an entry in the spool and outlives the engine.
+    pub ticket: Option<String>,
+    pub listing: bool,
+    pub command: Command,
+    pub folder: OsString,
+    pub env: BTreeMap<String, String>,
+    pub input: Input,
+    /// The values to mask.
+    pub secrets: Vec<String>,
+    pub timeout: Period,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Input {
+    Empty,
+    Text(String),
+    Ssh(Session),
+}
+
+impl Job {
+    pub fn local(
+        command: &Command,
+        stdin: Option<&str>,
+        request: &Request,
+        effect: &Effect,
+        purpose: Purpose,
+    ) -> Result<Self, String> {
+        if matches!(command, Command::Arguments(arguments) if arguments.is_empty()) {
+            return Err("the command names no program".into());
+        }
+        let input = stdin.map_or(Input::Empty, |text| Input::Text(text.to_owned()));
+        let job = Self::new(command.clone(), input, request, effect, purpose)?;
+        Ok(Self { env: variables(request, effect)?, ..job })
+    }
+
+    /// The variables are for the other host alone. Given to the client, they could steer it.
+    pub fn remote(
+        script: &str,
+        login: &Login,
+        request: &Request,
+        effect: &Effect,
+        purpose: Purpose,
+    ) -> Result<Self, String> {
+        let session = Session::new(script, &variables(request, effect)?)?;
+        let command = Command::Arguments(ssh::arguments(login, &session)?);
+        Self::new(command, Input::Ssh(session), request, effect, purpose)
+    }
+
+    fn new(
+        command: Command,
+        input: Input,
+        request: &Request,
+        effect: &Effect,
+        purpose: Purpose,
+    ) -> Result<Self, String> {
+        let folder = std::path::absolute(Path::new(".").join(&effect.folder))
+            .map_err(|error| format!("cannot find the folder {}: {error}", effect.folder.display()))?;
+        Ok(Self {
+            ticket: if let Purpose::Change(ticket) = purpose { Some(ticket.to_owned()) } else { None },
+            listing: purpose == Purpose::List,
+            command,
+            folder: folder.into(),
+            env: BTreeMap::new(),
+            input,
+            secrets: effect.secrets.values().cloned().collect(),
+            timeout: request.timeout,
+        })
+    }
+}
+
+/// Refuses what a shell would drop, or read as code.
+fn variables(request: &Request, effect: &Effect) -> Result<BTreeMap<String, String>, String> {
+    let check = |(name, value): (&String, &String)| {
+        let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
+        if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Err(format!("`{name}` cannot name a variable: use letters, digits and `_`"));
+        }
+        if value.contains('\0') {
+            return Err(format!("the variable {name} holds a NUL byte"));
+        }
+        Ok((name.clone(), value.clone()))
+    };
+    effect.secrets.iter().chain(&request.env).map(check).collect()
+}

@@ -1,0 +1,108 @@
+//! Commands that outlive the engine, on this host and over ssh.
+//!
+//! The engine sends a [`Job`] over its `link` to the `keeper`. For a change, the keeper
+//!
+//! 1. claims the ticket, by locking its empty entry in the `spool`;
+//! 2. starts a shell in a new process `group`, which waits for a line on its input;
+//! 3. notes the group in the entry, and only then sends that line (or, for `ssh`, the script);
+//! 4. adds the result to the entry, unlocks it, and answers the engine.
+//!
+//! So whoever dies at whatever moment, the entry tells the truth, and `collect` reads it:
+//!
+//! | Entry | Meaning |
+//! |---|---|
+//! | locked | a keeper is at work |
+//! | empty | nothing ran, and a tombstone sees to it that nothing will |
+//! | a group | the keeper died; the command runs for as long as the group's leader does |
+//! | a result | it is over |
+
+mod collect;
+mod group;
+mod job;
+mod keeper;
+mod link;
+mod protocol;
+mod spool;
+mod ssh;
+
+use std::path::Path;
+
+use tokio_util::sync::CancellationToken;
+
+pub use self::{
+    job::Job,
+    keeper::keeper_main,
+    spool::{Error, peek},
+    ssh::Login,
+};
+use self::{link::Link, protocol::Progress, spool::Spool};
+use crate::report::{End, Report};
+
+/// The engine's side of the keeper and the spool.
+pub struct Commands {
+    spool: Spool,
+    link: Link,
+}
+
+impl Commands {
+    pub fn new(spool: &Path, keeper: &Path) -> Result<Self, Error> {
+        let spool = Spool::open(spool)?;
+        let link = Link::new(keeper, spool.folder()).map_err(Error::at("open the program", keeper))?;
+        Ok(Self { spool, link })
+    }
+
+    pub fn site(&self) -> &str {
+        self.spool.site()
+    }
+
+    pub fn forget(&self, ticket: &str) {
+        self.spool.forget(ticket);
+    }
+
+    /// The end of a change that was handed to some keeper under `site`.
+    pub async fn collect(&self, ticket: &str, site: &str, stop: &CancellationToken) -> Report {
+        collect::collect(&self.spool, ticket, site, stop).await
+    }
+
+    pub async fn run(&self, job: Job, stop: &CancellationToken) -> Report {
+        if let Some(ticket) = job.ticket.clone() {
+            return match self.hand_over(job, stop).await {
+                Some(report) => report,
+                None => self.collect(&ticket, self.site(), stop).await,
+            };
+        }
+        // A dead keeper says nothing of the member that a poll is about, so a read gets a second go.
+        match self.hand_over(job.clone(), stop).await {
+            Some(report) => Some(report),
+            None => self.hand_over(job, stop).await,
+        }
+        .unwrap_or_else(|| End::failed("the keeper process died").into())
+    }
+
+    /// Gives `None` if the keeper died, or found the ticket claimed.
+    async fn hand_over(&self, job: Job, stop: &CancellationToken) -> Option<Report> {
+        let mut call = match stop.run_until_cancelled(self.link.start(job)).await {
+            Some(Ok(call)) => call,
+            Some(Err(error)) => return Some(End::failed(error).into()),
+            None => return Some(End::NotStarted.into()),
+        };
+        let (mut reader, mut stopping) = (None, false);
+        loop {
+            tokio::select! {
+                progress = call.progress() => match progress {
+                    Some(Progress::Reading(group)) => reader = Some(group),
+                    Some(Progress::Ended(report)) => return Some(report),
+                    Some(Progress::Claimed) | None => break,
+                },
+                () = stop.cancelled(), if !stopping => {
+                    stopping = true;
+                    call.stop();
+                }
+            }
+        }
+        if let Some(group) = reader.filter(group::Group::is_led) {
+            group.kill();
+        }
+        None
+    }
+}

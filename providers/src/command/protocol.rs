@@ -1,0 +1,67 @@
+//! What an engine and its keeper say to each other. Both are the same version, and none of it is stored.
+
+use std::{ffi::OsString, io};
+
+use futures_util::{SinkExt, StreamExt};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+
+use super::{group::Group, job::Job};
+use crate::report::Report;
+
+pub const ARGUMENT: &str = "__keeper";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The first message. The answer is a `Result<(), String>`, and then come [`Order`]s.
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub version: String,
+    pub spool: OsString,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start(u64, Box<Job>),
+    Stop(u64),
+}
+
+/// Sent with the number of the job that it is about.
+#[derive(Serialize, Deserialize)]
+pub enum Progress {
+    /// A read is about to start in this group, which the engine ends if the keeper dies.
+    Reading(Group),
+    /// Someone else has claimed the ticket.
+    Claimed,
+    Ended(Report),
+}
+
+fn codec() -> LengthDelimitedCodec {
+    LengthDelimitedCodec::builder().max_frame_length(u32::MAX as usize).new_codec()
+}
+
+pub struct Inbox<R>(FramedRead<R, LengthDelimitedCodec>);
+
+impl<R: AsyncRead + Unpin> Inbox<R> {
+    pub fn new(pipe: R) -> Self {
+        Self(FramedRead::new(pipe, codec()))
+    }
+
+    /// Gives `None` once the other side is gone, be it in the middle of a message. Safe to cancel.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
+        rmp_serde::from_slice(&self.0.next().await?.ok()?).ok()
+    }
+}
+
+pub struct Outbox<W>(FramedWrite<W, LengthDelimitedCodec>);
+
+impl<W: AsyncWrite + Unpin> Outbox<W> {
+    pub fn new(pipe: W) -> Self {
+        Self(FramedWrite::new(pipe, codec()))
+    }
+
+    pub async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
+        let bytes = rmp_serde::to_vec_named(message).map_err(io::Error::other)?;
+        self.0.send(tokio_util::bytes::Bytes::from(bytes)).await
+    }
+}

@@ -1,0 +1,347 @@
+//! The folder where commands leave word of themselves.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `spool.id` | the random id; every engine and keeper has a shared lock on it |
+//! | `TICKET` | an entry: a tombstone, or one JSON [`Record`] a line |
+//! | `TICKET.out` | the output so far of a command that takes its time |
+//! | `TICKET.stop` | nothing: it asks another engine's keeper to stop the command |
+//!
+//! Nothing is synced. Within one boot every write is seen, and after it a missing line proves nothing.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rollbook_engine::{Period, Time};
+use rollbook_workflows::effect::Output;
+use serde::{Deserialize, Serialize};
+
+use super::group::Group;
+use crate::report::Report;
+
+const ID: &str = "spool.id";
+const OUTPUT: &str = "out";
+const NEXT_OUTPUT: &str = "new";
+const STOP: &str = "stop";
+
+/// The whole of an entry whose claim an engine won. Any record is longer.
+const TOMBSTONE: &[u8] = b"-";
+
+/// How long a result from an earlier boot waits to be collected.
+const RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
+
+/// A file that commands depend on could not be used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action} {}: {cause}", path.display())]
+pub struct Error {
+    action: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+impl Error {
+    pub(super) fn at(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self { action, path: path.to_owned(), cause }
+    }
+}
+
+/// A line of an entry. A later version must still read it.
+#[derive(Serialize, Deserialize)]
+struct Record<S, R> {
+    boot: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    started: Option<S>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ended: Option<R>,
+}
+
+/// What it takes to see a command out without its keeper.
+#[derive(Serialize, Deserialize)]
+pub struct Started {
+    pub group: Group,
+    pub at: Time,
+    pub timeout: Period,
+    pub remote: bool,
+}
+
+/// What an entry says, when no keeper holds it.
+pub enum State {
+    /// Nothing has run under this ticket since this spool and this boot began.
+    Unstarted,
+    /// A command was started during this boot.
+    Started(Started),
+    /// A command was started during an earlier boot, or the entry is damaged.
+    Lost,
+    Ended(Report),
+}
+
+pub struct Spool {
+    folder: PathBuf,
+    id: String,
+    boot: String,
+    site: String,
+    _presence: File,
+}
+
+impl Spool {
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let boot = boot_id()?;
+        let open = || {
+            let folder = std::path::absolute(folder)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let mut file = private().read(true).append(true).open(folder.join(ID))?;
+            if file.try_lock().is_ok() {
+                sweep(&folder, &boot);
+            }
+            file.lock_shared()?;
+            // Of several that find it empty, the first to append names the spool.
+            if file.metadata()?.len() == 0 {
+                file.write_all(format!("{:032x}\n", rand::random::<u128>()).as_bytes())?;
+            }
+            let id = read_id(&folder)?;
+            Ok(Self { site: format!("{id}/{boot}"), folder, id, boot, _presence: file })
+        };
+        open().map_err(Error::at("open the spool", folder))
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn site(&self) -> &str {
+        &self.site
+    }
+
+    /// Whether everything that was started under `site` has an entry here.
+    pub fn covers(&self, site: &str) -> bool {
+        site == self.site && read_id(&self.folder).is_ok_and(|id| id == self.id)
+    }
+
+    /// Locks the entry for `ticket`, which it creates if need be. Gives `None` if someone else holds it.
+    pub fn lock(&self, ticket: &str) -> Result<Option<Entry<'_>>, Error> {
+        let lock = || {
+            let path = entry_path(&self.folder, ticket)?;
+            let file = private().read(true).append(true).open(&path)?;
+            match file.try_lock() {
+                Ok(()) => {
+                    Ok(Some(Entry { blank: file.metadata()?.len() == 0, boot: &self.boot, path, file }))
+                }
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(error)) => Err(error),
+            }
+        };
+        lock().map_err(|cause| Error { action: "open", path: self.folder.join(ticket), cause })
+    }
+
+    pub fn ask_to_stop(&self, ticket: &str) -> io::Result<()> {
+        private().write(true).open(entry_path(&self.folder, ticket)?.with_extension(STOP)).map(drop)
+    }
+
+    /// A tombstone stays, because the request may still be on its way to a keeper.
+    pub fn forget(&self, ticket: &str) {
+        let Ok(path) = entry_path(&self.folder, ticket) else { return };
+        if fs::metadata(&path).is_ok_and(|entry| entry.len() > TOMBSTONE.len() as u64) {
+            for extension in ["", OUTPUT, STOP] {
+                let _ = fs::remove_file(path.with_extension(extension));
+            }
+        }
+    }
+}
+
+/// A locked entry.
+pub struct Entry<'a> {
+    boot: &'a str,
+    path: PathBuf,
+    file: File,
+    blank: bool,
+}
+
+impl Entry<'_> {
+    /// Whether the lock is a claim, because nobody has had one before.
+    pub fn is_claim(&self) -> bool {
+        self.blank
+    }
+
+    pub fn state(&mut self) -> Result<State, Error> {
+        let mut bytes = Vec::new();
+        self.file.read_to_end(&mut bytes).map_err(Error::at("read", &self.path))?;
+        if bytes.is_empty() || bytes == TOMBSTONE {
+            return Ok(State::Unstarted);
+        }
+        Ok(match last_record(&bytes) {
+            Some(Record { ended: Some(report), .. }) => State::Ended(report),
+            Some(Record { started: Some(started), boot, .. }) if boot == self.boot => State::Started(started),
+            _ => State::Lost,
+        })
+    }
+
+    /// Sees to it that no keeper starts an unstarted command.
+    pub fn bury(&mut self) -> Result<(), Error> {
+        if !self.blank {
+            return Ok(());
+        }
+        self.file.write_all(TOMBSTONE).map_err(Error::at("write", &self.path))
+    }
+
+    pub fn start(&mut self, started: &Started) -> Result<(), Error> {
+        self.append(Some(started), None)
+    }
+
+    pub fn end(&mut self, report: &Report) -> Result<(), Error> {
+        self.append(None, Some(report))
+    }
+
+    /// The newline comes first, so that a torn line does not spoil the next.
+    fn append(&mut self, started: Option<&Started>, ended: Option<&Report>) -> Result<(), Error> {
+        let mut line = vec![b'\n'];
+        serde_json::to_writer(&mut line, &Record { boot: self.boot.to_owned(), started, ended })
+            .map_err(io::Error::from)
+            .and_then(|()| self.file.write_all(&line))
+            .map_err(Error::at("write", &self.path))
+    }
+
+    /// Leaves the output so far for [`peek`].
+    pub fn show(&self, output: &Output) -> io::Result<()> {
+        let next = self.path.with_extension(NEXT_OUTPUT);
+        private().write(true).truncate(true).open(&next)?.write_all(&serde_json::to_vec(output)?)?;
+        fs::rename(next, self.path.with_extension(OUTPUT))
+    }
+
+    pub fn is_asked_to_stop(&self) -> bool {
+        self.path.with_extension(STOP).exists()
+    }
+}
+
+/// What the command with this ticket has printed so far, masked. It lags by a fraction of a second, and is
+/// `None` if the spool has no output for it.
+pub fn peek(spool: &Path, ticket: &str) -> Option<Output> {
+    let path = entry_path(spool, ticket).ok()?;
+    match last_record(&fs::read(&path).ok()?) {
+        Some(Record { ended: Some(report), .. }) => Some(report.output),
+        _ => serde_json::from_slice(&fs::read(path.with_extension(OUTPUT)).ok()?).ok(),
+    }
+}
+
+/// Removes leftovers. It runs only while no other engine or keeper lives, so no request is on its way and
+/// tombstones have done their work. Other entries go only once their boot is over, from when on a missing
+/// entry no longer reads as "never started".
+fn sweep(folder: &Path, boot: &str) {
+    for file in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let (path, Ok(metadata)) = (file.path(), file.metadata()) else { continue };
+        let spent = match path.extension().and_then(|extension| extension.to_str()) {
+            Some(OUTPUT | NEXT_OUTPUT | STOP) => !path.with_extension("").exists(),
+            Some(_) => false,
+            None if metadata.len() <= TOMBSTONE.len() as u64 => true,
+            None => {
+                let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+                let record = || last_record(&fs::read(&path).ok()?);
+                age.is_some_and(|age| age > RETENTION) && record().is_some_and(|record| record.boot != boot)
+            }
+        };
+        if spent {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+fn last_record(entry: &[u8]) -> Option<Record<Started, Report>> {
+    entry.rsplit(|&byte| byte == b'\n').find_map(|line| serde_json::from_slice(line).ok())
+}
+
+fn entry_path(folder: &Path, ticket: &str) -> io::Result<PathBuf> {
+    if ticket.is_empty() || !ticket.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        return Err(io::Error::other("a ticket is made of a-z, 0-9 and `-`"));
+    }
+    Ok(folder.join(ticket))
+}
+
+fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.create(true).mode(0o600);
+    options
+}
+
+fn read_id(folder: &Path) -> io::Result<String> {
+    let bytes = fs::read(folder.join(ID))?;
+    Ok(bytes.into_iter().take(32).filter(u8::is_ascii_hexdigit).map(char::from).collect())
+}
+
+fn boot_id() -> Result<String, Error> {
+    let (source, id) = if cfg!(target_os = "macos") {
+        let name = "kern.bootsessionuuid";
+        let answer = std::process::Command::new("/usr/sbin/sysctl").args(["-n", name]).output();
+        (name, answer.map(|answer| String::from_utf8_lossy(&answer.stdout).into_owned()))
+    } else {
+        let path = "/proc/sys/kernel/random/boot_id";
+        (path, fs::read_to_string(path))
+    };
+    id.and_then(|id| match id.trim() {
+        "" => Err(io::Error::other("it is empty")),
+        id => Ok(id.to_owned()),
+    })
+    .map_err(Error::at("read the boot id from", Path::new(source)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+    use crate::report::End;
+
+    fn state(spool: &Spool, ticket: &str) -> State {
+        spool.lock(ticket).unwrap().unwrap().state().unwrap()
+    }
+
+    #[test]
+    fn entries_of_the_first_format_are_read() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = Spool::open(folder.path()).unwrap();
+        let started = r#""started":{"group":{"id":7,"birth":9},"at":"2026-01-01T00:00:00Z","timeout":"1h","remote":false}"#;
+        let ended =
+            r#"{"boot":"old","ended":{"end":{"failed":{"error":"e","code":3}},"output":{"stdout":"o"}}}"#;
+        let write = |text: String| fs::write(folder.path().join("a"), text).unwrap();
+
+        write(format!("\n{{\"boot\":\"{}\",{started}}}\n{}", spool.boot, &ended[..40]));
+        assert!(matches!(state(&spool, "a"), State::Started(_)));
+        write(format!("\n{{\"boot\":\"old\",{started}}}"));
+        assert!(matches!(state(&spool, "a"), State::Lost));
+        write("\0\0\0\0".into());
+        assert!(matches!(state(&spool, "a"), State::Lost));
+        write(format!("\n{{\"boot\":\"old\",{started}}}\n{ended}"));
+        assert!(matches!(
+            state(&spool, "a"),
+            State::Ended(Report { end: End::Failed { code: Some(3), .. }, .. })
+        ));
+    }
+
+    #[test]
+    fn only_old_results_of_earlier_boots_are_swept() {
+        let folder = tempfile::tempdir().unwrap();
+        let boot = boot_id().unwrap();
+        for (ticket, boot, age) in
+            [("a", "old", 2 * RETENTION), ("b", "old", Duration::ZERO), ("c", &boot, 2 * RETENTION)]
+        {
+            let mut file = File::create(folder.path().join(ticket)).unwrap();
+            write!(file, r#"{{"boot":"{boot}","ended":{{"end":"done","output":{{}}}}}}"#).unwrap();
+            file.set_modified(SystemTime::now() - age).unwrap();
+        }
+        Spool::open(folder.path()).unwrap();
+        assert_eq!(["a", "b", "c"].map(|ticket| folder.path().join(ticket).exists()), [false, true, true]);
+    }
+
+    #[test]
+    fn a_spool_that_was_made_anew_proves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let spool = Spool::open(folder.path()).unwrap();
+        assert!(spool.covers(Spool::open(folder.path()).unwrap().site()));
+        fs::remove_dir_all(folder.path()).unwrap();
+        assert!(!Spool::open(folder.path()).unwrap().covers(spool.site()));
+        assert!(!spool.covers(spool.site()));
+    }
+}

@@ -1,0 +1,200 @@
+//! What is said to the `ssh` client, and to the shell on the other side.
+//!
+//! The login shell only has to start `/bin/sh`, which prints a marker and then reads its program from
+//! standard input. Nothing is sent before that marker, so without it the script is known not to have run.
+//! A second marker carries the script's exit status, which the client's own would confuse with its 255.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::group::GRACE;
+use crate::mask::unfinished;
+
+const OPTIONS: [&str; 5] = [
+    "BatchMode=yes",
+    "ConnectTimeout=20",
+    "ServerAliveInterval=15",
+    "ServerAliveCountMax=4",
+    "RemoteCommand=none",
+];
+
+/// Sent after the program, this ends the script. The end of the input does not: that is a lost connection.
+pub const STOP: &[u8] = b"\n";
+
+/// How to reach a host.
+pub struct Login<'a> {
+    pub host: &'a str,
+    pub user: Option<&'a str>,
+    pub port: Option<u16>,
+    pub config: Option<&'a str>,
+}
+
+/// One script's way to a host.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    nonce: String,
+    /// For the remote `sh`, once it is ready.
+    pub program: String,
+}
+
+impl Session {
+    /// The names in `env` must be those of shell variables.
+    pub fn new(script: &str, env: &BTreeMap<String, String>) -> Result<Self, String> {
+        if script.contains('\0') {
+            return Err("the script holds a NUL byte".into());
+        }
+        let nonce = format!("{:032x}", rand::random::<u128>());
+        let exports: String =
+            env.iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
+        let (script, grace) = (quote(script), GRACE.as_secs());
+        // The outer braces make it one command, of which no part runs until all has arrived.
+        // `relay` reads on when the connection is gone, so neither the script nor its daemons meet SIGPIPE.
+        let program = format!(
+            r#"{{
+relay() {{ trap '' TERM; cat 2>/dev/null; exec cat >/dev/null 2>&1; }}
+exec 3<&0
+{{ trap '' TERM; read -r _ <&3 && kill -TERM -$$ && {{ sleep {grace}; kill -KILL -$$; }}; }} >/dev/null 2>&1 &
+{{ {{
+(
+{exports}export ROLLBOOK_SCRIPT={script}
+exec /bin/sh -c 'eval "unset ROLLBOOK_SCRIPT; $ROLLBOOK_SCRIPT"' sh
+)
+set -- "rollbook-{nonce} $?"; echo "$1"; echo "$1" >&2
+}} 2>&1 >&4 4>&- | relay >&2 4>&-; }} 4>&1 3<&- </dev/null | relay
+exit
+}}
+"#
+        );
+        Ok(Self { nonce, program })
+    }
+
+    pub fn markers(&self) -> Markers {
+        Markers { start: format!("rollbook-{} ", self.nonce).into_bytes(), held: Vec::new() }
+    }
+}
+
+fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// The client's command line.
+pub fn arguments(login: &Login, session: &Session) -> Result<Vec<String>, String> {
+    let port = login.port.map(|port| port.to_string());
+    let user = login.user.map(|user| plain("user", user)).transpose()?;
+    // The empty quotes keep a client that logs its command from printing the marker.
+    let ready = format!(r#"echo rollbook-""{} ready"#, session.nonce);
+    let greeting = format!("exec /bin/sh -c '{ready} >&2; {ready}; exec /bin/sh -s'");
+
+    let mut arguments = vec!["ssh", "-T"];
+    arguments.extend(OPTIONS.iter().flat_map(|option| ["-o", option]));
+    for (flag, value) in [("-F", login.config), ("-l", user), ("-p", port.as_deref())] {
+        arguments.extend(value.into_iter().flat_map(|value| [flag, value]));
+    }
+    arguments.extend(["--", plain("host", login.host)?, &greeting]);
+    Ok(arguments.into_iter().map(String::from).collect())
+}
+
+/// `--` is not enough: a `ProxyCommand` or `Match exec` in the user's config hands `%h` and `%r` to a shell.
+fn plain<'a>(what: &str, name: &'a str) -> Result<&'a str, String> {
+    let harmless = name.chars().all(|c| c.is_alphanumeric() || "._-:@%+".contains(c));
+    if harmless && name.split('@').all(|part| !part.is_empty() && !part.starts_with('-')) {
+        return Ok(name);
+    }
+    let name = name.replace(char::is_control, " ");
+    Err(format!("`{name}` is no ssh {what}: use letters, digits and `._-:@%+`, with no `-` first"))
+}
+
+/// A part of what the client prints.
+#[derive(Debug, PartialEq)]
+pub enum Piece {
+    Text(Vec<u8>),
+    Ready,
+    Exited(i32),
+}
+
+/// Takes the markers out of one stream.
+pub struct Markers {
+    start: Vec<u8>,
+    held: Vec<u8>,
+}
+
+impl Markers {
+    pub fn split(&mut self, bytes: &[u8]) -> Vec<Piece> {
+        self.held.extend_from_slice(bytes);
+        let mut pieces = Vec::new();
+        loop {
+            let found = self.held.windows(self.start.len()).position(|window| window == self.start);
+            let text = found.unwrap_or_else(|| self.held.len() - unfinished(&self.held, &self.start));
+            pieces.push(Piece::Text(self.held.drain(..text).collect()));
+            let Some(end) = found.and_then(|_| self.held.iter().position(|&byte| byte == b'\n')) else {
+                return pieces;
+            };
+            let word = String::from_utf8_lossy(&self.held[self.start.len()..end]);
+            pieces.extend(match word.trim() {
+                "ready" => Some(Piece::Ready),
+                status => status.parse().ok().map(Piece::Exited),
+            });
+            self.held.drain(..=end);
+        }
+    }
+
+    /// What was held back at the end of the stream, unless it is plainly a marker that was cut short.
+    pub fn rest(self) -> Vec<u8> {
+        if self.held.len() > "rollbook-".len() { Vec::new() } else { self.held }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Write,
+        process::{Command, Stdio},
+    };
+
+    use super::*;
+
+    #[test]
+    fn markers_are_found_in_pieces_of_any_size() {
+        let session = Session::new("", &BTreeMap::new()).unwrap();
+        let stream =
+            format!("noiserollbook-{0} ready\nrollbook-1\nno newlinerollbook-{0} 255\n", session.nonce);
+        for size in 1..=stream.len() {
+            let mut markers = session.markers();
+            let shown: String = (stream.as_bytes().chunks(size).flat_map(|bytes| markers.split(bytes)))
+                .map(|piece| match piece {
+                    Piece::Text(text) => String::from_utf8(text).unwrap(),
+                    marker => format!("<{marker:?}>"),
+                })
+                .collect();
+            assert_eq!(shown, "noise<Ready>rollbook-1\nno newline<Exited(255)>");
+        }
+    }
+
+    #[test]
+    fn no_part_of_a_program_runs_without_the_rest() {
+        let env = BTreeMap::from([("WORD".into(), "'\n}\nran".into())]);
+        let program = Session::new("echo \"$WORD\"\n", &env).unwrap().program;
+        let printed = |part: &str| {
+            let (input, output) = (Stdio::piped(), Stdio::piped());
+            let mut shell =
+                Command::new("/bin/sh").stdin(input).stdout(output).stderr(Stdio::null()).spawn().unwrap();
+            shell.stdin.take().unwrap().write_all(part.as_bytes()).unwrap();
+            String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap()
+        };
+        assert!(printed(&program).starts_with("'\n}\nran\n"));
+        for length in 0..program.trim_end().len() {
+            assert_eq!(printed(&program[..length]), "", "after {length} bytes");
+        }
+    }
+
+    #[test]
+    fn a_name_is_never_an_option_or_shell_text() {
+        for name in ["web-1.example.org", "ops@10.0.0.1", "fe80::1%eth0"] {
+            assert_eq!(plain("host", name), Ok(name));
+        }
+        for name in ["", "-oProxyCommand=x", "-v", "a@-v", "a b", "$(x)", "`x`", "a;b", "a\nb", "a'b", "a*"] {
+            assert!(plain("host", name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Turns the answer to a listing into members that hold no secret.
+
+use rollbook_workflows::member::{self, Member, Shape};
+use serde_json::Value;
+
+use crate::mask::Mask;
+
+/// Masks after parsing, because `***` would break the syntax, and escapes would hide a secret from the mask.
+pub fn members(listing: &[u8], shape: &Shape, mask: &Mask) -> Result<Vec<Member>, String> {
+    let mut members = member::parse(listing, shape).map_err(|error| {
+        // An error may quote a fragment of a secret, which the mask would no longer recognise.
+        let error = member::parse(&mask.bytes(listing), shape).err().unwrap_or(error);
+        mask.text(&error.to_string())
+    })?;
+    if mask.is_empty() {
+        return Ok(members);
+    }
+    for Member { id, fields } in &mut members {
+        let shown = mask.text(id);
+        if shown != *id {
+            return Err(format!("the id `{shown}` holds the value of a secret, and so cannot be stored"));
+        }
+        *fields = std::mem::take(fields).into_iter().map(|field| hide_field(field, mask)).collect();
+    }
+    Ok(members)
+}
+
+fn hide_field((name, value): (String, Value), mask: &Mask) -> (String, Value) {
+    (mask.text(&name), hide(value, mask))
+}
+
+fn hide(value: Value, mask: &Mask) -> Value {
+    match value {
+        Value::String(text) => mask.text(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| hide(item, mask)).collect(),
+        Value::Object(fields) => fields.into_iter().map(|field| hide_field(field, mask)).collect(),
+        scalar => {
+            let text = scalar.to_string();
+            let shown = mask.text(&text);
+            if shown == text { scalar } else { shown.into() }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_is_hidden_at_any_depth_and_other_values_keep_their_type() {
+        let mask = Mask::new([&"4711".to_owned()]).unwrap();
+        let hidden = hide(json!({"pin 4711": ["is 4711", 4711, {"port": 22}]}), &mask);
+        assert_eq!(hidden, json!({"pin ***": ["is ***", "***", {"port": 22}]}));
+    }
+}

@@ -1,0 +1,195 @@
+//! HTTP requests and TCP connections.
+
+use std::{
+    error::Error,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use reqwest::{
+    Client, Method, RequestBuilder, Response, Url,
+    header::{HeaderName, HeaderValue, LOCATION},
+    redirect::Policy,
+};
+use rollbook_engine::Period;
+use rollbook_workflows::effect::Output;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+use tokio::{net::TcpStream, sync::OnceCell, time::timeout};
+use tokio_util::sync::CancellationToken;
+use tower::util::MapResponseLayer;
+
+use crate::{
+    capture::Capture,
+    mask::Mask,
+    report::{End, Purpose, Report},
+};
+
+const REDIRECTS: usize = 10;
+
+/// Opens a connection to `host:port`, and closes it.
+pub async fn connect(address: &str, limit: Period, stop: &CancellationToken) -> End {
+    match stop.run_until_cancelled(timeout(limit.into(), TcpStream::connect(address))).await {
+        Some(Ok(Ok(_))) => End::Done,
+        Some(Ok(Err(error))) => End::failed(format!("cannot connect to {address}: {error}")),
+        Some(Err(_)) => End::failed(format!("cannot connect to {address}: timed out after {limit}")),
+        None => End::Stopped,
+    }
+}
+
+/// One HTTP request.
+pub struct Call<'a> {
+    pub method: &'a str,
+    pub url: &'a str,
+    pub headers: &'a [(String, String)],
+    pub body: Option<&'a str>,
+    pub expect: &'a [u16],
+    pub purpose: Purpose<'a>,
+}
+
+/// Sends each request on a connection of its own. One from a pool might be dead already, which would
+/// make the outcome unknown for no good reason.
+#[derive(Default)]
+pub struct Http {
+    tls: OnceCell<Tls>,
+}
+
+struct Tls {
+    config: ClientConfig,
+    /// Why `config` trusts nobody, which matters only to https.
+    no_roots: Option<rustls::Error>,
+}
+
+type Fault = Box<dyn Error + Send + Sync>;
+
+impl Http {
+    pub async fn send(
+        &self,
+        call: &Call<'_>,
+        limit: Period,
+        mask: &Mask,
+        stop: &CancellationToken,
+    ) -> Report {
+        let connected = Arc::new(AtomicBool::new(false));
+        let mut body = Capture::new(mask, call.purpose == Purpose::List);
+        let mut refusal = None;
+        let exchange = async {
+            let request = self.prepare(call, connected.clone()).await?;
+            let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
+            refusal = call.refusal(&response);
+            while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+                body.push(&piece);
+                if let Some(overflow) = body.overflow() {
+                    return Ok(overflow);
+                }
+            }
+            Ok::<_, Fault>(End::Done)
+        };
+        let result = stop.run_until_cancelled(timeout(limit.into(), exchange)).await;
+
+        // The URL is shown as it was given, since the mask would miss a secret that parsing has escaped.
+        let place = format!("{} {}", call.method, call.url);
+        let end = refusal.unwrap_or_else(|| match (result, connected.load(Ordering::SeqCst)) {
+            (Some(Ok(Ok(end))), _) => end,
+            (Some(Ok(Err(fault))), false) => End::failed(format!("{place}: {}", root_cause(&*fault))),
+            (Some(Ok(Err(fault))), true) => End::unanswered(format!("{place}: {}", root_cause(&*fault))),
+            (Some(Err(_)), false) => End::failed(format!("{place}: no connection within {limit}")),
+            (Some(Err(_)), true) => End::unanswered(format!("{place}: timed out after {limit}")),
+            (None, false) => End::NotStarted,
+            (None, true) => End::Stopped,
+        });
+        let (stdout, listing) = body.finish();
+        Report { end, output: Output { stdout, stderr: String::new() }, listing }
+    }
+
+    /// Sets `connected` before the first byte of the request can leave.
+    async fn prepare(&self, call: &Call<'_>, connected: Arc<AtomicBool>) -> Result<RequestBuilder, Fault> {
+        let url = Url::parse(call.url)?;
+        let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(load_tls).await? }).await?;
+        match (url.scheme(), &tls.no_roots) {
+            ("https", Some(cause)) => return Err(format!("cannot load CA certificates: {cause}").into()),
+            ("http" | "https", _) => {}
+            _ => return Err("the URL must start with http:// or https://".into()),
+        }
+        let mut client = Client::builder()
+            .tls_backend_preconfigured(tls.config.clone())
+            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
+            .retry(reqwest::retry::never())
+            .redirect(call.redirects(&url))
+            .pool_max_idle_per_host(0)
+            .connector_layer(MapResponseLayer::new(move |connection| {
+                connected.store(true, Ordering::SeqCst);
+                connection
+            }));
+        if is_loopback(&url) {
+            client = client.no_proxy();
+        }
+        let mut request = client.build()?.request(Method::from_bytes(call.method.as_bytes())?, url);
+        for (name, value) in call.headers {
+            let refuse = |error: &dyn Error| format!("header `{name}`: {error}");
+            request = request.header(
+                name.parse::<HeaderName>().map_err(|error| refuse(&error))?,
+                value.parse::<HeaderValue>().map_err(|error| refuse(&error))?,
+            );
+        }
+        Ok(match call.body {
+            Some(body) => request.body(body.to_owned()),
+            None => request,
+        })
+    }
+}
+
+impl Call<'_> {
+    /// A redirect would send a change twice, and one to another server would hand it the headers.
+    fn redirects(&self, url: &Url) -> Policy {
+        if matches!(self.purpose, Purpose::Change(_)) {
+            return Policy::none();
+        }
+        let (origin, expect) = (url.origin(), self.expect.to_vec());
+        Policy::custom(move |attempt| {
+            let wanted = attempt.url().origin() == origin && !expect.contains(&attempt.status().as_u16());
+            if wanted && attempt.previous().len() <= REDIRECTS { attempt.follow() } else { attempt.stop() }
+        })
+    }
+
+    /// The failure that an unexpected status is, whatever then becomes of the body.
+    fn refusal(&self, response: &Response) -> Option<End> {
+        let status = response.status();
+        if self.expect.contains(&status.as_u16()) || (self.expect.is_empty() && status.is_success()) {
+            return None;
+        }
+        let mut error = format!("HTTP status {}", status.as_u16());
+        error.extend(status.canonical_reason().map(|reason| format!(" {reason}")));
+        if status.is_redirection() && response.headers().contains_key(LOCATION) {
+            error.push_str(", a redirect that was not followed");
+        }
+        Some(End::Failed { error, code: Some(status.as_u16().into()) })
+    }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the time")]
+fn load_tls() -> Result<Tls, Fault> {
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let (builder, no_roots) = match builder.clone().with_platform_verifier() {
+        Ok(builder) => (builder, None),
+        Err(cause) => (builder.with_root_certificates(RootCertStore::empty()), Some(cause)),
+    };
+    Ok(Tls { config: builder.with_no_client_auth(), no_roots })
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+/// The outer errors only name the layers that a request passes through.
+fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error
+}

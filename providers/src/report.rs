@@ -1,0 +1,107 @@
+//! How one request ended.
+
+use rollbook_engine::Period;
+use rollbook_workflows::effect::{Outcome, Output};
+use serde::{Deserialize, Serialize};
+
+use crate::mask::Mask;
+
+/// What a request is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose<'a> {
+    /// It is sent at most once, under this ticket.
+    Change(&'a str),
+    Read,
+    /// A read whose answer is needed whole.
+    List,
+}
+
+/// The end of a request. It is kept in the spool, where a later version may read it.
+#[derive(Serialize, Deserialize)]
+pub struct Report {
+    pub end: End,
+    pub output: Output,
+    /// The whole answer to a listing. It is not masked, and never reaches the spool.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "serde_bytes")]
+    pub listing: Vec<u8>,
+}
+
+/// The [`Outcome`]s that one request can have.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Done,
+    Failed { error: String, code: Option<i32> },
+    Unknown { reason: String, interrupted: bool },
+    NotStarted,
+    Stopped,
+}
+
+impl End {
+    pub fn failed(error: impl ToString) -> Self {
+        Self::Failed { error: error.to_string(), code: None }
+    }
+
+    pub fn exited(status: i32) -> Self {
+        match status {
+            0 => Self::Done,
+            _ => Self::Failed { error: format!("exit status {status}"), code: Some(status) },
+        }
+    }
+
+    /// Unknown because of the other side.
+    pub fn unanswered(reason: impl ToString) -> Self {
+        Self::Unknown { reason: reason.to_string(), interrupted: false }
+    }
+
+    /// Unknown because of something on this host.
+    pub fn interrupted(reason: impl ToString) -> Self {
+        Self::Unknown { reason: reason.to_string(), interrupted: true }
+    }
+
+    /// A command ran out of time. Only on this host is it certain to be over.
+    pub fn timed_out(timeout: Period, remote: bool) -> Self {
+        let cause = format!("timed out after {timeout}");
+        if remote { Self::unanswered(cause) } else { Self::failed(cause) }
+    }
+
+    pub fn with(self, output: Output) -> Report {
+        Report { end: self, output, listing: Vec::new() }
+    }
+}
+
+impl From<End> for Report {
+    fn from(end: End) -> Self {
+        end.with(Output::default())
+    }
+}
+
+impl Report {
+    /// Masks the cause. The output was masked as it arrived.
+    pub fn masked(mut self, mask: &Mask) -> Self {
+        if let End::Failed { error: cause, .. } | End::Unknown { reason: cause, .. } = &mut self.end {
+            *cause = mask.text(cause);
+        }
+        self
+    }
+
+    /// For a request that changes nothing, no answer is a failure.
+    pub fn of_read(mut self) -> Self {
+        if let End::Unknown { reason, .. } = self.end {
+            self.end = End::failed(reason);
+        }
+        self
+    }
+}
+
+impl From<Report> for Outcome {
+    fn from(Report { end, output, .. }: Report) -> Self {
+        match end {
+            End::Done => Self::Done(output),
+            End::Failed { error, code } => Self::Failed { error, code, output },
+            End::Unknown { reason, interrupted } => Self::Unknown { reason, interrupted, output },
+            End::NotStarted => Self::NotStarted,
+            End::Stopped => Self::Stopped(output),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! HTTP and TCP, against a server on loopback.
+
+use std::sync::{Arc, Mutex};
+
+use rollbook_workflows::{
+    effect::{Outcome, Request, Target, Work},
+    member::Shape,
+};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpSocket, TcpStream},
+};
+
+use crate::bed::*;
+
+tests![
+    a_request_arrives_as_given_and_its_body_is_the_output,
+    a_status_outside_expect_is_a_failure,
+    a_request_that_never_left_is_a_failure,
+    a_change_without_an_answer_is_unknown_and_a_read_has_failed,
+    only_a_read_follows_a_redirect_and_only_on_its_server,
+    an_inherited_change_is_not_sent_again,
+    a_stop_ends_the_wait_for_an_answer,
+    members_are_listed_over_http,
+    plain_http_needs_no_certificates,
+    a_tcp_poll_passes_when_the_port_is_open,
+];
+
+const TLS_HANDSHAKE: u8 = 0x16;
+
+struct Server {
+    address: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    async fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server = Self { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let requests = server.requests.clone();
+        tokio::spawn(async move {
+            while let Ok((connection, _)) = listener.accept().await {
+                tokio::spawn(answer(connection, requests.clone()));
+            }
+        });
+        server
+    }
+
+    fn at(&self, method: &str, path: &str) -> Request {
+        http(method, &format!("http://{}{path}", self.address))
+    }
+
+    fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+async fn answer(mut connection: TcpStream, requests: Arc<Mutex<Vec<String>>>) -> Option<()> {
+    let mut request = Vec::new();
+    while !request.ends_with(b"\r\n\r\n") {
+        request.push(connection.read_u8().await.ok().filter(|&byte| byte != TLS_HANDSHAKE)?);
+    }
+    let head = String::from_utf8(request).ok()?;
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    connection.read_exact(&mut body).await.ok()?;
+    let body = String::from_utf8(body).ok()?;
+    requests.lock().unwrap().push(format!("{head}{body}"));
+    let reply = match head.split(' ').nth(1)? {
+        "/hang" => std::future::pending().await,
+        "/drop" => return None,
+        "/half" => "200 OK\r\ncontent-length: 100\r\n\r\nweb-1\n".into(),
+        "/busy" => "503 Service Unavailable\r\n\r\nlater".into(),
+        "/moved" => "307 Temporary Redirect\r\nlocation: /\r\n\r\n".into(),
+        "/away" => format!("307 Temporary Redirect\r\nlocation: {body}\r\n\r\n"),
+        "/echo" => format!("200 OK\r\n\r\n{body}"),
+        _ => "200 OK\r\n\r\nweb-1\nweb-2\n".into(),
+    };
+    connection.write_all(format!("HTTP/1.1 {reply}").as_bytes()).await.ok()
+}
+
+pub fn http(method: &str, url: &str) -> Request {
+    request(Target::Http {
+        method: method.into(),
+        url: url.into(),
+        headers: vec![],
+        body: None,
+        expect: vec![],
+    })
+}
+
+fn with(mut request: Request, header: Option<(&str, &str)>, text: Option<&str>, statuses: &[u16]) -> Request {
+    if let Target::Http { headers, body, expect, .. } = &mut request.target {
+        headers.extend(header.map(|(name, value)| (name.into(), value.into())));
+        (*body, *expect) = (text.map(String::from), statuses.into());
+    }
+    request
+}
+
+/// A port that refuses connections for as long as the socket lives.
+pub fn closed_port() -> (TcpSocket, u16) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let port = socket.local_addr().unwrap().port();
+    (socket, port)
+}
+
+async fn a_request_arrives_as_given_and_its_body_is_the_output() {
+    let (bed, server) = (Bed::with_secret("hunter2"), Server::start().await);
+    let request = with(server.at("PUT", "/echo"), Some(("Idempotency-Key", "k1")), Some("is hunter2"), &[]);
+    assert_eq!(bed.change(request).await, done("is ***"));
+    let [seen] = &server.requests()[..] else { panic!("not one request") };
+    assert!(
+        seen.starts_with("PUT /echo ")
+            && seen.contains("idempotency-key: k1\r\n")
+            && seen.ends_with("is hunter2")
+    );
+}
+
+async fn a_status_outside_expect_is_a_failure() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    let error = "HTTP status 503 Service Unavailable".into();
+    let refused = Outcome::Failed { error, code: Some(503), output: printed("later", "") };
+    assert_eq!(bed.change(server.at("POST", "/busy")).await, refused);
+    assert_eq!(bed.change(with(server.at("POST", "/busy"), None, None, &[503])).await, done("later"));
+    assert_failed(&bed.change(with(server.at("POST", "/"), None, None, &[201])).await, "200");
+}
+
+async fn a_request_that_never_left_is_a_failure() {
+    let (bed, server, (_socket, port)) = (Bed::with_secret("hunter 2"), Server::start().await, closed_port());
+    let refused = bed.change(http("POST", &format!("http://127.0.0.1:{port}/?key=hunter 2"))).await;
+    assert_failed(&refused, "/?key=***: Connection refused");
+    assert_failed(&bed.change(http("POST", &format!("https://{}", server.address))).await, "POST https://");
+    assert_failed(&bed.change(http("POST", "localhost:1/x")).await, "must start with http://");
+    let broken = with(server.at("POST", "/"), Some(("Note", "a\r\nb: c")), None, &[]);
+    assert_failed(&bed.change(broken).await, "header `Note`");
+    assert!(server.requests().is_empty());
+}
+
+async fn a_change_without_an_answer_is_unknown_and_a_read_has_failed() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    for path in ["/drop", "/half", "/hang"] {
+        assert_unknown(&bed.change(within("2s", server.at("PUT", path))).await, false);
+    }
+    assert_eq!(server.requests().len(), 3);
+    assert_failed(&bed.perform(Work::Read(server.at("GET", "/drop"))).await, "/drop: ");
+}
+
+async fn only_a_read_follows_a_redirect_and_only_on_its_server() {
+    let (bed, server, other) = (Bed::new(), Server::start().await, Server::start().await);
+    assert_failed(&bed.change(server.at("POST", "/moved")).await, "307");
+    assert_eq!(server.requests().len(), 1);
+    let read = async |request| bed.perform(Work::Read(request)).await;
+    assert_eq!(read(server.at("GET", "/moved")).await, done("web-1\nweb-2\n"));
+    assert_eq!(read(with(server.at("GET", "/moved"), None, None, &[307])).await, done(""));
+    let away = with(server.at("GET", "/away"), None, Some(&format!("http://{}/", other.address)), &[]);
+    assert_failed(&read(away).await, "not followed");
+    assert!(other.requests().is_empty());
+}
+
+async fn an_inherited_change_is_not_sent_again() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    let inherit =
+        async |work| bed.host.perform("t", Some(bed.host.site()), bed.effect(work), bed.stop.clone()).await;
+    assert_unknown(&inherit(Work::Change(server.at("POST", "/"))).await, true);
+    assert!(server.requests().is_empty());
+    assert_eq!(inherit(Work::Read(server.at("GET", "/echo"))).await, done(""));
+}
+
+async fn a_stop_ends_the_wait_for_an_answer() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    let stop = async {
+        until(|| !server.requests().is_empty()).await;
+        bed.stop.cancel();
+    };
+    assert_eq!(
+        tokio::join!(bed.change(server.at("POST", "/hang")), stop).0,
+        Outcome::Stopped(printed("", ""))
+    );
+}
+
+async fn members_are_listed_over_http() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    let list = async |path| bed.perform(Work::List(server.at("GET", path), Shape::default())).await;
+    assert!(matches!(list("/").await, Outcome::Listed(members) if members.len() == 2));
+    assert_failed(&list("/half").await, "/half: ");
+}
+
+async fn plain_http_needs_no_certificates() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    let setup = "mkdir none; : > none.pem; export SSL_CERT_FILE=none.pem SSL_CERT_DIR=none";
+    let engine = bed.engine_after(setup, "get", 1, "1m", &format!("http://{}/echo", server.address));
+    assert_eq!(engine.outcomes().await, [format!("{:?}", done(""))]);
+}
+
+async fn a_tcp_poll_passes_when_the_port_is_open() {
+    let (bed, server, (_socket, port)) = (Bed::new(), Server::start().await, closed_port());
+    let poll = async |address| bed.perform(Work::Read(request(Target::Tcp(address)))).await;
+    assert_eq!(poll(server.address).await, done(""));
+    assert_failed(&poll(format!("127.0.0.1:{port}")).await, "Connection refused");
+}

@@ -1,0 +1,209 @@
+//! ssh, against `/usr/sbin/sshd` on loopback with keys and settings of its own.
+
+use std::{
+    fs,
+    os::fd::OwnedFd,
+    path::Path,
+    process::Stdio,
+    sync::{Arc, Mutex},
+};
+
+use rollbook_workflows::effect::{Outcome, Request, Target, Work};
+use tokio::{net::TcpListener, process::Command};
+
+use crate::{bed::*, network::closed_port};
+
+tests![
+    a_script_gives_its_own_status_and_nothing_of_the_login,
+    values_arrive_untouched_whatever_the_login_shell,
+    secrets_and_the_script_are_in_no_argument,
+    a_host_that_was_never_reached_is_a_failure,
+    an_unknown_host_key_is_refused,
+    a_lost_connection_is_unknown_and_the_script_runs_on,
+    a_timeout_is_unknown_and_ends_the_script,
+    a_stop_ends_the_script,
+    a_remote_daemon_does_not_hold_up_its_script_and_survives,
+    a_script_is_collected_by_a_later_host,
+];
+
+struct Sshd {
+    bed: Bed,
+    port: u16,
+    connections: Arc<Mutex<Vec<std::net::TcpStream>>>,
+}
+
+impl Sshd {
+    async fn start(bed: Bed) -> Self {
+        let folder = bed.folder.path().display().to_string();
+        for key in ["host_key", "user_key"] {
+            let made = Command::new("ssh-keygen")
+                .args(["-q", "-t", "ed25519", "-N", "", "-f"])
+                .arg(bed.path(key))
+                .status();
+            assert!(made.await.unwrap().success());
+        }
+        if rustix::process::geteuid().is_root() {
+            fs::create_dir_all("/run/sshd").unwrap();
+        }
+        let write = |name, text: String| fs::write(bed.path(name), text).unwrap();
+        write("known_hosts", format!("bed {}", bed.read("host_key.pub")));
+        write("banner", "Authorised use only\n".into());
+        write("shell", "/bin/sh".into());
+        write(
+            "login",
+            format!(
+                "cd {folder}; printf 'noise'; echo more noise >&2; exec $(cat shell) -c \"$SSH_ORIGINAL_COMMAND\""
+            ),
+        );
+        write(
+            "sshd_config",
+            format!(
+                "HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\nStrictModes no\nUsePAM no\n\
+                 AuthenticationMethods publickey\nDisableForwarding yes\nPermitUserRC no\nSetEnv HOME={folder}\n\
+                 Banner {folder}/banner\nForceCommand exec /bin/sh {folder}/login\n"
+            ),
+        );
+        write(
+            "ssh_config",
+            format!(
+                "HostName 127.0.0.1\nHostKeyAlias bed\nIdentityFile {folder}/user_key\nIdentitiesOnly yes\n\
+                 IdentityAgent none\nUserKnownHostsFile {folder}/known_hosts\nGlobalKnownHostsFile /dev/null\n\
+                 RequestTTY force\nRemoteCommand false\n"
+            ),
+        );
+
+        // One sshd for each connection, as under inetd, so that none outlives the test.
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let sshd = Self { port: listener.local_addr().unwrap().port(), connections: Arc::default(), bed };
+        let (config, connections) = (sshd.bed.path("sshd_config"), sshd.connections.clone());
+        tokio::spawn(async move {
+            while let Ok((connection, _)) = listener.accept().await {
+                let connection = connection.into_std().unwrap();
+                connection.set_nonblocking(false).unwrap();
+                let end = || OwnedFd::from(connection.try_clone().unwrap());
+                let mut command = Command::new("/usr/sbin/sshd");
+                command
+                    .args(["-i", "-e", "-f"])
+                    .arg(&config)
+                    .stdin(end())
+                    .stdout(end())
+                    .stderr(Stdio::null());
+                command.spawn().unwrap();
+                connections.lock().unwrap().push(connection);
+            }
+        });
+        sshd
+    }
+
+    fn request(&self, text: &str) -> Request {
+        ssh("web-1", self.port, text)
+    }
+
+    async fn change(&self, text: &str) -> Outcome {
+        self.bed.change(self.request(text)).await
+    }
+}
+
+fn ssh(host: &str, port: u16, text: &str) -> Request {
+    let config = Some("ssh_config".into());
+    request(Target::Ssh { script: script(text), host: host.into(), user: None, port: Some(port), config })
+}
+
+async fn a_script_gives_its_own_status_and_nothing_of_the_login() {
+    let sshd = Sshd::start(Bed::new()).await;
+    assert_eq!(sshd.change("cat\nprintf 'no newline' # comment").await, done("no newline"));
+    assert_eq!(sshd.change("echo a; echo b >&2; exit 255").await, exited(255, printed("a\n", "b\n")));
+    assert_failed(&sshd.change("echo 'unclosed").await, "exit status 2");
+    assert_eq!(sshd.change("exec >/dev/null 2>&1; trap 'echo x' EXIT; exec true").await, done(""));
+}
+
+async fn values_arrive_untouched_whatever_the_login_shell() {
+    let (sshd, odd) = (Sshd::start(Bed::new()).await, "a b; $(touch x) `touch x` \\ '\"\n}\n!é\n");
+    let shells = ["/bin/sh", "/bin/bash", "/usr/bin/zsh", "/usr/bin/tcsh", "/usr/bin/fish"];
+    for shell in shells.into_iter().filter(|shell| Path::new(shell).exists()) {
+        fs::write(sshd.bed.path("shell"), shell).unwrap();
+        let request =
+            Request { env: [("ODD".into(), odd.into())].into(), ..sshd.request(r#"printf %s "$ODD""#) };
+        assert_eq!(sshd.bed.change(request).await, done(odd), "{shell}");
+    }
+    assert!(!sshd.bed.path("x").exists());
+}
+
+async fn secrets_and_the_script_are_in_no_argument() {
+    let secret = format!("secret-{}", rand::random::<u64>());
+    let sshd = Sshd::start(Bed::with_secret(&secret)).await;
+    assert_eq!(sshd.change("ps -Aww -o args > processes; echo $TOKEN # in-the-script").await, done("***\n"));
+    let processes = sshd.bed.read("processes");
+    assert!(processes.contains("BatchMode=yes") && !processes.contains(&secret));
+    assert!(!processes.contains("# in-the-script") && !sshd.bed.spool_text().contains(&secret));
+}
+
+async fn a_host_that_was_never_reached_is_a_failure() {
+    let (sshd, (_socket, port)) = (Sshd::start(Bed::new()).await, closed_port());
+    assert_failed(&sshd.bed.change(ssh("web-1", port, "true")).await, "Connection refused");
+    assert_failed(&sshd.bed.change(ssh("no-such-user@web-1", sshd.port, "true")).await, "Permission denied");
+    assert_failed(&sshd.bed.change(ssh("-oProxyCommand=true", sshd.port, "true")).await, "is no ssh host");
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let request = within("300ms", ssh("web-1", silent.local_addr().unwrap().port(), "true"));
+    assert_failed(&sshd.bed.change(request).await, "did not reach a shell");
+}
+
+async fn an_unknown_host_key_is_refused() {
+    let sshd = Sshd::start(Bed::new()).await;
+    sshd.bed.touch("known_hosts");
+    assert_failed(&sshd.change("touch ran").await, "ssh: Host key verification failed");
+    assert!(!sshd.bed.path("ran").exists());
+}
+
+async fn a_lost_connection_is_unknown_and_the_script_runs_on() {
+    let sshd = Sshd::start(Bed::new()).await;
+    let cut = async |name| {
+        sshd.bed.line(name).await;
+        sshd.connections.lock().unwrap().pop().unwrap().shutdown(std::net::Shutdown::Both).unwrap();
+    };
+    let script = "echo > change; await go; head -c 1000000 /dev/zero && echo yes > finished";
+    assert_unknown(&tokio::join!(sshd.change(script), cut("change")).0, false);
+    let read = sshd.bed.perform(Work::Read(sshd.request("echo > read; await go")));
+    assert_failed(&tokio::join!(read, cut("read")).0, "session ended");
+    sshd.bed.touch("go");
+    assert_eq!(sshd.bed.line("finished").await, "yes");
+}
+
+async fn a_timeout_is_unknown_and_ends_the_script() {
+    let sshd = Sshd::start(Bed::new()).await;
+    assert_unknown(
+        &sshd.bed.change(within("5s", sshd.request("echo $$ > script; await never"))).await,
+        false,
+    );
+    assert!(!runs(sshd.bed.pid("script").await));
+}
+
+async fn a_stop_ends_the_script() {
+    let sshd = Sshd::start(Bed::new()).await;
+    let script = "exec 2>/dev/null; trap 'echo ignored' TERM; echo $$ > script; await never";
+    assert_eq!(
+        sshd.bed.stop_at("script", sshd.change(script)).await,
+        Outcome::Stopped(printed("ignored\n", ""))
+    );
+    assert!(!runs(sshd.bed.pid("script").await));
+}
+
+async fn a_remote_daemon_does_not_hold_up_its_script_and_survives() {
+    let sshd = Sshd::start(Bed::new()).await;
+    let script =
+        "{ await go; head -c 1000000 /dev/zero && echo more >&2 && echo yes > survived; } & echo started";
+    assert_eq!(sshd.change(script).await, done("started\n"));
+    sshd.bed.touch("go");
+    assert_eq!(sshd.bed.line("survived").await, "yes");
+}
+
+async fn a_script_is_collected_by_a_later_host() {
+    let mut sshd = Sshd::start(Bed::new()).await;
+    tokio::select! {
+        outcome = sshd.bed.change_as("t", sshd.request("echo > began; await go; exit 4")) => panic!("{outcome:?}"),
+        _ = sshd.bed.line("began") => {}
+    }
+    sshd.bed.host = host_in(sshd.bed.folder.path());
+    let (outcome, ()) = tokio::join!(biased; sshd.bed.inherit("t"), async { sshd.bed.touch("go") });
+    assert_eq!(outcome, exited(4, printed("", "")));
+}
