@@ -3,6 +3,9 @@
 pub mod definition;
 pub mod effect;
 pub mod limits;
+pub mod load;
 pub mod member;
+mod source;
 pub mod template;
 pub mod window;
+mod yaml;

@@ -14,3 +14,21 @@ pub const TEMPLATE_FUEL: u64 = 1_000_000;
 
 /// Operators in one expression of a template. Each adds a level to a tree that is walked on the stack.
 pub const EXPRESSION_OPERATORS: usize = 200;
+
+/// Bytes in one file of definitions.
+pub const DEFINITION_BYTES: usize = 64 * 1024 * 1024;
+
+/// Levels of lists and maps in a document. With [`USE_DEPTH`], it keeps a definition within what JSON readers take.
+pub const NESTING: usize = 48;
+
+/// Bytes of memory that the aliases of one file may stand for.
+pub const ALIAS_BYTES: usize = 128 * 1024 * 1024;
+
+/// Levels of definitions below the one that is run.
+pub const USE_DEPTH: usize = 8;
+
+/// Steps in a definition, with those of its children.
+pub const STEPS: usize = 1_000_000;
+
+/// Members in a list.
+pub const MEMBERS: usize = 1_000_000;

@@ -47,7 +47,7 @@ impl Definition {
 }
 
 /// What follows a failure that no retry or budget covers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnFailure {
     /// Start nothing new, and wait for a person.

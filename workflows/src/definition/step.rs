@@ -61,6 +61,11 @@ impl Steps {
         self.by_name.get(name).copied()
     }
 
+    /// Notes that a template reads this step's output.
+    pub(crate) fn export(&mut self, step: Node) {
+        self.list[step].exports = true;
+    }
+
     /// What depends on what.
     pub fn dag(&self) -> &Dag {
         &self.dag

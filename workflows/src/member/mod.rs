@@ -1,9 +1,24 @@
 //! Members, and the lists that they come in.
 
+mod format;
+mod ini;
+mod inventory;
+mod roster;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tree;
+
 use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use {format::read, roster::field_name, tree::from_items};
+
+use crate::{
+    limits::LISTING_BYTES,
+    source::{Problem, Source},
+};
 
 /// One machine of a fleet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -49,18 +64,19 @@ pub fn variable_name(prefix: &str, name: &str) -> String {
 
 /// Why some bytes are not a list of members.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {message}")]
+#[error("line {line}: {message}{}", suggestion.as_ref().map(|text| format!("; {text}")).unwrap_or_default())]
 pub struct ListError {
     line: usize,
     message: String,
+    suggestion: Option<String>,
 }
 
-/// Reads a list of members.
+/// Reads lines of ids, CSV, JSON, JSON Lines, YAML or an Ansible inventory, told apart by their content.
+///
+/// Empty input is an empty list. Whatever might drop or invent a member is an error.
 pub fn parse(bytes: &[u8], shape: &Shape) -> Result<Vec<Member>, ListError> {
-    let text = String::from_utf8_lossy(bytes);
-    let ids = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    match &shape.id {
-        Some(field) => Err(ListError { line: 1, message: format!("lines of ids have no field `{field}`") }),
-        None => Ok(ids.map(|id| Member { id: id.to_owned(), fields: BTreeMap::new() }).collect()),
-    }
+    let (source, decoded) = Source::decode(0, bytes, LISTING_BYTES);
+    decoded.and_then(|()| read(&source, None, shape)).map_err(|Problem { span, message, suggestion }| {
+        ListError { line: source.position(span.unwrap_or_default()).0, message, suggestion }
+    })
 }

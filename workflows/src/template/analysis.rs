@@ -41,7 +41,7 @@ impl Root {
 }
 
 /// How much a template depends on a value being there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
     /// Every rendering reads it.
     Always,

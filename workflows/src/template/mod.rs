@@ -1,12 +1,14 @@
 //! Strict Jinja templates and conditions.
 
 mod analysis;
+mod mention;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
 pub(crate) use analysis::{Analysis, Need, Reference, Root};
+pub(crate) use mention::{Mention, mentions, replace_mentions};
 use minijinja::{
     Environment, ErrorKind, UndefinedBehavior, Value,
     syntax::SyntaxConfig,
@@ -106,6 +108,15 @@ impl Template {
     /// A template with this source, which is not checked until it renders.
     pub fn new(source: impl Into<String>) -> Self {
         Self(source.into())
+    }
+
+    /// A template that renders as exactly this text.
+    pub(crate) fn literal(text: &str) -> Self {
+        Self(if is_literal(text) {
+            text.to_owned()
+        } else {
+            format!("{{{{ {} }}}}", serde_json::Value::from(text))
+        })
     }
 
     /// Its source.

@@ -1,0 +1,262 @@
+//! What every kind of document has, and how one includes another.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+};
+
+use super::{
+    forms::{Several, Text},
+    graph::Draft,
+    library::{Document, Library, way},
+    rolling,
+    scope::{Place, Scope, Setting, SshSettings},
+    syntax,
+    value::{self, optional, refuse},
+};
+use crate::{
+    definition::{Action, Body, Child, Definition, OnFailure, Steps, Workflow},
+    member::variable_name,
+    source::{Problem, Span},
+    template::{Need, Root, is_literal, mentions, replace_mentions},
+    yaml::{Content, Node, Spanned},
+};
+
+const KINDS: [&str; 2] = ["workflow", "rolling-update"];
+const MAX_PARALLEL: u32 = 16;
+
+/// Who gives a document its params.
+pub enum Caller<'a> {
+    /// The pairs of `--set`.
+    User(&'a [(String, String)]),
+    /// A step with `use`. A param has no value if that only comes as the run goes.
+    Parent { place: Place<'a>, target: Span, params: &'a [(&'a Text, Option<String>)] },
+}
+
+/// The fields that every kind has.
+struct Header<'a> {
+    kind: &'a Text,
+    name: &'a Option<Text>,
+    params: &'a Option<syntax::Params>,
+    secrets: &'a Option<Several>,
+    on_failure: Option<OnFailure>,
+    ssh: &'a Option<Spanned<syntax::Ssh>>,
+}
+
+macro_rules! header {
+    ($written:ident) => {
+        Header {
+            kind: &$written.kind,
+            name: &$written.name,
+            params: &$written.params,
+            secrets: &$written.secrets,
+            on_failure: $written.on_failure,
+            ssh: &$written.ssh,
+        }
+    };
+}
+
+pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Result<Definition, Problem> {
+    let node = &document.node;
+    let add_kind = "start with `kind: workflow` or `kind: rolling-update`";
+    node.entries().ok_or_else(|| node.expected("a definition").suggest(add_kind))?;
+    let kind: Text =
+        node.get("kind").ok_or_else(|| node.span.problem("`kind` is missing").suggest(add_kind))?.read()?;
+    match &*kind {
+        "workflow" => {
+            let written: syntax::Workflow = node.read()?;
+            assemble(&header!(written), document, &caller, |place, _| {
+                let max_parallel = optional(&written.max_parallel, |text| place.positive(text))?;
+                let steps = Draft::lower(library, place, written.steps.node(node), &[])?
+                    .finish(&mut Steps::default())?;
+                Ok(Body::Workflow(Workflow {
+                    max_parallel: max_parallel.unwrap_or(MAX_PARALLEL) as usize,
+                    steps,
+                }))
+            })
+        }
+        "rolling-update" => {
+            let written: syntax::RollingUpdate = node.read()?;
+            assemble(&header!(written), document, &caller, |place, name| {
+                Ok(Body::InPlace(rolling::lower(library, place, name, &written, node)?.into()))
+            })
+        }
+        _ => Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, KINDS)),
+    }
+}
+
+fn assemble(
+    header: &Header,
+    document: &Document,
+    caller: &Caller,
+    body: impl FnOnce(Place, &str) -> Result<Body, Problem>,
+) -> Result<Definition, Problem> {
+    let parent = if let Caller::Parent { place, .. } = caller { Some(place) } else { None };
+    let mut scope = Scope { folder: document.folder.clone(), ..Scope::default() };
+    bind_params(&mut scope, header, caller)?;
+    scope.secrets =
+        header.secrets.iter().flat_map(Several::as_slice).map(value::variable).collect::<Result<_, _>>()?;
+    scope.ssh = ssh_settings(header.ssh.as_deref(), parent.map(|place| place.scope), &scope.folder);
+
+    let place = Place::new(
+        &scope,
+        parent.and_then(|place| place.fleet),
+        parent.map_or(Need::Always, |place| place.need),
+    );
+    let name = match header.name {
+        Some(name) => value::name(&place.fixed(name)?, name.span)?,
+        None => value::name(&document.label, header.kind.span)?,
+    };
+    let body = body(place, &name)?;
+    if !scope.uses_ssh.get() {
+        refuse("ssh", header.ssh.as_ref().map(|ssh| ssh.span), "no step or gate goes over ssh")?;
+    } else if let Some(parent) = parent {
+        parent.scope.uses_ssh.set(true);
+    }
+    let secrets = all_secrets(&scope.secrets, &body);
+    Ok(Definition { name, params: scope.params, secrets, on_failure: header.on_failure, body })
+}
+
+fn bind_params(scope: &mut Scope, header: &Header, caller: &Caller) -> Result<(), Problem> {
+    let declared = header.params.as_ref().map_or(&[][..], |params| &params.0);
+    let here = header.params.as_ref().map_or(header.kind.span, |params| params.span);
+    let given: Vec<(&str, Option<&String>, Span)> = match caller {
+        Caller::User(set) => set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect(),
+        Caller::Parent { params, .. } => {
+            params.iter().map(|(name, value)| (name.value.as_str(), value.as_ref(), name.span)).collect()
+        }
+    };
+    let mut values = HashMap::new();
+    for (name, value, span) in given {
+        let names = declared.iter().map(|(name, _)| name.value.as_str());
+        if names.clone().all(|declared| declared != name) {
+            let problem = span.problem(match caller {
+                Caller::User(_) => format!("`--set {name}` names an unknown param"),
+                Caller::Parent { .. } => format!("the definition in `use` has no param `{name}`"),
+            });
+            return Err(problem
+                .choose(name, names)
+                .or_suggest("declare it under that definition's `params`"));
+        }
+        values.insert(name, value);
+    }
+    let mut variables = HashMap::new();
+    for (name, default) in declared {
+        let variable = variable_name("PARAM", &value::name(name, name.span)?);
+        if let Some(other) = variables.insert(variable.clone(), name) {
+            let problem = name.span.problem(format!("`{other}` and `{name}` would both be {variable}"));
+            return Err(problem.suggest("rename one of them"));
+        }
+        if let Some(default) = default.as_ref().filter(|default| !mentions(default, false).is_empty()) {
+            let problem = default.span.problem("a param's default is never a template");
+            return Err(problem
+                .suggest("put the values together where they are used, or in the `params` beside `use`"));
+        }
+        match values.get(&**name).copied().or(default.as_ref().map(|default| Some(&default.value))) {
+            Some(Some(value)) => _ = scope.params.insert(name.to_string(), value.clone()),
+            Some(None) => _ = scope.late_params.insert(name.to_string()),
+            None => {
+                let (span, fix) = match caller {
+                    Caller::User(_) => (name.span, format!("pass `--set {name}=VALUE`")),
+                    Caller::Parent { target, .. } => {
+                        (*target, format!("add `params: {{{name}: VALUE}}` to the step"))
+                    }
+                };
+                return Err(span
+                    .problem(format!("the param `{name}` is required, and is not set"))
+                    .suggest(fix));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A child reaches a host as its parent does, except where it says otherwise.
+fn ssh_settings(own: Option<&syntax::Ssh>, parent: Option<&Scope>, folder: &Path) -> SshSettings {
+    let setting = |written: fn(&syntax::Ssh) -> &Option<Text>, inherit: &dyn Fn(&Scope) -> Setting| {
+        own.and_then(|own| written(own).clone()).map(Ok).or_else(|| inherit(parent?))
+    };
+    let config = |parent: &Scope| {
+        let path = inherited(parent, &parent.ssh.config)?;
+        Some(path.and_then(|path| moved(Place::new(parent, None, Need::Always), path, folder)))
+    };
+    SshSettings {
+        host: setting(|ssh| &ssh.host, &|parent| inherited(parent, &parent.ssh.host)),
+        user: setting(|ssh| &ssh.user, &|parent| inherited(parent, &parent.ssh.user)),
+        port: setting(|ssh| &ssh.port, &|parent| inherited(parent, &parent.ssh.port)),
+        config: setting(|ssh| &ssh.config, &config),
+    }
+}
+
+fn not_inherited(setting: &Text, reason: &str) -> Problem {
+    let problem = setting.span.problem(format!("a child cannot inherit this setting, because {reason}"));
+    problem.suggest("give the child an `ssh` of its own, and pass it the value as a param")
+}
+
+/// A parent's setting with the parent's params written in, since the child has others.
+fn inherited(parent: &Scope, setting: &Setting) -> Setting {
+    Some(setting.clone()?.and_then(|text| {
+        let value = replace_mentions(&text, false, |mention| {
+            let value = parent.params.get(mention.name).filter(|_| mention.root == Root::Params)?;
+            Some(serde_json::Value::from(value.as_str()).to_string())
+        });
+        if let Some(left) = mentions(&value, false).into_iter().find(|mention| mention.root != Root::Member) {
+            return Err(not_inherited(&text, &format!("it does not see `{}`", &value[left.range])));
+        }
+        Ok(Text { value, span: text.span })
+    }))
+}
+
+/// A path in the parent's folder, as seen from the child's.
+fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
+    let path = parent.fixed(&path).ok().filter(|path| is_literal(path)).unwrap_or(path);
+    match way(folder, &parent.scope.folder) {
+        _ if path.starts_with(['/', '~']) || path.value == "none" => Ok(path),
+        Some(way) => Ok(Text { value: way.join(&path.value).to_string_lossy().into_owned(), ..path }),
+        None => Err(not_inherited(&path, "it cannot tell where this folder is")),
+    }
+}
+
+fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
+    let graphs = match body {
+        Body::Workflow(workflow) => vec![&workflow.steps],
+        Body::InPlace(update) => vec![&update.rollout.around, &update.each],
+    };
+    let of_children =
+        graphs.into_iter().flat_map(|steps| steps.iter()).flat_map(|step| match &step.task.action {
+            Action::Use(child) => &child.definition.secrets[..],
+            _ => &[],
+        });
+    let mut seen = std::collections::HashSet::new();
+    own.iter().chain(of_children).filter(|name| seen.insert(*name)).cloned().collect()
+}
+
+/// Lowers the definition that a step's `use` names or holds.
+pub fn child(
+    library: &mut Library,
+    place: Place,
+    step: &str,
+    target: &Node,
+    params: &[(Text, Text)],
+) -> Result<Child, Problem> {
+    let folder = &place.scope.folder;
+    let (document, way) = match target.content {
+        Content::Scalar(..) => library.resolve(&place.fixed(&target.read()?)?, folder)?,
+        _ => (
+            Document { node: target.clone(), label: step.to_owned(), folder: folder.clone() },
+            PathBuf::new(),
+        ),
+    };
+    let mut given = Vec::new();
+    let mut late = BTreeMap::new();
+    for (name, text) in params {
+        let checked = place.stored().check(text)?;
+        if checked.value.is_none() {
+            late.insert(name.to_string(), checked.template);
+        }
+        given.push((name, checked.value));
+    }
+    let caller = Caller::Parent { place, target: target.span, params: &given };
+    let definition = library.enter(&document, target.span, |library| lower(library, &document, caller))?;
+    Ok(Child { definition, folder: way.to_string_lossy().into_owned(), params: late })
+}

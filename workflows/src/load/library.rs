@@ -1,0 +1,238 @@
+//! The files of a definition, and the documents in them.
+
+use std::{
+    collections::HashMap,
+    path::{Component, Path, PathBuf},
+};
+
+use super::{Error, Files, forms::Text};
+use crate::{
+    limits::{DEFINITION_BYTES, LISTING_BYTES, STEPS, USE_DEPTH},
+    member::{self, Member, Shape},
+    source::{Problem, Source, Span, closest},
+    yaml::{self, Node},
+};
+
+/// A definition that has not been read yet.
+#[derive(Clone)]
+pub struct Document {
+    pub node: Node,
+    /// Its name, unless it gives one.
+    pub label: String,
+    /// What its paths are relative to.
+    pub folder: PathBuf,
+}
+
+/// A document that `use` can name.
+struct Supporting {
+    document: Document,
+    /// The included file that holds it and alone sees it. Without one, every file does.
+    private_to: Option<u32>,
+    used: bool,
+}
+
+pub struct Library<'a> {
+    files: &'a dyn Files,
+    /// By the `file` of a span.
+    sources: Vec<(String, Source)>,
+    /// The first document of each file, by its tidied path.
+    opened: HashMap<PathBuf, Document>,
+    supporting: Vec<Supporting>,
+    /// The documents being lowered, outermost first.
+    entered: Vec<(Span, String)>,
+    steps: usize,
+}
+
+impl<'a> Library<'a> {
+    pub fn new(files: &'a dyn Files) -> Self {
+        let (sources, opened, supporting, entered) = Default::default();
+        Self { files, sources, opened, supporting, entered, steps: 0 }
+    }
+
+    /// Reads the files that the user named, and gives the document to run.
+    pub fn open(&mut self, file: &Path, with: &[PathBuf]) -> Result<Document, Error> {
+        let read = |path: &Path| {
+            self.files.read(path).map_err(|cause| Error::unreadable(path.display().to_string(), &cause))
+        };
+        let bytes = read(file)?;
+        let others: Vec<Vec<u8>> = with.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+        let main = self.add_documents(file, &bytes, false).map_err(|problem| self.explain(problem))?;
+        for (path, bytes) in with.iter().zip(others) {
+            let first = self.add_documents(path, &bytes, false);
+            first
+                .and_then(|first| self.add_supporting(first, None))
+                .map_err(|problem| self.explain(problem))?;
+        }
+        self.entered.push((main.node.span, main.label.clone()));
+        Ok(main)
+    }
+
+    pub fn explain(&self, problem: Problem) -> Error {
+        let (name, source) = &self.sources[problem.span.unwrap_or_default().file as usize];
+        Error::new(name, source, problem)
+    }
+
+    fn add_source(&mut self, path: &Path, bytes: &[u8], limit: usize) -> Result<&Source, Problem> {
+        let file = self.sources.len();
+        let (source, decoded) = Source::decode(file as u32, bytes, limit);
+        self.sources.push((path.display().to_string(), source));
+        decoded.map(|()| &self.sources[file].1)
+    }
+
+    /// Gives a file's first document, and keeps the others as supporting ones.
+    fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
+        let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
+        let mut nodes = yaml::parse(source, &source.text)?.into_iter();
+        let empty =
+            || source.span(&source.text).problem("the file is empty").suggest("start with `kind: workflow`");
+        let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        let folder = path.parent().unwrap_or(path).to_owned();
+        let first = Document { node: nodes.next().ok_or_else(empty)?, label, folder };
+        for node in nodes {
+            if node.get("name").is_none() {
+                let problem = node.span.problem("a document after the first needs a `name`");
+                return Err(problem.suggest("name it, and run it from a step with `use: NAME`"));
+            }
+            let private_to = private.then_some(node.span.file);
+            self.add_supporting(Document { node, ..first.clone() }, private_to)?;
+        }
+        self.opened.insert(tidy(path), first.clone());
+        Ok(first)
+    }
+
+    fn add_supporting(&mut self, mut document: Document, private_to: Option<u32>) -> Result<(), Problem> {
+        let name = document.node.get("name");
+        let span = name.unwrap_or(&document.node).span;
+        if let Some(name) = name.and_then(Node::text) {
+            document.label = name.to_owned();
+        }
+        if self.find(&document.label, private_to).is_some() {
+            let problem = span.problem(format!("two supporting documents are named `{}`", document.label));
+            return Err(problem.suggest("rename one of them"));
+        }
+        self.supporting.push(Supporting { document, private_to, used: false });
+        Ok(())
+    }
+
+    fn find(&self, name: &str, private_to: Option<u32>) -> Option<usize> {
+        self.supporting
+            .iter()
+            .position(|other| other.private_to == private_to && other.document.label == name)
+    }
+
+    /// The supporting document or the file that a `use` names, with its folder as seen from `folder`.
+    pub fn resolve(&mut self, target: &Text, folder: &Path) -> Result<(Document, PathBuf), Problem> {
+        if let Some(found) = self.find(target, Some(target.span.file)).or_else(|| self.find(target, None)) {
+            let Supporting { document, used, .. } = &mut self.supporting[found];
+            *used = true;
+            let way = way(folder, &document.folder).ok_or_else(|| {
+                let problem =
+                    target.span.problem(format!("cannot tell where the folder of `{target}` is from here"));
+                problem.suggest("give the file and each `--with` as absolute paths")
+            })?;
+            return Ok((document.clone(), way));
+        }
+        let path = folder.join(&target.value);
+        let document = match self.opened.get(&tidy(&path)) {
+            Some(document) => document.clone(),
+            None => {
+                let names = self.supporting.iter().map(|other| other.document.label.as_str());
+                let bytes =
+                    self.read(&path, target.span).map_err(|problem| match closest(target, names) {
+                        Some(name) => problem.choose(name, [name]),
+                        None => problem,
+                    })?;
+                self.add_documents(&path, &bytes, true)?
+            }
+        };
+        // A file from `--with` may be named by its path too.
+        self.supporting
+            .iter_mut()
+            .for_each(|other| other.used |= other.document.node.span == document.node.span);
+        let way = Path::new(&target.value).parent().filter(|way| *way != Path::new("."));
+        Ok((document, way.map(Path::to_owned).unwrap_or_default()))
+    }
+
+    fn read(&self, path: &Path, named_at: Span) -> Result<Vec<u8>, Problem> {
+        self.files.read(path).map_err(|cause| {
+            let problem = named_at.problem(format!("cannot read {}: {cause}", path.display()));
+            problem.suggest("a path is relative to the file that names it")
+        })
+    }
+
+    /// Reads a file of members.
+    pub fn members(&mut self, path: &Path, named_at: Span, shape: &Shape) -> Result<Vec<Member>, Problem> {
+        let bytes = self.read(path, named_at)?;
+        let extension = path.extension().and_then(|extension| extension.to_str());
+        member::read(self.add_source(path, &bytes, LISTING_BYTES)?, extension, shape)
+    }
+
+    /// Lowers a child, unless it is already being lowered or lies too deep.
+    pub fn enter<T>(
+        &mut self,
+        child: &Document,
+        named_at: Span,
+        lower: impl FnOnce(&mut Self) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        if let Some(start) = self.entered.iter().position(|(span, _)| *span == child.node.span) {
+            let ring: Vec<&str> = self.entered[start..].iter().map(|(_, label)| label.as_str()).collect();
+            let message =
+                format!("definitions use each other in a cycle: {} -> {}", ring.join(" -> "), child.label);
+            return Err(named_at.problem(message).suggest("move the shared steps to a file of their own"));
+        }
+        if self.entered.len() > USE_DEPTH {
+            let problem = named_at.problem(format!("`use` is nested over {USE_DEPTH} deep"));
+            return Err(problem.suggest("use this definition from one nearer the top"));
+        }
+        self.entered.push((child.node.span, child.label.clone()));
+        let lowered = lower(self);
+        self.entered.pop();
+        lowered
+    }
+
+    /// Counts steps against the limit, which a few small files that use each other many times would pass.
+    pub fn count_steps(&mut self, steps: usize, span: Span) -> Result<(), Problem> {
+        self.steps += steps;
+        if self.steps > STEPS {
+            Err(span.problem(format!("there are over {STEPS} steps in all")))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn refuse_unused(&self) -> Result<(), Problem> {
+        let Some(Supporting { document, .. }) = self.supporting.iter().find(|other| !other.used) else {
+            return Ok(());
+        };
+        let name = &document.label;
+        let problem = document.node.span.problem(format!("nothing uses the supporting document `{name}`"));
+        Err(problem.suggest(format!("add a step with `use: {name}`, or leave the document out")))
+    }
+}
+
+/// A path without `.`, and without each `..` that follows a name.
+fn tidy(path: &Path) -> PathBuf {
+    let mut tidied = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if tidied.file_name().is_some() => _ = tidied.pop(),
+            _ => tidied.push(component),
+        }
+    }
+    tidied
+}
+
+/// The path that leads from one folder to another, if the two paths alone tell.
+pub fn way(from: &Path, to: &Path) -> Option<PathBuf> {
+    let (from, to) = (tidy(from), tidy(to));
+    if to.is_absolute() && !from.is_absolute() {
+        return Some(to);
+    }
+    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
+    let up = from
+        .components()
+        .skip(shared)
+        .map(|part| matches!(part, Component::Normal(_)).then_some(Component::ParentDir));
+    up.chain(to.components().skip(shared).map(Some)).collect()
+}

@@ -1,0 +1,57 @@
+//! Turns files into a checked [`Definition`].
+//!
+//! A file becomes a tree of nodes, a node becomes one of the types in `syntax`, and that is lowered into the
+//! model: defaults are filled in, templates are checked against their scope, and other files are included.
+
+mod call;
+mod document;
+mod error;
+mod forms;
+mod graph;
+mod library;
+mod rolling;
+mod scope;
+mod step;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::path::{Path, PathBuf};
+
+pub use error::Error;
+
+use crate::definition::Definition;
+
+/// Where the files come from.
+pub trait Files {
+    /// The contents of a file.
+    fn read(&self, path: &Path) -> std::io::Result<Vec<u8>>;
+}
+
+/// Reads the first document in `file`, with the supporting documents in `with` and the params in `set`.
+///
+/// The folder of a document from `with` is worked out from the paths alone, so give them all in one form:
+/// absolute, or relative to one folder.
+pub fn load(
+    file: &Path,
+    with: &[PathBuf],
+    set: &[(String, String)],
+    files: &dyn Files,
+) -> Result<Definition, Error> {
+    let mut library = library::Library::new(files);
+    let main = library.open(file, with)?;
+    let definition = document::lower(&mut library, &main, document::Caller::User(set));
+    definition
+        .and_then(|definition| library.refuse_unused().map(|()| definition))
+        .map_err(|problem| library.explain(problem))
+}
+
+/// The JSON Schema of a definition, for editors.
+pub fn schema() -> serde_json::Value {
+    let mut schema = schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<syntax::Document>();
+    schema.insert("title".to_owned(), "A rollbook definition".into());
+    schema.to_value()
+}

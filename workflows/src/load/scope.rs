@@ -1,0 +1,299 @@
+//! What a template may name at each place in a document.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use super::forms::Text;
+use crate::{
+    member::{Member, field_name},
+    source::{Problem, Span},
+    template::{
+        Analysis, Condition, Need, Reference, Root, Template, TemplateError, Variables, is_literal,
+        replace_mentions,
+    },
+};
+
+/// What holds throughout one document.
+#[derive(Default)]
+pub struct Scope {
+    pub folder: PathBuf,
+    pub params: BTreeMap<String, String>,
+    /// Params whose values only come as the run goes.
+    pub late_params: BTreeSet<String>,
+    pub secrets: Vec<String>,
+    pub ssh: SshSettings,
+    /// Whether it or a child goes over ssh.
+    pub uses_ssh: Cell<bool>,
+}
+
+/// A setting that a child inherits but cannot have is a problem only if the child needs it.
+pub type Setting = Option<Result<Text, Problem>>;
+
+#[derive(Default)]
+pub struct SshSettings {
+    pub host: Setting,
+    pub user: Setting,
+    pub port: Setting,
+    pub config: Setting,
+}
+
+/// What is known of the members of a rollout before it runs.
+pub struct Fleet<'a> {
+    /// Empty when they are listed as the run goes.
+    members: &'a [Member],
+    /// How many of them have each field.
+    fields: BTreeMap<&'a str, usize>,
+}
+
+impl<'a> Fleet<'a> {
+    pub fn new(members: &'a [Member]) -> Self {
+        let mut fields = BTreeMap::from([("id", members.len())]);
+        for name in members.iter().flat_map(|member| member.fields.keys()) {
+            *fields.entry(name.as_str()).or_default() += 1;
+        }
+        Self { members, fields }
+    }
+
+    /// A field that is always read must be in every member, and one that is read in a branch in some.
+    pub fn check_field(&self, name: &str, need: Need, span: Span) -> Result<(), Problem> {
+        let having = self.fields.get(name).copied().unwrap_or(0);
+        let no_field = || span.problem(format!("no member has a field `{name}`"));
+        if having == 0 && field_name(name) != name {
+            return Err(no_field()
+                .suggest(format!("fields are lower_snake_case: did you mean `{}`?", field_name(name))));
+        }
+        if having == self.members.len() || need == Need::Guarded {
+            return Ok(());
+        }
+        if having == 0 {
+            return Err(no_field().choose(name, self.fields.keys().copied()));
+        }
+        match self.members.iter().filter(|_| need == Need::Always).find(|member| member.text(name).is_none())
+        {
+            Some(member) => Err(span
+                .problem(format!("the member `{}` has no field `{name}`", member.id))
+                .suggest(format!("give it one, or in a template write `member.{name} | default(\"\")`"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A template's use of a step's output, which is checked once the whole graph is known.
+pub struct Read {
+    pub step: String,
+    pub span: Span,
+    /// Whether the template is rendered after its own step has ended.
+    pub after_own_step: bool,
+}
+
+/// A position in a document, as far as templates can tell.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub scope: &'a Scope,
+    /// Set where there is a `member`.
+    pub fleet: Option<&'a Fleet<'a>>,
+    /// How sure it is that the place is reached, given the conditions on the way to it.
+    pub need: Need,
+    /// Set within a step.
+    reads: Option<&'a RefCell<Vec<Read>>>,
+    after_own_step: bool,
+    /// Why secrets may not be named, where they may not.
+    no_secrets: Option<&'static str>,
+}
+
+/// A template that names only what is there.
+pub struct Checked {
+    pub template: Template,
+    /// What it renders as, if that is known before the run.
+    pub value: Option<String>,
+}
+
+impl<'a> Place<'a> {
+    pub fn new(scope: &'a Scope, fleet: Option<&'a Fleet<'a>>, need: Need) -> Self {
+        Self { scope, fleet, need, reads: None, after_own_step: false, no_secrets: None }
+    }
+
+    /// This place, within a step whose reads of other steps go to `reads`.
+    pub fn in_step(self, reads: &'a RefCell<Vec<Read>>) -> Self {
+        Self { reads: Some(reads), ..self }
+    }
+
+    /// This place, in an `undo` or a `release`.
+    pub fn after_own_step(self) -> Self {
+        Self { after_own_step: true, ..self }
+    }
+
+    /// Whether no condition stands on the way here. Behind one, params may well hold values that do not fit.
+    pub fn is_reached(&self) -> bool {
+        self.need == Need::Always
+    }
+
+    /// This place, for a result that is stored with the run.
+    pub fn stored(self) -> Self {
+        Self { no_secrets: Some("the result is stored with the run"), ..self }
+    }
+
+    /// This place, for a result that becomes an argument of `ssh`.
+    pub fn visible(self) -> Self {
+        Self { no_secrets: Some("the result shows in the list of processes"), ..self }
+    }
+
+    pub fn template(&self, text: &Text) -> Result<Template, Problem> {
+        Ok(self.check(text)?.template)
+    }
+
+    pub fn check(&self, text: &Text) -> Result<Checked, Problem> {
+        if is_literal(text) {
+            return Ok(Checked { template: Template::new(&**text), value: Some(text.to_string()) });
+        }
+        let template = Template::new(bracket_hyphens(text, false));
+        let analysis = Analysis::of_template(template.as_str()).map_err(at(text.span))?;
+        self.check_names(&analysis, text.span)?;
+        let value = match self.first_late(&analysis) {
+            None => self.try_now(text.span, |variables| template.render(variables))?,
+            Some(_) => None,
+        };
+        Ok(Checked { template, value })
+    }
+
+    /// A condition, and how sure it is that what it guards is reached.
+    pub fn condition(&self, text: &Text) -> Result<(Condition, Need), Problem> {
+        let condition = Condition::new(bracket_hyphens(text, true));
+        let analysis = Analysis::of_condition(condition.as_str()).map_err(at(text.span))?;
+        self.stored().check_names(&analysis, text.span)?;
+        if self.first_late(&analysis).is_none() {
+            self.try_now(text.span, |variables| condition.holds(variables))?;
+        }
+        let needs = analysis.references.iter().map(|reference| reference.need);
+        Ok((condition, needs.fold(self.need.max(Need::Sometimes), Need::max)))
+    }
+
+    /// Renders a value that the definition itself is built from.
+    pub fn fixed(&self, text: &Text) -> Result<Text, Problem> {
+        if is_literal(text) {
+            return Ok(text.clone());
+        }
+        let analysis = Analysis::of_template(&bracket_hyphens(text, false)).map_err(at(text.span))?;
+        if let Some(late) = self.first_late(&analysis) {
+            let message = format!("this is settled when the definition is read, before `{late}` is known");
+            return Err(text
+                .span
+                .problem(message)
+                .suggest("name only params whose values are fixed before the run"));
+        }
+        let checked = Self { need: Need::Always, ..*self }.check(text)?;
+        Ok(Text { value: checked.value.unwrap_or_default(), span: text.span })
+    }
+
+    /// Evaluates over the params. A fault is no problem in a place that a condition may keep from being reached.
+    fn try_now<T>(
+        &self,
+        span: Span,
+        evaluate: impl FnOnce(&Variables) -> Result<T, TemplateError>,
+    ) -> Result<Option<T>, Problem> {
+        match evaluate(&Variables {
+            params: &self.scope.params,
+            member: None,
+            secrets: None,
+            steps: &|_| None,
+        }) {
+            Err(error) if self.is_reached() => Err(at(span)(error)),
+            result => Ok(result.ok()),
+        }
+    }
+
+    fn first_late<'r>(&self, analysis: &'r Analysis) -> Option<&'r Reference> {
+        let late = &self.scope.late_params;
+        analysis.references.iter().find(|reference| {
+            reference.root != Root::Params
+                || reference.name().map_or(!late.is_empty(), |name| late.contains(name))
+        })
+    }
+
+    fn check_names(&self, analysis: &Analysis, span: Span) -> Result<(), Problem> {
+        if let Some(name) = analysis.unknown.first() {
+            let problem = span.problem(format!("unknown variable `{name}`"));
+            if self.scope.params.contains_key(name) {
+                return Err(problem.suggest(format!("did you mean `params.{name}`?")));
+            }
+            return Err(problem.choose(name, Root::ALL.map(Root::word)));
+        }
+        analysis.references.iter().try_for_each(|reference| match (reference.root, reference.name()) {
+            (Root::Params, Some(name)) => self.check_param(name, span),
+            (Root::Params, None) => Ok(()),
+            (Root::Secrets, name) => self.check_secret(name, span),
+            (Root::Steps, _) => self.note_read(reference, span),
+            (Root::Member, name) => {
+                let fleet = self.fleet.ok_or_else(|| {
+                    let problem = span.problem("there is no `member` here");
+                    problem.suggest("only a rolling update's `each`, `health` and `last` have one; elsewhere `ssh` needs a `host`")
+                })?;
+                let guards = |other: &Reference| other.need == Need::Guarded && other.name() == name;
+                let need =
+                    if analysis.references.iter().any(guards) { Need::Guarded } else { reference.need };
+                name.map_or(Ok(()), |name| fleet.check_field(name, need.max(self.need), span))
+            }
+        })
+    }
+
+    fn check_param(&self, name: &str, span: Span) -> Result<(), Problem> {
+        let Scope { params, late_params, .. } = self.scope;
+        if params.contains_key(name) || late_params.contains(name) {
+            return Ok(());
+        }
+        let problem = span.problem(format!("unknown param `{name}`"));
+        let declared = params.keys().chain(late_params).map(String::as_str);
+        Err(problem.choose(name, declared).or_suggest("declare it under `params` in this definition"))
+    }
+
+    fn check_secret(&self, name: Option<&str>, span: Span) -> Result<(), Problem> {
+        if let Some(reason) = self.no_secrets {
+            let problem = span.problem(format!("a secret cannot be named here, because {reason}"));
+            return Err(
+                problem.suggest("commands get secrets as variables, and `env` and `http` may name them")
+            );
+        }
+        let declared = self.scope.secrets.iter().map(String::as_str);
+        match name.filter(|name| declared.clone().all(|secret| secret != *name)) {
+            Some(name) => {
+                let problem =
+                    span.problem(format!("the secret `{name}` is not declared")).choose(name, declared);
+                Err(problem.or_suggest(format!("add `secrets: [{name}]` to this definition")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn note_read(&self, reference: &Reference, span: Span) -> Result<(), Problem> {
+        const OUTPUTS: [&str; 2] = ["stdout", "json"];
+        let reads =
+            self.reads.ok_or_else(|| span.problem("there are no `steps` here").suggest("use a param"))?;
+        match &reference.path[..] {
+            [step, output, ..] if OUTPUTS.contains(&output.as_str()) => {
+                reads.borrow_mut().push(Read {
+                    step: step.clone(),
+                    span,
+                    after_own_step: self.after_own_step,
+                });
+                Ok(())
+            }
+            _ => Err(span
+                .problem(format!("`{reference}` is not the output of a step"))
+                .suggest("write `steps.NAME.stdout` or `steps.NAME.json`")),
+        }
+    }
+}
+
+/// Lets `steps.get-version.stdout` mean what it seems to. These values are text, so nobody means to subtract.
+fn bracket_hyphens(text: &str, is_expression: bool) -> String {
+    replace_mentions(text, is_expression, |mention| {
+        mention.name.contains('-').then(|| format!("{}[{:?}]", mention.root.word(), mention.name))
+    })
+}
+
+fn at(span: Span) -> impl Fn(TemplateError) -> Problem {
+    move |TemplateError { message, suggestion }| Problem { span: Some(span), message, suggestion }
+}

@@ -1,0 +1,153 @@
+//! Durations, counts, names and the like. Each may be a template over params.
+
+use std::ops::RangeInclusive;
+
+use chrono::{NaiveTime, Weekday};
+use chrono_tz::{TZ_VARIANTS, Tz};
+use rollbook_engine::{Period, PeriodError};
+
+use super::{forms::Text, scope::Place};
+use crate::{
+    definition::Count,
+    source::{Problem, Span, closest},
+    template::{is_literal, truth_of},
+};
+
+pub const WEEK: [Weekday; 7] =
+    [Weekday::Mon, Weekday::Tue, Weekday::Wed, Weekday::Thu, Weekday::Fri, Weekday::Sat, Weekday::Sun];
+
+/// Reads a field if it is there.
+pub fn optional<F, T>(
+    field: &Option<F>,
+    read: impl FnOnce(&F) -> Result<T, Problem>,
+) -> Result<Option<T>, Problem> {
+    field.as_ref().map(read).transpose()
+}
+
+/// Refuses a field that is there, but would mean nothing.
+pub fn refuse(field: &str, span: Option<Span>, reason: &str) -> Result<(), Problem> {
+    let problem =
+        |span: Span| span.problem(format!("`{field}` means nothing here: {reason}")).suggest("remove it");
+    span.map(problem).map_or(Ok(()), Err)
+}
+
+/// Checks the name of a definition, a fleet or a step.
+pub fn name(text: &str, span: Span) -> Result<String, Problem> {
+    let fault = match text {
+        _ if text.trim().is_empty() => "is empty",
+        _ if text.contains('/') => "holds a `/`, which separates a child's steps from their parent",
+        _ if text.contains(char::is_control) => "holds a control character",
+        _ if !is_literal(text) => "is a template",
+        _ => return Ok(text.to_owned()),
+    };
+    Err(span.problem(format!("the name {text:?} {fault}")).suggest("use letters, digits, `-` and `_`"))
+}
+
+/// Checks the name of an environment variable.
+pub fn variable(text: &Text) -> Result<String, Problem> {
+    let is_word = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_word && text.starts_with(|c: char| !c.is_ascii_digit()) {
+        return Ok(text.to_string());
+    }
+    let problem = text.span.problem(format!("`{text}` is not the name of an environment variable"));
+    Err(problem.suggest("use letters, digits and `_`, and do not start with a digit"))
+}
+
+pub fn whole_number(text: &str, span: Span, range: RangeInclusive<u32>) -> Result<u32, Problem> {
+    text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        let (least, most) = range.into_inner();
+        let bounds =
+            if most == u32::MAX { format!("{least} or more") } else { format!("from {least} to {most}") };
+        span.problem(format!("`{text}` is not a valid number here"))
+            .suggest(format!("write a whole number, {bounds}"))
+    })
+}
+
+impl Place<'_> {
+    pub fn period(&self, text: &Text) -> Result<Period, Problem> {
+        let refuse = |error: PeriodError| text.span.problem(error.to_string()).suggest(error.suggestion);
+        self.fixed(text)?.parse().map_err(refuse)
+    }
+
+    /// A period that is more than nothing.
+    pub fn lasting(&self, text: &Text) -> Result<Period, Problem> {
+        Some(self.period(text)?).filter(|period| period.as_millis() > 0).ok_or_else(|| {
+            text.span
+                .problem("this duration cannot be zero")
+                .suggest("write a longer one, or leave it out for the default")
+        })
+    }
+
+    /// A whole number from 1.
+    pub fn positive(&self, text: &Text) -> Result<u32, Problem> {
+        whole_number(&self.fixed(text)?, text.span, 1..=u32::MAX)
+    }
+
+    pub fn flag(&self, text: &Text) -> Result<bool, Problem> {
+        let text = self.fixed(text)?;
+        truth_of(&text).ok_or_else(|| {
+            text.span
+                .problem(format!("`{text}` is neither true nor false"))
+                .suggest("write `true` or `false`")
+        })
+    }
+
+    pub fn count(&self, text: &Text) -> Result<Count, Problem> {
+        let text = self.fixed(text)?;
+        let refuse = |cause: &str| text.span.problem(format!("`{text}` is not a count: {cause}"));
+        let share = text.trim().strip_suffix('%');
+        let number = share.unwrap_or(&text).trim();
+        match (number.parse(), share) {
+            (Ok(number), None) => Ok(Count::Number(number)),
+            (Ok(percent @ ..=100), Some(_)) => Ok(Count::Percent(percent)),
+            (Ok(_), Some(_)) => Err(refuse("it is more than the whole fleet").suggest("the most is `100%`")),
+            (Err(_), _) => Err(match number.parse::<f64>() {
+                Ok(fraction) if share.is_none() && (0.01..1.0).contains(&fraction) => {
+                    refuse("it is a fraction").suggest(format!("did you mean `{:.0}%`?", fraction * 100.0))
+                }
+                _ => refuse("it is not a whole number")
+                    .suggest("write a number such as `2`, or a share such as `25%`"),
+            }),
+        }
+    }
+
+    /// A day, or a run of days such as `Mon-Fri`.
+    pub fn days(&self, text: &Text) -> Result<Vec<Weekday>, Problem> {
+        const NAMES: [&str; 7] =
+            ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"];
+        let text = self.fixed(text)?;
+        let day = |word: &str| {
+            let unknown = |_| text.span.problem(format!("unknown day `{word}`")).choose(word, NAMES);
+            word.parse::<Weekday>().map_err(unknown)
+        };
+        let (first, last) = text.split_once('-').unwrap_or((&text, &text));
+        let (first, last) = (day(first.trim())?, day(last.trim())?);
+        Ok(std::iter::successors(Some(first), |day| (*day != last).then(|| day.succ())).collect())
+    }
+
+    pub fn time_of_day(&self, text: &Text) -> Result<NaiveTime, Problem> {
+        let text = self.fixed(text)?;
+        NaiveTime::parse_from_str(&text, "%H:%M").map_err(|_| {
+            let problem = text.span.problem(format!("`{text}` is not a time of day"));
+            problem.suggest("write hours and minutes on a 24-hour clock, such as `22:00`")
+        })
+    }
+
+    pub fn time_zone(&self, text: &Text) -> Result<Tz, Problem> {
+        let text = self.fixed(text)?;
+        text.parse().map_err(|_| {
+            let zones = || TZ_VARIANTS.iter().map(|zone| zone.name());
+            let city = text.rsplit('/').next().unwrap_or_default().replace(' ', "_");
+            let by_city = zones()
+                .find(|zone| zone.rsplit('/').next().is_some_and(|last| last.eq_ignore_ascii_case(&city)));
+            // An abbreviation or an offset that is one letter from another is no misspelling of it.
+            let meant = by_city
+                .or_else(|| closest(&text, zones()).filter(|zone| zone.contains('/') && text.contains('/')));
+            let problem = text
+                .span
+                .problem(format!("unknown time zone `{text}`"))
+                .choose(meant.unwrap_or_default(), meant);
+            problem.or_suggest("write a name such as `Europe/Oslo` or `UTC`")
+        })
+    }
+}

@@ -1,0 +1,96 @@
+//! Tells the formats of a list apart, and reads the plainest: lines of ids.
+
+use super::{
+    Member, Shape, ini,
+    roster::{Fields, Roster},
+    table, tree,
+};
+use crate::source::{Problem, Source};
+
+/// Reads a list. The extension of its file, if it has one, settles what the content leaves open.
+pub fn read(source: &Source, extension: Option<&str>, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let Some(first) = source.lines().next() else { return Ok(Vec::new()) };
+    if first.starts_with('<') {
+        return Err(not_a_list(source, first, "HTML or XML"));
+    }
+    let extension = extension.map(str::to_ascii_lowercase);
+    match extension.as_deref() {
+        Some("csv" | "tsv") => return table::read(source, first, shape),
+        Some("json" | "jsonl" | "ndjson") => return tree::read(&tree::json(source, first)?, shape),
+        Some("yaml" | "yml") => return tree::read(&tree::yaml(source)?, shape),
+        Some("ini") => return ini::read(source, shape),
+        _ => {}
+    }
+    let bracketed = first.starts_with(['{', '[']) && !starts_with_address(first);
+    if !bracketed && is_yaml(first) {
+        return tree::read(&tree::yaml(source)?, shape);
+    }
+    if !bracketed && table::has_id_column(first, shape) {
+        return table::read(source, first, shape);
+    }
+    if bracketed || first.starts_with('"') {
+        let documents = match tree::json(source, first) {
+            Ok(documents) => documents,
+            Err(_) if ini::section(first).is_some() => return ini::read(source, shape),
+            Err(_) if !bracketed => return table::read(source, first, shape),
+            // YAML would take most damaged JSON for something, so it is only asked about what has no quotes.
+            Err(problem) if first.contains('"') || first.len() == 1 => return Err(problem),
+            Err(problem) => tree::yaml(source).map_err(|_| problem)?,
+        };
+        return tree::read(&documents, shape);
+    }
+    if source.lines().any(ini::is_telling) {
+        return ini::read(source, shape);
+    }
+    if table::is_likely(source, first) {
+        table::read(source, first, shape)
+    } else {
+        ids(source, first, shape)
+    }
+}
+
+/// Whether this is an IPv6 address in brackets, and no list.
+fn starts_with_address(line: &str) -> bool {
+    let inside = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    inside.is_some_and(|(address, _)| address.parse::<std::net::Ipv6Addr>().is_ok())
+}
+
+fn is_yaml(line: &str) -> bool {
+    let word = line.split_whitespace().next().unwrap_or_default();
+    let is_key = word.strip_suffix(':').is_some_and(|key| !key.contains([':', ',', ';']));
+    is_key || matches!(word, "-" | "---" | "%YAML")
+}
+
+fn not_a_list(source: &Source, line: &str, what: &str) -> Problem {
+    let start: String = line.chars().take(60).collect();
+    let problem = source.span(line).problem(format!("{start:?} looks like {what}, not like a member"));
+    problem.suggest("see that the source gives only the list; as JSON, an id may be any text")
+}
+
+fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    if shape.id.is_some() {
+        return Err(shape
+            .no_id(source.span(first), [])
+            .suggest("lines of ids have no fields, so remove `id:`"));
+    }
+    let mut roster = Roster::default();
+    for line in source.lines() {
+        let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with([' ', '\t']));
+        let id = comment.map_or(line, |(at, _)| line[..at].trim_end());
+        let is_heading = |word: &str| !word.contains(char::is_lowercase) && shape.names_id(word);
+        let mistaken = match id {
+            "null" | "{" | "[" => Some("JSON"),
+            _ if ["{\"", "[\"", "[{"].iter().any(|start| id.starts_with(start)) => Some("JSON"),
+            _ if id.starts_with('<') => Some("HTML or XML"),
+            _ if id.contains([',', '\t']) || id.contains("  ") => Some("a row of a table"),
+            _ if id.contains(' ') && id.split(' ').any(is_heading) => Some("the heading of a table"),
+            _ if is_yaml(id) => Some("YAML or a message"),
+            _ => None,
+        };
+        if let Some(what) = mistaken {
+            return Err(not_a_list(source, line, what));
+        }
+        roster.push(id.to_owned(), Fields::new(), source.span(id))?;
+    }
+    Ok(roster.members)
+}

@@ -1,0 +1,262 @@
+//! Ansible inventories: what groups mean, and the YAML and `ansible-inventory --list` forms.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rollbook_engine::{Cycle, Dag};
+use serde_json::Value;
+
+use super::{
+    Member, Shape, field_name,
+    roster::{Fields, Roster, field_value, too_many},
+};
+use crate::{
+    limits::MEMBERS,
+    source::{Problem, Span},
+    yaml::{Entry, Node},
+};
+
+pub type Vars = BTreeMap<String, Value>;
+
+/// A host or a group.
+pub struct Item {
+    pub name: String,
+    /// Where it was first named.
+    pub span: Span,
+    pub vars: Vars,
+    /// The groups that hold it directly.
+    pub parents: Vec<usize>,
+}
+
+/// Hosts or groups, in the order of their first mention.
+#[derive(Default)]
+pub struct Items {
+    pub list: Vec<Item>,
+    positions: HashMap<String, usize>,
+}
+
+impl Items {
+    /// The position of the item with this name, which is added if it is new.
+    pub fn mention(&mut self, name: &str, span: Span) -> usize {
+        *self.positions.entry(name.to_owned()).or_insert_with(|| {
+            self.list.push(Item { name: name.to_owned(), span, vars: Vars::new(), parents: Vec::new() });
+            self.list.len() - 1
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub groups: Items,
+    hosts: Items,
+}
+
+impl Inventory {
+    /// Adds the hosts that a pattern such as `web[01:20]:2222` stands for.
+    pub fn add_hosts(
+        &mut self,
+        pattern: &str,
+        group: Option<usize>,
+        vars: &Vars,
+        span: Span,
+    ) -> Result<(), Problem> {
+        let (pattern, port) = split_port(pattern);
+        for name in expand(pattern, span)? {
+            let position = self.hosts.mention(&name, span);
+            if position == MEMBERS {
+                return Err(too_many(span));
+            }
+            let host = &mut self.hosts.list[position];
+            host.parents.extend(group);
+            host.vars.extend(port.map(|port| ("ansible_port".to_owned(), port.into())));
+            host.vars.extend(vars.clone());
+        }
+        Ok(())
+    }
+
+    /// As in Ansible, a host's own variables win over its groups', and a child group's over its parents'.
+    pub fn members(mut self, shape: &Shape) -> Result<Vec<Member>, Problem> {
+        let all = self.groups.mention("all", Span::default());
+        let groups = &self.groups.list;
+        let parents_of = |(position, group): (usize, &Item)| {
+            group.parents.iter().copied().chain((position != all).then_some(all)).collect()
+        };
+        let parents: Vec<Vec<usize>> = groups.iter().enumerate().map(parents_of).collect();
+        let dag = Dag::new(&parents).map_err(|Cycle(ring)| {
+            let names: Vec<&str> = ring.iter().map(|&group| groups[group].name.as_str()).collect();
+            let span = groups[ring.iter().copied().min().unwrap_or(all)].span;
+            span.problem(format!("groups are children of each other: {}", names.join(", ")))
+        })?;
+        let mut depths = vec![0; groups.len()];
+        for group in dag.order() {
+            depths[group] = parents[group].iter().map(|&parent| depths[parent] + 1).max().unwrap_or(0);
+        }
+
+        let mut roster = Roster::default();
+        for host in &self.hosts.list {
+            let mut within = dag.ancestors(host.parents.iter().copied());
+            within.extend(host.parents.iter().chain([&all]));
+            let mut within: Vec<usize> = within.into_iter().collect();
+            within.sort_by_key(|&group| (depths[group], &groups[group].name));
+            let within = within.iter().map(|&group| &groups[group]);
+            let vars: BTreeMap<_, _> = within.clone().chain([host]).flat_map(|item| &item.vars).collect();
+
+            let mut fields = Fields::new();
+            // Fields are stored with the run, which is no place for passwords.
+            let is_password = |key: &str| key.starts_with("ansible_") && key.contains("_pass");
+            for (key, value) in vars.into_iter().filter(|(key, _)| !is_password(key)) {
+                roster.set(&mut fields, key, value.clone(), host.span)?;
+            }
+            let names = within.map(|group| group.name.as_str()).filter(|name| !is_implicit(name));
+            fields.entry("groups".to_owned()).or_insert_with(|| names.collect());
+            match &shape.id {
+                Some(field) => {
+                    fields.insert("inventory_hostname".to_owned(), host.name.as_str().into());
+                    roster.push_record(&field_name(field), fields, host.span)?;
+                }
+                None => roster.push(host.name.clone(), fields, host.span)?,
+            }
+        }
+        Ok(roster.members)
+    }
+}
+
+/// Whether every inventory has this group.
+pub fn is_implicit(group: &str) -> bool {
+    matches!(group, "all" | "ungrouped")
+}
+
+fn split_port(pattern: &str) -> (&str, Option<&str>) {
+    let is_address = |text: &str| text.parse::<std::net::Ipv6Addr>().is_ok();
+    let (host, port) = match pattern.rsplit_once(':') {
+        Some((host, port)) if !is_address(pattern) && port.parse::<u16>().is_ok() => (host, Some(port)),
+        _ => (pattern, None),
+    };
+    let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    (bare.filter(|address| is_address(address)).unwrap_or(host), port)
+}
+
+fn expand(pattern: &str, span: Span) -> Result<Vec<String>, Problem> {
+    let malformed = || {
+        let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
+        problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
+    };
+    let mut names = vec![String::new()];
+    let mut rest = pattern;
+    while let Some((before, after)) = rest.split_once('[') {
+        let (inside, after) = after.split_once(']').ok_or_else(malformed)?;
+        let values = range(inside).ok_or_else(malformed)?;
+        if names.len().saturating_mul(values.len()) > MEMBERS {
+            return Err(too_many(span));
+        }
+        names = names
+            .iter()
+            .flat_map(|name| values.iter().map(move |value| format!("{name}{before}{value}")))
+            .collect();
+        rest = after;
+    }
+    if rest.contains([']', '=', ',']) || (rest.ends_with(':') && !rest.ends_with("::")) {
+        return Err(malformed());
+    }
+    Ok(names.into_iter().map(|name| name + rest).collect())
+}
+
+/// The values of `FIRST:LAST` or `FIRST:LAST:STRIDE`, up to one more than a list may hold.
+fn range(text: &str) -> Option<Vec<String>> {
+    let (first, last, stride) = match text.split(':').collect::<Vec<_>>()[..] {
+        [first, last] => (first, last, 1),
+        [first, last, stride] => (first, last, stride.parse().ok().filter(|&stride| stride > 0)?),
+        _ => return None,
+    };
+    let values: Vec<String> = match (first.as_bytes(), last.as_bytes()) {
+        (&[first], &[last]) if first.is_ascii_alphabetic() && last.is_ascii_alphabetic() => {
+            let letters = (first..=last).filter(u8::is_ascii_alphabetic);
+            letters.step_by(stride).map(|letter| char::from(letter).into()).collect()
+        }
+        _ => {
+            let width = if first.starts_with('0') { first.len().min(u8::MAX.into()) } else { 0 };
+            let first: u64 = if first.is_empty() { 0 } else { first.parse().ok()? };
+            let numbers = (first..=last.parse().ok()?).step_by(stride).take(MEMBERS + 1);
+            numbers.map(|number| format!("{number:0width$}")).collect()
+        }
+    };
+    Some(values).filter(|values| !values.is_empty())
+}
+
+/// Whether a document is a map of groups.
+pub fn is_inventory(document: &Node) -> bool {
+    let entries = document.entries().unwrap_or_default();
+    let is_telling = |Entry { value, .. }: &Entry| {
+        ["hosts", "children", "hostvars"].iter().any(|key| value.get(key).is_some())
+    };
+    entries.iter().any(is_telling)
+        && entries.iter().all(|entry| entry.value.text().is_none() || entry.value.is_null())
+}
+
+pub fn read(document: &Node, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let mut inventory = Inventory::default();
+    for entry in entries(document)?.iter().filter(|entry| &*entry.key != "_meta") {
+        read_group(&mut inventory, &entry.key, entry.key_span, Some(&entry.value))?;
+    }
+    if let Some(hostvars) = document.get("_meta").and_then(|meta| meta.get("hostvars")) {
+        read_hosts(&mut inventory, hostvars, None)?;
+    }
+    inventory.members(shape)
+}
+
+fn read_group(
+    inventory: &mut Inventory,
+    name: &str,
+    span: Span,
+    body: Option<&Node>,
+) -> Result<usize, Problem> {
+    let group = inventory.groups.mention(name, span);
+    for Entry { key, key_span, value } in body.map(entries).transpose()?.unwrap_or_default() {
+        match &**key {
+            "hosts" => read_hosts(inventory, value, Some(group))?,
+            "vars" => inventory.groups.list[group].vars.extend(vars(value)?),
+            "children" => {
+                for (name, span, body) in named(value)? {
+                    let child = read_group(inventory, name, span, body)?;
+                    inventory.groups.list[child].parents.push(group);
+                }
+            }
+            _ => {
+                let problem = key_span.problem(format!("unknown field `{key}` in the group `{name}`"));
+                return Err(problem.choose(key, ["hosts", "vars", "children"]));
+            }
+        }
+    }
+    Ok(group)
+}
+
+fn read_hosts(inventory: &mut Inventory, hosts: &Node, group: Option<usize>) -> Result<(), Problem> {
+    named(hosts)?.into_iter().try_for_each(|(pattern, span, body)| {
+        inventory.add_hosts(pattern, group, &body.map(vars).transpose()?.unwrap_or_default(), span)
+    })
+}
+
+/// A name, its place, and what is said of it.
+type Named<'a> = (&'a str, Span, Option<&'a Node>);
+
+/// The hosts or groups in a list of names, or in a map from names to what is said of each.
+fn named(node: &Node) -> Result<Vec<Named<'_>>, Problem> {
+    let Some(items) = node.items() else {
+        return Ok(entries(node)?
+            .iter()
+            .map(|entry| (&*entry.key, entry.key_span, Some(&entry.value)))
+            .collect());
+    };
+    let names = items.iter().map(|item| match item.text() {
+        Some(name) if !item.is_null() => Ok((name, item.span, None)),
+        _ => Err(item.expected("a name")),
+    });
+    names.collect()
+}
+
+fn entries(node: &Node) -> Result<&[Entry], Problem> {
+    if node.is_null() { Ok(&[]) } else { node.entries().ok_or_else(|| node.expected("a map")) }
+}
+
+fn vars(node: &Node) -> Result<Vars, Problem> {
+    Ok(entries(node)?.iter().map(|entry| (entry.key.to_string(), field_value(&entry.value))).collect())
+}

@@ -1,0 +1,166 @@
+use serde_json::json;
+
+use super::*;
+
+fn parsed(text: &str) -> Result<Vec<Member>, String> {
+    parse(text.as_bytes(), &Shape::default()).map_err(|error| error.to_string())
+}
+
+fn records(members: Vec<Member>) -> Value {
+    members.into_iter().map(|member| json!([member.id, member.fields])).collect()
+}
+
+#[test]
+fn every_format_gives_the_same_members() {
+    for text in [
+        "a\nb",
+        "# fleet\r\n\r\n a # first, of two\r\nb\r\n",
+        "a\rb\r",
+        "hostname\na\n\nb\n",
+        "\"Name\"\n\"a\"\n\"b\"\n",
+        "\u{feff}Host Name,Zone\r\n# old,\"x\r\na,1\r\n,\r\nb,\"2,\n3\"\r\n# end",
+        "sep=;\nzone;id\n1,5;a\n2;b\n",
+        "\tname\tnote\n0\ta\tx, y, z, w\n1\tb\t\n",
+        r#"["a", "b"]"#,
+        "[a, b]",
+        "\"a\"\n\"b\"\n",
+        r#"[{"name": "x", "Id": "a"}, {"id": "b"}]"#,
+        "{\"host\": \"a\"}\n\n# then\n{\n  \"host\": \"b\"\n}\n",
+        r#"{"members": ["a", "b"]}"#,
+        "---\n- a\n- {id: b}\n",
+        "name: a\n---\nname: b\n",
+        "[web]\na\n[db]\nb\na\n",
+        "; hosts, all\na x=1\nb\n",
+        "all:\n  hosts:\n    a:\n  children:\n    db:\n      hosts: {b: {x: 1}}\n",
+        r#"{"_meta": {"hostvars": {"b": {}}}, "all": {"children": ["ungrouped", "w"]}, "w": {"hosts": ["a", "b"]}}"#,
+    ] {
+        let ids = parsed(text).map(|members| members.into_iter().map(|member| member.id).collect::<Vec<_>>());
+        assert_eq!(ids, Ok(vec!["a".to_owned(), "b".to_owned()]), "{text}");
+    }
+}
+
+#[test]
+fn nothing_listed_is_an_empty_list() {
+    for text in
+        ["", " \n", "# none\n", "[]", "id,zone\n", "name\n", "[web]\n", r#"{"_meta": {"hostvars": {}}}"#]
+    {
+        assert_eq!(parsed(text), Ok(Vec::new()), "{text}");
+    }
+}
+
+#[test]
+fn odd_ids_stay_text() {
+    for id in [
+        "a b; $(touch x)",
+        "-oProxyCommand=x",
+        "[::1]:22",
+        "fe80::",
+        "007",
+        "1.20",
+        "NO",
+        "a#b",
+        "it's",
+        "$(hostname)",
+    ] {
+        for text in [
+            format!("{id}\nz"),
+            format!("z\n{id}"),
+            id.to_owned(),
+            format!("id\n{id}"),
+            json!([id]).to_string(),
+        ] {
+            assert!(
+                parsed(&text).is_ok_and(|members| members.iter().any(|member| member.id == id)),
+                "{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_might_drop_or_invent_a_member_names_its_line() {
+    for (text, start) in [
+        ("[\n{\"id\": \"a\"},\n{\"id\": \"b", "line 3: the JSON is cut off"),
+        ("{\"id\": \"a\"}\n{\"id\":", "line 2: the JSON is cut off"),
+        ("[\"a\"]\nerror", "line 2: this is not valid JSON"),
+        ("[INFO] listing\na", "line 1: this is not valid JSON"),
+        ("\n<!DOCTYPE html>\n<h1>502</h1>", "line 2: \"<!DOCTYPE html>\" looks like HTML"),
+        ("warning\n[{\"id\": \"a\"}]", "line 2: "),
+        ("a\nerror: token expired", "line 2: "),
+        ("Error: token expired", "line 1: none of the fields (error)"),
+        (r#"{"errors": ["denied"]}"#, "line 1: none of the fields"),
+        ("{}", "line 1: none of the fields"),
+        ("null", "line 1: \"null\" looks like JSON"),
+        ("[\"a\", null]", "line 1: expected an id"),
+        (r#"{"name": "web", "hosts": ["a"]}"#, "line 1: the list is under `hosts`"),
+        ("---\na\nb\n", "line 2: expected a list"),
+        ("NAME STATUS\na Ready", "line 1: \"NAME STATUS\" looks like the heading"),
+        ("a\nb\na", "line 3: duplicate id `a`"),
+        ("a\nb\0", "line 2: there is a NUL"),
+        ("a\n\u{1b}[0mb", "line 2: the id"),
+        ("id,zone\n\n# c\n,1", "line 4: a member's id is empty"),
+        ("id,zone\na,1\nb", "line 3: this row has 1 cells"),
+        ("id\na,b", "line 2: this row has 2 cells"),
+        ("id,zone\na,\"1\nb,2\n", "line 2: a quote in this row is never closed"),
+        ("id,zone\na,\"1\nb,\"2\n", "line 2: a quote in this row is never closed"),
+        ("id,zone\na,1\nid,zone\n", "line 3: this row repeats the header"),
+        ("a,10.0.0.1\nb,10.0.0.2", "line 1: none of the fields"),
+        ("server;zone\na;1", "line 1: none of the fields (server, zone)"),
+        (
+            "id,IP Address,ip-address\n",
+            "line 1: `ip_address` and another field would both be MEMBER_IP_ADDRESS",
+        ),
+        ("- {id: a, å: 1, ø: 2}", "line 1: `ø` and another field"),
+        ("- id: a\n- name: b", "line 2: this member has no `id`"),
+        ("[web]\na b", "line 2: expected `name=value`"),
+        ("[web]\nw[3:1]", "line 2: `w[3:1]` is neither"),
+        ("[web]\na\n[db\nb", "line 3: `[db` is neither"),
+        ("w[0:9999]-[0:9999]", "line 1: there are over"),
+        ("[web]\na\n[prod:children]\nwbe", "line 4: there is no group `wbe`; did you mean `web`?"),
+        ("[a:children]\nb\n[b:children]\na", "line 1: groups are children of each other"),
+        ("web:\n  hosts: {a: }\ndb:\n  host: {b: }", "line 4: unknown field `host`"),
+    ] {
+        let error = parsed(text).expect_err(text);
+        assert!(error.starts_with(start), "{text}: {error}");
+    }
+}
+
+#[test]
+fn fields_are_text_as_typed_under_snake_case_names() {
+    let members =
+        parsed(r#"[{"Name": 7, "PrivateIPAddress": null, "IPv4": 1.20, "tags": {"rollbook.Key": true}}]"#)
+            .unwrap();
+    let variables: Vec<String> =
+        members[0].variables().map(|(name, value)| format!("{name}={value}")).collect();
+    let tags = r#"MEMBER_TAGS={"rollbook.Key":"true"}"#;
+    assert_eq!(
+        variables,
+        ["MEMBER_ID=7", "MEMBER_IPV4=1.20", "MEMBER_NAME=7", "MEMBER_PRIVATE_IP_ADDRESS=", tags]
+    );
+    assert_eq!([members[0].text("id"), members[0].text("zone")], [Some("7".into()), None]);
+}
+
+#[test]
+fn the_shape_names_the_field_that_holds_the_id() {
+    let with_id = |text: &str| parse(text.as_bytes(), &Shape { id: Some("Server".into()) }).map(records);
+    assert_eq!(with_id("server\na"), Ok(json!([["a", {"server": "a"}]])));
+    assert_eq!(with_id("id,SERVER\n1,a"), Ok(json!([["a", {"server": "a", "listed_id": "1"}]])));
+    assert!(with_id("id,sever\n1,a").unwrap_err().to_string().ends_with("did you mean `sever`?"));
+    assert!(with_id("a\nb").is_err());
+}
+
+#[test]
+fn an_inventory_expands_ranges_and_layers_variables() {
+    let ini = "lone:2222\n[web]\nw[08:10:2] role='front end' # two\n[db]\nd-[a:b]\n[db:vars]\nrole = \"db\"\n\
+               [prod:children]\nweb\ndb\n[prod:vars]\nrole=any\nansible_become_pass=x\n[all:vars]\nrole=none\n";
+    let yaml = "all:\n  vars: {role: none}\n  hosts: {'lone:2222': }\n  children:\n    prod:\n      vars: {role: any}\n      \
+                children:\n        web: {hosts: {'w[08:10:2]': {role: front end}}}\n        \
+                db: {hosts: {'d-[a:b]': }, vars: {role: db}}\n";
+    let web = json!({"role": "front end", "groups": ["prod", "web"]});
+    let db = json!({"role": "db", "groups": ["prod", "db"]});
+    let lone = json!({"role": "none", "ansible_port": "2222", "groups": []});
+    for text in [ini, yaml] {
+        let expected = json!([["lone", lone], ["w08", web], ["w10", web], ["d-a", db], ["d-b", db]]);
+        assert_eq!(parsed(text).map(records), Ok(expected));
+    }
+}

@@ -1,0 +1,103 @@
+//! Lists in JSON, JSON Lines and YAML.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::de::IgnoredAny;
+
+use super::{
+    Member, Shape, inventory,
+    roster::{Fields, Roster, field_name, field_value},
+};
+use crate::{
+    source::{Problem, Source},
+    yaml::{self, Content, Node},
+};
+
+/// Keys under which a map may hold the list.
+const WRAPPERS: [&str; 3] = ["members", "hosts", "items"];
+
+/// The JSON values from the line `first` on. They are checked strictly, then read as YAML to keep numbers as typed.
+pub fn json(source: &Source, first: &str) -> Result<Vec<Node>, Problem> {
+    let mut rest = source.onwards(first);
+    let mut documents = Vec::new();
+    while !rest.is_empty() {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        let end = match values.next() {
+            _ if rest.starts_with('#') => rest.find('\n').unwrap_or(rest.len()),
+            Some(Err(error)) => return Err(malformed(source, rest, &error)),
+            _ => values.byte_offset(),
+        };
+        documents.extend(yaml::parse(source, &rest[..end])?);
+        rest = rest[end..].trim_start();
+    }
+    Ok(documents)
+}
+
+fn malformed(source: &Source, text: &str, error: &serde_json::Error) -> Problem {
+    let line = text.lines().take(error.line()).last().unwrap_or(text);
+    let place = source.span(&line[line.floor_char_boundary(error.column().saturating_sub(1))..]);
+    if error.is_eof() {
+        return place.problem("the JSON is cut off");
+    }
+    let message = error.to_string();
+    place
+        .problem(format!("this is not valid JSON: {}", message.split(" at line ").next().unwrap_or_default()))
+}
+
+pub fn yaml(source: &Source) -> Result<Vec<Node>, Problem> {
+    yaml::parse(source, &source.text)
+}
+
+/// Reads documents that are each a list or a member, or one that is an inventory.
+pub fn read(documents: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem> {
+    if let [only] = documents
+        && inventory::is_inventory(only)
+    {
+        return inventory::read(only, shape);
+    }
+    let mut items = Vec::new();
+    for document in documents {
+        let wrapped = WRAPPERS.into_iter().find_map(|key| Some((key, document.get(key)?.items()?)));
+        match (&document.content, wrapped) {
+            (Content::List(list), _) => items.extend_from_slice(list),
+            (Content::Map(entries), Some((_, list))) if entries.len() == 1 => items.extend_from_slice(list),
+            // The other keys may say that this is one page of several.
+            (_, Some((key, _))) => {
+                let problem = document.span.problem(format!("the list is under `{key}`, beside other keys"));
+                return Err(problem.suggest(format!("give only the list, as `jq .{key}` does")));
+            }
+            // YAML folds lines without dashes into one text.
+            (Content::Scalar(text, yaml::Style::Plain), _) if text.contains([' ', '\n']) => {
+                return Err(document.expected("a list").suggest("start each member's line with `- `"));
+            }
+            _ => items.push(document.clone()),
+        }
+    }
+    from_items(&items, shape)
+}
+
+/// Reads ids, or maps of fields. One field holds the id throughout the list.
+pub fn from_items(items: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let keys: HashSet<&str> =
+        items.iter().filter_map(Node::entries).flatten().map(|entry| &*entry.key).collect();
+    let names: BTreeSet<String> = keys.into_iter().map(field_name).collect();
+    let id_field = shape.id_field(|field| names.contains(field));
+    let no_id = |item: &Node| shape.no_id(item.span, names.iter().map(String::as_str));
+    let mut roster = Roster::default();
+    for item in items {
+        let mut fields = Fields::new();
+        match &item.content {
+            Content::Scalar(..) if shape.id.is_some() => return Err(no_id(item)),
+            Content::Scalar(id, _) if !item.is_null() => roster.push(id.to_string(), fields, item.span)?,
+            Content::Map(entries) => {
+                let id_field = id_field.as_deref().ok_or_else(|| no_id(item))?;
+                for entry in entries.iter() {
+                    roster.set(&mut fields, &entry.key, field_value(&entry.value), entry.key_span)?;
+                }
+                roster.push_record(id_field, fields, item.span)?;
+            }
+            _ => return Err(item.expected("an id or a map of fields")),
+        }
+    }
+    Ok(roster.members)
+}

@@ -1,0 +1,119 @@
+//! Text that users wrote, places in it, and what is wrong there.
+
+use serde::Deserialize;
+
+/// A stretch of bytes in one of the files being read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+pub struct Span {
+    pub file: u32,
+    pub start: u32,
+    pub end: u32,
+}
+
+impl Span {
+    /// A problem at this place.
+    pub fn problem(self, message: impl Into<String>) -> Problem {
+        Problem { span: Some(self), message: message.into(), suggestion: None }
+    }
+}
+
+/// A fault in what a user wrote.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    /// Missing only while it passes through serde, which knows no places.
+    pub span: Option<Span>,
+    pub message: String,
+    pub suggestion: Option<String>,
+}
+
+impl Problem {
+    pub fn suggest(self, suggestion: impl Into<String>) -> Self {
+        Self { suggestion: Some(suggestion.into()), ..self }
+    }
+
+    /// Suggests the choice that is closest to `word`, or else names the choices.
+    pub fn choose<'a>(self, word: &str, choices: impl IntoIterator<Item = &'a str>) -> Self {
+        const SHOWN: usize = 24;
+        let choices: Vec<&str> = choices.into_iter().collect();
+        match closest(word, choices.iter().copied()) {
+            Some(choice) => self.suggest(format!("did you mean `{choice}`?")),
+            None if choices.is_empty() => self,
+            None => {
+                let more = if choices.len() > SHOWN { ", …" } else { "" };
+                self.suggest(format!("choose from {}{more}", choices[..choices.len().min(SHOWN)].join(", ")))
+            }
+        }
+    }
+
+    /// Sets the suggestion if there is none yet.
+    pub fn or_suggest(self, suggestion: impl Into<String>) -> Self {
+        if self.suggestion.is_some() { self } else { self.suggest(suggestion) }
+    }
+}
+
+/// The choice of which `word` is most likely a misspelling.
+pub fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let near = |choice: &'a str| {
+        let lower = choice.to_lowercase();
+        let (shorter, longer) = (word.len().min(lower.len()), word.len().max(lower.len()));
+        let extends = shorter >= 3 && (lower.starts_with(&word) || word.starts_with(&lower));
+        let allowed = (longer / 3).max(1);
+        let distance =
+            (extends || longer - shorter <= allowed).then(|| strsim::osa_distance(&word, &lower))?;
+        (extends || (distance <= allowed && distance < longer)).then_some((distance, choice))
+    };
+    choices.into_iter().filter_map(near).min_by_key(|&(distance, _)| distance).map(|(_, choice)| choice)
+}
+
+/// The text of one file, with `\n` for every kind of line ending.
+#[derive(Debug)]
+pub struct Source {
+    file: u32,
+    pub text: String,
+}
+
+impl Source {
+    /// Decodes UTF-8, or UTF-16 with a byte-order mark. The text comes back with a problem too, to show it in.
+    pub fn decode(file: u32, bytes: &[u8], limit: usize) -> (Self, Result<(), Problem>) {
+        if bytes.len() > limit {
+            let problem = Span { file, start: 0, end: 0 }.problem(format!("it is over {} MiB", limit >> 20));
+            return (Self { file, text: String::new() }, Err(problem));
+        }
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        let text =
+            if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() };
+        let source = Self { file, text };
+        let fault = |found: char, message: &str| {
+            let place = source.span(source.text.matches(found).next()?);
+            Some(place.problem(message).suggest("save it as UTF-8 text"))
+        };
+        let fault = fault('\0', "there is a NUL byte")
+            .or_else(|| malformed.then(|| fault(char::REPLACEMENT_CHARACTER, "this is not UTF-8"))?);
+        (source, fault.map_or(Ok(()), Err))
+    }
+
+    /// The place of a slice of this text.
+    pub fn span(&self, part: &str) -> Span {
+        let start = part.as_ptr().addr() - self.text.as_ptr().addr();
+        Span { file: self.file, start: start as u32, end: (start + part.len()) as u32 }
+    }
+
+    /// The line and the column at which a span starts, both from 1.
+    pub fn position(&self, span: Span) -> (usize, usize) {
+        let before = &self.text[..self.text.floor_char_boundary(span.start as usize)];
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        (before.matches('\n').count() + 1, line.chars().count() + 1)
+    }
+
+    /// The lines that are neither blank nor `#` comments, trimmed.
+    pub fn lines(&self) -> impl Iterator<Item = &str> + Clone {
+        self.text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
+    }
+
+    /// All of the text from a slice of it onwards.
+    pub fn onwards(&self, part: &str) -> &str {
+        &self.text[self.span(part).start as usize..]
+    }
+}

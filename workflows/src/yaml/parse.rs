@@ -1,0 +1,178 @@
+//! Builds the tree from the parser's events.
+
+use std::collections::{HashMap, HashSet};
+
+use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+
+use super::{Content, Entry, Node, Style};
+use crate::{
+    limits::{ALIAS_BYTES, NESTING},
+    source::{Problem, Source, Span},
+};
+
+const QUOTE: &str = "put the whole value in quotes, or write it as a block after `|`";
+
+/// The documents in `part`, which is a slice of the source. Empty ones are left out.
+pub fn parse(source: &Source, part: &str) -> Result<Vec<Node>, Problem> {
+    let mut builder = Builder { whole: source.span(part), ..Builder::default() };
+    for event in Parser::new_from_str(part) {
+        let (event, span) = event.map_err(|error| builder.malformed(&error))?;
+        let place = builder.span(span.start, span.end);
+        let mut quoted = false;
+        if let Some(tag) = event.tag() {
+            quoted = true;
+            refuse_tag(tag, builder.span(span.tag_start().unwrap_or(span.start), span.end))?;
+        }
+        match event {
+            Event::Scalar { value, style, anchor_id, .. } => {
+                let (text, style) = match style {
+                    ScalarStyle::Plain { implicit: true, .. } if !quoted => ("", Style::Omitted),
+                    ScalarStyle::Plain { .. } if !quoted => (&*value, Style::Plain),
+                    _ => (&*value, Style::Quoted),
+                };
+                if text.contains('\0') {
+                    return Err(place.problem("there is a NUL character").suggest("remove it"));
+                }
+                let node = Node { span: place, content: Content::Scalar(text.into(), style) };
+                builder.add(node, Size { bytes: size_of::<Node>() + text.len(), depth: 0 }, anchor_id)?;
+            }
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                let size = Size { bytes: size_of::<Node>(), depth: 1 };
+                builder.open.push(Open { span: place, anchor: anchor_id, children: Vec::new(), size });
+            }
+            Event::SequenceEnd { .. } => builder.close(place, |items| Ok(Content::List(items.into())))?,
+            Event::MappingEnd { .. } => builder.close(place, map)?,
+            Event::Alias { anchor_id, .. } => builder.alias(anchor_id, place)?,
+            _ => {}
+        }
+    }
+    Ok(builder.documents)
+}
+
+/// A tag would otherwise vanish, and with it the `!` of `run: ! grep x`.
+fn refuse_tag(tag: &Tag, place: Span) -> Result<(), Problem> {
+    if matches!(tag.core_suffix(), Some("str" | "map" | "seq")) {
+        return Ok(());
+    }
+    Err(place.problem("`!` starts a YAML tag, and this one is not supported").suggest(QUOTE))
+}
+
+/// What a node amounts to with its aliases written out.
+#[derive(Clone, Copy)]
+struct Size {
+    bytes: usize,
+    depth: usize,
+}
+
+/// A list or a map whose end is still to come.
+struct Open {
+    span: Span,
+    anchor: usize,
+    children: Vec<Node>,
+    size: Size,
+}
+
+#[derive(Default)]
+struct Builder {
+    whole: Span,
+    open: Vec<Open>,
+    anchors: HashMap<usize, (Node, Size)>,
+    aliased_bytes: usize,
+    documents: Vec<Node>,
+}
+
+impl Builder {
+    fn span(&self, start: Marker, end: Marker) -> Span {
+        let offset = |marker: Marker| self.whole.start + marker.byte_offset().unwrap_or(0) as u32;
+        Span { file: self.whole.file, start: offset(start), end: offset(end) }
+    }
+
+    fn malformed(&self, error: &ScanError) -> Problem {
+        use ErrorKind::*;
+        let suggestion = match error.kind() {
+            TabNotAllowed | TabInBlockIndentation | TabInIndentation | TabInPlainScalar => {
+                "indent with spaces"
+            }
+            UnclosedFlowCollection { .. } | UnclosedQuotedScalar => {
+                "close it, or see whether the text was cut off"
+            }
+            UnknownQuotedScalarEscape => "use single quotes, in which a backslash is only a backslash",
+            InvalidTrailingDoubleQuotedScalar | InvalidTrailingSingleQuotedScalar | UnknownAnchor => QUOTE,
+            _ => {
+                "check the indentation, and put quotes round a value that holds `: ` or starts with punctuation"
+            }
+        };
+        let place = self.span(*error.marker(), *error.marker());
+        place.problem(format!("this is not valid YAML: {}", error.info())).suggest(suggestion)
+    }
+
+    fn add(&mut self, node: Node, size: Size, anchor: usize) -> Result<(), Problem> {
+        if self.open.len() + size.depth > NESTING {
+            return Err(node.span.problem(format!("lists and maps are nested over {NESTING} deep")));
+        }
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), size));
+        }
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.size.bytes += size.bytes;
+                parent.size.depth = parent.size.depth.max(size.depth + 1);
+                parent.children.push(node);
+            }
+            None if matches!(node.content, Content::Scalar(_, Style::Omitted)) => {}
+            None => self.documents.push(node),
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, end: Span, build: fn(Vec<Node>) -> Result<Content, Problem>) -> Result<(), Problem> {
+        let Some(open) = self.open.pop() else { return Ok(()) };
+        let node = Node { span: Span { end: end.end, ..open.span }, content: build(open.children)? };
+        self.add(node, open.size, open.anchor)
+    }
+
+    fn alias(&mut self, anchor: usize, place: Span) -> Result<(), Problem> {
+        let (node, size) = self
+            .anchors
+            .get(&anchor)
+            .cloned()
+            .ok_or_else(|| place.problem("an alias is inside its own anchor"))?;
+        self.aliased_bytes += size.bytes;
+        if self.aliased_bytes > ALIAS_BYTES {
+            return Err(place.problem(format!("the aliases stand for over {} MiB", ALIAS_BYTES >> 20)));
+        }
+        self.add(node, size, 0)
+    }
+}
+
+/// Pairs keys with values. A map's own keys win over merged ones, and earlier merges over later ones.
+fn map(children: Vec<Node>) -> Result<Content, Problem> {
+    let pairs = children.as_chunks::<2>().0;
+    let mut seen = HashSet::with_capacity(pairs.len());
+    for [key, _] in pairs {
+        let text = key.text().ok_or_else(|| {
+            key.expected("text as a key")
+                .suggest("a value that starts with `{{` needs quotes round all of it")
+        })?;
+        if !seen.insert(text) {
+            let problem = key.span.problem(format!("duplicate key `{text}`"));
+            return Err(problem.suggest("remove or rename one of the two"));
+        }
+    }
+    let mut entries = Vec::with_capacity(pairs.len());
+    for [key, value] in pairs {
+        match &key.content {
+            Content::Scalar(text, Style::Plain) if &**text == "<<" => {
+                for merged in value.items().unwrap_or(std::slice::from_ref(value)) {
+                    let merged = merged.entries().ok_or_else(|| merged.expected("a map to merge"))?;
+                    entries.extend(merged.iter().filter(|entry| seen.insert(&entry.key)).cloned());
+                }
+            }
+            Content::Scalar(text, _) => {
+                entries.push(Entry { key: text.clone(), key_span: key.span, value: value.clone() });
+            }
+            _ => {}
+        }
+    }
+    Ok(Content::Map(entries.into()))
+}
