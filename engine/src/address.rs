@@ -1,0 +1,45 @@
+//! Where in a run an event belongs.
+
+use serde::{Deserialize, Serialize};
+
+/// The path from a run down to one of its steps, members or parts. At most one effect is open at each.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Address(pub Vec<Segment>);
+
+/// One level of an [`Address`]. It holds a name and never a position, so it outlives a release.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Segment {
+    /// A step, by name.
+    Step(String),
+    /// A member, by id.
+    Member(String),
+    /// A fixed part of a machine, such as its lock or its child.
+    Part(String),
+}
+
+impl Address {
+    /// The address of `segment` below this one.
+    pub fn join(&self, segment: Segment) -> Self {
+        Self(self.0.iter().cloned().chain([segment]).collect())
+    }
+
+    /// The names of its steps, as in `web/migrate`.
+    pub fn step(&self) -> Option<String> {
+        let names: Vec<&str> = self
+            .0
+            .iter()
+            .filter_map(|segment| if let Segment::Step(name) = segment { Some(name.as_str()) } else { None })
+            .collect();
+        (!names.is_empty()).then(|| names.join("/"))
+    }
+
+    /// The id of its innermost member.
+    pub fn member(&self) -> Option<&str> {
+        self.0.iter().rev().find_map(|segment| match segment {
+            Segment::Member(id) => Some(id.as_str()),
+            _ => None,
+        })
+    }
+}

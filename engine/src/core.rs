@@ -1,0 +1,339 @@
+//! The one synchronous core: it takes inputs, decides, and hands out a batch to commit.
+//!
+//! Whoever drives a core commits each [`Batch`] before starting any work that it opens. The state runs
+//! ahead of the log until then, so after a failed or uncertain commit the core is thrown away and reloaded.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Activity, Actor, Address, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Presence, Refusal, Role,
+    Standing, Time, Workflow,
+    entry::{decode, encode},
+};
+
+/// Bounds one commit, so that a long stretch of decisions without effects reaches the disk in pieces.
+const BATCH_ENTRIES: usize = 4096;
+
+/// A workflow's state, with the engine's books on it.
+pub struct Core<W: Workflow> {
+    state: W,
+    books: Books,
+    batch: Batch<W::Event>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Books {
+    head: u64,
+    time: Time,
+    site: String,
+    open: BTreeMap<Address, Open>,
+    activity: Activity,
+}
+
+/// Work whose intent is recorded and whose end is not.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Open {
+    /// The entry that opened it.
+    pub seq: u64,
+    /// What it is.
+    pub intent: Intent,
+    /// How much it needs its engine.
+    pub presence: Presence,
+    /// The site of the process that opened it.
+    pub site: String,
+    /// Whether it has been asked to stop.
+    pub stopping: bool,
+}
+
+/// What must be committed, as one, before anything is done about it.
+pub struct Batch<E> {
+    /// The new entries.
+    pub entries: Vec<Entry<E>>,
+    /// The inbox messages that they answer.
+    pub answered: Vec<u64>,
+    /// What they do to locks, in order.
+    pub locks: Vec<LockChange>,
+    /// The work that they close.
+    pub closed: Vec<Open>,
+}
+
+impl<E> Default for Batch<E> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), answered: Vec::new(), locks: Vec::new(), closed: Vec::new() }
+    }
+}
+
+/// A change to a lock that is committed with the entries that cause it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum LockChange {
+    /// Takes a lock. The commit must fail if it is no longer free.
+    Take(String),
+    /// Leaves the queue that this address waited in.
+    Leave(Address),
+    /// Gives a lock back.
+    Give(String),
+    /// Leaves a memo on a lock.
+    Note(String, String),
+}
+
+/// Why a run cannot be read or carried on. It concerns that run alone.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("event {seq}: {cause}")]
+pub struct CoreError {
+    seq: u64,
+    cause: String,
+}
+
+impl CoreError {
+    pub(crate) fn at(seq: u64, cause: impl ToString) -> Self {
+        Self { seq, cause: cause.to_string() }
+    }
+}
+
+impl<E: Serialize + serde::de::DeserializeOwned> Entry<E> {
+    /// The stored form.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, CoreError> {
+        encode(self).map_err(|cause| CoreError::at(self.seq, cause))
+    }
+
+    /// Reads the stored form of the entry that should have this sequence number.
+    pub fn from_bytes(seq: u64, bytes: &[u8]) -> Result<Self, CoreError> {
+        let entry: Self = decode(bytes).map_err(|cause| CoreError::at(seq, cause))?;
+        if entry.seq == seq {
+            Ok(entry)
+        } else {
+            Err(CoreError::at(seq, format!("found event {}", entry.seq)))
+        }
+    }
+}
+
+impl<W: Workflow> Core<W> {
+    /// A new run. Its first event is in the batch.
+    pub fn create(event: W::Event, by: Actor, now: Time) -> Result<Self, CoreError> {
+        let first =
+            Entry { seq: 1, time: stored(now), at: Address::default(), role: None, by: Some(by), event };
+        let mut core = Self::begin(&first)?;
+        core.batch.entries.push(first);
+        Ok(core)
+    }
+
+    /// A stored run, as of its first entry.
+    pub fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError> {
+        let state = W::begin(first).map_err(|cause| CoreError::at(1, cause))?;
+        Ok(Self {
+            state,
+            books: Books { head: 1, time: first.time, ..Books::default() },
+            batch: Batch::default(),
+        })
+    }
+
+    /// Folds in a stored entry.
+    pub fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
+        self.fold(entry).map(drop).map_err(|cause| CoreError::at(entry.seq, cause))
+    }
+
+    /// The state and the books as bytes. The batch must have been committed.
+    pub fn snapshot(&self) -> Result<Vec<u8>, CoreError> {
+        encode(&(W::LAYOUT, &self.books, &self.state)).map_err(|cause| CoreError::at(self.head(), cause))
+    }
+
+    /// The core that made a snapshot, if this release lays its state out in the same way.
+    pub fn restore(snapshot: &[u8]) -> Option<Self> {
+        let (layout, books, state): (String, Books, W) = decode(snapshot).ok()?;
+        (layout == W::LAYOUT).then(|| Self { state, books, batch: Batch::default() })
+    }
+
+    /// The workflow's state.
+    pub fn state(&self) -> &W {
+        &self.state
+    }
+
+    /// The sequence number of the last entry.
+    pub fn head(&self) -> u64 {
+        self.books.head
+    }
+
+    /// The time of the last entry.
+    pub fn time(&self) -> Time {
+        self.books.time
+    }
+
+    /// The work that is open.
+    pub fn open(&self) -> &BTreeMap<Address, Open> {
+        &self.books.open
+    }
+
+    /// How much work is open.
+    pub fn activity(&self) -> Activity {
+        self.books.activity
+    }
+
+    /// Whether there is more to do.
+    pub fn standing(&self) -> Standing {
+        self.state.standing(self.activity())
+    }
+
+    /// A name for one piece of open work that no other has, in any store.
+    pub fn ticket(&self, open: &Open) -> String {
+        format!("{}-{}", self.state.uid(), open.seq)
+    }
+
+    /// Records that a process has taken up the run.
+    pub fn attach(&mut self, site: String, context: &W::Context, now: Time) -> Result<(), CoreError> {
+        let event = self.state.attach(context);
+        self.record(Decision { role: Some(Role::Attaches { site }), ..Decision::record(event) }, None, now)
+    }
+
+    /// Follows a signal or refuses it. A refusal is recorded if the signal came through the inbox,
+    /// because that is how its sender hears of it.
+    pub fn signal(
+        &mut self,
+        signal: &W::Signal,
+        by: &Actor,
+        now: Time,
+    ) -> Result<Option<Refusal>, CoreError> {
+        match self.state.admit(signal, now) {
+            Ok(decisions) => {
+                self.batch.answered.extend(by.message);
+                decisions.into_iter().try_for_each(|decision| self.record(decision, Some(by), now))?;
+                Ok(None)
+            }
+            Err(refusal) => {
+                self.refuse(refusal.clone(), by, now)?;
+                Ok(Some(refusal))
+            }
+        }
+    }
+
+    pub(crate) fn refuse(&mut self, refusal: Refusal, by: &Actor, now: Time) -> Result<(), CoreError> {
+        let Some(message) = by.message else { return Ok(()) };
+        self.batch.answered.push(message);
+        let role = Some(Role::Refuses(refusal.0.clone()));
+        self.record(Decision { role, ..Decision::record(refusal) }, Some(by), now)
+    }
+
+    /// Records how the work that entry `seq` opened has ended. Work that is no longer open is passed over.
+    pub fn conclude(
+        &mut self,
+        at: &Address,
+        seq: u64,
+        ending: &Ending<W::Outcome>,
+        now: Time,
+    ) -> Result<(), CoreError> {
+        let Some(open) = self.books.open.get(at).filter(|open| open.seq == seq) else { return Ok(()) };
+        if let (Intent::Lock(request), Ending::Locked { .. }) = (&open.intent, ending) {
+            self.batch.locks.push(LockChange::Take(request.name.clone()));
+        }
+        let event = self.state.conclude(at, ending, now.max(self.time()));
+        let event = event.ok_or_else(|| CoreError::at(seq, "nothing waits for the work that it opened"))?;
+        let queued = self.batch.locks.len();
+        self.record(Decision::abandon(event).at(at.clone()), None, now)?;
+        if let Ending::Busy { .. } = ending {
+            // Hearing who holds a lock does not cost a run its place in the queue.
+            self.batch.locks.truncate(queued);
+        }
+        Ok(())
+    }
+
+    /// Makes decisions. Returns whether it ran out of them, and not of room in the batch.
+    pub fn advance(&mut self, moment: Moment) -> Result<bool, CoreError> {
+        self.advance_while(moment, |_| true)
+    }
+
+    /// Makes decisions up to the first that would start work, for a process that will not stay to do any.
+    pub fn advance_idle(&mut self, now: Time) -> Result<bool, CoreError> {
+        self.advance_while(Moment { now, leaving: true }, |role| !matches!(role, Some(Role::Opens(..))))
+    }
+
+    fn advance_while(
+        &mut self,
+        moment: Moment,
+        allowed: fn(&Option<Role>) -> bool,
+    ) -> Result<bool, CoreError> {
+        let moment = Moment { now: stored(moment.now).max(self.time()), ..moment };
+        while self.batch.entries.len() < BATCH_ENTRIES {
+            match self.state.decide(moment) {
+                Some(decision) if allowed(&decision.role) => self.record(decision, None, moment.now)?,
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Hands out all that has been recorded since the last call.
+    pub fn take_batch(&mut self) -> Batch<W::Event> {
+        std::mem::take(&mut self.batch)
+    }
+
+    fn record(
+        &mut self,
+        decision: Decision<W::Event>,
+        by: Option<&Actor>,
+        now: Time,
+    ) -> Result<(), CoreError> {
+        let Decision { at, event, role, unlock, memo } = decision;
+        let entry = Entry {
+            seq: self.head() + 1,
+            time: stored(now).max(self.time()),
+            at,
+            role,
+            by: by.cloned(),
+            event,
+        };
+        if let Some(closed) = self.fold(&entry).map_err(|cause| CoreError::at(entry.seq, cause))? {
+            if let Intent::Lock(_) = closed.intent {
+                self.batch.locks.push(LockChange::Leave(entry.at.clone()));
+            }
+            self.batch.closed.push(closed);
+        }
+        self.batch.locks.extend(memo.map(|(lock, memo)| LockChange::Note(lock, memo)));
+        self.batch.locks.extend(unlock.map(LockChange::Give));
+        self.batch.entries.push(entry);
+        Ok(())
+    }
+
+    /// Applies an entry to the state and the books, and returns the work that it closes.
+    fn fold(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
+        self.state.apply(entry)?;
+        let books = &mut self.books;
+        (books.head, books.time) = (entry.seq, entry.time);
+        let nothing_open = || IllegalEvent("no work is open there".into());
+        match &entry.role {
+            None | Some(Role::Refuses(_)) => {}
+            Some(Role::Attaches { site }) => books.site.clone_from(site),
+            Some(Role::Opens(intent, presence)) => {
+                let (intent, presence, site) = (intent.clone(), *presence, books.site.clone());
+                let open = Open { seq: entry.seq, intent, presence, site, stopping: false };
+                if books.open.insert(entry.at.clone(), open).is_some() {
+                    return Err(IllegalEvent("work is already open there".into()));
+                }
+                books.count(presence, 1);
+            }
+            Some(Role::Stops) => books.open.get_mut(&entry.at).ok_or_else(nothing_open)?.stopping = true,
+            Some(Role::Closes) => {
+                let closed = books.open.remove(&entry.at).ok_or_else(nothing_open)?;
+                books.count(closed.presence, -1);
+                return Ok(Some(closed));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Books {
+    fn count(&mut self, presence: Presence, change: isize) {
+        let count = match presence {
+            Presence::Background => return,
+            Presence::Patient => &mut self.activity.patient,
+            Presence::Urgent => &mut self.activity.urgent,
+        };
+        *count = count.saturating_add_signed(change);
+    }
+}
+
+/// A time at the precision of the log, so that live and replayed state agree.
+fn stored(time: Time) -> Time {
+    chrono::SubsecRound::trunc_subsecs(time, 6)
+}

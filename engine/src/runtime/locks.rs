@@ -1,0 +1,132 @@
+//! Locks that runs share, kept in a store's cells.
+//!
+//! `lock/NAME` names the holder and `memo/NAME` is what holders leave for each other. Both change only with
+//! a run's events. `waiter/…` is the queue: it gives the order of service and shows cycles.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use chrono::Utc;
+use rollbook_storage::{Cell, CellWrite, Error, RunId, Store, Until};
+use serde::{Deserialize, Serialize};
+
+use crate::{Address, Ending, LockChange, LockRequest, Time};
+
+const WAITERS: &str = "waiter/";
+
+/// How often a run looks whether one ahead of it in the queue still has an engine.
+const QUEUE_PATIENCE: Duration = Duration::from_millis(250);
+
+#[derive(Serialize, Deserialize)]
+struct Waiter {
+    run: RunId,
+    lock: String,
+    within: Vec<String>,
+    since: Time,
+}
+
+fn lock_key(name: &str) -> String {
+    format!("lock/{name}")
+}
+
+fn memo_key(name: &str) -> String {
+    format!("memo/{name}")
+}
+
+fn waiter_key(run: &RunId, at: &Address) -> String {
+    format!("{WAITERS}{run}/{}", serde_json::json!(at))
+}
+
+fn text(cell: &Cell) -> String {
+    String::from_utf8_lossy(&cell.value).into_owned()
+}
+
+pub(super) fn write(run: &RunId, change: &LockChange) -> CellWrite {
+    let (key, expect, value) = match change {
+        LockChange::Take(name) => (lock_key(name), Some(0), Some(&run.0)),
+        LockChange::Give(name) => (lock_key(name), None, None),
+        LockChange::Leave(at) => (waiter_key(run, at), None, None),
+        LockChange::Note(name, memo) => (memo_key(name), None, Some(memo)),
+    };
+    CellWrite { key, expect, value: value.map(|value| value.clone().into_bytes().into()) }
+}
+
+/// What the holders of a lock last noted on it.
+pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
+    Ok(store.cell(&memo_key(lock)).await?.as_ref().map(text))
+}
+
+/// Waits until the lock is free and it is this run's turn, or until there is news of its holder.
+pub(super) async fn wait<O>(
+    store: &dyn Store,
+    run: &RunId,
+    at: &Address,
+    request: &LockRequest,
+) -> Result<Ending<O>, Error> {
+    let (key, own_key) = (lock_key(&request.name), waiter_key(run, at));
+    loop {
+        let (own, others): (Vec<_>, Vec<_>) =
+            store.cells(WAITERS).await?.into_iter().partition(|cell| cell.key == own_key);
+        let read = |cells: &[Cell]| -> Vec<Waiter> {
+            cells.iter().filter_map(|cell| serde_json::from_slice(&cell.value).ok()).collect()
+        };
+        let (queued, others) = (read(&own).pop(), read(&others));
+
+        let Some(held) = store.cell(&key).await? else {
+            let since = queued.map_or(Time::MAX_UTC, |waiter| waiter.since);
+            if is_anyone_ahead(store, &others, &request.name, since).await? {
+                tokio::time::sleep(QUEUE_PATIENCE).await;
+                continue;
+            }
+            return Ok(Ending::Locked { memo: memo(store, &request.name).await? });
+        };
+        if queued.is_none() {
+            // Joining before looking for a cycle means that of two runs which close one, at least one sees it.
+            let (lock, within) = (request.name.clone(), request.within.clone());
+            let waiter = serde_json::json!(Waiter { run: run.clone(), lock, within, since: Utc::now() });
+            let value = Some(waiter.to_string().into_bytes().into());
+            store.write_cells(vec![CellWrite { key: own_key.clone(), expect: None, value }]).await?;
+            continue;
+        }
+        let holder = text(&held);
+        if closes_cycle(&others, request) {
+            return Ok(Ending::Deadlock { holder });
+        }
+        if request.holder.as_ref() != Some(&holder) {
+            return Ok(Ending::Busy { holder });
+        }
+        store.wait(Until::CellChanges { key: key.clone(), version: held.version }).await?;
+    }
+}
+
+/// A run with no engine keeps its place, but holds nobody up.
+async fn is_anyone_ahead(
+    store: &dyn Store,
+    waiters: &[Waiter],
+    lock: &str,
+    since: Time,
+) -> Result<bool, Error> {
+    for waiter in waiters.iter().filter(|waiter| waiter.lock == lock && waiter.since < since) {
+        match store.info(&waiter.run).await {
+            Ok(info) if info.driver.is_some() && !info.finished => return Ok(true),
+            Ok(_) | Err(Error::NoRun(_)) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(false)
+}
+
+fn closes_cycle(waiters: &[Waiter], request: &LockRequest) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut wanted = vec![&request.name];
+    while let Some(lock) = wanted.pop() {
+        if request.within.contains(lock) {
+            return true;
+        }
+        if seen.insert(lock) {
+            wanted.extend(
+                waiters.iter().filter(|waiter| waiter.within.contains(lock)).map(|waiter| &waiter.lock),
+            );
+        }
+    }
+    false
+}

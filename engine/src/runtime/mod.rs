@@ -1,0 +1,92 @@
+//! Runs a [`Workflow`] on tokio, against a store.
+//!
+//! A [`Reader`] follows a run that anyone drives. A [`Session`] holds the lease, and so may append.
+//! [`drive`] turns a session's intents into work, and [`signal`] reaches a run whoever has it.
+
+mod driver;
+mod flights;
+mod locks;
+mod reader;
+mod session;
+mod signal;
+
+use async_trait::async_trait;
+pub use driver::{Conduct, drive};
+pub use locks::memo;
+pub use reader::{Reader, entries, summary};
+use rollbook_storage::RunId;
+pub use session::Session;
+pub use signal::{Delivery, signal};
+use tokio_util::sync::CancellationToken;
+
+use crate::{CoreError, Period, Refusal, Retry, Workflow};
+
+/// Carries out a workflow's effects.
+#[async_trait]
+pub trait Executor<W: Workflow>: Send + Sync + 'static {
+    /// Names the place where this executor's effects leave their results.
+    fn site(&self) -> String;
+
+    /// What this process adds to a run's effects.
+    fn context(&self, state: &W) -> W::Context;
+
+    /// Does the work, or stops it when told to.
+    ///
+    /// `inherited` is the site of an earlier process that recorded the intent and may have acted on it.
+    /// Work that changes something must then be looked up by its ticket, and never sent again.
+    async fn perform(
+        &self,
+        ticket: &str,
+        inherited: Option<&str>,
+        effect: W::Effect,
+        stop: CancellationToken,
+    ) -> W::Outcome;
+
+    /// The work's end is committed, so whatever was kept to look it up may go.
+    fn forget(&self, ticket: &str);
+}
+
+/// Why a run could not be read, driven or signalled.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// The store refused or failed.
+    #[error(transparent)]
+    Store(#[from] rollbook_storage::Error),
+    /// This run cannot be read or carried on. Others can.
+    #[error("run {run} cannot be carried on: {cause}")]
+    Broken {
+        /// The run.
+        run: RunId,
+        /// What is wrong with it.
+        cause: CoreError,
+    },
+    /// The run refused a signal.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+fn broken(run: &RunId) -> impl FnOnce(CoreError) -> Error {
+    move |cause| Error::Broken { run: run.clone(), cause }
+}
+
+/// Repeats a call for as long as the store is out of reach.
+async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, rollbook_storage::Error>
+where
+    F: Future<Output = Result<T, rollbook_storage::Error>>,
+{
+    const PATIENCE: Retry =
+        Retry { attempts: u32::MAX, backoff: Period::millis(50), max_backoff: Period::seconds(5) };
+    let mut failures = 0;
+    loop {
+        match (call().await, PATIENCE.delay(failures + 1)) {
+            (Err(error @ rollbook_storage::Error::Unreachable(_)), Some(delay)) => {
+                if failures == 0 {
+                    tracing::warn!("{error}; still trying");
+                }
+                failures += 1;
+                tokio::time::sleep(delay.into()).await;
+            }
+            (result, _) => return result,
+        }
+    }
+}

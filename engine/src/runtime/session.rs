@@ -1,0 +1,138 @@
+//! A run that this process has leased, and so may append to.
+
+use std::sync::Arc;
+
+use chrono::Utc;
+use rollbook_storage::{Bytes, Commit, Lease, Message, RunId, Snapshot, Store};
+
+use super::{Error, Reader, broken, locks};
+use crate::{
+    Actor, Batch, Core, CoreError, Refusal, Standing, Workflow,
+    entry::{decode, encode},
+};
+
+/// A shorter tail than this replays faster than a snapshot is written.
+const SHORTEST_SNAPSHOT_TAIL: usize = 256 * 1024;
+
+/// A leased run. [`close`](Self::close) gives the lease back.
+pub struct Session<W: Workflow> {
+    pub(super) reader: Reader<W>,
+    lease: Lease,
+}
+
+impl<W: Workflow> Session<W> {
+    /// Stores a new run that begins with this event.
+    pub async fn create(
+        store: Arc<dyn Store>,
+        run: &RunId,
+        name: &str,
+        first: W::Event,
+        by: Actor,
+    ) -> Result<Self, Error> {
+        let mut core = Core::create(first, by, Utc::now()).map_err(broken(run))?;
+        let batch = core.take_batch();
+        let commit = commit_of(run, &core, &batch).map_err(broken(run))?;
+        let snapshot_bytes = size(&commit);
+        let lease = store.create(run, name, commit).await?;
+        Ok(Self { reader: Reader { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 }, lease })
+    }
+
+    /// Leases a stored run and reads it.
+    pub async fn acquire(store: Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
+        let lease = store.acquire(run).await?;
+        match Reader::load(store.clone(), run).await {
+            Ok(reader) => Ok(Self { reader, lease }),
+            Err(error) => {
+                store.release(&lease).await?;
+                Err(error)
+            }
+        }
+    }
+
+    /// The state and the engine's books.
+    pub fn core(&self) -> &Core<W> {
+        &self.reader.core
+    }
+
+    /// Gives the lease back, and keeps the state for reading.
+    pub async fn close(self) -> Result<Reader<W>, Error> {
+        self.reader.store.release(&self.lease).await?;
+        Ok(self.reader)
+    }
+
+    /// Runs one of the core's inputs.
+    pub(super) fn input<T>(
+        &mut self,
+        input: impl FnOnce(&mut Core<W>) -> Result<T, CoreError>,
+    ) -> Result<T, Error> {
+        input(&mut self.reader.core).map_err(broken(&self.reader.run))
+    }
+
+    /// Follows or refuses every signal in the inbox. Returns the id of the last.
+    pub(super) async fn read_inbox(&mut self) -> Result<Option<u64>, Error> {
+        let messages = self.reader.store.inbox(&self.reader.run).await?;
+        for Message { id, body } in &messages {
+            let message = Some(*id);
+            self.input(|core| match decode::<(Actor, W::Signal)>(body) {
+                Ok((by, signal)) => core.signal(&signal, &Actor { message, ..by }, Utc::now()).map(drop),
+                Err(cause) => {
+                    let by = Actor { who: "unknown".into(), reason: None, message };
+                    core.refuse(Refusal(format!("the request cannot be read: {cause}")), &by, Utc::now())
+                }
+            })?;
+        }
+        Ok(messages.last().map(|message| message.id))
+    }
+
+    /// Makes the core's batch durable, and returns it. After an error the session must be reloaded.
+    pub(super) async fn commit(&mut self) -> Result<Batch<W::Event>, Error> {
+        let Reader { store, run, core, snapshot_bytes, tail_bytes } = &mut self.reader;
+        let batch = core.take_batch();
+        if batch.entries.is_empty() && batch.answered.is_empty() {
+            return Ok(batch);
+        }
+        let commit = commit_of(run, core, &batch).map_err(broken(run))?;
+        *tail_bytes += size(&commit);
+        store.append(&self.lease, commit).await?;
+        tracing::debug!(%run, head = core.head(), entries = batch.entries.len(), "committed");
+
+        // Waiting for the log to outgrow the last snapshot keeps the cost of snapshots linear in the log's size.
+        if *tail_bytes > SHORTEST_SNAPSHOT_TAIL.max(*snapshot_bytes) {
+            let state = core.snapshot().map_err(broken(run))?;
+            (*snapshot_bytes, *tail_bytes) = (state.len(), 0);
+            if let Err(error) =
+                store.save_snapshot(run, Snapshot { seq: core.head(), state: state.into() }).await
+            {
+                tracing::info!(%run, %error, "no snapshot was kept");
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Forgets all that the log does not have.
+    pub(super) async fn reload(&mut self) -> Result<(), Error> {
+        self.reader = Reader::load(self.reader.store.clone(), &self.lease.run).await?;
+        Ok(())
+    }
+}
+
+fn commit_of<W: Workflow>(run: &RunId, core: &Core<W>, batch: &Batch<W::Event>) -> Result<Commit, CoreError> {
+    let summary =
+        encode(&core.state().summary(core.activity())).map_err(|cause| CoreError::at(core.head(), cause))?;
+    Ok(Commit {
+        after: core.head() - batch.entries.len() as u64,
+        records: batch
+            .entries
+            .iter()
+            .map(|entry| entry.to_bytes().map(Bytes::from))
+            .collect::<Result<_, _>>()?,
+        summary: summary.into(),
+        finished: core.standing() == Standing::Finished,
+        answered: batch.answered.clone(),
+        cells: batch.locks.iter().map(|change| locks::write(run, change)).collect(),
+    })
+}
+
+fn size(commit: &Commit) -> usize {
+    commit.records.iter().map(|record| record.len()).sum()
+}

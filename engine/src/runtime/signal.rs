@@ -1,0 +1,91 @@
+//! Getting an operator's signal to a run, whoever drives it.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use rollbook_storage::{Error as StoreError, Until};
+
+use super::{Error, Reader, Session, broken};
+use crate::{Actor, CoreError, Refusal, Role, Workflow, entry::encode};
+
+/// How long a sender waits to hear what a driver made of its signal.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What became of a signal.
+pub struct Delivery<W: Workflow> {
+    /// The run as it stood afterwards.
+    pub reader: Reader<W>,
+    /// The process that drives the run, if any does.
+    pub driver: Option<String>,
+    /// Whether the signal is still in the inbox, because that process has not read it yet.
+    pub unread: bool,
+}
+
+/// Records a signal: in the history if no process drives the run, and else in its inbox.
+///
+/// With `settle`, a run that nobody drives also goes on as far as it can without starting any work.
+pub async fn signal<W: Workflow>(
+    mut reader: Reader<W>,
+    signal: W::Signal,
+    by: Actor,
+    settle: bool,
+) -> Result<Delivery<W>, Error> {
+    reader.core.state().admit(&signal, Utc::now())?;
+    let (store, run) = (reader.store.clone(), reader.run.clone());
+    let mut sent = None;
+    loop {
+        let driver = match Session::<W>::acquire(store.clone(), &run).await {
+            Ok(mut session) => {
+                let recorded = record(&mut session, sent.is_none().then_some((&signal, &by)), settle).await;
+                session.close().await?;
+                recorded?;
+                None
+            }
+            Err(Error::Store(StoreError::Driven { driver, .. })) => Some(driver),
+            Err(error) => return Err(error),
+        };
+        if driver.is_some() && sent.is_none() {
+            let body = encode(&(&by, &signal)).map_err(|cause| broken(&run)(CoreError::at(0, cause)))?;
+            sent = Some(store.send(&run, body.into()).await?);
+        }
+        let mut unread = false;
+        if driver.is_some() {
+            let moves =
+                store.wait(Until::RunMoves { run: run.clone(), head: reader.core.head(), driven: true });
+            unread = tokio::time::timeout(ANSWER_TIMEOUT, moves).await.is_err();
+        }
+        let mut answer = None;
+        let is_ours = |by: &Actor| sent.is_some() && by.message == sent;
+        reader
+            .catch_up(|_, entries| {
+                if let Some(entry) = entries.iter().find(|entry| entry.by.as_ref().is_some_and(is_ours)) {
+                    answer = Some(entry.role.clone());
+                }
+            })
+            .await?;
+        match answer {
+            Some(Some(Role::Refuses(reason))) => return Err(Refusal(reason).into()),
+            None if driver.is_some() && !unread => {}
+            _ => return Ok(Delivery { reader, driver, unread: unread && answer.is_none() }),
+        }
+    }
+}
+
+async fn record<W: Workflow>(
+    session: &mut Session<W>,
+    signal: Option<(&W::Signal, &Actor)>,
+    settle: bool,
+) -> Result<(), Error> {
+    session.read_inbox().await?;
+    let refusal = match signal {
+        Some((signal, by)) => session.input(|core| core.signal(signal, by, Utc::now()))?,
+        None => None,
+    };
+    loop {
+        let rested = !settle || refusal.is_some() || session.input(|core| core.advance_idle(Utc::now()))?;
+        session.commit().await?;
+        if rested {
+            return refusal.map_or(Ok(()), |refusal| Err(refusal.into()));
+        }
+    }
+}
