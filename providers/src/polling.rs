@@ -95,8 +95,13 @@ pub async fn survey<'a, F: Future<Output = Report>>(
         let mut reports = stream::iter(0..survey.polls.len())
             .map(|index| {
                 let (id, poll) = &survey.polls[index];
-                let report = read(poll);
-                async move { (id, report.await) }
+                let report = poll.as_ref().map(&read);
+                async move {
+                    match report {
+                        Ok(report) => (id, report.await),
+                        Err(error) => (id, End::failed(error).into()),
+                    }
+                }
             })
             .buffer_unordered(PARALLEL_CHECKS);
         let (mut bad, mut recovered) = (BTreeMap::new(), survey.polls.is_empty());

@@ -110,8 +110,8 @@ pub struct Polling {
 /// One look at the health of many members.
 #[derive(Clone)]
 pub struct Survey {
-    /// A poll for each member, by id.
-    pub polls: Vec<(String, Request)>,
+    /// A poll for each member, by id, or why it has none and so cannot count as healthy.
+    pub polls: Vec<(String, Result<Request, String>)>,
     /// If set, looks again after each such pause, and only reports once one of the members is healthy.
     pub until_recovery: Option<Period>,
 }
@@ -165,4 +165,21 @@ pub struct Output {
     /// Standard error.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub stderr: String,
+}
+
+impl Output {
+    /// Whether nothing was printed.
+    pub fn is_empty(&self) -> bool {
+        self.stdout.is_empty() && self.stderr.is_empty()
+    }
+
+    /// An error, followed by the last line of standard error where that adds to it.
+    pub(crate) fn explain(&self, error: &str) -> String {
+        match self.stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
+            Some(line) if !error.contains(line) => {
+                format!("{error}: {}", line.chars().take(200).collect::<String>())
+            }
+            _ => error.to_owned(),
+        }
+    }
 }

@@ -5,6 +5,7 @@ pub mod effect;
 pub mod limits;
 pub mod load;
 pub mod member;
+pub mod run;
 mod source;
 pub mod template;
 pub mod window;

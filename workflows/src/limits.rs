@@ -6,6 +6,12 @@ pub const OUTPUT_BYTES: usize = 256 * 1024;
 /// Bytes in a listing of members. A longer one is an error, because a cut listing would drop members.
 pub const LISTING_BYTES: usize = 256 * 1024 * 1024;
 
+/// Times in a row that an action which gets no answer is repeated before a person is asked.
+pub const UNANSWERED_REPEATS: u32 = 3;
+
+/// Steps of one member, or of a rollout's `around`, that run at the same time.
+pub const PARALLEL_STEPS: usize = 16;
+
 /// Members whose health is read at the same time.
 pub const PARALLEL_CHECKS: usize = 32;
 

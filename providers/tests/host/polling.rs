@@ -91,7 +91,7 @@ async fn a_stop_ends_a_gate_between_polls() {
     assert!(matches!(bed.stop_at("polls", bed.perform(Work::Gate(polling))).await, Outcome::Stopped(_)));
 }
 
-fn polls(count: usize, script: &str) -> Vec<(String, Request)> {
+fn polls(count: usize, script: &str) -> Vec<(String, Result<Request, String>)> {
     (0..count).map(|id| (format!("m{id}"), shell(&format!("id={id}; {script}")))).collect()
 }
 

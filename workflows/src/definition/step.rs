@@ -119,6 +119,13 @@ pub struct Step {
     pub exports: bool,
 }
 
+impl Step {
+    /// The definition that it runs, if it runs one.
+    pub fn child(&self) -> Option<&Child> {
+        if let Action::Use(child) = &self.task.action { Some(child) } else { None }
+    }
+}
+
 /// How a step is taken back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Undo {
@@ -171,6 +178,17 @@ pub enum Call {
     Http(Box<Http>),
     /// A connection to `host:port`.
     Tcp(Template),
+}
+
+impl Call {
+    /// Whether it changes nothing, and so can simply be repeated.
+    pub fn is_read(&self) -> bool {
+        match self {
+            Self::Run(_) | Self::Ssh(_) => false,
+            Self::Http(http) => http.method == "GET",
+            Self::Tcp(_) => true,
+        }
+    }
 }
 
 /// A local command. It is never a template.

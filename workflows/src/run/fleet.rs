@@ -1,0 +1,156 @@
+//! The lock that lets one run at a time change a fleet, and the memo that says which one last did.
+
+use rollbook_engine::{Ending, Intent, LockRequest, Segment};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    drive::{Move, Pulse, Stamp},
+    event::FleetEvent,
+    report::Report,
+    scope::Scope,
+};
+use crate::effect::Outcome;
+
+pub const FLEET: &str = "fleet";
+
+/// What runs leave on a fleet's lock for each other. It is stored, as JSON.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Memo {
+    /// The last run that changed the fleet and was not rolled back.
+    #[serde(default)]
+    pub changed_by: Option<String>,
+}
+
+impl Memo {
+    /// Reads a lock's memo. One that is absent says nothing.
+    pub fn read(text: Option<&str>) -> Self {
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// Why this run may not roll the fleet back, if it may not.
+    pub fn forbids_rollback(&self, fleet: &str, run: &str) -> Option<String> {
+        let later = self.changed_by.as_ref().filter(|later| *later != run)?;
+        Some(format!("run {later} has changed fleet {fleet} since; roll that one back first"))
+    }
+
+    fn text(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Fleet {
+    pub lock: Lock,
+    /// The memo as it was when the lock was last taken.
+    pub memo: Memo,
+    /// The memo as it was before this machine first changed the fleet.
+    pub before: Option<Memo>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub enum Lock {
+    #[default]
+    Free,
+    Wanted {
+        holder: Option<String>,
+        since: Stamp,
+        is_open: bool,
+    },
+    Held,
+    Refused(String),
+}
+
+fn here(found: Move) -> Move {
+    found.under(Segment::Part(FLEET.into()))
+}
+
+impl Fleet {
+    pub fn apply(&mut self, event: &FleetEvent, stamp: Stamp) {
+        let (holder, since) = match &self.lock {
+            Lock::Wanted { holder, since, .. } => (holder.clone(), *since),
+            _ => (None, stamp),
+        };
+        self.lock = match event {
+            FleetEvent::Wanted { .. } => Lock::Wanted { holder, since, is_open: true },
+            FleetEvent::Busy { holder } => {
+                Lock::Wanted { holder: Some(holder.clone()), since, is_open: false }
+            }
+            FleetEvent::Locked { memo } => {
+                self.memo = Memo::read(memo.as_deref());
+                Lock::Held
+            }
+            FleetEvent::Claimed { run } => {
+                self.before.get_or_insert_with(|| self.memo.clone());
+                self.memo.changed_by = Some(run.to_owned());
+                Lock::Held
+            }
+            FleetEvent::Refused { cause } => Lock::Refused(cause.clone()),
+            FleetEvent::Unlocked {} => Lock::Free,
+        };
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        Pulse { busy: matches!(self.lock, Lock::Wanted { is_open: true, .. }), ..Pulse::default() }
+    }
+
+    /// The next move towards holding the lock, if there is one to make.
+    pub fn take(&self, name: &str, scope: Scope) -> Option<Move> {
+        let holder = match &self.lock {
+            Lock::Free => None,
+            Lock::Wanted { holder, is_open: false, .. } => holder.clone(),
+            _ => return None,
+        };
+        let request = LockRequest { name: name.to_owned(), within: scope.inherited_fleets(), holder };
+        Some(here(Move::open(
+            FleetEvent::Wanted { fleet: name.to_owned() },
+            Intent::Lock(request),
+            scope.presence_of_wait(),
+        )))
+    }
+
+    /// Says in the memo that this run changes the fleet, unless it has.
+    pub fn claim(&self, name: &str, run: &str) -> Option<Move> {
+        let is_claimed = self.before.is_some() && self.memo.changed_by.as_deref() == Some(run);
+        let memo = Memo { changed_by: Some(run.to_owned()) };
+        (self.lock == Lock::Held && !is_claimed).then(|| {
+            here(Move::record(FleetEvent::Claimed { run: run.to_owned() }).noting(name, memo.text()))
+        })
+    }
+
+    /// Stops waiting for the lock.
+    pub fn leave_queue(&self) -> Option<Move> {
+        let Lock::Wanted { is_open, .. } = self.lock else { return None };
+        let event = FleetEvent::Unlocked {};
+        Some(here(if is_open { Move::abandon(event) } else { Move::record(event) }))
+    }
+
+    /// Gives the lock back. After a rollback the memo is as it was before this run.
+    pub fn give(&self, name: &str, was_undone: bool) -> Option<Move> {
+        let found = here(Move::record(FleetEvent::Unlocked {}).unlocking(name));
+        (self.lock == Lock::Held).then(|| match self.before.as_ref().filter(|_| was_undone) {
+            Some(before) => found.noting(name, before.text()),
+            None => found,
+        })
+    }
+
+    pub fn conclude(name: &str, ending: &Ending<Outcome>) -> Option<FleetEvent> {
+        Some(match ending {
+            Ending::Locked { memo } => FleetEvent::Locked { memo: memo.clone() },
+            Ending::Busy { holder } => FleetEvent::Busy { holder: holder.clone() },
+            Ending::Deadlock { holder } => FleetEvent::Refused {
+                cause: format!("run {holder} holds fleet {name} and waits for a fleet that this run holds"),
+            },
+            _ => return None,
+        })
+    }
+
+    pub fn report(&self, name: &str, report: &mut Report) {
+        if let Lock::Wanted { holder: Some(holder), since, .. } = &self.lock {
+            let fix = format!("let {holder} finish, or: rollbook cancel {holder}");
+            report.tell(*since, format!("fleet {name} is locked by run {holder}"), fix);
+        }
+        if self.before.is_some() && self.lock != Lock::Held {
+            report.changed_fleets.push(name.to_owned());
+        }
+    }
+}

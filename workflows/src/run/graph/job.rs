@@ -1,0 +1,346 @@
+//! One task of one step, from its first attempt to its end.
+//!
+//! | From | Event | To |
+//! |---|---|---|
+//! | queued | started | running |
+//! | running | succeeded, approved | over |
+//! | running | failed | backing off while attempts are left, else failed |
+//! | running | missed | queued, without using an attempt |
+//! | running | unknown | unknown |
+//! | running | boot read, reboot sent | between the legs of a reboot, then running |
+//! | backing off | delayed, then due | queued |
+//! | unknown | due, probing or waiting | queued, probing or asking, as `on_unknown` says |
+//! | probing | probed | over if done, queued if not, else asking |
+//! | asking, failed | retried | queued |
+//! | any | skipped, cancelled, forgotten | over |
+
+use rollbook_engine::{Intent, Presence, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    definition::{Action, OnUnknown, Task},
+    effect::Output,
+    limits,
+    run::{
+        drive::{Move, Pace, Pulse, Stamp},
+        event::{JobEvent, Phase},
+        scope::Scope,
+    },
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub phase: Phase,
+    pub stage: Stage,
+    /// The entry of its first attempt, which names its key.
+    pub key: u64,
+    pub attempt: u32,
+    pub failures: u32,
+    /// Unknown outcomes since a person last answered, other than those that our own crash caused.
+    pub silences: u32,
+    /// The entry that began its stage.
+    pub since: Stamp,
+    pub deadline: Option<Time>,
+    pub leg: Leg,
+    /// The host's boot id before a reboot. It outlives the attempt, so that the next one can see a reboot.
+    pub boot_id: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// It waits for its graph to start an attempt.
+    Queued,
+    Running,
+    /// An approval is asked for.
+    Gated {
+        question: String,
+    },
+    /// A command has been asked to stop.
+    Stopping,
+    /// A child is winding up because its time is over.
+    Expired,
+    Between,
+    BackingOff {
+        until: Time,
+        is_timed: bool,
+    },
+    Unknown {
+        cause: String,
+        was_probed: bool,
+    },
+    Probing {
+        cause: String,
+    },
+    Asking {
+        question: String,
+    },
+    Failed {
+        error: String,
+        is_rejection: bool,
+    },
+}
+
+/// The part of a reboot that an attempt is at. Every other action has only the first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leg {
+    First,
+    Send,
+    Await,
+}
+
+/// How a job is over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    Done,
+    Skipped,
+    Cancelled,
+}
+
+impl Job {
+    pub fn new(phase: Phase) -> Self {
+        Self {
+            phase,
+            stage: Stage::Queued,
+            key: 0,
+            attempt: 0,
+            failures: 0,
+            silences: 0,
+            since: Stamp::default(),
+            deadline: None,
+            leg: Leg::First,
+            boot_id: None,
+        }
+    }
+
+    pub fn apply(&mut self, event: &JobEvent, stamp: Stamp) -> Option<End> {
+        self.since = stamp;
+        let cause = || match &self.stage {
+            Stage::Unknown { cause, .. } | Stage::Probing { cause } => cause.clone(),
+            _ => String::new(),
+        };
+        self.stage = match event {
+            JobEvent::Started { attempt, deadline, question, .. } => {
+                (self.attempt, self.deadline, self.leg) = (*attempt, *deadline, Leg::First);
+                if self.key == 0 {
+                    self.key = stamp.seq;
+                }
+                question.clone().map_or(Stage::Running, |question| Stage::Gated { question })
+            }
+            JobEvent::Succeeded { .. }
+            | JobEvent::Approved { .. }
+            | JobEvent::Probed { done: Some(true), .. } => {
+                return Some(End::Done);
+            }
+            JobEvent::Skipped { .. } | JobEvent::Forgotten {} => return Some(End::Skipped),
+            JobEvent::Cancelled { .. } => return Some(End::Cancelled),
+            JobEvent::Failed { error, retry_at, .. } => {
+                self.failures += 1;
+                match *retry_at {
+                    Some(until) => Stage::BackingOff { until, is_timed: false },
+                    None => Stage::Failed { error: error.clone(), is_rejection: false },
+                }
+            }
+            JobEvent::Rejected { question, .. } => {
+                Stage::Failed { error: format!("rejected: {question}"), is_rejection: true }
+            }
+            JobEvent::Unknown { cause, interrupted, .. } => {
+                self.silences += u32::from(!interrupted);
+                Stage::Unknown { cause: cause.clone(), was_probed: false }
+            }
+            JobEvent::Missed {} => match self.stage {
+                Stage::Probing { .. } => Stage::Unknown { cause: cause(), was_probed: false },
+                _ if self.leg == Leg::Await => Stage::Between,
+                _ => {
+                    self.attempt = self.attempt.saturating_sub(1);
+                    Stage::Queued
+                }
+            },
+            JobEvent::Delayed { until } => Stage::BackingOff { until: *until, is_timed: true },
+            JobEvent::Due {} | JobEvent::Probed { done: Some(false), .. } => Stage::Queued,
+            JobEvent::Retried {} | JobEvent::Requested {} => {
+                (self.failures, self.silences) = (0, 0);
+                Stage::Queued
+            }
+            JobEvent::Probing {} => Stage::Probing { cause: cause() },
+            JobEvent::Probed { done: None, .. } => Stage::Unknown { cause: cause(), was_probed: true },
+            JobEvent::Waiting { question } => Stage::Asking { question: question.clone() },
+            JobEvent::BootRead { boot_id } => {
+                (self.boot_id, self.leg) = (Some(boot_id.clone()), Leg::Send);
+                Stage::Between
+            }
+            JobEvent::RebootSent {} => {
+                self.leg = Leg::Await;
+                Stage::Between
+            }
+            JobEvent::Rebooting {} | JobEvent::AwaitingBoot {} => Stage::Running,
+            JobEvent::Stopping {} => {
+                self.deadline = None;
+                Stage::Stopping
+            }
+            JobEvent::Expired {} => {
+                self.deadline = None;
+                Stage::Expired
+            }
+        };
+        None
+    }
+
+    /// Whether it takes up one of its graph's places.
+    pub fn is_active(&self) -> bool {
+        !matches!(self.stage, Stage::Queued | Stage::Failed { .. })
+    }
+
+    /// Whether an effect or a timer is open for it. A job that runs a child has at most its deadline.
+    fn is_busy(&self, runs_child: bool) -> bool {
+        match self.stage {
+            Stage::Running | Stage::Stopping if !runs_child => true,
+            Stage::Running | Stage::Gated { .. } => self.deadline.is_some(),
+            Stage::BackingOff { is_timed, .. } => is_timed,
+            Stage::Probing { .. } => true,
+            _ => false,
+        }
+    }
+
+    pub fn pulse(&self, runs_child: bool) -> Pulse {
+        let failing = matches!(self.stage, Stage::Failed { .. });
+        Pulse {
+            busy: self.is_busy(runs_child),
+            open: self.is_active(),
+            waiting: failing || matches!(self.stage, Stage::Gated { .. } | Stage::Asking { .. }),
+            failing,
+            rejected: matches!(self.stage, Stage::Failed { is_rejection: true, .. }),
+            ..Pulse::default()
+        }
+    }
+
+    pub fn record(&self, event: JobEvent) -> Move {
+        Move::record(self.phase.event(event))
+    }
+
+    /// Records an event that makes whatever is open for this job pointless.
+    pub fn close(&self, runs_child: bool, event: JobEvent) -> Move {
+        if self.is_busy(runs_child) { Move::abandon(self.phase.event(event)) } else { self.record(event) }
+    }
+
+    /// The failure of the present attempt, with the time of the next if there is one.
+    pub fn failure(&self, task: Option<&Task>, error: String, output: Output, now: Time) -> JobEvent {
+        let delay = task.and_then(|task| task.retry.delay(self.failures + 1));
+        JobEvent::Failed { error, output, retry_at: delay.map(|delay| now + delay) }
+    }
+
+    /// Starts an attempt. With no task, the job rolls the step's child back.
+    pub fn start(&self, task: Option<&Task>, scope: Scope) -> Move {
+        self.attempt(task, scope).unwrap_or_else(|error| {
+            self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None })
+        })
+    }
+
+    fn attempt(&self, task: Option<&Task>, scope: Scope) -> Result<Move, String> {
+        let now = scope.run.now;
+        let (mut deadline, mut question, mut params) = (None, None, Default::default());
+        let mut work = None;
+        if let Some(task) = task {
+            deadline = task.timeout.map(|timeout| now + timeout);
+            let expiry = deadline.map(|deadline| (Intent::Timer(deadline), Presence::Background));
+            work = match &task.action {
+                Action::Call(call) => {
+                    deadline = None;
+                    Some((
+                        Intent::Effect,
+                        if call.is_read() { scope.presence_of_wait() } else { Presence::Urgent },
+                    ))
+                }
+                Action::Reboot(_) => Some((Intent::Effect, Presence::Urgent)),
+                Action::Check(_) => Some((Intent::Effect, scope.presence_of_wait())),
+                Action::Sleep(period) => {
+                    deadline = Some(now + *period);
+                    Some((Intent::Timer(now + *period), scope.presence_of_wait()))
+                }
+                Action::Approve(template) => {
+                    question = Some(scope.render(template)?);
+                    expiry
+                }
+                Action::Use(child) => {
+                    let rendered =
+                        child.params.iter().map(|(name, value)| Ok((name.clone(), scope.render(value)?)));
+                    params = rendered.collect::<Result<_, String>>()?;
+                    expiry
+                }
+            };
+        }
+        let event =
+            self.phase.event(JobEvent::Started { attempt: self.attempt + 1, deadline, question, params });
+        Ok(match work {
+            Some((intent, presence)) => Move::open(event, intent, presence),
+            None => Move::record(event),
+        })
+    }
+
+    /// The next move of a job that has started. A child's own moves, and its end, are its step's to make.
+    pub fn decide(&self, task: &Task, scope: Scope, pace: Pace) -> Option<Move> {
+        let is_release = self.phase == Phase::Release;
+        if pace >= Pace::Finish && !is_release {
+            return self.wind_up(task, pace);
+        }
+        let open = |event, intent, presence| Some(Move::open(self.phase.event(event), intent, presence));
+        match &self.stage {
+            Stage::Between => Some(self.next_leg()),
+            Stage::BackingOff { until, is_timed: false } => {
+                let presence = if is_release { Presence::Urgent } else { scope.presence_of_wait() };
+                open(JobEvent::Delayed { until: *until }, Intent::Timer(*until), presence)
+            }
+            Stage::Unknown { cause, was_probed } => {
+                let may_repeat = self.silences <= limits::UNANSWERED_REPEATS;
+                let more = match task.on_unknown {
+                    OnUnknown::Repeat if may_repeat => return Some(self.record(JobEvent::Due {})),
+                    OnUnknown::Probe(_) if may_repeat && !was_probed => {
+                        return open(JobEvent::Probing {}, Intent::Effect, Presence::Urgent);
+                    }
+                    OnUnknown::Probe(_) if *was_probed => "; its probe could not tell",
+                    OnUnknown::Repeat | OnUnknown::Probe(_) => "; it was repeated, to the same end",
+                    OnUnknown::Ask => "",
+                };
+                Some(
+                    self.record(JobEvent::Waiting {
+                        question: format!("has an unknown outcome: {cause}{more}"),
+                    }),
+                )
+            }
+            // A run that is ending asks nobody. The hold is listed as still in force.
+            Stage::Asking { question } if pace >= Pace::Finish => {
+                let error = format!("it {question}");
+                Some(self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None }))
+            }
+            _ => None,
+        }
+    }
+
+    fn next_leg(&self) -> Move {
+        let event = if self.leg == Leg::Send { JobEvent::Rebooting {} } else { JobEvent::AwaitingBoot {} };
+        Move::open(self.phase.event(event), Intent::Effect, Presence::Urgent)
+    }
+
+    fn wind_up(&self, task: &Task, pace: Pace) -> Option<Move> {
+        let cancel =
+            |cut_short| Some(self.close(false, JobEvent::Cancelled { cut_short, output: Output::default() }));
+        let is_change = match &task.action {
+            Action::Call(call) => !call.is_read(),
+            Action::Reboot(_) => self.leg == Leg::Send,
+            _ => false,
+        };
+        let is_rebooting = self.leg == Leg::Await;
+        match self.stage {
+            Stage::Queued | Stage::Failed { .. } | Stage::Stopping | Stage::Expired => None,
+            Stage::Running if is_change && pace == Pace::Abort => {
+                Some(Move::stop(self.phase.event(JobEvent::Stopping {})))
+            }
+            Stage::Running if is_change => None,
+            Stage::Running if is_rebooting && pace < Pace::Abort => None,
+            Stage::Probing { .. } if pace < Pace::Abort => None,
+            Stage::Between if is_rebooting && pace < Pace::Abort => Some(self.next_leg()),
+            Stage::Running | Stage::Between => cancel(is_rebooting),
+            Stage::Gated { .. } | Stage::BackingOff { .. } => cancel(false),
+            Stage::Unknown { .. } | Stage::Probing { .. } | Stage::Asking { .. } => cancel(true),
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! One step of a graph: its job, its hold, its child, and what it has done to the world.
+
+use rollbook_engine::Segment;
+use serde::{Deserialize, Serialize};
+
+use super::job::{End, Job, Stage};
+use crate::{
+    definition::{self, Action, Call, Child, OnUnknown, Task},
+    effect::Output,
+    run::{
+        drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
+        event::{Event, JobEvent, Phase},
+        machine::Machine,
+        scope::{Ask, Caller, Renderer, Reply, Scope},
+        status::State,
+    },
+};
+
+pub const CHILD: &str = "child";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub state: State,
+    pub trace: Trace,
+    /// The entry that first started it.
+    pub began: u64,
+    /// Its action, or its undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<Job>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Box<Hold>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub child: Option<Box<Machine>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<Box<str>>,
+    /// Why it last failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Box<str>>,
+}
+
+/// What is known of the mark that a step's action has left.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Trace {
+    #[default]
+    None,
+    /// It ran, and said that it failed.
+    Failed,
+    /// It may have happened, whole or in part.
+    Doubt,
+    Done,
+}
+
+/// A hold is in force from its intent on, since an action that failed may still have taken it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hold {
+    pub since: Stamp,
+    pub release: Option<Job>,
+}
+
+impl Hold {
+    /// Why its release failed, if it did.
+    pub fn error(&self) -> Option<&str> {
+        match &self.release.as_ref()?.stage {
+            Stage::Failed { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl definition::Step {
+    /// The task of a phase. The undo of a `use` step may have none, and is then its child's rollback.
+    pub(in crate::run) fn task_of(&self, phase: Phase) -> Option<&Task> {
+        match phase {
+            Phase::Do | Phase::Redo => Some(&self.task),
+            Phase::Undo => self.undo.as_ref().map(|undo| &undo.task),
+            Phase::Release => self.release.as_deref(),
+        }
+    }
+
+    fn runs_child(&self, phase: Phase) -> bool {
+        self.task_of(phase).is_none_or(|task| matches!(task.action, Action::Use(_)))
+    }
+}
+
+impl Step {
+    pub fn apply(&mut self, def: &definition::Step, at: &[Segment], event: &Event, stamp: Stamp) -> Applied {
+        if let [Segment::Part(_), rest @ ..] = at {
+            let (child, used) =
+                self.child.as_mut().zip(def.child()).ok_or_else(|| illegal("a step with no child"))?;
+            return child.apply(&used.definition, rest, event, stamp);
+        }
+        let (phase, event) = event.as_job().filter(|_| at.is_empty()).ok_or_else(|| illegal("a step"))?;
+        if phase == Phase::Release {
+            let hold = self.hold.as_mut().ok_or_else(|| illegal("a step that holds nothing"))?;
+            if hold.release.get_or_insert_with(|| Job::new(phase)).apply(event, stamp).is_some() {
+                self.hold = None;
+            }
+            return Ok(());
+        }
+        let mut job =
+            self.job.take().filter(|job| job.phase == phase).unwrap_or_else(|| Job::new(phase).into());
+        let end = job.apply(event, stamp);
+        match event {
+            JobEvent::Started { params, .. } => {
+                self.error = None;
+                if phase != Phase::Undo && def.release.is_some() {
+                    let since = self.hold.as_ref().map_or(stamp, |hold| hold.since);
+                    self.hold = Some(Hold { since, release: None }.into());
+                }
+                if let Some(used) = def.child().filter(|_| def.runs_child(phase)) {
+                    self.start_child(used, phase, params);
+                }
+            }
+            JobEvent::Missed {}
+                if job.attempt == 0 && (phase == Phase::Redo || self.trace == Trace::None) =>
+            {
+                self.hold.take_if(|hold| phase != Phase::Undo && hold.since.seq >= job.key);
+            }
+            JobEvent::Failed { error, .. } => self.error = Some(error.as_str().into()),
+            JobEvent::Rejected { .. } => self.error = Some("rejected".into()),
+            _ => {}
+        }
+        match phase {
+            Phase::Do => self.note(def, &job, event, end, stamp),
+            Phase::Undo if end == Some(End::Done) => {
+                (self.state, self.trace) = (State::RolledBack, Trace::None)
+            }
+            Phase::Undo if matches!(event, JobEvent::Cancelled { cut_short: true, .. }) => {
+                self.trace = Trace::Doubt
+            }
+            _ => {}
+        }
+        self.job = end.is_none().then_some(job);
+        Ok(())
+    }
+
+    /// Keeps what an event of the step's own action says of its state, its trace and its output.
+    fn note(&mut self, def: &definition::Step, job: &Job, event: &JobEvent, end: Option<End>, stamp: Stamp) {
+        self.state = match (end, &job.stage) {
+            (Some(End::Done), _) => State::Succeeded,
+            (Some(End::Skipped), _) => State::Skipped,
+            (Some(End::Cancelled), _) => State::Cancelled,
+            (None, Stage::Queued) => State::Pending,
+            (None, Stage::Failed { .. }) => State::Failed,
+            (None, _) => State::Running,
+        };
+        self.trace = match event {
+            _ if end == Some(End::Done) => Trace::Done,
+            // Going on past an unknown outcome is a person's word that it was done.
+            JobEvent::Skipped { .. } if self.trace == Trace::Doubt => Trace::Done,
+            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Trace::Doubt,
+            JobEvent::Started { .. } if self.child.is_some() => Trace::Doubt,
+            JobEvent::Failed { .. } if self.child.is_some() => Trace::Failed,
+            JobEvent::Failed { .. } if job.attempt > 0 => self.trace.max(Trace::Failed),
+            JobEvent::Probed { done: Some(false), .. } => Trace::Failed,
+            _ => self.trace,
+        };
+        if self.began == 0 {
+            self.began = stamp.seq;
+        }
+        if let (true, JobEvent::Succeeded { output }) = (def.exports, event) {
+            self.stdout = Some(output.stdout.as_str().into());
+        }
+    }
+
+    fn start_child(
+        &mut self,
+        used: &Child,
+        phase: Phase,
+        params: &std::collections::BTreeMap<String, String>,
+    ) {
+        let def = &used.definition;
+        match (&mut self.child, phase) {
+            (Some(child), Phase::Undo) => child.roll_back(),
+            // Another attempt goes on from where the last one stopped, so that nothing is done twice.
+            (Some(child), Phase::Do) if !child.was_rolled_back() => child.reopen(def),
+            // A new child would forget the holds of this one. The attempt ends as this one did.
+            (Some(child), _) if child.pulse(def).holding => {}
+            _ => self.child = Some(Machine::new(def, params.clone()).into()),
+        }
+    }
+
+    pub fn pulse(&self, def: &definition::Step) -> Pulse {
+        let mut pulse =
+            self.job.as_ref().map_or_else(Pulse::default, |job| job.pulse(def.runs_child(job.phase)));
+        if let Some((child, used)) = self.child.as_ref().zip(def.child()) {
+            pulse = pulse | child.pulse(&used.definition);
+        }
+        if let Some(hold) = &self.hold {
+            let release = hold.release.as_ref().filter(|_| hold.error().is_none());
+            let own = release.map_or_else(Pulse::default, |job| job.pulse(false));
+            pulse = pulse | Pulse { holding: true, releasing: release.is_some(), open: false, ..own };
+        }
+        pulse
+    }
+
+    /// Runs `visit` on the child, in the child's scope.
+    pub fn in_child<T>(
+        &self,
+        def: &definition::Step,
+        scope: Scope,
+        visit: impl FnOnce(&Machine, &definition::Definition, Scope) -> Option<T>,
+    ) -> Option<T> {
+        let (child, used) = self.child.as_ref().zip(def.child())?;
+        let caller = Caller { scope, env: &def.env, folder: &used.folder };
+        let inner = Scope { caller: Some(&caller), outputs: [None; 2], fleet: None, ..scope };
+        visit(child, &used.definition, inner)
+    }
+
+    /// Starts the step's job for a phase, or passes the step over.
+    pub fn start(&self, def: &definition::Step, phase: Phase, scope: Scope) -> Move {
+        let queued = match phase {
+            Phase::Release => self.hold.as_ref().and_then(|hold| hold.release.as_ref()),
+            _ => self.job.as_deref().filter(|job| job.phase == phase),
+        };
+        let fresh = Job::new(phase);
+        let job = queued.unwrap_or(&fresh);
+        if let (Phase::Do, 0, Some(condition)) = (phase, job.attempt, &def.condition) {
+            match scope.evaluate(None, |variables| condition.holds(variables)) {
+                Ok(true) => {}
+                Ok(false) => {
+                    return job
+                        .record(JobEvent::Skipped { cause: format!("`{}` is false", condition.as_str()) });
+                }
+                Err(error) => return job.record(job.failure(None, error, Output::default(), scope.run.now)),
+            }
+        }
+        let undo = def
+            .undo
+            .as_ref()
+            .filter(|_| phase == Phase::Undo && queued.is_none() && self.trace == Trace::Doubt);
+        if undo.is_some_and(|undo| !undo.after_failure && def.task.on_unknown != OnUnknown::Repeat) {
+            let question = "has not started, because nobody knows whether the step itself was done".into();
+            return job.record(JobEvent::Waiting { question });
+        }
+        job.start(def.task_of(phase), scope)
+    }
+
+    pub fn decide(&self, def: &definition::Step, scope: Scope, drive: Drive) -> Option<Move> {
+        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref()).zip(def.release.as_deref());
+        if let Some(found) = release.and_then(|(job, task)| job.decide(task, scope, drive.pace)) {
+            return Some(found);
+        }
+        let job = self.job.as_deref();
+        let is_for_child = |job: &&Job| {
+            def.runs_child(job.phase)
+                && matches!(job.stage, Stage::Running | Stage::Stopping | Stage::Expired)
+        };
+        let for_child = job.filter(is_for_child);
+        let child_drive = match for_child {
+            Some(job) if job.stage != Stage::Expired && drive.is_winding_up() => drive,
+            Some(job) if job.stage != Stage::Expired => drive.with(Holds::Release),
+            _ => Drive::new(Pace::Abort, Holds::Release),
+        };
+        if let Some(found) =
+            self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_drive))
+        {
+            return Some(found.under(Segment::Part(CHILD.into())));
+        }
+        match for_child {
+            Some(job) => self.end_child(job, def, scope, drive),
+            None => job?.decide(def.task_of(job?.phase)?, scope, drive.pace),
+        }
+    }
+
+    fn end_child(&self, job: &Job, def: &definition::Step, scope: Scope, drive: Drive) -> Option<Move> {
+        let child = self.child.as_ref()?;
+        let fail =
+            |error: &str| job.failure(def.task_of(job.phase), error.into(), Output::default(), scope.run.now);
+        let event = match (child.ended(), job.phase) {
+            (None, _) if drive.is_winding_up() && job.deadline.is_some() => JobEvent::Stopping {},
+            (None, _) => return None,
+            (Some(State::Succeeded), Phase::Do | Phase::Redo) | (Some(State::RolledBack), Phase::Undo) => {
+                JobEvent::Succeeded { output: Output::default() }
+            }
+            (Some(_), _) if job.stage == Stage::Expired => fail("it timed out"),
+            (Some(State::Cancelled), _) => JobEvent::Cancelled { cut_short: true, output: Output::default() },
+            (Some(State::RolledBack), _) => fail("it failed and was rolled back"),
+            (Some(_), _) => fail(child.cause().unwrap_or("it failed")),
+        };
+        Some(job.close(true, event))
+    }
+
+    pub fn consult(&self, def: &definition::Step, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        if let [Segment::Part(_), rest @ ..] = at {
+            return self.in_child(def, scope, |child, def, scope| child.consult(def, scope, rest, ask));
+        }
+        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
+        let job = release.filter(|job| job.pulse(false).busy).or(self.job.as_deref())?;
+        let task = def.task_of(job.phase)?;
+        ask.reply(
+            scope,
+            |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),
+            |ending| Some(job.phase.event(job.conclude(task, ending, scope.run.now)?)),
+        )
+    }
+
+    /// Whether it took a hold that can no longer be relied on.
+    pub fn is_lifted(&self, def: &definition::Step) -> bool {
+        def.release.is_some()
+            && self.trace == Trace::Done
+            && self.hold.as_ref().is_none_or(|hold| hold.release.is_some())
+    }
+
+    /// Whether its action may have changed something that no release takes back.
+    pub fn has_changed(&self, def: &definition::Step) -> bool {
+        def.release.is_none()
+            && match &def.task.action {
+                Action::Call(call) => self.trace > Trace::None && !call.is_read(),
+                Action::Reboot(_) => self.trace > Trace::None,
+                Action::Use(used) => {
+                    self.child.as_ref().is_some_and(|child| child.has_changed(&used.definition))
+                }
+                Action::Check(_) | Action::Sleep(_) | Action::Approve(_) => false,
+            }
+    }
+
+    /// Whether its action may still be going on somewhere that we cannot see.
+    pub fn is_adrift(&self, def: &definition::Step) -> bool {
+        self.trace == Trace::Doubt
+            && !matches!(def.task.action, Action::Call(Call::Run(_)))
+            && self.has_changed(def)
+    }
+
+    /// Whether a rollback has something to do for it.
+    pub fn is_undoable(&self, def: &definition::Step) -> bool {
+        match (&def.undo, self.child.as_ref().zip(def.child())) {
+            (Some(undo), _) => self.trace >= if undo.after_failure { Trace::Failed } else { Trace::Doubt },
+            (None, Some((child, used))) => child.is_undoable(&used.definition),
+            (None, None) => false,
+        }
+    }
+}

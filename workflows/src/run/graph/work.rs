@@ -1,0 +1,123 @@
+//! The work that a job has open, and what its outcome means.
+
+use rollbook_engine::{Ending, Period, Time};
+
+use super::job::{Job, Leg, Stage};
+use crate::{
+    definition::{Action, Call, OnUnknown, Pass, Ssh, Task},
+    effect::{Outcome, Output, Polling, Work},
+    run::{event::JobEvent, scope::Renderer},
+};
+
+const READ_BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id 2>/dev/null || sysctl -n kern.boottime";
+const BOOT_POLL_INTERVAL: Period = Period::seconds(2);
+const BOOT_POLL_TIMEOUT: Period = Period::seconds(30);
+
+/// An exit status above this is a shell's way to say that a signal ended the command.
+const SIGNAL_STATUS: i32 = 128;
+
+impl Job {
+    pub fn work(&self, task: &Task, renderer: Renderer) -> Result<Work, String> {
+        let renderer = Renderer { key: self.key, attempt: self.attempt, ..renderer };
+        let timeout = task.timeout.unwrap_or(Period::seconds(u64::MAX));
+        if let (Stage::Probing { .. }, OnUnknown::Probe(probe)) = (&self.stage, &task.on_unknown) {
+            return Ok(Work::Read(renderer.request(probe, timeout)?));
+        }
+        let is_inherited = self.since.seq < renderer.scope.run.attached.seq;
+        if let Some(lacking) =
+            renderer.context.lacking.as_ref().filter(|_| !is_inherited && self.stage == Stage::Running)
+        {
+            return Ok(Work::Settled(Outcome::failed(lacking)));
+        }
+        let deadline = self.deadline.unwrap_or(Time::MAX_UTC);
+        match &task.action {
+            Action::Call(call) if call.is_read() => Ok(Work::Read(renderer.request(call, timeout)?)),
+            Action::Call(call) => Ok(Work::Change(renderer.request(call, timeout)?)),
+            Action::Check(gate) => {
+                let poll = renderer.request(&gate.poll, gate.poll_timeout)?;
+                Ok(Work::Gate(Polling {
+                    poll,
+                    pass: gate.pass,
+                    interval: gate.interval,
+                    deadline,
+                    unlike: None,
+                }))
+            }
+            Action::Reboot(ssh) => self.reboot(ssh, renderer, timeout, deadline),
+            Action::Sleep(_) | Action::Approve(_) | Action::Use(_) => Err("this action has no effect".into()),
+        }
+    }
+
+    fn reboot(&self, ssh: &Ssh, renderer: Renderer, timeout: Period, deadline: Time) -> Result<Work, String> {
+        let read = || renderer.request_to(renderer.ssh(ssh, READ_BOOT_ID)?, BOOT_POLL_TIMEOUT.min(timeout));
+        Ok(match self.leg {
+            Leg::First => Work::Read(read()?),
+            Leg::Send => Work::Change(renderer.request_to(renderer.ssh(ssh, &ssh.script)?, timeout)?),
+            Leg::Await => Work::Gate(Polling {
+                poll: read()?,
+                pass: Pass::Count(1),
+                interval: BOOT_POLL_INTERVAL,
+                deadline,
+                unlike: self.boot_id.clone(),
+            }),
+        })
+    }
+
+    pub fn conclude(&self, task: &Task, ending: &Ending<Outcome>, now: Time) -> Option<JobEvent> {
+        let fail = |error: &str, output: &Output| {
+            self.failure(Some(task), output.explain(error), output.clone(), now)
+        };
+        let outcome = match (ending, &self.stage, &task.action) {
+            (Ending::Outcome(outcome), ..) => outcome,
+            (Ending::Elapsed, Stage::BackingOff { .. }, _) => return Some(JobEvent::Due {}),
+            (Ending::Elapsed, _, Action::Sleep(_)) => {
+                return Some(JobEvent::Succeeded { output: Output::default() });
+            }
+            (Ending::Elapsed, _, Action::Use(_)) => return Some(JobEvent::Expired {}),
+            (Ending::Elapsed, ..) => return Some(fail("nobody approved it in time", &Output::default())),
+            _ => return None,
+        };
+        if let (Stage::Probing { .. }, OnUnknown::Probe(probe)) = (&self.stage, &task.on_unknown) {
+            return Some(probed(probe, outcome));
+        }
+        let is_reboot = matches!(task.action, Action::Reboot(_));
+        Some(match (outcome, self.leg) {
+            (Outcome::NotStarted, _) => JobEvent::Missed {},
+            (Outcome::Stopped(output), _) => JobEvent::Cancelled { cut_short: true, output: output.clone() },
+            (Outcome::Done(output), Leg::First) if is_reboot => match output.stdout.trim() {
+                "" => fail("the host has no boot id, so a reboot could not be proven", output),
+                id if self.boot_id.as_ref().is_some_and(|before| before != id) => {
+                    JobEvent::Succeeded { output: output.clone() }
+                }
+                id => JobEvent::BootRead { boot_id: id.into() },
+            },
+            // A host that goes down takes the connection or the command with it. Only its boot id can tell.
+            (Outcome::Done(_) | Outcome::Unknown { .. }, Leg::Send) => JobEvent::RebootSent {},
+            (Outcome::Failed { code: Some(code), .. }, Leg::Send) if *code > SIGNAL_STATUS => {
+                JobEvent::RebootSent {}
+            }
+            (Outcome::Failed { error, output, .. }, Leg::Await) => JobEvent::Unknown {
+                cause: format!("the host has not come back with a new boot id: {error}"),
+                interrupted: false,
+                output: output.clone(),
+            },
+            (Outcome::Done(output), _) => JobEvent::Succeeded { output: output.clone() },
+            (Outcome::Failed { error, output, .. }, _) => fail(error, output),
+            (Outcome::Unknown { reason, interrupted, output }, _) => {
+                JobEvent::Unknown { cause: reason.clone(), interrupted: *interrupted, output: output.clone() }
+            }
+            _ => return None,
+        })
+    }
+}
+
+fn probed(probe: &Call, outcome: &Outcome) -> JobEvent {
+    let not_done = if matches!(probe, Call::Http(_)) { 404 } else { 1 };
+    let (done, output) = match outcome {
+        Outcome::NotStarted => return JobEvent::Missed {},
+        Outcome::Done(output) => (Some(true), output.clone()),
+        Outcome::Failed { code, output, .. } => ((*code == Some(not_done)).then_some(false), output.clone()),
+        _ => (None, Output::default()),
+    };
+    JobEvent::Probed { done, output }
+}

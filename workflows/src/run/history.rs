@@ -1,0 +1,249 @@
+//! An entry as a line of history: flat JSON for programs, and a sentence for people.
+
+use rollbook_engine::{Entry, Time};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::event::{
+    CanaryEvent, Event, FleetEvent, GraphEvent, JobEvent, ListingEvent, MemberEvent, Phase, RolloutEvent,
+    RunEvent, SurveyEvent, WindowEvent,
+};
+
+/// One line of a run's history. Its JSON is part of the interface.
+#[derive(Debug, Clone, Serialize)]
+pub struct Line {
+    /// Its place in the history, from 1.
+    pub seq: u64,
+    /// When it was recorded.
+    pub time: Time,
+    /// What happened, such as `step_started`.
+    pub r#type: String,
+    /// The step that it concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// The member that it concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    /// The operator who asked for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The reason that they gave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What happened, in words that follow the member and the step.
+    pub message: String,
+    /// The event's own fields.
+    #[serde(flatten)]
+    pub fields: Map<String, Value>,
+    /// Whether it is only bookkeeping, which someone who watches a run can do without.
+    #[serde(skip)]
+    pub is_routine: bool,
+}
+
+impl Line {
+    /// The line for an entry, without the event's own fields.
+    pub fn brief(entry: &Entry<Event>) -> Self {
+        let (message, is_routine) = match describe(&entry.event) {
+            Said::News(message) => (message, false),
+            Said::Routine(message) => (message.into(), true),
+        };
+        Self {
+            seq: entry.seq,
+            time: entry.time,
+            r#type: String::new(),
+            step: entry.at.step(),
+            member: entry.at.member().map(str::to_owned),
+            by: entry.by.as_ref().map(|by| by.who.clone()),
+            reason: entry.by.as_ref().and_then(|by| by.reason.clone()),
+            message,
+            fields: Map::new(),
+            is_routine,
+        }
+    }
+
+    /// The whole line for an entry.
+    pub fn full(entry: &Entry<Event>) -> Self {
+        let variant = |value: Value| match value {
+            Value::Object(map) => map.into_iter().next(),
+            _ => None,
+        };
+        let (family, event) = variant(serde_json::json!(entry.event)).unwrap_or_default();
+        let (name, fields) = variant(event).unwrap_or_default();
+        let family = if family == "run" && !entry.at.0.is_empty() { "child" } else { &family };
+        let fields = if let Value::Object(fields) = fields { fields } else { Map::new() };
+        Self { r#type: format!("{family}_{name}"), fields, ..Self::brief(entry) }
+    }
+}
+
+enum Said {
+    News(String),
+    Routine(&'static str),
+}
+
+fn news(message: impl Into<String>) -> Said {
+    Said::News(message.into())
+}
+
+fn moment(time: &Time) -> impl std::fmt::Display {
+    time.format("%Y-%m-%d %H:%M:%S UTC")
+}
+
+fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+    const SHOWN: usize = 8;
+    let more = (names.len() > SHOWN).then(|| format!("and {} more", names.len() - SHOWN));
+    names.take(SHOWN).cloned().chain(more).collect::<Vec<_>>().join(", ")
+}
+
+fn describe(event: &Event) -> Said {
+    match event {
+        Event::Run(event) => of_run(event),
+        Event::Step(event) => of_job(Phase::Do, event),
+        Event::Redo(event) => of_job(Phase::Redo, event),
+        Event::Undo(event) => of_job(Phase::Undo, event),
+        Event::Release(event) => of_job(Phase::Release, event),
+        Event::Member(event) => of_member(event),
+        Event::Steps(GraphEvent::Retaking { redo }) if redo.is_empty() => {
+            Said::Routine("no hold needs taking again")
+        }
+        Event::Steps(GraphEvent::Retaking { redo }) => {
+            news(format!("taking again: {}", some_of(redo.iter())))
+        }
+        Event::Steps(GraphEvent::Undoing { undo, .. }) if undo.is_empty() => {
+            Said::Routine("no step needs undoing")
+        }
+        Event::Steps(GraphEvent::Undoing { undo, .. }) => news(format!("to undo: {}", some_of(undo.iter()))),
+        Event::Fleet(FleetEvent::Wanted { .. }) => Said::Routine("asking for the fleet's lock"),
+        Event::Fleet(FleetEvent::Busy { holder }) => {
+            news(format!("the fleet is locked by run {holder}; waiting"))
+        }
+        Event::Fleet(FleetEvent::Locked { .. }) => Said::Routine("fleet locked"),
+        Event::Fleet(FleetEvent::Claimed { .. }) => Said::Routine("fleet marked as changed by this run"),
+        Event::Fleet(FleetEvent::Refused { cause }) => news(format!("the fleet cannot be locked: {cause}")),
+        Event::Fleet(FleetEvent::Unlocked {}) => Said::Routine("fleet unlocked"),
+        Event::Listing(ListingEvent::Started {}) => Said::Routine("listing the members"),
+        Event::Listing(ListingEvent::Read { members, .. }) => {
+            news(format!("members listed: {}", members.len()))
+        }
+        Event::Listing(ListingEvent::Reread { gone, .. }) if gone.is_empty() => {
+            Said::Routine("members listed again")
+        }
+        Event::Listing(ListingEvent::Reread { gone, .. }) => {
+            news(format!("no longer listed: {}", some_of(gone.iter())))
+        }
+        Event::Listing(ListingEvent::Failed { error }) => {
+            news(format!("the members could not be listed: {error}"))
+        }
+        Event::Listing(ListingEvent::Dropped {}) => Said::Routine("listing dropped"),
+        Event::Survey(SurveyEvent::Started {}) => Said::Routine("reading the members' health"),
+        Event::Survey(SurveyEvent::Blocked { .. }) => {
+            news("members that are down use up the budget; waiting")
+        }
+        Event::Survey(SurveyEvent::Read { down, up }) => match (some_of(down.keys()), some_of(up.iter())) {
+            _ if down.is_empty() && up.is_empty() => Said::Routine("health read, with no change"),
+            (down, _) if up.is_empty() => news(format!("seen down: {down}")),
+            (_, up) if down.is_empty() => news(format!("seen up again: {up}")),
+            (down, up) => news(format!("seen down: {down}; up again: {up}")),
+        },
+        Event::Survey(SurveyEvent::Dropped {}) => Said::Routine("health no longer watched"),
+        Event::Window(WindowEvent::Opened { until }) => {
+            news(format!("a window is open until {}", moment(until)))
+        }
+        Event::Window(WindowEvent::Closed { until }) => {
+            news(format!("no window is open until {}", moment(until)))
+        }
+        Event::Window(WindowEvent::Passed {}) => Said::Routine("window timer ended"),
+        Event::Canary(CanaryEvent::Waiting { remaining }) => {
+            news(format!("the canary has passed; the other {remaining} wait for approval"))
+        }
+        Event::Canary(CanaryEvent::Approved { .. }) => news("canary approved"),
+        Event::Canary(CanaryEvent::Rejected { .. }) => news("canary rejected"),
+        Event::Rollout(RolloutEvent::Undoing { members }) => {
+            news(format!("members to roll back: {}", members.len()))
+        }
+    }
+}
+
+fn of_run(event: &RunEvent) -> Said {
+    news(match event {
+        RunEvent::Created(submission) => {
+            format!("created: {} {}", submission.definition.kind(), submission.definition.name)
+        }
+        RunEvent::Started { lacking: Some(lacking) } | RunEvent::Resumed { lacking: Some(lacking) } => {
+            format!("cannot go on: {lacking}")
+        }
+        RunEvent::Started { .. } => "started".into(),
+        RunEvent::Resumed { .. } => "resumed".into(),
+        RunEvent::Paused {} => "paused".into(),
+        RunEvent::Unpaused {} => "no longer paused".into(),
+        RunEvent::Moved { folder } => format!("moved to {folder}"),
+        RunEvent::Cancelling { gently: true } => "cancelling once the members under way have finished".into(),
+        RunEvent::Cancelling { gently: false } => "cancelling".into(),
+        RunEvent::Failing { cause } => format!("failing: {cause}"),
+        RunEvent::RollingBack { cause: Some(cause), .. } => format!("rolling back: {cause}"),
+        RunEvent::RollingBack { cause: None, .. } => "rolling back".into(),
+        RunEvent::IgnoringWindows {} => "the rollback no longer waits for windows".into(),
+        RunEvent::Succeeded {} => "succeeded".into(),
+        RunEvent::Failed { .. } => "failed".into(),
+        RunEvent::Cancelled {} => "cancelled".into(),
+        RunEvent::RolledBack {} => "rolled back".into(),
+        RunEvent::Refused { cause } => format!("a request was refused: {cause}"),
+    })
+}
+
+fn of_job(phase: Phase, event: &JobEvent) -> Said {
+    let said = match event {
+        JobEvent::Started { question: Some(question), .. } => format!("asks: {question}"),
+        JobEvent::Started { attempt: ..=1, .. } => "started".into(),
+        JobEvent::Started { attempt, .. } => format!("started, attempt {attempt}"),
+        JobEvent::Succeeded { .. } => "succeeded".into(),
+        JobEvent::Failed { error, retry_at: None, .. } => format!("failed: {error}"),
+        JobEvent::Failed { error, retry_at: Some(at), .. } => {
+            format!("failed: {error}; trying again at {}", moment(at))
+        }
+        JobEvent::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
+        JobEvent::Missed {} => "had not begun when the engine stopped".into(),
+        JobEvent::Delayed { .. } => return Said::Routine("backing off"),
+        JobEvent::Due {} => return Said::Routine("due again"),
+        JobEvent::Probing {} => "is probed".into(),
+        JobEvent::Probed { done: Some(true), .. } => "was done, its probe says".into(),
+        JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
+        JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
+        JobEvent::Waiting { .. } => "waits for a person".into(),
+        JobEvent::BootRead { .. } => return Said::Routine("boot id read"),
+        JobEvent::Rebooting {} => "sends the reboot".into(),
+        JobEvent::RebootSent {} => return Said::Routine("reboot sent"),
+        JobEvent::AwaitingBoot {} => "waits for a new boot id".into(),
+        JobEvent::Stopping {} => "is being stopped".into(),
+        JobEvent::Expired {} => "has run out of time".into(),
+        JobEvent::Cancelled { .. } => "cancelled".into(),
+        JobEvent::Approved { question, .. } => format!("approved: {question}"),
+        JobEvent::Rejected { question, .. } => format!("rejected: {question}"),
+        JobEvent::Retried {} => "is to be tried again".into(),
+        JobEvent::Skipped { cause } => format!("skipped: {cause}"),
+        JobEvent::Requested {} => "requested".into(),
+        JobEvent::Forgotten {} => "was done by other means".into(),
+    };
+    news(match phase {
+        Phase::Do => said,
+        Phase::Redo => format!("(again) {said}"),
+        Phase::Undo => format!("undo {said}"),
+        Phase::Release => format!("release {said}"),
+    })
+}
+
+fn of_member(event: &MemberEvent) -> Said {
+    news(match event {
+        MemberEvent::Started {} => "started".into(),
+        MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
+        MemberEvent::Succeeded {} => "succeeded".into(),
+        MemberEvent::RolledBack {} => "rolled back".into(),
+        MemberEvent::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
+        MemberEvent::Failed { error, tolerated: false } => format!("failed: {error}"),
+        MemberEvent::Resumed {} => "goes on".into(),
+        MemberEvent::Skipped { cause } => format!("skipped: {cause}"),
+        MemberEvent::Halted {} => return Said::Routine("halted"),
+        MemberEvent::Assessing {} => return Said::Routine("reading its health"),
+        MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
+        MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
+    })
+}

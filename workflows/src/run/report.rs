@@ -1,0 +1,176 @@
+//! One walk over a run, which gathers what it waits for, what it holds and how each can be answered.
+
+use std::borrow::Cow;
+
+use rollbook_engine::{Address, Segment};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    drive::{Move, Stamp},
+    status::{Hold, MemberStatus, Reversal, StepStatus, Wait},
+};
+
+/// An answer to a wait.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    /// Let it go on.
+    Approve,
+    /// Do not let it go on.
+    Reject,
+    /// Try again.
+    Retry,
+    /// Go on without it.
+    Skip,
+}
+
+impl Verb {
+    pub(super) fn command(self) -> &'static str {
+        match self {
+            Self::Approve => "approve",
+            Self::Reject => "reject",
+            Self::Retry => "retry",
+            Self::Skip => "skip",
+        }
+    }
+}
+
+/// How much of the run is walked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Only down to the first wait, which costs the same for any size of fleet.
+    FirstWait,
+    /// Only the parts that wait.
+    Waits,
+    All,
+}
+
+pub struct Question {
+    pub wait: Wait,
+    pub answers: Vec<(Verb, Move)>,
+    /// Whether it may be answered, but holds nothing up: a failure that the budget tolerates.
+    pub is_optional: bool,
+    pub is_failure: bool,
+}
+
+pub struct HoldAt {
+    pub hold: Hold,
+    pub at: Address,
+    /// Whether steps that rely on it are running.
+    pub is_in_use: bool,
+    pub is_releasing: bool,
+}
+
+pub struct Report<'a> {
+    run: &'a str,
+    pub detail: Detail,
+    pub at: Address,
+    /// Set within parts that are winding up or over, whose questions no longer matter.
+    pub is_muted: bool,
+    pub questions: Vec<Question>,
+    pub holds: Vec<HoldAt>,
+    pub steps: Vec<StepStatus>,
+    pub members: Vec<MemberStatus>,
+    /// The members that a person may give up.
+    pub skippable: Vec<Address>,
+    pub reversals: Vec<Reversal>,
+    pub changed_fleets: Vec<String>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(run: &'a str, detail: Detail) -> Self {
+        Self {
+            run,
+            detail,
+            at: Address::default(),
+            is_muted: false,
+            questions: Vec::new(),
+            holds: Vec::new(),
+            steps: Vec::new(),
+            members: Vec::new(),
+            skippable: Vec::new(),
+            reversals: Vec::new(),
+            changed_fleets: Vec::new(),
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.detail == Detail::FirstWait && !self.questions.is_empty()
+    }
+
+    pub fn within(&mut self, segment: Segment, walk: impl FnOnce(&mut Self)) {
+        self.at.0.push(segment);
+        walk(self);
+        self.at.0.pop();
+    }
+
+    pub fn muted_if(&mut self, condition: bool, walk: impl FnOnce(&mut Self)) {
+        let before = self.is_muted;
+        self.is_muted |= condition;
+        walk(self);
+        self.is_muted = before;
+    }
+
+    /// Adds a wait that a person can answer. The moves are addressed from here.
+    pub fn ask(
+        &mut self,
+        since: Stamp,
+        reason: String,
+        answers: impl IntoIterator<Item = (Verb, Move)>,
+    ) -> Option<&mut Question> {
+        if self.is_muted {
+            return None;
+        }
+        let rooted = |found: Move| self.at.0.iter().rev().cloned().fold(found, Move::under);
+        let answers: Vec<_> = answers.into_iter().map(|(verb, found)| (verb, rooted(found))).collect();
+        let commands = answers.iter().map(|(verb, _)| match verb {
+            Verb::Approve | Verb::Reject => {
+                format!("rollbook {} {} {}", verb.command(), self.run, wait_id(since))
+            }
+            Verb::Retry | Verb::Skip => self.command(verb.command()),
+        });
+        let fix = commands.collect::<Vec<_>>().join(", or ");
+        self.tell(since, reason, fix);
+        let question = self.questions.last_mut()?;
+        question.answers = answers;
+        Some(question)
+    }
+
+    /// Adds a wait that takes no answer.
+    pub fn tell(&mut self, since: Stamp, reason: String, fix: String) {
+        let (step, member) = (self.at.step(), self.at.member().map(str::to_owned));
+        let wait = Wait { id: wait_id(since), reason, fix, since: since.time, step, member };
+        self.questions.push(Question { wait, answers: Vec::new(), is_optional: false, is_failure: false });
+    }
+
+    /// A command for the member here, or else for the step here, that can be pasted into a shell.
+    pub fn command(&self, name: &str) -> String {
+        let flag = match (self.at.member(), self.at.step()) {
+            (Some(member), _) => flag("member", member),
+            (None, Some(step)) => flag("step", &step),
+            (None, None) => String::new(),
+        };
+        format!("rollbook {name} {}{flag}", self.run)
+    }
+
+    /// The step here, and its member, as the subject of a sentence.
+    pub fn subject(&self) -> String {
+        let step = self.at.step().unwrap_or_default();
+        self.at.member().map_or(format!("step {step}"), |member| format!("step {step} on {member}"))
+    }
+
+    /// The first failure that holds the run up, in words.
+    pub fn failure(&self) -> Option<String> {
+        let mut binding = self.questions.iter().filter(|question| !question.is_optional);
+        Some(binding.find(|question| question.is_failure)?.wait.reason.clone())
+    }
+}
+
+pub fn wait_id(since: Stamp) -> String {
+    format!("w{}", since.seq)
+}
+
+fn flag(name: &str, value: &str) -> String {
+    let quoted = shlex::try_quote(value).unwrap_or(Cow::Borrowed(value));
+    format!(" --{name}{}{quoted}", if value.starts_with('-') { '=' } else { ' ' })
+}

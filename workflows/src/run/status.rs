@@ -1,0 +1,219 @@
+//! A run as people and programs see it. The JSON of these types is part of the interface.
+
+use std::fmt;
+
+use rollbook_engine::Time;
+use serde::{Deserialize, Serialize};
+
+/// The state of a run, a step or a member.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// It has not started.
+    #[default]
+    Pending,
+    /// It is under way.
+    Running,
+    /// It is unfinished, and no engine has it.
+    Interrupted,
+    /// Only a person can move it on.
+    Waiting,
+    /// A person has paused it.
+    Paused,
+    /// It has done its work.
+    Succeeded,
+    /// It has failed.
+    Failed,
+    /// It was stopped before its end.
+    Cancelled,
+    /// It was undone.
+    RolledBack,
+    /// It was passed over. Only steps and members are.
+    Skipped,
+}
+
+impl State {
+    /// What a run's recorded state is now, given whether an engine has the run.
+    pub fn given(self, is_driven: bool) -> Self {
+        if self == Self::Running && !is_driven { Self::Interrupted } else { self }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+    }
+}
+
+/// How many of a rollout's members, or of a workflow's steps, have had their turn.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// Those that have.
+    pub done: usize,
+    /// All of them.
+    pub total: usize,
+}
+
+/// A run's line in a list. It is stored with each commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// The word after `kind:`.
+    pub kind: String,
+    /// Its state.
+    pub state: State,
+    /// How far it is.
+    pub progress: Progress,
+    /// When it was submitted.
+    pub created: Time,
+    /// The time of its last event.
+    pub updated: Time,
+    /// The first thing that it waits for.
+    pub waits_for: Option<String>,
+    /// Whether a hold is in force.
+    pub holding: bool,
+}
+
+/// All that there is to say of a run.
+#[derive(Debug, Clone, Serialize)]
+pub struct Status {
+    /// Its id.
+    pub id: String,
+    /// Its definition's name.
+    pub name: String,
+    /// Its line in a list.
+    #[serde(flatten)]
+    pub summary: Summary,
+    /// The sequence number of its last event.
+    pub seq: u64,
+    /// The process that drives it.
+    pub driver: Option<String>,
+    /// Why it failed, or is being rolled back.
+    pub cause: Option<String>,
+    /// The members of its rollouts.
+    pub members: Vec<MemberStatus>,
+    /// Its steps. One that each member goes through is listed once.
+    pub steps: Vec<StepStatus>,
+    /// What it waits for.
+    pub waits: Vec<Wait>,
+    /// The holds in force.
+    pub holds: Vec<Hold>,
+    /// The effects and timers that are open.
+    pub activity: Vec<Activity>,
+}
+
+impl Status {
+    /// Whether a member failed or was skipped, or a hold is in force.
+    pub fn is_blemished(&self) -> bool {
+        self.summary.holding
+            || self.members.iter().any(|member| matches!(member.state, State::Failed | State::Skipped))
+    }
+}
+
+/// One member.
+#[derive(Debug, Clone, Serialize)]
+pub struct MemberStatus {
+    /// Its id.
+    pub id: String,
+    /// Its state.
+    pub state: State,
+    /// Since when it has had that state.
+    pub since: Time,
+    /// The `use` step whose rollout it is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// The step that it is at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// Why it failed, was skipped or counts as down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+}
+
+/// One step.
+#[derive(Debug, Clone, Serialize)]
+pub struct StepStatus {
+    /// Its name, after those of the steps that it is in.
+    pub name: String,
+    /// Its state.
+    pub state: State,
+    /// For a step of each member, how many have passed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Something that a run waits for.
+#[derive(Debug, Clone, Serialize)]
+pub struct Wait {
+    /// Names it for as long as it asks the same thing.
+    pub id: String,
+    /// What it is.
+    pub reason: String,
+    /// The command that moves the run on.
+    pub fix: String,
+    /// Since when.
+    pub since: Time,
+    /// The step that it concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// The member that it concerns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+}
+
+/// A temporary change that is in force.
+#[derive(Debug, Clone, Serialize)]
+pub struct Hold {
+    /// The step that took it.
+    pub step: String,
+    /// The member that it is on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    /// Since when.
+    pub since: Time,
+    /// Why its release failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The command that releases it.
+    pub fix: String,
+}
+
+/// An open effect or timer.
+#[derive(Debug, Clone, Serialize)]
+pub struct Activity {
+    /// What it is, in words.
+    pub what: String,
+    /// The step that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// The member that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    /// When a timer ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
+/// One line of what a rollback would do.
+#[derive(Debug, Clone, Serialize)]
+pub struct Reversal {
+    /// The step.
+    pub step: String,
+    /// The member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+    /// Why it stays as it is. Without this it is undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stays: Option<&'static str>,
+}
+
+/// What a rollback would do.
+#[derive(Debug, Clone, Serialize)]
+pub struct RollbackPlan {
+    /// Each step that has changed something, in the order of the rollback.
+    pub steps: Vec<Reversal>,
+    /// The fleets that the run has changed and since unlocked, which another run may have changed too.
+    pub fleets: Vec<String>,
+}
