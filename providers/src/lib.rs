@@ -6,6 +6,7 @@
 
 mod capture;
 mod command;
+mod executor;
 mod host;
 mod listing;
 mod mask;
@@ -14,4 +15,5 @@ mod polling;
 mod report;
 
 pub use command::{Error, keeper_main, peek};
+pub use executor::context;
 pub use host::Host;

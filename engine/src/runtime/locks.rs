@@ -50,6 +50,11 @@ pub(super) fn write(run: &RunId, change: &LockChange) -> CellWrite {
     CellWrite { key, expect, value: value.map(|value| value.clone().into_bytes().into()) }
 }
 
+/// The run that holds a lock.
+pub async fn holder(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
+    Ok(store.cell(&lock_key(lock)).await?.as_ref().map(text))
+}
+
 /// What the holders of a lock last noted on it.
 pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
     Ok(store.cell(&memo_key(lock)).await?.as_ref().map(text))

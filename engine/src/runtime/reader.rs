@@ -82,6 +82,11 @@ impl<W: Workflow> Reader<W> {
         Ok(entries)
     }
 
+    /// The run's id.
+    pub fn run(&self) -> &RunId {
+        &self.run
+    }
+
     /// The state and the engine's books.
     pub fn core(&self) -> &Core<W> {
         &self.core

@@ -92,7 +92,7 @@ async fn a_stop_ends_a_gate_between_polls() {
 }
 
 fn polls(count: usize, script: &str) -> Vec<(String, Result<Request, String>)> {
-    (0..count).map(|id| (format!("m{id}"), shell(&format!("id={id}; {script}")))).collect()
+    (0..count).map(|id| (format!("m{id}"), Ok(shell(&format!("id={id}; {script}"))))).collect()
 }
 
 async fn a_survey_names_the_unhealthy_and_limits_its_polls() {

@@ -17,7 +17,7 @@ use crate::definition::{self, Body as Def};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Body {
-    Workflow(Graph),
+    Workflow(Box<Graph>),
     InPlace(Box<InPlace>),
 }
 
@@ -34,7 +34,7 @@ impl Def {
 impl Body {
     pub fn new(def: &Def) -> Self {
         match def {
-            Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps)),
+            Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps).into()),
             Def::InPlace(_) => Self::InPlace(Box::default()),
         }
     }

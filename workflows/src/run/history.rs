@@ -35,17 +35,37 @@ pub struct Line {
     /// The event's own fields.
     #[serde(flatten)]
     pub fields: Map<String, Value>,
-    /// Whether it is only bookkeeping, which someone who watches a run can do without.
+    /// How much it matters to someone who watches the run.
     #[serde(skip)]
-    pub is_routine: bool,
+    pub weight: Weight,
+}
+
+/// How much an event matters to someone who watches a run, from least to most.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// Bookkeeping.
+    Routine,
+    /// A step began, or ended well.
+    Step,
+    /// Any other change.
+    News,
+    /// A step failed, or nobody knows whether it did.
+    Trouble,
 }
 
 impl Line {
     /// The line for an entry, without the event's own fields.
     pub fn brief(entry: &Entry<Event>) -> Self {
-        let (message, is_routine) = match describe(&entry.event) {
-            Said::News(message) => (message, false),
-            Said::Routine(message) => (message.into(), true),
+        let (message, weight) = match (describe(&entry.event), entry.event.as_job().map(|(_, event)| event)) {
+            (Said::Routine(message), _) => (message.into(), Weight::Routine),
+            (
+                Said::News(message),
+                Some(JobEvent::Started { question: None, .. } | JobEvent::Succeeded { .. }),
+            ) => (message, Weight::Step),
+            (Said::News(message), Some(JobEvent::Failed { .. } | JobEvent::Unknown { .. })) => {
+                (message, Weight::Trouble)
+            }
+            (Said::News(message), _) => (message, Weight::News),
         };
         Self {
             seq: entry.seq,
@@ -57,7 +77,7 @@ impl Line {
             reason: entry.by.as_ref().and_then(|by| by.reason.clone()),
             message,
             fields: Map::new(),
-            is_routine,
+            weight,
         }
     }
 

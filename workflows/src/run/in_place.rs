@@ -52,8 +52,20 @@ impl definition::InPlace {
 }
 
 impl Selection {
+    /// Whether it makes sense for a definition, as far as can be told without listing the members.
+    pub fn check(&self, definition: &definition::Definition) -> Result<(), String> {
+        match &definition.body {
+            _ if *self == Self::default() => Ok(()),
+            definition::Body::InPlace(update) => match &update.members {
+                Source::List(members) => self.narrow(members).map(drop),
+                _ => Ok(()),
+            },
+            _ => Err("--only and --exclude are for a rolling update in place".into()),
+        }
+    }
+
     /// The selected members. An id that names none is an error, since a typo would change the wrong hosts.
-    pub fn narrow(&self, members: &[Member]) -> Result<Vec<Member>, String> {
+    fn narrow(&self, members: &[Member]) -> Result<Vec<Member>, String> {
         let listed: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
         if let Some(unknown) = self.only.iter().chain(&self.exclude).find(|id| !listed.contains(id)) {
             return Err(format!("`{unknown}` was given to --only or --exclude, and is not a member"));

@@ -36,8 +36,8 @@ use self::{
 pub use self::{
     event::{Event, Selection, Submission},
     fleet::Memo,
-    history::Line,
-    plan::{Plan, PlannedRollout, PlannedStep, plan},
+    history::{Line, Weight},
+    plan::{Plan, PlannedRollout, PlannedStep, outline, plan},
     report::Verb,
     rollout::Limits,
     scope::Context,

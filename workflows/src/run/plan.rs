@@ -9,7 +9,7 @@ use super::{
     drive::Stamp,
     event::{ListingEvent, Submission},
     in_place::InPlace,
-    rollout::{Limits, Rollout, Roster},
+    rollout::{AROUND, Limits, Rollout, Roster},
     scope::{Caller, Context, Renderer, Scope, Whole},
 };
 use crate::{
@@ -97,6 +97,11 @@ pub fn plan(
     planner.plan
 }
 
+/// The steps of a run, without a look at the world.
+pub fn outline(submission: &Submission) -> Vec<PlannedStep> {
+    plan(submission, &Context::default(), Time::default(), &mut |_| Outcome::NotStarted).steps
+}
+
 struct Planner<'a> {
     plan: Plan,
     context: &'a Context,
@@ -112,23 +117,31 @@ enum Reach {
     EachMember,
 }
 
+fn name_at(at: &Address, step: &str) -> String {
+    at.join(Segment::Step(step.to_owned())).step().unwrap_or_default()
+}
+
 impl Planner<'_> {
     fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
         let scope = Scope { params: &def.params, ..scope };
         match &def.body {
-            Body::Workflow(workflow) => self.steps(&workflow.steps, at, scope, reach),
+            Body::Workflow(workflow) => self.steps(&workflow.steps, at, &[], scope, reach),
             Body::InPlace(update) => {
                 if reach == Reach::Known {
                     self.rollout(update, at, scope);
                 }
-                self.steps(&update.rollout.around, &at.join(Segment::Step("around".into())), scope, reach);
-                self.steps(&update.each, at, scope, Reach::EachMember);
+                let (around, around_at) = (&update.rollout.around, at.join(Segment::Step(AROUND.into())));
+                self.steps(around, &around_at, &[], scope, reach);
+                let ends = (0..around.len()).filter(|&node| around.dag().children(node).next().is_none());
+                let ends: Vec<_> = ends.map(|node| name_at(&around_at, &around[node].name)).collect();
+                self.steps(&update.each, at, &ends, scope, Reach::EachMember);
             }
         }
     }
 
-    fn steps(&mut self, steps: &Steps, at: &Address, scope: Scope, reach: Reach) {
-        let name_of = |name: &String| at.join(Segment::Step(name.clone())).step().unwrap_or_default();
+    /// `after` is what the steps that need nothing wait for.
+    fn steps(&mut self, steps: &Steps, at: &Address, after: &[String], scope: Scope, reach: Reach) {
+        let name_of = |name: &String| name_at(at, name);
         for step in steps.dag().order().into_iter().map(|node| &steps[node]) {
             let (action, changes) = match &step.task.action {
                 Action::Call(Call::Run(_)) => ("run", true),
@@ -147,7 +160,11 @@ impl Planner<'_> {
             self.plan.steps.push(PlannedStep {
                 name,
                 action,
-                needs: step.needs.iter().map(name_of).collect(),
+                needs: if step.needs.is_empty() {
+                    after.to_vec()
+                } else {
+                    step.needs.iter().map(name_of).collect()
+                },
                 for_each_member: reach == Reach::EachMember,
                 holds: step.release.is_some(),
                 condition: step.condition.as_ref().map(|condition| condition.as_str().to_owned()),

@@ -125,7 +125,10 @@ impl Step {
         }
         let first = report.reversals.len();
         report.within(Segment::Part(CHILD.into()), |report| {
-            self.in_child(def, scope, |child, def, scope| Some(child.report(def, scope, report)));
+            self.in_child(def, scope, |child, def, scope| {
+                child.report(def, scope, report);
+                Some(())
+            });
         });
         if self.child.is_some() && def.undo.is_none() {
             return;

@@ -32,7 +32,7 @@ use crate::{
     window::{self, Phase},
 };
 
-const AROUND: &str = "around";
+pub const AROUND: &str = "around";
 const WINDOW: &str = "window";
 
 /// What a kind has its rollout do.

@@ -1,0 +1,296 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0    succeeded
+  1    failed, cancelled or rolled back
+  2    bad usage or definition
+  3    only a person can move the run on
+  4    the store cannot be used
+  5    finished, with members failed or skipped or holds in force
+  130  interrupted (143 by SIGTERM)";
+
+/// Changes a fleet of machines safely, and never loses its place.
+#[derive(Parser)]
+#[command(version, after_long_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Options {
+    /// The folder in which runs are kept [default: $XDG_STATE_HOME/rollbook]
+    #[arg(long, global = true, env = "ROLLBOOK_STORE", value_name = "DIR")]
+    pub store: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Trace what the engine does; repeat for more. RUST_LOG gives finer control
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Check a definition, contacting nothing
+    Validate(File),
+    /// Read the world and say what a run would do, changing nothing
+    Plan {
+        #[command(flatten)]
+        file: File,
+        #[command(flatten)]
+        members: Members,
+    },
+    /// Run a definition in the foreground
+    Run {
+        #[command(flatten)]
+        start: Start,
+        #[command(flatten)]
+        stay: Stay,
+    },
+    /// Store a run for a later `resume`, and print its id
+    Submit(Start),
+    /// Carry on an interrupted, pending or paused run in the foreground
+    Resume(Resume),
+    /// Follow a run that another process drives, and exit as `run` would
+    Wait {
+        #[command(flatten)]
+        run: RunName,
+        #[command(flatten)]
+        stay: Stay,
+    },
+    /// List the unfinished runs and the latest 50
+    List {
+        /// List every run
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a run's members and steps, and what it waits for
+    Status {
+        #[command(flatten)]
+        run: RunName,
+        /// Show it as it was after this event, or at this time
+        #[arg(long, value_name = "SEQ|TIME")]
+        at: Option<String>,
+    },
+    /// Show a run's events
+    History {
+        #[command(flatten)]
+        run: RunName,
+        #[command(flatten)]
+        place: Place,
+        /// Keep printing until the run is finished
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Show a step's output
+    Logs {
+        #[command(flatten)]
+        run: RunName,
+        /// The step's name
+        step: String,
+        /// Only for this member
+        #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+        member: Option<String>,
+    },
+    /// Draw the dependency graph of a definition or a run
+    Graph {
+        #[command(flatten)]
+        file: GraphSubject,
+        /// The language to draw in
+        #[arg(long, value_enum, default_value_t)]
+        format: GraphFormat,
+    },
+    /// Start nothing new until the run is resumed
+    Pause(Operator),
+    /// Stop a run, and release its holds but for those of members left changed and unhealthy
+    Cancel(Operator),
+    /// Undo a run in reverse order, under the same holds and budget
+    Rollback {
+        #[command(flatten)]
+        operator: Operator,
+        /// Only say what it would do
+        #[arg(long, conflicts_with_all = ["yes", "ignore_windows", "reason"])]
+        plan: bool,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+        /// Take members even while no window is open
+        #[arg(long)]
+        ignore_windows: bool,
+    },
+    /// Release a hold that is still in force
+    Release {
+        #[command(flatten)]
+        operator: Operator,
+        #[command(flatten)]
+        place: Place,
+        /// Every hold, where there are several
+        #[arg(long)]
+        all: bool,
+        /// Run nothing: record that a person has released it
+        #[arg(long)]
+        forget: bool,
+    },
+    /// Let a run go past a gate
+    Approve(Answer),
+    /// Refuse to let a run go past a gate
+    Reject(Answer),
+    /// Try again after a failure or an unknown outcome
+    Retry(Answer),
+    /// Give a member up, or with --step go on past a step
+    Skip(Answer),
+    /// Print the JSON Schema of definitions, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct File {
+    /// The definition, in YAML or JSON
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+#[derive(Args)]
+pub struct GraphSubject {
+    /// A definition, or a run's id or name
+    #[arg(value_name = "FILE|RUN")]
+    pub subject: PathBuf,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+#[derive(Args)]
+pub struct Inputs {
+    /// Give a parameter a value
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// Read supporting documents from this file
+    #[arg(long, value_name = "FILE")]
+    pub with: Vec<PathBuf>,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
+}
+
+#[derive(Args, Default)]
+pub struct Members {
+    /// Only these members, separated by commas
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// All members but these, separated by commas
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    pub exclude: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Start {
+    #[command(flatten)]
+    pub file: File,
+    /// The run's id. One that exists is carried on or reported, and never started again
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Cancel the run that holds the fleet, once its members under way have finished
+    #[arg(long)]
+    pub supersede: bool,
+    #[command(flatten)]
+    pub members: Members,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    /// The run's id, or a name for its latest run
+    #[arg(required_unless_present = "all")]
+    pub run: Option<String>,
+    /// Every unfinished run that no other process drives
+    #[arg(long, conflicts_with_all = ["run", "dir"])]
+    pub all: bool,
+    /// Only end a pause, and leave the work to another process
+    #[arg(long, conflicts_with = "wait")]
+    pub detach: bool,
+    /// The definition's folder, if it has moved
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub stay: Stay,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct RunName {
+    /// The run's id, or a name for its latest run
+    pub run: String,
+}
+
+#[derive(Args)]
+pub struct Stay {
+    /// Stay while only a person can move the run on, and do not exit 3
+    #[arg(long)]
+    pub wait: bool,
+}
+
+#[derive(Args)]
+pub struct Why {
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Operator {
+    #[command(flatten)]
+    pub run: RunName,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct Place {
+    /// Only for this member
+    #[arg(long, value_name = "ID", allow_hyphen_values = true)]
+    pub member: Option<String>,
+    /// Only for this step
+    #[arg(long, value_name = "NAME")]
+    pub step: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Answer {
+    #[command(flatten)]
+    pub operator: Operator,
+    /// The wait's id, as `status` shows it
+    #[arg(value_name = "WAIT")]
+    pub wait_id: Option<String>,
+    #[command(flatten)]
+    pub place: Place,
+    /// Every wait that takes this answer, where there are several
+    #[arg(long, conflicts_with = "wait_id")]
+    pub all: bool,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum GraphFormat {
+    /// Graphviz
+    #[default]
+    Dot,
+    /// Mermaid
+    Mermaid,
+}

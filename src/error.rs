@@ -1,0 +1,92 @@
+//! How the program ends.
+
+use std::{io, process::ExitCode};
+
+use rollbook_engine::{Refusal, runtime};
+use rollbook_workflows::load;
+
+use crate::terminal::note;
+
+/// The exit codes, which are part of the interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Success = 0,
+    /// The run failed, was cancelled or was rolled back.
+    Failure = 1,
+    Usage = 2,
+    /// Only a person can move the run on.
+    Waiting = 3,
+    Store = 4,
+    /// The run finished with members failed or skipped, or with holds in force.
+    Blemished = 5,
+    Interrupted = 130,
+    Terminated = 143,
+}
+
+impl Exit {
+    /// Of two runs' codes, the one that needs attention sooner.
+    pub fn worst(self, other: Self) -> Self {
+        use Exit::*;
+        let order = [Terminated, Interrupted, Store, Usage, Failure, Waiting, Blemished];
+        order.into_iter().find(|exit| [self, other].contains(exit)).unwrap_or(Success)
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(exit as u8)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Usage(String),
+    #[error(transparent)]
+    Definition(#[from] load::Error),
+    #[error(transparent)]
+    Engine(#[from] runtime::Error),
+    #[error(transparent)]
+    Spool(#[from] rollbook_providers::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<rollbook_storage::Error> for Error {
+    fn from(error: rollbook_storage::Error) -> Self {
+        Self::Engine(error.into())
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::Engine(refusal.into())
+    }
+}
+
+impl Error {
+    /// Tells the user, and gives the exit code.
+    pub fn report(self) -> Exit {
+        let exit = match &self {
+            // Whoever read our output has seen enough.
+            Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => return Exit::Success,
+            Self::Io(_) => Exit::Failure,
+            Self::Usage(_) | Self::Definition(_) | Self::Engine(runtime::Error::Refused(_)) => Exit::Usage,
+            Self::Engine(_) | Self::Spool(_) => Exit::Store,
+        };
+        let mut text = String::new();
+        let is_drawn = match &self {
+            Self::Definition(error) => miette::GraphicalReportHandler::new()
+                .with_wrap_lines(false)
+                .render_report(&mut text, error)
+                .is_ok(),
+            _ => false,
+        };
+        if is_drawn {
+            note(text.trim_end())
+        } else {
+            note(format!("error: {self}"))
+        }
+        exit
+    }
+}

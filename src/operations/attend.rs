@@ -1,0 +1,123 @@
+//! Staying with a run until it ends or needs a person: driving it, or following whoever does.
+
+use std::time::Duration;
+
+use rollbook_engine::{
+    Core, Entry, Standing,
+    runtime::{self, Conduct, Reader, Session},
+};
+use rollbook_storage::{Error as StoreError, RunId, Until};
+use rollbook_workflows::run::{Event, Run};
+use tokio::sync::watch;
+
+use super::{Book, queue::Queued};
+use crate::error::Error;
+
+/// How long a follower gives an engine to appear, as when one is being restarted.
+const ENGINE_GRACE: Duration = Duration::from_secs(3);
+
+/// Hears of a run as it goes.
+pub trait Observer: Send + Sync {
+    fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]);
+    fn remark(&self, text: &str);
+}
+
+/// How this process takes part in a run.
+pub enum Role {
+    /// It has just created the run.
+    Creator(Box<Session<Run>>),
+    /// It drives the run whenever no other process does.
+    Driver,
+    /// It never drives the run.
+    Follower,
+}
+
+impl Book {
+    /// Stays with a run for as long as `conduct` says, and returns it as it then stands.
+    pub async fn attend(
+        &self,
+        run: &RunId,
+        role: Role,
+        conduct: Conduct,
+        observer: &dyn Observer,
+    ) -> Result<Reader<Run>, Error> {
+        let (may_drive, mut created) = match role {
+            Role::Creator(session) => (true, Some(*session)),
+            Role::Driver => (true, None),
+            Role::Follower => (false, None),
+        };
+        loop {
+            let session = match created.take() {
+                Some(session) => Ok(session),
+                None if may_drive => Session::acquire(self.store.clone(), run).await,
+                None => return self.follow(run, false, &conduct, observer).await.map(|(reader, _)| reader),
+            };
+            let driven = match session {
+                Ok(session) => self.drive(session, &conduct, observer).await,
+                Err(error) => Err(error.into()),
+            };
+            match driven {
+                Err(Error::Engine(runtime::Error::Store(StoreError::Fenced(_)))) => {}
+                Err(Error::Engine(runtime::Error::Store(StoreError::Driven { driver, .. }))) => {
+                    observer.remark(&format!("{driver} has run {run}; following it"));
+                    if let (reader, true) = self.follow(run, true, &conduct, observer).await? {
+                        return Ok(reader);
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn drive(
+        &self,
+        session: Session<Run>,
+        conduct: &Conduct,
+        observer: &dyn Observer,
+    ) -> Result<Reader<Run>, Error> {
+        let submission = session.core().state().submission();
+        let (run, supersede) = (submission.id.clone(), submission.supersede);
+        let conduct = Conduct { leave: conduct.leave.child_token(), ..*conduct };
+        let (queued, queue) = watch::channel(Queued::default());
+        let driving = runtime::drive(session, self.host.clone(), conduct.clone(), |core, entries| {
+            queued.send_if_modified(|queued| queued.update(core, entries));
+            observer.committed(core, entries);
+        });
+        let mut driving = std::pin::pin!(driving);
+        tokio::select! {
+            reader = &mut driving => return Ok(reader?),
+            minded = Box::pin(self.mind_queue(&run, supersede, queue, &conduct, observer)) => minded?,
+        }
+        conduct.leave.cancel();
+        Ok(driving.await?)
+    }
+
+    /// Follows a run. The flag says whether it is time to leave, as against taking the run over.
+    async fn follow(
+        &self,
+        run: &RunId,
+        may_drive: bool,
+        conduct: &Conduct,
+        observer: &dyn Observer,
+    ) -> Result<(Reader<Run>, bool), Error> {
+        let mut reader = self.read(run).await?;
+        observer.committed(reader.core(), &[]);
+        loop {
+            let driven = self.store.info(run).await?.driver.is_some();
+            reader.catch_up(|core, entries| observer.committed(core, entries)).await?;
+            let standing = reader.core().standing();
+            if standing == Standing::Finished || may_drive && !driven {
+                return Ok((reader, standing == Standing::Finished));
+            }
+            let is_deserted = !driven && !conduct.stay;
+            if standing == Standing::Stalled && !conduct.stay {
+                return Ok((reader, true));
+            }
+            tokio::select! {
+                moved = self.store.wait(Until::RunMoves { run: run.clone(), head: reader.core().head(), driven }) => moved?,
+                () = conduct.leave.cancelled() => return Ok((reader, true)),
+                () = tokio::time::sleep(ENGINE_GRACE), if is_deserted => return Ok((reader, true)),
+            }
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What can be done to a store and its runs. Nothing here prints.
+
+mod attend;
+mod inspect;
+mod queue;
+mod submit;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use attend::{Observer, Role};
+pub use inspect::{At, Listed};
+use rollbook_engine::{
+    Actor,
+    runtime::{self, Delivery, Reader},
+};
+use rollbook_providers::Host;
+use rollbook_storage::{Embedded, Error as StoreError, Query, RunId, RunInfo, Store};
+use rollbook_workflows::run::{Run, Signal};
+pub use submit::{Submitted, draft, load};
+
+use crate::error::Error;
+
+/// An open store, with this host's way to the outside.
+#[derive(Clone)]
+pub struct Book {
+    store: Arc<dyn Store>,
+    host: Arc<Host>,
+    spool: PathBuf,
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The person at this terminal, with their reason.
+pub fn actor(reason: Option<String>) -> Actor {
+    let user = ["SUDO_USER", "USER", "LOGNAME"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    Actor { who: format!("{user}@{}", host_name()), reason, message: None }
+}
+
+fn default_folder() -> Result<PathBuf, Error> {
+    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(state
+        .ok_or_else(|| Error::Usage("there is no home folder for the store; give --store".into()))?
+        .join("rollbook"))
+}
+
+impl Book {
+    pub async fn open(folder: Option<&Path>) -> Result<Self, Error> {
+        let folder = folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?;
+        if let Some((scheme, _)) = folder.to_string_lossy().split_once("://") {
+            return Err(Error::Usage(format!("--store takes a folder, not a {scheme} URL")));
+        }
+        let folder =
+            std::path::absolute(&folder).map_err(|error| Error::Usage(format!("--store: {error}")))?;
+        let store =
+            Embedded::open(&folder, &format!("process {} on {}", std::process::id(), host_name())).await?;
+        let spool = folder.join("spool");
+        let host = Host::new(spool.clone(), std::env::current_exe()?)?;
+        Ok(Self { store: Arc::new(store), host: Arc::new(host), spool })
+    }
+
+    pub async fn close(&self) {
+        self.store.close().await;
+    }
+
+    /// The run with this id, or else the latest with this name.
+    pub async fn find(&self, run: &str) -> Result<RunInfo, Error> {
+        match self.store.info(&RunId(run.to_owned())).await {
+            Err(StoreError::NoRun(_)) => {}
+            found => return Ok(found?),
+        }
+        let latest = self
+            .store
+            .list(Query { name: Some(run.to_owned()), limit: Some(1), ..Query::default() })
+            .await?
+            .pop();
+        latest.ok_or_else(|| {
+            Error::Usage(format!("no run has the id or name `{run}`; `rollbook list` shows them"))
+        })
+    }
+
+    pub async fn read(&self, run: &RunId) -> Result<Reader<Run>, Error> {
+        Ok(Reader::load(self.store.clone(), run).await?)
+    }
+
+    /// Records an operator's request.
+    pub async fn signal(
+        &self,
+        reader: Reader<Run>,
+        signal: Signal,
+        by: Actor,
+    ) -> Result<Delivery<Run>, Error> {
+        let signal = reader.core().state().pin(signal, chrono::Utc::now())?;
+        // A run with nothing to stop or release ends on the spot, and needs no `resume` to let go of its fleet.
+        let settle = matches!(signal, Signal::Cancel { .. });
+        Ok(runtime::signal(reader, signal, by, settle).await?)
+    }
+}
+
+/// A folder's path as a run stores it.
+pub fn real_folder(folder: &Path) -> Result<String, Error> {
+    let refuse = |cause: &dyn std::fmt::Display| Error::Usage(format!("{}: {cause}", folder.display()));
+    let real = folder.canonicalize().map_err(|error| refuse(&error))?;
+    if !real.is_dir() {
+        return Err(refuse(&"it is not a folder"));
+    }
+    real.into_os_string().into_string().map_err(|_| refuse(&"its path is not UTF-8"))
+}

@@ -1,0 +1,145 @@
+//! From a file to a stored run.
+
+use std::path::{Path, PathBuf};
+
+use chrono::Utc;
+use rollbook_engine::{
+    Actor,
+    runtime::{self, Session},
+};
+use rollbook_storage::{Error as StoreError, Query, RunId};
+use rollbook_workflows::{
+    definition::Definition,
+    load::Files,
+    run::{self, Plan, Run, Selection, State, Submission},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::Book;
+use crate::error::Error;
+
+const LONGEST_ID: usize = 128;
+
+struct Disk;
+
+impl Files for Disk {
+    fn read(&self, path: &Path) -> std::io::Result<Vec<u8>> {
+        std::fs::read(path)
+    }
+}
+
+/// Reads a definition, with all that it includes.
+pub fn load(file: &Path, with: &[PathBuf], set: &[(String, String)]) -> Result<Definition, Error> {
+    // The way from one file's folder to another's can only be worked out between absolute paths.
+    let spelt = |path: &Path| if with.is_empty() { Ok(path.to_owned()) } else { in_real_folder(path) };
+    let with = with.iter().map(|path| spelt(path)).collect::<Result<Vec<_>, _>>()?;
+    Ok(rollbook_workflows::load::load(&spelt(file)?, &with, set, &Disk)?)
+}
+
+fn in_real_folder(file: &Path) -> Result<PathBuf, Error> {
+    Ok(Path::new(&folder_of(file)?).join(file.file_name().unwrap_or_default()))
+}
+
+fn folder_of(file: &Path) -> Result<String, Error> {
+    super::real_folder(
+        file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")),
+    )
+}
+
+fn is_id_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-:+@".contains(character)
+}
+
+/// A run that is not stored yet.
+pub fn draft(
+    file: &Path,
+    definition: Definition,
+    id: Option<String>,
+    selection: Selection,
+) -> Result<Submission, Error> {
+    selection.check(&definition).map_err(Error::Usage)?;
+    let id = id.unwrap_or_else(|| {
+        let name: String =
+            definition.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
+        format!("{name}-{:08x}", rand::random::<u32>()).trim_start_matches(['-', '.']).to_owned()
+    });
+    if id.is_empty()
+        || id.len() > LONGEST_ID
+        || id.starts_with(['-', '.'])
+        || !id.chars().all(is_id_character)
+    {
+        let rule = format!(
+            "use up to {LONGEST_ID} letters, digits and `._-:+@`, and start with neither `-` nor `.`"
+        );
+        return Err(Error::Usage(format!("`{id}` cannot be a run's id: {rule}")));
+    }
+    let uid = format!("{:024x}", rand::random::<u128>() >> 32);
+    Ok(Submission { id, uid, definition, folder: folder_of(file)?, selection, supersede: false })
+}
+
+/// What became of a submission.
+pub enum Submitted {
+    New(Box<Session<Run>>),
+    /// A run with its id and its definition was there already.
+    Existing,
+}
+
+impl Book {
+    pub async fn submit(&self, submission: &Submission, by: Actor) -> Result<Submitted, Error> {
+        let (id, name) = (RunId(submission.id.clone()), &submission.definition.name);
+        match Session::create(self.store.clone(), &id, name, submission.clone().into(), by).await {
+            Ok(session) => Ok(Submitted::New(session.into())),
+            Err(runtime::Error::Store(StoreError::Exists(_)))
+                if self.has_work_of(&id, submission).await? =>
+            {
+                Ok(Submitted::Existing)
+            }
+            Err(runtime::Error::Store(StoreError::Exists(_))) => Err(Error::Usage(format!(
+                "run {id} exists with another definition; give another --id, or `rollbook resume {id}` for that one"
+            ))),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn has_work_of(&self, run: &RunId, submission: &Submission) -> Result<bool, Error> {
+        let reader = self.read(run).await?;
+        let stored = reader.core().state().submission();
+        Ok(stored.definition == submission.definition && stored.selection == submission.selection)
+    }
+
+    /// An interrupted rolling update with this very definition. Starting another would change its members twice.
+    pub async fn interrupted_twin(&self, submission: &Submission) -> Result<Option<RunId>, Error> {
+        let query =
+            Query { name: Some(submission.definition.name.clone()), unfinished: true, ..Query::default() };
+        for info in
+            self.store.list(query).await?.into_iter().filter(|_| submission.definition.body.fleet().is_some())
+        {
+            let state =
+                runtime::summary::<Run>(&info).map(|summary| summary.state.given(info.driver.is_some()));
+            if state.is_ok_and(|state| state == State::Interrupted)
+                && self.has_work_of(&info.id, submission).await?
+            {
+                return Ok(Some(info.id));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads the world, and says what a run would do.
+    pub async fn plan(&self, submission: Submission) -> Result<Plan, Error> {
+        let (host, tokio) = (self.host.clone(), tokio::runtime::Handle::current());
+        let planning = tokio::task::spawn_blocking(move || {
+            let mut look = |effect| {
+                tokio.block_on(host.perform(&submission.uid, None, effect, CancellationToken::new()))
+            };
+            run::plan(&submission, &rollbook_providers::context(&submission), Utc::now(), &mut look)
+        });
+        let mut plan = planning.await.map_err(std::io::Error::other)?;
+        for rollout in &plan.rollouts {
+            if let Some(holder) = runtime::holder(&*self.store, &rollout.fleet).await? {
+                plan.blockers.push(format!("fleet {} is locked by run {holder}", rollout.fleet));
+            }
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,56 @@
+//! A dependency graph as DOT or Mermaid. Nodes are numbered, so a name is only ever a label.
+
+use std::collections::HashMap;
+
+use rollbook_workflows::run::{PlannedStep, StepStatus};
+
+fn labels(steps: &[PlannedStep], states: &[StepStatus]) -> Vec<[String; 2]> {
+    let states: HashMap<&str, _> = states.iter().map(|step| (step.name.as_str(), step.state)).collect();
+    let label = |step: &PlannedStep| {
+        let notes = [
+            Some(step.action.to_owned()),
+            step.for_each_member.then(|| "each member".to_owned()),
+            step.holds.then(|| "hold".to_owned()),
+            states.get(step.name.as_str()).map(ToString::to_string),
+        ];
+        [step.name.replace('\n', " "), notes.into_iter().flatten().collect::<Vec<_>>().join(", ")]
+    };
+    steps.iter().map(label).collect()
+}
+
+/// Each edge, and whether it leads from a `use` step into its child and not from a step to one that needs it.
+fn edges(steps: &[PlannedStep]) -> Vec<(usize, usize, bool)> {
+    let nodes: HashMap<&str, usize> =
+        steps.iter().enumerate().map(|(node, step)| (step.name.as_str(), node)).collect();
+    let mut edges = Vec::new();
+    for (node, step) in steps.iter().enumerate() {
+        edges.extend(step.needs.iter().filter_map(|need| Some((*nodes.get(need.as_str())?, node, false))));
+        let mut parents = step.name.rmatch_indices('/').filter_map(|(end, _)| nodes.get(&step.name[..end]));
+        edges.extend(parents.next().filter(|_| step.needs.is_empty()).map(|&parent| (parent, node, true)));
+    }
+    edges
+}
+
+pub fn dot(name: &str, steps: &[PlannedStep], states: &[StepStatus]) -> String {
+    let escape = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"");
+    let mut text = format!("digraph \"{}\" {{\n  node [shape=box];\n", escape(name));
+    for (node, [name, notes]) in labels(steps, states).iter().enumerate() {
+        text += &format!("  n{node} [label=\"{}\\n{notes}\"];\n", escape(name));
+    }
+    for (from, to, is_inner) in edges(steps) {
+        text += &format!("  n{from} -> n{to}{};\n", if is_inner { " [style=dashed]" } else { "" });
+    }
+    text + "}"
+}
+
+pub fn mermaid(steps: &[PlannedStep], states: &[StepStatus]) -> String {
+    let escape = |c: char| if "\"#<>&`".contains(c) { format!("#{};", u32::from(c)) } else { c.to_string() };
+    let mut text = String::from("flowchart TD\n");
+    for (node, [name, notes]) in labels(steps, states).iter().enumerate() {
+        text += &format!("  n{node}[\"{}<br>{notes}\"]\n", name.chars().map(escape).collect::<String>());
+    }
+    for (from, to, is_inner) in edges(steps) {
+        text += &format!("  n{from} {} n{to}\n", if is_inner { "-.->" } else { "-->" });
+    }
+    text
+}

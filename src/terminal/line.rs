@@ -1,0 +1,23 @@
+//! One event as one line of text.
+
+use chrono::Local;
+use rollbook_workflows::run::Line;
+
+use super::harmless;
+
+/// Who it concerns, what happened, and on whose word.
+pub fn sentence(line: &Line) -> String {
+    let subject =
+        [&line.member, &line.step].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ");
+    let subject = if subject.is_empty() { subject } else { subject + ": " };
+    let by = match (&line.by, &line.reason) {
+        (Some(by), Some(reason)) => format!(" (by {by}: {reason})"),
+        (Some(by), None) => format!(" (by {by})"),
+        _ => String::new(),
+    };
+    harmless(&format!("{subject}{}{by}", line.message)).replace('\n', " ")
+}
+
+pub fn in_history(line: &Line) -> String {
+    format!("{:>5}  {}  {}\n", line.seq, line.time.with_timezone(&Local).format("%F %T%.3f"), sentence(line))
+}

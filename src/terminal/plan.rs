@@ -1,0 +1,71 @@
+//! What a run, or a rollback, would do.
+
+use rollbook_workflows::run::{Plan, PlannedRollout, PlannedStep, RollbackPlan};
+
+use super::{columns, harmless, section};
+
+fn lines(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("  {}\n", harmless(line))).collect()
+}
+
+pub fn render(plan: &Plan) -> String {
+    let step = |step: &PlannedStep| {
+        let notes = [
+            step.for_each_member.then(|| "for each member".to_owned()),
+            step.holds.then(|| "takes a hold".to_owned()),
+            (!step.needs.is_empty()).then(|| format!("after {}", step.needs.join(", "))),
+            step.condition.as_ref().map(|condition| format!("if {condition}")),
+        ];
+        [
+            step.name.clone(),
+            step.action.to_owned(),
+            notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
+        ]
+    };
+    let blockers = if plan.blockers.is_empty() { "  none\n".into() } else { lines(&plan.blockers) };
+    [
+        format!("{} {}\n", plan.kind, harmless(&plan.name)),
+        plan.rollouts.iter().map(rollout).collect(),
+        section("Steps", columns("  ", plan.steps.iter().map(step))),
+        section("Cannot be undone", lines(&plan.irreversible)),
+        section("Blockers", blockers),
+    ]
+    .concat()
+}
+
+fn rollout(rollout: &PlannedRollout) -> String {
+    let (limits, size) = (rollout.limits, rollout.order.len());
+    let last: std::collections::HashSet<&String> = rollout.last.iter().collect();
+    let rows = rollout.order.iter().enumerate().map(|(position, id)| {
+        let notes = [
+            (position < limits.canary).then(|| "canary".to_owned()),
+            last.contains(id).then(|| "last".to_owned()),
+            rollout.down.get(id).map(|cause| format!("down: {cause}")),
+        ];
+        [(position + 1).to_string(), id.clone(), notes.into_iter().flatten().collect::<Vec<_>>().join("; ")]
+    });
+    let budget = format!(
+        "  members {size}, max_unavailable {}, canary {}, max_failures {}\n",
+        limits.max_unavailable, limits.canary, limits.max_failures
+    );
+    let step = rollout.step.as_ref().map(|step| format!(", in step {step}")).unwrap_or_default();
+    section(&format!("Fleet {}{step}", harmless(&rollout.fleet)), budget + &columns("  ", rows))
+}
+
+pub fn rollback(plan: &RollbackPlan) -> String {
+    let rows = |is_undone: bool| {
+        let steps = plan.steps.iter().filter(|step| step.stays.is_none() == is_undone);
+        columns(
+            "  ",
+            steps.map(|step| {
+                let name = step
+                    .member
+                    .as_ref()
+                    .map_or(step.step.clone(), |member| format!("{member} {}", step.step));
+                [name, step.stays.unwrap_or_default().to_owned()]
+            }),
+        )
+    };
+    let text = section("Is undone, in this order", rows(true)) + &section("Stays as it is", rows(false));
+    if text.is_empty() { "The run has changed nothing.".into() } else { text.trim_start().into() }
+}
