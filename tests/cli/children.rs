@@ -1,0 +1,137 @@
+//! Steps that `use` another definition.
+
+use crate::harness::*;
+
+const CHILD: &str = "
+    steps:
+      - {name: mute, run: act mute, release: act unmute}
+      - {name: one, run: act one, undo: act undo-one}
+      - {name: two, run: act two, undo: act undo-two}
+    ";
+
+/// A parent with these fields, and [`CHILD`] with those in `child.yaml`.
+fn family(parent: &str, child: &str) -> Bed {
+    let bed = Bed::workflow(parent);
+    bed.write("child.yaml", &format!("kind: workflow\n{child}\n{}", unindent(CHILD)));
+    bed
+}
+
+#[test]
+fn a_child_comes_from_a_file_a_document_with_or_in_place_and_gets_its_params() {
+    let bed = Bed::workflow(
+        r#"
+        params: {version: 1.20}
+        steps:
+          - {name: tag, run: echo built}
+          - {name: filed, use: parts/filed.yaml, params: {word: "{{ params.version }}"}}
+          - {use: following, params: {word: "{{ steps.tag.stdout }}"}}
+          - {use: given, env: {WORD: inherited}}
+          - use: {kind: workflow, steps: [{run: act inline}]}
+        ---
+        kind: workflow
+        name: following
+        params: {word: null}
+        steps: [{run: act following $PARAM_WORD}]
+        "#,
+    );
+    bed.write("parts/filed.yaml", "kind: workflow\nparams: {word: null}\nsteps: [{name: say, run: 'act $PARAM_WORD ${PWD##*/}'}]");
+    bed.write("extra.yaml", "kind: workflow\nname: given\nsteps: [{run: act given $WORD}]");
+    bed.ok("run job.yaml --with extra.yaml");
+    bed.saw("1.20 parts, following built, given inherited, inline");
+    assert!(bed.status("job").steps().contains("filed/say succeeded"));
+    assert_eq!(column(&bed.json("list"), "name"), ["job"]);
+}
+
+#[test]
+fn a_childs_failure_waits_under_its_full_name_and_goes_on_from_there() {
+    let bed = family("steps: [{name: web, use: child.yaml}, {run: act after}]", "");
+    bed.spoil("two");
+    bed.exits(3, "run job.yaml");
+    assert_eq!(bed.status("job").waits_for("exit status 1")["step"], "web/two");
+    bed.ok("logs job web/two").says("two is broken");
+    bed.mend("two");
+    bed.ok("retry job --step web/two");
+    bed.ok("resume job");
+    bed.saw("mute, one, two, two, unmute, after");
+}
+
+#[test]
+fn a_childs_failure_fails_a_parent_that_says_so() {
+    let bed = family("on_failure: fail\nsteps: [{use: child.yaml}, {run: act after}]", "");
+    bed.spoil("two");
+    bed.exits(1, "run job.yaml");
+    bed.saw("mute, one, two, unmute");
+}
+
+#[test]
+fn another_attempt_goes_on_from_where_the_child_stopped_with_its_hold() {
+    let bed = family("on_failure: fail\nsteps: [{use: child.yaml, retry: {attempts: 2, backoff: 10ms}}]", "on_failure: fail");
+    bed.spoil("two");
+    bed.exits(1, "run job.yaml");
+    bed.saw("mute, one, two, unmute, mute, two, unmute");
+}
+
+#[test]
+fn another_attempt_starts_afresh_if_the_child_was_rolled_back() {
+    let bed = family("steps: [{use: child.yaml}]", "on_failure: rollback");
+    bed.spoil("two");
+    bed.exits(3, "run job.yaml");
+    bed.saw("mute, one, two, undo-one, unmute");
+    bed.clear_ledger();
+    bed.mend("two");
+    bed.ok("retry job");
+    bed.ok("resume job");
+    bed.saw("mute, one, two, unmute");
+}
+
+#[test]
+fn a_parents_rollback_rolls_its_child_back_unless_the_step_has_an_undo() {
+    for (undo, undone) in [("", "mute, undo-two, undo-one, unmute"), ("undo: act instead", "instead")] {
+        let bed = family(&format!("on_failure: rollback\nsteps: [{{use: child.yaml, {undo}}}, {{run: act after}}]"), "");
+        bed.spoil("after");
+        bed.exits(1, "run job.yaml");
+        bed.saw(&format!("mute, one, two, unmute, after, {undone}"));
+    }
+}
+
+#[test]
+fn a_timeout_cancels_the_child_and_releases_its_holds() {
+    let bed = family("on_failure: fail\nsteps: [{use: child.yaml, timeout: 1h}, {run: act after}]", "");
+    bed.set_clock("2030-01-01T12:00:00Z");
+    bed.spawn_until("run job.yaml", "one").kill();
+    bed.set_clock("2030-01-01T13:05:00Z");
+    bed.exits(1, "resume job");
+    bed.saw("mute, one, unmute");
+    bed.await_no_process();
+}
+
+#[test]
+fn a_cancel_reaches_into_a_child() {
+    let bed = family("steps: [{run: act outer, release: act free-outer}, {use: child.yaml}]", "");
+    let engine = bed.spawn_until("run job.yaml", "one");
+    bed.ok("cancel job");
+    engine.exits(1);
+    bed.saw("outer, mute, one, unmute, free-outer");
+}
+
+#[test]
+fn a_child_of_each_member_sees_that_member_across_a_kill() {
+    let bed = family("", "");
+    bed.write("job.yaml", "kind: rolling-update\nmembers: [a, b]\neach: [{use: child.yaml}]");
+    bed.spawn_until("run job.yaml", "one a").kill();
+    bed.unstall("one a");
+    bed.ok("resume job");
+    bed.saw("mute a, one a, two a, unmute a, mute b, one b, two b, unmute b");
+}
+
+#[test]
+fn a_skipped_member_of_a_child_makes_the_parent_exit_5() {
+    let bed = Bed::workflow("steps: [{name: web, use: roll.yaml}, {run: act after}]");
+    bed.write_roll("roll.yaml", "members: [a, b]");
+    bed.spoil("patch a");
+    bed.exits(3, "run job.yaml");
+    assert_eq!(column(&bed.status("job")["members"], "rollout"), ["web", "web"]);
+    bed.ok("skip job --member a");
+    bed.exits(5, "resume job");
+    bed.saw("drain a, patch a, drain b, patch b, enable b, after");
+}

@@ -1,0 +1,26 @@
+//! The built program, used as a person would use it, and judged by the ledgers that its commands write.
+//!
+//! Tests that need a real server are ignored by default; `tests/with-servers` runs them.
+#![allow(clippy::unwrap_used, reason = "a panic in the harness is a failed test")]
+
+mod harness;
+
+mod approvals;
+mod budget;
+mod cancel;
+mod children;
+mod crashes;
+mod definitions;
+mod examples;
+mod foreground;
+mod holds;
+mod http;
+mod inspection;
+mod locks;
+mod members;
+mod rollback;
+mod secrets;
+mod ssh;
+mod steps;
+mod terminals;
+mod windows;

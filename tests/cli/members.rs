@@ -1,0 +1,163 @@
+//! Where members come from, and what happens when the list changes under a run.
+
+use crate::harness::*;
+
+#[test]
+fn every_format_gives_the_same_members_from_a_file_or_a_command() {
+    for (file, content) in [
+        ("hosts.csv", "Host Name;IP Address\r\na;10.0.0.1\r\nb;10.0.0.2\r\n"),
+        ("hosts.json", r#"[{"name": "a", "IPAddress": "10.0.0.1"}, {"name": "b", "IPAddress": "10.0.0.2"}]"#),
+        ("hosts.jsonl", "{\"id\": \"a\", \"ip_address\": \"10.0.0.1\"}\n{\"id\": \"b\", \"ip_address\": \"10.0.0.2\"}\n"),
+        ("hosts.yaml", "- {host: a, ip_address: 10.0.0.1}\n- {host: b, ip_address: 10.0.0.2}\n"),
+        ("hosts.ini", "[web]\na ip_address=10.0.0.1\nb ip_address=10.0.0.2\n"),
+    ] {
+        for source in [format!("file: {file}"), format!("run: cat {file}")] {
+            let bed = Bed::with(&format!(
+                "kind: rolling-update\nmembers: {{{source}}}\neach: [{{run: act $MEMBER_IP_ADDRESS}}]"
+            ));
+            bed.write(file, content);
+            bed.ok("run job.yaml");
+            bed.saw("10.0.0.1 a, 10.0.0.2 b");
+        }
+    }
+}
+
+#[test]
+fn odd_names_stay_text_in_commands_and_in_offered_fixes() {
+    let odd = "a b; $(touch x)";
+    let bed = Bed::roll("members: ['a b; $(touch x)', '-oProxyCommand=x']\nbudget: {max_unavailable: 2, max_failures: 2}");
+    bed.spoil(&format!("patch {odd}"));
+    bed.spoil("patch -oProxyCommand=x");
+    bed.exits(5, "run job.yaml");
+    bed.status("job")["holds"].as_array().unwrap().iter().for_each(|hold| bed.follow_fix(hold));
+    bed.exits(5, "resume job");
+    for name in [odd, "-oProxyCommand=x"] {
+        assert_eq!(bed.ledger().acts(name), "drain patch enable");
+    }
+    assert!(!bed.path("x").exists());
+}
+
+#[test]
+fn only_and_exclude_narrow_the_roll_and_its_budget() {
+    for members in ["[a, b, c, d]", "{run: printf '%s\\n' a b c d}"] {
+        for (options, patched) in [("--only b,d", "b d"), ("--exclude a --exclude c", "b d")] {
+            let bed = Bed::roll(&format!("members: {members}\nbudget: {{max_unavailable: 50%}}"));
+            bed.touch("a.down");
+            assert_eq!(bed.json(&format!("plan job.yaml {options}"))["rollouts"][0]["max_unavailable"], 1);
+            bed.ok(&format!("run job.yaml {options}"));
+            assert_eq!(bed.ledger().members("patch"), patched);
+        }
+    }
+}
+
+#[test]
+fn a_misspelt_exclusion_changes_nobody() {
+    let bed = Bed::roll("members: [web-1, primary]");
+    bed.exits(2, "run job.yaml --exclude primray").says("primray");
+    bed.write_roll("listed.yaml", "members: {run: echo primary}\non_failure: fail");
+    bed.exits(1, "run listed.yaml --exclude primray").says("primray");
+    bed.saw("");
+}
+
+#[test]
+fn last_follows_a_failover_during_the_roll() {
+    let bed = Bed::roll("members: {run: cat hosts.csv}\nlast: member.role == 'primary'");
+    bed.write("hosts.csv", "id,role\na,primary\nb,replica\nc,replica\nd,replica\n");
+    let engine = bed.spawn_until("run job.yaml", "patch b");
+    bed.write("hosts.csv", "id,role\na,replica\nb,replica\nc,primary\nd,replica\n");
+    bed.unstall("patch b");
+    engine.exits(0);
+    assert_eq!(bed.ledger().members("patch"), "b a d c");
+}
+
+#[test]
+fn last_waits_for_the_others_though_the_budget_has_room() {
+    let bed = Bed::roll("members: [a, b, c]\nlast: member.id == 'a'\nbudget: {max_unavailable: 3}");
+    bed.ok("run job.yaml");
+    ["enable b", "enable c"].iter().for_each(|line| bed.ledger().assert_order(line, "drain a"));
+}
+
+/// A roll of a, b and c from a command, killed while it patches a.
+fn interrupted() -> Bed {
+    let bed = Bed::roll("members: {run: cat members}");
+    bed.write("members", "a\nb\nc\n");
+    bed.spawn_until("run job.yaml", "patch a").kill();
+    bed.unstall("patch a");
+    bed
+}
+
+#[test]
+fn a_later_listing_skips_who_has_gone_and_adds_nobody() {
+    let bed = interrupted();
+    bed.write("members", "new\nc\n");
+    bed.exits(5, "resume job");
+    assert_eq!(bed.status("job").members(), "a succeeded, b skipped, c succeeded");
+    assert_eq!(bed.ledger().members("enable"), "a c");
+}
+
+#[test]
+fn a_later_listing_that_is_empty_or_cut_off_skips_nobody() {
+    for listing in ["", r#"["a", "b""#] {
+        let bed = interrupted();
+        bed.write("members", listing);
+        bed.exits(3, "resume job");
+        assert_eq!(bed.status("job").members(), "a succeeded, b pending, c pending");
+        bed.write("members", "a\nb\nc\n");
+        bed.ok("retry job");
+        bed.ok("resume job");
+        assert_eq!(bed.ledger().members("patch"), "a b c");
+    }
+}
+
+#[test]
+fn a_first_listing_that_fails_or_is_empty_starts_nothing() {
+    for command in ["echo a; exit 1", "true", "echo '<html>Sign in</html>'"] {
+        let bed = Bed::roll(&format!("members:\n  run: {command}\non_failure: fail"));
+        bed.exits(1, "run job.yaml");
+        bed.saw("");
+    }
+}
+
+#[test]
+fn a_removed_member_keeps_its_slot_until_a_person_confirms() {
+    let bed = Bed::roll("members: {run: cat members}");
+    bed.write("members", "a\nb\n");
+    let engine = bed.spawn_until("run job.yaml --wait", "patch a");
+    bed.write("members", "b\n");
+    let status = bed.status("job");
+    assert_eq!((text(&status["members"][0]["step"]), status.holds().as_str()), ("patch", "drain a"));
+    assert!(time(&status["members"][0]["since"]) >= time(&status["created"]));
+    bed.spoil("patch a");
+    bed.unstall("patch a");
+    assert_eq!(bed.await_state("job", "waiting")["waits"][0]["member"], "a");
+    bed.saw("drain a, patch a");
+    bed.ok("skip job --member a");
+    engine.exits(5);
+    bed.saw("drain a, patch a, drain b, patch b, enable b");
+}
+
+#[test]
+fn a_member_that_hangs_can_be_skipped_while_it_is_under_way() {
+    let bed = Bed::roll("members: [a, b]");
+    let engine = bed.spawn_until("run job.yaml", "patch a");
+    bed.ok("skip job --member a");
+    engine.exits(5);
+    bed.saw("drain a, patch a, drain b, patch b, enable b");
+    bed.await_no_process();
+}
+
+#[test]
+fn each_member_reads_its_own_outputs_and_those_of_around() {
+    let bed = Bed::with(
+        r#"
+        kind: rolling-update
+        members: [{id: a, old: yes}, {id: b, old: no}, {id: c, old: yes}]
+        around: [{name: ticket, run: echo T-1}]
+        each:
+          - {name: look, run: echo "seen-$MEMBER_ID"}
+          - {if: member.old, run: act $WORDS, env: {WORDS: "{{ steps.ticket.stdout }} {{ steps.look.stdout }}"}}
+        "#,
+    );
+    bed.ok("run job.yaml");
+    bed.saw("T-1 seen-a a, T-1 seen-c c");
+}
