@@ -24,7 +24,10 @@ fn an_approval_is_listed_and_records_who_when_why_and_what() {
     let approval = &bed.events("job", "step_approved")[0];
     assert!(text(&approval["by"]).starts_with("ada"), "{approval}");
     assert!((before.timestamp()..=Utc::now().timestamp()).contains(&time(&approval["time"]).timestamp()));
-    assert_eq!((text(&approval["reason"]), text(&approval["question"])), ("all green", "Are the dashboards clean?"));
+    assert_eq!(
+        (text(&approval["reason"]), text(&approval["question"])),
+        ("all green", "Are the dashboards clean?")
+    );
     bed.ok("history job").says("ada").says("all green");
     bed.exits(2, "approve job");
     bed.ok("resume job");
@@ -33,9 +36,10 @@ fn an_approval_is_listed_and_records_who_when_why_and_what() {
 
 #[test]
 fn a_rejection_fails_the_run_or_rolls_it_back() {
-    for (on_failure, state, ledger) in
-        [("pause", "failed", "mute, migrate, unmute"), ("rollback", "rolled-back", "mute, migrate, unmigrate, unmute")]
-    {
+    for (on_failure, state, ledger) in [
+        ("pause", "failed", "mute, migrate, unmute"),
+        ("rollback", "rolled-back", "mute, migrate, unmigrate, unmute"),
+    ] {
         let bed = Bed::workflow(&format!("on_failure: {on_failure}\n{}", unindent(GATED)));
         bed.exits(3, "run job.yaml");
         bed.ok("reject job --reason 'errors are up'");
@@ -56,7 +60,8 @@ fn neither_resume_nor_retry_answers_a_question() {
 
 #[test]
 fn expiry_never_approves() {
-    let bed = Bed::workflow("on_failure: fail\nsteps: [{approve: Go on?, timeout: 200ms}, {run: act deploy}]");
+    let bed =
+        Bed::workflow("on_failure: fail\nsteps: [{approve: Go on?, timeout: 200ms}, {run: act deploy}]");
     bed.exits(1, "run job.yaml --wait");
     bed.saw("");
 }

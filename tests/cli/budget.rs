@@ -209,7 +209,8 @@ fn ten_thousand_members_are_one_run_that_survives_a_kill() {
     engine.kill();
     bed.unstall("last 10000");
     bed.spawn("resume job").exits_within(Duration::from_secs(600), 0);
-    let mut patched: Vec<u32> = bed.ledger().members("patch").split(' ').map(|id| id.parse().unwrap()).collect();
+    let mut patched: Vec<u32> =
+        bed.ledger().members("patch").split(' ').map(|id| id.parse().unwrap()).collect();
     patched.sort_unstable();
     assert!(patched.into_iter().eq(1..=10_000));
     assert_eq!(bed.status("job")["progress"]["done"], 10_000);

@@ -2,7 +2,8 @@
 
 use crate::harness::*;
 
-const HELD: &str = "steps: [{run: act mute, release: act unmute}, {run: act work}, {approve: Go on?}, {run: act never}]";
+const HELD: &str =
+    "steps: [{run: act mute, release: act unmute}, {run: act work}, {approve: Go on?}, {run: act never}]";
 
 /// Cancels a run that no engine has, and carries that out.
 #[track_caller]

@@ -34,7 +34,10 @@ fn a_child_comes_from_a_file_a_document_with_or_in_place_and_gets_its_params() {
         steps: [{run: act following $PARAM_WORD}]
         "#,
     );
-    bed.write("parts/filed.yaml", "kind: workflow\nparams: {word: null}\nsteps: [{name: say, run: 'act $PARAM_WORD ${PWD##*/}'}]");
+    bed.write(
+        "parts/filed.yaml",
+        "kind: workflow\nparams: {word: null}\nsteps: [{name: say, run: 'act $PARAM_WORD ${PWD##*/}'}]",
+    );
     bed.write("extra.yaml", "kind: workflow\nname: given\nsteps: [{run: act given $WORD}]");
     bed.ok("run job.yaml --with extra.yaml");
     bed.saw("1.20 parts, following built, given inherited, inline");
@@ -65,7 +68,10 @@ fn a_childs_failure_fails_a_parent_that_says_so() {
 
 #[test]
 fn another_attempt_goes_on_from_where_the_child_stopped_with_its_hold() {
-    let bed = family("on_failure: fail\nsteps: [{use: child.yaml, retry: {attempts: 2, backoff: 10ms}}]", "on_failure: fail");
+    let bed = family(
+        "on_failure: fail\nsteps: [{use: child.yaml, retry: {attempts: 2, backoff: 10ms}}]",
+        "on_failure: fail",
+    );
     bed.spoil("two");
     bed.exits(1, "run job.yaml");
     bed.saw("mute, one, two, unmute, mute, two, unmute");
@@ -87,7 +93,10 @@ fn another_attempt_starts_afresh_if_the_child_was_rolled_back() {
 #[test]
 fn a_parents_rollback_rolls_its_child_back_unless_the_step_has_an_undo() {
     for (undo, undone) in [("", "mute, undo-two, undo-one, unmute"), ("undo: act instead", "instead")] {
-        let bed = family(&format!("on_failure: rollback\nsteps: [{{use: child.yaml, {undo}}}, {{run: act after}}]"), "");
+        let bed = family(
+            &format!("on_failure: rollback\nsteps: [{{use: child.yaml, {undo}}}, {{run: act after}}]"),
+            "",
+        );
         bed.spoil("after");
         bed.exits(1, "run job.yaml");
         bed.saw(&format!("mute, one, two, unmute, after, {undone}"));

@@ -6,6 +6,12 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use crate::harness::*;
 
+fn seeded() -> StdRng {
+    let seed = std::env::var("ROLLBOOK_TEST_SEED").map_or(rand::random(), |seed| seed.parse().unwrap());
+    eprintln!("ROLLBOOK_TEST_SEED={seed}");
+    StdRng::seed_from_u64(seed)
+}
+
 /// An unfinished run always has work in flight, a timer or a wait to show.
 #[track_caller]
 fn assert_interrupted(bed: &Bed) {
@@ -18,9 +24,7 @@ fn assert_interrupted(bed: &Bed) {
 fn fifty_random_kills_repeat_no_step_and_never_exceed_the_budget() {
     const ACTS: [&str; 5] = ["drain", "stop", "patch", "start", "enable"];
     const KILLS: usize = 50;
-    let seed = std::env::var("ROLLBOOK_TEST_SEED").map_or(rand::random(), |seed| seed.parse().unwrap());
-    eprintln!("ROLLBOOK_TEST_SEED={seed}");
-    let mut random = StdRng::seed_from_u64(seed);
+    let mut random = seeded();
     let members: Vec<_> = (1..=40).map(|number| format!("m{number}")).collect();
     let bed = Bed::with(
         r#"
@@ -66,6 +70,48 @@ fn fifty_random_kills_repeat_no_step_and_never_exceed_the_budget() {
 }
 
 #[test]
+fn with_probes_a_roll_and_its_rollback_survive_random_deaths_of_every_process() {
+    let mut random = seeded();
+    // One write is both the change and what its probe looks for.
+    let once = |name: &str| {
+        let probe = format!(r#"case "$(cat ledger)" in *"{name} $MEMBER_ID"*) ;; *) exit 1;; esac"#);
+        format!(
+            r#"run: 'sleep 0.01; echo "{name} $MEMBER_ID" >> ledger; sleep 0.01', on_unknown: {{probe: '{probe}'}}"#
+        )
+    };
+    let [drain, enable, patch, revert] = ["drain", "enable", "patch", "revert"].map(once);
+    let bed = Bed::with(&format!(
+        "
+        kind: rolling-update
+        members: [a, b, c, d, e, f, g, h]
+        budget: {{max_unavailable: 2}}
+        around: [{{run: 'true', release: act finish, on_unknown: repeat}}]
+        each:
+          - {{{drain}, release: {{{enable}}}}}
+          - {{{patch}, undo: {{{revert}}}}}
+        "
+    ));
+    for (start, change, code) in [("submit job.yaml", "patch", 0), ("rollback job --yes", "revert", 1)] {
+        bed.clear_ledger();
+        bed.stall("finish");
+        bed.ok(start);
+        for due in (0..24).step_by(2) {
+            let _engine = bed.spawn("resume job");
+            until("the roll to move on", || bed.ledger().len() >= due);
+            thread::sleep(Duration::from_micros(random.random_range(0..60_000)));
+            bed.kill_everything();
+        }
+        bed.unstall("finish");
+        bed.exits(code, "resume job");
+        let ledger = bed.ledger();
+        "a b c d e f g h"
+            .split(' ')
+            .for_each(|id| assert_eq!(ledger.acts(id), format!("drain {change} enable")));
+        assert!(ledger.peak("drain", "enable") <= 2);
+    }
+}
+
+#[test]
 fn a_kill_before_and_after_each_effect_changes_each_member_once() {
     let bed = Bed::with(
         "
@@ -77,7 +123,8 @@ fn a_kill_before_and_after_each_effect_changes_each_member_once() {
         ",
     );
     let acts = ["will-drain", "drain", "will-patch", "patch", "will-enable", "enable"];
-    let lines: Vec<_> = "abcde".chars().flat_map(|member| acts.map(|act| format!("{act} {member}"))).collect();
+    let lines: Vec<_> =
+        "abcde".chars().flat_map(|member| acts.map(|act| format!("{act} {member}"))).collect();
     lines.iter().for_each(|line| bed.stall(line));
     let mut engine = bed.spawn("run job.yaml");
     for line in &lines {

@@ -52,14 +52,16 @@ fn a_bad_duration_is_refused_in_the_file_and_as_a_parameter() {
     for bad in ["30", "-5m", "1M"] {
         let bed = Bed::workflow(&format!("steps:\n  - run: act one\n  - sleep: {bad}"));
         assert_refused(&bed, "", &["job.yaml:4:12", &format!("`{bad}`"), "help:"]);
-        let bed = Bed::workflow("params: {rest: 1s}\nsteps:\n  - run: act one\n  - sleep: '{{ params.rest }}'");
+        let bed =
+            Bed::workflow("params: {rest: 1s}\nsteps:\n  - run: act one\n  - sleep: '{{ params.rest }}'");
         assert_refused(&bed, &format!("--set rest={bad}"), &["job.yaml:5:12", &format!("`{bad}`"), "help:"]);
     }
 }
 
 #[test]
 fn days_and_compound_durations_work_when_their_step_is_reached() {
-    let bed = Bed::workflow("steps: [{run: act one, timeout: 1d}, {run: act two, timeout: 1h30m}, {sleep: 1d}]");
+    let bed =
+        Bed::workflow("steps: [{run: act one, timeout: 1d}, {run: act two, timeout: 1h30m}, {sleep: 1d}]");
     let _engine = bed.spawn("run job.yaml");
     let status = bed.await_status("job", "the sleep", |status| status["activity"][0]["until"].is_string());
     assert_eq!((time(&status["activity"][0]["until"]) - time(&status["created"])).num_hours(), 24);
@@ -93,11 +95,16 @@ fn scalars_reach_a_step_exactly_as_typed() {
 
 #[test]
 fn plan_resolves_percentages_for_small_fleets() {
-    let bed = Bed::roll("members: {run: seq $SIZE}\nbudget: {max_unavailable: 25%, canary: 10%, max_failures: 10%}");
+    let bed = Bed::roll(
+        "members: {run: seq $SIZE}\nbudget: {max_unavailable: 25%, canary: 10%, max_failures: 10%}",
+    );
     for (size, counts) in [("1", [1, 1, 0]), ("3", [1, 1, 0]), ("19", [4, 2, 1])] {
         bed.set_env("SIZE", size);
         let rollout = &bed.json("plan job.yaml")["rollouts"][0];
-        assert_eq!(json!([rollout["max_unavailable"], rollout["canary"], rollout["max_failures"]]), json!(counts));
+        assert_eq!(
+            json!([rollout["max_unavailable"], rollout["canary"], rollout["max_failures"]]),
+            json!(counts)
+        );
     }
     bed.set_env("SIZE", "0");
     assert!(bed.json("plan job.yaml")["blockers"][0].is_string());
@@ -140,7 +147,8 @@ fn a_file_that_is_missing_empty_or_no_yaml_is_refused() {
 #[test]
 fn validate_reads_json_and_runs_nothing() {
     let bed = Bed::new();
-    let definition = json!({"kind": "rolling-update", "members": {"run": "act list"}, "each": [{"run": "act patch"}]});
+    let definition =
+        json!({"kind": "rolling-update", "members": {"run": "act list"}, "each": [{"run": "act patch"}]});
     bed.write("patch.json", &definition.to_string());
     let result = bed.json("validate patch.json");
     assert_eq!((text(&result["kind"]), text(&result["name"])), ("rolling-update", "patch"));

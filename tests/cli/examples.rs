@@ -25,7 +25,8 @@ fn assert_upgraded_once(bed: &Bed, version: u32) {
 #[test]
 fn every_example_is_valid() {
     let bed = bed();
-    let mut files: Vec<_> = fs::read_dir(bed.path("examples")).unwrap().map(|file| file.unwrap().path()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir(bed.path("examples")).unwrap().map(|file| file.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|end| end == "yaml"));
     assert!(files.len() >= 3);
     for file in files {

@@ -127,7 +127,12 @@ fn the_store_is_the_option_then_the_variable_then_the_state_folder() {
     bed.ok("submit job.yaml --id home");
     bed.set_env("XDG_STATE_HOME", bed.path("xdg").to_str().unwrap());
     bed.ok("submit job.yaml --id xdg");
-    for (store, id) in [("chosen", "option"), ("store", "variable"), (".local/state/rollbook", "home"), ("xdg/rollbook", "xdg")] {
+    for (store, id) in [
+        ("chosen", "option"),
+        ("store", "variable"),
+        (".local/state/rollbook", "home"),
+        ("xdg/rollbook", "xdg"),
+    ] {
         assert_eq!(column(&bed.json(&format!("list --store {store}")), "id"), [id]);
     }
 }
@@ -145,10 +150,20 @@ fn a_store_that_cannot_be_used_exits_4_before_anything_runs() {
 #[test]
 fn bad_usage_and_an_unknown_run_exit_2() {
     let bed = Bed::workflow("steps: [{run: act one}]");
-    for command in ["", "stauts job", "run", "run job.yaml --set oops", "run job.yaml --only a", "resume", "resume job --all"] {
+    for command in [
+        "",
+        "stauts job",
+        "run",
+        "run job.yaml --set oops",
+        "run job.yaml --only a",
+        "resume",
+        "resume job --all",
+    ] {
         bed.exits(2, command);
     }
-    for command in ["status", "history", "resume", "wait", "pause", "cancel", "approve", "rollback --yes", "graph"] {
+    for command in
+        ["status", "history", "resume", "wait", "pause", "cancel", "approve", "rollback --yes", "graph"]
+    {
         bed.exits(2, &format!("{command} nothing")).says("nothing");
     }
     bed.saw("");
@@ -167,7 +182,8 @@ fn a_run_goes_on_when_nobody_reads_its_output() {
     let bed = Bed::roll("members: [a, b]");
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let status = bed.command("run job.yaml").stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
+    let status =
+        bed.command("run job.yaml").stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
     assert_eq!((status.code(), bed.ledger().members("enable")), (Some(0), "a b".into()));
 }
 

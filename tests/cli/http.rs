@@ -87,9 +87,12 @@ fn three_repeats_with_no_answer_end_in_a_question() {
 
 #[test]
 fn an_http_probe_reads_404_as_not_done_and_200_as_done() {
-    let web = Web::start(|line, before| (line == "GET /x").then_some((if before == 0 { 404 } else { 200 }, "")));
-    let bed =
-        workflow(&web, "steps: [{http: {method: PUT, url: 'http://WEB/x'}, on_unknown: {probe: {http: 'http://WEB/x'}}}]");
+    let web =
+        Web::start(|line, before| (line == "GET /x").then_some((if before == 0 { 404 } else { 200 }, "")));
+    let bed = workflow(
+        &web,
+        "steps: [{http: {method: PUT, url: 'http://WEB/x'}, on_unknown: {probe: {http: 'http://WEB/x'}}}]",
+    );
     bed.ok("run job.yaml");
     web.saw("PUT /x, GET /x, PUT /x, GET /x");
 }

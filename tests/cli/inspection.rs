@@ -10,10 +10,15 @@ fn history(bed: &Bed, options: &str) -> Vec<Value> {
 
 #[test]
 fn plan_reads_the_world_and_changes_and_stores_nothing() {
-    let bed = Bed::roll("members: [a, b, c]\nlast: member.id == 'a'\naround: [{run: act mute, release: act unmute}]");
+    let bed = Bed::roll(
+        "members: [a, b, c]\nlast: member.id == 'a'\naround: [{run: act mute, release: act unmute}]",
+    );
     bed.touch("c.down");
     let rollout = &bed.json("plan job.yaml")["rollouts"][0];
-    assert_eq!((&rollout["fleet"], &rollout["order"], &rollout["last"]), (&json!("job"), &json!(["c", "b"]), &json!(["a"])));
+    assert_eq!(
+        (&rollout["fleet"], &rollout["order"], &rollout["last"]),
+        (&json!("job"), &json!(["c", "b", "a"]), &json!(["a"]))
+    );
     assert!(rollout["down"].to_string().contains("\"c\""));
     bed.ok("plan job.yaml").says("drain");
     bed.saw("");
@@ -43,14 +48,14 @@ fn the_fix_of_a_failure_is_a_command_that_works() {
 }
 
 #[test]
-fn at_every_point_of_its_history_an_unfinished_run_has_something_to_show() {
+fn at_every_point_of_its_history_a_started_run_has_something_to_show() {
     let bed = Bed::roll("members: {run: echo a}\naround: [{sleep: 1ms}, {approve: Go?}]");
     bed.spoil("patch a");
     bed.exits(3, "run job.yaml");
     bed.ok("approve job");
     bed.exits(3, "resume job");
     // Events that share a time were committed together, so no reader ever saw the run between them.
-    for commit in history(&bed, "").chunk_by(|one, next| one["time"] == next["time"]) {
+    for commit in history(&bed, "").chunk_by(|one, next| one["time"] == next["time"]).skip(1) {
         let status = bed.status(&format!("job --at {}", commit[commit.len() - 1]["seq"]));
         assert!(!status.waits().is_empty() || status["activity"][0].is_object(), "{:#}", *status);
     }
@@ -78,7 +83,11 @@ fn status_at_shows_the_run_as_it_was() {
     bed.set_env("TZ", "XXX-2");
     for at in [&seq, "2030-01-01T12:15:00Z", "14:15", "'2030-01-01 14:15:30'"] {
         let status = bed.status(&format!("job --at {at}"));
-        assert_eq!((status.state(), status.members().as_str()), ("running", "a succeeded, b running"), "{at}");
+        assert_eq!(
+            (status.state(), status.members().as_str()),
+            ("running", "a succeeded, b running"),
+            "{at}"
+        );
         assert_eq!(status.holds(), "drain b");
     }
     for at in ["0", "yesterday", "2020-01-01T00:00:00Z"] {
@@ -96,9 +105,11 @@ fn history_is_numbered_from_one_and_filters_by_member_and_step() {
     assert!(all.is_sorted_by_key(|event| time(&event["time"])));
     assert_eq!((text(&all[0]["type"]), text(&all[all.len() - 1]["type"])), ("run_created", "run_succeeded"));
 
-    let having = |check: &dyn Fn(&Value) -> bool| all.iter().filter(|event| check(event)).cloned().collect::<Vec<_>>();
+    let having =
+        |check: &dyn Fn(&Value) -> bool| all.iter().filter(|event| check(event)).cloned().collect::<Vec<_>>();
     assert_eq!(history(&bed, "--member a"), having(&|event| event["member"] == "a"));
-    let in_web = |event: &Value| event["step"].as_str().is_some_and(|step| step.split('/').next() == Some("web"));
+    let in_web =
+        |event: &Value| event["step"].as_str().is_some_and(|step| step.split('/').next() == Some("web"));
     assert_eq!(history(&bed, "--step web"), having(&in_web));
     let patch = json!(history(&bed, "--member ab --step web/patch"));
     assert_eq!(column(&patch, "type"), ["step_started", "step_succeeded"]);

@@ -40,12 +40,19 @@ fn supersede_lets_members_under_way_finish_and_ends_with_the_new_version() {
     for holder_is_alive in [true, false] {
         let bed = Bed::roll("members: [a, b, c]");
         let older = bed.spawn_until("run job.yaml --id to-v2", "drain b");
-        let older = holder_is_alive.then_some(older);
+        let older = if holder_is_alive {
+            Some(older)
+        } else {
+            older.kill();
+            None
+        };
         let newer = bed.spawn("run job.yaml --id to-v3 --set version=3 --supersede");
         assert!(text(&bed.await_event("to-v2", "run_cancelling")["reason"]).contains("to-v3"));
         bed.unstall("drain b");
         newer.exits(0);
-        older.map(|older| older.exits(1));
+        if let Some(older) = older {
+            older.exits(1);
+        }
         assert_eq!(bed.ledger().members("enable"), "a b a b c");
         assert_eq!((versions(&bed).as_str(), bed.ledger().peak("drain", "enable")), ("3 3 3", 1));
         assert_eq!(bed.status("to-v2").state(), "cancelled");
@@ -74,7 +81,10 @@ fn running_an_interrupted_definition_again_is_refused() {
 fn a_lock_holds_across_a_hundred_restarts() {
     let bed = Bed::new();
     for name in ["holder", "waiter"] {
-        bed.write(&format!("{name}.yaml"), &format!("kind: rolling-update\nfleet: web\nmembers: [a, b]\neach: [{{run: act {name}}}]"));
+        bed.write(
+            &format!("{name}.yaml"),
+            &format!("kind: rolling-update\nfleet: web\nmembers: [a, b]\neach: [{{run: act {name}}}]"),
+        );
     }
     let holder = bed.spawn_until("run holder.yaml --id holder", "holder a");
     let waiter = bed.spawn("run waiter.yaml --id waiter --wait");

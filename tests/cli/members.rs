@@ -7,7 +7,10 @@ fn every_format_gives_the_same_members_from_a_file_or_a_command() {
     for (file, content) in [
         ("hosts.csv", "Host Name;IP Address\r\na;10.0.0.1\r\nb;10.0.0.2\r\n"),
         ("hosts.json", r#"[{"name": "a", "IPAddress": "10.0.0.1"}, {"name": "b", "IPAddress": "10.0.0.2"}]"#),
-        ("hosts.jsonl", "{\"id\": \"a\", \"ip_address\": \"10.0.0.1\"}\n{\"id\": \"b\", \"ip_address\": \"10.0.0.2\"}\n"),
+        (
+            "hosts.jsonl",
+            "{\"id\": \"a\", \"ip_address\": \"10.0.0.1\"}\n{\"id\": \"b\", \"ip_address\": \"10.0.0.2\"}\n",
+        ),
         ("hosts.yaml", "- {host: a, ip_address: 10.0.0.1}\n- {host: b, ip_address: 10.0.0.2}\n"),
         ("hosts.ini", "[web]\na ip_address=10.0.0.1\nb ip_address=10.0.0.2\n"),
     ] {
@@ -25,7 +28,9 @@ fn every_format_gives_the_same_members_from_a_file_or_a_command() {
 #[test]
 fn odd_names_stay_text_in_commands_and_in_offered_fixes() {
     let odd = "a b; $(touch x)";
-    let bed = Bed::roll("members: ['a b; $(touch x)', '-oProxyCommand=x']\nbudget: {max_unavailable: 2, max_failures: 2}");
+    let bed = Bed::roll(
+        "members: ['a b; $(touch x)', '-oProxyCommand=x']\nbudget: {max_unavailable: 2, max_failures: 2}",
+    );
     bed.spoil(&format!("patch {odd}"));
     bed.spoil("patch -oProxyCommand=x");
     bed.exits(5, "run job.yaml");

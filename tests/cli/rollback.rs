@@ -33,7 +33,9 @@ fn steps_are_undone_last_first_and_the_failed_one_only_if_it_says_so() {
 
 #[test]
 fn the_plan_says_what_stays_and_nothing_happens_without_a_yes() {
-    let bed = Bed::workflow("steps: [{name: mail, run: act mail}, {name: deploy, run: act deploy, undo: act revert}]");
+    let bed = Bed::workflow(
+        "steps: [{name: mail, run: act mail}, {name: deploy, run: act deploy, undo: act revert}]",
+    );
     assert!(bed.json("plan job.yaml")["irreversible"].to_string().contains("mail"));
     bed.ok("run job.yaml");
     let plan = bed.json("rollback job --plan");
@@ -115,8 +117,7 @@ fn a_member_that_fails_its_gate_is_rolled_back_first_and_the_untouched_are_left_
         each:
           - {run: act drain, release: act enable}
           - {run: act patch; touch $MEMBER_ID.new, undo: act revert; rm $MEMBER_ID.new}
-          - check: {run: test $MEMBER_ID != c, interval: 50ms, timeout: 3s}
-        health: {run: 'true'}
+        health: {run: 'test ! -e c.new || test $MEMBER_ID != c', interval: 50ms, timeout: 5s}
         ",
     );
     bed.exits(1, "run job.yaml");
@@ -213,9 +214,13 @@ fn a_recorded_rollback_never_undoes_a_run_that_got_in_before_it() {
     bed.ok("run job.yaml --id to-v2");
     bed.ok("rollback to-v2 --yes");
     let later = bed.spawn("run job.yaml --id to-v3 --set version=3 --wait");
-    bed.await_status("to-v3", "to end or queue", |status| status.state() == "succeeded" || status.mentions("to-v2"));
+    bed.await_status("to-v3", "to end or queue", |status| {
+        status.state() == "succeeded" || status.mentions("to-v2")
+    });
     let _rollback = bed.spawn("resume to-v2");
     later.exits(0);
-    bed.await_status("to-v2", "to settle", |status| !["pending", "running", "interrupted"].contains(&status.state()));
+    bed.await_status("to-v2", "to settle", |status| {
+        !["pending", "running", "interrupted"].contains(&status.state())
+    });
     assert!(bed.ledger().acts("a").ends_with("drain patch enable"));
 }

@@ -37,7 +37,9 @@ fn a_secret_is_in_no_file_of_the_store_and_in_no_output() {
     assert_eq!(bed.read("received"), format!("Bearer {SECRET}\n"));
     assert_eq!(web.requests()[0].headers["x-token"], SECRET);
     bed.ok("logs job leak").says("plain ***").says("Bearer ***");
-    for command in ["validate job.yaml", "plan job.yaml", "status job", "history job", "logs job call", "list"] {
+    for command in
+        ["validate job.yaml", "plan job.yaml", "status job", "history job", "logs job call", "list"]
+    {
         bed.ok(command);
         bed.ok(&format!("{command} --json"));
     }

@@ -26,7 +26,8 @@ fn a_graph_runs_branches_at_once_and_joins_them() {
 #[test]
 fn max_parallel_bounds_the_steps_under_way() {
     let step = |name| format!("  {name}: {{run: act begin {name}; act end {name}}}\n");
-    let bed = Bed::workflow(&format!("max_parallel: 2\nsteps:\n{}", ["a", "b", "c", "d", "e"].map(step).concat()));
+    let bed =
+        Bed::workflow(&format!("max_parallel: 2\nsteps:\n{}", ["a", "b", "c", "d", "e"].map(step).concat()));
     let engine = bed.spawn_until("run job.yaml", "begin a");
     bed.await_line("end e");
     bed.unstall("begin a");
@@ -138,7 +139,9 @@ fn retry_doubles_its_wait_up_to_the_limit_and_then_gives_up() {
     bed.exits(1, "run job.yaml");
     bed.saw("1, 2, 3, 4, 5");
     let failures = bed.events("job", "step_failed");
-    let waits = failures[..4].iter().map(|event| (time(&event["retry_at"]) - time(&event["time"])).num_milliseconds());
+    let waits = failures[..4]
+        .iter()
+        .map(|event| (time(&event["retry_at"]) - time(&event["time"])).num_milliseconds());
     assert_eq!(waits.collect::<Vec<_>>(), [50, 100, 150, 150]);
 }
 
@@ -176,7 +179,9 @@ fn a_sleep_keeps_its_end_across_a_restart() {
 
 #[test]
 fn a_timeout_fails_the_step_and_ends_all_that_it_started() {
-    let bed = Bed::workflow("on_failure: fail\nsteps: [{run: sleep 600 & sleep 600, timeout: 300ms}, {run: act next}]");
+    let bed = Bed::workflow(
+        "on_failure: fail\nsteps: [{run: sleep 600 & sleep 600, timeout: 300ms}, {run: act next}]",
+    );
     bed.exits(1, "run job.yaml").says("300ms");
     bed.saw("");
     bed.await_no_process();

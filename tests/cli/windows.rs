@@ -1,5 +1,7 @@
 //! Maintenance windows, under a clock that the test sets.
 
+use chrono::{DateTime, Utc};
+
 use crate::harness::*;
 
 /// 8 January 2030 is a Tuesday, and Oslo is then an hour ahead of UTC.
@@ -40,14 +42,14 @@ fn nothing_starts_on_another_day_and_a_run_that_stays_starts_when_the_window_ope
 
 #[test]
 fn a_member_under_way_returns_to_service_and_around_is_released_between_windows() {
-    for is_restarted in [false, true] {
+    for just_before_or_after_closing in ["2030-01-09T00:59:58Z", "2030-01-09T01:05:00Z"] {
         let bed = nightly("2030-01-09T00:50:00Z");
-        let mut engine = bed.spawn_until("run job.yaml", "drain a");
-        bed.set_clock("2030-01-09T01:05:00Z");
-        if is_restarted {
-            engine.kill();
-            engine = bed.spawn("resume job");
-        }
+        bed.spawn_until("run job.yaml", "drain a").kill();
+        bed.set_clock(just_before_or_after_closing);
+        let engine = bed.spawn("resume job");
+        until("the window to close", || {
+            bed.now() >= "2030-01-09T01:00:00Z".parse::<DateTime<Utc>>().unwrap()
+        });
         bed.unstall("drain a");
         await_closed_until(&bed, "2030-01-09T21:00:00Z");
         bed.saw("mute, drain a, patch a, enable a, unmute");

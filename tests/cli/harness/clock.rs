@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use super::{Bed, CHECKOUT};
 
@@ -20,5 +20,9 @@ impl Bed {
         }
         let time: DateTime<Utc> = time.parse().unwrap();
         self.write("shift", &(time.timestamp() - Utc::now().timestamp()).to_string());
+    }
+
+    pub fn now(&self) -> DateTime<Utc> {
+        Utc::now() + TimeDelta::seconds(self.read("shift").parse().unwrap_or(0))
     }
 }

@@ -127,7 +127,8 @@ fn tail(text: &str) -> String {
 }
 
 pub(super) fn show_recent_output(bed: &Bed) {
-    let mut files: Vec<_> = fs::read_dir(bed.path("output")).unwrap().map(|file| file.unwrap().path()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir(bed.path("output")).unwrap().map(|file| file.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|end| end == "err"));
     files.sort();
     let texts = files.iter().filter_map(|file| fs::read_to_string(file).ok());

@@ -21,14 +21,22 @@ impl Sshd {
     pub fn start(bed: &Bed) -> Self {
         for key in ["host_key", "user_key"] {
             let mut keygen = Command::new("ssh-keygen");
-            assert!(keygen.args(["-q", "-t", "ed25519", "-N", "", "-f"]).arg(bed.path(key)).status().unwrap().success());
+            assert!(
+                keygen
+                    .args(["-q", "-t", "ed25519", "-N", "", "-f"])
+                    .arg(bed.path(key))
+                    .status()
+                    .unwrap()
+                    .success()
+            );
         }
         if rustix::process::geteuid().is_root() {
             fs::create_dir_all("/run/sshd").unwrap();
         }
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (root, port) = (bed.root.path().display(), listener.local_addr().unwrap().port());
-        let path = format!("{CHECKOUT}/tests/cli/harness/remote-bin:{CHECKOUT}/tests/cli/harness/bin:/usr/bin:/bin");
+        let path =
+            format!("{CHECKOUT}/tests/cli/harness/remote-bin:{CHECKOUT}/tests/cli/harness/bin:/usr/bin:/bin");
         fs::create_dir(bed.path("remote")).unwrap();
         bed.write("boot_id", "first-boot\n");
         bed.write("known_hosts", &format!("bed {}", bed.read("host_key.pub")));
@@ -70,7 +78,12 @@ impl Sshd {
                 let mut sessions = sessions.lock().unwrap();
                 let end = || OwnedFd::from(connection.try_clone().unwrap());
                 let mut command = Command::new("/usr/sbin/sshd");
-                command.args(["-i", "-e", "-f"]).arg(&config).stdin(end()).stdout(end()).stderr(Stdio::null());
+                command
+                    .args(["-i", "-e", "-f"])
+                    .arg(&config)
+                    .stdin(end())
+                    .stdout(end())
+                    .stderr(Stdio::null());
                 sessions.push((connection, command.spawn().unwrap()));
             }
         });

@@ -74,7 +74,9 @@ impl Status {
     }
 
     fn pairs(&self, list: &str, first: &str, second: &str) -> String {
-        let pair = |item: &Value| [first, second].iter().filter_map(|key| item[key].as_str()).collect::<Vec<_>>().join(" ");
+        let pair = |item: &Value| {
+            [first, second].iter().filter_map(|key| item[key].as_str()).collect::<Vec<_>>().join(" ")
+        };
         self[list].as_array().unwrap().iter().map(pair).collect::<Vec<_>>().join(", ")
     }
 }

@@ -24,7 +24,14 @@ impl Terminal {
         let keyboard = File::from(openpt(flags).unwrap());
         unlockpt(&keyboard).unwrap();
         let end = || ioctl_tiocgptpeer(&keyboard, flags).unwrap();
-        let child = bed.command(arguments).env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        let child = bed
+            .command(arguments)
+            .env("TERM", "xterm")
+            .stdin(end())
+            .stdout(end())
+            .stderr(end())
+            .spawn()
+            .unwrap();
         let screen = Arc::<Mutex<Vec<u8>>>::default();
         let (mut output, shown) = (keyboard.try_clone().unwrap(), screen.clone());
         thread::spawn(move || {
@@ -38,7 +45,9 @@ impl Terminal {
 
     #[track_caller]
     pub fn await_words(&self, words: &str) {
-        until(&format!("`{words}` on the terminal"), || String::from_utf8_lossy(&self.screen.lock().unwrap()).contains(words));
+        until(&format!("`{words}` on the terminal"), || {
+            String::from_utf8_lossy(&self.screen.lock().unwrap()).contains(words)
+        });
     }
 
     pub fn type_in(&mut self, keys: &str) {

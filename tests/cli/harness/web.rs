@@ -36,7 +36,8 @@ impl Web {
                 let before = requests.lock().unwrap().iter().filter(|old| old.line == request.line).count();
                 requests.lock().unwrap().push(request.clone());
                 if let Some((status, body)) = answer(&request.line, before) {
-                    let head = format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}", body.len());
+                    let head =
+                        format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}", body.len());
                     let _ = connection.write_all(format!("{head}\r\n\r\n{body}").as_bytes());
                 }
             }
@@ -51,7 +52,10 @@ impl Web {
     /// Asserts the lines of all requests, joined by commas.
     #[track_caller]
     pub fn saw(&self, lines: &str) {
-        assert_eq!(self.requests().into_iter().map(|request| request.line).collect::<Vec<_>>().join(", "), lines);
+        assert_eq!(
+            self.requests().into_iter().map(|request| request.line).collect::<Vec<_>>().join(", "),
+            lines
+        );
     }
 }
 
@@ -59,10 +63,13 @@ fn read(connection: &TcpStream) -> io::Result<Request> {
     let mut reader = BufReader::new(connection);
     let mut head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let first = head.next().ok_or(io::ErrorKind::UnexpectedEof)?;
-    let header = |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()));
+    let header =
+        |line: String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()));
     let headers: BTreeMap<String, String> = head.filter_map(header).collect();
     let mut body = String::new();
-    reader.take(headers.get("content-length").map_or(0, |length| length.parse().unwrap())).read_to_string(&mut body)?;
+    reader
+        .take(headers.get("content-length").map_or(0, |length| length.parse().unwrap()))
+        .read_to_string(&mut body)?;
     Ok(Request { line: first.trim_end_matches(" HTTP/1.1").into(), headers, body })
 }
 
