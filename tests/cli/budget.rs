@@ -216,3 +216,37 @@ fn ten_thousand_members_are_one_run_that_survives_a_kill() {
     assert_eq!(bed.status("job")["progress"]["done"], 10_000);
     assert!(bed.ok("status job").stdout.lines().count() < 100);
 }
+
+#[test]
+fn no_member_starts_until_around_has_passed() {
+    let bed = Bed::roll("members: [a]\naround: [{run: act mute, release: act unmute}]");
+    bed.spoil("mute");
+    bed.exits(3, "run job.yaml");
+    bed.mend("mute");
+    bed.ok("retry job");
+    bed.ok("resume job");
+    bed.saw("mute, mute, drain a, patch a, enable a, unmute");
+}
+
+#[test]
+fn skipping_the_canary_makes_the_next_member_the_canary() {
+    let bed = Bed::roll("members: [a, b, c, d]\nbudget: {max_unavailable: 3, canary: 1}");
+    ["patch a", "patch b"].iter().for_each(|line| bed.spoil(line));
+    bed.exits(3, "run job.yaml");
+    bed.ok("skip job");
+    bed.exits(3, "resume job");
+    assert_eq!(bed.ledger().members("patch"), "a b");
+}
+
+#[test]
+fn a_member_whose_hold_was_released_by_hand_is_drained_again_before_its_retry() {
+    let bed = Bed::roll("members: [a]");
+    bed.spoil("patch a");
+    bed.exits(3, "run job.yaml");
+    bed.ok("release job --member a");
+    bed.exits(3, "resume job");
+    bed.mend("patch a");
+    bed.ok("retry job");
+    bed.ok("resume job");
+    bed.saw("drain a, patch a, enable a, drain a, patch a, enable a");
+}

@@ -144,3 +144,38 @@ fn a_skipped_member_of_a_child_makes_the_parent_exit_5() {
     bed.exits(5, "resume job");
     bed.saw("drain a, patch a, drain b, patch b, enable b, after");
 }
+
+#[test]
+fn a_timeout_ends_a_child_that_waits_for_a_person() {
+    let parent = "on_failure: fail\nsteps: [{use: {kind: workflow, steps: [{approve: Go?}]}, timeout: TIME}]";
+    Bed::workflow(&parent.replace("TIME", "200ms")).exits(1, "run job.yaml --wait");
+    let bed = Bed::workflow(&parent.replace("TIME", "1h"));
+    bed.set_clock("2030-01-01T12:00:00Z");
+    bed.exits(3, "run job.yaml");
+    bed.set_clock("2030-01-01T13:05:00Z");
+    bed.exits(1, "resume job");
+}
+
+#[test]
+fn skipping_a_childs_step_goes_on_inside_the_child() {
+    let bed = family("steps: [{name: web, use: child.yaml}, {run: act after}]", "");
+    bed.spoil("one");
+    bed.exits(3, "run job.yaml");
+    bed.ok("skip job --step web/one");
+    bed.ok("resume job");
+    bed.saw("mute, one, two, unmute, after");
+}
+
+#[test]
+fn a_failure_beside_a_rollout_lets_its_member_finish_and_starts_no_other() {
+    let bed = Bed::workflow("on_failure: fail\nsteps:\n  web: {use: roll.yaml}\n  other: {run: act other}");
+    bed.write_roll("roll.yaml", "members: [a, b]");
+    bed.spoil("other");
+    bed.stall("other");
+    let engine = bed.spawn_until("run job.yaml", "drain a");
+    bed.unstall("other");
+    bed.await_event("job", "step_failed");
+    bed.unstall("drain a");
+    engine.exits(1);
+    assert_eq!(["a", "b"].map(|id| bed.ledger().acts(id)), ["drain patch enable", ""]);
+}

@@ -219,3 +219,22 @@ fn a_rollback_asks_on_a_terminal() {
         assert_eq!(bed.status("job").state(), state);
     }
 }
+
+#[test]
+fn an_interrupt_does_not_sit_out_a_sleep_a_backoff_or_a_question() {
+    for (step, event) in [
+        ("sleep: 1d", "step_started"),
+        ("run: 'false', retry: {attempts: 2, backoff: 5m}", "step_failed"),
+        ("approve: Go on?", "step_started"),
+    ] {
+        let bed = Bed::workflow(&format!(
+            "steps: [{{name: mute, run: act mute, release: act unmute}}, {{name: it, {step}}}]"
+        ));
+        let engine = bed.spawn("run job.yaml --wait");
+        bed.await_line("mute");
+        until(event, || bed.events("job --step it", event).len() == 1);
+        engine.signal(Signal::INT);
+        engine.exits(130).says("mute");
+        bed.saw("mute");
+    }
+}

@@ -48,17 +48,32 @@ fn the_fix_of_a_failure_is_a_command_that_works() {
 }
 
 #[test]
-fn at_every_point_of_its_history_a_started_run_has_something_to_show() {
-    let bed = Bed::roll("members: {run: echo a}\naround: [{sleep: 1ms}, {approve: Go?}]");
-    bed.spoil("patch a");
-    bed.exits(3, "run job.yaml");
-    bed.ok("approve job");
-    bed.exits(3, "resume job");
-    // Events that share a time were committed together, so no reader ever saw the run between them.
-    for commit in history(&bed, "").chunk_by(|one, next| one["time"] == next["time"]).skip(1) {
-        let status = bed.status(&format!("job --at {}", commit[commit.len() - 1]["seq"]));
-        assert!(!status.waits().is_empty() || status["activity"][0].is_object(), "{:#}", *status);
+fn a_killed_run_shows_the_work_or_the_timer_that_it_was_at() {
+    let bed = Bed::with(
+        "
+        kind: rolling-update
+        members: {run: act list; echo a}
+        each:
+          - {name: drain, run: act drain}
+          - {name: idle, check: {run: act idle}}
+          - {name: rest, sleep: 1h}
+        health: {run: act survey}
+        ",
+    );
+    let points = [("list", "list"), ("survey a", "health"), ("drain a", "drain"), ("idle a", "idle")];
+    points.iter().for_each(|(line, _)| bed.stall(line));
+    bed.ok("submit job.yaml");
+    for (line, words) in points {
+        bed.spawn_until("resume job", line).kill();
+        let status = bed.status("job");
+        assert!(status.mentions(words), "{:#}", *status);
+        bed.ok("status job").says("rollbook resume");
+        bed.unstall(line);
     }
+    let engine = bed.spawn("resume job");
+    bed.await_status("job", "the sleep", |status| status["activity"][0]["until"].is_string());
+    engine.kill();
+    assert_eq!(bed.status("job")["activity"][0]["step"], "rest");
 }
 
 #[test]

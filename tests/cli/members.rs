@@ -166,3 +166,13 @@ fn each_member_reads_its_own_outputs_and_those_of_around() {
     bed.ok("run job.yaml");
     bed.saw("T-1 seen-a a, T-1 seen-c c");
 }
+
+#[test]
+fn the_id_can_come_from_any_field() {
+    let bed = Bed::with(
+        "kind: rolling-update\nmembers: {file: hosts.csv, id: serial}\neach: [{run: act $MEMBER_LISTED_ID}]",
+    );
+    bed.write("hosts.csv", "id,serial\n7,a\n");
+    bed.ok("run job.yaml");
+    bed.saw("7 a");
+}

@@ -224,3 +224,15 @@ fn a_recorded_rollback_never_undoes_a_run_that_got_in_before_it() {
     });
     assert!(bed.ledger().acts("a").ends_with("drain patch enable"));
 }
+
+#[test]
+fn a_rollback_stops_while_another_member_is_down() {
+    let bed = Bed::roll("members: [a, b, c]\nbudget: {canary: 1, approve_after_canary: true}");
+    bed.exits(3, "run job.yaml");
+    bed.touch("c.down");
+    roll_back(&bed, "job", 3);
+    bed.saw("");
+    bed.remove("c.down");
+    bed.exits(1, "resume job");
+    bed.saw("drain a, revert a, enable a");
+}

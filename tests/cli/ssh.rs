@@ -195,3 +195,21 @@ fn a_member_name_is_never_an_option_of_ssh() {
         assert!(!bed.path("x").exists());
     }
 }
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_workflow_names_its_host_and_user() {
+    let bed = Bed::workflow(
+        "
+        on_failure: fail
+        params: {user: null}
+        ssh: {config: ssh_config, user: '{{ params.user }}'}
+        steps: [{ssh: 'act ${PWD##*/}', host: db-1}]
+        ",
+    );
+    let _sshd = Sshd::start(&bed);
+    bed.exits(1, "run job.yaml --set user=no-such-user").says("Permission denied");
+    let me = std::process::Command::new("id").arg("-un").output().unwrap().stdout;
+    bed.ok(&format!("run job.yaml --set user={}", String::from_utf8(me).unwrap()));
+    bed.saw("remote");
+}

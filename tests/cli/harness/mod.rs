@@ -28,7 +28,7 @@ use tempfile::TempDir;
 pub use self::{
     process::{Process, Said},
     sshd::Sshd,
-    status::{Status, column, text, time},
+    status::{column, text, time},
     terminal::Terminal,
     web::{Web, closed_port},
 };
