@@ -12,12 +12,13 @@ fn seeded() -> StdRng {
     StdRng::seed_from_u64(seed)
 }
 
-/// An unfinished run always has work in flight, a timer or a wait to show.
+/// Wherever a kill lands, the run has work in flight or a timer to show.
 #[track_caller]
 fn assert_interrupted(bed: &Bed) {
     let status = bed.status("job");
     assert_eq!(status.state(), "interrupted");
-    assert!(!status.waits().is_empty() || status["activity"][0].is_object(), "{:#}", *status);
+    status.waits_for("no engine");
+    assert!(status["activity"][0].is_object(), "{:#}", *status);
 }
 
 #[test]

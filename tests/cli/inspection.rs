@@ -60,7 +60,7 @@ fn a_killed_run_shows_the_work_or_the_timer_that_it_was_at() {
         health: {run: act survey}
         ",
     );
-    let points = [("list", "list"), ("survey a", "health"), ("drain a", "drain"), ("idle a", "idle")];
+    let points = [("list", "list"), ("survey a", "survey"), ("drain a", "drain"), ("idle a", "idle")];
     points.iter().for_each(|(line, _)| bed.stall(line));
     bed.ok("submit job.yaml");
     for (line, words) in points {
