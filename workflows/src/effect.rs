@@ -9,7 +9,7 @@ use rollbook_engine::{Period, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    definition::{Command, Pass},
+    definition::{Allocation, Backend, Command, Flavor, Goal, Pass, Tags},
     member::{Member, Shape},
 };
 
@@ -90,6 +90,56 @@ pub enum Target {
     },
     /// A TCP connection to `host:port`.
     Tcp(String),
+    /// A provider. Its commands and relative paths start from the effect's folder.
+    Provider(Box<Backend>, Box<Operation>),
+    /// Has an InfraKit flavor drain this member.
+    FlavorDrain(Box<Flavor>, Member),
+    /// Asks an InfraKit flavor about this member. Only "healthy" is a success.
+    FlavorHealth(Box<Flavor>, Member),
+}
+
+/// What a provider is asked to do.
+#[derive(Clone)]
+pub enum Operation {
+    /// Checks a goal before anything is made from it. It is a [`Work::Read`].
+    Validate(Goal),
+    /// Lists its members, each with a `tags` field if it keeps tags. It is a [`Work::List`].
+    ///
+    /// A provider may leave out those that lack one of these tags, and need not.
+    List(Tags),
+    /// Makes a member, and prints its id.
+    Create(Creation),
+    /// Destroys a member by its id. Where the provider can tell, one that is gone already is a success.
+    Destroy {
+        /// The member, as it was listed.
+        member: Member,
+        /// Whether it is being replaced, as against only removed.
+        is_replaced: bool,
+    },
+    /// Adds tags to a member. Only InfraKit's plugins can.
+    Label {
+        /// The member's id.
+        id: String,
+        /// The tags.
+        tags: Tags,
+    },
+}
+
+/// What a provider makes a member from.
+#[derive(Clone)]
+pub struct Creation {
+    /// The same for every attempt, and for no other creation.
+    pub key: String,
+    /// The spec.
+    pub spec: serde_json::Value,
+    /// The tags that it must keep. A flavor cannot change these.
+    pub tags: Tags,
+    /// Its logical id, in a group that has those.
+    pub logical_id: Option<String>,
+    /// The member that it stands for, in a sync's target.
+    pub member: Option<Member>,
+    /// The flavor that prepares it, with its group's name and allocation.
+    pub flavor: Option<(Flavor, String, Allocation)>,
 }
 
 /// A gate under way.

@@ -2,14 +2,20 @@
 //!
 //! These types are part of the stored format. A new field needs a default, and none changes its meaning.
 
+mod group;
+mod provider;
 mod rolling;
 mod step;
+mod sync;
 
 use std::collections::BTreeMap;
 
+pub use group::*;
+pub use provider::*;
 pub use rolling::*;
 use serde::{Deserialize, Serialize};
 pub use step::*;
+pub use sync::*;
 
 /// One document of any kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +40,12 @@ pub enum Body {
     Workflow(Workflow),
     /// `kind: rolling-update` with `members`.
     InPlace(Box<InPlace>),
+    /// `kind: rolling-update` with `group`, or an InfraKit group.
+    Group(Box<Group>),
+    /// `kind: enrollment-sync`, or an InfraKit enrollment.
+    Sync(Box<Sync>),
+    /// The child that a `withdraw` step, or its release, runs.
+    Withdrawal(Withdrawal),
 }
 
 impl Definition {
@@ -41,7 +53,9 @@ impl Definition {
     pub fn kind(&self) -> &'static str {
         match self.body {
             Body::Workflow(_) => "workflow",
-            Body::InPlace(_) => "rolling-update",
+            Body::InPlace(_) | Body::Group(_) => "rolling-update",
+            Body::Sync(_) => "enrollment-sync",
+            Body::Withdrawal(_) => "withdraw",
         }
     }
 }

@@ -53,6 +53,8 @@ pub enum Source {
         /// How to read the answer.
         shape: Shape,
     },
+    /// The members that the group of this name has in service, as its runs have recorded them.
+    Group(String),
 }
 
 /// How many members may be down, and may fail.

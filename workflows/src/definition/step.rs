@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use rollbook_engine::{Cycle, Dag, Node, Period, Retry};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Definition;
+use super::{Definition, Flavor};
 use crate::template::{Condition, Template};
 
 /// Steps with unique names, whose needs exist and form no cycle.
@@ -178,15 +178,19 @@ pub enum Call {
     Http(Box<Http>),
     /// A connection to `host:port`.
     Tcp(Template),
+    /// Has an InfraKit flavor drain the member.
+    FlavorDrain(Box<Flavor>),
+    /// Asks an InfraKit flavor whether the member is healthy.
+    FlavorHealth(Box<Flavor>),
 }
 
 impl Call {
     /// Whether it changes nothing, and so can simply be repeated.
     pub fn is_read(&self) -> bool {
         match self {
-            Self::Run(_) | Self::Ssh(_) => false,
+            Self::Run(_) | Self::Ssh(_) | Self::FlavorDrain(_) => false,
             Self::Http(http) => http.method == "GET",
-            Self::Tcp(_) => true,
+            Self::Tcp(_) | Self::FlavorHealth(_) => true,
         }
     }
 }

@@ -219,6 +219,7 @@ fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let graphs = match body {
+        Body::Group(_) | Body::Sync(_) | Body::Withdrawal(_) => Default::default(),
         Body::Workflow(workflow) => vec![&workflow.steps],
         Body::InPlace(update) => vec![&update.rollout.around, &update.each],
     };

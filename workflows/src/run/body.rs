@@ -25,7 +25,7 @@ impl Def {
     /// The fleet that it locks.
     pub fn fleet(&self) -> Option<&str> {
         match self {
-            Self::Workflow(_) => None,
+            Self::Workflow(_) | Self::Group(_) | Self::Sync(_) | Self::Withdrawal(_) => None,
             Self::InPlace(def) => Some(&def.rollout.fleet),
         }
     }
@@ -34,8 +34,8 @@ impl Def {
 impl Body {
     pub fn new(def: &Def) -> Self {
         match def {
-            Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps).into()),
-            Def::InPlace(_) => Self::InPlace(Box::default()),
+            Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps)),
+            _ => Self::InPlace(Box::default()),
         }
     }
 
@@ -95,7 +95,7 @@ impl Body {
             (_, Def::InPlace(def)) => {
                 self.rollout().map(Rollout::progress).unwrap_or_else(|| match &def.members {
                     definition::Source::List(members) => Progress { done: 0, total: members.len() },
-                    definition::Source::Live { .. } => Progress::default(),
+                    _ => Progress::default(),
                 })
             }
             _ => Progress::default(),

@@ -221,6 +221,7 @@ impl InPlace {
 
     pub fn work(def: &definition::InPlace, renderer: Renderer) -> Result<Work, String> {
         Ok(match &def.members {
+            Source::Group(name) => return Err(format!("no group is named {name}")),
             Source::List(members) => Work::Settled(Outcome::Listed(members.clone())),
             Source::Live { call, shape } => {
                 Work::List(renderer.request(call, LISTING_TIMEOUT)?, shape.clone())

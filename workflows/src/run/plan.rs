@@ -125,7 +125,8 @@ impl Planner<'_> {
     fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
         let scope = Scope { params: &def.params, ..scope };
         match &def.body {
-            Body::Workflow(workflow) => self.steps(&workflow.steps, at, &[], scope, reach),
+            Body::Workflow(workflow) => self.steps(&workflow.steps, at, scope, reach),
+            Body::Group(_) | Body::Sync(_) | Body::Withdrawal(_) => {}
             Body::InPlace(update) => {
                 if reach == Reach::Known {
                     self.rollout(update, at, scope);

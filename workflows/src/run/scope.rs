@@ -163,17 +163,20 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn request(&self, call: &Call, timeout: Period) -> Result<Request, String> {
+        let member = || self.scope.member.cloned().ok_or("a flavor needs a member");
         let target = match call {
             Call::Run(command) => Target::Local { command: command.clone(), stdin: None },
             Call::Ssh(ssh) => self.ssh(ssh, &ssh.script)?,
             Call::Http(http) => self.http(http)?,
             Call::Tcp(address) => Target::Tcp(self.text(address)?),
+            Call::FlavorDrain(flavor) => Target::FlavorDrain(flavor.clone(), member()?),
+            Call::FlavorHealth(flavor) => Target::FlavorHealth(flavor.clone(), member()?),
         };
         self.request_to(target, timeout)
     }
 
     pub fn request_to(&self, target: Target, timeout: Period) -> Result<Request, String> {
-        let is_command = matches!(target, Target::Local { .. } | Target::Ssh { .. });
+        let is_command = matches!(target, Target::Local { .. } | Target::Ssh { .. } | Target::Provider(..));
         Ok(Request { env: if is_command { self.variables()? } else { BTreeMap::new() }, target, timeout })
     }
 

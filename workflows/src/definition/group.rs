@@ -1,0 +1,77 @@
+//! Rolling updates by replacement.
+
+use rollbook_engine::Period;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Count, Dialect, Flavor, Provider, Rollout, Steps, Task};
+
+/// The name of the step that creates an instance.
+pub const CREATE_STEP: &str = "create";
+
+/// The name of the step that destroys one.
+pub const DESTROY_STEP: &str = "destroy";
+
+/// A group of instances that are replaced, not changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// The value of its instances' group tag, and its name as a member source.
+    pub name: String,
+    /// What its instances should be.
+    pub goal: Goal,
+    /// Where they live.
+    pub provider: Provider,
+    /// Whose names its tags have.
+    pub dialect: Dialect,
+    /// Steps before a member is destroyed.
+    pub drain: Steps,
+    /// Whether a member that is replaced goes without those steps. One that is only removed never does.
+    pub skip_drain: bool,
+    /// The gate that a new instance must pass. Its action is a `check`.
+    pub health: Option<Task>,
+    /// Instances that may exist beyond the group's size.
+    pub max_surge: Count,
+    /// Members that may be under way at once.
+    pub max_parallel: usize,
+    /// The id or logical id of the member that runs this engine.
+    pub own_host: Option<String>,
+    /// If set, the run goes on supervising, and looks this often.
+    pub every: Option<Period>,
+    /// The plugins that InfraKit would start for it.
+    pub plugins: Vec<String>,
+    /// The pace.
+    pub rollout: Rollout,
+}
+
+/// What a group's instances should be. A rollback returns to an earlier one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    /// How many, or which.
+    pub allocation: Allocation,
+    /// What the provider makes each from.
+    pub spec: Value,
+    /// The flavor that prepares the spec.
+    pub flavor: Option<Flavor>,
+    /// The hash of the two. A member with another is replaced.
+    pub hash: String,
+}
+
+/// How many instances a group has, or which.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Allocation {
+    /// This many.
+    Size(usize),
+    /// One for each of these.
+    LogicalIds(Vec<String>),
+}
+
+impl Allocation {
+    /// How many that is.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Size(size) => *size,
+            Self::LogicalIds(ids) => ids.len(),
+        }
+    }
+}
