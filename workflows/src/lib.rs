@@ -2,9 +2,12 @@
 
 pub mod definition;
 pub mod effect;
+mod enrollment;
+pub mod infrakit;
 pub mod limits;
 pub mod load;
 pub mod member;
+mod memo;
 pub mod run;
 mod source;
 pub mod template;

@@ -18,6 +18,9 @@ pub const PARALLEL_CHECKS: usize = 32;
 /// Units of work, each about one operation, that rendering one template may take.
 pub const TEMPLATE_FUEL: u64 = 1_000_000;
 
+/// Templates of keys and entries that stay compiled, in each language.
+pub const COMPILED_TEMPLATES: usize = 1024;
+
 /// Operators in one expression of a template. Each adds a level to a tree that is walked on the stack.
 pub const EXPRESSION_OPERATORS: usize = 200;
 

@@ -3,7 +3,6 @@
 use std::{cell::Cell, collections::BTreeMap};
 
 use rollbook_engine::Period;
-use serde_json::Value;
 
 use super::{
     forms::{Several, Short, Text},
@@ -196,7 +195,7 @@ fn refuse_template(text: &Text, proviso: &str) -> Result<(), Problem> {
     let variable = |variable: String| format!("write \"${variable}\"{proviso}");
     let suggestion = match root {
         Root::Params => variable(variable_name("PARAM", name)),
-        Root::Member => variable(variable_name("MEMBER", &field_name(name))),
+        Root::Member | Root::Entry => variable(variable_name("MEMBER", &field_name(name))),
         Root::Secrets => variable(name.to_owned()),
         Root::Steps => format!(
             "add `env: {{OUTPUT: \"{{{{ steps.{name}.stdout }}}}\"}}` and {}",
@@ -276,23 +275,10 @@ fn request(place: Place, written: &Short<syntax::Http>) -> Result<Http, Problem>
             Err(body.span.problem("a GET has no body").suggest("add `method: POST`"))
         }
         syntax::Body::Text(text) => place.template(text).map(HttpBody::Text),
-        syntax::Body::List(json) | syntax::Body::Map(json) => {
-            json_body(place, json, body.span).map(HttpBody::Json)
-        }
+        syntax::Body::List(json) | syntax::Body::Map(json) => place.json(json, body.span).map(HttpBody::Json),
     })?;
     for status in http.expect.iter().flat_map(Several::as_slice) {
         request.expect.push(whole_number(&place.fixed(status)?, status.span, 100..=599)? as u16);
     }
     Ok(request)
-}
-
-fn json_body(place: Place, json: &Value, span: Span) -> Result<Value, Problem> {
-    match json {
-        Value::String(text) => Ok(place.template(&Text { value: text.clone(), span })?.as_str().into()),
-        Value::Array(items) => items.iter().map(|item| json_body(place, item, span)).collect(),
-        Value::Object(entries) => {
-            entries.iter().map(|(key, item)| Ok((key.as_str(), json_body(place, item, span)?))).collect()
-        }
-        other => Ok(other.clone()),
-    }
 }

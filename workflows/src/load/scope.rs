@@ -6,13 +6,15 @@ use std::{
     path::PathBuf,
 };
 
+use serde_json::Value;
+
 use super::forms::Text;
 use crate::{
     member::{Member, field_name},
     source::{Problem, Span},
     template::{
         Analysis, Condition, Need, Reference, Root, Template, TemplateError, Variables, is_literal,
-        replace_mentions,
+        map_strings, replace_mentions,
     },
 };
 
@@ -145,6 +147,13 @@ impl<'a> Place<'a> {
         Ok(self.check(text)?.template)
     }
 
+    /// JSON in which each string is a template.
+    pub fn json(&self, json: &Value, span: Span) -> Result<Value, Problem> {
+        map_strings(json, false, &|text| {
+            Ok(self.template(&Text { value: text.to_owned(), span })?.as_str().to_owned())
+        })
+    }
+
     pub fn check(&self, text: &Text) -> Result<Checked, Problem> {
         if is_literal(text) {
             return Ok(Checked { template: Template::new(&**text), value: Some(text.to_string()) });
@@ -226,6 +235,9 @@ impl<'a> Place<'a> {
             (Root::Params, None) => Ok(()),
             (Root::Secrets, name) => self.check_secret(name, span),
             (Root::Steps, _) => self.note_read(reference, span),
+            (Root::Entry, _) => {
+                Err(span.problem("there is no `entry` here").suggest("only a sync's `entry_key` has one"))
+            }
             (Root::Member, name) => {
                 let fleet = self.fleet.ok_or_else(|| {
                     let problem = span.problem("there is no `member` here");

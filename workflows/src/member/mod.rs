@@ -20,6 +20,9 @@ use crate::{
     source::{Problem, Source},
 };
 
+/// The field that holds a member's tags.
+pub(crate) const TAGS_FIELD: &str = "tags";
+
 /// One machine of a fleet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
@@ -42,6 +45,14 @@ impl Member {
     /// Its id or one of its fields, with a nested value as JSON.
     pub fn text(&self, field: &str) -> Option<Cow<'_, str>> {
         if field == "id" { Some(Cow::Borrowed(&self.id)) } else { self.fields.get(field).map(text_of) }
+    }
+
+    /// The value of one of its tags. Without a field `tags`, as in CSV, a column named after the tag stands in.
+    pub fn tag(&self, name: &str) -> Option<&str> {
+        match self.fields.get(TAGS_FIELD) {
+            Some(tags) => tags.get(name)?.as_str(),
+            None => self.fields.get(&field_name(name))?.as_str().filter(|value| !value.is_empty()),
+        }
     }
 
     /// `MEMBER_ID`, and `MEMBER_<FIELD>` for each field.

@@ -23,17 +23,20 @@ use crate::limits::EXPRESSION_OPERATORS;
 pub(crate) enum Root {
     Params,
     Member,
+    /// Only in a sync's `entry_key`.
+    Entry,
     Secrets,
     Steps,
 }
 
 impl Root {
-    pub const ALL: [Self; 4] = [Self::Params, Self::Member, Self::Secrets, Self::Steps];
+    pub const ALL: [Self; 5] = [Self::Params, Self::Member, Self::Entry, Self::Secrets, Self::Steps];
 
     pub fn word(self) -> &'static str {
         match self {
             Self::Params => "params",
             Self::Member => "member",
+            Self::Entry => "entry",
             Self::Secrets => "secrets",
             Self::Steps => "steps",
         }

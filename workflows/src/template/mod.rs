@@ -16,7 +16,7 @@ use minijinja::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{limits::TEMPLATE_FUEL, member::Member};
+use crate::{limits::TEMPLATE_FUEL, member::Member, memo::Memo};
 
 /// Text that may hold `{{ … }}`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -154,20 +154,51 @@ pub fn render_json(
     value: &serde_json::Value,
     variables: &Variables,
 ) -> Result<serde_json::Value, TemplateError> {
+    map_strings(value, false, &|source| render(source, variables))
+}
+
+/// A JSON value with each string in it replaced, and each key too if `with_keys` says so.
+pub(crate) fn map_strings<E>(
+    value: &serde_json::Value,
+    with_keys: bool,
+    change: &impl Fn(&str) -> Result<String, E>,
+) -> Result<serde_json::Value, E> {
     use serde_json::Value::{Array, Object, String};
-    Ok(match value {
-        String(source) => String(render(source, variables)?),
-        Array(items) => {
-            Array(items.iter().map(|item| render_json(item, variables)).collect::<Result<_, _>>()?)
-        }
-        Object(entries) => Object(
-            entries
-                .iter()
-                .map(|(key, item)| Ok((key.clone(), render_json(item, variables)?)))
-                .collect::<Result<_, TemplateError>>()?,
-        ),
-        other => other.clone(),
-    })
+    let inner = |item| map_strings(item, with_keys, change);
+    match value {
+        String(text) => change(text).map(String),
+        Array(items) => items.iter().map(inner).collect(),
+        Object(entries) => entries
+            .iter()
+            .map(|(key, item)| Ok((if with_keys { change(key)? } else { key.clone() }, inner(item)?)))
+            .collect(),
+        other => Ok(other.clone()),
+    }
+}
+
+/// Renders a template over `params` and one item, which it knows as `root`. It is compiled only once.
+pub(crate) fn render_item(
+    source: &str,
+    root: Root,
+    item: &Member,
+    params: &BTreeMap<String, String>,
+) -> Result<String, TemplateError> {
+    const NAME: &str = "item";
+    static COMPILED: Memo<(Analysis, Environment<'static>)> = Memo::new();
+    if is_literal(source) {
+        return Ok(source.to_owned());
+    }
+    let (analysis, environment) = &*COMPILED.get(source, |source| {
+        let (analysis, mut environment) = (Analysis::of_template(source)?, ENVIRONMENT.clone());
+        let added = environment.add_template_owned(NAME, analysis.source.clone());
+        added.map(|()| (analysis, environment)).map_err(|error| TemplateError::new(error.to_string()))
+    })?;
+    let other = if root == Root::Entry { Root::Member } else { Root::Entry };
+    if analysis.names(other) {
+        return Err(TemplateError::new(format!("`{}` is undefined", other.word())));
+    }
+    let variables = Variables { params, member: Some(item), secrets: None, steps: &|_| None };
+    evaluate(analysis, &variables, |_, context| environment.get_template(NAME)?.render(context))
 }
 
 fn render(source: &str, variables: &Variables) -> Result<String, TemplateError> {
@@ -209,8 +240,13 @@ fn evaluate<T>(
 /// Holds only what the template names, so its cost does not grow with the run.
 fn context(analysis: &Analysis, variables: &Variables) -> Value {
     let texts = |map: &BTreeMap<String, String>| Value::from(Serde(map));
-    let member = |member: &Member| {
-        let fields = member.fields.iter().map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
+    let member = |root, member: &Member| {
+        let is_named = |field: &str| {
+            let mut references = analysis.references.iter().filter(|reference| reference.root == root);
+            references.any(|reference| reference.name().is_none_or(|name| name == field))
+        };
+        let fields = member.fields.iter().filter(|(name, _)| is_named(name));
+        let fields = fields.map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
         Value::from_pairs(fields.chain([("id", Value::from(member.id.as_str()))]))
     };
     let steps = || {
@@ -230,7 +266,7 @@ fn context(analysis: &Analysis, variables: &Variables) -> Value {
     Value::from_pairs(Root::ALL.into_iter().filter(|&root| analysis.names(root)).filter_map(|root| {
         let value = match root {
             Root::Params => texts(variables.params),
-            Root::Member => member(variables.member?),
+            Root::Member | Root::Entry => member(root, variables.member?),
             Root::Secrets => texts(variables.secrets?),
             Root::Steps => steps(),
         };
@@ -250,7 +286,7 @@ fn explain_undefined(reference: &Reference, context: &Value, variables: &Variabl
     let cause = match (reference.root, depth, variables.member) {
         (Root::Steps, 1, _) => ": that step was skipped, or has not succeeded".to_owned(),
         (Root::Steps, 2, _) if reference.path[1] == "json" => ": that step's output is not JSON".to_owned(),
-        (Root::Member, _, Some(member)) => format!(" for member `{}`", member.id),
+        (root @ (Root::Member | Root::Entry), _, Some(item)) => format!(" for {} `{}`", root.word(), item.id),
         _ => String::new(),
     };
     Some(TemplateError::new(format!("`{reference}` is undefined{cause}")))

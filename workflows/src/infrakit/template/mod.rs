@@ -1,0 +1,156 @@
+//! Go templates over a description. They see nothing else, and a value that is absent never prints.
+
+mod functions;
+
+use std::sync::Arc;
+
+use gotmpl::{
+    MissingKey, Template, TemplateError, Value,
+    parse::{BranchNode, CommandNode, Expr, ListNode, Node, Parser, PipeNode},
+};
+
+use super::description::{self, FIELDS};
+use crate::{limits::TEMPLATE_FUEL, member::Member, memo::Memo, source::closest};
+
+const NAME: &str = "template";
+
+/// What Go's formatting functions print in place of a value that is absent or of another type.
+const PLACEHOLDERS: [&str; 2] = ["<nil>", "%!"];
+
+static COMPILED: Memo<Compiled> = Memo::new();
+
+struct Compiled {
+    template: Template,
+    /// Properties may be large, and few templates read them.
+    reads_properties: bool,
+}
+
+/// A template's text with bare delimiters in place of the escaped ones.
+pub fn unescape(source: &str) -> String {
+    let pairs = [(r"\\{\\{", "{{"), (r"\\}\\}", "}}"), (r"\{\{", "{{"), (r"\}\}", "}}")];
+    pairs.into_iter().fold(source.to_owned(), |text, (escaped, bare)| text.replace(escaped, bare))
+}
+
+/// The text that a template stands for, with the member's description as its dot.
+pub fn render(source: &str, member: &Member) -> Result<String, String> {
+    if !source.contains(['{', '}']) {
+        return Ok(source.to_owned());
+    }
+    let compiled = COMPILED.get(source, compile)?;
+    let dot = dot(member, compiled.reads_properties);
+    let text = compiled.template.execute_template_to_string(NAME, &dot).map_err(explain)?;
+    match PLACEHOLDERS.iter().any(|mark| text.contains(mark) && !source.contains(mark)) {
+        true => Err(format!("the template formats a value that is absent or of another type: {text:?}")),
+        false => Ok(text),
+    }
+}
+
+fn dot(member: &Member, with_properties: bool) -> Value {
+    let text = |text: &str| Value::String(text.into());
+    let properties = description::properties(member).filter(|_| with_properties);
+    let values = [
+        text(&member.id),
+        description::logical_id(member).map_or(Value::Nil, text),
+        description::tags(member).map_or_else(|| Value::Map(Arc::default()), functions::decoded),
+        properties.map_or(Value::Nil, |json| text(&json.to_string())),
+    ];
+    Value::Map(Arc::new(FIELDS.into_iter().map(Arc::from).zip(values).collect()))
+}
+
+fn explain(error: TemplateError) -> String {
+    match error {
+        TemplateError::Parse { message, .. } | TemplateError::Lex { message, .. } => {
+            format!("the template does not parse: {message}")
+        }
+        TemplateError::Exec(message) => format!("the template failed: {message}"),
+        other => format!("the template failed: {other}"),
+    }
+}
+
+fn compile(source: &str) -> Result<Compiled, String> {
+    let source = unescape(source);
+    let (mut tree, defines) = Parser::new(&source, "{{", "}}").and_then(Parser::parse).map_err(explain)?;
+    if !defines.is_empty() {
+        return Err(NO_NAMED_TEMPLATES.to_owned());
+    }
+    let mut walk = Walk::default();
+    walk.list(&mut tree, true)?;
+    let template = Template::new("").missing_key(MissingKey::Error).max_range_iters(TEMPLATE_FUEL);
+    let template = functions::add(template).add_parse_tree(NAME, tree);
+    Ok(Compiled { template, reads_properties: walk.reads_properties })
+}
+
+const NO_NAMED_TEMPLATES: &str = "`define`, `block` and `template` are not supported";
+
+/// Checks the names in a template, and sends all that it prints through [`functions::PRINT`].
+///
+/// `at_top` says that the dot is still the description.
+#[derive(Default)]
+struct Walk {
+    reads_properties: bool,
+}
+
+impl Walk {
+    fn list(&mut self, list: &mut ListNode, at_top: bool) -> Result<(), String> {
+        list.nodes.iter_mut().try_for_each(|node| match node {
+            Node::Text(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
+            Node::Template(_) | Node::Define(_) => Err(NO_NAMED_TEMPLATES.to_owned()),
+            Node::List(list) => self.list(list, at_top),
+            Node::If(branch) => self.branch(branch, at_top, at_top),
+            Node::Range(branch) | Node::With(branch) => self.branch(branch, at_top, false),
+            Node::Action(action) => {
+                self.pipe(&action.pipe, at_top)?;
+                if action.pipe.decl.is_empty() {
+                    let args = vec![Expr::Identifier(action.pos, functions::PRINT.into())];
+                    action.pipe.commands.push(CommandNode { pos: action.pos, args });
+                }
+                Ok(())
+            }
+        })
+    }
+
+    fn branch(&mut self, branch: &mut BranchNode, at_top: bool, body_at_top: bool) -> Result<(), String> {
+        self.pipe(&branch.pipe, at_top)?;
+        self.list(&mut branch.body, body_at_top)?;
+        branch.else_body.iter_mut().try_for_each(|body| self.list(body, at_top))
+    }
+
+    fn pipe(&mut self, pipe: &PipeNode, at_top: bool) -> Result<(), String> {
+        pipe.commands.iter().flat_map(|command| &command.args).try_for_each(|arg| self.expr(arg, at_top))
+    }
+
+    fn expr(&mut self, expr: &Expr, at_top: bool) -> Result<(), String> {
+        match expr {
+            Expr::Dot(_) if at_top => self.path(&[] as &[&str]),
+            Expr::Field(_, path) if at_top => self.path(path),
+            Expr::Variable(_, name, path) if name == "$" => self.path(path),
+            Expr::Pipe(_, pipe) => self.pipe(pipe, at_top),
+            Expr::Chain(_, inner, _) => self.expr(inner, at_top),
+            Expr::Identifier(_, name) if functions::names().all(|known| known != name) => {
+                Err(unknown("there is no function", name, functions::names()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Fields of the description.
+    fn path(&mut self, path: &[impl AsRef<str>]) -> Result<(), String> {
+        let first = path.first().map(AsRef::as_ref);
+        self.reads_properties |= matches!(first, None | Some("Properties"));
+        match (first, path.len()) {
+            (Some(name), _) if !FIELDS.contains(&name) => {
+                Err(unknown("a description has no field", name, FIELDS.into_iter()))
+            }
+            (Some("Properties"), 2..) => {
+                Err("`.Properties` is JSON text; its fields are in `(jsonDecode .Properties)`".to_owned())
+            }
+            (Some(name @ ("ID" | "LogicalID")), 2..) => Err(format!("`.{name}` is text, and has no fields")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let meant = closest(name, known).map(|meant| format!("; did you mean `{meant}`?"));
+    format!("{what} `{name}`{}", meant.unwrap_or_default())
+}
