@@ -94,6 +94,16 @@ impl Source {
         (source, fault.map_or(Ok(()), Err))
     }
 
+    /// The same file, with other text.
+    pub fn with_text(&self, text: String) -> Self {
+        Self { file: self.file, text }
+    }
+
+    /// The text at a place.
+    pub fn at(&self, span: Span) -> &str {
+        self.text.get(span.start as usize..span.end as usize).unwrap_or_default()
+    }
+
     /// The place of a slice of this text.
     pub fn span(&self, part: &str) -> Span {
         let start = part.as_ptr().addr() - self.text.as_ptr().addr();

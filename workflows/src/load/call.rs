@@ -57,7 +57,11 @@ pub fn one_of<T, const N: usize>(what: &str, owner: Span, choices: [Choice<T>; N
         (Some((_, (_, only))), None) => Ok(only),
         (Some((first, _)), Some((second, (span, _)))) => Err(span
             .problem(format!("only one {what} is allowed here, but there are both `{first}` and `{second}`"))
-            .suggest("keep one of them; two actions need two steps")),
+            .suggest(if what == "action" {
+                "keep one of them; two actions need two steps"
+            } else {
+                "keep one of them"
+            })),
         (None, _) => Err(owner
             .problem(format!("this has no {what}"))
             .suggest(format!("add one of {}", words.join(", ")))),
@@ -89,18 +93,9 @@ impl<'a> Calls<'a> {
         })
     }
 
-    pub fn local(&self, command: &Several, span: Span) -> Result<Call, Problem> {
+    pub fn local(&self, written: &Several, span: Span) -> Result<Call, Problem> {
         self.has_command.set(true);
-        Ok(Call::Run(match command {
-            Several::Text(text) => Command::Shell(script(text)?),
-            Several::List(words) => {
-                script(words.first().unwrap_or(&Text { value: String::new(), span }))?;
-                let word = |word: &Text| {
-                    refuse_template(word, " in shell text, not in a list").map(|()| word.to_string())
-                };
-                Command::Arguments(words.iter().map(word).collect::<Result<_, _>>()?)
-            }
-        }))
+        command(written, span).map(Call::Run)
     }
 
     pub fn remote(&self, place: Place, text: &Text, host: Option<&Text>) -> Result<Box<Ssh>, Problem> {
@@ -177,6 +172,19 @@ fn not_empty(place: Place, text: &Text) -> Result<Checked, Problem> {
         return Err(text.span.problem("this is empty").suggest("give it a value, or remove it"));
     }
     Ok(checked)
+}
+
+pub fn command(written: &Several, span: Span) -> Result<Command, Problem> {
+    Ok(match written {
+        Several::Text(text) => Command::Shell(script(text)?),
+        Several::List(words) => {
+            script(words.first().unwrap_or(&Text { value: String::new(), span }))?;
+            let word = |word: &Text| {
+                refuse_template(word, " in shell text, not in a list").map(|()| word.to_string())
+            };
+            Command::Arguments(words.iter().map(word).collect::<Result<_, _>>()?)
+        }
+    })
 }
 
 fn script(text: &Text) -> Result<String, Problem> {

@@ -6,12 +6,14 @@ use std::{
 };
 
 use super::{
+    call::one_of,
     forms::{Several, Text},
     graph::Draft,
+    group, infrakit,
     library::{Document, Library, way},
     rolling,
     scope::{Place, Scope, Setting, SshSettings},
-    syntax,
+    sync, syntax,
     value::{self, optional, refuse},
 };
 use crate::{
@@ -22,7 +24,7 @@ use crate::{
     yaml::{Content, Node, Spanned},
 };
 
-const KINDS: [&str; 2] = ["workflow", "rolling-update"];
+const KINDS: [&str; 5] = ["workflow", "rolling-update", "enrollment-sync", "group", "enrollment"];
 const MAX_PARALLEL: u32 = 16;
 
 /// Who gives a document its params.
@@ -58,7 +60,10 @@ macro_rules! header {
 
 pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Result<Definition, Problem> {
     let node = &document.node;
-    let add_kind = "start with `kind: workflow` or `kind: rolling-update`";
+    if infrakit::file::is_infrakit(node) {
+        return lower_infrakit(library, document, &caller);
+    }
+    let add_kind = "start with `kind: workflow`, `kind: rolling-update` or `kind: enrollment-sync`";
     node.entries().ok_or_else(|| node.expected("a definition").suggest(add_kind))?;
     let kind: Text =
         node.get("kind").ok_or_else(|| node.span.problem("`kind` is missing").suggest(add_kind))?.read()?;
@@ -78,11 +83,46 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
         "rolling-update" => {
             let written: syntax::RollingUpdate = node.read()?;
             assemble(&header!(written), document, &caller, |place, name| {
-                Ok(Body::InPlace(rolling::lower(library, place, name, &written, node)?.into()))
+                let members = written.members.as_ref().map(|field| (field.span(), field.node(node)));
+                let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
+                let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;
+                Ok(match group {
+                    Some(_) => Body::Group(group::lower(library, place, name, &written, node, fleet)?.into()),
+                    None => Body::InPlace(rolling::in_place(library, place, name, &written, node, fleet)?.into()),
+                })
             })
         }
+        "enrollment-sync" => {
+            refuse("on_failure", node.get("on_failure").map(|value| value.span), "a sync retries each entry by itself")?;
+            let written: syntax::EnrollmentSync = node.read()?;
+            let syntax::EnrollmentSync { kind, name, params, secrets, .. } = &written;
+            let header = Header { kind, name, params, secrets, on_failure: None, ssh: &None };
+            assemble(&header, document, &caller, |place, name| {
+                Ok(Body::Sync(sync::lower(library, place, name, &written, node)?.into()))
+            })
+        }
+        "provider" => Err(kind.span.problem("a provider is not a definition that can run").suggest(
+            "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`",
+        )),
         _ => Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, KINDS)),
     }
+}
+
+fn lower_infrakit(
+    library: &mut Library,
+    document: &Document,
+    caller: &Caller,
+) -> Result<Definition, Problem> {
+    let param = match caller {
+        Caller::User(set) => set.first().map(|(name, _)| (name, document.node.span)),
+        Caller::Parent { params, .. } => params.first().map(|(name, _)| (&name.value, name.span)),
+    };
+    if let Some((name, span)) = param {
+        let problem = span.problem(format!("an InfraKit document has no params, so `{name}` cannot be set"));
+        return Err(problem.suggest("write the value in the document"));
+    }
+    let scope = Scope { folder: document.folder.clone(), ..Scope::default() };
+    infrakit::lower(library, Place::new(&scope, None, Need::Always), &document.node, &document.label)
 }
 
 fn assemble(
@@ -219,7 +259,8 @@ fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let graphs = match body {
-        Body::Group(_) | Body::Sync(_) | Body::Withdrawal(_) => Default::default(),
+        Body::Sync(_) | Body::Withdrawal(_) => Vec::new(),
+        Body::Group(group) => vec![&group.rollout.around, &group.drain],
         Body::Workflow(workflow) => vec![&workflow.steps],
         Body::InPlace(update) => vec![&update.rollout.around, &update.each],
     };

@@ -115,9 +115,7 @@ impl Draft {
         let needs = ends.map(|step| Text { value: step.name.clone(), span: gate.span }).collect();
         let task =
             Task { action, timeout: Some(timeout), retry: Retry::NEVER, on_unknown: OnUnknown::Repeat };
-        let (name, (condition, env, undo, release)) = (HEALTH_STEP.to_owned(), Default::default());
-        let step = Step { name, needs: Vec::new(), condition, env, task, undo, release, exports: false };
-        self.push(step, gate.span, needs, reads.take());
+        self.push(step::plain(HEALTH_STEP, task), gate.span, needs, reads.take());
         Ok(())
     }
 

@@ -5,12 +5,12 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Error, Files, forms::Text};
+use super::{Error, Files, forms::Text, infrakit::file};
 use crate::{
     limits::{DEFINITION_BYTES, LISTING_BYTES, STEPS, USE_DEPTH},
     member::{self, Member, Shape},
     source::{Problem, Source, Span, closest},
-    yaml::{self, Node},
+    yaml::Node,
 };
 
 /// A definition that has not been read yet.
@@ -23,7 +23,13 @@ pub struct Document {
     pub folder: PathBuf,
 }
 
-/// A document that `use` can name.
+impl Document {
+    fn kind(&self) -> Option<&str> {
+        self.node.get("kind")?.text()
+    }
+}
+
+/// A document that `use`, `provider` or `target` can name.
 struct Supporting {
     document: Document,
     /// The included file that holds it and alone sees it. Without one, every file does.
@@ -72,24 +78,34 @@ impl<'a> Library<'a> {
         Error::new(name, source, problem)
     }
 
-    fn add_source(&mut self, path: &Path, bytes: &[u8], limit: usize) -> Result<&Source, Problem> {
+    /// The file that a place is in.
+    pub fn source(&self, span: Span) -> &Source {
+        &self.sources[span.file as usize].1
+    }
+
+    /// An environment variable, unless it is empty.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.files.variable(name).filter(|value| !value.is_empty())
+    }
+
+    fn add_source(&mut self, path: &Path, bytes: &[u8], limit: usize) -> Result<&mut Source, Problem> {
         let file = self.sources.len();
         let (source, decoded) = Source::decode(file as u32, bytes, limit);
         self.sources.push((path.display().to_string(), source));
-        decoded.map(|()| &self.sources[file].1)
+        decoded.map(|()| &mut self.sources[file].1)
     }
 
     /// Gives a file's first document, and keeps the others as supporting ones.
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
-        let mut nodes = yaml::parse(source, &source.text)?.into_iter();
+        let mut nodes = file::documents(source)?.into_iter();
         let empty =
             || source.span(&source.text).problem("the file is empty").suggest("start with `kind: workflow`");
         let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let folder = path.parent().unwrap_or(path).to_owned();
         let first = Document { node: nodes.next().ok_or_else(empty)?, label, folder };
         for node in nodes {
-            if node.get("name").is_none() {
+            if name_of(&node).is_none() {
                 let problem = node.span.problem("a document after the first needs a `name`");
                 return Err(problem.suggest("name it, and run it from a step with `use: NAME`"));
             }
@@ -101,7 +117,7 @@ impl<'a> Library<'a> {
     }
 
     fn add_supporting(&mut self, mut document: Document, private_to: Option<u32>) -> Result<(), Problem> {
-        let name = document.node.get("name");
+        let name = name_of(&document.node);
         let span = name.unwrap_or(&document.node).span;
         if let Some(name) = name.and_then(Node::text) {
             document.label = name.to_owned();
@@ -120,17 +136,40 @@ impl<'a> Library<'a> {
             .position(|other| other.private_to == private_to && other.document.label == name)
     }
 
+    /// The supporting document that a name stands for where it is written.
+    fn visible(&self, name: &Text) -> Option<usize> {
+        self.find(name, Some(name.span.file)).or_else(|| self.find(name, None))
+    }
+
+    /// Notes that a supporting document is used, and gives it with its folder as seen from `folder`.
+    fn take(&mut self, found: usize, name: &Text, folder: &Path) -> Result<(Document, PathBuf), Problem> {
+        let Supporting { document, used, .. } = &mut self.supporting[found];
+        *used = true;
+        let way = way(folder, &document.folder).ok_or_else(|| {
+            let problem = name.span.problem(format!("cannot tell where the folder of `{name}` is from here"));
+            problem.suggest("give the file and each `--with` as absolute paths")
+        })?;
+        Ok((document.clone(), way))
+    }
+
+    /// The `kind: provider` document with this name, and its folder as seen from `folder`.
+    pub fn provider(&mut self, name: &Text, folder: &Path) -> Result<Option<(Document, PathBuf)>, Problem> {
+        let found =
+            self.visible(name).filter(|&found| self.supporting[found].document.kind() == Some("provider"));
+        found.map(|found| self.take(found, name, folder)).transpose()
+    }
+
+    /// The providers that can be named at a place.
+    pub fn provider_names(&self, span: Span) -> impl Iterator<Item = &str> {
+        let visible =
+            self.supporting.iter().filter(move |other| other.private_to.is_none_or(|file| file == span.file));
+        visible.filter(|other| other.document.kind() == Some("provider")).map(|other| &*other.document.label)
+    }
+
     /// The supporting document or the file that a `use` names, with its folder as seen from `folder`.
     pub fn resolve(&mut self, target: &Text, folder: &Path) -> Result<(Document, PathBuf), Problem> {
-        if let Some(found) = self.find(target, Some(target.span.file)).or_else(|| self.find(target, None)) {
-            let Supporting { document, used, .. } = &mut self.supporting[found];
-            *used = true;
-            let way = way(folder, &document.folder).ok_or_else(|| {
-                let problem =
-                    target.span.problem(format!("cannot tell where the folder of `{target}` is from here"));
-                problem.suggest("give the file and each `--with` as absolute paths")
-            })?;
-            return Ok((document.clone(), way));
+        if let Some(found) = self.visible(target) {
+            return self.take(found, target, folder);
         }
         let path = folder.join(&target.value);
         let document = match self.opened.get(&tidy(&path)) {
@@ -180,14 +219,20 @@ impl<'a> Library<'a> {
                 format!("definitions use each other in a cycle: {} -> {}", ring.join(" -> "), child.label);
             return Err(named_at.problem(message).suggest("move the shared steps to a file of their own"));
         }
-        if self.entered.len() > USE_DEPTH {
-            let problem = named_at.problem(format!("`use` is nested over {USE_DEPTH} deep"));
-            return Err(problem.suggest("use this definition from one nearer the top"));
-        }
+        self.refuse_depth(named_at)?;
         self.entered.push((child.node.span, child.label.clone()));
         let lowered = lower(self);
         self.entered.pop();
         lowered
+    }
+
+    /// Refuses a child of the document being lowered, if that would lie too deep.
+    pub fn refuse_depth(&self, named_at: Span) -> Result<(), Problem> {
+        if self.entered.len() > USE_DEPTH {
+            let problem = named_at.problem(format!("`use` is nested over {USE_DEPTH} deep"));
+            return Err(problem.suggest("use this definition from one nearer the top"));
+        }
+        Ok(())
     }
 
     /// Counts steps against the limit, which a few small files that use each other many times would pass.
@@ -206,8 +251,21 @@ impl<'a> Library<'a> {
         };
         let name = &document.label;
         let problem = document.node.span.problem(format!("nothing uses the supporting document `{name}`"));
-        Err(problem.suggest(format!("add a step with `use: {name}`, or leave the document out")))
+        let is_looping = document.node.get("group").is_some() || file::is_infrakit(&document.node);
+        Err(problem.suggest(match document.kind() {
+            Some("provider") => {
+                "name it as a `provider` or a `target`, name it after an InfraKit instance plugin, or leave it out".to_owned()
+            }
+            kind if is_looping || kind == Some("enrollment-sync") => {
+                format!("run it by itself, from a file of its own, or add a step with `use: {name}`")
+            }
+            _ => format!("add a step with `use: {name}`, or leave the document out"),
+        }))
     }
+}
+
+fn name_of(document: &Node) -> Option<&Node> {
+    if file::is_infrakit(document) { file::label(document) } else { document.get("name") }
 }
 
 /// A path without `.`, and without each `..` that follows a name.

@@ -8,10 +8,15 @@ mod document;
 mod error;
 mod forms;
 mod graph;
+mod group;
+mod infrakit;
 mod library;
+mod members;
+mod provider;
 mod rolling;
 mod scope;
 mod step;
+mod sync;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -27,6 +32,11 @@ use crate::definition::Definition;
 pub trait Files {
     /// The contents of a file.
     fn read(&self, path: &Path) -> std::io::Result<Vec<u8>>;
+
+    /// The value of an environment variable. Only InfraKit's groups read any.
+    fn variable(&self, _name: &str) -> Option<String> {
+        None
+    }
 }
 
 /// Reads the first document in `file`, with the supporting documents in `with` and the params in `set`.
@@ -51,7 +61,7 @@ pub fn load(
 pub fn schema() -> serde_json::Value {
     let mut schema = schemars::generate::SchemaSettings::draft07()
         .into_generator()
-        .into_root_schema_for::<syntax::Document>();
+        .into_root_schema_for::<forms::Either<syntax::Document, syntax::Provider>>();
     schema.insert("title".to_owned(), "A rollbook definition".into());
     schema.to_value()
 }

@@ -3,105 +3,77 @@
 use chrono::NaiveTime;
 
 use super::{
-    call::{self, Calls, Choice, Written, one_of},
-    forms::{Several, Text},
+    forms::Several,
     graph::Draft,
     library::Library,
+    members,
     scope::{Fleet, Place},
     syntax,
-    value::{self, WEEK, optional, refuse},
+    value::{self, WEEK, is_zero, optional, refuse},
 };
 use crate::{
-    definition::{Budget, Count, HEALTH_STEP, InPlace, Rollout, Source, Steps},
-    member::{self, Member, Shape, field_name},
-    source::{Problem, Span},
-    template::{Need, is_literal},
+    definition::{Budget, Count, HEALTH_STEP, InPlace, Rollout, Steps},
+    member::field_name,
+    source::Problem,
+    template::Need,
     window::Window,
-    yaml::{Content, Node, Spanned},
+    yaml::{Node, Spanned},
 };
 
-const RESERVED: [&str; 2] = [HEALTH_STEP, "around"];
+pub const AROUND: &str = "around";
+const RESERVED: [&str; 2] = [HEALTH_STEP, AROUND];
 
-pub fn lower(
+/// Lowers the update at `node`, whose `members` are at `members_node`.
+pub fn in_place(
     library: &mut Library,
     place: Place,
     name: &str,
     written: &syntax::RollingUpdate,
     node: &Node,
+    members_node: &Node,
 ) -> Result<InPlace, Problem> {
-    let fleet_name = optional(&written.fleet, |text| value::name(&place.fixed(text)?, text.span))?;
-    let members = members(library, place, written.members.node(node))?;
-    let fleet = Fleet::new(if let Source::List(members) = &members { members } else { &[] });
+    let surge = written.budget.as_ref().and_then(|budget| budget.max_surge.as_ref());
+    refuse("max_surge", surge.map(|text| text.span), "only a `group` has instances created for it")?;
+    refuse("every", written.every.as_ref().map(|text| text.span), "only a `group` is supervised")?;
+    let no_steps = || node.span.problem("`each` is missing").suggest("add `each:`");
+    let each = written.each.as_ref().ok_or_else(no_steps)?;
+    let members = members::lower(library, place, members_node)?;
+    let fleet = Fleet::of(&members);
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
 
     let last = optional(&written.last, |text| Ok(per_member.condition(text)?.0))?;
-    let budget = budget(place, &fleet, written.budget.as_ref().unwrap_or(&syntax::Budget::default()))?;
+    let mut rollout = rollout(library, place, name, &fleet, written, node, &RESERVED)?;
+    let mut each = Draft::lower(library, per_member, each.node(node), &RESERVED)?;
+    optional(&written.health, |gate| each.push_health(per_member, gate))?;
+    let each = each.finish(&mut rollout.around)?;
+    Ok(InPlace { members, last, each, rollout })
+}
+
+/// Lowers what an update in place and one by replacement have in common.
+pub fn rollout(
+    library: &mut Library,
+    place: Place,
+    name: &str,
+    fleet: &Fleet,
+    written: &syntax::RollingUpdate,
+    node: &Node,
+    reserved: &[&str],
+) -> Result<Rollout, Problem> {
+    let fleet_name = optional(&written.fleet, |text| value::name(&place.fixed(text)?, text.span))?;
+    let budget = budget(place, fleet, written.budget.as_ref().unwrap_or(&syntax::Budget::default()))?;
     let windows = optional(&written.windows, |written| windows(place, written))?.unwrap_or_default();
     let around = optional(&written.around, |steps| {
-        Draft::lower(library, place, steps.node(node), &RESERVED)?.finish(&mut Steps::default())
-    });
-    let mut around = around?.unwrap_or_default();
-    let mut each = Draft::lower(library, per_member, written.each.node(node), &RESERVED)?;
-    optional(&written.health, |gate| each.push_health(per_member, gate))?;
-    let each = each.finish(&mut around)?;
+        Draft::lower(library, place, steps.node(node), reserved)?.finish(&mut Steps::default())
+    })?;
     let fleet = fleet_name.unwrap_or_else(|| name.to_owned());
-    Ok(InPlace { members, last, each, rollout: Rollout { fleet, budget, windows, around } })
-}
-
-enum Origin<'a> {
-    File(&'a Text),
-    Call(Written<'a>),
-}
-
-fn members(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
-    let listing: syntax::Listing = match &node.content {
-        Content::Map(_) => node.read()?,
-        Content::List(_) => {
-            let render = |text: &str, span| {
-                let template = (!is_literal(text)).then(|| Text { value: text.to_owned(), span });
-                optional(&template, |template| Ok(place.fixed(template)?.value))
-            };
-            let items = node.rewritten(&render)?;
-            return listed(
-                member::from_items(items.items().unwrap_or_default(), &Shape::default())?,
-                node.span,
-            );
-        }
-        Content::Scalar(text, _) => {
-            let forms = format!("write `{{file: {text}}}` for a file, or `[{text}]` for one member");
-            return Err(node.expected("a list or a map").suggest(forms));
-        }
-    };
-    fn live(choice: Choice<Written<'_>>) -> Choice<Origin<'_>> {
-        (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
-    }
-    let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
-    let shape = Shape { id: optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))? };
-    match one_of("source", node.span, [file, live(call::run(&listing.run)), live(call::http(&listing.http))])?
-    {
-        Origin::File(text) => {
-            let path = place.scope.folder.join(place.fixed(text)?.value);
-            listed(library.members(&path, text.span, &shape)?, text.span)
-        }
-        Origin::Call(written) => {
-            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape })
-        }
-    }
-}
-
-fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {
-    if members.is_empty() {
-        return Err(span.problem("this lists no members").suggest("list at least one"));
-    }
-    Ok(Source::List(members))
+    Ok(Rollout { fleet, budget, windows, around: around.unwrap_or_default() })
 }
 
 fn budget(place: Place, fleet: &Fleet, written: &syntax::Budget) -> Result<Budget, Problem> {
     let count =
         |field, default| Ok(optional(field, |text| place.count(text))?.unwrap_or(Count::Number(default)));
-    let is_zero = |count| matches!(count, Count::Number(0) | Count::Percent(0));
     let budget = Budget {
-        max_unavailable: count(&written.max_unavailable, 1)?,
+        max_unavailable: count(&written.max_unavailable, written.max_surge.is_none().into())?,
         canary: count(&written.canary, 0)?,
         approve_after_canary: optional(&written.approve_after_canary, |text| place.flag(text))?
             .unwrap_or(false),
@@ -114,8 +86,10 @@ fn budget(place: Place, fleet: &Fleet, written: &syntax::Budget) -> Result<Budge
             fleet.check_field(&field, Need::Always, text.span).map(|()| field)
         })?,
     };
-    if let Some(text) = written.max_unavailable.as_ref().filter(|_| is_zero(budget.max_unavailable)) {
-        let problem = text.span.problem("with `max_unavailable` at 0, no member could ever be updated");
+    let is_stuck = is_zero(budget.max_unavailable) && is_zero(count(&written.max_surge, 0)?);
+    if let Some(text) = written.max_unavailable.as_ref().or(written.max_surge.as_ref()).filter(|_| is_stuck) {
+        let problem =
+            text.span.problem("with `max_unavailable` at 0 and no surge, no member could ever be updated");
         return Err(problem.suggest("write `1` or more"));
     }
     let idle = written

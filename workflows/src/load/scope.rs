@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::forms::Text;
 use crate::{
+    definition::Source,
     member::{Member, field_name},
     source::{Problem, Span},
     template::{
@@ -59,6 +60,10 @@ impl<'a> Fleet<'a> {
         Self { members, fields }
     }
 
+    pub fn of(source: &'a Source) -> Self {
+        Self::new(if let Source::List(members) = source { members } else { &[] })
+    }
+
     /// A field that is always read must be in every member, and one that is read in a branch in some.
     pub fn check_field(&self, name: &str, need: Need, span: Span) -> Result<(), Problem> {
         let having = self.fields.get(name).copied().unwrap_or(0);
@@ -102,6 +107,8 @@ pub struct Place<'a> {
     /// Set within a step.
     reads: Option<&'a RefCell<Vec<Read>>>,
     after_own_step: bool,
+    /// Whether there is an `entry`.
+    has_entry: bool,
     /// Why secrets may not be named, where they may not.
     no_secrets: Option<&'static str>,
 }
@@ -115,7 +122,7 @@ pub struct Checked {
 
 impl<'a> Place<'a> {
     pub fn new(scope: &'a Scope, fleet: Option<&'a Fleet<'a>>, need: Need) -> Self {
-        Self { scope, fleet, need, reads: None, after_own_step: false, no_secrets: None }
+        Self { scope, fleet, need, reads: None, after_own_step: false, has_entry: false, no_secrets: None }
     }
 
     /// This place, within a step whose reads of other steps go to `reads`.
@@ -126,6 +133,11 @@ impl<'a> Place<'a> {
     /// This place, in an `undo` or a `release`.
     pub fn after_own_step(self) -> Self {
         Self { after_own_step: true, ..self }
+    }
+
+    /// This place, in a sync's `entry_key`.
+    pub fn for_entry(self) -> Self {
+        Self { fleet: None, has_entry: true, ..self }
     }
 
     /// Whether no condition stands on the way here. Behind one, params may well hold values that do not fit.
@@ -235,13 +247,19 @@ impl<'a> Place<'a> {
             (Root::Params, None) => Ok(()),
             (Root::Secrets, name) => self.check_secret(name, span),
             (Root::Steps, _) => self.note_read(reference, span),
+            (Root::Entry, name) if self.has_entry => {
+                name.map_or(Ok(()), |name| Fleet::new(&[]).check_field(name, reference.need, span))
+            }
+            (Root::Member, _) if self.has_entry => {
+                Err(span.problem("there is no `member` here").suggest("an entry's key comes from `entry`"))
+            }
             (Root::Entry, _) => {
                 Err(span.problem("there is no `entry` here").suggest("only a sync's `entry_key` has one"))
             }
             (Root::Member, name) => {
                 let fleet = self.fleet.ok_or_else(|| {
                     let problem = span.problem("there is no `member` here");
-                    problem.suggest("only a rolling update's `each`, `health` and `last` have one; elsewhere `ssh` needs a `host`")
+                    problem.suggest("only a rolling update's `each`, `drain`, `health` and `last` have one; elsewhere `ssh` needs a `host`")
                 })?;
                 let guards = |other: &Reference| other.need == Need::Guarded && other.name() == name;
                 let need =

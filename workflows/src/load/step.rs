@@ -14,7 +14,7 @@ use super::{
     value::{self, optional, refuse},
 };
 use crate::{
-    definition::{Action, Call, OnUnknown, Step, Task, Undo},
+    definition::{Action, Body, Call, Child, Definition, OnUnknown, Step, Task, Undo, Withdrawal},
     source::{Problem, Span},
     template::truth_of,
     yaml::{Node, Spanned},
@@ -31,6 +31,7 @@ enum Verb<'a> {
     Sleep(&'a Text),
     Approve(&'a Text),
     Use(&'a Node),
+    Withdraw(&'a Text),
 }
 
 fn verb<'a>(step: &'a syntax::Step, node: &'a Node) -> Result<Verb<'a>, Problem> {
@@ -48,6 +49,7 @@ fn verb<'a>(step: &'a syntax::Step, node: &'a Node) -> Result<Verb<'a>, Problem>
         text("sleep", &step.sleep, Verb::Sleep),
         text("approve", &step.approve, Verb::Approve),
         ("use", step.child.as_ref().map(|child| (child.span(), Verb::Use(child.node(node))))),
+        text("withdraw", &step.withdraw, Verb::Withdraw),
     ];
     one_of("action", node.span, choices)
 }
@@ -86,9 +88,17 @@ pub fn lower(
             let params = step.params.as_ref().map_or(&[][..], |params| &params.0);
             (Action::Use(document::child(library, place, &name, target, params)?.into()), given)
         }
+        Verb::Withdraw(sync) => {
+            refuse(
+                "host",
+                step.host.as_ref().map(|host| host.span),
+                "nothing in this step goes there over ssh",
+            )?;
+            return Ok(Step { condition, ..withdraw(place, &name, sync, given)? });
+        }
     };
     let task = Task {
-        retry: optional(&step.retry, |written| retry(place, written))?.unwrap_or(Retry::NEVER),
+        retry: optional(&step.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(Retry::NEVER),
         on_unknown: on_unknown(&calls, place, &action, &step.on_unknown, None, OnUnknown::Ask)?,
         action,
         timeout,
@@ -125,6 +135,37 @@ pub fn lower(
     Ok(Step { name, needs: Vec::new(), condition, env, task, undo, release, exports: false })
 }
 
+/// A step without any of the options.
+pub fn plain(name: &str, task: Task) -> Step {
+    let (needs, condition, env, undo, release) = Default::default();
+    Step { name: name.to_owned(), needs, condition, env, task, undo, release, exports: false }
+}
+
+/// A definition without params or secrets, which leaves a failure to its parent.
+pub fn bare_definition(name: String, body: Body) -> Definition {
+    Definition { name, params: BTreeMap::new(), secrets: Vec::new(), on_failure: None, body }
+}
+
+/// Runs a definition in its parent's folder.
+pub fn inline(definition: Definition, timeout: Option<Period>) -> Task {
+    let child = Child { definition, folder: String::new(), params: BTreeMap::new() };
+    Task { action: Action::Use(child.into()), timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Ask }
+}
+
+fn withdraw(place: Place, name: &str, sync: &Text, timeout: Option<Period>) -> Result<Step, Problem> {
+    if place.fleet.is_none() {
+        let problem = sync.span.problem("there is no member here to withdraw");
+        return Err(problem.suggest("move the step to a rolling update's `each`, or to a group's `drain`"));
+    }
+    let sync = place.fixed(sync)?;
+    let child = value::flat_name(&sync)?;
+    let task = |is_return| {
+        let body = Body::Withdrawal(Withdrawal { sync: sync.to_string(), is_return });
+        inline(bare_definition(child.clone(), body), timeout)
+    };
+    Ok(Step { release: Some(task(true).into()), ..plain(name, task(false)) })
+}
+
 fn refuse_idle_options(step: &syntax::Step, verb: &Verb) -> Result<(), Problem> {
     let retry = step.retry.as_ref().map(|retry| retry.span);
     match verb {
@@ -138,6 +179,15 @@ fn refuse_idle_options(step: &syntax::Step, verb: &Verb) -> Result<(), Problem> 
             refuse("retry", retry, "a `sleep` cannot fail")?;
         }
         Verb::Approve(_) => refuse("retry", retry, "a person's answer is final")?,
+        Verb::Withdraw(_) => {
+            let own = "a `withdraw` is a hold that releases itself";
+            refuse("release", step.release.as_ref().map(|release| release.span), own)?;
+            refuse("undo", step.undo.as_ref().map(|undo| undo.span), own)?;
+            refuse("env", step.env.as_ref().map(|env| env.span), "this step runs no command")?;
+            let by_sync = "the sync makes the calls, by its own rules";
+            refuse("retry", retry, by_sync)?;
+            refuse("on_unknown", step.on_unknown.as_ref().map(|written| written.span), by_sync)?;
+        }
         _ => {}
     }
     refuse(
@@ -161,16 +211,17 @@ fn default_timeout(call: &Call) -> Period {
     if matches!(call, Call::Run(_) | Call::Ssh(_)) { COMMAND_TIMEOUT } else { REQUEST_TIMEOUT }
 }
 
-fn retry(place: Place, written: &Short<syntax::Retry>) -> Result<Retry, Problem> {
+/// Lowers a policy, with the waits of `default` where it gives none.
+pub fn retry(place: Place, written: &Short<syntax::Retry>, default: Retry) -> Result<Retry, Problem> {
     let policy = match written {
-        Short::Text(attempts) => return Ok(Retry { attempts: place.positive(attempts)?, ..Retry::NEVER }),
+        Short::Text(attempts) => return Ok(Retry { attempts: place.positive(attempts)?, ..default }),
         Short::Map(policy) => policy,
     };
     let period = |field| optional(field, |text| place.period(text));
     let retry = Retry {
         attempts: place.positive(&policy.attempts)?,
-        backoff: period(&policy.backoff)?.unwrap_or(Retry::NEVER.backoff),
-        max_backoff: period(&policy.max_backoff)?.unwrap_or(Retry::NEVER.max_backoff),
+        backoff: period(&policy.backoff)?.unwrap_or(default.backoff),
+        max_backoff: period(&policy.max_backoff)?.unwrap_or(default.max_backoff),
     };
     let too_short = policy.max_backoff.as_ref().filter(|_| retry.max_backoff < retry.backoff);
     refuse("max_backoff", too_short.map(|text| text.span), "it is shorter than `backoff`")?;
@@ -269,7 +320,7 @@ impl Reversing<'_> {
         let task = self.inheriting(calls.call(place, written, map.host.as_ref())?);
         Ok(Task {
             timeout: optional(&map.timeout, |text| place.lasting(text))?.or(task.timeout),
-            retry: optional(&map.retry, |written| retry(place, written))?.unwrap_or(task.retry),
+            retry: optional(&map.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(task.retry),
             on_unknown: on_unknown(
                 calls,
                 place,

@@ -11,6 +11,7 @@ use crate::{
     definition::Count,
     source::{Problem, Span, closest},
     template::{is_literal, truth_of},
+    yaml::Node,
 };
 
 pub const WEEK: [Weekday; 7] =
@@ -43,6 +44,15 @@ pub fn name(text: &str, span: Span) -> Result<String, Problem> {
     Err(span.problem(format!("the name {text:?} {fault}")).suggest("use letters, digits, `-` and `_`"))
 }
 
+/// The name of a definition for an InfraKit name, which may hold `/`.
+pub fn flat_name(text: &Text) -> Result<String, Problem> {
+    name(&text.replace('/', "-"), text.span)
+}
+
+pub fn is_zero(count: Count) -> bool {
+    matches!(count, Count::Number(0) | Count::Percent(0))
+}
+
 /// Checks the name of an environment variable.
 pub fn variable(text: &Text) -> Result<String, Problem> {
     let is_word = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -64,6 +74,20 @@ pub fn whole_number(text: &str, span: Span, range: RangeInclusive<u32>) -> Resul
 }
 
 impl Place<'_> {
+    /// Text that is not blank.
+    pub fn filled(&self, text: &Text) -> Result<Text, Problem> {
+        let blank = || text.span.problem("this is empty").suggest("give it a value");
+        Some(self.fixed(text)?).filter(|text| !text.trim().is_empty()).ok_or_else(blank)
+    }
+
+    /// A copy of a node with each template in it rendered.
+    pub fn fixed_tree(&self, node: &Node) -> Result<Node, Problem> {
+        node.rewritten(&|text: &str, span| {
+            let template = (!is_literal(text)).then(|| Text { value: text.to_owned(), span });
+            optional(&template, |template| Ok(self.fixed(template)?.value))
+        })
+    }
+
     pub fn period(&self, text: &Text) -> Result<Period, Problem> {
         let refuse = |error: PeriodError| text.span.problem(error.to_string()).suggest(error.suggestion);
         self.fixed(text)?.parse().map_err(refuse)

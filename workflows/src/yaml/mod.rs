@@ -11,7 +11,7 @@ mod tests;
 use std::rc::Rc;
 
 pub use de::Spanned;
-pub use parse::parse;
+pub use parse::{parse, parse_with_duplicates};
 
 use crate::source::{Problem, Span};
 
@@ -26,7 +26,7 @@ pub struct Node {
 pub enum Content {
     Scalar(Rc<str>, Style),
     List(Rc<[Node]>),
-    /// Keys are unique, and merges are done.
+    /// Merges are done. Keys are unique, unless [`parse_with_duplicates`] read them.
     Map(Rc<[Entry]>),
 }
 

@@ -12,8 +12,20 @@ use crate::{
 
 const QUOTE: &str = "put the whole value in quotes, or write it as a block after `|`";
 
+/// Makes a list or a map from its children.
+type Build = fn(Vec<Node>) -> Result<Content, Problem>;
+
 /// The documents in `part`, which is a slice of the source. Empty ones are left out.
 pub fn parse(source: &Source, part: &str) -> Result<Vec<Node>, Problem> {
+    build(source, part, |children| map(children, false))
+}
+
+/// The documents of a file in which a map may repeat a key.
+pub fn parse_with_duplicates(source: &Source) -> Result<Vec<Node>, Problem> {
+    build(source, &source.text, |children| map(children, true))
+}
+
+fn build(source: &Source, part: &str, map: Build) -> Result<Vec<Node>, Problem> {
     let mut builder = Builder { whole: source.span(part), ..Builder::default() };
     for event in Parser::new_from_str(part) {
         let (event, span) = event.map_err(|error| builder.malformed(&error))?;
@@ -125,7 +137,7 @@ impl Builder {
         Ok(())
     }
 
-    fn close(&mut self, end: Span, build: fn(Vec<Node>) -> Result<Content, Problem>) -> Result<(), Problem> {
+    fn close(&mut self, end: Span, build: Build) -> Result<(), Problem> {
         let Some(open) = self.open.pop() else { return Ok(()) };
         let node = Node { span: Span { end: end.end, ..open.span }, content: build(open.children)? };
         self.add(node, open.size, open.anchor)
@@ -146,7 +158,7 @@ impl Builder {
 }
 
 /// Pairs keys with values. A map's own keys win over merged ones, and earlier merges over later ones.
-fn map(children: Vec<Node>) -> Result<Content, Problem> {
+fn map(children: Vec<Node>, may_repeat: bool) -> Result<Content, Problem> {
     let pairs = children.as_chunks::<2>().0;
     let mut seen = HashSet::with_capacity(pairs.len());
     for [key, _] in pairs {
@@ -154,7 +166,7 @@ fn map(children: Vec<Node>) -> Result<Content, Problem> {
             key.expected("text as a key")
                 .suggest("a value that starts with `{{` needs quotes round all of it")
         })?;
-        if !seen.insert(text) {
+        if !seen.insert(text) && !may_repeat {
             let problem = key.span.problem(format!("duplicate key `{text}`"));
             return Err(problem.suggest("remove or rename one of the two"));
         }

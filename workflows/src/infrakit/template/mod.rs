@@ -26,9 +26,23 @@ struct Compiled {
 }
 
 /// A template's text with bare delimiters in place of the escaped ones.
-pub fn unescape(source: &str) -> String {
+fn unescape(source: &str) -> String {
     let pairs = [(r"\\{\\{", "{{"), (r"\\}\\}", "}}"), (r"\{\{", "{{"), (r"\}\}", "}}")];
     pairs.into_iter().fold(source.to_owned(), |text, (escaped, bare)| text.replace(escaped, bare))
+}
+
+/// Finds what would fail for every member: bad syntax, an unknown function, a field that descriptions lack.
+pub fn check(source: &str) -> Result<(), String> {
+    compile(source).map(drop)
+}
+
+/// Whether a template is just `{{.ID}}`.
+pub fn is_id(source: &str) -> bool {
+    let source = unescape(source);
+    source
+        .strip_prefix("{{")
+        .and_then(|rest| rest.strip_suffix("}}"))
+        .is_some_and(|action| action.trim() == ".ID")
 }
 
 /// The text that a template stands for, with the member's description as its dot.

@@ -3,14 +3,14 @@ use serde_json::{Value, json};
 use super::*;
 use crate::definition::Body;
 
-fn stored(files: &[(&str, &str)], set: &[(&str, &str)]) -> Value {
+pub fn stored(files: &[(&str, &str)], set: &[(&str, &str)]) -> Value {
     let definition = load_all(files, set).unwrap_or_else(|error| panic!("{error}\n{files:?}"));
     let json = serde_json::to_value(&definition).unwrap();
     assert_eq!(serde_json::from_str::<Definition>(&json.to_string()).unwrap(), definition);
     json
 }
 
-fn assert_parts(json: &Value, base: &str, parts: &Value) {
+pub fn assert_parts(json: &Value, base: &str, parts: &Value) {
     for (path, expected) in parts.as_object().unwrap() {
         assert_eq!(
             json.pointer(&format!("{base}/{path}")).unwrap_or(&Value::Null),
@@ -198,7 +198,7 @@ fn the_schema_describes_every_field() {
     let schema = schema();
     assert_eq!(schema["definitions"]["Workflow"]["properties"]["kind"]["const"], "workflow");
     assert_eq!(schema["definitions"]["Step"]["additionalProperties"], false);
-    assert_eq!(schema["definitions"]["RollingUpdate"]["required"], json!(["kind", "members", "each"]));
+    assert_eq!(schema["definitions"]["EnrollmentSync"]["required"], json!(["kind", "members", "target"]));
     let types = schema["definitions"].as_object().unwrap().values();
     for (name, field) in types.filter_map(|definition| definition["properties"].as_object()).flatten() {
         assert!(field["description"].is_string(), "{name}");

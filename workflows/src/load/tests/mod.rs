@@ -1,4 +1,6 @@
 mod accepted;
+mod fleet;
+mod infrakit;
 mod refused;
 
 use std::io::{self, ErrorKind};
@@ -8,12 +10,17 @@ use super::*;
 const MAIN: &str = "ops/main.yaml";
 
 /// Files by path. The first is the one to load, and those under `with/` are given as `--with`.
+/// A path that starts with `$` is an environment variable.
 struct Folder<'a>(&'a [(&'a str, &'a str)]);
 
 impl Files for Folder<'_> {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let found = self.0.iter().find(|(name, _)| Path::new(name) == path);
         found.map(|(_, text)| text.as_bytes().to_vec()).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        self.0.iter().find(|(path, _)| path.strip_prefix('$') == Some(name)).map(|(_, text)| text.to_string())
     }
 }
 

@@ -4,7 +4,7 @@ use miette::Diagnostic;
 
 use super::*;
 
-fn assert_refused(files: &[(&str, &str)], set: &[(&str, &str)], message: &str, suggestion: &str) {
+pub fn assert_refused(files: &[(&str, &str)], set: &[(&str, &str)], message: &str, suggestion: &str) {
     let (file, before) = files.iter().find_map(|(name, text)| Some((name, text.split_once('§')?.0))).unwrap();
     let column = before.rsplit('\n').next().unwrap().chars().count() + 1;
     let place = format!("{file}:{}:{column}: ", before.matches('\n').count() + 1);
@@ -132,7 +132,6 @@ fn a_faulty_rolling_update() {
         ("budget: {max_unavailable: §150%}", "whole fleet", "100%"),
         ("budget: {max_unavailable: §0}", "no member could", "`1`"),
         ("budget: {max_failures: §-1}", "not a count", "25%"),
-        ("budget: {§max_surge: 1}", "unknown field", "max_unavailable"),
         ("budget: {approve_after_canary: §true}", "no canary", "canary: 1"),
         ("budget: {one_at_a_time: §zoen}", "no member has", "`zone`"),
         ("last: §member.role == 'db'", "`b` has no field `role`", "default"),

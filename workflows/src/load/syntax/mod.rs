@@ -1,14 +1,18 @@
 //! Definitions as users write them. The comments here are the descriptions in the JSON Schema.
 
+mod fleet;
+
+pub use fleet::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::forms::{Either, Later, Named, Several, Short, Text};
 use crate::{definition::OnFailure, yaml::Spanned};
 
-pub type Document = Either<Workflow, RollingUpdate>;
+pub type Document = Either<Workflow, Either<RollingUpdate, EnrollmentSync>>;
 pub type Steps = Later<Either<Vec<Step>, Named<Step>>>;
 pub type Member = Either<Text, Named<serde_json::Value>>;
+pub type Members = Later<Either<Vec<Member>, Listing>>;
 pub type Params = Spanned<Named<Option<Text>>>;
 
 /// Steps that run as their dependencies finish.
@@ -34,7 +38,7 @@ pub struct Workflow {
     pub steps: Steps,
 }
 
-/// Changes each member of a fleet where it stands, a few at a time.
+/// Changes `members` where they stand, or replaces the members of a `group`, a few at a time.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RollingUpdate {
@@ -54,7 +58,11 @@ pub struct RollingUpdate {
     /// What it locks against other runs. By default, its name.
     pub fleet: Option<Text>,
     /// A list of ids or of maps with an id, or where to get one.
-    pub members: Later<Either<Vec<Member>, Listing>>,
+    pub members: Option<Members>,
+    /// In place of `members` and `each`: instances that are replaced, not changed.
+    pub group: Option<Later<Group>>,
+    /// With `group`: keep supervising it, and look this often.
+    pub every: Option<Text>,
     /// A condition. Members for which it holds wait for all the others.
     pub last: Option<Text>,
     /// How many members may be down, and may fail.
@@ -63,9 +71,9 @@ pub struct RollingUpdate {
     pub windows: Option<Spanned<Vec<Window>>>,
     /// Steps before the first member. Their holds are released at the end, and between windows.
     pub around: Option<Steps>,
-    /// The steps for each member.
-    pub each: Steps,
-    /// The gate that a member must pass after its steps.
+    /// With `members`: the steps for each one.
+    pub each: Option<Steps>,
+    /// The gate that a member must pass after its steps, or once it is created.
     pub health: Option<Spanned<Gate>>,
 }
 
@@ -83,7 +91,7 @@ pub struct Ssh {
     pub config: Option<Text>,
 }
 
-/// Where to get members: one of `file`, `run` and `http`.
+/// Where to get members: one of `file`, `run`, `http` and `group`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
@@ -93,6 +101,8 @@ pub struct Listing {
     pub run: Option<Spanned<Several>>,
     /// A URL that answers with them.
     pub http: Option<Spanned<Short<Http>>>,
+    /// The name of a group, whose members in service these are.
+    pub group: Option<Text>,
     /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.
     pub id: Option<Text>,
 }
@@ -101,8 +111,10 @@ pub struct Listing {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Budget {
-    /// Members that may be down at once. By default, 1. A share rounds down, to at least 1.
+    /// Members that may be down at once. By default 1, or 0 beside `max_surge`. A share rounds down.
     pub max_unavailable: Option<Text>,
+    /// With `group`: instances that may exist beyond its size. By default, none. A share rounds up.
+    pub max_surge: Option<Text>,
     /// Healthy members that go first, alone. By default, none.
     pub canary: Option<Text>,
     /// Whether a person must approve before the rest follow the canary.
@@ -148,6 +160,8 @@ pub struct Step {
     /// Runs another definition: a file, the name of a supporting document, or one written here.
     #[serde(rename = "use")]
     pub child: Option<Later<Either<Text, Document>>>,
+    /// Takes the member out of the target of the sync with this name, as a hold.
+    pub withdraw: Option<Text>,
     /// Its name, in a list. By default `step-1`, `step-2` and so on.
     pub name: Option<Text>,
     /// The steps that it waits for, in a map.

@@ -1,0 +1,70 @@
+//! Where members come from.
+
+use super::{
+    call::{self, Calls, Choice, Written, one_of},
+    forms::Text,
+    library::Library,
+    scope::Place,
+    syntax,
+    value::{self, optional, refuse},
+};
+use crate::{
+    definition::Source,
+    member::{self, Member, Shape, field_name},
+    source::{Problem, Span},
+    yaml::{Content, Node},
+};
+
+enum Origin<'a> {
+    File(&'a Text),
+    Group(&'a Text),
+    Call(Written<'a>),
+}
+
+pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
+    let listing: syntax::Listing = match &node.content {
+        Content::Map(_) => node.read()?,
+        Content::List(_) => {
+            let items = place.fixed_tree(node)?;
+            return listed(
+                member::from_items(items.items().unwrap_or_default(), &Shape::default())?,
+                node.span,
+            );
+        }
+        Content::Scalar(text, _) => {
+            let forms = format!("write `{{file: {text}}}` for a file, or `[{text}]` for one member");
+            return Err(node.expected("a list or a map").suggest(forms));
+        }
+    };
+    fn live(choice: Choice<Written<'_>>) -> Choice<Origin<'_>> {
+        (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
+    }
+    let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
+    let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
+    let shape = Shape { id: optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))? };
+    match one_of(
+        "source",
+        node.span,
+        [file, live(call::run(&listing.run)), live(call::http(&listing.http)), group],
+    )? {
+        Origin::File(text) => {
+            let path = place.scope.folder.join(place.fixed(text)?.value);
+            listed(library.members(&path, text.span, &shape)?, text.span)
+        }
+        Origin::Group(name) => {
+            refuse("id", listing.id.as_ref().map(|text| text.span), "a group's members have their ids")?;
+            let name = place.fixed(name)?;
+            value::flat_name(&name).map(|_| Source::Group(name.value))
+        }
+        Origin::Call(written) => {
+            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape })
+        }
+    }
+}
+
+fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {
+    if members.is_empty() {
+        return Err(span.problem("this lists no members").suggest("list at least one"));
+    }
+    Ok(Source::List(members))
+}
