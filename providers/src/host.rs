@@ -2,7 +2,11 @@
 
 use std::path::PathBuf;
 
-use rollbook_workflows::effect::{Effect, Outcome, Request, Target, Work};
+use rollbook_workflows::{
+    definition::Backend,
+    effect::{Effect, Operation, Outcome, Request, Target, Work},
+    member::{Member, Shape},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -11,6 +15,7 @@ use crate::{
     mask::Mask,
     network::{self, Http},
     polling,
+    provider::{self, Context},
     report::{End, Purpose, Report},
 };
 
@@ -22,6 +27,7 @@ pub struct Host {
 
 impl Host {
     /// Opens or creates `spool`, a private folder on this host that all processes of a store share.
+    /// The `process` provider keeps its records beside it, in `processes`.
     ///
     /// `keeper` is a program that calls [`keeper_main`](crate::keeper_main) when given the argument
     /// `__keeper`. It starts with the first command, and again if it dies. On Linux the file is held open,
@@ -64,17 +70,9 @@ impl Host {
             Work::Read(request) => read(request).await.into(),
             Work::Gate(gate) => polling::gate(gate, read, &stop).await,
             Work::Survey(survey) => polling::survey(survey, read, &stop).await,
-            Work::List(request, shape) => match sender.send(request, Purpose::List).await {
-                Report { end: End::Done, output, listing } => {
-                    let shape = shape.clone();
-                    let parse =
-                        tokio::task::spawn_blocking(move || listing::members(&listing, &shape, &mask));
-                    match parse.await.unwrap_or_else(|error| Err(error.to_string())) {
-                        Ok(members) => Outcome::Listed(members),
-                        Err(error) => Outcome::Failed { error, code: None, output },
-                    }
-                }
-                report => report.into(),
+            Work::List(request, shape) => match sender.list(request, shape).await {
+                Ok(members) => Outcome::Listed(members),
+                Err(report) => report.of_read().masked(&mask).into(),
             },
             Work::Settled(outcome) => outcome.clone(),
         }
@@ -86,12 +84,17 @@ impl Host {
     }
 
     async fn recover(&self, ticket: &str, site: &str, request: &Request, stop: &CancellationToken) -> Report {
-        match request.target {
-            Target::Local { .. } | Target::Ssh { .. } => self.commands.collect(ticket, site, stop).await,
-            Target::Http { .. } | Target::Tcp(_) => {
-                End::interrupted("rollbook went down while the request was under way").into()
+        let is_command = match &request.target {
+            Target::Local { .. } | Target::Ssh { .. } => true,
+            Target::Provider(backend, _) => matches!(**backend, Backend::Commands { .. }),
+            Target::Http { .. } | Target::Tcp(_) | Target::FlavorDrain(..) | Target::FlavorHealth(..) => {
+                false
             }
+        };
+        if is_command {
+            return self.commands.collect(ticket, site, stop).await;
         }
+        End::interrupted("rollbook went down while the request was under way").into()
     }
 }
 
@@ -104,6 +107,24 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
+    async fn list(&self, request: &Request, shape: &Shape) -> Result<Vec<Member>, Report> {
+        let members = if let Target::Provider(backend, operation) = &request.target
+            && let Operation::List(tags) = &**operation
+        {
+            provider::list(backend, tags, self.context(request, Purpose::List)).await?
+        } else {
+            listing::parse(self.send(request, Purpose::List).await, shape, self.mask).await?
+        };
+        let mask = self.mask.clone();
+        let masked = tokio::task::spawn_blocking(move || listing::masked(members, &mask)).await;
+        Ok(masked.map_err(End::failed)?.map_err(End::failed)?)
+    }
+
+    fn context<'a>(&'a self, request: &'a Request, purpose: Purpose<'a>) -> Context<'a> {
+        let Self { host: Host { commands, http }, effect, mask, stop } = *self;
+        Context { commands, http, effect, request, purpose, mask, stop }
+    }
+
     async fn send(&self, request: &Request, purpose: Purpose<'_>) -> Report {
         let Self { host, effect, mask, stop } = *self;
         if stop.is_cancelled() {
@@ -113,6 +134,7 @@ impl Sender<'_> {
             Ok(job) => host.commands.run(job, stop).await,
             Err(error) => End::failed(error).into(),
         };
+        let context = self.context(request, purpose);
         let report = match &request.target {
             Target::Local { command, stdin } => {
                 run(Job::local(command, stdin.as_deref(), request, effect, purpose)).await
@@ -122,10 +144,22 @@ impl Sender<'_> {
                 run(Job::remote(script, &login, request, effect, purpose)).await
             }
             Target::Http { method, url, headers, body, expect } => {
-                let call = network::Call { method, url, headers, body: body.as_deref(), expect, purpose };
+                let call = network::Call {
+                    method,
+                    url,
+                    headers,
+                    body: body.as_deref(),
+                    expect,
+                    purpose,
+                    whole: purpose == Purpose::List,
+                    socket: None,
+                };
                 host.http.send(&call, request.timeout, mask, stop).await
             }
             Target::Tcp(address) => network::connect(address, request.timeout, stop).await.into(),
+            Target::Provider(backend, operation) => provider::operate(backend, operation, context).await,
+            Target::FlavorDrain(flavor, member) => provider::drain(flavor, member, context).await,
+            Target::FlavorHealth(flavor, member) => provider::health(flavor, member, context).await,
         };
         if matches!(purpose, Purpose::Change(_)) { report } else { report.of_read() }.masked(mask)
     }

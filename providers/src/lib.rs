@@ -1,4 +1,4 @@
-//! All that touches the outside: commands, ssh and HTTP.
+//! All that touches the outside: commands, ssh, HTTP, and the providers of instances.
 //!
 //! A [`Host`] turns an effect into its outcome. Commands are started by a keeper process, which outlives
 //! the engine and leaves each result in a spool, so a program that uses a `Host` must also call
@@ -12,8 +12,11 @@ mod listing;
 mod mask;
 mod network;
 mod polling;
+mod provider;
 mod report;
+mod role;
+mod socket;
 
-pub use command::{Error, keeper_main, peek};
-pub use executor::context;
+pub use command::{Error, peek};
 pub use host::Host;
+pub use role::keeper_main;

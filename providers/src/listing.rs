@@ -3,15 +3,29 @@
 use rollbook_workflows::member::{self, Member, Shape};
 use serde_json::Value;
 
-use crate::mask::Mask;
+use crate::{
+    mask::Mask,
+    report::{End, Report},
+};
 
-/// Masks after parsing, because `***` would break the syntax, and escapes would hide a secret from the mask.
-pub fn members(listing: &[u8], shape: &Shape, mask: &Mask) -> Result<Vec<Member>, String> {
-    let mut members = member::parse(listing, shape).map_err(|error| {
-        // An error may quote a fragment of a secret, which the mask would no longer recognise.
-        let error = member::parse(&mask.bytes(listing), shape).err().unwrap_or(error);
-        mask.text(&error.to_string())
-    })?;
+/// The members that a command printed or a server sent. They are not yet [`masked`].
+pub async fn parse(report: Report, shape: &Shape, mask: &Mask) -> Result<Vec<Member>, Report> {
+    let Report { output, listing, .. } = report.succeeded()?;
+    let (shape, mask) = (shape.clone(), mask.clone());
+    let parse = tokio::task::spawn_blocking(move || {
+        member::parse(&listing, &shape).map_err(|error| {
+            // An error may quote a fragment of a secret, which the mask would no longer recognise.
+            member::parse(&mask.bytes(&listing), &shape).err().unwrap_or(error).to_string()
+        })
+    });
+    parse
+        .await
+        .unwrap_or_else(|error| Err(error.to_string()))
+        .map_err(|error| End::failed(error).with(output))
+}
+
+/// Comes after parsing, because `***` would break the syntax, and escapes would hide a secret from the mask.
+pub fn masked(mut members: Vec<Member>, mask: &Mask) -> Result<Vec<Member>, String> {
     if mask.is_empty() {
         return Ok(members);
     }

@@ -3,6 +3,7 @@
 use std::{
     error::Error,
     net::IpAddr,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -26,6 +27,7 @@ use crate::{
     capture::Capture,
     mask::Mask,
     report::{End, Purpose, Report},
+    socket::SocketPath,
 };
 
 const REDIRECTS: usize = 10;
@@ -48,6 +50,10 @@ pub struct Call<'a> {
     pub body: Option<&'a str>,
     pub expect: &'a [u16],
     pub purpose: Purpose<'a>,
+    /// Whether the body is needed whole, as the report's `listing`.
+    pub whole: bool,
+    /// A unix socket to connect to, in place of the URL's host.
+    pub socket: Option<&'a Path>,
 }
 
 /// Sends each request on a connection of its own. One from a pool might be dead already, which would
@@ -74,10 +80,11 @@ impl Http {
         stop: &CancellationToken,
     ) -> Report {
         let connected = Arc::new(AtomicBool::new(false));
-        let mut body = Capture::new(mask, call.purpose == Purpose::List);
+        let mut body = Capture::new(mask, call.whole);
         let mut refusal = None;
         let exchange = async {
-            let request = self.prepare(call, connected.clone()).await?;
+            let socket = call.socket.map(SocketPath::new).transpose()?;
+            let request = self.prepare(call, socket.as_ref(), connected.clone()).await?;
             let mut response = request.send().await.map_err(reqwest::Error::without_url)?;
             refusal = call.refusal(&response);
             while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
@@ -91,7 +98,9 @@ impl Http {
         let result = stop.run_until_cancelled(timeout(limit.into(), exchange)).await;
 
         // The URL is shown as it was given, since the mask would miss a secret that parsing has escaped.
-        let place = format!("{} {}", call.method, call.url);
+        let place = call
+            .socket
+            .map_or_else(|| format!("{} {}", call.method, call.url), |path| path.display().to_string());
         let end = refusal.unwrap_or_else(|| match (result, connected.load(Ordering::SeqCst)) {
             (Some(Ok(Ok(end))), _) => end,
             (Some(Ok(Err(fault))), false) => End::failed(format!("{place}: {}", root_cause(&*fault))),
@@ -106,7 +115,12 @@ impl Http {
     }
 
     /// Sets `connected` before the first byte of the request can leave.
-    async fn prepare(&self, call: &Call<'_>, connected: Arc<AtomicBool>) -> Result<RequestBuilder, Fault> {
+    async fn prepare(
+        &self,
+        call: &Call<'_>,
+        socket: Option<&SocketPath>,
+        connected: Arc<AtomicBool>,
+    ) -> Result<RequestBuilder, Fault> {
         let url = Url::parse(call.url)?;
         let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(load_tls).await? }).await?;
         match (url.scheme(), &tls.no_roots) {
@@ -126,6 +140,9 @@ impl Http {
             }));
         if is_loopback(&url) {
             client = client.no_proxy();
+        }
+        if let Some(socket) = socket {
+            client = client.unix_socket(socket.as_ref());
         }
         let mut request = client.build()?.request(Method::from_bytes(call.method.as_bytes())?, url);
         for (name, value) in call.headers {

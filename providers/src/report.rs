@@ -77,6 +77,11 @@ impl From<End> for Report {
 }
 
 impl Report {
+    /// A success as `Ok`, so that `?` passes any other end on.
+    pub fn succeeded(self) -> Result<Self, Self> {
+        if matches!(self.end, End::Done) { Ok(self) } else { Err(self) }
+    }
+
     /// Masks the cause. The output was masked as it arrived.
     pub fn masked(mut self, mask: &Mask) -> Self {
         if let End::Failed { error: cause, .. } | End::Unknown { reason: cause, .. } = &mut self.end {

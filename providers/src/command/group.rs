@@ -42,6 +42,16 @@ impl Group {
         }
     }
 
+    pub fn id(&self) -> i32 {
+        self.id
+    }
+
+    /// Whether a process in the group was started with this `NAME=value`. Once the leader is gone, only such
+    /// a mark tells the group from a later one with its id.
+    pub fn bears(&self, variable: &str) -> bool {
+        self.pid().is_some_and(|pid| test_kill_process_group(pid).is_ok()) && system::bears(self.id, variable)
+    }
+
     pub fn kill(&self) {
         self.signal(Signal::KILL);
     }
@@ -49,10 +59,15 @@ impl Group {
     /// Ends every process in the group, and then gives `end`. The caller has just seen the leader, and an
     /// id is not used again while its group has members.
     pub async fn end(&self, end: End) -> End {
-        for signal in [Signal::TERM, Signal::KILL] {
+        self.end_within(GRACE, end).await
+    }
+
+    /// Like [`Self::end`], with this time between SIGTERM and SIGKILL.
+    pub async fn end_within(&self, grace: Duration, end: End) -> End {
+        for (signal, patience) in [(Signal::TERM, grace), (Signal::KILL, GRACE)] {
             self.signal(signal);
             self.signal(Signal::CONT);
-            if timeout(GRACE, self.emptied()).await.is_ok() {
+            if timeout(patience, self.emptied()).await.is_ok() {
                 return end;
             }
         }
@@ -95,9 +110,21 @@ mod system {
 
     /// In a container, nobody may ever reap them.
     pub fn only_zombies(group: i32) -> bool {
-        let Ok(entries) = fs::read_dir("/proc") else { return false };
-        let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        !ids.filter_map(stat).any(|(process, its_group)| its_group == group && process.running)
+        running_in(group).is_some_and(|mut ids| ids.next().is_none())
+    }
+
+    pub fn bears(group: i32, variable: &str) -> bool {
+        let environments =
+            running_in(group).into_iter().flatten().map(|id| fs::read(format!("/proc/{id}/environ")));
+        environments
+            .flatten()
+            .any(|bytes| bytes.split(|&byte| byte == 0).any(|one| one == variable.as_bytes()))
+    }
+
+    fn running_in(group: i32) -> Option<impl Iterator<Item = i32>> {
+        let ids =
+            fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Some(ids.filter(move |&id| stat(id).is_some_and(|(process, its)| its == group && process.running)))
     }
 
     /// A process and its group. The positions are those of proc_pid_stat(5), counted from the state.
@@ -125,6 +152,10 @@ mod system {
     }
 
     pub fn only_zombies(_group: i32) -> bool {
+        false
+    }
+
+    pub fn bears(_group: i32, _variable: &str) -> bool {
         false
     }
 }

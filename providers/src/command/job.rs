@@ -1,6 +1,10 @@
 //! A command, ready for the keeper.
 
-use std::{collections::BTreeMap, ffi::OsString, path::Path};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
 
 use rollbook_engine::Period;
 use rollbook_workflows::{
@@ -24,6 +28,8 @@ pub struct Job {
     /// The values to mask.
     pub secrets: Vec<String>,
     pub timeout: Period,
+    /// Whether it hands its work to something else, which ending the command does not stop.
+    pub delegates: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,7 +65,7 @@ impl Job {
     ) -> Result<Self, String> {
         let session = Session::new(script, &variables(request, effect)?)?;
         let command = Command::Arguments(ssh::arguments(login, &session)?);
-        Self::new(command, Input::Ssh(session), request, effect, purpose)
+        Ok(Self { delegates: true, ..Self::new(command, Input::Ssh(session), request, effect, purpose)? })
     }
 
     fn new(
@@ -69,23 +75,28 @@ impl Job {
         effect: &Effect,
         purpose: Purpose,
     ) -> Result<Self, String> {
-        let folder = std::path::absolute(Path::new(".").join(&effect.folder))
-            .map_err(|error| format!("cannot find the folder {}: {error}", effect.folder.display()))?;
         Ok(Self {
             ticket: if let Purpose::Change(ticket) = purpose { Some(ticket.to_owned()) } else { None },
             listing: purpose == Purpose::List,
             command,
-            folder: folder.into(),
+            folder: folder(effect)?.into(),
             env: BTreeMap::new(),
             input,
             secrets: effect.secrets.values().cloned().collect(),
             timeout: request.timeout,
+            delegates: false,
         })
     }
 }
 
+/// The effect's folder, as a process with another working folder finds it.
+pub fn folder(effect: &Effect) -> Result<PathBuf, String> {
+    std::path::absolute(Path::new(".").join(&effect.folder))
+        .map_err(|error| format!("cannot find the folder {}: {error}", effect.folder.display()))
+}
+
 /// Refuses what a shell would drop, or read as code.
-fn variables(request: &Request, effect: &Effect) -> Result<BTreeMap<String, String>, String> {
+pub fn variables(request: &Request, effect: &Effect) -> Result<BTreeMap<String, String>, String> {
     let check = |(name, value): (&String, &String)| {
         let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
         if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {

@@ -69,15 +69,16 @@ impl Link {
         Ok(Call { number, errands, progress, stop_on_drop })
     }
 
-    async fn start_keeper(&self) -> io::Result<UnboundedSender<Errand>> {
+    pub fn program(&self) -> Command {
         let held = PathBuf::from(format!("/proc/self/fd/{}", self.program.as_raw_fd()));
-        let mut child = Command::new(if held.exists() { &held } else { &self.path })
-            .arg0(&self.path)
-            .arg(ARGUMENT)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()?;
+        let mut command = Command::new(if held.exists() { &held } else { &self.path });
+        command.arg0(&self.path).arg(ARGUMENT);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+    }
+
+    async fn start_keeper(&self) -> io::Result<UnboundedSender<Errand>> {
+        let mut child = self.program().spawn()?;
         let pipes = child.stdin.take().zip(child.stdout.take());
         tokio::spawn(async move { child.wait().await });
         let (input, output) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;

@@ -30,9 +30,10 @@ use std::path::Path;
 use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    job::Job,
+    group::Group,
+    job::{Job, folder, variables},
     keeper::keeper_main,
-    spool::{Error, peek},
+    spool::{Error, boot_id, peek, private},
     ssh::Login,
 };
 use self::{link::Link, protocol::Progress, spool::Spool};
@@ -53,6 +54,15 @@ impl Commands {
 
     pub fn site(&self) -> &str {
         self.spool.site()
+    }
+
+    pub fn spool(&self) -> &Path {
+        self.spool.folder()
+    }
+
+    /// The keeper's program, for a process with another role.
+    pub fn program(&self) -> tokio::process::Command {
+        self.link.program()
     }
 
     pub fn forget(&self, ticket: &str) {
@@ -100,7 +110,7 @@ impl Commands {
                 }
             }
         }
-        if let Some(group) = reader.filter(group::Group::is_led) {
+        if let Some(group) = reader.filter(Group::is_led) {
             group.kill();
         }
         None

@@ -45,7 +45,7 @@ pub struct Error {
 }
 
 impl Error {
-    pub(super) fn at(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub(crate) fn at(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self { action, path: path.to_owned(), cause }
     }
 }
@@ -66,6 +66,7 @@ pub struct Started {
     pub group: Group,
     pub at: Time,
     pub timeout: Period,
+    /// Whether its work may go on elsewhere once it has been ended.
     pub remote: bool,
 }
 
@@ -260,7 +261,7 @@ fn entry_path(folder: &Path, ticket: &str) -> io::Result<PathBuf> {
     Ok(folder.join(ticket))
 }
 
-fn private() -> OpenOptions {
+pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.create(true).mode(0o600);
     options
@@ -271,7 +272,7 @@ fn read_id(folder: &Path) -> io::Result<String> {
     Ok(bytes.into_iter().take(32).filter(u8::is_ascii_hexdigit).map(char::from).collect())
 }
 
-fn boot_id() -> Result<String, Error> {
+pub fn boot_id() -> Result<String, Error> {
     let (source, id) = if cfg!(target_os = "macos") {
         let name = "kern.bootsessionuuid";
         let answer = std::process::Command::new("/usr/sbin/sysctl").args(["-n", name]).output();

@@ -154,6 +154,8 @@ pub async fn engine_main(arguments: &[String]) -> ExitCode {
         let work = match kind.as_str() {
             "read" => Work::Read(request),
             "get" => Work::Read(crate::network::http("GET", script)),
+            "create" => Work::Change(within(timeout, crate::provider_commands::create_by(script))),
+            "process" => Work::Change(crate::processes::start(script, &ticket)),
             _ => Work::Change(request),
         };
         let effect = Effect { folder: ".".into(), secrets: BTreeMap::new(), work };

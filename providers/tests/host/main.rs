@@ -1,4 +1,4 @@
-//! A `Host` against real processes, loopback servers and, with `--include-ignored`, a real `sshd`.
+//! A `Host` against real processes, loopback servers and, with `--include-ignored`, a real `sshd` and HAProxy.
 //!
 //! This program is also the keeper, and the engine that tests kill.
 #![allow(clippy::unwrap_used, reason = "the functions here are tests, though without `#[test]`")]
@@ -15,8 +15,15 @@ macro_rules! tests {
 mod bed;
 mod commands;
 mod crashes;
+mod flavors;
+mod haproxy;
 mod network;
+mod plugin_server;
+mod plugins;
 mod polling;
+mod processes;
+mod provider;
+mod provider_commands;
 mod ssh;
 
 use std::{process::ExitCode, time::Duration};
@@ -35,7 +42,14 @@ fn main() -> ExitCode {
                     .into_iter()
                     .flatten(),
             );
-            tests.extend(ssh::tests().into_iter().map(|test| test.with_ignored_flag(true)));
+            tests.extend(
+                [provider_commands::tests(), processes::tests(), plugins::tests(), flavors::tests()]
+                    .into_iter()
+                    .flatten(),
+            );
+            tests.extend(
+                ssh::tests().into_iter().chain(haproxy::tests()).map(|test| test.with_ignored_flag(true)),
+            );
             libtest_mimic::run(&Arguments::from_args(), tests).exit_code()
         }
     }

@@ -25,7 +25,7 @@ const FILES_PER_JOB: u64 = 5;
 const SPARE_FILES: u64 = 32;
 const MOST_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
 
-/// The whole of a process that was started with the argument `__keeper`. Call it outside any async runtime.
+/// The whole life of a keeper, or of its drain.
 pub fn keeper_main() -> ExitCode {
     let is_drain = std::env::args_os().next().is_some_and(|name| name == drain::NAME);
     // Under the program's own name, `pkill rollbook` would take it down with the engine.

@@ -242,7 +242,7 @@ impl Running<'_, '_> {
     /// The point of no return.
     fn release(&mut self) -> Result<(), Error> {
         let started =
-            Started { group: self.group, at: self.at, timeout: self.job.timeout, remote: self.is_remote() };
+            Started { group: self.group, at: self.at, timeout: self.job.timeout, remote: self.job.delegates };
         if let Some(entry) = &mut self.entry {
             entry.start(&started)?;
         }
@@ -260,7 +260,7 @@ impl Running<'_, '_> {
 
     fn timed_out(&self) -> End {
         if self.released {
-            return End::timed_out(self.job.timeout, self.is_remote());
+            return End::timed_out(self.job.timeout, self.job.delegates);
         }
         End::failed(format!("ssh did not reach a shell on the host within {}", self.job.timeout))
     }

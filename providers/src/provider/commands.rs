@@ -1,0 +1,66 @@
+//! A provider made of the user's own commands.
+
+use async_trait::async_trait;
+use rollbook_workflows::{
+    definition::{Command, Tags},
+    effect::Output,
+    member::{Member, Shape},
+};
+use serde_json::{Value, json};
+
+use super::contract::{Answer, Blueprint, Context, Provider};
+use crate::{
+    command::Job,
+    listing,
+    report::{End, Report},
+};
+
+pub struct UserCommands<'a> {
+    pub list: &'a Command,
+    pub create: &'a Command,
+    pub destroy: &'a Command,
+    pub shape: &'a Shape,
+    pub context: Context<'a>,
+}
+
+impl UserCommands<'_> {
+    async fn run(&self, command: &Command, stdin: Option<&str>) -> Answer<Report> {
+        let Context { commands, effect, request, purpose, stop, .. } = self.context;
+        let job = Job::local(command, stdin, request, effect, purpose).map_err(End::failed)?;
+        commands.run(Job { delegates: true, ..job }, stop).await.succeeded()
+    }
+}
+
+#[async_trait]
+impl Provider for UserCommands<'_> {
+    async fn list(&self, _tags: &Tags) -> Answer<Vec<Member>> {
+        listing::parse(self.run(self.list, None).await?, self.shape, self.context.mask).await
+    }
+
+    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output> {
+        Ok(self.run(self.create, Some(&format!("{}\n", input(blueprint)))).await?.output)
+    }
+
+    async fn destroy(&self, _member: &Member, _is_replaced: bool) -> Answer<Output> {
+        Ok(self.run(self.destroy, None).await?.output)
+    }
+}
+
+fn input(blueprint: &Blueprint) -> Value {
+    let Blueprint { key, spec, tags, logical_id, member, init, attachments } = blueprint;
+    let mut input = json!({"key": key, "spec": spec, "tags": tags});
+    if let Some(id) = logical_id {
+        input["logical_id"] = json!(id);
+    }
+    if let Some(member) = member {
+        input["member"] = json!(member.fields);
+        input["member"]["id"] = json!(member.id);
+    }
+    if let Some(init) = init {
+        input["init"] = json!(init);
+    }
+    if !attachments.is_empty() {
+        input["attachments"] = json!(attachments);
+    }
+    input
+}

@@ -1,0 +1,79 @@
+//! What every provider does, and what it has to do it with.
+
+use async_trait::async_trait;
+use rollbook_workflows::{
+    definition::Tags,
+    effect::{Effect, Output, Request},
+    member::Member,
+};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    command::Commands,
+    mask::Mask,
+    network::Http,
+    report::{End, Purpose, Report},
+};
+
+/// What a call gave, or how else it ended.
+pub type Answer<T> = Result<T, Report>;
+
+/// Lists, creates and destroys instances or entries.
+///
+/// Each method is one attempt: looking up by key, retrying and waiting out a lag are the run's business.
+/// A change ends as `Failed` only when it is known to be over, and as `Unknown` when it was sent and may
+/// have happened, or may yet.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// Checks a spec before anything is made from it.
+    async fn validate(&self, _spec: &Value) -> Answer<()> {
+        Ok(())
+    }
+
+    /// Gives at least the members that have all of `tags`. An answer that may be partial is a failure.
+    async fn list(&self, tags: &Tags) -> Answer<Vec<Member>>;
+
+    /// Makes a member, and gives its id as standard output.
+    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output>;
+
+    /// Destroys a member. Where the provider can tell, one that is gone already is a success.
+    async fn destroy(&self, member: &Member, is_replaced: bool) -> Answer<Output>;
+
+    /// Adds tags to a member.
+    async fn label(&self, id: &str, _tags: &Tags) -> Answer<()> {
+        Err(End::failed(format!("this provider cannot change the tags of `{id}`")).into())
+    }
+}
+
+/// A creation, after its flavor has prepared it.
+pub struct Blueprint<'a> {
+    pub key: &'a str,
+    pub spec: Value,
+    pub tags: Tags,
+    pub logical_id: Option<String>,
+    pub member: Option<&'a Member>,
+    /// The flavor's start-up script, if there is a flavor.
+    pub init: Option<String>,
+    /// The flavor's `{ID, Type}` pairs.
+    pub attachments: Vec<Value>,
+}
+
+/// One request to a provider, and the host's means to carry it out.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub commands: &'a Commands,
+    pub http: &'a Http,
+    pub effect: &'a Effect,
+    pub request: &'a Request,
+    pub purpose: Purpose<'a>,
+    pub mask: &'a Mask,
+    pub stop: &'a CancellationToken,
+}
+
+impl Context<'_> {
+    /// The output of a create that made `id`.
+    pub fn created(&self, id: &str) -> Output {
+        Output { stdout: self.mask.text(id), stderr: String::new() }
+    }
+}

@@ -1,0 +1,144 @@
+//! Flavors, which prepare, check and drain the instances of any provider.
+
+use rollbook_workflows::{
+    definition::{Allocation, Flavor},
+    infrakit::description,
+    member::Member,
+};
+use serde_json::json;
+
+use super::{
+    rpc::{self, FLAVOR, Plugin},
+    spec::{self, Spec},
+    stock::{self, Stock},
+};
+use crate::{
+    provider::contract::{Answer, Blueprint, Context},
+    report::End,
+};
+
+const HEALTHY: i64 = 1;
+const UNHEALTHY: i64 = 2;
+
+/// A group's flavor, with each built-in combo replaced by its parts.
+pub struct Flavors<'a> {
+    parts: Vec<Part>,
+    is_combo: bool,
+    context: Context<'a>,
+}
+
+enum Part {
+    /// What it adds to a spec. It is always healthy, and has nothing to drain.
+    Vanilla(Spec),
+    Plugin(Flavor),
+}
+
+impl<'a> Flavors<'a> {
+    pub async fn find(flavor: &Flavor, context: Context<'a>) -> Answer<Self> {
+        let (mut parts, mut is_combo, mut pending) = (Vec::new(), false, vec![flavor.clone()]);
+        while let Some(flavor) = pending.pop() {
+            let stock = match Stock::named(&flavor.plugin) {
+                Some(_) if rpc::is_running(rpc::split(&flavor.plugin).0, context).await? => None,
+                stock => stock,
+            };
+            match stock {
+                Some(Stock::Vanilla) => {
+                    parts.push(Part::Vanilla(stock::vanilla(&flavor.properties).map_err(End::failed)?));
+                }
+                Some(Stock::Combo) => {
+                    is_combo = true;
+                    pending.extend(stock::combo(&flavor.properties).map_err(End::failed)?.into_iter().rev());
+                }
+                None => parts.push(Part::Plugin(flavor)),
+            }
+        }
+        Ok(Self { parts, is_combo, context })
+    }
+
+    pub async fn validate(&self, allocation: &Allocation) -> Answer<()> {
+        for flavor in self.plugins() {
+            let plugin = self.connect(flavor).await?;
+            let params = json!({"Properties": flavor.properties, "Allocation": spec::allocation(allocation)});
+            plugin.confirm("Validate", plugin.read("Validate", params, "OK").await?)?;
+        }
+        Ok(())
+    }
+
+    /// Nothing has been created if this fails, however it does.
+    pub async fn prepare(
+        &self,
+        blueprint: &mut Blueprint<'_>,
+        group: &str,
+        allocation: &Allocation,
+    ) -> Answer<()> {
+        let input = Spec::of(blueprint);
+        let mut prepared = input.clone();
+        for part in &self.parts {
+            match part {
+                Part::Vanilla(addition) => prepared.merge(addition.clone()),
+                Part::Plugin(flavor) => {
+                    let params = json!({
+                        "Properties": flavor.properties,
+                        "Spec": input,
+                        "Allocation": spec::allocation(allocation),
+                        "Index": {"Group": group, "Sequence": allocation.size()},
+                    });
+                    let output = self.connect(flavor).await?.read("Prepare", params, "Spec").await?;
+                    if self.is_combo { prepared.merge(output) } else { prepared = output }
+                }
+            }
+        }
+        prepared.apply_to(blueprint);
+        Ok(())
+    }
+
+    /// Fails with the first health that is not "healthy".
+    pub async fn require_health(&self, member: &Member) -> Answer<()> {
+        for flavor in self.plugins() {
+            let params = json!({"Properties": flavor.properties, "Instance": description(member)});
+            let verdict = match self.connect(flavor).await?.read("Healthy", params, "Health").await? {
+                HEALTHY => continue,
+                UNHEALTHY => "unhealthy",
+                _ => "of unknown health",
+            };
+            return Err(End::failed(format!("the flavor '{}' reports it {verdict}", flavor.plugin)).into());
+        }
+        Ok(())
+    }
+
+    /// Every part gets its turn, whatever became of those before it.
+    pub async fn drain(&self, member: &Member) -> Answer<()> {
+        let (mut causes, mut unknown) = (Vec::new(), None);
+        for (index, flavor) in self.plugins().enumerate() {
+            let drain = async {
+                let plugin = self.connect(flavor).await?;
+                let params = json!({"Properties": flavor.properties, "Instance": description(member)});
+                plugin.confirm("Drain", plugin.change("Drain", params, "OK").await?)
+            };
+            match drain.await.map_or_else(|report| report.end, |()| End::Done) {
+                End::Done => {}
+                End::Failed { error, .. } => causes.push(error),
+                End::Unknown { reason, interrupted } => {
+                    causes.push(reason);
+                    unknown = Some(interrupted);
+                }
+                End::NotStarted | End::Stopped if unknown.is_some() => break,
+                End::NotStarted if index == 0 => return Err(End::NotStarted.into()),
+                End::NotStarted | End::Stopped => return Err(End::Stopped.into()),
+            }
+        }
+        match unknown {
+            Some(interrupted) => Err(End::Unknown { reason: causes.join(", "), interrupted }.into()),
+            None if causes.is_empty() => Ok(()),
+            None => Err(End::failed(causes.join(", ")).into()),
+        }
+    }
+
+    fn plugins(&self) -> impl Iterator<Item = &Flavor> {
+        self.parts.iter().filter_map(|part| if let Part::Plugin(flavor) = part { Some(flavor) } else { None })
+    }
+
+    async fn connect<'b>(&'b self, flavor: &'b Flavor) -> Answer<Plugin<'b>> {
+        Plugin::connect(&flavor.plugin, FLAVOR, self.context).await
+    }
+}

@@ -1,0 +1,76 @@
+//! InfraKit's instance and flavor plugins.
+
+mod flavor;
+mod rpc;
+mod spec;
+mod stock;
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use rollbook_workflows::{definition::Tags, effect::Output, infrakit, member::Member};
+use serde_json::{Value, json};
+
+pub use self::flavor::Flavors;
+use self::{
+    rpc::{INSTANCE, Plugin},
+    spec::Spec,
+};
+use super::contract::{Answer, Blueprint, Context, Provider};
+use crate::report::End;
+
+pub struct InstancePlugin<'a> {
+    pub name: &'a str,
+    pub context: Context<'a>,
+}
+
+impl InstancePlugin<'_> {
+    async fn connect(&self) -> Answer<Plugin<'_>> {
+        Plugin::connect(self.name, INSTANCE, self.context).await
+    }
+
+    async fn change(&self, method: &str, params: Value) -> Answer<()> {
+        let plugin = self.connect().await?;
+        plugin.confirm(method, plugin.change(method, params, "OK").await?)
+    }
+}
+
+#[async_trait]
+impl Provider for InstancePlugin<'_> {
+    async fn validate(&self, spec: &Value) -> Answer<()> {
+        let plugin = self.connect().await?;
+        plugin.confirm("Validate", plugin.read("Validate", json!({"Properties": spec}), "OK").await?)
+    }
+
+    async fn list(&self, tags: &Tags) -> Answer<Vec<Member>> {
+        let params = json!({"Tags": (!tags.is_empty()).then_some(tags), "Properties": true});
+        let descriptions: Option<Vec<Value>> =
+            self.connect().await?.read("DescribeInstances", params, "Descriptions").await?;
+        let refuse =
+            |cause| End::failed(format!("cannot read the listing of the plugin '{}': {cause}", self.name));
+        let members = descriptions.iter().flatten().map(infrakit::member);
+        let members: Vec<Member> = members.collect::<Result<_, _>>().map_err(refuse)?;
+        let mut ids = HashSet::new();
+        if let Some(twin) = members.iter().find(|member| !ids.insert(&member.id)) {
+            return Err(refuse(format!("`{}` is in it twice", twin.id)).into());
+        }
+        Ok(members)
+    }
+
+    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output> {
+        let params = json!({"Spec": Spec::of(blueprint)});
+        let id: Option<String> = self.connect().await?.change("Provision", params, "ID").await?;
+        let no_id = || End::unanswered(format!("the plugin '{}' gave neither an id nor an error", self.name));
+        Ok(self.context.created(&id.filter(|id| !id.trim().is_empty()).ok_or_else(no_id)?))
+    }
+
+    async fn destroy(&self, member: &Member, is_replaced: bool) -> Answer<Output> {
+        let reason = if is_replaced { "rolling_update" } else { "terminate" };
+        self.change("Destroy", json!({"Instance": member.id, "Context": {"Reason": reason}})).await?;
+        Ok(Output::default())
+    }
+
+    async fn label(&self, id: &str, tags: &Tags) -> Answer<()> {
+        self.change("Label", json!({"Instance": id, "Labels": tags})).await
+    }
+}

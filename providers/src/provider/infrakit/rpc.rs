@@ -1,0 +1,220 @@
+//! Finds an InfraKit plugin, and calls it over JSON-RPC.
+
+use std::{
+    ffi::OsString,
+    fs,
+    io::ErrorKind,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+use rollbook_engine::Period;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::net::UnixStream;
+
+use crate::{
+    network::Call,
+    provider::contract::{Answer, Context},
+    report::{End, Purpose, Report},
+    socket::SocketPath,
+};
+
+const TIMEOUT_VARIABLE: &str = "INFRAKIT_CLIENT_TIMEOUT";
+
+/// What a plugin must serve: a name and a version.
+#[derive(Clone, Copy)]
+pub struct Interface(&'static str, &'static str);
+
+pub const INSTANCE: Interface = Interface("Instance", "0.6.1");
+pub const FLAVOR: Interface = Interface("Flavor", "0.1.1");
+
+/// A plugin's name as its lookup part and its type, which may be empty.
+pub fn split(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or((name, ""))
+}
+
+/// Whether a plugin has announced itself, other than by a socket that it left when it died.
+pub async fn is_running(lookup: &str, context: Context<'_>) -> Answer<bool> {
+    let Some(folder) = folder(context) else { return Ok(false) };
+    Ok(match discover(&folder, lookup).map_err(End::failed)? {
+        Some(Endpoint { socket: Some(path), .. }) => {
+            let connection = async { UnixStream::connect(&SocketPath::new(&path)?).await };
+            !connection.await.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+        }
+        endpoint => endpoint.is_some(),
+    })
+}
+
+/// A plugin that has answered the handshake.
+pub struct Plugin<'a> {
+    name: &'a str,
+    interface: Interface,
+    endpoint: Endpoint,
+    timeout: Period,
+    context: Context<'a>,
+}
+
+impl<'a> Plugin<'a> {
+    pub async fn connect(name: &'a str, interface: Interface, context: Context<'a>) -> Answer<Self> {
+        let Interface(kind, version) = interface;
+        let missing = |cause: String| End::failed(format!("Failed to find {kind} plugin '{name}':{cause}"));
+        let folder = folder(context).ok_or_else(|| missing("INFRAKIT_PLUGINS_DIR is not set".into()))?;
+        let (lookup, _) = split(name);
+        let absent =
+            || format!("there is no socket `{lookup}` and no `{lookup}.listen` in {}", folder.display());
+        let endpoint =
+            discover(&folder, lookup).and_then(|found| found.ok_or_else(absent)).map_err(missing)?;
+        let plugin = Self { name, interface, endpoint, timeout: timeout(context)?, context };
+
+        let hello =
+            plugin.send("Handshake.Hello", json!({}), Purpose::Read).await.map_err(
+                |report| match report.end {
+                    End::Failed { error, .. } => missing(error).into(),
+                    _ => report,
+                },
+            )?;
+        let served: Vec<&str> = hello["Objects"]
+            .as_object()
+            .into_iter()
+            .flat_map(|objects| objects.keys())
+            .map(String::as_str)
+            .collect();
+        if !served.contains(&format!("{kind}/{version}").as_str()) {
+            return Err(
+                missing(format!("it serves [{}], and not {kind}/{version}", served.join(", "))).into()
+            );
+        }
+        Ok(plugin)
+    }
+
+    /// Calls a method that changes nothing, and gives one field of its result.
+    pub async fn read<T: DeserializeOwned>(&self, method: &str, params: Value, field: &str) -> Answer<T> {
+        self.call(method, params, field, Purpose::Read).await.map_err(Report::of_read)
+    }
+
+    /// Calls a method that changes something, and gives one field of its result.
+    pub async fn change<T: DeserializeOwned>(&self, method: &str, params: Value, field: &str) -> Answer<T> {
+        self.call(method, params, field, self.context.purpose).await
+    }
+
+    /// Makes a failure of a result's `OK` that is false.
+    pub fn confirm(&self, method: &str, ok: bool) -> Answer<()> {
+        let refusal =
+            || End::failed(format!("the plugin '{}' refused {}.{method}", self.name, self.interface.0));
+        if ok { Ok(()) } else { Err(refusal().into()) }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        mut params: Value,
+        field: &str,
+        purpose: Purpose<'_>,
+    ) -> Answer<T> {
+        let method = format!("{}.{method}", self.interface.0);
+        params["Type"] = split(self.name).1.into();
+        let mut result = self.send(&method, params, purpose).await?;
+        let value =
+            result.get_mut(field).ok_or_else(|| self.garbled(&method, format!("it has no `{field}`")))?;
+        Ok(serde_json::from_value(value.take())
+            .map_err(|error| self.garbled(&method, format!("`{field}`: {error}")))?)
+    }
+
+    async fn send(&self, method: &str, params: Value, purpose: Purpose<'_>) -> Answer<Value> {
+        let Context { http, mask, stop, .. } = self.context;
+        let is_change = matches!(purpose, Purpose::Change(_));
+        // A connection carries one call, so the id has nothing to tell apart.
+        let body = json!({"jsonrpc": "2.0", "method": method, "params": params, "id": 1}).to_string();
+        let call = Call {
+            method: "POST",
+            url: &self.endpoint.url,
+            headers: &[("Content-Type".into(), "application/json".into())],
+            body: Some(&body),
+            expect: &[],
+            purpose,
+            whole: true,
+            socket: self.endpoint.socket.as_deref(),
+        };
+        let Report { end, listing: reply, .. } = http.send(&call, self.timeout, mask, stop).await;
+        let answer = match end {
+            End::Done => self.result(method, &reply),
+            // The plugin goes on with a call whose client has left, or whose gateway has given up.
+            End::Stopped if is_change => {
+                Err(End::interrupted(format!("stopped while {method} was under way")))
+            }
+            End::Failed { error, code: Some(500..) } => Err(End::unanswered(format!("{method}: {error}"))),
+            End::Stopped | End::NotStarted => Err(End::NotStarted),
+            End::Failed { error, code } => Err(End::Failed { error: format!("{method}: {error}"), code }),
+            End::Unknown { reason, .. } => Err(End::unanswered(format!("{method}: {reason}"))),
+        };
+        answer.map_err(Report::from).map_err(|report| if is_change { report } else { report.of_read() })
+    }
+
+    fn result(&self, method: &str, reply: &[u8]) -> Result<Value, End> {
+        let mut reply: Value =
+            serde_json::from_slice(reply).map_err(|error| self.garbled(method, error.to_string()))?;
+        match &reply["error"] {
+            Value::Null => {}
+            error => {
+                let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
+                // Masked first, since a secret may have several lines.
+                return Err(End::failed(self.context.mask.text(&message).trim().replace('\n', " ")));
+            }
+        }
+        reply
+            .get_mut("result")
+            .map(Value::take)
+            .ok_or_else(|| self.garbled(method, "it has no result".into()))
+    }
+
+    fn garbled(&self, method: &str, cause: String) -> End {
+        End::unanswered(format!("cannot read the reply of the plugin '{}' to {method}: {cause}", self.name))
+    }
+}
+
+struct Endpoint {
+    url: String,
+    socket: Option<PathBuf>,
+}
+
+fn discover(folder: &Path, lookup: &str) -> Result<Option<Endpoint>, String> {
+    let socket = folder.join(lookup);
+    if socket.metadata().is_ok_and(|file| file.file_type().is_socket()) {
+        return Ok(Some(Endpoint { url: "http://localhost/".into(), socket: Some(socket) }));
+    }
+    let path = folder.join(format!("{lookup}.listen"));
+    let text = match fs::read_to_string(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        text => text.map_err(|error| format!("cannot read {}: {error}", path.display()))?,
+    };
+    let url = match text.trim().split_once("://") {
+        Some(("tcp" | "http", rest)) => format!("http://{rest}"),
+        Some(("https", rest)) => format!("https://{rest}"),
+        _ => return Err(format!("{} does not hold a tcp://, http:// or https:// URL", path.display())),
+    };
+    // A Go server that listens on every address leaves the host out.
+    Ok(Some(Endpoint { url: url.replacen("://:", "://127.0.0.1:", 1), socket: None }))
+}
+
+/// As for a command, the request's variables add to the engine's own.
+fn variable(name: &str, context: Context) -> Option<OsString> {
+    let value = context.request.env.get(name).map(OsString::from).or_else(|| std::env::var_os(name));
+    value.filter(|value| !value.is_empty())
+}
+
+fn folder(context: Context) -> Option<PathBuf> {
+    let under = |name, rest| variable(name, context).map(|path| Path::new(&path).join(rest));
+    let given = variable("INFRAKIT_PLUGINS_DIR", context).map(PathBuf::from);
+    given.or_else(|| under("INFRAKIT_HOME", "plugins")).or_else(|| under("HOME", ".infrakit/plugins"))
+}
+
+fn timeout(context: Context) -> Result<Period, End> {
+    let Some(text) = variable(TIMEOUT_VARIABLE, context) else { return Ok(context.request.timeout) };
+    let limit: Period = text
+        .to_string_lossy()
+        .parse()
+        .map_err(|error| End::failed(format!("{TIMEOUT_VARIABLE}: {error}")))?;
+    // To InfraKit, zero is no limit.
+    Ok(if limit == Period::default() { context.request.timeout } else { limit.min(context.request.timeout) })
+}

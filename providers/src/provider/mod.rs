@@ -1,0 +1,90 @@
+//! Providers: what lists, creates and destroys instances or entries.
+
+mod commands;
+mod contract;
+mod haproxy;
+mod infrakit;
+mod process;
+
+use rollbook_workflows::{
+    definition::{Backend, Flavor, Tags},
+    effect::{Creation, Operation, Output},
+    member::Member,
+};
+
+use self::{
+    commands::UserCommands,
+    contract::{Answer, Blueprint, Provider},
+    haproxy::Haproxy,
+    infrakit::{Flavors, InstancePlugin},
+    process::Processes,
+};
+pub use self::{contract::Context, process::launcher};
+use crate::report::{End, Report};
+
+fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Answer<Box<dyn Provider + 'a>> {
+    if context.stop.is_cancelled() {
+        return Err(End::NotStarted.into());
+    }
+    Ok(match backend {
+        Backend::Commands { list, create, destroy, shape } => {
+            Box::new(UserCommands { list, create, destroy, shape, context })
+        }
+        Backend::Process { command, grace } => Box::new(Processes { command, grace: *grace, context }),
+        Backend::Haproxy { socket, backend, options } => {
+            Box::new(Haproxy::new(socket, backend, options, context)?)
+        }
+        Backend::Infrakit { plugin } => Box::new(InstancePlugin { name: plugin, context }),
+    })
+}
+
+/// The members are not yet masked.
+pub async fn list(backend: &Backend, tags: &Tags, context: Context<'_>) -> Answer<Vec<Member>> {
+    open(backend, context)?.list(tags).await
+}
+
+/// Carries out any operation but a listing.
+pub async fn operate(backend: &Backend, operation: &Operation, context: Context<'_>) -> Report {
+    let work = async {
+        let provider = open(backend, context)?;
+        match operation {
+            Operation::Validate(goal) => {
+                if let Some(flavor) = &goal.flavor {
+                    Flavors::find(flavor, context).await?.validate(&goal.allocation).await?;
+                }
+                provider.validate(&goal.spec).await.map(|()| Output::default())
+            }
+            Operation::List(_) => Err(End::failed("a provider's listing can only be read as members").into()),
+            Operation::Create(creation) => provider.create(&prepare(creation, context).await?).await,
+            Operation::Destroy { member, is_replaced } => provider.destroy(member, *is_replaced).await,
+            Operation::Label { id, tags } => provider.label(id, tags).await.map(|()| Output::default()),
+        }
+    };
+    work.await.map_or_else(|report| report, |output| End::Done.with(output))
+}
+
+pub async fn drain(flavor: &Flavor, member: &Member, context: Context<'_>) -> Report {
+    let work = async { Flavors::find(flavor, context).await?.drain(member).await };
+    work.await.err().unwrap_or_else(|| End::Done.into())
+}
+
+pub async fn health(flavor: &Flavor, member: &Member, context: Context<'_>) -> Report {
+    let work = async { Flavors::find(flavor, context).await?.require_health(member).await };
+    work.await.err().unwrap_or_else(|| End::Done.into())
+}
+
+async fn prepare<'a>(creation: &'a Creation, context: Context<'_>) -> Answer<Blueprint<'a>> {
+    let mut blueprint = Blueprint {
+        key: &creation.key,
+        spec: creation.spec.clone(),
+        tags: creation.tags.clone(),
+        logical_id: creation.logical_id.clone(),
+        member: creation.member.as_ref(),
+        init: None,
+        attachments: Vec::new(),
+    };
+    if let Some((flavor, group, allocation)) = &creation.flavor {
+        Flavors::find(flavor, context).await?.prepare(&mut blueprint, group, allocation).await?;
+    }
+    Ok(blueprint)
+}

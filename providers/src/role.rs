@@ -1,0 +1,13 @@
+//! The processes that a host starts from the program that it is part of.
+
+use std::process::ExitCode;
+
+use crate::{command, provider::launcher};
+
+/// The whole of a process that was started with the argument `__keeper`. Call it outside any async runtime.
+pub fn keeper_main() -> ExitCode {
+    match std::env::args_os().next() {
+        Some(name) if name == launcher::NAME => launcher::main(),
+        _ => command::keeper_main(),
+    }
+}

@@ -1,0 +1,94 @@
+//! Requests to providers and flavors.
+
+use rollbook_workflows::{
+    definition::{Allocation, Backend, Flavor, Goal, Tags},
+    effect::{Creation, Operation, Outcome, Request, Target, Work},
+    member::{Member, Shape},
+};
+use serde_json::{Value, json};
+
+use crate::bed::*;
+
+pub fn operation(backend: &Backend, operation: Operation) -> Request {
+    request(Target::Provider(Box::new(backend.clone()), Box::new(operation)))
+}
+
+pub fn tags(pairs: &[(&str, &str)]) -> Tags {
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
+
+pub fn member(id: &str, fields: Value) -> Member {
+    Member { id: id.into(), fields: serde_json::from_value(fields).unwrap() }
+}
+
+pub fn flavor(plugin: &str, properties: Value) -> Flavor {
+    Flavor { plugin: plugin.into(), properties }
+}
+
+pub fn creation(key: &str, spec: Value) -> Creation {
+    let tags = tags(&[("rollbook.group", "web"), ("rollbook.key", key)]);
+    Creation { key: key.into(), spec, tags, logical_id: None, member: None, flavor: None }
+}
+
+pub fn destruction(id: &str) -> Operation {
+    Operation::Destroy { member: member(id, json!({})), is_replaced: false }
+}
+
+pub fn validation(spec: Value, flavor: Option<Flavor>, allocation: Allocation) -> Operation {
+    Operation::Validate(Goal { allocation, spec, flavor, hash: String::new() })
+}
+
+#[track_caller]
+pub fn listed(outcome: Outcome) -> Vec<Member> {
+    let Outcome::Listed(members) = outcome else { panic!("{outcome:?}") };
+    members
+}
+
+#[track_caller]
+pub fn created(outcome: Outcome) -> String {
+    let Outcome::Done(output) = outcome else { panic!("{outcome:?}") };
+    output.stdout.trim().into()
+}
+
+impl Bed {
+    /// The request, with plugins looked for in this bed alone.
+    pub fn confined(&self, mut request: Request) -> Request {
+        request.env.insert("INFRAKIT_PLUGINS_DIR".into(), self.path("plugins").display().to_string());
+        request.env.entry("INFRAKIT_CLIENT_TIMEOUT".into()).or_default();
+        request
+    }
+
+    /// The request as the kind of work that a run makes of it.
+    pub fn work(&self, request: Request) -> Work {
+        let request = self.confined(request);
+        match &request.target {
+            Target::Provider(_, operation) if matches!(**operation, Operation::List(_)) => {
+                Work::List(request, Shape::default())
+            }
+            Target::Provider(_, operation) if matches!(**operation, Operation::Validate(_)) => {
+                Work::Read(request)
+            }
+            Target::FlavorHealth(..) => Work::Read(request),
+            _ => Work::Change(request),
+        }
+    }
+
+    pub async fn send(&self, request: Request) -> Outcome {
+        self.perform(self.work(request)).await
+    }
+
+    pub async fn ask(&self, backend: &Backend, what: Operation) -> Outcome {
+        self.send(operation(backend, what)).await
+    }
+
+    pub async fn list(&self, backend: &Backend) -> Vec<Member> {
+        listed(self.ask(backend, Operation::List(Tags::new())).await)
+    }
+
+    /// Takes over a change that an earlier engine logged under the ticket `t0`.
+    pub async fn take_over(&self, request: Request) -> Outcome {
+        self.host
+            .perform("t0", Some(self.host.site()), self.effect(self.work(request)), self.stop.clone())
+            .await
+    }
+}
