@@ -140,14 +140,16 @@ pub enum Command {
         #[arg(long)]
         forget: bool,
     },
-    /// Let a run go past a gate
+    /// Let a run go past a gate or a brake
     Approve(Answer),
-    /// Refuse to let a run go past a gate
+    /// Refuse to let a run go past a gate or a brake
     Reject(Answer),
     /// Try again after a failure or an unknown outcome
     Retry(Answer),
     /// Give a member up, or with --step go on past a step
     Skip(Answer),
+    /// Remove what a group or a sync owns, as a durable run
+    Destroy(Destroy),
     /// Print the JSON Schema of definitions, for editors
     Schema,
     /// Print a shell's completion script
@@ -205,11 +207,30 @@ pub struct Start {
     /// The run's id. One that exists is carried on or reported, and never started again
     #[arg(long)]
     pub id: Option<String>,
+    /// Leave a group or a sync after one convergence
+    #[arg(long)]
+    pub once: bool,
     /// Cancel the run that holds the fleet, once its members under way have finished
     #[arg(long)]
     pub supersede: bool,
     #[command(flatten)]
     pub members: Members,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct Destroy {
+    #[command(flatten)]
+    pub file: File,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Cancel the run that holds the fleet, once its members under way have finished
+    #[arg(long)]
+    pub supersede: bool,
+    #[command(flatten)]
+    pub stay: Stay,
     #[command(flatten)]
     pub why: Why,
 }

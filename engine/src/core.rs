@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Activity, Actor, Address, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Presence, Refusal, Role,
-    Standing, Time, Workflow,
+    Activity, Actor, Address, Conclusion, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,
+    Period, Presence, Refusal, Role, Standing, Time, Workflow,
     entry::{decode, encode},
 };
 
@@ -53,29 +53,29 @@ pub struct Batch<E> {
     pub entries: Vec<Entry<E>>,
     /// The inbox messages that they answer.
     pub answered: Vec<u64>,
-    /// What they do to locks, in order.
-    pub locks: Vec<LockChange>,
+    /// What they do to locks and notes, in order.
+    pub shared: Vec<Shared>,
     /// The work that they close.
     pub closed: Vec<Open>,
 }
 
 impl<E> Default for Batch<E> {
     fn default() -> Self {
-        Self { entries: Vec::new(), answered: Vec::new(), locks: Vec::new(), closed: Vec::new() }
+        Self { entries: Vec::new(), answered: Vec::new(), shared: Vec::new(), closed: Vec::new() }
     }
 }
 
-/// A change to a lock that is committed with the entries that cause it.
+/// A change to what runs share, which is committed with the entries that cause it.
 #[derive(Debug, Clone, PartialEq)]
-pub enum LockChange {
+pub enum Shared {
     /// Takes a lock. The commit must fail if it is no longer free.
     Take(String),
     /// Leaves the queue that this address waited in.
     Leave(Address),
     /// Gives a lock back.
     Give(String),
-    /// Leaves a memo on a lock.
-    Note(String, String),
+    /// Leaves a note.
+    Note(Note),
 }
 
 /// Why a run cannot be read or carried on. It concerns that run alone.
@@ -131,7 +131,11 @@ impl<W: Workflow> Core<W> {
 
     /// Folds in a stored entry.
     pub fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
-        self.fold(entry).map(drop).map_err(|cause| CoreError::at(entry.seq, cause))
+        self.state
+            .apply(entry)
+            .and_then(|_| self.book(entry))
+            .map(drop)
+            .map_err(|cause| CoreError::at(entry.seq, cause))
     }
 
     /// The state and the books as bytes. The batch must have been committed.
@@ -215,26 +219,31 @@ impl<W: Workflow> Core<W> {
     }
 
     /// Records how the work that entry `seq` opened has ended. Work that is no longer open is passed over.
+    ///
+    /// Returns a pause if nothing was recorded, and the work is to be done again after it.
     pub fn conclude(
         &mut self,
         at: &Address,
         seq: u64,
         ending: &Ending<W::Outcome>,
         now: Time,
-    ) -> Result<(), CoreError> {
-        let Some(open) = self.books.open.get(at).filter(|open| open.seq == seq) else { return Ok(()) };
+    ) -> Result<Option<Period>, CoreError> {
+        let Some(open) = self.books.open.get(at).filter(|open| open.seq == seq) else { return Ok(None) };
         if let (Intent::Lock(request), Ending::Locked { .. }) = (&open.intent, ending) {
-            self.batch.locks.push(LockChange::Take(request.name.clone()));
+            self.batch.shared.push(Shared::Take(request.name.clone()));
         }
-        let event = self.state.conclude(at, ending, now.max(self.time()));
-        let event = event.ok_or_else(|| CoreError::at(seq, "nothing waits for the work that it opened"))?;
-        let queued = self.batch.locks.len();
+        let event = match self.state.conclude(at, ending, stored(now).max(self.time())) {
+            Some(Conclusion::Event(event)) => event,
+            Some(Conclusion::Again(pause)) => return Ok(Some(pause)),
+            None => return Err(CoreError::at(seq, "nothing waits for the work that it opened")),
+        };
+        let queued = self.batch.shared.len();
         self.record(Decision::abandon(event).at(at.clone()), None, now)?;
         if let Ending::Busy { .. } = ending {
             // Hearing who holds a lock does not cost a run its place in the queue.
-            self.batch.locks.truncate(queued);
+            self.batch.shared.truncate(queued);
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Makes decisions. Returns whether it ran out of them, and not of room in the batch.
@@ -273,7 +282,7 @@ impl<W: Workflow> Core<W> {
         by: Option<&Actor>,
         now: Time,
     ) -> Result<(), CoreError> {
-        let Decision { at, event, role, unlock, memo } = decision;
+        let Decision { at, event, role, unlock } = decision;
         let entry = Entry {
             seq: self.head() + 1,
             time: stored(now).max(self.time()),
@@ -282,21 +291,22 @@ impl<W: Workflow> Core<W> {
             by: by.cloned(),
             event,
         };
-        if let Some(closed) = self.fold(&entry).map_err(|cause| CoreError::at(entry.seq, cause))? {
+        let illegal = |cause| CoreError::at(entry.seq, cause);
+        let notes = self.state.apply(&entry).map_err(illegal)?;
+        if let Some(closed) = self.book(&entry).map_err(illegal)? {
             if let Intent::Lock(_) = closed.intent {
-                self.batch.locks.push(LockChange::Leave(entry.at.clone()));
+                self.batch.shared.push(Shared::Leave(entry.at.clone()));
             }
             self.batch.closed.push(closed);
         }
-        self.batch.locks.extend(memo.map(|(lock, memo)| LockChange::Note(lock, memo)));
-        self.batch.locks.extend(unlock.map(LockChange::Give));
+        self.batch.shared.extend(notes.into_iter().map(Shared::Note));
+        self.batch.shared.extend(unlock.map(Shared::Give));
         self.batch.entries.push(entry);
         Ok(())
     }
 
-    /// Applies an entry to the state and the books, and returns the work that it closes.
-    fn fold(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
-        self.state.apply(entry)?;
+    /// Enters an entry in the books, and returns the work that it closes.
+    fn book(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
         let books = &mut self.books;
         (books.head, books.time) = (entry.seq, entry.time);
         let nothing_open = || IllegalEvent("no work is open there".into());

@@ -18,6 +18,8 @@ pub use entry::{Actor, Entry, Intent, LockRequest, Presence, Role};
 pub use retry::Retry;
 pub use schedule::{Cycle, Dag, Node, Schedule};
 pub use time::{Period, PeriodError, Time};
-pub use workflow::{Activity, Decision, Ending, IllegalEvent, Moment, Refusal, Standing, Workflow};
+pub use workflow::{
+    Activity, Conclusion, Decision, Ending, IllegalEvent, Moment, Note, Refusal, Standing, Workflow,
+};
 
-pub use crate::core::{Batch, Core, CoreError, LockChange, Open};
+pub use crate::core::{Batch, Core, CoreError, Open, Shared};

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Address, Entry, Intent, Presence, Role, Segment, Time};
+use crate::{Address, Entry, Intent, Period, Presence, Role, Segment, Time};
 
 /// A run's state. It has no clock, randomness or I/O.
 ///
@@ -18,7 +18,7 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     /// How such work ends.
     type Outcome: Send + Sync + 'static;
     /// What the driving process adds to effects and never stores, such as the values of secrets.
-    type Context: Send + Sync;
+    type Context: PartialEq + Send + Sync;
     /// The run's line in a list.
     type Summary: Serialize + DeserializeOwned;
 
@@ -28,8 +28,8 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     /// The state after a run's first event.
     fn begin(first: &Entry<Self::Event>) -> Result<Self, IllegalEvent>;
 
-    /// The only mutation. It holds no policy.
-    fn apply(&mut self, entry: &Entry<Self::Event>) -> Result<(), IllegalEvent>;
+    /// The only mutation. It holds no policy. The notes that it gives are committed with the entry.
+    fn apply(&mut self, entry: &Entry<Self::Event>) -> Result<Vec<Note>, IllegalEvent>;
 
     /// A token that no other run has, in any store.
     fn uid(&self) -> &str;
@@ -46,8 +46,13 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     /// The work for the [`Intent::Effect`] that is open at an address.
     fn effect(&self, at: &Address, context: &Self::Context) -> Option<Self::Effect>;
 
-    /// Turns the end of the work at an address into an event.
-    fn conclude(&self, at: &Address, ending: &Ending<Self::Outcome>, now: Time) -> Option<Self::Event>;
+    /// Says what the end of the work at an address means.
+    fn conclude(
+        &self,
+        at: &Address,
+        ending: &Ending<Self::Outcome>,
+        now: Time,
+    ) -> Option<Conclusion<Self::Event>>;
 
     /// Whether there is more to do, given what is open.
     fn standing(&self, activity: Activity) -> Standing;
@@ -72,13 +77,12 @@ pub struct Decision<E> {
     pub(crate) event: E,
     pub(crate) role: Option<Role>,
     pub(crate) unlock: Option<String>,
-    pub(crate) memo: Option<(String, String)>,
 }
 
 impl<E> Decision<E> {
     /// Only records the event.
     pub fn record(event: impl Into<E>) -> Self {
-        Self { at: Address::default(), event: event.into(), role: None, unlock: None, memo: None }
+        Self { at: Address::default(), event: event.into(), role: None, unlock: None }
     }
 
     /// Starts work.
@@ -101,11 +105,6 @@ impl<E> Decision<E> {
         Self { unlock: Some(lock.to_owned()), ..self }
     }
 
-    /// Also leaves a memo for later holders of a lock that the run holds.
-    pub fn noting(self, lock: &str, memo: String) -> Self {
-        Self { memo: Some((lock.to_owned(), memo)), ..self }
-    }
-
     /// The same decision, as the parent of the part that made it sees it.
     pub fn under(mut self, segment: Segment) -> Self {
         self.at.0.insert(0, segment);
@@ -118,6 +117,45 @@ impl<E> Decision<E> {
     }
 }
 
+/// What the end of some work means.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Conclusion<E> {
+    /// This happened.
+    Event(E),
+    /// Nothing worth recording: the effect, which must only read, is done again after this pause.
+    Again(Period),
+}
+
+impl<E> Conclusion<E> {
+    /// The same conclusion, with its event wrapped.
+    pub fn map<T>(self, wrap: impl FnOnce(E) -> T) -> Conclusion<T> {
+        match self {
+            Self::Event(event) => Conclusion::Event(wrap(event)),
+            Self::Again(pause) => Conclusion::Again(pause),
+        }
+    }
+}
+
+/// A fact that a run leaves in the store for other runs. A lock, or a key that only one run uses, guards it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Note {
+    /// What it is filed under.
+    pub key: String,
+    /// Its text. `None` removes it.
+    pub text: Option<String>,
+}
+
+impl Note {
+    /// The memo that later holders of a lock are given with it.
+    pub fn on_lock(lock: &str, text: String) -> Self {
+        Self { key: Self::lock_key(lock), text: Some(text) }
+    }
+
+    pub(crate) fn lock_key(lock: &str) -> String {
+        format!("lock/{lock}")
+    }
+}
+
 /// How open work ended.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Ending<O> {
@@ -127,7 +165,7 @@ pub enum Ending<O> {
     Elapsed,
     /// The lock is ours, as of the commit that records this.
     Locked {
-        /// What an earlier holder [noted](Decision::noting).
+        /// What an earlier holder [noted](Note::on_lock).
         memo: Option<String>,
     },
     /// Another run has the lock.

@@ -1,57 +1,86 @@
-//! Joins a [`Host`] to the engine.
+//! Joins a [`Host`] and a store to the engine.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use async_trait::async_trait;
-use rollbook_engine::runtime::Executor;
+use futures_util::future::join_all;
+use rollbook_engine::runtime::{self, Executor};
+use rollbook_storage::Store;
 use rollbook_workflows::{
-    effect::{Effect, Outcome},
+    effect::{Errand, Outcome},
     run::{Context, Run, Submission},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::Host;
 
-/// What this process adds to a run: the values of its secrets, or what it lacks.
-///
+/// All that is outside a run: this host, and the notes that other runs have left in the store.
+pub struct Outside {
+    /// The host.
+    pub host: Host,
+    /// The store.
+    pub store: Arc<dyn Store>,
+}
+
+/// The name of this host.
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// An empty secret counts as missing, since that is how CI systems pass one that a job may not read.
+fn secret(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// What this process adds to a run: the values of its secrets, or what it lacks.
 pub fn context(submission: &Submission) -> Context {
-    let names = &submission.definition.secrets;
-    let value =
-        |name: &String| Some((name.clone(), std::env::var(name).ok().filter(|value| !value.is_empty())?));
-    let secrets: BTreeMap<_, _> = names.iter().filter_map(value).collect();
-    let Submission { id, folder, .. } = submission;
-    let lacking = match names.iter().find(|name| !secrets.contains_key(*name)) {
+    let Submission { id, folder, definition, .. } = submission;
+    let secrets: BTreeMap<_, _> =
+        definition.secrets.iter().filter_map(|name| Some((name.clone(), secret(name)?))).collect();
+    let lacking = match definition.secrets.iter().find(|name| !secrets.contains_key(*name)) {
         Some(name) => Some(format!("the secret {name} is not set in the environment")),
         None if !Path::new(folder).is_dir() => Some(format!(
             "the folder {folder} is missing; `rollbook resume {id} --dir DIR` names a moved one"
         )),
         None => None,
     };
-    Context { secrets, lacking }
+    Context { host: host_name(), variable: Some(secret), secrets, lacking }
 }
 
 #[async_trait]
-impl Executor<Run> for Host {
+impl Executor<Run> for Outside {
     fn site(&self) -> String {
-        Host::site(self).to_owned()
+        self.host.site().to_owned()
     }
 
     fn context(&self, run: &Run) -> Context {
-        context(run.submission())
+        context(run.latest())
     }
 
     async fn perform(
         &self,
         ticket: &str,
         inherited: Option<&str>,
-        effect: Effect,
+        errand: Errand,
         stop: CancellationToken,
     ) -> Outcome {
-        Host::perform(self, ticket, inherited, effect, stop).await
+        match errand {
+            Errand::One(effect) => self.host.perform(ticket, inherited, effect, stop).await,
+            Errand::Notes(prefix) => {
+                runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
+            }
+            Errand::Many(errands) => Outcome::Many(
+                join_all(errands.into_iter().map(|errand| self.perform(ticket, None, errand, stop.clone())))
+                    .await,
+            ),
+            Errand::Later(pause, errand) => {
+                tokio::time::sleep(pause.into()).await;
+                self.perform(ticket, None, *errand, stop).await
+            }
+        }
     }
 
     fn forget(&self, ticket: &str) {
-        Host::forget(self, ticket);
+        self.host.forget(ticket);
     }
 }

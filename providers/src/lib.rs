@@ -18,5 +18,6 @@ mod role;
 mod socket;
 
 pub use command::{Error, peek};
+pub use executor::{Outside, context, host_name};
 pub use host::Host;
 pub use role::keeper_main;

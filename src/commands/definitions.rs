@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use clap::CommandFactory;
-use rollbook_workflows::run::{self, Selection, Submission};
+use rollbook_workflows::{
+    definition::Body,
+    run::{self, Selection, Submission},
+};
 use serde_json::json;
 
 use super::Call;
@@ -23,7 +26,10 @@ impl Call {
     pub(super) fn validate(&self, File { file, inputs }: &File) -> Result<(), Error> {
         let definition = load(file, &inputs.with, &inputs.set)?;
         let (kind, name) = (definition.kind(), &definition.name);
-        let result = json!({"kind": kind, "name": name, "resolved": definition});
+        let mut result = json!({"kind": kind, "name": name, "resolved": definition});
+        if let Body::Group(group) = &definition.body {
+            result["hash"] = json!(group.goal.hash);
+        }
         self.printer.print(&result, || format!("{} is valid: {kind} {name}", file.display()))
     }
 

@@ -7,13 +7,13 @@ use rollbook_engine::{
     runtime::{Conduct, Reader},
 };
 use rollbook_storage::RunId;
-use rollbook_workflows::run::{Run, Signal, State, Status, Submission};
+use rollbook_workflows::run::{Purpose, Run, Signal, State, Status, Submission};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Call, definitions};
+use super::{Call, definitions, operate::confirm};
 use crate::{
-    cli::{Resume, Start},
+    cli::{Destroy, Members, Resume, Start},
     error::{Error, Exit},
     operations::{Observer, Role, Submitted, actor, real_folder},
     terminal::{self, note, progress::Progress},
@@ -21,45 +21,82 @@ use crate::{
 
 fn submission_of(start: Start) -> Result<(Submission, Actor), Error> {
     let submission = definitions::read(&start.file.file, &start.file.inputs, start.id, start.members)?;
-    Ok((Submission { supersede: start.supersede, ..submission }, actor(start.why.reason)))
+    let purpose = if start.once { Purpose::Once } else { Purpose::Keep };
+    Ok((Submission { supersede: start.supersede, purpose, ..submission }, actor(start.why.reason)))
+}
+
+/// A run that could only wait is better not stored at all.
+fn check_context(submission: &Submission) -> Result<(), Error> {
+    rollbook_providers::context(submission).lacking.map_or(Ok(()), |lacking| Err(Error::Usage(lacking)))
 }
 
 impl Call {
     pub(super) async fn submit(&self, start: Start) -> Result<(), Error> {
+        let is_named = start.id.is_some();
         let (submission, by) = submission_of(start)?;
-        let id = &submission.id;
-        match self.book().await?.submit(&submission, by).await? {
-            Submitted::New(session) => {
-                session.close().await?;
-                note(format!("Stored. `rollbook resume {id}` runs it."));
-            }
-            Submitted::Existing => note(format!("Run {id} exists already, with this definition.")),
-        }
-        self.printer.print(&json!({"id": id}), || id.clone())
+        let (id, remark) = match self.book().await?.submit(&submission, is_named, by).await? {
+            Submitted::New(session) => (session.close().await?.run().clone(), "is stored"),
+            Submitted::Existing(id) => (id, "exists already, with this definition"),
+            Submitted::Redefined(id) | Submitted::Handed(id) => (id, "has this definition now"),
+        };
+        note(format!("Run {id} {remark}. `rollbook resume {id}` carries it on."));
+        self.printer.print(&json!({"id": id}), || id.to_string())
     }
 
     pub(super) async fn run(&self, start: Start, stay: bool) -> Result<Exit, Error> {
-        let is_deliberate = start.id.is_some() || start.supersede;
+        let is_named = start.id.is_some();
         let (submission, by) = submission_of(start)?;
-        if let Some(lacking) = rollbook_providers::context(&submission).lacking {
-            return Err(Error::Usage(lacking));
-        }
-        let (book, id) = (self.book().await?, RunId(submission.id.clone()));
-        if !is_deliberate && let Some(twin) = book.interrupted_twin(&submission).await? {
+        check_context(&submission)?;
+        if !(is_named || submission.supersede)
+            && let Some(twin) = self.book().await?.interrupted_twin(&submission).await?
+        {
             return Err(Error::Usage(format!(
                 "run {twin} has this definition and was interrupted, so a new run would change its members twice.\n\
                  `rollbook resume {twin}` carries it on; --supersede starts afresh"
             )));
         }
+        self.start(&submission, is_named, by, stay).await
+    }
+
+    pub(super) async fn destroy(
+        &self,
+        Destroy { file, yes, supersede, stay, why }: Destroy,
+    ) -> Result<Exit, Error> {
+        let submission = definitions::read(&file.file, &file.inputs, None, Members::default())?;
+        let submission = Submission { supersede, purpose: Purpose::Destroy, ..submission };
+        let definition = &submission.definition;
+        if !definition.body.owns() {
+            return Err(Error::Usage(format!(
+                "{} is neither a group nor a sync, so it owns nothing to destroy",
+                file.file.display()
+            )));
+        }
+        check_context(&submission)?;
+        note(terminal::plan::destruction(&self.book().await?.plan(submission.clone()).await?));
+        if !yes && !confirm(&format!("Destroy all that {} owns?", definition.name)).await? {
+            return Ok(Exit::Failure);
+        }
+        self.start(&submission, false, actor(why.reason), stay.wait).await
+    }
+
+    async fn start(
+        &self,
+        submission: &Submission,
+        is_named: bool,
+        by: Actor,
+        stay: bool,
+    ) -> Result<Exit, Error> {
         let interrupts = Interrupts::new()?;
-        let role = match book.submit(&submission, by.clone()).await? {
-            Submitted::New(session) => Role::Creator(session),
-            Submitted::Existing => {
+        let run = match self.book().await?.submit(submission, is_named, by.clone()).await? {
+            Submitted::New(session) => (RunId(submission.id.clone()), Role::Creator(session)),
+            Submitted::Existing(id) => {
                 self.prepare(&id, Some(&submission.folder), false, &by).await?;
-                Role::Driver
+                (id, Role::Driver)
             }
+            Submitted::Redefined(id) => (id, Role::Driver),
+            Submitted::Handed(id) => (id, Role::Witness),
         };
-        self.attend(vec![(id, role)], stay, false, interrupts).await
+        self.attend(vec![run], stay, false, interrupts).await
     }
 
     pub(super) async fn resume(
@@ -106,7 +143,7 @@ impl Call {
     ) -> Result<(), Error> {
         let book = self.book().await?;
         let mut reader = book.read(id).await?;
-        if let Some(folder) = folder.filter(|folder| *folder != reader.core().state().submission().folder) {
+        if let Some(folder) = folder.filter(|folder| *folder != reader.core().state().latest().folder) {
             reader =
                 book.signal(reader, Signal::Move { folder: folder.to_owned() }, by.clone()).await?.reader;
         }
@@ -125,7 +162,8 @@ impl Call {
     ) -> Result<Exit, Error> {
         let (book, conduct) = (self.book().await?, Conduct { stay, ..Conduct::default() });
         let ids: Vec<RunId> = runs.iter().map(|(id, _)| id.clone()).collect();
-        let is_driving = runs.iter().any(|(_, role)| !matches!(role, Role::Follower));
+        let is_driving = runs.iter().any(|(_, role)| matches!(role, Role::Creator(_) | Role::Driver));
+        let is_witness = runs.iter().any(|(_, role)| matches!(role, Role::Witness));
         let progress = Progress::new(&ids);
         let attend = async |(id, role)| book.attend(&id, role, conduct.clone(), &progress).await;
         let mut attending = std::pin::pin!(join_all(runs.into_iter().map(attend)));
@@ -153,7 +191,11 @@ impl Call {
             exit = exit.worst(match result {
                 Ok(reader) => {
                     let status = book.status(&reader).await?;
-                    let exit = exit_of(&reader, &status, interrupted);
+                    let exit = match reader.core().state().verdict().filter(|_| is_witness) {
+                        Some(true) => Exit::Success,
+                        Some(false) => Exit::Failure,
+                        None => exit_of(&reader, &status, interrupted),
+                    };
                     statuses.push(status);
                     exit
                 }

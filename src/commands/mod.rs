@@ -39,6 +39,7 @@ pub async fn execute(Cli { command, options }: Cli) -> Result<Exit, Error> {
 async fn dispatch(call: &Call, command: Command) -> Result<Exit, Error> {
     match command {
         Command::Run { start, stay } => return call.run(start, stay.wait).await,
+        Command::Destroy(destroy) => return call.destroy(destroy).await,
         Command::Resume(resume) => return call.resume(resume).await,
         Command::Wait { run, stay } => return call.wait(&run.run, stay.wait).await,
         Command::Rollback { operator, plan, yes, ignore_windows } => {

@@ -49,7 +49,6 @@ impl Call {
         reader.core().state().admit(&signal, Utc::now())?;
         note(text());
         if !yes && !confirm(&format!("Roll back run {}?", reader.run())).await? {
-            note("Nothing was changed.");
             return Ok(Exit::Failure);
         }
         self.deliver(reader, signal, operator.why.reason).await.map(|()| Exit::Success)
@@ -85,5 +84,9 @@ pub async fn confirm(question: &str) -> Result<bool, Error> {
     terminal::prompt(&format!("{question} [y/N] "));
     let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().transpose());
     let answer = line.await.map_err(std::io::Error::other)??.unwrap_or_default();
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    let is_yes = ["y", "yes"].contains(&answer.trim().to_lowercase().as_str());
+    if !is_yes {
+        note("Nothing was changed.");
+    }
+    Ok(is_yes)
 }

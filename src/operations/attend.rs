@@ -7,7 +7,10 @@ use rollbook_engine::{
     runtime::{self, Conduct, Reader, Session},
 };
 use rollbook_storage::{Error as StoreError, RunId, Until};
-use rollbook_workflows::run::{Event, Run};
+use rollbook_workflows::{
+    definition::Body,
+    run::{Event, Purpose, Run},
+};
 use tokio::sync::watch;
 
 use super::{Book, queue::Queued};
@@ -30,6 +33,8 @@ pub enum Role {
     Driver,
     /// It never drives the run.
     Follower,
+    /// The same, and it leaves once the looping run has converged or cannot.
+    Witness,
 }
 
 impl Book {
@@ -41,16 +46,15 @@ impl Book {
         conduct: Conduct,
         observer: &dyn Observer,
     ) -> Result<Reader<Run>, Error> {
-        let (may_drive, mut created) = match role {
-            Role::Creator(session) => (true, Some(*session)),
-            Role::Driver => (true, None),
-            Role::Follower => (false, None),
+        let mut created = match role {
+            Role::Creator(session) => Some(*session),
+            Role::Driver => None,
+            Role::Follower | Role::Witness => return Ok(self.follow(run, role, &conduct, observer).await?.0),
         };
         loop {
             let session = match created.take() {
                 Some(session) => Ok(session),
-                None if may_drive => Session::acquire(self.store.clone(), run).await,
-                None => return self.follow(run, false, &conduct, observer).await.map(|(reader, _)| reader),
+                None => Session::acquire(self.store.clone(), run).await,
             };
             let driven = match session {
                 Ok(session) => self.drive(session, &conduct, observer).await,
@@ -60,7 +64,7 @@ impl Book {
                 Err(Error::Engine(runtime::Error::Store(StoreError::Fenced(_)))) => {}
                 Err(Error::Engine(runtime::Error::Store(StoreError::Driven { driver, .. }))) => {
                     observer.remark(&format!("{driver} has run {run}; following it"));
-                    if let (reader, true) = self.follow(run, true, &conduct, observer).await? {
+                    if let (reader, true) = self.follow(run, Role::Driver, &conduct, observer).await? {
                         return Ok(reader);
                     }
                 }
@@ -75,11 +79,14 @@ impl Book {
         conduct: &Conduct,
         observer: &dyn Observer,
     ) -> Result<Reader<Run>, Error> {
-        let submission = session.core().state().submission();
+        let submission = session.core().state().latest();
         let (run, supersede) = (submission.id.clone(), submission.supersede);
-        let conduct = Conduct { leave: conduct.leave.child_token(), ..*conduct };
+        // A sync goes on adding while a brake holds, and lets go by itself when its source recovers.
+        let is_tireless =
+            submission.purpose == Purpose::Keep && matches!(submission.definition.body, Body::Sync(_));
+        let conduct = Conduct { stay: conduct.stay || is_tireless, leave: conduct.leave.child_token() };
         let (queued, queue) = watch::channel(Queued::default());
-        let driving = runtime::drive(session, self.host.clone(), conduct.clone(), |core, entries| {
+        let driving = runtime::drive(session, self.outside.clone(), conduct.clone(), |core, entries| {
             queued.send_if_modified(|queued| queued.update(core, entries));
             observer.committed(core, entries);
         });
@@ -96,10 +103,11 @@ impl Book {
     async fn follow(
         &self,
         run: &RunId,
-        may_drive: bool,
+        role: Role,
         conduct: &Conduct,
         observer: &dyn Observer,
     ) -> Result<(Reader<Run>, bool), Error> {
+        let (may_drive, is_witness) = (matches!(role, Role::Driver), matches!(role, Role::Witness));
         let mut reader = self.read(run).await?;
         observer.committed(reader.core(), &[]);
         loop {
@@ -110,7 +118,9 @@ impl Book {
                 return Ok((reader, standing == Standing::Finished));
             }
             let is_deserted = !driven && !conduct.stay;
-            if standing == Standing::Stalled && !conduct.stay {
+            if standing == Standing::Stalled && !conduct.stay
+                || is_witness && reader.core().state().verdict().is_some()
+            {
                 return Ok((reader, true));
             }
             tokio::select! {

@@ -16,7 +16,7 @@ use rollbook_engine::{
     Actor,
     runtime::{self, Delivery, Reader},
 };
-use rollbook_providers::Host;
+use rollbook_providers::{Host, Outside, host_name};
 use rollbook_storage::{Embedded, Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::run::{Run, Signal};
 pub use submit::{Submitted, draft, load};
@@ -27,12 +27,8 @@ use crate::error::Error;
 #[derive(Clone)]
 pub struct Book {
     store: Arc<dyn Store>,
-    host: Arc<Host>,
+    outside: Arc<Outside>,
     spool: PathBuf,
-}
-
-fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// The person at this terminal, with their reason.
@@ -64,14 +60,15 @@ impl Book {
             Embedded::open(&folder, &format!("process {} on {}", std::process::id(), host_name())).await?;
         let spool = folder.join("spool");
         let host = Host::new(spool.clone(), std::env::current_exe()?)?;
-        Ok(Self { store: Arc::new(store), host: Arc::new(host), spool })
+        let store: Arc<dyn Store> = Arc::new(store);
+        Ok(Self { outside: Arc::new(Outside { host, store: store.clone() }), store, spool })
     }
 
     pub async fn close(&self) {
         self.store.close().await;
     }
 
-    /// The run with this id, or else the latest with this name.
+    /// The run with this id, or else the latest with this name. A looping run that goes on counts as the latest.
     pub async fn find(&self, run: &str) -> Result<RunInfo, Error> {
         match self.store.info(&RunId(run.to_owned())).await {
             Err(StoreError::NoRun(_)) => {}
@@ -82,9 +79,25 @@ impl Book {
             .list(Query { name: Some(run.to_owned()), limit: Some(1), ..Query::default() })
             .await?
             .pop();
-        latest.ok_or_else(|| {
+        let looping = match latest.as_ref().filter(|latest| latest.finished) {
+            Some(_) => self.looping(run, None).await?,
+            None => None,
+        };
+        looping.or(latest).ok_or_else(|| {
             Error::Usage(format!("no run has the id or name `{run}`; `rollbook list` shows them"))
         })
+    }
+
+    /// The unfinished looping run with this name, and of this kind if one is given.
+    async fn looping(&self, name: &str, kind: Option<&str>) -> Result<Option<RunInfo>, Error> {
+        let runs = self
+            .store
+            .list(Query { name: Some(name.to_owned()), unfinished: true, ..Query::default() })
+            .await?;
+        let loops = |info: &RunInfo| {
+            runtime::summary::<Run>(info).is_ok_and(|it| it.loops && kind.is_none_or(|kind| kind == it.kind))
+        };
+        Ok(runs.into_iter().find(loops))
     }
 
     pub async fn read(&self, run: &RunId) -> Result<Reader<Run>, Error> {

@@ -1,6 +1,6 @@
 //! What a run, or a rollback, would do.
 
-use rollbook_workflows::run::{Plan, PlannedRollout, PlannedStep, RollbackPlan};
+use rollbook_workflows::run::{Plan, PlannedGroup, PlannedRollout, PlannedStep, RollbackPlan, SyncPlan};
 
 use super::{columns, harmless, section};
 
@@ -26,6 +26,9 @@ pub fn render(plan: &Plan) -> String {
     [
         format!("{} {}\n", plan.kind, harmless(&plan.name)),
         plan.rollouts.iter().map(rollout).collect(),
+        plan.groups.iter().map(group).collect(),
+        plan.syncs.iter().map(sync).collect(),
+        section("Plugins", lines(&plan.plugins)),
         section("Steps", columns("  ", plan.steps.iter().map(step))),
         section("Cannot be undone", lines(&plan.irreversible)),
         section("Blockers", blockers),
@@ -50,6 +53,47 @@ fn rollout(rollout: &PlannedRollout) -> String {
     );
     let step = rollout.step.as_ref().map(|step| format!(", in step {step}")).unwrap_or_default();
     section(&format!("Fleet {}{step}", harmless(&rollout.fleet)), budget + &columns("  ", rows))
+}
+
+/// One row for each id, after what becomes of it.
+fn fates(fates: &[(&str, &[String])]) -> String {
+    columns("  ", fates.iter().flat_map(|(fate, ids)| ids.iter().map(|id| [(*fate).to_owned(), id.clone()])))
+}
+
+fn group(PlannedGroup { name, size, hash, limits, difference, unaccounted, .. }: &PlannedGroup) -> String {
+    let budget = format!(
+        "  size {size}, hash {hash}, max_unavailable {}, max_surge {}, canary {}, max_failures {}\n",
+        limits.max_unavailable, limits.max_surge, limits.canary, limits.max_failures
+    );
+    let new: Vec<String> =
+        difference.create.iter().map(|id| id.clone().unwrap_or_else(|| "(a new instance)".into())).collect();
+    let rows = fates(&[
+        ("adopt", &difference.adopt),
+        ("create", &new),
+        ("remove", &difference.remove),
+        ("replace", &difference.replace),
+        ("replace if it stays unhealthy", &difference.unhealthy),
+        ("spare, as it runs this engine", difference.spared.as_slice()),
+    ]);
+    let rows = if rows.trim().is_empty() { "  nothing to do\n".into() } else { rows };
+    section(&format!("Group {}", harmless(name)), budget + &rows)
+        + &section("No run accounts for", lines(unaccounted))
+}
+
+fn sync(SyncPlan { name, add, remove, in_step, foreign }: &SyncPlan) -> String {
+    let rows = fates(&[("add", add), ("remove", remove), ("leave, as it is not this sync's", foreign)]);
+    section(&format!("Sync {}", harmless(name)), format!("  {in_step} in step\n{rows}"))
+}
+
+pub fn destruction(plan: &Plan) -> String {
+    let doomed = plan
+        .groups
+        .iter()
+        .map(|group| &group.difference.remove)
+        .chain(plan.syncs.iter().map(|sync| &sync.remove));
+    let text = section("Is destroyed", doomed.map(|ids| lines(ids)).collect())
+        + &section("Blockers", lines(&plan.blockers));
+    if text.is_empty() { "It owns nothing.".into() } else { text.trim_start().into() }
 }
 
 pub fn rollback(plan: &RollbackPlan) -> String {

@@ -49,11 +49,12 @@ fn headline(status: &Status) -> String {
         _ => state.yellow(),
     };
     let counts = match &status.members[..] {
-        [] => format!("{} steps", fraction(status.summary.progress)),
-        members => format!("members {}", census(members.iter().map(|member| member.state))),
+        [] if status.summary.kind != "workflow" => String::new(),
+        [] => format!(": {} steps", fraction(status.summary.progress)),
+        members => format!(": members {}", census(members.iter().map(|member| member.state))),
     };
     let cause = status.cause.as_ref().map(|cause| format!("{}\n", harmless(cause))).unwrap_or_default();
-    format!("{} {state}: {counts}\n{cause}", status.id)
+    format!("{} {state}{counts}\n{cause}", status.id)
 }
 
 fn census(states: impl Iterator<Item = State>) -> String {
@@ -91,7 +92,11 @@ fn waits(status: &Status, now: Time) -> String {
         |waits| {
             waits
                 .iter()
-                .map(|wait| format!("  {} (for {})\n    {}\n", wait.reason, age(wait.since, now), wait.fix))
+                .map(|wait| {
+                    let others: String =
+                        wait.alternatives.iter().map(|command| format!("    or {command}\n")).collect();
+                    format!("  {} (for {})\n    {}\n{others}", wait.reason, age(wait.since, now), wait.fix)
+                })
                 .collect()
         },
     );
@@ -176,6 +181,14 @@ pub fn render(status: &Status, now: Time) -> String {
         waits(status, now),
         members(&status.members, now),
         holds(status, now),
+        section(
+            "Not accounted for",
+            abridged(
+                &status.unaccounted,
+                |_| true,
+                |ids| columns("  ", ids.into_iter().map(|id| [id.clone()])),
+            ),
+        ),
         section("Steps", steps),
         section("Open", activity),
     ]

@@ -13,6 +13,19 @@ use crate::{
     member::{Member, Shape},
 };
 
+/// What one open intent asks for.
+#[derive(Clone)]
+pub enum Errand {
+    /// One effect.
+    One(Effect),
+    /// The notes in the store whose keys start with this, which is `Notes`.
+    Notes(String),
+    /// Several that only read, which is `Many`, in the same order.
+    Many(Vec<Errand>),
+    /// One that only reads, after a pause.
+    Later(Period, Box<Errand>),
+}
+
 /// One piece of work on the outside.
 #[derive(Clone)]
 pub struct Effect {
@@ -197,9 +210,21 @@ pub enum Outcome {
     Listed(Vec<Member>),
     /// The members whose poll was not good, each with the cause.
     Surveyed(BTreeMap<String, String>),
+    /// Notes, by the rest of their keys.
+    Notes(BTreeMap<String, String>),
+    /// The outcomes of several errands.
+    Many(Vec<Outcome>),
 }
 
 impl Outcome {
+    /// Why a read gave no result, in one line.
+    pub(crate) fn complaint(&self) -> String {
+        match self {
+            Self::Failed { error, output, .. } => output.explain(error),
+            _ => "it could not be read".into(),
+        }
+    }
+
     /// A failure with no status and no output.
     pub fn failed(error: impl ToString) -> Self {
         Self::Failed { error: error.to_string(), code: None, output: Output::default() }

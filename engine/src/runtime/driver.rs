@@ -77,14 +77,22 @@ impl<W: Workflow> Driver<W> {
         // Signals come first, since one may change what the run needs of this process.
         let mut last_message = self.session.read_inbox().await?.unwrap_or(0);
         if self.session.core().standing() != Standing::Finished {
-            self.context = self.executor.context(self.session.core().state());
-            self.session.input(|core| core.attach(self.executor.site(), &self.context, Utc::now()))?;
+            self.attach()?;
+        }
+        // A deadline that passed while no engine ran must be seen before the run is judged to wait for a person.
+        let now = Utc::now();
+        for (at, open) in self.session.core().open() {
+            if matches!(open.intent, Intent::Timer(until) if until <= now) {
+                self.landings.push(Landing { at: at.clone(), seq: open.seq, ending: Ending::Elapsed });
+            }
         }
         let mut mail = self.mail(last_message);
         let mut tended = false;
         loop {
+            let mut quiet = Vec::new();
             for Landing { at, seq, ending } in &self.landings {
-                self.session.input(|core| core.conclude(at, *seq, ending, Utc::now()))?;
+                let pause = self.session.input(|core| core.conclude(at, *seq, ending, Utc::now()))?;
+                quiet.extend(pause.map(|pause| (at.clone(), *seq, pause)));
             }
             let leaving = self.conduct.leave.is_cancelled();
             let rested = self.session.input(|core| core.advance(Moment { now: Utc::now(), leaving }))?;
@@ -105,7 +113,14 @@ impl<W: Workflow> Driver<W> {
             let touched = touched.filter_map(|entry| reader.core.open().get_key_value(&entry.at));
             let loaded = (!tended).then(|| reader.core.open()).into_iter().flatten();
             for work in loaded.chain(touched) {
-                self.flights.tend(reader, &self.context, work, work.1.seq <= self.acknowledged)?;
+                self.flights.tend(reader, &self.context, work, work.1.seq <= self.acknowledged, None)?;
+            }
+            for (at, seq, pause) in quiet {
+                if let Some(work) = reader.core.open().get_key_value(&at).filter(|(_, open)| open.seq == seq)
+                {
+                    self.flights.unlist(seq);
+                    self.flights.tend(reader, &self.context, work, false, Some(pause))?;
+                }
             }
             (tended, self.acknowledged) = (true, reader.core.head());
             observe(&reader.core, &batch.entries);
@@ -126,6 +141,10 @@ impl<W: Workflow> Driver<W> {
                 arrived = &mut mail => {
                     arrived?;
                     last_message = self.session.read_inbox().await?.unwrap_or(last_message);
+                    // A signal may change what the run needs of this process.
+                    if self.executor.context(self.session.core().state()) != self.context {
+                        self.attach()?;
+                    }
                     mail = self.mail(last_message);
                 }
                 () = self.conduct.leave.cancelled(), if !leaving => {}
@@ -136,6 +155,11 @@ impl<W: Workflow> Driver<W> {
                 self.landings.push(landing?);
             }
         }
+    }
+
+    fn attach(&mut self) -> Result<(), Error> {
+        self.context = self.executor.context(self.session.core().state());
+        self.session.input(|core| core.attach(self.executor.site(), &self.context, Utc::now()))
     }
 
     fn mail(&self, after: u64) -> BoxFuture<'static, Result<(), StoreError>> {

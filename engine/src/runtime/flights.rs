@@ -8,7 +8,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Executor, Reader, broken, locks, patiently};
-use crate::{Address, CoreError, Ending, Intent, Open, Time, Workflow};
+use crate::{Address, CoreError, Ending, Intent, Open, Period, Time, Workflow};
 
 /// A timer looks at the wall clock at least this often, since that clock can be set or the host suspended.
 const LONGEST_NAP: Duration = Duration::from_secs(60);
@@ -44,6 +44,7 @@ impl<W: Workflow> Flights<W> {
         context: &W::Context,
         (at, open): (&Address, &Open),
         inherited: bool,
+        pause: Option<Period>,
     ) -> Result<(), Error> {
         if let Some(flight) = self.listed.get(&open.seq) {
             if open.stopping {
@@ -70,8 +71,13 @@ impl<W: Workflow> Flights<W> {
                 let (executor, ticket, stop) =
                     (self.executor.clone(), reader.core.ticket(open), stop.clone());
                 let site = inherited.then(|| open.site.clone());
-                async move { Ok(Ending::Outcome(executor.perform(&ticket, site.as_deref(), effect, stop).await)) }
-                    .boxed()
+                async move {
+                    if let Some(pause) = pause {
+                        tokio::time::sleep(pause.into()).await;
+                    }
+                    Ok(Ending::Outcome(executor.perform(&ticket, site.as_deref(), effect, stop).await))
+                }
+                .boxed()
             }
         };
         let at = at.clone();

@@ -1,15 +1,19 @@
 //! Locks that runs share, kept in a store's cells.
 //!
-//! `lock/NAME` names the holder and `memo/NAME` is what holders leave for each other. Both change only with
+//! `lock/NAME` names the holder and `note/KEY` is what runs leave for each other. Both change only with
 //! a run's events. `waiter/…` is the queue: it gives the order of service and shows cycles.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use chrono::Utc;
 use rollbook_storage::{Cell, CellWrite, Error, RunId, Store, Until};
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Ending, LockChange, LockRequest, Time};
+use super::patiently;
+use crate::{Address, Ending, LockRequest, Note, Shared, Time};
 
 const WAITERS: &str = "waiter/";
 
@@ -28,8 +32,8 @@ fn lock_key(name: &str) -> String {
     format!("lock/{name}")
 }
 
-fn memo_key(name: &str) -> String {
-    format!("memo/{name}")
+fn note_key(key: &str) -> String {
+    format!("note/{key}")
 }
 
 fn waiter_key(run: &RunId, at: &Address) -> String {
@@ -40,12 +44,12 @@ fn text(cell: &Cell) -> String {
     String::from_utf8_lossy(&cell.value).into_owned()
 }
 
-pub(super) fn write(run: &RunId, change: &LockChange) -> CellWrite {
+pub(super) fn write(run: &RunId, change: &Shared) -> CellWrite {
     let (key, expect, value) = match change {
-        LockChange::Take(name) => (lock_key(name), Some(0), Some(&run.0)),
-        LockChange::Give(name) => (lock_key(name), None, None),
-        LockChange::Leave(at) => (waiter_key(run, at), None, None),
-        LockChange::Note(name, memo) => (memo_key(name), None, Some(memo)),
+        Shared::Take(name) => (lock_key(name), Some(0), Some(&run.0)),
+        Shared::Give(name) => (lock_key(name), None, None),
+        Shared::Leave(at) => (waiter_key(run, at), None, None),
+        Shared::Note(note) => (note_key(&note.key), None, note.text.as_ref()),
     };
     CellWrite { key, expect, value: value.map(|value| value.clone().into_bytes().into()) }
 }
@@ -57,7 +61,17 @@ pub async fn holder(store: &dyn Store, lock: &str) -> Result<Option<String>, Err
 
 /// What the holders of a lock last noted on it.
 pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
-    Ok(store.cell(&memo_key(lock)).await?.as_ref().map(text))
+    Ok(store.cell(&note_key(&Note::lock_key(lock))).await?.as_ref().map(text))
+}
+
+/// The notes whose keys start with `prefix`, by the rest of their keys.
+pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
+    let prefix = note_key(prefix);
+    let cells = patiently(|| store.cells(&prefix)).await?;
+    Ok(cells
+        .iter()
+        .filter_map(|cell| Some((cell.key.strip_prefix(&prefix)?.to_owned(), text(cell))))
+        .collect())
 }
 
 /// Waits until the lock is free and it is this run's turn, or until there is news of its holder.

@@ -12,7 +12,7 @@ mod signal;
 
 use async_trait::async_trait;
 pub use driver::{Conduct, drive};
-pub use locks::{holder, memo};
+pub use locks::{holder, memo, notes};
 pub use reader::{Reader, entries, summary};
 use rollbook_storage::RunId;
 pub use session::Session;

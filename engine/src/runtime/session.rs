@@ -129,7 +129,7 @@ fn commit_of<W: Workflow>(run: &RunId, core: &Core<W>, batch: &Batch<W::Event>) 
         summary: summary.into(),
         finished: core.standing() == Standing::Finished,
         answered: batch.answered.clone(),
-        cells: batch.locks.iter().map(|change| locks::write(run, change)).collect(),
+        cells: batch.shared.iter().map(|change| locks::write(run, change)).collect(),
     })
 }
 

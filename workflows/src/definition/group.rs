@@ -41,6 +41,19 @@ pub struct Group {
     pub plugins: Vec<String>,
     /// The pace.
     pub rollout: Rollout,
+    /// The step graphs that are made from the fields above when they are first needed.
+    #[serde(skip)]
+    pub(crate) routes: Routes,
+}
+
+/// A cache, and so no part of what a group is.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Routes(pub std::sync::OnceLock<[Steps; 6]>);
+
+impl PartialEq for Routes {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// What a group's instances should be. A rollback returns to an earlier one.
@@ -67,6 +80,10 @@ pub enum Allocation {
 }
 
 impl Allocation {
+    pub(crate) fn has(&self, logical_id: &str) -> bool {
+        matches!(self, Self::LogicalIds(ids) if ids.iter().any(|id| id == logical_id))
+    }
+
     /// How many that is.
     pub fn size(&self) -> usize {
         match self {

@@ -164,6 +164,22 @@ pub enum Action {
     Approve(Template),
     /// Runs another definition.
     Use(Box<Child>),
+    /// Has a group's provider do something. A group makes these steps as it needs them, so none is stored.
+    #[serde(skip)]
+    Provide(Provision),
+}
+
+/// What a group has its provider do to one instance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Provision {
+    /// Create it.
+    Create,
+    /// Destroy it, for another to take its place.
+    Replace,
+    /// Destroy it.
+    Remove,
+    /// Give it the group's hash.
+    Label,
 }
 
 /// One request to the outside.

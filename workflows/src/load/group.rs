@@ -66,6 +66,7 @@ pub fn lower(
         Ok(draft.finish(&mut rollout.around)?[0].task.clone())
     })?;
     Ok(Group {
+        routes: Default::default(),
         name: name.to_owned(),
         goal: Goal { allocation, hash: hash(&spec), spec, flavor: None },
         provider,

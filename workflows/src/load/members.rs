@@ -9,7 +9,7 @@ use super::{
     value::{self, optional, refuse},
 };
 use crate::{
-    definition::Source,
+    definition::{Call, Command, Source},
     member::{self, Member, Shape, field_name},
     source::{Problem, Span},
     yaml::{Content, Node},
@@ -41,7 +41,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     }
     let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
     let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
-    let shape = Shape { id: optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))? };
+    let shape = shape(place, &listing)?;
     match one_of(
         "source",
         node.span,
@@ -60,6 +60,19 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
             Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape })
         }
     }
+}
+
+/// The same source, but a file is read again for each listing, as a sync needs it to be.
+pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
+    let Content::Map(_) = node.content else { return Ok(source) };
+    let listing: syntax::Listing = node.read()?;
+    let Some(path) = &listing.file else { return Ok(source) };
+    let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
+    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)? })
+}
+
+fn shape(place: Place, listing: &syntax::Listing) -> Result<Shape, Problem> {
+    Ok(Shape { id: optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))? })
 }
 
 fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {

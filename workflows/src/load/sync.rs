@@ -51,7 +51,7 @@ pub fn lower(
         name: name.to_owned(),
         key: selector(per_member, &written.key, "member")?,
         entry_key: selector(place.for_entry().stored(), &written.entry_key, "entry")?,
-        members,
+        members: members::reread(place, written.members.node(node), members.clone())?,
         target,
         dialect: Dialect::Rollbook,
         labels: Tags::new(),

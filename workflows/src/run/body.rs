@@ -7,49 +7,79 @@ use super::{
     drive::{Applied, Drive, Move, Pulse, Stamp, illegal},
     event::Event,
     graph::Graph,
+    group::{Group, GroupEvent},
     in_place::InPlace,
+    notes::Notes,
     report::Report,
     rollout::Rollout,
     scope::{Ask, Reply, Scope},
     status::Progress,
+    sync::{Mode, Sync, Withdrawal},
 };
-use crate::definition::{self, Body as Def};
+use crate::definition::{Body as Def, Source};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Body {
     Workflow(Box<Graph>),
     InPlace(Box<InPlace>),
+    Group(Box<Group>),
+    Sync(Box<Sync>),
+    Withdrawal(Box<Withdrawal>),
 }
 
 impl Def {
-    /// The fleet that it locks.
-    pub fn fleet(&self) -> Option<&str> {
+    /// The lock that it takes: that of its fleet, or that of a sync's target.
+    pub fn fleet(&self) -> Option<String> {
+        let target_of = |sync: &str| format!("{sync} (target)");
         match self {
-            Self::Workflow(_) | Self::Group(_) | Self::Sync(_) | Self::Withdrawal(_) => None,
-            Self::InPlace(def) => Some(&def.rollout.fleet),
+            Self::Workflow(_) => None,
+            Self::InPlace(def) => Some(def.rollout.fleet.clone()),
+            Self::Group(def) => Some(def.rollout.fleet.clone()),
+            Self::Sync(def) => Some(target_of(&def.name)),
+            Self::Withdrawal(def) => Some(target_of(&def.sync)),
         }
+    }
+
+    /// Whether a run of it goes on for ever.
+    pub fn loops(&self) -> bool {
+        matches!(self, Self::Sync(_)) || matches!(self, Self::Group(group) if group.every.is_some())
+    }
+
+    /// Whether it owns something that `destroy` can remove.
+    pub fn owns(&self) -> bool {
+        matches!(self, Self::Sync(_) | Self::Group(_))
     }
 }
 
 impl Body {
     pub fn new(def: &Def) -> Self {
         match def {
-            Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps)),
-            _ => Self::InPlace(Box::default()),
+            Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps).into()),
+            Def::InPlace(_) => Self::InPlace(Box::default()),
+            Def::Group(_) => Self::Group(Box::default()),
+            Def::Sync(_) => Self::Sync(Box::default()),
+            Def::Withdrawal(def) => Self::Withdrawal(Withdrawal::new(def).into()),
         }
     }
 
     fn rollout(&self) -> Option<&Rollout> {
-        match self {
-            Self::Workflow(_) => None,
-            Self::InPlace(update) => update.rollout.as_ref(),
-        }
+        if let Self::InPlace(update) = self { update.rollout.as_ref() } else { None }
     }
 
-    pub fn apply(&mut self, def: &Def, at: &[Segment], event: &Event, stamp: Stamp) -> Applied {
+    pub fn apply(
+        &mut self,
+        def: &Def,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
         match (self, def) {
-            (Self::Workflow(graph), Def::Workflow(def)) => graph.apply(&def.steps, at, event, stamp),
-            (Self::InPlace(update), Def::InPlace(def)) => update.apply(def, at, event, stamp),
+            (Self::Workflow(graph), Def::Workflow(def)) => graph.apply(&def.steps, at, event, stamp, notes),
+            (Self::InPlace(update), Def::InPlace(def)) => update.apply(def, at, event, stamp, notes),
+            (Self::Group(group), Def::Group(def)) => group.apply(def, at, event, stamp, notes),
+            (Self::Sync(sync), Def::Sync(def)) => sync.apply(def, at, event, stamp, notes),
+            (Self::Withdrawal(withdrawal), _) => withdrawal.apply(at, event, stamp, notes),
             _ => Err(illegal("a run of this kind")),
         }
     }
@@ -60,6 +90,8 @@ impl Body {
             (Self::InPlace(update), Def::InPlace(def)) => {
                 update.rollout.iter_mut().for_each(|it| it.reopen(def.terms()))
             }
+            (Self::Group(group), _) => group.start_over(),
+            (Self::Sync(sync), _) => sync.start_over(),
             _ => {}
         }
     }
@@ -68,21 +100,44 @@ impl Body {
         match self {
             Self::Workflow(graph) => graph.pulse(),
             Self::InPlace(update) => update.pulse(),
+            Self::Group(group) => group.pulse(),
+            Self::Sync(sync) => sync.pulse(),
+            Self::Withdrawal(withdrawal) => withdrawal.pulse(),
         }
     }
 
-    pub fn is_done(&self) -> bool {
+    pub fn wants_lock(&self, def: &Def, scope: Scope) -> bool {
+        match (self, def) {
+            (Self::Group(group), Def::Group(def)) => group.wants_lock(def, scope),
+            (Self::Sync(sync), _) => sync.wants_lock(Mode::of(scope)),
+            (Self::Withdrawal(withdrawal), _) => withdrawal.wants_lock(),
+            _ => true,
+        }
+    }
+
+    pub fn is_done(&self, def: &Def, scope: Scope) -> bool {
+        match (self, def) {
+            (Self::Workflow(graph), _) => graph.is_through() && graph.is_clean(),
+            (Self::Group(group), Def::Group(def)) => group.is_done(def, scope),
+            (Self::Sync(sync), _) => sync.is_done(Mode::of(scope)),
+            (Self::Withdrawal(withdrawal), _) => withdrawal.is_done(),
+            _ => self.rollout().is_some_and(Rollout::is_done) && self.pulse().is_still(),
+        }
+    }
+
+    /// Whether a kind that loops has converged or cannot, or `None` while it is at work.
+    pub fn verdict(&self) -> Option<bool> {
         match self {
-            Self::Workflow(graph) => graph.is_through() && graph.is_clean(),
-            Self::InPlace(update) => {
-                update.rollout.as_ref().is_some_and(Rollout::is_done) && update.pulse().is_still()
-            }
+            Self::Group(group) => group.verdict(),
+            Self::Sync(sync) => sync.verdict(),
+            _ => None,
         }
     }
 
     pub fn is_undoing(&self) -> bool {
         match self {
             Self::Workflow(graph) => graph.is_undoing(),
+            Self::Group(group) => group.is_undoing(),
             _ => self.rollout().is_some_and(Rollout::is_undoing),
         }
     }
@@ -92,9 +147,11 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => {
                 Progress { done: graph.passed(), total: def.steps.len() }
             }
+            (Self::Group(group), Def::Group(def)) => group.progress(def),
+            (Self::Sync(sync), _) => sync.progress(),
             (_, Def::InPlace(def)) => {
                 self.rollout().map(Rollout::progress).unwrap_or_else(|| match &def.members {
-                    definition::Source::List(members) => Progress { done: 0, total: members.len() },
+                    Source::List(members) => Progress { done: 0, total: members.len() },
                     _ => Progress::default(),
                 })
             }
@@ -106,6 +163,7 @@ impl Body {
     pub fn has_changed(&self, def: &Def) -> bool {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.has_changed(&def.steps),
+            (Self::Group(group), _) => group.has_begun(),
             _ => self.rollout().is_some_and(|rollout| rollout.has_begun),
         }
     }
@@ -113,15 +171,22 @@ impl Body {
     pub fn is_undoable(&self, def: &Def) -> bool {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.is_undoable(&def.steps),
+            (Self::Group(group), Def::Group(def)) => group.is_undoable(def),
             (_, Def::InPlace(def)) => self.rollout().is_some_and(|rollout| rollout.is_undoable(def.terms())),
             _ => false,
         }
     }
 
-    /// The event that turns it round. One that has not begun has none, and is rolled back as it is.
+    /// Whether it has a rollback of its own. One that has not is only stopped.
+    pub fn can_turn(&self, def: &Def) -> bool {
+        matches!(self, Self::Workflow(_)) || self.rollout().is_some() || self.is_undoable(def)
+    }
+
+    /// The event that turns it round.
     pub fn plan_undo(&self, def: &Def) -> Option<Move> {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => Some(graph.plan_undo(&def.steps, false, None)),
+            (Self::Group(_), _) => Some(Move::record(GroupEvent::Undoing {})),
             (_, Def::InPlace(def)) => Some(self.rollout()?.plan_undo(def.terms())),
             _ => None,
         }
@@ -133,6 +198,9 @@ impl Body {
                 graph.decide(&def.steps, scope, drive, def.max_parallel)
             }
             (Self::InPlace(update), Def::InPlace(def)) => update.decide(def, scope, drive),
+            (Self::Group(group), Def::Group(def)) => group.decide(def, scope, drive),
+            (Self::Sync(sync), Def::Sync(def)) => sync.decide(def, Mode::of(scope), scope, drive),
+            (Self::Withdrawal(withdrawal), Def::Withdrawal(def)) => withdrawal.decide(def, scope, drive),
             _ => None,
         }
     }
@@ -141,6 +209,9 @@ impl Body {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.consult(&def.steps, scope, at, ask),
             (Self::InPlace(update), Def::InPlace(def)) => update.consult(def, scope, at, ask),
+            (Self::Group(group), Def::Group(def)) => group.consult(def, scope, at, ask),
+            (Self::Sync(sync), Def::Sync(def)) => sync.consult(def, Mode::of(scope), scope, at, ask),
+            (Self::Withdrawal(withdrawal), Def::Withdrawal(def)) => withdrawal.consult(def, scope, at, ask),
             _ => None,
         }
     }
@@ -149,6 +220,9 @@ impl Body {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.report(&def.steps, scope, report),
             (Self::InPlace(update), Def::InPlace(def)) => update.report(def, scope, report),
+            (Self::Group(group), Def::Group(def)) => group.report(def, scope, report),
+            (Self::Sync(sync), _) => sync.report(report),
+            (Self::Withdrawal(withdrawal), _) => withdrawal.report(report),
             _ => {}
         }
     }

@@ -8,6 +8,10 @@ use std::collections::BTreeMap;
 use rollbook_engine::{Refusal, Time};
 use serde::{Deserialize, Serialize};
 
+use super::{
+    group::GroupEvent,
+    sync::{EntryEvent, SyncEvent},
+};
 use crate::{definition::Definition, effect::Output, member::Member};
 
 /// One thing that happened. Its entry's address says to which step, member or child.
@@ -28,6 +32,9 @@ pub enum Event {
     Canary(CanaryEvent),
     Rollout(RolloutEvent),
     Member(MemberEvent),
+    Group(GroupEvent),
+    Sync(SyncEvent),
+    Entry(EntryEvent),
 }
 
 macro_rules! event_from {
@@ -49,7 +56,10 @@ event_from!(
     Window(WindowEvent),
     Canary(CanaryEvent),
     Rollout(RolloutEvent),
-    Member(MemberEvent)
+    Member(MemberEvent),
+    Group(GroupEvent),
+    Sync(SyncEvent),
+    Entry(EntryEvent)
 );
 
 impl From<Refusal> for Event {
@@ -73,6 +83,29 @@ pub struct Submission {
     pub selection: Selection,
     /// Whether it cancels a run that holds its fleet.
     pub supersede: bool,
+    /// What it is for.
+    pub purpose: Purpose,
+}
+
+/// What a run of a group or a sync is for. Other kinds simply run.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// To do what its definition says, for ever if that loops.
+    #[default]
+    Keep,
+    /// To converge once.
+    Once,
+    /// To remove all that it owns.
+    Destroy,
+    /// The same, because it was cancelled.
+    Terminate,
+}
+
+impl Purpose {
+    pub(super) fn destroys(self) -> bool {
+        matches!(self, Self::Destroy | Self::Terminate)
+    }
 }
 
 /// Narrows a rolling update to some of its members.
@@ -91,12 +124,18 @@ pub enum RunEvent {
     Created(Box<Submission>),
     /// A process took the run up for the first time. `lacking` is what it would need to do any work.
     Started {
+        host: String,
         lacking: Option<String>,
     },
     /// A process took the run up again.
     Resumed {
+        host: String,
         lacking: Option<String>,
     },
+    /// A looping run was given another definition or purpose. It first winds up what is under way.
+    Redefined(Box<Submission>),
+    /// It has, and goes on with the new one.
+    Renewed {},
     Paused {},
     Unpaused {},
     Moved {
@@ -165,11 +204,15 @@ impl Event {
 
     /// What a command printed, if this event carries that.
     pub fn output(&self) -> Option<&Output> {
+        if let Self::Entry(EntryEvent::Failed { output, .. }) = self {
+            return Some(output);
+        }
         match self.as_job()?.1 {
             JobEvent::Succeeded { output }
             | JobEvent::Failed { output, .. }
             | JobEvent::Unknown { output, .. }
             | JobEvent::Cancelled { output, .. }
+            | JobEvent::Sent { output, .. }
             | JobEvent::Probed { output, .. } => Some(output),
             _ => None,
         }
@@ -191,6 +234,9 @@ pub enum JobEvent {
         /// The parameters that a child is given.
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         params: BTreeMap<String, String>,
+        /// The key of a create.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
     },
     Succeeded {
         #[serde(default, skip_serializing_if = "Output::is_empty")]
@@ -229,16 +275,35 @@ pub enum JobEvent {
     Waiting {
         question: String,
     },
-    /// The host's boot id was read before a reboot.
-    BootRead {
-        boot_id: String,
+    /// A look before the change showed that it has yet to happen. A reboot notes the boot id.
+    Looked {
+        witness: Option<String>,
     },
-    /// The command to reboot is about to be sent.
-    Rebooting {},
-    /// The command to reboot was sent, or may have been.
-    RebootSent {},
-    /// The wait for a new boot id began.
-    AwaitingBoot {},
+    /// The change is about to be sent.
+    Sending {},
+    /// The change was sent, or may have been. Only a look can tell what came of it.
+    Sent {
+        /// The id that a create printed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        witness: Option<String>,
+        /// What went wrong, if anything did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+        /// Whether the other side said that it failed.
+        #[serde(default)]
+        refused: bool,
+        /// Until when a listing may lag.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        until: Option<Time>,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
+    /// That look began.
+    Confirming {},
+    /// A create's instance is listed.
+    Found {
+        instance: Member,
+    },
     Stopping {},
     /// A child's deadline passed.
     Expired {},
@@ -295,6 +360,8 @@ pub enum FleetEvent {
     Claimed {
         run: String,
     },
+    /// The run has been rolled back, and the memo is as it was before.
+    Unclaimed {},
     /// The lock cannot be had, or must not be used.
     Refused {
         cause: String,
@@ -372,11 +439,45 @@ pub enum RolloutEvent {
     Undoing { members: Vec<String> },
 }
 
+/// What a rollout does with a member.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    /// Changes it in place.
+    #[default]
+    Update,
+    /// Nothing. It only counts towards the budget.
+    Keep,
+    /// Creates it.
+    Add,
+    /// Drains and destroys it.
+    Remove,
+    /// Replaces it, in one of the next two ways as the budget allows.
+    Replace,
+    /// Creates its successor first.
+    Surge,
+    /// Destroys it first.
+    Swap,
+    /// Only drains it, because it runs this engine.
+    Spare,
+    /// Gives it the group's hash.
+    Label,
+}
+
+impl Route {
+    pub(super) fn is_update(&self) -> bool {
+        *self == Self::Update
+    }
+}
+
 /// The course of one member.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemberEvent {
-    Started {},
+    Started {
+        #[serde(default, skip_serializing_if = "Route::is_update")]
+        route: Route,
+    },
     /// Nothing had been done to it yet, so it waits its turn again.
     Returned {},
     Succeeded {},

@@ -1,11 +1,12 @@
 //! The lock that lets one run at a time change a fleet, and the memo that says which one last did.
 
-use rollbook_engine::{Ending, Intent, LockRequest, Segment};
+use rollbook_engine::{Ending, Intent, LockRequest, Note, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
     drive::{Move, Pulse, Stamp},
     event::FleetEvent,
+    notes::Notes,
     report::Report,
     scope::Scope,
 };
@@ -32,14 +33,12 @@ impl Memo {
         let later = self.changed_by.as_ref().filter(|later| *later != run)?;
         Some(format!("run {later} has changed fleet {fleet} since; roll that one back first"))
     }
-
-    fn text(&self) -> String {
-        serde_json::json!(self).to_string()
-    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Fleet {
+    /// The lock's name. A workflow has none.
+    pub name: Option<String>,
     pub lock: Lock,
     /// The memo as it was when the lock was last taken.
     pub memo: Memo,
@@ -65,7 +64,7 @@ fn here(found: Move) -> Move {
 }
 
 impl Fleet {
-    pub fn apply(&mut self, event: &FleetEvent, stamp: Stamp) {
+    pub fn apply(&mut self, event: &FleetEvent, stamp: Stamp, notes: &mut Notes) {
         let (holder, since) = match &self.lock {
             Lock::Wanted { holder, since, .. } => (holder.clone(), *since),
             _ => (None, stamp),
@@ -84,9 +83,16 @@ impl Fleet {
                 self.memo.changed_by = Some(run.to_owned());
                 Lock::Held
             }
+            FleetEvent::Unclaimed {} => {
+                self.memo = self.before.take().unwrap_or_default();
+                Lock::Held
+            }
             FleetEvent::Refused { cause } => Lock::Refused(cause.clone()),
             FleetEvent::Unlocked {} => Lock::Free,
         };
+        if let (FleetEvent::Claimed { .. } | FleetEvent::Unclaimed {}, Some(name)) = (event, &self.name) {
+            notes.push(Note::on_lock(name, serde_json::json!(self.memo).to_string()));
+        }
     }
 
     pub fn pulse(&self) -> Pulse {
@@ -109,12 +115,10 @@ impl Fleet {
     }
 
     /// Says in the memo that this run changes the fleet, unless it has.
-    pub fn claim(&self, name: &str, run: &str) -> Option<Move> {
+    pub fn claim(&self, run: &str) -> Option<Move> {
         let is_claimed = self.before.is_some() && self.memo.changed_by.as_deref() == Some(run);
-        let memo = Memo { changed_by: Some(run.to_owned()) };
-        (self.lock == Lock::Held && !is_claimed).then(|| {
-            here(Move::record(FleetEvent::Claimed { run: run.to_owned() }).noting(name, memo.text()))
-        })
+        (self.lock == Lock::Held && !is_claimed)
+            .then(|| here(Move::record(FleetEvent::Claimed { run: run.to_owned() })))
     }
 
     /// Stops waiting for the lock.
@@ -125,12 +129,12 @@ impl Fleet {
     }
 
     /// Gives the lock back. After a rollback the memo is as it was before this run.
-    pub fn give(&self, name: &str, was_undone: bool) -> Option<Move> {
-        let found = here(Move::record(FleetEvent::Unlocked {}).unlocking(name));
-        (self.lock == Lock::Held).then(|| match self.before.as_ref().filter(|_| was_undone) {
-            Some(before) => found.noting(name, before.text()),
-            None => found,
-        })
+    pub fn give(&self, was_undone: bool) -> Option<Move> {
+        let name = self.name.as_ref().filter(|_| self.lock == Lock::Held)?;
+        Some(here(match self.before {
+            Some(_) if was_undone => Move::record(FleetEvent::Unclaimed {}),
+            _ => Move::record(FleetEvent::Unlocked {}).unlocking(name),
+        }))
     }
 
     pub fn conclude(name: &str, ending: &Ending<Outcome>) -> Option<FleetEvent> {
@@ -146,8 +150,8 @@ impl Fleet {
 
     pub fn report(&self, name: &str, report: &mut Report) {
         if let Lock::Wanted { holder: Some(holder), since, .. } = &self.lock {
-            let fix = format!("let {holder} finish, or: rollbook cancel {holder}");
-            report.tell(*since, format!("fleet {name} is locked by run {holder}"), fix);
+            let commands = ["resume", "cancel"].map(|command| format!("rollbook {command} {holder}"));
+            report.add_wait(*since, format!("fleet {name} is locked by run {holder}"), commands.into());
         }
         if self.before.is_some() && self.lock != Lock::Held {
             report.changed_fleets.push(name.to_owned());

@@ -6,7 +6,12 @@ use serde_json::{Map, Value};
 
 use super::event::{
     CanaryEvent, Event, FleetEvent, GraphEvent, JobEvent, ListingEvent, MemberEvent, Phase, RolloutEvent,
-    RunEvent, SurveyEvent, WindowEvent,
+    Route, RunEvent, SurveyEvent, WindowEvent,
+};
+
+use super::{
+    group::{GroupEvent, Next},
+    sync::{EntryEvent, SyncEvent},
 };
 
 /// One line of a run's history. Its JSON is part of the interface.
@@ -58,11 +63,17 @@ impl Line {
     pub fn brief(entry: &Entry<Event>) -> Self {
         let (message, weight) = match (describe(&entry.event), entry.event.as_job().map(|(_, event)| event)) {
             (Said::Routine(message), _) => (message.into(), Weight::Routine),
+            (Said::News(message), _) if is_echo(entry) => (message, Weight::Routine),
             (
                 Said::News(message),
                 Some(JobEvent::Started { question: None, .. } | JobEvent::Succeeded { .. }),
             ) => (message, Weight::Step),
             (Said::News(message), Some(JobEvent::Failed { .. } | JobEvent::Unknown { .. })) => {
+                (message, Weight::Trouble)
+            }
+            (Said::News(message), _)
+                if entry.event.output().is_some() && matches!(entry.event, Event::Entry(_)) =>
+            {
                 (message, Weight::Trouble)
             }
             (Said::News(message), _) => (message, Weight::News),
@@ -95,6 +106,19 @@ impl Line {
     }
 }
 
+/// Whether a child says what its step will say too, or a withdrawal only that it has looked.
+fn is_echo(entry: &Entry<Event>) -> bool {
+    match &entry.event {
+        Event::Run(RunEvent::Succeeded {} | RunEvent::Failed { .. } | RunEvent::Cancelled {}) => {
+            !entry.at.0.is_empty()
+        }
+        Event::Sync(SyncEvent::Read(reading)) => {
+            entry.at.member().is_some() && reading.picture.brake.is_none()
+        }
+        _ => false,
+    }
+}
+
 enum Said {
     News(String),
     Routine(&'static str),
@@ -108,7 +132,7 @@ fn moment(time: &Time) -> impl std::fmt::Display {
     time.format("%Y-%m-%d %H:%M:%S UTC")
 }
 
-fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
+pub(super) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
     const SHOWN: usize = 8;
     let more = (names.len() > SHOWN).then(|| format!("and {} more", names.len() - SHOWN));
     names.take(SHOWN).cloned().chain(more).collect::<Vec<_>>().join(", ")
@@ -122,6 +146,9 @@ fn describe(event: &Event) -> Said {
         Event::Undo(event) => of_job(Phase::Undo, event),
         Event::Release(event) => of_job(Phase::Release, event),
         Event::Member(event) => of_member(event),
+        Event::Group(event) => of_group(event),
+        Event::Sync(event) => of_sync(event),
+        Event::Entry(event) => of_entry(event),
         Event::Steps(GraphEvent::Retaking { redo }) if redo.is_empty() => {
             Said::Routine("no hold needs taking again")
         }
@@ -138,6 +165,9 @@ fn describe(event: &Event) -> Said {
         }
         Event::Fleet(FleetEvent::Locked { .. }) => Said::Routine("fleet locked"),
         Event::Fleet(FleetEvent::Claimed { .. }) => Said::Routine("fleet marked as changed by this run"),
+        Event::Fleet(FleetEvent::Unclaimed {}) => {
+            Said::Routine("fleet no longer marked as changed by this run")
+        }
         Event::Fleet(FleetEvent::Refused { cause }) => news(format!("the fleet cannot be locked: {cause}")),
         Event::Fleet(FleetEvent::Unlocked {}) => Said::Routine("fleet unlocked"),
         Event::Listing(ListingEvent::Started {}) => Said::Routine("listing the members"),
@@ -188,11 +218,15 @@ fn of_run(event: &RunEvent) -> Said {
         RunEvent::Created(submission) => {
             format!("created: {} {}", submission.definition.kind(), submission.definition.name)
         }
-        RunEvent::Started { lacking: Some(lacking) } | RunEvent::Resumed { lacking: Some(lacking) } => {
+        RunEvent::Started { lacking: Some(lacking), .. }
+        | RunEvent::Resumed { lacking: Some(lacking), .. } => {
             format!("cannot go on: {lacking}")
         }
         RunEvent::Started { .. } => "started".into(),
         RunEvent::Resumed { .. } => "resumed".into(),
+        RunEvent::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
+        RunEvent::Redefined(_) => "given a new definition".into(),
+        RunEvent::Renewed {} => "going on afresh".into(),
         RunEvent::Paused {} => "paused".into(),
         RunEvent::Unpaused {} => "no longer paused".into(),
         RunEvent::Moved { folder } => format!("moved to {folder}"),
@@ -229,10 +263,14 @@ fn of_job(phase: Phase, event: &JobEvent) -> Said {
         JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
         JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
         JobEvent::Waiting { .. } => "waits for a person".into(),
-        JobEvent::BootRead { .. } => return Said::Routine("boot id read"),
-        JobEvent::Rebooting {} => "sends the reboot".into(),
-        JobEvent::RebootSent {} => return Said::Routine("reboot sent"),
-        JobEvent::AwaitingBoot {} => "waits for a new boot id".into(),
+        JobEvent::Looked { .. } => return Said::Routine("has yet to happen"),
+        JobEvent::Sending {} => return Said::Routine("sending"),
+        JobEvent::Sent { error: Some(error), .. } => {
+            format!("was sent, and: {error}; looking for what came of it")
+        }
+        JobEvent::Sent { .. } => return Said::Routine("sent"),
+        JobEvent::Confirming {} => return Said::Routine("waiting to see it done"),
+        JobEvent::Found { instance } => format!("made {}", instance.id),
         JobEvent::Stopping {} => "is being stopped".into(),
         JobEvent::Expired {} => "has run out of time".into(),
         JobEvent::Cancelled { .. } => "cancelled".into(),
@@ -253,7 +291,16 @@ fn of_job(phase: Phase, event: &JobEvent) -> Said {
 
 fn of_member(event: &MemberEvent) -> Said {
     news(match event {
-        MemberEvent::Started {} => "started".into(),
+        MemberEvent::Started { route } => match route {
+            Route::Add => "is being added",
+            Route::Remove => "is being removed",
+            Route::Surge => "is being replaced, its successor first",
+            Route::Swap => "is being replaced",
+            Route::Spare => "is only drained, because it runs this engine",
+            Route::Label => "is being adopted",
+            Route::Update | Route::Keep | Route::Replace => "started",
+        }
+        .into(),
         MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
         MemberEvent::Succeeded {} => "succeeded".into(),
         MemberEvent::RolledBack {} => "rolled back".into(),
@@ -266,4 +313,84 @@ fn of_member(event: &MemberEvent) -> Said {
         MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
         MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
     })
+}
+
+fn of_group(event: &GroupEvent) -> Said {
+    let reading = match event {
+        GroupEvent::Looking {} => return Said::Routine("looking at the instances"),
+        GroupEvent::Drifted {} => return Said::Routine("something has changed"),
+        GroupEvent::Dropped {} => return Said::Routine("no longer looking"),
+        GroupEvent::RoundEnded {} => return Said::Routine("round ended"),
+        GroupEvent::Undoing {} => return news("returning to how the group was before"),
+        GroupEvent::Failed { error } => return news(error),
+        GroupEvent::Read(reading) => reading,
+    };
+    let named =
+        |label: &str, ids: &[String]| (!ids.is_empty()).then(|| format!("{label}: {}", some_of(ids.iter())));
+    let next = match &reading.next {
+        Next::Look => None,
+        Next::Wait { cause } => Some(format!("waiting; {cause}")),
+        Next::InStep => Some("in step".into()),
+        Next::Round { route, members } => {
+            let ids: Vec<String> = members.iter().map(|member| member.id.clone()).collect();
+            named(&format!("to {}", serde_json::json!(route).as_str().unwrap_or_default()), &ids)
+        }
+    };
+    let adopted = reading
+        .adopted
+        .as_ref()
+        .map(|_| "another run has updated the group, and its spec is kept up now".into());
+    let parts =
+        [adopted, named("no run accounts for", &reading.unaccounted), named("gone", &reading.vanished), next];
+    let parts: Vec<String> = parts.into_iter().flatten().collect();
+    if parts.is_empty() { Said::Routine("instances listed") } else { news(parts.join("; ")) }
+}
+
+fn of_sync(event: &SyncEvent) -> Said {
+    match event {
+        SyncEvent::Looking { .. } => Said::Routine("looking at both sides"),
+        SyncEvent::Drifted {} => Said::Routine("something has changed"),
+        SyncEvent::Dropped {} => Said::Routine("no longer looking"),
+        SyncEvent::Found { .. } => Said::Routine("sync looked up"),
+        SyncEvent::Claimed { .. } => Said::Routine("claimed, so that the sync keeps it out"),
+        SyncEvent::Unclaimed { .. } => Said::Routine("no longer claimed"),
+        SyncEvent::Failed { error } => news(format!("degraded: {error}")),
+        SyncEvent::Approved { entries, .. } => news(format!("removal approved: {}", some_of(entries.iter()))),
+        SyncEvent::Rejected { entries, .. } => news(format!("removal rejected: {}", some_of(entries.iter()))),
+        SyncEvent::Read(reading) => match (&reading.picture, reading.changes.len()) {
+            (picture, 0) if picture.outstanding.is_empty() || picture.brake.is_some() => {
+                news(match (&picture.brake, &picture.fault) {
+                    (Some(brake), _) => format!(
+                        "a brake holds the removal of {}: {}",
+                        some_of(brake.entries.iter()),
+                        brake.cause
+                    ),
+                    (None, Some(fault)) => format!("degraded: {fault}"),
+                    (None, None) if !picture.doubtful.is_empty() => {
+                        format!("sent and never listed: {}", some_of(picture.doubtful.values()))
+                    }
+                    (None, None) => "in step".into(),
+                })
+            }
+            _ => Said::Routine("both sides read"),
+        },
+    }
+}
+
+fn of_entry(event: &EntryEvent) -> Said {
+    match event {
+        EntryEvent::Adding { .. } => Said::Routine("adding"),
+        EntryEvent::Removing { .. } => Said::Routine("removing"),
+        EntryEvent::Missed {} => Said::Routine("had not begun when the engine stopped"),
+        EntryEvent::Added {} => news("added to the target"),
+        EntryEvent::Removed {} => news("removed from the target"),
+        EntryEvent::Failed { error, retry_at, .. } => {
+            news(format!("failed: {error}; trying again at {}", moment(retry_at)))
+        }
+        EntryEvent::Unknown { cause } => {
+            news(format!("has an unknown outcome: {cause}; the listing will tell"))
+        }
+        EntryEvent::Stopping {} => news("is being stopped"),
+        EntryEvent::Retried { .. } => news("is to be added again"),
+    }
 }

@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use rollbook_engine::{Ending, Intent, Period, Presence, Segment};
+use rollbook_engine::{Conclusion, Ending, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
     drive::{Applied, Drive, Move, Pace, Pulse, Stamp, illegal},
     event::{Event, ListingEvent, Selection},
     freshness::{Hurdle, Reading},
+    notes::Notes,
     report::{Report, Verb},
-    rollout::{Rollout, Roster, Terms},
-    scope::{Ask, Renderer, Reply, Scope},
+    rollout::{Plans, Rollout, Roster, Terms},
+    scope::{Ask, Reply, Scope},
     status::State,
 };
 use crate::{
     definition::{self, Action, HEALTH_STEP, Source},
-    effect::{Outcome, Work},
+    effect::Outcome,
     member::Member,
 };
 
 const LISTING: &str = "listing";
-const LISTING_TIMEOUT: Period = Period::seconds(300);
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct InPlace {
@@ -47,7 +47,7 @@ impl definition::InPlace {
             Action::Check(gate) => Some(&**gate),
             _ => None,
         });
-        Terms { def: &self.rollout, steps: &self.each, health }
+        Terms { def: &self.rollout, plans: Plans::InPlace(&self.each), health }
     }
 }
 
@@ -89,10 +89,11 @@ impl InPlace {
         at: &[Segment],
         event: &Event,
         stamp: Stamp,
+        notes: &mut Notes,
     ) -> Applied {
         let no_rollout = || illegal("a rolling update with no members yet");
         let ([Segment::Part(_)], Event::Listing(event)) = (at, event) else {
-            return self.rollout.as_mut().ok_or_else(no_rollout)?.apply(def.terms(), at, event, stamp);
+            return self.rollout.as_mut().ok_or_else(no_rollout)?.apply(def.terms(), at, event, stamp, notes);
         };
         let began = if let Stage::Listing(began) = std::mem::take(&mut self.stage) { began } else { stamp };
         match event {
@@ -193,7 +194,7 @@ impl InPlace {
             }
             Ok(last)
         };
-        if listed.is_empty() && matches!(def.members, Source::Live { .. }) {
+        if listed.is_empty() && !matches!(def.members, Source::List(_)) {
             return Err("it names no member".into());
         }
         let Some(rollout) = &self.rollout else {
@@ -219,21 +220,11 @@ impl InPlace {
         Ok(ListingEvent::Reread { last: last_of(&changed)?, changed, gone })
     }
 
-    pub fn work(def: &definition::InPlace, renderer: Renderer) -> Result<Work, String> {
-        Ok(match &def.members {
-            Source::Group(name) => return Err(format!("no group is named {name}")),
-            Source::List(members) => Work::Settled(Outcome::Listed(members.clone())),
-            Source::Live { call, shape } => {
-                Work::List(renderer.request(call, LISTING_TIMEOUT)?, shape.clone())
-            }
-        })
-    }
-
     pub fn conclude(&self, def: &definition::InPlace, scope: Scope, outcome: &Outcome) -> ListingEvent {
-        match outcome {
-            Outcome::Listed(members) => self.listed(def, scope, members),
-            Outcome::Failed { error, output, .. } => ListingEvent::Failed { error: output.explain(error) },
-            _ => ListingEvent::Dropped {},
+        match def.members.members(outcome) {
+            _ if *outcome == Outcome::NotStarted => ListingEvent::Dropped {},
+            Ok(members) => self.listed(def, scope, &members),
+            Err(error) => ListingEvent::Failed { error },
         }
     }
 
@@ -247,11 +238,13 @@ impl InPlace {
         if !matches!(at, [Segment::Part(part)] if part == LISTING) {
             return self.rollout.as_ref()?.consult(def.terms(), scope, at, ask);
         }
-        ask.reply(
+        ask.reply_with(
             scope,
-            |renderer| Self::work(def, renderer),
+            |renderer| def.members.errand(renderer),
             |ending| match ending {
-                Ending::Outcome(outcome) => Some(self.conclude(def, scope, outcome)),
+                Ending::Outcome(outcome) => {
+                    Some(Conclusion::Event(self.conclude(def, scope, outcome).into()))
+                }
                 _ => None,
             },
         )

@@ -10,14 +10,16 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_engine::Segment;
+use rollbook_engine::{Conclusion, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
     body::Body,
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
-    event::{Event, GraphEvent, RolloutEvent, RunEvent},
+    event::{Event, GraphEvent, Purpose, RolloutEvent, RunEvent},
     fleet::{FLEET, Fleet, Lock},
+    group::GroupEvent,
+    notes::Notes,
     report::{Detail, Report},
     scope::{Ask, Reply, Scope},
     status::{Progress, State},
@@ -52,12 +54,19 @@ impl Machine {
             course: Course::Forward,
             ended: None,
             cause: None,
-            fleet: Fleet::default(),
+            fleet: Fleet { name: def.body.fleet(), ..Fleet::default() },
             body: Body::new(&def.body),
         }
     }
 
-    pub fn apply(&mut self, def: &Definition, at: &[Segment], event: &Event, stamp: Stamp) -> Applied {
+    pub fn apply(
+        &mut self,
+        def: &Definition,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
         match (at, event) {
             ([], Event::Run(event)) => match event {
                 RunEvent::Cancelling { gently } => self.course = Course::Cancelling { gently: *gently },
@@ -74,12 +83,16 @@ impl Machine {
                 RunEvent::RolledBack {} => self.ended = Some(State::RolledBack),
                 _ => return Err(illegal("a child")),
             },
-            ([Segment::Part(part)], Event::Fleet(event)) if part == FLEET => self.fleet.apply(event, stamp),
+            ([Segment::Part(part)], Event::Fleet(event)) if part == FLEET => {
+                self.fleet.apply(event, stamp, notes)
+            }
             _ => {
-                self.body.apply(&def.body, at, event, stamp)?;
+                self.body.apply(&def.body, at, event, stamp, notes)?;
                 if let (
                     [],
-                    Event::Steps(GraphEvent::Undoing { .. }) | Event::Rollout(RolloutEvent::Undoing { .. }),
+                    Event::Steps(GraphEvent::Undoing { .. })
+                    | Event::Rollout(RolloutEvent::Undoing { .. })
+                    | Event::Group(GroupEvent::Undoing {}),
                 ) = (at, event)
                 {
                     self.course = Course::Undoing;
@@ -128,8 +141,20 @@ impl Machine {
         self.is_going() && self.body.pulse().failing
     }
 
-    pub fn is_queued(&self) -> bool {
-        self.course == Course::Forward && matches!(self.fleet.lock, Lock::Wanted { .. })
+    /// Whether it has yet to start, for want of its lock.
+    pub fn is_queued(&self, def: &Definition) -> bool {
+        self.course == Course::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
+    }
+
+    pub fn verdict(&self) -> Option<bool> {
+        self.body.verdict()
+    }
+
+    /// A person has released the hold that this child took.
+    pub fn forget(&self, notes: &mut Notes) {
+        if let Body::Withdrawal(withdrawal) = &self.body {
+            withdrawal.forget(notes);
+        }
     }
 
     pub fn pulse(&self, def: &Definition) -> Pulse {
@@ -154,21 +179,19 @@ impl Machine {
         self.body.is_undoable(&def.body)
     }
 
-    fn scope<'a>(&'a self, def: &'a Definition, outer: Scope<'a>) -> Scope<'a> {
-        Scope { params: &self.params, fleet: def.body.fleet(), ..outer }
+    fn scope<'a>(&'a self, outer: Scope<'a>) -> Scope<'a> {
+        Scope { params: &self.params, fleet: self.fleet.name.as_deref(), ..outer }
     }
 
     pub fn decide(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
-        let scope = self.scope(def, scope);
+        let scope = self.scope(scope);
         let body = |drive| self.body.decide(&def.body, scope, drive);
         let record = |event: RunEvent| Some(Move::record(event));
         if self.ended.is_some() {
             return body(Drive::new(Pace::Halt, Holds::Leave));
         }
-        let end = |event: RunEvent| {
-            let was_undone = event == RunEvent::RolledBack {};
-            scope.fleet.and_then(|name| self.fleet.give(name, was_undone)).or(record(event))
-        };
+        let is_done = || self.body.is_done(&def.body, scope);
+        let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
         // Stops the body under a drive, and ends once nothing is left that it would do.
         let wind_up = |drive: Drive, event| {
             let is_over = drive.holds != Holds::Keep && self.body.pulse().is_still();
@@ -188,37 +211,61 @@ impl Machine {
             }
             Course::Cancelling { gently: false } => wind_up(own(Pace::Abort), RunEvent::Cancelled {}),
             _ if drive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
-            Course::Turning => body(Drive::new(Pace::Halt, Holds::Keep)).or_else(|| {
-                if self.body.pulse().busy {
-                    return None;
-                }
-                let plan = || self.body.plan_undo(&def.body).or_else(|| end(RunEvent::RolledBack {}));
-                if !self.is_undoable(def) {
-                    return self.fleet.leave_queue().or_else(plan);
-                }
-                self.under_lock(scope, drive, || {
-                    let memo =
-                        scope.fleet.filter(|_| self.fleet.lock == Lock::Held && self.fleet.before.is_some());
-                    match memo.and_then(|name| self.fleet.memo.forbids_rollback(name, scope.run.id)) {
-                        Some(cause) => record(RunEvent::Failing { cause }),
-                        None => plan(),
-                    }
-                })
-            }),
-            Course::Undoing => {
-                body(drive).or_else(|| end(RunEvent::RolledBack {}).filter(|_| self.body.is_done()))
+            Course::Turning if !self.body.can_turn(&def.body) => {
+                wind_up(own(Pace::Abort), RunEvent::RolledBack {})
             }
-            Course::Forward => self.under_lock(scope, drive, || {
-                let claim = scope
-                    .fleet
-                    .filter(|_| self.has_changed(def))
-                    .and_then(|name| self.fleet.claim(name, scope.run.id));
-                claim
-                    .or_else(|| self.follow_policy(def, scope))
-                    .or_else(|| body(drive))
-                    .or_else(|| end(RunEvent::Succeeded {}).filter(|_| self.body.is_done()))
-            }),
+            Course::Turning => {
+                body(Drive::new(Pace::Halt, Holds::Keep)).or_else(|| self.turn(def, scope, drive))
+            }
+            Course::Undoing => body(drive).or_else(|| end(RunEvent::RolledBack {}).filter(|_| is_done())),
+            Course::Forward => {
+                let is_terminated = scope.purpose() == Purpose::Terminate;
+                let ending = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
+                let go_on = || {
+                    let claim = self.fleet.claim(scope.run.id).filter(|_| self.has_changed(def));
+                    claim
+                        .or_else(|| self.follow_policy(def, scope))
+                        .or_else(|| body(drive))
+                        .or_else(|| end(ending).filter(|_| is_done()))
+                };
+                match self.body.wants_lock(&def.body, scope) {
+                    true if self.fleet.lock == Lock::Free && is_done() => go_on(),
+                    true => self.under_lock(scope, drive, go_on),
+                    false => self.fleet.leave_queue().or_else(|| self.fleet.give(false)).or_else(go_on),
+                }
+            }
         }
+    }
+
+    /// Plans the rollback, once the body has halted and the fleet is still as this run left it.
+    fn turn(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
+        let plan = || self.body.plan_undo(&def.body);
+        if self.body.pulse().busy {
+            return None;
+        }
+        if !self.is_undoable(def) {
+            return self.fleet.leave_queue().or_else(plan);
+        }
+        self.under_lock(scope, drive, || {
+            let claimed =
+                scope.fleet.filter(|_| self.fleet.lock == Lock::Held && self.fleet.before.is_some());
+            match claimed.and_then(|name| self.fleet.memo.forbids_rollback(name, scope.run.id)) {
+                Some(cause) => Some(Move::record(RunEvent::Failing { cause })),
+                None => plan(),
+            }
+        })
+    }
+
+    /// Winds up for another machine to take its place: commands finish, and holds go.
+    pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Move> {
+        let scope = self.scope(scope);
+        let (body, pulse) =
+            (|pace, holds| self.body.decide(&def.body, scope, Drive::new(pace, holds)), self.body.pulse());
+        let halting = self.fleet.leave_queue().or_else(|| body(Pace::Halt, Holds::Keep));
+        halting.or_else(|| body(Pace::Abort, Holds::Release).filter(|_| !pulse.busy)).or_else(|| {
+            let renewed = Some(Move::record(RunEvent::Renewed {})).filter(|_| !pulse.holding);
+            self.fleet.give(false).or(renewed).filter(|_| pulse.is_still())
+        })
     }
 
     /// Makes a move that needs the fleet, or the next move towards locking it.
@@ -226,7 +273,6 @@ impl Machine {
         let own = scope.fleet.filter(|name| !scope.inherited_fleets().iter().any(|held| held == name));
         match (own, &self.fleet.lock) {
             (None, _) | (_, Lock::Held) => then(),
-            (_, Lock::Free) if self.course == Course::Forward && self.body.is_done() => then(),
             (_, Lock::Refused(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
             (Some(_), _) if drive.pace != Pace::Go => self.fleet.leave_queue(),
             (Some(name), _) => self.fleet.take(name, scope),
@@ -250,17 +296,17 @@ impl Machine {
     }
 
     pub fn consult(&self, def: &Definition, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
-        let scope = self.scope(def, scope);
+        let scope = self.scope(scope);
         match (at, ask) {
             ([Segment::Part(part)], Ask::Conclusion(ending)) if part == FLEET => {
-                Some(Reply::Conclusion(Fleet::conclude(scope.fleet?, ending)?.into()))
+                Some(Reply::Conclusion(Conclusion::Event(Fleet::conclude(scope.fleet?, ending)?.into())))
             }
             _ => self.body.consult(&def.body, scope, at, ask),
         }
     }
 
     pub fn report(&self, def: &Definition, scope: Scope, report: &mut Report) {
-        let scope = self.scope(def, scope);
+        let scope = self.scope(scope);
         if let Some(name) = scope.fleet {
             self.fleet.report(name, report);
         }

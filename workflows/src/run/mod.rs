@@ -10,19 +10,23 @@ mod event;
 mod fleet;
 mod freshness;
 mod graph;
+mod group;
 mod history;
 mod in_place;
 mod machine;
+mod notes;
 mod plan;
 mod report;
 mod rollout;
 mod scope;
 mod signal;
+mod source;
 mod status;
+mod sync;
 
 use rollbook_engine::{
-    self as engine, Address, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Refusal, Segment,
-    Standing, Time, Workflow,
+    self as engine, Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,
+    Refusal, Segment, Standing, Time, Workflow,
 };
 use serde::{Deserialize, Serialize};
 
@@ -34,31 +38,36 @@ use self::{
     scope::{Ask, Reply, Scope, Whole},
 };
 pub use self::{
-    event::{Event, Selection, Submission},
+    event::{Event, Purpose, Selection, Submission},
     fleet::Memo,
+    group::Difference,
     history::{Line, Weight},
-    plan::{Plan, PlannedRollout, PlannedStep, outline, plan},
+    plan::{Plan, PlannedGroup, PlannedRollout, PlannedStep, outline, plan},
     report::Verb,
     rollout::Limits,
     scope::Context,
     signal::{Signal, Target},
     status::*,
+    sync::SyncPlan,
 };
 use crate::{
     definition::Definition,
-    effect::{Effect, Outcome},
+    effect::{Errand, Outcome},
 };
 
 /// The state of one run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Run {
     submission: Submission,
+    /// What a looping run goes on with, once its machine has made way.
+    next: Option<Box<Submission>>,
     machine: Machine,
     created: Time,
     last: Stamp,
     /// The event with which a process last took the run up.
     attached: Option<Stamp>,
     epoch: u64,
+    host: String,
     /// What that process lacked.
     lacking: Option<String>,
     paused: Option<Stamp>,
@@ -77,6 +86,16 @@ impl Run {
         &self.submission
     }
 
+    /// The same, or what it has been given in its place and has yet to take up.
+    pub fn latest(&self) -> &Submission {
+        self.next.as_deref().unwrap_or(&self.submission)
+    }
+
+    /// Whether a looping run has converged or cannot, or `None` while it is at work.
+    pub fn verdict(&self) -> Option<bool> {
+        self.machine.verdict().filter(|_| self.next.is_none())
+    }
+
     fn definition(&self) -> &Definition {
         &self.submission.definition
     }
@@ -92,11 +111,16 @@ impl Run {
     }
 
     fn in_scope<T>(&self, now: Time, visit: impl FnOnce(Scope) -> T) -> T {
-        let Submission { id, uid, folder, selection, definition, .. } = &self.submission;
         let (epoch, attached, ignore_windows) =
             (self.epoch, self.attached.unwrap_or_default(), self.ignore_windows);
-        let whole = Whole { id, uid, folder, selection, now, epoch, attached, ignore_windows };
-        visit(Scope::new(&whole, &definition.params))
+        let whole = Whole {
+            head: self.last.seq,
+            epoch,
+            attached,
+            ignore_windows,
+            ..Whole::new(&self.submission, &self.host, now)
+        };
+        visit(Scope::new(&whole, &self.definition().params))
     }
 
     /// What it lacks, unless it is being cancelled: that goes on regardless, and lists what it cannot release.
@@ -107,17 +131,31 @@ impl Run {
     }
 
     fn is_finished(&self) -> bool {
-        self.machine.pulse(self.definition()).is_still()
+        self.next.is_none() && self.machine.pulse(self.definition()).is_still()
+    }
+
+    /// Whether holds that could not be released keep it from going on with its next definition.
+    fn is_encumbered(&self) -> bool {
+        let pulse = self.machine.pulse(self.definition());
+        self.next.is_some() && pulse.holding && !pulse.busy && !pulse.releasing
     }
 
     fn report(&self, detail: Detail, now: Time) -> Report<'_> {
         let id = &self.submission.id;
         let mut report = Report::new(id, detail);
         if let Some((lacking, since)) = self.lacking().zip(self.attached).filter(|_| !self.is_finished()) {
-            report.tell(since, lacking.to_owned(), format!("mend that, then rollbook resume {id}"));
+            report.tell(since, lacking.to_owned());
         }
         if let Some(since) = self.paused {
-            report.tell(since, "it is paused".into(), format!("rollbook resume {id}"));
+            report.tell(since, "it is paused".into());
+        }
+        if self.is_encumbered() {
+            let commands = ["", " --forget"].map(|flag| format!("rollbook release {id} --all{flag}"));
+            report.add_wait(
+                self.last,
+                "the new definition waits for the holds of the old one to go".into(),
+                commands.into(),
+            );
         }
         self.in_scope(now, |scope| self.machine.report(self.definition(), scope, &mut report));
         report
@@ -137,7 +175,7 @@ impl Run {
         let mut report = run.report(Detail::All, now);
         report.questions.retain(|question| !question.is_optional);
         if !is_driven && core.standing() == Standing::Working {
-            report.tell(run.last, "no engine has it".into(), format!("rollbook resume {id}"));
+            report.tell(run.last, "no engine has it".into());
         }
         let states = report.members.iter_mut().map(|member| &mut member.state);
         for state in
@@ -156,6 +194,7 @@ impl Run {
             steps: report.steps,
             waits: report.questions.into_iter().map(|question| question.wait).collect(),
             holds: report.holds.into_iter().map(|held| held.hold).collect(),
+            unaccounted: report.unaccounted,
             activity: Self::activity(core).collect(),
         }
     }
@@ -175,6 +214,42 @@ impl Run {
         })
     }
 
+    /// Applies what an event means to the run as a whole. Returns whether it means nothing to the machine.
+    fn take(&mut self, event: &RunEvent, stamp: Stamp) -> bool {
+        match event {
+            RunEvent::Started { host, lacking } | RunEvent::Resumed { host, lacking } => {
+                (self.attached, self.epoch) = (Some(stamp), stamp.seq);
+                (self.host, self.lacking) = (host.clone(), lacking.clone());
+            }
+            RunEvent::Paused {} => self.paused = self.paused.or(Some(stamp)),
+            RunEvent::Unpaused {} => self.paused = None,
+            RunEvent::Moved { folder } => {
+                self.submission.folder.clone_from(folder);
+                self.next.iter_mut().for_each(|next| next.folder.clone_from(folder));
+            }
+            RunEvent::IgnoringWindows {} => self.ignore_windows = true,
+            RunEvent::Refused { .. } => {}
+            RunEvent::Redefined(next) => {
+                self.paused = self.paused.filter(|_| !next.purpose.destroys());
+                self.next = Some(next.clone());
+            }
+            RunEvent::Renewed {} => {
+                if let Some(next) = self.next.take() {
+                    self.machine = Machine::new(&next.definition, Default::default());
+                    (self.submission, self.ignore_windows) = (*next, false);
+                }
+            }
+            // A pause outlasts a rollback that a failure began, but not one that a person asked for.
+            RunEvent::RollingBack { cause: Some(_), .. } => return false,
+            _ => {
+                self.ignore_windows = matches!(event, RunEvent::RollingBack { ignore_windows: true, .. });
+                (self.paused, self.next) = (None, None);
+                return false;
+            }
+        }
+        true
+    }
+
     fn consult(&self, at: &Address, ask: Ask, now: Time) -> Option<Reply> {
         self.in_scope(now, |scope| self.machine.consult(self.definition(), scope, &at.0, ask))
     }
@@ -183,7 +258,7 @@ impl Run {
 impl Workflow for Run {
     type Event = Event;
     type Signal = Signal;
-    type Effect = Effect;
+    type Effect = Errand;
     type Outcome = Outcome;
     type Context = Context;
     type Summary = Summary;
@@ -201,42 +276,26 @@ impl Workflow for Run {
             last: Stamp { seq: first.seq, time: first.time },
             attached: None,
             epoch: 0,
+            host: String::new(),
+            next: None,
             lacking: None,
             paused: None,
             ignore_windows: false,
         })
     }
 
-    fn apply(&mut self, entry: &Entry<Event>) -> Result<(), IllegalEvent> {
-        let stamp = Stamp { seq: entry.seq, time: entry.time };
+    fn apply(&mut self, entry: &Entry<Event>) -> Result<Vec<Note>, IllegalEvent> {
+        let (stamp, mut notes) = (Stamp { seq: entry.seq, time: entry.time }, Vec::new());
         self.last = stamp;
         if entry.by.is_some() {
             self.epoch = entry.seq;
         }
-        if let ([], Event::Run(event)) = (&entry.at.0[..], &entry.event) {
-            match event {
-                RunEvent::Started { lacking } | RunEvent::Resumed { lacking } => {
-                    (self.attached, self.epoch, self.lacking) = (Some(stamp), entry.seq, lacking.clone());
-                }
-                RunEvent::Paused {} => self.paused = self.paused.or(Some(stamp)),
-                RunEvent::Unpaused {} => self.paused = None,
-                RunEvent::Moved { folder } => self.submission.folder.clone_from(folder),
-                RunEvent::IgnoringWindows {} => self.ignore_windows = true,
-                RunEvent::Refused { .. } => {}
-                _ => {
-                    if let RunEvent::RollingBack { ignore_windows, .. } = event {
-                        self.ignore_windows = *ignore_windows;
-                    }
-                    // A pause outlasts a rollback that a failure began, but not one that a person asked for.
-                    if !matches!(event, RunEvent::RollingBack { cause: Some(_), .. }) {
-                        self.paused = None;
-                    }
-                    return self.machine.apply(&self.submission.definition, &[], &entry.event, stamp);
-                }
-            }
-            return Ok(());
+        let is_taken =
+            matches!((&entry.at.0[..], &entry.event), ([], Event::Run(event)) if self.take(event, stamp));
+        if !is_taken {
+            self.machine.apply(&self.submission.definition, &entry.at.0, &entry.event, stamp, &mut notes)?;
         }
-        self.machine.apply(&self.submission.definition, &entry.at.0, &entry.event, stamp)
+        Ok(notes)
     }
 
     fn uid(&self) -> &str {
@@ -244,9 +303,13 @@ impl Workflow for Run {
     }
 
     fn attach(&self, context: &Context) -> Event {
-        let lacking = context.lacking.clone();
-        if self.attached.is_some() { RunEvent::Resumed { lacking } } else { RunEvent::Started { lacking } }
-            .into()
+        let (host, lacking) = (context.host.clone(), context.lacking.clone());
+        if self.attached.is_some() {
+            RunEvent::Resumed { host, lacking }
+        } else {
+            RunEvent::Started { host, lacking }
+        }
+        .into()
     }
 
     fn admit(&self, signal: &Signal, now: Time) -> Result<Vec<Decision<Event>>, Refusal> {
@@ -258,28 +321,33 @@ impl Workflow for Run {
             return None;
         }
         let pace = if moment.leaving || self.is_paused() { Pace::Rest } else { Pace::Go };
-        self.in_scope(moment.now, |scope| {
-            self.machine.decide(self.definition(), scope, Drive::new(pace, Holds::Release))
+        self.in_scope(moment.now, |scope| match self.next {
+            Some(_) => self.machine.make_way(self.definition(), scope),
+            None => self.machine.decide(self.definition(), scope, Drive::new(pace, Holds::Release)),
         })
     }
 
-    fn effect(&self, at: &Address, context: &Context) -> Option<Effect> {
+    fn effect(&self, at: &Address, context: &Context) -> Option<Errand> {
         match self.consult(at, Ask::Effect(at, context), self.last.time)? {
-            Reply::Effect(effect) => Some(effect),
+            Reply::Errand(errand) => Some(errand),
             Reply::Conclusion(_) => None,
         }
     }
 
-    fn conclude(&self, at: &Address, ending: &Ending<Outcome>, now: Time) -> Option<Event> {
+    fn conclude(&self, at: &Address, ending: &Ending<Outcome>, now: Time) -> Option<Conclusion<Event>> {
         match self.consult(at, Ask::Conclusion(ending), now)? {
             Reply::Conclusion(event) => Some(event),
-            Reply::Effect(_) => None,
+            Reply::Errand(_) => None,
         }
     }
 
     fn standing(&self, activity: engine::Activity) -> Standing {
-        let is_held_up = self.is_paused() || self.lacking().is_some() || self.machine.is_halted_by_failure();
-        let is_asking = self.machine.pulse(self.definition()).waiting && activity.patient == 0;
+        let is_held_up = self.is_paused()
+            || self.lacking().is_some()
+            || self.is_encumbered()
+            || self.next.is_none() && self.machine.is_halted_by_failure();
+        let is_asking =
+            self.next.is_none() && self.machine.pulse(self.definition()).waiting && activity.patient == 0;
         match activity.urgent {
             _ if self.is_finished() => Standing::Finished,
             0 if is_held_up || is_asking => Standing::Stalled,
@@ -288,15 +356,17 @@ impl Workflow for Run {
     }
 
     fn summary(&self, activity: engine::Activity) -> Summary {
-        let state = self.machine.ended().unwrap_or(match self.standing(activity) {
-            _ if self.is_paused() => State::Paused,
-            Standing::Stalled => State::Waiting,
-            _ if self.attached.is_none() || self.machine.is_queued() => State::Pending,
-            _ => State::Running,
-        });
+        let state =
+            self.machine.ended().filter(|_| self.next.is_none()).unwrap_or(match self.standing(activity) {
+                _ if self.is_paused() => State::Paused,
+                Standing::Stalled => State::Waiting,
+                _ if self.attached.is_none() || self.machine.is_queued(self.definition()) => State::Pending,
+                _ => State::Running,
+            });
         let mut waits = self.report(Detail::FirstWait, self.last.time).questions.into_iter();
         Summary {
             kind: self.definition().kind().into(),
+            loops: self.latest().definition.body.loops(),
             state,
             progress: self.progress(),
             created: self.created,

@@ -7,14 +7,16 @@ use serde::Serialize;
 
 use super::{
     drive::Stamp,
-    event::{ListingEvent, Submission},
+    event::{ListingEvent, Route, Submission},
+    group::{Difference, Group},
     in_place::InPlace,
-    rollout::{AROUND, Limits, Rollout, Roster},
+    rollout::{AROUND, Limits, Plans, Rollout, Roster, Terms},
     scope::{Caller, Context, Renderer, Scope, Whole},
+    sync::{Sync, SyncPlan},
 };
 use crate::{
     definition::{self, Action, Body, Call, Definition, Steps},
-    effect::{Effect, Outcome},
+    effect::{Errand, Outcome},
     window::{self, Phase},
 };
 
@@ -29,6 +31,12 @@ pub struct Plan {
     pub steps: Vec<PlannedStep>,
     /// The rolling updates: the definition itself, or its children.
     pub rollouts: Vec<PlannedRollout>,
+    /// The groups.
+    pub groups: Vec<PlannedGroup>,
+    /// The syncs.
+    pub syncs: Vec<SyncPlan>,
+    /// The InfraKit plugins that it needs.
+    pub plugins: Vec<String>,
     /// What would hold the run up as things stand.
     pub blockers: Vec<String>,
     /// The steps that change something and have neither an undo nor a release.
@@ -72,24 +80,35 @@ pub struct PlannedRollout {
     pub down: BTreeMap<String, String>,
 }
 
+/// One group of a plan.
+#[derive(Debug, Clone, Serialize)]
+pub struct PlannedGroup {
+    /// Its name.
+    pub name: String,
+    /// The fleet that it locks.
+    pub fleet: String,
+    /// How many instances it is to have.
+    pub size: usize,
+    /// The hash of its spec.
+    pub hash: String,
+    /// Its budget, in numbers of instances.
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// What it would do.
+    #[serde(flatten)]
+    pub difference: Difference,
+    /// The instances with its tag that no run accounts for. They count as its own.
+    pub unaccounted: Vec<String>,
+}
+
 /// Plans a run. `look` carries out an effect, and is only given ones that read.
 pub fn plan(
     submission: &Submission,
     context: &Context,
     now: Time,
-    look: &mut dyn FnMut(Effect) -> Outcome,
+    look: &mut dyn FnMut(Errand) -> Outcome,
 ) -> Plan {
-    let Submission { id, uid, folder, selection, definition, .. } = submission;
-    let whole = Whole {
-        id,
-        uid,
-        folder,
-        selection,
-        now,
-        epoch: 0,
-        attached: Stamp::default(),
-        ignore_windows: false,
-    };
+    let (definition, whole) = (&submission.definition, Whole::new(submission, &context.host, now));
     let plan = Plan { kind: definition.kind(), name: definition.name.clone(), ..Plan::default() };
     let mut planner = Planner { plan, context, look };
     planner.plan.blockers.extend(context.lacking.clone());
@@ -105,7 +124,7 @@ pub fn outline(submission: &Submission) -> Vec<PlannedStep> {
 struct Planner<'a> {
     plan: Plan,
     context: &'a Context,
-    look: &'a mut dyn FnMut(Effect) -> Outcome,
+    look: &'a mut dyn FnMut(Errand) -> Outcome,
 }
 
 /// How much can be known of a part before the run.
@@ -125,18 +144,75 @@ impl Planner<'_> {
     fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
         let scope = Scope { params: &def.params, ..scope };
         match &def.body {
-            Body::Workflow(workflow) => self.steps(&workflow.steps, at, scope, reach),
-            Body::Group(_) | Body::Sync(_) | Body::Withdrawal(_) => {}
+            Body::Workflow(workflow) => self.steps(&workflow.steps, at, &[], scope, reach),
             Body::InPlace(update) => {
                 if reach == Reach::Known {
                     self.rollout(update, at, scope);
                 }
-                let (around, around_at) = (&update.rollout.around, at.join(Segment::Step(AROUND.into())));
-                self.steps(around, &around_at, &[], scope, reach);
-                let ends = (0..around.len()).filter(|&node| around.dag().children(node).next().is_none());
-                let ends: Vec<_> = ends.map(|node| name_at(&around_at, &around[node].name)).collect();
-                self.steps(&update.each, at, &ends, scope, Reach::EachMember);
+                self.member_steps(&update.rollout, &update.each, at, scope, reach);
             }
+            Body::Group(group) => {
+                let plans = Plans::Group { def: group, route: Route::Replace, has_canary: true, failures: 0 };
+                let limits = Limits::new(
+                    Terms { def: &group.rollout, plans, health: None },
+                    group.goal.allocation.size(),
+                );
+                if reach == Reach::Known {
+                    self.group(group, limits, at, scope);
+                }
+                let route = if limits.max_surge > 0 { Route::Surge } else { Route::Swap };
+                self.member_steps(&group.rollout, group.steps(route), at, scope, reach);
+            }
+            Body::Sync(sync) if reach == Reach::Known => {
+                self.plan.plugins.extend(sync.plugins.clone());
+                match Sync::preview(sync, Renderer::new(scope, at, self.context), self.look) {
+                    Ok((plan, blockers)) => {
+                        self.plan.syncs.push(plan);
+                        self.plan.blockers.extend(blockers);
+                    }
+                    Err(error) => self.plan.blockers.push(format!("in sync {}, {error}", sync.name)),
+                }
+            }
+            Body::Sync(_) | Body::Withdrawal(_) => {}
+        }
+    }
+
+    fn member_steps(
+        &mut self,
+        rollout: &definition::Rollout,
+        each: &Steps,
+        at: &Address,
+        scope: Scope,
+        reach: Reach,
+    ) {
+        let (around, around_at) = (&rollout.around, at.join(Segment::Step(AROUND.into())));
+        self.steps(around, &around_at, &[], scope, reach);
+        let ends = (0..around.len()).filter(|&node| around.dag().children(node).next().is_none());
+        let ends: Vec<_> = ends.map(|node| name_at(&around_at, &around[node].name)).collect();
+        self.steps(each, at, &ends, scope, Reach::EachMember);
+        if let Phase::Closed { until } = window::phase(&rollout.windows, scope.run.now) {
+            let until = until.format("%a %Y-%m-%d %H:%M UTC");
+            self.plan.blockers.push(format!("fleet {} has no open window until {until}", rollout.fleet));
+        }
+    }
+
+    fn group(&mut self, def: &definition::Group, limits: Limits, at: &Address, scope: Scope) {
+        self.plan.plugins.extend(def.plugins.clone());
+        let (name, fleet, hash) = (def.name.clone(), def.rollout.fleet.clone(), def.goal.hash.clone());
+        match Group::preview(def, Renderer::new(scope, at, self.context), self.look) {
+            Ok((difference, unaccounted)) => {
+                let size = def.goal.allocation.size();
+                self.plan.groups.push(PlannedGroup {
+                    name,
+                    fleet,
+                    size,
+                    hash,
+                    limits,
+                    difference,
+                    unaccounted,
+                });
+            }
+            Err(error) => self.plan.blockers.push(format!("in group {name}, {error}")),
         }
     }
 
@@ -147,6 +223,9 @@ impl Planner<'_> {
             let (action, changes) = match &step.task.action {
                 Action::Call(Call::Run(_)) => ("run", true),
                 Action::Call(Call::Ssh(_)) => ("ssh", true),
+                Action::Call(Call::FlavorDrain(_)) => ("flavor", true),
+                Action::Provide(_) => ("provider", false),
+                Action::Use(_) if step.withdraws() => ("withdraw", false),
                 Action::Call(call) => ("http", !call.is_read()),
                 Action::Reboot(_) => ("reboot", true),
                 Action::Check(_) => ("check", false),
@@ -185,7 +264,7 @@ impl Planner<'_> {
     fn rollout(&mut self, def: &definition::InPlace, at: &Address, scope: Scope) {
         let (fleet, terms) = (&def.rollout.fleet, def.terms());
         let renderer = Renderer::new(scope, at, self.context);
-        let listing = (self.look)(renderer.effect(|renderer| InPlace::work(def, renderer)));
+        let listing = (self.look)(def.members.errand(renderer));
         let (members, last) = match InPlace::default().conclude(def, scope, &listing) {
             ListingEvent::Read { members, last } => (members, last),
             ListingEvent::Failed { error } => {
@@ -202,7 +281,7 @@ impl Planner<'_> {
         let mut down = BTreeMap::new();
         if terms.health.is_some()
             && let Outcome::Surveyed(found) =
-                (self.look)(renderer.effect(|renderer| Ok(rollout.survey_work(terms, renderer))))
+                (self.look)(renderer.errand(|renderer| Ok(rollout.survey_work(terms, renderer))))
         {
             down = found;
         }
@@ -213,10 +292,6 @@ impl Planner<'_> {
             self.plan.blockers.push(format!(
                 "in fleet {fleet}, those that are down use up max_unavailable of {most}: {names}"
             ));
-        }
-        if let Phase::Closed { until } = window::phase(&def.rollout.windows, scope.run.now) {
-            let until = until.format("%a %Y-%m-%d %H:%M UTC");
-            self.plan.blockers.push(format!("fleet {fleet} has no open window until {until}"));
         }
         self.plan.rollouts.push(PlannedRollout {
             step: at.step(),

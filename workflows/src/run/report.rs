@@ -51,6 +51,8 @@ pub struct Question {
     /// Whether it may be answered, but holds nothing up: a failure that the budget tolerates.
     pub is_optional: bool,
     pub is_failure: bool,
+    /// Whether what follows its step makes no sense without it, so that only its member can be skipped.
+    pub is_essential: bool,
 }
 
 pub struct HoldAt {
@@ -75,6 +77,7 @@ pub struct Report<'a> {
     pub skippable: Vec<Address>,
     pub reversals: Vec<Reversal>,
     pub changed_fleets: Vec<String>,
+    pub unaccounted: Vec<String>,
 }
 
 impl<'a> Report<'a> {
@@ -91,6 +94,7 @@ impl<'a> Report<'a> {
             skippable: Vec::new(),
             reversals: Vec::new(),
             changed_fleets: Vec::new(),
+            unaccounted: Vec::new(),
         }
     }
 
@@ -129,18 +133,34 @@ impl<'a> Report<'a> {
             }
             Verb::Retry | Verb::Skip => self.command(verb.command()),
         });
-        let fix = commands.collect::<Vec<_>>().join(", or ");
-        self.tell(since, reason, fix);
+        self.add_wait(since, reason, commands.collect());
         let question = self.questions.last_mut()?;
         question.answers = answers;
         Some(question)
     }
 
-    /// Adds a wait that takes no answer.
-    pub fn tell(&mut self, since: Stamp, reason: String, fix: String) {
+    /// Adds a wait that takes no answer. It passes while the run is driven, or once its cause is mended.
+    pub fn tell(&mut self, since: Stamp, reason: String) {
+        self.add_wait(
+            since,
+            reason,
+            ["resume", "cancel"].map(|name| format!("rollbook {name} {}", self.run)).into(),
+        );
+    }
+
+    /// Adds a wait with the commands that end it, the likeliest first.
+    pub fn add_wait(&mut self, since: Stamp, reason: String, commands: Vec<String>) {
+        let mut commands = commands.into_iter();
+        let (fix, alternatives) = (commands.next().unwrap_or_default(), commands.collect());
         let (step, member) = (self.at.step(), self.at.member().map(str::to_owned));
-        let wait = Wait { id: wait_id(since), reason, fix, since: since.time, step, member };
-        self.questions.push(Question { wait, answers: Vec::new(), is_optional: false, is_failure: false });
+        let wait = Wait { id: wait_id(since), reason, fix, alternatives, since: since.time, step, member };
+        self.questions.push(Question {
+            wait,
+            answers: Vec::new(),
+            is_optional: false,
+            is_failure: false,
+            is_essential: false,
+        });
     }
 
     /// A command for the member here, or else for the step here, that can be pasted into a shell.

@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use rollbook_engine::{Address, Ending, Period, Presence, Time};
+use rollbook_engine::{Address, Conclusion, Ending, Period, Presence, Time};
 
 use super::{
     drive::Stamp,
-    event::{Event, Selection},
+    event::{Event, Purpose, Selection, Submission},
 };
 use crate::{
-    definition::{Call, Http, HttpBody, Ssh},
-    effect::{Effect, Outcome, Request, Target, Work},
+    definition::{Call, Goal, Group, Http, HttpBody, Provider, Ssh},
+    effect::{Effect, Errand, Operation, Outcome, Request, Target, Work},
     member::{Member, variable_name},
     template::{Template, Variables, render_json},
 };
@@ -18,24 +18,62 @@ use crate::{
 /// What the driving process adds to a run.
 #[derive(Clone, Default)]
 pub struct Context {
+    /// The name of its host.
+    pub host: String,
+    /// Reads one of its environment variables: a secret of another run's sync, which `withdraw` acts for.
+    pub variable: Option<fn(&str) -> Option<String>>,
     /// The values of the run's secrets.
     pub secrets: BTreeMap<String, String>,
     /// What the process lacks to do the run's work, in words.
     pub lacking: Option<String>,
 }
 
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.host, &self.secrets, &self.lacking) == (&other.host, &other.secrets, &other.lacking)
+    }
+}
+
 /// Facts about the run as a whole.
+#[derive(Clone, Copy)]
 pub struct Whole<'a> {
     pub id: &'a str,
     pub uid: &'a str,
     pub folder: &'a str,
     pub selection: &'a Selection,
+    pub purpose: Purpose,
+    pub secrets: &'a [String],
+    /// The host of the process that last took the run up.
+    pub host: &'a str,
     pub now: Time,
+    /// The last entry.
+    pub head: u64,
     /// The last event after which the world may look different: a restart, the end of a pause, an answer.
     pub epoch: u64,
     /// The event with which the present process took the run up.
     pub attached: Stamp,
     pub ignore_windows: bool,
+}
+
+impl<'a> Whole<'a> {
+    /// The facts of a run that no process has taken up.
+    pub fn new(submission: &'a Submission, host: &'a str, now: Time) -> Self {
+        let Submission { id, uid, folder, selection, purpose, definition, .. } = submission;
+        Self {
+            id,
+            uid,
+            folder,
+            selection,
+            purpose: *purpose,
+            secrets: &definition.secrets,
+            host,
+            now,
+            head: 0,
+            epoch: 0,
+            attached: Stamp::default(),
+            ignore_windows: false,
+        }
+    }
 }
 
 /// The outputs of finished steps.
@@ -53,6 +91,8 @@ pub struct Scope<'a> {
     /// The fleet that the nearest machine has locked.
     pub fleet: Option<&'a str>,
     pub caller: Option<&'a Caller<'a>>,
+    /// The nearest group, and what its instances should be.
+    pub group: Option<(&'a Group, &'a Goal)>,
 }
 
 /// The `use` step that a child runs as.
@@ -64,7 +104,7 @@ pub struct Caller<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(run: &'a Whole<'a>, params: &'a BTreeMap<String, String>) -> Self {
-        Self { run, params, member: None, outputs: [None; 2], fleet: None, caller: None }
+        Self { run, params, member: None, outputs: [None; 2], fleet: None, caller: None, group: None }
     }
 
     pub fn within(self, graph: &'a dyn Outputs) -> Self {
@@ -75,6 +115,11 @@ impl<'a> Scope<'a> {
     pub fn inherited_fleets(&self) -> Vec<String> {
         let callers = std::iter::successors(self.caller, |caller| caller.scope.caller);
         callers.filter_map(|caller| caller.scope.fleet.map(str::to_owned)).collect()
+    }
+
+    /// What the run is for. A child of any kind converges once.
+    pub fn purpose(&self) -> Purpose {
+        if self.caller.is_some() { Purpose::Once } else { self.run.purpose }
     }
 
     /// A member under way is seen through even where it only waits.
@@ -98,7 +143,7 @@ impl<'a> Scope<'a> {
         self.evaluate(None, |variables| template.render(variables))
     }
 
-    fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         match self.caller {
             Some(caller) if caller.folder.is_empty() => caller.scope.folder(),
             Some(caller) => caller.scope.folder().join(caller.folder),
@@ -115,21 +160,35 @@ pub enum Ask<'a> {
 }
 
 pub enum Reply {
-    Effect(Effect),
-    Conclusion(Event),
+    Errand(Errand),
+    Conclusion(Conclusion<Event>),
 }
 
 impl Ask<'_> {
-    /// The reply of the part that has the work.
+    /// The reply of a part whose work is one effect, and always ends in an event.
     pub fn reply<E: Into<Event>>(
         self,
         scope: Scope,
         work: impl FnOnce(Renderer) -> Result<Work, String>,
         conclude: impl FnOnce(&Ending<Outcome>) -> Option<E>,
     ) -> Option<Reply> {
+        self.reply_with(
+            scope,
+            |renderer| renderer.errand(work),
+            |ending| Some(Conclusion::Event(conclude(ending)?.into())),
+        )
+    }
+
+    /// The reply of the part that has the work.
+    pub fn reply_with(
+        self,
+        scope: Scope,
+        errand: impl FnOnce(Renderer) -> Errand,
+        conclude: impl FnOnce(&Ending<Outcome>) -> Option<Conclusion<Event>>,
+    ) -> Option<Reply> {
         match self {
-            Self::Conclusion(ending) => conclude(ending).map(|event| Reply::Conclusion(event.into())),
-            Self::Effect(at, context) => Some(Reply::Effect(Renderer::new(scope, at, context).effect(work))),
+            Self::Conclusion(ending) => conclude(ending).map(Reply::Conclusion),
+            Self::Effect(at, context) => Some(Reply::Errand(errand(Renderer::new(scope, at, context)))),
         }
     }
 }
@@ -151,7 +210,12 @@ impl<'a> Renderer<'a> {
         Self { scope, context, at, env: None, key: 0, attempt: 1 }
     }
 
-    pub fn effect(self, work: impl FnOnce(Self) -> Result<Work, String>) -> Effect {
+    pub fn errand(self, work: impl FnOnce(Self) -> Result<Work, String>) -> Errand {
+        self.errand_in("", work)
+    }
+
+    /// An errand whose commands run in this folder, as seen from the definition's.
+    pub fn errand_in(self, folder: &str, work: impl FnOnce(Self) -> Result<Work, String>) -> Errand {
         let work = match work(self) {
             Ok(work @ (Work::Change(_) | Work::Settled(_))) => work,
             // Without its secrets or its folder a read would fail, and say nothing about the fleet.
@@ -159,7 +223,22 @@ impl<'a> Renderer<'a> {
             Ok(work) => work,
             Err(error) => Work::Settled(Outcome::failed(error)),
         };
-        Effect { folder: self.scope.folder(), secrets: self.context.secrets.clone(), work }
+        let folder = if folder.is_empty() { self.scope.folder() } else { self.scope.folder().join(folder) };
+        Errand::One(Effect { folder, secrets: self.context.secrets.clone(), work })
+    }
+
+    /// A call to a provider.
+    pub fn provide(self, provider: &Provider, operation: Result<Operation, String>) -> Errand {
+        self.errand_in(&provider.folder, |renderer| {
+            let operation = operation?;
+            let kind = match operation {
+                Operation::List(_) => |request| Work::List(request, Default::default()),
+                Operation::Validate(_) => Work::Read,
+                _ => Work::Change,
+            };
+            let target = Target::Provider(provider.backend.clone().into(), operation.into());
+            Ok(kind(renderer.request_to(target, provider.timeout)?))
+        })
     }
 
     pub fn request(&self, call: &Call, timeout: Period) -> Result<Request, String> {

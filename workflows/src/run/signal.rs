@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{
     Run,
     drive::Move,
-    event::{Event, JobEvent, MemberEvent, RunEvent},
+    event::{Event, JobEvent, MemberEvent, Purpose, RunEvent, Submission},
     machine::Course,
     report::{Detail, HoldAt, Question, Report, Verb},
     status::State,
 };
+
+use crate::definition::Body;
 
 /// An operator's request. It is stored while it waits in an inbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,8 @@ pub enum Signal {
         /// Take members even while no window is open.
         ignore_windows: bool,
     },
+    /// Give a looping run another definition or purpose.
+    Redefine(Box<Submission>),
     /// End holds.
     Release {
         /// Which.
@@ -107,8 +111,12 @@ impl Run {
 
     pub(super) fn vet(&self, signal: &Signal, now: Time) -> Result<Vec<Move>, Refusal> {
         let (id, course) = (&self.submission.id, self.machine.course);
-        let event = match (signal, self.machine.ended()) {
+        let event = match (signal, self.machine.ended().filter(|_| self.next.is_none())) {
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
+            (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
+            (Signal::Cancel { gently: false }, None) if self.destroys_on_cancel() => {
+                self.redefine(self.latest(), Purpose::Terminate)
+            }
             (Signal::Move { folder }, _) => RunEvent::Moved { folder: folder.clone() },
             (Signal::Rollback { .. }, Some(State::RolledBack)) => {
                 return refuse(format!("run {id} is rolled back already"));
@@ -141,6 +149,18 @@ impl Run {
         Ok(vec![Move::record(event)])
     }
 
+    fn redefine(&self, next: &Submission, purpose: Purpose) -> RunEvent {
+        let (id, uid) = (self.submission.id.clone(), self.submission.uid.clone());
+        RunEvent::Redefined(Submission { id, uid, purpose, ..next.clone() }.into())
+    }
+
+    /// A second cancel stops the removal.
+    fn destroys_on_cancel(&self) -> bool {
+        let latest = self.latest();
+        matches!(&latest.definition.body, Body::Sync(sync) if sync.destroy_on_terminate)
+            && !latest.purpose.destroys()
+    }
+
     fn answer(&self, verb: Verb, target: &Target, now: Time) -> Result<Vec<Move>, Refusal> {
         let report = self.report(Detail::All, now);
         let give_up = |member: &str| -> Vec<Move> {
@@ -159,16 +179,25 @@ impl Run {
         }
         let mut moves: Vec<Move> = Vec::new();
         for question in self.pick(&report, verb, target)? {
-            let answers =
-                match question.wait.member.as_ref().filter(|_| verb == Verb::Skip && target.step.is_none()) {
-                    Some(member) => give_up(member),
-                    None => question
-                        .answers
-                        .iter()
-                        .filter(|(to, _)| *to == verb)
-                        .map(|(_, found)| found.clone())
-                        .collect(),
-                };
+            let answers = match question
+                .wait
+                .member
+                .as_ref()
+                .filter(|_| verb == Verb::Skip && target.step.is_none())
+            {
+                Some(member) if !give_up(member).is_empty() => give_up(member),
+                _ if verb == Verb::Skip && question.is_essential => {
+                    return refuse(
+                        "a create cannot be skipped, since no instance would take the member's place; give the member up with --member alone",
+                    );
+                }
+                _ => question
+                    .answers
+                    .iter()
+                    .filter(|(to, _)| *to == verb)
+                    .map(|(_, found)| found.clone())
+                    .collect(),
+            };
             // Several waits can have one answer: a member's two failed steps, or two members that block the budget.
             for found in answers {
                 if !moves.contains(&found) {

@@ -59,6 +59,8 @@ pub struct Progress {
 pub struct Summary {
     /// The word after `kind:`.
     pub kind: String,
+    /// Whether it is the one run of a name that loops.
+    pub loops: bool,
     /// Its state.
     pub state: State,
     /// How far it is.
@@ -97,6 +99,8 @@ pub struct Status {
     pub waits: Vec<Wait>,
     /// The holds in force.
     pub holds: Vec<Hold>,
+    /// Instances with its group's tag that no run had accounted for, and entries in its target that are not its own.
+    pub unaccounted: Vec<String>,
     /// The effects and timers that are open.
     pub activity: Vec<Activity>,
 }
@@ -153,6 +157,8 @@ pub struct Wait {
     pub reason: String,
     /// The command that moves the run on.
     pub fix: String,
+    /// Other commands that do.
+    pub alternatives: Vec<String>,
     /// Since when.
     pub since: Time,
     /// The step that it concerns.

@@ -105,6 +105,7 @@ impl Written {
             one_at_a_time: None,
         };
         Ok(Group {
+            routes: Default::default(),
             name: id.to_string(),
             provider: provider::for_plugin(library, place, &instance.name, Holds::Instances)?,
             dialect: Dialect::Infrakit,

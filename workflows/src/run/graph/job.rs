@@ -3,11 +3,11 @@
 //! | From | Event | To |
 //! |---|---|---|
 //! | queued | started | running |
-//! | running | succeeded, approved | over |
+//! | running | succeeded, approved, found | over |
 //! | running | failed | backing off while attempts are left, else failed |
 //! | running | missed | queued, without using an attempt |
 //! | running | unknown | unknown |
-//! | running | boot read, reboot sent | between the legs of a reboot, then running |
+//! | running | looked, sent | between the legs of a reboot, a create or a destroy, then running |
 //! | backing off | delayed, then due | queued |
 //! | unknown | due, probing or waiting | queued, probing or asking, as `on_unknown` says |
 //! | probing | probed | over if done, queued if not, else asking |
@@ -18,7 +18,7 @@ use rollbook_engine::{Intent, Presence, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    definition::{Action, OnUnknown, Task},
+    definition::{Action, OnUnknown, Provision, Task},
     effect::Output,
     limits,
     run::{
@@ -42,8 +42,11 @@ pub struct Job {
     pub since: Stamp,
     pub deadline: Option<Time>,
     pub leg: Leg,
-    /// The host's boot id before a reboot. It outlives the attempt, so that the next one can see a reboot.
-    pub boot_id: Option<String>,
+    /// The boot id before a reboot, or the id that a create printed. It outlives the attempt, so that the
+    /// next one can see what this one did.
+    pub witness: Option<String>,
+    /// What went wrong in sending, and whether the other side said so itself.
+    pub mishap: Option<(String, bool)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -80,7 +83,8 @@ pub enum Stage {
     },
 }
 
-/// The part of a reboot that an attempt is at. Every other action has only the first.
+/// Where an attempt is whose change must be proven: it looks, sends, and awaits the proof.
+/// Every other action has only the first leg.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Leg {
     First,
@@ -108,7 +112,8 @@ impl Job {
             since: Stamp::default(),
             deadline: None,
             leg: Leg::First,
-            boot_id: None,
+            witness: None,
+            mishap: None,
         }
     }
 
@@ -119,8 +124,10 @@ impl Job {
             _ => String::new(),
         };
         self.stage = match event {
-            JobEvent::Started { attempt, deadline, question, .. } => {
-                (self.attempt, self.deadline, self.leg) = (*attempt, *deadline, Leg::First);
+            JobEvent::Started { attempt, deadline, question, key, .. } => {
+                // Nothing can have the key of a first create, so there is nothing to look for.
+                let leg = if key.is_some() && *attempt == 1 { Leg::Send } else { Leg::First };
+                (self.attempt, self.deadline, self.leg, self.mishap) = (*attempt, *deadline, leg, None);
                 if self.key == 0 {
                     self.key = stamp.seq;
                 }
@@ -128,6 +135,7 @@ impl Job {
             }
             JobEvent::Succeeded { .. }
             | JobEvent::Approved { .. }
+            | JobEvent::Found { .. }
             | JobEvent::Probed { done: Some(true), .. } => {
                 return Some(End::Done);
             }
@@ -164,15 +172,17 @@ impl Job {
             JobEvent::Probing {} => Stage::Probing { cause: cause() },
             JobEvent::Probed { done: None, .. } => Stage::Unknown { cause: cause(), was_probed: true },
             JobEvent::Waiting { question } => Stage::Asking { question: question.clone() },
-            JobEvent::BootRead { boot_id } => {
-                (self.boot_id, self.leg) = (Some(boot_id.clone()), Leg::Send);
+            JobEvent::Looked { witness } => {
+                (self.witness, self.leg) = (witness.clone().or(self.witness.take()), Leg::Send);
                 Stage::Between
             }
-            JobEvent::RebootSent {} => {
-                self.leg = Leg::Await;
+            JobEvent::Sent { witness, error, refused, until, .. } => {
+                (self.witness, self.leg) = (witness.clone().or(self.witness.take()), Leg::Await);
+                (self.mishap, self.deadline) =
+                    (error.clone().map(|error| (error, *refused)), until.or(self.deadline));
                 Stage::Between
             }
-            JobEvent::Rebooting {} | JobEvent::AwaitingBoot {} => Stage::Running,
+            JobEvent::Sending {} | JobEvent::Confirming {} => Stage::Running,
             JobEvent::Stopping {} => {
                 self.deadline = None;
                 Stage::Stopping
@@ -228,6 +238,11 @@ impl Job {
         JobEvent::Failed { error, output, retry_at: delay.map(|delay| now + delay) }
     }
 
+    /// Its key. Before the first attempt that is the key which the next entry would give it.
+    pub fn key_in(&self, scope: Scope) -> String {
+        format!("{}-{}", scope.run.uid, if self.key == 0 { scope.run.head + 1 } else { self.key })
+    }
+
     /// Starts an attempt. With no task, the job rolls the step's child back.
     pub fn start(&self, task: Option<&Task>, scope: Scope) -> Move {
         self.attempt(task, scope).unwrap_or_else(|error| {
@@ -238,7 +253,7 @@ impl Job {
     fn attempt(&self, task: Option<&Task>, scope: Scope) -> Result<Move, String> {
         let now = scope.run.now;
         let (mut deadline, mut question, mut params) = (None, None, Default::default());
-        let mut work = None;
+        let (mut work, mut key) = (None, None);
         if let Some(task) = task {
             deadline = task.timeout.map(|timeout| now + timeout);
             let expiry = deadline.map(|deadline| (Intent::Timer(deadline), Presence::Background));
@@ -251,6 +266,11 @@ impl Job {
                     ))
                 }
                 Action::Reboot(_) => Some((Intent::Effect, Presence::Urgent)),
+                Action::Provide(provision) => {
+                    deadline = None;
+                    key = (*provision == Provision::Create).then(|| self.key_in(scope));
+                    Some((Intent::Effect, Presence::Urgent))
+                }
                 Action::Check(_) => Some((Intent::Effect, scope.presence_of_wait())),
                 Action::Sleep(period) => {
                     deadline = Some(now + *period);
@@ -268,8 +288,13 @@ impl Job {
                 }
             };
         }
-        let event =
-            self.phase.event(JobEvent::Started { attempt: self.attempt + 1, deadline, question, params });
+        let event = self.phase.event(JobEvent::Started {
+            attempt: self.attempt + 1,
+            deadline,
+            question,
+            params,
+            key,
+        });
         Ok(match work {
             Some((intent, presence)) => Move::open(event, intent, presence),
             None => Move::record(event),
@@ -316,7 +341,7 @@ impl Job {
     }
 
     fn next_leg(&self) -> Move {
-        let event = if self.leg == Leg::Send { JobEvent::Rebooting {} } else { JobEvent::AwaitingBoot {} };
+        let event = if self.leg == Leg::Send { JobEvent::Sending {} } else { JobEvent::Confirming {} };
         Move::open(self.phase.event(event), Intent::Effect, Presence::Urgent)
     }
 
@@ -325,20 +350,21 @@ impl Job {
             |cut_short| Some(self.close(false, JobEvent::Cancelled { cut_short, output: Output::default() }));
         let is_change = match &task.action {
             Action::Call(call) => !call.is_read(),
-            Action::Reboot(_) => self.leg == Leg::Send,
+            Action::Reboot(_) | Action::Provide(Provision::Create) => self.leg == Leg::Send,
+            Action::Provide(_) => self.leg != Leg::Await,
             _ => false,
         };
-        let is_rebooting = self.leg == Leg::Await;
+        let is_confirming = self.leg == Leg::Await;
         match self.stage {
             Stage::Queued | Stage::Failed { .. } | Stage::Stopping | Stage::Expired => None,
             Stage::Running if is_change && pace == Pace::Abort => {
                 Some(Move::stop(self.phase.event(JobEvent::Stopping {})))
             }
             Stage::Running if is_change => None,
-            Stage::Running if is_rebooting && pace < Pace::Abort => None,
+            Stage::Running if is_confirming && pace < Pace::Abort => None,
             Stage::Probing { .. } if pace < Pace::Abort => None,
-            Stage::Between if is_rebooting && pace < Pace::Abort => Some(self.next_leg()),
-            Stage::Running | Stage::Between => cancel(is_rebooting),
+            Stage::Between if is_confirming && pace < Pace::Abort => Some(self.next_leg()),
+            Stage::Running | Stage::Between => cancel(is_confirming),
             Stage::Gated { .. } | Stage::BackingOff { .. } => cancel(false),
             Stage::Unknown { .. } | Stage::Probing { .. } | Stage::Asking { .. } => cancel(true),
         }

@@ -4,6 +4,7 @@
 //! Holds are released one at a time, the last taken first.
 
 mod job;
+mod provision;
 mod report;
 mod step;
 mod work;
@@ -19,11 +20,15 @@ use self::{
 };
 use super::{
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, Tally, file, illegal},
-    event::{Event, GraphEvent, Phase},
+    event::{Event, GraphEvent, JobEvent, Phase},
+    notes::Notes,
     scope::{Ask, Outputs, Reply, Scope},
     status::State,
 };
-use crate::definition::{Action, Steps};
+use crate::{
+    definition::{Action, HEALTH_STEP, Provision, Steps},
+    member::Member,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Graph {
@@ -36,6 +41,11 @@ pub struct Graph {
     is_undoing: bool,
     /// Whether a hold went while a step that depends on it had yet to pass.
     is_exposed: bool,
+    /// The entry with which a withdrawal was last seen to hold, if no other step has started since.
+    confirmed: Option<u64>,
+    /// The instance that its create made, which its health gate is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created: Option<Box<Member>>,
     /// Holds whose release has not begun, by the entry that took them.
     held: BTreeSet<(u64, Node)>,
     /// Those of them that nothing depends on any more.
@@ -66,6 +76,8 @@ impl Graph {
             script: VecDeque::new(),
             is_undoing: false,
             is_exposed: false,
+            confirmed: None,
+            created: None,
             held: BTreeSet::new(),
             spent: BTreeSet::new(),
             queued: BTreeSet::new(),
@@ -73,7 +85,14 @@ impl Graph {
         }
     }
 
-    pub fn apply(&mut self, def: &Steps, at: &[Segment], event: &Event, stamp: Stamp) -> Applied {
+    pub fn apply(
+        &mut self,
+        def: &Steps,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
         let find =
             |name: &String| def.find(name).ok_or_else(|| illegal(&format!("a graph with no step {name}")));
         let script =
@@ -81,8 +100,15 @@ impl Graph {
         match (at, event) {
             ([Segment::Step(name), rest @ ..], _) => {
                 let node = find(name)?;
-                self.change(def, node, |step| step.apply(&def[node], rest, event, stamp))?;
-                let phase = event.as_job().filter(|_| rest.is_empty()).map(|(phase, _)| phase);
+                self.change(def, node, |step| step.apply(&def[node], rest, event, stamp, notes))?;
+                let job_event = event.as_job().filter(|_| rest.is_empty());
+                match job_event {
+                    Some((_, JobEvent::Found { instance })) => self.created = Some(instance.clone().into()),
+                    Some(_) if def[node].withdraws() => self.confirmed = Some(stamp.seq),
+                    Some((_, JobEvent::Started { .. })) => self.confirmed = None,
+                    _ => {}
+                }
+                let phase = job_event.map(|(phase, _)| phase);
                 if self.steps[node].job.is_none()
                     && phase.is_some_and(|phase| self.script.front() == Some(&(node, phase)))
                 {
@@ -184,6 +210,15 @@ impl Graph {
         self.steps.iter().zip(def.iter()).any(|(step, def)| step.has_changed(def))
     }
 
+    pub fn has_destroyed(&self, def: &Steps) -> bool {
+        let destroys =
+            |action: &Action| matches!(action, Action::Provide(Provision::Replace | Provision::Remove));
+        self.steps
+            .iter()
+            .zip(def.iter())
+            .any(|(step, def)| step.trace == Trace::Done && destroys(&def.task.action))
+    }
+
     pub fn is_adrift(&self, def: &Steps) -> bool {
         self.steps.iter().zip(def.iter()).any(|(step, def)| step.is_adrift(def))
     }
@@ -230,6 +265,18 @@ impl Graph {
         if self.is_exposed {
             let redo = self.retakes(def, |node| !self.schedule.is_clear(node));
             return Some(Move::record(GraphEvent::Retaking { redo }));
+        }
+        // A load balancer that reloads forgets a withdrawal, so one is seen to again before each disturbance.
+        if def[node].disturbs() && self.confirmed.is_none_or(|seq| seq < scope.run.epoch) {
+            let held = self.held.iter().map(|&(_, held)| &def[held]).filter(|held| held.withdraws());
+            let redo: Vec<String> = if scope.member.is_some() {
+                held.map(|held| held.name.clone()).collect()
+            } else {
+                Vec::new()
+            };
+            if !redo.is_empty() {
+                return Some(Move::record(GraphEvent::Retaking { redo }));
+            }
         }
         start(node, Phase::Do)
     }
@@ -286,6 +333,7 @@ impl Graph {
     pub fn consult(&self, def: &Steps, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         let [Segment::Step(name), rest @ ..] = at else { return None };
         let node = def.find(name)?;
-        self.steps[node].consult(&def[node], scope.within(&Bound(self, def)), rest, ask)
+        let member = self.created.as_deref().filter(|_| name == HEALTH_STEP).or(scope.member);
+        self.steps[node].consult(&def[node], Scope { member, ..scope }.within(&Bound(self, def)), rest, ask)
     }
 }

@@ -8,7 +8,7 @@ use super::{
     step::{CHILD, Step, Trace},
 };
 use crate::{
-    definition::{self, Steps},
+    definition::{self, Action, Provision, Steps},
     run::{
         event::{JobEvent, Phase},
         report::{Detail, HoldAt, Report, Verb, wait_id},
@@ -42,8 +42,8 @@ impl Graph {
     }
 
     /// The state of one step, as people are told it.
-    pub fn state_of(&self, def: &Steps, node: Node) -> State {
-        self.steps[node].shown_state(&def[node])
+    pub fn state_of(&self, def: &Steps, name: &str) -> Option<State> {
+        def.find(name).map(|node| self.steps[node].shown_state(&def[node]))
     }
 
     /// The name of a step that runs or waits.
@@ -110,7 +110,11 @@ impl Step {
             });
         }
         if let Some(job) = &self.job {
+            let first = report.questions.len();
             job.report(scope, report);
+            for question in &mut report.questions[first..] {
+                question.is_essential = def.task.action == Action::Provide(Provision::Create);
+            }
         }
         if let Some(hold) = &self.hold {
             // A release that failed holds a member up. Anywhere else the hold is only listed.
@@ -120,6 +124,7 @@ impl Step {
             let (since, error, fix) =
                 (hold.since.time, hold.error().map(str::to_owned), report.command("release"));
             let is_releasing = hold.release.as_ref().is_some_and(|job| job.pulse(false).busy);
+            let is_in_use = is_in_use || self.child.as_ref().is_some_and(|child| child.ended().is_none());
             let hold = Hold { step: name.clone(), member: member.clone(), since, error, fix };
             report.holds.push(HoldAt { hold, at: report.at.clone(), is_in_use, is_releasing });
         }
@@ -163,8 +168,7 @@ impl Job {
                     let answers = answers.map(|(verb, event)| (verb, self.close(false, event)));
                     report.ask(self.since, format!("{subject} asks: {question}"), answers);
                 } else if !report.is_muted {
-                    let fix = format!("rollbook resume {}", scope.run.id);
-                    report.tell(self.since, format!("{subject} was not approved in time"), fix);
+                    report.tell(self.since, format!("{subject} was not approved in time"));
                 }
             }
             Stage::Asking { question } => drop(report.ask(self.since, format!("{subject} {question}"), mend)),

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{End, Job, Stage};
 use crate::{
-    definition::{self, Action, Call, Child, OnUnknown, Task},
+    definition::{self, Action, Call, Child, OnUnknown, Provision, Task},
     effect::Output,
     run::{
         drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
         event::{Event, JobEvent, Phase},
         machine::Machine,
+        notes::Notes,
         scope::{Ask, Caller, Renderer, Reply, Scope},
         status::State,
     },
@@ -77,23 +78,52 @@ impl definition::Step {
         }
     }
 
+    pub(in crate::run) fn withdraws(&self) -> bool {
+        self.child().is_some_and(|child| matches!(child.definition.body, definition::Body::Withdrawal(_)))
+    }
+
+    /// Whether its action may disturb the member that it runs for.
+    pub(super) fn disturbs(&self) -> bool {
+        match &self.task.action {
+            Action::Call(call) => !call.is_read(),
+            Action::Check(_) | Action::Sleep(_) | Action::Approve(_) | Action::Provide(Provision::Create) => {
+                false
+            }
+            Action::Reboot(_) | Action::Provide(_) | Action::Use(_) => !self.withdraws(),
+        }
+    }
+
     fn runs_child(&self, phase: Phase) -> bool {
         self.task_of(phase).is_none_or(|task| matches!(task.action, Action::Use(_)))
     }
 }
 
 impl Step {
-    pub fn apply(&mut self, def: &definition::Step, at: &[Segment], event: &Event, stamp: Stamp) -> Applied {
+    pub fn apply(
+        &mut self,
+        def: &definition::Step,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
         if let [Segment::Part(_), rest @ ..] = at {
             let (child, used) =
                 self.child.as_mut().zip(def.child()).ok_or_else(|| illegal("a step with no child"))?;
-            return child.apply(&used.definition, rest, event, stamp);
+            return child.apply(&used.definition, rest, event, stamp, notes);
         }
         let (phase, event) = event.as_job().filter(|_| at.is_empty()).ok_or_else(|| illegal("a step"))?;
         if phase == Phase::Release {
             let hold = self.hold.as_mut().ok_or_else(|| illegal("a step that holds nothing"))?;
             if hold.release.get_or_insert_with(|| Job::new(phase)).apply(event, stamp).is_some() {
                 self.hold = None;
+            }
+            match (event, def.release.as_ref().map(|task| &task.action), &self.child) {
+                (JobEvent::Started { params, .. }, Some(Action::Use(used)), _) => {
+                    self.child = Some(Machine::new(&used.definition, params.clone()).into());
+                }
+                (JobEvent::Forgotten {}, _, Some(child)) => child.forget(notes),
+                _ => {}
             }
             return Ok(());
         }
@@ -173,7 +203,11 @@ impl Step {
         match (&mut self.child, phase) {
             (Some(child), Phase::Undo) => child.roll_back(),
             // Another attempt goes on from where the last one stopped, so that nothing is done twice.
-            (Some(child), Phase::Do) if !child.was_rolled_back() => child.reopen(def),
+            (Some(child), Phase::Do)
+                if !child.was_rolled_back() && !matches!(def.body, definition::Body::Withdrawal(_)) =>
+            {
+                child.reopen(def)
+            }
             // A new child would forget the holds of this one. The attempt ends as this one did.
             (Some(child), _) if child.pulse(def).holding => {}
             _ => self.child = Some(Machine::new(def, params.clone()).into()),
@@ -188,7 +222,7 @@ impl Step {
         }
         if let Some(hold) = &self.hold {
             let release = hold.release.as_ref().filter(|_| hold.error().is_none());
-            let own = release.map_or_else(Pulse::default, |job| job.pulse(false));
+            let own = release.map_or_else(Pulse::default, |job| job.pulse(def.runs_child(Phase::Release)));
             pulse = pulse | Pulse { holding: true, releasing: release.is_some(), open: false, ..own };
         }
         pulse
@@ -203,7 +237,7 @@ impl Step {
     ) -> Option<T> {
         let (child, used) = self.child.as_ref().zip(def.child())?;
         let caller = Caller { scope, env: &def.env, folder: &used.folder };
-        let inner = Scope { caller: Some(&caller), outputs: [None; 2], fleet: None, ..scope };
+        let inner = Scope { caller: Some(&caller), outputs: [None; 2], fleet: None, group: None, ..scope };
         visit(child, &used.definition, inner)
     }
 
@@ -237,8 +271,10 @@ impl Step {
     }
 
     pub fn decide(&self, def: &definition::Step, scope: Scope, drive: Drive) -> Option<Move> {
-        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref()).zip(def.release.as_deref());
-        if let Some(found) = release.and_then(|(job, task)| job.decide(task, scope, drive.pace)) {
+        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
+        if let Some(found) =
+            release.zip(def.release.as_deref()).and_then(|(job, task)| job.decide(task, scope, drive.pace))
+        {
             return Some(found);
         }
         let job = self.job.as_deref();
@@ -246,8 +282,9 @@ impl Step {
             def.runs_child(job.phase)
                 && matches!(job.stage, Stage::Running | Stage::Stopping | Stage::Expired)
         };
-        let for_child = job.filter(is_for_child);
+        let for_child = release.filter(is_for_child).or(job.filter(is_for_child));
         let child_drive = match for_child {
+            Some(job) if job.phase == Phase::Release && job.stage != Stage::Expired => Drive::default(),
             Some(job) if job.stage != Stage::Expired && drive.is_winding_up() => drive,
             Some(job) if job.stage != Stage::Expired => drive.with(Holds::Release),
             _ => Drive::new(Pace::Abort, Holds::Release),
@@ -268,11 +305,14 @@ impl Step {
         let fail =
             |error: &str| job.failure(def.task_of(job.phase), error.into(), Output::default(), scope.run.now);
         let event = match (child.ended(), job.phase) {
-            (None, _) if drive.is_winding_up() && job.deadline.is_some() => JobEvent::Stopping {},
-            (None, _) => return None,
-            (Some(State::Succeeded), Phase::Do | Phase::Redo) | (Some(State::RolledBack), Phase::Undo) => {
-                JobEvent::Succeeded { output: Output::default() }
+            (None, Phase::Do | Phase::Redo | Phase::Undo)
+                if drive.is_winding_up() && job.deadline.is_some() =>
+            {
+                JobEvent::Stopping {}
             }
+            (None, _) => return None,
+            (Some(State::Succeeded), Phase::Do | Phase::Redo | Phase::Release)
+            | (Some(State::RolledBack), Phase::Undo) => JobEvent::Succeeded { output: Output::default() },
             (Some(_), _) if job.stage == Stage::Expired => fail("it timed out"),
             (Some(State::Cancelled), _) => JobEvent::Cancelled { cut_short: true, output: Output::default() },
             (Some(State::RolledBack), _) => fail("it failed and was rolled back"),
@@ -288,6 +328,9 @@ impl Step {
         let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
         let job = release.filter(|job| job.pulse(false).busy).or(self.job.as_deref())?;
         let task = def.task_of(job.phase)?;
+        if let Action::Provide(provision) = task.action {
+            return job.consult_provider(provision, task, scope, ask);
+        }
         ask.reply(
             scope,
             |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),
@@ -307,11 +350,13 @@ impl Step {
         def.release.is_none()
             && match &def.task.action {
                 Action::Call(call) => self.trace > Trace::None && !call.is_read(),
-                Action::Reboot(_) => self.trace > Trace::None,
+                Action::Reboot(_) | Action::Provide(Provision::Replace | Provision::Remove) => {
+                    self.trace > Trace::None
+                }
                 Action::Use(used) => {
                     self.child.as_ref().is_some_and(|child| child.has_changed(&used.definition))
                 }
-                Action::Check(_) | Action::Sleep(_) | Action::Approve(_) => false,
+                Action::Check(_) | Action::Sleep(_) | Action::Approve(_) | Action::Provide(_) => false,
             }
     }
 

@@ -44,7 +44,9 @@ impl Job {
                 }))
             }
             Action::Reboot(ssh) => self.reboot(ssh, renderer, timeout, deadline),
-            Action::Sleep(_) | Action::Approve(_) | Action::Use(_) => Err("this action has no effect".into()),
+            Action::Sleep(_) | Action::Approve(_) | Action::Use(_) | Action::Provide(_) => {
+                Err("this action has no effect".into())
+            }
         }
     }
 
@@ -58,7 +60,7 @@ impl Job {
                 pass: Pass::Count(1),
                 interval: BOOT_POLL_INTERVAL,
                 deadline,
-                unlike: self.boot_id.clone(),
+                unlike: self.witness.clone(),
             }),
         })
     }
@@ -80,22 +82,27 @@ impl Job {
         if let (Stage::Probing { .. }, OnUnknown::Probe(probe)) = (&self.stage, &task.on_unknown) {
             return Some(probed(probe, outcome));
         }
+        let sent = || JobEvent::Sent {
+            witness: None,
+            error: None,
+            refused: false,
+            until: None,
+            output: Output::default(),
+        };
         let is_reboot = matches!(task.action, Action::Reboot(_));
         Some(match (outcome, self.leg) {
             (Outcome::NotStarted, _) => JobEvent::Missed {},
             (Outcome::Stopped(output), _) => JobEvent::Cancelled { cut_short: true, output: output.clone() },
             (Outcome::Done(output), Leg::First) if is_reboot => match output.stdout.trim() {
                 "" => fail("the host has no boot id, so a reboot could not be proven", output),
-                id if self.boot_id.as_ref().is_some_and(|before| before != id) => {
+                id if self.witness.as_ref().is_some_and(|before| before != id) => {
                     JobEvent::Succeeded { output: output.clone() }
                 }
-                id => JobEvent::BootRead { boot_id: id.into() },
+                id => JobEvent::Looked { witness: Some(id.into()) },
             },
             // A host that goes down takes the connection or the command with it. Only its boot id can tell.
-            (Outcome::Done(_) | Outcome::Unknown { .. }, Leg::Send) => JobEvent::RebootSent {},
-            (Outcome::Failed { code: Some(code), .. }, Leg::Send) if *code > SIGNAL_STATUS => {
-                JobEvent::RebootSent {}
-            }
+            (Outcome::Done(_) | Outcome::Unknown { .. }, Leg::Send) => sent(),
+            (Outcome::Failed { code: Some(code), .. }, Leg::Send) if *code > SIGNAL_STATUS => sent(),
             (Outcome::Failed { error, output, .. }, Leg::Await) => JobEvent::Unknown {
                 cause: format!("the host has not come back with a new boot id: {error}"),
                 interrupted: false,

@@ -12,16 +12,17 @@ mod survey;
 
 use std::collections::BTreeMap;
 
-use rollbook_engine::{Intent, Presence, Segment};
+use rollbook_engine::{Conclusion, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
 pub use self::{budget::Limits, roster::Roster};
 use self::{seat::Wave, survey::Survey};
 use super::{
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
-    event::{CanaryEvent, Event, GraphEvent, MemberEvent, RolloutEvent, WindowEvent},
+    event::{CanaryEvent, Event, GraphEvent, MemberEvent, RolloutEvent, Route, WindowEvent},
     freshness::Hurdle,
     graph::{Bound, Graph},
+    notes::Notes,
     scope::{Ask, Renderer, Reply, Scope},
     status::{Progress, State},
 };
@@ -29,7 +30,8 @@ use crate::{
     definition::{self, Gate, Steps},
     effect::Work,
     limits::PARALLEL_STEPS,
-    window::{self, Phase},
+    member::Member,
+    window::{self, Phase, Window},
 };
 
 pub const AROUND: &str = "around";
@@ -39,8 +41,39 @@ const WINDOW: &str = "window";
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
     pub def: &'a definition::Rollout,
-    pub steps: &'a Steps,
+    pub plans: Plans<'a>,
     pub health: Option<&'a Gate>,
+}
+
+/// Where the members' steps come from.
+#[derive(Clone, Copy)]
+pub enum Plans<'a> {
+    InPlace(&'a Steps),
+    /// One round of a group. `failures` are those of its earlier rounds.
+    Group {
+        def: &'a definition::Group,
+        route: Route,
+        has_canary: bool,
+        failures: usize,
+    },
+}
+
+impl<'a> Terms<'a> {
+    pub fn steps(self, route: Route) -> &'a Steps {
+        match self.plans {
+            Plans::InPlace(steps) => steps,
+            Plans::Group { def, .. } => def.steps(route),
+        }
+    }
+
+    /// Adding an instance takes none down, so it waits for no window.
+    fn windows(self) -> &'a [Window] {
+        if matches!(self.plans, Plans::Group { route: Route::Add | Route::Label, .. }) {
+            &[]
+        } else {
+            &self.def.windows
+        }
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -91,20 +124,27 @@ impl Rollout {
         }
     }
 
-    pub fn apply(&mut self, terms: Terms, at: &[Segment], event: &Event, stamp: Stamp) -> Applied {
+    pub fn apply(
+        &mut self,
+        terms: Terms,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
         match (at, event) {
             ([Segment::Member(id), rest @ ..], _) => {
                 let (node, running) = (self.roster.find(id)?, self.roster.census.running);
-                self.roster.change(node, |seat| seat.apply(terms, node, rest, event, stamp))?;
+                self.roster.change(node, |seat| seat.apply(terms, node, rest, event, stamp, notes))?;
                 if self.roster.census.running < running {
                     self.last_end = stamp.seq;
                 }
-                if let ([], Event::Member(MemberEvent::Started {})) = (rest, event) {
+                if let ([], Event::Member(MemberEvent::Started { .. })) = (rest, event) {
                     (self.wave, self.has_begun) = (self.roster[node].wave, true);
                 }
             }
             ([Segment::Step(_), rest @ ..], _) => {
-                self.around.apply(&terms.def.around, rest, event, stamp)?;
+                self.around.apply(&terms.def.around, rest, event, stamp, notes)?;
                 if let (Some(undo), [], Event::Steps(GraphEvent::Undoing { .. })) =
                     (&mut self.undo, rest, event)
                 {
@@ -145,7 +185,7 @@ impl Rollout {
         for node in 0..self.roster.len() {
             self.roster.change(node, |seat| {
                 if let (State::Failed | State::Cancelled, Some(graph)) = (seat.state, &mut seat.graph) {
-                    graph.reopen(terms.steps);
+                    graph.reopen(terms.steps(seat.route));
                     seat.requeue(node);
                 }
             });
@@ -169,8 +209,19 @@ impl Rollout {
     }
 
     pub fn limits(&self, terms: Terms) -> Limits {
-        let limits = Limits::new(&terms.def.budget, self.size);
+        let limits = Limits::new(terms, self.size);
         if self.undo.is_some() { limits.for_undo() } else { limits }
+    }
+
+    /// Whether its canary has passed, with any approval that it needs.
+    pub fn is_past_canary(&self, terms: Terms) -> bool {
+        let is_approved = !terms.def.budget.approve_after_canary || self.canary == Canary::Approved;
+        is_approved && self.roster.census.succeeded >= self.limits(terms).canary.max(1)
+    }
+
+    /// The instance that was created for a member.
+    pub fn created_for(&self, id: &str) -> Option<&Member> {
+        self.roster[self.roster.find(id).ok()?].created()
     }
 
     pub fn is_undoing(&self) -> bool {
@@ -192,16 +243,18 @@ impl Rollout {
     }
 
     pub fn progress(&self) -> Progress {
-        let total = self.undo.map_or(self.roster.len(), |undo| undo.members);
+        let total = self.undo.map_or(self.roster.len() - self.roster.census.kept, |undo| undo.members);
         Progress { done: total.saturating_sub(self.roster.len() - self.roster.census.ended), total }
     }
 
     /// The members that a rollback takes, the last changed first. Those left out of service are among
     /// them even with nothing to undo, so that they pass their gate and lose their holds.
     pub fn undoable(&self, terms: Terms) -> Vec<&seat::Seat> {
-        let has_undo =
-            |seat: &&seat::Seat| seat.graph.as_ref().is_some_and(|graph| graph.is_undoable(terms.steps));
-        let can_mend = terms.steps.iter().any(|step| step.undo.is_some() || step.child().is_some());
+        let has_undo = |seat: &&seat::Seat| {
+            seat.graph.as_ref().is_some_and(|graph| graph.is_undoable(terms.steps(seat.route)))
+        };
+        let can_mend =
+            terms.steps(Route::Update).iter().any(|step| step.undo.is_some() || step.child().is_some());
         let is_stranded = |seat: &&seat::Seat| {
             can_mend
                 && (seat.pulse().holding
@@ -234,7 +287,7 @@ impl Rollout {
         let is_covered = self.around.is_through() && !self.around.has_lifted(around);
         let member_drive = match drive.pace {
             _ if drive.is_winding_up() => drive,
-            _ if self.is_over() && self.is_undoing() => Drive::new(Pace::Abort, Holds::Release),
+            _ if self.is_over() && self.is_undoing() => Drive::new(Pace::Halt, Holds::Release),
             _ if self.is_over() => Drive::new(Pace::Finish, Holds::Leave),
             _ if is_covered => drive,
             _ => drive.at_most(Pace::Rest),
@@ -253,20 +306,20 @@ impl Rollout {
             return self.wind_up(terms, scope, drive);
         }
 
-        let phase = window::phase(&terms.def.windows, scope.run.now);
+        let phase = window::phase(terms.windows(), scope.run.now);
         if let Some(timer) = self.time_window(phase) {
             return Some(timer);
         }
-        let is_open = matches!(phase, Phase::Open { .. }) || self.is_undoing() && scope.run.ignore_windows;
+        let is_open = matches!(phase, Phase::Open { .. }) || scope.run.ignore_windows;
         let may_go = drive.pace == Pace::Go;
         let next = match self.turn(terms, scope, may_go, is_open, listing) {
             Turn::Move(found) => return Some(*found),
-            Turn::Take(seat) => Some(seat),
+            Turn::Take(seat, route) => Some((seat, route)),
             Turn::Nobody => None,
         };
-        if let Some(seat) = next.filter(|_| is_covered) {
+        if let Some((seat, route)) = next.filter(|_| is_covered) {
             return Some(
-                Move::record(MemberEvent::Started {}).under(Segment::Member(seat.member.id.clone())),
+                Move::record(MemberEvent::Started { route }).under(Segment::Member(seat.member.id.clone())),
             );
         }
         let is_needed = next.is_some() || may_go && self.roster.census.resumable > 0;
@@ -343,7 +396,7 @@ impl Rollout {
         if !may_go {
             return Turn::Nobody;
         }
-        if terms.def.budget.approve_after_canary && !limits.is_in_canary(census) {
+        if terms.def.budget.approve_after_canary && limits.canary > 0 && !limits.is_in_canary(census) {
             let remaining = self.roster.line().len();
             match self.canary {
                 Canary::Approved => {}
@@ -367,10 +420,12 @@ impl Rollout {
             return act(self.survey.drop().unwrap_or_else(Survey::start));
         }
         let is_under_way = census.running + census.resumable > 0;
-        match (limits.affords(census, seat), self.survey.stage) {
-            (false, survey::Stage::Idle) if !is_under_way => act(Survey::block(census.seen_down > 0)),
-            (false, _) if !is_under_way => Turn::Nobody,
-            (true, survey::Stage::Idle) if !is_under_way || seat.wave == self.wave => Turn::Take(seat),
+        match (limits.afford(census, seat), self.survey.stage) {
+            (None, survey::Stage::Idle) if !is_under_way => act(Survey::block(census.seen_down > 0)),
+            (None, _) if !is_under_way => Turn::Nobody,
+            (Some(route), survey::Stage::Idle) if !is_under_way || seat.wave == self.wave => {
+                Turn::Take(seat, route)
+            }
             _ => unblock(),
         }
     }
@@ -389,7 +444,7 @@ impl Rollout {
         }
         let (mut order, mut is_blocked) = (Vec::new(), false);
         while let Some(Ok(node)) = limits.next(&self.roster).map(|seat| self.roster.find(&seat.member.id)) {
-            is_blocked |= !limits.affords(&self.roster.census, &self.roster[node]);
+            is_blocked |= limits.afford(&self.roster.census, &self.roster[node]).is_none();
             order.push(self.roster[node].member.id.clone());
             self.roster
                 .change(node, |seat| (seat.state, seat.rank, seat.down) = (State::Succeeded, None, None));
@@ -404,14 +459,16 @@ impl Rollout {
                 self.roster[self.roster.find(id).ok()?].consult(terms, scope.within(&bound), rest, ask)
             }
             [Segment::Step(_), rest @ ..] => self.around.consult(&terms.def.around, scope, rest, ask),
-            [Segment::Part(part)] if part == WINDOW => Some(Reply::Conclusion(WindowEvent::Passed {}.into())),
+            [Segment::Part(part)] if part == WINDOW => {
+                Some(Reply::Conclusion(Conclusion::Event(WindowEvent::Passed {}.into())))
+            }
             _ => self.survey.consult(&self.roster, terms, scope.within(&bound), ask),
         }
     }
 }
 
 enum Turn<'a> {
-    Take(&'a seat::Seat),
+    Take(&'a seat::Seat, Route),
     Move(Box<Move>),
     Nobody,
 }

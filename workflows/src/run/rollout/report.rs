@@ -2,10 +2,10 @@
 
 use rollbook_engine::Segment;
 
-use super::{AROUND, Canary, Rollout, Terms, seat::Seat, survey::Stage};
+use super::{AROUND, Canary, Plans, Rollout, Terms, seat::Seat, survey::Stage};
 use crate::run::{
     drive::{Move, Stamp},
-    event::{CanaryEvent, MemberEvent, WindowEvent},
+    event::{CanaryEvent, MemberEvent, Route, WindowEvent},
     graph::Bound,
     report::{Detail, Report, Verb, wait_id},
     scope::Scope,
@@ -68,17 +68,12 @@ impl Rollout {
         if let Some((WindowEvent::Closed { until }, since)) =
             self.window.as_ref().filter(|_| !report.is_muted)
         {
-            let id = scope.run.id;
-            let fix = match self.is_undoing() {
-                true if scope.run.ignore_windows => return,
-                true => format!("wait, or rollbook rollback {id} --ignore-windows"),
-                false => format!("wait, or rollbook cancel {id}"),
-            };
-            report.tell(
-                *since,
-                format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC")),
-                fix,
-            );
+            if !scope.run.ignore_windows {
+                report.tell(
+                    *since,
+                    format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC")),
+                );
+            }
         }
     }
 
@@ -93,7 +88,9 @@ impl Rollout {
         let (first_question, first_reversal) = (report.questions.len(), report.reversals.len());
         if let Some(graph) = &seat.graph {
             let scope = Scope { member: Some(&seat.member), ..scope };
-            report.muted_if(seat.flags.is_halted, |report| graph.report(terms.steps, scope, report));
+            report.muted_if(seat.flags.is_halted, |report| {
+                graph.report(terms.steps(seat.route), scope, report)
+            });
         }
         let is_tolerated = seat.state == State::Failed && seat.flags.is_tolerated;
         for question in report.questions[first_question..].iter_mut().filter(|_| is_tolerated) {
@@ -127,37 +124,30 @@ impl Rollout {
             let retry = report.command("retry");
             if let Some(question) = report.ask(since, reason, [(Verb::Skip, skip)]) {
                 question.answers.extend(look_again.map(|found| (Verb::Retry, found)));
-                question.wait.fix += &format!(", or mend it and {retry}");
+                question.wait.alternatives.push(retry);
             }
         }
     }
 
     /// Lists each member step once, in the state that most needs attention.
     fn report_steps(&self, terms: Terms, report: &mut Report) {
-        for node in terms.steps.dag().order() {
-            let counted = self.roster.iter().filter(|seat| !seat.flags.is_excused);
-            let state_in = |seat: &Seat| {
-                seat.graph.as_ref().map_or(State::Pending, |graph| graph.state_of(terms.steps, node))
-            };
-            let states: Vec<State> = counted.map(state_in).collect();
-            let done =
-                states.iter().filter(|state| matches!(state, State::Succeeded | State::Skipped)).count();
-            let by_urgency = [
-                State::Failed,
-                State::Waiting,
-                State::Running,
-                State::Cancelled,
-                State::RolledBack,
-                State::Pending,
-                State::Succeeded,
-            ];
+        use State::*;
+        let usual = match terms.plans {
+            Plans::InPlace(_) => Route::Update,
+            Plans::Group { route: Route::Replace, .. } if self.limits(terms).max_surge > 0 => Route::Surge,
+            Plans::Group { route, .. } => route,
+        };
+        let steps = terms.steps(usual);
+        for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
+            let counted =
+                self.roster.iter().filter(|seat| !seat.flags.is_excused && seat.route != Route::Keep);
+            let state_in = |seat: &Seat| seat.graph.as_ref()?.state_of(terms.steps(seat.route), name);
+            let states: Vec<State> = counted.map(|seat| state_in(seat).unwrap_or_default()).collect();
+            let done = states.iter().filter(|state| matches!(state, Succeeded | Skipped)).count();
+            let by_urgency = [Failed, Waiting, Running, Cancelled, RolledBack, Pending, Succeeded];
             report.steps.push(StepStatus {
-                name: report
-                    .at
-                    .join(Segment::Step(terms.steps[node].name.clone()))
-                    .step()
-                    .unwrap_or_default(),
-                state: by_urgency.into_iter().find(|state| states.contains(state)).unwrap_or(State::Skipped),
+                name: report.at.join(Segment::Step(name.clone())).step().unwrap_or_default(),
+                state: by_urgency.into_iter().find(|state| states.contains(state)).unwrap_or(Skipped),
                 progress: Some(Progress { done, total: states.len() }),
                 error: None,
             });
@@ -170,6 +160,14 @@ impl Seat {
         let down = self.down.as_ref().filter(|_| self.is_surveyed()).map(|cause| format!("down: {cause}"));
         let to_undo =
             (self.flags.needs_undo && self.state == State::Pending).then(|| "not rolled back yet".to_owned());
+        let successor = self.created().map(|created| format!("its successor is {}", created.id));
+        let is_removed = self.route == Route::Remove && self.state == State::Succeeded;
+        let fate = if self.route == Route::Add {
+            self.created().map(|created| format!("it is {}", created.id))
+        } else {
+            successor
+        };
+        let fate = fate.filter(|_| self.state != State::Running).or(is_removed.then(|| "removed".to_owned()));
         MemberStatus {
             id: self.member.id.clone(),
             state: if self.state == State::Running && self.pulse().waiting {
@@ -179,8 +177,12 @@ impl Seat {
             },
             since: self.since.time,
             rollout,
-            step: self.graph.as_ref().and_then(|graph| graph.current_step(terms.steps)).map(str::to_owned),
-            note: to_undo.or(self.note.as_deref().map(str::to_owned)).or(down),
+            step: self
+                .graph
+                .as_ref()
+                .and_then(|graph| graph.current_step(terms.steps(self.route)))
+                .map(str::to_owned),
+            note: to_undo.or(self.note.as_deref().map(str::to_owned)).or(down).or(fate),
         }
     }
 }

@@ -6,8 +6,10 @@ use rollbook_engine::IllegalEvent;
 use serde::{Deserialize, Serialize};
 
 use super::seat::{Seat, Wave};
+use crate::member::Member;
 use crate::run::{
     drive::{Pulse, Stamp, Tally, illegal},
+    event::Route,
     status::State,
 };
 
@@ -35,6 +37,12 @@ struct Place {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Census {
     pub running: usize,
+    /// Running, and out of service for that.
+    pub taken: usize,
+    /// With a successor beside them, or a create under way for one.
+    pub surging: usize,
+    /// Only there to count towards the budget.
+    pub kept: usize,
     /// Out of service after we changed them: failed, or seen down since.
     pub lost: usize,
     /// Out of service, and not taken yet.
@@ -52,14 +60,21 @@ pub struct Census {
 impl Census {
     fn count(&mut self, seat: &Seat, sign: isize) {
         let is_seen_down = seat.is_surveyed() && seat.down.is_some();
+        let is_kept = seat.route == Route::Keep;
         let is_pending = seat.state == State::Pending;
         let is_failed = seat.state == State::Failed && !seat.flags.is_excused;
         for (count, holds) in [
             (&mut self.running, seat.state == State::Running),
-            (&mut self.lost, is_failed || is_seen_down && !is_pending),
-            (&mut self.ailing, is_pending && seat.is_ailing()),
+            (&mut self.taken, seat.state == State::Running && seat.route != Route::Surge),
+            (&mut self.surging, seat.route == Route::Surge && (seat.state == State::Running || is_failed)),
+            (&mut self.kept, is_kept),
+            (
+                &mut self.lost,
+                is_failed && seat.route != Route::Surge || is_seen_down && !is_pending && !is_kept,
+            ),
+            (&mut self.ailing, is_pending && seat.is_ailing() || is_seen_down && is_kept),
             (&mut self.seen_down, is_seen_down),
-            (&mut self.succeeded, seat.state == State::Succeeded),
+            (&mut self.succeeded, seat.state == State::Succeeded && !is_kept),
             (&mut self.failures, seat.flags.has_failed),
             (&mut self.resumable, is_failed && !seat.flags.is_halted && !seat.is_troubled()),
             (&mut self.ended, seat.rank.is_none() && seat.state != State::Running),
@@ -96,12 +111,7 @@ impl std::ops::Deref for Roster {
 
 impl Roster {
     /// Seats members in the order given. A zone ranks where its first member is listed.
-    pub fn new(
-        members: &[crate::member::Member],
-        last: &[String],
-        zone_field: Option<&str>,
-        stamp: Stamp,
-    ) -> Self {
+    pub fn new(members: &[Member], last: &[String], zone_field: Option<&str>, stamp: Stamp) -> Self {
         let last: BTreeSet<&String> = last.iter().collect();
         let mut zones = HashMap::new();
         let seats = members.iter().enumerate().map(|(rank, member)| {
@@ -109,6 +119,37 @@ impl Roster {
             let zone = *zones.entry(zone_field.and_then(|field| member.text(field))).or_insert(next);
             Seat::new(member.clone(), rank, Wave { is_last: last.contains(&member.id), zone }, stamp)
         });
+        seats.collect::<Vec<_>>().into()
+    }
+
+    /// Seats the members of a group's round, and the `others` that only count towards its budget.
+    ///
+    /// In a rollback, a member that is `down` goes at any hour.
+    pub fn of_round<'a>(
+        route: Route,
+        members: &'a [Member],
+        others: impl Iterator<Item = &'a Member>,
+        down: impl Fn(&str) -> Option<&'a str>,
+        is_undoing: bool,
+        stamp: Stamp,
+    ) -> Self {
+        let taken: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
+        let others = others.filter(|member| !taken.contains(&member.id)).map(|member| (member, Route::Keep));
+        let seats = members.iter().map(|member| (member, route)).chain(others).enumerate().map(
+            |(rank, (member, route))| {
+                let mut seat = Seat {
+                    route,
+                    down: down(&member.id).map(Box::from),
+                    ..Seat::new(member.clone(), rank, Wave::default(), stamp)
+                };
+                if route == Route::Keep {
+                    (seat.state, seat.rank) = (State::Succeeded, None);
+                } else {
+                    seat.flags.is_impaired = is_undoing && seat.down.is_some();
+                }
+                seat
+            },
+        );
         seats.collect::<Vec<_>>().into()
     }
 

@@ -15,14 +15,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Terms;
 use crate::{
-    definition::HEALTH_STEP,
+    definition::{HEALTH_STEP, Steps},
     effect::{Outcome, Request, Work},
     limits::PARALLEL_STEPS,
     member::Member,
     run::{
         drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
-        event::{Event, GraphEvent, MemberEvent},
+        event::{Event, GraphEvent, MemberEvent, Route},
         graph::{Bound, Graph},
+        notes::Notes,
         scope::{Ask, Renderer, Reply, Scope},
         status::State,
     },
@@ -31,6 +32,7 @@ use crate::{
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Seat {
     pub member: Member,
+    pub route: Route,
     pub state: State,
     /// The entry that gave it that state.
     pub since: Stamp,
@@ -90,7 +92,18 @@ pub enum Verdict {
 impl Seat {
     pub fn new(member: Member, rank: usize, wave: Wave, since: Stamp) -> Self {
         let (state, flags) = (State::Pending, Flags::default());
-        Self { member, state, since, graph: None, rank: Some(rank), wave, down: None, note: None, flags }
+        Self {
+            member,
+            route: Route::Update,
+            state,
+            since,
+            graph: None,
+            rank: Some(rank),
+            wave,
+            down: None,
+            note: None,
+            flags,
+        }
     }
 
     pub fn apply(
@@ -100,18 +113,22 @@ impl Seat {
         at: &[Segment],
         event: &Event,
         stamp: Stamp,
+        notes: &mut Notes,
     ) -> Applied {
         let ([], Event::Member(event)) = (at, event) else {
             if let ([], Event::Steps(GraphEvent::Undoing { .. })) = (at, event) {
                 self.flags.needs_undo = false;
             }
             let graph = self.graph.as_mut().ok_or_else(|| illegal("a member that has not started"))?;
-            return graph.apply(terms.steps, at, event, stamp);
+            return graph.apply(terms.steps(self.route), at, event, stamp, notes);
         };
         let before = self.state;
         match event {
-            MemberEvent::Started {} => {
-                self.graph.get_or_insert_with(|| Graph::new(terms.steps).into());
+            MemberEvent::Started { route } => {
+                if std::mem::replace(&mut self.route, *route) != *route {
+                    self.graph = None;
+                }
+                self.graph.get_or_insert_with(|| Graph::new(terms.steps(self.route)).into());
                 (self.state, self.rank, self.note) = (State::Running, None, None);
                 self.flags = Flags { needs_undo: self.flags.needs_undo, ..Flags::default() };
             }
@@ -168,7 +185,12 @@ impl Seat {
 
     /// Whether its health is there to be read, as against known from its steps.
     pub fn is_surveyed(&self) -> bool {
-        !self.flags.is_excused && !matches!(self.state, State::Running | State::Failed)
+        let is_gone = matches!(self.route, Route::Add | Route::Remove | Route::Label);
+        !(self.flags.is_excused || is_gone || matches!(self.state, State::Running | State::Failed))
+    }
+
+    pub fn created(&self) -> Option<&Member> {
+        self.graph.as_ref()?.created.as_deref()
     }
 
     /// Whether a step of it has failed, or the release of one of its holds.
@@ -210,29 +232,38 @@ impl Seat {
             State::Failed if drive.pace == Pace::Go && !self.is_troubled() => {
                 Some(Move::record(MemberEvent::Resumed {}))
             }
-            State::Failed => {
-                graph.decide(terms.steps, scope, Drive::new(Pace::Rest, Holds::Keep), PARALLEL_STEPS)
-            }
+            State::Failed => graph.decide(
+                terms.steps(self.route),
+                scope,
+                Drive::new(Pace::Rest, Holds::Keep),
+                PARALLEL_STEPS,
+            ),
             _ => None,
         }
     }
 
     fn run(&self, graph: &Graph, terms: Terms, scope: Scope, tolerated: bool) -> Option<Move> {
         if self.flags.needs_undo {
-            return Some(graph.plan_undo(terms.steps, true, terms.health.map(|_| HEALTH_STEP)));
+            return Some(graph.plan_undo(terms.steps(self.route), true, terms.health.map(|_| HEALTH_STEP)));
         }
         // Its turn was judged before a restart, and the window or the fleet's health may have changed since.
         if self.since.seq < scope.run.attached.seq && !graph.is_undoing() && graph.is_untouched() {
             return Some(Move::record(MemberEvent::Returned {}));
         }
         if self.is_troubled() {
-            return Some(Move::record(MemberEvent::Failed { error: graph.trouble(terms.steps), tolerated }));
+            return Some(Move::record(MemberEvent::Failed {
+                error: graph.trouble(terms.steps(self.route)),
+                tolerated,
+            }));
         }
         let holds = if graph.is_through() { Holds::Release } else { Holds::Keep };
-        graph.decide(terms.steps, scope, Drive::new(Pace::Go, holds), PARALLEL_STEPS).or_else(|| {
-            let end = if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
-            (graph.is_through() && graph.is_clean()).then(|| Move::record(end))
-        })
+        graph.decide(terms.steps(self.route), scope, Drive::new(Pace::Go, holds), PARALLEL_STEPS).or_else(
+            || {
+                let end =
+                    if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
+                (graph.is_through() && graph.is_clean()).then(|| Move::record(end))
+            },
+        )
     }
 
     fn wind_up(&self, graph: &Graph, terms: Terms, scope: Scope, drive: Drive) -> Option<Move> {
@@ -251,17 +282,18 @@ impl Seat {
             _ => Holds::Leave,
         };
         let pace = if self.flags.is_excused { Pace::Abort } else { drive.pace.max(Pace::Halt) };
-        graph.decide(terms.steps, scope, Drive::new(pace, holds), PARALLEL_STEPS).or_else(|| {
+        graph.decide(terms.steps(self.route), scope, Drive::new(pace, holds), PARALLEL_STEPS).or_else(|| {
             (is_judged && self.flags.verdict == Verdict::None && !graph.pulse().busy)
-                .then(|| assess(graph, terms))
+                .then(|| assess(graph, terms.steps(self.route), terms))
         })
     }
 
     /// One poll of its health gate.
     pub fn poll(&self, terms: Terms, renderer: Renderer) -> Result<Request, String> {
         let gate = terms.health.ok_or("the rollout has no health gate")?;
-        let bound = self.graph.as_ref().map(|graph| Bound(graph, terms.steps));
-        let scope = Scope { member: Some(&self.member), ..renderer.scope };
+        let bound = self.graph.as_ref().map(|graph| Bound(graph, terms.steps(self.route)));
+        let successor = self.created().filter(|_| self.state == State::Succeeded);
+        let scope = Scope { member: successor.or(Some(&self.member)), ..renderer.scope };
         let scope = bound.as_ref().map_or(scope, |bound| scope.within(bound));
         let at = renderer.at.join(Segment::Step(HEALTH_STEP.into()));
         Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
@@ -270,7 +302,7 @@ impl Seat {
     pub fn consult(&self, terms: Terms, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         if !at.is_empty() {
             return self.graph.as_ref()?.consult(
-                terms.steps,
+                terms.steps(self.route),
                 Scope { member: Some(&self.member), ..scope },
                 at,
                 ask,
@@ -293,12 +325,14 @@ impl Seat {
     }
 }
 
-fn assess(graph: &Graph, terms: Terms) -> Move {
+fn assess(graph: &Graph, steps: &Steps, terms: Terms) -> Move {
     let (fit, cause) = if graph.is_through() {
         (true, "all its steps passed")
-    } else if !graph.has_changed(terms.steps) && !graph.is_undoing() {
+    } else if graph.has_destroyed(steps) {
+        (true, "it is destroyed")
+    } else if !graph.has_changed(steps) && !graph.is_undoing() {
         (true, "it was not changed")
-    } else if graph.is_adrift(terms.steps) {
+    } else if graph.is_adrift(steps) {
         (false, "a step may still be running on it")
     } else if terms.health.is_none() {
         (false, "it is changed, and there is no health gate to tell whether it is well")

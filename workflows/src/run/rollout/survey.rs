@@ -3,12 +3,12 @@
 use rollbook_engine::{Ending, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{Terms, roster::Roster, seat::Seat};
+use super::{Plans, Terms, roster::Roster, seat::Seat};
 use crate::{
     effect::{self, Outcome, Work},
     run::{
         drive::{Applied, Move, Pulse, Stamp},
-        event::SurveyEvent,
+        event::{Route, SurveyEvent},
         freshness::Reading,
         scope::{Ask, Renderer, Reply, Scope, Whole},
     },
@@ -66,7 +66,9 @@ impl Survey {
     }
 
     pub fn is_fresh(&self, terms: Terms, run: &Whole) -> bool {
-        terms.health.is_none() || self.last.is_some_and(|reading| reading.is_fresh(run))
+        let is_free =
+            matches!(terms.plans, Plans::Group { route: Route::Add | Route::Remove | Route::Label, .. });
+        terms.health.is_none() || is_free || self.last.is_some_and(|reading| reading.is_fresh(run))
     }
 
     pub fn start() -> Move {

@@ -1,0 +1,35 @@
+//! Reading a source of members.
+
+use rollbook_engine::Period;
+
+use super::{group::Ledger, scope::Renderer};
+use crate::{
+    definition::Source,
+    effect::{Errand, Outcome, Work},
+    member::Member,
+};
+
+const LISTING_TIMEOUT: Period = Period::seconds(300);
+
+impl Source {
+    pub(super) fn errand(&self, renderer: Renderer) -> Errand {
+        match self {
+            Self::List(members) => renderer.errand(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),
+            Self::Live { call, shape } => renderer
+                .errand(|renderer| Ok(Work::List(renderer.request(call, LISTING_TIMEOUT)?, shape.clone()))),
+            Self::Group(name) => Errand::Notes(Ledger::prefix(name)),
+        }
+    }
+
+    /// The members that the errand found. An error is never an empty list.
+    pub(super) fn members(&self, outcome: &Outcome) -> Result<Vec<Member>, String> {
+        match (self, outcome) {
+            (Self::Group(name), Outcome::Notes(notes)) if notes.is_empty() => {
+                Err(format!("no run in this store has made a group named {name}"))
+            }
+            (_, Outcome::Notes(notes)) => Ok(Ledger::read(notes)?.serving()),
+            (_, Outcome::Listed(members)) => Ok(members.clone()),
+            _ => Err(outcome.complaint()),
+        }
+    }
+}
