@@ -105,6 +105,8 @@ pub enum Target {
     Tcp(String),
     /// A provider. Its commands and relative paths start from the effect's folder.
     Provider(Box<Backend>, Box<Operation>),
+    /// A Kubernetes cluster.
+    Kubernetes(Box<crate::kubernetes::Request>),
     /// Has an InfraKit flavor drain this member.
     FlavorDrain(Box<Flavor>, Member),
     /// Asks an InfraKit flavor about this member. Only "healthy" is a success.
@@ -212,6 +214,8 @@ pub enum Outcome {
     Surveyed(BTreeMap<String, String>),
     /// Notes, by the rest of their keys.
     Notes(BTreeMap<String, String>),
+    /// Kubernetes objects, with the UID of their cluster.
+    Objects(String, Vec<serde_json::Value>),
     /// The outcomes of several errands.
     Many(Vec<Outcome>),
 }

@@ -4,6 +4,7 @@ pub mod definition;
 pub mod effect;
 mod enrollment;
 pub mod infrakit;
+pub mod kubernetes;
 pub mod limits;
 pub mod load;
 pub mod member;

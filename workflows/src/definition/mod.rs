@@ -3,6 +3,7 @@
 //! These types are part of the stored format. A new field needs a default, and none changes its meaning.
 
 mod group;
+mod kubernetes;
 mod provider;
 mod rolling;
 mod step;
@@ -11,6 +12,7 @@ mod sync;
 use std::collections::BTreeMap;
 
 pub use group::*;
+pub use kubernetes::*;
 pub use provider::*;
 pub use rolling::*;
 use serde::{Deserialize, Serialize};
