@@ -68,6 +68,7 @@ pub fn draft(
         // Two processes that start one looping name at once must come to the same id.
         let suffix = match &definition.body {
             Body::Sync(_) => "sync".to_owned(),
+            Body::InPlace(_) if definition.body.loops() => "nodes".to_owned(),
             body if body.loops() => "group".to_owned(),
             _ => format!("{:08x}", rand::random::<u32>()),
         };
@@ -115,8 +116,10 @@ impl Book {
         by: Actor,
     ) -> Result<Submitted, Error> {
         let (id, definition) = (RunId(submission.id.clone()), &submission.definition);
-        if let Some(info) =
-            self.looping(&definition.name, Some(definition.kind())).await?.filter(|_| definition.body.owns())
+        if let Some(info) = self
+            .looping(&definition.name, Some(definition.kind()))
+            .await?
+            .filter(|_| definition.body.owns() || definition.body.loops())
         {
             return self.redefine(info, submission, by).await;
         }
@@ -175,7 +178,7 @@ impl Book {
             .list(query)
             .await?
             .into_iter()
-            .filter(|_| matches!(submission.definition.body, Body::InPlace(_)))
+            .filter(|_| matches!(&submission.definition.body, body @ Body::InPlace(_) if !body.loops()))
         {
             let state =
                 runtime::summary::<Run>(&info).map(|summary| summary.state.given(info.driver.is_some()));

@@ -53,7 +53,10 @@ pub enum Body {
 impl Definition {
     /// The word after `kind:`.
     pub fn kind(&self) -> &'static str {
-        match self.body {
+        match &self.body {
+            Body::InPlace(update) if update.nodes().is_some_and(|nodes| nodes.are_replaced) => {
+                "node-replacement"
+            }
             Body::Workflow(_) => "workflow",
             Body::InPlace(_) | Body::Group(_) => "rolling-update",
             Body::Sync(_) => "enrollment-sync",

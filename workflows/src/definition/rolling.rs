@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Call, Steps};
+use super::{Call, Nodes, Steps};
 use crate::{
     member::{Member, Shape},
     template::Condition,
@@ -55,6 +55,8 @@ pub enum Source {
     },
     /// The members that the group of this name has in service, as its runs have recorded them.
     Group(String),
+    /// The nodes of a Kubernetes cluster.
+    Kubernetes(Nodes),
 }
 
 /// How many members may be down, and may fail.

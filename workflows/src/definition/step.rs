@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use rollbook_engine::{Cycle, Dag, Node, Period, Retry};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Definition, Flavor};
+use super::{Definition, Flavor, NodeCall, NodeVerb};
 use crate::template::{Condition, Template};
 
 /// Steps with unique names, whose needs exist and form no cycle.
@@ -194,6 +194,8 @@ pub enum Call {
     Http(Box<Http>),
     /// A connection to `host:port`.
     Tcp(Template),
+    /// A call about a Kubernetes node.
+    Node(Box<NodeCall>),
     /// Has an InfraKit flavor drain the member.
     FlavorDrain(Box<Flavor>),
     /// Asks an InfraKit flavor whether the member is healthy.
@@ -206,6 +208,7 @@ impl Call {
         match self {
             Self::Run(_) | Self::Ssh(_) | Self::FlavorDrain(_) => false,
             Self::Http(http) => http.method == "GET",
+            Self::Node(call) => call.verb == NodeVerb::Health,
             Self::Tcp(_) | Self::FlavorHealth(_) => true,
         }
     }

@@ -11,7 +11,7 @@ use super::{
     graph::Draft,
     group, infrakit,
     library::{Document, Library, way},
-    rolling,
+    nodes, rolling,
     scope::{Place, Scope, Setting, SshSettings},
     sync, syntax,
     value::{self, optional, refuse},
@@ -24,7 +24,8 @@ use crate::{
     yaml::{Content, Node, Spanned},
 };
 
-const KINDS: [&str; 5] = ["workflow", "rolling-update", "enrollment-sync", "group", "enrollment"];
+const KINDS: [&str; 6] =
+    ["workflow", "rolling-update", "enrollment-sync", "node-replacement", "group", "enrollment"];
 const MAX_PARALLEL: u32 = 16;
 
 /// Who gives a document its params.
@@ -99,6 +100,12 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
             let header = Header { kind, name, params, secrets, on_failure: None, ssh: &None };
             assemble(&header, document, &caller, |place, name| {
                 Ok(Body::Sync(sync::lower(library, place, name, &written, node)?.into()))
+            })
+        }
+        "node-replacement" => {
+            let written: syntax::NodeReplacement = node.read()?;
+            assemble(&header!(written), document, &caller, |place, name| {
+                Ok(Body::InPlace(nodes::replacement(library, place, name, &written, node)?.into()))
             })
         }
         "provider" => Err(kind.span.problem("a provider is not a definition that can run").suggest(

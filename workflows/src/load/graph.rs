@@ -110,13 +110,18 @@ impl Draft {
     pub fn push_health(&mut self, place: Place, gate: &Spanned<syntax::Gate>) -> Result<(), Problem> {
         let reads = RefCell::default();
         let (action, timeout) = Calls::new(None).gate(place.in_step(&reads), gate, None)?;
-        let needed: HashSet<&String> = self.steps.iter().flat_map(|step| &step.needs).collect();
-        let ends = self.steps.iter().filter(|step| !needed.contains(&step.name));
-        let needs = ends.map(|step| Text { value: step.name.clone(), span: gate.span }).collect();
         let task =
             Task { action, timeout: Some(timeout), retry: Retry::NEVER, on_unknown: OnUnknown::Repeat };
-        self.push(step::plain(HEALTH_STEP, task), gate.span, needs, reads.take());
+        self.push_gate(task, gate.span, reads.take());
         Ok(())
+    }
+
+    /// The same, for a gate that is lowered already.
+    pub fn push_gate(&mut self, task: Task, span: Span, reads: Vec<Read>) {
+        let needed: HashSet<&String> = self.steps.iter().flat_map(|step| &step.needs).collect();
+        let ends = self.steps.iter().filter(|step| !needed.contains(&step.name));
+        let needs = ends.map(|step| Text { value: step.name.clone(), span }).collect();
+        self.push(step::plain(HEALTH_STEP, task), span, needs, reads);
     }
 
     /// Checks the graph. Its steps may also read those of `outer`, which have all ended before they start.

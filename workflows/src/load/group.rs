@@ -53,7 +53,7 @@ pub fn lower(
     }
     let fleet = Fleet::new(&[]);
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
-    let mut rollout = rolling::rollout(library, place, name, &fleet, update, node, &RESERVED)?;
+    let mut rollout = rolling::rollout(library, place, name, &fleet, update.into(), node, &RESERVED)?;
     let drain = optional(&written.drain, |steps| {
         Draft::lower(library, per_member, steps.node(group_node), &RESERVED)?.finish(&mut rollout.around)
     })?;

@@ -4,6 +4,7 @@ use super::{
     call::{self, Calls, Choice, Written, one_of},
     forms::Text,
     library::Library,
+    nodes,
     scope::Place,
     syntax,
     value::{self, optional, refuse},
@@ -18,6 +19,7 @@ use crate::{
 enum Origin<'a> {
     File(&'a Text),
     Group(&'a Text),
+    Kubernetes(&'a Text),
     Call(Written<'a>),
 }
 
@@ -41,11 +43,17 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     }
     let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
     let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
+    let kubernetes =
+        ("kubernetes", listing.kubernetes.as_ref().map(|text| (text.span, Origin::Kubernetes(text))));
+    for (field, text) in [("context", &listing.context), ("control_plane", &listing.control_plane)] {
+        let idle = text.as_ref().filter(|_| listing.kubernetes.is_none());
+        refuse(field, idle.map(|text| text.span), "it goes with `kubernetes`")?;
+    }
     let shape = shape(place, &listing)?;
     match one_of(
         "source",
         node.span,
-        [file, live(call::run(&listing.run)), live(call::http(&listing.http)), group],
+        [file, live(call::run(&listing.run)), live(call::http(&listing.http)), group, kubernetes],
     )? {
         Origin::File(text) => {
             let path = place.scope.folder.join(place.fixed(text)?.value);
@@ -55,6 +63,11 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
             refuse("id", listing.id.as_ref().map(|text| text.span), "a group's members have their ids")?;
             let name = place.fixed(name)?;
             value::flat_name(&name).map(|_| Source::Group(name.value))
+        }
+        Origin::Kubernetes(selector) => {
+            refuse("id", listing.id.as_ref().map(|text| text.span), "a node's id is its name")?;
+            nodes::source(place, Some(selector), &listing.context, &listing.control_plane)
+                .map(Source::Kubernetes)
         }
         Origin::Call(written) => {
             Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape })

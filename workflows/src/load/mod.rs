@@ -12,6 +12,7 @@ mod group;
 mod infrakit;
 mod library;
 mod members;
+mod nodes;
 mod provider;
 mod rolling;
 mod scope;

@@ -3,16 +3,17 @@
 use chrono::NaiveTime;
 
 use super::{
-    forms::Several,
+    call::REQUEST_TIMEOUT,
+    forms::{Several, Text},
     graph::Draft,
     library::Library,
-    members,
+    members, nodes,
     scope::{Fleet, Place},
     syntax,
     value::{self, WEEK, is_zero, optional, refuse},
 };
 use crate::{
-    definition::{Budget, Count, HEALTH_STEP, InPlace, Rollout, Steps},
+    definition::{Budget, Count, HEALTH_STEP, InPlace, Rollout, Source, Steps},
     member::field_name,
     source::Problem,
     template::Need,
@@ -42,27 +43,44 @@ pub fn in_place(
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
 
     let last = optional(&written.last, |text| Ok(per_member.condition(text)?.0))?;
-    let mut rollout = rollout(library, place, name, &fleet, written, node, &RESERVED)?;
+    let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
     let mut each = Draft::lower(library, per_member, each.node(node), &RESERVED)?;
     optional(&written.health, |gate| each.push_health(per_member, gate))?;
+    if written.health.is_none() && matches!(members, Source::Kubernetes(_)) {
+        each.push_gate(nodes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());
+    }
     let each = each.finish(&mut rollout.around)?;
     Ok(InPlace { members, last, each, rollout })
 }
 
-/// Lowers what an update in place and one by replacement have in common.
+/// The fields that every kind with a rollout has.
+#[derive(Clone, Copy)]
+pub struct Pace<'a> {
+    pub fleet: &'a Option<Text>,
+    pub budget: &'a Option<syntax::Budget>,
+    pub windows: &'a Option<Spanned<Vec<syntax::Window>>>,
+    pub around: &'a Option<syntax::Steps>,
+}
+
+impl<'a> From<&'a syntax::RollingUpdate> for Pace<'a> {
+    fn from(syntax::RollingUpdate { fleet, budget, windows, around, .. }: &'a syntax::RollingUpdate) -> Self {
+        Self { fleet, budget, windows, around }
+    }
+}
+
 pub fn rollout(
     library: &mut Library,
     place: Place,
     name: &str,
     fleet: &Fleet,
-    written: &syntax::RollingUpdate,
+    written: Pace,
     node: &Node,
     reserved: &[&str],
 ) -> Result<Rollout, Problem> {
-    let fleet_name = optional(&written.fleet, |text| value::name(&place.fixed(text)?, text.span))?;
+    let fleet_name = optional(written.fleet, |text| value::name(&place.fixed(text)?, text.span))?;
     let budget = budget(place, fleet, written.budget.as_ref().unwrap_or(&syntax::Budget::default()))?;
-    let windows = optional(&written.windows, |written| windows(place, written))?.unwrap_or_default();
-    let around = optional(&written.around, |steps| {
+    let windows = optional(written.windows, |written| windows(place, written))?.unwrap_or_default();
+    let around = optional(written.around, |steps| {
         Draft::lower(library, place, steps.node(node), reserved)?.finish(&mut Steps::default())
     })?;
     let fleet = fleet_name.unwrap_or_else(|| name.to_owned());

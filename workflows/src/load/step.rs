@@ -9,6 +9,7 @@ use super::{
     document,
     forms::{Several, Short, Text},
     library::Library,
+    nodes,
     scope::Place,
     syntax::{self, Answer},
     value::{self, optional, refuse},
@@ -32,6 +33,8 @@ enum Verb<'a> {
     Approve(&'a Text),
     Use(&'a Node),
     Withdraw(&'a Text),
+    Cordon(&'a Spanned<Short<syntax::NodeStep>>),
+    Drain(&'a Spanned<Short<syntax::NodeStep>>),
 }
 
 fn verb<'a>(step: &'a syntax::Step, node: &'a Node) -> Result<Verb<'a>, Problem> {
@@ -50,6 +53,8 @@ fn verb<'a>(step: &'a syntax::Step, node: &'a Node) -> Result<Verb<'a>, Problem>
         text("approve", &step.approve, Verb::Approve),
         ("use", step.child.as_ref().map(|child| (child.span(), Verb::Use(child.node(node))))),
         text("withdraw", &step.withdraw, Verb::Withdraw),
+        ("cordon", step.cordon.as_ref().map(|node| (node.span, Verb::Cordon(node)))),
+        ("drain", step.drain.as_ref().map(|node| (node.span, Verb::Drain(node)))),
     ];
     one_of("action", node.span, choices)
 }
@@ -82,6 +87,14 @@ pub fn lower(
         Verb::Check(gate) => {
             calls.gate(place, gate, given).map(|(action, timeout)| (action, Some(timeout)))?
         }
+        Verb::Cordon(node) => (
+            Action::Call(Call::Node(nodes::action(place, node, false)?.into())),
+            given.or(Some(REQUEST_TIMEOUT)),
+        ),
+        Verb::Drain(node) => (
+            Action::Call(Call::Node(nodes::action(place, node, true)?.into())),
+            given.or(Some(nodes::DRAIN_TIMEOUT)),
+        ),
         Verb::Sleep(text) => (Action::Sleep(place.period(text)?), None),
         Verb::Approve(text) => (Action::Approve(place.stored().template(text)?), given),
         Verb::Use(target) => {
@@ -121,6 +134,10 @@ pub fn lower(
         refuse("after_failure", after_failure(release).map(|text| text.span), "it goes with `undo`")?;
         reversing.task(release).map(Box::new)
     })?;
+    let release = match &task.action {
+        Action::Call(Call::Node(call)) if step.cordon.is_some() => Some(nodes::uncordon(call).into()),
+        _ => release,
+    };
 
     if !calls.used_host.get() {
         refuse("host", step.host.as_ref().map(|host| host.span), "nothing in this step goes there over ssh")?;
@@ -177,6 +194,13 @@ fn refuse_idle_options(step: &syntax::Step, verb: &Verb) -> Result<(), Problem> 
                 "a `sleep` takes as long as it says",
             )?;
             refuse("retry", retry, "a `sleep` cannot fail")?;
+        }
+        Verb::Cordon(_) => {
+            refuse(
+                "release",
+                step.release.as_ref().map(|release| release.span),
+                "a `cordon` is a hold that releases itself",
+            )?;
         }
         Verb::Approve(_) => refuse("retry", retry, "a person's answer is final")?,
         Verb::Withdraw(_) => {
@@ -257,6 +281,7 @@ fn on_unknown(
 ) -> Result<OnUnknown, Problem> {
     let never_unknown = match action {
         Action::Call(Call::Http(http)) if http.method == "GET" => Some("a GET is simply sent again"),
+        Action::Call(Call::Node(_)) => Some("a cordon or a drain is simply done again"),
         Action::Check(_) => Some("a `check` simply polls again"),
         Action::Sleep(_) | Action::Approve(_) => Some("waiting has no unknown outcome"),
         Action::Use(_) => Some("each of the child's steps has its own"),

@@ -42,7 +42,12 @@ impl Def {
 
     /// Whether a run of it goes on for ever.
     pub fn loops(&self) -> bool {
-        matches!(self, Self::Sync(_)) || matches!(self, Self::Group(group) if group.every.is_some())
+        match self {
+            Self::Sync(_) => true,
+            Self::Group(group) => group.every.is_some(),
+            Self::InPlace(update) => update.nodes().is_some_and(|nodes| nodes.every.is_some()),
+            _ => false,
+        }
     }
 
     /// Whether it owns something that `destroy` can remove.
@@ -111,6 +116,7 @@ impl Body {
             (Self::Group(group), Def::Group(def)) => group.wants_lock(def, scope),
             (Self::Sync(sync), _) => sync.wants_lock(Mode::of(scope)),
             (Self::Withdrawal(withdrawal), _) => withdrawal.wants_lock(),
+            (Self::InPlace(update), _) => !update.is_resting(),
             _ => true,
         }
     }
@@ -121,7 +127,8 @@ impl Body {
             (Self::Group(group), Def::Group(def)) => group.is_done(def, scope),
             (Self::Sync(sync), _) => sync.is_done(Mode::of(scope)),
             (Self::Withdrawal(withdrawal), _) => withdrawal.is_done(),
-            _ => self.rollout().is_some_and(Rollout::is_done) && self.pulse().is_still(),
+            (Self::InPlace(update), Def::InPlace(def)) => update.is_done(def, scope),
+            _ => false,
         }
     }
 
@@ -130,6 +137,7 @@ impl Body {
         match self {
             Self::Group(group) => group.verdict(),
             Self::Sync(sync) => sync.verdict(),
+            Self::InPlace(update) => update.verdict(),
             _ => None,
         }
     }

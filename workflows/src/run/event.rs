@@ -378,7 +378,21 @@ pub enum ListingEvent {
     Read {
         members: Vec<Member>,
         last: Vec<String>,
+        /// Nodes that only count towards the budget.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        kept: Vec<Member>,
+        /// The UIDs of all the nodes listed, and of their cluster.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        known: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cluster: Option<String>,
     },
+    /// A run that loops has no round under way. `fault` is why it cannot list.
+    Resting {
+        fault: Option<String>,
+    },
+    /// A listing without the lock has news, so the lock is taken and the listing repeated.
+    Drifted {},
     /// A later listing: the members whose fields differ, and those that it lacks.
     Reread {
         changed: Vec<Member>,

@@ -183,6 +183,9 @@ fn describe(event: &Event) -> Said {
         Event::Listing(ListingEvent::Failed { error }) => {
             news(format!("the members could not be listed: {error}"))
         }
+        Event::Listing(ListingEvent::Resting { fault: Some(fault) }) => news(format!("degraded: {fault}")),
+        Event::Listing(ListingEvent::Resting { fault: None }) => news("waiting for a node to be due"),
+        Event::Listing(ListingEvent::Drifted {}) => Said::Routine("something has changed"),
         Event::Listing(ListingEvent::Dropped {}) => Said::Routine("listing dropped"),
         Event::Survey(SurveyEvent::Started {}) => Said::Routine("reading the members' health"),
         Event::Survey(SurveyEvent::Blocked { .. }) => {

@@ -150,12 +150,7 @@ impl Run {
             report.tell(since, "it is paused".into());
         }
         if self.is_encumbered() {
-            let commands = ["", " --forget"].map(|flag| format!("rollbook release {id} --all{flag}"));
-            report.add_wait(
-                self.last,
-                "the new definition waits for the holds of the old one to go".into(),
-                commands.into(),
-            );
+            report.await_holds(self.last, "the new definition");
         }
         self.in_scope(now, |scope| self.machine.report(self.definition(), scope, &mut report));
         report

@@ -12,11 +12,13 @@ use super::{
     in_place::InPlace,
     rollout::{AROUND, Limits, Plans, Rollout, Roster, Terms},
     scope::{Caller, Context, Renderer, Scope, Whole},
+    source::LISTING_TIMEOUT,
     sync::{Sync, SyncPlan},
 };
 use crate::{
-    definition::{self, Action, Body, Call, Definition, Steps},
-    effect::{Errand, Outcome},
+    definition::{self, Action, Body, Call, Definition, NodeCall, NodeVerb, Nodes, Steps},
+    effect::{Errand, Outcome, Target, Work},
+    kubernetes::{Operation, Request},
     window::{self, Phase},
 };
 
@@ -147,7 +149,7 @@ impl Planner<'_> {
             Body::Workflow(workflow) => self.steps(&workflow.steps, at, &[], scope, reach),
             Body::InPlace(update) => {
                 if reach == Reach::Known {
-                    self.rollout(update, at, scope);
+                    InPlace::default().in_cluster(update, scope, |scope| self.rollout(update, at, scope));
                 }
                 self.member_steps(&update.rollout, &update.each, at, scope, reach);
             }
@@ -223,6 +225,9 @@ impl Planner<'_> {
             let (action, changes) = match &step.task.action {
                 Action::Call(Call::Run(_)) => ("run", true),
                 Action::Call(Call::Ssh(_)) => ("ssh", true),
+                Action::Call(Call::Node(_)) => {
+                    (if step.drains_node().is_some() { "drain" } else { "cordon" }, false)
+                }
                 Action::Call(Call::FlavorDrain(_)) => ("flavor", true),
                 Action::Provide(_) => ("provider", false),
                 Action::Use(_) if step.withdraws() => ("withdraw", false),
@@ -261,12 +266,37 @@ impl Planner<'_> {
         }
     }
 
+    fn drain_blockers(
+        &mut self,
+        call: &NodeCall,
+        nodes: Option<&Nodes>,
+        names: &[String],
+        renderer: Renderer,
+    ) {
+        let NodeVerb::Drain(policy) = &call.verb else { return };
+        let context = call.context.clone().or_else(|| nodes?.context.clone());
+        let request = Request {
+            context,
+            cluster: None,
+            operation: Operation::Blockers(names.to_vec(), policy.clone()),
+        };
+        let errand = renderer
+            .errand(|it| Ok(Work::Read(it.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?)));
+        match (self.look)(errand) {
+            Outcome::Done(output) => self.plan.blockers.extend(output.stdout.lines().map(str::to_owned)),
+            other => self
+                .plan
+                .blockers
+                .push(format!("what would block a drain could not be read: {}", other.complaint())),
+        }
+    }
+
     fn rollout(&mut self, def: &definition::InPlace, at: &Address, scope: Scope) {
         let (fleet, terms) = (&def.rollout.fleet, def.terms());
         let renderer = Renderer::new(scope, at, self.context);
         let listing = (self.look)(def.members.errand(renderer));
-        let (members, last) = match InPlace::default().conclude(def, scope, &listing) {
-            ListingEvent::Read { members, last } => (members, last),
+        let (members, kept, last) = match InPlace::default().read(def, scope, &listing) {
+            ListingEvent::Read { members, kept, last, .. } => (members, kept, last),
             ListingEvent::Failed { error } => {
                 return self
                     .plan
@@ -275,8 +305,13 @@ impl Planner<'_> {
             }
             _ => return,
         };
-        let roster =
-            Roster::new(&members, &last, def.rollout.budget.one_at_a_time.as_deref(), Stamp::default());
+        let roster = Roster::new(
+            &members,
+            &kept,
+            &last,
+            def.rollout.budget.one_at_a_time.as_deref(),
+            Stamp::default(),
+        );
         let mut rollout = Rollout::new(terms, roster);
         let mut down = BTreeMap::new();
         if terms.health.is_some()
@@ -292,6 +327,9 @@ impl Planner<'_> {
             self.plan.blockers.push(format!(
                 "in fleet {fleet}, those that are down use up max_unavailable of {most}: {names}"
             ));
+        }
+        for call in def.each.iter().filter_map(|step| step.drains_node()).filter(|call| call.node.is_none()) {
+            self.drain_blockers(call, def.nodes(), &order, renderer);
         }
         self.plan.rollouts.push(PlannedRollout {
             step: at.step(),

@@ -148,6 +148,16 @@ impl<'a> Report<'a> {
         );
     }
 
+    /// Adds a wait for holds that could not be released, before `what` can start.
+    pub fn await_holds(&mut self, since: Stamp, what: &str) {
+        let commands = ["", " --forget"].map(|flag| format!("rollbook release {} --all{flag}", self.run));
+        self.add_wait(
+            since,
+            format!("{what} cannot start before the holds in force have gone"),
+            commands.into(),
+        );
+    }
+
     /// Adds a wait with the commands that end it, the likeliest first.
     pub fn add_wait(&mut self, since: Stamp, reason: String, commands: Vec<String>) {
         let mut commands = commands.into_iter();

@@ -7,6 +7,7 @@ use rollbook_engine::{Address, Conclusion, Ending, Period, Presence, Time};
 use super::{
     drive::Stamp,
     event::{Event, Purpose, Selection, Submission},
+    in_place::Cluster,
 };
 use crate::{
     definition::{Call, Goal, Group, Http, HttpBody, Provider, Ssh},
@@ -91,6 +92,8 @@ pub struct Scope<'a> {
     /// The fleet that the nearest machine has locked.
     pub fleet: Option<&'a str>,
     pub caller: Option<&'a Caller<'a>>,
+    /// The nearest rollout over nodes. Only an effect needs it.
+    pub cluster: Option<&'a Cluster<'a>>,
     /// The nearest group, and what its instances should be.
     pub group: Option<(&'a Group, &'a Goal)>,
 }
@@ -104,7 +107,16 @@ pub struct Caller<'a> {
 
 impl<'a> Scope<'a> {
     pub fn new(run: &'a Whole<'a>, params: &'a BTreeMap<String, String>) -> Self {
-        Self { run, params, member: None, outputs: [None; 2], fleet: None, caller: None, group: None }
+        Self {
+            run,
+            params,
+            member: None,
+            outputs: [None; 2],
+            fleet: None,
+            caller: None,
+            cluster: None,
+            group: None,
+        }
     }
 
     pub fn within(self, graph: &'a dyn Outputs) -> Self {
@@ -248,6 +260,7 @@ impl<'a> Renderer<'a> {
             Call::Ssh(ssh) => self.ssh(ssh, &ssh.script)?,
             Call::Http(http) => self.http(http)?,
             Call::Tcp(address) => Target::Tcp(self.text(address)?),
+            Call::Node(call) => self.node(call)?,
             Call::FlavorDrain(flavor) => Target::FlavorDrain(flavor.clone(), member()?),
             Call::FlavorHealth(flavor) => Target::FlavorHealth(flavor.clone(), member()?),
         };
@@ -302,7 +315,7 @@ impl<'a> Renderer<'a> {
         format!("{}-{}", self.scope.run.uid, self.key)
     }
 
-    fn text(&self, template: &Template) -> Result<String, String> {
+    pub fn text(&self, template: &Template) -> Result<String, String> {
         self.scope.evaluate(Some(&self.context.secrets), |variables| template.render(variables))
     }
 

@@ -5,11 +5,12 @@ use rollbook_engine::Period;
 use super::{group::Ledger, scope::Renderer};
 use crate::{
     definition::Source,
-    effect::{Errand, Outcome, Work},
+    effect::{Errand, Outcome, Target, Work},
+    kubernetes::{Operation, Request},
     member::Member,
 };
 
-const LISTING_TIMEOUT: Period = Period::seconds(300);
+pub const LISTING_TIMEOUT: Period = Period::seconds(300);
 
 impl Source {
     pub(super) fn errand(&self, renderer: Renderer) -> Errand {
@@ -17,6 +18,18 @@ impl Source {
             Self::List(members) => renderer.errand(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),
             Self::Live { call, shape } => renderer
                 .errand(|renderer| Ok(Work::List(renderer.request(call, LISTING_TIMEOUT)?, shape.clone()))),
+            Self::Kubernetes(nodes) => renderer.errand(|renderer| {
+                let cluster = renderer.scope.cluster.and_then(|cluster| cluster.memory.cluster.clone());
+                let request = Request {
+                    context: nodes.context.clone(),
+                    cluster,
+                    operation: Operation::Nodes(nodes.selector.clone()),
+                };
+                Ok(Work::List(
+                    renderer.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?,
+                    Default::default(),
+                ))
+            }),
             Self::Group(name) => Errand::Notes(Ledger::prefix(name)),
         }
     }

@@ -1,15 +1,17 @@
 //! Definitions as users write them. The comments here are the descriptions in the JSON Schema.
 
 mod fleet;
+mod nodes;
 
 pub use fleet::*;
+pub use nodes::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::forms::{Either, Later, Named, Several, Short, Text};
 use crate::{definition::OnFailure, yaml::Spanned};
 
-pub type Document = Either<Workflow, Either<RollingUpdate, EnrollmentSync>>;
+pub type Document = Either<Workflow, Either<RollingUpdate, Either<EnrollmentSync, NodeReplacement>>>;
 pub type Steps = Later<Either<Vec<Step>, Named<Step>>>;
 pub type Member = Either<Text, Named<serde_json::Value>>;
 pub type Members = Later<Either<Vec<Member>, Listing>>;
@@ -91,7 +93,7 @@ pub struct Ssh {
     pub config: Option<Text>,
 }
 
-/// Where to get members: one of `file`, `run`, `http` and `group`.
+/// Where to get members: one of `file`, `run`, `http`, `group` and `kubernetes`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
@@ -103,6 +105,12 @@ pub struct Listing {
     pub http: Option<Spanned<Short<Http>>>,
     /// The name of a group, whose members in service these are.
     pub group: Option<Text>,
+    /// A label selector, whose Kubernetes nodes these are.
+    pub kubernetes: Option<Text>,
+    /// With `kubernetes`: the kubeconfig's context. By default, the current one.
+    pub context: Option<Text>,
+    /// With `kubernetes`: whether control-plane nodes are members too. By default they are not.
+    pub control_plane: Option<Text>,
     /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.
     pub id: Option<Text>,
 }
@@ -162,6 +170,10 @@ pub struct Step {
     pub child: Option<Later<Either<Text, Document>>>,
     /// Takes the member out of the target of the sync with this name, as a hold.
     pub withdraw: Option<Text>,
+    /// Cordons a Kubernetes node, as a hold: `true` for the member, or a node's name.
+    pub cordon: Option<Spanned<Short<NodeStep>>>,
+    /// Evicts the pods of a cordoned node and waits until they are gone: `true` for the member, or a node's name.
+    pub drain: Option<Spanned<Short<NodeStep>>>,
     /// Its name, in a list. By default `step-1`, `step-2` and so on.
     pub name: Option<Text>,
     /// The steps that it waits for, in a map.

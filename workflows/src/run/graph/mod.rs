@@ -26,7 +26,7 @@ use super::{
     status::State,
 };
 use crate::{
-    definition::{Action, HEALTH_STEP, Provision, Steps},
+    definition::{Action, HEALTH_STEP, Provision, Steps, TERMINATE_STEP},
     member::Member,
 };
 
@@ -43,6 +43,8 @@ pub struct Graph {
     is_exposed: bool,
     /// The entry with which a withdrawal was last seen to hold, if no other step has started since.
     confirmed: Option<u64>,
+    /// The last entry of a step that drains a node.
+    drained: u64,
     /// The instance that its create made, which its health gate is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created: Option<Box<Member>>,
@@ -77,6 +79,7 @@ impl Graph {
             is_undoing: false,
             is_exposed: false,
             confirmed: None,
+            drained: 0,
             created: None,
             held: BTreeSet::new(),
             spent: BTreeSet::new(),
@@ -107,6 +110,9 @@ impl Graph {
                     Some(_) if def[node].withdraws() => self.confirmed = Some(stamp.seq),
                     Some((_, JobEvent::Started { .. })) => self.confirmed = None,
                     _ => {}
+                }
+                if def[node].drains_node().is_some() {
+                    self.drained = stamp.seq;
                 }
                 let phase = job_event.map(|(phase, _)| phase);
                 if self.steps[node].job.is_none()
@@ -265,6 +271,17 @@ impl Graph {
         if self.is_exposed {
             let redo = self.retakes(def, |node| !self.schedule.is_clear(node));
             return Some(Move::record(GraphEvent::Retaking { redo }));
+        }
+        // Since a restart the node may have been uncordoned, or the kubeconfig may name another cluster.
+        if def[node].name == TERMINATE_STEP && self.drained < scope.run.epoch {
+            let done = def
+                .iter()
+                .zip(&self.steps)
+                .filter(|(def, step)| def.drains_node().is_some() && step.trace == Trace::Done);
+            let redo: Vec<String> = done.map(|(def, _)| def.name.clone()).collect();
+            if !redo.is_empty() {
+                return Some(Move::record(GraphEvent::Retaking { redo }));
+            }
         }
         // A load balancer that reloads forgets a withdrawal, so one is seen to again before each disturbance.
         if def[node].disturbs() && self.confirmed.is_none_or(|seq| seq < scope.run.epoch) {

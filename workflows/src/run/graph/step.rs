@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::job::{End, Job, Stage};
 use crate::{
-    definition::{self, Action, Call, Child, OnUnknown, Provision, Task},
+    definition::{self, Action, Call, Child, NodeCall, NodeVerb, OnUnknown, Provision, Task},
     effect::Output,
     run::{
         drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
@@ -80,6 +80,14 @@ impl definition::Step {
 
     pub(in crate::run) fn withdraws(&self) -> bool {
         self.child().is_some_and(|child| matches!(child.definition.body, definition::Body::Withdrawal(_)))
+    }
+
+    pub(in crate::run) fn drains_node(&self) -> Option<&NodeCall> {
+        if let Action::Call(Call::Node(call)) = &self.task.action {
+            matches!(call.verb, NodeVerb::Drain(_)).then_some(call)
+        } else {
+            None
+        }
     }
 
     /// Whether its action may disturb the member that it runs for.
@@ -349,6 +357,8 @@ impl Step {
     pub fn has_changed(&self, def: &definition::Step) -> bool {
         def.release.is_none()
             && match &def.task.action {
+                // Evicted pods start elsewhere, and the node is as good as it was.
+                Action::Call(Call::Node(_)) => false,
                 Action::Call(call) => self.trace > Trace::None && !call.is_read(),
                 Action::Reboot(_) | Action::Provide(Provision::Replace | Provision::Remove) => {
                     self.trace > Trace::None

@@ -34,7 +34,7 @@ impl Group {
     }
 
     pub fn report(&self, def: &definition::Group, scope: Scope, report: &mut Report) {
-        let (scope, id) = (self.scope(def, scope), scope.run.id);
+        let scope = self.scope(def, scope);
         let (first_member, first_reversal) = (report.members.len(), report.reversals.len());
         if let Some(round) = &self.round {
             report.muted_if(round.is_stale, |report| {
@@ -43,15 +43,7 @@ impl Group {
         }
         match (&self.trouble, &self.rest) {
             _ if report.is_muted => {}
-            _ if self.is_encumbered() => {
-                let reason =
-                    "a hold from the last round is in force, and the next cannot start before it has gone";
-                report.add_wait(
-                    self.rested,
-                    reason.into(),
-                    ["", " --forget"].map(|flag| format!("rollbook release {id} --all{flag}")).into(),
-                );
-            }
+            _ if self.is_encumbered() => report.await_holds(self.rested, "the next round"),
             (Some(trouble), _) if trouble.is_exhausted && !self.is_looking() => {
                 report.ask(
                     trouble.since,

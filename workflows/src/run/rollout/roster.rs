@@ -111,7 +111,14 @@ impl std::ops::Deref for Roster {
 
 impl Roster {
     /// Seats members in the order given. A zone ranks where its first member is listed.
-    pub fn new(members: &[Member], last: &[String], zone_field: Option<&str>, stamp: Stamp) -> Self {
+    /// Those that are `kept` only count towards the budget.
+    pub fn new(
+        members: &[Member],
+        kept: &[Member],
+        last: &[String],
+        zone_field: Option<&str>,
+        stamp: Stamp,
+    ) -> Self {
         let last: BTreeSet<&String> = last.iter().collect();
         let mut zones = HashMap::new();
         let seats = members.iter().enumerate().map(|(rank, member)| {
@@ -119,7 +126,7 @@ impl Roster {
             let zone = *zones.entry(zone_field.and_then(|field| member.text(field))).or_insert(next);
             Seat::new(member.clone(), rank, Wave { is_last: last.contains(&member.id), zone }, stamp)
         });
-        seats.collect::<Vec<_>>().into()
+        seats.chain(kept.iter().map(|member| Seat::kept(member.clone(), stamp))).collect::<Vec<_>>().into()
     }
 
     /// Seats the members of a group's round, and the `others` that only count towards its budget.
@@ -134,22 +141,18 @@ impl Roster {
         stamp: Stamp,
     ) -> Self {
         let taken: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
-        let others = others.filter(|member| !taken.contains(&member.id)).map(|member| (member, Route::Keep));
-        let seats = members.iter().map(|member| (member, route)).chain(others).enumerate().map(
-            |(rank, (member, route))| {
-                let mut seat = Seat {
-                    route,
-                    down: down(&member.id).map(Box::from),
-                    ..Seat::new(member.clone(), rank, Wave::default(), stamp)
-                };
-                if route == Route::Keep {
-                    (seat.state, seat.rank) = (State::Succeeded, None);
-                } else {
-                    seat.flags.is_impaired = is_undoing && seat.down.is_some();
-                }
-                seat
-            },
-        );
+        let others = others
+            .filter(|member| !taken.contains(&member.id))
+            .map(|member| Seat::kept(member.clone(), stamp));
+        let seats = members
+            .iter()
+            .enumerate()
+            .map(|(rank, member)| Seat { route, ..Seat::new(member.clone(), rank, Wave::default(), stamp) });
+        let seats = seats.chain(others).map(|mut seat| {
+            seat.down = down(&seat.member.id).map(Box::from);
+            seat.flags.is_impaired = is_undoing && seat.down.is_some() && seat.route != Route::Keep;
+            seat
+        });
         seats.collect::<Vec<_>>().into()
     }
 

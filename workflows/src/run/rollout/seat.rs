@@ -106,6 +106,16 @@ impl Seat {
         }
     }
 
+    /// A member that only counts towards the budget.
+    pub fn kept(member: Member, since: Stamp) -> Self {
+        Self {
+            route: Route::Keep,
+            state: State::Succeeded,
+            rank: None,
+            ..Self::new(member, 0, Wave::default(), since)
+        }
+    }
+
     pub fn apply(
         &mut self,
         terms: Terms,

@@ -1,0 +1,106 @@
+//! What is particular to members that are Kubernetes nodes.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use rollbook_engine::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    definition::{NodeCall, NodeVerb, Nodes},
+    effect::Target,
+    kubernetes::{Node, Operation, Request},
+    member::Member,
+    run::scope::{Renderer, Scope},
+};
+
+/// What a run remembers of a cluster.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Memory {
+    pub cluster: Option<String>,
+    /// The UIDs of all that the round's first listing had. Any other node is a replacement.
+    pub known: Arc<BTreeSet<String>>,
+    /// The members whose machines were ended, in that order.
+    pub terminated: Vec<String>,
+    /// The UIDs of nodes that failed or were skipped, which no later round takes.
+    pub passed_over: BTreeSet<String>,
+}
+
+/// What the calls of a rollout over nodes need to know.
+pub struct Cluster<'a> {
+    pub def: &'a Nodes,
+    pub memory: &'a Memory,
+    /// For each terminated member, how many replacements there must be for one to be its own.
+    pub owed: HashMap<&'a str, usize>,
+}
+
+pub fn field(member: &Member, name: &str) -> Option<String> {
+    member.text(name).filter(|text| !text.is_empty()).map(|text| text.into_owned())
+}
+
+pub fn is_own(member: &Member) -> bool {
+    field(member, "own").is_some_and(|own| own == "true")
+}
+
+impl Nodes {
+    /// Splits a listing into the nodes to take, in order, and those that only count towards the budget.
+    pub(super) fn choose(
+        &self,
+        listed: &[Member],
+        memory: &Memory,
+        scope: Scope,
+    ) -> (Vec<Member>, Vec<Member>) {
+        let counts = |node: &&Member| {
+            let is_worker = field(node, "control_plane").is_none_or(|flag| flag != "true");
+            (is_worker || self.control_plane)
+                && field(node, "uid").is_none_or(|uid| !memory.passed_over.contains(&uid))
+        };
+        let is_due = |node: &Member| {
+            let created = field(node, "created").and_then(|created| created.parse::<Time>().ok());
+            self.older_than.is_none_or(|age| created.is_some_and(|created| created + age < scope.run.now))
+        };
+        let (mut due, kept): (Vec<_>, Vec<_>) = listed.iter().filter(counts).cloned().partition(is_due);
+        if self.is_shuffled {
+            due.sort_by_cached_key(|node| {
+                let mut hasher = DefaultHasher::new();
+                (scope.run.uid, field(node, "uid")).hash(&mut hasher);
+                hasher.finish()
+            });
+        }
+        (due, kept)
+    }
+}
+
+impl Renderer<'_> {
+    pub(in crate::run) fn node(&self, call: &NodeCall) -> Result<Target, String> {
+        let Scope { member, cluster, run, .. } = self.scope;
+        let (node, recorded) = match (&call.node, member) {
+            (Some(name), _) => (Node { name: self.text(name)?, uid: None }, None),
+            // Only a member that a cluster listed has a node's UID in that field.
+            (None, Some(member)) => {
+                let recorded = field(member, "cluster").filter(|_| cluster.is_some());
+                (Node { name: member.id.clone(), uid: recorded.as_ref().and(field(member, "uid")) }, recorded)
+            }
+            (None, None) => return Err("this needs a node".into()),
+        };
+        let owner = run.uid.to_owned();
+        let operation =
+            match (&call.verb, cluster.and_then(|it| Some((it, *it.owed.get(node.name.as_str())?)))) {
+                (NodeVerb::Cordon, _) => Operation::Cordon { node, owner },
+                (NodeVerb::Uncordon, _) => Operation::Uncordon { node, owner },
+                (NodeVerb::Drain(policy), _) => Operation::Drain(node, policy.clone()),
+                (NodeVerb::Health, None) => Operation::InService { node, owner },
+                (NodeVerb::Health, Some((cluster, wanted))) => Operation::Replaced {
+                    node,
+                    selector: cluster.def.selector.clone(),
+                    known: cluster.memory.known.clone(),
+                    wanted,
+                },
+            };
+        let context = call.context.clone().or_else(|| cluster?.def.context.clone());
+        Ok(Target::Kubernetes(Request { context, cluster: recorded, operation }.into()))
+    }
+}
