@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use rollbook_workflows::{
     definition::Backend,
     effect::{Effect, Operation, Outcome, Request, Target, Work},
+    kubernetes,
     member::{Member, Shape},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     command::{Commands, Error, Job, Login},
+    kubernetes::{Kubernetes, Reply},
     listing,
     mask::Mask,
     network::{self, Http},
@@ -23,6 +25,7 @@ use crate::{
 pub struct Host {
     commands: Commands,
     http: Http,
+    kubernetes: Kubernetes,
 }
 
 impl Host {
@@ -33,7 +36,8 @@ impl Host {
     /// `__keeper`. It starts with the first command, and again if it dies. On Linux the file is held open,
     /// so replacing it on disk changes nothing for this process.
     pub fn new(spool: PathBuf, keeper: PathBuf) -> Result<Self, Error> {
-        Ok(Self { commands: Commands::new(&spool, &keeper)?, http: Http::default() })
+        let commands = Commands::new(&spool, &keeper)?;
+        Ok(Self { commands, http: Http::default(), kubernetes: Kubernetes::default() })
     }
 
     /// Names this spool during this boot. Record it before an intent: only at the same site does a
@@ -67,7 +71,7 @@ impl Host {
         let read = |request| sender.send(request, Purpose::Read);
         match &effect.work {
             Work::Change(request) => sender.send(request, Purpose::Change(ticket)).await.into(),
-            Work::Read(request) => read(request).await.into(),
+            Work::Read(request) => sender.read(request).await,
             Work::Gate(gate) => polling::gate(gate, read, &stop).await,
             Work::Survey(survey) => polling::survey(survey, read, &stop).await,
             Work::List(request, shape) => match sender.list(request, shape).await {
@@ -87,9 +91,11 @@ impl Host {
         let is_command = match &request.target {
             Target::Local { .. } | Target::Ssh { .. } => true,
             Target::Provider(backend, _) => matches!(**backend, Backend::Commands { .. }),
-            Target::Http { .. } | Target::Tcp(_) | Target::FlavorDrain(..) | Target::FlavorHealth(..) => {
-                false
-            }
+            Target::Http { .. }
+            | Target::Tcp(_)
+            | Target::Kubernetes(_)
+            | Target::FlavorDrain(..)
+            | Target::FlavorHealth(..) => false,
         };
         if is_command {
             return self.commands.collect(ticket, site, stop).await;
@@ -107,11 +113,37 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
+    async fn read(&self, request: &Request) -> Outcome {
+        let Target::Kubernetes(asked) = &request.target else {
+            return self.send(request, Purpose::Read).await.into();
+        };
+        match self.ask(asked, request).await {
+            (_, Reply::Objects(cluster, objects)) if self.mask.is_empty() => {
+                Outcome::Objects(cluster, objects)
+            }
+            (_, Reply::Objects(cluster, objects)) => Outcome::Objects(
+                cluster,
+                objects.into_iter().map(|object| listing::hide(object, self.mask)).collect(),
+            ),
+            (report, _) => report.of_read().masked(self.mask).into(),
+        }
+    }
+
+    /// Boxed, so that the futures of all other effects stay small.
+    async fn ask(&self, asked: &kubernetes::Request, request: &Request) -> (Report, Reply) {
+        Box::pin(self.host.kubernetes.send(asked, request.timeout, self.mask, self.stop)).await
+    }
+
     async fn list(&self, request: &Request, shape: &Shape) -> Result<Vec<Member>, Report> {
         let members = if let Target::Provider(backend, operation) = &request.target
             && let Operation::List(tags) = &**operation
         {
             provider::list(backend, tags, self.context(request, Purpose::List)).await?
+        } else if let Target::Kubernetes(asked) = &request.target {
+            match self.ask(asked, request).await {
+                (_, Reply::Members(members)) => members,
+                (report, _) => return Err(report),
+            }
         } else {
             listing::parse(self.send(request, Purpose::List).await, shape, self.mask).await?
         };
@@ -121,7 +153,7 @@ impl Sender<'_> {
     }
 
     fn context<'a>(&'a self, request: &'a Request, purpose: Purpose<'a>) -> Context<'a> {
-        let Self { host: Host { commands, http }, effect, mask, stop } = *self;
+        let Self { host: Host { commands, http, .. }, effect, mask, stop } = *self;
         Context { commands, http, effect, request, purpose, mask, stop }
     }
 
@@ -158,6 +190,7 @@ impl Sender<'_> {
             }
             Target::Tcp(address) => network::connect(address, request.timeout, stop).await.into(),
             Target::Provider(backend, operation) => provider::operate(backend, operation, context).await,
+            Target::Kubernetes(asked) => self.ask(asked, request).await.0,
             Target::FlavorDrain(flavor, member) => provider::drain(flavor, member, context).await,
             Target::FlavorHealth(flavor, member) => provider::health(flavor, member, context).await,
         };

@@ -1,4 +1,4 @@
-//! All that touches the outside: commands, ssh, HTTP, and the providers of instances.
+//! All that touches the outside: commands, ssh, HTTP, Kubernetes, and the providers of instances.
 //!
 //! A [`Host`] turns an effect into its outcome. Commands are started by a keeper process, which outlives
 //! the engine and leaves each result in a spool, so a program that uses a `Host` must also call
@@ -8,6 +8,7 @@ mod capture;
 mod command;
 mod executor;
 mod host;
+mod kubernetes;
 mod listing;
 mod mask;
 mod network;

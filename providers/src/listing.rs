@@ -43,7 +43,7 @@ fn hide_field((name, value): (String, Value), mask: &Mask) -> (String, Value) {
     (mask.text(&name), hide(value, mask))
 }
 
-fn hide(value: Value, mask: &Mask) -> Value {
+pub fn hide(value: Value, mask: &Mask) -> Value {
     match value {
         Value::String(text) => mask.text(&text).into(),
         Value::Array(items) => items.into_iter().map(|item| hide(item, mask)).collect(),

@@ -18,6 +18,7 @@ mod http;
 mod inspection;
 mod locks;
 mod members;
+mod nodes;
 mod rollback;
 mod secrets;
 mod ssh;

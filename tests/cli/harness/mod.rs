@@ -4,6 +4,7 @@
 //! ledger line, which is how it catches a run at an exact point without timing anything.
 
 mod clock;
+mod cluster;
 mod ledger;
 mod process;
 mod sshd;
@@ -26,6 +27,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::{
+    cluster::Cluster,
     process::{Process, Said},
     sshd::Sshd,
     status::{column, text, time},

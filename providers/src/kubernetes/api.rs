@@ -1,0 +1,155 @@
+//! Single calls to an API server.
+
+use std::{env, time::Duration};
+
+use kube::{
+    Client, Config,
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams},
+    config::KubeConfigOptions,
+    core::{Request, request},
+};
+use rollbook_workflows::kubernetes::Resource;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{
+    fault::{Answer, Fault, Kind, found},
+    object::text,
+};
+
+pub const PAGE: u32 = 500;
+const MANAGER: &str = "rollbook";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Longer than the API server gives an admission webhook, so that the webhook gets the blame.
+const CALL_TIMEOUT: Duration = Duration::from_secs(35);
+
+pub fn resource(api_version: &str, plural: &str, namespace: Option<&str>) -> Resource {
+    Resource { api_version: api_version.into(), plural: plural.into(), namespace: namespace.map(Into::into) }
+}
+
+pub fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn is_in_pod() -> bool {
+    variable("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+#[derive(Clone)]
+pub struct Api(pub Client);
+
+impl Api {
+    /// A kubeconfig that is there and does not work is an error: the pod's own cluster may be another one.
+    pub async fn open(context: Option<String>) -> Answer<Self> {
+        let has_file = variable("KUBECONFIG").is_some()
+            || env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
+        let mut config = if has_file || context.is_some() {
+            let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+            Config::from_kubeconfig(&options).await.map_err(|error| unusable("the kubeconfig", error))?
+        } else if is_in_pod() {
+            Config::incluster().map_err(|error| unusable("the pod's service account", error))?
+        } else {
+            return Err(Fault::last("no cluster is configured: set KUBECONFIG, or write ~/.kube/config"));
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // The client's own retries would hide a disruption budget's refusal.
+        config.default_retry = false;
+        // This may run a credential plugin, and wait for it.
+        match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
+            Ok(client) => client.map(Self).map_err(|error| unusable("the cluster's settings", error)),
+            Err(error) => Err(unusable("the cluster's settings", error)),
+        }
+    }
+
+    pub async fn get(&self, resource: &Resource, name: &str) -> Answer<Option<Value>> {
+        let request = collection(resource).get(name, &GetParams::default());
+        found(self.send("get", resource, None, request).await)
+    }
+
+    /// Every page of a list, as of now.
+    pub async fn list(&self, resource: &Resource, labels: &str, fields: &str) -> Answer<Vec<Value>> {
+        let mut params = ListParams::default().labels(labels).fields(fields).limit(PAGE);
+        let mut objects = Vec::new();
+        loop {
+            let mut page = self.send("list", resource, None, collection(resource).list(&params)).await?;
+            match page.get_mut("items") {
+                Some(Value::Array(items)) => objects.append(items),
+                Some(Value::Null) => {}
+                _ => {
+                    return Err(Fault::last(format!(
+                        "cannot list {}: the answer is no list",
+                        resource.plural
+                    )));
+                }
+            }
+            match text(&page, "/metadata/continue") {
+                "" => return Ok(objects),
+                token => params.continue_token = Some(token.into()),
+            }
+        }
+    }
+
+    pub async fn patch(
+        &self,
+        resource: &Resource,
+        name: &str,
+        part: Option<&str>,
+        patch: &Value,
+    ) -> Answer<()> {
+        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        let request = match part {
+            Some(part) => collection(resource).patch_subresource(part, name, &params, &Patch::Merge(patch)),
+            None => collection(resource).patch(name, &params, &Patch::Merge(patch)),
+        };
+        self.send("patch", resource, part, request).await.map(drop)
+    }
+
+    pub async fn apply(&self, resource: &Resource, name: &str, object: &Value) -> Answer<()> {
+        let params = PatchParams::apply(MANAGER).force();
+        let request = collection(resource).patch(name, &params, &Patch::Apply(object));
+        self.send("patch", resource, None, request).await.map(drop)
+    }
+
+    pub async fn create(&self, resource: &Resource, name: &str, part: &str, body: &Value) -> Answer<()> {
+        let body = body.to_string().into_bytes();
+        let request = collection(resource).create_subresource(part, name, &PostParams::default(), body);
+        self.send("create", resource, Some(part), request).await.map(drop)
+    }
+
+    pub async fn delete(&self, resource: &Resource, name: &str) -> Answer<()> {
+        let request = collection(resource).delete(name, &DeleteParams::background());
+        found(self.send("delete", resource, None, request).await).map(drop)
+    }
+
+    async fn send(
+        &self,
+        verb: &str,
+        resource: &Resource,
+        part: Option<&str>,
+        request: Result<http::Request<Vec<u8>>, request::Error>,
+    ) -> Answer<Value> {
+        let call = match part {
+            Some(part) => format!("{verb} {}/{part}", resource.plural),
+            None => format!("{verb} {}", resource.plural),
+        };
+        let request = request.map_err(|error| Fault::last(format!("cannot {call}: {error}")))?;
+        match timeout(CALL_TIMEOUT, self.0.request(request)).await {
+            Ok(answer) => answer.map_err(|error| Fault::of(&call, error)),
+            Err(_) => Err(Fault::new(Kind::Unanswered, format!("cannot {call}: no answer from the cluster"))),
+        }
+    }
+}
+
+/// Only the first line is kept: the others may quote a file of credentials.
+fn unusable(what: &str, error: impl ToString) -> Fault {
+    Fault::last(format!("cannot use {what}: {}", error.to_string().lines().next().unwrap_or_default()))
+}
+
+fn collection(Resource { api_version, plural, namespace }: &Resource) -> Request {
+    let root = if api_version.contains('/') { "apis" } else { "api" };
+    Request::new(match namespace {
+        Some(namespace) => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),
+        None => format!("/{root}/{api_version}/{plural}"),
+    })
+}

@@ -1,0 +1,227 @@
+//! Copies of lists, each kept current by a watch and shared by all who read it.
+//!
+//! A copy is given up at its watch's first fault, and the next reader lists afresh. It is never read while it
+//! is behind one of this process's own writes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    mem,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::BoxStream};
+use kube::{
+    api::{ApiResource, DynamicObject},
+    runtime::watcher::{self, Event, watcher},
+};
+use rollbook_workflows::kubernetes::Resource;
+use serde_json::Value;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    api::{Api, PAGE},
+    fault::{Answer, Fault, Kind},
+    object::{name, namespace, text},
+};
+
+/// A copy that nobody has read for this long is dropped, and its watch with it.
+const IDLE: Duration = Duration::from_secs(10 * 60);
+
+/// A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
+const WATCH_SECONDS: u32 = 30;
+
+/// How long a watch may lag behind a write before the list is read afresh.
+const LAG: Duration = Duration::from_secs(2);
+
+/// After more writes than this, one list is cheaper than a look at each object.
+const WRITES_CHECKED: usize = 16;
+
+/// A namespace, which may be empty, and a name.
+pub type Key = (String, String);
+pub type Objects = BTreeMap<Key, Value>;
+type Events = BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
+type Watched = watch::Receiver<Answer<Objects>>;
+
+/// Names one list.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Query {
+    pub cluster: String,
+    /// Contexts of one cluster may have different rights, so they share no copy.
+    pub context: Option<String>,
+    pub resource: Resource,
+    pub selector: String,
+}
+
+#[derive(Default)]
+pub struct Caches(Arc<Mutex<HashMap<Query, Arc<Cache>>>>);
+
+struct Cache {
+    copy: tokio::sync::Mutex<Option<Watched>>,
+    written: Mutex<BTreeSet<Key>>,
+    last_read: Mutex<Instant>,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Caches {
+    pub async fn read<T>(&self, api: &Api, query: Query, look: impl FnOnce(&Objects) -> T) -> Answer<T> {
+        let cache = self.find(&query);
+        let mut slot = cache.copy.lock().await;
+        let written = mem::take(&mut *lock(&cache.written));
+        // The slot stays empty if this read fails or is dropped, so the writes that it took are not missed.
+        let mut kept = slot.take();
+        if let Some(copy) = &mut kept
+            && !catch_up(api, &query, copy, written).await?
+        {
+            kept = None;
+        }
+        let copy = match kept {
+            Some(copy) => copy,
+            None => start(api, &query).await?,
+        };
+        let seen = copy.borrow().as_ref().map(look).map_err(Fault::clone)?;
+        *slot = Some(copy);
+        Ok(seen)
+    }
+
+    /// Notes that an object may have been written.
+    pub fn written(&self, cluster: &str, resource: &Resource, name: &str) {
+        for (query, cache) in lock(&self.0).iter() {
+            let listed = &query.resource;
+            if query.cluster == cluster
+                && (&listed.api_version, &listed.plural) == (&resource.api_version, &resource.plural)
+                && (listed.namespace.is_none() || listed.namespace == resource.namespace)
+            {
+                lock(&cache.written).insert((resource.namespace.clone().unwrap_or_default(), name.into()));
+            }
+        }
+    }
+
+    fn find(&self, query: &Query) -> Arc<Cache> {
+        let mut caches = lock(&self.0);
+        let cache = caches.entry(query.clone()).or_insert_with(|| {
+            self.drop_when_idle(query.clone());
+            let last_read = Mutex::new(Instant::now());
+            Arc::new(Cache { copy: tokio::sync::Mutex::default(), written: Mutex::default(), last_read })
+        });
+        *lock(&cache.last_read) = Instant::now();
+        cache.clone()
+    }
+
+    fn drop_when_idle(&self, query: Query) {
+        let caches = Arc::downgrade(&self.0);
+        tokio::spawn(async move {
+            loop {
+                sleep(IDLE / 4).await;
+                let Some(caches) = caches.upgrade() else { return };
+                let mut caches = lock(&caches);
+                if caches.get(&query).is_none_or(|cache| lock(&cache.last_read).elapsed() > IDLE) {
+                    caches.remove(&query);
+                    return;
+                }
+            }
+        });
+    }
+}
+
+/// Waits until the copy shows these objects as the server does, and says whether it can be read.
+///
+/// The server is asked because only it knows whether a write took an object into the selection, or out of it.
+async fn catch_up(api: &Api, query: &Query, copy: &mut Watched, written: BTreeSet<Key>) -> Answer<bool> {
+    if written.len() > WRITES_CHECKED {
+        return Ok(false);
+    }
+    for key in written {
+        let namespace = Some(key.0.clone()).filter(|namespace| !namespace.is_empty());
+        let resource = Resource { namespace, ..query.resource.clone() };
+        let truth = api.list(&resource, &query.selector, &format!("metadata.name={}", key.1)).await?;
+        let agrees = |objects: &Objects| match (objects.get(&key), truth.first()) {
+            (Some(held), Some(truth)) => is_as_new(held, truth),
+            (held, truth) => held.is_none() && truth.is_none(),
+        };
+        if timeout(LAG, copy.wait_for(|state| state.as_ref().map_or(true, agrees))).await.is_err() {
+            return Ok(false);
+        }
+    }
+    match &*copy.borrow() {
+        Ok(_) => Ok(copy.has_changed().is_ok()),
+        Err(fault) if fault.code() == Some(403) => Err(fault.clone()),
+        Err(_) => Ok(false),
+    }
+}
+
+fn is_as_new(held: &Value, truth: &Value) -> bool {
+    let [held, truth] = [held, truth].map(|object| text(object, "/metadata/resourceVersion"));
+    held == truth || matches!((held.parse::<u128>(), truth.parse::<u128>()), (Ok(a), Ok(b)) if a > b)
+}
+
+/// Lists, and then watches for as long as the copy is held.
+async fn start(api: &Api, Query { resource, selector, .. }: &Query) -> Answer<Watched> {
+    let Resource { api_version, plural, namespace } = resource.clone();
+    let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
+    let (group, version) = (group.into(), version.into());
+    let kind = ApiResource { group, version, api_version, kind: String::new(), plural: plural.clone() };
+    let objects = match namespace {
+        Some(namespace) => kube::Api::namespaced_with(api.0.clone(), &namespace, &kind),
+        None => kube::Api::all_with(api.0.clone(), &kind),
+    };
+    let config = watcher::Config::default().labels(selector).page_size(PAGE).timeout(WATCH_SECONDS);
+    let mut events: Events = watcher(objects, config).boxed();
+    let mut listed = Objects::new();
+    loop {
+        match next(&mut events, &plural).await? {
+            Event::InitDone => break,
+            event => apply(&mut listed, event),
+        }
+    }
+    let (sender, copy) = watch::channel(Ok(listed));
+    tokio::spawn(async move {
+        while sender.borrow().is_ok() {
+            let event = tokio::select! {
+                event = next(&mut events, &plural) => event,
+                () = sender.closed() => return,
+            };
+            sender.send_modify(|state| match (event, state) {
+                (Ok(Event::Init), state) => *state = Err(ended(&plural)),
+                (Ok(event), Ok(objects)) => apply(objects, event),
+                (Ok(_), Err(_)) => {}
+                (Err(fault), state) => *state = Err(fault),
+            });
+        }
+    });
+    Ok(copy)
+}
+
+fn ended(plural: &str) -> Fault {
+    Fault::new(Kind::Passing, format!("the watch of {plural} ended"))
+}
+
+async fn next(events: &mut Events, plural: &str) -> Answer<Event<DynamicObject>> {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    events.next().await.ok_or_else(|| ended(plural))?.map_err(|error| match error {
+        InitialListFailed(error) => Fault::of(&format!("list {plural}"), error),
+        WatchStartFailed(error) | WatchFailed(error) => Fault::of(&format!("watch {plural}"), error),
+        WatchError(status) => Fault::refused(&format!("watch {plural}"), status),
+        NoResourceVersion => Fault::last(format!("cannot watch {plural}: {error}")),
+    })
+}
+
+fn apply(objects: &mut Objects, event: Event<DynamicObject>) {
+    match event {
+        Event::Apply(mut object) | Event::InitApply(mut object) => {
+            object.metadata.managed_fields = None;
+            let object = serde_json::json!(object);
+            objects.insert((namespace(&object).into(), name(&object).into()), object);
+        }
+        Event::Delete(DynamicObject { metadata, .. }) => {
+            objects.remove(&(metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default()));
+        }
+        Event::Init | Event::InitDone => {}
+    }
+}

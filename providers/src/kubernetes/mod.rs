@@ -1,0 +1,189 @@
+//! Carries out what a run asks of a Kubernetes cluster.
+//!
+//! An operation is an attempt that is safe to repeat, and is repeated for as long as its fault may pass.
+
+mod api;
+mod cache;
+mod cluster;
+mod drain;
+mod fault;
+mod nodes;
+mod object;
+mod pods;
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use rollbook_engine::Period;
+use rollbook_workflows::{
+    effect::Output,
+    kubernetes::{Operation, Request},
+    member::Member,
+};
+use serde_json::Value;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    cache::Caches,
+    cluster::Cluster,
+    fault::{Answer, Fault, Kind},
+};
+use crate::{
+    capture::Capture,
+    mask::Mask,
+    report::{End, Report},
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// A read rides out a short outage, and reports a longer one well before its timeout.
+const READ_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The clusters that this process has reached, by context.
+#[derive(Default)]
+pub struct Kubernetes {
+    clusters: std::sync::Mutex<HashMap<Option<String>, Slot>>,
+    caches: Arc<Caches>,
+}
+
+type Slot = Arc<Mutex<Option<Arc<Cluster>>>>;
+
+/// What an operation gives, besides what it prints.
+pub enum Reply {
+    Nothing,
+    Members(Vec<Member>),
+    /// With the UID of their cluster.
+    Objects(String, Vec<Value>),
+}
+
+impl Kubernetes {
+    /// The reply is not yet masked, and is `Nothing` unless the report is of a success.
+    pub async fn send(
+        &self,
+        request: &Request,
+        limit: Period,
+        mask: &Mask,
+        stop: &CancellationToken,
+    ) -> (Report, Reply) {
+        let (mut log, mut last) = (Vec::new(), None);
+        let attempts = timeout(limit.into(), self.persist(request, &mut log, &mut last));
+        let (end, reply) = match stop.run_until_cancelled(attempts).await {
+            Some(Ok(Ok(reply))) => (End::Done, reply),
+            Some(Ok(Err(fault))) => (failure(fault), Reply::Nothing),
+            Some(Err(_)) => (overdue(&request.operation, limit, last), Reply::Nothing),
+            None => (End::Stopped, Reply::Nothing),
+        };
+        let mut capture = Capture::new(mask, false);
+        for line in log.iter().filter(|line| !line.is_empty()) {
+            capture.push(format!("{line}\n").as_bytes());
+        }
+        (end.with(Output { stdout: capture.finish().0, stderr: String::new() }), reply)
+    }
+
+    async fn persist(
+        &self,
+        request: &Request,
+        log: &mut Vec<String>,
+        last: &mut Option<Fault>,
+    ) -> Answer<Reply> {
+        let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+        loop {
+            let fault = match self.attempt(request, log).await {
+                Err(fault) if fault.kind != Kind::Final => fault,
+                // An API server that has just started denies calls until it has read the RBAC rules.
+                Err(fault) if fault.code() == Some(403) && last.as_ref().is_some_and(is_outage) => {
+                    *last = Some(fault);
+                    sleep(LONGEST_PAUSE).await;
+                    continue;
+                }
+                answer => return answer,
+            };
+            if !is_change(&request.operation) && start.elapsed() > READ_PATIENCE {
+                return Err(fault);
+            }
+            let asked = last.insert(fault).retry_after();
+            sleep(pause.max(asked)).await;
+            pause = LONGEST_PAUSE.min(pause * 3 / 2);
+        }
+    }
+
+    async fn attempt(&self, request: &Request, log: &mut Vec<String>) -> Answer<Reply> {
+        let slot = cache::lock(&self.clusters).entry(request.context.clone()).or_default().clone();
+        let cluster = match &mut *slot.lock().await {
+            Some(cluster) => cluster.clone(),
+            empty => {
+                let cluster = Cluster::connect(request.context.clone(), self.caches.clone()).await?;
+                empty.insert(Arc::new(cluster)).clone()
+            }
+        };
+        if let Some(recorded) = request.cluster.as_ref().filter(|recorded| **recorded != cluster.uid) {
+            // The kubeconfig may be put right before the next request.
+            slot.lock().await.take();
+            return Err(Fault::last(format!(
+                "the kubeconfig leads to another cluster: its kube-system has the UID {}, and the run's has {recorded}",
+                cluster.uid
+            )));
+        }
+        let answer = operate(&cluster, &request.operation, log).await;
+        // The credentials may have been renewed, and whatever answers next may be another cluster.
+        if answer.as_ref().is_err_and(|fault| is_outage(fault) || fault.code() == Some(401)) {
+            slot.lock().await.take_if(|held| Arc::ptr_eq(held, &cluster));
+        }
+        answer
+    }
+}
+
+async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>) -> Answer<Reply> {
+    match operation {
+        Operation::Nodes(selector) => return nodes::list(cluster, selector).await.map(Reply::Members),
+        Operation::Objects { resource, selector } => {
+            let objects = cluster.watched(resource, selector, |all| all.values().cloned().collect()).await?;
+            return Ok(Reply::Objects(cluster.uid.clone(), objects));
+        }
+        Operation::InService { node, owner } => nodes::in_service(cluster, node, owner).await?,
+        Operation::Replaced { node, selector, known, wanted } => {
+            nodes::replaced(cluster, node, selector, known, *wanted).await?;
+        }
+        Operation::Cordon { node, owner } => log.push(nodes::cordon(cluster, node, owner).await?),
+        Operation::Uncordon { node, owner } => log.push(nodes::uncordon(cluster, node, owner).await?),
+        Operation::Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
+        Operation::Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),
+        Operation::Patch { resource, name, subresource, patch } => {
+            cluster.patch(resource, name, *subresource, patch).await?;
+        }
+        Operation::Apply(resource, object) => {
+            let name = object::name(object);
+            cluster.write(resource, name, cluster.api.apply(resource, name, object)).await?;
+        }
+        Operation::Delete(resource, name) => {
+            cluster.write(resource, name, cluster.api.delete(resource, name)).await?;
+        }
+    }
+    Ok(Reply::Nothing)
+}
+
+fn is_change(operation: &Operation) -> bool {
+    use Operation::{Blockers, InService, Nodes, Objects, Replaced};
+    !matches!(operation, Nodes(_) | Objects { .. } | InService { .. } | Replaced { .. } | Blockers(..))
+}
+
+fn is_outage(fault: &Fault) -> bool {
+    fault.kind == Kind::Unanswered
+}
+
+fn failure(fault: Fault) -> End {
+    End::Failed { code: fault.code().map(i32::from), error: fault.error }
+}
+
+fn overdue(operation: &Operation, limit: Period, last: Option<Fault>) -> End {
+    let last = last.unwrap_or_else(|| Fault::new(Kind::Unanswered, "no answer from the cluster"));
+    if let Operation::Drain(node, _) = operation {
+        return End::failed(format!("node {} is not empty after {limit}: {}", node.name, last.error));
+    }
+    let error = format!("timed out after {limit}: {}", last.error);
+    if is_outage(&last) { End::unanswered(error) } else { failure(Fault { error, ..last }) }
+}

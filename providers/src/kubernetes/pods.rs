@@ -1,0 +1,121 @@
+//! What each pod means for a drain.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use rollbook_workflows::definition::DrainPolicy;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::object::{is_ready, is_terminating, items, name, namespace, text};
+
+/// Such as `pod shop/web-1`.
+pub fn title(pod: &Value) -> String {
+    format!("pod {}/{}", namespace(pod), name(pod))
+}
+
+fn controller(pod: &Value) -> Option<&Value> {
+    items(pod, "/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)
+}
+
+/// Whether a node is only empty without this pod. DaemonSet, mirror and finished pods may stay.
+pub fn must_go(pod: &Value) -> bool {
+    !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+        && pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
+        && controller(pod).is_none_or(|owner| owner["kind"] != "DaemonSet")
+}
+
+/// What an eviction would lose that the policy does not allow to be lost.
+pub fn losses(pod: &Value, policy: &DrainPolicy) -> Vec<String> {
+    let mut losses = Vec::new();
+    if is_terminating(pod) {
+        return losses;
+    }
+    if controller(pod).is_none() && !policy.unowned.has(namespace(pod)) {
+        losses.push(format!("{} has no controller to bring it back", title(pod)));
+    }
+    let scratch = items(pod, "/spec/volumes").iter().filter(|volume| !volume["emptyDir"].is_null());
+    let scratch: Vec<_> = scratch.map(|volume| text(volume, "/name")).collect();
+    if !scratch.is_empty() && !policy.empty_dir.has(namespace(pod)) {
+        losses.push(format!("{} would lose its emptyDir data ({})", title(pod), scratch.join(", ")));
+    }
+    losses
+}
+
+/// Names the finalizers that hold a pod, if any do.
+pub fn finalizers(pod: &Value) -> Option<String> {
+    let names: Vec<_> = items(pod, "/metadata/finalizers").iter().filter_map(Value::as_str).collect();
+    (!names.is_empty()).then(|| format!("{} is held by the finalizer {}", title(pod), names.join(" and ")))
+}
+
+/// Why the disruption budgets, as they stand, would refuse the pod's eviction.
+pub fn refusal(pod: &Value, budgets: &[Value]) -> Option<String> {
+    if is_terminating(pod) || text(pod, "/status/phase") == "Pending" {
+        return None;
+    }
+    let labels = BTreeMap::<String, String>::deserialize(&pod["metadata"]["labels"]).unwrap_or_default();
+    let covers = |budget: &&Value| {
+        let selector = LabelSelector::deserialize(&budget["spec"]["selector"]).ok();
+        let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
+        namespace(budget) == namespace(pod) && selector.is_some_and(|selector| selector.matches(&labels))
+    };
+    match &budgets.iter().filter(covers).collect::<Vec<_>>()[..] {
+        [] => None,
+        [budget] if allows(budget, pod) => None,
+        [budget] => Some(format!(
+            "{} is under the disruption budget {}, which allows no disruption",
+            title(pod),
+            name(budget)
+        )),
+        several => Some(format!(
+            "{} cannot be evicted while it is under more than one disruption budget: {}",
+            title(pod),
+            several.iter().map(|budget| name(budget)).collect::<Vec<_>>().join(" and ")
+        )),
+    }
+}
+
+fn allows(budget: &Value, pod: &Value) -> bool {
+    let [allowed, healthy, desired] = ["disruptionsAllowed", "currentHealthy", "desiredHealthy"]
+        .map(|field| budget["status"][field].as_i64().unwrap_or_default());
+    let spares_unready =
+        budget["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow" || (healthy >= desired && desired > 0);
+    allowed > 0 || (!is_ready(pod) && spares_unready)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod(ready: &str) -> Value {
+        json!({
+            "metadata": {"namespace": "shop", "name": "web-1", "labels": {"app": "web"}},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]},
+        })
+    }
+
+    fn spent(namespace: &str, selector: Value) -> [Value; 1] {
+        [json!({
+            "metadata": {"namespace": namespace, "name": "web"},
+            "spec": {"selector": selector},
+            "status": {"disruptionsAllowed": 0, "currentHealthy": 2, "desiredHealthy": 2},
+        })]
+    }
+
+    #[test]
+    fn an_empty_selector_covers_its_namespace_and_a_missing_one_covers_nothing() {
+        assert!(refusal(&pod("True"), &spent("shop", json!({}))).is_some());
+        assert_eq!(refusal(&pod("True"), &spent("other", json!({}))), None);
+        assert_eq!(refusal(&pod("True"), &spent("shop", Value::Null)), None);
+    }
+
+    #[test]
+    fn an_unready_pod_may_go_while_enough_others_are_healthy() {
+        let budgets = spent("shop", json!({"matchLabels": {"app": "web"}}));
+        assert!(refusal(&pod("True"), &budgets).is_some());
+        assert_eq!(refusal(&pod("False"), &budgets), None);
+    }
+}
