@@ -230,7 +230,12 @@ impl<W: Workflow> Core<W> {
     ) -> Result<Option<Period>, CoreError> {
         let Some(open) = self.books.open.get(at).filter(|open| open.seq == seq) else { return Ok(None) };
         if let (Intent::Lock(request), Ending::Locked { .. }) = (&open.intent, ending) {
-            self.batch.shared.push(Shared::Take(request.name.clone()));
+            let take = Shared::Take(request.name.clone());
+            // Another part of this run has seen the same lock free, and was first.
+            if self.batch.shared.contains(&take) {
+                return Ok(Some(Period::default()));
+            }
+            self.batch.shared.push(take);
         }
         let event = match self.state.conclude(at, ending, stored(now).max(self.time())) {
             Some(Conclusion::Event(event)) => event,

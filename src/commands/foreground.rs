@@ -39,7 +39,10 @@ impl Call {
             Submitted::Existing(id) => (id, "exists already, with this definition"),
             Submitted::Redefined(id) | Submitted::Handed(id) => (id, "has this definition now"),
         };
-        note(format!("Run {id} {remark}. `rollbook resume {id}` carries it on."));
+        note(match self.book().await?.find(&id.0).await?.driver {
+            Some(driver) => format!("Run {id} {remark}, and {driver} drives it."),
+            None => format!("Run {id} {remark}. `rollbook resume {id}` carries it on."),
+        });
         self.printer.print(&json!({"id": id}), || id.to_string())
     }
 
@@ -93,7 +96,14 @@ impl Call {
                 self.prepare(&id, Some(&submission.folder), false, &by).await?;
                 (id, Role::Driver)
             }
-            Submitted::Redefined(id) => (id, Role::Driver),
+            Submitted::Redefined(id) => {
+                if submission.purpose == Purpose::Keep && !submission.definition.body.loops() {
+                    note(format!(
+                        "Run {id} was supervising. This definition has no `every`, so it ends once it has converged."
+                    ));
+                }
+                (id, Role::Driver)
+            }
             Submitted::Handed(id) => (id, Role::Witness),
         };
         self.attend(vec![run], stay, false, interrupts).await

@@ -36,7 +36,9 @@ pub fn actor(reason: Option<String>) -> Actor {
     let user = ["SUDO_USER", "USER", "LOGNAME"]
         .iter()
         .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
-    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    let user = user
+        .or_else(|| uzers::get_current_username()?.into_string().ok())
+        .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
     Actor { who: format!("{user}@{}", host_name()), reason, message: None }
 }
 

@@ -119,7 +119,7 @@ fn holds(status: &Status, now: Time) -> String {
                     .map(|error| format!("its release failed: {error}; "))
                     .unwrap_or_default();
                 let fix = if status.summary.state == State::Running { "" } else { &hold.fix };
-                [name, age(hold.since, now), error + fix]
+                [name, format!("for {}", age(hold.since, now)), error + fix]
             });
             columns("  ", rows)
         },
@@ -131,7 +131,11 @@ fn members(members: &[MemberStatus], now: Time) -> String {
     let row = |member: &MemberStatus| {
         let id =
             member.rollout.as_ref().map_or(member.id.clone(), |rollout| format!("{} ({rollout})", member.id));
-        let since = if member.state == State::Pending { String::new() } else { age(member.since, now) };
+        let since = if member.state == State::Pending {
+            String::new()
+        } else {
+            format!("{} ago", age(member.since, now))
+        };
         [id, member.state.to_string(), since, member.note.clone().or(member.step.clone()).unwrap_or_default()]
     };
     let is_shown = |member: &MemberStatus| is_notable(member.state) || member.note.is_some();
@@ -170,7 +174,10 @@ pub fn render(status: &Status, now: Time) -> String {
                     [&work.member, &work.step].into_iter().flatten().cloned().collect::<Vec<_>>().join(" ");
                 let until =
                     work.until.map(|until| format!(" until {}", until.with_timezone(&Local).format("%F %T")));
-                [[place, work.what.clone() + &until.unwrap_or_default()].join("  ").trim_start().to_owned()]
+                [[place, work.what.replace("effect", "running") + &until.unwrap_or_default()]
+                    .join("  ")
+                    .trim_start()
+                    .to_owned()]
             });
             columns("  ", rows)
         },
@@ -190,7 +197,7 @@ pub fn render(status: &Status, now: Time) -> String {
             ),
         ),
         section("Steps", steps),
-        section("Open", activity),
+        section("Under way", activity),
     ]
     .concat()
 }

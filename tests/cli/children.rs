@@ -179,3 +179,100 @@ fn a_failure_beside_a_rollout_lets_its_member_finish_and_starts_no_other() {
     engine.exits(1);
     assert_eq!(["a", "b"].map(|id| bed.ledger().acts(id)), ["drain patch enable", ""]);
 }
+
+#[test]
+fn a_step_that_was_cut_short_is_not_sent_again_blindly_by_another_attempt() {
+    let bed = Bed::workflow(
+        r#"
+        steps:
+          child:
+            retry: {attempts: 2, backoff: 1ms}
+            use:
+              kind: workflow
+              on_failure: fail
+              steps:
+                pay: {run: 'echo "$ROLLBOOK_KEY" >> keys; act pay; test -e again || kill -9 $$'}
+                other: {run: 'act other; test $ROLLBOOK_ATTEMPT = 2'}
+        "#,
+    );
+    let engine = bed.spawn_until("run job.yaml", "other");
+    bed.await_event("job", "step_waiting");
+    bed.unstall("other");
+    engine.exits(3).says("cut short");
+    assert_eq!(bed.ledger().count("pay"), 1);
+    bed.touch("again");
+    bed.ok("retry job");
+    bed.ok("resume job");
+    let keys = bed.read("keys");
+    assert!(matches!(keys.lines().collect::<Vec<_>>()[..], [first, second] if first == second), "{keys}");
+}
+
+#[test]
+fn a_rollback_does_not_wait_for_a_fleet_that_its_own_halted_child_holds() {
+    let bed = Bed::workflow(
+        "
+        steps:
+          - use: {kind: rolling-update, fleet: web, members: [a], each: [{run: act one, undo: act back}]}
+          - use: {kind: rolling-update, fleet: web, members: [a], each: [{run: act two}]}
+        ",
+    );
+    bed.spoil("two a");
+    bed.exits(3, "run job.yaml");
+    bed.ok("rollback job --yes");
+    bed.exits(1, "resume job");
+    bed.saw("one a, two a, back a");
+}
+
+const SHARED_STEPS: &str = "
+kind: rolling-update
+members: [a]
+each:
+  - use:
+      kind: workflow
+      steps:
+        - {run: act drain, release: act enable}
+        - {run: act patch, undo: act revert}
+        - {run: act post}
+health: {run: act poll, interval: 10ms, timeout: 1s}
+";
+
+#[test]
+fn holds_in_a_members_child_go_only_after_its_gate() {
+    let bed = Bed::with(SHARED_STEPS);
+    bed.ok("run job.yaml");
+    assert_eq!(bed.ledger().acts("a"), "poll drain patch post poll enable");
+}
+
+#[test]
+fn holds_in_a_members_child_stay_if_it_fails_or_its_rollback_does() {
+    let bed = Bed::with(&SHARED_STEPS.replace("kind: workflow", "kind: workflow\n      on_failure: fail"));
+    bed.spoil("post a");
+    bed.exits(3, "run job.yaml");
+    bed.spoil("poll a");
+    bed.ok("rollback job --yes");
+    bed.exits(3, "resume job");
+    assert_eq!((bed.ledger().count("revert a"), bed.ledger().count("enable a")), (1, 0));
+    assert_eq!(bed.status("job").holds(), "step-1/step-1 a");
+    bed.mend("poll a");
+    bed.ok("retry job");
+    bed.exits(1, "resume job");
+    assert_eq!(bed.ledger().count("enable a"), 1);
+}
+
+#[test]
+fn a_failure_in_a_child_that_holds_a_fleet_is_put_to_a_person() {
+    let bed = Bed::with(
+        "
+        kind: rolling-update
+        members: [a, b]
+        budget: {max_unavailable: 2, max_failures: 1}
+        each: [{use: {kind: rolling-update, fleet: db, members: [db], each: [{run: act touch}]}}]
+        ",
+    );
+    bed.spoil("touch db");
+    bed.exits(3, "run job.yaml").says("rollbook retry");
+    bed.mend("touch db");
+    bed.ok("retry job");
+    bed.ok("resume job");
+    assert_eq!(bed.ledger().count("touch db"), 3);
+}

@@ -176,3 +176,42 @@ fn the_id_can_come_from_any_field() {
     bed.ok("run job.yaml");
     bed.saw("7 a");
 }
+
+#[test]
+fn a_member_that_leaves_the_listing_after_its_update_is_still_polled_and_rolled_back() {
+    let bed = Bed::with(
+        r#"
+        kind: rolling-update
+        members: {run: cat inventory}
+        each: [{run: 'act patch; sed -i "/^$MEMBER_ID$/d" inventory', undo: act revert}]
+        health: {run: 'test ! -e "$MEMBER_ID.down"'}
+        budget: {canary: 1, approve_after_canary: true}
+        "#,
+    );
+    bed.write("inventory", "a\nb\nc\n");
+    bed.exits(3, "run job.yaml");
+    bed.touch("a.down");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("a is down");
+    bed.remove("a.down");
+    bed.ok("rollback job --yes");
+    bed.exits(1, "resume job");
+    bed.saw("patch a, revert a");
+}
+
+#[test]
+fn a_retried_member_waits_for_the_zone_under_way() {
+    let bed = Bed::roll(
+        "
+        members: [{id: a, zone: x}, {id: b, zone: y}]
+        budget: {max_unavailable: 2, max_failures: 1, one_at_a_time: zone}
+        ",
+    );
+    bed.spoil("patch a");
+    let engine = bed.spawn_until("run job.yaml", "patch b");
+    bed.mend("patch a");
+    bed.ok("retry job --member a");
+    bed.unstall("patch b");
+    engine.exits(0);
+    bed.saw("drain a, patch a, drain b, patch b, enable b, patch a, enable a");
+}

@@ -37,6 +37,7 @@ pub async fn drive<W: Workflow>(
         acknowledged: session.core().head(),
         flights: Flights::new(executor.clone()),
         landings: Vec::new(),
+        is_attached: false,
         session,
         executor,
         conduct,
@@ -66,6 +67,8 @@ struct Driver<W: Workflow> {
     landings: Vec<Landing<W::Outcome>>,
     /// The head as of the last commit known to have landed. No later intent has been acted on.
     acknowledged: u64,
+    /// Whether the log says that this process has taken the run up.
+    is_attached: bool,
 }
 
 impl<W: Workflow> Driver<W> {
@@ -76,7 +79,7 @@ impl<W: Workflow> Driver<W> {
     ) -> Result<(), Error> {
         // Signals come first, since one may change what the run needs of this process.
         let mut last_message = self.session.read_inbox().await?.unwrap_or(0);
-        if self.session.core().standing() != Standing::Finished {
+        if !self.is_attached && self.session.core().standing() != Standing::Finished {
             self.attach()?;
         }
         // A deadline that passed while no engine ran must be seen before the run is judged to wait for a person.
@@ -98,6 +101,7 @@ impl<W: Workflow> Driver<W> {
             let rested = self.session.input(|core| core.advance(Moment { now: Utc::now(), leaving }))?;
             let batch = self.session.commit().await?;
             self.landings.clear();
+            self.is_attached = true;
 
             let reader = &self.session.reader;
             for closed in &batch.closed {
@@ -143,6 +147,7 @@ impl<W: Workflow> Driver<W> {
                     last_message = self.session.read_inbox().await?.unwrap_or(last_message);
                     // A signal may change what the run needs of this process.
                     if self.executor.context(self.session.core().state()) != self.context {
+                        self.is_attached = false;
                         self.attach()?;
                     }
                     mail = self.mail(last_message);

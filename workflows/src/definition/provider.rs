@@ -18,6 +18,9 @@ pub struct Provider {
     pub folder: String,
     /// How long a listing may lag behind a change.
     pub settle: Period,
+    /// Whether the user has said so, and it is not only the default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_known_to_lag: bool,
     /// The time that one call has.
     pub timeout: Period,
     /// What follows a create or a destroy that failed.

@@ -88,6 +88,7 @@ fn with_defaults(backend: Backend) -> Provider {
     Provider {
         backend,
         folder: String::new(),
+        is_known_to_lag: false,
         settle: if is_exact { Period::default() } else { SETTLE },
         timeout: REQUEST_TIMEOUT,
         retry: RETRY,
@@ -124,6 +125,7 @@ fn build(
     Ok(Provider {
         folder: folder.to_string_lossy().into_owned(),
         settle: optional(&written.settle, |text| place.period(text))?.unwrap_or(default.settle),
+        is_known_to_lag: written.settle.is_some(),
         timeout: optional(&written.timeout, |text| place.lasting(text))?.unwrap_or(default.timeout),
         retry: optional(&written.retry, |retry| step::retry(place, retry, RETRY))?.unwrap_or(RETRY),
         deduplicates: optional(&written.deduplicates, |text| place.flag(text))?

@@ -4,7 +4,7 @@ use rollbook_engine::Segment;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    drive::{Applied, Drive, Move, Pulse, Stamp, illegal},
+    drive::{Applied, Drive, Holds, Move, Pulse, Stamp, illegal},
     event::Event,
     graph::Graph,
     group::{Group, GroupEvent},
@@ -115,9 +115,12 @@ impl Body {
         }
     }
 
-    pub fn is_done(&self, def: &Def, scope: Scope) -> bool {
+    /// A workflow that is told to keep its holds is done without releasing them.
+    pub fn is_done(&self, def: &Def, scope: Scope, holds: Holds) -> bool {
         match (self, def) {
-            (Self::Workflow(graph), _) => graph.is_through() && graph.is_clean(),
+            (Self::Workflow(graph), _) => {
+                graph.is_through() && (graph.is_clean() || holds == Holds::Keep && graph.pulse().is_still())
+            }
             (Self::Group(group), Def::Group(def)) => group.is_done(def, scope),
             (Self::Sync(sync), _) => sync.is_done(Mode::of(scope)),
             (Self::Withdrawal(withdrawal), _) => withdrawal.is_done(),

@@ -93,17 +93,28 @@ pub struct Pulse {
     pub rejected: bool,
     /// A hold is in force.
     pub holding: bool,
+    /// Such a hold is this part's to release when the time comes, and no release has been tried.
+    pub owing: bool,
     /// A release is under way or has been asked for.
     pub releasing: bool,
 }
 
 impl Pulse {
-    fn flags(self) -> [bool; 7] {
-        [self.busy, self.open, self.waiting, self.failing, self.rejected, self.holding, self.releasing]
+    fn flags(self) -> [bool; 8] {
+        [
+            self.busy,
+            self.open,
+            self.waiting,
+            self.failing,
+            self.rejected,
+            self.holding,
+            self.owing,
+            self.releasing,
+        ]
     }
 
-    fn from_flags([busy, open, waiting, failing, rejected, holding, releasing]: [bool; 7]) -> Self {
-        Self { busy, open, waiting, failing, rejected, holding, releasing }
+    fn from_flags([busy, open, waiting, failing, rejected, holding, owing, releasing]: [bool; 8]) -> Self {
+        Self { busy, open, waiting, failing, rejected, holding, owing, releasing }
     }
 
     /// The same, for a part whose questions and failures no longer matter.
@@ -128,7 +139,7 @@ impl std::ops::BitOr for Pulse {
 /// The sum of the pulses of a container's parts, and which of those parts are worth asking.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
-    counts: [u32; 7],
+    counts: [u32; 8],
     /// The parts with any pulse at all.
     live: BTreeSet<usize>,
     waiting: BTreeSet<usize>,

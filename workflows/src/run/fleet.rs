@@ -1,6 +1,6 @@
 //! The lock that lets one run at a time change a fleet, and the memo that says which one last did.
 
-use rollbook_engine::{Ending, Intent, LockRequest, Note, Segment};
+use rollbook_engine::{Ending, Intent, LockRequest, Note, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -99,8 +99,9 @@ impl Fleet {
         Pulse { busy: matches!(self.lock, Lock::Wanted { is_open: true, .. }), ..Pulse::default() }
     }
 
-    /// The next move towards holding the lock, if there is one to make.
-    pub fn take(&self, name: &str, scope: Scope) -> Option<Move> {
+    /// The next move towards holding the lock, if there is one to make. With `is_brief`, its holders never
+    /// keep it while they wait for a person, so a member that is under way waits it out.
+    pub fn take(&self, name: &str, scope: Scope, is_brief: bool) -> Option<Move> {
         let holder = match &self.lock {
             Lock::Free => None,
             Lock::Wanted { holder, is_open: false, .. } => holder.clone(),
@@ -110,7 +111,7 @@ impl Fleet {
         Some(here(Move::open(
             FleetEvent::Wanted { fleet: name.to_owned() },
             Intent::Lock(request),
-            scope.presence_of_wait(),
+            if is_brief { scope.presence_of_wait() } else { Presence::Patient },
         )))
     }
 

@@ -320,6 +320,13 @@ fn of_group(event: &GroupEvent) -> Said {
         GroupEvent::Looking {} => return Said::Routine("looking at the instances"),
         GroupEvent::Drifted {} => return Said::Routine("something has changed"),
         GroupEvent::Dropped {} => return Said::Routine("no longer looking"),
+        GroupEvent::Checking {} => return Said::Routine("listing the instances again"),
+        GroupEvent::Checked { missing } if missing.is_empty() => {
+            return Said::Routine("no instance is missing");
+        }
+        GroupEvent::Checked { missing } => {
+            return news(format!("not listed: {}; looking afresh", some_of(missing.iter())));
+        }
         GroupEvent::RoundEnded {} => return Said::Routine("round ended"),
         GroupEvent::Undoing {} => return news("returning to how the group was before"),
         GroupEvent::Failed { error } => return news(error),

@@ -212,6 +212,8 @@ impl InPlace {
                 Some(&member) if seat.state == State::Pending && *member != seat.member => {
                     changed.push(member.clone())
                 }
+                // One that we changed stays ours to watch and to roll back, whoever lists it.
+                None if seat.state == State::Succeeded => {}
                 // Our own hold may be what hides a member from the listing, so only a person gives that one up.
                 None if !seat.pulse().holding => gone.push(seat.member.id.clone()),
                 _ => {}

@@ -146,6 +146,10 @@ impl Machine {
         self.course == Course::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
     }
 
+    pub fn has_lock(&self) -> bool {
+        self.fleet.lock == Lock::Held || matches!(&self.body, Body::Workflow(graph) if graph.has_lock())
+    }
+
     pub fn verdict(&self) -> Option<bool> {
         self.body.verdict()
     }
@@ -164,6 +168,7 @@ impl Machine {
             Course::Forward if def.on_failure.is_none() => body,
             _ => Pulse { waiting: body.waiting, ..body.muted() },
         };
+        let body = Pulse { owing: body.owing && matches!(self.body, Body::Workflow(_)), ..body };
         body | self.fleet.pulse() | Pulse { open: self.ended.is_none(), ..Pulse::default() }
     }
 
@@ -188,16 +193,18 @@ impl Machine {
         let body = |drive| self.body.decide(&def.body, scope, drive);
         let record = |event: RunEvent| Some(Move::record(event));
         if self.ended.is_some() {
-            return body(Drive::new(Pace::Halt, Holds::Leave));
+            let is_owed = scope.member.is_some() && matches!(self.body, Body::Workflow(_));
+            return body(Drive::new(Pace::Halt, if is_owed { drive.holds } else { Holds::Leave }));
         }
-        let is_done = || self.body.is_done(&def.body, scope);
+        let is_done = || self.body.is_done(&def.body, scope, drive.holds);
         let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
         // Stops the body under a drive, and ends once nothing is left that it would do.
         let wind_up = |drive: Drive, event| {
             let is_over = drive.holds != Holds::Keep && self.body.pulse().is_still();
             self.fleet.leave_queue().or_else(|| body(drive)).or_else(|| end(event).filter(|_| is_over))
         };
-        let own = |pace| if drive.is_winding_up() { drive } else { Drive::new(pace, Holds::Release) };
+        let holds = if drive.holds == Holds::Keep { Holds::Leave } else { drive.holds };
+        let own = |pace| if drive.is_winding_up() { drive } else { Drive::new(pace, holds) };
         match self.course {
             Course::Failing => {
                 wind_up(own(Pace::Finish), RunEvent::Failed { cause: self.cause.clone().unwrap_or_default() })
@@ -275,12 +282,13 @@ impl Machine {
             (None, _) | (_, Lock::Held) => then(),
             (_, Lock::Refused(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
             (Some(_), _) if drive.pace != Pace::Go => self.fleet.leave_queue(),
-            (Some(name), _) => self.fleet.take(name, scope),
+            (Some(name), _) => self.fleet.take(name, scope, matches!(self.body, Body::Withdrawal(_))),
         }
     }
 
     fn follow_policy(&self, def: &Definition, scope: Scope) -> Option<Move> {
         let pulse = self.body.pulse();
+        let may_undo = !matches!(&self.body, Body::Group(group) if !group.may_undo_by_itself());
         let cause = || {
             let mut report = Report::new(scope.run.id, Detail::Waits);
             self.body.report(&def.body, scope, &mut report);
@@ -288,10 +296,12 @@ impl Machine {
         };
         Some(Move::record(match def.on_failure.or(scope.caller.is_none().then_some(OnFailure::Pause))? {
             _ if !pulse.failing => return None,
+            OnFailure::Rollback if may_undo => {
+                RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
+            }
             // A person who said no is not asked what to do about it.
-            OnFailure::Pause if !pulse.rejected => return None,
-            OnFailure::Pause | OnFailure::Fail => RunEvent::Failing { cause: cause() },
-            OnFailure::Rollback => RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false },
+            OnFailure::Pause | OnFailure::Rollback if !pulse.rejected => return None,
+            _ => RunEvent::Failing { cause: cause() },
         }))
     }
 

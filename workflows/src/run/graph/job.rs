@@ -81,6 +81,10 @@ pub enum Stage {
         error: String,
         is_rejection: bool,
     },
+    /// It is over, and kept so that another attempt of its child goes on with its key.
+    Cancelled {
+        cut_short: bool,
+    },
 }
 
 /// Where an attempt is whose change must be proven: it looks, sends, and awaits the proof.
@@ -140,7 +144,10 @@ impl Job {
                 return Some(End::Done);
             }
             JobEvent::Skipped { .. } | JobEvent::Forgotten {} => return Some(End::Skipped),
-            JobEvent::Cancelled { .. } => return Some(End::Cancelled),
+            JobEvent::Cancelled { cut_short, .. } => {
+                self.stage = Stage::Cancelled { cut_short: *cut_short };
+                return Some(End::Cancelled);
+            }
             JobEvent::Failed { error, retry_at, .. } => {
                 self.failures += 1;
                 match *retry_at {
@@ -197,7 +204,7 @@ impl Job {
 
     /// Whether it takes up one of its graph's places.
     pub fn is_active(&self) -> bool {
-        !matches!(self.stage, Stage::Queued | Stage::Failed { .. })
+        !matches!(self.stage, Stage::Queued | Stage::Failed { .. } | Stage::Cancelled { .. })
     }
 
     /// Whether an effect or a timer is open for it. A job that runs a child has at most its deadline.
@@ -356,7 +363,11 @@ impl Job {
         };
         let is_confirming = self.leg == Leg::Await;
         match self.stage {
-            Stage::Queued | Stage::Failed { .. } | Stage::Stopping | Stage::Expired => None,
+            Stage::Queued
+            | Stage::Failed { .. }
+            | Stage::Cancelled { .. }
+            | Stage::Stopping
+            | Stage::Expired => None,
             Stage::Running if is_change && pace == Pace::Abort => {
                 Some(Move::stop(self.phase.event(JobEvent::Stopping {})))
             }

@@ -170,12 +170,7 @@ impl Graph {
     /// Offers every step that failed or was cancelled once more.
     pub fn reopen(&mut self, def: &Steps) {
         for node in 0..def.len() {
-            self.change(def, node, |step| {
-                step.job = None;
-                if matches!(step.state, State::Failed | State::Cancelled) {
-                    step.state = State::Pending;
-                }
-            });
+            self.change(def, node, |step| step.reopen(&def[node]));
         }
     }
 
@@ -190,7 +185,7 @@ impl Graph {
 
     /// Whether nothing runs, and every hold is gone but those whose release failed.
     pub fn is_clean(&self) -> bool {
-        self.pulse().is_still() && self.held.is_empty()
+        self.pulse().is_still() && !self.pulse().owing
     }
 
     pub fn is_undoing(&self) -> bool {
@@ -208,6 +203,10 @@ impl Graph {
 
     pub fn has_changed(&self, def: &Steps) -> bool {
         self.steps.iter().zip(def.iter()).any(|(step, def)| step.has_changed(def))
+    }
+
+    pub fn has_lock(&self) -> bool {
+        self.tally.live().any(|node| self.steps[node].has_lock())
     }
 
     pub fn has_destroyed(&self, def: &Steps) -> bool {
@@ -235,16 +234,18 @@ impl Graph {
         let pulse = self.pulse();
         let drive = if pulse.failing { drive.at_most(Pace::Rest) } else { drive };
 
-        // The children that a rollback has halted keep their holds until it is their turn, or over.
-        let halted = match self.script.is_empty() {
-            true => Drive::new(Pace::Abort, Holds::Release),
-            false => Drive::new(Pace::Halt, Holds::Keep),
-        };
-        let asked_under = if self.is_undoing && self.script.is_empty() { halted } else { drive };
+        let asked_under =
+            if self.is_undoing && self.script.is_empty() { drive.at_most(Pace::Abort) } else { drive };
         let found = self.tally.next(asked_under, scope.run.epoch, |node| {
             let step = &self.steps[node];
             let is_halted = self.is_undoing && step.job.as_ref().is_some_and(|job| job.phase == Phase::Do);
-            let drive = if is_halted && !drive.is_winding_up() { halted } else { drive };
+            // A child that a rollback has halted keeps its holds and its lock only if its turn is to come.
+            let drive = match is_halted && !drive.is_winding_up() {
+                true if self.script.contains(&(node, Phase::Undo)) => Drive::new(Pace::Halt, Holds::Keep),
+                true if scope.member.is_some() => drive.at_most(Pace::Abort),
+                true => Drive::new(Pace::Abort, Holds::Release),
+                false => drive,
+            };
             Some(under(node, step.decide(&def[node], scope, drive)?))
         });
         if found.is_some() {
@@ -268,7 +269,12 @@ impl Graph {
         }
         // A load balancer that reloads forgets a withdrawal, so one is seen to again before each disturbance.
         if def[node].disturbs() && self.confirmed.is_none_or(|seq| seq < scope.run.epoch) {
-            let held = self.held.iter().map(|&(_, held)| &def[held]).filter(|held| held.withdraws());
+            let held = self
+                .held
+                .iter()
+                .filter(|&&(_, held)| !self.steps[held].is_waived)
+                .map(|&(_, held)| &def[held])
+                .filter(|held| held.withdraws());
             let redo: Vec<String> = if scope.member.is_some() {
                 held.map(|held| held.name.clone()).collect()
             } else {
@@ -313,7 +319,8 @@ impl Graph {
     fn undoable(&self, def: &Steps) -> Vec<Node> {
         let mut nodes: Vec<Node> =
             (0..def.len()).filter(|&node| self.steps[node].is_undoable(&def[node])).collect();
-        nodes.sort_by_key(|&node| std::cmp::Reverse(self.steps[node].began));
+        // A child that has its fleet goes first, since an earlier one may need the same.
+        nodes.sort_by_key(|&node| std::cmp::Reverse((self.steps[node].has_lock(), self.steps[node].began)));
         nodes
     }
 

@@ -62,7 +62,7 @@ impl Job {
                     Some(self.sent(provision, task, group, outcome, now))
                 }
                 Ending::Outcome(outcome) if provision == Provision::Create => {
-                    self.find(task, group, &key, outcome, now)
+                    self.find(task, group, &creation(group, goal, member, &key), outcome, now)
                 }
                 Ending::Outcome(outcome) => self.miss(task, member, outcome, now),
                 _ => return None,
@@ -117,7 +117,15 @@ impl Job {
     }
 
     /// What a listing says of a create, or `None` if it is too early to say.
-    fn find(&self, task: &Task, group: &Group, key: &str, listing: &Outcome, now: Time) -> Option<JobEvent> {
+    fn find(
+        &self,
+        task: &Task,
+        group: &Group,
+        sent: &Creation,
+        listing: &Outcome,
+        now: Time,
+    ) -> Option<JobEvent> {
+        let (key, hash_tag) = (sent.key.as_str(), group.dialect.hash_tag());
         let fail = |error| self.failure(Some(task), error, Output::default(), now);
         let unknown = |cause| JobEvent::Unknown { cause, interrupted: false, output: Output::default() };
         let Outcome::Listed(instances) = listing else {
@@ -133,10 +141,19 @@ impl Job {
         let found = own().find(|instance| instance.tag(KEY_TAG) == Some(key));
         let found =
             found.or_else(|| own().filter(is_printed).find(|instance| instance.tag(KEY_TAG).is_none()));
+        // Without these the next look would not know it for what it is, and would make another.
+        let is_whole = |instance: &Member| {
+            instance.tag(hash_tag) == sent.tags.get(hash_tag).map(String::as_str)
+                && sent.logical_id.as_deref().is_none_or(|id| group.logical_id(instance) == Some(id))
+        };
         Some(match (found, instances.iter().find(is_printed), &self.mishap) {
-            (Some(instance), ..) => JobEvent::Found { instance: instance.clone() },
+            (Some(instance), ..) if is_whole(instance) => JobEvent::Found { instance: instance.clone() },
             (None, None, _) if self.leg == Leg::First => JobEvent::Looked { witness: None },
             _ if self.may_lag(now) => return None,
+            (Some(instance), ..) => unknown(format!(
+                "{} is listed without the hash or the logical id that it was given; `create` must keep the tags, and `list` print them",
+                instance.id
+            )),
             (None, Some(other), _) => unknown(format!(
                 "it printed {}, which is listed without this group's tag and this create's key; `create` must keep the tags, and `list` print them",
                 other.id

@@ -91,7 +91,7 @@ impl Step {
         let pulse = self.pulse(def);
         match job.stage {
             Stage::Failed { .. } => State::Failed,
-            Stage::Queued => self.state,
+            Stage::Queued | Stage::Cancelled { .. } => self.state,
             Stage::Gated { .. } => State::Waiting,
             _ if pulse.waiting && !pulse.busy => State::Waiting,
             _ => State::Running,
@@ -125,6 +125,8 @@ impl Step {
                 (hold.since.time, hold.error().map(str::to_owned), report.command("release"));
             let is_releasing = hold.release.as_ref().is_some_and(|job| job.pulse(false).busy);
             let is_in_use = is_in_use || self.child.as_ref().is_some_and(|child| child.ended().is_none());
+            let fix =
+                if is_in_use || is_releasing { format!("rollbook resume {}", scope.run.id) } else { fix };
             let hold = Hold { step: name.clone(), member: member.clone(), since, error, fix };
             report.holds.push(HoldAt { hold, at: report.at.clone(), is_in_use, is_releasing });
         }

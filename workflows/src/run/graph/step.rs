@@ -23,6 +23,9 @@ pub const CHILD: &str = "child";
 pub struct Step {
     pub state: State,
     pub trace: Trace,
+    /// Whether it was ever skipped, after which it is not checked again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waived: bool,
     /// The entry that first started it.
     pub began: u64,
     /// Its action, or its undo.
@@ -160,7 +163,8 @@ impl Step {
             }
             _ => {}
         }
-        self.job = end.is_none().then_some(job);
+        self.is_waived |= matches!(event, JobEvent::Skipped { .. });
+        self.job = (end.is_none() || phase == Phase::Do && end == Some(End::Cancelled)).then_some(job);
         Ok(())
     }
 
@@ -190,6 +194,22 @@ impl Step {
         }
         if let (true, JobEvent::Succeeded { output }) = (def.exports, event) {
             self.stdout = Some(output.stdout.as_str().into());
+        }
+    }
+
+    /// Offers it once more if it failed or was cancelled. What was cut short has an unknown outcome.
+    pub fn reopen(&mut self, def: &definition::Step) {
+        self.job.take_if(|job| job.phase != Phase::Do);
+        if matches!(self.state, State::Failed | State::Cancelled) {
+            self.state = State::Pending;
+        }
+        let Some(job) = self.job.as_mut().filter(|job| !job.is_active()) else { return };
+        (job.failures, job.silences) = (0, 0);
+        if job.stage == (Stage::Cancelled { cut_short: true }) && !def.runs_child(Phase::Do) {
+            (job.stage, self.state) =
+                (Stage::Unknown { cause: "it was cut short".into(), was_probed: false }, State::Running);
+        } else {
+            job.stage = Stage::Queued;
         }
     }
 
@@ -223,7 +243,14 @@ impl Step {
         if let Some(hold) = &self.hold {
             let release = hold.release.as_ref().filter(|_| hold.error().is_none());
             let own = release.map_or_else(Pulse::default, |job| job.pulse(def.runs_child(Phase::Release)));
-            pulse = pulse | Pulse { holding: true, releasing: release.is_some(), open: false, ..own };
+            pulse = pulse
+                | Pulse {
+                    holding: true,
+                    owing: hold.release.is_none(),
+                    releasing: release.is_some(),
+                    open: false,
+                    ..own
+                };
         }
         pulse
     }
@@ -283,11 +310,18 @@ impl Step {
                 && matches!(job.stage, Stage::Running | Stage::Stopping | Stage::Expired)
         };
         let for_child = release.filter(is_for_child).or(job.filter(is_for_child));
+        // A workflow's holds on a member are the member's: they go after its gate, and stay if it fails.
+        let is_workflow =
+            def.child().is_some_and(|child| matches!(child.definition.body, definition::Body::Workflow(_)));
+        let holds = if is_workflow && scope.member.is_some() { drive.holds } else { Holds::Release };
         let child_drive = match for_child {
             Some(job) if job.phase == Phase::Release && job.stage != Stage::Expired => Drive::default(),
             Some(job) if job.stage != Stage::Expired && drive.is_winding_up() => drive,
-            Some(job) if job.stage != Stage::Expired => drive.with(Holds::Release),
-            _ => Drive::new(Pace::Abort, Holds::Release),
+            Some(job) if job.stage != Stage::Expired => drive.with(holds),
+            _ if self.child.as_ref().is_some_and(|child| child.ended().is_some()) => {
+                Drive::new(Pace::Abort, holds)
+            }
+            _ => Drive::new(Pace::Abort, if holds == Holds::Keep { Holds::Leave } else { holds }),
         };
         if let Some(found) =
             self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_drive))
@@ -336,6 +370,11 @@ impl Step {
             |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),
             |ending| Some(job.phase.event(job.conclude(task, ending, scope.run.now)?)),
         )
+    }
+
+    /// Whether a child of it holds a fleet.
+    pub fn has_lock(&self) -> bool {
+        self.child.as_ref().is_some_and(|child| child.has_lock())
     }
 
     /// Whether it took a hold that can no longer be relied on.

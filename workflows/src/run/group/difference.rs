@@ -17,7 +17,7 @@ pub struct Difference {
     pub create: Vec<Option<String>>,
     /// Instances that are one too many.
     pub remove: Vec<String>,
-    /// Instances that were made from another spec.
+    /// Instances that were made from another spec, or never passed their gate.
     pub replace: Vec<String>,
     /// Instances that are adopted as they are.
     pub adopt: Vec<String>,
@@ -87,7 +87,11 @@ impl Group {
                     difference.spared = Some(id)
                 }
                 () if is_surplus => difference.remove.push(id),
-                () if !is_current => difference.replace.push(id),
+                () if !is_current
+                    || instance.service == Service::Warming && !self.is_own_host(instance, host) =>
+                {
+                    difference.replace.push(id)
+                }
                 () if self.is_bootstrap(instance) => difference.adopt.push(id),
                 () if instance.down.is_some() && !self.is_own_host(instance, host) => {
                     difference.unhealthy.push(id)

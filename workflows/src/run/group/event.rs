@@ -17,6 +17,12 @@ pub enum GroupEvent {
         error: String,
     },
     Dropped {},
+    /// A round lists the instances again before it takes another down.
+    Checking {},
+    /// With any `missing`, the round takes no further member, and the next look decides afresh.
+    Checked {
+        missing: Vec<String>,
+    },
     RoundEnded {},
     /// The goal is now the version from before this run.
     Undoing {},
@@ -38,6 +44,9 @@ pub struct Reading {
     /// The instance that is left as it is, because it runs this engine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spared: Option<String>,
+    /// Whether the run is to destroy the group, which no rollback takes back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
     pub next: Next,
 }
 

@@ -1,8 +1,8 @@
 //! One look at a group: its listing, its ledger and its health, and what follows from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::{Conclusion, Period, Segment, Time};
+use rollbook_engine::{Conclusion, Ending, Period, Segment, Time};
 
 use super::{
     Group, Stage,
@@ -16,7 +16,7 @@ use crate::{
     member::Member,
     run::{
         event::Route,
-        scope::{Renderer, Scope},
+        scope::{Ask, Renderer, Reply, Scope},
     },
 };
 
@@ -113,19 +113,26 @@ impl Group {
                 continue;
             }
             instance.down = down.get(id).map(|cause| instance.down.take().unwrap_or((now, cause.clone())));
-            // One that never passed its gate is only taken into service for the spec that is wanted now.
-            if instance.down.is_none()
-                && (instance.service == Service::Found || def.is_current(&version.goal, instance))
-            {
+            // One poll does not stand in for the gate of an instance that a run made.
+            if instance.down.is_none() && (instance.service == Service::Found || def.health.is_none()) {
                 instance.service = Service::Serving;
             }
         }
         let difference = self.difference(def, scope, &version.goal, &ledger);
         let next = if is_all_polled { self.next(def, scope, &ledger, &difference) } else { Next::Look };
         let mut changes = self.ledger.changes(&stored, &ledger);
-        let reached =
-            self.undone_to().map_or(Some(version), Clone::clone).filter(|_| !scope.purpose().destroys());
-        if next == Next::InStep && (stored.version != reached || self.before.is_none()) {
+        let reached = self
+            .undone_to()
+            .map_or(Some(version.clone()), Clone::clone)
+            .filter(|_| !scope.purpose().destroys());
+        // A spec that most of the group was spared is not one to return to.
+        let (current, stale): (Vec<_>, Vec<_>) = ledger
+            .instances
+            .values()
+            .filter(|it| it.service == Service::Serving)
+            .partition(|it| def.is_current(&version.goal, it));
+        let is_reached = self.passed_over.is_empty() || current.len() > stale.len();
+        if next == Next::InStep && is_reached && stored.version != reached {
             changes.version = Some(reached);
         }
         let vanished =
@@ -138,6 +145,7 @@ impl Group {
             unaccounted,
             vanished,
             spared: difference.spared,
+            is_final: scope.purpose().destroys(),
             next,
         })
     }
@@ -215,8 +223,8 @@ impl Group {
         let spare =
             difference.spared.iter().filter(|id| !self.visited.contains(*id) && !scope.purpose().destroys());
         let spare: Vec<String> = spare.cloned().collect();
-        // A run that has given a member up only clears away, or it would try the same thing for ever.
-        let may_create = self.passed_over.is_empty() || self.is_looping(def, scope);
+        // A run that has given a place up leaves it empty, or it would try the same thing for ever.
+        let may_create = !self.is_short || self.is_looping(def, scope);
         match () {
             () if !ledger.creates.is_empty() => {
                 wait("a create may yet make an instance, with the key", ledger.creates.keys().collect())
@@ -237,15 +245,38 @@ impl Group {
             () if !difference.remove.is_empty() && difference.create.is_empty() => {
                 round(Route::Remove, &difference.remove)
             }
-            () if !may_create => Next::InStep,
             () if !recovering.is_empty() => {
                 wait("unhealthy, and replaced if that outlasts the health timeout", recovering)
             }
-            () if !replace.is_empty() => round(Route::Replace, &replace),
             () if !missing.is_empty() => wait("not listed, and gone if that outlasts `settle`", missing),
+            () if !replace.is_empty() => round(Route::Replace, &replace),
             () if !spare.is_empty() => round(Route::Spare, &spare),
             () => Next::InStep,
         }
+    }
+
+    /// A round's own listing. One that fails says that all are missing, which leaves the matter to the next look.
+    pub(super) fn check(&self, def: &definition::Group, scope: Scope, ask: Ask) -> Option<Reply> {
+        ask.reply_with(
+            scope,
+            |renderer| renderer.provide(&def.provider, Ok(Operation::List(def.tags()))),
+            |ending| {
+                let listed: BTreeSet<&String> = match ending {
+                    Ending::Outcome(Outcome::Listed(listed)) => {
+                        listed.iter().map(|member| &member.id).collect()
+                    }
+                    _ => BTreeSet::new(),
+                };
+                let counted_on = self
+                    .ledger
+                    .instances
+                    .iter()
+                    .filter(|(_, it)| it.service == Service::Serving && it.missing.is_none());
+                let missing =
+                    counted_on.map(|(id, _)| id).filter(|id| !listed.contains(id)).cloned().collect();
+                Some(Conclusion::Event(GroupEvent::Checked { missing }.into()))
+            },
+        )
     }
 
     pub fn is_looking(&self) -> bool {

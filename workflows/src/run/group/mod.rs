@@ -33,8 +33,8 @@ use self::{
 };
 use super::{
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
-    event::{Event, JobEvent, Purpose, Route, RunEvent},
-    freshness::Hurdle,
+    event::{Event, JobEvent, MemberEvent, Purpose, Route, RunEvent},
+    freshness::{self, Hurdle},
     notes::Notes,
     rollout::{Plans, Rollout, Roster, Terms},
     scope::{Ask, Reply, Scope},
@@ -59,6 +59,11 @@ pub struct Group {
     instead: Option<Version>,
     is_undoing: bool,
     has_begun: bool,
+    is_final: bool,
+    /// Whether it has been in step with its goal.
+    has_converged: bool,
+    /// Whether it has given up on filling a place.
+    is_short: bool,
     /// Whether the goal has passed its canary.
     is_proven: bool,
     failures: usize,
@@ -96,12 +101,30 @@ struct Round {
     keys: BTreeMap<String, String>,
     /// Whether it belongs to a goal that has been given up.
     is_stale: bool,
+    /// The listing that it acts on, and when a fresh one was asked for.
+    listed: freshness::Reading,
+    checking: Option<Stamp>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Before {
     version: Option<Version>,
     size: usize,
+}
+
+impl Round {
+    /// Nothing is taken down on the word of an old listing.
+    fn hurdle(&self, scope: Scope) -> Hurdle {
+        match self.checking {
+            Some(_) => Hurdle::Standing,
+            None if matches!(self.route, Route::Add | Route::Label) || self.listed.is_fresh(scope.run) => {
+                Hurdle::Cleared
+            }
+            None => Hurdle::Move(
+                here(Move::open(GroupEvent::Checking {}, Intent::Effect, Presence::Patient)).into(),
+            ),
+        }
+    }
 }
 
 impl definition::Group {
@@ -140,6 +163,13 @@ impl Group {
                 .iter_mut()
                 .try_for_each(|round| round.rollout.apply(terms, at, event, stamp, notes))?;
             self.has_begun = true;
+            // The successor of a member that is given up is one too many, and only a look can remove it.
+            if let (Some(round), [Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) =
+                (&mut self.round, at, event)
+                && round.keys.contains_key(id)
+            {
+                round.rollout.roster.cut();
+            }
             if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
                 self.follow_step(def, id, step, event, stamp, notes);
             }
@@ -148,7 +178,19 @@ impl Group {
         self.stage = if *event == (GroupEvent::Looking {}) { Stage::Looking } else { Stage::Idle };
         match event {
             GroupEvent::Looking {} => {}
-            GroupEvent::Dropped {} => self.trouble = None,
+            GroupEvent::Checking {} => self.round.iter_mut().for_each(|round| round.checking = Some(stamp)),
+            GroupEvent::Checked { missing } => {
+                let round = self.round.as_mut().ok_or_else(|| illegal("a group between rounds"))?;
+                round.listed =
+                    freshness::Reading { began: round.checking.take().unwrap_or(stamp), ended: stamp };
+                if !missing.is_empty() {
+                    round.rollout.roster.cut();
+                }
+            }
+            GroupEvent::Dropped {} => {
+                self.trouble = None;
+                self.round.iter_mut().for_each(|round| round.checking = None);
+            }
             GroupEvent::Drifted {} => (self.rest, self.trouble) = (None, None),
             GroupEvent::Failed { error } => {
                 let failures = self.trouble.as_ref().map_or(0, |trouble| trouble.failures) + 1;
@@ -176,6 +218,7 @@ impl Group {
         self.ledger.change(&def.name, &changes, notes);
         let live = || self.ledger.instances.values().filter(|instance| instance.is_live());
         self.before.get_or_insert_with(|| Before { version: reading.recorded.clone(), size: live().count() });
+        self.is_final = reading.is_final;
         self.instead = reading.adopted.clone().or(self.instead.take());
         self.unaccounted.extend(reading.unaccounted.iter().cloned());
         self.unaccounted.retain(|id| self.ledger.instances.contains_key(id));
@@ -183,11 +226,12 @@ impl Group {
         match &reading.next {
             Next::Look => {}
             Next::Wait { .. } | Next::InStep => {
-                self.is_proven |= reading.next == Next::InStep;
+                self.has_converged |= reading.next == Next::InStep;
+                self.is_proven |= reading.next == Next::InStep && self.passed_over.is_empty();
                 self.rest = Some(reading.next.clone());
             }
             Next::Round { route, members } => {
-                let is_budgeted = matches!(route, Route::Replace | Route::Spare);
+                let is_budgeted = matches!(route, Route::Replace | Route::Remove | Route::Spare);
                 let others = live()
                     .map(|it| &it.member)
                     .filter(|it| is_budgeted && !self.passed_over.contains_key(&it.id));
@@ -196,7 +240,14 @@ impl Group {
                 let mut rollout = Rollout::new(self.terms(def, *route), roster);
                 rollout.size =
                     self.instead.as_ref().map_or(&def.goal, |version| &version.goal).allocation.size();
-                self.round = Some(Round { route: *route, rollout, keys: BTreeMap::new(), is_stale: false });
+                self.round = Some(Round {
+                    route: *route,
+                    rollout,
+                    keys: BTreeMap::new(),
+                    is_stale: false,
+                    listed: freshness::Reading { began: stamp, ended: stamp },
+                    checking: None,
+                });
                 self.added += if *route == Route::Add { members.len() } else { 0 };
             }
         }
@@ -263,9 +314,14 @@ impl Group {
         self.failures += round.rollout.roster.census.failures;
         for seat in round.rollout.roster.iter() {
             if seat.flags.is_excused || seat.state == State::Failed {
-                self.passed_over
-                    .insert(seat.member.id.clone(), (seat.state, seat.note.as_deref().map(str::to_owned)));
-            } else if matches!(seat.route, Route::Label | Route::Spare) {
+                let fate = (seat.state, seat.note.as_deref().map(str::to_owned));
+                // What was to fill its place stays for a person to look at. A surge's is removed as one too many.
+                if matches!(seat.route, Route::Add | Route::Swap) {
+                    self.is_short = true;
+                    self.passed_over.extend(seat.created().map(|created| (created.id.clone(), fate.clone())));
+                }
+                self.passed_over.insert(seat.member.id.clone(), fate);
+            } else if matches!(seat.route, Route::Label | Route::Spare) && seat.state == State::Succeeded {
                 self.visited.insert(seat.member.id.clone());
             }
         }
@@ -273,7 +329,7 @@ impl Group {
 
     /// Gives up the round under way, and what was passed over. The next look starts from the world as it is.
     pub fn start_over(&mut self) {
-        (self.rest, self.trouble, self.failures) = (None, None, 0);
+        (self.rest, self.trouble, self.failures, self.is_short) = (None, None, 0, false);
         self.passed_over.clear();
         self.round.iter_mut().for_each(|round| round.is_stale = true);
     }
@@ -324,8 +380,14 @@ impl Group {
         self.is_undoing
     }
 
+    /// A repair that fails long after an update is no reason to take the update back.
+    pub fn may_undo_by_itself(&self) -> bool {
+        !self.has_converged && !self.is_final
+    }
+
     pub fn is_undoable(&self, def: &definition::Group) -> bool {
         self.has_begun
+            && !self.is_final
             && self
                 .before
                 .as_ref()
@@ -335,7 +397,11 @@ impl Group {
     pub fn pulse(&self) -> Pulse {
         let waiting = self.trouble.as_ref().is_some_and(|trouble| trouble.is_exhausted && !self.is_looking())
             || self.is_encumbered();
-        let own = Pulse { busy: self.is_looking(), waiting, ..Pulse::default() };
+        let own = Pulse {
+            busy: self.is_looking() || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
+            waiting,
+            ..Pulse::default()
+        };
         self.round.as_ref().map_or(own, |round| {
             own | if round.is_stale { round.rollout.pulse().muted() } else { round.rollout.pulse() }
         })
@@ -343,13 +409,16 @@ impl Group {
 
     pub fn decide(&self, def: &definition::Group, scope: Scope, drive: Drive) -> Option<Move> {
         let scope = self.scope(def, scope);
-        if let Some(Round { route, rollout, is_stale, .. }) = &self.round {
+        if let Some(round @ Round { route, rollout, is_stale, .. }) = &self.round {
             let drive = if *is_stale && !drive.is_winding_up() {
                 Drive::new(Pace::Abort, Holds::Release)
             } else {
                 drive
             };
-            let found = rollout.decide(self.terms(def, *route), scope, drive, || Hurdle::Cleared);
+            if round.checking.is_some() && (drive.is_winding_up() || rollout.roster.line().len() == 0) {
+                return Some(here(Move::abandon(GroupEvent::Dropped {})));
+            }
+            let found = rollout.decide(self.terms(def, *route), scope, drive, || round.hurdle(scope));
             let is_over =
                 rollout.pulse().is_still() && (*is_stale || rollout.is_done() && !drive.is_winding_up());
             return found.or_else(|| {
@@ -376,8 +445,12 @@ impl Group {
 
     pub fn consult(&self, def: &definition::Group, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         let scope = self.scope(def, scope);
-        if let Some(round) = &self.round {
-            return round.rollout.consult(self.terms(def, round.route), scope, at, ask);
+        match &self.round {
+            Some(_) if matches!(at, [Segment::Part(part)] if part == LOOK) => {
+                return self.check(def, scope, ask);
+            }
+            Some(round) => return round.rollout.consult(self.terms(def, round.route), scope, at, ask),
+            None => {}
         }
         ask.reply_with(
             scope,

@@ -5,7 +5,7 @@ use super::{
     difference::Difference,
     event::{GroupEvent, Next},
     here,
-    ledger::Service,
+    ledger::{Service, Version},
 };
 use crate::{
     definition,
@@ -121,9 +121,8 @@ impl Group {
             .then_some("no earlier spec is recorded, so it only goes if the group is larger than it was");
         let lines =
             own.map(|id| Reversal { step: format!("{prefix}create"), member: Some(id.clone()), stays });
-        let goal = before.version.as_ref().map(|version| &version.goal);
-        let back = goal.map(|goal| {
-            format!("{prefix}(back to {} instances with the hash {})", goal.allocation.size(), goal.hash)
+        let back = before.version.as_ref().map(|Version { goal, .. }| {
+            format!("{prefix}(back to {} instances of {})", goal.allocation.size(), goal.spec)
         });
         lines.chain(back.map(|step| Reversal { step, member: None, stays: None })).collect()
     }

@@ -87,7 +87,11 @@ impl Limits {
             Route::Replace | Route::Surge if census.surging < self.max_surge => Some(Route::Surge),
             Route::Replace | Route::Swap => (cost < self.max_unavailable).then_some(Route::Swap),
             Route::Update | Route::Spare => (cost < self.max_unavailable.max(1)).then_some(seat.route),
-            Route::Add | Route::Remove | Route::Label => Some(seat.route),
+            // It is one too many, but only while those that are to stay are well.
+            Route::Remove => {
+                (seat.is_ailing() || census.ailing < self.max_unavailable.max(1)).then_some(seat.route)
+            }
+            Route::Add | Route::Label => Some(seat.route),
             Route::Surge | Route::Keep => None,
         }
     }

@@ -139,7 +139,9 @@ impl Rollout {
                 if self.roster.census.running < running {
                     self.last_end = stamp.seq;
                 }
-                if let ([], Event::Member(MemberEvent::Started { .. })) = (rest, event) {
+                if let ([], Event::Member(MemberEvent::Started { .. } | MemberEvent::Resumed {})) =
+                    (rest, event)
+                {
                     (self.wave, self.has_begun) = (self.roster[node].wave, true);
                 }
             }
@@ -184,8 +186,7 @@ impl Rollout {
     pub fn reopen(&mut self, terms: Terms) {
         for node in 0..self.roster.len() {
             self.roster.change(node, |seat| {
-                if let (State::Failed | State::Cancelled, Some(graph)) = (seat.state, &mut seat.graph) {
-                    graph.reopen(terms.steps(seat.route));
+                if matches!(seat.state, State::Failed | State::Cancelled) {
                     seat.requeue(node);
                 }
             });
@@ -289,8 +290,7 @@ impl Rollout {
             _ if drive.is_winding_up() => drive,
             _ if self.is_over() && self.is_undoing() => Drive::new(Pace::Halt, Holds::Release),
             _ if self.is_over() => Drive::new(Pace::Finish, Holds::Leave),
-            _ if is_covered => drive,
-            _ => drive.at_most(Pace::Rest),
+            _ => drive,
         };
         let bound = Bound(&self.around, around);
         let tolerate = self.limits(terms).tolerates_failure(&self.roster.census);
@@ -312,6 +312,11 @@ impl Rollout {
         }
         let is_open = matches!(phase, Phase::Open { .. }) || scope.run.ignore_windows;
         let may_go = drive.pace == Pace::Go;
+        if let Some(seat) = self.resumable().filter(|_| may_go && is_covered) {
+            return Some(
+                Move::record(MemberEvent::Resumed {}).under(Segment::Member(seat.member.id.clone())),
+            );
+        }
         let next = match self.turn(terms, scope, may_go, is_open, listing) {
             Turn::Move(found) => return Some(*found),
             Turn::Take(seat, route) => Some((seat, route)),
@@ -334,6 +339,14 @@ impl Rollout {
             () => Drive::new(Pace::Rest, Holds::Keep),
         };
         self.drive_around(terms, scope, around_drive)
+    }
+
+    /// A member whose failure has been answered, and which is of the wave under way.
+    fn resumable(&self) -> Option<&seat::Seat> {
+        let census = &self.roster.census;
+        let live =
+            self.roster.tally.live().take_while(|_| census.resumable > 0).map(|node| &self.roster[node]);
+        live.filter(|seat| seat.is_resumable()).find(|seat| census.running == 0 || seat.wave == self.wave)
     }
 
     fn drive_around(&self, terms: Terms, scope: Scope, drive: Drive) -> Option<Move> {
@@ -423,7 +436,9 @@ impl Rollout {
         match (limits.afford(census, seat), self.survey.stage) {
             (None, survey::Stage::Idle) if !is_under_way => act(Survey::block(census.seen_down > 0)),
             (None, _) if !is_under_way => Turn::Nobody,
-            (Some(route), survey::Stage::Idle) if !is_under_way || seat.wave == self.wave => {
+            (Some(route), survey::Stage::Idle)
+                if !is_under_way || seat.wave == self.wave && census.resumable == 0 =>
+            {
                 Turn::Take(seat, route)
             }
             _ => unblock(),

@@ -34,7 +34,7 @@ impl Rollout {
             let rollout = report.at.step();
             report.within(Segment::Member(seat.member.id.clone()), |report| {
                 self.report_seat(seat, terms, scope.within(&bound), blocked, report);
-                report.members.push(seat.status(terms, rollout));
+                report.members.extend((seat.route != Route::Keep).then(|| seat.status(terms, rollout)));
                 if let Some(question) = report
                     .questions
                     .last_mut()
@@ -102,7 +102,7 @@ impl Rollout {
         for reversal in report.reversals[first_reversal..].iter_mut().filter(|_| seat.flags.is_excused) {
             reversal.stays = Some("its member was skipped");
         }
-        let is_done = matches!(seat.state, State::Succeeded | State::RolledBack) && seat.down.is_none();
+        let is_done = matches!(seat.state, State::Succeeded | State::RolledBack) && !seat.is_ailing();
         if !(report.is_muted || seat.flags.is_excused || is_done) {
             report.skippable.push(report.at.clone());
         }

@@ -76,7 +76,7 @@ impl Census {
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, seat.state == State::Succeeded && !is_kept),
             (&mut self.failures, seat.flags.has_failed),
-            (&mut self.resumable, is_failed && !seat.flags.is_halted && !seat.is_troubled()),
+            (&mut self.resumable, seat.is_resumable()),
             (&mut self.ended, seat.rank.is_none() && seat.state != State::Running),
         ] {
             *count = count.saturating_add_signed(sign * isize::from(holds));
@@ -155,6 +155,13 @@ impl Roster {
 
     pub fn find(&self, id: &str) -> Result<usize, IllegalEvent> {
         self.by_id.get(id).copied().ok_or_else(|| illegal(&format!("a rollout with no member {id}")))
+    }
+
+    /// Takes no further member.
+    pub fn cut(&mut self) {
+        while let Some(place) = self.line.first().copied() {
+            self.change(place.node, |seat| seat.rank = None);
+        }
     }
 
     /// Changes a seat, and keeps the line and the counts in step with it.

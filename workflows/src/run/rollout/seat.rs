@@ -128,7 +128,10 @@ impl Seat {
                 if std::mem::replace(&mut self.route, *route) != *route {
                     self.graph = None;
                 }
-                self.graph.get_or_insert_with(|| Graph::new(terms.steps(self.route)).into());
+                let graph = self.graph.get_or_insert_with(|| Graph::new(terms.steps(*route)).into());
+                if self.flags.is_halted && !self.flags.needs_undo {
+                    graph.reopen(terms.steps(*route));
+                }
                 (self.state, self.rank, self.note) = (State::Running, None, None);
                 self.flags = Flags { needs_undo: self.flags.needs_undo, ..Flags::default() };
             }
@@ -185,12 +188,18 @@ impl Seat {
 
     /// Whether its health is there to be read, as against known from its steps.
     pub fn is_surveyed(&self) -> bool {
-        let is_gone = matches!(self.route, Route::Add | Route::Remove | Route::Label);
+        let is_gone = matches!(self.route, Route::Add | Route::Label)
+            || self.route == Route::Remove && self.state != State::Pending;
         !(self.flags.is_excused || is_gone || matches!(self.state, State::Running | State::Failed))
     }
 
     pub fn created(&self) -> Option<&Member> {
         self.graph.as_ref()?.created.as_deref()
+    }
+
+    /// Whether it has failed, and that failure has been answered.
+    pub fn is_resumable(&self) -> bool {
+        self.state == State::Failed && !self.flags.is_halted && !self.is_troubled()
     }
 
     /// Whether a step of it has failed, or the release of one of its holds.
@@ -229,9 +238,7 @@ impl Seat {
                 halt.filter(|_| drive.is_winding_up() && is_stuck)
             }),
             State::Failed if drive.is_winding_up() => halt,
-            State::Failed if drive.pace == Pace::Go && !self.is_troubled() => {
-                Some(Move::record(MemberEvent::Resumed {}))
-            }
+
             State::Failed => graph.decide(
                 terms.steps(self.route),
                 scope,
@@ -251,6 +258,8 @@ impl Seat {
             return Some(Move::record(MemberEvent::Returned {}));
         }
         if self.is_troubled() {
+            // Other members may need the fleet that its child still holds.
+            let tolerated = tolerated && !graph.has_lock();
             return Some(Move::record(MemberEvent::Failed {
                 error: graph.trouble(terms.steps(self.route)),
                 tolerated,

@@ -66,8 +66,7 @@ impl Survey {
     }
 
     pub fn is_fresh(&self, terms: Terms, run: &Whole) -> bool {
-        let is_free =
-            matches!(terms.plans, Plans::Group { route: Route::Add | Route::Remove | Route::Label, .. });
+        let is_free = matches!(terms.plans, Plans::Group { route: Route::Add | Route::Label, .. });
         terms.health.is_none() || is_free || self.last.is_some_and(|reading| reading.is_fresh(run))
     }
 

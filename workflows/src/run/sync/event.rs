@@ -1,6 +1,6 @@
 //! What can happen to a sync, and to one of its entries.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
@@ -79,6 +79,9 @@ pub struct Picture {
     pub foreign: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withdrawn: Vec<String>,
+    /// The entries whose removal was approved, and is still to be made.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub approved: BTreeSet<String>,
 }
 
 /// Removals that wait for a person.

@@ -144,7 +144,12 @@ impl Sync {
             Change::Remove { .. } => None,
         });
         let is_own_run = !matches!(mode, Mode::Withdraw(_) | Mode::Return(_));
+        let approved = found.removals.iter().filter_map(|change| match change {
+            Change::Remove { entry, .. } => self.approved.get(&entry.id).cloned(),
+            Change::Add { .. } => None,
+        });
         let picture = Picture {
+            approved: approved.collect(),
             outstanding: outstanding.into_iter().map(str::to_owned).collect(),
             brake: brake.filter(|_| !is_adding),
             doubtful: doubtful.collect(),

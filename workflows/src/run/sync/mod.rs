@@ -157,9 +157,7 @@ impl Sync {
                 }
                 let outstanding = &reading.picture.outstanding;
                 self.failing.retain(|_, failure| outstanding.binary_search(&failure.member).is_ok());
-                if outstanding.is_empty() {
-                    self.approved.clear();
-                }
+                self.approved.clone_from(&reading.picture.approved);
                 self.round.queue = reading.changes.iter().cloned().collect();
                 (self.picture, self.looked, self.trouble) = (Some(reading.picture.clone()), stamp, None);
                 self.is_resting = reading.changes.is_empty();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use rollbook_engine::{Ending, Intent, Presence, Retry, Segment};
+use rollbook_engine::{Ending, Intent, Period, Presence, Retry, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     ledger::{Ledger, Owned, Standing},
 };
 use crate::{
-    definition::{self, KEY_TAG},
+    definition::{self, KEY_TAG, Selector},
     effect::{Creation, Operation, Outcome},
     member::Member,
     run::{
@@ -109,6 +109,13 @@ pub fn endless(def: &definition::Sync) -> Retry {
     Retry { attempts: u32::MAX, ..def.target.retry }
 }
 
+/// How long a failed create's entry may take to show, and a second create would double it. An entry that has
+/// its member's id cannot be there twice, so there the default `settle` is not waited out.
+fn lag_after_failure(def: &definition::Sync) -> Period {
+    let may_double = def.entry_key != Selector::Id || def.target.is_known_to_lag;
+    if may_double && !def.target.deduplicates { def.target.settle } else { Period::default() }
+}
+
 impl Round {
     pub fn decide(&self, def: &definition::Sync, scope: Scope, drive: Drive) -> Option<Move> {
         if drive.pace == Pace::Abort {
@@ -156,7 +163,13 @@ impl Round {
                 Outcome::Done(_) if matches!(change, Change::Add { .. }) => EntryEvent::Added {},
                 Outcome::Done(_) => EntryEvent::Removed {},
                 Outcome::Failed { output, .. } => {
-                    let retry_at = scope.run.now + endless(def).delay(failures + 1).unwrap_or_default();
+                    let lag = if matches!(change, Change::Add { .. }) {
+                        lag_after_failure(def)
+                    } else {
+                        Period::default()
+                    };
+                    let retry_at =
+                        scope.run.now + endless(def).delay(failures + 1).unwrap_or_default().max(lag);
                     EntryEvent::Failed { error: outcome.complaint(), output: output.clone(), retry_at }
                 }
                 Outcome::NotStarted => EntryEvent::Missed {},
