@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rollbook_engine::Period;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Steps};
@@ -52,6 +53,9 @@ pub enum Source {
         call: Call,
         /// How to read the answer.
         shape: Shape,
+        /// The time that it has, where that is not the usual.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        timeout: Option<Period>,
     },
     /// The members that the group of this name has in service, as its runs have recorded them.
     Group(String),

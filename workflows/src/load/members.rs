@@ -41,6 +41,13 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     }
     let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
     let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
+    let is_live = listing.run.is_some() || listing.http.is_some();
+    refuse(
+        "timeout",
+        listing.timeout.as_ref().filter(|_| !is_live).map(|text| text.span),
+        "it goes with `run` or `http`",
+    )?;
+    let timeout = optional(&listing.timeout, |text| place.lasting(text))?;
     let shape = shape(place, &listing)?;
     match one_of(
         "source",
@@ -57,7 +64,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
             value::flat_name(&name).map(|_| Source::Group(name.value))
         }
         Origin::Call(written) => {
-            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape })
+            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })
         }
     }
 }
@@ -68,7 +75,7 @@ pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Probl
     let listing: syntax::Listing = node.read()?;
     let Some(path) = &listing.file else { return Ok(source) };
     let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
-    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)? })
+    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)?, timeout: None })
 }
 
 fn shape(place: Place, listing: &syntax::Listing) -> Result<Shape, Problem> {

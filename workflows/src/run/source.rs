@@ -15,8 +15,9 @@ impl Source {
     pub(super) fn errand(&self, renderer: Renderer) -> Errand {
         match self {
             Self::List(members) => renderer.errand(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),
-            Self::Live { call, shape } => renderer
-                .errand(|renderer| Ok(Work::List(renderer.request(call, LISTING_TIMEOUT)?, shape.clone()))),
+            Self::Live { call, shape, timeout } => renderer.errand(|renderer| {
+                Ok(Work::List(renderer.request(call, timeout.unwrap_or(LISTING_TIMEOUT))?, shape.clone()))
+            }),
             Self::Group(name) => Errand::Notes(Ledger::prefix(name)),
         }
     }

@@ -101,6 +101,8 @@ pub struct Listing {
     pub run: Option<Spanned<Several>>,
     /// A URL that answers with them.
     pub http: Option<Spanned<Short<Http>>>,
+    /// The time that `run` or `http` has. By default, 5m.
+    pub timeout: Option<Text>,
     /// The name of a group, whose members in service these are.
     pub group: Option<Text>,
     /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.

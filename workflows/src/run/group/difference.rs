@@ -63,8 +63,14 @@ impl Group {
                 (live, kept)
             }
             Allocation::LogicalIds(ids) => {
-                // InfraKit leaves such instances alone, and a takeover must not destroy them.
-                live.retain(|it| self.dialect == Dialect::Rollbook || self.logical_id(&it.member).is_some());
+                // InfraKit leaves instances with no logical id alone, and a takeover must not destroy them.
+                let had_size = ledger
+                    .version
+                    .as_ref()
+                    .is_some_and(|it| matches!(it.goal.allocation, Allocation::Size(_)));
+                live.retain(|it| {
+                    self.dialect == Dialect::Rollbook || had_size || self.logical_id(&it.member).is_some()
+                });
                 let mut open: BTreeSet<&str> = ids.iter().map(String::as_str).collect();
                 let fills_place =
                     |it: &&Instance| self.logical_id(&it.member).is_some_and(|id| open.remove(id));
