@@ -49,6 +49,13 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
         let idle = text.as_ref().filter(|_| listing.kubernetes.is_none());
         refuse(field, idle.map(|text| text.span), "it goes with `kubernetes`")?;
     }
+    let is_live = listing.run.is_some() || listing.http.is_some();
+    refuse(
+        "timeout",
+        listing.timeout.as_ref().filter(|_| !is_live).map(|text| text.span),
+        "it goes with `run` or `http`",
+    )?;
+    let timeout = optional(&listing.timeout, |text| place.lasting(text))?;
     let shape = shape(place, &listing)?;
     match one_of(
         "source",
@@ -70,7 +77,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
                 .map(Source::Kubernetes)
         }
         Origin::Call(written) => {
-            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape })
+            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })
         }
     }
 }
@@ -81,7 +88,7 @@ pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Probl
     let listing: syntax::Listing = node.read()?;
     let Some(path) = &listing.file else { return Ok(source) };
     let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
-    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)? })
+    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)?, timeout: None })
 }
 
 fn shape(place: Place, listing: &syntax::Listing) -> Result<Shape, Problem> {

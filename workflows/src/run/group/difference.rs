@@ -17,7 +17,7 @@ pub struct Difference {
     pub create: Vec<Option<String>>,
     /// Instances that are one too many.
     pub remove: Vec<String>,
-    /// Instances that were made from another spec.
+    /// Instances that were made from another spec, or never passed their gate.
     pub replace: Vec<String>,
     /// Instances that are adopted as they are.
     pub adopt: Vec<String>,
@@ -63,8 +63,14 @@ impl Group {
                 (live, kept)
             }
             Allocation::LogicalIds(ids) => {
-                // InfraKit leaves such instances alone, and a takeover must not destroy them.
-                live.retain(|it| self.dialect == Dialect::Rollbook || self.logical_id(&it.member).is_some());
+                // InfraKit leaves instances with no logical id alone, and a takeover must not destroy them.
+                let had_size = ledger
+                    .version
+                    .as_ref()
+                    .is_some_and(|it| matches!(it.goal.allocation, Allocation::Size(_)));
+                live.retain(|it| {
+                    self.dialect == Dialect::Rollbook || had_size || self.logical_id(&it.member).is_some()
+                });
                 let mut open: BTreeSet<&str> = ids.iter().map(String::as_str).collect();
                 let fills_place =
                     |it: &&Instance| self.logical_id(&it.member).is_some_and(|id| open.remove(id));
@@ -87,7 +93,11 @@ impl Group {
                     difference.spared = Some(id)
                 }
                 () if is_surplus => difference.remove.push(id),
-                () if !is_current => difference.replace.push(id),
+                () if !is_current
+                    || instance.service == Service::Warming && !self.is_own_host(instance, host) =>
+                {
+                    difference.replace.push(id)
+                }
                 () if self.is_bootstrap(instance) => difference.adopt.push(id),
                 () if instance.down.is_some() && !self.is_own_host(instance, host) => {
                     difference.unhealthy.push(id)
