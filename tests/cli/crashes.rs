@@ -2,15 +2,9 @@
 
 use std::{thread, time::Duration};
 
-use rand::{RngExt, SeedableRng, rngs::StdRng};
+use rand::RngExt;
 
 use crate::harness::*;
-
-fn seeded() -> StdRng {
-    let seed = std::env::var("ROLLBOOK_TEST_SEED").map_or(rand::random(), |seed| seed.parse().unwrap());
-    eprintln!("ROLLBOOK_TEST_SEED={seed}");
-    StdRng::seed_from_u64(seed)
-}
 
 /// Wherever a kill lands, the run has work in flight or a timer to show.
 #[track_caller]

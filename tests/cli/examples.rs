@@ -25,10 +25,15 @@ fn assert_upgraded_once(bed: &Bed, version: u32) {
 #[test]
 fn every_example_is_valid() {
     let bed = bed();
-    let mut files: Vec<_> =
-        fs::read_dir(bed.path("examples")).unwrap().map(|file| file.unwrap().path()).collect();
+    let (mut files, mut unread) = (Vec::new(), vec![bed.path("examples")]);
+    while let Some(path) = unread.pop() {
+        match fs::read_dir(&path) {
+            Ok(folder) => unread.extend(folder.map(|file| file.unwrap().path())),
+            Err(_) => files.push(path),
+        }
+    }
     files.retain(|file| file.extension().is_some_and(|end| end == "yaml"));
-    assert!(files.len() >= 3);
+    assert!(files.len() >= 5);
     for file in files {
         bed.ok(&format!("validate '{}'", file.display()));
     }

@@ -3,6 +3,7 @@
 //! Definitions change that world with `act WORD` (see `bin/act`). A test stalls or breaks an act by its
 //! ledger line, which is how it catches a run at an exact point without timing anything.
 
+mod balancer;
 mod clock;
 mod ledger;
 mod process;
@@ -10,6 +11,7 @@ mod sshd;
 mod status;
 mod terminal;
 mod web;
+mod world;
 
 use std::{
     cell::RefCell,
@@ -21,16 +23,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use rand::{SeedableRng, rngs::StdRng};
 pub use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::{
+    balancer::{Balancer, get},
     process::{Process, Said},
     sshd::Sshd,
-    status::{column, text, time},
+    status::{Status, column, text, time},
     terminal::Terminal,
-    web::{Web, closed_port},
+    web::{Web, closed_port, read_request},
+    world::{cloud, group, sync},
 };
 
 pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
@@ -50,6 +55,12 @@ health: {run: 'test ! -e "$MEMBER_ID.down"', interval: 50ms}
 /// Text that starts on a line of its own loses the indentation that it has in the test.
 pub fn unindent(text: &str) -> String {
     if text.starts_with('\n') { unindent::unindent(text) } else { text.into() }
+}
+
+pub fn seeded() -> StdRng {
+    let seed = std::env::var("ROLLBOOK_TEST_SEED").map_or(rand::random(), |seed| seed.parse().unwrap());
+    eprintln!("ROLLBOOK_TEST_SEED={seed}");
+    StdRng::seed_from_u64(seed)
 }
 
 /// Waits until `check` holds.
@@ -148,7 +159,11 @@ impl Bed {
 
     /// The program with these arguments, which are split as a shell would split them.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rollbook"));
+        self.program(env!("CARGO_BIN_EXE_rollbook"), arguments)
+    }
+
+    fn program(&self, program: &str, arguments: &str) -> Command {
+        let mut command = Command::new(program);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.root.path()).stdin(Stdio::null());
         command.env_clear().envs(self.env.borrow().iter());
         command

@@ -32,6 +32,10 @@ impl Process {
         Self { child: command.process_group(0).spawn().unwrap(), name, stdout, stderr }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     /// What it has printed so far.
     pub fn said(&self) -> Said {
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
@@ -54,6 +58,12 @@ impl Process {
         self.signal(Signal::KILL);
         let status = self.child.wait().unwrap();
         assert_eq!(status.signal(), Some(9), "`{}` had ended, with {status}\n{}", self.name, self.said());
+    }
+
+    /// Sends `kill -9`, and returns its exit code if it had ended before that.
+    pub fn kill_or_code(mut self) -> Option<i32> {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap().code()
     }
 
     #[track_caller]
@@ -148,6 +158,11 @@ impl Bed {
             Some((pid, fs::read_to_string(folder.join("comm")).ok()?.trim().to_owned()))
         };
         fs::read_dir("/proc").unwrap().filter_map(|entry| ours(entry.ok()?.path())).collect()
+    }
+
+    /// How many of the bed's processes run this program.
+    pub fn running(&self, program: &str) -> usize {
+        self.processes().iter().filter(|(_, name)| name == program).count()
     }
 
     #[track_caller]

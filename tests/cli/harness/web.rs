@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     io::{self, BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    net::TcpListener,
     sync::{Arc, Mutex},
     thread,
 };
@@ -32,7 +32,7 @@ impl Web {
         let requests = web.requests.clone();
         thread::spawn(move || {
             for mut connection in listener.incoming().flatten() {
-                let Ok(request) = read(&connection) else { continue };
+                let Ok(request) = read_request(&connection) else { continue };
                 let before = requests.lock().unwrap().iter().filter(|old| old.line == request.line).count();
                 requests.lock().unwrap().push(request.clone());
                 if let Some((status, body)) = answer(&request.line, before) {
@@ -59,7 +59,7 @@ impl Web {
     }
 }
 
-fn read(connection: &TcpStream) -> io::Result<Request> {
+pub fn read_request(connection: impl Read) -> io::Result<Request> {
     let mut reader = BufReader::new(connection);
     let mut head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let first = head.next().ok_or(io::ErrorKind::UnexpectedEof)?;
