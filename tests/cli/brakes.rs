@@ -209,3 +209,13 @@ fn a_brake_that_once_left_is_approved_and_the_next_once_removes() {
     bed.ok("run job.yaml --once");
     assert_eq!(bed.records(), "a");
 }
+
+#[test]
+fn a_source_that_times_out_in_mid_list_removes_nothing_and_is_degraded() {
+    let bed = Bed::enrolled("a b", json!({}));
+    bed.write("job.yaml", &sync(json!({"members": {"timeout": "300ms"}})));
+    bed.write("source", "echo a; sleep 60");
+    let _run = bed.spawn("run job.yaml");
+    bed.await_status("job", "to be degraded", |status| status.mentions("degraded"));
+    bed.saw("");
+}

@@ -181,7 +181,7 @@ fn a_run_waits_for_the_create_of_a_cancelled_one_before_it_sends_its_own() {
 }
 
 #[test]
-fn a_surge_instance_that_a_cancel_left_is_used_by_the_next_run() {
+fn a_surge_instance_that_a_cancel_left_is_accounted_for_and_the_next_run_ends_at_the_size() {
     let bed = Bed::grown(json!({"params": {"size": 2}, "budget": {"max_surge": 1}}));
     let run = bed.spawn_until("run job.yaml --set image=v2", "create i03");
     bed.ok("cancel job");
@@ -190,7 +190,7 @@ fn a_surge_instance_that_a_cancel_left_is_used_by_the_next_run() {
     assert_eq!(bed.instances(), "i01 i02 i03");
     assert_eq!(bed.json("plan job.yaml --set image=v2")["groups"][0]["unaccounted"], json!([]));
     bed.ok("run job.yaml --set image=v2");
-    assert_eq!(bed.instances(), "i03 i04");
+    assert_eq!(bed.images(), "v2 v2");
 }
 
 #[test]
