@@ -23,6 +23,8 @@ mod signal;
 mod source;
 mod status;
 mod sync;
+#[cfg(test)]
+mod tests;
 
 use rollbook_engine::{
     self as engine, Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,

@@ -263,6 +263,9 @@ impl Graph {
             return if is_started || pulse.releasing { None } else { start(node, phase) };
         }
         let node = self.schedule.next().filter(|_| !self.is_undoing && self.active < max_parallel)?;
+        if self.steps[node].is_releasing() {
+            return None;
+        }
         if self.is_exposed {
             let redo = self.retakes(def, |node| !self.schedule.is_clear(node));
             return Some(Move::record(GraphEvent::Retaking { redo }));

@@ -330,6 +330,8 @@ impl Step {
         }
         match for_child {
             Some(job) => self.end_child(job, def, scope, drive),
+            // An address has room for one effect, so the step waits for the release of its own hold.
+            None if self.is_releasing() && !drive.is_winding_up() => None,
             None => job?.decide(def.task_of(job?.phase)?, scope, drive.pace),
         }
     }
@@ -370,6 +372,10 @@ impl Step {
             |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),
             |ending| Some(job.phase.event(job.conclude(task, ending, scope.run.now)?)),
         )
+    }
+
+    pub fn is_releasing(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.release.is_some() && hold.error().is_none())
     }
 
     /// Whether a child of it holds a fleet.

@@ -289,9 +289,9 @@ impl Group {
                     JobEvent::Started { .. } | JobEvent::Sending {} => {
                         may_appear(Some(settled + def.provider.timeout))
                     }
-                    JobEvent::Sent { .. } | JobEvent::Missed {} | JobEvent::Cancelled { .. } => {
-                        may_appear(Some(settled))
-                    }
+                    JobEvent::Sent { .. }
+                    | JobEvent::Missed {}
+                    | JobEvent::Cancelled { cut_short: true, .. } => may_appear(Some(settled)),
                     JobEvent::Failed { .. } | JobEvent::Unknown { .. } => may_appear(Some(stamp.time)),
                     _ => {}
                 }

@@ -92,6 +92,13 @@ impl Rollout {
                 graph.report(terms.steps(seat.route), scope, report)
             });
         }
+        let is_stuck = seat.state == State::Failed && !seat.flags.is_halted && seat.is_troubled();
+        if is_stuck && !report.is_muted && report.questions.len() == first_question {
+            let (release, note) = (report.command("release"), seat.note.as_deref().unwrap_or_default());
+            let commands = vec![release.clone(), release + " --forget", report.command("skip")];
+            report.add_wait(seat.since, format!("{} failed: {note}", seat.member.id), commands);
+            report.questions[first_question].is_failure = true;
+        }
         let is_tolerated = seat.state == State::Failed && seat.flags.is_tolerated;
         for question in report.questions[first_question..].iter_mut().filter(|_| is_tolerated) {
             question.is_optional = blocked.is_none();
