@@ -278,3 +278,60 @@ fn a_new_health_check_that_every_old_member_fails_costs_no_more_than_the_budget(
     bed.exits(3, "run job.yaml --set image=v2");
     bed.saw("drain i01, destroy i01, create i04");
 }
+
+#[test]
+fn a_destroy_cannot_be_rolled_back() {
+    let bed = Bed::grown(json!({}));
+    bed.spoil("drain i01");
+    bed.exits(3, "destroy job.yaml --yes --set image=v2");
+    bed.exits(2, "rollback job --yes").says("nothing that has an undo");
+}
+
+#[test]
+fn a_shrink_that_has_waited_looks_again_before_it_removes() {
+    let bed = Bed::grown(json!({}));
+    bed.write("job.yaml", &group(json!({"around": [{"approve": "Go?"}]})));
+    bed.exits(3, "run job.yaml --set size=1");
+    bed.remove("cloud/i03");
+    let run = bed.spawn("resume job --wait");
+    until("the run to end", || {
+        drop(bed.command("approve job").output().unwrap());
+        bed.status("job").state() == "succeeded"
+    });
+    run.exits(0);
+    assert_eq!(bed.instances(), "i02");
+}
+
+#[test]
+fn a_spec_that_was_given_up_is_not_what_a_later_rollback_returns_to() {
+    let changes = json!({"params": {"size": 1}, "budget": {"max_surge": 1}, "health": {"timeout": "1500ms"}});
+    let bed = Bed::grown(changes);
+    bed.exits(3, "run job.yaml --set image=bad");
+    bed.ok("skip job");
+    bed.exits(5, "resume job");
+    bed.ok("run job.yaml --set image=v3");
+    bed.ok("rollback job --yes").says("v1");
+    bed.exits(1, "resume job");
+    assert_eq!(bed.images(), "v1");
+}
+
+#[test]
+fn an_instance_that_failed_its_gate_never_displaces_a_serving_one() {
+    let changes = json!({"params": {"size": 1}, "budget": {"max_surge": 1}, "health": {"timeout": "1500ms"}});
+    let bed = Bed::grown(changes);
+    bed.touch("i02.down");
+    bed.exits(3, "run job.yaml --set image=v2");
+    bed.ok("cancel job");
+    bed.remove("i02.down");
+    bed.ok("run job.yaml --set image=v2");
+    bed.saw("create i02, drain i02, destroy i02, create i03, drain i01, destroy i01");
+}
+
+#[test]
+fn a_skipped_surge_is_cleared_away_before_the_next_is_made() {
+    let bed = Bed::grown(json!({"budget": {"max_surge": 1}, "health": {"timeout": "1500ms"}}));
+    bed.exits(3, "run job.yaml --set image=bad");
+    bed.ok("skip job");
+    bed.exits(3, "resume job");
+    bed.saw("create i04, drain i04, destroy i04, create i05");
+}

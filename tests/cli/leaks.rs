@@ -223,3 +223,13 @@ fn plan_and_status_name_an_instance_with_the_groups_tag_that_no_run_made() {
     assert_eq!(bed.status("job")["unaccounted"], json!(["stray"]));
     bed.saw("");
 }
+
+#[test]
+fn a_listing_that_drops_the_hash_stops_the_run_at_one_instance() {
+    let list = "cloud list | sed s/rollbook.hash/other/";
+    let bed = Bed::with(&group(
+        json!({"params": {"size": 1}, "group": {"provider": {"commands": {"list": list}}}}),
+    ));
+    bed.exits(3, "run job.yaml").says("without the hash");
+    bed.saw("create i01");
+}

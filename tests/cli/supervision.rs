@@ -131,3 +131,12 @@ fn a_listing_that_stays_empty_past_settle_leaks_nothing_once_it_recovers() {
     bed.assert_quiet("job", "cloud");
     assert_eq!(bed.images(), "v1 v1 v1");
 }
+
+#[test]
+fn a_repair_that_fails_does_not_roll_the_group_back() {
+    let (bed, run) = supervised(json!({"on_failure": "rollback", "health": {"timeout": "1500ms"}}));
+    bed.touch("i04.down");
+    bed.remove("cloud/i02");
+    run.exits(3);
+    assert_eq!(bed.instances(), "i01 i03 i04");
+}

@@ -131,3 +131,12 @@ fn an_old_instance_whose_drain_failed_is_enrolled_again_by_a_rollback() {
     assert_eq!((&*bed.instances(), &*bed.records()), ("i01", "i01"));
     assert_eq!((&*bed.ledger().members("add"), &*bed.ledger().members("remove")), ("i01 i02 i01", "i01 i02"));
 }
+
+#[test]
+fn a_withdrawal_that_a_person_skipped_is_not_tried_again() {
+    let bed = bed("stranger");
+    bed.exits(3, "run roll.yaml");
+    bed.ok("skip roll --step leave");
+    bed.ok("resume roll");
+    bed.saw("patch stranger");
+}

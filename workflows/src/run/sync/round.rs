@@ -163,7 +163,8 @@ impl Round {
                 Outcome::Done(_) if matches!(change, Change::Add { .. }) => EntryEvent::Added {},
                 Outcome::Done(_) => EntryEvent::Removed {},
                 Outcome::Failed { output, .. } => {
-                    let lag = if matches!(change, Change::Add { .. }) {
+                    let was_sent = matches!(change, Change::Add { member, .. } if creation(def, scope, member, key).is_ok());
+let lag = if was_sent {
                         lag_after_failure(def)
                     } else {
                         Period::default()
