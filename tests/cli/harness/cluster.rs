@@ -48,14 +48,14 @@ impl Cluster {
         let mut config: Value = serde_json::from_slice(&fs::read(cluster.admin()).unwrap()).unwrap();
         let token = cluster.kubectl("create token rollbook -n rollbook --duration 24h");
         config["users"][0]["user"]["token"] = token.into();
-        fs::write(cluster.folder.join("rollbook"), config.to_string()).unwrap();
+        fs::write(cluster.kubeconfig(), config.to_string()).unwrap();
         cluster
     }
 
     /// Has the bed's processes reach this cluster with the rights of `examples/kubernetes/rbac.yaml` alone.
     /// A command that plays the cloud finds an administrator's kubeconfig in `ADMIN_KUBECONFIG`.
     pub fn admit(&self, bed: &Bed) {
-        bed.set_env("KUBECONFIG", self.folder.join("rollbook").to_str().unwrap());
+        bed.set_env("KUBECONFIG", self.kubeconfig().to_str().unwrap());
         bed.set_env("ADMIN_KUBECONFIG", self.admin().to_str().unwrap());
     }
 
@@ -101,6 +101,11 @@ impl Cluster {
         command.env("KUBECONFIG", self.admin()).env("HOME", &self.folder);
         command.args(shlex::split(arguments).unwrap());
         command
+    }
+
+    /// The kubeconfig that [`Self::admit`] gives.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.join("rollbook")
     }
 
     fn admin(&self) -> PathBuf {
