@@ -72,7 +72,10 @@ impl Host {
         match &effect.work {
             Work::Change(request) => sender.send(request, Purpose::Change(ticket)).await.into(),
             Work::Read(request) => sender.read(request).await,
-            Work::Gate(gate) => polling::gate(gate, read, &stop).await,
+            Work::Gate(gate) => match sender.hopeless(&gate.poll).await {
+                Some(error) => Outcome::failed(error),
+                None => polling::gate(gate, read, &stop).await,
+            },
             Work::Survey(survey) => polling::survey(survey, read, &stop).await,
             Work::List(request, shape) => match sender.list(request, shape).await {
                 Ok(members) => Outcome::Listed(members),
@@ -127,6 +130,13 @@ impl Sender<'_> {
             ),
             (report, _) => report.of_read().masked(self.mask).into(),
         }
+    }
+
+    /// Why no amount of polling could help. A gate would otherwise keep that to itself until its deadline.
+    async fn hopeless(&self, poll: &Request) -> Option<String> {
+        let Target::Kubernetes(asked) = &poll.target else { return None };
+        let check = tokio::time::timeout(poll.timeout.into(), self.host.kubernetes.mismatch(asked));
+        self.stop.run_until_cancelled(Box::pin(check)).await?.ok()?
     }
 
     /// Boxed, so that the futures of all other effects stay small.

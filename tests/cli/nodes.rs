@@ -108,15 +108,24 @@ fn a_replacement_that_reuses_a_name_is_not_touched() {
 #[test]
 #[ignore = "needs a Kubernetes control plane"]
 fn a_node_that_another_has_replaced_in_the_meantime_is_not_terminated() {
-    let pool = guarded(Cluster::shared(), "swapped", 1);
-    let engine = pool.spawn("run job.yaml");
-    until("the drain", || !pool.evictions().is_empty());
-    engine.kill();
-    pool.kubectl("delete node swapped-1");
-    pool.cluster.apply(&pool.read("node.json").replace("NAME", "swapped-1"));
-    let _engine = pool.spawn("resume job");
-    pool.await_status("job", "its end", |status| ["succeeded", "waiting"].contains(&status.state()));
-    assert_eq!((pool.terminated(), pool.nodes()), (String::new(), "swapped-1".into()));
+    for (name, is_drained) in [("swapped", false), ("swapped-late", true)] {
+        let (pool, node) = (guarded(Cluster::shared(), name, 1), format!("{name}-1"));
+        let engine = pool.spawn("run job.yaml");
+        until("the drain", || !pool.evictions().is_empty());
+        if is_drained {
+            pool.spoil(&format!("terminate {node}"));
+            pool.kubectl("delete pdb keep");
+            engine.exits(3);
+            pool.clear_ledger();
+            pool.ok("retry job");
+        } else {
+            engine.kill();
+        }
+        pool.kubectl(&format!("delete node {node}"));
+        pool.cluster.apply(&pool.read("node.json").replace("NAME", &node));
+        pool.ok("resume job");
+        assert_eq!((pool.terminated(), pool.nodes()), (String::new(), node));
+    }
 }
 
 #[test]
@@ -243,9 +252,7 @@ fn a_roll_goes_on_over_a_restart_of_the_api_server_but_not_on_another_cluster() 
 
     twin.cluster.admit(&pool);
     pool.unstall("terminated moved-2");
-    let engine = pool.spawn("resume job");
-    pool.await_status("job", "a complaint", |status| status.mentions("another cluster"));
-    drop(engine);
+    pool.exits(3, "resume job").says("the kubeconfig leads to another cluster");
     assert_eq!((twin.nodes(), twin.ever_cordoned()), ("moved-1, moved-2, moved-3".into(), Vec::new()));
 
     cluster.admit(&pool);

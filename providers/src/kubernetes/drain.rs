@@ -53,10 +53,15 @@ pub async fn round(
     policy: &DrainPolicy,
     log: &mut Vec<String>,
 ) -> Answer<()> {
-    let Some(object) = nodes::fetch(cluster, node).await? else {
+    let Some(object) = nodes::named(cluster, &node.name).await? else {
         log.push(format!("node {} is gone, so there is nothing to drain", node.name));
         return Ok(());
     };
+    if !nodes::is_same(node, &object) {
+        // A node replacement looks for these words, and then terminates nothing.
+        log.push(format!("node {} is gone, and another node has its name", node.name));
+        return Ok(());
+    }
     if !is_cordoned(&object) {
         return Err(Fault::last(format!("node {} is not cordoned, so evicted pods could return", node.name)));
     }

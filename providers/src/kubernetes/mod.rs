@@ -111,30 +111,44 @@ impl Kubernetes {
         }
     }
 
-    async fn attempt(&self, request: &Request, log: &mut Vec<String>) -> Answer<Reply> {
-        let slot = cache::lock(&self.clusters).entry(request.context.clone()).or_default().clone();
-        let cluster = match &mut *slot.lock().await {
-            Some(cluster) => cluster.clone(),
-            empty => {
-                let cluster = Cluster::connect(request.context.clone(), self.caches.clone()).await?;
-                empty.insert(Arc::new(cluster)).clone()
-            }
+    /// Says so if the request would go to another cluster than the one that it names.
+    pub async fn mismatch(&self, request: &Request) -> Option<String> {
+        mismatch(request, &*self.connect(request).await.ok()?)
+    }
+
+    fn slot(&self, request: &Request) -> Slot {
+        cache::lock(&self.clusters).entry(request.context.clone()).or_default().clone()
+    }
+
+    async fn connect(&self, request: &Request) -> Answer<Arc<Cluster>> {
+        let slot = self.slot(request);
+        let mut slot = slot.lock().await;
+        let cluster = match slot.take() {
+            Some(cluster) => cluster,
+            None => Arc::new(Cluster::connect(request.context.clone(), self.caches.clone()).await?),
         };
-        if let Some(recorded) = request.cluster.as_ref().filter(|recorded| **recorded != cluster.uid) {
-            // The kubeconfig may be put right before the next request.
-            slot.lock().await.take();
-            return Err(Fault::last(format!(
-                "the kubeconfig leads to another cluster: its kube-system has the UID {}, and the run's has {recorded}",
-                cluster.uid
-            )));
+        // A kubeconfig that leads astray may be put right before the next request.
+        *slot = mismatch(request, &cluster).is_none().then(|| cluster.clone());
+        Ok(cluster)
+    }
+
+    async fn attempt(&self, request: &Request, log: &mut Vec<String>) -> Answer<Reply> {
+        let cluster = self.connect(request).await?;
+        if let Some(error) = mismatch(request, &cluster) {
+            return Err(Fault::last(error));
         }
         let answer = operate(&cluster, &request.operation, log).await;
         // The credentials may have been renewed, and whatever answers next may be another cluster.
         if answer.as_ref().is_err_and(|fault| is_outage(fault) || fault.code() == Some(401)) {
-            slot.lock().await.take_if(|held| Arc::ptr_eq(held, &cluster));
+            self.slot(request).lock().await.take_if(|held| Arc::ptr_eq(held, &cluster));
         }
         answer
     }
+}
+
+fn mismatch(request: &Request, Cluster { uid, .. }: &Cluster) -> Option<String> {
+    let recorded = request.cluster.as_ref().filter(|recorded| *recorded != uid)?;
+    Some(format!("the kubeconfig leads to another cluster: its kube-system is {uid}, and not {recorded}"))
 }
 
 async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>) -> Answer<Reply> {

@@ -25,7 +25,7 @@ fn nodes() -> Resource {
     resource("v1", "nodes", None)
 }
 
-fn is_same(node: &Node, object: &Value) -> bool {
+pub fn is_same(node: &Node, object: &Value) -> bool {
     node.uid.as_ref().is_none_or(|wanted| wanted == uid(object))
 }
 
@@ -33,9 +33,14 @@ fn is_owned(object: &Value, owner: &str) -> bool {
     object["metadata"]["annotations"][OWNER] == owner
 }
 
+/// Whichever node has this name now.
+pub async fn named(cluster: &Cluster, name: &str) -> Answer<Option<Value>> {
+    cluster.api.get(&nodes(), name).await
+}
+
 /// The node as it is now, unless it is gone or another has its name.
-pub async fn fetch(cluster: &Cluster, node: &Node) -> Answer<Option<Value>> {
-    Ok(cluster.api.get(&nodes(), &node.name).await?.filter(|object| is_same(node, object)))
+async fn fetch(cluster: &Cluster, node: &Node) -> Answer<Option<Value>> {
+    Ok(named(cluster, &node.name).await?.filter(|object| is_same(node, object)))
 }
 
 /// Like [`fetch`], but from the watched list.

@@ -1,6 +1,11 @@
 //! One test's part of a cluster: nodes with its label, a namespace of its name, and a watch from outside.
 
-use std::{collections::BTreeSet, fs::File, ops::Deref, process::Child};
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    ops::Deref,
+    process::{Child, Stdio},
+};
 
 use serde_json::{Value, json};
 
@@ -69,7 +74,8 @@ impl<'a> Pool<'a> {
         bed.write("node.json", &node(name, "NAME").to_string());
         let mut watch =
             cluster.command(&format!("get --raw /api/v1/nodes?watch=1&labelSelector=pool%3D{name}"));
-        let watch = watch.stdout(File::create(bed.path("watch")).unwrap()).spawn().unwrap();
+        let watch =
+            watch.stdout(File::create(bed.path("watch")).unwrap()).stderr(Stdio::null()).spawn().unwrap();
         let pool = Self { cluster, bed, name, size, watch };
         let space = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
         let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default", "namespace": name}});

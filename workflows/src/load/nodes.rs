@@ -32,6 +32,10 @@ const POLL_TIMEOUT: Period = Period::seconds(30);
 const OWN_NODE: &str =
     "rollbook runs on this node, and a store on its disk would go with it. Terminate it all the same?";
 
+/// A command that goes by the node's name would end its successor. The words are those that a drain prints.
+const IS_SAME_NODE: &str =
+    r#"steps.drain is undefined or "another node has its name" not in steps.drain.stdout"#;
+
 pub fn replacement(
     library: &mut Library,
     place: Place,
@@ -83,9 +87,13 @@ pub fn replacement(
         dead,
         Some(Step {
             condition: if_alive,
+            exports: true,
             ..plain("drain", call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon }, deadline))
         }),
-        Some(terminate(library, per_member, written.terminate.node(node))?),
+        Some(Step {
+            condition: Some(Condition::new(IS_SAME_NODE)),
+            ..terminate(library, per_member, written.terminate.node(node))?
+        }),
         Some(plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
     ];
     let mut before = None;

@@ -163,6 +163,8 @@ impl Step {
         }
         match phase {
             Phase::Do => self.note(def, &job, event, end, stamp),
+            // What follows a drain acts on what the latest one found.
+            Phase::Redo if def.drains_node().is_some() => self.export(def, event),
             Phase::Undo if end == Some(End::Done) => {
                 (self.state, self.trace) = (State::RolledBack, Trace::None)
             }
@@ -200,6 +202,10 @@ impl Step {
         if self.began == 0 {
             self.began = stamp.seq;
         }
+        self.export(def, event);
+    }
+
+    fn export(&mut self, def: &definition::Step, event: &JobEvent) {
         if let (true, JobEvent::Succeeded { output }) = (def.exports, event) {
             self.stdout = Some(output.stdout.as_str().into());
         }
@@ -284,7 +290,9 @@ impl Step {
         };
         let fresh = Job::new(phase);
         let job = queued.unwrap_or(&fresh);
-        if let (Phase::Do, 0, Some(condition)) = (phase, job.attempt, &def.condition) {
+        // Between two attempts to end a node, another may have taken its name.
+        let is_open = job.attempt == 0 || def.name == definition::TERMINATE_STEP;
+        if let (Phase::Do, true, Some(condition)) = (phase, is_open, &def.condition) {
             match scope.evaluate(None, |variables| condition.holds(variables)) {
                 Ok(true) => {}
                 Ok(false) => {
