@@ -26,15 +26,23 @@ fn six_busy_nodes_are_replaced_within_the_limit_through_ten_kills() {
     pool.protect("web", 5, 6);
     pool.define("", "budget: {max_unavailable: 2}");
 
+    // An eviction that is cut off can spend the budget and leave the pod. Kubernetes forgets that after two minutes.
+    let forget = || {
+        pool.kubectl(
+            r#"patch pdb web --subresource status --type merge -p '{"status": {"disruptedPods": null}}'"#,
+        )
+    };
     pool.ok("submit job.yaml");
     pool.stall("terminate busy-six-6");
     for progress in [1, 2, 3, 5, 6, 8, 9, 11, 13, 15] {
         let engine = pool.spawn("resume job");
         pool.await_status("job", "a driver", |status| status.is_driven());
+        forget();
         until("progress", || pool.ever_cordoned().len() + pool.ledger().len() >= progress);
         engine.kill();
     }
     pool.unstall("terminate busy-six-6");
+    forget();
     pool.ok("resume job");
 
     pool.assert_replaced();
