@@ -65,7 +65,7 @@ impl Executor<Run> for Outside {
         stop: CancellationToken,
     ) -> Outcome {
         match errand {
-            Errand::One(effect) => self.host.perform(ticket, inherited, effect, stop).await,
+            Errand::One(effect) => self.host.perform(ticket, inherited, *effect, stop).await,
             Errand::Notes(prefix) => {
                 runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
             }

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub enum Errand {
     /// One effect.
-    One(Effect),
+    One(Box<Effect>),
     /// The notes in the store whose keys start with this, which is `Notes`.
     Notes(String),
     /// Several that only read, which is `Many`, in the same order.

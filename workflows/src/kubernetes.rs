@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use crate::definition::DrainPolicy;
 
+/// What a drain prints when its node is gone and another has the name. A node replacement then terminates nothing.
+pub const NAME_TAKEN: &str = "another node has its name";
+
 /// A request to a cluster.
 #[derive(Clone)]
 pub struct Request {

@@ -1,6 +1,9 @@
 //! Empties a node by evictions alone: no pod is deleted, and no finalizer removed.
 
-use rollbook_workflows::{definition::DrainPolicy, kubernetes::Node};
+use rollbook_workflows::{
+    definition::DrainPolicy,
+    kubernetes::{NAME_TAKEN, Node},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -58,8 +61,7 @@ pub async fn round(
         return Ok(());
     };
     if !nodes::is_same(node, &object) {
-        // A node replacement looks for these words, and then terminates nothing.
-        log.push(format!("node {} is gone, and another node has its name", node.name));
+        log.push(format!("node {} is gone, and {NAME_TAKEN}", node.name));
         return Ok(());
     }
     if !is_cordoned(&object) {

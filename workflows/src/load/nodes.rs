@@ -19,6 +19,7 @@ use crate::{
         Action, Call, DrainPolicy, Gate, HEALTH_STEP, InPlace, Namespaces, NodeCall, NodeVerb, Nodes,
         OnUnknown, Pass, Source, Step, Steps, TERMINATE_STEP, Task,
     },
+    kubernetes::NAME_TAKEN,
     source::Problem,
     template::{Condition, Template, truth_of},
     yaml::{Node, Spanned},
@@ -31,10 +32,6 @@ const POLL_TIMEOUT: Period = Period::seconds(30);
 
 const OWN_NODE: &str =
     "rollbook runs on this node, and a store on its disk would go with it. Terminate it all the same?";
-
-/// A command that goes by the node's name would end its successor. The words are those that a drain prints.
-const IS_SAME_NODE: &str =
-    r#"steps.drain is undefined or "another node has its name" not in steps.drain.stdout"#;
 
 pub fn replacement(
     library: &mut Library,
@@ -91,7 +88,10 @@ pub fn replacement(
             ..plain("drain", call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon }, deadline))
         }),
         Some(Step {
-            condition: Some(Condition::new(IS_SAME_NODE)),
+            // A command that goes by the node's name would end its successor.
+            condition: Some(Condition::new(format!(
+                "steps.drain is undefined or {NAME_TAKEN:?} not in steps.drain.stdout"
+            ))),
             ..terminate(library, per_member, written.terminate.node(node))?
         }),
         Some(plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),

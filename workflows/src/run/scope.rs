@@ -236,7 +236,7 @@ impl<'a> Renderer<'a> {
             Err(error) => Work::Settled(Outcome::failed(error)),
         };
         let folder = if folder.is_empty() { self.scope.folder() } else { self.scope.folder().join(folder) };
-        Errand::One(Effect { folder, secrets: self.context.secrets.clone(), work })
+        Errand::One(Effect { folder, secrets: self.context.secrets.clone(), work }.into())
     }
 
     /// A call to a provider.

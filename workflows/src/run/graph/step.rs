@@ -290,9 +290,8 @@ impl Step {
         };
         let fresh = Job::new(phase);
         let job = queued.unwrap_or(&fresh);
-        // Between two attempts to end a node, another may have taken its name.
-        let is_open = job.attempt == 0 || def.name == definition::TERMINATE_STEP;
-        if let (Phase::Do, true, Some(condition)) = (phase, is_open, &def.condition) {
+        // It is judged for each attempt, since a step that it reads may have run again in between.
+        if let (Phase::Do, Some(condition)) = (phase, &def.condition) {
             match scope.evaluate(None, |variables| condition.holds(variables)) {
                 Ok(true) => {}
                 Ok(false) => {

@@ -95,7 +95,7 @@ fn later(
             // One that we changed stays ours to watch and to roll back, whoever lists it.
             None if seat.state == State::Succeeded && seat.graph.is_some() => {}
             // Our own hold may be what hides a member from the listing, so only a person gives that one up.
-            None if !seat.pulse().holding && !(is_replaced && seat.state != State::Pending) => {
+            None if !seat.pulse().holding && (!is_replaced || seat.state == State::Pending) => {
                 gone.push(seat.member.id.clone())
             }
             _ => {}

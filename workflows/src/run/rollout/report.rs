@@ -65,15 +65,11 @@ impl Rollout {
                 [(Verb::Approve, Move::record(approved)), (Verb::Reject, Move::record(rejected))],
             );
         }
-        if let Some((WindowEvent::Closed { until }, since)) =
-            self.window.as_ref().filter(|_| !report.is_muted)
+        if let Some((WindowEvent::Closed { until }, since)) = &self.window
+            && !report.is_muted
+            && !scope.run.ignore_windows
         {
-            if !scope.run.ignore_windows {
-                report.tell(
-                    *since,
-                    format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC")),
-                );
-            }
+            report.tell(*since, format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC")));
         }
     }
 
