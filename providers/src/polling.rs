@@ -41,7 +41,7 @@ pub async fn gate<'a, F: Future<Output = Report>>(
                     *count = count.saturating_add(1);
                     match polling.pass {
                         Pass::Count(wanted) if *count < wanted => {}
-                        Pass::Duration(wanted) if since.elapsed() < wanted.into() => {
+                        Pass::Duration(wanted) if since.elapsed() < Duration::from(wanted) => {
                             pause = pause.min(Duration::from(wanted).saturating_sub(since.elapsed()));
                         }
                         _ => return Some(Outcome::Done(output)),

@@ -82,8 +82,9 @@ impl Book {
         let submission = session.core().state().latest();
         let (run, supersede) = (submission.id.clone(), submission.supersede);
         // A sync goes on adding while a brake holds, and lets go by itself when its source recovers.
-        let is_tireless =
-            submission.purpose == Purpose::Keep && matches!(submission.definition.body, Body::Sync(_));
+        // A node group likewise goes on tending its nodes while a machine waits for a person.
+        let is_tireless = submission.purpose == Purpose::Keep
+            && matches!(submission.definition.body, Body::Sync(_) | Body::NodeGroup(_));
         let conduct = Conduct { stay: conduct.stay || is_tireless, leave: conduct.leave.child_token() };
         let (queued, queue) = watch::channel(Queued::default());
         let driving = runtime::drive(session, self.outside.clone(), conduct.clone(), |core, entries| {

@@ -67,6 +67,7 @@ pub fn draft(
             definition.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
         // Two processes that start one looping name at once must come to the same id.
         let suffix = match &definition.body {
+            Body::NodeGroup(_) => "nodegroup".to_owned(),
             Body::Sync(_) => "sync".to_owned(),
             Body::InPlace(_) if definition.body.loops() => "nodes".to_owned(),
             body if body.loops() => "group".to_owned(),

@@ -1,6 +1,8 @@
 //! What a run, or a rollback, would do.
 
-use rollbook_workflows::run::{Plan, PlannedGroup, PlannedRollout, PlannedStep, RollbackPlan, SyncPlan};
+use rollbook_workflows::run::{
+    NodeGroupPlan, Plan, PlannedGroup, PlannedRollout, PlannedStep, RollbackPlan, SyncPlan,
+};
 
 use super::{columns, harmless, section};
 
@@ -26,6 +28,7 @@ pub fn render(plan: &Plan) -> String {
     [
         format!("{} {}\n", plan.kind, harmless(&plan.name)),
         plan.rollouts.iter().map(rollout).collect(),
+        plan.node_groups.iter().map(node_group).collect(),
         plan.groups.iter().map(group).collect(),
         plan.syncs.iter().map(sync).collect(),
         section("Plugins", lines(&plan.plugins)),
@@ -80,6 +83,10 @@ fn group(PlannedGroup { name, size, hash, limits, difference, unaccounted, .. }:
         + &section("No run accounts for", lines(unaccounted))
 }
 
+fn node_group(NodeGroupPlan { status, changes }: &NodeGroupPlan) -> String {
+    super::status::node_group(status) + &section("Changes in the cluster", lines(changes))
+}
+
 fn sync(SyncPlan { name, add, remove, in_step, foreign }: &SyncPlan) -> String {
     let rows = fates(&[("add", add), ("remove", remove), ("leave, as it is not this sync's", foreign)]);
     section(&format!("Sync {}", harmless(name)), format!("  {in_step} in step\n{rows}"))
@@ -90,7 +97,8 @@ pub fn destruction(plan: &Plan) -> String {
         .groups
         .iter()
         .map(|group| &group.difference.remove)
-        .chain(plan.syncs.iter().map(|sync| &sync.remove));
+        .chain(plan.syncs.iter().map(|sync| &sync.remove))
+        .chain(plan.node_groups.iter().map(|group| &group.changes));
     let text = section("Is destroyed", doomed.map(|ids| lines(ids)).collect())
         + &section("Blockers", lines(&plan.blockers));
     if text.is_empty() { "It owns nothing.".into() } else { text.trim_start().into() }

@@ -2,7 +2,7 @@
 
 use chrono::Local;
 use rollbook_engine::{Period, Time};
-use rollbook_workflows::run::{MemberStatus, Progress, State, Status, StepStatus};
+use rollbook_workflows::run::{MemberStatus, NodeGroupStatus, Progress, State, Status, StepStatus};
 
 use super::{columns, harmless, section};
 use crate::operations::Listed;
@@ -142,6 +142,30 @@ fn members(members: &[MemberStatus], now: Time) -> String {
     section("Members", abridged(members, is_shown, |members| columns("  ", members.into_iter().map(row))))
 }
 
+pub fn node_group(group: &NodeGroupStatus) -> String {
+    let listed = |names: &[String]| Some(names.join(", ")).filter(|text| !text.is_empty());
+    let bounds = group.min.zip(group.max).map(|(min, max)| format!("from {min} to {max}"));
+    let machines =
+        bounds.map(|bounds| group.instances.map_or(bounds.clone(), |count| format!("{count}, {bounds}")));
+    let rows = [
+        ("type", Some(format!("{:?}", group.node_type))),
+        ("instance class", group.instance_class.clone()),
+        ("zones", listed(&group.zones)),
+        ("runtime", Some(group.runtime.clone())),
+        ("Kubernetes", group.kubernetes_version.clone()),
+        ("manual-rollout-id", group.manual_rollout_id.clone()),
+        ("update epoch", Some(group.update_epoch.clone())),
+        ("nodes", Some(format!("{}, {} ready, {} up to date", group.nodes, group.ready, group.up_to_date))),
+        ("machines", machines),
+        ("standby", group.standby.map(|count| count.to_string())),
+        ("maxConcurrent", Some(group.max_concurrent.to_string())),
+        ("approved to update", listed(&group.updating)),
+        ("waiting to update", listed(&group.waiting)),
+    ];
+    let rows = rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
+    section(&format!("Node group {}", group.name), columns("  ", rows))
+}
+
 /// What a foreground command leaves on the screen: the state, and whatever needs a person.
 pub fn outcome(status: &Status, now: Time) -> String {
     let is_left = |member: &&MemberStatus| matches!(member.state, State::Failed | State::Skipped);
@@ -185,6 +209,7 @@ pub fn render(status: &Status, now: Time) -> String {
     [
         headline(status),
         about,
+        status.node_groups.iter().map(node_group).collect(),
         waits(status, now),
         members(&status.members, now),
         holds(status, now),

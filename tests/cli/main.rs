@@ -23,6 +23,7 @@ mod inspection;
 mod leaks;
 mod locks;
 mod members;
+mod node_groups;
 mod nodes;
 mod rollback;
 mod secrets;

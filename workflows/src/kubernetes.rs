@@ -42,6 +42,8 @@ pub enum Operation {
         /// The run whose own cordon does not count.
         owner: String,
     },
+    /// Succeeds if the node is Ready. It is a `Work::Read`.
+    Ready(Node),
     /// Succeeds if the node is gone or no longer Ready, and enough others have come. It is a `Work::Read`.
     Replaced {
         /// The node that was terminated.

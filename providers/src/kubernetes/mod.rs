@@ -158,7 +158,8 @@ async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>
             let objects = cluster.watched(resource, selector, |all| all.values().cloned().collect()).await?;
             return Ok(Reply::Objects(cluster.uid.clone(), objects));
         }
-        Operation::InService { node, owner } => nodes::in_service(cluster, node, owner).await?,
+        Operation::InService { node, owner } => nodes::in_service(cluster, node, Some(owner)).await?,
+        Operation::Ready(node) => nodes::in_service(cluster, node, None).await?,
         Operation::Replaced { node, selector, known, wanted } => {
             nodes::replaced(cluster, node, selector, known, *wanted).await?;
         }
@@ -181,8 +182,11 @@ async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>
 }
 
 fn is_change(operation: &Operation) -> bool {
-    use Operation::{Blockers, InService, Nodes, Objects, Replaced};
-    !matches!(operation, Nodes(_) | Objects { .. } | InService { .. } | Replaced { .. } | Blockers(..))
+    use Operation::{Blockers, InService, Nodes, Objects, Ready, Replaced};
+    !matches!(
+        operation,
+        Nodes(_) | Objects { .. } | InService { .. } | Ready(_) | Replaced { .. } | Blockers(..)
+    )
 }
 
 fn is_outage(fault: &Fault) -> bool {

@@ -76,9 +76,12 @@ fn member(node: &Value, cluster: &str, own: &str) -> Member {
     Member { id: name(node).into(), fields }
 }
 
-pub async fn in_service(cluster: &Cluster, node: &Node, owner: &str) -> Answer<()> {
+/// Without an owner, anyone's cordon is passed over.
+pub async fn in_service(cluster: &Cluster, node: &Node, owner: Option<&str>) -> Answer<()> {
     let flaw = look(cluster, node, |object| match readiness(object) {
-        "True" if is_cordoned(object) && !is_owned(object, owner) => Some("is cordoned, and not by this run"),
+        "True" if is_cordoned(object) && owner.is_some_and(|owner| !is_owned(object, owner)) => {
+            Some("is cordoned, and not by this run")
+        }
         "True" => None,
         "Unknown" => Some("has stopped reporting"),
         _ => Some("is not Ready"),

@@ -1,6 +1,6 @@
 //! Gates and surveys.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use rollbook_engine::Period;
@@ -52,7 +52,7 @@ async fn a_bad_poll_starts_the_duration_again() {
     };
     let (outcome, last_bad) = tokio::join!(bed.perform(Work::Gate(polling)), fail_late);
     assert_eq!(outcome, done(""));
-    assert!(last_bad.elapsed() >= wanted.into());
+    assert!(last_bad.elapsed() >= Duration::from(wanted));
 }
 
 async fn a_failed_gate_names_its_last_bad_poll() {

@@ -44,12 +44,18 @@ impl Cluster {
         janitor.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
         let cluster = Self { folder, janitor: janitor.spawn().unwrap(), is_private };
         cluster.control(&["up", "--nodes", &nodes.to_string()]);
-        cluster.kubectl(&format!("apply -f '{CHECKOUT}/examples/kubernetes/rbac.yaml'"));
-        let mut config: Value = serde_json::from_slice(&fs::read(cluster.admin()).unwrap()).unwrap();
-        let token = cluster.kubectl("create token rollbook -n rollbook --duration 24h");
-        config["users"][0]["user"]["token"] = token.into();
-        fs::write(cluster.kubeconfig(), config.to_string()).unwrap();
+        cluster.grant("rbac.yaml", "rollbook");
         cluster
+    }
+
+    /// Applies an example's rules, and gives the path of a kubeconfig for their service account.
+    pub fn grant(&self, example: &str, account: &str) -> PathBuf {
+        self.kubectl(&format!("apply -f '{CHECKOUT}/examples/kubernetes/{example}'"));
+        let mut config: Value = serde_json::from_slice(&fs::read(self.admin()).unwrap()).unwrap();
+        let token = self.kubectl(&format!("create token {account} -n rollbook --duration 24h"));
+        config["users"][0]["user"]["token"] = token.into();
+        fs::write(self.folder.join(account), config.to_string()).unwrap();
+        self.folder.join(account)
     }
 
     /// Has the bed's processes reach this cluster with the rights of `examples/kubernetes/rbac.yaml` alone.

@@ -19,6 +19,9 @@ pub struct Group {
     pub name: String,
     /// What its instances should be.
     pub goal: Goal,
+    /// If set, the goal's size is only the least, and the group keeps the instances that it has up to this many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<usize>,
     /// Where they live.
     pub provider: Provider,
     /// Whose names its tags have.

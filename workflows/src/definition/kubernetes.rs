@@ -50,6 +50,8 @@ pub enum NodeVerb {
     Drain(DrainPolicy),
     /// Asks whether it is in service or, once it has been terminated, whether its replacement is.
     Health,
+    /// Asks whether it is Ready, cordoned or not.
+    Ready,
 }
 
 /// Which pods a drain may evict although something is lost with them.

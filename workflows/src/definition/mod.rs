@@ -4,6 +4,7 @@
 
 mod group;
 mod kubernetes;
+mod node_group;
 mod provider;
 mod rolling;
 mod step;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 
 pub use group::*;
 pub use kubernetes::*;
+pub use node_group::*;
 pub use provider::*;
 pub use rolling::*;
 use serde::{Deserialize, Serialize};
@@ -46,6 +48,8 @@ pub enum Body {
     Group(Box<Group>),
     /// `kind: enrollment-sync`, or an InfraKit enrollment.
     Sync(Box<Sync>),
+    /// Deckhouse's `NodeGroup`.
+    NodeGroup(Box<NodeGroup>),
     /// The child that a `withdraw` step, or its release, runs.
     Withdrawal(Withdrawal),
 }
@@ -60,6 +64,7 @@ impl Definition {
             Body::Workflow(_) => "workflow",
             Body::InPlace(_) | Body::Group(_) => "rolling-update",
             Body::Sync(_) => "enrollment-sync",
+            Body::NodeGroup(_) => "NodeGroup",
             Body::Withdrawal(_) => "withdraw",
         }
     }

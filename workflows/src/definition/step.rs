@@ -208,7 +208,7 @@ impl Call {
         match self {
             Self::Run(_) | Self::Ssh(_) | Self::FlavorDrain(_) => false,
             Self::Http(http) => http.method == "GET",
-            Self::Node(call) => call.verb == NodeVerb::Health,
+            Self::Node(call) => matches!(call.verb, NodeVerb::Health | NodeVerb::Ready),
             Self::Tcp(_) | Self::FlavorHealth(_) => true,
         }
     }

@@ -7,6 +7,7 @@ use std::{
 
 use super::{
     call::one_of,
+    deckhouse,
     forms::{Several, Text},
     graph::Draft,
     group, infrakit,
@@ -24,8 +25,8 @@ use crate::{
     yaml::{Content, Node, Spanned},
 };
 
-const KINDS: [&str; 6] =
-    ["workflow", "rolling-update", "enrollment-sync", "node-replacement", "group", "enrollment"];
+const KINDS: [&str; 7] =
+    ["workflow", "rolling-update", "enrollment-sync", "node-replacement", "group", "enrollment", "NodeGroup"];
 const MAX_PARALLEL: u32 = 16;
 
 /// Who gives a document its params.
@@ -108,6 +109,7 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
                 Ok(Body::InPlace(nodes::replacement(library, place, name, &written, node)?.into()))
             })
         }
+        "NodeGroup" => deckhouse::lower(library, document, &caller),
         "provider" => Err(kind.span.problem("a provider is not a definition that can run").suggest(
             "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`",
         )),
@@ -266,7 +268,7 @@ fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let graphs = match body {
-        Body::Sync(_) | Body::Withdrawal(_) => Vec::new(),
+        Body::Sync(_) | Body::NodeGroup(_) | Body::Withdrawal(_) => Vec::new(),
         Body::Group(group) => vec![&group.rollout.around, &group.drain],
         Body::Workflow(workflow) => vec![&workflow.steps],
         Body::InPlace(update) => vec![&update.rollout.around, &update.each],

@@ -69,6 +69,7 @@ pub fn lower(
         routes: Default::default(),
         name: name.to_owned(),
         goal: Goal { allocation, hash: hash(&spec), spec, flavor: None },
+        max_size: None,
         provider,
         dialect: Dialect::Rollbook,
         drain: drain.unwrap_or_default(),
@@ -129,7 +130,7 @@ pub fn logical_ids(ids: Vec<Text>) -> Result<Allocation, Problem> {
 }
 
 /// Live instances carry this in a tag, so any change to it would replace them all.
-fn hash(spec: &Value) -> String {
+pub fn hash(spec: &Value) -> String {
     let mut canonical = spec.clone();
     canonical.sort_all_objects();
     HEXLOWER.encode(&Sha256::digest(canonical.to_string())[..HASH_BYTES])

@@ -5,7 +5,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Error, Files, forms::Text, infrakit::file};
+use super::{Error, Files, deckhouse::class_label, forms::Text, infrakit::file};
 use crate::{
     limits::{DEFINITION_BYTES, LISTING_BYTES, STEPS, USE_DEPTH},
     member::{self, Member, Shape},
@@ -120,7 +120,7 @@ impl<'a> Library<'a> {
         let name = name_of(&document.node);
         let span = name.unwrap_or(&document.node).span;
         if let Some(name) = name.and_then(Node::text) {
-            document.label = name.to_owned();
+            document.label = class_label(&document.node).unwrap_or_else(|| name.to_owned());
         }
         if self.find(&document.label, private_to).is_some() {
             let problem = span.problem(format!("two supporting documents are named `{}`", document.label));
@@ -157,6 +157,14 @@ impl<'a> Library<'a> {
         let found =
             self.visible(name).filter(|&found| self.supporting[found].document.kind() == Some("provider"));
         found.map(|found| self.take(found, name, folder)).transpose()
+    }
+
+    /// The resource of a Deckhouse instance class, by `KIND/NAME`.
+    pub fn instance_class(&mut self, label: &Text) -> Option<Node> {
+        let found = self.visible(label)?;
+        let Supporting { document, used, .. } = &mut self.supporting[found];
+        *used = true;
+        Some(document.node.clone())
     }
 
     /// The providers that can be named at a place.
@@ -256,6 +264,9 @@ impl<'a> Library<'a> {
             Some("provider") => {
                 "name it as a `provider` or a `target`, name it after an InfraKit instance plugin, or leave it out".to_owned()
             }
+            _ if class_label(&document.node).is_some() => {
+                "name its kind and its name in the NodeGroup's `classReference`, or leave it out".to_owned()
+            }
             kind if is_looping || kind == Some("enrollment-sync") => {
                 format!("run it by itself, from a file of its own, or add a step with `use: {name}`")
             }
@@ -265,7 +276,10 @@ impl<'a> Library<'a> {
 }
 
 fn name_of(document: &Node) -> Option<&Node> {
-    if file::is_infrakit(document) { file::label(document) } else { document.get("name") }
+    if file::is_infrakit(document) {
+        return file::label(document);
+    }
+    document.get("name").or_else(|| document.get("metadata")?.get("name"))
 }
 
 /// A path without `.`, and without each `..` that follows a name.

@@ -4,6 +4,7 @@
 //! model: defaults are filled in, templates are checked against their scope, and other files are included.
 
 mod call;
+mod deckhouse;
 mod document;
 mod error;
 mod forms;

@@ -35,19 +35,23 @@ pub enum Holds {
 /// Lowers the value of `provider` or `target`.
 pub fn lower(library: &mut Library, place: Place, node: &Node, holds: Holds) -> Result<Provider, Problem> {
     if matches!(node.content, Content::Scalar(..)) {
-        let name = place.fixed(&node.read()?)?;
-        return named(library, place, &name, holds)?.ok_or_else(|| {
-            let problem = name.span.problem(format!("there is no provider named `{name}`"));
-            problem.choose(&name, library.provider_names(name.span)).or_suggest(format!(
-                "add a document with `kind: provider` and `name: {name}`, after `---` or with `--with`"
-            ))
-        });
+        return by_name(library, place, &place.fixed(&node.read()?)?, holds);
     }
     let written: syntax::Provider = node.read()?;
     for (field, text) in [("kind", &written.kind), ("name", &written.name)] {
         refuse(field, text.as_ref().map(|text| text.span), "this provider is not a document of its own")?;
     }
     build(place, &written, node.span, Path::new(""), holds)
+}
+
+/// The `kind: provider` document with this name.
+pub fn by_name(library: &mut Library, place: Place, name: &Text, holds: Holds) -> Result<Provider, Problem> {
+    named(library, place, name, holds)?.ok_or_else(|| {
+        let problem = name.span.problem(format!("there is no provider named `{name}`"));
+        problem.choose(name, library.provider_names(name.span)).or_suggest(format!(
+            "add a document with `kind: provider` and `name: {name}`, after `---` or with `--with`"
+        ))
+    })
 }
 
 /// The provider for an InfraKit file's instance plugin: a document that is named after it, or else the plugin.

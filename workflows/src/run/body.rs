@@ -9,6 +9,7 @@ use super::{
     graph::Graph,
     group::{Group, GroupEvent},
     in_place::InPlace,
+    node_group::NodeGroup,
     notes::Notes,
     report::Report,
     rollout::Rollout,
@@ -24,6 +25,7 @@ pub enum Body {
     InPlace(Box<InPlace>),
     Group(Box<Group>),
     Sync(Box<Sync>),
+    NodeGroup(Box<NodeGroup>),
     Withdrawal(Box<Withdrawal>),
 }
 
@@ -35,6 +37,7 @@ impl Def {
             Self::Workflow(_) => None,
             Self::InPlace(def) => Some(def.rollout.fleet.clone()),
             Self::Group(def) => Some(def.rollout.fleet.clone()),
+            Self::NodeGroup(def) => Some(format!("{} (node group)", def.name)),
             Self::Sync(def) => Some(target_of(&def.name)),
             Self::Withdrawal(def) => Some(target_of(&def.sync)),
         }
@@ -43,7 +46,7 @@ impl Def {
     /// Whether a run of it goes on for ever.
     pub fn loops(&self) -> bool {
         match self {
-            Self::Sync(_) => true,
+            Self::Sync(_) | Self::NodeGroup(_) => true,
             Self::Group(group) => group.every.is_some(),
             Self::InPlace(update) => update.nodes().is_some_and(|nodes| nodes.every.is_some()),
             _ => false,
@@ -52,7 +55,7 @@ impl Def {
 
     /// Whether it owns something that `destroy` can remove.
     pub fn owns(&self) -> bool {
-        matches!(self, Self::Sync(_) | Self::Group(_))
+        matches!(self, Self::Sync(_) | Self::Group(_) | Self::NodeGroup(_))
     }
 }
 
@@ -62,6 +65,7 @@ impl Body {
             Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps).into()),
             Def::InPlace(_) => Self::InPlace(Box::default()),
             Def::Group(_) => Self::Group(Box::default()),
+            Def::NodeGroup(def) => Self::NodeGroup(NodeGroup::new(def).into()),
             Def::Sync(_) => Self::Sync(Box::default()),
             Def::Withdrawal(def) => Self::Withdrawal(Withdrawal::new(def).into()),
         }
@@ -83,6 +87,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.apply(&def.steps, at, event, stamp, notes),
             (Self::InPlace(update), Def::InPlace(def)) => update.apply(def, at, event, stamp, notes),
             (Self::Group(group), Def::Group(def)) => group.apply(def, at, event, stamp, notes),
+            (Self::NodeGroup(group), Def::NodeGroup(def)) => group.apply(def, at, event, stamp, notes),
             (Self::Sync(sync), Def::Sync(def)) => sync.apply(def, at, event, stamp, notes),
             (Self::Withdrawal(withdrawal), _) => withdrawal.apply(at, event, stamp, notes),
             _ => Err(illegal("a run of this kind")),
@@ -96,6 +101,7 @@ impl Body {
                 update.rollout.iter_mut().for_each(|it| it.reopen(def.terms()))
             }
             (Self::Group(group), _) => group.start_over(),
+            (Self::NodeGroup(group), _) => group.start_over(),
             (Self::Sync(sync), _) => sync.start_over(),
             _ => {}
         }
@@ -106,6 +112,7 @@ impl Body {
             Self::Workflow(graph) => graph.pulse(),
             Self::InPlace(update) => update.pulse(),
             Self::Group(group) => group.pulse(),
+            Self::NodeGroup(group) => group.pulse(),
             Self::Sync(sync) => sync.pulse(),
             Self::Withdrawal(withdrawal) => withdrawal.pulse(),
         }
@@ -114,6 +121,7 @@ impl Body {
     pub fn wants_lock(&self, def: &Def, scope: Scope) -> bool {
         match (self, def) {
             (Self::Group(group), Def::Group(def)) => group.wants_lock(def, scope),
+            (Self::NodeGroup(group), Def::NodeGroup(def)) => group.wants_lock(def, scope),
             (Self::Sync(sync), _) => sync.wants_lock(Mode::of(scope)),
             (Self::Withdrawal(withdrawal), _) => withdrawal.wants_lock(),
             (Self::InPlace(update), _) => !update.is_resting(),
@@ -128,6 +136,7 @@ impl Body {
                 graph.is_through() && (graph.is_clean() || holds == Holds::Keep && graph.pulse().is_still())
             }
             (Self::Group(group), Def::Group(def)) => group.is_done(def, scope),
+            (Self::NodeGroup(group), Def::NodeGroup(def)) => group.is_done(def, scope),
             (Self::Sync(sync), _) => sync.is_done(Mode::of(scope)),
             (Self::Withdrawal(withdrawal), _) => withdrawal.is_done(),
             (Self::InPlace(update), Def::InPlace(def)) => update.is_done(def, scope),
@@ -139,6 +148,7 @@ impl Body {
     pub fn verdict(&self) -> Option<bool> {
         match self {
             Self::Group(group) => group.verdict(),
+            Self::NodeGroup(group) => group.verdict(),
             Self::Sync(sync) => sync.verdict(),
             Self::InPlace(update) => update.verdict(),
             _ => None,
@@ -159,6 +169,7 @@ impl Body {
                 Progress { done: graph.passed(), total: def.steps.len() }
             }
             (Self::Group(group), Def::Group(def)) => group.progress(def),
+            (Self::NodeGroup(group), _) => group.progress(),
             (Self::Sync(sync), _) => sync.progress(),
             (_, Def::InPlace(def)) => {
                 self.rollout().map(Rollout::progress).unwrap_or_else(|| match &def.members {
@@ -210,6 +221,7 @@ impl Body {
             }
             (Self::InPlace(update), Def::InPlace(def)) => update.decide(def, scope, drive),
             (Self::Group(group), Def::Group(def)) => group.decide(def, scope, drive),
+            (Self::NodeGroup(group), Def::NodeGroup(def)) => group.decide(def, scope, drive),
             (Self::Sync(sync), Def::Sync(def)) => sync.decide(def, Mode::of(scope), scope, drive),
             (Self::Withdrawal(withdrawal), Def::Withdrawal(def)) => withdrawal.decide(def, scope, drive),
             _ => None,
@@ -221,6 +233,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.consult(&def.steps, scope, at, ask),
             (Self::InPlace(update), Def::InPlace(def)) => update.consult(def, scope, at, ask),
             (Self::Group(group), Def::Group(def)) => group.consult(def, scope, at, ask),
+            (Self::NodeGroup(group), Def::NodeGroup(def)) => group.consult(def, scope, at, ask),
             (Self::Sync(sync), Def::Sync(def)) => sync.consult(def, Mode::of(scope), scope, at, ask),
             (Self::Withdrawal(withdrawal), Def::Withdrawal(def)) => withdrawal.consult(def, scope, at, ask),
             _ => None,
@@ -232,6 +245,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.report(&def.steps, scope, report),
             (Self::InPlace(update), Def::InPlace(def)) => update.report(def, scope, report),
             (Self::Group(group), Def::Group(def)) => group.report(def, scope, report),
+            (Self::NodeGroup(group), Def::NodeGroup(def)) => group.report(def, scope, report),
             (Self::Sync(sync), _) => sync.report(report),
             (Self::Withdrawal(withdrawal), _) => withdrawal.report(report),
             _ => {}

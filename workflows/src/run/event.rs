@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     group::GroupEvent,
+    node_group::NodeGroupEvent,
     sync::{EntryEvent, SyncEvent},
 };
 use crate::{definition::Definition, effect::Output, member::Member};
@@ -35,6 +36,7 @@ pub enum Event {
     Group(GroupEvent),
     Sync(SyncEvent),
     Entry(EntryEvent),
+    NodeGroup(NodeGroupEvent),
 }
 
 macro_rules! event_from {
@@ -59,7 +61,8 @@ event_from!(
     Member(MemberEvent),
     Group(GroupEvent),
     Sync(SyncEvent),
-    Entry(EntryEvent)
+    Entry(EntryEvent),
+    NodeGroup(NodeGroupEvent)
 );
 
 impl From<Refusal> for Event {

@@ -11,6 +11,7 @@ use super::event::{
 
 use super::{
     group::{GroupEvent, Next},
+    node_group::NodeGroupEvent,
     sync::{EntryEvent, SyncEvent},
 };
 
@@ -147,6 +148,7 @@ fn describe(event: &Event) -> Said {
         Event::Release(event) => of_job(Phase::Release, event),
         Event::Member(event) => of_member(event),
         Event::Group(event) => of_group(event),
+        Event::NodeGroup(event) => of_node_group(event),
         Event::Sync(event) => of_sync(event),
         Event::Entry(event) => of_entry(event),
         Event::Steps(GraphEvent::Retaking { redo }) if redo.is_empty() => {
@@ -354,6 +356,34 @@ fn of_group(event: &GroupEvent) -> Said {
         [adopted, named("no run accounts for", &reading.unaccounted), named("gone", &reading.vanished), next];
     let parts: Vec<String> = parts.into_iter().flatten().collect();
     if parts.is_empty() { Said::Routine("instances listed") } else { news(parts.join("; ")) }
+}
+
+fn of_node_group(event: &NodeGroupEvent) -> Said {
+    match event {
+        NodeGroupEvent::Looking { .. } => Said::Routine("looking at the cluster"),
+        NodeGroupEvent::Drifted {} => Said::Routine("something has changed"),
+        NodeGroupEvent::Dropped {} => Said::Routine("no longer looking"),
+        NodeGroupEvent::Changing { change } if change.is_drain() => {
+            news(format!("draining node {}", change.name))
+        }
+        NodeGroupEvent::Changing { .. } => Said::Routine("making a change"),
+        NodeGroupEvent::Stopping {} => Said::Routine("stopping a drain"),
+        NodeGroupEvent::Missed {} => Said::Routine("a change may not have been made; looking again"),
+        NodeGroupEvent::Changed { what } => news(format!("done for {what}")),
+        NodeGroupEvent::Failed { error } | NodeGroupEvent::Refused { error } => {
+            news(format!("degraded: {error}"))
+        }
+        NodeGroupEvent::Excused { .. } => news("no longer counts against maxConcurrent"),
+        NodeGroupEvent::Read(reading) if reading.found.condemned.is_empty() => Said::Routine("cluster read"),
+        NodeGroupEvent::Read(reading) => {
+            let lines = reading
+                .found
+                .condemned
+                .iter()
+                .map(|(id, cause)| format!("{id} is to be replaced, as {cause}"));
+            news(lines.collect::<Vec<_>>().join("; "))
+        }
+    }
 }
 
 fn of_sync(event: &SyncEvent) -> Said {

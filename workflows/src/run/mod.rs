@@ -14,6 +14,7 @@ mod group;
 mod history;
 mod in_place;
 mod machine;
+mod node_group;
 mod notes;
 mod plan;
 mod report;
@@ -44,6 +45,7 @@ pub use self::{
     fleet::Memo,
     group::Difference,
     history::{Line, Weight},
+    node_group::{NodeGroupPlan, NodeGroupStatus},
     plan::{Plan, PlannedGroup, PlannedRollout, PlannedStep, outline, plan},
     report::Verb,
     rollout::Limits,
@@ -192,6 +194,7 @@ impl Run {
             waits: report.questions.into_iter().map(|question| question.wait).collect(),
             holds: report.holds.into_iter().map(|held| held.hold).collect(),
             unaccounted: report.unaccounted,
+            node_groups: report.node_groups,
             activity: Self::activity(core).collect(),
         }
     }
@@ -260,7 +263,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 1");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 2");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {

@@ -10,6 +10,7 @@ use super::{
     event::{ListingEvent, Route, Submission},
     group::{Difference, Group},
     in_place::InPlace,
+    node_group::{NodeGroup, NodeGroupPlan},
     rollout::{AROUND, Limits, Plans, Rollout, Roster, Terms},
     scope::{Caller, Context, Renderer, Scope, Whole},
     source::LISTING_TIMEOUT,
@@ -35,6 +36,9 @@ pub struct Plan {
     pub rollouts: Vec<PlannedRollout>,
     /// The groups.
     pub groups: Vec<PlannedGroup>,
+    /// The node groups.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_groups: Vec<NodeGroupPlan>,
     /// The syncs.
     pub syncs: Vec<SyncPlan>,
     /// The InfraKit plugins that it needs.
@@ -142,6 +146,11 @@ fn name_at(at: &Address, step: &str) -> String {
     at.join(Segment::Step(step.to_owned())).step().unwrap_or_default()
 }
 
+fn limits_of(group: &definition::Group) -> Limits {
+    let plans = Plans::Group { def: group, route: Route::Replace, has_canary: true, failures: 0 };
+    Limits::new(Terms { def: &group.rollout, plans, health: None }, group.goal.allocation.size())
+}
+
 impl Planner<'_> {
     fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
         let scope = Scope { params: &def.params, ..scope };
@@ -154,11 +163,7 @@ impl Planner<'_> {
                 self.member_steps(&update.rollout, &update.each, at, scope, reach);
             }
             Body::Group(group) => {
-                let plans = Plans::Group { def: group, route: Route::Replace, has_canary: true, failures: 0 };
-                let limits = Limits::new(
-                    Terms { def: &group.rollout, plans, health: None },
-                    group.goal.allocation.size(),
-                );
+                let limits = limits_of(group);
                 if reach == Reach::Known {
                     self.group(group, limits, at, scope);
                 }
@@ -175,7 +180,8 @@ impl Planner<'_> {
                     Err(error) => self.plan.blockers.push(format!("in sync {}, {error}", sync.name)),
                 }
             }
-            Body::Sync(_) | Body::Withdrawal(_) => {}
+            Body::NodeGroup(group) if reach == Reach::Known => self.node_group(group, at, scope),
+            Body::Sync(_) | Body::NodeGroup(_) | Body::Withdrawal(_) => {}
         }
     }
 
@@ -215,6 +221,19 @@ impl Planner<'_> {
                 });
             }
             Err(error) => self.plan.blockers.push(format!("in group {name}, {error}")),
+        }
+    }
+
+    fn node_group(&mut self, def: &definition::NodeGroup, at: &Address, scope: Scope) {
+        match NodeGroup::preview(def, Renderer::new(scope, at, self.context), self.look) {
+            Ok((plan, blockers)) => {
+                self.plan.node_groups.push(plan);
+                self.plan.blockers.extend(blockers);
+            }
+            Err(error) => self.plan.blockers.push(format!("in node group {}, {error}", def.name)),
+        }
+        for zone in def.cloud.iter().flat_map(|cloud| cloud.machines.values()) {
+            self.group(zone, limits_of(zone), at, scope);
         }
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     drive::{Move, Stamp},
+    node_group::NodeGroupStatus,
     status::{Hold, MemberStatus, Reversal, StepStatus, Wait},
 };
 
@@ -78,6 +79,7 @@ pub struct Report<'a> {
     pub reversals: Vec<Reversal>,
     pub changed_fleets: Vec<String>,
     pub unaccounted: Vec<String>,
+    pub node_groups: Vec<NodeGroupStatus>,
 }
 
 impl<'a> Report<'a> {
@@ -95,6 +97,7 @@ impl<'a> Report<'a> {
             reversals: Vec::new(),
             changed_fleets: Vec::new(),
             unaccounted: Vec::new(),
+            node_groups: Vec::new(),
         }
     }
 

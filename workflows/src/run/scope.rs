@@ -94,6 +94,8 @@ pub struct Scope<'a> {
     pub caller: Option<&'a Caller<'a>>,
     /// The nearest rollout over nodes. Only an effect needs it.
     pub cluster: Option<&'a Cluster<'a>>,
+    /// The UID of the nearest node group's cluster.
+    pub cluster_uid: Option<&'a str>,
     /// The nearest group, and what its instances should be.
     pub group: Option<(&'a Group, &'a Goal)>,
 }
@@ -115,6 +117,7 @@ impl<'a> Scope<'a> {
             fleet: None,
             caller: None,
             cluster: None,
+            cluster_uid: None,
             group: None,
         }
     }

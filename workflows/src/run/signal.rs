@@ -168,7 +168,18 @@ impl Run {
             let event = MemberEvent::Skipped { cause: "a person gave it up".into() };
             seats.map(|at| Move::record(event.clone()).at(at.clone())).collect()
         };
-        if let Some(member) = target.member.as_ref().filter(|_| target.gives_member_up(verb)) {
+        // A node group's node has no seat in a rollout, and is given up by answering its wait.
+        let has_seat_or_no_wait = |member: &&String| {
+            !give_up(member).is_empty()
+                || !report.questions.iter().any(|question| {
+                    question.wait.member.as_ref() == Some(member)
+                        && question.wait.step.is_none()
+                        && question.answers.iter().any(|(to, _)| *to == verb)
+                })
+        };
+        if let Some(member) =
+            target.member.as_ref().filter(|_| target.gives_member_up(verb)).filter(has_seat_or_no_wait)
+        {
             return match (give_up(member), report.members.iter().find(|status| status.id == *member)) {
                 (moves, _) if !moves.is_empty() => Ok(moves),
                 (_, Some(status)) => {

@@ -5,6 +5,8 @@ use std::fmt;
 use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
+use super::NodeGroupStatus;
+
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -101,6 +103,9 @@ pub struct Status {
     pub holds: Vec<Hold>,
     /// Instances with its group's tag that no run had accounted for, and entries in its target that are not its own.
     pub unaccounted: Vec<String>,
+    /// Its node groups.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub node_groups: Vec<NodeGroupStatus>,
     /// The effects and timers that are open.
     pub activity: Vec<Activity>,
 }

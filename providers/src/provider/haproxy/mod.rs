@@ -6,7 +6,7 @@
 
 mod api;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use async_trait::async_trait;
 use rollbook_engine::Period;
@@ -103,7 +103,7 @@ impl<'a> Haproxy<'a> {
             if server.is_up {
                 return Ok(());
             }
-            if since.elapsed() >= limit.into() {
+            if since.elapsed() >= Duration::from(limit) {
                 let mut cause =
                     format!("{path} did not pass its check within {limit}: {}", server.check_status);
                 if let Err(report) = self.remove(name, Instant::now()).await {
@@ -139,7 +139,7 @@ impl<'a> Haproxy<'a> {
                     reply => return Err(self.api.refusal(&command, &reply)),
                 }
             };
-            if since.elapsed() >= limit.into() {
+            if since.elapsed() >= Duration::from(limit) {
                 return Err(End::failed(format!("{path} was not removed within {limit}: {obstacle}")).into());
             }
             self.pause().await?;

@@ -114,6 +114,7 @@ impl Written {
             skip_drain,
             health: flavor.as_ref().map(|flavor| health(flavor, pass, interval)),
             goal: Goal { allocation, spec: instance.properties, flavor, hash },
+            max_size: None,
             max_surge: none,
             max_parallel,
             own_host,

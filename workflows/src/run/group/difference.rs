@@ -36,7 +36,7 @@ impl Group {
         self.dialect == Dialect::Infrakit && instance.member.tag(self.dialect.hash_tag()) == Some(BOOTSTRAP)
     }
 
-    fn is_own_host(&self, instance: &Instance, host: &str) -> bool {
+    pub(super) fn is_own_host(&self, instance: &Instance, host: &str) -> bool {
         let member = &instance.member;
         let names = [
             Some(member.id.as_str()),

@@ -185,8 +185,21 @@ impl Group {
                     ..Difference::default()
                 }
             }
-            _ => def.difference(goal, ledger, scope.run.host),
+            _ => match def.max_size {
+                Some(most) => {
+                    let live = ledger.instances.values().filter(|it| it.is_live()).count();
+                    of_size(live.max(goal.allocation.size()).min(most))
+                }
+                None => def.difference(goal, ledger, scope.run.host),
+            },
         };
+        for id in self.condemned.iter().filter(|id| ledger.instances.get(*id).is_some_and(Instance::is_live))
+        {
+            if !difference.remove.contains(id) && !difference.replace.contains(id) {
+                difference.unhealthy.retain(|other| other != id);
+                difference.replace.push(id.clone());
+            }
+        }
         for ids in [
             &mut difference.remove,
             &mut difference.replace,

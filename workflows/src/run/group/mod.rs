@@ -11,6 +11,7 @@
 //! A round is one rollout that does one thing: adopt, add, remove or replace, in that order of need.
 
 mod difference;
+mod embedded;
 mod event;
 mod ledger;
 mod look;
@@ -76,6 +77,8 @@ pub struct Group {
     passed_over: BTreeMap<String, (State, Option<String>)>,
     unaccounted: BTreeSet<String>,
     spared: Option<String>,
+    /// Instances that its parent wants replaced, whatever they were made from.
+    condemned: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -221,6 +224,7 @@ impl Group {
         self.is_final = reading.is_final;
         self.instead = reading.adopted.clone().or(self.instead.take());
         self.unaccounted.extend(reading.unaccounted.iter().cloned());
+        self.condemned.retain(|id| self.ledger.instances.contains_key(id));
         self.unaccounted.retain(|id| self.ledger.instances.contains_key(id));
         (self.trouble, self.rest, self.rested, self.spared) = (None, None, stamp, reading.spared.clone());
         match &reading.next {
@@ -408,6 +412,17 @@ impl Group {
     }
 
     pub fn decide(&self, def: &definition::Group, scope: Scope, drive: Drive) -> Option<Move> {
+        self.decide_within(def, scope, drive, true)
+    }
+
+    /// `has_room` says whether a budget beyond its own lets another instance go.
+    pub fn decide_within(
+        &self,
+        def: &definition::Group,
+        scope: Scope,
+        drive: Drive,
+        has_room: bool,
+    ) -> Option<Move> {
         let scope = self.scope(def, scope);
         if let Some(round @ Round { route, rollout, is_stale, .. }) = &self.round {
             let drive = if *is_stale && !drive.is_winding_up() {
@@ -418,7 +433,9 @@ impl Group {
             if round.checking.is_some() && (drive.is_winding_up() || rollout.roster.line().len() == 0) {
                 return Some(here(Move::abandon(GroupEvent::Dropped {})));
             }
-            let found = rollout.decide(self.terms(def, *route), scope, drive, || round.hurdle(scope));
+            let hurdle =
+                || if has_room || *route == Route::Add { round.hurdle(scope) } else { Hurdle::Standing };
+            let found = rollout.decide(self.terms(def, *route), scope, drive, hurdle);
             let is_over =
                 rollout.pulse().is_still() && (*is_stale || rollout.is_done() && !drive.is_winding_up());
             return found.or_else(|| {

@@ -92,6 +92,7 @@ impl Renderer<'_> {
                 (NodeVerb::Cordon, _) => Operation::Cordon { node, owner },
                 (NodeVerb::Uncordon, _) => Operation::Uncordon { node, owner },
                 (NodeVerb::Drain(policy), _) => Operation::Drain(node, policy.clone()),
+                (NodeVerb::Ready, _) => Operation::Ready(node),
                 (NodeVerb::Health, None) => Operation::InService { node, owner },
                 (NodeVerb::Health, Some((cluster, wanted))) => Operation::Replaced {
                     node,
@@ -101,6 +102,7 @@ impl Renderer<'_> {
                 },
             };
         let context = call.context.clone().or_else(|| cluster?.def.context.clone());
-        Ok(Target::Kubernetes(Request { context, cluster: recorded, operation }.into()))
+        let cluster = recorded.or(self.scope.cluster_uid.map(str::to_owned));
+        Ok(Target::Kubernetes(Request { context, cluster, operation }.into()))
     }
 }
