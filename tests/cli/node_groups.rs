@@ -322,6 +322,7 @@ fn a_disruption_waits_for_its_window_and_for_a_drain_that_really_ends() {
     let _running = group.start("");
     await_node("drain-1", |node| has(node, "disruption-approved") && has(node, "drained"));
     assert_eq!(cluster().kubectl("get pods -n drain --field-selector spec.nodeName=drain-1 -o name"), "");
+    group.bed.await_status(&group.run, "its cordon", |status| status.holds() == "disruption drain-1");
     take_configuration("drain-1");
     await_node("drain-1", |node| !has(node, "approved") && node["spec"]["unschedulable"].is_null());
 }

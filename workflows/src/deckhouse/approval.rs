@@ -76,6 +76,11 @@ pub fn is_draining(node: &Node) -> bool {
     node.annotations.get(DRAINING).is_some_and(|requester| requester == REQUESTER)
 }
 
+/// Whether it has our cordon, for a disruption that its agent may be carrying out.
+pub fn is_disrupted(node: &Node) -> bool {
+    node.has(CORDONED) && node.has(PERMITTED)
+}
+
 pub fn call_off_drain(node: &mut Node) {
     for annotation in [DRAINING, DRAINED] {
         if node.annotations.get(annotation).is_some_and(|requester| requester == REQUESTER) {

@@ -95,6 +95,8 @@ pub struct Picture {
     pub concerns: BTreeMap<String, Concern>,
     /// What takes back the cordons of the drains under way, should the run end.
     pub releases: Vec<Change>,
+    /// The nodes whose cordon stays until their update is seen to finish, even if the run ends.
+    pub disrupted: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -150,6 +152,11 @@ impl World<'_> {
             nodes: nodes.len(),
             ready: nodes.iter().filter(|node| node.is_ready).count(),
             up_to_date: nodes.iter().filter(|node| configuration.is_on(node)).count(),
+            disrupted: nodes
+                .iter()
+                .filter(|node| approval::is_disrupted(node))
+                .map(|node| node.name.clone())
+                .collect(),
             limit: approval::limit(def.max_concurrent, nodes.len()),
             ..Picture::default()
         };

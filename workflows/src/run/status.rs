@@ -113,7 +113,7 @@ pub struct Status {
 impl Status {
     /// Whether a member failed or was skipped, or a hold is in force.
     pub fn is_blemished(&self) -> bool {
-        self.summary.holding
+        !self.holds.is_empty()
             || self.members.iter().any(|member| matches!(member.state, State::Failed | State::Skipped))
     }
 }

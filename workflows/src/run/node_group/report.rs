@@ -12,9 +12,9 @@ use crate::{
         drive::Move,
         group::Group,
         history::some_of,
-        report::{Detail, Report, Verb},
+        report::{Detail, HoldAt, Report, Verb},
         scope::{Renderer, Scope},
-        status::Progress,
+        status::{Hold, Progress},
     },
 };
 
@@ -131,6 +131,17 @@ impl NodeGroup {
             report.within(Segment::Step(name.into()), |report| zone.report(def, scope, report));
         }
         if report.detail == Detail::All && self.cluster.is_some() {
+            for node in &self.picture.disrupted {
+                let (step, member, fix) =
+                    ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
+                let hold = Hold { step, member, since: self.looked.time, error: None, fix };
+                report.holds.push(HoldAt {
+                    hold,
+                    at: report.at.clone(),
+                    is_in_use: true,
+                    is_releasing: false,
+                });
+            }
             report.node_groups.push(NodeGroupStatus::new(def, &self.picture, Some(self.instances())));
         }
     }
