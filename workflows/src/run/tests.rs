@@ -1,7 +1,12 @@
 //! Runs under random outcomes, signals and restarts. Whatever happens, every event fits, deciding comes to
 //! an end, a run says what it waits for, it can be cancelled, and replay and a snapshot give the same run.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{
+    collections::BTreeMap,
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    path::Path,
+};
 
 use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IteratorRandom};
 use rollbook_engine::{Actor, Core, Ending, Entry, Intent, Moment, Period, Shared, Standing, Time, Workflow};
@@ -266,21 +271,18 @@ impl World {
     }
 }
 
-impl Drop for World {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            for entry in &self.log[self.log.len().saturating_sub(24)..] {
-                eprintln!("{} {:?} {}", entry.seq, entry.at.0, json!(entry.event));
-            }
-        }
-    }
-}
-
 fn play(definition: usize) {
     let first = std::env::var("ROLLBOOK_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
     for seed in first..first + SEEDS {
-        let played = std::panic::catch_unwind(|| World::new(DEFINITIONS[definition], seed).play());
-        assert!(played.is_ok(), "with seed {seed}");
+        let mut world = World::new(DEFINITIONS[definition], seed);
+        if catch_unwind(AssertUnwindSafe(|| world.play())).is_err() {
+            let last = &world.log[world.log.len().saturating_sub(24)..];
+            let lines: Vec<_> = last
+                .iter()
+                .map(|entry| format!("{} {:?} {}", entry.seq, entry.at.0, json!(entry.event)))
+                .collect();
+            panic!("with seed {seed}, after:\n{}", lines.join("\n"));
+        }
     }
 }
 
