@@ -515,3 +515,19 @@ fn on_another_cluster_a_group_changes_nothing_and_says_so() {
     group.await_wait("another cluster");
     assert_eq!(group.verbs(), "");
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_machine_without_a_node_is_removed_and_a_ready_node_outlives_a_wrong_listing() {
+    let group = Group::new("lost");
+    group.define_cloud("zones: [a], minPerZone: 2, maxPerZone: 2", "", "cores: 2", "");
+    group.once(QUICKLY);
+    let names = group.names();
+    cluster().kubectl(&format!("delete node {}", names[0]));
+    group.bed.remove(&format!("machines/{}", names[1]));
+    group.bed.remove("cloud.log");
+    group.define_cloud("zones: [a], minPerZone: 0, maxPerZone: 0", "", "cores: 2", "");
+    group.bed.set_env("ROLLBOOK_STORE", group.bed.path("new-store").to_str().unwrap());
+    group.once(QUICKLY);
+    assert_eq!((group.verbs(), group.names()), ("destroy".into(), vec![names[1].clone()]));
+}

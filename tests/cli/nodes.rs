@@ -283,3 +283,16 @@ fn many_nodes_are_listed_in_pages_and_not_polled_one_by_one() {
     assert!(calls.iter().any(|call| text(&call["requestURI"]).contains("continue=")));
     assert!(calls.len() < 20, "{} calls", calls.len());
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_node_that_came_for_another_reason_is_no_replacement() {
+    let pool = Pool::new("spare", 2);
+    pool.define("", "replacement_timeout: 3s\naround: [{approve: Go?}]");
+    pool.exits(3, "run job.yaml");
+    pool.cluster.apply(&pool.read("node.json").replace("NAME", "spare-extra"));
+    pool.touch("sold-out");
+    pool.ok("approve job");
+    pool.exits(3, "resume job").says("no replacement yet");
+    assert_eq!(pool.terminated(), "spare-1");
+}

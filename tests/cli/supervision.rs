@@ -128,8 +128,9 @@ fn a_listing_that_stays_empty_past_settle_leaks_nothing_once_it_recovers() {
     bed.await_line("create i04");
     bed.remove("cloud.stale");
     until("the group to be back at its size", || bed.images() == "v1 v1 v1");
-    bed.assert_quiet("job", "cloud");
+    bed.await_looks("cloud", 10);
     assert_eq!(bed.images(), "v1 v1 v1");
+    assert_eq!(bed.keys().len(), 6);
 }
 
 #[test]

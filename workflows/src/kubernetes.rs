@@ -60,6 +60,8 @@ pub enum Operation {
     },
     /// Cordons a node and marks the cordon as `owner`'s. One that is cordoned already stays as it is.
     Cordon {
+        /// Whether it is a success if there is no such node, as for a machine that never joined.
+        may_be_absent: bool,
         /// The node.
         node: Node,
         /// The run.

@@ -163,7 +163,9 @@ async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>
         Operation::Replaced { node, selector, known, wanted } => {
             nodes::replaced(cluster, node, selector, known, *wanted).await?;
         }
-        Operation::Cordon { node, owner } => log.push(nodes::cordon(cluster, node, owner).await?),
+        Operation::Cordon { node, owner, may_be_absent } => {
+            log.push(nodes::cordon(cluster, node, owner, *may_be_absent).await?)
+        }
         Operation::Uncordon { node, owner } => log.push(nodes::uncordon(cluster, node, owner).await?),
         Operation::Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
         Operation::Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),

@@ -115,8 +115,9 @@ pub async fn replaced(
 }
 
 /// Gives what to print.
-pub async fn cordon(cluster: &Cluster, node: &Node, owner: &str) -> Answer<String> {
+pub async fn cordon(cluster: &Cluster, node: &Node, owner: &str, may_be_absent: bool) -> Answer<String> {
     match fetch(cluster, node).await? {
+        None if may_be_absent => unchanged(cluster, node, "is not there").await,
         None => Err(Fault::last(format!("node {} is gone", node.name))),
         Some(object) if !is_cordoned(&object) => mark(cluster, &object, Some(owner)).await,
         Some(object) if is_owned(&object, owner) => unchanged(cluster, node, "").await,

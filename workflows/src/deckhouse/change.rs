@@ -66,6 +66,11 @@ impl Change {
         Self::new(kind, name, what, Action::Patch(patch))
     }
 
+    /// Deletes a Node whose machine is gone.
+    pub fn of_orphan(node: &str) -> Self {
+        Self::new(Kind::Node, node, "delete it, as its machine is gone", Action::Delete)
+    }
+
     pub fn is_drain(&self) -> bool {
         matches!(self.action, Action::Drain { .. })
     }

@@ -56,6 +56,8 @@ pub struct World<'a> {
     pub listed_zones: BTreeSet<&'a str>,
     /// Machines that are being replaced or removed, or have been picked for that.
     pub going: BTreeSet<&'a str>,
+    /// Machines that this run has destroyed, and whose Nodes may still be there.
+    pub destroyed: BTreeSet<&'a str>,
     /// Whether every zone has the machines that it should.
     pub is_steady: bool,
     /// The UIDs of the nodes that have been emptied since the last look.
@@ -160,11 +162,12 @@ impl World<'_> {
             limit: approval::limit(def.max_concurrent, nodes.len()),
             ..Picture::default()
         };
-        let delete = |node: &Node| {
-            Change::new(Kind::Node, &node.name, "delete it, as its machine is gone", Action::Delete)
+        let delete = |node: &Node| Change::of_orphan(&node.name);
+        let mut found = Findings {
+            picture,
+            changes: orphans.iter().filter(|node| !node.is_terminating).map(delete).collect(),
+            ..Findings::default()
         };
-        let mut found =
-            Findings { picture, changes: orphans.iter().map(delete).collect(), ..Findings::default() };
         if let Some(cloud) = &def.cloud {
             let held = standby::held(self.list(3));
             let wanted = standby::placeholders(cloud, &nodes, held).filter(|_| !self.is_destroying);
@@ -188,8 +191,13 @@ impl World<'_> {
         found
     }
 
+    /// A listing can be wrong, so a node that still reports is only deleted if we destroyed its machine.
     fn is_orphan(&self, node: &Node) -> bool {
-        node.annotations.get(MACHINE_ZONE).is_some_and(|zone| self.listed_zones.contains(zone.as_str()))
+        (!node.is_ready || self.destroyed.contains(node.name.as_str()))
+            && node
+                .annotations
+                .get(MACHINE_ZONE)
+                .is_some_and(|zone| self.listed_zones.contains(zone.as_str()))
             && !self.machines.contains_key(node.name.as_str())
     }
 
@@ -248,7 +256,7 @@ impl World<'_> {
         if self.excused.contains(name) && approval::is_draining(node) {
             draft.edit("call its drain off", approval::call_off_drain);
         }
-        if approval::is_draining(&draft.next) {
+        if approval::is_draining(&draft.next) && !approval::is_disrupted(&draft.next) {
             let mut released = draft.next.clone();
             approval::call_off_drain(&mut released);
             let release = |patch| Change::new(Kind::Node, name, "call its drain off", Action::Patch(patch));

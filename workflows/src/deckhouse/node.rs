@@ -23,6 +23,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub is_cordoned: bool,
     pub is_ready: bool,
+    pub is_terminating: bool,
     pub addresses: Vec<String>,
     /// What is allocatable, as quantities.
     pub cpu: String,
@@ -47,6 +48,7 @@ impl Node {
             taints: part(object, "/spec/taints"),
             is_cordoned: part(object, "/spec/unschedulable"),
             is_ready: list("/status/conditions").any(|it| it["type"] == "Ready" && it["status"] == "True"),
+            is_terminating: object.pointer("/metadata/deletionTimestamp").is_some_and(Value::is_string),
             addresses: list("/status/addresses").map(|it| part(it, "/address")).collect(),
             cpu: part(object, "/status/allocatable/cpu"),
             memory: part(object, "/status/allocatable/memory"),

@@ -401,6 +401,9 @@ pub enum ListingEvent {
         changed: Vec<Member>,
         last: Vec<String>,
         gone: Vec<String>,
+        /// How many new nodes have come that replace none of ours.
+        #[serde(default)]
+        spare: usize,
     },
     Failed {
         error: String,

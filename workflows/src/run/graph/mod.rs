@@ -26,7 +26,7 @@ use super::{
     status::State,
 };
 use crate::{
-    definition::{Action, HEALTH_STEP, Provision, Steps, TERMINATE_STEP},
+    definition::{Action, DESTROY_STEP, HEALTH_STEP, Provision, Steps, TERMINATE_STEP},
     member::Member,
 };
 
@@ -277,7 +277,8 @@ impl Graph {
             return Some(Move::record(GraphEvent::Retaking { redo }));
         }
         // Since a restart the node may have been uncordoned, or the kubeconfig may name another cluster.
-        if def[node].name == TERMINATE_STEP && self.drained < scope.run.epoch {
+        if [TERMINATE_STEP, DESTROY_STEP].contains(&def[node].name.as_str()) && self.drained < scope.run.epoch
+        {
             let done = def.iter().zip(&self.steps).filter(|(def, step)| {
                 def.drains_node().is_some() && step.trace == Trace::Done && !step.is_waived
             });
@@ -323,7 +324,8 @@ impl Graph {
         let is_retaken = |&node: &Node| {
             let step = &self.steps[node];
             let is_gate = step.trace == Trace::Done
-                && matches!(def[node].task.action, Action::Check(_) | Action::Sleep(_))
+                && (matches!(def[node].task.action, Action::Check(_) | Action::Sleep(_))
+                    || def[node].drains_node().is_some())
                 && def.dag().parents(node).any(|parent| retaken.contains(&parent));
             (step.is_lifted(&def[node]) || is_gate) && wanted(node) && retaken.insert(node)
         };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{
     InPlace,
-    nodes::{field, is_own},
+    nodes::{Memory, field, is_own},
 };
 use crate::{
     definition::{self, Source},
@@ -51,7 +51,7 @@ impl InPlace {
                 Err("it names no member".into())
             }
             None => self.first(def, scope, members),
-            Some(rollout) => later(rollout, def, scope, members),
+            Some(rollout) => later(rollout, &self.memory, def, scope, members),
         };
         judged.unwrap_or_else(|error| ListingEvent::Failed { error })
     }
@@ -77,10 +77,19 @@ impl InPlace {
 
 fn later(
     rollout: &Rollout,
+    memory: &Memory,
     def: &definition::InPlace,
     scope: Scope,
     listed: &[Member],
 ) -> Result<ListingEvent, String> {
+    let is_new = |node: &&Member| {
+        def.nodes().is_some() && field(node, "uid").is_some_and(|uid| !memory.known.contains(&uid))
+    };
+    let taken = rollout
+        .roster
+        .iter()
+        .filter(|seat| seat.graph.is_some() && seat.state != State::Pending && !seat.flags.is_excused);
+    let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
     let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
     for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
@@ -101,7 +110,7 @@ fn later(
             _ => {}
         }
     }
-    Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone })
+    Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone, spare })
 }
 
 /// Those of these members that wait for all others.

@@ -128,10 +128,12 @@ impl InPlace {
                     &mut self.memory.passed_over,
                 );
                 passed_over.retain(|uid| known.contains(uid));
+                self.memory.spare = 0;
                 (self.memory.known, self.memory.terminated, self.memory.cluster) =
                     (known.into(), Vec::new(), cluster.clone());
             }
-            ListingEvent::Reread { changed, last, gone } => {
+            ListingEvent::Reread { changed, last, gone, spare } => {
+                self.memory.spare = *spare;
                 let Rollout { roster, size, .. } =
                     self.rollout.as_mut().ok_or_else(|| illegal("a first listing"))?;
                 for member in changed {
@@ -257,7 +259,14 @@ impl InPlace {
                 .iter()
                 .any(|it| it.roster.find(id).is_ok_and(|node| !it.roster[node].flags.is_excused))
         };
-        let owed = self.memory.terminated.iter().filter(counts).map(String::as_str).zip(1..).collect();
+        let owed = self
+            .memory
+            .terminated
+            .iter()
+            .filter(counts)
+            .map(String::as_str)
+            .zip(1 + self.memory.spare..)
+            .collect();
         let cluster = def.nodes().map(|def| Cluster { def, memory: &self.memory, owed });
         visit(Scope { cluster: cluster.as_ref().or(scope.cluster), ..scope })
     }

@@ -25,6 +25,8 @@ pub struct Memory {
     pub known: Arc<BTreeSet<String>>,
     /// The members whose machines were ended, in that order.
     pub terminated: Vec<String>,
+    /// New nodes that came for another reason, and so stand for no terminated one.
+    pub spare: usize,
     /// The UIDs of nodes that failed or were skipped, which no later round takes.
     pub passed_over: BTreeSet<String>,
 }
@@ -89,7 +91,9 @@ impl Renderer<'_> {
         let owner = run.uid.to_owned();
         let operation =
             match (&call.verb, cluster.and_then(|it| Some((it, *it.owed.get(node.name.as_str())?)))) {
-                (NodeVerb::Cordon, _) => Operation::Cordon { node, owner },
+                (NodeVerb::Cordon, _) => {
+                    Operation::Cordon { node, owner, may_be_absent: self.scope.cluster_uid.is_some() }
+                }
                 (NodeVerb::Uncordon, _) => Operation::Uncordon { node, owner },
                 (NodeVerb::Drain(policy), _) => Operation::Drain(node, policy.clone()),
                 (NodeVerb::Ready, _) => Operation::Ready(node),

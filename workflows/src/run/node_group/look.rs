@@ -138,6 +138,7 @@ impl NodeGroup {
                 .collect(),
             going: self.zones.values().flat_map(|zone| zone.taken().chain(zone.condemned())).collect(),
             is_steady: self.zones.values().all(|zone| zone.verdict() == Some(true)),
+            destroyed: self.destroyed.iter().map(String::as_str).collect(),
             drained: self.drained.iter().map(String::as_str).collect(),
             excused: self.picture.excused.iter().map(String::as_str).collect(),
             granted: self.picture.granted.clone(),

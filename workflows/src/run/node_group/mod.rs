@@ -27,7 +27,7 @@ pub use self::{
 use self::{event::Reading, look::cluster_key};
 use super::{
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
-    event::{Event, Purpose, RunEvent},
+    event::{Event, JobEvent, Purpose, RunEvent},
     group::Group,
     notes::{Notes, note},
     scope::{Ask, Reply, Scope},
@@ -62,6 +62,8 @@ pub struct NodeGroup {
     trouble: Option<Failure>,
     /// The nodes that have been emptied since the last look.
     drained: BTreeSet<String>,
+    /// The machines that it has destroyed, until their Nodes are gone too.
+    destroyed: BTreeSet<String>,
     last_pick: Option<Time>,
     zones: BTreeMap<String, Group>,
     /// The last entry of any zone.
@@ -125,6 +127,12 @@ impl NodeGroup {
                 let (zone, def) =
                     self.zones.get_mut(name).zip(def.zone(name)).ok_or_else(|| illegal("a zone"))?;
                 self.zones_moved = stamp.seq;
+                if let ([Segment::Member(id), Segment::Step(step)], Event::Step(JobEvent::Succeeded { .. })) =
+                    (rest, event)
+                    && step == definition::DESTROY_STEP
+                {
+                    self.destroyed.insert(id.clone());
+                }
                 return zone.apply(def, rest, event, stamp, notes);
             }
             ([Segment::Part(key)], Event::NodeGroup(event)) => (key.as_str(), event),
@@ -187,6 +195,7 @@ impl NodeGroup {
             self.last_pick = Some(stamp.time);
         }
         self.failing.retain(|key, _| outstanding.contains(key));
+        self.destroyed.retain(|id| outstanding.contains(&Change::of_orphan(id).key()));
         self.drained.clear();
         (self.picture, self.outstanding) = (found.picture.clone(), outstanding.clone());
         (self.looked, self.trouble) = (stamp, None);
