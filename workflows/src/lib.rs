@@ -5,6 +5,7 @@ pub mod definition;
 pub mod effect;
 mod enrollment;
 pub mod infrakit;
+pub mod instance_manager;
 pub mod kubernetes;
 pub mod limits;
 pub mod load;
