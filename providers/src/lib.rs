@@ -4,6 +4,7 @@
 //! the engine and leaves each result in a spool, so a program that uses a `Host` must also call
 //! [`keeper_main`] when its only argument is `__keeper`.
 
+pub mod aws;
 mod capture;
 mod command;
 mod executor;

@@ -10,8 +10,9 @@ use std::{
     },
 };
 
+use bytes::Bytes;
 use reqwest::{
-    Client, Method, RequestBuilder, Response, Url,
+    Client, ClientBuilder, Method, RequestBuilder, Response, Url,
     header::{HeaderName, HeaderValue, LOCATION},
     redirect::Policy,
 };
@@ -69,6 +70,13 @@ struct Tls {
     no_roots: Option<rustls::Error>,
 }
 
+/// Why an exchange gave no response.
+pub struct Broken {
+    pub cause: String,
+    /// Whether any of the request may have left.
+    pub was_sent: bool,
+}
+
 type Fault = Box<dyn Error + Send + Sync>;
 
 impl Http {
@@ -114,7 +122,57 @@ impl Http {
         Report { end, output: Output { stdout, stderr: String::new() }, listing }
     }
 
+    /// Sends `request` once, and gives the response whatever its status. No redirect is followed.
+    pub async fn exchange(
+        &self,
+        request: http::Request<Bytes>,
+        limit: Period,
+        most_bytes: usize,
+    ) -> Result<http::Response<Bytes>, Broken> {
+        let connected = Arc::new(AtomicBool::new(false));
+        let exchange = async {
+            let (head, body) = request.into_parts();
+            let url = Url::parse(&head.uri.to_string())?;
+            let client = self.client(&url, connected.clone()).await?.redirect(Policy::none()).build()?;
+            let mut response =
+                client.request(head.method, url).headers(head.headers).body(body).send().await?;
+            let mut body = Vec::new();
+            while let Some(piece) = response.chunk().await? {
+                body.extend_from_slice(&piece);
+                if body.len() > most_bytes {
+                    return Err(format!("the answer is longer than {most_bytes} bytes").into());
+                }
+            }
+            Ok::<_, Fault>(http::Response::from(response).map(|_| Bytes::from(body)))
+        };
+        let cause = match timeout(limit.into(), exchange).await {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(fault)) => root_cause(&*fault).to_string(),
+            Err(_) => format!("timed out after {limit}"),
+        };
+        Err(Broken { cause, was_sent: connected.load(Ordering::SeqCst) })
+    }
+
     /// Sets `connected` before the first byte of the request can leave.
+    async fn client(&self, url: &Url, connected: Arc<AtomicBool>) -> Result<ClientBuilder, Fault> {
+        let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(load_tls).await? }).await?;
+        match (url.scheme(), &tls.no_roots) {
+            ("https", Some(cause)) => return Err(format!("cannot load CA certificates: {cause}").into()),
+            ("http" | "https", _) => {}
+            _ => return Err("the URL must start with http:// or https://".into()),
+        }
+        let client = Client::builder()
+            .tls_backend_preconfigured(tls.config.clone())
+            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
+            .retry(reqwest::retry::never())
+            .pool_max_idle_per_host(0)
+            .connector_layer(MapResponseLayer::new(move |connection| {
+                connected.store(true, Ordering::SeqCst);
+                connection
+            }));
+        Ok(if is_local(url) { client.no_proxy() } else { client })
+    }
+
     async fn prepare(
         &self,
         call: &Call<'_>,
@@ -122,25 +180,7 @@ impl Http {
         connected: Arc<AtomicBool>,
     ) -> Result<RequestBuilder, Fault> {
         let url = Url::parse(call.url)?;
-        let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(load_tls).await? }).await?;
-        match (url.scheme(), &tls.no_roots) {
-            ("https", Some(cause)) => return Err(format!("cannot load CA certificates: {cause}").into()),
-            ("http" | "https", _) => {}
-            _ => return Err("the URL must start with http:// or https://".into()),
-        }
-        let mut client = Client::builder()
-            .tls_backend_preconfigured(tls.config.clone())
-            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
-            .retry(reqwest::retry::never())
-            .redirect(call.redirects(&url))
-            .pool_max_idle_per_host(0)
-            .connector_layer(MapResponseLayer::new(move |connection| {
-                connected.store(true, Ordering::SeqCst);
-                connection
-            }));
-        if is_loopback(&url) {
-            client = client.no_proxy();
-        }
+        let mut client = self.client(&url, connected).await?.redirect(call.redirects(&url));
         if let Some(socket) = socket {
             client = client.unix_socket(socket.as_ref());
         }
@@ -198,9 +238,14 @@ fn load_tls() -> Result<Tls, Fault> {
     Ok(Tls { config: builder.with_no_client_auth(), no_roots })
 }
 
-fn is_loopback(url: &Url) -> bool {
+/// Whether a proxy would reach another machine by this address, such as its own metadata service.
+fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    match host.parse() {
+        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
+        Ok(IpAddr::V6(address)) => address.is_loopback() || address.segments().starts_with(&[0xfd00, 0xec2]),
+        Err(_) => host == "localhost",
+    }
 }
 
 /// The outer errors only name the layers that a request passes through.

@@ -1,5 +1,6 @@
 //! What users write, and the state machines that carry it out. Nothing here does I/O or reads a clock.
 
+pub mod aws;
 mod deckhouse;
 pub mod definition;
 pub mod effect;

@@ -1,0 +1,30 @@
+//! The bounds on calls to AWS.
+
+use std::time::Duration;
+
+use rollbook_engine::{Period, Retry};
+
+/// For throttling and passing faults. `AWS_MAX_ATTEMPTS` replaces the count.
+pub const RETRY: Retry =
+    Retry { attempts: 8, backoff: Period::millis(250), max_backoff: Period::seconds(20) };
+
+/// The time that one request has.
+pub const REQUEST: Period = Period::seconds(60);
+
+/// The time that the instance metadata service has. Outside EC2 nothing answers at its address.
+pub const METADATA: Duration = Duration::from_secs(5);
+
+/// How long credentials with no expiry are used before their files are read again.
+pub const CREDENTIALS_AGE: Duration = Duration::from_secs(300);
+
+/// Profiles in one chain of roles.
+pub const ROLE_CHAIN: usize = 16;
+
+/// The size of one reply.
+pub const REPLY_BYTES: usize = 64 << 20;
+
+/// The nesting of a reply's elements.
+pub const XML_DEPTH: usize = 64;
+
+/// How much of AWS's own message an error quotes.
+pub const MESSAGE_CHARS: usize = 600;

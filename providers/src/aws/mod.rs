@@ -1,0 +1,22 @@
+//! A client for the few AWS calls that rollbook makes.
+//!
+//! [`Aws::client`] gives a [`Client`], which sends a [`Call`] and gives its reply or a [`Fault`].
+
+mod call;
+mod client;
+mod credentials;
+mod fault;
+mod limits;
+mod platform;
+mod service;
+mod settings;
+mod wire;
+mod xml;
+
+pub use self::{
+    call::Call,
+    client::{Aws, Client},
+    fault::{Answer, Fate, Fault, unless},
+    service::{Partition, Service, throttled_calls},
+    xml::Xml,
+};

@@ -1,0 +1,188 @@
+//! The region, the endpoints and the patience that the environment and the profile give.
+
+use reqsign_aws_v4::{Profile, SharedConfig};
+use reqsign_core::Context;
+use reqwest::Url;
+use rollbook_engine::Retry;
+use rollbook_workflows::aws::Access;
+
+use super::{
+    fault::{Answer, Fault},
+    limits,
+    service::{Partition, Service},
+};
+
+pub struct Settings {
+    pub profile: Profile,
+    pub region: String,
+    pub retry: Retry,
+    /// By service, with no slash at the end.
+    endpoints: Vec<Answer<String>>,
+}
+
+impl Settings {
+    pub async fn load(context: &Context, access: &Access) -> Answer<Self> {
+        let name = access.profile.clone().or_else(|| context.env_var("AWS_PROFILE"));
+        let profile = profile(context, name.as_deref().unwrap_or("default")).await?;
+        let region = access.region.as_deref().or(profile.region()).map(str::to_owned).ok_or_else(|| {
+            Fault::failed("no AWS region is set: set AWS_REGION, or `region` in the profile")
+        })?;
+        if !region.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+            return Err(Fault::failed(format!("`{region}` is not the name of an AWS region")));
+        }
+        let sources = Sources { context, profile: &profile, services: services(context, &profile).await? };
+        let attempts = match sources.get("max_attempts") {
+            Some(text) => text.parse().ok().filter(|count| *count > 0).ok_or_else(|| {
+                Fault::failed(format!("AWS_MAX_ATTEMPTS or max_attempts is `{text}`, and must be 1 or more"))
+            })?,
+            None => limits::RETRY.attempts,
+        };
+        let endpoints = Service::ALL.map(|service| sources.endpoint(service, &region)).into();
+        Ok(Self { profile, region, retry: Retry { attempts, ..limits::RETRY }, endpoints })
+    }
+
+    pub fn endpoint(&self, service: Service) -> Answer<String> {
+        self.endpoints[service as usize].clone()
+    }
+}
+
+pub async fn profile(context: &Context, name: &str) -> Answer<Profile> {
+    SharedConfig::new().with_profile(name).load(context).await.map_err(unreadable)
+}
+
+/// The section that the profile's `services` names.
+async fn services(context: &Context, profile: &Profile) -> Answer<Option<Profile>> {
+    let Some(name) = profile.get("services") else { return Ok(None) };
+    let path = context.env_var("AWS_CONFIG_FILE").unwrap_or_else(|| "~/.aws/config".into());
+    // reqsign gives a section by its bare name only from a credentials file.
+    let section = SharedConfig::new().with_credentials_file(path).with_profile(format!("services {name}"));
+    section.load(context).await.map(Some).map_err(unreadable)
+}
+
+fn unreadable(error: reqsign_core::Error) -> Fault {
+    Fault::failed(format!("cannot read the AWS config and credentials files: {error}"))
+}
+
+struct Sources<'a> {
+    context: &'a Context,
+    profile: &'a Profile,
+    services: Option<Profile>,
+}
+
+impl Sources<'_> {
+    fn variable(&self, key: &str) -> Option<String> {
+        self.context.env_var(&format!("AWS_{}", key.to_uppercase()))
+    }
+
+    fn get(&self, key: &str) -> Option<String> {
+        self.variable(key).or_else(|| self.profile.get(key).map(str::to_owned))
+    }
+
+    fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    fn configured(&self, service: Service) -> Option<String> {
+        let of_section = || {
+            let lines = self.services.as_ref()?.get(service.setting())?.lines();
+            let mut pairs = lines.filter_map(|line| line.split_once('='));
+            pairs.find(|(key, _)| key.trim() == "endpoint_url").map(|(_, url)| url.trim().to_owned())
+        };
+        self.variable(&format!("endpoint_url_{}", service.setting()))
+            .or_else(|| self.variable("endpoint_url"))
+            .or_else(of_section)
+            .or_else(|| self.get("endpoint_url"))
+            .filter(|_| !self.is_on("ignore_configured_endpoint_urls"))
+    }
+
+    fn endpoint(&self, service: Service, region: &str) -> Answer<String> {
+        let variable = format!("AWS_ENDPOINT_URL_{}", service.setting().to_uppercase());
+        if let Some(text) = self.configured(service) {
+            let is_plain = |url: &Url| {
+                matches!(url.scheme(), "http" | "https")
+                    && !url.authority().contains('@')
+                    && url.query().or(url.fragment()).is_none()
+            };
+            // The text is not quoted, since it may hold a password.
+            let url = Url::parse(&text).ok().filter(is_plain).ok_or_else(|| {
+                Fault::failed(format!(
+                    "{variable}, AWS_ENDPOINT_URL or the profile's endpoint_url must be \
+                     http:// or https:// and a host, with no user and no query"
+                ))
+            })?;
+            return Ok(url.as_str().trim_end_matches('/').into());
+        }
+        match ["use_fips_endpoint", "use_dualstack_endpoint"].into_iter().find(|key| self.is_on(key)) {
+            Some(key) => {
+                Err(Fault::failed(format!("{key} is not supported: name the endpoint in {variable}")))
+            }
+            None => Ok(format!("https://{}", Partition::of(region).host(service, region))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use reqsign_core::StaticEnv;
+
+    use super::*;
+    use crate::aws::platform::Platform;
+
+    const CONFIG: &str = "\
+[profile lab]
+region = eu-north-1
+endpoint_url = http://profile/
+services = local
+[services local]
+auto_scaling =
+  endpoint_url = http://section
+";
+
+    /// Only reads a file: the context has no network.
+    async fn load(variables: &[(&str, &str)]) -> Answer<Settings> {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::create_dir(home.path().join(".aws")).unwrap();
+        std::fs::write(home.path().join(".aws/config"), CONFIG).unwrap();
+        let envs = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        let env = StaticEnv { home_dir: Some(home.path().into()), envs };
+        let context = Context::new().with_file_read(Platform::default()).with_env(env);
+        Settings::load(&context, &Access::default()).await
+    }
+
+    #[tokio::test]
+    async fn variables_win_over_the_profile_and_a_service_over_all_services() {
+        let lab = ("AWS_PROFILE", "lab");
+        let all = ("AWS_ENDPOINT_URL", "http://all");
+        let one = ("AWS_ENDPOINT_URL_AUTO_SCALING", "http://one:81/path/");
+        let ignore = ("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true");
+        for (variables, scaling, ec2) in [
+            (&[lab][..], "http://section", "http://profile"),
+            (&[lab, all], "http://all", "http://all"),
+            (&[lab, all, one], "http://one:81/path", "http://all"),
+            (
+                &[lab, all, ignore, ("AWS_REGION", "us-west-2")],
+                "https://autoscaling.us-west-2.amazonaws.com",
+                "https://ec2.us-west-2.amazonaws.com",
+            ),
+        ] {
+            let settings = load(variables).await.unwrap();
+            assert_eq!(settings.endpoint(Service::AutoScaling).unwrap(), scaling);
+            assert_eq!(settings.endpoint(Service::Ec2).unwrap(), ec2);
+        }
+    }
+
+    #[tokio::test]
+    async fn a_setting_that_cannot_be_followed_is_refused_by_name() {
+        let region = ("AWS_REGION", "us-east-1");
+        for (variables, cause) in [
+            (&[][..], "set AWS_REGION"),
+            (&[("AWS_REGION", "a.b/")], "not the name of an AWS region"),
+            (&[region, ("AWS_MAX_ATTEMPTS", "0")], "AWS_MAX_ATTEMPTS"),
+            (&[region, ("AWS_ENDPOINT_URL", "localhost:1")], "must be http://"),
+            (&[region, ("AWS_USE_FIPS_ENDPOINT", "true")], "name the endpoint in AWS_ENDPOINT_URL_EC2"),
+        ] {
+            let fault = load(variables).await.and_then(|loaded| loaded.endpoint(Service::Ec2)).unwrap_err();
+            assert!(fault.error.contains(cause), "{}", fault.error);
+        }
+    }
+}
