@@ -3,11 +3,16 @@
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use async_trait::async_trait;
+use chrono::Utc;
 use futures_util::future::join_all;
-use rollbook_engine::runtime::{self, Executor};
-use rollbook_storage::Store;
+use rollbook_engine::{
+    Actor, Time,
+    runtime::{self, Executor, Session},
+};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
-    effect::{Errand, Outcome},
+    effect::{Errand, Outcome, Output},
+    member::Member,
     run::{Context, Run, Submission},
 };
 use tokio_util::sync::CancellationToken;
@@ -47,6 +52,43 @@ pub fn context(submission: &Submission) -> Context {
     Context { host: host_name(), variable: Some(secret), secrets, lacking }
 }
 
+impl Outside {
+    async fn unfinished(&self, name: String) -> Result<Vec<Member>, StoreError> {
+        let runs = self.store.list(Query { name: Some(name), unfinished: true, ..Query::default() }).await?;
+        // One that only has notifications to deliver is in nobody's way.
+        let has_ended = |info: &RunInfo| runtime::summary::<Run>(info).is_ok_and(|it| it.state.is_final());
+        Ok(runs
+            .into_iter()
+            .filter(|info| !has_ended(info))
+            .map(|info| Member { id: info.id.0, fields: BTreeMap::new() })
+            .collect())
+    }
+
+    /// Stores a run for a server to take up.
+    async fn start(
+        &self,
+        run: Submission,
+        by: String,
+        deadline: Option<Time>,
+    ) -> Result<Outcome, runtime::Error> {
+        let (id, name) = (RunId(run.id.clone()), run.definition.name.clone());
+        if deadline.is_some_and(|deadline| Utc::now() > deadline) {
+            return match self.store.info(&id).await {
+                Err(StoreError::NoRun(_)) => Ok(Outcome::NotStarted),
+                Err(error @ StoreError::Unreachable(_)) => Err(error.into()),
+                _ => Ok(Outcome::Done(Output::default())),
+            };
+        }
+        let by = Actor { who: by, reason: None, message: None };
+        match Session::<Run>::create(self.store.clone(), &id, &name, run.into(), by).await {
+            Ok(session) => drop(session.close().await?),
+            Err(runtime::Error::Store(StoreError::Exists(_))) => {}
+            Err(error) => return Err(error),
+        }
+        Ok(Outcome::Done(Output::default()))
+    }
+}
+
 #[async_trait]
 impl Executor<Run> for Outside {
     fn site(&self) -> String {
@@ -68,6 +110,12 @@ impl Executor<Run> for Outside {
             Errand::One(effect) => self.host.perform(ticket, inherited, *effect, stop).await,
             Errand::Notes(prefix) => {
                 runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
+            }
+            Errand::Unfinished(name) => {
+                self.unfinished(name).await.map_or_else(Outcome::failed, Outcome::Listed)
+            }
+            Errand::Start { submission, by, deadline } => {
+                self.start(*submission, by, deadline).await.unwrap_or_else(Outcome::failed)
             }
             Errand::Many(errands) => Outcome::Many(
                 join_all(errands.into_iter().map(|errand| self.perform(ticket, None, errand, stop.clone())))

@@ -3,7 +3,7 @@
 use chrono::Utc;
 use futures_util::future::join_all;
 use rollbook_engine::{
-    Actor, Standing,
+    Actor,
     runtime::{Conduct, Reader},
 };
 use rollbook_storage::RunId;
@@ -225,7 +225,7 @@ impl Call {
 
 fn exit_of(reader: &Reader<Run>, status: &Status, interrupted: Option<Exit>) -> Exit {
     match status.summary.state {
-        _ if reader.core().standing() != Standing::Finished => interrupted.unwrap_or(Exit::Waiting),
+        _ if !reader.core().state().is_finished() => interrupted.unwrap_or(Exit::Waiting),
         State::Succeeded if status.is_blemished() => Exit::Blemished,
         State::Succeeded => Exit::Success,
         _ => Exit::Failure,

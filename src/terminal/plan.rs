@@ -27,6 +27,13 @@ pub fn render(plan: &Plan) -> String {
     let blockers = if plan.blockers.is_empty() { "  none\n".into() } else { lines(&plan.blockers) };
     [
         format!("{} {}\n", plan.kind, harmless(&plan.name)),
+        section(
+            "Next runs",
+            plan.times
+                .iter()
+                .map(|time| format!("  {}\n", time.with_timezone(&chrono::Local).format("%a %F %T %:z")))
+                .collect(),
+        ),
         plan.rollouts.iter().map(rollout).collect(),
         plan.node_groups.iter().map(node_group).collect(),
         plan.groups.iter().map(group).collect(),

@@ -25,6 +25,7 @@ mod locks;
 mod members;
 mod node_groups;
 mod nodes;
+mod notifications;
 mod rollback;
 mod secrets;
 mod ssh;

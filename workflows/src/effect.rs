@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     definition::{Allocation, Backend, Command, Flavor, Goal, Pass, Tags},
     member::{Member, Shape},
+    submission::Submission,
 };
 
 /// What one open intent asks for.
@@ -20,6 +21,17 @@ pub enum Errand {
     One(Box<Effect>),
     /// The notes in the store whose keys start with this, which is `Notes`.
     Notes(String),
+    /// The unfinished runs with this name, which is `Listed`.
+    Unfinished(String),
+    /// Stores a run, which is `Done` if one of its id exists, or `NotStarted` if none does after the deadline.
+    Start {
+        /// The run.
+        submission: Box<Submission>,
+        /// The schedule that starts it.
+        by: String,
+        /// The last moment at which it may be stored.
+        deadline: Option<Time>,
+    },
     /// Several that only read, which is `Many`, in the same order.
     Many(Vec<Errand>),
     /// One that only reads, after a pause.

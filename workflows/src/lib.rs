@@ -14,6 +14,7 @@ pub mod member;
 mod memo;
 pub mod run;
 mod source;
+mod submission;
 pub mod template;
 pub mod window;
 mod yaml;

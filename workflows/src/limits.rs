@@ -9,6 +9,12 @@ pub const LISTING_BYTES: usize = 256 * 1024 * 1024;
 /// Times in a row that an action which gets no answer is repeated before a person is asked.
 pub const UNANSWERED_REPEATS: u32 = 3;
 
+/// Undelivered notifications of one run, beyond which new waits are told together, later.
+pub const UNDELIVERED_NOTICES: usize = 32;
+
+/// Waits that one notification spells out.
+pub const NOTICE_WAITS: usize = 20;
+
 /// Steps of one member, or of a rollout's `around`, that run at the same time.
 pub const PARALLEL_STEPS: usize = 16;
 

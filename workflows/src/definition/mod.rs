@@ -5,9 +5,11 @@
 mod group;
 mod kubernetes;
 mod node_group;
+mod notify;
 mod provider;
 mod provisioning;
 mod rolling;
+mod schedule;
 mod step;
 mod sync;
 
@@ -16,9 +18,11 @@ use std::collections::BTreeMap;
 pub use group::*;
 pub use kubernetes::*;
 pub use node_group::*;
+pub use notify::*;
 pub use provider::*;
 pub use provisioning::*;
 pub use rolling::*;
+pub use schedule::*;
 use serde::{Deserialize, Serialize};
 pub use step::*;
 pub use sync::*;
@@ -34,6 +38,12 @@ pub struct Definition {
     pub secrets: Vec<String>,
     /// What follows a failure. Without it a child leaves that to its parent, and any other run pauses.
     pub on_failure: Option<OnFailure>,
+    /// When a server runs it by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
+    /// Who hears of its runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Notify>,
     /// What its kind adds.
     pub body: Body,
 }
@@ -54,9 +64,17 @@ pub enum Body {
     NodeGroup(Box<NodeGroup>),
     /// The child that a `withdraw` step, or its release, runs.
     Withdrawal(Withdrawal),
+    /// The run that starts a definition at the times of its `schedule`.
+    Schedule(Box<Scheduled>),
 }
 
 impl Definition {
+    /// A definition with nothing but a name and a body.
+    pub(crate) fn bare(name: String, body: Body) -> Self {
+        let (params, secrets, on_failure, schedule, notify) = Default::default();
+        Self { name, params, secrets, on_failure, schedule, notify, body }
+    }
+
     /// The word after `kind:`.
     pub fn kind(&self) -> &'static str {
         match &self.body {
@@ -68,6 +86,7 @@ impl Definition {
             Body::Sync(_) => "enrollment-sync",
             Body::NodeGroup(_) => "NodeGroup",
             Body::Withdrawal(_) => "withdraw",
+            Body::Schedule(_) => "schedule",
         }
     }
 }

@@ -88,7 +88,7 @@ impl<'a> Calls<'a> {
         Ok(match written {
             Written::Run(run) => self.local(&run.value, run.span)?,
             Written::Ssh(text) => Call::Ssh(self.remote(place, text, host)?),
-            Written::Http(http) => Call::Http(request(place, http)?.into()),
+            Written::Http(http) => Call::Http(request(place, http, "GET")?.into()),
             Written::Tcp(address) => Call::Tcp(tcp(place, address)?),
         })
     }
@@ -243,17 +243,17 @@ fn url(place: Place, text: &Text) -> Result<Template, Problem> {
     Err(problem.suggest("start it with `http://` or `https://`"))
 }
 
-fn request(place: Place, written: &Short<syntax::Http>) -> Result<Http, Problem> {
+pub fn request(place: Place, written: &Short<syntax::Http>, default_method: &str) -> Result<Http, Problem> {
     const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PURGE"];
-    let get = |text| {
+    let plain = |text| {
         let (headers, body, expect) = Default::default();
-        Ok(Http { method: "GET".to_owned(), url: url(place, text)?, headers, body, expect })
+        Ok(Http { method: default_method.to_owned(), url: url(place, text)?, headers, body, expect })
     };
     let http = match written {
-        Short::Text(text) => return get(text),
+        Short::Text(text) => return plain(text),
         Short::Map(http) => http,
     };
-    let mut request = get(&http.url)?;
+    let mut request = plain(&http.url)?;
     if let Some(method) = optional(&http.method, |text| place.fixed(text))? {
         request.method = method.to_ascii_uppercase();
         let is_word = !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());

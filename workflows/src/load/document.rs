@@ -8,13 +8,13 @@ use std::{
 use super::{
     call::one_of,
     deckhouse,
-    forms::{Several, Text},
+    forms::{Several, Short, Text},
     graph::Draft,
     group, infrakit,
     library::{Document, Library, way},
     nodes, rolling,
     scope::{Place, Scope, Setting, SshSettings},
-    sync, syntax,
+    sync, syntax, unattended,
     value::{self, optional, refuse},
 };
 use crate::{
@@ -43,19 +43,26 @@ struct Header<'a> {
     name: &'a Option<Text>,
     params: &'a Option<syntax::Params>,
     secrets: &'a Option<Several>,
+    schedule: &'a Option<Spanned<Short<syntax::Schedule>>>,
+    notify: &'a Option<Spanned<syntax::Receivers>>,
     on_failure: Option<OnFailure>,
     ssh: &'a Option<Spanned<syntax::Ssh>>,
 }
 
 macro_rules! header {
     ($written:ident) => {
+        header!($written, $written.on_failure, &$written.ssh)
+    };
+    ($written:ident, $on_failure:expr, $ssh:expr) => {
         Header {
             kind: &$written.kind,
             name: &$written.name,
             params: &$written.params,
             secrets: &$written.secrets,
-            on_failure: $written.on_failure,
-            ssh: &$written.ssh,
+            schedule: &$written.schedule,
+            notify: &$written.notify,
+            on_failure: $on_failure,
+            ssh: $ssh,
         }
     };
 }
@@ -97,9 +104,7 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
         "enrollment-sync" => {
             refuse("on_failure", node.get("on_failure").map(|value| value.span), "a sync retries each entry by itself")?;
             let written: syntax::EnrollmentSync = node.read()?;
-            let syntax::EnrollmentSync { kind, name, params, secrets, .. } = &written;
-            let header = Header { kind, name, params, secrets, on_failure: None, ssh: &None };
-            assemble(&header, document, &caller, |place, name| {
+            assemble(&header!(written, None, &None), document, &caller, |place, name| {
                 Ok(Body::Sync(sync::lower(library, place, name, &written, node)?.into()))
             })
         }
@@ -163,7 +168,31 @@ fn assemble(
         parent.scope.uses_ssh.set(true);
     }
     let secrets = all_secrets(&scope.secrets, &body);
-    Ok(Definition { name, params: scope.params, secrets, on_failure: header.on_failure, body })
+    let schedule_span = header.schedule.as_ref().map(|schedule| schedule.span);
+    refuse(
+        "schedule",
+        schedule_span.filter(|_| body.loops()),
+        "this run never ends, and looks as often as `every` says",
+    )?;
+    if parent.is_some() {
+        refuse("schedule", schedule_span, "a child runs when its step does")?;
+        refuse(
+            "notify",
+            header.notify.as_ref().map(|notify| notify.span),
+            "the parent's `notify` covers its children",
+        )?;
+    }
+    let schedule = optional(header.schedule, |written| unattended::schedule(place, written))?;
+    let notify = optional(header.notify, |written| unattended::notify(place, written))?.unwrap_or_default();
+    Ok(Definition {
+        name,
+        params: scope.params,
+        secrets,
+        on_failure: header.on_failure,
+        schedule,
+        notify,
+        body,
+    })
 }
 
 fn bind_params(scope: &mut Scope, header: &Header, caller: &Caller) -> Result<(), Problem> {
@@ -268,7 +297,7 @@ fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let graphs = match body {
-        Body::Sync(_) | Body::NodeGroup(_) | Body::Withdrawal(_) => Vec::new(),
+        Body::Sync(_) | Body::NodeGroup(_) | Body::Withdrawal(_) | Body::Schedule(_) => Vec::new(),
         Body::Group(group) => vec![&group.rollout.around, &group.drain],
         Body::Workflow(workflow) => vec![&workflow.steps],
         Body::InPlace(update) => vec![&update.rollout.around, &update.each],

@@ -22,6 +22,7 @@ mod sync;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod unattended;
 mod value;
 
 use std::path::{Path, PathBuf};

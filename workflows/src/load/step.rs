@@ -160,7 +160,7 @@ pub fn plain(name: &str, task: Task) -> Step {
 
 /// A definition without params or secrets, which leaves a failure to its parent.
 pub fn bare_definition(name: String, body: Body) -> Definition {
-    Definition { name, params: BTreeMap::new(), secrets: Vec::new(), on_failure: None, body }
+    Definition::bare(name, body)
 }
 
 /// Runs a definition in its parent's folder.

@@ -13,6 +13,7 @@ use super::{
     notes::Notes,
     report::Report,
     rollout::Rollout,
+    schedule::Schedule,
     scope::{Ask, Reply, Scope},
     status::Progress,
     sync::{Mode, Sync, Withdrawal},
@@ -22,6 +23,7 @@ use crate::definition::{Body as Def, Source};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Body {
     Workflow(Box<Graph>),
+    Schedule(Box<Schedule>),
     InPlace(Box<InPlace>),
     Group(Box<Group>),
     Sync(Box<Sync>),
@@ -34,7 +36,7 @@ impl Def {
     pub fn fleet(&self) -> Option<String> {
         let target_of = |sync: &str| format!("{sync} (target)");
         match self {
-            Self::Workflow(_) => None,
+            Self::Workflow(_) | Self::Schedule(_) => None,
             Self::InPlace(def) => Some(def.rollout.fleet.clone()),
             Self::Group(def) => Some(def.rollout.fleet.clone()),
             Self::NodeGroup(def) => Some(format!("{} (node group)", def.name)),
@@ -46,7 +48,7 @@ impl Def {
     /// Whether a run of it goes on for ever.
     pub fn loops(&self) -> bool {
         match self {
-            Self::Sync(_) | Self::NodeGroup(_) => true,
+            Self::Sync(_) | Self::NodeGroup(_) | Self::Schedule(_) => true,
             Self::Group(group) => group.every.is_some(),
             Self::InPlace(update) => update.nodes().is_some_and(|nodes| nodes.every.is_some()),
             _ => false,
@@ -63,6 +65,7 @@ impl Body {
     pub fn new(def: &Def) -> Self {
         match def {
             Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps).into()),
+            Def::Schedule(_) => Self::Schedule(Box::default()),
             Def::InPlace(_) => Self::InPlace(Box::default()),
             Def::Group(_) => Self::Group(Box::default()),
             Def::NodeGroup(def) => Self::NodeGroup(NodeGroup::new(def).into()),
@@ -85,6 +88,7 @@ impl Body {
     ) -> Applied {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.apply(&def.steps, at, event, stamp, notes),
+            (Self::Schedule(schedule), _) => schedule.apply(event),
             (Self::InPlace(update), Def::InPlace(def)) => update.apply(def, at, event, stamp, notes),
             (Self::Group(group), Def::Group(def)) => group.apply(def, at, event, stamp, notes),
             (Self::NodeGroup(group), Def::NodeGroup(def)) => group.apply(def, at, event, stamp, notes),
@@ -110,6 +114,7 @@ impl Body {
     pub fn pulse(&self) -> Pulse {
         match self {
             Self::Workflow(graph) => graph.pulse(),
+            Self::Schedule(schedule) => schedule.pulse(),
             Self::InPlace(update) => update.pulse(),
             Self::Group(group) => group.pulse(),
             Self::NodeGroup(group) => group.pulse(),
@@ -168,6 +173,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => {
                 Progress { done: graph.passed(), total: def.steps.len() }
             }
+            (Self::Schedule(schedule), _) => schedule.progress(),
             (Self::Group(group), Def::Group(def)) => group.progress(def),
             (Self::NodeGroup(group), _) => group.progress(),
             (Self::Sync(sync), _) => sync.progress(),
@@ -219,6 +225,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => {
                 graph.decide(&def.steps, scope, drive, def.max_parallel)
             }
+            (Self::Schedule(schedule), Def::Schedule(def)) => schedule.decide(def, scope.run.now, drive),
             (Self::InPlace(update), Def::InPlace(def)) => update.decide(def, scope, drive),
             (Self::Group(group), Def::Group(def)) => group.decide(def, scope, drive),
             (Self::NodeGroup(group), Def::NodeGroup(def)) => group.decide(def, scope, drive),
@@ -231,6 +238,7 @@ impl Body {
     pub fn consult(&self, def: &Def, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.consult(&def.steps, scope, at, ask),
+            (Self::Schedule(schedule), Def::Schedule(def)) => schedule.consult(def, scope, ask),
             (Self::InPlace(update), Def::InPlace(def)) => update.consult(def, scope, at, ask),
             (Self::Group(group), Def::Group(def)) => group.consult(def, scope, at, ask),
             (Self::NodeGroup(group), Def::NodeGroup(def)) => group.consult(def, scope, at, ask),

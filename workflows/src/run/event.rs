@@ -11,9 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::{
     group::GroupEvent,
     node_group::NodeGroupEvent,
+    notices::NoticeEvent,
+    schedule::ScheduleEvent,
     sync::{EntryEvent, SyncEvent},
 };
-use crate::{definition::Definition, effect::Output, member::Member};
+pub use crate::submission::{Purpose, Selection, Submission};
+use crate::{effect::Output, member::Member};
 
 /// One thing that happened. Its entry's address says to which step, member or child.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -21,6 +24,8 @@ use crate::{definition::Definition, effect::Output, member::Member};
 #[allow(missing_docs, reason = "each variant is its payload")]
 pub enum Event {
     Run(RunEvent),
+    Schedule(ScheduleEvent),
+    Notification(NoticeEvent),
     Step(JobEvent),
     Redo(JobEvent),
     Undo(JobEvent),
@@ -51,6 +56,8 @@ macro_rules! event_from {
 
 event_from!(
     Run(RunEvent),
+    Schedule(ScheduleEvent),
+    Notification(NoticeEvent),
     Steps(GraphEvent),
     Fleet(FleetEvent),
     Listing(ListingEvent),
@@ -69,55 +76,6 @@ impl From<Refusal> for Event {
     fn from(Refusal(reason): Refusal) -> Self {
         Self::Run(RunEvent::Refused { cause: reason })
     }
-}
-
-/// What a user submitted.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Submission {
-    /// The run's id.
-    pub id: String,
-    /// A random token that makes its keys unique across stores.
-    pub uid: String,
-    /// The definition.
-    pub definition: Definition,
-    /// The folder in which its commands run.
-    pub folder: String,
-    /// Which members it is for.
-    pub selection: Selection,
-    /// Whether it cancels a run that holds its fleet.
-    pub supersede: bool,
-    /// What it is for.
-    pub purpose: Purpose,
-}
-
-/// What a run of a group or a sync is for. Other kinds simply run.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    /// To do what its definition says, for ever if that loops.
-    #[default]
-    Keep,
-    /// To converge once.
-    Once,
-    /// To remove all that it owns.
-    Destroy,
-    /// The same, because it was cancelled.
-    Terminate,
-}
-
-impl Purpose {
-    pub(super) fn destroys(self) -> bool {
-        matches!(self, Self::Destroy | Self::Terminate)
-    }
-}
-
-/// Narrows a rolling update to some of its members.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Selection {
-    /// If any are named, only these.
-    pub only: Vec<String>,
-    /// Not these.
-    pub exclude: Vec<String>,
 }
 
 /// The course of a run, or of a child.

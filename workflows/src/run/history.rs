@@ -12,6 +12,8 @@ use super::event::{
 use super::{
     group::{GroupEvent, Next},
     node_group::NodeGroupEvent,
+    notices::NoticeEvent,
+    schedule::ScheduleEvent,
     sync::{EntryEvent, SyncEvent},
 };
 
@@ -142,6 +144,8 @@ pub(super) fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> S
 fn describe(event: &Event) -> Said {
     match event {
         Event::Run(event) => of_run(event),
+        Event::Schedule(event) => of_schedule(event),
+        Event::Notification(event) => of_notice(event),
         Event::Step(event) => of_job(Phase::Do, event),
         Event::Redo(event) => of_job(Phase::Redo, event),
         Event::Undo(event) => of_job(Phase::Undo, event),
@@ -215,6 +219,39 @@ fn describe(event: &Event) -> Said {
         Event::Rollout(RolloutEvent::Undoing { members }) => {
             news(format!("members to roll back: {}", members.len()))
         }
+    }
+}
+
+fn of_schedule(event: &ScheduleEvent) -> Said {
+    match event {
+        ScheduleEvent::Planned { due } => news(format!("the next run is at {}", moment(due))),
+        ScheduleEvent::Reached {} => Said::Routine("the time has come"),
+        ScheduleEvent::Missed { due, kept: None } => news(format!("the run of {} was missed", moment(due))),
+        ScheduleEvent::Missed { due, kept: Some(kept) } => {
+            news(format!("the runs from {} until just before {} were missed", moment(due), moment(kept)))
+        }
+        ScheduleEvent::Looking {} => Said::Routine("looking for an unfinished run"),
+        ScheduleEvent::Cleared {} => Said::Routine("no earlier run is unfinished"),
+        ScheduleEvent::Skipped { due, unfinished } => {
+            news(format!("the run of {} is skipped, as run {unfinished} has not finished", moment(due)))
+        }
+        ScheduleEvent::Queued { unfinished } => news(format!("waiting for run {unfinished} to finish")),
+        ScheduleEvent::Starting { .. } => Said::Routine("starting a run"),
+        ScheduleEvent::Started { run, .. } => news(format!("started run {run}")),
+        ScheduleEvent::Dropped {} => Said::Routine("no longer waiting"),
+    }
+}
+
+fn of_notice(event: &NoticeEvent) -> Said {
+    match event {
+        NoticeEvent::Raised(_) => Said::Routine("there is news to notify of"),
+        NoticeEvent::Sending {} => Said::Routine("sending a notification"),
+        NoticeEvent::Delivered {} => Said::Routine("notification delivered"),
+        NoticeEvent::Failed { error, retry_at: Some(_) } => news(format!("a notification failed: {error}")),
+        NoticeEvent::Failed { error, retry_at: None } => news(format!("a notification is given up: {error}")),
+        NoticeEvent::Delayed {} => Said::Routine("waiting to send a notification again"),
+        NoticeEvent::Due {} => Said::Routine("a notification is due again"),
+        NoticeEvent::Dropped {} => Said::Routine("notification dropped"),
     }
 }
 

@@ -16,9 +16,11 @@ mod in_place;
 mod machine;
 mod node_group;
 mod notes;
+mod notices;
 mod plan;
 mod report;
 mod rollout;
+mod schedule;
 mod scope;
 mod signal;
 mod source;
@@ -37,6 +39,7 @@ use self::{
     drive::{Drive, Holds, Pace, Stamp},
     event::RunEvent,
     machine::{Course, Machine},
+    notices::Notices,
     report::{Detail, Report},
     scope::{Ask, Reply, Scope, Whole},
 };
@@ -76,6 +79,7 @@ pub struct Run {
     lacking: Option<String>,
     paused: Option<Stamp>,
     ignore_windows: bool,
+    notices: Notices,
 }
 
 impl From<Submission> for Event {
@@ -134,7 +138,13 @@ impl Run {
         self.lacking.as_deref().filter(|_| !is_cancelling)
     }
 
-    fn is_finished(&self) -> bool {
+    /// How it has ended, unless it goes on with another definition.
+    fn ended(&self) -> Option<State> {
+        self.machine.ended().filter(|_| self.next.is_none())
+    }
+
+    /// Whether it has nothing left to do, unless that is to deliver notifications.
+    pub fn is_finished(&self) -> bool {
         self.next.is_none() && self.machine.pulse(self.definition()).is_still()
     }
 
@@ -144,7 +154,30 @@ impl Run {
         self.next.is_some() && pulse.holding && !pulse.busy && !pulse.releasing
     }
 
+    /// Where it stands, leaving its notifications aside.
+    fn own_standing(&self, activity: engine::Activity) -> Standing {
+        let is_held_up = self.is_paused()
+            || self.lacking().is_some()
+            || self.is_encumbered()
+            || self.next.is_none() && self.machine.is_halted_by_failure();
+        let is_asking =
+            self.next.is_none() && self.machine.pulse(self.definition()).waiting && activity.patient == 0;
+        match activity.urgent {
+            _ if self.is_finished() => Standing::Finished,
+            0 if is_held_up || is_asking => Standing::Stalled,
+            _ => Standing::Working,
+        }
+    }
+
     fn report(&self, detail: Detail, now: Time) -> Report<'_> {
+        let mut report = self.own_report(detail, now);
+        if self.is_finished() {
+            self.notices.report(&mut report);
+        }
+        report
+    }
+
+    fn own_report(&self, detail: Detail, now: Time) -> Report<'_> {
         let id = &self.submission.id;
         let mut report = Report::new(id, detail);
         if let Some((lacking, since)) = self.lacking().zip(self.attached).filter(|_| !self.is_finished()) {
@@ -251,7 +284,10 @@ impl Run {
     }
 
     fn consult(&self, at: &Address, ask: Ask, now: Time) -> Option<Reply> {
-        self.in_scope(now, |scope| self.machine.consult(self.definition(), scope, &at.0, ask))
+        let def = self.definition();
+        self.in_scope(now, |scope| {
+            self.notices.consult(def, scope, at, ask).or_else(|| self.machine.consult(def, scope, &at.0, ask))
+        })
     }
 }
 
@@ -263,7 +299,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 2");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 3");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
@@ -281,6 +317,7 @@ impl Workflow for Run {
             lacking: None,
             paused: None,
             ignore_windows: false,
+            notices: Notices::default(),
         })
     }
 
@@ -290,10 +327,16 @@ impl Workflow for Run {
         if entry.by.is_some() {
             self.epoch = entry.seq;
         }
+        if let Event::Notification(event) = &entry.event {
+            return self.notices.apply(&self.submission.definition, &entry.at, event, stamp).map(|()| notes);
+        }
         let is_taken =
             matches!((&entry.at.0[..], &entry.event), ([], Event::Run(event)) if self.take(event, stamp));
         if !is_taken {
             self.machine.apply(&self.submission.definition, &entry.at.0, &entry.event, stamp, &mut notes)?;
+        }
+        if self.ended().is_none() {
+            self.notices.forget_end();
         }
         Ok(notes)
     }
@@ -317,14 +360,13 @@ impl Workflow for Run {
     }
 
     fn decide(&self, moment: Moment) -> Option<Decision<Event>> {
-        if self.lacking().is_some() {
-            return None;
-        }
         let pace = if moment.leaving || self.is_paused() { Pace::Rest } else { Pace::Go };
-        self.in_scope(moment.now, |scope| match self.next {
+        let own = self.in_scope(moment.now, |scope| match self.next {
+            _ if self.lacking().is_some() => None,
             Some(_) => self.machine.make_way(self.definition(), scope),
             None => self.machine.decide(self.definition(), scope, Drive::new(pace, Holds::Release)),
-        })
+        });
+        own.or_else(|| self.notify(moment.now, moment.leaving))
     }
 
     fn effect(&self, at: &Address, context: &Context) -> Option<Errand> {
@@ -342,27 +384,20 @@ impl Workflow for Run {
     }
 
     fn standing(&self, activity: engine::Activity) -> Standing {
-        let is_held_up = self.is_paused()
-            || self.lacking().is_some()
-            || self.is_encumbered()
-            || self.next.is_none() && self.machine.is_halted_by_failure();
-        let is_asking =
-            self.next.is_none() && self.machine.pulse(self.definition()).waiting && activity.patient == 0;
-        match activity.urgent {
-            _ if self.is_finished() => Standing::Finished,
-            0 if is_held_up || is_asking => Standing::Stalled,
-            _ => Standing::Working,
+        match self.own_standing(activity) {
+            _ if self.notices.are_pressing() || self.owes_end() => Standing::Working,
+            Standing::Finished if !self.notices.is_empty() => Standing::Stalled,
+            own => own,
         }
     }
 
     fn summary(&self, activity: engine::Activity) -> Summary {
-        let state =
-            self.machine.ended().filter(|_| self.next.is_none()).unwrap_or(match self.standing(activity) {
-                _ if self.is_paused() => State::Paused,
-                Standing::Stalled => State::Waiting,
-                _ if self.attached.is_none() || self.machine.is_queued(self.definition()) => State::Pending,
-                _ => State::Running,
-            });
+        let state = self.ended().unwrap_or(match self.own_standing(activity) {
+            _ if self.is_paused() => State::Paused,
+            Standing::Stalled => State::Waiting,
+            _ if self.attached.is_none() || self.machine.is_queued(self.definition()) => State::Pending,
+            _ => State::Running,
+        });
         let mut waits = self.report(Detail::FirstWait, self.last.time).questions.into_iter();
         Summary {
             kind: self.definition().kind().into(),

@@ -23,6 +23,8 @@ use crate::{
     window::{self, Phase},
 };
 
+const TIMES_SHOWN: usize = 3;
+
 /// What a run of a definition would do.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct Plan {
@@ -30,6 +32,9 @@ pub struct Plan {
     pub kind: &'static str,
     /// The definition's name.
     pub name: String,
+    /// The next few times of its schedule.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub times: Vec<Time>,
     /// The steps, in an order in which they could run.
     pub steps: Vec<PlannedStep>,
     /// The rolling updates: the definition itself, or its children.
@@ -115,7 +120,9 @@ pub fn plan(
     look: &mut dyn FnMut(Errand) -> Outcome,
 ) -> Plan {
     let (definition, whole) = (&submission.definition, Whole::new(submission, &context.host, now));
-    let plan = Plan { kind: definition.kind(), name: definition.name.clone(), ..Plan::default() };
+    let next = |time: &Time| definition.schedule.as_ref()?.next_after(*time);
+    let times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
+    let plan = Plan { kind: definition.kind(), name: definition.name.clone(), times, ..Plan::default() };
     let mut planner = Planner { plan, context, look };
     planner.plan.blockers.extend(context.lacking.clone());
     planner.definition(definition, &Address::default(), Scope::new(&whole, &definition.params), Reach::Known);
@@ -155,6 +162,7 @@ impl Planner<'_> {
     fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
         let scope = Scope { params: &def.params, ..scope };
         match &def.body {
+            Body::Schedule(scheduled) => self.definition(&scheduled.definition, at, scope, reach),
             Body::Workflow(workflow) => self.steps(&workflow.steps, at, &[], scope, reach),
             Body::InPlace(update) => {
                 if reach == Reach::Known {

@@ -10,6 +10,7 @@ use super::{
     drive::Move,
     event::{Event, JobEvent, MemberEvent, Purpose, RunEvent, Submission},
     machine::Course,
+    notices::NoticeEvent,
     report::{Detail, HoldAt, Question, Report, Verb},
     status::State,
 };
@@ -111,7 +112,7 @@ impl Run {
 
     pub(super) fn vet(&self, signal: &Signal, now: Time) -> Result<Vec<Move>, Refusal> {
         let (id, course) = (&self.submission.id, self.machine.course);
-        let event = match (signal, self.machine.ended().filter(|_| self.next.is_none())) {
+        let event = match (signal, self.ended()) {
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
             (Signal::Cancel { gently: false }, None) if self.destroys_on_cancel() => {
@@ -134,6 +135,9 @@ impl Run {
                 } else {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
                 }
+            }
+            (Signal::Cancel { .. }, Some(_)) if !self.notices.is_empty() => {
+                return Ok(vec![Move::record(NoticeEvent::Dropped {})]);
             }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
             (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, now),

@@ -35,6 +35,11 @@ pub enum State {
 }
 
 impl State {
+    /// Whether a run in this state has ended.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::RolledBack)
+    }
+
     /// What a run's recorded state is now, given whether an engine has the run.
     pub fn given(self, is_driven: bool) -> Self {
         if self == Self::Running && !is_driven { Self::Interrupted } else { self }

@@ -166,6 +166,7 @@ impl World {
             Errand::Many(errands) => {
                 return Outcome::Many(errands.into_iter().map(|it| self.perform(it)).collect());
             }
+            Errand::Unfinished(_) | Errand::Start { .. } => unreachable!("no definition here has a schedule"),
             Errand::Notes(prefix) => {
                 let under = self
                     .notes

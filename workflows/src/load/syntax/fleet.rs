@@ -34,41 +34,33 @@ pub struct Group {
     pub provider: ProviderUse,
 }
 
-/// Keeps a target's entries in step with a source's members.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct EnrollmentSync {
-    /// The kind of definition.
-    #[schemars(extend("const" = "enrollment-sync"))]
-    pub kind: Text,
-    /// The name of its run, by which `withdraw` finds it. By default, the stem of the file's name.
-    pub name: Option<Text>,
-    /// Parameters and their defaults, for `--set`. One that is null is required.
-    pub params: Option<Params>,
-    /// Environment variables whose values are never stored, and are masked in output.
-    pub secrets: Option<Several>,
-    /// A list of ids or of maps with an id, or where to get one.
-    pub members: Members,
-    /// What lists, creates and destroys the entries: a provider, or the name of one.
-    pub target: ProviderUse,
-    /// A template over `member`, for its key. By default, its id.
-    pub key: Option<Text>,
-    /// A template over `entry`, for the key of the member that it stands for. By default, its id.
-    pub entry_key: Option<Text>,
-    /// What the target makes an entry from. Each string in it is a template over `member`.
-    pub spec: Option<Spanned<serde_json::Value>>,
-    /// How often it looks. By default, 5s.
-    pub every: Option<Text>,
-    /// When removals wait for a person.
-    pub brakes: Option<Brakes>,
-    /// Whether cancelling it removes its entries. By default it does not.
-    pub destroy_on_terminate: Option<Text>,
-    /// Entries that may be added or removed at once. By default, 4.
-    pub max_parallel: Option<Text>,
-    /// What becomes of a round's removals when a member has no key. By default, `hold`.
-    pub on_key_error: Option<OnKeyError>,
-    /// What becomes of a round's additions when an entry has no key. By default, `add`.
-    pub on_entry_key_error: Option<OnEntryKeyError>,
+document! {
+    "enrollment-sync",
+    /// Keeps a target's entries in step with a source's members.
+    pub struct EnrollmentSync {
+        /// A list of ids or of maps with an id, or where to get one.
+        pub members: Members,
+        /// What lists, creates and destroys the entries: a provider, or the name of one.
+        pub target: ProviderUse,
+        /// A template over `member`, for its key. By default, its id.
+        pub key: Option<Text>,
+        /// A template over `entry`, for the key of the member that it stands for. By default, its id.
+        pub entry_key: Option<Text>,
+        /// What the target makes an entry from. Each string in it is a template over `member`.
+        pub spec: Option<Spanned<serde_json::Value>>,
+        /// How often it looks. By default, 5s.
+        pub every: Option<Text>,
+        /// When removals wait for a person.
+        pub brakes: Option<Brakes>,
+        /// Whether cancelling it removes its entries. By default it does not.
+        pub destroy_on_terminate: Option<Text>,
+        /// Entries that may be added or removed at once. By default, 4.
+        pub max_parallel: Option<Text>,
+        /// What becomes of a round's removals when a member has no key. By default, `hold`.
+        pub on_key_error: Option<OnKeyError>,
+        /// What becomes of a round's additions when an entry has no key. By default, `add`.
+        pub on_entry_key_error: Option<OnEntryKeyError>,
+    }
 }
 
 /// What becomes of a round's removals when a member has no key.

@@ -1,12 +1,39 @@
 //! Definitions as users write them. The comments here are the descriptions in the JSON Schema.
 
+/// Declares a kind of document: the fields that every kind has, and then its own.
+macro_rules! document {
+    ($kind:literal, $(#[$about:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        $(#[$about])*
+        #[derive(Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields)]
+        pub struct $name {
+            /// The kind of definition.
+            #[schemars(extend("const" = $kind))]
+            pub kind: Text,
+            /// The name of its runs. By default, the stem of the file's name.
+            pub name: Option<Text>,
+            /// Parameters and their defaults, for `--set`. One that is null is required.
+            pub params: Option<Params>,
+            /// Environment variables whose values are never stored, and are masked in output.
+            pub secrets: Option<Several>,
+            /// When a server runs it by itself: a cron pattern, or a map. Not for a run that loops.
+            pub schedule: Option<Spanned<Short<$crate::load::syntax::Schedule>>>,
+            /// Who hears when it waits, fails or ends: a URL, a map, or a list of those.
+            pub notify: Option<Spanned<$crate::load::syntax::Receivers>>,
+            $($fields)*
+        }
+    };
+}
+
 mod fleet;
 mod nodes;
+mod unattended;
 
 pub use fleet::*;
 pub use nodes::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
+pub use unattended::*;
 
 use super::forms::{Either, Later, Named, Several, Short, Text};
 use crate::{definition::OnFailure, yaml::Spanned};
@@ -17,66 +44,50 @@ pub type Member = Either<Text, Named<serde_json::Value>>;
 pub type Members = Later<Either<Vec<Member>, Listing>>;
 pub type Params = Spanned<Named<Option<Text>>>;
 
-/// Steps that run as their dependencies finish.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Workflow {
-    /// The kind of definition.
-    #[schemars(extend("const" = "workflow"))]
-    pub kind: Text,
-    /// The name of its runs. By default, the stem of the file's name.
-    pub name: Option<Text>,
-    /// Parameters and their defaults, for `--set`. One that is null is required.
-    pub params: Option<Params>,
-    /// Environment variables whose values are never stored, and are masked in output.
-    pub secrets: Option<Several>,
-    /// What follows a failure. By default the run pauses, and a child leaves it to its parent.
-    pub on_failure: Option<OnFailure>,
-    /// How `ssh` and `reboot` reach a host.
-    pub ssh: Option<Spanned<Ssh>>,
-    /// How many steps may run at once. By default, 16.
-    pub max_parallel: Option<Text>,
-    /// The steps. A list runs in order, and a map is a graph joined by `needs`.
-    pub steps: Steps,
+document! {
+    "workflow",
+    /// Steps that run as their dependencies finish.
+    pub struct Workflow {
+        /// What follows a failure. By default the run pauses, and a child leaves it to its parent.
+        pub on_failure: Option<OnFailure>,
+        /// How `ssh` and `reboot` reach a host.
+        pub ssh: Option<Spanned<Ssh>>,
+        /// How many steps may run at once. By default, 16.
+        pub max_parallel: Option<Text>,
+        /// The steps. A list runs in order, and a map is a graph joined by `needs`.
+        pub steps: Steps,
+    }
 }
 
-/// Changes `members` where they stand, or replaces the members of a `group`, a few at a time.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RollingUpdate {
-    /// The kind of definition.
-    #[schemars(extend("const" = "rolling-update"))]
-    pub kind: Text,
-    /// The name of its runs. By default, the stem of the file's name.
-    pub name: Option<Text>,
-    /// Parameters and their defaults, for `--set`. One that is null is required.
-    pub params: Option<Params>,
-    /// Environment variables whose values are never stored, and are masked in output.
-    pub secrets: Option<Several>,
-    /// What follows more failures than the budget tolerates. By default the run pauses.
-    pub on_failure: Option<OnFailure>,
-    /// How `ssh` and `reboot` reach a member.
-    pub ssh: Option<Spanned<Ssh>>,
-    /// What it locks against other runs. By default, its name.
-    pub fleet: Option<Text>,
-    /// A list of ids or of maps with an id, or where to get one.
-    pub members: Option<Members>,
-    /// In place of `members` and `each`: instances that are replaced, not changed.
-    pub group: Option<Later<Group>>,
-    /// With `group`: keep supervising it, and look this often.
-    pub every: Option<Text>,
-    /// A condition. Members for which it holds wait for all the others.
-    pub last: Option<Text>,
-    /// How many members may be down, and may fail.
-    pub budget: Option<Budget>,
-    /// When members may be taken. By default, at any time.
-    pub windows: Option<Spanned<Vec<Window>>>,
-    /// Steps before the first member. Their holds are released at the end, and between windows.
-    pub around: Option<Steps>,
-    /// With `members`: the steps for each one.
-    pub each: Option<Steps>,
-    /// The gate that a member must pass after its steps, or once it is created.
-    pub health: Option<Spanned<Gate>>,
+document! {
+    "rolling-update",
+    /// Changes `members` where they stand, or replaces the members of a `group`, a few at a time.
+    pub struct RollingUpdate {
+        /// What follows more failures than the budget tolerates. By default the run pauses.
+        pub on_failure: Option<OnFailure>,
+        /// How `ssh` and `reboot` reach a member.
+        pub ssh: Option<Spanned<Ssh>>,
+        /// What it locks against other runs. By default, its name.
+        pub fleet: Option<Text>,
+        /// A list of ids or of maps with an id, or where to get one.
+        pub members: Option<Members>,
+        /// In place of `members` and `each`: instances that are replaced, not changed.
+        pub group: Option<Later<Group>>,
+        /// With `group`: keep supervising it, and look this often.
+        pub every: Option<Text>,
+        /// A condition. Members for which it holds wait for all the others.
+        pub last: Option<Text>,
+        /// How many members may be down, and may fail.
+        pub budget: Option<Budget>,
+        /// When members may be taken. By default, at any time.
+        pub windows: Option<Spanned<Vec<Window>>>,
+        /// Steps before the first member. Their holds are released at the end, and between windows.
+        pub around: Option<Steps>,
+        /// With `members`: the steps for each one.
+        pub each: Option<Steps>,
+        /// The gate that a member must pass after its steps, or once it is created.
+        pub health: Option<Spanned<Gate>>,
+    }
 }
 
 /// How to reach a host. What is not given comes from the parent definition, then from the user's ssh config.

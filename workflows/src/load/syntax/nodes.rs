@@ -6,45 +6,37 @@ use serde::Deserialize;
 use super::{Budget, Params, Ssh, Step, Steps, Window};
 use crate::{
     definition::OnFailure,
-    load::forms::{Later, Several, Text},
+    load::forms::{Later, Several, Short, Text},
     yaml::Spanned,
 };
 
-/// Drains Kubernetes nodes, ends their machines, and waits for others to take their place.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NodeReplacement {
-    /// The kind of definition.
-    #[schemars(extend("const" = "node-replacement"))]
-    pub kind: Text,
-    /// The name of its runs. By default, the stem of the file's name.
-    pub name: Option<Text>,
-    /// Parameters and their defaults, for `--set`. One that is null is required.
-    pub params: Option<Params>,
-    /// Environment variables whose values are never stored, and are masked in output.
-    pub secrets: Option<Several>,
-    /// What follows more failures than the budget tolerates. By default the run pauses.
-    pub on_failure: Option<OnFailure>,
-    /// How `ssh` reaches a node.
-    pub ssh: Option<Spanned<Ssh>>,
-    /// What it locks against other runs. By default, its name.
-    pub fleet: Option<Text>,
-    /// Which nodes.
-    pub nodes: Nodes,
-    /// How each is drained.
-    pub drain: Option<NodeDrain>,
-    /// The step that ends a node's machine. `MEMBER_ID` is the node's name.
-    pub terminate: Later<Step>,
-    /// The time that a Ready replacement has to appear. By default, 15m.
-    pub replacement_timeout: Option<Text>,
-    /// With `older_than`: keep replacing nodes as they age, and look this often.
-    pub every: Option<Text>,
-    /// How many nodes may be out of service, and may fail.
-    pub budget: Option<Budget>,
-    /// When nodes may be taken. By default, at any time.
-    pub windows: Option<Spanned<Vec<Window>>>,
-    /// Steps before the first node. Their holds are released at the end, and between windows.
-    pub around: Option<Steps>,
+document! {
+    "node-replacement",
+    /// Drains Kubernetes nodes, ends their machines, and waits for others to take their place.
+    pub struct NodeReplacement {
+        /// What follows more failures than the budget tolerates. By default the run pauses.
+        pub on_failure: Option<OnFailure>,
+        /// How `ssh` reaches a node.
+        pub ssh: Option<Spanned<Ssh>>,
+        /// What it locks against other runs. By default, its name.
+        pub fleet: Option<Text>,
+        /// Which nodes.
+        pub nodes: Nodes,
+        /// How each is drained.
+        pub drain: Option<NodeDrain>,
+        /// The step that ends a node's machine. `MEMBER_ID` is the node's name.
+        pub terminate: Later<Step>,
+        /// The time that a Ready replacement has to appear. By default, 15m.
+        pub replacement_timeout: Option<Text>,
+        /// With `older_than`: keep replacing nodes as they age, and look this often.
+        pub every: Option<Text>,
+        /// How many nodes may be out of service, and may fail.
+        pub budget: Option<Budget>,
+        /// When nodes may be taken. By default, at any time.
+        pub windows: Option<Spanned<Vec<Window>>>,
+        /// Steps before the first node. Their holds are released at the end, and between windows.
+        pub around: Option<Steps>,
+    }
 }
 
 /// Which nodes are replaced.
