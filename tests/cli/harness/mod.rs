@@ -99,6 +99,7 @@ impl Bed {
         bed.set_env("PATH", &format!("{CHECKOUT}/tests/cli/harness/bin:{}", std::env::var("PATH").unwrap()));
         bed.set_env("USER", "tester");
         bed.set_env("TZ", "UTC");
+        bed.set_env("AWS_EC2_METADATA_DISABLED", "true");
         bed
     }
 
