@@ -69,7 +69,7 @@ pub enum Body {
 }
 
 impl Definition {
-    /// A definition with nothing but a name and a body.
+    /// A definition without params or secrets, which leaves a failure to its parent.
     pub(crate) fn bare(name: String, body: Body) -> Self {
         let (params, secrets, on_failure, schedule, notify) = Default::default();
         Self { name, params, secrets, on_failure, schedule, notify, body }

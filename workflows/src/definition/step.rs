@@ -120,6 +120,12 @@ pub struct Step {
 }
 
 impl Step {
+    /// A step without any of the options.
+    pub(crate) fn plain(name: &str, task: Task) -> Self {
+        let (needs, condition, env, undo, release) = Default::default();
+        Self { name: name.to_owned(), needs, condition, env, task, undo, release, exports: false }
+    }
+
     /// The definition that it runs, if it runs one.
     pub fn child(&self) -> Option<&Child> {
         if let Action::Use(child) = &self.task.action { Some(child) } else { None }

@@ -121,7 +121,7 @@ impl Draft {
         let needed: HashSet<&String> = self.steps.iter().flat_map(|step| &step.needs).collect();
         let ends = self.steps.iter().filter(|step| !needed.contains(&step.name));
         let needs = ends.map(|step| Text { value: step.name.clone(), span }).collect();
-        self.push(step::plain(HEALTH_STEP, task), span, needs, reads);
+        self.push(Step::plain(HEALTH_STEP, task), span, needs, reads);
     }
 
     /// Checks the graph. Its steps may also read those of `outer`, which have all ended before they start.

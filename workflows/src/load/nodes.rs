@@ -10,7 +10,7 @@ use super::{
     library::Library,
     rolling::{self, Pace},
     scope::{Fleet, Place},
-    step::{self, plain},
+    step,
     syntax::{self, Order, Unreachable},
     value::{optional, refuse},
 };
@@ -76,16 +76,19 @@ pub fn replacement(
     let cordon = NodeCall { context: None, node: None, verb: NodeVerb::Cordon };
     let if_alive = dead.as_ref().map(|_| Condition::new(r#"steps.dead.stdout != "dead""#));
     let list = [
-        Some(Step { condition: Some(Condition::new(r#"member.own == "true""#)), ..plain("own-node", own) }),
+        Some(Step {
+            condition: Some(Condition::new(r#"member.own == "true""#)),
+            ..Step::plain("own-node", own)
+        }),
         Some(Step {
             release: Some(uncordon(&cordon).into()),
-            ..plain("cordon", call(cordon.clone(), REQUEST_TIMEOUT))
+            ..Step::plain("cordon", call(cordon.clone(), REQUEST_TIMEOUT))
         }),
         dead,
         Some(Step {
             condition: if_alive,
             exports: true,
-            ..plain("drain", call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon }, deadline))
+            ..Step::plain("drain", call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon }, deadline))
         }),
         Some(Step {
             // A command that goes by the node's name would end its successor.
@@ -94,7 +97,7 @@ pub fn replacement(
             ))),
             ..terminate(library, per_member, written.terminate.node(node))?
         }),
-        Some(plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
+        Some(Step::plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
     ];
     let mut before = None;
     let chained = list
@@ -133,7 +136,7 @@ fn dead_step(place: Place, text: &Text) -> Result<Step, Problem> {
     let script = format!("if (\n{}\n) >&2; then echo dead; else echo alive; fi", text.value);
     let action =
         Action::Call(calls.local(&Several::Text(Text { value: script, span: text.span }), text.span)?);
-    Ok(Step { exports: true, ..plain("dead", task(action, Some(REQUEST_TIMEOUT))) })
+    Ok(Step { exports: true, ..Step::plain("dead", task(action, Some(REQUEST_TIMEOUT))) })
 }
 
 /// Nodes that are changed in place.

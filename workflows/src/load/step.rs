@@ -152,17 +152,6 @@ pub fn lower(
     Ok(Step { name, needs: Vec::new(), condition, env, task, undo, release, exports: false })
 }
 
-/// A step without any of the options.
-pub fn plain(name: &str, task: Task) -> Step {
-    let (needs, condition, env, undo, release) = Default::default();
-    Step { name: name.to_owned(), needs, condition, env, task, undo, release, exports: false }
-}
-
-/// A definition without params or secrets, which leaves a failure to its parent.
-pub fn bare_definition(name: String, body: Body) -> Definition {
-    Definition::bare(name, body)
-}
-
 /// Runs a definition in its parent's folder.
 pub fn inline(definition: Definition, timeout: Option<Period>) -> Task {
     let child = Child { definition, folder: String::new(), params: BTreeMap::new() };
@@ -178,9 +167,9 @@ fn withdraw(place: Place, name: &str, sync: &Text, timeout: Option<Period>) -> R
     let child = value::flat_name(&sync)?;
     let task = |is_return| {
         let body = Body::Withdrawal(Withdrawal { sync: sync.to_string(), is_return });
-        inline(bare_definition(child.clone(), body), timeout)
+        inline(Definition::bare(child.clone(), body), timeout)
     };
-    Ok(Step { release: Some(task(true).into()), ..plain(name, task(false)) })
+    Ok(Step { release: Some(task(true).into()), ..Step::plain(name, task(false)) })
 }
 
 fn refuse_idle_options(step: &syntax::Step, verb: &Verb) -> Result<(), Problem> {

@@ -13,6 +13,7 @@ mod graph;
 mod group;
 mod history;
 mod in_place;
+mod look;
 mod machine;
 mod node_group;
 mod notes;
@@ -299,7 +300,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 3");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 4");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {

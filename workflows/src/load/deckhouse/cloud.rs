@@ -19,7 +19,6 @@ use crate::{
         library::Library,
         provider::{self, Holds},
         scope::Place,
-        step,
         value::{optional, whole_number},
     },
     source::Problem,
@@ -210,11 +209,11 @@ fn drain(group: &NodeGroup) -> Result<Steps, String> {
     let policy = DrainPolicy { empty_dir: Namespaces::All, skip_unreachable: true, ..DrainPolicy::default() };
     let cordon = Step {
         release: Some(task(NodeVerb::Uncordon, REQUEST_TIMEOUT).into()),
-        ..step::plain("cordon", task(NodeVerb::Cordon, REQUEST_TIMEOUT))
+        ..Step::plain("cordon", task(NodeVerb::Cordon, REQUEST_TIMEOUT))
     };
     let drain = Step {
         needs: vec![cordon.name.clone()],
-        ..step::plain("drain", task(NodeVerb::Drain(policy), group.drain_timeout))
+        ..Step::plain("drain", task(NodeVerb::Drain(policy), group.drain_timeout))
     };
     Steps::try_from(vec![cordon, drain]).map_err(|error| error.to_string())
 }

@@ -15,7 +15,6 @@ use super::{
     forms::{Named, Text},
     library::{Document, Library},
     scope::{Place, Scope},
-    step,
     value::{WEEK, is_zero, optional, refuse, whole_number},
 };
 use crate::{
@@ -144,7 +143,7 @@ pub fn lower(library: &mut Library, document: &Document, caller: &Caller) -> Res
         let mode = spec.disruptions.as_ref().and_then(|it| it.approval_mode.as_ref());
         refuse("RollingUpdate", mode.filter(|it| it.value == Mode::RollingUpdate).map(|it| it.span), reason)?;
     }
-    Ok(step::bare_definition(name.value, Body::NodeGroup(group.into())))
+    Ok(Definition::bare(name.value, Body::NodeGroup(group.into())))
 }
 
 fn unsupported(name: &str, field: &syntax::Unsupported, fix: &str) -> Result<(), Problem> {

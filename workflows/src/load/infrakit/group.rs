@@ -20,7 +20,6 @@ use crate::{
         library::Library,
         provider::{self, Holds},
         scope::Place,
-        step,
     },
     source::{Problem, Span},
 };
@@ -132,7 +131,7 @@ fn drain(flavor: &Flavor) -> Step {
         retry: provider::RETRY,
         on_unknown: OnUnknown::Repeat,
     };
-    step::plain(DRAIN_STEP, task)
+    Step::plain(DRAIN_STEP, task)
 }
 
 fn health(flavor: &Flavor, pass: Pass, interval: Period) -> Task {

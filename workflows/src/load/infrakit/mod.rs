@@ -57,15 +57,12 @@ pub fn lower(library: &mut Library, place: Place, node: &Node, label: &str) -> R
         let definition = item.lower(library, place)?;
         let is_taken = steps.iter().any(|step| step.name == definition.name);
         let name = if is_taken { format!("{}-{kind}", definition.name) } else { definition.name.clone() };
-        let mut step = step::plain(&name, step::inline(definition, None));
+        let mut step = Step::plain(&name, step::inline(definition, None));
         step.needs.extend(steps.last().map(|before| before.name.clone()));
         steps.push(step);
     }
     let steps = Steps::try_from(steps).map_err(|error| node.span.problem(error.to_string()))?;
-    Ok(step::bare_definition(
-        value::name(label, node.span)?,
-        Body::Workflow(Workflow { max_parallel: 1, steps }),
-    ))
+    Ok(Definition::bare(value::name(label, node.span)?, Body::Workflow(Workflow { max_parallel: 1, steps })))
 }
 
 impl Item {
@@ -135,7 +132,7 @@ impl Item {
             Written::Group(group) => Body::Group(group.lower(library, place, &self.id)?.into()),
             Written::Enrollment(enrollment) => Body::Sync(enrollment.lower(library, place, &self.id)?.into()),
         };
-        Ok(step::bare_definition(name, body))
+        Ok(Definition::bare(name, body))
     }
 }
 

@@ -63,6 +63,6 @@ impl Group {
     /// The trouble that ends a run which is to converge once.
     pub fn complaint(&self, scope: Scope) -> Option<String> {
         let is_final = scope.purpose() == Purpose::Once && !self.is_undoing && !self.is_looking();
-        self.trouble.as_ref().filter(|trouble| trouble.is_exhausted && is_final).map(|it| it.error.clone())
+        self.trouble.as_ref().filter(|_| self.is_exhausted && is_final).map(|it| it.error.clone())
     }
 }

@@ -20,7 +20,7 @@ mod routes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::{Ending, Intent, Presence, Segment};
+use rollbook_engine::{Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -36,14 +36,13 @@ use super::{
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
     event::{Event, JobEvent, MemberEvent, Purpose, Route, RunEvent},
     freshness::{self, Hurdle},
+    look::{LOOK, Trouble, here},
     notes::Notes,
     rollout::{Plans, Rollout, Roster, Terms},
     scope::{Ask, Reply, Scope},
     status::State,
 };
 use crate::definition::{self, Action, CREATE_STEP, DESTROY_STEP, Gate, HEALTH_STEP};
-
-const LOOK: &str = "look";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Group {
@@ -53,6 +52,8 @@ pub struct Group {
     rest: Option<Next>,
     rested: Stamp,
     trouble: Option<Trouble>,
+    /// Whether that trouble has used up the provider's attempts.
+    is_exhausted: bool,
     round: Option<Round>,
     /// The group as the first look found it.
     before: Option<Before>,
@@ -86,14 +87,6 @@ enum Stage {
     #[default]
     Idle,
     Looking,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Trouble {
-    error: String,
-    failures: u32,
-    since: Stamp,
-    is_exhausted: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -134,10 +127,6 @@ impl definition::Group {
     fn gate(&self) -> Option<&Gate> {
         if let Action::Check(gate) = &self.health.as_ref()?.action { Some(gate) } else { None }
     }
-}
-
-fn here(found: Move) -> Move {
-    found.under(Segment::Part(LOOK.into()))
 }
 
 impl Group {
@@ -196,9 +185,9 @@ impl Group {
             }
             GroupEvent::Drifted {} => (self.rest, self.trouble) = (None, None),
             GroupEvent::Failed { error } => {
-                let failures = self.trouble.as_ref().map_or(0, |trouble| trouble.failures) + 1;
-                let is_exhausted = def.provider.retry.delay(failures).is_none();
-                self.trouble = Some(Trouble { error: error.clone(), failures, since: stamp, is_exhausted });
+                let trouble = Trouble::after(self.trouble.take(), error, stamp);
+                self.is_exhausted = def.provider.retry.delay(trouble.failures).is_none();
+                self.trouble = Some(trouble);
             }
             GroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
             GroupEvent::RoundEnded {} => self.end_round(def),
@@ -399,8 +388,8 @@ impl Group {
     }
 
     pub fn pulse(&self) -> Pulse {
-        let waiting = self.trouble.as_ref().is_some_and(|trouble| trouble.is_exhausted && !self.is_looking())
-            || self.is_encumbered();
+        let waiting =
+            self.trouble.is_some() && self.is_exhausted && !self.is_looking() || self.is_encumbered();
         let own = Pulse {
             busy: self.is_looking() || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
             waiting,
@@ -446,7 +435,7 @@ impl Group {
             return drive.is_winding_up().then(|| here(Move::abandon(GroupEvent::Dropped {})));
         }
         let is_looping = self.is_looping(def, scope);
-        match self.trouble.as_ref().filter(|trouble| trouble.is_exhausted && !is_looping) {
+        match self.trouble.as_ref().filter(|_| self.is_exhausted && !is_looping) {
             _ if drive.pace != Pace::Go || self.is_done(def, scope) => None,
             Some(trouble) if scope.purpose() == Purpose::Once && !self.is_undoing => {
                 Some(Move::record(RunEvent::Failing { cause: trouble.error.clone() }))
@@ -469,13 +458,10 @@ impl Group {
             Some(round) => return round.rollout.consult(self.terms(def, round.route), scope, at, ask),
             None => {}
         }
-        ask.reply_with(
+        ask.reply_for_look(
             scope,
             |renderer| self.errand(def, renderer),
-            |ending| {
-                let Ending::Outcome(outcome) = ending else { return None };
-                Some(self.conclude(def, scope, outcome).map(Event::from))
-            },
+            |outcome| self.conclude(def, scope, outcome),
         )
     }
 }

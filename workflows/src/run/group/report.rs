@@ -44,7 +44,7 @@ impl Group {
         match (&self.trouble, &self.rest) {
             _ if report.is_muted => {}
             _ if self.is_encumbered() => report.await_holds(self.rested, "the next round"),
-            (Some(trouble), _) if trouble.is_exhausted && !self.is_looking() => {
+            (Some(trouble), _) if self.is_exhausted && !self.is_looking() => {
                 report.ask(
                     trouble.since,
                     trouble.error.clone(),

@@ -30,10 +30,10 @@ impl Group {
                 retry: self.provider.retry,
                 on_unknown,
             };
-            vec![step(name, task)]
+            vec![Step::plain(name, task)]
         };
         let create = provide(CREATE_STEP, Provision::Create);
-        let health = Vec::from_iter(self.health.clone().map(|task| step(HEALTH_STEP, task)));
+        let health = Vec::from_iter(self.health.clone().map(|task| Step::plain(HEALTH_STEP, task)));
         let (replace, remove) =
             (provide(DESTROY_STEP, Provision::Replace), provide(DESTROY_STEP, Provision::Remove));
         let drain = if self.skip_drain { &[] } else { &self.drain[..] };
@@ -46,11 +46,6 @@ impl Group {
             in_turn(&[&provide(LABEL_STEP, Provision::Label)]),
         ]
     }
-}
-
-fn step(name: &str, task: Task) -> Step {
-    let (needs, env) = Default::default();
-    Step { name: name.into(), needs, condition: None, env, task, undo: None, release: None, exports: false }
 }
 
 /// One graph from several, each of which waits for the whole of the one before.

@@ -5,7 +5,7 @@ use rollbook_engine::{Conclusion, Ending, Period};
 use super::{
     NodeGroup,
     event::{NodeGroupEvent, Reading},
-    is_looping,
+    is_looping, pause_after,
 };
 use crate::{
     deckhouse::{self, Change, Machine, World},
@@ -51,7 +51,7 @@ impl NodeGroup {
                 .errand(|renderer| Ok(Work::Read(self.request(def, renderer, operation, REQUEST_TIMEOUT)?)))
         });
         let pause = match &self.trouble {
-            Some(trouble) if !is_looping(renderer.scope) => trouble.pause(),
+            Some(trouble) if !is_looping(renderer.scope) => pause_after(trouble),
             _ if self.cluster.is_some() && !self.is_resting => AFTER_ROUND,
             _ => Period::default(),
         };
@@ -115,7 +115,8 @@ impl NodeGroup {
         let outstanding = found.changes.iter().map(Change::key).collect();
         found.changes.retain(|change| {
             let key = change.key();
-            let is_due = self.failing.get(&key).is_none_or(|it| scope.run.now >= it.since.time + it.pause());
+            let is_due =
+                self.failing.get(&key).is_none_or(|it| scope.run.now >= it.since.time + pause_after(it));
             is_due && !self.flying.contains_key(&key)
         });
         Ok(Reading { cluster: world.cluster.to_owned(), is_leaving: world.is_destroying, found, outstanding })

@@ -17,7 +17,7 @@ mod report;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use rollbook_engine::{Ending, Intent, Period, Presence, Retry, Segment, Time};
+use rollbook_engine::{Intent, Period, Presence, Retry, Segment, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -29,6 +29,7 @@ use super::{
     drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
     event::{Event, JobEvent, Purpose, RunEvent},
     group::Group,
+    look::{LOOK, Trouble, here},
     notes::{Notes, note},
     scope::{Ask, Reply, Scope},
 };
@@ -38,7 +39,6 @@ use crate::{
     limits::PARALLEL_STEPS,
 };
 
-const LOOK: &str = "look";
 const ATTEMPTS: u32 = 3;
 const BACKOFF: Retry =
     Retry { attempts: u32::MAX, backoff: Period::seconds(1), max_backoff: Period::seconds(60) };
@@ -58,8 +58,8 @@ pub struct NodeGroup {
     queue: VecDeque<Change>,
     /// The changes under way by key, each with whether it has been asked to stop.
     flying: BTreeMap<String, (Change, bool)>,
-    failing: BTreeMap<String, Failure>,
-    trouble: Option<Failure>,
+    failing: BTreeMap<String, Trouble>,
+    trouble: Option<Trouble>,
     /// The nodes that have been emptied since the last look.
     drained: BTreeSet<String>,
     /// The machines that it has destroyed, until their Nodes are gone too.
@@ -70,25 +70,8 @@ pub struct NodeGroup {
     zones_moved: u64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Failure {
-    error: String,
-    failures: u32,
-    since: Stamp,
-}
-
-impl Failure {
-    fn after(earlier: Option<Self>, error: &str, since: Stamp) -> Self {
-        Self { error: error.to_owned(), failures: earlier.map_or(0, |it| it.failures) + 1, since }
-    }
-
-    fn pause(&self) -> Period {
-        BACKOFF.delay(self.failures).unwrap_or_default()
-    }
-}
-
-fn here(found: Move) -> Move {
-    found.under(Segment::Part(LOOK.into()))
+fn pause_after(trouble: &Trouble) -> Period {
+    BACKOFF.delay(trouble.failures).unwrap_or_default()
 }
 
 fn is_looping(scope: Scope) -> bool {
@@ -148,7 +131,7 @@ impl NodeGroup {
             NodeGroupEvent::Dropped {} => self.queue.clear(),
             NodeGroupEvent::Failed { error } => {
                 (self.trouble, self.is_resting) =
-                    (Some(Failure::after(self.trouble.take(), error, stamp)), true)
+                    (Some(Trouble::after(self.trouble.take(), error, stamp)), true)
             }
             NodeGroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
             NodeGroupEvent::Excused { node } => {
@@ -169,7 +152,7 @@ impl NodeGroup {
                     self.flying.remove(key).ok_or_else(|| illegal("a change that has not begun"))?;
                 self.is_resting = false;
                 if let NodeGroupEvent::Refused { error } = event {
-                    let failure = Failure::after(self.failing.remove(key), error, stamp);
+                    let failure = Trouble::after(self.failing.remove(key), error, stamp);
                     self.failing.insert(key.to_owned(), failure);
                 } else if let NodeGroupEvent::Changed { .. } = event {
                     self.failing.remove(key);
@@ -342,13 +325,10 @@ impl NodeGroup {
             [Segment::Part(key)] if key != LOOK => {
                 self.consult_change(def, scope, &self.flying.get(key)?.0, ask)
             }
-            _ => ask.reply_with(
+            _ => ask.reply_for_look(
                 scope,
                 |renderer| self.errand(def, renderer),
-                |ending| {
-                    let Ending::Outcome(outcome) = ending else { return None };
-                    Some(self.conclude(def, scope, outcome).map(Event::from))
-                },
+                |outcome| self.conclude(def, scope, outcome),
             ),
         }
     }

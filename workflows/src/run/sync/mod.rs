@@ -20,7 +20,7 @@ mod withdrawal;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::{Ending, Intent, Presence, Segment, Time};
+use rollbook_engine::{Intent, Presence, Segment, Time};
 use serde::{Deserialize, Serialize};
 
 use self::{
@@ -36,12 +36,11 @@ pub use self::{
 use super::{
     drive::{Applied, Drive, Move, Pace, Pulse, Stamp, illegal},
     event::{Event, Purpose, RunEvent},
+    look::{Trouble, here},
     notes::{Notes, note, revise},
     scope::{Ask, Reply, Scope},
 };
 use crate::definition;
-
-const LOOK: &str = "look";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Sync {
@@ -60,13 +59,6 @@ pub struct Sync {
     /// Changes that were sent and are still asked for, by name.
     failing: BTreeMap<String, Failure>,
     trouble: Option<Trouble>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Trouble {
-    error: String,
-    failures: u32,
-    since: Stamp,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -116,10 +108,6 @@ impl Mode<'_> {
     }
 }
 
-fn here(found: Move) -> Move {
-    found.under(Segment::Part(LOOK.into()))
-}
-
 impl Sync {
     pub fn apply(
         &mut self,
@@ -145,8 +133,7 @@ impl Sync {
             SyncEvent::Drifted {} => (self.is_resting, self.trouble) = (false, None),
             SyncEvent::Dropped {} => self.round.queue.clear(),
             SyncEvent::Failed { error } => {
-                let failures = self.trouble.as_ref().map_or(0, |trouble| trouble.failures) + 1;
-                self.trouble = Some(Trouble { error: error.clone(), failures, since: stamp });
+                self.trouble = Some(Trouble::after(self.trouble.take(), error, stamp));
             }
             SyncEvent::Read(reading) => {
                 notes.extend(reading.head.as_ref().map(|head| note(Ledger::head_key(&def.name), Some(head))));
@@ -271,13 +258,10 @@ impl Sync {
             let failures = self.failing.get(name).map_or(0, |failure| failure.failures);
             return self.round.consult(def, scope, name, failures, ask);
         }
-        ask.reply_with(
+        ask.reply_for_look(
             scope,
             |renderer| self.errand(def, mode, renderer),
-            |ending| {
-                let Ending::Outcome(outcome) = ending else { return None };
-                Some(self.conclude(def, mode, scope, outcome).map(Event::from))
-            },
+            |outcome| self.conclude(def, mode, scope, outcome),
         )
     }
 }
