@@ -38,6 +38,19 @@ fn status_leads_with_the_wait_and_the_members() {
 }
 
 #[test]
+fn status_gives_the_zones_the_budget_and_the_answers_that_a_wait_takes() {
+    let bed = Bed::roll(
+        "members: [{id: a, rack: r1}, {id: b, rack: r2}]\nbudget: {max_unavailable: 50%, one_at_a_time: rack}",
+    );
+    bed.spoil("patch a");
+    bed.exits(3, "run job.yaml");
+    let status = bed.status("job");
+    assert_eq!(column(&status["members"], "zone"), ["r1", "r2"]);
+    assert_eq!(status["budgets"][0]["max_unavailable"], 1);
+    assert_eq!(status.waits_for("exit status 1")["answers"], json!(["retry", "skip"]));
+}
+
+#[test]
 fn the_fix_of_a_failure_is_a_command_that_works() {
     let bed = Bed::roll("members: [a]");
     bed.spoil("patch a");

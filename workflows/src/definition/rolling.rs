@@ -41,6 +41,14 @@ pub struct Rollout {
     pub around: Steps,
 }
 
+impl Rollout {
+    /// The zone that a member is shown in.
+    pub(crate) fn zone_of(&self, member: &Member) -> Option<String> {
+        let zone = member.text(self.budget.one_at_a_time.as_deref().unwrap_or("zone"))?;
+        (!zone.is_empty()).then(|| zone.into_owned())
+    }
+}
+
 /// Where members come from.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

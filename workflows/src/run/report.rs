@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     drive::{Move, Stamp},
     node_group::NodeGroupStatus,
-    status::{Hold, MemberStatus, Reversal, StepStatus, Wait},
+    status::{Budget, Hold, MemberStatus, Reversal, StepStatus, Wait},
 };
 
 /// An answer to a wait.
@@ -56,6 +56,14 @@ pub struct Question {
     pub is_essential: bool,
 }
 
+impl Question {
+    pub fn into_wait(self) -> Wait {
+        let mut answers: Vec<Verb> = self.answers.iter().map(|(verb, _)| *verb).collect();
+        answers.dedup();
+        Wait { answers, ..self.wait }
+    }
+}
+
 pub struct HoldAt {
     pub hold: Hold,
     pub at: Address,
@@ -74,6 +82,7 @@ pub struct Report<'a> {
     pub holds: Vec<HoldAt>,
     pub steps: Vec<StepStatus>,
     pub members: Vec<MemberStatus>,
+    pub budgets: Vec<Budget>,
     /// The members that a person may give up.
     pub skippable: Vec<Address>,
     pub reversals: Vec<Reversal>,
@@ -93,6 +102,7 @@ impl<'a> Report<'a> {
             holds: Vec::new(),
             steps: Vec::new(),
             members: Vec::new(),
+            budgets: Vec::new(),
             skippable: Vec::new(),
             reversals: Vec::new(),
             changed_fleets: Vec::new(),
@@ -166,7 +176,8 @@ impl<'a> Report<'a> {
         let mut commands = commands.into_iter();
         let (fix, alternatives) = (commands.next().unwrap_or_default(), commands.collect());
         let (step, member) = (self.at.step(), self.at.member().map(str::to_owned));
-        let wait = Wait { id: wait_id(since), reason, fix, alternatives, since: since.time, step, member };
+        let (id, answers) = (wait_id(since), Vec::new());
+        let wait = Wait { id, reason, fix, alternatives, answers, since: since.time, step, member };
         self.questions.push(Question {
             wait,
             answers: Vec::new(),

@@ -5,7 +5,7 @@ use std::fmt;
 use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
-use super::NodeGroupStatus;
+use super::{NodeGroupStatus, report::Verb, rollout::Limits};
 
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +100,8 @@ pub struct Status {
     pub cause: Option<String>,
     /// The members of its rollouts.
     pub members: Vec<MemberStatus>,
+    /// The budget of each rollout that has listed its members.
+    pub budgets: Vec<Budget>,
     /// Its steps. One that each member goes through is listed once.
     pub steps: Vec<StepStatus>,
     /// What it waits for.
@@ -135,12 +137,26 @@ pub struct MemberStatus {
     /// The `use` step whose rollout it is in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<String>,
+    /// Its value of the field that the rollout takes one at a time, or else of `zone`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
     /// The step that it is at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
     /// Why it failed, was skipped or counts as down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+}
+
+/// One rollout's budget.
+#[derive(Debug, Clone, Serialize)]
+pub struct Budget {
+    /// The `use` step that the rollout runs as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// The budget, in numbers of members.
+    #[serde(flatten)]
+    pub limits: Limits,
 }
 
 /// One step.
@@ -169,6 +185,8 @@ pub struct Wait {
     pub fix: String,
     /// Other commands that do.
     pub alternatives: Vec<String>,
+    /// The answers that it takes.
+    pub answers: Vec<Verb>,
     /// Since when.
     pub since: Time,
     /// The step that it concerns.

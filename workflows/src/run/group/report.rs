@@ -78,6 +78,7 @@ impl Group {
             state,
             since: self.rested.time,
             rollout: report.at.step(),
+            zone: self.ledger.instances.get(id).and_then(|it| def.rollout.zone_of(&it.member)),
             step: None,
             note,
         };

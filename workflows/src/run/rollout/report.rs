@@ -9,7 +9,7 @@ use crate::run::{
     graph::Bound,
     report::{Detail, Report, Verb, wait_id},
     scope::Scope,
-    status::{MemberStatus, Progress, State, StepStatus},
+    status::{Budget, MemberStatus, Progress, State, StepStatus},
 };
 
 impl Rollout {
@@ -25,6 +25,7 @@ impl Rollout {
         let of_around = report.reversals.split_off(first_reversal);
         if report.detail == Detail::All && report.at.member().is_none() {
             self.report_steps(terms, report);
+            report.budgets.push(Budget { rollout: report.at.step(), limits: self.limits(terms) });
         }
 
         let bound = Bound(&self.around, &terms.def.around);
@@ -180,6 +181,7 @@ impl Seat {
             },
             since: self.since.time,
             rollout,
+            zone: terms.def.zone_of(&self.member),
             step: self
                 .graph
                 .as_ref()

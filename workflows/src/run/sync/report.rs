@@ -123,6 +123,7 @@ impl Sync {
             state,
             since,
             rollout: rollout.clone(),
+            zone: None,
             step: None,
             note,
         };
