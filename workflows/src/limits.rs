@@ -47,3 +47,6 @@ pub const STEPS: usize = 1_000_000;
 
 /// Members in a list.
 pub const MEMBERS: usize = 1_000_000;
+
+/// Bytes in the stages of an instance's user data. EC2 takes no more.
+pub const USER_DATA_BYTES: usize = 16 * 1024;

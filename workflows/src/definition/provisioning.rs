@@ -341,13 +341,18 @@ pub struct ValueOrigin {
 
 impl fmt::Display for ValueOrigin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 120;
+        let short = |value: &Value| match value.to_string() {
+            text if text.len() > SHOWN => format!("{}…", &text[..text.floor_char_boundary(SHOWN)]),
+            text => text,
+        };
         match &self.value {
-            Some(value) => write!(f, "{} = {value}, from {}", self.path, self.source)?,
+            Some(value) => write!(f, "{} = {}, from {}", self.path, short(value), self.source)?,
             None => write!(f, "{} is cleared", self.path)?,
         }
         if let Some(boundary) = &self.boundary {
             write!(f, " ({boundary})")?;
         }
-        self.overrode.iter().try_for_each(|own| write!(f, ", overriding the group's {own}"))
+        self.overrode.iter().try_for_each(|own| write!(f, ", overriding the group's {}", short(own)))
     }
 }

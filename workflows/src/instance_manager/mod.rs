@@ -1,8 +1,14 @@
 //! The rules of keikoproj's instance-manager that need neither a file nor a cloud.
 
+pub(crate) mod boundary;
 mod image;
+mod merge;
+pub(crate) mod selector;
 mod state;
 mod tags;
+#[cfg(test)]
+pub(crate) mod tests;
+pub(crate) mod tree;
 mod user_data;
 
 pub use image::image_parameter;

@@ -10,7 +10,7 @@ use super::{
     deckhouse,
     forms::{Several, Short, Text},
     graph::Draft,
-    group, infrakit,
+    group, infrakit, instance_manager,
     library::{Document, Library, way},
     nodes, rolling,
     scope::{Place, Scope, Setting, SshSettings},
@@ -25,8 +25,16 @@ use crate::{
     yaml::{Content, Node, Spanned},
 };
 
-const KINDS: [&str; 7] =
-    ["workflow", "rolling-update", "enrollment-sync", "node-replacement", "group", "enrollment", "NodeGroup"];
+const KINDS: [&str; 8] = [
+    "workflow",
+    "rolling-update",
+    "enrollment-sync",
+    "node-replacement",
+    "group",
+    "enrollment",
+    "NodeGroup",
+    "InstanceGroup",
+];
 const MAX_PARALLEL: u32 = 16;
 
 /// Who gives a document its params.
@@ -115,6 +123,14 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
             })
         }
         "NodeGroup" => deckhouse::lower(library, document, &caller),
+        "InstanceGroup" => {
+            let group = instance_manager::lower(library, node, &caller)?;
+            Err(kind.span.problem(format!("`{}` is valid, but this version cannot run an InstanceGroup", group.name)))
+        }
+        "ConfigMap" | "Namespace" => Err(kind
+            .span
+            .problem(format!("a {kind} is not a definition that can run"))
+            .suggest("give it with `--with`, beside an InstanceGroup")),
         "provider" => Err(kind.span.problem("a provider is not a definition that can run").suggest(
             "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`",
         )),

@@ -5,12 +5,14 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Error, Files, deckhouse::class_label, forms::Text, infrakit::file};
+use super::{
+    Error, Files, deckhouse::class_label, forms::Text, infrakit::file, instance_manager::supporting_label,
+};
 use crate::{
     limits::{DEFINITION_BYTES, LISTING_BYTES, STEPS, USE_DEPTH},
     member::{self, Member, Shape},
     source::{Problem, Source, Span, closest},
-    yaml::Node,
+    yaml::{self, Node},
 };
 
 /// A definition that has not been read yet.
@@ -95,10 +97,35 @@ impl<'a> Library<'a> {
         decoded.map(|()| &mut self.sources[file].1)
     }
 
+    /// The documents in a scalar that holds YAML. Those in a literal block keep their places in the file.
+    pub fn embedded(&mut self, scalar: &Node, name: &str) -> Result<Vec<Node>, Problem> {
+        fn content(text: &str) -> impl Iterator<Item = &str> {
+            text.lines().map(str::trim).filter(|line| !line.is_empty())
+        }
+        let text = scalar.text().unwrap_or_default();
+        let (file, source) = &self.sources[scalar.span.file as usize];
+        let written = source.at(scalar.span);
+        let block =
+            written.strip_prefix('|').and_then(|rest| Some(rest.split_once('\n')?.1)).unwrap_or(written);
+        if !block.is_empty() && !text.contains("---") && content(block).eq(content(text)) {
+            let Span { start, end, .. } = source.span(block);
+            let start = source.text[..start as usize].trim_end_matches(' ').len();
+            return yaml::parse(source, &source.text[start..end as usize]);
+        }
+        let source =
+            self.add_source(Path::new(&format!("{file} ({name})")), text.as_bytes(), DEFINITION_BYTES)?;
+        yaml::parse(source, &source.text)
+    }
+
     /// Gives a file's first document, and keeps the others as supporting ones.
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
-        let mut nodes = file::documents(source)?.into_iter();
+        let mut nodes = file::documents(source)?;
+        // Manifests are written for kubectl, which needs a Namespace before what is in it.
+        if let Some(main) = nodes.iter().position(|node| supporting_label(node).is_none()) {
+            nodes[..=main].rotate_right(1);
+        }
+        let mut nodes = nodes.into_iter();
         let empty =
             || source.span(&source.text).problem("the file is empty").suggest("start with `kind: workflow`");
         let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -120,7 +147,8 @@ impl<'a> Library<'a> {
         let name = name_of(&document.node);
         let span = name.unwrap_or(&document.node).span;
         if let Some(name) = name.and_then(Node::text) {
-            document.label = class_label(&document.node).unwrap_or_else(|| name.to_owned());
+            let qualified = class_label(&document.node).or_else(|| supporting_label(&document.node));
+            document.label = qualified.unwrap_or_else(|| name.to_owned());
         }
         if self.find(&document.label, private_to).is_some() {
             let problem = span.problem(format!("two supporting documents are named `{}`", document.label));
@@ -159,19 +187,19 @@ impl<'a> Library<'a> {
         found.map(|found| self.take(found, name, folder)).transpose()
     }
 
-    /// The resource of a Deckhouse instance class, by `KIND/NAME`.
-    pub fn instance_class(&mut self, label: &Text) -> Option<Node> {
+    /// A Kubernetes resource that supports another, by `KIND/NAME`.
+    pub fn resource(&mut self, label: &Text) -> Option<Node> {
         let found = self.visible(label)?;
         let Supporting { document, used, .. } = &mut self.supporting[found];
         *used = true;
         Some(document.node.clone())
     }
 
-    /// The providers that can be named at a place.
-    pub fn provider_names(&self, span: Span) -> impl Iterator<Item = &str> {
+    /// The supporting documents of one kind that can be named at a place.
+    pub fn names(&self, kind: &'static str, span: Span) -> impl Iterator<Item = &str> {
         let visible =
             self.supporting.iter().filter(move |other| other.private_to.is_none_or(|file| file == span.file));
-        visible.filter(|other| other.document.kind() == Some("provider")).map(|other| &*other.document.label)
+        visible.filter(move |other| other.document.kind() == Some(kind)).map(|other| &*other.document.label)
     }
 
     /// The supporting document or the file that a `use` names, with its folder as seen from `folder`.
@@ -264,6 +292,8 @@ impl<'a> Library<'a> {
             Some("provider") => {
                 "name it as a `provider` or a `target`, name it after an InfraKit instance plugin, or leave it out".to_owned()
             }
+            Some("Namespace") => "give the Namespace that an InstanceGroup's `metadata.namespace` names, or leave it out".to_owned(),
+            Some("ConfigMap") => "an InstanceGroup takes one ConfigMap: the only one, or the one named `instance-manager`".to_owned(),
             _ if class_label(&document.node).is_some() => {
                 "name its kind and its name in the NodeGroup's `classReference`, or leave it out".to_owned()
             }

@@ -48,7 +48,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node, holds: Holds) -> 
 pub fn by_name(library: &mut Library, place: Place, name: &Text, holds: Holds) -> Result<Provider, Problem> {
     named(library, place, name, holds)?.ok_or_else(|| {
         let problem = name.span.problem(format!("there is no provider named `{name}`"));
-        problem.choose(name, library.provider_names(name.span)).or_suggest(format!(
+        problem.choose(name, library.names("provider", name.span)).or_suggest(format!(
             "add a document with `kind: provider` and `name: {name}`, after `---` or with `--with`"
         ))
     })

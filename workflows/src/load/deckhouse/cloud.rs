@@ -81,7 +81,7 @@ impl Written<'_> {
         let class_name = reference.map_or(self.name, |it| &it.name);
         let provider = provider::by_name(library, place, class_name, Holds::Instances)?;
         let label = Text { value: class.clone().unwrap_or_default(), span: class_name.span };
-        let resource = library.instance_class(&label);
+        let resource = library.resource(&label);
         let class_spec: Option<Value> =
             optional(&resource, |it| it.get("spec").map_or(Ok(json!({})), |it| it.read()))?;
         let rollout_id = self.rollout_id.unwrap_or_default();
@@ -142,7 +142,7 @@ impl Written<'_> {
 
     /// The zones that it uses, and all that are known.
     fn zones(&self, written: &syntax::CloudInstances) -> Result<(Vec<String>, BTreeSet<String>), Problem> {
-        let given = self.settings.0.get("zones");
+        let given = self.settings.get("zones");
         let known: Vec<&str> = given.iter().flat_map(|text| text.split(',')).map(str::trim).collect();
         let own = written.zones.iter().flatten();
         let names = own.clone().map(|zone| (&**zone, zone.span));

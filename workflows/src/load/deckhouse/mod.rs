@@ -4,8 +4,6 @@
 mod cloud;
 mod syntax;
 
-use std::collections::BTreeMap;
-
 use rollbook_engine::Period;
 use serde_json::{Map, Value, json};
 
@@ -15,12 +13,13 @@ use super::{
     forms::{Named, Text},
     library::{Document, Library},
     scope::{Place, Scope},
+    settings::Settings,
     value::{WEEK, is_zero, optional, refuse, whole_number},
 };
 use crate::{
     deckhouse::parse_version,
     definition::{Approval, Body, Count, Definition, NodeGroup, NodeTemplate, NodeType, Taint},
-    source::{Problem, Span},
+    source::Problem,
     template::Need,
     window::Window,
     yaml::Node,
@@ -46,36 +45,6 @@ pub fn class_label(node: &Node) -> Option<String> {
     Some(format!("{kind}/{}", node.get("metadata")?.get("name")?.text()?))
 }
 
-/// The values of `--set`, or of a parent's `params`.
-struct Settings(BTreeMap<String, Text>);
-
-impl Settings {
-    fn read(caller: &Caller, known: &[&str], here: Span) -> Result<Self, Problem> {
-        let given: Vec<(&str, Option<&String>, Span)> = match caller {
-            Caller::User(set) => set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect(),
-            Caller::Parent { params, .. } => {
-                params.iter().map(|(name, value)| (name.value.as_str(), value.as_ref(), name.span)).collect()
-            }
-        };
-        let read = |(name, value, span): (&str, Option<&String>, Span)| match value {
-            _ if !known.contains(&name) => Err(span
-                .problem(format!("this NodeGroup has no setting `{name}`"))
-                .choose(name, known.iter().copied())),
-            Some(value) if !value.is_empty() => Ok((name.to_owned(), Text { value: value.clone(), span })),
-            _ => Err(span.problem(format!("the setting `{name}` needs a value before the run starts"))),
-        };
-        given.into_iter().map(read).collect::<Result<_, _>>().map(Self)
-    }
-
-    fn text(&self, name: &str) -> Option<String> {
-        self.0.get(name).map(|text| text.value.clone())
-    }
-
-    fn period(&self, place: Place, name: &str, default: Period) -> Result<Period, Problem> {
-        self.0.get(name).map_or(Ok(default), |text| place.lasting(text))
-    }
-}
-
 pub fn lower(library: &mut Library, document: &Document, caller: &Caller) -> Result<Definition, Problem> {
     let node = &document.node;
     let syntax::NodeGroup { api_version, spec, .. } = node.read()?;
@@ -94,9 +63,9 @@ pub fn lower(library: &mut Library, document: &Document, caller: &Caller) -> Res
     let is_ephemeral = *spec.node_type == NodeType::CloudEphemeral;
     let known: Vec<&str> =
         SETTINGS.into_iter().chain(cloud::SETTINGS.into_iter().filter(|_| is_ephemeral)).collect();
-    let settings = Settings::read(caller, &known, api_version.span)?;
+    let settings = Settings::read(caller, "NodeGroup", &known, api_version.span)?;
 
-    let kubernetes_version = optional(&settings.0.get("kubernetes_version"), |text| {
+    let kubernetes_version = optional(&settings.get("kubernetes_version"), |text| {
         let problem = text.span.problem(format!("`{text}` is not a Kubernetes version"));
         parse_version(text).ok_or_else(|| problem.suggest("write one such as `1.31`"))
     })?;
@@ -177,7 +146,7 @@ fn runtime(spec: &syntax::Spec, settings: &Settings, version: Option<(u32, u32)>
         let written = cri.get("type")?;
         Some(Text { value: written.as_str().map_or(written.to_string(), str::to_owned), span: cri.span })
     });
-    let default = optional(&settings.0.get("default_cri"), |text| one_among(text, "runtime", &RUNTIMES))?;
+    let default = optional(&settings.get("default_cri"), |text| one_among(text, "runtime", &RUNTIMES))?;
     let is_old = version.is_some_and(|version| version < FIRST_WITH_CONTAINERD);
     let runtime = optional(&own, |text| one_among(text, "runtime", &RUNTIMES))?.or(default);
     let runtime = runtime.unwrap_or_else(|| if is_old { "Docker" } else { "Containerd" }.into());

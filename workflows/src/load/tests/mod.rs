@@ -11,7 +11,7 @@ const MAIN: &str = "ops/main.yaml";
 
 /// Files by path. The first is the one to load, and those under `with/` are given as `--with`.
 /// A path that starts with `$` is an environment variable.
-struct Folder<'a>(&'a [(&'a str, &'a str)]);
+pub struct Folder<'a>(pub &'a [(&'a str, &'a str)]);
 
 impl Files for Folder<'_> {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
