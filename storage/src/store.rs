@@ -71,6 +71,8 @@ pub struct Query {
     pub name: Option<String>,
     /// Only runs that are not finished.
     pub unfinished: bool,
+    /// Only runs that are not finished and have no live lease.
+    pub undriven: bool,
     /// Only runs with a lower [`RunInfo::number`], for paging.
     pub before: Option<u64>,
     /// At most this many.
@@ -142,6 +144,11 @@ pub enum Until {
         key: String,
         /// The version seen.
         version: u64,
+    },
+    /// Some run is not finished and has no live lease.
+    Undriven {
+        /// Runs that do not count.
+        except: Vec<RunId>,
     },
 }
 

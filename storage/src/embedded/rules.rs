@@ -8,7 +8,7 @@ use super::entry::{Change, HandleId, Owner};
 use super::fault::Fault;
 use super::presence;
 use super::tables::{Head, Tables};
-use crate::{CellWrite, Commit, Error, RunId};
+use crate::{CellWrite, Commit, Error, Query, RunId};
 
 pub struct Rules<'a> {
     pub dir: &'a Path,
@@ -72,6 +72,28 @@ impl Rules<'_> {
     pub fn driver(&self, head: &Head) -> Result<Option<Owner>, Error> {
         let Some(owner) = &head.owner else { return Ok(None) };
         Ok(presence::is_alive(self.dir, owner.handle)?.then(|| owner.clone()))
+    }
+
+    /// The runs of a query for undriven ones, newest first, and the live handles that have the other unfinished runs.
+    pub fn undriven(&self, query: &Query) -> Result<(Vec<String>, Vec<HandleId>), Fault> {
+        let (mut absent, mut alive) = (vec![None], Vec::new());
+        for owner in self.tables.owners()? {
+            if presence::is_alive(self.dir, owner)? { alive.push(owner) } else { absent.push(Some(owner)) }
+        }
+        let limit = query.limit.unwrap_or(usize::MAX);
+        let newest = query.before.map_or(u64::MAX, |before| before.saturating_sub(1));
+        let mut found = Vec::new();
+        for owner in absent {
+            for row in
+                self.tables.owned(owner, newest, if query.name.is_some() { usize::MAX } else { limit })?
+            {
+                if query.name.is_none() || query.name == Some(self.tables.known(&row.run)?.name) {
+                    found.push(row);
+                }
+            }
+        }
+        found.sort_unstable_by_key(|row| !row.number);
+        Ok((found.into_iter().take(limit).map(|row| row.run).collect(), alive))
     }
 
     fn commit(&self, run: &RunId, head: &Head, commit: &Commit) -> Result<Vec<Change>, Fault> {

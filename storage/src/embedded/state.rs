@@ -23,6 +23,8 @@ pub enum Topic {
     Run(String),
     Inbox(String),
     Cell(String),
+    /// Who has the unfinished runs.
+    Owners,
 }
 
 /// After a [`Fault::Index`] it must be dropped.
@@ -125,10 +127,15 @@ impl State {
         let extent = self.log.stage(&entry).ok_or_else(too_long)?;
         self.unindexed_bytes += extent.bytes;
         // Half an entry is in the tables now, so this cannot pass for a refusal.
-        self.tables.apply(extent, entry).map_err(|fault| match fault {
+        let given = self.tables.apply(extent, entry).map_err(|fault| match fault {
             Fault::Store(cause) => Fault::damaged(cause),
             fault => fault,
-        })
+        })?;
+        // The holder need not watch for its own death, at which every wait goes to the next holder.
+        if self.tables.last_filed.take().is_some_and(|owner| owner != Some(self.own)) {
+            self.changed.push(Topic::Owners);
+        }
+        Ok(given)
     }
 
     pub fn read(&mut self, read: &Read) -> Result<Reply, Fault> {
@@ -138,7 +145,9 @@ impl State {
             Read::Info(run) => Reply::Info(self.info(run.clone(), self.rules().head(run)?)?),
             Read::List(query) => {
                 let line = |run: String| self.tables.known(&run).and_then(|head| self.info(RunId(run), head));
-                Reply::Runs(self.tables.runs(query)?.into_iter().map(line).collect::<Result<_, _>>()?)
+                let runs =
+                    if query.undriven { self.rules().undriven(query)?.0 } else { self.tables.runs(query)? };
+                Reply::Runs(runs.into_iter().map(line).collect::<Result<_, _>>()?)
             }
             Read::Snapshot(run) => {
                 self.rules().head(run)?;

@@ -13,8 +13,10 @@ use super::log::{Extent, Mark};
 use crate::{Bytes, Cell, Message, Query};
 
 /// Rises whenever a key or a row changes shape. An index in another layout is rebuilt.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 const PROGRESS: &[u8] = b"!";
+const LEASED: &[u8] = b"o1";
+const UNLEASED: &[u8] = b"o0";
 
 /// Where a run stands.
 #[derive(Default, Serialize, Deserialize)]
@@ -66,9 +68,19 @@ struct MessageRow {
     body: Bytes,
 }
 
+/// An unfinished run, filed under its owner, so that those of a dead one are found without a look at the rest.
+#[derive(Serialize, Deserialize)]
+pub struct Owned {
+    owner: Option<HandleId>,
+    pub number: u64,
+    pub run: String,
+}
+
 pub struct Tables {
     pub index: Index,
     pub progress: Progress,
+    /// Whom an unfinished run was last filed under, since this was taken.
+    pub last_filed: Option<Option<HandleId>>,
 }
 
 impl Tables {
@@ -77,7 +89,7 @@ impl Tables {
         if progress.layout != LAYOUT {
             return Err(Fault::Index("was written by another version of rollbook".into()));
         }
-        Ok(Tables { index, progress })
+        Ok(Tables { index, progress, last_filed: None })
     }
 
     /// Starts saving the rows, which must include every entry up to `mark` and none after it.
@@ -99,6 +111,24 @@ impl Tables {
         };
         let list = list_prefix(query.name.as_deref(), query.unfinished);
         self.index.scan(&list, &numbered(&list, !newest), query.limit.unwrap_or(usize::MAX))
+    }
+
+    /// The handles that unfinished runs are filed under.
+    pub fn owners(&self) -> Result<Vec<HandleId>, Fault> {
+        let (mut owners, mut next) = (Vec::new(), Some(0));
+        while let Some(from) = next {
+            let first: Option<Owned> = self.index.scan(LEASED, &owned_prefix(Some(from)), 1)?.pop();
+            let owner = first.and_then(|row| row.owner);
+            owners.extend(owner);
+            next = owner.and_then(|owner| owner.checked_add(1));
+        }
+        Ok(owners)
+    }
+
+    /// An owner's unfinished runs with a number up to `newest`, newest first.
+    pub fn owned(&self, owner: Option<HandleId>, newest: u64, limit: usize) -> Result<Vec<Owned>, Fault> {
+        let list = owned_prefix(owner);
+        self.index.scan(&list, &numbered(&list, !newest), limit)
     }
 
     /// The entry that ends the page with record `after + 1`. Commits only point back, so a read starts there.
@@ -157,10 +187,14 @@ impl Tables {
                 for key in list_keys(&head, false).into_iter().chain(list_keys(&head, true)) {
                     self.index.put(key, &run);
                 }
+                self.file(&run, &head);
                 self.index.put(head_key(&run), &head);
             }
             Change::Lease { run, epoch, owner } => {
-                let head = Head { epoch, owner, ..self.known(&run)? };
+                let before = self.known(&run)?;
+                self.unfile(&before);
+                let head = Head { epoch, owner, ..before };
+                self.file(&run, &head);
                 self.index.put(head_key(&run), &head);
             }
             Change::Commit { run, after, previous, records, summary, finished, answered } => {
@@ -206,9 +240,25 @@ impl Tables {
     }
 
     fn set_finished(&mut self, run: &str, head: &mut Head, finished: bool) {
+        self.unfile(head);
         head.finished = finished;
+        self.file(run, head);
         for key in list_keys(head, true) {
             if finished { self.index.remove(key) } else { self.index.put(key, &run) }
+        }
+    }
+
+    fn file(&mut self, run: &str, head: &Head) {
+        if !head.finished {
+            let (owner, number) = (head.owner.as_ref().map(|owner| owner.handle), head.number);
+            self.index.put(owned_key(head), &Owned { owner, number, run: run.to_owned() });
+            self.last_filed = Some(owner);
+        }
+    }
+
+    fn unfile(&mut self, head: &Head) {
+        if !head.finished {
+            self.index.remove(owned_key(head));
         }
     }
 
@@ -240,6 +290,14 @@ fn inbox_prefix(head: &Head) -> Vec<u8> {
 
 fn page_prefix(head: &Head) -> Vec<u8> {
     numbered(b"p", head.number)
+}
+
+fn owned_prefix(owner: Option<HandleId>) -> Vec<u8> {
+    owner.map_or(UNLEASED.to_vec(), |handle| numbered(LEASED, handle))
+}
+
+fn owned_key(head: &Head) -> Vec<u8> {
+    numbered(&owned_prefix(head.owner.as_ref().map(|owner| owner.handle)), !head.number)
 }
 
 /// Each combination of filters has a list of its own, so that no query skips rows.

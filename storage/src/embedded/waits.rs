@@ -1,6 +1,6 @@
 //! The `wait` calls whose conditions do not hold yet.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::call::Job;
@@ -9,35 +9,45 @@ use super::fault::Fault;
 use super::presence;
 use super::rules::Rules;
 use super::state::Topic;
-use crate::Until;
+use crate::{Query, Until};
 
 /// What could make a condition hold: a commit on a topic, or the death of a driver, which nothing announces.
 pub struct Trigger {
     topic: Topic,
-    driver: Option<HandleId>,
+    drivers: Vec<HandleId>,
 }
 
 /// `None` if the condition holds already.
 pub fn trigger(rules: &Rules<'_>, until: &Until) -> Result<Option<Trigger>, Fault> {
-    let (holds, topic, driver) = match until {
+    let (holds, topic, drivers) = match until {
         Until::RunMoves { run, head: seen, driven } => {
             let head = rules.head(run)?;
             let driver = rules.driver(&head)?.map(|owner| owner.handle);
-            (head.seq > *seen || driver.is_some() != *driven, Topic::Run(run.0.clone()), driver)
+            (
+                head.seq > *seen || driver.is_some() != *driven,
+                Topic::Run(run.0.clone()),
+                Vec::from_iter(driver),
+            )
         }
         Until::Mail { run, after } => {
             let mail = rules.tables.messages(&rules.head(run)?, *after, 1)?;
-            (!mail.is_empty(), Topic::Inbox(run.0.clone()), None)
+            (!mail.is_empty(), Topic::Inbox(run.0.clone()), Vec::new())
         }
         Until::CellChanges { key, version } => {
-            (rules.tables.cell_version(key)? != *version, Topic::Cell(key.clone()), None)
+            (rules.tables.cell_version(key)? != *version, Topic::Cell(key.clone()), Vec::new())
+        }
+        Until::Undriven { except } => {
+            let (runs, drivers) =
+                rules.undriven(&Query { limit: Some(except.len() + 1), ..Query::default() })?;
+            let except: HashSet<&String> = except.iter().map(|run| &run.0).collect();
+            (runs.iter().any(|run| !except.contains(run)), Topic::Owners, drivers)
         }
     };
-    Ok((!holds).then_some(Trigger { topic, driver }))
+    Ok((!holds).then_some(Trigger { topic, drivers }))
 }
 
 #[derive(Default)]
-pub struct Waits(HashMap<Topic, Vec<(Option<HandleId>, Job)>>);
+pub struct Waits(HashMap<Topic, Vec<(Vec<HandleId>, Job)>>);
 
 impl Waits {
     pub fn is_empty(&self) -> bool {
@@ -45,7 +55,7 @@ impl Waits {
     }
 
     pub fn park(&mut self, trigger: Trigger, job: Job) {
-        self.0.entry(trigger.topic).or_default().push((trigger.driver, job));
+        self.0.entry(trigger.topic).or_default().push((trigger.drivers, job));
     }
 
     /// Takes out the waits on these topics, to be checked again.
@@ -61,7 +71,7 @@ impl Waits {
         let mut woken = Vec::new();
         self.0.retain(|_, waits| {
             waits.retain(|(_, job)| !job.caller.is_closed());
-            let orphans = waits.extract_if(.., |(driver, _)| driver.is_some_and(|handle| !is_alive(handle)));
+            let orphans = waits.extract_if(.., |(drivers, _)| !drivers.iter().copied().all(&mut is_alive));
             woken.extend(orphans.map(|(_, job)| job));
             !waits.is_empty()
         });

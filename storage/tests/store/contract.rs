@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use rollbook_storage::{Commit, Error, Message, Query, Snapshot, Store, Until};
 
 use crate::support::*;
@@ -32,6 +32,7 @@ macro_rules! suite {
             one_of_many_racers_wins
             a_snapshot_replaces_the_last
             waits_end_when_their_condition_holds
+            undriven_runs_are_listed_and_waited_for
         );
     };
     ($module:ident, $open:expr; $($test:ident)+) => {
@@ -225,4 +226,41 @@ pub async fn waits_end_when_their_condition_holds(Pair { one, two }: Pair) {
         wait.await.unwrap();
         one.wait(until).await.unwrap();
     }
+}
+
+pub async fn undriven_runs_are_listed_and_waited_for(Pair { one, two }: Pair) {
+    let undriven = || Query { undriven: true, ..Query::default() };
+    let ends_after = async |except: &[&str], cause: BoxFuture<'_, ()>| {
+        let except = except.iter().map(|run| id(run)).collect();
+        let mut wait = pin!(one.wait(Until::Undriven { except }));
+        tokio::select! {
+            biased;
+            early = &mut wait => panic!("the wait ended early: {early:?}"),
+            _ = async { (one.cell("k").await, one.cell("k").await) } => {}
+        }
+        cause.await;
+        wait.await.unwrap();
+    };
+    let done = two.create(&id("done"), "web", Commit { finished: true, ..commit(0, &["a"]) }).await.unwrap();
+    two.release(&done).await.unwrap();
+    one.create(&id("driven"), "web", commit(0, &["a"])).await.unwrap();
+    let left = two.create(&id("left"), "db", commit(0, &["a"])).await.unwrap();
+    assert!(listed(&*one, undriven()).await.is_empty());
+
+    ends_after(&[], async { two.release(&left).await.unwrap() }.boxed()).await;
+    assert_eq!(listed(&*one, undriven()).await, ["left"]);
+    let reopen_and_leave = async {
+        let lease = two.acquire(&id("done")).await.unwrap();
+        two.append(&lease, commit(1, &["reopened"])).await.unwrap();
+        two.close().await;
+    };
+    ends_after(&["left"], reopen_and_leave.boxed()).await;
+
+    assert_eq!(listed(&*one, undriven()).await, ["left", "done"]);
+    assert_eq!(listed(&*one, Query { limit: Some(1), ..undriven() }).await, ["left"]);
+    assert_eq!(listed(&*one, Query { name: Some("web".into()), ..undriven() }).await, ["done"]);
+    let before = Some(one.info(&id("left")).await.unwrap().number);
+    assert_eq!(listed(&*one, Query { before, ..undriven() }).await, ["done"]);
+    one.acquire(&id("done")).await.unwrap();
+    assert_eq!(listed(&*one, undriven()).await, ["left"]);
 }
