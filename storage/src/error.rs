@@ -14,6 +14,9 @@ pub enum Error {
     /// No run has this id.
     #[error("no run has the id {0}")]
     NoRun(RunId),
+    /// The run was dropped from the store. Its id stays taken.
+    #[error("run {0} has ended and was pruned from the store")]
+    Pruned(RunId),
     /// A live lease is in the way.
     #[error("run {run} is driven by {driver}")]
     Driven {

@@ -4,6 +4,6 @@ mod embedded;
 mod error;
 mod store;
 
-pub use embedded::Embedded;
+pub use embedded::{Damage, Embedded, Findings, Loss};
 pub use error::Error;
 pub use store::*;

@@ -200,6 +200,14 @@ pub trait Store: Send + Sync {
     /// Writes cells outside any run's commit, all of them or none.
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error>;
 
+    /// Drops those of the runs that are finished and have no live lease, and returns them in the order given.
+    /// Ids that are unknown or pruned already are passed over.
+    ///
+    /// A pruned run's records, snapshot and inbox go, and it is in no list. Its id and number stay taken:
+    /// `create` gives [`Error::Exists`], `release` does nothing, and every other call that names the run,
+    /// a wait that is under way included, gives [`Error::Pruned`]. Cells stay.
+    async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error>;
+
     /// Returns once the condition holds.
     async fn wait(&self, until: Until) -> Result<(), Error>;
 

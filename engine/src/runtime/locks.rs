@@ -127,7 +127,7 @@ async fn is_anyone_ahead(
     for waiter in waiters.iter().filter(|waiter| waiter.lock == lock && waiter.since < since) {
         match store.info(&waiter.run).await {
             Ok(info) if info.driver.is_some() && !info.finished => return Ok(true),
-            Ok(_) | Err(Error::NoRun(_)) => {}
+            Ok(_) | Err(Error::NoRun(_) | Error::Pruned(_)) => {}
             Err(error) => return Err(error),
         }
     }

@@ -19,6 +19,11 @@ pub struct Bundle {
 }
 
 impl Bundle {
+    /// The one bundle of an index with no rows.
+    pub fn empty() -> Bundle {
+        Bundle { start: Vec::new(), end: END.to_vec(), rows: BTreeMap::new() }
+    }
+
     pub fn decode(end: &[u8], value: &[u8]) -> Option<Bundle> {
         let mut rest = verified(end, value)?;
         let mut bundle = Bundle { start: take(&mut rest)?, end: end.to_vec(), rows: BTreeMap::new() };
@@ -56,6 +61,11 @@ impl Bundle {
 /// A value with a checksum that ties it to its key.
 pub fn checksummed(key: &[u8], value: &[u8]) -> Vec<u8> {
     [&checksum(&[key, value]).to_le_bytes(), value].concat()
+}
+
+/// The checksum that a value was stored with.
+pub fn sum(stored: &[u8]) -> u32 {
+    stored.first_chunk().map_or(0, |sum| u32::from_le_bytes(*sum))
 }
 
 pub fn verified<'a>(key: &[u8], stored: &'a [u8]) -> Option<&'a [u8]> {

@@ -15,6 +15,9 @@ pub enum Call {
     Read(Read),
     SaveSnapshot(RunId, Snapshot),
     Wait(Until),
+    /// Answered once the log holds nothing of any pruned run.
+    Compact,
+    RebuildIndex,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +28,7 @@ pub enum Write {
     Append(Lease, Commit),
     Send(RunId, Bytes),
     Cells(Vec<CellWrite>),
+    Prune { runs: Vec<RunId>, token: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +59,7 @@ pub enum Reply {
     Inbox(Vec<Message>),
     Cell(Option<Cell>),
     Cells(Vec<Cell>),
+    Pruned(Vec<RunId>),
 }
 
 pub type Answer = Result<Reply, Error>;

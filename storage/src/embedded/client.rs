@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 
 use super::call::{self, Answer, Call, Job};
 use super::codec;
-use super::disk::failed;
+use super::files::failed;
 use super::limits::{GROUP_CALLS, HEARTBEAT, MISSED_HEARTBEATS};
 use super::presence::Lock;
 use super::wire::{self, Address, PROTOCOL, Reader, ToClient, ToHolder, Writer};

@@ -1,4 +1,7 @@
 //! The sled database under the index. Nothing that comes out of it is believed without a checksum.
+//!
+//! Damage can also make sled return an older value of one key beside newer values of others. So each write
+//! stores the checksums of all current bundles with it, and a bundle that is not among them is damage.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,9 +9,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
 use super::bundle::{self, Bundle, END};
-use super::disk;
 use super::fault::{Fault, contain};
+use super::files;
 use super::limits::{BUNDLE_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_REOPEN_BYTES};
+use crate::Error;
+
+/// The key of the current bundles' checksums. It is above every bundle's.
+const SUMS: &[u8] = &[0xff, 0xff];
 
 /// Changed rows by key, where `None` is a removal.
 pub type Rows = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
@@ -25,11 +32,23 @@ struct Trees {
     snapshots: sled::Tree,
 }
 
+/// Changes to the bundles.
+#[derive(Default)]
+struct Repacked {
+    bundles: Vec<(Vec<u8>, Vec<u8>)>,
+    /// The keys of those that were joined to a neighbour.
+    merged: Vec<Vec<u8>>,
+    /// The checksums of all that are no longer current.
+    replaced: Vec<u32>,
+}
+
 /// One thread may write while others read.
 pub struct Database {
     path: PathBuf,
     /// `None` after a failed reopen.
     trees: RwLock<Option<Trees>>,
+    /// The checksums of the current bundles, sorted. During a write it has the old ones and the new.
+    sums: RwLock<Vec<u32>>,
     bytes_since_open: AtomicUsize,
     failed: AtomicBool,
 }
@@ -37,34 +56,38 @@ pub struct Database {
 impl Database {
     pub fn open(path: &Path) -> Result<Database, Fault> {
         if !path.is_dir() {
-            disk::remove(path)?;
-            disk::create_folder(path)?;
+            files::remove(path)?;
+            files::create_folder(path)?;
         }
         let database = Database {
             path: path.to_owned(),
             trees: RwLock::new(Some(contain(path, || open_trees(path))?)),
+            sums: RwLock::default(),
             bytes_since_open: AtomicUsize::new(0),
             failed: AtomicBool::new(false),
         };
-        database.with(|trees| {
-            if trees.bundles.first()?.is_none() {
-                for (key, value) in
-                    (Bundle { start: vec![], end: END.to_vec(), rows: BTreeMap::new() }).encode()
-                {
-                    trees.bundles.insert(key, value)?;
-                }
+        match database.with(|trees| Ok((trees.bundles.get(SUMS)?, trees.bundles.first()?)))? {
+            (None, None) => {
+                _ = database.store(Repacked { bundles: Bundle::empty().encode(), ..Repacked::default() })?
             }
-            Ok(())
-        })?;
+            (stored, _) => {
+                let sums = stored.as_deref().and_then(|stored| bundle::verified(SUMS, stored));
+                let sums = sums.ok_or_else(|| Fault::damaged("its list of checksums is missing"))?;
+                database.trust(sums.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect());
+            }
+        }
         Ok(database)
     }
 
-    /// The bundle whose range includes `key`.
-    pub fn bundle(&self, key: &[u8]) -> Result<Bundle, Fault> {
+    /// The bundle whose range includes `key`, and its checksum.
+    pub fn bundle(&self, key: &[u8]) -> Result<(Bundle, u32), Fault> {
+        let sums = self.sums.read().unwrap_or_else(PoisonError::into_inner);
         self.with(|trees| trees.bundles.get_gt(key))?
-            .and_then(|(end, value)| Bundle::decode(&end, &value))
-            .filter(|bundle| *bundle.start <= *key && *key < *bundle.end)
-            .ok_or_else(|| Fault::damaged("rows are missing or fail their checksum"))
+            .and_then(|(end, value)| Some((Bundle::decode(&end, &value)?, bundle::sum(&value))))
+            .filter(|(bundle, sum)| {
+                *bundle.start <= *key && *key < *bundle.end && sums.binary_search(sum).is_ok()
+            })
+            .ok_or_else(|| Fault::damaged("rows are missing, stale or fail their checksum"))
     }
 
     pub fn snapshot(&self, run: &str) -> Result<Option<Vec<u8>>, Fault> {
@@ -74,9 +97,8 @@ impl Database {
 
     /// Writes a layer's rows, all or none, and then its snapshots, which so are never ahead of the rows.
     pub fn write(&self, layer: &Layer) -> Result<(), Fault> {
-        let (batch, mut bytes) = self.repack(&layer.rows)?;
+        let mut bytes = self.store(self.repack(&layer.rows)?)?;
         self.with(|trees| {
-            trees.bundles.apply_batch(batch)?;
             for (run, snapshot) in &layer.snapshots {
                 trees.snapshots.insert(run, bundle::checksummed(run.as_bytes(), snapshot))?;
                 bytes += snapshot.len();
@@ -89,11 +111,37 @@ impl Database {
         Ok(())
     }
 
-    fn repack(&self, rows: &Rows) -> Result<(sled::Batch, usize), Fault> {
+    /// Returns how many bytes that took.
+    fn store(&self, Repacked { bundles, merged, replaced }: Repacked) -> Result<usize, Fault> {
+        let mut sums = self.sums.read().unwrap_or_else(PoisonError::into_inner).clone();
+        sums.extend(bundles.iter().map(|(_, value)| bundle::sum(value)));
+        sums.sort_unstable();
+        self.trust(sums.clone());
+        for sum in replaced {
+            let _ = sums.binary_search(&sum).map(|at| sums.remove(at));
+        }
+        let listed: Vec<u8> = sums.iter().flat_map(|sum| sum.to_le_bytes()).collect();
         let (mut batch, mut bytes) = (sled::Batch::default(), 0);
+        merged.into_iter().for_each(|key| batch.remove(key));
+        for (key, value) in bundles.into_iter().chain([(SUMS.to_vec(), bundle::checksummed(SUMS, &listed))]) {
+            bytes += value.len();
+            batch.insert(key, value);
+        }
+        self.with(|trees| trees.bundles.apply_batch(batch))?;
+        self.trust(sums);
+        Ok(bytes)
+    }
+
+    fn trust(&self, sums: Vec<u32>) {
+        *self.sums.write().unwrap_or_else(PoisonError::into_inner) = sums;
+    }
+
+    fn repack(&self, rows: &Rows) -> Result<Repacked, Fault> {
+        let mut repacked = Repacked::default();
         let mut changes = rows.iter().peekable();
         while let Some((key, _)) = changes.peek() {
-            let mut bundle = self.bundle(key)?;
+            let (mut bundle, sum) = self.bundle(key)?;
+            repacked.replaced.push(sum);
             loop {
                 while let Some((key, value)) = changes.next_if(|(key, _)| **key < bundle.end) {
                     match value {
@@ -105,16 +153,14 @@ impl Database {
                     break;
                 }
                 // Joined to its neighbour, so that a scan never wades through emptied bundles.
-                let mut next = self.bundle(&bundle.end)?;
-                batch.remove(std::mem::replace(&mut bundle.end, next.end));
+                let (mut next, sum) = self.bundle(&bundle.end)?;
+                repacked.replaced.push(sum);
+                repacked.merged.push(std::mem::replace(&mut bundle.end, next.end));
                 bundle.rows.append(&mut next.rows);
             }
-            for (key, value) in bundle.encode() {
-                bytes += value.len();
-                batch.insert(key, value);
-            }
+            repacked.bundles.extend(bundle.encode());
         }
-        Ok((batch, bytes))
+        Ok(repacked)
     }
 
     /// sled saves its page table only when it opens, and the next open reads all that was written since.
@@ -149,6 +195,13 @@ impl Drop for Database {
             });
         }
     }
+}
+
+/// Removes a database that nothing uses any more.
+pub fn discard(path: &Path) -> Result<(), Error> {
+    // One that failed was never closed, and would keep its space for as long as this process lives.
+    let _ = files::private().truncate(true).open(path.join("db"));
+    files::remove(path)
 }
 
 fn open_trees(path: &Path) -> sled::Result<Trees> {

@@ -1,106 +1,137 @@
 //! All file I/O that durability rests on. Every error names the path and the cause.
+//!
+//! After a failed sync nobody knows what the disk holds, and a second sync may report success without
+//! writing anything. So from then on nothing is changed any more.
 
-use std::fs::{self, DirBuilder, OpenOptions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
+use super::files::{failed, found};
+use super::volume::{Access, Local, Opened, Volume};
 use crate::Error;
 
-/// Wraps the failure of doing `verb` to `path`.
-pub fn failed<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
-    move |cause| Error::Unusable(format!("cannot {verb} {}: {cause}", path.display()))
+/// One process's way to one store's folder.
+#[derive(Clone)]
+pub struct Disk {
+    pub dir: Arc<Path>,
+    volume: Arc<dyn Volume>,
+    stopped: Arc<OnceLock<Error>>,
 }
 
-/// Turns "not found" into `None`.
-pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+impl Disk {
+    pub fn new(dir: &Path, volume: Arc<dyn Volume>) -> Disk {
+        Disk { dir: dir.into(), volume, stopped: Arc::default() }
+    }
+
+    pub fn local(dir: &Path) -> Disk {
+        Disk::new(dir, Arc::new(Local))
+    }
+
+    /// Fails once writing has stopped.
+    pub fn writable(&self) -> Result<(), Error> {
+        self.stopped.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn stop(&self, cause: Error) -> Error {
+        let pid = std::process::id();
+        let error = format!("{cause}; nothing more is written to the store until process {pid} has left it");
+        self.stopped.get_or_init(|| Error::Unusable(error)).clone()
+    }
+
+    /// Does something whose failure leaves the disk in doubt.
+    fn vital(&self, verb: &str, path: &Path, work: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+        self.writable()?;
+        work().map_err(|cause| self.stop(failed(verb, path)(cause)))
+    }
+
+    pub fn open(&self, path: PathBuf, access: Access) -> Result<File, Error> {
+        let verb = if access == Access::Create { self.writable().map(|()| "create")? } else { "open" };
+        let file = self.volume.open(&path, access).map_err(failed(verb, &path))?;
+        Ok(File { disk: self.clone(), file, path })
+    }
+
+    /// `None` if there is no such file.
+    pub fn length(&self, path: &Path) -> Result<Option<u64>, Error> {
+        found(self.volume.length(path)).map_err(failed("inspect", path))
+    }
+
+    /// `None` if there is no such file.
+    pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
+        let read = |length| self.open(path.to_owned(), Access::Read)?.read(0, length);
+        self.length(path)?.map(read).transpose()
+    }
+
+    /// The names in a folder. One that is missing has none.
+    pub fn names(&self, folder: &Path) -> Result<Vec<String>, Error> {
+        Ok(found(self.volume.names(folder)).map_err(failed("list", folder))?.unwrap_or_default())
+    }
+
+    /// Puts a whole file in place durably. A crash leaves the old one or the new one.
+    /// So does an error that stops writing; any other leaves the old one.
+    pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
+        let draft = self.open(path.with_extension("new"), Access::Create)?;
+        draft.write(0, bytes)?;
+        draft.sync()?;
+        self.rename(&draft.path, path)?;
+        self.sync_name(path)
+    }
+
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<(), Error> {
+        self.writable()?;
+        self.volume.rename(from, to).map_err(|cause| {
+            let is_refused =
+                matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+            let error = failed("replace", to)(cause);
+            if is_refused { error } else { self.stop(error) }
+        })
+    }
+
+    /// Removes a file, if it is there.
+    pub fn remove(&self, path: &Path) -> Result<(), Error> {
+        self.writable()?;
+        found(self.volume.remove(path)).map(drop).map_err(failed("remove", path))
+    }
+
+    pub fn create_folder(&self, path: &Path) -> Result<(), Error> {
+        self.writable()?;
+        self.volume.create_folder(path).map_err(failed("create the folder", path))
+    }
+
+    /// Makes a file's or a folder's entry in its parent durable.
+    pub fn sync_name(&self, path: &Path) -> Result<(), Error> {
+        let parent = path.parent().unwrap_or(path);
+        self.vital("sync", parent, || self.volume.sync_folder(parent))
     }
 }
 
-/// Opens for reading and writing, and creates for the owner alone.
-pub fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).mode(0o600);
-    options
-}
-
 pub struct File {
-    file: fs::File,
+    disk: Disk,
+    file: Box<dyn Opened>,
     path: PathBuf,
 }
 
 impl File {
-    pub fn open(path: PathBuf) -> Result<File, Error> {
-        Ok(File { file: private().open(&path).map_err(failed("open", &path))?, path })
-    }
-
-    pub fn create(path: PathBuf) -> Result<File, Error> {
-        let file = private().create(true).truncate(true).open(&path).map_err(failed("create", &path))?;
-        Ok(File { file, path })
-    }
-
     pub fn read(&self, offset: u64, length: u64) -> Result<Vec<u8>, Error> {
         let mut bytes = vec![0; length as usize];
-        self.file.read_exact_at(&mut bytes, offset).map_err(failed("read", &self.path))?;
+        let verb = |cause| failed(&format!("read from offset {offset} of"), &self.path)(cause);
+        self.file.read(offset, &mut bytes).map_err(verb)?;
         Ok(bytes)
     }
 
+    /// After an error, any part of the bytes may be there.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        self.file.write_all_at(bytes, offset).map_err(failed("write", &self.path))
+        self.disk.writable()?;
+        self.file.write(offset, bytes).map_err(failed("write", &self.path))
     }
 
-    pub fn truncate(&self, length: u64) -> Result<(), Error> {
-        self.file.set_len(length).map_err(failed("truncate", &self.path))
+    /// Shortens the file durably.
+    pub fn cut(&self, length: u64) -> Result<(), Error> {
+        self.disk.vital("truncate", &self.path, || self.file.truncate(length))?;
+        self.sync()
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.file.sync_data().map_err(failed("sync", &self.path))
+        self.disk.vital("sync", &self.path, || self.file.sync())
     }
-}
-
-pub fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
-    found(fs::read(path)).map_err(failed("read", path))
-}
-
-pub fn length(path: &Path) -> Result<u64, Error> {
-    Ok(fs::metadata(path).map_err(failed("inspect", path))?.len())
-}
-
-/// Puts a whole file in place durably. A crash leaves the old one or the new one.
-pub fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
-    let draft = File::create(path.with_extension("new"))?;
-    draft.write(0, bytes)?;
-    draft.sync()?;
-    fs::rename(&draft.path, path).map_err(failed("replace", path))?;
-    sync_name(path)
-}
-
-/// Makes a file's or a folder's entry in its parent durable.
-pub fn sync_name(path: &Path) -> Result<(), Error> {
-    let parent = path.parent().unwrap_or(path);
-    match fs::File::open(parent) {
-        // A store may sit in a folder that its user can enter but not list.
-        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-        opened => opened.and_then(|folder| folder.sync_all()).map_err(failed("sync", parent)),
-    }
-}
-
-pub fn create_folder(path: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed("create the folder", path))
-}
-
-/// Removes whatever is at `path`.
-pub fn remove(path: &Path) -> Result<(), Error> {
-    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    found(removed).map(drop).map_err(failed("remove", path))
-}
-
-/// The names in a folder. One that is missing has none.
-pub fn names(path: &Path) -> Result<Vec<String>, Error> {
-    let entries = found(fs::read_dir(path)).map_err(failed("list", path))?.into_iter().flatten();
-    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    names.collect::<io::Result<_>>().map_err(failed("list", path))
 }

@@ -2,6 +2,8 @@
 //!
 //! Entries state outcomes (this epoch, this version), so replaying them decides nothing.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::frame::Position;
@@ -35,7 +37,16 @@ pub struct Owner {
     pub driver: String,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What a handle's writes came to, as long as it might ask again.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Receipts {
+    pub oldest: u64,
+    /// By call: the epoch or message id that it was given, or 0.
+    pub given: BTreeMap<u64, u64>,
+}
+
+/// An entry's changes concern one run at most, or else are all prunes. Its commit comes last.
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     Create {
@@ -70,5 +81,17 @@ pub enum Change {
         version: u64,
         /// `None` removes the cell.
         value: Option<Bytes>,
+    },
+    /// Drops the run and keeps its id taken. In a copied log it is all that is left of the run.
+    Prune {
+        run: String,
+        /// Names the call, which so gets the same answer if it is asked again.
+        token: u64,
+    },
+    /// Ends a copied log with what the entries that were left out had come to.
+    Counters {
+        last_run: u64,
+        last_cell_version: u64,
+        receipts: BTreeMap<HandleId, Receipts>,
     },
 }

@@ -7,12 +7,14 @@ use std::path::Path;
 use std::sync::Once;
 use std::thread;
 
-use super::disk;
+use super::files;
 use crate::Error;
 
 pub enum Fault {
     /// The index cannot be trusted. The text completes "the index …".
     Index(String),
+    /// The index is sound, but cannot be written.
+    NoRoom(Error),
     /// The answer to the caller.
     Store(Error),
 }
@@ -20,6 +22,16 @@ pub enum Fault {
 impl Fault {
     pub fn damaged(cause: impl std::fmt::Display) -> Fault {
         Fault::Index(format!("is damaged ({cause})"))
+    }
+}
+
+/// For work on tables in memory, where no rebuild can help.
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        match fault {
+            Fault::Index(problem) => Error::Unusable(format!("an index made from the log {problem}")),
+            Fault::NoRoom(error) | Fault::Store(error) => error,
+        }
     }
 }
 
@@ -54,7 +66,7 @@ pub fn contain<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result
     match outcome {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(cause))) if would_recur(cause.kind()) => {
-            Err(disk::failed("use the index in", path)(cause).into())
+            Err(Fault::NoRoom(files::failed("write the index in", path)(cause)))
         }
         Ok(Err(cause)) => Err(Fault::damaged(cause)),
         Err(_) => Err(Fault::damaged("sled cannot read it")),

@@ -10,13 +10,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::codec::checksum;
+use super::codec::{self, checksum};
+use super::entry::Entry;
 
 pub const HEADER_BYTES: u64 = 20;
 pub const ENTRY_PREFIX_BYTES: u64 = 8;
 
 /// A place in the log.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub segment: u64,
     pub offset: u64,
@@ -28,7 +29,21 @@ impl Position {
     }
 }
 
+/// Names one frame. The checksum tells it from a frame at the same place in a log that was restored and went on.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub at: Position,
+    pub checksum: u32,
+}
+
+/// Where an entry is, and how much of the log it takes.
 #[derive(Clone, Copy)]
+pub struct Extent {
+    pub at: Position,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Frame,
     Seal,
@@ -65,12 +80,30 @@ impl Header {
 
     /// The header that `bytes` start with, if it is whole and was written for this place.
     pub fn decode(bytes: &[u8], kind: Kind, salt: u64, at: Position) -> Option<Header> {
+        Header::unsalted(bytes, kind, at)
+            .filter(|(_, tint)| *tint == Tint::of(salt))
+            .map(|(header, _)| header)
+    }
+
+    /// What `bytes` start with, if that looks like a header, and the tint under which it would be one.
+    pub fn unsalted(bytes: &[u8], kind: Kind, at: Position) -> Option<(Header, Tint)> {
         let (length, rest) = bytes.strip_prefix(kind.magic())?.split_first_chunk()?;
-        let header = Header {
-            length: u64::from_le_bytes(*length),
-            checksum: u32::from_le_bytes(*rest.first_chunk()?),
-        };
-        bytes.starts_with(&header.encode(kind, salt, at)).then_some(header)
+        let (checksum, rest) = rest.split_first_chunk()?;
+        let header = Header { length: u64::from_le_bytes(*length), checksum: u32::from_le_bytes(*checksum) };
+        let plain = u32::from_le_bytes(*header.encode(kind, 0, at).last_chunk()?);
+        Some((header, Tint(u32::from_le_bytes(*rest.first_chunk()?) ^ plain)))
+    }
+}
+
+/// The bits that a salt changes in a header's checksum. CRC-32 is linear, so they are the same in every header,
+/// and one good frame tells them when the manifest is lost.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tint(u32);
+
+impl Tint {
+    pub fn of(salt: u64) -> Tint {
+        // The position comes after the salt, and takes 16 bytes.
+        Tint(checksum(&[&salt.to_le_bytes(), &[0; 16]]) ^ checksum(&[&[0; 24]]))
     }
 }
 
@@ -88,10 +121,21 @@ pub fn entry_span(bytes: &[u8]) -> Option<u64> {
     Some(ENTRY_PREFIX_BYTES + u64::from(u32::from_le_bytes(*bytes.first_chunk()?)))
 }
 
-/// The entry at the start of `bytes`, if it is whole.
-pub fn entry(bytes: &[u8]) -> Option<&[u8]> {
+/// The entry at the start of `bytes`, which are at `at`, if it is whole.
+pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, Entry)> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (sum, rest) = rest.split_first_chunk()?;
     let entry = rest.get(..u32::from_le_bytes(*length) as usize)?;
-    (checksum(&[length, entry]) == u32::from_le_bytes(*sum)).then_some(entry)
+    (checksum(&[length, entry]) == u32::from_le_bytes(*sum)).then_some(())?;
+    Some((Extent { at, bytes: entry_span(bytes)? }, codec::decode(entry).ok()?))
+}
+
+/// The whole entries that `bytes` start with, and how many bytes those take.
+pub fn entries(bytes: &[u8], at: Position) -> (Vec<(Extent, Entry)>, u64) {
+    let (mut entries, mut taken) = (Vec::new(), 0);
+    while let Some((extent, entry)) = entry(&bytes[taken as usize..], at.plus(taken)) {
+        taken += extent.bytes;
+        entries.push((extent, entry));
+    }
+    (entries, taken)
 }

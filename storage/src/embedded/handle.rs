@@ -9,8 +9,8 @@ use tokio::sync::oneshot;
 
 use super::call::{Answer, Call, Job, Write};
 use super::client::{Client, Ticket};
-use super::disk::{self, failed};
 use super::entry::{HandleId, Origin};
+use super::files::{self, failed};
 use super::holder::Holder;
 use super::limits::{HEARTBEAT, RETRIES, RETRY_PAUSE};
 use super::presence::{Lock, Presence};
@@ -52,7 +52,7 @@ impl Drop for UnderWay<'_> {
 
 impl Handle {
     pub fn new(dir: &Path) -> Result<Handle, Error> {
-        disk::create_folder(dir)?;
+        files::create_folder(dir)?;
         let dir = dir.canonicalize().map_err(failed("find", dir))?;
         let presence = Presence::announce(&dir)?;
         let id = presence.handle;

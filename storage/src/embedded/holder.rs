@@ -3,18 +3,20 @@
 //! Calls that arrive during one sync share the next. Reads run between commits, so none sees an unsynced write.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use super::call::{self, Answer, Call, Job, Queue, Reply};
-use super::disk::{self, failed};
+use super::call::{self, Answer, Call, Job, Queue, Reply, Write};
+use super::disk::Disk;
 use super::entry::HandleId;
-use super::fault::Fault;
+use super::files::failed;
 use super::limits::{GROUP_CALLS, INDEX_DELAY, WAIT_SWEEP};
 use super::presence::{self, Lock};
 use super::server::Server;
-use super::state::{self, State};
+use super::state::State;
+use super::steward::Steward;
 use super::waits::{self, Waits};
 use crate::Error;
 
@@ -30,8 +32,14 @@ impl Holder {
         presence::sweep(dir)?;
         let (queue, jobs) = mpsc::channel();
         let server = Server::start(dir, queue.clone())?;
-        let worker =
-            Worker { dir: dir.to_owned(), own, queue: queue.clone(), state: None, waits: Waits::default() };
+        let worker = Worker {
+            dir: dir.to_owned(),
+            queue: queue.clone(),
+            steward: Steward::new(Disk::local(dir), own),
+            waits: Waits::default(),
+            compacting: Vec::new(),
+            unreleased: Vec::new(),
+        };
         let thread = thread::Builder::new().name("store".into()).spawn(move || {
             worker.run(jobs);
             drop(server);
@@ -58,45 +66,63 @@ impl Drop for Holder {
 
 struct Worker {
     dir: PathBuf,
-    own: HandleId,
     queue: Queue,
-    /// `None` before the first call, and when the store could not be opened.
-    state: Option<State>,
+    steward: Steward,
     waits: Waits,
+    /// The calls that wait for space to be given back.
+    compacting: Vec<Job>,
+    /// Releases that could not be written. They are tried again, or a full disk would leave runs leased for good.
+    unreleased: Vec<Arc<Call>>,
 }
 
 impl Worker {
     fn run(mut self, jobs: Receiver<Option<Job>>) {
         let (mut sweep_at, mut index_at) = (None, None);
         loop {
-            let (group, stop) = next_group(&jobs, sweep_at.into_iter().chain(index_at).min());
+            let slice_at = self.compacting.first().map(|_| Instant::now());
+            let (group, stop) = next_group(&jobs, [sweep_at, index_at, slice_at].into_iter().flatten().min());
             if !group.is_empty() {
                 self.serve(group);
                 // Leaving frees the lock for a repair, and lets the next call try afresh.
-                if self.state.is_none() {
+                if self.steward.state.is_none() {
                     return;
                 }
             }
             if stop {
                 break;
             }
+            self.compact();
             let now = Instant::now();
             if sweep_at.take_if(|at| *at <= now).is_some() {
                 self.waits.sweep(&self.dir).into_iter().for_each(|job| self.serve_one(job));
             }
             let due = index_at.take_if(|at| *at <= now).is_some();
-            // A failure here stops writing, and the next write reports it.
-            let _ = self.with_state(if due { State::index } else { State::index_if_behind });
+            if due {
+                let releases = self.unreleased.drain(..).map(|call| Job::new(call).0).collect();
+                self.serve(releases);
+            }
+            // The next call meets any failure again, and reports it.
+            let _ = self.steward.with(if due { State::index } else { State::index_if_behind });
 
             if !self.waits.is_empty() {
                 sweep_at.get_or_insert(now + WAIT_SWEEP);
             }
-            if self.state.as_ref().is_some_and(State::has_unindexed) {
+            if self.steward.state.as_ref().is_some_and(State::has_unindexed) || !self.unreleased.is_empty() {
                 index_at.get_or_insert(now + INDEX_DELAY);
             }
         }
-        if let Some(Err(Fault::Index(problem))) = self.state.take().map(State::close) {
-            let _ = self.discard_index(&problem);
+        self.steward.close();
+    }
+
+    fn compact(&mut self) {
+        if self.compacting.is_empty() {
+            return;
+        }
+        let outcome = self.steward.with(State::compact);
+        if outcome != Ok(false) {
+            for job in std::mem::take(&mut self.compacting) {
+                self.answer(job, outcome.clone().map(|_| Reply::Done));
+            }
         }
     }
 
@@ -108,25 +134,35 @@ impl Worker {
                 Call::Write(origin, write) => Some((*origin, write)),
                 _ => None,
             });
-            match self.with_state(|state| state.write(calls.clone())) {
+            match self.steward.with(|state| state.write(calls.clone())) {
                 Ok(answers) => {
                     writes.into_iter().zip(answers).for_each(|(job, answer)| self.answer(job, answer))
                 }
-                Err(error) => writes.into_iter().for_each(|job| self.answer(job, Err(error.clone()))),
+                Err(error) => {
+                    for job in writes {
+                        if matches!(*job.call, Call::Write(_, Write::Release(_))) {
+                            self.unreleased.push(job.call.clone());
+                        }
+                        self.answer(job, Err(error.clone()));
+                    }
+                }
             }
         }
-        let changed = self.state.as_mut().map(|state| std::mem::take(&mut state.changed)).unwrap_or_default();
+        let changed =
+            self.steward.state.as_mut().map(|state| std::mem::take(&mut state.changed)).unwrap_or_default();
         self.waits.wake(changed).into_iter().chain(others).for_each(|job| self.serve_one(job));
     }
 
     fn serve_one(&mut self, job: Job) {
         let answer = match &*job.call {
             Call::Write(..) => return self.serve(vec![job]),
-            Call::Read(read) => self.with_state(|state| state.read(read)),
+            Call::Compact => return self.compacting.push(job),
+            Call::RebuildIndex => self.steward.rebuild().map(|()| Reply::Done),
+            Call::Read(read) => self.steward.with(|state| state.read(read)),
             Call::SaveSnapshot(run, snapshot) => {
-                self.with_state(|state| state.save_snapshot(run, snapshot)).map(|()| Reply::Done)
+                self.steward.with(|state| state.save_snapshot(run, snapshot)).map(|()| Reply::Done)
             }
-            Call::Wait(until) => match self.with_state(|state| waits::trigger(&state.rules(), until)) {
+            Call::Wait(until) => match self.steward.with(|state| waits::trigger(&state.rules(), until)) {
                 Ok(Some(trigger)) => return self.waits.park(trigger, job),
                 outcome => outcome.map(|_| Reply::Done),
             },
@@ -138,40 +174,6 @@ impl Worker {
         if let Some(undo) = job.caller.send(answer).err().and_then(call::undo) {
             let _ = self.queue.send(Some(Job::new(undo).0));
         }
-    }
-
-    /// Does `work`, a second time on a rebuilt index if the first shows the index to be bad.
-    fn with_state<T>(&mut self, mut work: impl FnMut(&mut State) -> Result<T, Fault>) -> Result<T, Error> {
-        let (mut stopped, mut rebuilt) = (None, false);
-        loop {
-            let outcome = match &mut self.state {
-                Some(state) => work(state),
-                None => State::open(&self.dir, self.own).and_then(|mut state| {
-                    state.stopped = stopped.take();
-                    work(self.state.insert(state))
-                }),
-            };
-            let problem = match outcome {
-                Ok(value) => return Ok(value),
-                Err(Fault::Store(error)) => return Err(error),
-                Err(Fault::Index(problem)) => problem,
-            };
-            stopped = self.state.take().and_then(|state| state.stopped);
-            if std::mem::replace(&mut rebuilt, true) {
-                let path = state::index_path(&self.dir);
-                return Err(Error::Unusable(format!(
-                    "the index in {} {problem}, even when rebuilt",
-                    path.display()
-                )));
-            }
-            self.discard_index(&problem)?;
-        }
-    }
-
-    fn discard_index(&self, problem: &str) -> Result<(), Error> {
-        let path = state::index_path(&self.dir);
-        tracing::warn!("the index in {} {problem}, so it is rebuilt from the log", path.display());
-        disk::remove(&path)
     }
 }
 

@@ -1,22 +1,28 @@
 //! An ordered map of rows: recent changes in memory, over a database that another thread writes.
 
 use std::ops::Bound::{Excluded, Included};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::bundle::END;
+use super::bundle::{Bundle, END};
 use super::codec;
-use super::database::{Database, Layer, Rows};
+use super::database::{self, Database, Layer, Rows};
 use super::fault::Fault;
 use super::limits::OVERLAY_BYTES;
 use crate::{Error, Snapshot};
 
+pub fn path(dir: &Path) -> PathBuf {
+    dir.join("index")
+}
+
+#[derive(Default)]
 pub struct Index {
-    database: Arc<Database>,
+    /// Without one, all rows stay in memory.
+    database: Option<Arc<Database>>,
     /// Changes of a commit that is not on disk yet.
     staged: Rows,
     fresh: Layer,
@@ -28,14 +34,48 @@ pub struct Index {
 
 impl Index {
     pub fn open(path: &Path) -> Result<Index, Fault> {
-        Ok(Index {
-            database: Arc::new(Database::open(path)?),
-            staged: Rows::new(),
-            fresh: Layer::default(),
-            fresh_bytes: 0,
-            handed: Arc::default(),
-            writer: None,
-        })
+        let mut index = Index::in_memory();
+        index.database = Some(Arc::new(Database::open(path)?));
+        Ok(index)
+    }
+
+    pub fn in_memory() -> Index {
+        Index::default()
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.database.is_none()
+    }
+
+    /// Moves an index that is in memory to `path`, in place of what is there. If that fails it stays as it is.
+    pub fn move_to(&mut self, path: &Path) -> Result<(), Fault> {
+        database::discard(path)?;
+        let written =
+            Database::open(path).and_then(|database| database.write(&self.fresh).map(|()| database));
+        self.database = Some(Arc::new(written.inspect_err(|_| _ = database::discard(path))?));
+        (self.fresh, self.fresh_bytes) = (Layer::default(), 0);
+        Ok(())
+    }
+
+    /// The same rows, with nothing left on disk.
+    pub fn to_memory(&self) -> Result<Index, Fault> {
+        let (mut index, mut from) = (Index::in_memory(), Vec::new());
+        while from != END {
+            let bundle = self.bundle(&from)?;
+            index.fresh.rows.extend(bundle.rows.into_iter().map(|(key, value)| (key, Some(value))));
+            from = bundle.end;
+        }
+        self.layers().into_iter().for_each(|rows| index.fresh.rows.extend(rows.clone()));
+        Ok(index)
+    }
+
+    /// The kept rows of an index that is in memory, in order.
+    pub fn rows(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.fresh.rows.iter().filter_map(|(key, value)| Some((&key[..], value.as_deref()?)))
+    }
+
+    fn bundle(&self, key: &[u8]) -> Result<Bundle, Fault> {
+        self.database.as_ref().map_or_else(|| Ok(Bundle::empty()), |database| Ok(database.bundle(key)?.0))
     }
 
     /// Oldest first.
@@ -46,7 +86,7 @@ impl Index {
     pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
         match self.layers().iter().rev().find_map(|rows| rows.get(key)) {
             Some(change) => change.as_deref().map(decode).transpose(),
-            None => self.database.bundle(key)?.rows.get(key).map(|value| decode(value)).transpose(),
+            None => self.bundle(key)?.rows.get(key).map(|value| decode(value)).transpose(),
         }
     }
 
@@ -59,7 +99,7 @@ impl Index {
     ) -> Result<Vec<T>, Fault> {
         let (mut found, mut from) = (Vec::new(), from.to_vec());
         while found.len() < limit && from != END && from.starts_with(prefix) {
-            let bundle = self.database.bundle(&from)?;
+            let bundle = self.bundle(&from)?;
             let range = (Included(&from), Excluded(&bundle.end));
             let mut rows: std::collections::BTreeMap<_, _> =
                 bundle.rows.range::<Vec<u8>, _>(range).map(|(key, value)| (key, Some(value))).collect();
@@ -99,9 +139,9 @@ impl Index {
 
     pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, Fault> {
         let decode = |bytes: &[u8]| codec::decode(bytes).ok().map(|(seq, state)| Snapshot { seq, state });
-        match self.fresh.snapshots.get(run).or_else(|| self.handed.snapshots.get(run)) {
-            Some(bytes) => Ok(decode(bytes)),
-            None => Ok(self.database.snapshot(run)?.and_then(|bytes| decode(&bytes))),
+        match (self.fresh.snapshots.get(run).or_else(|| self.handed.snapshots.get(run)), &self.database) {
+            (None, Some(database)) => Ok(database.snapshot(run)?.and_then(|bytes| decode(&bytes))),
+            (recent, _) => Ok(recent.and_then(|bytes| decode(bytes))),
         }
     }
 
@@ -126,10 +166,11 @@ impl Index {
 
     /// Starts writing the kept changes to the database, once the write before has ended.
     pub fn hand_over(&mut self) -> Result<(), Fault> {
+        let Some(database) = self.database.clone() else { return Ok(()) };
         self.finish_writing()?;
         self.handed = Arc::new(std::mem::take(&mut self.fresh));
         self.fresh_bytes = 0;
-        let (database, layer) = (self.database.clone(), self.handed.clone());
+        let layer = self.handed.clone();
         let writer = thread::Builder::new().name("store-index".into()).spawn(move || database.write(&layer));
         let no_thread =
             |cause| Error::Unusable(format!("cannot start a thread for the store's index: {cause}"));

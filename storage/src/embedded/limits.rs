@@ -2,8 +2,14 @@
 
 use std::time::Duration;
 
-/// A segment that has reached this size takes no more frames.
-pub const SEGMENT_BYTES: u64 = 64 << 20;
+/// A segment that has reached this size takes no more frames. Unit tests have small ones, so that they fill.
+pub const SEGMENT_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 64 << 20 };
+/// How much of the log a prune copies into one frame, and between two turns of the other calls.
+pub const COPY_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
+/// How much is lost to a check when the disk cannot read a byte.
+pub const BLOCK_BYTES: u64 = 4 << 10;
+/// How often a store that is in use is read before what looks like damage is believed.
+pub const CHECK_TRIES: u32 = 3;
 /// The most calls that share one group commit.
 pub const GROUP_CALLS: usize = 4096;
 /// Roughly how much of the log one `read` goes through.
@@ -15,6 +21,8 @@ pub const UNINDEXED_BYTES: u64 = 512 << 10;
 pub const OVERLAY_BYTES: usize = 4 << 20;
 /// How long a change stays out of the index when little else is written.
 pub const INDEX_DELAY: Duration = Duration::from_secs(1);
+/// How long an index that found no room stays in memory before it tries the disk again.
+pub const INDEX_RETRY: Duration = Duration::from_secs(60);
 /// The size at which a bundle of index rows is split.
 pub const BUNDLE_BYTES: usize = 4 << 10;
 /// sled's page cache.

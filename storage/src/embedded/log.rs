@@ -1,52 +1,67 @@
 //! The append-only log: replaying it, telling a torn tail from damage, and committing to it.
 
-use std::path::Path;
-
-use serde::{Deserialize, Serialize};
-
+use super::codec;
+use super::disk::{Disk, File};
 use super::entry::Entry;
-use super::frame::{self, ENTRY_PREFIX_BYTES, HEADER_BYTES, Header, Kind, Position};
+use super::frame::{self, ENTRY_PREFIX_BYTES, Extent, HEADER_BYTES, Header, Kind, Mark, Position};
 use super::limits::SEGMENT_BYTES;
-use super::manifest::Manifest;
-use super::{codec, disk};
+use super::manifest::{Manifest, REMEDY};
+use super::volume::Access;
 use crate::Error;
-
-/// Names one frame. The checksum tells it from a frame at the same place in a log that was restored and went on.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
-    at: Position,
-    checksum: u32,
-}
-
-/// Where an entry is, and how much of the log it takes.
-#[derive(Clone, Copy)]
-pub struct Extent {
-    pub at: Position,
-    pub bytes: u64,
-}
 
 /// Must be replayed to its end before anything is staged.
 pub struct Log {
     manifest: Manifest,
     /// The segment last used.
-    open: (u64, disk::File),
+    open: Option<(u64, File)>,
     /// Where the next frame is read or written.
     next: Position,
-    mark: Option<Mark>,
+    /// The last frame that was replayed or committed.
+    last: Option<(Position, Header)>,
     staged: Vec<u8>,
+    /// While a draft has the next segment numbers, the last segment grows past its size.
+    has_draft: bool,
 }
 
 impl Log {
-    pub fn open(dir: &Path) -> Result<Log, Error> {
-        let manifest = Manifest::open(dir)?;
-        let segment = manifest.segments[0].number;
-        let open = (segment, disk::File::open(manifest.path_of(segment))?);
-        Ok(Log { manifest, open, next: Position { segment, offset: 0 }, mark: None, staged: Vec::new() })
+    pub fn open(disk: &Disk) -> Result<Log, Error> {
+        Manifest::open(disk).map(Log::new)
+    }
+
+    fn new(manifest: Manifest) -> Log {
+        let next = Position { segment: manifest.segments[0].number, offset: 0 };
+        Log { manifest, open: None, next, last: None, staged: Vec::new(), has_draft: false }
+    }
+
+    /// An empty log that takes this one's place if it is adopted.
+    pub fn draft(&mut self) -> Result<Log, Error> {
+        self.has_draft = true;
+        self.manifest.draft().map(Log::new)
+    }
+
+    /// Makes this log durable to its last seal, and has the manifest say so.
+    pub fn adopt(&mut self) -> Result<(), Error> {
+        self.sync_last_seal()?;
+        self.manifest.save()
+    }
+
+    /// Deletes the segments that are no part of this log: a draft's, or those that it has replaced.
+    pub fn tidy(&mut self) -> Result<(), Error> {
+        (self.has_draft, self.open) = (false, None);
+        self.manifest.tidy()
+    }
+
+    pub fn start(&self) -> Position {
+        Position { segment: self.manifest.segments[0].number, offset: 0 }
+    }
+
+    pub fn end(&self) -> Position {
+        self.next
     }
 
     /// The last frame that was replayed or committed.
     pub fn mark(&self) -> Option<Mark> {
-        self.mark
+        self.last.map(|(at, header)| Mark { at, checksum: header.checksum })
     }
 
     /// Makes replay start after `mark`. False if the log has no such frame.
@@ -56,51 +71,58 @@ impl Log {
                 self.pass(mark.at, header, &body)?;
                 Ok(true)
             }
+            // Saying so now spares the index, from which a salvage learns what the frame held.
+            None if self.has_headers_after(mark.at)? => Err(self.damage(mark.at)),
             _ => Ok(false),
         }
     }
 
     /// The next frame's entries, which are on disk by the time they are returned.
     pub fn replay(&mut self) -> Result<Option<Vec<(Extent, Entry)>>, Error> {
-        while self.next.offset >= self.length_of(self.next.segment) {
-            let Some(later) = self.manifest.segments.iter().find(|s| s.number > self.next.segment) else {
-                return Ok(None);
-            };
-            self.next = Position { segment: later.number, offset: 0 };
-        }
+        self.next = self.onward(self.next);
         let start = self.next;
+        if start.offset >= self.length_of(start.segment) {
+            return Ok(None);
+        }
         let Some((header, body)) = self.frame_at(start)? else {
             self.cut_torn_tail()?;
             return Ok(None);
         };
         self.pass(start, header, &body)?;
+        self.entries(start, &body).map(Some)
+    }
 
-        let (mut entries, mut offset) = (Vec::new(), 0);
-        while offset < header.length {
-            let (at, rest) = (start.plus(HEADER_BYTES + offset), &body[offset as usize..]);
-            let bytes = frame::entry_span(rest).ok_or_else(|| self.damage(at))?;
-            entries.push((Extent { at, bytes }, self.decode(at, rest)?));
-            offset += bytes;
+    /// The entries of the committed frame at `next`, which moves past it. `None` at the end.
+    pub fn reread(&mut self, next: &mut Position) -> Result<Option<Vec<(Extent, Entry)>>, Error> {
+        let start = self.onward(*next);
+        if start >= self.next {
+            return Ok(None);
         }
-        Ok(Some(entries))
+        let (header, body) = self.frame_at(start)?.ok_or_else(|| self.damage(start))?;
+        *next = start.plus(HEADER_BYTES + header.length + HEADER_BYTES);
+        self.entries(start, &body).map(Some)
     }
 
     pub fn entry_at(&mut self, at: Position) -> Result<Entry, Error> {
         let span =
             frame::entry_span(&self.bytes_at(at, ENTRY_PREFIX_BYTES)?).ok_or_else(|| self.damage(at))?;
-        let bytes = self.bytes_at(at, span)?;
-        self.decode(at, &bytes)
+        let (_, entry) = frame::entry(&self.bytes_at(at, span)?, at).ok_or_else(|| self.damage(at))?;
+        Ok(entry)
     }
 
-    /// Adds an entry to the next commit. `None` if it is too long for the format.
-    pub fn stage(&mut self, entry: &Entry) -> Option<Extent> {
-        let before = self.staged.len() as u64;
-        frame::push_entry(&mut self.staged, &codec::encode(entry))?;
-        let at = self.next_frame().plus(HEADER_BYTES + before);
-        Some(Extent { at, bytes: self.staged.len() as u64 - before })
+    /// Adds an entry to the next commit.
+    pub fn stage(&mut self, entry: &Entry) -> Result<Extent, Error> {
+        let before = self.staged_bytes();
+        frame::push_entry(&mut self.staged, &codec::encode(entry))
+            .ok_or_else(|| Error::Unusable("one write cannot be larger than 4 GiB".into()))?;
+        Ok(Extent { at: self.next_frame().plus(HEADER_BYTES + before), bytes: self.staged_bytes() - before })
     }
 
-    /// Makes what is staged durable. After an error nothing more may be staged.
+    pub fn staged_bytes(&self) -> u64 {
+        self.staged.len() as u64
+    }
+
+    /// Makes what is staged durable. After an error the log is as it was, unless writing has stopped.
     pub fn commit(&mut self) -> Result<(), Error> {
         let body = std::mem::take(&mut self.staged);
         if body.is_empty() {
@@ -109,28 +131,55 @@ impl Log {
         let at = self.next_frame();
         if at != self.next {
             // The manifest is about to record a length that includes the last seal.
-            self.file(self.next.segment)?.sync()?;
-            self.manifest.add_segment()?;
+            self.sync_last_seal()?;
+            self.manifest.add_segment(at.segment)?;
+            self.next = at;
         }
         let header = Header::of(&body);
-        self.write_sync_seal(at, header, &body)?;
+        if let Err(error) = self.write_sync_seal(at, header, &body) {
+            self.manifest.disk.writable()?;
+            self.file(at.segment)?.cut(at.offset)?;
+            return Err(error);
+        }
         self.advance(at, header);
         Ok(())
     }
 
     fn next_frame(&self) -> Position {
-        if self.next.offset < SEGMENT_BYTES {
+        if self.next.offset < SEGMENT_BYTES || self.has_draft {
             return self.next;
         }
         Position { segment: self.next.segment + 1, offset: 0 }
     }
 
+    /// The same place, or the start of the next segment if it is the end of one.
+    fn onward(&self, mut at: Position) -> Position {
+        while at.offset >= self.length_of(at.segment)
+            && let Some(later) = self.manifest.segments.iter().find(|later| later.number > at.segment)
+        {
+            at = Position { segment: later.number, offset: 0 };
+        }
+        at
+    }
+
     fn write_sync_seal(&mut self, at: Position, header: Header, body: &[u8]) -> Result<(), Error> {
-        let (salt, seal_at) = (self.manifest.salt, at.plus(HEADER_BYTES + header.length));
+        let salt = self.manifest.salt;
         let file = self.file(at.segment)?;
         file.write(at.offset, &[&header.encode(Kind::Frame, salt, at), body].concat())?;
         file.sync()?;
-        file.write(seal_at.offset, &header.encode(Kind::Seal, salt, seal_at))
+        self.seal(at, header)
+    }
+
+    fn seal(&mut self, frame: Position, header: Header) -> Result<(), Error> {
+        let (salt, at) = (self.manifest.salt, frame.plus(HEADER_BYTES + header.length));
+        self.file(at.segment)?.write(at.offset, &header.encode(Kind::Seal, salt, at))
+    }
+
+    /// The seal is written again, since an earlier holder's sync of it may have failed.
+    fn sync_last_seal(&mut self) -> Result<(), Error> {
+        let Some((at, header)) = self.last else { return Ok(()) };
+        self.seal(at, header)?;
+        self.file(at.segment)?.sync()
     }
 
     /// Moves past a good frame. A seal proves that it was synced. Without one it is written again first,
@@ -146,7 +195,7 @@ impl Log {
     }
 
     fn advance(&mut self, at: Position, header: Header) {
-        self.mark = Some(Mark { at, checksum: header.checksum });
+        self.last = Some((at, header));
         self.next = at.plus(HEADER_BYTES + header.length + HEADER_BYTES);
         let last = self.manifest.last();
         if last.number == at.segment {
@@ -163,23 +212,25 @@ impl Log {
         Ok((Header::of(&body) == header).then_some((header, body)))
     }
 
-    /// Deals with a bad frame. Anything written after it proves that it was once synced, and so acknowledged.
-    fn cut_torn_tail(&mut self) -> Result<(), Error> {
-        let (at, salt) = (self.next, self.manifest.salt);
-        let tail = self.bytes_at(at, u64::MAX)?;
+    /// Whether anything was written after the bad frame at `at`, which proves that it was once synced.
+    fn has_headers_after(&mut self, at: Position) -> Result<bool, Error> {
+        let (tail, salt) = (self.bytes_at(at, u64::MAX)?, self.manifest.salt);
         let starts_at =
             |skip: usize, kind| Header::decode(&tail[skip..], kind, salt, at.plus(skip as u64)).is_some();
-        if at.segment != self.manifest.last().number
-            || (1..tail.len()).any(|skip| starts_at(skip, Kind::Seal) || starts_at(skip, Kind::Frame))
-        {
+        Ok((1..tail.len()).any(|skip| starts_at(skip, Kind::Seal) || starts_at(skip, Kind::Frame)))
+    }
+
+    /// Deals with a bad frame. One that was ever synced may have been acknowledged, and so is damage.
+    fn cut_torn_tail(&mut self) -> Result<(), Error> {
+        let at = self.next;
+        let synced = Position { segment: self.manifest.last().number, offset: self.manifest.floor };
+        if at < synced || self.has_headers_after(at)? {
             return Err(self.damage(at));
         }
-        let path = self.manifest.path_of(at.segment);
+        let (tail, path) = (self.bytes_at(at, u64::MAX)?, self.manifest.path_of(at.segment));
         let aside = path.with_extension(format!("{}-{:08x}.torn", at.offset, codec::checksum(&[&tail])));
-        disk::replace(&aside, &tail)?;
-        let file = self.file(at.segment)?;
-        file.truncate(at.offset)?;
-        file.sync()?;
+        self.manifest.disk.replace(&aside, &tail)?;
+        self.file(at.segment)?.cut(at.offset)?;
         self.manifest.set_last_length(at.offset);
         tracing::warn!(
             "{} ended in an unfinished write; its {} bytes were moved to {}",
@@ -190,16 +241,21 @@ impl Log {
         Ok(())
     }
 
-    fn decode(&self, at: Position, bytes: &[u8]) -> Result<Entry, Error> {
-        frame::entry(bytes).and_then(|entry| codec::decode(entry).ok()).ok_or_else(|| self.damage(at))
+    fn entries(&self, frame: Position, body: &[u8]) -> Result<Vec<(Extent, Entry)>, Error> {
+        let (entries, taken) = frame::entries(body, frame.plus(HEADER_BYTES));
+        if taken == body.len() as u64 {
+            Ok(entries)
+        } else {
+            Err(self.damage(frame.plus(HEADER_BYTES + taken)))
+        }
     }
 
     pub fn damage(&self, at: Position) -> Error {
-        Error::Unusable(format!(
-            "the log is damaged in {} at offset {}: restore the store from a backup",
-            self.manifest.path_of(at.segment).display(),
-            at.offset
-        ))
+        Error::Unusable(format!("the log is damaged in {}: {REMEDY}", self.place(at)))
+    }
+
+    pub fn place(&self, at: Position) -> String {
+        format!("{} at offset {}", self.manifest.path_of(at.segment).display(), at.offset)
     }
 
     /// Up to `length` bytes: fewer where the segment ends.
@@ -211,14 +267,14 @@ impl Log {
     }
 
     fn length_of(&self, segment: u64) -> u64 {
-        let segments = &self.manifest.segments;
-        segments.binary_search_by_key(&segment, |s| s.number).map_or(0, |found| segments[found].length)
+        self.manifest.segment(segment).map_or(0, |segment| segment.length)
     }
 
-    fn file(&mut self, segment: u64) -> Result<&disk::File, Error> {
-        if self.open.0 != segment {
-            self.open = (segment, disk::File::open(self.manifest.path_of(segment))?);
-        }
-        Ok(&self.open.1)
+    fn file(&mut self, segment: u64) -> Result<&File, Error> {
+        let file = match self.open.take() {
+            Some((number, file)) if number == segment => file,
+            _ => self.manifest.disk.open(self.manifest.path_of(segment), Access::Write)?,
+        };
+        Ok(&self.open.insert((segment, file)).1)
     }
 }

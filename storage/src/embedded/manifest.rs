@@ -1,50 +1,152 @@
 //! The file that says which segments make up the log, and in which format.
+//!
+//! A prune writes its segments as drafts, which mean nothing until the manifest lists them. Only then do they
+//! get their proper names, so an unlisted draft can always be deleted and an unlisted newer segment never is.
 
 use std::path::{Path, PathBuf};
 
-use super::disk;
+use super::disk::Disk;
+use super::volume::Access;
 use crate::Error;
 
 const FORMAT: u64 = 1;
 const TITLE: &str = "rollbook store format ";
 
+/// What to do about damage, to end a sentence that names it.
+pub const REMEDY: &str = "run `rollbook store check`, or restore the store from a backup";
+
 pub struct Manifest {
-    dir: PathBuf,
+    pub disk: Disk,
     /// Goes into every frame header's checksum, so that no other bytes pass for a frame of this store.
     pub salt: u64,
-    /// Oldest first, and never empty.
+    /// Oldest first, and never empty once opened.
     pub segments: Vec<Segment>,
+    /// How much of the last segment was on disk when the manifest was written.
+    pub floor: u64,
+    /// Whether this is a prune's, and not on disk yet.
+    is_draft: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Segment {
     pub number: u64,
-    /// Recorded for all but the last segment, whose length is that of its file.
+    /// Final for all but the last segment, whose length is that of its file.
     pub length: u64,
+    pub is_draft: bool,
+}
+
+impl Segment {
+    pub fn path(self, dir: &Path) -> PathBuf {
+        dir.join(format!("log/{:08}.{}", self.number, if self.is_draft { "draft" } else { "log" }))
+    }
+
+    /// The segment files that there are, oldest first.
+    pub fn present(disk: &Disk) -> Result<Vec<Segment>, Error> {
+        let mut present = Vec::new();
+        for name in disk.names(&disk.dir.join("log"))? {
+            let Some((Ok(number), kind @ ("log" | "draft"))) =
+                name.split_once('.').map(|(number, kind)| (number.parse(), kind))
+            else {
+                continue;
+            };
+            let segment = Segment { number, length: 0, is_draft: kind == "draft" };
+            present
+                .extend(disk.length(&segment.path(&disk.dir))?.map(|length| Segment { length, ..segment }));
+        }
+        present.sort_by_key(|segment| (segment.number, segment.is_draft));
+        Ok(present)
+    }
+}
+
+/// Why a manifest's text was not taken.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Newer(u64),
+    Damaged,
+}
+
+impl Unreadable {
+    pub fn error(&self, dir: &Path) -> Error {
+        let path = path(dir);
+        Error::Unusable(match self {
+            Unreadable::Newer(format) => format!(
+                "{} is in format {format}, and this version of rollbook reads format {FORMAT}: use a newer rollbook",
+                path.display()
+            ),
+            Unreadable::Damaged => format!("{} is damaged: {REMEDY}", path.display()),
+        })
+    }
+}
+
+pub fn path(dir: &Path) -> PathBuf {
+    dir.join("manifest")
+}
+
+/// The salt, and at least one segment.
+pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<Segment>), Unreadable> {
+    let text = String::from_utf8_lossy(bytes);
+    // The first line is all that a later format has to keep.
+    match text.lines().next().and_then(|line| line.strip_prefix(TITLE)?.parse::<u64>().ok()) {
+        Some(format) if format > FORMAT => Err(Unreadable::Newer(format)),
+        Some(FORMAT) => parse_lines(&text).ok_or(Unreadable::Damaged),
+        _ => Err(Unreadable::Damaged),
+    }
+}
+
+fn parse_lines(text: &str) -> Option<(u64, Vec<Segment>)> {
+    let (body, checksum) = text.rsplit_once("checksum ")?;
+    (checksum == format!("{}\n", crc32fast::hash(body.as_bytes()))).then_some(())?;
+    let mut lines = body.lines().skip(1);
+    let salt = lines.next()?.strip_prefix("salt ")?.parse().ok()?;
+    let mut segments: Vec<Segment> = Vec::new();
+    for line in lines {
+        let (number, length) = line.strip_prefix("segment ")?.split_once(' ')?;
+        let (number, length) = (number.parse::<u32>().ok()?.into(), length.parse().ok()?);
+        segments.last().is_none_or(|last| last.number < number).then_some(())?;
+        segments.push(Segment { number, length, is_draft: false });
+    }
+    (!segments.is_empty()).then_some((salt, segments))
 }
 
 impl Manifest {
     /// Reads the manifest and checks it against the segment files. An empty folder gets a new log.
-    pub fn open(dir: &Path) -> Result<Manifest, Error> {
-        let path = dir.join("manifest");
-        let mut manifest = Manifest { dir: dir.to_owned(), salt: rand::random(), segments: Vec::new() };
-        if let Some(bytes) = disk::read(&path)? {
-            manifest
-                .parse(&String::from_utf8_lossy(&bytes))
-                .map_err(|problem| Error::Unusable(format!("{} {problem}", path.display())))?;
-        }
-        manifest.match_files(&path)?;
+    pub fn open(disk: &Disk) -> Result<Manifest, Error> {
+        let path = path(&disk.dir);
+        let (salt, segments) = match disk.read(&path)? {
+            Some(bytes) => parse(&bytes).map_err(|unreadable| unreadable.error(&disk.dir))?,
+            None => (rand::random(), Vec::new()),
+        };
+        let floor = segments.last().map_or(0, |last| last.length);
+        let mut manifest = Manifest { disk: disk.clone(), salt, segments, floor, is_draft: false };
+        let present = Segment::present(disk)?;
+        manifest.match_files(&present)?;
         if manifest.segments.is_empty() {
-            disk::sync_name(dir)?;
-            disk::create_folder(&dir.join("log"))?;
-            disk::sync_name(&dir.join("log"))?;
-            manifest.add_segment()?;
+            disk.sync_name(&disk.dir)?;
+            disk.create_folder(&disk.dir.join("log"))?;
+            disk.sync_name(&disk.dir.join("log"))?;
+            manifest.add_segment(1)?;
+        } else if manifest.last().length == 0 || present != manifest.segments {
+            // Whoever put this manifest in place may have been killed before it could make that durable.
+            disk.sync_name(&path)?;
+            manifest.tidy().unwrap_or_else(|error| tracing::warn!("{error}"));
         }
         Ok(manifest)
     }
 
-    pub fn path_of(&self, segment: u64) -> PathBuf {
-        self.dir.join(format!("log/{segment:08}.log"))
+    /// The manifest of an empty log that is to replace this one.
+    pub fn draft(&self) -> Result<Manifest, Error> {
+        let (disk, salt) = (self.disk.clone(), self.salt);
+        let mut draft = Manifest { disk, salt, segments: Vec::new(), floor: 0, is_draft: true };
+        draft.add_segment(self.last().number + 1)?;
+        Ok(draft)
+    }
+
+    pub fn path_of(&self, number: u64) -> PathBuf {
+        self.segment(number).unwrap_or(Segment { number, length: 0, is_draft: false }).path(&self.disk.dir)
+    }
+
+    pub fn segment(&self, number: u64) -> Option<Segment> {
+        self.segments.binary_search_by_key(&number, |segment| segment.number).ok().map(|at| self.segments[at])
     }
 
     pub fn last(&self) -> Segment {
@@ -58,72 +160,67 @@ impl Manifest {
     }
 
     /// Starts an empty segment. It is durable before it is listed, and listed before it is written to.
-    pub fn add_segment(&mut self) -> Result<(), Error> {
-        let number = self.segments.last().map_or(1, |last| last.number + 1);
-        disk::File::create(self.path_of(number))?.sync()?;
-        disk::sync_name(&self.path_of(number))?;
-        self.segments.push(Segment { number, length: 0 });
+    pub fn add_segment(&mut self, number: u64) -> Result<(), Error> {
+        let (disk, segment) = (&self.disk, Segment { number, length: 0, is_draft: self.is_draft });
+        // A leftover with the same number could later be taken for this segment.
+        disk.remove(&Segment { is_draft: !self.is_draft, ..segment }.path(&disk.dir))?;
+        disk.open(segment.path(&disk.dir), Access::Create)?.sync()?;
+        disk.sync_name(&segment.path(&disk.dir))?;
+        self.segments.push(segment);
+        if self.is_draft { Ok(()) } else { self.save().inspect_err(|_| _ = self.segments.pop()) }
+    }
 
+    /// Makes this the store's manifest. Every byte of its segments must be on disk.
+    pub fn save(&mut self) -> Result<(), Error> {
         let mut text = format!("{TITLE}{FORMAT}\nsalt {}\n", self.salt);
-        for Segment { number, length } in &self.segments {
+        for Segment { number, length, .. } in &self.segments {
             text += &format!("segment {number} {length}\n");
         }
         text += &format!("checksum {}\n", crc32fast::hash(text.as_bytes()));
-        disk::replace(&self.dir.join("manifest"), text.as_bytes())
+        self.disk.replace(&path(&self.disk.dir), text.as_bytes())?;
+        (self.floor, self.is_draft) = (self.last().length, false);
+        Ok(())
     }
 
-    fn parse(&mut self, text: &str) -> Result<(), String> {
-        // The first line is all that a later format has to keep.
-        let format = text.lines().next().and_then(|line| line.strip_prefix(TITLE)?.parse::<u64>().ok());
-        match format {
-            Some(format) if format > FORMAT => Err(format!(
-                "is in format {format}, and this version of rollbook reads format {FORMAT}: use a newer rollbook"
-            )),
-            Some(FORMAT) if self.parse_lines(text).is_some() => Ok(()),
-            _ => Err("is damaged: restore the store from a backup".into()),
+    /// Deletes what a prune has replaced or abandoned, and names its drafts. The manifest must be durable.
+    pub fn tidy(&mut self) -> Result<(), Error> {
+        let (disk, first) = (self.disk.clone(), self.segments[0].number);
+        for file in Segment::present(&disk)? {
+            let is_listed = self.segment(file.number).is_some_and(|listed| listed.is_draft == file.is_draft);
+            if !is_listed && (file.is_draft || file.number < first || file.length == 0) {
+                disk.remove(&file.path(&disk.dir))?;
+            }
         }
-    }
-
-    fn parse_lines(&mut self, text: &str) -> Option<()> {
-        let (body, checksum) = text.rsplit_once("checksum ")?;
-        (checksum.trim_end().parse() == Ok(crc32fast::hash(body.as_bytes()))).then_some(())?;
-        let mut lines = body.lines().skip(1);
-        self.salt = lines.next()?.strip_prefix("salt ")?.parse().ok()?;
-        for line in lines {
-            let (number, length) = line.strip_prefix("segment ")?.split_once(' ')?;
-            self.segments.push(Segment { number: number.parse().ok()?, length: length.parse().ok()? });
+        for segment in self.segments.iter_mut().filter(|segment| segment.is_draft) {
+            let named = Segment { is_draft: false, ..*segment };
+            disk.rename(&segment.path(&disk.dir), &named.path(&disk.dir))?;
+            *segment = named;
         }
-        (!self.segments.is_empty()).then_some(())
+        Ok(())
     }
 
-    fn match_files(&mut self, manifest: &Path) -> Result<(), Error> {
-        let refuse =
-            |problem: String| Err(Error::Unusable(format!("{problem}: restore the store from a backup")));
-        let names = disk::names(&self.dir.join("log"))?;
-        let present: Vec<u64> =
-            names.iter().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect();
-        let newest = self.segments.last().map(|last| last.number);
+    fn match_files(&mut self, present: &[Segment]) -> Result<(), Error> {
+        let refuse = |problem: String| Err(Error::Unusable(format!("{problem}: {REMEDY}")));
+        let (dir, newest) = (&self.disk.dir, self.segments.last().map(|last| last.number));
 
         // A crash in `add_segment` leaves an unlisted file, but only an empty one.
-        for path in
-            present.iter().filter(|&&number| Some(number) > newest).map(|&number| self.path_of(number))
-        {
-            if disk::length(&path)? > 0 {
-                let state = if newest.is_some() { "does not list it" } else { "is missing" };
-                return refuse(format!("{} holds runs, but {} {state}", path.display(), manifest.display()));
-            }
+        let is_stray = |file: &&Segment| {
+            file.length > 0 && newest.is_none_or(|newest| file.number > newest && !file.is_draft)
+        };
+        if let Some(file) = present.iter().find(is_stray) {
+            let state = if newest.is_some() { "does not list it" } else { "is missing" };
+            let (file, manifest) = (file.path(dir), path(dir));
+            return refuse(format!("{} holds runs, but {} {state}", file.display(), manifest.display()));
         }
-        for Segment { number, length } in self.segments.clone() {
-            let path = self.path_of(number);
-            if !present.contains(&number) {
-                return refuse(format!("the log segment {} is missing", path.display()));
-            }
-            let actual = disk::length(&path)?;
-            if Some(number) == newest {
-                self.set_last_length(actual);
-            } else if actual != length {
+        for listed in &mut self.segments {
+            let Some(&file) = present.iter().find(|file| file.number == listed.number) else {
+                return refuse(format!("the log segment {} is missing", listed.path(dir).display()));
+            };
+            if file.length < listed.length || file.length > listed.length && Some(file.number) != newest {
+                let (path, actual, length) = (file.path(dir), file.length, listed.length);
                 return refuse(format!("{} has {actual} bytes and should have {length}", path.display()));
             }
+            *listed = file;
         }
         Ok(())
     }

@@ -2,15 +2,21 @@
 //!
 //! A call goes from `handle` to the `holder`'s thread, directly or by way of `client` and `server`.
 //! There `rules` turns it into an `entry`, `log` makes that durable, and `tables` folds it into the `index`.
+//! A prune's `compaction` writes a `copy` of the log. So does a `survey`, from all that a `scan` finds in a damaged one.
 
 mod bundle;
 mod call;
+mod check;
 mod client;
 mod codec;
+mod compaction;
+mod copy;
 mod database;
 mod disk;
 mod entry;
 mod fault;
+mod files;
+mod findings;
 mod frame;
 mod handle;
 mod holder;
@@ -20,9 +26,15 @@ mod log;
 mod manifest;
 mod presence;
 mod rules;
+mod scan;
 mod server;
 mod state;
+mod steward;
+mod survey;
 mod tables;
+#[cfg(test)]
+mod tests;
+mod volume;
 mod waits;
 mod wire;
 
@@ -33,6 +45,7 @@ use async_trait::async_trait;
 
 use self::call::{Call, Read, Reply, Write};
 use self::entry::Owner;
+pub use self::findings::{Damage, Findings, Loss};
 use self::handle::Handle;
 use crate::{
     Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Query, RunId, RunInfo, Snapshot, Store, Until,
@@ -55,6 +68,30 @@ impl Embedded {
         let handle = Handle::new(dir)?;
         handle.call(Call::Read(Read::Ready)).await?;
         Ok(Embedded { owner: Owner { handle: handle.id, driver: driver.to_owned() }, handle })
+    }
+
+    /// Verifies the files of the store in `dir`, and the index against the log. It changes nothing there,
+    /// works while the store is in use, and blocks the thread.
+    pub fn check(dir: &Path) -> Result<Findings, Error> {
+        check::check(dir)
+    }
+
+    /// Writes all that can be read of the store in `dir` to a new one in `into`, with the folders of `dir` that
+    /// `beside` names. It changes nothing in `dir`, refuses a store that is in use, and blocks the thread.
+    ///
+    /// Runs that have [lost records](Findings::losses) must not be carried on as if they had not.
+    pub fn salvage(dir: &Path, into: &Path, beside: &[&str]) -> Result<Findings, Error> {
+        check::salvage(dir, into, beside)
+    }
+
+    /// Moves the closed store in `from` into the folder `to`, which is no store until it has all of it.
+    pub fn relocate(from: &Path, to: &Path) -> Result<(), Error> {
+        check::relocate(from, to)
+    }
+
+    /// Builds the index again from the log, and writes damaged seals again.
+    pub async fn mend(&self) -> Result<(), Error> {
+        self.handle.call(Call::RebuildIndex).await.map(drop)
     }
 
     async fn ask(&self, read: Read) -> Result<Reply, Error> {
@@ -135,6 +172,18 @@ impl Store for Embedded {
 
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {
         self.handle.write(Write::Cells(cells)).await.map(drop)
+    }
+
+    async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error> {
+        let write = Write::Prune { runs: runs.to_vec(), token: rand::random() };
+        let pruned = reply!(Pruned, self.handle.write(write))?;
+        self.handle.call(Call::Compact).await.map_err(|error| match error {
+            Error::Unusable(cause) => Error::Unusable(format!(
+                "the runs are pruned, but only a later prune can give their space back: {cause}"
+            )),
+            other => other,
+        })?;
+        Ok(pruned)
     }
 
     async fn wait(&self, until: Until) -> Result<(), Error> {

@@ -4,8 +4,8 @@ use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::{self, failed};
 use super::entry::HandleId;
+use super::files::{self, failed};
 use crate::Error;
 
 /// The folder of the handles' files and the holder's socket. Only the store's owner can enter it.
@@ -26,11 +26,11 @@ pub struct Presence {
 
 impl Presence {
     pub fn announce(dir: &Path) -> Result<Presence, Error> {
-        disk::create_folder(&folder(dir))?;
+        files::create_folder(&folder(dir))?;
         loop {
             let handle = rand::random();
             let path = path_of(dir, handle);
-            let file = disk::private().create_new(true).open(&path).map_err(failed("create", &path))?;
+            let file = files::private().create_new(true).open(&path).map_err(failed("create", &path))?;
             // Until it is locked the file looks stale, and a sweep may take it.
             if try_lock(file.try_lock(), &path)?
                 && file.metadata().map_err(failed("inspect", &path))?.nlink() > 0
@@ -51,17 +51,19 @@ impl Drop for Presence {
 /// Whether the handle is still open. The file of one that is not gets removed.
 pub fn is_alive(dir: &Path, handle: HandleId) -> Result<bool, Error> {
     let path = path_of(dir, handle);
-    let Some(file) = disk::found(File::open(&path)).map_err(failed("open", &path))? else { return Ok(false) };
+    let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
+        return Ok(false);
+    };
     if !try_lock(file.try_lock_shared(), &path)? {
         return Ok(true);
     }
-    disk::remove(&path)?;
+    files::remove(&path)?;
     Ok(false)
 }
 
 /// Removes the files that killed processes left.
 pub fn sweep(dir: &Path) -> Result<(), Error> {
-    let names = disk::names(&folder(dir))?;
+    let names = files::names(&folder(dir))?;
     let mut handles = names.iter().filter_map(|name| HandleId::from_str_radix(name, 16).ok());
     handles.try_for_each(|handle| is_alive(dir, handle).map(drop))
 }
@@ -75,13 +77,23 @@ impl Lock {
         use std::os::unix::fs::FileExt;
 
         let path = dir.join("lock");
-        let file = disk::private().create(true).open(&path).map_err(failed("open", &path))?;
+        let file = files::private().create(true).open(&path).map_err(failed("open", &path))?;
         if !try_lock(file.try_lock(), &path)? {
             return Ok(None);
         }
         // The pid only serves an error message, so a full disk need not stop the open.
         let _ = file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
         Ok(Some(Lock(file)))
+    }
+
+    /// Whether some handle has it. This changes no file.
+    pub fn is_taken(dir: &Path) -> Result<bool, Error> {
+        let path = dir.join("lock");
+        let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
+            return Ok(false);
+        };
+        let probe = Lock(file);
+        Ok(!try_lock(probe.0.try_lock_shared(), &path)?)
     }
 
     /// The error for a holder that has the lock and does not answer.

@@ -1,6 +1,6 @@
 //! Which writes are allowed, and the changes that they come to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::call::Write;
@@ -25,7 +25,7 @@ impl Rules<'_> {
         };
         match write {
             Write::Create { run, name, first, owner } => {
-                if self.tables.head(&run.0)?.is_some() {
+                if self.tables.is_taken(&run.0)? {
                     return Err(Error::Exists(run.clone()).into());
                 }
                 let number = self.tables.progress.last_run + 1;
@@ -60,12 +60,37 @@ impl Rules<'_> {
                 Ok(vec![Change::Message { run: run.0.clone(), id, body: body.clone() }])
             }
             Write::Cells(writes) => self.cells(writes),
+            Write::Prune { runs, token } => {
+                let mut changes = Vec::new();
+                for run in distinct(runs) {
+                    if let Some(head) = self.tables.head(&run.0)?
+                        && head.finished
+                        && self.driver(&head)?.is_none()
+                    {
+                        changes.push(Change::Prune { run: run.0.clone(), token: *token });
+                    }
+                }
+                Ok(changes)
+            }
         }
+    }
+
+    /// Those of the runs that the call with this token has pruned.
+    pub fn pruned_by(&self, runs: &[RunId], token: u64) -> Result<Vec<RunId>, Fault> {
+        let mut pruned = Vec::new();
+        for run in distinct(runs) {
+            pruned.extend(self.tables.pruned(&run.0)?.filter(|it| it.token == token).map(|_| run.clone()));
+        }
+        Ok(pruned)
     }
 
     /// The head of a run that a caller has named.
     pub fn head(&self, run: &RunId) -> Result<Head, Fault> {
-        Ok(self.tables.head(&run.0)?.ok_or_else(|| Error::NoRun(run.clone()))?)
+        match self.tables.head(&run.0)? {
+            Some(head) => Ok(head),
+            None if self.tables.pruned(&run.0)?.is_some() => Err(Error::Pruned(run.clone()).into()),
+            None => Err(Error::NoRun(run.clone()).into()),
+        }
     }
 
     /// Who holds a live lease on the run.
@@ -130,4 +155,9 @@ impl Rules<'_> {
         }
         Ok(changes)
     }
+}
+
+fn distinct(runs: &[RunId]) -> impl Iterator<Item = &RunId> {
+    let mut seen = HashSet::new();
+    runs.iter().filter(move |run| seen.insert(*run))
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::call::{Call, Job, Queue};
 use super::codec;
-use super::disk::{self, failed};
+use super::files::{self, failed};
 use super::limits::{HEARTBEAT, RETRY_PAUSE};
 use super::wire::{self, Address, PROTOCOL, ToClient, ToHolder};
 use crate::Error;
@@ -29,7 +29,7 @@ impl Server {
     /// The caller must have the lock.
     pub fn start(dir: &Path, queue: Queue) -> Result<Server, Error> {
         let (socket, stop) = (wire::socket_path(dir), CancellationToken::new());
-        disk::remove(&socket)?;
+        files::remove(&socket)?;
         let thread = listen(dir, queue, stop.clone()).map_err(failed("listen on", &socket))?;
         Ok(Server { socket, stop, thread: Some(thread) })
     }
@@ -37,7 +37,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = disk::remove(&self.socket);
+        let _ = files::remove(&self.socket);
         self.stop.cancel();
         let _ = self.thread.take().map(JoinHandle::join);
     }

@@ -1,21 +1,20 @@
 //! The log and its index, kept in step: recovery, group commit and reads.
 
-use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use super::call::{Answer, Read, Reply, Write};
+use super::compaction::Compaction;
+use super::copy::Copy;
+use super::disk::Disk;
 use super::entry::{Change, Entry, HandleId, Origin};
 use super::fault::Fault;
-use super::index::Index;
-use super::limits::UNINDEXED_BYTES;
+use super::index::{self, Index};
+use super::limits::{INDEX_RETRY, UNINDEXED_BYTES};
 use super::log::Log;
 use super::presence;
 use super::rules::Rules;
 use super::tables::{Head, Tables};
-use crate::{Bytes, Error, Lease, RunId, RunInfo, Snapshot};
-
-pub fn index_path(dir: &Path) -> PathBuf {
-    dir.join("index")
-}
+use crate::{Bytes, Error, Lease, Query, RunId, RunInfo, Snapshot};
 
 /// Something that a wait can depend on.
 #[derive(PartialEq, Eq, Hash)]
@@ -27,37 +26,48 @@ pub enum Topic {
     Owners,
 }
 
-/// After a [`Fault::Index`] it must be dropped.
+/// After any fault but [`Fault::Store`] it must be dropped.
 pub struct State {
-    dir: PathBuf,
+    disk: Disk,
     /// The handle that this process holds the store for.
     own: HandleId,
     log: Log,
     tables: Tables,
     unindexed_bytes: u64,
-    /// Why nothing more is written.
-    pub stopped: Option<Error>,
+    /// When an index in memory may try the disk again. Only a commit shows that there may be room.
+    retry_index_at: Option<Instant>,
+    compaction: Option<Compaction>,
     /// What commits have changed since this was last emptied.
     pub changed: Vec<Topic>,
 }
 
 impl State {
-    /// Opens the log and brings the index up to its end.
-    pub fn open(dir: &Path, own: HandleId) -> Result<State, Fault> {
-        let mut log = Log::open(dir)?;
-        let tables = Tables::load(Index::open(&index_path(dir))?)?;
+    /// Opens the log, and then the index, which it brings up to the log's end.
+    pub fn open(
+        disk: &Disk,
+        own: HandleId,
+        index: impl FnOnce() -> Result<Index, Fault>,
+    ) -> Result<State, Fault> {
+        let mut log = Log::open(disk)?;
+        let tables = Tables::load(index()?)?;
         if let Some(mark) = tables.progress.mark
             && !log.skip_past(mark)?
         {
-            return Err(Fault::Index("knows of commits that the log does not have".into()));
+            return Err(Fault::Index(if mark.at < log.start() {
+                "is from before the last prune".into()
+            } else {
+                let place = log.place(mark.at);
+                format!("knows of commits in {place} that are gone (the log was cut short or restored)")
+            }));
         }
         let mut state = State {
-            dir: dir.to_owned(),
+            disk: disk.clone(),
             own,
             log,
             tables,
             unindexed_bytes: 0,
-            stopped: None,
+            retry_index_at: None,
+            compaction: None,
             changed: Vec::new(),
         };
         while let Some(entries) = state.log.replay()? {
@@ -72,7 +82,7 @@ impl State {
     }
 
     pub fn rules(&self) -> Rules<'_> {
-        Rules { dir: &self.dir, tables: &self.tables }
+        Rules { dir: &self.disk.dir, tables: &self.tables }
     }
 
     /// Vets the writes in order, and commits those that pass with one sync.
@@ -80,29 +90,37 @@ impl State {
         &mut self,
         writes: impl Iterator<Item = (Option<Origin>, &'a Write)>,
     ) -> Result<Vec<Answer>, Fault> {
-        if let Some(error) = &self.stopped {
-            return Err(error.clone().into());
-        }
-        let mut answers = Vec::new();
+        self.disk.writable()?;
+        let (before, mut answers) = (self.tables.progress.clone(), Vec::new());
         for (origin, write) in writes {
             answers.push(match self.stage(origin, write) {
-                Ok(given) => Ok(reply(write, given)),
+                Ok(given) => Ok(self.reply(write, given)?),
                 Err(Fault::Store(refusal)) => Err(refusal),
                 Err(fault) => return Err(fault),
             });
         }
-        if let Err(cause) = self.log.commit() {
-            return Err(self.stop(&cause).into());
+        let is_empty = self.log.staged_bytes() == 0;
+        if let Err(error) = self.log.commit() {
+            self.tables.index.discard();
+            self.tables.progress = before;
+            return Err(error.into());
         }
         self.tables.index.keep();
+        if self.tables.index.is_in_memory() && !is_empty {
+            self.retry_index_at.get_or_insert_with(|| Instant::now() + INDEX_RETRY);
+        }
         Ok(answers)
     }
 
-    fn stop(&mut self, cause: &Error) -> Error {
-        self.tables.index.discard();
-        let pid = std::process::id();
-        let error = format!("{cause}; nothing more is written to the store until process {pid} has left it");
-        self.stopped.insert(Error::Unusable(error)).clone()
+    fn reply(&self, write: &Write, given: u64) -> Result<Reply, Fault> {
+        Ok(match write {
+            Write::Create { run, .. } | Write::Acquire { run, .. } => {
+                Reply::Lease(Lease { run: run.clone(), epoch: given })
+            }
+            Write::Send(..) => Reply::Sent(given),
+            Write::Prune { runs, token } => Reply::Pruned(self.rules().pruned_by(runs, *token)?),
+            Write::Release(_) | Write::Append(..) | Write::Cells(_) => Reply::Done,
+        })
     }
 
     fn stage(&mut self, origin: Option<Origin>, write: &Write) -> Result<u64, Fault> {
@@ -120,11 +138,10 @@ impl State {
         if changes.is_empty() {
             return Ok(0);
         }
-        self.changed.extend(changes.iter().map(topic));
+        self.changed.extend(changes.iter().flat_map(topics));
         // The holder's own calls end with it, so no later holder is asked about them.
         let entry = Entry { origin: origin.filter(|origin| origin.handle != self.own), changes };
-        let too_long = || Error::Unusable("one write cannot be larger than 4 GiB".into());
-        let extent = self.log.stage(&entry).ok_or_else(too_long)?;
+        let extent = self.log.stage(&entry)?;
         self.unindexed_bytes += extent.bytes;
         // Half an entry is in the tables now, so this cannot pass for a refusal.
         let given = self.tables.apply(extent, entry).map_err(|fault| match fault {
@@ -186,20 +203,58 @@ impl State {
 
     /// Keeps a snapshot, unless it claims records that the run does not have.
     pub fn save_snapshot(&mut self, run: &RunId, snapshot: &Snapshot) -> Result<(), Fault> {
-        if snapshot.seq <= self.rules().head(run)?.seq && self.stopped.is_none() {
+        if snapshot.seq <= self.rules().head(run)?.seq {
             self.tables.index.save_snapshot(&run.0, snapshot);
         }
         Ok(())
     }
 
+    /// Does one slice of giving back the space of pruned runs, and says whether none is left to give.
+    /// After an error it starts afresh.
+    pub fn compact(&mut self) -> Result<bool, Fault> {
+        if self.compaction.is_some() || self.tables.progress.has_waste {
+            self.compact_slice().inspect_err(|_| _ = self.log.tidy())?;
+        }
+        let is_done = self.compaction.is_none() && !self.tables.progress.has_waste;
+        if is_done {
+            self.log.tidy()?;
+        }
+        Ok(is_done)
+    }
+
+    fn compact_slice(&mut self) -> Result<(), Fault> {
+        let mut compaction = self.compaction.take().map_or_else(|| Compaction::start(&mut self.log), Ok)?;
+        if !compaction.advance(&mut self.log, &self.tables)? {
+            self.compaction = Some(compaction);
+            return Ok(());
+        }
+        let mut snapshots = Vec::new();
+        for run in self.tables.runs(&Query { unfinished: true, ..Query::default() })? {
+            snapshots.extend(self.tables.index.snapshot(&run)?.map(|snapshot| (run, snapshot)));
+        }
+        let was_in_memory = self.tables.index.is_in_memory();
+        Copy { log: self.log, tables: self.tables } = compaction.finish(&self.tables)?;
+        snapshots.iter().for_each(|(run, snapshot)| self.tables.index.save_snapshot(run, snapshot));
+        // The old segments go first, which makes room for the index.
+        let tidied = self.log.tidy();
+        self.retry_index_at = Some(Instant::now());
+        if !was_in_memory {
+            self.index()?;
+        }
+        Ok(tidied?)
+    }
+
     pub fn has_unindexed(&self) -> bool {
-        self.stopped.is_none() && self.tables.index.has_changes()
+        let index = &self.tables.index;
+        let may_write = !index.is_in_memory() || self.retry_index_at.is_some();
+        may_write && index.has_changes() && self.disk.writable().is_ok()
     }
 
     /// Waits for the index's thread only when memory would otherwise grow without bound.
     pub fn index_if_behind(&mut self) -> Result<(), Fault> {
         let index = &self.tables.index;
-        if index.is_full() || (self.unindexed_bytes >= UNINDEXED_BYTES && !index.is_writing()) {
+        let is_behind = index.is_full() || (self.unindexed_bytes >= UNINDEXED_BYTES && !index.is_writing());
+        if is_behind && !index.is_in_memory() {
             self.index()?;
         }
         Ok(())
@@ -207,40 +262,41 @@ impl State {
 
     /// Starts bringing the index on disk up to date.
     pub fn index(&mut self) -> Result<(), Fault> {
-        if !self.has_unindexed() {
+        if !self.has_unindexed() || self.retry_index_at.is_some_and(|at| Instant::now() < at) {
             return Ok(());
         }
         let receipts = &mut self.tables.progress.receipts;
-        receipts.retain(|&handle, _| presence::is_alive(&self.dir, handle).unwrap_or(true));
+        receipts.retain(|&handle, _| presence::is_alive(&self.disk.dir, handle).unwrap_or(true));
         self.unindexed_bytes = 0;
-        self.tables.save(self.log.mark()).map_err(|fault| match fault {
-            Fault::Store(cause) => self.stop(&cause).into(),
-            fault => fault,
-        })
+        self.tables.set_mark(self.log.mark());
+        if self.retry_index_at.take().is_none() {
+            return self.tables.index.hand_over();
+        }
+        if let Err(fault) = self.tables.index.move_to(&index::path(&self.disk.dir)) {
+            tracing::warn!("{}; the index is kept in memory for now", Error::from(fault));
+        }
+        Ok(())
     }
 
     pub fn close(mut self) -> Result<(), Fault> {
+        if self.compaction.take().is_some() {
+            // The next open deletes whatever this leaves of the draft.
+            let _ = self.log.tidy();
+        }
+        self.retry_index_at = self.retry_index_at.map(|_| Instant::now());
         self.index()?;
         self.tables.index.finish_writing()
     }
 }
 
-fn reply(write: &Write, given: u64) -> Reply {
-    match write {
-        Write::Create { run, .. } | Write::Acquire { run, .. } => {
-            Reply::Lease(Lease { run: run.clone(), epoch: given })
-        }
-        Write::Send(..) => Reply::Sent(given),
-        Write::Release(_) | Write::Append(..) | Write::Cells(_) => Reply::Done,
-    }
-}
-
-fn topic(change: &Change) -> Topic {
+fn topics(change: &Change) -> Vec<Topic> {
     match change {
         Change::Create { run, .. } | Change::Lease { run, .. } | Change::Commit { run, .. } => {
-            Topic::Run(run.clone())
+            vec![Topic::Run(run.clone())]
         }
-        Change::Message { run, .. } => Topic::Inbox(run.clone()),
-        Change::Cell { key, .. } => Topic::Cell(key.clone()),
+        Change::Message { run, .. } => vec![Topic::Inbox(run.clone())],
+        Change::Cell { key, .. } => vec![Topic::Cell(key.clone())],
+        Change::Prune { run, .. } => vec![Topic::Run(run.clone()), Topic::Inbox(run.clone())],
+        Change::Counters { .. } => Vec::new(),
     }
 }

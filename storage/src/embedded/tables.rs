@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Change, Entry, HandleId, Origin, Owner};
+use super::entry::{Change, Entry, HandleId, Origin, Owner, Receipts};
 use super::fault::Fault;
-use super::frame::Position;
+use super::frame::{Extent, Mark, Position};
 use super::index::Index;
 use super::limits::PAGE_BYTES;
-use super::log::{Extent, Mark};
 use crate::{Bytes, Cell, Message, Query};
 
 /// Rises whenever a key or a row changes shape. An index in another layout is rebuilt.
-const LAYOUT: u32 = 2;
+const LAYOUT: u32 = 3;
 const PROGRESS: &[u8] = b"!";
 const LEASED: &[u8] = b"o1";
 const UNLEASED: &[u8] = b"o0";
@@ -36,16 +35,8 @@ pub struct Head {
     pub last_message: u64,
 }
 
-/// What a handle's writes came to, as long as it might ask again.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Receipts {
-    pub oldest: u64,
-    /// By call: the epoch or message id that it was given, or 0.
-    pub given: BTreeMap<u64, u64>,
-}
-
 /// What is known about the store as a whole. It is saved together with the rows that it describes.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     layout: u32,
     /// The last frame that the saved rows include.
@@ -53,6 +44,16 @@ pub struct Progress {
     pub last_run: u64,
     pub last_cell_version: u64,
     pub receipts: BTreeMap<HandleId, Receipts>,
+    /// Whether the log still has the records of a pruned run.
+    #[serde(default)]
+    pub has_waste: bool,
+}
+
+/// All that is left of a pruned run.
+#[derive(Serialize, Deserialize)]
+pub struct Pruned {
+    pub run: String,
+    pub token: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,12 +93,43 @@ impl Tables {
         Ok(Tables { index, progress, last_filed: None })
     }
 
-    /// Starts saving the rows, which must include every entry up to `mark` and none after it.
-    pub fn save(&mut self, mark: Option<Mark>) -> Result<(), Fault> {
+    /// In memory.
+    pub fn empty() -> Tables {
+        let progress = Progress { layout: LAYOUT, ..Progress::default() };
+        Tables { index: Index::in_memory(), progress, last_filed: None }
+    }
+
+    /// Readies the rows for saving. They must include every entry up to `mark` and none after it.
+    pub fn set_mark(&mut self, mark: Option<Mark>) {
         self.progress.mark = mark;
         self.index.put(PROGRESS.to_vec(), &self.progress);
         self.index.keep();
-        self.index.hand_over()
+    }
+
+    /// Whether two tables in memory say the same. Receipts are left out, since those of dead handles get dropped.
+    pub fn agrees_with(&self, other: &Tables) -> bool {
+        let counters = |it: &Progress| (it.last_run, it.last_cell_version, it.has_waste);
+        let [ours, theirs] = [self, other].map(|it| it.index.rows().filter(|(key, _)| *key != PROGRESS));
+        counters(&self.progress) == counters(&other.progress) && ours.eq(theirs)
+    }
+
+    /// The change with which a copy of the log ends.
+    pub fn counters(&self) -> Change {
+        let Progress { last_run, last_cell_version, receipts, .. } = self.progress.clone();
+        Change::Counters { last_run, last_cell_version, receipts }
+    }
+
+    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>, Fault> {
+        self.index.get(&pruned_key(run))
+    }
+
+    pub fn all_pruned(&self) -> Result<Vec<Pruned>, Fault> {
+        self.index.scan(&pruned_key(""), &pruned_key(""), usize::MAX)
+    }
+
+    /// Whether a run has this id, or had it.
+    pub fn is_taken(&self, run: &str) -> Result<bool, Fault> {
+        Ok(self.head(run)?.is_some() || self.pruned(run)?.is_some())
     }
 
     pub fn head(&self, run: &str) -> Result<Option<Head>, Fault> {
@@ -182,7 +214,7 @@ impl Tables {
     fn change(&mut self, extent: Extent, change: Change) -> Result<(), Fault> {
         match change {
             Change::Create { run, name, number } => {
-                self.progress.last_run = number;
+                self.progress.last_run = self.progress.last_run.max(number);
                 let head = Head { name, number, ..Head::default() };
                 for key in list_keys(&head, false).into_iter().chain(list_keys(&head, true)) {
                     self.index.put(key, &run);
@@ -219,11 +251,27 @@ impl Tables {
                 self.index.put(head_key(&run), &head);
             }
             Change::Cell { key, version, value } => {
-                self.progress.last_cell_version = version;
+                self.progress.last_cell_version = self.progress.last_cell_version.max(version);
                 match value {
                     Some(value) => self.index.put(cell_key(&key), &CellRow { key, version, value }),
                     None => self.index.remove(cell_key(&key)),
                 }
+            }
+            // Nothing leads to the run's pages and messages any more, and they go when the log is copied.
+            Change::Prune { run, token } => {
+                if let Some(head) = self.head(&run)? {
+                    self.unfile(&head);
+                    let lists = list_keys(&head, false).into_iter().chain(list_keys(&head, true));
+                    lists.chain([head_key(&run)]).for_each(|key| self.index.remove(key));
+                    self.progress.has_waste = true;
+                }
+                self.index.put(pruned_key(&run), &Pruned { run, token });
+            }
+            Change::Counters { last_run, last_cell_version, receipts } => {
+                let progress = &mut self.progress;
+                progress.last_run = progress.last_run.max(last_run);
+                progress.last_cell_version = progress.last_cell_version.max(last_cell_version);
+                progress.receipts = receipts;
             }
         }
         Ok(())
@@ -278,6 +326,10 @@ fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {
 
 fn head_key(run: &str) -> Vec<u8> {
     [b"h", run.as_bytes()].concat()
+}
+
+fn pruned_key(run: &str) -> Vec<u8> {
+    [b"x", run.as_bytes()].concat()
 }
 
 fn cell_key(key: &str) -> Vec<u8> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use rollbook_storage::{Commit, Error, Message, Query, Snapshot, Store, Until};
+use rollbook_storage::{Commit, Error, Lease, Message, Query, Snapshot, Store, Until};
 
 use crate::support::*;
 
@@ -33,6 +33,9 @@ macro_rules! suite {
             a_snapshot_replaces_the_last
             waits_end_when_their_condition_holds
             undriven_runs_are_listed_and_waited_for
+            pruning_takes_only_finished_runs_that_nobody_drives
+            a_pruned_run_is_gone_and_its_id_stays_taken
+            what_is_kept_goes_on_after_a_prune
         );
     };
     ($module:ident, $open:expr; $($test:ident)+) => {
@@ -263,4 +266,70 @@ pub async fn undriven_runs_are_listed_and_waited_for(Pair { one, two }: Pair) {
     assert_eq!(listed(&*one, Query { before, ..undriven() }).await, ["done"]);
     one.acquire(&id("done")).await.unwrap();
     assert_eq!(listed(&*one, undriven()).await, ["left"]);
+}
+
+/// Stores a finished run that nobody drives.
+async fn ended(store: &dyn Store, run: &str) -> Lease {
+    let lease = store.create(&id(run), "web", Commit { finished: true, ..commit(0, &["a"]) }).await.unwrap();
+    store.release(&lease).await.unwrap();
+    lease
+}
+
+pub async fn pruning_takes_only_finished_runs_that_nobody_drives(Pair { one, two }: Pair) {
+    for run in ["old", "older", "unasked"] {
+        ended(&*two, run).await;
+    }
+    two.create(&id("driven"), "web", Commit { finished: true, ..commit(0, &["a"]) }).await.unwrap();
+    two.release(&two.create(&id("open"), "web", commit(0, &["a"])).await.unwrap()).await.unwrap();
+    let asked = ["older", "driven", "open", "unknown", "old", "older"].map(id);
+    assert_eq!(one.prune(&asked).await, Ok(vec![id("older"), id("old")]));
+    assert_eq!(one.prune(&asked).await, Ok(vec![]));
+    assert_eq!(listed(&*two, Query::default()).await, ["open", "driven", "unasked"]);
+    assert_eq!(listed(&*two, Query { name: Some("web".into()), ..Query::default() }).await.len(), 3);
+}
+
+pub async fn a_pruned_run_is_gone_and_its_id_stays_taken(Pair { one, two }: Pair) {
+    let (run, lease) = (id("r"), ended(&*two, "r").await);
+    let (number, pruned) = (two.info(&run).await.unwrap().number, Some(Error::Pruned(id("r"))));
+    two.save_snapshot(&run, Snapshot { seq: 1, state: bytes("state") }).await.unwrap();
+    let (waited, gone) = tokio::join!(
+        two.wait(Until::RunMoves { run: id("r"), head: 1, driven: false }),
+        one.prune(std::slice::from_ref(&run))
+    );
+    assert_eq!((waited.err(), gone), (pruned.clone(), Ok(vec![id("r")])));
+
+    assert_eq!(two.create(&run, "web", commit(0, &["x"])).await, Err(Error::Exists(id("r"))));
+    assert_eq!(two.info(&run).await.err(), pruned);
+    assert_eq!(two.read(&run, 0).await.err(), pruned);
+    assert_eq!(two.acquire(&run).await.err(), pruned);
+    assert_eq!(two.append(&lease, commit(1, &["x"])).await.err(), pruned);
+    assert_eq!(two.snapshot(&run).await.err(), pruned);
+    assert_eq!(two.send(&run, bytes("m")).await.err(), pruned);
+    assert_eq!(two.inbox(&run).await.err(), pruned);
+    assert_eq!(two.release(&lease).await, Ok(()));
+    ended(&*two, "s").await;
+    assert!(two.info(&id("s")).await.unwrap().number > number);
+}
+
+pub async fn what_is_kept_goes_on_after_a_prune(Pair { one, two }: Pair) {
+    let cells = vec![set("note", None, Some("kept")), set("lock", None, Some("x"))];
+    let large = "x".repeat(100_000);
+    let old = one.create(&id("old"), "web", Commit { cells, finished: true, ..commit(0, &[&large]) }).await;
+    one.release(&old.unwrap()).await.unwrap();
+    let version = one.cell("lock").await.unwrap().unwrap().version;
+    one.write_cells(vec![set("lock", None, None)]).await.unwrap();
+    let (run, lease) = (id("r"), two.create(&id("r"), "web", commit(0, &["a"])).await.unwrap());
+    let (_, answered) = (one.send(&run, bytes("waiting")).await, one.send(&run, bytes("m")).await.unwrap());
+    let last = Commit { answered: vec![answered], summary: bytes("s"), ..commit(1, &["b"]) };
+    two.append(&lease, last).await.unwrap();
+
+    let view = async || (two.info(&run).await, two.inbox(&run).await, two.cells("").await);
+    let before = view().await;
+    assert_eq!(one.prune(&[id("old")]).await, Ok(vec![id("old")]));
+    assert_eq!(view().await, before);
+    two.append(&lease, commit(2, &["c"])).await.unwrap();
+    assert_eq!(records(&*one, "r", 0).await, ["a", "b", "c"]);
+    assert!(one.send(&run, bytes("m")).await.unwrap() > answered);
+    one.write_cells(vec![set("lock", Some(0), Some("y"))]).await.unwrap();
+    assert!(one.cell("lock").await.unwrap().unwrap().version > version);
 }

@@ -62,6 +62,9 @@ async fn other_process() {
     if role == "fail a write" {
         limit_files(Some(1 << 20));
         assert!(store.append(&lease, commit(1, &[&"x".repeat(2 << 20)])).await.is_err());
+        limit_files(Some(0));
+        let error = store.release(&lease).await.unwrap_err().to_string();
+        assert!(error.contains("cannot write") && error.contains("00000001.log"), "{error}");
         limit_files(None);
     }
     println!("said: ready");
@@ -191,17 +194,41 @@ async fn a_frozen_holder_is_named_while_a_long_wait_on_a_live_one_goes_on() {
 }
 
 #[tokio::test]
-async fn a_failed_write_stops_all_writing_until_the_holder_leaves() {
+async fn writing_goes_on_once_there_is_room_and_a_refused_release_is_made_up_for() {
     let dir = tempdir().unwrap();
     let mut holder = Other::start(dir.path(), "fail a write", "r").await;
     let store = open(dir.path()).await;
-    let error = store.send(&id("r"), bytes("m")).await.unwrap_err();
-    assert!(matches!(&error, Error::Unusable(message) if message.contains("00000001.log")), "{error}");
-    assert_eq!(records(&store, "r", 0).await, ["0"]);
-
+    soon(store.wait(Until::RunMoves { run: id("r"), head: 1, driven: true })).await.unwrap();
+    store.append(&store.acquire(&id("r")).await.unwrap(), commit(1, &["1"])).await.unwrap();
     holder.process.kill().await.unwrap();
-    assert_eq!(store.send(&id("r"), bytes("m")).await, Ok(1));
-    assert_eq!(records(&store, "r", 0).await, ["0"]);
+    assert_eq!(records(&store, "r", 0).await, ["0", "1"]);
+}
+
+#[tokio::test]
+async fn prunes_from_a_second_process_give_space_back_while_the_holder_appends() {
+    let dir = tempdir().unwrap();
+    let mut holder = Other::start(dir.path(), "append", "live").await;
+    let (store, large) = (open(dir.path()).await, "x".repeat(3 << 20));
+    let log_bytes = || -> u64 {
+        let files = std::fs::read_dir(dir.path().join("log")).unwrap();
+        files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
+    };
+    for run in ["a", "b", "c"] {
+        let first = rollbook_storage::Commit { finished: true, ..commit(0, &[&large]) };
+        store.release(&store.create(&id(run), "old", first).await.unwrap()).await.unwrap();
+        let before = log_bytes();
+        assert_eq!(soon(store.prune(&[id(run), id("live")])).await, Ok(vec![id(run)]));
+        assert!(log_bytes() < before - (1 << 20));
+        let findings = Embedded::check(dir.path()).unwrap();
+        assert!(findings.damage.is_empty() && findings.losses.is_empty(), "{findings:?}");
+    }
+    holder.signal(Signal::KILL);
+    let mut acknowledged = 0;
+    while holder.hear().await.is_some() {
+        acknowledged += 1;
+    }
+    let kept = records(&store, "live", 0).await;
+    assert!(kept.len() > acknowledged && kept == count_to(kept.len()));
 }
 
 #[tokio::test]

@@ -1,0 +1,82 @@
+//! Checking and salvaging a store from the outside: without its lock, and without changing a file of it.
+
+use std::path::Path;
+
+use super::copy::Copy;
+use super::database;
+use super::disk::Disk;
+use super::fault::Fault;
+use super::files;
+use super::findings::Findings;
+use super::index::{self, Index};
+use super::limits::CHECK_TRIES;
+use super::log::Log;
+use super::manifest;
+use super::presence::Lock;
+use super::survey::survey;
+use super::tables::Tables;
+use crate::Error;
+
+pub fn check(dir: &Path) -> Result<Findings, Error> {
+    let mut tries = 1;
+    loop {
+        let was_in_use = Lock::is_taken(dir)?;
+        let found = examine(&Disk::local(dir), &std::env::temp_dir(), None);
+        let is_sound = found.as_ref().is_ok_and(|found| found.damage.is_empty() && found.index.is_none());
+        // A holder may have been rolling a segment, pruning or writing the index.
+        if is_sound || tries == CHECK_TRIES || !(was_in_use || Lock::is_taken(dir)?) {
+            return found;
+        }
+        tries += 1;
+    }
+}
+
+pub fn salvage(dir: &Path, into: &Path, beside: &[&str]) -> Result<Findings, Error> {
+    if Lock::is_taken(dir)? {
+        return Err(Error::Unusable(format!(
+            "{} is in use, and a copy would fall behind: stop every rollbook that has it open",
+            dir.display()
+        )));
+    }
+    files::create_folder(into)?;
+    let findings = examine(&Disk::local(dir), into, Some(&mut Copy::new(Log::open(&Disk::local(into))?)))?;
+    for name in beside.iter().filter(|name| dir.join(name).is_dir()) {
+        files::copy_folder(&dir.join(name), &into.join(name))?;
+    }
+    Ok(findings)
+}
+
+pub fn relocate(from: &Path, to: &Path) -> Result<(), Error> {
+    let (disk, mut names) = (Disk::local(to), files::names(from)?);
+    // A log without its manifest is refused, so the log goes first and the manifest last.
+    names.sort_by_key(|name| (from.join(name) == manifest::path(from), name != "log"));
+    for name in names {
+        disk.rename(&from.join(&name), &to.join(&name))?;
+        disk.sync_name(&to.join(&name))?;
+    }
+    disk.sync_name(to)?;
+    files::remove(from)
+}
+
+/// Surveys the log. sled writes to whatever it opens, so the index is read from a copy under `scratch`.
+pub fn examine(disk: &Disk, scratch: &Path, copy: Option<&mut Copy>) -> Result<Findings, Error> {
+    let (original, scratch) =
+        (index::path(&disk.dir), scratch.join(format!("rollbook-{:016x}", rand::random::<u64>())));
+    // The index is read first, so that it is not ahead of a log that grows.
+    let witness = original.is_dir().then(|| {
+        files::copy_folder(&original, &scratch)?;
+        Tables::load(Index::open(&scratch)?.to_memory()?)
+    });
+    database::discard(&scratch)?;
+    let (witness, fault) = match witness.transpose() {
+        Ok(witness) => (witness, None),
+        Err(fault) => (None, Some(fault)),
+    };
+    let mut findings = survey(disk, witness, copy)?;
+    match fault {
+        Some(Fault::Index(problem)) => findings.index = Some(problem),
+        Some(fault) => findings.notes.push(format!("the index was not checked: {}", Error::from(fault))),
+        None => {}
+    }
+    Ok(findings)
+}

@@ -1,0 +1,72 @@
+//! Giving back the space of pruned runs, by copying all else forward into a new log.
+//!
+//! It goes a slice at a time, between the holder's other calls, and follows the live log to its end.
+//! Until the manifest is swapped the live log is the only truth, so it can be dropped at any point.
+
+use super::copy::Copy;
+use super::entry::Change;
+use super::fault::Fault;
+use super::frame::Position;
+use super::limits::COPY_BYTES;
+use super::log::Log;
+use super::tables::Tables;
+
+pub struct Compaction {
+    copy: Copy,
+    /// Where the live log is read next.
+    next: Position,
+    /// Where the live log ended at the last slice.
+    end: Position,
+}
+
+impl Compaction {
+    pub fn start(live: &mut Log) -> Result<Compaction, Fault> {
+        Ok(Compaction { next: live.start(), end: live.end(), copy: Copy::new(live.draft()?) })
+    }
+
+    /// Copies a slice, and says whether that was the last. It outruns any writer, since it adds what was written.
+    pub fn advance(&mut self, live: &mut Log, tables: &Tables) -> Result<bool, Fault> {
+        let mut budget = COPY_BYTES + live.end().offset.saturating_sub(self.end.offset);
+        self.end = live.end();
+        while budget > 0 {
+            let Some(entries) = live.reread(&mut self.next)? else { return Ok(true) };
+            for (extent, entry) in entries {
+                budget = budget.saturating_sub(extent.bytes);
+                let changes = self.sift(entry.changes, tables)?;
+                self.copy.add(changes)?;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Swaps the manifest. Nothing may have been committed since the last slice.
+    pub fn finish(mut self, live: &Tables) -> Result<Copy, Fault> {
+        self.copy.finish(live.counters())?;
+        Ok(self.copy)
+    }
+
+    /// The changes that still matter. A run that is pruned after its copying began stays until the next time.
+    fn sift(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>, Fault> {
+        let (copied, mut kept, mut is_new) = (&self.copy.tables, Vec::new(), false);
+        let mut cells = std::collections::HashSet::new();
+        for change in changes {
+            let matters = match &change {
+                Change::Create { run, .. } => {
+                    is_new = live.head(run)?.is_some();
+                    is_new
+                }
+                Change::Lease { run, .. } | Change::Commit { run, .. } | Change::Message { run, .. } => {
+                    is_new || copied.head(run)?.is_some()
+                }
+                Change::Cell { key, version, value: Some(_) } => {
+                    live.cell_version(key)? == *version && cells.insert(key.clone())
+                }
+                Change::Cell { key, value: None, .. } => cells.contains(key) || copied.cell(key)?.is_some(),
+                Change::Prune { .. } => true,
+                Change::Counters { .. } => false,
+            };
+            kept.extend(matters.then_some(change));
+        }
+        Ok(kept)
+    }
+}

@@ -1,0 +1,45 @@
+//! A new log that is made of an old one's changes, for a prune or a salvage.
+
+use super::entry::{Change, Entry};
+use super::fault::Fault;
+use super::limits::COPY_BYTES;
+use super::log::Log;
+use super::tables::Tables;
+
+pub struct Copy {
+    pub log: Log,
+    /// In memory. Folding every change in also proves that the new log replays.
+    pub tables: Tables,
+}
+
+impl Copy {
+    /// `log` must be empty.
+    pub fn new(log: Log) -> Copy {
+        Copy { log, tables: Tables::empty() }
+    }
+
+    /// Adds the changes as one entry, with its commit pointing back within the new log.
+    pub fn add(&mut self, mut changes: Vec<Change>) -> Result<(), Fault> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        if let Some(Change::Commit { run, previous, .. }) = changes.last_mut() {
+            *previous = self.tables.head(run)?.and_then(|head| head.last);
+        }
+        let entry = Entry { origin: None, changes };
+        let extent = self.log.stage(&entry)?;
+        self.tables.apply(extent, entry)?;
+        self.tables.index.keep();
+        if self.log.staged_bytes() >= COPY_BYTES {
+            self.log.commit()?;
+        }
+        Ok(())
+    }
+
+    /// Makes the new log durable, and the one that its folder's manifest names.
+    pub fn finish(&mut self, counters: Change) -> Result<(), Fault> {
+        self.add(vec![counters])?;
+        self.log.commit()?;
+        Ok(self.log.adopt()?)
+    }
+}

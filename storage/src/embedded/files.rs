@@ -1,0 +1,66 @@
+//! Files that need not outlast a power cut: the index, locks and sockets. Every error names the path and the cause.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use crate::Error;
+
+/// Wraps the failure of doing `verb` to `path`.
+pub fn failed<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
+    move |cause| Error::Unusable(format!("cannot {verb} {}: {cause}", path.display()))
+}
+
+/// Turns "not found" into `None`.
+pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Opens for reading and writing, and creates for the owner alone.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+/// Creates folders for the owner alone.
+pub fn private_folder() -> DirBuilder {
+    let mut builder = DirBuilder::new();
+    builder.recursive(true).mode(0o700);
+    builder
+}
+
+pub fn create_folder(path: &Path) -> Result<(), Error> {
+    private_folder().create(path).map_err(failed("create the folder", path))
+}
+
+/// Removes whatever is at `path`.
+pub fn remove(path: &Path) -> Result<(), Error> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    found(removed).map(drop).map_err(failed("remove", path))
+}
+
+/// The names in a folder. One that is missing has none.
+pub fn names(path: &Path) -> Result<Vec<String>, Error> {
+    let entries = found(fs::read_dir(path)).map_err(failed("list", path))?.into_iter().flatten();
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    names.collect::<io::Result<_>>().map_err(failed("list", path))
+}
+
+/// Copies a folder's files and folders, but for those that vanish meanwhile.
+pub fn copy_folder(from: &Path, to: &Path) -> Result<(), Error> {
+    create_folder(to)?;
+    for name in names(from)? {
+        let (from, to) = (from.join(&name), to.join(&name));
+        if from.is_dir() {
+            copy_folder(&from, &to)?;
+        } else if from.is_file() {
+            found(fs::copy(&from, &to)).map_err(failed(&format!("copy {} to", from.display()), &to))?;
+        }
+    }
+    Ok(())
+}

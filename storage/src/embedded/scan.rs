@@ -1,0 +1,238 @@
+//! Reads all that can be read of a log, going on past damage and changing nothing.
+
+use std::path::PathBuf;
+
+use super::disk::Disk;
+use super::entry::Entry;
+use super::findings::{Damage, Findings};
+use super::frame::{self, ENTRY_PREFIX_BYTES, Extent, HEADER_BYTES, Header, Kind, Mark, Position, Tint};
+use super::limits::{BLOCK_BYTES, SEGMENT_BYTES};
+use super::manifest::{self, Segment, Unreadable};
+use super::volume::Access;
+use crate::Error;
+
+/// What a scan comes across, in the order of the log.
+pub enum Found {
+    Entry(Extent, Entry),
+    /// The end of a whole frame.
+    Frame(Mark),
+    /// Entries may be missing from `at` on, where `frame` starts or started.
+    Gap {
+        frame: Position,
+        at: Position,
+    },
+}
+
+pub type Visit<'a> = &'a mut dyn FnMut(Found) -> Result<(), Error>;
+
+pub struct Scan<'a> {
+    disk: &'a Disk,
+    findings: &'a mut Findings,
+    tint: Option<Tint>,
+    /// The segments that there should be, each with the least length that it should have.
+    segments: Vec<Segment>,
+    /// Whether nothing says that the last of them is the last that there was.
+    is_open_ended: bool,
+    /// A bad seal. Only a later seal proves that it was ever synced.
+    unsealed: Option<(PathBuf, u64)>,
+}
+
+impl<'a> Scan<'a> {
+    /// Finds the segments, with or without the manifest.
+    pub fn new(disk: &'a Disk, findings: &'a mut Findings) -> Result<Scan<'a>, Error> {
+        let path = manifest::path(&disk.dir);
+        let parsed = disk.read(&path)?.map(|bytes| manifest::parse(&bytes));
+        let (tint, mut segments, problem) = match parsed {
+            Some(Ok((salt, segments))) => {
+                (Some(Tint::of(salt)), segments, "it does not list the newest segments")
+            }
+            Some(Err(newer @ Unreadable::Newer(_))) => return Err(newer.error(&disk.dir)),
+            Some(Err(Unreadable::Damaged)) => (None, Vec::new(), "it fails its checksum"),
+            None => (None, Vec::new(), "it is missing"),
+        };
+        let (listed, newest) = (segments.len(), segments.last().map(|last| last.number));
+        for file in Segment::present(disk)? {
+            if !file.is_draft && file.length > 0 && Some(file.number) > newest {
+                // One stands for all that are missing before this one.
+                let expected = segments.last().map(|last| last.number + 1).filter(|next| *next < file.number);
+                let numbers = expected.into_iter().chain([file.number]);
+                segments.extend(numbers.map(|number| Segment { number, length: 0, is_draft: false }));
+            }
+        }
+        let is_open_ended = segments.len() > listed || tint.is_none() && disk.length(&path)?.is_some();
+        let mut scan = Scan { disk, findings, tint, segments, is_open_ended, unsealed: None };
+        if is_open_ended {
+            scan.damage(path, None, problem);
+        }
+        Ok(scan)
+    }
+
+    /// Where the log starts, unless there is none.
+    pub fn start(&self) -> Option<Position> {
+        self.segments.first().map(|first| Position { segment: first.number, offset: 0 })
+    }
+
+    /// Returns where the log ends.
+    pub fn run(mut self, visit: Visit) -> Result<Position, Error> {
+        let mut end = Position { segment: 1, offset: 0 };
+        let mut segments = std::mem::take(&mut self.segments).into_iter().peekable();
+        while let Some(segment) = segments.next() {
+            let (start, is_last) =
+                (Position { segment: segment.number, offset: 0 }, segments.peek().is_none());
+            end = start;
+            let Some((path, bytes)) = self.read(segment)? else {
+                self.damage(segment.path(&self.disk.dir), None, "the segment is missing");
+                visit(Found::Gap { frame: start, at: start })?;
+                continue;
+            };
+            end = start.plus(bytes.len() as u64);
+            self.findings.segments += 1;
+            self.findings.bytes += end.offset;
+            self.tint = self.tint.or_else(|| learn_tint(&bytes, start));
+            let synced = if is_last { segment.length } else { u64::MAX };
+            self.frames(&Content { path: path.clone(), start, bytes, tint: self.tint }, synced, visit)?;
+
+            let is_short = end.offset < segment.length;
+            if is_short {
+                self.damage(
+                    path,
+                    Some(end.offset),
+                    &format!("it ends here, and should have {} bytes", segment.length),
+                );
+            }
+            // A segment is only followed by another once it is full.
+            if is_short || is_last && self.is_open_ended && end.offset >= SEGMENT_BYTES {
+                visit(Found::Gap { frame: end, at: end })?;
+            }
+        }
+        Ok(end)
+    }
+
+    /// A segment's file, with zeros for the blocks that the disk cannot read.
+    fn read(&mut self, segment: Segment) -> Result<Option<(PathBuf, Vec<u8>)>, Error> {
+        for is_draft in [false, true] {
+            let path = Segment { is_draft, ..segment }.path(&self.disk.dir);
+            let Some(length) = self.disk.length(&path)? else { continue };
+            let file = self.disk.open(path.clone(), Access::Read)?;
+            let bytes = file.read(0, length).unwrap_or_else(|error| {
+                self.findings.notes.push(error.to_string());
+                let blocks =
+                    (0..length).step_by(BLOCK_BYTES as usize).map(|at| (at, BLOCK_BYTES.min(length - at)));
+                blocks
+                    .flat_map(|(at, size)| file.read(at, size).unwrap_or_else(|_| vec![0; size as usize]))
+                    .collect()
+            });
+            return Ok(Some((path, bytes)));
+        }
+        Ok(None)
+    }
+
+    /// A bad frame before the offset `synced` cannot be a torn write.
+    fn frames(&mut self, content: &Content, synced: u64, visit: Visit) -> Result<(), Error> {
+        let (mut offset, length) = (0, content.bytes.len() as u64);
+        while offset < length {
+            if let Some((header, entries)) = content.frame(offset) {
+                entries.into_iter().try_for_each(|(extent, entry)| visit(Found::Entry(extent, entry)))?;
+                visit(Found::Frame(Mark { at: content.start.plus(offset), checksum: header.checksum }))?;
+                offset += HEADER_BYTES + header.length;
+                self.seal(content, offset, content.header(offset, Kind::Seal) == Some(header));
+                offset += HEADER_BYTES;
+                continue;
+            }
+            let kind_at =
+                |at| [Kind::Seal, Kind::Frame].into_iter().find(|&kind| content.header(at, kind).is_some());
+            let next = (offset + 1..length).find_map(|at| Some((at, kind_at(at)?)));
+            if next.is_none() && offset >= synced && content.tint.is_some() {
+                let (path, bytes) = (content.path.display(), length - offset);
+                self.findings
+                    .notes
+                    .push(format!("{path} ends in {bytes} bytes of a write that was never finished"));
+                break;
+            }
+            let (end, kind) = next.unwrap_or((length, Kind::Frame));
+            let problem = format!("the {} bytes from here on are not a whole frame", end - offset);
+            self.damage(content.path.clone(), Some(offset), &problem);
+            content.rescue(offset, end, visit)?;
+            offset = if kind == Kind::Seal { end + HEADER_BYTES } else { end };
+        }
+        Ok(())
+    }
+
+    fn seal(&mut self, content: &Content, offset: u64, is_good: bool) {
+        let bad = (!is_good).then(|| (content.path.clone(), offset));
+        // A power cut can spoil the seals of the last two frames, but nothing before them.
+        if let Some((file, offset)) = self.unsealed.take().filter(|_| is_good) {
+            let problem = "a frame's seal is damaged, which loses nothing".into();
+            self.findings.damage.push(Damage { file, offset: Some(offset), problem, is_mendable: true });
+        }
+        self.unsealed = self.unsealed.take().or(bad);
+    }
+
+    fn damage(&mut self, file: PathBuf, offset: Option<u64>, problem: &str) {
+        self.findings.damage.push(Damage { file, offset, problem: problem.into(), is_mendable: false });
+    }
+}
+
+/// The tint on which some frame's header and its seal agree.
+fn learn_tint(bytes: &[u8], start: Position) -> Option<Tint> {
+    let header =
+        |offset: u64, kind| Header::unsalted(bytes.get(offset as usize..)?, kind, start.plus(offset));
+    (0..bytes.len() as u64).find_map(|offset| {
+        let frame = header(offset, Kind::Frame)?;
+        let seal = header((offset + HEADER_BYTES).checked_add(frame.0.length)?, Kind::Seal)?;
+        (frame == seal).then_some(frame.1)
+    })
+}
+
+/// One segment's bytes.
+struct Content {
+    path: PathBuf,
+    start: Position,
+    bytes: Vec<u8>,
+    tint: Option<Tint>,
+}
+
+impl Content {
+    fn header(&self, offset: u64, kind: Kind) -> Option<Header> {
+        let (header, tint) =
+            Header::unsalted(self.bytes.get(offset as usize..)?, kind, self.start.plus(offset))?;
+        (Some(tint) == self.tint).then_some(header)
+    }
+
+    fn frame(&self, offset: u64) -> Option<(Header, Vec<(Extent, Entry)>)> {
+        let (header, from) = (self.header(offset, Kind::Frame)?, offset + HEADER_BYTES);
+        let body = self.bytes.get(from as usize..)?.get(..header.length as usize)?;
+        let (entries, taken) = frame::entries(body, self.start.plus(from));
+        (taken == header.length && Header::of(body) == header).then_some((header, entries))
+    }
+
+    fn entries(&self, from: u64, end: u64) -> (Vec<(Extent, Entry)>, u64) {
+        let (entries, taken) =
+            frame::entries(&self.bytes[from as usize..end as usize], self.start.plus(from));
+        (entries, from + taken)
+    }
+
+    /// Takes the whole entries from a damaged frame. An entry's checksum is not tied to its place, so only
+    /// those count that follow a good header, or lead up to a good seal, without a break.
+    fn rescue(&self, frame: u64, end: u64, visit: Visit) -> Result<(), Error> {
+        let (body, seal) = (end.min(frame + HEADER_BYTES), self.header(end, Kind::Seal));
+        let is_one_frame = seal.is_some_and(|seal| seal.length == end - body);
+        let (first, broken) = match is_one_frame || self.header(frame, Kind::Frame).is_some() {
+            true => self.entries(body, end),
+            false => (Vec::new(), frame),
+        };
+        first.into_iter().try_for_each(|(extent, entry)| visit(Found::Entry(extent, entry)))?;
+        if is_one_frame && broken == end {
+            return Ok(());
+        }
+        visit(Found::Gap { frame: self.start.plus(frame), at: self.start.plus(broken) })?;
+
+        // Every entry is a MessagePack map of one or two fields.
+        let may_start =
+            |at: &u64| matches!(self.bytes.get((at + ENTRY_PREFIX_BYTES) as usize), Some(0x81 | 0x82));
+        let rest =
+            (broken + 1..end).filter(may_start).map(|at| self.entries(at, end)).find(|(_, to)| *to == end);
+        let rest = rest.filter(|_| seal.is_some()).map(|(entries, _)| entries).unwrap_or_default();
+        rest.into_iter().try_for_each(|(extent, entry)| visit(Found::Entry(extent, entry)))
+    }
+}

@@ -1,0 +1,77 @@
+//! Keeps a state open, and opens it again when its index lets it down.
+
+use super::database;
+use super::disk::Disk;
+use super::entry::HandleId;
+use super::fault::Fault;
+use super::index::{self, Index};
+use super::state::State;
+use crate::Error;
+
+pub struct Steward {
+    disk: Disk,
+    own: HandleId,
+    /// `None` before the first call, and when the store could not be opened.
+    pub state: Option<State>,
+}
+
+impl Steward {
+    pub fn new(disk: Disk, own: HandleId) -> Steward {
+        Steward { disk, own, state: None }
+    }
+
+    /// Does `work`, and again on another index if it shows this one to be bad or to have no room.
+    pub fn with<T>(&mut self, mut work: impl FnMut(&mut State) -> Result<T, Fault>) -> Result<T, Error> {
+        let (path, mut in_memory, mut rebuilt) = (index::path(&self.disk.dir), false, false);
+        loop {
+            let outcome = match &mut self.state {
+                Some(state) => work(state),
+                None => {
+                    let index = || if in_memory { Ok(Index::in_memory()) } else { Index::open(&path) };
+                    State::open(&self.disk, self.own, index).and_then(|state| work(self.state.insert(state)))
+                }
+            };
+            match outcome {
+                Ok(value) => return Ok(value),
+                Err(Fault::Store(error)) => return Err(error),
+                Err(Fault::NoRoom(error)) => {
+                    self.state = None;
+                    if std::mem::replace(&mut in_memory, true) {
+                        return Err(error);
+                    }
+                    tracing::warn!("{error}; the index is kept in memory for now");
+                }
+                Err(Fault::Index(problem)) => {
+                    self.state = None;
+                    if std::mem::replace(&mut rebuilt, true) {
+                        let path = path.display();
+                        return Err(Error::Unusable(format!(
+                            "the index in {path} {problem}, even when rebuilt"
+                        )));
+                    }
+                    self.discard_index(&problem)?;
+                }
+            }
+        }
+    }
+
+    /// Builds the index again from all of the log, which also writes any bad seal again.
+    pub fn rebuild(&mut self) -> Result<(), Error> {
+        self.state = None;
+        database::discard(&index::path(&self.disk.dir))?;
+        self.with(|_| Ok(()))
+    }
+
+    /// Saves the index, so that the next open is quick.
+    pub fn close(mut self) {
+        if let Some(Err(Fault::Index(problem))) = self.state.take().map(State::close) {
+            let _ = self.discard_index(&problem);
+        }
+    }
+
+    fn discard_index(&self, problem: &str) -> Result<(), Error> {
+        let path = index::path(&self.disk.dir);
+        tracing::warn!("the index in {} {problem}, so it is rebuilt from the log", path.display());
+        database::discard(&path)
+    }
+}

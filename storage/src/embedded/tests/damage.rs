@@ -1,0 +1,232 @@
+//! Flipped bytes and missing files: nothing panics, and nothing is lost in silence.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rand::RngExt;
+
+use super::for_seeds;
+use super::model::{self, Model};
+use super::rig::Rig;
+use crate::embedded::findings::Findings;
+use crate::embedded::volume::Volume;
+use crate::embedded::{files, manifest};
+
+const FLIPS_PER_STORE: usize = 20;
+
+/// A closed store with several segments, which has been pruned or not.
+fn store(seed: u64) -> Rig {
+    let mut rig = Rig::new(seed, true);
+    (0..20).for_each(|_| rig.write().unwrap());
+    if rig.random.random() {
+        rig.compact().unwrap();
+    }
+    // The index of some is behind.
+    rig.close();
+    (0..rig.random.random_range(1..8)).for_each(|_| rig.write().unwrap());
+    if rig.random.random() {
+        rig.close()
+    } else {
+        rig.kill()
+    }
+    rig
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().unwrap().to_str().unwrap()
+}
+
+/// Asserts that a salvage keeps every run whole or says what it has lost, and returns what it said.
+fn assert_salvaged(rig: &Rig) -> Findings {
+    let (findings, salvaged) = rig.salvage();
+    let is_blind = findings.notes.iter().any(|note| note.contains("the index does not cover"));
+    for (id, run) in &rig.model.runs {
+        let kept = salvaged.runs.get(id).map_or(&[][..], |run| &run.records);
+        assert!(run.records.starts_with(kept), "{id} has records that were never written");
+        match findings.losses.iter().find(|loss| loss.run.0 == *id) {
+            Some(loss) => {
+                assert_eq!(loss.kept, kept.len() as u64);
+                assert!(!loss.is_exact || loss.had == run.records.len() as u64, "{id}: {findings:?}");
+                assert!(loss.kept > 0 || salvaged.pruned.contains(id));
+            }
+            None if kept == run.records => {}
+            // Nothing that is left of it will ever be carried on.
+            None => {
+                assert!(is_blind && salvaged.runs.get(id).is_none_or(|it| it.finished), "{id}: {findings:?}")
+            }
+        }
+    }
+    if !is_blind {
+        assert_eq!(salvaged.cells, rig.model.cells);
+        assert!(salvaged.pruned.is_superset(&rig.model.pruned));
+        assert!(findings.losses.iter().all(|loss| loss.is_exact));
+    }
+    findings
+}
+
+/// Asserts that each run reads as it was written, or gives an error that names the file.
+fn assert_whole_or_named(rig: &mut Rig, file: &Path, offset: usize) {
+    for (id, run) in rig.model.runs.clone() {
+        let error = match rig.with(|state| model::records(state, &id)) {
+            Ok(records) => {
+                assert_eq!(records, run.records, "{id}");
+                continue;
+            }
+            Err(error) => error.to_string(),
+        };
+        assert!(error.contains(name(file)), "{error}");
+        if name(file) != "manifest" {
+            let named: usize =
+                error.split_once("at offset ").unwrap().1.split_once(':').unwrap().0.parse().unwrap();
+            assert!(named <= offset, "{error}");
+        }
+    }
+    if let Ok(found) = rig.with(Model::of) {
+        assert_eq!(found, rig.model);
+    }
+    rig.kill();
+}
+
+/// Flips one byte at a time, each in the store as it was.
+fn flip_log(rig: &mut Rig) {
+    let (good, index, spare) = (rig.volume.machine().clone(), rig.path("index"), rig.path("spare"));
+    let contents = good.contents();
+    let last = contents.keys().rfind(|path| name(path).ends_with(".log")).unwrap();
+    files::copy_folder(&index, &spare).unwrap();
+    for flip in 0..FLIPS_PER_STORE {
+        // Most go without the index, so that only the log can tell.
+        match flip {
+            0..3 => files::remove(&index).and_then(|()| files::copy_folder(&spare, &index)).unwrap(),
+            _ => rig.drop_index(),
+        }
+        *rig.volume.machine() = good.clone();
+        let (file, bytes) = contents.iter().nth(rig.random.random_range(0..contents.len())).unwrap();
+        let (offset, bits) = (rig.random.random_range(0..bytes.len()), rig.random.random_range(1..=255u8));
+        rig.volume.machine().spoil(file, |bytes| bytes[offset] ^= bits);
+
+        match rig.check() {
+            Err(error) => assert!(error.to_string().contains("manifest is in format"), "{error}"),
+            Ok(found) => {
+                let is_named =
+                    found.damage.iter().any(|it| it.file == *file && it.offset <= Some(offset as u64));
+                // The last seal looks no different after a power cut.
+                assert!(
+                    is_named || file == last && offset >= bytes.len() - 20,
+                    "{file:?} at {offset}: {found:?}"
+                );
+                let spoilt = rig.volume.machine().clone();
+                assert_salvaged(rig);
+                *rig.volume.machine() = spoilt;
+            }
+        }
+        assert_whole_or_named(rig, file, offset);
+    }
+}
+
+#[test]
+fn a_thousand_flipped_bytes_in_the_log_and_manifest_are_named_and_salvaged() {
+    for_seeds(50, |seed| flip_log(&mut store(seed)));
+}
+
+fn files_under(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths.into_iter().flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+#[test]
+fn flipped_bytes_in_the_index_change_no_answer() {
+    for_seeds(15, |seed| {
+        let mut rig = store(seed);
+        // Enough for many bundles, written at many times, so that sled has older values to fall back on.
+        for _ in 0..4 {
+            rig.verify().unwrap();
+            for _ in 0..5 {
+                (0..8).for_each(|_| rig.write().unwrap());
+                rig.with(|state| state.index()).unwrap();
+            }
+            if rig.random.random() { rig.close() } else { rig.kill() }
+        }
+        let (log, model, index, spare) =
+            (rig.volume.machine().clone(), rig.model.clone(), rig.path("index"), rig.path("spare"));
+        files::copy_folder(&index, &spare).unwrap();
+        let paths = files_under(&index);
+        for _ in 0..FLIPS_PER_STORE {
+            files::remove(&index).and_then(|()| files::copy_folder(&spare, &index)).unwrap();
+            let any = &paths[rig.random.random_range(0..paths.len())];
+            let path = if rig.random.random_ratio(2, 3) { &index.join("db") } else { any };
+            let mut bytes = fs::read(path).unwrap();
+            // Most of sled's file is padding, and it writes from the start of each half megabyte.
+            let used =
+                bytes.chunks(64).enumerate().filter(|(_, chunk)| *chunk != [0; 64]).map(|(n, _)| n * 64);
+            let used: Vec<_> = used.collect();
+            let offset =
+                (used[rig.random.random_range(0..used.len())] + rig.random.random_range(0..64)) % bytes.len();
+            bytes[offset] ^= rig.random.random_range(1..=255u8);
+            fs::write(path, bytes).unwrap();
+
+            rig.verify().unwrap();
+            rig.write().unwrap();
+            rig.close();
+            rig.verify().unwrap();
+            rig.kill();
+            (*rig.volume.machine(), rig.model) = (log.clone(), model.clone());
+        }
+    });
+}
+
+#[test]
+fn any_missing_or_shortened_file_is_named_and_the_rest_is_salvaged() {
+    for_seeds(6, |seed| {
+        let mut rig = store(seed);
+        rig.verify().unwrap();
+        rig.close();
+        let good = rig.volume.machine().clone();
+        let contents = good.contents();
+        let last = contents.keys().rfind(|path| name(path).ends_with(".log")).unwrap();
+        for has_index in [true, false] {
+            for (file, is_missing) in contents.keys().flat_map(|file| [(file, true), (file, false)]) {
+                *rig.volume.machine() = good.clone();
+                match is_missing {
+                    true => rig.volume.remove(file).unwrap(),
+                    false => rig.volume.machine().spoil(file, |bytes| bytes.truncate(bytes.len() / 2)),
+                }
+                // Only the index can tell a last segment that was cut short from a torn write.
+                if file == last && !is_missing {
+                    if !has_index {
+                        continue;
+                    }
+                } else {
+                    let error = rig.with(|_| Ok(())).unwrap_err().to_string();
+                    assert!(error.contains(name(file)), "{error}");
+                }
+                let findings = assert_salvaged(&rig);
+                assert!(findings.damage.iter().any(|damage| damage.file == *file), "{file:?}: {findings:?}");
+                assert!(name(file) != "manifest" || !has_index || findings.losses.is_empty(), "{findings:?}");
+            }
+            rig.drop_index();
+        }
+    });
+}
+
+#[test]
+fn a_newer_format_is_refused_and_left_as_it_is() {
+    let mut rig = store(1);
+    let path = manifest::path(&rig.path(""));
+    rig.volume.machine().spoil(&path, |bytes| *bytes = b"rollbook store format 2\nanything".to_vec());
+    let steps = rig.volume.machine().steps;
+    for error in [rig.check().unwrap_err(), rig.write().unwrap_err()] {
+        assert!(error.to_string().contains("is in format 2, and this version"), "{error}");
+    }
+    assert_eq!(rig.volume.machine().steps, steps);
+}
+
+#[test]
+fn a_salvage_of_a_sound_store_is_a_copy() {
+    for_seeds(5, |seed| {
+        let rig = store(seed);
+        let (findings, salvaged) = rig.salvage();
+        assert!(findings.damage.is_empty() && findings.losses.is_empty(), "{findings:?}");
+        assert_eq!(salvaged, rig.model);
+    });
+}
