@@ -18,7 +18,7 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     /// How such work ends.
     type Outcome: Send + Sync + 'static;
     /// What the driving process adds to effects and never stores, such as the values of secrets.
-    type Context: PartialEq + Send + Sync;
+    type Context: Default + PartialEq + Send + Sync;
     /// The run's line in a list.
     type Summary: Serialize + DeserializeOwned;
 

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use chrono::Utc;
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use rollbook_engine::{
     Actor, Time,
     runtime::{self, Executor, Session},
 };
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
+    aws::Accounts,
     effect::{Errand, Outcome, Output},
     member::Member,
     run::{Context, Run, Submission},
@@ -49,7 +50,7 @@ pub fn context(submission: &Submission) -> Context {
         )),
         None => None,
     };
-    Context { host: host_name(), variable: Some(secret), secrets, lacking }
+    Context { host: host_name(), variable: Some(secret), secrets, accounts: Accounts::default(), lacking }
 }
 
 impl Outside {
@@ -95,8 +96,17 @@ impl Executor<Run> for Outside {
         self.host.site().to_owned()
     }
 
-    fn context(&self, run: &Run) -> Context {
-        context(run.latest())
+    fn context(&self, run: &Run) -> BoxFuture<'_, Context> {
+        let mut context = Context { accounts: run.accounts().clone(), ..context(run.latest()) };
+        let ways: Vec<_> = run.latest().definition.aws().into_iter().cloned().collect();
+        Box::pin(async move {
+            for access in &ways {
+                if context.lacking.is_none() {
+                    context.lacking = self.host.aws.identify(access, &mut context.accounts).await.err();
+                }
+            }
+            context
+        })
     }
 
     async fn perform(

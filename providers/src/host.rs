@@ -11,6 +11,7 @@ use rollbook_workflows::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    aws::Aws,
     command::{Commands, Error, Job, Login},
     kubernetes::{Kubernetes, Reply},
     listing,
@@ -26,6 +27,7 @@ pub struct Host {
     commands: Commands,
     http: Http,
     kubernetes: Kubernetes,
+    pub(crate) aws: Aws,
 }
 
 impl Host {
@@ -37,7 +39,7 @@ impl Host {
     /// so replacing it on disk changes nothing for this process.
     pub fn new(spool: PathBuf, keeper: PathBuf) -> Result<Self, Error> {
         let commands = Commands::new(&spool, &keeper)?;
-        Ok(Self { commands, http: Http::default(), kubernetes: Kubernetes::default() })
+        Ok(Self { commands, http: Http::default(), kubernetes: Kubernetes::default(), aws: Aws::default() })
     }
 
     /// Names this spool during this boot. Record it before an intent: only at the same site does a
@@ -163,8 +165,8 @@ impl Sender<'_> {
     }
 
     fn context<'a>(&'a self, request: &'a Request, purpose: Purpose<'a>) -> Context<'a> {
-        let Self { host: Host { commands, http, .. }, effect, mask, stop } = *self;
-        Context { commands, http, effect, request, purpose, mask, stop }
+        let Self { host: Host { commands, http, aws, .. }, effect, mask, stop } = *self;
+        Context { commands, http, aws, effect, request, purpose, mask, stop }
     }
 
     async fn send(&self, request: &Request, purpose: Purpose<'_>) -> Report {

@@ -6,6 +6,7 @@
 mod harness;
 
 mod approvals;
+mod aws;
 mod balancers;
 mod brakes;
 mod budget;

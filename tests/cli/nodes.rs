@@ -1,6 +1,7 @@
 //! Kubernetes nodes, on a real control plane and under the documented RBAC rules.
 
 mod drains;
+mod ec2;
 mod pool;
 mod relay;
 

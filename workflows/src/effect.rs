@@ -9,6 +9,7 @@ use rollbook_engine::{Period, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    aws::Accounts,
     definition::{Allocation, Backend, Command, Flavor, Goal, Pass, Tags},
     member::{Member, Shape},
     submission::Submission,
@@ -45,6 +46,8 @@ pub struct Effect {
     pub folder: PathBuf,
     /// Secrets by name. Commands get them as variables, and their values are masked in every outcome.
     pub secrets: BTreeMap<String, String>,
+    /// The AWS accounts that its run has recorded, and that it must keep to.
+    pub accounts: Accounts,
     /// The work.
     pub work: Work,
 }

@@ -33,7 +33,7 @@ pub async fn drive<W: Workflow>(
     mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
 ) -> Result<Reader<W>, Error> {
     let mut driver = Driver {
-        context: executor.context(session.core().state()),
+        context: W::Context::default(),
         acknowledged: session.core().head(),
         flights: Flights::new(executor.clone()),
         landings: Vec::new(),
@@ -80,7 +80,7 @@ impl<W: Workflow> Driver<W> {
         // Signals come first, since one may change what the run needs of this process.
         let mut last_message = self.session.read_inbox().await?.unwrap_or(0);
         if !self.is_attached && self.session.core().standing() != Standing::Finished {
-            self.attach()?;
+            self.attach().await?;
         }
         // A deadline that passed while no engine ran must be seen before the run is judged to wait for a person.
         let now = Utc::now();
@@ -141,20 +141,21 @@ impl<W: Workflow> Driver<W> {
                 return Ok(());
             }
             tokio::select! {
-                biased;
-                arrived = &mut mail => {
-                    arrived?;
-                    last_message = self.session.read_inbox().await?.unwrap_or(last_message);
-                    // A signal may change what the run needs of this process.
-                    if self.executor.context(self.session.core().state()) != self.context {
-                        self.is_attached = false;
-                        self.attach()?;
-                    }
-                    mail = self.mail(last_message);
-                }
-                () = self.conduct.leave.cancelled(), if !leaving => {}
-                landing = self.flights.next() => self.landings.push(landing?),
-            }
+                            biased;
+                            arrived = &mut mail => {
+                                arrived?;
+                                last_message = self.session.read_inbox().await?.unwrap_or(last_message);
+                                // A signal may change what the run needs of this process.
+                                let context = self.executor.context(self.session.core().state());
+            if context.await != self.context {
+                                    self.is_attached = false;
+                                    self.attach().await?;
+                                }
+                                mail = self.mail(last_message);
+                            }
+                            () = self.conduct.leave.cancelled(), if !leaving => {}
+                            landing = self.flights.next() => self.landings.push(landing?),
+                        }
             // Whatever else has ended shares the commit.
             while let Some(landing) = self.flights.next().now_or_never() {
                 self.landings.push(landing?);
@@ -162,8 +163,9 @@ impl<W: Workflow> Driver<W> {
         }
     }
 
-    fn attach(&mut self) -> Result<(), Error> {
-        self.context = self.executor.context(self.session.core().state());
+    async fn attach(&mut self) -> Result<(), Error> {
+        let context = self.executor.context(self.session.core().state());
+        self.context = context.await;
         self.session.input(|core| core.attach(self.executor.site(), &self.context, Utc::now()))
     }
 

@@ -12,6 +12,7 @@ mod signal;
 
 use async_trait::async_trait;
 pub use driver::{Conduct, drive};
+use futures_util::future::BoxFuture;
 pub use locks::{holder, memo, notes};
 pub use reader::{Reader, entries, summary};
 use rollbook_storage::RunId;
@@ -27,8 +28,8 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
     /// Names the place where this executor's effects leave their results.
     fn site(&self) -> String;
 
-    /// What this process adds to a run's effects.
-    fn context(&self, state: &W) -> W::Context;
+    /// What this process adds to a run's effects. Finding that out may take a look at the outside.
+    fn context(&self, state: &W) -> BoxFuture<'_, W::Context>;
 
     /// Does the work, or stops it when told to.
     ///

@@ -7,9 +7,12 @@ use std::{
 
 use reqsign_aws_v4::Credential;
 use reqsign_core::SigningCredential;
-use rollbook_workflows::aws::{Access, Account};
+use rollbook_workflows::aws::{Access, Account, Accounts};
 use serde_json::{Value, json};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
 
 use super::{
     call::Call,
@@ -65,6 +68,20 @@ impl Aws {
         let login = logins.entry(access.clone()).or_default().clone();
         Client { platform: self.platform.clone(), access: access.clone(), expected: expected.cloned(), login }
     }
+
+    /// Adds the account of `access` to a run's, or says why the run must wait.
+    ///
+    /// An outage holds up no run that knows its account, since each client checks it again.
+    pub async fn identify(&self, access: &Access, accounts: &mut Accounts) -> Result<(), String> {
+        let client = self.client(access, accounts.get(access));
+        let silence = || Fault { may_pass: true, ..Fault::failed("no AWS account could be found in time") };
+        match timeout(limits::IDENTIFY, client.account()).await.unwrap_or_else(|_| Err(silence())) {
+            Ok(account) => accounts.pin(access, &account),
+            Err(fault) if fault.may_pass && client.expected.is_some() => {}
+            Err(fault) => return Err(fault.error),
+        }
+        Ok(())
+    }
 }
 
 impl Client {
@@ -114,13 +131,15 @@ impl Client {
             Some(login) => login,
             // Whatever became of a call to STS, the caller's own has not been sent.
             None => Arc::new(
-                Box::pin(self.log_in()).await.map_err(|fault| Fault::new(Fate::NotSent, fault.error))?,
+                Box::pin(self.log_in())
+                    .await
+                    .map_err(|fault| Fault { code: String::new(), ..fault.with_fate(Fate::NotSent) })?,
             ),
         };
         *slot = Some(login.clone());
         match &self.expected {
             Some(expected) if !is_expected(&login) => Err(Fault::failed(format!(
-                "this run began on AWS {expected}, and the credentials and region now lead to {}",
+                "the credentials and the region lead to AWS {}, and not to the recorded {expected}",
                 login.account
             ))),
             _ => Ok(login),

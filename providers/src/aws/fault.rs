@@ -39,6 +39,11 @@ impl Fault {
     pub fn failed(error: impl AsRef<str>) -> Self {
         Self::new(Fate::NotSent, error)
     }
+
+    /// The same fault, as that of a larger piece of work.
+    pub fn with_fate(self, fate: Fate) -> Self {
+        Self { fate, ..self }
+    }
 }
 
 /// Turns the error with this code into `None`.

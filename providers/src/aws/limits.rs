@@ -28,3 +28,19 @@ pub const XML_DEPTH: usize = 64;
 
 /// How much of AWS's own message an error quotes.
 pub const MESSAGE_CHARS: usize = 600;
+
+/// The time that a process has to learn its account when it takes up a run.
+pub const IDENTIFY: Duration = Duration::from_secs(40);
+
+/// The pauses between looks at something that AWS is changing.
+pub const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Instances to ask for on one page.
+pub const INSTANCES_PER_PAGE: u32 = 1000;
+
+/// Instances that one create may launch and lose, over all its attempts.
+pub const LAUNCHES_PER_KEY: u32 = 100;
+
+/// The most that a new target has to pass its load balancer's check.
+pub const TARGET_CHECK: Period = Period::seconds(300);

@@ -6,13 +6,15 @@ mod call;
 mod client;
 mod credentials;
 mod fault;
-mod limits;
+pub(crate) mod limits;
+mod patience;
 mod platform;
 mod service;
 mod settings;
 mod wire;
 mod xml;
 
+pub(crate) use self::patience::{Patience, within};
 pub use self::{
     call::Call,
     client::{Aws, Client},

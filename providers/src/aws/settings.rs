@@ -27,7 +27,7 @@ impl Settings {
         let region = access.region.as_deref().or(profile.region()).map(str::to_owned).ok_or_else(|| {
             Fault::failed("no AWS region is set: set AWS_REGION, or `region` in the profile")
         })?;
-        if !region.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) {
+        if !Access::is_region(&region) {
             return Err(Fault::failed(format!("`{region}` is not the name of an AWS region")));
         }
         let sources = Sources { context, profile: &profile, services: services(context, &profile).await? };

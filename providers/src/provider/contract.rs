@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use rollbook_workflows::{
+    aws::Access,
     definition::Tags,
     effect::{Effect, Output, Request},
     member::Member,
@@ -10,6 +11,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    aws::{self, Aws, Client},
     command::Commands,
     mask::Mask,
     network::Http,
@@ -64,6 +66,7 @@ pub struct Blueprint<'a> {
 pub struct Context<'a> {
     pub commands: &'a Commands,
     pub http: &'a Http,
+    pub aws: &'a Aws,
     pub effect: &'a Effect,
     pub request: &'a Request,
     pub purpose: Purpose<'a>,
@@ -72,6 +75,16 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// A client that keeps to the account which the run has recorded.
+    pub fn aws_client(&self, access: &Access) -> Client {
+        self.aws.client(access, self.effect.accounts.get(access))
+    }
+
+    /// Does `work` within the request's time, unless it is stopped.
+    pub async fn on_aws<T>(&self, work: impl Future<Output = aws::Answer<T>>) -> Answer<T> {
+        aws::within(self.request.timeout, self.stop, work).await
+    }
+
     /// The output of a create that made `id`.
     pub fn created(&self, id: &str) -> Output {
         Output { stdout: self.mask.text(id), stderr: String::new() }

@@ -2,6 +2,8 @@
 
 mod commands;
 mod contract;
+mod ec2;
+mod elb;
 mod haproxy;
 mod infrakit;
 mod process;
@@ -15,6 +17,8 @@ use rollbook_workflows::{
 use self::{
     commands::UserCommands,
     contract::{Answer, Blueprint, Provider},
+    ec2::Ec2,
+    elb::Elb,
     haproxy::Haproxy,
     infrakit::{Flavors, InstancePlugin},
     process::Processes,
@@ -35,6 +39,8 @@ fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Answer<Box<dyn Provid
             Box::new(Haproxy::new(socket, backend, options, context)?)
         }
         Backend::Infrakit { plugin } => Box::new(InstancePlugin { name: plugin, context }),
+        Backend::Ec2(def) => Box::new(Ec2::new(def, context)),
+        Backend::Elb(def) => Box::new(Elb::new(def, context)),
     })
 }
 

@@ -50,7 +50,12 @@ impl Bed {
     }
 
     pub fn effect(&self, work: Work) -> Effect {
-        Effect { folder: self.folder.path().into(), secrets: self.secrets.clone(), work }
+        Effect {
+            folder: self.folder.path().into(),
+            secrets: self.secrets.clone(),
+            accounts: Default::default(),
+            work,
+        }
     }
 
     pub async fn perform(&self, work: Work) -> Outcome {
@@ -158,7 +163,8 @@ pub async fn engine_main(arguments: &[String]) -> ExitCode {
             "process" => Work::Change(crate::processes::start(script, &ticket)),
             _ => Work::Change(request),
         };
-        let effect = Effect { folder: ".".into(), secrets: BTreeMap::new(), work };
+        let effect =
+            Effect { folder: ".".into(), secrets: BTreeMap::new(), accounts: Default::default(), work };
         println!("{:?}", host.perform(&ticket, None, effect, CancellationToken::new()).await);
     };
     join_all((0..count.parse().unwrap()).map(perform)).await;

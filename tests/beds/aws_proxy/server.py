@@ -97,7 +97,7 @@ class Proxy(Server):
         )
         if request.operation != "AssumeRoleWithWebIdentity":
             account, secret, token = self.keys.get(claim["key"] if claim else "", ("", "", None))
-            if not account or token != headers.get("X-Amz-Security-Token"):
+            if not account or token != (headers.get("X-Amz-Security-Token") or None):
                 return error(
                     request, 403, "InvalidClientTokenId", "The security token in the request is invalid."
                 )

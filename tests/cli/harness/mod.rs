@@ -3,6 +3,7 @@
 //! Definitions change that world with `act WORD` (see `bin/act`). A test stalls or breaks an act by its
 //! ledger line, which is how it catches a run at an exact point without timing anything.
 
+mod aws;
 mod balancer;
 mod clock;
 mod cluster;
@@ -30,6 +31,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::{
+    aws::{Aws, Mishap},
     balancer::{Balancer, get},
     cluster::Cluster,
     process::{Process, Said},

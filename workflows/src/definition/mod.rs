@@ -8,6 +8,7 @@ mod node_group;
 mod notify;
 mod provider;
 mod provisioning;
+mod reach;
 mod rolling;
 mod schedule;
 mod step;

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Command;
-use crate::member::Shape;
+use crate::{
+    aws::{Ec2, Elb},
+    member::Shape,
+};
 
 /// A provider, with how far it is trusted. Its parameters are rendered when it is loaded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +68,10 @@ pub enum Backend {
         /// Its name: `lookup` or `lookup/type`.
         plugin: String,
     },
+    /// EC2 instances.
+    Ec2(Ec2),
+    /// The targets of a load balancer's target group.
+    Elb(Elb),
 }
 
 /// An InfraKit flavor plugin, with its properties.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Nodes, Steps};
 use crate::{
+    aws::Ec2,
     member::{Member, Shape},
     template::Condition,
     window::Window,
@@ -69,6 +70,8 @@ pub enum Source {
     Group(String),
     /// The nodes of a Kubernetes cluster.
     Kubernetes(Nodes),
+    /// EC2 instances.
+    Ec2(Ec2),
 }
 
 /// How many members may be down, and may fail.

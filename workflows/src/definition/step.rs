@@ -202,6 +202,8 @@ pub enum Call {
     Tcp(Template),
     /// A call about a Kubernetes node.
     Node(Box<NodeCall>),
+    /// Terminates the EC2 instance of the node at hand.
+    TerminateEc2(Box<crate::aws::Access>),
     /// Has an InfraKit flavor drain the member.
     FlavorDrain(Box<Flavor>),
     /// Asks an InfraKit flavor whether the member is healthy.
@@ -212,7 +214,7 @@ impl Call {
     /// Whether it changes nothing, and so can simply be repeated.
     pub fn is_read(&self) -> bool {
         match self {
-            Self::Run(_) | Self::Ssh(_) | Self::FlavorDrain(_) => false,
+            Self::Run(_) | Self::Ssh(_) | Self::TerminateEc2(_) | Self::FlavorDrain(_) => false,
             Self::Http(http) => http.method == "GET",
             Self::Node(call) => matches!(call.verb, NodeVerb::Health | NodeVerb::Ready),
             Self::Tcp(_) | Self::FlavorHealth(_) => true,

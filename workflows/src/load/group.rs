@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{
+    aws,
     call::one_of,
     forms::{Later, Text},
     graph::Draft,
@@ -18,7 +19,7 @@ use super::{
     value::{is_zero, optional, refuse, whole_number},
 };
 use crate::{
-    definition::{Allocation, CREATE_STEP, Count, DESTROY_STEP, Dialect, Goal, Group, HEALTH_STEP},
+    definition::{Allocation, Backend, CREATE_STEP, Count, DESTROY_STEP, Dialect, Goal, Group, HEALTH_STEP},
     limits::MEMBERS,
     source::{Problem, Span},
     yaml::Node,
@@ -40,9 +41,12 @@ pub fn lower(
     refuse_in_place_fields(update)?;
     let written: syntax::Group = group_node.read()?;
     let allocation = allocation(place, &written, group_node.span)?;
-    let spec = optional(&written.spec, |spec| place.fixed_tree(spec.node(group_node))?.read())?;
-    let spec = spec.unwrap_or_else(|| json!({}));
+    let spec = optional(&written.spec, |spec| place.fixed_tree(spec.node(group_node)))?;
     let provider = provider::lower(library, place, written.provider.node(group_node), Holds::Instances)?;
+    let spec = match provider.backend {
+        Backend::Ec2(_) => aws::launch(spec.as_ref(), group_node.span)?,
+        _ => optional(&spec, Node::read)?.unwrap_or_else(|| json!({})),
+    };
 
     let surge = update.budget.as_ref().and_then(|budget| budget.max_surge.as_ref());
     let max_surge = optional(&surge, |text| place.count(text))?.unwrap_or(Count::Number(0));

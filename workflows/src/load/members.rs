@@ -1,6 +1,7 @@
 //! Where members come from.
 
 use super::{
+    aws,
     call::{self, Calls, Choice, Written, one_of},
     forms::Text,
     library::Library,
@@ -13,13 +14,14 @@ use crate::{
     definition::{Call, Command, Source},
     member::{self, Member, Shape, field_name},
     source::{Problem, Span},
-    yaml::{Content, Node},
+    yaml::{Content, Node, Spanned},
 };
 
 enum Origin<'a> {
     File(&'a Text),
     Group(&'a Text),
     Kubernetes(&'a Text),
+    Ec2(&'a Spanned<syntax::Instances>),
     Call(Written<'a>),
 }
 
@@ -45,6 +47,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
     let kubernetes =
         ("kubernetes", listing.kubernetes.as_ref().map(|text| (text.span, Origin::Kubernetes(text))));
+    let ec2 = ("ec2", listing.ec2.as_ref().map(|map| (map.span, Origin::Ec2(map))));
     for (field, text) in [("context", &listing.context), ("control_plane", &listing.control_plane)] {
         let idle = text.as_ref().filter(|_| listing.kubernetes.is_none());
         refuse(field, idle.map(|text| text.span), "it goes with `kubernetes`")?;
@@ -60,7 +63,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     match one_of(
         "source",
         node.span,
-        [file, live(call::run(&listing.run)), live(call::http(&listing.http)), group, kubernetes],
+        [file, live(call::run(&listing.run)), live(call::http(&listing.http)), group, kubernetes, ec2],
     )? {
         Origin::File(text) => {
             let path = place.scope.folder.join(place.fixed(text)?.value);
@@ -75,6 +78,10 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
             refuse("id", listing.id.as_ref().map(|text| text.span), "a node's id is its name")?;
             nodes::source(place, Some(selector), &listing.context, &listing.control_plane)
                 .map(Source::Kubernetes)
+        }
+        Origin::Ec2(written) => {
+            refuse("id", listing.id.as_ref().map(|text| text.span), "an instance has its id")?;
+            aws::source(place, written)
         }
         Origin::Call(written) => {
             Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })

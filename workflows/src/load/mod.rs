@@ -3,6 +3,7 @@
 //! A file becomes a tree of nodes, a node becomes one of the types in `syntax`, and that is lowered into the
 //! model: defaults are filled in, templates are checked against their scope, and other files are included.
 
+mod aws;
 mod call;
 mod deckhouse;
 mod document;

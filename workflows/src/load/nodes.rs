@@ -5,9 +5,11 @@ use std::cell::RefCell;
 use rollbook_engine::{Period, Retry};
 
 use super::{
+    aws,
     call::{Calls, REQUEST_TIMEOUT},
     forms::{Several, Short, Text},
     library::Library,
+    provider::RETRY,
     rolling::{self, Pace},
     scope::{Fleet, Place},
     step,
@@ -116,6 +118,14 @@ fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, P
             node.get(field).map(|value| value.span),
             "`terminate` always runs, once, and is final",
         )?;
+    }
+    if node.get("ec2").is_some() {
+        let syntax::TerminateEc2 { ec2, timeout, retry } = node.read()?;
+        let access = aws::access(place, &ec2.region, &ec2.profile)?;
+        let timeout = optional(&timeout, |text| place.lasting(text))?.unwrap_or(REQUEST_TIMEOUT);
+        let retry = optional(&retry, |retry| step::retry(place, retry, RETRY))?.unwrap_or(RETRY);
+        let action = Action::Call(Call::TerminateEc2(access.into()));
+        return Ok(Step::plain(TERMINATE_STEP, Task { retry, ..task(action, Some(timeout)) }));
     }
     let reads = RefCell::default();
     let step = step::lower(library, place.in_step(&reads), TERMINATE_STEP.into(), &node.read()?, node)?;

@@ -5,6 +5,7 @@ use std::path::Path;
 use rollbook_engine::{Period, Retry};
 
 use super::{
+    aws,
     call::{self, REQUEST_TIMEOUT, one_of},
     forms::{Several, Short, Text},
     library::Library,
@@ -22,6 +23,8 @@ use crate::{
 
 pub const RETRY: Retry = Retry { attempts: 3, backoff: Period::seconds(2), ..Retry::NEVER };
 const SETTLE: Period = Period::seconds(120);
+/// A target group's deregistration delay is 5 minutes unless it has been changed.
+const ELB_TIMEOUT: Period = Period::seconds(900);
 const GRACE: Period = Period::seconds(10);
 const HAPROXY_OPTIONS: &str = "check inter 500ms rise 2 fall 2";
 
@@ -90,13 +93,13 @@ fn is_exact(backend: &Backend) -> bool {
 fn with_defaults(backend: Backend) -> Provider {
     let is_exact = is_exact(&backend);
     Provider {
-        backend,
         folder: String::new(),
         is_known_to_lag: false,
         settle: if is_exact { Period::default() } else { SETTLE },
-        timeout: REQUEST_TIMEOUT,
+        timeout: if matches!(backend, Backend::Elb(_)) { ELB_TIMEOUT } else { REQUEST_TIMEOUT },
         retry: RETRY,
-        deduplicates: is_exact,
+        deduplicates: is_exact || matches!(backend, Backend::Ec2(_) | Backend::Elb(_)),
+        backend,
     }
 }
 
@@ -112,12 +115,20 @@ fn build(
         ("process", written.process.as_ref().map(|form| (form.span, process(place, form)))),
         ("haproxy", written.haproxy.as_ref().map(|map| (map.span, haproxy(place, map)))),
         ("infrakit", written.infrakit.as_ref().map(|form| (form.span, plugin(place, form)))),
+        ("ec2", written.ec2.as_ref().map(|map| (map.span, aws::ec2(place, map)))),
+        ("elb", written.elb.as_ref().map(|form| (form.span, aws::elb(place, form)))),
     ];
     let default = with_defaults(one_of("kind of provider", span, choices)??);
-    if let Some(haproxy) = written.haproxy.as_ref().filter(|_| holds == Holds::Instances) {
+    let haproxy = written.haproxy.as_ref().map(|map| ("haproxy", map.span));
+    let balancer = haproxy.or(written.elb.as_ref().map(|form| ("elb", form.span)));
+    if let Some((word, span)) = balancer.filter(|_| holds == Holds::Instances) {
         let problem =
-            haproxy.span.problem("`haproxy` makes no instances, so it cannot be a group's provider");
+            span.problem(format!("`{word}` makes no instances, so it cannot be a group's provider"));
         return Err(problem.suggest("make it the `target` of a sync with `members: {group: NAME}`"));
+    }
+    if let Some(ec2) = written.ec2.as_ref().filter(|_| holds == Holds::Entries) {
+        let problem = ec2.span.problem("`ec2` makes instances, so it cannot be a sync's target");
+        return Err(problem.suggest("for a load balancer's targets, use `elb`"));
     }
     let place_of = |field: &Option<Text>| field.as_ref().map(|text| text.span);
     if is_exact(&default.backend) {

@@ -38,6 +38,10 @@ pub fn lower(
     let fleet = Fleet::of(&members);
     let per_member = Place::new(place.scope, Some(&fleet), place.need).stored();
     let spec = match (&written.spec, &target.backend) {
+        (Some(spec), Backend::Elb(_)) => {
+            let reason = "an `elb` entry is its member's key, on the target's `port`";
+            return Err(spec.span.problem(reason).suggest("remove `spec`"));
+        }
         (Some(spec), _) => per_member.json(spec, spec.span)?,
         (None, Backend::Haproxy { .. }) => {
             let spec = per_member.json(&json!({"address": "{{ member.address }}"}), written.target.span());
@@ -45,6 +49,10 @@ pub fn lower(
                 problem.suggest("give each member an `address`, or say what it is with `spec: {address: …}`")
             })?
         }
+        (None, Backend::Elb(_)) => match &written.key {
+            Some(key) => per_member.json(&json!({"id": key.value}), key.span)?,
+            None => json!({}),
+        },
         (None, _) => json!({}),
     };
     Ok(Sync {

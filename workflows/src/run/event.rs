@@ -16,7 +16,7 @@ use super::{
     sync::{EntryEvent, SyncEvent},
 };
 pub use crate::submission::{Purpose, Selection, Submission};
-use crate::{effect::Output, member::Member};
+use crate::{aws::Accounts, effect::Output, member::Member};
 
 /// One thing that happened. Its entry's address says to which step, member or child.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -87,11 +87,15 @@ pub enum RunEvent {
     Started {
         host: String,
         lacking: Option<String>,
+        #[serde(default, skip_serializing_if = "Accounts::is_empty")]
+        accounts: Accounts,
     },
     /// A process took the run up again.
     Resumed {
         host: String,
         lacking: Option<String>,
+        #[serde(default, skip_serializing_if = "Accounts::is_empty")]
+        accounts: Accounts,
     },
     /// A looping run was given another definition or purpose. It first winds up what is under way.
     Redefined(Box<Submission>),

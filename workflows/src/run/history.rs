@@ -264,8 +264,10 @@ fn of_run(event: &RunEvent) -> Said {
         | RunEvent::Resumed { lacking: Some(lacking), .. } => {
             format!("cannot go on: {lacking}")
         }
-        RunEvent::Started { .. } => "started".into(),
-        RunEvent::Resumed { .. } => "resumed".into(),
+        RunEvent::Started { accounts, .. } | RunEvent::Resumed { accounts, .. } => {
+            let verb = if matches!(event, RunEvent::Started { .. }) { "started" } else { "resumed" };
+            accounts.iter().fold(verb.into(), |words, (_, account)| format!("{words}, on AWS {account}"))
+        }
         RunEvent::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
         RunEvent::Redefined(_) => "given a new definition".into(),
         RunEvent::Renewed {} => "going on afresh".into(),

@@ -59,6 +59,7 @@ pub use self::{
     sync::SyncPlan,
 };
 use crate::{
+    aws::Accounts,
     definition::Definition,
     effect::{Errand, Outcome},
 };
@@ -78,6 +79,7 @@ pub struct Run {
     host: String,
     /// What that process lacked.
     lacking: Option<String>,
+    accounts: Accounts,
     paused: Option<Stamp>,
     ignore_windows: bool,
     notices: Notices,
@@ -109,6 +111,11 @@ impl Run {
         &self.submission.definition
     }
 
+    /// The AWS accounts that it keeps to.
+    pub fn accounts(&self) -> &Accounts {
+        &self.accounts
+    }
+
     /// How far it is.
     pub fn progress(&self) -> Progress {
         self.machine.progress(self.definition())
@@ -123,6 +130,7 @@ impl Run {
         let (epoch, attached, ignore_windows) =
             (self.epoch, self.attached.unwrap_or_default(), self.ignore_windows);
         let whole = Whole {
+            accounts: &self.accounts,
             head: self.last.seq,
             epoch,
             attached,
@@ -252,7 +260,8 @@ impl Run {
     /// Applies what an event means to the run as a whole. Returns whether it means nothing to the machine.
     fn take(&mut self, event: &RunEvent, stamp: Stamp) -> bool {
         match event {
-            RunEvent::Started { host, lacking } | RunEvent::Resumed { host, lacking } => {
+            RunEvent::Started { host, lacking, accounts } | RunEvent::Resumed { host, lacking, accounts } => {
+                accounts.iter().for_each(|(access, account)| self.accounts.pin(access, account));
                 (self.attached, self.epoch) = (Some(stamp), stamp.seq);
                 (self.host, self.lacking) = (host.clone(), lacking.clone());
             }
@@ -301,7 +310,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 4");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 5");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
@@ -317,6 +326,7 @@ impl Workflow for Run {
             host: String::new(),
             next: None,
             lacking: None,
+            accounts: Accounts::default(),
             paused: None,
             ignore_windows: false,
             notices: Notices::default(),
@@ -348,11 +358,11 @@ impl Workflow for Run {
     }
 
     fn attach(&self, context: &Context) -> Event {
-        let (host, lacking) = (context.host.clone(), context.lacking.clone());
+        let Context { host, lacking, accounts, .. } = context.clone();
         if self.attached.is_some() {
-            RunEvent::Resumed { host, lacking }
+            RunEvent::Resumed { host, lacking, accounts }
         } else {
-            RunEvent::Started { host, lacking }
+            RunEvent::Started { host, lacking, accounts }
         }
         .into()
     }

@@ -255,6 +255,7 @@ impl Planner<'_> {
                 Action::Call(Call::Node(_)) => {
                     (if step.drains_node().is_some() { "drain" } else { "cordon" }, false)
                 }
+                Action::Call(Call::TerminateEc2(_)) => ("ec2", true),
                 Action::Call(Call::FlavorDrain(_)) => ("flavor", true),
                 Action::Provide(_) => ("provider", false),
                 Action::Use(_) if step.withdraws() => ("withdraw", false),

@@ -10,6 +10,7 @@ use super::{
     in_place::Cluster,
 };
 use crate::{
+    aws::Accounts,
     definition::{Call, Goal, Group, Http, HttpBody, Provider, Ssh},
     effect::{Effect, Errand, Operation, Outcome, Request, Target, Work},
     member::{Member, variable_name},
@@ -25,13 +26,16 @@ pub struct Context {
     pub variable: Option<fn(&str) -> Option<String>>,
     /// The values of the run's secrets.
     pub secrets: BTreeMap<String, String>,
+    /// The AWS accounts that the run has recorded, and those that this process is the first to find.
+    pub accounts: Accounts,
     /// What the process lacks to do the run's work, in words.
     pub lacking: Option<String>,
 }
 
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
-        (&self.host, &self.secrets, &self.lacking) == (&other.host, &other.secrets, &other.lacking)
+        (&self.host, &self.secrets, &self.accounts, &self.lacking)
+            == (&other.host, &other.secrets, &other.accounts, &other.lacking)
     }
 }
 
@@ -44,6 +48,7 @@ pub struct Whole<'a> {
     pub selection: &'a Selection,
     pub purpose: Purpose,
     pub secrets: &'a [String],
+    pub accounts: &'a Accounts,
     /// The host of the process that last took the run up.
     pub host: &'a str,
     pub now: Time,
@@ -67,6 +72,7 @@ impl<'a> Whole<'a> {
             selection,
             purpose: *purpose,
             secrets: &definition.secrets,
+            accounts: Accounts::NONE,
             host,
             now,
             head: 0,
@@ -239,7 +245,8 @@ impl<'a> Renderer<'a> {
             Err(error) => Work::Settled(Outcome::failed(error)),
         };
         let folder = if folder.is_empty() { self.scope.folder() } else { self.scope.folder().join(folder) };
-        Errand::One(Effect { folder, secrets: self.context.secrets.clone(), work }.into())
+        let (secrets, accounts) = (self.context.secrets.clone(), self.context.accounts.clone());
+        Errand::One(Effect { folder, secrets, accounts, work }.into())
     }
 
     /// A call to a provider.
@@ -264,6 +271,7 @@ impl<'a> Renderer<'a> {
             Call::Http(http) => self.http(http)?,
             Call::Tcp(address) => Target::Tcp(self.text(address)?),
             Call::Node(call) => self.node(call)?,
+            Call::TerminateEc2(access) => self.terminate_ec2(access)?,
             Call::FlavorDrain(flavor) => Target::FlavorDrain(flavor.clone(), member()?),
             Call::FlavorHealth(flavor) => Target::FlavorHealth(flavor.clone(), member()?),
         };

@@ -4,8 +4,8 @@ use rollbook_engine::Period;
 
 use super::{group::Ledger, scope::Renderer};
 use crate::{
-    definition::Source,
-    effect::{Errand, Outcome, Target, Work},
+    definition::{Backend, Source, Tags},
+    effect::{self, Errand, Outcome, Target, Work},
     kubernetes::{Operation, Request},
     member::Member,
 };
@@ -30,6 +30,11 @@ impl Source {
                     renderer.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?,
                     Default::default(),
                 ))
+            }),
+            Self::Ec2(ec2) => renderer.errand(|renderer| {
+                let list = effect::Operation::List(Tags::new());
+                let target = Target::Provider(Backend::Ec2(ec2.clone()).into(), list.into());
+                Ok(Work::List(renderer.request_to(target, LISTING_TIMEOUT)?, Default::default()))
             }),
             Self::Group(name) => Errand::Notes(Ledger::prefix(name)),
         }

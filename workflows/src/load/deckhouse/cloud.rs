@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{Settings, one_among, syntax, unsupported};
 use crate::{
     definition::{
-        Action, Allocation, Budget, Call, Cloud, Count, Dialect, DrainPolicy, Gate, Goal, Group, Namespaces,
-        NodeCall, NodeGroup, NodeVerb, OnUnknown, Pass, Rollout, Standby, Step, Steps, Task,
+        Action, Allocation, Backend, Budget, Call, Cloud, Count, Dialect, DrainPolicy, Gate, Goal, Group,
+        Namespaces, NodeCall, NodeGroup, NodeVerb, OnUnknown, Pass, Rollout, Standby, Step, Steps, Task,
     },
     limits::MEMBERS,
     load::{
@@ -80,6 +80,10 @@ impl Written<'_> {
         let class = reference.map(|it| format!("{}/{}", it.kind, it.name));
         let class_name = reference.map_or(self.name, |it| &it.name);
         let provider = provider::by_name(library, place, class_name, Holds::Instances)?;
+        if let Backend::Ec2(_) = provider.backend {
+            let problem = class_name.span.problem("`ec2` cannot make a machine from an instance class");
+            return Err(problem.suggest("bind the class to a provider with `commands`"));
+        }
         let label = Text { value: class.clone().unwrap_or_default(), span: class_name.span };
         let resource = library.resource(&label);
         let class_spec: Option<Value> =

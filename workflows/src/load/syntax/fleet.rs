@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Members, Params, Retry, Steps};
+use super::{Ec2, Elb, Members, Params, Retry, Steps};
 use crate::{
     load::forms::{Either, Later, Several, Short, Text},
     yaml::Spanned,
@@ -95,7 +95,7 @@ pub struct Brakes {
     pub per: Option<Text>,
 }
 
-/// What lists, creates and destroys: one of `commands`, `process`, `haproxy` and `infrakit`.
+/// What lists, creates and destroys: one of `commands`, `process`, `haproxy`, `infrakit`, `ec2` and `elb`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Provider {
@@ -112,9 +112,13 @@ pub struct Provider {
     pub haproxy: Option<Spanned<Haproxy>>,
     /// An InfraKit instance plugin. Bare text is its name.
     pub infrakit: Option<Spanned<Short<Plugin>>>,
+    /// EC2 instances. Only as a group's provider.
+    pub ec2: Option<Spanned<Ec2>>,
+    /// The targets of an AWS load balancer. Bare text is the target group. Only as a sync's target.
+    pub elb: Option<Spanned<Short<Elb>>>,
     /// How long a listing may lag behind a change. By default, 2m. Not for `process` or `haproxy`.
     pub settle: Option<Text>,
-    /// The time that one call has. By default, 5m.
+    /// The time that one call has. By default 5m, or 15m for `elb`.
     pub timeout: Option<Text>,
     /// A number of attempts at a create or a destroy, or a policy. By default 3, with a backoff of 2s.
     pub retry: Option<Spanned<Short<Retry>>>,

@@ -25,10 +25,12 @@ macro_rules! document {
     };
 }
 
+mod aws;
 mod fleet;
 mod nodes;
 mod unattended;
 
+pub use aws::*;
 pub use fleet::*;
 pub use nodes::*;
 use schemars::JsonSchema;
@@ -104,7 +106,7 @@ pub struct Ssh {
     pub config: Option<Text>,
 }
 
-/// Where to get members: one of `file`, `run`, `http`, `group` and `kubernetes`.
+/// Where to get members: one of `file`, `run`, `http`, `group`, `kubernetes` and `ec2`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Listing {
@@ -124,6 +126,8 @@ pub struct Listing {
     pub context: Option<Text>,
     /// With `kubernetes`: whether control-plane nodes are members too. By default they are not.
     pub control_plane: Option<Text>,
+    /// EC2 instances, by their tags, filters or scaling group.
+    pub ec2: Option<Spanned<Instances>>,
     /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.
     pub id: Option<Text>,
 }

@@ -3,10 +3,10 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Budget, Params, Ssh, Step, Steps, Window};
+use super::{Budget, Params, Ssh, Step, Steps, TerminateEc2, Window};
 use crate::{
     definition::OnFailure,
-    load::forms::{Later, Several, Short, Text},
+    load::forms::{Either, Later, Several, Short, Text},
     yaml::Spanned,
 };
 
@@ -24,8 +24,8 @@ document! {
         pub nodes: Nodes,
         /// How each is drained.
         pub drain: Option<NodeDrain>,
-        /// The step that ends a node's machine. `MEMBER_ID` is the node's name.
-        pub terminate: Later<Step>,
+        /// What ends a node's machine: `{ec2: {}}`, or a step whose `MEMBER_ID` is the node's name.
+        pub terminate: Later<Either<Step, TerminateEc2>>,
         /// The time that a Ready replacement has to appear. By default, 15m.
         pub replacement_timeout: Option<Text>,
         /// With `older_than`: keep replacing nodes as they age, and look this often.

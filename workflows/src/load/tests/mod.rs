@@ -1,4 +1,5 @@
 mod accepted;
+mod aws;
 mod fleet;
 mod infrakit;
 mod refused;

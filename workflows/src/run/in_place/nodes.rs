@@ -10,8 +10,9 @@ use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    definition::{NodeCall, NodeVerb, Nodes},
-    effect::Target,
+    aws::{Access, Ec2, instance_of},
+    definition::{Backend, NodeCall, NodeVerb, Nodes},
+    effect::{self, Target},
     kubernetes::{Node, Operation, Request},
     member::Member,
     run::scope::{Renderer, Scope},
@@ -77,6 +78,18 @@ impl Nodes {
 }
 
 impl Renderer<'_> {
+    /// Goes by the provider id that was recorded with the node, so never reaches a successor of its name.
+    pub(in crate::run) fn terminate_ec2(&self, access: &Access) -> Result<Target, String> {
+        let node = self.scope.member.ok_or("this needs a node")?;
+        let provider_id = field(node, "provider_id").unwrap_or_default();
+        let id = instance_of(&provider_id).ok_or_else(|| {
+            format!("node {} is no EC2 instance: its provider id is `{provider_id}`", node.id)
+        })?;
+        let backend = Backend::Ec2(Ec2 { access: access.clone(), ..Ec2::default() });
+        let member = Member { id: id.into(), fields: Default::default() };
+        Ok(Target::Provider(backend.into(), effect::Operation::Destroy { member, is_replaced: true }.into()))
+    }
+
     pub(in crate::run) fn node(&self, call: &NodeCall) -> Result<Target, String> {
         let Scope { member, cluster, run, .. } = self.scope;
         let (node, recorded) = match (&call.node, member) {

@@ -6,6 +6,7 @@ use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    aws::Accounts,
     definition,
     run::notes::{parse, section},
 };
@@ -29,6 +30,8 @@ pub struct Head {
     pub def: definition::Sync,
     pub params: BTreeMap<String, String>,
     pub secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Accounts::is_empty")]
+    pub accounts: Accounts,
     pub folder: String,
     pub is_destroyed: bool,
 }

@@ -163,6 +163,7 @@ impl Sync {
             def: def.clone(),
             params: scope.params.clone(),
             secrets: scope.run.secrets.to_vec(),
+            accounts: scope.run.accounts.clone(),
             folder: scope.folder().to_string_lossy().into_owned(),
             is_destroyed: mode == Mode::Destroy,
         };

@@ -141,8 +141,11 @@ impl Withdrawal {
                 return self.sync.consult(&head.def, mode, scope, at, ask);
             };
             let value = |name: &String| Some((name.clone(), context.variable?(name)?));
-            let context =
-                Context { secrets: head.secrets.iter().filter_map(value).collect(), ..context.clone() };
+            let context = Context {
+                secrets: head.secrets.iter().filter_map(value).collect(),
+                accounts: head.accounts.clone(),
+                ..context.clone()
+            };
             match head.secrets.iter().find(|name| !context.secrets.contains_key(*name)) {
                 Some(name) if at.len() == 1 => {
                     let lacking = format!(

@@ -1,0 +1,72 @@
+//! `terminate: {ec2: {}}`, on a real control plane and moto.
+
+use serde_json::json;
+
+use super::pool::Pool;
+use crate::{aws::Cloud, harness::*};
+
+/// A pool whose nodes have these provider ids, and that reaches the cloud's account.
+fn pool<'a>(name: &'a str, cloud: &Cloud, provider_ids: &[String]) -> Pool<'a> {
+    let pool = Pool::new(name, provider_ids.len());
+    cloud.aws.create_cluster(name, "1.34");
+    cloud.aws.admit(&pool);
+    for (number, id) in (1..).zip(provider_ids) {
+        pool.kubectl(&format!("patch node {name}-{number} -p '{}'", json!({"spec": {"providerID": id}})));
+    }
+    pool.write("job.yaml", &pool.read("job.yaml").replace("{run: sh cloud}", "{ec2: {}, retry: 1}"));
+    pool
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane and moto"]
+fn an_instance_is_terminated_once_through_crashes_and_its_scaling_group_keeps_its_capacity() {
+    let cloud = Cloud::new();
+    cloud.scaling_group(2);
+    let (lone, pooled) = (cloud.launch("node"), cloud.pooled());
+    let ids = [&pooled[0], &lone];
+    let pool = pool("ec2", &cloud, &ids.map(|id| format!("aws:///eu-west-1a/{id}")));
+    pool.ok("submit job.yaml");
+    for (number, id) in (1..).zip(ids) {
+        for mishap in [Mishap::HoldRequest, Mishap::HoldReply] {
+            cloud.aws.inject(mishap, "write", 0, 1);
+            let engine = pool.spawn("resume job");
+            cloud.aws.await_mishap();
+            engine.kill();
+            cloud.aws.heal();
+        }
+        assert!(!cloud.ids().contains(id));
+        pool.kubectl(&format!("delete node ec2-{number}"));
+        pool.create([serde_json::from_str(
+            &pool.read("node.json").replace("NAME", &format!("ec2-{number}-new")),
+        )
+        .unwrap()]);
+    }
+    pool.ok("resume job");
+
+    let done =
+        cloud.aws.calls().into_iter().filter(|call| call["is_write"] == true && call["is_done"] == true);
+    assert_eq!(
+        column(&done.collect(), "action"),
+        ["autoscaling:TerminateInstanceInAutoScalingGroup", "ec2:TerminateInstances"]
+    );
+    assert!(
+        cloud.pooled().len() == 2 && cloud.pooled().contains(&pooled[1]) && cloud.ids() == cloud.pooled()
+    );
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane and moto"]
+fn a_node_whose_instance_is_not_in_this_account_does_not_count_as_terminated() {
+    for (name, id, cause) in [
+        (
+            "elsewhere",
+            "aws:///us-east-1a/i-0123456789abcdef0",
+            "EC2 knows no instance i-0123456789abcdef0 in account",
+        ),
+        ("other-cloud", "gce://shop/zone/i-1", "is no EC2 instance"),
+    ] {
+        let cloud = Cloud::new();
+        pool(name, &cloud, &[id.into()]).exits(3, "run job.yaml").says(cause);
+        assert_eq!(cloud.aws.writes(), [""; 0]);
+    }
+}
