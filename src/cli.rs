@@ -2,7 +2,12 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{
+    ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind,
+    parser::ValueSource,
+};
+
+use crate::{remote::Connection, server::Settings};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -10,7 +15,7 @@ Exit codes:
   1    failed, cancelled or rolled back
   2    bad usage or definition
   3    only a person can move the run on
-  4    the store cannot be used
+  4    the store or the server cannot be used
   5    finished, with members failed or skipped or holds in force
   130  interrupted (143 by SIGTERM)";
 
@@ -24,13 +29,33 @@ pub struct Cli {
     pub options: Options,
 }
 
+impl Cli {
+    /// Parses the arguments. Of a store and a server, one that is typed beats one from the environment.
+    pub fn read() -> Self {
+        let matches = Self::command().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+        let conflict = match cli.command {
+            Command::Serve(_) => Some("`serve` takes a --store, and no --server"),
+            _ => is_typed("store").then_some("give --store or --server, not both"),
+        };
+        if let Some(conflict) = conflict.filter(|_| is_typed("server")) {
+            Self::command().error(ErrorKind::ArgumentConflict, conflict).exit();
+        }
+        cli.options.connection.server.take_if(|server| conflict.is_some() || server.is_empty());
+        cli
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Options {
     /// The folder in which runs are kept [default: $XDG_STATE_HOME/rollbook]
     #[arg(long, global = true, env = "ROLLBOOK_STORE", value_name = "DIR")]
     pub store: Option<PathBuf>,
-    /// Print the result as JSON
+    #[command(flatten)]
+    pub connection: Connection,
+    /// Print the result as JSON, and the log of `serve`
     #[arg(long, global = true)]
     pub json: bool,
     /// Trace what the engine does; repeat for more. RUST_LOG gives finer control
@@ -48,6 +73,8 @@ pub enum Command {
         file: File,
         #[command(flatten)]
         members: Members,
+        #[command(flatten)]
+        folder: Folder,
     },
     /// Run a definition in the foreground
     Run {
@@ -56,7 +83,7 @@ pub enum Command {
         #[command(flatten)]
         stay: Stay,
     },
-    /// Store a run for a later `resume`, and print its id
+    /// Store a run for a server or a later `resume`, and print its id
     Submit(Start),
     /// Carry on an interrupted, pending or paused run in the foreground
     Resume(Resume),
@@ -150,6 +177,8 @@ pub enum Command {
     Skip(Answer),
     /// Remove what a group or a sync owns, as a durable run
     Destroy(Destroy),
+    /// Drive every unfinished run, and offer the API
+    Serve(Settings),
     /// Print the JSON Schema of definitions, for editors
     Schema,
     /// Print a shell's completion script
@@ -201,9 +230,18 @@ pub struct Members {
 }
 
 #[derive(Args)]
+pub struct Folder {
+    /// The folder in which commands run, which with --server is on the server [default: the file's]
+    #[arg(long)]
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Start {
     #[command(flatten)]
     pub file: File,
+    #[command(flatten)]
+    pub folder: Folder,
     /// The run's id. One that exists is carried on or reported, and never started again
     #[arg(long)]
     pub id: Option<String>,
@@ -223,6 +261,8 @@ pub struct Start {
 pub struct Destroy {
     #[command(flatten)]
     pub file: File,
+    #[command(flatten)]
+    pub folder: Folder,
     /// Do not ask first
     #[arg(short, long)]
     pub yes: bool,
@@ -248,7 +288,7 @@ pub struct Resume {
     pub detach: bool,
     /// The definition's folder, if it has moved
     #[arg(long)]
-    pub dir: Option<PathBuf>,
+    pub dir: Option<String>,
     #[command(flatten)]
     pub stay: Stay,
     #[command(flatten)]

@@ -42,6 +42,15 @@ impl From<Exit> for ExitCode {
 pub enum Error {
     #[error("{0}")]
     Usage(String),
+    /// A run or a step was named that does not exist.
+    #[error("{0}")]
+    Missing(String),
+    /// The request is sound, but what has happened so far forbids it.
+    #[error("{0}")]
+    Conflict(String),
+    /// The server is out of reach, or cannot use its store.
+    #[error("{0}")]
+    Server(String),
     #[error(transparent)]
     Definition(#[from] load::Error),
     #[error(transparent)]
@@ -65,6 +74,10 @@ impl From<Refusal> for Error {
 }
 
 impl Error {
+    pub fn no_run(run: &str) -> Self {
+        Self::Missing(format!("no run has the id or name `{run}`; `rollbook list` shows them"))
+    }
+
     /// Tells the user, and gives the exit code.
     pub fn report(self) -> Exit {
         let exit = match &self {
@@ -72,7 +85,8 @@ impl Error {
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => return Exit::Success,
             Self::Io(_) => Exit::Failure,
             Self::Usage(_) | Self::Definition(_) | Self::Engine(runtime::Error::Refused(_)) => Exit::Usage,
-            Self::Engine(_) | Self::Spool(_) => Exit::Store,
+            Self::Missing(_) | Self::Conflict(_) => Exit::Usage,
+            Self::Engine(_) | Self::Spool(_) | Self::Server(_) => Exit::Store,
         };
         let mut text = String::new();
         let is_drawn = match &self {

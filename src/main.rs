@@ -1,25 +1,30 @@
 //! The `rollbook` program.
 //!
 //! `cli` says what can be typed, `commands` prints what `operations` does to a store, and `terminal` lays it out.
+//! `server` offers the same operations over HTTP, and `remote` reaches them there.
 
 mod cli;
 mod commands;
 mod error;
+mod limits;
 mod operations;
+mod remote;
+mod server;
 mod terminal;
 
 use std::{io::IsTerminal, process::ExitCode};
 
-use clap::Parser;
 use tracing_subscriber::EnvFilter;
 
 fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|argument| argument == "__keeper") {
         return rollbook_providers::keeper_main();
     }
-    let cli = cli::Cli::parse();
-    trace(cli.options.verbose);
-    let result = tokio::runtime::Runtime::new().map_err(error::Error::from).and_then(|runtime| {
+    let cli = cli::Cli::read();
+    trace(&cli);
+    // A definition is walked on the stack, and a server does that away from the main thread.
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
+    let result = runtime.map_err(error::Error::from).and_then(|runtime| {
         let result = runtime.block_on(commands::execute(cli));
         // A name lookup that hangs must not keep the program from leaving.
         runtime.shutdown_background();
@@ -28,16 +33,18 @@ fn main() -> ExitCode {
     result.unwrap_or_else(error::Error::report).into()
 }
 
-fn trace(verbosity: u8) {
-    let level = ["warn", "info", "debug", "trace"][usize::from(verbosity.min(3))];
+fn trace(cli::Cli { command, options }: &cli::Cli) {
+    let is_server = matches!(command, cli::Command::Serve(_));
+    let level =
+        ["warn", "info", "debug", "trace"][(usize::from(options.verbose) + usize::from(is_server)).min(3)];
     let filter = match std::env::var("RUST_LOG") {
-        Ok(directives) if verbosity == 0 => directives,
+        Ok(directives) if options.verbose == 0 => directives,
         _ => format!("rollbook={level}"),
     };
-    tracing_subscriber::fmt()
+    let subscriber = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(filter))
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    if is_server && options.json { subscriber.json().flatten_event(true).init() } else { subscriber.init() }
 }

@@ -1,41 +1,38 @@
 //! The commands that read a definition and run nothing.
 
-use std::path::Path;
-
 use clap::CommandFactory;
-use rollbook_workflows::{
-    definition::Body,
-    run::{self, Selection, Submission},
-};
-use serde_json::json;
 
 use super::Call;
 use crate::{
-    cli::{Cli, File, GraphFormat, GraphSubject, Inputs, Members},
+    cli::{Cli, File, Folder, GraphFormat, GraphSubject, Members},
     error::Error,
-    operations::{draft, load},
+    operations::{Draft, Graph, Proposal, Validated},
     terminal,
 };
 
-pub fn read(file: &Path, inputs: &Inputs, id: Option<String>, members: Members) -> Result<Submission, Error> {
-    let selection = Selection { only: members.only, exclude: members.exclude };
-    draft(file, load(file, &inputs.with, &inputs.set)?, id, selection)
+pub fn proposal(File { file, inputs }: File, Members { only, exclude }: Members) -> Proposal {
+    let set = inputs.set.into_iter().collect();
+    Proposal { file, with: inputs.with, set, only, exclude, ..Proposal::default() }
 }
 
 impl Call {
-    pub(super) fn validate(&self, File { file, inputs }: &File) -> Result<(), Error> {
-        let definition = load(file, &inputs.with, &inputs.set)?;
-        let (kind, name) = (definition.kind(), &definition.name);
-        let mut result = json!({"kind": kind, "name": name, "resolved": definition});
-        if let Body::Group(group) = &definition.body {
-            result["hash"] = json!(group.goal.hash);
-        }
-        self.printer.print(&result, || format!("{} is valid: {kind} {name}", file.display()))
+    /// Reads a definition for the store or the server that is to have it.
+    pub(super) fn draft(&self, proposal: Proposal) -> Result<Draft, Error> {
+        if self.options.connection.server.is_some() { proposal.pack() } else { proposal.read() }
     }
 
-    pub(super) async fn plan(&self, File { file, inputs }: &File, members: Members) -> Result<(), Error> {
-        let submission = read(file, inputs, None, members)?;
-        let plan = self.book().await?.plan(submission).await?;
+    pub(super) fn validate(&self, file: File) -> Result<(), Error> {
+        let path = file.file.clone();
+        let definition = proposal(file, Members::default()).read()?.submission.definition;
+        if self.printer.json {
+            return self.printer.print(&Validated::of(&definition), String::new);
+        }
+        terminal::raw(format!("{} is valid: {} {}\n", path.display(), definition.kind(), definition.name))
+    }
+
+    pub(super) async fn plan(&self, file: File, members: Members, folder: Folder) -> Result<(), Error> {
+        let draft = self.draft(Proposal { folder: folder.dir, ..proposal(file, members) })?;
+        let plan = self.desk().await?.plan(&draft).await?;
         self.printer.print(&plan, || terminal::plan::render(&plan))
     }
 
@@ -47,18 +44,17 @@ impl Call {
         let is_file = subject.is_file()
             || subject.components().count() > 1
             || !(inputs.set.is_empty() && inputs.with.is_empty());
-        let (submission, states) = if is_file {
-            (read(&subject, &inputs, None, Members::default())?, Vec::new())
+        let (graph, states) = if is_file {
+            let draft = proposal(File { file: subject, inputs }, Members::default()).read()?;
+            (Graph::of(&draft.submission), Vec::new())
         } else {
-            let book = self.book().await?;
-            let reader = book.read(&book.find(&subject.to_string_lossy()).await?.id).await?;
-            (reader.core().state().submission().clone(), book.status(&reader).await?.steps)
+            let desk = self.desk().await?;
+            let status = desk.status(&subject.to_string_lossy(), None).await?;
+            (desk.graph(&status.id).await?, status.steps)
         };
-        let steps = run::outline(&submission);
-        let name = &submission.definition.name;
-        self.printer.print(&json!({"name": name, "steps": steps}), || match format {
-            GraphFormat::Dot => terminal::graph::dot(name, &steps, &states),
-            GraphFormat::Mermaid => terminal::graph::mermaid(&steps, &states),
+        self.printer.print(&graph, || match format {
+            GraphFormat::Dot => terminal::graph::dot(&graph.name, &graph.steps, &states),
+            GraphFormat::Mermaid => terminal::graph::mermaid(&graph.steps, &states),
         })
     }
 

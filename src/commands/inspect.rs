@@ -1,70 +1,53 @@
 //! The commands that show runs.
 
-use chrono::{DateTime, Local, NaiveDateTime, NaiveTime, Utc};
-use rollbook_workflows::run::{self, Line};
+use chrono::{Local, NaiveDateTime, NaiveTime, Utc};
+use rollbook_workflows::run::Line;
 use serde_json::json;
 
 use super::Call;
 use crate::{
     cli::Place,
     error::Error,
-    operations::At,
+    operations::{At, HistoryQuery, LogQuery, RunQuery},
     terminal::{self, note},
 };
 
+const LATEST: usize = 50;
+
 impl Call {
     pub(super) async fn list(&self, all: bool) -> Result<(), Error> {
-        let runs = self.book().await?.list(all).await?;
+        let desk = self.desk().await?;
+        let latest = desk.runs(&RunQuery { limit: Some(LATEST), ..RunQuery::default() }).await?;
+        let mut runs = latest.runs;
+        if latest.next.is_some() {
+            let older = RunQuery { unfinished: !all, before: latest.next, ..RunQuery::default() };
+            runs.extend(desk.every_run(older).await?);
+        }
         self.printer.print(&runs, || terminal::status::list(&runs, Utc::now()))
     }
 
     pub(super) async fn status(&self, run: &str, at: Option<&str>) -> Result<(), Error> {
         let at = at.map(parse_at).transpose()?;
-        let book = self.book().await?;
-        let info = book.find(run).await?;
-        let status = match at {
-            Some(at) => book.status_at(&info, at).await?,
-            None => book.status(&book.read(&info.id).await?).await?,
-        };
+        let status = self.desk().await?.status(run, at).await?;
         let now = if at.is_some() { status.summary.updated } else { Utc::now() };
         self.printer.print(&status, || terminal::status::render(&status, now))
     }
 
-    pub(super) async fn history(&self, run: &str, place: &Place, follow: bool) -> Result<(), Error> {
-        let book = self.book().await?;
-        let is_within = |step: &str, wanted: &str| {
-            step.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    pub(super) async fn history(&self, run: &str, place: Place, follow: bool) -> Result<(), Error> {
+        let query = HistoryQuery { member: place.member, step: place.step, ..HistoryQuery::default() };
+        let text = |line: &Line| match self.printer.json {
+            true => format!("{}\n", json!(line)),
+            false => terminal::line::in_history(line),
         };
-        book.history(&book.find(run).await?.id, follow, |entries| {
-            let meant = entries.iter().filter(|entry| {
-                place.member.as_deref().is_none_or(|member| entry.at.member() == Some(member))
-                    && place
-                        .step
-                        .as_deref()
-                        .is_none_or(|wanted| entry.at.step().is_some_and(|step| is_within(&step, wanted)))
-            });
-            let lines = meant.map(|entry| match self.printer.json {
-                true => format!("{}\n", json!(Line::full(entry))),
-                false => terminal::line::in_history(&Line::brief(entry)),
-            });
-            terminal::raw(lines.collect::<String>())
-        })
-        .await
+        let print = |lines: Vec<Line>| terminal::raw(lines.iter().map(text).collect::<String>());
+        self.desk().await?.recount(run, query, follow, self.printer.json, &print).await
     }
 
-    pub(super) async fn logs(&self, run: &str, step: &str, member: Option<&str>) -> Result<(), Error> {
-        let book = self.book().await?;
-        let id = book.find(run).await?.id;
-        let logs = book.logs(&id, step, member).await?;
+    pub(super) async fn logs(&self, run: &str, step: String, member: Option<String>) -> Result<(), Error> {
+        let query = LogQuery { step, member };
+        let logs = self.desk().await?.logs(run, &query).await?;
         if logs.is_empty() {
-            let steps = run::outline(book.read(&id).await?.core().state().submission());
-            if !steps.iter().any(|known| known.name == step) {
-                let names: Vec<&str> = steps.iter().take(20).map(|known| known.name.as_str()).collect();
-                return Err(Error::Usage(format!(
-                    "run {id} has no step `{step}`; it has {}",
-                    names.join(", ")
-                )));
-            }
+            let LogQuery { step, member } = query;
             note(format!(
                 "Step {step} has not run{}.",
                 member.map(|member| format!(" on {member}")).unwrap_or_default()
@@ -90,8 +73,8 @@ impl Call {
 
 /// A time with no offset is local, as `history` prints it, and one with no date is today's.
 fn parse_at(text: &str) -> Result<At, Error> {
-    if let Ok(seq) = text.parse() {
-        return Ok(At::Seq(seq));
+    if let Ok(at) = text.parse() {
+        return Ok(at);
     }
     let local = || {
         let spaced = text.replacen('T', " ", 1);
@@ -101,8 +84,7 @@ fn parse_at(text: &str) -> Result<At, Error> {
             dated.or_else(|| Some(Local::now().date_naive().and_time(text.parse::<NaiveTime>().ok()?)))?;
         Some(naive.and_local_timezone(Local).latest()?.to_utc())
     };
-    let time = DateTime::parse_from_rfc3339(text).ok().map(|time| time.to_utc()).or_else(local);
-    time.map(At::Time).ok_or_else(|| {
+    local().map(At::Time).ok_or_else(|| {
         Error::Usage(format!(
             "--at `{text}` is neither an event's number nor a time such as `22:15` or `2026-03-01 22:15:30`"
         ))

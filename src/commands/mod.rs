@@ -1,16 +1,22 @@
 //! Each command: its arguments in, its result printed, its exit code out.
 
 mod definitions;
+mod desk;
 mod foreground;
 mod inspect;
+mod interrupts;
 mod operate;
 
-use rollbook_workflows::run::{Signal, Target, Verb};
+use rollbook_workflows::run::Verb;
+use serde_json::json;
 
+use self::{desk::Desk, interrupts::Interrupts};
 use crate::{
     cli::{Cli, Command, Options},
     error::{Error, Exit},
-    operations::Book,
+    operations::{Action, Book, Order},
+    remote::Remote,
+    server::{Server, Settings},
     terminal::Printer,
 };
 
@@ -18,19 +24,42 @@ use crate::{
 struct Call {
     options: Options,
     printer: Printer,
-    book: tokio::sync::OnceCell<Book>,
+    desk: tokio::sync::OnceCell<Desk>,
 }
 
 impl Call {
+    async fn desk(&self) -> Result<&Desk, Error> {
+        let Options { store, connection, .. } = &self.options;
+        let open = async || match &connection.server {
+            Some(url) => Remote::new(url, connection, store.as_deref()).map(Desk::Server),
+            None => Book::open(store.as_deref()).await.map(Desk::Store),
+        };
+        self.desk.get_or_try_init(open).await
+    }
+
+    /// The store, for a command that no server can carry out.
     async fn book(&self) -> Result<&Book, Error> {
-        self.book.get_or_try_init(|| Book::open(self.options.store.as_deref())).await
+        match self.desk().await? {
+            Desk::Store(book) => Ok(book),
+            Desk::Server(_) => Err(Error::Usage("this command needs the store itself; give --store".into())),
+        }
+    }
+
+    async fn serve(&self, settings: Settings) -> Result<(), Error> {
+        let book = self.book().await?.clone();
+        let mut interrupts = Interrupts::new()?;
+        let server = Server::bind(book, settings, self.options.store.as_deref()).await?;
+        let (url, token_file) = (server.url(), server.token_file());
+        // A server needs nobody to read its output.
+        drop(self.printer.print(&json!({"url": url, "token_file": token_file}), || url.to_owned()));
+        server.run(async { _ = interrupts.next().await }).await
     }
 }
 
 pub async fn execute(Cli { command, options }: Cli) -> Result<Exit, Error> {
-    let call = Call { printer: Printer { json: options.json }, options, book: Default::default() };
+    let call = Call { printer: Printer { json: options.json }, options, desk: Default::default() };
     let result = dispatch(&call, command).await;
-    if let Some(book) = call.book.get() {
+    if let Some(Desk::Store(book)) = call.desk.get() {
         book.close().await;
     }
     result
@@ -45,21 +74,22 @@ async fn dispatch(call: &Call, command: Command) -> Result<Exit, Error> {
         Command::Rollback { operator, plan, yes, ignore_windows } => {
             return call.rollback(operator, plan, yes, ignore_windows).await;
         }
-        Command::Validate(file) => call.validate(&file),
-        Command::Plan { file, members } => call.plan(&file, members).await,
+        Command::Validate(file) => call.validate(file),
+        Command::Plan { file, members, folder } => call.plan(file, members, folder).await,
         Command::Submit(start) => call.submit(start).await,
         Command::Graph { file, format } => call.graph(file, format).await,
+        Command::Serve(settings) => call.serve(settings).await,
         Command::Schema => call.schema(),
         Command::Completions { shell } => call.completions(shell),
         Command::List { all } => call.list(all).await,
         Command::Status { run, at } => call.status(&run.run, at.as_deref()).await,
-        Command::History { run, place, follow } => call.history(&run.run, &place, follow).await,
-        Command::Logs { run, step, member } => call.logs(&run.run, &step, member.as_deref()).await,
-        Command::Pause(operator) => call.operate(operator, Signal::Pause).await,
-        Command::Cancel(operator) => call.operate(operator, Signal::Cancel { gently: false }).await,
+        Command::History { run, place, follow } => call.history(&run.run, place, follow).await,
+        Command::Logs { run, step, member } => call.logs(&run.run, step, member).await,
+        Command::Pause(operator) => call.operate(operator, Action::Pause, Order::default()).await,
+        Command::Cancel(operator) => call.operate(operator, Action::Cancel, Order::default()).await,
         Command::Release { operator, place, all, forget } => {
-            let target = Target { waits: Vec::new(), member: place.member, step: place.step, all };
-            call.operate(operator, Signal::Release { target, forget }).await
+            let order = Order { member: place.member, step: place.step, all, forget, ..Order::default() };
+            call.operate(operator, Action::Release, order).await
         }
         Command::Approve(answer) => call.answer(Verb::Approve, answer).await,
         Command::Reject(answer) => call.answer(Verb::Reject, answer).await,

@@ -2,16 +2,13 @@
 
 use std::io::IsTerminal;
 
-use chrono::Utc;
-use rollbook_engine::{Standing, Workflow, runtime::Reader};
-use rollbook_workflows::run::{Run, Signal, Target, Verb};
-use serde_json::json;
+use rollbook_workflows::run::Verb;
 
-use super::Call;
+use super::{Call, Desk};
 use crate::{
     cli::{Answer, Operator},
     error::{Error, Exit},
-    operations::actor,
+    operations::{Action, Order, RollbackQuery, Steered},
     terminal::{self, note},
 };
 
@@ -21,59 +18,56 @@ impl Call {
         verb: Verb,
         Answer { operator, wait_id, place, all }: Answer,
     ) -> Result<(), Error> {
-        let target = Target { waits: Vec::from_iter(wait_id), member: place.member, step: place.step, all };
-        self.operate(operator, Signal::Answer { verb, target }).await
-    }
-
-    pub(super) async fn operate(&self, operator: Operator, signal: Signal) -> Result<(), Error> {
-        let book = self.book().await?;
-        let reader = book.read(&book.find(&operator.run.run).await?.id).await?;
-        self.deliver(reader, signal, operator.why.reason).await
+        let order = Order { wait: wait_id, member: place.member, step: place.step, all, ..Order::default() };
+        self.operate(operator, Action::Answer(verb), order).await
     }
 
     pub(super) async fn rollback(
         &self,
-        operator: Operator,
+        mut operator: Operator,
         only_plan: bool,
         yes: bool,
         ignore_windows: bool,
     ) -> Result<Exit, Error> {
-        let book = self.book().await?;
-        let reader = book.read(&book.find(&operator.run.run).await?.id).await?;
-        let plan = book.rollback_plan(&reader).await?;
+        let desk = self.desk().await?;
+        // A name may come to mean another run while the person thinks.
+        let id = desk.find(&operator.run.run).await?.0;
+        let plan = desk.rollback_plan(&id, &RollbackQuery { vet: !only_plan, ignore_windows }).await?;
         let text = || terminal::plan::rollback(&plan);
         if only_plan {
             return self.printer.print(&plan, text).map(|()| Exit::Success);
         }
-        let signal = Signal::Rollback { ignore_windows };
-        reader.core().state().admit(&signal, Utc::now())?;
         note(text());
-        if !yes && !confirm(&format!("Roll back run {}?", reader.run())).await? {
+        if !yes && !confirm(&format!("Roll back run {id}?")).await? {
             return Ok(Exit::Failure);
         }
-        self.deliver(reader, signal, operator.why.reason).await.map(|()| Exit::Success)
+        operator.run.run = id;
+        self.operate(operator, Action::Rollback, Order { ignore_windows, ..Order::default() }).await?;
+        Ok(Exit::Success)
     }
 
-    async fn deliver(
+    pub(super) async fn operate(
         &self,
-        reader: Reader<Run>,
-        signal: Signal,
-        reason: Option<String>,
+        operator: Operator,
+        action: Action,
+        order: Order,
     ) -> Result<(), Error> {
-        let is_pause = signal == Signal::Pause;
-        let delivery = self.book().await?.signal(reader, signal, actor(reason)).await?;
-        let (id, core) = (delivery.reader.run(), delivery.reader.core());
-        let state = core.state().summary(core.activity()).state.given(delivery.driver.is_some());
-        let text = || match &delivery.driver {
-            _ if core.standing() == Standing::Finished => format!("Recorded. Run {id} has ended: {state}."),
-            Some(driver) if delivery.unread => {
+        let desk = self.desk().await?;
+        let steered =
+            desk.steer(&operator.run.run, action, Order { reason: operator.why.reason, ..order }).await?;
+        let Steered { id, state, driver, finished, unread } = &steered;
+        self.printer.print(&steered, || match driver {
+            _ if *finished => format!("Recorded. Run {id} has ended: {state}."),
+            Some(driver) if *unread => {
                 format!("Recorded, but {driver} has run {id} and has not read it yet.")
             }
-            _ if is_pause => format!("Recorded. Run {id} starts nothing new until: rollbook resume {id}"),
+            _ if action == Action::Pause => {
+                format!("Recorded. Run {id} starts nothing new until: rollbook resume {id}")
+            }
             Some(driver) => format!("Recorded. Run {id} is driven by {driver}."),
+            None if matches!(desk, Desk::Server(_)) => format!("Recorded. The server carries run {id} on."),
             None => format!("Recorded. No engine has run {id}; to carry on: rollbook resume {id}"),
-        };
-        self.printer.print(&json!({"id": id, "state": state, "driver": delivery.driver}), text)
+        })
     }
 }
 

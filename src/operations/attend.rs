@@ -9,7 +9,7 @@ use rollbook_engine::{
 use rollbook_storage::{Error as StoreError, RunId, Until};
 use rollbook_workflows::{
     definition::Body,
-    run::{Event, Purpose, Run},
+    run::{Event, Purpose, Run, Submission},
 };
 use tokio::sync::watch;
 
@@ -22,7 +22,12 @@ const ENGINE_GRACE: Duration = Duration::from_secs(3);
 /// Hears of a run as it goes.
 pub trait Observer: Send + Sync {
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]);
-    fn remark(&self, text: &str);
+    fn remark(&self, _text: &str) {}
+
+    /// Whether it is also to hear of a run that its own supersedes, which this process then drives if it must.
+    fn minds_others(&self) -> bool {
+        false
+    }
 }
 
 /// How this process takes part in a run.
@@ -37,6 +42,13 @@ pub enum Role {
     Witness,
 }
 
+/// A sync goes on adding while a brake holds, and lets go by itself when its source recovers.
+/// A node group likewise goes on tending its nodes while a machine waits for a person.
+pub(super) fn is_tireless(submission: &Submission) -> bool {
+    submission.purpose == Purpose::Keep
+        && matches!(submission.definition.body, Body::Sync(_) | Body::NodeGroup(_))
+}
+
 impl Book {
     /// Stays with a run for as long as `conduct` says, and returns it as it then stands.
     pub async fn attend(
@@ -47,14 +59,14 @@ impl Book {
         observer: &dyn Observer,
     ) -> Result<Reader<Run>, Error> {
         let mut created = match role {
-            Role::Creator(session) => Some(*session),
+            Role::Creator(session) => Some(session),
             Role::Driver => None,
             Role::Follower | Role::Witness => return Ok(self.follow(run, role, &conduct, observer).await?.0),
         };
         loop {
             let session = match created.take() {
                 Some(session) => Ok(session),
-                None => Session::acquire(self.store.clone(), run).await,
+                None => Session::acquire(self.store.clone(), run).await.map(Box::new),
             };
             let driven = match session {
                 Ok(session) => self.drive(session, &conduct, observer).await,
@@ -73,28 +85,26 @@ impl Book {
         }
     }
 
-    async fn drive(
+    /// Drives a run that this process has leased, and gives the lease back.
+    pub async fn drive(
         &self,
-        session: Session<Run>,
+        session: Box<Session<Run>>,
         conduct: &Conduct,
         observer: &dyn Observer,
     ) -> Result<Reader<Run>, Error> {
         let submission = session.core().state().latest();
         let (run, supersede) = (submission.id.clone(), submission.supersede);
-        // A sync goes on adding while a brake holds, and lets go by itself when its source recovers.
-        // A node group likewise goes on tending its nodes while a machine waits for a person.
-        let is_tireless = submission.purpose == Purpose::Keep
-            && matches!(submission.definition.body, Body::Sync(_) | Body::NodeGroup(_));
-        let conduct = Conduct { stay: conduct.stay || is_tireless, leave: conduct.leave.child_token() };
+        let conduct =
+            Conduct { stay: conduct.stay || is_tireless(submission), leave: conduct.leave.child_token() };
         let (queued, queue) = watch::channel(Queued::default());
-        let driving = runtime::drive(session, self.outside.clone(), conduct.clone(), |core, entries| {
-            queued.send_if_modified(|queued| queued.update(core, entries));
-            observer.committed(core, entries);
-        });
-        let mut driving = std::pin::pin!(driving);
+        let mut driving =
+            Box::pin(runtime::drive(*session, self.outside.clone(), conduct.clone(), |core, entries| {
+                queued.send_if_modified(|queued| queued.update(core, entries));
+                observer.committed(core, entries);
+            }));
         tokio::select! {
             reader = &mut driving => return Ok(reader?),
-            minded = Box::pin(self.mind_queue(&run, supersede, queue, &conduct, observer)) => minded?,
+            minded = self.mind_queue(&run, supersede, queue, &conduct, observer) => minded?,
         }
         conduct.leave.cancel();
         Ok(driving.await?)

@@ -2,79 +2,74 @@
 
 use chrono::Utc;
 use rollbook_engine::{
-    Entry, Intent, Time,
+    Entry, Intent,
     runtime::{self, Reader},
 };
-use rollbook_storage::{Query, RunId, RunInfo, Until};
+use rollbook_storage::{Query, RunInfo};
 use rollbook_workflows::{
     effect::Output,
-    run::{Event, Line, Memo, RollbackPlan, Run, Status, Summary},
+    run::{self, Event, Line, Run, Status},
 };
-use serde::Serialize;
 
-use super::Book;
-use crate::error::Error;
-
-const LATEST: usize = 50;
-
-/// A run's line in `list`.
-#[derive(Serialize)]
-pub struct Listed {
-    pub id: RunId,
-    pub name: String,
-    #[serde(flatten)]
-    pub summary: Summary,
-}
-
-/// A point in a run's history.
-#[derive(Clone, Copy)]
-pub enum At {
-    Seq(u64),
-    Time(Time),
-}
-
-/// What one attempt printed.
-#[derive(Serialize)]
-pub struct Logged {
-    pub member: Option<String>,
-    /// How it ended, or that it has not.
-    pub message: String,
-    pub time: Option<Time>,
-    pub stdout: String,
-    pub stderr: String,
-}
+use super::{At, Book, Graph, Listed, LogQuery, Logged, RunPage, RunQuery, page_size};
+use crate::{error::Error, limits::USUAL_PAGE};
 
 impl Book {
-    pub async fn unfinished(&self) -> Result<Vec<RunInfo>, Error> {
-        Ok(self.store.list(Query { unfinished: true, ..Query::default() }).await?)
-    }
-
-    /// The runs, newest first. One that cannot be read is left out, with a warning.
-    pub async fn list(&self, all: bool) -> Result<Vec<Listed>, Error> {
-        let mut infos =
-            self.store.list(Query { limit: (!all).then_some(LATEST), ..Query::default() }).await?;
-        if let Some(oldest) = infos.last().filter(|_| !all) {
-            infos.extend(
-                self.store
-                    .list(Query { unfinished: true, before: Some(oldest.number), ..Query::default() })
-                    .await?,
-            );
+    /// A page of runs. One that cannot be read is left out, with a warning.
+    pub async fn runs(&self, query: &RunQuery) -> Result<RunPage, Error> {
+        let limit = page_size(query.limit)?;
+        let unfinished = query.unfinished || query.state.is_some_and(|state| !state.is_final());
+        let (mut runs, mut before, mut last) = (Vec::new(), query.before, None);
+        let batch = limit.max(USUAL_PAGE) + 1;
+        loop {
+            let asked = Query {
+                name: query.name.clone(),
+                unfinished,
+                before,
+                limit: Some(batch),
+                ..Query::default()
+            };
+            let infos = self.store.list(asked).await?;
+            let is_last = infos.len() < batch;
+            for info in infos {
+                before = Some(info.number);
+                let Ok(mut summary) =
+                    runtime::summary::<Run>(&info).inspect_err(|error| tracing::warn!("{error}"))
+                else {
+                    continue;
+                };
+                summary.state = summary.state.given(info.driver.is_some());
+                if query.state.is_some_and(|state| state != summary.state)
+                    || query.kind.as_ref().is_some_and(|kind| *kind != summary.kind)
+                {
+                    continue;
+                }
+                if runs.len() == limit {
+                    return Ok(RunPage { runs, next: last });
+                }
+                last = before;
+                runs.push(Listed { id: info.id, name: info.name, summary });
+            }
+            if is_last {
+                return Ok(RunPage { runs, next: None });
+            }
         }
-        let listed = |info: RunInfo| {
-            let mut summary =
-                runtime::summary::<Run>(&info).inspect_err(|error| tracing::warn!("{error}")).ok()?;
-            summary.state = summary.state.given(info.driver.is_some());
-            Some(Listed { id: info.id, name: info.name, summary })
-        };
-        Ok(infos.into_iter().filter_map(listed).collect())
     }
 
-    pub async fn status(&self, reader: &Reader<Run>) -> Result<Status, Error> {
+    pub async fn status(&self, run: &str, at: Option<At>) -> Result<Status, Error> {
+        let info = self.find(run).await?;
+        match at {
+            Some(at) => self.status_at(&info, at).await,
+            None => self.status_of(self.read(&info.id).await?).await,
+        }
+    }
+
+    pub async fn status_of(&self, reader: Reader<Run>) -> Result<Status, Error> {
         let driver = self.store.info(reader.run()).await?.driver;
         Ok(Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()))
     }
 
-    pub async fn status_at(&self, info: &RunInfo, at: At) -> Result<Status, Error> {
+    async fn status_at(&self, info: &RunInfo, at: At) -> Result<Status, Error> {
         let is_before = |entry: &Entry<Event>| match at {
             At::Seq(seq) => entry.seq <= seq,
             At::Time(time) => entry.time <= time,
@@ -92,39 +87,20 @@ impl Book {
         }
     }
 
-    /// Shows `visit` a run's history, a page at a time. With `follow`, that goes on until the run is finished.
-    pub async fn history(
-        &self,
-        run: &RunId,
-        follow: bool,
-        mut visit: impl FnMut(&[Entry<Event>]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let mut head = 0;
-        loop {
-            let page = runtime::entries::<Run>(&*self.store, run, head).await?;
-            head += page.len() as u64;
-            visit(&page)?;
-            if !page.is_empty() {
-                continue;
-            }
-            let info = self.store.info(run).await?;
-            if !follow || info.finished && info.head == head {
-                return Ok(());
-            }
-            self.store
-                .wait(Until::RunMoves { run: run.clone(), head, driven: info.driver.is_some() })
-                .await?;
-        }
+    pub async fn graph(&self, run: &str) -> Result<Graph, Error> {
+        Ok(Graph::of(self.read(&self.find(run).await?.id).await?.core().state().submission()))
     }
 
     /// What each attempt of a step printed, with what one that still runs has printed so far.
-    pub async fn logs(&self, run: &RunId, step: &str, member: Option<&str>) -> Result<Vec<Logged>, Error> {
+    pub async fn logs(&self, run: &str, LogQuery { step, member }: &LogQuery) -> Result<Vec<Logged>, Error> {
         let is_meant = |at: &rollbook_engine::Address| {
-            at.step().as_deref() == Some(step) && member.is_none_or(|member| at.member() == Some(member))
+            at.step().as_ref() == Some(step)
+                && member.as_deref().is_none_or(|member| at.member() == Some(member))
         };
-        let reader = self.read(run).await?;
+        let id = self.find(run).await?.id;
+        let (reader, mut cursor) = (self.read(&id).await?, self.cursor(id.clone(), 0));
         let mut logs = Vec::new();
-        self.history(run, false, |entries| {
+        while let entries @ [_, ..] = &cursor.next(false).await?[..] {
             for entry in
                 entries.iter().filter(|entry| entry.seq <= reader.core().head() && is_meant(&entry.at))
             {
@@ -133,9 +109,7 @@ impl Book {
                     logs.push(Logged { member, message, time: Some(time), stdout, stderr });
                 }
             }
-            Ok(())
-        })
-        .await?;
+        }
         for (at, open) in
             reader.core().open().iter().filter(|(at, open)| open.intent == Intent::Effect && is_meant(at))
         {
@@ -149,18 +123,16 @@ impl Book {
                 stderr,
             });
         }
-        Ok(logs)
-    }
-
-    /// What a rollback would do. It is refused once a later run has changed one of the fleets.
-    pub async fn rollback_plan(&self, reader: &Reader<Run>) -> Result<RollbackPlan, Error> {
-        let plan = reader.core().state().rollback_plan();
-        for fleet in &plan.fleets {
-            let memo = Memo::read(runtime::memo(&*self.store, fleet).await?.as_deref());
-            if let Some(reason) = memo.forbids_rollback(fleet, &reader.run().0) {
-                return Err(Error::Usage(reason));
+        if logs.is_empty() {
+            let steps = run::outline(reader.core().state().submission());
+            if !steps.iter().any(|known| known.name == *step) {
+                let names: Vec<&str> = steps.iter().take(20).map(|known| known.name.as_str()).collect();
+                return Err(Error::Missing(format!(
+                    "run {id} has no step `{step}`; it has {}",
+                    names.join(", ")
+                )));
             }
         }
-        Ok(plan)
+        Ok(logs)
     }
 }

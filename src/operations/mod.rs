@@ -1,9 +1,14 @@
 //! What can be done to a store and its runs. Nothing here prints.
 
 mod attend;
+mod history;
 mod inspect;
+mod messages;
+mod proposal;
 mod queue;
+mod steer;
 mod submit;
+mod watch;
 
 use std::{
     path::{Path, PathBuf},
@@ -11,17 +16,20 @@ use std::{
 };
 
 pub use attend::{Observer, Role};
-pub use inspect::{At, Listed};
-use rollbook_engine::{
-    Actor,
-    runtime::{self, Delivery, Reader},
-};
+pub use messages::*;
+pub use proposal::{Draft, Proposal, is_id};
+use rollbook_engine::runtime::{self, Reader};
 use rollbook_providers::{Host, Outside, host_name};
 use rollbook_storage::{Embedded, Error as StoreError, Query, RunId, RunInfo, Store};
-use rollbook_workflows::run::{Run, Signal};
-pub use submit::{Submitted, draft, load};
+use rollbook_workflows::run::Run;
+pub use steer::Action;
+pub use submit::Submitted;
+pub use watch::{Gauge, News, Sighting, WatchQuery};
 
-use crate::error::Error;
+use crate::{
+    error::Error,
+    limits::{LONGEST_PAGE, USUAL_PAGE},
+};
 
 /// An open store, with this host's way to the outside.
 #[derive(Clone)]
@@ -31,15 +39,15 @@ pub struct Book {
     spool: PathBuf,
 }
 
-/// The person at this terminal, with their reason.
-pub fn actor(reason: Option<String>) -> Actor {
+/// The person at this terminal, as a history names them.
+pub fn user() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"]
         .iter()
         .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
     let user = user
         .or_else(|| uzers::get_current_username()?.into_string().ok())
         .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-    Actor { who: format!("{user}@{}", host_name()), reason, message: None }
+    format!("{user}@{}", host_name())
 }
 
 fn default_folder() -> Result<PathBuf, Error> {
@@ -48,6 +56,19 @@ fn default_folder() -> Result<PathBuf, Error> {
     Ok(state
         .ok_or_else(|| Error::Usage("there is no home folder for the store; give --store".into()))?
         .join("rollbook"))
+}
+
+/// Where a server that is given no tokens keeps the one that it makes.
+pub fn token_file(store: Option<&Path>) -> Result<PathBuf, Error> {
+    let folder = store.filter(|store| !store.to_string_lossy().contains("://"));
+    Ok(std::path::absolute(folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?)?
+        .join("token"))
+}
+
+fn page_size(limit: Option<usize>) -> Result<usize, Error> {
+    Some(limit.unwrap_or(USUAL_PAGE))
+        .filter(|limit| (1..=LONGEST_PAGE).contains(limit))
+        .ok_or_else(|| Error::Usage(format!("`limit` must be from 1 to {LONGEST_PAGE}")))
 }
 
 impl Book {
@@ -64,6 +85,10 @@ impl Book {
         let host = Host::new(spool.clone(), std::env::current_exe()?)?;
         let store: Arc<dyn Store> = Arc::new(store);
         Ok(Self { outside: Arc::new(Outside { host, store: store.clone() }), store, spool })
+    }
+
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
     }
 
     pub async fn close(&self) {
@@ -85,9 +110,7 @@ impl Book {
             Some(_) => self.looping(run, None).await?,
             None => None,
         };
-        looping.or(latest).ok_or_else(|| {
-            Error::Usage(format!("no run has the id or name `{run}`; `rollbook list` shows them"))
-        })
+        looping.or(latest).ok_or_else(|| Error::no_run(run))
     }
 
     /// The unfinished looping run with this name, and of this kind if one is given.
@@ -104,19 +127,6 @@ impl Book {
 
     pub async fn read(&self, run: &RunId) -> Result<Reader<Run>, Error> {
         Ok(Reader::load(self.store.clone(), run).await?)
-    }
-
-    /// Records an operator's request.
-    pub async fn signal(
-        &self,
-        reader: Reader<Run>,
-        signal: Signal,
-        by: Actor,
-    ) -> Result<Delivery<Run>, Error> {
-        let signal = reader.core().state().pin(signal, chrono::Utc::now())?;
-        // A run with nothing to stop or release ends on the spot, and needs no `resume` to let go of its fleet.
-        let settle = matches!(signal, Signal::Cancel { .. });
-        Ok(runtime::signal(reader, signal, by, settle).await?)
     }
 }
 

@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use rollbook_engine::{
-    Core, Entry, Intent, LockRequest, Role as EntryRole,
+    Actor, Core, Entry, Intent, LockRequest, Role as EntryRole,
     runtime::{self, Conduct},
 };
 use rollbook_storage::RunId;
 use rollbook_workflows::run::{Event, Run, Signal};
 use tokio::{sync::watch, time::Instant};
 
-use super::{Book, Observer, Role, actor};
+use super::{Book, Observer, Role, user};
 use crate::error::Error;
 
 /// How long a holder may be without an engine before it is clear that only a person can free its fleet.
@@ -70,9 +70,9 @@ impl Book {
                 let mut is_deserted = is_idle && !holders.is_empty() && !conduct.stay;
                 for holder in &holders {
                     if supersede {
-                        self.supersede(holder, run, conduct, observer).await?;
+                        Box::pin(self.supersede(holder, run, conduct, observer)).await?;
                     }
-                    is_deserted &= self.store.info(holder).await?.driver.is_none();
+                    is_deserted = is_deserted && self.store.info(holder).await?.driver.is_none();
                 }
                 if !is_deserted {
                     last_driven = Instant::now();
@@ -80,7 +80,7 @@ impl Book {
                     observer.remark("no engine has the run that holds the fleet");
                     return Ok(());
                 }
-                if !holders.is_empty() {
+                if !holders.is_empty() && (supersede || !conduct.stay) {
                     tokio::time::sleep(HOLDER_POLL).await;
                 } else if queue.changed().await.is_err() {
                     std::future::pending::<()>().await;
@@ -97,7 +97,7 @@ impl Book {
         conduct: &Conduct,
         observer: &dyn Observer,
     ) -> Result<(), Error> {
-        let by = actor(Some(format!("superseded by run {run}")));
+        let by = Actor { who: user(), reason: Some(format!("superseded by run {run}")), message: None };
         match self.signal(self.read(holder).await?, Signal::Cancel { gently: true }, by).await {
             // It has ended by itself in the meantime.
             Err(Error::Engine(runtime::Error::Refused(_))) => return Ok(()),
@@ -107,6 +107,14 @@ impl Book {
             "run {holder} is superseded, and ends once its members under way have finished"
         ));
         let conduct = Conduct { stay: true, leave: conduct.leave.clone() };
-        self.attend(holder, Role::Driver, conduct, observer).await.map(drop)
+        let (role, observer) =
+            if observer.minds_others() { (Role::Driver, observer) } else { (Role::Follower, &Deaf as _) };
+        self.attend(holder, role, conduct, observer).await.map(drop)
     }
+}
+
+struct Deaf;
+
+impl Observer for Deaf {
+    fn committed(&self, _: &Core<Run>, _: &[Entry<Event>]) {}
 }

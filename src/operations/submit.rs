@@ -1,6 +1,4 @@
-//! From a file to a stored run.
-
-use std::path::{Path, PathBuf};
+//! Storing a run, or saying what it would do.
 
 use chrono::Utc;
 use rollbook_engine::{
@@ -9,142 +7,91 @@ use rollbook_engine::{
 };
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo};
 use rollbook_workflows::{
-    definition::{Body, Definition},
-    load::Files,
-    run::{self, Plan, Purpose, Run, Selection, Signal, State, Submission},
+    definition::Body,
+    run::{self, Plan, Purpose, Run, Signal, State, Submission},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Book;
+use super::{Accepted, Book, Draft, Outcome, proposal::new_id};
 use crate::error::Error;
 
-const LONGEST_ID: usize = 128;
-
-struct Disk;
-
-impl Files for Disk {
-    fn read(&self, path: &Path) -> std::io::Result<Vec<u8>> {
-        std::fs::read(path)
-    }
-
-    fn variable(&self, name: &str) -> Option<String> {
-        std::env::var(name).ok()
-    }
-}
-
-/// Reads a definition, with all that it includes.
-pub fn load(file: &Path, with: &[PathBuf], set: &[(String, String)]) -> Result<Definition, Error> {
-    // The way from one file's folder to another's can only be worked out between absolute paths.
-    let spelt = |path: &Path| if with.is_empty() { Ok(path.to_owned()) } else { in_real_folder(path) };
-    let with = with.iter().map(|path| spelt(path)).collect::<Result<Vec<_>, _>>()?;
-    Ok(rollbook_workflows::load::load(&spelt(file)?, &with, set, &Disk)?)
-}
-
-fn in_real_folder(file: &Path) -> Result<PathBuf, Error> {
-    Ok(Path::new(&folder_of(file)?).join(file.file_name().unwrap_or_default()))
-}
-
-fn folder_of(file: &Path) -> Result<String, Error> {
-    super::real_folder(
-        file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")),
-    )
-}
-
-fn is_id_character(character: char) -> bool {
-    character.is_ascii_alphanumeric() || "._-:+@".contains(character)
-}
-
-/// A run that is not stored yet.
-pub fn draft(
-    file: &Path,
-    definition: Definition,
-    id: Option<String>,
-    selection: Selection,
-) -> Result<Submission, Error> {
-    selection.check(&definition).map_err(Error::Usage)?;
-    let id = id.unwrap_or_else(|| {
-        let name: String =
-            definition.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
-        // Two processes that start one looping name at once must come to the same id.
-        let suffix = match &definition.body {
-            Body::NodeGroup(_) => "nodegroup".to_owned(),
-            Body::Sync(_) => "sync".to_owned(),
-            Body::InPlace(_) if definition.body.loops() => "nodes".to_owned(),
-            body if body.loops() => "group".to_owned(),
-            _ => format!("{:08x}", rand::random::<u32>()),
-        };
-        format!("{name}-{suffix}").trim_start_matches(['-', '.']).to_owned()
-    });
-    if id.is_empty()
-        || id.len() > LONGEST_ID
-        || id.starts_with(['-', '.'])
-        || !id.chars().all(is_id_character)
-    {
-        let rule = format!(
-            "use up to {LONGEST_ID} letters, digits and `._-:+@`, and start with neither `-` nor `.`"
-        );
-        return Err(Error::Usage(format!("`{id}` cannot be a run's id: {rule}")));
-    }
-    let uid = format!("{:024x}", rand::random::<u128>() >> 32);
-    Ok(Submission {
-        id,
-        uid,
-        definition,
-        folder: folder_of(file)?,
-        selection,
-        supersede: false,
-        purpose: Purpose::Keep,
-    })
-}
-
 /// What became of a submission.
-pub enum Submitted {
-    New(Box<Session<Run>>),
-    /// This run was there already, with the same definition.
-    Existing(RunId),
-    /// This looping run has the definition now.
-    Redefined(RunId),
-    /// The same, but it was to converge once, and goes on looping because another process drives it.
-    Handed(RunId),
+pub struct Submitted {
+    pub accepted: Accepted,
+    /// The lease on a new run, which the caller must drive or close.
+    pub session: Option<Box<Session<Run>>>,
+}
+
+impl Submitted {
+    fn found(id: RunId, outcome: Outcome) -> Self {
+        Self { accepted: Accepted { id, outcome }, session: None }
+    }
+}
+
+/// A run that could only wait is better not stored at all, if someone is there to be told.
+fn check_context(Draft { proposal, submission }: &Draft) -> Result<(), Error> {
+    let lacking = proposal.attended.then(|| rollbook_providers::context(submission).lacking).flatten();
+    lacking.map_or(Ok(()), |lacking| Err(Error::Usage(lacking)))
 }
 
 impl Book {
+    /// Stores a run in the name of `who`.
+    pub async fn submit(&self, draft: &Draft, who: String) -> Result<Submitted, Error> {
+        let Draft { proposal, submission } = draft;
+        let (is_named, by) =
+            (proposal.id.is_some(), Actor { who, reason: proposal.reason.clone(), message: None });
+        check_context(draft)?;
+        if proposal.attended
+            && !(is_named || submission.supersede)
+            && let Some(twin) = self.interrupted_twin(submission).await?
+        {
+            return Err(Error::Conflict(format!(
+                "run {twin} has this definition and was interrupted, so a new run would change its members twice.\n\
+                 `rollbook resume {twin}` carries it on; --supersede starts afresh"
+            )));
+        }
+        let submitted = self.create(submission, is_named, by.clone()).await?;
+        if proposal.attended && submitted.accepted.outcome == Outcome::Existing {
+            let (reader, folder) = (self.read(&submitted.accepted.id).await?, submission.folder.clone());
+            if folder != reader.core().state().latest().folder {
+                self.signal(reader, Signal::Move { folder }, by).await?;
+            }
+        }
+        Ok(submitted)
+    }
+
     /// `is_named` says whether the user chose the submission's id.
-    pub async fn submit(
-        &self,
-        submission: &Submission,
-        is_named: bool,
-        by: Actor,
-    ) -> Result<Submitted, Error> {
-        let (id, definition) = (RunId(submission.id.clone()), &submission.definition);
-        if let Some(info) = self
-            .looping(&definition.name, Some(definition.kind()))
-            .await?
-            .filter(|_| definition.body.owns() || definition.body.loops())
+    async fn create(&self, submission: &Submission, is_named: bool, by: Actor) -> Result<Submitted, Error> {
+        let (mut id, definition) = (RunId(submission.id.clone()), &submission.definition);
+        if (definition.body.owns() || definition.body.loops())
+            && let Some(info) = self.looping(&definition.name, Some(definition.kind())).await?
         {
             return self.redefine(info, submission, by).await;
         }
-        match Session::create(
-            self.store.clone(),
-            &id,
-            &definition.name,
-            submission.clone().into(),
-            by.clone(),
-        )
-        .await
-        {
-            Ok(session) => return Ok(Submitted::New(session.into())),
-            Err(runtime::Error::Store(StoreError::Exists(_))) => {}
-            Err(error) => return Err(error.into()),
+        loop {
+            let first = Submission { id: id.0.clone(), ..submission.clone() }.into();
+            match Session::create(self.store.clone(), &id, &definition.name, first, by.clone()).await {
+                Ok(session) => {
+                    let accepted = Accepted { id, outcome: Outcome::Created };
+                    return Ok(Submitted { accepted, session: Some(session.into()) });
+                }
+                Err(runtime::Error::Store(StoreError::Exists(_))) => {}
+                Err(error) => return Err(error.into()),
+            }
+            // Among enough runs of one name, two draw the same id. A looping name has only the one.
+            match Some(RunId(new_id(definition))).filter(|other| !is_named && *other != id) {
+                Some(other) => id = other,
+                None => break,
+            }
         }
         let info = self.store.info(&id).await?;
         if !is_named && info.name == definition.name && runtime::summary::<Run>(&info)?.loops {
             self.redefine(info, submission, by).await
         } else if self.has_work_of(&id, submission).await? {
-            Ok(Submitted::Existing(id))
+            Ok(Submitted::found(id, Outcome::Existing))
         } else {
             let fix = format!("give another --id, or `rollbook resume {id}` for that one");
-            Err(Error::Usage(format!("run {id} exists with another definition; {fix}")))
+            Err(Error::Conflict(format!("run {id} exists with another definition; {fix}")))
         }
     }
 
@@ -156,12 +103,12 @@ impl Book {
         if !info.finished
             && (&stored.definition, stored.purpose) == (&submission.definition, submission.purpose)
         {
-            return Ok(Submitted::Existing(info.id));
+            return Ok(Submitted::found(info.id, Outcome::Existing));
         }
         let purpose = if is_handed { Purpose::Keep } else { submission.purpose };
         self.signal(reader, Signal::Redefine(Submission { purpose, ..submission.clone() }.into()), by)
             .await?;
-        Ok(if is_handed { Submitted::Handed(info.id) } else { Submitted::Redefined(info.id) })
+        Ok(Submitted::found(info.id, if is_handed { Outcome::Handed } else { Outcome::Redefined }))
     }
 
     async fn has_work_of(&self, run: &RunId, submission: &Submission) -> Result<bool, Error> {
@@ -171,7 +118,7 @@ impl Book {
     }
 
     /// An interrupted rolling update with this very definition. Starting another would change its members twice.
-    pub async fn interrupted_twin(&self, submission: &Submission) -> Result<Option<RunId>, Error> {
+    async fn interrupted_twin(&self, submission: &Submission) -> Result<Option<RunId>, Error> {
         let query =
             Query { name: Some(submission.definition.name.clone()), unfinished: true, ..Query::default() };
         for info in self
@@ -193,7 +140,9 @@ impl Book {
     }
 
     /// Reads the world, and says what a run would do.
-    pub async fn plan(&self, submission: Submission) -> Result<Plan, Error> {
+    pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
+        check_context(draft)?;
+        let submission = draft.submission.clone();
         let (outside, tokio) = (self.outside.clone(), tokio::runtime::Handle::current());
         let planning = tokio::task::spawn_blocking(move || {
             let mut look = |effect| {

@@ -8,7 +8,7 @@ fn labels(steps: &[PlannedStep], states: &[StepStatus]) -> Vec<[String; 2]> {
     let states: HashMap<&str, _> = states.iter().map(|step| (step.name.as_str(), step.state)).collect();
     let label = |step: &PlannedStep| {
         let notes = [
-            Some(step.action.to_owned()),
+            Some(step.action.clone()),
             step.for_each_member.then(|| "each member".to_owned()),
             step.holds.then(|| "hold".to_owned()),
             states.get(step.name.as_str()).map(ToString::to_string),

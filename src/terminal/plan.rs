@@ -18,11 +18,7 @@ pub fn render(plan: &Plan) -> String {
             (!step.needs.is_empty()).then(|| format!("after {}", step.needs.join(", "))),
             step.condition.as_ref().map(|condition| format!("if {condition}")),
         ];
-        [
-            step.name.clone(),
-            step.action.to_owned(),
-            notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
-        ]
+        [step.name.clone(), step.action.clone(), notes.into_iter().flatten().collect::<Vec<_>>().join("; ")]
     };
     let blockers = if plan.blockers.is_empty() { "  none\n".into() } else { lines(&plan.blockers) };
     [
@@ -121,7 +117,7 @@ pub fn rollback(plan: &RollbackPlan) -> String {
                     .member
                     .as_ref()
                     .map_or(step.step.clone(), |member| format!("{member} {}", step.step));
-                [name, step.stays.unwrap_or_default().to_owned()]
+                [name, step.stays.clone().unwrap_or_default()]
             }),
         )
     };

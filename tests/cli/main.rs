@@ -29,6 +29,7 @@ mod nodes;
 mod notifications;
 mod rollback;
 mod secrets;
+mod server;
 mod ssh;
 mod steps;
 mod supervision;

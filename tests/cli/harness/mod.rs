@@ -9,6 +9,7 @@ mod clock;
 mod cluster;
 mod ledger;
 mod process;
+mod server;
 mod sshd;
 mod status;
 mod terminal;
@@ -35,6 +36,7 @@ pub use self::{
     balancer::{Balancer, get},
     cluster::Cluster,
     process::{Process, Said},
+    server::{Api, proposal},
     sshd::Sshd,
     status::{Status, column, text, time},
     terminal::Terminal,
@@ -45,7 +47,7 @@ pub use self::{
 pub const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Only a hang takes this long, however busy the machine is.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Each member is drained, patched and enabled. It is unhealthy while the file `ID.down` exists.
 const ROLL: &str = r#"kind: rolling-update
@@ -167,7 +169,7 @@ impl Bed {
         self.program(env!("CARGO_BIN_EXE_rollbook"), arguments)
     }
 
-    fn program(&self, program: &str, arguments: &str) -> Command {
+    pub fn program(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(shlex::split(arguments).unwrap()).current_dir(self.root.path()).stdin(Stdio::null());
         command.env_clear().envs(self.env.borrow().iter());

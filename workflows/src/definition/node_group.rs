@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_engine::Period;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -43,7 +44,7 @@ pub struct NodeGroup {
 }
 
 /// Where a group's nodes come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NodeType {
     /// The group makes and destroys their machines.
     CloudEphemeral,

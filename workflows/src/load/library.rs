@@ -313,7 +313,7 @@ fn name_of(document: &Node) -> Option<&Node> {
 }
 
 /// A path without `.`, and without each `..` that follows a name.
-fn tidy(path: &Path) -> PathBuf {
+pub fn tidy(path: &Path) -> PathBuf {
     let mut tidied = PathBuf::new();
     for component in path.components() {
         match component {

@@ -31,6 +31,7 @@ mod value;
 use std::path::{Path, PathBuf};
 
 pub use error::Error;
+pub use library::tidy;
 
 use crate::definition::Definition;
 

@@ -1,7 +1,8 @@
 //! An entry as a line of history: flat JSON for programs, and a sentence for people.
 
 use rollbook_engine::{Entry, Time};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::event::{
@@ -18,7 +19,7 @@ use super::{
 };
 
 /// One line of a run's history. Its JSON is part of the interface.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
     /// Its place in the history, from 1.
     pub seq: u64,
@@ -49,9 +50,11 @@ pub struct Line {
 }
 
 /// How much an event matters to someone who watches a run, from least to most.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Weight {
     /// Bookkeeping.
+    #[default]
     Routine,
     /// A step began, or ended well.
     Step,

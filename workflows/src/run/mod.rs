@@ -141,7 +141,7 @@ impl Run {
     }
 
     /// What it lacks, unless it is being cancelled: that goes on regardless, and lists what it cannot release.
-    fn lacking(&self) -> Option<&str> {
+    pub fn lacking(&self) -> Option<&str> {
         let is_cancelling =
             self.machine.ended().is_none() && matches!(self.machine.course, Course::Cancelling { .. });
         self.lacking.as_deref().filter(|_| !is_cancelling)

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use rollbook_engine::{Address, Segment, Time};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     drive::Stamp,
@@ -26,14 +27,14 @@ use crate::{
 const TIMES_SHOWN: usize = 3;
 
 /// What a run of a definition would do.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     /// The word after `kind:`.
-    pub kind: &'static str,
+    pub kind: String,
     /// The definition's name.
     pub name: String,
     /// The next few times of its schedule.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub times: Vec<Time>,
     /// The steps, in an order in which they could run.
     pub steps: Vec<PlannedStep>,
@@ -42,7 +43,7 @@ pub struct Plan {
     /// The groups.
     pub groups: Vec<PlannedGroup>,
     /// The node groups.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<NodeGroupPlan>,
     /// The syncs.
     pub syncs: Vec<SyncPlan>,
@@ -55,12 +56,12 @@ pub struct Plan {
 }
 
 /// One step of a plan.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedStep {
     /// Its name, after those of the steps that it is in.
     pub name: String,
     /// The field that names its action.
-    pub action: &'static str,
+    pub action: String,
     /// The steps that it waits for.
     pub needs: Vec<String>,
     /// Whether it runs for each member.
@@ -73,7 +74,7 @@ pub struct PlannedStep {
 }
 
 /// One rolling update of a plan.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedRollout {
     /// The `use` step that it runs as.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -92,7 +93,7 @@ pub struct PlannedRollout {
 }
 
 /// One group of a plan.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct PlannedGroup {
     /// Its name.
     pub name: String,
@@ -122,7 +123,8 @@ pub fn plan(
     let (definition, whole) = (&submission.definition, Whole::new(submission, &context.host, now));
     let next = |time: &Time| definition.schedule.as_ref()?.next_after(*time);
     let times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
-    let plan = Plan { kind: definition.kind(), name: definition.name.clone(), times, ..Plan::default() };
+    let plan =
+        Plan { kind: definition.kind().into(), name: definition.name.clone(), times, ..Plan::default() };
     let mut planner = Planner { plan, context, look };
     planner.plan.blockers.extend(context.lacking.clone());
     planner.definition(definition, &Address::default(), Scope::new(&whole, &definition.params), Reach::Known);
@@ -272,7 +274,7 @@ impl Planner<'_> {
             }
             self.plan.steps.push(PlannedStep {
                 name,
-                action,
+                action: action.into(),
                 needs: if step.needs.is_empty() {
                     after.to_vec()
                 } else {

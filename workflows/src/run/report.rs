@@ -12,7 +12,7 @@ use super::{
 };
 
 /// An answer to a wait.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verb {
     /// Let it go on.
@@ -26,7 +26,8 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub(super) fn command(self) -> &'static str {
+    /// The name of the command that gives it.
+    pub fn command(self) -> &'static str {
         match self {
             Self::Approve => "approve",
             Self::Reject => "reject",

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use rollbook_engine::Time;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{NodeGroupStatus, report::Verb, rollout::Limits};
 
 /// The state of a run, a step or a member.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     /// It has not started.
@@ -53,7 +54,7 @@ impl fmt::Display for State {
 }
 
 /// How many of a rollout's members, or of a workflow's steps, have had their turn.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     /// Those that have.
     pub done: usize,
@@ -62,7 +63,7 @@ pub struct Progress {
 }
 
 /// A run's line in a list. It is stored with each commit.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     /// The word after `kind:`.
     pub kind: String,
@@ -83,7 +84,7 @@ pub struct Summary {
 }
 
 /// All that there is to say of a run.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Its id.
     pub id: String,
@@ -111,7 +112,7 @@ pub struct Status {
     /// Instances with its group's tag that no run had accounted for, and entries in its target that are not its own.
     pub unaccounted: Vec<String>,
     /// Its node groups.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<NodeGroupStatus>,
     /// The effects and timers that are open.
     pub activity: Vec<Activity>,
@@ -126,7 +127,7 @@ impl Status {
 }
 
 /// One member.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct MemberStatus {
     /// Its id.
     pub id: String,
@@ -149,7 +150,7 @@ pub struct MemberStatus {
 }
 
 /// One rollout's budget.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
     /// The `use` step that the rollout runs as.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -160,7 +161,7 @@ pub struct Budget {
 }
 
 /// One step.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct StepStatus {
     /// Its name, after those of the steps that it is in.
     pub name: String,
@@ -175,7 +176,7 @@ pub struct StepStatus {
 }
 
 /// Something that a run waits for.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
     /// Names it for as long as it asks the same thing.
     pub id: String,
@@ -198,7 +199,7 @@ pub struct Wait {
 }
 
 /// A temporary change that is in force.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
     /// The step that took it.
     pub step: String,
@@ -215,7 +216,7 @@ pub struct Hold {
 }
 
 /// An open effect or timer.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Activity {
     /// What it is, in words.
     pub what: String,
@@ -231,7 +232,7 @@ pub struct Activity {
 }
 
 /// One line of what a rollback would do.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Reversal {
     /// The step.
     pub step: String,
@@ -240,11 +241,11 @@ pub struct Reversal {
     pub member: Option<String>,
     /// Why it stays as it is. Without this it is undone.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub stays: Option<&'static str>,
+    pub stays: Option<String>,
 }
 
 /// What a rollback would do.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RollbackPlan {
     /// Each step that has changed something, in the order of the rollback.
     pub steps: Vec<Reversal>,

@@ -148,7 +148,7 @@ impl Step {
             Trace::Failed if def.undo.is_some() => Some("it failed, and its undo has no `after_failure`"),
             _ => Some("it has no undo"),
         };
-        report.reversals.push(Reversal { step: name, member, stays });
+        report.reversals.push(Reversal { step: name, member, stays: stays.map(Into::into) });
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::ledger::{Instance, Ledger, Service};
 use crate::definition::{Allocation, Dialect, Goal, Group};
@@ -11,7 +12,7 @@ use crate::definition::{Allocation, Dialect, Goal, Group};
 const BOOTSTRAP: &str = "bootstrap";
 
 /// What a group would do to reach its goal. Instances are named by id, in the order in which they would go.
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     /// One item for each instance to create: its logical id, if it has one.
     pub create: Vec<Option<String>>,

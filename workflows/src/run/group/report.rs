@@ -112,8 +112,11 @@ impl Group {
             self.created.iter().filter(|id| self.ledger.instances.get(*id).is_some_and(|it| it.is_live()));
         let stays = (before.version.is_none() && before.size > 0)
             .then_some("no earlier spec is recorded, so it only goes if the group is larger than it was");
-        let lines =
-            own.map(|id| Reversal { step: format!("{prefix}create"), member: Some(id.clone()), stays });
+        let lines = own.map(|id| Reversal {
+            step: format!("{prefix}create"),
+            member: Some(id.clone()),
+            stays: stays.map(Into::into),
+        });
         let back = before.version.as_ref().map(|Version { goal, .. }| {
             format!("{prefix}(back to {} instances of {})", goal.allocation.size(), goal.spec)
         });

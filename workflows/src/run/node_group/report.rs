@@ -1,7 +1,8 @@
 //! What a node group says of itself.
 
 use rollbook_engine::Segment;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{NodeGroup, event::NodeGroupEvent};
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
 };
 
 /// A node group's resolution, and its nodes as they were last seen.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeGroupStatus {
     /// Its name.
     pub name: String,
@@ -62,7 +63,7 @@ pub struct NodeGroupStatus {
 }
 
 /// What a node group's first look would change in the cluster. Its machines are planned as groups.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeGroupPlan {
     /// The group as it is.
     #[serde(flatten)]

@@ -1,6 +1,7 @@
 //! A budget in numbers of members, and who may be taken under it.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Plans, Terms,
@@ -10,7 +11,7 @@ use super::{
 use crate::run::event::Route;
 
 /// A budget resolved for a fleet of some size.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Limits {
     /// Members that may be down at once.
     pub max_unavailable: usize,

@@ -104,7 +104,7 @@ impl Rollout {
             }
         }
         for reversal in report.reversals[first_reversal..].iter_mut().filter(|_| seat.flags.is_excused) {
-            reversal.stays = Some("its member was skipped");
+            reversal.stays = Some("its member was skipped".into());
         }
         let is_done = matches!(seat.state, State::Succeeded | State::RolledBack) && !seat.is_ailing();
         if !(report.is_muted || seat.flags.is_excused || is_done) {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use rollbook_engine::Segment;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Mode, Sync,
@@ -24,7 +25,7 @@ use crate::{
 };
 
 /// What a sync's next rounds would do.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SyncPlan {
     /// The sync's name.
     pub name: String,

@@ -1,0 +1,53 @@
+//! Every size and delay of the server and its client.
+
+use std::time::Duration;
+
+/// Runs or events in a page, unless the request says how many.
+pub const USUAL_PAGE: usize = 100;
+/// The most runs or events in a page.
+pub const LONGEST_PAGE: usize = 10_000;
+/// How many of the store's own pages a page of history draws on, which bounds it in bytes.
+pub const HISTORY_READS: usize = 32;
+/// Pieces of work that are named beside a progress bar.
+pub const UNDER_WAY_SHOWN: usize = 8;
+/// Lines of each of a failed step's streams that are shown as it fails.
+pub const OUTPUT_LINES_SHOWN: usize = 20;
+
+/// Bytes in a request's body.
+pub const BODY_BYTES: usize = 16 << 20;
+/// Bytes of a body that earn their sender another second.
+pub const BODY_BYTES_A_SECOND: f64 = 65_536.0;
+/// Bytes in a request's line and headers.
+pub const HEADER_BYTES: usize = 64 << 10;
+/// Open connections, unless the process may open fewer than twice as many files.
+pub const CONNECTIONS: u64 = 4096;
+/// Connections that the kernel queues beyond those.
+pub const BACKLOG: u32 = 1024;
+/// How long a connection may go without showing a token while others wait for its place.
+pub const STRANGER_GRACE: Duration = Duration::from_secs(1);
+/// How long the rest of a refused request is read, so that its sender gets the answer and not a reset.
+pub const LINGER: Duration = Duration::from_secs(2);
+/// How long answers under way have once the server is told to stop.
+pub const STOP_GRACE: Duration = Duration::from_secs(1);
+/// Events that a stream has ready for its client.
+pub const EVENTS_AHEAD: usize = 8;
+/// How often a quiet stream shows that it is alive.
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+/// How long the store has to answer `/healthz`.
+pub const HEALTH_TIMEOUT: Duration = Duration::from_secs(3);
+/// Definitions that are read at the same time.
+pub const PARALLEL_LOADS: usize = 4;
+/// Characters in the shortest token.
+pub const SHORTEST_TOKEN: usize = 16;
+
+/// Runs that a server leases and reads at the same time. Few, so that servers which race each get a share.
+pub const PARALLEL_CLAIMS: usize = 16;
+/// The pause after a call to the store, or a connection, has failed.
+pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How long a run that cannot be read is set aside.
+pub const SET_ASIDE: Duration = Duration::from_secs(600);
+
+/// How long a client waits for a connection.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long it waits for a word from the server, and how long it tries to get a lost stream back.
+pub const SERVER_PATIENCE: Duration = Duration::from_secs(60);

@@ -1,0 +1,243 @@
+//! From files, on this disk or in a request, to a run that is not stored yet.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
+
+use rollbook_workflows::{
+    definition::{Body, Definition},
+    load::{self, Files},
+    run::{self, Purpose, Selection, Submission},
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Graph, Validated, real_folder};
+use crate::error::Error;
+
+const LONGEST_ID: usize = 128;
+
+/// A definition, and how to run it.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(example = serde_json::json!({"file": "nap.yaml", "files": {"nap.yaml": "kind: workflow\nsteps: [{sleep: 1s}]"}}))]
+pub struct Proposal {
+    /// Which of the files is the definition.
+    pub file: PathBuf,
+    /// The definition and every file that it includes, by path. No other file is read.
+    pub files: BTreeMap<PathBuf, Contents>,
+    /// Which of the files hold supporting documents.
+    #[serde(default)]
+    pub with: Vec<PathBuf>,
+    /// The values of parameters.
+    #[serde(default)]
+    pub set: BTreeMap<String, String>,
+    /// The folder on the server in which commands run. The default is the server's working folder.
+    pub folder: Option<PathBuf>,
+    /// The run's id. One that exists with the same definition is reported, and never started again.
+    pub id: Option<String>,
+    /// End a group or a sync after one convergence.
+    #[serde(default)]
+    pub once: bool,
+    /// Remove all that a group or a sync owns.
+    #[serde(default)]
+    pub destroy: bool,
+    /// Cancel the run that holds the fleet, once its members under way have finished.
+    #[serde(default)]
+    pub supersede: bool,
+    /// Only these members.
+    #[serde(default)]
+    pub only: Vec<String>,
+    /// All members but these.
+    #[serde(default)]
+    pub exclude: Vec<String>,
+    /// Act as `run` does and `submit` does not: refuse a run that lacks a secret or repeats an interrupted
+    /// rollout, and move one that exists to `folder`.
+    #[serde(default)]
+    pub attended: bool,
+    /// Why, for the history.
+    pub reason: Option<String>,
+}
+
+/// A file's text, or its bytes if it is not UTF-8.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a file's text, or a list of its bytes")]
+pub enum Contents {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+/// A proposal, with the run that it comes to.
+pub struct Draft {
+    pub proposal: Proposal,
+    pub submission: Submission,
+}
+
+/// This host's files. It keeps a copy of each that is read, if it has a place for them.
+struct Disk(Option<RefCell<BTreeMap<PathBuf, Contents>>>);
+
+impl Files for Disk {
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let bytes = std::fs::read(path)?;
+        if let Some(copies) = &self.0 {
+            let text = String::from_utf8(bytes.clone());
+            let copy = text.map_or_else(|error| Contents::Bytes(error.into_bytes()), Contents::Text);
+            copies.borrow_mut().insert(path.to_owned(), copy);
+        }
+        Ok(bytes)
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok()
+    }
+}
+
+/// The files of a request.
+struct Carried<'a> {
+    files: &'a BTreeMap<PathBuf, Contents>,
+    sees_environment: bool,
+}
+
+impl Files for Carried<'_> {
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let spelt_otherwise = || {
+            let wanted = load::tidy(path);
+            self.files.iter().find_map(|(path, contents)| (load::tidy(path) == wanted).then_some(contents))
+        };
+        match self.files.get(path).or_else(spelt_otherwise) {
+            Some(Contents::Text(text)) => Ok(text.clone().into_bytes()),
+            Some(Contents::Bytes(bytes)) => Ok(bytes.clone()),
+            None => Err(io::Error::new(io::ErrorKind::NotFound, "it is not among the request's `files`")),
+        }
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        std::env::var(name).ok().filter(|_| self.sees_environment)
+    }
+}
+
+impl Proposal {
+    /// Reads the definition from this host's disk, to run it here.
+    pub fn read(mut self) -> Result<Draft, Error> {
+        let definition = self.load_from_disk(&Disk(None))?;
+        let folder = self.folder.as_deref().map_or_else(|| folder_of(&self.file), real_folder)?;
+        self.draft(definition, folder)
+    }
+
+    /// Reads the definition from this host's disk, and fills in all that a server needs to do the same.
+    pub fn pack(mut self) -> Result<Draft, Error> {
+        let disk = Disk(Some(RefCell::default()));
+        let definition = self.load_from_disk(&disk)?;
+        self.files = disk.0.unwrap_or_default().into_inner();
+        let folder = folder_of(&self.file)?;
+        self.folder.get_or_insert_with(|| folder.clone().into());
+        self.draft(definition, folder)
+    }
+
+    /// Reads the definition from the files that it carries, to run it here.
+    pub fn unpack(self) -> Result<Draft, Error> {
+        let definition = self.load(&Carried { files: &self.files, sees_environment: true })?;
+        let folder = real_folder(self.folder.as_deref().unwrap_or(Path::new("."))).map_err(|error| {
+            Error::Usage(format!(
+                "on the server, {error}; name a folder there with --dir, or `folder` in the API"
+            ))
+        })?;
+        self.draft(definition, folder)
+    }
+
+    /// The same, only to look at it. This learns nothing of the host.
+    pub fn examine(self) -> Result<Draft, Error> {
+        let definition = self.load(&Carried { files: &self.files, sees_environment: false })?;
+        self.draft(definition, String::new())
+    }
+
+    fn load_from_disk(&mut self, disk: &Disk) -> Result<Definition, Error> {
+        // The way from one file's folder to another's can only be worked out between absolute paths.
+        if !self.with.is_empty() {
+            for path in self.with.iter_mut().chain([&mut self.file]) {
+                *path = Path::new(&folder_of(path)?).join(path.file_name().unwrap_or_default());
+            }
+        }
+        self.load(disk)
+    }
+
+    fn load(&self, files: &dyn Files) -> Result<Definition, Error> {
+        Ok(load::load(&self.file, &self.with, &Vec::from_iter(self.set.clone()), files)?)
+    }
+
+    fn draft(self, definition: Definition, folder: String) -> Result<Draft, Error> {
+        let selection = Selection { only: self.only.clone(), exclude: self.exclude.clone() };
+        selection.check(&definition).map_err(Error::Usage)?;
+        let purpose = match (self.destroy, self.once) {
+            (true, _) if !definition.body.owns() => {
+                return Err(Error::Usage(format!(
+                    "{} is neither a group nor a sync, so it owns nothing to destroy",
+                    self.file.display()
+                )));
+            }
+            (true, _) => Purpose::Destroy,
+            (false, true) => Purpose::Once,
+            (false, false) => Purpose::Keep,
+        };
+        let id = self.id.clone().unwrap_or_else(|| new_id(&definition));
+        if !is_id(&id) {
+            let rule = format!(
+                "use up to {LONGEST_ID} letters, digits and `._-:+@`, and start with neither `-` nor `.`"
+            );
+            return Err(Error::Usage(format!("`{id}` cannot be a run's id: {rule}")));
+        }
+        let uid = format!("{:024x}", rand::random::<u128>() >> 32);
+        let submission =
+            Submission { id, uid, definition, folder, selection, supersede: self.supersede, purpose };
+        Ok(Draft { proposal: self, submission })
+    }
+}
+
+impl Validated {
+    pub fn of(definition: &Definition) -> Self {
+        let hash =
+            if let Body::Group(group) = &definition.body { Some(group.goal.hash.clone()) } else { None };
+        Self {
+            kind: definition.kind(),
+            name: definition.name.clone(),
+            resolved: serde_json::json!(definition),
+            hash,
+        }
+    }
+}
+
+impl Graph {
+    pub fn of(submission: &Submission) -> Self {
+        Self { name: submission.definition.name.clone(), steps: run::outline(submission) }
+    }
+}
+
+fn folder_of(file: &Path) -> Result<String, Error> {
+    real_folder(file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+}
+
+fn is_id_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-:+@".contains(character)
+}
+
+/// Whether a run may have this id.
+pub fn is_id(id: &str) -> bool {
+    (1..=LONGEST_ID).contains(&id.len()) && !id.starts_with(['-', '.']) && id.chars().all(is_id_character)
+}
+
+pub(super) fn new_id(definition: &Definition) -> String {
+    let name: String =
+        definition.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
+    // Two processes that start one looping name at once must come to the same id.
+    let suffix = match &definition.body {
+        Body::NodeGroup(_) => "nodegroup".to_owned(),
+        Body::Sync(_) => "sync".to_owned(),
+        Body::InPlace(_) if definition.body.loops() => "nodes".to_owned(),
+        body if body.loops() => "group".to_owned(),
+        _ => format!("{:08x}", rand::random::<u32>()),
+    };
+    format!("{name}-{suffix}").trim_start_matches(['-', '.']).to_owned()
+}

@@ -1,0 +1,142 @@
+//! An operator's requests.
+
+use std::path::Path;
+
+use chrono::Utc;
+use rollbook_engine::{
+    Actor, Workflow,
+    runtime::{self, Delivery, Reader},
+};
+use rollbook_storage::{RunId, RunInfo};
+use rollbook_workflows::run::{Memo, RollbackPlan, Run, Signal, Target, Verb};
+
+use super::{Book, Order, RollbackQuery, Steered, real_folder};
+use crate::error::Error;
+
+/// What an operator can do to a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Pause,
+    Resume,
+    Cancel,
+    Rollback,
+    Release,
+    Answer(Verb),
+}
+
+impl Action {
+    /// The name of its command, and of its route.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Cancel => "cancel",
+            Self::Rollback => "rollback",
+            Self::Release => "release",
+            Self::Answer(verb) => verb.command(),
+        }
+    }
+
+    /// The fields of an [`Order`] that mean something to it.
+    pub fn fields(self) -> &'static [&'static str] {
+        match self {
+            Self::Pause | Self::Cancel => &["reason"],
+            Self::Resume => &["reason", "dir"],
+            Self::Rollback => &["reason", "ignore_windows"],
+            Self::Release => &["reason", "member", "step", "all", "forget"],
+            Self::Answer(_) => &["reason", "wait", "member", "step", "all"],
+        }
+    }
+}
+
+impl Book {
+    /// Records what `who` asks of a run.
+    pub async fn steer(
+        &self,
+        run: &str,
+        action: Action,
+        order: Order,
+        who: String,
+    ) -> Result<Steered, Error> {
+        let Order { reason, wait, member, step, all, forget, ignore_windows, dir } = order;
+        let folder = dir.map(|dir| real_folder(Path::new(&dir))).transpose()?;
+        let (info, by) = (self.find(run).await?, Actor { who, reason, message: None });
+        let reader = self.read(&info.id).await?;
+        let target = Target { waits: Vec::from_iter(wait), member, step, all };
+        let signal = match action {
+            Action::Resume => return Ok(steered(self.resume(info, reader, folder, by).await?)),
+            Action::Pause => Signal::Pause,
+            Action::Cancel => Signal::Cancel { gently: false },
+            Action::Rollback => {
+                let plan = reader.core().state().rollback_plan();
+                self.vet_rollback(&info.id, &plan).await?;
+                Signal::Rollback { ignore_windows }
+            }
+            Action::Release => Signal::Release { target, forget },
+            Action::Answer(verb) => Signal::Answer { verb, target },
+        };
+        Ok(steered(self.signal(reader, signal, by).await?))
+    }
+
+    async fn resume(
+        &self,
+        info: RunInfo,
+        reader: Reader<Run>,
+        folder: Option<String>,
+        by: Actor,
+    ) -> Result<Delivery<Run>, Error> {
+        let mut delivery = Delivery { reader, driver: info.driver, unread: false };
+        if let Some(folder) =
+            folder.filter(|folder| *folder != delivery.reader.core().state().latest().folder)
+        {
+            delivery = self.signal(delivery.reader, Signal::Move { folder }, by.clone()).await?;
+        }
+        // A driver that stays looks again for what the run lacks only when a signal comes.
+        let run = delivery.reader.core().state();
+        if run.is_paused() || run.lacking().is_some() && delivery.driver.is_some() && !info.finished {
+            delivery = self.signal(delivery.reader, Signal::Unpause, by).await?;
+        }
+        Ok(delivery)
+    }
+
+    pub async fn signal(
+        &self,
+        reader: Reader<Run>,
+        signal: Signal,
+        by: Actor,
+    ) -> Result<Delivery<Run>, Error> {
+        let signal = reader.core().state().pin(signal, Utc::now())?;
+        // A run with nothing to stop or release ends on the spot, and needs no `resume` to let go of its fleet.
+        let settle = matches!(signal, Signal::Cancel { .. });
+        Ok(Box::pin(runtime::signal(reader, signal, by, settle)).await?)
+    }
+
+    /// What a rollback would do.
+    pub async fn rollback_plan(&self, run: &str, query: &RollbackQuery) -> Result<RollbackPlan, Error> {
+        let reader = self.read(&self.find(run).await?.id).await?;
+        let plan = reader.core().state().rollback_plan();
+        self.vet_rollback(reader.run(), &plan).await?;
+        if query.vet {
+            let signal = Signal::Rollback { ignore_windows: query.ignore_windows };
+            reader.core().state().admit(&signal, Utc::now())?;
+        }
+        Ok(plan)
+    }
+
+    /// It is refused once a later run has changed one of the fleets.
+    async fn vet_rollback(&self, run: &RunId, plan: &RollbackPlan) -> Result<(), Error> {
+        for fleet in &plan.fleets {
+            let memo = Memo::read(runtime::memo(&*self.store, fleet).await?.as_deref());
+            if let Some(reason) = memo.forbids_rollback(fleet, &run.0) {
+                return Err(Error::Conflict(reason));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn steered(Delivery { reader, driver, unread }: Delivery<Run>) -> Steered {
+    let core = reader.core();
+    let state = core.state().summary(core.activity()).state.given(driver.is_some());
+    Steered { id: reader.run().clone(), state, driver, finished: core.state().is_finished(), unread }
+}

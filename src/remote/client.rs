@@ -1,0 +1,183 @@
+//! Requests to a server, and its answers as results.
+
+use std::{fmt::Display, net::IpAddr, path::Path, time::Duration};
+
+use reqwest::{
+    Certificate, Method, RequestBuilder, Response, Url,
+    header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue},
+    redirect::Policy,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio_rustls::rustls::crypto::ring;
+
+use super::Connection;
+use crate::{
+    error::Error,
+    limits::{BODY_BYTES, CONNECT_TIMEOUT, SERVER_PATIENCE},
+    operations::{self, Problem},
+    terminal::harmless,
+};
+
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    authorization: HeaderValue,
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn token(connection: &Connection, own: Option<&Path>) -> Result<String, Error> {
+    let variable = std::env::var("ROLLBOOK_TOKEN").ok().filter(|token| !token.is_empty());
+    match (&connection.token_file, variable) {
+        (Some(file), _) => std::fs::read_to_string(file)
+            .map_err(|cause| Error::Usage(format!("cannot read the token in {}: {cause}", file.display()))),
+        (None, variable) => variable.or_else(|| std::fs::read_to_string(own?).ok()).ok_or_else(|| {
+            Error::Usage("the server needs a token; set ROLLBOOK_TOKEN, or give --token-file".into())
+        }),
+    }
+}
+
+fn certificates(file: &Path) -> Result<Vec<Certificate>, Error> {
+    let refuse =
+        |cause: &dyn Display| Error::Usage(format!("--ca-cert {} cannot be used: {cause}", file.display()));
+    let found = Certificate::from_pem_bundle(&std::fs::read(file).map_err(|cause| refuse(&cause))?);
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| refuse(&"it holds no certificate in PEM"))
+}
+
+/// The innermost cause, which is the one that a person can act on.
+fn root_cause(error: &reqwest::Error) -> String {
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+impl Client {
+    pub fn new(url: &str, connection: &Connection, store: Option<&Path>) -> Result<Self, Error> {
+        let is_plain = |url: &Url| {
+            matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+        };
+        let base = Url::parse(url).ok().filter(is_plain).ok_or_else(|| {
+            Error::Usage(
+                "--server takes a URL such as http://127.0.0.1:7655, with no user or password".into(),
+            )
+        })?;
+        let own = operations::token_file(store).ok().filter(|_| is_loopback(&base));
+        let mut authorization =
+            HeaderValue::try_from(format!("Bearer {}", token(connection, own.as_deref())?.trim()))
+                .map_err(|_| Error::Usage("the token must be one line of text".into()))?;
+        authorization.set_sensitive(true);
+
+        // It fails only if a provider is installed already.
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, and is the only provider built in"
+        )]
+        drop(ring::default_provider().install_default());
+        let mut builder = reqwest::Client::builder()
+            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(CONNECT_TIMEOUT)
+            .redirect(Policy::none())
+            // The server closes a connection that idles, as one does while a person is asked.
+            .pool_max_idle_per_host(0);
+        if is_loopback(&base) {
+            builder = builder.no_proxy();
+        }
+        builder = match &connection.ca_cert {
+            Some(file) => builder.tls_certs_only(certificates(file)?),
+            None if base.scheme() == "http" => builder.tls_certs_only([]),
+            None => builder,
+        };
+        let http = builder
+            .build()
+            .map_err(|error| Error::Server(format!("cannot set up TLS: {}", root_cause(&error))))?;
+        Ok(Self { http, base, authorization })
+    }
+
+    pub(super) fn request(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &impl Serialize,
+    ) -> Result<RequestBuilder, Error> {
+        // A URL cannot hold these as names.
+        if let Some(run) = path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
+            return Err(Error::no_run(run));
+        }
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().extend(["api", "v1"]).extend(path);
+        }
+        let query = serde_urlencoded::to_string(query).map_err(std::io::Error::other)?;
+        url.set_query(Some(&*query).filter(|query| !query.is_empty()));
+        Ok(self.http.request(method, url).header(AUTHORIZATION, self.authorization.clone()))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T, Error> {
+        self.decode(&self.fetch(self.request(Method::GET, path, query)?.timeout(SERVER_PATIENCE), "").await?)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        body: &impl Serialize,
+        patience: Option<Duration>,
+    ) -> Result<T, Error> {
+        let body =
+            serde_json::to_vec(body).map_err(|cause| Error::Usage(format!("it cannot be sent: {cause}")))?;
+        if body.len() > BODY_BYTES {
+            let size = body.len();
+            return Err(Error::Usage(format!(
+                "the files come to {size} bytes, and a server takes {BODY_BYTES}"
+            )));
+        }
+        let mut request =
+            self.request(Method::POST, path, &())?.header(CONTENT_TYPE, "application/json").body(body);
+        if let Some(patience) = patience {
+            request = request.timeout(patience);
+        }
+        self.decode(&self.fetch(request, "; it may have carried the request out").await?)
+    }
+
+    /// `doubt` is added to the error if the request may have arrived.
+    async fn fetch(&self, request: RequestBuilder, doubt: &str) -> Result<Vec<u8>, Error> {
+        let body = self.send(request, doubt).await?.bytes().await;
+        body.map(Vec::from).map_err(|error| self.lost(&error, doubt))
+    }
+
+    /// The answer, if it is a success.
+    pub(super) async fn send(&self, request: RequestBuilder, doubt: &str) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.lost(&error, doubt))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let problem = response.bytes().await.ok().and_then(|body| serde_json::from_slice(&body).ok());
+        let Some(Problem { detail, suggestion, .. }) = problem else {
+            return Err(self.failed(format_args!("answered {status}")));
+        };
+        let hint = suggestion.map(|suggestion| format!("; {suggestion}")).unwrap_or_default();
+        let text = harmless(&(detail + &hint)).into_owned();
+        Err(if status.is_client_error() { Error::Usage(text) } else { Error::Server(text) })
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
+        serde_json::from_slice(json).map_err(|cause| self.garbled(&cause))
+    }
+
+    pub fn garbled(&self, cause: &serde_json::Error) -> Error {
+        self.failed(format_args!("gave an answer that this rollbook cannot read: {cause}"))
+    }
+
+    pub(super) fn lost(&self, error: &reqwest::Error, doubt: &str) -> Error {
+        match error.is_connect() {
+            true => self.failed(format_args!("cannot be reached: {}", root_cause(error))),
+            false => self.failed(format_args!("broke off: {}{doubt}", root_cause(error))),
+        }
+    }
+
+    pub(super) fn failed(&self, how: impl Display) -> Error {
+        Error::Server(format!("the server at {} {how}", self.base.as_str().trim_end_matches('/')))
+    }
+}

@@ -1,0 +1,117 @@
+//! The operations, as a server carries them out for `--server`.
+
+mod client;
+mod stream;
+
+use std::{
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+use rollbook_workflows::run::{Line, Plan, RollbackPlan, Status};
+
+use self::client::Client;
+use crate::{
+    error::Error,
+    limits::{LONGEST_PAGE, SERVER_PATIENCE},
+    operations::{
+        Accepted, Action, At, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Logged, Order,
+        RollbackQuery, RunPage, RunQuery, Sighting, StatusQuery, Steered, WatchQuery,
+    },
+    terminal::note,
+};
+
+#[derive(Args)]
+pub struct Connection {
+    /// Have this server do it, with the token in ROLLBOOK_TOKEN or --token-file
+    #[arg(long, global = true, env = "ROLLBOOK_SERVER", value_name = "URL")]
+    pub server: Option<String>,
+    /// The file with the server's token [default: for a server on this host, the one that it made]
+    #[arg(long, global = true, env = "ROLLBOOK_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Trust only these certificates, in PEM, to vouch for the server
+    #[arg(long, global = true, env = "ROLLBOOK_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+}
+
+pub struct Remote(Client);
+
+impl Remote {
+    /// Contacts nothing yet. `store` is where a server on this host may have left its token.
+    pub fn new(url: &str, connection: &Connection, store: Option<&Path>) -> Result<Self, Error> {
+        Client::new(url, connection, store).map(Self)
+    }
+
+    /// It takes as long as the definition's own timeouts allow.
+    pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
+        self.0.post(&["plan"], &draft.proposal, None).await
+    }
+
+    pub async fn submit(&self, draft: &Draft) -> Result<Accepted, Error> {
+        self.0.post(&["runs"], &draft.proposal, Some(SERVER_PATIENCE)).await
+    }
+
+    pub async fn steer(&self, run: &str, action: Action, order: &Order) -> Result<Steered, Error> {
+        self.0.post(&["runs", run, action.name()], order, Some(SERVER_PATIENCE)).await
+    }
+
+    pub async fn runs(&self, query: &RunQuery) -> Result<RunPage, Error> {
+        self.0.get(&["runs"], query).await
+    }
+
+    pub async fn status(&self, run: &str, at: Option<At>) -> Result<Status, Error> {
+        self.0.get(&["runs", run], &StatusQuery { at: at.map(|at| at.to_string()) }).await
+    }
+
+    pub async fn graph(&self, run: &str) -> Result<Graph, Error> {
+        self.0.get(&["runs", run, "graph"], &()).await
+    }
+
+    pub async fn logs(&self, run: &str, query: &LogQuery) -> Result<Vec<Logged>, Error> {
+        self.0.get(&["runs", run, "logs"], query).await
+    }
+
+    pub async fn rollback_plan(&self, run: &str, query: &RollbackQuery) -> Result<RollbackPlan, Error> {
+        self.0.get(&["runs", run, "rollback"], query).await
+    }
+
+    /// Shows `visit` all that the query admits. The server sends every line in full.
+    pub async fn recount(
+        &self,
+        run: &str,
+        mut query: HistoryQuery,
+        follow: bool,
+        visit: &dyn Fn(Vec<Line>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        // A name may come to mean another run between two requests.
+        let run = &self.status(run, None).await?.id;
+        if follow {
+            let mut show =
+                |data: &str| visit(vec![self.0.decode(data.as_bytes())?]).map(ControlFlow::Continue);
+            return self.0.follow(&["runs", run, "events"], &query, &|text| note(text), &mut show).await;
+        }
+        query.limit = Some(LONGEST_PAGE);
+        loop {
+            let HistoryPage { events, next } = self.0.get(&["runs", run, "history"], &query).await?;
+            let lines = events.into_iter().map(serde_json::from_value).collect::<Result<_, _>>();
+            visit(lines.map_err(|cause| self.0.garbled(&cause))?)?;
+            query.after = next;
+            if next.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Shows `visit` how a run goes, until it is finished or `visit` has seen enough.
+    pub async fn watch(
+        &self,
+        run: &str,
+        after: Option<u64>,
+        remark: &dyn Fn(&str),
+        visit: &mut dyn FnMut(Sighting) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        let mut show = |data: &str| self.0.decode(data.as_bytes()).map(&mut *visit);
+        self.0.follow(&["runs", run, "progress"], &WatchQuery { after }, remark, &mut show).await
+    }
+}

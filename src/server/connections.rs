@@ -1,0 +1,210 @@
+//! Accepting connections, and seeing that none holds its place for nothing.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, IoSlice},
+    net::SocketAddr,
+    pin::{Pin, pin},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use axum::Router;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use rustix::process::{Resource, getrlimit};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::{Instant, Sleep, sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{either::Either, sync::CancellationToken};
+
+use super::{Settings, tokens::Tokens};
+use crate::{
+    error::Error,
+    limits::{BACKLOG, CONNECTIONS, HEADER_BYTES, LINGER, RETRY_PAUSE, STRANGER_GRACE},
+};
+
+pub struct Door {
+    pub address: SocketAddr,
+    listener: TcpListener,
+    places: u32,
+    hall: Arc<Hall>,
+}
+
+/// What the connections share.
+struct Hall {
+    tls: Option<TlsAcceptor>,
+    tokens: Tokens,
+    patience: Duration,
+    /// The connections that have yet to show a token, each with its start and the means to end it.
+    strangers: Mutex<BTreeMap<u64, (Instant, CancellationToken)>>,
+}
+
+async fn listen(address: &str) -> io::Result<TcpListener> {
+    let address = tokio::net::lookup_host(address).await?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+impl Door {
+    pub async fn open(settings: &Settings, tls: Option<TlsAcceptor>, tokens: Tokens) -> Result<Self, Error> {
+        let listener = listen(&settings.listen)
+            .await
+            .map_err(|cause| Error::Usage(format!("cannot listen on {}: {cause}", settings.listen)))?;
+        // The store and the runs need files too.
+        let spare = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files / 2);
+        let places = settings.max_connections.unwrap_or(spare.clamp(1, CONNECTIONS) as u32);
+        let hall = Hall { tls, tokens, patience: settings.client_timeout, strangers: Mutex::default() };
+        Ok(Self { address: listener.local_addr()?, listener, places, hall: Arc::new(hall) })
+    }
+
+    /// Answers requests until `stop`, and returns once those under way then are answered.
+    pub async fn serve(self, router: Router, stop: CancellationToken) {
+        let Self { listener, places, hall, .. } = self;
+        let free = Arc::new(Semaphore::new(places as usize));
+        let accepting = async {
+            for number in 0.. {
+                let stream = match listener.accept().await {
+                    Ok((stream, _)) => stream,
+                    Err(error) => {
+                        tracing::warn!("cannot accept a connection: {error}");
+                        sleep(RETRY_PAUSE).await;
+                        continue;
+                    }
+                };
+                let (place, evicted) = (hall.make_room(&free).await, CancellationToken::new());
+                hall.strangers().insert(number, (Instant::now(), evicted.clone()));
+                let (hall, router, stop) = (hall.clone(), router.clone(), stop.clone());
+                tokio::spawn(async move {
+                    let ended =
+                        evicted.run_until_cancelled(hall.converse(number, stream, router, &stop)).await;
+                    if let Some(Err(error)) = ended {
+                        tracing::debug!("a connection ended: {error}");
+                    }
+                    hall.strangers().remove(&number);
+                    drop(place);
+                });
+            }
+        };
+        stop.run_until_cancelled(accepting).await;
+        drop(listener);
+        drop(free.acquire_many(places).await);
+    }
+}
+
+impl Hall {
+    /// Waits for a place. Connections with no token give theirs up, so they cannot keep out those that have one.
+    async fn make_room(&self, free: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+        loop {
+            if let Ok(Ok(place)) = timeout(STRANGER_GRACE / 4, free.clone().acquire_owned()).await {
+                return place;
+            }
+            let strangers = self.strangers();
+            let overdue = strangers.values().take_while(|(since, _)| since.elapsed() > STRANGER_GRACE);
+            overdue.for_each(|(_, evict)| evict.cancel());
+        }
+    }
+
+    fn strangers(&self) -> MutexGuard<'_, BTreeMap<u64, (Instant, CancellationToken)>> {
+        self.strangers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn converse(
+        &self,
+        number: u64,
+        stream: TcpStream,
+        router: Router,
+        stop: &CancellationToken,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let stream = Impatient { stream, patience: self.patience, stall: None };
+        let mut stream = match &self.tls {
+            Some(tls) => Either::Left(Box::new(timeout(self.patience, Box::pin(tls.accept(stream))).await??)),
+            None => Either::Right(stream),
+        };
+        let router = TowerToHyperService::new(router);
+        let service = service_fn(|mut request: Request<Incoming>| {
+            if let Some(caller) = self.tokens.identify(request.headers()) {
+                self.strangers().remove(&number);
+                request.extensions_mut().insert(caller);
+            }
+            router.call(request)
+        });
+        {
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(self.patience).max_header_size(HEADER_BYTES);
+            let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
+            if let Some(ended) = stop.run_until_cancelled(connection.as_mut()).await {
+                ended.map_err(io::Error::other)?;
+            } else {
+                connection.as_mut().graceful_shutdown();
+                return connection.await.map_err(io::Error::other);
+            }
+        }
+        timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
+    }
+}
+
+/// A connection whose writes fail once the client has taken nothing for too long.
+struct Impatient {
+    stream: TcpStream,
+    patience: Duration,
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl AsyncRead for Impatient {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Impatient {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, patience, stall } = self.get_mut();
+        if let written @ Poll::Ready(_) = Pin::new(stream).poll_write_vectored(cx, slices) {
+            *stall = None;
+            return written;
+        }
+        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(cx));
+        Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client has stopped reading")))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

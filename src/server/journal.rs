@@ -1,0 +1,28 @@
+//! What the server's log says of the runs that it drives.
+
+use rollbook_engine::{Core, Entry};
+use rollbook_workflows::run::{Event, Line, Run, Weight};
+use tracing::{Level, debug, enabled, info, warn};
+
+use crate::{operations::Observer, terminal::line::sentence};
+
+pub struct Journal;
+
+impl Observer for Journal {
+    fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
+        let run = &core.state().submission().id;
+        for line in entries.iter().filter(|_| enabled!(Level::WARN)).map(Line::brief) {
+            let (seq, step, member) = (line.seq, line.step.as_deref(), line.member.as_deref());
+            match line.weight {
+                Weight::Routine => {}
+                Weight::Step => debug!(run, seq, step, member, "{}", sentence(&line)),
+                Weight::News => info!(run, seq, step, member, "{}", sentence(&line)),
+                Weight::Trouble => warn!(run, seq, step, member, "{}", sentence(&line)),
+            }
+        }
+    }
+
+    fn remark(&self, text: &str) {
+        info!("{text}");
+    }
+}

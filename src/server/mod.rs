@@ -1,0 +1,149 @@
+//! `rollbook serve`: drives every unfinished run, and offers the operations over HTTP.
+//!
+//! A request passes `connections`, then `guard`, then its `route`, which checks the token and calls its line in `api`.
+//! All that a server knows of a run it reads from the store, so any server of a store answers for any run.
+
+mod api;
+mod connections;
+mod guard;
+mod journal;
+mod openapi;
+mod problem;
+mod route;
+mod supervisor;
+mod tls;
+mod tokens;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{Router, http::StatusCode, middleware};
+use clap::Args;
+use rollbook_engine::Period;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::{connections::Door, guard::Guard, journal::Journal, supervisor::Supervisor, tokens::Tokens};
+use crate::{
+    error::Error,
+    limits::{PARALLEL_LOADS, STOP_GRACE},
+    operations::{self, Book, Observer, Problem},
+};
+
+#[derive(Args)]
+pub struct Settings {
+    /// The address to listen on. Port 0 picks a free one
+    #[arg(long, env = "ROLLBOOK_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7655")]
+    listen: String,
+    /// A file with a line `NAME ROLE TOKEN` for each token [default: one token, made in the store's folder]
+    #[arg(long, env = "ROLLBOOK_TOKENS", value_name = "FILE")]
+    tokens: Option<PathBuf>,
+    /// Speak TLS, with this certificate chain in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// A name under which clients reach the server, besides localhost, this host's name and its addresses
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<String>,
+    /// The most open connections [default: 4096, or half the limit on open files]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    max_connections: Option<u32>,
+    /// How long a client may take over its headers, stall in its body, or leave an answer unread
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = patience)]
+    client_timeout: Duration,
+}
+
+fn patience(text: &str) -> Result<Duration, String> {
+    let patience = Duration::from(text.parse::<Period>().map_err(|error| error.to_string())?);
+    let is_sane = !patience.is_zero() && patience <= Duration::from_secs(86_400);
+    is_sane.then_some(patience).ok_or_else(|| "it must be above 0, and at most 1d".into())
+}
+
+/// What every request has at hand.
+struct App {
+    book: Book,
+    supervisor: Arc<Supervisor>,
+    /// Reading a definition can take much memory, so only a few are read at once.
+    loads: Arc<Semaphore>,
+    client_timeout: Duration,
+}
+
+/// A server that has its port.
+pub struct Server {
+    app: Arc<App>,
+    door: Door,
+    guard: Guard,
+    url: String,
+    token_file: Option<PathBuf>,
+    stop: CancellationToken,
+}
+
+impl Server {
+    pub async fn bind(book: Book, settings: Settings, store: Option<&Path>) -> Result<Self, Error> {
+        let (tokens, token_file) = match &settings.tokens {
+            Some(file) => (Tokens::read(file)?, None),
+            None => {
+                let file = operations::token_file(store)?;
+                (Tokens::generated(&file)?, Some(file))
+            }
+        };
+        let tls = settings.tls_cert.as_deref().zip(settings.tls_key.as_deref());
+        let tls = tls.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let door = Door::open(&settings, tls, tokens).await?;
+        if !door.address.ip().is_loopback() && scheme == "http" {
+            tracing::warn!("tokens cross the network unencrypted; give --tls-cert and --tls-key");
+        }
+        let stop = CancellationToken::new();
+        let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Journal)];
+        let app = App {
+            supervisor: Arc::new(Supervisor::new(book.clone(), observers, stop.clone())),
+            loads: Arc::new(Semaphore::new(PARALLEL_LOADS)),
+            client_timeout: settings.client_timeout,
+            book,
+        };
+        let (url, guard) = (format!("{scheme}://{}", door.address), Guard::new(&settings));
+        Ok(Self { app: Arc::new(app), door, guard, url, token_file, stop })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// Where its token is, if it has made its own.
+    pub fn token_file(&self) -> Option<&Path> {
+        self.token_file.as_deref()
+    }
+
+    /// Serves until `told_to_stop`, or until the store can take no more writes.
+    ///
+    /// It then drops its runs as a crash would, which is safe and quick, and ends their leases.
+    pub async fn run(self, told_to_stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let Self { app, door, guard, url, token_file, stop } = self;
+        tracing::info!(url, token_file = token_file.as_deref().and_then(Path::to_str), "listening");
+        let serving = tokio::spawn(door.serve(router(app.clone(), guard), stop.clone()));
+        let result = tokio::select! {
+            () = told_to_stop => Ok(()),
+            error = app.supervisor.run() => Err(error),
+        };
+        tracing::info!("stopping; commands under way go on");
+        stop.cancel();
+        app.book.close().await;
+        drop(tokio::time::timeout(STOP_GRACE, serving).await);
+        result
+    }
+}
+
+fn router(app: Arc<App>, guard: Guard) -> Router {
+    route::router(api::routes(), &app)
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")
+        })
+        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit))
+}

@@ -1,0 +1,165 @@
+//! Drives every unfinished run that no other process does.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use futures_util::{StreamExt, stream};
+use rollbook_engine::{
+    Core, Entry,
+    runtime::{self, Conduct, Session},
+};
+use rollbook_storage::{Error as StoreError, Query, RunId, Until};
+use rollbook_workflows::run::{Event, Run};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, sleep_until},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    error::Error,
+    limits::{PARALLEL_CLAIMS, RETRY_PAUSE, SET_ASIDE},
+    operations::{Book, Observer},
+};
+
+pub struct Supervisor {
+    book: Book,
+    /// Each hears once of every entry that this server commits as it drives a run.
+    observers: Vec<Arc<dyn Observer>>,
+    /// The runs that are left alone, and until when.
+    aside: Mutex<HashMap<RunId, Instant>>,
+    /// A call has found the store unusable, which may be true of one run alone.
+    doubt: Notify,
+    stop: CancellationToken,
+}
+
+impl Supervisor {
+    pub fn new(book: Book, observers: Vec<Arc<dyn Observer>>, stop: CancellationToken) -> Self {
+        Self { book, observers, aside: Mutex::default(), doubt: Notify::new(), stop }
+    }
+
+    /// Returns only when the store takes no more writes. It may then need this process gone to be mended.
+    pub async fn run(self: &Arc<Self>) -> Error {
+        tokio::select! {
+            error = self.await_breakdown() => error.into(),
+            never = self.take_up_runs() => match never {},
+        }
+    }
+
+    async fn await_breakdown(&self) -> StoreError {
+        loop {
+            self.doubt.notified().await;
+            if let Err(error @ StoreError::Unusable(_)) = self.book.store().write_cells(Vec::new()).await {
+                return error;
+            }
+        }
+    }
+
+    /// Has the store checked, if this error casts doubt on it.
+    pub fn consider(&self, error: &Error) {
+        if let Error::Engine(runtime::Error::Store(StoreError::Unusable(_))) = error {
+            self.doubt.notify_one();
+        }
+    }
+
+    async fn take_up_runs(self: &Arc<Self>) -> std::convert::Infallible {
+        let mut is_out = false;
+        loop {
+            let result = match self.claim_all().await {
+                Ok(()) => {
+                    if std::mem::take(&mut is_out) {
+                        tracing::info!("the store is back");
+                    }
+                    self.await_work().await
+                }
+                failure => failure,
+            };
+            if let Err(error) = result {
+                if !std::mem::replace(&mut is_out, true) {
+                    tracing::warn!("{error}; still trying");
+                }
+                self.consider(&error.into());
+                sleep(RETRY_PAUSE).await;
+            }
+        }
+    }
+
+    /// The oldest go first, so that runs queue for a fleet much as they were submitted. A server that wins a
+    /// lease is busy reading the run while one that lost goes on to the next, which spreads the runs.
+    async fn claim_all(self: &Arc<Self>) -> Result<(), StoreError> {
+        let infos = self.book.store().list(Query { undriven: true, ..Query::default() }).await?;
+        let runs: Vec<RunId> = {
+            let (mut aside, now) = (self.aside(), Instant::now());
+            aside.retain(|_, until| *until > now);
+            infos.into_iter().rev().map(|info| info.id).filter(|run| !aside.contains_key(run)).collect()
+        };
+        let claim = async |run: RunId| match Session::acquire(self.book.store().clone(), &run).await {
+            Ok(session) => self.drive(session.into()),
+            Err(error) => self.give_up(run, error.into()),
+        };
+        stream::iter(runs).for_each_concurrent(PARALLEL_CLAIMS, claim).await;
+        Ok(())
+    }
+
+    async fn await_work(&self) -> Result<(), StoreError> {
+        let (except, due) = {
+            let aside = self.aside();
+            (aside.keys().cloned().collect(), aside.values().min().copied())
+        };
+        tokio::select! {
+            found = self.book.store().wait(Until::Undriven { except }) => found,
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => Ok(()),
+        }
+    }
+
+    /// Drives a run that this process has leased, from now until it is finished.
+    pub fn drive(self: &Arc<Self>, session: Box<Session<Run>>) {
+        let (this, run) = (self.clone(), RunId(session.core().state().submission().id.clone()));
+        tokio::spawn(async move {
+            let conduct = Conduct { stay: true, ..Conduct::default() };
+            tokio::select! {
+                biased;
+                () = this.stop.cancelled() => {}
+                driven = this.book.drive(session, &conduct, &*this) => if let Err(error) = driven {
+                    this.give_up(run, error);
+                },
+            }
+        });
+    }
+
+    fn give_up(&self, run: RunId, error: Error) {
+        let pause = match &error {
+            _ if self.stop.is_cancelled() => return,
+            Error::Engine(runtime::Error::Store(StoreError::Driven { .. })) => return,
+            Error::Engine(runtime::Error::Store(StoreError::Fenced(_))) => {
+                return tracing::info!(%run, "the lease has ended, so the run is any server's to take");
+            }
+            Error::Engine(runtime::Error::Store(StoreError::Unreachable(_) | StoreError::Conflict(_))) => {
+                tracing::warn!(%run, "{error}; still trying");
+                RETRY_PAUSE
+            }
+            _ => {
+                tracing::error!(%run, "{error}; the run is set aside for {} minutes", SET_ASIDE.as_secs() / 60);
+                SET_ASIDE
+            }
+        };
+        self.consider(&error);
+        self.aside().insert(run, Instant::now() + pause);
+    }
+
+    fn aside(&self) -> MutexGuard<'_, HashMap<RunId, Instant>> {
+        self.aside.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Supervisor {
+    fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
+        self.observers.iter().for_each(|observer| observer.committed(core, entries));
+    }
+
+    fn remark(&self, text: &str) {
+        self.observers.iter().for_each(|observer| observer.remark(text));
+    }
+}

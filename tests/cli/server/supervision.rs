@@ -1,0 +1,164 @@
+//! A server drives every unfinished run that no other process does.
+
+use std::collections::BTreeSet;
+
+use rollbook_storage::{Commit, Embedded, RunId, Store};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::harness::*;
+
+#[test]
+fn it_takes_up_runs_from_before_its_start_and_those_that_others_leave_later() {
+    let bed = Bed::workflow("steps: [{run: 'act one $ROLLBOOK_RUN'}, {run: 'act two $ROLLBOOK_RUN'}]");
+    bed.ok("submit job.yaml --id early");
+    let _server = bed.serve("");
+    bed.await_state("early", "succeeded");
+    bed.ok("submit job.yaml --id late");
+    bed.await_state("late", "succeeded");
+
+    bed.spawn_until("run job.yaml --id killed", "one killed").kill();
+    bed.unstall("one killed");
+    bed.await_state("killed", "succeeded");
+    bed.saw("one early, two early, one late, two late, one killed, two killed");
+}
+
+#[test]
+fn it_carries_out_a_rollback_that_reopens_a_finished_run() {
+    let bed = Bed::workflow("steps: [{run: act do, undo: act undo}]");
+    bed.ok("run job.yaml");
+    let _server = bed.serve("");
+    bed.ok("rollback job --yes");
+    bed.await_state("job", "rolled-back");
+    bed.saw("do, undo");
+}
+
+#[test]
+fn sigterm_ends_its_leases_and_spares_the_commands_under_way() {
+    let bed = Bed::workflow("steps: [{run: act one; act still}, {run: act two}]");
+    bed.stall("one");
+    let mut server = bed.serve("");
+    bed.ok(&server.remote("submit job.yaml"));
+    bed.await_line("one");
+    let mut stream = server.api().events("runs/job/events");
+    stream.next().unwrap();
+    server.stop();
+
+    assert_eq!(bed.status("job").state(), "interrupted");
+    bed.unstall("one");
+    bed.await_line("still");
+    server.restart();
+    bed.await_state("job", "succeeded");
+    bed.saw("one, still, two");
+}
+
+#[test]
+fn a_run_that_cannot_be_read_is_set_aside_and_the_others_go_on() {
+    let bed = Bed::with(NAP);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let store = Embedded::open(&bed.path("store"), "test").await.unwrap();
+        let first = Commit { records: vec![vec![200, 1, 2].into()], ..Commit::default() };
+        store.create(&RunId("future".into()), "future", first).await.unwrap();
+        store.close().await;
+    });
+    let mut server = bed.serve("");
+    server.process().await_words("set aside");
+    bed.ok("submit job.yaml");
+    bed.await_state("job", "succeeded");
+    assert!(text(&server.api().get("runs/future").is(500)["detail"]).contains("upgrade rollbook"));
+    bed.exits(4, &server.remote("status future"));
+    assert_eq!(server.stop().stderr.matches("set aside").count(), 1);
+}
+
+#[test]
+fn two_servers_share_the_runs_of_a_third_and_each_answers_for_all() {
+    let bed = Bed::new();
+    let mut first = bed.serve("");
+    let (mut second, third) = (bed.serve(""), bed.serve(""));
+    let gated = "kind: workflow\nsteps: [{approve: Go on?}]";
+    (0..150).for_each(|number| _ = first.api().post("runs", &proposal(&format!("r{number}"), gated)).is(201));
+    first.stop();
+    let drivers = || -> BTreeSet<Option<String>> {
+        let driver =
+            |number| third.api().get(&format!("runs/r{number}")).is(200)["driver"].as_str().map(Into::into);
+        (0..150).map(driver).collect()
+    };
+    until("every run to have a driver", || !drivers().contains(&None));
+
+    for number in 0..20 {
+        third.api().post(&format!("runs/r{number}/approve"), &json!({})).is(200);
+    }
+    second.kill();
+    for number in 20..150 {
+        third.api().post(&format!("runs/r{number}/approve"), &json!({})).is(200);
+    }
+    until("every run to end", || third.api().get("runs?unfinished=true").is(200)["runs"] == json!([]));
+    assert_eq!(
+        third.api().get("runs?state=succeeded&limit=1000").is(200)["runs"].as_array().unwrap().len(),
+        150
+    );
+}
+
+#[test]
+fn a_run_that_supersedes_another_gets_the_fleet() {
+    let bed = Bed::roll("members: [a, b]");
+    let server = bed.serve("");
+    bed.stall("patch a");
+    bed.ok(&server.remote("submit job.yaml --id old"));
+    bed.await_line("patch a");
+    bed.ok(&server.remote("submit job.yaml --id new --supersede --set version=3"));
+    bed.await_event("old", "run_cancelling");
+    bed.unstall("patch a");
+    bed.ok(&server.remote("wait new"));
+    assert_eq!(bed.status("old").state(), "cancelled");
+    assert_eq!(bed.ledger().members("patch"), "a a b");
+}
+
+#[test]
+fn resume_has_the_server_look_again_for_a_folder_that_was_missing() {
+    let bed = Bed::new();
+    bed.write("here/job.yaml", "kind: workflow\nsteps: [{run: act one}]");
+    bed.ok("submit here/job.yaml");
+    std::fs::rename(bed.path("here"), bed.path("away")).unwrap();
+    let server = bed.serve("");
+    bed.await_state("job", "waiting").waits_for("is missing");
+    std::fs::rename(bed.path("away"), bed.path("here")).unwrap();
+    bed.ok(&server.remote("resume job"));
+    bed.saw("one");
+}
+
+#[test]
+fn its_log_is_json_and_names_the_run_and_the_caller() {
+    let bed = Bed::workflow("on_failure: fail\nsteps: [{name: bad, run: 'false'}]");
+    let mut server = bed.serve("");
+    bed.exits(1, &server.remote("run job.yaml --id r"));
+    server.process().await_words("WARN");
+    let token = server.token.clone();
+    let said = server.stop();
+    let log: Vec<Value> =
+        said.omits(&token).stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(log.iter().any(|line| line["path"] == "/api/v1/runs" && line["by"] == "admin"), "{said}");
+    assert!(
+        log.iter().any(|line| line["level"] == "WARN" && line["run"] == "r" && line["step"] == "bad"),
+        "{said}"
+    );
+}
+
+#[test]
+fn bad_settings_are_refused_with_their_cause() {
+    let bed = Bed::new();
+    let server = bed.serve("");
+    bed.exits(2, &format!("serve --listen {}", server.address)).says("cannot listen on");
+    bed.exits(2, &server.remote("serve")).says("no --server");
+    let serve = |flags: &str| bed.exits(2, &format!("serve --listen 127.0.0.1:0 {flags}"));
+    serve("--tokens missing").says("cannot read the tokens in missing");
+    for (line, complaint) in [
+        ("ci hunter2-hunter2-hunter2 submit", "the role must be"),
+        ("ci submit hunter2", "16 ASCII characters"),
+        ("hunter2", "NAME ROLE TOKEN"),
+    ] {
+        bed.write("tokens", &format!("# Ours.\n{line}"));
+        serve("--tokens tokens").says("tokens:2:").says(complaint).omits("hunter2");
+    }
+    serve("--tls-cert tokens --tls-key tokens").says("--tls-cert tokens cannot be used");
+}
