@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use chrono::Utc;
 use futures_util::{FutureExt, future::BoxFuture};
 use rollbook_storage::{Error as StoreError, Until};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -169,10 +170,19 @@ impl<W: Workflow> Driver<W> {
         self.session.input(|core| core.attach(self.executor.site(), &self.context, Utc::now()))
     }
 
+    /// The wait has a task of its own. Left unpolled during a commit, it could hold a lock that the commit needs.
     fn mail(&self, after: u64) -> BoxFuture<'static, Result<(), StoreError>> {
         let Reader { store, run, .. } = &self.session.reader;
         let (store, run) = (store.clone(), run.clone());
-        async move { patiently(|| store.wait(Until::Mail { run: run.clone(), after })).await }.boxed()
+        async move {
+            let mut task = JoinSet::new();
+            task.spawn(
+                async move { patiently(|| store.wait(Until::Mail { run: run.clone(), after })).await },
+            );
+            let ended = task.join_next().await.and_then(Result::ok);
+            ended.unwrap_or_else(|| Err(StoreError::Unusable("a wait on the store was cut short".into())))
+        }
+        .boxed()
     }
 
     /// Reads the run again. Work under way goes on, unless the log says that it is over.
