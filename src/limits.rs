@@ -46,6 +46,8 @@ pub const PARALLEL_CLAIMS: usize = 16;
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// How long a run that cannot be read is set aside.
 pub const SET_ASIDE: Duration = Duration::from_secs(600);
+/// The same, for one that the store has refused to read or write.
+pub const STORE_ASIDE: Duration = Duration::from_secs(15);
 
 /// How long a client waits for a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -15,7 +15,7 @@ const PROBLEMS: [(&str, &str); 2] = [
     (
         "4XX",
         "400 a malformed request, 401 no known token, 403 too weak a role or a foreign host or origin, \
-         404 no such run or step, 408 and 413 a body too slow or too long, 409 the run refuses, \
+         404 no such run or step, 408 and 413 a body too slow or too long, 409 the run refuses, 410 it was pruned, \
          422 a faulty definition",
     ),
     ("5XX", "500 this run cannot be read, 503 the store cannot be used. A change may have been recorded"),

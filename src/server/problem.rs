@@ -45,6 +45,7 @@ impl From<Error> for Problem {
             Error::Missing(_) | Error::Engine(runtime::Error::Store(StoreError::NoRun(_))) => {
                 StatusCode::NOT_FOUND
             }
+            Error::Engine(runtime::Error::Store(StoreError::Pruned(_))) => StatusCode::GONE,
             Error::Conflict(_) | Error::Engine(runtime::Error::Refused(_)) => StatusCode::CONFLICT,
             Error::Engine(runtime::Error::Store(_)) | Error::Server(_) => StatusCode::SERVICE_UNAVAILABLE,
             Error::Engine(runtime::Error::Broken { .. }) | Error::Spool(_) | Error::Io(_) => {

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     error::Error,
-    limits::{PARALLEL_CLAIMS, RETRY_PAUSE, SET_ASIDE},
+    limits::{PARALLEL_CLAIMS, RETRY_PAUSE, SET_ASIDE, STORE_ASIDE},
     operations::{Book, Observer},
 };
 
@@ -140,9 +140,12 @@ impl Supervisor {
                 tracing::warn!(%run, "{error}; still trying");
                 RETRY_PAUSE
             }
-            _ => {
-                tracing::error!(%run, "{error}; the run is set aside for {} minutes", SET_ASIDE.as_secs() / 60);
-                SET_ASIDE
+            error => {
+                // A full disk passes sooner than a fault in the run.
+                let is_store = matches!(error, Error::Engine(runtime::Error::Store(_)));
+                let pause = if is_store { STORE_ASIDE } else { SET_ASIDE };
+                tracing::error!(%run, "{error}; the run is set aside for {}s", pause.as_secs());
+                pause
             }
         };
         self.consider(&error);
