@@ -3,12 +3,13 @@
 use std::{
     cell::RefCell,
     collections::BTreeMap,
-    io,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
 use rollbook_workflows::{
     definition::{Body, Definition},
+    limits::LISTING_BYTES,
     load::{self, Files},
     run::{self, Purpose, Selection, Submission},
 };
@@ -81,7 +82,9 @@ struct Disk(Option<RefCell<BTreeMap<PathBuf, Contents>>>);
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let bytes = std::fs::read(path)?;
+        // One byte past the largest limit is enough to refuse a file, which may have no end.
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?.take(LISTING_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         if let Some(copies) = &self.0 {
             let text = String::from_utf8(bytes.clone());
             let copy = text.map_or_else(|error| Contents::Bytes(error.into_bytes()), Contents::Text);

@@ -145,6 +145,11 @@ fn a_file_that_is_missing_empty_or_no_yaml_is_refused() {
 }
 
 #[test]
+fn a_file_without_an_end_is_refused() {
+    Bed::new().exits(2, "validate /dev/zero").says("it is over 64 MiB");
+}
+
+#[test]
 fn validate_reads_json_and_runs_nothing() {
     let bed = Bed::new();
     let definition =

@@ -215,3 +215,29 @@ fn a_retried_member_waits_for_the_zone_under_way() {
     engine.exits(0);
     bed.saw("drain a, patch a, drain b, patch b, enable b, patch a, enable a");
 }
+
+#[test]
+fn a_spreadsheets_titles_are_no_members_and_its_total_changes_nobody() {
+    let sheet = "Fleet report;;\r\n;;\r\nHost Name;Cores;\r\na;2;\r\nb;4;\r\n";
+    for (source, code) in [("file: hosts.csv", 2), ("run: cat hosts.csv", 3)] {
+        let bed = Bed::roll(&format!("members: {{{source}}}"));
+        bed.write("hosts.csv", &format!("{sheet}Total;6;\r\n"));
+        bed.exits(code, "run job.yaml").says("looks like a total");
+        bed.saw("");
+        let bed = Bed::roll(&format!("members: {{{source}}}"));
+        bed.write("hosts.csv", sheet);
+        bed.ok("run job.yaml");
+        assert_eq!(bed.ledger().members("patch"), "a b");
+    }
+}
+
+#[test]
+fn a_listings_unknown_heading_is_no_member_and_can_be_named() {
+    let listing = r"run: printf 'Server\na\nb\n'";
+    let bed = Bed::roll(&format!("members: {{{listing}}}"));
+    bed.exits(3, "run job.yaml").says("looks like a heading").says("id: server");
+    bed.saw("");
+    let bed = Bed::roll(&format!("members: {{{listing}, id: server}}"));
+    bed.ok("run job.yaml");
+    assert_eq!(bed.ledger().members("patch"), "a b");
+}

@@ -5,6 +5,8 @@ mod deckhouse;
 pub mod definition;
 pub mod effect;
 mod enrollment;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 pub mod infrakit;
 pub mod instance_manager;
 pub mod kubernetes;
@@ -12,6 +14,8 @@ pub mod limits;
 pub mod load;
 pub mod member;
 mod memo;
+#[cfg(test)]
+mod properties;
 pub mod run;
 mod source;
 mod submission;

@@ -24,6 +24,9 @@ pub const PARALLEL_CHECKS: usize = 32;
 /// Units of work, each about one operation, that rendering one template may take.
 pub const TEMPLATE_FUEL: u64 = 1_000_000;
 
+/// Bytes that a Go template may print, or keep in a variable.
+pub const GO_TEMPLATE_BYTES: usize = 16 * 1024 * 1024;
+
 /// Templates of keys and entries that stay compiled, in each language.
 pub const COMPILED_TEMPLATES: usize = 1024;
 
@@ -44,6 +47,9 @@ pub const USE_DEPTH: usize = 8;
 
 /// Steps in a definition, with those of its children.
 pub const STEPS: usize = 1_000_000;
+
+/// Rows above the header of a table.
+pub const TITLE_ROWS: usize = 10;
 
 /// Members in a list.
 pub const MEMBERS: usize = 1_000_000;

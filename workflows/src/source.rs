@@ -77,9 +77,18 @@ pub struct Source {
 impl Source {
     /// Decodes UTF-8, or UTF-16 with a byte-order mark. The text comes back with a problem too, to show it in.
     pub fn decode(file: u32, bytes: &[u8], limit: usize) -> (Self, Result<(), Problem>) {
-        if bytes.len() > limit {
-            let problem = Span { file, start: 0, end: 0 }.problem(format!("it is over {} MiB", limit >> 20));
-            return (Self { file, text: String::new() }, Err(problem));
+        let unread = match bytes {
+            _ if bytes.len() > limit => Some(format!("it is over {} MiB", limit >> 20)),
+            [b'P', b'K', 3, 4, ..] => {
+                Some("it is a workbook or a zip archive; save it as CSV or as text".into())
+            }
+            _ => None,
+        };
+        if let Some(message) = unread {
+            return (
+                Self { file, text: String::new() },
+                Err(Span { file, start: 0, end: 0 }.problem(message)),
+            );
         }
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         let text =
@@ -91,7 +100,34 @@ impl Source {
         };
         let fault = fault('\0', "there is a NUL byte")
             .or_else(|| malformed.then(|| fault(char::REPLACEMENT_CHARACTER, "this is not UTF-8"))?);
+        let fault = fault.or_else(|| {
+            let fence = source.lines().next().filter(|line| line.starts_with("```"))?;
+            let problem = source.span(fence).problem("this is the fence of a Markdown code block");
+            Some(problem.suggest("remove this line, and the one that closes the block"))
+        });
         (source, fault.map_or(Ok(()), Err))
+    }
+
+    /// Names the likely cause of a problem, where its line or the one before has a slip that is hard to see.
+    pub fn diagnose(&self, problem: Problem) -> Problem {
+        let at = self.text.floor_char_boundary(problem.span.unwrap_or_default().start as usize);
+        let end = self.text[at..].find('\n').map_or(self.text.len(), |length| at + length);
+        let is_syntax = problem.message.starts_with("this is not valid");
+        let slip = |line: &str| {
+            let mut pieces = line.split('\u{a0}');
+            let is_gap = |before: &str| before.trim().is_empty() || before.ends_with([':', '-']);
+            let cause = match pieces.next_back() {
+                _ if pieces.any(is_gap) => "has a no-break space (U+00A0); type a plain one",
+                _ if is_syntax && line.trim_start().starts_with("//") => "has a `//` comment; remove it",
+                _ if is_syntax && line.contains(['“', '”']) => "has curly quotes; type straight ones",
+                _ => return None,
+            };
+            Some(format!("line {} {cause}", self.position(self.span(line)).0))
+        };
+        match self.text[..end].rsplit('\n').take(2).find_map(slip) {
+            Some(cause) => problem.suggest(cause),
+            None => problem,
+        }
     }
 
     /// The same file, with other text.

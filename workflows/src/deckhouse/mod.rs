@@ -7,7 +7,7 @@ mod configuration;
 mod deletion;
 mod examine;
 mod node;
-mod standby;
+pub(crate) mod standby;
 mod template;
 #[cfg(test)]
 mod tests;

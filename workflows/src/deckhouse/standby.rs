@@ -25,7 +25,7 @@ pub struct Placeholders {
 }
 
 /// A Kubernetes quantity, in thousandths.
-fn thousandths(quantity: &str) -> Option<u64> {
+pub fn thousandths(quantity: &str) -> Option<u64> {
     let suffix = quantity.trim_start_matches(|c: char| !c.is_ascii_alphabetic());
     let power = |letter| "KMGTPE".find(letter).map(|index| index as i32 + 1);
     let (number, scale) = match suffix.as_bytes() {

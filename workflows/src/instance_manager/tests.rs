@@ -3,7 +3,6 @@ use std::collections::BTreeMap;
 use proptest::{
     collection::{btree_map, vec},
     prelude::*,
-    test_runner::RngSeed,
 };
 use serde_json::{Value, json};
 
@@ -14,7 +13,7 @@ use super::{
     selector::Selector,
     tree::{Layer, Tree},
 };
-use crate::source::Span;
+use crate::{properties::seeded, source::Span};
 
 const TAGS: &str = "spec.eks.configuration.tags";
 const LABELS: &str = "spec.eks.configuration.labels";
@@ -25,11 +24,6 @@ const RULES: [Rule; 4] = [Rule::Replace, Rule::Merge, Rule::MergeOverride, Rule:
 pub fn vectors(group: &str) -> Vec<Value> {
     let mut all: Value = serde_json::from_str(include_str!("vectors.json")).unwrap();
     serde_json::from_value(all[group].take()).unwrap()
-}
-
-/// Settings under which a property sees the same cases every time.
-pub fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(5), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 fn tree(value: &Value) -> Tree {

@@ -1,6 +1,9 @@
 //! Lists and maps of steps, and who may read whose output.
 
-use std::{cell::RefCell, collections::HashSet};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+};
 
 use rollbook_engine::{Cycle, Dag, Node as Position, Retry};
 
@@ -52,7 +55,12 @@ impl Draft {
         library.count_steps(written.len(), node.span)?;
         let mut draft = Self::default();
         let reads = RefCell::default();
+        let mut uses: HashMap<&str, usize> = HashMap::new();
+        for target in written.iter().filter_map(|(_, node)| node.get("use")?.text()) {
+            *uses.entry(target).or_default() += 1;
+        }
         for (key, node) in written {
+            let before = library.steps();
             if node.text().is_some() {
                 let fix = if key.is_some() {
                     "write `NAME: {run: COMMAND}`, or a list of `- run: COMMAND`"
@@ -70,6 +78,10 @@ impl Draft {
             let step =
                 step::lower(library, place.in_step(&reads), value::name(&name, name.span)?, &step, node)?;
             draft.push(step, name.span, needs, reads.take());
+            // The first use of a definition tells what its other uses will add, without the work of adding them.
+            if let Some(times) = node.get("use").and_then(|target| uses.remove(target.text()?)) {
+                library.foresee_steps((library.steps() - before).saturating_mul(times - 1), node.span)?;
+            }
         }
         Ok(draft)
     }

@@ -274,11 +274,21 @@ impl<'a> Library<'a> {
     /// Counts steps against the limit, which a few small files that use each other many times would pass.
     pub fn count_steps(&mut self, steps: usize, span: Span) -> Result<(), Problem> {
         self.steps += steps;
-        if self.steps > STEPS {
-            Err(span.problem(format!("there are over {STEPS} steps in all")))
-        } else {
-            Ok(())
+        self.foresee_steps(0, span)
+    }
+
+    /// The steps counted so far.
+    pub fn steps(&self) -> usize {
+        self.steps
+    }
+
+    /// Refuses steps that are still to come, if they would pass the limit.
+    pub fn foresee_steps(&self, steps: usize, span: Span) -> Result<(), Problem> {
+        if self.steps.saturating_add(steps) > STEPS {
+            let problem = span.problem(format!("there are over {STEPS} steps in all"));
+            return Err(problem.suggest("each `use` counts the steps of its child again; split the run"));
         }
+        Ok(())
     }
 
     pub fn refuse_unused(&self) -> Result<(), Problem> {

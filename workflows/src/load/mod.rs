@@ -24,7 +24,7 @@ mod step;
 mod sync;
 mod syntax;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod unattended;
 mod value;
 

@@ -3,15 +3,20 @@
 use super::{
     Member, Shape, ini,
     roster::{Fields, Roster},
+    stray::{self, not_a_member},
     table, tree,
 };
 use crate::source::{Problem, Source};
 
 /// Reads a list. The extension of its file, if it has one, settles what the content leaves open.
 pub fn read(source: &Source, extension: Option<&str>, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    stray::refuse_formula_errors(source)?;
     let Some(first) = source.lines().next() else { return Ok(Vec::new()) };
     if first.starts_with('<') {
-        return Err(not_a_list(source, first, "HTML or XML"));
+        return Err(not_a_member(first, source.span(first), "HTML or XML"));
+    }
+    if first.starts_with("// ") {
+        return Err(not_a_member(first, source.span(first), "a comment"));
     }
     let extension = extension.map(str::to_ascii_lowercase);
     match extension.as_deref() {
@@ -37,12 +42,19 @@ pub fn read(source: &Source, extension: Option<&str>, shape: &Shape) -> Result<V
             Err(problem) if first.contains('"') || first.len() == 1 => return Err(problem),
             Err(problem) => tree::yaml(source).map_err(|_| problem)?,
         };
-        return tree::read(&documents, shape);
+        let members = tree::read(&documents, shape)?;
+        // One column of CSV in quotes is JSON too.
+        if !bracketed && table::find_header(source, shape).is_some() {
+            return table::read(source, first, shape);
+        } else if !bracketed {
+            stray::refuse_heading(&members, source.span(first))?;
+        }
+        return Ok(members);
     }
     if source.lines().any(ini::is_telling) {
         return ini::read(source, shape);
     }
-    if table::is_likely(source, first) {
+    if table::is_likely(source, first) || table::find_header(source, shape).is_some() {
         table::read(source, first, shape)
     } else {
         ids(source, first, shape)
@@ -59,12 +71,6 @@ fn is_yaml(line: &str) -> bool {
     let word = line.split_whitespace().next().unwrap_or_default();
     let is_key = word.strip_suffix(':').is_some_and(|key| !key.contains([':', ',', ';']));
     is_key || matches!(word, "-" | "---" | "%YAML")
-}
-
-fn not_a_list(source: &Source, line: &str, what: &str) -> Problem {
-    let start: String = line.chars().take(60).collect();
-    let problem = source.span(line).problem(format!("{start:?} looks like {what}, not like a member"));
-    problem.suggest("see that the source gives only the list; as JSON, an id may be any text")
 }
 
 fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Problem> {
@@ -84,13 +90,16 @@ fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Probl
             _ if id.starts_with('<') => Some("HTML or XML"),
             _ if id.contains([',', '\t']) || id.contains("  ") => Some("a row of a table"),
             _ if id.contains(' ') && id.split(' ').any(is_heading) => Some("the heading of a table"),
+            _ if id.starts_with("// ") => Some("a comment"),
             _ if is_yaml(id) => Some("YAML or a message"),
             _ => None,
         };
         if let Some(what) = mistaken {
-            return Err(not_a_list(source, line, what));
+            return Err(not_a_member(line, source.span(line), what));
         }
+        stray::check_id(id, source.span(id))?;
         roster.push(id.to_owned(), Fields::new(), source.span(id))?;
     }
+    stray::refuse_heading(&roster.members, source.span(first))?;
     Ok(roster.members)
 }

@@ -33,6 +33,16 @@ fn assignment(text: &str) -> Option<(&str, &str)> {
     (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, value))
 }
 
+/// A group's variable without its quotes, or the comment after it.
+fn bare(value: &str) -> &str {
+    let is_end = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with('#');
+    let unquoted = ['"', '\''].into_iter().find_map(|quote| {
+        let inside = value.trim().strip_prefix(quote)?;
+        inside.match_indices(quote).find(|&(at, _)| is_end(&inside[at + 1..])).map(|(at, _)| &inside[..at])
+    });
+    unquoted.unwrap_or_else(|| value.trim().split(" #").next().unwrap_or_default().trim_end())
+}
+
 pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
     let mut inventory = Inventory::default();
     let mut defined = HashSet::new();
@@ -51,10 +61,7 @@ pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
             defined.extend((holds != "vars").then_some(name));
         } else if holds == "vars" {
             let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
-            let value = value.trim();
-            let unquoted =
-                ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
-            inventory.groups.list[group].vars.insert(key.to_owned(), unquoted.unwrap_or(value).into());
+            inventory.groups.list[group].vars.insert(key.to_owned(), bare(value).into());
         } else {
             let words =
                 shlex::split(line).ok_or_else(|| span.problem("a quote in this line is never closed"))?;

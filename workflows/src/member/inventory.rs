@@ -10,7 +10,7 @@ use super::{
     roster::{Fields, Roster, field_value, too_many},
 };
 use crate::{
-    limits::MEMBERS,
+    limits::{LISTING_BYTES, MEMBERS},
     source::{Problem, Span},
     yaml::{Entry, Node},
 };
@@ -48,6 +48,22 @@ impl Items {
 pub struct Inventory {
     pub groups: Items,
     hosts: Items,
+    /// What its ranges and its groups' variables have stood for so far.
+    bytes: usize,
+}
+
+fn weight<'a>(vars: impl IntoIterator<Item = (&'a String, &'a Value)>) -> usize {
+    let length = |value: &Value| value.as_str().map_or_else(|| value.to_string().len(), str::len);
+    vars.into_iter().map(|(key, value)| key.len() + length(value)).sum()
+}
+
+/// Counts against the size of a list, which a few short lines could otherwise pass many times over.
+fn spend(spent: &mut usize, bytes: usize, span: Span) -> Result<(), Problem> {
+    *spent = spent.saturating_add(bytes);
+    if *spent > LISTING_BYTES {
+        return Err(span.problem(format!("the inventory stands for over {} MiB", LISTING_BYTES >> 20)));
+    }
+    Ok(())
 }
 
 impl Inventory {
@@ -60,7 +76,10 @@ impl Inventory {
         span: Span,
     ) -> Result<(), Problem> {
         let (pattern, port) = split_port(pattern);
-        for name in expand(pattern, span)? {
+        let each = size_of::<Item>() + pattern.len() + weight(vars);
+        for name in
+            expand(pattern, span, &mut |hosts| spend(&mut self.bytes, hosts.saturating_mul(each), span))?
+        {
             let position = self.hosts.mention(&name, span);
             if position == MEMBERS {
                 return Err(too_many(span));
@@ -100,6 +119,7 @@ impl Inventory {
             let within = within.iter().map(|&group| &groups[group]);
             let vars: BTreeMap<_, _> = within.clone().chain([host]).flat_map(|item| &item.vars).collect();
 
+            spend(&mut self.bytes, weight(vars.iter().map(|(key, value)| (*key, *value))), host.span)?;
             let mut fields = Fields::new();
             // Fields are stored with the run, which is no place for passwords.
             let is_password = |key: &str| key.starts_with("ansible_") && key.contains("_pass");
@@ -135,29 +155,40 @@ fn split_port(pattern: &str) -> (&str, Option<&str>) {
     (bare.filter(|address| is_address(address)).unwrap_or(host), port)
 }
 
-fn expand(pattern: &str, span: Span) -> Result<Vec<String>, Problem> {
+/// `admit` is told how many hosts there are before they are made.
+fn expand(
+    pattern: &str,
+    span: Span,
+    admit: &mut dyn FnMut(usize) -> Result<(), Problem>,
+) -> Result<Vec<String>, Problem> {
     let malformed = || {
         let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
         problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
     };
-    let mut names = vec![String::new()];
-    let mut rest = pattern;
+    let (mut ranges, mut hosts, mut rest) = (Vec::new(), 1_usize, pattern);
     while let Some((before, after)) = rest.split_once('[') {
         let (inside, after) = after.split_once(']').ok_or_else(malformed)?;
         let values = range(inside).ok_or_else(malformed)?;
-        if names.len().saturating_mul(values.len()) > MEMBERS {
+        hosts = hosts.saturating_mul(values.len());
+        if hosts > MEMBERS {
             return Err(too_many(span));
         }
-        names = names
-            .iter()
-            .flat_map(|name| values.iter().map(move |value| format!("{name}{before}{value}")))
-            .collect();
+        ranges.push((before, values));
         rest = after;
     }
     if rest.contains([']', '=', ',']) || (rest.ends_with(':') && !rest.ends_with("::")) {
         return Err(malformed());
     }
-    Ok(names.into_iter().map(|name| name + rest).collect())
+    admit(hosts)?;
+    let name = |index: usize| {
+        let (mut name, mut period) = (String::new(), hosts);
+        for (before, values) in &ranges {
+            period /= values.len();
+            name.extend([*before, values[index / period % values.len()].as_str()]);
+        }
+        name + rest
+    };
+    Ok((0..hosts).map(name).collect())
 }
 
 /// The values of `FIRST:LAST` or `FIRST:LAST:STRIDE`, up to one more than a list may hold.

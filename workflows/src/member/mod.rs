@@ -4,6 +4,7 @@ mod format;
 mod ini;
 mod inventory;
 mod roster;
+mod stray;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -87,7 +88,8 @@ pub struct ListError {
 /// Empty input is an empty list. Whatever might drop or invent a member is an error.
 pub fn parse(bytes: &[u8], shape: &Shape) -> Result<Vec<Member>, ListError> {
     let (source, decoded) = Source::decode(0, bytes, LISTING_BYTES);
-    decoded.and_then(|()| read(&source, None, shape)).map_err(|Problem { span, message, suggestion }| {
+    decoded.and_then(|()| read(&source, None, shape)).map_err(|problem| {
+        let Problem { span, message, suggestion } = source.diagnose(problem);
         ListError { line: source.position(span.unwrap_or_default()).0, message, suggestion }
     })
 }

@@ -17,6 +17,10 @@ const ID_FIELDS: [&str; 5] = ["id", "name", "host", "hostname", "host_name"];
 /// What becomes of a field `id` when the id comes from another.
 const DISPLACED_ID: &str = "listed_id";
 
+/// What comes along when an id is copied from a page, or files are joined, and makes it another id.
+const UNSEEN: [char; 9] =
+    ['\u{a0}', '\u{ad}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{202a}', '\u{202c}', '\u{2060}', '\u{feff}'];
+
 pub type Fields = BTreeMap<String, Value>;
 
 /// A header or key in lower_snake_case: `IP Address` and `IPAddress` both give `ip_address`.
@@ -135,6 +139,11 @@ impl Roster {
         }
         if id.contains(char::is_control) {
             return Err(span.problem(format!("the id {id:?} holds a control character")));
+        }
+        if let Some(unseen) = id.chars().find(|c| UNSEEN.contains(c)) {
+            let problem =
+                span.problem(format!("the id `{id}` holds the unseen character U+{:04X}", u32::from(unseen)));
+            return Err(problem.suggest("type the id again"));
         }
         if !self.ids.insert(id.clone()) {
             return Err(span.problem(format!("duplicate id `{id}`")).suggest("list each member once"));

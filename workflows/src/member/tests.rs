@@ -21,6 +21,14 @@ fn every_format_gives_the_same_members() {
         "\u{feff}Host Name,Zone\r\n# old,\"x\r\na,1\r\n,\r\nb,\"2,\n3\"\r\n# end",
         "sep=;\nzone;id\n1,5;a\n2;b\n",
         "\tname\tnote\n0\ta\tx, y, z, w\n1\tb\t\n",
+        "Fleet report,,\n,,\nExported:,2026-01-02,\nname,zone,rack\na,1,2\nb,1,2\n",
+        "Our fleet\nzone;host\n1;a\n2;b\n",
+        "Machine,,Place,\nname,ip,zone,rack\na,1,2,3\nb,1,2,3\n",
+        ",Place\nname,zone\na,1\nb,1\n",
+        "Fleet report\n\"\"\nhostname\na\nb\n",
+        "\"Fleet report\"\n\"hostname\"\n\"a\"\n\"b\"\n",
+        "\nName\n----\na\nb\n",
+        "#,name\n1,a\n2,b\n",
         r#"["a", "b"]"#,
         "[a, b]",
         "\"a\"\n\"b\"\n",
@@ -95,6 +103,36 @@ fn what_might_drop_or_invent_a_member_names_its_line() {
         (r#"{"name": "web", "hosts": ["a"]}"#, "line 1: the list is under `hosts`"),
         ("---\na\nb\n", "line 2: expected a list"),
         ("NAME STATUS\na Ready", "line 1: \"NAME STATUS\" looks like the heading"),
+        (
+            "Server\na\nb",
+            "line 1: \"Server\" looks like a heading, not like a member; if it is one, remove it or put `id: server`",
+        ),
+        ("private_ip\n10.0.0.1", "line 1: \"private_ip\" looks like a heading"),
+        ("\"InstanceId\"\n\"i-1\"", "line 1: \"InstanceId\" looks like a heading"),
+        ("Rechner\nweb-1\nweb-2", "line 1: \"Rechner\" looks like a heading"),
+        ("db-1\nhostname\nweb-1", "line 1: this may be a member, but it is above the header in line 2"),
+        ("Host,,Place\nname,ip,zone\na,1,2", "line 2: this looks like a second row of headings"),
+        ("Server,Role,\nweb-1,host,x\nweb-2,guest,y", "line 1: this may be a member"),
+        ("db-1,\nname,zone\nweb-1,a", "line 1: this may be a member"),
+        ("Ares,\nname,zone\nZeus,a", "line 1: this may be a member"),
+        ("Request failed\nname,zone\n", "line 1: this may be a member"),
+        ("name,weight\n,kg\na,1", "line 2: a member's id is empty; fill it in; if this is a second row"),
+        ("name,cores\na,1\nGrand Total,1", "line 3: \"Grand Total\" looks like a total"),
+        ("name\na\n(1 row)", "line 3: \"(1 row)\" looks like a total"),
+        ("name,zone\na,1\nExported by Kim,", "line 3: \"Exported by Kim\" looks like a note"),
+        ("name,zone\n#REF!,1\nb,2", "line 2: \"#REF!\" looks like a spreadsheet's error"),
+        ("zone,name\n1,#N/A", "line 2: \"#N/A\" looks like a spreadsheet's error"),
+        ("note,name\nx,a\ny,z,", "line 3: this row has 3 cells, but the header has 2"),
+        ("No resources found.", "line 1: \"No resources found.\" looks like a message"),
+        ("a\n\u{feff}b", "line 2: the id `\u{feff}b` holds the unseen character U+FEFF"),
+        (
+            "- id:\u{a0}a",
+            "line 1: the id `id:\u{a0}a` holds the unseen character U+00A0; line 1 has a no-break",
+        ),
+        ("```text\na\n```", "line 1: this is the fence of a Markdown code block"),
+        ("// exported\n[\"a\"]", "line 1: \"// exported\" looks like a comment"),
+        ("[\"a\",\n]", "line 2: this is not valid JSON: a comma comes before the end"),
+        ("PK\u{3}\u{4}\0", "line 1: it is a workbook"),
         ("a\nb\na", "line 3: duplicate id `a`"),
         ("a\nb\0", "line 2: there is a NUL"),
         ("a\n\u{1b}[0mb", "line 2: the id"),
@@ -141,6 +179,22 @@ fn fields_are_text_as_typed_under_snake_case_names() {
 }
 
 #[test]
+fn a_separator_at_the_end_of_a_line_adds_no_field() {
+    for text in ["id,zone,\na,1,\n", "id,zone\na,1,\n", "id;zone;;\na;1\n"] {
+        assert_eq!(parsed(text).map(records), Ok(json!([["a", {"zone": "1"}]])), "{text}");
+    }
+}
+
+#[test]
+fn names_that_are_like_each_other_have_no_heading() {
+    for text in
+        ["Zeus\nHera", "bastion\n10.0.0.1", "private-dns\nweb-1", "id\nserver\nagent", "total1\nnode2"]
+    {
+        assert_eq!(parsed(text).map(|members| members.len()), Ok(2), "{text}");
+    }
+}
+
+#[test]
 fn the_shape_names_the_field_that_holds_the_id() {
     let with_id = |text: &str| parse(text.as_bytes(), &Shape { id: Some("Server".into()) }).map(records);
     assert_eq!(with_id("server\na"), Ok(json!([["a", {"server": "a"}]])));
@@ -152,7 +206,7 @@ fn the_shape_names_the_field_that_holds_the_id() {
 #[test]
 fn an_inventory_expands_ranges_and_layers_variables() {
     let ini = "lone:2222\n[web]\nw[08:10:2] role='front end' # two\n[db]\nd-[a:b]\n[db:vars]\nrole = \"db\"\n\
-               [prod:children]\nweb\ndb\n[prod:vars]\nrole=any\nansible_become_pass=x\n[all:vars]\nrole=none\n";
+               [prod:children]\nweb\ndb\n[prod:vars]\nrole=any # for now\nansible_become_pass=x\n[all:vars]\nrole=none\n";
     let yaml = "all:\n  vars: {role: none}\n  hosts: {'lone:2222': }\n  children:\n    prod:\n      vars: {role: any}\n      \
                 children:\n        web: {hosts: {'w[08:10:2]': {role: front end}}}\n        \
                 db: {hosts: {'d-[a:b]': }, vars: {role: db}}\n";

@@ -39,6 +39,12 @@ fn malformed(source: &Source, text: &str, error: &serde_json::Error) -> Problem 
     if error.is_eof() {
         return place.problem("the JSON is cut off");
     }
+    let (before, after) = source.text.split_at(place.start as usize);
+    if before.trim_end().ends_with(',') && after.starts_with([']', '}']) {
+        return place
+            .problem("this is not valid JSON: a comma comes before the end")
+            .suggest("remove the comma");
+    }
     let message = error.to_string();
     place
         .problem(format!("this is not valid JSON: {}", message.split(" at line ").next().unwrap_or_default()))

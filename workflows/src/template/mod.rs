@@ -228,6 +228,10 @@ fn evaluate<T>(
         return Err(error);
     }
     run(&analysis.source, context.clone()).map_err(|error| {
+        if error.kind() == ErrorKind::OutOfFuel {
+            let error = TemplateError::new(format!("the template takes over {TEMPLATE_FUEL} operations"));
+            return error.suggest("work the value out in a step, and read that step's output");
+        }
         let named = (error.kind() == ErrorKind::UndefinedError)
             .then(|| undefined(Need::Sometimes).or_else(|| undefined(Need::Guarded)));
         // A detail may quote a value, whole or transformed, so masking it would not be enough.

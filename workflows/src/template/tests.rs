@@ -56,7 +56,10 @@ fn an_error_names_what_is_undefined() {
         ("{{ params.n * 2 }}", "`params.n | int`"),
         ("{{ params.n | nope }}", "no filter `nope`"),
         ("{{ params.n", "does not parse"),
-        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
+        (
+            "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+            "over 1000000 operations",
+        ),
     ] {
         let error = rendered(source).unwrap_err();
         assert!(error.contains(message), "{source}: {error}");

@@ -69,6 +69,10 @@ fn refuse_tag(tag: &Tag, place: Span) -> Result<(), Problem> {
     Err(place.problem("`!` starts a YAML tag, and this one is not supported").suggest(QUOTE))
 }
 
+fn too_deep(place: Span) -> Problem {
+    place.problem(format!("lists and maps are nested over {NESTING} deep"))
+}
+
 /// What a node amounts to with its aliases written out.
 #[derive(Clone, Copy)]
 struct Size {
@@ -101,7 +105,9 @@ impl Builder {
 
     fn malformed(&self, error: &ScanError) -> Problem {
         use ErrorKind::*;
+        let place = self.span(*error.marker(), *error.marker());
         let suggestion = match error.kind() {
+            RecursionLimitExceeded => return too_deep(place),
             TabNotAllowed | TabInBlockIndentation | TabInIndentation | TabInPlainScalar => {
                 "indent with spaces"
             }
@@ -114,13 +120,12 @@ impl Builder {
                 "check the indentation, and put quotes round a value that holds `: ` or starts with punctuation"
             }
         };
-        let place = self.span(*error.marker(), *error.marker());
         place.problem(format!("this is not valid YAML: {}", error.info())).suggest(suggestion)
     }
 
     fn add(&mut self, node: Node, size: Size, anchor: usize) -> Result<(), Problem> {
         if self.open.len() + size.depth > NESTING {
-            return Err(node.span.problem(format!("lists and maps are nested over {NESTING} deep")));
+            return Err(too_deep(node.span));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), size));

@@ -66,7 +66,7 @@ fn aliases_and_nesting_are_limited() {
         (levels(30, 9), "aliases stand for over"),
         (levels(500, 1), "nested over"),
         (format!("{}{}", "[".repeat(100), "]".repeat(100)), "nested over"),
-        ("[".repeat(100_000), "not valid YAML"),
+        ("[".repeat(100_000), "nested over"),
     ] {
         let error = read(text.as_bytes()).unwrap_err();
         assert!(error.contains(cause), "{error}");

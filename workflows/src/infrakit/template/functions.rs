@@ -5,6 +5,11 @@ use std::sync::Arc;
 use gotmpl::{Result, Template, TemplateError, Value};
 use serde_json::Value as Json;
 
+use crate::limits::GO_TEMPLATE_BYTES;
+
+/// The function that every value of a variable passes through, since a loop could double it without end.
+pub const KEEP: &str = "keep value";
+
 /// The function that every printed value passes through. No template can spell its name.
 pub const PRINT: &str = "print value";
 
@@ -41,7 +46,10 @@ const HELPERS: &[(&str, Function)] = &[
     ("trimAll", |args| texts(args).map(|[set, s]| text(s.trim_matches(|c| set.contains(c))))),
     ("trimPrefix", |args| texts(args).map(|[start, s]| text(s.strip_prefix(&start).unwrap_or(&s)))),
     ("trimSuffix", |args| texts(args).map(|[end, s]| text(s.strip_suffix(&end).unwrap_or(&s)))),
-    ("replace", |args| texts(args).map(|[old, new, s]| text(s.replace(&old, &new)))),
+    ("replace", |args| {
+        let [old, new, s] = texts(args)?;
+        fits(s.matches(&old).count().saturating_mul(new.len())).map(|()| text(s.replace(&old, &new)))
+    }),
     ("contains", |args| texts(args).map(|[part, s]| Value::Bool(s.contains(&part)))),
     ("hasPrefix", |args| texts(args).map(|[start, s]| Value::Bool(s.starts_with(&start)))),
     ("hasSuffix", |args| texts(args).map(|[end, s]| Value::Bool(s.ends_with(&end)))),
@@ -71,7 +79,18 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     BUILT_IN.into_iter().chain(HELPERS.iter().map(|(name, _)| *name))
 }
 
+pub fn fits(bytes: usize) -> Result<()> {
+    if bytes > GO_TEMPLATE_BYTES {
+        return Err(fault(format!("it makes over {} MiB of text", GO_TEMPLATE_BYTES >> 20)));
+    }
+    Ok(())
+}
+
 pub fn add(template: Template) -> Template {
+    let template = template.func(KEEP, |args| {
+        let [value] = exactly(args)?;
+        fits(if let Value::String(text) = value { text.len() } else { 0 }).map(|()| value.clone())
+    });
     let template = template.func(PRINT, |args| texts(args).map(|[s]| text(s)));
     HELPERS.iter().fold(template, |template, &(name, function)| {
         template.func(name, move |args| {

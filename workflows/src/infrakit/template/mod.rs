@@ -2,7 +2,7 @@
 
 mod functions;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use gotmpl::{
     MissingKey, Template, TemplateError, Value,
@@ -52,10 +52,24 @@ pub fn render(source: &str, member: &Member) -> Result<String, String> {
     }
     let compiled = COMPILED.get(source, compile)?;
     let dot = dot(member, compiled.reads_properties);
-    let text = compiled.template.execute_template_to_string(NAME, &dot).map_err(explain)?;
+    let mut output = Output::default();
+    let executed = compiled.template.execute_template_fmt(&mut output, NAME, &dot);
+    let Output(text) = output;
+    functions::fits(text.len()).and(executed).map_err(explain)?;
     match PLACEHOLDERS.iter().any(|mark| text.contains(mark) && !source.contains(mark)) {
         true => Err(format!("the template formats a value that is absent or of another type: {text:?}")),
         false => Ok(text),
+    }
+}
+
+/// Stops the template once it has printed too much.
+#[derive(Default)]
+struct Output(String);
+
+impl fmt::Write for Output {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        functions::fits(self.0.len()).map_err(|_| fmt::Error)
     }
 }
 
@@ -114,10 +128,9 @@ impl Walk {
             Node::Range(branch) | Node::With(branch) => self.branch(branch, at_top, false),
             Node::Action(action) => {
                 self.pipe(&action.pipe, at_top)?;
-                if action.pipe.decl.is_empty() {
-                    let args = vec![Expr::Identifier(action.pos, functions::PRINT.into())];
-                    action.pipe.commands.push(CommandNode { pos: action.pos, args });
-                }
+                let last = if action.pipe.decl.is_empty() { functions::PRINT } else { functions::KEEP };
+                let args = vec![Expr::Identifier(action.pos, last.into())];
+                action.pipe.commands.push(CommandNode { pos: action.pos, args });
                 Ok(())
             }
         })

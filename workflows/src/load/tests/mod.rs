@@ -2,13 +2,14 @@ mod accepted;
 mod aws;
 mod fleet;
 mod infrakit;
+mod limits;
 mod refused;
 
 use std::io::{self, ErrorKind};
 
 use super::*;
 
-const MAIN: &str = "ops/main.yaml";
+pub const MAIN: &str = "ops/main.yaml";
 
 /// Files by path. The first is the one to load, and those under `with/` are given as `--with`.
 /// A path that starts with `$` is an environment variable.
@@ -25,7 +26,7 @@ impl Files for Folder<'_> {
     }
 }
 
-fn load_all(files: &[(&str, &str)], set: &[(&str, &str)]) -> Result<Definition, Error> {
+pub fn load_all(files: &[(&str, &str)], set: &[(&str, &str)]) -> Result<Definition, Error> {
     let with: Vec<PathBuf> =
         files.iter().map(|file| file.0).filter(|name| name.starts_with("with/")).map(PathBuf::from).collect();
     let set: Vec<_> = set.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();

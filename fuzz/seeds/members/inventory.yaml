@@ -1,0 +1,5 @@
+all:
+  vars: &v {zone: a}
+  children:
+    db:
+      hosts: {'d-[a:b]': {<<: *v}}

@@ -1,0 +1,19 @@
+//! A list of members in any format: it is refused, or its ids are filled and differ.
+
+#![no_main]
+
+use std::collections::HashSet;
+
+use rollbook_workflows::member::{Shape, parse};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if rollbook_fuzz::is_vast(bytes) {
+        return;
+    }
+    for id in [None, Some("zone".to_owned())] {
+        let mut seen = HashSet::new();
+        for member in parse(bytes, &Shape { id }).unwrap_or_default() {
+            assert!(!member.id.trim().is_empty() && seen.insert(member.id));
+        }
+    }
+});
