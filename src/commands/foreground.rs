@@ -4,7 +4,10 @@ use chrono::Utc;
 use futures_util::future::join_all;
 use rollbook_engine::runtime::Conduct;
 use rollbook_storage::RunId;
-use rollbook_workflows::run::{Purpose, State};
+use rollbook_workflows::{
+    definition::Scheduled,
+    run::{Purpose, State},
+};
 
 use super::{
     Call, Interrupts,
@@ -15,7 +18,7 @@ use super::{
 use crate::{
     cli::{Destroy, Members, Resume, Start},
     error::{Error, Exit},
-    operations::{Accepted, Action, Draft, Observer, Order, Outcome, Proposal, Role, Submitted},
+    operations::{Accepted, Action, Draft, Observer, Order, Outcome, Proposal, Role, Steered, Submitted},
     terminal::{self, note, progress::Progress},
 };
 
@@ -38,6 +41,7 @@ impl Call {
             Outcome::Redefined | Outcome::Handed => "has this definition now",
         };
         note(match desk {
+            _ if draft.is_for_schedule() => format!("Schedule {id} {remark}. A server starts its runs."),
             Desk::Server(_) => format!("Run {id} {remark}. `rollbook wait {id}` follows it."),
             Desk::Store(book) => match book.find(&id.0).await?.driver {
                 Some(driver) => format!("Run {id} {remark}, and {driver} drives it."),
@@ -100,15 +104,20 @@ impl Call {
         let interrupts = Interrupts::new()?;
         let resume = async |run: &str| {
             let order = Order { reason: why.reason.clone(), dir: dir.clone(), ..Order::default() };
-            desk.steer(run, Action::Resume, order).await.map(|steered| steered.id)
+            let Steered { id, kind, finished, .. } = desk.steer(run, Action::Resume, order).await?;
+            let is_for_a_server = kind == Scheduled::KIND && !finished && !detach;
+            if is_for_a_server {
+                note(format!("Run {id} is a schedule, and goes on while a server runs."));
+            }
+            Ok::<_, Error>((!is_for_a_server).then_some(id))
         };
         let (mut ids, mut exit) = (Vec::new(), Exit::Success);
         match run {
-            Some(run) => ids.push(resume(&run).await?),
+            Some(run) => ids.extend(resume(&run).await?),
             None => {
                 for RunId(run) in desk.resumable().await? {
                     match resume(&run).await {
-                        Ok(id) => ids.push(id),
+                        Ok(id) => ids.extend(id),
                         Err(error) => exit = exit.worst(error.report()),
                     }
                 }
@@ -118,7 +127,7 @@ impl Call {
             self.printer.print(&ids, || ids.iter().map(|id| format!("{id}\n")).collect())?;
             return Ok(exit);
         }
-        if ids.is_empty() && exit == Exit::Success {
+        if all && ids.is_empty() && exit == Exit::Success {
             note("No run is waiting to be resumed.");
         }
         let parts = ids.into_iter().map(|id| Part { id, role: Role::Driver, is_new: false }).collect();

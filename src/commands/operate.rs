@@ -55,7 +55,7 @@ impl Call {
         let desk = self.desk().await?;
         let steered =
             desk.steer(&operator.run.run, action, Order { reason: operator.why.reason, ..order }).await?;
-        let Steered { id, state, driver, finished, unread } = &steered;
+        let Steered { id, state, driver, finished, unread, .. } = &steered;
         self.printer.print(&steered, || match driver {
             _ if *finished => format!("Recorded. Run {id} has ended: {state}."),
             Some(driver) if *unread => {

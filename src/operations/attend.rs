@@ -24,6 +24,14 @@ pub trait Observer: Send + Sync {
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]);
     fn remark(&self, _text: &str) {}
 
+    /// This process no longer drives the run.
+    fn left(&self, _run: &RunId) {}
+
+    /// Whether its process stays with a run that has ended until the last notification is delivered.
+    fn stays_for_notifications(&self) -> bool {
+        false
+    }
+
     /// Whether it is also to hear of a run that its own supersedes, which this process then drives if it must.
     fn minds_others(&self) -> bool {
         false
@@ -47,6 +55,10 @@ pub enum Role {
 pub(super) fn is_tireless(submission: &Submission) -> bool {
     submission.purpose == Purpose::Keep
         && matches!(submission.definition.body, Body::Sync(_) | Body::NodeGroup(_))
+}
+
+fn has_only_notifications_left(core: &Core<Run>) -> bool {
+    core.state().is_finished() && core.standing() == Standing::Stalled
 }
 
 impl Book {
@@ -101,6 +113,9 @@ impl Book {
             Box::pin(runtime::drive(*session, self.outside.clone(), conduct.clone(), |core, entries| {
                 queued.send_if_modified(|queued| queued.update(core, entries));
                 observer.committed(core, entries);
+                if has_only_notifications_left(core) && !observer.stays_for_notifications() {
+                    conduct.leave.cancel();
+                }
             }));
         tokio::select! {
             reader = &mut driving => return Ok(reader?),
@@ -130,6 +145,7 @@ impl Book {
             }
             let is_deserted = !driven && !conduct.stay;
             if standing == Standing::Stalled && !conduct.stay
+                || has_only_notifications_left(reader.core())
                 || is_witness && reader.core().state().verdict().is_some()
             {
                 return Ok((reader, true));

@@ -222,6 +222,8 @@ pub struct Steered {
     /// Its id.
     #[schemars(with = "String")]
     pub id: RunId,
+    /// The word after `kind:`.
+    pub kind: String,
     /// Its state.
     pub state: State,
     /// The process that drives it.

@@ -199,6 +199,28 @@ impl Proposal {
     }
 }
 
+impl Draft {
+    /// Whether submitting it sets a schedule, as against starting a run now.
+    pub fn is_for_schedule(&self) -> bool {
+        self.submission.definition.schedule.is_some() && self.submission.purpose == Purpose::Keep
+    }
+
+    /// The run that keeps its schedule.
+    pub(super) fn schedule(&self) -> Result<Submission, Error> {
+        let file = self.proposal.file.display();
+        if self.proposal.attended {
+            let fix = "`rollbook submit` leaves it to a server, and --once runs it now";
+            return Err(Error::Usage(format!("{file} has a schedule: {fix}")));
+        }
+        if self.proposal.supersede {
+            return Err(Error::Usage(format!("{file} has a schedule, whose runs supersede no others")));
+        }
+        let definition = self.submission.definition.clone().on_schedule();
+        let id = self.proposal.id.clone().unwrap_or_else(|| new_id(&definition));
+        Ok(Submission { id, definition, ..self.submission.clone() })
+    }
+}
+
 impl Validated {
     pub fn of(definition: &Definition) -> Self {
         let hash =
@@ -232,11 +254,14 @@ pub fn is_id(id: &str) -> bool {
 }
 
 pub(super) fn new_id(definition: &Definition) -> String {
+    let named =
+        if let Body::Schedule(scheduled) = &definition.body { &scheduled.definition } else { definition };
     let name: String =
-        definition.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
+        named.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
     // Two processes that start one looping name at once must come to the same id.
     let suffix = match &definition.body {
         Body::NodeGroup(_) => "nodegroup".to_owned(),
+        Body::Schedule(_) => "schedule".to_owned(),
         Body::Sync(_) => "sync".to_owned(),
         Body::InPlace(_) if definition.body.loops() => "nodes".to_owned(),
         body if body.loops() => "group".to_owned(),

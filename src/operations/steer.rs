@@ -8,7 +8,7 @@ use rollbook_engine::{
     runtime::{self, Delivery, Reader},
 };
 use rollbook_storage::{RunId, RunInfo};
-use rollbook_workflows::run::{Memo, RollbackPlan, Run, Signal, Target, Verb};
+use rollbook_workflows::run::{Memo, RollbackPlan, Run, Signal, Summary, Target, Verb};
 
 use super::{Book, Order, RollbackQuery, Steered, real_folder};
 use crate::error::Error;
@@ -137,6 +137,7 @@ impl Book {
 
 fn steered(Delivery { reader, driver, unread }: Delivery<Run>) -> Steered {
     let core = reader.core();
-    let state = core.state().summary(core.activity()).state.given(driver.is_some());
-    Steered { id: reader.run().clone(), state, driver, finished: core.state().is_finished(), unread }
+    let Summary { kind, state, .. } = core.state().summary(core.activity());
+    let state = state.given(driver.is_some());
+    Steered { id: reader.run().clone(), kind, state, driver, finished: core.state().is_finished(), unread }
 }

@@ -40,6 +40,9 @@ impl Book {
         let Draft { proposal, submission } = draft;
         let (is_named, by) =
             (proposal.id.is_some(), Actor { who, reason: proposal.reason.clone(), message: None });
+        if draft.is_for_schedule() {
+            return self.create(&draft.schedule()?, is_named, by).await;
+        }
         check_context(draft)?;
         if proposal.attended
             && !(is_named || submission.supersede)

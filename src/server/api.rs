@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     openapi,
-    route::{Call, Events, Nothing, Route},
+    route::{Call, Events, Nothing, OpenMetrics, Route},
     tokens::{
         Caller,
         Role::{Operate, Read, Submit},
@@ -52,6 +52,7 @@ const ACTIONS: [(Action, &str); 9] = [
 pub fn routes() -> Vec<Route> {
     let mut routes = vec![
         Route::new("GET /healthz", None, "health", "Say whether the server can reach its store", health),
+        Route::new("GET /metrics", Read, "metrics", "Show the metrics, for Prometheus", metrics),
         Route::new("GET /api/v1/me", Read, "me", "Show the token's name and role", me),
         Route::new("GET /api/v1/openapi.json", Read, "openapi", "Show this document", document),
         Route::new("POST /api/v1/validate", Read, "validate", "Check a definition, contacting nothing", validate),
@@ -95,6 +96,10 @@ async fn health(call: Call, _: Nothing) -> Answer<Health> {
         Ok(Ok(_)) => Ok(Json(Health { status: "ok" })),
         _ => Err(Error::Server("the store does not answer".into())),
     }
+}
+
+async fn metrics(call: Call, _: Nothing) -> Result<OpenMetrics, Error> {
+    call.app.metrics.scrape(&call.app.book).await.map(OpenMetrics)
 }
 
 async fn me(call: Call, _: Nothing) -> Answer<Caller> {

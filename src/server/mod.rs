@@ -7,6 +7,7 @@ mod api;
 mod connections;
 mod guard;
 mod journal;
+mod metrics;
 mod openapi;
 mod problem;
 mod route;
@@ -26,7 +27,10 @@ use rollbook_engine::Period;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use self::{connections::Door, guard::Guard, journal::Journal, supervisor::Supervisor, tokens::Tokens};
+use self::{
+    connections::Door, guard::Guard, journal::Journal, metrics::Metrics, supervisor::Supervisor,
+    tokens::Tokens,
+};
 use crate::{
     error::Error,
     limits::{PARALLEL_LOADS, STOP_GRACE},
@@ -68,6 +72,7 @@ fn patience(text: &str) -> Result<Duration, String> {
 struct App {
     book: Book,
     supervisor: Arc<Supervisor>,
+    metrics: Arc<Metrics>,
     /// Reading a definition can take much memory, so only a few are read at once.
     loads: Arc<Semaphore>,
     client_timeout: Duration,
@@ -100,11 +105,13 @@ impl Server {
             tracing::warn!("tokens cross the network unencrypted; give --tls-cert and --tls-key");
         }
         let stop = CancellationToken::new();
-        let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Journal)];
+        let metrics = Arc::new(Metrics::default());
+        let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Journal), metrics.clone()];
         let app = App {
             supervisor: Arc::new(Supervisor::new(book.clone(), observers, stop.clone())),
             loads: Arc::new(Semaphore::new(PARALLEL_LOADS)),
             client_timeout: settings.client_timeout,
+            metrics,
             book,
         };
         let (url, guard) = (format!("{scheme}://{}", door.address), Guard::new(&settings));

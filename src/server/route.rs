@@ -85,6 +85,20 @@ impl<T: Serialize + JsonSchema> Reply for (StatusCode, Json<T>) {
     type Item = T;
 }
 
+/// Text for a scraper.
+pub struct OpenMetrics(pub String);
+
+impl IntoResponse for OpenMetrics {
+    fn into_response(self) -> Response {
+        ([("content-type", Self::MEDIA_TYPE)], self.0).into_response()
+    }
+}
+
+impl Reply for OpenMetrics {
+    const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    type Item = String;
+}
+
 /// Server-sent events, each a `T` in JSON with its id. They are made only as fast as the client reads.
 ///
 /// An error cuts the connection, so a stream that ends in good order has nothing more to say.

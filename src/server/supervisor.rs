@@ -123,9 +123,10 @@ impl Supervisor {
                 biased;
                 () = this.stop.cancelled() => {}
                 driven = this.book.drive(session, &conduct, &*this) => if let Err(error) = driven {
-                    this.give_up(run, error);
+                    this.give_up(run.clone(), error);
                 },
             }
+            this.observers.iter().for_each(|observer| observer.left(&run));
         });
     }
 
@@ -158,6 +159,10 @@ impl Supervisor {
 }
 
 impl Observer for Supervisor {
+    fn stays_for_notifications(&self) -> bool {
+        true
+    }
+
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
         self.observers.iter().for_each(|observer| observer.committed(core, entries));
     }

@@ -28,6 +28,7 @@ mod node_groups;
 mod nodes;
 mod notifications;
 mod rollback;
+mod schedules;
 mod secrets;
 mod server;
 mod ssh;

@@ -87,7 +87,7 @@ fn a_receiver_that_is_down_changes_no_exit_code_and_hears_later_under_the_same_k
     let notify = format!("notify: 'http://{}/{{{{ secrets.HOOK }}}}'", web.address);
     let bed = Bed::workflow(&format!("secrets: [HOOK]\n{notify}\nsteps: [{{run: act deploy}}]"));
     bed.set_env("HOOK", "s3cret-path");
-    bed.ok("run job.yaml").says("undelivered").omits("s3cret");
+    bed.ok("run job.yaml --wait").says("undelivered").omits("s3cret");
     bed.ok("history job --json").omits("s3cret");
     assert_eq!(bed.status("job").state(), "succeeded");
 

@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod clients;
 mod commands;
+mod metrics;
 mod supervision;
 
 const GATED: &str =

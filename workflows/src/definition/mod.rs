@@ -87,7 +87,7 @@ impl Definition {
             Body::Sync(_) => "enrollment-sync",
             Body::NodeGroup(_) => "NodeGroup",
             Body::Withdrawal(_) => "withdraw",
-            Body::Schedule(_) => "schedule",
+            Body::Schedule(_) => Scheduled::KIND,
         }
     }
 }

@@ -100,6 +100,9 @@ impl Definition {
 }
 
 impl Scheduled {
+    /// The kind of a schedule's own run.
+    pub const KIND: &str = "schedule";
+
     /// The id of the run for one time. That no id is used twice is what makes a time fire once.
     pub(crate) fn run_id(own_id: &str, time: Time) -> String {
         format!("{}-{}", own_id.strip_suffix(SUFFIX).unwrap_or(own_id), time.format("%Y%m%dT%H%M%SZ"))
