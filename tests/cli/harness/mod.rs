@@ -166,7 +166,9 @@ impl Bed {
 
     /// The program with these arguments, which are split as a shell would split them.
     pub fn command(&self, arguments: &str) -> Command {
-        self.program(env!("CARGO_BIN_EXE_rollbook"), arguments)
+        // The variable lets the same tests try an installed program.
+        let other = std::env::var("ROLLBOOK_TEST_PROGRAM");
+        self.program(other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_rollbook")), arguments)
     }
 
     pub fn program(&self, program: &str, arguments: &str) -> Command {
