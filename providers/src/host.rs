@@ -7,11 +7,15 @@ use rollbook_workflows::{
     effect::{Effect, Operation, Outcome, Request, Target, Work},
     kubernetes,
     member::{Member, Shape},
+    provisioning::ACCESS,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    aws::Aws,
+    aws::{
+        Aws,
+        provisioning::{Session, Snapshots},
+    },
     command::{Commands, Error, Job, Login},
     kubernetes::{Kubernetes, Reply},
     listing,
@@ -28,6 +32,7 @@ pub struct Host {
     http: Http,
     kubernetes: Kubernetes,
     pub(crate) aws: Aws,
+    snapshots: Snapshots,
 }
 
 impl Host {
@@ -39,7 +44,13 @@ impl Host {
     /// so replacing it on disk changes nothing for this process.
     pub fn new(spool: PathBuf, keeper: PathBuf) -> Result<Self, Error> {
         let commands = Commands::new(&spool, &keeper)?;
-        Ok(Self { commands, http: Http::default(), kubernetes: Kubernetes::default(), aws: Aws::default() })
+        Ok(Self {
+            commands,
+            http: Http::default(),
+            kubernetes: Kubernetes::default(),
+            aws: Aws::default(),
+            snapshots: Snapshots::default(),
+        })
     }
 
     /// Names this spool during this boot. Record it before an intent: only at the same site does a
@@ -99,6 +110,7 @@ impl Host {
             Target::Http { .. }
             | Target::Tcp(_)
             | Target::Kubernetes(_)
+            | Target::Provisioning(_)
             | Target::FlavorDrain(..)
             | Target::FlavorHealth(..) => false,
         };
@@ -203,6 +215,11 @@ impl Sender<'_> {
             Target::Tcp(address) => network::connect(address, request.timeout, stop).await.into(),
             Target::Provider(backend, operation) => provider::operate(backend, operation, context).await,
             Target::Kubernetes(asked) => self.ask(asked, request).await.0,
+            Target::Provisioning(asked) => {
+                let aws = host.aws.client(&ACCESS, effect.accounts.get(&ACCESS));
+                let (kubernetes, snapshots, timeout) = (&host.kubernetes, &host.snapshots, request.timeout);
+                Session { aws, kubernetes, snapshots, request: asked, timeout, mask, stop }.send().await
+            }
             Target::FlavorDrain(flavor, member) => provider::drain(flavor, member, context).await,
             Target::FlavorHealth(flavor, member) => provider::health(flavor, member, context).await,
         };

@@ -159,6 +159,8 @@ impl Book {
             .iter()
             .map(|rollout| &rollout.fleet)
             .chain(plan.groups.iter().map(|group| &group.fleet))
+            .chain(plan.instance_groups.iter().map(|group| &group.status.name))
+            .collect::<std::collections::BTreeSet<_>>()
         {
             if let Some(holder) = runtime::holder(&*self.store, fleet).await? {
                 plan.blockers.push(format!("fleet {fleet} is locked by run {holder}"));

@@ -65,6 +65,10 @@ fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String;
     table.lines().map(|line| format!("{indent}{}\n", line.trim_end())).collect()
 }
 
+fn lines(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("  {}\n", harmless(line))).collect()
+}
+
 /// A heading with its lines, or nothing if there are none.
 fn section(heading: &str, body: String) -> String {
     if body.trim().is_empty() {

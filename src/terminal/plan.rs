@@ -1,14 +1,10 @@
 //! What a run, or a rollback, would do.
 
 use rollbook_workflows::run::{
-    NodeGroupPlan, Plan, PlannedGroup, PlannedRollout, PlannedStep, RollbackPlan, SyncPlan,
+    InstanceGroupPlan, NodeGroupPlan, Plan, PlannedGroup, PlannedRollout, PlannedStep, RollbackPlan, SyncPlan,
 };
 
-use super::{columns, harmless, section};
-
-fn lines(lines: &[String]) -> String {
-    lines.iter().map(|line| format!("  {}\n", harmless(line))).collect()
-}
+use super::{columns, harmless, lines, section};
 
 pub fn render(plan: &Plan) -> String {
     let step = |step: &PlannedStep| {
@@ -30,6 +26,7 @@ pub fn render(plan: &Plan) -> String {
                 .map(|time| format!("  {}\n", time.with_timezone(&chrono::Local).format("%a %F %T %:z")))
                 .collect(),
         ),
+        plan.instance_groups.iter().map(instance_group).collect(),
         plan.rollouts.iter().map(rollout).collect(),
         plan.node_groups.iter().map(node_group).collect(),
         plan.groups.iter().map(group).collect(),
@@ -90,6 +87,13 @@ fn node_group(NodeGroupPlan { status, changes }: &NodeGroupPlan) -> String {
     super::status::node_group(status) + &section("Changes in the cluster", lines(changes))
 }
 
+fn instance_group(InstanceGroupPlan { status, origins, warnings }: &InstanceGroupPlan) -> String {
+    let origins: Vec<String> = origins.iter().map(ToString::to_string).collect();
+    super::status::instance_group(status)
+        + &section("Values", lines(&origins))
+        + &section("Warnings", lines(warnings))
+}
+
 fn sync(SyncPlan { name, add, remove, in_step, foreign }: &SyncPlan) -> String {
     let rows = fates(&[("add", add), ("remove", remove), ("leave, as it is not this sync's", foreign)]);
     section(&format!("Sync {}", harmless(name)), format!("  {in_step} in step\n{rows}"))
@@ -101,8 +105,13 @@ pub fn destruction(plan: &Plan) -> String {
         .iter()
         .map(|group| &group.difference.remove)
         .chain(plan.syncs.iter().map(|sync| &sync.remove))
-        .chain(plan.node_groups.iter().map(|group| &group.changes));
+        .chain(plan.node_groups.iter().map(|group| &group.changes))
+        .chain(plan.instance_groups.iter().map(|group| &group.status.changes));
     let text = section("Is destroyed", doomed.map(|ids| lines(ids)).collect())
+        + &section(
+            "Left out",
+            plan.instance_groups.iter().map(|group| lines(&group.status.left_out)).collect(),
+        )
         + &section("Blockers", lines(&plan.blockers));
     if text.is_empty() { "It owns nothing.".into() } else { text.trim_start().into() }
 }

@@ -2,9 +2,11 @@
 
 use chrono::Local;
 use rollbook_engine::{Period, Time};
-use rollbook_workflows::run::{MemberStatus, NodeGroupStatus, Progress, State, Status, StepStatus};
+use rollbook_workflows::run::{
+    InstanceGroupStatus, MemberStatus, NodeGroupStatus, Progress, State, Status, StepStatus,
+};
 
-use super::{columns, harmless, section};
+use super::{columns, harmless, lines, section};
 use crate::operations::Listed;
 
 /// A longer list shows only the rows that need attention, and at most this many.
@@ -54,7 +56,8 @@ fn headline(status: &Status) -> String {
         members => format!(": members {}", census(members.iter().map(|member| member.state))),
     };
     let cause = status.cause.as_ref().map(|cause| format!("{}\n", harmless(cause))).unwrap_or_default();
-    format!("{} {state}{counts}\n{cause}", status.id)
+    let word = status.summary.provisioning.map(|state| format!(" ({state})")).unwrap_or_default();
+    format!("{} {state}{word}{counts}\n{cause}", status.id)
 }
 
 fn census(states: impl Iterator<Item = State>) -> String {
@@ -166,11 +169,29 @@ pub fn node_group(group: &NodeGroupStatus) -> String {
     section(&format!("Node group {}", group.name), columns("  ", rows))
 }
 
+pub fn instance_group(group: &InstanceGroupStatus) -> String {
+    let rows = [
+        ("state", Some(group.state.to_string())),
+        ("AWS", group.account.as_ref().map(ToString::to_string)),
+        ("resource", group.resource.clone()),
+        ("image", group.image.clone()),
+    ];
+    let rows = rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?]));
+    section(&format!("InstanceGroup {}", harmless(&group.name)), columns("  ", rows))
+        + &section("Changes", lines(&group.changes))
+        + &section("Left out", lines(&group.left_out))
+}
+
 /// What a foreground command leaves on the screen: the state, and whatever needs a person.
 pub fn outcome(status: &Status, now: Time) -> String {
     let is_left = |member: &&MemberStatus| matches!(member.state, State::Failed | State::Skipped);
     let left: Vec<MemberStatus> = status.members.iter().filter(is_left).cloned().collect();
-    headline(status) + &waits(status, now) + &members(&left, now) + &holds(status, now)
+    let left_out = status.instance_groups.iter().map(|group| lines(&group.left_out)).collect();
+    headline(status)
+        + &section("Left out", left_out)
+        + &waits(status, now)
+        + &members(&left, now)
+        + &holds(status, now)
 }
 
 pub fn render(status: &Status, now: Time) -> String {
@@ -210,6 +231,7 @@ pub fn render(status: &Status, now: Time) -> String {
         headline(status),
         about,
         status.node_groups.iter().map(node_group).collect(),
+        status.instance_groups.iter().map(instance_group).collect(),
         waits(status, now),
         members(&status.members, now),
         holds(status, now),

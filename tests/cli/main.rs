@@ -27,6 +27,7 @@ mod members;
 mod node_groups;
 mod nodes;
 mod notifications;
+mod provisioning;
 mod rollback;
 mod schedules;
 mod secrets;

@@ -23,7 +23,7 @@ impl Access {
 }
 
 /// Where calls land. A run records it, so that it never goes on anywhere else.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Account {
     /// The account's twelve digits.
     pub id: String,

@@ -122,6 +122,8 @@ pub enum Target {
     Provider(Box<Backend>, Box<Operation>),
     /// A Kubernetes cluster.
     Kubernetes(Box<crate::kubernetes::Request>),
+    /// The account and the cluster of an `InstanceGroup`.
+    Provisioning(Box<crate::provisioning::Request>),
     /// Has an InfraKit flavor drain this member.
     FlavorDrain(Box<Flavor>, Member),
     /// Asks an InfraKit flavor about this member. Only "healthy" is a success.

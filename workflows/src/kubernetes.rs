@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
-use crate::definition::DrainPolicy;
+use crate::{definition::DrainPolicy, provisioning::aws_auth::Claim};
 
 /// What a drain prints when its node is gone and another has the name. A node replacement then terminates nothing.
 pub const NAME_TAKEN: &str = "another node has its name";
@@ -85,6 +85,10 @@ pub enum Operation {
         /// A label selector, which may be empty.
         selector: String,
     },
+    /// Reads an object by name, which is `Outcome::Objects` with one or none. It is a `Work::Read`.
+    Get(Resource, String),
+    /// Adds a role to `aws-auth`, or takes it out.
+    MapRole(Claim),
     /// Sends a JSON merge patch. One with a stale `resourceVersion` fails with the code 409.
     Patch {
         /// The object's type.

@@ -16,6 +16,7 @@ pub mod member;
 mod memo;
 #[cfg(test)]
 mod properties;
+pub mod provisioning;
 pub mod run;
 mod source;
 mod submission;

@@ -44,3 +44,15 @@ pub const LAUNCHES_PER_KEY: u32 = 100;
 
 /// The most that a new target has to pass its load balancer's check.
 pub const TARGET_CHECK: Period = Period::seconds(300);
+
+/// How long one service may take to hear of what another has made, or a read to show a write.
+pub const LAG: Period = Period::seconds(120);
+
+/// How long a resource that may have just been made is looked for, before it counts as absent.
+pub const SETTLING: Period = Period::seconds(10);
+
+/// How long one look at a scaling group serves the health polls of all its instances.
+pub const SNAPSHOT_AGE: Duration = Duration::from_secs(1);
+
+/// The versions of a launch template that EC2 lists or deletes in one call.
+pub const TEMPLATE_VERSIONS: usize = 200;

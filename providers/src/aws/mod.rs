@@ -9,6 +9,7 @@ mod fault;
 pub(crate) mod limits;
 mod patience;
 mod platform;
+pub(crate) mod provisioning;
 mod service;
 mod settings;
 mod wire;

@@ -117,6 +117,11 @@ impl Api {
         self.send("create", resource, Some(part), request).await.map(drop)
     }
 
+    pub async fn insert(&self, resource: &Resource, object: &Value) -> Answer<()> {
+        let request = collection(resource).create(&PostParams::default(), object.to_string().into_bytes());
+        self.send("create", resource, None, request).await.map(drop)
+    }
+
     pub async fn delete(&self, resource: &Resource, name: &str) -> Answer<()> {
         let request = collection(resource).delete(name, &DeleteParams::background());
         found(self.send("delete", resource, None, request).await).map(drop)
@@ -142,7 +147,7 @@ impl Api {
 }
 
 /// Only the first line is kept: the others may quote a file of credentials.
-fn unusable(what: &str, error: impl ToString) -> Fault {
+pub fn unusable(what: &str, error: impl ToString) -> Fault {
     Fault::last(format!("cannot use {what}: {}", error.to_string().lines().next().unwrap_or_default()))
 }
 

@@ -6,6 +6,7 @@ mod api;
 mod cache;
 mod cluster;
 mod drain;
+pub mod eks;
 mod fault;
 mod nodes;
 mod object;
@@ -158,6 +159,13 @@ async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>
             let objects = cluster.watched(resource, selector, |all| all.values().cloned().collect()).await?;
             return Ok(Reply::Objects(cluster.uid.clone(), objects));
         }
+        Operation::Get(resource, name) => {
+            return Ok(Reply::Objects(
+                cluster.uid.clone(),
+                Vec::from_iter(cluster.api.get(resource, name).await?),
+            ));
+        }
+        Operation::MapRole(claim) => eks::map_role(cluster, claim).await?,
         Operation::InService { node, owner } => nodes::in_service(cluster, node, Some(owner)).await?,
         Operation::Ready(node) => nodes::in_service(cluster, node, None).await?,
         Operation::Replaced { node, selector, known, wanted } => {
@@ -184,10 +192,10 @@ async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>
 }
 
 fn is_change(operation: &Operation) -> bool {
-    use Operation::{Blockers, InService, Nodes, Objects, Ready, Replaced};
+    use Operation::{Blockers, Get, InService, Nodes, Objects, Ready, Replaced};
     !matches!(
         operation,
-        Nodes(_) | Objects { .. } | InService { .. } | Ready(_) | Replaced { .. } | Blockers(..)
+        Nodes(_) | Get(..) | Objects { .. } | InService { .. } | Ready(_) | Replaced { .. } | Blockers(..)
     )
 }
 

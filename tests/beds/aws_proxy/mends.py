@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
+from .provisioning import Provisioning
 from .wire import Moto, Object, Reply, Request, element, error, of_tree
 
 TOKEN_LENGTH = 64
@@ -16,6 +17,7 @@ class Mends:
     def __init__(self, moto: Moto, settings: Object) -> None:
         self.moto = moto
         self.settings = settings
+        self.provisioning = Provisioning(moto.send, settings)
         self.tokens: dict[tuple[str, str], tuple[Object, Reply]] = {}
         # The template version that each instance of a scaling group was launched from.
         self.versions: dict[str, str] = {}
@@ -55,7 +57,7 @@ class Mends:
             "ssm:GetParameter": self.parameter,
             "eks:DescribeCluster": self.describe_cluster,
         }
-        reply = mends.get(request.action, self.moto.send)(request)
+        reply = mends.get(request.action, self.provisioning.send)(request)
         if request.is_write and (
             request.service == "autoscaling" or request.operation == "TerminateInstances"
         ):
@@ -90,7 +92,7 @@ class Mends:
     def create_group(self, request: Request) -> Reply:
         if self.named_group(request) is not None:
             return error(request, 400, "AlreadyExists", "AutoScalingGroup by this name already exists")
-        return self.moto.send(request)
+        return self.provisioning.send(request)
 
     def delete_group(self, request: Request) -> Reply:
         group = self.named_group(request)
@@ -101,7 +103,7 @@ class Mends:
         ):
             message = "You cannot delete an AutoScalingGroup while there are instances still in the group."
             return error(request, 400, "ResourceInUse", message)
-        return self.moto.send(request)
+        return self.provisioning.send(request)
 
     def terminate_in_group(self, request: Request) -> Reply:
         wanted = request.input["InstanceId"]
@@ -134,7 +136,7 @@ class Mends:
                     self.versions.update(dict.fromkeys(new, aliases.get(version, version)))
 
     def with_versions(self, request: Request) -> Reply:
-        reply = self.moto.send(request)
+        reply = self.provisioning.send(request)
         if not reply.is_ok:
             return reply
         root = reply.tree()

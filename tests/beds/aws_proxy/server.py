@@ -77,6 +77,7 @@ class Proxy(Server):
         # moto makes up an address for a cluster, which must never be dialled.
         self.settings: Object = {
             "target_reports": 2,
+            "slow": False,
             "parameters": {},
             "cluster": {"endpoint": "https://127.0.0.1:1"},
         }
@@ -180,7 +181,7 @@ class Proxy(Server):
                     self.lag.requests = order
                 case "parameters" | "cluster":
                     self.settings[command].update(order)
-                case "target_reports":
+                case "target_reports" | "slow":
                     self.settings[command] = order
                 case _:
                     raise ValueError(f"there is no command {command}")

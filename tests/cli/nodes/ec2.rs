@@ -8,7 +8,6 @@ use crate::{aws::Cloud, harness::*};
 /// A pool whose nodes have these provider ids, and that reaches the cloud's account.
 fn pool<'a>(name: &'a str, cloud: &Cloud, provider_ids: &[String]) -> Pool<'a> {
     let pool = Pool::new(name, provider_ids.len());
-    cloud.aws.create_cluster(name, "1.34");
     cloud.aws.admit(&pool);
     for (number, id) in (1..).zip(provider_ids) {
         pool.kubectl(&format!("patch node {name}-{number} -p '{}'", json!({"spec": {"providerID": id}})));

@@ -8,6 +8,10 @@ use crate::template::Template;
 /// The name of the step that ends a node's machine.
 pub const TERMINATE_STEP: &str = "terminate";
 
+/// What is asked before the node that runs this process is taken.
+pub(crate) const OWN_NODE: &str =
+    "rollbook runs on this node, and a store on its disk would go with it. Terminate it all the same?";
+
 /// Nodes as a source of members.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Nodes {

@@ -63,6 +63,8 @@ pub enum Body {
     Sync(Box<Sync>),
     /// Deckhouse's `NodeGroup`.
     NodeGroup(Box<NodeGroup>),
+    /// instance-manager's `InstanceGroup`.
+    Provisioning(Box<Provisioning>),
     /// The child that a `withdraw` step, or its release, runs.
     Withdrawal(Withdrawal),
     /// The run that starts a definition at the times of its `schedule`.
@@ -86,6 +88,7 @@ impl Definition {
             Body::InPlace(_) | Body::Group(_) => "rolling-update",
             Body::Sync(_) => "enrollment-sync",
             Body::NodeGroup(_) => "NodeGroup",
+            Body::Provisioning(_) => "InstanceGroup",
             Body::Withdrawal(_) => "withdraw",
             Body::Schedule(_) => Scheduled::KIND,
         }

@@ -325,7 +325,7 @@ pub struct FargateSelector {
 }
 
 /// Where one value came from. It prints as a line for `plan`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct ValueOrigin {
     /// The field, with the key or the value of a list's item in brackets.
     pub path: String,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Action, Backend, Body, Call, Definition, Group, Source, Steps};
-use crate::aws::Access;
+use crate::{aws::Access, provisioning::ACCESS};
 
 #[derive(Default)]
 struct Reach<'a>(BTreeSet<&'a Access>);
@@ -38,6 +38,7 @@ impl<'a> Reach<'a> {
                     .flat_map(|cloud| cloud.machines.values())
                     .for_each(|zone| self.group(zone));
             }
+            Body::Provisioning(_) => self.0.extend([&ACCESS]),
             // A withdrawal uses the accounts of its sync, and each run of a schedule records its own.
             Body::Withdrawal(_) | Body::Schedule(_) => {}
         }

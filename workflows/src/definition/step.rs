@@ -6,7 +6,10 @@ use rollbook_engine::{Cycle, Dag, Node, Period, Retry};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{Definition, Flavor, NodeCall, NodeVerb};
-use crate::template::{Condition, Template};
+use crate::{
+    provisioning::Operation,
+    template::{Condition, Template},
+};
 
 /// Steps with unique names, whose needs exist and form no cycle.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -204,6 +207,8 @@ pub enum Call {
     Node(Box<NodeCall>),
     /// Terminates the EC2 instance of the node at hand.
     TerminateEc2(Box<crate::aws::Access>),
+    /// A call about an `InstanceGroup`'s resources, which only its run makes.
+    Provisioning(Box<Operation>),
     /// Has an InfraKit flavor drain the member.
     FlavorDrain(Box<Flavor>),
     /// Asks an InfraKit flavor whether the member is healthy.
@@ -217,6 +222,7 @@ impl Call {
             Self::Run(_) | Self::Ssh(_) | Self::TerminateEc2(_) | Self::FlavorDrain(_) => false,
             Self::Http(http) => http.method == "GET",
             Self::Node(call) => matches!(call.verb, NodeVerb::Health | NodeVerb::Ready),
+            Self::Provisioning(operation) => operation.is_read(),
             Self::Tcp(_) | Self::FlavorHealth(_) => true,
         }
     }

@@ -125,7 +125,7 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
         "NodeGroup" => deckhouse::lower(library, document, &caller),
         "InstanceGroup" => {
             let group = instance_manager::lower(library, node, &caller)?;
-            Err(kind.span.problem(format!("`{}` is valid, but this version cannot run an InstanceGroup", group.name)))
+            Ok(Definition::bare(group.name.clone(), Body::Provisioning(group.into())))
         }
         "ConfigMap" | "Namespace" => Err(kind
             .span
@@ -313,7 +313,11 @@ fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let graphs = match body {
-        Body::Sync(_) | Body::NodeGroup(_) | Body::Withdrawal(_) | Body::Schedule(_) => Vec::new(),
+        Body::Sync(_)
+        | Body::NodeGroup(_)
+        | Body::Provisioning(_)
+        | Body::Withdrawal(_)
+        | Body::Schedule(_) => Vec::new(),
         Body::Group(group) => vec![&group.rollout.around, &group.drain],
         Body::Workflow(workflow) => vec![&workflow.steps],
         Body::InPlace(update) => vec![&update.rollout.around, &update.each],

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     definition::{
         Action, Call, DrainPolicy, Gate, HEALTH_STEP, InPlace, Namespaces, NodeCall, NodeVerb, Nodes,
-        OnUnknown, Pass, Source, Step, Steps, TERMINATE_STEP, Task,
+        OWN_NODE, OnUnknown, Pass, Source, Step, Steps, TERMINATE_STEP, Task,
     },
     kubernetes::NAME_TAKEN,
     source::Problem,
@@ -31,9 +31,6 @@ pub const DRAIN_TIMEOUT: Period = Period::seconds(600);
 const REPLACEMENT_TIMEOUT: Period = Period::seconds(900);
 const POLL_INTERVAL: Period = Period::seconds(1);
 const POLL_TIMEOUT: Period = Period::seconds(30);
-
-const OWN_NODE: &str =
-    "rollbook runs on this node, and a store on its disk would go with it. Terminate it all the same?";
 
 pub fn replacement(
     library: &mut Library,

@@ -11,6 +11,7 @@ use super::{
     in_place::InPlace,
     node_group::NodeGroup,
     notes::Notes,
+    provisioning::Provisioning,
     report::Report,
     rollout::Rollout,
     schedule::Schedule,
@@ -28,6 +29,7 @@ pub enum Body {
     Group(Box<Group>),
     Sync(Box<Sync>),
     NodeGroup(Box<NodeGroup>),
+    Provisioning(Box<Provisioning>),
     Withdrawal(Box<Withdrawal>),
 }
 
@@ -37,6 +39,7 @@ impl Def {
         let target_of = |sync: &str| format!("{sync} (target)");
         match self {
             Self::Workflow(_) | Self::Schedule(_) => None,
+            Self::Provisioning(def) => Some(def.fleet()),
             Self::InPlace(def) => Some(def.rollout.fleet.clone()),
             Self::Group(def) => Some(def.rollout.fleet.clone()),
             Self::NodeGroup(def) => Some(format!("{} (node group)", def.name)),
@@ -57,7 +60,7 @@ impl Def {
 
     /// Whether it owns something that `destroy` can remove.
     pub fn owns(&self) -> bool {
-        matches!(self, Self::Sync(_) | Self::Group(_) | Self::NodeGroup(_))
+        matches!(self, Self::Sync(_) | Self::Group(_) | Self::NodeGroup(_) | Self::Provisioning(_))
     }
 }
 
@@ -65,6 +68,7 @@ impl Body {
     pub fn new(def: &Def) -> Self {
         match def {
             Def::Workflow(def) => Self::Workflow(Graph::new(&def.steps).into()),
+            Def::Provisioning(def) => Self::Provisioning(Provisioning::new(def).into()),
             Def::Schedule(_) => Self::Schedule(Box::default()),
             Def::InPlace(_) => Self::InPlace(Box::default()),
             Def::Group(_) => Self::Group(Box::default()),
@@ -88,6 +92,7 @@ impl Body {
     ) -> Applied {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.apply(&def.steps, at, event, stamp, notes),
+            (Self::Provisioning(group), _) => group.apply(at, event, stamp, notes),
             (Self::Schedule(schedule), _) => schedule.apply(event),
             (Self::InPlace(update), Def::InPlace(def)) => update.apply(def, at, event, stamp, notes),
             (Self::Group(group), Def::Group(def)) => group.apply(def, at, event, stamp, notes),
@@ -101,6 +106,7 @@ impl Body {
     pub fn reopen(&mut self, def: &Def) {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.reopen(&def.steps),
+            (Self::Provisioning(group), Def::Provisioning(def)) => group.reopen(def),
             (Self::InPlace(update), Def::InPlace(def)) => {
                 update.rollout.iter_mut().for_each(|it| it.reopen(def.terms()))
             }
@@ -114,6 +120,7 @@ impl Body {
     pub fn pulse(&self) -> Pulse {
         match self {
             Self::Workflow(graph) => graph.pulse(),
+            Self::Provisioning(group) => group.pulse(),
             Self::Schedule(schedule) => schedule.pulse(),
             Self::InPlace(update) => update.pulse(),
             Self::Group(group) => group.pulse(),
@@ -140,6 +147,7 @@ impl Body {
             (Self::Workflow(graph), _) => {
                 graph.is_through() && (graph.is_clean() || holds == Holds::Keep && graph.pulse().is_still())
             }
+            (Self::Provisioning(group), _) => group.is_done(),
             (Self::Group(group), Def::Group(def)) => group.is_done(def, scope),
             (Self::NodeGroup(group), Def::NodeGroup(def)) => group.is_done(def, scope),
             (Self::Sync(sync), _) => sync.is_done(Mode::of(scope)),
@@ -163,6 +171,7 @@ impl Body {
     pub fn is_undoing(&self) -> bool {
         match self {
             Self::Workflow(graph) => graph.is_undoing(),
+            Self::Provisioning(group) => group.is_undoing(),
             Self::Group(group) => group.is_undoing(),
             _ => self.rollout().is_some_and(Rollout::is_undoing),
         }
@@ -173,6 +182,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => {
                 Progress { done: graph.passed(), total: def.steps.len() }
             }
+            (Self::Provisioning(group), _) => group.progress(),
             (Self::Schedule(schedule), _) => schedule.progress(),
             (Self::Group(group), Def::Group(def)) => group.progress(def),
             (Self::NodeGroup(group), _) => group.progress(),
@@ -191,6 +201,7 @@ impl Body {
     pub fn has_changed(&self, def: &Def) -> bool {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.has_changed(&def.steps),
+            (Self::Provisioning(group), _) => group.has_changed(),
             (Self::Group(group), _) => group.has_begun(),
             _ => self.rollout().is_some_and(|rollout| rollout.has_begun),
         }
@@ -199,6 +210,7 @@ impl Body {
     pub fn is_undoable(&self, def: &Def) -> bool {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.is_undoable(&def.steps),
+            (Self::Provisioning(group), _) => group.is_undoable(),
             (Self::Group(group), Def::Group(def)) => group.is_undoable(def),
             (_, Def::InPlace(def)) => self.rollout().is_some_and(|rollout| rollout.is_undoable(def.terms())),
             _ => false,
@@ -207,13 +219,15 @@ impl Body {
 
     /// Whether it has a rollback of its own. One that has not is only stopped.
     pub fn can_turn(&self, def: &Def) -> bool {
-        matches!(self, Self::Workflow(_)) || self.rollout().is_some() || self.is_undoable(def)
+        let has_graph = matches!(self, Self::Provisioning(group) if group.has_agenda());
+        has_graph || matches!(self, Self::Workflow(_)) || self.rollout().is_some() || self.is_undoable(def)
     }
 
     /// The event that turns it round.
     pub fn plan_undo(&self, def: &Def) -> Option<Move> {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => Some(graph.plan_undo(&def.steps, false, None)),
+            (Self::Provisioning(group), _) => group.plan_undo(),
             (Self::Group(_), _) => Some(Move::record(GroupEvent::Undoing {})),
             (_, Def::InPlace(def)) => Some(self.rollout()?.plan_undo(def.terms())),
             _ => None,
@@ -225,6 +239,7 @@ impl Body {
             (Self::Workflow(graph), Def::Workflow(def)) => {
                 graph.decide(&def.steps, scope, drive, def.max_parallel)
             }
+            (Self::Provisioning(group), Def::Provisioning(def)) => group.decide(def, scope, drive),
             (Self::Schedule(schedule), Def::Schedule(def)) => schedule.decide(def, scope.run.now, drive),
             (Self::InPlace(update), Def::InPlace(def)) => update.decide(def, scope, drive),
             (Self::Group(group), Def::Group(def)) => group.decide(def, scope, drive),
@@ -238,6 +253,7 @@ impl Body {
     pub fn consult(&self, def: &Def, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.consult(&def.steps, scope, at, ask),
+            (Self::Provisioning(group), Def::Provisioning(def)) => group.consult(def, scope, at, ask),
             (Self::Schedule(schedule), Def::Schedule(def)) => schedule.consult(def, scope, ask),
             (Self::InPlace(update), Def::InPlace(def)) => update.consult(def, scope, at, ask),
             (Self::Group(group), Def::Group(def)) => group.consult(def, scope, at, ask),
@@ -251,6 +267,7 @@ impl Body {
     pub fn report(&self, def: &Def, scope: Scope, report: &mut Report) {
         match (self, def) {
             (Self::Workflow(graph), Def::Workflow(def)) => graph.report(&def.steps, scope, report),
+            (Self::Provisioning(group), Def::Provisioning(def)) => group.report(def, scope, report),
             (Self::InPlace(update), Def::InPlace(def)) => update.report(def, scope, report),
             (Self::Group(group), Def::Group(def)) => group.report(def, scope, report),
             (Self::NodeGroup(group), Def::NodeGroup(def)) => group.report(def, scope, report),

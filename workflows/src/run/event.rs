@@ -12,6 +12,7 @@ use super::{
     group::GroupEvent,
     node_group::NodeGroupEvent,
     notices::NoticeEvent,
+    provisioning::ProvisioningEvent,
     schedule::ScheduleEvent,
     sync::{EntryEvent, SyncEvent},
 };
@@ -42,6 +43,7 @@ pub enum Event {
     Sync(SyncEvent),
     Entry(EntryEvent),
     NodeGroup(NodeGroupEvent),
+    Provisioning(ProvisioningEvent),
 }
 
 macro_rules! event_from {
@@ -69,6 +71,7 @@ event_from!(
     Group(GroupEvent),
     Sync(SyncEvent),
     Entry(EntryEvent),
+    Provisioning(ProvisioningEvent),
     NodeGroup(NodeGroupEvent)
 );
 

@@ -14,6 +14,7 @@ use super::{
     group::{GroupEvent, Next},
     node_group::NodeGroupEvent,
     notices::NoticeEvent,
+    provisioning::ProvisioningEvent,
     schedule::ScheduleEvent,
     sync::{EntryEvent, SyncEvent},
 };
@@ -156,6 +157,7 @@ fn describe(event: &Event) -> Said {
         Event::Member(event) => of_member(event),
         Event::Group(event) => of_group(event),
         Event::NodeGroup(event) => of_node_group(event),
+        Event::Provisioning(event) => of_provisioning(event),
         Event::Sync(event) => of_sync(event),
         Event::Entry(event) => of_entry(event),
         Event::Steps(GraphEvent::Retaking { redo }) if redo.is_empty() => {
@@ -426,6 +428,19 @@ fn of_node_group(event: &NodeGroupEvent) -> Said {
             news(lines.collect::<Vec<_>>().join("; "))
         }
     }
+}
+
+fn of_provisioning(event: &ProvisioningEvent) -> Said {
+    let agenda = match event {
+        ProvisioningEvent::Planned(agenda) => agenda,
+        ProvisioningEvent::Refused { .. } => {
+            return Said::Routine("the group cannot be had as it is defined");
+        }
+    };
+    let changes =
+        if agenda.changes.is_empty() { "nothing to change".into() } else { agenda.changes.join("; ") };
+    let left_out: String = agenda.left_out.iter().map(|line| format!("; {line}")).collect();
+    news(format!("{}: {changes}{left_out}", agenda.begins))
 }
 
 fn of_sync(event: &SyncEvent) -> Said {

@@ -154,6 +154,10 @@ impl Machine {
         self.body.verdict()
     }
 
+    pub fn provisioning_state(&self) -> Option<crate::instance_manager::State> {
+        if let Body::Provisioning(group) = &self.body { Some(group.state()) } else { None }
+    }
+
     /// A person has released the hold that this child took.
     pub fn forget(&self, notes: &mut Notes) {
         if let Body::Withdrawal(withdrawal) = &self.body {

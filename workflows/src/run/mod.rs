@@ -19,6 +19,7 @@ mod node_group;
 mod notes;
 mod notices;
 mod plan;
+mod provisioning;
 mod report;
 mod rollout;
 mod schedule;
@@ -51,6 +52,7 @@ pub use self::{
     history::{Line, Weight},
     node_group::{NodeGroupPlan, NodeGroupStatus},
     plan::{Plan, PlannedGroup, PlannedRollout, PlannedStep, outline, plan},
+    provisioning::{InstanceGroupPlan, InstanceGroupStatus},
     report::Verb,
     rollout::Limits,
     scope::Context,
@@ -238,6 +240,7 @@ impl Run {
             holds: report.holds.into_iter().map(|held| held.hold).collect(),
             unaccounted: report.unaccounted,
             node_groups: report.node_groups,
+            instance_groups: report.instance_groups,
             activity: Self::activity(core).collect(),
         }
     }
@@ -310,7 +313,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 5");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 6");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
@@ -418,6 +421,7 @@ impl Workflow for Run {
             progress: self.progress(),
             created: self.created,
             updated: self.last.time,
+            provisioning: self.machine.provisioning_state(),
             waits_for: waits.find(|question| !question.is_optional).map(|question| question.wait.reason),
             holding: self.machine.pulse(self.definition()).holding,
         }

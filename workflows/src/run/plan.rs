@@ -10,8 +10,9 @@ use super::{
     drive::Stamp,
     event::{ListingEvent, Route, Submission},
     group::{Difference, Group},
-    in_place::InPlace,
+    in_place::{InPlace, node_name},
     node_group::{NodeGroup, NodeGroupPlan},
+    provisioning::{InstanceGroupPlan, Provisioning},
     rollout::{AROUND, Limits, Plans, Rollout, Roster, Terms},
     scope::{Caller, Context, Renderer, Scope, Whole},
     source::LISTING_TIMEOUT,
@@ -21,6 +22,8 @@ use crate::{
     definition::{self, Action, Body, Call, Definition, NodeCall, NodeVerb, Nodes, Steps},
     effect::{Errand, Outcome, Target, Work},
     kubernetes::{Operation, Request},
+    member::Member,
+    provisioning::NODE_FIELD,
     window::{self, Phase},
 };
 
@@ -45,6 +48,9 @@ pub struct Plan {
     /// The node groups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<NodeGroupPlan>,
+    /// The `InstanceGroup`s.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instance_groups: Vec<InstanceGroupPlan>,
     /// The syncs.
     pub syncs: Vec<SyncPlan>,
     /// The InfraKit plugins that it needs.
@@ -191,7 +197,8 @@ impl Planner<'_> {
                 }
             }
             Body::NodeGroup(group) if reach == Reach::Known => self.node_group(group, at, scope),
-            Body::Sync(_) | Body::NodeGroup(_) | Body::Withdrawal(_) => {}
+            Body::Provisioning(group) if reach == Reach::Known => self.instance_group(group, at, scope),
+            Body::Sync(_) | Body::NodeGroup(_) | Body::Provisioning(_) | Body::Withdrawal(_) => {}
         }
     }
 
@@ -247,6 +254,15 @@ impl Planner<'_> {
         }
     }
 
+    fn instance_group(&mut self, def: &definition::Provisioning, at: &Address, scope: Scope) {
+        let (plan, agenda) = Provisioning::preview(def, Renderer::new(scope, at, self.context), self.look);
+        match agenda {
+            Ok(agenda) => self.steps(&agenda.steps, at, &[], scope.at_site(&agenda.site), Reach::Known),
+            Err(error) => self.plan.blockers.push(format!("in InstanceGroup {}, {error}", plan.status.name)),
+        }
+        self.plan.instance_groups.push(plan);
+    }
+
     /// `after` is what the steps that need nothing wait for.
     fn steps(&mut self, steps: &Steps, at: &Address, after: &[String], scope: Scope, reach: Reach) {
         let name_of = |name: &String| name_at(at, name);
@@ -258,6 +274,7 @@ impl Planner<'_> {
                     (if step.drains_node().is_some() { "drain" } else { "cordon" }, false)
                 }
                 Action::Call(Call::TerminateEc2(_)) => ("ec2", true),
+                Action::Call(Call::Provisioning(operation)) => ("aws", !operation.is_read()),
                 Action::Call(Call::FlavorDrain(_)) => ("flavor", true),
                 Action::Provide(_) => ("provider", false),
                 Action::Use(_) if step.withdraws() => ("withdraw", false),
@@ -359,7 +376,12 @@ impl Planner<'_> {
             ));
         }
         for call in def.each.iter().filter_map(|step| step.drains_node()).filter(|call| call.node.is_none()) {
-            self.drain_blockers(call, def.nodes(), &order, renderer);
+            let is_named = |member: &&Member| member.text(NODE_FIELD).is_some_and(|it| !it.is_empty());
+            let names = match scope.site {
+                Some(_) => members.iter().filter(is_named).map(node_name).collect(),
+                None => order.clone(),
+            };
+            self.drain_blockers(call, def.nodes(), &names, renderer);
         }
         self.plan.rollouts.push(PlannedRollout {
             step: at.step(),

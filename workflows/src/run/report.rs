@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     drive::{Move, Stamp},
     node_group::NodeGroupStatus,
+    provisioning::InstanceGroupStatus,
     status::{Budget, Hold, MemberStatus, Reversal, StepStatus, Wait},
 };
 
@@ -90,6 +91,7 @@ pub struct Report<'a> {
     pub changed_fleets: Vec<String>,
     pub unaccounted: Vec<String>,
     pub node_groups: Vec<NodeGroupStatus>,
+    pub instance_groups: Vec<InstanceGroupStatus>,
 }
 
 impl<'a> Report<'a> {
@@ -109,6 +111,7 @@ impl<'a> Report<'a> {
             changed_fleets: Vec::new(),
             unaccounted: Vec::new(),
             node_groups: Vec::new(),
+            instance_groups: Vec::new(),
         }
     }
 

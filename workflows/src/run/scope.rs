@@ -14,6 +14,7 @@ use crate::{
     definition::{Call, Goal, Group, Http, HttpBody, Provider, Ssh},
     effect::{Effect, Errand, Operation, Outcome, Request, Target, Work},
     member::{Member, variable_name},
+    provisioning::Site,
     template::{Template, Variables, render_json},
 };
 
@@ -102,6 +103,8 @@ pub struct Scope<'a> {
     pub cluster: Option<&'a Cluster<'a>>,
     /// The UID of the nearest node group's cluster.
     pub cluster_uid: Option<&'a str>,
+    /// Where the nearest `InstanceGroup` is. Only an effect needs it.
+    pub site: Option<&'a Site>,
     /// The nearest group, and what its instances should be.
     pub group: Option<(&'a Group, &'a Goal)>,
 }
@@ -124,6 +127,7 @@ impl<'a> Scope<'a> {
             caller: None,
             cluster: None,
             cluster_uid: None,
+            site: None,
             group: None,
         }
     }
@@ -272,6 +276,7 @@ impl<'a> Renderer<'a> {
             Call::Tcp(address) => Target::Tcp(self.text(address)?),
             Call::Node(call) => self.node(call)?,
             Call::TerminateEc2(access) => self.terminate_ec2(access)?,
+            Call::Provisioning(operation) => self.provisioning(operation)?,
             Call::FlavorDrain(flavor) => Target::FlavorDrain(flavor.clone(), member()?),
             Call::FlavorHealth(flavor) => Target::FlavorHealth(flavor.clone(), member()?),
         };

@@ -6,7 +6,8 @@ use rollbook_engine::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeGroupStatus, report::Verb, rollout::Limits};
+use super::{InstanceGroupStatus, NodeGroupStatus, report::Verb, rollout::Limits};
+use crate::instance_manager;
 
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +82,9 @@ pub struct Summary {
     pub waits_for: Option<String>,
     /// Whether a hold is in force.
     pub holding: bool,
+    /// The state that instance-manager would give it, if it is an `InstanceGroup`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provisioning: Option<instance_manager::State>,
 }
 
 /// All that there is to say of a run.
@@ -114,6 +118,9 @@ pub struct Status {
     /// Its node groups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<NodeGroupStatus>,
+    /// Its `InstanceGroup`s.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub instance_groups: Vec<InstanceGroupStatus>,
     /// The effects and timers that are open.
     pub activity: Vec<Activity>,
 }

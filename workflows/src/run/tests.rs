@@ -12,16 +12,19 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IteratorRandom};
 use rollbook_engine::{Actor, Core, Ending, Entry, Intent, Moment, Period, Shared, Standing, Time, Workflow};
 use serde_json::json;
 
-use super::{Context, Event, Purpose, Run, Selection, Signal, Submission, Target, Verb};
+use super::{
+    Context, Event, Purpose, Run, Selection, Signal, Submission, Target, Verb, provisioning::tests::surveyed,
+};
 use crate::{
     effect::{self, Errand, Operation, Outcome, Output, Work},
     load::{Files, load},
     member::Member,
+    provisioning,
 };
 
 const SEEDS: u64 = 30;
 
-const DEFINITIONS: [&str; 4] = [
+const DEFINITIONS: [&str; 5] = [
     "
 kind: workflow
 steps:
@@ -63,6 +66,17 @@ every: 10s
 kind: enrollment-sync
 members: [a, b, c]
 target: {commands: {list: x, create: x, destroy: x}, settle: 30s}
+",
+    "
+apiVersion: instancemgr.keikoproj.io/v1alpha1
+kind: InstanceGroup
+metadata: {name: job}
+spec:
+  provisioner: eks
+  eks:
+    minSize: 2
+    maxSize: 2
+    configuration: {clusterName: c, subnets: [a], securityGroups: [b], instanceType: m5.large, image: latest}
 ",
 ];
 
@@ -190,6 +204,16 @@ impl World {
                     .collect(),
             ),
             _ if self.is_unlucky() => Outcome::failed("bad luck"),
+            Work::Read(effect::Request { target: effect::Target::Provisioning(asked), .. })
+                if matches!(asked.operation, provisioning::Operation::Survey(_)) =>
+            {
+                surveyed(2, 2, true)
+            }
+            Work::List(effect::Request { target: effect::Target::Provisioning(_), .. }, _) => {
+                let outdated =
+                    |id| json!({"id": id, "fields": {"outdated": "true", "node": id, "own": "false"}});
+                Outcome::Listed(["x", "y"].map(|id| serde_json::from_value(outdated(id)).unwrap()).into())
+            }
             Work::List(..) => Outcome::Listed(self.instances.clone()),
             Work::Change(_) if self.is_unlucky() => Outcome::NotStarted,
             Work::Change(request) => {
@@ -305,4 +329,9 @@ fn a_group_holds_together_whatever_happens() {
 #[test]
 fn a_sync_holds_together_whatever_happens() {
     play(3);
+}
+
+#[test]
+fn an_instance_group_holds_together_whatever_happens() {
+    play(4);
 }

@@ -26,8 +26,9 @@ use super::{
     status::State,
 };
 use crate::{
-    definition::{Action, DESTROY_STEP, HEALTH_STEP, Provision, Steps, TERMINATE_STEP},
+    definition::{Action, Call, DESTROY_STEP, HEALTH_STEP, Provision, Steps, TERMINATE_STEP},
     member::Member,
+    provisioning::Operation,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -198,6 +199,11 @@ impl Graph {
         self.is_undoing
     }
 
+    /// The step that is being redone or undone, or is next to be.
+    pub fn next_in_script(&self) -> Option<Node> {
+        self.script.front().map(|&(node, _)| node)
+    }
+
     /// Whether it is certain that no step has done anything, or is doing so.
     pub fn is_untouched(&self) -> bool {
         self.pulse() == Pulse::default() && self.steps.iter().all(|step| step.trace == Trace::None)
@@ -216,8 +222,10 @@ impl Graph {
     }
 
     pub fn has_destroyed(&self, def: &Steps) -> bool {
-        let destroys =
-            |action: &Action| matches!(action, Action::Provide(Provision::Replace | Provision::Remove));
+        let destroys = |action: &Action| match action {
+            Action::Call(Call::Provisioning(operation)) => matches!(**operation, Operation::Terminate(_)),
+            _ => matches!(action, Action::Provide(Provision::Replace | Provision::Remove)),
+        };
         self.steps
             .iter()
             .zip(def.iter())

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     definition::{self, Source},
     member::Member,
+    provisioning::OUTDATED_FIELD,
     run::{
         event::{ListingEvent, Selection},
         rollout::Rollout,
@@ -47,7 +48,7 @@ impl Selection {
 impl InPlace {
     pub fn listed(&self, def: &definition::InPlace, scope: Scope, members: &[Member]) -> ListingEvent {
         let judged = match &self.rollout {
-            _ if members.is_empty() && !matches!(def.members, Source::List(_)) => {
+            _ if members.is_empty() && !matches!(def.members, Source::List(_)) && !def.is_scaling_group() => {
                 Err("it names no member".into())
             }
             None => self.first(def, scope, members),
@@ -62,13 +63,13 @@ impl InPlace {
         scope: Scope,
         listed: &[Member],
     ) -> Result<ListingEvent, String> {
-        let (members, kept, known) = match def.nodes() {
-            Some(nodes) => {
-                let (due, kept) = nodes.choose(listed, &self.memory, scope);
-                (due, kept, listed.iter().filter_map(|node| field(node, "uid")).collect())
-            }
-            None => (listed.to_vec(), Vec::new(), Vec::new()),
+        let is_outdated = |member: &Member| field(member, OUTDATED_FIELD).is_some_and(|flag| flag == "true");
+        let (members, kept) = match def.nodes() {
+            Some(nodes) => nodes.choose(listed, &self.memory, scope),
+            None if def.is_scaling_group() => listed.iter().cloned().partition(is_outdated),
+            None => (listed.to_vec(), Vec::new()),
         };
+        let known = listed.iter().filter_map(|member| def.identity(member)).collect();
         let members = if scope.caller.is_none() { scope.run.selection.narrow(&members)? } else { members };
         let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
         Ok(ListingEvent::Read { last: last_of(def, scope, &members)?, members, kept, known, cluster })
@@ -82,9 +83,7 @@ fn later(
     scope: Scope,
     listed: &[Member],
 ) -> Result<ListingEvent, String> {
-    let is_new = |node: &&Member| {
-        def.nodes().is_some() && field(node, "uid").is_some_and(|uid| !memory.known.contains(&uid))
-    };
+    let is_new = |member: &&Member| def.identity(member).is_some_and(|it| !memory.known.contains(&it));
     let taken = rollout
         .roster
         .iter()
@@ -94,9 +93,8 @@ fn later(
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
     for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
         // A node that has taken another's name is not that node.
-        let is_same =
-            |member: &&&Member| def.nodes().is_none() || field(member, "uid") == field(&seat.member, "uid");
-        let is_replaced = def.nodes().is_some_and(|nodes| nodes.are_replaced) && seat.graph.is_some();
+        let is_same = |member: &&&Member| def.identity(member) == def.identity(&seat.member);
+        let is_replaced = def.replaces() && seat.graph.is_some();
         match listed.get(seat.member.id.as_str()).filter(is_same) {
             Some(&member) if seat.state == State::Pending && *member != seat.member => {
                 changed.push(member.clone())
@@ -125,7 +123,7 @@ fn last_of(def: &definition::InPlace, scope: Scope, members: &[Member]) -> Resul
         let scope = Scope { member: Some(member), ..scope };
         let judged = def.last.as_ref().map(|last| scope.evaluate(None, |variables| last.holds(variables)));
         let is_last = judged.transpose().map_err(|error| format!("`last`, for {}: {error}", member.id))?;
-        if is_last == Some(true) || def.nodes().is_some() && is_own(member) {
+        if is_last == Some(true) || def.identity(member).is_some() && is_own(member) {
             last.push(member.id.clone());
         }
     }

@@ -9,7 +9,7 @@ mod nodes;
 use rollbook_engine::{Conclusion, Ending, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
-pub use self::nodes::Cluster;
+pub use self::nodes::{Cluster, node_name};
 use self::nodes::{Memory, field};
 use super::{
     drive::{Applied, Drive, Move, Pace, Pulse, Stamp, illegal},
@@ -22,8 +22,9 @@ use super::{
     status::State,
 };
 use crate::{
-    definition::{self, Action, HEALTH_STEP, Nodes, Source, TERMINATE_STEP},
+    definition::{self, Action, Call, HEALTH_STEP, Nodes, Source, TERMINATE_STEP},
     effect::Outcome,
+    member::Member,
 };
 
 const LISTING: &str = "listing";
@@ -68,6 +69,21 @@ impl definition::InPlace {
         if let Source::Kubernetes(nodes) = &self.members { Some(nodes) } else { None }
     }
 
+    /// Whether its members are the instances of an `InstanceGroup`'s scaling group.
+    fn is_scaling_group(&self) -> bool {
+        matches!(self.members, Source::Live { call: Call::Provisioning(_), .. })
+    }
+
+    /// Whether each member is terminated, for something else to replace it.
+    fn replaces(&self) -> bool {
+        self.is_scaling_group() || self.nodes().is_some_and(|nodes| nodes.are_replaced)
+    }
+
+    /// What tells a member from its replacement, where members have those.
+    fn identity(&self, member: &Member) -> Option<String> {
+        if self.is_scaling_group() { Some(member.id.clone()) } else { self.nodes().and(field(member, "uid")) }
+    }
+
     /// How often it looks between rounds, if it loops.
     fn every(&self, scope: Scope) -> Option<rollbook_engine::Period> {
         self.nodes()?.every.filter(|_| scope.purpose() == Purpose::Keep)
@@ -94,7 +110,7 @@ impl InPlace {
         rollout.apply(def.terms(), at, event, stamp, notes)?;
         if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
             && step == TERMINATE_STEP
-            && def.nodes().is_some_and(|nodes| nodes.are_replaced)
+            && def.replaces()
             && let Some(graph) = &rollout.roster[rollout.roster.find(id)?].graph
             && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
         {
@@ -267,7 +283,8 @@ impl InPlace {
             .map(String::as_str)
             .zip(1 + self.memory.spare..)
             .collect();
-        let cluster = def.nodes().map(|def| Cluster { def, memory: &self.memory, owed });
+        let has_nodes = def.nodes().is_some() || def.is_scaling_group();
+        let cluster = has_nodes.then(|| Cluster { def: def.nodes(), memory: &self.memory, owed });
         visit(Scope { cluster: cluster.as_ref().or(scope.cluster), ..scope })
     }
 

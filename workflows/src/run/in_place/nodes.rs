@@ -15,6 +15,7 @@ use crate::{
     effect::{self, Target},
     kubernetes::{Node, Operation, Request},
     member::Member,
+    provisioning::NODE_FIELD,
     run::scope::{Renderer, Scope},
 };
 
@@ -34,7 +35,8 @@ pub struct Memory {
 
 /// What the calls of a rollout over nodes need to know.
 pub struct Cluster<'a> {
-    pub def: &'a Nodes,
+    /// It has none if the members are the instances of a scaling group.
+    pub def: Option<&'a Nodes>,
     pub memory: &'a Memory,
     /// For each terminated member, how many replacements there must be for one to be its own.
     pub owed: HashMap<&'a str, usize>,
@@ -42,6 +44,11 @@ pub struct Cluster<'a> {
 
 pub fn field(member: &Member, name: &str) -> Option<String> {
     member.text(name).filter(|text| !text.is_empty()).map(|text| text.into_owned())
+}
+
+/// The name of the node that a listed member is, or that runs on it.
+pub fn node_name(member: &Member) -> String {
+    field(member, NODE_FIELD).unwrap_or_else(|| member.id.clone())
 }
 
 pub fn is_own(member: &Member) -> bool {
@@ -97,7 +104,8 @@ impl Renderer<'_> {
             // Only a member that a cluster listed has a node's UID in that field.
             (None, Some(member)) => {
                 let recorded = field(member, "cluster").filter(|_| cluster.is_some());
-                (Node { name: member.id.clone(), uid: recorded.as_ref().and(field(member, "uid")) }, recorded)
+                let name = if recorded.is_some() { node_name(member) } else { member.id.clone() };
+                (Node { name, uid: recorded.as_ref().and(field(member, "uid")) }, recorded)
             }
             (None, None) => return Err("this needs a node".into()),
         };
@@ -113,12 +121,12 @@ impl Renderer<'_> {
                 (NodeVerb::Health, None) => Operation::InService { node, owner },
                 (NodeVerb::Health, Some((cluster, wanted))) => Operation::Replaced {
                     node,
-                    selector: cluster.def.selector.clone(),
+                    selector: cluster.def.map(|def| def.selector.clone()).unwrap_or_default(),
                     known: cluster.memory.known.clone(),
                     wanted,
                 },
             };
-        let context = call.context.clone().or_else(|| cluster?.def.context.clone());
+        let context = call.context.clone().or_else(|| cluster?.def?.context.clone());
         let cluster = recorded.or(self.scope.cluster_uid.map(str::to_owned));
         Ok(Target::Kubernetes(Request { context, cluster, operation }.into()))
     }

@@ -1,0 +1,184 @@
+//! The instances of a scaling group, with their nodes.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, PoisonError},
+};
+
+use rollbook_workflows::{
+    kubernetes::{Node, Operation},
+    member::Member,
+    provisioning::{Capacity, Instance, Names, Standard, launch},
+};
+use serde_json::json;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{
+    Session,
+    converge::{Look, Refusal, Seen, watch},
+    wire::{number, optional, tags_at},
+};
+use crate::{
+    aws::{Answer, Call, Fate, Fault, Service, Xml, limits},
+    kubernetes::Reply,
+};
+
+/// The latest look at each run's scaling groups, so that polling all their instances costs one call.
+#[derive(Default)]
+pub struct Snapshots(std::sync::Mutex<HashMap<(String, String), Slot>>);
+
+type Slot = Arc<Mutex<Option<(Instant, Arc<Capacity>)>>>;
+
+fn is_fresh(snapshot: &Option<(Instant, Arc<Capacity>)>) -> bool {
+    snapshot.as_ref().is_some_and(|(taken, _)| taken.elapsed() < limits::SNAPSHOT_AGE)
+}
+
+/// The instances that count towards the desired capacity: not those that are leaving, warm or on standby.
+pub fn members(group: &Xml) -> Vec<&Xml> {
+    let counts = |state: &str| state == "InService" || state.starts_with("Pending");
+    group.items("Instances").filter(|instance| counts(instance.text("LifecycleState"))).collect()
+}
+
+/// What Auto Scaling says that an instance was launched from.
+pub fn reported_launch(instance: &Xml) -> String {
+    optional(instance, "LaunchConfigurationName").unwrap_or_else(|| {
+        launch(instance.text("LaunchTemplate/LaunchTemplateId"), instance.text("LaunchTemplate/Version"))
+    })
+}
+
+impl Session<'_> {
+    /// What each instance was launched from. EC2's own tags say so best, once EC2 lists the instance.
+    pub(super) async fn launches(&self, group: &str, members: Vec<&Xml>) -> Answer<BTreeMap<String, String>> {
+        let mut launches: BTreeMap<_, _> =
+            members.into_iter().map(|it| (it.text("InstanceId").to_owned(), reported_launch(it))).collect();
+        let input = json!({"Filter": [{"Name": "tag:aws:autoscaling:groupName", "Value": [group]}], "MaxResults": limits::INSTANCES_PER_PAGE});
+        let reservations =
+            self.aws.list(&Call::read(Service::Ec2, "DescribeInstances", input), "reservationSet").await?;
+        for instance in reservations.iter().flat_map(|reservation| reservation.items("instancesSet")) {
+            let tags = tags_at(instance, "tagSet");
+            if let (Some(known), Some(id), Some(version)) = (
+                launches.get_mut(instance.text("instanceId")),
+                tags.get("aws:ec2launchtemplate:id"),
+                tags.get("aws:ec2launchtemplate:version"),
+            ) {
+                *known = launch(id, version);
+            }
+        }
+        Ok(launches)
+    }
+
+    /// The group's capacity, and the ids of its outdated instances.
+    pub(super) async fn judged(&self, standard: &Standard) -> Answer<(Capacity, Names)> {
+        let group = self.own_group(&standard.group).await?;
+        let current = match &standard.template {
+            Some((name, mark)) => self.template(name).await?.map(|seen| seen.state.launches(mark)),
+            None => self.present_launch(&group).await?.map(|launch| [launch].into()),
+        };
+        let current: Names = current.unwrap_or_default();
+        let launches = self.launches(&standard.group, members(&group)).await?;
+        let outdated = launches.into_iter().filter(|(_, launch)| !current.contains(launch)).map(|(id, _)| id);
+        Ok((self.capacity(&group, Some(&self.request.run)).await?, outdated.collect()))
+    }
+
+    async fn present_launch(&self, group: &Xml) -> Answer<Option<String>> {
+        let mixed = group.get("MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification");
+        let Some(given) = mixed.or(group.get("LaunchTemplate")).filter(|it| !it.children.is_empty()) else {
+            return Ok(optional(group, "LaunchConfigurationName"));
+        };
+        let Some(Seen { state: found, .. }) = self.template(given.text("LaunchTemplateName")).await? else {
+            return Ok(None);
+        };
+        let version = match (given.text("Version"), found.default.numbers) {
+            ("$Latest", Some((_, latest))) => latest.to_string(),
+            ("$Default" | "", Some((default, _))) => default.to_string(),
+            (number, _) => number.to_owned(),
+        };
+        Ok(Some(launch(&found.id, &version)))
+    }
+
+    /// Without a run whose cordons are passed over, anyone's are.
+    async fn capacity(&self, group: &Xml, run: Option<&str>) -> Answer<Capacity> {
+        let nodes = match &self.request.site.cluster_uid {
+            Some(_) => Some(self.nodes().await?),
+            None => None,
+        };
+        let mut instances = Vec::new();
+        for instance in members(group) {
+            let [id, state, health] =
+                ["InstanceId", "LifecycleState", "HealthStatus"].map(|it| instance.text(it));
+            let node = nodes.as_ref().and_then(|nodes| nodes.get(id)).cloned();
+            let flaw = match &node {
+                _ if state != "InService" => Some(format!("{id} is {state}")),
+                _ if !health.eq_ignore_ascii_case("healthy") => Some(format!("{id} is {health}")),
+                None => nodes.as_ref().map(|_| format!("{id} has no node")),
+                Some(node) => {
+                    let node = Node { name: node.id.clone(), uid: node.text("uid").map(Into::into) };
+                    let poll = match run {
+                        Some(run) => Operation::InService { node, owner: run.into() },
+                        None => Operation::Ready(node),
+                    };
+                    self.ask_cluster(poll).await.err().map(|fault| fault.error)
+                }
+            };
+            instances.push(Instance {
+                id: id.into(),
+                weight: number(instance, "WeightedCapacity").unwrap_or(1),
+                node,
+                flaw,
+            });
+        }
+        Ok(Capacity { desired: number(group, "DesiredCapacity")?, instances })
+    }
+
+    /// The cluster's nodes, by the ids of their instances.
+    async fn nodes(&self) -> Answer<HashMap<String, Member>> {
+        let Reply::Members(nodes) = self.ask_cluster(Operation::Nodes(String::new())).await? else {
+            return Err(Fault::failed("the cluster gave no list of nodes"));
+        };
+        let instance_of = |node: &Member| Some(node.text("provider_id")?.rsplit('/').next()?.to_owned());
+        Ok(nodes.into_iter().filter_map(|node| Some((instance_of(&node)?, node))).collect())
+    }
+
+    pub(super) async fn readiness(&self, group: &str) -> Answer<Capacity> {
+        self.capacity(&self.own_group(group).await?, None).await
+    }
+
+    fn slot(&self, group: &str) -> Slot {
+        let mut slots = self.snapshots.0.lock().unwrap_or_else(PoisonError::into_inner);
+        slots.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|it| is_fresh(&it)));
+        slots.entry((self.request.run.clone(), group.into())).or_default().clone()
+    }
+
+    pub(super) async fn snapshot(&self, group: &str) -> Answer<Arc<Capacity>> {
+        let slot = self.slot(group);
+        let mut snapshot = slot.lock().await;
+        if let Some((_, capacity)) = snapshot.as_ref().filter(|_| is_fresh(&snapshot)) {
+            return Ok(capacity.clone());
+        }
+        let capacity = Arc::new(self.capacity(&self.own_group(group).await?, Some(&self.request.run)).await?);
+        *snapshot = Some((Instant::now(), capacity.clone()));
+        Ok(capacity)
+    }
+
+    async fn has_left(&self, group: &str, id: &str) -> Answer<bool> {
+        Ok(members(&self.own_group(group).await?).iter().all(|instance| instance.text("InstanceId") != id))
+    }
+
+    pub(super) async fn terminate(&self, group: &str, id: &str) -> Answer<()> {
+        let look: Look<bool> = &|| Box::pin(self.has_left(group, id));
+        if look().await? {
+            return Ok(());
+        }
+        let input = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": false});
+        let call = Call::write(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup", input);
+        let answer = self.insist(call, &[("ScalingActivityInProgress", Refusal::Busy)]).await;
+        *self.slot(group).lock().await = None;
+        match answer {
+            // An instance that is on its way out is refused, and a look may be slow to say that it is.
+            Err(fault) if fault.fate == Fate::Unknown || fault.code == "ValidationError" => {
+                watch(limits::SETTLING, look, |has_left| *has_left).await?.then_some(()).ok_or(fault)
+            }
+            answer => answer,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! One look at all that a group is made from, and at all that it has made.
+
+use http::Method;
+use rollbook_workflows::{
+    definition::{Eks, Image, NodeRole, Provisioner, Provisioning},
+    instance_manager::image_parameter,
+    kubernetes::{Operation, Resource},
+    provisioning::{Cluster, ManagedKind, Names, Survey, aws_auth},
+};
+use serde_json::{Value, json};
+
+use super::{Session, eks::ABSENT, wire::column};
+use crate::{
+    aws::{Answer, Call, Fault, Partition, Service, unless},
+    kubernetes::{Reply, eks::unreached},
+};
+
+/// How one kind of thing in a VPC is looked up by name.
+struct Kind {
+    noun: &'static str,
+    id_prefix: &'static str,
+    action: &'static str,
+    list: &'static str,
+    id: &'static str,
+    filters: &'static [&'static str],
+}
+
+const SUBNET: Kind = Kind {
+    noun: "subnet",
+    id_prefix: "subnet-",
+    action: "DescribeSubnets",
+    list: "subnetSet",
+    id: "subnetId",
+    filters: &["tag:Name"],
+};
+
+const SECURITY_GROUP: Kind = Kind {
+    noun: "security group",
+    id_prefix: "sg-",
+    action: "DescribeSecurityGroups",
+    list: "securityGroupInfo",
+    id: "groupId",
+    filters: &["tag:Name", "group-name"],
+};
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+fn cluster_of(found: &Value) -> Cluster {
+    let network = &found["kubernetesNetworkConfig"];
+    let cidr = if network["ipFamily"] == "ipv6" { "serviceIpv6Cidr" } else { "serviceIpv4Cidr" };
+    Cluster {
+        arn: text(&found["arn"]),
+        endpoint: text(&found["endpoint"]),
+        certificate: text(&found["certificateAuthority"]["data"]),
+        service_cidr: network[cidr].as_str().map(Into::into),
+        ignores_aws_auth: found["accessConfig"]["authenticationMode"] == "API",
+    }
+}
+
+impl Session<'_> {
+    pub(super) async fn survey(&self, def: &Provisioning) -> Answer<Survey> {
+        let account = self.aws.account().await?;
+        let call = Call::read(Service::Eks, "DescribeCluster", json!({}))
+            .at(Method::GET, &["clusters", &def.cluster]);
+        let cluster = unless(ABSENT, self.aws.json(&call).await)?.map(|reply| reply["cluster"].clone());
+        let mut survey = Survey {
+            partition: Partition::of(&account.region).name.into(),
+            cluster: cluster.as_ref().map(cluster_of).unwrap_or_default(),
+            account: Some(account.clone()),
+            ..Survey::default()
+        };
+        match &cluster {
+            _ if self.request.is_destroying => {}
+            Some(cluster) => self.resolve(def, cluster, &mut survey).await?,
+            None => survey.faults.push(format!("AWS {account} has no EKS cluster {}", def.cluster)),
+        }
+        match &def.provisioner {
+            Provisioner::Eks(_) => {
+                (survey.role, survey.profile) = (self.find_role().await?, self.find_profile().await?);
+                (survey.template, survey.group) = (self.find_template().await?, self.find_group().await?);
+                if cluster.is_some() {
+                    self.reach(def, &mut survey).await?;
+                }
+            }
+            Provisioner::Managed(_) => survey.managed = self.find_managed(ManagedKind::NodeGroup).await?,
+            Provisioner::Fargate(_) => {
+                survey.role = self.find_role().await?;
+                survey.managed = self.find_managed(ManagedKind::FargateProfile).await?;
+            }
+        }
+        Ok(survey)
+    }
+
+    /// Looks up what the definition names.
+    async fn resolve(&self, def: &Provisioning, cluster: &Value, survey: &mut Survey) -> Answer<()> {
+        let (subnets, groups) = match &def.provisioner {
+            Provisioner::Eks(eks) => (&eks.subnets, &eks.security_groups[..]),
+            Provisioner::Managed(group) => (&group.subnets, &group.security_groups[..]),
+            Provisioner::Fargate(profile) => (&profile.subnets, &[][..]),
+        };
+        let vpc = cluster["resourcesVpcConfig"]["vpcId"].as_str();
+        survey.subnets = self.ids(&SUBNET, subnets, vpc, &mut survey.faults).await?;
+        survey.security_groups = self.ids(&SECURITY_GROUP, groups, vpc, &mut survey.faults).await?;
+        let Provisioner::Eks(eks) = &def.provisioner else { return Ok(()) };
+        survey.image = self.image(eks, &text(&cluster["version"]), &mut survey.faults).await?;
+        if let NodeRole::Existing { role, profile } = &eks.role {
+            match self.profile(profile).await? {
+                Some(seen) if seen.state.contains(role) => {}
+                Some(_) => {
+                    survey.faults.push(format!("instance profile {profile} does not hold role {role}"))
+                }
+                None => survey.faults.push(format!("there is no instance profile {profile}")),
+            }
+        }
+        Ok(())
+    }
+
+    async fn ids(
+        &self,
+        kind: &Kind,
+        given: &[String],
+        vpc: Option<&str>,
+        faults: &mut Vec<String>,
+    ) -> Answer<Names> {
+        let mut ids = Names::new();
+        for name in given {
+            let digits = name.strip_prefix(kind.id_prefix).filter(|rest| rest.len() >= 8);
+            if digits.is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit())) {
+                ids.insert(name.clone());
+                continue;
+            }
+            // A filter takes `*` and `?` as wildcards.
+            let (literal, mut found) =
+                (name.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?"), Names::new());
+            for filter in kind.filters {
+                let filters = [(*filter, literal.as_str())].into_iter().chain(vpc.map(|vpc| ("vpc-id", vpc)));
+                let filters: Value =
+                    filters.map(|(name, value)| json!({"Name": name, "Value": [value]})).collect();
+                let call = Call::read(Service::Ec2, kind.action, json!({"Filter": filters}));
+                found.extend(column(&self.aws.list(&call, kind.list).await?, kind.id));
+            }
+            match found.len() {
+                1 => ids.append(&mut found),
+                0 => faults.push(format!("the cluster's VPC has no {} named {name}", kind.noun)),
+                _ => faults.push(format!(
+                    "the {} name {name} fits {}",
+                    kind.noun,
+                    Vec::from_iter(found).join(" and ")
+                )),
+            }
+        }
+        Ok(ids)
+    }
+
+    async fn image(&self, eks: &Eks, version: &str, faults: &mut Vec<String>) -> Answer<String> {
+        if let Image::Id(id) = &eks.image {
+            return Ok(id.clone());
+        }
+        let call =
+            Call::read(Service::Ec2, "DescribeInstanceTypes", json!({"InstanceType": [eks.instance_type]}));
+        let types = unless("InvalidInstanceType", self.aws.list(&call, "instanceTypeSet").await)?;
+        let Some(kind) = types.iter().flatten().next() else {
+            faults.push(format!("there is no instance type {}", eks.instance_type));
+            return Ok(String::new());
+        };
+        let is_arm = column(kind.items("processorInfo/supportedArchitectures"), "").contains("arm64");
+        let name = image_parameter(eks, version, if is_arm { "arm64" } else { "x86_64" }).unwrap_or_default();
+        let call = Call::read(Service::Ssm, "GetParameter", json!({"Name": name}));
+        let id = unless("ParameterNotFound", self.aws.json(&call).await)?
+            .map(|it| text(&it["Parameter"]["Value"]));
+        let id = id.filter(|id| id.starts_with("ami-"));
+        faults.extend(id.is_none().then(|| format!("no parameter {name} holds the id of an image")));
+        Ok(id.unwrap_or_default())
+    }
+
+    /// Reads `aws-auth`, if the user's kubeconfig is for this cluster.
+    async fn reach(&self, def: &Provisioning, survey: &mut Survey) -> Answer<()> {
+        survey.unreached = unreached(def.context.as_deref(), &survey.cluster).map_err(Fault::failed)?;
+        if survey.unreached.is_some() {
+            return Ok(());
+        }
+        let (api_version, plural, namespace) =
+            ("v1".into(), "configmaps".into(), Some(aws_auth::NAMESPACE.into()));
+        let get = Operation::Get(Resource { api_version, plural, namespace }, aws_auth::NAME.into());
+        let Reply::Objects(uid, mut maps) = self.ask_cluster(get).await? else {
+            return Err(Fault::failed("the cluster gave no aws-auth"));
+        };
+        let owner = self.request.site.owner.to_string();
+        survey.mapped = aws_auth::read(&maps.pop().unwrap_or_default(), &owner).map_err(Fault::failed)?;
+        survey.cluster_uid = Some(uid);
+        Ok(())
+    }
+}
