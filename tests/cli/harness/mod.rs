@@ -36,7 +36,7 @@ pub use self::{
     balancer::{Balancer, get},
     cluster::Cluster,
     process::{Process, Said},
-    server::{Api, proposal},
+    server::{Api, Server, proposal},
     sshd::Sshd,
     status::{Status, column, text, time},
     terminal::Terminal,
