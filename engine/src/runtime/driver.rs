@@ -47,14 +47,15 @@ pub async fn drive<W: Workflow>(
         match driver.attempt(&mut observe).await {
             Err(Error::Store(error @ (StoreError::Conflict(_) | StoreError::Unreachable(_)))) => {
                 tracing::info!(run = %driver.session.reader.run, %error, "reloading");
-                if let Err(error) = driver.reload().await {
+                if let Err(error) = Box::pin(driver.reload()).await {
                     break Err(error);
                 }
             }
             result => break result,
         }
     };
-    let closed = driver.session.close().await;
+    // What is seldom done is boxed, so that a run which only waits takes little memory.
+    let closed = Box::pin(driver.session.close()).await;
     result.and(closed)
 }
 

@@ -32,6 +32,8 @@ pub const SLED_REOPEN_BYTES: usize = 4 << 20;
 
 /// How often waits are checked for a dead driver or a caller that has gone.
 pub const WAIT_SWEEP: Duration = Duration::from_millis(50);
+/// Of so many of those checks, one takes in the waits that depend on no driver.
+pub const QUIET_SWEEPS: u32 = 40;
 /// How often the holder tells each client that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Heartbeats missed in a row after which the holder counts as frozen.

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::call::Job;
 use super::entry::HandleId;
 use super::fault::Fault;
+use super::limits::QUIET_SWEEPS;
 use super::presence;
 use super::rules::Rules;
 use super::state::Topic;
@@ -47,29 +48,48 @@ pub fn trigger(rules: &Rules<'_>, until: &Until) -> Result<Option<Trigger>, Faul
 }
 
 #[derive(Default)]
-pub struct Waits(HashMap<Topic, Vec<(Vec<HandleId>, Job)>>);
+pub struct Waits {
+    /// Those that the death of a driver could end.
+    watching: HashMap<Topic, Vec<(Vec<HandleId>, Job)>>,
+    /// The rest. A server has one for each of its runs, so they are seldom gone through.
+    quiet: HashMap<Topic, Vec<Job>>,
+    sweeps: u32,
+}
 
 impl Waits {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.watching.is_empty() && self.quiet.is_empty()
     }
 
-    pub fn park(&mut self, trigger: Trigger, job: Job) {
-        self.0.entry(trigger.topic).or_default().push((trigger.drivers, job));
+    pub fn park(&mut self, Trigger { topic, drivers }: Trigger, job: Job) {
+        if drivers.is_empty() {
+            self.quiet.entry(topic).or_default().push(job);
+        } else {
+            self.watching.entry(topic).or_default().push((drivers, job));
+        }
     }
 
     /// Takes out the waits on these topics, to be checked again.
     pub fn wake(&mut self, topics: Vec<Topic>) -> Vec<Job> {
-        topics.iter().filter_map(|topic| self.0.remove(topic)).flatten().map(|(_, job)| job).collect()
+        let watching = topics.iter().filter_map(|topic| self.watching.remove(topic)).flatten();
+        let quiet = topics.iter().filter_map(|topic| self.quiet.remove(topic)).flatten();
+        watching.map(|(_, job)| job).chain(quiet).collect()
     }
 
     /// Forgets the waits that were dropped, and takes out those whose driver may have died.
     pub fn sweep(&mut self, dir: &Path) -> Vec<Job> {
+        self.sweeps = (self.sweeps + 1) % QUIET_SWEEPS;
+        if self.sweeps == 0 {
+            self.quiet.retain(|_, jobs| {
+                jobs.retain(|job| !job.caller.is_closed());
+                !jobs.is_empty()
+            });
+        }
         let mut alive = HashMap::new();
         let mut is_alive =
             |handle| *alive.entry(handle).or_insert_with(|| presence::is_alive(dir, handle) == Ok(true));
         let mut woken = Vec::new();
-        self.0.retain(|_, waits| {
+        self.watching.retain(|_, waits| {
             waits.retain(|(_, job)| !job.caller.is_closed());
             let orphans = waits.extract_if(.., |(drivers, _)| !drivers.iter().copied().all(&mut is_alive));
             woken.extend(orphans.map(|(_, job)| job));
