@@ -101,8 +101,11 @@ fn responses(route: &Route, generator: &mut SchemaGenerator) -> Map<String, Valu
     let item = (route.answer)(generator);
     let (description, schema) = match route.media_type {
         "text/event-stream" => (
-            "Server-sent events. The `id` of each is a sequence number, and its `data` is JSON",
-            json!({"type": "string", "x-event-data": item}),
+            "Server-sent events. The schema is that of one event, whose `id` is a sequence number",
+            json!({"type": "object", "required": ["id", "data"], "properties": {
+                "id": {"type": "string"},
+                "data": {"type": "string", "contentMediaType": "application/json", "contentSchema": item},
+            }}),
         ),
         _ => ("The answer", item.to_value()),
     };

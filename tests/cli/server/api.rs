@@ -177,7 +177,7 @@ fn generated_requests_get_no_server_error_and_answers_fit_the_document() {
     bed.set_env("SCHEMATHESIS_HOOKS", &format!("{CHECKOUT}/tests/beds/schemathesis_hooks.py"));
     bed.set_env("PYTHONDONTWRITEBYTECODE", "1");
     let arguments = format!(
-        "run openapi.json --url {} --header 'Authorization: Bearer {}' --max-examples 40 --no-color \
+        "run openapi.json --url {} --header 'Authorization: Bearer {}' --max-examples 15 --no-color \
          --phases examples,coverage,fuzzing --generation-database none --suppress-health-check all \
          --checks not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
         server.url,

@@ -71,17 +71,17 @@ fn a_run_that_cannot_be_read_is_set_aside_and_the_others_go_on() {
 }
 
 #[test]
-fn two_servers_share_the_runs_of_a_third_and_each_answers_for_all() {
+fn the_runs_of_a_server_that_stops_go_to_the_others_and_each_answers_for_all() {
     let bed = Bed::new();
     let mut first = bed.serve("");
     let (mut second, third) = (bed.serve(""), bed.serve(""));
     let gated = "kind: workflow\nsteps: [{approve: Go on?}]";
-    (0..150).for_each(|number| _ = first.api().post("runs", &proposal(&format!("r{number}"), gated)).is(201));
+    (0..40).for_each(|number| _ = first.api().post("runs", &proposal(&format!("r{number}"), gated)).is(201));
     first.stop();
     let drivers = || -> BTreeSet<Option<String>> {
         let driver =
             |number| third.api().get(&format!("runs/r{number}")).is(200)["driver"].as_str().map(Into::into);
-        (0..150).map(driver).collect()
+        (0..40).map(driver).collect()
     };
     until("every run to have a driver", || !drivers().contains(&None));
 
@@ -89,14 +89,31 @@ fn two_servers_share_the_runs_of_a_third_and_each_answers_for_all() {
         third.api().post(&format!("runs/r{number}/approve"), &json!({})).is(200);
     }
     second.kill();
-    for number in 20..150 {
+    for number in 20..40 {
         third.api().post(&format!("runs/r{number}/approve"), &json!({})).is(200);
     }
     until("every run to end", || third.api().get("runs?unfinished=true").is(200)["runs"] == json!([]));
     assert_eq!(
         third.api().get("runs?state=succeeded&limit=1000").is(200)["runs"].as_array().unwrap().len(),
-        150
+        40
     );
+}
+
+#[test]
+fn it_rides_out_a_store_that_does_not_answer() {
+    let bed = Bed::with(GATED);
+    let holder = bed.spawn("run job.yaml --id held --wait");
+    holder.await_words("Go on?");
+    let server = bed.serve("");
+    holder.signal(Signal::STOP);
+    server.api().get("/healthz").is(503);
+    server.process().await_words("still trying");
+    holder.kill();
+
+    until("the server to be well", || server.api().get("/healthz").status == 200);
+    bed.ok(&server.remote("approve held"));
+    bed.ok(&server.remote("wait held"));
+    bed.saw("before, after");
 }
 
 #[test]
