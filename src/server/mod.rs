@@ -9,6 +9,7 @@ mod guard;
 mod journal;
 mod metrics;
 mod openapi;
+mod page;
 mod problem;
 mod route;
 mod supervisor;
@@ -148,6 +149,7 @@ impl Server {
 
 fn router(app: Arc<App>, guard: Guard) -> Router {
     route::router(api::routes(), &app)
+        .merge(page::router())
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")

@@ -27,6 +27,7 @@ mod members;
 mod node_groups;
 mod nodes;
 mod notifications;
+mod page;
 mod provisioning;
 mod rollback;
 mod schedules;

@@ -155,7 +155,17 @@ impl Run {
     }
 
     /// Whether it has nothing left to do, unless that is to deliver notifications.
-    pub fn is_finished(&self) -> bool {
+    pub fn retreat(&self) -> Option<Retreat> {
+        match self.machine.course {
+            _ if self.machine.ended().is_some() || self.next.is_some() => None,
+            Course::Forward => None,
+            Course::Failing => Some(Retreat::Failing),
+            Course::Cancelling { .. } => Some(Retreat::Cancelling),
+            Course::Turning | Course::Undoing => Some(Retreat::RollingBack),
+        }
+    }
+
+    fn is_finished(&self) -> bool {
         self.next.is_none() && self.machine.pulse(self.definition()).is_still()
     }
 
@@ -233,6 +243,7 @@ impl Run {
             seq: core.head(),
             driver,
             cause: run.machine.cause().map(str::to_owned),
+            course: run.retreat(),
             members: report.members,
             budgets: report.budgets,
             steps: report.steps,

@@ -54,6 +54,18 @@ impl fmt::Display for State {
     }
 }
 
+/// How an unfinished run is coming to an end, short of its goal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Retreat {
+    /// It will end as failed.
+    Failing,
+    /// It will end as cancelled.
+    Cancelling,
+    /// It is undoing its work.
+    RollingBack,
+}
+
 /// How many of a rollout's members, or of a workflow's steps, have had their turn.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
@@ -103,6 +115,9 @@ pub struct Status {
     pub driver: Option<String>,
     /// Why it failed, or is being rolled back.
     pub cause: Option<String>,
+    /// Whether it is failing, cancelling or rolling back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub course: Option<Retreat>,
     /// The members of its rollouts.
     pub members: Vec<MemberStatus>,
     /// The budget of each rollout that has listed its members.

@@ -1,0 +1,36 @@
+// What is on the screen, as the URL's fragment, so that a link shows someone else the same.
+
+import { queryString } from "./api.js";
+
+/** Such as `#/runs/web-1?at=12`. */
+export function address() {
+  const [path, query] = location.hash.slice(1).split(/\?(.*)/s);
+  return { path: path || "/", query: new URLSearchParams(query) };
+}
+
+/** @param {string} run */
+export const runLink = (run) => `#/runs/${encodeURIComponent(run)}`;
+
+/**
+ * Notes a view's filters or selection, and leaves the browser's history as long as it was.
+ * @param {import("./api.js").Query} query
+ */
+export function remember(query) {
+  const fragment = `#${address().path}${queryString(query)}`;
+  if (fragment !== location.hash) history.replaceState(null, "", fragment);
+}
+
+/** Takes a token out of the fragment, so that it is not passed on with a link. */
+export function takeToken() {
+  const found = location.hash.match(/[#?&]token=([^&]*)/);
+  if (!found) return null;
+  history.replaceState(
+    null,
+    "",
+    `#${location.hash
+      .replace(found[0], "")
+      .replace(/^#/, "")
+      .replace(/^([^?&]*)&/, "$1?")}`,
+  );
+  return new URLSearchParams(`token=${found[1].replaceAll("+", "%2B")}`).get("token");
+}

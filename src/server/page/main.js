@@ -1,0 +1,60 @@
+// Chooses the view for the address. A view lasts until its signal aborts.
+
+import { address, takeToken } from "./address.js";
+import { complaint, get } from "./api.js";
+import { closeDialogs } from "./dialog.js";
+import { fill, h, write } from "./dom.js";
+import { main, mountFrame, updateFrame } from "./frame.js";
+import { newRunView } from "./new-run.js";
+import { paced } from "./pace.js";
+import { alertBox } from "./parts.js";
+import { runView } from "./run/view.js";
+import { runsView } from "./runs.js";
+import { keepToken, me, session, signedIn, token } from "./session.js";
+import { isToken, signInView } from "./sign-in.js";
+
+let current = new AbortController();
+
+/** @param {AbortSignal} signal */
+function greetingView(signal) {
+  const problem = alertBox();
+  const greet = async () => {
+    signedIn(await get("me", {}, signal));
+    show();
+  };
+  paced(signal, greet, { failed: (error) => write(problem, complaint(error)) });
+  return [h("p", { class: "empty" }, "Signing in…"), problem];
+}
+
+/**
+ * @param {string} refusal
+ * @param {AbortSignal} signal
+ */
+function view(refusal, signal) {
+  const { path, query } = address();
+  if (!token()) return signInView(refusal, show);
+  if (!me) return greetingView(signal);
+  if (path === "/new") return newRunView(signal);
+  const run = new URLSearchParams(path.replace(/^\/runs\//, "run=")).get("run");
+  return run ? runView(run, query, signal) : runsView(query, signal);
+}
+
+/** @param {string} refusal Why the last token was given up. */
+function show(refusal = "") {
+  const given = takeToken();
+  if (given && isToken(given)) keepToken(given, false);
+  current.abort();
+  current = new AbortController();
+  closeDialogs();
+  document.title = "rollbook";
+  updateFrame(address().path);
+  fill(main, view(refusal, current.signal));
+  const first = main.querySelector("[autofocus]");
+  (first instanceof HTMLElement ? first : main).focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+mountFrame();
+addEventListener("hashchange", () => show());
+session.addEventListener("end", (event) => show(/** @type {CustomEvent<string>} */ (event).detail));
+show();

@@ -1,0 +1,141 @@
+// The list of runs, with those that wait for a person first.
+
+import { remember, runLink } from "./address.js";
+import { complaint, get } from "./api.js";
+import { h, keyed, redraw, write } from "./dom.js";
+import { arrowKeys } from "./keys.js";
+import { PAGE, POLL_MS } from "./limits.js";
+import { paced } from "./pace.js";
+import { age, alertBox, badge, bar, button, card, field } from "./parts.js";
+import { hasEnded, number } from "./words.js";
+
+const STATES = [
+  "waiting",
+  "paused",
+  "running",
+  "pending",
+  "interrupted",
+  "succeeded",
+  "failed",
+  "cancelled",
+  "rolled-back",
+];
+
+/** @type {[string, (run: Listed) => boolean][]} */
+const SECTIONS = [
+  ["Waiting for a person", (run) => run.state === "waiting" || run.state === "paused"],
+  ["Under way", (run) => !hasEnded(run.state)],
+  ["Ended", () => true],
+];
+
+/**
+ * The newest runs that match, and whether there are more.
+ * @param {import("./api.js").Query} filters
+ * @param {number} wanted
+ * @param {AbortSignal} signal
+ */
+async function newest(filters, wanted, signal) {
+  /** @type {Listed[]} */
+  const runs = [];
+  let before = null;
+  do {
+    const page = await get("runs", { ...filters, before, limit: PAGE }, signal);
+    runs.push(...page.runs);
+    before = page.next;
+  } while (before !== null && runs.length < wanted);
+  return { runs, hasMore: before !== null };
+}
+
+/** @param {Listed} run */
+function cells(run) {
+  const { done, total } = run.progress;
+  const note = run.waits_for ?? (run.holding && hasEnded(run.state) ? "holds are still in force" : "");
+  return [
+    badge(run.state),
+    h("span", { class: "who" }, h("strong", {}, run.name), h("small", {}, `${run.id} · ${run.kind}`)),
+    h("span", { class: "note", title: note }, note),
+    h("span", { class: "progress", "data-state": run.state }, bar(run.progress), `${number(done)}/${number(total)}`),
+    h("span", { class: "quiet when" }, age(run.updated), " ago"),
+  ];
+}
+
+/**
+ * @param {URLSearchParams} query
+ * @param {AbortSignal} signal
+ */
+export function runsView(query, signal) {
+  const name = h("input", { type: "search", value: query.get("name") ?? "", "aria-keyshortcuts": "/" });
+  const state = h(
+    "select",
+    {},
+    ["", ...STATES].map((it) => h("option", { value: it }, it || "any")),
+  );
+  const kind = h("select");
+  state.value = query.get("state") ?? "";
+  const kinds = new Set(["", query.get("kind") ?? ""]);
+  const offerKinds = () => keyed(kind, [...kinds].sort(), String, (it) => h("option", { value: it }, it || "any"));
+  offerKinds();
+  kind.value = query.get("kind") ?? "";
+
+  const lists = SECTIONS.map(() => h("div", { class: "runs" }));
+  const sections = SECTIONS.map(([title], index) => card(title, null, lists[index]));
+  const [problem, empty] = [alertBox(), h("p", { class: "empty" }, "Loading…")];
+  let wanted = PAGE;
+  const more = button("Show older runs", () => {
+    wanted += PAGE;
+    reading.hurry();
+  });
+  for (const part of [...sections, more]) part.hidden = true;
+
+  async function read() {
+    const filters = { state: state.value, kind: kind.value };
+    const words = name.value.trim();
+    // The server matches a whole name however old the run is; a part of one is matched among the runs at hand.
+    const pages = await Promise.all([
+      newest({ ...filters, unfinished: true }, wanted * 10, signal),
+      newest(filters, wanted, signal),
+      ...(words ? [newest({ ...filters, name: words }, wanted, signal)] : []),
+    ]);
+    const runs = [...new Map(pages.flatMap((page) => page.runs).map((run) => [run.id, run])).values()];
+    for (const run of runs) kinds.add(run.kind);
+    offerKinds();
+    show(runs.filter((run) => `${run.name} ${run.id}`.toLowerCase().includes(words.toLowerCase())));
+    more.hidden = !pages.some((page) => page.hasMore);
+    write(problem, "");
+  }
+
+  /** @param {Listed[]} runs */
+  function show(runs) {
+    runs.sort((a, b) => Date.parse(b.created) - Date.parse(a.created));
+    const grouped = Map.groupBy(runs, (run) => SECTIONS.findIndex(([, holds]) => holds(run)));
+    for (const [index, list] of lists.entries()) {
+      sections[index].hidden = !grouped.has(index);
+      keyed(
+        list,
+        grouped.get(index) ?? [],
+        (run) => run.id,
+        (run) => h("a", { href: runLink(run.id), tabindex: -1 }),
+        (row, run) => redraw(row, run, () => cells(run)),
+      );
+    }
+    const isFiltered = name.value || state.value || kind.value;
+    write(empty, runs.length ? "" : isFiltered ? "No run matches these filters." : "No runs yet.");
+    const waiting = grouped.get(0)?.length;
+    document.title = `${waiting ? `(${waiting}) ` : ""}Runs · rollbook`;
+  }
+
+  const reading = paced(signal, read, { every: POLL_MS, failed: (error) => write(problem, complaint(error)) });
+  const input = () => {
+    remember({ name: name.value, state: state.value, kind: kind.value });
+    wanted = PAGE;
+    reading.hurry();
+  };
+  const filters = [field("Name or id", name), field("State", state), field("Kind", kind)];
+  return [
+    h("header", { class: "heading" }, h("h1", {}, "Runs"), h("search", { class: "row", input }, filters)),
+    problem,
+    arrowKeys(h("div", { class: "stack" }, sections), "Runs"),
+    empty,
+    more,
+  ];
+}
