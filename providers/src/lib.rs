@@ -1,10 +1,10 @@
-//! All that touches the outside: commands, ssh, HTTP, Kubernetes, and the providers of instances.
+//! All that touches the outside: commands, ssh, HTTP, Kubernetes, AWS, and the providers of instances.
 //!
 //! A [`Host`] turns an effect into its outcome. Commands are started by a keeper process, which outlives
 //! the engine and leaves each result in a spool, so a program that uses a `Host` must also call
 //! [`keeper_main`] when its only argument is `__keeper`.
 
-pub mod aws;
+mod aws;
 mod capture;
 mod command;
 mod executor;
@@ -19,6 +19,7 @@ mod report;
 mod role;
 mod socket;
 
+pub use aws::throttled_calls;
 pub use command::{Error, peek};
 pub use executor::{Outside, context, host_name};
 pub use host::Host;

@@ -105,7 +105,7 @@ impl Metrics {
         }
         present.register("sync_good_round_age_seconds", "Since a sync last found its target in step", syncs);
         let throttled = Family::<Labels, Counter>::default();
-        for (service, count) in rollbook_providers::aws::throttled_calls() {
+        for (service, count) in rollbook_providers::throttled_calls() {
             throttled.get_or_create(&vec![("service", service.to_owned())]).inc_by(count);
         }
         present.register("aws_throttled_calls", "Requests that AWS has throttled", throttled);

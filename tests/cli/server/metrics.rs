@@ -72,3 +72,18 @@ fn the_age_of_a_syncs_last_good_round_grows_only_while_it_fails() {
     bed.ok("cancel job");
     until("the series to go", || age().is_none());
 }
+
+#[test]
+#[ignore = "needs moto"]
+fn each_request_that_aws_throttles_is_counted_for_its_service() {
+    let cloud = crate::aws::Cloud::new();
+    cloud.launch("web");
+    cloud.write_roll("job.yaml", "members: {ec2: {tags: {role: web}}}");
+    cloud.aws.inject(Mishap::Throttle, "ec2:DescribeInstances", 0, 2);
+    let server = cloud.serve("");
+    cloud.ok(&server.remote("run job.yaml"));
+    for (service, count) in [("ec2", 2.0), ("sts", 0.0)] {
+        let series = format!(r#"aws_throttled_calls_total{{service="{service}"}}"#);
+        assert_eq!(value(&server.api(), &series), Some(count));
+    }
+}
