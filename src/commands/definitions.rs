@@ -15,15 +15,22 @@ pub fn proposal(File { file, inputs }: File, Members { only, exclude }: Members)
     Proposal { file, with: inputs.with, set, only, exclude, ..Proposal::default() }
 }
 
+fn warn(draft: &Draft) {
+    for warning in draft.submission.definition.warnings() {
+        terminal::note(format!("warning: {}", terminal::harmless(&warning)));
+    }
+}
+
 impl Call {
     /// Reads a definition for the store or the server that is to have it.
     pub(super) fn draft(&self, proposal: Proposal) -> Result<Draft, Error> {
-        if self.options.connection.server.is_some() { proposal.pack() } else { proposal.read() }
+        let draft = if self.options.connection.server.is_some() { proposal.pack() } else { proposal.read() };
+        draft.inspect(warn)
     }
 
     pub(super) fn validate(&self, file: File) -> Result<(), Error> {
         let path = file.file.clone();
-        let definition = proposal(file, Members::default()).read()?.submission.definition;
+        let definition = proposal(file, Members::default()).read().inspect(warn)?.submission.definition;
         if self.printer.json {
             return self.printer.print(&Validated::of(&definition), String::new);
         }

@@ -153,8 +153,11 @@ pub struct Validated {
     pub kind: &'static str,
     /// Its name.
     pub name: String,
-    /// The definition, with its defaults and all that it includes.
+    /// The definition, with its defaults and all that it includes. Of an `InstanceGroup`, the resource.
     pub resolved: Value,
+    /// What in its files has no effect, though it seems to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The hash of a group's spec.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<String>,

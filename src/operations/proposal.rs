@@ -228,7 +228,11 @@ impl Validated {
         Self {
             kind: definition.kind(),
             name: definition.name.clone(),
-            resolved: serde_json::json!(definition),
+            resolved: match &definition.body {
+                Body::Provisioning(group) => group.resolved.clone(),
+                _ => serde_json::json!(definition),
+            },
+            warnings: definition.warnings(),
             hash,
         }
     }

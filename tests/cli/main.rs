@@ -21,6 +21,7 @@ mod holds;
 mod http;
 mod infrakit;
 mod inspection;
+mod instance_groups;
 mod leaks;
 mod locks;
 mod members;

@@ -14,7 +14,7 @@ mod schedule;
 mod step;
 mod sync;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub use group::*;
 pub use kubernetes::*;
@@ -71,7 +71,36 @@ pub enum Body {
     Schedule(Box<Scheduled>),
 }
 
+impl Body {
+    /// The definitions that its steps use.
+    pub(crate) fn children(&self) -> impl Iterator<Item = &Definition> {
+        let graphs = match self {
+            Self::Sync(_)
+            | Self::NodeGroup(_)
+            | Self::Provisioning(_)
+            | Self::Withdrawal(_)
+            | Self::Schedule(_) => Vec::new(),
+            Self::Group(group) => vec![&group.rollout.around, &group.drain],
+            Self::Workflow(workflow) => vec![&workflow.steps],
+            Self::InPlace(update) => vec![&update.rollout.around, &update.each],
+        };
+        graphs.into_iter().flat_map(|steps| steps.iter()).filter_map(|step| match &step.task.action {
+            Action::Use(child) => Some(&child.definition),
+            _ => None,
+        })
+    }
+}
+
 impl Definition {
+    /// What in its files, or its children's, has no effect though it seems to. Each is given once.
+    pub fn warnings(&self) -> Vec<String> {
+        if let Body::Provisioning(group) = &self.body {
+            return group.warnings.clone();
+        }
+        let mut seen = HashSet::new();
+        self.body.children().flat_map(Self::warnings).filter(|warning| seen.insert(warning.clone())).collect()
+    }
+
     /// A definition without params or secrets, which leaves a failure to its parent.
     pub(crate) fn bare(name: String, body: Body) -> Self {
         let (params, secrets, on_failure, schedule, notify) = Default::default();

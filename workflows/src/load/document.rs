@@ -18,7 +18,7 @@ use super::{
     value::{self, optional, refuse},
 };
 use crate::{
-    definition::{Action, Body, Child, Definition, OnFailure, Steps, Workflow},
+    definition::{Body, Child, Definition, OnFailure, Steps, Workflow},
     member::variable_name,
     source::{Problem, Span},
     template::{Need, Root, is_literal, mentions, replace_mentions},
@@ -312,21 +312,7 @@ fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
 }
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
-    let graphs = match body {
-        Body::Sync(_)
-        | Body::NodeGroup(_)
-        | Body::Provisioning(_)
-        | Body::Withdrawal(_)
-        | Body::Schedule(_) => Vec::new(),
-        Body::Group(group) => vec![&group.rollout.around, &group.drain],
-        Body::Workflow(workflow) => vec![&workflow.steps],
-        Body::InPlace(update) => vec![&update.rollout.around, &update.each],
-    };
-    let of_children =
-        graphs.into_iter().flat_map(|steps| steps.iter()).flat_map(|step| match &step.task.action {
-            Action::Use(child) => &child.definition.secrets[..],
-            _ => &[],
-        });
+    let of_children = body.children().flat_map(|child| &child.secrets);
     let mut seen = std::collections::HashSet::new();
     own.iter().chain(of_children).filter(|name| seen.insert(*name)).cloned().collect()
 }
