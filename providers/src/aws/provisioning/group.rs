@@ -31,7 +31,6 @@ const OF_SETTING: Refusals = &[("ResourceInUse", Refusal::Early), ("name not fou
 const OF_REMOVAL: Refusals = &[
     ("not found", Refusal::Needless),
     ("No Lifecycle Hook found", Refusal::Needless),
-    ("No warm pool found", Refusal::Needless),
     ("ScalingActivityInProgress", Refusal::Busy),
     ("ResourceInUse", Refusal::Early),
 ];
@@ -340,7 +339,11 @@ impl Session<'_> {
         let look: Look<_> = &|| Box::pin(self.warm_pool(name));
         let seen = watch(ENDLESS, look, |pool| pool.as_ref().is_none_or(|pool| !pool.is_leaving)).await?;
         let Some(WarmPool { min_size, max_size }) = shift.to else {
-            self.insist(write("DeleteWarmPool", name, json!({"ForceDelete": true})), OF_REMOVAL).await?;
+            let delete = write("DeleteWarmPool", name, json!({"ForceDelete": true}));
+            // AWS has no code of its own for a pool that is not there.
+            let refusals: Refusals =
+                if seen.is_none() { &[("ValidationError", Refusal::Needless)] } else { OF_REMOVAL };
+            self.insist(delete, refusals).await?;
             return watch(ENDLESS, look, Option::is_none).await.map(drop);
         };
         let had_limit = shift.from.into_iter().chain(seen.map(|it| it.state)).any(|it| it.max_size.is_some());
