@@ -151,7 +151,8 @@ impl Note {
         Self { key: Self::lock_key(lock), text: Some(text) }
     }
 
-    pub(crate) fn lock_key(lock: &str) -> String {
+    /// The key of a lock's memo.
+    pub fn lock_key(lock: &str) -> String {
         format!("lock/{lock}")
     }
 }

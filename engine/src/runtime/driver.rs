@@ -1,6 +1,6 @@
 //! The loop that drives one run: decide, commit, start work, wait.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use chrono::Utc;
 use futures_util::{FutureExt, future::BoxFuture};
@@ -8,12 +8,8 @@ use rollbook_storage::{Error as StoreError, Until};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Error, Executor, Reader, Session,
-    flights::{Flights, Landing},
-    patiently,
-};
-use crate::{Core, Ending, Entry, Intent, Moment, Role, Standing, Workflow};
+use super::{Error, Executor, Reader, Session, broken, flights::Flights, patiently};
+use crate::{Core, Entry, Moment, Pilot, Workflow};
 
 /// When a driver leaves a run that is not finished.
 #[derive(Clone, Default)]
@@ -35,10 +31,8 @@ pub async fn drive<W: Workflow>(
 ) -> Result<Reader<W>, Error> {
     let mut driver = Driver {
         context: W::Context::default(),
-        acknowledged: session.core().head(),
+        pilot: Pilot::new(session.core()),
         flights: Flights::new(executor.clone()),
-        landings: Vec::new(),
-        is_attached: false,
         session,
         executor,
         conduct,
@@ -65,12 +59,7 @@ struct Driver<W: Workflow> {
     context: W::Context,
     conduct: Conduct,
     flights: Flights<W>,
-    /// Kept until committed, so that a reload does not turn a known outcome into an unknown one.
-    landings: Vec<Landing<W::Outcome>>,
-    /// The head as of the last commit known to have landed. No later intent has been acted on.
-    acknowledged: u64,
-    /// Whether the log says that this process has taken the run up.
-    is_attached: bool,
+    pilot: Pilot<W>,
 }
 
 impl<W: Workflow> Driver<W> {
@@ -81,86 +70,46 @@ impl<W: Workflow> Driver<W> {
     ) -> Result<(), Error> {
         // Signals come first, since one may change what the run needs of this process.
         let mut last_message = self.session.read_inbox().await?.unwrap_or(0);
-        if !self.is_attached && self.session.core().standing() != Standing::Finished {
+        if self.pilot.must_attach(self.session.core()) {
             self.attach().await?;
         }
-        // A deadline that passed while no engine ran must be seen before the run is judged to wait for a person.
-        let now = Utc::now();
-        for (at, open) in self.session.core().open() {
-            if matches!(open.intent, Intent::Timer(until) if until <= now) {
-                self.landings.push(Landing { at: at.clone(), seq: open.seq, ending: Ending::Elapsed });
-            }
-        }
         let mut mail = self.mail(last_message);
-        let mut tended = false;
         loop {
-            let mut quiet = Vec::new();
-            for Landing { at, seq, ending } in &self.landings {
-                let pause = self.session.input(|core| core.conclude(at, *seq, ending, Utc::now()))?;
-                quiet.extend(pause.map(|pause| (at.clone(), *seq, pause)));
-            }
             let leaving = self.conduct.leave.is_cancelled();
-            let rested = self.session.input(|core| core.advance(Moment { now: Utc::now(), leaving }))?;
+            let moment = Moment { now: Utc::now(), leaving };
+            let rested = self.session.input(|core| self.pilot.decide(core, moment))?;
             let batch = self.session.commit().await?;
-            self.landings.clear();
-            self.is_attached = true;
 
             let reader = &self.session.reader;
-            for closed in &batch.closed {
-                self.flights.unlist(closed.seq);
-                if closed.intent == Intent::Effect {
-                    self.executor.forget(&reader.core.ticket(closed));
-                }
-            }
-            let touched = batch
-                .entries
-                .iter()
-                .filter(|entry| matches!(entry.role, Some(Role::Opens(..) | Role::Stops)));
-            let touched = touched.filter_map(|entry| reader.core.open().get_key_value(&entry.at));
-            let loaded = (!tended).then(|| reader.core.open()).into_iter().flatten();
-            for work in loaded.chain(touched) {
-                self.flights.tend(reader, &self.context, work, work.1.seq <= self.acknowledged, None)?;
-            }
-            for (at, seq, pause) in quiet {
-                if let Some(work) = reader.core.open().get_key_value(&at).filter(|(_, open)| open.seq == seq)
-                {
-                    self.flights.unlist(seq);
-                    self.flights.tend(reader, &self.context, work, false, Some(pause))?;
-                }
-            }
-            (tended, self.acknowledged) = (true, reader.core.head());
+            let orders =
+                self.pilot.committed(&reader.core, &batch, &self.context).map_err(broken(&reader.run))?;
+            self.flights.obey(reader, orders);
             observe(&reader.core, &batch.entries);
 
             if !rested {
                 continue;
             }
-            let is_over = match reader.core.standing() {
-                Standing::Finished => true,
-                Standing::Stalled if !self.conduct.stay => true,
-                _ => leaving && reader.core.activity().urgent == 0,
-            };
-            if is_over {
+            if Pilot::is_over(&reader.core, self.conduct.stay, leaving) {
                 return Ok(());
             }
             tokio::select! {
-                            biased;
-                            arrived = &mut mail => {
-                                arrived?;
-                                last_message = self.session.read_inbox().await?.unwrap_or(last_message);
-                                // A signal may change what the run needs of this process.
-                                let context = self.executor.context(self.session.core().state());
-            if context.await != self.context {
-                                    self.is_attached = false;
-                                    self.attach().await?;
-                                }
-                                mail = self.mail(last_message);
-                            }
-                            () = self.conduct.leave.cancelled(), if !leaving => {}
-                            landing = self.flights.next() => self.landings.push(landing?),
-                        }
+                biased;
+                arrived = &mut mail => {
+                    arrived?;
+                    last_message = self.session.read_inbox().await?.unwrap_or(last_message);
+                    // A signal may change what the run needs of this process.
+                    let context = self.executor.context(self.session.core().state());
+                    if context.await != self.context {
+                        self.attach().await?;
+                    }
+                    mail = self.mail(last_message);
+                }
+                () = self.conduct.leave.cancelled(), if !leaving => {}
+                landing = self.flights.next() => self.pilot.land(landing?),
+            }
             // Whatever else has ended shares the commit.
             while let Some(landing) = self.flights.next().now_or_never() {
-                self.landings.push(landing?);
+                self.pilot.land(landing?);
             }
         }
     }
@@ -168,7 +117,7 @@ impl<W: Workflow> Driver<W> {
     async fn attach(&mut self) -> Result<(), Error> {
         let context = self.executor.context(self.session.core().state());
         self.context = context.await;
-        self.session.input(|core| core.attach(self.executor.site(), &self.context, Utc::now()))
+        self.session.input(|core| self.pilot.attach(core, self.executor.site(), &self.context, Utc::now()))
     }
 
     /// The wait has a task of its own. Left unpolled during a commit, it could hold a lock that the commit needs.
@@ -186,24 +135,13 @@ impl<W: Workflow> Driver<W> {
         .boxed()
     }
 
-    /// Reads the run again. Work under way goes on, unless the log says that it is over.
     async fn reload(&mut self) -> Result<(), Error> {
         let Reader { store, run, .. } = &self.session.reader;
         let (store, run) = (store.clone(), run.clone());
         patiently(|| store.info(&run)).await?;
         self.session.reload().await?;
-
-        // A lock that looked free may be what the commit failed on, so that wait starts again.
-        let (stale, kept) =
-            self.landings.drain(..).partition(|landing| matches!(landing.ending, Ending::Locked { .. }));
-        self.landings = kept;
-        let mut open: HashSet<u64> = self.session.core().open().values().map(|open| open.seq).collect();
-        for Landing { seq, .. } in Vec::into_iter(stale) {
-            open.remove(&seq);
-        }
-        for seq in self.flights.listed().into_iter().filter(|seq| !open.contains(seq)) {
-            self.flights.unlist(seq);
-        }
+        let orders = self.pilot.reloaded(self.session.core());
+        self.flights.obey(&self.session.reader, orders);
         Ok(())
     }
 }

@@ -8,17 +8,10 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{Error, Executor, Reader, broken, locks, patiently};
-use crate::{Address, CoreError, Ending, Intent, Open, Period, Time, Workflow};
+use crate::{Address, CoreError, Ending, Landing, Order, Task, Time, Workflow};
 
 /// A timer looks at the wall clock at least this often, since that clock can be set or the host suspended.
 const LONGEST_NAP: Duration = Duration::from_secs(60);
-
-/// Work that has ended, and whose end is not committed yet.
-pub(super) struct Landing<O> {
-    pub at: Address,
-    pub seq: u64,
-    pub ending: Ending<O>,
-}
 
 struct Flight {
     stop: CancellationToken,
@@ -37,68 +30,46 @@ impl<W: Workflow> Flights<W> {
         Self { executor, listed: HashMap::new(), tasks: JoinSet::new() }
     }
 
-    /// Makes sure that open work has its task, and that the task knows whether to stop.
-    pub fn tend(
-        &mut self,
-        reader: &Reader<W>,
-        context: &W::Context,
-        (at, open): (&Address, &Open),
-        inherited: bool,
-        pause: Option<Period>,
-    ) -> Result<(), Error> {
-        if let Some(flight) = self.listed.get(&open.seq) {
-            if open.stopping {
-                flight.stop.cancel();
+    pub fn obey(&mut self, reader: &Reader<W>, orders: Vec<Order<W::Effect>>) {
+        for order in orders {
+            match order {
+                Order::Start { at, seq, task, is_stopping } => self.start(reader, at, seq, task, is_stopping),
+                Order::Stop(seq) => self.listed.get(&seq).iter().for_each(|flight| flight.stop.cancel()),
+                Order::Drop(seq) => self.listed.remove(&seq).iter().for_each(|flight| flight.task.abort()),
+                Order::Forget(ticket) => self.executor.forget(&ticket),
             }
-            return Ok(());
         }
-        let stop = CancellationToken::new();
-        if open.stopping {
+    }
+
+    fn start(&mut self, reader: &Reader<W>, at: Address, seq: u64, task: Task<W::Effect>, is_stopping: bool) {
+        let (run, stop) = (reader.run.clone(), CancellationToken::new());
+        if is_stopping {
             stop.cancel();
         }
-        let (run, seq) = (reader.run.clone(), open.seq);
-        tracing::debug!(%run, seq, intent = ?open.intent, inherited, "starting");
-        let work = match open.intent.clone() {
-            Intent::Timer(until) => sleep_until(until).map(|()| Ok(Ending::Elapsed)).boxed(),
-            Intent::Lock(request) => {
+        let inherited = matches!(task, Task::Effect { inherited: Some(_), .. });
+        tracing::debug!(%run, seq, inherited, "starting");
+        let work = match task {
+            Task::Timer(until) => sleep_until(until).map(|()| Ok(Ending::Elapsed)).boxed(),
+            Task::Lock(request) => {
                 let (store, run, at) = (reader.store.clone(), run.clone(), at.clone());
                 async move { Ok(patiently(|| locks::wait(&*store, &run, &at, &request)).await?) }.boxed()
             }
-            Intent::Effect => {
-                let effect = reader.core.state().effect(at, context);
-                let effect =
-                    effect.ok_or_else(|| broken(&run)(CoreError::at(seq, "it opened no known effect")))?;
-                let (executor, ticket, stop) =
-                    (self.executor.clone(), reader.core.ticket(open), stop.clone());
-                let site = inherited.then(|| open.site.clone());
+            Task::Effect { effect, ticket, inherited, pause } => {
+                let (executor, stop) = (self.executor.clone(), stop.clone());
                 async move {
                     if let Some(pause) = pause {
                         tokio::time::sleep(pause.into()).await;
                     }
-                    Ok(Ending::Outcome(executor.perform(&ticket, site.as_deref(), effect, stop).await))
+                    Ok(Ending::Outcome(executor.perform(&ticket, inherited.as_deref(), effect, stop).await))
                 }
                 .boxed()
             }
         };
-        let at = at.clone();
         let task = self.tasks.spawn(AssertUnwindSafe(work).catch_unwind().map(move |result| match result {
             Ok(ending) => ending.map(|ending| Landing { at, seq, ending }),
             Err(_) => Err(broken(&run)(CoreError::at(seq, "the work that it opened panicked"))),
         }));
         self.listed.insert(seq, Flight { stop, task });
-        Ok(())
-    }
-
-    /// Drops the task of the work that entry `seq` opened.
-    pub fn unlist(&mut self, seq: u64) {
-        if let Some(flight) = self.listed.remove(&seq) {
-            flight.task.abort();
-        }
-    }
-
-    /// The entries whose work has a task.
-    pub fn listed(&self) -> Vec<u64> {
-        self.listed.keys().copied().collect()
     }
 
     /// The next task to end. With none left, it waits for ever.

@@ -3,30 +3,15 @@
 //! `lock/NAME` names the holder and `note/KEY` is what runs leave for each other. Both change only with
 //! a run's events. `waiter/…` is the queue: it gives the order of service and shows cycles.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::BTreeMap;
 
 use chrono::Utc;
 use rollbook_storage::{Cell, CellWrite, Error, RunId, Store, Until};
-use serde::{Deserialize, Serialize};
 
 use super::patiently;
-use crate::{Address, Ending, LockRequest, Note, Shared, Time};
+use crate::{Address, Ending, LockRequest, Note, Shared, Turn, Waiter};
 
 const WAITERS: &str = "waiter/";
-
-/// How often a run looks whether one ahead of it in the queue still has an engine.
-const QUEUE_PATIENCE: Duration = Duration::from_millis(250);
-
-#[derive(Serialize, Deserialize)]
-struct Waiter {
-    run: RunId,
-    lock: String,
-    within: Vec<String>,
-    since: Time,
-}
 
 fn lock_key(name: &str) -> String {
     format!("lock/{name}")
@@ -75,7 +60,7 @@ pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, S
 }
 
 /// Waits until the lock is free and it is this run's turn, or until there is news of its holder.
-pub(super) async fn wait<O>(
+pub(super) async fn wait<O: Send + Sync>(
     store: &dyn Store,
     run: &RunId,
     at: &Address,
@@ -90,62 +75,32 @@ pub(super) async fn wait<O>(
         };
         let (queued, others) = (read(&own).pop(), read(&others));
 
-        let Some(held) = store.cell(&key).await? else {
-            let since = queued.map_or(Time::MAX_UTC, |waiter| waiter.since);
-            if is_anyone_ahead(store, &others, &request.name, since).await? {
-                tokio::time::sleep(QUEUE_PATIENCE).await;
-                continue;
+        let held = store.cell(&key).await?;
+        match request.turn(&run.0, held.as_ref().map(text), queued.as_ref(), &others, Utc::now()) {
+            Turn::Free(ahead) if is_any_driven(store, &ahead).await? => {
+                tokio::time::sleep(LockRequest::PATIENCE.into()).await
             }
-            return Ok(Ending::Locked { memo: memo(store, &request.name).await? });
-        };
-        if queued.is_none() {
-            // Joining before looking for a cycle means that of two runs which close one, at least one sees it.
-            let (lock, within) = (request.name.clone(), request.within.clone());
-            let waiter = serde_json::json!(Waiter { run: run.clone(), lock, within, since: Utc::now() });
-            let value = Some(waiter.to_string().into_bytes().into());
-            store.write_cells(vec![CellWrite { key: own_key.clone(), expect: None, value }]).await?;
-            continue;
+            Turn::Free(_) => return Ok(Ending::Locked { memo: memo(store, &request.name).await? }),
+            Turn::Join(waiter) => {
+                let value = Some(serde_json::json!(waiter).to_string().into_bytes().into());
+                store.write_cells(vec![CellWrite { key: own_key.clone(), expect: None, value }]).await?;
+            }
+            Turn::News(ending) => return Ok(ending),
+            Turn::Wait => {
+                let version = held.map_or(0, |held| held.version);
+                store.wait(Until::CellChanges { key: key.clone(), version }).await?;
+            }
         }
-        let holder = text(&held);
-        if closes_cycle(&others, request) {
-            return Ok(Ending::Deadlock { holder });
-        }
-        if request.holder.as_ref() != Some(&holder) {
-            return Ok(Ending::Busy { holder });
-        }
-        store.wait(Until::CellChanges { key: key.clone(), version: held.version }).await?;
     }
 }
 
-/// A run with no engine keeps its place, but holds nobody up.
-async fn is_anyone_ahead(
-    store: &dyn Store,
-    waiters: &[Waiter],
-    lock: &str,
-    since: Time,
-) -> Result<bool, Error> {
-    for waiter in waiters.iter().filter(|waiter| waiter.lock == lock && waiter.since < since) {
-        match store.info(&waiter.run).await {
+async fn is_any_driven(store: &dyn Store, runs: &[String]) -> Result<bool, Error> {
+    for run in runs {
+        match store.info(&RunId(run.clone())).await {
             Ok(info) if info.driver.is_some() && !info.finished => return Ok(true),
             Ok(_) | Err(Error::NoRun(_) | Error::Pruned(_)) => {}
             Err(error) => return Err(error),
         }
     }
     Ok(false)
-}
-
-fn closes_cycle(waiters: &[Waiter], request: &LockRequest) -> bool {
-    let mut seen = BTreeSet::new();
-    let mut wanted = vec![&request.name];
-    while let Some(lock) = wanted.pop() {
-        if request.within.contains(lock) {
-            return true;
-        }
-        if seen.insert(lock) {
-            wanted.extend(
-                waiters.iter().filter(|waiter| waiter.within.contains(lock)).map(|waiter| &waiter.lock),
-            );
-        }
-    }
-    false
 }
