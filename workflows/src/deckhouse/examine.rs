@@ -256,11 +256,16 @@ impl World<'_> {
         if self.excused.contains(name) && approval::is_draining(node) {
             draft.edit("call its drain off", approval::call_off_drain);
         }
-        if approval::is_draining(&draft.next) && !approval::is_disrupted(&draft.next) {
-            let mut released = draft.next.clone();
+        // The run may end with this look's edit made or not, so a cordon on either side of it counts.
+        if approval::is_disrupted(&draft.next) {
+            found.picture.disrupted.insert(name.into());
+        } else if let Some(cordoned) = [&draft.next, node].into_iter().find(|it| approval::is_draining(it))
+            && !approval::is_disrupted(node)
+        {
+            let mut released = cordoned.clone();
             approval::call_off_drain(&mut released);
             let release = |patch| Change::new(Kind::Node, name, "call its drain off", Action::Patch(patch));
-            found.picture.releases.extend(draft.next.patch(&released).map(release));
+            found.picture.releases.extend(cordoned.patch(&released).map(release));
         }
         found.picture.concerns.extend(concern.map(|concern| (name.into(), concern)));
         draft

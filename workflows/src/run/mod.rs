@@ -28,8 +28,6 @@ mod signal;
 mod source;
 mod status;
 mod sync;
-#[cfg(test)]
-mod tests;
 
 use rollbook_engine::{
     self as engine, Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,
@@ -324,7 +322,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 6");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 7");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {

@@ -3,13 +3,18 @@
 use std::collections::BTreeMap;
 
 use rollbook_engine::Note;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 
 pub type Notes = Vec<Note>;
 
 /// A note that holds a value, or the removal of one.
 pub fn note(key: String, value: Option<&impl Serialize>) -> Note {
     Note { key, text: value.map(|value| serde_json::json!(value).to_string()) }
+}
+
+/// Reads a field that is there as `Some`, even if it is null. Otherwise `Some(None)` would come back as `None`.
+pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 pub fn parse<T: DeserializeOwned>(key: &str, text: &str) -> Result<T, String> {

@@ -150,6 +150,9 @@ impl Job {
             }
             JobEvent::Failed { error, retry_at, .. } => {
                 self.failures += 1;
+                if let Stage::Asking { question } = &self.stage {
+                    self.mishap = Some((question.clone(), false));
+                }
                 match *retry_at {
                     Some(until) => Stage::BackingOff { until, is_timed: false },
                     None => Stage::Failed { error: error.clone(), is_rejection: false },
@@ -200,6 +203,14 @@ impl Job {
             }
         };
         None
+    }
+
+    /// Offers a release that failed once more. One that only failed because nobody could be asked asks again.
+    pub fn reopen_release(&mut self) {
+        if matches!(self.stage, Stage::Failed { .. }) {
+            (self.failures, self.silences) = (0, 0);
+            self.stage = self.mishap.take().map_or(Stage::Queued, |(question, _)| Stage::Asking { question });
+        }
     }
 
     /// Whether it takes up one of its graph's places.

@@ -40,7 +40,7 @@ pub struct Graph {
     active: usize,
     script: VecDeque<(Node, Phase)>,
     is_undoing: bool,
-    /// Whether a hold went while a step that depends on it had yet to pass.
+    /// Whether a hold went while a step that depends on it had yet to pass, or during a rollback.
     is_exposed: bool,
     /// The entry with which a withdrawal was last seen to hold, if no other step has started since.
     confirmed: Option<u64>,
@@ -123,14 +123,15 @@ impl Graph {
                 }
             }
             ([], Event::Steps(GraphEvent::Retaking { redo })) => {
-                self.script = script(redo, Phase::Redo).into_iter().collect::<Result<_, _>>()?;
+                let redo = script(redo, Phase::Redo).into_iter();
+                self.script = redo.chain(self.script.iter().copied().map(Ok)).collect::<Result<_, _>>()?;
                 self.is_exposed = false;
             }
             ([], Event::Steps(GraphEvent::Undoing { redo, undo, verify })) => {
                 let parts = [(&redo[..], Phase::Redo), (undo, Phase::Undo), (verify.as_slice(), Phase::Redo)];
                 let entries = parts.into_iter().flat_map(|(names, phase)| script(names, phase));
                 self.script = entries.collect::<Result<_, _>>()?;
-                self.is_undoing = true;
+                (self.is_undoing, self.is_exposed) = (true, false);
                 for node in 0..def.len() {
                     self.change(def, node, |step| step.job.take_if(|job| !job.is_active()));
                 }
@@ -149,7 +150,8 @@ impl Graph {
         let result = change(step);
         self.active = self.active + is_active(step) - was_active;
         self.tally.update(node, pulse, step.pulse(&def[node]));
-        self.is_exposed |= was_held && step.is_lifted(&def[node]) && !self.schedule.is_clear(node);
+        self.is_exposed |=
+            was_held && step.is_lifted(&def[node]) && (self.is_undoing || !self.schedule.is_clear(node));
         match step.state {
             State::Pending => self.schedule.put_back(node),
             State::Succeeded | State::Skipped => {
@@ -178,6 +180,13 @@ impl Graph {
     pub fn reopen(&mut self, def: &Steps) {
         for node in 0..def.len() {
             self.change(def, node, |step| step.reopen(&def[node]));
+        }
+    }
+
+    /// Offers every release that failed once more.
+    pub fn reopen_releases(&mut self, def: &Steps) {
+        for node in 0..def.len() {
+            self.change(def, node, |step| step.hold.as_mut()?.release.as_mut().map(Job::reopen_release));
         }
     }
 
@@ -274,7 +283,16 @@ impl Graph {
         if let Some(&(node, phase)) = self.script.front() {
             let step = &self.steps[node];
             let is_started = step.job.as_ref().is_some_and(|job| job.phase == phase && job.is_active());
-            return if is_started || pulse.releasing { None } else { start(node, phase) };
+            return match phase {
+                _ if is_started || pulse.releasing => None,
+                Phase::Undo if self.is_exposed => {
+                    let undone = self.script.iter().filter(|(_, phase)| *phase == Phase::Undo);
+                    let relied_on = def.dag().ancestors(undone.map(|&(node, _)| node));
+                    let redo = self.retakes(def, |node| relied_on.contains(&node));
+                    Some(Move::record(GraphEvent::Retaking { redo }))
+                }
+                _ => start(node, phase),
+            };
         }
         let node = self.schedule.next().filter(|_| !self.is_undoing && self.active < max_parallel)?;
         if self.steps[node].is_releasing() {

@@ -329,7 +329,17 @@ impl Step {
         let is_workflow =
             def.child().is_some_and(|child| matches!(child.definition.body, definition::Body::Workflow(_)));
         let holds = if is_workflow && scope.member.is_some() { drive.holds } else { Holds::Release };
+        let is_child_asking = || {
+            self.child
+                .as_ref()
+                .zip(def.child())
+                .is_some_and(|(child, used)| child.pulse(&used.definition).waiting)
+        };
         let child_drive = match for_child {
+            // A run that is ending asks nobody. The hold is listed as still in force.
+            Some(job) if job.phase == Phase::Release && drive.is_winding_up() && is_child_asking() => {
+                Drive::new(Pace::Abort, Holds::Release)
+            }
             Some(job) if job.phase == Phase::Release && job.stage != Stage::Expired => Drive::default(),
             Some(job) if job.stage != Stage::Expired && drive.is_winding_up() => drive,
             Some(job) if job.stage != Stage::Expired => drive.with(holds),
@@ -365,6 +375,10 @@ impl Step {
             (Some(State::Succeeded), Phase::Do | Phase::Redo | Phase::Release)
             | (Some(State::RolledBack), Phase::Undo) => JobEvent::Succeeded { output: Output::default() },
             (Some(_), _) if job.stage == Stage::Expired => fail("it timed out"),
+            (Some(State::Cancelled), Phase::Release) => {
+                let error = "it needed a person's answer".into();
+                job.failure(None, error, Output::default(), scope.run.now)
+            }
             (Some(State::Cancelled), _) => JobEvent::Cancelled { cut_short: true, output: Output::default() },
             (Some(State::RolledBack), _) => fail("it failed and was rolled back"),
             (Some(_), _) => fail(child.cause().unwrap_or("it failed")),

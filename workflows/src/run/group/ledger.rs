@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     definition::{Goal, Group, KEY_TAG},
     member::Member,
-    run::notes::{Notes, difference, note, parse, revise, section},
+    run::notes::{Notes, difference, note, parse, present, revise, section},
 };
 
 const HEAD: &str = "head";
@@ -67,7 +67,7 @@ impl Instance {
 /// A change to a ledger.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Changes {
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub version: Option<Option<Version>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub instances: BTreeMap<String, Option<Instance>>,

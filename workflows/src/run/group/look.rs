@@ -238,6 +238,12 @@ impl Group {
         let spare: Vec<String> = spare.cloned().collect();
         // A run that has given a place up leaves it empty, or it would try the same thing for ever.
         let may_create = !self.is_short || self.is_looping(def, scope);
+        // An instance whose destroy was cut short still has its logical id, which its successor must wait for.
+        let is_in_the_way = |id: &&String| {
+            let logical_id = ledger.instances.get(*id).and_then(|it| def.logical_id(&it.member));
+            logical_id.is_some() && difference.create.iter().any(|wanted| wanted.as_deref() == logical_id)
+        };
+        let in_the_way: Vec<String> = difference.remove.iter().filter(is_in_the_way).cloned().collect();
         match () {
             () if !ledger.creates.is_empty() => {
                 wait("a create may yet make an instance, with the key", ledger.creates.keys().collect())
@@ -245,6 +251,7 @@ impl Group {
             () if !adopt.is_empty() && matches!(def.provider.backend, Backend::Infrakit { .. }) => {
                 round(Route::Label, &adopt)
             }
+            () if !in_the_way.is_empty() => round(Route::Remove, &in_the_way),
             () if !difference.create.is_empty() && may_create => {
                 let members =
                     difference.create.iter().zip(self.added + 1..).map(|(logical_id, number)| Member {

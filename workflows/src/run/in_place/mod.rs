@@ -190,9 +190,8 @@ impl InPlace {
     }
 
     pub fn is_done(&self, def: &definition::InPlace, scope: Scope) -> bool {
-        def.every(scope).is_none()
-            && self.rollout.as_ref().is_some_and(Rollout::is_done)
-            && self.pulse().is_still()
+        let is_last_round = |rollout: &Rollout| def.every(scope).is_none() || rollout.is_undoing();
+        self.rollout.as_ref().is_some_and(|it| is_last_round(it) && it.is_done()) && self.pulse().is_still()
     }
 
     pub fn decide(&self, def: &definition::InPlace, scope: Scope, drive: Drive) -> Option<Move> {

@@ -59,6 +59,8 @@ pub struct NodeGroup {
     /// The changes under way by key, each with whether it has been asked to stop.
     flying: BTreeMap<String, (Change, bool)>,
     failing: BTreeMap<String, Trouble>,
+    /// How often the lifting of each node's cordon has failed, or may have, since the last look.
+    failed_releases: BTreeMap<String, u32>,
     trouble: Option<Trouble>,
     /// The nodes that have been emptied since the last look.
     drained: BTreeSet<String>,
@@ -141,7 +143,6 @@ impl NodeGroup {
             }
             NodeGroupEvent::Changing { change } => {
                 self.queue.retain(|queued| queued != &**change);
-                self.picture.releases.retain(|release| release != &**change);
                 self.flying.insert(key.to_owned(), ((**change).clone(), false));
             }
             NodeGroupEvent::Stopping {} => {
@@ -151,10 +152,16 @@ impl NodeGroup {
                 let (change, _) =
                     self.flying.remove(key).ok_or_else(|| illegal("a change that has not begun"))?;
                 self.is_resting = false;
+                let is_made = matches!(event, NodeGroupEvent::Changed { .. });
+                if is_made {
+                    self.picture.releases.retain(|release| *release != change);
+                } else if self.picture.releases.contains(&change) {
+                    *self.failed_releases.entry(change.name.clone()).or_default() += 1;
+                }
                 if let NodeGroupEvent::Refused { error } = event {
                     let failure = Trouble::after(self.failing.remove(key), error, stamp);
                     self.failing.insert(key.to_owned(), failure);
-                } else if let NodeGroupEvent::Changed { .. } = event {
+                } else if is_made {
                     self.failing.remove(key);
                     self.drained.extend(change.drained_uid());
                 }
@@ -180,6 +187,7 @@ impl NodeGroup {
         self.failing.retain(|key, _| outstanding.contains(key));
         self.destroyed.retain(|id| outstanding.contains(&Change::of_orphan(id).key()));
         self.drained.clear();
+        self.failed_releases.clear();
         (self.picture, self.outstanding) = (found.picture.clone(), outstanding.clone());
         (self.looked, self.trouble) = (stamp, None);
         self.queue = found.changes.iter().cloned().collect();
@@ -295,7 +303,7 @@ impl NodeGroup {
         }
     }
 
-    /// Stops the drains, and then lifts their cordons.
+    /// Stops the drains, and then lifts their cordons. One that cannot be lifted is listed as a hold.
     fn wind_up(&self, drive: Drive) -> Option<Move> {
         if self.look.is_some() {
             return Some(here(Move::abandon(NodeGroupEvent::Dropped {})));
@@ -305,7 +313,8 @@ impl NodeGroup {
         }
         self.picture
             .releases
-            .first()
+            .iter()
+            .find(|release| self.failed_releases.get(&release.name).is_none_or(|tries| *tries < ATTEMPTS))
             .filter(|_| self.flying.is_empty() && drive.holds != Holds::Keep)
             .map(begin)
     }

@@ -132,7 +132,9 @@ impl NodeGroup {
             report.within(Segment::Step(name.into()), |report| zone.report(def, scope, report));
         }
         if report.detail == Detail::All && self.cluster.is_some() {
-            for node in &self.picture.disrupted {
+            let stuck = self.picture.releases.iter().map(|release| &release.name);
+            let stuck = stuck.filter(|node| self.failed_releases.contains_key(*node));
+            for node in self.picture.disrupted.iter().chain(stuck) {
                 let (step, member, fix) =
                     ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
                 let hold = Hold { step, member, since: self.looked.time, error: None, fix };

@@ -17,7 +17,7 @@ mod agenda;
 mod event;
 mod report;
 #[cfg(test)]
-pub(super) mod tests;
+mod tests;
 
 use rollbook_engine::Segment;
 use serde::{Deserialize, Serialize};

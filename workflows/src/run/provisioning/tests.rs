@@ -51,7 +51,7 @@ fn owner(namespace: &str, name: &str) -> Owner {
 }
 
 /// The output of a survey that finds a scaling group on another launch template, and a kubeconfig if asked to.
-pub(in crate::run) fn surveyed(instances: usize, desired: usize, has_cluster: bool) -> Outcome {
+fn surveyed(instances: usize, desired: usize, has_cluster: bool) -> Outcome {
     let settings = json!({"sizes": [1, 9], "subnets": [], "launch": {}, "tags": {}, "trial": "never"});
     let mut survey = json!(Survey { cluster_uid: has_cluster.then(|| "uid".into()), ..Survey::default() });
     survey["group"]["own"] = json!(["web", {

@@ -317,10 +317,11 @@ impl Rollout {
                 Move::record(MemberEvent::Resumed {}).under(Segment::Member(seat.member.id.clone())),
             );
         }
-        let next = match self.turn(terms, scope, may_go, is_open, listing) {
+        let (next, is_reading) = match self.turn(terms, scope, may_go, is_open, listing) {
             Turn::Move(found) => return Some(*found),
-            Turn::Take(seat, route) => Some((seat, route)),
-            Turn::Nobody => None,
+            Turn::Take(seat, route) => (Some((seat, route)), false),
+            Turn::Reading => (None, true),
+            Turn::Nobody => (None, false),
         };
         if let Some((seat, route)) = next.filter(|_| is_covered) {
             return Some(
@@ -328,7 +329,8 @@ impl Rollout {
             );
         }
         let is_needed = next.is_some() || may_go && self.roster.census.resumable > 0;
-        let is_idle = self.roster.census.running == 0 && !self.roster.tally.pulse().busy;
+        // Were the holds to go during a reading, it would be stale again by the time that they were back.
+        let is_idle = self.roster.census.running == 0 && !self.roster.tally.pulse().busy && !is_reading;
         let around_drive = match () {
             () if is_needed && self.around.is_through() && self.around.pulse().is_still() && !is_covered => {
                 let redo = self.around.retakes(around, |_| true);
@@ -422,11 +424,11 @@ impl Rollout {
             return unblock();
         }
         if let survey::Stage::Reading(_) = self.survey.stage {
-            return Turn::Nobody;
+            return Turn::Reading;
         }
         match listing() {
             Hurdle::Cleared => {}
-            Hurdle::Standing => return Turn::Nobody,
+            Hurdle::Standing => return Turn::Reading,
             Hurdle::Move(found) => return Turn::Move(found),
         }
         if !self.survey.is_fresh(terms, scope.run) {
@@ -485,5 +487,7 @@ impl Rollout {
 enum Turn<'a> {
     Take(&'a seat::Seat, Route),
     Move(Box<Move>),
+    /// Somebody, once the world has been read.
+    Reading,
     Nobody,
 }

@@ -141,6 +141,7 @@ impl Seat {
                 let graph = self.graph.get_or_insert_with(|| Graph::new(terms.steps(*route)).into());
                 if self.flags.is_halted && !self.flags.needs_undo {
                     graph.reopen(terms.steps(*route));
+                    graph.reopen_releases(terms.steps(*route));
                 }
                 (self.state, self.rank, self.note) = (State::Running, None, None);
                 self.flags = Flags { needs_undo: self.flags.needs_undo, ..Flags::default() };

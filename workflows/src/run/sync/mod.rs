@@ -126,7 +126,7 @@ impl Sync {
             SyncEvent::Approved { entries, .. } => {
                 self.approved = entries.iter().cloned().collect();
                 self.picture.iter_mut().for_each(|picture| picture.brake = None);
-                self.is_resting = false;
+                (self.is_resting, self.is_rejected) = (false, false);
             }
             SyncEvent::Rejected { .. } => self.is_rejected = true,
             SyncEvent::Looking { .. } => {}

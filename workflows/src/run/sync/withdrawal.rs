@@ -18,7 +18,7 @@ use crate::{
     run::{
         drive::{Applied, Drive, Move, Pace, Pulse, Stamp},
         event::{Event, RunEvent},
-        notes::{Notes, note, parse},
+        notes::{Notes, note, parse, present},
         report::Report,
         scope::{Ask, Context, Reply, Scope, Whole},
     },
@@ -29,6 +29,7 @@ pub struct Withdrawal {
     is_return: bool,
     is_finding: bool,
     /// The sync, once it has been looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     found: Option<Option<Box<Head>>>,
     claim: Option<String>,
     sync: Sync,
