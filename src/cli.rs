@@ -6,6 +6,7 @@ use clap::{
     ArgAction, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, error::ErrorKind,
     parser::ValueSource,
 };
+use rollbook_simulator::MADE_UP_MEMBERS;
 
 use crate::{remote::Connection, server::Settings};
 
@@ -76,6 +77,8 @@ pub enum Command {
         #[command(flatten)]
         folder: Folder,
     },
+    /// Run a definition on a simulated fleet, with crashes and failures, touching nothing real
+    Rehearse(Rehearse),
     /// Run a definition in the foreground
     Run {
         #[command(flatten)]
@@ -194,6 +197,18 @@ pub struct File {
     pub file: PathBuf,
     #[command(flatten)]
     pub inputs: Inputs,
+}
+
+#[derive(Args)]
+pub struct Rehearse {
+    #[command(flatten)]
+    pub file: File,
+    /// How many members to make up where a command, a URL, a group or a cluster would list them
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u64).range(1..=MADE_UP_MEMBERS))]
+    pub members: u64,
+    /// Decides the random faults, and a random order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
 }
 
 #[derive(Args)]

@@ -8,6 +8,8 @@ pub const USUAL_PAGE: usize = 100;
 pub const LONGEST_PAGE: usize = 10_000;
 /// How many of the store's own pages a page of history draws on, which bounds it in bytes.
 pub const HISTORY_READS: usize = 32;
+/// The latest runs of a name from which a rehearsal takes the times of steps.
+pub const TIMED_RUNS: usize = 5;
 /// Pieces of work that are named beside a progress bar.
 pub const UNDER_WAY_SHOWN: usize = 8;
 /// Lines of each of a failed step's streams that are shown as it fails.

@@ -6,6 +6,7 @@ mod foreground;
 mod inspect;
 mod interrupts;
 mod operate;
+mod rehearse;
 
 use rollbook_workflows::run::Verb;
 use serde_json::json;
@@ -76,6 +77,7 @@ async fn dispatch(call: &Call, command: Command) -> Result<Exit, Error> {
         }
         Command::Validate(file) => call.validate(file),
         Command::Plan { file, members, folder } => call.plan(file, members, folder).await,
+        Command::Rehearse(rehearse) => call.rehearse(rehearse).await,
         Command::Submit(start) => call.submit(start).await,
         Command::Graph { file, format } => call.graph(file, format).await,
         Command::Serve(settings) => call.serve(settings).await,

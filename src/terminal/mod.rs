@@ -4,6 +4,7 @@ pub mod graph;
 pub mod line;
 pub mod plan;
 pub mod progress;
+pub mod rehearsal;
 pub mod status;
 
 use std::{borrow::Cow, fmt::Display, io::Write};

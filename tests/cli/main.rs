@@ -30,6 +30,7 @@ mod nodes;
 mod notifications;
 mod page;
 mod provisioning;
+mod rehearsals;
 mod rollback;
 mod schedules;
 mod secrets;

@@ -70,6 +70,11 @@ impl Embedded {
         Ok(Embedded { owner: Owner { handle: handle.id, driver: driver.to_owned() }, handle })
     }
 
+    /// Whether a store has been made in `dir`.
+    pub fn exists(dir: &Path) -> bool {
+        manifest::path(dir).is_file()
+    }
+
     /// Verifies the files of the store in `dir`, and the index against the log. It changes nothing there,
     /// works while the store is in use, and blocks the thread.
     pub fn check(dir: &Path) -> Result<Findings, Error> {

@@ -149,6 +149,17 @@ impl Condition {
     }
 }
 
+/// The variables that a template or a condition names, each as its constant keys: `["steps", "a", "json", "id"]`.
+pub fn paths(text: &str) -> Vec<Vec<String>> {
+    let is_condition = is_literal(text);
+    if is_condition && mentions(text, true).is_empty() {
+        return Vec::new();
+    }
+    let analysis = if is_condition { Analysis::of_condition(text) } else { Analysis::of_template(text) };
+    let references = analysis.into_iter().flat_map(|analysis| analysis.references);
+    references.map(|it| [it.root.word().to_owned()].into_iter().chain(it.path).collect()).collect()
+}
+
 /// A JSON value with each string in it rendered as a template. Keys stay as they are.
 pub fn render_json(
     value: &serde_json::Value,

@@ -1,0 +1,125 @@
+//! What a rehearsal finds. The JSON of these types is part of the interface.
+
+use rollbook_engine::Period;
+use rollbook_workflows::run::State;
+use serde::Serialize;
+
+/// What to expect of a definition.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Rehearsal {
+    /// The word after `kind:`.
+    pub kind: String,
+    /// The definition's name.
+    pub name: String,
+    /// The seed that gives the same again.
+    pub seed: u64,
+    /// Whether the run without faults came to its end. If not, the order is only its beginning.
+    pub is_complete: bool,
+    /// The steps, as they first start.
+    pub steps: Vec<StepOutlook>,
+    /// The members, as they first start.
+    pub order: Vec<String>,
+    /// The most members of any one fleet that are out of service at once.
+    pub most_down: usize,
+    /// Each fleet.
+    pub fleets: Vec<FleetOutlook>,
+    /// The time from now to its end, if people answer at once.
+    pub duration: Period,
+    /// The same, for programs.
+    pub duration_seconds: u64,
+    /// How much of that goes on waiting for windows.
+    pub window_wait: Period,
+    /// How many earlier runs the times of steps come from.
+    pub earlier_runs: usize,
+    /// What people are asked when nothing goes wrong.
+    pub approvals: Vec<String>,
+    /// What goes wrong although no fault is made.
+    pub problems: Vec<String>,
+    /// What follows when each step fails.
+    pub failures: Vec<Aftermath>,
+    /// What follows when the power goes during each change.
+    pub power_cuts: Vec<Doubt>,
+    /// Runs under random faults.
+    pub storms: Storms,
+    /// What was assumed or made up, in words.
+    pub assumptions: Vec<String>,
+}
+
+/// One step of the run without faults.
+#[derive(Debug, Clone, Serialize)]
+pub struct StepOutlook {
+    /// Its name, with `(release)` after it for the release of its hold.
+    pub name: String,
+    /// Whether its condition was never true.
+    pub is_skipped: bool,
+    /// The median of its times in earlier runs.
+    pub measured: Option<Period>,
+}
+
+/// One fleet in the run without faults.
+#[derive(Debug, Clone, Serialize)]
+pub struct FleetOutlook {
+    /// Its name.
+    pub name: String,
+    /// The members that are taken out of service, in order.
+    pub order: Vec<String>,
+    /// The most that are out at once.
+    pub most_down: usize,
+    /// The most instances that there are beyond a group's size.
+    pub most_extra: usize,
+}
+
+/// A step, on a member or for the run as a whole.
+#[derive(Debug, Clone, Serialize)]
+pub struct Place {
+    /// The step.
+    pub step: String,
+    /// The member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
+}
+
+/// The world once a step has failed in every attempt, on the first member to reach it.
+#[derive(Debug, Clone, Serialize)]
+pub struct Aftermath {
+    /// What failed.
+    #[serde(flatten)]
+    pub place: Place,
+    /// The state of the run then. One that loops is `running`, and keeps trying.
+    pub state: State,
+    /// The members that are left out of service.
+    pub down: Vec<String>,
+    /// The holds that are left in force.
+    pub holds: Vec<Place>,
+    /// The steps that were done and not undone, for the run as a whole or on that member.
+    pub done: Vec<Place>,
+    /// How many other members are left changed.
+    pub others_changed: usize,
+    /// How many instances the groups have beyond their size or, below zero, lack.
+    pub extra_instances: isize,
+}
+
+/// What becomes of a change during which the power goes.
+#[derive(Debug, Clone, Serialize)]
+pub struct Doubt {
+    /// The step.
+    pub step: String,
+    /// Whether the resumed run has to ask, either if the change was made or if it was not.
+    pub needs_person: bool,
+    /// What it asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+}
+
+/// Runs under random crashes and failures, in which a person does what `status` says.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Storms {
+    /// How many there were.
+    pub runs: usize,
+    /// The kills and power cuts in them.
+    pub crashes: u64,
+    /// The changes that failed in them.
+    pub failures: u64,
+    /// The promises that were broken in them.
+    pub violations: Vec<String>,
+}

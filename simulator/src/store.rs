@@ -1,0 +1,83 @@
+//! The store: logs, inboxes, locks and notes. A commit lands whole or not at all.
+
+use std::collections::BTreeMap;
+
+use rollbook_engine::{Address, Batch, Core, Entry, Moment, Shared, Waiter};
+use rollbook_workflows::run::{Event, Run, Signal};
+
+/// Keeps logs in another form than as entries, so that a restart reads what a real store would give it.
+pub trait Medium {
+    /// Takes in a commit. `live` is the core that made it, and `rested` the moment at which that ran out of decisions.
+    fn write(
+        &mut self,
+        run: usize,
+        entries: &[Entry<Event>],
+        live: &Core<Run>,
+        rested: Option<Moment>,
+    ) -> Result<(), String>;
+
+    /// Loads a run.
+    fn read(&mut self, run: usize) -> Result<Core<Run>, String>;
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub entries: Vec<Entry<Event>>,
+    pub inbox: BTreeMap<u64, Signal>,
+    pub last_message: u64,
+}
+
+#[derive(Default)]
+pub struct Store {
+    pub logs: Vec<Log>,
+    /// The holder of each lock.
+    pub locks: BTreeMap<String, usize>,
+    pub waiters: BTreeMap<(usize, Address), Waiter>,
+    pub notes: BTreeMap<String, String>,
+    pub medium: Option<Box<dyn Medium>>,
+}
+
+impl Store {
+    /// Returns false, and changes nothing, if the batch takes a lock that is not free.
+    pub fn append(&mut self, run: usize, batch: &Batch<Event>) -> bool {
+        let mut locks = self.locks.clone();
+        for change in &batch.shared {
+            match change {
+                Shared::Take(name) if locks.insert(name.clone(), run).is_some() => return false,
+                Shared::Give(name) => drop(locks.remove(name)),
+                _ => {}
+            }
+        }
+        self.locks = locks;
+        for change in &batch.shared {
+            match change {
+                Shared::Leave(at) => drop(self.waiters.remove(&(run, at.clone()))),
+                Shared::Note(note) => drop(match &note.text {
+                    Some(text) => self.notes.insert(note.key.clone(), text.clone()),
+                    None => self.notes.remove(&note.key),
+                }),
+                Shared::Take(_) | Shared::Give(_) => {}
+            }
+        }
+        let log = &mut self.logs[run];
+        log.inbox.retain(|message, _| !batch.answered.contains(message));
+        log.entries.extend_from_slice(&batch.entries);
+        true
+    }
+
+    pub fn load(&mut self, run: usize) -> Result<Core<Run>, String> {
+        if let Some(medium) = &mut self.medium {
+            return medium.read(run);
+        }
+        let (first, rest) = self.logs[run].entries.split_first().ok_or("the log is empty")?;
+        let replayed = Core::begin(first)
+            .and_then(|mut core| rest.iter().try_for_each(|entry| core.replay(entry)).map(|()| core));
+        replayed.map_err(|error| error.to_string())
+    }
+
+    /// The notes whose keys start with `prefix`, by the rest of their keys.
+    pub fn notes_under(&self, prefix: &str) -> BTreeMap<String, String> {
+        let from = self.notes.range(prefix.to_owned()..);
+        from.map_while(|(key, text)| Some((key.strip_prefix(prefix)?.to_owned(), text.clone()))).collect()
+    }
+}

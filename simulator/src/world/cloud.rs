@@ -1,0 +1,191 @@
+//! Providers: the instances of groups and the entries of syncs, behind listings that lag.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rollbook_engine::{Period, Time};
+use rollbook_workflows::{
+    definition::{Allocation, Backend, Group, KEY_TAG, Provider, Selector, Sync, Tags},
+    effect::Creation,
+    member::Member,
+};
+use serde_json::json;
+
+use super::{Luck, World};
+use crate::scene::Scene;
+
+/// All that one provider has.
+#[derive(Clone)]
+pub struct Account {
+    provider: Provider,
+    /// The sync whose target it is.
+    pub sync: Option<Arc<Sync>>,
+    items: BTreeMap<String, Item>,
+}
+
+#[derive(Clone)]
+struct Item {
+    member: Member,
+    listed_from: Time,
+    /// Set once it is destroyed.
+    listed_until: Option<Time>,
+}
+
+impl Account {
+    /// The instances or entries that exist, whatever a listing says.
+    pub fn existing(&self) -> impl Iterator<Item = &Member> {
+        self.items.values().filter(|item| item.listed_until.is_none()).map(|item| &item.member)
+    }
+
+    /// Whether an entry has its member's id, and so cannot be there twice.
+    fn is_keyed(&self) -> bool {
+        self.sync.as_ref().is_some_and(|sync| sync.entry_key == Selector::Id)
+    }
+
+    /// What a create would come to without making anything.
+    pub fn twin(&self, creation: &Creation) -> Option<&Member> {
+        match &creation.member {
+            Some(member) if self.is_keyed() => {
+                self.items.get(&member.id).filter(|item| item.listed_until.is_none()).map(|item| &item.member)
+            }
+            _ if self.provider.deduplicates => {
+                self.existing().find(|it| it.tag(KEY_TAG) == Some(&creation.key))
+            }
+            _ => None,
+        }
+    }
+
+    fn lag(&self, percent: u64) -> Period {
+        Period::millis(self.provider.settle.as_millis() * percent / 100)
+    }
+}
+
+impl World {
+    /// The entries that a sync's target has.
+    pub fn entries(&self, sync: &str) -> Vec<&Member> {
+        let is_its = |account: &&Account| account.sync.as_ref().is_some_and(|it| it.name == sync);
+        self.accounts.iter().filter(is_its).flat_map(Account::existing).collect()
+    }
+
+    /// Puts an entry that is no sync's into a target.
+    pub fn add_entry(&mut self, target: &Provider, id: &str) {
+        let member = Member { id: id.to_owned(), fields: BTreeMap::new() };
+        let item = Item { member, listed_from: Time::default(), listed_until: None };
+        self.open_account(target).items.insert(id.to_owned(), item);
+    }
+
+    /// Gives a group the instances that its goal asks for.
+    pub(crate) fn add_instances(&mut self, Group { name, goal, dialect, provider, .. }: &Group) {
+        let logical_ids = match &goal.allocation {
+            Allocation::Size(size) => vec![None; *size],
+            Allocation::LogicalIds(ids) => ids.iter().cloned().map(Some).collect(),
+        };
+        for logical_id in logical_ids {
+            let tags =
+                [(dialect.group_tag(), name.clone()), (dialect.hash_tag(), goal.hash.clone())].into_iter();
+            let tags = tags.chain(logical_id.clone().map(|id| (dialect.logical_id_tag(), id)));
+            let (key, spec) = (format!("made-up-{}", self.made), json!({}));
+            let tags = tags.map(|(tag, value)| (tag.to_owned(), value)).collect();
+            let creation = Creation { key, spec, tags, logical_id, member: None, flavor: None };
+            self.create(&Scene::default(), &provider.backend, &creation, Luck::default(), Time::default());
+        }
+    }
+
+    /// Ends an instance without any run's doing.
+    pub fn vanish(&mut self, id: &str, now: Time) {
+        for herd in self.groups.values_mut() {
+            herd.vanished += usize::from(herd.live.contains_key(id));
+        }
+        self.destroy(id, None, 0, now);
+    }
+
+    pub(super) fn open_account(&mut self, provider: &Provider) -> &mut Account {
+        let known = self.accounts.iter().position(|account| account.provider.backend == provider.backend);
+        let index = known.unwrap_or_else(|| {
+            self.accounts.push(Account { provider: provider.clone(), sync: None, items: BTreeMap::new() });
+            self.accounts.len() - 1
+        });
+        &mut self.accounts[index]
+    }
+
+    pub(crate) fn account(&self, backend: &Backend) -> Option<&Account> {
+        self.accounts.iter().find(|account| account.provider.backend == *backend)
+    }
+
+    /// What a provider lists, and whether that lags behind what it has.
+    pub(crate) fn list(&self, backend: &Backend, tags: &Tags, now: Time) -> (Vec<Member>, bool) {
+        let items = self.account(backend).into_iter().flat_map(|account| account.items.values());
+        let (mut listed, mut lags) = (Vec::new(), false);
+        for item in items.filter(|item| tags.iter().all(|(name, value)| item.member.tag(name) == Some(value)))
+        {
+            let is_listed = item.listed_from <= now && item.listed_until.is_none_or(|until| now < until);
+            lags |= is_listed != item.listed_until.is_none();
+            listed.extend(is_listed.then(|| item.member.clone()));
+        }
+        (listed, lags)
+    }
+
+    /// Gives the id.
+    pub(super) fn create(
+        &mut self,
+        scene: &Scene,
+        backend: &Backend,
+        creation: &Creation,
+        luck: Luck,
+        now: Time,
+    ) -> String {
+        let Some(account) = self.accounts.iter_mut().find(|it| it.provider.backend == *backend) else {
+            return String::new();
+        };
+        if let Some(twin) = account.twin(creation) {
+            return twin.id.clone();
+        }
+        self.made += 1;
+        let herd = self.groups.iter_mut().find(|(name, herd)| creation.tags.get(herd.tag) == Some(name));
+        let herd = herd.filter(|_| creation.member.is_none());
+        let id = match (&creation.member, &herd) {
+            (Some(member), _) if account.is_keyed() => member.id.clone(),
+            (None, Some((name, _))) => format!("{name}-{}", self.made),
+            _ => format!("entry-{}", self.made),
+        };
+        let mut member = Member { id: id.clone(), fields: self.fields.clone() };
+        let tags = member.fields.entry("tags".into()).or_insert(json!({}));
+        if let Some(tags) = tags.as_object_mut() {
+            tags.extend(creation.tags.iter().map(|(name, value)| (name.clone(), json!(value))));
+        } else {
+            *tags = json!(creation.tags);
+        }
+        let item =
+            Item { member: member.clone(), listed_from: now + account.lag(luck.lag), listed_until: None };
+        account.items.insert(id.clone(), item);
+        if let Some((_, herd)) = herd {
+            herd.live.insert(id.clone(), member);
+            if let Some(pool) = &herd.pool {
+                self.cluster.join(&id, Some(pool), now, false);
+            }
+            self.successors.extend(scene.member.clone().map(|seat| (seat, id.clone())));
+            if scene.fleet.as_ref().is_some_and(|fleet| fleet.has_gate) {
+                self.restart(&id, luck, now);
+            }
+        }
+        id
+    }
+
+    pub(super) fn destroy(&mut self, id: &str, backend: Option<&Backend>, lag: u64, now: Time) {
+        let is_meant = |account: &&mut Account| match backend {
+            Some(backend) => account.provider.backend == *backend,
+            None => account.sync.is_none(),
+        };
+        for account in self.accounts.iter_mut().filter(is_meant) {
+            let until = now + account.lag(lag);
+            account.items.retain(|_, item| item.listed_until.is_none_or(|until| now < until));
+            if let Some(item) = account.items.get_mut(id) {
+                item.listed_until.get_or_insert(until);
+            }
+            if account.sync.is_none() && self.groups.values_mut().any(|herd| herd.live.remove(id).is_some()) {
+                self.gone.insert(id.to_owned());
+                self.ailing.remove(id);
+                self.back_at.remove(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! Corners that seeds have led to, each reached on purpose.
+
+use rollbook_engine::Period;
+use rollbook_simulator::{Faults, Simulation, remedy};
+use rollbook_workflows::run::{Line, Purpose, Signal, State, Target, Verb};
+
+use crate::{
+    medium::Encoded,
+    scenarios::{MEMBERS, definition, world},
+    trial::{start, submission},
+};
+
+const WORK: u64 = 3000;
+const CANCEL: Signal = Signal::Cancel { gently: false };
+const ROLLBACK: Signal = Signal::Rollback { ignore_windows: false };
+
+/// A simulation, and the run last submitted to it.
+struct Script {
+    simulation: Simulation,
+    medium: Encoded,
+    run: usize,
+}
+
+impl Script {
+    fn new(text: &str, purpose: Purpose) -> Self {
+        let (mut simulation, medium) =
+            (Simulation::new(0, world(&definition(text)), start()), Encoded::new(0));
+        simulation.store_in(Box::new(medium.clone()));
+        let mut script = Self { simulation, medium, run: 0 };
+        script.submit(text, purpose);
+        script
+    }
+
+    fn submit(&mut self, text: &str, purpose: Purpose) {
+        let id = format!("run-{}", self.simulation.runs().len());
+        self.run = self.simulation.submit(submission(id, definition(text), purpose)).unwrap();
+    }
+
+    /// Goes on, with nobody answering, until the run records this. It is a type, or the start of a message.
+    #[track_caller]
+    fn until(&mut self, event: &str) {
+        let (run, seen) = (self.run, std::cell::Cell::new(self.simulation.history(self.run).len()));
+        let has_come = |it: &Simulation| {
+            let mut news = it.history(run)[seen.replace(it.history(run).len())..].iter().map(Line::full);
+            news.any(|line| line.r#type == event || line.message.starts_with(event))
+        };
+        assert!(self.simulation.attend(WORK, &mut |_| None, &has_come), "no {event}");
+    }
+
+    fn fail_changes(&mut self) {
+        self.simulation.faults.failure = 1.0;
+    }
+
+    fn calm(&mut self) {
+        self.simulation.faults = Faults::default();
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        self.simulation.signal(self.run, signal);
+    }
+
+    /// Follows the run's advice to its end. Gives the members whose holds it lists.
+    #[track_caller]
+    fn ends(&mut self, state: State) -> Vec<String> {
+        let run = self.run;
+        self.simulation.look_again();
+        assert!(self.simulation.attend(WORK, &mut remedy, &|it| it.has_ended(run)), "it does not end");
+        let status = self.simulation.status(run);
+        assert_eq!((status.summary.state, self.simulation.violation()), (state, None));
+        assert_eq!(self.medium.check_replay(run, self.simulation.core(run)), Ok(()));
+        status.holds.into_iter().filter_map(|hold| hold.member).collect()
+    }
+}
+
+#[test]
+fn a_destroyed_group_has_no_version_after_a_replay_either() {
+    let group =
+        "{kind: rolling-update, group: {size: 1, provider: {commands: {list: l, create: c, destroy: d}}}}";
+    let mut script = Script::new(group, Purpose::Once);
+    script.ends(State::Succeeded);
+    script.submit(group, Purpose::Destroy);
+    script.ends(State::Succeeded);
+    assert!(script.simulation.world.instances("job").is_empty());
+}
+
+#[test]
+fn a_broken_member_is_rolled_back_outside_a_window_although_around_is_slow() {
+    let update = "
+kind: rolling-update
+members: [a, b]
+windows: [{from: '00:00', to: '00:02'}]
+around: [{run: mute, release: unmute}]
+each: [{run: patch, undo: back}]
+health: {run: healthy, timeout: 30s}
+";
+    let mut script = Script::new(update, Purpose::Keep);
+    script.simulation.faults.breakage = 1.0;
+    script.until("member_failed");
+    script.calm();
+    script.simulation.pass_time(Period::seconds(600));
+    script.signal(ROLLBACK);
+    script.ends(State::RolledBack);
+    assert!(script.simulation.now() < start() + Period::seconds(3600));
+}
+
+#[test]
+fn retrying_a_child_tries_the_release_that_failed_it_again() {
+    let workflow = "
+kind: workflow
+steps: [{use: {kind: rolling-update, on_failure: fail, members: [a], each: [{run: out, release: in}]}}]
+";
+    let mut script = Script::new(workflow, Purpose::Keep);
+    script.until("release_started");
+    script.fail_changes();
+    script.until("child_failed");
+    script.calm();
+    assert!(script.ends(State::Succeeded).is_empty());
+}
+
+#[test]
+fn a_hold_that_is_released_during_a_rollback_is_taken_again_before_the_next_undo() {
+    let mut script = Script::new(
+        "{kind: workflow, steps: [{run: mute, release: unmute}, {run: up, undo: down}]}",
+        Purpose::Keep,
+    );
+    script.ends(State::Succeeded);
+    script.signal(ROLLBACK);
+    script.until("undo_started");
+    script.fail_changes();
+    script.until("undo_failed");
+    script.calm();
+    script.signal(Signal::Release { target: Target::default(), forget: false });
+    script.until("release_succeeded");
+    script.ends(State::RolledBack);
+}
+
+#[test]
+fn a_cancel_does_not_wait_for_a_return_to_a_sync_that_needs_a_person() {
+    let sync = "{kind: enrollment-sync, name: dns, members: [a, b], target: {infrakit: dns, settle: 30s}}";
+    let mut script = Script::new(sync, Purpose::Once);
+    script.ends(State::Succeeded);
+    script.submit("{kind: rolling-update, members: [a], each: [{withdraw: dns}]}", Purpose::Keep);
+    script.until("entry_adding");
+    script.simulation.kill(script.run);
+    script.until("sent and never listed");
+    script.signal(CANCEL);
+    script.until("run_cancelled");
+    assert_eq!(script.ends(State::Cancelled), ["a"]);
+}
+
+#[test]
+fn the_rollback_of_a_looping_node_replacement_ends() {
+    let nodes = "{kind: node-replacement, on_failure: rollback, nodes: {older_than: 9d}, terminate: {run: t}, every: 1m}";
+    let mut script = Script::new(nodes, Purpose::Keep);
+    script.until("member_started");
+    script.fail_changes();
+    script.until("run_rolling_back");
+    script.calm();
+    script.ends(State::RolledBack);
+}
+
+const NODES: &str =
+    "{apiVersion: deckhouse.io/v1, kind: NodeGroup, metadata: {name: web}, spec: {nodeType: Static}}";
+
+#[test]
+fn a_cancelled_node_group_lists_a_cordon_that_it_cannot_lift() {
+    let mut script = Script::new(NODES, Purpose::Keep);
+    script.until("draining node a");
+    script.fail_changes();
+    script.signal(CANCEL);
+    assert_eq!(script.ends(State::Cancelled), ["a"]);
+}
+
+#[test]
+fn a_node_group_that_is_cancelled_as_it_approves_a_disruption_lists_the_cordon() {
+    let mut script = Script::new(NODES, Purpose::Keep);
+    script.until("done for node a: approve its disruption");
+    script.signal(CANCEL);
+    assert_eq!(script.ends(State::Cancelled), ["a"]);
+}
+
+const BRAKED: &str = "
+kind: enrollment-sync
+members: {run: inventory}
+target: {commands: {list: l, create: c, destroy: d}}
+brakes: {max_removals: 1}
+";
+
+#[test]
+fn removals_that_are_approved_after_a_rejection_leave_the_sync_in_step() {
+    let mut script = Script::new(BRAKED, Purpose::Keep);
+    script.until("in step");
+    script.simulation.world.inventory.truncate(2);
+    script.until("a brake holds");
+    script.signal(Signal::Answer { verb: Verb::Reject, target: Target::default() });
+    script.until("sync_rejected");
+    script.simulation.look_again();
+    assert!(script.simulation.attend(WORK, &mut remedy, &|it| it.is_at_rest(0)));
+    assert_eq!(script.simulation.world.entries("job").len(), 3);
+}
+
+#[test]
+fn a_removal_that_failed_and_was_made_counts_against_the_brake() {
+    let mut script = Script::new(BRAKED, Purpose::Keep);
+    script.until("in step");
+    script.simulation.world.inventory.pop();
+    // A provider that fails makes the change every other time.
+    while script.simulation.world.entries("job").len() > MEMBERS.len() {
+        script.until("entry_removing");
+        script.fail_changes();
+        script.until("entry_failed");
+        script.calm();
+    }
+    script.simulation.world.inventory.pop();
+    script.until("a brake holds");
+}
+
+#[test]
+fn a_logical_id_is_not_filled_while_the_instance_that_has_it_is_only_half_destroyed() {
+    let group = |spec: u8| {
+        let provider = "{commands: {list: l, create: c, destroy: d}}";
+        format!(
+            "{{kind: rolling-update, group: {{logical_ids: [x], spec: {{v: {spec}}}, provider: {provider}}}}}"
+        )
+    };
+    let mut script = Script::new(&group(1), Purpose::Once);
+    script.ends(State::Succeeded);
+    script.submit(&group(2), Purpose::Once);
+    script.until("step_started");
+    script.simulation.kill(script.run);
+    script.signal(CANCEL);
+    script.ends(State::Cancelled);
+    script.submit(&group(2), Purpose::Once);
+    script.ends(State::Succeeded);
+    assert_eq!(script.simulation.world.instances("job").len(), 1);
+}

@@ -1,0 +1,337 @@
+//! One seed: a storm of faults and signals, a calm in which every run must end, and a count of what is left.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    rc::Rc,
+};
+
+use rollbook_engine::{Period, Time};
+use rollbook_simulator::{Check, Dice, Faults, RunNumber, Simulation, Violation, remedy};
+use rollbook_workflows::{
+    definition::{Body, Definition, Group, Source},
+    run::{Line, Purpose, Selection, Signal, State, Submission, Target, Verb, Wait},
+};
+
+use crate::{
+    medium::Encoded,
+    scenarios::{self, KINDS, Kind, MEMBERS, Scenario, definition, member},
+};
+
+/// Work within which the runs must come to rest, once the faults have stopped.
+const PATIENCE: u64 = 8000;
+
+pub struct Trial {
+    pub kind: Kind,
+    pub simulation: Simulation,
+    pub medium: Encoded,
+    /// The signals that were sent in the storm, by name.
+    pub signals: BTreeSet<&'static str>,
+    scenario: Scenario,
+    dice: Dice,
+    has_vanished: bool,
+}
+
+pub fn start() -> Time {
+    "2030-01-01T00:00:00Z".parse().unwrap()
+}
+
+pub fn submission(id: String, definition: Definition, purpose: Purpose) -> Submission {
+    let (uid, folder, selection) = (id.clone(), ".".into(), Selection::default());
+    Submission { id, uid, definition, folder, selection, supersede: false, purpose }
+}
+
+/// The simulation in which a scenario's earlier definitions have converged. It is the same for every seed.
+fn past(scenario: &Scenario) -> Rc<Simulation> {
+    thread_local!(static PASTS: RefCell<HashMap<Vec<String>, Rc<Simulation>>> = RefCell::default());
+    let live = || {
+        let world = scenarios::world(&definition(scenario.earlier.first().unwrap_or(&scenario.first[0])));
+        let mut past = Simulation::new(0, world, start() - std::time::Duration::from_secs(3600));
+        for (number, text) in scenario.earlier.iter().enumerate() {
+            let run = past
+                .submit(submission(format!("earlier-{number}"), definition(text), Purpose::Once))
+                .unwrap();
+            assert!(past.attend(PATIENCE, &mut remedy, &|past| past.has_ended(run)), "{text}");
+            assert_eq!(
+                (past.status(run).summary.state, past.violation()),
+                (State::Succeeded, None),
+                "{text}"
+            );
+        }
+        Rc::new(past)
+    };
+    if scenario.earlier.is_empty() {
+        return live();
+    }
+    PASTS.with_borrow_mut(|pasts| pasts.entry(scenario.earlier.clone()).or_insert_with(live).clone())
+}
+
+fn object<T>(check: Check, detail: String) -> Result<T, Violation> {
+    Err(Violation { check, detail })
+}
+
+impl Trial {
+    pub fn new(seed: u64) -> Self {
+        let (kind, mut dice) = (KINDS[seed as usize % KINDS.len()], Dice::new(!seed));
+        let scenario = Scenario::drawn(kind, &mut dice);
+        let (mut simulation, medium) =
+            (past(&scenario).sequel(seed, start()), Encoded::new(dice.below(u64::MAX)));
+        simulation.store_in(Box::new(medium.clone()));
+        Self { kind, simulation, medium, signals: BTreeSet::new(), scenario, dice, has_vanished: false }
+    }
+
+    pub fn play(&mut self) -> Result<(), Violation> {
+        let result = self.storm().and_then(|()| self.calm()).and_then(|()| self.count());
+        self.simulation.violation().cloned().map_or(result, Err)?;
+        let replays = |run| self.medium.check_replay(run, self.simulation.core(run));
+        self.simulation.runs().try_for_each(replays).or_else(|detail| object(Check::State, detail))
+    }
+
+    /// The definitions, and all that happened in the order of time.
+    pub fn story(&self) -> String {
+        let simulation = &self.simulation;
+        let entries =
+            simulation.runs().flat_map(|run| simulation.history(run).iter().map(move |it| (run, it)));
+        let mut lines: Vec<_> = entries.map(|(run, entry)| (run, Line::full(entry))).collect();
+        lines.sort_by_key(|(_, line)| line.time);
+        let line = |(run, Line { seq, time, r#type, step, member, by, message, .. }): (RunNumber, Line)| {
+            let place =
+                [member, step, by.map(|_| "(a person)".into())].into_iter().flatten().collect::<Vec<_>>();
+            format!("{} run-{run} {seq} {type} {}: {message}\n", time.format("%d %T%.3f"), place.join(" "))
+        };
+        let definitions = self.scenario.first.join("\n---\n");
+        format!("{definitions}\n{}", lines.into_iter().map(line).collect::<String>())
+    }
+
+    fn submit(&mut self, definition: Definition, purpose: Purpose) -> Result<RunNumber, Violation> {
+        self.simulation.submit(submission(
+            format!("run-{}", self.simulation.runs().len()),
+            definition,
+            purpose,
+        ))
+    }
+
+    fn storm(&mut self) -> Result<(), Violation> {
+        if self.scenario.may_ail && self.dice.chance(0.3) {
+            self.simulation.world.sicken(self.dice.pick(&MEMBERS).unwrap(), true);
+        }
+        let purpose = if self.scenario.destroys { Purpose::Destroy } else { Purpose::Keep };
+        for text in self.scenario.first.clone() {
+            self.submit(definition(&text), purpose)?;
+        }
+        self.simulation.faults = Faults::drawn(&mut self.dice);
+        let meddling = *self.dice.pick(&[0.0, 0.01, 0.04]).unwrap();
+        let mishaps = if self.scenario.has_churn { 0.05 } else { *self.dice.pick(&[0.0, 0.01]).unwrap() };
+        for _ in 0..20 + self.dice.below(250) {
+            let is_idle = !self.simulation.step();
+            let run = self.dice.below(self.simulation.runs().len() as u64) as usize;
+            let is_stalled = self.simulation.core(run).standing() == rollbook_engine::Standing::Stalled;
+            if is_idle || self.dice.chance(if is_stalled { 0.2 } else { meddling }) {
+                self.meddle(run);
+            }
+            if self.dice.chance(mishaps) {
+                self.mishap();
+            }
+            if let Some(rival) = self.scenario.rival.take_if(|_| self.dice.chance(0.01)) {
+                self.compete(definition(&rival))?;
+            }
+            if self.simulation.violation().is_some() || is_idle && self.dice.chance(0.2) {
+                break;
+            }
+        }
+        self.simulation.violation().cloned().map_or(Ok(()), Err)
+    }
+
+    fn compete(&mut self, rival: Definition) -> Result<(), Violation> {
+        if !rival.body.loops() {
+            return self.submit(rival, Purpose::Keep).map(drop);
+        }
+        let purpose =
+            *self.dice.pick(&[Purpose::Keep, Purpose::Keep, Purpose::Once, Purpose::Destroy]).unwrap();
+        self.signals.insert("redefine");
+        self.simulation.signal(0, Signal::Redefine(submission(String::new(), rival, purpose).into()));
+        Ok(())
+    }
+
+    fn mishap(&mut self) {
+        let (now, world) = (self.simulation.now(), &mut self.simulation.world);
+        let instances: Vec<String> = world.instances("web").iter().map(|it| it.id.clone()).collect();
+        let id = *self.dice.pick(&MEMBERS).unwrap();
+        match self.dice.pick(&instances) {
+            _ if self.scenario.has_churn && self.dice.chance(0.15) => world.inventory.clear(),
+            _ if self.scenario.has_churn => match world.inventory.iter().position(|member| member.id == id) {
+                Some(index) => drop(world.inventory.remove(index)),
+                None => world.inventory.push(member(id)),
+            },
+            Some(instance) if self.dice.chance(0.5) => {
+                world.vanish(instance, now);
+                self.has_vanished = true;
+            }
+            instance => world.sicken(instance.map_or(id, String::as_str), false),
+        }
+    }
+
+    /// Sends any signal at all, and most often one that the run asks for.
+    fn meddle(&mut self, run: RunNumber) {
+        let (status, dice) = (self.simulation.status(run), &mut self.dice);
+        let (wait, all) = (dice.pick(&status.waits), Target { all: true, ..Target::default() });
+        let answer = |verb, target| Signal::Answer { verb, target };
+        let (name, signal) = match dice.below(24) {
+            8.. if let Some(signal) = wait.and_then(remedy) => ("remedy", signal),
+            8.. if status.summary.state == State::Paused => ("unpause", Signal::Unpause),
+            number => match number % 12 {
+                0 | 8 => ("cancel", Signal::Cancel { gently: dice.chance(0.3) }),
+                1 | 9 => ("rollback", Signal::Rollback { ignore_windows: dice.chance(0.5) }),
+                2 | 10 => ("pause", Signal::Pause),
+                3 | 11 => ("release", Signal::Release { target: all, forget: dice.chance(0.3) }),
+                4 => ("reject", answer(Verb::Reject, all)),
+                5 => {
+                    let member = dice.pick(&status.members).map(|member| member.id.clone());
+                    ("skip a member", answer(Verb::Skip, Target { member, ..Target::default() }))
+                }
+                6 => (
+                    "skip a step",
+                    answer(Verb::Skip, Target { step: wait.and_then(|it| it.step.clone()), ..all }),
+                ),
+                _ => ("retry", answer(Verb::Retry, all)),
+            },
+        };
+        if self.simulation.core(run).state().pin(signal.clone(), self.simulation.now()).is_ok() {
+            self.signals.insert(name);
+        }
+        self.simulation.signal(run, signal);
+    }
+
+    /// Follows each wait's own advice until `is_over`. A member may only be given up if a person or the loss of
+    /// an instance has made its step impossible, and a run only cancelled to break a deadlock.
+    fn attend(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
+        let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
+        let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
+        let mut tries = BTreeMap::new();
+        let mut answer = |wait: &Wait| {
+            let signal = remedy(wait)?;
+            let tried = tries.entry((wait.step.clone(), wait.member.clone())).or_insert(0);
+            *tried += 1;
+            if *tried > 1 && wait.reason.contains("waits for a fleet that this run holds") {
+                return Some(Signal::Cancel { gently: false });
+            }
+            let target = Target { member: wait.member.clone(), ..Target::default() };
+            let is_hopeless =
+                may_give_up && *tried > 2 && wait.member.is_some() && wait.fix.contains("retry");
+            Some(if is_hopeless { Signal::Answer { verb: Verb::Skip, target } } else { signal })
+        };
+        self.simulation.look_again();
+        if self.simulation.attend(PATIENCE, &mut answer, &|it| it.violation().is_some() || is_over(it)) {
+            return self.simulation.violation().cloned().map_or(Ok(()), Err);
+        }
+        let waits = self.simulation.runs().flat_map(|run| self.simulation.status(run).waits);
+        object(
+            Check::End,
+            format!("{what}; it waits for {:?}", waits.map(|it| it.reason).collect::<Vec<_>>()),
+        )
+    }
+
+    fn cancel_all(&mut self) -> Result<(), Violation> {
+        for run in self.simulation.runs() {
+            self.simulation.signal(run, Signal::Cancel { gently: false });
+        }
+        self.attend("a cancelled run does not end", &|it| it.runs().all(|run| it.has_ended(run)))
+    }
+
+    fn calm(&mut self) -> Result<(), Violation> {
+        self.simulation.faults = Faults::default();
+        self.simulation.world.heal();
+        if self.dice.chance(0.75) {
+            self.attend("a run does not come to rest", &|it| it.runs().all(|run| it.is_at_rest(run)))?;
+        }
+        self.cancel_all()?;
+        for run in self.simulation.runs() {
+            // A hold of a child may only be released once those of its parent have been.
+            for _ in 0..2 {
+                let target = Target { all: true, ..Target::default() };
+                self.simulation.signal(run, Signal::Release { target, forget: false });
+                self.attend("a release does not end", &|it| it.has_ended(run))?;
+            }
+        }
+        let (end, notices) = (self.simulation.status(0).summary.state, &self.simulation.world.notices);
+        if self.kind == Kind::Workflow
+            && !notices.iter().any(|it| it.contains(&format!(r#""state":"{end}""#)))
+        {
+            return object(Check::End, format!("nobody was told that the run has ended: {notices:?}"));
+        }
+        if let Some(step) = self.simulation.holds().find(|step| *step != "disruption") {
+            return object(Check::Hold, format!("`release` has left the hold of {step}"));
+        }
+        match self.simulation.locks().next() {
+            Some(lock) => object(Check::Leak, format!("all runs have ended, and {lock} is locked")),
+            None => Ok(()),
+        }
+    }
+
+    /// One more run of each definition must leave the world exactly as it says.
+    fn count(&mut self) -> Result<(), Violation> {
+        let destroys = self.scenario.destroys || self.dice.chance(0.7);
+        for text in self.scenario.first.clone() {
+            let definition = definition(&text);
+            let is_static = matches!(&definition.body, Body::NodeGroup(group) if group.cloud.is_none());
+            let is_settled = |it: &Simulation| it.world.unsettled_nodes().next().is_none();
+            if is_static {
+                let run = self.submit(definition, Purpose::Keep)?;
+                self.attend("the nodes are not all updated", &|it| it.is_at_rest(run) && is_settled(it))?;
+            } else if definition.body.owns() {
+                self.simulation.pass_time(Period::seconds(180));
+                let run =
+                    self.submit(definition.clone(), if destroys { Purpose::Destroy } else { Purpose::Once })?;
+                self.attend("the last run does not end", &|it| it.has_ended(run))?;
+                self.compare(&definition, destroys)?;
+            } else if !is_settled(&self.simulation) {
+                return object(Check::Hold, "a node is left cordoned".into());
+            }
+        }
+        Ok(())
+    }
+
+    fn compare(&self, definition: &Definition, destroys: bool) -> Result<(), Violation> {
+        let world = &self.simulation.world;
+        let of_group = |group: &Group| {
+            let hashes =
+                world.instances(&group.name).into_iter().filter_map(|it| it.tag(group.dialect.hash_tag()));
+            let size = if destroys { 0 } else { group.goal.allocation.size() };
+            (hashes.map(str::to_owned).collect::<Vec<_>>(), vec![group.goal.hash.clone(); size])
+        };
+        let sides = match &definition.body {
+            Body::Group(group) => vec![of_group(group)],
+            Body::NodeGroup(nodes) => {
+                nodes.cloud.iter().flat_map(|it| it.machines.values()).map(of_group).collect()
+            }
+            Body::Provisioning(_) => {
+                // A role, a profile, a mapping, a launch template and a scaling group, and no outdated instance.
+                let wanted = (if destroys { 0 } else { 5 }, 0);
+                vec![(vec![format!("{:?}", world.aws_resources())], vec![format!("{wanted:?}")])]
+            }
+            Body::Sync(sync) => {
+                let members = match &sync.members {
+                    _ if destroys => Vec::new(),
+                    Source::List(members) => members.iter().collect(),
+                    Source::Group(name) => world.instances(name),
+                    _ => world.inventory.iter().collect(),
+                };
+                let entries =
+                    world.entries(&sync.name).into_iter().filter_map(|it| it.tag(sync.dialect.source_tag()));
+                vec![(entries.map(str::to_owned).collect(), members.iter().map(|it| it.id.clone()).collect())]
+            }
+            _ => Vec::new(),
+        };
+        for (mut found, mut wanted) in sides {
+            found.sort();
+            wanted.sort();
+            if found != wanted {
+                return object(
+                    Check::Leak,
+                    format!("{} has {found:?}, and should have {wanted:?}", definition.name),
+                );
+            }
+        }
+        Ok(())
+    }
+}
