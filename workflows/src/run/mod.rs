@@ -152,8 +152,7 @@ impl Run {
         self.machine.ended().filter(|_| self.next.is_none())
     }
 
-    /// Whether it has nothing left to do, unless that is to deliver notifications.
-    pub fn retreat(&self) -> Option<Retreat> {
+    fn retreat(&self) -> Option<Retreat> {
         match self.machine.course {
             _ if self.machine.ended().is_some() || self.next.is_some() => None,
             Course::Forward => None,
@@ -163,7 +162,8 @@ impl Run {
         }
     }
 
-    fn is_finished(&self) -> bool {
+    /// Whether it has nothing left to do, unless that is to deliver notifications.
+    pub fn is_finished(&self) -> bool {
         self.next.is_none() && self.machine.pulse(self.definition()).is_still()
     }
 
