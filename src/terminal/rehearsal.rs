@@ -3,7 +3,7 @@
 use rollbook_simulator::{Aftermath, Place, Rehearsal, Storms};
 use rollbook_workflows::run::State;
 
-use super::{columns, harmless, plan::lines, section};
+use super::{columns, harmless, lines, section};
 
 /// Names in one line. The JSON has them all.
 const SHOWN: usize = 8;
