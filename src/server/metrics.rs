@@ -40,6 +40,8 @@ pub struct Metrics {
     step_seconds: Histogram,
     commit_seconds: Histogram,
     driven: Mutex<HashMap<String, Driven>>,
+    /// The state in which each `InstanceGroup` was last seen, by name. It outlasts the run.
+    instance_groups: Mutex<BTreeMap<String, String>>,
     /// Only a run that has moved since the last scrape is read again. Scrapes take turns.
     censuses: tokio::sync::Mutex<HashMap<RunId, Census>>,
 }
@@ -58,6 +60,10 @@ struct Driven {
 struct Census {
     head: u64,
     members: BTreeMap<String, i64>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn seconds(from: Time, to: Time) -> f64 {
@@ -84,26 +90,28 @@ impl Default for Metrics {
             step_seconds,
             commit_seconds,
             driven: Mutex::default(),
+            instance_groups: Mutex::default(),
             censuses: Default::default(),
         }
     }
 }
 
 impl Metrics {
-    fn driven(&self) -> MutexGuard<'_, HashMap<String, Driven>> {
-        self.driven.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// All of them, in the OpenMetrics text format.
     pub async fn scrape(&self, book: &Book) -> Result<String, Error> {
         let mut present = Registry::with_prefix("rollbook");
         self.count_runs(book, &mut present).await?;
 
         let (syncs, now) = (Family::<Labels, Gauge<f64, AtomicU64>>::default(), Utc::now());
-        for (name, time) in self.driven().values().filter_map(|run| run.good_round.as_ref()) {
+        for (name, time) in lock(&self.driven).values().filter_map(|run| run.good_round.as_ref()) {
             syncs.get_or_create(&vec![("name", name.clone())]).set(seconds(*time, now));
         }
         present.register("sync_good_round_age_seconds", "Since a sync last found its target in step", syncs);
+        let groups = Family::<Labels, Gauge>::default();
+        for (name, state) in lock(&self.instance_groups).clone() {
+            groups.get_or_create(&vec![("name", name), ("state", state)]).set(1);
+        }
+        present.register("instance_group_state", "1 for the state that an InstanceGroup is in", groups);
         let throttled = Family::<Labels, Counter>::default();
         for (service, count) in rollbook_providers::throttled_calls() {
             throttled.get_or_create(&vec![("service", service.to_owned())]).inc_by(count);
@@ -171,7 +179,7 @@ impl Observer for Metrics {
         let ends_here = |entry: &Entry<Event>| {
             entry.at.0.is_empty() && matches!(entry.event, Event::Run(_)) && entry.role.is_none()
         };
-        let mut all = self.driven();
+        let mut all = lock(&self.driven);
         let run = all.entry(submission.id.clone()).or_default();
         for entry in entries {
             match (&entry.role, &entry.event) {
@@ -193,6 +201,11 @@ impl Observer for Metrics {
             }
             run.has_ended = ended.is_some();
         }
+        if let Body::Provisioning(_) = &submission.definition.body
+            && let Some(reached) = state.summary(core.activity()).provisioning
+        {
+            lock(&self.instance_groups).insert(submission.definition.name.clone(), reached.to_string());
+        }
         if let Body::Sync(sync) = &submission.definition.body {
             // A look with no news commits nothing.
             let has_looked =
@@ -205,6 +218,6 @@ impl Observer for Metrics {
     }
 
     fn left(&self, run: &RunId) {
-        self.driven().remove(&run.0);
+        lock(&self.driven).remove(&run.0);
     }
 }

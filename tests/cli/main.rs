@@ -12,6 +12,7 @@ mod brakes;
 mod budget;
 mod cancel;
 mod children;
+mod compatibility;
 mod crashes;
 mod definitions;
 mod examples;

@@ -531,3 +531,31 @@ fn a_machine_without_a_node_is_removed_and_a_ready_node_outlives_a_wrong_listing
     group.once(QUICKLY);
     assert_eq!((group.verbs(), group.names()), ("destroy".into(), vec![names[1].clone()]));
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_recorded_node_group_takes_up_its_new_definition() {
+    from_recorded(
+        "node-group",
+        &[],
+        |_| {
+            let group = Group::new("recorded");
+            cluster().kubectl(&format!("delete {}", group.selection()));
+            group.define_cloud("zones: [a], minPerZone: 1, maxPerZone: 1", "", "cores: 2", "");
+            Box::new(group.bed)
+        },
+        |bed| {
+            for command in ["run group.yaml --once", "destroy group.yaml --yes", "submit group.yaml --once"] {
+                bed.ok(&format!("{command} {QUICKLY}"));
+            }
+        },
+        |bed| {
+            bed.ok("resume recorded --dir .");
+            assert_eq!(bed.read("cloud.log").lines().count(), 1);
+            assert_eq!(
+                cluster().get("nodes -l node.deckhouse.io/group=recorded")["items"][0]["kind"],
+                "Node"
+            );
+        },
+    );
+}

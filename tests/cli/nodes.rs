@@ -297,3 +297,25 @@ fn a_node_that_came_for_another_reason_is_no_replacement() {
     pool.exits(3, "resume job").says("no replacement yet");
     assert_eq!(pool.terminated(), "spare-1");
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_recorded_node_replacement_is_carried_out() {
+    let cluster = Cluster::start(0);
+    from_recorded(
+        "node-replacement",
+        &[],
+        |_| {
+            cluster.kubectl("delete nodes --all");
+            Pool::on(&cluster, "recorded", 2)
+        },
+        |pool| {
+            pool.ok("run job.yaml --id first");
+            pool.ok("submit job.yaml --id second");
+        },
+        |pool| {
+            pool.ok("resume second --dir .");
+            assert_eq!(pool.nodes(), "recorded-1-new, recorded-2-new");
+        },
+    );
+}

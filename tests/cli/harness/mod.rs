@@ -9,6 +9,7 @@ mod clock;
 mod cluster;
 mod ledger;
 mod process;
+mod recorded;
 mod server;
 mod sshd;
 mod status;
@@ -36,6 +37,7 @@ pub use self::{
     balancer::{Balancer, get},
     cluster::Cluster,
     process::{Process, Said},
+    recorded::from_recorded,
     server::{Api, Server, proposal},
     sshd::Sshd,
     status::{Status, column, text, time},

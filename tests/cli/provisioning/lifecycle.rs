@@ -272,3 +272,46 @@ fn a_group_runs_as_a_step_and_is_rolled_back_with_its_workflow() {
     assert_eq!(account.aws.writes().iter().filter(|action| action.ends_with(TERMINATE)).count(), 4);
     assert_eq!(account.images(), [0, 0]);
 }
+
+#[test]
+#[ignore = "needs moto"]
+fn a_recorded_instance_group_is_provisioned() {
+    let by_names = |_| {
+        let account = Account::with_web();
+        let name =
+            json!({"Resources": [account.aws.subnets[0]], "Tags": [{"Key": "Name", "Value": "private"}]});
+        account.aws.ask("ec2", "create_tags", name);
+        let parameter = "/aws/service/eks/optimized-ami/1.31/amazon-linux-2/recommended/image_id";
+        account.aws.set("parameters", json!({parameter: account.aws.images[1]}));
+        account.configure(json!({"image": "latest", "subnets": ["private"]}));
+        account
+    };
+    from_recorded(
+        "instance-group",
+        &[],
+        by_names,
+        |account| {
+            for command in ["run web.yaml", "destroy web.yaml --yes", "submit web.yaml --id again"] {
+                account.ok(command);
+            }
+        },
+        |account| {
+            account.ok("resume again --dir .");
+            account.assert_one_of_each();
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn a_server_counts_throttled_calls_and_shows_the_state_after_the_run() {
+    let account = Account::with_web();
+    let server = account.serve("");
+    account.aws.inject(Mishap::Throttle, "iam:CreateRole", 0, 2);
+    account.ok(&server.remote("run web.yaml"));
+    for line in
+        [r#"instance_group_state{name="web",state="Ready"} 1"#, r#"throttled_calls_total{service="iam"} 2"#]
+    {
+        until(line, || server.api().get("/metrics").body.contains(line));
+    }
+}
