@@ -33,7 +33,7 @@ pub struct Cli {
 impl Cli {
     /// Parses the arguments. Of a store and a server, one that is typed beats one from the environment.
     pub fn read() -> Self {
-        let matches = Self::command().get_matches();
+        let matches = Self::command().try_get_matches().unwrap_or_else(|error| exit_discreetly(&error));
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
         let conflict = match cli.command {
@@ -48,11 +48,26 @@ impl Cli {
     }
 }
 
+/// A usage error quotes the argument, which may be a store's URL in the wrong place.
+fn exit_discreetly(error: &clap::Error) -> ! {
+    let hide = |text: String, argument: std::ffi::OsString| {
+        let argument = argument.to_string_lossy();
+        let url = argument.find("postgres").map_or("", |start| &argument[start..]);
+        rollbook_storage::without_password(url).map(|bare| text.replace(url, &bare)).unwrap_or(text)
+    };
+    let text = std::env::args_os().fold(error.to_string(), hide);
+    if text == error.to_string() {
+        error.exit();
+    }
+    crate::terminal::note(text.trim_end());
+    std::process::exit(error.exit_code())
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Options {
-    /// The folder in which runs are kept [default: $XDG_STATE_HOME/rollbook]
-    #[arg(long, global = true, env = "ROLLBOOK_STORE", value_name = "DIR")]
+    /// The folder in which runs are kept, or a postgres:// URL [default: $XDG_STATE_HOME/rollbook]
+    #[arg(long, global = true, env = "ROLLBOOK_STORE", hide_env_values = true, value_name = "DIR|URL")]
     pub store: Option<PathBuf>,
     #[command(flatten)]
     pub connection: Connection,
@@ -182,6 +197,9 @@ pub enum Command {
     Destroy(Destroy),
     /// Drive every unfinished run, and offer the API
     Serve(Settings),
+    /// Look after the store
+    #[command(subcommand)]
+    Store(StoreCommand),
     /// Print the JSON Schema of definitions, for editors
     Schema,
     /// Print a shell's completion script
@@ -189,6 +207,14 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Subcommand)]
+pub enum StoreCommand {
+    /// Write the whole store to standard output, as it is at one moment
+    Export,
+    /// Fill an empty store from an export on standard input
+    Import,
 }
 
 #[derive(Args)]

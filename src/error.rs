@@ -78,6 +78,11 @@ impl Error {
         Self::Missing(format!("no run has the id or name `{run}`; `rollbook list` shows them"))
     }
 
+    /// Whether the store was out of reach, so that another try may succeed.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Engine(runtime::Error::Store(rollbook_storage::Error::Unreachable(_))))
+    }
+
     /// Tells the user, and gives the exit code.
     pub fn report(self) -> Exit {
         let exit = match &self {

@@ -53,6 +53,11 @@ impl Host {
         })
     }
 
+    /// Gives commands this value of a variable, or none, in place of this process's own.
+    pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
+        self.commands.set_variable(name, value);
+    }
+
     /// Names this spool during this boot. Record it before an intent: only at the same site does a
     /// missing entry prove that a command never started.
     pub fn site(&self) -> &str {

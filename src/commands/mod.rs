@@ -7,13 +7,14 @@ mod inspect;
 mod interrupts;
 mod operate;
 mod rehearse;
+mod transfer;
 
 use rollbook_workflows::run::Verb;
 use serde_json::json;
 
 use self::{desk::Desk, interrupts::Interrupts};
 use crate::{
-    cli::{Cli, Command, Options},
+    cli::{Cli, Command, Options, StoreCommand},
     error::{Error, Exit},
     operations::{Action, Book, Order},
     remote::Remote,
@@ -81,6 +82,8 @@ async fn dispatch(call: &Call, command: Command) -> Result<Exit, Error> {
         Command::Submit(start) => call.submit(start).await,
         Command::Graph { file, format } => call.graph(file, format).await,
         Command::Serve(settings) => call.serve(settings).await,
+        Command::Store(StoreCommand::Export) => Box::pin(call.export()).await,
+        Command::Store(StoreCommand::Import) => Box::pin(call.import()).await,
         Command::Schema => call.schema(),
         Command::Completions { shell } => call.completions(shell),
         Command::List { all } => call.list(all).await,

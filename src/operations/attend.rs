@@ -14,7 +14,7 @@ use rollbook_workflows::{
 use tokio::sync::watch;
 
 use super::{Book, queue::Queued};
-use crate::error::Error;
+use crate::{error::Error, limits::RETRY_PAUSE};
 
 /// How long a follower gives an engine to appear, as when one is being restarted.
 const ENGINE_GRACE: Duration = Duration::from_secs(3);
@@ -61,6 +61,22 @@ fn has_only_notifications_left(core: &Core<Run>) -> bool {
     core.state().is_finished() && core.standing() == Standing::Stalled
 }
 
+/// Repeats a call while the store is out of reach, unless it is time to leave.
+async fn patiently<T, F>(conduct: &Conduct, call: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    loop {
+        match Box::pin(call()).await {
+            Err(error) if error.is_passing() && !conduct.leave.is_cancelled() => {
+                tracing::warn!("{error}; still trying");
+            }
+            result => return result,
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
 impl Book {
     /// Stays with a run for as long as `conduct` says, and returns it as it then stands.
     pub async fn attend(
@@ -75,14 +91,15 @@ impl Book {
             Role::Driver => None,
             Role::Follower | Role::Witness => return Ok(self.follow(run, role, &conduct, observer).await?.0),
         };
+        let acquire = || async { Ok(Box::new(Session::acquire(self.store.clone(), run).await?)) };
         loop {
             let session = match created.take() {
                 Some(session) => Ok(session),
-                None => Session::acquire(self.store.clone(), run).await.map(Box::new),
+                None => patiently(&conduct, acquire).await,
             };
             let driven = match session {
                 Ok(session) => self.drive(session, &conduct, observer).await,
-                Err(error) => Err(error.into()),
+                Err(error) => Err(error),
             };
             match driven {
                 Err(Error::Engine(runtime::Error::Store(StoreError::Fenced(_)))) => {}
@@ -117,12 +134,15 @@ impl Book {
                     conduct.leave.cancel();
                 }
             }));
-        tokio::select! {
+        let mind = || self.mind_queue(&run, supersede, queue.clone(), &conduct, observer);
+        let minded = tokio::select! {
             reader = &mut driving => return Ok(reader?),
-            minded = self.mind_queue(&run, supersede, queue, &conduct, observer) => minded?,
-        }
+            minded = patiently(&conduct, mind) => minded,
+        };
+        // Even after an error, since only the driver gives the lease back.
         conduct.leave.cancel();
-        Ok(driving.await?)
+        let reader = driving.await?;
+        minded.map(|()| reader)
     }
 
     /// Follows a run. The flag says whether it is time to leave, as against taking the run over.
@@ -133,7 +153,17 @@ impl Book {
         conduct: &Conduct,
         observer: &dyn Observer,
     ) -> Result<(Reader<Run>, bool), Error> {
-        let (may_drive, is_witness) = (matches!(role, Role::Driver), matches!(role, Role::Witness));
+        let aims = (matches!(role, Role::Driver), matches!(role, Role::Witness));
+        patiently(conduct, || self.try_to_follow(run, aims, conduct, observer)).await
+    }
+
+    async fn try_to_follow(
+        &self,
+        run: &RunId,
+        (may_drive, is_witness): (bool, bool),
+        conduct: &Conduct,
+        observer: &dyn Observer,
+    ) -> Result<(Reader<Run>, bool), Error> {
         let mut reader = self.read(run).await?;
         observer.committed(reader.core(), &[]);
         loop {

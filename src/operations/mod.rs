@@ -3,6 +3,7 @@
 mod attend;
 mod history;
 mod inspect;
+mod location;
 mod messages;
 mod proposal;
 mod queue;
@@ -16,11 +17,13 @@ use std::{
 };
 
 pub use attend::{Observer, Role};
+pub use location::Location;
+use location::default_folder;
 pub use messages::*;
 pub use proposal::{Draft, Proposal, is_id};
 use rollbook_engine::runtime::{self, Reader};
 use rollbook_providers::{Host, Outside, host_name};
-use rollbook_storage::{Embedded, Error as StoreError, Query, RunId, RunInfo, Store};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, export};
 use rollbook_workflows::run::Run;
 pub use steer::Action;
 pub use submit::Submitted;
@@ -50,14 +53,6 @@ pub fn user() -> String {
     format!("{user}@{}", host_name())
 }
 
-fn default_folder() -> Result<PathBuf, Error> {
-    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
-    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(state
-        .ok_or_else(|| Error::Usage("there is no home folder for the store; give --store".into()))?
-        .join("rollbook"))
-}
-
 /// Where a server that is given no tokens keeps the one that it makes.
 pub fn token_file(store: Option<&Path>) -> Result<PathBuf, Error> {
     let folder = store.filter(|store| !store.to_string_lossy().contains("://"));
@@ -78,18 +73,14 @@ fn page_size(limit: Option<usize>) -> Result<usize, Error> {
 }
 
 impl Book {
-    pub async fn open(folder: Option<&Path>) -> Result<Self, Error> {
-        let folder = folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?;
-        if let Some((scheme, _)) = folder.to_string_lossy().split_once("://") {
-            return Err(Error::Usage(format!("--store takes a folder, not a {scheme} URL")));
-        }
-        let folder =
-            std::path::absolute(&folder).map_err(|error| Error::Usage(format!("--store: {error}")))?;
-        let store =
-            Embedded::open(&folder, &format!("process {} on {}", std::process::id(), host_name())).await?;
+    pub async fn open(store: Option<&Path>) -> Result<Self, Error> {
+        let location = Location::of(store)?;
+        let censored = location.censored_variables();
+        let (store, folder) = location.open().await?;
+        export::refuse_partial(&*store).await?;
         let spool = folder.join("spool");
-        let host = Host::new(spool.clone(), std::env::current_exe()?)?;
-        let store: Arc<dyn Store> = Arc::new(store);
+        let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
+        censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
         Ok(Self { outside: Arc::new(Outside { host, store: store.clone() }), store, spool })
     }
 

@@ -2,8 +2,13 @@
 
 mod embedded;
 mod error;
+pub mod export;
+mod postgres;
 mod store;
+mod tenure;
 
 pub use embedded::{Damage, Embedded, Findings, Loss};
 pub use error::Error;
+pub use postgres::{BadTarget, Postgres, Target, without_password};
 pub use store::*;
+pub use tenure::Tenure;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
-use crate::Error;
+use crate::{Error, Tenure};
 
 /// A run's id: chosen by the user or generated, and never used twice in a store.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,7 +19,7 @@ impl fmt::Display for RunId {
     }
 }
 
-/// The sole right to append to a run. It ends when it is released or its process is gone.
+/// The sole right to append to a run. It ends when it is released, or its process is gone or long out of touch.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     /// The run.
@@ -119,6 +119,17 @@ pub struct CellWrite {
     pub value: Option<Bytes>,
 }
 
+/// A store at one moment. Its runs' heads say which records belong to it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Picture {
+    /// The runs with their inboxes, oldest first.
+    pub runs: Vec<(RunInfo, Vec<Message>)>,
+    /// The ids of pruned runs.
+    pub pruned: Vec<RunId>,
+    /// The cells, in key order.
+    pub cells: Vec<Cell>,
+}
+
 /// What [`Store::wait`] waits for. Each is a state, not an edge, so no change can slip past a caller.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Until {
@@ -164,8 +175,13 @@ pub trait Store: Send + Sync {
     /// Leases a run that no live lease holds, not even one of this process.
     async fn acquire(&self, run: &RunId) -> Result<Lease, Error>;
 
-    /// Ends a lease. One that has already ended is no error.
+    /// Ends a lease. One that has already ended is no error. A store that is out of reach does it when it can.
     async fn release(&self, lease: &Lease) -> Result<(), Error>;
+
+    /// What this process can tell of a lease by itself. Work for the run may go on only while that is proven.
+    fn tenure(&self, _lease: &Lease) -> Tenure {
+        Tenure::default()
+    }
 
     /// Appends to a run, if the lease is current and the run is where the commit expects it.
     async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error>;
@@ -178,6 +194,9 @@ pub trait Store: Send + Sync {
 
     /// Lines of the catalogue, newest first.
     async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error>;
+
+    /// All but the records, as of one moment.
+    async fn picture(&self) -> Result<Picture, Error>;
 
     /// Offers a snapshot to keep in place of the run's last one.
     async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error>;

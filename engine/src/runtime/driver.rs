@@ -22,6 +22,8 @@ pub struct Conduct {
 
 /// Drives a run until it is finished or its [`Conduct`] says to leave, and gives the lease back.
 ///
+/// Its work stands still while the lease is in doubt, and is dropped with the error `Fenced` once that is over.
+///
 /// `observe` sees every entry once it is committed. Dropping the future is as safe as a crash.
 pub async fn drive<W: Workflow>(
     session: Session<W>,
@@ -29,25 +31,22 @@ pub async fn drive<W: Workflow>(
     conduct: Conduct,
     mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
 ) -> Result<Reader<W>, Error> {
+    let (run, tenure) = (session.reader.run.clone(), session.tenure());
     let mut driver = Driver {
         context: W::Context::default(),
         pilot: Pilot::new(session.core()),
-        flights: Flights::new(executor.clone()),
+        flights: Flights::new(executor.clone(), tenure.clone()),
         session,
         executor,
         conduct,
     };
-    let result = loop {
-        match driver.attempt(&mut observe).await {
-            Err(Error::Store(error @ (StoreError::Conflict(_) | StoreError::Unreachable(_)))) => {
-                tracing::info!(run = %driver.session.reader.run, %error, "reloading");
-                if let Err(error) = Box::pin(driver.reload()).await {
-                    break Err(error);
-                }
-            }
-            result => break result,
-        }
+    let result = tokio::select! {
+        biased;
+        () = tenure.ended() => Err(StoreError::Fenced(run).into()),
+        result = driver.persist(&mut observe) => result,
     };
+    // Whoever takes the run next must find none of this work still going on.
+    drop(driver.flights);
     // What is seldom done is boxed, so that a run which only waits takes little memory.
     let closed = Box::pin(driver.session.close()).await;
     result.and(closed)
@@ -63,6 +62,28 @@ struct Driver<W: Workflow> {
 }
 
 impl<W: Workflow> Driver<W> {
+    /// Drives through conflicts, and through any time without the store unless it is asked to leave.
+    async fn persist(
+        &mut self,
+        observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
+    ) -> Result<(), Error> {
+        loop {
+            let mut result = self.attempt(observe).await;
+            if result.is_ok() {
+                return result;
+            }
+            while let Err(error) = result {
+                match &error {
+                    Error::Store(StoreError::Unreachable(_)) if !self.conduct.leave.is_cancelled() => {}
+                    Error::Store(StoreError::Conflict(_)) => {}
+                    _ => return Err(error),
+                }
+                tracing::info!(run = %self.session.reader.run, %error, "reloading");
+                result = Box::pin(self.reload()).await;
+            }
+        }
+    }
+
     /// Drives from a freshly loaded state until it is time to leave, or a commit fails.
     async fn attempt(
         &mut self,

@@ -4,6 +4,7 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Durati
 
 use chrono::Utc;
 use futures_util::FutureExt;
+use rollbook_storage::Tenure;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
@@ -21,13 +22,14 @@ struct Flight {
 /// Tasks by the entry that opened their work. One stays listed until its end is committed.
 pub(super) struct Flights<W: Workflow> {
     executor: Arc<dyn Executor<W>>,
+    tenure: Tenure,
     listed: HashMap<u64, Flight>,
     tasks: JoinSet<Result<Landing<W::Outcome>, Error>>,
 }
 
 impl<W: Workflow> Flights<W> {
-    pub fn new(executor: Arc<dyn Executor<W>>) -> Self {
-        Self { executor, listed: HashMap::new(), tasks: JoinSet::new() }
+    pub fn new(executor: Arc<dyn Executor<W>>, tenure: Tenure) -> Self {
+        Self { executor, tenure, listed: HashMap::new(), tasks: JoinSet::new() }
     }
 
     pub fn obey(&mut self, reader: &Reader<W>, orders: Vec<Order<W::Effect>>) {
@@ -65,6 +67,8 @@ impl<W: Workflow> Flights<W> {
                 .boxed()
             }
         };
+        // Not only its start: a drain or a provider's call makes further requests for as long as it is polled.
+        let work = self.tenure.clone().guard(work);
         let task = self.tasks.spawn(AssertUnwindSafe(work).catch_unwind().map(move |result| match result {
             Ok(ending) => ending.map(|ending| Landing { at, seq, ending }),
             Err(_) => Err(broken(&run)(CoreError::at(seq, "the work that it opened panicked"))),

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use chrono::Utc;
-use rollbook_storage::{Bytes, Commit, Lease, Message, RunId, Snapshot, Store};
+use rollbook_storage::{
+    Bytes, CellWrite, Commit, Error as StoreError, Lease, Message, RunId, Snapshot, Store, Tenure, export,
+};
 
 use super::{Error, Reader, broken, locks};
 use crate::{
@@ -31,16 +33,25 @@ impl<W: Workflow> Session<W> {
     ) -> Result<Self, Error> {
         let mut core = Core::create(first, by, Utc::now()).map_err(broken(run))?;
         let batch = core.take_batch();
-        let commit = commit_of(run, &core, &batch).map_err(broken(run))?;
+        let mut commit = commit_of(run, &core, &batch).map_err(broken(run))?;
+        commit.cells.push(CellWrite { key: export::IMPORTING.into(), expect: Some(0), value: None });
         let snapshot_bytes = size(&commit);
-        let lease = store.create(run, name, commit).await?;
+        let created = store.create(run, name, commit).await;
+        if let Err(StoreError::Conflict(_)) = created {
+            export::refuse_partial(&*store).await?;
+        }
+        let lease = created?;
         Ok(Self { reader: Reader { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 }, lease })
     }
 
     /// Leases a stored run and reads it.
     pub async fn acquire(store: Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
         let lease = store.acquire(run).await?;
-        match Reader::load(store.clone(), run).await {
+        let load = async {
+            export::refuse_partial(&*store).await?;
+            Reader::load(store.clone(), run).await
+        };
+        match load.await {
             Ok(reader) => Ok(Self { reader, lease }),
             Err(error) => {
                 store.release(&lease).await?;
@@ -56,8 +67,14 @@ impl<W: Workflow> Session<W> {
 
     /// Gives the lease back, and keeps the state for reading.
     pub async fn close(self) -> Result<Reader<W>, Error> {
-        self.reader.store.release(&self.lease).await?;
-        Ok(self.reader)
+        match self.reader.store.release(&self.lease).await {
+            Ok(()) | Err(StoreError::Unreachable(_)) => Ok(self.reader),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(super) fn tenure(&self) -> Tenure {
+        self.reader.store.tenure(&self.lease)
     }
 
     /// Runs one of the core's inputs.

@@ -35,6 +35,8 @@ pub struct Link {
     /// The program as it was when this process started, whatever is at `path` by now.
     program: File,
     spool: PathBuf,
+    /// How the keeper's environment differs from this process's.
+    pub variables: Vec<(&'static str, Option<String>)>,
     keeper: Mutex<Option<UnboundedSender<Errand>>>,
     jobs: AtomicU64,
 }
@@ -45,6 +47,7 @@ impl Link {
             path: std::path::absolute(program)?,
             program: File::open(program)?,
             spool: spool.to_owned(),
+            variables: Vec::new(),
             keeper: Mutex::new(None),
             jobs: AtomicU64::new(0),
         })
@@ -73,6 +76,12 @@ impl Link {
         let held = PathBuf::from(format!("/proc/self/fd/{}", self.program.as_raw_fd()));
         let mut command = Command::new(if held.exists() { &held } else { &self.path });
         command.arg0(&self.path).arg(ARGUMENT);
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         command
     }

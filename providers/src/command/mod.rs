@@ -52,6 +52,10 @@ impl Commands {
         Ok(Self { spool, link })
     }
 
+    pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
+        self.link.variables.push((name, value));
+    }
+
     pub fn site(&self) -> &str {
         self.spool.site()
     }
@@ -71,7 +75,8 @@ impl Commands {
 
     /// The end of a change that was handed to some keeper under `site`.
     pub async fn collect(&self, ticket: &str, site: &str, stop: &CancellationToken) -> Report {
-        collect::collect(&self.spool, ticket, site, stop).await
+        let neighbour = self.spool.neighbour(site);
+        collect::collect(neighbour.as_ref().unwrap_or(&self.spool), ticket, site, stop).await
     }
 
     pub async fn run(&self, job: Job, stop: &CancellationToken) -> Report {

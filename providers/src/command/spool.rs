@@ -105,7 +105,7 @@ impl Spool {
                 file.write_all(format!("{:032x}\n", rand::random::<u128>()).as_bytes())?;
             }
             let id = read_id(&folder)?;
-            Ok(Self { site: format!("{id}/{boot}"), folder, id, boot, _presence: file })
+            Ok(Self { site: format!("{id}/{boot}/{}", folder.display()), folder, id, boot, _presence: file })
         };
         open().map_err(Error::at("open the spool", folder))
     }
@@ -120,7 +120,15 @@ impl Spool {
 
     /// Whether everything that was started under `site` has an entry here.
     pub fn covers(&self, site: &str) -> bool {
-        site == self.site && read_id(&self.folder).is_ok_and(|id| id == self.id)
+        site.split('/').take(2).eq([&*self.id, &*self.boot])
+            && read_id(&self.folder).is_ok_and(|id| id == self.id)
+    }
+
+    /// The spool of `site`, if that is another one on this host, as after a run has moved to another store.
+    pub fn neighbour(&self, site: &str) -> Option<Self> {
+        let [id, _boot, folder] = site.splitn(3, '/').collect::<Vec<_>>()[..] else { return None };
+        let is_there = id != self.id && !id.is_empty() && read_id(Path::new(folder)).ok()? == id;
+        is_there.then(|| Self::open(Path::new(folder)).ok())?
     }
 
     /// Locks the entry for `ticket`, which it creates if need be. Gives `None` if someone else holds it.

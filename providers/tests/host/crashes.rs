@@ -70,7 +70,11 @@ async fn only_the_same_site_proves_that_nothing_started() {
     let bed = Bed::new();
     assert_eq!(bed.inherit("a").await, Outcome::NotStarted);
     assert_eq!(bed.inherit("a").await, Outcome::NotStarted);
-    assert_unknown(&bed.inherit_from(Bed::new().host.site(), "b").await, true);
+    let neighbour = Bed::new();
+    let site = neighbour.host.site().to_owned();
+    assert_eq!(bed.inherit_from(&site, "b").await, Outcome::NotStarted);
+    drop(neighbour);
+    assert_unknown(&bed.inherit_from(&site, "c").await, true);
 }
 
 async fn a_tombstone_turns_away_a_request_that_was_still_on_its_way() {

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::entry::{Origin, Owner};
-use crate::{Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Query, RunId, RunInfo, Snapshot, Until};
+use crate::{
+    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Until,
+};
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
@@ -45,6 +47,7 @@ pub enum Read {
     Inbox(RunId),
     Cell(String),
     Cells(String),
+    Picture,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,6 +60,7 @@ pub enum Reply {
     Runs(Vec<RunInfo>),
     Snapshot(Option<Snapshot>),
     Inbox(Vec<Message>),
+    Picture(Picture),
     Cell(Option<Cell>),
     Cells(Vec<Cell>),
     Pruned(Vec<RunId>),

@@ -48,7 +48,8 @@ use self::entry::Owner;
 pub use self::findings::{Damage, Findings, Loss};
 use self::handle::Handle;
 use crate::{
-    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Query, RunId, RunInfo, Snapshot, Store, Until,
+    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Store,
+    Until,
 };
 
 /// A store in a local folder, which any number of processes on this host may have open.
@@ -149,6 +150,10 @@ impl Store for Embedded {
 
     async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error> {
         reply!(Runs, self.ask(Read::List(query)))
+    }
+
+    async fn picture(&self) -> Result<Picture, Error> {
+        reply!(Picture, self.ask(Read::Picture))
     }
 
     async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error> {

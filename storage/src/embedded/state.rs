@@ -14,7 +14,7 @@ use super::log::Log;
 use super::presence;
 use super::rules::Rules;
 use super::tables::{Head, Tables};
-use crate::{Bytes, Error, Lease, Query, RunId, RunInfo, Snapshot};
+use crate::{Bytes, Error, Lease, Picture, Query, RunId, RunInfo, Snapshot};
 
 /// Something that a wait can depend on.
 #[derive(PartialEq, Eq, Hash)]
@@ -175,7 +175,19 @@ impl State {
             }
             Read::Cell(key) => Reply::Cell(self.tables.cell(key)?),
             Read::Cells(prefix) => Reply::Cells(self.tables.cells(prefix)?),
+            Read::Picture => Reply::Picture(self.picture()?),
         })
+    }
+
+    fn picture(&self) -> Result<Picture, Fault> {
+        let mut runs = Vec::new();
+        for run in self.tables.runs(&Query::default())?.into_iter().rev() {
+            let head = self.tables.known(&run)?;
+            let inbox = self.tables.messages(&head, 0, usize::MAX)?;
+            runs.push((self.info(RunId(run), head)?, inbox));
+        }
+        let pruned = self.tables.all_pruned()?.into_iter().map(|pruned| RunId(pruned.run)).collect();
+        Ok(Picture { runs, pruned, cells: self.tables.cells("")? })
     }
 
     fn info(&self, id: RunId, head: Head) -> Result<RunInfo, Fault> {

@@ -15,10 +15,10 @@ pub struct Pair {
     pub two: Arc<dyn Store>,
 }
 
-/// `$open` is a future of a [`Pair`] and of whatever has to outlive it.
+/// `$open` is a future of a [`Pair`] and of whatever has to outlive it. An attribute goes on each test.
 macro_rules! suite {
-    ($module:ident, $open:expr) => {
-        $crate::contract::suite!($module, $open;
+    ($(#[$mark:meta])? $module:ident, $open:expr) => {
+        $crate::contract::suite!([$(#[$mark])?] $module, $open;
             a_created_run_is_catalogued_and_its_id_is_taken
             a_missing_run_is_an_error
             an_append_must_start_at_the_head
@@ -30,6 +30,7 @@ macro_rules! suite {
             cells_compare_and_set
             a_refused_commit_writes_nothing
             one_of_many_racers_wins
+            names_and_keys_may_be_any_text
             a_snapshot_replaces_the_last
             waits_end_when_their_condition_holds
             undriven_runs_are_listed_and_waited_for
@@ -38,14 +39,18 @@ macro_rules! suite {
             what_is_kept_goes_on_after_a_prune
         );
     };
-    ($module:ident, $open:expr; $($test:ident)+) => {
+    ($marks:tt $module:ident, $open:expr; $($test:ident)+) => {
         mod $module {$(
-            #[tokio::test]
-            async fn $test() {
-                let (pair, _kept) = $open.await;
-                $crate::support::soon($crate::contract::$test(pair)).await;
-            }
+            $crate::contract::suite!($marks $test: $open);
         )+}
+    };
+    ([$($mark:tt)*] $test:ident: $open:expr) => {
+        #[tokio::test]
+        $($mark)*
+        async fn $test() {
+            let (pair, _kept) = $open.await;
+            $crate::support::soon($crate::contract::$test(pair)).await;
+        }
     };
 }
 pub(crate) use suite;
@@ -192,6 +197,17 @@ pub async fn one_of_many_racers_wins(Pair { one, two }: Pair) {
     let locked =
         join_all(racers().map(|store| store.write_cells(vec![set("lock", Some(0), Some("x"))]))).await;
     assert_eq!(locked.iter().flatten().count(), 1);
+}
+
+pub async fn names_and_keys_may_be_any_text(Pair { one, two }: Pair) {
+    let noise: String = (0..1000).map(|_| format!("{:x}", rand::random::<u32>())).collect();
+    let odd = format!("\0'%\\é{noise}");
+    assert_eq!(one.info(&id("\0")).await, Err(Error::NoRun(id("\0"))));
+    let cells = ["/b", "/a", "0"].map(|end| set(&format!("{odd}{end}"), Some(0), Some(end))).to_vec();
+    one.create(&id("r"), &odd, Commit { cells, ..commit(0, &["a"]) }).await.unwrap();
+    assert_eq!(listed(&*two, Query { name: Some(odd.clone()), ..Query::default() }).await, ["r"]);
+    let found = two.cells(&format!("{odd}/")).await.unwrap();
+    assert_eq!(found.into_iter().map(|cell| cell.value).collect::<Vec<_>>(), [bytes("/a"), bytes("/b")]);
 }
 
 pub async fn a_snapshot_replaces_the_last(Pair { one, two }: Pair) {

@@ -1,8 +1,12 @@
-//! The contract that every store keeps, and what the embedded store promises beyond it.
+//! The contract that every store keeps, and what each promises beyond it.
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests fail the way tests do")]
 
+#[path = "../../../tests/beds/postgres.rs"]
+mod bed;
 mod contract;
+mod export;
+mod postgres;
 mod processes;
 mod recovery;
 mod support;
@@ -25,3 +29,8 @@ async fn embedded(holder_leads: bool) -> (Pair, tempfile::TempDir) {
 
 contract::suite!(holder, crate::embedded(true));
 contract::suite!(client, crate::embedded(false));
+contract::suite!(
+    #[ignore = "needs PostgreSQL"]
+    on_postgres,
+    crate::postgres::pair()
+);

@@ -8,6 +8,8 @@ mod balancer;
 mod clock;
 mod cluster;
 mod ledger;
+#[path = "../../beds/postgres.rs"]
+mod postgres;
 mod process;
 mod recorded;
 mod server;
@@ -36,6 +38,7 @@ pub use self::{
     aws::{Aws, Mishap},
     balancer::{Balancer, get},
     cluster::Cluster,
+    postgres::{Database, PASSWORD, Relay},
     process::{Process, Said},
     recorded::from_recorded,
     server::{Api, Server, proposal},
@@ -78,7 +81,7 @@ pub fn until(what: &str, check: impl FnMut() -> bool) {
 }
 
 #[track_caller]
-fn within(patience: Duration, what: &str, mut check: impl FnMut() -> bool) {
+pub fn within(patience: Duration, what: &str, mut check: impl FnMut() -> bool) {
     let start = Instant::now();
     while !check() {
         assert!(start.elapsed() < patience, "gave up waiting for {what}");

@@ -1,0 +1,107 @@
+//! `store export` and `store import`.
+
+use std::{
+    fs::File,
+    io::{self, BufReader, BufWriter, IsTerminal, Seek},
+    os::fd::AsFd,
+};
+
+use rollbook_storage::{
+    Error as StoreError,
+    export::{self, Imported, Tally},
+};
+use serde_json::json;
+
+use super::Call;
+use crate::{error::Error, operations::Location, terminal::note};
+
+impl From<export::Error> for Error {
+    fn from(error: export::Error) -> Self {
+        match error {
+            export::Error::Store(error) => error.into(),
+            // Not passed on as it is, since a broken pipe would count as a success.
+            export::Error::Stream(cause) => io::Error::other(format!("the export broke off: {cause}")).into(),
+            export::Error::Damaged { .. } | export::Error::Occupied(_) => Self::Usage(error.to_string()),
+        }
+    }
+}
+
+fn words(Tally { runs, unfinished, records }: Tally) -> String {
+    let ending = |count| if count == 1 { "" } else { "s" };
+    format!("{runs} run{} ({unfinished} unfinished) with {records} event{}", ending(runs), ending(records))
+}
+
+/// Standard input as a file that can be read twice.
+fn input() -> io::Result<File> {
+    let mut input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    if input.metadata()?.is_file() {
+        return Ok(input);
+    }
+    let copy = tempfile::tempfile().and_then(|mut copy| {
+        io::copy(&mut input, &mut copy)?;
+        copy.rewind()?;
+        Ok(copy)
+    });
+    copy.map_err(|cause| {
+        let folder = std::env::temp_dir();
+        io::Error::other(format!(
+            "cannot copy the input to a temporary file in {}: {cause}",
+            folder.display()
+        ))
+    })
+}
+
+impl Call {
+    fn location(&self) -> Result<Location, Error> {
+        if self.options.connection.server.is_some() {
+            return Err(Error::Usage("this command needs the store itself; give --store".into()));
+        }
+        Location::of(self.options.store.as_deref())
+    }
+
+    pub(super) async fn export(&self) -> Result<(), Error> {
+        let location = self.location()?;
+        // A mistyped folder would give a backup of nothing, and say that all is well.
+        if let Location::Folder(folder) = &location
+            && !folder.is_dir()
+        {
+            return Err(StoreError::Unusable(format!("there is no store in {}", folder.display())).into());
+        }
+        let mut output = BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
+        let (store, _) = location.open().await?;
+        let exported = export::export(&*store, &mut output).await;
+        store.close().await;
+        let tally = exported?;
+        if output.get_ref().metadata()?.is_file() {
+            output.get_ref().sync_all().map_err(export::Error::Stream)?;
+        }
+        note(format!("Exported {}.", words(tally)));
+        Ok(())
+    }
+
+    pub(super) async fn import(&self) -> Result<(), Error> {
+        if io::stdin().is_terminal() {
+            return Err(Error::Usage(
+                "give the export on standard input: rollbook store import < FILE".into(),
+            ));
+        }
+        let location = self.location()?;
+        let mut input = BufReader::new(input()?);
+        let (store, _) = location.open().await?;
+        let imported = export::import(&*store, &mut input).await;
+        store.close().await;
+        let (tally, is_new) = match imported? {
+            Imported::Now(tally) => (tally, true),
+            Imported::Before(tally) => (tally, false),
+        };
+        if is_new && tally.unfinished > 0 {
+            note("Use only this store from now on: a run that goes on in both makes its changes twice.");
+        }
+        let Tally { runs, unfinished, records } = tally;
+        let result = json!({"imported": is_new, "runs": runs, "unfinished": unfinished, "events": records});
+        self.printer.print(&result, || match is_new {
+            true => format!("Imported {}.", words(tally)),
+            false => "The store was filled from this export before, and is left as it is.".into(),
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Which store `--store` names, and what belongs to it on this host.
+
+use std::{
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use rollbook_providers::host_name;
+use rollbook_storage::{Embedded, Postgres, Store, Target, without_password};
+
+use crate::error::Error;
+
+/// A store that is not open yet.
+pub enum Location {
+    Folder(PathBuf),
+    Database(Box<Target>),
+}
+
+pub fn default_folder() -> Result<PathBuf, Error> {
+    let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
+    let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let homeless = || Error::Usage("there is no home folder for rollbook's state; set XDG_STATE_HOME".into());
+    Ok(state.ok_or_else(homeless)?.join("rollbook"))
+}
+
+impl Location {
+    pub fn of(store: Option<&Path>) -> Result<Self, Error> {
+        let Some(store) = store else { return default_folder().map(Self::Folder) };
+        let text = store.to_string_lossy();
+        // A mistyped URL must not become a folder with a password in its name.
+        if ["postgres:", "postgresql:"].iter().any(|scheme| text.starts_with(scheme))
+            || ["://", "password="].iter().any(|sign| text.contains(sign))
+        {
+            let target = Target::new(&text, &|name| std::env::var(name).ok());
+            return Ok(Self::Database(
+                target.map_err(|error| Error::Usage(format!("--store: {error}")))?.into(),
+            ));
+        }
+        std::path::absolute(store)
+            .map(Self::Folder)
+            .map_err(|error| Error::Usage(format!("--store: {error}")))
+    }
+
+    /// The store, and the folder on this host for its spool.
+    pub async fn open(self) -> Result<(Arc<dyn Store>, PathBuf), Error> {
+        let driver = format!("process {} on {}", std::process::id(), host_name());
+        Ok(match self {
+            Self::Folder(folder) => (Arc::new(Embedded::open(&folder, &driver).await?), folder),
+            Self::Database(target) => {
+                let store = Box::pin(Postgres::open(*target, &driver)).await?;
+                let folder = default_folder()?.join("postgres").join(store.id());
+                (Arc::new(store), folder)
+            }
+        })
+    }
+
+    /// The variables that would give commands the store's password, each with what they get in its place.
+    pub fn censored_variables(&self) -> Vec<(&'static str, Option<String>)> {
+        let mut variables = Vec::new();
+        if let Some(url) = std::env::var("ROLLBOOK_STORE").ok().and_then(|url| without_password(&url)) {
+            variables.push(("ROLLBOOK_STORE", Some(url)));
+        }
+        if let (Self::Database(target), Some(password)) = (self, std::env::var_os("PGPASSWORD"))
+            && target.has_password(password.as_bytes())
+        {
+            variables.push(("PGPASSWORD", None));
+        }
+        variables
+    }
+}

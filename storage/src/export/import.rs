@@ -1,0 +1,273 @@
+//! Fills a store from an export.
+//!
+//! The whole export is verified first. Then the store is marked, the runs go in as finished ones, and the cells
+//! follow. Only then are the unfinished runs reopened and the mark removed, so nothing drives half a store.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{BufRead, Seek};
+
+use futures_util::future::try_join_all;
+
+use super::format::Line;
+use super::reader::Reader;
+use super::{Error, Tally};
+use crate::{Bytes, CellWrite, Commit, Error as StoreError, Lease, Picture, RunId, RunInfo, Store, Until};
+
+/// The cell that exists while an import is under way or was interrupted. No run may be created or driven then.
+pub const IMPORTING: &str = "import/unfinished";
+/// The cell with the checksum of the export that the store was filled from.
+const IMPORTED: &str = "import/done";
+
+/// A commit that has reached this size takes no more records or cells.
+const COMMIT_BYTES: usize = 256 << 10;
+/// How many small writes are sent together.
+const AT_ONCE: usize = 256;
+
+/// What an import came to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Imported {
+    /// The store now holds this much.
+    Now(Tally),
+    /// The store was filled from this very export before, and is left as it is.
+    Before(Tally),
+}
+
+pub(super) fn is_own(key: &str) -> bool {
+    [IMPORTING, IMPORTED].contains(&key)
+}
+
+pub(super) fn partial() -> StoreError {
+    StoreError::Unusable("an import into this store has not finished; if it was interrupted, run `rollbook store import` again".into())
+}
+
+/// Fails if the store holds only a part of an import.
+pub async fn refuse_partial(store: &dyn Store) -> Result<(), StoreError> {
+    store.cell(IMPORTING).await?.map_or(Ok(()), |_| Err(partial()))
+}
+
+/// Fills an empty store, or one whose import was interrupted. The export is read twice.
+pub async fn import(store: &dyn Store, from: &mut (impl BufRead + Seek + Send)) -> Result<Imported, Error> {
+    let start = from.stream_position()?;
+    let mut reader = Reader::new(from)?;
+    let checksum = loop {
+        if let Line::End { sha256 } = reader.next()? {
+            break Bytes::from(sha256);
+        }
+    };
+    let (ids, tally) = (reader.ids, reader.tally);
+    if store.cell(IMPORTED).await?.is_some_and(|cell| cell.value == checksum) {
+        return Ok(Imported::Before(tally));
+    }
+    from.seek(std::io::SeekFrom::Start(start))?;
+    Box::pin(Import::begin(store, &ids).await?.fill(Reader::new(from)?)).await?;
+    Ok(Imported::Now(tally))
+}
+
+fn write(key: &str, expect: Option<u64>, value: Option<Bytes>) -> CellWrite {
+    CellWrite { key: key.to_owned(), expect, value }
+}
+
+struct Import<'a> {
+    store: &'a dyn Store,
+    /// The version of the mark, which a later import would change.
+    mark: u64,
+    /// What an interrupted import has left, with the ids in each run's inbox.
+    left: HashMap<RunId, (RunInfo, Vec<u64>)>,
+    old_cells: Vec<String>,
+    /// Leases on runs that are complete.
+    done: Vec<Lease>,
+    /// The commits that reopen the unfinished runs.
+    reopenings: Vec<(Lease, Commit)>,
+}
+
+impl<'a> Import<'a> {
+    async fn begin(store: &'a dyn Store, ids: &HashSet<RunId>) -> Result<Self, Error> {
+        let earlier = store.cell(IMPORTING).await?.map(|cell| cell.version);
+        let vet = |Picture { runs, pruned, cells }: &Picture| {
+            let mut held = runs.iter().map(|(run, _)| &run.id).chain(pruned);
+            match held.find(|id| earlier.is_none() || !ids.contains(id)) {
+                Some(id) if earlier.is_some() => Err(another_export(id)),
+                None if earlier.is_some() || cells.iter().all(|cell| is_own(&cell.key)) => Ok(()),
+                _ => Err(Error::Occupied(
+                    "the store is not empty, and an import neither merges nor replaces; name a new store with --store".into(),
+                )),
+            }
+        };
+        vet(&store.picture().await?)?;
+        store.write_cells(vec![write(IMPORTING, earlier.or(Some(0)), Some(Bytes::new()))]).await?;
+        let picture = store.picture().await?;
+        if let Err(refusal) = vet(&picture) {
+            // A run was created just before the mark.
+            if earlier.is_none() {
+                store.write_cells(vec![write(IMPORTING, None, None)]).await?;
+            }
+            return Err(refusal);
+        }
+        let (marks, cells): (Vec<_>, _) = picture.cells.into_iter().partition(|cell| cell.key == IMPORTING);
+        let left = picture.runs.into_iter();
+        Ok(Import {
+            store,
+            mark: marks.first().map_or(u64::MAX, |mark| mark.version),
+            left: left
+                .map(|(run, inbox)| (run.id.clone(), (run, inbox.iter().map(|it| it.id).collect())))
+                .collect(),
+            old_cells: cells.into_iter().map(|cell| cell.key).collect(),
+            done: Vec::new(),
+            reopenings: Vec::new(),
+        })
+    }
+
+    async fn fill(mut self, mut reader: Reader<'_>) -> Result<(), Error> {
+        let mut cells: Vec<_> = self.old_cells.iter().map(|key| write(key, None, None)).collect();
+        let (mut pruned, mut bytes) = (Vec::new(), 0);
+        let mut current = RunId(String::new());
+        let checksum = loop {
+            match reader.next()? {
+                Line::Run { id, name, head, finished, summary } => {
+                    let last = Commit { after: head, summary, finished, ..Commit::default() };
+                    self.run(&id, &name, last, &mut reader).await?;
+                    current = id;
+                }
+                Line::Message { data } => drop(self.store.send(&current, data).await?),
+                Line::Pruned { id } => pruned.push(id),
+                Line::Cell { key, data } if !is_own(&key) => {
+                    bytes += key.len() + data.len();
+                    cells.push(write(&key, None, Some(data)));
+                }
+                Line::Cell { .. } | Line::Record { .. } => {}
+                Line::End { sha256 } => break sha256,
+            }
+            if bytes >= COMMIT_BYTES {
+                self.store.write_cells(std::mem::take(&mut cells)).await?;
+                bytes = 0;
+            }
+            if self.done.len() >= AT_ONCE {
+                self.release().await?;
+            }
+        };
+        self.store.write_cells(cells).await?;
+        self.retire(&pruned).await?;
+
+        let store = self.store;
+        for some in self.reopenings.chunks(AT_ONCE) {
+            let appends: Vec<_> =
+                some.iter().map(|(lease, commit)| store.append(lease, commit.clone())).collect();
+            try_join_all(appends).await?;
+        }
+        let marks = vec![
+            write(IMPORTING, Some(self.mark), None),
+            write(IMPORTED, None, Some(checksum.into_bytes().into())),
+        ];
+        store.write_cells(marks).await?;
+        self.done.extend(self.reopenings.drain(..).map(|(lease, _)| lease));
+        self.release().await
+    }
+
+    /// Reads and stores a run's records. `last` is the commit that leaves it as the export has it.
+    async fn run(
+        &mut self,
+        id: &RunId,
+        name: &str,
+        last: Commit,
+        reader: &mut Reader<'_>,
+    ) -> Result<(), Error> {
+        let mut next = || match reader.next()? {
+            Line::Record { data, .. } => Ok(data),
+            _ => Err(another_export(id)),
+        };
+        let (mut lease, mut after, mut answered) = (None, 0, Vec::new());
+        if let Some((left, inbox)) = self.left.remove(id) {
+            if left.name != name || left.head > last.after {
+                return Err(another_export(id));
+            }
+            (lease, answered) = (Some(self.acquire(id).await?), inbox);
+            while let page @ [_, ..] = &self.store.read(id, after).await?[..] {
+                for record in page {
+                    after += 1;
+                    if after > last.after || *record != next()? {
+                        return Err(another_export(id));
+                    }
+                }
+            }
+        }
+        let lease = loop {
+            let (mut records, mut bytes) = (Vec::new(), 0);
+            while after + (records.len() as u64) < last.after && bytes < COMMIT_BYTES {
+                let record = next()?;
+                bytes += record.len() + 1;
+                records.push(record);
+            }
+            let (head, answered) = (after + records.len() as u64, std::mem::take(&mut answered));
+            let commit = Commit { after, records, answered, finished: true, ..last.clone() };
+            let held = match lease {
+                Some(lease) => self.store.append(&lease, commit).await.map(|()| lease)?,
+                None => self.store.create(id, name, commit).await?,
+            };
+            if head == last.after {
+                break held;
+            }
+            (lease, after) = (Some(held), head);
+        };
+        if last.finished {
+            self.done.push(lease)
+        } else {
+            self.reopenings.push((lease, last))
+        }
+        Ok(())
+    }
+
+    /// Makes these ids used and nothing more.
+    async fn retire(&mut self, ids: &[RunId]) -> Result<(), Error> {
+        let (store, ended) = (self.store, |after| Commit { after, finished: true, ..Commit::default() });
+        let (left, fresh): (Vec<_>, Vec<_>) = ids.iter().partition(|id| self.left.contains_key(id));
+        for id in left {
+            let lease = self.acquire(id).await?;
+            store.append(&lease, ended(store.info(id).await?.head)).await?;
+            self.done.push(lease);
+        }
+        for some in fresh.chunks(AT_ONCE) {
+            let creations: Vec<_> = some.iter().map(|id| store.create(id, "", ended(0))).collect();
+            for created in futures_util::future::join_all(creations).await {
+                match created {
+                    Err(StoreError::Exists(_)) => {}
+                    created => self.done.push(created?),
+                }
+            }
+        }
+        self.release().await?;
+        if !ids.is_empty() {
+            store.prune(ids).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits out the lease of an import that was killed.
+    async fn acquire(&self, run: &RunId) -> Result<Lease, StoreError> {
+        loop {
+            match self.store.acquire(run).await {
+                Err(StoreError::Driven { driver, .. }) => {
+                    tracing::warn!("waiting for the earlier import, by {driver}, to lose its lease");
+                    self.store
+                        .wait(Until::RunMoves { run: run.clone(), head: u64::MAX, driven: true })
+                        .await?;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn release(&mut self) -> Result<(), Error> {
+        for some in std::mem::take(&mut self.done).chunks(AT_ONCE) {
+            let releases: Vec<_> = some.iter().map(|lease| self.store.release(lease)).collect();
+            try_join_all(releases).await?;
+        }
+        Ok(())
+    }
+}
+
+fn another_export(run: &RunId) -> Error {
+    Error::Occupied(format!(
+        "an interrupted import left run {run} in the store, and this export does not have it so; \
+         import the same export again, or a later one of the same store"
+    ))
+}

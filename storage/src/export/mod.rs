@@ -1,0 +1,95 @@
+//! A whole store as one stream, which any kind of store can take in. `docs/export.md` describes the format.
+//!
+//! Both directions use their stream with blocking calls.
+
+mod format;
+mod import;
+mod reader;
+
+use std::io::{self, Write};
+
+use self::format::{Line, Writer};
+pub use self::import::{IMPORTING, Imported, import, refuse_partial};
+use crate::{Error as StoreError, Message, Picture, RunInfo, Store};
+
+/// Why an export or an import stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The store refused or failed.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The stream could not be read or written.
+    #[error(transparent)]
+    Stream(#[from] io::Error),
+    /// The input is not a whole export in a known format.
+    #[error("line {line} of the export: {cause}")]
+    Damaged {
+        /// Counted from 1.
+        line: u64,
+        /// What is wrong there.
+        cause: String,
+    },
+    /// The store holds something that the export does not.
+    #[error("{0}")]
+    Occupied(String),
+}
+
+/// How much an export holds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// Runs, but for pruned ones.
+    pub runs: u64,
+    /// Those of them that are not finished.
+    pub unfinished: u64,
+    /// Their records.
+    pub records: u64,
+}
+
+impl Tally {
+    fn add(&mut self, line: &Line) {
+        match line {
+            Line::Run { finished, .. } => {
+                self.runs += 1;
+                self.unfinished += u64::from(!finished);
+            }
+            Line::Record { .. } => self.records += 1,
+            _ => {}
+        }
+    }
+}
+
+/// Writes the store as it was at one moment, whatever is written to it meanwhile.
+pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Tally, Error> {
+    let Picture { runs, mut pruned, cells } = store.picture().await?;
+    if cells.iter().any(|cell| cell.key == IMPORTING) {
+        return Err(import::partial().into());
+    }
+    let mut writer = Writer::new(to)?;
+    // Records never change, so those up to the picture's heads belong to it whenever they are read.
+    for (RunInfo { id, name, head, summary, finished, .. }, inbox) in runs {
+        let mut page = match store.read(&id, 0).await {
+            Err(StoreError::Pruned(id)) if finished => {
+                pruned.push(id);
+                continue;
+            }
+            page => page?,
+        }
+        .into_iter();
+        writer.write(&Line::Run { id: id.clone(), name, head, finished, summary })?;
+        for seq in 1..=head {
+            if page.len() == 0 {
+                page = store.read(&id, seq - 1).await?.into_iter();
+            }
+            let data =
+                page.next().ok_or_else(|| StoreError::Unusable(format!("run {id} has lost record {seq}")))?;
+            writer.write(&Line::Record { seq, data })?;
+        }
+        inbox.into_iter().try_for_each(|Message { body, .. }| writer.write(&Line::Message { data: body }))?;
+    }
+    pruned.sort();
+    pruned.into_iter().try_for_each(|id| writer.write(&Line::Pruned { id }))?;
+    for cell in cells.into_iter().filter(|cell| !import::is_own(&cell.key)) {
+        writer.write(&Line::Cell { key: cell.key, data: cell.value })?;
+    }
+    Ok(writer.finish()?)
+}

@@ -1,0 +1,50 @@
+//! Every size and delay of the PostgreSQL store.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// How long a process's leases outlast its last renewal, unless the URL says otherwise.
+pub const LEASE_SECONDS: u64 = 10;
+pub const LEASE_SECONDS_ALLOWED: RangeInclusive<u64> = 1..=3600;
+/// Renewals in each term.
+pub const RENEWALS: u32 = 5;
+/// The part of a term that a process relies on. The rest is for clocks that differ, and for work to get going.
+pub const TRUSTED_SHARE: f64 = 0.8;
+/// A renewal has a third of a term for its answer, and no less than this.
+pub const SHORTEST_RENEWAL_TIME: Duration = Duration::from_secs(2);
+
+/// The time for connecting to one host, unless the URL says otherwise.
+pub const CONNECT_SECONDS: u64 = 10;
+/// How long a statement may go unanswered before its connection counts as lost.
+pub const ANSWER_TIME: Duration = Duration::from_secs(10);
+/// How often that time is doubled for the next try, since the statement may only be large.
+pub const DOUBLINGS: u32 = 4;
+/// How long a call keeps trying before it says that the store is out of reach.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+/// The first and the longest pause between tries.
+pub const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+/// How long closing waits for the database. After that the leases run out by themselves.
+pub const CLOSE_TIME: Duration = Duration::from_secs(5);
+
+/// The most connections for reading. Writing, renewing and listening have one each.
+pub const READERS: usize = 4;
+/// The most writes in one batch, which also keeps its answer within any socket's buffer.
+pub const BATCH_WRITES: usize = 512;
+/// A batch that has reached this size takes no more writes.
+pub const BATCH_BYTES: usize = 8 << 20;
+/// The largest write, well below PostgreSQL's limit for one message.
+pub const WRITE_BYTES: usize = 768 << 20;
+/// How many runs are pruned in one go, so that appends get their turn.
+pub const PRUNED_AT_ONCE: usize = 32;
+/// The most records in a page, and the size after which it takes no more.
+pub const PAGE_RECORDS: i64 = 1024;
+pub const PAGE_BYTES: i64 = 256 << 10;
+
+/// The least time between one process's notifications.
+pub const NEWS_PAUSE: Duration = Duration::from_millis(20);
+/// The topics that fit in one notification, whose limit is 8000 bytes.
+pub const NEWS_TOPICS: usize = 800;
+/// How often all waits are checked, for lost notifications and for leases that have run out.
+pub const POLL: Duration = Duration::from_secs(1);
+/// The least time between checks, in which new waits gather.
+pub const CHECK_PAUSE: Duration = Duration::from_millis(5);

@@ -1,0 +1,218 @@
+//! The store in a PostgreSQL database. `docs/postgresql.md` describes its use.
+//!
+//! Writes go in a `batch` through the `writer` to one SQL function, which `migrations/` defines.
+//! `presence` keeps this process's leases alive, and `waits` ends waits on `news` or by polling.
+
+mod batch;
+mod limits;
+mod link;
+mod news;
+mod presence;
+mod reads;
+mod schema;
+mod target;
+mod tls;
+mod url;
+mod waits;
+mod writer;
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::fmt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use tokio::task::AbortHandle;
+
+use self::batch::{Answer, Kind, Write};
+use self::limits::{PRUNED_AT_ONCE, READERS};
+use self::link::{Link, signed};
+use self::presence::Presence;
+use self::reads::Reads;
+pub use self::target::{BadTarget, Target};
+pub use self::url::without_password;
+use self::waits::Waits;
+use self::writer::Writer;
+use crate::{
+    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Store,
+    Tenure, Until,
+};
+
+/// A store in a PostgreSQL database, which any number of processes on any hosts may have open.
+///
+/// Two handles in one process behave as two processes do. The leases of one that is dropped without
+/// [`close`](Store::close) last until their term is over.
+pub struct Postgres {
+    id: String,
+    reads: Reads,
+    writer: Writer,
+    presence: Presence,
+    waits: Arc<Waits>,
+    watcher: AbortHandle,
+    /// The epoch and the tenure of each lease that has not been released.
+    held: Mutex<HashMap<RunId, (u64, Tenure)>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Postgres {
+    /// Connects, and creates or upgrades the schema. `driver` is how a person would name this process.
+    pub async fn open(target: Target, driver: &str) -> Result<Postgres, Error> {
+        let (target, waits) = (Arc::new(target), Arc::new(Waits::default()));
+        let readers = Link::new(&target, READERS, None)?;
+        readers.reach().await?;
+        let id = schema::prepare(&readers).await?;
+        let told = waits.clone();
+        let listening =
+            Link::new(&target, 1, Some(Arc::new(move |payload| told.stir(news::topics(payload)))))?;
+        Ok(Postgres {
+            id,
+            reads: Reads(readers),
+            writer: Writer::start(Link::new(&target, 1, None)?, waits.clone()),
+            presence: Presence::new(Link::new(&target, 1, None)?, driver),
+            watcher: tokio::spawn(waits.clone().tend(listening)).abort_handle(),
+            waits,
+            held: Mutex::default(),
+        })
+    }
+
+    /// A random name for the store, in hexadecimal digits, which is the same by whatever URL it is reached.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    async fn write(&self, write: Write) -> Result<u64, Error> {
+        Ok(match self.writer.write(write.into()).await? {
+            Answer::Done(number) => number,
+            Answer::Deserted | Answer::Lapsed => 0,
+        })
+    }
+
+    async fn lease(&self, run: &RunId, write: &(dyn Fn(i64) -> Write + Sync)) -> Result<Lease, Error> {
+        loop {
+            let identity = self.presence.identity().await?;
+            if let Answer::Done(epoch) = self.writer.write(write(identity.id).into()).await? {
+                locked(&self.held).insert(run.clone(), (epoch, identity.tenure));
+                return Ok(Lease { run: run.clone(), epoch });
+            }
+            self.presence.confirm_lapse(&identity).await;
+        }
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.watcher.abort();
+    }
+}
+
+impl fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Postgres({})", self.reads.0.target)
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error> {
+        self.lease(run, &|process| Write::new(Kind::Create, run, process).named(name).with(first.clone()))
+            .await
+    }
+
+    async fn acquire(&self, run: &RunId) -> Result<Lease, Error> {
+        self.presence.truce().await?;
+        self.lease(run, &|process| Write::new(Kind::Acquire, run, process)).await
+    }
+
+    async fn release(&self, lease: &Lease) -> Result<(), Error> {
+        if let Entry::Occupied(held) = locked(&self.held).entry(lease.run.clone())
+            && held.get().0 == lease.epoch
+        {
+            held.remove();
+        }
+        self.write(Write::new(Kind::Release, &lease.run, signed(lease.epoch))).await.map(drop)
+    }
+
+    fn tenure(&self, lease: &Lease) -> Tenure {
+        match locked(&self.held).get(&lease.run) {
+            Some((epoch, tenure)) if *epoch == lease.epoch => tenure.clone(),
+            _ => Tenure::over(),
+        }
+    }
+
+    async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error> {
+        self.write(Write::new(Kind::Append, &lease.run, signed(lease.epoch)).with(commit)).await.map(drop)
+    }
+
+    async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
+        self.reads.records(run, after).await
+    }
+
+    async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
+        self.reads.info(run).await
+    }
+
+    async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error> {
+        self.reads.list(query).await
+    }
+
+    async fn picture(&self) -> Result<Picture, Error> {
+        self.reads.picture().await
+    }
+
+    async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error> {
+        self.reads.save_snapshot(run, snapshot).await
+    }
+
+    async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error> {
+        self.reads.snapshot(run).await
+    }
+
+    async fn send(&self, run: &RunId, body: Bytes) -> Result<u64, Error> {
+        self.write(Write::new(Kind::Send, run, 0).with(Commit { summary: body, ..Commit::default() })).await
+    }
+
+    async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error> {
+        self.reads.inbox(run).await
+    }
+
+    async fn cell(&self, key: &str) -> Result<Option<Cell>, Error> {
+        self.reads.cell(key).await
+    }
+
+    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
+        self.reads.cells(prefix).await
+    }
+
+    async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {
+        self.write(Write::apart(Kind::Cells, 0).with(Commit { cells, ..Commit::default() })).await.map(drop)
+    }
+
+    async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error> {
+        let mut pruned = Vec::new();
+        for runs in runs.chunks(PRUNED_AT_ONCE) {
+            let writes: Vec<_> = runs.iter().map(|run| self.write(Write::new(Kind::Prune, run, 0))).collect();
+            for (run, answer) in runs.iter().zip(join_all(writes).await) {
+                match answer {
+                    Ok(_) => pruned.push(run.clone()),
+                    Err(Error::NoRun(_) | Error::Pruned(_) | Error::Driven { .. } | Error::Conflict(_)) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(pruned)
+    }
+
+    async fn wait(&self, until: Until) -> Result<(), Error> {
+        self.waits.wait(until).await
+    }
+
+    async fn close(&self) {
+        self.writer.close(self.presence.close().await).await;
+        self.watcher.abort();
+        self.waits.close(self.reads.0.closed());
+        self.reads.0.close();
+    }
+}

@@ -1,0 +1,152 @@
+//! The statements that read. Each sees one moment of the database.
+
+use tokio_postgres::Row;
+use tokio_postgres::types::ToSql;
+
+use super::limits::{PAGE_BYTES, PAGE_RECORDS};
+use super::link::{Link, column, count, signed, text};
+use crate::{Bytes, Cell, Error, Message, Picture, Query, RunId, RunInfo, Snapshot};
+
+const LINE: &str = "SELECT pruned, id, name, number, head, summary, finished, driver FROM rollbook.catalogue";
+
+pub struct Reads(pub Link);
+
+impl Reads {
+    pub async fn records(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
+        const PAGE: &str = "
+            SELECT pruned, head, seq, body FROM rollbook.runs LEFT JOIN LATERAL (
+                SELECT seq, body, sum(length(body)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) - length(body) AS before
+                FROM rollbook.records WHERE run = number AND seq > $2 AND seq <= $3
+            ) page ON before < $4 WHERE id = $1 ORDER BY seq";
+        let (from, to) = (signed(after), signed(after).saturating_add(PAGE_RECORDS));
+        let rows = self.0.query(PAGE, &[&run.0.as_bytes(), &from, &to, &PAGE_BYTES]).await?;
+        if count(kept(run, &rows)?, 1)? <= after {
+            return Ok(Vec::new());
+        }
+        let record = |(row, seq): (&Row, i64)| match column::<Option<i64>>(row, 2)? == Some(seq) {
+            true => bytes(row, 3),
+            false => Err(Error::Unusable(format!("{}: run {run} has lost its record {seq}", self.0.target))),
+        };
+        rows.iter().zip(from + 1..).map(record).collect()
+    }
+
+    pub async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
+        line(kept(run, &self.0.query(&format!("{LINE} WHERE id = $1"), &[&run.0.as_bytes()]).await?)?)
+    }
+
+    pub async fn list(
+        &self,
+        Query { name, unfinished, undriven, before, limit }: Query,
+    ) -> Result<Vec<RunInfo>, Error> {
+        let (before, limit) = (before.map_or(i64::MAX, signed), limit.map(|limit| signed(limit as u64)));
+        let name = name.as_ref().map(String::as_bytes);
+        let mut parameters: Vec<&(dyn ToSql + Sync)> = vec![&before, &limit];
+        // Each set of filters is a statement of its own, whose plan can use the index that is made for it.
+        let mut filters = String::from(if unfinished || undriven { "NOT finished" } else { "NOT pruned" });
+        if undriven {
+            filters += " AND driver IS NULL";
+        }
+        if let Some(name) = &name {
+            filters += " AND sha256(name) = sha256($3)";
+            parameters.push(name);
+        }
+        let sql = format!("{LINE} WHERE number < $1 AND {filters} ORDER BY number DESC LIMIT $2");
+        self.0.query(&sql, &parameters).await?.iter().map(line).collect()
+    }
+
+    pub async fn picture(&self) -> Result<Picture, Error> {
+        // A run, then its messages, and the cells last, all in the columns of a run's line.
+        const PICTURE: &str = "
+            SELECT pruned, id, name, number, head, summary, finished, driver, 'run' AS kind, 0 AS place
+            FROM rollbook.catalogue
+            UNION ALL SELECT NULL, NULL, NULL, run, id, body, NULL, NULL, 'message', id FROM rollbook.messages
+            UNION ALL SELECT NULL, key, NULL, NULL, version, value, NULL, NULL, 'cell', 0 FROM rollbook.cells
+            ORDER BY number, place, id";
+        let mut picture = Picture::default();
+        for row in &self.0.query(PICTURE, &[]).await? {
+            match (column(row, 8)?, picture.runs.last_mut()) {
+                ("message", Some((_, inbox))) => {
+                    inbox.push(Message { id: count(row, 4)?, body: bytes(row, 5)? })
+                }
+                ("cell", _) => picture.cells.push(Cell {
+                    key: text(row, 1)?,
+                    version: count(row, 4)?,
+                    value: bytes(row, 5)?,
+                }),
+                _ if column(row, 0)? => picture.pruned.push(RunId(text(row, 1)?)),
+                _ => picture.runs.push((line(row)?, Vec::new())),
+            }
+        }
+        Ok(picture)
+    }
+
+    pub async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error> {
+        let sql = "SELECT pruned, seq, state FROM rollbook.runs LEFT JOIN rollbook.snapshots ON run = number WHERE id = $1";
+        let rows = self.0.query(sql, &[&run.0.as_bytes()]).await?;
+        let row = kept(run, &rows)?;
+        let seq = column::<Option<i64>>(row, 1)?;
+        seq.map(|seq| Ok(Snapshot { seq: seq.unsigned_abs(), state: bytes(row, 2)? })).transpose()
+    }
+
+    /// A cache that may be large, so it stays out of the writer's batches.
+    pub async fn save_snapshot(&self, run: &RunId, Snapshot { seq, state }: Snapshot) -> Result<(), Error> {
+        const SAVE: &str = "
+            WITH saved AS (
+                INSERT INTO rollbook.snapshots
+                SELECT number, $2, $3 FROM rollbook.runs WHERE id = $1 AND head >= $2 AND NOT pruned
+                ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, state = excluded.state
+            ) SELECT pruned FROM rollbook.runs WHERE id = $1";
+        kept(run, &self.0.query(SAVE, &[&run.0.as_bytes(), &signed(seq), &&state[..]]).await?).map(drop)
+    }
+
+    pub async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error> {
+        const INBOX: &str = "
+            SELECT pruned, m.id, body FROM rollbook.runs r LEFT JOIN rollbook.messages m ON run = number
+            WHERE r.id = $1 ORDER BY m.id";
+        let rows = self.0.query(INBOX, &[&run.0.as_bytes()]).await?;
+        if column::<Option<i64>>(kept(run, &rows)?, 1)?.is_none() {
+            return Ok(Vec::new());
+        }
+        rows.iter().map(|row| Ok(Message { id: count(row, 1)?, body: bytes(row, 2)? })).collect()
+    }
+
+    pub async fn cell(&self, key: &str) -> Result<Option<Cell>, Error> {
+        let sql = "SELECT key, version, value FROM rollbook.cells WHERE hash = sha256($1)";
+        self.0.query(sql, &[&key.as_bytes()]).await?.first().map(cell).transpose()
+    }
+
+    pub async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
+        // No UTF-8 text has the byte 0xff.
+        const CELLS: &str = "
+            SELECT key, version, value FROM rollbook.cells
+            WHERE substr(key, 1, 512) BETWEEN substr($1::bytea, 1, 512) AND $2 AND key BETWEEN $1 AND $2 ORDER BY key";
+        let end = [prefix.as_bytes(), &[0xff]].concat();
+        self.0.query(CELLS, &[&prefix.as_bytes(), &end]).await?.iter().map(cell).collect()
+    }
+}
+
+/// The first row of an answer about one run, whose first column says whether the run is pruned.
+fn kept<'a>(run: &RunId, rows: &'a [Row]) -> Result<&'a Row, Error> {
+    let row = rows.first().ok_or_else(|| Error::NoRun(run.clone()))?;
+    if column(row, 0)? { Err(Error::Pruned(run.clone())) } else { Ok(row) }
+}
+
+fn bytes(row: &Row, index: usize) -> Result<Bytes, Error> {
+    column::<Vec<u8>>(row, index).map(Bytes::from)
+}
+
+fn line(row: &Row) -> Result<RunInfo, Error> {
+    Ok(RunInfo {
+        id: RunId(text(row, 1)?),
+        name: text(row, 2)?,
+        number: count(row, 3)?,
+        head: count(row, 4)?,
+        summary: bytes(row, 5)?,
+        finished: column(row, 6)?,
+        driver: column(row, 7)?,
+    })
+}
+
+fn cell(row: &Row) -> Result<Cell, Error> {
+    Ok(Cell { key: text(row, 0)?, version: count(row, 1)?, value: bytes(row, 2)? })
+}

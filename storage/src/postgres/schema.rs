@@ -1,0 +1,79 @@
+//! Brings a database up to this release's schema.
+
+use std::time::Duration;
+
+use super::limits::{ANSWER_TIME, DOUBLINGS};
+use super::link::{Link, column};
+use crate::Error;
+
+/// Each takes the schema from the version before to its own. One that has been released never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
+
+pub const VERSION: i32 = MIGRATIONS.len() as i32;
+
+const MIGRATION_TIME: Duration = ANSWER_TIME.saturating_mul(1 << DOUBLINGS);
+
+const EXISTS: &str = "EXISTS (SELECT FROM pg_tables WHERE schemaname = 'rollbook' AND tablename = 'store')";
+
+/// Returns the store's random id.
+pub async fn prepare(link: &Link) -> Result<String, Error> {
+    loop {
+        let found = link.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?;
+        let rows = match found.is_empty() {
+            true => Vec::new(),
+            false => {
+                link.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
+            }
+        };
+        let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &link.target);
+        match rows.first() {
+            Some(row) if version == VERSION => {
+                if column::<&str>(row, 2)? == "off" {
+                    tracing::warn!(
+                        "{target} has fsync off, so a power cut there can lose what was acknowledged"
+                    );
+                }
+                return Ok(format!("{:016x}", column::<i64>(row, 1)?));
+            }
+            _ if version > VERSION => {
+                return Err(Error::Unusable(format!(
+                    "{target} has schema version {version}, and this rollbook knows up to {VERSION}; upgrade rollbook"
+                )));
+            }
+            _ if !found.is_empty() && version < 1 => {
+                return Err(Error::Unusable(format!(
+                    "{target}: the table rollbook.store has lost its version"
+                )));
+            }
+            _ => link.script(MIGRATION_TIME, &script()).await.map_err(|fault| link.error(fault))?,
+        }
+    }
+}
+
+/// One transaction. Of several processes that start together, the later ones find nothing left to do.
+fn script() -> String {
+    let step = |(version, sql): (i32, &str)| {
+        format!(
+            "IF (SELECT version FROM rollbook.store) = {version} - 1 THEN
+                EXECUTE $migration${sql}$migration$;
+                UPDATE rollbook.store SET version = {version};
+            END IF;"
+        )
+    };
+    let steps: String = (1..).zip(MIGRATIONS).map(step).collect();
+    // `CREATE SCHEMA IF NOT EXISTS` would need the right to create one even if it does exist.
+    format!(
+        "DO $script$ BEGIN
+            PERFORM pg_advisory_xact_lock(1919904876, 1);
+            IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'rollbook') THEN
+                CREATE SCHEMA rollbook;
+            END IF;
+            IF NOT {EXISTS} THEN
+                CREATE TABLE rollbook.store (version integer NOT NULL, id bigint NOT NULL);
+                INSERT INTO rollbook.store VALUES (0, {id});
+            END IF;
+            {steps}
+        END $script$",
+        id = rand::random::<i64>()
+    )
+}

@@ -1,0 +1,230 @@
+//! The `wait` calls of one process. One task checks them, with a few queries for any number of them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::limits::{CHECK_PAUSE, POLL};
+use super::link::{Link, column, count, signed, text};
+use super::locked;
+use super::news::Topic;
+use crate::{Error, RunId, Until};
+
+const RUNS: &str = "
+    SELECT id, pruned, head, driver IS NOT NULL,
+        coalesce((SELECT max(m.id) FROM rollbook.messages m WHERE m.run = number), 0)
+    FROM rollbook.catalogue WHERE id = ANY ($1)";
+const CELLS: &str =
+    "SELECT key, version FROM rollbook.cells WHERE hash = ANY (ARRAY(SELECT sha256(unnest($1::bytea[]))))";
+const UNDRIVEN: &str = "SELECT id FROM rollbook.catalogue WHERE NOT finished AND driver IS NULL LIMIT $1";
+const WITH_MAIL: &str =
+    "SELECT id FROM rollbook.runs WHERE number = ANY (ARRAY(SELECT DISTINCT run FROM rollbook.messages))";
+
+type Caller = oneshot::Sender<Result<(), Error>>;
+
+#[derive(Default)]
+pub struct Waits {
+    book: Mutex<Book>,
+    stirred: Notify,
+}
+
+#[derive(Default)]
+struct Book {
+    last: u64,
+    parked: HashMap<Topic, HashMap<u64, (Arc<Until>, Caller)>>,
+    /// The topics to look at next.
+    due: HashSet<Topic>,
+    /// Why no wait can end any more.
+    closed: Option<Error>,
+}
+
+impl Book {
+    fn pick(&self, due: &HashSet<Topic>) -> Vec<(Topic, u64, Arc<Until>)> {
+        let mut picked = Vec::new();
+        for (topic, waits) in due.iter().filter_map(|topic| self.parked.get_key_value(topic)) {
+            picked.extend(waits.iter().map(|(number, (until, _))| (*topic, *number, until.clone())));
+        }
+        picked
+    }
+
+    fn remove(&mut self, topic: Topic, number: u64) -> Option<Caller> {
+        let waits = self.parked.get_mut(&topic)?;
+        let (_, caller) = waits.remove(&number)?;
+        if waits.is_empty() {
+            self.parked.remove(&topic);
+        }
+        Some(caller)
+    }
+}
+
+/// Takes a wait out of the book when its caller goes.
+struct Parked<'a>(&'a Waits, Topic, u64);
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        locked(&self.0.book).remove(self.1, self.2);
+    }
+}
+
+impl Waits {
+    /// Outlasts any time for which the database is out of reach.
+    pub async fn wait(&self, until: Until) -> Result<(), Error> {
+        let (topic, (caller, ended)) = (Topic::of(&until), oneshot::channel());
+        let _parked = {
+            let mut book = locked(&self.book);
+            book.closed.clone().map_or(Ok(()), Err)?;
+            book.last += 1;
+            let number = book.last;
+            book.parked.entry(topic).or_default().insert(number, (until.into(), caller));
+            Parked(self, topic, number)
+        };
+        self.stir([topic]);
+        ended.await.unwrap_or_else(|_| Err(Error::Unusable("the store has been closed".into())))
+    }
+
+    /// Has the waits on these topics checked.
+    pub fn stir(&self, topics: impl IntoIterator<Item = Topic>) {
+        let Book { parked, due, .. } = &mut *locked(&self.book);
+        due.extend(
+            topics.into_iter().filter(|topic| *topic == Topic::ANYTHING || parked.contains_key(topic)),
+        );
+        if !due.is_empty() {
+            self.stirred.notify_one();
+        }
+    }
+
+    pub fn close(&self, cause: Error) {
+        locked(&self.book).closed = Some(cause.clone());
+        self.fail(&cause);
+    }
+
+    fn fail(&self, cause: &Error) {
+        for (_, caller) in locked(&self.book).parked.drain().flat_map(|(_, waits)| waits.into_values()) {
+            let _ = caller.send(Err(cause.clone()));
+        }
+    }
+
+    /// The task. `link` is the connection that listens, so each check also proves that it is still there.
+    pub async fn tend(self: Arc<Self>, link: Link) {
+        let mut next_poll = Instant::now() + POLL;
+        loop {
+            let _ = timeout_at(next_poll, self.stirred.notified()).await;
+            let mut due = std::mem::take(&mut locked(&self.book).due);
+            if Instant::now() >= next_poll {
+                due.insert(Topic::ANYTHING);
+                next_poll = Instant::now() + POLL;
+            }
+            match self.check(&link, &mut due).await {
+                Ok(()) => {}
+                Err(Error::Unreachable(_)) => self.stir(due),
+                Err(error) => self.fail(&error),
+            }
+            sleep(CHECK_PAUSE).await;
+        }
+    }
+
+    async fn check(&self, link: &Link, due: &mut HashSet<Topic>) -> Result<(), Error> {
+        if due.contains(&Topic::ANYTHING) {
+            self.add_possible(link, due).await?;
+        }
+        // Only waits that were there before the look are judged by it.
+        let asked = locked(&self.book).pick(due);
+        let facts = Facts::read(link, asked.iter().map(|(.., until)| &**until).collect()).await?;
+        let mut book = locked(&self.book);
+        for (topic, number, until) in asked {
+            if let Some(end) = facts.judge(&until)
+                && let Some(caller) = book.remove(topic, number)
+            {
+                let _ = caller.send(end);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds every topic that may have changed. Each driven run waits for mail and few have any,
+    /// so for those the question is turned round.
+    async fn add_possible(&self, link: &Link, due: &mut HashSet<Topic>) -> Result<(), Error> {
+        let mut awaits_mail = false;
+        for (topic, waits) in &locked(&self.book).parked {
+            if waits.values().all(|(until, _)| matches!(**until, Until::Mail { .. })) {
+                awaits_mail = true;
+            } else {
+                due.insert(*topic);
+            }
+        }
+        if awaits_mail {
+            for row in link.query(WITH_MAIL, &[]).await? {
+                due.insert(Topic::mail(&RunId(text(&row, 0)?)));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct RunFacts {
+    pruned: bool,
+    head: u64,
+    driven: bool,
+    last_mail: u64,
+}
+
+/// As much of the store as some waits depend on.
+#[derive(Default)]
+struct Facts {
+    runs: HashMap<String, RunFacts>,
+    cells: HashMap<String, u64>,
+    undriven: HashSet<RunId>,
+}
+
+impl Facts {
+    async fn read(link: &Link, waits: Vec<&Until>) -> Result<Facts, Error> {
+        let (mut runs, mut keys, mut undriven) = (Vec::new(), Vec::new(), 0);
+        for until in waits {
+            match until {
+                Until::RunMoves { run, .. } | Until::Mail { run, .. } => runs.push(run.0.as_bytes()),
+                Until::CellChanges { key, .. } => keys.push(key.as_bytes()),
+                Until::Undriven { except } => undriven = undriven.max(except.len() as u64 + 1),
+            }
+        }
+        let mut facts = Facts::default();
+        if !runs.is_empty() {
+            for row in &link.query(RUNS, &[&runs]).await? {
+                let (pruned, head, driven) = (column(row, 1)?, count(row, 2)?, column(row, 3)?);
+                facts
+                    .runs
+                    .insert(text(row, 0)?, RunFacts { pruned, head, driven, last_mail: count(row, 4)? });
+            }
+        }
+        if !keys.is_empty() {
+            for row in &link.query(CELLS, &[&keys]).await? {
+                facts.cells.insert(text(row, 0)?, count(row, 1)?);
+            }
+        }
+        if undriven > 0 {
+            for row in &link.query(UNDRIVEN, &[&signed(undriven)]).await? {
+                facts.undriven.insert(RunId(text(row, 0)?));
+            }
+        }
+        Ok(facts)
+    }
+
+    /// `None` while the wait goes on.
+    fn judge(&self, until: &Until) -> Option<Result<(), Error>> {
+        let of = |run: &RunId| match self.runs.get(&run.0) {
+            None => Err(Error::NoRun(run.clone())),
+            Some(RunFacts { pruned: true, .. }) => Err(Error::Pruned(run.clone())),
+            Some(facts) => Ok(facts),
+        };
+        let holds = match until {
+            Until::RunMoves { run, head, driven } => {
+                of(run).map(|run| run.head > *head || run.driven != *driven)
+            }
+            Until::Mail { run, after } => of(run).map(|run| run.last_mail > *after),
+            Until::CellChanges { key, version } => Ok(self.cells.get(key).unwrap_or(&0) != version),
+            Until::Undriven { except } => Ok(!self.undriven.is_subset(&except.iter().cloned().collect())),
+        };
+        holds.map(|holds| holds.then_some(())).transpose()
+    }
+}
