@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use rollbook_workflows::{
-    definition::Backend,
     effect::{Effect, Operation, Outcome, Request, Target, Work},
     kubernetes,
     member::{Member, Shape},
@@ -109,17 +108,7 @@ impl Host {
     }
 
     async fn recover(&self, ticket: &str, site: &str, request: &Request, stop: &CancellationToken) -> Report {
-        let is_command = match &request.target {
-            Target::Local { .. } | Target::Ssh { .. } => true,
-            Target::Provider(backend, _) => matches!(**backend, Backend::Commands { .. }),
-            Target::Http { .. }
-            | Target::Tcp(_)
-            | Target::Kubernetes(_)
-            | Target::Provisioning(_)
-            | Target::FlavorDrain(..)
-            | Target::FlavorHealth(..) => false,
-        };
-        if is_command {
+        if request.target.is_command() {
             return self.commands.collect(ticket, site, stop).await;
         }
         End::interrupted("rollbook went down while the request was under way").into()

@@ -130,6 +130,22 @@ pub enum Target {
     FlavorHealth(Box<Flavor>, Member),
 }
 
+impl Target {
+    /// Whether it is a command. As a change it then outlives the engine, and its result can be collected.
+    pub fn is_command(&self) -> bool {
+        match self {
+            Self::Local { .. } | Self::Ssh { .. } => true,
+            Self::Provider(backend, _) => matches!(**backend, Backend::Commands { .. }),
+            Self::Http { .. }
+            | Self::Tcp(_)
+            | Self::Kubernetes(_)
+            | Self::Provisioning(_)
+            | Self::FlavorDrain(..)
+            | Self::FlavorHealth(..) => false,
+        }
+    }
+}
+
 /// What a provider is asked to do.
 #[derive(Clone)]
 pub enum Operation {

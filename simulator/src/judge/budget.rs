@@ -111,7 +111,9 @@ fn in_place(
         |id: &&String| is_first && fleet.has_gate && !watch.down.contains_key(*id) && !excused.contains(*id);
     let ailing: Vec<&String> = world.long_ailing().filter(counts).collect();
     let most = budget.floor(watch.size).max(1);
-    (watch.down.len() + ailing.len() > most).then(|| {
+    // Replacements cannot be told apart, so that of a member who was given up may stand in for another's.
+    let stand_ins = excused.iter().filter(|id| world.is_gone(id)).count();
+    (watch.down.len() + ailing.len() > most + stand_ins).then(|| {
         format!(
             "so that {:?} are down, and {most} may be",
             watch.down.keys().chain(ailing).collect::<Vec<_>>()

@@ -2,7 +2,6 @@
 
 use rollbook_engine::Period;
 use rollbook_workflows::{
-    definition::Backend,
     effect::{Operation, Outcome, Output, Request, Target},
     kubernetes,
 };
@@ -37,15 +36,6 @@ enum Stage {
     Ended(Outcome),
 }
 
-/// Whether the keeper runs it, so that it outlives the engine.
-fn is_command(request: &Request) -> bool {
-    match &request.target {
-        Target::Local { .. } | Target::Ssh { .. } => true,
-        Target::Provider(backend, _) => matches!(**backend, Backend::Commands { .. }),
-        _ => false,
-    }
-}
-
 fn unknown(reason: &str, interrupted: bool) -> Outcome {
     Outcome::Unknown { reason: reason.into(), interrupted, output: Output::default() }
 }
@@ -64,7 +54,7 @@ impl Simulation {
     /// Looks up a change that an earlier process may have sent from `site`.
     pub(super) fn collect(&mut self, ticket: &str, seq: u64, site: &str, scene: &Scene, request: &Request) {
         let (fault, outcome) = match self.calls.get(ticket).map(|call| &call.stage) {
-            _ if !is_command(request) || site != self.site() => {
+            _ if !request.target.is_command() || site != self.site() => {
                 self.judge.setback(scene);
                 (Fault::Unknown, Some(unknown("the power was cut", true)))
             }
@@ -125,7 +115,8 @@ impl Simulation {
     }
 
     fn conclude(&mut self, call: &Call, is_doomed: bool) -> Outcome {
-        let is_remote = !is_command(&call.request) || matches!(call.request.target, Target::Ssh { .. });
+        let is_remote =
+            !call.request.target.is_command() || matches!(call.request.target, Target::Ssh { .. });
         let is_lost = !is_doomed && is_remote && self.suffers(self.faults.loss, Fault::ReplyLost);
         if !is_doomed && !is_lost {
             return self.take_effect(call);
@@ -208,7 +199,7 @@ impl Simulation {
                 (None, _) => false,
                 (Some(run), _) if run != call.scene.run => true,
                 (_, Stage::Sent) => false,
-                _ => is_command(&call.request),
+                _ => call.request.target.is_command(),
             };
             if lives {
                 self.calls.insert(ticket, call);

@@ -203,7 +203,7 @@ impl Trial {
     }
 
     /// Follows each wait's own advice until `is_over`. A member may only be given up if a person or the loss of
-    /// an instance has made its step impossible, and a run only cancelled to break a deadlock.
+    /// an instance has made its step impossible, and a run only cancelled if another stands in its way.
     fn attend(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
         let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
         let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
@@ -212,7 +212,8 @@ impl Trial {
             let signal = remedy(wait)?;
             let tried = tries.entry((wait.step.clone(), wait.member.clone())).or_insert(0);
             *tried += 1;
-            if *tried > 1 && wait.reason.contains("waits for a fleet that this run holds") {
+            let is_in_anothers_way = ["waits for a fleet that this run holds", "roll that one back first"];
+            if *tried > 1 && is_in_anothers_way.iter().any(|words| wait.reason.contains(words)) {
                 return Some(Signal::Cancel { gently: false });
             }
             let target = Target { member: wait.member.clone(), ..Target::default() };
@@ -254,9 +255,10 @@ impl Trial {
             }
         }
         let (end, notices) = (self.simulation.status(0).summary.state, &self.simulation.world.notices);
-        if self.kind == Kind::Workflow
-            && !notices.iter().any(|it| it.contains(&format!(r#""state":"{end}""#)))
-        {
+        let is_told = notices.iter().any(|it| it.contains(&format!(r#""state":"{end}""#)));
+        let mut asked_for = self.simulation.history(0).iter().skip(1).filter(|entry| entry.by.is_some());
+        let is_waived = asked_for.any(|entry| Line::full(entry).r#type == "notification_dropped");
+        if self.kind == Kind::Workflow && !is_told && !is_waived {
             return object(Check::End, format!("nobody was told that the run has ended: {notices:?}"));
         }
         if let Some(step) = self.simulation.holds().find(|step| *step != "disruption") {
