@@ -211,6 +211,21 @@ pub enum Command {
 
 #[derive(Subcommand)]
 pub enum StoreCommand {
+    /// Verify the store's files and replay every run; exit 4 on damage
+    Check {
+        /// Copy all that is whole to a new store in this folder, and say what is lost
+        #[arg(long, value_name = "DIR")]
+        salvage: Option<PathBuf>,
+    },
+    /// Drop the runs that ended long ago, and give their space back
+    Prune {
+        /// How long ago; 0s takes every run that has ended
+        #[arg(long, value_name = "DURATION", default_value = "30d")]
+        older_than: rollbook_engine::Period,
+        /// Only say what it would drop
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Write the whole store to standard output, as it is at one moment
     Export,
     /// Fill an empty store from an export on standard input

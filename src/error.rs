@@ -91,6 +91,7 @@ impl Error {
             Self::Io(_) => Exit::Failure,
             Self::Usage(_) | Self::Definition(_) | Self::Engine(runtime::Error::Refused(_)) => Exit::Usage,
             Self::Missing(_) | Self::Conflict(_) => Exit::Usage,
+            Self::Engine(runtime::Error::Store(rollbook_storage::Error::Pruned(_))) => Exit::Usage,
             Self::Engine(_) | Self::Spool(_) | Self::Server(_) => Exit::Store,
         };
         let mut text = String::new();

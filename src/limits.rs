@@ -51,6 +51,13 @@ pub const SET_ASIDE: Duration = Duration::from_secs(600);
 /// The same, for one that the store has refused to read or write.
 pub const STORE_ASIDE: Duration = Duration::from_secs(15);
 
+/// How often a server prunes within its retention time. Each prune may copy the whole store.
+pub const PRUNES_A_RETENTION: u32 = 10;
+/// The least pause between those prunes.
+pub const SHORTEST_PRUNE_PAUSE: Duration = Duration::from_secs(1);
+/// The longest.
+pub const LONGEST_PRUNE_PAUSE: Duration = Duration::from_secs(86_400);
+
 /// How long a client waits for a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it waits for a word from the server, and how long it tries to get a lost stream back.

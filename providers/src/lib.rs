@@ -20,7 +20,7 @@ mod role;
 mod socket;
 
 pub use aws::throttled_calls;
-pub use command::{Error, peek};
+pub use command::{Error, Leftovers, peek};
 pub use executor::{Outside, context, host_name};
 pub use host::Host;
 pub use role::keeper_main;

@@ -8,6 +8,7 @@ mod interrupts;
 mod operate;
 mod rehearse;
 mod transfer;
+mod upkeep;
 
 use rollbook_workflows::run::Verb;
 use serde_json::json;
@@ -82,6 +83,10 @@ async fn dispatch(call: &Call, command: Command) -> Result<Exit, Error> {
         Command::Submit(start) => call.submit(start).await,
         Command::Graph { file, format } => call.graph(file, format).await,
         Command::Serve(settings) => call.serve(settings).await,
+        Command::Store(StoreCommand::Check { salvage }) => return call.check(salvage.as_deref()).await,
+        Command::Store(StoreCommand::Prune { older_than, dry_run }) => {
+            Box::pin(call.prune(older_than, dry_run)).await
+        }
         Command::Store(StoreCommand::Export) => Box::pin(call.export()).await,
         Command::Store(StoreCommand::Import) => Box::pin(call.import()).await,
         Command::Schema => call.schema(),

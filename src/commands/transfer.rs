@@ -59,14 +59,19 @@ impl Call {
         Location::of(self.options.store.as_deref())
     }
 
-    pub(super) async fn export(&self) -> Result<(), Error> {
+    /// A mistyped folder would give a backup or a check of nothing, and say that all is well.
+    pub(super) fn existing_location(&self) -> Result<Location, Error> {
         let location = self.location()?;
-        // A mistyped folder would give a backup of nothing, and say that all is well.
         if let Location::Folder(folder) = &location
             && !folder.is_dir()
         {
             return Err(StoreError::Unusable(format!("there is no store in {}", folder.display())).into());
         }
+        Ok(location)
+    }
+
+    pub(super) async fn export(&self) -> Result<(), Error> {
+        let location = self.existing_location()?;
         let mut output = BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
         let (store, _) = location.open().await?;
         let exported = export::export(&*store, &mut output).await;

@@ -1,11 +1,13 @@
 //! What can be done to a store and its runs. Nothing here prints.
 
 mod attend;
+mod check;
 mod history;
 mod inspect;
 mod location;
 mod messages;
 mod proposal;
+mod prune;
 mod queue;
 mod steer;
 mod submit;
@@ -17,10 +19,12 @@ use std::{
 };
 
 pub use attend::{Observer, Role};
+pub use check::{Checked, Salvage, check, salvage};
 pub use location::Location;
 use location::default_folder;
 pub use messages::*;
 pub use proposal::{Draft, Proposal, is_id};
+pub use prune::Pruning;
 use rollbook_engine::runtime::{self, Reader};
 use rollbook_providers::{Host, Outside, host_name};
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, export};
@@ -94,10 +98,11 @@ impl Book {
 
     /// The run with this id, or else the latest with this name. A looping run that goes on counts as the latest.
     pub async fn find(&self, run: &str) -> Result<RunInfo, Error> {
-        match self.store.info(&RunId(run.to_owned())).await {
-            Err(StoreError::NoRun(_)) => {}
+        let missing = match self.store.info(&RunId(run.to_owned())).await {
+            Err(StoreError::NoRun(_)) => Error::no_run(run),
+            Err(pruned @ StoreError::Pruned(_)) => pruned.into(),
             found => return Ok(found?),
-        }
+        };
         let latest = self
             .store
             .list(Query { name: Some(run.to_owned()), limit: Some(1), ..Query::default() })
@@ -107,7 +112,7 @@ impl Book {
             Some(_) => self.looping(run, None).await?,
             None => None,
         };
-        looping.or(latest).ok_or_else(|| Error::no_run(run))
+        looping.or(latest).ok_or(missing)
     }
 
     /// The unfinished looping run with this name, and of this kind if one is given.

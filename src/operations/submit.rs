@@ -71,7 +71,8 @@ impl Book {
         {
             return self.redefine(info, submission, by).await;
         }
-        loop {
+        let (mut drawn, mut generation) = (submission.id.clone(), 1);
+        let info = loop {
             let first = Submission { id: id.0.clone(), ..submission.clone() }.into();
             match Session::create(self.store.clone(), &id, &definition.name, first, by.clone()).await {
                 Ok(session) => {
@@ -82,12 +83,18 @@ impl Book {
                 Err(error) => return Err(error.into()),
             }
             // Among enough runs of one name, two draw the same id. A looping name has only the one.
-            match Some(RunId(new_id(definition))).filter(|other| !is_named && *other != id) {
-                Some(other) => id = other,
-                None => break,
+            let other = new_id(definition);
+            if !is_named && other != drawn {
+                (id, drawn) = (RunId(other.clone()), other);
+                continue;
             }
-        }
-        let info = self.store.info(&id).await?;
+            match self.store.info(&id).await {
+                // Its ids go on in a row, so that two processes still come to the same one.
+                Err(StoreError::Pruned(_)) if !is_named => generation += 1,
+                info => break info?,
+            }
+            id = RunId(format!("{other}-{generation}"));
+        };
         if !is_named && info.name == definition.name && runtime::summary::<Run>(&info)?.loops {
             self.redefine(info, submission, by).await
         } else if self.has_work_of(&id, submission).await? {

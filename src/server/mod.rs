@@ -11,6 +11,7 @@ mod metrics;
 mod openapi;
 mod page;
 mod problem;
+mod retention;
 mod route;
 mod supervisor;
 mod tls;
@@ -61,6 +62,9 @@ pub struct Settings {
     /// How long a client may take over its headers, stall in its body, or leave an answer unread
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = patience)]
     client_timeout: Duration,
+    /// Prune the runs that ended longer ago than this, such as 90d [default: keep every run]
+    #[arg(long, env = "ROLLBOOK_RETAIN", value_name = "DURATION")]
+    retain: Option<Period>,
 }
 
 fn patience(text: &str) -> Result<Duration, String> {
@@ -86,6 +90,7 @@ pub struct Server {
     guard: Guard,
     url: String,
     token_file: Option<PathBuf>,
+    retain: Option<Period>,
     stop: CancellationToken,
 }
 
@@ -116,7 +121,7 @@ impl Server {
             book,
         };
         let (url, guard) = (format!("{scheme}://{}", door.address), Guard::new(&settings));
-        Ok(Self { app: Arc::new(app), door, guard, url, token_file, stop })
+        Ok(Self { app: Arc::new(app), door, guard, url, token_file, retain: settings.retain, stop })
     }
 
     pub fn url(&self) -> &str {
@@ -132,12 +137,13 @@ impl Server {
     ///
     /// It then drops its runs as a crash would, which is safe and quick, and ends their leases.
     pub async fn run(self, told_to_stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let Self { app, door, guard, url, token_file, stop } = self;
+        let Self { app, door, guard, url, token_file, retain, stop } = self;
         tracing::info!(url, token_file = token_file.as_deref().and_then(Path::to_str), "listening");
         let serving = tokio::spawn(door.serve(router(app.clone(), guard), stop.clone()));
         let result = tokio::select! {
             () = told_to_stop => Ok(()),
             error = app.supervisor.run() => Err(error),
+            never = Box::pin(retention::keep(&app.book, retain)) => never,
         };
         tracing::info!("stopping; commands under way go on");
         stop.cancel();

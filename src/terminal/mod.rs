@@ -6,6 +6,7 @@ pub mod plan;
 pub mod progress;
 pub mod rehearsal;
 pub mod status;
+pub mod store;
 
 use std::{borrow::Cow, fmt::Display, io::Write};
 
@@ -66,8 +67,8 @@ fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String;
     table.lines().map(|line| format!("{indent}{}\n", line.trim_end())).collect()
 }
 
-fn lines(lines: &[String]) -> String {
-    lines.iter().map(|line| format!("  {}\n", harmless(line))).collect()
+fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    lines.into_iter().map(|line| format!("  {}\n", harmless(line.as_ref()))).collect()
 }
 
 /// A heading with its lines, or nothing if there are none.

@@ -44,5 +44,6 @@ mod supervision;
 mod syncs;
 mod terminals;
 mod transfers;
+mod upkeep;
 mod windows;
 mod withdrawals;

@@ -44,6 +44,17 @@ pub async fn holder(store: &dyn Store, lock: &str) -> Result<Option<String>, Err
     Ok(store.cell(&lock_key(lock)).await?.as_ref().map(text))
 }
 
+/// The run that holds each lock.
+pub async fn holders(store: &dyn Store) -> Result<BTreeMap<String, String>, Error> {
+    texts(store, &lock_key("")).await
+}
+
+/// Frees the locks of a run that no longer exists.
+pub async fn break_locks(store: &dyn Store, locks: &[String]) -> Result<(), Error> {
+    let free = |lock: &String| CellWrite { key: lock_key(lock), expect: None, value: None };
+    store.write_cells(locks.iter().map(free).collect()).await
+}
+
 /// What the holders of a lock last noted on it.
 pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
     Ok(store.cell(&note_key(&Note::lock_key(lock))).await?.as_ref().map(text))
@@ -51,11 +62,14 @@ pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error
 
 /// The notes whose keys start with `prefix`, by the rest of their keys.
 pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
-    let prefix = note_key(prefix);
-    let cells = patiently(|| store.cells(&prefix)).await?;
+    texts(store, &note_key(prefix)).await
+}
+
+async fn texts(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
+    let cells = patiently(|| store.cells(prefix)).await?;
     Ok(cells
         .iter()
-        .filter_map(|cell| Some((cell.key.strip_prefix(&prefix)?.to_owned(), text(cell))))
+        .filter_map(|cell| Some((cell.key.strip_prefix(prefix)?.to_owned(), text(cell))))
         .collect())
 }
 

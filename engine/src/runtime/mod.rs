@@ -13,7 +13,7 @@ mod signal;
 use async_trait::async_trait;
 pub use driver::{Conduct, drive};
 use futures_util::future::BoxFuture;
-pub use locks::{holder, memo, notes};
+pub use locks::{break_locks, holder, holders, memo, notes};
 pub use reader::{Reader, entries, summary};
 use rollbook_storage::RunId;
 pub use session::Session;

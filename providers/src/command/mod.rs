@@ -33,7 +33,7 @@ pub use self::{
     group::Group,
     job::{Job, folder, variables},
     keeper::keeper_main,
-    spool::{Error, boot_id, peek, private},
+    spool::{Error, Leftovers, boot_id, peek, private},
     ssh::Login,
 };
 use self::{link::Link, protocol::Progress, spool::Spool};

@@ -10,6 +10,7 @@
 //! Nothing is synced. Within one boot every write is seen, and after it a missing line proves nothing.
 
 use std::{
+    collections::HashMap,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io::{self, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -233,6 +234,38 @@ pub fn peek(spool: &Path, ticket: &str) -> Option<Output> {
     match last_record(&fs::read(&path).ok()?) {
         Some(Record { ended: Some(report), .. }) => Some(report.output),
         _ => serde_json::from_slice(&fs::read(path.with_extension(OUTPUT)).ok()?).ok(),
+    }
+}
+
+/// The files in a spool, by the uid of the run whose ticket they have.
+pub struct Leftovers(HashMap<String, Vec<PathBuf>>);
+
+impl Leftovers {
+    /// Lists them. A spool that cannot be read has none.
+    pub fn list(spool: &Path) -> Self {
+        let mut files: HashMap<_, Vec<_>> = HashMap::new();
+        for file in fs::read_dir(spool).into_iter().flatten().flatten() {
+            if let Some((uid, _)) = file.file_name().to_string_lossy().split_once('-') {
+                files.entry(uid.to_owned()).or_default().push(file.path());
+            }
+        }
+        Self(files)
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Removes those of a run that has no work open. Tombstones stay until a sweep may take them.
+    pub fn remove(&mut self, uid: &str) {
+        let is_tombstone = |path: &Path| {
+            path.extension().is_none()
+                && fs::metadata(path).is_ok_and(|it| it.len() <= TOMBSTONE.len() as u64)
+        };
+        for path in self.0.remove(uid).into_iter().flatten().filter(|path| !is_tombstone(path)) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 

@@ -45,11 +45,11 @@ impl Segment {
         let mut present = Vec::new();
         for name in disk.names(&disk.dir.join("log"))? {
             let Some((Ok(number), kind @ ("log" | "draft"))) =
-                name.split_once('.').map(|(number, kind)| (number.parse(), kind))
+                name.split_once('.').map(|(number, kind)| (number.parse::<u32>(), kind))
             else {
                 continue;
             };
-            let segment = Segment { number, length: 0, is_draft: kind == "draft" };
+            let segment = Segment { number: number.into(), length: 0, is_draft: kind == "draft" };
             present
                 .extend(disk.length(&segment.path(&disk.dir))?.map(|length| Segment { length, ..segment }));
         }

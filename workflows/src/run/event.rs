@@ -9,11 +9,13 @@ use rollbook_engine::{Refusal, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    aside::Aside,
     group::GroupEvent,
     node_group::NodeGroupEvent,
     notices::NoticeEvent,
     provisioning::ProvisioningEvent,
     schedule::ScheduleEvent,
+    status::State,
     sync::{EntryEvent, SyncEvent},
 };
 pub use crate::submission::{Purpose, Selection, Submission};
@@ -128,6 +130,17 @@ pub enum RunEvent {
     },
     Cancelled {},
     RolledBack {},
+    /// The events that followed are lost, so nothing more is started.
+    SetAside(Box<Aside>),
+    /// The work at this address is not looked at again.
+    Dropped {},
+    Freed {
+        lock: String,
+    },
+    /// A run that was set aside has ended.
+    WrittenOff {
+        state: State,
+    },
     /// A signal was refused when it reached the run.
     Refused {
         cause: String,

@@ -289,6 +289,10 @@ fn of_run(event: &RunEvent) -> Said {
         RunEvent::Failed { .. } => "failed".into(),
         RunEvent::Cancelled {} => "cancelled".into(),
         RunEvent::RolledBack {} => "rolled back".into(),
+        RunEvent::SetAside(aside) => format!("set aside: it {}", aside.cause),
+        RunEvent::Dropped {} => "what became of this is unknown".into(),
+        RunEvent::Freed { lock } => format!("unlocked {lock}"),
+        RunEvent::WrittenOff { state } => format!("written off as {state}"),
         RunEvent::Refused { cause } => format!("a request was refused: {cause}"),
     })
 }

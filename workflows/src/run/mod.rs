@@ -4,6 +4,7 @@
 //! is a step graph, or a rollout whose members each have one. All of the tree shares one log, and each
 //! entry's address says which node it is for.
 
+mod aside;
 mod body;
 mod drive;
 mod event;
@@ -35,15 +36,8 @@ use rollbook_engine::{
 };
 use serde::{Deserialize, Serialize};
 
-use self::{
-    drive::{Drive, Holds, Pace, Stamp},
-    event::RunEvent,
-    machine::{Course, Machine},
-    notices::Notices,
-    report::{Detail, Report},
-    scope::{Ask, Reply, Scope, Whole},
-};
 pub use self::{
+    aside::Aside,
     event::{Event, Purpose, Selection, Submission},
     fleet::Memo,
     group::Difference,
@@ -57,6 +51,15 @@ pub use self::{
     signal::{Signal, Target},
     status::*,
     sync::SyncPlan,
+};
+use self::{
+    aside::Frozen,
+    drive::{Drive, Holds, Pace, Stamp},
+    event::RunEvent,
+    machine::{Course, Machine},
+    notices::Notices,
+    report::{Detail, Report},
+    scope::{Ask, Reply, Scope, Whole},
 };
 use crate::{
     aws::Accounts,
@@ -83,6 +86,8 @@ pub struct Run {
     paused: Option<Stamp>,
     ignore_windows: bool,
     notices: Notices,
+    /// Set while it is set aside, when its machine takes no more events.
+    frozen: Option<Box<Frozen>>,
 }
 
 impl From<Submission> for Event {
@@ -149,12 +154,15 @@ impl Run {
 
     /// How it has ended, unless it goes on with another definition.
     fn ended(&self) -> Option<State> {
-        self.machine.ended().filter(|_| self.next.is_none())
+        match &self.frozen {
+            Some(frozen) => frozen.ended,
+            None => self.machine.ended().filter(|_| self.next.is_none()),
+        }
     }
 
     fn retreat(&self) -> Option<Retreat> {
         match self.machine.course {
-            _ if self.machine.ended().is_some() || self.next.is_some() => None,
+            _ if self.machine.ended().is_some() || self.next.is_some() || self.frozen.is_some() => None,
             Course::Forward => None,
             Course::Failing => Some(Retreat::Failing),
             Course::Cancelling { .. } => Some(Retreat::Cancelling),
@@ -164,7 +172,10 @@ impl Run {
 
     /// Whether it has nothing left to do, unless that is to deliver notifications.
     pub fn is_finished(&self) -> bool {
-        self.next.is_none() && self.machine.pulse(self.definition()).is_still()
+        match &self.frozen {
+            Some(frozen) => frozen.ended.is_some(),
+            None => self.next.is_none() && self.machine.pulse(self.definition()).is_still(),
+        }
     }
 
     /// Whether holds that could not be released keep it from going on with its next definition.
@@ -176,6 +187,7 @@ impl Run {
     /// Where it stands, leaving its notifications aside.
     fn own_standing(&self, activity: engine::Activity) -> Standing {
         let is_held_up = self.is_paused()
+            || self.frozen.is_some()
             || self.lacking().is_some()
             || self.is_encumbered()
             || self.next.is_none() && self.machine.is_halted_by_failure();
@@ -209,6 +221,9 @@ impl Run {
             report.await_holds(self.last, "the new definition");
         }
         self.in_scope(now, |scope| self.machine.report(self.definition(), scope, &mut report));
+        if let Some(frozen) = &self.frozen {
+            frozen.amend(id, &mut report);
+        }
         report
     }
 
@@ -322,7 +337,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 7");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 8");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
@@ -342,6 +357,7 @@ impl Workflow for Run {
             paused: None,
             ignore_windows: false,
             notices: Notices::default(),
+            frozen: None,
         })
     }
 
@@ -350,6 +366,9 @@ impl Workflow for Run {
         self.last = stamp;
         if entry.by.is_some() {
             self.epoch = entry.seq;
+        }
+        if self.freeze(&entry.event, stamp, &mut notes) {
+            return Ok(notes);
         }
         if let Event::Notification(event) = &entry.event {
             return self.notices.apply(&self.submission.definition, &entry.at, event, stamp).map(|()| notes);
@@ -384,6 +403,9 @@ impl Workflow for Run {
     }
 
     fn decide(&self, moment: Moment) -> Option<Decision<Event>> {
+        if self.frozen.is_some() {
+            return None;
+        }
         let pace = if moment.leaving || self.is_paused() { Pace::Rest } else { Pace::Go };
         let own = self.in_scope(moment.now, |scope| match self.next {
             _ if self.lacking().is_some() => None,
@@ -409,6 +431,7 @@ impl Workflow for Run {
 
     fn standing(&self, activity: engine::Activity) -> Standing {
         match self.own_standing(activity) {
+            own if self.frozen.is_some() => own,
             _ if self.notices.are_pressing() || self.owes_end() => Standing::Working,
             Standing::Finished if !self.notices.is_empty() => Standing::Stalled,
             own => own,
@@ -432,7 +455,8 @@ impl Workflow for Run {
             updated: self.last.time,
             provisioning: self.machine.provisioning_state(),
             waits_for: waits.find(|question| !question.is_optional).map(|question| question.wait.reason),
-            holding: self.machine.pulse(self.definition()).holding,
+            holding: self.machine.pulse(self.definition()).holding
+                && self.frozen.as_ref().is_none_or(|frozen| frozen.ended.is_none()),
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_engine::{Refusal, Time};
+use rollbook_engine::{Address, Refusal, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Run,
+    aside::{self, Aside},
     drive::Move,
     event::{Event, JobEvent, MemberEvent, Purpose, RunEvent, Submission},
     machine::Course,
@@ -48,6 +49,15 @@ pub enum Signal {
         target: Target,
         /// Only record that they have ended.
         forget: bool,
+    },
+    /// Start nothing more, because later events are lost.
+    SetAside {
+        /// Why, and what is to be given back in the end.
+        aside: Box<Aside>,
+        /// The work that is open, which is dropped.
+        open: Vec<Address>,
+        /// How the run is known to have ended.
+        ended: Option<State>,
     },
     /// Answer waits.
     Answer {
@@ -97,7 +107,7 @@ impl Run {
     /// Ties an answer to the waits that it means now, so that it cannot land on one that comes up later.
     pub fn pin(&self, signal: Signal, now: Time) -> Result<Signal, Refusal> {
         match signal {
-            Signal::Answer { verb, target } if !target.gives_member_up(verb) => {
+            Signal::Answer { verb, target } if !target.gives_member_up(verb) && self.frozen.is_none() => {
                 let report = self.report(Detail::All, now);
                 let waits = self
                     .pick(&report, verb, &target)?
@@ -113,6 +123,8 @@ impl Run {
     pub(super) fn vet(&self, signal: &Signal, now: Time) -> Result<Vec<Move>, Refusal> {
         let (id, course) = (&self.submission.id, self.machine.course);
         let event = match (signal, self.ended()) {
+            (Signal::SetAside { aside, open, ended }, _) => return Ok(aside::set_aside(aside, open, *ended)),
+            _ if let Some(frozen) = &self.frozen => return frozen.vet(id, signal),
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
             (Signal::Cancel { gently: false }, None) if self.destroys_on_cancel() => {

@@ -77,6 +77,11 @@ impl Standing {
     }
 }
 
+/// Whether a note's key is that of a claim by the run with this uid.
+pub fn is_claim_of(key: &str, uid: &str) -> bool {
+    key.starts_with("sync/") && key.contains(&format!("/{CLAIM}{uid}/"))
+}
+
 impl Ledger {
     pub fn prefix(sync: &str) -> String {
         format!("sync/{}/", serde_json::json!(sync))

@@ -30,6 +30,7 @@ use self::{
 };
 pub use self::{
     event::{EntryEvent, SyncEvent},
+    ledger::is_claim_of,
     report::SyncPlan,
     withdrawal::Withdrawal,
 };

@@ -1,0 +1,185 @@
+//! Verifying a store, and salvaging a damaged one.
+
+use std::path::{Path, PathBuf};
+
+use rollbook_engine::{
+    Actor,
+    runtime::{self, Reader},
+};
+use rollbook_storage::{Embedded, Error as StoreError, Findings, Loss, Query, RunId, RunInfo};
+use rollbook_workflows::run::{Aside, Hold, Run, Signal, State};
+use serde::Serialize;
+
+use super::{Book, user};
+use crate::error::Error;
+
+/// What this host keeps beside the log: the results of commands, and the records of the `process` provider.
+const BESIDE: [&str; 2] = ["spool", "processes"];
+
+/// What a check found.
+#[derive(Default, Serialize)]
+pub struct Checked {
+    pub ok: bool,
+    /// How many runs were replayed, and their events. None is while the log is damaged.
+    pub runs: usize,
+    pub events: u64,
+    #[serde(flatten)]
+    pub findings: Findings,
+    pub unreadable: Vec<Unreadable>,
+    pub salvage: Option<Salvage>,
+}
+
+/// A run that does not replay.
+#[derive(Serialize)]
+pub struct Unreadable {
+    pub run: RunId,
+    pub error: String,
+}
+
+/// The new store.
+#[derive(Serialize)]
+pub struct Salvage {
+    pub folder: PathBuf,
+    pub set_aside: Vec<SetAside>,
+    /// The locks of runs of which nothing is left.
+    pub unlocked: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct SetAside {
+    pub run: RunId,
+    pub state: State,
+    /// As of its last event that is left.
+    pub holds: Vec<Hold>,
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, Error> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)??)
+}
+
+/// Verifies a store, which is in `folder` if it is embedded.
+/// One whose log is damaged is not opened, so all stays as it is for a salvage.
+pub async fn check(store: Option<&Path>, folder: Option<PathBuf>) -> Result<Checked, Error> {
+    let mut checked = Checked::default();
+    if let Some(folder) = folder.clone() {
+        checked.findings = blocking(move || Embedded::check(&folder)).await?;
+    }
+    let findings = &checked.findings;
+    if !findings.is_usable() {
+        return Ok(checked);
+    }
+    if let Some(folder) = folder.filter(|_| findings.index.is_some() || !findings.damage.is_empty()) {
+        let store = Embedded::open(&folder, "a check").await?;
+        store.mend().await?;
+    }
+    let book = Book::open(store).await?;
+    let replayed = book.replay_all(&mut checked).await;
+    book.close().await;
+    replayed.map(|()| checked)
+}
+
+/// Makes a new store in `into` of all that is left of a damaged one.
+pub async fn salvage(from: &Path, into: &Path) -> Result<Checked, Error> {
+    let refuse = |problem: &str| Error::Usage(format!("--salvage {}: {problem}", into.display()));
+    let from = from.canonicalize().map_err(|error| refuse(&format!("{}: {error}", from.display())))?;
+    let folder = std::path::absolute(into).map_err(|error| refuse(&error.to_string()))?;
+    if folder
+        .ancestors()
+        .find_map(|path| path.canonicalize().ok())
+        .is_some_and(|real| real.starts_with(&from))
+    {
+        return Err(refuse("it is inside the store"));
+    }
+    if folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+        return Err(refuse("it must be a new or empty folder"));
+    }
+    // Until its runs are set aside the new store would repeat their work, so it is made where nobody opens it.
+    let draft = folder.join("unfinished");
+    let salvaged = salvage_through(from, &draft, folder).await;
+    if salvaged.is_err() {
+        drop(std::fs::remove_dir_all(draft));
+    }
+    salvaged
+}
+
+async fn salvage_through(from: PathBuf, draft: &Path, folder: PathBuf) -> Result<Checked, Error> {
+    let into = draft.to_owned();
+    let findings = blocking(move || Embedded::salvage(&from, &into, &BESIDE)).await?;
+    let mut checked = Checked { findings, ..Checked::default() };
+    let mut salvage = Salvage { folder: folder.clone(), set_aside: Vec::new(), unlocked: Vec::new() };
+    let book = Book::open(Some(draft)).await?;
+    let done = async {
+        for loss in &checked.findings.losses {
+            book.set_aside(loss, &mut salvage).await?;
+        }
+        book.replay_all(&mut checked).await
+    }
+    .await;
+    book.close().await;
+    done?;
+    let draft = draft.to_owned();
+    blocking(move || Embedded::relocate(&draft, &folder)).await?;
+    Ok(Checked { salvage: Some(salvage), ..checked })
+}
+
+impl Book {
+    async fn replay_all(&self, checked: &mut Checked) -> Result<(), Error> {
+        for info in self.store.list(Query::default()).await? {
+            let replayed = Reader::<Run>::replay(self.store.clone(), &info.id, |_| true).await;
+            let error = match replayed
+                .and_then(|reader| runtime::summary::<Run>(&info).map(|_| reader.core().head()))
+            {
+                Ok(head) if head < info.head => format!("its history ends at event {head} of {}", info.head),
+                Ok(head) => {
+                    checked.runs += 1;
+                    checked.events += head;
+                    continue;
+                }
+                Err(runtime::Error::Store(StoreError::Pruned(_))) => continue,
+                Err(error @ runtime::Error::Store(StoreError::Unreachable(_))) => return Err(error.into()),
+                Err(error) => error.to_string(),
+            };
+            checked.unreadable.push(Unreadable { run: info.id, error });
+        }
+        checked.ok = checked.findings.damage.is_empty() && checked.unreadable.is_empty();
+        Ok(())
+    }
+
+    async fn set_aside(&self, loss: &Loss, salvage: &mut Salvage) -> Result<(), Error> {
+        let (store, run) = (&*self.store, &loss.run);
+        let holders = runtime::holders(store).await?.into_iter();
+        let locks: Vec<_> = holders.filter(|(_, holder)| *holder == run.0).map(|(lock, _)| lock).collect();
+        if loss.kept == 0 {
+            runtime::break_locks(store, &locks).await?;
+            salvage.unlocked.extend(locks);
+            return Ok(());
+        }
+        let (reader, info) = (self.read(run).await?, store.info(run).await?);
+        let last = loss
+            .final_summary
+            .clone()
+            .and_then(|summary| runtime::summary::<Run>(&RunInfo { summary, ..info }).ok());
+        let notes = runtime::notes(store, "").await?.into_keys();
+        let aside = Aside {
+            cause: format!("{loss} to a damaged store"),
+            claims: notes.filter(|key| reader.core().state().has_claim(key)).collect(),
+            locks,
+        };
+        let signal = Signal::SetAside {
+            aside: aside.into(),
+            open: reader.core().open().keys().cloned().collect(),
+            ended: last.filter(|last| !last.holding).map(|last| last.state),
+        };
+        let by = Actor { who: user(), reason: Some("the store was salvaged".into()), message: None };
+        runtime::signal(reader, signal, by, false).await?;
+        let status = self.status(&run.0, None).await?;
+        salvage.set_aside.push(SetAside {
+            run: run.clone(),
+            state: status.summary.state,
+            holds: status.holds,
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,24 @@
+//! `serve --retain`: prunes the runs that have ended, for as long as the server runs.
+
+use std::time::Duration;
+
+use rollbook_engine::Period;
+
+use crate::{
+    limits::{LONGEST_PRUNE_PAUSE, PRUNES_A_RETENTION, SHORTEST_PRUNE_PAUSE},
+    operations::Book,
+};
+
+/// Never returns. A prune that fails is logged and tried again at the next turn.
+pub async fn keep(book: &Book, retain: Option<Period>) -> ! {
+    loop {
+        let Some(retain) = retain else { std::future::pending().await };
+        match book.prune(retain, false).await {
+            Ok(pruning) if pruning.pruned.is_empty() => {}
+            Ok(pruning) => tracing::info!(runs = pruning.pruned.len(), kept = pruning.kept.len(), "pruned"),
+            Err(error) => tracing::warn!("cannot prune: {error}"),
+        }
+        let pause = Duration::from(retain) / PRUNES_A_RETENTION;
+        tokio::time::sleep(pause.clamp(SHORTEST_PRUNE_PAUSE, LONGEST_PRUNE_PAUSE)).await;
+    }
+}

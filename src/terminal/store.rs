@@ -1,0 +1,96 @@
+//! What `store check` and `store prune` say.
+
+use indicatif::HumanBytes;
+use rollbook_engine::Period;
+use rollbook_workflows::run::State;
+
+use super::{columns, lines, section};
+use crate::operations::{Checked, Pruning, Salvage};
+
+fn runs(count: usize) -> String {
+    format!("{count} {}", if count == 1 { "run" } else { "runs" })
+}
+
+pub fn checked(checked: &Checked) -> String {
+    let Checked { findings, unreadable, salvage, .. } = checked;
+    let is_mended = findings.is_usable() && salvage.is_none();
+    let replayed = format!("{} with {} events", runs(checked.runs), checked.events);
+    let verdict = match salvage {
+        Some(Salvage { folder, .. }) => {
+            format!(
+                "{} has {replayed}. Use it in place of the original, which is unchanged.",
+                folder.display()
+            )
+        }
+        None if !findings.is_usable() => {
+            "The store is damaged, and was left as it is. Restore a backup, or copy all that \
+            is whole to a new store with: rollbook store check --salvage DIR"
+                .into()
+        }
+        None if !unreadable.is_empty() => {
+            format!("{} cannot be read. Replayed {replayed}.", runs(unreadable.len()))
+        }
+        None if !findings.damage.is_empty() => format!("The damage is mended. Replayed {replayed}."),
+        None if findings.segments > 0 => {
+            format!(
+                "The store is sound. Read {} of log, and replayed {replayed}.",
+                HumanBytes(findings.bytes)
+            )
+        }
+        None => format!("The store is sound. Replayed {replayed}."),
+    };
+    let index = findings
+        .index
+        .iter()
+        .map(|it| format!("the index {it}{}", if is_mended { ", and was rebuilt" } else { "" }));
+    let unlocked = salvage.iter().flat_map(|salvage| &salvage.unlocked);
+    let unlocked = unlocked
+        .map(|lock| format!("{lock} is unlocked, since nothing is left of the run that was changing it"));
+    let sections = [
+        section("Damage", lines(findings.damage.iter().map(ToString::to_string))),
+        section("Lost", lines(findings.losses.iter().map(|loss| format!("run {} {loss}", loss.run)))),
+        section("Set aside", salvage.as_ref().map(set_aside).unwrap_or_default()),
+        section("Unreadable", lines(unreadable.iter().map(|it| format!("{}: {}", it.run, it.error)))),
+        section("Notes", lines(index.chain(unlocked).chain(findings.notes.iter().cloned()))),
+    ];
+    format!("{}\n{verdict}", sections.concat()).trim_start().to_owned()
+}
+
+fn set_aside(salvage: &Salvage) -> String {
+    lines(salvage.set_aside.iter().flat_map(|aside| {
+        let run = &aside.run;
+        let line = match aside.state {
+            State::Waiting => {
+                format!("run {run} starts nothing more, and waits for you: rollbook status {run}")
+            }
+            state => format!("run {run} had ended ({state}), and cannot be rolled back"),
+        };
+        let holds = aside.holds.iter().map(|hold| {
+            let member = hold.member.as_ref().map(|member| format!(" on {member}")).unwrap_or_default();
+            format!("  its hold {}{member} may be in force", hold.step)
+        });
+        [line].into_iter().chain(holds)
+    }))
+}
+
+pub fn pruning(pruning: &Pruning, age: Period) -> String {
+    let Pruning { dry_run, pruned, kept, recent, unfinished } = pruning;
+    let kept = columns("  ", kept.iter().map(|kept| [kept.id.to_string(), kept.reason.clone()]));
+    let listed = if *dry_run {
+        section("To prune", lines(pruned.iter().map(ToString::to_string)))
+    } else {
+        String::new()
+    };
+    let mut verdict = format!("{} {}.", if *dry_run { "Would prune" } else { "Pruned" }, runs(pruned.len()));
+    if *recent > 0 {
+        verdict += &format!(" Kept {} that ended within {age} (see --older-than).", runs(*recent));
+    }
+    if *unfinished > 0 {
+        verdict += &format!(
+            " Kept {} that {} not ended.",
+            runs(*unfinished),
+            if *unfinished == 1 { "has" } else { "have" }
+        );
+    }
+    format!("{listed}{}\n{verdict}", section("Kept", kept)).trim_start().to_owned()
+}
