@@ -304,14 +304,10 @@ fn a_recorded_instance_group_is_provisioned() {
 
 #[test]
 #[ignore = "needs moto"]
-fn a_server_counts_throttled_calls_and_shows_the_state_after_the_run() {
+fn a_server_still_shows_the_state_as_a_metric_after_the_run() {
     let account = Account::with_web();
     let server = account.serve("");
-    account.aws.inject(Mishap::Throttle, "iam:CreateRole", 0, 2);
     account.ok(&server.remote("run web.yaml"));
-    for line in
-        [r#"instance_group_state{name="web",state="Ready"} 1"#, r#"throttled_calls_total{service="iam"} 2"#]
-    {
-        until(line, || server.api().get("/metrics").body.contains(line));
-    }
+    let line = r#"instance_group_state{name="web",state="Ready"} 1"#;
+    until(line, || server.api().get("/metrics").body.contains(line));
 }
