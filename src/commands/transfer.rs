@@ -7,7 +7,7 @@ use std::{
 };
 
 use rollbook_storage::{
-    Error as StoreError,
+    Embedded, Error as StoreError,
     export::{self, Imported, Tally},
 };
 use serde_json::json;
@@ -63,7 +63,7 @@ impl Call {
     pub(super) fn existing_location(&self) -> Result<Location, Error> {
         let location = self.location()?;
         if let Location::Folder(folder) = &location
-            && !folder.is_dir()
+            && !Embedded::exists(folder)
         {
             return Err(StoreError::Unusable(format!("there is no store in {}", folder.display())).into());
         }
