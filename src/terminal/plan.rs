@@ -107,7 +107,7 @@ pub fn destruction(plan: &Plan) -> String {
         .chain(plan.syncs.iter().map(|sync| &sync.remove))
         .chain(plan.node_groups.iter().map(|group| &group.changes))
         .chain(plan.instance_groups.iter().map(|group| &group.status.changes));
-    let text = section("Is destroyed", doomed.map(|ids| lines(ids)).collect())
+    let text = section("Is destroyed", doomed.map(lines).collect())
         + &section(
             "Left out",
             plan.instance_groups.iter().map(|group| lines(&group.status.left_out)).collect(),
