@@ -11,7 +11,7 @@ use crate::{
     cli::{Members, Rehearse},
     error::Error,
     limits::TIMED_RUNS,
-    operations::{HistoryQuery, RunQuery, may_have_runs},
+    operations::{HistoryQuery, Location, RunQuery},
     terminal,
 };
 
@@ -26,7 +26,9 @@ impl Call {
 
     async fn timings(&self, definition: &Definition) -> Result<Timings, Error> {
         let timings = RefCell::new(Timings::default());
-        if self.options.connection.server.is_none() && !may_have_runs(self.options.store.as_deref()) {
+        if self.options.connection.server.is_none()
+            && Location::of(self.options.store.as_deref())?.is_vacant()
+        {
             return Ok(timings.into_inner());
         }
         let desk = self.desk().await?;

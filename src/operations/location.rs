@@ -42,6 +42,11 @@ impl Location {
             .map_err(|error| Error::Usage(format!("--store: {error}")))
     }
 
+    /// Whether it is a folder in which no store has been made. Opening it would make one.
+    pub fn is_vacant(&self) -> bool {
+        matches!(self, Self::Folder(folder) if !Embedded::exists(folder))
+    }
+
     /// The store, and the folder on this host for its spool.
     pub async fn open(self) -> Result<(Arc<dyn Store>, PathBuf), Error> {
         let driver = format!("process {} on {}", std::process::id(), host_name());

@@ -64,12 +64,6 @@ pub fn token_file(store: Option<&Path>) -> Result<PathBuf, Error> {
         .join("token"))
 }
 
-/// Whether the store is there to be read. Opening one that is not would make it.
-pub fn may_have_runs(store: Option<&Path>) -> bool {
-    let place = store.map_or_else(default_folder, |store| Ok(store.to_owned()));
-    place.is_ok_and(|place| place.to_string_lossy().contains("://") || Embedded::exists(&place))
-}
-
 fn page_size(limit: Option<usize>) -> Result<usize, Error> {
     Some(limit.unwrap_or(USUAL_PAGE))
         .filter(|limit| (1..=LONGEST_PAGE).contains(limit))
