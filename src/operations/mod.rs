@@ -27,7 +27,7 @@ pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
 use rollbook_engine::runtime::{self, Reader};
 use rollbook_providers::{Host, Outside, host_name};
-use rollbook_storage::{Embedded, Error as StoreError, Query, RunId, RunInfo, Store, export};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, export};
 use rollbook_workflows::run::Run;
 pub use steer::Action;
 pub use submit::Submitted;
