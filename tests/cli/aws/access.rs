@@ -180,13 +180,16 @@ fn credentials_reach_neither_the_output_nor_the_store() {
 #[ignore = "needs moto"]
 fn a_containers_credentials_are_renewed_and_not_used_once_they_are_another_accounts() {
     let cloud = keyless();
-    let [own, other] = [Some(&*cloud.aws.account), None].map(|account| {
-        let keys = cloud.aws.keys(account);
-        let expired = "2000-01-01T00:00:00Z";
-        let body = json!({"AccessKeyId": keys["key"], "SecretAccessKey": keys["secret"], "Token": "", "Expiration": expired});
-        &*body.to_string().leak()
+    let [own, other] = [Some(&*cloud.aws.account), None].map(|account| cloud.aws.keys(account));
+    let agent = Web::start(move |_, before| {
+        let keys = if before < 2 { &own } else { &other };
+        // So close to their expiry they are good for one call, and are then renewed.
+        let expiry = (chrono::Utc::now() + chrono::TimeDelta::seconds(100)).to_rfc3339();
+        let body = json!({
+            "AccessKeyId": keys["key"], "SecretAccessKey": keys["secret"], "Token": "", "Expiration": expiry,
+        });
+        Some((200, &*body.to_string().leak()))
     });
-    let agent = Web::start(move |_, before| Some((200, if before < 2 { own } else { other })));
     cloud.set_env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &format!("http://{}/credentials", agent.address));
     cloud.set_env("AWS_REGION", Aws::REGION);
     cloud.exits(3, &cloud.web(0)).says("not to the recorded account");
