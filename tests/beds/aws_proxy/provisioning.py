@@ -81,7 +81,8 @@ class Provisioning:
         return of_tree(root)
 
     def remove_role(self, request: Request) -> Reply:
-        profile = self.onward(request.other("GetInstanceProfile", request.input))
+        named = {"InstanceProfileName": request.input["InstanceProfileName"]}
+        profile = self.onward(request.other("GetInstanceProfile", named))
         if profile.tree().findtext(".//RoleName") != request.input["RoleName"]:
             return error(request, 404, "NoSuchEntity", "The role is not in the instance profile.")
         return self.onward(request)

@@ -50,7 +50,7 @@ impl<'a> Nodes<'a> {
 
 #[test]
 #[ignore = "needs moto and a Kubernetes control plane"]
-fn nodes_are_admitted_awaited_and_drained_and_one_that_never_joins_stops_the_rollout() {
+fn nodes_are_admitted_awaited_and_drained_and_a_rollback_replaces_one_that_never_joins() {
     let account = Account::with_web();
     let nodes = Nodes::new(&account);
     let run = account.spawn("run web.yaml --id creation");
@@ -100,26 +100,15 @@ fn nodes_are_admitted_awaited_and_drained_and_one_that_never_joins_stops_the_rol
     assert_eq!(account.images(), [1, 1]);
 
     account.use_image(2);
-    account
-        .exits(3, "run web.yaml --id bad --set ready_timeout=3s")
-        .says("has no replacement yet")
-        .says("has no node");
+    let run = account.spawn("run web.yaml --id bad");
+    known.push(nodes.await_new(&known));
+    nodes.await_step("upgrade/health");
     assert_eq!(account.images(), [1, 2]);
-    let (good, known) = (
-        account.aws.instances().into_iter().find(|it| it["ImageId"] == account.aws.images[1]),
-        account.instance_ids(),
-    );
     account.ok("rollback bad --yes");
-    let rollback = account.spawn("resume bad");
     nodes.join(&nodes.await_new(&known));
-    // The node may have come later than this run's short timeout.
-    until("the rollback to end", || !rollback.said().stdout.is_empty());
-    if account.await_status("bad", "no driver", |status| !status.is_driven()).state() == "waiting" {
-        account.ok("retry bad");
-        account.exits(1, "resume bad");
-    }
+    run.exits(1).says("rolled-back");
     assert_eq!(account.images(), [1, 1]);
-    assert!(account.instance_ids().iter().any(|id| good.as_ref().unwrap()["InstanceId"] == **id));
+    assert_eq!(account.instance_ids().iter().filter(|id| known.contains(id)).count(), 1);
     assert_eq!(account.status("bad").holds(), "");
 
     account.ok("destroy web.yaml --yes");
