@@ -117,6 +117,11 @@ impl Kubernetes {
         mismatch(request, &*self.connect(request).await.ok()?)
     }
 
+    /// Has the next request for this context read the kubeconfig again.
+    pub fn disconnect(&self, context: Option<&str>) {
+        cache::lock(&self.clusters).remove(&context.map(str::to_owned));
+    }
+
     fn slot(&self, request: &Request) -> Slot {
         cache::lock(&self.clusters).entry(request.context.clone()).or_default().clone()
     }

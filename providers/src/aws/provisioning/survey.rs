@@ -181,6 +181,8 @@ impl Session<'_> {
         if survey.unreached.is_some() {
             return Ok(());
         }
+        // A connection from before the kubeconfig last changed may lead to another cluster.
+        self.kubernetes.disconnect(def.context.as_deref());
         let (api_version, plural, namespace) =
             ("v1".into(), "configmaps".into(), Some(aws_auth::NAMESPACE.into()));
         let get = Operation::Get(Resource { api_version, plural, namespace }, aws_auth::NAME.into());
