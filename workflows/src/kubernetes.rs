@@ -69,6 +69,8 @@ pub enum Operation {
     },
     /// Lifts a cordon that is `owner`'s, and succeeds if there is none.
     Uncordon {
+        /// Whether the node's machine is being terminated, so that the cordon stays until the node goes.
+        is_doomed: bool,
         /// The node.
         node: Node,
         /// The run.

@@ -179,7 +179,10 @@ async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>
         Operation::Cordon { node, owner, may_be_absent } => {
             log.push(nodes::cordon(cluster, node, owner, *may_be_absent).await?)
         }
-        Operation::Uncordon { node, owner } => log.push(nodes::uncordon(cluster, node, owner).await?),
+        Operation::Uncordon { node, is_doomed: true, .. } => {
+            log.push(format!("node {} stays cordoned, because its instance is terminated", node.name))
+        }
+        Operation::Uncordon { node, owner, .. } => log.push(nodes::uncordon(cluster, node, owner).await?),
         Operation::Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
         Operation::Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),
         Operation::Patch { resource, name, subresource, patch } => {

@@ -192,7 +192,7 @@ impl World {
                 open.into_iter().for_each(|found| found.cordon(Some(owner)));
                 printed("")
             }
-            Operation::Uncordon { node, owner } => {
+            Operation::Uncordon { node, owner, is_doomed: false } => {
                 if self.cluster.find(node).is_some_and(|found| found.cordoned_by.as_ref() == Some(owner)) {
                     self.cluster.uncordon(&node.name);
                 }

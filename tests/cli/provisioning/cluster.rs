@@ -98,6 +98,7 @@ fn nodes_are_admitted_awaited_and_drained_and_a_rollback_replaces_one_that_never
     }
     run.exits(0);
     assert_eq!(account.images(), [1, 1]);
+    assert!(old.iter().all(|id| nodes.is_cordoned(id)), "a terminated instance's node takes pods again");
 
     account.use_image(2);
     let run = account.spawn("run web.yaml --id bad");

@@ -110,12 +110,16 @@ impl Renderer<'_> {
             (None, None) => return Err("this needs a node".into()),
         };
         let owner = run.uid.to_owned();
+        // A lifecycle hook or a load balancer keeps a terminated instance's node Ready, and pods would move to it.
+        let is_doomed = cluster
+            .zip(member)
+            .is_some_and(|(it, member)| it.def.is_none() && it.owed.contains_key(member.id.as_str()));
         let operation =
             match (&call.verb, cluster.and_then(|it| Some((it, *it.owed.get(node.name.as_str())?)))) {
                 (NodeVerb::Cordon, _) => {
                     Operation::Cordon { node, owner, may_be_absent: self.scope.cluster_uid.is_some() }
                 }
-                (NodeVerb::Uncordon, _) => Operation::Uncordon { node, owner },
+                (NodeVerb::Uncordon, _) => Operation::Uncordon { node, owner, is_doomed },
                 (NodeVerb::Drain(policy), _) => Operation::Drain(node, policy.clone()),
                 (NodeVerb::Ready, _) => Operation::Ready(node),
                 (NodeVerb::Health, None) => Operation::InService { node, owner },
