@@ -244,7 +244,11 @@ fn a_group_that_instance_manager_made_is_taken_over_by_its_tags_and_handed_back_
     aws.ask("iam", "create_role", json!({"RoleName": "prod-shop-web", "AssumeRolePolicyDocument": "{}"}));
     account.plant_scaling_group("legacy", true);
     let before = account.inventory();
-    account.ok("run web.yaml");
+    account.exits(3, "run web.yaml").says("Does the cluster admit nodes with the new role");
+    assert_eq!(account.group()["LaunchTemplate"]["LaunchTemplateName"], "old");
+    assert_eq!(account.images(), [1, 1]);
+    account.ok("approve web");
+    account.ok("resume web");
     assert_eq!((&account.group()["AutoScalingGroupName"], account.images()), (&json!("legacy"), vec![0, 0]));
     account.roll_back("web");
     assert_eq!((account.inventory(), account.images()), (before, vec![1, 1]));

@@ -52,6 +52,7 @@ impl Sides<'_> {
 
         let (role, profile) = self.identity(eks, &mut all.first)?;
         self.admit(eks, &role, &mut all);
+        all.admission = self.admission(eks, &role, &profile).map(|question| (all.first.len(), question));
         let template = wanted::template(self.def, eks, survey, &profile);
         let group = wanted::scaling_group(self.def, eks, survey, &name, &template_name);
         let processes: Names = eks.suspended_processes.iter().cloned().collect();
@@ -138,6 +139,20 @@ impl Sides<'_> {
             let change = Change::Mapping(creation(node_groups(eks)));
             all.first.push(item("aws-auth", format!("map {arn} in aws-auth"), &arn, change));
         }
+    }
+
+    /// Without the cluster, an instance that cannot join passes for healthy, and so would all that replace the rest.
+    fn admission(&self, eks: &Eks, role: &str, profile: &str) -> Option<String> {
+        let cause = self.survey.unreached.as_ref()?;
+        let has_instances = self.survey.group.state().is_some_and(|group| !group.launches.is_empty());
+        let template = self.survey.template.state();
+        let is_in_use = template.is_some_and(|it| it.default.data["IamInstanceProfile"]["Name"] == profile);
+        (matches!(eks.role, NodeRole::Owned { .. }) && has_instances && !is_in_use).then(|| {
+            format!(
+                "Does the cluster admit nodes with the new role {}? Map it in aws-auth or give it an access entry first: {cause}, so no node is checked",
+                self.role_arn(role)
+            )
+        })
     }
 
     fn template(&self, name: &str, wanted: &Template) -> Option<Item> {

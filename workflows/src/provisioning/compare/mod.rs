@@ -17,6 +17,8 @@ pub struct Difference {
     pub exists: bool,
     /// The changes before instances are replaced.
     pub first: Vec<Item>,
+    /// What a person must confirm, after so many of those changes.
+    pub admission: Option<(usize, String)>,
     pub upgrade: Option<Upgrade>,
     /// The changes after that.
     pub then: Vec<Item>,

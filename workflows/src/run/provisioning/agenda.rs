@@ -45,6 +45,7 @@ impl Agenda {
             name,
             exists,
             first,
+            admission,
             upgrade,
             then,
             readiness,
@@ -60,7 +61,13 @@ impl Agenda {
         let said = |item: &Item| item.said.clone();
         let changes =
             first.iter().map(said).chain(replacing).chain(then.iter().chain(&last).map(said)).collect();
-        let steps = (first.into_iter().map(change))
+        let mut first: Vec<Step> = first.into_iter().map(change).collect();
+        if let Some((place, question)) = admission {
+            let approval = task(Action::Approve(Template::new(question.as_str())), None);
+            first.insert(place, Step::plain("admission", approval));
+        }
+        let steps = first
+            .into_iter()
             .chain(upgrade.into_iter().flat_map(|it| replace(def, &site, it, [CAPACITY_STEP, UPGRADE_STEP])))
             .chain(then.into_iter().map(change))
             .chain(readiness.map(|poll| Step::plain(READY_STEP, gate(poll, def.ready_timeout))))
