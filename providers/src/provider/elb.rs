@@ -25,6 +25,8 @@ struct Target {
     port: Option<u16>,
     state: String,
     cause: String,
+    /// Whether it is in a zone that the load balancer does not serve. Only AWS's description says so.
+    is_out_of_reach: bool,
 }
 
 impl Target {
@@ -37,6 +39,7 @@ impl Target {
     fn is_proven(&self) -> bool {
         matches!((&*self.state, &*self.cause), ("healthy" | "unavailable", _) | (_, "Target.NotInUse"))
             && self.cause != "Elb.InternalError"
+            && !self.is_out_of_reach
     }
 }
 
@@ -91,6 +94,8 @@ impl<'a> Elb<'a> {
                 port: item.text("Target/Port").parse().ok(),
                 state: item.required("TargetHealth/State")?.into(),
                 cause: item.text("TargetHealth/Reason").into(),
+                is_out_of_reach: item.text("TargetHealth/State") == "unused"
+                    && item.text("TargetHealth/Description").contains("Availability Zone"),
             });
         }
         targets.retain(|it| {
@@ -119,7 +124,10 @@ impl<'a> Elb<'a> {
                 if target.is_proven() {
                     return Ok(());
                 }
-                last = format!("{} {}", target.state, target.cause);
+                last = match target.is_out_of_reach {
+                    true => "in a zone that the load balancer does not serve".into(),
+                    false => format!("{} {}", target.state, target.cause),
+                };
             }
         }
         self.change("DeregisterTargets", &arn, id, self.def.port).await?;
@@ -150,7 +158,7 @@ impl<'a> Elb<'a> {
 }
 
 fn entry(id: &str, targets: &[&Target]) -> Member {
-    let is_settled = |target: &&Target| !target.is_draining() && target.state != "initial";
+    let is_settled = |target: &&Target| !target.is_draining() && target.state != "initial" && !target.is_out_of_reach;
     let ports = targets.iter().filter_map(|target| target.port).map(|port| port.to_string());
     let mut fields = BTreeMap::from([("ports".to_owned(), ports.collect::<Value>())]);
     if !targets.iter().any(is_settled) {
