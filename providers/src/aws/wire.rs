@@ -128,6 +128,9 @@ impl Wire {
 /// Anything but the reply to this very action is `None`, so that it never passes for an empty list.
 fn reply(call: &Call, body: &[u8]) -> Option<Reply> {
     let Protocol::Query(_) = call.service.protocol() else {
+        if body.is_empty() && matches!(call.action, "TagResource" | "UntagResource") {
+            return Some(Reply::default());
+        }
         let json = serde_json::from_slice(body).ok().filter(Value::is_object)?;
         return Some(Reply { json, ..Reply::default() });
     };
@@ -258,5 +261,11 @@ mod tests {
         let call = Call::read(Service::Ec2, "DescribeInstances", json!({}));
         assert!(reply(&call, b"<html><body>Please sign in</body></html>").is_none());
         assert!(reply(&call, b"<DescribeInstancesResponse/>").is_some());
+    }
+
+    #[test]
+    fn only_a_call_that_eks_answers_with_no_body_may_have_none() {
+        let is_reply = |action| reply(&Call::read(Service::Eks, action, json!({})), b"").is_some();
+        assert!(is_reply("TagResource") && !is_reply("DescribeNodegroup"));
     }
 }

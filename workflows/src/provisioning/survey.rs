@@ -58,6 +58,9 @@ impl Owner {
             Some(ManagedKind::NodeGroup) => name.replace('.', "-"),
             Some(ManagedKind::FargateProfile) => format!("{cluster}-{namespace}-{name}").replace('.', "-"),
         };
+        // EKS keeps this prefix for its own Fargate profiles.
+        let is_reserved = kind == Some(ManagedKind::FargateProfile) && plain.starts_with("eks-");
+        let plain = if is_reserved { format!("fp-{plain}") } else { plain };
         let suffix = &digest(&serde_json::json!(tags).to_string())[..10];
         let stem: String = plain.chars().take(LONGEST_NAME - 1 - suffix.len()).collect();
         let unique = format!("{stem}-{suffix}");

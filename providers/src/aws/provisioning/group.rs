@@ -22,6 +22,7 @@ type Hooks = BTreeMap<String, LifecycleHook>;
 const OF_LAUNCH: Refusals = &[
     ("AlreadyExists", Refusal::Needless),
     ("Invalid IAM Instance Profile", Refusal::Early),
+    ("has no associated IAM Roles", Refusal::Early),
     ("specified launch template", Refusal::Early),
     ("ScalingActivityInProgress", Refusal::Busy),
 ];

@@ -1,5 +1,7 @@
 //! The comparison for `eks-managed` and `eks-fargate`.
 
+use serde_json::Value;
+
 use super::{Difference, Sides, differing, item, removal};
 use crate::{
     definition::{EksFargate, EksManaged},
@@ -11,6 +13,16 @@ const FARGATE_POLICY: &str = "AmazonEKSFargatePodExecutionRolePolicy";
 
 fn step(kind: ManagedKind) -> &'static str {
     if kind == ManagedKind::NodeGroup { "node-group" } else { "fargate-profile" }
+}
+
+/// EKS does not promise to keep the order of a list.
+fn is_same(found: &Value, wanted: &Value) -> bool {
+    match (found, wanted) {
+        (Value::Array(found), Value::Array(wanted)) => {
+            found.iter().all(|it| wanted.contains(it)) && wanted.iter().all(|it| found.contains(it))
+        }
+        _ => found == wanted,
+    }
 }
 
 impl Sides<'_> {
@@ -56,7 +68,7 @@ impl Sides<'_> {
             Some(found) => {
                 let mut fixed = wanted.fixed.as_object().into_iter().flatten();
                 if let Some((field, value)) =
-                    fixed.find(|(key, it)| !it.is_null() && found.fixed[*key] != **it)
+                    fixed.find(|(key, it)| !it.is_null() && !is_same(&found.fixed[*key], it))
                 {
                     return Err(format!(
                         "EKS cannot change {field} of {kind} {name} from {} to {value}; define another group, and destroy this one",

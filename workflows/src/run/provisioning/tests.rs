@@ -207,3 +207,11 @@ fn each_group_has_a_short_name_that_no_other_has_even_in_another_region() {
     assert!(names.iter().flatten().all(|name| name.len() <= 63));
     assert_eq!(names.iter().map(|names| names.last()).collect::<BTreeSet<_>>().len(), 6);
 }
+
+#[test]
+fn a_fargate_profile_never_has_the_prefix_that_eks_reserves() {
+    let owner = Owner { cluster: "eks-prod".into(), ..owner("shop", "web") };
+    let names = owner.names(Some(provisioning::ManagedKind::FargateProfile));
+    assert_eq!(names[0], "fp-eks-prod-shop-web");
+    assert!(names.iter().all(|name| !name.starts_with("eks-")));
+}
