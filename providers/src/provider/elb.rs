@@ -158,7 +158,8 @@ impl<'a> Elb<'a> {
 }
 
 fn entry(id: &str, targets: &[&Target]) -> Member {
-    let is_settled = |target: &&Target| !target.is_draining() && target.state != "initial" && !target.is_out_of_reach;
+    let is_settled =
+        |target: &&Target| !target.is_draining() && target.state != "initial" && !target.is_out_of_reach;
     let ports = targets.iter().filter_map(|target| target.port).map(|port| port.to_string());
     let mut fields = BTreeMap::from([("ports".to_owned(), ports.collect::<Value>())]);
     if !targets.iter().any(is_settled) {
