@@ -41,7 +41,7 @@ impl Files {
         match piece {
             [b'e', entry @ ..] => {
                 let length = (entry.len() as u32).to_le_bytes();
-                self.body.extend([&length, &checksum(&[&length, entry]), entry].concat());
+                self.body.extend([&length[..], &checksum(&[&length, entry]), entry].concat());
             }
             [b'f', unsealed @ ..] => {
                 self.header(b"RBfr");
