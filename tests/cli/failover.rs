@@ -87,8 +87,7 @@ fn three_servers_finish_300_workflows_through_a_kill_a_freeze_a_cut_and_a_databa
     let (mut database, bed) = (Database::start(""), Bed::new());
     let gates: Vec<_> = (0..STAGES).map(|n| File::create(bed.path(format!("gate{n}"))).unwrap()).collect();
     gates.iter().for_each(|gate| gate.lock().unwrap());
-    let mut nodes =
-        ["a", "b", "c"].map(|name| Node::start(&bed, &database, name, "lease_seconds=4&connect_timeout=4"));
+    let mut nodes = ["a", "b", "c"].map(|name| Node::start(&bed, &database, name, "lease_seconds=4"));
     for n in 0..RUNS {
         nodes[n % 3].submit(&format!("r{n}"), &staged_workflow());
     }
@@ -183,7 +182,7 @@ fn three_servers_finish_300_workflows_through_a_kill_a_freeze_a_cut_and_a_databa
 fn signals_and_fleet_locks_cross_servers_and_a_clean_shutdown_hands_over_at_once() {
     let (database, bed) = (Database::start(""), Bed::roll("members: [a]\nfleet: web"));
     let [mut one, two] = ["a", "b"].map(|name| Node::start(&bed, &database, name, "lease_seconds=3600"));
-    let gated = format!("{}around: [{{approve: Go?}}]", bed.read("job.yaml"));
+    let gated = format!("{}\naround: [{{approve: Go?}}]", bed.read("job.yaml"));
     one.submit("first", &gated);
     until("the gate", || two.state("first") == "waiting");
     two.submit("second", &bed.read("job.yaml"));

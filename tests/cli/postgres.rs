@@ -2,7 +2,7 @@
 
 use crate::{harness::*, transfers::import};
 
-const SHORT_LEASE: &str = "lease_seconds=2&connect_timeout=2";
+const SHORT_LEASE: &str = "lease_seconds=2";
 
 impl Bed {
     /// Gives the processes that are started from now on a spool in `hosts/NAME`. That host is lost with its folder.

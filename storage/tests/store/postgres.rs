@@ -149,7 +149,7 @@ async fn a_lease_whose_caller_has_gone_is_given_back() {
 async fn a_process_that_is_cut_off_doubts_its_lease_before_it_loses_it_and_then_starts_anew() {
     let database = Database::start("");
     let relay = Relay::to(&database);
-    let one = connect(&relay.url("lease_seconds=2&connect_timeout=3"), "one").await;
+    let one = connect(&relay.url("lease_seconds=2"), "one").await;
     let two = connect(&database.url("lease_seconds=600"), "two").await;
     let lost = one.create(&id("r"), "web", commit(0, &["a"])).await.unwrap();
     let tenure = one.tenure(&lost);
