@@ -19,8 +19,8 @@ impl Rollout {
         report.within(Segment::Step(AROUND.into()), |report| {
             self.around.report(&terms.def.around, scope, report)
         });
-        for hold in &mut report.holds[first_hold..] {
-            hold.is_in_use |= self.roster.tally.pulse().busy;
+        for held in report.holds[first_hold..].iter_mut().filter(|_| self.roster.tally.pulse().busy) {
+            (held.is_in_use, held.hold.fix) = (true, format!("rollbook resume {}", scope.run.id));
         }
         let of_around = report.reversals.split_off(first_reversal);
         if report.detail == Detail::All && report.at.member().is_none() {
