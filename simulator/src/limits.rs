@@ -17,10 +17,13 @@ pub const CLEAN_WORK: u64 = 6_000_000;
 /// Work for one run with faults.
 pub const TRIAL_WORK: u64 = 200_000;
 
+/// Work after which no further run under random faults is begun, and after which the faults of one stop.
+pub const STORMS_WORK: u64 = 8000;
+
 /// Work after which no further step's failure and power cut are rehearsed.
 pub const STEPS_WORK: u64 = 600_000;
 
-/// Runs under random faults in one rehearsal, if [`TRIAL_WORK`] lasts for as many.
+/// Runs under random faults in one rehearsal, if [`STORMS_WORK`] lasts for as many.
 pub const STORMS: usize = 10;
 
 /// Items in a made-up list that a template indexes.

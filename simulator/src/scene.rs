@@ -58,6 +58,8 @@ pub struct Scene {
     /// When its intent was recorded.
     pub intended: Time,
     pub phase: Phase,
+    /// Whether its step has been done before, as when a rollback passes a gate again.
+    pub is_redo: bool,
     pub role: Role,
     pub step: String,
     /// Names the task in timings and reports. A read that is no step's has none.
@@ -222,6 +224,7 @@ impl Scene {
             run,
             intended: opening.time,
             phase,
+            is_redo: matches!(opening.event, Event::Redo(_)),
             role: role(&walk, task.map(|task| &task.action), passed.last().copied(), at),
             label: label(at, phase, &step),
             member: at.member().map(str::to_owned),

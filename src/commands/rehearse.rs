@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use chrono::Utc;
+use chrono::{SubsecRound, Utc};
 use rollbook_simulator::{Casting, Timings, rehearse};
 use rollbook_workflows::{definition::Definition, run::Line};
 
@@ -19,8 +19,10 @@ impl Call {
     pub(super) async fn rehearse(&self, Rehearse { file, members, seed }: Rehearse) -> Result<(), Error> {
         let definition = proposal(file, Members::default()).read()?.submission.definition;
         let timings = self.timings(&definition).await?;
-        let found =
-            rehearse(&definition, &Casting { seed, members: members as usize, timings, now: Utc::now() });
+        let found = rehearse(
+            &definition,
+            &Casting { seed, members: members as usize, timings, now: Utc::now().trunc_subsecs(0) },
+        );
         self.printer.print(&found, || terminal::rehearsal::render(&found))
     }
 

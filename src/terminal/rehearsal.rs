@@ -82,12 +82,13 @@ fn aftermath(failure: &Aftermath) -> String {
         State::Failed | State::Cancelled => "fails",
         _ => "keeps trying",
     };
+    let other = if failure.place.member.is_some() { "other " } else { "" };
     let left = [
         Some(format!("the run {course}")),
         (!failure.down.is_empty()).then(|| format!("down: {}", some_of(&failure.down, ", "))),
         (!failure.holds.is_empty()).then(|| format!("still held: {}", places(&failure.holds))),
         (!failure.done.is_empty()).then(|| format!("stays done: {}", places(&failure.done))),
-        (failure.others_changed > 0).then(|| format!("other members changed: {}", failure.others_changed)),
+        (failure.others_changed > 0).then(|| format!("{other}members changed: {}", failure.others_changed)),
         (failure.extra_instances > 0).then(|| format!("extra instances: {}", failure.extra_instances)),
         (failure.extra_instances < 0).then(|| format!("missing instances: {}", -failure.extra_instances)),
     ];
@@ -95,8 +96,8 @@ fn aftermath(failure: &Aftermath) -> String {
 }
 
 fn storms(Storms { runs, crashes, failures, violations }: &Storms, seed: u64) -> String {
-    let verdict = if violations.is_empty() { "no guarantee was broken" } else { "these went wrong:" };
+    let verdict = if violations.is_empty() { "No guarantee was broken." } else { "These went wrong:" };
     let head =
-        format!("  {runs} runs (--seed {seed}) with {crashes} crashes and {failures} failures: {verdict}\n");
+        format!("  Runs: {runs}, crashes: {crashes}, failures: {failures} (--seed {seed}). {verdict}\n");
     if *runs == 0 { String::new() } else { head + &lines(violations) }
 }

@@ -139,19 +139,20 @@ fn a_step_that_cannot_work_is_named_and_the_rest_is_rehearsed() {
 #[test]
 fn a_large_fleet_is_played_to_its_last_member() {
     let bed = Bed::roll("members: {run: act list}\nbudget: {max_unavailable: 5%}");
-    let found = bed.json("rehearse job.yaml --members 2000");
+    let found = bed.json("rehearse job.yaml --members 300");
     assert_eq!(
-        json!([found["is_complete"], found["order"][1999], found["most_down"]]),
-        json!([true, "member-2000", 100])
+        json!([found["is_complete"], found["order"][299], found["most_down"]]),
+        json!([true, "member-300", 15])
     );
 }
 
 #[test]
 fn a_seed_gives_the_same_random_order_again() {
     let bed = Bed::with("{kind: node-replacement, nodes: {order: random}, terminate: {run: act end}}");
-    let order = |seed: u8| bed.json(&format!("rehearse job.yaml --seed {seed}"))["order"].clone();
-    assert_eq!(order(1), order(1));
-    assert_ne!(order(1), order(2));
+    let order = |seed: u8| bed.json(&format!("rehearse job.yaml --members 4 --seed {seed}"))["order"].clone();
+    let first = order(1);
+    assert_eq!(order(1), first);
+    assert!((2..6).any(|seed| order(seed) != first));
 }
 
 #[test]

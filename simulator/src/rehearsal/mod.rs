@@ -8,7 +8,7 @@ mod troubles;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::{Period, Segment, Standing, Time};
+use rollbook_engine::{Address, Period, Segment, Standing, Time};
 use rollbook_workflows::{
     definition::{Definition, HEALTH_STEP},
     run::{Event, Line, Signal, Target, Verb, Wait},
@@ -134,6 +134,10 @@ fn duration(simulation: &Simulation, start: Time) -> Period {
     Period::millis(spent.as_millis() / progress.done as u64).times(progress.total as u64)
 }
 
+fn outermost_member(at: &Address) -> Option<&str> {
+    at.0.iter().find_map(|segment| if let Segment::Member(id) = segment { Some(id.as_str()) } else { None })
+}
+
 fn shown(step: &str) -> String {
     step.replace(UNSURVEYED, HEALTH_STEP)
 }
@@ -147,7 +151,8 @@ impl Rehearsal {
         self.earlier_runs =
             if self.steps.iter().any(|step| step.measured.is_some()) { casting.timings.runs() } else { 0 };
         let watches = || clean.judge.watches.values();
-        let members = clean.history(RUN).iter().filter_map(|entry| entry.at.member());
+        // What a withdrawal does for others is no turn of theirs.
+        let members = clean.history(RUN).iter().filter_map(|entry| outermost_member(&entry.at));
         let mut seen = BTreeSet::new();
         let members = members.chain(watches().flat_map(|watch| &watch.order).map(String::as_str));
         self.order = members.filter(|id| seen.insert(*id)).map(str::to_owned).collect();

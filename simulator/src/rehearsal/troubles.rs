@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     chance::{Dice, Fault, Faults},
-    limits::{STEPS_WORK, STORMS, TRIAL_WORK},
+    limits::{STEPS_WORK, STORMS, STORMS_WORK, TRIAL_WORK},
     simulation::{Aim, Blow, Simulation, remedy},
 };
 
@@ -111,15 +111,15 @@ impl Troubles<'_> {
 
     fn storms(&self) -> Storms {
         let (mut storms, mut dice, mut work) = (Storms::default(), Dice::new(self.casting.seed), 0);
-        while storms.runs < STORMS && work < TRIAL_WORK {
+        while storms.runs < STORMS && work < STORMS_WORK {
             let definition = self.stage.definition.clone();
             let Some(mut simulation) = self.stage.begin(definition, self.casting, dice.below(u64::MAX))
             else {
                 break;
             };
             simulation.faults =
-                Faults { crash: 0.01, store: 0.01, failure: 0.03, loss: 0.03, breakage: 0.0, delay: 0.3 };
-            simulation.attend(TRIAL_WORK / STORMS as u64, &mut remedy, &has_arrived);
+                Faults { crash: 0.02, store: 0.01, failure: 0.05, loss: 0.03, breakage: 0.0, delay: 0.3 };
+            simulation.attend(STORMS_WORK, &mut remedy, &has_arrived);
             simulation.faults = Faults::default();
             simulation.attend(TRIAL_WORK, &mut remedy, &has_arrived);
             let count = |fault| simulation.faults_seen().get(&fault).copied().unwrap_or(0);

@@ -249,7 +249,8 @@ impl Simulation {
 
     /// The blow that is aimed at this work, if one is.
     fn blow(&mut self, scene: &Scene) -> Option<Blow> {
-        let aim = self.aim.as_mut().filter(|aim| scene.label.as_ref() == Some(&aim.label))?;
+        let aim =
+            self.aim.as_mut().filter(|aim| scene.label.as_ref() == Some(&aim.label) && !scene.is_redo)?;
         let is_first = aim.victim.is_none();
         let is_victim = *aim.victim.get_or_insert_with(|| scene.member.clone()) == scene.member;
         (is_first || is_victim && aim.blow == Blow::Failure).then_some(aim.blow)
