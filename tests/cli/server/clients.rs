@@ -23,11 +23,18 @@ fn each_acknowledged_run_of_200_clients_exists_once_and_finishes_through_kills()
     let body = json!({"file": "job.yaml", "files": {"job.yaml": definition}}).to_string();
     let client = |number: usize| {
         for key in (0..EACH).map(|turn| format!("c{number}-{turn}")) {
-            until("an acknowledgement", || {
-                let answer = api.with("Idempotency-Key", &key).call("POST", "runs", &body);
-                let answer = answer.inspect_err(|_| _ = unanswered.fetch_add(1, Ordering::Relaxed));
-                answer.inspect(|answer| assert!(answer.status < 300, "{}", answer.body)).is_ok()
-            });
+            // One client may be hit by every kill, so only a time in which none gets through is a hang.
+            let mut is_stored = false;
+            while !is_stored {
+                let before = acknowledged.load(Ordering::Relaxed);
+                until("an acknowledgement", || {
+                    let answer = api.with("Idempotency-Key", &key).call("POST", "runs", &body);
+                    let answer = answer.inspect_err(|_| _ = unanswered.fetch_add(1, Ordering::Relaxed));
+                    is_stored =
+                        answer.inspect(|answer| assert!(answer.status < 300, "{}", answer.body)).is_ok();
+                    is_stored || acknowledged.load(Ordering::Relaxed) > before
+                });
+            }
             acknowledged.fetch_add(1, Ordering::Relaxed);
         }
     };
