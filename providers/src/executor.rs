@@ -53,11 +53,14 @@ pub fn context(submission: &Submission) -> Context {
     Context { host: host_name(), variable: Some(secret), secrets, accounts: Accounts::default(), lacking }
 }
 
+/// Whether a run has ended. The store counts it as unfinished for as long as it has notifications to deliver.
+pub fn has_ended(info: &RunInfo) -> bool {
+    info.finished || runtime::summary::<Run>(info).is_ok_and(|it| it.state.is_final())
+}
+
 impl Outside {
     async fn unfinished(&self, name: String) -> Result<Vec<Member>, StoreError> {
         let runs = self.store.list(Query { name: Some(name), unfinished: true, ..Query::default() }).await?;
-        // One that only has notifications to deliver is in nobody's way.
-        let has_ended = |info: &RunInfo| runtime::summary::<Run>(info).is_ok_and(|it| it.state.is_final());
         Ok(runs
             .into_iter()
             .filter(|info| !has_ended(info))

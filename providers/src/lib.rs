@@ -21,6 +21,6 @@ mod socket;
 
 pub use aws::throttled_calls;
 pub use command::{Error, Leftovers, peek};
-pub use executor::{Outside, context, host_name};
+pub use executor::{Outside, context, has_ended, host_name};
 pub use host::Host;
 pub use role::keeper_main;

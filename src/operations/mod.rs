@@ -26,7 +26,7 @@ pub use messages::*;
 pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
 use rollbook_engine::runtime::{self, Reader};
-use rollbook_providers::{Host, Outside, host_name};
+use rollbook_providers::{Host, Outside, has_ended, host_name};
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, export};
 use rollbook_workflows::run::Run;
 pub use steer::Action;
@@ -102,14 +102,14 @@ impl Book {
             .list(Query { name: Some(run.to_owned()), limit: Some(1), ..Query::default() })
             .await?
             .pop();
-        let looping = match latest.as_ref().filter(|latest| latest.finished) {
+        let looping = match latest.as_ref().filter(|latest| has_ended(latest)) {
             Some(_) => self.looping(run, None).await?,
             None => None,
         };
         looping.or(latest).ok_or(missing)
     }
 
-    /// The unfinished looping run with this name, and of this kind if one is given.
+    /// The looping run with this name that has not ended, and of this kind if one is given.
     async fn looping(&self, name: &str, kind: Option<&str>) -> Result<Option<RunInfo>, Error> {
         let runs = self
             .store
@@ -118,7 +118,7 @@ impl Book {
         let loops = |info: &RunInfo| {
             runtime::summary::<Run>(info).is_ok_and(|it| it.loops && kind.is_none_or(|kind| kind == it.kind))
         };
-        Ok(runs.into_iter().find(loops))
+        Ok(runs.into_iter().filter(|info| !has_ended(info)).find(loops))
     }
 
     pub async fn read(&self, run: &RunId) -> Result<Reader<Run>, Error> {

@@ -5,6 +5,7 @@ use rollbook_engine::{
     Actor,
     runtime::{self, Executor, Session},
 };
+use rollbook_providers::has_ended;
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo};
 use rollbook_workflows::{
     definition::Body,
@@ -108,11 +109,10 @@ impl Book {
     async fn redefine(&self, info: RunInfo, submission: &Submission, by: Actor) -> Result<Submitted, Error> {
         let reader = self.read(&info.id).await?;
         let stored = reader.core().state().latest();
-        let is_handed =
-            submission.purpose == Purpose::Once && stored.purpose == Purpose::Keep && info.driver.is_some();
-        if !info.finished
-            && (&stored.definition, stored.purpose) == (&submission.definition, submission.purpose)
-        {
+        let goes_on = !has_ended(&info);
+        let is_kept_up = goes_on && stored.purpose == Purpose::Keep && info.driver.is_some();
+        let is_handed = submission.purpose == Purpose::Once && is_kept_up;
+        if goes_on && (&stored.definition, stored.purpose) == (&submission.definition, submission.purpose) {
             return Ok(Submitted::found(info.id, Outcome::Existing));
         }
         let purpose = if is_handed { Purpose::Keep } else { submission.purpose };

@@ -116,6 +116,17 @@ fn cancel_gives_up_what_is_undelivered() {
 }
 
 #[test]
+fn a_sync_that_has_ended_starts_again_though_its_notification_is_undelivered() {
+    let bed = Bed::with(&sync(json!({"notify": {"run": "act page"}})));
+    bed.spoil("page");
+    for source in ["a", "a b"] {
+        bed.source(source);
+        bed.ok("run job.yaml --once");
+        bed.await_records(source);
+    }
+}
+
+#[test]
 fn a_sync_whose_source_fails_says_so_once() {
     let web = Web::start(|_, _| Some((200, "")));
     let bed = Bed::with(&format!(
