@@ -7,7 +7,7 @@ use rollbook_engine::{
     Actor, Core, Entry, Intent, LockRequest, Role as EntryRole,
     runtime::{self, Conduct},
 };
-use rollbook_storage::RunId;
+use rollbook_storage::{Error as StoreError, RunId};
 use rollbook_workflows::run::{Event, Run, Signal};
 use tokio::{sync::watch, time::Instant};
 
@@ -69,10 +69,17 @@ impl Book {
                 let Queued { holders, is_idle } = queue.borrow_and_update().clone();
                 let mut is_deserted = is_idle && !holders.is_empty() && !conduct.stay;
                 for holder in &holders {
-                    if supersede {
-                        Box::pin(self.supersede(holder, run, conduct, observer)).await?;
-                    }
-                    is_deserted = is_deserted && self.store.info(holder).await?.driver.is_none();
+                    let look = async move {
+                        if supersede {
+                            Box::pin(self.supersede(holder, run, conduct, observer)).await?;
+                        }
+                        Ok::<_, Error>(is_deserted && self.store.info(holder).await?.driver.is_none())
+                    };
+                    is_deserted = match look.await {
+                        // It went while nothing drove this run, which is about to find the fleet free.
+                        Err(Error::Engine(runtime::Error::Store(StoreError::Pruned(_)))) => false,
+                        seen => seen?,
+                    };
                 }
                 if !is_deserted {
                     last_driven = Instant::now();
@@ -98,7 +105,11 @@ impl Book {
         observer: &dyn Observer,
     ) -> Result<(), Error> {
         let by = Actor { who: user(), reason: Some(format!("superseded by run {run}")), message: None };
-        match self.signal(self.read(holder).await?, Signal::Cancel { gently: true }, by).await {
+        let (book, reader) = (self.clone(), self.read(holder).await?);
+        // This future is dropped when the queued run ends, which must not leave the holder leased and undriven.
+        let cancel =
+            tokio::spawn(async move { book.signal(reader, Signal::Cancel { gently: true }, by).await });
+        match cancel.await.map_err(std::io::Error::other)? {
             // It has ended by itself in the meantime.
             Err(Error::Engine(runtime::Error::Refused(_))) => return Ok(()),
             delivery => drop(delivery?),

@@ -131,6 +131,20 @@ fn a_waiter_that_was_killed_does_not_block_a_free_fleet() {
 }
 
 #[test]
+fn a_waiter_goes_on_though_the_holder_that_it_knew_has_been_pruned() {
+    let bed = Bed::with("kind: rolling-update\nmembers: [a]\neach: [{run: act $ROLLBOOK_RUN}]");
+    let holder = bed.spawn_until("run job.yaml --id holder", "holder a");
+    let waiter = bed.spawn("run job.yaml --id waiter --wait");
+    await_queued(&bed, "waiter", "holder");
+    waiter.kill();
+    bed.unstall("holder a");
+    holder.exits(0);
+    assert_eq!(bed.json("store prune --older-than 0s")["pruned"][0], "holder");
+    bed.ok("resume waiter");
+    bed.saw("holder a, waiter a");
+}
+
+#[test]
 fn other_fleets_are_not_held_up() {
     let bed = Bed::roll("members: [a]");
     bed.write_roll("other.yaml", "members: [b]");

@@ -148,7 +148,7 @@ impl Run {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
                 }
             }
-            (Signal::Cancel { .. }, Some(_)) if !self.notices.is_empty() => {
+            (Signal::Cancel { gently: false }, Some(_)) if !self.notices.is_empty() => {
                 return Ok(vec![Move::record(NoticeEvent::Dropped {})]);
             }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
