@@ -157,9 +157,10 @@ impl<W: Workflow> Driver<W> {
     }
 
     async fn reload(&mut self) -> Result<(), Error> {
-        let Reader { store, run, .. } = &self.session.reader;
-        let (store, run) = (store.clone(), run.clone());
-        patiently(|| store.info(&run)).await?;
+        let store = self.session.reader.store.clone();
+        // Writes keep their order, so after this one a commit that was given up has landed or never will.
+        // One that landed later could take a signal out of the inbox unseen.
+        patiently(|| store.write_cells(Vec::new())).await?;
         self.session.reload().await?;
         let orders = self.pilot.reloaded(self.session.core());
         self.flights.obey(&self.session.reader, orders);
