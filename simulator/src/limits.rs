@@ -29,5 +29,8 @@ pub const STORMS: usize = 10;
 /// Items in a made-up list that a template indexes.
 pub const MADE_UP_ITEMS: usize = 100;
 
+/// The least pause after a look without news, in a run whose duration is of no interest.
+pub const UNTIMED_PAUSE: Period = Period::seconds(120);
+
 /// The longest pause to which polls without news are stretched.
 pub const LONGEST_STRETCH: Period = Period::seconds(300);

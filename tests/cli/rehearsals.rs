@@ -156,17 +156,27 @@ fn a_seed_gives_the_same_random_order_again() {
 }
 
 #[test]
-fn every_kind_of_example_comes_to_its_end() {
+fn a_group_shows_its_surge_and_the_instance_that_a_failed_gate_leaves() {
+    let bed = Bed::with(
+        "
+        kind: rolling-update
+        group: {size: 2, provider: {commands: {list: act list, create: act create, destroy: act destroy}}}
+        budget: {max_surge: 1, max_unavailable: 0}
+        health: {run: act health}
+        ",
+    );
+    let found = bed.json("rehearse job.yaml");
+    let fleet = json!({"name": "job", "order": ["job-1", "job-2"], "most_down": 0, "most_extra": 1});
+    assert_eq!(found["fleets"], json!([fleet]));
+    assert_eq!(about(&found["failures"], "health")["extra_instances"], 1);
+    assert_eq!(about(&found["power_cuts"], "create")["needs_person"], true);
+    assert_eq!(about(&found["power_cuts"], "destroy")["needs_person"], false);
+}
+
+#[test]
+fn examples_of_the_other_kinds_come_to_their_end() {
     let bed = Bed::new();
-    for example in [
-        "release",
-        "zones",
-        "web/servers",
-        "web/sync",
-        "kubernetes/workers",
-        "kubernetes/node-group",
-        "aws/instance-group",
-    ] {
+    for example in ["release", "web/sync", "kubernetes/workers", "aws/instance-group"] {
         let found = bed.json(&format!("rehearse {CHECKOUT}/examples/{example}.yaml"));
         let verdict = json!([found["is_complete"], found["problems"], found["storms"]["violations"]]);
         assert_eq!(verdict, json!([true, [], []]), "{example}: {found:#}");

@@ -1,8 +1,9 @@
 //! The runs of a rehearsal in which something goes wrong.
 
-use std::collections::BTreeSet;
+use std::{cell::Cell, collections::BTreeSet};
 
-use rollbook_workflows::run::{Signal, Target, Verb, Wait};
+use rollbook_engine::Entry;
+use rollbook_workflows::run::{Event, Line, Signal, Target, Verb, Wait};
 
 use super::{
     Aftermath, Casting, Doubt, Person, Place, RUN, Rehearsal, Storms, go_past, has_arrived, has_stopped,
@@ -10,7 +11,8 @@ use super::{
 };
 use crate::{
     chance::{Dice, Fault, Faults},
-    limits::{STEPS_WORK, STORMS, STORMS_WORK, TRIAL_WORK},
+    limits::{STEPS_WORK, STORMS, STORMS_WORK, TRIAL_WORK, UNTIMED_PAUSE},
+    scene::Phase,
     simulation::{Aim, Blow, Simulation, remedy},
 };
 
@@ -20,6 +22,16 @@ pub struct Troubles<'a> {
     /// The person who saw the run without faults through.
     pub person: &'a Person,
     pub work: u64,
+}
+
+/// Whether these entries show that the task which was struck has succeeded after all.
+fn is_past(aim: &Aim, entries: &[Entry<Event>]) -> bool {
+    let is_struck = |entry: &&Entry<Event>| {
+        aim.victim.as_ref().is_some_and(|victim| victim.as_deref() == entry.at.member())
+            && entry.at.step().is_some_and(|step| Phase::of(&entry.event).label(&step) == aim.label)
+    };
+    let ends = ["step_succeeded", "step_found", "release_succeeded"];
+    entries.iter().filter(is_struck).any(|entry| ends.contains(&Line::full(entry).r#type.as_str()))
 }
 
 impl Troubles<'_> {
@@ -53,6 +65,7 @@ impl Troubles<'_> {
         let mut simulation =
             self.stage.begin(self.stage.definition.clone(), self.casting, self.casting.seed)?;
         simulation.aim = Some(Aim { label: label.to_owned(), blow, victim: None });
+        simulation.least_pause = UNTIMED_PAUSE;
         let mut asked = None;
         let mut answer = |wait: &Wait| {
             let (signal, is_aimed_at) = (remedy(wait)?, wait.step.as_deref() == Some(label));
@@ -66,7 +79,12 @@ impl Troubles<'_> {
             let target = Target { waits: vec![wait.id.clone()], ..Target::default() };
             is_approval(&signal).then_some(Signal::Answer { verb: Verb::Reject, target })
         };
-        simulation.attend(TRIAL_WORK, &mut answer, &has_stopped);
+        let seen = Cell::new(0);
+        let is_over = |it: &Simulation| {
+            let news = &it.history(RUN)[seen.replace(it.history(RUN).len())..];
+            has_stopped(it) || blow != Blow::Failure && it.aim.iter().any(|aim| is_past(aim, news))
+        };
+        simulation.attend(TRIAL_WORK, &mut answer, &is_over);
         self.work += simulation.work();
         Some((simulation, asked))
     }
@@ -119,6 +137,7 @@ impl Troubles<'_> {
             };
             simulation.faults =
                 Faults { crash: 0.02, store: 0.01, failure: 0.05, loss: 0.03, breakage: 0.0, delay: 0.3 };
+            simulation.least_pause = UNTIMED_PAUSE;
             simulation.attend(STORMS_WORK, &mut remedy, &has_arrived);
             simulation.faults = Faults::default();
             simulation.attend(TRIAL_WORK, &mut remedy, &has_arrived);

@@ -38,6 +38,8 @@ pub struct Simulation {
     pub stretches_polls: bool,
     /// The times of steps, where they are known.
     pub(crate) timings: BTreeMap<String, Period>,
+    /// The least pause after a look without news.
+    pub(crate) least_pause: Period,
     pub(crate) aim: Option<Aim>,
     /// Each task that has had an effect, in order, with the first member that it had one on.
     pub(crate) tasks: Vec<Scene>,
@@ -93,6 +95,7 @@ impl Simulation {
             world,
             stretches_polls: true,
             timings: BTreeMap::new(),
+            least_pause: Period::default(),
             aim: None,
             tasks: Vec::new(),
             judge: Judge::default(),

@@ -365,7 +365,9 @@ impl Simulation {
                 None => self.send(ticket, seq, scene, request.clone()),
             };
         }
-        let pause = pause.map(|pause| self.stretched(pause, scene.intended)).unwrap_or_default();
+        let pause = pause
+            .map(|pause| self.stretched(pause.max(self.least_pause), scene.intended))
+            .unwrap_or_default();
         self.begin_reading(seq, scene, errand, pause);
     }
 
