@@ -53,12 +53,16 @@ impl State {
         if let Some(mark) = tables.progress.mark
             && !log.skip_past(mark)?
         {
-            return Err(Fault::Index(if mark.at < log.start() {
-                "is from before the last prune".into()
-            } else {
-                let place = log.place(mark.at);
-                format!("knows of commits in {place} that are gone (the log was cut short or restored)")
-            }));
+            if mark.at < log.start() {
+                return Err(Fault::Index("is from before the last prune".into()));
+            }
+            // Going on would repeat the effects of commits that were acknowledged.
+            return Err(Fault::Store(Error::Unusable(format!(
+                "commits are gone from {}, so the log was cut short or restored. `rollbook store check` says \
+                 which runs lost events; to go on from what the log has, and perhaps repeat steps, delete {}",
+                log.place(mark.at),
+                index::path(&disk.dir).display()
+            ))));
         }
         let mut state = State {
             disk: disk.clone(),

@@ -163,13 +163,15 @@ async fn a_garbled_index_never_changes_an_answer() {
 }
 
 #[tokio::test]
-async fn a_snapshot_outlives_a_restart_but_not_the_records_under_it() {
+async fn a_snapshot_outlives_a_restart_and_a_log_that_lost_its_end_is_refused() {
     let (dir, first_frame) = two_frames().await;
     let snapshot = Snapshot { seq: 2, state: bytes("state") };
     open(dir.path()).await.save_snapshot(&id("r"), snapshot.clone()).await.unwrap();
     assert_eq!(open(dir.path()).await.snapshot(&id("r")).await, Ok(Some(snapshot)));
 
     edit(&segment(dir.path(), 1), |log| log.truncate(first_frame));
+    assert!(refusal(dir.path()).await.contains("commits are gone from"));
+    drop_index(dir.path());
     let store = open(dir.path()).await;
     assert_eq!(store.info(&id("r")).await.unwrap().head, 1);
     assert_eq!(store.snapshot(&id("r")).await, Ok(None));
@@ -179,6 +181,7 @@ async fn a_snapshot_outlives_a_restart_but_not_the_records_under_it() {
 async fn a_torn_tail_is_saved_aside_and_writing_goes_on() {
     for kept in [1, 19, 20, 45] {
         let (dir, first_frame) = two_frames().await;
+        drop_index(dir.path());
         edit(&segment(dir.path(), 1), |log| log.truncate(first_frame + kept));
         let tail = fs::read(segment(dir.path(), 1)).unwrap().split_off(first_frame);
 

@@ -192,14 +192,11 @@ fn any_missing_or_shortened_file_is_named_and_the_rest_is_salvaged() {
                     false => rig.volume.machine().spoil(file, |bytes| bytes.truncate(bytes.len() / 2)),
                 }
                 // Only the index can tell a last segment that was cut short from a torn write.
-                if file == last && !is_missing {
-                    if !has_index {
-                        continue;
-                    }
-                } else {
-                    let error = rig.with(|_| Ok(())).unwrap_err().to_string();
-                    assert!(error.contains(name(file)), "{error}");
+                if file == last && !is_missing && !has_index {
+                    continue;
                 }
+                let error = rig.with(|_| Ok(())).unwrap_err().to_string();
+                assert!(error.contains(name(file)), "{error}");
                 let findings = assert_salvaged(&rig);
                 assert!(findings.damage.iter().any(|damage| damage.file == *file), "{file:?}: {findings:?}");
                 assert!(name(file) != "manifest" || !has_index || findings.losses.is_empty(), "{findings:?}");
