@@ -216,7 +216,11 @@ impl Draft {
             return Err(Error::Usage(format!("{file} has a schedule, whose runs supersede no others")));
         }
         let definition = self.submission.definition.clone().on_schedule();
-        let id = self.proposal.id.clone().unwrap_or_else(|| new_id(&definition));
+        let id = new_id(&definition);
+        // Under two ids, two first submissions at once would make two schedules.
+        if self.proposal.id.as_ref().is_some_and(|given| *given != id) {
+            return Err(Error::Usage(format!("{file} has a schedule, whose id is always {id}; give no id")));
+        }
         Ok(Submission { id, definition, ..self.submission.clone() })
     }
 }

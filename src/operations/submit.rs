@@ -41,9 +41,8 @@ impl Book {
         let Draft { proposal, submission } = draft;
         let (is_named, by) =
             (proposal.id.is_some(), Actor { who, reason: proposal.reason.clone(), message: None });
-        if draft.is_for_schedule() {
-            return self.create(&draft.schedule()?, is_named, by).await;
-        }
+        let schedule = draft.is_for_schedule().then(|| draft.schedule()).transpose()?;
+        let submission = schedule.as_ref().unwrap_or(submission);
         check_context(draft)?;
         if proposal.attended
             && !(is_named || submission.supersede)
@@ -55,7 +54,8 @@ impl Book {
             )));
         }
         let submitted = self.create(submission, is_named, by.clone()).await?;
-        if proposal.attended && submitted.accepted.outcome == Outcome::Existing {
+        let may_move = proposal.attended || submission.definition.body.loops();
+        if may_move && submitted.accepted.outcome == Outcome::Existing {
             let (reader, folder) = (self.read(&submitted.accepted.id).await?, submission.folder.clone());
             if folder != reader.core().state().latest().folder {
                 self.signal(reader, Signal::Move { folder }, by).await?;

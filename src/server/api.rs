@@ -138,8 +138,13 @@ async fn destroy(call: Call, proposal: Proposal) -> Result<(StatusCode, Json<Acc
 }
 
 async fn submit(call: Call, mut proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
+    let is_named = proposal.id.is_some();
     proposal.id = proposal.id.or_else(|| id_for(call.header(KEY)?.trim_matches('"')));
-    let draft: Draft = load(&call, || proposal.unpack()).await?;
+    let mut draft: Draft = load(&call, || proposal.unpack()).await?;
+    // A schedule is one run for each name, and so needs no key.
+    if draft.is_for_schedule() && !is_named {
+        draft.proposal.id = None;
+    }
     let Submitted { accepted, session } = call.app.book.submit(&draft, call.who()).await?;
     if let Some(session) = session {
         call.app.supervisor.drive(session);

@@ -124,12 +124,15 @@ fn a_schedule_is_one_run_that_can_be_changed_paused_and_run_by_hand() {
     let bed = nightly("", "2030-01-01T12:00:00Z");
     assert_eq!(bed.json("plan job.yaml")["times"][0], "2030-01-02T01:30:00Z");
     bed.exits(2, "run job.yaml").says("--once").says("submit");
+    bed.exits(2, "submit job.yaml --id other").says("always job-schedule");
     bed.ok("resume --all").says("server");
     bed.ok("run job.yaml --once --id now");
     let mut server = bed.serve("");
     await_plan(&bed, "2030-01-02T01:30:00Z");
     bed.write("job.yaml", "kind: workflow\nschedule: '0 6 * * *'\nsteps: [{run: act other}]");
     bed.ok("submit job.yaml").says("has this definition now");
+    let keyed = serde_json::json!({"file": "two.yaml", "files": {"two.yaml": "kind: workflow\nschedule: '@yearly'\nsteps: [{sleep: 1s}]"}});
+    assert_eq!(server.api().with("Idempotency-Key", "k1").post("runs", &keyed).is(201)["id"], "two-schedule");
     await_plan(&bed, "2030-01-02T06:00:00Z");
 
     bed.ok("pause job-schedule");

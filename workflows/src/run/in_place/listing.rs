@@ -90,6 +90,7 @@ fn later(
         .filter(|seat| seat.graph.is_some() && seat.state != State::Pending && !seat.flags.is_excused);
     let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
     let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
+    let terminated = BTreeSet::from_iter(&memory.terminated);
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
     for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
         // A node that has taken another's name is not that node.
@@ -101,6 +102,8 @@ fn later(
             }
             // One that we changed stays ours to watch and to roll back, whoever lists it.
             None if seat.state == State::Succeeded && seat.graph.is_some() => {}
+            // One that we terminated uses up the budget until its replacement has passed the gate.
+            None if terminated.contains(&seat.member.id) => {}
             // Our own hold may be what hides a member from the listing, so only a person gives that one up.
             None if !seat.pulse().holding && (!is_replaced || seat.state == State::Pending) => {
                 gone.push(seat.member.id.clone())

@@ -110,15 +110,17 @@ impl Renderer<'_> {
             (None, None) => return Err("this needs a node".into()),
         };
         let owner = run.uid.to_owned();
+        let is_terminated =
+            cluster.zip(member).is_some_and(|(it, member)| it.owed.contains_key(member.id.as_str()));
         // A lifecycle hook or a load balancer keeps a terminated instance's node Ready, and pods would move to it.
-        let is_doomed = cluster
-            .zip(member)
-            .is_some_and(|(it, member)| it.def.is_none() && it.owed.contains_key(member.id.as_str()));
+        let is_doomed = is_terminated && cluster.is_some_and(|it| it.def.is_none());
         let operation =
             match (&call.verb, cluster.and_then(|it| Some((it, *it.owed.get(node.name.as_str())?)))) {
-                (NodeVerb::Cordon, _) => {
-                    Operation::Cordon { node, owner, may_be_absent: self.scope.cluster_uid.is_some() }
-                }
+                (NodeVerb::Cordon, _) => Operation::Cordon {
+                    node,
+                    owner,
+                    may_be_absent: is_terminated || self.scope.cluster_uid.is_some(),
+                },
                 (NodeVerb::Uncordon, _) => Operation::Uncordon { node, owner, is_doomed },
                 (NodeVerb::Drain(policy), _) => Operation::Drain(node, policy.clone()),
                 (NodeVerb::Ready, _) => Operation::Ready(node),
