@@ -159,6 +159,18 @@ fn the_rollback_of_a_looping_node_replacement_ends() {
     script.ends(State::RolledBack);
 }
 
+#[test]
+fn a_terminated_node_uses_up_the_budget_in_the_next_attempt_of_its_rollout() {
+    let nodes = "{kind: node-replacement, nodes: {older_than: 9d}, terminate: {run: t}}";
+    let parent = format!(
+        "{{kind: workflow, steps: [{{use: {nodes}, timeout: 45s, retry: {{attempts: 99, max_backoff: 1s}}}}]}}"
+    );
+    let mut script = Script::new(&parent, Purpose::Keep);
+    script.until("step_expired");
+    script.ends(State::Succeeded);
+    assert!(!script.simulation.status(script.run).is_blemished());
+}
+
 const NODES: &str =
     "{apiVersion: deckhouse.io/v1, kind: NodeGroup, metadata: {name: web}, spec: {nodeType: Static}}";
 
