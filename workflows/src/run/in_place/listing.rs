@@ -84,13 +84,13 @@ fn later(
     listed: &[Member],
 ) -> Result<ListingEvent, String> {
     let is_new = |member: &&Member| def.identity(member).is_some_and(|it| !memory.known.contains(&it));
-    let taken = rollout
-        .roster
-        .iter()
-        .filter(|seat| seat.graph.is_some() && seat.state != State::Pending && !seat.flags.is_excused);
+    let terminated = BTreeSet::from_iter(&memory.terminated);
+    let taken = rollout.roster.iter().filter(|seat| {
+        let has_begun = seat.graph.is_some() && seat.state != State::Pending;
+        (has_begun || terminated.contains(&seat.member.id)) && !seat.flags.is_excused
+    });
     let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
     let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
-    let terminated = BTreeSet::from_iter(&memory.terminated);
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
     for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
         // A node that has taken another's name is not that node.
