@@ -64,7 +64,11 @@ impl Script {
     fn ends(&mut self, state: State) -> Vec<String> {
         let run = self.run;
         self.simulation.look_again();
-        assert!(self.simulation.attend(WORK, &mut remedy, &|it| it.has_ended(run)), "it does not end");
+        let has_ended = self.simulation.attend(WORK, &mut remedy, &|it| it.has_ended(run));
+        let lines = self.simulation.history(run).iter().map(Line::brief);
+        let story: String =
+            lines.map(|it| format!("{:?} {:?} {}\n", it.member, it.step, it.message)).collect();
+        assert!(has_ended, "it does not end:\n{story}");
         let status = self.simulation.status(run);
         assert_eq!((status.summary.state, self.simulation.violation()), (state, None));
         assert_eq!(self.medium.check_replay(run, self.simulation.core(run)), Ok(()));
