@@ -170,6 +170,7 @@ fn a_terminated_node_uses_up_the_budget_in_the_next_attempt_of_its_rollout() {
         "{{kind: workflow, steps: [{{use: {nodes}, timeout: 45s, retry: {{attempts: 99, max_backoff: 1s}}}}]}}"
     );
     let mut script = Script::new(&parent, Purpose::Keep);
+    MEMBERS.iter().for_each(|id| script.simulation.world.add_node(id, None));
     script.until("step_expired");
     script.ends(State::Succeeded);
     assert!(!script.simulation.status(script.run).is_blemished());
