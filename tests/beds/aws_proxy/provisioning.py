@@ -20,7 +20,7 @@ def mend_user_data() -> None:
         given = version.data.get("UserData")
         return given and parse_user_data(str(given))
 
-    LaunchTemplateVersion.user_data = property(user_data)  # type: ignore[assignment, method-assign]
+    setattr(LaunchTemplateVersion, "user_data", property(user_data))
 
 
 def done(request: Request) -> Reply:
