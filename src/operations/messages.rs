@@ -156,7 +156,7 @@ pub struct Validated {
     /// The definition, with its defaults and all that it includes. Of an `InstanceGroup`, the resource.
     pub resolved: Value,
     /// What in its files has no effect, though it seems to.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
     /// The hash of a group's spec.
     #[serde(skip_serializing_if = "Option::is_none")]

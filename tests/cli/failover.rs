@@ -215,7 +215,7 @@ fn a_schedule_fires_each_time_once_through_a_failover() {
     let [mut one, _two] = ["a", "b"].map(|name| Node::start(&bed, &database, name, "lease_seconds=2"));
     let step = "{run: 'act $ROLLBOOK_RUN'}";
     one.submit(
-        "tick",
+        "job-schedule",
         &format!("kind: workflow\nschedule: {{cron: '* * * * * *', overlap: allow}}\nsteps: [{step}]"),
     );
     until("a run", || !bed.ledger().is_empty());

@@ -51,6 +51,8 @@ pub struct Request {
     pub attempt: u32,
     /// Whether the run removes the group, and so needs nothing that the group would be made from.
     pub is_destroying: bool,
+    /// Whether it is for a plan, and so comes before the changes that a run would have made by then.
+    pub is_planning: bool,
     /// The instance, in a step that runs for each.
     pub instance: Option<String>,
     /// What must have come in that instance's place, once it has been terminated.

@@ -53,7 +53,7 @@ pub struct Whole<'a> {
     /// The host of the process that last took the run up.
     pub host: &'a str,
     pub now: Time,
-    /// The last entry.
+    /// The last entry, or 0 in a plan.
     pub head: u64,
     /// The last event after which the world may look different: a restart, the end of a pause, an answer.
     pub epoch: u64,

@@ -75,9 +75,13 @@ impl Session<'_> {
             None => self.present_launch(&group).await?.map(|launch| [launch].into()),
         };
         // Every instance would count as outdated, and none could be replaced by a better one.
-        let current: Names = current.filter(|launches: &Names| !launches.is_empty()).ok_or_else(|| {
-            Fault::failed(format!("the launch template version for {} is not there", standard.group))
-        })?;
+        let current: Names = current.unwrap_or_default();
+        if current.is_empty() && !self.request.is_planning {
+            return Err(Fault::failed(format!(
+                "the launch template version for {} is not there",
+                standard.group
+            )));
+        }
         let launches = self.launches(&standard.group, members(&group)).await?;
         let outdated = launches.into_iter().filter(|(_, launch)| !current.contains(launch)).map(|(id, _)| id);
         Ok((self.capacity(&group, Some(&self.request.run)).await?, outdated.collect()))

@@ -230,6 +230,7 @@ impl Renderer<'_> {
             key: self.key(),
             attempt: self.attempt,
             is_destroying: self.scope.purpose().destroys(),
+            is_planning: run.head == 0,
             instance: member.map(|member| member.id.clone()),
             replacement,
         };
