@@ -204,7 +204,9 @@ impl Machine {
         let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
         // Stops the body under a drive, and ends once nothing is left that it would do.
         let wind_up = |drive: Drive, event| {
-            let is_over = drive.holds != Holds::Keep && self.body.pulse().is_still();
+            // A withdrawal's hold is its step's. Were it to stay, its lock would block the release of others.
+            let may_end = drive.holds != Holds::Keep || matches!(self.body, Body::Withdrawal(_));
+            let is_over = may_end && self.body.pulse().is_still();
             self.fleet.leave_queue().or_else(|| body(drive)).or_else(|| end(event).filter(|_| is_over))
         };
         let holds = if drive.holds == Holds::Keep { Holds::Leave } else { drive.holds };

@@ -45,7 +45,7 @@ pub struct Census {
     pub kept: usize,
     /// Out of service after we changed them: failed, or seen down since.
     pub lost: usize,
-    /// Out of service, and not taken yet.
+    /// Out of service, and not taken yet or still without the successor that comes first.
     pub ailing: usize,
     /// Lost or ailing on the word of a health poll.
     pub seen_down: usize,
@@ -63,16 +63,17 @@ impl Census {
         let is_kept = seat.route == Route::Keep;
         let is_pending = seat.state == State::Pending;
         let is_failed = seat.state == State::Failed && !seat.flags.is_excused;
+        let is_surging = seat.route == Route::Surge && (seat.state == State::Running || is_failed);
         for (count, holds) in [
             (&mut self.running, seat.state == State::Running),
             (&mut self.taken, seat.state == State::Running && seat.route != Route::Surge),
-            (&mut self.surging, seat.route == Route::Surge && (seat.state == State::Running || is_failed)),
+            (&mut self.surging, is_surging),
             (&mut self.kept, is_kept),
             (
                 &mut self.lost,
                 is_failed && seat.route != Route::Surge || is_seen_down && !is_pending && !is_kept,
             ),
-            (&mut self.ailing, is_pending && seat.is_ailing() || is_seen_down && is_kept),
+            (&mut self.ailing, (is_pending || is_surging) && seat.is_ailing() || is_seen_down && is_kept),
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, seat.state == State::Succeeded && !is_kept),
             (&mut self.failures, seat.flags.has_failed),
