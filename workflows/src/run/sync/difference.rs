@@ -179,7 +179,7 @@ impl Sync {
             (Some(Standing::Adding { key, .. }), []) if !self.target.deduplicates => {
                 difference.doubtful.push(add(Some(key)))
             }
-            (Some(Standing::Adding { key, .. } | Standing::Failed { key }), _) => {
+            (Some(Standing::Adding { key, .. } | Standing::Failed { key, .. }), _) => {
                 difference.additions.push(add(Some(key)))
             }
             _ => difference.additions.push(add(None)),

@@ -50,9 +50,11 @@ pub enum Standing {
         key: String,
         until: Time,
     },
-    /// A create with this key failed.
+    /// A create with this key failed. It may have made its entry, so no run sends another before `settled`.
     Failed {
         key: String,
+        #[serde(default)]
+        settled: Time,
     },
     Listed,
     /// A destroy was sent, and the entry may stay listed until then. `counted` is when it began, if the

@@ -120,8 +120,15 @@ impl Sync {
         }
 
         let brake = self.brake(def, mode, scope, &found);
-        let is_due =
-            |change: &&Change| self.failing.get(&change.name()).is_none_or(|it| scope.run.now >= it.retry_at);
+        let is_settling = |change: &Change| {
+            let Change::Add { join, .. } = change else { return false };
+            let standing = found.owned.get(join).map(|owned| &owned.standing);
+            matches!(standing, Some(Standing::Failed { settled, .. }) if scope.run.now < *settled)
+        };
+        let is_due = |change: &&Change| {
+            !is_settling(change)
+                && self.failing.get(&change.name()).is_none_or(|it| scope.run.now >= it.retry_at)
+        };
         let is_held = |change: &&Change| matches!(change, Change::Remove { entry, .. } if brake.as_ref().is_some_and(|it| it.entries.contains(&entry.id)));
         let mut changes: Vec<Change> = found.additions.iter().filter(is_due).cloned().collect();
         // A group's new member has passed its gate, and must be serving before an old one leaves.

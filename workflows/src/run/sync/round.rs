@@ -77,10 +77,16 @@ impl Sync {
         };
         let key = flight.key.clone();
         let (join, standing) = match &flight.change {
-            Change::Add { join, .. } => (
-                join,
-                until.map_or(Standing::Failed { key: key.clone() }, |until| Standing::Adding { key, until }),
-            ),
+            Change::Add { join, .. } => {
+                let settled = match event {
+                    EntryEvent::Failed { retry_at, .. } => {
+                        (stamp.time + lag_after_failure(def)).min(*retry_at)
+                    }
+                    _ => stamp.time,
+                };
+                let failed = Standing::Failed { key: key.clone(), settled };
+                (join, until.map_or(failed, |until| Standing::Adding { key, until }))
+            }
             Change::Remove { join, why: Why::Duplicate, .. } => (join, Standing::Listed),
             Change::Remove { join, why, .. } => {
                 let counted = (*why == Why::Unlisted).then_some(flight.began.time);
