@@ -64,3 +64,6 @@ pub const LONGEST_PRUNE_PAUSE: Duration = Duration::from_secs(86_400);
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long it waits for a word from the server, and how long it tries to get a lost stream back.
 pub const SERVER_PATIENCE: Duration = Duration::from_secs(60);
+
+/// How long a server that is told to stop waits for its steps' requests. Kubernetes kills a pod after 30 seconds.
+pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);

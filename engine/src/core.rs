@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -30,6 +31,8 @@ struct Books {
     site: String,
     open: BTreeMap<Address, Open>,
     activity: Activity,
+    #[serde(default)]
+    clock_offset_millis: i64,
 }
 
 /// Work whose intent is recorded and whose end is not.
@@ -171,6 +174,11 @@ impl<W: Workflow> Core<W> {
         self.books.time
     }
 
+    /// How far the system clock was last seen to be ahead of the run's own time.
+    pub fn clock_offset(&self) -> TimeDelta {
+        TimeDelta::try_milliseconds(self.books.clock_offset_millis).unwrap_or_default()
+    }
+
     /// The work that is open.
     pub fn open(&self) -> &BTreeMap<Address, Open> {
         &self.books.open
@@ -196,6 +204,17 @@ impl<W: Workflow> Core<W> {
     pub fn attach(&mut self, site: String, context: &W::Context, now: Time) -> Result<(), CoreError> {
         let event = self.state.attach(context);
         self.record(Decision { role: Some(Role::Attaches { site }), ..Decision::record(event) }, None, now)
+    }
+
+    /// Records that the system clock is `offset` ahead of the run's own time, unless that is known.
+    #[doc(hidden)]
+    pub fn note_clock(&mut self, offset: TimeDelta, now: Time) -> Result<(), CoreError> {
+        if offset == self.clock_offset() || self.standing() == Standing::Finished {
+            return Ok(());
+        }
+        let Some(event) = self.state.clock_stepped(offset) else { return Ok(()) };
+        let role = Some(Role::StepsClock { offset_millis: offset.num_milliseconds() });
+        self.record(Decision { role, ..Decision::record(event) }, None, now)
     }
 
     /// Follows a signal or refuses it. A refusal is recorded if the signal came through the inbox,
@@ -288,6 +307,17 @@ impl<W: Workflow> Core<W> {
         Ok(false)
     }
 
+    /// The tickets and the [lookups](Workflow::lookup) of the changes that the batch opens.
+    #[doc(hidden)]
+    pub fn new_changes(&self) -> impl Iterator<Item = (String, W::Effect)> {
+        self.batch.entries.iter().filter_map(|entry| {
+            let Some(Role::Opens(Intent::Effect, _)) = entry.role else { return None };
+            let open = self.books.open.get(&entry.at).filter(|open| open.seq == entry.seq)?;
+            let lookup = self.state.lookup(&entry.at)?;
+            Some((self.ticket(open), lookup))
+        })
+    }
+
     /// Hands out all that has been recorded since the last call.
     #[doc(hidden)]
     pub fn take_batch(&mut self) -> Batch<W::Event> {
@@ -330,6 +360,7 @@ impl<W: Workflow> Core<W> {
         match &entry.role {
             None | Some(Role::Refuses(_)) => {}
             Some(Role::Attaches { site }) => books.site.clone_from(site),
+            Some(Role::StepsClock { offset_millis }) => books.clock_offset_millis = *offset_millis,
             Some(Role::Opens(intent, presence)) => {
                 let (intent, presence, site) = (intent.clone(), *presence, books.site.clone());
                 let open = Open { seq: entry.seq, intent, presence, site, stopping: false };

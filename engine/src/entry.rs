@@ -13,7 +13,7 @@ const FORMAT: u8 = 1;
 pub struct Entry<E> {
     /// Its place in the history, from 1.
     pub seq: u64,
-    /// When it was recorded. This never goes back within a run, even if the clock does.
+    /// When it was recorded. This is the run's own time, which does not follow a step of the system clock.
     #[serde(with = "chrono::serde::ts_microseconds")]
     pub time: Time,
     /// Where it belongs.
@@ -73,6 +73,11 @@ pub enum Role {
     Stops,
     /// The work at this address is over.
     Closes,
+    /// The system clock was stepped. The run's own time goes on evenly.
+    StepsClock {
+        /// How far the system clock is now ahead of the run's time, in milliseconds.
+        offset_millis: i64,
+    },
     /// A signal from the inbox was refused, for this reason.
     Refuses(String),
 }
@@ -84,8 +89,10 @@ pub enum Role {
 pub enum Intent {
     /// Whatever [`Workflow::effect`](crate::Workflow::effect) gives for the address.
     Effect,
-    /// Waiting until this moment.
+    /// Waiting until this moment of the run's own time, which setting the system clock does not change.
     Timer(Time),
+    /// Waiting until the system clock shows this time, as for a date in a calendar.
+    Alarm(Time),
     /// Waiting for a lock.
     Lock(LockRequest),
 }

@@ -43,8 +43,10 @@ pub enum Order<E> {
 
 /// Open work, ready to start.
 pub enum Task<E> {
-    /// Waiting until this moment.
+    /// Waiting until this moment of the run's own time.
     Timer(Time),
+    /// Waiting until the system clock shows this time.
+    Alarm(Time),
     /// Waiting for a lock.
     Lock(LockRequest),
     /// Work on the outside.
@@ -118,18 +120,34 @@ impl<W: Workflow> Pilot<W> {
 
     /// Concludes what has landed, and decides. Returns whether the core ran out of decisions.
     pub fn decide(&mut self, core: &mut Core<W>, moment: Moment) -> Result<bool, CoreError> {
+        self.conclude(core, moment.now)?;
+        core.advance(moment)
+    }
+
+    /// Concludes what has landed, and starts no work. It is for a process that is about to exit.
+    pub fn settle(&mut self, core: &mut Core<W>, now: Time) -> Result<bool, CoreError> {
+        self.conclude(core, now)?;
+        core.advance_idle(now)
+    }
+
+    fn conclude(&mut self, core: &mut Core<W>, now: Time) -> Result<(), CoreError> {
         // A deadline that passed while no engine ran must be seen before the run is judged to wait for a person.
         for (at, open) in core.open().iter().take_while(|_| !self.is_tended) {
-            if matches!(open.intent, Intent::Timer(until) if until <= moment.now) {
+            let has_passed = match open.intent {
+                Intent::Timer(until) => until <= now,
+                Intent::Alarm(until) => until <= now + core.clock_offset(),
+                _ => false,
+            };
+            if has_passed {
                 self.landings.push(Landing { at: at.clone(), seq: open.seq, ending: Ending::Elapsed });
             }
         }
         self.quiet.clear();
         for Landing { at, seq, ending } in &self.landings {
-            let pause = core.conclude(at, *seq, ending, moment.now)?;
+            let pause = core.conclude(at, *seq, ending, now)?;
             self.quiet.extend(pause.map(|pause| (at.clone(), *seq, pause)));
         }
-        core.advance(moment)
+        Ok(())
     }
 
     /// What follows from a batch that is durable.
@@ -198,11 +216,13 @@ fn start<W: Workflow>(
 ) -> Result<Order<W::Effect>, CoreError> {
     let task = match &open.intent {
         Intent::Timer(until) => Task::Timer(*until),
+        Intent::Alarm(until) => Task::Alarm(*until),
         Intent::Lock(request) => Task::Lock(request.clone()),
         Intent::Effect => Task::Effect {
-            effect: core
-                .state()
-                .effect(at, context)
+            effect: is_inherited
+                .then(|| core.state().lookup(at))
+                .flatten()
+                .or_else(|| core.state().effect(at, context))
                 .ok_or_else(|| CoreError::at(open.seq, "it opened no known effect"))?,
             ticket: core.ticket(open),
             inherited: is_inherited.then(|| open.site.clone()),

@@ -1,5 +1,6 @@
 //! The contract between the engine and a state machine.
 
+use chrono::TimeDelta;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Address, Entry, Intent, Period, Presence, Role, Segment, Time};
@@ -46,6 +47,21 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     /// The work for the [`Intent::Effect`] that is open at an address.
     fn effect(&self, at: &Address, context: &Self::Context) -> Option<Self::Effect>;
 
+    /// If the effect that is open at an address changes something, the work that looks up what became of it.
+    ///
+    /// A process that inherits the effect does this in its place. It needs no context, so a process that lacks a
+    /// secret still finds the true outcome. With `None`, the process is given [`effect`](Self::effect).
+    fn lookup(&self, _at: &Address) -> Option<Self::Effect> {
+        None
+    }
+
+    /// The event for a step of the system clock, which is now `offset` ahead of the run's own time.
+    ///
+    /// Only a workflow that reads a calendar needs it: the system clock shows [`Moment::now`] plus `offset`.
+    fn clock_stepped(&self, _offset: TimeDelta) -> Option<Self::Event> {
+        None
+    }
+
     /// Says what the end of the work at an address means.
     fn conclude(
         &self,
@@ -64,7 +80,7 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
 /// The circumstances of a decision.
 #[derive(Debug, Clone, Copy)]
 pub struct Moment {
-    /// The time.
+    /// The run's own time. It starts from the system clock, and does not follow a step of that clock.
     pub now: Time,
     /// The engine wants to leave: finish what is under way, and start nothing else.
     pub leaving: bool,

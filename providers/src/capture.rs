@@ -2,7 +2,10 @@
 
 use std::collections::VecDeque;
 
-use rollbook_workflows::limits::{LISTING_BYTES, OUTPUT_BYTES};
+use rollbook_workflows::{
+    effect::Output,
+    limits::{LISTING_BYTES, OUTPUT_BYTES},
+};
 
 use crate::{
     mask::{Mask, Masking},
@@ -10,9 +13,6 @@ use crate::{
 };
 
 const HALF: usize = OUTPUT_BYTES / 2;
-
-/// What is shown of each end of a stream that was cut, which leaves room for the marker.
-const SHOWN: usize = HALF - 32;
 
 pub struct Capture {
     masking: Masking,
@@ -59,8 +59,7 @@ impl Capture {
         if self.dropped == 0 && text.len() <= OUTPUT_BYTES {
             return text;
         }
-        let (from, to) = (text.floor_char_boundary(SHOWN), text.ceil_char_boundary(text.len() - SHOWN));
-        format!("{}\n[... {} bytes cut ...]\n{}", &text[..from], self.dropped + to - from, &text[to..])
+        Output::cut(&text, self.dropped)
     }
 
     /// The text, and the listing if one was asked for.

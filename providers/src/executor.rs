@@ -12,25 +12,23 @@ use rollbook_engine::{
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
     aws::Accounts,
-    effect::{Errand, Outcome, Output},
+    effect::{Channel, Errand, Outcome, Output, Work},
     member::Member,
     run::{Context, Run, Submission},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{Host, hostname::host_name};
+use crate::{
+    Host,
+    hostname::host_name,
+    secrets::{DeclaredSecrets, secret},
+};
 
 /// All that is outside a run: this host, and the notes that other runs have left in the store.
 pub struct Outside {
-    /// The host.
-    pub host: Host,
-    /// The store.
-    pub store: Arc<dyn Store>,
-}
-
-/// An empty secret counts as missing, since that is how CI systems pass one that a job may not read.
-fn secret(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
+    host: Host,
+    store: Arc<dyn Store>,
+    secrets: DeclaredSecrets,
 }
 
 /// What this process adds to a run: the values of its secrets, or what it lacks.
@@ -54,6 +52,16 @@ pub fn has_ended(info: &RunInfo) -> bool {
 }
 
 impl Outside {
+    /// Joins a host and a store.
+    pub fn new(host: Host, store: Arc<dyn Store>) -> Self {
+        Self { host, store, secrets: DeclaredSecrets::default() }
+    }
+
+    /// Learns which variables the store's runs have declared as secrets, so that every effect masks them.
+    pub async fn learn_secrets(&self) {
+        self.secrets.refresh(&*self.store).await;
+    }
+
     async fn unfinished(&self, name: String) -> Result<Vec<Member>, StoreError> {
         let runs = self.store.list(Query { name: Some(name), unfinished: true, ..Query::default() }).await?;
         Ok(runs
@@ -97,7 +105,9 @@ impl Executor<Run> for Outside {
     fn context(&self, run: &Run) -> BoxFuture<'_, Context> {
         let mut context = Context { accounts: run.accounts().clone(), ..context(run.latest()) };
         let ways: Vec<_> = run.latest().definition.aws().into_iter().cloned().collect();
+        self.secrets.add(&run.latest().definition.secrets);
         Box::pin(async move {
+            self.learn_secrets().await;
             for access in &ways {
                 if context.lacking.is_none() {
                     context.lacking = self.host.aws.identify(access, &mut context.accounts).await.err();
@@ -105,6 +115,16 @@ impl Executor<Run> for Outside {
             }
             context
         })
+    }
+
+    fn reserve(&self, ticket: &str, lookup: &Errand) {
+        if let Errand::Lookup(Channel::Command) = lookup {
+            self.host.reserve(ticket);
+        }
+    }
+
+    fn outlives_process(&self, lookup: &Errand) -> bool {
+        matches!(lookup, Errand::Lookup(Channel::Command))
     }
 
     async fn perform(
@@ -115,7 +135,17 @@ impl Executor<Run> for Outside {
         stop: CancellationToken,
     ) -> Outcome {
         match errand {
-            Errand::One(effect) => self.host.perform(ticket, inherited, *effect, stop).await,
+            Errand::Lookup(channel) => {
+                self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
+            }
+            // Whatever a workflow says, a change that another process may have sent is not sent again.
+            Errand::One(effect) if inherited.is_some() && matches!(effect.work, Work::Change(_)) => {
+                self.perform(ticket, inherited, Errand::Lookup(Channel::Request), stop).await
+            }
+            Errand::One(mut effect) => {
+                effect.sensitive.extend(self.secrets.values());
+                self.host.perform(ticket, *effect, stop).await
+            }
             Errand::Notes(prefix) => {
                 runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
             }

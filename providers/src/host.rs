@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rollbook_workflows::{
     definition::ACCESS,
-    effect::{Effect, Operation, Outcome, Request, Target, Work},
+    effect::{Channel, Effect, Operation, Outcome, Request, Target, Work},
     kubernetes,
     member::{Member, Shape},
 };
@@ -59,38 +59,48 @@ impl Host {
         self.commands.set_variable(name, value);
     }
 
-    /// Names this spool during this boot. Record it before an intent: only at the same site does a
-    /// missing entry prove that a command never started.
+    /// Names this spool during this boot. Record it before an intent: only at the same site does an
+    /// unclaimed entry prove that a command never started.
     pub fn site(&self) -> &str {
         self.commands.site()
     }
 
-    /// Carries out `effect`.
-    ///
-    /// `ticket` is made of `a-z`, `0-9` and `-`, and is unique to one attempt. `inherited` is the site under
-    /// which an earlier process logged the intent, if one did. An inherited change is never sent: its
-    /// outcome is looked up, and waited for if it still runs.
-    ///
-    /// `stop` ends the work. Dropping the future ends it too, unless it is a command that changes something.
-    pub async fn perform(
+    /// Notes that the command with this ticket has not started. Call it before the intent is committed.
+    pub fn reserve(&self, ticket: &str) {
+        // It is tried again before the command starts, and a failure then is the command's.
+        let _ = self.commands.reserve(ticket);
+    }
+
+    /// What became of a change whose intent an earlier process logged under `site`. Nothing is sent, and a
+    /// command that still runs is waited for.
+    pub async fn look_up(
         &self,
         ticket: &str,
-        inherited: Option<&str>,
-        effect: Effect,
+        site: &str,
+        channel: Channel,
         stop: CancellationToken,
     ) -> Outcome {
-        if let (Work::Change(request), Some(site)) = (&effect.work, inherited) {
-            return self.recover(ticket, site, request, &stop).await.into();
+        match channel {
+            Channel::Command => self.commands.collect(ticket, site, &stop).await,
+            Channel::Request => End::interrupted("rollbook went down while the request was under way").into(),
         }
-        let mask = match Mask::new(effect.secrets.values()) {
+        .into()
+    }
+
+    /// Carries out `effect`. `ticket` is made of `a-z`, `0-9` and `-`, and is unique to one attempt.
+    ///
+    /// `stop` ends the work. Dropping the future ends it too, unless it is a command that changes something.
+    pub async fn perform(&self, ticket: &str, effect: Effect, stop: CancellationToken) -> Outcome {
+        let mask = match Mask::new(effect.masked_texts()) {
             Ok(mask) => mask,
             Err(error) => return Outcome::failed(format!("cannot mask the secrets: {error}")),
         };
         let sender = Sender { host: self, effect: &effect, mask: &mask, stop: &stop };
-        let read = |request| sender.send(request, Purpose::Read);
+        let read = |request| sender.send(request, Purpose::Check);
         match &effect.work {
             Work::Change(request) => sender.send(request, Purpose::Change(ticket)).await.into(),
             Work::Read(request) => sender.read(request).await,
+            Work::Probe(request) => read(request).await.into(),
             Work::Gate(gate) => match sender.hopeless(&gate.poll).await {
                 Some(error) => Outcome::failed(error),
                 None => polling::gate(gate, read, &stop).await,
@@ -107,13 +117,6 @@ impl Host {
     /// Lets go of what the spool holds for `ticket`. Call it only once the outcome is committed.
     pub fn forget(&self, ticket: &str) {
         self.commands.forget(ticket);
-    }
-
-    async fn recover(&self, ticket: &str, site: &str, request: &Request, stop: &CancellationToken) -> Report {
-        if request.target.is_command() {
-            return self.commands.collect(ticket, site, stop).await;
-        }
-        End::interrupted("rollbook went down while the request was under way").into()
     }
 }
 

@@ -22,6 +22,7 @@ mod polling;
 mod provider;
 mod report;
 mod role;
+mod secrets;
 mod socket;
 
 pub use aws::throttled_calls;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use aho_corasick::{AhoCorasick, BuildError};
+use reqwest::Url;
 
 const HIDDEN: &[u8] = b"***";
 
@@ -14,19 +15,25 @@ const SHORTEST_LINE: usize = 8;
 pub struct Mask(Option<Arc<(BTreeSet<String>, AhoCorasick)>>);
 
 impl Mask {
-    /// Hides each value as it is, trimmed, escaped for JSON, and line by line.
+    /// Hides each value as it is, trimmed, escaped for JSON or for a URL, and line by line.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a String>) -> Result<Self, BuildError> {
         let mut forms = BTreeSet::new();
         for value in values.into_iter().map(|value| value.trim()).filter(|value| !value.is_empty()) {
             let json = serde_json::Value::from(value).to_string();
             let lines = value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
             forms.extend(lines.chain([value, &json[1..json.len() - 1]]).map(String::from));
+            forms.extend(in_urls(value).into_iter().flatten());
         }
         if forms.is_empty() {
             return Ok(Self(None));
         }
         let finder = AhoCorasick::new(&forms)?;
         Ok(Self(Some(Arc::new((forms, finder)))))
+    }
+
+    /// The same mask, which hides these values too.
+    pub fn with(&self, values: &[String]) -> Result<Self, BuildError> {
+        Self::new(self.0.iter().flat_map(|known| &known.0).chain(values))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -44,6 +51,20 @@ impl Mask {
     pub fn stream(&self) -> Masking {
         Masking { mask: self.clone(), held: Vec::new(), hidden: 0 }
     }
+}
+
+/// A value as it is sent in a URL's query, and in its path, if either may have to escape something.
+fn in_urls(value: &str) -> Option<[String; 2]> {
+    if value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return None;
+    }
+    // The letters around the value keep a `/` or a `.` in it from being taken for a whole part of the path.
+    let (mut url, framed) = (Url::parse("http://host").ok()?, format!("x{value}x"));
+    url.set_query(Some(&framed));
+    url.set_path(&framed);
+    let unframed =
+        |text: &str| Some(text.strip_prefix('x')?.strip_suffix('x')?.to_owned()).filter(|it| !it.is_empty());
+    Some([unframed(url.query()?)?, unframed(url.path().strip_prefix('/')?)?])
 }
 
 /// One stream on its way through a [`Mask`].

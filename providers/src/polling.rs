@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use chrono::Utc;
 use futures_util::{StreamExt, stream};
 use rollbook_engine::Period;
 use rollbook_workflows::{
@@ -15,62 +14,102 @@ use tokio_util::sync::CancellationToken;
 
 use crate::report::{End, Report};
 
-/// Polls until the gate passes or its deadline does. `read` must heed `stop`.
+/// How often a gate notes that its process is running.
+const TICK: Duration = Duration::from_millis(500);
+
+/// A longer gap between two ticks means that the process was stopped or its host frozen.
+const STALL: Duration = Duration::from_secs(2);
+
+/// Polls until the gate passes or its time is up. `read` must heed `stop`.
 pub async fn gate<'a, F: Future<Output = Report>>(
     polling: &'a Polling,
     read: impl Fn(&'a Request) -> F,
     stop: &CancellationToken,
 ) -> Outcome {
-    let left = Period::between(Utc::now(), polling.deadline);
-    let overdue = left == Period::default();
+    let overdue = polling.time_left == Period::default();
+    let mut watch = Stopwatch::new(if overdue { Duration::MAX } else { polling.time_left.into() });
     let mut tally = Tally::default();
-    let polls = async {
-        loop {
-            let Report { end, output, .. } = read(&polling.poll).await;
-            let mut pause = Duration::from(polling.interval);
-            match judge(end, &output, polling.unlike.as_deref()) {
-                Verdict::Stopped => return Some(Outcome::Stopped(output)),
-                Verdict::Bad(error, code) => {
-                    tally = Tally { good: None, bad: Some((error, code, output)) };
-                    if overdue {
-                        return None;
-                    }
-                }
-                Verdict::Good => {
-                    let (count, since) = tally.good.get_or_insert((0, Instant::now()));
-                    *count = count.saturating_add(1);
-                    match polling.pass {
-                        Pass::Count(wanted) if *count < wanted => {}
-                        Pass::Duration(wanted) if since.elapsed() < Duration::from(wanted) => {
-                            pause = pause.min(Duration::from(wanted).saturating_sub(since.elapsed()));
-                        }
-                        _ => return Some(Outcome::Done(output)),
-                    }
+    while let Some(Report { end, output, .. }) = watch.during(read(&polling.poll)).await {
+        let has_stalled = std::mem::take(&mut watch.has_stalled);
+        let mut pause = Duration::from(polling.interval);
+        match judge(end, &output, polling.unlike.as_deref()) {
+            Verdict::Stopped => return Outcome::Stopped(output),
+            // Nobody knows what happened during a stall, so the run of good polls starts again.
+            _ if has_stalled => (tally.good, pause) = (None, Duration::ZERO),
+            Verdict::Bad(error, code) => {
+                tally = Tally { good: None, bad: Some((error, code, output)) };
+                if overdue {
+                    break;
                 }
             }
-            if stop.run_until_cancelled(sleep(pause)).await.is_none() {
-                return Some(Outcome::Stopped(Output::default()));
+            Verdict::Good => {
+                let (count, since) = tally.good.get_or_insert((0, watch.elapsed));
+                *count = count.saturating_add(1);
+                let lasted = watch.elapsed - *since;
+                match polling.pass {
+                    Pass::Count(wanted) if *count < wanted => {}
+                    Pass::Duration(wanted) if lasted < Duration::from(wanted) => {
+                        pause = pause.min(Duration::from(wanted) - lasted)
+                    }
+                    _ => return Outcome::Done(output),
+                }
             }
         }
-    };
-    let outcome = if overdue { polls.await } else { timeout(left.into(), polls).await.ok().flatten() };
-    outcome.unwrap_or_else(|| tally.failure(polling.pass))
+        match watch.during(stop.run_until_cancelled(sleep(pause))).await {
+            Some(Some(())) => {}
+            Some(None) => return Outcome::Stopped(Output::default()),
+            None => break,
+        }
+    }
+    tally.failure(polling.pass, watch.elapsed)
+}
+
+/// Counts only the time in which this process was running, and so could poll.
+struct Stopwatch {
+    limit: Duration,
+    elapsed: Duration,
+    last_tick: Instant,
+    has_stalled: bool,
+}
+
+impl Stopwatch {
+    fn new(limit: Duration) -> Self {
+        Self { limit, elapsed: Duration::ZERO, last_tick: Instant::now(), has_stalled: false }
+    }
+
+    /// Gives the result of `work`, or `None` if the limit is reached first.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = std::pin::pin!(work);
+        while self.elapsed < self.limit {
+            let result = timeout(TICK.min(self.limit - self.elapsed), &mut work).await;
+            let gap = std::mem::replace(&mut self.last_tick, Instant::now()).elapsed();
+            if gap > STALL {
+                self.has_stalled = true;
+            } else {
+                self.elapsed += gap;
+            }
+            if let Ok(result) = result {
+                return Some(result);
+            }
+        }
+        None
+    }
 }
 
 #[derive(Default)]
 struct Tally {
-    /// How many good polls there have been in a row, and since when.
-    good: Option<(u32, Instant)>,
+    /// How many good polls there have been in a row, and since when by the stopwatch.
+    good: Option<(u32, Duration)>,
     /// The cause, status and output of the last bad poll.
     bad: Option<(String, Option<i32>, Output)>,
 }
 
 impl Tally {
-    fn failure(self, pass: Pass) -> Outcome {
+    fn failure(self, pass: Pass, elapsed: Duration) -> Outcome {
         let short = self.good.map(|(count, since)| match pass {
             Pass::Count(wanted) => format!("only {count} of {wanted} polls in a row were good"),
             Pass::Duration(wanted) => {
-                let lasted = Period::millis(since.elapsed().as_millis().try_into().unwrap_or(u64::MAX));
+                let lasted = Period::millis((elapsed - since).as_millis().try_into().unwrap_or(u64::MAX));
                 format!("polls were good for only {} of {wanted}", lasted.rounded())
             }
         });

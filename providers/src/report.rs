@@ -6,12 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::mask::Mask;
 
+/// The status with which a shell says that SIGKILL ended its child.
+pub const KILLED_STATUS: i32 = 137;
+
+/// The same for SIGPIPE.
+const BROKEN_PIPE_STATUS: i32 = 141;
+
 /// What a request is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose<'a> {
     /// It is sent at most once, under this ticket.
     Change(&'a str),
     Read,
+    /// A read that judges something: a poll or a probe. Another page than the one that it names cannot answer it.
+    Check,
     /// A read whose answer is needed whole.
     List,
 }
@@ -45,8 +53,19 @@ impl End {
     pub fn exited(status: i32) -> Self {
         match status {
             0 => Self::Done,
+KILLED_STATUS => Self::killed(),
+BROKEN_PIPE_STATUS => Self::Failed {
+    error: "exit status 141: a command in a pipe was still writing when the next one, such as `head` or `grep -q`, \
+            stopped reading; use one that reads all its input, such as `sed -n 1p` or `grep -c`".into(),
+    code: Some(status),
+},
             _ => Self::Failed { error: format!("exit status {status}"), code: Some(status) },
         }
+    }
+
+    /// A killed command had no chance to say how far it got. It may be killed each time, so repeats are counted.
+    pub fn killed() -> Self {
+        Self::unanswered("the command was killed (SIGKILL), as happens when memory runs out")
     }
 
     /// Unknown because of the other side.

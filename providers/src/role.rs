@@ -2,12 +2,17 @@
 
 use std::process::ExitCode;
 
-use crate::{command, provider::launcher};
+use crate::{
+    command,
+    provider::{launcher, relay},
+};
 
 /// The whole of a process that was started with the argument `__keeper`. Call it outside any async runtime.
 pub fn keeper_main() -> ExitCode {
     match std::env::args_os().next() {
         Some(name) if name == launcher::NAME => launcher::main(),
+        Some(name) if name == relay::STARTER => relay::detach(),
+        Some(name) if name == relay::NAME => relay::main(),
         _ => command::keeper_main(),
     }
 }

@@ -48,6 +48,10 @@ pub struct Faults {
     pub breakage: f64,
     /// A reply comes late, a listing lags, or a member is slow to come back.
     pub delay: f64,
+    /// A process starts without its run's secrets.
+    pub missing_secret: f64,
+    /// Before a process's turn: the system clock is set forward or back.
+    pub clock_step: f64,
 }
 
 impl Faults {
@@ -61,6 +65,8 @@ impl Faults {
             loss: rate(0.25),
             breakage: rate(0.2),
             delay: rate(0.8),
+            missing_secret: rate(0.5),
+            clock_step: rate(0.03),
         }
     }
 }
@@ -110,4 +116,12 @@ pub enum Fault {
     ListingLagged,
     /// A change left a member unhealthy.
     MemberBroken,
+    /// A process took a run up without its secrets.
+    SecretMissing,
+    /// The system clock was set forward or back.
+    ClockStepped,
+    /// A listing succeeded and was empty, although there was something to list.
+    ListingEmpty,
+    /// A run cancelled the one that held its fleet.
+    Superseded,
 }

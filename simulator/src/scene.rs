@@ -68,8 +68,6 @@ pub struct Scene {
     /// The innermost fleet that it works on.
     pub fleet: Option<Fleet>,
     pub may_repeat: bool,
-    /// Whether a read at this address is the probe of a change.
-    pub probes: bool,
     /// The holds that its step needs directly.
     pub relies_on: Vec<String>,
     /// Whether its run is to remove all that it owns.
@@ -229,10 +227,6 @@ impl Scene {
             label: label(at, phase, &step),
             member: at.member().map(str::to_owned),
             may_repeat: task.is_none_or(|task| task.on_unknown == OnUnknown::Repeat),
-            probes: task.is_some_and(|task| {
-                matches!(task.on_unknown, OnUnknown::Probe(_))
-                    && matches!(&task.action, Action::Call(call) if !call.is_read())
-            }),
             relies_on: relies_on.map(|name| beside(name)).collect(),
             is_destroying: matches!(submission.purpose, Purpose::Destroy | Purpose::Terminate),
             step,

@@ -55,7 +55,7 @@ impl Call {
         let (url, token_file) = (server.url(), server.token_file());
         // A server needs nobody to read its output.
         drop(self.printer.print(&json!({"url": url, "token_file": token_file}), || url.to_owned()));
-        server.run(async { _ = interrupts.next().await }).await
+        server.run(async || _ = interrupts.next().await).await
     }
 }
 

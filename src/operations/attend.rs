@@ -97,7 +97,11 @@ impl Book {
         loop {
             match Box::pin(self.drive_while_awake(session, conduct, observer)).await? {
                 Driven::Left(reader) => return Ok(reader),
-                Driven::Dozing(doze) => session = doze.wake(&conduct.leave).await?,
+                Driven::Dozing(doze) => {
+                    // A run that dozes has nothing under way, so it need not be read again to shut down.
+                    let woken = conduct.shutdown.run_until_cancelled(doze.wake(&conduct.leave)).await;
+                    session = woken.ok_or_else(|| Error::Server("the server is shutting down".into()))??;
+                }
             }
         }
     }
@@ -110,7 +114,9 @@ impl Book {
     ) -> Result<Driven<Run>, Error> {
         let submission = session.core().state().latest();
         let (run, supersede) = (submission.id.clone(), submission.supersede);
-        let conduct = Conduct::new(conduct.stay || is_tireless(submission), conduct.leave.child_token());
+        let mut conduct = conduct.clone();
+        conduct.stay |= is_tireless(submission);
+        conduct.leave = conduct.leave.child_token();
         let (queued, queue) = watch::channel(Queued::default());
         let mut driving = Box::pin(runtime::drive_while_awake(
             session,

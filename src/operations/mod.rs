@@ -80,7 +80,7 @@ impl Book {
         let spool = folder.join("spool");
         let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
         censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
-        Ok(Self { outside: Arc::new(Outside { host, store: store.clone() }), store, spool })
+        Ok(Self { outside: Arc::new(Outside::new(host, store.clone())), store, spool })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

@@ -122,7 +122,8 @@ impl Book {
         observer.remark(&format!(
             "run {holder} is superseded, and ends once its members under way have finished"
         ));
-        let conduct = Conduct::new(true, conduct.leave.clone());
+        let mut conduct = conduct.clone();
+        conduct.stay = true;
         let (role, observer) =
             if observer.minds_others() { (Role::Driver, observer) } else { (Role::Follower, &Deaf as _) };
         self.attend(holder, role, conduct, observer).await.map(drop)

@@ -111,7 +111,7 @@ impl Book {
         signal: Signal,
         by: Actor,
     ) -> Result<Delivery<Run>, Error> {
-        let signal = reader.core().state().pin(signal, Utc::now())?;
+        let signal = reader.core().state().pin(signal, Utc::now() - reader.core().clock_offset())?;
         // A run with nothing to stop or release ends on the spot, and needs no `resume` to let go of its fleet.
         let settle = matches!(signal, Signal::Cancel { .. });
         Ok(Box::pin(runtime::signal(reader, signal, by, settle)).await?)

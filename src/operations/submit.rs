@@ -162,6 +162,7 @@ impl Book {
     pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
         check_context(draft)?;
         let submission = draft.submission.clone();
+        self.outside.learn_secrets().await;
         let (outside, tokio) = (self.outside.clone(), tokio::runtime::Handle::current());
         let planning = tokio::task::spawn_blocking(move || {
             let mut look = |effect| {

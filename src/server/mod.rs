@@ -35,7 +35,7 @@ use self::{
 };
 use crate::{
     error::Error,
-    limits::{PARALLEL_LOADS, STOP_GRACE},
+    limits::{PARALLEL_LOADS, SHUTDOWN_GRACE, STOP_GRACE},
     operations::{self, Book, Observer, Problem},
 };
 
@@ -135,17 +135,25 @@ impl Server {
 
     /// Serves until `told_to_stop`, or until the store can take no more writes.
     ///
-    /// It then drops its runs as a crash would, which is safe and quick, and ends their leases.
-    pub async fn run(self, told_to_stop: impl Future<Output = ()>) -> Result<(), Error> {
+    /// Requests that steps have under way then get a grace period, which being told again cuts short. After that it
+    /// drops its runs as a crash would, which is safe and quick, and ends their leases.
+    pub async fn run(self, mut told_to_stop: impl AsyncFnMut()) -> Result<(), Error> {
         let Self { app, door, guard, url, token_file, retain, stop } = self;
         tracing::info!(url, token_file = token_file.as_deref().and_then(Path::to_str), "listening");
         let serving = tokio::spawn(door.serve(router(app.clone(), guard), stop.clone()));
         let result = tokio::select! {
-            () = told_to_stop => Ok(()),
+            () = told_to_stop() => Ok(()),
             error = app.supervisor.run() => Err(error),
             never = Box::pin(retention::keep(&app.book, retain)) => never,
         };
-        tracing::info!("stopping; commands under way go on");
+        tracing::info!("stopping; requests under way are awaited, and commands go on");
+        if result.is_ok() {
+            tokio::select! {
+                () = app.supervisor.shut_down() => {}
+                () = told_to_stop() => {}
+                () = tokio::time::sleep(SHUTDOWN_GRACE) => tracing::warn!("some requests are still unanswered"),
+            }
+        }
         stop.cancel();
         app.book.close().await;
         drop(tokio::time::timeout(STOP_GRACE, serving).await);

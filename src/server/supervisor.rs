@@ -17,7 +17,7 @@ use tokio::{
     sync::{Notify, oneshot},
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     error::Error,
@@ -36,12 +36,30 @@ pub struct Supervisor {
     aside: Mutex<HashMap<RunId, Instant>>,
     /// A call has found the store unusable, which may be true of one run alone.
     doubt: Notify,
+    /// Tells the drivers to start nothing more.
+    shutdown: CancellationToken,
+    drivers: TaskTracker,
     stop: CancellationToken,
 }
 
 impl Supervisor {
     pub fn new(book: Book, observers: Vec<Arc<dyn Observer>>, stop: CancellationToken) -> Self {
-        Self { book, observers, aside: Mutex::default(), doubt: Notify::new(), stop }
+        Self {
+            book,
+            observers,
+            aside: Mutex::default(),
+            doubt: Notify::new(),
+            shutdown: CancellationToken::new(),
+            drivers: TaskTracker::new(),
+            stop,
+        }
+    }
+
+    /// Starts nothing more, and returns once every request under way has its outcome in the store.
+    pub async fn shut_down(&self) {
+        self.shutdown.cancel();
+        self.drivers.close();
+        self.drivers.wait().await;
     }
 
     /// Returns only when the store takes no more writes. It may then need this process gone to be mended.
@@ -122,8 +140,9 @@ impl Supervisor {
     pub fn drive(self: &Arc<Self>, session: Session<Run>) -> Rested {
         let (sender, rested) = oneshot::channel();
         let (this, run) = (self.clone(), RunId(session.core().state().submission().id.clone()));
-        tokio::spawn(async move {
-            let conduct = Conduct::new(true, Default::default());
+        self.drivers.spawn(async move {
+            let mut conduct = Conduct::new(true, Default::default());
+            conduct.shutdown = this.shutdown.clone();
             let driver = Driver { observers: &this.observers, rested: Mutex::new(Some(sender)) };
             tokio::select! {
                 biased;
@@ -169,7 +188,7 @@ impl Supervisor {
 
     fn give_up(&self, run: RunId, error: Error) {
         let pause = match &error {
-            _ if self.stop.is_cancelled() => return,
+            _ if self.shutdown.is_cancelled() || self.stop.is_cancelled() => return,
             Error::Engine(runtime::Error::Store(StoreError::Driven { .. })) => return,
             Error::Engine(runtime::Error::Store(StoreError::Fenced(_))) => {
                 return tracing::info!(%run, "the lease has ended, so the run is any server's to take");

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     aws::Accounts,
-    definition::{Allocation, Backend, Command, Flavor, Goal, Pass, Tags},
+    definition::{Allocation, Backend, Call, Command, Flavor, Goal, Pass, Tags},
+    limits::OUTPUT_BYTES,
     member::{Member, Shape},
     submission::Submission,
 };
@@ -20,6 +21,8 @@ use crate::{
 pub enum Errand {
     /// One effect.
     One(Box<Effect>),
+    /// Looks up what became of a change that an earlier process may have sent. Nothing is rendered for it.
+    Lookup(Channel),
     /// The notes in the store whose keys start with this, which is `Notes`.
     Notes(String),
     /// The unfinished runs with this name, which is `Listed`.
@@ -39,6 +42,25 @@ pub enum Errand {
     Later(Period, Box<Errand>),
 }
 
+/// How a change is made, which decides what a later process can find out about it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Channel {
+    /// By a command, which outlives the engine and leaves its result in the spool.
+    Command,
+    /// By a request of the engine's own, whose answer is lost with the engine.
+    Request,
+}
+
+impl Channel {
+    pub(crate) fn of_call(call: &Call) -> Self {
+        if matches!(call, Call::Run(_) | Call::Ssh(_)) { Self::Command } else { Self::Request }
+    }
+
+    pub(crate) fn of_provider(backend: &Backend) -> Self {
+        if matches!(backend, Backend::Commands { .. }) { Self::Command } else { Self::Request }
+    }
+}
+
 /// One piece of work on the outside.
 #[derive(Clone)]
 pub struct Effect {
@@ -46,10 +68,19 @@ pub struct Effect {
     pub folder: PathBuf,
     /// Secrets by name. Commands get them as variables, and their values are masked in every outcome.
     pub secrets: BTreeMap<String, String>,
+    /// More texts to mask, such as what a template has made of a secret.
+    pub sensitive: Vec<String>,
     /// The AWS accounts that its run has recorded, and that it must keep to.
     pub accounts: Accounts,
     /// The work.
     pub work: Work,
+}
+
+impl Effect {
+    /// All that must not appear in its outcome.
+    pub fn masked_texts(&self) -> impl Iterator<Item = &String> {
+        self.secrets.values().chain(&self.sensitive)
+    }
 }
 
 /// The kinds of work. All but [`Work::Change`] only read, and so start afresh after a restart.
@@ -59,6 +90,8 @@ pub enum Work {
     Change(Request),
     /// A request that changes nothing. It never has an unknown outcome: no answer is a failure.
     Read(Request),
+    /// A read that asks whether a change was made. Like a gate's poll, it is not answered by another page.
+    Probe(Request),
     /// Polls until a gate passes, which is `Done`, or its deadline does, which is `Failed`.
     Gate(Polling),
     /// Reads a list of members, which is `Listed` or `Failed`.
@@ -144,6 +177,20 @@ impl Target {
             | Self::FlavorHealth(..) => false,
         }
     }
+
+    /// Whether the text of its command names this variable.
+    pub(crate) fn mentions(&self, variable: &str) -> bool {
+        match self {
+            Self::Local { command, .. } => command.mentions(variable),
+            Self::Ssh { script, .. } => script.contains(variable),
+            Self::Provider(backend, operation) => match (&**backend, &**operation) {
+                (Backend::Commands { create, .. }, Operation::Create(_)) => create.mentions(variable),
+                (Backend::Commands { destroy, .. }, Operation::Destroy { .. }) => destroy.mentions(variable),
+                _ => false,
+            },
+            _ => false,
+        }
+    }
 }
 
 /// What a provider is asked to do.
@@ -199,8 +246,8 @@ pub struct Polling {
     pub pass: Pass,
     /// The pause between polls.
     pub interval: Period,
-    /// When it fails. A gate that is taken up after this moment still gets one unbroken run of polls.
-    pub deadline: Time,
+    /// How long it has to pass. A gate that is taken up with no time left still gets one unbroken run of polls.
+    pub time_left: Period,
     /// If set, a poll is only good when it prints something, and not this.
     pub unlike: Option<String>,
 }
@@ -280,6 +327,25 @@ pub struct Output {
 }
 
 impl Output {
+    /// What is kept of each end of a stream that is too long, which leaves room for the marker.
+    const KEPT_BYTES: usize = OUTPUT_BYTES / 2 - 32;
+
+    /// A stream that is too long, with a marker for its middle. `dropped` bytes of that are gone already.
+    pub fn cut(text: &str, dropped: usize) -> String {
+        let from = text.floor_char_boundary(Self::KEPT_BYTES);
+        let to = text.ceil_char_boundary(text.len() - Self::KEPT_BYTES);
+        format!("{}\n[... {} bytes cut ...]\n{}", &text[..from], dropped + to - from, &text[to..])
+    }
+
+    /// Whether a stream was [`cut`](Self::cut). The marker starts at the last character boundary that was kept.
+    pub(crate) fn is_cut(text: &str) -> bool {
+        (Self::KEPT_BYTES - 3..=Self::KEPT_BYTES)
+            .filter_map(|at| text.get(at..)?.strip_prefix("\n[... "))
+            .any(|rest| {
+                rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(" bytes cut ...]\n")
+            })
+    }
+
     /// Whether nothing was printed.
     pub fn is_empty(&self) -> bool {
         self.stdout.is_empty() && self.stderr.is_empty()

@@ -6,6 +6,9 @@ pub const OUTPUT_BYTES: usize = 256 * 1024;
 /// Bytes in a listing of members. A longer one is an error, because a cut listing would drop members.
 pub const LISTING_BYTES: usize = 256 * 1024 * 1024;
 
+/// Bytes in the name and the value of a variable together. Linux starts no program that has a longer one.
+pub const LONGEST_VARIABLE_BYTES: usize = 128 * 1024 - "=\0".len();
+
 /// Times in a row that an action which gets no answer is repeated before a person is asked.
 pub const UNANSWERED_REPEATS: u32 = 3;
 

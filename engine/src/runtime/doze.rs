@@ -6,7 +6,7 @@ use futures_util::future::OptionFuture;
 use rollbook_storage::{Error as StoreError, Lease, Store};
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Session, contained, flights::sleep_until, mail, patiently, session::release};
+use super::{Error, Session, clock::Clock, contained, mail, patiently, session::release};
 use crate::{Core, Intent, Period, Time, Workflow};
 
 /// A shorter wait is not worth reading the run again. Each event that it has adds a millisecond.
@@ -18,25 +18,33 @@ pub struct Doze<W: Workflow> {
     lease: Lease,
     context: W::Context,
     last_message: u64,
+    clock: Clock,
     /// When the first timer ends.
-    until: Option<Time>,
+    timer: Option<Time>,
+    /// When the first alarm does.
+    alarm: Option<Time>,
 }
 
 impl<W: Workflow> Doze<W> {
     /// Whether a run only waits for a person, or for a time that is far off.
     pub(super) fn suits(core: &Core<W>, now: Time) -> bool {
         let soon = now + Period::millis(SHORTEST_DOZE_MILLIS + core.head());
-        let is_far = |intent: &Intent| matches!(intent, Intent::Timer(until) if *until > soon);
+        let is_far = |intent: &Intent| match *intent {
+            Intent::Timer(until) => until > soon,
+            Intent::Alarm(until) => until > soon + core.clock_offset(),
+            _ => false,
+        };
         core.open().values().all(|open| is_far(&open.intent))
     }
 
     pub(super) fn new(session: Session<W>, context: W::Context, last_message: u64) -> Box<Self> {
-        let timers = session.core().open().values().filter_map(|open| match open.intent {
-            Intent::Timer(until) => Some(until),
-            _ => None,
-        });
-        let until = timers.min();
-        Box::new(Self { store: session.reader.store, lease: session.lease, context, last_message, until })
+        let intents = || session.core().open().values().map(|open| &open.intent);
+        let timer =
+            intents().filter_map(|it| if let Intent::Timer(until) = *it { Some(until) } else { None }).min();
+        let alarm =
+            intents().filter_map(|it| if let Intent::Alarm(until) = *it { Some(until) } else { None }).min();
+        let Session { reader, lease, clock, .. } = session;
+        Box::new(Self { store: reader.store, lease, context, last_message, clock, timer, alarm })
     }
 
     /// Waits for a timer, a signal or `leave`, and reads the run again. After an error the lease is given back.
@@ -47,7 +55,8 @@ impl<W: Workflow> Doze<W> {
             () = tenure.ended() => Err(StoreError::Fenced(self.lease.run.clone())),
             arrived = mail(&self.store, &self.lease.run, self.last_message) => arrived,
             () = leave.cancelled() => Ok(()),
-            Some(()) = OptionFuture::from(self.until.map(sleep_until)) => Ok(()),
+            Some(()) = OptionFuture::from(self.timer.map(|until| self.clock.clone().timer(until))) => Ok(()),
+            Some(()) = OptionFuture::from(self.alarm.map(|until| self.clock.clone().alarm(until))) => Ok(()),
         };
         Box::pin(self.load(stirred, leave)).await
     }
@@ -57,7 +66,7 @@ impl<W: Workflow> Doze<W> {
         stirred: Result<(), StoreError>,
         leave: &CancellationToken,
     ) -> Result<Session<W>, Error> {
-        let Self { store, lease, context, .. } = *self;
+        let Self { store, lease, context, clock, .. } = *self;
         let once = || async {
             match contained(&lease.run, 1, Session::load(store.clone(), lease.clone())).await {
                 Err(Error::Store(error)) if !leave.is_cancelled() => Err(error),
@@ -69,7 +78,7 @@ impl<W: Workflow> Doze<W> {
             patiently(once).await?
         };
         match loaded.await {
-            Ok(session) => Ok(Session { attached: Some(context.into()), ..session }),
+            Ok(session) => Ok(Session { attached: Some(context.into()), clock, ..session }),
             Err(error) => release(&*store, &lease).await.and(Err(error)),
         }
     }

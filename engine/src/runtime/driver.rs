@@ -2,7 +2,6 @@
 
 use std::{pin::pin, sync::Arc};
 
-use chrono::Utc;
 use futures_util::{
     FutureExt,
     future::{BoxFuture, Either, MaybeDone, maybe_done, select},
@@ -11,7 +10,7 @@ use rollbook_storage::Error as StoreError;
 use tokio_util::sync::CancellationToken;
 
 use super::{Doze, Error, Executor, Reader, Session, broken, contained, flights::Flights, mail, patiently};
-use crate::{Core, Entry, Moment, Pilot, Standing, Workflow};
+use crate::{Core, Entry, Intent, Moment, Pilot, Standing, Workflow};
 
 /// When a driver leaves a run that is not finished.
 #[derive(Clone, Default)]
@@ -21,12 +20,15 @@ pub struct Conduct {
     pub stay: bool,
     /// Once cancelled: see urgent work through, start nothing else, and leave.
     pub leave: CancellationToken,
+    /// Once cancelled: start no work at all, and leave when no change is under way that would end with this process.
+    #[doc(hidden)]
+    pub shutdown: CancellationToken,
 }
 
 impl Conduct {
     /// The conduct with these two fields.
     pub fn new(stay: bool, leave: CancellationToken) -> Self {
-        Self { stay, leave }
+        Self { stay, leave, shutdown: CancellationToken::new() }
     }
 }
 
@@ -93,7 +95,7 @@ async fn drive_leased<W: Workflow>(
     let mut driver = Driver {
         pilot: Pilot::new(session.core()).attached(attached.is_some()),
         context: attached.map_or_else(W::Context::default, |context| *context),
-        flights: Flights::new(executor.clone(), tenure.clone()),
+        flights: Flights::new(executor.clone(), tenure.clone(), session.clock.clone()),
         session,
         executor,
         conduct,
@@ -173,8 +175,19 @@ impl<W: Workflow> Driver<W> {
         let mut mail = self.mail(last_message);
         loop {
             let leaving = self.conduct.leave.is_cancelled();
-            let moment = Moment { now: Utc::now(), leaving };
-            let rested = self.session.input(|core| self.pilot.decide(core, moment))?;
+            let (is_shutting_down, offset) =
+                (self.conduct.shutdown.is_cancelled(), self.session.clock.offset());
+            let rested = self.session.input(|core, now| {
+                core.note_clock(offset, now)?;
+                if is_shutting_down {
+                    self.pilot.settle(core, now)
+                } else {
+                    self.pilot.decide(core, Moment { now, leaving })
+                }
+            })?;
+            for (ticket, lookup) in self.session.core().new_changes() {
+                self.executor.reserve(&ticket, &lookup);
+            }
             // Left unpolled, the wait for mail could hold a lock that the commit needs.
             let batch = beside(self.session.commit(), &mut mail).await?;
 
@@ -187,10 +200,15 @@ impl<W: Workflow> Driver<W> {
             if !rested {
                 continue;
             }
-            if Pilot::is_over(core, self.conduct.stay, leaving) {
+            if Pilot::is_over(core, self.conduct.stay, leaving)
+                || is_shutting_down && !self.needs_this_process()
+            {
                 return Ok(Break::Leave);
             }
-            if self.conduct.stay && !self.conduct.leave.is_cancelled() && Doze::suits(core, moment.now) {
+            if self.conduct.stay
+                && !self.conduct.leave.is_cancelled()
+                && Doze::suits(core, self.session.clock.now())
+            {
                 return Ok(Break::Doze(last_message));
             }
             tokio::select! {
@@ -204,6 +222,7 @@ impl<W: Workflow> Driver<W> {
                     mail = self.mail(last_message);
                 }
                 () = self.conduct.leave.cancelled(), if !leaving => {}
+                () = self.conduct.shutdown.cancelled(), if !is_shutting_down => {}
                 landing = self.flights.next() => self.pilot.land(landing?),
             }
             // Whatever else has ended shares the commit.
@@ -211,6 +230,15 @@ impl<W: Workflow> Driver<W> {
                 self.pilot.land(landing?);
             }
         }
+    }
+
+    /// Whether a change is under way whose outcome would be lost if this process left.
+    fn needs_this_process(&self) -> bool {
+        let core = self.session.core();
+        let effects = core.open().iter().filter(|(_, open)| open.intent == Intent::Effect);
+        effects
+            .filter_map(|(at, _)| core.state().lookup(at))
+            .any(|lookup| !self.executor.outlives_process(&lookup))
     }
 
     /// Whether a signal has changed what the run needs of this process, or asks for another look at it.
@@ -225,7 +253,7 @@ impl<W: Workflow> Driver<W> {
     async fn attach(&mut self) -> Result<(), Error> {
         let context = self.executor.context(self.session.core().state());
         self.context = context.await;
-        self.session.input(|core| self.pilot.attach(core, self.executor.site(), &self.context, Utc::now()))
+        self.session.input(|core, now| self.pilot.attach(core, self.executor.site(), &self.context, now))
     }
 
     fn mail(&self, after: u64) -> MaybeDone<BoxFuture<'static, Result<(), StoreError>>> {
@@ -237,7 +265,8 @@ impl<W: Workflow> Driver<W> {
         // Writes keep their order, so after this one a commit that was given up has landed or never will.
         // One that landed later could take a signal out of the inbox unseen.
         patiently(|| store.write_cells(Vec::new())).await?;
-        self.session = Session::load(store, self.session.lease.clone()).await?;
+        let loaded = Session::load(store, self.session.lease.clone()).await?;
+        self.session = Session { clock: self.session.clock.clone(), ..loaded };
         let orders = self.pilot.reloaded(self.session.core());
         self.flights.obey(&self.session.reader, orders);
         Ok(())

@@ -1,18 +1,14 @@
 //! The tasks that do a run's open work.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
-use chrono::Utc;
 use futures_util::FutureExt;
 use rollbook_storage::Tenure;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Executor, Reader, broken, locks, patiently};
-use crate::{Address, CoreError, Ending, Landing, Order, Task, Time, Workflow};
-
-/// A timer looks at the wall clock at least this often, since that clock can be set or the host suspended.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+use super::{Error, Executor, Reader, broken, clock::Clock, locks, patiently};
+use crate::{Address, CoreError, Ending, Landing, Order, Task, Workflow};
 
 struct Flight {
     stop: CancellationToken,
@@ -23,13 +19,14 @@ struct Flight {
 pub(super) struct Flights<W: Workflow> {
     executor: Arc<dyn Executor<W>>,
     tenure: Tenure,
+    clock: Clock,
     listed: HashMap<u64, Flight>,
     tasks: JoinSet<Result<Landing<W::Outcome>, Error>>,
 }
 
 impl<W: Workflow> Flights<W> {
-    pub fn new(executor: Arc<dyn Executor<W>>, tenure: Tenure) -> Self {
-        Self { executor, tenure, listed: HashMap::new(), tasks: JoinSet::new() }
+    pub fn new(executor: Arc<dyn Executor<W>>, tenure: Tenure, clock: Clock) -> Self {
+        Self { executor, tenure, clock, listed: HashMap::new(), tasks: JoinSet::new() }
     }
 
     pub fn obey(&mut self, reader: &Reader<W>, orders: Vec<Order<W::Effect>>) {
@@ -51,7 +48,8 @@ impl<W: Workflow> Flights<W> {
         let inherited = matches!(task, Task::Effect { inherited: Some(_), .. });
         tracing::debug!(%run, seq, inherited, "starting");
         let work = match task {
-            Task::Timer(until) => sleep_until(until).map(|()| Ok(Ending::Elapsed)).boxed(),
+            Task::Timer(until) => self.clock.clone().timer(until).map(|()| Ok(Ending::Elapsed)).boxed(),
+            Task::Alarm(until) => self.clock.clone().alarm(until).map(|()| Ok(Ending::Elapsed)).boxed(),
             Task::Lock(request) => {
                 let (store, run, at) = (reader.store.clone(), run.clone(), at.clone());
                 async move { Ok(patiently(|| locks::wait(&*store, &run, &at, &request)).await?) }.boxed()
@@ -84,11 +82,5 @@ impl<W: Workflow> Flights<W> {
             }
         }
         std::future::pending().await
-    }
-}
-
-pub(super) async fn sleep_until(until: Time) {
-    while let Ok(left) = (until - Utc::now()).to_std() {
-        tokio::time::sleep(left.min(LONGEST_NAP)).await;
     }
 }

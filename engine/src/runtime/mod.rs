@@ -3,6 +3,7 @@
 //! A [`Reader`] follows a run that anyone drives. A [`Session`] holds the lease, and so may append.
 //! [`drive`] turns a session's intents into work, and [`signal`] reaches a run whoever has it.
 
+mod clock;
 mod doze;
 mod driver;
 mod flights;
@@ -14,6 +15,8 @@ mod signal;
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub use async_trait::async_trait;
+#[doc(hidden)]
+pub use clock::uptime;
 #[doc(hidden)]
 pub use doze::Doze;
 pub use driver::{Conduct, drive};
@@ -40,6 +43,16 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
     /// What this process adds to a run's effects. Finding that out may take a look at the outside.
     fn context(&self, _state: &W) -> BoxFuture<'_, W::Context> {
         Box::pin(async { W::Context::default() })
+    }
+
+    /// The intent of a change is about to be committed. `lookup` is its [`Workflow::lookup`].
+    ///
+    /// A mark that is left here lets a later process prove that the change never started.
+    fn reserve(&self, _ticket: &str, _lookup: &W::Effect) {}
+
+    /// Whether the change with this [`Workflow::lookup`] goes on without this process, and leaves its outcome for the next.
+    fn outlives_process(&self, _lookup: &W::Effect) -> bool {
+        false
     }
 
     /// Does the work, or stops it when told to.

@@ -7,9 +7,9 @@ use rollbook_storage::{
     Bytes, CellWrite, Commit, Error as StoreError, Lease, Message, RunId, Snapshot, Store, export,
 };
 
-use super::{Error, Reader, broken, contained, locks};
+use super::{Error, Reader, broken, clock::Clock, contained, locks};
 use crate::{
-    Actor, Batch, Core, CoreError, Refusal, Standing, Workflow,
+    Actor, Batch, Core, CoreError, Refusal, Standing, Time, Workflow,
     entry::{decode, encode},
 };
 
@@ -22,6 +22,7 @@ const SNAPSHOT_TO_TAIL: usize = 3;
 pub struct Session<W: Workflow> {
     pub(super) reader: Reader<W>,
     pub(super) lease: Lease,
+    pub(super) clock: Clock,
     /// Whether this process has just created the run, so that no signal is older than the session.
     pub(super) is_new: bool,
     /// What this process took the run up with, if it did so before a doze.
@@ -48,6 +49,7 @@ impl<W: Workflow> Session<W> {
         }
         let lease = created?;
         Ok(Self {
+            clock: Clock::of(&core),
             reader: Reader { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 },
             lease,
             is_new: true,
@@ -71,7 +73,8 @@ impl<W: Workflow> Session<W> {
 
     /// Reads a run that is leased already.
     pub(super) async fn load(store: Arc<dyn Store>, lease: Lease) -> Result<Self, Error> {
-        Ok(Self { reader: Reader::load(store, &lease.run).await?, lease, is_new: false, attached: None })
+        let reader = Reader::load(store, &lease.run).await?;
+        Ok(Self { clock: Clock::of(&reader.core), reader, lease, is_new: false, attached: None })
     }
 
     /// The state and the engine's books.
@@ -84,12 +87,12 @@ impl<W: Workflow> Session<W> {
         release(&*self.reader.store, &self.lease).await.map(|()| self.reader)
     }
 
-    /// Runs one of the core's inputs.
+    /// Runs one of the core's inputs, at the run's present time.
     pub(super) fn input<T>(
         &mut self,
-        input: impl FnOnce(&mut Core<W>) -> Result<T, CoreError>,
+        input: impl FnOnce(&mut Core<W>, Time) -> Result<T, CoreError>,
     ) -> Result<T, Error> {
-        input(&mut self.reader.core).map_err(broken(&self.reader.run))
+        input(&mut self.reader.core, self.clock.now()).map_err(broken(&self.reader.run))
     }
 
     /// Follows or refuses every signal in the inbox. Returns the id of the last.
@@ -97,11 +100,11 @@ impl<W: Workflow> Session<W> {
         let messages = self.reader.store.inbox(&self.reader.run).await?;
         for Message { id, body } in &messages {
             let message = Some(*id);
-            self.input(|core| match decode::<(Actor, W::Signal)>(body) {
-                Ok((by, signal)) => core.signal(&signal, &Actor { message, ..by }, Utc::now()).map(drop),
+            self.input(|core, now| match decode::<(Actor, W::Signal)>(body) {
+                Ok((by, signal)) => core.signal(&signal, &Actor { message, ..by }, now).map(drop),
                 Err(cause) => {
                     let by = Actor { who: "unknown".into(), reason: None, message };
-                    core.refuse(Refusal(format!("the request cannot be read: {cause}")), &by, Utc::now())
+                    core.refuse(Refusal(format!("the request cannot be read: {cause}")), &by, now)
                 }
             })?;
         }

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use chrono::Utc;
 use rollbook_storage::{Error as StoreError, Until};
 
-use super::{Error, Reader, Session, broken};
-use crate::{Actor, CoreError, Refusal, Role, Workflow, entry::encode};
+use super::{Error, Reader, Session, broken, clock::Clock};
+use crate::{Actor, Core, CoreError, Refusal, Role, Workflow, entry::encode};
 
 /// How long a sender waits to hear what a driver made of its signal.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,7 +29,7 @@ pub async fn signal<W: Workflow>(
     by: Actor,
     settle: bool,
 ) -> Result<Delivery<W>, Error> {
-    reader.core.state().admit(&signal, Utc::now())?;
+    reader.core.state().admit(&signal, Clock::of(&reader.core).now())?;
     let (store, run) = (reader.store.clone(), reader.run.clone());
     let mut sent = None;
     loop {
@@ -78,11 +77,11 @@ async fn record<W: Workflow>(
 ) -> Result<(), Error> {
     session.read_inbox().await?;
     let refusal = match signal {
-        Some((signal, by)) => session.input(|core| core.signal(signal, by, Utc::now()))?,
+        Some((signal, by)) => session.input(|core, now| core.signal(signal, by, now))?,
         None => None,
     };
     loop {
-        let rested = !settle || refusal.is_some() || session.input(|core| core.advance_idle(Utc::now()))?;
+        let rested = !settle || refusal.is_some() || session.input(Core::advance_idle)?;
         session.commit().await?;
         if rested {
             return refusal.map_or(Ok(()), |refusal| Err(refusal.into()));

@@ -1,11 +1,13 @@
 //! Finds out what became of a command whose keeper cannot tell us.
 
+use std::time::Duration;
+
 use chrono::Utc;
-use rollbook_engine::{Period, Retry};
+use rollbook_engine::{Period, Retry, runtime::uptime};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::spool::{Error, Spool, Started, State, peek};
+use super::spool::{Error, Lock, Spool, Started, State, peek};
 use crate::report::{End, Report};
 
 const POLL: Retry = Retry::endless(Period::millis(5), Period::millis(100));
@@ -27,7 +29,7 @@ pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &Cancellatio
                     let end = started.group.end(end).await;
                     let report = end.with(peek(spool.folder(), ticket).unwrap_or_default());
                     // For the next engine, should this one not live to commit it.
-                    if let Ok(Some(mut entry)) = spool.lock(ticket) {
+                    if let Ok(Lock::Taken(mut entry)) = spool.lock(ticket) {
                         let _ = entry.end(&report);
                     }
                     return report;
@@ -38,7 +40,7 @@ pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &Cancellatio
             }
             Ok(Some(State::Lost)) => {
                 break End::interrupted(
-                    "the command left no result here: this host has restarted, or it ran on another",
+                    "the command left no result here: this host has restarted, it ran on another, or its entry in the spool was deleted",
                 );
             }
             Err(error) => break End::interrupted(error),
@@ -51,7 +53,11 @@ pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &Cancellatio
 
 /// Gives `None` while a keeper is at work, and `Unstarted` only when that is proven and final.
 fn look(spool: &Spool, ticket: &str, site: &str) -> Result<Option<State>, Error> {
-    let Some(mut entry) = spool.lock(ticket)? else { return Ok(None) };
+    let mut entry = match spool.lock(ticket)? {
+        Lock::Taken(entry) => entry,
+        Lock::Busy => return Ok(None),
+        Lock::Missing => return Ok(Some(State::Lost)),
+    };
     Ok(Some(match entry.state()? {
         State::Unstarted => {
             entry.bury()?;
@@ -65,5 +71,9 @@ fn reason_to_end(started: &Started, stop: &CancellationToken) -> Option<End> {
     if stop.is_cancelled() {
         return Some(End::Stopped);
     }
-    (Utc::now() >= started.at + started.timeout).then(|| End::timed_out(started.timeout, started.remote))
+    let is_overdue = match started.uptime {
+        Some(start) => uptime().saturating_sub(start) >= Duration::from(started.timeout),
+        None => Utc::now() >= started.at + started.timeout,
+    };
+    is_overdue.then(|| End::timed_out(started.timeout, started.remote))
 }

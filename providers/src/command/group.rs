@@ -1,16 +1,23 @@
-//! A command's process group, as any process on this host can find it again.
+//! A command's process group and all else that it has started, as any process on this host can find them again.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use rollbook_engine::{Period, Retry};
 use rustix::{
     io::Errno,
-    process::{Pid, Signal, kill_process_group, test_kill_process, test_kill_process_group},
+    process::{Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group},
 };
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
+use super::processes::{self, Process};
 use crate::report::End;
+
+/// The variable in which all that a command starts inherits the id of the command's group.
+pub const MARK: &str = "ROLLBOOK_PROCESS_GROUP";
 
 /// The time between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -21,13 +28,16 @@ pub struct Group {
     id: i32,
     /// Tells the leader from a later process with its id.
     birth: Option<u64>,
+    #[serde(default)]
+    session: Option<i32>,
 }
 
 impl Group {
     /// The group of a child that has not been waited for.
     pub fn of(leader: u32) -> Self {
         let id = leader.cast_signed();
-        Self { id, birth: system::inspect(id).map(|process| process.birth) }
+        let process = Process::inspect(id);
+        Self { id, birth: process.map(|it| it.birth), session: process.map(|it| it.session) }
     }
 
     /// To `kill`, group 1 means every process, so a damaged entry must not get that far.
@@ -37,7 +47,7 @@ impl Group {
 
     /// Whether the leader still runs. What it leaves behind when it exits is a daemon, and not the command.
     pub fn is_led(&self) -> bool {
-        match system::inspect(self.id) {
+        match Process::inspect(self.id) {
             Some(process) => process.running && self.birth.is_none_or(|birth| birth == process.birth),
             None => self.pid().is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
         }
@@ -50,14 +60,16 @@ impl Group {
     /// Whether a process in the group was started with this `NAME=value`. Once the leader is gone, only such
     /// a mark tells the group from a later one with its id.
     pub fn bears(&self, variable: &str) -> bool {
-        self.pid().is_some_and(|pid| test_kill_process_group(pid).is_ok()) && system::bears(self.id, variable)
+        self.pid().is_some_and(|pid| test_kill_process_group(pid).is_ok())
+            && processes::running_since(Instant::now())
+                .is_some_and(|all| all.iter().any(|it| it.group == self.id && it.has_variable(variable)))
     }
 
     pub fn kill(&self) {
         self.signal(Signal::KILL);
     }
 
-    /// Ends every process in the group, and then gives `end`. The caller has just seen the leader, and an
+    /// Ends every process that the command has started, and then gives `end`. The caller has just seen the leader, and an
     /// id is not used again while its group has members.
     pub async fn end(&self, end: End) -> End {
         self.end_within(GRACE, end).await
@@ -65,10 +77,16 @@ impl Group {
 
     /// Like [`Self::end`], with this time between SIGTERM and SIGKILL.
     pub async fn end_within(&self, grace: Duration, end: End) -> End {
+        // They are found before the first signal, while their parents still live.
+        let since = Instant::now();
+        tokio::task::yield_now().await;
+        let mut members = self.members(&HashMap::new(), since).unwrap_or_default();
         for (signal, patience) in [(Signal::TERM, grace), (Signal::KILL, GRACE)] {
-            self.signal(signal);
-            self.signal(Signal::CONT);
-            if timeout(patience, self.emptied()).await.is_ok() {
+            for signal in [signal, Signal::CONT] {
+                self.signal(signal);
+                self.signal_outsiders(&members, signal);
+            }
+            if timeout(patience, self.emptied(&mut members, signal)).await.is_ok() {
                 return end;
             }
         }
@@ -80,83 +98,56 @@ impl Group {
         let _ = self.pid().map(|pid| kill_process_group(pid, signal));
     }
 
-    async fn emptied(&self) {
-        const POLL: Retry = Retry::endless(Period::millis(10), Period::millis(250));
-        for looks in 1.. {
-            sleep(POLL.pause(looks).into()).await;
-            match self.pid().map(test_kill_process_group) {
-                None | Some(Err(Errno::SRCH)) => return,
-                Some(Ok(())) if system::only_zombies(self.id) => return,
-                Some(_) => {}
-            }
+    fn signal_outsiders(&self, members: &HashMap<i32, Process>, signal: Signal) {
+        let outsiders = members.values().filter(|process| process.group != self.id && process.id > 1);
+        for id in outsiders.filter_map(|process| Pid::from_raw(process.id)) {
+            let _ = kill_process(id, signal);
         }
     }
-}
 
-struct Process {
-    birth: u64,
-    running: bool,
-}
-
-#[cfg(target_os = "linux")]
-mod system {
-    use std::fs;
-
-    use super::Process;
-
-    pub fn inspect(id: i32) -> Option<Process> {
-        stat(id).map(|(process, _)| process)
+    /// The command's running processes by id, if the system lists processes.
+    ///
+    /// Programs such as `timeout` and `sudo` start groups of their own. Those are found as descendants, or by
+    /// their mark once their parent is gone. A daemon that has both lost its parent and left the session is not.
+    fn members(&self, known: &HashMap<i32, Process>, since: Instant) -> Option<HashMap<i32, Process>> {
+        self.pid()?;
+        let (all, mark) = (processes::running_since(since)?, format!("{MARK}={}", self.id));
+        let younger: Vec<&Process> = all.iter().filter(|it| Some(it.birth) >= self.birth).collect();
+        let sessions: HashMap<i32, i32> = all.iter().map(|it| (it.id, it.session)).collect();
+        let is_orphan = |it: &Process| sessions.get(&it.parent) != Some(&it.session);
+        let is_marked =
+            |it: &Process| Some(it.session) == self.session && is_orphan(it) && it.has_variable(&mark);
+        let is_known = |it: &Process| known.get(&it.id).is_some_and(|earlier| earlier.birth == it.birth);
+        let mut found: Vec<&Process> = younger
+            .iter()
+            .copied()
+            .filter(|it| it.group == self.id || is_known(it) || is_marked(it))
+            .collect();
+        let mut members = HashMap::new();
+        while let Some(process) = found.pop() {
+            if members.insert(process.id, *process).is_none() {
+                found.extend(younger.iter().filter(|child| child.parent == process.id));
+            }
+        }
+        Some(members)
     }
 
-    /// In a container, nobody may ever reap them.
-    pub fn only_zombies(group: i32) -> bool {
-        running_in(group).is_some_and(|mut ids| ids.next().is_none())
-    }
-
-    pub fn bears(group: i32, variable: &str) -> bool {
-        let environments =
-            running_in(group).into_iter().flatten().map(|id| fs::read(format!("/proc/{id}/environ")));
-        environments
-            .flatten()
-            .any(|bytes| bytes.split(|&byte| byte == 0).any(|one| one == variable.as_bytes()))
-    }
-
-    fn running_in(group: i32) -> Option<impl Iterator<Item = i32>> {
-        let ids =
-            fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Some(ids.filter(move |&id| stat(id).is_some_and(|(process, its)| its == group && process.running)))
-    }
-
-    /// A process and its group. The positions are those of proc_pid_stat(5), counted from the state.
-    fn stat(id: i32) -> Option<(Process, i32)> {
-        let bytes = fs::read(format!("/proc/{id}/stat")).ok()?;
-        let after_name = bytes.rsplit(|&byte| byte == b')').next()?;
-        let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().collect();
-        let (state, group, threads, birth) =
-            (fields.first()?, fields.get(2)?, fields.get(17)?, fields.get(19)?);
-        let running = !matches!(*state, "Z" | "X") || !matches!(*threads, "0" | "1");
-        Some((Process { birth: birth.parse().ok()?, running }, group.parse().ok()?))
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod system {
-    use rustix::process::{Pid, getsid};
-
-    use super::Process;
-
-    /// The session stands in for the time of birth: a group's leader cannot leave its keeper's.
-    pub fn inspect(id: i32) -> Option<Process> {
-        let session = getsid(Some(Pid::from_raw(id.max(0))?)).ok()?;
-        Some(Process { birth: session.as_raw_nonzero().get().unsigned_abs().into(), running: true })
-    }
-
-    pub fn only_zombies(_group: i32) -> bool {
-        false
-    }
-
-    pub fn bears(_group: i32, _variable: &str) -> bool {
-        false
+    async fn emptied(&self, members: &mut HashMap<i32, Process>, signal: Signal) {
+        const POLL: Retry = Retry::endless(Period::millis(10), Period::millis(250));
+        for looks in 1.. {
+            let since = Instant::now();
+            sleep(POLL.pause(looks).into()).await;
+            match self.members(members, since) {
+                Some(left) if left.is_empty() => return,
+                Some(left) => *members = left,
+                None if self.pid().is_none_or(|id| test_kill_process_group(id) == Err(Errno::SRCH)) => return,
+                None => {}
+            }
+            // After SIGTERM, a process may start others to clean up. After SIGKILL, a new one is a straggler.
+            if signal == Signal::KILL {
+                self.signal_outsiders(members, signal);
+            }
+        }
     }
 }
 

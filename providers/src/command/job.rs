@@ -82,7 +82,7 @@ impl Job {
             folder: folder(effect)?.into(),
             env: BTreeMap::new(),
             input,
-            secrets: effect.secrets.values().cloned().collect(),
+            secrets: effect.masked_texts().cloned().collect(),
             timeout: request.timeout,
             delegates: false,
         })

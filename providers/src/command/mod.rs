@@ -1,8 +1,9 @@
 //! Commands that outlive the engine, on this host and over ssh.
 //!
-//! The engine sends a [`Job`] over its `link` to the `keeper`. For a change, the keeper
+//! Before the engine commits a change's intent, it reserves an entry for the ticket in the `spool`. It then sends
+//! a [`Job`] over its `link` to the `keeper`, which
 //!
-//! 1. claims the ticket, by locking its empty entry in the `spool`;
+//! 1. claims the ticket, by locking that entry;
 //! 2. starts a shell in a new process `group`, which waits for a line on its input;
 //! 3. notes the group in the entry, and only then sends that line (or, for `ssh`, the script);
 //! 4. adds the result to the entry, unlocks it, and answers the engine.
@@ -12,7 +13,8 @@
 //! | Entry | Meaning |
 //! |---|---|
 //! | locked | a keeper is at work |
-//! | empty | nothing ran, and a tombstone sees to it that nothing will |
+//! | reserved | nothing ran, and a tombstone sees to it that nothing will |
+//! | missing | nobody can tell, since anyone may have deleted it |
 //! | a group | the keeper died; the command runs for as long as the group's leader does |
 //! | a result | it is over |
 
@@ -21,13 +23,15 @@ mod group;
 mod job;
 mod keeper;
 mod link;
+mod processes;
 mod protocol;
+pub mod shell;
 mod spool;
 mod ssh;
 
 use std::{
     collections::HashSet,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -37,17 +41,23 @@ pub use self::{
     group::Group,
     job::{Job, folder, variables},
     keeper::keeper_main,
+    protocol::ARGUMENT,
     spool::{Error, Leftovers, boot_id, peek, private},
     ssh::Login,
 };
 use self::{link::Link, protocol::Progress, spool::Spool};
 use crate::report::{End, Report};
 
+/// The program that this process runs, even if its file has been replaced since.
+pub fn this_program() -> std::io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
 /// The engine's side of the keeper and the spool.
 pub struct Commands {
     spool: Spool,
     link: Link,
-    /// The tickets that this process has run or collected. Other effects leave nothing in the spool.
+    /// The tickets that this process has reserved or collected. Other effects leave nothing in the spool.
     spooled: Mutex<HashSet<String>>,
 }
 
@@ -75,6 +85,16 @@ impl Commands {
         self.link.program()
     }
 
+    /// Makes the entry which says that a ticket's command has not started. It is made only once, because a
+    /// second one could stand where a tombstone stood.
+    pub fn reserve(&self, ticket: &str) -> Result<(), Error> {
+        if !self.spooled().contains(ticket) {
+            self.spool.reserve(ticket)?;
+            self.spooled().insert(ticket.to_owned());
+        }
+        Ok(())
+    }
+
     pub fn forget(&self, ticket: &str) {
         if self.spooled().remove(ticket) {
             self.spool.forget(ticket);
@@ -94,7 +114,9 @@ impl Commands {
 
     pub async fn run(&self, job: Job, stop: &CancellationToken) -> Report {
         if let Some(ticket) = job.ticket.clone() {
-            self.spooled().insert(ticket.clone());
+            if let Err(error) = self.reserve(&ticket) {
+                return End::failed(error).into();
+            }
             return match self.hand_over(job, stop).await {
                 Some(report) => report,
                 None => self.collect(&ticket, self.site(), stop).await,

@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | `spool.id` | the random id; every engine and keeper has a shared lock on it |
-//! | `TICKET` | an entry: a tombstone, or one JSON [`Record`] a line |
+//! | `TICKET` | an entry: its reservation, and then a tombstone or one JSON [`Record`] a line |
 //! | `TICKET.out` | the output so far of a command that takes its time |
 //! | `TICKET.stop` | nothing: it asks another engine's keeper to stop the command |
 //!
@@ -12,7 +12,7 @@
 use std::{
     collections::HashMap,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::Duration,
@@ -30,8 +30,11 @@ const OUTPUT: &str = "out";
 const NEXT_OUTPUT: &str = "new";
 const STOP: &str = "stop";
 
+/// The whole of an entry that nobody has claimed.
+const RESERVED: &[u8] = b"+";
+
 /// The whole of an entry whose claim an engine won. Any record is longer.
-const TOMBSTONE: &[u8] = b"-";
+const BURIED: &[u8] = b"+-";
 
 /// How long a result from an earlier boot waits to be collected.
 const RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -66,6 +69,9 @@ struct Record<S, R> {
 pub struct Started {
     pub group: Group,
     pub at: Time,
+    /// The host's uptime at that moment, which setting the clock does not change.
+    #[serde(default)]
+    pub uptime: Option<Duration>,
     pub timeout: Period,
     /// Whether its work may go on elsewhere once it has been ended.
     pub remote: bool,
@@ -73,11 +79,11 @@ pub struct Started {
 
 /// What an entry says, when no keeper holds it.
 pub enum State {
-    /// Nothing has run under this ticket since this spool and this boot began.
+    /// The ticket was reserved, and nothing has run under it during this boot.
     Unstarted,
     /// A command was started during this boot.
     Started(Started),
-    /// A command was started during an earlier boot, or the entry is damaged.
+    /// A command was started during an earlier boot, or the entry is missing or damaged.
     Lost,
     Ended(Report),
 }
@@ -87,7 +93,7 @@ pub struct Spool {
     id: String,
     boot: String,
     site: String,
-    _presence: File,
+    _presence: Option<File>,
 }
 
 impl Spool {
@@ -95,20 +101,45 @@ impl Spool {
         let boot = boot_id()?;
         let open = || {
             let folder = std::path::absolute(folder)?;
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            let mut file = private().read(true).append(true).open(folder.join(ID))?;
-            if file.try_lock().is_ok() {
-                sweep(&folder, &boot);
-            }
-            file.lock_shared()?;
-            // Of several that find it empty, the first to append names the spool.
-            if file.metadata()?.len() == 0 {
-                file.write_all(format!("{:032x}\n", rand::random::<u128>()).as_bytes())?;
-            }
-            let id = read_id(&folder)?;
-            Ok(Self { site: format!("{id}/{boot}/{}", folder.display()), folder, id, boot, _presence: file })
+            let (presence, id) = match join(&folder, &boot, &format!("{:032x}", rand::random::<u128>())) {
+                Ok(file) => (Some(file), read_id(&folder)?),
+                // Reading commands need no spool. A change fails when its entry cannot be reserved.
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
+                    ) =>
+                {
+                    (None, read_id(&folder).unwrap_or_default())
+                }
+                Err(error) => return Err(error),
+            };
+            Ok(Self {
+                site: format!("{id}/{boot}/{}", folder.display()),
+                folder,
+                id,
+                boot,
+                _presence: presence,
+            })
         };
         open().map_err(Error::at("open the spool", folder))
+    }
+
+    /// Makes the entry for `ticket`, unless it is there. A spool that has been deleted is made again.
+    pub fn reserve(&self, ticket: &str) -> Result<(), Error> {
+        let create = || {
+            private()
+                .write(true)
+                .create_new(true)
+                .open(entry_path(&self.folder, ticket)?)?
+                .write_all(RESERVED)
+        };
+        let created = create().or_else(|error| match error.kind() {
+            ErrorKind::AlreadyExists => Ok(()),
+            ErrorKind::NotFound => join(&self.folder, &self.boot, &self.id).and_then(|_| create()),
+            _ => Err(error),
+        });
+        created.map_err(|cause| Error { action: "write", path: self.folder.join(ticket), cause })
     }
 
     pub fn folder(&self) -> &Path {
@@ -119,10 +150,9 @@ impl Spool {
         &self.site
     }
 
-    /// Whether everything that was started under `site` has an entry here.
+    /// Whether `site` is this spool during this boot. Only then does a reservation show that nothing was started.
     pub fn covers(&self, site: &str) -> bool {
         site.split('/').take(2).eq([&*self.id, &*self.boot])
-            && read_id(&self.folder).is_ok_and(|id| id == self.id)
     }
 
     /// The spool of `site`, if that is another one on this host, as after a run has moved to another store.
@@ -132,16 +162,20 @@ impl Spool {
         is_there.then(|| Self::open(Path::new(folder)).ok())?
     }
 
-    /// Locks the entry for `ticket`, which it creates if need be. Gives `None` if someone else holds it.
-    pub fn lock(&self, ticket: &str) -> Result<Option<Entry<'_>>, Error> {
+    /// Locks the entry for `ticket`.
+    pub fn lock(&self, ticket: &str) -> Result<Lock<'_>, Error> {
         let lock = || {
             let path = entry_path(&self.folder, ticket)?;
-            let file = private().read(true).append(true).open(&path)?;
+            let file = match OpenOptions::new().read(true).append(true).open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Lock::Missing),
+                file => file?,
+            };
             match file.try_lock() {
                 Ok(()) => {
-                    Ok(Some(Entry { blank: file.metadata()?.len() == 0, boot: &self.boot, path, file }))
+                    let is_unclaimed = file.metadata()?.len() <= RESERVED.len() as u64;
+                    Ok(Lock::Taken(Entry { is_unclaimed, boot: &self.boot, path, file }))
                 }
-                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::WouldBlock) => Ok(Lock::Busy),
                 Err(TryLockError::Error(error)) => Err(error),
             }
         };
@@ -152,15 +186,36 @@ impl Spool {
         private().write(true).open(entry_path(&self.folder, ticket)?.with_extension(STOP)).map(drop)
     }
 
-    /// A tombstone stays, because the request may still be on its way to a keeper.
+    /// A tombstone may go too, since no keeper starts a command whose entry is missing.
     pub fn forget(&self, ticket: &str) {
         let Ok(path) = entry_path(&self.folder, ticket) else { return };
-        if fs::metadata(&path).is_ok_and(|entry| entry.len() > TOMBSTONE.len() as u64) {
-            for extension in ["", OUTPUT, STOP] {
-                let _ = fs::remove_file(path.with_extension(extension));
-            }
+        for extension in ["", OUTPUT, STOP] {
+            let _ = fs::remove_file(path.with_extension(extension));
         }
     }
+}
+
+/// Makes the spool with this id if it is not there, and gives the shared lock on it.
+fn join(folder: &Path, boot: &str, id: &str) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = private().read(true).append(true).open(folder.join(ID))?;
+    if file.try_lock().is_ok() {
+        sweep(folder, boot);
+    }
+    file.lock_shared()?;
+    // Of several that find it empty, the first to append names the spool.
+    if file.metadata()?.len() == 0 {
+        file.write_all(format!("{id}\n").as_bytes())?;
+    }
+    Ok(file)
+}
+
+/// What came of trying to lock an entry.
+pub enum Lock<'a> {
+    Taken(Entry<'a>),
+    /// Someone else holds it.
+    Busy,
+    Missing,
 }
 
 /// A locked entry.
@@ -168,19 +223,19 @@ pub struct Entry<'a> {
     boot: &'a str,
     path: PathBuf,
     file: File,
-    blank: bool,
+    is_unclaimed: bool,
 }
 
 impl Entry<'_> {
     /// Whether the lock is a claim, because nobody has had one before.
     pub fn is_claim(&self) -> bool {
-        self.blank
+        self.is_unclaimed
     }
 
     pub fn state(&mut self) -> Result<State, Error> {
         let mut bytes = Vec::new();
         self.file.read_to_end(&mut bytes).map_err(Error::at("read", &self.path))?;
-        if bytes.is_empty() || bytes == TOMBSTONE {
+        if bytes == RESERVED || bytes == BURIED {
             return Ok(State::Unstarted);
         }
         Ok(match last_record(&bytes) {
@@ -192,10 +247,10 @@ impl Entry<'_> {
 
     /// Sees to it that no keeper starts an unstarted command.
     pub fn bury(&mut self) -> Result<(), Error> {
-        if !self.blank {
+        if !self.is_unclaimed {
             return Ok(());
         }
-        self.file.write_all(TOMBSTONE).map_err(Error::at("write", &self.path))
+        self.file.write_all(&BURIED[RESERVED.len()..]).map_err(Error::at("write", &self.path))
     }
 
     pub fn start(&mut self, started: &Started) -> Result<(), Error> {
@@ -257,32 +312,26 @@ impl Leftovers {
         self.0.is_empty()
     }
 
-    /// Removes those of a run that has no work open. Tombstones stay until a sweep may take them.
+    /// Removes those of a run that has no work open.
     pub fn remove(&mut self, uid: &str) {
-        let is_tombstone = |path: &Path| {
-            path.extension().is_none()
-                && fs::metadata(path).is_ok_and(|it| it.len() <= TOMBSTONE.len() as u64)
-        };
-        for path in self.0.remove(uid).into_iter().flatten().filter(|path| !is_tombstone(path)) {
+        for path in self.0.remove(uid).into_iter().flatten() {
             let _ = fs::remove_file(path);
         }
     }
 }
 
-/// Removes leftovers. It runs only while no other engine or keeper lives, so no request is on its way and
-/// tombstones have done their work. Other entries go only once their boot is over, from when on a missing
-/// entry no longer reads as "never started".
+/// Removes leftovers, while no other engine or keeper lives. An entry goes once it is old and its boot is over.
 fn sweep(folder: &Path, boot: &str) {
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
         let (path, Ok(metadata)) = (file.path(), file.metadata()) else { continue };
         let spent = match path.extension().and_then(|extension| extension.to_str()) {
             Some(OUTPUT | NEXT_OUTPUT | STOP) => !path.with_extension("").exists(),
             Some(_) => false,
-            None if metadata.len() <= TOMBSTONE.len() as u64 => true,
+
             None => {
                 let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
                 let record = || last_record(&fs::read(&path).ok()?);
-                age.is_some_and(|age| age > RETENTION) && record().is_some_and(|record| record.boot != boot)
+                age.is_some_and(|age| age > RETENTION) && record().is_none_or(|record| record.boot != boot)
             }
         };
         if spent {
@@ -337,7 +386,10 @@ mod tests {
     use crate::report::End;
 
     fn state(spool: &Spool, ticket: &str) -> State {
-        spool.lock(ticket).unwrap().unwrap().state().unwrap()
+        let Lock::Taken(mut entry) = spool.lock(ticket).unwrap() else {
+            panic!("{ticket} is missing or locked")
+        };
+        entry.state().unwrap()
     }
 
     #[test]
@@ -384,6 +436,5 @@ mod tests {
         assert!(spool.covers(Spool::open(folder.path()).unwrap().site()));
         fs::remove_dir_all(folder.path()).unwrap();
         assert!(!Spool::open(folder.path()).unwrap().covers(spool.site()));
-        assert!(!spool.covers(spool.site()));
     }
 }

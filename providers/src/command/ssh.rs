@@ -8,7 +8,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::group::GRACE;
+use super::{
+    group::GRACE,
+    shell::{quote, strict},
+};
 use crate::mask::unfinished;
 
 const OPTIONS: [&str; 5] = [
@@ -47,14 +50,21 @@ impl Session {
         let nonce = format!("{:032x}", rand::random::<u128>());
         let exports: String =
             env.iter().map(|(name, value)| format!("export {name}={}\n", quote(value))).collect();
-        let (script, grace) = (quote(script), GRACE.as_secs());
+        let (script, grace) = (quote(&strict(script)), GRACE.as_secs());
         // The outer braces make it one command, of which no part runs until all has arrived.
         // `relay` reads on when the connection is gone, so neither the script nor its daemons meet SIGPIPE.
+        // `signal` also reaches the groups that programs such as `timeout` start, where `/proc` shows the session.
         let program = format!(
             r#"{{
 relay() {{ trap '' TERM; cat 2>/dev/null; exec cat >/dev/null 2>&1; }}
+signal() {{
+    for file in /proc/[0-9]*/stat; do
+        read -r line <"$file" && set -- "$1" ${{line##*) }} && [ "$5" = $$ ] && [ "$4" != $$ ] && kill -"$1" "${{line%% *}}"
+    done
+    kill -"$1" -$$
+}}
 exec 3<&0
-{{ trap '' TERM; read -r _ <&3 && kill -TERM -$$ && {{ sleep {grace}; kill -KILL -$$; }}; }} >/dev/null 2>&1 &
+{{ trap '' TERM; read -r _ <&3 && signal TERM && {{ sleep {grace}; signal KILL; }}; }} >/dev/null 2>&1 &
 {{ {{
 (
 {exports}export ROLLBOOK_SCRIPT={script}
@@ -72,10 +82,6 @@ exit
     pub fn markers(&self) -> Markers {
         Markers { start: format!("rollbook-{} ", self.nonce).into_bytes(), held: Vec::new() }
     }
-}
-
-fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// The client's command line.

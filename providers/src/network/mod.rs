@@ -81,7 +81,11 @@ impl Http {
         mask: &Mask,
         stop: &CancellationToken,
     ) -> Report {
-        let mut body = Capture::new(mask, call.whole);
+        let mask = match call.basic_credentials().filter(|_| !mask.is_empty()) {
+            Some(credentials) => mask.with(&[credentials]).unwrap_or_else(|_| mask.clone()),
+            None => mask.clone(),
+        };
+        let mut body = Capture::new(&mask, call.whole);
         let (mut refusal, mut used) = (None, None);
         let exchange = async {
             let socket = call.socket.map(SocketPath::new).transpose()?;
@@ -190,6 +194,14 @@ impl Http {
 }
 
 impl Call<'_> {
+    /// The user and the password in its URL, as they are sent in the header `Authorization`.
+    fn basic_credentials(&self) -> Option<String> {
+        let url = self.url.contains('@').then(|| Url::parse(self.url).ok())??;
+        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
+        (pair.len() > ":".len()).then(|| data_encoding::BASE64.encode(&pair))
+    }
+
     /// The server whose connections it may share. A read shares none: on an old connection, a health poll
     /// could pass while the server takes no new ones, or be answered by the process that it has replaced.
     fn shared_origin(&self, url: &Url) -> Option<String> {
@@ -213,13 +225,19 @@ impl Call<'_> {
     }
 
     /// A redirect would send a change twice, and one to another server would hand it the headers.
+    /// A check that is sent to another page, such as one to sign in on, would learn nothing of the one that it names.
     fn redirects(&self, url: &Url) -> Policy {
         if matches!(self.purpose, Purpose::Change(_)) {
             return Policy::none();
         }
-        let (origin, expect) = (url.origin(), self.expect.to_vec());
+        let (first, expect, is_check) = (url.clone(), self.expect.to_vec(), self.purpose == Purpose::Check);
         Policy::custom(move |attempt| {
-            let wanted = attempt.url().origin() == origin && !expect.contains(&attempt.status().as_u16());
+            let next = attempt.url();
+            let is_same_page = next.path().trim_end_matches('/') == first.path().trim_end_matches('/')
+                && next.query() == first.query();
+            let wanted = next.origin() == first.origin()
+                && (is_same_page || !is_check)
+                && !expect.contains(&attempt.status().as_u16());
             if wanted && attempt.previous().len() <= REDIRECTS { attempt.follow() } else { attempt.stop() }
         })
     }
@@ -228,7 +246,10 @@ impl Call<'_> {
     fn refusal(&self, response: &Response) -> Option<End> {
         let status = response.status();
         if self.expect.contains(&status.as_u16()) || (self.expect.is_empty() && status.is_success()) {
-            return None;
+            let sign = sign_of_more(response).filter(|_| self.purpose == Purpose::List)?;
+            return Some(End::failed(format!(
+                "the answer is only a part of the list ({sign}); ask for all members in one page, or list them with a command that follows the pages"
+            )));
         }
         let mut error = format!("HTTP status {}", status.as_u16());
         error.extend(status.canonical_reason().map(|reason| format!(" {reason}")));
@@ -236,6 +257,26 @@ impl Call<'_> {
             error.push_str(", a redirect that was not followed");
         }
         Some(End::Failed { error, code: Some(status.as_u16().into()) })
+    }
+}
+
+/// How a response says that its list goes on elsewhere, if it does.
+fn sign_of_more(response: &Response) -> Option<&'static str> {
+    let values = |name: &str| {
+        let values = response.headers().get_all(name).into_iter();
+        values.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase()).collect::<Vec<_>>()
+    };
+    let is_next = |parameter: &str| {
+        parameter.split_once('=').is_some_and(|(name, value)| {
+            name.trim() == "rel" && value.split(['"', ' ']).any(|it| it == "next")
+        })
+    };
+    if values("link").iter().any(|links| links.split([';', ',']).any(is_next)) {
+        Some("its Link header names a next page")
+    } else if values("x-next-page").iter().any(|page| !page.trim().is_empty()) {
+        Some("it has an X-Next-Page header")
+    } else {
+        (response.status() == http::StatusCode::PARTIAL_CONTENT).then_some("HTTP status 206")
     }
 }
 

@@ -23,7 +23,10 @@ use self::{
     infrakit::{Flavors, InstancePlugin},
     process::Processes,
 };
-pub use self::{contract::Context, process::launcher};
+pub use self::{
+    contract::Context,
+    process::{launcher, relay},
+};
 use crate::report::{End, Report};
 
 fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Answer<Box<dyn Provider + 'a>> {

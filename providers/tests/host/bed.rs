@@ -12,7 +12,7 @@ use rollbook_engine::Period;
 use rollbook_providers::Host;
 use rollbook_workflows::{
     definition::Command,
-    effect::{Effect, Outcome, Output, Request, Target, Work},
+    effect::{Channel, Effect, Outcome, Output, Request, Target, Work},
 };
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
@@ -52,6 +52,7 @@ impl Bed {
         Effect {
             folder: self.folder.path().into(),
             secrets: self.secrets.clone(),
+            sensitive: Vec::new(),
             accounts: Default::default(),
             work,
         }
@@ -59,7 +60,7 @@ impl Bed {
 
     pub async fn perform(&self, work: Work) -> Outcome {
         let ticket = format!("{:x}", rand::random::<u64>());
-        self.host.perform(&ticket, None, self.effect(work), self.stop.clone()).await
+        self.host.perform(&ticket, self.effect(work), self.stop.clone()).await
     }
 
     pub async fn change(&self, request: Request) -> Outcome {
@@ -67,7 +68,7 @@ impl Bed {
     }
 
     pub async fn change_as(&self, ticket: &str, request: Request) -> Outcome {
-        self.host.perform(ticket, None, self.effect(Work::Change(request)), self.stop.clone()).await
+        self.host.perform(ticket, self.effect(Work::Change(request)), self.stop.clone()).await
     }
 
     pub async fn inherit(&self, ticket: &str) -> Outcome {
@@ -75,10 +76,7 @@ impl Bed {
     }
 
     pub async fn inherit_from(&self, site: &str, ticket: &str) -> Outcome {
-        let effect = self.effect(Work::Change(shell("touch repeated")));
-        let outcome = self.host.perform(ticket, Some(site), effect, self.stop.clone()).await;
-        assert!(!self.path("repeated").exists());
-        outcome
+        self.host.look_up(ticket, site, Channel::Command, self.stop.clone()).await
     }
 
     /// Stops `work` once it has written a line to `file`.

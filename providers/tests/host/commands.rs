@@ -18,6 +18,12 @@ tests![
     arguments_variables_and_input_arrive_untouched,
     what_cannot_start_fails_with_the_cause,
     a_timeout_is_a_failure_and_ends_the_whole_group,
+    a_timeout_also_ends_what_has_left_the_group,
+    shell_text_stops_at_the_first_failure,
+    a_failure_that_the_text_handles_is_none,
+    a_pipe_that_is_cut_short_says_so,
+    a_first_line_names_the_interpreter,
+    a_pipe_is_not_run_where_no_shell_can_check_it,
     a_stop_kills_what_ignores_sigterm,
     nothing_starts_after_a_stop,
     only_sigkill_from_elsewhere_is_unknown,
@@ -63,7 +69,7 @@ async fn what_cannot_start_fails_with_the_cause() {
     assert_failed(&bed.change(Request { env, ..shell("true") }).await, "`A;B` cannot name a variable");
     assert_failed(&bed.change_as("../out", shell("true")).await, "a ticket is made of");
     let effect = Effect { folder: bed.path("gone"), ..bed.effect(Work::Change(shell("true"))) };
-    assert_failed(&bed.host.perform("t", None, effect, bed.stop.clone()).await, "gone: No such file");
+    assert_failed(&bed.host.perform("t", effect, bed.stop.clone()).await, "gone: No such file");
 }
 
 async fn a_timeout_is_a_failure_and_ends_the_whole_group() {
@@ -72,6 +78,68 @@ async fn a_timeout_is_a_failure_and_ends_the_whole_group() {
     let error = "timed out after 2s".into();
     assert_eq!(outcome, Outcome::Failed { error, code: None, output: printed("so far\n", "") });
     assert!(!runs(bed.pid("child").await));
+}
+
+async fn a_timeout_also_ends_what_has_left_the_group() {
+    let bed = Bed::new();
+    let script = "(timeout 100 sh -c 'echo $$ > orphan; exec sleep 100' &)
+        timeout 100 sh -c 'echo $$ > child; exec sleep 100'";
+    assert_failed(&bed.change(within("2s", shell(script))).await, "timed out after 2s");
+    assert!(!runs(bed.pid("child").await) && !runs(bed.pid("orphan").await));
+}
+
+async fn shell_text_stops_at_the_first_failure() {
+    let bed = Bed::new();
+    for (failing, status) in [
+        ("(exit 3)", 3),
+        ("(exit 3) | cat", 3),
+        ("(exit 3) | grep ok", 3),
+        ("echo a | grep b | cat", 1),
+        ("value=$(exit 3)", 3),
+        ("value=$( (exit 3) | cat)", 3),
+    ] {
+        let outcome = bed.change(shell(&format!("{failing}\necho went on"))).await;
+        assert_eq!(outcome, exited(status, printed("", "")), "{failing}");
+    }
+}
+
+async fn a_failure_that_the_text_handles_is_none() {
+    let bed = Bed::new();
+    for handled in ["false || true", "if (exit 3) | cat; then exit 9; fi", "set +e; (exit 3) | cat"] {
+        assert_eq!(
+            bed.change(shell(&format!("{handled}\necho went on"))).await,
+            done("went on\n"),
+            "{handled}"
+        );
+    }
+}
+
+async fn a_pipe_that_is_cut_short_says_so() {
+    assert_failed(&Bed::new().change(shell("yes | head -1")).await, "exit status 141: a command in a pipe");
+}
+
+fn exactly(text: &str) -> Request {
+    request(Target::Local { command: Command::Shell(text.into()), stdin: Some("input\n".into()) })
+}
+
+async fn a_first_line_names_the_interpreter() {
+    let bed = Bed::new();
+    assert_eq!(bed.change(exactly("#!/usr/bin/env python3\nprint(input(), 1 | 2)")).await, done("input 3\n"));
+    let bash = "#!/bin/bash\nwords=(a b); echo ${words[1]}\n(exit 3) | cat\necho went on";
+    assert_eq!(bed.change(exactly(bash)).await, exited(3, printed("b\n", "")));
+}
+
+async fn a_pipe_is_not_run_where_no_shell_can_check_it() {
+    let bed = Bed::new();
+    let env = [("PATH".into(), "/nowhere".into())].into();
+    let outcome = bed.change(Request { env, ..exactly("echo ran; (exit 3) | :") }).await;
+    let sh_can_check = bed.change(exactly("(set -o pipefail)")).await == done("");
+    let Outcome::Failed { code, output, .. } = outcome else { panic!("{outcome:?}") };
+    if sh_can_check {
+        assert_eq!(code, Some(3));
+    } else {
+        assert!(output.stdout.is_empty() && output.stderr.contains("install bash"), "{output:?}");
+    }
 }
 
 async fn a_stop_kills_what_ignores_sigterm() {
@@ -92,8 +160,9 @@ async fn nothing_starts_after_a_stop() {
 
 async fn only_sigkill_from_elsewhere_is_unknown() {
     let bed = Bed::new();
-    assert_unknown(&bed.change(shell("await never & echo $! > child; kill -9 $$")).await, true);
+    assert_unknown(&bed.change(shell("await never & echo $! > child; kill -9 $$")).await, false);
     assert!(!runs(bed.pid("child").await));
+    assert_unknown(&bed.change(shell("sh -c 'kill -9 $$'; echo never")).await, false);
     assert_failed(&bed.change(shell("kill $$")).await, "signal 15");
     assert_failed(&bed.perform(Work::Read(shell("kill -9 $$"))).await, "SIGKILL");
 }

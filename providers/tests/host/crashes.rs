@@ -14,9 +14,10 @@ tests![
     a_read_ends_with_its_engine_and_so_does_the_keeper,
     a_keeper_without_an_engine_enforces_the_timeout,
     an_inherited_command_can_be_stopped,
-    only_the_same_site_proves_that_nothing_started,
+    only_a_reservation_at_the_same_site_proves_that_nothing_started,
     a_tombstone_turns_away_a_request_that_was_still_on_its_way,
-    tombstones_are_swept_only_when_nobody_is_left,
+    a_deleted_entry_proves_nothing,
+    a_deleted_spool_is_made_again,
     a_command_that_lost_its_keeper_runs_to_its_end_and_is_unknown,
     a_command_that_lost_its_keeper_still_times_out,
     a_command_that_lost_its_keeper_can_be_stopped,
@@ -66,12 +67,15 @@ async fn an_inherited_command_can_be_stopped() {
     assert!(!runs(command));
 }
 
-async fn only_the_same_site_proves_that_nothing_started() {
+async fn only_a_reservation_at_the_same_site_proves_that_nothing_started() {
     let bed = Bed::new();
+    assert_unknown(&bed.inherit("unreserved").await, true);
+    bed.host.reserve("a");
     assert_eq!(bed.inherit("a").await, Outcome::NotStarted);
     assert_eq!(bed.inherit("a").await, Outcome::NotStarted);
     let neighbour = Bed::new();
     let site = neighbour.host.site().to_owned();
+    neighbour.host.reserve("b");
     assert_eq!(bed.inherit_from(&site, "b").await, Outcome::NotStarted);
     drop(neighbour);
     assert_unknown(&bed.inherit_from(&site, "c").await, true);
@@ -93,21 +97,18 @@ async fn a_tombstone_turns_away_a_request_that_was_still_on_its_way() {
     assert!(!bed.path("ran").exists());
 }
 
-async fn tombstones_are_swept_only_when_nobody_is_left() {
+async fn a_deleted_entry_proves_nothing() {
     let bed = Bed::new();
     bed.engine("change", 1, "1m", "echo uncollected").outcomes().await;
-    bed.inherit("buried").await;
-    let (tombstone, Bed { host, folder, secrets, stop }) = (bed.path("spool/buried"), bed);
-    host_in(folder.path());
-    assert!(tombstone.exists());
-    drop(host);
-    until(|| {
-        host_in(folder.path());
-        !tombstone.exists()
-    })
-    .await;
-    let bed = Bed { host: host_in(folder.path()), folder, secrets, stop };
-    assert_eq!(bed.inherit("t0").await, done("uncollected\n"));
+    std::fs::remove_file(bed.path("spool/t0")).unwrap();
+    assert_unknown(&bed.inherit("t0").await, true);
+}
+
+async fn a_deleted_spool_is_made_again() {
+    let bed = Bed::new();
+    assert_eq!(bed.change(shell("true")).await, done(""));
+    std::fs::remove_dir_all(bed.path("spool")).unwrap();
+    assert_eq!(bed.change(shell("echo ran")).await, done("ran\n"));
 }
 
 async fn a_command_that_lost_its_keeper_runs_to_its_end_and_is_unknown() {
@@ -174,6 +175,7 @@ async fn outcomes(bed: &Bed) -> Vec<(Outcome, usize)> {
 async fn killing_the_engine_at_any_moment_leaves_nothing_unknown() {
     for millis in 0..40 {
         let bed = Bed::new();
+        (0..COMMANDS).for_each(|index| bed.host.reserve(&format!("t{index}")));
         let engine = bed.engine("change", COMMANDS, "1m", &format!("{COUNTED}; await go"));
         tokio::time::sleep(Duration::from_millis(millis)).await;
         engine.kill().await;

@@ -22,9 +22,14 @@ pub async fn main(arguments: &[String]) -> ExitCode {
             "process" => Work::Change(crate::processes::start(script, &ticket)),
             _ => Work::Change(request),
         };
-        let effect =
-            Effect { folder: ".".into(), secrets: BTreeMap::new(), accounts: Default::default(), work };
-        println!("{:?}", host.perform(&ticket, None, effect, CancellationToken::new()).await);
+        let effect = Effect {
+            folder: ".".into(),
+            secrets: BTreeMap::new(),
+            sensitive: Vec::new(),
+            accounts: Default::default(),
+            work,
+        };
+        println!("{:?}", host.perform(&ticket, effect, CancellationToken::new()).await);
     };
     join_all((0..count.parse().unwrap()).map(perform)).await;
     ExitCode::SUCCESS

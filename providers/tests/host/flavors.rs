@@ -5,7 +5,6 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-use chrono::Utc;
 use rollbook_engine::Period;
 use rollbook_workflows::{
     definition::{Allocation, Flavor, Pass},
@@ -136,12 +135,11 @@ async fn gates_and_surveys_take_only_healthy_for_good() {
         });
     let server = server.on_socket(&bed, "swarm");
     let poll = |id| bed.confined(health(Box::new(flavor("swarm", Value::Null)), id));
-    let deadline = Utc::now() + Period::seconds(100);
     let gate = Polling {
         poll: poll("late"),
         pass: Pass::Count(2),
         interval: Period::millis(1),
-        deadline,
+        time_left: Period::seconds(100),
         unlike: None,
     };
     assert_eq!(bed.perform(Work::Gate(gate)).await, done(""));

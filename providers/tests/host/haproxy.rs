@@ -390,7 +390,6 @@ async fn what_haproxy_does_not_know_or_allow_is_a_failure() {
     ] {
         assert_failed(&balancer.bed.ask(&backend, operation).await, cause);
     }
-    assert_unknown(&balancer.bed.take_over(operation(&web(""), create())).await, true);
     assert_eq!(balancer.list().await, []);
 }
 

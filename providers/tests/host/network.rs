@@ -24,9 +24,11 @@ tests![
     only_a_read_follows_a_redirect_and_only_on_its_server,
     changes_in_a_row_share_a_connection_and_reads_do_not,
     a_change_that_is_dropped_on_a_shared_connection_is_unknown_and_sent_once,
-    an_inherited_change_is_not_sent_again,
     a_stop_ends_the_wait_for_an_answer,
     members_are_listed_over_http,
+    a_page_of_a_list_is_no_list,
+    a_check_is_not_answered_by_another_page,
+    a_secret_is_masked_as_it_was_sent,
     plain_http_needs_no_certificates,
     a_tcp_poll_passes_when_the_port_is_open,
 ];
@@ -91,6 +93,8 @@ async fn answer(connection: &mut TcpStream, earlier: usize, requests: &Mutex<Vec
         "/busy" => "503 Service Unavailable\r\n\r\nlater".into(),
         "/moved" => "307 Temporary Redirect\r\nlocation: /\r\n\r\n".into(),
         "/away" => format!("307 Temporary Redirect\r\nlocation: {body}\r\n\r\n"),
+        "/paged" => format!("200 OK\r\n{body}\r\n\r\nweb-1\n"),
+        _ if head.starts_with("GET /line?") => format!("200 OK\r\n\r\n{head}"),
         "/echo" => format!("200 OK\r\n\r\n{body}"),
         _ => "200 OK\r\n\r\nweb-1\nweb-2\n".into(),
     };
@@ -212,15 +216,6 @@ async fn a_change_that_is_dropped_on_a_shared_connection_is_unknown_and_sent_onc
     assert_eq!(server.requests().len(), sent);
 }
 
-async fn an_inherited_change_is_not_sent_again() {
-    let (bed, server) = (Bed::new(), Server::start().await);
-    let inherit =
-        async |work| bed.host.perform("t", Some(bed.host.site()), bed.effect(work), bed.stop.clone()).await;
-    assert_unknown(&inherit(Work::Change(server.at("POST", "/"))).await, true);
-    assert!(server.requests().is_empty());
-    assert_eq!(inherit(Work::Read(server.at("GET", "/echo"))).await, done(""));
-}
-
 async fn a_stop_ends_the_wait_for_an_answer() {
     let (bed, server) = (Bed::new(), Server::start().await);
     let stop = async {
@@ -238,6 +233,37 @@ async fn members_are_listed_over_http() {
     let list = async |path| bed.perform(Work::List(server.at("GET", path), Shape::default())).await;
     assert!(matches!(list("/").await, Outcome::Listed(members) if members.len() == 2));
     assert_failed(&list("/half").await, "/half: ");
+}
+
+async fn a_page_of_a_list_is_no_list() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    let list = async |header| {
+        bed.perform(Work::List(with(server.at("GET", "/paged"), None, Some(header), &[]), Shape::default()))
+            .await
+    };
+    for header in [r#"link: </p1>; rel="first", </p2>; rel="next""#, "Link: </p2>;rel=next", "x-next-page: 2"]
+    {
+        assert_failed(&list(header).await, "only a part of the list");
+    }
+    for header in [r#"link: </next>; rel="last""#, "x-next-page: "] {
+        assert!(matches!(list(header).await, Outcome::Listed(members) if members.len() == 1), "{header}");
+    }
+}
+
+async fn a_check_is_not_answered_by_another_page() {
+    let (bed, server) = (Bed::new(), Server::start().await);
+    assert_failed(&bed.perform(Work::Probe(server.at("GET", "/moved"))).await, "HTTP status 307");
+    assert_eq!(server.requests().len(), 1);
+}
+
+async fn a_secret_is_masked_as_it_was_sent() {
+    let (bed, server) = (Bed::with_secret("hunter 2\"é"), Server::start().await);
+    let url = format!("http://me:hunter 2\"é@{}/line?key=hunter 2\"é", server.address);
+    let Outcome::Done(output) = bed.perform(Work::Read(http("GET", &url))).await else { panic!("it failed") };
+    assert!(
+        output.stdout.starts_with("GET /line?key=*** ") && output.stdout.contains("Basic ***\r\n"),
+        "{output:?}"
+    );
 }
 
 async fn plain_http_needs_no_certificates() {

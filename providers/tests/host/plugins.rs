@@ -22,7 +22,6 @@ tests![
     a_prepare_without_an_answer_has_failed_and_provisions_nothing,
     a_change_without_a_clear_answer_is_unknown,
     a_change_that_is_stopped_under_way_is_unknown,
-    an_inherited_change_is_not_sent,
     a_listing_is_whole_and_masked_or_a_failure,
 ];
 
@@ -205,21 +204,11 @@ async fn a_change_that_is_stopped_under_way_is_unknown() {
     let server = Server::answering(FILE, |_| Reply::Silence).on_socket(&bed, FILE);
     let (effect, stop) = (bed.effect(bed.work(operation(&plugin(FILE), provision()))), bed.stop.clone());
     let host = host_in(bed.folder.path());
-    let change = tokio::spawn(async move { host.perform("t", None, effect, stop).await });
+    let change = tokio::spawn(async move { host.perform("t", effect, stop).await });
     until(|| !server.calls().is_empty()).await;
     bed.stop.cancel();
     assert_unknown(&change.await.unwrap(), true);
     assert_eq!(bed.ask(&plugin(FILE), provision()).await, Outcome::NotStarted);
-}
-
-async fn an_inherited_change_is_not_sent() {
-    let bed = Bed::new();
-    let servers = [FILE, VANILLA].map(|name| Server::replaying(name).on_socket(&bed, name));
-    let drain = request(Target::FlavorDrain(Box::new(recorded_flavor()), member("a", json!({}))));
-    for change in [operation(&plugin(FILE), provision()), drain] {
-        assert_unknown(&bed.take_over(change).await, true);
-    }
-    assert!(servers.iter().all(|server| server.calls().is_empty()));
 }
 
 async fn a_listing_is_whole_and_masked_or_a_failure() {

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use chrono::Utc;
 use rollbook_engine::Period;
 use rollbook_workflows::{
     definition::Pass,
@@ -30,7 +29,7 @@ fn gate(script: &str, pass: Pass, seconds: u64) -> Polling {
         poll: shell(&format!("echo >> polls; n=$(($(wc -l < polls))); {script}")),
         pass,
         interval: Period::millis(1),
-        deadline: Utc::now() + Period::seconds(seconds),
+        time_left: Period::seconds(seconds),
         unlike: None,
     }
 }

@@ -28,7 +28,6 @@ tests![
     a_destroy_kills_what_outstays_the_grace,
     what_a_dead_process_left_running_is_ended_before_its_key_starts_again,
     only_the_latest_logs_of_dead_processes_are_kept,
-    an_inherited_create_is_unknown_and_starts_nothing,
 ];
 
 const IDLE: &str = "await never";
@@ -221,10 +220,4 @@ async fn only_the_latest_logs_of_dead_processes_are_kept() {
     assert_eq!(files(&bed, "log"), 33);
     let has_log = |index: usize| bed.path(&format!("processes/{}.log", ids[index])).exists();
     assert_eq!([0, 1, 40].map(has_log), [true, false, true]);
-}
-
-async fn an_inherited_create_is_unknown_and_starts_nothing() {
-    let bed = Bed::new();
-    assert_unknown(&bed.take_over(start(IDLE, "k")).await, true);
-    assert_eq!(all(&bed).await, []);
 }

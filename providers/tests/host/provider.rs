@@ -84,11 +84,4 @@ impl Bed {
     pub async fn list(&self, backend: &Backend) -> Vec<Member> {
         listed(self.ask(backend, Operation::List(Tags::new())).await)
     }
-
-    /// Takes over a change that an earlier engine logged under the ticket `t0`.
-    pub async fn take_over(&self, request: Request) -> Outcome {
-        self.host
-            .perform("t0", Some(self.host.site()), self.effect(self.work(request)), self.stop.clone())
-            .await
-    }
 }

@@ -2,7 +2,7 @@
 
 use rollbook_workflows::{
     definition::{Allocation, Backend, Command, Tags},
-    effect::{Creation, Operation, Outcome, Request},
+    effect::{Creation, Operation, Request},
     member::Shape,
 };
 use serde_json::{Value, json};
@@ -92,9 +92,8 @@ async fn a_create_outlives_its_engine_and_is_not_repeated() {
     bed.line("runs").await;
     engine.kill().await;
     bed.touch("go");
-    assert_eq!(bed.take_over(create_by("echo twice >> runs")).await, done("i-1\n"));
+    assert_eq!(bed.inherit("t0").await, done("i-1\n"));
     assert_eq!(bed.read("runs"), "once\n");
-    assert_eq!(Bed::new().take_over(create_by("exit 1")).await, Outcome::NotStarted);
 }
 
 async fn a_timeout_is_unknown_to_the_next_engine_with_or_without_the_keeper() {
@@ -106,7 +105,7 @@ async fn a_timeout_is_unknown_to_the_next_engine_with_or_without_the_keeper() {
         if keeper_dies {
             kill(keeper).await;
         }
-        assert_unknown(&bed.take_over(create_by("exit 1")).await, false);
+        assert_unknown(&bed.inherit("t0").await, false);
     }
 }
 

@@ -135,8 +135,16 @@ impl Troubles<'_> {
             else {
                 break;
             };
-            simulation.faults =
-                Faults { crash: 0.02, store: 0.01, failure: 0.05, loss: 0.03, breakage: 0.0, delay: 0.3 };
+            simulation.faults = Faults {
+                crash: 0.02,
+                store: 0.01,
+                failure: 0.05,
+                loss: 0.03,
+                breakage: 0.0,
+                delay: 0.3,
+                missing_secret: 0.0,
+                clock_step: 0.0,
+            };
             simulation.least_pause = UNTIMED_PAUSE;
             simulation.attend(STORMS_WORK, &mut remedy, &has_arrived);
             simulation.faults = Faults::default();

@@ -2,7 +2,7 @@
 
 use rollbook_engine::Period;
 use rollbook_workflows::{
-    effect::{Operation, Outcome, Output, Request, Target},
+    effect::{Channel, Operation, Outcome, Output, Request, Target},
     kubernetes,
 };
 
@@ -52,9 +52,9 @@ impl Simulation {
     }
 
     /// Looks up a change that an earlier process may have sent from `site`.
-    pub(super) fn collect(&mut self, ticket: &str, seq: u64, site: &str, scene: &Scene, request: &Request) {
+    pub(super) fn collect(&mut self, ticket: &str, seq: u64, site: &str, scene: &Scene, channel: Channel) {
         let (fault, outcome) = match self.calls.get(ticket).map(|call| &call.stage) {
-            _ if !request.target.is_command() || site != self.site() => {
+            _ if channel == Channel::Request || site != self.site() => {
                 self.judge.setback(scene);
                 (Fault::Unknown, Some(unknown("the power was cut", true)))
             }

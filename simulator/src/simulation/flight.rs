@@ -8,6 +8,8 @@ use crate::scene::Scene;
 pub enum Stage {
     Queueing(LockRequest),
     Reading(Box<Reading>),
+    /// It waits for the system clock to show this time.
+    Alarm(Time),
     /// It waits for the change with this ticket.
     Calling(String),
     /// Its end is on its way to the engine.

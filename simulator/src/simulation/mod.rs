@@ -8,9 +8,12 @@ mod flight;
 mod operator;
 mod process;
 mod reads;
+mod schedules;
+mod wall_clock;
 
 use std::collections::BTreeMap;
 
+use chrono::TimeDelta;
 use rollbook_engine::{Actor, Core, Entry, Period, Standing, Time};
 use rollbook_workflows::run::{Event, Run, Status, Submission};
 
@@ -47,6 +50,8 @@ pub struct Simulation {
     pub(crate) judge: Judge,
     labels: std::collections::BTreeSet<String>,
     clock: Clock<Happening>,
+    /// How far the system clock is ahead of the true time.
+    clock_offset: TimeDelta,
     dice: Dice,
     store: Store,
     processes: Vec<Process>,
@@ -104,6 +109,7 @@ impl Simulation {
             judge: Judge::default(),
             labels: Default::default(),
             clock: Clock::new(now),
+            clock_offset: TimeDelta::zero(),
             dice: Dice::new(seed),
             store: Store::default(),
             processes: Vec::new(),
@@ -186,7 +192,7 @@ impl Simulation {
 
     /// What `status` would say of a run.
     pub fn status(&self, run: RunNumber) -> Status {
-        Run::status(self.core(run), None, true, self.now())
+        Run::status(self.core(run), None, true, self.wall_clock())
     }
 
     /// A run's history.

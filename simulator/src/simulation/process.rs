@@ -33,6 +33,7 @@ pub struct Engine {
     /// The plan for its next turn.
     pub turn: Option<u64>,
     is_leaving: bool,
+    lacks_secrets: bool,
 }
 
 /// Open work that a process has started.
@@ -54,6 +55,12 @@ impl Process {
 
     fn context(&self) -> Context {
         let secrets = &self.core.state().latest().definition.secrets;
+        if let Some(name) =
+            secrets.first().filter(|_| self.engine.as_ref().is_some_and(|it| it.lacks_secrets))
+        {
+            let lacking = Some(format!("the secret {name} is not set"));
+            return Context { host: "simulation".into(), lacking, ..Context::default() };
+        }
         Context {
             host: "simulation".into(),
             variable: Some(|_| Some(SECRET.into())),
@@ -155,7 +162,10 @@ impl Simulation {
     pub(super) fn start(&mut self, run: RunNumber) {
         if self.processes[run].engine.is_none() && !self.has_ended(run) {
             let (pilot, flights) = (Pilot::new(self.core(run)), BTreeMap::new());
-            self.processes[run].engine = Some(Engine { pilot, flights, turn: None, is_leaving: false });
+            let lacks_secrets = !self.core(run).state().latest().definition.secrets.is_empty()
+                && self.suffers(self.faults.missing_secret, Fault::SecretMissing);
+            self.processes[run].engine =
+                Some(Engine { pilot, flights, turn: None, is_leaving: false, lacks_secrets });
             self.turn(run);
         }
     }
@@ -185,6 +195,7 @@ impl Simulation {
     }
 
     fn try_turn(&mut self, run: RunNumber) -> Result<(), CoreError> {
+        self.may_step_clock();
         self.read_inbox(run)?;
         let (now, site, context) = (self.now(), self.site(), self.processes[run].context());
         let Process { core, engine: Some(engine), .. } = &mut self.processes[run] else { return Ok(()) };
@@ -192,7 +203,10 @@ impl Simulation {
         if engine.pilot.must_attach(core) {
             engine.pilot.attach(core, site, &context, now)?;
         }
+        core.note_clock(self.clock_offset, now)?;
         let moment = Moment { now, leaving: engine.is_leaving };
+        // A person who sees that a secret is missing starts another process.
+        let stays = !engine.lacks_secrets;
         let rested = engine.pilot.decide(core, moment)?;
         let batch = core.take_batch();
         if !batch.entries.is_empty() && !self.commit(run, &batch, rested.then_some(moment)) {
@@ -203,7 +217,7 @@ impl Simulation {
         self.obey(run, orders);
         if !rested {
             self.rouse(run);
-        } else if Pilot::is_over(self.core(run), true, moment.leaving) {
+        } else if Pilot::is_over(self.core(run), stays, moment.leaving) {
             self.cut_off(Some(run));
             self.processes[run].engine = None;
             self.restart(run);
@@ -270,17 +284,18 @@ impl Simulation {
         }
         for change in &batch.shared {
             if let Shared::Take(lock) | Shared::Give(lock) = change {
-                self.wake_queue(lock);
+                self.wake_where(|stage| matches!(stage, Stage::Queueing(request) if request.name == *lock));
             }
         }
         true
     }
 
-    fn wake_queue(&mut self, lock: &str) {
+    /// Has all work in certain stages look again at what it waits for.
+    pub(super) fn wake_where(&mut self, is_meant: impl Fn(&Stage) -> bool) {
         let now = self.now();
         for (run, process) in self.processes.iter_mut().enumerate() {
             for (seq, flight) in process.engine.iter_mut().flat_map(|engine| &mut engine.flights) {
-                if matches!(&flight.stage, Stage::Queueing(request) if request.name == lock) {
+                if is_meant(&flight.stage) {
                     flight.plan = self.clock.plan(now, Happening::Wake(run, *seq));
                 }
             }
@@ -338,6 +353,7 @@ impl Simulation {
         };
         let (errand, ticket, inherited, pause) = match task {
             Task::Timer(until) => return self.pass(run, seq, Stage::Ended(Ending::Elapsed), Some(until)),
+            Task::Alarm(until) => return self.await_alarm(run, seq, until),
             Task::Lock(request) => return self.pass(run, seq, Stage::Queueing(request), Some(self.now())),
             Task::Effect { effect, ticket, inherited, pause } => (effect, ticket, inherited, pause),
         };
@@ -346,14 +362,18 @@ impl Simulation {
         if scene.label.as_ref().is_some_and(|label| self.labels.insert(label.clone())) {
             self.tasks.push(scene.clone());
         }
+        if let (Errand::Lookup(channel), Some(site)) = (&errand, &inherited) {
+            self.pass(run, seq, Stage::Calling(ticket.clone()), None);
+            return self.collect(&ticket, seq, site, &scene, *channel);
+        }
         if let Errand::One(effect) = &errand
             && let Work::Change(request) = &effect.work
         {
+            if inherited.is_some() {
+                return self.judge.object(Check::Repeat, format!("the change of event {seq} has no lookup"));
+            }
             self.pass(run, seq, Stage::Calling(ticket.clone()), None);
-            return match inherited {
-                Some(site) => self.collect(&ticket, seq, &site, &scene, request),
-                None => self.send(ticket, seq, scene, request.clone()),
-            };
+            return self.send(ticket, seq, scene, request.clone());
         }
         let pause = pause
             .map(|pause| self.stretched(pause.max(self.least_pause), scene.intended))
@@ -375,6 +395,7 @@ impl Simulation {
         match std::mem::replace(&mut flight.stage, Stage::Landed) {
             Stage::Queueing(request) => self.queue(run, seq, at, request),
             Stage::Reading(reading) => self.go_on_reading(seq, reading),
+            Stage::Alarm(until) => self.await_alarm(run, seq, until),
             Stage::Ended(ending) => {
                 if let Some(engine) = &mut self.processes[run].engine {
                     engine.pilot.land(Landing { at, seq, ending });
@@ -385,7 +406,21 @@ impl Simulation {
         }
     }
 
+    /// A run that was submitted with `--supersede` cancels the holder that it has been told of.
+    fn supersede(&mut self, run: RunNumber, request: &LockRequest) {
+        let is_named = |holder: &RunNumber| {
+            *holder != run && Some(&self.core(*holder).state().submission().id) == request.holder.as_ref()
+        };
+        if self.core(run).state().latest().supersede
+            && let Some(holder) = self.store.locks.get(&request.name).copied().filter(is_named)
+        {
+            self.note(Fault::Superseded);
+            self.signal(holder, Signal::Cancel { gently: true });
+        }
+    }
+
     fn queue(&mut self, run: RunNumber, seq: u64, at: Address, request: LockRequest) {
+        self.supersede(run, &request);
         let id = |run: RunNumber| self.core(run).state().submission().id.clone();
         let (now, place, waiters) = (self.now(), (run, at), &self.store.waiters);
         let others: Vec<_> =

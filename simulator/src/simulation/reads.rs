@@ -7,6 +7,7 @@ use rollbook_workflows::{
     definition::Pass,
     effect::{Errand, Operation, Outcome, Output, Polling, Request, Survey, Target, Work},
     limits::PARALLEL_CHECKS,
+    member::Member,
 };
 
 use super::{
@@ -65,7 +66,7 @@ impl Simulation {
                     let rounds = survey.polls.len().div_ceil(PARALLEL_CHECKS) as u64;
                     Ok((Outcome::Surveyed(self.survey(survey)), now + READ.times(rounds)))
                 }
-                Work::Read(_) if scene.role != Role::Reboot && !scene.probes => {
+                Work::Read(_) if scene.role != Role::Reboot => {
                     let known = scene.label.as_ref().and_then(|label| self.timings.get(label)).copied();
                     Ok((self.read(scene, errand), now + known.unwrap_or(READ)))
                 }
@@ -93,9 +94,10 @@ impl Simulation {
         good: &mut Option<(u32, Time)>,
         is_doomed: bool,
     ) -> Result<(Outcome, Time), Time> {
-        let (now, is_overdue) = (self.now(), gate.deadline <= began);
+        let (now, deadline) = (self.now(), began + gate.time_left);
+        let is_overdue = deadline == began;
         let outcome = match &scene.member {
-            _ if is_doomed || !is_overdue && now >= gate.deadline => failure(),
+            _ if is_doomed || !is_overdue && now >= deadline => failure(),
             _ if gate.unlike.is_some() => printed(self.world.boot_id(scene)),
             Some(member) if scene.role == Role::Health => self.poll(&gate.poll, member, true),
             _ => self.ask(scene, &gate.poll),
@@ -115,12 +117,12 @@ impl Simulation {
                     return Ok((outcome, (now + READ).max(began + known)));
                 }
             }
-        } else if is_overdue || now >= gate.deadline {
+        } else if is_overdue || now >= deadline {
             return Ok((Outcome::failed("the check did not pass in time"), now));
         } else {
             *good = None;
         }
-        Err(if is_overdue { now + pause } else { (now + pause).min(gate.deadline) })
+        Err(if is_overdue { now + pause } else { (now + pause).min(deadline) })
     }
 
     fn read(&mut self, scene: &Scene, errand: &Errand) -> Outcome {
@@ -131,9 +133,9 @@ impl Simulation {
                 self.work += notes.len() as u64;
                 return Outcome::Notes(notes);
             }
-            Errand::Unfinished(_) | Errand::Start { .. } => {
-                return Outcome::failed("no schedule is simulated");
-            }
+            Errand::Unfinished(name) => return Outcome::Listed(self.unfinished(name)),
+            Errand::Start { submission, deadline, .. } => return self.start_scheduled(submission, *deadline),
+            Errand::Lookup(_) => return Outcome::failed("nothing was inherited"),
             Errand::Many(errands) => {
                 return Outcome::Many(errands.iter().map(|it| self.read(scene, it)).collect());
             }
@@ -144,7 +146,7 @@ impl Simulation {
             Work::Survey(survey) => Outcome::Surveyed(self.survey(survey)),
             _ if self.suffers(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
             Work::List(request, _) => self.list(request),
-            Work::Read(request) if scene.probes => match (self.judge.was_done(request), &request.target) {
+            Work::Probe(request) => match (self.judge.was_done(request), &request.target) {
                 (Some(true), _) => printed(""),
                 (None, _) => failure(),
                 (Some(false), target) => {
@@ -181,12 +183,21 @@ impl Simulation {
             if lags {
                 self.note(Fault::ListingLagged);
             }
-            return Outcome::Listed(listed);
+            return self.shown(listed);
         }
         self.answer(request).unwrap_or_else(|| {
             self.judge.relist(&self.world.inventory);
-            Outcome::Listed(self.world.inventory.clone())
+            self.shown(self.world.inventory.clone())
         })
+    }
+
+    /// What a listing that succeeds shows of these members.
+    fn shown(&mut self, members: Vec<Member>) -> Outcome {
+        if self.now() < self.world.listings_empty_until && !members.is_empty() {
+            self.note(Fault::ListingEmpty);
+            return Outcome::Listed(Vec::new());
+        }
+        Outcome::Listed(members)
     }
 
     /// A read that is not about a member's health.

@@ -29,6 +29,8 @@ pub struct World {
     pub inventory: Vec<Member>,
     /// The notifications that have arrived.
     pub notices: Vec<String>,
+    /// Until this time every listing of members, instances or entries succeeds and is empty, as with the wrong account.
+    pub listings_empty_until: Time,
     /// The fields that a new instance or node has, besides its own.
     pub(crate) fields: BTreeMap<String, Value>,
     /// What steps print, by their own names.

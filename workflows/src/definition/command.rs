@@ -6,8 +6,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Command {
-    /// Text for `sh -c`.
+    /// Shell text, which stops at the first command that fails.
     Shell(String),
     /// A program and its arguments.
     Arguments(Vec<String>),
+}
+
+impl Command {
+    pub(crate) fn mentions(&self, variable: &str) -> bool {
+        match self {
+            Self::Shell(text) => text.contains(variable),
+            Self::Arguments(arguments) => arguments.iter().any(|argument| argument.contains(variable)),
+        }
+    }
 }

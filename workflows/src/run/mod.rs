@@ -24,6 +24,7 @@ mod status;
 mod vet;
 mod wording;
 
+use chrono::TimeDelta;
 use rollbook_engine::{
     self as engine, Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,
     Refusal, Segment, Standing, Time, Workflow,
@@ -57,6 +58,11 @@ use crate::{
     effect::{Errand, Outcome},
 };
 
+/// The prefix of the notes that name each secret which a run of the store has declared. They hold no values.
+///
+/// Every command inherits its process's variables, so one run's secret must be masked in the output of all.
+pub const SECRET_NAMES: &str = "secret/";
+
 /// The state of one run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Run {
@@ -69,6 +75,9 @@ pub struct Run {
     /// The event with which a process last took the run up.
     attached: Option<Stamp>,
     epoch: u64,
+    /// How far the system clock is ahead of the run's own time, and the entry that said so.
+    clock_offset_millis: i64,
+    clock_stepped: u64,
     host: String,
     /// What that process lacked.
     lacking: Option<String>,
@@ -127,6 +136,8 @@ impl Run {
         let whole = Whole {
             accounts: &self.accounts,
             head: self.last.seq,
+            clock_offset: TimeDelta::try_milliseconds(self.clock_offset_millis).unwrap_or_default(),
+            clock_stepped: self.clock_stepped,
             epoch,
             attached,
             ignore_windows,
@@ -233,7 +244,7 @@ impl Run {
         let run = core.state();
         let id = &run.submission.id;
         let mut summary = run.summary(core.activity());
-        let mut report = run.report(Detail::All, now);
+        let mut report = run.report(Detail::All, now - core.clock_offset());
         report.questions.retain(|question| !question.is_optional);
         if !is_driven && core.standing() == Standing::Working {
             match run.definition().body {
@@ -270,7 +281,11 @@ impl Run {
     /// The effects and timers that are open.
     pub fn activity(core: &Core<Self>) -> impl Iterator<Item = Activity> {
         core.open().iter().map(|(at, open)| {
-            let until = if let Intent::Timer(until) = open.intent { Some(until) } else { None };
+            let until = match open.intent {
+                Intent::Timer(until) => until.checked_add_signed(core.clock_offset()),
+                Intent::Alarm(until) => Some(until),
+                _ => None,
+            };
             let what = match (at.0.last(), until) {
                 _ if open.stopping => "stopping",
                 (Some(Segment::Part(part)), _) => part,
@@ -289,6 +304,10 @@ impl Run {
                 accounts.iter().for_each(|(access, account)| self.accounts.pin(access, account));
                 (self.attached, self.epoch) = (Some(stamp), stamp.seq);
                 (self.host, self.lacking) = (host.clone(), lacking.clone());
+            }
+            RunEvent::ClockStepped { offset_millis } => {
+                self.clock_offset_millis = *offset_millis;
+                self.clock_stepped = stamp.seq;
             }
             RunEvent::Paused {} => self.paused = self.paused.or(Some(stamp)),
             RunEvent::Unpaused {} => self.paused = None,
@@ -335,7 +354,7 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 14");
+    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 15");
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
@@ -348,6 +367,8 @@ impl Workflow for Run {
             last: Stamp { seq: first.seq, time: first.time },
             attached: None,
             epoch: 0,
+            clock_offset_millis: 0,
+            clock_stepped: 0,
             host: String::new(),
             next: None,
             lacking: None,
@@ -364,6 +385,12 @@ impl Workflow for Run {
         self.last = stamp;
         if entry.by.is_some() {
             self.epoch = entry.seq;
+        }
+        if let Event::Run(RunEvent::Started { .. } | RunEvent::Resumed { .. }) = entry.event {
+            let declared = self.latest().definition.secrets.iter();
+            notes.extend(
+                declared.map(|name| Note { key: format!("{SECRET_NAMES}{name}"), text: Some("true".into()) }),
+            );
         }
         if self.freeze(&entry.event, stamp, &mut notes) {
             return Ok(notes);
@@ -418,6 +445,17 @@ impl Workflow for Run {
             Reply::Errand(errand) => Some(errand),
             Reply::Conclusion(_) => None,
         }
+    }
+
+    fn lookup(&self, at: &Address) -> Option<Errand> {
+        match self.consult(at, Ask::Lookup, self.last.time)? {
+            Reply::Errand(errand) => Some(errand),
+            Reply::Conclusion(_) => None,
+        }
+    }
+
+    fn clock_stepped(&self, offset: TimeDelta) -> Option<Event> {
+        Some(RunEvent::ClockStepped { offset_millis: offset.num_milliseconds() }.into())
     }
 
     fn conclude(&self, at: &Address, ending: &Ending<Outcome>, now: Time) -> Option<Conclusion<Event>> {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     definition::{Call, Definition, Occasion},
-    effect::{Outcome, Target, Work},
+    effect::{Channel, Outcome, Target, Work},
     limits::{NOTICE_WAITS, UNDELIVERED_NOTICES},
 };
 
@@ -138,6 +138,9 @@ impl Notices {
 
     pub fn consult(&self, def: &Definition, scope: Scope, at: &Address, ask: Ask) -> Option<Reply> {
         let delivery = self.deliveries.get(name_at(at)?)?;
+        if let Ask::Lookup = ask {
+            return Some(Channel::of_call(&delivery.call).into());
+        }
         let work = |renderer: Renderer| {
             Ok(delivery.work(def, renderer).unwrap_or_else(|error| Work::Settled(Outcome::failed(error))))
         };

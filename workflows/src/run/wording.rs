@@ -159,6 +159,14 @@ fn of_run(event: &RunEvent) -> Said {
         }
         RunEvent::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
         RunEvent::Redefined(_) => "given a new definition".into(),
+        RunEvent::ClockStepped { offset_millis } => {
+            let offset =
+                rollbook_engine::Period::seconds((offset_millis.unsigned_abs() + 500) / 1000).rounded();
+            let side = if *offset_millis < 0 { "behind" } else { "ahead of" };
+            format!(
+                "the system clock was set, and is {offset} {side} the times in this history; no wait changes"
+            )
+        }
         RunEvent::Renewed {} => "going on afresh".into(),
         RunEvent::Paused {} => "paused".into(),
         RunEvent::Unpaused {} => "no longer paused".into(),

@@ -238,6 +238,7 @@ fn evaluate<T>(
     variables: &Variables,
     run: impl FnOnce(&str, Value) -> Result<T, minijinja::Error>,
 ) -> Result<T, TemplateError> {
+    refuse_cut_output(analysis, variables)?;
     let context = context(analysis, variables);
     let undefined = |need| {
         let mut needed = analysis.references.iter().filter(|reference| reference.need == need);
@@ -262,6 +263,20 @@ fn evaluate<T>(
         let cause = detail.map_or_else(|| error.kind().to_string(), str::to_owned);
         named.flatten().unwrap_or_else(|| TemplateError::new(format!("the template failed: {cause}")))
     })
+}
+
+/// Output with its middle missing would give a wrong value, and nobody would notice.
+fn refuse_cut_output(analysis: &Analysis, variables: &Variables) -> Result<(), TemplateError> {
+    let mut steps =
+        analysis.references.iter().filter(|it| it.root == Root::Steps).filter_map(Reference::name);
+    let Some(step) = steps.find(|step| (variables.steps)(step).is_some_and(crate::effect::Output::is_cut))
+    else {
+        return Ok(());
+    };
+    let kept = crate::limits::OUTPUT_BYTES / 1024;
+    let error =
+        TemplateError::new(format!("step {step} printed more than {kept} KiB, so its output was cut"));
+    Err(error.suggest("have it write to a file, and read that file in this step"))
 }
 
 /// Holds only what the template names, so its cost does not grow with the run.

@@ -11,7 +11,6 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::net::UnixStream,
     },
-    path::PathBuf,
     process::Stdio,
     sync::{Mutex, PoisonError},
 };
@@ -26,7 +25,7 @@ use rustix::{
     },
 };
 
-use crate::command::protocol::ARGUMENT;
+use crate::command::{ARGUMENT, this_program};
 
 /// The name under which the keeper's program is the drain.
 pub const NAME: &str = "drain";
@@ -54,9 +53,7 @@ impl Drain {
 
 fn start() -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
-    let program =
-        if cfg!(target_os = "linux") { PathBuf::from("/proc/self/exe") } else { std::env::current_exe()? };
-    let mut command = tokio::process::Command::new(program);
+    let mut command = tokio::process::Command::new(this_program()?);
     command.arg0(NAME).arg(ARGUMENT).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
     Ok(ours)
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use chrono::Utc;
-use rollbook_engine::Time;
+use rollbook_engine::{Time, runtime::uptime};
 use rollbook_workflows::{definition::Command, effect::Output};
 use rustix::process::Signal;
 use tokio::{
@@ -23,14 +23,15 @@ use tokio_util::sync::CancellationToken;
 use super::{drain::Drain, pipes::Pipes};
 use crate::{
     command::{
-        group::{GRACE, Group},
+        group::{GRACE, Group, MARK},
         job::{Input, Job},
         protocol::Progress,
-        spool::{Entry, Error, Spool, Started},
+        shell,
+        spool::{Entry, Error, Lock, Spool, Started},
         ssh,
     },
     mask::Mask,
-    report::{End, Report},
+    report::{End, KILLED_STATUS, Report},
 };
 
 /// How often a change that takes its time shows its output, and sees if another engine wants it stopped.
@@ -67,7 +68,9 @@ impl Keeper {
         };
         let mut entry = match job.ticket.as_deref().map(|ticket| self.spool.lock(ticket)) {
             None => None,
-            Some(Ok(Some(entry))) if entry.is_claim() => Some(entry),
+            Some(Ok(Lock::Taken(entry))) if entry.is_claim() => Some(entry),
+            // This is the only request under its ticket, so it is certain that nothing has run.
+            Some(Ok(Lock::Missing)) => return Progress::Ended(End::NotStarted.into()),
             Some(Ok(_)) => return Progress::Claimed,
             Some(Err(error)) => return failure(error.to_string()),
         };
@@ -82,7 +85,7 @@ impl Keeper {
                     child,
                     group,
                     pipes,
-                    at: Utc::now(),
+                    at: (Utc::now(), uptime()),
                     released: false,
                 };
                 running.see_out(stop, &self.drain).await
@@ -103,17 +106,17 @@ impl Keeper {
     /// Starts a shell that runs the command once it has read a line, and leaves if its input ends first.
     fn spawn(&self, job: &Job, mask: &Mask) -> io::Result<(Child, Group, Pipes)> {
         // All on the script's first line, so that the shell's errors have the right line numbers.
-        let mut script = String::from("read -r _ || exit; ");
+        let mut script = format!("read -r _ || exit; export {MARK}=$$; ");
         script.extend(self.usual_files.map(|files| format!("ulimit -Sn {files}; ")));
         if matches!(job.input, Input::Empty) {
             script.push_str("exec </dev/null; ");
         }
         let (text, arguments) = match &job.command {
-            Command::Shell(text) => (text.as_str(), &[][..]),
-            Command::Arguments(arguments) => (r#"exec "$@""#, &arguments[..]),
+            Command::Shell(text) => (shell::strict(text), &[][..]),
+            Command::Arguments(arguments) => (r#"exec "$@""#.to_owned(), &arguments[..]),
         };
         let mut child = tokio::process::Command::new("/bin/sh")
-            .args(["-c", &(script + text), "sh"])
+            .args(["-c", &(script + &text), "sh"])
             .args(arguments)
             .envs(&job.env)
             .current_dir(&job.folder)
@@ -134,7 +137,7 @@ struct Running<'a, 'spool> {
     child: Child,
     group: Group,
     pipes: Pipes,
-    at: Time,
+    at: (Time, Duration),
     /// Whether the user's command may have begun.
     released: bool,
 }
@@ -158,9 +161,9 @@ impl Running<'_, '_> {
             (turn, _) => turn,
         };
         let end = match turn {
-            Turn::Exited(status) if status.signal() == Some(Signal::KILL.as_raw()) && self.released => {
+            Turn::Exited(status) if self.released && self.was_killed(status) => {
                 // What it had started must not run on beside a second attempt.
-                self.end_group(End::interrupted("the command was killed (SIGKILL)")).await
+                self.end_group(End::killed()).await
             }
             Turn::Exited(status) => {
                 self.pipes.settle(drain);
@@ -241,13 +244,25 @@ impl Running<'_, '_> {
 
     /// The point of no return.
     fn release(&mut self) -> Result<(), Error> {
-        let started =
-            Started { group: self.group, at: self.at, timeout: self.job.timeout, remote: self.job.delegates };
+        let (at, uptime) = self.at;
+        let started = Started {
+            group: self.group,
+            at,
+            uptime: Some(uptime),
+            timeout: self.job.timeout,
+            remote: self.job.delegates,
+        };
         if let Some(entry) = &mut self.entry {
             entry.start(&started)?;
         }
         self.released = true;
         Ok(())
+    }
+
+    /// Whether SIGKILL ended the command, or a child whose status its shell has passed on.
+    fn was_killed(&self, status: ExitStatus) -> bool {
+        status.signal() == Some(Signal::KILL.as_raw())
+            || !self.is_remote() && status.code() == Some(KILLED_STATUS)
     }
 
     fn is_remote(&self) -> bool {

@@ -7,7 +7,10 @@ use std::{
     fs::File,
     io::{self, Write},
     net::{Ipv4Addr, TcpListener},
-    os::{fd::AsFd, unix::process::CommandExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::process::CommandExt,
+    },
     path::Path,
     process::{self, ExitCode, Stdio},
 };
@@ -16,8 +19,11 @@ use rollbook_workflows::definition::{Command, Dialect, Tags};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::records::{ID_VARIABLE, Record, Records};
-use crate::command::{Group, boot_id};
+use super::{
+    records::{ID_VARIABLE, Record, Records},
+    relay,
+};
+use crate::command::{Group, boot_id, shell};
 
 /// The name under which the keeper's program is a launcher.
 pub const NAME: &str = "launcher";
@@ -35,6 +41,8 @@ pub(super) struct Launch {
     pub command: Command,
     pub folder: OsString,
     pub env: BTreeMap<String, String>,
+    /// The texts that must not reach its log.
+    pub masked: Vec<String>,
 }
 
 /// The id, or why there is no process. A launcher says the id before it tries the program, so a later
@@ -68,10 +76,10 @@ pub fn main() -> ExitCode {
 fn launch(announce: impl Fn(&str)) -> Result<(), Box<dyn Error>> {
     rustix::process::setsid()?;
     close_fds::set_fds_cloexec(3, &[]);
-    let Launch { records, key, tags, logical_id, command, folder, env } =
+    let Launch { records, key, tags, logical_id, command, folder, env, masked } =
         serde_json::from_reader(io::stdin().lock())?;
     let (program, arguments) = match command {
-        Command::Shell(text) => ("/bin/sh".to_owned(), vec!["-c".to_owned(), text]),
+        Command::Shell(text) => ("/bin/sh".to_owned(), vec!["-c".to_owned(), shell::strict(&text)]),
         Command::Arguments(arguments) => {
             let mut arguments = arguments.into_iter();
             (arguments.next().ok_or("the command names no program")?, arguments.collect())
@@ -90,6 +98,13 @@ fn launch(announce: impl Fn(&str)) -> Result<(), Box<dyn Error>> {
     let record =
         Record { id, key, tags, logical_id, port, boot: boot_id()?, group: Group::of(process::id()) };
     let log = locked.add(&record)?;
+    let log: OwnedFd = if masked.is_empty() {
+        log.into()
+    } else {
+        relay::start(log, &masked)
+            .map_err(|error| format!("cannot start the process that masks its log: {error}"))?
+            .into()
+    };
     announce(&record.id);
     let error = process::Command::new(&program)
         .args(arguments)

@@ -5,6 +5,7 @@
 
 pub mod launcher;
 mod records;
+pub mod relay;
 
 use std::io;
 
@@ -103,6 +104,7 @@ impl Provider for Processes<'_> {
             command: self.command.clone(),
             folder: command::folder(effect).map_err(End::failed)?.into(),
             env,
+            masked: effect.masked_texts().cloned().collect(),
         };
         let id = launcher::last_word(&self.launch(&launch).await?).map_err(End::failed)?;
         Ok(self.context.created(&id))

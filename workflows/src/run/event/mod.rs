@@ -108,6 +108,10 @@ pub enum RunEvent {
         #[serde(default, skip_serializing_if = "Accounts::is_empty")]
         accounts: Accounts,
     },
+    /// The system clock was stepped, and is now this far ahead of the run's own time.
+    ClockStepped {
+        offset_millis: i64,
+    },
     /// A looping run was given another definition or purpose. It first winds up what is under way.
     Redefined(Box<Submission>),
     /// It has, and goes on with the new one.

@@ -279,7 +279,9 @@ impl Body {
                 graph.decide(&def.steps, scope, drive, def.max_parallel)
             }
             (Self::Provisioning(group), Def::Provisioning(def)) => group.decide(def, scope, drive),
-            (Self::Schedule(schedule), Def::Schedule(def)) => schedule.decide(def, scope.run.now, drive),
+            (Self::Schedule(schedule), Def::Schedule(def)) => {
+                schedule.decide(def, scope.run.wall_clock(), drive)
+            }
             (Self::InPlace(update), Def::InPlace(def)) => update.decide(def, scope, drive),
             (Self::Group(group), Def::Group(def)) => group.decide(def, scope, drive),
             (Self::NodeGroup(group), Def::NodeGroup(def)) => group.decide(def, scope, drive),

@@ -105,6 +105,7 @@ impl Schedule {
         Progress { done: self.started, total: self.started }
     }
 
+    /// `now` is what the system clock shows.
     pub fn decide(&self, def: &Scheduled, now: Time, drive: Drive) -> Option<Move> {
         let open = |stage: Stage, event, intent, presence| {
             Some(Move::open(event, intent, presence).under(stage.part()))
@@ -119,7 +120,7 @@ impl Schedule {
                 // Counting from the last time, and not from now, shows the times that passed meanwhile as missed.
                 let due =
                     def.schedule.next_after(if self.due == Time::default() { now } else { self.due })?;
-                open(Stage::Planned, ScheduleEvent::Planned { due }, Intent::Timer(due), Presence::Patient)
+                open(Stage::Planned, ScheduleEvent::Planned { due }, Intent::Alarm(due), Presence::Patient)
             }
             Stage::Due | Stage::Clear => {
                 let (due, rules) = (self.due, &def.schedule);
@@ -142,6 +143,9 @@ impl Schedule {
     }
 
     pub fn consult(&self, def: &Scheduled, scope: Scope, ask: Ask) -> Option<Reply> {
+        if let Ask::Lookup = ask {
+            return None;
+        }
         let (due, whole) = (self.due, scope.run);
         let run = Scheduled::run_id(whole.id, due);
         let Ask::Conclusion(ending) = ask else {

@@ -1,9 +1,15 @@
 //! What a part of a run can see of its surroundings, and how its calls become requests.
 
 pub mod cluster;
+mod secrets;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
+use chrono::TimeDelta;
 use rollbook_engine::{Address, Conclusion, Ending, Period, Presence, Time};
 
 use self::cluster::Cluster;
@@ -14,10 +20,11 @@ use super::{
 use crate::{
     aws::Accounts,
     definition::{Call, Goal, Group, Http, HttpBody, Provider, Ssh},
-    effect::{Effect, Errand, Operation, Outcome, Request, Target, Work},
+    effect::{Channel, Effect, Errand, Operation, Outcome, Request, Target, Work},
+    limits::LONGEST_VARIABLE_BYTES,
     member::{Member, variable_name},
     provisioning::Site,
-    template::{Template, Variables, render_json},
+    template::{Template, Variables, map_strings},
 };
 
 /// What the driving process adds to a run.
@@ -54,7 +61,12 @@ pub struct Whole<'a> {
     pub accounts: &'a Accounts,
     /// The host of the process that last took the run up.
     pub host: &'a str,
+    /// The run's own time, by which every wait is measured.
     pub now: Time,
+    /// How far the system clock is ahead of that, since it was stepped.
+    pub clock_offset: TimeDelta,
+    /// The entry that recorded its last step.
+    pub clock_stepped: u64,
     /// Whether this is a plan, which makes none of the changes that later looks would see.
     pub is_planning: bool,
     /// The last entry.
@@ -80,12 +92,19 @@ impl<'a> Whole<'a> {
             accounts: Accounts::NONE,
             host,
             now,
+            clock_offset: TimeDelta::zero(),
+            clock_stepped: 0,
             is_planning: false,
             head: 0,
             epoch: 0,
             attached: Stamp::default(),
             ignore_windows: false,
         }
+    }
+
+    /// What the system clock shows. It is for calendars, and for times that others have written.
+    pub fn wall_clock(&self) -> Time {
+        self.now + self.clock_offset
     }
 }
 
@@ -182,16 +201,24 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// A question about the open work at an address. One walk down the tree serves both kinds.
+/// A question about the open work at an address. One walk down the tree serves all kinds.
 #[derive(Clone, Copy)]
 pub enum Ask<'a> {
     Effect(&'a Address, &'a Context),
+    /// Whether it changes something, and how. A part whose work only reads gives no reply.
+    Lookup,
     Conclusion(&'a Ending<Outcome>),
 }
 
 pub enum Reply {
     Errand(Errand),
     Conclusion(Conclusion<Event>),
+}
+
+impl From<Channel> for Reply {
+    fn from(channel: Channel) -> Self {
+        Self::Errand(Errand::Lookup(channel))
+    }
 }
 
 impl Ask<'_> {
@@ -218,6 +245,7 @@ impl Ask<'_> {
     ) -> Option<Reply> {
         match self {
             Self::Conclusion(ending) => conclude(ending).map(Reply::Conclusion),
+            Self::Lookup => None,
             Self::Effect(at, context) => Some(Reply::Errand(errand(Renderer::new(scope, at, context)))),
         }
     }
@@ -233,20 +261,23 @@ pub struct Renderer<'a> {
     /// The entry that names the effect's key.
     pub key: u64,
     pub attempt: u32,
+    /// Where it notes what templates make of secrets, so that those forms are masked too.
+    pub sensitive: Option<&'a RefCell<BTreeSet<String>>>,
 }
 
 impl<'a> Renderer<'a> {
     pub fn new(scope: Scope<'a>, at: &'a Address, context: &'a Context) -> Self {
-        Self { scope, context, at, env: None, key: 0, attempt: 1 }
+        Self { scope, context, at, env: None, key: 0, attempt: 1, sensitive: None }
     }
 
-    pub fn errand(self, work: impl FnOnce(Self) -> Result<Work, String>) -> Errand {
+    pub fn errand(self, work: impl FnOnce(Renderer) -> Result<Work, String>) -> Errand {
         self.errand_in("", work)
     }
 
     /// An errand whose commands run in this folder, as seen from the definition's.
-    pub fn errand_in(self, folder: &str, work: impl FnOnce(Self) -> Result<Work, String>) -> Errand {
-        let work = match work(self) {
+    pub fn errand_in(self, folder: &str, work: impl FnOnce(Renderer) -> Result<Work, String>) -> Errand {
+        let sensitive = RefCell::default();
+        let work = match work(Renderer { sensitive: Some(&sensitive), ..self }) {
             Ok(work @ (Work::Change(_) | Work::Settled(_))) => work,
             // Without its secrets or its folder a read would fail, and say nothing about the fleet.
             _ if self.context.lacking.is_some() => Work::Settled(Outcome::NotStarted),
@@ -255,7 +286,8 @@ impl<'a> Renderer<'a> {
         };
         let folder = if folder.is_empty() { self.scope.folder() } else { self.scope.folder().join(folder) };
         let (secrets, accounts) = (self.context.secrets.clone(), self.context.accounts.clone());
-        Errand::One(Effect { folder, secrets, accounts, work }.into())
+        let sensitive = sensitive.take().into_iter().collect();
+        Errand::One(Effect { folder, secrets, sensitive, accounts, work }.into())
     }
 
     /// A call to a provider.
@@ -290,7 +322,13 @@ impl<'a> Renderer<'a> {
 
     pub fn request_to(&self, target: Target, timeout: Period) -> Result<Request, String> {
         let is_command = matches!(target, Target::Local { .. } | Target::Ssh { .. } | Target::Provider(..));
-        Ok(Request { env: if is_command { self.variables()? } else { BTreeMap::new() }, target, timeout })
+        let mut env = if is_command { self.variables()? } else { BTreeMap::new() };
+        for (name, _) in env.extract_if(.., |name, value| name.len() + value.len() > LONGEST_VARIABLE_BYTES) {
+            if !name.starts_with("MEMBER_") || target.mentions(&name) {
+                return Err(too_long_for_a_variable(&name));
+            }
+        }
+        Ok(Request { env, target, timeout })
     }
 
     pub fn ssh(&self, ssh: &Ssh, script: &str) -> Result<Target, String> {
@@ -324,8 +362,8 @@ impl<'a> Renderer<'a> {
             Some(HttpBody::Text(text)) => Some(self.text(text)?),
             Some(HttpBody::Json(json)) => {
                 default("Content-Type", "application/json".into());
-                let secrets = Some(&self.context.secrets);
-                Some(self.scope.evaluate(secrets, |variables| render_json(json, variables))?.to_string())
+                let rendered = map_strings(json, false, &|source| self.text(&Template::new(source)))?;
+                Some(rendered.to_string())
             }
         };
         let (method, expect) = (http.method.clone(), http.expect.clone());
@@ -337,7 +375,16 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn text(&self, template: &Template) -> Result<String, String> {
-        self.scope.evaluate(Some(&self.context.secrets), |variables| template.render(variables))
+        let render = |secrets: &BTreeMap<String, String>| {
+            self.scope.evaluate(Some(secrets), |variables| template.render(variables))
+        };
+        let text = render(&self.context.secrets)?;
+        if let Some(sensitive) = self.sensitive
+            && template.as_str().contains("secrets")
+        {
+            sensitive.borrow_mut().extend(secrets::derived_parts(&text, &self.context.secrets, render));
+        }
+        Ok(text)
     }
 
     fn variables(&self) -> Result<BTreeMap<String, String>, String> {
@@ -367,4 +414,10 @@ impl<'a> Renderer<'a> {
         }
         Ok(())
     }
+}
+
+pub fn too_long_for_a_variable(name: &str) -> String {
+    format!(
+        "{name} is longer than 128 KiB, which no program can be given as a variable; pass the value in a file"
+    )
 }

@@ -16,7 +16,7 @@ use rollbook_engine::{Conclusion, Ending, Period, Time};
 use super::job::{Job, Leg, Stage};
 use crate::{
     definition::{Goal, Group, KEY_TAG, Provision, Tags, Task},
-    effect::{Creation, Errand, Operation, Outcome, Output},
+    effect::{Channel, Creation, Errand, Operation, Outcome, Output},
     member::Member,
     run::{
         event::JobEvent,
@@ -37,6 +37,11 @@ impl Job {
     ) -> Option<Reply> {
         let ((group, goal), member, now) = (scope.group?, scope.member?, scope.run.now);
         let is_looking = self.leg == Leg::Await || self.leg == Leg::First && provision == Provision::Create;
+        if let Ask::Lookup = ask
+            && !is_looking
+        {
+            return Some(Channel::of_provider(&group.provider.backend).into());
+        }
         let key = self.key_in(scope);
         let errand = |renderer: Renderer| -> Errand {
             let operation = match provision {

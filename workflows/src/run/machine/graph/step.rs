@@ -427,6 +427,9 @@ impl Step {
         if let Action::Provide(provision) = task.action {
             return job.consult_provider(provision, task, scope, ask);
         }
+        if let Ask::Lookup = ask {
+            return job.channel(task).map(Reply::from);
+        }
         ask.reply(
             scope,
             |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),

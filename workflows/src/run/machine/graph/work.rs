@@ -5,7 +5,7 @@ use rollbook_engine::{Ending, Period, Time};
 use super::job::{Job, Leg, Stage};
 use crate::{
     definition::{Action, Call, OnUnknown, Pass, Ssh, Task},
-    effect::{Outcome, Output, Polling, Work},
+    effect::{Channel, Outcome, Output, Polling, Work},
     run::{event::JobEvent, scope::Renderer},
 };
 
@@ -17,11 +17,21 @@ const BOOT_POLL_TIMEOUT: Period = Period::seconds(30);
 const SIGNAL_STATUS: i32 = 128;
 
 impl Job {
+    /// How the open work makes its change, unless it only reads.
+    pub fn channel(&self, task: &Task) -> Option<Channel> {
+        match &task.action {
+            _ if matches!(self.stage, Stage::Probing { .. }) => None,
+            Action::Call(call) if !call.is_read() => Some(Channel::of_call(call)),
+            Action::Reboot(_) if self.leg == Leg::Send => Some(Channel::Command),
+            _ => None,
+        }
+    }
+
     pub fn work(&self, task: &Task, renderer: Renderer) -> Result<Work, String> {
         let renderer = Renderer { key: self.key, attempt: self.attempt, ..renderer };
         let timeout = task.timeout.unwrap_or(Period::seconds(u64::MAX));
         if let (Stage::Probing { .. }, OnUnknown::Probe(probe)) = (&self.stage, &task.on_unknown) {
-            return Ok(Work::Read(renderer.request(probe, timeout)?));
+            return Ok(Work::Probe(renderer.request(probe, timeout)?));
         }
         let is_inherited = self.since.seq < renderer.scope.run.attached.seq;
         if let Some(lacking) =
@@ -29,7 +39,7 @@ impl Job {
         {
             return Ok(Work::Settled(Outcome::failed(lacking)));
         }
-        let deadline = self.deadline.unwrap_or(Time::MAX_UTC);
+        let time_left = Period::between(renderer.scope.run.now, self.deadline.unwrap_or(Time::MAX_UTC));
         match &task.action {
             Action::Call(call) if call.is_read() => Ok(Work::Read(renderer.request(call, timeout)?)),
             Action::Call(call) => Ok(Work::Change(renderer.request(call, timeout)?)),
@@ -39,18 +49,24 @@ impl Job {
                     poll,
                     pass: gate.pass,
                     interval: gate.interval,
-                    deadline,
+                    time_left,
                     unlike: None,
                 }))
             }
-            Action::Reboot(ssh) => self.reboot(ssh, renderer, timeout, deadline),
+            Action::Reboot(ssh) => self.reboot(ssh, renderer, timeout, time_left),
             Action::Sleep(_) | Action::Approve(_) | Action::Use(_) | Action::Provide(_) => {
                 Err("this action has no effect".into())
             }
         }
     }
 
-    fn reboot(&self, ssh: &Ssh, renderer: Renderer, timeout: Period, deadline: Time) -> Result<Work, String> {
+    fn reboot(
+        &self,
+        ssh: &Ssh,
+        renderer: Renderer,
+        timeout: Period,
+        time_left: Period,
+    ) -> Result<Work, String> {
         let read = || renderer.request_to(renderer.ssh(ssh, READ_BOOT_ID)?, BOOT_POLL_TIMEOUT.min(timeout));
         Ok(match self.leg {
             Leg::First => Work::Read(read()?),
@@ -59,7 +75,7 @@ impl Job {
                 poll: read()?,
                 pass: Pass::Count(1),
                 interval: BOOT_POLL_INTERVAL,
-                deadline,
+                time_left,
                 unlike: self.witness.clone(),
             }),
         })

@@ -32,7 +32,8 @@ impl Nodes {
         };
         let is_due = |node: &Member| {
             let created = field(node, "created").and_then(|created| created.parse::<Time>().ok());
-            self.older_than.is_none_or(|age| created.is_some_and(|created| created + age < scope.run.now))
+            self.older_than
+                .is_none_or(|age| created.is_some_and(|created| created + age < scope.run.wall_clock()))
         };
         let (mut due, kept): (Vec<_>, Vec<_>) = listed.iter().filter(counts).cloned().partition(is_due);
         if self.is_shuffled {

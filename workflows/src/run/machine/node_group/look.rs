@@ -6,7 +6,7 @@ use super::{NodeGroup, is_looping, pause_after};
 use crate::{
     deckhouse::{self, Change, Machine, World},
     definition,
-    effect::{self, Errand, Outcome, Target, Work},
+    effect::{self, Channel, Errand, Outcome, Target, Work},
     kubernetes::{Operation, Request},
     run::{
         event::node_group::{NodeGroupEvent, Reading},
@@ -125,7 +125,7 @@ impl NodeGroup {
             machines.map(move |(id, is_replaceable)| (id, Machine { zone, is_replaceable }))
         });
         World {
-            now: scope.run.now,
+            now: scope.run.wall_clock(),
             cluster: "",
             lists: Vec::new(),
             machines: machines.collect(),
@@ -140,7 +140,7 @@ impl NodeGroup {
             drained: self.drained.iter().map(String::as_str).collect(),
             excused: self.picture.excused.iter().map(String::as_str).collect(),
             granted: self.picture.granted.clone(),
-            last_pick: self.last_pick,
+            last_pick: self.last_pick.map(|time| time + scope.run.clock_offset),
             seed: is_looping(scope).then_some(scope.run.uid),
             is_destroying: scope.purpose().destroys(),
         }
@@ -153,8 +153,12 @@ impl NodeGroup {
         change: &Change,
         ask: Ask,
     ) -> Option<Reply> {
+        if let Ask::Lookup = ask {
+            return Some(Channel::Request.into());
+        }
         let most = if change.is_drain() { def.drain_timeout } else { REQUEST_TIMEOUT };
-        let timeout = change.until().map_or(most, |until| Period::between(scope.run.now, until).min(most));
+        let timeout =
+            change.until().map_or(most, |until| Period::between(scope.run.wall_clock(), until).min(most));
         ask.reply(
             scope,
             |renderer| Ok(Work::Change(self.request(def, renderer, change.operation(def), timeout)?)),

@@ -106,7 +106,9 @@ impl Frozen {
     fn perform(&mut self, work: Work) -> Option<Outcome> {
         let done = Outcome::Done(Output::default());
         match work {
-            Work::Read(_) => Some(surveyed(self.capacity.instances.len(), self.capacity.desired, false)),
+            Work::Read(_) | Work::Probe(_) => {
+                Some(surveyed(self.capacity.instances.len(), self.capacity.desired, false))
+            }
             Work::List(..) => {
                 let listing = self.capacity.members(&self.outdated).to_string();
                 Some(Outcome::Listed(member::parse(listing.as_bytes(), &Shape::default()).unwrap()))

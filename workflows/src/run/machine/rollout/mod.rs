@@ -306,8 +306,8 @@ impl Rollout {
             return self.wind_up(terms, scope, drive);
         }
 
-        let phase = window::phase(terms.windows(), scope.run.now);
-        if let Some(timer) = self.time_window(phase) {
+        let phase = window::phase(terms.windows(), scope.run.wall_clock());
+        if let Some(timer) = self.time_window(phase, scope) {
             return Some(timer);
         }
         let is_open = matches!(phase, Phase::Open { .. }) || scope.run.ignore_windows;
@@ -380,14 +380,18 @@ impl Rollout {
     }
 
     /// Keeps a timer on the window's next edge.
-    fn time_window(&self, phase: Phase) -> Option<Move> {
+    fn time_window(&self, phase: Phase, scope: Scope) -> Option<Move> {
+        if let Some((_, since)) = &self.window {
+            // After a step of the system clock, another edge may be the next.
+            return (since.seq < scope.run.clock_stepped)
+                .then(|| Move::abandon(WindowEvent::Passed {}).under(Segment::Part(WINDOW.into())));
+        }
         let (event, until) = match phase {
-            _ if self.window.is_some() => return None,
             Phase::Open { until } => (WindowEvent::Opened { until: until? }, until?),
             Phase::Closed { until } => (WindowEvent::Closed { until }, until),
         };
         Some(
-            Move::open(event, Intent::Timer(until), Presence::Background).under(Segment::Part(WINDOW.into())),
+            Move::open(event, Intent::Alarm(until), Presence::Background).under(Segment::Part(WINDOW.into())),
         )
     }
 

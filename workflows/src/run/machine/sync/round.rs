@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Failure, Sync};
 use crate::{
     definition::{self, KEY_TAG, Selector},
-    effect::{Creation, Operation, Outcome},
+    effect::{Channel, Creation, Operation, Outcome},
     member::Member,
     run::{
         drive::{Applied, Drive, Move, Pace, Stamp, illegal},
@@ -143,6 +143,9 @@ impl Round {
         ask: Ask,
     ) -> Option<Reply> {
         let Flight { change, key, began, .. } = self.flying.get(name)?;
+        if let Ask::Lookup = ask {
+            return Some(Channel::of_provider(&def.target.backend).into());
+        }
         let errand = |renderer: Renderer| {
             let (member, operation) = match change {
                 Change::Add { member, .. } => {
