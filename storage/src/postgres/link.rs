@@ -3,6 +3,7 @@
 //! Every statement is a transaction by itself, so a client that freezes holds no lock.
 
 use std::error::Error as _;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,10 @@ const SESSION: &str = "
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local');";
 
+/// A session that need not write still keeps away from a standby, whose answers may be out of date.
+const REFUSE_STANDBY: &str = "
+    DO $$ BEGIN IF pg_is_in_recovery() THEN RAISE 'the server is a standby, which may lag'; END IF; END $$;";
+
 pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// Takes the payload of each notification.
@@ -33,7 +38,8 @@ pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 #[derive(Debug, Clone)]
 pub enum Fault {
     /// No connection was made. `busy` says that the server is there, but full or starting.
-    Unconnected { cause: String, busy: bool },
+    /// `read_only` says that a server let this user in, but would take no writes.
+    Unconnected { cause: String, busy: bool, read_only: bool },
     /// It may have been carried out.
     Silence(Duration),
     /// It may have been carried out, and another try may succeed.
@@ -61,6 +67,12 @@ fn words(error: &tokio_postgres::Error) -> String {
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }
+}
+
+/// Whether the driver left a server because the session was read-only. It reports that as an I/O error.
+fn is_read_only_session(error: &tokio_postgres::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::PermissionDenied && cause.raw_os_error().is_none())
 }
 
 /// A column of a row.
@@ -120,7 +132,7 @@ impl Link {
     }
 
     /// Makes the first connection. Only a server that says that it is busy is given time.
-    pub async fn reach(&self) -> Result<(), Error> {
+    pub async fn reach(&self) -> Result<(), Fault> {
         let (start, mut tries) = (Instant::now(), Tries::default());
         loop {
             match self.connection().await {
@@ -128,7 +140,7 @@ impl Link {
                 Err(fault @ Fault::Unconnected { busy: true, .. }) if start.elapsed() < PATIENCE => {
                     tries.pause(&fault).await;
                 }
-                Err(fault) => return Err(self.error(fault)),
+                Err(fault) => return Err(fault),
             }
         }
     }
@@ -196,9 +208,11 @@ impl Link {
             Ok(Ok(client)) => Ok(client),
             Ok(Err(PoolError::Backend(fault))) => Err(fault),
             Ok(Err(_)) => Err(Fault::closed()),
-            Err(_) => {
-                Err(Fault::Unconnected { cause: "no connection came free in time".into(), busy: false })
-            }
+            Err(_) => Err(Fault::Unconnected {
+                cause: "no connection came free in time".into(),
+                busy: false,
+                read_only: false,
+            }),
         }
     }
 
@@ -238,7 +252,8 @@ impl Dialer {
         });
         let client = ClientWrapper::new(client, task);
         let listen = if self.listener.is_some() { "LISTEN rollbook" } else { "" };
-        client.batch_execute(&format!("{SESSION}{listen}")).await?;
+        let check = if self.target.is_read_only { REFUSE_STANDBY } else { "" };
+        client.batch_execute(&format!("{check}{SESSION}{listen}")).await?;
         Ok(client)
     }
 }
@@ -248,7 +263,7 @@ impl Manager for Dialer {
     type Error = Fault;
 
     async fn create(&self) -> Result<ClientWrapper, Fault> {
-        let (mut causes, mut busy) = (Vec::new(), false);
+        let (mut causes, mut busy, mut read_only) = (Vec::new(), false, false);
         for ways in &self.target.hosts {
             for config in ways {
                 let Ok(dialled) = timeout(self.target.connect_time, self.dial(config)).await else {
@@ -260,6 +275,7 @@ impl Manager for Dialer {
                     Err(error) => error,
                 };
                 causes.push(words(&error));
+                read_only |= is_read_only_session(&error);
                 let Some(code) = error.code() else { continue };
                 busy |= [SqlState::TOO_MANY_CONNECTIONS, SqlState::CANNOT_CONNECT_NOW].contains(code);
                 // Of the server's refusals, only that of pg_hba.conf depends on TLS.
@@ -269,7 +285,7 @@ impl Manager for Dialer {
             }
         }
         causes.dedup();
-        Err(Fault::Unconnected { cause: causes.join("; "), busy })
+        Err(Fault::Unconnected { cause: causes.join("; "), busy, read_only })
     }
 
     async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Fault> {

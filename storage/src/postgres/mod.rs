@@ -27,7 +27,7 @@ use tokio::task::AbortHandle;
 
 use self::batch::{Answer, Kind, Write};
 use self::limits::{PRUNED_AT_ONCE, READERS};
-use self::link::{Link, signed};
+use self::link::{Fault, Link, signed};
 use self::presence::Presence;
 use self::reads::Reads;
 pub use self::target::{BadTarget, Target};
@@ -61,9 +61,31 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Postgres {
     /// Connects, and creates or upgrades the schema. `driver` is how a person would name this process.
     pub async fn open(target: Target, driver: &str) -> Result<Postgres, Error> {
-        let (target, waits) = (Arc::new(target), Arc::new(Waits::default()));
-        let readers = Link::new(&target, READERS, None)?;
-        readers.reach().await?;
+        let readers = Link::new(&Arc::new(target), READERS, None)?;
+        readers.reach().await.map_err(|fault| readers.error(fault))?;
+        Postgres::start(readers, driver).await
+    }
+
+    /// Like [`open`](Self::open), but where there is no store it returns `None` and creates nothing.
+    ///
+    /// If no host takes writes from this user, a primary whose transactions are read-only will do.
+    /// Reads and waits then work, and every write fails.
+    pub async fn open_existing(target: Target, driver: &str) -> Result<Option<Postgres>, Error> {
+        let mut readers = Link::new(&Arc::new(target), READERS, None)?;
+        let mut reached = readers.reach().await;
+        if matches!(reached, Err(Fault::Unconnected { read_only: true, .. })) {
+            readers = Link::new(&Arc::new(readers.target.read_only()), READERS, None)?;
+            reached = readers.reach().await;
+        }
+        reached.map_err(|fault| readers.error(fault))?;
+        if !schema::exists(&readers).await? {
+            return Ok(None);
+        }
+        Postgres::start(readers, driver).await.map(Some)
+    }
+
+    async fn start(readers: Link, driver: &str) -> Result<Postgres, Error> {
+        let (target, waits) = (readers.target.clone(), Arc::new(Waits::default()));
         let id = schema::prepare(&readers).await?;
         let told = waits.clone();
         let listening =
@@ -85,7 +107,17 @@ impl Postgres {
         &self.id
     }
 
+    /// Fails at once on a read-only session, whose refusals would otherwise be retried like those of a failover.
+    fn writable(&self) -> Result<(), Error> {
+        let target = &self.reads.0.target;
+        if target.is_read_only {
+            return Err(Error::Unusable(format!("the store in {target} is read-only for this user")));
+        }
+        Ok(())
+    }
+
     async fn write(&self, write: Write) -> Result<u64, Error> {
+        self.writable()?;
         Ok(match self.writer.write(write.into()).await? {
             Answer::Done(number) => number,
             Answer::Deserted | Answer::Lapsed => 0,
@@ -93,6 +125,7 @@ impl Postgres {
     }
 
     async fn lease(&self, run: &RunId, write: &(dyn Fn(i64) -> Write + Sync)) -> Result<Lease, Error> {
+        self.writable()?;
         loop {
             let identity = self.presence.identity().await?;
             if let Answer::Done(epoch) = self.writer.write(write(identity.id).into()).await? {
@@ -124,6 +157,7 @@ impl Store for Postgres {
     }
 
     async fn acquire(&self, run: &RunId) -> Result<Lease, Error> {
+        self.writable()?;
         self.presence.truce().await?;
         self.lease(run, &|process| Write::new(Kind::Acquire, run, process)).await
     }
@@ -165,6 +199,7 @@ impl Store for Postgres {
     }
 
     async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error> {
+        self.writable()?;
         self.reads.save_snapshot(run, snapshot).await
     }
 

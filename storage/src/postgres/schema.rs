@@ -15,15 +15,19 @@ const MIGRATION_TIME: Duration = ANSWER_TIME.saturating_mul(1 << DOUBLINGS);
 
 const EXISTS: &str = "EXISTS (SELECT FROM pg_tables WHERE schemaname = 'rollbook' AND tablename = 'store')";
 
-/// Returns the store's random id.
+/// Whether the database has a store. This changes nothing and needs no rights.
+pub async fn exists(link: &Link) -> Result<bool, Error> {
+    Ok(!link.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?.is_empty())
+}
+
+/// Returns the store's random id. It only reads if the schema is up to date.
 pub async fn prepare(link: &Link) -> Result<String, Error> {
     loop {
-        let found = link.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?;
-        let rows = match found.is_empty() {
-            true => Vec::new(),
-            false => {
-                link.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
-            }
+        let found = exists(link).await?;
+        let rows = if found {
+            link.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
+        } else {
+            Vec::new()
         };
         let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &link.target);
         match rows.first() {
@@ -40,7 +44,7 @@ pub async fn prepare(link: &Link) -> Result<String, Error> {
                     "{target} has schema version {version}, and this rollbook knows up to {VERSION}; upgrade rollbook"
                 )));
             }
-            _ if !found.is_empty() && version < 1 => {
+            _ if found && version < 1 => {
                 return Err(Error::Unusable(format!(
                     "{target}: the table rollbook.store has lost its version"
                 )));

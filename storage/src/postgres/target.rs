@@ -43,6 +43,8 @@ pub struct Target {
     pub(super) tls: MakeRustlsConnect,
     pub(super) connect_time: Duration,
     pub(super) term: Duration,
+    /// Whether it takes a primary on which this user's transactions are read-only.
+    pub(super) is_read_only: bool,
     name: String,
 }
 
@@ -82,6 +84,15 @@ impl Target {
     #[doc(hidden)]
     pub fn has_password(&self, password: &[u8]) -> bool {
         self.hosts.iter().flatten().any(|config| config.get_password() == Some(password))
+    }
+
+    /// The same database, on a server that need not take writes.
+    pub(super) fn read_only(&self) -> Target {
+        let mut hosts = self.hosts.clone();
+        for config in hosts.iter_mut().flatten() {
+            config.target_session_attrs(TargetSessionAttrs::Any);
+        }
+        Target { hosts, tls: self.tls.clone(), is_read_only: true, name: self.name.clone(), ..*self }
     }
 
     fn read(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Target, String> {
@@ -172,6 +183,7 @@ impl Target {
             tls: tls::connector(check, identity)?,
             connect_time,
             term: Duration::from_secs(term),
+            is_read_only: false,
             name: format!("postgres://{user}@{}/{database}", names.join(",")),
         })
     }

@@ -18,6 +18,10 @@ async fn connect(url: &str, driver: &str) -> Postgres {
     try_open(url, driver).await.unwrap()
 }
 
+async fn open_existing(url: &str) -> Result<Option<Postgres>, Error> {
+    Postgres::open_existing(Target::new(url, &|_| None).unwrap(), "reader").await
+}
+
 pub async fn pair() -> (Pair, Database) {
     let database = Database::start("");
     let open = async |driver| Arc::new(connect(&database.url("lease_seconds=600"), driver).await);
@@ -63,6 +67,61 @@ async fn a_user_who_only_owns_the_schema_can_use_it() {
     assert!(try_open(&url, "one").await.unwrap_err().to_string().contains("permission denied"));
     database.sql("CREATE SCHEMA rollbook AUTHORIZATION plain");
     connect(&url, "one").await.create(&id("r"), "web", commit(0, &["a"])).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn looking_for_a_store_creates_no_schema() {
+    let database = Database::start("");
+    let url = database.url("");
+    assert!(open_existing(&url).await.unwrap().is_none());
+    assert_eq!(database.sql("SELECT count(*) FROM pg_namespace WHERE nspname = 'rollbook'"), "0");
+    connect(&url, "one").await;
+    open_existing(&url).await.unwrap().unwrap().create(&id("r"), "web", commit(0, &["a"])).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_user_who_cannot_write_can_read_and_wait() {
+    let (Pair { one, .. }, database) = pair().await;
+    database.sql(&format!(
+        "CREATE USER selects PASSWORD '{PASSWORD}';
+         GRANT USAGE ON SCHEMA rollbook TO selects;
+         GRANT SELECT ON ALL TABLES IN SCHEMA rollbook TO selects;
+         CREATE USER reads SUPERUSER PASSWORD '{PASSWORD}';
+         ALTER USER reads SET default_transaction_read_only = on"
+    ));
+    for (user, words) in [("selects", "permission denied"), ("reads", "is read-only")] {
+        let reader = open_existing(&database.url(&format!("user={user}"))).await.unwrap().unwrap();
+        let run = id(user);
+        let lease = one.create(&run, "web", commit(0, &["a"])).await.unwrap();
+        let moved = reader.wait(Until::RunMoves { run: run.clone(), head: 1, driven: true });
+        soon(async { tokio::try_join!(moved, one.append(&lease, commit(1, &["b"]))) }).await.unwrap();
+        assert_eq!(records(&reader, user, 0).await, ["a", "b"]);
+        assert_eq!(reader.picture().await, one.picture().await);
+        assert_eq!(reader.snapshot(&run).await, Ok(None));
+        for error in [reader.send(&run, bytes("m")).await.err(), reader.acquire(&run).await.err()] {
+            assert!(matches!(&error, Some(Error::Unusable(why)) if why.contains(words)), "{error:?}");
+        }
+        reader.close().await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_standby_is_not_read() {
+    let mut database = Database::start("");
+    connect(&database.url(""), "one").await.close().await;
+    database.crash();
+    std::fs::write(database.path("data/standby.signal"), "").unwrap();
+    // The bed waits for the words with which a primary starts, so this has every line of the log say them.
+    let settings = database.path("data/postgresql.auto.conf");
+    std::fs::write(settings, "log_line_prefix = 'ready to accept connections '").unwrap();
+    database.restart("");
+    let log = database.path("log");
+    until(|| std::fs::read_to_string(&log).unwrap().contains("accept read-only connections")).await;
+    let error = open_existing(&database.url("")).await.unwrap_err().to_string();
+    assert!(error.contains("is a standby"), "{error}");
 }
 
 #[tokio::test]
