@@ -17,18 +17,28 @@ pub struct Disk {
     pub dir: Arc<Path>,
     volume: Arc<dyn Volume>,
     stopped: Arc<OnceLock<Error>>,
+    is_read_only: bool,
 }
 
 impl Disk {
     pub fn new(dir: &Path, volume: Arc<dyn Volume>) -> Disk {
-        Disk { dir: dir.into(), volume, stopped: Arc::default() }
+        Disk { dir: dir.into(), volume, stopped: Arc::default(), is_read_only: false }
     }
 
     pub fn local(dir: &Path) -> Disk {
         Disk::new(dir, Arc::new(Local))
     }
 
-    /// Fails once writing has stopped.
+    /// The same folder, in which every change fails with `refusal`.
+    pub fn read_only(self, refusal: Error) -> Disk {
+        Disk { stopped: Arc::new(refusal.into()), is_read_only: true, ..self }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    /// Fails on a read-only disk, and once writing has stopped.
     pub fn writable(&self) -> Result<(), Error> {
         self.stopped.get().cloned().map_or(Ok(()), Err)
     }

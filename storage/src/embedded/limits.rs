@@ -10,6 +10,8 @@ pub const COPY_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 pub const BLOCK_BYTES: u64 = 4 << 10;
 /// How often a store that is in use is read before what looks like damage is believed.
 pub const CHECK_TRIES: u32 = 3;
+/// How often a read-only store is read afresh for one call, while a writer keeps replacing its files.
+pub const READ_ONLY_TRIES: u32 = 100;
 /// The most calls that share one group commit.
 pub const GROUP_CALLS: usize = 4096;
 /// Roughly how much of the log one `read` goes through.
@@ -30,7 +32,8 @@ pub const SLED_CACHE_BYTES: u64 = 16 << 20;
 /// How much is written to sled before it is reopened, which bounds its own recovery.
 pub const SLED_REOPEN_BYTES: usize = 4 << 20;
 
-/// How often the waits that depend on another process are checked for its death.
+/// How often the waits that depend on another process are checked for its death,
+/// and how often a wait on a read-only store looks at the log.
 pub const WAIT_SWEEP: Duration = Duration::from_millis(50);
 /// How many other waits may gather before those whose callers have gone are forgotten.
 pub const QUIET_WAITS: usize = 256;

@@ -7,6 +7,7 @@ use super::frame::{self, ENTRY_PREFIX_BYTES, Extent, HEADER_BYTES, Header, Kind,
 use super::limits::SEGMENT_BYTES;
 use super::manifest::{Manifest, REMEDY};
 use super::position::Position;
+use super::presence::Lock;
 use super::volume::Access;
 use crate::Error;
 
@@ -32,6 +33,19 @@ impl Log {
     fn new(manifest: Manifest) -> Log {
         let next = Position { segment: manifest.segments[0].number, offset: 0 };
         Log { manifest, open: None, next, last: None, staged: Vec::new(), has_draft: false }
+    }
+
+    /// Lets a read-only log replay what another process has appended since it was opened.
+    /// False if what it has replayed is no longer the start of the log, as after a prune.
+    pub fn refresh(&mut self) -> Result<bool, Error> {
+        let manifest = Manifest::open(&self.manifest.disk)?;
+        if manifest.salt != self.manifest.salt || manifest.segments[0].number != self.start().segment {
+            return Ok(false);
+        }
+        (self.manifest, self.open) = (manifest, None);
+        let Some((at, header)) = self.last else { return Ok(true) };
+        let bytes = self.bytes_at(at, HEADER_BYTES)?;
+        Ok(Header::decode(&bytes, Kind::Frame, self.manifest.salt, at) == Some(header))
     }
 
     /// An empty log that takes this one's place if it is adopted.
@@ -89,6 +103,9 @@ impl Log {
             self.cut_torn_tail()?;
             return Ok(None);
         };
+        if self.manifest.disk.is_read_only() && self.is_being_committed(start, header)? {
+            return Ok(None);
+        }
         self.pass(start, header, &body)?;
         self.entries(start, &body).map(Some)
     }
@@ -186,13 +203,26 @@ impl Log {
     /// Moves past a good frame. A seal proves that it was synced. Without one it is written again first,
     /// because the kernel forgets that pages are dirty once a sync of them has failed.
     fn pass(&mut self, at: Position, header: Header, body: &[u8]) -> Result<(), Error> {
-        let seal_at = at.plus(HEADER_BYTES + header.length);
-        let seal = self.bytes_at(seal_at, HEADER_BYTES)?;
-        if Header::decode(&seal, Kind::Seal, self.manifest.salt, seal_at) != Some(header) {
+        if !self.manifest.disk.is_read_only() && !self.is_sealed(at, header)? {
             self.write_sync_seal(at, header, body)?;
         }
         self.advance(at, header);
         Ok(())
+    }
+
+    fn is_sealed(&mut self, frame: Position, header: Header) -> Result<bool, Error> {
+        let at = frame.plus(HEADER_BYTES + header.length);
+        let seal = self.bytes_at(at, HEADER_BYTES)?;
+        Ok(Header::decode(&seal, Kind::Seal, self.manifest.salt, at) == Some(header))
+    }
+
+    /// Whether this whole frame ends the log and another process has yet to sync and seal it.
+    /// Without a holder it counts as committed, because a power cut can lose the seal of an acknowledged frame.
+    fn is_being_committed(&mut self, at: Position, header: Header) -> Result<bool, Error> {
+        let last = self.manifest.last();
+        let is_last = at.segment == last.number
+            && at.plus(HEADER_BYTES + header.length + HEADER_BYTES).offset >= last.length;
+        Ok(is_last && !self.is_sealed(at, header)? && Lock::is_taken(&self.manifest.disk.dir) == Ok(true))
     }
 
     fn advance(&mut self, at: Position, header: Header) {
@@ -222,11 +252,15 @@ impl Log {
     }
 
     /// Deals with a bad frame. One that was ever synced may have been acknowledged, and so is damage.
+    /// A read-only log just ends before any other, which a writer may still be busy with.
     fn cut_torn_tail(&mut self) -> Result<(), Error> {
         let at = self.next;
         let synced = Position { segment: self.manifest.last().number, offset: self.manifest.floor };
         if at < synced || self.has_headers_after(at)? {
             return Err(self.damage(at));
+        }
+        if self.manifest.disk.is_read_only() {
+            return Ok(());
         }
         let (tail, path) = (self.bytes_at(at, u64::MAX)?, self.manifest.path_of(at.segment));
         let aside = path.with_extension(format!("{}-{:08x}.torn", at.offset, codec::checksum(&[&tail])));
@@ -272,9 +306,10 @@ impl Log {
     }
 
     fn file(&mut self, segment: u64) -> Result<&File, Error> {
+        let access = if self.manifest.disk.is_read_only() { Access::Read } else { Access::Write };
         let file = match self.open.take() {
             Some((number, file)) if number == segment => file,
-            _ => self.manifest.disk.open(self.manifest.path_of(segment), Access::Write)?,
+            _ => self.manifest.disk.open(self.manifest.path_of(segment), access)?,
         };
         Ok(&self.open.insert((segment, file)).1)
     }

@@ -82,6 +82,11 @@ pub fn path(dir: &Path) -> PathBuf {
     dir.join("manifest")
 }
 
+/// Whether the folder has a store, even one that has lost its manifest.
+pub fn has_store(disk: &Disk) -> Result<bool, Error> {
+    Ok(disk.length(&path(&disk.dir))?.is_some() || Segment::present(disk)?.iter().any(|file| file.length > 0))
+}
+
 /// The salt, and at least one segment.
 pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<Segment>), Unreadable> {
     let text = String::from_utf8_lossy(bytes);
@@ -110,6 +115,7 @@ fn parse_lines(text: &str) -> Option<(u64, Vec<Segment>)> {
 
 impl Manifest {
     /// Reads the manifest and checks it against the segment files. An empty folder gets a new log.
+    /// On a read-only disk, whatever a crash or a prune has left behind stays where it is.
     pub fn open(disk: &Disk) -> Result<Manifest, Error> {
         let path = path(&disk.dir);
         let (salt, segments) = match disk.read(&path)? {
@@ -125,7 +131,7 @@ impl Manifest {
             disk.create_folder(&disk.dir.join("log"))?;
             disk.sync_name(&disk.dir.join("log"))?;
             manifest.add_segment(1)?;
-        } else if manifest.last().length == 0 || present != manifest.segments {
+        } else if !disk.is_read_only() && (manifest.last().length == 0 || present != manifest.segments) {
             // Whoever put this manifest in place may have been killed before it could make that durable.
             disk.sync_name(&path)?;
             manifest.tidy().unwrap_or_else(|error| tracing::warn!("{error}"));

@@ -3,6 +3,7 @@
 //! A call goes from `handle` to the `holder`'s thread, directly or by way of `client` and `server`.
 //! There `rules` turns it into an `entry`, `log` makes that durable, and `tables` folds it into the `index`.
 //! A prune's `compaction` writes a `copy` of the log. So does a `survey`, from all that a `scan` finds in a damaged one.
+//! A process that cannot write the folder answers its own reads from the log, in `read_only`.
 
 mod bundle;
 mod call;
@@ -26,6 +27,7 @@ mod log;
 mod manifest;
 mod position;
 mod presence;
+mod read_only;
 mod rules;
 mod scan;
 mod server;
@@ -43,11 +45,14 @@ use std::fmt;
 use std::path::Path;
 
 use async_trait::async_trait;
+use futures_util::future::Either;
 
-use self::call::{Call, Read, Reply, Write};
+use self::call::{Answer, Call, Read, Reply, Write};
+use self::disk::Disk;
 use self::entry::Owner;
 pub use self::findings::{Damage, Findings, Loss};
 use self::handle::Handle;
+use self::read_only::ReadOnly;
 use crate::{
     Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Store,
     Until,
@@ -57,19 +62,49 @@ use crate::{
 ///
 /// Two handles in one process behave as two processes do. Dropping one closes it, blocking the thread briefly.
 pub struct Embedded {
-    handle: Handle,
+    mode: Mode,
     owner: Owner,
+}
+
+enum Mode {
+    Writable(Handle),
+    ReadOnly(ReadOnly),
 }
 
 impl Embedded {
     /// Opens the store in `dir`, creating it if need be. `driver` is how a person would name this process.
     ///
+    /// A store that this process cannot write is opened read-only: reads and waits work, and every write fails.
+    ///
     /// The first open wraps the process's panic hook, to keep sled quiet about an index that gets rebuilt.
     /// A program with a hook of its own sets that first.
     pub async fn open(dir: &Path, driver: &str) -> Result<Embedded, Error> {
-        let handle = Handle::new(dir)?;
-        handle.call(Call::Read(Read::Ready)).await?;
-        Ok(Embedded { owner: Owner { handle: handle.id, driver: driver.to_owned() }, handle })
+        let has_store = manifest::has_store(&Disk::local(dir)) == Ok(true);
+        let read_only = if has_store { ReadOnly::if_unwritable(dir)? } else { None };
+        let (handle, mode) = match read_only {
+            // It never takes a lease, so it needs no id.
+            Some(read_only) => (0, Mode::ReadOnly(read_only)),
+            None => {
+                let handle = Handle::new(dir)?;
+                (handle.id, Mode::Writable(handle))
+            }
+        };
+        let store = Embedded { mode, owner: Owner { handle, driver: driver.to_owned() } };
+        store.ask(Read::Ready).await?;
+        Ok(store)
+    }
+
+    /// Like [`open`](Self::open), but where there is no store it returns `None` and creates nothing.
+    pub async fn open_existing(dir: &Path, driver: &str) -> Result<Option<Embedded>, Error> {
+        if !manifest::has_store(&Disk::local(dir))? {
+            return Ok(None);
+        }
+        Embedded::open(dir, driver).await.map(Some)
+    }
+
+    /// Whether the store was opened read-only, because this process cannot write its folder.
+    pub fn is_read_only(&self) -> bool {
+        matches!(self.mode, Mode::ReadOnly(_))
     }
 
     /// Whether a store has been made in `dir`.
@@ -103,11 +138,26 @@ impl Embedded {
     /// Builds the index again from the log, and writes damaged seals again.
     #[doc(hidden)]
     pub async fn mend(&self) -> Result<(), Error> {
-        self.handle.call(Call::RebuildIndex).await.map(drop)
+        self.call(Call::RebuildIndex).await.map(drop)
     }
 
     async fn ask(&self, read: Read) -> Result<Reply, Error> {
-        self.handle.call(Call::Read(read)).await
+        self.call(Call::Read(read)).await
+    }
+
+    /// The future stays small, since each run of a server has one call that waits for days.
+    fn call(&self, call: Call) -> impl Future<Output = Answer> {
+        match &self.mode {
+            Mode::Writable(handle) => Either::Left(handle.call(call)),
+            Mode::ReadOnly(read_only) => Either::Right(Box::pin(read_only.call(call))),
+        }
+    }
+
+    async fn write(&self, write: Write) -> Answer {
+        match &self.mode {
+            Mode::Writable(handle) => handle.write(write).await,
+            Mode::ReadOnly(_) => self.call(Call::Write(None, write)).await,
+        }
     }
 }
 
@@ -131,19 +181,19 @@ macro_rules! reply {
 impl Store for Embedded {
     async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error> {
         let (run, name, owner) = (run.clone(), name.to_owned(), self.owner.clone());
-        reply!(Lease, self.handle.write(Write::Create { run, name, first, owner }))
+        reply!(Lease, self.write(Write::Create { run, name, first, owner }))
     }
 
     async fn acquire(&self, run: &RunId) -> Result<Lease, Error> {
-        reply!(Lease, self.handle.write(Write::Acquire { run: run.clone(), owner: self.owner.clone() }))
+        reply!(Lease, self.write(Write::Acquire { run: run.clone(), owner: self.owner.clone() }))
     }
 
     async fn release(&self, lease: &Lease) -> Result<(), Error> {
-        self.handle.call(Call::Write(None, Write::Release(lease.clone()))).await.map(drop)
+        self.call(Call::Write(None, Write::Release(lease.clone()))).await.map(drop)
     }
 
     async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error> {
-        self.handle.write(Write::Append(lease.clone(), commit)).await.map(drop)
+        self.write(Write::Append(lease.clone(), commit)).await.map(drop)
     }
 
     async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
@@ -163,7 +213,7 @@ impl Store for Embedded {
     }
 
     async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error> {
-        self.handle.call(Call::SaveSnapshot(run.clone(), snapshot)).await.map(drop)
+        self.call(Call::SaveSnapshot(run.clone(), snapshot)).await.map(drop)
     }
 
     async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error> {
@@ -171,7 +221,7 @@ impl Store for Embedded {
     }
 
     async fn send(&self, run: &RunId, body: Bytes) -> Result<u64, Error> {
-        reply!(Sent, self.handle.write(Write::Send(run.clone(), body)))
+        reply!(Sent, self.write(Write::Send(run.clone(), body)))
     }
 
     async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error> {
@@ -187,13 +237,13 @@ impl Store for Embedded {
     }
 
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {
-        self.handle.write(Write::Cells(cells)).await.map(drop)
+        self.write(Write::Cells(cells)).await.map(drop)
     }
 
     async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error> {
         let write = Write::Prune { runs: runs.to_vec(), token: rand::random() };
-        let pruned = reply!(Pruned, self.handle.write(write))?;
-        self.handle.call(Call::Compact).await.map_err(|error| match error {
+        let pruned = reply!(Pruned, self.write(write))?;
+        self.call(Call::Compact).await.map_err(|error| match error {
             Error::Unusable(cause) => Error::Unusable(format!(
                 "the runs are pruned, but only a later prune can give their space back: {cause}"
             )),
@@ -203,10 +253,13 @@ impl Store for Embedded {
     }
 
     async fn wait(&self, until: Until) -> Result<(), Error> {
-        self.handle.call(Call::Wait(until)).await.map(drop)
+        self.call(Call::Wait(until)).await.map(drop)
     }
 
     async fn close(&self) {
-        self.handle.close().await;
+        match &self.mode {
+            Mode::Writable(handle) => handle.close().await,
+            Mode::ReadOnly(read_only) => read_only.close(),
+        }
     }
 }

@@ -61,6 +61,16 @@ pub fn is_alive(dir: &Path, handle: HandleId) -> Result<bool, Error> {
     Ok(false)
 }
 
+/// Whether the handle is still open, for a process that may change nothing.
+/// A handle whose file this process may not read counts as open.
+pub fn seems_alive(dir: &Path, handle: HandleId) -> bool {
+    match files::found(File::open(path_of(dir, handle))) {
+        Ok(Some(file)) => file.try_lock_shared().is_err(),
+        Ok(None) => false,
+        Err(_) => true,
+    }
+}
+
 /// Removes the files that killed processes left.
 pub fn sweep(dir: &Path) -> Result<(), Error> {
     let names = files::names(&folder(dir))?;
@@ -72,11 +82,15 @@ pub fn sweep(dir: &Path) -> Result<(), Error> {
 pub struct Lock(File);
 
 impl Lock {
+    pub fn path(dir: &Path) -> PathBuf {
+        dir.join("lock")
+    }
+
     /// `None` if another handle has it.
     pub fn take(dir: &Path) -> Result<Option<Lock>, Error> {
         use std::os::unix::fs::FileExt;
 
-        let path = dir.join("lock");
+        let path = Lock::path(dir);
         let file = files::private().create(true).open(&path).map_err(failed("open", &path))?;
         if !try_lock(file.try_lock(), &path)? {
             return Ok(None);
@@ -88,7 +102,7 @@ impl Lock {
 
     /// Whether some handle has it. This changes no file.
     pub fn is_taken(dir: &Path) -> Result<bool, Error> {
-        let path = dir.join("lock");
+        let path = Lock::path(dir);
         let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
             return Ok(false);
         };
@@ -98,7 +112,7 @@ impl Lock {
 
     /// The error for a holder that has the lock and does not answer.
     pub fn silent_holder(dir: &Path) -> Error {
-        let pid = fs::read_to_string(dir.join("lock")).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let pid = fs::read_to_string(Lock::path(dir)).ok().and_then(|text| text.trim().parse::<u32>().ok());
         let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
         Error::Unreachable(format!(
             "{holder} holds {} and does not answer; if it is suspended, continue it or end it",

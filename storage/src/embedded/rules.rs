@@ -15,6 +15,8 @@ pub struct Rules<'a> {
     pub tables: &'a Tables,
     /// The holder's own handle, which is alive for as long as anyone can ask.
     pub own: HandleId,
+    /// For a read-only store, handles that count as alive because the tables may lack their last commits.
+    pub seen_alive: Option<&'a HashSet<HandleId>>,
 }
 
 impl Rules<'_> {
@@ -102,7 +104,10 @@ impl Rules<'_> {
     }
 
     fn is_alive(&self, handle: HandleId) -> Result<bool, Error> {
-        Ok(handle == self.own || presence::is_alive(self.dir, handle)?)
+        Ok(match self.seen_alive {
+            Some(seen) => seen.contains(&handle) || presence::seems_alive(self.dir, handle),
+            None => handle == self.own || presence::is_alive(self.dir, handle)?,
+        })
     }
 
     /// The runs of a query for undriven ones, newest first, and the live handles that have the other unfinished runs.

@@ -1,5 +1,6 @@
 //! The log and its index, kept in step: recovery, group commit and reads.
 
+use std::collections::HashSet;
 use std::time::Instant;
 
 use super::call::{Answer, Read, Reply, Write};
@@ -31,6 +32,8 @@ pub struct State {
     disk: Disk,
     /// The handle that this process holds the store for.
     own: HandleId,
+    /// For a read-only store, the drivers that were alive when it last caught up with the log.
+    seen_alive: Option<HashSet<HandleId>>,
     log: Log,
     tables: Tables,
     unindexed_bytes: u64,
@@ -67,6 +70,7 @@ impl State {
         let mut state = State {
             disk: disk.clone(),
             own,
+            seen_alive: disk.is_read_only().then(HashSet::new),
             log,
             tables,
             unindexed_bytes: 0,
@@ -74,19 +78,52 @@ impl State {
             compaction: None,
             changed: Vec::new(),
         };
-        while let Some(entries) = state.log.replay()? {
-            for (extent, entry) in entries {
-                state.unindexed_bytes += extent.bytes;
-                state.tables.apply(extent, entry)?;
-            }
-            state.tables.index.keep();
-            state.index_if_behind()?;
-        }
+        state.replay()?;
         Ok(state)
     }
 
+    fn replay(&mut self) -> Result<(), Fault> {
+        while let Some(entries) = self.log.replay()? {
+            for (extent, entry) in entries {
+                self.unindexed_bytes += extent.bytes;
+                self.tables.apply(extent, entry)?;
+            }
+            self.tables.index.keep();
+            self.index_if_behind()?;
+        }
+        Ok(())
+    }
+
+    /// Brings a read-only state up to what other processes have committed.
+    /// False if the log has been replaced, and the state must be opened again.
+    pub fn catch_up(&mut self) -> Result<bool, Fault> {
+        if !self.log.refresh()? {
+            return Ok(false);
+        }
+        self.replay()?;
+        let (alive, gone): (HashSet<_>, HashSet<_>) = self
+            .tables
+            .owners()?
+            .into_iter()
+            .partition(|&owner| presence::seems_alive(&self.disk.dir, owner));
+        self.seen_alive = Some(alive);
+        // A driver may have finished its run and left just now. Without its last commits the run would look abandoned.
+        if !gone.is_empty() {
+            if !self.log.refresh()? {
+                return Ok(false);
+            }
+            self.replay()?;
+        }
+        Ok(true)
+    }
+
     pub fn rules(&self) -> Rules<'_> {
-        Rules { dir: &self.disk.dir, tables: &self.tables, own: self.own }
+        Rules {
+            dir: &self.disk.dir,
+            tables: &self.tables,
+            own: self.own,
+            seen_alive: self.seen_alive.as_ref(),
+        }
     }
 
     /// Vets the writes in order, and commits those that pass with one sync.

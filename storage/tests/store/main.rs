@@ -8,6 +8,7 @@ mod contract;
 mod export;
 mod postgres;
 mod processes;
+mod read_only;
 mod recovery;
 mod support;
 

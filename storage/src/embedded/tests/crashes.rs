@@ -120,6 +120,36 @@ fn the_power_may_go_at_each_write_of_a_recovery() {
 }
 
 #[test]
+fn a_read_only_state_follows_rolls_prunes_and_power_cuts_without_a_write() {
+    for_seeds(100, |seed| {
+        let mut rig = Rig::new(seed, false);
+        rig.write().unwrap();
+        let mut reader = rig.open_read_only().map_err(Error::from).unwrap();
+        let mut read = |rig: &Rig| {
+            let steps = rig.volume.machine().steps;
+            if !reader.catch_up().map_err(Error::from).unwrap() {
+                reader = rig.open_read_only().map_err(Error::from).unwrap();
+            }
+            let found = Model::of(&mut reader).map_err(Error::from).unwrap();
+            assert_eq!(rig.volume.machine().steps, steps);
+            found
+        };
+        for _ in 0..3 {
+            for _ in 0..10 {
+                rig.step().unwrap();
+                assert_eq!(read(&rig), rig.model);
+            }
+            doom(&mut rig, 60);
+            until_error(&mut rig);
+            rig.cut_power();
+            let before_recovery = read(&rig);
+            rig.verify().unwrap();
+            assert_eq!(before_recovery, rig.model);
+        }
+    });
+}
+
+#[test]
 fn a_full_disk_refuses_writes_until_there_is_room() {
     for_seeds(150, |seed| {
         let mut rig = Rig::new(seed, seed % 16 == 0);

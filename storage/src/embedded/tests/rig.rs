@@ -144,6 +144,12 @@ impl Rig {
         Ok(())
     }
 
+    /// A read-only state of the same store, with an index in memory.
+    pub fn open_read_only(&self) -> Result<State, Fault> {
+        let disk = self.own_disk().read_only(Error::Unusable("the store is read-only".into()));
+        State::open(&disk, 0, || Ok(Index::in_memory()))
+    }
+
     pub fn check(&self) -> Result<Findings, Error> {
         check::examine(&self.own_disk(), self.root.path(), None)
     }

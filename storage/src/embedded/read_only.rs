@@ -1,0 +1,129 @@
+//! Reads a store in a folder that this process cannot write, while other processes may be writing it.
+//!
+//! It takes no part in the lock, the socket or the index on disk. It replays the log into an index in memory,
+//! and before each answer it replays whatever has been appended since.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+
+use super::call::{Answer, Call, Reply};
+use super::disk::Disk;
+use super::fault::Fault;
+use super::files::failed;
+use super::index::Index;
+use super::limits::{CHECK_TRIES, READ_ONLY_TRIES, RETRY_PAUSE, WAIT_SWEEP};
+use super::manifest::Segment;
+use super::presence::{self, Lock};
+use super::state::State;
+use super::waits;
+use crate::Error;
+
+/// One open of a read-only store.
+#[derive(Clone)]
+pub struct ReadOnly {
+    disk: Disk,
+    /// `None` before the first call and after an error. The next call then replays the whole log.
+    state: Arc<Mutex<Option<State>>>,
+    is_closed: Arc<AtomicBool>,
+}
+
+impl ReadOnly {
+    /// `None` if this process can write the store in `dir`.
+    pub fn if_unwritable(dir: &Path) -> Result<Option<ReadOnly>, Error> {
+        let dir = dir.canonicalize().map_err(failed("find", dir))?;
+        Ok(write_refusal(&dir)?.map(|refusal| ReadOnly {
+            disk: Disk::local(&dir).read_only(refusal),
+            state: Arc::default(),
+            is_closed: Arc::default(),
+        }))
+    }
+
+    /// Answers a read or a wait, and refuses every other call. No holder announces changes, so a wait polls.
+    pub async fn call(&self, call: Call) -> Answer {
+        if !matches!(call, Call::Read(_) | Call::Wait(_)) {
+            self.disk.writable()?;
+        }
+        let call = Arc::new(call);
+        loop {
+            if self.is_closed.load(SeqCst) {
+                let dir = self.disk.dir.display();
+                return Err(Error::Unusable(format!("the store in {dir} has been closed")));
+            }
+            let (store, call) = (self.clone(), call.clone());
+            let answer = tokio::task::spawn_blocking(move || store.answer(&call)).await;
+            match answer.map_err(|cause| failed("read", &self.disk.dir)(cause.into()))?? {
+                Some(reply) => return Ok(reply),
+                None => tokio::time::sleep(WAIT_SWEEP).await,
+            }
+        }
+    }
+
+    pub fn close(&self) {
+        self.is_closed.store(true, SeqCst);
+    }
+
+    /// `None` for a wait whose condition does not hold yet.
+    ///
+    /// A writer that starts a segment, prunes or cuts off a torn tail can make sound files look damaged for a
+    /// moment. So an error is believed only when several fresh replays in a row end in the very same one.
+    fn answer(&self, call: &Call) -> Result<Option<Reply>, Error> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut errors = Vec::new();
+        for _ in 0..READ_ONLY_TRIES {
+            let error = match self.try_answer(&mut state, call).map_err(Error::from) {
+                Err(error @ Error::Unusable(_)) => error,
+                answer => return answer,
+            };
+            *state = None;
+            errors.retain(|earlier| *earlier == error);
+            if errors.len() + 1 == CHECK_TRIES as usize {
+                return Err(error);
+            }
+            errors.push(error);
+            std::thread::sleep(RETRY_PAUSE);
+        }
+        let dir = self.disk.dir.display();
+        Err(Error::Unreachable(format!("the files in {dir} keep changing while they are being read")))
+    }
+
+    fn try_answer(&self, kept: &mut Option<State>, call: &Call) -> Result<Option<Reply>, Fault> {
+        let mut current = kept.take();
+        let state = loop {
+            let mut state = match current.take() {
+                Some(state) => state,
+                None => State::open(&self.disk, 0, || Ok(Index::in_memory()))?,
+            };
+            if state.catch_up()? {
+                break kept.insert(state);
+            }
+        };
+        match call {
+            Call::Read(read) => state.read(read).map(Some),
+            Call::Wait(until) => Ok(waits::trigger(&state.rules(), until)?.is_none().then_some(Reply::Done)),
+            _ => Ok(self.disk.writable().map(|()| Some(Reply::Done))?),
+        }
+    }
+}
+
+/// The error for every write, if the mount or the permissions keep this process from writing the store.
+fn write_refusal(dir: &Path) -> Result<Option<Error>, Error> {
+    let mut paths = vec![dir.to_owned(), Lock::path(dir), presence::folder(dir), dir.join("log")];
+    paths.extend(Segment::present(&Disk::local(dir))?.into_iter().map(|segment| segment.path(dir)));
+    for path in paths {
+        let allowed = accessat(CWD, &path, Access::WRITE_OK, AtFlags::EACCESS).map_err(std::io::Error::from);
+        if let Err(cause) = allowed
+            && matches!(cause.kind(), ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied)
+        {
+            let cause = failed("write", &path)(cause);
+            return Ok(Some(Error::Unusable(format!(
+                "the store in {} is read-only: {cause}",
+                dir.display()
+            ))));
+        }
+    }
+    Ok(None)
+}
