@@ -191,6 +191,13 @@ pub trait Store: Send + Sync {
     /// One run's line in the catalogue.
     async fn info(&self, run: &RunId) -> Result<RunInfo, Error>;
 
+    /// Whether the run's driver is known to be stopped, as by Ctrl-Z, and so keeps its lease without working.
+    /// A store whose leases run out need not tell.
+    #[doc(hidden)]
+    async fn is_driver_suspended(&self, _run: &RunId) -> Result<bool, Error> {
+        Ok(false)
+    }
+
     /// Lines of the catalogue, newest first.
     async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error>;
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::entry::{Origin, Owner};
+use super::entry::{HandleId, Origin, Owner};
 use crate::{
     Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Until,
 };
@@ -42,6 +42,8 @@ pub enum Read {
         after: u64,
     },
     Info(RunId),
+    /// Which handle has a live lease on the run.
+    Driver(RunId),
     List(Query),
     Snapshot(RunId),
     Inbox(RunId),
@@ -57,6 +59,7 @@ pub enum Reply {
     Sent(u64),
     Records(Vec<Bytes>),
     Info(RunInfo),
+    Driver(Option<HandleId>),
     Runs(Vec<RunInfo>),
     Snapshot(Option<Snapshot>),
     Inbox(Vec<Message>),

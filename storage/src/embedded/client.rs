@@ -10,10 +10,11 @@ use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::call::{self, Answer, Call, Job};
+use super::call::{self, Answer, Call, Job, Read};
 use super::codec;
 use super::files::failed;
-use super::limits::{GROUP_CALLS, HEARTBEAT, MISSED_HEARTBEATS};
+use super::handover;
+use super::limits::{GROUP_CALLS, HEARTBEAT, HEARTBEATS_BEFORE_HANDOVER, MISSED_HEARTBEATS};
 use super::presence::Lock;
 use super::wire::{self, Address, PROTOCOL, Reader, ToClient, ToHolder, Writer};
 use crate::Error;
@@ -149,13 +150,22 @@ impl Connection {
         }
     }
 
-    /// The next message. Silence fails the callers but keeps the connection, since a frozen holder may thaw.
+    /// The next message. A silent holder that is stopped is asked to give the store up.
+    /// Longer silence fails the callers but keeps the connection, since a frozen holder may thaw.
     async fn receive<T: serde::de::DeserializeOwned>(&self, reader: &mut Reader) -> Option<T> {
         let mut missed = 0;
         loop {
             match tokio::time::timeout(HEARTBEAT, reader.next()).await {
                 Ok(message) => return codec::decode(&message?.ok()?).ok(),
                 Err(_) => missed += 1,
+            }
+            let has_callers = !self.0.callers().waiting.is_empty();
+            if missed >= HEARTBEATS_BEFORE_HANDOVER
+                && has_callers
+                && handover::ask_stopped_holder(&self.0.dir)
+            {
+                // An idle holder sees the request only when a call wakes its thread.
+                self.0.submit(Job::new(Arc::new(Call::Read(Read::Ready))).0);
             }
             if missed % MISSED_HEARTBEATS == 0 {
                 self.0.fail_all(&Lock::silent_holder(&self.0.dir));

@@ -11,7 +11,9 @@ use std::sync::{PoisonError, RwLock};
 use super::bundle::{self, Bundle, END};
 use super::fault::{Fault, contain};
 use super::files;
-use super::limits::{BUNDLE_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_REOPEN_BYTES};
+use super::limits::{
+    BUNDLE_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_CLOSE_TRIES, SLED_REOPEN_BYTES,
+};
 use crate::Error;
 
 /// The key of the current bundles' checksums. It is above every bundle's.
@@ -210,6 +212,18 @@ pub fn discard(path: &Path) -> Result<(), Error> {
     // One that failed was never closed, and would keep its space for as long as this process lives.
     let _ = files::private().truncate(true).open(path.join("db"));
     files::remove(path)
+}
+
+/// Waits briefly until sled's threads have let go of a database that was closed.
+pub fn await_unlocked(path: &Path) {
+    let Ok(file) = std::fs::File::open(path.join("db")) else { return };
+    for _ in 0..SLED_CLOSE_TRIES {
+        if file.try_lock().is_ok() {
+            let _ = file.unlock();
+            return;
+        }
+        std::thread::sleep(RETRY_PAUSE);
+    }
 }
 
 fn open_trees(path: &Path) -> sled::Result<Trees> {

@@ -11,23 +11,31 @@ use super::call::{Answer, Call, Job, Write};
 use super::client::{Client, Ticket};
 use super::entry::{HandleId, Origin};
 use super::files::{self, failed};
+use super::handover::{self, Request};
 use super::holder::Holder;
-use super::limits::{HEARTBEAT, RETRIES, RETRY_PAUSE};
+use super::limits::{HEARTBEAT, RETRIES, RETRIES_BEFORE_HANDOVER, RETRY_PAUSE};
 use super::presence::{Lock, Presence};
 use crate::Error;
 
 pub struct Handle {
     pub id: HandleId,
-    dir: PathBuf,
+    pub dir: PathBuf,
     /// `None` once closed.
     open: tokio::sync::Mutex<Option<Open>>,
     writes: Mutex<Writes>,
 }
 
-/// The presence is dropped first, so that the next holder finds this handle's leases ended.
+/// The presence is dropped last, so that a holder that is stopped while it closes can still be found.
 struct Open {
-    _presence: Presence,
     role: Option<Role>,
+    presence: Presence,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        // The next holder must find this handle's leases ended.
+        self.presence.unlock();
+    }
 }
 
 enum Role {
@@ -54,9 +62,11 @@ impl Handle {
     pub fn new(dir: &Path) -> Result<Handle, Error> {
         files::create_folder(dir)?;
         let dir = dir.canonicalize().map_err(failed("find", dir))?;
+        // A killed process with the same pid may have left a request behind.
+        Request::to_this_process(&dir).remove();
         let presence = Presence::announce(&dir)?;
         let id = presence.handle;
-        let open = Some(Open { _presence: presence, role: None });
+        let open = Some(Open { role: None, presence });
         Ok(Handle { id, dir, open: open.into(), writes: Mutex::default() })
     }
 
@@ -91,6 +101,9 @@ impl Handle {
                 }
             }
             tries += 1;
+            if tries % RETRIES_BEFORE_HANDOVER == 0 {
+                handover::ask_stopped_holder(&self.dir);
+            }
             Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
         }
         Err(Lock::silent_holder(&self.dir))
@@ -110,7 +123,12 @@ impl Handle {
         });
         if role.is_none() {
             *role = match Lock::take(&self.dir)? {
-                Some(lock) => Some(Role::Holder(Holder::start(&self.dir, self.id, lock)?)),
+                Some(lock) => {
+                    let started = Holder::start(&self.dir, self.id, lock);
+                    Some(Role::Holder(
+                        started.inspect_err(|_| Request::to_this_process(&self.dir).complete())?,
+                    ))
+                }
                 None => Client::connect(&self.dir).await?.map(Role::Client),
             };
         }

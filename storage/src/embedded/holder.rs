@@ -12,12 +12,14 @@ use super::call::{self, Answer, Call, Job, Queue, Reply, Write};
 use super::disk::Disk;
 use super::entry::HandleId;
 use super::files::failed;
+use super::handover::Request;
 use super::limits::{GROUP_CALLS, INDEX_DELAY, WAIT_SWEEP};
 use super::presence::{self, Lock};
 use super::server::Server;
 use super::state::State;
 use super::steward::Steward;
 use super::waits::{self, Waits};
+use super::{database, index};
 use crate::Error;
 
 /// Dropping it blocks until the index is saved and the lock is free.
@@ -32,8 +34,10 @@ impl Holder {
         presence::sweep(dir)?;
         let (queue, jobs) = mpsc::channel();
         let server = Server::start(dir, queue.clone())?;
+        let (handover, index) = (Request::to_this_process(dir), index::path(dir));
         let worker = Worker {
             dir: dir.to_owned(),
+            handover: handover.clone(),
             queue: queue.clone(),
             steward: Steward::new(Disk::local(dir), own),
             waits: Waits::default(),
@@ -43,7 +47,12 @@ impl Holder {
         let thread = thread::Builder::new().name("store".into()).spawn(move || {
             worker.run(jobs);
             drop(server);
+            if handover.is_pending() {
+                // If this process stopped with sled's lock, the next holder would have to rebuild the index.
+                database::await_unlocked(&index);
+            }
             drop(lock);
+            handover.complete();
         });
         Ok(Holder { queue, thread: Some(thread.map_err(failed("start a thread for", dir))?) })
     }
@@ -66,6 +75,7 @@ impl Drop for Holder {
 
 struct Worker {
     dir: PathBuf,
+    handover: Request,
     queue: Queue,
     steward: Steward,
     waits: Waits,
@@ -81,6 +91,10 @@ impl Worker {
         loop {
             let slice_at = self.compacting.first().map(|_| Instant::now());
             let (group, stop) = next_group(&jobs, [sweep_at, index_at, slice_at].into_iter().flatten().min());
+            if self.handover.is_pending() {
+                self.release_abandoned_leases(group.into_iter().chain(jobs.try_iter().flatten()));
+                break;
+            }
             if !group.is_empty() {
                 self.serve(group);
                 // Leaving frees the lock for a repair, and lets the next call try afresh.
@@ -112,6 +126,16 @@ impl Worker {
             }
         }
         self.steward.close();
+    }
+
+    /// Of the calls that are left at a handover, serves only the releases that nobody would send again.
+    /// The rest are dropped, which sends their callers to the next holder.
+    fn release_abandoned_leases(&mut self, left: impl Iterator<Item = Job>) {
+        let is_abandoned_release =
+            |job: &Job| job.caller.is_closed() && matches!(*job.call, Call::Write(_, Write::Release(_)));
+        let mut releases: Vec<Job> = left.filter(is_abandoned_release).collect();
+        releases.extend(self.unreleased.drain(..).map(|call| Job::new(call).0));
+        self.serve(releases);
     }
 
     fn compact(&mut self) {

@@ -41,7 +41,15 @@ pub const QUIET_WAITS: usize = 256;
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// Heartbeats missed in a row after which the holder counts as frozen.
 pub const MISSED_HEARTBEATS: u32 = 5;
+/// Heartbeats missed in a row after which a client looks whether the holder has been stopped.
+pub const HEARTBEATS_BEFORE_HANDOVER: u32 = 2;
+/// How long a process that has sent itself SIGSTOP allows for that to take effect.
+pub const STOP_DELAY: Duration = Duration::from_millis(200);
 /// The pause between tries at a lock that is changing hands.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(4);
 /// How many such tries are made. Counted and not timed, so that a process that was itself stopped blames nobody.
 pub const RETRIES: u32 = 1000;
+/// After every so many of them, a client looks whether the holder was stopped while it opened or closed the store.
+pub const RETRIES_BEFORE_HANDOVER: u32 = 100;
+/// How many times a holder that hands over looks whether sled has released its own lock.
+pub const SLED_CLOSE_TRIES: u32 = 250;

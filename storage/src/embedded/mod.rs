@@ -3,6 +3,7 @@
 //! A call goes from `handle` to the `holder`'s thread, directly or by way of `client` and `server`.
 //! There `rules` turns it into an `entry`, `log` makes that durable, and `tables` folds it into the `index`.
 //! A prune's `compaction` writes a `copy` of the log. So does a `survey`, from all that a `scan` finds in a damaged one.
+//! A holder that has been stopped is made to give the store up by a `handover`.
 //! A process that cannot write the folder answers its own reads from the log, in `read_only`.
 
 mod bundle;
@@ -20,6 +21,7 @@ mod files;
 mod findings;
 mod frame;
 mod handle;
+mod handover;
 mod holder;
 mod index;
 mod limits;
@@ -27,6 +29,7 @@ mod log;
 mod manifest;
 mod position;
 mod presence;
+mod process;
 mod read_only;
 mod rules;
 mod scan;
@@ -202,6 +205,15 @@ impl Store for Embedded {
 
     async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
         reply!(Info, self.ask(Read::Info(run.clone())))
+    }
+
+    async fn is_driver_suspended(&self, run: &RunId) -> Result<bool, Error> {
+        let driver = reply!(Driver, self.ask(Read::Driver(run.clone())))?;
+        let dir = match &self.mode {
+            Mode::Writable(handle) => &handle.dir,
+            Mode::ReadOnly(read_only) => read_only.dir(),
+        };
+        Ok(driver.is_some_and(|handle| presence::is_suspended(dir, handle)))
     }
 
     async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error> {

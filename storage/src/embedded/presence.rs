@@ -1,11 +1,15 @@
 //! Which handles are alive. Each keeps a file locked, and the kernel unlocks it when the process ends.
+//! The file holds the process's pid.
 
 use std::fs::{self, File, TryLockError};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+
+use rustix::process::Pid;
 
 use super::entry::HandleId;
 use super::files::{self, failed};
+use super::process;
 use crate::Error;
 
 /// The folder of the handles' files and the holder's socket. Only the store's owner can enter it.
@@ -21,7 +25,7 @@ fn path_of(dir: &Path, handle: HandleId) -> PathBuf {
 pub struct Presence {
     pub handle: HandleId,
     path: PathBuf,
-    _locked: File,
+    file: File,
 }
 
 impl Presence {
@@ -35,9 +39,16 @@ impl Presence {
             if try_lock(file.try_lock(), &path)?
                 && file.metadata().map_err(failed("inspect", &path))?.nlink() > 0
             {
-                return Ok(Presence { handle, path, _locked: file });
+                // The pid only matters if this process gets stopped, so a full disk need not fail the open.
+                let _ = file.write_all_at(std::process::id().to_string().as_bytes(), 0);
+                return Ok(Presence { handle, path, file });
             }
         }
+    }
+
+    /// Ends the handle's leases. Its pid can still be found until this is dropped.
+    pub fn unlock(&self) {
+        let _ = self.file.unlock();
     }
 }
 
@@ -71,11 +82,30 @@ pub fn seems_alive(dir: &Path, handle: HandleId) -> bool {
     }
 }
 
+/// Whether the handle's process is stopped, as by Ctrl-Z.
+pub fn is_suspended(dir: &Path, handle: HandleId) -> bool {
+    pid_of(dir, handle)
+        .is_some_and(|pid| process::is_stopped(pid) && process::has_lock(pid, &path_of(dir, handle)))
+}
+
+/// The pids that the handles' files give. Some may be of processes that have ended.
+pub fn processes(dir: &Path) -> impl Iterator<Item = Pid> {
+    handles(dir).unwrap_or_default().into_iter().filter_map(|handle| pid_of(dir, handle))
+}
+
+fn pid_of(dir: &Path, handle: HandleId) -> Option<Pid> {
+    let pid: u32 = fs::read_to_string(path_of(dir, handle)).ok()?.parse().ok()?;
+    Pid::from_raw(pid.try_into().ok()?)
+}
+
+fn handles(dir: &Path) -> Result<Vec<HandleId>, Error> {
+    let names = files::names(&folder(dir))?;
+    Ok(names.iter().filter_map(|name| HandleId::from_str_radix(name, 16).ok()).collect())
+}
+
 /// Removes the files that killed processes left.
 pub fn sweep(dir: &Path) -> Result<(), Error> {
-    let names = files::names(&folder(dir))?;
-    let mut handles = names.iter().filter_map(|name| HandleId::from_str_radix(name, 16).ok());
-    handles.try_for_each(|handle| is_alive(dir, handle).map(drop))
+    handles(dir)?.into_iter().try_for_each(|handle| is_alive(dir, handle).map(drop))
 }
 
 /// The lock that makes a handle the holder.
@@ -88,8 +118,6 @@ impl Lock {
 
     /// `None` if another handle has it.
     pub fn take(dir: &Path) -> Result<Option<Lock>, Error> {
-        use std::os::unix::fs::FileExt;
-
         let path = Lock::path(dir);
         let file = files::private().create(true).open(&path).map_err(failed("open", &path))?;
         if !try_lock(file.try_lock(), &path)? {
@@ -98,6 +126,11 @@ impl Lock {
         // The pid only serves an error message, so a full disk need not stop the open.
         let _ = file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
         Ok(Some(Lock(file)))
+    }
+
+    /// The same kind of lock on another file. `None` if it cannot be had just now.
+    pub fn on(file: File) -> Option<Lock> {
+        file.try_lock().ok().map(|()| Lock(file))
     }
 
     /// Whether some handle has it. This changes no file.

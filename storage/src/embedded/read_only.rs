@@ -62,6 +62,10 @@ impl ReadOnly {
         }
     }
 
+    pub fn dir(&self) -> &Path {
+        &self.disk.dir
+    }
+
     pub fn close(&self) {
         self.is_closed.store(true, SeqCst);
     }

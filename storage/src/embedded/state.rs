@@ -201,6 +201,10 @@ impl State {
             Read::Ready => Reply::Done,
             Read::Records { run, after } => Reply::Records(self.records(run, *after)?),
             Read::Info(run) => Reply::Info(self.info(run.clone(), self.rules().head(run)?)?),
+            Read::Driver(run) => {
+                let rules = self.rules();
+                Reply::Driver(rules.driver(&rules.head(run)?)?.map(|owner| owner.handle))
+            }
             Read::List(query) => {
                 let line = |run: String| self.tables.known(&run).and_then(|head| self.info(RunId(run), head));
                 let runs =
@@ -319,7 +323,10 @@ impl State {
             return Ok(());
         }
         let receipts = &mut self.tables.progress.receipts;
-        receipts.retain(|&handle, _| presence::is_alive(&self.disk.dir, handle).unwrap_or(true));
+        // The holder's own file is unlocked while it closes, and must not be removed as stale.
+        receipts.retain(|&handle, _| {
+            handle == self.own || presence::is_alive(&self.disk.dir, handle).unwrap_or(true)
+        });
         self.unindexed_bytes = 0;
         self.tables.set_mark(self.log.mark());
         if self.retry_index_at.take().is_none() {

@@ -17,7 +17,7 @@ use super::call::{Answer, Call};
 use super::{codec, presence};
 
 /// Rises whenever a message changes shape. The holder's first message is this number alone.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 const SOCKET: &str = "socket";
 
 #[derive(Serialize, Deserialize)]

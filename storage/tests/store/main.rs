@@ -6,11 +6,13 @@
 mod bed;
 mod contract;
 mod export;
+mod other;
 mod postgres;
 mod processes;
 mod read_only;
 mod recovery;
 mod support;
+mod suspended;
 
 use std::sync::Arc;
 

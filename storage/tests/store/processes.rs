@@ -1,85 +1,17 @@
-//! Several processes on one embedded store. The others are this test binary, run again with a role.
+//! Several processes on one embedded store.
 
-use std::path::Path;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rollbook_storage::{Embedded, Error, Query, Store, Until};
-use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
+use rustix::process::Signal;
 use tempfile::tempdir;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::process::Command;
 
+use crate::other::Other;
 use crate::support::*;
-
-struct Other {
-    process: Child,
-    lines: Lines<BufReader<ChildStdout>>,
-}
-
-impl Other {
-    /// Returns once the process has opened the store and created the run `run`.
-    async fn start(dir: &Path, role: &str, run: &str) -> Other {
-        let mut process = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "processes::other_process", "--ignored", "--nocapture"])
-            .envs([("STORE_TEST_ROLE", role), ("STORE_TEST_RUN", run)])
-            .current_dir(dir)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap();
-        let mut other = Other { lines: BufReader::new(process.stdout.take().unwrap()).lines(), process };
-        assert_eq!(other.hear().await.as_deref(), Some("ready"));
-        other
-    }
-
-    async fn hear(&mut self) -> Option<String> {
-        loop {
-            if let Some((_, said)) = soon(self.lines.next_line()).await.unwrap()?.split_once("said: ") {
-                return Some(said.to_owned());
-            }
-        }
-    }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.process.id().unwrap() as i32).unwrap(), signal).unwrap();
-    }
-}
-
-#[tokio::test]
-#[ignore = "the other process of the tests in this file"]
-async fn other_process() {
-    let (Ok(role), Ok(run)) = (std::env::var("STORE_TEST_ROLE"), std::env::var("STORE_TEST_RUN")) else {
-        return;
-    };
-    let store = Embedded::open(Path::new("."), "other").await.unwrap();
-    let lease = store.create(&id(&run), "other", commit(0, &["0"])).await.unwrap();
-    let _oversize_is_not_fatal = tokio::signal::unix::signal(Signal::XFSZ.as_raw().into()).unwrap();
-    let limit_files = |current| setrlimit(Resource::Fsize, Rlimit { current, maximum: None }).unwrap();
-    if role == "fail a write" {
-        limit_files(Some(1 << 20));
-        assert!(store.append(&lease, commit(1, &[&"x".repeat(2 << 20)])).await.is_err());
-        limit_files(Some(0));
-        let error = store.release(&lease).await.unwrap_err().to_string();
-        assert!(error.contains("cannot write") && error.contains("00000001.log"), "{error}");
-        limit_files(None);
-    }
-    println!("said: ready");
-    if role == "append" {
-        for n in 1.. {
-            store.append(&lease, commit(n, &[&n.to_string()])).await.unwrap();
-            println!("said: {n}");
-        }
-    }
-    tokio::io::stdin().read_to_end(&mut Vec::new()).await.unwrap();
-}
-
-fn count_to(end: usize) -> Vec<String> {
-    (0..end).map(|n| n.to_string()).collect()
-}
 
 /// Makes every kind of write until told to stop, then checks that each took effect once.
 async fn work(store: &dyn Store, name: String, stop: &AtomicBool) {
@@ -168,7 +100,7 @@ async fn a_lease_ends_with_its_process_and_wakes_a_wait() {
 }
 
 #[tokio::test]
-async fn a_frozen_holder_is_named_while_a_long_wait_on_a_live_one_goes_on() {
+async fn a_frozen_holder_that_cannot_hand_over_is_named_while_a_long_wait_on_a_live_one_goes_on() {
     let (dir, calm) = (tempdir().unwrap(), tempdir().unwrap());
     let (calm_holder, calm_client) = (open(calm.path()).await, open(calm.path()).await);
     let long_wait = calm_client.wait(Until::CellChanges { key: "k".into(), version: 0 });
@@ -176,9 +108,14 @@ async fn a_frozen_holder_is_named_while_a_long_wait_on_a_live_one_goes_on() {
     let freeze = async {
         let holder = Other::start(dir.path(), "idle", "r").await;
         let (store, run) = (open(dir.path()).await, id("s"));
+        // A holder in another container gives a pid that means another process here.
+        for file in std::fs::read_dir(dir.path().join("live")).unwrap().map(|entry| entry.unwrap().path()) {
+            if file.is_file() {
+                std::fs::write(file, std::process::id().to_string()).unwrap();
+            }
+        }
         holder.signal(Signal::STOP);
-        let pid = Pid::from_raw(holder.process.id().unwrap() as i32);
-        rustix::process::waitpid(pid, rustix::process::WaitOptions::UNTRACED).unwrap();
+        rustix::process::waitpid(Some(holder.pid()), rustix::process::WaitOptions::UNTRACED).unwrap();
         let (create, reopen) =
             tokio::join!(store.create(&run, "web", commit(0, &[])), Embedded::open(dir.path(), "late"));
         for error in [create.unwrap_err(), reopen.unwrap_err()] {

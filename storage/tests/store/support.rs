@@ -45,3 +45,7 @@ pub async fn listed(store: &dyn Store, query: Query) -> Vec<String> {
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(120), future).await.expect("no end in two minutes")
 }
+
+pub fn count_to(end: usize) -> Vec<String> {
+    (0..end).map(|n| n.to_string()).collect()
+}

@@ -1,0 +1,93 @@
+//! Gets the store back from a holder that has been stopped, by Ctrl-Z or SIGSTOP.
+//!
+//! The lock cannot be taken from it, because it may be in the middle of a write. So a process that waits for it
+//! leaves a request in `live/yield-PID` and continues it with SIGCONT. The holder looks for that file before
+//! each group of calls. It closes the store, releases the lock, removes the request and stops itself again.
+//! When its user continues it, its calls go to the next holder, as after any other change of holder.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use rustix::process::{Pid, Signal, getpid, kill_process};
+
+use super::limits::{RETRIES, RETRY_PAUSE, STOP_DELAY};
+use super::presence::{self, Lock};
+use super::{files, process};
+
+/// The request that a certain process give up a store. It is made for as long as its file exists.
+#[derive(Clone)]
+pub struct Request {
+    dir: PathBuf,
+    holder: Pid,
+    path: PathBuf,
+}
+
+/// Asks the holder to give the store up, if it is stopped and this process may signal it. Says whether it did.
+pub fn ask_stopped_holder(dir: &Path) -> bool {
+    let is_stopped_holder =
+        |pid: &Pid| process::is_stopped(*pid) && process::has_lock(*pid, &Lock::path(dir));
+    let Some(holder) = presence::processes(dir).find(is_stopped_holder) else { return false };
+    let request = Request::to(dir, holder);
+    let Some(_turn) = request.take_turn() else { return false };
+    if !is_stopped_holder(&holder) || files::private().create(true).open(&request.path).is_err() {
+        return false;
+    }
+    if kill_process(holder, Signal::CONT).is_err() {
+        request.remove();
+        return false;
+    }
+    let _ = thread::Builder::new().name("store-handover".into()).spawn(move || request.follow_up());
+    true
+}
+
+impl Request {
+    fn to(dir: &Path, holder: Pid) -> Request {
+        Request { dir: dir.to_owned(), holder, path: presence::folder(dir).join(format!("yield-{holder}")) }
+    }
+
+    pub fn to_this_process(dir: &Path) -> Request {
+        Request::to(dir, getpid())
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// Says whether the request was pending.
+    pub fn remove(&self) -> bool {
+        fs::remove_file(&self.path).is_ok()
+    }
+
+    /// Stops this process again if it was only continued to give the store up. The lock must be released first.
+    pub fn complete(&self) {
+        if self.remove() && kill_process(self.holder, Signal::STOP).is_ok() {
+            // The signal may take a moment to stop every thread. Until this returns, the handle makes no call.
+            thread::sleep(STOP_DELAY);
+        }
+    }
+
+    /// Keeps other waiters from signalling, until it is dropped. Otherwise a late one could continue a process
+    /// that has already given the store up, and nothing would stop that process again.
+    fn take_turn(&self) -> Option<Lock> {
+        Lock::on(File::open(presence::folder(&self.dir)).ok()?)
+    }
+
+    /// Continues the holder again each time that it stops too early. That happens when it is reading from its
+    /// terminal, which a background job may not do.
+    fn follow_up(self) {
+        for _ in 0..RETRIES {
+            thread::sleep(RETRY_PAUSE);
+            let Some(_turn) = self.take_turn() else { continue };
+            let is_stopped = process::is_stopped(self.holder);
+            if !self.is_pending() {
+                return;
+            }
+            if is_stopped && process::has_lock(self.holder, &Lock::path(&self.dir)) {
+                let _ = kill_process(self.holder, Signal::CONT);
+            } else if is_stopped {
+                self.remove();
+            }
+        }
+    }
+}
