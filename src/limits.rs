@@ -67,3 +67,8 @@ pub const SERVER_PATIENCE: Duration = Duration::from_secs(60);
 
 /// How long a server that is told to stop waits for its steps' requests. Kubernetes kills a pod after 30 seconds.
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
+
+/// Progress and log lines that may wait for a reader. Further ones are left out.
+pub const UNREAD_OUTPUT_BYTES: usize = 8 << 20;
+/// How long a process that was told to leave waits for that reader.
+pub const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(1);

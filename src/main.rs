@@ -12,9 +12,11 @@ mod remote;
 mod server;
 mod terminal;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
 use tracing_subscriber::EnvFilter;
+
+use crate::error::Exit;
 
 /// It takes a fifth off a busy server's processor time.
 #[global_allocator]
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     }
     let cli = cli::Cli::read();
     trace(&cli);
+    let is_server = matches!(cli.command, cli::Command::Serve(_));
     // A definition is walked on the stack, and a server does that away from the main thread.
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
     let result = runtime.map_err(error::Error::from).and_then(|runtime| {
@@ -34,7 +37,10 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         result
     });
-    result.unwrap_or_else(terminal::report).into()
+    let exit = result.unwrap_or_else(terminal::report);
+    let was_told_to_leave = is_server || matches!(exit, Exit::Interrupted | Exit::Terminated);
+    terminal::stderr::drain(if was_told_to_leave { limits::LAST_OUTPUT_PATIENCE } else { Duration::MAX });
+    exit.into()
 }
 
 fn trace(cli::Cli { command, options }: &cli::Cli) {
@@ -48,7 +54,7 @@ fn trace(cli::Cli { command, options }: &cli::Cli) {
     let subscriber = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(filter))
         .with_ansi(std::io::stderr().is_terminal())
-        .with_writer(std::io::stderr)
+        .with_writer(|| terminal::stderr::Stderr)
         .log_internal_errors(false);
     if is_server && options.json { subscriber.json().flatten_event(true).init() } else { subscriber.init() }
 }

@@ -17,7 +17,7 @@ pub fn proposal(File { file, inputs }: File, Members { only, exclude }: Members)
 
 fn warn(draft: &Draft) {
     for warning in draft.submission.definition.warnings() {
-        terminal::note(format!("warning: {}", terminal::harmless(&warning)));
+        terminal::note(format!("warning: {warning}"));
     }
 }
 
@@ -34,7 +34,8 @@ impl Call {
         if self.printer.json {
             return self.printer.print(&Validated::of(&definition), String::new);
         }
-        terminal::raw(format!("{} is valid: {} {}\n", path.display(), definition.kind(), definition.name))
+        let verdict = format!("{} is valid: {} {}\n", path.display(), definition.kind(), definition.name);
+        terminal::raw(terminal::harmless(&verdict).as_bytes())
     }
 
     pub(super) async fn plan(&self, file: File, members: Members, folder: Folder) -> Result<(), Error> {

@@ -74,7 +74,7 @@ impl Call {
             reason: why.reason,
             ..proposal(file, Members::default())
         })?;
-        note(terminal::plan::destruction(&self.desk().await?.plan(&draft).await?));
+        terminal::styled_note(&terminal::plan::destruction(&self.desk().await?.plan(&draft).await?));
         if !yes && !confirm(&format!("Destroy all that {} owns?", draft.submission.definition.name)).await? {
             return Ok(Exit::Failure);
         }

@@ -1,6 +1,9 @@
 //! The commands that show runs.
 
-use std::cell::{Cell, RefCell};
+use std::{
+    cell::{Cell, RefCell},
+    io::IsTerminal,
+};
 
 use chrono::{Local, NaiveDateTime, NaiveTime, Utc};
 use rollbook_storage::RunId;
@@ -46,7 +49,7 @@ impl Call {
         let query = HistoryQuery { member, step, brief, ..HistoryQuery::default() };
         let Some(run) = run else { return self.history_of_every_run(query).await };
         let text = |line: &Line| match self.printer.json {
-            true => format!("{}\n", json!(line)),
+            true => terminal::harmless_json(format!("{}\n", json!(line))),
             false => terminal::line::in_history(line),
         };
         let shown = Cell::new(0);
@@ -81,7 +84,7 @@ impl Call {
         }
         let text = |(run, mut line): (String, Line)| {
             line.fields.insert("run_id".into(), run.into());
-            format!("{}\n", json!(line))
+            terminal::harmless_json(format!("{}\n", json!(line)))
         };
         terminal::raw(found.into_iter().map(text).collect::<String>())
     }
@@ -110,7 +113,10 @@ impl Call {
                 terminal::raw(terminal::harmless(&format!("==> {member}{} <==\n", log.message)).as_bytes())?;
             }
             for stream in [&log.stdout, &log.stderr].into_iter().filter(|stream| !stream.is_empty()) {
-                terminal::raw(format!("{}\n", stream.strip_suffix('\n').unwrap_or(stream)))?;
+                // A file or a pipe gets the output as it was printed.
+                let stream =
+                    if std::io::stdout().is_terminal() { terminal::harmless(stream) } else { stream.into() };
+                terminal::raw(format!("{}\n", stream.strip_suffix('\n').unwrap_or(&stream)))?;
             }
         }
         Ok(())

@@ -17,17 +17,41 @@ use self::{desk::Desk, interrupts::Interrupts};
 use crate::{
     cli::{Cli, Command, Options, StoreCommand},
     error::{Error, Exit},
-    operations::{Action, Book, Order},
+    operations::{Action, Book, Location, Order},
     remote::Remote,
     server::{Server, Settings},
-    terminal::Printer,
+    terminal::{Printer, note},
 };
 
 /// What every command has at hand. The store is only opened by those that need it.
 struct Call {
     options: Options,
     printer: Printer,
+    absence: Absence,
     desk: tokio::sync::OnceCell<Desk>,
+}
+
+/// What a command does where there is no store.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Absence {
+    /// It makes one.
+    Create,
+    /// It finds no runs, and says why, since `--store` may be mistyped.
+    Mention,
+    /// It needs none.
+    Ignore,
+}
+
+impl Absence {
+    fn of(command: &Command) -> Self {
+        match command {
+            Command::Run { .. } | Command::Submit(_) | Command::Destroy(_) | Command::Serve(_) => {
+                Self::Create
+            }
+            Command::Plan { .. } | Command::Rehearse(_) => Self::Ignore,
+            _ => Self::Mention,
+        }
+    }
 }
 
 impl Call {
@@ -35,7 +59,17 @@ impl Call {
         let Options { store, connection, .. } = &self.options;
         let open = async || match &connection.server {
             Some(url) => Remote::new(url, connection, store.as_deref()).map(Desk::Server),
-            None => Book::open(store.as_deref()).await.map(Desk::Store),
+            None if self.absence == Absence::Create => Book::open(store.as_deref()).await.map(Desk::Store),
+            None => {
+                let book = Book::open_existing(store.as_deref()).await?;
+                if book.is_stand_in() && self.absence == Absence::Mention {
+                    note(format!(
+                        "There is no store in {}. The first run makes it.",
+                        Location::of(store.as_deref())?
+                    ));
+                }
+                Ok(Desk::Store(book))
+            }
         };
         self.desk.get_or_try_init(open).await
     }
@@ -60,7 +94,12 @@ impl Call {
 }
 
 pub async fn execute(Cli { command, options }: Cli) -> Result<Exit, Error> {
-    let call = Call { printer: Printer { json: options.json }, options, desk: Default::default() };
+    let call = Call {
+        printer: Printer { json: options.json },
+        options,
+        absence: Absence::of(&command),
+        desk: Default::default(),
+    };
     let result = dispatch(&call, command).await;
     if let Some(Desk::Store(book)) = call.desk.get() {
         book.close().await;

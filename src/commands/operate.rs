@@ -37,7 +37,7 @@ impl Call {
         if only_plan {
             return self.printer.print(&plan, text).map(|()| Exit::Success);
         }
-        note(text());
+        terminal::styled_note(&text());
         if !yes && !confirm(&format!("Roll back run {id}?")).await? {
             return Ok(Exit::Failure);
         }

@@ -11,7 +11,7 @@ use crate::{
     cli::{Members, Rehearse},
     error::Error,
     limits::TIMED_RUNS,
-    operations::{HistoryQuery, Location, RunQuery},
+    operations::{HistoryQuery, RunQuery},
     terminal,
 };
 
@@ -28,11 +28,6 @@ impl Call {
 
     async fn timings(&self, definition: &Definition) -> Result<Timings, Error> {
         let timings = RefCell::new(Timings::default());
-        if self.options.connection.server.is_none()
-            && Location::of(self.options.store.as_deref())?.is_vacant()
-        {
-            return Ok(timings.into_inner());
-        }
         let desk = self.desk().await?;
         let (name, kind) = (Some(definition.name.clone()), Some(definition.kind().to_owned()));
         let learn = |lines: Vec<Line>| {

@@ -4,16 +4,23 @@ use std::{
     fs::File,
     io::{self, BufReader, BufWriter, IsTerminal, Seek},
     os::fd::AsFd,
+    sync::Arc,
 };
 
+use rollbook_engine::{Actor, runtime};
 use rollbook_storage::{
-    Embedded, Error as StoreError,
+    Embedded, Query, Store,
     export::{self, Imported, Tally},
 };
+use rollbook_workflows::run::{Run, Signal};
 use serde_json::json;
 
 use super::Call;
-use crate::{error::Error, operations::Location, terminal::note};
+use crate::{
+    error::Error,
+    operations::{Location, no_store, user},
+    terminal::note,
+};
 
 impl From<export::Error> for Error {
     fn from(error: export::Error) -> Self {
@@ -51,6 +58,20 @@ fn input() -> io::Result<File> {
     })
 }
 
+/// Fills a store. Its unfinished runs wait for `resume`, since an export may be older than the world.
+async fn fill(store: &Arc<dyn Store>, mut input: BufReader<File>) -> Result<Imported, Error> {
+    let warning =
+        runtime::letter::<Run>(&Signal::Imported, &Actor::new(user(), None)).map_err(io::Error::other)?;
+    let imported = export::import(&**store, &mut input, Some(warning)).await?;
+    // They are held up already. This makes `list` say so.
+    for run in store.list(Query { unfinished: true, ..Query::default() }).await? {
+        if let Err(error) = runtime::record_inbox::<Run>(store.clone(), &run.id).await {
+            tracing::warn!("{error}");
+        }
+    }
+    Ok(imported)
+}
+
 impl Call {
     fn location(&self) -> Result<Location, Error> {
         if self.options.connection.server.is_some() {
@@ -65,7 +86,7 @@ impl Call {
         if let Location::Folder(folder) = &location
             && !Embedded::exists(folder)
         {
-            return Err(StoreError::Unusable(format!("there is no store in {}", folder.display())).into());
+            return Err(no_store(&location));
         }
         Ok(location)
     }
@@ -73,7 +94,8 @@ impl Call {
     pub(super) async fn export(&self) -> Result<(), Error> {
         let location = self.existing_location()?;
         let mut output = BufWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
-        let (store, _) = location.open().await?;
+        let name = location.to_string();
+        let (store, _) = location.open_existing().await?.ok_or_else(|| no_store(&name))?;
         let exported = export::export(&*store, &mut output).await;
         store.close().await;
         let tally = exported?;
@@ -91,16 +113,19 @@ impl Call {
             ));
         }
         let location = self.location()?;
-        let mut input = BufReader::new(input()?);
+        let input = BufReader::new(input()?);
         let (store, _) = location.open().await?;
-        let imported = export::import(&*store, &mut input).await;
+        let imported = fill(&store, input).await;
         store.close().await;
         let (tally, is_new) = match imported? {
             Imported::Now(tally) => (tally, true),
             Imported::Before(tally) => (tally, false),
         };
         if is_new && tally.unfinished > 0 {
-            note("Use only this store from now on: a run that goes on in both makes its changes twice.");
+            note(
+                "The unfinished runs are paused, since each may have gone further after the export was made. Check that, and \
+then `rollbook resume` it.\nUse only this store from now on: a run that goes on in both makes its changes twice.",
+            );
         }
         let Tally { runs, unfinished, records } = tally;
         let result = json!({"imported": is_new, "runs": runs, "unfinished": unfinished, "events": records});

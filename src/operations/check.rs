@@ -72,9 +72,15 @@ pub async fn check(store: Option<&Path>, folder: Option<PathBuf>) -> Result<Chec
     }
     if let Some(folder) = folder.filter(|_| findings.index.is_some() || !findings.damage.is_empty()) {
         let store = Embedded::open(&folder, "a check").await?;
-        store.mend().await?;
+        if !store.is_read_only() {
+            store.mend().await?;
+        }
     }
-    let book = Book::open(store).await?;
+    let book = Book::open_existing(store).await?;
+    if book.is_stand_in() {
+        book.close().await;
+        return Err(super::no_store(&super::Location::of(store)?));
+    }
     let replayed = book.replay_all(&mut checked).await;
     book.close().await;
     replayed.map(|()| checked)

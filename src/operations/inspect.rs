@@ -66,7 +66,10 @@ impl Book {
 
     pub async fn status_of(&self, reader: Reader<Run>) -> Result<Status, Error> {
         let driver = self.store.info(reader.run()).await?.driver;
-        Ok(Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()))
+        let unread = runtime::unread_signals::<Run>(&*self.store, reader.run()).await?;
+        let unread =
+            unread.iter().map(|(by, signal)| format!("{}, by {}", signal.command(), by.who)).collect();
+        Ok(Status { unread, ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()) })
     }
 
     async fn status_at(&self, info: &RunInfo, at: At) -> Result<Status, Error> {

@@ -1,6 +1,7 @@
 //! Which store `--store` names, and what belongs to it on this host.
 
 use std::{
+    fmt,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -24,6 +25,31 @@ pub fn default_folder() -> Result<PathBuf, Error> {
     Ok(state.ok_or_else(homeless)?.join("rollbook"))
 }
 
+pub fn no_store(location: &impl fmt::Display) -> Error {
+    rollbook_storage::Error::Unusable(format!("there is no store in {location}")).into()
+}
+
+/// A store, and the folder on this host for its spool.
+pub type Opened = (Arc<dyn Store>, PathBuf);
+
+fn driver() -> String {
+    format!("process {} on {}", std::process::id(), host_name())
+}
+
+fn with_spool(store: Postgres) -> Result<Opened, Error> {
+    let folder = default_folder()?.join("postgres").join(store.id());
+    Ok((Arc::new(store), folder))
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(folder) => folder.display().fmt(f),
+            Self::Database(target) => target.fmt(f),
+        }
+    }
+}
+
 impl Location {
     pub fn of(store: Option<&Path>) -> Result<Self, Error> {
         let Some(store) = store else { return default_folder().map(Self::Folder) };
@@ -42,22 +68,24 @@ impl Location {
             .map_err(|error| Error::Usage(format!("--store: {error}")))
     }
 
-    /// Whether it is a folder in which no store has been made. Opening it would make one.
-    pub fn is_vacant(&self) -> bool {
-        matches!(self, Self::Folder(folder) if !Embedded::exists(folder))
+    /// Opens the store, and makes it if there is none.
+    pub async fn open(self) -> Result<Opened, Error> {
+        match self {
+            Self::Folder(folder) => Ok((Arc::new(Embedded::open(&folder, &driver()).await?), folder)),
+            Self::Database(target) => with_spool(Box::pin(Postgres::open(*target, &driver())).await?),
+        }
     }
 
-    /// The store, and the folder on this host for its spool.
-    pub async fn open(self) -> Result<(Arc<dyn Store>, PathBuf), Error> {
-        let driver = format!("process {} on {}", std::process::id(), host_name());
-        Ok(match self {
-            Self::Folder(folder) => (Arc::new(Embedded::open(&folder, &driver).await?), folder),
+    /// Opens the store if there is one, and otherwise leaves nothing behind.
+    pub async fn open_existing(self) -> Result<Option<Opened>, Error> {
+        match self {
+            Self::Folder(folder) => Ok(Embedded::open_existing(&folder, &driver())
+                .await?
+                .map(|store| (Arc::new(store) as _, folder))),
             Self::Database(target) => {
-                let store = Box::pin(Postgres::open(*target, &driver)).await?;
-                let folder = default_folder()?.join("postgres").join(store.id());
-                (Arc::new(store), folder)
+                Box::pin(Postgres::open_existing(*target, &driver())).await?.map(with_spool).transpose()
             }
-        })
+        }
     }
 
     /// The variables that would give commands the store's password, each with what they get in its place.

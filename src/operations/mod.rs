@@ -1,5 +1,6 @@
 //! What can be done to a store and its runs. Nothing here prints.
 
+mod admission;
 mod attend;
 mod check;
 mod history;
@@ -29,8 +30,8 @@ use crate::{
     limits::{LONGEST_PAGE, USUAL_PAGE},
 };
 pub use check::{Checked, Salvage, check, salvage};
-pub use location::Location;
-use location::default_folder;
+pub use location::{Location, no_store};
+use location::{Opened, default_folder};
 pub use messages::*;
 pub use observer::{Observer, Role};
 pub use proposal::{Draft, Proposal, is_id};
@@ -45,6 +46,8 @@ pub struct Book {
     store: Arc<dyn Store>,
     outside: Arc<Outside>,
     spool: PathBuf,
+    /// The folder of a store that stands in for one which does not exist.
+    stand_in: Option<Arc<tempfile::TempDir>>,
 }
 
 /// The person at this terminal, as a history names them.
@@ -72,15 +75,38 @@ fn page_size(limit: Option<usize>) -> Result<usize, Error> {
 }
 
 impl Book {
+    /// Opens a store, and makes it if there is none.
     pub async fn open(store: Option<&Path>) -> Result<Self, Error> {
         let location = Location::of(store)?;
         let censored = location.censored_variables();
-        let (store, folder) = location.open().await?;
+        Self::new(location.open().await?, censored).await
+    }
+
+    /// Opens a store. Where there is none, an empty one stands in for it until this is dropped.
+    pub async fn open_existing(store: Option<&Path>) -> Result<Self, Error> {
+        let location = Location::of(store)?;
+        let censored = location.censored_variables();
+        if let Some(opened) = location.open_existing().await? {
+            return Self::new(opened, censored).await;
+        }
+        let folder = tempfile::tempdir()?;
+        let book = Self::new(Location::Folder(folder.path().into()).open().await?, censored).await?;
+        Ok(Self { stand_in: Some(folder.into()), ..book })
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        self.stand_in.is_some()
+    }
+
+    async fn new(
+        (store, folder): Opened,
+        censored: Vec<(&'static str, Option<String>)>,
+    ) -> Result<Self, Error> {
         export::refuse_partial(&*store).await?;
         let spool = folder.join("spool");
         let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
         censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
-        Ok(Self { outside: Arc::new(Outside::new(host, store.clone())), store, spool })
+        Ok(Self { outside: Arc::new(Outside::new(host, store.clone())), store, spool, stand_in: None })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

@@ -10,7 +10,7 @@ use std::{
 use rollbook_workflows::{
     definition::{Body, Definition},
     limits::LISTING_BYTES,
-    load::{self, Files},
+    load::{self, Files, Naming},
     run::{self, Purpose, Selection, Submission},
 };
 use schemars::JsonSchema;
@@ -56,8 +56,7 @@ pub struct Proposal {
     /// All members but these.
     #[serde(default)]
     pub exclude: Vec<String>,
-    /// Act as `run` does and `submit` does not: refuse a run that lacks a secret or repeats an interrupted
-    /// rollout, and move one that exists to `folder`.
+    /// Act as `run` does and `submit` does not: refuse a run that lacks a secret, and move one that exists to `folder`.
     #[serde(default)]
     pub attended: bool,
     /// Why, for the history.
@@ -77,6 +76,7 @@ pub enum Contents {
 pub struct Draft {
     pub proposal: Proposal,
     pub submission: Submission,
+    pub naming: Naming,
 }
 
 /// This host's files. It keeps a copy of each that is read, if it has a place for them.
@@ -159,7 +159,7 @@ impl Proposal {
         self.draft(definition, String::new())
     }
 
-    fn load_from_disk(&mut self, disk: &Disk) -> Result<Definition, Error> {
+    fn load_from_disk(&mut self, disk: &Disk) -> Result<(Definition, Naming), Error> {
         // The way from one file's folder to another's can only be worked out between absolute paths.
         if !self.with.is_empty() {
             for path in self.with.iter_mut().chain([&mut self.file]) {
@@ -169,11 +169,11 @@ impl Proposal {
         self.load(disk)
     }
 
-    fn load(&self, files: &dyn Files) -> Result<Definition, Error> {
-        Ok(load::load(&self.file, &self.with, &Vec::from_iter(self.set.clone()), files)?)
+    fn load(&self, files: &dyn Files) -> Result<(Definition, Naming), Error> {
+        Ok(load::load_with_naming(&self.file, &self.with, &Vec::from_iter(self.set.clone()), files)?)
     }
 
-    fn draft(self, definition: Definition, folder: String) -> Result<Draft, Error> {
+    fn draft(self, (definition, naming): (Definition, Naming), folder: String) -> Result<Draft, Error> {
         let selection = Selection { only: self.only.clone(), exclude: self.exclude.clone() };
         selection.check(&definition).map_err(Error::Usage)?;
         let purpose = match (self.destroy, self.once) {
@@ -197,7 +197,7 @@ impl Proposal {
         let uid = format!("{:024x}", rand::random::<u128>() >> 32);
         let submission =
             Submission { id, uid, definition, folder, selection, supersede: self.supersede, purpose };
-        Ok(Draft { proposal: self, submission })
+        Ok(Draft { proposal: self, submission, naming })
     }
 }
 

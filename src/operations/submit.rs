@@ -6,11 +6,8 @@ use rollbook_engine::{
     runtime::{self, Executor, Session},
 };
 use rollbook_providers::has_ended;
-use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo};
-use rollbook_workflows::{
-    definition::Body,
-    run::{self, Plan, Purpose, Run, Signal, State, Submission},
-};
+use rollbook_storage::{Error as StoreError, RunId, RunInfo};
+use rollbook_workflows::run::{self, Plan, Purpose, Run, Signal, Submission};
 use tokio_util::sync::CancellationToken;
 
 use super::{Accepted, Book, Draft, Outcome, proposal::new_id};
@@ -30,7 +27,7 @@ impl Submitted {
 }
 
 /// What this process lacks for a run. One that could only wait is better not stored at all, if someone is there to be told.
-fn check_context(Draft { proposal, submission }: &Draft) -> Result<Option<String>, Error> {
+fn check_context(Draft { proposal, submission, .. }: &Draft) -> Result<Option<String>, Error> {
     match rollbook_providers::context(submission).lacking {
         Some(lacking) if proposal.attended => Err(Error::Usage(lacking)),
         lacking => Ok(lacking),
@@ -40,21 +37,23 @@ fn check_context(Draft { proposal, submission }: &Draft) -> Result<Option<String
 impl Book {
     /// Stores a run in the name of `who`.
     pub async fn submit(&self, draft: &Draft, who: String) -> Result<Submitted, Error> {
-        let Draft { proposal, submission } = draft;
+        let Draft { proposal, submission, naming } = draft;
         let (is_named, by) = (proposal.id.is_some(), Actor::new(who, proposal.reason.clone()));
         let schedule = draft.is_for_schedule().then(|| draft.schedule()).transpose()?;
         let submission = schedule.as_ref().unwrap_or(submission);
         let lacking = check_context(draft)?;
-        if proposal.attended
-            && !(is_named || submission.supersede)
-            && let Some((twin, state)) = self.halted_twin(submission).await?
-        {
-            return Err(Error::Conflict(format!(
-                "run {twin} has this definition and is {state}, so a new run would change its members twice.\n\
-                 `rollbook resume {twin}` carries it on; --supersede starts afresh"
-            )));
-        }
+        self.refuse_namesake(submission, *naming).await?;
+        self.refuse_twin(submission).await?;
         let mut submitted = self.create(submission, is_named, by.clone()).await?;
+        if submitted.session.is_some()
+            && let Err(refusal) = self.refuse_racing_twin(&submitted.accepted.id, submission).await
+        {
+            if let Some(session) = submitted.session {
+                let by = Actor::new(by.who, Some("the same run was submitted at the same moment".into()));
+                self.signal(session.close().await?, Signal::Cancel { gently: false }, by).await?;
+            }
+            return Err(refusal);
+        }
         submitted.accepted.lacking = lacking;
         let may_move = proposal.attended || submission.definition.body.loops();
         if may_move && submitted.accepted.outcome == Outcome::Existing {
@@ -111,7 +110,7 @@ impl Book {
             Ok(Submitted::found(id, Outcome::Existing))
         } else {
             let fix = format!("give another --id, or `rollbook resume {id}` for that one");
-            Err(Error::Conflict(format!("run {id} exists with another definition; {fix}")))
+            Err(Error::Conflict(format!("run {id} exists with another definition or purpose; {fix}")))
         }
     }
 
@@ -128,34 +127,6 @@ impl Book {
         self.signal(reader, Signal::Redefine(Submission { purpose, ..submission.clone() }.into()), by)
             .await?;
         Ok(Submitted::found(info.id, if is_handed { Outcome::Handed } else { Outcome::Redefined }))
-    }
-
-    async fn has_work_of(&self, run: &RunId, submission: &Submission) -> Result<bool, Error> {
-        let reader = self.read(run).await?;
-        let stored = reader.core().state().submission();
-        Ok(stored.definition == submission.definition && stored.selection == submission.selection)
-    }
-
-    /// A rolling update with this very definition that has stopped short. Starting another would change its members twice.
-    async fn halted_twin(&self, submission: &Submission) -> Result<Option<(RunId, State)>, Error> {
-        let query =
-            Query { name: Some(submission.definition.name.clone()), unfinished: true, ..Query::default() };
-        for info in self
-            .store
-            .list(query)
-            .await?
-            .into_iter()
-            .filter(|_| matches!(&submission.definition.body, body @ Body::InPlace(_) if !body.loops()))
-        {
-            let state =
-                runtime::summary::<Run>(&info).map(|summary| summary.state.given(info.driver.is_some()));
-            if let Ok(state @ (State::Interrupted | State::Waiting | State::Paused)) = state
-                && self.has_work_of(&info.id, submission).await?
-            {
-                return Ok(Some((info.id, state)));
-            }
-        }
-        Ok(None)
     }
 
     /// Reads the world, and says what a run would do.

@@ -7,11 +7,13 @@ pub mod progress;
 pub mod rehearsal;
 mod screen;
 pub mod status;
+pub mod stderr;
 pub mod store;
 
-use std::{borrow::Cow, fmt::Display, io::Write};
+use std::{borrow::Cow, fmt::Display, io::Write, time::Duration};
 
 use comfy_table::{Table, presets};
+use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
 use serde::Serialize;
 
 use crate::error::{Error, Exit};
@@ -24,7 +26,7 @@ pub struct Printer {
 impl Printer {
     pub fn print(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
         let text = if self.json {
-            serde_json::to_string_pretty(result).map_err(std::io::Error::other)?
+            harmless_json(serde_json::to_string_pretty(result).map_err(std::io::Error::other)?)
         } else {
             text()
         };
@@ -33,28 +35,59 @@ impl Printer {
 }
 
 pub fn raw(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
+    // A result comes after the progress that led to it.
+    stderr::drain(Duration::MAX);
     let mut stdout = std::io::stdout().lock();
     Ok(stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush())?)
 }
 
 /// Tells the user of an error, and gives the exit code.
 pub fn report(error: Error) -> Exit {
-    let (handler, mut drawn) = (miette::GraphicalReportHandler::new().with_wrap_lines(false), String::new());
     match &error {
         _ if error.exit() == Exit::Success => {}
-        Error::Definition(error) if handler.render_report(&mut drawn, error).is_ok() => note(drawn),
+        Error::Definition(error) if let Some(drawn) = draw(error) => styled_note(&drawn),
         _ => note(format!("error: {error}")),
     }
     error.exit()
 }
 
-pub fn note(text: impl Display) {
-    prompt(&format!("{}\n", text.to_string().trim_end()));
+/// An error with the lines that it is about. It has colours, unless those lines have control characters of their own.
+fn draw(error: &dyn miette::Diagnostic) -> Option<String> {
+    let render = |handler: GraphicalReportHandler| {
+        let mut drawn = String::new();
+        handler.with_wrap_lines(false).render_report(&mut drawn, error).ok().map(|()| drawn)
+    };
+    let colourless = GraphicalTheme { styles: ThemeStyles::none(), ..GraphicalTheme::default() };
+    match harmless(&render(GraphicalReportHandler::new_themed(colourless).with_links(false))?) {
+        Cow::Borrowed(_) => render(GraphicalReportHandler::new()),
+        Cow::Owned(cleaned) => Some(cleaned),
+    }
 }
 
-/// A terminal that has gone away is no reason to stop a rollout, so this cannot fail.
+/// Writes a line to stderr.
+pub fn note(text: impl Display) {
+    styled_note(&harmless(&text.to_string()));
+}
+
+/// The same for text with styles of rollbook's own, whose other parts are harmless already.
+pub fn styled_note(text: &str) {
+    drop(stderr::Stderr.write_all(format!("{}\n", text.trim_end()).as_bytes()));
+}
+
 pub fn prompt(text: &str) {
-    drop(std::io::stderr().write_all(text.as_bytes()));
+    drop(stderr::Stderr.write_all(harmless(text).as_bytes()));
+    stderr::drain(Duration::MAX);
+}
+
+/// The same JSON, with those control characters escaped that JSON allows and a terminal obeys.
+pub fn harmless_json(json: String) -> String {
+    let is_harmful = |character: char| ('\u{7f}'..='\u{9f}').contains(&character);
+    if !json.contains(is_harmful) {
+        return json;
+    }
+    json.chars()
+        .map(|it| if is_harmful(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() })
+        .collect()
 }
 
 /// Text from a member list or a command, without the control characters that would redraw the screen.

@@ -5,13 +5,15 @@ use std::io;
 use console::Term;
 use indicatif::{MultiProgress, ProgressDrawTarget, TermLike};
 
+use super::stderr::Stderr;
+
 const FRAMES_A_SECOND: u8 = 20;
 
 /// Bars on stderr, which are hidden unless that is a terminal.
 pub fn bars() -> MultiProgress {
     let bars = MultiProgress::new();
     if !bars.is_hidden() {
-        let screen = Box::new(Screen(Term::buffered_stderr()));
+        let screen = Box::new(Screen(Term::read_write_pair(io::stdin(), Stderr)));
         bars.set_draw_target(ProgressDrawTarget::term_like_with_hz(screen, FRAMES_A_SECOND));
     }
     bars

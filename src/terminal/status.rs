@@ -3,7 +3,7 @@
 use chrono::Local;
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::run::{
-    InstanceGroupStatus, MemberStatus, NodeGroupStatus, Progress, State, Status, StepStatus,
+    InstanceGroupStatus, MemberStatus, NodeGroupStatus, Progress, Retreat, State, Status, StepStatus, Summary,
 };
 
 use super::{columns, harmless, lines, section};
@@ -20,6 +20,15 @@ fn fraction(Progress { done, total }: Progress) -> String {
     format!("{done}/{total}")
 }
 
+/// A run's state, with the members that have failed or were skipped.
+fn state_in_list(&Summary { state, failed, skipped, .. }: &Summary) -> String {
+    let counts = [(failed, "failed"), (skipped, "skipped")].into_iter().filter(|(count, _)| *count > 0);
+    match counts.map(|(count, what)| format!("{count} {what}")).collect::<Vec<_>>().join(", ") {
+        counts if counts.is_empty() => state.to_string(),
+        counts => format!("{state} ({counts})"),
+    }
+}
+
 pub fn list(runs: &[Listed], now: Time) -> String {
     if runs.is_empty() {
         return "No runs yet.".into();
@@ -29,7 +38,7 @@ pub fn list(runs: &[Listed], now: Time) -> String {
         let holding =
             (summary.holding && summary.state != State::Running).then(|| "(holds in force)".to_owned());
         let waits_for = summary.waits_for.clone().or(holding).unwrap_or_default().replace('\n', " ");
-        let (state, done) = (summary.state.to_string(), fraction(summary.progress));
+        let (state, done) = (state_in_list(summary), fraction(summary.progress));
         [
             id.to_string(),
             summary.kind.clone(),
@@ -57,7 +66,13 @@ fn headline(status: &Status) -> String {
     };
     let cause = status.cause.as_ref().map(|cause| format!("{}\n", harmless(cause))).unwrap_or_default();
     let word = status.summary.provisioning.map(|state| format!(" ({state})")).unwrap_or_default();
-    format!("{} {state}{word}{counts}\n{cause}", status.id)
+    let course = match status.course {
+        Some(Retreat::Failing) => " (failing)",
+        Some(Retreat::Cancelling) => " (cancelling)",
+        Some(Retreat::RollingBack) => " (rolling back)",
+        None => "",
+    };
+    format!("{} {state}{word}{course}{counts}\n{cause}", status.id)
 }
 
 fn census(states: impl Iterator<Item = State>) -> String {
@@ -104,6 +119,26 @@ fn waits(status: &Status, now: Time) -> String {
         },
     );
     section("Waits for", harmless(&text).into())
+}
+
+fn still_changed(status: &Status) -> String {
+    let text = abridged(
+        &status.still_changed,
+        |_| true,
+        |changes| {
+            columns(
+                "  ",
+                changes.into_iter().map(|change| {
+                    let place = change
+                        .member
+                        .as_ref()
+                        .map_or(change.step.clone(), |member| format!("{member} {}", change.step));
+                    [place, change.stays.clone().unwrap_or_default()]
+                }),
+            )
+        },
+    );
+    section("Still changed", text)
 }
 
 fn holds(status: &Status, now: Time) -> String {
@@ -191,6 +226,7 @@ pub fn outcome(status: &Status, now: Time) -> String {
         + &section("Left out", left_out)
         + &waits(status, now)
         + &members(&left, now)
+        + &still_changed(status)
         + &holds(status, now)
 }
 
@@ -230,8 +266,10 @@ pub fn render(status: &Status, now: Time) -> String {
         about,
         status.node_groups.iter().map(node_group).collect(),
         status.instance_groups.iter().map(instance_group).collect(),
+        section("Asked for, and not yet read by the run's engine", lines(&status.unread)),
         waits(status, now),
         members(&status.members, now),
+        still_changed(status),
         holds(status, now),
         section(
             "Not accounted for",

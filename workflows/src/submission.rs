@@ -39,7 +39,8 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    pub(crate) fn destroys(self) -> bool {
+    /// Whether the run removes all that it owns.
+    pub fn destroys(self) -> bool {
         matches!(self, Self::Destroy | Self::Terminate)
     }
 }

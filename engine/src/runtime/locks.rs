@@ -111,7 +111,14 @@ pub(super) async fn wait<O: Send + Sync>(
 async fn is_any_driven(store: &dyn Store, runs: &[String]) -> Result<bool, Error> {
     for run in runs {
         match store.info(&RunId(run.clone())).await {
-            Ok(info) if info.driver.is_some() && !info.finished => return Ok(true),
+            // A process that is stopped, as by Ctrl-Z, would not take its turn.
+            Ok(info)
+                if info.driver.is_some()
+                    && !info.finished
+                    && !store.is_driver_suspended(&info.id).await? =>
+            {
+                return Ok(true);
+            }
             Ok(_) | Err(Error::NoRun(_) | Error::Pruned(_)) => {}
             Err(error) => return Err(error),
         }

@@ -30,6 +30,8 @@ pub use reader::{Reader, entries, summary};
 use rollbook_storage::{RunId, Store, Until};
 pub use session::Session;
 pub use signal::{Delivery, signal};
+#[doc(hidden)]
+pub use signal::{letter, record_inbox, unread_signals};
 pub use tokio_util::sync::CancellationToken;
 
 use crate::{CoreError, Period, Refusal, Retry, Workflow};

@@ -1,11 +1,14 @@
 //! Getting an operator's signal to a run, whoever drives it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use rollbook_storage::{Error as StoreError, Until};
+use rollbook_storage::{Bytes, Error as StoreError, RunId, Store, Until};
 
 use super::{Error, Reader, Session, broken, clock::Clock};
-use crate::{Actor, Core, CoreError, Refusal, Role, Workflow, entry::encode};
+use crate::{
+    Actor, Core, CoreError, Refusal, Role, Workflow,
+    entry::{decode, encode},
+};
 
 /// How long a sender waits to hear what a driver made of its signal.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,8 +47,8 @@ pub async fn signal<W: Workflow>(
             Err(error) => return Err(error),
         };
         if driver.is_some() && sent.is_none() {
-            let body = encode(&(&by, &signal)).map_err(|cause| broken(&run)(CoreError::at(0, cause)))?;
-            sent = Some(store.send(&run, body.into()).await?);
+            let body = letter::<W>(&signal, &by).map_err(broken(&run))?;
+            sent = Some(store.send(&run, body).await?);
         }
         let mut unread = false;
         if driver.is_some() {
@@ -68,6 +71,29 @@ pub async fn signal<W: Workflow>(
             _ => return Ok(Delivery { reader, driver, unread: unread && answer.is_none() }),
         }
     }
+}
+
+/// A signal as it lies in an inbox.
+pub fn letter<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Bytes, CoreError> {
+    encode(&(by, signal)).map(Bytes::from).map_err(|cause| CoreError::at(0, cause))
+}
+
+/// The signals in a run's inbox.
+pub async fn unread_signals<W: Workflow>(
+    store: &dyn Store,
+    run: &RunId,
+) -> Result<Vec<(Actor, W::Signal)>, Error> {
+    Ok(store.inbox(run).await?.iter().filter_map(|message| decode(&message.body).ok()).collect())
+}
+
+/// Records those signals, unless a process drives the run and so will.
+pub async fn record_inbox<W: Workflow>(store: Arc<dyn Store>, run: &RunId) -> Result<(), Error> {
+    let mut session = match Session::<W>::acquire(store, run).await {
+        Err(Error::Store(StoreError::Driven { .. })) => return Ok(()),
+        session => session?,
+    };
+    let recorded = record(&mut session, None, false).await;
+    session.close().await.and(recorded)
 }
 
 async fn record<W: Workflow>(

@@ -7,7 +7,7 @@ import { arrowKeys } from "./keys.js";
 import { PAGE, POLL_MS } from "./limits.js";
 import { paced } from "./pace.js";
 import { age, alertBox, badge, bar, button, card, field } from "./parts.js";
-import { hasEnded, number } from "./words.js";
+import { hasEnded, number, setbacks } from "./words.js";
 
 const STATES = [
   "waiting",
@@ -49,7 +49,8 @@ async function newest(filters, wanted, signal) {
 /** @param {Listed} run */
 function cells(run) {
   const { done, total } = run.progress;
-  const note = run.waits_for ?? (run.holding && hasEnded(run.state) ? "holds are still in force" : "");
+  const obstacle = run.waits_for ?? (run.holding && hasEnded(run.state) ? "holds are still in force" : "");
+  const note = [setbacks(run), obstacle].filter(Boolean).join(" · ");
   return [
     badge(run.state),
     h("span", { class: "who" }, h("strong", {}, run.name), h("small", {}, `${run.id} · ${run.kind}`)),

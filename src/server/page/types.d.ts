@@ -32,6 +32,8 @@ interface Listed {
   loops: boolean;
   state: State;
   progress: Progress;
+  failed?: number;
+  skipped?: number;
   created: string;
   updated: string;
   waits_for: string | null;
@@ -113,6 +115,8 @@ interface Status extends Listed {
   steps: Step[];
   waits: Wait[];
   holds: Hold[];
+  still_changed?: (Place & { stays?: string })[];
+  unread?: string[];
   unaccounted: string[];
   node_groups?: NodeGroup[];
   instance_groups?: InstanceGroup[];

@@ -74,3 +74,10 @@ export const sentence = ({ member, step, message }) => [member, step, message].f
 
 /** @param {State} state */
 export const hasEnded = (state) => ["succeeded", "failed", "cancelled", "rolled-back"].includes(state);
+
+/**
+ * The members that have failed or were skipped, or nothing if there are none.
+ * @param {Listed} run
+ */
+export const setbacks = ({ failed, skipped }) =>
+  [failed && `${number(failed)} failed`, skipped && `${number(skipped)} skipped`].filter(Boolean).join(", ");

@@ -46,7 +46,13 @@ pub async fn refuse_partial(store: &dyn Store) -> Result<(), StoreError> {
 }
 
 /// Fills an empty store, or one whose import was interrupted. The export is read twice.
-pub async fn import(store: &dyn Store, from: &mut (impl BufRead + Seek + Send)) -> Result<Imported, Error> {
+///
+/// `warning` goes to the inbox of each unfinished run, before anything can drive it.
+pub async fn import(
+    store: &dyn Store,
+    from: &mut (impl BufRead + Seek + Send),
+    warning: Option<Bytes>,
+) -> Result<Imported, Error> {
     let start = from.stream_position()?;
     let mut reader = Reader::new(from)?;
     let checksum = loop {
@@ -59,7 +65,7 @@ pub async fn import(store: &dyn Store, from: &mut (impl BufRead + Seek + Send)) 
         return Ok(Imported::Before(tally));
     }
     from.seek(std::io::SeekFrom::Start(start))?;
-    Box::pin(Import::begin(store, &ids).await?.fill(Reader::new(from)?)).await?;
+    Box::pin(Import::begin(store, &ids).await?.fill(Reader::new(from)?, warning)).await?;
     Ok(Imported::Now(tally))
 }
 
@@ -117,7 +123,7 @@ impl<'a> Import<'a> {
         })
     }
 
-    async fn fill(mut self, mut reader: Reader<'_>) -> Result<(), Error> {
+    async fn fill(mut self, mut reader: Reader<'_>, warning: Option<Bytes>) -> Result<(), Error> {
         let mut cells: Vec<_> = self.old_cells.iter().map(|key| write(key, None, None)).collect();
         let (mut pruned, mut bytes) = (Vec::new(), 0);
         let mut current = RunId(String::new());
@@ -150,6 +156,9 @@ impl<'a> Import<'a> {
 
         let store = self.store;
         for some in self.reopenings.chunks(AT_ONCE) {
+            let warnings: Vec<_> =
+                some.iter().filter_map(|(lease, _)| Some(store.send(&lease.run, warning.clone()?))).collect();
+            try_join_all(warnings).await?;
             let appends: Vec<_> =
                 some.iter().map(|(lease, commit)| store.append(lease, commit.clone())).collect();
             try_join_all(appends).await?;

@@ -14,7 +14,7 @@ async fn exported(store: &dyn Store) -> Vec<u8> {
 }
 
 async fn imported(store: &dyn Store, text: &[u8]) -> Result<Imported, Error> {
-    soon(export::import(store, &mut Cursor::new(text))).await
+    soon(export::import(store, &mut Cursor::new(text), None)).await
 }
 
 /// A pruned run, a finished one, and a long one that holds a lock and has mail.
@@ -167,7 +167,7 @@ async fn an_interrupted_import_offers_no_run_and_a_later_export_completes_it() {
     for at in ends.skip(2).step_by(2).filter(|&end| end < early.len()) {
         let dir = tempfile::tempdir().unwrap();
         let mut failing = io::BufReader::new(Failing { text: Cursor::new(&early), at });
-        export::import(&open(dir.path()).await, &mut failing).await.unwrap_err();
+        export::import(&open(dir.path()).await, &mut failing, None).await.unwrap_err();
 
         let target = open(dir.path()).await;
         assert!(listed(&target, Query { unfinished: true, ..Query::default() }).await.is_empty());

@@ -107,6 +107,12 @@ impl Definition {
         self.body.children().flat_map(Self::warnings).filter(|warning| seen.insert(warning.clone())).collect()
     }
 
+    /// Whether each run of it, or of a child, goes through its members afresh. Other kinds only mend what differs.
+    pub fn updates_in_place(&self) -> bool {
+        matches!(self.body, Body::InPlace(_)) && !self.body.loops()
+            || self.body.children().any(Self::updates_in_place)
+    }
+
     /// A definition without params or secrets, which leaves a failure to its parent.
     pub(crate) fn bare(name: String, body: Body) -> Self {
         let (params, secrets, on_failure, schedule, notify) = Default::default();

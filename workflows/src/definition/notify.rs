@@ -19,7 +19,7 @@ pub struct Notify {
 pub enum Occasion {
     /// The run has a new question for a person.
     Waits,
-    /// A failure holds the run up, or has ended it.
+    /// A failure holds the run up, or has ended it, or it has ended with members failed or skipped.
     Fails,
     /// The run has ended, in any way.
     Ends,

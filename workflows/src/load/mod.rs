@@ -61,11 +61,32 @@ pub fn load(
     set: &[(String, String)],
     files: &dyn Files,
 ) -> Result<Definition, Error> {
+    load_with_naming(file, with, set, files).map(|(definition, _)| definition)
+}
+
+/// Where a definition's name comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    /// The document gives it.
+    Given,
+    /// It is the name of the file, which a file in another folder may have too.
+    AfterFile,
+}
+
+/// Like [`load`], and also says where the name comes from.
+pub fn load_with_naming(
+    file: &Path,
+    with: &[PathBuf],
+    set: &[(String, String)],
+    files: &dyn Files,
+) -> Result<(Definition, Naming), Error> {
     let mut library = library::Library::new(files, document::lower);
     let main = library.open(file, with)?;
+    let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
+    let naming = if is_named { Naming::Given } else { Naming::AfterFile };
     let definition = document::lower(&mut library, &main, caller::Caller::User(set));
     definition
-        .and_then(|definition| library.refuse_unused().map(|()| definition))
+        .and_then(|definition| library.refuse_unused().map(|()| (definition, naming)))
         .map_err(|problem| library.explain(problem))
 }
 

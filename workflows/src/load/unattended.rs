@@ -28,6 +28,12 @@ pub fn schedule(place: Place, written: &Short<syntax::Schedule>) -> Result<Sched
     Schedule::pattern(&cron).map_err(|error| {
         cron.span.problem(format!("`{cron}` is not a cron pattern: {error}")).suggest(example)
     })?;
+    if let Some((cause, advice)) = ambiguity(&cron) {
+        return Err(cron
+            .span
+            .problem(format!("`{cron}` means different things in different systems: {cause}"))
+            .suggest(advice));
+    }
     if missed == Some(Missed::Run) {
         refuse("grace", grace.as_ref().map(|text| text.span), "with `missed: run` no time is too late")?;
     }
@@ -41,6 +47,33 @@ pub fn schedule(place: Place, written: &Short<syntax::Schedule>) -> Result<Sched
     match schedule.next_after(Time::default()) {
         Some(_) => Ok(schedule),
         None => Err(cron.span.problem(format!("`{cron}` names a day that never comes")).suggest(example)),
+    }
+}
+
+/// Why cron, Quartz and their kin would run a pattern at different times, if they would, and what to write instead.
+fn ambiguity(pattern: &str) -> Option<(&'static str, &'static str)> {
+    let fields: Vec<&str> = pattern.split_whitespace().collect();
+    let [ref times @ .., day, month, weekday] = fields[..] else { return None };
+    let is_any = |field: &str| matches!(field, "*" | "?");
+    // What follows `#` or `/` is a count, and no day.
+    let is_numbered = |part: &str| {
+        part.split(['#', '/']).next().is_some_and(|days| days.contains(|c: char| c.is_ascii_digit()))
+    };
+    let is_like_quartz = fields.len() > 5 || day == "?" || weekday.contains(['#', 'L', 'l']);
+    if times.iter().chain([&month]).any(|field| field.contains('?')) {
+        Some((
+            "`?` is in a field that is not a day, as when the last field is a year",
+            "write five fields, from the minute to the day of the week",
+        ))
+    } else if is_like_quartz && weekday.split(',').any(is_numbered) {
+        Some(("day 1 of the week is Monday in cron, and Sunday in Quartz", "name the days, as in `Mon-Fri`"))
+    } else if !is_any(day) && !is_any(weekday) && !weekday.starts_with('+') {
+        Some((
+            "some take a day that matches either day field, and others one that matches both",
+            "make one of them `*`; the first Sunday of a month is `0 3 * * Sun#1`",
+        ))
+    } else {
+        None
     }
 }
 

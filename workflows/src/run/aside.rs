@@ -93,7 +93,7 @@ impl Run {
         match (event, &mut self.frozen) {
             (Event::Run(RunEvent::SetAside(aside)), _) => {
                 self.frozen = Some(Frozen { aside: (**aside).clone(), since, ended: None }.into());
-                (self.next, self.paused, self.notices) = Default::default();
+                (self.next, self.paused, self.imported, self.notices) = Default::default();
             }
             (Event::Run(RunEvent::WrittenOff { state }), Some(frozen)) => {
                 notes.extend(frozen.aside.claims.drain(..).map(|key| Note { key, text: None }));

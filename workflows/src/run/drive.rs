@@ -97,10 +97,12 @@ pub struct Pulse {
     pub owing: bool,
     /// A release is under way or has been asked for.
     pub releasing: bool,
+    /// It waits for a lock that another run holds.
+    pub queued: bool,
 }
 
 impl Pulse {
-    fn flags(self) -> [bool; 8] {
+    fn flags(self) -> [bool; 9] {
         [
             self.busy,
             self.open,
@@ -110,11 +112,14 @@ impl Pulse {
             self.holding,
             self.owing,
             self.releasing,
+            self.queued,
         ]
     }
 
-    fn from_flags([busy, open, waiting, failing, rejected, holding, owing, releasing]: [bool; 8]) -> Self {
-        Self { busy, open, waiting, failing, rejected, holding, owing, releasing }
+    fn from_flags(
+        [busy, open, waiting, failing, rejected, holding, owing, releasing, queued]: [bool; 9],
+    ) -> Self {
+        Self { busy, open, waiting, failing, rejected, holding, owing, releasing, queued }
     }
 
     /// The same, for a part whose questions and failures no longer matter.
@@ -139,9 +144,10 @@ impl std::ops::BitOr for Pulse {
 /// The sum of the pulses of a container's parts, and which of those parts are worth asking.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
-    counts: [u32; 8],
+    counts: [u32; 9],
     /// The parts with any pulse at all.
     live: BTreeSet<usize>,
+    /// Those that wait for a person or for a lock.
     waiting: BTreeSet<usize>,
     #[serde(skip)]
     agenda: RefCell<Agenda>,
@@ -162,7 +168,7 @@ impl Tally {
         }
         let is_live = after != Pulse::default();
         file(&mut self.live, part, is_live);
-        file(&mut self.waiting, part, after.waiting);
+        file(&mut self.waiting, part, after.waiting || after.queued);
         file(&mut self.agenda.get_mut().parts, part, is_live);
     }
 

@@ -1,14 +1,15 @@
 //! The lock that lets one run at a time change a fleet, and the memo that says which one last did.
 
-use rollbook_engine::{Ending, Intent, LockRequest, Note, Presence, Segment};
+use rollbook_engine::{Ending, Intent, LockRequest, Note, Presence, Segment, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{
     drive::{Move, Pulse, Stamp},
-    event::FleetEvent,
+    event::{FleetEvent, RunEvent},
     notes::Notes,
-    report::Report,
-    scope::Scope,
+    report::{Report, wait_id},
+    scope::{Scope, Whole},
+    status::Verb,
 };
 use crate::effect::Outcome;
 
@@ -20,6 +21,9 @@ pub struct Memo {
     /// The last run that changed the fleet and was not rolled back.
     #[serde(default)]
     pub changed_by: Option<String>,
+    /// Of all such runs, the one that was submitted last, and when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newest: Option<(String, Time)>,
 }
 
 impl Memo {
@@ -44,6 +48,10 @@ pub struct Fleet {
     pub memo: Memo,
     /// The memo as it was before this machine first changed the fleet.
     pub before: Option<Memo>,
+    /// The later run about which a person is asked.
+    overtaken: Option<(String, Stamp)>,
+    /// The later run after which a person has let this one go on.
+    approved: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +72,9 @@ fn here(found: Move) -> Move {
 }
 
 impl Fleet {
+    pub fn new(name: Option<String>) -> Self {
+        Self { name, ..Self::default() }
+    }
     pub fn apply(&mut self, event: &FleetEvent, stamp: Stamp, notes: &mut Notes) {
         let (holder, since) = match &self.lock {
             Lock::Wanted { holder, since, .. } => (holder.clone(), *since),
@@ -78,9 +89,20 @@ impl Fleet {
                 self.memo = Memo::read(memo.as_deref());
                 Lock::Held
             }
-            FleetEvent::Claimed { run } => {
+            FleetEvent::Overtaken { run } => {
+                self.overtaken = Some((run.clone(), stamp));
+                Lock::Free
+            }
+            FleetEvent::Approved { run, .. } => {
+                (self.overtaken, self.approved) = (None, Some(run.clone()));
+                Lock::Free
+            }
+            FleetEvent::Claimed { run, submitted } => {
                 self.before.get_or_insert_with(|| self.memo.clone());
                 self.memo.changed_by = Some(run.to_owned());
+                if *submitted > self.memo.newest.as_ref().map(|(_, at)| *at) {
+                    self.memo.newest = submitted.map(|at| (run.clone(), at));
+                }
                 Lock::Held
             }
             FleetEvent::Unclaimed {} => {
@@ -96,7 +118,35 @@ impl Fleet {
     }
 
     pub fn pulse(&self) -> Pulse {
-        Pulse { busy: matches!(self.lock, Lock::Wanted { is_open: true, .. }), ..Pulse::default() }
+        Pulse {
+            busy: matches!(self.lock, Lock::Wanted { is_open: true, .. }),
+            queued: matches!(self.lock, Lock::Wanted { holder: Some(_), .. }),
+            ..Pulse::default()
+        }
+    }
+
+    pub fn is_overtaken(&self) -> bool {
+        self.overtaken.is_some()
+    }
+
+    /// Stops a run that has yet to change the fleet, if it would overwrite the work of a later one.
+    pub fn give_way(&self, own: &Whole) -> Option<Move> {
+        let name = self.name.as_ref().filter(|_| self.lock == Lock::Held && self.before.is_none())?;
+        let (run, submitted) = self.memo.newest.as_ref()?;
+        (*submitted > own.submitted && run != own.id && self.approved.as_ref() != Some(run))
+            .then(|| here(Move::record(FleetEvent::Overtaken { run: run.clone() }).unlocking(name)))
+    }
+
+    pub fn report_overtaken(&self, name: &str, report: &mut Report) {
+        let Some((run, since)) = &self.overtaken else { return };
+        let cause = format!("run {run} was submitted later, and has changed fleet {name} meanwhile");
+        let approve = here(Move::record(FleetEvent::Approved { wait: wait_id(*since), run: run.clone() }));
+        let question = format!("{cause}; should this older run go on, and perhaps undo its work?");
+        report.ask(
+            *since,
+            question,
+            [(Verb::Reject, Move::record(RunEvent::Failing { cause })), (Verb::Approve, approve)],
+        );
     }
 
     /// The next move towards holding the lock, if there is one to make. With `is_brief`, its holders never
@@ -116,10 +166,11 @@ impl Fleet {
     }
 
     /// Says in the memo that this run changes the fleet, unless it has.
-    pub fn claim(&self, run: &str) -> Option<Move> {
+    pub fn claim(&self, &Whole { id: run, submitted, .. }: &Whole) -> Option<Move> {
         let is_claimed = self.before.is_some() && self.memo.changed_by.as_deref() == Some(run);
-        (self.lock == Lock::Held && !is_claimed)
-            .then(|| here(Move::record(FleetEvent::Claimed { run: run.to_owned() })))
+        (self.lock == Lock::Held && !is_claimed).then(|| {
+            here(Move::record(FleetEvent::Claimed { run: run.to_owned(), submitted: Some(submitted) }))
+        })
     }
 
     /// Stops waiting for the lock.

@@ -71,6 +71,8 @@ pub struct Run {
     next: Option<Box<Submission>>,
     machine: Machine,
     created: Time,
+    /// When it was last given a definition.
+    submitted: Time,
     last: Stamp,
     /// The event with which a process last took the run up.
     attached: Option<Stamp>,
@@ -83,6 +85,8 @@ pub struct Run {
     lacking: Option<String>,
     accounts: Accounts,
     paused: Option<Stamp>,
+    /// Set from an import until a person moves it on. Unlike a pause, it also holds up the members under way.
+    imported: Option<Stamp>,
     ignore_windows: bool,
     notices: Notices,
     /// Set while it is set aside, when its machine takes no more events.
@@ -125,9 +129,9 @@ impl Run {
         self.machine.progress(self.definition())
     }
 
-    /// Whether a person has paused it.
+    /// Whether it waits for `resume`: a person has paused it, or it has been imported.
     pub fn is_paused(&self) -> bool {
-        self.paused.is_some()
+        self.paused.is_some() || self.imported.is_some()
     }
 
     fn in_scope<T>(&self, now: Time, visit: impl FnOnce(Scope) -> T) -> T {
@@ -136,6 +140,7 @@ impl Run {
         let whole = Whole {
             accounts: &self.accounts,
             head: self.last.seq,
+            submitted: self.submitted,
             clock_offset: TimeDelta::try_milliseconds(self.clock_offset_millis).unwrap_or_default(),
             clock_stepped: self.clock_stepped,
             epoch,
@@ -215,6 +220,10 @@ impl Run {
         if let Some((lacking, since)) = self.lacking().zip(self.attached).filter(|_| !self.is_finished()) {
             report.tell(since, lacking.to_owned());
         }
+        if let Some(since) = self.imported {
+            let reason = "it was imported, and may have gone further since the export was made; check that before you resume it";
+            report.tell(since, reason.into());
+        }
         if let Some(since) = self.paused {
             report.tell(since, "it is paused".into());
         }
@@ -249,6 +258,11 @@ impl Run {
         if !is_driven && core.standing() == Standing::Working {
             match run.definition().body {
                 Body::Schedule(_) => report.await_server(run.last),
+                _ if run.retreat() == Some(Retreat::Cancelling) => report.add_wait(
+                    run.last,
+                    "it has been cancelled, and no engine has acted on that yet".into(),
+                    vec![format!("rollbook resume {id}")],
+                ),
                 _ => report.tell(run.last, "no engine has it".into()),
             }
         }
@@ -271,11 +285,32 @@ impl Run {
             steps: report.steps,
             waits: report.questions.into_iter().map(report::Question::into_wait).collect(),
             holds: report.holds.into_iter().map(|held| held.hold).collect(),
+            still_changed: run.still_changed(report.reversals),
+            unread: Vec::new(),
             unaccounted: report.unaccounted,
             node_groups: report.node_groups,
             instance_groups: report.instance_groups,
             activity: Self::activity(core).collect(),
         }
+    }
+
+    /// What a rollback that has ended has left as it was.
+    fn still_changed(&self, mut reversals: Vec<Reversal>) -> Vec<Reversal> {
+        let is_over =
+            self.ended().is_some() && matches!(self.machine.course, Course::Turning | Course::Undoing);
+        reversals.retain(|line| is_over && line.stays.is_some());
+        reversals
+    }
+
+    /// How many members have failed, and how many were skipped. Those of children are counted at the end.
+    fn setbacks(&self) -> (usize, usize) {
+        let of_all = || {
+            let members = self.report(Detail::All, self.last.time).members;
+            [State::Failed, State::Skipped]
+                .map(|state| members.iter().filter(|it| it.state == state).count())
+                .into()
+        };
+        self.machine.setbacks().or_else(|| self.ended().map(|_| of_all())).unwrap_or_default()
     }
 
     /// The effects and timers that are open.
@@ -310,7 +345,11 @@ impl Run {
                 self.clock_stepped = stamp.seq;
             }
             RunEvent::Paused {} => self.paused = self.paused.or(Some(stamp)),
-            RunEvent::Unpaused {} => self.paused = None,
+            RunEvent::Unpaused {} => (self.paused, self.imported) = (None, None),
+            RunEvent::Imported {} => {
+                let is_over = self.is_finished() && self.notices.is_empty() && !self.owes_end();
+                self.imported = Some(stamp).filter(|_| self.frozen.is_none() && !is_over);
+            }
             RunEvent::Moved { folder } => {
                 self.submission.folder.clone_from(folder);
                 self.next.iter_mut().for_each(|next| next.folder.clone_from(folder));
@@ -319,7 +358,8 @@ impl Run {
             RunEvent::Refused { .. } => {}
             RunEvent::Redefined(next) => {
                 self.paused = self.paused.filter(|_| !next.purpose.destroys());
-                self.next = Some(next.clone());
+                self.imported = self.imported.filter(|_| !next.purpose.destroys());
+                (self.next, self.submitted) = (Some(next.clone()), stamp.time);
             }
             RunEvent::Renewed {} => {
                 if let Some(next) = self.next.take() {
@@ -332,6 +372,9 @@ impl Run {
             _ => {
                 self.ignore_windows = matches!(event, RunEvent::RollingBack { ignore_windows: true, .. });
                 (self.paused, self.next) = (None, None);
+                // A gentle cancel is another run's, and would have the members under way go on.
+                self.imported =
+                    self.imported.filter(|_| matches!(event, RunEvent::Cancelling { gently: true }));
                 return false;
             }
         }
@@ -364,6 +407,8 @@ impl Workflow for Run {
             machine: Machine::new(&submission.definition, Default::default()),
             submission: (**submission).clone(),
             created: first.time,
+            submitted: first.time,
+            imported: None,
             last: Stamp { seq: first.seq, time: first.time },
             attached: None,
             epoch: 0,
@@ -428,7 +473,7 @@ impl Workflow for Run {
     }
 
     fn decide(&self, moment: Moment) -> Option<Decision<Event>> {
-        if self.frozen.is_some() {
+        if self.frozen.is_some() || self.imported.is_some() {
             return None;
         }
         let pace = if moment.leaving || self.is_paused() { Pace::Rest } else { Pace::Go };
@@ -442,6 +487,9 @@ impl Workflow for Run {
 
     fn effect(&self, at: &Address, context: &Context) -> Option<Errand> {
         match self.consult(at, Ask::Effect(at, context), self.last.time)? {
+            Reply::Errand(Errand::Start { submission, by, .. }) if self.imported.is_some() => {
+                Some(Errand::Start { submission, by, deadline: Some(Time::default()) })
+            }
             Reply::Errand(errand) => Some(errand),
             Reply::Conclusion(_) => None,
         }
@@ -468,6 +516,7 @@ impl Workflow for Run {
     fn standing(&self, activity: engine::Activity) -> Standing {
         match self.own_standing(activity) {
             own if self.frozen.is_some() => own,
+            Standing::Finished | Standing::Stalled if self.imported.is_some() => Standing::Stalled,
             _ if self.notices.are_pressing() || self.owes_end() => Standing::Working,
             Standing::Finished if !self.notices.is_empty() => Standing::Stalled,
             own => own,
@@ -482,7 +531,10 @@ impl Workflow for Run {
             _ => State::Running,
         });
         let mut waits = self.report(Detail::FirstWait, self.last.time).questions.into_iter();
+        let (failed, skipped) = self.setbacks();
         Summary {
+            failed,
+            skipped,
             kind: self.definition().kind().into(),
             loops: self.latest().definition.body.loops(),
             state,

@@ -211,14 +211,19 @@ impl Run {
         let (id, state) = (&self.submission.id, self.ended()?);
         let cause = self.machine.cause().filter(|_| matches!(state, State::Failed | State::RolledBack));
         let report = self.report(Detail::All, self.last.time);
-        let left =
-            report.members.iter().filter(|member| matches!(member.state, State::Failed | State::Skipped));
-        let counts = [(left.count(), "members failed or skipped"), (report.holds.len(), "holds in force")];
+        let (failed, skipped) = self.setbacks();
+        let still_changed = self.still_changed(report.reversals).len();
+        let counts = [
+            (failed + skipped, "members failed or skipped"),
+            (still_changed, "changes that were not undone"),
+            (report.holds.len(), "holds in force"),
+        ];
         let remarks =
             counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {what}: {count}"));
         let cause_text = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
         let text = format!("Run {id} has ended, {state}{cause_text}{}", remarks.collect::<String>());
-        let occasions = cause.map(|_| Occasion::Fails).into_iter().chain([Occasion::Ends]).collect();
+        let has_failed = cause.is_some() || state == State::Succeeded && failed + skipped > 0;
+        let occasions = has_failed.then_some(Occasion::Fails).into_iter().chain([Occasion::Ends]).collect();
         Some(Notice { occasions, state, text, waits: Vec::new(), open: BTreeSet::new() })
     }
 

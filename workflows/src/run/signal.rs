@@ -16,6 +16,8 @@ pub enum Signal {
     Pause,
     /// End a pause.
     Unpause,
+    /// Do nothing until the next `Unpause`, because the run has come from an export.
+    Imported,
     /// Run commands in another folder from now on.
     Move {
         /// The folder.
@@ -56,6 +58,23 @@ pub enum Signal {
         /// Which.
         target: Target,
     },
+}
+
+impl Signal {
+    /// The name of the command that sends it.
+    pub fn command(&self) -> &'static str {
+        match self {
+            Self::Pause => "pause",
+            Self::Unpause | Self::Move { .. } => "resume",
+            Self::Imported => "store import",
+            Self::Cancel { .. } => "cancel",
+            Self::Rollback { .. } => "rollback",
+            Self::Redefine(_) => "submit",
+            Self::Release { .. } => "release",
+            Self::SetAside { .. } => "store check",
+            Self::Answer { verb, .. } => verb.command(),
+        }
+    }
 }
 
 /// Picks among a run's waits or holds. With nothing set it picks the only one.

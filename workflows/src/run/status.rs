@@ -6,6 +6,7 @@ use rollbook_engine::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::drive::is_default;
 use crate::{aws::Account, definition::NodeType, instance_manager};
 
 /// The state of a run, a step or a member.
@@ -86,6 +87,12 @@ pub struct Summary {
     pub state: State,
     /// How far it is.
     pub progress: Progress,
+    /// How many of its members have failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failed: usize,
+    /// How many were skipped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skipped: usize,
     /// When it was submitted.
     pub created: Time,
     /// The time of its last event.
@@ -128,6 +135,12 @@ pub struct Status {
     pub waits: Vec<Wait>,
     /// The holds in force.
     pub holds: Vec<Hold>,
+    /// What its rollback could not undo.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub still_changed: Vec<Reversal>,
+    /// The requests, such as a cancel, that the process which drives it has not read yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unread: Vec<String>,
     /// Instances with its group's tag that no run had accounted for, and entries in its target that are not its own.
     pub unaccounted: Vec<String>,
     /// Its node groups.

@@ -58,7 +58,9 @@ impl Run {
         let (id, course) = (&self.submission.id, self.machine.course);
         let event = match (signal, self.ended()) {
             (Signal::SetAside { aside, open, ended }, _) => return Ok(aside::set_aside(aside, open, *ended)),
+            (Signal::Imported, _) => RunEvent::Imported {},
             _ if let Some(frozen) = &self.frozen => return frozen.vet(id, signal),
+            (Signal::Unpause, _) if self.imported.is_some() => RunEvent::Unpaused {},
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
             (Signal::Cancel { gently: false }, None) if self.destroys_on_cancel() => {

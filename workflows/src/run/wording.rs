@@ -64,6 +64,10 @@ pub fn describe(event: &Event) -> Said {
             Said::Routine("fleet no longer marked as changed by this run")
         }
         Event::Fleet(FleetEvent::Refused { cause }) => news(format!("the fleet cannot be locked: {cause}")),
+        Event::Fleet(FleetEvent::Overtaken { run }) => {
+            news(format!("run {run} was submitted later, and has changed the fleet; waiting for a person"))
+        }
+        Event::Fleet(FleetEvent::Approved { run, .. }) => news(format!("approved to go on after run {run}")),
         Event::Fleet(FleetEvent::Unlocked {}) => Said::Routine("fleet unlocked"),
         Event::Listing(ListingEvent::Started {}) => Said::Routine("listing the members"),
         Event::Listing(ListingEvent::Read { members, .. }) => {
@@ -168,6 +172,7 @@ fn of_run(event: &RunEvent) -> Said {
             )
         }
         RunEvent::Renewed {} => "going on afresh".into(),
+        RunEvent::Imported {} => "imported; waiting to be resumed".into(),
         RunEvent::Paused {} => "paused".into(),
         RunEvent::Unpaused {} => "no longer paused".into(),
         RunEvent::Moved { folder } => format!("moved to {folder}"),
@@ -272,6 +277,9 @@ fn of_group(event: &GroupEvent) -> Said {
         GroupEvent::Checked { missing } => {
             return news(format!("not listed: {}; looking afresh", some_of(missing.iter())));
         }
+        GroupEvent::Confirmed { gone, .. } => {
+            return news(format!("confirmed as gone: {}", some_of(gone.iter())));
+        }
         GroupEvent::RoundEnded {} => return Said::Routine("round ended"),
         GroupEvent::Undoing {} => return news("returning to how the group was before"),
         GroupEvent::Failed { error } => return news(error),
@@ -282,6 +290,7 @@ fn of_group(event: &GroupEvent) -> Said {
     let next = match &reading.next {
         Next::Look => None,
         Next::Wait { cause } => Some(format!("waiting; {cause}")),
+        Next::Unlisted { ids, .. } => named("none of the known instances is listed", ids),
         Next::InStep => Some("in step".into()),
         Next::Round { route, members } => {
             let ids: Vec<String> = members.iter().map(|member| member.id.clone()).collect();
@@ -350,6 +359,8 @@ fn of_sync(event: &SyncEvent) -> Said {
         SyncEvent::Failed { error } => news(format!("degraded: {error}")),
         SyncEvent::Approved { entries, .. } => news(format!("removal approved: {}", some_of(entries.iter()))),
         SyncEvent::Rejected { entries, .. } => news(format!("removal rejected: {}", some_of(entries.iter()))),
+        SyncEvent::Confirmed { .. } => news("the listings are confirmed as right"),
+        SyncEvent::Read(reading) if let Some(question) = &reading.picture.question => news(question),
         SyncEvent::Read(reading) => match (&reading.picture, reading.changes.len()) {
             (picture, 0) if picture.outstanding.is_empty() || picture.brake.is_some() => {
                 news(match (&picture.brake, &picture.fault) {

@@ -197,8 +197,13 @@ fn address(spec: &Value) -> Result<SocketAddr, End> {
 }
 
 fn member(server: Server) -> Member {
-    let mark = if server.is_ready() { (!server.is_up).then_some("unhealthy") } else { Some("incomplete") };
-    let mark = mark.map(|name| (name, "true".to_owned()));
+    // Only the sync's record can tell a server that it left half done from one that a person has taken out.
+    let marks = [
+        ("unhealthy", server.is_ready() && !server.is_up),
+        ("incomplete", !server.is_ready()),
+        ("maintenance", !server.is_ready()),
+    ];
+    let mark = marks.into_iter().filter(|(_, applies)| *applies).map(|(name, _)| (name, "true".to_owned()));
     let address = server.address.map(|address| address.to_string()).unwrap_or_default();
     let fields = [("address", address), ("status", server.status), ("check_status", server.check_status)];
     let fields = fields.into_iter().chain(mark).map(|(name, value)| (name.to_owned(), value.into()));

@@ -2,7 +2,7 @@
 
 import { h, redraw } from "../dom.js";
 import { age, badge, bar } from "../parts.js";
-import { clock, count, hasEnded, number } from "../words.js";
+import { clock, count, hasEnded, number, setbacks } from "../words.js";
 import { actionButton } from "./actions.js";
 
 /** @param {Status} status */
@@ -25,7 +25,13 @@ export function headline(scene) {
       const { id, name, kind, state, created, updated, driver } = status;
       const { feed, moment } = scene;
       document.title = `${name} ${state} · rollbook`;
-      redraw(title, [name, state, status.progress], () => [h("h1", {}, name), badge(state), progress(status)]);
+      const trouble = setbacks(status);
+      redraw(title, [name, state, trouble, status.progress], () => [
+        h("h1", {}, name),
+        badge(state),
+        trouble && h("span", { class: "badge", "data-state": "failed" }, trouble),
+        progress(status),
+      ]);
       redraw(about, [updated, driver, moment], () => [
         `${id} · ${kind} · created ${clock(created)}`,
         !moment && [" · last event ", age(updated), " ago"],

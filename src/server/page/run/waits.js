@@ -2,7 +2,7 @@
 
 import { h, keyed, redraw, set, write } from "../dom.js";
 import { FOLDED, PAGE } from "../limits.js";
-import { age, button, card } from "../parts.js";
+import { age, button, card, names } from "../parts.js";
 import { capital, clock, count, hasEnded, number, placeName } from "../words.js";
 import { actionButton } from "./actions.js";
 import { tasksIn } from "./spans.js";
@@ -140,19 +140,23 @@ function workRow(scene, alike) {
  */
 export function doing(scene) {
   const [cause, list] = [h("p", { class: "reason" }), h("ul", { class: "work" })];
-  const heading = h("h2");
-  const element = h("section", { class: "card doing", "aria-label": "Under way" }, heading, h("div", {}, cause, list));
+  const [heading, left] = [h("h2"), h("div")];
+  const body = h("div", {}, cause, list, left);
+  const element = h("section", { class: "card doing", "aria-label": "Under way" }, heading, body);
   return {
     element,
-    update({ state, activity, cause: why, course, waits }) {
+    update({ state, activity, cause: why, course, waits, still_changed: changes = [], unread = [] }) {
       // It stays while a run runs, so that what is below does not jump between two steps.
-      const isShown = Boolean(why || course) || state === "running" || (activity.length > 0 && waits.length === 0);
+      const hasNews = Boolean(why || course) || changes.length + unread.length > 0;
+      const isShown = hasNews || state === "running" || (activity.length > 0 && waits.length === 0);
       set(element, {
         hidden: !isShown,
         "data-state": course === "rolling-back" ? "rolled-back" : why ? "failed" : "running",
       });
       write(heading, hasEnded(state) ? "Cause" : capital(course?.replace("-", " ") ?? "under way"));
       write(cause, why ? `${hasEnded(state) ? "" : "because "}${why}` : "");
+      const staying = changes.map((change) => `${placeName(change)}: ${change.stays}`);
+      redraw(left, [staying, unread], () => [names("Still changed", staying), names("Not yet read", unread)]);
       const taskOf = tasksIn(scene.feed.lines);
       const work = activity.map((it) => ({ ...it, task: taskOf(it) }));
       const kinds = [...Map.groupBy(work, (it) => `${it.what} ${it.task} ${it.step}`).values()];

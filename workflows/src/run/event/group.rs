@@ -29,6 +29,11 @@ pub enum GroupEvent {
         missing: Vec<String>,
     },
     RoundEnded {},
+    /// A person says that these instances, which the listing lacks, are gone.
+    Confirmed {
+        wait: String,
+        gone: Vec<String>,
+    },
     /// The goal is now the version from before this run.
     Undoing {},
 }
@@ -64,6 +69,12 @@ pub enum Next {
     /// Only time can tell what to do.
     Wait {
         cause: String,
+    },
+    /// The listing has none of the known instances, so nothing is done on its word. Once that has outlasted
+    /// `settle`, a person is asked.
+    Unlisted {
+        ids: Vec<String>,
+        is_settled: bool,
     },
     InStep,
     /// A rollout that does one thing with these members.

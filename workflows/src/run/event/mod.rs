@@ -118,6 +118,8 @@ pub enum RunEvent {
     Renewed {},
     Paused {},
     Unpaused {},
+    /// The run has come from an export, and may have gone further since that was made. It waits for `resume`.
+    Imported {},
     Moved {
         folder: String,
     },
@@ -360,6 +362,18 @@ pub enum FleetEvent {
     },
     /// The run is about to change the fleet, and says so in the memo.
     Claimed {
+        run: String,
+        /// When the run was given its definition.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        submitted: Option<Time>,
+    },
+    /// A run that was submitted later has changed the fleet. This one gives the lock back, and asks.
+    Overtaken {
+        run: String,
+    },
+    /// A person lets it go on after that run.
+    Approved {
+        wait: String,
         run: String,
     },
     /// The run has been rolled back, and the memo is as it was before.

@@ -45,6 +45,11 @@ pub enum SyncEvent {
         wait: String,
         entries: Vec<String>,
     },
+    /// A person says that the listings are right, although they have nothing in common with the record.
+    Confirmed {
+        wait: String,
+        question: String,
+    },
 }
 
 /// What a look under the lock found.
@@ -91,6 +96,15 @@ pub enum Why {
     Duplicate,
     /// Its member has another address now, and gets a new entry afterwards.
     Moved,
+    /// A group has destroyed its member on purpose.
+    Retired,
+}
+
+impl Why {
+    /// Whether `max_removals` counts it. It does not count what rollbook has brought about itself.
+    pub fn is_counted(self) -> bool {
+        !matches!(self, Self::Withdrawn | Self::Retired)
+    }
 }
 
 impl Change {
@@ -131,6 +145,12 @@ pub struct Picture {
     /// The entries whose removal was approved, and is still to be made.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub approved: BTreeSet<String>,
+    /// What a person is asked, because a listing has nothing in common with the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+    /// Members whose entry a person has put in maintenance.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<String>,
 }
 
 /// Removals that wait for a person.

@@ -1,10 +1,11 @@
 //! What the runs of a group know of its instances. It is kept in the store's notes, under the fleet's lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::Time;
+use rollbook_engine::{Period, Time};
 use serde::{Deserialize, Serialize};
 
+use super::RETIRED;
 use crate::{
     definition::{Goal, Group, KEY_TAG},
     member::Member,
@@ -15,6 +16,9 @@ const HEAD: &str = "head";
 const INSTANCE: &str = "instance/";
 const CREATE: &str = "create/";
 
+/// How long syncs are told of an instance that was destroyed on purpose.
+const RETIREMENT: Period = Period::seconds(24 * 3600);
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     /// What the group last converged to.
@@ -22,6 +26,8 @@ pub struct Ledger {
     pub instances: BTreeMap<String, Instance>,
     /// Creates whose instance may yet appear, by key, with the time until which it may.
     pub creates: BTreeMap<String, Time>,
+    /// When a run set out to destroy each instance. A sync does not brake on the removal of their entries.
+    pub retired: BTreeMap<String, Time>,
 }
 
 /// A goal, with the parameters that its provider's commands saw.
@@ -79,6 +85,8 @@ pub struct Changes {
     pub instances: BTreeMap<String, Option<Instance>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub creates: BTreeMap<String, Option<Time>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub retired: BTreeMap<String, Option<Time>>,
 }
 
 impl Ledger {
@@ -92,6 +100,7 @@ impl Ledger {
             version: head.flatten(),
             instances: section(notes, INSTANCE)?,
             creates: section(notes, CREATE)?,
+            retired: section(notes, RETIRED)?,
         })
     }
 
@@ -106,6 +115,7 @@ impl Ledger {
             version: None,
             instances: difference([&self.instances, &other.instances], &next.instances),
             creates: difference([&self.creates, &other.creates], &next.creates),
+            retired: difference([&self.retired, &other.retired], &next.retired),
         }
     }
 
@@ -117,12 +127,29 @@ impl Ledger {
         }
         revise(&mut self.instances, &changes.instances, &format!("{prefix}{INSTANCE}"), notes);
         revise(&mut self.creates, &changes.creates, &format!("{prefix}{CREATE}"), notes);
+        revise(&mut self.retired, &changes.retired, &format!("{prefix}{RETIRED}"), notes);
+        // A sync need not know which group its members are in.
+        notes.extend(changes.retired.iter().map(|(id, at)| note(format!("{RETIRED}{id}"), at.as_ref())));
+    }
+
+    /// Whether a listing has any instance that is known, or that a create has asked for.
+    pub fn recognizes(&self, def: &Group, listed: &[Member]) -> bool {
+        let was_asked_for =
+            |member: &Member| member.tag(KEY_TAG).is_some_and(|key| self.creates.contains_key(key));
+        listed.iter().any(|it| def.owns(it) && (self.instances.contains_key(&it.id) || was_asked_for(it)))
     }
 
     /// The ledger after a listing, and the instances in it that no run accounts for.
     ///
     /// An instance is only gone once every listing has lacked it for as long as one may lag.
-    pub fn after_listing(&self, def: &Group, listed: &[Member], now: Time) -> (Self, Vec<String>) {
+    /// `is_noise` says whether a change to these fields of an instance can be left unrecorded.
+    pub fn after_listing(
+        &self,
+        def: &Group,
+        listed: &[Member],
+        now: Time,
+        is_noise: impl Fn(&str, &BTreeSet<String>) -> bool,
+    ) -> (Self, Vec<String>) {
         let settled = |since: Time| now >= since + def.provider.settle;
         let listed: BTreeMap<&String, &Member> =
             listed.iter().filter(|it| def.owns(it)).map(|it| (&it.id, it)).collect();
@@ -149,28 +176,40 @@ impl Ledger {
                 Instance { member: member.clone(), service, missing: None, down: None }
             });
             // A field such as an uptime changes with every listing, and must not make a quiet round write.
-            if self.instances.get(id).is_some_and(|known| is_same(def, &known.member, member)) {
+            let changed = self.instances.get(id).map(|known| changed_fields(&known.member, member));
+            if changed.is_some_and(|fields| fields.is_empty() || is_noise(id, &fields)) {
                 continue;
             }
             instance.member = member.clone();
         }
         next.creates.retain(|_, until| now < *until);
+        // A provider may give the id to a new instance.
+        next.retired.retain(|id, at| {
+            now < *at + RETIREMENT && !next.instances.get(id).is_some_and(Instance::is_live)
+        });
         (next, unaccounted)
     }
 }
 
-/// Whether two listings of an instance agree on what it is and on where it is reached.
-fn is_same(def: &Group, known: &Member, listed: &Member) -> bool {
+/// The fields and tags that differ between two listings of an instance, of those that say what it is or where it is reached.
+pub fn changed_fields(known: &Member, listed: &Member) -> BTreeSet<String> {
     let is_address = |name: &&String| {
         name.split('_')
             .any(|word| ["ip", "address", "addr", "host", "hostname", "port", "dns", "url"].contains(&word))
     };
-    known.fields.get("tags") == listed.fields.get("tags")
-        && def.logical_id(known) == def.logical_id(listed)
-        && listed.fields.keys().all(|name| known.fields.contains_key(name))
-        && listed
-            .fields
-            .keys()
-            .filter(is_address)
-            .all(|name| known.fields.get(name) == listed.fields.get(name))
+    let matters =
+        |name: &&String| is_address(name) || *name == "logical_id" || !known.fields.contains_key(*name);
+    let fields = listed
+        .fields
+        .keys()
+        .filter(matters)
+        .filter(|name| known.fields.get(*name) != listed.fields.get(*name));
+    let tags = [known, listed]
+        .into_iter()
+        .filter_map(|member| member.fields.get("tags")?.as_object())
+        .flat_map(|tags| tags.keys());
+    let tag =
+        |member: &Member, name: &str| member.fields.get("tags").and_then(|tags| tags.get(name)).cloned();
+    let tags = tags.filter(|name| tag(known, name) != tag(listed, name)).map(|name| format!("tags.{name}"));
+    fields.cloned().chain(tags).collect()
 }

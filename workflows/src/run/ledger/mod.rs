@@ -2,3 +2,6 @@
 
 pub mod group;
 pub mod sync;
+
+/// The prefix of the notes that name, by id, the instances which any group has lately set out to destroy.
+pub const RETIRED: &str = "retired/";

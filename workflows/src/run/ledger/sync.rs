@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     aws::Accounts,
     definition,
+    member::Member,
     run::notes::{parse, section},
 };
 
@@ -40,6 +41,9 @@ pub struct Head {
 pub struct Owned {
     pub member: String,
     pub standing: Standing,
+    /// The member as the source listed it, while it should have an entry. It is restored from this if the source is down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<Member>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

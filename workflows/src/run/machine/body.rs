@@ -117,6 +117,7 @@ impl Body {
             (Self::Group(group), _) => group.start_over(),
             (Self::NodeGroup(group), _) => group.start_over(),
             (Self::Sync(sync), _) => sync.start_over(),
+            (Self::Withdrawal(withdrawal), _) => withdrawal.start_over(),
             _ => {}
         }
     }
@@ -234,6 +235,11 @@ impl Body {
             }
             _ => Progress::default(),
         }
+    }
+
+    /// How many members of its own rollout have failed and been skipped, if it has one.
+    pub fn setbacks(&self) -> Option<(usize, usize)> {
+        self.rollout().map(|rollout| (rollout.roster.census.failed, rollout.roster.census.skipped))
     }
 
     /// Whether it may have changed something that no release takes back.

@@ -6,7 +6,7 @@
 //! | failing | `on_failure: fail`; a rejection; a refused lock | members under way finish | failed |
 //! | cancelling | `cancel`; its parent winding up | is stopped | cancelled |
 //! | turning | `rollback`; `on_failure: rollback`; its parent's undo | halts, keeping its holds | |
-//! | undoing | the plan for the rollback | goes on, under the lock | rolled back |
+//! | undoing | the plan for the rollback | goes on, under the lock | rolled back; failed, if a failure began it and nothing had an undo |
 //!
 //! The modules below are its parts. A step may hold a machine of its own, which is the tree's one recursion.
 
@@ -44,6 +44,8 @@ pub struct Machine {
     ended: Option<State>,
     /// Why it fails or failed.
     cause: Option<String>,
+    /// Whether a failure has begun a rollback, and nothing has been found to undo.
+    is_rollback_empty: bool,
     fleet: Fleet,
     body: Body,
 }
@@ -65,7 +67,8 @@ impl Machine {
             course: Course::Forward,
             ended: None,
             cause: None,
-            fleet: Fleet { name: def.body.fleet(), ..Fleet::default() },
+            is_rollback_empty: false,
+            fleet: Fleet::new(def.body.fleet()),
             body: Body::new(&def.body),
         }
     }
@@ -87,9 +90,12 @@ impl Machine {
                 RunEvent::RollingBack { cause, .. } => {
                     self.roll_back();
                     self.cause = cause.clone().or(self.cause.take());
+                    self.is_rollback_empty = cause.is_some();
                 }
                 RunEvent::Succeeded {} => self.ended = Some(State::Succeeded),
-                RunEvent::Failed { .. } => self.ended = Some(State::Failed),
+                RunEvent::Failed { cause } => {
+                    (self.ended, self.cause) = (Some(State::Failed), Some(cause.clone()))
+                }
                 RunEvent::Cancelled {} => self.ended = Some(State::Cancelled),
                 RunEvent::RolledBack {} => self.ended = Some(State::RolledBack),
                 _ => return Err(illegal("a child")),
@@ -98,7 +104,6 @@ impl Machine {
                 self.fleet.apply(event, stamp, notes)
             }
             _ => {
-                self.body.apply(&def.body, at, event, stamp, notes)?;
                 if let (
                     [],
                     Event::Steps(GraphEvent::Undoing { .. })
@@ -107,14 +112,16 @@ impl Machine {
                 ) = (at, event)
                 {
                     self.course = Course::Undoing;
+                    self.is_rollback_empty = self.is_rollback_empty && !self.is_undoable(def);
                 }
+                self.body.apply(&def.body, at, event, stamp, notes)?;
             }
         }
         Ok(())
     }
 
     pub fn roll_back(&mut self) {
-        (self.course, self.ended) = (Course::Turning, None);
+        (self.course, self.ended, self.is_rollback_empty) = (Course::Turning, None, false);
         self.forget_refusal();
     }
 
@@ -182,7 +189,26 @@ impl Machine {
             _ => Pulse { waiting: body.waiting, ..body.muted() },
         };
         let body = Pulse { owing: body.owing && self.body.can_owe_holds(), ..body };
-        body | self.fleet.pulse() | Pulse { open: self.ended.is_none(), ..Pulse::default() }
+        body | self.fleet.pulse()
+            | Pulse { open: self.ended.is_none(), waiting: self.is_overtaken(), ..Pulse::default() }
+    }
+
+    fn is_overtaken(&self) -> bool {
+        self.course == Course::Forward && self.fleet.is_overtaken()
+    }
+
+    pub fn setbacks(&self) -> Option<(usize, usize)> {
+        self.body.setbacks()
+    }
+
+    /// The end of a rollback. One that has undone nothing must not say that the fleet is as it was.
+    fn end_of_rollback(&self) -> RunEvent {
+        match self.cause.as_ref().filter(|_| self.is_rollback_empty) {
+            Some(cause) => RunEvent::Failed {
+                cause: format!("{cause}; nothing was rolled back, since nothing that was done has an undo"),
+            },
+            None => RunEvent::RolledBack {},
+        }
     }
 
     pub fn progress(&self, def: &Definition) -> Progress {
@@ -233,18 +259,23 @@ impl Machine {
             Course::Cancelling { gently: false } => wind_up(own(Pace::Abort), RunEvent::Cancelled {}),
             _ if drive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
             Course::Turning if !self.body.can_turn(&def.body) => {
-                wind_up(own(Pace::Abort), RunEvent::RolledBack {})
+                wind_up(own(Pace::Abort), self.end_of_rollback())
             }
             Course::Turning => {
                 body(Drive::new(Pace::Halt, Holds::Keep)).or_else(|| self.turn(def, scope, drive))
             }
-            Course::Undoing => body(drive).or_else(|| end(RunEvent::RolledBack {}).filter(|_| is_done())),
+            Course::Undoing => body(drive).or_else(|| end(self.end_of_rollback()).filter(|_| is_done())),
+            Course::Forward if self.is_overtaken() => None,
             Course::Forward => {
                 let is_terminated = scope.purpose() == Purpose::Terminate;
                 let ending = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
                 let go_on = || {
-                    let claim = self.fleet.claim(scope.run.id).filter(|_| self.has_changed(def));
-                    claim
+                    // A run that loops keeps up whatever the last run has left.
+                    let is_looping = || def.body.loops() && scope.purpose() == Purpose::Keep;
+                    let give_way =
+                        self.fleet.give_way(scope.run).filter(|_| !is_looping() && !self.has_changed(def));
+                    give_way
+                        .or_else(|| self.fleet.claim(scope.run).filter(|_| self.has_changed(def)))
                         .or_else(|| self.follow_policy(def, scope))
                         .or_else(|| body(drive))
                         .or_else(|| end(ending).filter(|_| is_done()))
@@ -332,6 +363,9 @@ impl Machine {
         let scope = self.scope(scope);
         if let Some(name) = scope.fleet {
             self.fleet.report(name, report);
+            if self.is_overtaken() {
+                self.fleet.report_overtaken(name, report);
+            }
         }
         report.muted_if(!self.is_going(), |report| self.body.report(&def.body, scope, report));
     }

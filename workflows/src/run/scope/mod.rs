@@ -63,6 +63,8 @@ pub struct Whole<'a> {
     pub host: &'a str,
     /// The run's own time, by which every wait is measured.
     pub now: Time,
+    /// When the run was given its definition.
+    pub submitted: Time,
     /// How far the system clock is ahead of that, since it was stepped.
     pub clock_offset: TimeDelta,
     /// The entry that recorded its last step.
@@ -92,6 +94,7 @@ impl<'a> Whole<'a> {
             accounts: Accounts::NONE,
             host,
             now,
+            submitted: now,
             clock_offset: TimeDelta::zero(),
             clock_stepped: 0,
             is_planning: false,

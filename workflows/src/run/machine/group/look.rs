@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_engine::{Conclusion, Ending, Period, Segment};
 
-use super::{Group, Stage, difference::Difference};
+use super::{Group, Stage, difference::Difference, unlisted::all_missing};
 use crate::{
     definition::{self, Allocation, Backend, Goal, HEALTH_STEP},
     effect::{self, Errand, Operation, Outcome, Work},
@@ -14,13 +14,19 @@ use crate::{
             Route,
             group::{GroupEvent, Next, Reading},
         },
-        ledger::group::{Down, Instance, Ledger, Service, Version},
+        ledger::group::{Changes, Down, Instance, Ledger, Service, Version},
         scope::{Ask, Renderer, Reply, Scope},
     },
 };
 
 /// How often a run that converges once looks while it waits.
 const PATIENCE: Period = Period::seconds(1);
+
+/// The same, while it waits for a person.
+const PATIENCE_WITH_PEOPLE: Period = Period::seconds(15);
+
+/// A field that changes again within this time, as a heartbeat does, is not recorded again.
+const QUIET_TIME: Period = Period::seconds(300);
 
 impl Group {
     /// The instances whose health a look reads.
@@ -62,9 +68,12 @@ impl Group {
         outcome: &Outcome,
     ) -> Conclusion<GroupEvent> {
         let is_looping = self.is_looping(def, scope);
-        let again = Conclusion::Again(def.every.filter(|_| is_looping).unwrap_or(PATIENCE));
+        let patience = if self.is_asking() { PATIENCE_WITH_PEOPLE } else { PATIENCE };
+        let again = Conclusion::Again(def.every.filter(|_| is_looping).unwrap_or(patience));
+        let is_known =
+            |error: &str| self.trouble.as_ref().is_some_and(|it| !it.is_outdated_by(error, scope.run.now));
         Conclusion::Event(match self.read(def, scope, outcome) {
-            Err(_) if is_looping && self.trouble.is_some() => return again,
+            Err(error) if is_looping && is_known(&error) => return again,
             Err(error) => GroupEvent::Failed { error },
             Ok(reading) if self.trouble.is_none() && self.is_old_news(&reading) => return again,
             Ok(_) if !self.wants_lock(def, scope) => GroupEvent::Drifted {},
@@ -93,20 +102,44 @@ impl Group {
             [failed, ..] => return Err(format!("the instances could not be listed: {}", failed.complaint())),
             [] => return Err(outcome.complaint()),
         };
-        let is_overtaken =
-            self.is_proven && self.is_looping(def, scope) && stored.version != self.ledger.version;
+        let (now, missing) = (scope.run.now, all_missing(def, &stored, listed));
+        if !missing.iter().all(|id| self.confirmed_gone.contains(id)) {
+            return Ok(Reading {
+                recorded: None,
+                adopted: None,
+                changes: Changes::default(),
+                unaccounted: Vec::new(),
+                vanished: Vec::new(),
+                spared: None,
+                is_final: scope.purpose().destroys(),
+                next: self.await_listing(def, missing, now),
+            });
+        }
+        // The spec that is recorded goes with the instances, since it may be another environment's.
+        let (mut trusted, is_afresh) = (stored.clone(), !missing.is_empty());
+        if is_afresh {
+            trusted.version = None;
+            trusted.instances.retain(|_, instance| !instance.is_live());
+        }
+        let is_overtaken = !is_afresh
+            && self.is_proven
+            && self.is_looping(def, scope)
+            && stored.version != self.ledger.version;
         let adopted = stored.version.clone().filter(|_| is_overtaken);
         let version = adopted.clone().unwrap_or_else(|| self.version(def, scope));
 
-        let now = scope.run.now;
-        let (mut ledger, unaccounted) = stored.after_listing(def, listed, now);
+        // One whose poll is bad may have a new address.
+        let is_noise = |id: &str, fields: &BTreeSet<String>| {
+            let is_repeat =
+                |(earlier, at): &(BTreeSet<String>, _)| fields.is_subset(earlier) && now < *at + QUIET_TIME;
+            !down.contains_key(id) && self.changed.get(id).is_some_and(is_repeat)
+        };
+        let (mut ledger, unaccounted) = trusted.after_listing(def, listed, now, is_noise);
         let mut is_all_polled = true;
         for (id, instance) in ledger.instances.iter_mut().filter(|(_, instance)| instance.is_live()) {
-            let polled = self
-                .ledger
-                .instances
-                .get(id)
-                .filter(|known| known.is_live() && known.member == instance.member);
+            let polled = self.ledger.instances.get(id).filter(|known| {
+                known.is_live() && (known.member == instance.member || self.is_looking_again)
+            });
             if def.gate().is_some() && polled.is_none() {
                 is_all_polled = false;
                 continue;
@@ -122,6 +155,7 @@ impl Group {
         let difference = self.difference(def, scope, &version.goal, &ledger);
         let next = if is_all_polled { self.next(def, scope, &ledger, &difference) } else { Next::Look };
         let mut changes = self.ledger.changes(&stored, &ledger);
+        changes.version = is_afresh.then_some(None);
         let reached = self
             .undone_to()
             .map_or(Some(version.clone()), Clone::clone)
@@ -133,14 +167,14 @@ impl Group {
             .filter(|it| it.service == Service::Serving)
             .partition(|it| def.is_current(&version.goal, it));
         let is_reached = self.passed_over.is_empty() || current.len() > stale.len();
-        if next == Next::InStep && is_reached && stored.version != reached {
+        if next == Next::InStep && is_reached && trusted.version != reached {
             changes.version = Some(reached);
         }
         let vanished =
             stored.instances.iter().filter(|(id, it)| it.is_live() && !ledger.instances.contains_key(*id));
         let vanished = vanished.map(|(id, _)| id.clone()).collect();
         Ok(Reading {
-            recorded: stored.version,
+            recorded: trusted.version,
             adopted,
             changes,
             unaccounted,

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | idle | looking | looking |
 //! | looking | read | a round; or idle, at rest if the group is in step or only time can tell |
+//! | at rest, with no known instance listed | confirmed, by a person | idle, to look again and forget them |
 //! | looking, at rest, without the lock | drifted | idle, wanting the lock |
 //! | looking | failed | idle; after the last attempt, a run that does not loop asks or fails |
 //! | a round | round ended | idle |
@@ -15,16 +16,18 @@ mod embedded;
 mod look;
 mod report;
 mod routes;
+mod unlisted;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::{Intent, Presence, Segment};
+use rollbook_engine::{Ending, Intent, Presence, Segment, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::difference::Difference;
 use super::rollout::{Plans, Rollout, Roster, Terms};
 use crate::{
     definition::{self, Action, CREATE_STEP, DESTROY_STEP, Gate, HEALTH_STEP},
+    effect::Outcome,
     run::{
         drive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, illegal},
         event::{
@@ -32,7 +35,7 @@ use crate::{
             group::{GroupEvent, Next, Reading},
         },
         freshness::{self, Hurdle},
-        ledger::group::{Changes, Instance, Ledger, Service, Version},
+        ledger::group::{Changes, Instance, Ledger, Service, Version, changed_fields},
         look::{LOOK, Trouble, here},
         notes::Notes,
         scope::{Ask, Reply, Scope},
@@ -76,6 +79,14 @@ pub struct Group {
     spared: Option<String>,
     /// Instances that its parent wants replaced, whatever they were made from.
     condemned: BTreeSet<String>,
+    /// The fields of each instance that last changed, and when.
+    changed: BTreeMap<String, (BTreeSet<String>, Time)>,
+    /// Whether the last look only led to another.
+    is_looking_again: bool,
+    /// Since when the listing has had none of these instances, which are all that are known.
+    unlisted: Option<(Stamp, Vec<String>)>,
+    /// The instances that a person has said are gone.
+    confirmed_gone: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -187,6 +198,9 @@ impl Group {
             }
             GroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
             GroupEvent::RoundEnded {} => self.end_round(def),
+            GroupEvent::Confirmed { gone, .. } => {
+                (self.confirmed_gone, self.rest) = (gone.iter().cloned().collect(), None)
+            }
             GroupEvent::Undoing {} => {
                 self.start_over();
                 self.instead = self.before.as_ref().and_then(|before| before.version.clone());
@@ -197,6 +211,15 @@ impl Group {
     }
 
     fn take_in(&mut self, def: &definition::Group, reading: &Reading, stamp: Stamp, notes: &mut Notes) {
+        if let Next::Unlisted { ids, .. } = &reading.next {
+            let earlier = self.unlisted.take().filter(|(_, earlier)| earlier == ids);
+            self.unlisted = earlier.or(Some((stamp, ids.clone())));
+            (self.trouble, self.rest, self.rested) = (None, Some(reading.next.clone()), stamp);
+            return;
+        }
+        (self.unlisted, self.confirmed_gone) = Default::default();
+        self.is_looking_again = reading.next == Next::Look;
+        self.note_changed_fields(&reading.changes, stamp.time);
         self.ledger.version.clone_from(&reading.recorded);
         let mut changes = reading.changes.clone();
         if self.before.is_none() {
@@ -205,7 +228,14 @@ impl Group {
         }
         self.ledger.change(&def.name, &changes, notes);
         let live = || self.ledger.instances.values().filter(|instance| instance.is_live());
-        self.before.get_or_insert_with(|| Before { version: reading.recorded.clone(), size: live().count() });
+        // The record may be another environment's, so a rollback only returns to a spec that was in service.
+        let is_in_service = |Version { goal, .. }: &Version| {
+            goal.allocation.size() == 0 || live().any(|it| def.is_current(goal, it))
+        };
+        self.before.get_or_insert_with(|| Before {
+            version: reading.recorded.clone().filter(is_in_service),
+            size: live().count(),
+        });
         self.is_final = reading.is_final;
         self.instead = reading.adopted.clone().or(self.instead.take());
         self.unaccounted.extend(reading.unaccounted.iter().cloned());
@@ -213,7 +243,7 @@ impl Group {
         self.unaccounted.retain(|id| self.ledger.instances.contains_key(id));
         (self.trouble, self.rest, self.rested, self.spared) = (None, None, stamp, reading.spared.clone());
         match &reading.next {
-            Next::Look => {}
+            Next::Look | Next::Unlisted { .. } => {}
             Next::Wait { .. } | Next::InStep => {
                 self.has_converged |= reading.next == Next::InStep;
                 self.is_proven |= reading.next == Next::InStep && self.passed_over.is_empty();
@@ -244,6 +274,18 @@ impl Group {
                     checking: None,
                 });
                 self.added += if *route == Route::Add { members.len() } else { 0 };
+            }
+        }
+    }
+
+    fn note_changed_fields(&mut self, changes: &Changes, now: Time) {
+        for (id, instance) in &changes.instances {
+            match self.ledger.instances.get(id).zip(instance.as_ref()) {
+                Some((known, listed)) if known.member == listed.member => {}
+                Some((known, listed)) => {
+                    _ = self.changed.insert(id.clone(), (changed_fields(&known.member, &listed.member), now))
+                }
+                None => _ = self.changed.remove(id),
             }
         }
     }
@@ -300,6 +342,9 @@ impl Group {
             _ => None,
         };
         changes.instances.extend(instance);
+        if let (DESTROY_STEP, JobEvent::Started { .. }) = (step, event) {
+            changes.retired.insert(id.to_owned(), Some(stamp.time));
+        }
         self.ledger.change(&def.name, &changes, notes);
     }
 
@@ -390,8 +435,9 @@ impl Group {
     }
 
     pub fn pulse(&self) -> Pulse {
-        let waiting =
-            self.trouble.is_some() && self.is_exhausted && !self.is_looking() || self.is_encumbered();
+        let waiting = self.trouble.is_some() && self.is_exhausted && !self.is_looking()
+            || self.is_encumbered()
+            || self.is_asking();
         let own = Pulse {
             busy: self.is_looking() || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
             waiting,
@@ -433,8 +479,13 @@ impl Group {
                 (is_over && !rollout.pulse().holding).then(|| here(Move::record(GroupEvent::RoundEnded {})))
             });
         }
+        // A process that takes the run up looks for itself before it asks.
+        let is_stale = self.is_asking() && self.rested.seq < scope.run.attached.seq;
         if self.is_looking() {
-            return drive.is_winding_up().then(|| here(Move::abandon(GroupEvent::Dropped {})));
+            return (drive.is_winding_up() || is_stale).then(|| here(Move::abandon(GroupEvent::Dropped {})));
+        }
+        if is_stale && !drive.is_winding_up() {
+            return Some(here(Move::record(GroupEvent::Drifted {})));
         }
         let is_looping = self.is_looping(def, scope);
         match self.trouble.as_ref().filter(|_| self.is_exhausted && !is_looping) {
@@ -444,8 +495,11 @@ impl Group {
             }
             Some(trouble) if trouble.since.seq > scope.run.epoch => None,
             _ => {
-                let presence =
-                    if self.wants_lock(def, scope) { scope.presence_of_wait() } else { Presence::Background };
+                let presence = if self.wants_lock(def, scope) && !self.is_asking() {
+                    scope.presence_of_wait()
+                } else {
+                    Presence::Background
+                };
                 Some(here(Move::open(GroupEvent::Looking {}, Intent::Effect, presence)))
             }
         }
@@ -457,7 +511,13 @@ impl Group {
             Some(_) if matches!(at, [Segment::Part(part)] if part == LOOK) => {
                 return self.check(def, scope, ask);
             }
-            Some(round) => return round.rollout.consult(self.terms(def, round.route), scope, at, ask),
+            Some(round) => {
+                let distrusted = Ending::Outcome(Outcome::failed(
+                    "the listing has none of the instances that are in service",
+                ));
+                let ask = if self.distrusts(def, ask) { Ask::Conclusion(&distrusted) } else { ask };
+                return round.rollout.consult(self.terms(def, round.route), scope, at, ask);
+            }
             None => {}
         }
         ask.reply_for_look(

@@ -11,7 +11,7 @@ use crate::{
             group::{GroupEvent, Next},
         },
         ledger::group::{Service, Version},
-        report::{Detail, Report},
+        report::{Detail, Report, some_of},
         scope::{Renderer, Scope},
         status::{MemberStatus, Progress, Reversal, State, Verb},
     },
@@ -49,7 +49,8 @@ impl Group {
                     [(Verb::Retry, here(Move::record(GroupEvent::Dropped {})))],
                 );
             }
-            (Some(trouble), _) => report.degrade(trouble.since, &trouble.error),
+            (Some(trouble), _) => report.degrade(trouble.began, &trouble.error),
+            (None, Some(Next::Unlisted { .. })) => self.report_unlisted(def, report),
             (None, Some(Next::Wait { cause })) => report.tell(self.rested, cause.clone()),
             _ => {}
         }
@@ -132,6 +133,13 @@ impl Group {
         // The first look finds the instances, and the second reads their health.
         for _ in 0..2 {
             let reading = group.read(def, scope, &look(group.errand(def, renderer)))?;
+            if let Next::Unlisted { ids, .. } = &reading.next {
+                return Err(format!(
+                    "the provider lists none of the instances that group {} had ({}), so a run would stop and ask",
+                    def.name,
+                    some_of(ids.iter())
+                ));
+            }
             group.take_in(def, &reading, Stamp::default(), &mut Vec::new());
         }
         Ok((group.difference(def, scope, &def.goal, &group.ledger), group.unaccounted.into_iter().collect()))

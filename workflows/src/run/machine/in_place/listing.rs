@@ -93,6 +93,9 @@ fn later(
     });
     let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
     let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
+    if !def.replaces() && !rollout.roster.iter().any(|seat| listed.contains_key(seat.member.id.as_str())) {
+        return Err("it names none of this run's members, so it may be a listing of another fleet".into());
+    }
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
     for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
         // A node that has taken another's name is not that node.

@@ -18,6 +18,7 @@ use crate::{
         drive::{Applied, Drive, Move, Pace, Pulse, Stamp, illegal},
         event::{Event, ListingEvent, Purpose},
         freshness::{Hurdle, Reading},
+        look::Trouble,
         notes::Notes,
         report::Report,
         scope::{
@@ -54,9 +55,8 @@ enum Stage {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Rest {
-    since: Stamp,
     /// Why the nodes cannot be listed.
-    fault: Option<String>,
+    trouble: Option<Trouble>,
 }
 
 impl definition::InPlace {
@@ -135,7 +135,9 @@ impl InPlace {
                 let seats = self.rollout.iter().flat_map(|rollout| rollout.roster.iter());
                 let given_up = seats.filter(|seat| matches!(seat.state, State::Failed | State::Skipped));
                 self.memory.passed_over.extend(given_up.filter_map(|seat| field(&seat.member, "uid")));
-                (self.rollout, self.rest) = (None, Some(Rest { since: stamp, fault: fault.clone() }));
+                let earlier = self.rest.take().and_then(|rest| rest.trouble);
+                let trouble = fault.as_ref().map(|error| Trouble::after(earlier, error, stamp));
+                (self.rollout, self.rest) = (None, Some(Rest { trouble }));
             }
             ListingEvent::Read { members, last, kept, known, cluster } => {
                 let roster =
@@ -190,7 +192,11 @@ impl InPlace {
     }
 
     pub fn verdict(&self) -> Option<bool> {
-        self.rest.as_ref().map(|rest| rest.fault.is_none())
+        self.rest.as_ref().map(|rest| rest.trouble.is_none())
+    }
+
+    fn trouble(&self) -> Option<&Trouble> {
+        self.rest.as_ref()?.trouble.as_ref()
     }
 
     pub fn is_done(&self, def: &definition::InPlace, scope: Scope) -> bool {
@@ -256,7 +262,11 @@ impl InPlace {
             return Conclusion::Event(event);
         };
         Conclusion::Event(match (event, self.verdict()) {
-            (ListingEvent::Failed { .. }, Some(false)) => return Conclusion::Again(every),
+            (ListingEvent::Failed { error }, _)
+                if self.trouble().is_some_and(|it| !it.is_outdated_by(&error, scope.run.now)) =>
+            {
+                return Conclusion::Again(every);
+            }
             (ListingEvent::Failed { error }, _) => ListingEvent::Resting { fault: Some(error) },
             (ListingEvent::Read { members, .. }, Some(true)) if members.is_empty() => {
                 return Conclusion::Again(every);
@@ -321,8 +331,8 @@ impl InPlace {
                 question.is_failure = true;
             }
         }
-        if let Some(Rest { since, fault: Some(fault) }) = self.rest.as_ref().filter(|_| !report.is_muted) {
-            report.degrade(*since, &format!("the nodes could not be listed: {fault}"));
+        if let Some(Trouble { began, error, .. }) = self.trouble().filter(|_| !report.is_muted) {
+            report.degrade(*began, &format!("the nodes could not be listed: {error}"));
         }
         if let Some(rollout) = &self.rollout {
             rollout.report(def.terms(), scope, report);

@@ -68,7 +68,9 @@ impl NodeGroup {
             let is_idle = found.changes.is_empty() && found.condemned.is_empty();
             is_same && is_idle && self.looked.seq > scope.run.epoch && !is_last_word
         };
-        let is_known = |error: &String| self.trouble.as_ref().is_some_and(|trouble| trouble.error == *error);
+        let is_known = |error: &String| {
+            self.trouble.as_ref().is_some_and(|trouble| !trouble.is_outdated_by(error, scope.run.now))
+        };
         Conclusion::Event(match self.read(def, scope, outcome) {
             Err(error) if is_looping(scope) && self.is_resting && is_known(&error) => {
                 return Conclusion::Again(EVERY);

@@ -64,7 +64,7 @@ impl NodeGroup {
     pub fn report(&self, def: &definition::NodeGroup, scope: Scope, report: &mut Report) {
         if !report.is_muted {
             for failure in self.trouble.iter().chain(self.failing.values()) {
-                report.degrade(failure.since, &failure.error);
+                report.degrade(failure.began, &failure.error);
             }
             let updating: Vec<&String> = self.updating().collect();
             if updating.len() >= self.picture.limit.max(1) && self.zones.values().any(Group::has_line) {

@@ -51,6 +51,9 @@ pub struct Census {
     pub seen_down: usize,
     pub succeeded: usize,
     pub failures: usize,
+    /// Those that are shown as failed, and as skipped.
+    pub failed: usize,
+    pub skipped: usize,
     /// Failed, with the failure answered.
     pub resumable: usize,
     /// Neither in line nor under way.
@@ -77,6 +80,8 @@ impl Census {
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, seat.state == State::Succeeded && !is_kept),
             (&mut self.failures, seat.flags.has_failed),
+            (&mut self.failed, seat.state == State::Failed && !is_kept),
+            (&mut self.skipped, seat.state == State::Skipped && !is_kept),
             (&mut self.resumable, seat.is_resumable()),
             (&mut self.ended, seat.rank.is_none() && seat.state != State::Running),
         ] {

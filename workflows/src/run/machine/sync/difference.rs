@@ -38,6 +38,11 @@ pub struct Difference {
     /// What is wrong with members' keys.
     pub key_errors: Vec<String>,
     pub entry_key_errors: Vec<String>,
+    /// Members whose entry a person has put in maintenance, where it stays.
+    pub maintenance: Vec<String>,
+    /// Whether the record knows any of the members, and any of the entries.
+    pub knows_a_member: bool,
+    pub knows_an_entry: bool,
 }
 
 /// The two sides of a sync, as one look found them.
@@ -45,9 +50,11 @@ pub struct Sides<'a> {
     pub members: &'a [Member],
     pub entries: &'a [Member],
     pub ledger: &'a Ledger,
+    /// The instances that groups have destroyed on purpose, by id.
+    pub retired: &'a BTreeMap<String, String>,
 }
 
-fn is_marked(entry: &Member, field: &str) -> bool {
+pub fn is_marked(entry: &Member, field: &str) -> bool {
     entry.text(field).and_then(|text| truth_of(&text)) == Some(true)
 }
 
@@ -97,6 +104,9 @@ impl Sync {
             }
         }
 
+        difference.knows_a_member = members.keys().any(|join| sides.ledger.owned.contains_key(join));
+        difference.knows_an_entry =
+            entries.keys().chain(&taken).any(|join| sides.ledger.owned.contains_key(join));
         let joins: BTreeSet<&String> =
             members.keys().chain(entries.keys()).chain(sides.ledger.owned.keys()).collect();
         for join in joins {
@@ -110,16 +120,30 @@ impl Sync {
             };
             let owned = match pair.member.filter(|member| !sides.ledger.withdrawn.contains(&member.id)) {
                 Some(_) if pair.entries.is_empty() && taken.contains(join) => None,
-                Some(member) => self
-                    .enroll(&pair, member, params, now, &mut difference)
-                    .map(|standing| Owned { member: member.id.clone(), standing }),
-                None => self.dismiss(&pair, &sides.ledger.withdrawn, now, &mut difference),
+                Some(member) => {
+                    self.enroll(&pair, member, params, now, &mut difference).map(|standing| Owned {
+                        member: member.id.clone(),
+                        standing,
+                        last_good: Some(self.last_good(&pair, member, params)),
+                    })
+                }
+                None => self.dismiss(&pair, sides, now, &mut difference),
             };
             difference.owned.extend(owned.map(|owned| (join.clone(), owned)));
         }
         difference.additions.sort_by(|a, b| a.member().cmp(b.member()));
         difference.removals.sort_by_key(Change::name);
         difference
+    }
+
+    /// The earlier listing is kept while it gives the same entry, so that a field such as an uptime writes nothing.
+    fn last_good(&self, pair: &Pair, member: &Member, params: &BTreeMap<String, String>) -> Member {
+        let is_as_good = |earlier: &&Member| {
+            *earlier == member
+                || earlier.id == member.id
+                    && self.spec.render(earlier, params) == self.spec.render(member, params)
+        };
+        pair.owned.and_then(|owned| owned.last_good.as_ref()).filter(is_as_good).unwrap_or(member).clone()
     }
 
     /// A member that should have an entry.
@@ -142,6 +166,12 @@ impl Sync {
             (Some(standing @ Standing::Removing { until, .. }), [_, ..]) if now < *until => {
                 difference.arriving.insert(member.id.clone());
                 return Some(standing.clone());
+            }
+            _ if pair.is_in_maintenance() => {
+                difference.matched += 1;
+                difference.unhealthy += 1;
+                difference.maintenance.push(member.id.clone());
+                return Some(Standing::Listed);
             }
             // It goes as a removal, so that the brakes hold against a source that has every address wrong.
             (_, [first, ..]) if !is_marked(first, "incomplete") && self.has_moved(member, first, params) => {
@@ -167,8 +197,13 @@ impl Sync {
             }
             _ => difference.additions.push(add(None)),
         }
+        // While an entry is half removed, the record must go on saying that this is the sync's doing.
         standing
-            .filter(|standing| matches!(standing, Standing::Adding { .. } | Standing::Failed { .. }))
+            .filter(|standing| match standing {
+                Standing::Adding { .. } | Standing::Failed { .. } => true,
+                Standing::Removing { .. } => !pair.entries.is_empty(),
+                Standing::Listed | Standing::Removed { .. } => false,
+            })
             .cloned()
     }
 
@@ -183,13 +218,7 @@ impl Sync {
     }
 
     /// A key that should have no entry.
-    fn dismiss(
-        &self,
-        pair: &Pair,
-        withdrawn: &BTreeSet<String>,
-        now: Time,
-        difference: &mut Difference,
-    ) -> Option<Owned> {
+    fn dismiss(&self, pair: &Pair, sides: &Sides, now: Time, difference: &mut Difference) -> Option<Owned> {
         let standing = pair.owned.map(|owned| &owned.standing);
         let counted = standing.and_then(Standing::counted).filter(|counted| now < *counted + self.brakes.per);
         let tagged = pair.entries.iter().find(|entry| entry.tag(self.dialect.sync_tag()) == Some(&self.name));
@@ -212,18 +241,28 @@ impl Sync {
                 difference.departing.extend(member.map(str::to_owned));
                 standing.clone()
             }
+            // It is out of service already, and would be put back in service if it were removed and added again.
+            _ if pair.member.is_some() && pair.is_in_maintenance() => {
+                difference.maintenance.push(member?.to_owned());
+                Standing::Listed
+            }
             _ => {
-                let why = if withdrawn.contains(member?) { Why::Withdrawn } else { Why::Unlisted };
+                let why = match member? {
+                    member if sides.ledger.withdrawn.contains(member) => Why::Withdrawn,
+                    member if sides.retired.contains_key(member) => Why::Retired,
+                    _ => Why::Unlisted,
+                };
+                let is_incomplete = pair.entries.iter().any(|entry| is_marked(entry, "incomplete"));
                 difference
                     .removals
                     .extend(pair.entries.iter().filter_map(|entry| Some(pair.removal(member?, entry, why))));
                 standing
-                    .filter(|it| matches!(it, Standing::Removing { .. }))
+                    .filter(|it| is_incomplete || matches!(it, Standing::Removing { .. }))
                     .cloned()
                     .unwrap_or(Standing::Listed)
             }
         };
-        Some(Owned { member: member?.to_owned(), standing })
+        Some(Owned { member: member?.to_owned(), standing, last_good: None })
     }
 }
 
@@ -236,6 +275,12 @@ struct Pair<'a> {
 }
 
 impl Pair<'_> {
+    /// Whether its entry is out of service, and no change of the sync's was left unfinished.
+    fn is_in_maintenance(&self) -> bool {
+        let is_settled =
+            self.owned.is_none_or(|it| matches!(it.standing, Standing::Listed | Standing::Removed { .. }));
+        is_settled && self.entries.first().is_some_and(|entry| is_marked(entry, "maintenance"))
+    }
     fn removal(&self, member: &str, entry: &Member, why: Why) -> Change {
         Change::Remove { join: self.join.clone(), member: member.to_owned(), entry: entry.clone(), why }
     }

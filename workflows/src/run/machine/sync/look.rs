@@ -15,7 +15,10 @@ use crate::{
     member::Member,
     run::{
         event::sync::{Brake, Change, Picture, Reading, SyncEvent, Why},
-        ledger::sync::{Head, Ledger, Standing},
+        ledger::{
+            RETIRED,
+            sync::{Head, Ledger, Standing},
+        },
         notes::difference,
         scope::{Renderer, Scope},
     },
@@ -23,6 +26,17 @@ use crate::{
 
 /// How often a run that converges once looks while it waits.
 const PATIENCE: Period = Period::millis(500);
+
+/// Both sides, compared with each other and with the record.
+pub struct Comparison {
+    members: Vec<Member>,
+    ledger: Ledger,
+    pub found: Difference,
+    /// Why the source cannot be listed. `found` then only restores the last good members.
+    pub fault: Option<String>,
+    /// What a person must answer before more than that is done.
+    pub question: Option<String>,
+}
 
 impl Sync {
     pub fn errand(&self, def: &definition::Sync, mode: Mode, renderer: Renderer) -> Errand {
@@ -32,6 +46,7 @@ impl Sync {
             source.errand(renderer),
             renderer.provide(&def.target, Ok(Operation::List(def.labels.clone()))),
             Errand::Notes(Ledger::prefix(&def.name)),
+            Errand::Notes(RETIRED.into()),
         ]);
         let failures = self.trouble.as_ref().filter(|_| mode != Mode::Loop).map(|trouble| trouble.failures);
         Errand::Later(
@@ -54,8 +69,10 @@ impl Sync {
                 && reading.changes.is_empty()
                 && self.picture.as_ref() == Some(&reading.picture)
         };
+        let is_known =
+            |error: &str| self.trouble.as_ref().is_some_and(|it| !it.is_outdated_by(error, scope.run.now));
         Conclusion::Event(match self.read(def, mode, scope, outcome) {
-            Err(_) if mode == Mode::Loop && self.trouble.is_some() => return again,
+            Err(error) if mode == Mode::Loop && is_known(&error) => return again,
             Err(error) => SyncEvent::Failed { error },
             Ok(reading) if self.trouble.is_none() && self.is_resting && is_old_news(&reading) => {
                 return again;
@@ -67,28 +84,53 @@ impl Sync {
 
     /// Both sides, or why one of them cannot be trusted.
     pub fn compare(
+        &self,
         def: &definition::Sync,
+        mode: Mode,
         scope: Scope,
         outcome: &Outcome,
-    ) -> Result<(Vec<Member>, Ledger, Difference), String> {
+    ) -> Result<Comparison, String> {
         let Outcome::Many(outcomes) = outcome else { return Err(outcome.complaint()) };
-        let [source, target, Outcome::Notes(notes)] = &outcomes[..] else {
+        let [source, target, Outcome::Notes(notes), Outcome::Notes(retired)] = &outcomes[..] else {
             return Err("the store's notes could not be read".into());
         };
         let members = def
             .members
             .members(source)
-            .map_err(|error| format!("the members could not be listed: {error}{}", advice(source, scope)))?;
+            .map_err(|error| format!("the members could not be listed: {error}{}", advice(source, scope)));
         let Outcome::Listed(entries) = target else {
-            return Err(format!("the target could not be listed: {}", target.complaint()));
+            return Err(members
+                .err()
+                .unwrap_or_else(|| format!("the target could not be listed: {}", target.complaint())));
         };
         let ledger = Ledger::read(notes)?;
-        let difference = def.difference(
-            scope.params,
-            &Sides { members: &members, entries, ledger: &ledger },
-            scope.run.now,
-        );
-        Ok((members, ledger, difference))
+        let sides =
+            Sides { members: members.as_deref().unwrap_or_default(), entries, ledger: &ledger, retired };
+        let may_restore = matches!(mode, Mode::Loop | Mode::Once) && def.has_made(&ledger, scope.params);
+        let found = def.difference(scope.params, &sides, scope.run.now);
+        let doubt = def
+            .doubt(mode, scope, &sides, &found)
+            .filter(|doubt| self.confirmed.as_ref() != Some(&doubt.question));
+        let found = match &doubt {
+            None if members.is_ok() => found,
+            _ if may_restore && !doubt.as_ref().is_some_and(|it| it.is_about_target) => {
+                def.restoration(scope, &sides)
+            }
+            _ => Difference { owned: ledger.owned.clone(), ..Difference::default() },
+        };
+        match members {
+            Ok(members) => {
+                Ok(Comparison { members, ledger, found, fault: None, question: doubt.map(|it| it.question) })
+            }
+            Err(error)
+                if found.additions.is_empty() && found.arriving.is_empty() && found.owned == ledger.owned =>
+            {
+                Err(error)
+            }
+            Err(error) => {
+                Ok(Comparison { members: Vec::new(), ledger, found, fault: Some(error), question: None })
+            }
+        }
     }
 
     fn read(
@@ -98,7 +140,8 @@ impl Sync {
         scope: Scope,
         outcome: &Outcome,
     ) -> Result<Reading, String> {
-        let (members, ledger, mut found) = Self::compare(def, scope, outcome)?;
+        let Comparison { members, ledger, mut found, fault, question } =
+            self.compare(def, mode, scope, outcome)?;
         if let Some(id) = mode.member() {
             let is_known = members.iter().any(|member| member.id == id)
                 || found.owned.values().any(|owned| owned.member == id);
@@ -163,7 +206,10 @@ impl Sync {
             outstanding: outstanding.into_iter().map(str::to_owned).collect(),
             brake: brake.filter(|_| !is_adding),
             doubtful: doubtful.collect(),
-            fault: key_error
+            question,
+            maintenance: found.maintenance,
+            fault: fault
+                .or(key_error)
                 .or(entry_key_error.filter(|_| def.hold_on_entry_key_error))
                 .filter(|_| is_own_run || def.keep_on_key_error),
             foreign: found.foreign.into_iter().chain(found.entry_key_errors).filter(|_| is_own_run).collect(),
@@ -177,9 +223,16 @@ impl Sync {
             folder: scope.folder().to_string_lossy().into_owned(),
             is_destroyed: mode == Mode::Destroy,
         };
-        let is_news = is_own_run && self.picture.is_none() && ledger.head.as_ref() != Some(&head);
-        let owned =
-            difference([&ledger.owned, if is_own_run { &self.owned } else { &ledger.owned }], &found.owned);
+        let is_first =
+            self.picture.as_ref().is_none_or(|it| it.question.is_some()) && picture.question.is_none();
+        let is_news = is_own_run && is_first && ledger.head.as_ref() != Some(&head);
+        let owned = difference(
+            [
+                &ledger.owned,
+                if is_own_run && picture.question.is_none() { &self.owned } else { &ledger.owned },
+            ],
+            &found.owned,
+        );
         Ok(Reading { head: is_news.then_some(head), owned, changes, picture })
     }
 
@@ -193,7 +246,7 @@ impl Sync {
     ) -> Option<Brake> {
         let entries = |counted_only: bool| -> Vec<String> {
             let ids = found.removals.iter().filter_map(|change| match change {
-                Change::Remove { entry, why, .. } if !counted_only || *why != Why::Withdrawn => {
+                Change::Remove { entry, why, .. } if !counted_only || why.is_counted() => {
                     Some(entry.id.clone())
                 }
                 _ => None,

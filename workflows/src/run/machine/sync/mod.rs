@@ -12,6 +12,7 @@
 
 mod difference;
 mod look;
+mod record;
 mod report;
 mod round;
 mod withdrawal;
@@ -47,10 +48,12 @@ pub struct Sync {
     owned: BTreeMap<String, Owned>,
     picture: Option<Picture>,
     looked: Stamp,
-    /// The entry since which the brake has held its present set.
+    /// The entry since which a person has been asked the same thing.
     braked: Stamp,
     approved: BTreeSet<String>,
     is_rejected: bool,
+    /// The question about the listings to which a person has just said yes.
+    confirmed: Option<String>,
     round: Round,
     /// Changes that were sent and are still asked for, by name.
     failing: BTreeMap<String, Failure>,
@@ -135,6 +138,9 @@ impl Sync {
                 (self.is_resting, self.is_rejected) = (false, false);
             }
             SyncEvent::Rejected { .. } => self.is_rejected = true,
+            SyncEvent::Confirmed { question, .. } => {
+                (self.confirmed, self.is_resting) = (Some(question.clone()), false)
+            }
             SyncEvent::Looking { .. } => {}
             SyncEvent::Drifted {} => (self.is_resting, self.trouble) = (false, None),
             SyncEvent::Dropped {} => self.round.queue.clear(),
@@ -144,13 +150,16 @@ impl Sync {
             SyncEvent::Read(reading) => {
                 notes.extend(reading.head.as_ref().map(|head| note(Ledger::head_key(&def.name), Some(head))));
                 revise(&mut self.owned, &reading.owned, &Ledger::owned_prefix(&def.name), notes);
-                let held = |picture: &Picture| picture.brake.as_ref().map(|brake| brake.entries.clone());
-                if self.picture.as_ref().and_then(held) != held(&reading.picture) {
+                let asked = |picture: &Picture| {
+                    (picture.brake.as_ref().map(|brake| brake.entries.clone()), picture.question.clone())
+                };
+                if self.picture.as_ref().map(asked).unwrap_or_default() != asked(&reading.picture) {
                     (self.braked, self.is_rejected) = (stamp, false);
                 }
                 let outstanding = &reading.picture.outstanding;
                 self.failing.retain(|_, failure| outstanding.binary_search(&failure.member).is_ok());
                 self.approved.clone_from(&reading.picture.approved);
+                self.confirmed = None;
                 self.round.queue = reading.changes.iter().cloned().collect();
                 (self.picture, self.looked, self.trouble) = (Some(reading.picture.clone()), stamp, None);
                 self.is_resting = reading.changes.is_empty();
@@ -176,8 +185,11 @@ impl Sync {
     }
 
     fn is_asking(&self) -> bool {
-        let asks =
-            |picture: &Picture| picture.brake.is_some() && !self.is_rejected || !picture.doubtful.is_empty();
+        let asks = |picture: &Picture| {
+            picture.brake.is_some() && !self.is_rejected
+                || !picture.doubtful.is_empty()
+                || picture.question.is_some()
+        };
         self.is_resting && self.trouble.is_none() && self.picture.as_ref().is_some_and(asks)
     }
 

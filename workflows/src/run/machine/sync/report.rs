@@ -6,7 +6,7 @@ use rollbook_engine::Segment;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, Sync};
+use super::{Mode, Sync, look::Comparison};
 use crate::{
     definition,
     effect::{Errand, Outcome},
@@ -56,9 +56,13 @@ impl Sync {
             return;
         }
         if let Some(trouble) = &self.trouble {
-            return report.degrade(trouble.since, &trouble.error);
+            return report.degrade(trouble.began, &trouble.error);
         }
         let Some(picture) = &self.picture else { return };
+        if let Some(question) = picture.question.as_ref().filter(|_| self.is_resting) {
+            let confirmed = SyncEvent::Confirmed { wait: wait_id(self.braked), question: question.clone() };
+            report.ask(self.braked, question.clone(), [(Verb::Approve, Move::record(confirmed))]);
+        }
         if let Some(Brake { entries, cause }) = picture.brake.as_ref().filter(|_| self.is_resting) {
             let reason = format!(
                 "a brake holds the removal of {} ({}): {cause}",
@@ -107,6 +111,9 @@ impl Sync {
         members.extend(picture.outstanding.iter().map(|id| (id, (State::Pending, None))));
         members
             .extend(picture.withdrawn.iter().map(|id| (id, (State::Paused, Some("withdrawn".to_owned())))));
+        let in_maintenance =
+            (State::Paused, Some("in maintenance, and left so until a person enables it".to_owned()));
+        members.extend(picture.maintenance.iter().map(|id| (id, in_maintenance.clone())));
         for entry in picture.brake.iter().flat_map(|brake| &brake.entries) {
             if let Some(member) = members.get_mut(entry) {
                 *member = (State::Waiting, Some("a brake holds its removal".to_owned()));
@@ -141,7 +148,9 @@ impl Sync {
     ) -> Result<(SyncPlan, Vec<String>), String> {
         let (sync, scope) = (Self::default(), renderer.scope);
         let mode = Mode::of(scope);
-        let (_, _, mut found) = Self::compare(def, scope, &look(sync.errand(def, mode, renderer)))?;
+        let Comparison { mut found, fault, question, .. } =
+            sync.compare(def, mode, scope, &look(sync.errand(def, mode, renderer)))?;
+        fault.map_or(Ok(()), Err)?;
         let in_step = found.matched;
         found.matched += found.additions.len();
         let brake = sync.brake(def, mode, scope, &found).filter(|brake| !brake.entries.is_empty());
@@ -151,7 +160,8 @@ impl Sync {
         };
         let (add, remove) =
             (found.additions.iter().map(id).collect(), found.removals.iter().map(id).collect());
-        let blockers = found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake).collect();
+        let blockers =
+            found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake).chain(question).collect();
         Ok((SyncPlan { name: def.name.clone(), add, remove, in_step, unaccounted: found.foreign }, blockers))
     }
 }

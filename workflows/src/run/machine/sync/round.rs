@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use rollbook_engine::{Ending, Intent, Period, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Sync};
+use super::{Failure, Sync, difference::is_marked};
 use crate::{
     definition::{self, KEY_TAG, Selector},
     effect::{Channel, Creation, Operation, Outcome},
@@ -85,14 +85,26 @@ impl Sync {
                 (join, until.map_or(failed, |until| Standing::Adding { key, until }))
             }
             Change::Remove { join, why: Why::Duplicate, .. } => (join, Standing::Listed),
+            // An entry that was left half made is still the sync's to finish, and nobody's maintenance.
+            Change::Remove { join, entry, .. }
+                if *event == (EntryEvent::Missed {}) && is_marked(entry, "incomplete") =>
+            {
+                (join, Standing::Removing { until: stamp.time, counted: None })
+            }
             Change::Remove { join, why, .. } => {
-                let counted = (*why != Why::Withdrawn).then_some(flight.began.time);
+                let counted = why.is_counted().then_some(flight.began.time);
                 // A removal that failed may have been made all the same, so the brake goes on counting it.
                 let until = until.or(matches!(event, EntryEvent::Failed { .. }).then_some(stamp.time));
                 (join, until.map_or(Standing::Listed, |until| Standing::Removing { until, counted }))
             }
         };
-        own(&mut self.owned, join, Some(Owned { member: flight.change.member().to_owned(), standing }));
+        let last_good =
+            if let Change::Add { member, .. } = &flight.change { Some(member.clone()) } else { None };
+        own(
+            &mut self.owned,
+            join,
+            Some(Owned { member: flight.change.member().to_owned(), standing, last_good }),
+        );
         if !is_open && *event != (EntryEvent::Missed {}) {
             // Even a change that succeeded backs off, in case that the listing goes on asking for it.
             let failure = self

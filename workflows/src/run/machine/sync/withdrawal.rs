@@ -31,6 +31,8 @@ pub struct Withdrawal {
     /// The sync, once it has been looked for.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     found: Option<Option<Box<Head>>>,
+    /// Why the sync's record could not be read.
+    error: Option<String>,
     claim: Option<String>,
     sync: Sync,
 }
@@ -59,9 +61,17 @@ impl Withdrawal {
                 (self.found, self.is_finding) = (Some(sync.clone()), false)
             }
             (_, Some(Some(head))) => return self.sync.apply(&head.definition, at, event, stamp, notes),
+            (Event::Sync(SyncEvent::Failed { error }), _) => {
+                (self.error, self.is_finding) = (Some(error.clone()), false)
+            }
             _ => self.is_finding = matches!(event, Event::Sync(SyncEvent::Looking { .. })),
         }
         Ok(())
+    }
+
+    /// Forgets a failure to read the record, for another attempt.
+    pub fn start_over(&mut self) {
+        self.error = None;
     }
 
     pub fn forget(&self, notes: &mut Notes) {
@@ -115,6 +125,9 @@ impl Withdrawal {
                 });
             }
             _ if drive.pace != Pace::Go => return None,
+            _ if let Some(error) = &self.error => Move::record(RunEvent::Failing {
+                cause: format!("the record of sync {} could not be read: {error}", def.sync),
+            }),
             (None, _) => here(Move::open(
                 SyncEvent::Looking { locked: false },
                 Intent::Effect,
@@ -140,13 +153,16 @@ impl Withdrawal {
                 scope,
                 |_| Errand::Notes(Ledger::head_key(&def.sync)),
                 |ending| {
-                    let sync = match ending {
-                        Ending::Outcome(Outcome::Notes(notes)) => {
-                            notes.get("").and_then(|text| parse(&def.sync, text).ok())
+                    let Ending::Outcome(outcome) = ending else { return None };
+                    let found = match outcome {
+                        Outcome::Notes(notes) => {
+                            notes.get("").map(|text| parse(&Ledger::head_key(&def.sync), text)).transpose()
                         }
-                        _ => None,
+                        _ => Err(outcome.complaint()),
                     };
-                    Some(Conclusion::Event(SyncEvent::Found { sync }.into()))
+                    let event = found
+                        .map_or_else(|error| SyncEvent::Failed { error }, |sync| SyncEvent::Found { sync });
+                    Some(Conclusion::Event(event.into()))
                 },
             );
         }
