@@ -40,6 +40,8 @@ pub enum Check {
     Brake,
     /// One run changes a fleet at a time.
     Lock,
+    /// A schedule starts no run beside an unfinished one, unless it allows that.
+    Overlap,
     /// A hold is in force while it is needed, is released unless there is cause to keep it, and is otherwise listed.
     Hold,
     /// An unfinished run has work open, or says what it waits for.
@@ -284,6 +286,8 @@ impl Judge {
                     self.excused.insert((run, member));
                 }
             }
+            // The person has seen to it that the listings are right.
+            "confirmed" => world.listings_empty_until = Time::default(),
             "approved" => {
                 let entries =
                     fields.get("entries").and_then(|entries| entries.as_array()).into_iter().flatten();

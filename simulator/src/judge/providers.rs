@@ -130,7 +130,7 @@ impl Judge {
         if scene.is_destroying || removals.approved.contains(&entry.id) {
             return;
         }
-        if !removals.claimed.contains(member) {
+        if !removals.claimed.contains(member) && !self.doomed.contains(member) {
             removals.began.insert((name.clone(), member.to_owned()), scene.intended);
         }
         let is_recent = |((of, _), began): &(&(String, String), &Time)| {

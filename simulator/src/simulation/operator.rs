@@ -12,6 +12,7 @@ pub fn remedy(wait: &Wait) -> Option<Signal> {
     let of_member = Target { member: wait.member.clone(), all: true, ..Target::default() };
     Some(match wait.fix.strip_prefix("rollbook ")?.split(' ').next()? {
         "approve" => Signal::Answer { verb: Verb::Approve, target },
+        "reject" => Signal::Answer { verb: Verb::Reject, target },
         "retry" => Signal::Answer { verb: Verb::Retry, target },
         "skip" => Signal::Answer { verb: Verb::Skip, target: of_member },
         "release" => Signal::Release { target: of_member, forget: false },

@@ -134,7 +134,9 @@ impl Simulation {
                 return Outcome::Notes(notes);
             }
             Errand::Unfinished(name) => return Outcome::Listed(self.unfinished(name)),
-            Errand::Start { submission, deadline, .. } => return self.start_scheduled(submission, *deadline),
+            Errand::Start { submission, deadline, .. } => {
+                return self.start_scheduled(scene.run, submission, *deadline);
+            }
             Errand::Lookup(_) => return Outcome::failed("nothing was inherited"),
             Errand::Many(errands) => {
                 return Outcome::Many(errands.iter().map(|it| self.read(scene, it)).collect());

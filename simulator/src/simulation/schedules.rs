@@ -1,7 +1,12 @@
 //! What a schedule asks of the store.
 
 use rollbook_engine::{Standing, Time};
-use rollbook_workflows::{definition::Body, effect::Outcome, member::Member, run::Submission};
+use rollbook_workflows::{
+    definition::{Body, Overlap},
+    effect::Outcome,
+    member::Member,
+    run::Submission,
+};
 
 use super::{RunNumber, Simulation};
 use crate::{judge::Check, world::printed};
@@ -24,12 +29,25 @@ impl Simulation {
     }
 
     /// Creates a schedule's run, unless it exists or is too late.
-    pub(super) fn start_scheduled(&mut self, submission: &Submission, deadline: Option<Time>) -> Outcome {
+    pub(super) fn start_scheduled(
+        &mut self,
+        schedule: RunNumber,
+        submission: &Submission,
+        deadline: Option<Time>,
+    ) -> Outcome {
         if self.runs().any(|run| self.submission(run).id == submission.id) {
             return printed("");
         }
         if deadline.is_some_and(|deadline| self.wall_clock() > deadline) {
             return Outcome::NotStarted;
+        }
+        // A person may have rolled an earlier run back since the schedule looked.
+        let is_untouched = |run: RunNumber| self.history(run).iter().skip(1).all(|entry| entry.by.is_none());
+        let is_in_the_way = |run: RunNumber| run != schedule && is_untouched(run) && !self.has_ended(run);
+        if matches!(&self.submission(schedule).definition.body, Body::Schedule(it) if it.schedule.overlap != Overlap::Allow)
+            && self.runs().any(is_in_the_way)
+        {
+            self.judge.object(Check::Overlap, format!("{} starts beside an unfinished run", submission.id));
         }
         if let Err(violation) = self.submit(submission.clone()) {
             self.judge.object(Check::State, violation.detail);

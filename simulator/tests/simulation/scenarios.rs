@@ -22,9 +22,10 @@ pub enum Kind {
     NodeGroup,
     Provisioning,
     Destroy,
+    Schedule,
 }
 
-pub const KINDS: [Kind; 11] = {
+pub const KINDS: [Kind; 12] = {
     use Kind::*;
     [
         Workflow,
@@ -38,6 +39,7 @@ pub const KINDS: [Kind; 11] = {
         NodeGroup,
         Provisioning,
         Destroy,
+        Schedule,
     ]
 };
 
@@ -155,7 +157,16 @@ fn in_place(dice: &mut Dice) -> String {
         pick(dice, &["", "windows: [{from: '00:00', to: '00:02'}]\naround: [{run: mute, release: unmute}]"]);
     let policy = on_failure(dice);
     format!(
-        "kind: rolling-update\non_failure: {policy}\nmembers: {members}\nbudget: {budget}\neach: {each}\n{HEALTH}\n{around}"
+        "kind: rolling-update\nsecrets: [TOKEN]\non_failure: {policy}\nmembers: {members}\nbudget: {budget}\neach: {each}\n{HEALTH}\n{around}"
+    )
+}
+
+fn schedule(dice: &mut Dice) -> String {
+    let (overlap, missed) =
+        (pick(dice, &["skip", "queue", "allow"]), pick(dice, &["run", "skip, grace: 20s"]));
+    format!(
+        "kind: rolling-update\nschedule: {{cron: '*/2 * * * *', overlap: {overlap}, missed: {missed}}}\n\
+             members: [a, b]\neach: [{{run: out, release: in}}, {{run: patch, undo: back}}]"
     )
 }
 
@@ -199,7 +210,7 @@ fn groups(dice: &mut Dice, drain: &str) -> [String; 3] {
     };
     let later = |version| {
         let head = group(version, &format!(", drain: [{drain}]"));
-        format!("{head}on_failure: {policy}\nbudget: {budget}\n{HEALTH}\n{every}")
+        format!("{head}secrets: [TOKEN]\non_failure: {policy}\nbudget: {budget}\n{HEALTH}\n{every}")
     };
     [group(1, ""), later(2), later(3)]
 }
@@ -209,7 +220,7 @@ fn sync(dice: &mut Dice, members: &str) -> String {
     let key = pick(dice, &["", "entry_key: \"{{ entry.tags['rollbook.member'] }}\""]);
     let brakes = pick(dice, &["{max_removals: 1, per: 10m}", "{min_members: 2, max_removals: 50%}"]);
     format!(
-        "kind: enrollment-sync\nname: dns\nmembers: {members}\ntarget: {target}\nevery: 20s\nbrakes: {brakes}\n{key}\n"
+        "kind: enrollment-sync\nname: dns\nsecrets: [TOKEN]\nmembers: {members}\ntarget: {target}\nevery: 20s\nbrakes: {brakes}\n{key}\n"
     )
 }
 
@@ -310,6 +321,7 @@ impl Scenario {
                 );
                 Self { earlier: vec![sync.clone()], first: vec![update, sync], ..Self::default() }
             }
+            Kind::Schedule => of(schedule(dice)),
             Kind::NodeReplacement => of(node_replacement(dice)),
             Kind::Infrakit => Self {
                 earlier: vec![infrakit_group(1), ENROLLMENT.into()],

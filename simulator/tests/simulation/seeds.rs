@@ -107,14 +107,21 @@ fn every_kind_keeps_its_promises_under_every_fault() {
         Unknown,
         ChangeFailed,
         ReplyLate,
+        ClockStepped,
     ];
     for kind in KINDS {
         let own: &[Fault] = match kind {
-            Kind::Workflow => &[Collected, NeverStarted, ReplyLost, ChangeStopped, ReadFailed],
-            Kind::InPlace => &[Collected, ReplyLost, MemberBroken, LockBusy, ReadFailed],
+            Kind::Workflow => &[Collected, NeverStarted, ReplyLost, ChangeStopped, ReadFailed, SecretMissing],
+            Kind::InPlace => {
+                &[Collected, ReplyLost, MemberBroken, LockBusy, ReadFailed, SecretMissing, Superseded]
+            }
             Kind::CrossedLocks => &[LockBusy, LockConflict],
-            Kind::Group | Kind::Infrakit => &[ListingLagged, ReplyLost, MemberBroken, ReadFailed],
-            Kind::Sync | Kind::Destroy => &[ListingLagged, ReplyLost, ReadFailed],
+            Kind::Group => {
+                &[ListingLagged, ListingEmpty, ReplyLost, MemberBroken, ReadFailed, SecretMissing, Superseded]
+            }
+            Kind::Infrakit => &[ListingLagged, ListingEmpty, ReplyLost, MemberBroken, ReadFailed],
+            Kind::Schedule => &[Collected, LockBusy],
+            Kind::Sync | Kind::Destroy => &[ListingLagged, ListingEmpty, ReplyLost, ReadFailed],
             Kind::Withdrawal => &[ListingLagged, LockBusy, MemberBroken],
             Kind::NodeReplacement | Kind::NodeGroup | Kind::Provisioning => &[ReplyLost, ReadFailed],
         };

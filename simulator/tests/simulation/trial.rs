@@ -30,6 +30,7 @@ pub struct Trial {
     scenario: Scenario,
     dice: Dice,
     has_vanished: bool,
+    has_emptied_listings: bool,
 }
 
 pub fn start() -> Time {
@@ -77,7 +78,16 @@ impl Trial {
         let (mut simulation, medium) =
             (past(&scenario).sequel(seed, start()), Encoded::new(dice.below(u64::MAX)));
         simulation.store_in(Box::new(medium.clone()));
-        Self { kind, simulation, medium, signals: BTreeSet::new(), scenario, dice, has_vanished: false }
+        Self {
+            kind,
+            simulation,
+            medium,
+            signals: BTreeSet::new(),
+            scenario,
+            dice,
+            has_vanished: false,
+            has_emptied_listings: false,
+        }
     }
 
     pub fn play(&mut self) -> Result<(), Violation> {
@@ -117,7 +127,7 @@ impl Trial {
         }
         let purpose = if self.scenario.destroys { Purpose::Destroy } else { Purpose::Keep };
         for text in self.scenario.first.clone() {
-            self.submit(definition(&text), purpose)?;
+            self.submit(definition(&text).on_schedule(), purpose)?;
         }
         self.simulation.faults = Faults::drawn(&mut self.dice);
         let meddling = *self.dice.pick(&[0.0, 0.01, 0.04]).unwrap();
@@ -132,6 +142,12 @@ impl Trial {
             if self.dice.chance(mishaps) {
                 self.mishap();
             }
+            // With no record of what there was, nobody could tell that a listing is wrong.
+            if !self.scenario.earlier.is_empty() && !self.has_emptied_listings && self.dice.chance(0.004) {
+                self.has_emptied_listings = true;
+                self.simulation.world.listings_empty_until =
+                    self.simulation.now() + self.dice.within(Period::seconds(300));
+            }
             if let Some(rival) = self.scenario.rival.take_if(|_| self.dice.chance(0.01)) {
                 self.compete(definition(&rival))?;
             }
@@ -144,7 +160,11 @@ impl Trial {
 
     fn compete(&mut self, rival: Definition) -> Result<(), Violation> {
         if !rival.body.loops() {
-            return self.submit(rival, Purpose::Keep).map(drop);
+            let plain = submission(format!("run-{}", self.simulation.runs().len()), rival, Purpose::Keep);
+            return self
+                .simulation
+                .submit(Submission { supersede: self.dice.chance(0.5), ..plain })
+                .map(drop);
         }
         let purpose =
             *self.dice.pick(&[Purpose::Keep, Purpose::Keep, Purpose::Once, Purpose::Destroy]).unwrap();
@@ -245,6 +265,11 @@ impl Trial {
     fn calm(&mut self) -> Result<(), Violation> {
         self.simulation.faults = Faults::default();
         self.simulation.world.heal();
+        self.simulation.world.listings_empty_until = Time::default();
+        if self.kind == Kind::Schedule {
+            self.simulation.signal(0, Signal::Cancel { gently: false });
+            self.attend("a cancelled schedule does not end", &|it| it.has_ended(0))?;
+        }
         if self.dice.chance(0.75) {
             self.attend("a run does not come to rest", &|it| it.runs().all(|run| it.is_at_rest(run)))?;
         }
