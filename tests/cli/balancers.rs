@@ -139,3 +139,37 @@ fn the_last_server_that_is_up_is_not_withdrawn() {
     bed.exits(3, "run roll.yaml").says("leave 0 healthy and 1 unhealthy");
     assert_eq!(get(balancer.port).unwrap(), "hello");
 }
+
+#[test]
+#[ignore = "needs haproxy"]
+fn a_server_that_a_person_put_in_maintenance_stays_there() {
+    for order in ["disable server web/a", "set server web/a state drain"] {
+        let (bed, balancer) = enrolled();
+        balancer.ask(order).unwrap();
+        bed.ok("run job.yaml --once");
+        bed.ok("status job").says("in maintenance");
+        bed.write(
+            "roll.yaml",
+            "kind: rolling-update\nmembers: [a]\neach: [{withdraw: job}, {run: act patch}]",
+        );
+        bed.ok("run roll.yaml");
+        assert_eq!(balancer.serving(), "b");
+    }
+}
+
+#[test]
+#[ignore = "needs haproxy"]
+fn the_last_good_servers_come_back_after_a_reload_while_the_source_is_down() {
+    let (bed, mut balancer) = enrolled();
+    let mut sync: serde_json::Value = serde_json::from_str(&bed.read("job.yaml")).unwrap();
+    bed.write("members", &std::mem::replace(&mut sync["members"], json!({"run": "cat members"})).to_string());
+    bed.write("job.yaml", &sync.to_string());
+    bed.remove("members");
+    let _sync = bed.spawn("run job.yaml");
+    bed.await_status("job", "a fault", |status| status.mentions("degraded"));
+    for _ in 0..2 {
+        balancer.reload(&bed);
+        until("the servers to come back", || balancer.serving() == "a b");
+    }
+    bed.await_status("job", "the fault to stay", |status| status.mentions("could not be listed"));
+}

@@ -219,3 +219,27 @@ fn a_source_that_times_out_in_mid_list_removes_nothing_and_is_degraded() {
     bed.await_status("job", "to be degraded", |status| status.mentions("degraded"));
     bed.saw("");
 }
+
+#[test]
+fn a_degraded_sync_shows_its_present_error_and_since_when_it_has_failed() {
+    let bed = Bed::enrolled("a", json!({}));
+    bed.write("source", "echo refused >&2; false");
+    let _run = bed.spawn("run job.yaml");
+    let first = bed.await_status("job", "the first error", |status| status.mentions("refused"));
+    bed.write("source", "echo expired >&2; false");
+    let second = bed.await_status("job", "the second error", |status| status.mentions("expired"));
+    assert_eq!(first.waits()[0]["since"], second.waits()[0]["since"]);
+    bed.assert_quiet("job", "dns");
+}
+
+#[test]
+fn the_entries_of_instances_that_a_group_replaced_go_without_a_brake() {
+    for members in [json!({"run": null, "group": "job"}), json!({"run": "ls cloud"})] {
+        let bed = Bed::grown(json!({}));
+        bed.write("lb.yaml", &sync(json!({"members": members, "brakes": {"max_removals": 1}})));
+        bed.ok("run lb.yaml --once");
+        bed.ok("run job.yaml --set image=v2");
+        bed.ok("run lb.yaml --once");
+        assert_eq!(bed.records(), "i04 i05 i06");
+    }
+}

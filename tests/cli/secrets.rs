@@ -68,3 +68,60 @@ fn a_resume_without_the_secret_waits_and_a_new_value_is_used() {
     bed.ok("resume job");
     bed.saw("one, rotated-value");
 }
+
+#[test]
+fn a_resume_without_the_secret_finds_the_result_of_a_step_that_needed_it() {
+    let bed = Bed::workflow(
+        "secrets: [TOKEN]\nsteps: [{run: act one, env: {AUTH: '{{ secrets.TOKEN }}'}}, {run: act two}]",
+    );
+    bed.set_env("TOKEN", SECRET);
+    bed.spawn_until("run job.yaml", "one").kill();
+    bed.unstall("one");
+    bed.unset_env("TOKEN");
+    bed.exits(3, "resume job");
+    bed.set_env("TOKEN", SECRET);
+    bed.ok("resume job");
+    bed.saw("one, two");
+}
+
+#[test]
+fn what_a_template_makes_of_a_secret_is_masked_too() {
+    let (_socket, port) = closed_port();
+    let steps = format!(
+        r#"steps:
+        - {{name: shout, run: echo $LOUD, env: {{LOUD: "{{{{ secrets.TOKEN | upper }}}}"}}}}
+        - http: "http://127.0.0.1:{port}/?key={{{{ secrets.TOKEN | urlencode }}}}""#
+    );
+    let bed = Bed::workflow(&format!("secrets: [TOKEN]\n{steps}"));
+    bed.set_env("TOKEN", "p@ss/w=rd+hunter2");
+    bed.exits(3, "run job.yaml").says("key=***");
+    bed.ok("logs job shout").says("***");
+    for form in ["hunter2", "HUNTER2"] {
+        assert_eq!((files_with(form, &bed.path("store")), files_with(form, &bed.path("output"))), (0, 0));
+    }
+}
+
+#[test]
+fn one_runs_secret_is_masked_in_the_output_of_another() {
+    let bed = Bed::workflow("secrets: [TOKEN]\nsteps: [{run: act one}]");
+    bed.write("other.yaml", "kind: workflow\nsteps: [{name: dump, run: env}]");
+    bed.set_env("TOKEN", SECRET);
+    bed.ok("run job.yaml");
+    bed.ok("run other.yaml");
+    bed.ok("logs other dump").says("TOKEN=***");
+    assert_eq!(files_with(SECRET, &bed.path("store")), 0);
+}
+
+#[test]
+fn a_secret_is_masked_in_the_log_of_a_process() {
+    let provider = "{process: {run: 'echo \"started with $TOKEN\"; exec sleep 600'}}";
+    let bed = Bed::with(&format!(
+        "kind: rolling-update\nsecrets: [TOKEN]\ngroup: {{size: 1, provider: {provider}}}"
+    ));
+    bed.set_env("TOKEN", SECRET);
+    bed.ok("run job.yaml");
+    until("a masked line in the log", || files_with("started with ***", &bed.path("store/processes")) == 1);
+    bed.ok("destroy job.yaml --yes");
+    assert_eq!(files_with(SECRET, &bed.path("store")), 0);
+    bed.await_no_process();
+}

@@ -141,3 +141,30 @@ fn a_repair_that_fails_does_not_roll_the_group_back() {
     run.exits(3);
     assert_eq!(bed.instances(), "i01 i03 i04");
 }
+
+#[test]
+fn a_field_that_changes_with_every_listing_neither_keeps_a_group_busy_nor_fills_its_history() {
+    for field in [r#"s/^{/{"host_uptime":NOW,/"#, r#"s/"tags":{/&"heartbeat":"NOW",/"#] {
+        let list = format!(r#"cloud list | sed '{field}' | sed "s/NOW/$(date +%s%N)/""#);
+        let bed = Bed::grown(json!({"every": null, "group": {"provider": {"commands": {"list": list}}}}));
+        bed.write(
+            "job.yaml",
+            &group(json!({"every": "100ms", "group": {"provider": {"commands": {"list": list}}}})),
+        );
+        let _run = bed.spawn("run job.yaml");
+        bed.assert_quiet("job-group", "cloud");
+        bed.saw("");
+    }
+}
+
+#[test]
+fn a_degraded_group_shows_its_present_error() {
+    let bed = Bed::with(&group(
+        json!({"every": "100ms", "group": {"provider": {"commands": {"list": "cat why >&2; false"}}}}),
+    ));
+    bed.write("why", "refused");
+    let _run = bed.spawn("run job.yaml");
+    bed.await_status("job", "the first error", |status| status.mentions("refused"));
+    bed.write("why", "expired");
+    bed.await_status("job", "the second error", |status| status.mentions("expired"));
+}

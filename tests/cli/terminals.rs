@@ -141,3 +141,24 @@ fn wait_never_drives_and_exits_as_the_run_does() {
     bed.ok("resume job");
     assert_eq!(follower.exits(0).json()["state"], "succeeded");
 }
+
+#[test]
+fn control_characters_from_files_and_commands_do_not_reach_a_terminal() {
+    let bed = Bed::workflow(r#"steps: [{name: show, run: "printf 'a\\033]0;title\\007\\302\\233b END'"}]"#);
+    bed.ok("run job.yaml");
+    bed.write("hosts.csv", "id\na\x1b]0;title\x07 END\n");
+    bed.write("roll.yaml", "kind: rolling-update\nmembers: {file: hosts.csv}\neach: [{run: act}]");
+    for (code, command) in [
+        (0, "logs job show"),
+        (0, "logs job show --json"),
+        (0, "history job --json"),
+        (2, "validate roll.yaml"),
+        (2, "status 'a\x1b]0;title\x07 END'"),
+    ] {
+        let terminal = Terminal::open(&bed, command);
+        terminal.await_words("END");
+        assert!(!["\x1b]0", "\x07", "\u{9b}"].iter().any(|harm| terminal.has(harm)), "{command}");
+        terminal.exits(code);
+    }
+    assert_eq!(bed.ok("logs job show").stdout, "a\x1b]0;title\x07\u{9b}b END\n");
+}

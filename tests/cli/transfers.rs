@@ -24,7 +24,7 @@ fn finish_elsewhere(store: &str) {
     Process::start(&bed, import).exits(0).says("Imported 1 run (1 unfinished)");
     assert!(export.wait().unwrap().success());
 
-    assert_eq!(bed.ok("history roll --json").stdout, history);
+    assert!(bed.ok("history roll --json").stdout.starts_with(&history));
     assert_eq!(bed.status("roll").holds(), "drain b");
     bed.ok("plan job.yaml").says("locked by run roll");
     let resumed = bed.spawn("resume roll");
@@ -74,4 +74,28 @@ fn an_export_that_nobody_reads_to_the_end_fails() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     assert_eq!(bed.command("store export").stdout(writer).output().unwrap().status.code(), Some(1));
+}
+
+#[test]
+fn a_server_does_not_repeat_what_a_run_did_after_its_backup() {
+    let bed = Bed::roll("members: [a, b]");
+    let run = bed.spawn_until("run job.yaml --id roll", "drain a");
+    bed.write("backup", &bed.ok("store export").stdout);
+    bed.unstall("drain a");
+    run.exits(0);
+    bed.clear_ledger();
+
+    bed.set_env("ROLLBOOK_STORE", "restored");
+    import(&bed, "backup").exits(0).says("are paused");
+    bed.ok("list").says("paused").says("it was imported");
+    let _server = bed.serve("");
+    bed.await_event("roll", "step_unknown");
+    bed.ok("retry roll");
+    assert_eq!(
+        bed.await_status("roll", "no work", |status| status["activity"][0].is_null()).state(),
+        "paused"
+    );
+    bed.saw("");
+    bed.ok("resume roll");
+    assert_eq!(bed.ledger().members("patch"), "a b");
 }

@@ -195,3 +195,21 @@ fn bad_settings_are_refused_with_their_cause() {
     }
     serve("--tls-cert tokens --tls-key tokens").says("--tls-cert tokens cannot be used");
 }
+
+#[test]
+fn a_server_that_is_told_to_stop_waits_for_the_requests_under_way_and_sends_no_more() {
+    let (answer, answered) = std::sync::mpsc::channel::<()>();
+    let web = Web::start(move |_, _| answered.recv().err().map(|_| (200, "")));
+    let step = |path| format!("{{http: {{method: POST, url: 'http://{}/{path}'}}}}", web.address);
+    let bed = Bed::workflow(&format!("steps: [{}, {}]", step("one"), step("two")));
+    let server = bed.serve("");
+    bed.ok(&server.remote("submit job.yaml"));
+    until("the first request", || !web.requests().is_empty());
+    server.process().signal(Signal::TERM);
+    server.process().await_words("requests under way are awaited");
+    drop(answer);
+    bed.await_state("job", "interrupted");
+    web.saw("POST /one");
+    bed.ok("resume job");
+    web.saw("POST /one, POST /two");
+}
