@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     for id in [None, Some("zone".to_owned())] {
         let mut seen = HashSet::new();
-        for member in parse(bytes, &Shape { id }).unwrap_or_default() {
+        for member in parse(bytes, &Shape { id, ..Shape::default() }).unwrap_or_default() {
             assert!(!member.id.trim().is_empty() && seen.insert(member.id));
         }
     }

@@ -84,7 +84,8 @@ fn a_cron_pattern_that_systems_read_differently_is_refused() {
         "0 3 1 * Mon",
         "0 3 * * ? *",
     ] {
-        validate(2, pattern).says("cron");
+        let refusal = validate(2, pattern);
+        assert!(refusal.has("means different things") || refusal.has("is not a cron pattern"), "{refusal}");
     }
     for pattern in
         ["0 3 * * 1-5", "0 0 3 ? * Mon-Fri", "0 3 * * Sun#1", "0 3 1,15 * *", "*/5 * * * * *", "@daily"]

@@ -171,3 +171,37 @@ fn the_schema_and_the_completions_know_the_interface() {
         bed.ok(&format!("completions {shell}")).says("rollback").says("supersede").omits("__keeper");
     }
 }
+
+/// The program, with 2 GB of address space.
+fn capped(bed: &Bed, arguments: &str) -> Process {
+    let program = bed.command("").get_program().to_str().unwrap().to_owned();
+    Process::start(bed, bed.program("prlimit", &format!("--as=2000000000 '{program}' {arguments}")))
+}
+
+const NESTING: &str =
+    "{% set n = namespace(v=[]) %}{% for i in range(90000) %}{% set n.v = [n.v] %}{% endfor %}{{ n.v }}";
+
+#[test]
+fn a_template_that_nests_without_end_fails_its_run_and_no_server() {
+    let bed = Bed::new();
+    let server = bed.serve("");
+    let at_once = serde_json::json!({"kind": "workflow", "steps": [{"sleep": NESTING}]});
+    server.api().post("validate", &proposal("r", &at_once.to_string())).is(422);
+    let late = format!("{{% if steps.first.stdout %}}{NESTING}{{% endif %}}");
+    let steps =
+        serde_json::json!([{"name": "first", "run": "echo yes"}, {"run": "act", "env": {"DEEP": late}}]);
+    let in_mid_run = serde_json::json!({"kind": "workflow", "on_failure": "fail", "steps": steps});
+    server.api().post("runs", &proposal("r", &in_mid_run.to_string())).is(201);
+    bed.exits(1, &server.remote("wait r"));
+    bed.saw("");
+}
+
+#[test]
+fn a_health_poll_that_is_vast_for_every_member_changes_none() {
+    let members: Vec<String> = (0..3000).map(|number| format!("m{number}")).collect();
+    let health = serde_json::json!({"run": format!(": {}", "x".repeat(1 << 20))});
+    let roll = serde_json::json!({"kind": "rolling-update", "members": members, "each": [{"run": "act patch"}], "health": health});
+    let bed = Bed::with(&roll.to_string());
+    capped(&bed, "plan job.yaml --json").exits(0).says("too large to prepare for so many members");
+    bed.saw("");
+}

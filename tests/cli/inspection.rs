@@ -103,11 +103,11 @@ fn a_submitted_or_answered_run_says_that_it_needs_an_engine() {
 fn status_at_shows_the_run_as_it_was() {
     let bed = Bed::roll("members: [a, b]");
     bed.set_clock("2030-01-01T12:00:00Z");
-    let engine = bed.spawn_until("run job.yaml", "patch b");
+    bed.spawn_until("run job.yaml", "patch b").kill();
     bed.set_clock("2030-01-01T12:30:00Z");
     let seq = bed.status("job")["seq"].to_string();
     bed.unstall("patch b");
-    engine.exits(0);
+    bed.ok("resume job");
     bed.set_env("TZ", "XXX-2");
     for at in [&seq, "2030-01-01T12:15:00Z", "14:15", "'2030-01-01 14:15:30'"] {
         let status = bed.status(&format!("job --at {at}"));

@@ -115,10 +115,12 @@ fn a_lock_holds_across_a_hundred_restarts() {
 
 #[test]
 fn waiters_go_in_the_order_they_came_and_a_cancelled_one_leaves_the_queue() {
-    let bed = Bed::with("kind: rolling-update\nmembers: [a]\neach: [{run: act $ROLLBOOK_RUN}]");
+    let bed = Bed::with(
+        "kind: rolling-update\nparams: {release: 0}\nmembers: [a]\neach: [{run: act $ROLLBOOK_RUN}]",
+    );
     let holder = bed.spawn_until("run job.yaml --id holder", "holder a");
     let [zulu, quitter, alpha] = ["zulu", "quitter", "alpha"].map(|id| {
-        let waiter = bed.spawn(&format!("run job.yaml --id {id} --wait"));
+        let waiter = bed.spawn(&format!("run job.yaml --id {id} --set release={id} --wait"));
         await_queued(&bed, id, "locked");
         waiter
     });
@@ -130,9 +132,11 @@ fn waiters_go_in_the_order_they_came_and_a_cancelled_one_leaves_the_queue() {
 }
 
 fn free_with_a_killed_waiter() -> Bed {
-    let bed = Bed::with("kind: rolling-update\nmembers: [a]\neach: [{run: act $ROLLBOOK_RUN}]");
+    let bed = Bed::with(
+        "kind: rolling-update\nparams: {release: 0}\nmembers: [a]\neach: [{run: act $ROLLBOOK_RUN}]",
+    );
     let holder = bed.spawn_until("run job.yaml --id holder", "holder a");
-    let waiter = bed.spawn("run job.yaml --id waiter --wait");
+    let waiter = bed.spawn("run job.yaml --id waiter --set release=1 --wait");
     await_queued(&bed, "waiter", "holder");
     waiter.kill();
     bed.unstall("holder a");

@@ -241,3 +241,11 @@ fn a_listings_unknown_heading_is_no_member_and_can_be_named() {
     bed.ok("run job.yaml");
     assert_eq!(bed.ledger().members("patch"), "a b");
 }
+
+#[test]
+fn a_sync_reads_a_file_as_a_rolling_update_does() {
+    let bed = Bed::with(&sync(serde_json::json!({"members": {"run": null, "file": "hosts.ini"}})));
+    bed.write("hosts.ini", "; the web tier\nweb1\nweb2\n");
+    bed.ok("run job.yaml --once");
+    assert_eq!(bed.records(), "web1 web2");
+}

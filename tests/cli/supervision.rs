@@ -10,6 +10,7 @@ fn supervised(mut changes: Value) -> (Bed, Process) {
     let bed = Bed::with(&group(changes));
     let run = bed.spawn("run job.yaml");
     await_members(&bed, "i01 i02 i03");
+    bed.await_looks("cloud", 2);
     bed.clear_ledger();
     (bed, run)
 }
@@ -122,15 +123,15 @@ fn a_health_check_that_fails_for_all_costs_no_more_members_than_the_budget() {
 }
 
 #[test]
-fn a_listing_that_stays_empty_past_settle_leaks_nothing_once_it_recovers() {
-    let (bed, _run) = supervised(json!({}));
+fn a_listing_that_stays_empty_past_settle_creates_nothing_and_its_question_goes_once_it_recovers() {
+    let (bed, run) = supervised(json!({}));
     bed.touch("cloud.stale");
-    bed.await_line("create i04");
+    run.exits(3).says("lists none of the instances");
+    let _run = bed.spawn("resume job --wait");
+    bed.await_looks("cloud", 3);
     bed.remove("cloud.stale");
-    until("the group to be back at its size", || bed.images() == "v1 v1 v1");
-    bed.await_looks("cloud", 10);
-    assert_eq!(bed.images(), "v1 v1 v1");
-    assert_eq!(bed.keys().len(), 6);
+    bed.await_status("job", "no question", |status| status.waits().is_empty());
+    bed.saw("");
 }
 
 #[test]

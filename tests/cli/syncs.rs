@@ -151,17 +151,23 @@ fn a_failing_entry_backs_off_while_the_others_go_on() {
     bed.set_clock("2030-01-01T00:00:00Z");
     bed.spoil("add bad");
     bed.source("a b bad");
-    let _run = bed.spawn("run job.yaml");
+    let mut run = bed.spawn("run job.yaml");
+    // Only for a run that no process has does a later clock mean that time has passed.
+    let resume_at = |run: Process, time: &str| {
+        run.kill();
+        bed.set_clock(&format!("2030-01-01T{time}:00Z"));
+        bed.spawn("resume job")
+    };
     bed.await_status("job", "to be degraded", |status| status.mentions("could not add bad"));
     bed.source("a bad c");
     bed.await_records("a c");
     for (time, attempts) in [("00:50", 1), ("01:10", 2), ("02:50", 2), ("03:20", 3)] {
-        bed.set_clock(&format!("2030-01-01T{time}:00Z"));
+        run = resume_at(run, time);
         bed.await_looks("dns", 5);
         assert_eq!(bed.ledger().count("add bad"), attempts, "at {time}");
     }
     bed.mend("add bad");
-    bed.set_clock("2030-01-01T08:00:00Z");
+    let _run = resume_at(run, "08:00");
     bed.await_records("a bad c");
     bed.await_status("job", "to recover", |status| !status.mentions("degraded"));
 }

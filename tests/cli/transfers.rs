@@ -90,12 +90,11 @@ fn a_server_does_not_repeat_what_a_run_did_after_its_backup() {
     bed.ok("list").says("paused").says("it was imported");
     let _server = bed.serve("");
     bed.await_event("roll", "step_unknown");
-    bed.ok("retry roll");
     assert_eq!(
         bed.await_status("roll", "no work", |status| status["activity"][0].is_null()).state(),
         "paused"
     );
     bed.saw("");
-    bed.ok("resume roll");
-    assert_eq!(bed.ledger().members("patch"), "a b");
+    bed.exits(3, "resume roll").says("rollbook retry roll");
+    bed.saw("");
 }

@@ -178,6 +178,17 @@ impl Target {
         }
     }
 
+    /// The size of the text of its command.
+    pub(crate) fn command_bytes(&self) -> usize {
+        match self {
+            Self::Local { command: Command::Shell(text), .. } | Self::Ssh { script: text, .. } => text.len(),
+            Self::Local { command: Command::Arguments(arguments), .. } => {
+                arguments.iter().map(String::len).sum()
+            }
+            _ => 0,
+        }
+    }
+
     /// Whether the text of its command names this variable.
     pub(crate) fn mentions(&self, variable: &str) -> bool {
         match self {

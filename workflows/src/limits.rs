@@ -27,7 +27,28 @@ pub const PARALLEL_CHECKS: usize = 32;
 /// Units of work, each about one operation, that rendering one template may take.
 pub const TEMPLATE_FUEL: u64 = 1_000_000;
 
-/// Bytes that a Go template may print, or keep in a variable.
+/// Bytes that rendering one template may read through and write, as when it compares lists.
+pub const TEMPLATE_WORK: usize = 256 * 1024 * 1024;
+
+/// The same for all that is rendered while one definition is read.
+pub const DEFINITION_TEMPLATE_WORK: usize = TEMPLATE_WORK.saturating_mul(16);
+
+/// The same for all that is rendered for a fleet's members at once, apart from [`MEMBER_TEMPLATE_WORK`] for each.
+pub const FLEET_TEMPLATE_WORK: usize = TEMPLATE_WORK.saturating_mul(16);
+
+/// What each member adds to that.
+pub const MEMBER_TEMPLATE_WORK: usize = 4096;
+
+/// Names, values and symbols in a Jinja template.
+pub const JINJA_TOKENS: usize = 250_000;
+
+/// Bytes in a value that a Jinja template makes, or in its result.
+pub const JINJA_VALUE_BYTES: usize = 32 * 1024 * 1024;
+
+/// Bytes in the source of a Go template.
+pub const GO_SOURCE_BYTES: usize = 1024 * 1024;
+
+/// Bytes that a Go template may print, or make a value of.
 pub const GO_TEMPLATE_BYTES: usize = 16 * 1024 * 1024;
 
 /// Templates that stay compiled, in each language.
@@ -47,6 +68,18 @@ pub const NESTING: usize = 48;
 /// Bytes of memory that the aliases of one file may stand for.
 pub const ALIAS_BYTES: usize = 128 * 1024 * 1024;
 
+/// Keys and values in one file of YAML or JSON.
+pub const NODES: usize = 12_000_000;
+
+/// Items in one list, keys in one map, or documents in one file.
+pub const ITEMS: usize = 1_000_000;
+
+/// Bytes in the files of a definition, with a child counted again at each `use`. A key or a value counts for 40 more.
+pub const DEFINITION_WEIGHT: usize = 512 * 1024 * 1024;
+
+/// Bytes of a message about a file. A longer one quotes something vast, and is cut.
+pub const MESSAGE_BYTES: usize = 2000;
+
 /// Levels of definitions below the one that is run.
 pub const USE_DEPTH: usize = 8;
 
@@ -58,6 +91,21 @@ pub const TITLE_ROWS: usize = 10;
 
 /// Members in a list.
 pub const MEMBERS: usize = 1_000_000;
+
+/// Bytes of memory in the ids and fields of a list, apart from the kilobyte in which a member keeps its first fields.
+pub const LIST_WEIGHT: usize = 768 * 1024 * 1024;
+
+/// Bytes of memory that reading a list may take in all. A million members with a few fields come close to it.
+pub const LIST_READING_WEIGHT: usize = 1792 * 1024 * 1024;
+
+/// Bytes in the name of a field, or in a name in a template.
+pub const NAME_BYTES: usize = 1024;
+
+/// Columns in a table. A spreadsheet has no more.
+pub const COLUMNS: usize = 16_384;
+
+/// Bytes in a line of an INI inventory.
+pub const INI_LINE_BYTES: usize = 4 * 1024 * 1024;
 
 /// Bytes in the stages of an instance's user data. EC2 takes no more.
 pub const USER_DATA_BYTES: usize = 16 * 1024;

@@ -46,6 +46,15 @@ impl Problem {
         }
     }
 
+    /// Cuts a message or a suggestion that quotes something vast.
+    pub fn shortened(self) -> Self {
+        let cut = |text: String| match text.floor_char_boundary(crate::limits::MESSAGE_BYTES) {
+            end if end < text.len() => format!("{}…", &text[..end]),
+            _ => text,
+        };
+        Self { span: self.span, message: cut(self.message), suggestion: self.suggestion.map(cut) }
+    }
+
     /// Sets the suggestion if there is none yet.
     pub fn or_suggest(self, suggestion: impl Into<String>) -> Self {
         if self.suggestion.is_some() { self } else { self.suggest(suggestion) }
@@ -54,7 +63,8 @@ impl Problem {
 
 /// The choice of which `word` is most likely a misspelling.
 pub fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
+    // The distance takes time in proportion to the product of the lengths.
+    let word = Some(word).filter(|word| word.len() <= 100)?.to_lowercase();
     let near = |choice: &'a str| {
         let lower = choice.to_lowercase();
         let (shorter, longer) = (word.len().min(lower.len()), word.len().max(lower.len()));

@@ -216,8 +216,12 @@ async fn a_listing_is_read_whole_and_holds_no_secret() {
     assert_eq!(members.len(), 100_000);
     assert_failed(&list("echo web-$TOKEN").await, "`web-***` holds the value of a secret");
     assert_eq!(list("echo web-1; exit 1").await, exited(1, printed("web-1\n", "")));
-    let broken =
-        bed.perform(Work::List(shell("echo $TOKEN; echo a"), Shape { id: Some("absent".into()) })).await;
+    let broken = bed
+        .perform(Work::List(
+            shell("echo $TOKEN; echo a"),
+            Shape { id: Some("absent".into()), ..Shape::default() },
+        ))
+        .await;
     assert!(matches!(broken, Outcome::Failed { .. }) && !format!("{broken:?}").contains("hunter2"));
 }
 

@@ -23,7 +23,7 @@ tests![
 /// A provider whose three commands are all this one.
 pub fn commands(text: &str) -> Backend {
     let command = Command::Shell(script(text));
-    let shape = Shape { id: Some("serial".into()) };
+    let shape = Shape { id: Some("serial".into()), ..Shape::default() };
     Backend::Commands { list: command.clone(), create: command.clone(), destroy: command, shape }
 }
 

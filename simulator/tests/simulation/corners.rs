@@ -193,7 +193,8 @@ fn the_rollback_of_a_looping_node_replacement_ends() {
     script.fail_changes();
     script.until("run_rolling_back");
     script.calm();
-    script.ends(State::RolledBack);
+    // The replacement of a node has no undo.
+    script.ends(State::Failed);
 }
 
 #[test]

@@ -232,7 +232,8 @@ impl Trial {
             let signal = remedy(wait)?;
             let tried = tries.entry((wait.step.clone(), wait.member.clone())).or_insert(0);
             *tried += 1;
-            let is_in_anothers_way = ["waits for a fleet that this run holds", "roll that one back first"];
+            let is_in_anothers_way =
+                ["waits for a fleet that this run holds", "roll that one back first", "was submitted later"];
             if *tried > 1 && is_in_anothers_way.iter().any(|words| wait.reason.contains(words)) {
                 return Some(Signal::Cancel { gently: false });
             }

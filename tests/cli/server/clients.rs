@@ -62,7 +62,7 @@ fn each_acknowledged_run_of_200_clients_exists_once_and_finishes_through_kills()
 #[test]
 fn a_client_that_stops_reading_holds_nobody_up_and_is_cut_off() {
     let bed = Bed::new();
-    let loud = ["{run: 'yes | head -c 250000 | tee /dev/stderr'}"; 24].join(", ");
+    let loud = ["{run: 'printf %250000s | tee /dev/stderr'}"; 24].join(", ");
     let definition = format!("kind: workflow\nsteps: [{{approve: Go on?}}, {loud}]");
     let mut server = bed.serve("--client-timeout 1h");
     let api = server.api();

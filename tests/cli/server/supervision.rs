@@ -121,6 +121,12 @@ fn it_rides_out_a_store_that_does_not_answer() {
     let holder = bed.spawn("run job.yaml --id held --wait");
     holder.await_words("Go on?");
     let server = bed.serve("");
+    // Without its pid the holder cannot be made to hand the store over, as when it is in another container.
+    for file in
+        std::fs::read_dir(bed.path("store/live")).unwrap().flatten().filter(|file| file.path().is_file())
+    {
+        std::fs::write(file.path(), "").unwrap();
+    }
     holder.signal(Signal::STOP);
     server.api().get("/healthz").is(503);
     server.process().await_words("still trying");

@@ -6,6 +6,7 @@ use rollbook_engine::Period;
 
 use super::{
     forms::{Several, Short, Text},
+    host,
     scope::{Checked, Place, Setting},
     syntax,
     value::{optional, refuse, whole_number},
@@ -107,9 +108,14 @@ impl<'a> Calls<'a> {
             optional(&setting.clone().transpose()?, |text| Ok((not_empty(place, text)?, text.span)))
         };
         let host = match host.or(self.host) {
-            Some(host) => Some(not_empty(place, host)?),
-            None => check(&settings.host)?.map(|(host, _)| host),
+            Some(host) => Some((not_empty(place, host)?, host.span)),
+            None => check(&settings.host)?,
         };
+        match &host {
+            Some((host, span)) => host::check(place, host, *span)?,
+            None => host::check_field(place, "id", text.span)?,
+        }
+        let host = host.map(|(host, _)| host);
         if host.is_none() && place.fleet.is_none() {
             let problem = text.span.problem("there is no member here, so `ssh` needs a host");
             return Err(problem.suggest("add `host:` to the step, or `ssh: {host: …}` to the definition"));
@@ -217,7 +223,9 @@ fn refuse_template(text: &Text, proviso: &str) -> Result<(), Problem> {
 }
 
 fn tcp(place: Place, address: &Text) -> Result<Template, Problem> {
-    let Checked { template, value } = place.check(address)?;
+    let checked = place.check(address)?;
+    host::check(place, &checked, address.span)?;
+    let Checked { template, value } = checked;
     let known = value.as_deref().filter(|_| place.is_reached());
     let has_port = |text: &str| {
         text.rsplit_once(':').is_some_and(|(host, port)| {
@@ -232,12 +240,14 @@ fn tcp(place: Place, address: &Text) -> Result<Template, Problem> {
 }
 
 fn url(place: Place, text: &Text) -> Result<Template, Problem> {
-    let Checked { template, value } = place.check(text)?;
+    let checked = place.check(text)?;
+    let Checked { template, value } = &checked;
     let known = value.as_deref().filter(|_| place.is_reached());
     let start = known.unwrap_or_else(|| text.split('{').next().unwrap_or_default()).to_ascii_lowercase();
     let fits = |scheme: &str| start.starts_with(scheme) || (known.is_none() && scheme.starts_with(&start));
     if fits("http://") || fits("https://") {
-        return Ok(template);
+        host::check(place, &checked, text.span)?;
+        return Ok(template.clone());
     }
     let problem = text.span.problem(format!("`{}` is not an HTTP URL", known.unwrap_or(text)));
     Err(problem.suggest("start it with `http://` or `https://`"))

@@ -29,7 +29,7 @@ impl Error {
     }
 
     pub(super) fn new(file: &str, source: &Source, problem: Problem) -> Self {
-        let Problem { span, message, suggestion } = source.diagnose(problem);
+        let Problem { span, message, suggestion } = source.diagnose(problem).shortened();
         let span = span.unwrap_or_default();
         let text = &source.text;
         let start = text.floor_char_boundary(span.start as usize);

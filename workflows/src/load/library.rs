@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     definition::Definition,
-    limits::{DEFINITION_BYTES, LISTING_BYTES, STEPS, USE_DEPTH},
+    limits::{DEFINITION_BYTES, DEFINITION_WEIGHT, LIST_WEIGHT, LISTING_BYTES, STEPS, USE_DEPTH},
     member::{self, Member, Shape},
     source::{Problem, Source, Span, closest},
     yaml::{self, Node},
@@ -55,15 +55,31 @@ pub struct Library<'a> {
     /// The first document of each file, by its tidied path.
     opened: HashMap<PathBuf, Document>,
     supporting: Vec<Supporting>,
+    /// The position of each of those, by the file that it is private to and its label.
+    positions: HashMap<(Option<u32>, String), usize>,
     /// The documents being lowered, outermost first.
     entered: Vec<(Span, String)>,
     steps: usize,
+    /// Roughly the memory that the documents take, and that the files of members do.
+    weight: usize,
+    list_weight: usize,
 }
 
 impl<'a> Library<'a> {
     pub fn new(files: &'a dyn Files, lower: Lower) -> Self {
-        let (sources, opened, supporting, entered) = Default::default();
-        Self { files, lower, sources, opened, supporting, entered, steps: 0 }
+        let (sources, opened, supporting, positions, entered) = Default::default();
+        Self {
+            files,
+            lower,
+            sources,
+            opened,
+            supporting,
+            positions,
+            entered,
+            steps: 0,
+            weight: 0,
+            list_weight: 0,
+        }
     }
 
     /// Reads the files that the user named, and gives the document to run.
@@ -108,6 +124,12 @@ impl<'a> Library<'a> {
 
     /// The documents in a scalar that holds YAML. Those in a literal block keep their places in the file.
     pub fn embedded(&mut self, scalar: &Node, name: &str) -> Result<Vec<Node>, Problem> {
+        let nodes = self.parse_embedded(scalar, name)?;
+        self.weigh(nodes.iter().map(Node::weight).sum(), scalar.span)?;
+        Ok(nodes)
+    }
+
+    fn parse_embedded(&mut self, scalar: &Node, name: &str) -> Result<Vec<Node>, Problem> {
         fn content(text: &str) -> impl Iterator<Item = &str> {
             text.lines().map(str::trim).filter(|line| !line.is_empty())
         }
@@ -130,13 +152,14 @@ impl<'a> Library<'a> {
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
         let mut nodes = infrakit_file::documents(source)?;
+        let whole = source.span(&source.text);
+        self.weigh(bytes.len() + nodes.iter().map(Node::weight).sum::<usize>(), whole)?;
         // Manifests are written for kubectl, which needs a Namespace before what is in it.
         if let Some(main) = nodes.iter().position(|node| supporting_label(node).is_none()) {
             nodes[..=main].rotate_right(1);
         }
         let mut nodes = nodes.into_iter();
-        let empty =
-            || source.span(&source.text).problem("the file is empty").suggest("start with `kind: workflow`");
+        let empty = || whole.problem("the file is empty").suggest("start with `kind: workflow`");
         let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let folder = path.parent().unwrap_or(path).to_owned();
         let first = Document { node: nodes.next().ok_or_else(empty)?, label, folder };
@@ -163,14 +186,13 @@ impl<'a> Library<'a> {
             let problem = span.problem(format!("two supporting documents are named `{}`", document.label));
             return Err(problem.suggest("rename one of them"));
         }
+        self.positions.insert((private_to, document.label.clone()), self.supporting.len());
         self.supporting.push(Supporting { document, private_to, used: false });
         Ok(())
     }
 
     fn find(&self, name: &str, private_to: Option<u32>) -> Option<usize> {
-        self.supporting
-            .iter()
-            .position(|other| other.private_to == private_to && other.document.label == name)
+        self.positions.get(&(private_to, name.to_owned())).copied()
     }
 
     /// The supporting document that a name stands for where it is written.
@@ -247,8 +269,30 @@ impl<'a> Library<'a> {
     /// Reads a file of members.
     pub fn members(&mut self, path: &Path, named_at: Span, shape: &Shape) -> Result<Vec<Member>, Problem> {
         let bytes = self.read(path, named_at)?;
-        let extension = path.extension().and_then(|extension| extension.to_str());
-        member::read(self.add_source(path, &bytes, LISTING_BYTES)?, extension, shape)
+        // The next list may be as large as any, so those before it must leave room.
+        if self.list_weight > LIST_WEIGHT / 2 {
+            let message =
+                format!("the lists of members before this one take over {} MiB of memory", LIST_WEIGHT >> 21);
+            return Err(named_at
+                .problem(message)
+                .suggest("each `use` reads its child's list again; split the run"));
+        }
+        let source = self.add_source(path, &bytes, LISTING_BYTES)?;
+        drop(bytes);
+        let members = member::read(source, shape)?;
+        self.list_weight += source.text.len() + members.iter().map(member::weight).sum::<usize>();
+        Ok(members)
+    }
+
+    /// Counts bytes against the limit, which a long command in a child that is used many times would pass.
+    fn weigh(&mut self, bytes: usize, span: Span) -> Result<(), Problem> {
+        self.weight += bytes;
+        if self.weight > DEFINITION_WEIGHT {
+            let problem =
+                span.problem(format!("the definition stands for over {} MiB", DEFINITION_WEIGHT >> 20));
+            return Err(problem.suggest("each `use` counts its child again; split the run"));
+        }
+        Ok(())
     }
 
     /// Lowers a child, unless it is already being lowered or lies too deep.
@@ -260,6 +304,7 @@ impl<'a> Library<'a> {
             return Err(named_at.problem(message).suggest("move the shared steps to a file of their own"));
         }
         self.refuse_depth(named_at)?;
+        self.weigh(child.node.weight(), named_at)?;
         self.entered.push((child.node.span, child.label.clone()));
         let lowered = (self.lower)(self, child, caller);
         self.entered.pop();

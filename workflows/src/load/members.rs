@@ -1,5 +1,7 @@
 //! Where members come from.
 
+use std::path::Path;
+
 use super::{
     aws,
     call::{self, Calls, Choice, Written, one_of},
@@ -99,7 +101,10 @@ pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Probl
 }
 
 fn shape(place: Place, listing: &syntax::Listing) -> Result<Shape, Problem> {
-    Ok(Shape { id: optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))? })
+    let id = optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))?;
+    let path = optional(&listing.file, |text| place.fixed(text))?;
+    let extension = path.and_then(|path| Some(Path::new(&path.value).extension()?.to_str()?.to_owned()));
+    Ok(Shape { id, extension, ..Shape::default() })
 }
 
 fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {

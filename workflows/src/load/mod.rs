@@ -13,6 +13,7 @@ mod error;
 mod forms;
 mod graph;
 mod group;
+mod host;
 mod infrakit;
 mod infrakit_file;
 mod instance_manager;
@@ -80,6 +81,7 @@ pub fn load_with_naming(
     set: &[(String, String)],
     files: &dyn Files,
 ) -> Result<(Definition, Naming), Error> {
+    let _budget = crate::template::budget::Budget::open(crate::limits::DEFINITION_TEMPLATE_WORK);
     let mut library = library::Library::new(files, document::lower);
     let main = library.open(file, with)?;
     let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());

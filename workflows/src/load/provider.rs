@@ -154,7 +154,10 @@ fn commands(place: Place, written: &syntax::Commands) -> Result<Backend, Problem
         list: call::command(&written.list, written.list.span)?,
         create: call::command(&written.create, written.create.span)?,
         destroy: call::command(&written.destroy, written.destroy.span)?,
-        shape: Shape { id: optional(&written.id, |text| Ok(field_name(&place.fixed(text)?)))? },
+        shape: Shape {
+            id: optional(&written.id, |text| Ok(field_name(&place.fixed(text)?)))?,
+            ..Shape::default()
+        },
     })
 }
 

@@ -38,7 +38,7 @@ pub fn in_place(
     refuse("every", written.every.as_ref().map(|text| text.span), "only a `group` is supervised")?;
     let no_steps = || node.span.problem("`each` is missing").suggest("add `each:`");
     let each = written.each.as_ref().ok_or_else(no_steps)?;
-    let members = members::lower(library, place, members_node)?;
+    let mut members = members::lower(library, place, members_node)?;
     let fleet = Fleet::of(&members);
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
 
@@ -50,6 +50,10 @@ pub fn in_place(
         each.push_gate(nodes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());
     }
     let each = each.finish(&mut rollout.around)?;
+    let host_fields = fleet.host_fields.take();
+    if let Source::Live { shape, .. } = &mut members {
+        shape.host_fields = host_fields;
+    }
     Ok(InPlace { members, last, each, rollout })
 }
 

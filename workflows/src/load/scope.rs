@@ -49,6 +49,8 @@ pub struct Fleet<'a> {
     members: &'a [Member],
     /// How many of them have each field.
     fields: BTreeMap<&'a str, usize>,
+    /// The fields that steps connect to.
+    pub host_fields: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -57,11 +59,21 @@ impl<'a> Fleet<'a> {
         for name in members.iter().flat_map(|member| member.fields.keys()) {
             *fields.entry(name.as_str()).or_default() += 1;
         }
-        Self { members, fields }
+        Self { members, fields, host_fields: RefCell::default() }
     }
 
     pub fn of(source: &'a Source) -> Self {
         Self::new(if let Source::List(members) = source { members } else { &[] })
+    }
+
+    /// Notes that the step at `span` connects to this field, and refuses a member that has a number in it.
+    pub fn use_as_host(&self, field: &str, span: Span) -> Result<(), Problem> {
+        let is_new = self.host_fields.borrow_mut().insert(field.to_owned());
+        if !is_new {
+            return Ok(());
+        }
+        let checked = self.members.iter().try_for_each(|member| member.check_host(field));
+        checked.map_err(|problem| Problem { span: Some(span), ..problem })
     }
 
     /// A field that is always read must be in every member, and one that is read in a branch in some.

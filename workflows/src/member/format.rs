@@ -1,15 +1,15 @@
 //! Tells the formats of a list apart, and reads the plainest: lines of ids.
 
 use super::{
-    Member, Shape, ini,
+    Member, Shape, failure, ini,
     roster::{Fields, Roster},
     stray::{self, not_a_member},
     table, tree,
 };
 use crate::source::{Problem, Source};
 
-/// Reads a list. The extension of its file, if it has one, settles what the content leaves open.
-pub fn read(source: &Source, extension: Option<&str>, shape: &Shape) -> Result<Vec<Member>, Problem> {
+/// Reads a list. The shape's extension, if it has one, settles what the content leaves open.
+pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
     stray::refuse_formula_errors(source)?;
     let Some(first) = source.lines().next() else { return Ok(Vec::new()) };
     if first.starts_with('<') {
@@ -18,17 +18,17 @@ pub fn read(source: &Source, extension: Option<&str>, shape: &Shape) -> Result<V
     if first.starts_with("// ") {
         return Err(not_a_member(first, source.span(first), "a comment"));
     }
-    let extension = extension.map(str::to_ascii_lowercase);
+    let extension = shape.extension.as_deref().map(str::to_ascii_lowercase);
     match extension.as_deref() {
         Some("csv" | "tsv") => return table::read(source, first, shape),
-        Some("json" | "jsonl" | "ndjson") => return tree::read(&tree::json(source, first)?, shape),
-        Some("yaml" | "yml") => return tree::read(&tree::yaml(source)?, shape),
+        Some("json" | "jsonl" | "ndjson") => return tree::read(source, tree::json(source, first)?, shape),
+        Some("yaml" | "yml") => return tree::read(source, tree::yaml(source)?, shape),
         Some("ini") => return ini::read(source, shape),
         _ => {}
     }
     let bracketed = first.starts_with(['{', '[']) && !starts_with_address(first);
     if !bracketed && is_yaml(first) {
-        return tree::read(&tree::yaml(source)?, shape);
+        return tree::read(source, tree::yaml(source)?, shape);
     }
     if !bracketed && table::has_id_column(first, shape) {
         return table::read(source, first, shape);
@@ -42,9 +42,10 @@ pub fn read(source: &Source, extension: Option<&str>, shape: &Shape) -> Result<V
             Err(problem) if first.contains('"') || first.len() == 1 => return Err(problem),
             Err(problem) => tree::yaml(source).map_err(|_| problem)?,
         };
-        let members = tree::read(&documents, shape)?;
+        let members = tree::read(source, documents, shape)?;
         // One column of CSV in quotes is JSON too.
         if !bracketed && table::find_header(source, shape).is_some() {
+            drop(members);
             return table::read(source, first, shape);
         } else if !bracketed {
             stray::refuse_heading(&members, source.span(first))?;
@@ -79,7 +80,7 @@ fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Probl
             .no_id(source.span(first), [])
             .suggest("lines of ids have no fields, so remove `id:`"));
     }
-    let mut roster = Roster::default();
+    let mut roster = Roster::new(source);
     for line in source.lines() {
         let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with([' ', '\t']));
         let id = comment.map_or(line, |(at, _)| line[..at].trim_end());
@@ -98,6 +99,9 @@ fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Probl
             return Err(not_a_member(line, source.span(line), what));
         }
         stray::check_id(id, source.span(id))?;
+        if failure::is_message(id) {
+            return Err(not_a_member(id, source.span(id), "an error message"));
+        }
         roster.push(id.to_owned(), Fields::new(), source.span(id))?;
     }
     stray::refuse_heading(&roster.members, source.span(first))?;

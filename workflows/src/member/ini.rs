@@ -3,10 +3,16 @@
 use std::collections::HashSet;
 
 use super::{
-    Member, Shape,
-    inventory::{Inventory, Vars, is_implicit},
+    Member, Shape, failure,
+    inventory::{Inventory, is_implicit},
+    mention::Vars,
+    roster::Roster,
+    stray::not_a_member,
 };
-use crate::source::{Problem, Source};
+use crate::{
+    limits::INI_LINE_BYTES,
+    source::{Problem, Source},
+};
 
 /// The group and the suffix of a line such as `[web]` or `[web:vars]`.
 pub fn section(line: &str) -> Option<(&str, &str)> {
@@ -44,11 +50,14 @@ fn bare(value: &str) -> &str {
 }
 
 pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::default();
+    let mut inventory = Inventory::new(source, Roster::new(source));
     let mut defined = HashSet::new();
-    let (mut group, mut holds) = (inventory.groups.mention("ungrouped", source.span(&source.text)), "hosts");
+    let (mut group, mut holds) = (inventory.group("ungrouped", source.span(&source.text))?, "hosts");
     for line in source.lines().filter(|line| !line.starts_with(';')) {
         let span = source.span(line);
+        if line.len() > INI_LINE_BYTES {
+            return Err(span.problem(format!("this line is over {} MiB long", INI_LINE_BYTES >> 20)));
+        }
         let no_assignment = |text: &str| span.problem(format!("expected `name=value`, but found `{text}`"));
         if let Some((name, suffix)) = section(line) {
             const SUFFIXES: [&str; 3] = ["hosts", "vars", "children"];
@@ -57,11 +66,11 @@ pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
                     .problem(format!("unknown kind of section `{suffix}`"))
                     .choose(suffix, SUFFIXES));
             }
-            (group, holds) = (inventory.groups.mention(name, span), suffix);
+            (group, holds) = (inventory.group(name, span)?, suffix);
             defined.extend((holds != "vars").then_some(name));
         } else if holds == "vars" {
             let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
-            inventory.groups.list[group].vars.insert(key.to_owned(), bare(value).into());
+            inventory.add_vars(group, vec![(key.to_owned(), bare(value).into())], span)?;
         } else {
             let words =
                 shlex::split(line).ok_or_else(|| span.problem("a quote in this line is never closed"))?;
@@ -70,9 +79,15 @@ pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
                 if !rest.is_empty() {
                     return Err(span.problem("expected the name of one group"));
                 }
-                let child = inventory.groups.mention(name, span);
-                inventory.groups.list[child].parents.push(group);
+                let child = inventory.group(name, span)?;
+                inventory.add_child(group, child, span)?;
                 continue;
+            }
+            if failure::is_status(line) {
+                return Err(not_a_member(line, span, "an HTTP error"));
+            }
+            if name.contains(';') {
+                return Err(not_a_member(name, span, "several cells of a table"));
             }
             let var = |word: &String| {
                 assignment(word)
@@ -82,17 +97,12 @@ pub fn read(source: &Source, shape: &Shape) -> Result<Vec<Member>, Problem> {
             inventory.add_hosts(
                 name,
                 Some(group),
-                &rest.iter().map(var).collect::<Result<Vars, _>>()?,
+                rest.iter().map(var).collect::<Result<Vars, _>>()?,
                 span,
             )?;
         }
     }
-    match inventory
-        .groups
-        .list
-        .iter()
-        .find(|group| !is_implicit(&group.name) && !defined.contains(&*group.name))
-    {
+    match inventory.groups.iter().find(|group| !is_implicit(&group.name) && !defined.contains(&*group.name)) {
         Some(group) => {
             let mut defined: Vec<&str> = defined.into_iter().collect();
             defined.sort_unstable();

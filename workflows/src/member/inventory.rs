@@ -1,60 +1,67 @@
 //! Ansible inventories: what groups mean, and the YAML and `ansible-inventory --list` forms.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
 
 use rollbook_engine::{Cycle, Dag};
 use serde_json::Value;
 
 use super::{
     Member, Shape, field_name,
+    mention::{Mention, Vars, refuse_conflict},
     roster::{Fields, Roster, field_value, too_many},
+    text_of, weight,
 };
 use crate::{
-    limits::{LISTING_BYTES, MEMBERS},
-    source::{Problem, Span},
+    limits::{LISTING_BYTES, MEMBERS, NAME_BYTES},
+    source::{Problem, Source, Span},
     yaml::{Entry, Node},
 };
 
-pub type Vars = BTreeMap<String, Value>;
-
-/// A host or a group.
-pub struct Item {
+pub struct Group {
     pub name: String,
     /// Where it was first named.
     pub span: Span,
-    pub vars: Vars,
+    vars: Vars,
     /// The groups that hold it directly.
-    pub parents: Vec<usize>,
+    parents: Vec<usize>,
 }
 
-/// Hosts or groups, in the order of their first mention.
-#[derive(Default)]
-pub struct Items {
-    pub list: Vec<Item>,
-    positions: HashMap<String, usize>,
+struct Host {
+    name: Rc<str>,
+    mentions: Vec<Rc<Mention>>,
 }
 
-impl Items {
-    /// The position of the item with this name, which is added if it is new.
-    pub fn mention(&mut self, name: &str, span: Span) -> usize {
-        *self.positions.entry(name.to_owned()).or_insert_with(|| {
-            self.list.push(Item { name: name.to_owned(), span, vars: Vars::new(), parents: Vec::new() });
-            self.list.len() - 1
-        })
-    }
-}
-
-#[derive(Default)]
-pub struct Inventory {
-    pub groups: Items,
-    hosts: Items,
+pub struct Inventory<'a> {
+    source: &'a Source,
+    /// Both are in the order of their first mention.
+    pub groups: Vec<Group>,
+    hosts: Vec<Host>,
+    group_positions: HashMap<String, usize>,
+    host_positions: HashMap<Rc<str>, usize>,
     /// What its ranges and its groups' variables have stood for so far.
     bytes: usize,
+    /// The members to come. The inventory counts against their weight too.
+    roster: Roster,
 }
 
-fn weight<'a>(vars: impl IntoIterator<Item = (&'a String, &'a Value)>) -> usize {
-    let length = |value: &Value| value.as_str().map_or_else(|| value.to_string().len(), str::len);
-    vars.into_iter().map(|(key, value)| key.len() + length(value)).sum()
+/// The bytes that a host, a group or a variable stands for, apart from its text.
+const HOST_BYTES: usize = 64;
+const GROUP_BYTES: usize = 16;
+const VAR_BYTES: usize = 8;
+
+/// The memory that a host takes apart from its name, and a mention apart from its variables.
+const HOST_MEMORY: usize = 96;
+const MENTION_MEMORY: usize = 160;
+
+fn length(vars: &Vars) -> usize {
+    vars.iter().map(|(key, value)| VAR_BYTES + key.len() + text_of(value).len()).sum()
+}
+
+fn memory(vars: &Vars) -> usize {
+    vars.iter().map(|(key, value)| size_of::<(String, Value)>() + weight::of_field(key, value, 0)).sum()
 }
 
 /// Counts against the size of a list, which a few short lines could otherwise pass many times over.
@@ -66,37 +73,72 @@ fn spend(spent: &mut usize, bytes: usize, span: Span) -> Result<(), Problem> {
     Ok(())
 }
 
-impl Inventory {
+impl<'a> Inventory<'a> {
+    pub fn new(source: &'a Source, roster: Roster) -> Self {
+        let (groups, hosts, group_positions, host_positions) = Default::default();
+        Self { source, groups, hosts, group_positions, host_positions, bytes: 0, roster }
+    }
+
+    /// The position of the group with this name, which is added if it is new.
+    pub fn group(&mut self, name: &str, span: Span) -> Result<usize, Problem> {
+        if let Some(&position) = self.group_positions.get(name) {
+            return Ok(position);
+        }
+        self.roster.weight.add(2 * (size_of::<Group>() + weight::of_id(name)), span)?;
+        self.group_positions.insert(name.to_owned(), self.groups.len());
+        self.groups.push(Group { name: name.to_owned(), span, vars: Vars::new(), parents: Vec::new() });
+        Ok(self.groups.len() - 1)
+    }
+
+    pub fn add_child(&mut self, group: usize, child: usize, span: Span) -> Result<(), Problem> {
+        self.groups[child].parents.push(group);
+        // The graph of groups keeps each of its edges several times.
+        self.roster.weight.add(size_of::<[usize; 8]>(), span)
+    }
+
+    pub fn add_vars(&mut self, group: usize, vars: Vars, span: Span) -> Result<(), Problem> {
+        self.roster.weight.add(2 * memory(&vars), span)?;
+        self.groups[group].vars.extend(vars);
+        Ok(())
+    }
+
     /// Adds the hosts that a pattern such as `web[01:20]:2222` stands for.
     pub fn add_hosts(
         &mut self,
         pattern: &str,
         group: Option<usize>,
-        vars: &Vars,
+        mut vars: Vars,
         span: Span,
     ) -> Result<(), Problem> {
         let (pattern, port) = split_port(pattern);
-        let each = size_of::<Item>() + pattern.len() + weight(vars);
+        vars.splice(..0, port.map(|port| ("ansible_port".to_owned(), port.into())));
+        vars.shrink_to_fit();
+        self.roster.weight.hold(MENTION_MEMORY + memory(&vars), span)?;
+        let each = HOST_BYTES + pattern.len() + length(&vars);
+        let mention = Rc::new(Mention { span, group, vars });
         for name in
             expand(pattern, span, &mut |hosts| spend(&mut self.bytes, hosts.saturating_mul(each), span))?
         {
-            let position = self.hosts.mention(&name, span);
-            if position == MEMBERS {
-                return Err(too_many(span));
+            match self.host_positions.get(name.as_str()) {
+                Some(&position) => self.hosts[position].mentions.push(mention.clone()),
+                None if self.hosts.len() == MEMBERS => return Err(too_many(span)),
+                None => {
+                    self.roster.weight.hold(HOST_MEMORY + name.len(), span)?;
+                    let name = Rc::from(name);
+                    self.host_positions.insert(Rc::clone(&name), self.hosts.len());
+                    self.hosts.push(Host { name, mentions: vec![mention.clone()] });
+                }
             }
-            let host = &mut self.hosts.list[position];
-            host.parents.extend(group);
-            host.vars.extend(port.map(|port| ("ansible_port".to_owned(), port.into())));
-            host.vars.extend(vars.clone());
         }
         Ok(())
     }
 
     /// As in Ansible, a host's own variables win over its groups', and a child group's over its parents'.
     pub fn members(mut self, shape: &Shape) -> Result<Vec<Member>, Problem> {
-        let all = self.groups.mention("all", Span::default());
-        let groups = &self.groups.list;
-        let parents_of = |(position, group): (usize, &Item)| {
+        let all = self.group("all", Span::default())?;
+        let Self { source, groups, hosts, host_positions, mut bytes, mut roster, .. } = self;
+        drop(host_positions);
+        let parents_of = |(position, group): (usize, &Group)| {
             group.parents.iter().copied().chain((position != all).then_some(all)).collect()
         };
         let parents: Vec<Vec<usize>> = groups.iter().enumerate().map(parents_of).collect();
@@ -110,30 +152,45 @@ impl Inventory {
             depths[group] = parents[group].iter().map(|&parent| depths[parent] + 1).max().unwrap_or(0);
         }
 
-        let mut roster = Roster::default();
-        for host in &self.hosts.list {
-            let mut within = dag.ancestors(host.parents.iter().copied());
-            within.extend(host.parents.iter().chain([&all]));
+        // What each group stands for in each of its hosts.
+        let cost = |group: &Group| GROUP_BYTES + group.name.len() + group.parents.len() + length(&group.vars);
+        let costs: Vec<usize> = groups.iter().map(cost).collect();
+
+        for Host { name, mentions } in hosts {
+            refuse_conflict(source, &name, &mentions)?;
+            let span = mentions[0].span;
+            let direct = mentions.iter().filter_map(|mention| mention.group);
+            let mut within = dag.ancestors(direct.clone());
+            within.extend(direct.chain([all]));
+            spend(&mut bytes, within.iter().map(|&group| costs[group]).sum(), span)?;
             let mut within: Vec<usize> = within.into_iter().collect();
             within.sort_by_key(|&group| (depths[group], &groups[group].name));
             let within = within.iter().map(|&group| &groups[group]);
-            let vars: BTreeMap<_, _> = within.clone().chain([host]).flat_map(|item| &item.vars).collect();
+            let layers = within.clone().map(|group| &group.vars).chain(mentions.iter().map(|it| &it.vars));
+            let vars: BTreeMap<_, _> = layers.flatten().map(|(key, value)| (key, value)).collect();
 
-            spend(&mut self.bytes, weight(vars.iter().map(|(key, value)| (*key, *value))), host.span)?;
             let mut fields = Fields::new();
             // Fields are stored with the run, which is no place for passwords.
             let is_password = |key: &str| key.starts_with("ansible_") && key.contains("_pass");
             for (key, value) in vars.into_iter().filter(|(key, _)| !is_password(key)) {
-                roster.set(&mut fields, key, value.clone(), host.span)?;
+                roster.set(&mut fields, key, value.clone(), span)?;
             }
             let names = within.map(|group| group.name.as_str()).filter(|name| !is_implicit(name));
-            fields.entry("groups".to_owned()).or_insert_with(|| names.collect());
+            if !fields.contains_key("groups") {
+                let mut names: Vec<Value> = names.map(Value::from).collect();
+                names.shrink_to_fit();
+                roster.set(&mut fields, "groups", names.into(), span)?;
+            }
             match &shape.id {
                 Some(field) => {
-                    fields.insert("inventory_hostname".to_owned(), host.name.as_str().into());
-                    roster.push_record(&field_name(field), fields, host.span)?;
+                    fields.insert("inventory_hostname".to_owned(), (*name).into());
+                    roster.push_record(&field_name(field), fields, span)?;
                 }
-                None => roster.push(host.name.clone(), fields, host.span)?,
+                None => roster.push(name.to_string(), fields, span)?,
+            }
+            // A mention is freed with the last of its hosts.
+            for mention in mentions.into_iter().filter_map(Rc::into_inner) {
+                roster.weight.release(MENTION_MEMORY + memory(&mention.vars));
             }
         }
         Ok(roster.members)
@@ -165,6 +222,9 @@ fn expand(
         let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
         problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
     };
+    if pattern.len() > NAME_BYTES {
+        return Err(span.problem(format!("the name of a host has over {NAME_BYTES} bytes")));
+    }
     let (mut ranges, mut hosts, mut rest) = (Vec::new(), 1_usize, pattern);
     while let Some((before, after)) = rest.split_once('[') {
         let (inside, after) = after.split_once(']').ok_or_else(malformed)?;
@@ -193,7 +253,7 @@ fn expand(
 
 /// The values of `FIRST:LAST` or `FIRST:LAST:STRIDE`, up to one more than a list may hold.
 fn range(text: &str) -> Option<Vec<String>> {
-    let (first, last, stride) = match text.split(':').collect::<Vec<_>>()[..] {
+    let (first, last, stride) = match text.splitn(4, ':').collect::<Vec<_>>()[..] {
         [first, last] => (first, last, 1),
         [first, last, stride] => (first, last, stride.parse().ok().filter(|&stride| stride > 0)?),
         _ => return None,
@@ -223,8 +283,8 @@ pub fn is_inventory(document: &Node) -> bool {
         && entries.iter().all(|entry| entry.value.text().is_none() || entry.value.is_null())
 }
 
-pub fn read(document: &Node, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::default();
+pub fn read(source: &Source, document: &Node, roster: Roster, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let mut inventory = Inventory::new(source, roster);
     for entry in entries(document)?.iter().filter(|entry| &*entry.key != "_meta") {
         read_group(&mut inventory, &entry.key, entry.key_span, Some(&entry.value))?;
     }
@@ -240,15 +300,15 @@ fn read_group(
     span: Span,
     body: Option<&Node>,
 ) -> Result<usize, Problem> {
-    let group = inventory.groups.mention(name, span);
+    let group = inventory.group(name, span)?;
     for Entry { key, key_span, value } in body.map(entries).transpose()?.unwrap_or_default() {
         match &**key {
             "hosts" => read_hosts(inventory, value, Some(group))?,
-            "vars" => inventory.groups.list[group].vars.extend(vars(value)?),
+            "vars" => inventory.add_vars(group, vars(value)?, *key_span)?,
             "children" => {
                 for (name, span, body) in named(value)? {
                     let child = read_group(inventory, name, span, body)?;
-                    inventory.groups.list[child].parents.push(group);
+                    inventory.add_child(group, child, span)?;
                 }
             }
             _ => {
@@ -262,7 +322,7 @@ fn read_group(
 
 fn read_hosts(inventory: &mut Inventory, hosts: &Node, group: Option<usize>) -> Result<(), Problem> {
     named(hosts)?.into_iter().try_for_each(|(pattern, span, body)| {
-        inventory.add_hosts(pattern, group, &body.map(vars).transpose()?.unwrap_or_default(), span)
+        inventory.add_hosts(pattern, group, body.map(vars).transpose()?.unwrap_or_default(), span)
     })
 }
 

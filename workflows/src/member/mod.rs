@@ -1,20 +1,28 @@
 //! Members, and the lists that they come in.
 
+mod failure;
 mod format;
+mod host;
 mod ini;
 mod inventory;
+mod mention;
 mod roster;
 mod stray;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod weight;
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
+pub(crate) use host::{NumericHost, check_host};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub(crate) use {format::read, roster::field_name, tree::from_items};
+pub(crate) use {format::read, roster::field_name, tree::from_items, weight::of_member as weight};
 
 use crate::{
     limits::LISTING_BYTES,
@@ -40,6 +48,12 @@ pub struct Shape {
     /// The field that holds the id, where it is not one of the usual ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// The extension of the file that holds the list. It settles the format where the content leaves that open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extension: Option<String>,
+    /// The fields, with `id` for the id, that steps connect to. A number in one of them is an error.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub host_fields: BTreeSet<String>,
 }
 
 impl Member {
@@ -76,20 +90,36 @@ pub fn variable_name(prefix: &str, name: &str) -> String {
 
 /// Why some bytes are not a list of members.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("line {line}: {message}{}", suggestion.as_ref().map(|text| format!("; {text}")).unwrap_or_default())]
+#[error(
+    "{}{message}{}",
+    line.map(|line| format!("line {line}: ")).unwrap_or_default(),
+    suggestion.as_ref().map(|text| format!("; {text}")).unwrap_or_default()
+)]
 pub struct ListError {
-    line: usize,
+    line: Option<usize>,
     message: String,
     suggestion: Option<String>,
 }
 
-/// Reads lines of ids, CSV, JSON, JSON Lines, YAML or an Ansible inventory, told apart by their content.
+/// Reads lines of ids, CSV, JSON, JSON Lines, YAML or an Ansible inventory, told apart by the shape's extension
+/// or else by their content.
 ///
 /// Empty input is an empty list. Whatever might drop or invent a member is an error.
 pub fn parse(bytes: &[u8], shape: &Shape) -> Result<Vec<Member>, ListError> {
     let (source, decoded) = Source::decode(0, bytes, LISTING_BYTES);
-    decoded.and_then(|()| read(&source, None, shape)).map_err(|problem| {
-        let Problem { span, message, suggestion } = source.diagnose(problem);
-        ListError { line: source.position(span.unwrap_or_default()).0, message, suggestion }
-    })
+    let error = |line, problem: Problem| {
+        let Problem { message, suggestion, .. } = problem.shortened();
+        ListError { line, message, suggestion }
+    };
+    let members = decoded.and_then(|()| read(&source, shape)).map_err(|problem| {
+        let problem = source.diagnose(problem);
+        error(Some(source.position(problem.span.unwrap_or_default()).0), problem)
+    })?;
+    for field in &shape.host_fields {
+        members
+            .iter()
+            .try_for_each(|member| member.check_host(field))
+            .map_err(|problem| error(None, problem))?;
+    }
+    Ok(members)
 }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::{Member, Shape, variable_name};
+use super::{
+    Member, Shape, variable_name,
+    weight::{self, Weight},
+};
 use crate::{
-    limits::MEMBERS,
-    source::{Problem, Span},
+    limits::{MEMBERS, NAME_BYTES},
+    source::{Problem, Source, Span},
     yaml::{Content, Node},
 };
 
@@ -43,6 +46,14 @@ pub fn field_name(header: &str) -> String {
     name
 }
 
+/// Refuses a header or a key that is too long. Every member has its own copy of the name of each field.
+pub fn check_name(header: &str, span: Span) -> Result<(), Problem> {
+    if header.len() > NAME_BYTES {
+        return Err(span.problem(format!("the name of a field has over {NAME_BYTES} bytes")));
+    }
+    Ok(())
+}
+
 impl Shape {
     /// The field that holds the id, of those that a list has.
     pub(super) fn id_field(&self, has: impl Fn(&str) -> bool) -> Option<String> {
@@ -54,6 +65,9 @@ impl Shape {
 
     /// Whether this header or key could name the id.
     pub(super) fn names_id(&self, header: &str) -> bool {
+        if header.len() > NAME_BYTES {
+            return false;
+        }
         let name = field_name(header);
         self.id_field(|field| field == name).is_some()
     }
@@ -96,15 +110,22 @@ pub struct Roster {
     names: HashMap<String, String>,
     /// The field behind each environment variable.
     variables: HashMap<String, String>,
+    pub weight: Weight,
 }
 
 impl Roster {
+    /// An empty list, for the members in this source.
+    pub fn new(source: &Source) -> Self {
+        Self { weight: Weight::of_text(&source.text), ..Self::default() }
+    }
+
     /// Adds the value of a header or key to a member's fields.
     pub fn set(&mut self, fields: &mut Fields, key: &str, value: Value, span: Span) -> Result<(), Problem> {
         let name = match self.names.get(key) {
             Some(name) => name.clone(),
             None => self.learn(key, span)?,
         };
+        self.weight.add(weight::of_field(&name, &value, fields.len()), span)?;
         match fields.insert(name, value) {
             Some(_) => Err(clash(key, &field_name(key), span)),
             None => Ok(()),
@@ -112,6 +133,9 @@ impl Roster {
     }
 
     fn learn(&mut self, key: &str, span: Span) -> Result<String, Problem> {
+        check_name(key, span)?;
+        // A new name is kept four times, in two maps.
+        self.weight.add(2 * weight::of_id(key), span)?;
         let name = field_name(key);
         if name.is_empty() {
             return Err(span.problem(format!("the field `{key}` has no letter or digit in its name")));
@@ -145,6 +169,7 @@ impl Roster {
                 span.problem(format!("the id `{id}` holds the unseen character U+{:04X}", u32::from(unseen)));
             return Err(problem.suggest("type the id again"));
         }
+        self.weight.add(weight::of_id(&id), span)?;
         if !self.ids.insert(id.clone()) {
             return Err(span.problem(format!("duplicate id `{id}`")).suggest("list each member once"));
         }
@@ -153,6 +178,9 @@ impl Roster {
         }
         if let Some(displaced) = fields.remove("id").filter(|value| *value != id) {
             self.set(&mut fields, DISPLACED_ID, displaced, span)?;
+        }
+        if !fields.is_empty() {
+            self.weight.hold(weight::FIRST_NODE, span)?;
         }
         self.members.push(Member { id, fields });
         Ok(())

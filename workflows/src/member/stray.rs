@@ -3,8 +3,11 @@
 //! Lines and cells have no syntax that tells these from ids. So a title is skipped only where it cannot be
 //! a member, and whatever else looks like one of them is refused.
 
-use super::{Member, field_name};
-use crate::source::{Problem, Source, Span};
+use super::{Member, failure, field_name};
+use crate::{
+    limits::NAME_BYTES,
+    source::{Problem, Source, Span},
+};
 
 /// What a spreadsheet shows for a formula that failed. Each would pass for a comment.
 const FORMULA_ERRORS: [&str; 8] =
@@ -102,6 +105,10 @@ pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
         (Some(count), Some(noun)) if is_number(count) && is_counted(noun) => "a total",
         (Some("No" | "Error" | "Warning"), Some(_)) if is_prose() => "a message",
         _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a filler",
+        _ if failure::is_status(id) => "an HTTP error",
+        _ if id.starts_with('<') => "HTML or XML",
+        _ if id.starts_with(';') => "a comment",
+        _ if id.contains(';') => "several cells of a table",
         _ => return Ok(()),
     };
     Err(not_a_member(id, span, what))
@@ -116,7 +123,8 @@ pub fn refuse_formula_errors(source: &Source) -> Result<(), Problem> {
 
 /// Whether a text is made of the words of headings. `private-dns` may be a host, but not `PrivateDns`.
 pub fn is_heading(text: &str) -> bool {
-    text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_'))
+    text.len() <= NAME_BYTES
+        && text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_'))
         && field_name(text).split('_').all(|word| HEADINGS.contains(&word))
 }
 
@@ -129,7 +137,7 @@ pub fn refuse_heading(members: &[Member], span: Span) -> Result<(), Problem> {
     {
         return Err(refusal(id, span, "a heading").suggest(format!(
             "if it is one, remove it or put `id: {}` beside the source; if it is a member, put a line `id` above it",
-            field_name(id)
+            field_name(&id[..id.floor_char_boundary(NAME_BYTES)])
         )));
     }
     Ok(())

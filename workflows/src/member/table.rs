@@ -4,11 +4,12 @@ use csv::{ReaderBuilder, StringRecord};
 
 use super::{
     Member, Shape,
-    roster::{Fields, Roster, field_name},
+    roster::{Fields, Roster, check_name, field_name},
     stray,
+    weight::Weight,
 };
 use crate::{
-    limits::TITLE_ROWS,
+    limits::{COLUMNS, TITLE_ROWS},
     source::{Problem, Source, Span},
 };
 
@@ -19,7 +20,10 @@ const DECLARATION: &str = "sep=";
 
 fn names_id(header: &str, delimiter: char, shape: &Shape) -> bool {
     let is_words = |cell: &str| cell.chars().all(|c| c.is_alphanumeric() || " _-.\"".contains(c));
-    header.split(delimiter).any(|cell| (shape.id.is_some() || is_words(cell)) && shape.names_id(cell))
+    header
+        .split(delimiter)
+        .take(COLUMNS)
+        .any(|cell| (shape.id.is_some() || is_words(cell)) && shape.names_id(cell))
 }
 
 /// Whether this line is a header with a column for the id, be that its only column.
@@ -53,9 +57,13 @@ pub fn read(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, 
     let delimiter = DELIMITERS.into_iter().max_by_key(fit).unwrap_or(',');
     // From the start of the line, since a leading tab is an empty cell.
     let start = |line| source.text[..source.span(line).start as usize].trim_end_matches([' ', '\t']).len();
+    // The reader keeps a number for each cell of a row, before anything can count them.
+    let cells = source.text.bytes().filter(|&byte| byte == delimiter as u8).count();
+    Weight::default().add(cells * 2 * size_of::<usize>(), source.span(header))?;
     let mut rows = Rows::new(source, &source.text[start(header)..], delimiter);
 
     let Some(span) = rows.advance()? else { return Ok(Vec::new()) };
+    rows.cells.iter().try_for_each(|heading| check_name(heading, span))?;
     let mut columns: Vec<String> = rows.cells.iter().map(field_name).collect();
     let written = columns.len();
     let named = columns.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
@@ -70,7 +78,7 @@ pub fn read(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, 
     let has_gaps = rows.filled() < written;
     let has_numbers =
         rows.cells.iter().flat_map(|cell| cell.split(['-', '.'])).any(|it| it.parse::<u64>().is_ok());
-    let mut roster = Roster::default();
+    let mut roster = Roster::new(source);
     let fields_of = |roster: &mut Roster, cells: &StringRecord, span| {
         let mut fields = Fields::new();
         for (index, (column, cell)) in columns.iter().zip(cells.iter().map(str::trim)).enumerate() {
@@ -176,10 +184,15 @@ impl<'a> Rows<'a> {
             if !read.map_err(|error| span.problem(error.to_string()))? {
                 return Ok(None);
             }
+            if self.cells.len() > COLUMNS {
+                return Err(span.problem(format!("this row has over {COLUMNS} cells")));
+            }
             // The reader lets a quote that is never closed swallow the rows after it.
-            let is_quoted = |cell: &str| raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
-            if self.cells.iter().any(|cell| cell.contains('\n') && !is_quoted(cell)) {
-                return Err(span.problem("a quote in this row is never closed").suggest("close it"));
+            let mut rest = raw;
+            for cell in self.cells.iter().filter(|cell| cell.contains('\n')) {
+                let quoted = format!("\"{}\"", cell.replace('"', "\"\""));
+                let unclosed = || span.problem("a quote in this row is never closed").suggest("close it");
+                rest = rest.split_once(&quoted).ok_or_else(unclosed)?.1;
             }
             if !raw.trim_start_matches(' ').starts_with('#')
                 && self.cells.iter().map(str::trim).any(|cell| !cell.is_empty() && !stray::is_rule(cell))

@@ -59,7 +59,7 @@ fn nothing_listed_is_an_empty_list() {
 #[test]
 fn odd_ids_stay_text() {
     for id in [
-        "a b; $(touch x)",
+        "a b $(touch x)",
         "-oProxyCommand=x",
         "[::1]:22",
         "fe80::",
@@ -95,8 +95,8 @@ fn what_might_drop_or_invent_a_member_names_its_line() {
         ("\n<!DOCTYPE html>\n<h1>502</h1>", "line 2: \"<!DOCTYPE html>\" looks like HTML"),
         ("warning\n[{\"id\": \"a\"}]", "line 2: "),
         ("a\nerror: token expired", "line 2: "),
-        ("Error: token expired", "line 1: none of the fields (error)"),
-        (r#"{"errors": ["denied"]}"#, "line 1: none of the fields"),
+        ("Error: token expired", "line 1: this looks like an error"),
+        (r#"{"errors": ["denied"]}"#, "line 1: this looks like an error"),
         ("{}", "line 1: none of the fields"),
         ("null", "line 1: \"null\" looks like JSON"),
         ("[\"a\", null]", "line 1: expected an id"),
@@ -196,7 +196,9 @@ fn names_that_are_like_each_other_have_no_heading() {
 
 #[test]
 fn the_shape_names_the_field_that_holds_the_id() {
-    let with_id = |text: &str| parse(text.as_bytes(), &Shape { id: Some("Server".into()) }).map(records);
+    let with_id = |text: &str| {
+        parse(text.as_bytes(), &Shape { id: Some("Server".into()), ..Shape::default() }).map(records)
+    };
     assert_eq!(with_id("server\na"), Ok(json!([["a", {"server": "a"}]])));
     assert_eq!(with_id("id,SERVER\n1,a"), Ok(json!([["a", {"server": "a", "listed_id": "1"}]])));
     assert!(with_id("id,sever\n1,a").unwrap_err().to_string().ends_with("did you mean `sever`?"));
@@ -217,4 +219,132 @@ fn an_inventory_expands_ranges_and_layers_variables() {
         let expected = json!([["lone", lone], ["w08", web], ["w10", web], ["d-a", db], ["d-b", db]]);
         assert_eq!(parsed(text).map(records), Ok(expected));
     }
+}
+
+#[test]
+fn an_extension_settles_the_format() {
+    let ids = |text: &str, extension: &str| {
+        let shape = Shape { extension: Some(extension.into()), ..Shape::default() };
+        parse(text.as_bytes(), &shape).map(records).map_err(|error| error.to_string())
+    };
+    assert_eq!(ids("; our web hosts\nweb1\n", "INI"), Ok(json!([["web1", {"groups": []}]])));
+    assert!(ids("web1\nweb2\n", "csv").unwrap_err().contains("none of the fields (web1)"));
+    assert!(ids("Unauthorized\n", "ini").unwrap_err().contains("an HTTP error"));
+    assert!(ids("web1;10.0.0.1\n", "ini").unwrap_err().contains("several cells"));
+    assert_eq!(serde_json::from_value::<Shape>(json!({})).unwrap(), Shape::default());
+}
+
+#[test]
+fn an_id_with_a_semicolon_needs_json_or_yaml() {
+    for text in
+        ["web1;10.0.0.1", "web1;10.0.0.1/24\nweb2;10.0.0.2/24", "name,zone\nweb1;a,b", "; hosts\nweb1"]
+    {
+        assert!(parsed(text).expect_err(text).contains("not like a member"), "{text}");
+    }
+    assert_eq!(parsed(r#"["a;b"]"#).map(records), Ok(json!([["a;b", {}]])));
+}
+
+#[test]
+fn an_error_in_place_of_a_list_is_refused() {
+    for (text, start) in [
+        (
+            r#"{"id": "unauthorized", "message": "token has expired"}"#,
+            "line 1: this looks like an error, not like a member: its `message` says \"token has expired\"",
+        ),
+        (r#"{"name": "NotFound", "errors": [{"a": 1}], "zone": "b"}"#, "line 1: this looks like an error"),
+        (
+            "{\"id\": \"a\"}\n{\"id\": \"rate_limit\", \"Message\": \"wait\"}",
+            "line 2: this looks like an error",
+        ),
+        ("[{\"id\": \"a\"}]\n{\"id\": \"x\", \"error\": \"page 2\"}", "line 2: this looks like an error"),
+        (r#"{"message": "Bad credentials", "status": "401"}"#, "line 1: this looks like an error"),
+        ("Unauthorized\n", "line 1: \"Unauthorized\" looks like an HTTP error"),
+        ("\"Forbidden\"", "line 1: \"Forbidden\" looks like an HTTP error"),
+        ("404 page not found", "line 1: \"404 page not found\" looks like an HTTP error"),
+        ("HTTP/1.1 502 Bad Gateway", "line 1: \"HTTP/1.1 502 Bad Gateway\" looks like an HTTP error"),
+        ("web-1\nToo many requests.", "line 2: \"Too many requests.\" looks like an HTTP error"),
+        ("Invalid token.", "line 1: \"Invalid token.\" looks like an error message"),
+        ("error code: 1020", "line 1: \"error code: 1020\" looks like an error message"),
+        ("name\nweb-1\n<html>", "line 3: \"<html>\" looks like HTML"),
+    ] {
+        let error = parsed(text).expect_err(text);
+        assert!(error.starts_with(start), "{text}: {error}");
+    }
+}
+
+#[test]
+fn a_member_may_have_a_message_or_be_named_like_an_error() {
+    for (text, count) in [
+        (r#"[{"id": "unauthorized", "message": "hello"}]"#, 1),
+        (r#"{"id": "a", "zone": "b", "message": "hello"}"#, 1),
+        (r#"{"id": "a", "error": null, "errors": []}"#, 1),
+        ("{\"id\": \"a\", \"error\": \"\"}\n{\"id\": \"b\", \"error\": \"disk\"}", 2),
+        ("gone\nlocked\n404\nerror-pages\nmail server", 5),
+    ] {
+        assert_eq!(parsed(text).map(|members| members.len()), Ok(count), "{text}");
+    }
+}
+
+#[test]
+fn a_number_that_is_no_full_address_is_not_dialled() {
+    for target in [
+        "17",
+        "10.1",
+        "10.0.1",
+        "0x7f000001",
+        "0X7F.1",
+        "010.0.0.1",
+        "1.2.3.256",
+        "17.",
+        "root@17",
+        "17:22",
+        "http://u:p@17:80/a",
+        "http:///17",
+        "http://17\\a",
+    ] {
+        assert!(check_host(target).is_err(), "{target}");
+    }
+    assert!(check_host("http://182/health").unwrap_err().to_string().starts_with("`182` is a number"));
+    for target in [
+        "10.0.0.1",
+        "10.0.0.1:22",
+        "web-17",
+        "17a",
+        "17.example.com",
+        "cafe",
+        "::1",
+        "2001:db8::1",
+        "[::1]:22",
+        "http://a/17@1",
+        "17@a",
+    ] {
+        assert_eq!(check_host(target), Ok(()), "{target}");
+    }
+}
+
+#[test]
+fn an_inventory_may_not_give_one_host_two_addresses() {
+    for (text, start) in [
+        (
+            "[app]\n192.0.2.10:2201\n192.0.2.10:2202",
+            "line 3: the host `192.0.2.10` has two values of `ansible_port`: 2201 in line 2 and 2202 in line 3",
+        ),
+        (
+            "[a]\nw ansible_host=x\n[b]\nw\n[c]\nw ansible_ssh_host=y",
+            "line 6: the host `w` has two values of `ansible_host`: x in line 2 and y in line 6",
+        ),
+        (
+            "[a]\nw\nw:2202",
+            "line 3: the host `w` has two values of `ansible_port`: none in line 2 and 2202 in line 3",
+        ),
+        (
+            "a:\n  hosts: {'w[1:2]:22': }\nb:\n  hosts: {w2: {ansible_port: 23}}",
+            "line 4: the host `w2` has two values of `ansible_port`: 22 in line 2 and 23 in line 4",
+        ),
+    ] {
+        let error = parsed(text).expect_err(text);
+        assert!(error.starts_with(start), "{text}: {error}");
+    }
+    let same = parsed("[a]\nw:22\n[b]\nw\n[c]\nw ansible_port=22").map(records);
+    assert_eq!(same, Ok(json!([["w", {"ansible_port": "22", "groups": ["a", "b", "c"]}]])));
 }

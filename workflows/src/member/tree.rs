@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use serde::de::IgnoredAny;
 
 use super::{
-    Member, Shape, inventory,
-    roster::{Fields, Roster, field_name, field_value},
+    Member, Shape, failure, inventory,
+    roster::{Fields, Roster, check_name, field_name, field_value},
+    weight,
 };
 use crate::{
     source::{Problem, Source},
@@ -19,18 +20,21 @@ const WRAPPERS: [&str; 3] = ["members", "hosts", "items"];
 /// The JSON values from the line `first` on. They are checked strictly, then read as YAML to keep numbers as typed.
 pub fn json(source: &Source, first: &str) -> Result<Vec<Node>, Problem> {
     let mut rest = source.onwards(first);
-    let mut documents = Vec::new();
-    while !rest.is_empty() {
+    let parts = std::iter::from_fn(|| {
+        if rest.is_empty() {
+            return None;
+        }
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
         let end = match values.next() {
             _ if rest.starts_with('#') => rest.find('\n').unwrap_or(rest.len()),
-            Some(Err(error)) => return Err(malformed(source, rest, &error)),
+            Some(Err(error)) => return Some(Err(malformed(source, rest, &error))),
             _ => values.byte_offset(),
         };
-        documents.extend(yaml::parse(source, &rest[..end])?);
-        rest = rest[end..].trim_start();
-    }
-    Ok(documents)
+        let (part, after) = rest.split_at(end);
+        rest = after.trim_start();
+        Some(Ok(part))
+    });
+    yaml::parse_parts(source, parts)
 }
 
 fn malformed(source: &Source, text: &str, error: &serde_json::Error) -> Problem {
@@ -55,14 +59,19 @@ pub fn yaml(source: &Source) -> Result<Vec<Node>, Problem> {
 }
 
 /// Reads documents that are each a list or a member, or one that is an inventory.
-pub fn read(documents: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem> {
-    if let [only] = documents
+pub fn read(source: &Source, documents: Vec<Node>, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let mut roster = Roster::new(source);
+    for document in &documents {
+        // The allocations take half as much again. That part is never released, since it leaves gaps.
+        roster.weight.hold(document.weight() * 3 / 2, document.span)?;
+    }
+    if let [only] = &documents[..]
         && inventory::is_inventory(only)
     {
-        return inventory::read(only, shape);
+        return inventory::read(source, only, roster, shape);
     }
     let mut items = Vec::new();
-    for document in documents {
+    for document in &documents {
         let wrapped = WRAPPERS.into_iter().find_map(|key| Some((key, document.get(key)?.items()?)));
         match (&document.content, wrapped) {
             (Content::List(list), _) => items.extend_from_slice(list),
@@ -79,24 +88,36 @@ pub fn read(documents: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem> {
             _ => items.push(document.clone()),
         }
     }
-    from_items(&items, shape)
+    failure::refuse_error_document(&documents)?;
+    // Each item can now be freed as soon as it has become a member.
+    drop(documents);
+    read_items(items, roster, shape)
 }
 
 /// Reads ids, or maps of fields. One field holds the id throughout the list.
 pub fn from_items(items: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let keys: HashSet<&str> =
-        items.iter().filter_map(Node::entries).flatten().map(|entry| &*entry.key).collect();
-    let names: BTreeSet<String> = keys.into_iter().map(field_name).collect();
+    read_items(items.to_vec(), Roster::default(), shape)
+}
+
+fn read_items(items: Vec<Node>, mut roster: Roster, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let mut keys = HashSet::new();
+    let mut names = BTreeSet::new();
+    for entry in items.iter().filter_map(Node::entries).flatten() {
+        if keys.insert(&*entry.key) {
+            check_name(&entry.key, entry.key_span)?;
+            roster.weight.add(weight::of_id(&entry.key), entry.key_span)?;
+            names.insert(field_name(&entry.key));
+        }
+    }
     let id_field = shape.id_field(|field| names.contains(field));
     let no_id = |item: &Node| shape.no_id(item.span, names.iter().map(String::as_str));
-    let mut roster = Roster::default();
     for item in items {
         let mut fields = Fields::new();
         match &item.content {
-            Content::Scalar(..) if shape.id.is_some() => return Err(no_id(item)),
+            Content::Scalar(..) if shape.id.is_some() => return Err(no_id(&item)),
             Content::Scalar(id, _) if !item.is_null() => roster.push(id.to_string(), fields, item.span)?,
             Content::Map(entries) => {
-                let id_field = id_field.as_deref().ok_or_else(|| no_id(item))?;
+                let id_field = id_field.as_deref().ok_or_else(|| no_id(&item))?;
                 for entry in entries.iter() {
                     roster.set(&mut fields, &entry.key, field_value(&entry.value), entry.key_span)?;
                 }
@@ -104,6 +125,7 @@ pub fn from_items(items: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem>
             }
             _ => return Err(item.expected("an id or a map of fields")),
         }
+        roster.weight.release(item.weight());
     }
     Ok(roster.members)
 }

@@ -3,10 +3,13 @@
 //! Params, fields and output are text, which Jinja takes for true unless it is empty and never finds equal
 //! to a number. So this pass also puts `| bool` wherever a value is tested, and refuses to mix text and numbers.
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use minijinja::{
-    ErrorKind,
+    ErrorKind, Value,
     machinery::{
         Token,
         ast::{BinOpKind, CallArg, Expr, Stmt, UnaryOpKind},
@@ -15,8 +18,8 @@ use minijinja::{
     value::ValueKind,
 };
 
-use super::{ENVIRONMENT, TemplateError};
-use crate::limits::EXPRESSION_OPERATORS;
+use super::{ENVIRONMENT, TemplateError, sandbox::NOT_CONSTANT};
+use crate::limits::{EXPRESSION_OPERATORS, JINJA_TOKENS, NAME_BYTES};
 
 /// A variable that rollbook supplies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,7 +79,7 @@ impl Reference {
                 return Some(Self { root, path: Vec::new(), need: Need::Always });
             }
             Expr::GetAttr(get) => (&get.expr, get.name.to_owned()),
-            Expr::GetItem(get) => (&get.expr, get.subscript_expr.as_const()?.to_string()),
+            Expr::GetItem(get) => (&get.expr, constant(&get.subscript_expr)?.to_string()),
             _ => return None,
         };
         let mut reference = Self::of(inner)?;
@@ -134,6 +137,37 @@ impl Analysis {
     pub fn names(&self, root: Root) -> bool {
         self.references.iter().any(|reference| reference.root == root)
     }
+
+    /// The entries that it may read, of the map that it knows as `root`.
+    pub fn named_in<'m, T>(
+        &self,
+        root: Root,
+        map: &'m BTreeMap<String, T>,
+    ) -> impl Iterator<Item = (&'m str, &'m T)> {
+        let references = self.references.iter().filter(|reference| reference.root == root);
+        let entries: Vec<_> = match references.map(Reference::name).collect::<Option<BTreeSet<_>>>() {
+            Some(names) => names.into_iter().filter_map(|name| map.get_key_value(name)).collect(),
+            None => map.iter().collect(),
+        };
+        entries.into_iter().map(|(name, value)| (name.as_str(), value))
+    }
+}
+
+/// The value of an expression that is constant. One that computes with lists has none, since it may be vast.
+fn constant(expr: &Expr) -> Option<Value> {
+    let is_literal = matches!(expr, Expr::List(_) | Expr::Tuple(_));
+    if is_literal || !has_list(expr) { expr.as_const() } else { None }
+}
+
+/// Whether a list is written among the operands of an expression.
+fn has_list(expr: &Expr) -> bool {
+    match expr {
+        Expr::List(_) | Expr::Tuple(_) => true,
+        Expr::UnaryOp(unary) => has_list(&unary.expr),
+        Expr::BinOp(both) => has_list(&both.left) || has_list(&both.right),
+        Expr::Compare(chain) => has_list(&chain.expr) || chain.ops.iter().any(|link| has_list(&link.expr)),
+        _ => false,
+    }
 }
 
 fn refuse_long(source: &str, is_expression: bool) -> Result<(), TemplateError> {
@@ -142,8 +176,19 @@ fn refuse_long(source: &str, is_expression: bool) -> Result<(), TemplateError> {
     }
     // Each `elif` nests all that follows it one level deeper.
     let (mut operators, mut branches) = (0, 0);
-    for (token, _) in tokenize(source, is_expression, ENVIRONMENT.syntax().clone()).map_while(Result::ok) {
+    let tokens = tokenize(source, is_expression, ENVIRONMENT.syntax().clone()).map_while(Result::ok);
+    for (index, (token, _)) in tokens.enumerate() {
+        if index == JINJA_TOKENS {
+            let error =
+                TemplateError::new(format!("the template has over {JINJA_TOKENS} names, values and symbols"));
+            return Err(error.suggest("work the value out in a step, and read that step's output"));
+        }
         match token {
+            Token::Ident(name) if name.len() > NAME_BYTES => {
+                return Err(TemplateError::new(format!(
+                    "a name in the template has over {NAME_BYTES} bytes"
+                )));
+            }
             Token::VariableStart | Token::BlockStart => operators = branches,
             Token::Ident("elif") => branches += 1,
             Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Comma | Token::Colon => {}
@@ -167,9 +212,9 @@ fn unparsed(what: &str, error: &minijinja::Error) -> TemplateError {
 struct Walk<'s> {
     references: Vec<Reference>,
     variables: Vec<&'s str>,
-    locals: Vec<&'s str>,
-    /// Where the tested values end.
-    tested: Vec<usize>,
+    locals: BTreeSet<&'s str>,
+    /// The filters to add to the source, each with the place where its input ends.
+    filters: Vec<(usize, &'static str)>,
     error: Option<TemplateError>,
 }
 
@@ -178,11 +223,11 @@ impl<'s> Walk<'s> {
         if let Some(error) = self.error {
             return Err(error);
         }
-        self.tested.sort_unstable();
+        self.filters.sort_unstable();
         let mut source = String::with_capacity(original.len());
         let mut start = 0;
-        for end in self.tested {
-            source.extend([&original[start..end], "|bool "]);
+        for (end, filter) in self.filters {
+            source.extend([&original[start..end], "|", filter, " "]);
             start = end;
         }
         source.push_str(&original[start..]);
@@ -256,7 +301,7 @@ impl<'s> Walk<'s> {
             Expr::Var(var) if Reference::of(target).is_some() => {
                 self.refuse(format!("a template cannot set `{}`", var.id), "choose another name");
             }
-            Expr::Var(var) => self.locals.push(var.id),
+            Expr::Var(var) => _ = self.locals.insert(var.id),
             Expr::List(list) => list.items.iter().for_each(|item| self.bind(item)),
             Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.bind(item)),
             _ => {}
@@ -276,7 +321,7 @@ impl<'s> Walk<'s> {
                 choice.false_expr.iter().for_each(|other| self.tested(other, Need::Sometimes));
             }
             Expr::Var(_) | Expr::GetAttr(_) | Expr::GetItem(_) | Expr::Filter(_) | Expr::Slice(_) => {
-                self.tested.push(expr.span().end_offset as usize);
+                self.filters.push((expr.span().end_offset as usize, "bool"));
                 self.value(expr, need);
             }
             _ => self.value(expr, need),
@@ -319,6 +364,9 @@ impl<'s> Walk<'s> {
                 }
                 BinOpKind::Concat => self.values([&both.left, &both.right], need),
                 _ => {
+                    if matches!(both.op, BinOpKind::Mul) && has_list(expr) {
+                        self.filters.push((expr.span().end_offset as usize, NOT_CONSTANT));
+                    }
                     self.refuse_mixing(&both.left, &both.right);
                     self.values([&both.left, &both.right], need);
                 }
@@ -375,7 +423,7 @@ impl<'s> Walk<'s> {
     fn refuse_mixing(&mut self, left: &Expr, right: &Expr) {
         for (text, other) in [(left, right), (right, left)] {
             let Some(text) = Reference::of(text).filter(Reference::is_text) else { continue };
-            let Some(constant) = other.as_const() else { continue };
+            let Some(constant) = constant(other) else { continue };
             let constant = match constant.kind() {
                 ValueKind::Seq => constant.get_item_by_index(0).unwrap_or_default(),
                 _ => constant,

@@ -68,10 +68,11 @@ pub(crate) fn replace_mentions(
 ) -> String {
     let mut replaced = String::with_capacity(text.len());
     let mut done = 0;
+    let last_raw_end = text.rfind("endraw");
     for mention in mentions(text, is_expression) {
         // What follows `{% raw %}` may only look like a mention.
-        let is_raw = || text[mention.range.end..].contains("endraw");
-        if let Some(new) = replacement(&mention).filter(|_| mention.range.start >= done && !is_raw()) {
+        let is_raw = last_raw_end.is_some_and(|end| end >= mention.range.end);
+        if let Some(new) = replacement(&mention).filter(|_| mention.range.start >= done && !is_raw) {
             replaced.extend([&text[done..mention.range.start], &new]);
             done = mention.range.end;
         }

@@ -1,7 +1,10 @@
 //! Strict Jinja templates and conditions.
 
 mod analysis;
+pub(crate) mod budget;
 mod mention;
+mod sandbox;
+pub(crate) mod size;
 #[cfg(test)]
 mod tests;
 
@@ -19,7 +22,12 @@ use minijinja::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{limits::TEMPLATE_FUEL, member::Member, memo::Memo};
+use self::{budget::Budget, sandbox::Program};
+use crate::{
+    limits::{TEMPLATE_FUEL, TEMPLATE_WORK},
+    member::Member,
+    memo::Memo,
+};
 
 /// Text that may hold `{{ … }}`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,12 +73,12 @@ impl TemplateError {
 static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::new();
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(TEMPLATE_FUEL));
+    sandbox::install(&mut environment);
     environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
     environment.add_filter("bool", truth);
     // Jinja prints `True`, `None` and `['a']`, which the programs and APIs that get this text do not read.
-    environment.set_formatter(|out, state, value| match value.kind() {
+    environment.set_formatter(|out, state, value| match sandbox::measure(value).map(|_| value.kind())? {
         ValueKind::Bool | ValueKind::None | ValueKind::Seq | ValueKind::Map => {
             let json = serde_json::to_string(value)
                 .map_err(|error| minijinja::Error::new(ErrorKind::BadSerialization, error.to_string()))?;
@@ -147,7 +155,7 @@ impl Condition {
     /// Whether it is true. Text counts as the truth value that it spells, and is otherwise an error.
     pub fn holds(&self, variables: &Variables) -> Result<bool, TemplateError> {
         evaluate(&Analysis::of_condition(&self.0)?, variables, |source, context| {
-            truth(&ENVIRONMENT.compile_expression(source)?.eval(context)?)
+            truth(&Program::of_condition(source)?.evaluate(context)?)
         })
     }
 }
@@ -172,12 +180,15 @@ pub fn render_json(
 }
 
 /// A JSON value with each string in it replaced, and each key too if `with_keys` says so.
+///
+/// The templates that `change` renders share one budget.
 pub(crate) fn map_strings<E>(
     value: &serde_json::Value,
     with_keys: bool,
     change: &impl Fn(&str) -> Result<String, E>,
 ) -> Result<serde_json::Value, E> {
     use serde_json::Value::{Array, Object, String};
+    let _budget = Budget::open(TEMPLATE_WORK);
     let inner = |item| map_strings(item, with_keys, change);
     match value {
         String(text) => change(text).map(String),
@@ -208,26 +219,23 @@ fn render(source: &str, variables: &Variables) -> Result<String, TemplateError> 
     if is_literal(source) {
         return Ok(source.to_owned());
     }
-    let Compiled { analysis, environment } = &*Compiled::of(source)?;
-    evaluate(analysis, variables, |_, context| environment.get_template(Compiled::NAME)?.render(context))
+    let Compiled { analysis, program } = &*Compiled::of(source)?;
+    evaluate(analysis, variables, |_, context| program.render(context))
 }
 
 /// A template that is ready to render.
 pub(crate) struct Compiled {
     pub analysis: Analysis,
-    environment: Environment<'static>,
+    program: Program,
 }
 
 impl Compiled {
-    const NAME: &str = "template";
-
     pub fn of(source: &str) -> Result<Arc<Self>, TemplateError> {
         static COMPILED: Memo<Compiled> = Memo::new();
         COMPILED.get(source, |source| {
-            let (analysis, mut environment) = (Analysis::of_template(source)?, ENVIRONMENT.clone());
-            let added = environment.add_template_owned(Self::NAME, analysis.source.clone());
-            added
-                .map(|()| Self { analysis, environment })
+            let analysis = Analysis::of_template(source)?;
+            Program::of_template(&analysis.source)
+                .map(|program| Self { analysis, program })
                 .map_err(|error| TemplateError::new(error.to_string()))
         })
     }
@@ -253,7 +261,11 @@ fn evaluate<T>(
     }
     run(&analysis.source, context.clone()).map_err(|error| {
         if error.kind() == ErrorKind::OutOfFuel {
-            let error = TemplateError::new(format!("the template takes over {TEMPLATE_FUEL} operations"));
+            // The template's own budget is closed by now, so this asks the one that it shares with others.
+            let error = TemplateError::new(match budget::spend(0) {
+                Ok(()) => format!("the template takes over {TEMPLATE_FUEL} operations"),
+                Err(_) => "this template and those before it take too much work together".to_owned(),
+            });
             return error.suggest("work the value out in a step, and read that step's output");
         }
         let named = (error.kind() == ErrorKind::UndefinedError)
@@ -281,14 +293,16 @@ fn refuse_cut_output(analysis: &Analysis, variables: &Variables) -> Result<(), T
 
 /// Holds only what the template names, so its cost does not grow with the run.
 fn context(analysis: &Analysis, variables: &Variables) -> Value {
-    let texts = |map: &BTreeMap<String, String>| Value::from(Serde(map));
+    let texts = |root, map: &BTreeMap<String, String>| {
+        Value::from_pairs(analysis.named_in(root, map).map(|(name, text)| {
+            // If this uses the budget up, the template fails as it starts.
+            _ = budget::spend(size::ITEM_BYTES + text.len());
+            (name, text.as_str())
+        }))
+    };
     let member = |root, member: &Member| {
-        let is_named = |field: &str| {
-            let mut references = analysis.references.iter().filter(|reference| reference.root == root);
-            references.any(|reference| reference.name().is_none_or(|name| name == field))
-        };
-        let fields = member.fields.iter().filter(|(name, _)| is_named(name));
-        let fields = fields.map(|(name, value)| (name.as_str(), Value::from(Serde(value))));
+        let fields = analysis.named_in(root, &member.fields);
+        let fields = fields.map(|(name, value)| (name, Value::from(Serde(value))));
         Value::from_pairs(fields.chain([("id", Value::from(member.id.as_str()))]))
     };
     let steps = || {
@@ -307,9 +321,9 @@ fn context(analysis: &Analysis, variables: &Variables) -> Value {
     };
     Value::from_pairs(Root::ALL.into_iter().filter(|&root| analysis.names(root)).filter_map(|root| {
         let value = match root {
-            Root::Params => texts(variables.params),
+            Root::Params => texts(root, variables.params),
             Root::Member | Root::Entry => member(root, variables.member?),
-            Root::Secrets => texts(variables.secrets?),
+            Root::Secrets => texts(root, variables.secrets?),
             Root::Steps => steps(),
         };
         Some((root.word(), value))

@@ -11,7 +11,7 @@ mod tests;
 use std::rc::Rc;
 
 pub use de::Spanned;
-pub use parse::{parse, parse_with_duplicates};
+pub use parse::{parse, parse_parts, parse_with_duplicates};
 
 use crate::source::{Problem, Span};
 
@@ -75,6 +75,17 @@ impl Node {
             Content::Scalar(_, style) => *style == Style::Omitted,
             _ => false,
         }
+    }
+
+    /// Roughly the bytes of memory that it takes with its aliases written out.
+    pub fn weight(&self) -> usize {
+        let of_entry = |entry: &Entry| size_of::<Node>() + entry.key.len() + entry.value.weight();
+        size_of::<Node>()
+            + match &self.content {
+                Content::Scalar(text, _) => text.len(),
+                Content::List(items) => items.iter().map(Self::weight).sum(),
+                Content::Map(entries) => entries.iter().map(of_entry).sum(),
+            }
     }
 
     /// The problem that this is not of the shape that is wanted.

@@ -6,7 +6,7 @@ use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Ta
 
 use super::{Content, Entry, Node, Style};
 use crate::{
-    limits::{ALIAS_BYTES, NESTING},
+    limits::{ALIAS_BYTES, ITEMS, NESTING, NODES},
     source::{Problem, Source, Span},
 };
 
@@ -17,16 +17,30 @@ type Build = fn(Vec<Node>) -> Result<Content, Problem>;
 
 /// The documents in `part`, which is a slice of the source. Empty ones are left out.
 pub fn parse(source: &Source, part: &str) -> Result<Vec<Node>, Problem> {
-    build(source, part, |children| map(children, false))
+    parse_parts(source, [Ok(part)])
+}
+
+/// The documents in several slices of the source, which count against the limits together.
+pub fn parse_parts<'s>(
+    source: &'s Source,
+    parts: impl IntoIterator<Item = Result<&'s str, Problem>>,
+) -> Result<Vec<Node>, Problem> {
+    let mut builder = Builder::default();
+    for part in parts {
+        build(&mut builder, source, part?, |children| map(children, false))?;
+    }
+    Ok(builder.documents)
 }
 
 /// The documents of a file in which a map may repeat a key.
 pub fn parse_with_duplicates(source: &Source) -> Result<Vec<Node>, Problem> {
-    build(source, &source.text, |children| map(children, true))
+    let mut builder = Builder::default();
+    build(&mut builder, source, &source.text, |children| map(children, true))?;
+    Ok(builder.documents)
 }
 
-fn build(source: &Source, part: &str, map: Build) -> Result<Vec<Node>, Problem> {
-    let mut builder = Builder { whole: source.span(part), ..Builder::default() };
+fn build(builder: &mut Builder, source: &Source, part: &str, map: Build) -> Result<(), Problem> {
+    builder.whole = source.span(part);
     for event in Parser::new_from_str(part) {
         let (event, span) = event.map_err(|error| builder.malformed(&error))?;
         let place = builder.span(span.start, span.end);
@@ -50,7 +64,8 @@ fn build(source: &Source, part: &str, map: Build) -> Result<Vec<Node>, Problem> 
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 let size = Size { bytes: size_of::<Node>(), depth: 1 };
-                builder.open.push(Open { span: place, anchor: anchor_id, children: Vec::new(), size });
+                let room = if matches!(event, Event::MappingStart { .. }) { 2 * ITEMS } else { ITEMS };
+                builder.open.push(Open { span: place, anchor: anchor_id, children: Vec::new(), room, size });
             }
             Event::SequenceEnd { .. } => builder.close(place, |items| Ok(Content::List(items.into())))?,
             Event::MappingEnd { .. } => builder.close(place, map)?,
@@ -58,7 +73,7 @@ fn build(source: &Source, part: &str, map: Build) -> Result<Vec<Node>, Problem> 
             _ => {}
         }
     }
-    Ok(builder.documents)
+    Ok(())
 }
 
 /// A tag would otherwise vanish, and with it the `!` of `run: ! grep x`.
@@ -85,6 +100,8 @@ struct Open {
     span: Span,
     anchor: usize,
     children: Vec<Node>,
+    /// The children that it may have. A map has two for each entry.
+    room: usize,
     size: Size,
 }
 
@@ -94,6 +111,7 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, (Node, Size)>,
     aliased_bytes: usize,
+    nodes: usize,
     documents: Vec<Node>,
 }
 
@@ -127,16 +145,28 @@ impl Builder {
         if self.open.len() + size.depth > NESTING {
             return Err(too_deep(node.span));
         }
+        // An anchor is kept twice more, here and in the parser.
+        self.nodes += if anchor == 0 { 1 } else { 3 };
+        if self.nodes > NODES {
+            let problem = node.span.problem(format!("there are over {NODES} keys and values"));
+            return Err(problem.suggest("leave out what the run does not use, or split the file"));
+        }
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), size));
         }
         match self.open.last_mut() {
+            Some(parent) if parent.children.len() == parent.room => {
+                return Err(parent.span.problem(format!("this list or map has over {ITEMS} items")));
+            }
             Some(parent) => {
                 parent.size.bytes += size.bytes;
                 parent.size.depth = parent.size.depth.max(size.depth + 1);
                 parent.children.push(node);
             }
             None if matches!(node.content, Content::Scalar(_, Style::Omitted)) => {}
+            None if self.documents.len() == ITEMS => {
+                return Err(node.span.problem(format!("there are over {ITEMS} documents")));
+            }
             None => self.documents.push(node),
         }
         Ok(())
@@ -192,4 +222,21 @@ fn map(children: Vec<Node>, may_repeat: bool) -> Result<Content, Problem> {
         }
     }
     Ok(Content::Map(entries.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_and_values_are_counted() {
+        let (source, _) = Source::decode(0, b"{a: 1}", usize::MAX);
+        // Starting near the limit keeps the test short.
+        let parse_after = |nodes| {
+            let mut builder = Builder { nodes, ..Builder::default() };
+            build(&mut builder, &source, &source.text, |children| map(children, false))
+        };
+        assert!(parse_after(NODES - 3).is_ok());
+        assert_eq!(parse_after(NODES - 2).unwrap_err().message, "there are over 12000000 keys and values");
+    }
 }

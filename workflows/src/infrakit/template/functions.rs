@@ -2,22 +2,26 @@
 
 use std::sync::Arc;
 
-use gotmpl::{Result, Template, TemplateError, Value};
+use gotmpl::{
+    Result, Template, TemplateError, Value,
+    parse::{ActionNode, CommandNode, Expr, ListNode, Node, PipeNode, Pos},
+};
 use serde_json::Value as Json;
 
-use crate::limits::GO_TEMPLATE_BYTES;
+use super::cost::{self, fits};
 
-/// The function that every value of a variable passes through, since a loop could double it without end.
-pub const KEEP: &str = "keep value";
+/// The function that pays for a value as it passes through. It takes a fixed cost in units of work, and the value.
+pub const PAY: &str = "pay for value";
 
 /// The function that every printed value passes through. No template can spell its name.
 pub const PRINT: &str = "print value";
 
 /// Those of Go itself.
-const BUILT_IN: [&str; 18] = [
-    "and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len", "index", "slice", "print", "printf",
-    "println", "html", "js", "urlquery",
-];
+const BUILT_IN: [&str; 12] =
+    ["and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len", "index", "slice"];
+
+/// Those of Go itself that make text.
+const FORMATTERS: [&str; 6] = ["print", "printf", "println", "html", "js", "urlquery"];
 
 type Function = fn(&[Value]) -> Result<Value>;
 
@@ -76,30 +80,42 @@ const HELPERS: &[(&str, Function)] = &[
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    BUILT_IN.into_iter().chain(HELPERS.iter().map(|(name, _)| *name))
-}
-
-pub fn fits(bytes: usize) -> Result<()> {
-    if bytes > GO_TEMPLATE_BYTES {
-        return Err(fault(format!("it makes over {} MiB of text", GO_TEMPLATE_BYTES >> 20)));
-    }
-    Ok(())
+    BUILT_IN.into_iter().chain(FORMATTERS).chain(HELPERS.iter().map(|(name, _)| *name))
 }
 
 pub fn add(template: Template) -> Template {
-    let template = template.func(KEEP, |args| {
-        let [value] = exactly(args)?;
-        fits(if let Value::String(text) = value { text.len() } else { 0 }).map(|()| value.clone())
+    let template = template.func(PAY, |args| {
+        let [fixed, value] = exactly(args)?;
+        let length = if let Value::Map(_) = value { 0 } else { value.len().unwrap_or(0) };
+        fits(length)?;
+        cost::spend(length + fixed.as_int().unwrap_or(0) as usize).map(|()| value.clone())
     });
-    let template = template.func(PRINT, |args| texts(args).map(|[s]| text(s)));
+    let template =
+        template.func(PRINT, |args| cost::pay(PRINT, args).and_then(|()| texts(args)).map(|[s]| text(s)));
+    let template = FORMATTERS.into_iter().fold(template, |template, name| {
+        template.func(name, move |args| cost::pay(name, args).and_then(|()| call_formatter(name, args)))
+    });
     HELPERS.iter().fold(template, |template, &(name, function)| {
         template.func(name, move |args| {
-            function(args).map_err(|error| match error {
+            cost::pay(name, args).and_then(|()| function(args)).map_err(|error| match error {
                 TemplateError::Exec(cause) => fault(format!("`{name}`: {cause}")),
                 other => other,
             })
         })
     })
+}
+
+/// Calls one of Go's own functions. The library offers them only to templates, so this runs `{{NAME .0 .1}}`.
+fn call_formatter(name: &str, args: &[Value]) -> Result<Value> {
+    let pos = Pos::new(0, 1);
+    let dot = args.iter().enumerate().map(|(index, arg)| (index.to_string().into(), arg.clone()));
+    let fields = (0..args.len()).map(|index| Expr::Field(pos, vec![index.to_string().into()]));
+    let call =
+        CommandNode { pos, args: [Expr::Identifier(pos, name.into())].into_iter().chain(fields).collect() };
+    let pipe = PipeNode { pos, decl: Vec::new(), commands: vec![call], is_assign: false };
+    let tree = ListNode { pos, nodes: vec![Node::Action(ActionNode { pos, pipe })] };
+    let template = Template::new("").add_parse_tree(name, tree);
+    template.execute_template_to_string(name, &Value::Map(Arc::new(dot.collect()))).map(text)
 }
 
 /// JSON as Go decodes it, in which numbers are floats. An integer that a float would round stays whole.

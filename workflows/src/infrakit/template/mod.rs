@@ -1,16 +1,24 @@
 //! Go templates over a description. They see nothing else, and a value that is absent never prints.
 
+mod cost;
 mod functions;
+mod instrument;
 
 use std::{fmt, sync::Arc};
 
 use gotmpl::{
     MissingKey, Template, TemplateError, Value,
-    parse::{BranchNode, CommandNode, Expr, ListNode, Node, Parser, PipeNode},
+    parse::{BranchNode, Expr, ListNode, Node, Parser, PipeNode},
 };
 
 use super::description::{self, FIELDS};
-use crate::{limits::TEMPLATE_FUEL, member::Member, memo::Memo, source::closest};
+use crate::{
+    limits::{EXPRESSION_OPERATORS, GO_SOURCE_BYTES, TEMPLATE_FUEL, TEMPLATE_WORK},
+    member::Member,
+    memo::Memo,
+    source::closest,
+    template::budget::{Budget, RESULT_UNITS},
+};
 
 const NAME: &str = "template";
 
@@ -52,10 +60,12 @@ pub fn render(source: &str, member: &Member) -> Result<String, String> {
     }
     let compiled = COMPILED.get(source, compile)?;
     let dot = dot(member, compiled.reads_properties);
+    let _budget = Budget::open(TEMPLATE_WORK);
     let mut output = Output::default();
     let executed = compiled.template.execute_template_fmt(&mut output, NAME, &dot);
     let Output(text) = output;
-    functions::fits(text.len()).and(executed).map_err(explain)?;
+    cost::fits(text.len()).and(executed).map_err(explain)?;
+    cost::spend(text.len() * RESULT_UNITS).map_err(explain)?;
     match PLACEHOLDERS.iter().any(|mark| text.contains(mark) && !source.contains(mark)) {
         true => Err(format!("the template formats a value that is absent or of another type: {text:?}")),
         false => Ok(text),
@@ -69,7 +79,7 @@ struct Output(String);
 impl fmt::Write for Output {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
-        functions::fits(self.0.len()).map_err(|_| fmt::Error)
+        cost::fits(self.0.len()).map_err(|_| fmt::Error)
     }
 }
 
@@ -96,21 +106,35 @@ fn explain(error: TemplateError) -> String {
 }
 
 fn compile(source: &str) -> Result<Compiled, String> {
+    refuse_long(source)?;
     let source = unescape(source);
     let (mut tree, defines) = Parser::new(&source, "{{", "}}").and_then(Parser::parse).map_err(explain)?;
     if !defines.is_empty() {
         return Err(NO_NAMED_TEMPLATES.to_owned());
     }
     let mut walk = Walk::default();
-    walk.list(&mut tree, true)?;
+    walk.list(&tree, true)?;
+    instrument::list(&mut tree);
     let template = Template::new("").missing_key(MissingKey::Error).max_range_iters(TEMPLATE_FUEL);
     let template = functions::add(template).add_parse_tree(NAME, tree);
     Ok(Compiled { template, reads_properties: walk.reads_properties })
 }
 
+fn refuse_long(source: &str) -> Result<(), String> {
+    if source.len() > GO_SOURCE_BYTES {
+        return Err(format!("the template is over {} MiB long", GO_SOURCE_BYTES >> 20));
+    }
+    // The parser limits nesting, but not these, each of which it reads one level deeper on the stack.
+    let is_chained = |after: &&str| ["if", "with"].iter().any(|word| after.trim_start().starts_with(word));
+    if source.split("else").skip(1).filter(is_chained).count() > EXPRESSION_OPERATORS {
+        return Err(format!("the template has over {EXPRESSION_OPERATORS} of `else if` and `else with`"));
+    }
+    Ok(())
+}
+
 const NO_NAMED_TEMPLATES: &str = "`define`, `block` and `template` are not supported";
 
-/// Checks the names in a template, and sends all that it prints through [`functions::PRINT`].
+/// Checks the names in a template.
 ///
 /// `at_top` says that the dot is still the description.
 #[derive(Default)]
@@ -119,27 +143,21 @@ struct Walk {
 }
 
 impl Walk {
-    fn list(&mut self, list: &mut ListNode, at_top: bool) -> Result<(), String> {
-        list.nodes.iter_mut().try_for_each(|node| match node {
+    fn list(&mut self, list: &ListNode, at_top: bool) -> Result<(), String> {
+        list.nodes.iter().try_for_each(|node| match node {
             Node::Text(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
             Node::Template(_) | Node::Define(_) => Err(NO_NAMED_TEMPLATES.to_owned()),
             Node::List(list) => self.list(list, at_top),
             Node::If(branch) => self.branch(branch, at_top, at_top),
             Node::Range(branch) | Node::With(branch) => self.branch(branch, at_top, false),
-            Node::Action(action) => {
-                self.pipe(&action.pipe, at_top)?;
-                let last = if action.pipe.decl.is_empty() { functions::PRINT } else { functions::KEEP };
-                let args = vec![Expr::Identifier(action.pos, last.into())];
-                action.pipe.commands.push(CommandNode { pos: action.pos, args });
-                Ok(())
-            }
+            Node::Action(action) => self.pipe(&action.pipe, at_top),
         })
     }
 
-    fn branch(&mut self, branch: &mut BranchNode, at_top: bool, body_at_top: bool) -> Result<(), String> {
+    fn branch(&mut self, branch: &BranchNode, at_top: bool, body_at_top: bool) -> Result<(), String> {
         self.pipe(&branch.pipe, at_top)?;
-        self.list(&mut branch.body, body_at_top)?;
-        branch.else_body.iter_mut().try_for_each(|body| self.list(body, at_top))
+        self.list(&branch.body, body_at_top)?;
+        branch.else_body.iter().try_for_each(|body| self.list(body, at_top))
     }
 
     fn pipe(&mut self, pipe: &PipeNode, at_top: bool) -> Result<(), String> {

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     infrakit,
-    limits::{DEFINITION_BYTES, EXPRESSION_OPERATORS, LISTING_BYTES, TITLE_ROWS},
+    limits::{DEFINITION_BYTES, EXPRESSION_OPERATORS, ITEMS, LISTING_BYTES, MESSAGE_BYTES, TITLE_ROWS},
     member::{self, Member, Shape},
 };
 
@@ -58,16 +58,41 @@ fn a_template_that_is_too_long_or_makes_too_much_is_refused() {
 #[test]
 fn a_go_template_that_makes_too_much_is_stopped() {
     let member = Member { id: "a".into(), fields: Default::default() };
+    let long = r#"{{$s := printf "%60000d" 1}}"#;
     for source in [
         r#"{{$s := "x"}}{{range 99}}{{$s = print $s $s}}{{end}}"#.to_owned(),
         format!("{{{{range 999999}}}}{}{{{{end}}}}", "x".repeat(100_000)),
         r#"{{$s := printf "%60000d" 1}}{{replace " " $s $s}}"#.to_owned(),
+        r#"{{$s := "x"}}{{range 99}}{{if $s = print $s $s}}{{end}}{{end}}"#.to_owned(),
+        format!("{{{{`\\`{}}}}}", " | js".repeat(99)),
+        format!("{long}{{{{print{}}}}}", " $s".repeat(999)),
+        format!(r#"{long}{{{{printf (replace " " "%[1]s" $s) $s}}}}"#),
+        format!(r#"{long}{{{{printf "%60000s" (splitList "" $s)}}}}"#),
+        format!(r#"{long}{{{{join $s (splitList "" $s)}}}}"#),
+        format!(r#"{long}{{{{split "" (replace " " "{}" $s)}}}}"#, "x".repeat(99)),
     ] {
         let error = infrakit::template::render(&source, &member).map(drop).unwrap_err();
         assert!(error.contains("over 16 MiB"), "{error}");
     }
     let error = infrakit::template::render("{{range 9999999999}}{{end}}", &member).unwrap_err();
     assert!(error.contains("range iteration"), "{error}");
+    for (source, words) in [
+        (
+            format!("{long}{{{{range 999999}}}}{{{{if eq $s $s}}}}{{{{end}}}}{{{{end}}}}"),
+            "over 256 MiB in all",
+        ),
+        (
+            format!("{{{{range 999999}}}}{{{{if and{}}}}}{{{{end}}}}{{{{end}}}}", " 0".repeat(9999)),
+            "over 256 MiB in all",
+        ),
+        (format!("{{{{if 0}}}}{}{{{{end}}}}", "{{else if 0}}".repeat(50_000)), "over 200 of `else if`"),
+        ("{{1}}".repeat(300_000), "over 1 MiB long"),
+    ] {
+        let error = infrakit::template::render(&source, &member).map(drop).unwrap_err();
+        assert!(error.contains(words), "{error}");
+    }
+    let chain = format!("{{{{if 0}}}}{}{{{{else}}}}a{{{{end}}}}", "{{else if 0}}".repeat(190));
+    assert_eq!(infrakit::template::render(&chain, &member).as_deref(), Ok("a"));
 }
 
 #[test]
@@ -83,4 +108,78 @@ fn a_header_is_looked_for_only_near_the_top() {
     let titled = |rows| format!("{}name,zone\na,1\n", "A title,\n".repeat(rows));
     assert_eq!(member::parse(titled(TITLE_ROWS).as_bytes(), &Shape::default()).unwrap().len(), 1);
     assert_unlisted(titled(TITLE_ROWS + 1).as_bytes(), "none of the fields (a_title) holds the id");
+}
+
+#[test]
+fn the_templates_of_a_definition_share_a_budget() {
+    let steps = "{approve: '{{ \"x\" * 20000000 }}'},".repeat(999);
+    assert_refused(&workflow(&format!("[{steps}]")), "take too much work together");
+}
+
+#[test]
+fn a_child_counts_again_at_each_use() {
+    let uses = workflow(&format!("[{}]", "{use: child},".repeat(999)));
+    let child = format!(
+        "{{kind: workflow, name: child, params: {{a: {}}}, steps: [{{run: x}}]}}",
+        "x".repeat(1 << 20)
+    );
+    assert_refused(&format!("{uses}---\n{child}"), "the definition stands for over 512 MiB");
+
+    let child = "{kind: rolling-update, name: child, members: {file: hosts.ini}, each: [{run: x}]}";
+    let hosts = format!("w[0:999] a={}", "x".repeat(100_000));
+    let error = load_all(&[(MAIN, &format!("{uses}---\n{child}")), ("ops/hosts.ini", &hosts)], &[])
+        .map(drop)
+        .unwrap_err();
+    assert!(error.message().contains("before this one take over 384 MiB"), "{error}");
+}
+
+#[test]
+fn a_list_with_too_many_items_is_refused() {
+    assert_refused(
+        &workflow(&format!("[{}]", "1,".repeat(ITEMS + 1))),
+        "this list or map has over 1000000 items",
+    );
+}
+
+#[test]
+fn a_list_that_would_take_too_much_memory_is_refused() {
+    assert_unlisted(
+        format!("id,{}\na,1", "h".repeat(1025)).as_bytes(),
+        "line 1: the name of a field has over 1024",
+    );
+    assert_unlisted(
+        format!("- ? {}\n  : 1", "h".repeat(1025)).as_bytes(),
+        "the name of a field has over 1024",
+    );
+    assert_unlisted(format!("id{}", ",".repeat(16_384)).as_bytes(), "over 16384 cells");
+    assert_unlisted(
+        format!("[a]\nb{}", " c=1".repeat(2 << 20)).as_bytes(),
+        "line 2: this line is over 4 MiB",
+    );
+    let header: String = (0..999).map(|n| format!(",{n}{}", "h".repeat(999))).collect();
+    let rows: String = (0..999).map(|n| format!("\nm{n}{}", ",".repeat(999))).collect();
+    assert_unlisted(format!("id{header}{rows}").as_bytes(), "would take over 768 MiB of memory");
+}
+
+#[test]
+fn groups_count_for_each_host_in_them() {
+    let chain: String =
+        (0..300).map(|n| format!("[{0}{1}:children]\n{0}{n}\n", "g".repeat(999), n + 1)).collect();
+    let text = format!("[{}0]\nw[0:9999]\n{chain}", "g".repeat(999));
+    assert_unlisted(text.as_bytes(), "stands for over 256 MiB");
+}
+
+#[test]
+fn a_message_quotes_only_the_start_of_something_vast() {
+    let (a, b) = ("a".repeat(1 << 20), "b".repeat(1 << 20));
+    let text = format!("[{a}]\nw\n[all:children]\n{b}");
+    let error = member::parse(text.as_bytes(), &Shape::default()).unwrap_err().to_string();
+    assert!(error.starts_with("line 4: there is no group `bbb") && error.len() < 3 * MESSAGE_BYTES);
+}
+
+#[test]
+fn a_large_list_of_an_ordinary_kind_is_read() {
+    let rows: String = (0..100_000).map(|n| format!("\nweb-{n},10.0.0.1,eu-west-1a,web")).collect();
+    let members = member::parse(format!("name,ip,zone,role{rows}").as_bytes(), &Shape::default()).unwrap();
+    assert_eq!((members.len(), members[99_999].id.as_str()), (100_000, "web-99999"));
 }

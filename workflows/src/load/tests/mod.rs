@@ -3,6 +3,7 @@ mod aws;
 mod fleet;
 mod infrakit;
 mod limits;
+mod lists;
 mod refused;
 
 use std::io::{self, ErrorKind};

@@ -270,10 +270,12 @@ impl Machine {
                 let is_terminated = scope.purpose() == Purpose::Terminate;
                 let ending = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
                 let go_on = || {
-                    // A run that loops keeps up whatever the last run has left.
+                    // A run that loops keeps up whatever the last run has left, and a member under way is finished.
                     let is_looping = || def.body.loops() && scope.purpose() == Purpose::Keep;
-                    let give_way =
-                        self.fleet.give_way(scope.run).filter(|_| !is_looping() && !self.has_changed(def));
+                    let give_way = self
+                        .fleet
+                        .give_way(scope.run)
+                        .filter(|_| !is_looping() && scope.member.is_none() && !self.has_changed(def));
                     give_way
                         .or_else(|| self.fleet.claim(scope.run).filter(|_| self.has_changed(def)))
                         .or_else(|| self.follow_policy(def, scope))

@@ -1,6 +1,7 @@
 //! What a part of a run can see of its surroundings, and how its calls become requests.
 
 pub mod cluster;
+mod destination;
 mod secrets;
 
 use std::{
@@ -24,7 +25,11 @@ use crate::{
     limits::LONGEST_VARIABLE_BYTES,
     member::{Member, variable_name},
     provisioning::Site,
-    template::{Template, Variables, map_strings},
+    template::{
+        Template, Variables,
+        budget::{self, Budget, RESULT_UNITS},
+        map_strings,
+    },
 };
 
 /// What the driving process adds to a run.
@@ -308,12 +313,13 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn request(&self, call: &Call, timeout: Period) -> Result<Request, String> {
+        let _budget = Budget::open(crate::limits::TEMPLATE_WORK);
         let member = || self.scope.member.cloned().ok_or("a flavor needs a member");
         let target = match call {
             Call::Run(command) => Target::Local { command: command.clone(), stdin: None },
             Call::Ssh(ssh) => self.ssh(ssh, &ssh.script)?,
             Call::Http(http) => self.http(http)?,
-            Call::Tcp(address) => Target::Tcp(self.text(address)?),
+            Call::Tcp(address) => Target::Tcp(self.destination(self.text(address)?)?),
             Call::Node(call) => self.node(call)?,
             Call::TerminateEc2(access) => self.terminate_ec2(access)?,
             Call::Provisioning(operation) => self.provisioning(operation)?,
@@ -331,6 +337,11 @@ impl<'a> Renderer<'a> {
                 return Err(too_long_for_a_variable(&name));
             }
         }
+        // A health check of the whole fleet holds a copy of these for each member.
+        let shared =
+            env.iter().filter(|(name, _)| !name.starts_with("MEMBER_")).map(|(_, value)| value.len());
+        budget::spend((shared.sum::<usize>() + target.command_bytes()).saturating_mul(RESULT_UNITS))
+            .map_err(|_| "its command and its variables are too large to prepare for so many members")?;
         Ok(Request { env, target, timeout })
     }
 
@@ -342,7 +353,7 @@ impl<'a> Renderer<'a> {
             .map(|port| port.trim().parse().map_err(|_| "the ssh port is no port number"));
         Ok(Target::Ssh {
             script: script.to_owned(),
-            host: host.ok_or("ssh needs a host")?,
+            host: self.destination(host.ok_or("ssh needs a host")?)?,
             user: optional(&ssh.user)?,
             port: port.transpose()?,
             config: optional(&ssh.config)?,
@@ -370,7 +381,7 @@ impl<'a> Renderer<'a> {
             }
         };
         let (method, expect) = (http.method.clone(), http.expect.clone());
-        Ok(Target::Http { method, url: self.text(&http.url)?, headers, body, expect })
+        Ok(Target::Http { method, url: self.destination(self.text(&http.url)?)?, headers, body, expect })
     }
 
     pub fn key(&self) -> String {

@@ -41,6 +41,7 @@ impl Group {
             let scope = Scope { member: Some(member), ..renderer.scope };
             Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
         };
+        let _budget = crate::template::budget::Budget::for_members(self.ledger.instances.len());
         let polls = self.polled(def).map(|member| (member.id.clone(), poll(member))).collect();
         let mut errands = vec![
             renderer.provide(&def.provider, Ok(Operation::List(def.tags()))),

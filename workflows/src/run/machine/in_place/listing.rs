@@ -121,6 +121,7 @@ fn later(
 
 /// Those of these members that wait for all others.
 fn last_of(def: &definition::InPlace, scope: Scope, members: &[Member]) -> Result<Vec<String>, String> {
+    let _budget = crate::template::budget::Budget::for_members(members.len());
     let mut last = Vec::new();
     for member in members {
         if let Some(field) =

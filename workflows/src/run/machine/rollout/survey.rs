@@ -96,6 +96,7 @@ impl Survey {
     }
 
     pub fn work(&self, roster: &Roster, terms: Terms, renderer: Renderer) -> Work {
+        let _budget = crate::template::budget::Budget::for_members(roster.len());
         let polls =
             self.subjects(roster).map(|seat| (seat.member.id.clone(), seat.poll(terms, renderer))).collect();
         let watched = terms.health.filter(|_| matches!(self.stage, Stage::Blocked { .. }));

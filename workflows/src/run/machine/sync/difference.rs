@@ -14,7 +14,7 @@ use crate::{
         event::sync::{Change, Why},
         ledger::sync::{Ledger, Owned, Standing},
     },
-    template::truth_of,
+    template::{budget::Budget, truth_of},
 };
 
 #[derive(Debug, Default)]
@@ -73,6 +73,7 @@ impl Sync {
         sides: &Sides,
         now: Time,
     ) -> Difference {
+        let _budget = Budget::for_members(sides.members.len() + sides.entries.len());
         let mut difference = Difference::default();
         let mut members: BTreeMap<String, &Member> = BTreeMap::new();
         for member in sides.members {
