@@ -3,7 +3,12 @@
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use aho_corasick::{AhoCorasick, BuildError};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
+
+/// The characters that are escaped in a part of a URL. The filter `urlencode` also spares `/`.
+const URL_PART: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const URL_PATH: &AsciiSet = &URL_PART.remove(b'/');
 
 const HIDDEN: &[u8] = b"***";
 
@@ -15,7 +20,7 @@ const SHORTEST_LINE: usize = 8;
 pub struct Mask(Option<Arc<(BTreeSet<String>, AhoCorasick)>>);
 
 impl Mask {
-    /// Hides each value as it is, trimmed, escaped for JSON or for a URL, and line by line.
+    /// Hides each value as it is, trimmed, escaped for JSON, a URL or a shell's quotes, and line by line.
     pub fn new<'a>(values: impl IntoIterator<Item = &'a String>) -> Result<Self, BuildError> {
         let mut forms = BTreeSet::new();
         for value in values.into_iter().map(|value| value.trim()).filter(|value| !value.is_empty()) {
@@ -23,6 +28,8 @@ impl Mask {
             let lines = value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
             forms.extend(lines.chain([value, &json[1..json.len() - 1]]).map(String::from));
             forms.extend(in_urls(value).into_iter().flatten());
+            forms.extend([URL_PART, URL_PATH].map(|escaped| utf8_percent_encode(value, escaped).to_string()));
+            forms.insert(value.replace('\'', r"'\''"));
         }
         if forms.is_empty() {
             return Ok(Self(None));

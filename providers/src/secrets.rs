@@ -10,8 +10,10 @@ use rollbook_engine::runtime;
 use rollbook_storage::Store;
 use rollbook_workflows::run::SECRET_NAMES;
 
-/// A shorter value is too likely to be an ordinary word in the output of a run that knows nothing of it.
-const SHORTEST_VALUE: usize = 8;
+/// Whether a value is likely to be an ordinary word in the output of a run that knows nothing of it, as `postgres` is.
+fn may_be_ordinary(value: &str) -> bool {
+    value.len() < 8 || value.len() <= 12 && value.bytes().all(|byte| byte.is_ascii_lowercase())
+}
 
 /// How long the names that were read from the store count as current.
 const FRESH: Duration = Duration::from_secs(1);
@@ -31,7 +33,12 @@ pub struct DeclaredSecrets {
 impl DeclaredSecrets {
     pub fn add<'a>(&self, names: impl IntoIterator<Item = &'a String>) {
         let values = names.into_iter().filter_map(|name| Some((name.clone(), secret(name)?)));
-        self.lock().extend(values.filter(|(_, value)| value.len() >= SHORTEST_VALUE));
+        // Masking it everywhere would change that run's data, so it is only masked beside its name, as `env` prints it.
+        let masked = |(name, value): (String, String)| {
+            let text = if may_be_ordinary(&value) { format!("{name}={value}") } else { value };
+            (name, text)
+        };
+        self.lock().extend(values.map(masked));
     }
 
     /// Adds those that runs of other processes have declared.

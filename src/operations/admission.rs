@@ -4,14 +4,14 @@ use std::{path::Path, time::Duration};
 
 use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
-use rollbook_storage::{Query, RunId, RunInfo, Until};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Until};
 use rollbook_workflows::{
     definition::Body,
     load::Naming,
     run::{Purpose, Run, State, Submission},
 };
 
-use super::Book;
+use super::{Book, Draft};
 use crate::error::Error;
 
 /// How many of a name's latest runs are searched for one of a kind.
@@ -35,7 +35,42 @@ fn twice(twin: &RunInfo) -> Error {
     ))
 }
 
+/// Refuses a submission if an earlier run with its name has another folder, and that still exists.
+fn refuse_other_folder(id: &RunId, earlier: &Submission, submission: &Submission) -> Result<(), Error> {
+    let (name, folder) = (&submission.definition.name, &submission.folder);
+    if earlier.folder == *folder || !Path::new(&earlier.folder).is_dir() {
+        return Ok(());
+    }
+    Err(Error::Conflict(format!(
+        "run {id} has the name `{name}` too, and its folder is {}, not {folder}.\n\
+         If this is another environment, give the definition a `name:` of its own.\n\
+         If it is the same one, move the run here first: rollbook resume {id} --detach --dir {}",
+        earlier.folder,
+        shlex::try_quote(folder).unwrap_or(folder.into()),
+    )))
+}
+
 impl Book {
+    /// Refuses what would be taken for another run. `submission` is the draft's own, or that of its schedule.
+    pub(super) async fn admit(&self, draft: &Draft, submission: &Submission) -> Result<(), Error> {
+        self.refuse_namesake(draft, submission).await?;
+        let id = RunId(submission.id.clone());
+        let existing = match self.store.info(&id).await {
+            Err(StoreError::NoRun(_) | StoreError::Pruned(_)) => None,
+            info => Some(info?),
+        };
+        // A run that exists under its id is reported or carried on, and so is no second one.
+        let twin =
+            if existing.is_some() { None } else { self.twins(&id, submission).await?.into_iter().next() };
+        if let Some(info) = existing
+            .as_ref()
+            .or(twin.as_ref())
+            .filter(|info| draft.naming == Naming::AfterFile && info.name == submission.definition.name)
+        {
+            refuse_other_folder(&info.id, self.read(&info.id).await?.core().state().latest(), submission)?;
+        }
+        twin.map_or(Ok(()), |twin| Err(twice(&twin)))
+    }
     /// Whether a run was submitted to do the same as this.
     pub(super) async fn has_work_of(&self, run: &RunId, submission: &Submission) -> Result<bool, Error> {
         let reader = self.read(run).await?;
@@ -62,15 +97,6 @@ impl Book {
         Ok(twins)
     }
 
-    pub(super) async fn refuse_twin(&self, submission: &Submission) -> Result<(), Error> {
-        let id = RunId(submission.id.clone());
-        match self.twins(&id, submission).await?.first() {
-            // A run that exists under its id is only reported.
-            Some(twin) if self.store.info(&id).await.is_err() => Err(twice(twin)),
-            _ => Ok(()),
-        }
-    }
-
     /// Looks again once the run is stored, since two that are submitted at once both pass the first look.
     pub(super) async fn refuse_racing_twin(&self, own: &RunId, submission: &Submission) -> Result<(), Error> {
         for mut twin in self.twins(own, submission).await? {
@@ -94,8 +120,8 @@ impl Book {
     }
 
     /// Refuses a run that would take over the record or the looping run of a namesake in another folder.
-    pub(super) async fn refuse_namesake(&self, submission: &Submission, naming: Naming) -> Result<(), Error> {
-        let Submission { definition, folder, .. } = submission;
+    async fn refuse_namesake(&self, draft: &Draft, submission: &Submission) -> Result<(), Error> {
+        let definition = &submission.definition;
         let (name, kind) = (&definition.name, definition.kind());
         if !definition.body.owns() && !definition.body.loops() {
             return Ok(());
@@ -107,30 +133,59 @@ impl Book {
             Body::Schedule(_) => false,
             _ => looping.is_some(),
         };
-        if naming == Naming::Given && !relies_on_folder {
+        if draft.naming == Naming::Given && !relies_on_folder {
             return Ok(());
         }
         let latest = Query { name: Some(name.clone()), limit: Some(RUNS_SEARCHED), ..Query::default() };
-        let is_of_kind = |info: &RunInfo| runtime::summary::<Run>(info).is_ok_and(|it| it.kind == kind);
-        let Some(info) = looping.or(self.store.list(latest).await?.into_iter().find(is_of_kind)) else {
-            return Ok(());
-        };
+        let mut runs = self.store.list(latest).await?;
+        runs.retain(|info| runtime::summary::<Run>(info).is_ok_and(|it| it.kind == kind));
+        // One that was cancelled may have been another environment's, which stopped to ask.
+        runs.sort_by_key(|info| runtime::summary::<Run>(info).is_ok_and(|it| it.state == State::Cancelled));
+        let Some(info) = looping.or(runs.into_iter().next()) else { return Ok(()) };
         let reader = self.read(&info.id).await?;
         let (id, earlier) = (&info.id, reader.core().state().latest());
         let is_destroyed =
             earlier.purpose.destroys() && runtime::summary::<Run>(&info)?.state == State::Succeeded;
-        let leaves_nothing = has_ended(&info) && (is_destroyed || !earlier.definition.body.owns());
-        let is_same_run = id.0 == submission.id && !definition.body.loops();
-        if leaves_nothing || is_same_run || earlier.folder == *folder || !Path::new(&earlier.folder).is_dir()
-        {
+        if has_ended(&info) && (is_destroyed || !earlier.definition.body.owns()) {
             return Ok(());
         }
+        refuse_other_folder(id, earlier, submission)?;
+        // A request that names no folder gets the server's own, which tells nothing.
+        let has_folder = draft.proposal.folder.is_some() || draft.proposal.files.is_empty();
+        match (&earlier.definition.body, &definition.body) {
+            (Body::Schedule(old), Body::Schedule(new))
+                if old.definition.params != new.definition.params || !has_folder && old != new =>
+            {
+                Err(Error::Conflict(format!(
+                    "schedule {id} is only named after its file, and this one differs from it.\n\
+                 To have both, give the definition a `name:` of its own. To replace it, first run: rollbook cancel {id}"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses to give a looping run a definition that lists nothing of what the run keeps, such as that of another environment.
+    pub(super) async fn refuse_foreign_redefinition(
+        &self,
+        draft: &Draft,
+        submission: &Submission,
+    ) -> Result<(), Error> {
+        let definition = &submission.definition;
+        if !definition.body.owns() {
+            return Ok(());
+        }
+        let Some(RunInfo { id, .. }) = self.looping(&definition.name, Some(definition.kind())).await? else {
+            return Ok(());
+        };
+        if self.read(&id).await?.core().state().latest().definition == *definition {
+            return Ok(());
+        }
+        let Some(finding) = self.preview(draft).await?.unrecognized else { return Ok(()) };
         Err(Error::Conflict(format!(
-            "run {id} has the name `{name}` too, and its folder is {}, not {folder}.\n\
+            "run {id} keeps its present definition, because with this one, {finding}.\n\
              If this is another environment, give the definition a `name:` of its own.\n\
-             If it is the same one, move the run here first: rollbook resume {id} --detach --dir {}",
-            earlier.folder,
-            shlex::try_quote(folder).unwrap_or(folder.into()),
+             If it is the same one, mend the listing, or first run: rollbook cancel {id}"
         )))
     }
 }

@@ -97,9 +97,15 @@ impl Book {
         {
             delivery = self.signal(delivery.reader, Signal::Move { folder }, by.clone()).await?;
         }
-        // A driver that stays looks again for what the run lacks only when a signal comes.
+        let unread = runtime::unread_signals::<Run>(&*self.store, &info.id).await?;
+        let is_about_to_pause =
+            unread.iter().any(|(_, signal)| matches!(signal, Signal::Pause | Signal::Imported));
         let run = delivery.reader.core().state();
-        if run.is_paused() || run.lacking().is_some() && delivery.driver.is_some() && !info.finished {
+        // A driver that stays looks again for what the run lacks only when a signal comes.
+        if run.is_paused()
+            || is_about_to_pause
+            || run.lacking().is_some() && delivery.driver.is_some() && !info.finished
+        {
             delivery = self.signal(delivery.reader, Signal::Unpause, by).await?;
         }
         Ok(delivery)

@@ -37,13 +37,13 @@ fn check_context(Draft { proposal, submission, .. }: &Draft) -> Result<Option<St
 impl Book {
     /// Stores a run in the name of `who`.
     pub async fn submit(&self, draft: &Draft, who: String) -> Result<Submitted, Error> {
-        let Draft { proposal, submission, naming } = draft;
+        let Draft { proposal, submission, .. } = draft;
         let (is_named, by) = (proposal.id.is_some(), Actor::new(who, proposal.reason.clone()));
         let schedule = draft.is_for_schedule().then(|| draft.schedule()).transpose()?;
         let submission = schedule.as_ref().unwrap_or(submission);
         let lacking = check_context(draft)?;
-        self.refuse_namesake(submission, *naming).await?;
-        self.refuse_twin(submission).await?;
+        self.admit(draft, submission).await?;
+        self.refuse_foreign_redefinition(draft, submission).await?;
         let mut submitted = self.create(submission, is_named, by.clone()).await?;
         if submitted.session.is_some()
             && let Err(refusal) = self.refuse_racing_twin(&submitted.accepted.id, submission).await
@@ -131,6 +131,15 @@ impl Book {
 
     /// Reads the world, and says what a run would do.
     pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
+        let mut plan = self.preview(draft).await?;
+        match self.admit(draft, &draft.submission).await {
+            Err(Error::Conflict(refusal)) => plan.blockers.insert(0, refusal.replace('\n', " ")),
+            admitted => admitted?,
+        }
+        Ok(plan)
+    }
+
+    pub(super) async fn preview(&self, draft: &Draft) -> Result<Plan, Error> {
         check_context(draft)?;
         let submission = draft.submission.clone();
         self.outside.learn_secrets().await;

@@ -92,7 +92,7 @@ class Visit:
         return self.page.locator(".node").filter(has=self.page.get_by_text(name, exact=True))
 
     def sees_run(self, state: str) -> None:
-        expect(self.page.locator(".title .badge")).to_have_attribute("data-state", state)
+        expect(self.page.locator(".title .badge").first).to_have_attribute("data-state", state)
 
     def sees_members(self, **states: str) -> None:
         for member, state in states.items():

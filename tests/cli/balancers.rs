@@ -153,6 +153,11 @@ fn a_server_that_a_person_put_in_maintenance_stays_there() {
             "kind: rolling-update\nmembers: [a]\neach: [{withdraw: job}, {run: act patch}]",
         );
         bed.ok("run roll.yaml");
+        let mut without_a: serde_json::Value = serde_json::from_str(&bed.read("job.yaml")).unwrap();
+        without_a["members"].as_array_mut().unwrap().remove(0);
+        bed.write("gap/job.yaml", &without_a.to_string());
+        bed.ok("run gap/job.yaml --once --dir .");
+        bed.ok("run job.yaml --once");
         assert_eq!(balancer.serving(), "b");
     }
 }

@@ -243,3 +243,14 @@ fn the_entries_of_instances_that_a_group_replaced_go_without_a_brake() {
         assert_eq!(bed.records(), "i04 i05 i06");
     }
 }
+
+#[test]
+fn a_target_that_is_emptied_while_the_source_lists_nothing_gets_its_entries_back() {
+    let bed = Bed::enrolled("a b c", json!({}));
+    bed.write("source", "true");
+    let _run = bed.spawn("run job.yaml");
+    await_brake(&bed, "min_members");
+    std::fs::rename(bed.path("dns"), bed.path("before-the-reload")).unwrap();
+    bed.await_records("a b c");
+    await_brake(&bed, "min_members");
+}

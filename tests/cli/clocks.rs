@@ -93,3 +93,14 @@ fn a_cron_pattern_that_systems_read_differently_is_refused() {
         validate(0, pattern);
     }
 }
+
+#[test]
+fn a_gate_has_time_for_its_polls_after_a_restart() {
+    let bed = Bed::workflow("steps: [{check: {run: act poll, duration: 3s, interval: 100ms, timeout: 1h}}]");
+    bed.set_clock("2030-01-01T00:00:00Z");
+    bed.spawn_until("run job.yaml", "poll").kill();
+    bed.unstall("poll");
+    let deadline = time(&bed.events("job", "step_started")[0]["deadline"]);
+    bed.set_clock(&(deadline - TimeDelta::seconds(2)).to_rfc3339());
+    bed.ok("resume job");
+}

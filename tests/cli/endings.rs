@@ -67,3 +67,13 @@ fn status_shows_a_cancel_that_nothing_has_acted_on() {
         .says("(cancelling)")
         .says("it has been cancelled, and no engine has acted on that yet");
 }
+
+#[test]
+fn a_group_with_no_spec_to_return_to_is_not_called_rolled_back() {
+    let changes =
+        serde_json::json!({"on_failure": "rollback", "params": {"size": 1}, "health": {"timeout": "200ms"}});
+    let bed = Bed::with(&group(changes));
+    bed.plant("old", serde_json::json!({"rollbook.group": "job"}));
+    bed.exits(1, "run job.yaml --set image=bad").says("nothing was rolled back").says("Still changed");
+    assert_eq!((bed.status("job").state(), &*bed.images()), ("failed", "bad"));
+}

@@ -57,8 +57,7 @@ fn a_rollback_never_returns_to_the_spec_of_another_environment() {
     bed.exits(3, "run prod/web.yaml --id second --set image=v2");
     bed.ok("approve second");
     bed.ok("resume second");
-    bed.ok("rollback second --yes").omits("experimental");
-    bed.exits(1, "resume second").says("Still changed");
+    bed.exits(2, "rollback second --yes").says("nothing that has an undo");
     assert_eq!((images(&bed, "prod"), images(&bed, "staging")), ("v2 v2 v2".into(), "experimental".into()));
 }
 
@@ -216,4 +215,48 @@ fn a_later_run_that_was_rolled_back_holds_no_earlier_one_up() {
     bed.ok("rollback newer --yes");
     bed.exits(1, "resume newer");
     bed.ok("resume older");
+}
+
+#[test]
+fn a_rollout_that_is_only_named_after_its_file_is_not_taken_for_that_of_another_folder() {
+    let bed = Bed::new();
+    for environment in ["prod", "staging"] {
+        bed.write_roll(&format!("{environment}/web.yaml"), "members: {run: cat hosts}");
+        bed.write(&format!("{environment}/hosts"), environment);
+    }
+    let staging = bed.spawn_until("run staging/web.yaml --id release", "patch staging");
+    bed.exits(2, "run prod/web.yaml").says("give the definition a `name:`").omits("--supersede");
+    bed.unstall("patch staging");
+    staging.exits(0);
+    bed.exits(2, "run prod/web.yaml --id release").says("give the definition a `name:`");
+    bed.ok("run prod/web.yaml");
+    assert_eq!(bed.ledger().members("patch"), "staging prod");
+}
+
+#[test]
+fn another_environments_params_take_over_no_looping_run() {
+    let bed = Bed::with(&sync(json!({"params": {"env": "prod"}, "members": {"run": "cat $PARAM_ENV"}})));
+    bed.write("prod", "prod-1");
+    bed.write("staging", "staging-1");
+    let _prod = bed.spawn("run job.yaml");
+    bed.await_status("job", "its member", |status| status.members() == "prod-1 succeeded");
+    bed.exits(2, "run job.yaml --set env=staging --once").says("keeps its present definition");
+    bed.write("prod", "prod-1\nprod-2");
+    bed.await_records("prod-1 prod-2");
+
+    bed.write(
+        "backup.yaml",
+        "kind: workflow\nparams: {env: prod}\nschedule: '0 3 * * *'\nsteps: [{run: act $PARAM_ENV}]",
+    );
+    bed.ok("submit backup.yaml");
+    bed.exits(2, "submit backup.yaml --set env=staging").says("rollbook cancel backup-schedule");
+}
+
+#[test]
+fn a_run_under_a_fast_clock_overtakes_no_later_one() {
+    let bed = Bed::roll("members: [a]");
+    bed.set_clock("2100-01-01T00:00:00Z");
+    bed.ok("run job.yaml");
+    bed.set_clock("2030-01-01T00:00:00Z");
+    bed.ok("run job.yaml --set version=3");
 }

@@ -121,7 +121,9 @@ fn an_import_that_was_killed_blocks_the_store_until_it_is_repeated() {
     bed.ok("submit job.yaml --id b");
     bed.write("export", &bed.ok("store export").stdout);
     bed.set_env("ROLLBOOK_STORE", &database.url(SHORT_LEASE));
-    bed.ok("list");
+    bed.ok("list").says("There is no store");
+    assert_eq!(database.sql("SELECT count(*) FROM pg_namespace WHERE nspname = 'rollbook'"), "0");
+    bed.serve("").stop();
     database.sql(
         "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
          CREATE TRIGGER fail BEFORE INSERT ON rollbook.runs FOR EACH ROW WHEN (NEW.id = 'b') EXECUTE FUNCTION fail()",

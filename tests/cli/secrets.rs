@@ -109,6 +109,10 @@ fn one_runs_secret_is_masked_in_the_output_of_another() {
     bed.ok("run job.yaml");
     bed.ok("run other.yaml");
     bed.ok("logs other dump").says("TOKEN=***");
+    bed.set_env("TOKEN", "postgres");
+    bed.write("other.yaml", "kind: workflow\nsteps: [{name: dump, run: env; echo /var/lib/postgres}]");
+    bed.ok("run other.yaml");
+    bed.ok("logs other dump").says("/var/lib/postgres").omits("TOKEN=postgres");
     assert_eq!(files_with(SECRET, &bed.path("store")), 0);
 }
 

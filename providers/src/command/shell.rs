@@ -4,16 +4,25 @@
 //! Debian 12 and Ubuntu lacks that option. So text with a pipe goes to bash, or to an `sh` that has the option,
 //! or else is not run.
 
-/// Options for bash. In a pipe, the last command to fail gives the status. But `grep` and `jq -e` fail with 1
-/// when they get no input, and to a probe 1 means "not done". So the trap prefers an earlier, graver status.
+/// Options and traps for bash. Each trap hides its own commands from `set -x`.
 const BASH_OPTIONS: &str = concat!(
-    "set -eEo pipefail; shopt -s inherit_errexit 2>/dev/null || :; ",
-    r#"trap 'for rollbook_status in "${PIPESTATUS[@]}"; do case $-:$rollbook_status in "#,
-    r#"*:0|*:1|*:141) ;; *e*) exit $rollbook_status;; esac; done' ERR; "#,
+    "set -eETo pipefail; shopt -s inherit_errexit 2>/dev/null || :; ",
+    // In a pipe, the last command to fail gives the status. But `grep` and `jq -e` fail with 1 when they get no
+    // input, and to a probe 1 means "not done". So an earlier, graver status is preferred.
+    r#"trap '{ for rollbook_status in "${PIPESTATUS[@]}"; do case $-:$rollbook_status in "#,
+    r#"*:0|*:1|*:141) ;; *e*) trap - DEBUG; exit $rollbook_status;; esac; done; "#,
+    r#"case $- in *e*) trap - DEBUG;; esac; } 2>/dev/null' ERR; "#,
+    // When `grep -q` finds its text early, SIGPIPE ends the command before it and the pipe counts as failed. In a
+    // condition that would turn the answer round. So the next command, unless it is `true`, ends the script.
+    r#"trap '{ case $SHELLOPTS:" ${PIPESTATUS[*]}":$BASH_COMMAND in *:true|*::) ;; "#,
+    r#"*errexit*pipefail*:*" 141 "*:*) trap - DEBUG; exit 141;; esac; } 2>/dev/null' DEBUG RETURN; "#,
 );
 
-/// Shells that take `set -e`, and may take `pipefail`.
-const OTHER_SHELLS: [&str; 5] = ["ash", "dash", "ksh", "mksh", "zsh"];
+/// Follows the text in bash, so that its last pipe has a next command too.
+const BASH_END: &str = "\n\nexit";
+
+/// Other shells that have `pipefail`.
+const OTHER_SHELLS: [&str; 3] = ["ksh", "mksh", "zsh"];
 
 const REFUSAL: &str = "rollbook: this command has a pipe, and this host has no shell that can tell when a part \
                        of a pipe fails; install bash, or write the command without a pipe";
@@ -24,18 +33,29 @@ pub fn strict(text: &str) -> String {
     let interpreter: Vec<&str> = first_line.unwrap_or_default().split_whitespace().collect();
     let is_program = |word: &&str| name_of(word) != "env" && !word.starts_with('-') && !word.contains('=');
     let Some(program) = interpreter.iter().position(is_program) else { return for_sh(text) };
+    let command = quote_all(&interpreter);
     // The options go before the `#!`, which is then a comment.
-    let options = match (name_of(interpreter[program]), &interpreter[program + 1..]) {
-        ("sh", []) => return for_sh(text),
-        ("sh", flags) => return for_sh(&format!("set {}; {text}", quote_all(flags))),
-        ("bash", _) => BASH_OPTIONS,
-        (name, _) if OTHER_SHELLS.contains(&name) && has_pipe(text) => "set -e; set -o pipefail; ",
-        (name, _) if OTHER_SHELLS.contains(&name) => "set -e; ",
-        _ => "",
+    let script = match (name_of(interpreter[program]), &interpreter[program + 1..]) {
+        ("sh" | "ash" | "dash", []) => return for_sh(text),
+        ("sh" | "ash" | "dash", flags) => return for_sh(&format!("set {}; {text}", quote_all(flags))),
+        ("bash", _) => format!("{BASH_OPTIONS}{text}{BASH_END}"),
+        (name, _) if OTHER_SHELLS.contains(&name) => format!("set -e; set -o pipefail; {text}"),
+        // Some programs, such as node, only read a script from a file that has a name.
+        _ => {
+            let cleanup = r#"trap 'rm -f "$script"' EXIT; trap 'exit 143' TERM"#;
+            return format!(
+                "script=$(mktemp) || exit; {cleanup}; cat >\"$script\" {}{command} \"$script\"",
+                here_document(text)
+            );
+        }
     };
     // As a file on a descriptor of its own, so that standard input stays the command's.
+    format!("exec {command} /dev/fd/9 9{}", here_document(&script))
+}
+
+fn here_document(text: &str) -> String {
     let end = format!("END_{:032x}", rand::random::<u128>());
-    format!("exec {} /dev/fd/9 9<<'{end}'\n{options}{text}\n{end}\n", quote_all(&interpreter))
+    format!("<<'{end}'\n{text}\n{end}\n")
 }
 
 fn for_sh(text: &str) -> String {
@@ -54,7 +74,7 @@ if (set -o pipefail) 2>/dev/null; then exec /bin/sh -e -o pipefail -c "$1" sh; f
 echo '{REFUSAL}' >&2
 exit 126
 "#,
-        text = quote(text),
+        text = quote(&format!("{text}{BASH_END}")),
         options = quote(BASH_OPTIONS),
     )
 }

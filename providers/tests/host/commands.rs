@@ -115,7 +115,23 @@ async fn a_failure_that_the_text_handles_is_none() {
 }
 
 async fn a_pipe_that_is_cut_short_says_so() {
-    assert_failed(&Bed::new().change(shell("yes | head -1")).await, "exit status 141: a command in a pipe");
+    let bed = Bed::new();
+    for text in [
+        "yes | head -1",
+        "! yes | grep -q y",
+        "if yes | grep -q y; then :; else echo wrong; fi",
+        "f() { ! yes | grep -q y; }; f; echo wrong",
+    ] {
+        assert_failed(&bed.change(shell(text)).await, "exit status 141: a command in a pipe");
+    }
+    for text in ["yes | head -1 || true", "set +o pipefail; yes | head -1"] {
+        assert_eq!(bed.change(shell(text)).await, done("y\n"));
+    }
+    let traced = bed.change(exactly("trap 'echo tidied >&2' EXIT; set -x; : | (exit 3)")).await;
+    assert!(
+        matches!(&traced, Outcome::Failed { output, .. } if output.stderr.ends_with("tidied\n") && !output.stderr.contains("rollbook")),
+        "{traced:?}"
+    );
 }
 
 fn exactly(text: &str) -> Request {
@@ -125,6 +141,11 @@ fn exactly(text: &str) -> Request {
 async fn a_first_line_names_the_interpreter() {
     let bed = Bed::new();
     assert_eq!(bed.change(exactly("#!/usr/bin/env python3\nprint(input(), 1 | 2)")).await, done("input 3\n"));
+    let Outcome::Done(script) = bed.change(exactly("#!/usr/bin/env realpath")).await else {
+        panic!("it has no name")
+    };
+    assert!(script.stdout.starts_with('/') && !std::path::Path::new(script.stdout.trim()).exists());
+    assert_eq!(bed.change(exactly("#!/bin/dash\n(exit 3) | cat")).await, exited(3, printed("", "")));
     let bash = "#!/bin/bash\nwords=(a b); echo ${words[1]}\n(exit 3) | cat\necho went on";
     assert_eq!(bed.change(exactly(bash)).await, exited(3, printed("b\n", "")));
 }

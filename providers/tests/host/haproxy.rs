@@ -335,7 +335,7 @@ async fn a_reload_shows_in_the_listing_and_servers_can_be_added_again() {
     while balancer.worker().await.is_none_or(|worker| Some(worker) == old) {
         sleep(Duration::from_millis(10)).await;
     }
-    let fields = json!({"address": a.address, "status": "MAINT", "check_status": "", "incomplete": "true"});
+    let fields = json!({"address": a.address, "status": "MAINT", "check_status": "", "incomplete": "true", "maintenance": "true"});
     assert_eq!(balancer.list().await, [member("filed", fields)]);
     assert_eq!(balancer.create("a", &a).await, done("a"));
     assert_eq!(balancer.get().await.unwrap(), "a");

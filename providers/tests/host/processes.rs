@@ -100,7 +100,7 @@ async fn one_key_has_one_process_and_each_process_its_own_port() {
 
 async fn a_process_outlives_its_engine_and_holds_nothing_of_it() {
     let bed = Bed::new();
-    let text = "{ echo leak >&7; } 2>/dev/null; await go; echo alive > after; await never";
+    let text = "{ echo leak >&7; } 2>/dev/null || true; await go; echo alive > after; await never";
     let engine = bed.engine_after("exec 7> inherited", "process", 1, "1m", text);
     assert!(engine.outcomes().await[0].starts_with("Done"));
     bed.touch("go");

@@ -41,21 +41,6 @@ const PHRASES: [&str; 31] = [
 /// Reason phrases that could be the name of a host, were they not written with a capital.
 const CAPITALISED: [&str; 3] = ["Conflict", "Gone", "Locked"];
 
-/// Words that give a line of several words away as an error message.
-const ERROR_WORDS: [&str; 11] = [
-    "denied",
-    "error",
-    "exceeded",
-    "expired",
-    "failed",
-    "failure",
-    "forbidden",
-    "invalid",
-    "required",
-    "unauthorized",
-    "unavailable",
-];
-
 /// The keys under which an API reports an error, whatever else it gives.
 const ERROR_KEYS: [&str; 5] = ["error", "error_code", "error_description", "error_message", "errors"];
 
@@ -94,15 +79,6 @@ pub fn is_status(text: &str) -> bool {
         || text.starts_with("HTTP/")
         || CAPITALISED.contains(&text)
         || PHRASES.iter().any(|phrase| phrase.eq_ignore_ascii_case(text))
-}
-
-/// Whether a line is an error in words, such as `Invalid token` or `error code: 1020`.
-pub fn is_message(line: &str) -> bool {
-    let is_error_word = |word: &str| {
-        let word = word.trim_end_matches([':', '.', '!']);
-        ERROR_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word))
-    };
-    line.contains(' ') && line.split(' ').any(is_error_word)
 }
 
 /// Refuses documents of which the only one, or the last, is an error. The items of a list are never taken for one.

@@ -1,7 +1,7 @@
 //! Tells the formats of a list apart, and reads the plainest: lines of ids.
 
 use super::{
-    Member, Shape, failure, ini,
+    Member, Shape, ini,
     roster::{Fields, Roster},
     stray::{self, not_a_member},
     table, tree,
@@ -84,13 +84,12 @@ fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Probl
     for line in source.lines() {
         let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with([' ', '\t']));
         let id = comment.map_or(line, |(at, _)| line[..at].trim_end());
-        let is_heading = |word: &str| !word.contains(char::is_lowercase) && shape.names_id(word);
         let mistaken = match id {
             "null" | "{" | "[" => Some("JSON"),
+            "None" => Some("an empty answer"),
             _ if ["{\"", "[\"", "[{"].iter().any(|start| id.starts_with(start)) => Some("JSON"),
             _ if id.starts_with('<') => Some("HTML or XML"),
             _ if id.contains([',', '\t']) || id.contains("  ") => Some("a row of a table"),
-            _ if id.contains(' ') && id.split(' ').any(is_heading) => Some("the heading of a table"),
             _ if id.starts_with("// ") => Some("a comment"),
             _ if is_yaml(id) => Some("YAML or a message"),
             _ => None,
@@ -99,8 +98,8 @@ fn ids(source: &Source, first: &str, shape: &Shape) -> Result<Vec<Member>, Probl
             return Err(not_a_member(line, source.span(line), what));
         }
         stray::check_id(id, source.span(id))?;
-        if failure::is_message(id) {
-            return Err(not_a_member(id, source.span(id), "an error message"));
+        if id.contains(' ') {
+            return Err(not_a_member(id, source.span(id), "a heading, a message or several ids"));
         }
         roster.push(id.to_owned(), Fields::new(), source.span(id))?;
     }

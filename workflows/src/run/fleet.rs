@@ -32,6 +32,11 @@ impl Memo {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
+    /// The newest run, unless its time is yet to come. That one had a wrong clock.
+    fn newest_at(&self, now: Time) -> Option<&(String, Time)> {
+        self.newest.as_ref().filter(|(_, at)| *at <= now)
+    }
+
     /// Why this run may not roll the fleet back, if it may not.
     pub fn forbids_rollback(&self, fleet: &str, run: &str) -> Option<String> {
         let later = self.changed_by.as_ref().filter(|later| *later != run)?;
@@ -100,7 +105,7 @@ impl Fleet {
             FleetEvent::Claimed { run, submitted } => {
                 self.before.get_or_insert_with(|| self.memo.clone());
                 self.memo.changed_by = Some(run.to_owned());
-                if *submitted > self.memo.newest.as_ref().map(|(_, at)| *at) {
+                if *submitted > self.memo.newest_at(stamp.time).map(|(_, at)| *at) {
                     self.memo.newest = submitted.map(|at| (run.clone(), at));
                 }
                 Lock::Held
@@ -132,7 +137,7 @@ impl Fleet {
     /// Stops a run that has yet to change the fleet, if it would overwrite the work of a later one.
     pub fn give_way(&self, own: &Whole) -> Option<Move> {
         let name = self.name.as_ref().filter(|_| self.lock == Lock::Held && self.before.is_none())?;
-        let (run, submitted) = self.memo.newest.as_ref()?;
+        let (run, submitted) = self.memo.newest_at(own.now)?;
         (*submitted > own.submitted && run != own.id && self.approved.as_ref() != Some(run))
             .then(|| here(Move::record(FleetEvent::Overtaken { run: run.clone() }).unlocking(name)))
     }

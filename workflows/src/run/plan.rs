@@ -34,6 +34,13 @@ use crate::{
 
 const TIMES_SHOWN: usize = 3;
 
+/// Why a group or a sync has no plan.
+pub enum Obstacle {
+    Error(String),
+    /// What is listed has nothing in common with its record, so a run would ask.
+    Unrecognized(String),
+}
+
 /// What a run of a definition would do.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
@@ -52,6 +59,9 @@ pub struct Plan {
     pub steps: Vec<PlannedStep>,
     /// The rolling updates: the definition itself, or its children.
     pub rollouts: Vec<PlannedRollout>,
+    /// The first of the blockers that says that a listing has nothing in common with its record.
+    #[serde(skip)]
+    pub unrecognized: Option<String>,
     /// The groups.
     pub groups: Vec<PlannedGroup>,
     /// The node groups.
@@ -228,7 +238,7 @@ impl Planner<'_> {
                         self.plan.syncs.push(plan);
                         self.plan.blockers.extend(blockers);
                     }
-                    Err(error) => self.plan.blockers.push(format!("in sync {}, {error}", sync.name)),
+                    Err(obstacle) => self.block(&format!("sync {}", sync.name), obstacle),
                 }
             }
             Body::NodeGroup(group) if reach == Reach::Known => self.node_group(group, at, scope),
@@ -279,8 +289,17 @@ impl Planner<'_> {
                     unaccounted,
                 });
             }
-            Err(error) => self.plan.blockers.push(format!("in group {name}, {error}")),
+            Err(obstacle) => self.block(&format!("group {name}"), obstacle),
         }
+    }
+
+    fn block(&mut self, subject: &str, obstacle: Obstacle) {
+        let (Obstacle::Error(cause) | Obstacle::Unrecognized(cause)) = &obstacle;
+        let blocker = format!("in {subject}, {cause}");
+        if let Obstacle::Unrecognized(_) = obstacle {
+            self.plan.unrecognized.get_or_insert(blocker.clone());
+        }
+        self.plan.blockers.push(blocker);
     }
 
     fn node_group(&mut self, def: &definition::NodeGroup, at: &Address, scope: Scope) {

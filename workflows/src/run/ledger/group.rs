@@ -19,6 +19,15 @@ const CREATE: &str = "create/";
 /// How long syncs are told of an instance that was destroyed on purpose.
 const RETIREMENT: Period = Period::seconds(24 * 3600);
 
+/// The ids in the notes under [`RETIRED`]. A group that no longer runs leaves old notes behind, which do not count.
+pub fn recently_retired(notes: &BTreeMap<String, String>, now: Time) -> Result<BTreeSet<String>, String> {
+    Ok(section::<Time>(notes, "")?
+        .into_iter()
+        .filter(|(_, at)| now < *at + RETIREMENT)
+        .map(|(id, _)| id)
+        .collect())
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger {
     /// What the group last converged to.

@@ -45,6 +45,13 @@ impl Job {
             Action::Call(call) => Ok(Work::Change(renderer.request(call, timeout)?)),
             Action::Check(gate) => {
                 let poll = renderer.request(&gate.poll, gate.poll_timeout)?;
+                // The good polls of an earlier process are lost, and the time since then was not polled.
+                let one_row = match gate.pass {
+                    _ if !is_inherited || time_left == Period::default() => Period::default(),
+                    Pass::Count(count) => gate.interval.times(count.into()),
+                    Pass::Duration(duration) => duration,
+                };
+                let time_left = Period::millis(time_left.as_millis().saturating_add(one_row.as_millis()));
                 Ok(Work::Gate(Polling {
                     poll,
                     pass: gate.pass,

@@ -426,12 +426,12 @@ impl Group {
     }
 
     pub fn is_undoable(&self, def: &definition::Group) -> bool {
-        self.has_begun
-            && !self.is_final
-            && self
-                .before
-                .as_ref()
-                .is_some_and(|before| before.version.as_ref().is_none_or(|it| it.goal != def.goal))
+        // With no spec to return to, all that can be undone is growth.
+        let differs = |before: &Before| match &before.version {
+            Some(version) => version.goal != def.goal,
+            None => self.live() + self.ledger.creates.len() > before.size,
+        };
+        self.has_begun && !self.is_final && self.before.as_ref().is_some_and(differs)
     }
 
     pub fn pulse(&self) -> Pulse {

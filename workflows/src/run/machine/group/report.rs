@@ -11,6 +11,7 @@ use crate::{
             group::{GroupEvent, Next},
         },
         ledger::group::{Service, Version},
+        plan::Obstacle,
         report::{Detail, Report, some_of},
         scope::{Renderer, Scope},
         status::{MemberStatus, Progress, Reversal, State, Verb},
@@ -105,13 +106,14 @@ impl Group {
     }
 
     fn reversals(&self, def: &definition::Group, step: Option<String>) -> Vec<Reversal> {
-        let before = self.before.as_ref().filter(|_| self.is_undoable(def));
+        let before =
+            self.before.as_ref().filter(|it| self.is_undoable(def) || it.version.is_none() && !self.is_final);
         let Some(before) = before else { return Vec::new() };
         let prefix = step.map(|step| step + "/").unwrap_or_default();
         let own =
             self.created.iter().filter(|id| self.ledger.instances.get(*id).is_some_and(|it| it.is_live()));
         let stays = (before.version.is_none() && before.size > 0)
-            .then_some("no earlier spec is recorded, so it only goes if the group is larger than it was");
+            .then_some("no earlier spec was both recorded and in service, so it only goes if the group is larger than it was");
         let lines = own.map(|id| Reversal {
             step: format!("{prefix}create"),
             member: Some(id.clone()),
@@ -128,17 +130,17 @@ impl Group {
         def: &definition::Group,
         renderer: Renderer,
         look: &mut dyn FnMut(Errand) -> Outcome,
-    ) -> Result<(Difference, Vec<String>), String> {
+    ) -> Result<(Difference, Vec<String>), Obstacle> {
         let (mut group, scope) = (Self::default(), renderer.scope);
         // The first look finds the instances, and the second reads their health.
         for _ in 0..2 {
-            let reading = group.read(def, scope, &look(group.errand(def, renderer)))?;
+            let reading =
+                group.read(def, scope, &look(group.errand(def, renderer))).map_err(Obstacle::Error)?;
             if let Next::Unlisted { ids, .. } = &reading.next {
-                return Err(format!(
-                    "the provider lists none of the instances that group {} had ({}), so a run would stop and ask",
-                    def.name,
+                return Err(Obstacle::Unrecognized(format!(
+                    "the provider lists none of the instances that it had ({})",
                     some_of(ids.iter())
-                ));
+                )));
             }
             group.take_in(def, &reading, Stamp::default(), &mut Vec::new());
         }

@@ -51,7 +51,9 @@ pub struct Sides<'a> {
     pub entries: &'a [Member],
     pub ledger: &'a Ledger,
     /// The instances that groups have destroyed on purpose, by id.
-    pub retired: &'a BTreeMap<String, String>,
+    pub retired: &'a BTreeSet<String>,
+    /// Whether the sync is to remove all that it owns.
+    pub is_destroying: bool,
 }
 
 pub fn is_marked(entry: &Member, field: &str) -> bool {
@@ -243,14 +245,14 @@ impl Sync {
                 standing.clone()
             }
             // It is out of service already, and would be put back in service if it were removed and added again.
-            _ if pair.member.is_some() && pair.is_in_maintenance() => {
+            _ if pair.is_in_maintenance() && !sides.is_destroying && !sides.retired.contains(member?) => {
                 difference.maintenance.push(member?.to_owned());
                 Standing::Listed
             }
             _ => {
                 let why = match member? {
                     member if sides.ledger.withdrawn.contains(member) => Why::Withdrawn,
-                    member if sides.retired.contains_key(member) => Why::Retired,
+                    member if sides.retired.contains(member) => Why::Retired,
                     _ => Why::Unlisted,
                 };
                 let is_incomplete = pair.entries.iter().any(|entry| is_marked(entry, "incomplete"));
@@ -263,7 +265,10 @@ impl Sync {
                     .unwrap_or(Standing::Listed)
             }
         };
-        Some(Owned { member: member?.to_owned(), standing, last_good: None })
+        // A listing of nothing is not the last good one until its removals have been made.
+        let is_doubted = sides.members.is_empty() && standing == Standing::Listed;
+        let last_good = pair.owned.and_then(|owned| owned.last_good.clone()).filter(|_| is_doubted);
+        Some(Owned { member: member?.to_owned(), standing, last_good })
     }
 }
 

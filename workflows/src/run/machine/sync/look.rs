@@ -17,6 +17,7 @@ use crate::{
         event::sync::{Brake, Change, Picture, Reading, SyncEvent, Why},
         ledger::{
             RETIRED,
+            group::recently_retired,
             sync::{Head, Ledger, Standing},
         },
         notes::difference,
@@ -104,8 +105,14 @@ impl Sync {
                 .unwrap_or_else(|| format!("the target could not be listed: {}", target.complaint())));
         };
         let ledger = Ledger::read(notes)?;
-        let sides =
-            Sides { members: members.as_deref().unwrap_or_default(), entries, ledger: &ledger, retired };
+        let retired = &recently_retired(retired, scope.run.now)?;
+        let sides = Sides {
+            members: members.as_deref().unwrap_or_default(),
+            entries,
+            ledger: &ledger,
+            retired,
+            is_destroying: mode == Mode::Destroy,
+        };
         let may_restore = matches!(mode, Mode::Loop | Mode::Once) && def.has_made(&ledger, scope.params);
         let found = def.difference(scope.params, &sides, scope.run.now);
         let doubt = def

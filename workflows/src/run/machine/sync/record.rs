@@ -33,15 +33,16 @@ impl Sync {
     pub(super) fn doubt(&self, mode: Mode, scope: Scope, sides: &Sides, found: &Difference) -> Option<Doubt> {
         let listed = sides.ledger.owned.values().filter(|owned| owned.standing == Standing::Listed);
         let known: Vec<&String> =
-            listed.map(|owned| &owned.member).filter(|id| !sides.retired.contains_key(*id)).collect();
+            listed.map(|owned| &owned.member).filter(|id| !sides.retired.contains(*id)).collect();
         if known.is_empty() || !found.key_errors.is_empty() || !found.entry_key_errors.is_empty() {
             return None;
         }
-        // An empty list is left to the brakes. A list in the definition, or a group of this store, cannot be broken.
+        // An empty list is left to the brakes, unless there is no entry for them to hold.
+        // A list in the definition, or a group of this store, cannot be broken.
         let is_source_foreign = !found.knows_a_member
-            && !sides.members.is_empty()
+            && !(sides.members.is_empty() && found.knows_an_entry)
             && !matches!(self.members, Source::List(_) | Source::Group(_))
-            && !matches!(mode, Mode::Withdraw(_));
+            && !matches!(mode, Mode::Withdraw(_) | Mode::Destroy);
         // A balancer forgets its entries when it reloads. rollbook reads some itself, and elsewhere it is harmless
         // to add an entry again if that has its member's id.
         let may_have_reloaded = matches!(self.target.backend, Backend::Haproxy { .. } | Backend::Elb(_))
@@ -50,18 +51,15 @@ impl Sync {
             !(found.knows_an_entry || may_have_reloaded && self.has_made(sides.ledger, scope.params));
         let lack = match (is_source_foreign, is_about_target) {
             (false, false) => return None,
+            (true, false) if sides.members.is_empty() => "the source lists none".to_owned(),
             (true, false) => {
                 format!("the source lists {} and none", some_of(sides.members.iter().map(|it| &it.id)))
             }
             (false, true) => "the target has an entry for none".to_owned(),
             (true, true) => "neither the source nor the target lists any".to_owned(),
         };
-        let question = format!(
-            "{lack} of the members that sync {} had ({}). If a listing is broken, mend it. If this is another \
-             environment, give its sync another name. If the listings are right, approve",
-            self.name,
-            some_of(known.into_iter()),
-        );
+        let question =
+            format!("{lack} of the members that sync {} had ({})", self.name, some_of(known.into_iter()),);
         Some(Doubt { question, is_about_target })
     }
 
@@ -72,7 +70,7 @@ impl Sync {
             .owned
             .values()
             .filter_map(|owned| owned.last_good.clone())
-            .filter(|it| !sides.retired.contains_key(&it.id))
+            .filter(|it| !sides.retired.contains(&it.id))
             .collect();
         let mut found = self.difference(scope.params, &Sides { members: &members, ..*sides }, scope.run.now);
         let current = std::mem::replace(&mut found.owned, sides.ledger.owned.clone());

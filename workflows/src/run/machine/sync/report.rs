@@ -14,6 +14,7 @@ use crate::{
         drive::Move,
         event::sync::{Brake, Change, EntryEvent, SyncEvent},
         ledger::sync::Standing,
+        plan::Obstacle,
         report::{Detail, Report, some_of, wait_id},
         scope::Renderer,
         status::{MemberStatus, Progress, State, Verb},
@@ -61,7 +62,11 @@ impl Sync {
         let Some(picture) = &self.picture else { return };
         if let Some(question) = picture.question.as_ref().filter(|_| self.is_resting) {
             let confirmed = SyncEvent::Confirmed { wait: wait_id(self.braked), question: question.clone() };
-            report.ask(self.braked, question.clone(), [(Verb::Approve, Move::record(confirmed))]);
+            let reason = format!(
+                "{question}. If a listing is broken, mend it. If this is another environment, give its sync another name. \
+If the listings are right, approve"
+            );
+            report.ask(self.braked, reason, [(Verb::Approve, Move::record(confirmed))]);
         }
         if let Some(Brake { entries, cause }) = picture.brake.as_ref().filter(|_| self.is_resting) {
             let reason = format!(
@@ -145,12 +150,15 @@ impl Sync {
         def: &definition::Sync,
         renderer: Renderer,
         look: &mut dyn FnMut(Errand) -> Outcome,
-    ) -> Result<(SyncPlan, Vec<String>), String> {
+    ) -> Result<(SyncPlan, Vec<String>), Obstacle> {
         let (sync, scope) = (Self::default(), renderer.scope);
         let mode = Mode::of(scope);
-        let Comparison { mut found, fault, question, .. } =
-            sync.compare(def, mode, scope, &look(sync.errand(def, mode, renderer)))?;
-        fault.map_or(Ok(()), Err)?;
+        let Comparison { mut found, fault, question, .. } = sync
+            .compare(def, mode, scope, &look(sync.errand(def, mode, renderer)))
+            .map_err(Obstacle::Error)?;
+        if let Some(obstacle) = fault.map(Obstacle::Error).or(question.map(Obstacle::Unrecognized)) {
+            return Err(obstacle);
+        }
         let in_step = found.matched;
         found.matched += found.additions.len();
         let brake = sync.brake(def, mode, scope, &found).filter(|brake| !brake.entries.is_empty());
@@ -160,8 +168,7 @@ impl Sync {
         };
         let (add, remove) =
             (found.additions.iter().map(id).collect(), found.removals.iter().map(id).collect());
-        let blockers =
-            found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake).chain(question).collect();
+        let blockers = found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake).collect();
         Ok((SyncPlan { name: def.name.clone(), add, remove, in_step, unaccounted: found.foreign }, blockers))
     }
 }
