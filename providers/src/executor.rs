@@ -43,7 +43,14 @@ pub fn context(submission: &Submission) -> Context {
         )),
         None => None,
     };
-    Context { host: host_name(), variable: Some(secret), secrets, accounts: Accounts::default(), lacking }
+    Context {
+        host: host_name(),
+        variable: Some(secret),
+        secrets,
+        accounts: Accounts::default(),
+        lacking,
+        is_simulated: false,
+    }
 }
 
 /// Whether a run has ended. The store counts it as unfinished for as long as it has notifications to deliver.

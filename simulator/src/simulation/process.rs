@@ -63,6 +63,7 @@ impl Process {
         }
         Context {
             host: "simulation".into(),
+            is_simulated: true,
             variable: Some(|_| Some(SECRET.into())),
             secrets: secrets.iter().map(|name| (name.clone(), SECRET.into())).collect(),
             ..Context::default()

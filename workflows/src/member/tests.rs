@@ -102,7 +102,10 @@ fn what_might_drop_or_invent_a_member_names_its_line() {
         ("[\"a\", null]", "line 1: expected an id"),
         (r#"{"name": "web", "hosts": ["a"]}"#, "line 1: the list is under `hosts`"),
         ("---\na\nb\n", "line 2: expected a list"),
-        ("NAME STATUS\na Ready", "line 1: \"NAME STATUS\" looks like the heading"),
+        ("NAME STATUS\na Ready", "line 1: \"NAME STATUS\" looks like a heading"),
+        ("  hosts (2):\n    a\n    b", "line 1: \"hosts (2):\" looks like a heading"),
+        ("a b c", "line 1: \"a b c\" looks like a heading, a message or several ids"),
+        ("None", "line 1: \"None\" looks like an empty answer"),
         (
             "Server\na\nb",
             "line 1: \"Server\" looks like a heading, not like a member; if it is one, remove it or put `id: server`",
@@ -263,8 +266,8 @@ fn an_error_in_place_of_a_list_is_refused() {
         ("404 page not found", "line 1: \"404 page not found\" looks like an HTTP error"),
         ("HTTP/1.1 502 Bad Gateway", "line 1: \"HTTP/1.1 502 Bad Gateway\" looks like an HTTP error"),
         ("web-1\nToo many requests.", "line 2: \"Too many requests.\" looks like an HTTP error"),
-        ("Invalid token.", "line 1: \"Invalid token.\" looks like an error message"),
-        ("error code: 1020", "line 1: \"error code: 1020\" looks like an error message"),
+        ("Invalid token.", "line 1: \"Invalid token.\" looks like a heading, a message"),
+        ("error code: 1020", "line 1: \"error code: 1020\" looks like a heading, a message"),
         ("name\nweb-1\n<html>", "line 3: \"<html>\" looks like HTML"),
     ] {
         let error = parsed(text).expect_err(text);

@@ -45,6 +45,8 @@ pub struct Context {
     pub accounts: Accounts,
     /// What the process lacks to do the run's work, in words.
     pub lacking: Option<String>,
+    /// Whether the world is simulated. Its values are made up, so a host may be a mere number.
+    pub is_simulated: bool,
 }
 
 impl PartialEq for Context {
