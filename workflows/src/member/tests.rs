@@ -59,7 +59,7 @@ fn nothing_listed_is_an_empty_list() {
 #[test]
 fn odd_ids_stay_text() {
     for id in [
-        "a b $(touch x)",
+        "a&&$(id)",
         "-oProxyCommand=x",
         "[::1]:22",
         "fe80::",
@@ -282,7 +282,8 @@ fn a_member_may_have_a_message_or_be_named_like_an_error() {
         (r#"{"id": "a", "zone": "b", "message": "hello"}"#, 1),
         (r#"{"id": "a", "error": null, "errors": []}"#, 1),
         ("{\"id\": \"a\", \"error\": \"\"}\n{\"id\": \"b\", \"error\": \"disk\"}", 2),
-        ("gone\nlocked\n404\nerror-pages\nmail server", 5),
+        ("gone\nlocked\n404\nerror-pages", 4),
+        ("id\nmail server", 1),
     ] {
         assert_eq!(parsed(text).map(|members| members.len()), Ok(count), "{text}");
     }
