@@ -51,8 +51,8 @@ fn a_time_that_the_clocks_skip_fires_once_when_they_have_jumped() {
     for time in ["2030-03-31T00:59:59Z", "2030-03-31T01:30:00Z"] {
         restart_at(&bed, &mut server, time);
         await_plan(&bed, "2030-04-01T00:30:00Z");
+        bed.await_state("job", "succeeded");
     }
-    bed.await_state("job", "succeeded");
     bed.saw("patch job-20300331T010000Z");
 }
 
