@@ -15,7 +15,6 @@ mod queue;
 mod retry;
 #[cfg(feature = "runtime")]
 pub mod runtime;
-mod schedule;
 mod time;
 mod workflow;
 
@@ -29,11 +28,10 @@ pub use self::{
         Activity, Conclusion, Decision, Ending, IllegalEvent, Moment, Note, Refusal, Standing, Workflow,
     },
 };
-// The simulator drives a core without the runtime, and the built-in kinds schedule their steps.
+// The simulator drives a core without the runtime.
 #[doc(hidden)]
 pub use self::{
     core::{Batch, Shared},
     pilot::{Landing, Order, Pilot, Task},
     queue::{Turn, Waiter},
-    schedule::{Cycle, Dag, Node, Schedule},
 };

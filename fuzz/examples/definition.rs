@@ -7,10 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rollbook_workflows::{
-    definition::Definition,
-    load::{Files, load},
-};
+use rollbook_workflows::{definition::Definition, load::{Files, load}};
 
 const MAIN: &str = "main.yaml";
 

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use rollbook_workflows::member::{Shape, parse};
+use rollbook_workflows::members::{Shape, parse};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if rollbook_fuzz::is_vast(bytes) {

@@ -5,13 +5,7 @@
 use std::collections::BTreeMap;
 
 use rollbook_engine::Period;
-use rollbook_workflows::{
-    definition::Selector,
-    fuzzing, infrakit,
-    member::Member,
-    provisioning::aws_auth::{self, Claim},
-    template::{Condition, Template, Variables},
-};
+use rollbook_workflows::{fuzzing, kinds::{infrakit, instance_group::resources::aws_auth::{Claim, self}, sync::KeySelector}, members::Member, syntax::template::{Condition, Template, Variables}};
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -25,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 
     _ = Template::new(text).render(&variables);
     _ = Condition::new(text).holds(&variables);
-    _ = Selector::Go(text.to_owned()).key(&member, false, &params);
+    _ = KeySelector::Go(text.to_owned()).key(&member, false, &params);
     _ = serde_json::from_str(text).map(|description| infrakit::member(&description));
     _ = text.parse::<Period>();
     fuzzing::read_notations(text);

@@ -13,7 +13,7 @@ use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
     aws::Accounts,
     effect::{Channel, Errand, Outcome, Output, Work},
-    member::Member,
+    members::Member,
     run::{Context, Run, Submission},
 };
 use tokio_util::sync::CancellationToken;

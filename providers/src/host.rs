@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use rollbook_workflows::{
-    definition::ACCESS,
-    effect::{Channel, Effect, Operation, Outcome, Request, Target, Work},
-    kubernetes,
-    member::{Member, Shape},
+    effect::{Channel, Effect, Outcome, ProviderOperation, Request, Target, Work},
+    kinds::instance_group::ACCESS,
+    kubernetes::KubernetesRequest,
+    members::{Member, Shape},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -152,13 +152,13 @@ impl Sender<'_> {
         self.stop.run_until_cancelled(Box::pin(check)).await?.ok()?
     }
 
-    async fn ask(&self, asked: &kubernetes::Request, request: &Request) -> (Report, Reply) {
+    async fn ask(&self, asked: &KubernetesRequest, request: &Request) -> (Report, Reply) {
         Box::pin(self.host.kubernetes.send(asked, request.timeout, self.mask, self.stop)).await
     }
 
     async fn list(&self, request: &Request, shape: &Shape) -> Result<Vec<Member>, Report> {
         let members = if let Target::Provider(backend, operation) = &request.target
-            && let Operation::List(tags) = &**operation
+            && let ProviderOperation::List(tags) = &**operation
         {
             Box::pin(provider::list(backend, tags, self.context(request, Purpose::List))).await?
         } else if let Target::Kubernetes(asked) = &request.target {

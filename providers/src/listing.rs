@@ -1,6 +1,6 @@
 //! Turns the answer to a listing into members that hold no secret.
 
-use rollbook_workflows::member::{self, Member, Shape};
+use rollbook_workflows::members::{self, Member, Shape};
 use serde_json::Value;
 
 use crate::{
@@ -13,9 +13,9 @@ pub async fn parse(report: Report, shape: &Shape, mask: &Mask) -> Result<Vec<Mem
     let Report { output, listing, .. } = report.succeeded()?;
     let (shape, mask) = (shape.clone(), mask.clone());
     let parse = tokio::task::spawn_blocking(move || {
-        member::parse(&listing, &shape).map_err(|error| {
+        members::parse(&listing, &shape).map_err(|error| {
             // An error may quote a fragment of a secret, which the mask would no longer recognise.
-            member::parse(&mask.bytes(&listing), &shape).err().unwrap_or(error).to_string()
+            members::parse(&mask.bytes(&listing), &shape).err().unwrap_or(error).to_string()
         })
     });
     parse

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use futures_util::{StreamExt, stream};
 use rollbook_engine::Period;
 use rollbook_workflows::{
-    definition::Pass,
-    effect::{Outcome, Output, Polling, Request, Survey},
+    effect::{HealthPolls, Outcome, Output, Polling, Request},
     limits::PARALLEL_CHECKS,
+    steps::Pass,
 };
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -126,7 +126,7 @@ impl Tally {
 
 /// Reads every member's health, and again for as long as the survey waits for a recovery.
 pub async fn survey<'a, F: Future<Output = Report>>(
-    survey: &'a Survey,
+    survey: &'a HealthPolls,
     read: impl Fn(&'a Request) -> F,
     stop: &CancellationToken,
 ) -> Outcome {

@@ -1,6 +1,10 @@
 //! Walks over a definition and its children.
 
-use rollbook_workflows::definition::{Action, Body, Definition, Group, Step, Steps};
+use rollbook_workflows::{
+    definition::Definition,
+    kinds::{Body, group::Group},
+    steps::{Action, Step, Steps},
+};
 
 /// The groups of instances that a body keeps.
 pub fn groups(body: &Body) -> Vec<&Group> {

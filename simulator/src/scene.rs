@@ -2,11 +2,19 @@
 
 use rollbook_engine::{Address, Entry, Segment, Time};
 use rollbook_workflows::{
-    definition::{
-        Action, Body, Count, Definition, Group, HEALTH_STEP, InPlace, NodeGroup, OnUnknown, Provisioner,
-        Provisioning, Source, Step, Steps, TERMINATE_STEP,
+    definition::{Count, Definition},
+    kinds::{
+        Body,
+        group::Group,
+        instance_group::{Provisioner, Provisioning},
+        node_group::NodeGroup,
+        rolling_update::InPlace,
     },
+    kubernetes::TERMINATE_STEP,
+    members::Source,
+    rollout::HEALTH_STEP,
     run::{Event, Purpose, Submission},
+    steps::{Action, OnUnknown, Step, Steps},
 };
 
 /// The name under which a rollout's own steps go.

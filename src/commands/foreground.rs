@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use rollbook_engine::runtime::Conduct;
 use rollbook_storage::{RunId, RunInfo};
 use rollbook_workflows::{
-    definition::Scheduled,
+    kinds::schedule::Scheduled,
     run::{Purpose, State},
 };
 

@@ -6,7 +6,7 @@ use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Until};
 use rollbook_workflows::{
-    definition::Body,
+    kinds::Body,
     load::Naming,
     run::{Purpose, Run, State, Submission},
 };

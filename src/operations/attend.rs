@@ -8,7 +8,7 @@ use rollbook_engine::{
 };
 use rollbook_storage::{Error as StoreError, RunId, Until};
 use rollbook_workflows::{
-    definition::Body,
+    kinds::Body,
     run::{Purpose, Run, Submission},
 };
 use tokio::sync::watch;

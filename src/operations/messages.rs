@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use chrono::{DateTime, SecondsFormat};
 use rollbook_engine::Time;
 use rollbook_storage::RunId;
-use rollbook_workflows::run::{PlannedStep, State, Summary};
+use rollbook_workflows::run::{Line, PlannedStep, State, Summary};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -110,7 +110,7 @@ pub struct HistoryQuery {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct HistoryPage {
     /// The events, oldest first.
-    #[schemars(with = "Vec<rollbook_workflows::run::Line>")]
+    #[schemars(with = "Vec<Line>")]
     pub events: Vec<Value>,
     /// The `after` of the next page, if there is one.
     pub next: Option<u64>,

@@ -8,7 +8,8 @@ use std::{
 };
 
 use rollbook_workflows::{
-    definition::{Body, Definition},
+    definition::Definition,
+    kinds::Body,
     limits::LISTING_BYTES,
     load::{self, Files, Naming},
     run::{self, Purpose, Selection, Submission},

@@ -8,7 +8,7 @@ use rollbook_engine::{
     runtime::{self, Delivery, Reader},
 };
 use rollbook_storage::{RunId, RunInfo};
-use rollbook_workflows::run::{Memo, RollbackPlan, Run, Signal, State, Summary, Target, Verb};
+use rollbook_workflows::run::{Memo, RollbackPlan, Run, Signal, SignalTarget, State, Summary, Verb};
 
 use super::{Book, Order, RollbackQuery, Steered, real_folder};
 use crate::error::Error;
@@ -68,7 +68,7 @@ impl Book {
             return Ok(steered);
         }
         let reader = self.read(&info.id).await?;
-        let target = Target { waits: Vec::from_iter(wait), member, step, all };
+        let target = SignalTarget { waits: Vec::from_iter(wait), member, step, all };
         let signal = match action {
             Action::Resume => return Ok(steered(self.resume(info, reader, folder, by).await?)),
             Action::Pause => Signal::Pause,

@@ -19,7 +19,7 @@ use prometheus_client::{
 use rollbook_engine::{Address, Core, Entry, Intent, Role, Time, Workflow, runtime};
 use rollbook_storage::{Query, RunId, RunInfo};
 use rollbook_workflows::{
-    definition::Body,
+    kinds::Body,
     run::{Event, Run, State},
 };
 

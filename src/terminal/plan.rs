@@ -1,7 +1,10 @@
 //! What a run, or a rollback, would do.
 
-use rollbook_workflows::run::{
-    InstanceGroupPlan, NodeGroupPlan, Plan, PlannedGroup, PlannedRollout, PlannedStep, RollbackPlan, SyncPlan,
+use rollbook_workflows::{
+    kinds::{
+        group::PlannedGroup, instance_group::InstanceGroupPlan, node_group::NodeGroupPlan, sync::SyncPlan,
+    },
+    run::{Plan, PlannedRollout, PlannedStep, RollbackPlan},
 };
 
 use super::{columns, harmless, lines, section};

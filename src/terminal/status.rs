@@ -2,8 +2,9 @@
 
 use chrono::Local;
 use rollbook_engine::{Period, Time};
-use rollbook_workflows::run::{
-    InstanceGroupStatus, MemberStatus, NodeGroupStatus, Progress, Retreat, State, Status, StepStatus, Summary,
+use rollbook_workflows::{
+    kinds::{instance_group::InstanceGroupStatus, node_group::NodeGroupStatus},
+    run::{MemberStatus, Progress, Retreat, State, Status, StepStatus, Summary},
 };
 
 use super::{columns, harmless, lines, section};

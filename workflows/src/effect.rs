@@ -10,10 +10,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     aws::Accounts,
-    definition::{Allocation, Backend, Call, Command, Flavor, Goal, Pass, Tags},
+    definition::Command,
+    kinds::{
+        group::{Allocation, Goal},
+        instance_group::resources::AwsRequest,
+    },
+    kubernetes::KubernetesRequest,
     limits::OUTPUT_BYTES,
-    member::{Member, Shape},
-    submission::Submission,
+    members::{Member, Shape},
+    provider::{Backend, Flavor, Tags},
+    run::Submission,
+    steps::{Call, Pass},
 };
 
 /// What one open intent asks for.
@@ -97,7 +104,7 @@ pub enum Work {
     /// Reads a list of members, which is `Listed` or `Failed`.
     List(Request, Shape),
     /// Reads the health of members, which is `Surveyed`.
-    Survey(Survey),
+    Survey(HealthPolls),
     /// Nothing: the outcome is known already, as when a template does not render.
     Settled(Outcome),
 }
@@ -152,11 +159,11 @@ pub enum Target {
     /// A TCP connection to `host:port`.
     Tcp(String),
     /// A provider. Its commands and relative paths start from the effect's folder.
-    Provider(Box<Backend>, Box<Operation>),
+    Provider(Box<Backend>, Box<ProviderOperation>),
     /// A Kubernetes cluster.
-    Kubernetes(Box<crate::kubernetes::Request>),
+    Kubernetes(Box<KubernetesRequest>),
     /// The account and the cluster of an `InstanceGroup`.
-    Provisioning(Box<crate::provisioning::Request>),
+    Provisioning(Box<AwsRequest>),
     /// Has an InfraKit flavor drain this member.
     FlavorDrain(Box<Flavor>, Member),
     /// Asks an InfraKit flavor about this member. Only "healthy" is a success.
@@ -195,8 +202,10 @@ impl Target {
             Self::Local { command, .. } => command.mentions(variable),
             Self::Ssh { script, .. } => script.contains(variable),
             Self::Provider(backend, operation) => match (&**backend, &**operation) {
-                (Backend::Commands { create, .. }, Operation::Create(_)) => create.mentions(variable),
-                (Backend::Commands { destroy, .. }, Operation::Destroy { .. }) => destroy.mentions(variable),
+                (Backend::Commands { create, .. }, ProviderOperation::Create(_)) => create.mentions(variable),
+                (Backend::Commands { destroy, .. }, ProviderOperation::Destroy { .. }) => {
+                    destroy.mentions(variable)
+                }
                 _ => false,
             },
             _ => false,
@@ -206,7 +215,7 @@ impl Target {
 
 /// What a provider is asked to do.
 #[derive(Clone)]
-pub enum Operation {
+pub enum ProviderOperation {
     /// Checks a goal before anything is made from it. It is a [`Work::Read`].
     Validate(Goal),
     /// Lists its members, each with a `tags` field if it keeps tags. It is a [`Work::List`].
@@ -265,7 +274,7 @@ pub struct Polling {
 
 /// One look at the health of many members.
 #[derive(Clone)]
-pub struct Survey {
+pub struct HealthPolls {
     /// A poll for each member, by id, or why it has none and so cannot count as healthy.
     pub polls: Vec<(String, Result<Request, String>)>,
     /// If set, looks again after each such pause, and only reports once one of the members is healthy.

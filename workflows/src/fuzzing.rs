@@ -1,11 +1,11 @@
 //! The private parsers that the targets in `fuzz/` could not otherwise give any text.
 
-use crate::{deckhouse, infrakit, instance_manager::selector::Selector};
+use crate::kinds::{infrakit::duration, instance_group::rules::Selector, node_group};
 
 /// Reads a text as a quantity, a version, a Go duration and a selector.
 pub fn read_notations(text: &str) {
-    _ = deckhouse::standby::thousandths(text);
-    _ = deckhouse::parse_version(text);
-    _ = infrakit::duration::nanoseconds(text).map(infrakit::duration::positive);
+    _ = node_group::thousandths(text);
+    _ = node_group::parse_version(text);
+    _ = duration::nanoseconds(text).map(duration::positive);
     _ = Selector::parse(text).map(|selector| selector.matches(&|_| Some("1")));
 }

@@ -3,26 +3,24 @@
 //! This crate is the inside of the `rollbook` program, and any release may change any item. The library is
 //! `rollbook-engine`.
 
+#[macro_use]
+mod header;
+
 pub mod aws;
-mod deckhouse;
 pub mod definition;
 pub mod effect;
-mod enrollment;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
-pub mod infrakit;
-pub mod instance_manager;
+pub mod kinds;
 pub mod kubernetes;
 pub mod limits;
 pub mod load;
-pub mod member;
-mod memo;
+pub mod members;
 #[cfg(test)]
 mod properties;
-pub mod provisioning;
+pub mod provider;
+mod reconcile;
+pub mod rollout;
 pub mod run;
-mod source;
-mod submission;
-pub mod template;
-pub mod window;
-mod yaml;
+pub mod steps;
+pub mod syntax;

@@ -11,13 +11,17 @@ use proptest::{
 use serde_json::{Value, json};
 
 use crate::{
-    deckhouse::standby::thousandths,
-    infrakit,
+    kinds::{
+        infrakit::{duration, template},
+        node_group::thousandths,
+    },
     load::tests::{MAIN, load_all},
-    member::{self, Member, Shape},
-    source::Source,
-    template::{Template, Variables},
-    yaml,
+    members::{self, Member, Shape},
+    syntax::{
+        source::SourceText,
+        template::{Template, Variables},
+        yaml,
+    },
 };
 
 const DEFINITIONS: [&str; 7] = [
@@ -82,7 +86,7 @@ fn every_format(fleet: &BTreeMap<String, String>) -> Vec<String> {
 }
 
 fn ids(bytes: &[u8]) -> Option<Vec<String>> {
-    Some(member::parse(bytes, &Shape::default()).ok()?.into_iter().map(|member| member.id).collect())
+    Some(members::parse(bytes, &Shape::default()).ok()?.into_iter().map(|member| member.id).collect())
 }
 
 fn json_value() -> impl Strategy<Value = Value> {
@@ -128,7 +132,7 @@ proptest! {
         };
         let rows: String = fleet.iter().map(|(id, note)| row(id, &format!("\"{}\"", note.replace('"', "\"\"")))).collect();
         let text = format!("{top}{}{rows}", row(heading, "Note")).replace('|', separator);
-        let members = member::parse(&saving.bytes(&text), &Shape::default()).unwrap();
+        let members = members::parse(&saving.bytes(&text), &Shape::default()).unwrap();
         let note = |member: &Member| (member.id.clone(), member.text("note").unwrap().into_owned());
         prop_assert_eq!(members.iter().map(note).collect::<BTreeMap<_, _>>(), fleet);
     }
@@ -151,7 +155,7 @@ proptest! {
 
     #[test]
     fn the_yaml_reader_reads_json_as_json_does(value in json_value(), saving in Saving::any()) {
-        let (source, decoded) = Source::decode(0, &saving.bytes(&format!("{:#}\n", json!([value]))), usize::MAX);
+        let (source, decoded) = SourceText::decode(0, &saving.bytes(&format!("{:#}\n", json!([value]))), usize::MAX);
         decoded.unwrap();
         prop_assert_eq!(yaml::parse(&source, &source.text).unwrap()[0].read::<Value>().unwrap(), json!([value]));
     }
@@ -182,14 +186,14 @@ proptest! {
         text in jumble("{{·}}·.ID·.Tags.a·.Nothing· ·|·\"a\"·if ·end·(·)·$·printf ·1"),
     ) {
         let member = Member { id: "a".into(), fields: BTreeMap::new() };
-        let rendered = infrakit::template::render(&text, &member);
-        prop_assert!(infrakit::template::check(&text).is_ok() || rendered.is_err());
+        let rendered = template::render(&text, &member);
+        prop_assert!(template::check(&text).is_ok() || rendered.is_err());
     }
 
     #[test]
     fn durations_and_quantities_add_up(hours in 0..9999_i64, seconds in 0..9999_i64, amount in 0..1_000_000_u64) {
         let nanoseconds = (hours * 3600 + seconds) * 1_000_000_000 + 500_000_000;
-        prop_assert_eq!(infrakit::duration::nanoseconds(&format!("{hours}h{seconds}.5s")), Ok(nanoseconds));
+        prop_assert_eq!(duration::nanoseconds(&format!("{hours}h{seconds}.5s")), Ok(nanoseconds));
         for (unit, scale) in [("m", 1), ("", 1000), ("k", 1_000_000), ("Mi", 1000 << 20)] {
             prop_assert_eq!(thousandths(&format!("{amount}{unit}")), Some(amount * scale));
         }

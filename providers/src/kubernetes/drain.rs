@@ -1,9 +1,6 @@
 //! Empties a node by evictions alone: no pod is deleted, and no finalizer removed.
 
-use rollbook_workflows::{
-    definition::DrainPolicy,
-    kubernetes::{NAME_TAKEN, Node},
-};
+use rollbook_workflows::kubernetes::{DrainPolicy, NAME_TAKEN, NodeRef};
 use serde_json::{Value, json};
 
 use super::{
@@ -52,7 +49,7 @@ fn summary(obstacles: &[String]) -> String {
 /// Evicts what can be evicted now. While pods remain, that is a passing fault which says why they do.
 pub async fn round(
     cluster: &Cluster,
-    node: &Node,
+    node: &NodeRef,
     policy: &DrainPolicy,
     log: &mut Vec<String>,
 ) -> Answer<()> {
@@ -155,7 +152,7 @@ pub async fn blockers(cluster: &Cluster, names: &[String], policy: &DrainPolicy)
     for name in names {
         let from = all.partition_point(|pod| host(pod) < name.as_str());
         let tenants = &all[from..all.partition_point(|pod| host(pod) <= name.as_str())];
-        match nodes::look(cluster, &Node { name: name.clone(), uid: None }, is_unreachable).await? {
+        match nodes::look(cluster, &NodeRef { name: name.clone(), uid: None }, is_unreachable).await? {
             None => continue,
             Some(true) if policy.skip_unreachable => continue,
             Some(true) if !tenants.is_empty() => lines.push(unreachable(name)),

@@ -3,8 +3,8 @@
 use std::{env, fs};
 
 use kube::config::Kubeconfig;
-use rollbook_workflows::provisioning::{
-    Cluster as Reported,
+use rollbook_workflows::kinds::instance_group::resources::{
+    self,
     aws_auth::{self, Claim, NAME, NAMESPACE},
 };
 use serde_json::json;
@@ -20,7 +20,7 @@ const POD_AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.cr
 /// Why the cluster that requests would go to is not the one that EKS reports, if it is not. Nothing is contacted.
 ///
 /// It is that cluster if it has the same endpoint or certificate authority, or is named by its ARN.
-pub fn unreached(context: Option<&str>, reported: &Reported) -> Result<Option<String>, String> {
+pub fn unreached(context: Option<&str>, reported: &resources::Cluster) -> Result<Option<String>, String> {
     let none = || Ok(Some("there is no kubeconfig".to_owned()));
     let is_authority = |base64: &str| {
         !reported.certificate.is_empty()

@@ -17,8 +17,8 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use rollbook_engine::{Period, Retry};
 use rollbook_workflows::{
     effect::Output,
-    kubernetes::{Operation, Request},
-    member::Member,
+    kubernetes::{KubernetesOperation, KubernetesRequest},
+    members::Member,
 };
 use serde_json::Value;
 use tokio::{
@@ -71,7 +71,7 @@ impl Kubernetes {
     /// The reply is not yet masked, and is `Nothing` unless the report is of a success.
     pub async fn send(
         &self,
-        request: &Request,
+        request: &KubernetesRequest,
         limit: Period,
         mask: &Mask,
         stop: &CancellationToken,
@@ -93,7 +93,7 @@ impl Kubernetes {
 
     async fn persist(
         &self,
-        request: &Request,
+        request: &KubernetesRequest,
         log: &mut Vec<String>,
         last: &mut Option<Fault>,
     ) -> Answer<Reply> {
@@ -119,7 +119,7 @@ impl Kubernetes {
     }
 
     /// Says so if the request would go to another cluster than the one that it names.
-    pub async fn mismatch(&self, request: &Request) -> Option<String> {
+    pub async fn mismatch(&self, request: &KubernetesRequest) -> Option<String> {
         mismatch(request, &*self.connect(request).await.ok()?)
     }
 
@@ -128,11 +128,11 @@ impl Kubernetes {
         cache::lock(&self.clusters).remove(&context.map(str::to_owned));
     }
 
-    fn slot(&self, request: &Request) -> Slot {
+    fn slot(&self, request: &KubernetesRequest) -> Slot {
         cache::lock(&self.clusters).entry(request.context.clone()).or_default().clone()
     }
 
-    async fn connect(&self, request: &Request) -> Answer<Arc<Cluster>> {
+    async fn connect(&self, request: &KubernetesRequest) -> Answer<Arc<Cluster>> {
         let slot = self.slot(request);
         let mut slot = slot.lock().await;
         let cluster = match slot.take() {
@@ -146,7 +146,7 @@ impl Kubernetes {
         Ok(cluster)
     }
 
-    async fn attempt(&self, request: &Request, log: &mut Vec<String>) -> Answer<Reply> {
+    async fn attempt(&self, request: &KubernetesRequest, log: &mut Vec<String>) -> Answer<Reply> {
         let cluster = self.connect(request).await?;
         if let Some(error) = mismatch(request, &cluster) {
             return Err(Fault::last(error));
@@ -160,55 +160,63 @@ impl Kubernetes {
     }
 }
 
-fn mismatch(request: &Request, Cluster { uid, .. }: &Cluster) -> Option<String> {
+fn mismatch(request: &KubernetesRequest, Cluster { uid, .. }: &Cluster) -> Option<String> {
     let recorded = request.cluster.as_ref().filter(|recorded| *recorded != uid)?;
     Some(format!("the kubeconfig leads to another cluster: its kube-system is {uid}, and not {recorded}"))
 }
 
-async fn operate(cluster: &Cluster, operation: &Operation, log: &mut Vec<String>) -> Answer<Reply> {
+async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut Vec<String>) -> Answer<Reply> {
     match operation {
-        Operation::Nodes(selector) => return nodes::list(cluster, selector).await.map(Reply::Members),
-        Operation::Objects { resource, selector } => {
+        KubernetesOperation::Nodes(selector) => {
+            return nodes::list(cluster, selector).await.map(Reply::Members);
+        }
+        KubernetesOperation::Objects { resource, selector } => {
             let objects = cluster.watched(resource, selector, |all| all.values().cloned().collect()).await?;
             return Ok(Reply::Objects(cluster.uid.clone(), objects));
         }
-        Operation::Get(resource, name) => {
+        KubernetesOperation::Get(resource, name) => {
             return Ok(Reply::Objects(
                 cluster.uid.clone(),
                 Vec::from_iter(cluster.api.get(resource, name).await?),
             ));
         }
-        Operation::MapRole(claim) => eks::map_role(cluster, claim).await?,
-        Operation::InService { node, owner } => nodes::in_service(cluster, node, Some(owner)).await?,
-        Operation::Ready(node) => nodes::in_service(cluster, node, None).await?,
-        Operation::Replaced { node, selector, known, wanted } => {
+        KubernetesOperation::MapRole(claim) => eks::map_role(cluster, claim).await?,
+        KubernetesOperation::InService { node, owner } => {
+            nodes::in_service(cluster, node, Some(owner)).await?
+        }
+        KubernetesOperation::Ready(node) => nodes::in_service(cluster, node, None).await?,
+        KubernetesOperation::Replaced { node, selector, known, wanted } => {
             nodes::replaced(cluster, node, selector, known, *wanted).await?;
         }
-        Operation::Cordon { node, owner, may_be_absent } => {
+        KubernetesOperation::Cordon { node, owner, may_be_absent } => {
             log.push(nodes::cordon(cluster, node, owner, *may_be_absent).await?)
         }
-        Operation::Uncordon { node, is_doomed: true, .. } => {
+        KubernetesOperation::Uncordon { node, is_doomed: true, .. } => {
             log.push(format!("node {} stays cordoned, because its instance is terminated", node.name))
         }
-        Operation::Uncordon { node, owner, .. } => log.push(nodes::uncordon(cluster, node, owner).await?),
-        Operation::Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
-        Operation::Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),
-        Operation::Patch { resource, name, subresource, patch } => {
+        KubernetesOperation::Uncordon { node, owner, .. } => {
+            log.push(nodes::uncordon(cluster, node, owner).await?)
+        }
+        KubernetesOperation::Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
+        KubernetesOperation::Blockers(names, policy) => {
+            log.extend(drain::blockers(cluster, names, policy).await?)
+        }
+        KubernetesOperation::Patch { resource, name, subresource, patch } => {
             cluster.patch(resource, name, *subresource, patch).await?;
         }
-        Operation::Apply(resource, object) => {
+        KubernetesOperation::Apply(resource, object) => {
             let name = object::name(object);
             cluster.write(resource, name, cluster.api.apply(resource, name, object)).await?;
         }
-        Operation::Delete(resource, name) => {
+        KubernetesOperation::Delete(resource, name) => {
             cluster.write(resource, name, cluster.api.delete(resource, name)).await?;
         }
     }
     Ok(Reply::Nothing)
 }
 
-fn is_change(operation: &Operation) -> bool {
-    use Operation::{Blockers, Get, InService, Nodes, Objects, Ready, Replaced};
+fn is_change(operation: &KubernetesOperation) -> bool {
+    use KubernetesOperation::{Blockers, Get, InService, Nodes, Objects, Ready, Replaced};
     !matches!(
         operation,
         Nodes(_) | Get(..) | Objects { .. } | InService { .. } | Ready(_) | Replaced { .. } | Blockers(..)
@@ -223,9 +231,9 @@ fn failure(fault: Fault) -> End {
     End::Failed { code: fault.code().map(i32::from), error: fault.error }
 }
 
-fn overdue(operation: &Operation, limit: Period, last: Option<Fault>) -> End {
+fn overdue(operation: &KubernetesOperation, limit: Period, last: Option<Fault>) -> End {
     let last = last.unwrap_or_else(|| Fault::new(Kind::Unanswered, "no answer from the cluster"));
-    if let Operation::Drain(node, _) = operation {
+    if let KubernetesOperation::Drain(node, _) = operation {
         return End::failed(format!("node {} is not empty after {limit}: {}", node.name, last.error));
     }
     let error = format!("timed out after {limit}: {}", last.error);

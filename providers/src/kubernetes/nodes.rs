@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_workflows::{
-    kubernetes::{Node, Resource},
-    member::Member,
+    kubernetes::{NodeRef, Resource},
+    members::Member,
 };
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ fn nodes() -> Resource {
     resource("v1", "nodes", None)
 }
 
-pub fn is_same(node: &Node, object: &Value) -> bool {
+pub fn is_same(node: &NodeRef, object: &Value) -> bool {
     node.uid.as_ref().is_none_or(|wanted| wanted == uid(object))
 }
 
@@ -39,12 +39,12 @@ pub async fn named(cluster: &Cluster, name: &str) -> Answer<Option<Value>> {
 }
 
 /// The node as it is now, unless it is gone or another has its name.
-async fn fetch(cluster: &Cluster, node: &Node) -> Answer<Option<Value>> {
+async fn fetch(cluster: &Cluster, node: &NodeRef) -> Answer<Option<Value>> {
     Ok(named(cluster, &node.name).await?.filter(|object| is_same(node, object)))
 }
 
 /// Like [`fetch`], but from the watched list.
-pub async fn look<T>(cluster: &Cluster, node: &Node, look: impl FnOnce(&Value) -> T) -> Answer<Option<T>> {
+pub async fn look<T>(cluster: &Cluster, node: &NodeRef, look: impl FnOnce(&Value) -> T) -> Answer<Option<T>> {
     let key = (String::new(), node.name.clone());
     cluster.watched(&nodes(), "", |all| all.get(&key).filter(|object| is_same(node, object)).map(look)).await
 }
@@ -77,7 +77,7 @@ fn member(node: &Value, cluster: &str, own: &str) -> Member {
 }
 
 /// Without an owner, anyone's cordon is passed over.
-pub async fn in_service(cluster: &Cluster, node: &Node, owner: Option<&str>) -> Answer<()> {
+pub async fn in_service(cluster: &Cluster, node: &NodeRef, owner: Option<&str>) -> Answer<()> {
     let flaw = look(cluster, node, |object| match readiness(object) {
         "True" if is_cordoned(object) && owner.is_some_and(|owner| !is_owned(object, owner)) => {
             Some("is cordoned, and not by this run")
@@ -94,7 +94,7 @@ pub async fn in_service(cluster: &Cluster, node: &Node, owner: Option<&str>) -> 
 
 pub async fn replaced(
     cluster: &Cluster,
-    node: &Node,
+    node: &NodeRef,
     selector: &str,
     known: &BTreeSet<String>,
     wanted: usize,
@@ -115,7 +115,7 @@ pub async fn replaced(
 }
 
 /// Gives what to print.
-pub async fn cordon(cluster: &Cluster, node: &Node, owner: &str, may_be_absent: bool) -> Answer<String> {
+pub async fn cordon(cluster: &Cluster, node: &NodeRef, owner: &str, may_be_absent: bool) -> Answer<String> {
     match fetch(cluster, node).await? {
         None if may_be_absent => unchanged(cluster, node, "is not there").await,
         None => Err(Fault::last(format!("node {} is gone", node.name))),
@@ -126,7 +126,7 @@ pub async fn cordon(cluster: &Cluster, node: &Node, owner: &str, may_be_absent: 
 }
 
 /// Gives what to print.
-pub async fn uncordon(cluster: &Cluster, node: &Node, owner: &str) -> Answer<String> {
+pub async fn uncordon(cluster: &Cluster, node: &NodeRef, owner: &str) -> Answer<String> {
     match fetch(cluster, node).await? {
         None => unchanged(cluster, node, "is gone").await,
         Some(object) if is_owned(&object, owner) => mark(cluster, &object, None).await,
@@ -138,7 +138,7 @@ pub async fn uncordon(cluster: &Cluster, node: &Node, owner: &str) -> Answer<Str
 }
 
 /// Counts as a write all the same, since an earlier attempt may have been one.
-async fn unchanged(cluster: &Cluster, node: &Node, remark: &str) -> Answer<String> {
+async fn unchanged(cluster: &Cluster, node: &NodeRef, remark: &str) -> Answer<String> {
     cluster.write(&nodes(), &node.name, async { Ok(()) }).await?;
     Ok(if remark.is_empty() { String::new() } else { format!("node {} {remark}", node.name) })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use rollbook_workflows::definition::DrainPolicy;
+use rollbook_workflows::kubernetes::DrainPolicy;
 use serde::Deserialize;
 use serde_json::Value;
 

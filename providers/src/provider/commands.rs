@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use rollbook_workflows::{
-    definition::{Command, Tags},
+    definition::Command,
     effect::Output,
     limits::VARIABLE_BYTES,
-    member::{Member, Shape},
+    members::{Member, Shape},
+    provider::Tags,
 };
 use serde_json::{Value, json};
 

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use rollbook_workflows::{
     aws::Access,
-    definition::Tags,
     effect::{Effect, Output, Request},
-    member::{Member, variable_name},
+    members::{Member, variable_name},
+    provider::Tags,
 };
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use data_encoding::BASE64;
 use rollbook_workflows::{
     aws::{self, Launch, STATE_FILTER},
-    definition::Tags,
     effect::Output,
-    member::Member,
+    members::Member,
+    provider::Tags,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};

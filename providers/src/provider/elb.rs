@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use rollbook_workflows::{aws, definition::Tags, effect::Output, member::Member};
+use rollbook_workflows::{aws, effect::Output, members::Member, provider::Tags};
 use serde_json::{Value, json};
 
 use super::contract::{self, Blueprint, Context, Provider};

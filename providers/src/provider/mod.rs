@@ -9,9 +9,9 @@ mod infrakit;
 mod process;
 
 use rollbook_workflows::{
-    definition::{Backend, Flavor, Tags},
-    effect::{Creation, Operation, Output},
-    member::Member,
+    effect::{Creation, Output, ProviderOperation},
+    members::Member,
+    provider::{Backend, Flavor, Tags},
 };
 
 use self::{
@@ -53,20 +53,26 @@ pub async fn list(backend: &Backend, tags: &Tags, context: Context<'_>) -> Answe
 }
 
 /// Carries out any operation but a listing.
-pub async fn operate(backend: &Backend, operation: &Operation, context: Context<'_>) -> Report {
+pub async fn operate(backend: &Backend, operation: &ProviderOperation, context: Context<'_>) -> Report {
     let work = async {
         let provider = open(backend, context)?;
         match operation {
-            Operation::Validate(goal) => {
+            ProviderOperation::Validate(goal) => {
                 if let Some(flavor) = &goal.flavor {
                     Flavors::find(flavor, context).await?.validate(&goal.allocation).await?;
                 }
                 provider.validate(&goal.spec).await.map(|()| Output::default())
             }
-            Operation::List(_) => Err(End::failed("a provider's listing can only be read as members").into()),
-            Operation::Create(creation) => provider.create(&prepare(creation, context).await?).await,
-            Operation::Destroy { member, is_replaced } => provider.destroy(member, *is_replaced).await,
-            Operation::Label { id, tags } => provider.label(id, tags).await.map(|()| Output::default()),
+            ProviderOperation::List(_) => {
+                Err(End::failed("a provider's listing can only be read as members").into())
+            }
+            ProviderOperation::Create(creation) => provider.create(&prepare(creation, context).await?).await,
+            ProviderOperation::Destroy { member, is_replaced } => {
+                provider.destroy(member, *is_replaced).await
+            }
+            ProviderOperation::Label { id, tags } => {
+                provider.label(id, tags).await.map(|()| Output::default())
+            }
         }
     };
     work.await.map_or_else(|report| report, |output| End::Done.with(output))

@@ -8,7 +8,7 @@ use rollbook_workflows::{
     definition::Command,
     effect::{Effect, Outcome, Request, Target, Work},
     limits::{LISTING_BYTES, OUTPUT_BYTES},
-    member::Shape,
+    members::Shape,
 };
 
 use crate::bed::*;

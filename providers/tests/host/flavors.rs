@@ -7,8 +7,10 @@ use std::{
 
 use rollbook_engine::Period;
 use rollbook_workflows::{
-    definition::{Allocation, Flavor, Pass},
-    effect::{Creation, Outcome, Polling, Request, Survey, Target, Work},
+    effect::{Creation, HealthPolls, Outcome, Polling, Request, Target, Work},
+    kinds::group::Allocation,
+    provider::Flavor,
+    steps::Pass,
 };
 use serde_json::{Value, json};
 
@@ -146,6 +148,6 @@ async fn gates_and_surveys_take_only_healthy_for_good() {
     assert_eq!(server.calls().len(), 4);
 
     let polls = ["late", "lost"].map(|id| (id.to_owned(), Ok(poll(id)))).into();
-    let outcome = bed.perform(Work::Survey(Survey { polls, until_recovery: None })).await;
+    let outcome = bed.perform(Work::Survey(HealthPolls { polls, until_recovery: None })).await;
     assert_eq!(outcome, Outcome::Surveyed(tags(&[("lost", "who?")])));
 }

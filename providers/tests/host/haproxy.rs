@@ -15,9 +15,9 @@ use std::{
 
 use futures_util::future::join_all;
 use rollbook_workflows::{
-    definition::{Backend, Tags},
-    effect::{Creation, Operation, Outcome},
-    member::Member,
+    effect::{Creation, Outcome, ProviderOperation},
+    members::Member,
+    provider::{Backend, Tags},
 };
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -202,8 +202,8 @@ fn web(options: &str) -> Backend {
     backend("admin", "web", options)
 }
 
-fn entry(id: &str, address: &str) -> Operation {
-    Operation::Create(Creation {
+fn entry(id: &str, address: &str) -> ProviderOperation {
+    ProviderOperation::Create(Creation {
         member: Some(member(id, json!({}))),
         ..creation("k", json!({"address": address}))
     })
@@ -369,7 +369,7 @@ async fn nothing_smuggles_in_a_second_command() {
             (web(""), entry("b", &with(&address))),
             (web(""), destruction(&with("b"))),
             (web(&with("check")), entry("b", &address)),
-            (backend("admin", &with("web"), ""), Operation::List(Tags::new())),
+            (backend("admin", &with("web"), ""), ProviderOperation::List(Tags::new())),
         ] {
             assert_failed(&balancer.bed.ask(&backend, operation).await, "");
             assert_eq!(balancer.list().await, [up("a", &a)]);
@@ -381,7 +381,7 @@ async fn what_haproxy_does_not_know_or_allow_is_a_failure() {
     let (balancer, a) = (Balancer::start("").await, App::start("a").await);
     let create = || entry("a", &a.address.to_string());
     for (backend, operation, cause) in [
-        (backend("admin", "api", ""), Operation::List(Tags::new()), "Can't find backend"),
+        (backend("admin", "api", ""), ProviderOperation::List(Tags::new()), "Can't find backend"),
         (backend("admin", "api", ""), destruction("a"), "Can't find backend"),
         (backend("absent", "web", ""), create(), "cannot connect to HAProxy at absent"),
         (backend("user", "web", ""), create(), "Permission denied"),

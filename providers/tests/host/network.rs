@@ -7,7 +7,7 @@ use std::{
 
 use rollbook_workflows::{
     effect::{Outcome, Request, Target, Work},
-    member::Shape,
+    members::Shape,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

@@ -3,10 +3,10 @@
 use std::fs;
 
 use rollbook_workflows::{
-    definition::{Allocation, Backend, Flavor, Tags},
-    effect::{Creation, Operation, Outcome, Target, Work},
-    infrakit,
-    member::Shape,
+    effect::{Creation, Outcome, ProviderOperation, Target, Work},
+    kinds::{group::Allocation, infrakit},
+    members::Shape,
+    provider::{Backend, Flavor, Tags},
 };
 use serde_json::{Value, json};
 
@@ -49,12 +49,12 @@ pub fn recorded_creation() -> Creation {
     }
 }
 
-fn ore() -> Operation {
-    Operation::List(tags(&[("infrakit.group", "ore")]))
+fn ore() -> ProviderOperation {
+    ProviderOperation::List(tags(&[("infrakit.group", "ore")]))
 }
 
-fn provision() -> Operation {
-    Operation::Create(creation("k", json!({})))
+fn provision() -> ProviderOperation {
+    ProviderOperation::Create(creation("k", json!({})))
 }
 
 async fn an_instance_lives_its_life_by_the_recorded_requests() {
@@ -67,17 +67,17 @@ async fn an_instance_lives_its_life_by_the_recorded_requests() {
         done("")
     );
     assert_eq!(listed(bed.ask(&file, ore()).await), []);
-    let id = created(bed.ask(&file, Operation::Create(recorded_creation())).await);
+    let id = created(bed.ask(&file, ProviderOperation::Create(recorded_creation())).await);
     let [member] = listed(bed.ask(&file, ore()).await).try_into().unwrap();
     assert_eq!(member.id, id);
     assert_eq!(infrakit::description(&member), recorded("describe with properties").1["Descriptions"][0]);
 
-    let label = Operation::Label { id, tags: tags(&[("infrakit.config.hash", "abc")]) };
+    let label = ProviderOperation::Label { id, tags: tags(&[("infrakit.config.hash", "abc")]) };
     assert_eq!(bed.ask(&file, label).await, done(""));
     for target in [Target::FlavorHealth, Target::FlavorDrain] {
         assert_eq!(bed.send(request(target(Box::new(recorded_flavor()), member.clone()))).await, done(""));
     }
-    let destroy = Operation::Destroy { member, is_replaced: true };
+    let destroy = ProviderOperation::Destroy { member, is_replaced: true };
     assert_eq!(bed.ask(&file, destroy.clone()).await, done(""));
     assert_failed(&bed.ask(&file, destroy).await, "no such file or directory");
     assert_eq!(vanilla.calls().len(), 4);
@@ -160,12 +160,12 @@ async fn absent_properties_are_null_and_our_tags_survive_the_flavor() {
     let flavored = |name| Some((flavor(name, Value::Null), "ore".into(), Allocation::Size(1)));
 
     let bare = Creation { tags: Tags::new(), flavor: flavored(VANILLA), ..creation("k", Value::Null) };
-    created(bed.ask(&plugin(FILE), Operation::Create(bare)).await);
+    created(bed.ask(&plugin(FILE), ProviderOperation::Create(bare)).await);
     assert_eq!(file.calls()[0]["params"]["Spec"], recorded("prepare with null properties").1["Spec"]);
 
     let named =
         Creation { logical_id: Some("a".into()), flavor: flavored("greedy"), ..creation("k", Value::Null) };
-    created(bed.ask(&plugin(FILE), Operation::Create(named)).await);
+    created(bed.ask(&plugin(FILE), ProviderOperation::Create(named)).await);
     let tags = json!({"role": "db", "rollbook.group": "web", "rollbook.key": "k"});
     assert_eq!(
         file.calls()[1]["params"]["Spec"],
@@ -177,7 +177,10 @@ async fn a_prepare_without_an_answer_has_failed_and_provisions_nothing() {
     let bed = Bed::new();
     let file = Server::replaying(FILE).on_socket(&bed, FILE);
     Server::answering(VANILLA, |_| Reply::HangUp).on_socket(&bed, VANILLA);
-    assert_failed(&bed.ask(&plugin(FILE), Operation::Create(recorded_creation())).await, "Flavor.Prepare");
+    assert_failed(
+        &bed.ask(&plugin(FILE), ProviderOperation::Create(recorded_creation())).await,
+        "Flavor.Prepare",
+    );
     assert!(file.calls().is_empty());
 }
 

@@ -5,9 +5,10 @@ use std::{collections::BTreeSet, fs, time::Duration};
 use futures_util::future::join_all;
 use rollbook_engine::Period;
 use rollbook_workflows::{
-    definition::{Backend, Command},
-    effect::{Creation, Operation, Request},
-    member::Member,
+    definition::Command,
+    effect::{Creation, ProviderOperation, Request},
+    members::Member,
+    provider::Backend,
 };
 use rustix::process::{Pid, getsid};
 use serde_json::{Value, json};
@@ -37,7 +38,7 @@ fn process(text: &str) -> Backend {
 }
 
 pub fn start(text: &str, key: &str) -> Request {
-    operation(&process(text), Operation::Create(creation(key, json!({}))))
+    operation(&process(text), ProviderOperation::Create(creation(key, json!({}))))
 }
 
 fn pid(member: &Member) -> Pid {
@@ -59,7 +60,7 @@ async fn a_process_gets_its_variables_and_is_listed_with_its_fields() {
         echo "$$ $PORT $MEMBER_ID $SPEC_APP_VERSION $SPEC_LIMITS $SPEC $PARAM_A $TOKEN" > seen; await never"#;
     let spec = json!({"app-version": "v2", "limits": [1]});
     let creation = Creation { logical_id: Some("first".into()), ..creation("abc", spec.clone()) };
-    let mut request = operation(&process(text), Operation::Create(creation.clone()));
+    let mut request = operation(&process(text), ProviderOperation::Create(creation.clone()));
     request.env = tags(&[("PARAM_A", "a"), ("MEMBER_ID", "a source's")]);
     assert_eq!(bed.send(request).await, done("web-ba7816"));
 
@@ -82,7 +83,7 @@ async fn a_listing_has_only_those_with_the_tags() {
     assert_eq!(all(&bed).await, []);
     let id = created(bed.send(start(IDLE, "a")).await);
     created(bed.send(start(IDLE, "b")).await);
-    let having = async |pairs| listed(bed.ask(&process(IDLE), Operation::List(tags(pairs))).await);
+    let having = async |pairs| listed(bed.ask(&process(IDLE), ProviderOperation::List(tags(pairs))).await);
     assert_eq!(having(&[("rollbook.group", "web")]).await.len(), 2);
     let found = having(&[("rollbook.group", "web"), ("rollbook.key", "a")]).await;
     assert_eq!(found.iter().map(|member| &member.id).collect::<Vec<_>>(), [&id]);
@@ -161,14 +162,14 @@ async fn a_damaged_record_fails_the_listing() {
     let bed = Bed::new();
     let name = format!("processes/{}.json", created(bed.send(start(IDLE, "k")).await));
     fs::write(bed.path(&name), "{").unwrap();
-    assert_failed(&bed.ask(&process(IDLE), Operation::List(tags(&[]))).await, &name);
+    assert_failed(&bed.ask(&process(IDLE), ProviderOperation::List(tags(&[]))).await, &name);
 }
 
 async fn a_program_that_cannot_start_is_a_failure_and_leaves_no_record() {
     let bed = Bed::new();
     let missing =
         Backend::Process { command: Command::Arguments(vec!["./nope".into()]), grace: Period::seconds(1) };
-    let create = |spec| Operation::Create(creation("k", spec));
+    let create = |spec| ProviderOperation::Create(creation("k", spec));
     assert_failed(&bed.ask(&missing, create(json!({}))).await, "cannot start `./nope`");
     assert_failed(&bed.ask(&process(IDLE), create(json!({"a": "\0"}))).await, "SPEC_A holds a NUL");
     assert_failed(&bed.ask(&process(IDLE), create(json!({"a-b": 1, "a_b": 2}))).await, "both be SPEC_A_B");

@@ -1,15 +1,16 @@
 //! Requests to providers and flavors.
 
 use rollbook_workflows::{
-    definition::{Allocation, Backend, Flavor, Goal, Tags},
-    effect::{Creation, Operation, Outcome, Request, Target, Work},
-    member::{Member, Shape},
+    effect::{Creation, Outcome, ProviderOperation, Request, Target, Work},
+    kinds::group::{Allocation, Goal},
+    members::{Member, Shape},
+    provider::{Backend, Flavor, Tags},
 };
 use serde_json::{Value, json};
 
 use crate::bed::*;
 
-pub fn operation(backend: &Backend, operation: Operation) -> Request {
+pub fn operation(backend: &Backend, operation: ProviderOperation) -> Request {
     request(Target::Provider(Box::new(backend.clone()), Box::new(operation)))
 }
 
@@ -30,12 +31,12 @@ pub fn creation(key: &str, spec: Value) -> Creation {
     Creation { key: key.into(), spec, tags, logical_id: None, member: None, flavor: None }
 }
 
-pub fn destruction(id: &str) -> Operation {
-    Operation::Destroy { member: member(id, json!({})), is_replaced: false }
+pub fn destruction(id: &str) -> ProviderOperation {
+    ProviderOperation::Destroy { member: member(id, json!({})), is_replaced: false }
 }
 
-pub fn validation(spec: Value, flavor: Option<Flavor>, allocation: Allocation) -> Operation {
-    Operation::Validate(Goal { allocation, spec, flavor, hash: String::new() })
+pub fn validation(spec: Value, flavor: Option<Flavor>, allocation: Allocation) -> ProviderOperation {
+    ProviderOperation::Validate(Goal { allocation, spec, flavor, hash: String::new() })
 }
 
 #[track_caller]
@@ -62,10 +63,10 @@ impl Bed {
     pub fn work(&self, request: Request) -> Work {
         let request = self.confined(request);
         match &request.target {
-            Target::Provider(_, operation) if matches!(**operation, Operation::List(_)) => {
+            Target::Provider(_, operation) if matches!(**operation, ProviderOperation::List(_)) => {
                 Work::List(request, Shape::default())
             }
-            Target::Provider(_, operation) if matches!(**operation, Operation::Validate(_)) => {
+            Target::Provider(_, operation) if matches!(**operation, ProviderOperation::Validate(_)) => {
                 Work::Read(request)
             }
             Target::FlavorHealth(..) => Work::Read(request),
@@ -77,11 +78,11 @@ impl Bed {
         self.perform(self.work(request)).await
     }
 
-    pub async fn ask(&self, backend: &Backend, what: Operation) -> Outcome {
+    pub async fn ask(&self, backend: &Backend, what: ProviderOperation) -> Outcome {
         self.send(operation(backend, what)).await
     }
 
     pub async fn list(&self, backend: &Backend) -> Vec<Member> {
-        listed(self.ask(backend, Operation::List(Tags::new())).await)
+        listed(self.ask(backend, ProviderOperation::List(Tags::new())).await)
     }
 }

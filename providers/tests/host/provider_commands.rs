@@ -1,9 +1,11 @@
 //! The `commands` provider.
 
 use rollbook_workflows::{
-    definition::{Allocation, Backend, Command, Tags},
-    effect::{Creation, Operation, Request},
-    member::Shape,
+    definition::Command,
+    effect::{Creation, ProviderOperation, Request},
+    kinds::group::Allocation,
+    members::Shape,
+    provider::{Backend, Tags},
 };
 use serde_json::{Value, json};
 
@@ -28,12 +30,15 @@ pub fn commands(text: &str) -> Backend {
 }
 
 pub fn create_by(text: &str) -> Request {
-    operation(&commands(text), Operation::Create(creation("k", json!({}))))
+    operation(&commands(text), ProviderOperation::Create(creation("k", json!({}))))
 }
 
 /// What a create command reads.
 pub async fn input_of(bed: &Bed, creation: Creation) -> Value {
-    assert_eq!(bed.ask(&commands("cat > input; echo i-1"), Operation::Create(creation)).await, done("i-1\n"));
+    assert_eq!(
+        bed.ask(&commands("cat > input; echo i-1"), ProviderOperation::Create(creation)).await,
+        done("i-1\n")
+    );
     serde_json::from_str(&bed.read("input")).unwrap()
 }
 
@@ -70,7 +75,7 @@ async fn a_listing_is_read_in_its_shape_and_masked() {
 
 async fn a_listing_that_fails_is_not_empty() {
     let bed = Bed::new();
-    let list = |text| operation(&commands(text), Operation::List(Tags::new()));
+    let list = |text| operation(&commands(text), ProviderOperation::List(Tags::new()));
     assert_eq!(bed.send(list("echo '[]'; exit 3")).await, exited(3, printed("[]\n", "")));
     assert_failed(&bed.send(list("echo '[{'")).await, "line");
     assert_failed(&bed.send(within("200ms", list("await never"))).await, "timed out");
@@ -110,6 +115,6 @@ async fn a_timeout_is_unknown_to_the_next_engine_with_or_without_the_keeper() {
 }
 
 async fn labels_are_refused() {
-    let label = Operation::Label { id: "a".into(), tags: tags(&[("x", "y")]) };
+    let label = ProviderOperation::Label { id: "a".into(), tags: tags(&[("x", "y")]) };
     assert_failed(&Bed::new().ask(&commands("true"), label).await, "cannot change the tags of `a`");
 }

@@ -10,9 +10,9 @@ use std::{
 
 use rollbook_engine::{Entry, Time};
 use rollbook_workflows::{
-    definition::DESTROY_STEP,
     effect::{Request, Target},
-    kubernetes::Operation,
+    kinds::group::DESTROY_STEP,
+    kubernetes::KubernetesOperation,
     run::{Event, Line, Status},
 };
 
@@ -208,7 +208,9 @@ impl Judge {
             self.watches_of(scene.run).for_each(|watch| watch.clear(member));
         }
         let Target::Kubernetes(asked) = &request.target else { return };
-        if let Operation::Patch { name, .. } | Operation::Delete(_, name) = &asked.operation {
+        if let KubernetesOperation::Patch { name, .. } | KubernetesOperation::Delete(_, name) =
+            &asked.operation
+        {
             let hold = (scene.run, DISRUPTION.to_owned(), Some(name.clone()));
             if disrupted_node(&asked.operation).is_some() {
                 self.take(scene, name, DISRUPTION, world, now);

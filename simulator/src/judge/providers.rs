@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_engine::Time;
 use rollbook_workflows::{
-    definition::{Dialect, KEY_TAG, Sync},
-    effect::{Creation, Operation, Request, Target},
-    member::Member,
+    effect::{Creation, ProviderOperation, Request, Target},
+    kinds::sync::Sync,
+    members::Member,
+    provider::{Dialect, KEY_TAG},
 };
 
 use super::{Check, Judge};
@@ -31,7 +32,7 @@ pub struct Removals {
 pub fn disturbs(scene: &Scene, request: &Request) -> bool {
     match &request.target {
         Target::Provider(_, operation) => {
-            matches!(**operation, Operation::Destroy { .. })
+            matches!(**operation, ProviderOperation::Destroy { .. })
                 && scene.role != Role::Withdrawal
                 && scene.fleet.as_ref().is_some_and(|fleet| fleet.group.is_some())
         }
@@ -49,15 +50,15 @@ impl Judge {
         &mut self,
         scene: &Scene,
         account: &Account,
-        operation: &Operation,
+        operation: &ProviderOperation,
         world: &World,
         now: Time,
     ) {
         match (operation, &account.sync) {
-            (Operation::Create(creation), _) if account.twin(creation).is_some() => {}
-            (Operation::Create(creation), Some(sync)) => self.enroll(scene, account, sync, creation),
-            (Operation::Create(creation), None) => self.create(scene, creation, world),
-            (Operation::Destroy { member, .. }, Some(sync)) => {
+            (ProviderOperation::Create(creation), _) if account.twin(creation).is_some() => {}
+            (ProviderOperation::Create(creation), Some(sync)) => self.enroll(scene, account, sync, creation),
+            (ProviderOperation::Create(creation), None) => self.create(scene, creation, world),
+            (ProviderOperation::Destroy { member, .. }, Some(sync)) => {
                 let Some(entry) = account.existing().find(|entry| entry.id == member.id) else { return };
                 self.remove(scene, account, sync, entry);
                 if let Some(member) = scene.member.as_ref().filter(|_| scene.role == Role::Withdrawal) {

@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, io, path::Path};
 
 use rollbook_workflows::{
-    definition::{Body, Definition, Source},
+    definition::Definition,
+    kinds::Body,
     load::{Files, load},
-    member::Member,
-    template,
+    members::{Member, Source},
+    syntax::template,
 };
 use serde_json::{Value, json};
 

@@ -10,8 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_engine::{Address, Period, Segment, Standing, Time};
 use rollbook_workflows::{
-    definition::{Definition, HEALTH_STEP},
-    run::{Event, Line, Signal, Target, Verb, Wait},
+    definition::Definition,
+    rollout::HEALTH_STEP,
+    run::{Event, Line, Signal, SignalTarget, State, Verb, Wait},
 };
 
 pub use self::findings::*;
@@ -67,7 +68,7 @@ fn is_approval(signal: &Signal) -> bool {
 }
 
 fn go_past(wait: &Wait) -> Option<Signal> {
-    let target = Target { step: Some(wait.step.clone()?), all: true, ..Target::default() };
+    let target = SignalTarget { step: Some(wait.step.clone()?), all: true, ..SignalTarget::default() };
     Some(Signal::Answer { verb: Verb::Skip, target })
 }
 
@@ -174,9 +175,12 @@ impl Rehearsal {
             self.problems.extend(status.waits.into_iter().map(|wait| wait.reason));
         }
         self.problems.extend(status.cause);
-        self.problems.extend(status.members.into_iter().find_map(|member| {
-            (member.state == rollbook_workflows::run::State::Failed).then_some(member.note?)
-        }));
+        self.problems.extend(
+            status
+                .members
+                .into_iter()
+                .find_map(|member| (member.state == State::Failed).then_some(member.note?)),
+        );
     }
 }
 

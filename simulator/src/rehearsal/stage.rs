@@ -4,11 +4,17 @@ use std::collections::BTreeSet;
 
 use rollbook_engine::Time;
 use rollbook_workflows::{
-    definition::{
-        Allocation, Body, Budget, Count, Definition, Group, HEALTH_STEP, Provisioner, Selector, Source, Steps,
+    definition::{Count, Definition},
+    kinds::{
+        Body,
+        group::{Allocation, Group},
+        instance_group::Provisioner,
+        sync::KeySelector,
     },
-    member::Member,
+    members::{Member, Source},
+    rollout::{Budget, HEALTH_STEP},
     run::{Purpose, Selection, Submission},
+    steps::Steps,
 };
 
 use super::{
@@ -83,9 +89,9 @@ fn simplify(definition: &mut Definition, assumptions: &mut BTreeSet<String>) {
     if let Body::Sync(sync) = &mut definition.body {
         assumptions
             .insert(format!("The target of sync {} starts empty, and every member has a key.", sync.name));
-        sync.key = Selector::Id;
-        if sync.entry_key != Selector::Id {
-            sync.entry_key = Selector::Tag(sync.dialect.source_tag().into());
+        sync.key = KeySelector::Id;
+        if sync.entry_key != KeySelector::Id {
+            sync.entry_key = KeySelector::Tag(sync.dialect.source_tag().into());
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeSet};
 
 use rollbook_engine::Entry;
-use rollbook_workflows::run::{Event, Line, Signal, Target, Verb, Wait};
+use rollbook_workflows::run::{Event, Line, Signal, SignalTarget, Verb, Wait};
 
 use super::{
     Aftermath, Casting, Doubt, Person, Place, RUN, Rehearsal, Storms, go_past, has_arrived, has_stopped,
@@ -76,7 +76,7 @@ impl Troubles<'_> {
                 return Some(signal);
             }
             asked.get_or_insert_with(|| wait.clone());
-            let target = Target { waits: vec![wait.id.clone()], ..Target::default() };
+            let target = SignalTarget { waits: vec![wait.id.clone()], ..SignalTarget::default() };
             is_approval(&signal).then_some(Signal::Answer { verb: Verb::Reject, target })
         };
         let seen = Cell::new(0);

@@ -2,8 +2,8 @@
 
 use rollbook_engine::Period;
 use rollbook_workflows::{
-    effect::{Channel, Operation, Outcome, Output, Request, Target},
-    kubernetes,
+    effect::{Channel, Outcome, Output, ProviderOperation, Request, Target},
+    kubernetes::KubernetesOperation,
 };
 
 use super::{Blow, Happening, RunNumber, Simulation};
@@ -101,10 +101,10 @@ impl Simulation {
     fn duration(&mut self, Call { scene, request, .. }: &Call) -> Period {
         let assumed = match &request.target {
             Target::Provider(_, operation) => match &**operation {
-                Operation::Create(creation) if creation.member.is_none() => BOOT,
+                ProviderOperation::Create(creation) if creation.member.is_none() => BOOT,
                 _ => COMMAND,
             },
-            Target::Kubernetes(asked) if !matches!(asked.operation, kubernetes::Operation::Drain(..)) => READ,
+            Target::Kubernetes(asked) if !matches!(asked.operation, KubernetesOperation::Drain(..)) => READ,
             _ if scene.role == Role::Reboot => BOOT,
             _ => COMMAND,
         };

@@ -1,15 +1,15 @@
 //! A person who looks after the runs, and knows of them only what `status` says.
 
 use rollbook_engine::{Standing, Workflow};
-use rollbook_workflows::run::{Signal, Target, Verb, Wait};
+use rollbook_workflows::run::{Signal, SignalTarget, Verb, Wait};
 
 use super::{RunNumber, Simulation};
 use crate::{timings::BOOT, world::Luck};
 
 /// The signal that a wait's own advice stands for, if it is one.
 pub fn remedy(wait: &Wait) -> Option<Signal> {
-    let target = Target { waits: vec![wait.id.clone()], all: true, ..Target::default() };
-    let of_member = Target { member: wait.member.clone(), all: true, ..Target::default() };
+    let target = SignalTarget { waits: vec![wait.id.clone()], all: true, ..SignalTarget::default() };
+    let of_member = SignalTarget { member: wait.member.clone(), all: true, ..SignalTarget::default() };
     Some(match wait.fix.strip_prefix("rollbook ")?.split(' ').next()? {
         "approve" => Signal::Answer { verb: Verb::Approve, target },
         "reject" => Signal::Answer { verb: Verb::Reject, target },

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
-    definition::Pass,
-    effect::{Errand, Operation, Outcome, Output, Polling, Request, Survey, Target, Work},
+    effect::{Errand, HealthPolls, Outcome, Output, Polling, ProviderOperation, Request, Target, Work},
     limits::PARALLEL_CHECKS,
-    member::Member,
+    members::Member,
+    steps::Pass,
 };
 
 use super::{
@@ -54,7 +54,7 @@ impl Simulation {
         let result = match errand {
             Errand::One(effect) => match &effect.work {
                 Work::Gate(gate) => self.poll_gate(scene, gate, *began, good, *is_doomed),
-                Work::Survey(survey @ Survey { until_recovery: Some(pause), .. }) => {
+                Work::Survey(survey @ HealthPolls { until_recovery: Some(pause), .. }) => {
                     match self.survey(survey) {
                         bad if !bad.is_empty() && bad.len() == survey.polls.len() => {
                             Err(now + self.stretched(*pause, *began))
@@ -179,7 +179,7 @@ impl Simulation {
 
     fn list(&mut self, request: &Request) -> Outcome {
         if let Target::Provider(backend, operation) = &request.target
-            && let Operation::List(tags) = &**operation
+            && let ProviderOperation::List(tags) = &**operation
         {
             let (listed, lags) = self.world.list(backend, tags, self.now());
             if lags {
@@ -218,7 +218,7 @@ impl Simulation {
     }
 
     /// The members whose poll is bad.
-    fn survey(&mut self, survey: &Survey) -> BTreeMap<String, String> {
+    fn survey(&mut self, survey: &HealthPolls) -> BTreeMap<String, String> {
         let cause = |(id, poll): &(String, Result<Request, String>)| match poll
             .as_ref()
             .map(|it| self.poll(it, id, false))

@@ -2,9 +2,9 @@
 
 use rollbook_engine::{Standing, Time};
 use rollbook_workflows::{
-    definition::{Body, Overlap},
     effect::Outcome,
-    member::Member,
+    kinds::{Body, schedule::Overlap},
+    members::Member,
     run::Submission,
 };
 

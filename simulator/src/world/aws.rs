@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use rollbook_engine::Time;
 use rollbook_workflows::{
     effect::Outcome,
-    member::Member,
-    provisioning::{
-        Capacity, Change, FoundGroup, FoundTemplate, Instance, Names, Operation, Request, ScalingGroup,
-        Standard, Survey, Template, launch,
+    kinds::instance_group::resources::{
+        AwsOperation, AwsRequest, Capacity, FoundGroup, FoundTemplate, Instance, LaunchTemplate, Names,
+        ResourceChange, ScalingGroup, Standard, Survey, launch,
     },
+    members::Member,
 };
 use serde_json::{Value, json};
 
@@ -47,12 +47,12 @@ impl Estate {
         survey
     }
 
-    fn set_template(&mut self, name: &str, wanted: &Template) {
+    fn set_template(&mut self, name: &str, wanted: &LaunchTemplate) {
         let mut marks = self.found.template.own.take().map(|(_, it)| it.marks).unwrap_or_default();
         let highest = marks.keys().max().copied().unwrap_or(0);
         let number = marks.iter().find(|(_, mark)| **mark == wanted.mark).map_or(highest + 1, |(it, _)| *it);
         marks.insert(number, wanted.mark.clone());
-        let default = Template { numbers: Some((number, highest.max(number))), ..wanted.clone() };
+        let default = LaunchTemplate { numbers: Some((number, highest.max(number))), ..wanted.clone() };
         self.found.template.own = Some((name.into(), FoundTemplate { id: "lt-1".into(), default, marks }));
     }
 
@@ -65,33 +65,39 @@ impl Estate {
             new.settings.clone();
     }
 
-    fn change(&mut self, name: &str, change: &Change) {
+    fn change(&mut self, name: &str, change: &ResourceChange) {
         let Survey { role, profile, mapped, template, group, managed, .. } = &mut self.found;
         match (change, &mut group.own) {
-            (Change::Role(shift), _) => {
+            (ResourceChange::Role(shift), _) => {
                 role.own = shift.to.as_ref().map(|_| role.own.take().unwrap_or((name.into(), Names::new())))
             }
-            (Change::Policies(shift), _) => role.own.iter_mut().for_each(|(_, it)| it.clone_from(&shift.to)),
-            (Change::Profile(shift), _) => profile.own = shift.to.clone().map(|roles| (name.into(), roles)),
-            (Change::Mapping(shift), _) => {
+            (ResourceChange::Policies(shift), _) => {
+                role.own.iter_mut().for_each(|(_, it)| it.clone_from(&shift.to))
+            }
+            (ResourceChange::Profile(shift), _) => {
+                profile.own = shift.to.clone().map(|roles| (name.into(), roles))
+            }
+            (ResourceChange::Mapping(shift), _) => {
                 for names in [&mut mapped.present, &mut mapped.claimed, &mut mapped.own] {
                     names.remove(name);
                     names.extend(shift.to.as_ref().map(|_| name.to_owned()));
                 }
             }
-            (Change::Template(shift), _) => match &shift.to {
+            (ResourceChange::Template(shift), _) => match &shift.to {
                 Some(wanted) => self.set_template(name, wanted),
                 None => template.own = None,
             },
-            (Change::Group(shift), own) => match &shift.to {
+            (ResourceChange::Group(shift), own) => match &shift.to {
                 Some(settings) => self.set_group(name, settings),
                 None => *own = None,
             },
-            (Change::Processes(shift), Some((_, group))) => group.processes.clone_from(&shift.to),
-            (Change::Metrics(shift), Some((_, group))) => group.metrics.clone_from(&shift.to),
-            (Change::Hooks(shift), Some((_, group))) => group.hooks.clone_from(&shift.to),
-            (Change::WarmPool(shift), Some((_, group))) => group.warm_pool = shift.to,
-            (Change::Managed(_, shift), _) => managed.own = shift.to.clone().map(|it| (name.into(), it)),
+            (ResourceChange::Processes(shift), Some((_, group))) => group.processes.clone_from(&shift.to),
+            (ResourceChange::Metrics(shift), Some((_, group))) => group.metrics.clone_from(&shift.to),
+            (ResourceChange::Hooks(shift), Some((_, group))) => group.hooks.clone_from(&shift.to),
+            (ResourceChange::WarmPool(shift), Some((_, group))) => group.warm_pool = shift.to,
+            (ResourceChange::Managed(_, shift), _) => {
+                managed.own = shift.to.clone().map(|it| (name.into(), it))
+            }
             _ => {}
         }
     }
@@ -112,19 +118,19 @@ impl World {
         )
     }
 
-    pub(super) fn provision(&mut self, request: &Request, luck: Luck, now: Time) -> Outcome {
+    pub(super) fn provision(&mut self, request: &AwsRequest, luck: Luck, now: Time) -> Outcome {
         let owner = request.site.owner.to_string();
         let mut estate = self.estates.remove(&owner).unwrap_or_default();
         let verdict = |result: Result<(), String>| result.map_or_else(Outcome::failed, |()| printed(""));
         let instance = request.instance.as_deref().unwrap_or_default();
         let outcome = match &request.operation {
-            Operation::Survey(_) => printed(json!(estate.survey()).to_string()),
-            Operation::Change(name, change) => {
+            AwsOperation::Survey(_) => printed(json!(estate.survey()).to_string()),
+            AwsOperation::Change(name, change) => {
                 estate.change(name, change);
                 self.scale(&mut estate, now);
                 printed("")
             }
-            Operation::Terminate(_) => {
+            AwsOperation::Terminate(_) => {
                 if estate.instances.remove(instance).is_some() {
                     let launch = estate.launch();
                     estate
@@ -133,17 +139,17 @@ impl World {
                 }
                 printed("")
             }
-            Operation::Instances(standard) => Outcome::Listed(members(
+            AwsOperation::Instances(standard) => Outcome::Listed(members(
                 self.capacity(&estate, now).members(&estate.outdated(Some(standard))),
             )),
-            Operation::Room(standard, budget) => {
+            AwsOperation::Room(standard, budget) => {
                 verdict(self.capacity(&estate, now).has_room(&estate.outdated(Some(standard)), *budget))
             }
-            Operation::Health(_) => {
+            AwsOperation::Health(_) => {
                 verdict(self.capacity(&estate, now).health(instance, request.replacement.as_ref()))
             }
-            Operation::Ready(_) => verdict(self.capacity(&estate, now).is_ready()),
-            Operation::Active(..) => printed(""),
+            AwsOperation::Ready(_) => verdict(self.capacity(&estate, now).is_ready()),
+            AwsOperation::Active(..) => printed(""),
         };
         self.estates.insert(owner, estate);
         outcome

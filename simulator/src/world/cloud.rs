@@ -4,9 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
-    definition::{Allocation, Backend, Group, KEY_TAG, Provider, Selector, Sync, Tags},
     effect::Creation,
-    member::Member,
+    kinds::{
+        group::{Allocation, Group},
+        sync::{KeySelector, Sync},
+    },
+    members::Member,
+    provider::{Backend, KEY_TAG, Provider, Tags},
 };
 use serde_json::json;
 
@@ -38,7 +42,7 @@ impl Account {
 
     /// Whether an entry has its member's id, and so cannot be there twice.
     fn is_keyed(&self) -> bool {
-        self.sync.as_ref().is_some_and(|sync| sync.entry_key == Selector::Id)
+        self.sync.as_ref().is_some_and(|sync| sync.entry_key == KeySelector::Id)
     }
 
     /// What a create would come to without making anything.

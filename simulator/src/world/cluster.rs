@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
     effect::{Outcome, Output},
-    kubernetes::{self, Operation, Resource},
-    member::Member,
+    kubernetes::{KubernetesOperation, NodeRef, Resource},
+    members::Member,
 };
 use serde_json::{Value, json};
 
@@ -115,7 +115,7 @@ impl Cluster {
         self.nodes.get_mut(name).into_iter().for_each(|node| node.cordon(None));
     }
 
-    fn find(&self, node: &kubernetes::Node) -> Option<&Node> {
+    fn find(&self, node: &NodeRef) -> Option<&Node> {
         self.nodes
             .get(&node.name)
             .filter(|found| node.uid.as_ref().is_none_or(|uid| uid == found.text("uid")))
@@ -123,8 +123,8 @@ impl Cluster {
 }
 
 /// The node that a patch takes out of service, if it does.
-pub fn disrupted_node(operation: &Operation) -> Option<&str> {
-    let Operation::Patch { name, patch, .. } = operation else { return None };
+pub fn disrupted_node(operation: &KubernetesOperation) -> Option<&str> {
+    let KubernetesOperation::Patch { name, patch, .. } = operation else { return None };
     let permits = patch["metadata"]["annotations"][PERMITTED].is_string();
     (permits || patch["spec"]["unschedulable"] == true).then_some(name)
 }
@@ -159,24 +159,24 @@ impl World {
         self.cluster.nodes.get(name).map(|node| self.member(node))
     }
 
-    pub(super) fn operate(&mut self, operation: &Operation, luck: Luck, now: Time) -> Outcome {
+    pub(super) fn operate(&mut self, operation: &KubernetesOperation, luck: Luck, now: Time) -> Outcome {
         let verdict = |name: &str, flaw: Option<&str>| {
             flaw.map_or(printed(""), |flaw| Outcome::failed(format!("node {name}: {flaw}")))
         };
         match operation {
-            Operation::Nodes(_) => {
+            KubernetesOperation::Nodes(_) => {
                 Outcome::Listed(self.cluster.nodes.values().map(|it| self.member(it)).collect())
             }
-            Operation::Objects { resource, selector } => {
+            KubernetesOperation::Objects { resource, selector } => {
                 Outcome::Objects(UID.into(), self.objects(resource, selector, now))
             }
-            Operation::Ready(node) => verdict(&node.name, self.flaw(&node.name, now)),
-            Operation::InService { node, owner } => {
+            KubernetesOperation::Ready(node) => verdict(&node.name, self.flaw(&node.name, now)),
+            KubernetesOperation::InService { node, owner } => {
                 let is_anothers = |it: &Node| it.is_cordoned() && it.cordoned_by.as_ref() != Some(owner);
                 let cordon = self.cluster.find(node).is_some_and(is_anothers).then_some("it is cordoned");
                 verdict(&node.name, self.flaw(&node.name, now).or(cordon))
             }
-            Operation::Replaced { node, known, wanted, .. } => {
+            KubernetesOperation::Replaced { node, known, wanted, .. } => {
                 let has_come = |(name, new): &(&String, &Node)| {
                     !known.contains(new.text("uid")) && self.flaw(name, now).is_none() && !new.is_cordoned()
                 };
@@ -184,7 +184,7 @@ impl World {
                     && self.cluster.nodes.iter().filter(has_come).count() >= *wanted;
                 verdict(&node.name, (!is_replaced).then_some("it has no replacement yet"))
             }
-            Operation::Cordon { node, owner, may_be_absent } => {
+            KubernetesOperation::Cordon { node, owner, may_be_absent } => {
                 if !may_be_absent && self.is_gone(&node.name) {
                     return verdict(&node.name, Some("it is gone"));
                 }
@@ -192,21 +192,21 @@ impl World {
                 open.into_iter().for_each(|found| found.cordon(Some(owner)));
                 printed("")
             }
-            Operation::Uncordon { node, owner, is_doomed: false } => {
+            KubernetesOperation::Uncordon { node, owner, is_doomed: false } => {
                 if self.cluster.find(node).is_some_and(|found| found.cordoned_by.as_ref() == Some(owner)) {
                     self.cluster.uncordon(&node.name);
                 }
                 printed("")
             }
-            Operation::Patch { resource, name, patch, .. } if resource.plural == NODES => {
+            KubernetesOperation::Patch { resource, name, patch, .. } if resource.plural == NODES => {
                 self.patch_node(name, patch, luck, now)
             }
-            Operation::Apply(resource, object) => {
+            KubernetesOperation::Apply(resource, object) => {
                 let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
                 self.cluster.objects.insert((resource.plural.clone(), name), object.clone());
                 printed("")
             }
-            Operation::Delete(resource, name) => {
+            KubernetesOperation::Delete(resource, name) => {
                 self.cluster.nodes.retain(|node, _| resource.plural != NODES || node != name);
                 self.cluster.objects.remove(&(resource.plural.clone(), name.clone()));
                 printed("")

@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
-    definition::Body,
-    effect::{Operation, Outcome, Output, Request, Target},
-    member::Member,
+    effect::{Outcome, Output, ProviderOperation, Request, Target},
+    kinds::Body,
+    members::Member,
     run::{Purpose, Submission},
 };
 use serde_json::Value;
@@ -195,8 +195,10 @@ impl World {
         match &request.target {
             Target::Provider(backend, operation) if scene.role != Role::Terminate => {
                 return match &**operation {
-                    Operation::Create(creation) => printed(self.create(scene, backend, creation, luck, now)),
-                    Operation::Destroy { member, .. } => {
+                    ProviderOperation::Create(creation) => {
+                        printed(self.create(scene, backend, creation, luck, now))
+                    }
+                    ProviderOperation::Destroy { member, .. } => {
                         self.destroy(&member.id, Some(backend), luck.lag, now);
                         printed("")
                     }

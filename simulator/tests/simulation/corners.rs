@@ -2,7 +2,7 @@
 
 use rollbook_engine::Period;
 use rollbook_simulator::{Faults, Simulation, remedy};
-use rollbook_workflows::run::{Line, Purpose, Signal, State, Target, Verb};
+use rollbook_workflows::run::{Line, Purpose, Signal, SignalTarget, State, Verb};
 
 use crate::{
     medium::Encoded,
@@ -133,7 +133,7 @@ fn a_hold_that_is_released_during_a_rollback_is_taken_again_before_the_next_undo
     script.fail_changes();
     script.until("undo_failed");
     script.calm();
-    script.signal(Signal::Release { target: Target::default(), forget: false });
+    script.signal(Signal::Release { target: SignalTarget::default(), forget: false });
     script.until("release_succeeded");
     script.ends(State::RolledBack);
 }
@@ -167,7 +167,7 @@ fn a_return_that_could_ask_nobody_names_two_ways_out_and_both_bring_the_member_b
         assert!(error.contains("answer in a run of sync dns first, or forget the hold"), "{error}");
         let release = |script: &mut Script| {
             script.run = rollout;
-            script.signal(Signal::Release { target: Target::default(), forget });
+            script.signal(Signal::Release { target: SignalTarget::default(), forget });
             assert_eq!(script.ends(State::Cancelled), [""; 0]);
         };
         if forget {
@@ -243,7 +243,7 @@ fn removals_that_are_approved_after_a_rejection_leave_the_sync_in_step() {
     script.until("in step");
     script.simulation.world.inventory.truncate(2);
     script.until("a brake holds");
-    script.signal(Signal::Answer { verb: Verb::Reject, target: Target::default() });
+    script.signal(Signal::Answer { verb: Verb::Reject, target: SignalTarget::default() });
     script.until("sync_rejected");
     script.simulation.look_again();
     assert!(script.simulation.attend(WORK, &mut remedy, &|it| it.is_at_rest(0)));

@@ -4,9 +4,10 @@ use std::{cell::RefCell, collections::HashMap, io, path::Path};
 
 use rollbook_simulator::{Dice, World};
 use rollbook_workflows::{
-    definition::{Body, Definition},
+    definition::Definition,
+    kinds::Body,
     load::{Files, load},
-    member::Member,
+    members::Member,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

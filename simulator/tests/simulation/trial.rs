@@ -9,8 +9,10 @@ use std::{
 use rollbook_engine::{Period, Time};
 use rollbook_simulator::{Check, Dice, Faults, RunNumber, Simulation, Violation, remedy};
 use rollbook_workflows::{
-    definition::{Body, Definition, Group, Source},
-    run::{Line, Purpose, Selection, Signal, State, Submission, Target, Verb, Wait},
+    definition::Definition,
+    kinds::{Body, group::Group},
+    members::Source,
+    run::{Line, Purpose, Selection, Signal, SignalTarget, State, Submission, Verb, Wait},
 };
 
 use crate::{
@@ -194,7 +196,7 @@ impl Trial {
     /// Sends any signal at all, and most often one that the run asks for.
     fn meddle(&mut self, run: RunNumber) {
         let (status, dice) = (self.simulation.status(run), &mut self.dice);
-        let (wait, all) = (dice.pick(&status.waits), Target { all: true, ..Target::default() });
+        let (wait, all) = (dice.pick(&status.waits), SignalTarget { all: true, ..SignalTarget::default() });
         let answer = |verb, target| Signal::Answer { verb, target };
         let (name, signal) = match dice.below(24) {
             8.. if let Some(signal) = wait.and_then(remedy) => ("remedy", signal),
@@ -207,11 +209,11 @@ impl Trial {
                 4 => ("reject", answer(Verb::Reject, all)),
                 5 => {
                     let member = dice.pick(&status.members).map(|member| member.id.clone());
-                    ("skip a member", answer(Verb::Skip, Target { member, ..Target::default() }))
+                    ("skip a member", answer(Verb::Skip, SignalTarget { member, ..SignalTarget::default() }))
                 }
                 6 => (
                     "skip a step",
-                    answer(Verb::Skip, Target { step: wait.and_then(|it| it.step.clone()), ..all }),
+                    answer(Verb::Skip, SignalTarget { step: wait.and_then(|it| it.step.clone()), ..all }),
                 ),
                 _ => ("retry", answer(Verb::Retry, all)),
             },
@@ -237,9 +239,9 @@ impl Trial {
             if *tried > 1 && is_in_anothers_way.iter().any(|words| wait.reason.contains(words)) {
                 return Some(Signal::Cancel { gently: false });
             }
-            let target = Target { member: wait.member.clone(), ..Target::default() };
+            let target = SignalTarget { member: wait.member.clone(), ..SignalTarget::default() };
             if *tried > 1 && wait.reason.contains("or forget the hold") {
-                return Some(Signal::Release { target: Target { all: true, ..target }, forget: true });
+                return Some(Signal::Release { target: SignalTarget { all: true, ..target }, forget: true });
             }
             let is_hopeless =
                 may_give_up && *tried > 2 && wait.member.is_some() && wait.fix.contains("retry");
@@ -278,7 +280,7 @@ impl Trial {
         for run in self.simulation.runs() {
             // A hold of a child may only be released once those of its parent have been.
             for _ in 0..2 {
-                let target = Target { all: true, ..Target::default() };
+                let target = SignalTarget { all: true, ..SignalTarget::default() };
                 self.simulation.signal(run, Signal::Release { target, forget: false });
                 self.attend("a release does not end", &|it| it.has_ended(run))?;
             }

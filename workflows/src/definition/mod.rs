@@ -4,35 +4,19 @@
 
 mod command;
 mod count;
-mod group;
-mod kubernetes;
-mod node_group;
 mod notify;
-pub(crate) mod operation;
-mod provider;
-mod provisioning;
 mod reach;
-mod rolling;
-mod schedule;
-mod step;
-mod sync;
 
 use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use command::*;
-pub use count::*;
-pub use group::*;
-pub use kubernetes::*;
-pub use node_group::*;
-pub use notify::*;
-pub use provider::*;
-pub use provisioning::*;
-pub use rolling::*;
-pub use schedule::*;
-pub use step::*;
-pub use sync::*;
+pub(crate) use self::notify::{Notify, Occasion};
+pub use self::{command::Command, count::Count};
+use crate::kinds::{
+    Body,
+    schedule::{Schedule, Scheduled},
+};
 
 /// One document of any kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,48 +37,6 @@ pub struct Definition {
     pub notify: Vec<Notify>,
     /// What its kind adds.
     pub body: Body,
-}
-
-/// The part of a definition that differs by kind.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Body {
-    /// `kind: workflow`.
-    Workflow(Workflow),
-    /// `kind: rolling-update` with `members`.
-    InPlace(Box<InPlace>),
-    /// `kind: rolling-update` with `group`, or an InfraKit group.
-    Group(Box<Group>),
-    /// `kind: enrollment-sync`, or an InfraKit enrollment.
-    Sync(Box<Sync>),
-    /// Deckhouse's `NodeGroup`.
-    NodeGroup(Box<NodeGroup>),
-    /// instance-manager's `InstanceGroup`.
-    Provisioning(Box<Provisioning>),
-    /// The child that a `withdraw` step, or its release, runs.
-    Withdrawal(Withdrawal),
-    /// The run that starts a definition at the times of its `schedule`.
-    Schedule(Box<Scheduled>),
-}
-
-impl Body {
-    /// The definitions that its steps use.
-    pub(crate) fn children(&self) -> impl Iterator<Item = &Definition> {
-        let graphs = match self {
-            Self::Sync(_)
-            | Self::NodeGroup(_)
-            | Self::Provisioning(_)
-            | Self::Withdrawal(_)
-            | Self::Schedule(_) => Vec::new(),
-            Self::Group(group) => vec![&group.rollout.around, &group.drain],
-            Self::Workflow(workflow) => vec![&workflow.steps],
-            Self::InPlace(update) => vec![&update.rollout.around, &update.each],
-        };
-        graphs.into_iter().flat_map(|steps| steps.iter()).filter_map(|step| match &step.task.action {
-            Action::Use(child) => Some(&child.definition),
-            _ => None,
-        })
-    }
 }
 
 impl Definition {
@@ -146,13 +88,4 @@ pub enum OnFailure {
     Fail,
     /// Undo what was done.
     Rollback,
-}
-
-/// A graph of steps.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Workflow {
-    /// How many steps may run at once.
-    pub max_parallel: usize,
-    /// The steps.
-    pub steps: Steps,
 }

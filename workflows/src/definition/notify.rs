@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Call;
+use crate::steps::Call;
 
 /// One receiver of a run's notifications.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,8 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{ACCESS, Action, Backend, Body, Call, Definition, Group, Source, Steps};
-use crate::aws::Access;
+use super::Definition;
+use crate::{
+    aws::Access,
+    kinds::{Body, group::Group, instance_group::ACCESS},
+    members::Source,
+    provider::Backend,
+    steps::{Action, Call, Steps},
+};
 
 #[derive(Default)]
 struct Reach<'a>(BTreeSet<&'a Access>);

@@ -1,10 +1,10 @@
 //! Where the params of a document come from.
 
-use super::{forms::Text, scope::Place};
-use crate::source::Span;
+use super::Place;
+use crate::syntax::{forms::Text, source::Span};
 
 /// Who gives a document its params.
-pub enum Caller<'a> {
+pub enum Includer<'a> {
     /// The pairs of `--set`.
     User(&'a [(String, String)]),
     /// A step with `use`. A param has no value if that only comes as the run goes.

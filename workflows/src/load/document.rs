@@ -3,24 +3,31 @@
 use std::{collections::HashMap, path::Path};
 
 use super::{
-    call::one_of,
-    caller::Caller,
-    deckhouse,
-    forms::{Several, Short, Text},
-    graph::{AS_A_MAP, Draft},
-    group, infrakit, infrakit_file, instance_manager,
-    library::{Document, Library, way},
-    node_replacement, rolling,
-    scope::{Place, Scope, Setting, SshSettings},
-    sync, syntax, unattended,
+    Document, DocumentScope, Includer, Library, Place, Setting,
+    library::way,
+    notify::notify,
+    scope::SshSettings,
     value::{self, optional, refuse},
 };
 use crate::{
-    definition::{Body, Definition, OnFailure, Steps, Workflow},
-    member::variable_name,
-    source::{Problem, Span},
-    template::{Need, Root, is_literal, mentions, replace_mentions},
-    yaml::Spanned,
+    definition::Definition,
+    header::Header,
+    kinds::{
+        Body, group, infrakit, instance_group, node_group,
+        node_replacement::{self, WrittenNodeReplacement},
+        rolling_update::{self, WrittenRollingUpdate},
+        schedule,
+        sync::{self, WrittenEnrollmentSync},
+        workflow::{Workflow, WrittenWorkflow},
+    },
+    members::variable_name,
+    steps::{AS_A_MAP, Draft, Steps, WrittenSsh, one_of},
+    syntax::{
+        forms::{Named, Several, Text},
+        source::{Problem, Span},
+        template::{Need, Root, is_literal, mentions, replace_mentions},
+        yaml::Spanned,
+    },
 };
 
 const KINDS: [&str; 8] = [
@@ -35,39 +42,9 @@ const KINDS: [&str; 8] = [
 ];
 const MAX_PARALLEL: u32 = 16;
 
-/// The fields that every kind has.
-struct Header<'a> {
-    kind: &'a Text,
-    name: &'a Option<Text>,
-    params: &'a Option<syntax::Params>,
-    secrets: &'a Option<Several>,
-    schedule: &'a Option<Spanned<Short<syntax::Schedule>>>,
-    notify: &'a Option<Spanned<syntax::Receivers>>,
-    on_failure: Option<OnFailure>,
-    ssh: &'a Option<Spanned<syntax::Ssh>>,
-}
-
-macro_rules! header {
-    ($written:ident) => {
-        header!($written, $written.on_failure, &$written.ssh)
-    };
-    ($written:ident, $on_failure:expr, $ssh:expr) => {
-        Header {
-            kind: &$written.kind,
-            name: &$written.name,
-            params: &$written.params,
-            secrets: &$written.secrets,
-            schedule: &$written.schedule,
-            notify: &$written.notify,
-            on_failure: $on_failure,
-            ssh: $ssh,
-        }
-    };
-}
-
-pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Result<Definition, Problem> {
+pub fn lower(library: &mut Library, document: &Document, caller: Includer) -> Result<Definition, Problem> {
     let node = &document.node;
-    if infrakit_file::is_infrakit(node) {
+    if infrakit::is_infrakit(node) {
         return lower_infrakit(library, document, &caller);
     }
     let add_kind = "start with `kind: workflow`, `kind: rolling-update` or `kind: enrollment-sync`";
@@ -76,7 +53,7 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
         node.get("kind").ok_or_else(|| node.span.problem("`kind` is missing").suggest(add_kind))?.read()?;
     match &*kind {
         "workflow" => {
-            let written: syntax::Workflow = node.read()?;
+            let written: WrittenWorkflow = node.read()?;
             assemble(&header!(written), document, &caller, |place, _| {
                 let max_parallel = optional(&written.max_parallel, |text| place.positive(text))?;
                 let steps = written.steps.node(node);
@@ -91,33 +68,33 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
             })
         }
         "rolling-update" => {
-            let written: syntax::RollingUpdate = node.read()?;
+            let written: WrittenRollingUpdate = node.read()?;
             assemble(&header!(written), document, &caller, |place, name| {
                 let members = written.members.as_ref().map(|field| (field.span(), field.node(node)));
                 let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
                 let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;
                 Ok(match group {
                     Some(_) => Body::Group(group::lower(library, place, name, &written, node, fleet)?.into()),
-                    None => Body::InPlace(rolling::in_place(library, place, name, &written, node, fleet)?.into()),
+                    None => Body::InPlace(rolling_update::in_place(library, place, name, &written, node, fleet)?.into()),
                 })
             })
         }
         "enrollment-sync" => {
             refuse("on_failure", node.get("on_failure").map(|value| value.span), "a sync retries each entry by itself")?;
-            let written: syntax::EnrollmentSync = node.read()?;
+            let written: WrittenEnrollmentSync = node.read()?;
             assemble(&header!(written, None, &None), document, &caller, |place, name| {
                 Ok(Body::Sync(sync::lower(library, place, name, &written, node)?.into()))
             })
         }
         "node-replacement" => {
-            let written: syntax::NodeReplacement = node.read()?;
+            let written: WrittenNodeReplacement = node.read()?;
             assemble(&header!(written), document, &caller, |place, name| {
                 Ok(Body::InPlace(node_replacement::lower(library, place, name, &written, node)?.into()))
             })
         }
-        "NodeGroup" => deckhouse::lower(library, document, &caller),
+        "NodeGroup" => node_group::lower(library, document, &caller),
         "InstanceGroup" => {
-            let group = instance_manager::lower(library, node, &caller)?;
+            let group = instance_group::lower(library, node, &caller)?;
             Ok(Definition::bare(group.name.clone(), Body::Provisioning(group.into())))
         }
         "ConfigMap" | "Namespace" => Err(kind
@@ -134,28 +111,28 @@ pub fn lower(library: &mut Library, document: &Document, caller: Caller) -> Resu
 fn lower_infrakit(
     library: &mut Library,
     document: &Document,
-    caller: &Caller,
+    caller: &Includer,
 ) -> Result<Definition, Problem> {
     let param = match caller {
-        Caller::User(set) => set.first().map(|(name, _)| (name, document.node.span)),
-        Caller::Parent { params, .. } => params.first().map(|(name, _)| (&name.value, name.span)),
+        Includer::User(set) => set.first().map(|(name, _)| (name, document.node.span)),
+        Includer::Parent { params, .. } => params.first().map(|(name, _)| (&name.value, name.span)),
     };
     if let Some((name, span)) = param {
         let problem = span.problem(format!("an InfraKit document has no params, so `{name}` cannot be set"));
         return Err(problem.suggest("write the value in the document"));
     }
-    let scope = Scope { folder: document.folder.clone(), ..Scope::default() };
+    let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
     infrakit::lower(library, Place::new(&scope, None, Need::Always), &document.node, &document.label)
 }
 
 fn assemble(
     header: &Header,
     document: &Document,
-    caller: &Caller,
+    caller: &Includer,
     body: impl FnOnce(Place, &str) -> Result<Body, Problem>,
 ) -> Result<Definition, Problem> {
-    let parent = if let Caller::Parent { place, .. } = caller { Some(place) } else { None };
-    let mut scope = Scope { folder: document.folder.clone(), ..Scope::default() };
+    let parent = if let Includer::Parent { place, .. } = caller { Some(place) } else { None };
+    let mut scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
     bind_params(&mut scope, header, caller)?;
     scope.secrets =
         header.secrets.iter().flat_map(Several::as_slice).map(value::variable).collect::<Result<_, _>>()?;
@@ -191,8 +168,8 @@ fn assemble(
             "the parent's `notify` covers its children",
         )?;
     }
-    let schedule = optional(header.schedule, |written| unattended::schedule(place, written))?;
-    let notify = optional(header.notify, |written| unattended::notify(place, written))?.unwrap_or_default();
+    let schedule = optional(header.schedule, |written| schedule::schedule(place, written))?;
+    let notify = optional(header.notify, |written| notify(place, written))?.unwrap_or_default();
     Ok(Definition {
         name,
         params: scope.params,
@@ -204,12 +181,12 @@ fn assemble(
     })
 }
 
-fn bind_params(scope: &mut Scope, header: &Header, caller: &Caller) -> Result<(), Problem> {
+fn bind_params(scope: &mut DocumentScope, header: &Header, caller: &Includer) -> Result<(), Problem> {
     let declared = header.params.as_ref().map_or(&[][..], |params| &params.0);
     let here = header.params.as_ref().map_or(header.kind.span, |params| params.span);
     let given: Vec<(&str, Option<&String>, Span)> = match caller {
-        Caller::User(set) => set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect(),
-        Caller::Parent { params, .. } => {
+        Includer::User(set) => set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect(),
+        Includer::Parent { params, .. } => {
             params.iter().map(|(name, value)| (name.value.as_str(), value.as_ref(), name.span)).collect()
         }
     };
@@ -218,8 +195,8 @@ fn bind_params(scope: &mut Scope, header: &Header, caller: &Caller) -> Result<()
         let names = declared.iter().map(|(name, _)| name.value.as_str());
         if names.clone().all(|declared| declared != name) {
             let problem = span.problem(match caller {
-                Caller::User(_) => format!("`--set {name}` names an unknown param"),
-                Caller::Parent { .. } => format!("the definition in `use` has no param `{name}`"),
+                Includer::User(_) => format!("`--set {name}` names an unknown param"),
+                Includer::Parent { .. } => format!("the definition in `use` has no param `{name}`"),
             });
             return Err(problem
                 .choose(name, names)
@@ -244,8 +221,8 @@ fn bind_params(scope: &mut Scope, header: &Header, caller: &Caller) -> Result<()
             Some(None) => _ = scope.late_params.insert(name.to_string()),
             None => {
                 let (span, fix) = match caller {
-                    Caller::User(_) => (name.span, format!("pass `--set {name}=VALUE`")),
-                    Caller::Parent { target, .. } => {
+                    Includer::User(_) => (name.span, format!("pass `--set {name}=VALUE`")),
+                    Includer::Parent { target, .. } => {
                         (*target, format!("add `params: {{{name}: VALUE}}` to the step"))
                     }
                 };
@@ -259,11 +236,11 @@ fn bind_params(scope: &mut Scope, header: &Header, caller: &Caller) -> Result<()
 }
 
 /// A child reaches a host as its parent does, except where it says otherwise.
-fn ssh_settings(own: Option<&syntax::Ssh>, parent: Option<&Scope>, folder: &Path) -> SshSettings {
-    let setting = |written: fn(&syntax::Ssh) -> &Option<Text>, inherit: &dyn Fn(&Scope) -> Setting| {
+fn ssh_settings(own: Option<&WrittenSsh>, parent: Option<&DocumentScope>, folder: &Path) -> SshSettings {
+    let setting = |written: fn(&WrittenSsh) -> &Option<Text>, inherit: &dyn Fn(&DocumentScope) -> Setting| {
         own.and_then(|own| written(own).clone()).map(Ok).or_else(|| inherit(parent?))
     };
-    let config = |parent: &Scope| {
+    let config = |parent: &DocumentScope| {
         let path = inherited(parent, &parent.ssh.config)?;
         Some(path.and_then(|path| moved(Place::new(parent, None, Need::Always), path, folder)))
     };
@@ -281,7 +258,7 @@ fn not_inherited(setting: &Text, reason: &str) -> Problem {
 }
 
 /// A parent's setting with the parent's params written in, since the child has others.
-fn inherited(parent: &Scope, setting: &Setting) -> Setting {
+fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
     Some(setting.clone()?.and_then(|text| {
         let value = replace_mentions(&text, false, |mention| {
             let value = parent.params.get(mention.name).filter(|_| mention.root == Root::Params)?;
@@ -309,3 +286,5 @@ fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     own.iter().chain(of_children).filter(|name| seen.insert(*name)).cloned().collect()
 }
+
+pub type WrittenParams = Spanned<Named<Option<Text>>>;

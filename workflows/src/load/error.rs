@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode, SourceSpan};
 
-use crate::source::{Problem, Source};
+use crate::syntax::source::{Problem, SourceText};
 
 /// Bytes in the longest line that is shown. A longer one is generated, and would fill the screen.
 const SHOWN_LINE: usize = 1000;
@@ -28,7 +28,7 @@ impl Error {
         Self(Box::new(Details { file, position: None, message, suggestion: None, snippet: None }))
     }
 
-    pub(super) fn new(file: &str, source: &Source, problem: Problem) -> Self {
+    pub(super) fn new(file: &str, source: &SourceText, problem: Problem) -> Self {
         let Problem { span, message, suggestion } = source.diagnose(problem).shortened();
         let span = span.unwrap_or_default();
         let text = &source.text;

@@ -6,18 +6,19 @@ use std::{
 };
 
 use super::{
-    Error, Files,
-    caller::Caller,
-    forms::Text,
-    infrakit_file,
+    Error, Files, Includer,
     manifest::{class_label, supporting_label},
 };
 use crate::{
     definition::Definition,
+    kinds::infrakit,
     limits::{DEFINITION_BYTES, DEFINITION_WEIGHT, LIST_WEIGHT, LISTING_BYTES, STEPS, USE_DEPTH},
-    member::{self, Member, Shape},
-    source::{Problem, Source, Span, closest},
-    yaml::{self, Node},
+    members::{self, Member, Shape},
+    syntax::{
+        forms::Text,
+        source::{Problem, SourceText, Span, closest},
+        yaml::{self, Node},
+    },
 };
 
 /// A definition that has not been read yet.
@@ -45,13 +46,13 @@ struct Supporting {
 }
 
 /// Lowers a document of any kind. It is handed in, since the kinds are made of steps and a step may use any kind.
-type Lower = fn(&mut Library, &Document, Caller) -> Result<Definition, Problem>;
+type Lower = fn(&mut Library, &Document, Includer) -> Result<Definition, Problem>;
 
 pub struct Library<'a> {
     files: &'a dyn Files,
     lower: Lower,
     /// By the `file` of a span.
-    sources: Vec<(String, Source)>,
+    sources: Vec<(String, SourceText)>,
     /// The first document of each file, by its tidied path.
     opened: HashMap<PathBuf, Document>,
     supporting: Vec<Supporting>,
@@ -106,7 +107,7 @@ impl<'a> Library<'a> {
     }
 
     /// The file that a place is in.
-    pub fn source(&self, span: Span) -> &Source {
+    pub fn source(&self, span: Span) -> &SourceText {
         &self.sources[span.file as usize].1
     }
 
@@ -115,9 +116,9 @@ impl<'a> Library<'a> {
         self.files.variable(name).filter(|value| !value.is_empty())
     }
 
-    fn add_source(&mut self, path: &Path, bytes: &[u8], limit: usize) -> Result<&mut Source, Problem> {
+    fn add_source(&mut self, path: &Path, bytes: &[u8], limit: usize) -> Result<&mut SourceText, Problem> {
         let file = self.sources.len();
-        let (source, decoded) = Source::decode(file as u32, bytes, limit);
+        let (source, decoded) = SourceText::decode(file as u32, bytes, limit);
         self.sources.push((path.display().to_string(), source));
         decoded.map(|()| &mut self.sources[file].1)
     }
@@ -151,7 +152,7 @@ impl<'a> Library<'a> {
     /// Gives a file's first document, and keeps the others as supporting ones.
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
-        let mut nodes = infrakit_file::documents(source)?;
+        let mut nodes = infrakit::documents(source)?;
         let whole = source.span(&source.text);
         self.weigh(bytes.len() + nodes.iter().map(Node::weight).sum::<usize>(), whole)?;
         // Manifests are written for kubectl, which needs a Namespace before what is in it.
@@ -279,8 +280,8 @@ impl<'a> Library<'a> {
         }
         let source = self.add_source(path, &bytes, LISTING_BYTES)?;
         drop(bytes);
-        let members = member::read(source, shape)?;
-        self.list_weight += source.text.len() + members.iter().map(member::weight).sum::<usize>();
+        let members = members::read(source, shape)?;
+        self.list_weight += source.text.len() + members.iter().map(members::of_member).sum::<usize>();
         Ok(members)
     }
 
@@ -296,7 +297,12 @@ impl<'a> Library<'a> {
     }
 
     /// Lowers a child, unless it is already being lowered or lies too deep.
-    pub fn enter(&mut self, child: &Document, named_at: Span, caller: Caller) -> Result<Definition, Problem> {
+    pub fn enter(
+        &mut self,
+        child: &Document,
+        named_at: Span,
+        caller: Includer,
+    ) -> Result<Definition, Problem> {
         if let Some(start) = self.entered.iter().position(|(span, _)| *span == child.node.span) {
             let ring: Vec<&str> = self.entered[start..].iter().map(|(_, label)| label.as_str()).collect();
             let message =
@@ -346,7 +352,7 @@ impl<'a> Library<'a> {
         };
         let name = &document.label;
         let problem = document.node.span.problem(format!("nothing uses the supporting document `{name}`"));
-        let is_looping = document.node.get("group").is_some() || infrakit_file::is_infrakit(&document.node);
+        let is_looping = document.node.get("group").is_some() || infrakit::is_infrakit(&document.node);
         Err(problem.suggest(match document.kind() {
             Some("provider") => {
                 "name it as a `provider` or a `target`, name it after an InfraKit instance plugin, or leave it out".to_owned()
@@ -365,8 +371,8 @@ impl<'a> Library<'a> {
 }
 
 fn name_of(document: &Node) -> Option<&Node> {
-    if infrakit_file::is_infrakit(document) {
-        return infrakit_file::label(document);
+    if infrakit::is_infrakit(document) {
+        return infrakit::label(document);
     }
     document.get("name").or_else(|| document.get("metadata")?.get("name"))
 }

@@ -1,6 +1,6 @@
 //! The names of Kubernetes resources that only support another.
 
-use crate::yaml::Node;
+use crate::syntax::yaml::Node;
 
 pub fn is_deckhouse(node: &Node) -> bool {
     node.get("apiVersion").and_then(Node::text).is_some_and(|version| version.starts_with("deckhouse.io/"))

@@ -3,43 +3,38 @@
 //! A file becomes a tree of nodes, a node becomes one of the types in `syntax`, and that is lowered into the
 //! model: defaults are filled in, templates are checked against their scope, and other files are included.
 
-mod aws;
-mod call;
 mod caller;
-mod child;
-mod deckhouse;
 mod document;
 mod error;
-mod forms;
-mod graph;
-mod group;
-mod host;
-mod infrakit;
-mod infrakit_file;
-mod instance_manager;
 mod library;
 mod manifest;
-mod members;
-mod node_replacement;
-mod nodes;
-mod provider;
-mod rolling;
+mod notify;
 mod scope;
 mod settings;
-mod step;
-mod sync;
-mod syntax;
 #[cfg(test)]
 pub(crate) mod tests;
-mod unattended;
-mod value;
+pub(crate) mod value;
 
 use std::path::{Path, PathBuf};
 
-pub use error::Error;
-pub use library::tidy;
-
-use crate::definition::Definition;
+#[cfg(test)]
+pub(crate) use self::document::lower;
+pub(crate) use self::{
+    caller::Includer,
+    document::WrittenParams,
+    library::{Document, Library},
+    notify::WrittenReceivers,
+    scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},
+    settings::Settings,
+};
+pub use self::{error::Error, library::tidy};
+use crate::{
+    definition::Definition,
+    kinds::WrittenDocument,
+    limits::DEFINITION_TEMPLATE_WORK,
+    provider::WrittenProvider,
+    syntax::{forms::Either, template::budget::WorkBudget},
+};
 
 /// Where the files come from.
 pub trait Files {
@@ -81,12 +76,12 @@ pub fn load_with_naming(
     set: &[(String, String)],
     files: &dyn Files,
 ) -> Result<(Definition, Naming), Error> {
-    let _budget = crate::template::budget::Budget::open(crate::limits::DEFINITION_TEMPLATE_WORK);
-    let mut library = library::Library::new(files, document::lower);
+    let _budget = WorkBudget::open(DEFINITION_TEMPLATE_WORK);
+    let mut library = Library::new(files, document::lower);
     let main = library.open(file, with)?;
     let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
     let naming = if is_named { Naming::Given } else { Naming::AfterFile };
-    let definition = document::lower(&mut library, &main, caller::Caller::User(set));
+    let definition = document::lower(&mut library, &main, Includer::User(set));
     definition
         .and_then(|definition| library.refuse_unused().map(|()| (definition, naming)))
         .map_err(|problem| library.explain(problem))
@@ -96,7 +91,7 @@ pub fn load_with_naming(
 pub fn schema() -> serde_json::Value {
     let mut schema = schemars::generate::SchemaSettings::draft07()
         .into_generator()
-        .into_root_schema_for::<forms::Either<syntax::Document, syntax::Provider>>();
+        .into_root_schema_for::<Either<WrittenDocument, WrittenProvider>>();
     schema.insert("title".to_owned(), "A rollbook definition".into());
     schema.to_value()
 }

@@ -8,20 +8,21 @@ use std::{
 
 use serde_json::Value;
 
-use super::forms::Text;
 use crate::{
-    definition::Source,
-    member::{Member, field_name},
-    source::{Problem, Span},
-    template::{
-        Analysis, Compiled, Condition, Need, Reference, Root, Template, TemplateError, Variables, is_literal,
-        map_strings, replace_mentions,
+    members::{Member, Source, field_name},
+    syntax::{
+        forms::Text,
+        source::{Problem, Span},
+        template::{
+            Analysis, Compiled, Condition, Need, Reference, Root, Template, TemplateError, Variables,
+            is_literal, map_strings, replace_mentions,
+        },
     },
 };
 
 /// What holds throughout one document.
 #[derive(Default)]
-pub struct Scope {
+pub struct DocumentScope {
     pub folder: PathBuf,
     pub params: BTreeMap<String, String>,
     /// Params whose values only come as the run goes.
@@ -44,7 +45,7 @@ pub struct SshSettings {
 }
 
 /// What is known of the members of a rollout before it runs.
-pub struct Fleet<'a> {
+pub struct KnownMembers<'a> {
     /// Empty when they are listed as the run goes.
     members: &'a [Member],
     /// How many of them have each field.
@@ -53,7 +54,7 @@ pub struct Fleet<'a> {
     pub host_fields: RefCell<BTreeSet<String>>,
 }
 
-impl<'a> Fleet<'a> {
+impl<'a> KnownMembers<'a> {
     pub fn new(members: &'a [Member]) -> Self {
         let mut fields = BTreeMap::from([("id", members.len())]);
         for name in members.iter().flat_map(|member| member.fields.keys()) {
@@ -111,9 +112,9 @@ pub struct Read {
 /// A position in a document, as far as templates can tell.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    pub scope: &'a Scope,
+    pub scope: &'a DocumentScope,
     /// Set where there is a `member`.
-    pub fleet: Option<&'a Fleet<'a>>,
+    pub fleet: Option<&'a KnownMembers<'a>>,
     /// How sure it is that the place is reached, given the conditions on the way to it.
     pub need: Need,
     /// Set within a step.
@@ -133,7 +134,7 @@ pub struct Checked {
 }
 
 impl<'a> Place<'a> {
-    pub fn new(scope: &'a Scope, fleet: Option<&'a Fleet<'a>>, need: Need) -> Self {
+    pub fn new(scope: &'a DocumentScope, fleet: Option<&'a KnownMembers<'a>>, need: Need) -> Self {
         Self { scope, fleet, need, reads: None, after_own_step: false, has_entry: false, no_secrets: None }
     }
 
@@ -260,7 +261,7 @@ impl<'a> Place<'a> {
             (Root::Secrets, name) => self.check_secret(name, span),
             (Root::Steps, _) => self.note_read(reference, span),
             (Root::Entry, name) if self.has_entry => {
-                name.map_or(Ok(()), |name| Fleet::new(&[]).check_field(name, reference.need, span))
+                name.map_or(Ok(()), |name| KnownMembers::new(&[]).check_field(name, reference.need, span))
             }
             (Root::Member, _) if self.has_entry => {
                 Err(span.problem("there is no `member` here").suggest("an entry's key comes from `entry`"))
@@ -282,7 +283,7 @@ impl<'a> Place<'a> {
     }
 
     fn check_param(&self, name: &str, span: Span) -> Result<(), Problem> {
-        let Scope { params, late_params, .. } = self.scope;
+        let DocumentScope { params, late_params, .. } = self.scope;
         if params.contains_key(name) || late_params.contains(name) {
             return Ok(());
         }

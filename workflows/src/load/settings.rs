@@ -4,17 +4,22 @@ use std::collections::BTreeMap;
 
 use rollbook_engine::Period;
 
-use super::{caller::Caller, forms::Text, scope::Place};
-use crate::source::{Problem, Span};
+use super::{Includer, Place};
+use crate::syntax::{
+    forms::Text,
+    source::{Problem, Span},
+};
 
 /// The values of `--set`, or of a parent's `params`.
 pub struct Settings(BTreeMap<String, Text>);
 
 impl Settings {
-    pub fn read(caller: &Caller, kind: &str, known: &[&str], here: Span) -> Result<Self, Problem> {
+    pub fn read(caller: &Includer, kind: &str, known: &[&str], here: Span) -> Result<Self, Problem> {
         let given: Vec<(&str, Option<&String>, Span)> = match caller {
-            Caller::User(set) => set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect(),
-            Caller::Parent { params, .. } => {
+            Includer::User(set) => {
+                set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect()
+            }
+            Includer::Parent { params, .. } => {
                 params.iter().map(|(name, value)| (name.value.as_str(), value.as_ref(), name.span)).collect()
             }
         };

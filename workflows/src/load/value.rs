@@ -6,12 +6,15 @@ use chrono::{NaiveTime, Weekday};
 use chrono_tz::{TZ_VARIANTS, Tz};
 use rollbook_engine::{Period, PeriodError};
 
-use super::{forms::Text, scope::Place};
+use super::Place;
 use crate::{
     definition::Count,
-    source::{Problem, Span, closest},
-    template::{is_literal, truth_of},
-    yaml::Node,
+    syntax::{
+        forms::Text,
+        source::{Problem, Span, closest},
+        template::{is_literal, truth_of},
+        yaml::Node,
+    },
 };
 
 pub const WEEK: [Weekday; 7] =

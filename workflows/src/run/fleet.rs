@@ -3,14 +3,7 @@
 use rollbook_engine::{Ending, Intent, LockRequest, Note, Presence, Segment, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{
-    drive::{Move, Pulse, Stamp},
-    event::{FleetEvent, RunEvent},
-    notes::Notes,
-    report::{Report, wait_id},
-    scope::{Scope, Whole},
-    status::Verb,
-};
+use super::{Move, Notes, Pulse, Report, RunEvent, Scope, Stamp, Verb, Whole, events::FleetEvent, wait_id};
 use crate::effect::Outcome;
 
 pub const FLEET: &str = "fleet";
@@ -45,7 +38,7 @@ impl Memo {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Fleet {
+pub struct FleetLock {
     /// The lock's name. A workflow has none.
     pub name: Option<String>,
     pub lock: Lock,
@@ -76,7 +69,7 @@ fn here(found: Move) -> Move {
     found.under(Segment::Part(FLEET.into()))
 }
 
-impl Fleet {
+impl FleetLock {
     pub fn new(name: Option<String>) -> Self {
         Self { name, ..Self::default() }
     }

@@ -5,10 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{
-    event::{Event, JobEvent, RunEvent, sync::SyncEvent},
-    wording::{Said, describe},
-};
+use super::{Event, RunEvent, Said, wording::describe};
+use crate::{kinds::sync::SyncEvent, steps::JobEvent};
 
 /// The fields of events that a history shows. The others are the engine's own bookkeeping.
 #[rustfmt::skip]

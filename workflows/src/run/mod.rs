@@ -4,58 +4,62 @@
 //! is a step graph, or a rollout whose members each have one. All of the tree shares one log, and each
 //! entry's address says which node it is for.
 
-mod aside;
-mod drive;
-mod event;
+mod directive;
+mod events;
 mod fleet;
-mod freshness;
 mod history;
-mod ledger;
-mod look;
-mod machine;
+mod lifecycle;
 mod notes;
-mod notices;
+mod notifications;
 mod plan;
+mod quarantine;
 mod report;
 mod scope;
 mod signal;
-mod source;
 mod status;
-mod vet;
+mod submission;
+mod validate;
 mod wording;
 
 use chrono::TimeDelta;
+use rollbook_engine as engine;
 use rollbook_engine::{
-    self as engine, Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,
-    Refusal, Segment, Standing, Time, Workflow,
+    Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note, Refusal, Segment,
+    Standing, Time, Workflow,
 };
 use serde::{Deserialize, Serialize};
 
-use self::{
-    aside::Frozen,
-    drive::{Drive, Holds, Pace, Stamp},
-    event::RunEvent,
-    machine::{Course, Machine},
-    notices::Notices,
-    report::{Detail, Report},
-    scope::{Ask, Reply, Scope, Whole},
+pub(crate) use self::{
+    directive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, Tally, file, illegal, is_default},
+    events::RunEvent,
+    lifecycle::Machine,
+    notes::{Notes, difference, note, parse, present, revise, section},
+    plan::Obstacle,
+    report::{Detail, HoldAt, Report, some_of, wait_id},
+    scope::{Ask, Caller, Outputs, Renderer, Reply, Scope, Whole},
+    status::{Budget, Limits, Reversal},
+    wording::{Said, moment, news},
 };
 pub use self::{
-    event::{Aside, Event, Purpose, Selection, Submission},
+    events::{Aside, Event},
     fleet::Memo,
     history::{Line, Weight},
-    machine::{
-        group::Difference, node_group::NodeGroupPlan, provisioning::InstanceGroupPlan, sync::SyncPlan,
-    },
-    plan::{Plan, PlannedGroup, PlannedRollout, PlannedStep, outline, plan},
+    plan::{Plan, PlannedRollout, PlannedStep, outline, plan},
     scope::Context,
-    signal::{Signal, Target},
-    status::*,
+    signal::{Signal, SignalTarget},
+    status::{
+        Hold, MemberStatus, Progress, Retreat, RollbackPlan, State, Status, StepStatus, Summary, Verb, Wait,
+    },
+    submission::{Purpose, Selection, Submission},
+};
+use self::{
+    lifecycle::Course, notifications::Notices, quarantine::Frozen, report::Question, status::Activity,
 };
 use crate::{
     aws::Accounts,
-    definition::{Body, Definition},
+    definition::Definition,
     effect::{Errand, Outcome},
+    kinds::Body,
 };
 
 /// The prefix of the notes that name each secret which a run of the store has declared. They hold no values.
@@ -283,7 +287,7 @@ impl Run {
             members: report.members,
             budgets: report.budgets,
             steps: report.steps,
-            waits: report.questions.into_iter().map(report::Question::into_wait).collect(),
+            waits: report.questions.into_iter().map(Question::into_wait).collect(),
             holds: report.holds.into_iter().map(|held| held.hold).collect(),
             still_changed: run.still_changed(report.reversals),
             unread: Vec::new(),
@@ -401,7 +405,7 @@ impl Workflow for Run {
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
-            return Err(drive::illegal("a new run"));
+            return Err(illegal("a new run"));
         };
         Ok(Self {
             machine: Machine::new(&submission.definition, Default::default()),

@@ -7,29 +7,27 @@ use rollbook_engine::{Address, Segment, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    drive::Stamp,
-    event::{ListingEvent, Route, Submission},
-    machine::{
-        group::{Difference, Group},
-        in_place::InPlace,
-        node_group::{NodeGroup, NodeGroupPlan},
-        provisioning::{InstanceGroupPlan, Provisioning},
-        rollout::{AROUND, Plans, Rollout, Roster, Terms},
-        sync::{Sync, SyncPlan},
-    },
-    scope::{Caller, Context, Renderer, Scope, Whole, cluster::node_name},
-    source::LISTING_TIMEOUT,
-    status::Limits,
-};
+use super::{Caller, Context, Limits, Renderer, Scope, Stamp, Submission, Whole};
 use crate::{
-    definition::{self, Action, Body, Call, Definition, NodeCall, NodeVerb, Nodes, Source, Steps},
+    definition::Definition,
     effect::{Errand, Outcome, Target, Work},
-    instance_manager::State,
-    kubernetes::{Operation, Request},
-    member::Member,
-    provisioning::NODE_FIELD,
-    window::{self, Phase},
+    kinds::{
+        Body,
+        group::{Group, GroupMachine, PlannedGroup, limits_of},
+        instance_group::{
+            InstanceGroupPlan, Provisioning, ProvisioningMachine, resources::NODE_FIELD, rules::State,
+        },
+        node_group::{NodeGroup, NodeGroupMachine, NodeGroupPlan},
+        rolling_update::{InPlace, InPlaceMachine, ListingEvent},
+        sync::{SyncMachine, SyncPlan},
+    },
+    kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeVerb, Nodes},
+    members::{LISTING_TIMEOUT, Member, Source},
+    rollout::{
+        AROUND, Rollout, RolloutSettings, Roster, Route,
+        window::{self, WindowState},
+    },
+    steps::{Action, Call, Steps, node_name},
 };
 
 const TIMES_SHOWN: usize = 3;
@@ -117,27 +115,6 @@ pub struct PlannedRollout {
     pub down: BTreeMap<String, String>,
 }
 
-/// One group of a plan.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct PlannedGroup {
-    /// Its name.
-    pub name: String,
-    /// The fleet that it locks.
-    pub fleet: String,
-    /// How many instances it is to have.
-    pub size: usize,
-    /// The hash of its spec.
-    pub hash: String,
-    /// Its budget, in numbers of instances.
-    #[serde(flatten)]
-    pub limits: Limits,
-    /// What it would do.
-    #[serde(flatten)]
-    pub difference: Difference,
-    /// The instances with its tag that no run accounts for. They count as its own.
-    pub unaccounted: Vec<String>,
-}
-
 /// Plans a run. `look` carries out an effect, and is only given ones that read.
 pub fn plan(
     submission: &Submission,
@@ -205,11 +182,6 @@ fn name_at(at: &Address, step: &str) -> String {
     at.join(Segment::Step(step.to_owned())).step().unwrap_or_default()
 }
 
-fn limits_of(group: &definition::Group) -> Limits {
-    let plans = Plans::Group { def: group, route: Route::Replace, has_canary: true, failures: 0 };
-    Limits::new(Terms { def: &group.rollout, plans, health: None }, group.goal.allocation.size())
-}
-
 impl Planner<'_> {
     fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
         let scope = Scope { params: &def.params, ..scope };
@@ -218,7 +190,8 @@ impl Planner<'_> {
             Body::Workflow(workflow) => self.steps(&workflow.steps, at, &[], scope, reach),
             Body::InPlace(update) => {
                 if reach == Reach::Known {
-                    InPlace::default().in_cluster(update, scope, |scope| self.rollout(update, at, scope));
+                    InPlaceMachine::default()
+                        .in_cluster(update, scope, |scope| self.rollout(update, at, scope));
                 }
                 self.member_steps(&update.rollout, &update.each, at, scope, reach);
             }
@@ -233,7 +206,7 @@ impl Planner<'_> {
             Body::Sync(sync) if self.is_yet_to_be_made(&sync.members) => {}
             Body::Sync(sync) if reach == Reach::Known => {
                 self.plan.plugins.extend(sync.plugins.clone());
-                match Sync::preview(sync, Renderer::new(scope, at, self.context), self.look) {
+                match SyncMachine::preview(sync, Renderer::new(scope, at, self.context), self.look) {
                     Ok((plan, blockers)) => {
                         self.plan.syncs.push(plan);
                         self.plan.blockers.extend(blockers);
@@ -256,7 +229,7 @@ impl Planner<'_> {
 
     fn member_steps(
         &mut self,
-        rollout: &definition::Rollout,
+        rollout: &RolloutSettings,
         each: &Steps,
         at: &Address,
         scope: Scope,
@@ -267,16 +240,16 @@ impl Planner<'_> {
         let ends = (0..around.len()).filter(|&node| around.dag().children(node).next().is_none());
         let ends: Vec<_> = ends.map(|node| name_at(&around_at, &around[node].name)).collect();
         self.steps(each, at, &ends, scope, Reach::EachMember);
-        if let Phase::Closed { until } = window::phase(&rollout.windows, scope.run.now) {
+        if let WindowState::Closed { until } = window::phase(&rollout.windows, scope.run.now) {
             let until = until.format("%a %Y-%m-%d %H:%M UTC");
             self.plan.blockers.push(format!("fleet {} has no open window until {until}", rollout.fleet));
         }
     }
 
-    fn group(&mut self, def: &definition::Group, limits: Limits, at: &Address, scope: Scope) {
+    fn group(&mut self, def: &Group, limits: Limits, at: &Address, scope: Scope) {
         self.plan.plugins.extend(def.plugins.clone());
         let (name, fleet, hash) = (def.name.clone(), def.rollout.fleet.clone(), def.goal.hash.clone());
-        match Group::preview(def, Renderer::new(scope, at, self.context), self.look) {
+        match GroupMachine::preview(def, Renderer::new(scope, at, self.context), self.look) {
             Ok((difference, unaccounted)) => {
                 let size = def.goal.allocation.size();
                 self.plan.groups.push(PlannedGroup {
@@ -302,8 +275,8 @@ impl Planner<'_> {
         self.plan.blockers.push(blocker);
     }
 
-    fn node_group(&mut self, def: &definition::NodeGroup, at: &Address, scope: Scope) {
-        match NodeGroup::preview(def, Renderer::new(scope, at, self.context), self.look) {
+    fn node_group(&mut self, def: &NodeGroup, at: &Address, scope: Scope) {
+        match NodeGroupMachine::preview(def, Renderer::new(scope, at, self.context), self.look) {
             Ok((plan, blockers)) => {
                 self.plan.node_groups.push(plan);
                 self.plan.blockers.extend(blockers);
@@ -315,7 +288,7 @@ impl Planner<'_> {
         }
     }
 
-    fn instance_group(&mut self, def: &definition::Provisioning, at: &Address, scope: Scope) {
+    fn instance_group(&mut self, def: &Provisioning, at: &Address, scope: Scope) {
         if let Some(parts) = self.agendas.remove(&at.step()) {
             let mut after = Vec::new();
             for steps in &parts {
@@ -324,7 +297,8 @@ impl Planner<'_> {
             }
             return;
         }
-        let (plan, agenda) = Provisioning::preview(def, Renderer::new(scope, at, self.context), self.look);
+        let (plan, agenda) =
+            ProvisioningMachine::preview(def, Renderer::new(scope, at, self.context), self.look);
         match agenda {
             Ok(agenda) => self.steps(&agenda.steps, at, &[], scope.at_site(&agenda.site), Reach::Known),
             Err(error) => self.plan.blockers.push(format!("in InstanceGroup {}, {error}", plan.status.name)),
@@ -392,10 +366,10 @@ impl Planner<'_> {
     ) {
         let NodeVerb::Drain(policy) = &call.verb else { return };
         let context = call.context.clone().or_else(|| nodes?.context.clone());
-        let request = Request {
+        let request = KubernetesRequest {
             context,
             cluster: None,
-            operation: Operation::Blockers(names.to_vec(), policy.clone()),
+            operation: KubernetesOperation::Blockers(names.to_vec(), policy.clone()),
         };
         let errand = renderer
             .errand(|it| Ok(Work::Read(it.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?)));
@@ -408,11 +382,11 @@ impl Planner<'_> {
         }
     }
 
-    fn rollout(&mut self, def: &definition::InPlace, at: &Address, scope: Scope) {
+    fn rollout(&mut self, def: &InPlace, at: &Address, scope: Scope) {
         let (fleet, terms) = (&def.rollout.fleet, def.terms());
         let renderer = Renderer::new(scope, at, self.context);
         let listing = (self.look)(def.members.errand(renderer));
-        let (members, kept, last) = match InPlace::default().read(def, scope, &listing) {
+        let (members, kept, last) = match InPlaceMachine::default().read(def, scope, &listing) {
             ListingEvent::Read { members, kept, last, .. } => (members, kept, last),
             ListingEvent::Failed { error } => {
                 return self

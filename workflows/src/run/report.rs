@@ -4,13 +4,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use rollbook_engine::{Address, Segment};
 
-use super::{
-    drive::{Move, Stamp},
-    status::{
-        Budget, Hold, InstanceGroupStatus, MemberStatus, NodeGroupStatus, Reversal, StepStatus, Verb, Wait,
-    },
+use super::{Budget, Hold, MemberStatus, Move, Reversal, Stamp, StepStatus, Verb, Wait};
+use crate::{
+    kinds::{instance_group::InstanceGroupStatus, node_group::NodeGroupStatus},
+    steps::Steps,
 };
-use crate::definition::Steps;
 
 /// How much of the run is walked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

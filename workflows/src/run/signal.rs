@@ -3,10 +3,7 @@
 use rollbook_engine::Address;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    event::{Aside, Submission},
-    status::{State, Verb},
-};
+use super::{Aside, State, Submission, Verb};
 
 /// An operator's request. It is stored while it waits in an inbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,7 +35,7 @@ pub enum Signal {
     /// End holds.
     Release {
         /// Which.
-        target: Target,
+        target: SignalTarget,
         /// Only record that they have ended.
         forget: bool,
     },
@@ -56,7 +53,7 @@ pub enum Signal {
         /// The answer.
         verb: Verb,
         /// Which.
-        target: Target,
+        target: SignalTarget,
     },
 }
 
@@ -79,7 +76,7 @@ impl Signal {
 
 /// Picks among a run's waits or holds. With nothing set it picks the only one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Target {
+pub struct SignalTarget {
     /// Only the waits with these ids.
     pub waits: Vec<String>,
     /// Only those of this member.

@@ -6,8 +6,11 @@ use rollbook_engine::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::drive::is_default;
-use crate::{aws::Account, definition::NodeType, instance_manager};
+use super::is_default;
+use crate::kinds::{
+    instance_group::{InstanceGroupStatus, rules},
+    node_group::NodeGroupStatus,
+};
 
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -103,7 +106,7 @@ pub struct Summary {
     pub holding: bool,
     /// The state that instance-manager would give it, if it is an `InstanceGroup`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub provisioning: Option<instance_manager::State>,
+    pub provisioning: Option<rules::State>,
 }
 
 /// All that there is to say of a run.
@@ -208,7 +211,7 @@ pub struct Limits {
     pub max_failures: usize,
     /// Members that may be under way at once.
     #[serde(skip)]
-    pub(super) at_once: usize,
+    pub(crate) at_once: usize,
 }
 
 /// One step.
@@ -307,70 +310,6 @@ pub struct Activity {
     /// When a timer ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
-}
-
-/// A node group's resolution, and its nodes as they were last seen.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct NodeGroupStatus {
-    /// Its name.
-    pub name: String,
-    /// Where its nodes come from.
-    pub node_type: NodeType,
-    /// The instance class, as `KIND/NAME`.
-    pub instance_class: Option<String>,
-    /// The zones that it has machines in.
-    pub zones: Vec<String>,
-    /// The container runtime.
-    pub runtime: String,
-    /// The Kubernetes version for its nodes.
-    pub kubernetes_version: Option<String>,
-    /// The annotation `manual-rollout-id`.
-    pub manual_rollout_id: Option<String>,
-    /// The Unix time at which the present four hours end.
-    pub update_epoch: String,
-    /// The configuration checksum of a node that is up to date.
-    pub checksum: String,
-    /// How many nodes it has.
-    pub nodes: usize,
-    /// How many of them are Ready.
-    pub ready: usize,
-    /// How many have the checksum.
-    pub up_to_date: usize,
-    /// How many placeholder pods are ready, if it keeps any.
-    pub standby: Option<usize>,
-    /// How many machines it has, if it makes them.
-    pub instances: Option<usize>,
-    /// The fewest that it may have.
-    pub min: Option<usize>,
-    /// The most.
-    pub max: Option<usize>,
-    /// How many nodes may be updated or replaced at once.
-    pub max_concurrent: usize,
-    /// The nodes whose update is approved.
-    pub updating: Vec<String>,
-    /// The nodes that wait for that.
-    pub waiting: Vec<String>,
-}
-
-/// An `InstanceGroup`, as instance-manager would report it.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct InstanceGroupStatus {
-    /// Its cluster, namespace and name, which is also the fleet that it locks.
-    pub name: String,
-    /// Its state.
-    pub state: instance_manager::State,
-    /// Whether a group in that state has more to do without being asked.
-    pub retryable: bool,
-    /// The account and the region.
-    pub account: Option<Account>,
-    /// The name of its scaling group, node group or Fargate profile.
-    pub resource: Option<String>,
-    /// The id of its image.
-    pub image: Option<String>,
-    /// What the run changes.
-    pub changes: Vec<String>,
-    /// What the run does not do, and why.
-    pub left_out: Vec<String>,
 }
 
 /// One line of what a rollback would do.

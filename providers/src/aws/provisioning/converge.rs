@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use rollbook_engine::Period;
-use rollbook_workflows::{definition::Tags, provisioning::Owner};
+use rollbook_workflows::{kinds::instance_group::resources::Owner, provider::Tags};
 
 use super::Session;
 use crate::aws::{Answer, Call, Fate, Fault, Patience, limits};

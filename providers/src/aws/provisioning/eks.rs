@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use http::Method;
-use rollbook_workflows::provisioning::{Found, Managed, ManagedKind, Release, Shift};
+use rollbook_workflows::kinds::instance_group::resources::{Found, Managed, ManagedKind, Release, Shift};
 use serde_json::{Value, json};
 
 use super::{

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_workflows::{
-    definition::{LifecycleHook, WarmPool},
-    provisioning::{Found, FoundGroup, Names, ScalingGroup, Shift, Trial},
+use rollbook_workflows::kinds::instance_group::{
+    LifecycleHook, WarmPool,
+    resources::{Found, FoundGroup, Names, ScalingGroup, Shift, Trial},
 };
 use serde_json::{Value, json};
 

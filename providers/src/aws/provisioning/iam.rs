@@ -1,6 +1,6 @@
 //! Roles, their policies, and instance profiles.
 
-use rollbook_workflows::provisioning::{Found, Names, Owner, Shift};
+use rollbook_workflows::kinds::instance_group::resources::{Found, Names, Owner, Shift};
 use serde_json::{Value, json};
 
 use super::{

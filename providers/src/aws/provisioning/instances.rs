@@ -6,9 +6,9 @@ use std::{
 };
 
 use rollbook_workflows::{
-    kubernetes::{Node, Operation},
-    member::Member,
-    provisioning::{Capacity, Instance, Names, Standard, launch},
+    kinds::instance_group::resources::{Capacity, Instance, Names, Standard, launch},
+    kubernetes::{KubernetesOperation, NodeRef},
+    members::Member,
 };
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
@@ -119,10 +119,10 @@ impl Session<'_> {
                 _ if !health.eq_ignore_ascii_case("healthy") => Some(format!("{id} is {health}")),
                 None => nodes.as_ref().map(|_| format!("{id} has no node")),
                 Some(node) => {
-                    let node = Node { name: node.id.clone(), uid: node.text("uid").map(Into::into) };
+                    let node = NodeRef { name: node.id.clone(), uid: node.text("uid").map(Into::into) };
                     let poll = match run {
-                        Some(run) => Operation::InService { node, owner: run.into() },
-                        None => Operation::Ready(node),
+                        Some(run) => KubernetesOperation::InService { node, owner: run.into() },
+                        None => KubernetesOperation::Ready(node),
                     };
                     self.ask_cluster(poll).await.err().map(|fault| fault.error)
                 }
@@ -139,7 +139,7 @@ impl Session<'_> {
 
     /// The cluster's nodes, by the ids of their instances.
     async fn nodes(&self) -> Answer<HashMap<String, Member>> {
-        let Reply::Members(nodes) = self.ask_cluster(Operation::Nodes(String::new())).await? else {
+        let Reply::Members(nodes) = self.ask_cluster(KubernetesOperation::Nodes(String::new())).await? else {
             return Err(Fault::failed("the cluster gave no list of nodes"));
         };
         let instance_of = |node: &Member| Some(node.text("provider_id")?.rsplit('/').next()?.to_owned());

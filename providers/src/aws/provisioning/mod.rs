@@ -15,8 +15,8 @@ mod wire;
 use rollbook_engine::Period;
 use rollbook_workflows::{
     effect::Output,
-    kubernetes,
-    provisioning::{Change, Operation, Request, aws_auth::Claim},
+    kinds::instance_group::resources::{AwsOperation, AwsRequest, ResourceChange, aws_auth::Claim},
+    kubernetes::{KubernetesOperation, KubernetesRequest},
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -35,7 +35,7 @@ pub struct Session<'a> {
     pub aws: Client,
     pub kubernetes: &'a Kubernetes,
     pub snapshots: &'a Snapshots,
-    pub request: &'a Request,
+    pub request: &'a AwsRequest,
     pub timeout: Period,
     pub mask: &'a Mask,
     pub stop: &'a CancellationToken,
@@ -52,59 +52,61 @@ impl Session<'_> {
 
     async fn operate(&self) -> Answer<Report> {
         match &self.request.operation {
-            Operation::Survey(def) => {
+            AwsOperation::Survey(def) => {
                 let stdout = json!(Box::pin(self.survey(def)).await?).to_string();
                 return Ok(End::Done.with(Output { stdout, ..Output::default() }));
             }
-            Operation::Instances(standard) => {
+            AwsOperation::Instances(standard) => {
                 let (capacity, outdated) = self.judged(standard).await?;
                 return Ok(Report {
                     listing: capacity.members(&outdated).to_string().into(),
                     ..End::Done.into()
                 });
             }
-            Operation::Room(standard, budget) => {
+            AwsOperation::Room(standard, budget) => {
                 let (capacity, outdated) = self.judged(standard).await?;
                 capacity.has_room(&outdated, *budget).map_err(Fault::failed)?;
             }
-            Operation::Health(group) => {
+            AwsOperation::Health(group) => {
                 let (capacity, replacement) =
                     (self.snapshot(group).await?, self.request.replacement.as_ref());
                 capacity.health(self.instance()?, replacement).map_err(Fault::failed)?;
             }
-            Operation::Ready(group) => self.readiness(group).await?.is_ready().map_err(Fault::failed)?,
-            Operation::Terminate(group) => self.terminate(group, self.instance()?).await?,
-            Operation::Active(kind, name) => self.active(*kind, name).await?,
-            Operation::Change(name, change) => match (Box::pin(self.change(name, change)).await, &**change) {
-                // Old versions do no harm, and the next run tries again.
-                (Err(fault), Change::Retention { .. }) => {
-                    let stderr = self.mask.text(&format!("old versions stay: {}\n", fault.error));
-                    return Ok(End::Done.with(Output { stderr, ..Output::default() }));
+            AwsOperation::Ready(group) => self.readiness(group).await?.is_ready().map_err(Fault::failed)?,
+            AwsOperation::Terminate(group) => self.terminate(group, self.instance()?).await?,
+            AwsOperation::Active(kind, name) => self.active(*kind, name).await?,
+            AwsOperation::Change(name, change) => {
+                match (Box::pin(self.change(name, change)).await, &**change) {
+                    // Old versions do no harm, and the next run tries again.
+                    (Err(fault), ResourceChange::Retention { .. }) => {
+                        let stderr = self.mask.text(&format!("old versions stay: {}\n", fault.error));
+                        return Ok(End::Done.with(Output { stderr, ..Output::default() }));
+                    }
+                    (answer, _) => answer?,
                 }
-                (answer, _) => answer?,
-            },
+            }
         }
         Ok(End::Done.into())
     }
 
-    async fn change(&self, name: &str, change: &Change) -> Answer<()> {
+    async fn change(&self, name: &str, change: &ResourceChange) -> Answer<()> {
         match change {
-            Change::Role(shift) => self.change_role(name, shift.to.as_deref()).await,
-            Change::Policies(shift) => self.change_policies(name, shift).await,
-            Change::Profile(shift) => self.change_profile(name, shift.to.as_ref()).await,
-            Change::Template(shift) => self.change_template(name, shift).await,
-            Change::Retention { keep, former } => self.retain_versions(name, *keep, *former).await,
-            Change::Group(shift) => self.change_group(name, shift).await,
-            Change::Processes(shift) => self.change_processes(name, shift).await,
-            Change::Metrics(shift) => self.change_metrics(name, shift).await,
-            Change::Hooks(shift) => self.change_hooks(name, shift).await,
-            Change::WarmPool(shift) => self.change_warm_pool(name, shift).await,
-            Change::Managed(kind, shift) => self.change_managed(*kind, name, shift).await,
-            Change::Release(release) => self.change_release(name, release).await,
-            Change::Mapping(shift) => {
+            ResourceChange::Role(shift) => self.change_role(name, shift.to.as_deref()).await,
+            ResourceChange::Policies(shift) => self.change_policies(name, shift).await,
+            ResourceChange::Profile(shift) => self.change_profile(name, shift.to.as_ref()).await,
+            ResourceChange::Template(shift) => self.change_template(name, shift).await,
+            ResourceChange::Retention { keep, former } => self.retain_versions(name, *keep, *former).await,
+            ResourceChange::Group(shift) => self.change_group(name, shift).await,
+            ResourceChange::Processes(shift) => self.change_processes(name, shift).await,
+            ResourceChange::Metrics(shift) => self.change_metrics(name, shift).await,
+            ResourceChange::Hooks(shift) => self.change_hooks(name, shift).await,
+            ResourceChange::WarmPool(shift) => self.change_warm_pool(name, shift).await,
+            ResourceChange::Managed(kind, shift) => self.change_managed(*kind, name, shift).await,
+            ResourceChange::Release(release) => self.change_release(name, release).await,
+            ResourceChange::Mapping(shift) => {
                 let owner = self.request.site.owner.to_string();
                 let claim = Claim { owner, role: name.into(), groups: shift.to.clone() };
-                self.ask_cluster(kubernetes::Operation::MapRole(claim)).await.map(drop)
+                self.ask_cluster(KubernetesOperation::MapRole(claim)).await.map(drop)
             }
         }
     }
@@ -119,13 +121,10 @@ impl Session<'_> {
         data_encoding::HEXLOWER.encode(&digest)
     }
 
-    async fn ask_cluster(&self, operation: kubernetes::Operation) -> Answer<Reply> {
+    async fn ask_cluster(&self, operation: KubernetesOperation) -> Answer<Reply> {
         let site = &self.request.site;
-        let request = kubernetes::Request {
-            context: site.context.clone(),
-            cluster: site.cluster_uid.clone(),
-            operation,
-        };
+        let request =
+            KubernetesRequest { context: site.context.clone(), cluster: site.cluster_uid.clone(), operation };
         let (report, reply) =
             Box::pin(self.kubernetes.send(&request, self.timeout, self.mask, self.stop)).await;
         match report.end {

@@ -2,10 +2,15 @@
 
 use http::Method;
 use rollbook_workflows::{
-    definition::{Eks, Image, NodeRole, Provisioner, Provisioning},
-    instance_manager::image_parameter,
-    kubernetes::{Operation, Resource},
-    provisioning::{Cluster, ManagedKind, Names, Survey, aws_auth},
+    kinds::instance_group::{
+        Eks, Image, NodeRole, Provisioner, Provisioning,
+        resources::{
+            Cluster, ManagedKind, Names, Survey,
+            aws_auth::{self, NAME, NAMESPACE},
+        },
+        rules::image_parameter,
+    },
+    kubernetes::{KubernetesOperation, Resource},
 };
 use serde_json::{Value, json};
 
@@ -183,9 +188,8 @@ impl Session<'_> {
         }
         // A connection from before the kubeconfig last changed may lead to another cluster.
         self.kubernetes.disconnect(def.context.as_deref());
-        let (api_version, plural, namespace) =
-            ("v1".into(), "configmaps".into(), Some(aws_auth::NAMESPACE.into()));
-        let get = Operation::Get(Resource { api_version, plural, namespace }, aws_auth::NAME.into());
+        let (api_version, plural, namespace) = ("v1".into(), "configmaps".into(), Some(NAMESPACE.into()));
+        let get = KubernetesOperation::Get(Resource { api_version, plural, namespace }, NAME.into());
         let Reply::Objects(uid, mut maps) = self.ask_cluster(get).await? else {
             return Err(Fault::failed("the cluster gave no aws-auth"));
         };

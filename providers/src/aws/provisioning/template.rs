@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rollbook_workflows::provisioning::{Found, FoundTemplate, Shift, Template};
+use rollbook_workflows::kinds::instance_group::resources::{Found, FoundTemplate, LaunchTemplate, Shift};
 use serde_json::{Value, json};
 
 use super::{
@@ -38,7 +38,7 @@ fn mark(version: &Xml) -> String {
     let [image, kind] =
         ["imageId", "instanceType"].map(|name| version.text(&format!("launchTemplateData/{name}")));
     let description = version.text("versionDescription");
-    if description.starts_with(&Template::mark_prefix(image, kind)) {
+    if description.starts_with(&LaunchTemplate::mark_prefix(image, kind)) {
         description.into()
     } else {
         String::new()
@@ -68,7 +68,7 @@ impl Session<'_> {
         let Some(default) = default.or(versions.iter().find(|it| it.text("versionNumber") == wanted)) else {
             return Ok(None);
         };
-        let default = Template {
+        let default = LaunchTemplate {
             mark: mark(default),
             data: default
                 .get("launchTemplateData")
@@ -88,7 +88,11 @@ impl Session<'_> {
         owner.sort(templates).map_err(Fault::failed)
     }
 
-    pub(super) async fn change_template(&self, name: &str, shift: &Shift<Option<Template>>) -> Answer<()> {
+    pub(super) async fn change_template(
+        &self,
+        name: &str,
+        shift: &Shift<Option<LaunchTemplate>>,
+    ) -> Answer<()> {
         let look: Look<_> = &|| Box::pin(self.template(name));
         let template = self.resource(format!("launch template {name}"), look);
         let Some(wanted) = &shift.to else {
@@ -130,7 +134,7 @@ impl Session<'_> {
     }
 
     /// The number of a version with this data, which is made if there is none.
-    async fn version_for(&self, found: &FoundTemplate, wanted: &Template) -> Answer<u64> {
+    async fn version_for(&self, found: &FoundTemplate, wanted: &LaunchTemplate) -> Answer<u64> {
         let same = wanted.numbers.map(|(number, _)| number).filter(|number| found.marks.contains_key(number));
         let alike = found.marks.iter().rfind(|(_, mark)| !mark.is_empty() && **mark == wanted.mark);
         if let Some(number) = same.or(alike.map(|(number, _)| *number)) {

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use rollbook_workflows::{definition::Tags, provisioning::Names};
+use rollbook_workflows::{kinds::instance_group::resources::Names, provider::Tags};
 use serde_json::{Value, json};
 
 use crate::aws::{Answer, Fault, Xml};

@@ -10,7 +10,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use async_trait::async_trait;
 use rollbook_engine::Period;
-use rollbook_workflows::{definition::Tags, effect::Output, member::Member};
+use rollbook_workflows::{effect::Output, members::Member, provider::Tags};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 

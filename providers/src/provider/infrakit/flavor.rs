@@ -1,9 +1,9 @@
 //! Flavors, which prepare, check and drain the instances of any provider.
 
 use rollbook_workflows::{
-    definition::{Allocation, Flavor},
-    infrakit::description,
-    member::Member,
+    kinds::{group::Allocation, infrakit::description},
+    members::Member,
+    provider::Flavor,
 };
 use serde_json::json;
 

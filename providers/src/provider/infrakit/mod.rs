@@ -8,7 +8,7 @@ mod stock;
 use std::collections::HashSet;
 
 use async_trait::async_trait;
-use rollbook_workflows::{definition::Tags, effect::Output, infrakit, member::Member};
+use rollbook_workflows::{effect::Output, kinds::infrakit, members::Member, provider::Tags};
 use serde_json::{Value, json};
 
 pub use self::flavor::Flavors;

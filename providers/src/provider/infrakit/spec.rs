@@ -1,6 +1,6 @@
 //! InfraKit's `Spec` and `Allocation` on the wire, where whatever is empty may be null.
 
-use rollbook_workflows::definition::{Allocation, Tags};
+use rollbook_workflows::{kinds::group::Allocation, provider::Tags};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! The properties of the two flavors that are built in.
 
-use rollbook_workflows::definition::Flavor;
+use rollbook_workflows::provider::Flavor;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -15,7 +15,10 @@ use std::{
     process::{self, ExitCode, Stdio},
 };
 
-use rollbook_workflows::definition::{Command, Dialect, Tags};
+use rollbook_workflows::{
+    definition::Command,
+    provider::{Dialect, Tags},
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 

@@ -11,11 +11,7 @@ use std::io;
 
 use async_trait::async_trait;
 use rollbook_engine::Period;
-use rollbook_workflows::{
-    definition::{Command, Tags},
-    effect::Output,
-    member::Member,
-};
+use rollbook_workflows::{definition::Command, effect::Output, members::Member, provider::Tags};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

@@ -16,7 +16,7 @@ use std::{
     time::SystemTime,
 };
 
-use rollbook_workflows::definition::Tags;
+use rollbook_workflows::provider::Tags;
 use serde::{Deserialize, Serialize};
 
 use crate::command::{Error, Group, boot_id, private};

@@ -1,7 +1,12 @@
 use serde_json::{Value, json};
 
-use super::*;
-use crate::definition::Body;
+use super::{MAIN, load_all, update, workflow};
+use crate::{
+    definition::Definition,
+    kinds::Body,
+    limits::{NESTING, USE_DEPTH},
+    load::schema,
+};
 
 pub fn stored(files: &[(&str, &str)], set: &[(&str, &str)]) -> Value {
     let definition = load_all(files, set).unwrap_or_else(|error| panic!("{error}\n{files:?}"));
@@ -166,10 +171,9 @@ each:
 
 #[test]
 fn the_deepest_definition_can_be_stored_and_read_back() {
-    let body =
-        format!("{}1{}", "[".repeat(crate::limits::NESTING - 4), "]".repeat(crate::limits::NESTING - 4));
+    let body = format!("{}1{}", "[".repeat(NESTING - 4), "]".repeat(NESTING - 4));
     let link = |n| format!("{{kind: workflow, name: d{n}, steps: [{{use: d{}}}]}}\n---\n", n + 1);
-    let chain: String = (0..crate::limits::USE_DEPTH).map(link).collect();
+    let chain: String = (0..USE_DEPTH).map(link).collect();
     let last = format!(
         "name: d8\n{}",
         workflow(&format!("[{{http: {{method: PUT, url: 'http://x', body: {body}}}}}]"))

@@ -3,9 +3,11 @@
 use serde_json::json;
 
 use super::{
+    MAIN,
     accepted::{assert_parts, stored},
+    load_all,
     refused::assert_refused,
-    *,
+    workflow,
 };
 
 const ARN: &str = "arn:aws:elasticloadbalancing:eu-west-1:111122223333:targetgroup/web/1";

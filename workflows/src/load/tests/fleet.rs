@@ -3,9 +3,10 @@
 use serde_json::json;
 
 use super::{
+    MAIN,
     accepted::{assert_parts, stored},
     refused::assert_refused,
-    *,
+    update, workflow,
 };
 
 const COMMANDS: &str = "commands: {list: l, create: [c, -q], destroy: d}";

@@ -1,13 +1,21 @@
 use serde_json::{Value, json};
 
 use super::{
+    MAIN,
     accepted::{assert_parts, stored},
+    load_all,
     refused::assert_refused,
-    *,
+    workflow,
 };
 use crate::{
-    definition::{Body, Group, Source},
-    infrakit::{hash::instance_hash, tests::vectors},
+    kinds::{
+        Body,
+        group::Group,
+        infrakit::{instance_hash, tests::vectors},
+    },
+    limits::MEMBERS,
+    load::Error,
+    members::Source,
 };
 
 const PLUGINS: &str = "Instance: {Plugin: vm/small}, Flavor: {Plugin: plain}";
@@ -131,7 +139,7 @@ fn a_group_rolls_one_at_a_time_through_its_flavor() {
     let flavor = json!({"plugin": "plain", "properties": null});
     let parts = json!({
         "name": "web", "rollout/fleet": "web", "dialect": "infrakit", "every": "10s", "skip_drain": true,
-        "max_surge/number": 0, "rollout/budget/max_unavailable/number": 1, "max_parallel": crate::limits::MEMBERS,
+        "max_surge/number": 0, "rollout/budget/max_unavailable/number": 1, "max_parallel": MEMBERS,
         "provider/backend/infrakit/plugin": "vm/small", "goal/flavor": flavor,
         "drain/0/name": "drain", "drain/0/task/action/call/flavor_drain": flavor, "drain/0/task/on_unknown": "repeat",
         "health/action/check/poll/flavor_health": flavor, "health/action/check/pass/count": 3, "health/timeout": "30m30s",

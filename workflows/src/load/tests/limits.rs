@@ -1,10 +1,10 @@
 //! Each input here would take minutes or all of the memory, were it not refused first.
 
-use super::*;
+use super::{MAIN, load_all, workflow};
 use crate::{
-    infrakit,
+    kinds::infrakit::template,
     limits::{DEFINITION_BYTES, EXPRESSION_OPERATORS, ITEMS, LISTING_BYTES, MESSAGE_BYTES, TITLE_ROWS},
-    member::{self, Member, Shape},
+    members::{self, Member, Shape},
 };
 
 #[track_caller]
@@ -15,7 +15,7 @@ fn assert_refused(text: &str, words: &str) {
 
 #[track_caller]
 fn assert_unlisted(bytes: &[u8], words: &str) {
-    let error = member::parse(bytes, &Shape::default()).map(drop).unwrap_err().to_string();
+    let error = members::parse(bytes, &Shape::default()).map(drop).unwrap_err().to_string();
     assert!(error.contains(words), "{error}");
 }
 
@@ -71,10 +71,10 @@ fn a_go_template_that_makes_too_much_is_stopped() {
         format!(r#"{long}{{{{join $s (splitList "" $s)}}}}"#),
         format!(r#"{long}{{{{split "" (replace " " "{}" $s)}}}}"#, "x".repeat(99)),
     ] {
-        let error = infrakit::template::render(&source, &member).map(drop).unwrap_err();
+        let error = template::render(&source, &member).map(drop).unwrap_err();
         assert!(error.contains("over 16 MiB"), "{error}");
     }
-    let error = infrakit::template::render("{{range 9999999999}}{{end}}", &member).unwrap_err();
+    let error = template::render("{{range 9999999999}}{{end}}", &member).unwrap_err();
     assert!(error.contains("range iteration"), "{error}");
     for (source, words) in [
         (
@@ -88,11 +88,11 @@ fn a_go_template_that_makes_too_much_is_stopped() {
         (format!("{{{{if 0}}}}{}{{{{end}}}}", "{{else if 0}}".repeat(50_000)), "over 200 of `else if`"),
         ("{{1}}".repeat(300_000), "over 1 MiB long"),
     ] {
-        let error = infrakit::template::render(&source, &member).map(drop).unwrap_err();
+        let error = template::render(&source, &member).map(drop).unwrap_err();
         assert!(error.contains(words), "{error}");
     }
     let chain = format!("{{{{if 0}}}}{}{{{{else}}}}a{{{{end}}}}", "{{else if 0}}".repeat(190));
-    assert_eq!(infrakit::template::render(&chain, &member).as_deref(), Ok("a"));
+    assert_eq!(template::render(&chain, &member).as_deref(), Ok("a"));
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn an_inventory_that_stands_for_too_much_is_refused() {
 #[test]
 fn a_header_is_looked_for_only_near_the_top() {
     let titled = |rows| format!("{}name,zone\na,1\n", "A title,\n".repeat(rows));
-    assert_eq!(member::parse(titled(TITLE_ROWS).as_bytes(), &Shape::default()).unwrap().len(), 1);
+    assert_eq!(members::parse(titled(TITLE_ROWS).as_bytes(), &Shape::default()).unwrap().len(), 1);
     assert_unlisted(titled(TITLE_ROWS + 1).as_bytes(), "none of the fields (a_title) holds the id");
 }
 
@@ -173,13 +173,13 @@ fn groups_count_for_each_host_in_them() {
 fn a_message_quotes_only_the_start_of_something_vast() {
     let (a, b) = ("a".repeat(1 << 20), "b".repeat(1 << 20));
     let text = format!("[{a}]\nw\n[all:children]\n{b}");
-    let error = member::parse(text.as_bytes(), &Shape::default()).unwrap_err().to_string();
+    let error = members::parse(text.as_bytes(), &Shape::default()).unwrap_err().to_string();
     assert!(error.starts_with("line 4: there is no group `bbb") && error.len() < 3 * MESSAGE_BYTES);
 }
 
 #[test]
 fn a_large_list_of_an_ordinary_kind_is_read() {
     let rows: String = (0..100_000).map(|n| format!("\nweb-{n},10.0.0.1,eu-west-1a,web")).collect();
-    let members = member::parse(format!("name,ip,zone,role{rows}").as_bytes(), &Shape::default()).unwrap();
+    let members = members::parse(format!("name,ip,zone,role{rows}").as_bytes(), &Shape::default()).unwrap();
     assert_eq!((members.len(), members[99_999].id.as_str()), (100_000, "web-99999"));
 }

@@ -1,9 +1,9 @@
 //! What a definition demands of its list of members.
 
-use super::{refused::assert_refused, *};
+use super::{MAIN, load_all, refused::assert_refused, workflow};
 use crate::{
-    definition::{Body, Source},
-    member::{self, Shape},
+    kinds::Body,
+    members::{self, Shape, Source},
 };
 
 const DEVICES: (&str, &str) = ("ops/devices.csv", "Name,ID,Rack\nweb-1,182,7\nweb-2,183,8\n");
@@ -17,7 +17,7 @@ fn listed(source: &Source, text: &str) -> Result<Vec<String>, String> {
     let Source::Live { shape, .. } = source else { panic!("{source:?} is not read as the run goes") };
     // A run reads the shape back from the store.
     let shape: Shape = serde_json::from_value(serde_json::to_value(shape).unwrap()).unwrap();
-    let members = member::parse(text.as_bytes(), &shape).map_err(|error| error.to_string())?;
+    let members = members::parse(text.as_bytes(), &shape).map_err(|error| error.to_string())?;
     Ok(members.into_iter().map(|member| member.id).collect())
 }
 

@@ -6,9 +6,13 @@ mod limits;
 mod lists;
 mod refused;
 
-use std::io::{self, ErrorKind};
+use std::{
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+};
 
-use super::*;
+use super::{Error, Files, load};
+use crate::definition::Definition;
 
 pub const MAIN: &str = "ops/main.yaml";
 

@@ -2,7 +2,7 @@
 
 use miette::Diagnostic;
 
-use super::*;
+use super::{MAIN, load_all, update, workflow};
 
 pub fn assert_refused(files: &[(&str, &str)], set: &[(&str, &str)], message: &str, suggestion: &str) {
     let (file, before) = files.iter().find_map(|(name, text)| Some((name, text.split_once('§')?.0))).unwrap();

@@ -1,7 +1,6 @@
 //! The last check on where a request goes, for a host that was not known before the run.
 
-use super::Renderer;
-use crate::member::check_host;
+use crate::{members::check_host, run::Renderer};
 
 impl Renderer<'_> {
     /// Passes a host, a `host:port` or a URL on, unless its host is a number that is no full address.
@@ -27,14 +26,11 @@ mod tests {
 
     use super::*;
     use crate::{
-        definition::{Call, Http, Ssh},
         load::{Files, load},
-        member::Member,
-        run::{
-            Submission,
-            scope::{Context, Scope, Whole},
-        },
-        template::Template,
+        members::Member,
+        run::{Context, Scope, Submission, Whole},
+        steps::{Call, Http, Ssh},
+        syntax::template::Template,
     };
 
     struct AnyWorkflow;

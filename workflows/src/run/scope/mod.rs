@@ -1,6 +1,5 @@
 //! What a part of a run can see of its surroundings, and how its calls become requests.
 
-pub mod cluster;
 mod destination;
 mod secrets;
 
@@ -13,21 +12,21 @@ use std::{
 use chrono::TimeDelta;
 use rollbook_engine::{Address, Conclusion, Ending, Period, Presence, Time};
 
-use self::cluster::Cluster;
-use super::{
-    drive::Stamp,
-    event::{Event, Purpose, Selection, Submission},
-};
+use super::{Event, Purpose, Selection, Stamp, Submission};
 use crate::{
     aws::Accounts,
-    definition::{Call, Goal, Group, Http, HttpBody, Provider, Ssh},
-    effect::{Channel, Effect, Errand, Operation, Outcome, Request, Target, Work},
-    limits::LONGEST_VARIABLE_BYTES,
-    member::{Member, variable_name},
-    provisioning::Site,
-    template::{
+    effect::{Channel, Effect, Errand, Outcome, ProviderOperation, Request, Target, Work},
+    kinds::{
+        group::{Goal, Group},
+        instance_group::resources::Site,
+    },
+    limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
+    members::{Member, variable_name},
+    provider::Provider,
+    steps::{Call, Http, HttpBody, NodeContext, Ssh},
+    syntax::template::{
         Template, Variables,
-        budget::{self, Budget, RESULT_UNITS},
+        budget::{self, RESULT_UNITS, WorkBudget},
         map_strings,
     },
 };
@@ -134,7 +133,7 @@ pub struct Scope<'a> {
     pub fleet: Option<&'a str>,
     pub caller: Option<&'a Caller<'a>>,
     /// The nearest rollout over nodes. Only an effect needs it.
-    pub cluster: Option<&'a Cluster<'a>>,
+    pub cluster: Option<&'a NodeContext<'a>>,
     /// The UID of the nearest node group's cluster.
     pub cluster_uid: Option<&'a str>,
     /// Where the nearest `InstanceGroup` is. Only an effect needs it.
@@ -301,12 +300,12 @@ impl<'a> Renderer<'a> {
     }
 
     /// A call to a provider.
-    pub fn provide(self, provider: &Provider, operation: Result<Operation, String>) -> Errand {
+    pub fn provide(self, provider: &Provider, operation: Result<ProviderOperation, String>) -> Errand {
         self.errand_in(&provider.folder, |renderer| {
             let operation = operation?;
             let kind = match operation {
-                Operation::List(_) => |request| Work::List(request, Default::default()),
-                Operation::Validate(_) => Work::Read,
+                ProviderOperation::List(_) => |request| Work::List(request, Default::default()),
+                ProviderOperation::Validate(_) => Work::Read,
                 _ => Work::Change,
             };
             let target = Target::Provider(provider.backend.clone().into(), operation.into());
@@ -315,7 +314,7 @@ impl<'a> Renderer<'a> {
     }
 
     pub fn request(&self, call: &Call, timeout: Period) -> Result<Request, String> {
-        let _budget = Budget::open(crate::limits::TEMPLATE_WORK);
+        let _budget = WorkBudget::open(TEMPLATE_WORK);
         let member = || self.scope.member.cloned().ok_or("a flavor needs a member");
         let target = match call {
             Call::Run(command) => Target::Local { command: command.clone(), stdin: None },

@@ -1,0 +1,128 @@
+//! Rolling updates by replacement.
+
+use rollbook_engine::Period;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    definition::Count,
+    members::Member,
+    provider::{Dialect, Flavor, Provider, Tags},
+    rollout::RolloutSettings,
+    steps::{Action, Gate, Steps, Task},
+};
+
+/// The name of the step that creates an instance.
+pub const CREATE_STEP: &str = "create";
+
+/// The name of the step that destroys one.
+pub const DESTROY_STEP: &str = "destroy";
+
+/// A group of instances that are replaced, not changed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    /// The value of its instances' group tag, and its name as a member source.
+    pub name: String,
+    /// What its instances should be.
+    pub goal: Goal,
+    /// If set, the goal's size is only the least, and the group keeps the instances that it has up to this many.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<usize>,
+    /// Where they live.
+    pub provider: Provider,
+    /// Whose names its tags have.
+    pub dialect: Dialect,
+    /// Steps before a member is destroyed.
+    pub drain: Steps,
+    /// Whether a member that is replaced goes without those steps. One that is only removed never does.
+    pub skip_drain: bool,
+    /// The gate that a new instance must pass. Its action is a `check`.
+    pub health: Option<Task>,
+    /// Instances that may exist beyond the group's size.
+    pub max_surge: Count,
+    /// Members that may be under way at once.
+    pub max_parallel: usize,
+    /// The id or logical id of the member that runs this engine.
+    pub own_host: Option<String>,
+    /// If set, the run goes on supervising, and looks this often.
+    pub every: Option<Period>,
+    /// The plugins that InfraKit would start for it.
+    pub plugins: Vec<String>,
+    /// The pace.
+    pub rollout: RolloutSettings,
+    /// The step graphs that are made from the fields above when they are first needed.
+    #[serde(skip)]
+    pub(crate) routes: Routes,
+}
+
+/// A cache, and so no part of what a group is.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Routes(pub std::sync::OnceLock<[Steps; 6]>);
+
+impl PartialEq for Routes {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// What a group's instances should be. A rollback returns to an earlier one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    /// How many, or which.
+    pub allocation: Allocation,
+    /// What the provider makes each from.
+    pub spec: Value,
+    /// The flavor that prepares the spec.
+    pub flavor: Option<Flavor>,
+    /// The hash of the two. A member with another is replaced.
+    pub hash: String,
+}
+
+/// How many instances a group has, or which.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Allocation {
+    /// This many.
+    Size(usize),
+    /// One for each of these.
+    LogicalIds(Vec<String>),
+}
+
+impl Allocation {
+    pub(crate) fn has(&self, logical_id: &str) -> bool {
+        matches!(self, Self::LogicalIds(ids) if ids.iter().any(|id| id == logical_id))
+    }
+
+    /// How many that is.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Size(size) => *size,
+            Self::LogicalIds(ids) => ids.len(),
+        }
+    }
+}
+
+impl Group {
+    pub(crate) fn tags(&self) -> Tags {
+        Tags::from([(self.dialect.group_tag().into(), self.name.clone())])
+    }
+
+    pub(crate) fn tags_for(&self, goal: &Goal) -> Tags {
+        self.tags().into_iter().chain([(self.dialect.hash_tag().into(), goal.hash.clone())]).collect()
+    }
+
+    pub(crate) fn owns(&self, instance: &Member) -> bool {
+        instance.tag(self.dialect.group_tag()) == Some(&self.name)
+    }
+
+    pub(crate) fn logical_id<'a>(&self, instance: &'a Member) -> Option<&'a str> {
+        let field = instance.fields.get("logical_id").and_then(|id| id.as_str()).filter(|id| !id.is_empty());
+        field.or_else(|| instance.tag(self.dialect.logical_id_tag()))
+    }
+}
+
+impl Group {
+    pub(crate) fn gate(&self) -> Option<&Gate> {
+        if let Action::Check(gate) = &self.health.as_ref()?.action { Some(gate) } else { None }
+    }
+}

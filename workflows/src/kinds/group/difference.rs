@@ -1,0 +1,122 @@
+//! What stands between a group's instances and its goal.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Allocation, Goal, Group, GroupRecord,
+    record::{Instance, Service},
+};
+use crate::provider::Dialect;
+
+/// The hash with which InfraKit marks an instance that is to be adopted as it is.
+const BOOTSTRAP: &str = "bootstrap";
+
+/// What a group would do to reach its goal. Instances are named by id, in the order in which they would go.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Difference {
+    /// One item for each instance to create: its logical id, if it has one.
+    pub create: Vec<Option<String>>,
+    /// Instances that are one too many.
+    pub remove: Vec<String>,
+    /// Instances that were made from another spec, or never passed their gate.
+    pub replace: Vec<String>,
+    /// Instances that are adopted as they are.
+    pub adopt: Vec<String>,
+    /// The instance that would be removed or replaced, if it did not run this engine.
+    pub spared: Option<String>,
+    /// Instances that are as they should be, but for their health.
+    pub unhealthy: Vec<String>,
+}
+
+impl Group {
+    pub(super) fn is_current(&self, goal: &Goal, instance: &Instance) -> bool {
+        instance.member.tag(self.dialect.hash_tag()) == Some(&goal.hash) || self.is_bootstrap(instance)
+    }
+
+    fn is_bootstrap(&self, instance: &Instance) -> bool {
+        self.dialect == Dialect::Infrakit && instance.member.tag(self.dialect.hash_tag()) == Some(BOOTSTRAP)
+    }
+
+    pub(super) fn is_own_host(&self, instance: &Instance, host: &str) -> bool {
+        let member = &instance.member;
+        let names = [
+            Some(member.id.as_str()),
+            self.logical_id(member),
+            member.fields.get("hostname").and_then(|name| name.as_str()),
+        ];
+        names.into_iter().flatten().any(|name| name == host || self.own_host.as_deref() == Some(name))
+    }
+
+    /// `host` is the name of the engine's host.
+    pub(super) fn difference(
+        &self,
+        goal: &Goal,
+        ledger: &GroupRecord,
+        host: &str,
+        is_passed_over: impl Fn(&str) -> bool,
+    ) -> Difference {
+        // The first are the first to go: the unhealthy, then the stale, then by id. The engine's host is the last.
+        let mut live: Vec<&Instance> =
+            ledger.instances.values().filter(|instance| instance.is_live()).collect();
+        live.sort_by_key(|it| {
+            let is_well = it.down.is_none() && it.missing.is_none() && it.service == Service::Serving;
+            // One that was passed over will not go, and must not shield a successor that failed its gate.
+            let stays = !is_well && is_passed_over(&it.member.id);
+            (self.is_own_host(it, host), is_well, stays, self.is_current(goal, it))
+        });
+        let mut difference = Difference::default();
+        let (surplus, kept): (Vec<_>, Vec<_>) = match &goal.allocation {
+            Allocation::Size(size) => {
+                difference.create = vec![None; size.saturating_sub(live.len())];
+                let kept = live.split_off(live.len().saturating_sub(*size));
+                (live, kept)
+            }
+            Allocation::LogicalIds(ids) => {
+                // InfraKit leaves instances with no logical id alone, and a takeover must not destroy them.
+                let had_size = ledger
+                    .version
+                    .as_ref()
+                    .is_some_and(|it| matches!(it.goal.allocation, Allocation::Size(_)));
+                live.retain(|it| {
+                    self.dialect == Dialect::Rollbook || had_size || self.logical_id(&it.member).is_some()
+                });
+                let mut open: BTreeSet<&str> = ids.iter().map(String::as_str).collect();
+                let fills_place =
+                    |it: &&Instance| self.logical_id(&it.member).is_some_and(|id| open.remove(id));
+                let (mut kept, mut surplus): (Vec<_>, Vec<_>) = live.into_iter().rev().partition(fills_place);
+                difference.create =
+                    ids.iter().filter(|id| open.contains(id.as_str())).cloned().map(Some).collect();
+                kept.reverse();
+                surplus.reverse();
+                (surplus, kept)
+            }
+        };
+        let leaving =
+            ledger.instances.values().filter(|it| it.service == Service::Leaving && it.missing.is_none());
+        let going = leaving.chain(surplus).map(|it| (it, true));
+        for (instance, is_surplus) in going.chain(kept.into_iter().map(|it| (it, false))) {
+            let id = instance.member.id.clone();
+            let is_current = self.is_current(goal, instance);
+            match () {
+                () if self.is_own_host(instance, host) && (is_surplus || !is_current) => {
+                    difference.spared = Some(id)
+                }
+                () if is_surplus => difference.remove.push(id),
+                () if !is_current
+                    || instance.service == Service::Warming && !self.is_own_host(instance, host) =>
+                {
+                    difference.replace.push(id)
+                }
+                () if self.is_bootstrap(instance) => difference.adopt.push(id),
+                () if instance.down.is_some() && !self.is_own_host(instance, host) => {
+                    difference.unhealthy.push(id)
+                }
+                () => {}
+            }
+        }
+        difference
+    }
+}

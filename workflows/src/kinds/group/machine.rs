@@ -1,0 +1,512 @@
+//! A rolling update by replacement: looks at a group, runs a round, and looks again until nothing differs.
+//!
+//! | From | Event | To |
+//! |---|---|---|
+//! | idle | looking | looking |
+//! | looking | read | a round; or idle, at rest if the group is in step or only time can tell |
+//! | at rest, with no known instance listed | confirmed, by a person | idle, to look again and forget them |
+//! | looking, at rest, without the lock | drifted | idle, wanting the lock |
+//! | looking | failed | idle; after the last attempt, a run that does not loop asks or fails |
+//! | a round | round ended | idle |
+//!
+//! A round is one rollout that does one thing: adopt, add, remove or replace, in that order of need.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollbook_engine::{Ending, Intent, Presence, Segment, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    DESTROY_STEP, Group, GroupEvent, GroupRecord,
+    definition::CREATE_STEP,
+    events::{GroupObservation, Next},
+    record::{Changes, Instance, Service, Version, changed_fields},
+};
+use crate::{
+    effect::Outcome,
+    reconcile::{LOOK, Trouble, here},
+    rollout::{HEALTH_STEP, Hurdle, MemberEvent, Plans, ReadTiming, Rollout, Roster, Route, Terms},
+    run::{
+        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, RunEvent, Scope, Stamp,
+        State, illegal,
+    },
+    steps::JobEvent,
+};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct GroupMachine {
+    pub(super) stage: Stage,
+    pub ledger: GroupRecord,
+    /// What the last look led to, if that was not work.
+    pub(super) rest: Option<Next>,
+    pub(super) rested: Stamp,
+    pub(super) trouble: Option<Trouble>,
+    /// Whether that trouble has used up the provider's attempts.
+    pub(super) is_exhausted: bool,
+    pub(super) round: Option<GroupRound>,
+    /// The group as the first look found it.
+    pub(super) before: Option<Before>,
+    /// The goal, where it is not the definition's: after a rollback, or after another run's update.
+    pub(super) instead: Option<Version>,
+    pub(super) is_undoing: bool,
+    has_begun: bool,
+    pub(super) is_final: bool,
+    /// Whether it has been in step with its goal.
+    has_converged: bool,
+    /// Whether it has given up on filling a place.
+    pub(super) is_short: bool,
+    /// Whether the goal has passed its canary.
+    pub(super) is_proven: bool,
+    pub(super) failures: usize,
+    /// How many instances it has set out to add.
+    pub(super) added: usize,
+    pub(super) created: BTreeSet<String>,
+    /// Members that were labelled or spared, which is done once.
+    pub(super) visited: BTreeSet<String>,
+    /// Members that failed or were skipped in an earlier round.
+    pub(super) passed_over: BTreeMap<String, (State, Option<String>)>,
+    pub(super) unaccounted: BTreeSet<String>,
+    pub(super) spared: Option<String>,
+    /// Instances that its parent wants replaced, whatever they were made from.
+    pub(super) condemned: BTreeSet<String>,
+    /// The fields of each instance that last changed, and when.
+    pub(super) changed: BTreeMap<String, (BTreeSet<String>, Time)>,
+    /// Whether the last look only led to another.
+    pub(super) is_looking_again: bool,
+    /// Since when the listing has had none of these instances, which are all that are known.
+    pub(super) unlisted: Option<(Stamp, Vec<String>)>,
+    /// The instances that a person has said are gone.
+    pub(super) confirmed_gone: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Stage {
+    #[default]
+    Idle,
+    Looking,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct GroupRound {
+    pub(super) route: Route,
+    pub(super) rollout: Rollout,
+    /// The keys of its creates, by member.
+    keys: BTreeMap<String, String>,
+    /// Whether it belongs to a goal that has been given up.
+    pub(super) is_stale: bool,
+    /// The listing that it acts on, and when a fresh one was asked for.
+    pub(super) listed: ReadTiming,
+    checking: Option<Stamp>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Before {
+    pub(super) version: Option<Version>,
+    pub(super) size: usize,
+}
+
+impl GroupRound {
+    /// Nothing is taken down on the word of an old listing.
+    fn hurdle(&self, scope: Scope) -> Hurdle {
+        match self.checking {
+            Some(_) => Hurdle::Standing,
+            None if matches!(self.route, Route::Add | Route::Label) || self.listed.is_fresh(scope.run) => {
+                Hurdle::Cleared
+            }
+            None => Hurdle::Move(
+                here(Move::open(GroupEvent::Checking {}, Intent::Effect, Presence::Patient)).into(),
+            ),
+        }
+    }
+}
+
+impl GroupMachine {
+    pub(super) fn terms<'a>(&self, def: &'a Group, route: Route) -> Terms<'a> {
+        let has_canary = !self.is_proven && !self.is_undoing && matches!(route, Route::Add | Route::Replace);
+        let failures = if self.is_undoing { usize::MAX } else { self.failures };
+        Terms {
+            def: &def.rollout,
+            plans: Plans::Group { def, route, has_canary, failures },
+            health: def.gate(),
+        }
+    }
+
+    pub fn apply(
+        &mut self,
+        def: &Group,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        let Event::Group(event) = event else {
+            let terms =
+                self.terms(def, self.round.as_ref().ok_or_else(|| illegal("a group between rounds"))?.route);
+            self.round
+                .iter_mut()
+                .try_for_each(|round| round.rollout.apply(terms, at, event, stamp, notes))?;
+            self.has_begun = true;
+            // The successor of a member that is given up is one too many, and only a look can remove it.
+            if let (Some(round), [Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) =
+                (&mut self.round, at, event)
+                && round.keys.contains_key(id)
+            {
+                round.rollout.roster.cut();
+            }
+            if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
+                self.follow_step(def, id, step, event, stamp, notes);
+            }
+            return Ok(());
+        };
+        self.stage = if *event == (GroupEvent::Looking {}) { Stage::Looking } else { Stage::Idle };
+        match event {
+            GroupEvent::Looking {} => {}
+            GroupEvent::Checking {} => self.round.iter_mut().for_each(|round| round.checking = Some(stamp)),
+            GroupEvent::Checked { missing } => {
+                let round = self.round.as_mut().ok_or_else(|| illegal("a group between rounds"))?;
+                round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
+                if !missing.is_empty() {
+                    round.rollout.roster.cut();
+                }
+            }
+            GroupEvent::Dropped {} => {
+                self.trouble = None;
+                self.round.iter_mut().for_each(|round| round.checking = None);
+            }
+            GroupEvent::Drifted {} => (self.rest, self.trouble) = (None, None),
+            GroupEvent::Failed { error } => {
+                let trouble = Trouble::after(self.trouble.take(), error, stamp);
+                self.is_exhausted = def.provider.retry.delay(trouble.failures).is_none();
+                self.trouble = Some(trouble);
+            }
+            GroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
+            GroupEvent::RoundEnded {} => self.end_round(def),
+            GroupEvent::Confirmed { gone, .. } => {
+                (self.confirmed_gone, self.rest) = (gone.iter().cloned().collect(), None)
+            }
+            GroupEvent::Undoing {} => {
+                self.start_over();
+                self.instead = self.before.as_ref().and_then(|before| before.version.clone());
+                self.is_undoing = true;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_in(
+        &mut self,
+        def: &Group,
+        reading: &GroupObservation,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) {
+        if let Next::Unlisted { ids, .. } = &reading.next {
+            let earlier = self.unlisted.take().filter(|(_, earlier)| earlier == ids);
+            self.unlisted = earlier.or(Some((stamp, ids.clone())));
+            (self.trouble, self.rest, self.rested) = (None, Some(reading.next.clone()), stamp);
+            return;
+        }
+        (self.unlisted, self.confirmed_gone) = Default::default();
+        self.is_looking_again = reading.next == Next::Look;
+        self.note_changed_fields(&reading.changes, stamp.time);
+        self.ledger.version.clone_from(&reading.recorded);
+        let mut changes = reading.changes.clone();
+        if self.before.is_none() {
+            // The head of the ledger also tells a sync that the group exists.
+            changes.version.get_or_insert_with(|| reading.recorded.clone());
+        }
+        self.ledger.change(&def.name, &changes, notes);
+        let live = || self.ledger.instances.values().filter(|instance| instance.is_live());
+        // The record may be another environment's, so a rollback only returns to a spec that was in service.
+        let is_in_service = |Version { goal, .. }: &Version| {
+            goal.allocation.size() == 0 || live().any(|it| def.is_current(goal, it))
+        };
+        self.before.get_or_insert_with(|| Before {
+            version: reading.recorded.clone().filter(is_in_service),
+            size: live().count(),
+        });
+        self.is_final = reading.is_final;
+        self.instead = reading.adopted.clone().or(self.instead.take());
+        self.unaccounted.extend(reading.unaccounted.iter().cloned());
+        self.condemned.retain(|id| self.ledger.instances.contains_key(id));
+        self.unaccounted.retain(|id| self.ledger.instances.contains_key(id));
+        (self.trouble, self.rest, self.rested, self.spared) = (None, None, stamp, reading.spared.clone());
+        match &reading.next {
+            Next::Look | Next::Unlisted { .. } => {}
+            Next::Wait { .. } | Next::InStep => {
+                self.has_converged |= reading.next == Next::InStep;
+                self.is_proven |= reading.next == Next::InStep && self.passed_over.is_empty();
+                self.rest = Some(reading.next.clone());
+            }
+            Next::Round { route, members } => {
+                let is_budgeted = matches!(route, Route::Replace | Route::Remove | Route::Spare);
+                let others = live()
+                    .map(|it| &it.member)
+                    .filter(|it| is_budgeted && !self.passed_over.contains_key(&it.id));
+                let down = |id: &str| Some(self.ledger.instances.get(id)?.down.as_ref()?.cause.as_str());
+                let size = self.instead.as_ref().map_or(&def.goal, |version| &version.goal).allocation.size();
+                let extra = if *route == Route::Replace { live().count().saturating_sub(size) } else { 0 };
+                let failed = live().filter_map(|it| match self.passed_over.get(&it.member.id)? {
+                    (State::Failed, note) => Some((&it.member, note.as_deref())),
+                    _ => None,
+                });
+                let roster = Roster::of_round(*route, members, others, down, self.is_undoing, stamp)
+                    .with_failed_surges(failed.take(extra), stamp);
+                let mut rollout = Rollout::new(self.terms(def, *route), roster);
+                rollout.size = size;
+                self.round = Some(GroupRound {
+                    route: *route,
+                    rollout,
+                    keys: BTreeMap::new(),
+                    is_stale: false,
+                    listed: ReadTiming { began: stamp, ended: stamp },
+                    checking: None,
+                });
+                self.added += if *route == Route::Add { members.len() } else { 0 };
+            }
+        }
+    }
+
+    fn note_changed_fields(&mut self, changes: &Changes, now: Time) {
+        for (id, instance) in &changes.instances {
+            match self.ledger.instances.get(id).zip(instance.as_ref()) {
+                Some((known, listed)) if known.member == listed.member => {}
+                Some((known, listed)) => {
+                    _ = self.changed.insert(id.clone(), (changed_fields(&known.member, &listed.member), now))
+                }
+                None => _ = self.changed.remove(id),
+            }
+        }
+    }
+
+    /// Keeps the ledger in step with a member's steps, in the same commit.
+    fn follow_step(
+        &mut self,
+        def: &Group,
+        id: &str,
+        step: &str,
+        event: &JobEvent,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) {
+        let Some(round) = &mut self.round else { return };
+        if let JobEvent::Started { key: Some(key), .. } = event {
+            round.keys.insert(id.to_owned(), key.clone());
+        }
+        let mut changes = Changes::default();
+        let mut may_appear =
+            |until| changes.creates.extend(round.keys.get(id).map(|key| (key.clone(), until)));
+        let settled = stamp.time + def.provider.settle;
+        let serve = |id: &str, service| {
+            Some((id.to_owned(), Some(Instance { service, ..self.ledger.instances.get(id)?.clone() })))
+        };
+        let instance = match (step, event) {
+            (CREATE_STEP, JobEvent::Found { instance }) => {
+                may_appear(None);
+                self.created.insert(instance.id.clone());
+                let service = if def.health.is_some() { Service::Warming } else { Service::Serving };
+                Some((
+                    instance.id.clone(),
+                    Some(Instance { member: instance.clone(), service, missing: None, down: None }),
+                ))
+            }
+            (CREATE_STEP, _) => {
+                match event {
+                    JobEvent::Started { .. } | JobEvent::Sending {} => {
+                        may_appear(Some(settled + def.provider.timeout))
+                    }
+                    JobEvent::Sent { .. }
+                    | JobEvent::Missed {}
+                    | JobEvent::Cancelled { cut_short: true, .. } => may_appear(Some(settled)),
+                    JobEvent::Failed { .. } | JobEvent::Unknown { .. } => may_appear(Some(stamp.time)),
+                    _ => {}
+                }
+                None
+            }
+            (HEALTH_STEP, JobEvent::Succeeded { .. } | JobEvent::Skipped { .. }) => {
+                round.rollout.created_for(id).and_then(|created| serve(&created.id, Service::Serving))
+            }
+            (DESTROY_STEP, JobEvent::Started { .. }) => serve(id, Service::Leaving),
+            (DESTROY_STEP, JobEvent::Succeeded { .. }) => serve(id, Service::Destroyed(stamp.time)),
+            _ => None,
+        };
+        changes.instances.extend(instance);
+        if let (DESTROY_STEP, JobEvent::Started { .. }) = (step, event) {
+            changes.retired.insert(id.to_owned(), Some(stamp.time));
+        }
+        self.ledger.change(&def.name, &changes, notes);
+    }
+
+    fn end_round(&mut self, def: &Group) {
+        let Some(round) = self.round.take().filter(|round| !round.is_stale) else { return };
+        self.is_proven |= round.rollout.is_past_canary(self.terms(def, round.route));
+        self.failures += round.rollout.roster.census.failures;
+        for seat in round.rollout.roster.iter() {
+            if seat.flags.is_excused || seat.state == State::Failed {
+                let fate = (seat.state, seat.note.as_deref().map(str::to_owned));
+                // What was to fill its place stays for a person to look at. A surge's is removed as one too many.
+                if matches!(seat.route, Route::Add | Route::Swap) {
+                    self.is_short = true;
+                    self.passed_over.extend(seat.created().map(|created| (created.id.clone(), fate.clone())));
+                }
+                self.passed_over.insert(seat.member.id.clone(), fate);
+            } else if matches!(seat.route, Route::Label | Route::Spare) && seat.state == State::Succeeded {
+                self.visited.insert(seat.member.id.clone());
+            }
+        }
+    }
+
+    /// Gives up the round under way, and what was passed over. The next look starts from the world as it is.
+    pub fn start_over(&mut self) {
+        (self.rest, self.trouble, self.failures, self.is_short) = (None, None, 0, false);
+        self.passed_over.clear();
+        self.round.iter_mut().for_each(|round| round.is_stale = true);
+    }
+
+    pub(super) fn version(&self, def: &Group, scope: Scope) -> Version {
+        self.instead
+            .clone()
+            .unwrap_or_else(|| Version { goal: def.goal.clone(), params: scope.params.clone() })
+    }
+
+    pub(super) fn scope<'a>(&'a self, def: &'a Group, scope: Scope<'a>) -> Scope<'a> {
+        let (goal, params) =
+            self.instead.as_ref().map_or((&def.goal, scope.params), |it| (&it.goal, &it.params));
+        Scope { group: Some((def, goal)), params, ..scope }
+    }
+
+    pub(super) fn is_looping(&self, def: &Group, scope: Scope) -> bool {
+        def.every.is_some() && scope.purpose() == Purpose::Keep && !self.is_undoing
+    }
+
+    /// A run that loops only locks its fleet for a round.
+    pub fn wants_lock(&self, def: &Group, scope: Scope) -> bool {
+        !self.is_looping(def, scope) || self.rest.is_none() && self.trouble.is_none()
+    }
+
+    /// A round that is over, and stays only because it has holds in force.
+    pub(super) fn is_encumbered(&self) -> bool {
+        self.round.as_ref().is_some_and(|round| {
+            let pulse = round.rollout.pulse();
+            pulse.holding && pulse.is_still() && (round.is_stale || round.rollout.is_done())
+        })
+    }
+
+    pub fn is_done(&self, def: &Group, scope: Scope) -> bool {
+        !self.is_looping(def, scope) && self.rest == Some(Next::InStep) && !self.is_looking()
+    }
+
+    /// Whether it has converged, or why it cannot, or `None` while it is at work.
+    pub fn verdict(&self) -> Option<bool> {
+        if self.trouble.is_some() { Some(false) } else { (self.rest == Some(Next::InStep)).then_some(true) }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub fn is_undoing(&self) -> bool {
+        self.is_undoing
+    }
+
+    /// A repair that fails long after an update is no reason to take the update back.
+    pub fn may_undo_by_itself(&self) -> bool {
+        !self.has_converged && !self.is_final
+    }
+
+    pub fn is_undoable(&self, def: &Group) -> bool {
+        // With no spec to return to, all that can be undone is growth.
+        let differs = |before: &Before| match &before.version {
+            Some(version) => version.goal != def.goal,
+            None => self.live() + self.ledger.creates.len() > before.size,
+        };
+        self.has_begun && !self.is_final && self.before.as_ref().is_some_and(differs)
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        let waiting = self.trouble.is_some() && self.is_exhausted && !self.is_looking()
+            || self.is_encumbered()
+            || self.is_asking();
+        let own = Pulse {
+            busy: self.is_looking() || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
+            waiting,
+            ..Pulse::default()
+        };
+        self.round.as_ref().map_or(own, |round| {
+            own | if round.is_stale { round.rollout.pulse().muted() } else { round.rollout.pulse() }
+        })
+    }
+
+    pub fn decide(&self, def: &Group, scope: Scope, drive: Drive) -> Option<Move> {
+        self.decide_within(def, scope, drive, true)
+    }
+
+    /// `has_room` says whether a budget beyond its own lets another instance go.
+    pub fn decide_within(&self, def: &Group, scope: Scope, drive: Drive, has_room: bool) -> Option<Move> {
+        let scope = self.scope(def, scope);
+        if let Some(round @ GroupRound { route, rollout, is_stale, .. }) = &self.round {
+            let drive = if *is_stale && !drive.is_winding_up() {
+                Drive::new(Pace::Abort, Holds::Release)
+            } else {
+                drive
+            };
+            if round.checking.is_some() && (drive.is_winding_up() || rollout.roster.line().len() == 0) {
+                return Some(here(Move::abandon(GroupEvent::Dropped {})));
+            }
+            let hurdle =
+                || if has_room || *route == Route::Add { round.hurdle(scope) } else { Hurdle::Standing };
+            let found = rollout.decide(self.terms(def, *route), scope, drive, hurdle);
+            let is_over =
+                rollout.pulse().is_still() && (*is_stale || rollout.is_done() && !drive.is_winding_up());
+            return found.or_else(|| {
+                (is_over && !rollout.pulse().holding).then(|| here(Move::record(GroupEvent::RoundEnded {})))
+            });
+        }
+        // A process that takes the run up looks for itself before it asks.
+        let is_stale = self.is_asking() && self.rested.seq < scope.run.attached.seq;
+        if self.is_looking() {
+            return (drive.is_winding_up() || is_stale).then(|| here(Move::abandon(GroupEvent::Dropped {})));
+        }
+        if is_stale && !drive.is_winding_up() {
+            return Some(here(Move::record(GroupEvent::Drifted {})));
+        }
+        let is_looping = self.is_looping(def, scope);
+        match self.trouble.as_ref().filter(|_| self.is_exhausted && !is_looping) {
+            _ if drive.pace != Pace::Go || self.is_done(def, scope) => None,
+            Some(trouble) if scope.purpose() == Purpose::Once && !self.is_undoing => {
+                Some(Move::record(RunEvent::Failing { cause: trouble.error.clone() }))
+            }
+            Some(trouble) if trouble.since.seq > scope.run.epoch => None,
+            _ => {
+                let presence = if self.wants_lock(def, scope) && !self.is_asking() {
+                    scope.presence_of_wait()
+                } else {
+                    Presence::Background
+                };
+                Some(here(Move::open(GroupEvent::Looking {}, Intent::Effect, presence)))
+            }
+        }
+    }
+
+    pub fn consult(&self, def: &Group, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        let scope = self.scope(def, scope);
+        match &self.round {
+            Some(_) if matches!(at, [Segment::Part(part)] if part == LOOK) => {
+                return self.check(def, scope, ask);
+            }
+            Some(round) => {
+                let distrusted = Ending::Outcome(Outcome::failed(
+                    "the listing has none of the instances that are in service",
+                ));
+                let ask = if self.distrusts(def, ask) { Ask::Conclusion(&distrusted) } else { ask };
+                return round.rollout.consult(self.terms(def, round.route), scope, at, ask);
+            }
+            None => {}
+        }
+        ask.reply_for_look(
+            scope,
+            |renderer| self.errand(def, renderer),
+            |outcome| self.conclude(def, scope, outcome),
+        )
+    }
+}

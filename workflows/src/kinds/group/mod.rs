@@ -1,0 +1,28 @@
+//! `kind: rolling-update` with `group`: keeps a number of instances, and updates them by replacing them.
+
+mod action;
+mod definition;
+mod difference;
+mod embedded;
+mod events;
+mod load;
+mod machine;
+mod observe;
+mod plan;
+mod record;
+mod status;
+mod strategies;
+mod unlisted;
+
+pub(crate) use self::{
+    action::Provision,
+    events::{GroupEvent, of_group},
+    load::{WrittenGroup, hash, logical_ids, lower},
+    machine::GroupMachine,
+    plan::limits_of,
+    record::{GroupRecord, RETIRED, recently_retired},
+};
+pub use self::{
+    definition::{Allocation, DESTROY_STEP, Goal, Group},
+    plan::PlannedGroup,
+};

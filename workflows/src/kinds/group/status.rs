@@ -1,0 +1,120 @@
+//! What a group says of itself.
+
+use super::{
+    Group, GroupEvent, GroupMachine,
+    events::Next,
+    record::{Service, Version},
+};
+use crate::{
+    reconcile::here,
+    rollout::Route,
+    run::{Detail, MemberStatus, Move, Progress, Report, Reversal, Scope, State, Verb},
+};
+
+impl GroupMachine {
+    pub fn progress(&self, def: &Group) -> Progress {
+        if let Some(round) = &self.round {
+            return round.rollout.progress();
+        }
+        let goal = self.instead.as_ref().map_or(&def.goal, |version| &version.goal);
+        let ready = self
+            .ledger
+            .instances
+            .values()
+            .filter(|it| it.service == Service::Serving && def.is_current(goal, it));
+        Progress { done: ready.count().min(goal.allocation.size()), total: goal.allocation.size() }
+    }
+
+    pub fn report(&self, def: &Group, scope: Scope, report: &mut Report) {
+        let scope = self.scope(def, scope);
+        let (first_member, first_reversal) = (report.members.len(), report.reversals.len());
+        if let Some(round) = &self.round {
+            report.muted_if(round.is_stale, |report| {
+                round.rollout.report(self.terms(def, round.route), scope, report)
+            });
+        }
+        match (&self.trouble, &self.rest) {
+            _ if report.is_muted => {}
+            _ if self.is_encumbered() => report.await_holds(self.rested, "the next round"),
+            (Some(trouble), _) if self.is_exhausted && !self.is_looking() => {
+                report.ask(
+                    trouble.since,
+                    trouble.error.clone(),
+                    [(Verb::Retry, here(Move::record(GroupEvent::Dropped {})))],
+                );
+            }
+            (Some(trouble), _) => report.degrade(trouble.began, &trouble.error),
+            (None, Some(Next::Unlisted { .. })) => self.report_unlisted(def, report),
+            (None, Some(Next::Wait { cause })) => report.tell(self.rested, cause.clone()),
+            _ => {}
+        }
+        if report.detail == Detail::All {
+            self.report_members(def, scope, first_member, report);
+            let is_live = |id: &&String| self.ledger.instances.get(*id).is_some_and(|it| it.is_live());
+            report.unaccounted.extend(self.unaccounted.iter().filter(is_live).cloned());
+            report.reversals.truncate(first_reversal);
+            report.reversals.extend(self.reversals(def, report.at.step()));
+        }
+    }
+
+    /// Adds the instances that no round is about.
+    fn report_members(&self, def: &Group, scope: Scope, first: usize, report: &mut Report) {
+        let seats = self
+            .round
+            .iter()
+            .flat_map(|round| round.rollout.roster.iter())
+            .filter(|seat| seat.route != Route::Keep);
+        let mut shown: std::collections::BTreeSet<String> =
+            report.members[first..].iter().map(|it| it.id.clone()).collect();
+        shown.extend(seats.filter_map(|seat| Some(seat.created()?.id.clone())));
+        let status = |id: &String, state, note| MemberStatus {
+            id: id.clone(),
+            state,
+            since: self.rested.time,
+            rollout: report.at.step(),
+            zone: self.ledger.instances.get(id).and_then(|it| def.rollout.zone_of(&it.member)),
+            step: None,
+            note,
+        };
+        let mut members = Vec::new();
+        for (id, (state, note)) in self.passed_over.iter().filter(|(id, _)| shown.insert((*id).clone())) {
+            members.push(status(id, *state, note.clone()));
+        }
+        let goal = scope.group.map_or(&def.goal, |(_, goal)| goal);
+        for (id, instance) in
+            self.ledger.instances.iter().filter(|(id, it)| it.is_live() && !shown.contains(*id))
+        {
+            let (state, note) = match &instance.down {
+                _ if self.spared.as_ref() == Some(id) => {
+                    (State::Skipped, Some("it runs this engine, and is never destroyed".into()))
+                }
+                _ if instance.missing.is_some() => (State::Pending, Some("not listed".into())),
+                Some(down) => (State::Pending, Some(format!("down: {}", down.cause))),
+                None if def.is_current(goal, instance) => (State::Succeeded, None),
+                None => (State::Pending, None),
+            };
+            members.push(status(id, state, note));
+        }
+        report.members.extend(members);
+    }
+
+    fn reversals(&self, def: &Group, step: Option<String>) -> Vec<Reversal> {
+        let before =
+            self.before.as_ref().filter(|it| self.is_undoable(def) || it.version.is_none() && !self.is_final);
+        let Some(before) = before else { return Vec::new() };
+        let prefix = step.map(|step| step + "/").unwrap_or_default();
+        let own =
+            self.created.iter().filter(|id| self.ledger.instances.get(*id).is_some_and(|it| it.is_live()));
+        let stays = (before.version.is_none() && before.size > 0)
+            .then_some("no earlier spec was both recorded and in service, so it only goes if the group is larger than it was");
+        let lines = own.map(|id| Reversal {
+            step: format!("{prefix}create"),
+            member: Some(id.clone()),
+            stays: stays.map(Into::into),
+        });
+        let back = before.version.as_ref().map(|Version { goal, .. }| {
+            format!("{prefix}(back to {} instances of {})", goal.allocation.size(), goal.spec)
+        });
+        lines.chain(back.map(|step| Reversal { step, member: None, stays: None })).collect()
+    }
+}

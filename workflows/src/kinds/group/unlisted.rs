@@ -1,0 +1,67 @@
+//! A listing that has none of a group's known instances.
+//!
+//! They may all have ended. But the listing may also be broken, or be that of another environment whose group has
+//! the same name. Acting on it would then double the group or mix two records, so a person is asked.
+
+use rollbook_engine::{Ending, Time};
+
+use super::{Group, GroupEvent, GroupMachine, GroupRecord, events::Next, record::Service};
+use crate::{
+    effect::Outcome,
+    members::Member,
+    provider::Backend,
+    reconcile::here,
+    run::{Ask, Move, Report, Verb, some_of, wait_id},
+};
+
+/// The live instances of a ledger, if the listing has nothing in common with it. Otherwise none.
+pub fn all_missing(def: &Group, ledger: &GroupRecord, listed: &[Member]) -> Vec<String> {
+    // Processes are listed from rollbook's own records, and all end when the host restarts.
+    if matches!(def.provider.backend, Backend::Process { .. }) || ledger.recognizes(def, listed) {
+        return Vec::new();
+    }
+    ledger.instances.iter().filter(|(_, it)| it.is_live()).map(|(id, _)| id.clone()).collect()
+}
+
+impl GroupMachine {
+    pub(super) fn await_listing(&self, def: &Group, ids: Vec<String>, now: Time) -> Next {
+        let has_lasted = self
+            .unlisted
+            .as_ref()
+            .is_some_and(|(since, earlier)| *earlier == ids && now >= since.time + def.provider.settle);
+        Next::Unlisted { ids, is_settled: has_lasted }
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        self.trouble.is_none() && matches!(self.rest, Some(Next::Unlisted { is_settled: true, .. }))
+    }
+
+    /// Whether this is such a listing in the middle of a round, where it would pass for proof that a create has
+    /// made nothing, or that a destroy has worked.
+    pub(super) fn distrusts(&self, def: &Group, ask: Ask) -> bool {
+        let Ask::Conclusion(Ending::Outcome(Outcome::Listed(listed))) = ask else { return false };
+        let serves = |id: &String| {
+            self.ledger
+                .instances
+                .get(id)
+                .is_some_and(|it| it.service == Service::Serving && it.missing.is_none())
+        };
+        all_missing(def, &self.ledger, listed).iter().any(serves)
+    }
+
+    pub(super) fn report_unlisted(&self, def: &Group, report: &mut Report) {
+        let Some((since, ids)) = &self.unlisted else { return };
+        let (name, some) = (&def.name, some_of(ids.iter()));
+        let reason = format!("the provider lists none of the instances that group {name} had ({some})");
+        if !self.is_asking() {
+            return report.tell(*since, format!("{reason}; waiting to see whether the listing lags"));
+        }
+        let reason = format!(
+            "{reason}. If the listing is broken, mend it. If this is another environment, give its group another name. \
+             If they are really gone, approve"
+        );
+        let event = GroupEvent::Confirmed { wait: wait_id(*since), gone: ids.clone() };
+        let answer = if self.is_looking() { Move::abandon(event) } else { Move::record(event) };
+        report.ask(*since, reason, [(Verb::Approve, here(answer))]);
+    }
+}

@@ -1,0 +1,126 @@
+//! Tells InfraKit's files from rollbook's own, and parses them as InfraKit does.
+
+use serde::de::IgnoredAny;
+
+use crate::syntax::{
+    source::{Problem, SourceText, Span},
+    yaml::{self, Content, Node},
+};
+
+pub const KINDS: [&str; 2] = ["group", "enrollment"];
+
+/// The value of a field, in any letter case.
+pub fn field<'a>(node: &'a Node, name: &str) -> Option<&'a Node> {
+    node.entries()?.iter().find(|entry| entry.key.eq_ignore_ascii_case(name)).map(|entry| &entry.value)
+}
+
+/// Whether a document has one of InfraKit's shapes.
+pub fn is_infrakit(node: &Node) -> bool {
+    match (node.items(), field(node, "kind")) {
+        (Some(items), _) => items.iter().any(is_infrakit),
+        (None, Some(kind)) => kind.text().is_some_and(|kind| KINDS.contains(&kind)),
+        (None, None) => ["ID", "Plugin", "Properties"].iter().any(|name| field(node, name).is_some()),
+    }
+}
+
+/// The name by which `use` finds an InfraKit document that follows one of rollbook's.
+pub fn label(node: &Node) -> Option<&Node> {
+    let inner = |outer, name| field(field(node, outer)?, name);
+    inner("metadata", "name").or_else(|| field(node, "ID")).or_else(|| inner("Properties", "ID"))
+}
+
+/// The documents of a file. If the first is InfraKit's, it stands for all of InfraKit's in the file.
+///
+/// Such a file loses its template comments, as it would in InfraKit's preprocessor.
+pub fn documents(source: &mut SourceText) -> Result<Vec<Node>, Problem> {
+    let strict = yaml::parse(source, &source.text);
+    if strict.as_ref().is_ok_and(|nodes| !nodes.first().is_some_and(is_infrakit)) {
+        return strict;
+    }
+    let cleaned = source.with_text(without_lone_surrogates(without_comments(&source.text)));
+    match yaml::parse_with_duplicates(&cleaned) {
+        Ok(nodes) if nodes.first().is_some_and(is_infrakit) => {
+            *source = cleaned;
+            Ok(gathered(nodes))
+        }
+        Err(problem) if resembles_infrakit(&cleaned) => {
+            *source = cleaned;
+            let action = source.lines().find_map(|line| line.matches("{{").next());
+            Err(action.map_or(problem, |action| needs_preprocessing(source.span(action))))
+        }
+        _ => strict,
+    }
+}
+
+fn gathered(nodes: Vec<Node>) -> Vec<Node> {
+    let (mut theirs, ours): (Vec<Node>, Vec<Node>) = nodes.into_iter().partition(is_infrakit);
+    if let [first, .., last] = &theirs[..] {
+        let items = theirs.iter().flat_map(|node| node.items().unwrap_or(std::slice::from_ref(node)));
+        let content = Content::List(items.cloned().collect());
+        theirs = vec![Node { span: Span { end: last.span.end, ..first.span }, content }];
+    }
+    theirs.into_iter().chain(ours).collect()
+}
+
+/// For text that does not parse.
+fn resembles_infrakit(source: &SourceText) -> bool {
+    let text = source.text.to_ascii_lowercase().replace(['"', '\'', ' '], "");
+    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    has(&["properties:"])
+        && has(&["plugin:", "allocation:"])
+        && !has(&["kind:workflow", "kind:rolling-update", "kind:enrollment-sync", "kind:provider"])
+}
+
+pub fn needs_preprocessing(span: Span) -> Problem {
+    span.problem("this file needs InfraKit's template preprocessing, which rollbook does not do").suggest(
+        "render it first, as `infrakit template` does; if the braces are meant as text, write \"\\u007b\\u007b\" in double quotes",
+    )
+}
+
+/// The text without `{{/* … */}}`. Comments at the top leave their line breaks, so that lines keep their numbers.
+fn without_comments(text: &str) -> String {
+    let mut kept = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("{{") {
+        let trims_left = after.starts_with("- /*");
+        let comment = after.strip_prefix(if trims_left { "- /*" } else { "/*" }).and_then(|inside| {
+            let (comment, end) = inside.split_once("*/")?;
+            Some((comment, end.strip_prefix("}}").or_else(|| Some(end.strip_prefix(" -}}")?.trim_start()))?))
+        });
+        kept.push_str(before);
+        rest = comment.map_or(after, |(_, end)| end);
+        match comment {
+            None => kept.push_str("{{"),
+            Some((comment, _)) if kept.trim_start().is_empty() => kept.extend(comment.matches('\n')),
+            Some(_) if trims_left => kept.truncate(kept.trim_end().len()),
+            Some(_) => {}
+        }
+    }
+    kept + rest
+}
+
+pub fn is_json(text: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(text).is_ok()
+}
+
+/// Go reads half of a surrogate pair in JSON as U+FFFD.
+fn without_lone_surrogates(mut text: String) -> String {
+    const ESCAPE: usize = r"\ud800".len();
+    if !is_json(&text) {
+        return text;
+    }
+    let unit = |text: &str, at| u16::from_str_radix(text.get(at..at + ESCAPE)?.strip_prefix("\\u")?, 16).ok();
+    let mut at = 0;
+    while let Some(found) = text[at..].find('\\') {
+        at += found;
+        at += match (unit(&text, at), unit(&text, at + ESCAPE)) {
+            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => 2 * ESCAPE,
+            (Some(0xD800..0xE000), _) => {
+                text.replace_range(at..at + ESCAPE, r"\ufffd");
+                ESCAPE
+            }
+            _ => r"\n".len(),
+        };
+    }
+    text
+}

@@ -1,0 +1,59 @@
+//! A plugin as a document names it.
+
+use serde_json::Value;
+
+use super::reader::{Field, Reader, given, invalid};
+use crate::{
+    kinds::infrakit::PluginName,
+    syntax::{
+        forms::Text,
+        source::{Problem, Span},
+    },
+};
+
+/// `Plugin` and `Properties`.
+pub struct Plugin {
+    /// Empty if there is none.
+    pub name: Text,
+    pub properties: Value,
+}
+
+impl Plugin {
+    /// Reads the two fields. A missing name is placed at `owner`.
+    pub fn read(reader: Reader, name: Field, properties: Field, owner: Span) -> Result<Self, Problem> {
+        let name = match name {
+            Some(null) if null.is_null() => {
+                let problem = invalid(null.span.problem("bad-format-for-name:null"));
+                return Err(problem.suggest("write `lookup` or `lookup/type`"));
+            }
+            Some(name) => reader.string(name)?,
+            None => Text { value: String::new(), span: owner },
+        };
+        let properties = given(properties).map(|node| reader.json(node)).transpose()?;
+        Ok(Self { name, properties: properties.unwrap_or_default() })
+    }
+
+    /// Refuses a name that no socket could have.
+    pub fn check(&self, role: &str) -> Result<(), Problem> {
+        if PluginName(&self.name).is_valid() {
+            return Ok(());
+        }
+        let message =
+            format!("Failed to find {role} plugin '{}': that is not the name of a plugin", self.name);
+        Err(self
+            .name
+            .span
+            .problem(message)
+            .suggest(format!("give `{role}` a `Plugin`: `lookup` or `lookup/type`")))
+    }
+
+    /// Itself, and the flavors that it combines, but not theirs.
+    pub fn dependencies(&self) -> Vec<String> {
+        let is_combo = PluginName(&self.name).lookup() == "combo";
+        let combined =
+            self.properties.as_array().filter(|_| is_combo).into_iter().flatten().filter_map(|flavor| {
+                flavor.as_object()?.iter().rfind(|(key, _)| key.eq_ignore_ascii_case("Plugin"))?.1.as_str()
+            });
+        [&*self.name].into_iter().chain(combined).map(|name| PluginName(name).as_dependency()).collect()
+    }
+}

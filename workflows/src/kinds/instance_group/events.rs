@@ -1,0 +1,56 @@
+//! What happens in a provisioning run, besides its steps.
+
+use serde::{Deserialize, Serialize};
+
+use super::{resources::Site, rules::State};
+use crate::{
+    aws::Account,
+    run::{Said, news},
+    steps::Steps,
+};
+
+/// What came of the survey.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProvisioningEvent {
+    Planned(Box<Agenda>),
+    /// The group cannot be had as it is defined, and nothing is changed.
+    Refused {
+        cause: String,
+    },
+}
+
+/// All that a run is to do. It holds the steps themselves, so that any later version finishes the same ones.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Agenda {
+    /// `InitCreate`, `InitUpdate` or `InitDelete`.
+    pub begins: State,
+    /// `Ready`, `Locked` or `Deleted`.
+    pub ends: State,
+    pub site: Site,
+    pub account: Option<Account>,
+    /// The name of the scaling group, node group or Fargate profile.
+    pub resource: Option<String>,
+    /// The id of the image, as it was looked up.
+    pub image: Option<String>,
+    /// What the steps change, in words.
+    pub changes: Vec<String>,
+    /// What the run does not do, and why.
+    pub left_out: Vec<String>,
+    pub steps: Steps,
+    /// The steps with which a rollback replaces instances, once the group launches what it did before.
+    pub restoration: Steps,
+}
+
+pub fn of_provisioning(event: &ProvisioningEvent) -> Said {
+    let agenda = match event {
+        ProvisioningEvent::Planned(agenda) => agenda,
+        ProvisioningEvent::Refused { .. } => {
+            return Said::Routine("the group cannot be had as it is defined");
+        }
+    };
+    let changes =
+        if agenda.changes.is_empty() { "nothing to change".into() } else { agenda.changes.join("; ") };
+    let left_out: String = agenda.left_out.iter().map(|line| format!("; {line}")).collect();
+    news(format!("{}: {changes}{left_out}", agenda.begins))
+}

@@ -1,0 +1,238 @@
+//! instance-manager's `InstanceGroup`.
+//!
+//! The group is read against its `shape`, the `defaults` are applied, and only the result is checked. So a
+//! boundary can supply what the group lacks, and can clear what would be refused.
+
+mod bootstrap;
+mod defaults;
+mod eks;
+mod section;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use rollbook_engine::Period;
+use serde_json::{Value, json};
+
+use self::{defaults::Defaults, eks::SETTINGS, section::Section, shape::RESOURCE};
+use super::{
+    Provisioner, Provisioning,
+    definition::{EksFargate, EksManaged, FargateSelector},
+    rules::{Layer, Tree, is_domain, is_label_value, origins},
+};
+use crate::{
+    load::{DocumentScope, Includer, Library, Place, Settings},
+    syntax::{
+        source::{Problem, closest},
+        template::Need,
+        yaml::Node,
+    },
+};
+
+const API_VERSION: &str = "instancemgr.keikoproj.io/v1alpha1";
+const PREFIX: &str = "instancemgr.keikoproj.io/";
+const NAMESPACE: &str = "default";
+const PROVISIONERS: [&str; 3] = ["eks", "eks-managed", "eks-fargate"];
+const ANNOTATIONS: [&str; 8] = [
+    "lock-upgrades",
+    "os-family",
+    "irsa-enabled",
+    "cluster-autoscaler-enabled",
+    "default-labels",
+    "custom-networking-enabled",
+    "custom-networking-host-pods",
+    "custom-networking-prefix-assignment-enabled",
+];
+const DRAIN_TIMEOUT: Period = Period::seconds(600);
+const READY_TIMEOUT: Period = Period::seconds(1200);
+
+/// What every part of a group is read with.
+struct Reader<'a> {
+    name: String,
+    annotations: Section<'a>,
+    settings: Settings,
+    place: Place<'a>,
+    warnings: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn annotation(&self, name: &str) -> Section<'a> {
+        self.annotations.get(&format!("{PREFIX}{name}"))
+    }
+
+    fn is_on(&self, annotation: &str) -> Result<bool, Problem> {
+        Ok(self.annotation(annotation).word(&["true", "false"])? == Some("true"))
+    }
+
+    /// Any other annotation may be there for a conditional to select.
+    fn warn_of_misspelt_annotations(&mut self) {
+        for name in self.annotations.keys().filter_map(|key| key.strip_prefix(PREFIX)) {
+            let meant = closest(name, ANNOTATIONS).filter(|meant| *meant != name);
+            let warning =
+                |meant| format!("the annotation `{PREFIX}{name}` has no effect; did you mean `{meant}`?");
+            self.warnings.extend(meant.map(warning));
+        }
+    }
+}
+
+/// The group as written, the defaults for it, and the group after those.
+fn resolve(library: &mut Library, node: &Node) -> Result<(Tree, Defaults, Tree), Problem> {
+    let own = RESOURCE.read(node, &Layer::Group)?.ok_or_else(|| node.expected("an InstanceGroup"))?;
+    let namespace = own.at("metadata.namespace").and_then(Tree::text).unwrap_or(NAMESPACE);
+    let defaults = Defaults::find(library, namespace, node.span)?;
+    let resource = defaults.apply(&own)?;
+    Ok((own, defaults, resource))
+}
+
+pub fn lower(library: &mut Library, node: &Node, caller: &Includer) -> Result<Provisioning, Problem> {
+    let (own, defaults, mut resource) = resolve(library, node)?;
+    complete(&mut resource);
+    let root = Section::root(&resource, &defaults);
+    if root.get("apiVersion").required_text()? != API_VERSION {
+        return Err(root
+            .get("apiVersion")
+            .fault("is not supported")
+            .suggest(format!("write `{API_VERSION}`")));
+    }
+    let (metadata, spec) = (root.get("metadata"), root.get("spec"));
+    let fix = "remove it, and use `rollbook destroy` to remove the group";
+    metadata.get("deletionTimestamp").forbid("is not supported", fix)?;
+    let strategy = spec.get("strategy");
+    let is_managed = is_managed(&strategy)?;
+    let kind = spec.get("provisioner").required_word(&PROVISIONERS)?;
+    let section = spec.get(kind).required()?;
+
+    let known = if kind == "eks" { &SETTINGS[..] } else { &["ready_timeout"] };
+    let scope = DocumentScope::default();
+    let mut reader = Reader {
+        name: resource_name(&metadata.get("name"))?,
+        annotations: metadata.get("annotations"),
+        settings: Settings::read(caller, "InstanceGroup", known, node.span)?,
+        place: Place::new(&scope, None, Need::Always),
+        warnings: defaults.warnings.clone(),
+    };
+    reader.warn_of_misspelt_annotations();
+    let configuration = if kind == "eks-fargate" { section.clone() } else { section.get("configuration") };
+    let cluster = configuration.get("clusterName").required_text()?;
+    let unfit =
+        |fix| strategy.get("type").fault(&format!("does not go with the provisioner `{kind}`")).suggest(fix);
+    let provisioner = match kind {
+        "eks" if is_managed => return Err(unfit("use `rollingUpdate`")),
+        "eks" => Provisioner::Eks(eks::lower(&mut reader, &section, &strategy)?.into()),
+        "eks-managed" => {
+            if !is_managed {
+                reader
+                    .warnings
+                    .push("`spec.strategy` has no effect: EKS replaces a managed group's nodes".into());
+            }
+            Provisioner::Managed(managed(&section)?.into())
+        }
+        _ if is_managed => Provisioner::Fargate(fargate(&section)?.into()),
+        _ => return Err(unfit("use `managed`")),
+    };
+    Ok(Provisioning {
+        cluster,
+        namespace: resource_name(&metadata.get("namespace"))?,
+        provisioner,
+        locks_upgrades: reader.is_on("lock-upgrades")?,
+        context: reader.settings.text("context"),
+        withdraw: reader.settings.text("withdraw"),
+        drain_timeout: reader.settings.period(reader.place, "drain_timeout", DRAIN_TIMEOUT)?,
+        ready_timeout: reader.settings.period(reader.place, "ready_timeout", READY_TIMEOUT)?,
+        resolved: resource.to_json(),
+        origins: origins(&own, &resource, &defaults.boundaries),
+        name: reader.name,
+        warnings: reader.warnings,
+    })
+}
+
+/// Fills in what neither the group nor the defaults gave.
+fn complete(resource: &mut Tree) {
+    let is = |resource: &Tree, path, word: &str| {
+        resource.at(path).and_then(Tree::text).is_some_and(|text| text.eq_ignore_ascii_case(word))
+    };
+    fill(resource, "metadata.namespace", &json!(NAMESPACE));
+    let is_eks = is(resource, "spec.provisioner", "eks");
+    fill(resource, "spec.strategy.type", &json!(if is_eks { "rollingUpdate" } else { "managed" }));
+    if is_eks && resource.at("spec.eks").is_some() {
+        fill(resource, "spec.strategy.rollingUpdate.maxUnavailable", &json!(1));
+        eks::complete(resource);
+    }
+}
+
+fn fill(tree: &mut Tree, path: &str, value: &Value) {
+    if tree.at(path).is_none() {
+        tree.put(path, Some(Tree::from_json(value, tree.span, &Layer::BuiltIn)));
+    }
+}
+
+fn is_managed(strategy: &Section) -> Result<bool, Problem> {
+    let kind = strategy.get("type");
+    let word = kind.required_word(&["rollingUpdate", "managed", "crd"])?;
+    let fix = "use `type: rollingUpdate`, which drains and awaits each node; run any steps of your own in a \
+               workflow that has this group as a step's `use`";
+    if word == "crd" {
+        return Err(kind.fault("is `crd`, and that strategy is not supported").suggest(fix));
+    }
+    if !kind.is_own() && strategy.get("crd").is_own() {
+        strategy.get("crd").forbid("is not supported", fix)?;
+    }
+    Ok(word == "managed")
+}
+
+/// A name goes into a node's label and into the names of AWS resources.
+fn resource_name(field: &Section) -> Result<String, Problem> {
+    let fix = "use up to 63 lower-case letters and digits, with `-` or `.` between them";
+    let name = field.text().ok_or_else(|| field.fault("is missing").suggest(fix))?;
+    if is_domain(&name) && is_label_value(&name) {
+        return Ok(name);
+    }
+    Err(field.fault(&format!("cannot be `{name}`")).suggest(fix))
+}
+
+fn managed(section: &Section) -> Result<EksManaged, Problem> {
+    let (min_size, max_size) = section.sizes()?;
+    if max_size == 0 {
+        return Err(section.get("maxSize").fault("must be 1 or more"));
+    }
+    let configuration = section.get("configuration");
+    let field = |name| configuration.get(name);
+    if !field("keyPairName").is_set() {
+        let fix = "add `keyPairName`, or remove them";
+        field("securityGroups").forbid("only say where ssh may come from, which needs a key pair", fix)?;
+    }
+    let mut labels = field("labels").labels()?;
+    labels.extend(field("nodeLabels").labels()?);
+    Ok(EksManaged {
+        min_size,
+        max_size,
+        node_role: field("nodeRole").arn()?.ok_or_else(|| field("nodeRole").missing())?,
+        subnets: field("subnets").required()?.texts(),
+        security_groups: field("securityGroups").texts(),
+        key_pair: field("keyPairName").text(),
+        instance_type: field("instanceType").text(),
+        disk_gib: field("volSize").unless_zero(1..=u32::MAX)?,
+        ami_type: field("amiType").text(),
+        release_version: field("releaseVersion").text(),
+        version: field("version").text(),
+        labels,
+        tags: field("tags").tags()?,
+    })
+}
+
+fn fargate(section: &Section) -> Result<EksFargate, Problem> {
+    let mut selectors = Vec::new();
+    for selector in section.get("selectors").required()?.items() {
+        // These are patterns, which may hold `*` and `?`.
+        let labels = selector.get("labels");
+        let label = |key: &str| (key.to_owned(), labels.get(key).text().unwrap_or_default());
+        let namespace = selector.get("namespace").required_text()?;
+        selectors.push(FargateSelector { namespace, labels: labels.keys().map(label).collect() });
+    }
+    Ok(EksFargate {
+        pod_execution_role: section.get("podExecutionRoleArn").arn()?,
+        subnets: section.get("subnets").texts(),
+        selectors,
+        tags: section.get("tags").tags()?,
+    })
+}

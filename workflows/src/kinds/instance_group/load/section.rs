@@ -1,0 +1,187 @@
+//! Reads the fields of a resolved resource, with errors that point at whichever file gave the value.
+
+use std::{collections::BTreeMap, ops::RangeInclusive};
+
+use super::defaults::Defaults;
+use crate::{
+    kinds::instance_group::rules::{Layer, Tree, is_label_key, is_label_value},
+    syntax::source::{Problem, Span},
+};
+
+/// The tags by which a group finds its resources start with this.
+const RESERVED_TAGS: &str = "instancegroups.keikoproj.io/";
+
+/// A value whose shape has been checked, or the place where it would be.
+#[derive(Clone)]
+pub struct Section<'a> {
+    tree: Option<&'a Tree>,
+    /// Its own place, or that of the nearest map round it.
+    span: Span,
+    path: String,
+    defaults: &'a Defaults,
+}
+
+impl<'a> Section<'a> {
+    pub fn root(resource: &'a Tree, defaults: &'a Defaults) -> Self {
+        Self { tree: Some(resource), span: resource.span, path: String::new(), defaults }
+    }
+
+    fn within(&self, tree: Option<&'a Tree>, path: String) -> Self {
+        Self { tree, span: tree.map_or(self.span, |tree| tree.span), path, defaults: self.defaults }
+    }
+
+    pub fn get(&self, key: &str) -> Self {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        self.within(self.tree.and_then(|tree| tree.get(key)), format!("{}{dot}{key}", self.path))
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        let items = self.tree.map_or(&[][..], Tree::items).iter().enumerate();
+        items.map(|(index, item)| self.within(Some(item), format!("{}[{index}]", self.path))).collect()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.tree.map_or(&[][..], Tree::entries).iter().map(|(key, _)| key.as_str())
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.tree.is_some()
+    }
+
+    /// Whether the group itself gave it.
+    pub fn is_own(&self) -> bool {
+        self.tree.is_some_and(|tree| tree.layer == Layer::Group)
+    }
+
+    /// The problem that this field is as the words say.
+    pub fn fault(&self, words: &str) -> Problem {
+        self.span.problem(format!("`{}` {words}", self.path))
+    }
+
+    /// Refuses the field if it is set.
+    pub fn forbid(&self, words: &str, fix: &str) -> Result<(), Problem> {
+        if self.is_set() { Err(self.fault(words).suggest(fix)) } else { Ok(()) }
+    }
+
+    pub fn missing(&self) -> Problem {
+        let fix = self.defaults.explain_absence(&self.path);
+        let usual = "add it, or give the ConfigMap that has its default with `--with`";
+        self.fault("is missing").suggest(fix.unwrap_or_else(|| usual.to_owned()))
+    }
+
+    pub fn required(self) -> Result<Self, Problem> {
+        if self.is_set() { Ok(self) } else { Err(self.missing()) }
+    }
+
+    pub fn text(&self) -> Option<String> {
+        self.tree?.text().map(str::to_owned)
+    }
+
+    pub fn required_text(&self) -> Result<String, Problem> {
+        self.text().ok_or_else(|| self.missing())
+    }
+
+    /// A list of texts, without repeats.
+    pub fn texts(&self) -> Vec<String> {
+        let mut seen = std::collections::HashSet::new();
+        self.items().iter().filter_map(Self::text).filter(|text| seen.insert(text.clone())).collect()
+    }
+
+    pub fn flag(&self) -> Option<bool> {
+        self.tree?.scalar()?.as_bool()
+    }
+
+    pub fn integer(&self) -> Option<i64> {
+        self.tree?.scalar()?.as_i64()
+    }
+
+    pub fn number(&self, range: RangeInclusive<u32>) -> Result<Option<u32>, Problem> {
+        let Some(number) = self.integer() else { return Ok(None) };
+        let (least, most) = (*range.start(), *range.end());
+        let bounds =
+            if most == u32::MAX { format!("{least} or more") } else { format!("from {least} to {most}") };
+        let within = u32::try_from(number).ok().filter(|number| range.contains(number));
+        within.map(Some).ok_or_else(|| self.fault(&format!("is {number}, and must be {bounds}")))
+    }
+
+    /// A number for which zero means that it is left to AWS.
+    pub fn unless_zero(&self, range: RangeInclusive<u32>) -> Result<Option<u32>, Problem> {
+        if self.integer() == Some(0) { Ok(None) } else { self.number(range) }
+    }
+
+    /// The number before a `%`.
+    pub fn percent(&self) -> Result<Option<u32>, Problem> {
+        let Some(text) = self.text() else { return Ok(None) };
+        let percent = text.strip_suffix('%').and_then(|number| number.parse().ok()).filter(|it| *it <= 100);
+        percent.map(Some).ok_or_else(|| self.fault(&format!("is `{text}`, and must be from 0% to 100%")))
+    }
+
+    /// The choice that it spells, in any letter case.
+    pub fn word(&self, choices: &[&'static str]) -> Result<Option<&'static str>, Problem> {
+        let Some(text) = self.text().filter(|text| !text.is_empty()) else { return Ok(None) };
+        let found = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&text));
+        let unknown = || self.fault(&format!("cannot be `{text}`")).choose(&text, choices.iter().copied());
+        found.map(Some).ok_or_else(unknown)
+    }
+
+    pub fn required_word(&self, choices: &[&'static str]) -> Result<&'static str, Problem> {
+        self.word(choices)?.ok_or_else(|| self.missing())
+    }
+
+    pub fn arn(&self) -> Result<Option<String>, Problem> {
+        match self.text() {
+            Some(text) if !text.starts_with("arn:") || text.split(':').count() < 6 => Err(self
+                .fault("is not an ARN")
+                .suggest("write `arn:PARTITION:SERVICE:REGION:ACCOUNT:RESOURCE`")),
+            text => Ok(text),
+        }
+    }
+
+    /// `minSize` and `maxSize`.
+    pub fn sizes(&self) -> Result<(u32, u32), Problem> {
+        let size = |name| self.get(name).number(0..=u32::MAX);
+        match (size("minSize")?.unwrap_or(0), size("maxSize")?) {
+            (0, None) => Ok((0, 0)),
+            (_, None) => Err(self.get("maxSize").missing()),
+            (least, Some(most)) if least > most => {
+                Err(self.get("minSize").fault(&format!("is {least}, which is above `maxSize`, {most}")))
+            }
+            (least, Some(most)) => Ok((least, most)),
+        }
+    }
+
+    /// Refuses a label or a taint that a kubelet would not start with.
+    pub fn check_label(&self, key: &str, value: &str) -> Result<(), Problem> {
+        if is_label_key(key) && is_label_value(value) {
+            return Ok(());
+        }
+        let problem = self.fault(&format!("has `{key}={value}`, which Kubernetes does not take"));
+        Err(problem.suggest(
+            "use up to 63 letters and digits, with `-`, `_` or `.` between; a key may start with `DOMAIN/`",
+        ))
+    }
+
+    pub fn labels(&self) -> Result<BTreeMap<String, String>, Problem> {
+        let label = |(key, value): &'a (String, Tree)| {
+            let text = value.text().unwrap_or_default();
+            self.within(Some(value), self.path.clone()).check_label(key, text)?;
+            Ok((key.clone(), text.to_owned()))
+        };
+        self.tree.map_or(&[][..], Tree::entries).iter().map(label).collect()
+    }
+
+    pub fn tags(&self) -> Result<BTreeMap<String, String>, Problem> {
+        let mut tags = BTreeMap::new();
+        for tag in self.items() {
+            let key = tag.get("key").required_text()?;
+            if key.starts_with(RESERVED_TAGS) || key.starts_with("aws:") {
+                return Err(tag.fault(&format!("sets the reserved tag `{key}`")).suggest("remove it"));
+            }
+            let value = tag.get("value").text().unwrap_or_default();
+            if tags.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
+                return Err(tag.fault(&format!("gives the tag `{key}` a second value")).suggest("keep one"));
+            }
+        }
+        Ok(tags)
+    }
+}

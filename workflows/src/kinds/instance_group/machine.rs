@@ -1,0 +1,186 @@
+//! An instance-manager `InstanceGroup`: surveys the account once, and carries out the steps that follow from it.
+//!
+//! | Part | Entered by | States |
+//! |---|---|---|
+//! | the survey | creation | `Init` |
+//! | the agenda | planned | `InitCreate`, `InitUpdate` or `InitDelete` |
+//! | its changes | their steps | `ReconcileModifying`, or `Deleting` |
+//! | its rollout | `capacity`, `upgrade` | `InitUpgrade` |
+//! | the wait for its nodes | `ready` | `ReconcileModified` |
+//! | the end | the last step | `Ready`, `Locked` or `Deleted` |
+//! | any | refused; a step that fails | `Error` |
+//!
+//! A rollback undoes the changes, the last first. Once the group launches what it did before, and while
+//! all that its instances rely on is still there, the restoration replaces those that were launched since.
+
+use rollbook_engine::Segment;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Provisioning, ProvisioningEvent,
+    agenda::{self, SURVEY_STEP},
+    events::Agenda,
+    resources::{SCALING_GROUP_STEP, Site, TEMPLATE_STEP},
+};
+use crate::{
+    run::{
+        Applied, Ask, Drive, Event, Move, Notes, Outputs, Pace, Pulse, Reply, RunEvent, Scope, Stamp, illegal,
+    },
+    steps::{Bound, Graph, GraphEvent, JobEvent, Steps},
+};
+
+/// The steps that change what a scaling group launches, in their order.
+pub(super) const LAUNCH_STEPS: [&str; 2] = [TEMPLATE_STEP, SCALING_GROUP_STEP];
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ProvisioningMachine {
+    pub(super) survey: (Graph, Steps),
+    pub(super) refusal: Option<String>,
+    pub(super) work: Option<PlannedWork>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct PlannedWork {
+    pub(super) agenda: Agenda,
+    pub(super) graph: Graph,
+    /// It is there from the rollback on, if the run had changed what the group launches.
+    pub(super) restoration: Option<Graph>,
+}
+
+impl ProvisioningMachine {
+    pub fn new(def: &Provisioning) -> Self {
+        let steps = agenda::survey(def);
+        Self { survey: (Graph::new(&steps), steps), refusal: None, work: None }
+    }
+
+    /// Its graphs. No two of them have a step of the same name.
+    pub(super) fn parts(&self) -> impl Iterator<Item = Bound<'_>> {
+        let work = self.work.iter().flat_map(|PlannedWork { agenda, graph, restoration }| {
+            let restoration = restoration.as_ref().map(|graph| Bound(graph, &agenda.restoration));
+            [Bound(graph, &agenda.steps)].into_iter().chain(restoration)
+        });
+        [Bound(&self.survey.0, &self.survey.1)].into_iter().chain(work)
+    }
+
+    pub fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
+        match (at, event, &mut self.work) {
+            ([], Event::Provisioning(ProvisioningEvent::Planned(agenda)), work) => {
+                *work = Some(PlannedWork {
+                    graph: Graph::new(&agenda.steps),
+                    agenda: (**agenda).clone(),
+                    restoration: None,
+                });
+            }
+            ([], Event::Provisioning(ProvisioningEvent::Refused { cause }), _) => {
+                self.refusal = Some(cause.clone())
+            }
+            ([Segment::Step(name), ..], _, _) if name == SURVEY_STEP => {
+                self.survey.0.apply(&self.survey.1, at, event, stamp, notes)?;
+            }
+            (_, _, Some(work)) => work.apply(at, event, stamp, notes)?,
+            (_, _, None) => return Err(illegal("a group that has not been surveyed")),
+        }
+        Ok(())
+    }
+
+    pub fn reopen(&mut self, def: &Provisioning) {
+        match &mut self.work {
+            Some(work) => work.graph.reopen(&work.agenda.steps),
+            None => *self = Self::new(def),
+        }
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        self.parts().fold(Pulse::default(), |pulse, Bound(graph, _)| pulse | graph.pulse())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.work.is_some() && self.parts().all(|Bound(graph, _)| graph.is_through() && graph.is_clean())
+    }
+
+    pub fn is_undoing(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.graph.is_undoing())
+    }
+
+    pub fn has_changed(&self) -> bool {
+        self.parts().any(|Bound(graph, steps)| graph.has_changed(steps))
+    }
+
+    pub fn is_undoable(&self) -> bool {
+        self.work.as_ref().is_some_and(|PlannedWork { agenda, graph, restoration }| {
+            graph.is_undoable(&agenda.steps) || restoration.as_ref().is_some_and(|it| !it.is_through())
+        })
+    }
+
+    pub fn has_agenda(&self) -> bool {
+        self.work.is_some()
+    }
+
+    pub fn plan_undo(&self) -> Option<Move> {
+        self.work.as_ref().map(|work| work.graph.plan_undo(&work.agenda.steps, false, None))
+    }
+
+    pub fn decide(&self, def: &Provisioning, scope: Scope, drive: Drive) -> Option<Move> {
+        let (survey, steps) = &self.survey;
+        match (&self.work, &self.refusal) {
+            (Some(work), _) => work.decide(scope, drive),
+            _ if !survey.is_through() => survey.decide(steps, scope, drive, 1),
+            _ if drive.pace != Pace::Go => None,
+            (None, Some(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
+            (None, None) => {
+                let agenda = match Bound(survey, steps).stdout(SURVEY_STEP) {
+                    Some(printed) => Agenda::read(def, printed, scope.purpose().destroys()),
+                    None => Err("the survey was skipped, and nothing can be done without it".into()),
+                };
+                Some(Move::record(match agenda {
+                    Ok(agenda) => ProvisioningEvent::Planned(agenda.into()),
+                    Err(cause) => ProvisioningEvent::Refused { cause },
+                }))
+            }
+        }
+    }
+
+    pub fn consult(&self, def: &Provisioning, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        let site = self.work.as_ref().map_or_else(|| Site::of(def), |work| work.agenda.site.clone());
+        self.parts().find_map(|Bound(graph, steps)| graph.consult(steps, scope.at_site(&site), at, ask))
+    }
+}
+
+impl PlannedWork {
+    fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
+        let Agenda { steps, restoration, .. } = &self.agenda;
+        match (at, event, &mut self.restoration) {
+            ([Segment::Step(name), ..], _, Some(graph)) if restoration.find(name).is_some() => {
+                graph.apply(restoration, at, event, stamp, notes)?;
+                // A cancelled rollback may have been begun again before this step was over.
+                if let ([_], Event::Step(JobEvent::Cancelled { .. })) = (at, event) {
+                    graph.reopen(restoration);
+                }
+                return Ok(());
+            }
+            ([], Event::Steps(GraphEvent::Undoing { .. }), Some(graph)) => graph.reopen(restoration),
+            ([], Event::Steps(GraphEvent::Undoing { undo, .. }), graph) => {
+                let relaunches = undo.iter().any(|step| LAUNCH_STEPS.contains(&step.as_str()));
+                *graph = (relaunches && !restoration.is_empty()).then(|| Graph::new(restoration));
+            }
+            _ => {}
+        }
+        self.graph.apply(steps, at, event, stamp, notes)
+    }
+
+    fn decide(&self, scope: Scope, drive: Drive) -> Option<Move> {
+        let Agenda { steps, restoration, .. } = &self.agenda;
+        let own = |drive| self.graph.decide(steps, scope, drive, 1);
+        let Some(restoring) = &self.restoration else { return own(drive) };
+        let restore = |drive| restoring.decide(restoration, scope, drive, 1);
+        let first_launch_step = LAUNCH_STEPS.iter().find_map(|name| steps.find(name));
+        let is_due = !restoring.is_through() && self.graph.next_in_script() < first_launch_step;
+        if !is_due {
+            return restore(drive.at_most(Pace::Rest)).or_else(|| own(drive));
+        }
+        // The upgrade that the rollback cut short first lets go of its nodes.
+        let drive_of_restoration =
+            if self.graph.pulse().is_still() { drive } else { drive.at_most(Pace::Rest) };
+        own(drive.at_most(Pace::Rest)).or_else(|| restore(drive_of_restoration))
+    }
+}

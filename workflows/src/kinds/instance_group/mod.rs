@@ -1,0 +1,25 @@
+//! instance-manager's `InstanceGroup`: creates, updates or deletes a scaling group, a managed node group or a Fargate profile.
+
+mod action;
+mod agenda;
+mod definition;
+mod events;
+mod load;
+mod machine;
+mod plan;
+pub mod resources;
+pub mod rules;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    definition::{ACCESS, Eks, Image, LifecycleHook, NodeRole, Provisioner, Provisioning, WarmPool},
+    plan::InstanceGroupPlan,
+    status::InstanceGroupStatus,
+};
+pub(crate) use self::{
+    events::{ProvisioningEvent, of_provisioning},
+    load::lower,
+    machine::ProvisioningMachine,
+};

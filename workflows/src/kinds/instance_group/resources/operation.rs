@@ -1,0 +1,259 @@
+//! What a step of an `InstanceGroup` asks of AWS: the states of its resources, and the changes between them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    kinds::instance_group::{LifecycleHook, Provisioning, WarmPool},
+    provider::Tags,
+};
+
+/// Names, ids or ARNs.
+pub type Names = BTreeSet<String>;
+
+/// What AWS is asked. Every change is safe to send again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AwsOperation {
+    /// Prints a `Survey` as JSON.
+    Survey(Box<Provisioning>),
+    /// Brings the resource of this name from one state to another.
+    Change(String, Box<ResourceChange>),
+    /// Lists a scaling group's instances, as `Capacity::members` gives them.
+    Instances(Standard),
+    /// Succeeds if a rollout with this budget can begin. See `Capacity::has_room`.
+    Room(Standard, usize),
+    /// Succeeds if the instance of this scaling group is in service, or else its replacement is.
+    Health(String),
+    /// Terminates the instance, and leaves this scaling group to replace it.
+    Terminate(String),
+    /// Succeeds if this scaling group has all its instances in service.
+    Ready(String),
+    /// Succeeds if this node group or Fargate profile is active.
+    Active(ManagedKind, String),
+}
+
+impl AwsOperation {
+    /// Whether it changes nothing.
+    pub fn is_read(&self) -> bool {
+        !matches!(self, Self::Change(..) | Self::Terminate(_))
+    }
+}
+
+/// What the instances of a scaling group should have been launched from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Standard {
+    /// The scaling group.
+    pub group: String,
+    /// A launch template, and the mark of its data. Without them, whatever the group launches now.
+    pub template: Option<(String, String)>,
+}
+
+/// A state as it was found, and as it is to be. For a whole resource, `None` is its absence.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Shift<T> {
+    /// As it was found.
+    pub from: T,
+    /// As it is to be.
+    pub to: T,
+}
+
+impl<T: Clone> Shift<T> {
+    fn reversed(&self) -> Self {
+        Self { from: self.to.clone(), to: self.from.clone() }
+    }
+}
+
+impl Shift<Names> {
+    /// What to add and what to take away, given a look that may lag behind an earlier write.
+    pub fn edits<'a>(&'a self, seen: &'a Names) -> (Vec<&'a String>, Vec<&'a String>) {
+        let added = self.to.iter().filter(|name| !(seen.contains(*name) && self.from.contains(*name)));
+        (added.collect(), self.from.union(seen).filter(|name| !self.to.contains(*name)).collect())
+    }
+}
+
+/// A change to one resource, or to one setting of it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResourceChange {
+    /// An IAM role, by the service that may assume it.
+    Role(Shift<Option<String>>),
+    /// The ARNs of a role's policies.
+    Policies(Shift<Names>),
+    /// An instance profile, by the roles in it.
+    Profile(Shift<Option<Names>>),
+    /// A role's entry in `aws-auth`, by its Kubernetes groups. The resource's name is the role's ARN.
+    Mapping(Shift<Option<Vec<String>>>),
+    /// A launch template, by its default version.
+    Template(Shift<Option<LaunchTemplate>>),
+    /// Deletes all but some versions of a launch template.
+    Retention {
+        /// How many stay: the default, then the former default, then the newest.
+        keep: usize,
+        /// The default version before this run, which its rollback would return to.
+        former: Option<u64>,
+    },
+    /// A scaling group.
+    Group(Shift<Option<ScalingGroup>>),
+    /// Its suspended processes.
+    Processes(Shift<Names>),
+    /// Its metrics.
+    Metrics(Shift<Names>),
+    /// Its lifecycle hooks, by name.
+    Hooks(Shift<BTreeMap<String, LifecycleHook>>),
+    /// Its warm pool.
+    WarmPool(Shift<Option<WarmPool>>),
+    /// A node group or a Fargate profile.
+    Managed(ManagedKind, Shift<Option<Managed>>),
+    /// Has EKS replace the nodes of a node group.
+    Release(Release),
+}
+
+impl ResourceChange {
+    /// Whether it is a creation that has made nothing if it fails, as when the resource was there all along.
+    pub(crate) fn is_whole_creation(&self) -> bool {
+        matches!(
+            self,
+            Self::Template(Shift { from: None, .. })
+                | Self::Group(Shift { from: None, .. })
+                | Self::Managed(_, Shift { from: None, .. })
+        )
+    }
+
+    /// What takes it back, if anything can.
+    pub(crate) fn reversed(&self) -> Option<Self> {
+        Some(match self {
+            Self::Role(shift) => Self::Role(shift.reversed()),
+            Self::Policies(shift) => Self::Policies(shift.reversed()),
+            Self::Profile(shift) => Self::Profile(shift.reversed()),
+            Self::Mapping(shift) => Self::Mapping(shift.reversed()),
+            Self::Template(shift) => Self::Template(shift.reversed()),
+            Self::Group(shift) => Self::Group(shift.reversed()),
+            Self::Processes(shift) => Self::Processes(shift.reversed()),
+            Self::Metrics(shift) => Self::Metrics(shift.reversed()),
+            Self::Hooks(shift) => Self::Hooks(shift.reversed()),
+            Self::WarmPool(shift) => Self::WarmPool(shift.reversed()),
+            Self::Managed(kind, shift) => Self::Managed(*kind, shift.reversed()),
+            Self::Retention { .. } | Self::Release(_) => return None,
+        })
+    }
+}
+
+/// One version of a launch template.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LaunchTemplate {
+    /// Its description, which stands for its data since a version never changes. It is empty unless we made it.
+    pub mark: String,
+    /// `LaunchTemplateData`, with the names that it has in a request and every scalar as text.
+    pub data: Value,
+    /// For one that was found: its number, and the template's highest at that time.
+    pub numbers: Option<(u64, u64)>,
+}
+
+impl LaunchTemplate {
+    /// How every mark of a version with this image and instance type begins.
+    pub fn mark_prefix(image: &str, instance_type: &str) -> String {
+        format!("rollbook {image} {instance_type} ")
+    }
+}
+
+/// What `CreateAutoScalingGroup` and the calls for tags set. The desired capacity is the autoscaler's.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ScalingGroup {
+    /// The fewest instances, and the most.
+    pub sizes: (u32, u32),
+    /// The ids of its subnets.
+    pub subnets: Names,
+    /// An object with `LaunchTemplate`, `MixedInstancesPolicy` or `LaunchConfigurationName`, as in a request.
+    pub launch: Value,
+    /// Its tags, each with whether instances get it too.
+    pub tags: BTreeMap<String, (String, bool)>,
+    /// The lifecycle hooks that a new group starts with, so that its first instances pass through them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_hooks: Vec<LifecycleHook>,
+    /// When an update names what the group launches although that stays the same.
+    pub trial: Trial,
+}
+
+impl ScalingGroup {
+    /// Whether it launches what `wanted` does. One that was found also has what AWS has filled in.
+    pub fn launches_as(&self, wanted: &Self) -> bool {
+        is_met(&wanted.launch, &self.launch)
+            || self.trial != Trial::Never && is_met(&self.launch, &wanted.launch)
+    }
+}
+
+/// Auto Scaling tries out a launch template that an update names, and refuses one that cannot launch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trial {
+    /// For a state that was found. A rollback returns to it while a bad version is still the default.
+    Never,
+    /// With any other update.
+    Incidental,
+    /// For a new default version, so that a bad one fails before any instance is terminated.
+    Always,
+}
+
+/// The capacity that EKS runs by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ManagedKind {
+    /// A managed node group.
+    NodeGroup,
+    /// A Fargate profile.
+    FargateProfile,
+}
+
+impl std::fmt::Display for ManagedKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if *self == Self::NodeGroup { "node group" } else { "Fargate profile" })
+    }
+}
+
+/// A node group or a Fargate profile.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Managed {
+    /// The fields that only its creation can set, as in that request. Lists of ids are sorted.
+    pub fixed: Value,
+    /// A node group's fewest nodes, and its most.
+    pub sizes: Option<(u32, u32)>,
+    /// Its nodes' labels.
+    pub labels: BTreeMap<String, String>,
+    /// What its nodes run.
+    pub release: Release,
+    /// Its tags.
+    pub tags: Tags,
+}
+
+/// What the nodes of a node group run. What is missing is left to EKS.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    /// The version of Kubernetes.
+    pub kubernetes: Option<String>,
+    /// The release of the image.
+    pub image: Option<String>,
+}
+
+impl Release {
+    /// Whether nodes that run `found` are as this asks.
+    pub fn is_met_by(&self, found: &Self) -> bool {
+        (self.kubernetes.is_none() || self.kubernetes == found.kubernetes)
+            && (self.image.is_none() || self.image == found.image)
+    }
+}
+
+/// Whether what was found has all that is wanted. AWS fills in what a request leaves out.
+pub(crate) fn is_met(wanted: &Value, found: &Value) -> bool {
+    match (wanted, found) {
+        (Value::Object(fields), _) => fields.iter().all(|(key, wanted)| is_met(wanted, &found[key])),
+        (Value::Array(wanted), Value::Array(found)) => {
+            wanted.len() == found.len()
+                && wanted.iter().zip(found).all(|(wanted, found)| is_met(wanted, found))
+        }
+        (wanted, Value::Null) => wanted == "",
+        _ => wanted == found,
+    }
+}

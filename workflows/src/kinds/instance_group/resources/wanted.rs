@@ -1,0 +1,159 @@
+//! The resources that a definition asks for, in the words of AWS's requests.
+
+use data_encoding::BASE64;
+use serde_json::{Value, json};
+
+use super::{LaunchTemplate, Managed, Release, ScalingGroup, Survey, Trial, survey::digest};
+use crate::{
+    kinds::instance_group::{
+        Eks, Provisioning,
+        definition::{EksFargate, EksManaged, Volume},
+        rules::{Cluster, tags, user_data},
+    },
+    provider::Tags,
+};
+
+/// The version that a scaling group launches. Setting the default is then the one switch, both ways.
+const DEFAULT_VERSION: &str = "$Default";
+
+pub fn template(def: &Provisioning, eks: &Eks, survey: &Survey, profile: &str) -> LaunchTemplate {
+    let cluster = Cluster {
+        name: &def.cluster,
+        endpoint: &survey.cluster.endpoint,
+        certificate: &survey.cluster.certificate,
+        service_cidr: survey.cluster.service_cidr.as_deref(),
+    };
+    let tagged = |(kind, tags): (&String, &Tags)| {
+        let tags: Value = tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
+        json!({"ResourceType": kind, "Tag": tags})
+    };
+    // A mixed instances policy has the price itself, and takes no template that asks for spot instances.
+    let spot = eks.spot_price.as_ref().filter(|_| eks.mixed.is_none());
+    let data = spelt(json!({
+        "ImageId": survey.image,
+        "InstanceType": eks.instance_type,
+        "IamInstanceProfile": {"Name": profile},
+        "SecurityGroupId": survey.security_groups,
+        "KeyName": eks.key_pair,
+        "UserData": BASE64.encode(user_data(eks, &cluster, &survey.image).as_bytes()),
+        "BlockDeviceMapping": eks.volumes.iter().map(volume).collect::<Value>(),
+        "InstanceMarketOptions": spot.map(|price| json!({"MarketType": "spot", "SpotOptions": {"MaxPrice": price}})),
+        "LicenseSpecification": eks.licenses.iter().map(|arn| json!({"LicenseConfigurationArn": arn})).collect::<Value>(),
+        "Placement": {
+            "AvailabilityZone": eks.placement.zone,
+            "HostResourceGroupArn": eks.placement.host_resource_group,
+            "Tenancy": eks.placement.tenancy,
+        },
+        "MetadataOptions": {
+            "HttpEndpoint": eks.metadata_options.endpoint,
+            "HttpTokens": eks.metadata_options.tokens,
+            "HttpPutResponseHopLimit": eks.metadata_options.hop_limit,
+        },
+        "TagSpecification": eks.tag_specifications.iter().filter(|(_, tags)| !tags.is_empty()).map(tagged).collect::<Value>(),
+    }));
+    let mark =
+        LaunchTemplate::mark_prefix(&survey.image, &eks.instance_type) + &digest(&data.to_string())[..32];
+    LaunchTemplate { mark, data, numbers: None }
+}
+
+fn volume(volume: &Volume) -> Value {
+    json!({
+        "DeviceName": volume.device,
+        "Ebs": {
+            "VolumeType": volume.volume_type,
+            "VolumeSize": volume.size_gib,
+            "Iops": volume.iops,
+            "Throughput": volume.throughput,
+            "Encrypted": volume.encrypted,
+            "DeleteOnTermination": volume.delete_on_termination,
+            "SnapshotId": volume.snapshot,
+        },
+    })
+}
+
+pub fn scaling_group(
+    def: &Provisioning,
+    eks: &Eks,
+    survey: &Survey,
+    name: &str,
+    template: &str,
+) -> ScalingGroup {
+    let template = json!({"LaunchTemplateName": template, "Version": DEFAULT_VERSION});
+    let weighted = |(kind, weight): &(String, u32)| json!({"InstanceType": kind, "WeightedCapacity": weight});
+    let launch = match &eks.mixed {
+        None => json!({"LaunchTemplate": template}),
+        Some(mixed) => json!({"MixedInstancesPolicy": {
+            "LaunchTemplate": {
+                "LaunchTemplateSpecification": template,
+                "Overrides": mixed.instance_types.iter().map(weighted).collect::<Value>(),
+            },
+            "InstancesDistribution": {
+                "OnDemandAllocationStrategy": "prioritized",
+                "OnDemandBaseCapacity": mixed.base_capacity,
+                "OnDemandPercentageAboveBaseCapacity": 100_u32.saturating_sub(mixed.spot_percent),
+                "SpotAllocationStrategy": mixed.strategy,
+                "SpotInstancePools": mixed.spot_pools,
+                // An update keeps what it does not name, and only an empty price clears one.
+                "SpotMaxPrice": eks.spot_price.as_deref().unwrap_or_default(),
+            },
+        }}),
+    };
+    ScalingGroup {
+        sizes: (eks.min_size, eks.max_size),
+        subnets: survey.subnets.clone(),
+        launch: spelt(launch),
+        tags: tags(def, name).into_iter().map(|(key, value)| (key, (value, true))).collect(),
+        first_hooks: if survey.group.own.is_none() { eks.hooks.clone() } else { Vec::new() },
+        trial: Trial::Incidental,
+    }
+}
+
+pub fn node_group(def: &Provisioning, group: &EksManaged, survey: &Survey, name: &str) -> Managed {
+    let sources = Some(&survey.security_groups).filter(|groups| !groups.is_empty());
+    Managed {
+        fixed: json!({
+            "nodeRole": group.node_role,
+            "subnets": survey.subnets,
+            "instanceTypes": group.instance_type.as_ref().map(|kind| [kind]),
+            "diskSize": group.disk_gib,
+            "amiType": group.ami_type,
+            "remoteAccess": group.key_pair.as_ref().map(|key| json!({"ec2SshKey": key, "sourceSecurityGroups": sources})),
+        }),
+        sizes: Some((group.min_size, group.max_size)),
+        labels: group.labels.clone(),
+        release: Release { kubernetes: group.version.clone(), image: group.release_version.clone() },
+        tags: tags(def, name),
+    }
+}
+
+pub fn fargate_profile(
+    def: &Provisioning,
+    profile: &EksFargate,
+    survey: &Survey,
+    name: &str,
+    role: &str,
+) -> Managed {
+    let selectors =
+        profile.selectors.iter().map(|it| json!({"namespace": it.namespace, "labels": it.labels}));
+    let fixed = json!({
+        "podExecutionRoleArn": role,
+        "subnets": Some(&survey.subnets).filter(|subnets| !subnets.is_empty()),
+        "selectors": selectors.collect::<Value>(),
+    });
+    Managed { fixed, tags: tags(def, name), ..Managed::default() }
+}
+
+/// As a Query service would send it back: with every scalar as text, and nothing null or empty.
+fn spelt(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let fields = fields.into_iter().map(|(key, value)| (key, spelt(value)));
+            let fields: serde_json::Map<_, _> = fields.filter(|(_, value)| !value.is_null()).collect();
+            if fields.is_empty() { Value::Null } else { fields.into() }
+        }
+        Value::Array(items) if items.is_empty() => Value::Null,
+        Value::Array(items) => items.into_iter().map(spelt).collect(),
+        Value::Bool(_) | Value::Number(_) => value.to_string().into(),
+        Value::Null | Value::String(_) => value,
+    }
+}

@@ -1,0 +1,27 @@
+//! The rules of keikoproj's instance-manager that need neither a file nor a cloud.
+
+mod boundary;
+mod image;
+mod merge;
+mod selector;
+mod state;
+mod tags;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod user_data;
+
+pub use self::image::image_parameter;
+pub(crate) use self::{
+    boundary::{Boundary, Rule, origins},
+    selector::{Selector, is_domain, is_label_key, is_label_value},
+    state::{State, is_retryable},
+    tags::{NAME_TAG, identity_tags, tags},
+    tree::{Branches, Layer, Tree},
+    user_data::{Cluster, user_data},
+};
+#[cfg(test)]
+pub(crate) use self::{
+    tags::{CLUSTER_TAG, NAMESPACE_TAG},
+    tests::vectors,
+};

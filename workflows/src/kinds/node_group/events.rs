@@ -1,0 +1,81 @@
+//! What can happen to a node group as a whole. Its machines' events are a group's.
+
+use serde::{Deserialize, Serialize};
+
+use super::rules::{ClusterChange, Findings};
+use crate::run::{Said, news};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeGroupEvent {
+    /// A look at the cluster began. It goes on until it has news.
+    Looking {
+        locked: bool,
+    },
+    /// A look without the lock has news, so the lock is taken and the look repeated.
+    Drifted {},
+    Read(Box<NodeGroupObservation>),
+    Failed {
+        error: String,
+    },
+    /// The look is given up, and with it the changes that have not begun.
+    Dropped {},
+    Changing {
+        change: Box<ClusterChange>,
+    },
+    Stopping {},
+    Changed {
+        what: String,
+    },
+    /// The object had changed meanwhile, or nobody knows what came of it. The next look tells.
+    Missed {},
+    Refused {
+        error: String,
+    },
+    /// A person has taken a node out of the budget's count.
+    Excused {
+        node: String,
+    },
+}
+
+/// What a look under the lock found.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeGroupObservation {
+    /// The UID of the cluster.
+    pub cluster: String,
+    /// Whether the group is being destroyed, and so no longer belongs to that cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_leaving: bool,
+    /// Its changes are only those that can begin now.
+    pub found: Findings,
+    /// The keys of all the changes that are wanted.
+    pub outstanding: Vec<String>,
+}
+
+pub fn of_node_group(event: &NodeGroupEvent) -> Said {
+    match event {
+        NodeGroupEvent::Looking { .. } => Said::Routine("looking at the cluster"),
+        NodeGroupEvent::Drifted {} => Said::Routine("something has changed"),
+        NodeGroupEvent::Dropped {} => Said::Routine("no longer looking"),
+        NodeGroupEvent::Changing { change } if change.is_drain() => {
+            news(format!("draining node {}", change.name))
+        }
+        NodeGroupEvent::Changing { .. } => Said::Routine("making a change"),
+        NodeGroupEvent::Stopping {} => Said::Routine("stopping a drain"),
+        NodeGroupEvent::Missed {} => Said::Routine("a change may not have been made; looking again"),
+        NodeGroupEvent::Changed { what } => news(format!("done for {what}")),
+        NodeGroupEvent::Failed { error } | NodeGroupEvent::Refused { error } => {
+            news(format!("degraded: {error}"))
+        }
+        NodeGroupEvent::Excused { .. } => news("no longer counts against maxConcurrent"),
+        NodeGroupEvent::Read(reading) if reading.found.condemned.is_empty() => Said::Routine("cluster read"),
+        NodeGroupEvent::Read(reading) => {
+            let lines = reading
+                .found
+                .condemned
+                .iter()
+                .map(|(id, cause)| format!("{id} is to be replaced, as {cause}"));
+            news(lines.collect::<Vec<_>>().join("; "))
+        }
+    }
+}

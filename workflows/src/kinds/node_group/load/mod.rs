@@ -1,0 +1,221 @@
+//! Deckhouse's `NodeGroup`, resolved against its instance class and against the settings that stand in for
+//! Deckhouse's cluster configuration.
+
+mod cloud;
+mod syntax;
+
+use rollbook_engine::Period;
+use serde_json::{Map, Value, json};
+
+use self::{
+    cloud::Written,
+    syntax::{ChaosMode, Disruptions, Mode, Spec, Template, Unsupported},
+};
+use super::{
+    NodeGroup,
+    definition::{Approval, NodeTemplate, NodeType},
+    rules::parse_version,
+};
+use crate::{
+    definition::{Count, Definition},
+    kinds::Body,
+    kubernetes::Taint,
+    load::{
+        Document, DocumentScope, Includer, Library, Place, Settings,
+        value::{WEEK, is_zero, optional, refuse, whole_number},
+    },
+    rollout::window::Window,
+    syntax::{
+        forms::{Named, Text},
+        source::Problem,
+        template::Need,
+        yaml::Node,
+    },
+};
+
+const API_VERSION: &str = "deckhouse.io/v1";
+const LONGEST_NAME: usize = 42;
+const DRAIN_SECONDS: u32 = 600;
+const UPDATE_TIMEOUT: Period = Period::seconds(3600);
+const RUNTIMES: [&str; 4] = ["Docker", "Containerd", "ContainerdV2", "NotManaged"];
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+const FIRST_WITH_CONTAINERD: (u32, u32) = (1, 19);
+const SETTINGS: [&str; 5] = ["context", "kubernetes_version", "default_cri", "checksum", "update_timeout"];
+
+pub fn lower(library: &mut Library, document: &Document, caller: &Includer) -> Result<Definition, Problem> {
+    let node = &document.node;
+    let syntax::NodeGroup { api_version, spec, .. } = node.read()?;
+    if api_version.value != API_VERSION {
+        let problem = api_version.span.problem(format!("`{api_version}` is not supported"));
+        return Err(problem.suggest(format!("convert it to `{API_VERSION}`")));
+    }
+    unsupported(
+        "staticInstances",
+        &spec.static_instances,
+        "join the hosts yourself, with the group's label",
+    )?;
+    unsupported("fencing", &spec.fencing, "remove it")?;
+    let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
+    let place = Place::new(&scope, None, Need::Always);
+    let is_ephemeral = *spec.node_type == NodeType::CloudEphemeral;
+    let known: Vec<&str> =
+        SETTINGS.into_iter().chain(cloud::SETTINGS.into_iter().filter(|_| is_ephemeral)).collect();
+    let settings = Settings::read(caller, "NodeGroup", &known, api_version.span)?;
+
+    let kubernetes_version = optional(&settings.get("kubernetes_version"), |text| {
+        let problem = text.span.problem(format!("`{text}` is not a Kubernetes version"));
+        parse_version(text).ok_or_else(|| problem.suggest("write one such as `1.31`"))
+    })?;
+    let runtime = runtime(&spec, &settings, kubernetes_version)?;
+    let mut cri = spec.cri.as_ref().map(|cri| cri.value.clone()).unwrap_or_default();
+    cri.insert("type".into(), json!(runtime));
+    let fields = [
+        ("cri", Some(cri)),
+        ("kubelet", spec.kubelet.clone()),
+        ("operatingSystem", spec.operating_system.clone()),
+    ];
+    let node_settings: Map<String, Value> =
+        fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))).collect();
+    let (approval, windows) = disruptions(place, &spec)?;
+    let seconds =
+        optional(&spec.node_drain_timeout_second, |text| whole_number(text, text.span, 1..=u32::MAX))?;
+    let name = name(node)?;
+    let mut group = NodeGroup {
+        name: name.value.clone(),
+        context: settings.text("context"),
+        node_type: *spec.node_type,
+        template: optional(&spec.node_template, template)?.unwrap_or_default(),
+        runtime,
+        kubernetes_version,
+        node_settings,
+        checksum: settings.text("checksum"),
+        max_concurrent: max_concurrent(place, &spec)?,
+        approval,
+        windows,
+        drain_timeout: Period::seconds(seconds.unwrap_or(DRAIN_SECONDS).into()),
+        update_timeout: settings.period(place, "update_timeout", UPDATE_TIMEOUT)?,
+        cloud: None,
+    };
+    if is_ephemeral {
+        let rollout_id =
+            node.get("metadata").and_then(|it| it.get("annotations")?.get("manual-rollout-id")?.text());
+        let written = Written { spec: &spec, name: &name, rollout_id, settings: &settings };
+        group.cloud = Some(written.lower(library, place, &group)?);
+    } else {
+        let reason = "only a CloudEphemeral group has machines that can be made and destroyed";
+        refuse("cloudInstances", spec.cloud_instances.as_ref().map(|it| it.span), reason)?;
+        let chaos = spec.chaos.as_ref().filter(|it| it.mode == Some(ChaosMode::DrainAndDelete));
+        refuse("chaos", chaos.map(|it| it.span), reason)?;
+        let mode = spec.disruptions.as_ref().and_then(|it| it.approval_mode.as_ref());
+        refuse("RollingUpdate", mode.filter(|it| it.value == Mode::RollingUpdate).map(|it| it.span), reason)?;
+    }
+    Ok(Definition::bare(name.value, Body::NodeGroup(group.into())))
+}
+
+fn unsupported(name: &str, field: &Unsupported, fix: &str) -> Result<(), Problem> {
+    field
+        .as_ref()
+        .map_or(Ok(()), |it| Err(it.span.problem(format!("`{name}` is not supported")).suggest(fix)))
+}
+
+fn one_among(text: &Text, what: &str, choices: &[&str]) -> Result<String, Problem> {
+    if choices.contains(&&**text) {
+        return Ok(text.value.clone());
+    }
+    Err(text.span.problem(format!("unknown {what} `{text}`")).choose(text, choices.iter().copied()))
+}
+
+fn name(node: &Node) -> Result<Text, Problem> {
+    let unnamed = || node.span.problem("a NodeGroup needs a name").suggest("add `metadata: {name: NAME}`");
+    let name: Text = node.get("metadata").and_then(|it| it.get("name")).ok_or_else(unnamed)?.read()?;
+    let is_label = name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+    if is_label && (1..=LONGEST_NAME).contains(&name.len()) && name.trim_matches('-') == name.value {
+        return Ok(name);
+    }
+    let problem = name.span.problem(format!("`{name}` cannot be the name of a NodeGroup"));
+    Err(problem
+        .suggest(format!("use up to {LONGEST_NAME} lower-case letters and digits, with `-` between them")))
+}
+
+fn runtime(spec: &Spec, settings: &Settings, version: Option<(u32, u32)>) -> Result<String, Problem> {
+    let cri = spec.cri.as_ref();
+    let own = cri.and_then(|cri| {
+        let written = cri.get("type")?;
+        Some(Text { value: written.as_str().map_or(written.to_string(), str::to_owned), span: cri.span })
+    });
+    let default = optional(&settings.get("default_cri"), |text| one_among(text, "runtime", &RUNTIMES))?;
+    let is_old = version.is_some_and(|version| version < FIRST_WITH_CONTAINERD);
+    let runtime = optional(&own, |text| one_among(text, "runtime", &RUNTIMES))?.or(default);
+    let runtime = runtime.unwrap_or_else(|| if is_old { "Docker" } else { "Containerd" }.into());
+    if is_old && runtime.starts_with("Containerd") {
+        let problem =
+            cri.map_or(spec.node_type.span, |cri| cri.span).problem("Containerd needs Kubernetes 1.19");
+        return Err(problem.suggest("use Docker, or a later `kubernetes_version`"));
+    }
+    let is_unmanaged = cri.and_then(|cri| cri.get("docker")).is_some_and(|docker| docker["manage"] == false);
+    Ok(if runtime == "Docker" && is_unmanaged { "NotManaged".into() } else { runtime })
+}
+
+fn template(written: &Template) -> Result<NodeTemplate, Problem> {
+    let strings = |map: &Option<Named<String>>| {
+        map.iter().flat_map(|map| &map.0).map(|(key, value)| (key.value.clone(), value.clone())).collect()
+    };
+    let mut taints: Vec<Taint> = Vec::new();
+    for syntax::Taint { key, value, effect } in written.taints.iter().flatten() {
+        let effect = one_among(effect, "effect", &EFFECTS)?;
+        if taints.iter().any(|other| other.key == key.value && other.effect == effect) {
+            return Err(key
+                .span
+                .problem(format!("the taint `{key}:{effect}` is given twice"))
+                .suggest("keep one"));
+        }
+        taints.push(Taint {
+            key: key.to_string(),
+            value: value.clone().unwrap_or_default(),
+            effect,
+            time_added: None,
+        });
+    }
+    Ok(NodeTemplate { annotations: strings(&written.annotations), labels: strings(&written.labels), taints })
+}
+
+fn max_concurrent(place: Place, spec: &Spec) -> Result<Count, Problem> {
+    let Some(text) = spec.update.as_ref().and_then(|update| update.max_concurrent.as_ref()) else {
+        return Ok(Count::Number(1));
+    };
+    let zero =
+        || text.span.problem("`maxConcurrent` cannot be zero").suggest("to stop updates, pause the run");
+    Some(place.count(text)?).filter(|count| !is_zero(*count)).ok_or_else(zero)
+}
+
+fn disruptions(place: Place, spec: &Spec) -> Result<(Approval, Vec<Window>), Problem> {
+    let none = Disruptions::default();
+    let Disruptions { approval_mode, automatic, rolling_update } = spec.disruptions.as_ref().unwrap_or(&none);
+    let mode = approval_mode.as_ref().map_or(Mode::Automatic, |mode| mode.value);
+    let reason = "`approvalMode` is another";
+    refuse("automatic", automatic.as_ref().filter(|_| mode != Mode::Automatic).map(|it| it.span), reason)?;
+    refuse(
+        "rollingUpdate",
+        rolling_update.as_ref().filter(|_| mode != Mode::RollingUpdate).map(|it| it.span),
+        reason,
+    )?;
+    let drains =
+        optional(&automatic.as_ref().and_then(|it| it.drain_before_approval.as_ref()), |it| place.flag(it))?;
+    let approval = match mode {
+        Mode::Manual => Approval::Manual,
+        Mode::Automatic => Approval::Automatic { drains: drains.unwrap_or(true) },
+        Mode::RollingUpdate => Approval::RollingUpdate,
+    };
+    let window = |written: &syntax::Window| {
+        let days = written.days.iter().flatten().map(|day| place.days(day));
+        let days = days.collect::<Result<Vec<_>, _>>()?.concat();
+        Ok(Window {
+            days: if days.is_empty() { WEEK.into() } else { days },
+            from: place.time_of_day(&written.from)?,
+            to: place.time_of_day(&written.to)?,
+            time_zone: chrono_tz::UTC,
+        })
+    };
+    let windows = automatic.iter().map(|it| &it.windows).chain(rolling_update.iter().map(|it| &it.windows));
+    Ok((approval, windows.flatten().flatten().map(window).collect::<Result<_, Problem>>()?))
+}

@@ -1,0 +1,21 @@
+//! Deckhouse's `NodeGroup`: tends the nodes that carry one label, and the machines behind them.
+
+mod definition;
+mod events;
+mod load;
+mod machine;
+mod observe;
+mod plan;
+mod rules;
+mod status;
+
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::rules::parse_version;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::rules::thousandths;
+pub use self::{definition::NodeGroup, plan::NodeGroupPlan, status::NodeGroupStatus};
+pub(crate) use self::{
+    events::{NodeGroupEvent, of_node_group},
+    load::lower,
+    machine::NodeGroupMachine,
+};

@@ -1,0 +1,187 @@
+//! One look at a node group's cluster, and the requests for the changes that follow from it.
+
+use rollbook_engine::{Conclusion, Ending, Period};
+
+use super::{
+    NodeGroup, NodeGroupEvent, NodeGroupMachine,
+    events::NodeGroupObservation,
+    machine::{is_looping, pause_after},
+    rules::{self, ClusterChange, World, ZoneInstance},
+};
+use crate::{
+    effect::{Channel, Errand, Outcome, Request, Target, Work},
+    kinds::group::GroupMachine,
+    kubernetes::{KubernetesOperation, KubernetesRequest},
+    run::{Ask, Renderer, Reply, Scope, parse},
+};
+
+/// Lists come from watches, so a look costs the API server nothing.
+const EVERY: Period = Period::seconds(2);
+/// The time that those watches get to show a round's changes.
+const AFTER_ROUND: Period = Period::millis(200);
+const REQUEST_TIMEOUT: Period = Period::seconds(30);
+const CONFLICT: i32 = 409;
+const NOT_FOUND: i32 = 404;
+
+/// The note that ties a group's name to its cluster, for every run in the store.
+pub fn cluster_key(def: &NodeGroup) -> String {
+    format!("node-group/{}/cluster", def.name)
+}
+
+impl NodeGroupMachine {
+    fn request(
+        &self,
+        def: &NodeGroup,
+        renderer: Renderer,
+        operation: KubernetesOperation,
+        timeout: Period,
+    ) -> Result<Request, String> {
+        let request =
+            KubernetesRequest { context: def.context.clone(), cluster: self.cluster.clone(), operation };
+        renderer.request_to(Target::Kubernetes(request.into()), timeout)
+    }
+
+    pub fn errand(&self, def: &NodeGroup, renderer: Renderer) -> Errand {
+        let lists = rules::lists(def).into_iter().map(|(kind, selector)| {
+            let operation = KubernetesOperation::Objects { resource: kind.resource(def), selector };
+            renderer
+                .errand(|renderer| Ok(Work::Read(self.request(def, renderer, operation, REQUEST_TIMEOUT)?)))
+        });
+        let pause = match &self.trouble {
+            Some(trouble) if !is_looping(renderer.scope) => pause_after(trouble),
+            _ if self.cluster.is_some() && !self.is_resting => AFTER_ROUND,
+            _ => Period::default(),
+        };
+        let errands = [Errand::Notes(cluster_key(def))].into_iter().chain(lists);
+        Errand::Later(pause, Errand::Many(errands.collect()).into())
+    }
+
+    pub fn conclude(&self, def: &NodeGroup, scope: Scope, outcome: &Outcome) -> Conclusion<NodeGroupEvent> {
+        let is_old_news = |NodeGroupObservation { found, outstanding, .. }: &NodeGroupObservation| {
+            let is_last_word = self.looked.seq < self.zones_moved && self.are_zones_done(def, scope);
+            let is_same = found.picture == self.picture && *outstanding == self.outstanding;
+            let is_idle = found.changes.is_empty() && found.condemned.is_empty();
+            is_same && is_idle && self.looked.seq > scope.run.epoch && !is_last_word
+        };
+        let is_known = |error: &String| {
+            self.trouble.as_ref().is_some_and(|trouble| !trouble.is_outdated_by(error, scope.run.now))
+        };
+        Conclusion::Event(match self.read(def, scope, outcome) {
+            Err(error) if is_looping(scope) && self.is_resting && is_known(&error) => {
+                return Conclusion::Again(EVERY);
+            }
+            Err(error) => NodeGroupEvent::Failed { error },
+            Ok(reading) if self.is_resting && self.trouble.is_none() && is_old_news(&reading) => {
+                return Conclusion::Again(EVERY);
+            }
+            Ok(_) if self.look != Some(true) => NodeGroupEvent::Drifted {},
+            Ok(reading) => NodeGroupEvent::Read(reading.into()),
+        })
+    }
+
+    pub fn read(
+        &self,
+        def: &NodeGroup,
+        scope: Scope,
+        outcome: &Outcome,
+    ) -> Result<NodeGroupObservation, String> {
+        let Outcome::Many(outcomes) = outcome else { return Err(outcome.complaint()) };
+        let [Outcome::Notes(notes), listings @ ..] = &outcomes[..] else {
+            return Err("the store's notes could not be read".into());
+        };
+        let recorded: Option<String> =
+            notes.get("").map(|text| parse(&cluster_key(def), text)).transpose()?;
+        let mut world = self.world(def, scope);
+        for listing in listings {
+            let Outcome::Objects(cluster, objects) = listing else {
+                return Err(format!("the cluster could not be read: {}", listing.complaint()));
+            };
+            if let Some(recorded) = recorded.as_ref().filter(|recorded| *recorded != cluster) {
+                return Err(format!(
+                    "node group {} is in the cluster {recorded}, and the kubeconfig leads to another cluster, {cluster}",
+                    def.name
+                ));
+            }
+            world.cluster = cluster;
+            world.lists.push(objects);
+        }
+        let mut found = world.examine(def);
+        let outstanding = found.changes.iter().map(ClusterChange::key).collect();
+        found.changes.retain(|change| {
+            let key = change.key();
+            let is_due =
+                self.failing.get(&key).is_none_or(|it| scope.run.now >= it.since.time + pause_after(it));
+            is_due && !self.flying.contains_key(&key)
+        });
+        Ok(NodeGroupObservation {
+            cluster: world.cluster.to_owned(),
+            is_leaving: world.is_destroying,
+            found,
+            outstanding,
+        })
+    }
+
+    fn world<'a>(&'a self, def: &'a NodeGroup, scope: Scope<'a>) -> World<'a> {
+        let machines = self.zones(def).flat_map(|(zone, group, def)| {
+            let machines = group.instances(def, scope.run.host);
+            machines.map(move |(id, is_replaceable)| (id, ZoneInstance { zone, is_replaceable }))
+        });
+        World {
+            now: scope.run.wall_clock(),
+            cluster: "",
+            lists: Vec::new(),
+            machines: machines.collect(),
+            listed_zones: self
+                .zones(def)
+                .filter(|(_, zone, _)| zone.has_looked())
+                .map(|(name, ..)| name)
+                .collect(),
+            going: self.zones.values().flat_map(|zone| zone.taken().chain(zone.condemned())).collect(),
+            is_steady: self.zones.values().all(|zone| zone.verdict() == Some(true)),
+            destroyed: self.destroyed.iter().map(String::as_str).collect(),
+            drained: self.drained.iter().map(String::as_str).collect(),
+            excused: self.picture.excused.iter().map(String::as_str).collect(),
+            granted: self.picture.granted.clone(),
+            last_pick: self.last_pick.map(|time| time + scope.run.clock_offset),
+            seed: is_looping(scope).then_some(scope.run.uid),
+            is_destroying: scope.purpose().destroys(),
+        }
+    }
+
+    pub fn consult_change(
+        &self,
+        def: &NodeGroup,
+        scope: Scope,
+        change: &ClusterChange,
+        ask: Ask,
+    ) -> Option<Reply> {
+        if let Ask::Lookup = ask {
+            return Some(Channel::Request.into());
+        }
+        let most = if change.is_drain() { def.drain_timeout } else { REQUEST_TIMEOUT };
+        let timeout =
+            change.until().map_or(most, |until| Period::between(scope.run.wall_clock(), until).min(most));
+        ask.reply(
+            scope,
+            |renderer| Ok(Work::Change(self.request(def, renderer, change.operation(def), timeout)?)),
+            |ending| {
+                let Ending::Outcome(outcome) = ending else { return None };
+                Some(match outcome {
+                    Outcome::Done(_) => NodeGroupEvent::Changed { what: change.describe() },
+                    Outcome::Failed { code: Some(CONFLICT | NOT_FOUND), .. } if change.is_patch() => {
+                        NodeGroupEvent::Missed {}
+                    }
+                    Outcome::Failed { .. } => NodeGroupEvent::Refused {
+                        error: format!("could not {}: {}", change.key(), outcome.complaint()),
+                    },
+                    _ => NodeGroupEvent::Missed {},
+                })
+            },
+        )
+    }
+
+    /// The machines that its zones have.
+    pub fn instances(&self) -> usize {
+        self.zones.values().map(GroupMachine::live).sum()
+    }
+}

@@ -1,0 +1,127 @@
+//! One change to a cluster, as a run records it. Each is safe to send again.
+
+use rollbook_engine::Time;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    kinds::node_group::NodeGroup,
+    kubernetes::{DrainPolicy, KubernetesOperation, Namespaces, NodeRef, Resource},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Node,
+    CertificateRequest,
+    Deployment,
+    PriorityClass,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ClusterChange {
+    pub kind: Kind,
+    /// The object's name.
+    pub name: String,
+    /// What it is for, in words.
+    pub what: String,
+    pub action: ObjectChange,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ObjectChange {
+    Patch(Value),
+    Apply(Value),
+    Delete,
+    /// Evicts the pods of the node with this UID, at the latest until its window closes.
+    Drain {
+        uid: String,
+        until: Option<Time>,
+    },
+}
+
+impl Kind {
+    pub fn resource(self, def: &NodeGroup) -> Resource {
+        let (api_version, plural) = match self {
+            Self::Node => ("v1", "nodes"),
+            Self::CertificateRequest => ("certificates.k8s.io/v1", "certificatesigningrequests"),
+            Self::Deployment => ("apps/v1", "deployments"),
+            Self::PriorityClass => ("scheduling.k8s.io/v1", "priorityclasses"),
+        };
+        let cloud = def.cloud.as_ref().filter(|_| self == Self::Deployment);
+        let namespace = cloud.map(|cloud| cloud.standby.namespace.clone());
+        Resource { api_version: api_version.into(), plural: plural.into(), namespace }
+    }
+}
+
+impl ClusterChange {
+    pub(super) fn new(kind: Kind, name: &str, what: impl Into<String>, action: ObjectChange) -> Self {
+        Self { kind, name: name.into(), what: what.into(), action }
+    }
+
+    /// A patch that the API server refuses if the object has changed since it was at this version.
+    pub(super) fn guarded(kind: Kind, name: &str, version: &str, what: String, mut patch: Value) -> Self {
+        patch["metadata"]["resourceVersion"] = json!(version);
+        Self::new(kind, name, what, ObjectChange::Patch(patch))
+    }
+
+    /// Deletes a Node whose machine is gone.
+    pub fn of_orphan(node: &str) -> Self {
+        Self::new(Kind::Node, node, "delete it, as its machine is gone", ObjectChange::Delete)
+    }
+
+    pub fn is_drain(&self) -> bool {
+        matches!(self.action, ObjectChange::Drain { .. })
+    }
+
+    pub fn is_patch(&self) -> bool {
+        matches!(self.action, ObjectChange::Patch(_))
+    }
+
+    /// The UID of the node that it empties.
+    pub fn drained_uid(&self) -> Option<String> {
+        if let ObjectChange::Drain { uid, .. } = &self.action { Some(uid.clone()) } else { None }
+    }
+
+    /// The same from one look to the next, and unlike that of any other change of one look.
+    pub fn key(&self) -> String {
+        let verb = if self.is_drain() { "drain" } else { "change" };
+        format!("{verb} {}", self.subject())
+    }
+
+    fn subject(&self) -> String {
+        let kind = match self.kind {
+            Kind::Node => "node",
+            Kind::CertificateRequest => "certificate request",
+            Kind::Deployment => "Deployment",
+            Kind::PriorityClass => "PriorityClass",
+        };
+        format!("{kind} {}", self.name)
+    }
+
+    pub fn describe(&self) -> String {
+        format!("{}: {}", self.subject(), self.what)
+    }
+
+    pub fn operation(&self, def: &NodeGroup) -> KubernetesOperation {
+        let (resource, name) = (self.kind.resource(def), self.name.clone());
+        match &self.action {
+            ObjectChange::Patch(patch) => {
+                let subresource = (self.kind == Kind::CertificateRequest).then_some("approval");
+                KubernetesOperation::Patch { resource, name, subresource, patch: patch.clone() }
+            }
+            ObjectChange::Apply(object) => KubernetesOperation::Apply(resource, object.clone()),
+            ObjectChange::Delete => KubernetesOperation::Delete(resource, name),
+            ObjectChange::Drain { uid, .. } => KubernetesOperation::Drain(
+                NodeRef { name, uid: Some(uid.clone()) },
+                DrainPolicy { empty_dir: Namespaces::All, ..DrainPolicy::default() },
+            ),
+        }
+    }
+
+    /// When it must be over, if it must.
+    pub fn until(&self) -> Option<Time> {
+        if let ObjectChange::Drain { until, .. } = self.action { until } else { None }
+    }
+}

@@ -1,0 +1,153 @@
+//! What a node group says of itself.
+
+use rollbook_engine::Segment;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    NodeGroup, NodeGroupEvent, NodeGroupMachine,
+    definition::NodeType,
+    rules::{ClusterView, Concern},
+};
+use crate::{
+    kinds::group::GroupMachine,
+    run::{Detail, Hold, HoldAt, Move, Progress, Report, Scope, Verb, some_of},
+};
+
+impl NodeGroupStatus {
+    pub(super) fn new(def: &NodeGroup, picture: &ClusterView, instances: Option<usize>) -> Self {
+        let cloud = def.cloud.as_ref();
+        Self {
+            name: def.name.clone(),
+            node_type: def.node_type,
+            instance_class: cloud.and_then(|cloud| cloud.class.clone()),
+            zones: cloud.map(|cloud| cloud.zones.clone()).unwrap_or_default(),
+            runtime: def.runtime.clone(),
+            kubernetes_version: picture.kubernetes_version.clone(),
+            manual_rollout_id: cloud.map(|cloud| cloud.rollout_id.clone()).filter(|id| !id.is_empty()),
+            update_epoch: picture.epoch.to_string(),
+            checksum: picture.checksum.clone(),
+            nodes: picture.nodes,
+            ready: picture.ready,
+            up_to_date: picture.up_to_date,
+            standby: picture.standby,
+            instances: cloud.and(instances),
+            min: cloud.map(|cloud| cloud.min_per_zone * cloud.zones.len()),
+            max: cloud.map(|cloud| cloud.max_per_zone * cloud.zones.len()),
+            max_concurrent: picture.limit,
+            updating: picture.updating.iter().cloned().collect(),
+            waiting: picture.waiting.iter().cloned().collect(),
+        }
+    }
+}
+
+impl NodeGroupMachine {
+    pub fn progress(&self) -> Progress {
+        Progress { done: self.picture.ready, total: self.picture.nodes }
+    }
+
+    pub fn report(&self, def: &NodeGroup, scope: Scope, report: &mut Report) {
+        if !report.is_muted {
+            for failure in self.trouble.iter().chain(self.failing.values()) {
+                report.degrade(failure.began, &failure.error);
+            }
+            let updating: Vec<&String> = self.updating().collect();
+            if updating.len() >= self.picture.limit.max(1) && self.zones.values().any(GroupMachine::has_line)
+            {
+                let nodes = some_of(updating.into_iter());
+                report.tell(
+                    self.looked,
+                    format!("no machine can go while updates use up maxConcurrent: {nodes}"),
+                );
+            }
+            for (number, (node, concern)) in self.picture.concerns.iter().enumerate() {
+                if report.is_full() {
+                    break;
+                }
+                report.within(Segment::Member(node.clone()), |report| {
+                    self.report_concern(def, node, concern, report);
+                });
+                // Several concerns can begin with one look.
+                report.questions.last_mut().into_iter().for_each(|it| it.wait.id += &format!("-{number}"));
+            }
+        }
+        for (name, zone, def) in self.zones(def) {
+            report.within(Segment::Step(name.into()), |report| zone.report(def, scope, report));
+        }
+        if report.detail == Detail::All && self.cluster.is_some() {
+            let stuck = self.picture.releases.iter().map(|release| &release.name);
+            let stuck = stuck.filter(|node| self.failed_releases.contains_key(*node));
+            for node in self.picture.disrupted.iter().chain(stuck) {
+                let (step, member, fix) =
+                    ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
+                let hold = Hold { step, member, since: self.looked.time, error: None, fix };
+                report.holds.push(HoldAt {
+                    hold,
+                    at: report.at.clone(),
+                    is_in_use: true,
+                    is_releasing: false,
+                });
+            }
+            report.node_groups.push(NodeGroupStatus::new(def, &self.picture, Some(self.instances())));
+        }
+    }
+
+    fn report_concern(&self, def: &NodeGroup, node: &str, concern: &Concern, report: &mut Report) {
+        let (since, reason) =
+            (self.concerned.get(node).copied().unwrap_or(self.looked), concern.describe(def, node));
+        match concern {
+            Concern::Overdue | Concern::Down | Concern::Irreplaceable => {
+                report.ask(
+                    since,
+                    reason,
+                    [(Verb::Skip, Move::record(NodeGroupEvent::Excused { node: node.into() }))],
+                );
+            }
+            Concern::Manual => report.add_wait(since, reason, vec![Concern::manual_approval(node)]),
+            Concern::Window(_) | Concern::Stranded(_) => report.tell(since, reason),
+        }
+    }
+}
+
+/// A node group's resolution, and its nodes as they were last seen.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct NodeGroupStatus {
+    /// Its name.
+    pub name: String,
+    /// Where its nodes come from.
+    pub node_type: NodeType,
+    /// The instance class, as `KIND/NAME`.
+    pub instance_class: Option<String>,
+    /// The zones that it has machines in.
+    pub zones: Vec<String>,
+    /// The container runtime.
+    pub runtime: String,
+    /// The Kubernetes version for its nodes.
+    pub kubernetes_version: Option<String>,
+    /// The annotation `manual-rollout-id`.
+    pub manual_rollout_id: Option<String>,
+    /// The Unix time at which the present four hours end.
+    pub update_epoch: String,
+    /// The configuration checksum of a node that is up to date.
+    pub checksum: String,
+    /// How many nodes it has.
+    pub nodes: usize,
+    /// How many of them are Ready.
+    pub ready: usize,
+    /// How many have the checksum.
+    pub up_to_date: usize,
+    /// How many placeholder pods are ready, if it keeps any.
+    pub standby: Option<usize>,
+    /// How many machines it has, if it makes them.
+    pub instances: Option<usize>,
+    /// The fewest that it may have.
+    pub min: Option<usize>,
+    /// The most.
+    pub max: Option<usize>,
+    /// How many nodes may be updated or replaced at once.
+    pub max_concurrent: usize,
+    /// The nodes whose update is approved.
+    pub updating: Vec<String>,
+    /// The nodes that wait for that.
+    pub waiting: Vec<String>,
+}

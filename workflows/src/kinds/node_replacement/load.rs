@@ -1,0 +1,153 @@
+//! `kind: node-replacement`.
+
+use std::cell::RefCell;
+
+use rollbook_engine::Period;
+
+use super::{
+    WrittenNodeReplacement,
+    written::{WrittenNodeDrain, WrittenOrder},
+};
+use crate::{
+    aws::{self, WrittenTerminateEc2},
+    kinds::rolling_update::InPlace,
+    kubernetes::{
+        DRAIN_TIMEOUT, NAME_TAKEN, NodeCall, NodeVerb, Nodes, OWN_NODE, TERMINATE_STEP, call, health, policy,
+        source, task, uncordon,
+    },
+    load::{
+        KnownMembers, Library, Place,
+        value::{flat_name, optional, refuse},
+    },
+    members::Source,
+    provider::RETRY,
+    rollout::{self, AROUND, HEALTH_STEP, WrittenRollout},
+    steps::{self, Action, Call, Calls, REQUEST_TIMEOUT, Step, Steps, Task, WrittenCall},
+    syntax::{
+        forms::{Several, Text},
+        source::Problem,
+        template::{Condition, Template},
+        yaml::{Node, Spanned},
+    },
+};
+
+const REPLACEMENT_TIMEOUT: Period = Period::seconds(900);
+
+pub fn lower(
+    library: &mut Library,
+    place: Place,
+    name: &str,
+    written: &WrittenNodeReplacement,
+    node: &Node,
+) -> Result<InPlace, Problem> {
+    let WrittenNodeReplacement { nodes, fleet, budget, windows, around, every, .. } = written;
+    if nodes.older_than.is_none() {
+        refuse(
+            "every",
+            every.as_ref().map(|text| text.span),
+            "without `older_than` it would replace the replacements",
+        )?;
+    }
+    let surge = budget.as_ref().and_then(|budget| budget.max_surge.as_ref());
+    refuse(
+        "max_surge",
+        surge.map(|text| text.span),
+        "it is the cluster's autoscaler that makes the new nodes",
+    )?;
+    let members = Source::Kubernetes(Nodes {
+        older_than: optional(&nodes.older_than, |text| place.period(text))?,
+        is_shuffled: nodes.order == Some(WrittenOrder::Random),
+        are_replaced: true,
+        every: optional(every, |text| place.lasting(text))?,
+        ..source(place, nodes.selector.as_ref(), &nodes.context, &nodes.control_plane)?
+    });
+    let anyone = KnownMembers::new(&[]);
+    let per_member = Place::new(place.scope, Some(&anyone), place.need);
+    let pace = WrittenRollout { fleet, budget, windows, around };
+    let rollout = rollout::rollout(library, place, name, &anyone, pace, node, &[AROUND])?;
+
+    let default = WrittenNodeDrain::default();
+    let drain = written.drain.as_ref().unwrap_or(&default);
+    let policy = policy(place, &drain.empty_dir, &drain.unowned, &drain.unreachable)?;
+    let deadline = optional(&drain.timeout, |text| place.lasting(text))?.unwrap_or(DRAIN_TIMEOUT);
+    let dead = optional(&drain.dead, |text| dead_step(per_member, text))?;
+    let timeout = optional(&written.replacement_timeout, |text| place.lasting(text))?;
+    let own = task(Action::Approve(Template::new(OWN_NODE)), None);
+    let cordon = NodeCall { context: None, node: None, verb: NodeVerb::Cordon };
+    let if_alive = dead.as_ref().map(|_| Condition::new(r#"steps.dead.stdout != "dead""#));
+    let sync = optional(&written.withdraw, |text| place.fixed(text))?;
+    optional(&sync, flat_name)?;
+    let [withdraw, enroll] = Step::handover(sync.as_ref().map(|sync| sync.value.as_str()));
+    let list = [
+        Some(Step {
+            condition: Some(Condition::new(r#"member.own == "true""#)),
+            ..Step::plain("own-node", own)
+        }),
+        Some(Step {
+            release: Some(uncordon(&cordon).into()),
+            ..Step::plain("cordon", call(cordon.clone(), REQUEST_TIMEOUT))
+        }),
+        withdraw,
+        dead,
+        Some(Step {
+            condition: if_alive,
+            exports: true,
+            ..Step::plain("drain", call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon }, deadline))
+        }),
+        Some(Step {
+            // A command that goes by the node's name would end its successor.
+            condition: Some(Condition::new(format!(
+                "steps.drain is undefined or {NAME_TAKEN:?} not in steps.drain.stdout"
+            ))),
+            ..terminate(library, per_member, written.terminate.node(node))?
+        }),
+        Some(Step::plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
+        enroll,
+    ];
+    let mut before = None;
+    let chained = list
+        .into_iter()
+        .flatten()
+        .map(|step| Step { needs: Vec::from_iter(before.replace(step.name.clone())), ..step });
+    let each =
+        Steps::try_from(chained.collect::<Vec<_>>()).map_err(|error| node.span.problem(error.to_string()))?;
+    Ok(InPlace { members, last: None, each, rollout })
+}
+
+fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, Problem> {
+    for field in ["name", "needs", "if", "undo", "release"] {
+        refuse(
+            field,
+            node.get(field).map(|value| value.span),
+            "`terminate` always runs, once, and is final",
+        )?;
+    }
+    if node.get("ec2").is_some() {
+        let WrittenTerminateEc2 { ec2, timeout, retry } = node.read()?;
+        let access = aws::access(place, &ec2.region, &ec2.profile)?;
+        let timeout = optional(&timeout, |text| place.lasting(text))?.unwrap_or(REQUEST_TIMEOUT);
+        let retry = optional(&retry, |retry| steps::retry(place, retry, RETRY))?.unwrap_or(RETRY);
+        let action = Action::Call(Call::TerminateEc2(access.into()));
+        return Ok(Step::plain(TERMINATE_STEP, Task { retry, ..task(action, Some(timeout)) }));
+    }
+    let reads = RefCell::default();
+    let step = steps::lower(library, place.in_step(&reads), TERMINATE_STEP.into(), &node.read()?, node)?;
+    match reads.take().first() {
+        Some(read) => Err(read.span.problem("no step before `terminate` has output to read")),
+        None => Ok(step),
+    }
+}
+
+/// Asks whether the machine is stopped. Only a yes counts, so an error leaves the node to be drained.
+fn dead_step(place: Place, text: &Text) -> Result<Step, Problem> {
+    let calls = Calls::new(None);
+    calls.call(
+        place,
+        WrittenCall::Run(&Spanned { value: Several::Text(text.clone()), span: text.span }),
+        None,
+    )?;
+    let script = format!("if (\n{}\n) >&2; then echo dead; else echo alive; fi", text.value);
+    let action =
+        Action::Call(calls.local(&Several::Text(Text { value: script, span: text.span }), text.span)?);
+    Ok(Step { exports: true, ..Step::plain("dead", task(action, Some(REQUEST_TIMEOUT))) })
+}

@@ -1,0 +1,59 @@
+//! A rolling update in place, as a run stores it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    kubernetes::Nodes,
+    members::{Member, Source},
+    rollout::{HEALTH_STEP, Plans, RolloutSettings, Terms},
+    run::{Purpose, Scope},
+    steps::{Action, Call, Steps, field},
+    syntax::template::Condition,
+};
+
+/// A rolling update that changes each member where it stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct InPlace {
+    /// Where the members come from.
+    pub members: Source,
+    /// Members for which this holds wait for all the others.
+    pub last: Option<Condition>,
+    /// The steps for each member. The gate is named [`HEALTH_STEP`], and needs all that change the member.
+    pub each: Steps,
+    /// The pace.
+    pub rollout: RolloutSettings,
+}
+
+impl InPlace {
+    pub(crate) fn terms(&self) -> Terms<'_> {
+        let health = self.each.find(HEALTH_STEP).and_then(|node| match &self.each[node].task.action {
+            Action::Check(gate) => Some(&**gate),
+            _ => None,
+        });
+        Terms { def: &self.rollout, plans: Plans::InPlace(&self.each), health }
+    }
+
+    pub(crate) fn nodes(&self) -> Option<&Nodes> {
+        if let Source::Kubernetes(nodes) = &self.members { Some(nodes) } else { None }
+    }
+
+    /// Whether its members are the instances of an `InstanceGroup`'s scaling group.
+    pub(crate) fn is_scaling_group(&self) -> bool {
+        matches!(self.members, Source::Live { call: Call::Provisioning(_), .. })
+    }
+
+    /// Whether each member is terminated, for something else to replace it.
+    pub(crate) fn replaces(&self) -> bool {
+        self.is_scaling_group() || self.nodes().is_some_and(|nodes| nodes.are_replaced)
+    }
+
+    /// What tells a member from its replacement, where members have those.
+    pub(crate) fn identity(&self, member: &Member) -> Option<String> {
+        if self.is_scaling_group() { Some(member.id.clone()) } else { self.nodes().and(field(member, "uid")) }
+    }
+
+    /// How often it looks between rounds, if it loops.
+    pub(crate) fn every(&self, scope: Scope) -> Option<rollbook_engine::Period> {
+        self.nodes()?.every.filter(|_| scope.purpose() == Purpose::Keep)
+    }
+}

@@ -1,0 +1,44 @@
+//! What can happen to the listing of the members. This type is part of the stored format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::members::Member;
+
+/// Reading who the members are.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ListingEvent {
+    Started {},
+    /// The first listing, which fixes the set. `last` names those who wait for all others.
+    Read {
+        members: Vec<Member>,
+        last: Vec<String>,
+        /// Nodes that only count towards the budget.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        kept: Vec<Member>,
+        /// The UIDs of all the nodes listed, and of their cluster.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        known: Vec<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cluster: Option<String>,
+    },
+    /// A run that loops has no round under way. `fault` is why it cannot list.
+    Resting {
+        fault: Option<String>,
+    },
+    /// A listing without the lock has news, so the lock is taken and the listing repeated.
+    Drifted {},
+    /// A later listing: the members whose fields differ, and those that it lacks.
+    Reread {
+        changed: Vec<Member>,
+        last: Vec<String>,
+        gone: Vec<String>,
+        /// How many new nodes have come that replace none of ours.
+        #[serde(default)]
+        spare: usize,
+    },
+    Failed {
+        error: String,
+    },
+    Dropped {},
+}

@@ -1,0 +1,130 @@
+//! What a listing of the members means for a run.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{InPlace, InPlaceMachine, ListingEvent};
+use crate::{
+    definition::Definition,
+    kinds::{Body, instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
+    members::{Member, Source},
+    rollout::Rollout,
+    run::{Scope, Selection, State},
+    steps::{ClusterMemory, field},
+    syntax::template::budget::WorkBudget,
+};
+
+impl Selection {
+    /// Whether it makes sense for a definition, as far as can be told without listing the members.
+    pub fn check(&self, definition: &Definition) -> Result<(), String> {
+        match &definition.body {
+            _ if *self == Self::default() => Ok(()),
+            Body::InPlace(update) if !definition.body.loops() => match &update.members {
+                Source::List(members) if self.narrow(members)?.is_empty() => {
+                    Err("--only and --exclude leave no member".into())
+                }
+                _ => Ok(()),
+            },
+            _ => Err("--only and --exclude are for a rolling update in place, or a node replacement without `every`".into()),
+        }
+    }
+
+    /// The selected members. An id that names none is an error, since a typo would change the wrong hosts.
+    fn narrow(&self, members: &[Member]) -> Result<Vec<Member>, String> {
+        let listed: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
+        if let Some(unknown) = self.only.iter().chain(&self.exclude).find(|id| !listed.contains(id)) {
+            return Err(format!("`{unknown}` was given to --only or --exclude, and is not a member"));
+        }
+        let (only, exclude) = (BTreeSet::from_iter(&self.only), BTreeSet::from_iter(&self.exclude));
+        let is_selected = |member: &&Member| {
+            (only.is_empty() || only.contains(&member.id)) && !exclude.contains(&member.id)
+        };
+        Ok(members.iter().filter(is_selected).cloned().collect())
+    }
+}
+
+impl InPlaceMachine {
+    pub fn listed(&self, def: &InPlace, scope: Scope, members: &[Member]) -> ListingEvent {
+        let judged = match &self.rollout {
+            _ if members.is_empty() && !matches!(def.members, Source::List(_)) && !def.is_scaling_group() => {
+                Err("it names no member".into())
+            }
+            None => self.first(def, scope, members),
+            Some(rollout) => later(rollout, &self.memory, def, scope, members),
+        };
+        judged.unwrap_or_else(|error| ListingEvent::Failed { error })
+    }
+
+    fn first(&self, def: &InPlace, scope: Scope, listed: &[Member]) -> Result<ListingEvent, String> {
+        let is_outdated = |member: &Member| field(member, OUTDATED_FIELD).is_some_and(|flag| flag == "true");
+        let (members, kept) = match def.nodes() {
+            Some(nodes) => nodes.choose(listed, &self.memory, scope),
+            None if def.is_scaling_group() => listed.iter().cloned().partition(is_outdated),
+            None => (listed.to_vec(), Vec::new()),
+        };
+        let known = listed.iter().filter_map(|member| def.identity(member)).collect();
+        let members = if scope.caller.is_none() { scope.run.selection.narrow(&members)? } else { members };
+        let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
+        Ok(ListingEvent::Read { last: last_of(def, scope, &members)?, members, kept, known, cluster })
+    }
+}
+
+fn later(
+    rollout: &Rollout,
+    memory: &ClusterMemory,
+    def: &InPlace,
+    scope: Scope,
+    listed: &[Member],
+) -> Result<ListingEvent, String> {
+    let is_new = |member: &&Member| def.identity(member).is_some_and(|it| !memory.known.contains(&it));
+    let terminated = BTreeSet::from_iter(&memory.terminated);
+    let taken = rollout.roster.iter().filter(|seat| {
+        let has_begun = seat.graph.is_some() && seat.state != State::Pending;
+        (has_begun || terminated.contains(&seat.member.id)) && !seat.flags.is_excused
+    });
+    let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
+    let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
+    if !def.replaces() && !rollout.roster.iter().any(|seat| listed.contains_key(seat.member.id.as_str())) {
+        return Err("it names none of this run's members, so it may be a listing of another fleet".into());
+    }
+    let (mut changed, mut gone) = (Vec::new(), Vec::new());
+    for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
+        // A node that has taken another's name is not that node.
+        let is_same = |member: &&&Member| def.identity(member) == def.identity(&seat.member);
+        let is_replaced = def.replaces() && seat.graph.is_some();
+        match listed.get(seat.member.id.as_str()).filter(is_same) {
+            Some(&member) if seat.state == State::Pending && *member != seat.member => {
+                changed.push(member.clone())
+            }
+            // One that we changed stays ours to watch and to roll back, whoever lists it.
+            None if seat.state == State::Succeeded && seat.graph.is_some() => {}
+            // One that we terminated uses up the budget until its replacement has passed the gate.
+            None if terminated.contains(&seat.member.id) => {}
+            // Our own hold may be what hides a member from the listing, so only a person gives that one up.
+            None if !seat.pulse().holding && (!is_replaced || seat.state == State::Pending) => {
+                gone.push(seat.member.id.clone())
+            }
+            _ => {}
+        }
+    }
+    Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone, spare })
+}
+
+/// Those of these members that wait for all others.
+fn last_of(def: &InPlace, scope: Scope, members: &[Member]) -> Result<Vec<String>, String> {
+    let _budget = WorkBudget::for_members(members.len());
+    let mut last = Vec::new();
+    for member in members {
+        if let Some(field) =
+            def.rollout.budget.one_at_a_time.as_ref().filter(|field| member.text(field).is_none())
+        {
+            return Err(format!("{} has no field `{field}`, which one_at_a_time names", member.id));
+        }
+        let scope = Scope { member: Some(member), ..scope };
+        let judged = def.last.as_ref().map(|last| scope.evaluate(None, |variables| last.holds(variables)));
+        let is_last = judged.transpose().map_err(|error| format!("`last`, for {}: {error}", member.id))?;
+        if is_last == Some(true) || def.identity(member).is_some() && is_own(member) {
+            last.push(member.id.clone());
+        }
+    }
+    Ok(last)
+}

@@ -1,0 +1,92 @@
+//! A rolling update as users write it.
+
+use super::InPlace;
+use crate::{
+    definition::OnFailure,
+    kinds::group::WrittenGroup,
+    kubernetes,
+    load::{
+        KnownMembers, Library, Place,
+        value::{optional, refuse},
+    },
+    members::{self, Source, WrittenMembers},
+    rollout::{AROUND, HEALTH_STEP, WrittenBudget, WrittenRollout, WrittenWindow, rollout},
+    steps::{Draft, REQUEST_TIMEOUT, WrittenGate, WrittenSsh, WrittenSteps},
+    syntax::{
+        forms::{Later, Text},
+        source::Problem,
+        yaml::{Node, Spanned},
+    },
+};
+
+const RESERVED: [&str; 2] = [HEALTH_STEP, AROUND];
+
+/// Lowers the update at `node`, whose `members` are at `members_node`.
+pub fn in_place(
+    library: &mut Library,
+    place: Place,
+    name: &str,
+    written: &WrittenRollingUpdate,
+    node: &Node,
+    members_node: &Node,
+) -> Result<InPlace, Problem> {
+    let surge = written.budget.as_ref().and_then(|budget| budget.max_surge.as_ref());
+    refuse("max_surge", surge.map(|text| text.span), "only a `group` has instances created for it")?;
+    refuse("every", written.every.as_ref().map(|text| text.span), "only a `group` is supervised")?;
+    let no_steps = || node.span.problem("`each` is missing").suggest("add `each:`");
+    let each = written.each.as_ref().ok_or_else(no_steps)?;
+    let mut members = members::lower(library, place, members_node)?;
+    let fleet = KnownMembers::of(&members);
+    let per_member = Place::new(place.scope, Some(&fleet), place.need);
+
+    let last = optional(&written.last, |text| Ok(per_member.condition(text)?.0))?;
+    let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
+    let mut each = Draft::lower(library, per_member, each.node(node), &RESERVED)?;
+    optional(&written.health, |gate| each.push_health(per_member, gate))?;
+    if written.health.is_none() && matches!(members, Source::Kubernetes(_)) {
+        each.push_gate(kubernetes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());
+    }
+    let each = each.finish(&mut rollout.around)?;
+    let host_fields = fleet.host_fields.take();
+    if let Source::Live { shape, .. } = &mut members {
+        shape.host_fields = host_fields;
+    }
+    Ok(InPlace { members, last, each, rollout })
+}
+
+impl<'a> From<&'a WrittenRollingUpdate> for WrittenRollout<'a> {
+    fn from(WrittenRollingUpdate { fleet, budget, windows, around, .. }: &'a WrittenRollingUpdate) -> Self {
+        Self { fleet, budget, windows, around }
+    }
+}
+
+document! {
+    "rolling-update", "RollingUpdate",
+    /// Changes `members` where they stand, or replaces the members of a `group`, a few at a time.
+    pub struct WrittenRollingUpdate {
+        /// What follows more failures than the budget tolerates. By default the run pauses.
+        pub on_failure: Option<OnFailure>,
+        /// How `ssh` and `reboot` reach a member.
+        pub ssh: Option<Spanned<WrittenSsh>>,
+        /// What it locks against other runs. By default, its name.
+        pub fleet: Option<Text>,
+        /// A list of ids or of maps with an id, or where to get one.
+        pub members: Option<WrittenMembers>,
+        /// In place of `members` and `each`: instances that are replaced, not changed.
+        pub group: Option<Later<WrittenGroup>>,
+        /// With `group`: keep supervising it, and look this often.
+        pub every: Option<Text>,
+        /// A condition. Members for which it holds wait for all the others.
+        pub last: Option<Text>,
+        /// How many members may be down, and may fail.
+        pub budget: Option<WrittenBudget>,
+        /// When members may be taken. By default, at any time.
+        pub windows: Option<Spanned<Vec<WrittenWindow>>>,
+        /// Steps before the first member. Their holds are released at the end, and between windows.
+        pub around: Option<WrittenSteps>,
+        /// With `members`: the steps for each one.
+        pub each: Option<WrittenSteps>,
+        /// The gate that a member must pass after its steps, or once it is created.
+        pub health: Option<Spanned<WrittenGate>>,
+    }
+}

@@ -1,0 +1,14 @@
+//! `kind: rolling-update` with `members`: changes each member where it stands.
+
+mod definition;
+mod events;
+mod listing;
+mod load;
+mod machine;
+
+pub use self::definition::InPlace;
+pub(crate) use self::{
+    events::ListingEvent,
+    load::{WrittenRollingUpdate, in_place},
+    machine::InPlaceMachine,
+};

@@ -1,0 +1,14 @@
+//! The run that starts a definition at the times of its `schedule`.
+
+mod definition;
+mod events;
+mod load;
+mod machine;
+
+pub use self::definition::{Overlap, Scheduled};
+pub(crate) use self::{
+    definition::Schedule,
+    events::{ScheduleEvent, of_schedule},
+    load::{WrittenSchedule, schedule},
+    machine::ScheduleMachine,
+};

@@ -1,0 +1,84 @@
+//! Enrollment syncs.
+
+use rollbook_engine::Period;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    definition::Count,
+    members::Source,
+    provider::{Dialect, Provider, Tags},
+    syntax::template::Template,
+};
+
+/// Keeps a target's entries in step with a source's members.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sync {
+    /// Its name, by which `withdraw` finds it.
+    pub name: String,
+    /// Where the members come from.
+    pub members: Source,
+    /// Where the entries live.
+    pub target: Provider,
+    /// Whose names the entries' tags have.
+    pub dialect: Dialect,
+    /// Tags that it gives to its entries. It only looks at entries that have them all.
+    pub labels: Tags,
+    /// A member's key.
+    pub key: KeySelector,
+    /// An entry's key. An entry stands for the member with the same key.
+    pub entry_key: KeySelector,
+    /// What the target makes a member's entry from.
+    pub spec: EntrySpec,
+    /// Whether a round in which a member's key fails removes nothing.
+    pub keep_on_key_error: bool,
+    /// Whether a round in which an entry's key fails adds nothing.
+    pub hold_on_entry_key_error: bool,
+    /// How often it looks.
+    pub every: Period,
+    /// When removals wait for a person.
+    pub brakes: Brakes,
+    /// Whether cancelling it removes its entries.
+    pub destroy_on_terminate: bool,
+    /// Entries that may be added or removed at once.
+    pub max_parallel: usize,
+    /// The plugins that InfraKit would start for it.
+    pub plugins: Vec<String>,
+}
+
+/// Gives the key of a member or of an entry.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeySelector {
+    /// Its id.
+    Id,
+    /// The value of this tag, which it must have.
+    Tag(String),
+    /// A Jinja template over `params`, and `member` or `entry`.
+    Jinja(Template),
+    /// A Go template over its InfraKit description.
+    Go(String),
+}
+
+/// What the target makes a member's entry from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntrySpec {
+    /// JSON in which each string is a Jinja template over `params` and `member`.
+    Jinja(Value),
+    /// JSON in which each string is a Go template over the member's InfraKit description.
+    Go(Value),
+    /// The member's InfraKit description itself.
+    Description,
+}
+
+/// When a sync's removals wait for a person.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Brakes {
+    /// Entries that must remain.
+    pub min_members: usize,
+    /// Removals allowed within `per`. A percentage rounds down, to at least 1.
+    pub max_removals: Count,
+    /// The stretch of time over which removals are counted.
+    pub per: Period,
+}

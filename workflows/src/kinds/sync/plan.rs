@@ -1,0 +1,56 @@
+//! What a run of a sync would do.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Mode, Sync, SyncMachine, events::EntryChange, observe::Comparison};
+use crate::{
+    effect::{Errand, Outcome},
+    run::{Obstacle, Renderer},
+};
+
+/// What a sync's next rounds would do.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SyncPlan {
+    /// The sync's name.
+    pub name: String,
+    /// The members that it would add.
+    pub add: Vec<String>,
+    /// The entries that it would remove.
+    pub remove: Vec<String>,
+    /// How many members have their entry.
+    pub in_step: usize,
+    /// The entries that are not its own, and stay.
+    pub unaccounted: Vec<String>,
+}
+
+impl SyncMachine {
+    /// What a new run would do, and what would hold it up.
+    pub fn preview(
+        def: &Sync,
+        renderer: Renderer,
+        look: &mut dyn FnMut(Errand) -> Outcome,
+    ) -> Result<(SyncPlan, Vec<String>), Obstacle> {
+        let (sync, scope) = (Self::default(), renderer.scope);
+        let mode = Mode::of(scope);
+        let Comparison { mut found, fault, question, .. } = sync
+            .compare(def, mode, scope, &look(sync.errand(def, mode, renderer)))
+            .map_err(Obstacle::Error)?;
+        if let Some(obstacle) = fault.map(Obstacle::Error).or(question.map(Obstacle::Unrecognized)) {
+            return Err(obstacle);
+        }
+        let in_step = found.matched;
+        found.matched += found.additions.len();
+        let brake = sync.brake(def, mode, scope, &found).filter(|brake| !brake.entries.is_empty());
+        let brake = brake.map(|brake| format!("a brake would hold the removals: {}", brake.cause));
+        let id = |change: &EntryChange| match change {
+            EntryChange::Add { member: item, .. } | EntryChange::Remove { entry: item, .. } => {
+                item.id.clone()
+            }
+        };
+        let (add, remove) =
+            (found.additions.iter().map(id).collect(), found.removals.iter().map(id).collect());
+        let blockers = found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake).collect();
+        Ok((SyncPlan { name: def.name.clone(), add, remove, in_step, unaccounted: found.foreign }, blockers))
+    }
+}

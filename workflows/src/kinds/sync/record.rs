@@ -1,0 +1,115 @@
+//! What the runs that act for a sync share. It is kept in the store's notes, under the target's lock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollbook_engine::Time;
+use serde::{Deserialize, Serialize};
+
+use super::Sync;
+use crate::{
+    aws::Accounts,
+    members::Member,
+    run::{parse, section},
+};
+
+const HEAD: &str = "head";
+const OWNED: &str = "owned/";
+const CLAIM: &str = "claim/";
+
+#[derive(Debug, Clone, Default)]
+pub struct SyncRecord {
+    pub head: Option<Head>,
+    /// The entries that the sync created or matched to a member, by key.
+    pub owned: BTreeMap<String, Owned>,
+    /// The members that a run has withdrawn.
+    pub withdrawn: BTreeSet<String>,
+}
+
+/// All that another run needs to act for the sync.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub definition: Sync,
+    pub params: BTreeMap<String, String>,
+    pub secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Accounts::is_empty")]
+    pub accounts: Accounts,
+    pub folder: String,
+    pub is_destroyed: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Owned {
+    pub member: String,
+    pub standing: EntryState,
+    /// The member as the source listed it, while it should have an entry. It is restored from this if the source is down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_good: Option<Member>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EntryState {
+    /// A create with this key was sent, and its entry may take until then to be listed.
+    Adding {
+        key: String,
+        until: Time,
+    },
+    /// A create with this key failed. It may have made its entry, so no run sends another before `settled`.
+    Failed {
+        key: String,
+        settled: Time,
+    },
+    Listed,
+    /// A destroy was sent, and the entry may stay listed until then. `counted` is when it began, if the
+    /// brake counts it.
+    Removing {
+        until: Time,
+        counted: Option<Time>,
+    },
+    /// It is gone and no longer the sync's, and is kept for the brake to count.
+    Removed {
+        counted: Time,
+    },
+}
+
+impl EntryState {
+    pub fn counted(&self) -> Option<Time> {
+        match *self {
+            Self::Removing { counted, .. } => counted,
+            Self::Removed { counted } => Some(counted),
+            _ => None,
+        }
+    }
+}
+
+/// Whether a note's key is that of a claim by the run with this uid.
+pub fn is_claim_of(key: &str, uid: &str) -> bool {
+    key.starts_with("sync/") && key.contains(&format!("/{CLAIM}{uid}/"))
+}
+
+impl SyncRecord {
+    pub fn prefix(sync: &str) -> String {
+        format!("sync/{}/", serde_json::json!(sync))
+    }
+
+    pub fn head_key(sync: &str) -> String {
+        Self::prefix(sync) + HEAD
+    }
+
+    pub fn owned_prefix(sync: &str) -> String {
+        Self::prefix(sync) + OWNED
+    }
+
+    /// A claim is only ever written by the run that it names, so it needs no lock.
+    pub fn claim_key(sync: &str, run: &str, member: &str) -> String {
+        format!("{}{CLAIM}{run}/{member}", Self::prefix(sync))
+    }
+
+    pub fn read(notes: &BTreeMap<String, String>) -> Result<Self, String> {
+        Ok(Self {
+            head: notes.get(HEAD).map(|text| parse(HEAD, text)).transpose()?,
+            owned: section(notes, OWNED)?,
+            withdrawn: section::<String>(notes, CLAIM)?.into_values().collect(),
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The child of a `withdraw` step: claims the member at hand, and makes one round for its sync.
+//!
+//! The claim comes before the round, and the round needs the target's lock. So a round that could add the
+//! member has ended before this one looks, and every later one sees the claim.
+
+use rollbook_engine::{Conclusion, Ending, Intent, Note, Segment};
+use serde::{Deserialize, Serialize};
+
+use super::Withdrawal;
+use crate::{
+    aws::instance_of,
+    effect::{Errand, Outcome},
+    kinds::sync::{Head, Mode, SyncEvent, SyncMachine, SyncRecord},
+    members::{Member, Source},
+    reconcile::here,
+    run::{
+        Applied, Ask, Context, Drive, Event, Move, Notes, Pace, Pulse, Reply, Report, RunEvent, Scope, Stamp,
+        Whole, note, parse, present,
+    },
+};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct WithdrawalMachine {
+    is_return: bool,
+    #[serde(default)]
+    enrolls: bool,
+    is_finding: bool,
+    /// The sync, once it has been looked for.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    found: Option<Option<Box<Head>>>,
+    /// Why the sync's record could not be read.
+    error: Option<String>,
+    claim: Option<String>,
+    sync: SyncMachine,
+}
+
+impl WithdrawalMachine {
+    pub fn new(def: &Withdrawal) -> Self {
+        Self { is_return: def.is_return, enrolls: def.enrolls, ..Self::default() }
+    }
+
+    /// The sync to make a round for, unless it is missing or destroyed.
+    fn head(&self) -> Option<&Head> {
+        self.found.as_ref()?.as_deref().filter(|head| !head.is_destroyed && self.claim.is_some())
+    }
+
+    pub fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
+        match (event, &self.found) {
+            (Event::Sync(SyncEvent::Claimed { claim, id }), _) => {
+                notes.push(note(claim.clone(), Some(id)));
+                self.claim = Some(claim.clone());
+            }
+            (Event::Sync(SyncEvent::Unclaimed { claim }), _) => {
+                self.claim = Some(claim.clone());
+                self.forget(notes);
+            }
+            (Event::Sync(SyncEvent::Found { sync }), _) => {
+                (self.found, self.is_finding) = (Some(sync.clone()), false)
+            }
+            (_, Some(Some(head))) => return self.sync.apply(&head.definition, at, event, stamp, notes),
+            (Event::Sync(SyncEvent::Failed { error }), _) => {
+                (self.error, self.is_finding) = (Some(error.clone()), false)
+            }
+            _ => self.is_finding = matches!(event, Event::Sync(SyncEvent::Looking { .. })),
+        }
+        Ok(())
+    }
+
+    /// Forgets a failure to read the record, for another attempt.
+    pub fn start_over(&mut self) {
+        self.error = None;
+    }
+
+    pub fn forget(&self, notes: &mut Notes) {
+        notes.extend(self.claim.clone().map(|key| Note { key, text: None }));
+    }
+
+    /// A sync of EC2 instances knows a node by the instance under it.
+    fn id_in_sync(&self, member: &Member) -> String {
+        let is_ec2 =
+            matches!(&self.found, Some(Some(head)) if matches!(head.definition.members, Source::Ec2(_)));
+        let provider_id = member.text("provider_id").filter(|_| is_ec2);
+        provider_id.as_deref().and_then(instance_of).unwrap_or(&member.id).to_owned()
+    }
+
+    /// Runs `visit` as the sync itself would see things.
+    fn as_sync<T>(&self, scope: Scope, visit: impl FnOnce(&Head, Mode, Scope) -> Option<T>) -> Option<T> {
+        let (head, id) = (self.head()?, self.id_in_sync(scope.member?));
+        let whole = Whole { folder: &head.folder, ..*scope.run };
+        let mode = match (self.is_return, self.enrolls) {
+            (false, _) => Mode::Withdraw(&id),
+            (true, false) => Mode::Return(&id),
+            (true, true) => Mode::Enroll(&id),
+        };
+        visit(head, mode, Scope { member: scope.member, ..Scope::new(&whole, &head.params) })
+    }
+
+    pub fn wants_lock(&self) -> bool {
+        self.head().is_some() && self.sync.wants_lock(Mode::Once)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.found.is_some()
+            && self.claim.is_some()
+            && (self.head().is_none() || self.sync.is_done(Mode::Once))
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        self.sync.pulse() | Pulse { busy: self.is_finding, ..Pulse::default() }
+    }
+
+    pub fn decide(&self, def: &Withdrawal, scope: Scope, drive: Drive) -> Option<Move> {
+        let id = self.id_in_sync(scope.member?);
+        let claim = SyncRecord::claim_key(&def.sync, scope.run.uid, &id);
+        Some(match (&self.found, &self.claim) {
+            _ if self.is_finding => {
+                return drive.is_winding_up().then(|| here(Move::abandon(SyncEvent::Dropped {})));
+            }
+            (Some(_), Some(_)) => {
+                return self.as_sync(scope, |head, mode, scope| {
+                    self.sync.decide(&head.definition, mode, scope, drive)
+                });
+            }
+            _ if drive.pace != Pace::Go => return None,
+            _ if let Some(error) = &self.error => Move::record(RunEvent::Failing {
+                cause: format!("the record of sync {} could not be read: {error}", def.sync),
+            }),
+            (None, _) => here(Move::open(
+                SyncEvent::Looking { locked: false },
+                Intent::Effect,
+                scope.presence_of_wait(),
+            )),
+            _ if self.is_return => Move::record(SyncEvent::Unclaimed { claim }),
+            (Some(None), _) => Move::record(RunEvent::Failing {
+                cause: format!("no sync named {} has run with this store", def.sync),
+            }),
+            _ => Move::record(SyncEvent::Claimed { claim, id }),
+        })
+    }
+
+    pub fn consult(&self, def: &Withdrawal, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        if self.is_finding {
+            return ask.reply_with(
+                scope,
+                |_| Errand::Notes(SyncRecord::head_key(&def.sync)),
+                |ending| {
+                    let Ending::Outcome(outcome) = ending else { return None };
+                    let found = match outcome {
+                        Outcome::Notes(notes) => notes
+                            .get("")
+                            .map(|text| parse(&SyncRecord::head_key(&def.sync), text))
+                            .transpose(),
+                        _ => Err(outcome.complaint()),
+                    };
+                    let event = found
+                        .map_or_else(|error| SyncEvent::Failed { error }, |sync| SyncEvent::Found { sync });
+                    Some(Conclusion::Event(event.into()))
+                },
+            );
+        }
+        self.as_sync(scope, |head, mode, scope| {
+            let Ask::Effect(address, context) = ask else {
+                return self.sync.consult(&head.definition, mode, scope, at, ask);
+            };
+            let value = |name: &String| Some((name.clone(), context.variable?(name)?));
+            let context = Context {
+                secrets: head.secrets.iter().filter_map(value).collect(),
+                accounts: head.accounts.clone(),
+                ..context.clone()
+            };
+            match head.secrets.iter().find(|name| !context.secrets.contains_key(*name)) {
+                Some(name) if at.len() == 1 => {
+                    let lacking = format!(
+                        "sync {} needs the secret {name}, which is not set in the environment",
+                        def.sync
+                    );
+                    ask.reply(scope, |_| Err(lacking), |_| None::<Event>)
+                }
+                _ => self.sync.consult(&head.definition, mode, scope, at, Ask::Effect(address, &context)),
+            }
+        })
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        self.sync.report_waits(report);
+    }
+}

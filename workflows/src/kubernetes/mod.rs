@@ -1,0 +1,131 @@
+//! What a run asks of a Kubernetes cluster.
+
+mod definition;
+mod load;
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde_json::Value;
+
+pub use self::definition::{DrainPolicy, TERMINATE_STEP};
+pub(crate) use self::{
+    definition::{Namespaces, NodeCall, NodeVerb, Nodes, OWN_NODE, Taint},
+    load::{
+        DRAIN_TIMEOUT, WrittenNodeStep, WrittenUnreachable, action, call, health, policy, source, task,
+        uncordon,
+    },
+};
+use crate::kinds::instance_group::resources::aws_auth::Claim;
+
+/// What a drain prints when its node is gone and another has the name. A node replacement then terminates nothing.
+pub const NAME_TAKEN: &str = "another node has its name";
+
+/// A request to a cluster.
+#[derive(Clone)]
+pub struct KubernetesRequest {
+    /// The kubeconfig's context, where it is not the current one.
+    pub context: Option<String>,
+    /// The UID of the `kube-system` namespace that the run recorded. Another cluster is a failure that says so.
+    pub cluster: Option<String>,
+    /// What is asked.
+    pub operation: KubernetesOperation,
+}
+
+/// A node. With a UID, another node of the same name is as good as gone, and is never touched.
+#[derive(Clone)]
+pub struct NodeRef {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: Option<String>,
+}
+
+/// What a cluster is asked. Every change is safe to send again.
+#[derive(Clone)]
+pub enum KubernetesOperation {
+    /// Lists the nodes that a label selector selects, by name. It is a `Work::List`.
+    ///
+    /// A member's id is the node's name. Its fields are the texts `cluster`, `uid`, `created` (RFC 3339),
+    /// `zone`, `address` and `provider_id` (each empty if unknown), `control_plane` and `own` (`true` or
+    /// `false`; `own` is the node that runs this process), and the map `labels`.
+    Nodes(String),
+    /// Succeeds if the node is Ready, and not cordoned by anyone but `owner`. It is a `Work::Read`.
+    InService {
+        /// The node.
+        node: NodeRef,
+        /// The run whose own cordon does not count.
+        owner: String,
+    },
+    /// Succeeds if the node is Ready. It is a `Work::Read`.
+    Ready(NodeRef),
+    /// Succeeds if the node is gone or no longer Ready, and enough others have come. It is a `Work::Read`.
+    Replaced {
+        /// The node that was terminated.
+        node: NodeRef,
+        /// Selects the nodes that count.
+        selector: String,
+        /// The UIDs of the nodes that were there before.
+        known: Arc<BTreeSet<String>>,
+        /// How many others must be Ready and uncordoned.
+        wanted: usize,
+    },
+    /// Cordons a node and marks the cordon as `owner`'s. One that is cordoned already stays as it is.
+    Cordon {
+        /// Whether it is a success if there is no such node, as for a machine that never joined.
+        may_be_absent: bool,
+        /// The node.
+        node: NodeRef,
+        /// The run.
+        owner: String,
+    },
+    /// Lifts a cordon that is `owner`'s, and succeeds if there is none.
+    Uncordon {
+        /// Whether the node's machine is being terminated, so that the cordon stays until the node goes.
+        is_doomed: bool,
+        /// The node.
+        node: NodeRef,
+        /// The run.
+        owner: String,
+    },
+    /// Evicts a node's pods and waits until they are gone. At the request's timeout it fails, naming what blocks.
+    Drain(NodeRef, DrainPolicy),
+    /// Prints one line for each thing that would block the drain of these nodes. It is a `Work::Read`.
+    Blockers(Vec<String>, DrainPolicy),
+    /// Lists objects, which is `Outcome::Objects`. It is a `Work::Read`.
+    Objects {
+        /// Their type.
+        resource: Resource,
+        /// A label selector, which may be empty.
+        selector: String,
+    },
+    /// Reads an object by name, which is `Outcome::Objects` with one or none. It is a `Work::Read`.
+    Get(Resource, String),
+    /// Adds a role to `aws-auth`, or takes it out.
+    MapRole(Claim),
+    /// Sends a JSON merge patch. One with a stale `resourceVersion` fails with the code 409.
+    Patch {
+        /// The object's type.
+        resource: Resource,
+        /// Its name.
+        name: String,
+        /// A subresource, such as `approval`.
+        subresource: Option<&'static str>,
+        /// The patch.
+        patch: Value,
+    },
+    /// Creates or updates a whole object, by server-side apply.
+    Apply(Resource, Value),
+    /// Deletes an object by name, and succeeds if there is none.
+    Delete(Resource, String),
+}
+
+/// A type of object, and the namespace if it has those.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Resource {
+    /// Such as `v1` or `apps/v1`.
+    pub api_version: String,
+    /// Such as `deployments`.
+    pub plural: String,
+    /// The namespace. Without it, a list covers all of them.
+    pub namespace: Option<String>,
+}

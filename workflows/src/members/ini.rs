@@ -1,0 +1,116 @@
+//! Ansible inventories in INI form.
+
+use std::collections::HashSet;
+
+use super::{
+    Member, Shape, failure,
+    inventory::{Inventory, is_implicit},
+    mention::Vars,
+    roster::Roster,
+    stray::not_a_member,
+};
+use crate::{
+    limits::INI_LINE_BYTES,
+    syntax::source::{Problem, SourceText},
+};
+
+/// The group and the suffix of a line such as `[web]` or `[web:vars]`.
+pub fn section(line: &str) -> Option<(&str, &str)> {
+    let (inside, after) = line.strip_prefix('[')?.split_once(']')?;
+    let (group, suffix) = inside.split_once(':').unwrap_or((inside, "hosts"));
+    let is_name =
+        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+    let ends = after.is_empty() || after.trim_start().starts_with(['#', ';']);
+    (is_name(group) && is_name(suffix) && ends).then_some((group, suffix))
+}
+
+/// Whether only an inventory has such a line: a section, a range of hosts, or a host with a variable.
+pub fn is_telling(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    let inside = words.next().and_then(|host| host.split_once('[')?.1.split_once(']'));
+    let has_range = inside
+        .is_some_and(|(inside, _)| inside.contains(':') && inside.parse::<std::net::Ipv6Addr>().is_err());
+    section(line).is_some() || has_range || words.next().and_then(assignment).is_some()
+}
+
+fn assignment(text: &str) -> Option<(&str, &str)> {
+    let (key, value) = text.split_once('=')?;
+    let key = key.trim_end();
+    (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, value))
+}
+
+/// A group's variable without its quotes, or the comment after it.
+fn bare(value: &str) -> &str {
+    let is_end = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with('#');
+    let unquoted = ['"', '\''].into_iter().find_map(|quote| {
+        let inside = value.trim().strip_prefix(quote)?;
+        inside.match_indices(quote).find(|&(at, _)| is_end(&inside[at + 1..])).map(|(at, _)| &inside[..at])
+    });
+    unquoted.unwrap_or_else(|| value.trim().split(" #").next().unwrap_or_default().trim_end())
+}
+
+pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let mut inventory = Inventory::new(source, Roster::new(source));
+    let mut defined = HashSet::new();
+    let (mut group, mut holds) = (inventory.group("ungrouped", source.span(&source.text))?, "hosts");
+    for line in source.lines().filter(|line| !line.starts_with(';')) {
+        let span = source.span(line);
+        if line.len() > INI_LINE_BYTES {
+            return Err(span.problem(format!("this line is over {} MiB long", INI_LINE_BYTES >> 20)));
+        }
+        let no_assignment = |text: &str| span.problem(format!("expected `name=value`, but found `{text}`"));
+        if let Some((name, suffix)) = section(line) {
+            const SUFFIXES: [&str; 3] = ["hosts", "vars", "children"];
+            if !SUFFIXES.contains(&suffix) {
+                return Err(span
+                    .problem(format!("unknown kind of section `{suffix}`"))
+                    .choose(suffix, SUFFIXES));
+            }
+            (group, holds) = (inventory.group(name, span)?, suffix);
+            defined.extend((holds != "vars").then_some(name));
+        } else if holds == "vars" {
+            let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
+            inventory.add_vars(group, vec![(key.to_owned(), bare(value).into())], span)?;
+        } else {
+            let words =
+                shlex::split(line).ok_or_else(|| span.problem("a quote in this line is never closed"))?;
+            let Some((name, rest)) = words.split_first() else { continue };
+            if holds == "children" {
+                if !rest.is_empty() {
+                    return Err(span.problem("expected the name of one group"));
+                }
+                let child = inventory.group(name, span)?;
+                inventory.add_child(group, child, span)?;
+                continue;
+            }
+            if failure::is_status(line) {
+                return Err(not_a_member(line, span, "an HTTP error"));
+            }
+            if name.contains(';') {
+                return Err(not_a_member(name, span, "several cells of a table"));
+            }
+            let var = |word: &String| {
+                assignment(word)
+                    .map(|(key, value)| (key.to_owned(), value.into()))
+                    .ok_or_else(|| no_assignment(word))
+            };
+            inventory.add_hosts(
+                name,
+                Some(group),
+                rest.iter().map(var).collect::<Result<Vars, _>>()?,
+                span,
+            )?;
+        }
+    }
+    match inventory.groups.iter().find(|group| !is_implicit(&group.name) && !defined.contains(&*group.name)) {
+        Some(group) => {
+            let mut defined: Vec<&str> = defined.into_iter().collect();
+            defined.sort_unstable();
+            Err(group
+                .span
+                .problem(format!("there is no group `{}`", group.name))
+                .choose(&group.name, defined))
+        }
+        None => inventory.members(shape),
+    }
+}

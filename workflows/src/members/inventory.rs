@@ -1,0 +1,360 @@
+//! Ansible inventories: what groups mean, and the YAML and `ansible-inventory --list` forms.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    rc::Rc,
+};
+
+use serde_json::Value;
+
+use super::{
+    Member, Shape, field_name,
+    mention::{Mention, Vars, refuse_conflict},
+    roster::{Fields, Roster, field_value, too_many},
+    text_of, weight,
+};
+use crate::{
+    limits::{LISTING_BYTES, MEMBERS, NAME_BYTES},
+    steps::{Cycle, Dag},
+    syntax::{
+        source::{Problem, SourceText, Span},
+        yaml::{Entry, Node},
+    },
+};
+
+pub struct Group {
+    pub name: String,
+    /// Where it was first named.
+    pub span: Span,
+    vars: Vars,
+    /// The groups that hold it directly.
+    parents: Vec<usize>,
+}
+
+struct Host {
+    name: Rc<str>,
+    mentions: Vec<Rc<Mention>>,
+}
+
+pub struct Inventory<'a> {
+    source: &'a SourceText,
+    /// Both are in the order of their first mention.
+    pub groups: Vec<Group>,
+    hosts: Vec<Host>,
+    group_positions: HashMap<String, usize>,
+    host_positions: HashMap<Rc<str>, usize>,
+    /// What its ranges and its groups' variables have stood for so far.
+    bytes: usize,
+    /// The members to come. The inventory counts against their weight too.
+    roster: Roster,
+}
+
+/// The bytes that a host, a group or a variable stands for, apart from its text.
+const HOST_BYTES: usize = 64;
+const GROUP_BYTES: usize = 16;
+const VAR_BYTES: usize = 8;
+
+/// The memory that a host takes apart from its name, and a mention apart from its variables.
+const HOST_MEMORY: usize = 96;
+const MENTION_MEMORY: usize = 160;
+
+fn length(vars: &Vars) -> usize {
+    vars.iter().map(|(key, value)| VAR_BYTES + key.len() + text_of(value).len()).sum()
+}
+
+fn memory(vars: &Vars) -> usize {
+    vars.iter().map(|(key, value)| size_of::<(String, Value)>() + weight::of_field(key, value, 0)).sum()
+}
+
+/// Counts against the size of a list, which a few short lines could otherwise pass many times over.
+fn spend(spent: &mut usize, bytes: usize, span: Span) -> Result<(), Problem> {
+    *spent = spent.saturating_add(bytes);
+    if *spent > LISTING_BYTES {
+        return Err(span.problem(format!("the inventory stands for over {} MiB", LISTING_BYTES >> 20)));
+    }
+    Ok(())
+}
+
+impl<'a> Inventory<'a> {
+    pub fn new(source: &'a SourceText, roster: Roster) -> Self {
+        let (groups, hosts, group_positions, host_positions) = Default::default();
+        Self { source, groups, hosts, group_positions, host_positions, bytes: 0, roster }
+    }
+
+    /// The position of the group with this name, which is added if it is new.
+    pub fn group(&mut self, name: &str, span: Span) -> Result<usize, Problem> {
+        if let Some(&position) = self.group_positions.get(name) {
+            return Ok(position);
+        }
+        self.roster.weight.add(2 * (size_of::<Group>() + weight::of_id(name)), span)?;
+        self.group_positions.insert(name.to_owned(), self.groups.len());
+        self.groups.push(Group { name: name.to_owned(), span, vars: Vars::new(), parents: Vec::new() });
+        Ok(self.groups.len() - 1)
+    }
+
+    pub fn add_child(&mut self, group: usize, child: usize, span: Span) -> Result<(), Problem> {
+        self.groups[child].parents.push(group);
+        // The graph of groups keeps each of its edges several times.
+        self.roster.weight.add(size_of::<[usize; 8]>(), span)
+    }
+
+    pub fn add_vars(&mut self, group: usize, vars: Vars, span: Span) -> Result<(), Problem> {
+        self.roster.weight.add(2 * memory(&vars), span)?;
+        self.groups[group].vars.extend(vars);
+        Ok(())
+    }
+
+    /// Adds the hosts that a pattern such as `web[01:20]:2222` stands for.
+    pub fn add_hosts(
+        &mut self,
+        pattern: &str,
+        group: Option<usize>,
+        mut vars: Vars,
+        span: Span,
+    ) -> Result<(), Problem> {
+        let (pattern, port) = split_port(pattern);
+        vars.splice(..0, port.map(|port| ("ansible_port".to_owned(), port.into())));
+        vars.shrink_to_fit();
+        self.roster.weight.hold(MENTION_MEMORY + memory(&vars), span)?;
+        let each = HOST_BYTES + pattern.len() + length(&vars);
+        let mention = Rc::new(Mention { span, group, vars });
+        for name in
+            expand(pattern, span, &mut |hosts| spend(&mut self.bytes, hosts.saturating_mul(each), span))?
+        {
+            match self.host_positions.get(name.as_str()) {
+                Some(&position) => self.hosts[position].mentions.push(mention.clone()),
+                None if self.hosts.len() == MEMBERS => return Err(too_many(span)),
+                None => {
+                    self.roster.weight.hold(HOST_MEMORY + name.len(), span)?;
+                    let name = Rc::from(name);
+                    self.host_positions.insert(Rc::clone(&name), self.hosts.len());
+                    self.hosts.push(Host { name, mentions: vec![mention.clone()] });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// As in Ansible, a host's own variables win over its groups', and a child group's over its parents'.
+    pub fn members(mut self, shape: &Shape) -> Result<Vec<Member>, Problem> {
+        let all = self.group("all", Span::default())?;
+        let Self { source, groups, hosts, host_positions, mut bytes, mut roster, .. } = self;
+        drop(host_positions);
+        let parents_of = |(position, group): (usize, &Group)| {
+            group.parents.iter().copied().chain((position != all).then_some(all)).collect()
+        };
+        let parents: Vec<Vec<usize>> = groups.iter().enumerate().map(parents_of).collect();
+        let dag = Dag::new(&parents).map_err(|Cycle(ring)| {
+            let names: Vec<&str> = ring.iter().map(|&group| groups[group].name.as_str()).collect();
+            let span = groups[ring.iter().copied().min().unwrap_or(all)].span;
+            span.problem(format!("groups are children of each other: {}", names.join(", ")))
+        })?;
+        let mut depths = vec![0; groups.len()];
+        for group in dag.order() {
+            depths[group] = parents[group].iter().map(|&parent| depths[parent] + 1).max().unwrap_or(0);
+        }
+
+        // What each group stands for in each of its hosts.
+        let cost = |group: &Group| GROUP_BYTES + group.name.len() + group.parents.len() + length(&group.vars);
+        let costs: Vec<usize> = groups.iter().map(cost).collect();
+
+        for Host { name, mentions } in hosts {
+            refuse_conflict(source, &name, &mentions)?;
+            let span = mentions[0].span;
+            let direct = mentions.iter().filter_map(|mention| mention.group);
+            let mut within = dag.ancestors(direct.clone());
+            within.extend(direct.chain([all]));
+            spend(&mut bytes, within.iter().map(|&group| costs[group]).sum(), span)?;
+            let mut within: Vec<usize> = within.into_iter().collect();
+            within.sort_by_key(|&group| (depths[group], &groups[group].name));
+            let within = within.iter().map(|&group| &groups[group]);
+            let layers = within.clone().map(|group| &group.vars).chain(mentions.iter().map(|it| &it.vars));
+            let vars: BTreeMap<_, _> = layers.flatten().map(|(key, value)| (key, value)).collect();
+
+            let mut fields = Fields::new();
+            // Fields are stored with the run, which is no place for passwords.
+            let is_password = |key: &str| key.starts_with("ansible_") && key.contains("_pass");
+            for (key, value) in vars.into_iter().filter(|(key, _)| !is_password(key)) {
+                roster.set(&mut fields, key, value.clone(), span)?;
+            }
+            let names = within.map(|group| group.name.as_str()).filter(|name| !is_implicit(name));
+            if !fields.contains_key("groups") {
+                let mut names: Vec<Value> = names.map(Value::from).collect();
+                names.shrink_to_fit();
+                roster.set(&mut fields, "groups", names.into(), span)?;
+            }
+            match &shape.id {
+                Some(field) => {
+                    fields.insert("inventory_hostname".to_owned(), (*name).into());
+                    roster.push_record(&field_name(field), fields, span)?;
+                }
+                None => roster.push(name.to_string(), fields, span)?,
+            }
+            // A mention is freed with the last of its hosts.
+            for mention in mentions.into_iter().filter_map(Rc::into_inner) {
+                roster.weight.release(MENTION_MEMORY + memory(&mention.vars));
+            }
+        }
+        Ok(roster.members)
+    }
+}
+
+/// Whether every inventory has this group.
+pub fn is_implicit(group: &str) -> bool {
+    matches!(group, "all" | "ungrouped")
+}
+
+fn split_port(pattern: &str) -> (&str, Option<&str>) {
+    let is_address = |text: &str| text.parse::<std::net::Ipv6Addr>().is_ok();
+    let (host, port) = match pattern.rsplit_once(':') {
+        Some((host, port)) if !is_address(pattern) && port.parse::<u16>().is_ok() => (host, Some(port)),
+        _ => (pattern, None),
+    };
+    let bare = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    (bare.filter(|address| is_address(address)).unwrap_or(host), port)
+}
+
+/// `admit` is told how many hosts there are before they are made.
+fn expand(
+    pattern: &str,
+    span: Span,
+    admit: &mut dyn FnMut(usize) -> Result<(), Problem>,
+) -> Result<Vec<String>, Problem> {
+    let malformed = || {
+        let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
+        problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
+    };
+    if pattern.len() > NAME_BYTES {
+        return Err(span.problem(format!("the name of a host has over {NAME_BYTES} bytes")));
+    }
+    let (mut ranges, mut hosts, mut rest) = (Vec::new(), 1_usize, pattern);
+    while let Some((before, after)) = rest.split_once('[') {
+        let (inside, after) = after.split_once(']').ok_or_else(malformed)?;
+        let values = range(inside).ok_or_else(malformed)?;
+        hosts = hosts.saturating_mul(values.len());
+        if hosts > MEMBERS {
+            return Err(too_many(span));
+        }
+        ranges.push((before, values));
+        rest = after;
+    }
+    if rest.contains([']', '=', ',']) || (rest.ends_with(':') && !rest.ends_with("::")) {
+        return Err(malformed());
+    }
+    admit(hosts)?;
+    let name = |index: usize| {
+        let (mut name, mut period) = (String::new(), hosts);
+        for (before, values) in &ranges {
+            period /= values.len();
+            name.extend([*before, values[index / period % values.len()].as_str()]);
+        }
+        name + rest
+    };
+    Ok((0..hosts).map(name).collect())
+}
+
+/// The values of `FIRST:LAST` or `FIRST:LAST:STRIDE`, up to one more than a list may hold.
+fn range(text: &str) -> Option<Vec<String>> {
+    let (first, last, stride) = match text.splitn(4, ':').collect::<Vec<_>>()[..] {
+        [first, last] => (first, last, 1),
+        [first, last, stride] => (first, last, stride.parse().ok().filter(|&stride| stride > 0)?),
+        _ => return None,
+    };
+    let values: Vec<String> = match (first.as_bytes(), last.as_bytes()) {
+        (&[first], &[last]) if first.is_ascii_alphabetic() && last.is_ascii_alphabetic() => {
+            let letters = (first..=last).filter(u8::is_ascii_alphabetic);
+            letters.step_by(stride).map(|letter| char::from(letter).into()).collect()
+        }
+        _ => {
+            let width = if first.starts_with('0') { first.len().min(u8::MAX.into()) } else { 0 };
+            let first: u64 = if first.is_empty() { 0 } else { first.parse().ok()? };
+            let numbers = (first..=last.parse().ok()?).step_by(stride).take(MEMBERS + 1);
+            numbers.map(|number| format!("{number:0width$}")).collect()
+        }
+    };
+    Some(values).filter(|values| !values.is_empty())
+}
+
+/// Whether a document is a map of groups.
+pub fn is_inventory(document: &Node) -> bool {
+    let entries = document.entries().unwrap_or_default();
+    let is_telling = |Entry { value, .. }: &Entry| {
+        ["hosts", "children", "hostvars"].iter().any(|key| value.get(key).is_some())
+    };
+    entries.iter().any(is_telling)
+        && entries.iter().all(|entry| entry.value.text().is_none() || entry.value.is_null())
+}
+
+pub fn read(
+    source: &SourceText,
+    document: &Node,
+    roster: Roster,
+    shape: &Shape,
+) -> Result<Vec<Member>, Problem> {
+    let mut inventory = Inventory::new(source, roster);
+    for entry in entries(document)?.iter().filter(|entry| &*entry.key != "_meta") {
+        read_group(&mut inventory, &entry.key, entry.key_span, Some(&entry.value))?;
+    }
+    if let Some(hostvars) = document.get("_meta").and_then(|meta| meta.get("hostvars")) {
+        read_hosts(&mut inventory, hostvars, None)?;
+    }
+    inventory.members(shape)
+}
+
+fn read_group(
+    inventory: &mut Inventory,
+    name: &str,
+    span: Span,
+    body: Option<&Node>,
+) -> Result<usize, Problem> {
+    let group = inventory.group(name, span)?;
+    for Entry { key, key_span, value } in body.map(entries).transpose()?.unwrap_or_default() {
+        match &**key {
+            "hosts" => read_hosts(inventory, value, Some(group))?,
+            "vars" => inventory.add_vars(group, vars(value)?, *key_span)?,
+            "children" => {
+                for (name, span, body) in named(value)? {
+                    let child = read_group(inventory, name, span, body)?;
+                    inventory.add_child(group, child, span)?;
+                }
+            }
+            _ => {
+                let problem = key_span.problem(format!("unknown field `{key}` in the group `{name}`"));
+                return Err(problem.choose(key, ["hosts", "vars", "children"]));
+            }
+        }
+    }
+    Ok(group)
+}
+
+fn read_hosts(inventory: &mut Inventory, hosts: &Node, group: Option<usize>) -> Result<(), Problem> {
+    named(hosts)?.into_iter().try_for_each(|(pattern, span, body)| {
+        inventory.add_hosts(pattern, group, body.map(vars).transpose()?.unwrap_or_default(), span)
+    })
+}
+
+/// A name, its place, and what is said of it.
+type Named<'a> = (&'a str, Span, Option<&'a Node>);
+
+/// The hosts or groups in a list of names, or in a map from names to what is said of each.
+fn named(node: &Node) -> Result<Vec<Named<'_>>, Problem> {
+    let Some(items) = node.items() else {
+        return Ok(entries(node)?
+            .iter()
+            .map(|entry| (&*entry.key, entry.key_span, Some(&entry.value)))
+            .collect());
+    };
+    let names = items.iter().map(|item| match item.text() {
+        Some(name) if !item.is_null() => Ok((name, item.span, None)),
+        _ => Err(item.expected("a name")),
+    });
+    names.collect()
+}
+
+fn entries(node: &Node) -> Result<&[Entry], Problem> {
+    if node.is_null() { Ok(&[]) } else { node.entries().ok_or_else(|| node.expected("a map")) }
+}
+
+fn vars(node: &Node) -> Result<Vars, Problem> {
+    Ok(entries(node)?.iter().map(|entry| (entry.key.to_string(), field_value(&entry.value))).collect())
+}

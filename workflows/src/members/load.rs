@@ -1,0 +1,148 @@
+//! Where members come from.
+
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Member, Shape, Source, field_name, tree};
+use crate::{
+    aws::{self, WrittenInstances},
+    definition::Command,
+    kubernetes,
+    load::{
+        Library, Place,
+        value::{self, optional, refuse},
+    },
+    steps::{self, Call, Calls, Choice, WrittenCall, WrittenHttp, one_of},
+    syntax::{
+        forms::{Either, Later, Named, Several, Short, Text},
+        source::{Problem, Span},
+        yaml::{Content, Node, Spanned},
+    },
+};
+
+enum Origin<'a> {
+    File(&'a Text),
+    Group(&'a Text),
+    Kubernetes(&'a Text),
+    Ec2(&'a Spanned<WrittenInstances>),
+    Call(WrittenCall<'a>),
+}
+
+pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
+    let listing: WrittenListing = match &node.content {
+        Content::Map(_) => node.read()?,
+        Content::List(_) => {
+            let items = place.fixed_tree(node)?;
+            return listed(
+                tree::from_items(items.items().unwrap_or_default(), &Shape::default())?,
+                node.span,
+            );
+        }
+        Content::Scalar(text, _) => {
+            let forms = format!("write `{{file: {text}}}` for a file, or `[{text}]` for one member");
+            return Err(node.expected("a list or a map").suggest(forms));
+        }
+    };
+    fn live(choice: Choice<WrittenCall<'_>>) -> Choice<Origin<'_>> {
+        (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
+    }
+    let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
+    let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
+    let kubernetes =
+        ("kubernetes", listing.kubernetes.as_ref().map(|text| (text.span, Origin::Kubernetes(text))));
+    let ec2 = ("ec2", listing.ec2.as_ref().map(|map| (map.span, Origin::Ec2(map))));
+    for (field, text) in [("context", &listing.context), ("control_plane", &listing.control_plane)] {
+        let idle = text.as_ref().filter(|_| listing.kubernetes.is_none());
+        refuse(field, idle.map(|text| text.span), "it goes with `kubernetes`")?;
+    }
+    let is_live = listing.run.is_some() || listing.http.is_some();
+    refuse(
+        "timeout",
+        listing.timeout.as_ref().filter(|_| !is_live).map(|text| text.span),
+        "it goes with `run` or `http`",
+    )?;
+    let timeout = optional(&listing.timeout, |text| place.lasting(text))?;
+    let shape = shape(place, &listing)?;
+    match one_of(
+        "source",
+        node.span,
+        [file, live(steps::run(&listing.run)), live(steps::http(&listing.http)), group, kubernetes, ec2],
+    )? {
+        Origin::File(text) => {
+            let path = place.scope.folder.join(place.fixed(text)?.value);
+            listed(library.members(&path, text.span, &shape)?, text.span)
+        }
+        Origin::Group(name) => {
+            refuse("id", listing.id.as_ref().map(|text| text.span), "a group's members have their ids")?;
+            let name = place.fixed(name)?;
+            value::flat_name(&name).map(|_| Source::Group(name.value))
+        }
+        Origin::Kubernetes(selector) => {
+            refuse("id", listing.id.as_ref().map(|text| text.span), "a node's id is its name")?;
+            kubernetes::source(place, Some(selector), &listing.context, &listing.control_plane)
+                .map(Source::Kubernetes)
+        }
+        Origin::Ec2(written) => {
+            refuse("id", listing.id.as_ref().map(|text| text.span), "an instance has its id")?;
+            aws::source(place, written)
+        }
+        Origin::Call(written) => {
+            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })
+        }
+    }
+}
+
+/// The same source, but a file is read again for each listing, as a sync needs it to be.
+pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
+    let Content::Map(_) = node.content else { return Ok(source) };
+    let listing: WrittenListing = node.read()?;
+    let Some(path) = &listing.file else { return Ok(source) };
+    let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
+    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)?, timeout: None })
+}
+
+fn shape(place: Place, listing: &WrittenListing) -> Result<Shape, Problem> {
+    let id = optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))?;
+    let path = optional(&listing.file, |text| place.fixed(text))?;
+    let extension = path.and_then(|path| Some(Path::new(&path.value).extension()?.to_str()?.to_owned()));
+    Ok(Shape { id, extension, ..Shape::default() })
+}
+
+fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {
+    if members.is_empty() {
+        return Err(span.problem("this lists no members").suggest("list at least one"));
+    }
+    Ok(Source::List(members))
+}
+
+pub type WrittenMember = Either<Text, Named<serde_json::Value>>;
+
+pub type WrittenMembers = Later<Either<Vec<WrittenMember>, WrittenListing>>;
+
+/// Where to get members: one of `file`, `run`, `http`, `group`, `kubernetes` and `ec2`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Listing", deny_unknown_fields)]
+pub struct WrittenListing {
+    /// A file, which is read with the definition.
+    pub file: Option<Text>,
+    /// A command that prints them.
+    pub run: Option<Spanned<Several>>,
+    /// A URL that answers with them.
+    pub http: Option<Spanned<Short<WrittenHttp>>>,
+    /// The time that `run` or `http` has. By default, 5m.
+    pub timeout: Option<Text>,
+    /// The name of a group, whose members in service these are.
+    pub group: Option<Text>,
+    /// A label selector, whose Kubernetes nodes these are.
+    pub kubernetes: Option<Text>,
+    /// With `kubernetes`: the kubeconfig's context. By default, the current one.
+    pub context: Option<Text>,
+    /// With `kubernetes`: whether control-plane nodes are members too. By default they are not.
+    pub control_plane: Option<Text>,
+    /// EC2 instances, by their tags, filters or scaling group.
+    pub ec2: Option<Spanned<WrittenInstances>>,
+    /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.
+    pub id: Option<Text>,
+}

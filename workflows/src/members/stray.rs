@@ -1,0 +1,144 @@
+//! What stands among the members of a list without being one: titles, headings, totals and messages.
+//!
+//! Lines and cells have no syntax that tells these from ids. So a title is skipped only where it cannot be
+//! a member, and whatever else looks like one of them is refused.
+
+use super::{Member, failure, field_name};
+use crate::{
+    limits::NAME_BYTES,
+    syntax::source::{Problem, SourceText, Span},
+};
+
+/// What a spreadsheet shows for a formula that failed. Each would pass for a comment.
+const FORMULA_ERRORS: [&str; 8] =
+    ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"];
+
+const TOTALS: [&str; 5] = ["total", "totals", "subtotal", "sub_total", "grand_total"];
+const COUNTED: [&str; 7] = ["row", "record", "host", "server", "item", "node", "instance"];
+
+/// Headings of a column of machines are made of these words.
+const HEADINGS: [&str; 30] = [
+    "address",
+    "addresses",
+    "computer",
+    "computers",
+    "device",
+    "devices",
+    "dns",
+    "fqdn",
+    "host",
+    "hostname",
+    "hostnames",
+    "hosts",
+    "id",
+    "ids",
+    "instance",
+    "instances",
+    "ip",
+    "ips",
+    "ipv4",
+    "ipv6",
+    "machine",
+    "machines",
+    "name",
+    "names",
+    "node",
+    "nodes",
+    "private",
+    "public",
+    "server",
+    "servers",
+];
+
+/// How a text is written, as far as that tells prose from the name of a machine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    /// Several words, or a label that ends in a colon.
+    Phrase,
+    /// One word of letters, with a capital.
+    Capitalised,
+    Other,
+}
+
+fn manner(text: &str) -> Manner {
+    if text.contains(' ') || text.strip_suffix(':').is_some_and(|label| !label.contains(':')) {
+        Manner::Phrase
+    } else if text.starts_with(char::is_uppercase) && text.chars().all(char::is_alphabetic) {
+        Manner::Capitalised
+    } else {
+        Manner::Other
+    }
+}
+
+/// Whether a text is prose, and none of these members has an id like it.
+pub fn stands_out(text: &str, members: &[Member]) -> bool {
+    let own = manner(text);
+    own != Manner::Other && !members.is_empty() && members.iter().all(|member| manner(&member.id) != own)
+}
+
+/// Whether this is a line drawn under a heading.
+pub fn is_rule(text: &str) -> bool {
+    text.len() > 1 && text.chars().all(|c| matches!(c, '-' | '='))
+}
+
+fn refusal(id: &str, span: Span, what: &str) -> Problem {
+    let start: String = id.chars().take(60).collect();
+    span.problem(format!("{start:?} looks like {what}, not like a member"))
+}
+
+pub fn not_a_member(id: &str, span: Span, what: &str) -> Problem {
+    refusal(id, span, what).suggest("see that the source gives only the list; as JSON, an id may be any text")
+}
+
+/// Refuses what is typed or computed where an id belongs.
+pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
+    let is_number = |word: &str| word.parse::<u64>().is_ok();
+    let is_counted = |noun: &str| COUNTED.contains(&noun.to_lowercase().trim_end_matches('s'));
+    let label = id.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(' ').unwrap_or(id);
+    let words = || id.trim_matches(['(', ')', '.']).split(' ');
+    let is_prose = || words().all(|word| word.chars().all(char::is_alphabetic));
+    let what = match (words().next(), words().nth(1)) {
+        _ if FORMULA_ERRORS.contains(&id) => "a spreadsheet's error",
+        _ if TOTALS.iter().any(|total| label.len() <= total.len() + 1 && field_name(label) == *total) => {
+            "a total"
+        }
+        (Some(count), Some(noun)) if is_number(count) && is_counted(noun) => "a total",
+        (Some("No" | "Error" | "Warning"), Some(_)) if is_prose() => "a message",
+        _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a filler",
+        _ if failure::is_status(id) => "an HTTP error",
+        _ if id.starts_with('<') => "HTML or XML",
+        _ if id.starts_with(';') => "a comment",
+        _ if id.contains(';') => "several cells of a table",
+        _ => return Ok(()),
+    };
+    Err(not_a_member(id, span, what))
+}
+
+pub fn refuse_formula_errors(source: &SourceText) -> Result<(), Problem> {
+    let mut lines = source.text.lines().filter(|line| line.starts_with('#'));
+    let found =
+        lines.find_map(|line| line.split([',', ';', '\t']).next().filter(|it| FORMULA_ERRORS.contains(it)));
+    found.map_or(Ok(()), |cell| check_id(cell, source.span(cell)))
+}
+
+/// Whether a text is made of the words of headings. `private-dns` may be a host, but not `PrivateDns`.
+pub fn is_heading(text: &str) -> bool {
+    text.len() <= NAME_BYTES
+        && text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_'))
+        && field_name(text).split('_').all(|word| HEADINGS.contains(&word))
+}
+
+/// Refuses a list of bare ids whose first is more likely the heading of the others.
+pub fn refuse_heading(members: &[Member], span: Span) -> Result<(), Problem> {
+    let Some((Member { id, .. }, rest)) = members.split_first() else { return Ok(()) };
+    let is_machine_made = |member: &Member| member.id.contains(|c: char| c.is_ascii_digit() || c == '.');
+    if is_heading(id)
+        || (id.starts_with(char::is_uppercase) && stands_out(id, rest) && rest.iter().all(is_machine_made))
+    {
+        return Err(refusal(id, span, "a heading").suggest(format!(
+            "if it is one, remove it or put `id: {}` beside the source; if it is a member, put a line `id` above it",
+            field_name(&id[..id.floor_char_boundary(NAME_BYTES)])
+        )));
+    }
+    Ok(())
+}

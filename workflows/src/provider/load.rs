@@ -1,0 +1,292 @@
+//! Providers, written in place or named.
+
+use std::path::Path;
+
+use rollbook_engine::{Period, Retry};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Backend, Provider};
+use crate::{
+    aws::{self, WrittenEc2, WrittenElb},
+    kinds::infrakit::PluginName,
+    load::{
+        Library, Place,
+        value::{optional, refuse},
+    },
+    members::{Shape, field_name},
+    steps::{self, REQUEST_TIMEOUT, WrittenRetry, one_of},
+    syntax::{
+        forms::{Either, Later, Several, Short, Text},
+        source::{Problem, Span},
+        yaml::{Content, Node, Spanned},
+    },
+};
+
+pub const RETRY: Retry = Retry { attempts: 3, backoff: Period::seconds(2), ..Retry::NEVER };
+const SETTLE: Period = Period::seconds(120);
+/// A target group's deregistration delay is 5 minutes unless it has been changed.
+const ELB_TIMEOUT: Period = Period::seconds(900);
+const GRACE: Period = Period::seconds(10);
+const HAPROXY_OPTIONS: &str = "check inter 500ms rise 2 fall 2";
+
+/// What a provider is asked to hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProviderRole {
+    Instances,
+    Entries,
+}
+
+/// Lowers the value of `provider` or `target`.
+pub fn lower(
+    library: &mut Library,
+    place: Place,
+    node: &Node,
+    holds: ProviderRole,
+) -> Result<Provider, Problem> {
+    if matches!(node.content, Content::Scalar(..)) {
+        return by_name(library, place, &place.fixed(&node.read()?)?, holds);
+    }
+    let written: WrittenProvider = node.read()?;
+    for (field, text) in [("kind", &written.kind), ("name", &written.name)] {
+        refuse(field, text.as_ref().map(|text| text.span), "this provider is not a document of its own")?;
+    }
+    build(place, &written, node.span, Path::new(""), holds)
+}
+
+/// The `kind: provider` document with this name.
+pub fn by_name(
+    library: &mut Library,
+    place: Place,
+    name: &Text,
+    holds: ProviderRole,
+) -> Result<Provider, Problem> {
+    named(library, place, name, holds)?.ok_or_else(|| {
+        let problem = name.span.problem(format!("there is no provider named `{name}`"));
+        problem.choose(name, library.names("provider", name.span)).or_suggest(format!(
+            "add a document with `kind: provider` and `name: {name}`, after `---` or with `--with`"
+        ))
+    })
+}
+
+/// The provider for an InfraKit file's instance plugin: a document that is named after it, or else the plugin.
+pub fn for_plugin(
+    library: &mut Library,
+    place: Place,
+    plugin: &Text,
+    holds: ProviderRole,
+) -> Result<Provider, Problem> {
+    for name in [plugin, PluginName(plugin).lookup()] {
+        if let Some(bound) =
+            named(library, place, &Text { value: name.to_owned(), span: plugin.span }, holds)?
+        {
+            return Ok(bound);
+        }
+    }
+    Ok(with_defaults(Backend::Infrakit { plugin: plugin.to_string() }))
+}
+
+fn named(
+    library: &mut Library,
+    place: Place,
+    name: &Text,
+    holds: ProviderRole,
+) -> Result<Option<Provider>, Problem> {
+    optional(&library.provider(name, &place.scope.folder)?, |(document, way)| {
+        build(place, &document.node.read()?, document.node.span, way, holds)
+    })
+}
+
+/// Whether it is its own record, so that a listing never lags and a key is never used twice.
+fn is_exact(backend: &Backend) -> bool {
+    matches!(backend, Backend::Process { .. } | Backend::Haproxy { .. })
+}
+
+fn with_defaults(backend: Backend) -> Provider {
+    let is_exact = is_exact(&backend);
+    Provider {
+        folder: String::new(),
+        is_known_to_lag: false,
+        settle: if is_exact { Period::default() } else { SETTLE },
+        timeout: if matches!(backend, Backend::Elb(_)) { ELB_TIMEOUT } else { REQUEST_TIMEOUT },
+        retry: RETRY,
+        deduplicates: is_exact || matches!(backend, Backend::Ec2(_) | Backend::Elb(_)),
+        backend,
+    }
+}
+
+fn build(
+    place: Place,
+    written: &WrittenProvider,
+    span: Span,
+    folder: &Path,
+    holds: ProviderRole,
+) -> Result<Provider, Problem> {
+    let choices = [
+        ("commands", written.commands.as_ref().map(|map| (map.span, commands(place, map)))),
+        ("process", written.process.as_ref().map(|form| (form.span, process(place, form)))),
+        ("haproxy", written.haproxy.as_ref().map(|map| (map.span, haproxy(place, map)))),
+        ("infrakit", written.infrakit.as_ref().map(|form| (form.span, plugin(place, form)))),
+        ("ec2", written.ec2.as_ref().map(|map| (map.span, aws::ec2(place, map)))),
+        ("elb", written.elb.as_ref().map(|form| (form.span, aws::elb(place, form)))),
+    ];
+    let default = with_defaults(one_of("kind of provider", span, choices)??);
+    let haproxy = written.haproxy.as_ref().map(|map| ("haproxy", map.span));
+    let balancer = haproxy.or(written.elb.as_ref().map(|form| ("elb", form.span)));
+    if let Some((word, span)) = balancer.filter(|_| holds == ProviderRole::Instances) {
+        let problem =
+            span.problem(format!("`{word}` makes no instances, so it cannot be a group's provider"));
+        return Err(problem.suggest("make it the `target` of a sync with `members: {group: NAME}`"));
+    }
+    if let Some(ec2) = written.ec2.as_ref().filter(|_| holds == ProviderRole::Entries) {
+        let problem = ec2.span.problem("`ec2` makes instances, so it cannot be a sync's target");
+        return Err(problem.suggest("for a load balancer's targets, use `elb`"));
+    }
+    let place_of = |field: &Option<Text>| field.as_ref().map(|text| text.span);
+    if is_exact(&default.backend) {
+        refuse("settle", place_of(&written.settle), "this provider's listing never lags")?;
+    }
+    if written.commands.is_none() {
+        refuse("deduplicates", place_of(&written.deduplicates), "it goes with `commands`")?;
+    }
+    Ok(Provider {
+        folder: folder.to_string_lossy().into_owned(),
+        settle: optional(&written.settle, |text| place.period(text))?.unwrap_or(default.settle),
+        is_known_to_lag: written.settle.is_some(),
+        timeout: optional(&written.timeout, |text| place.lasting(text))?.unwrap_or(default.timeout),
+        retry: optional(&written.retry, |retry| steps::retry(place, retry, RETRY))?.unwrap_or(RETRY),
+        deduplicates: optional(&written.deduplicates, |text| place.flag(text))?
+            .unwrap_or(default.deduplicates),
+        backend: default.backend,
+    })
+}
+
+fn commands(place: Place, written: &WrittenCommands) -> Result<Backend, Problem> {
+    Ok(Backend::Commands {
+        list: steps::command(&written.list, written.list.span)?,
+        create: steps::command(&written.create, written.create.span)?,
+        destroy: steps::command(&written.destroy, written.destroy.span)?,
+        shape: Shape {
+            id: optional(&written.id, |text| Ok(field_name(&place.fixed(text)?)))?,
+            ..Shape::default()
+        },
+    })
+}
+
+fn process(place: Place, written: &Short<WrittenProcess>) -> Result<Backend, Problem> {
+    let (command, grace) = match written {
+        Short::Text(text) => (steps::command(&Several::Text(text.clone()), text.span)?, None),
+        Short::Map(map) => {
+            (steps::command(&map.run, map.run.span)?, optional(&map.grace, |text| place.period(text))?)
+        }
+    };
+    Ok(Backend::Process { command, grace: grace.unwrap_or(GRACE) })
+}
+
+fn haproxy(place: Place, written: &WrittenHaproxy) -> Result<Backend, Problem> {
+    let backend = place.filled(&written.backend)?;
+    if !backend.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) {
+        let problem = backend.span.problem(format!("`{backend}` is not the name of an HAProxy backend"));
+        return Err(problem.suggest("use letters, digits, `-`, `_`, `.` and `:`"));
+    }
+    let options = optional(&written.options, |text| place.fixed(text))?;
+    if let Some(options) = options.as_ref().filter(|options| options.trim().contains([';', '\n'])) {
+        let problem = options.span.problem("a `;` or a line break would end HAProxy's command");
+        return Err(problem.suggest("write the options on one line, with spaces between them"));
+    }
+    Ok(Backend::Haproxy {
+        socket: place.filled(&written.socket)?.value,
+        backend: backend.value,
+        options: options.as_deref().unwrap_or(HAPROXY_OPTIONS).trim().to_owned(),
+    })
+}
+
+fn plugin(place: Place, written: &Short<WrittenPlugin>) -> Result<Backend, Problem> {
+    let name = place.fixed(match written {
+        Short::Text(name) => name,
+        Short::Map(map) => &map.plugin,
+    })?;
+    if !PluginName(&name).is_valid() {
+        let problem = name.span.problem(format!("`{name}` is not the name of a plugin"));
+        return Err(problem.suggest("write `lookup` or `lookup/type`"));
+    }
+    Ok(Backend::Infrakit { plugin: name.value })
+}
+
+/// The name of a `kind: provider` document, or a provider written in place.
+pub type ProviderUse = Later<Either<Text, WrittenProvider>>;
+
+/// What lists, creates and destroys: one of `commands`, `process`, `haproxy`, `infrakit`, `ec2` and `elb`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Provider", deny_unknown_fields)]
+pub struct WrittenProvider {
+    /// Only in a document of its own.
+    #[schemars(extend("const" = "provider"))]
+    pub kind: Option<Text>,
+    /// Only in a document of its own: its name, or that of the InfraKit instance plugin that it replaces.
+    pub name: Option<Text>,
+    /// Your own commands.
+    pub commands: Option<Spanned<WrittenCommands>>,
+    /// Processes on this host. Bare text is the command.
+    pub process: Option<Spanned<Short<WrittenProcess>>>,
+    /// The servers of an HAProxy backend. Only as a sync's target.
+    pub haproxy: Option<Spanned<WrittenHaproxy>>,
+    /// An InfraKit instance plugin. Bare text is its name.
+    pub infrakit: Option<Spanned<Short<WrittenPlugin>>>,
+    /// EC2 instances. Only as a group's provider.
+    pub ec2: Option<Spanned<WrittenEc2>>,
+    /// The targets of an AWS load balancer. Bare text is the target group. Only as a sync's target.
+    pub elb: Option<Spanned<Short<WrittenElb>>>,
+    /// How long a listing may lag behind a change. By default, 2m. Not for `process` or `haproxy`.
+    pub settle: Option<Text>,
+    /// The time that one call has. By default 5m, or 15m for `elb`.
+    pub timeout: Option<Text>,
+    /// A number of attempts at a create or a destroy, or a policy. By default 3, with a backoff of 2s.
+    pub retry: Option<Spanned<Short<WrittenRetry>>>,
+    /// For `commands`: whether a create that is sent twice with one key makes one instance.
+    pub deduplicates: Option<Text>,
+}
+
+/// A provider's commands. They are never templates.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Commands", deny_unknown_fields)]
+pub struct WrittenCommands {
+    /// Prints the members, with their `tags`.
+    pub list: Spanned<Several>,
+    /// Reads `{key, spec, tags, logical_id, member}` as JSON, keeps the tags, and prints the new id.
+    pub create: Spanned<Several>,
+    /// Destroys the one in `MEMBER_ID`.
+    pub destroy: Spanned<Several>,
+    /// The field of the listing that holds the id. By default `id`, `name`, `host` or `hostname`.
+    pub id: Option<Text>,
+}
+
+/// Processes on this host, each with a port of its own.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Process", deny_unknown_fields)]
+pub struct WrittenProcess {
+    /// What each one runs. It is never a template.
+    pub run: Spanned<Several>,
+    /// The time between SIGTERM and SIGKILL. By default, 10s.
+    pub grace: Option<Text>,
+}
+
+/// The servers of one HAProxy backend, through the runtime API.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Haproxy", deny_unknown_fields)]
+pub struct WrittenHaproxy {
+    /// The path of a unix socket, or `host:port`.
+    pub socket: Text,
+    /// The backend.
+    pub backend: Text,
+    /// What follows the address in `add server`. By default, `check inter 500ms rise 2 fall 2`.
+    pub options: Option<Text>,
+}
+
+/// An InfraKit instance plugin.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Plugin", deny_unknown_fields)]
+pub struct WrittenPlugin {
+    /// Its name: `lookup` or `lookup/type`.
+    pub plugin: Text,
+}

@@ -1,0 +1,134 @@
+//! What lists, creates and destroys instances or entries.
+
+mod load;
+
+use std::collections::BTreeMap;
+
+use rollbook_engine::{Period, Retry};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) use self::load::{ProviderRole, ProviderUse, RETRY, WrittenProvider, by_name, for_plugin, lower};
+use crate::{
+    aws::{Ec2, Elb},
+    definition::Command,
+    members::Shape,
+};
+
+/// A provider, with how far it is trusted. Its parameters are rendered when it is loaded.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Provider {
+    /// What it talks to.
+    pub backend: Backend,
+    /// The folder of the document that defines it, relative to the definition's own.
+    pub folder: String,
+    /// How long a listing may lag behind a change.
+    pub settle: Period,
+    /// Whether the user has said so, and it is not only the default.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_known_to_lag: bool,
+    /// The time that one call has.
+    pub timeout: Period,
+    /// What follows a create or a destroy that failed.
+    pub retry: Retry,
+    /// Whether a create that is sent twice with one key makes one instance.
+    pub deduplicates: bool,
+}
+
+/// The kinds of provider.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    /// The user's own commands.
+    Commands {
+        /// Prints the members, with their `tags`.
+        list: Command,
+        /// Reads a request as JSON, and prints the new id.
+        create: Command,
+        /// Destroys the member in `MEMBER_ID`.
+        destroy: Command,
+        /// How to read what `list` prints.
+        shape: Shape,
+    },
+    /// Processes on this host, each with a port of its own.
+    Process {
+        /// What each one runs.
+        command: Command,
+        /// The time between SIGTERM and SIGKILL.
+        grace: Period,
+    },
+    /// The servers of one HAProxy backend, through the runtime API.
+    Haproxy {
+        /// The path of a unix socket, or `host:port`.
+        socket: String,
+        /// The backend.
+        backend: String,
+        /// What follows the address in `add server`.
+        options: String,
+    },
+    /// An InfraKit instance plugin.
+    Infrakit {
+        /// Its name: `lookup` or `lookup/type`.
+        plugin: String,
+    },
+    /// EC2 instances.
+    Ec2(Ec2),
+    /// The targets of a load balancer's target group.
+    Elb(Elb),
+}
+
+/// An InfraKit flavor plugin, with its properties.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Flavor {
+    /// Its name: `lookup` or `lookup/type`.
+    pub plugin: String,
+    /// Its properties.
+    pub properties: Value,
+}
+
+/// Tags on an instance or an entry.
+pub type Tags = BTreeMap<String, String>;
+
+/// Whose names the tags have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Dialect {
+    /// `rollbook.group` and so on.
+    Rollbook,
+    /// `infrakit.group` and so on.
+    Infrakit,
+}
+
+/// The tag that holds the key of the create, in either dialect.
+pub const KEY_TAG: &str = "rollbook.key";
+
+impl Dialect {
+    /// The tag that names an instance's group.
+    pub fn group_tag(self) -> &'static str {
+        self.pick("rollbook.group", "infrakit.group")
+    }
+
+    /// The tag that holds the hash of the spec that an instance was made from.
+    pub fn hash_tag(self) -> &'static str {
+        self.pick("rollbook.hash", "infrakit.config.hash")
+    }
+
+    /// The tag that holds an instance's logical id.
+    pub fn logical_id_tag(self) -> &'static str {
+        self.pick("rollbook.logical_id", "infrakit.logical_id")
+    }
+
+    /// The tag that names the sync that made an entry.
+    pub fn sync_tag(self) -> &'static str {
+        self.pick("rollbook.group", "infrakit.enrollment.name")
+    }
+
+    /// The tag that holds the id of the member that an entry was made for.
+    pub fn source_tag(self) -> &'static str {
+        self.pick("rollbook.member", "infrakit.enrollment.sourceID")
+    }
+
+    fn pick(self, rollbook: &'static str, infrakit: &'static str) -> &'static str {
+        if self == Self::Rollbook { rollbook } else { infrakit }
+    }
+}

@@ -1,0 +1,45 @@
+//! Rolling updates.
+
+use serde::{Deserialize, Serialize};
+
+use super::window::Window;
+use crate::{definition::Count, members::Member, steps::Steps};
+
+/// The name of the step that a rollout's `health` becomes.
+pub const HEALTH_STEP: &str = "health";
+
+/// What every rollout has, whatever it does to a member.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RolloutSettings {
+    /// The fleet that it locks.
+    pub fleet: String,
+    /// How many members may be down, and may fail.
+    pub budget: Budget,
+    /// When members may be taken. None listed means at any time.
+    pub windows: Vec<Window>,
+    /// Steps before the first member, whose holds last as long as members are being taken.
+    pub around: Steps,
+}
+
+impl RolloutSettings {
+    /// The zone that a member is shown in.
+    pub(crate) fn zone_of(&self, member: &Member) -> Option<String> {
+        let zone = member.text(self.budget.one_at_a_time.as_deref().unwrap_or("zone"))?;
+        (!zone.is_empty()).then(|| zone.into_owned())
+    }
+}
+
+/// How many members may be down, and may fail.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Budget {
+    /// Members that may be down at once.
+    pub max_unavailable: Count,
+    /// Healthy members that go first, alone.
+    pub canary: Count,
+    /// Whether a person must approve before the rest follow.
+    pub approve_after_canary: bool,
+    /// Failed members that the whole run tolerates.
+    pub max_failures: Count,
+    /// A field: all members with one value of it are finished before the next value.
+    pub one_at_a_time: Option<String>,
+}

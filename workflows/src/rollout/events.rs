@@ -1,0 +1,146 @@
+//! What can happen to a rollout and its members. These types are part of the stored format.
+
+use std::collections::BTreeMap;
+
+use rollbook_engine::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::run::{Said, news};
+
+/// Reading the health of the members that are not under way.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SurveyEvent {
+    Started {},
+    /// Members that are down use up the budget. They are watched until one recovers.
+    Blocked {
+        is_watching: bool,
+    },
+    /// What differs from the last survey.
+    Read {
+        down: BTreeMap<String, String>,
+        up: Vec<String>,
+    },
+    Dropped {},
+}
+
+/// The windows of a rollout.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WindowEvent {
+    Opened {
+        until: Time,
+    },
+    Closed {
+        until: Time,
+    },
+    /// That moment came, or no longer matters.
+    Passed {},
+}
+
+/// The approval after the canary.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CanaryEvent {
+    Waiting { remaining: usize },
+    Approved { wait: String, question: String },
+    Rejected { wait: String, question: String },
+}
+
+/// A change to a rollout as a whole.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutEvent {
+    /// These members are rolled back, in this order.
+    Undoing { members: Vec<String> },
+}
+
+/// What a rollout does with a member.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    /// Changes it in place.
+    #[default]
+    Update,
+    /// Nothing. It only counts towards the budget.
+    Keep,
+    /// Creates it.
+    Add,
+    /// Drains and destroys it.
+    Remove,
+    /// Replaces it, in one of the next two ways as the budget allows.
+    Replace,
+    /// Creates its successor first.
+    Surge,
+    /// Destroys it first.
+    Swap,
+    /// Only drains it, because it runs this engine.
+    Spare,
+    /// Gives it the group's hash.
+    Label,
+}
+
+impl Route {
+    pub(crate) fn is_update(&self) -> bool {
+        *self == Self::Update
+    }
+}
+
+/// The course of one member.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MemberEvent {
+    Started {
+        #[serde(default, skip_serializing_if = "Route::is_update")]
+        route: Route,
+    },
+    /// Nothing had been done to it yet, so it waits its turn again.
+    Returned {},
+    Succeeded {},
+    RolledBack {},
+    Failed {
+        error: String,
+        tolerated: bool,
+    },
+    /// It goes on after its failure was answered.
+    Resumed {},
+    /// It is given up, and no longer counts against the budget.
+    Skipped {
+        cause: String,
+    },
+    /// No further step of it starts.
+    Halted {},
+    /// Its health is read, to judge whether its holds may go.
+    Assessing {},
+    /// Whether its holds may go although it did not finish.
+    Assessed {
+        fit: bool,
+        cause: String,
+    },
+}
+
+pub fn of_member(event: &MemberEvent) -> Said {
+    news(match event {
+        MemberEvent::Started { route } => match route {
+            Route::Add => "is being added",
+            Route::Remove => "is being removed",
+            Route::Surge => "is being replaced, its successor first",
+            Route::Swap => "is being replaced",
+            Route::Spare => "is only drained, because it runs this engine",
+            Route::Label => "is being adopted",
+            Route::Update | Route::Keep | Route::Replace => "started",
+        }
+        .into(),
+        MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
+        MemberEvent::Succeeded {} => "succeeded".into(),
+        MemberEvent::RolledBack {} => "rolled back".into(),
+        MemberEvent::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
+        MemberEvent::Failed { error, tolerated: false } => format!("failed: {error}"),
+        MemberEvent::Resumed {} => "goes on".into(),
+        MemberEvent::Skipped { cause } => format!("skipped: {cause}"),
+        MemberEvent::Halted {} => return Said::Routine("halted"),
+        MemberEvent::Assessing {} => return Said::Routine("reading its health"),
+        MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
+        MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
+    })
+}

@@ -1,0 +1,32 @@
+//! When a reading of the world is too old to take a member down on.
+
+use rollbook_engine::Period;
+use serde::{Deserialize, Serialize};
+
+use crate::run::{Move, Stamp, Whole};
+
+const SHORTEST_LIFE: Period = Period::seconds(5);
+
+/// A reading lasts this many times as long as it took, which caps the share of time spent on readings.
+const LIFE_PER_COST: u64 = 10;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ReadTiming {
+    pub began: Stamp,
+    pub ended: Stamp,
+}
+
+impl ReadTiming {
+    pub fn is_fresh(&self, run: &Whole) -> bool {
+        let cost = Period::between(self.began.time.max(run.attached.time), self.ended.time);
+        self.ended.seq > run.epoch && run.now < self.ended.time + cost.times(LIFE_PER_COST).max(SHORTEST_LIFE)
+    }
+}
+
+/// Something that must be seen to before a member is taken.
+pub enum Hurdle {
+    Cleared,
+    /// It is being seen to, or waits for a person.
+    Standing,
+    Move(Box<Move>),
+}

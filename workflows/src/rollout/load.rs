@@ -1,0 +1,142 @@
+//! Rolling updates.
+
+use chrono::NaiveTime;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Budget, RolloutSettings, window::Window};
+use crate::{
+    definition::Count,
+    load::{
+        KnownMembers, Library, Place,
+        value::{self, WEEK, is_zero, optional, refuse},
+    },
+    members::field_name,
+    steps::{Draft, Steps, WrittenSteps},
+    syntax::{
+        forms::{Several, Text},
+        source::Problem,
+        template::Need,
+        yaml::{Node, Spanned},
+    },
+};
+
+/// The fields that every kind with a rollout has.
+#[derive(Clone, Copy)]
+pub struct WrittenRollout<'a> {
+    pub fleet: &'a Option<Text>,
+    pub budget: &'a Option<WrittenBudget>,
+    pub windows: &'a Option<Spanned<Vec<WrittenWindow>>>,
+    pub around: &'a Option<WrittenSteps>,
+}
+
+pub fn rollout(
+    library: &mut Library,
+    place: Place,
+    name: &str,
+    fleet: &KnownMembers,
+    written: WrittenRollout,
+    node: &Node,
+    reserved: &[&str],
+) -> Result<RolloutSettings, Problem> {
+    let fleet_name = optional(written.fleet, |text| value::name(&place.fixed(text)?, text.span))?;
+    let budget = budget(place, fleet, written.budget.as_ref().unwrap_or(&WrittenBudget::default()))?;
+    let windows = optional(written.windows, |written| windows(place, written))?.unwrap_or_default();
+    let around = optional(written.around, |steps| {
+        Draft::lower(library, place, steps.node(node), reserved)?.finish(&mut Steps::default())
+    })?;
+    let fleet = fleet_name.unwrap_or_else(|| name.to_owned());
+    Ok(RolloutSettings { fleet, budget, windows, around: around.unwrap_or_default() })
+}
+
+pub fn budget(place: Place, fleet: &KnownMembers, written: &WrittenBudget) -> Result<Budget, Problem> {
+    let count =
+        |field, default| Ok(optional(field, |text| place.count(text))?.unwrap_or(Count::Number(default)));
+    let budget = Budget {
+        max_unavailable: count(&written.max_unavailable, written.max_surge.is_none().into())?,
+        canary: count(&written.canary, 0)?,
+        approve_after_canary: optional(&written.approve_after_canary, |text| place.flag(text))?
+            .unwrap_or(false),
+        max_failures: count(&written.max_failures, 0)?,
+        one_at_a_time: optional(&written.one_at_a_time, |text| {
+            let field = field_name(&place.fixed(text)?);
+            if let Some(bare) = text.strip_prefix("member.") {
+                return Err(text.span.problem("this takes the bare name of a field").choose(bare, [bare]));
+            }
+            fleet.check_field(&field, Need::Always, text.span).map(|()| field)
+        })?,
+    };
+    let is_stuck = is_zero(budget.max_unavailable) && is_zero(count(&written.max_surge, 0)?);
+    if let Some(text) = written.max_unavailable.as_ref().or(written.max_surge.as_ref()).filter(|_| is_stuck) {
+        let problem =
+            text.span.problem("with `max_unavailable` at 0 and no surge, no member could ever be updated");
+        return Err(problem.suggest("write `1` or more"));
+    }
+    let idle = written
+        .approve_after_canary
+        .as_ref()
+        .filter(|_| budget.approve_after_canary && is_zero(budget.canary));
+    refuse("approve_after_canary", idle.map(|text| text.span), "there is no canary")
+        .map_err(|problem| problem.suggest("add `canary: 1`"))?;
+    Ok(budget)
+}
+
+pub fn windows(place: Place, written: &Spanned<Vec<WrittenWindow>>) -> Result<Vec<Window>, Problem> {
+    if written.is_empty() {
+        return Err(written
+            .span
+            .problem("this lists no windows")
+            .suggest("to allow any time, remove `windows`"));
+    }
+    let window = |window: &WrittenWindow| {
+        let ends_at_midnight = place.fixed(&window.to)?.value == "24:00";
+        Ok(Window {
+            days: optional(&window.days, |written| days(place, written))?.unwrap_or(WEEK.to_vec()),
+            from: place.time_of_day(&window.from)?,
+            to: if ends_at_midnight { NaiveTime::MIN } else { place.time_of_day(&window.to)? },
+            time_zone: optional(&window.time_zone, |text| place.time_zone(text))?.unwrap_or(chrono_tz::UTC),
+        })
+    };
+    written.iter().map(window).collect()
+}
+
+fn days(place: Place, written: &Spanned<Several>) -> Result<Vec<chrono::Weekday>, Problem> {
+    let named =
+        written.as_slice().iter().map(|text| place.days(text)).collect::<Result<Vec<_>, _>>()?.concat();
+    if named.is_empty() {
+        return Err(written.span.problem("this window never opens").suggest("for every day, remove `days`"));
+    }
+    Ok(WEEK.into_iter().filter(|day| named.contains(day)).collect())
+}
+
+/// How many members may be down, and may fail. A count is `N` or `N%`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename = "Budget", deny_unknown_fields)]
+pub struct WrittenBudget {
+    /// Members that may be down at once. By default 1, or 0 beside `max_surge`. A share rounds down.
+    pub max_unavailable: Option<Text>,
+    /// With `group`: instances that may exist beyond its size. By default, none. A share rounds up.
+    pub max_surge: Option<Text>,
+    /// Healthy members that go first, alone. By default, none.
+    pub canary: Option<Text>,
+    /// Whether a person must approve before the rest follow the canary.
+    pub approve_after_canary: Option<Text>,
+    /// Failed members that the whole run tolerates. By default, none.
+    pub max_failures: Option<Text>,
+    /// A field. All members with one value of it are finished before the next value.
+    pub one_at_a_time: Option<Text>,
+}
+
+/// A weekly stretch of time in which members may be taken.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Window", deny_unknown_fields)]
+pub struct WrittenWindow {
+    /// The days on which it opens, such as `[Tue, Wed]` or `Mon-Fri`. By default, every day.
+    pub days: Option<Spanned<Several>>,
+    /// When it opens, such as `22:00`.
+    pub from: Text,
+    /// When it closes. A time that is not after `from` is on the next day.
+    pub to: Text,
+    /// A zone such as `Europe/Oslo`. By default, UTC.
+    pub time_zone: Option<Text>,
+}

@@ -1,0 +1,220 @@
+//! What a parent tells its parts, and what they report back.
+//!
+//! A run is a tree of machines, graphs, members and steps. A [`Drive`] goes down with each question, and a
+//! [`Pulse`] comes up after each event. A [`Tally`] sums the pulses, so that no event costs a scan.
+
+use std::{cell::RefCell, collections::BTreeSet};
+
+use rollbook_engine::{Decision, IllegalEvent, Time};
+use serde::{Deserialize, Serialize};
+
+use super::Event;
+
+pub type Move = Decision<Event>;
+pub type Applied = Result<(), IllegalEvent>;
+
+pub fn illegal(what: &str) -> IllegalEvent {
+    IllegalEvent(format!("it does not fit {what}"))
+}
+
+/// An entry's place in the history.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub seq: u64,
+    #[serde(with = "chrono::serde::ts_microseconds")]
+    pub time: Time,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drive {
+    pub pace: Pace,
+    pub holds: Holds,
+}
+
+/// How much may go on, from most to least. From `Finish` on, the part is winding up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Pace {
+    #[default]
+    Go,
+    /// Nothing new starts for now. Steps and members under way finish.
+    Rest,
+    /// Members under way finish. Elsewhere it is `Halt`.
+    Finish,
+    /// Commands under way finish. Gates, sleeps and questions are dropped.
+    Halt,
+    /// Commands are stopped too, but for those that release a hold.
+    Abort,
+}
+
+/// What becomes of holds that no person has asked to release.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Holds {
+    /// Each goes once what depends on it is over.
+    #[default]
+    Release,
+    /// All go as soon as nothing runs, to be taken again later.
+    Lift,
+    /// They stay, and the parent will say more.
+    Keep,
+    /// They stay for good: end now, and list them.
+    Leave,
+}
+
+impl Drive {
+    pub const fn new(pace: Pace, holds: Holds) -> Self {
+        Self { pace, holds }
+    }
+
+    pub fn is_winding_up(self) -> bool {
+        self.pace >= Pace::Finish
+    }
+
+    pub fn at_most(self, pace: Pace) -> Self {
+        Self { pace: self.pace.max(pace), ..self }
+    }
+
+    pub fn with(self, holds: Holds) -> Self {
+        Self { holds, ..self }
+    }
+}
+
+/// What is true of a part or of anything in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pulse {
+    /// An effect or a timer is open.
+    pub busy: bool,
+    /// A member or a child has begun and not ended.
+    pub open: bool,
+    /// A person is asked.
+    pub waiting: bool,
+    /// There is a failure that nobody has answered or tolerated.
+    pub failing: bool,
+    /// That failure is a person's no.
+    pub rejected: bool,
+    /// A hold is in force.
+    pub holding: bool,
+    /// Such a hold is this part's to release when the time comes, and no release has been tried.
+    pub owing: bool,
+    /// A release is under way or has been asked for.
+    pub releasing: bool,
+    /// It waits for a lock that another run holds.
+    pub queued: bool,
+}
+
+impl Pulse {
+    fn flags(self) -> [bool; 9] {
+        [
+            self.busy,
+            self.open,
+            self.waiting,
+            self.failing,
+            self.rejected,
+            self.holding,
+            self.owing,
+            self.releasing,
+            self.queued,
+        ]
+    }
+
+    fn from_flags(
+        [busy, open, waiting, failing, rejected, holding, owing, releasing, queued]: [bool; 9],
+    ) -> Self {
+        Self { busy, open, waiting, failing, rejected, holding, owing, releasing, queued }
+    }
+
+    /// The same, for a part whose questions and failures no longer matter.
+    pub fn muted(self) -> Self {
+        Self { waiting: false, failing: false, rejected: false, ..self }
+    }
+
+    pub fn is_still(self) -> bool {
+        !(self.busy || self.open || self.releasing)
+    }
+}
+
+impl std::ops::BitOr for Pulse {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        let (ours, theirs) = (self.flags(), other.flags());
+        Self::from_flags(std::array::from_fn(|flag| ours[flag] || theirs[flag]))
+    }
+}
+
+/// The sum of the pulses of a container's parts, and which of those parts are worth asking.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    counts: [u32; 9],
+    /// The parts with any pulse at all.
+    live: BTreeSet<usize>,
+    /// Those that wait for a person or for a lock.
+    waiting: BTreeSet<usize>,
+    #[serde(skip)]
+    agenda: RefCell<Agenda>,
+}
+
+/// A cache: the parts that may have a move. One that had none is not asked again until an event touches
+/// it, or until it would be asked under other circumstances.
+#[derive(Debug, Clone, Default)]
+struct Agenda {
+    asked_under: Option<(Drive, u64)>,
+    parts: BTreeSet<usize>,
+}
+
+impl Tally {
+    pub fn update(&mut self, part: usize, before: Pulse, after: Pulse) {
+        for (count, (was, is)) in self.counts.iter_mut().zip(before.flags().into_iter().zip(after.flags())) {
+            *count = *count + u32::from(is) - u32::from(was);
+        }
+        let is_live = after != Pulse::default();
+        file(&mut self.live, part, is_live);
+        file(&mut self.waiting, part, after.waiting || after.queued);
+        file(&mut self.agenda.get_mut().parts, part, is_live);
+    }
+
+    /// Whether no part has a pulse.
+    pub fn is_blank(&self) -> bool {
+        self.live.is_empty()
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        Pulse::from_flags(self.counts.map(|count| count > 0))
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = usize> {
+        self.live.iter().copied()
+    }
+
+    pub fn waiting(&self) -> impl Iterator<Item = usize> {
+        self.waiting.iter().copied()
+    }
+
+    /// The first move that a live part has under this drive, since this event of the run as a whole.
+    pub fn next(&self, drive: Drive, epoch: u64, ask: impl Fn(usize) -> Option<Move>) -> Option<Move> {
+        let mut agenda = self.agenda.borrow_mut();
+        if agenda.asked_under.replace((drive, epoch)) != Some((drive, epoch)) {
+            agenda.parts = self.live.clone();
+        }
+        while let Some(&part) = agenda.parts.first() {
+            if let Some(found) = ask(part) {
+                return Some(found);
+            }
+            agenda.parts.pop_first();
+        }
+        None
+    }
+}
+
+/// Puts an item into a set or takes it out. An emptied set gives its memory back, as there are several a member.
+pub fn file<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) {
+    if belongs {
+        set.insert(item);
+    } else if set.remove(&item) && set.is_empty() {
+        *set = BTreeSet::new();
+    }
+}
+
+/// A snapshot leaves such fields out of what it has for each member.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

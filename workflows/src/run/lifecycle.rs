@@ -1,0 +1,365 @@
+//! The course of one definition, as a run or as a child: its lock, its failure policy and its end.
+//!
+//! | Course | Entered by | Its body | Ends |
+//! |---|---|---|---|
+//! | forward | creation; another attempt of its `use` step | goes on, under the lock | succeeded |
+//! | failing | `on_failure: fail`; a rejection; a refused lock | members under way finish | failed |
+//! | cancelling | `cancel`; its parent winding up | is stopped | cancelled |
+//! | turning | `rollback`; `on_failure: rollback`; its parent's undo | halts, keeping its holds | |
+//! | undoing | the plan for the rollback | goes on, under the lock | rolled back; failed, if a failure began it and nothing had an undo |
+//!
+//! The modules below are its parts. A step may hold a machine of its own, which is the tree's one recursion.
+
+use std::collections::BTreeMap;
+
+use rollbook_engine::{Conclusion, Segment};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Applied, Ask, Detail, Drive, Event, Holds, Move, Notes, Pace, Progress, Pulse, Purpose, Reply, Report,
+    RunEvent, Scope, Stamp, State,
+    fleet::{FLEET, FleetLock, Lock},
+    illegal,
+};
+use crate::{
+    definition::{Definition, OnFailure},
+    kinds::{KindState, group::GroupEvent, instance_group::rules},
+    rollout::RolloutEvent,
+    steps::GraphEvent,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Machine {
+    params: BTreeMap<String, String>,
+    pub course: Course,
+    ended: Option<State>,
+    /// Why it fails or failed.
+    cause: Option<String>,
+    /// Whether a failure has begun a rollback, and nothing has been found to undo.
+    is_rollback_empty: bool,
+    fleet: FleetLock,
+    body: KindState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Course {
+    Forward,
+    Failing,
+    Cancelling { gently: bool },
+    Turning,
+    Undoing,
+}
+
+impl Machine {
+    pub fn new(def: &Definition, given: BTreeMap<String, String>) -> Self {
+        let params = def.params.clone().into_iter().chain(given).collect();
+        Self {
+            params,
+            course: Course::Forward,
+            ended: None,
+            cause: None,
+            is_rollback_empty: false,
+            fleet: FleetLock::new(def.body.fleet()),
+            body: KindState::new(&def.body),
+        }
+    }
+
+    pub fn apply(
+        &mut self,
+        def: &Definition,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        match (at, event) {
+            ([], Event::Run(event)) => match event {
+                RunEvent::Cancelling { gently } => self.course = Course::Cancelling { gently: *gently },
+                RunEvent::Failing { cause } => {
+                    (self.course, self.cause) = (Course::Failing, Some(cause.clone()))
+                }
+                RunEvent::RollingBack { cause, .. } => {
+                    self.roll_back();
+                    self.cause = cause.clone().or(self.cause.take());
+                    self.is_rollback_empty = cause.is_some();
+                }
+                RunEvent::Succeeded {} => self.ended = Some(State::Succeeded),
+                RunEvent::Failed { cause } => {
+                    (self.ended, self.cause) = (Some(State::Failed), Some(cause.clone()))
+                }
+                RunEvent::Cancelled {} => self.ended = Some(State::Cancelled),
+                RunEvent::RolledBack {} => self.ended = Some(State::RolledBack),
+                _ => return Err(illegal("a child")),
+            },
+            ([Segment::Part(part)], Event::Fleet(event)) if part == FLEET => {
+                self.fleet.apply(event, stamp, notes)
+            }
+            _ => {
+                if let (
+                    [],
+                    Event::Steps(GraphEvent::Undoing { .. })
+                    | Event::Rollout(RolloutEvent::Undoing { .. })
+                    | Event::Group(GroupEvent::Undoing {}),
+                ) = (at, event)
+                {
+                    self.course = Course::Undoing;
+                    self.is_rollback_empty = self.is_rollback_empty && !self.is_undoable(def);
+                }
+                self.body.apply(&def.body, at, event, stamp, notes)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn roll_back(&mut self) {
+        (self.course, self.ended, self.is_rollback_empty) = (Course::Turning, None, false);
+        self.forget_refusal();
+    }
+
+    /// Goes forward again from where it stopped.
+    pub fn reopen(&mut self, def: &Definition) {
+        (self.course, self.ended, self.cause) = (Course::Forward, None, None);
+        self.forget_refusal();
+        self.body.reopen(&def.body);
+    }
+
+    fn forget_refusal(&mut self) {
+        if let Lock::Refused(_) = self.fleet.lock {
+            self.fleet.lock = Lock::Free;
+        }
+    }
+
+    pub fn was_rolled_back(&self) -> bool {
+        matches!(self.course, Course::Turning | Course::Undoing) || self.body.is_undoing()
+    }
+
+    pub fn ended(&self) -> Option<State> {
+        self.ended
+    }
+
+    pub fn cause(&self) -> Option<&str> {
+        self.cause.as_deref()
+    }
+
+    /// Whether its body is meant to make headway, so that its questions and failures matter.
+    pub fn is_going(&self) -> bool {
+        self.ended.is_none() && matches!(self.course, Course::Forward | Course::Undoing)
+    }
+
+    pub fn is_halted_by_failure(&self) -> bool {
+        self.is_going() && self.body.pulse().failing
+    }
+
+    /// Whether it has yet to start, for want of its lock.
+    pub fn is_queued(&self, def: &Definition) -> bool {
+        self.course == Course::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
+    }
+
+    pub fn has_lock(&self) -> bool {
+        self.fleet.lock == Lock::Held || self.body.has_lock()
+    }
+
+    pub fn verdict(&self) -> Option<bool> {
+        self.body.verdict()
+    }
+
+    pub fn provisioning_state(&self) -> Option<rules::State> {
+        self.body.provisioning_state()
+    }
+
+    /// A person has released the hold that this child took.
+    pub fn forget(&self, notes: &mut Notes) {
+        self.body.forget(notes);
+    }
+
+    pub fn pulse(&self, def: &Definition) -> Pulse {
+        let body = self.body.pulse();
+        let body = match self.course {
+            _ if !self.is_going() => body.muted(),
+            Course::Forward if def.on_failure.is_none() => body,
+            _ => Pulse { waiting: body.waiting, ..body.muted() },
+        };
+        let body = Pulse { owing: body.owing && self.body.can_owe_holds(), ..body };
+        body | self.fleet.pulse()
+            | Pulse { open: self.ended.is_none(), waiting: self.is_overtaken(), ..Pulse::default() }
+    }
+
+    fn is_overtaken(&self) -> bool {
+        self.course == Course::Forward && self.fleet.is_overtaken()
+    }
+
+    pub fn setbacks(&self) -> Option<(usize, usize)> {
+        self.body.setbacks()
+    }
+
+    /// The end of a rollback. One that has undone nothing must not say that the fleet is as it was.
+    fn end_of_rollback(&self) -> RunEvent {
+        match self.cause.as_ref().filter(|_| self.is_rollback_empty) {
+            Some(cause) => RunEvent::Failed {
+                cause: format!("{cause}; nothing was rolled back, since nothing that was done has an undo"),
+            },
+            None => RunEvent::RolledBack {},
+        }
+    }
+
+    pub fn progress(&self, def: &Definition) -> Progress {
+        self.body.progress(&def.body)
+    }
+
+    pub fn has_changed(&self, def: &Definition) -> bool {
+        self.body.has_changed(&def.body)
+    }
+
+    pub fn is_undoable(&self, def: &Definition) -> bool {
+        self.body.is_undoable(&def.body)
+    }
+
+    fn scope<'a>(&'a self, outer: Scope<'a>) -> Scope<'a> {
+        Scope { params: &self.params, fleet: self.fleet.name.as_deref(), ..outer }
+    }
+
+    pub fn decide(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
+        let scope = self.scope(scope);
+        let body = |drive| self.body.decide(&def.body, scope, drive);
+        let record = |event: RunEvent| Some(Move::record(event));
+        if self.ended.is_some() {
+            let is_owed = scope.member.is_some() && self.body.can_owe_holds();
+            return body(Drive::new(Pace::Halt, if is_owed { drive.holds } else { Holds::Leave }));
+        }
+        let is_done = || self.body.is_done(&def.body, scope, drive.holds);
+        let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
+        // Stops the body under a drive, and ends once nothing is left that it would do.
+        let wind_up = |drive: Drive, event| {
+            let may_end = drive.holds != Holds::Keep || !self.body.has_own_holds();
+            let is_over = may_end && self.body.pulse().is_still();
+            self.fleet.leave_queue().or_else(|| body(drive)).or_else(|| end(event).filter(|_| is_over))
+        };
+        let holds = if drive.holds == Holds::Keep { Holds::Leave } else { drive.holds };
+        let own = |pace| if drive.is_winding_up() { drive } else { Drive::new(pace, holds) };
+        match self.course {
+            Course::Failing => {
+                wind_up(own(Pace::Finish), RunEvent::Failed { cause: self.cause.clone().unwrap_or_default() })
+            }
+            Course::Cancelling { gently: true } => {
+                let finishing =
+                    self.fleet.leave_queue().or_else(|| body(Drive::new(Pace::Finish, Holds::Keep)));
+                finishing.or_else(|| {
+                    record(RunEvent::Cancelling { gently: false }).filter(|_| !self.body.pulse().busy)
+                })
+            }
+            Course::Cancelling { gently: false } => wind_up(own(Pace::Abort), RunEvent::Cancelled {}),
+            _ if drive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
+            Course::Turning if !self.body.can_turn(&def.body) => {
+                wind_up(own(Pace::Abort), self.end_of_rollback())
+            }
+            Course::Turning => {
+                body(Drive::new(Pace::Halt, Holds::Keep)).or_else(|| self.turn(def, scope, drive))
+            }
+            Course::Undoing => body(drive).or_else(|| end(self.end_of_rollback()).filter(|_| is_done())),
+            Course::Forward if self.is_overtaken() => None,
+            Course::Forward => {
+                let is_terminated = scope.purpose() == Purpose::Terminate;
+                let ending = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
+                let go_on = || {
+                    // A run that loops keeps up whatever the last run has left, and a member under way is finished.
+                    let is_looping = || def.body.loops() && scope.purpose() == Purpose::Keep;
+                    let give_way = self
+                        .fleet
+                        .give_way(scope.run)
+                        .filter(|_| !is_looping() && scope.member.is_none() && !self.has_changed(def));
+                    give_way
+                        .or_else(|| self.fleet.claim(scope.run).filter(|_| self.has_changed(def)))
+                        .or_else(|| self.follow_policy(def, scope))
+                        .or_else(|| body(drive))
+                        .or_else(|| end(ending).filter(|_| is_done()))
+                };
+                match self.body.wants_lock(&def.body, scope) {
+                    true if self.fleet.lock == Lock::Free && is_done() => go_on(),
+                    true => self.under_lock(scope, drive, go_on),
+                    false => self.fleet.leave_queue().or_else(|| self.fleet.give(false)).or_else(go_on),
+                }
+            }
+        }
+    }
+
+    /// Plans the rollback, once the body has halted and the fleet is still as this run left it.
+    fn turn(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
+        let plan = || self.body.plan_undo(&def.body);
+        if self.body.pulse().busy {
+            return None;
+        }
+        if !self.is_undoable(def) {
+            return self.fleet.leave_queue().or_else(plan);
+        }
+        self.under_lock(scope, drive, || {
+            let claimed =
+                scope.fleet.filter(|_| self.fleet.lock == Lock::Held && self.fleet.before.is_some());
+            match claimed.and_then(|name| self.fleet.memo.forbids_rollback(name, scope.run.id)) {
+                Some(cause) => Some(Move::record(RunEvent::Failing { cause })),
+                None => plan(),
+            }
+        })
+    }
+
+    /// Winds up for another machine to take its place: commands finish, and holds go.
+    pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Move> {
+        let scope = self.scope(scope);
+        let (body, pulse) =
+            (|pace, holds| self.body.decide(&def.body, scope, Drive::new(pace, holds)), self.body.pulse());
+        let halting = self.fleet.leave_queue().or_else(|| body(Pace::Halt, Holds::Keep));
+        halting.or_else(|| body(Pace::Abort, Holds::Release).filter(|_| !pulse.busy)).or_else(|| {
+            let renewed = Some(Move::record(RunEvent::Renewed {})).filter(|_| !pulse.holding);
+            self.fleet.give(false).or(renewed).filter(|_| pulse.is_still())
+        })
+    }
+
+    /// Makes a move that needs the fleet, or the next move towards locking it.
+    fn under_lock(&self, scope: Scope, drive: Drive, then: impl FnOnce() -> Option<Move>) -> Option<Move> {
+        let own = scope.fleet.filter(|name| !scope.inherited_fleets().iter().any(|held| held == name));
+        match (own, &self.fleet.lock) {
+            (None, _) | (_, Lock::Held) => then(),
+            (_, Lock::Refused(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
+            (Some(_), _) if drive.pace != Pace::Go => self.fleet.leave_queue(),
+            (Some(name), _) => self.fleet.take(name, scope, self.body.locks_briefly()),
+        }
+    }
+
+    fn follow_policy(&self, def: &Definition, scope: Scope) -> Option<Move> {
+        let pulse = self.body.pulse();
+        let cause = || {
+            let mut report = Report::new(scope.run.id, Detail::Waits);
+            self.body.report(&def.body, scope, &mut report);
+            report.failure().unwrap_or_else(|| "the canary was rejected".into())
+        };
+        Some(Move::record(match def.on_failure.or(scope.caller.is_none().then_some(OnFailure::Pause))? {
+            _ if !pulse.failing => return None,
+            OnFailure::Rollback if self.body.may_undo_by_itself() => {
+                RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
+            }
+            // A person who said no is not asked what to do about it.
+            OnFailure::Pause | OnFailure::Rollback if !pulse.rejected => return None,
+            _ => RunEvent::Failing { cause: cause() },
+        }))
+    }
+
+    pub fn consult(&self, def: &Definition, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        let scope = self.scope(scope);
+        match (at, ask) {
+            ([Segment::Part(part)], Ask::Conclusion(ending)) if part == FLEET => {
+                Some(Reply::Conclusion(Conclusion::Event(FleetLock::conclude(scope.fleet?, ending)?.into())))
+            }
+            _ => self.body.consult(&def.body, scope, at, ask),
+        }
+    }
+
+    pub fn report(&self, def: &Definition, scope: Scope, report: &mut Report) {
+        let scope = self.scope(scope);
+        if let Some(name) = scope.fleet {
+            self.fleet.report(name, report);
+            if self.is_overtaken() {
+                self.fleet.report_overtaken(name, report);
+            }
+        }
+        report.muted_if(!self.is_going(), |report| self.body.report(&def.body, scope, report));
+    }
+}

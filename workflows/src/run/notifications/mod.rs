@@ -1,0 +1,270 @@
+//! Notifications. They are events of their run, so one that was raised is delivered at least once.
+//!
+//! Each notice has a delivery for each receiver that wants it, which goes ready, sending, and after a
+//! failure ready again by way of a timer. None of this holds the run itself up.
+
+mod events;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rollbook_engine::{Address, Ending, Intent, Period, Presence, Retry, Segment, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use self::events::{Notice, NoticeWait};
+pub(crate) use self::events::{NoticeEvent, of_notice};
+use super::{
+    Applied, Ask, Detail, Move, Renderer, Reply, Report, Run, Scope, Stamp, State, illegal, report::Question,
+};
+use crate::{
+    definition::{Definition, Occasion},
+    effect::{Channel, Outcome, Target, Work},
+    limits::{NOTICE_WAITS, UNDELIVERED_NOTICES},
+    steps::Call,
+};
+
+/// This lasts about a day.
+const RETRY: Retry = Retry { attempts: 36, backoff: Period::seconds(1), max_backoff: Period::seconds(3600) };
+/// The attempts for which a foreground run stays. Later ones are left to a server or a `resume`.
+const PROMPT_ATTEMPTS: u32 = 3;
+const TIMEOUT: Period = Period::seconds(30);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Delivery {
+    notice: Notice,
+    raised: Stamp,
+    call: Call,
+    stage: Stage,
+    /// The last event of this delivery.
+    since: Stamp,
+    failures: u32,
+    error: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Stage {
+    Ready,
+    Sending,
+    Failed(Time),
+    Delayed,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Notices {
+    /// By the last part of their addresses.
+    deliveries: BTreeMap<String, Delivery>,
+    told: BTreeSet<String>,
+    has_told_end: bool,
+    is_dropping: bool,
+}
+
+fn name_at(at: &Address) -> Option<&str> {
+    if let [Segment::Part(name)] = &at.0[..] { Some(name) } else { None }
+}
+
+impl Notices {
+    pub fn apply(&mut self, def: &Definition, at: &Address, event: &NoticeEvent, stamp: Stamp) -> Applied {
+        let name = match (event, name_at(at)) {
+            (NoticeEvent::Raised(notice), _) => {
+                self.raise(def, notice, stamp);
+                return Ok(());
+            }
+            (NoticeEvent::Dropped {}, None) => {
+                self.is_dropping = true;
+                return Ok(());
+            }
+            (_, name) => name.unwrap_or_default(),
+        };
+        let delivery = self.deliveries.get_mut(name).ok_or_else(|| illegal("the notifications"))?;
+        delivery.since = stamp;
+        match event {
+            NoticeEvent::Sending {} => delivery.stage = Stage::Sending,
+            NoticeEvent::Failed { error, retry_at: Some(until) } => {
+                (delivery.stage, delivery.error) = (Stage::Failed(*until), error.clone());
+                delivery.failures += 1;
+            }
+            NoticeEvent::Delayed {} => delivery.stage = Stage::Delayed,
+            NoticeEvent::Due {} => delivery.stage = Stage::Ready,
+            _ => _ = self.deliveries.remove(name),
+        }
+        Ok(())
+    }
+
+    fn raise(&mut self, def: &Definition, notice: &Notice, raised: Stamp) {
+        self.told.clone_from(&notice.open);
+        self.has_told_end = notice.occasions.contains(&Occasion::Ends);
+        self.is_dropping = false;
+        for (number, receiver) in (1..).zip(&def.notify) {
+            if receiver.on.iter().any(|occasion| notice.occasions.contains(occasion)) {
+                let (notice, call) = (notice.clone(), receiver.call.clone());
+                let (stage, error) = (Stage::Ready, String::new());
+                let delivery = Delivery { notice, raised, call, stage, since: raised, failures: 0, error };
+                self.deliveries.insert(format!("notification {}.{number}", raised.seq), delivery);
+            }
+        }
+    }
+
+    /// The run goes on, so its next end is news.
+    pub fn forget_end(&mut self) {
+        self.has_told_end = false;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.deliveries.is_empty()
+    }
+
+    /// Whether an engine should stay for them even if the run itself has nothing to do.
+    pub fn are_pressing(&self) -> bool {
+        let is_pressing = |it: &Delivery| it.stage != Stage::Delayed || it.failures < PROMPT_ATTEMPTS;
+        self.deliveries.values().any(|it| is_pressing(it) || self.is_dropping)
+    }
+
+    fn decide(&self, attached: Stamp, leaving: bool) -> Option<Move> {
+        self.deliveries.iter().find_map(|(name, delivery)| {
+            let open = |event, intent| Move::open(event, intent, Presence::Background);
+            let found = match delivery.stage {
+                Stage::Sending => return None,
+                Stage::Delayed if self.is_dropping => Move::abandon(NoticeEvent::Dropped {}),
+                _ if self.is_dropping => Move::record(NoticeEvent::Dropped {}),
+                Stage::Ready if !leaving => open(NoticeEvent::Sending {}, Intent::Effect),
+                Stage::Failed(until) => open(NoticeEvent::Delayed {}, Intent::Timer(until)),
+                // Whoever takes the run up may have come to mend this.
+                Stage::Delayed if attached.seq > delivery.since.seq => Move::abandon(NoticeEvent::Due {}),
+                Stage::Ready | Stage::Delayed => return None,
+            };
+            Some(found.under(Segment::Part(name.clone())))
+        })
+    }
+
+    pub fn consult(&self, def: &Definition, scope: Scope, at: &Address, ask: Ask) -> Option<Reply> {
+        let delivery = self.deliveries.get(name_at(at)?)?;
+        if let Ask::Lookup = ask {
+            return Some(Channel::of_call(&delivery.call).into());
+        }
+        let work = |renderer: Renderer| {
+            Ok(delivery.work(def, renderer).unwrap_or_else(|error| Work::Settled(Outcome::failed(error))))
+        };
+        ask.reply(scope, work, |ending| Some(delivery.conclude(ending, scope.run.now)))
+    }
+
+    pub fn report(&self, report: &mut Report) {
+        for delivery in self.deliveries.values().filter(|delivery| delivery.failures >= PROMPT_ATTEMPTS) {
+            report.tell(delivery.raised, format!("a notification is undelivered: {}", delivery.error));
+        }
+    }
+}
+
+impl Delivery {
+    fn work(&self, def: &Definition, renderer: Renderer) -> Result<Work, String> {
+        let renderer = Renderer { key: self.raised.seq, attempt: self.failures + 1, ..renderer };
+        let Notice { occasions, state, text, waits, .. } = &self.notice;
+        let payload = json!({
+            "id": renderer.scope.run.id, "name": def.name, "kind": def.kind(), "state": state, "on": occasions,
+            "seq": self.raised.seq, "time": self.raised.time, "text": text, "waits": waits,
+        });
+        let mut request = renderer.request(&self.call, TIMEOUT)?;
+        match &mut request.target {
+            Target::Http { headers, body, .. } => {
+                if !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("Content-Type")) {
+                    headers.push(("Content-Type".into(), "application/json".into()));
+                }
+                *body = Some(payload.to_string());
+            }
+            Target::Local { stdin, .. } => {
+                *stdin = Some(format!("{payload}\n"));
+                request.env.insert("ROLLBOOK_STATE".into(), state.to_string());
+                request.env.insert("ROLLBOOK_TEXT".into(), text.clone());
+            }
+            _ => return Err("this kind of call cannot notify".into()),
+        }
+        Ok(Work::Change(request))
+    }
+
+    fn conclude(&self, ending: &Ending<Outcome>, now: Time) -> NoticeEvent {
+        let error = match ending {
+            Ending::Outcome(Outcome::Done(_)) => return NoticeEvent::Delivered {},
+            Ending::Outcome(Outcome::Unknown { reason, .. }) => reason.clone(),
+            Ending::Outcome(failed @ Outcome::Failed { .. }) => failed.complaint(),
+            _ => return NoticeEvent::Due {},
+        };
+        NoticeEvent::Failed { error, retry_at: RETRY.delay(self.failures + 1).map(|delay| now + delay) }
+    }
+}
+
+impl Run {
+    /// The next move for its notifications. It is asked only once the machine is at rest, so nothing fleeting is told.
+    pub(super) fn notify(&self, now: Time, leaving: bool) -> Option<Move> {
+        let notice = match self.definition().notify[..] {
+            [] => None,
+            _ if self.owes_end() => self.notice_of_end(),
+            _ => self.notice_of_waits(now),
+        };
+        let raised = notice.map(|notice| Move::record(NoticeEvent::Raised(notice.into())));
+        raised.or_else(|| self.notices.decide(self.attached.unwrap_or_default(), leaving))
+    }
+
+    pub(super) fn owes_end(&self) -> bool {
+        !self.definition().notify.is_empty() && self.ended().is_some() && !self.notices.has_told_end
+    }
+
+    fn notice_of_end(&self) -> Option<Notice> {
+        let (id, state) = (&self.submission.id, self.ended()?);
+        let cause = self.machine.cause().filter(|_| matches!(state, State::Failed | State::RolledBack));
+        let report = self.report(Detail::All, self.last.time);
+        let (failed, skipped) = self.setbacks();
+        let still_changed = self.still_changed(report.reversals).len();
+        let counts = [
+            (failed + skipped, "members failed or skipped"),
+            (still_changed, "changes that were not undone"),
+            (report.holds.len(), "holds in force"),
+        ];
+        let remarks =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {what}: {count}"));
+        let cause_text = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+        let text = format!("Run {id} has ended, {state}{cause_text}{}", remarks.collect::<String>());
+        let has_failed = cause.is_some() || state == State::Succeeded && failed + skipped > 0;
+        let occasions = has_failed.then_some(Occasion::Fails).into_iter().chain([Occasion::Ends]).collect();
+        Some(Notice { occasions, state, text, waits: Vec::new(), open: BTreeSet::new() })
+    }
+
+    fn notice_of_waits(&self, now: Time) -> Option<Notice> {
+        let is_degraded = self.verdict() == Some(false);
+        let is_stuck =
+            self.lacking().is_some() || self.is_encumbered() || self.machine.is_halted_by_failure();
+        let pulse = self.machine.pulse(self.definition());
+        let is_asking = is_stuck || pulse.waiting;
+        if !(is_asking || is_degraded || pulse.holding)
+            || self.ended().is_some()
+            || self.notices.deliveries.len() >= UNDELIVERED_NOTICES
+        {
+            return None;
+        }
+        let mut questions = self.own_report(Detail::Waits, now).questions;
+        questions.retain(|question| !question.is_optional);
+        if !is_asking && !is_degraded {
+            // Such as a release that failed between windows, which stops nothing.
+            questions.retain(|question| question.is_failure);
+        }
+        if !is_stuck && !is_degraded && questions.iter().any(|question| !question.answers.is_empty()) {
+            // The others, such as a closed window, pass by themselves.
+            questions.retain(|question| !question.answers.is_empty());
+        }
+        let open = questions.iter().map(|question| question.wait.id.clone()).collect();
+        questions.retain(|question| !self.notices.told.contains(&question.wait.id));
+        let first = &questions.first()?.wait;
+        let more =
+            if questions.len() > 1 { format!(" (and {} more)", questions.len() - 1) } else { String::new() };
+        let text =
+            format!("Run {} needs attention: {}{more}\n{}", self.submission.id, first.reason, first.fix);
+        let has_failed = is_degraded || questions.iter().any(|question| question.is_failure);
+        let occasions = [is_asking.then_some(Occasion::Waits), has_failed.then_some(Occasion::Fails)];
+        let brief = |Question { wait, .. }| NoticeWait { id: wait.id, reason: wait.reason, fix: wait.fix };
+        Some(Notice {
+            occasions: occasions.into_iter().flatten().collect(),
+            state: if is_asking { State::Waiting } else { State::Running },
+            text,
+            waits: questions.into_iter().take(NOTICE_WAITS).map(brief).collect(),
+            open,
+        })
+    }
+}

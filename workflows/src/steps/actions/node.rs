@@ -1,0 +1,110 @@
+//! How calls about Kubernetes nodes and the instances under them become requests.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    aws::{Access, Ec2, instance_of},
+    effect::{ProviderOperation, Target},
+    kinds::instance_group::resources::{NODE_FIELD, Site},
+    kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeRef, NodeVerb, Nodes},
+    members::Member,
+    provider::Backend,
+    run::{Renderer, Scope},
+};
+
+/// What a run remembers of a cluster.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ClusterMemory {
+    pub cluster: Option<String>,
+    /// The UIDs of all that the round's first listing had. Any other node is a replacement.
+    pub known: Arc<BTreeSet<String>>,
+    /// The members whose machines were ended, in that order.
+    pub terminated: Vec<String>,
+    /// New nodes that came for another reason, and so stand for no terminated one.
+    pub spare: usize,
+    /// The UIDs of nodes that failed or were skipped, which no later round takes.
+    pub passed_over: BTreeSet<String>,
+}
+
+/// What the calls of a rollout over nodes need to know.
+pub struct NodeContext<'a> {
+    /// It has none if the members are the instances of a scaling group.
+    pub def: Option<&'a Nodes>,
+    pub memory: &'a ClusterMemory,
+    /// For each terminated member, how many replacements there must be for one to be its own.
+    pub owed: HashMap<&'a str, usize>,
+}
+
+pub fn field(member: &Member, name: &str) -> Option<String> {
+    member.text(name).filter(|text| !text.is_empty()).map(|text| text.into_owned())
+}
+
+/// The name of the node that a listed member is, or that runs on it.
+pub fn node_name(member: &Member) -> String {
+    field(member, NODE_FIELD).unwrap_or_else(|| member.id.clone())
+}
+
+impl Renderer<'_> {
+    /// Goes by the provider id that was recorded with the node, so never reaches a successor of its name.
+    pub fn terminate_ec2(&self, access: &Access) -> Result<Target, String> {
+        let node = self.scope.member.ok_or("this needs a node")?;
+        let provider_id = field(node, "provider_id").unwrap_or_default();
+        let id = instance_of(&provider_id).ok_or_else(|| {
+            format!("node {} is no EC2 instance: its provider id is `{provider_id}`", node.id)
+        })?;
+        let backend = Backend::Ec2(Ec2 { access: access.clone(), ..Ec2::default() });
+        let member = Member { id: id.into(), fields: Default::default() };
+        Ok(Target::Provider(backend.into(), ProviderOperation::Destroy { member, is_replaced: true }.into()))
+    }
+
+    pub fn node(&self, call: &NodeCall) -> Result<Target, String> {
+        let Scope { member, cluster, run, .. } = self.scope;
+        let (node, recorded) = match (&call.node, member) {
+            (Some(name), _) => (NodeRef { name: self.text(name)?, uid: None }, None),
+            // Only a member that a cluster listed has a node's UID in that field.
+            (None, Some(member)) => {
+                let recorded = field(member, "cluster").filter(|_| cluster.is_some());
+                let name = if recorded.is_some() { node_name(member) } else { member.id.clone() };
+                (NodeRef { name, uid: recorded.as_ref().and(field(member, "uid")) }, recorded)
+            }
+            (None, None) => return Err("this needs a node".into()),
+        };
+        let owner = run.uid.to_owned();
+        let is_terminated =
+            cluster.zip(member).is_some_and(|(it, member)| it.owed.contains_key(member.id.as_str()));
+        // A lifecycle hook or a load balancer keeps a terminated instance's node Ready, and pods would move to it.
+        let is_doomed = is_terminated && cluster.is_some_and(|it| it.def.is_none());
+        let operation =
+            match (&call.verb, cluster.and_then(|it| Some((it, *it.owed.get(node.name.as_str())?)))) {
+                (NodeVerb::Cordon, _) => KubernetesOperation::Cordon {
+                    node,
+                    owner,
+                    may_be_absent: is_terminated || self.scope.cluster_uid.is_some(),
+                },
+                (NodeVerb::Uncordon, _) => KubernetesOperation::Uncordon { node, owner, is_doomed },
+                (NodeVerb::Drain(policy), _) => KubernetesOperation::Drain(node, policy.clone()),
+                (NodeVerb::Ready, _) => KubernetesOperation::Ready(node),
+                (NodeVerb::Health, None) => KubernetesOperation::InService { node, owner },
+                (NodeVerb::Health, Some((cluster, wanted))) => KubernetesOperation::Replaced {
+                    node,
+                    selector: cluster.def.map(|def| def.selector.clone()).unwrap_or_default(),
+                    known: cluster.memory.known.clone(),
+                    wanted,
+                },
+            };
+        let context = call.context.clone().or_else(|| cluster?.def?.context.clone());
+        let cluster = recorded.or(self.scope.cluster_uid.map(str::to_owned));
+        Ok(Target::Kubernetes(KubernetesRequest { context, cluster, operation }.into()))
+    }
+}
+
+impl<'a> Scope<'a> {
+    pub fn at_site(self, site: &'a Site) -> Self {
+        Self { site: Some(site), cluster_uid: site.cluster_uid.as_deref(), cluster: None, ..self }
+    }
+}

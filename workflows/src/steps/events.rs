@@ -1,0 +1,205 @@
+//! What can happen to a step, and to a graph of steps. These types are part of the stored format.
+
+use std::collections::BTreeMap;
+
+use rollbook_engine::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    effect::Output,
+    members::Member,
+    run::{Event, Said, moment, news},
+};
+
+/// Which of a step's tasks a job carries out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobKind {
+    /// Its action.
+    Do,
+    /// Its action once more: a hold that is taken again, or a gate that is passed again.
+    Redo,
+    /// Its `undo`.
+    Undo,
+    /// Its `release`.
+    Release,
+}
+
+impl JobKind {
+    pub(crate) fn event(self, event: JobEvent) -> Event {
+        match self {
+            Self::Do => Event::Step(event),
+            Self::Redo => Event::Redo(event),
+            Self::Undo => Event::Undo(event),
+            Self::Release => Event::Release(event),
+        }
+    }
+}
+
+/// The course of one task of one step.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobEvent {
+    Started {
+        attempt: u32,
+        /// When a sleep, a gate, a reboot, an approval or a child is over.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deadline: Option<Time>,
+        /// What an approval asks.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        question: Option<String>,
+        /// The parameters that a child is given.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        params: BTreeMap<String, String>,
+        /// The key of a create.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+    },
+    Succeeded {
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
+    Failed {
+        error: String,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        retry_at: Option<Time>,
+    },
+    Unknown {
+        cause: String,
+        /// Whether rollbook or its host went down, as against the other side not answering.
+        interrupted: bool,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
+    /// The attempt is known not to have been sent.
+    Missed {},
+    /// The wait before the next attempt began.
+    Delayed {
+        until: Time,
+    },
+    /// The next attempt may start.
+    Due {},
+    Probing {},
+    Probed {
+        /// `None` if the probe could not tell.
+        done: Option<bool>,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
+    /// An unknown outcome was put to a person.
+    Waiting {
+        question: String,
+    },
+    /// A look before the change showed that it has yet to happen. A reboot notes the boot id.
+    Looked {
+        witness: Option<String>,
+    },
+    /// The change is about to be sent.
+    Sending {},
+    /// The change was sent, or may have been. Only a look can tell what came of it.
+    Sent {
+        /// The id that a create printed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        witness: Option<String>,
+        /// What went wrong, if anything did.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+        /// Whether the other side said that it failed.
+        #[serde(default)]
+        refused: bool,
+        /// Until when a listing may lag.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        until: Option<Time>,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
+    /// That look began.
+    Confirming {},
+    /// A create's instance is listed.
+    Found {
+        instance: Member,
+    },
+    Stopping {},
+    /// A child's deadline passed.
+    Expired {},
+    Cancelled {
+        /// Whether the action may have happened in part.
+        cut_short: bool,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
+    Approved {
+        wait: String,
+        question: String,
+    },
+    Rejected {
+        wait: String,
+        question: String,
+    },
+    /// A person asked for another attempt.
+    Retried {},
+    Skipped {
+        cause: String,
+    },
+    /// A person asked for a hold to be released.
+    Requested {},
+    /// A person has released a hold by other means.
+    Forgotten {},
+}
+
+/// A change to the order of a step graph.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GraphEvent {
+    /// These steps run again, in order, before any other starts.
+    Retaking { redo: Vec<String> },
+    /// The graph is rolled back: `redo` in order, then `undo`, then `verify`, and then its holds go.
+    Undoing { redo: Vec<String>, undo: Vec<String>, verify: Option<String> },
+}
+
+pub fn of_job(phase: JobKind, event: &JobEvent) -> Said {
+    let said = match event {
+        JobEvent::Started { question: Some(question), .. } => format!("asks: {question}"),
+        JobEvent::Started { attempt: ..=1, .. } => "started".into(),
+        JobEvent::Started { attempt, .. } => format!("started, attempt {attempt}"),
+        JobEvent::Succeeded { .. } => "succeeded".into(),
+        JobEvent::Failed { error, retry_at: None, .. } => format!("failed: {error}"),
+        JobEvent::Failed { error, retry_at: Some(at), .. } => {
+            format!("failed: {error}; trying again at {}", moment(at))
+        }
+        JobEvent::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
+        JobEvent::Missed {} => "had not begun when the engine stopped".into(),
+        JobEvent::Delayed { .. } => return Said::Routine("backing off"),
+        JobEvent::Due {} => return Said::Routine("due again"),
+        JobEvent::Probing {} => "is probed".into(),
+        JobEvent::Probed { done: Some(true), .. } => "was done, its probe says".into(),
+        JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
+        JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
+        JobEvent::Waiting { .. } => "waits for a person".into(),
+        JobEvent::Looked { .. } => return Said::Routine("has yet to happen"),
+        JobEvent::Sending {} => return Said::Routine("sending"),
+        JobEvent::Sent { error: Some(error), .. } => {
+            format!("{error}; looking for what came of it")
+        }
+        JobEvent::Sent { .. } => return Said::Routine("sent"),
+        JobEvent::Confirming {} => return Said::Routine("waiting to see it done"),
+        JobEvent::Found { instance } => format!("made {}", instance.id),
+        JobEvent::Stopping {} => "is being stopped".into(),
+        JobEvent::Expired {} => "has run out of time".into(),
+        JobEvent::Cancelled { .. } => "cancelled".into(),
+        JobEvent::Approved { question, .. } => format!("approved: {question}"),
+        JobEvent::Rejected { question, .. } => format!("rejected: {question}"),
+        JobEvent::Retried {} => "is to be tried again".into(),
+        JobEvent::Skipped { cause } => format!("skipped: {cause}"),
+        JobEvent::Requested {} => "requested".into(),
+        JobEvent::Forgotten {} => "was done by other means".into(),
+    };
+    news(match phase {
+        JobKind::Do => said,
+        JobKind::Redo => format!("(again) {said}"),
+        JobKind::Undo => format!("undo {said}"),
+        JobKind::Release => format!("release {said}"),
+    })
+}

@@ -1,0 +1,304 @@
+//! Commands, requests and gates.
+
+use std::{cell::Cell, collections::BTreeMap};
+
+use rollbook_engine::Period;
+
+use super::{WrittenGate, WrittenHttp, host, written::WrittenBody};
+use crate::{
+    definition::Command,
+    load::{
+        Checked, Place, Setting,
+        value::{optional, refuse, whole_number},
+    },
+    members::{field_name, variable_name},
+    steps::{Action, Call, Gate, Http, HttpBody, Pass, Ssh},
+    syntax::{
+        forms::{Several, Short, Text},
+        source::{Problem, Span},
+        template::{Mention, Root, Template, mentions},
+        yaml::Spanned,
+    },
+};
+
+pub const COMMAND_TIMEOUT: Period = Period::seconds(3600);
+pub const REQUEST_TIMEOUT: Period = Period::seconds(300);
+const POLL_INTERVAL: Period = Period::seconds(2);
+const POLL_TIMEOUT: Period = Period::seconds(10);
+
+/// One of the ways in which a call is written.
+#[derive(Clone, Copy)]
+pub enum WrittenCall<'a> {
+    Run(&'a Spanned<Several>),
+    Ssh(&'a Text),
+    Http(&'a Spanned<Short<WrittenHttp>>),
+    Tcp(&'a Text),
+}
+
+/// A field that could be the action, with its place and content if it is there.
+pub type Choice<T> = (&'static str, Option<(Span, T)>);
+
+pub fn run(field: &Option<Spanned<Several>>) -> Choice<WrittenCall<'_>> {
+    ("run", field.as_ref().map(|run| (run.span, WrittenCall::Run(run))))
+}
+
+pub fn ssh(field: &Option<Text>) -> Choice<WrittenCall<'_>> {
+    ("ssh", field.as_ref().map(|ssh| (ssh.span, WrittenCall::Ssh(ssh))))
+}
+
+pub fn http(field: &Option<Spanned<Short<WrittenHttp>>>) -> Choice<WrittenCall<'_>> {
+    ("http", field.as_ref().map(|http| (http.span, WrittenCall::Http(http))))
+}
+
+/// The one of these fields that the map at `owner` has.
+pub fn one_of<T, const N: usize>(what: &str, owner: Span, choices: [Choice<T>; N]) -> Result<T, Problem> {
+    let words = choices.each_ref().map(|(word, _)| *word);
+    let mut given: Vec<_> = choices.into_iter().filter_map(|(word, choice)| Some((word, choice?))).collect();
+    given.sort_by_key(|(_, (span, _))| span.start);
+    let mut given = given.into_iter();
+    match (given.next(), given.next()) {
+        (Some((_, (_, only))), None) => Ok(only),
+        (Some((first, _)), Some((second, (span, _)))) => Err(span
+            .problem(format!("only one {what} is allowed here, but there are both `{first}` and `{second}`"))
+            .suggest(if what == "action" {
+                "keep one of them; two actions need two steps"
+            } else {
+                "keep one of them"
+            })),
+        (None, _) => Err(owner
+            .problem(format!("this has no {what}"))
+            .suggest(format!("add one of {}", words.join(", ")))),
+    }
+}
+
+/// Lowers the calls of one step, and notes which of the step's options they had a use for.
+pub struct Calls<'a> {
+    host: Option<&'a Text>,
+    pub used_host: Cell<bool>,
+    pub has_command: Cell<bool>,
+}
+
+impl<'a> Calls<'a> {
+    pub fn new(host: Option<&'a Text>) -> Self {
+        Self { host, used_host: Cell::new(false), has_command: Cell::new(false) }
+    }
+
+    /// Lowers a call, beside which a `host` may have been written.
+    pub fn call(&self, place: Place, written: WrittenCall, host: Option<&Text>) -> Result<Call, Problem> {
+        if !matches!(written, WrittenCall::Ssh(_)) {
+            refuse("host", host.map(|host| host.span), "it goes with `ssh`")?;
+        }
+        Ok(match written {
+            WrittenCall::Run(run) => self.local(&run.value, run.span)?,
+            WrittenCall::Ssh(text) => Call::Ssh(self.remote(place, text, host)?),
+            WrittenCall::Http(http) => Call::Http(request(place, http, "GET")?.into()),
+            WrittenCall::Tcp(address) => Call::Tcp(tcp(place, address)?),
+        })
+    }
+
+    pub fn local(&self, written: &Several, span: Span) -> Result<Call, Problem> {
+        self.has_command.set(true);
+        command(written, span).map(Call::Run)
+    }
+
+    pub fn remote(&self, place: Place, text: &Text, host: Option<&Text>) -> Result<Box<Ssh>, Problem> {
+        self.has_command.set(true);
+        self.used_host.set(self.used_host.get() || host.is_none());
+        place.scope.uses_ssh.set(true);
+        let (place, settings) = (place.visible(), &place.scope.ssh);
+        let check = |setting: &Setting| {
+            optional(&setting.clone().transpose()?, |text| Ok((not_empty(place, text)?, text.span)))
+        };
+        let host = match host.or(self.host) {
+            Some(host) => Some((not_empty(place, host)?, host.span)),
+            None => check(&settings.host)?,
+        };
+        match &host {
+            Some((host, span)) => host::check(place, host, *span)?,
+            None => host::check_field(place, "id", text.span)?,
+        }
+        let host = host.map(|(host, _)| host);
+        if host.is_none() && place.fleet.is_none() {
+            let problem = text.span.problem("there is no member here, so `ssh` needs a host");
+            return Err(problem.suggest("add `host:` to the step, or `ssh: {host: …}` to the definition"));
+        }
+        let port = check(&settings.port)?;
+        if let Some((Checked { value: Some(port), .. }, span)) = &port {
+            whole_number(port, *span, 1..=u16::MAX.into())?;
+        }
+        let settled = |Checked { template, value }| value.map_or(template, |value| Template::literal(&value));
+        let [user, port, config] =
+            [check(&settings.user)?, port, check(&settings.config)?].map(|setting| Some(settled(setting?.0)));
+        Ok(Box::new(Ssh { script: script(text)?, host: host.map(settled), user, port, config }))
+    }
+
+    /// Lowers a gate, whose step may give the timeout in its stead.
+    pub fn gate(
+        &self,
+        place: Place,
+        gate: &Spanned<WrittenGate>,
+        step_timeout: Option<Period>,
+    ) -> Result<(Action, Period), Problem> {
+        let tcp = ("tcp", gate.tcp.as_ref().map(|tcp| (tcp.span, WrittenCall::Tcp(tcp))));
+        let poll = one_of("poll", gate.span, [http(&gate.http), tcp, run(&gate.run), ssh(&gate.ssh)])?;
+        let poll = self.call(place, poll, gate.host.as_ref())?;
+        let lasting = |field| optional(field, |text| place.lasting(text));
+        if step_timeout.is_some() {
+            refuse("timeout", gate.timeout.as_ref().map(|text| text.span), "the step has one too")?;
+        }
+        let timeout = lasting(&gate.timeout)?.or(step_timeout).unwrap_or(REQUEST_TIMEOUT);
+        let interval = lasting(&gate.interval)?.unwrap_or(POLL_INTERVAL);
+        let (pass, least, span) = match (&gate.count, &gate.duration) {
+            (Some(_), Some(duration)) => {
+                let problem = duration.span.problem("a gate takes `count` or `duration`, never both");
+                return Err(problem.suggest("keep one of them"));
+            }
+            (Some(text), None) => {
+                let count = place.positive(text)?;
+                (Pass::Count(count), interval.times(u64::from(count) - 1), text.span)
+            }
+            (None, Some(text)) => {
+                let duration = place.lasting(text)?;
+                (Pass::Duration(duration), duration, text.span)
+            }
+            (None, None) => (Pass::Count(1), Period::default(), gate.span),
+        };
+        if least >= timeout {
+            let problem = span.problem(format!(
+                "this gate can never pass: it needs {least}, and times out after {timeout}"
+            ));
+            return Err(problem.suggest("give it a longer `timeout`"));
+        }
+        let poll_timeout = lasting(&gate.poll_timeout)?.unwrap_or(POLL_TIMEOUT);
+        Ok((Action::Check(Box::new(Gate { poll, pass, interval, poll_timeout })), timeout))
+    }
+}
+
+fn not_empty(place: Place, text: &Text) -> Result<Checked, Problem> {
+    let checked = place.check(text)?;
+    if checked.value.as_ref().is_some_and(|value| value.trim().is_empty()) && place.is_reached() {
+        return Err(text.span.problem("this is empty").suggest("give it a value, or remove it"));
+    }
+    Ok(checked)
+}
+
+pub fn command(written: &Several, span: Span) -> Result<Command, Problem> {
+    Ok(match written {
+        Several::Text(text) => Command::Shell(script(text)?),
+        Several::List(words) => {
+            script(words.first().unwrap_or(&Text { value: String::new(), span }))?;
+            let word = |word: &Text| {
+                refuse_template(word, " in shell text, not in a list").map(|()| word.to_string())
+            };
+            Command::Arguments(words.iter().map(word).collect::<Result<_, _>>()?)
+        }
+    })
+}
+
+fn script(text: &Text) -> Result<String, Problem> {
+    if text.trim().is_empty() {
+        return Err(text
+            .span
+            .problem("the command is empty")
+            .suggest("write `true` for one that does nothing"));
+    }
+    refuse_template(text, "").map(|()| text.to_string())
+}
+
+fn refuse_template(text: &Text, proviso: &str) -> Result<(), Problem> {
+    let Some(Mention { root, name, range }) = mentions(text, false).into_iter().next() else { return Ok(()) };
+    let mention = &text[range];
+    let variable = |variable: String| format!("write \"${variable}\"{proviso}");
+    let suggestion = match root {
+        Root::Params => variable(variable_name("PARAM", name)),
+        Root::Member | Root::Entry => variable(variable_name("MEMBER", &field_name(name))),
+        Root::Secrets => variable(name.to_owned()),
+        Root::Steps => format!(
+            "add `env: {{OUTPUT: \"{{{{ steps.{name}.stdout }}}}\"}}` and {}",
+            variable("OUTPUT".into())
+        ),
+    };
+    Err(text
+        .span
+        .problem(format!("a command is never a template, so `{mention}` would not be filled in"))
+        .suggest(suggestion))
+}
+
+fn tcp(place: Place, address: &Text) -> Result<Template, Problem> {
+    let checked = place.check(address)?;
+    host::check(place, &checked, address.span)?;
+    let Checked { template, value } = checked;
+    let known = value.as_deref().filter(|_| place.is_reached());
+    let has_port = |text: &str| {
+        text.rsplit_once(':').is_some_and(|(host, port)| {
+            !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
+        })
+    };
+    if let Some(text) = known.filter(|text| !has_port(text)) {
+        let problem = address.span.problem(format!("`{text}` is not a host and a port"));
+        return Err(problem.suggest("write it as `db.example.com:5432`, or as `\"{{ member.id }}:5432\"`"));
+    }
+    Ok(template)
+}
+
+fn url(place: Place, text: &Text) -> Result<Template, Problem> {
+    let checked = place.check(text)?;
+    let Checked { template, value } = &checked;
+    let known = value.as_deref().filter(|_| place.is_reached());
+    let start = known.unwrap_or_else(|| text.split('{').next().unwrap_or_default()).to_ascii_lowercase();
+    let fits = |scheme: &str| start.starts_with(scheme) || (known.is_none() && scheme.starts_with(&start));
+    if fits("http://") || fits("https://") {
+        host::check(place, &checked, text.span)?;
+        return Ok(template.clone());
+    }
+    let problem = text.span.problem(format!("`{}` is not an HTTP URL", known.unwrap_or(text)));
+    Err(problem.suggest("start it with `http://` or `https://`"))
+}
+
+pub fn request(place: Place, written: &Short<WrittenHttp>, default_method: &str) -> Result<Http, Problem> {
+    const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PURGE"];
+    let plain = |text| {
+        let (headers, body, expect) = Default::default();
+        Ok(Http { method: default_method.to_owned(), url: url(place, text)?, headers, body, expect })
+    };
+    let http = match written {
+        Short::Text(text) => return plain(text),
+        Short::Map(http) => http,
+    };
+    let mut request = plain(&http.url)?;
+    if let Some(method) = optional(&http.method, |text| place.fixed(text))? {
+        request.method = method.to_ascii_uppercase();
+        let is_word = !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());
+        let is_slip = METHODS.iter().any(|known| strsim::osa_distance(known, &request.method) == 1);
+        if !METHODS.contains(&request.method.as_str()) && (is_slip || !is_word) {
+            return Err(method.span.problem(format!("unknown method `{method}`")).choose(&method, METHODS));
+        }
+    }
+    let mut seen = BTreeMap::new();
+    for (name, value) in http.headers.iter().flat_map(|headers| &headers.0) {
+        if name.is_empty()
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c))
+        {
+            let problem = name.span.problem(format!("`{name}` is not the name of a header"));
+            return Err(problem.suggest("use letters, digits and `-`"));
+        }
+        if let Some(other) = seen.insert(name.to_ascii_lowercase(), name) {
+            return Err(name
+                .span
+                .problem(format!("`{other}` and `{name}` are the same header"))
+                .suggest("keep one of them"));
+        }
+        request.headers.insert(name.to_string(), place.template(value)?);
+    }
+    request.body = optional(&http.body, |body| match &body.value {
+        _ if request.method == "GET" => {
+            Err(body.span.problem("a GET has no body").suggest("add `method: POST`"))
+        }
+        WrittenBody::Text(text) => place.template(text).map(HttpBody::Text),
+        WrittenBody::List(json) | WrittenBody::Map(json) => place.json(json, body.span).map(HttpBody::Json),
+    })?;
+    for status in http.expect.iter().flat_map(Several::as_slice) {
+        request.expect.push(whole_number(&place.fixed(status)?, status.span, 100..=599)? as u16);
+    }
+    Ok(request)
+}

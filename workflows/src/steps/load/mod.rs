@@ -1,0 +1,17 @@
+//! Turns steps as users write them into checked graphs.
+
+mod call;
+mod child;
+mod graph;
+mod host;
+mod keywords;
+mod step;
+mod written;
+
+pub(crate) use self::{
+    call::{Calls, Choice, REQUEST_TIMEOUT, WrittenCall, command, http, one_of, request, run},
+    graph::{AS_A_MAP, Draft},
+    keywords::WrittenStep,
+    step::{inline, lower, retry},
+    written::{WrittenGate, WrittenHttp, WrittenRetry, WrittenSsh, WrittenSteps},
+};

@@ -1,0 +1,183 @@
+//! What a graph says of itself.
+
+use rollbook_engine::Segment;
+
+use super::{
+    Action, Bound, Graph, Job, JobEvent, JobKind, JobStage, Step, Steps,
+    dag::StepIndex,
+    step::{CHILD, StepState, Trace},
+};
+use crate::{
+    kinds::group::Provision,
+    run::{Detail, Hold, HoldAt, Report, Reversal, Scope, State, StepStatus, Verb, wait_id},
+};
+
+impl Graph {
+    pub fn report(&self, def: &Steps, scope: Scope, report: &mut Report) {
+        let bound = Bound(self, def);
+        let visit = |node: StepIndex, report: &mut Report| {
+            report.within(Segment::Step(def[node].name.clone()), |report| {
+                self.steps[node].report(&def[node], scope.within(&bound), self.pulse().busy, report);
+            });
+        };
+        match report.detail {
+            Detail::FirstWait => self.tally.waiting().take(1).for_each(|node| visit(node, report)),
+            Detail::Waits => self.tally.waiting().for_each(|node| visit(node, report)),
+            Detail::All => {
+                let mut reversals = Vec::new();
+                for node in def.dag().order() {
+                    let first = report.reversals.len();
+                    visit(node, report);
+                    reversals.push((self.steps[node].began, report.reversals.split_off(first)));
+                }
+                reversals.sort_by_key(|(began, _)| std::cmp::Reverse(*began));
+                report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines));
+            }
+        }
+    }
+
+    /// The state of one step, as people are told it.
+    pub fn state_of(&self, def: &Steps, name: &str) -> Option<State> {
+        def.find(name).map(|node| self.steps[node].shown_state(&def[node]))
+    }
+
+    /// The name of a step that runs or waits.
+    pub fn current_step<'a>(&self, def: &'a Steps) -> Option<&'a str> {
+        let is_current = |&node: &StepIndex| {
+            self.steps[node].job.is_some() || self.steps[node].pulse(&def[node]).releasing
+        };
+        self.tally.live().find(is_current).map(|node| def[node].name.as_str())
+    }
+
+    /// What has failed, in words.
+    pub fn trouble(&self, def: &Steps) -> String {
+        let of_step = |node: StepIndex| {
+            let (step, name) = (&self.steps[node], &def[node].name);
+            match (step.job.as_deref(), step.hold.as_ref().and_then(|hold| hold.error())) {
+                (Some(Job { phase, stage: JobStage::Failed { error, .. }, .. }), _) => {
+                    Some(format!("{} failed: {error}", phase.of(&format!("step {name}"))))
+                }
+                (_, Some(error)) => Some(format!("the release of step {name} failed: {error}")),
+                _ => step.pulse(&def[node]).failing.then(|| format!("a step in {name} failed")),
+            }
+        };
+        self.tally.live().find_map(of_step).unwrap_or_else(|| "a hold could not be released".into())
+    }
+
+    /// The entry that started its first step.
+    pub fn began(&self) -> u64 {
+        self.steps.iter().map(|step| step.began).filter(|&seq| seq > 0).min().unwrap_or(0)
+    }
+}
+
+impl JobKind {
+    /// Names this task of a step.
+    pub(crate) fn of(self, step: &str) -> String {
+        match self {
+            Self::Do | Self::Redo => step.to_owned(),
+            Self::Undo => format!("the undo of {step}"),
+            Self::Release => format!("the release of {step}"),
+        }
+    }
+}
+
+impl StepState {
+    fn shown_state(&self, def: &Step) -> State {
+        let Some(job) = &self.job else { return self.state };
+        let pulse = self.pulse(def);
+        match job.stage {
+            JobStage::Failed { .. } => State::Failed,
+            JobStage::Queued | JobStage::Cancelled { .. } => self.state,
+            JobStage::Gated { .. } => State::Waiting,
+            _ if pulse.waiting && !pulse.busy => State::Waiting,
+            _ => State::Running,
+        }
+    }
+
+    fn report(&self, def: &Step, scope: Scope, is_in_use: bool, report: &mut Report) {
+        let (name, member) = (report.at.step().unwrap_or_default(), report.at.member().map(str::to_owned));
+        if member.is_none() {
+            let error = self.error.as_deref().map(str::to_owned);
+            report.steps.push(StepStatus {
+                name: name.clone(),
+                state: self.shown_state(def),
+                progress: None,
+                error,
+            });
+        }
+        if let Some(job) = &self.job {
+            let first = report.questions.len();
+            job.report(scope, report);
+            for question in &mut report.questions[first..] {
+                question.is_essential = def.task.action == Action::Provide(Provision::Create);
+            }
+        }
+        if let Some(hold) = &self.hold {
+            // A release that failed holds a member up. Anywhere else the hold is only listed.
+            if let Some(job) = hold.release.as_ref().filter(|_| hold.error().is_none() || member.is_some()) {
+                job.report(scope, report);
+            }
+            let (since, error, fix) =
+                (hold.since.time, hold.error().map(str::to_owned), report.command("release"));
+            let is_releasing = hold.release.as_ref().is_some_and(|job| job.pulse(false).busy);
+            let is_in_use = is_in_use || self.child.as_ref().is_some_and(|child| child.ended().is_none());
+            let fix =
+                if is_in_use || is_releasing { format!("rollbook resume {}", scope.run.id) } else { fix };
+            let hold = Hold { step: name.clone(), member: member.clone(), since, error, fix };
+            report.holds.push(HoldAt { hold, at: report.at.clone(), is_in_use, is_releasing });
+        }
+        let first = report.reversals.len();
+        report.within(Segment::Part(CHILD.into()), |report| {
+            self.in_child(def, scope, |child, def, scope| {
+                child.report(def, scope, report);
+                Some(())
+            });
+        });
+        if self.child.is_some() && def.undo.is_none() {
+            return;
+        }
+        report.reversals.truncate(first);
+        let is_running = self.state == State::Running && def.undo.is_some();
+        let stays = match self.trace {
+            _ if self.is_undoable(def) || is_running => None,
+            _ if !self.has_changed(def) => return,
+            Trace::Failed if def.undo.is_some() => Some("it failed, and its undo has no `after_failure`"),
+            _ => Some("it has no undo"),
+        };
+        report.reversals.push(Reversal { step: name, member, stays: stays.map(Into::into) });
+    }
+}
+
+impl Job {
+    fn report(&self, scope: Scope, report: &mut Report) {
+        let subject = self.phase.of(&report.subject());
+        let pass = match self.phase {
+            JobKind::Release => JobEvent::Forgotten {},
+            _ => JobEvent::Skipped { cause: "a person said so".into() },
+        };
+        let mend = [(Verb::Retry, self.record(JobEvent::Retried {})), (Verb::Skip, self.record(pass))];
+        match &self.stage {
+            JobStage::Gated { question } => {
+                let (wait, asked) = (wait_id(self.since), question.clone());
+                let approved = JobEvent::Approved { wait: wait.clone(), question: asked.clone() };
+                let answers =
+                    [(Verb::Approve, approved), (Verb::Reject, JobEvent::Rejected { wait, question: asked })];
+                if self.deadline.is_none_or(|deadline| scope.run.now < deadline) {
+                    let answers = answers.map(|(verb, event)| (verb, self.close(false, event)));
+                    report.ask(self.since, format!("{subject} asks: {question}"), answers);
+                } else if !report.is_muted {
+                    report.tell(self.since, format!("{subject} was not approved in time"));
+                }
+            }
+            JobStage::Asking { question } => {
+                drop(report.ask(self.since, format!("{subject} {question}"), mend))
+            }
+            JobStage::Failed { error, .. } => {
+                if let Some(question) = report.ask(self.since, format!("{subject} failed: {error}"), mend) {
+                    question.is_failure = true;
+                }
+            }
+            _ => {}
+        }
+    }
+}

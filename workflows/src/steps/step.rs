@@ -1,0 +1,490 @@
+//! One step of a graph: its job, its hold, its child, and what it has done to the world.
+
+use rollbook_engine::Segment;
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Call, Child, Job, JobEvent, JobKind, JobStage, OnUnknown, Step, Task, job::End};
+use crate::{
+    definition::Definition,
+    effect::Output,
+    kinds::{Body, group::Provision},
+    kubernetes::{NodeCall, NodeVerb},
+    run::{
+        Applied, Ask, Caller, Drive, Event, Holds, Machine, Move, Notes, Pace, Pulse, Renderer, Reply, Scope,
+        Stamp, State, illegal,
+    },
+};
+
+pub const CHILD: &str = "child";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct StepState {
+    pub state: State,
+    pub trace: Trace,
+    /// Whether it was ever skipped, after which it is not checked again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waived: bool,
+    /// The entry that first started it.
+    pub began: u64,
+    /// Its action, or its undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job: Option<Box<Job>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Box<HoldState>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub child: Option<Box<Machine>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdout: Option<Box<str>>,
+    /// Why it last failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Box<str>>,
+}
+
+/// What is known of the mark that a step's action has left.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Trace {
+    #[default]
+    None,
+    /// It ran, and said that it failed.
+    Failed,
+    /// It may have happened, whole or in part.
+    Doubt,
+    Done,
+}
+
+/// A hold is in force from its intent on, since an action that failed may still have taken it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HoldState {
+    pub since: Stamp,
+    pub release: Option<Job>,
+    /// What is known of an attempt to take it again, until that has passed.
+    pub retake: Trace,
+}
+
+impl HoldState {
+    fn note_retake(&mut self, event: &JobEvent, end: Option<End>) {
+        self.retake = match event {
+            _ if matches!(end, Some(End::Done | End::Skipped)) => Trace::None,
+            JobEvent::Started { .. } | JobEvent::Probed { done: Some(false), .. } => Trace::Failed,
+            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Trace::Doubt,
+            _ => self.retake,
+        };
+    }
+
+    /// Why its release failed, if it did.
+    pub fn error(&self) -> Option<&str> {
+        match &self.release.as_ref()?.stage {
+            JobStage::Failed { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+}
+
+impl Step {
+    /// The task of a phase. The undo of a `use` step may have none, and is then its child's rollback.
+    pub(crate) fn task_of(&self, phase: JobKind) -> Option<&Task> {
+        match phase {
+            JobKind::Do | JobKind::Redo => Some(&self.task),
+            JobKind::Undo => self.undo.as_ref().map(|undo| &undo.task),
+            JobKind::Release => self.release.as_deref(),
+        }
+    }
+
+    pub(crate) fn withdraws(&self) -> bool {
+        self.child().is_some_and(|child| matches!(child.definition.body, Body::Withdrawal(_)))
+    }
+
+    pub(crate) fn drains_node(&self) -> Option<&NodeCall> {
+        if let Action::Call(Call::Node(call)) = &self.task.action {
+            matches!(call.verb, NodeVerb::Drain(_)).then_some(call)
+        } else {
+            None
+        }
+    }
+
+    /// Whether its action may disturb the member that it runs for.
+    pub(super) fn disturbs(&self) -> bool {
+        match &self.task.action {
+            Action::Call(call) => !call.is_read(),
+            Action::Check(_) | Action::Sleep(_) | Action::Approve(_) | Action::Provide(Provision::Create) => {
+                false
+            }
+            Action::Reboot(_) | Action::Provide(_) | Action::Use(_) => !self.withdraws(),
+        }
+    }
+
+    /// Whether its action may be sent again without a person's word. A child answers for its own steps.
+    fn may_repeat(&self) -> bool {
+        self.task.on_unknown == OnUnknown::Repeat || self.runs_child(JobKind::Do)
+    }
+
+    fn runs_child(&self, phase: JobKind) -> bool {
+        self.task_of(phase).is_none_or(|task| matches!(task.action, Action::Use(_)))
+    }
+}
+
+impl StepState {
+    pub fn apply(
+        &mut self,
+        def: &Step,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        if let [Segment::Part(_), rest @ ..] = at {
+            let (child, used) =
+                self.child.as_mut().zip(def.child()).ok_or_else(|| illegal("a step with no child"))?;
+            return child.apply(&used.definition, rest, event, stamp, notes);
+        }
+        let (phase, event) = event.as_job().filter(|_| at.is_empty()).ok_or_else(|| illegal("a step"))?;
+        if phase == JobKind::Release {
+            let hold = self.hold.as_mut().ok_or_else(|| illegal("a step that holds nothing"))?;
+            if hold.release.get_or_insert_with(|| Job::new(phase)).apply(event, stamp).is_some() {
+                self.hold = None;
+            }
+            match (event, def.release.as_ref().map(|task| &task.action), &self.child) {
+                (JobEvent::Started { params, .. }, Some(Action::Use(used)), _) => {
+                    self.child = Some(Machine::new(&used.definition, params.clone()).into());
+                }
+                (JobEvent::Forgotten {}, _, Some(child)) => child.forget(notes),
+                _ => {}
+            }
+            return Ok(());
+        }
+        let mut job =
+            self.job.take().filter(|job| job.phase == phase).unwrap_or_else(|| Job::new(phase).into());
+        let end = job.apply(event, stamp);
+        match event {
+            JobEvent::Started { params, .. } => {
+                self.error = None;
+                if phase != JobKind::Undo && def.release.is_some() {
+                    let since = self.hold.as_ref().map_or(stamp, |hold| hold.since);
+                    self.hold = Some(HoldState { since, release: None, retake: Trace::None }.into());
+                }
+                if let Some(used) = def.child().filter(|_| def.runs_child(phase)) {
+                    self.start_child(used, phase, params);
+                }
+            }
+            JobEvent::Missed {}
+                if job.attempt == 0 && (phase == JobKind::Redo || self.trace == Trace::None) =>
+            {
+                self.hold.take_if(|hold| phase != JobKind::Undo && hold.since.seq >= job.key);
+            }
+            JobEvent::Failed { error, .. } => self.error = Some(error.as_str().into()),
+            JobEvent::Rejected { .. } => self.error = Some("rejected".into()),
+            _ => {}
+        }
+        if let (JobKind::Redo, Some(hold)) = (phase, &mut self.hold) {
+            hold.note_retake(event, end);
+        }
+        match phase {
+            JobKind::Do => self.note(def, &job, event, end, stamp),
+            // What follows a drain acts on what the latest one found.
+            JobKind::Redo if def.drains_node().is_some() => self.export(def, event),
+            JobKind::Undo if end == Some(End::Done) => {
+                (self.state, self.trace) = (State::RolledBack, Trace::None)
+            }
+            JobKind::Undo if matches!(event, JobEvent::Cancelled { cut_short: true, .. }) => {
+                self.trace = Trace::Doubt
+            }
+            _ => {}
+        }
+        self.is_waived |= matches!(event, JobEvent::Skipped { .. });
+        self.job = (end.is_none() || phase == JobKind::Do && end == Some(End::Cancelled)).then_some(job);
+        Ok(())
+    }
+
+    /// Keeps what an event of the step's own action says of its state, its trace and its output.
+    fn note(&mut self, def: &Step, job: &Job, event: &JobEvent, end: Option<End>, stamp: Stamp) {
+        self.state = match (end, &job.stage) {
+            (Some(End::Done), _) => State::Succeeded,
+            (Some(End::Skipped), _) => State::Skipped,
+            (Some(End::Cancelled), _) => State::Cancelled,
+            (None, JobStage::Queued) => State::Pending,
+            (None, JobStage::Failed { .. }) => State::Failed,
+            (None, _) => State::Running,
+        };
+        self.trace = match event {
+            _ if end == Some(End::Done) => Trace::Done,
+            // Going on past an unknown outcome is a person's word that it was done.
+            JobEvent::Skipped { .. } if self.trace == Trace::Doubt => Trace::Done,
+            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Trace::Doubt,
+            JobEvent::Started { .. } if self.child.is_some() => Trace::Doubt,
+            JobEvent::Failed { .. } if self.child.is_some() => Trace::Failed,
+            JobEvent::Failed { .. } if job.attempt > 0 => self.trace.max(Trace::Failed),
+            JobEvent::Probed { done: Some(false), .. } => Trace::Failed,
+            _ => self.trace,
+        };
+        if self.began == 0 {
+            self.began = stamp.seq;
+        }
+        self.export(def, event);
+    }
+
+    fn export(&mut self, def: &Step, event: &JobEvent) {
+        if let (true, JobEvent::Succeeded { output }) = (def.exports, event) {
+            self.stdout = Some(output.stdout.as_str().into());
+        }
+    }
+
+    /// Offers it once more if it failed or was cancelled. What was cut short has an unknown outcome.
+    pub fn reopen(&mut self, def: &Step) {
+        self.job.take_if(|job| job.phase != JobKind::Do);
+        if matches!(self.state, State::Failed | State::Cancelled) {
+            self.state = State::Pending;
+        }
+        let Some(job) = self.job.as_mut().filter(|job| !job.is_active()) else { return };
+        (job.failures, job.silences) = (0, 0);
+        if job.stage == (JobStage::Cancelled { cut_short: true }) && !def.runs_child(JobKind::Do) {
+            (job.stage, self.state) =
+                (JobStage::Unknown { cause: "it was cut short".into(), was_probed: false }, State::Running);
+        } else {
+            job.stage = JobStage::Queued;
+        }
+    }
+
+    fn start_child(
+        &mut self,
+        used: &Child,
+        phase: JobKind,
+        params: &std::collections::BTreeMap<String, String>,
+    ) {
+        let def = &used.definition;
+        match (&mut self.child, phase) {
+            (Some(child), JobKind::Undo) => child.roll_back(),
+            // Another attempt goes on from where the last one stopped, so that nothing is done twice.
+            (Some(child), JobKind::Do)
+                if !child.was_rolled_back() && !matches!(def.body, Body::Withdrawal(_)) =>
+            {
+                child.reopen(def)
+            }
+            // A new child would forget the holds of this one. The attempt ends as this one did.
+            (Some(child), _) if child.pulse(def).holding => {}
+            _ => self.child = Some(Machine::new(def, params.clone()).into()),
+        }
+    }
+
+    pub fn pulse(&self, def: &Step) -> Pulse {
+        let mut pulse =
+            self.job.as_ref().map_or_else(Pulse::default, |job| job.pulse(def.runs_child(job.phase)));
+        if let Some((child, used)) = self.child.as_ref().zip(def.child()) {
+            pulse = pulse | child.pulse(&used.definition);
+        }
+        if let Some(hold) = &self.hold {
+            let release = hold.release.as_ref().filter(|_| hold.error().is_none());
+            let own = release.map_or_else(Pulse::default, |job| job.pulse(def.runs_child(JobKind::Release)));
+            pulse = pulse
+                | Pulse {
+                    holding: true,
+                    owing: hold.release.is_none(),
+                    releasing: release.is_some(),
+                    open: false,
+                    ..own
+                };
+        }
+        pulse
+    }
+
+    /// Runs `visit` on the child, in the child's scope.
+    pub fn in_child<T>(
+        &self,
+        def: &Step,
+        scope: Scope,
+        visit: impl FnOnce(&Machine, &Definition, Scope) -> Option<T>,
+    ) -> Option<T> {
+        let (child, used) = self.child.as_ref().zip(def.child())?;
+        let caller = Caller { scope, env: &def.env, folder: &used.folder };
+        let inner = Scope { caller: Some(&caller), outputs: [None; 2], fleet: None, group: None, ..scope };
+        visit(child, &used.definition, inner)
+    }
+
+    /// Starts the step's job for a phase, or passes the step over.
+    pub fn start(&self, def: &Step, phase: JobKind, scope: Scope) -> Move {
+        let queued = match phase {
+            JobKind::Release => self.hold.as_ref().and_then(|hold| hold.release.as_ref()),
+            _ => self.job.as_deref().filter(|job| job.phase == phase),
+        };
+        let fresh = Job::new(phase);
+        let job = queued.unwrap_or(&fresh);
+        // It is judged for each attempt, since a step that it reads may have run again in between.
+        if let (JobKind::Do, Some(condition)) = (phase, &def.condition) {
+            match scope.evaluate(None, |variables| condition.holds(variables)) {
+                Ok(true) => {}
+                Ok(false) => {
+                    return job
+                        .record(JobEvent::Skipped { cause: format!("`{}` is false", condition.as_str()) });
+                }
+                Err(error) => return job.record(job.failure(None, error, Output::default(), scope.run.now)),
+            }
+        }
+        let undo = def
+            .undo
+            .as_ref()
+            .filter(|_| phase == JobKind::Undo && queued.is_none() && self.trace == Trace::Doubt);
+        if undo.is_some_and(|undo| !undo.after_failure && def.task.on_unknown != OnUnknown::Repeat) {
+            let question = "has not started, because nobody knows whether the step itself was done".into();
+            return job.record(JobEvent::Waiting { question });
+        }
+        if phase == JobKind::Redo && queued.is_none() && self.retake() == Trace::Doubt && !def.may_repeat() {
+            let question = "has not started, because nobody knows whether its last attempt was done".into();
+            return job.record(JobEvent::Waiting { question });
+        }
+        job.start(def.task_of(phase), scope)
+    }
+
+    pub fn decide(&self, def: &Step, scope: Scope, drive: Drive) -> Option<Move> {
+        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
+        if let Some(found) =
+            release.zip(def.release.as_deref()).and_then(|(job, task)| job.decide(task, scope, drive.pace))
+        {
+            return Some(found);
+        }
+        let job = self.job.as_deref();
+        let is_for_child = |job: &&Job| {
+            def.runs_child(job.phase)
+                && matches!(job.stage, JobStage::Running | JobStage::Stopping | JobStage::Expired)
+        };
+        let for_child = release.filter(is_for_child).or(job.filter(is_for_child));
+        // A workflow's holds on a member are the member's: they go after its gate, and stay if it fails.
+        let is_workflow = def.child().is_some_and(|child| matches!(child.definition.body, Body::Workflow(_)));
+        let holds = if is_workflow && scope.member.is_some() { drive.holds } else { Holds::Release };
+        let is_child_asking = || {
+            self.child
+                .as_ref()
+                .zip(def.child())
+                .is_some_and(|(child, used)| child.pulse(&used.definition).waiting)
+        };
+        let child_drive = match for_child {
+            // A run that is ending asks nobody. The hold is listed as still in force.
+            Some(job) if job.phase == JobKind::Release && drive.is_winding_up() && is_child_asking() => {
+                Drive::new(Pace::Abort, Holds::Release)
+            }
+            Some(job) if job.phase == JobKind::Release && job.stage != JobStage::Expired => Drive::default(),
+            Some(job) if job.stage != JobStage::Expired && drive.is_winding_up() => drive,
+            Some(job) if job.stage != JobStage::Expired => drive.with(holds),
+            _ if self.child.as_ref().is_some_and(|child| child.ended().is_some()) => {
+                Drive::new(Pace::Abort, holds)
+            }
+            _ => Drive::new(Pace::Abort, if holds == Holds::Keep { Holds::Leave } else { holds }),
+        };
+        if let Some(found) =
+            self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_drive))
+        {
+            return Some(found.under(Segment::Part(CHILD.into())));
+        }
+        match for_child {
+            Some(job) => self.end_child(job, def, scope, drive),
+            // An address has room for one effect, so the step waits for the release of its own hold.
+            None if self.is_releasing() && !drive.is_winding_up() => None,
+            None => job?.decide(def.task_of(job?.phase)?, scope, drive.pace),
+        }
+    }
+
+    fn end_child(&self, job: &Job, def: &Step, scope: Scope, drive: Drive) -> Option<Move> {
+        let child = self.child.as_ref()?;
+        let fail =
+            |error: &str| job.failure(def.task_of(job.phase), error.into(), Output::default(), scope.run.now);
+        let event = match (child.ended(), job.phase) {
+            (None, JobKind::Do | JobKind::Redo | JobKind::Undo)
+                if drive.is_winding_up() && job.deadline.is_some() =>
+            {
+                JobEvent::Stopping {}
+            }
+            (None, _) => return None,
+            (Some(State::Succeeded), JobKind::Do | JobKind::Redo | JobKind::Release)
+            | (Some(State::RolledBack), JobKind::Undo) => JobEvent::Succeeded { output: Output::default() },
+            (Some(_), _) if job.stage == JobStage::Expired => fail("it timed out"),
+            (Some(State::Cancelled), JobKind::Release) => {
+                let mut error = String::from("it needed a person's answer");
+                // The sync's own run is asked the same, and the member's claim is gone by now.
+                if let Some(Body::Withdrawal(it)) = def.child().map(|used| &used.definition.body) {
+                    error += &format!(
+                        "; answer in a run of sync {} first, or forget the hold and leave the member to that sync",
+                        it.sync
+                    );
+                }
+                job.failure(None, error, Output::default(), scope.run.now)
+            }
+            (Some(State::Cancelled), _) => JobEvent::Cancelled { cut_short: true, output: Output::default() },
+            (Some(State::RolledBack), _) => fail("it failed and was rolled back"),
+            (Some(_), _) => fail(child.cause().unwrap_or("it failed")),
+        };
+        Some(job.close(true, event))
+    }
+
+    pub fn consult(&self, def: &Step, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        if let [Segment::Part(_), rest @ ..] = at {
+            return self.in_child(def, scope, |child, def, scope| child.consult(def, scope, rest, ask));
+        }
+        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
+        let job = release.filter(|job| job.pulse(false).busy).or(self.job.as_deref())?;
+        let task = def.task_of(job.phase)?;
+        if let Action::Provide(provision) = task.action {
+            return job.consult_provider(provision, task, scope, ask);
+        }
+        if let Ask::Lookup = ask {
+            return job.channel(task).map(Reply::from);
+        }
+        ask.reply(
+            scope,
+            |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),
+            |ending| Some(job.phase.event(job.conclude(task, ending, scope.run.now)?)),
+        )
+    }
+
+    pub fn is_releasing(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.release.is_some() && hold.error().is_none())
+    }
+
+    /// Whether a child of it holds a fleet.
+    pub fn has_lock(&self) -> bool {
+        self.child.as_ref().is_some_and(|child| child.has_lock())
+    }
+
+    /// Whether it took a hold that can no longer be relied on. One that failed and was skipped may have
+    /// been taken by hand.
+    pub fn is_lifted(&self, def: &Step) -> bool {
+        def.release.is_some()
+            && matches!((self.trace, self.state), (Trace::Done, _) | (Trace::Failed, State::Skipped))
+            && self.hold.as_ref().is_none_or(|hold| hold.release.is_some())
+    }
+
+    /// What is known of an attempt to take its hold again that has not passed.
+    pub fn retake(&self) -> Trace {
+        self.hold.as_ref().filter(|hold| hold.release.is_none()).map_or(Trace::None, |hold| hold.retake)
+    }
+
+    /// Whether its action may have changed something that no release takes back.
+    pub fn has_changed(&self, def: &Step) -> bool {
+        def.release.is_none()
+            && match &def.task.action {
+                // Evicted pods start elsewhere, and the node is as good as it was.
+                Action::Call(Call::Node(_)) => false,
+                Action::Call(call) => self.trace > Trace::None && !call.is_read(),
+                Action::Reboot(_) | Action::Provide(Provision::Replace | Provision::Remove) => {
+                    self.trace > Trace::None
+                }
+                Action::Use(used) => {
+                    self.child.as_ref().is_some_and(|child| child.has_changed(&used.definition))
+                }
+                Action::Check(_) | Action::Sleep(_) | Action::Approve(_) | Action::Provide(_) => false,
+            }
+    }
+
+    /// Whether its action may still be going on somewhere that we cannot see.
+    pub fn is_adrift(&self, def: &Step) -> bool {
+        self.trace == Trace::Doubt
+            && !matches!(def.task.action, Action::Call(Call::Run(_)))
+            && self.has_changed(def)
+    }
+
+    /// Whether a rollback has something to do for it.
+    pub fn is_undoable(&self, def: &Step) -> bool {
+        match (&def.undo, self.child.as_ref().zip(def.child())) {
+            (Some(undo), _) => self.trace >= if undo.after_failure { Trace::Failed } else { Trace::Doubt },
+            (None, Some((child, used))) => child.is_undoable(&used.definition),
+            (None, None) => false,
+        }
+    }
+}

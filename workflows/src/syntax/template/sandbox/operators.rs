@@ -1,0 +1,100 @@
+//! The checks on operators and literals.
+
+use minijinja::{
+    Environment, Error, Value,
+    value::{Tuple, ValueKind},
+};
+
+use super::{
+    measure::{admit, measure_all, spend, text_length},
+    measure_value,
+    objects::List,
+};
+use crate::syntax::template::ITEM_BYTES;
+
+/// The filter that a new value passes through.
+pub const ADMIT: &str = "$admit";
+
+/// The test that tells whether `+` has two lists, and the filter that then joins them.
+pub const ARE_LISTS: &str = "$are_lists";
+pub const JOIN: &str = "$join";
+
+/// Filters that pay for an instruction. Each takes a tuple of its operands and gives them back in reverse,
+/// since unpacking them reverses them again.
+pub const COMPARE: &str = "$compare";
+pub const SEARCH: &str = "$search";
+pub const INDEX: &str = "$index";
+pub const SCAN: &str = "$scan";
+pub const READ_ALL: &str = "$read_all";
+
+type Pay = fn(&[Value]) -> Result<(), Error>;
+
+pub fn install(environment: &mut Environment<'static>) {
+    environment.add_filter(ADMIT, admit);
+    environment.add_test(ARE_LISTS, |pair: &Value| are_lists(operands(pair)));
+    environment.add_filter(JOIN, |pair: &Value| match operands(pair) {
+        [left, right] => List::join(left, right),
+        _ => Ok(Value::UNDEFINED),
+    });
+    let payments: [(&str, Pay); 5] = [
+        (COMPARE, compare),
+        (SEARCH, search),
+        (INDEX, index),
+        (SCAN, scan),
+        (READ_ALL, |operands| measure_all(operands).map(drop)),
+    ];
+    for (name, pay) in payments {
+        environment.add_filter(name, move |tuple: &Value| {
+            let operands = operands(tuple);
+            pay(operands).map(|()| Value::from(Tuple::new(operands.iter().rev().cloned().collect())))
+        });
+    }
+}
+
+fn operands(tuple: &Value) -> &[Value] {
+    tuple.downcast_object_ref::<Tuple>().map_or(&[], |tuple| tuple)
+}
+
+fn is_sequence(value: &Value) -> bool {
+    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
+}
+
+/// Tuples are left to MiniJinja, once it is known that their sum is not too large.
+fn are_lists(operands: &[Value]) -> Result<bool, Error> {
+    if operands.iter().any(Value::is_tuple) {
+        return measure_all(operands).map(|_| false);
+    }
+    Ok(operands.iter().all(is_sequence))
+}
+
+/// A comparison ends where the smaller side does, so it is enough to pay for either.
+pub fn compare(operands: &[Value]) -> Result<(), Error> {
+    let likely_smaller = operands.iter().min_by_key(|value| match value.as_object() {
+        Some(_) => (true, value.len().unwrap_or(0)),
+        None => (false, text_length(value)),
+    });
+    likely_smaller.map_or(Ok(()), |value| measure_value(value).map(drop))
+}
+
+/// `needle in haystack`. The fuel already pays for short needles.
+pub fn search(operands: &[Value]) -> Result<(), Error> {
+    const SHORT: usize = 256;
+    let [needle, haystack] = operands else { return Ok(()) };
+    if measure_value(needle)?.bytes() > SHORT && is_sequence(haystack) {
+        measure_value(haystack)?;
+    }
+    Ok(())
+}
+
+/// `container[key]`. Text is read from its start to find a character.
+fn index(operands: &[Value]) -> Result<(), Error> {
+    let [container, key] = operands else { return Ok(()) };
+    spend(text_length(container) / ITEM_BYTES)?;
+    measure_value(key).map(drop)
+}
+
+/// Slicing, unpacking or starting a loop may pass over the whole length of the first operand.
+fn scan(operands: &[Value]) -> Result<(), Error> {
+    let length = |source: &Value| source.as_str().map(str::len).or_else(|| source.len());
+    spend(operands.first().and_then(length).unwrap_or(0))
+}
