@@ -127,7 +127,7 @@ impl Desk {
             Self::Store(book) => {
                 let reader = book.attend(&part.id, part.role, conduct, progress).await?;
                 let run = reader.core().state();
-                let (is_finished, verdict) = (run.is_finished(), run.verdict());
+                let (is_finished, verdict) = (run.is_finished(), run.convergence().is_in_step());
                 Ok(Parting { status: book.status_of(reader).await?, is_finished, verdict })
             }
             Self::Server(remote) => Box::pin(watch(remote, part, conduct, progress)).await,

@@ -6,7 +6,6 @@ use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Until};
 use rollbook_workflows::{
-    kinds::Body,
     load::Naming,
     run::{Purpose, Run, State, Submission},
 };
@@ -123,16 +122,13 @@ impl Book {
     async fn refuse_namesake(&self, draft: &Draft, submission: &Submission) -> Result<(), Error> {
         let definition = &submission.definition;
         let (name, kind) = (&definition.name, definition.kind());
-        if !definition.body.owns() && !definition.body.loops() {
+        if !definition.body.traits().owns_resources && !definition.body.loops() {
             return Ok(());
         }
         let looping = self.looping(name, Some(kind)).await?;
         // A name that was chosen may be used from any checkout, unless a run relies on the folder that it has.
-        let relies_on_folder = match definition.body {
-            Body::Sync(_) => true,
-            Body::Schedule(_) => false,
-            _ => looping.is_some(),
-        };
+        let relies_on_folder = definition.body.traits().shares_folder
+            || looping.is_some() && definition.body.spec().scheduled().is_none();
         if draft.naming == Naming::Given && !relies_on_folder {
             return Ok(());
         }
@@ -146,15 +142,15 @@ impl Book {
         let (id, earlier) = (&info.id, reader.core().state().latest());
         let is_destroyed =
             earlier.purpose.destroys() && runtime::summary::<Run>(&info)?.state == State::Succeeded;
-        if has_ended(&info) && (is_destroyed || !earlier.definition.body.owns()) {
+        if has_ended(&info) && (is_destroyed || !earlier.definition.body.traits().owns_resources) {
             return Ok(());
         }
         refuse_other_folder(id, earlier, submission)?;
         // A request that names no folder gets the server's own, which tells nothing.
         let has_folder = draft.proposal.folder.is_some() || draft.proposal.files.is_empty();
-        match (&earlier.definition.body, &definition.body) {
-            (Body::Schedule(old), Body::Schedule(new))
-                if old.definition.params != new.definition.params || !has_folder && old != new =>
+        match (earlier.definition.body.spec().scheduled(), definition.body.spec().scheduled()) {
+            (Some(old), Some(new))
+                if old.params != new.params || !has_folder && earlier.definition.body != definition.body =>
             {
                 Err(Error::Conflict(format!(
                     "schedule {id} is only named after its file, and this one differs from it.\n\
@@ -172,7 +168,7 @@ impl Book {
         submission: &Submission,
     ) -> Result<(), Error> {
         let definition = &submission.definition;
-        if !definition.body.owns() {
+        if !definition.body.traits().owns_resources {
             return Ok(());
         }
         let Some(RunInfo { id, .. }) = self.looping(&definition.name, Some(definition.kind())).await? else {

@@ -8,7 +8,7 @@ use rollbook_engine::{
 };
 use rollbook_storage::{Error as StoreError, RunId, Until};
 use rollbook_workflows::{
-    kinds::Body,
+    kinds::contract::Convergence,
     run::{Purpose, Run, Submission},
 };
 use tokio::sync::watch;
@@ -23,11 +23,9 @@ use crate::{error::Error, limits::RETRY_PAUSE};
 /// How long a follower gives an engine to appear, as when one is being restarted.
 const ENGINE_GRACE: Duration = Duration::from_secs(3);
 
-/// A sync goes on adding while a brake holds, and lets go by itself when its source recovers.
-/// A node group likewise goes on tending its nodes while a machine waits for a person.
+/// True if the run goes on with other work while a question waits for a person.
 pub(super) fn is_tireless(submission: &Submission) -> bool {
-    submission.purpose == Purpose::Keep
-        && matches!(submission.definition.body, Body::Sync(_) | Body::NodeGroup(_))
+    submission.purpose == Purpose::Keep && submission.definition.body.traits().works_while_waiting
 }
 
 fn has_only_notifications_left(core: &Core<Run>) -> bool {
@@ -172,7 +170,7 @@ impl Book {
             let is_deserted = !driven && !conduct.stay;
             if standing == Standing::Stalled && !conduct.stay
                 || has_only_notifications_left(reader.core())
-                || is_witness && reader.core().state().verdict().is_some()
+                || is_witness && reader.core().state().convergence() != Convergence::Working
             {
                 return Ok((reader, true));
             }

@@ -9,7 +9,6 @@ use std::{
 
 use rollbook_workflows::{
     definition::Definition,
-    kinds::Body,
     limits::LISTING_BYTES,
     load::{self, Files, Naming},
     run::{self, Purpose, Selection, Submission},
@@ -178,7 +177,7 @@ impl Proposal {
         let selection = Selection { only: self.only.clone(), exclude: self.exclude.clone() };
         selection.check(&definition).map_err(Error::Usage)?;
         let purpose = match (self.destroy, self.once) {
-            (true, _) if !definition.body.owns() => {
+            (true, _) if !definition.body.traits().owns_resources => {
                 return Err(Error::Usage(format!(
                     "{} owns nothing to destroy: only a group, a sync or a provisioning run does",
                     self.file.display()
@@ -230,17 +229,13 @@ impl Draft {
 
 impl Validated {
     pub fn of(definition: &Definition) -> Self {
-        let hash =
-            if let Body::Group(group) = &definition.body { Some(group.goal.hash.clone()) } else { None };
+        let spec = definition.body.spec();
         Self {
             kind: definition.kind(),
             name: definition.name.clone(),
-            resolved: match &definition.body {
-                Body::Provisioning(group) => group.resolved.clone(),
-                _ => serde_json::json!(definition),
-            },
+            resolved: spec.resolved().cloned().unwrap_or_else(|| serde_json::json!(definition)),
             warnings: definition.warnings(),
-            hash,
+            hash: spec.instance_hash().map(str::to_owned),
         }
     }
 }
@@ -265,18 +260,13 @@ pub fn is_id(id: &str) -> bool {
 }
 
 pub(super) fn new_id(definition: &Definition) -> String {
-    let named =
-        if let Body::Schedule(scheduled) = &definition.body { &scheduled.definition } else { definition };
+    let named = definition.body.spec().scheduled().unwrap_or(definition);
     let name: String =
         named.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
     // Two processes that start one looping name at once must come to the same id.
-    let suffix = match &definition.body {
-        Body::NodeGroup(_) => "nodegroup".to_owned(),
-        Body::Schedule(_) => "schedule".to_owned(),
-        Body::Sync(_) => "sync".to_owned(),
-        Body::InPlace(_) if definition.body.loops() => "nodes".to_owned(),
-        body if body.loops() => "group".to_owned(),
-        _ => format!("{:08x}", rand::random::<u32>()),
+    let suffix = match definition.body.traits().looping_suffix {
+        Some(suffix) => suffix.to_owned(),
+        None => format!("{:08x}", rand::random::<u32>()),
     };
     format!("{name}-{suffix}").trim_start_matches(['-', '.']).to_owned()
 }

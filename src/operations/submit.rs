@@ -68,7 +68,7 @@ impl Book {
     /// `is_named` says whether the user chose the submission's id.
     async fn create(&self, submission: &Submission, is_named: bool, by: Actor) -> Result<Submitted, Error> {
         let (mut id, definition) = (RunId(submission.id.clone()), &submission.definition);
-        if (definition.body.owns() || definition.body.loops())
+        if (definition.body.traits().owns_resources || definition.body.loops())
             && let Some(info) = self.looping(&definition.name, Some(definition.kind())).await?
         {
             return self.redefine(info, submission, by).await;
@@ -151,14 +151,7 @@ impl Book {
             run::plan(&submission, &rollbook_providers::context(&submission), Utc::now(), &mut look)
         });
         let mut plan = planning.await.map_err(std::io::Error::other)?;
-        for fleet in plan
-            .rollouts
-            .iter()
-            .map(|rollout| &rollout.fleet)
-            .chain(plan.groups.iter().map(|group| &group.fleet))
-            .chain(plan.instance_groups.iter().map(|group| &group.status.name))
-            .collect::<std::collections::BTreeSet<_>>()
-        {
+        for fleet in &plan.fleets {
             if let Some(holder) = runtime::holder(&*self.store, fleet).await? {
                 plan.blockers.push(format!("fleet {fleet} is locked by run {holder}"));
             }

@@ -139,7 +139,7 @@ impl Watch {
             finished: core.state().is_finished(),
             waiting: core.standing() == Standing::Stalled,
             works_while_waiting: is_tireless(core.state().latest()),
-            in_step: core.state().verdict(),
+            in_step: core.state().convergence().is_in_step(),
         });
         Ok(Some(Sighting { seq: self.cursor.after, news, outlook }))
     }

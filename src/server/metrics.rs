@@ -19,7 +19,7 @@ use prometheus_client::{
 use rollbook_engine::{Address, Core, Entry, Intent, Role, Time, Workflow, runtime};
 use rollbook_storage::{Query, RunId, RunInfo};
 use rollbook_workflows::{
-    kinds::Body,
+    kinds::{Body, contract::Convergence},
     run::{Event, Run, State},
 };
 
@@ -214,7 +214,7 @@ impl Observer for Metrics {
             let has_looked =
                 entries.is_empty() || entries.iter().any(|entry| matches!(entry.event, Event::Sync(_)));
             let (_, time) = run.good_round.get_or_insert_with(|| (sync.name.clone(), now));
-            if has_looked && state.verdict() == Some(true) {
+            if has_looked && state.convergence() == Convergence::Converged {
                 *time = now;
             }
         }

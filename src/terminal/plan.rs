@@ -4,7 +4,8 @@ use rollbook_workflows::{
     kinds::{
         group::PlannedGroup, instance_group::InstanceGroupPlan, node_group::NodeGroupPlan, sync::SyncPlan,
     },
-    run::{Plan, PlannedRollout, PlannedStep, RollbackPlan},
+    rollout::PlannedRollout,
+    run::{Plan, PlannedStep, RollbackPlan},
 };
 
 use super::{columns, harmless, lines, section};
@@ -25,11 +26,11 @@ pub fn render(plan: &Plan) -> String {
     [
         format!("{} {}\n", plan.kind, harmless(&plan.name)),
         section(&format!("Next runs, in {zone}"), lines(times)),
-        plan.instance_groups.iter().map(instance_group).collect(),
+        plan.kinds.instance_groups.iter().map(instance_group).collect(),
         plan.rollouts.iter().map(rollout).collect(),
-        plan.node_groups.iter().map(node_group).collect(),
-        plan.groups.iter().map(group).collect(),
-        plan.syncs.iter().map(sync).collect(),
+        plan.kinds.node_groups.iter().map(node_group).collect(),
+        plan.kinds.groups.iter().map(group).collect(),
+        plan.kinds.syncs.iter().map(sync).collect(),
         section("Plugins", lines(&plan.plugins)),
         section("Steps", columns("  ", plan.steps.iter().map(step))),
         section("Cannot be undone", lines(&plan.irreversible)),
@@ -100,16 +101,20 @@ fn sync(SyncPlan { name, add, remove, in_step, unaccounted }: &SyncPlan) -> Stri
 
 pub fn destruction(plan: &Plan) -> String {
     let doomed = plan
+        .kinds
         .groups
         .iter()
         .map(|group| &group.difference.remove)
-        .chain(plan.node_groups.iter().map(|group| &group.changes))
-        .chain(plan.instance_groups.iter().map(|group| &group.status.changes));
+        .chain(plan.kinds.node_groups.iter().map(|group| &group.changes))
+        .chain(plan.kinds.instance_groups.iter().map(|group| &group.status.changes));
     let text = section("Is destroyed", doomed.map(lines).collect())
-        + &section("Is removed from the target", plan.syncs.iter().map(|sync| lines(&sync.remove)).collect())
+        + &section(
+            "Is removed from the target",
+            plan.kinds.syncs.iter().map(|sync| lines(&sync.remove)).collect(),
+        )
         + &section(
             "Left out",
-            plan.instance_groups.iter().map(|group| lines(&group.status.left_out)).collect(),
+            plan.kinds.instance_groups.iter().map(|group| lines(&group.status.left_out)).collect(),
         )
         + &section("Blockers", lines(&plan.blockers));
     if text.is_empty() { "It owns nothing.".into() } else { text.trim_start().into() }

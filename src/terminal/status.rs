@@ -222,7 +222,7 @@ pub fn instance_group(group: &InstanceGroupStatus) -> String {
 pub fn outcome(status: &Status, now: Time) -> String {
     let is_left = |member: &&MemberStatus| matches!(member.state, State::Failed | State::Skipped);
     let left: Vec<MemberStatus> = status.members.iter().filter(is_left).cloned().collect();
-    let left_out = status.instance_groups.iter().map(|group| lines(&group.left_out)).collect();
+    let left_out = status.kinds.instance_groups.iter().map(|group| lines(&group.left_out)).collect();
     headline(status)
         + &section("Left out", left_out)
         + &waits(status, now)
@@ -265,8 +265,8 @@ pub fn render(status: &Status, now: Time) -> String {
     [
         headline(status),
         about,
-        status.node_groups.iter().map(node_group).collect(),
-        status.instance_groups.iter().map(instance_group).collect(),
+        status.kinds.node_groups.iter().map(node_group).collect(),
+        status.kinds.instance_groups.iter().map(instance_group).collect(),
         section("Asked for, and not yet read by the run's engine", lines(&status.unread)),
         waits(status, now),
         members(&status.members, now),

@@ -20,7 +20,7 @@ use crate::{
     members::{Member, Shape},
     provider::{Backend, Flavor, Tags},
     run::Submission,
-    steps::{Call, Pass},
+    steps::Pass,
 };
 
 /// What one open intent asks for.
@@ -56,16 +56,6 @@ pub enum Channel {
     Command,
     /// By a request of the engine's own, whose answer is lost with the engine.
     Request,
-}
-
-impl Channel {
-    pub(crate) fn of_call(call: &Call) -> Self {
-        if matches!(call, Call::Run(_) | Call::Ssh(_)) { Self::Command } else { Self::Request }
-    }
-
-    pub(crate) fn of_provider(backend: &Backend) -> Self {
-        if matches!(backend, Backend::Commands { .. }) { Self::Command } else { Self::Request }
-    }
 }
 
 /// One piece of work on the outside.
@@ -175,7 +165,7 @@ impl Target {
     pub fn is_command(&self) -> bool {
         match self {
             Self::Local { .. } | Self::Ssh { .. } => true,
-            Self::Provider(backend, _) => matches!(**backend, Backend::Commands { .. }),
+            Self::Provider(backend, _) => backend.capabilities().channel == Channel::Command,
             Self::Http { .. }
             | Self::Tcp(_)
             | Self::Kubernetes(_)

@@ -3,6 +3,9 @@
 //! This crate is the inside of the `rollbook` program, and any release may change any item. The library is
 //! `rollbook-engine`.
 
+// A loader or an action that is missing from its list is dead code, and must not compile.
+#![deny(dead_code)]
+
 #[macro_use]
 mod header;
 
@@ -11,6 +14,7 @@ pub mod definition;
 pub mod effect;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+#[macro_use]
 pub mod kinds;
 pub mod kubernetes;
 pub mod limits;

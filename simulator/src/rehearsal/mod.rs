@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rollbook_engine::{Address, Period, Segment, Standing, Time};
 use rollbook_workflows::{
     definition::Definition,
+    kinds::contract::Convergence,
     rollout::HEALTH_STEP,
     run::{Event, Line, Signal, SignalTarget, State, Verb, Wait},
 };
@@ -80,7 +81,8 @@ fn has_arrived(simulation: &Simulation) -> bool {
 /// Whether the run has ended, or will go no further by itself.
 fn has_stopped(simulation: &Simulation) -> bool {
     let core = simulation.core(RUN);
-    let is_degraded = core.state().verdict() == Some(false) && core.activity() == Default::default();
+    let is_degraded =
+        core.state().convergence() == Convergence::Degraded && core.activity() == Default::default();
     has_arrived(simulation) || simulation.is_left_waiting(RUN) || is_degraded
 }
 

@@ -1,7 +1,10 @@
 //! A person who looks after the runs, and knows of them only what `status` says.
 
 use rollbook_engine::{Standing, Workflow};
-use rollbook_workflows::run::{Signal, SignalTarget, Verb, Wait};
+use rollbook_workflows::{
+    kinds::contract::Convergence,
+    run::{Signal, SignalTarget, Verb, Wait},
+};
 
 use super::{RunNumber, Simulation};
 use crate::{timings::BOOT, world::Luck};
@@ -57,7 +60,7 @@ impl Simulation {
         self.has_ended(run)
             || state.latest().definition.body.loops()
                 && state.latest().purpose == Default::default()
-                && state.verdict() == Some(true)
+                && state.convergence() == Convergence::Converged
                 && core.activity() == Default::default()
                 && !is_unread
     }

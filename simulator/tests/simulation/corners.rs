@@ -149,40 +149,39 @@ fn cancelled_in_a_doubtful_return() -> Script {
     script.simulation.kill(script.run);
     script.until("sent and never listed");
     script.signal(CANCEL);
-    script.until("run_cancelled");
+    script.until("run_cancelling");
     script
 }
 
-#[test]
-fn a_cancel_does_not_wait_for_a_return_to_a_sync_that_needs_a_person() {
-    assert_eq!(cancelled_in_a_doubtful_return().ends(State::Cancelled), ["a"]);
+/// Answers the one question that the run has, and checks that both members are in the target afterwards.
+fn send_entry_again(script: &mut Script) {
+    script.signal(Signal::Answer { verb: Verb::Retry, target: SignalTarget::default() });
+    script.until("release_succeeded");
+    assert_eq!(script.ends(State::Cancelled), [""; 0]);
+    let entries = script.simulation.world.entries("dns").into_iter();
+    let members: std::collections::BTreeSet<_> =
+        entries.filter_map(|entry| entry.tag("rollbook.member")).collect();
+    assert_eq!(Vec::from_iter(members), ["a", "b"]);
 }
 
 #[test]
-fn a_return_that_could_ask_nobody_names_two_ways_out_and_both_bring_the_member_back() {
-    for forget in [false, true] {
-        let mut script = cancelled_in_a_doubtful_return();
-        let rollout = script.run;
-        let error = script.simulation.status(rollout).holds.remove(0).error.unwrap();
-        assert!(error.contains("answer in a run of sync dns first, or forget the hold"), "{error}");
-        let release = |script: &mut Script| {
-            script.run = rollout;
-            script.signal(Signal::Release { target: SignalTarget::default(), forget });
-            assert_eq!(script.ends(State::Cancelled), [""; 0]);
-        };
-        if forget {
-            release(&mut script);
-        }
-        script.submit(DNS, Purpose::Once);
-        script.ends(State::Succeeded);
-        if !forget {
-            release(&mut script);
-        }
-        let entries = script.simulation.world.entries("dns").into_iter();
-        let mut members: Vec<_> = entries.filter_map(|entry| entry.tag("rollbook.member")).collect();
-        members.sort();
-        assert_eq!(members, ["a", "b"]);
-    }
+fn a_release_goes_on_asking_while_its_run_is_cancelled() {
+    let mut script = cancelled_in_a_doubtful_return();
+    let status = script.simulation.status(script.run);
+    assert_eq!(status.summary.state, State::Waiting);
+    assert_eq!(status.waits[0].answers, [Verb::Retry]);
+    assert!(status.waits[0].alternatives[0].starts_with("rollbook cancel"));
+    send_entry_again(&mut script);
+}
+
+#[test]
+fn a_second_cancel_gives_up_a_release_that_asks_and_a_later_release_asks_again() {
+    let mut script = cancelled_in_a_doubtful_return();
+    script.signal(CANCEL);
+    assert_eq!(script.ends(State::Cancelled), ["a"]);
+    script.signal(Signal::Release { target: SignalTarget::default(), forget: false });
+    script.until("sent and never listed");
+    send_entry_again(&mut script);
 }
 
 #[test]

@@ -240,9 +240,6 @@ impl Trial {
                 return Some(Signal::Cancel { gently: false });
             }
             let target = SignalTarget { member: wait.member.clone(), ..SignalTarget::default() };
-            if *tried > 1 && wait.reason.contains("or forget the hold") {
-                return Some(Signal::Release { target: SignalTarget { all: true, ..target }, forget: true });
-            }
             let is_hopeless =
                 may_give_up && *tried > 2 && wait.member.is_some() && wait.fix.contains("retry");
             Some(if is_hopeless { Signal::Answer { verb: Verb::Skip, target } } else { signal })
@@ -311,7 +308,7 @@ impl Trial {
             if is_static {
                 let run = self.submit(definition, Purpose::Keep)?;
                 self.attend("the nodes are not all updated", &|it| it.is_at_rest(run) && is_settled(it))?;
-            } else if definition.body.owns() {
+            } else if definition.body.traits().owns_resources {
                 self.simulation.pass_time(Period::seconds(180));
                 let run =
                     self.submit(definition.clone(), if destroys { Purpose::Destroy } else { Purpose::Once })?;

@@ -5,17 +5,22 @@
 mod command;
 mod count;
 mod notify;
-mod reach;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::notify::{Notify, Occasion};
 pub use self::{command::Command, count::Count};
-use crate::kinds::{
-    Body,
-    schedule::{Schedule, Scheduled},
+use crate::{
+    aws::Access,
+    kinds::{
+        Body,
+        contract::{DefinitionPart, KindTraits},
+        schedule::Schedule,
+    },
+    members::Source,
+    steps::Step,
 };
 
 /// One document of any kind.
@@ -39,20 +44,66 @@ pub struct Definition {
     pub body: Body,
 }
 
+impl Body {
+    /// True if a run of it goes on for ever.
+    pub fn loops(&self) -> bool {
+        self.traits().looping_suffix.is_some()
+    }
+
+    /// How the rest of rollbook must treat its runs.
+    pub fn traits(&self) -> KindTraits {
+        self.spec().traits()
+    }
+
+    /// Its steps, without those of its children.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.spec()
+            .parts()
+            .into_iter()
+            .flat_map(|part| if let DefinitionPart::Steps(steps) = part { &steps[..] } else { &[] })
+    }
+
+    /// Where its members come from, if it lists any.
+    pub fn source(&self) -> Option<&Source> {
+        self.spec()
+            .parts()
+            .into_iter()
+            .find_map(|part| if let DefinitionPart::Source(source) = part { Some(source) } else { None })
+    }
+
+    /// The definitions that its steps use.
+    pub fn children(&self) -> impl Iterator<Item = &Definition> {
+        self.steps().filter_map(|step| Some(&step.child()?.definition))
+    }
+}
+
 impl Definition {
+    /// The ways to reach AWS that it and its children use. A run records the account behind each.
+    pub fn aws(&self) -> BTreeSet<&Access> {
+        let mut found: BTreeSet<&Access> = self.body.children().flat_map(Self::aws).collect();
+        for part in self.body.spec().parts() {
+            match part {
+                DefinitionPart::Steps(steps) => {
+                    found.extend(steps.iter().filter_map(|step| step.traits().aws))
+                }
+                DefinitionPart::Source(source) => found.extend(source.capabilities().aws),
+                DefinitionPart::Provider(provider) => found.extend(provider.capabilities().aws),
+                DefinitionPart::Aws(access) => found.extend([access]),
+            }
+        }
+        found
+    }
     /// What in its files, or its children's, has no effect though it seems to. Each is given once.
     pub fn warnings(&self) -> Vec<String> {
-        if let Body::Provisioning(group) = &self.body {
-            return group.warnings.clone();
-        }
+        let all =
+            self.body.spec().warnings().iter().cloned().chain(self.body.children().flat_map(Self::warnings));
         let mut seen = HashSet::new();
-        self.body.children().flat_map(Self::warnings).filter(|warning| seen.insert(warning.clone())).collect()
+        all.filter(|warning| seen.insert(warning.clone())).collect()
     }
 
     /// Whether each run of it, or of a child, goes through its members afresh. Other kinds only mend what differs.
     pub fn updates_in_place(&self) -> bool {
-        matches!(self.body, Body::InPlace(_)) && !self.body.loops()
-            || self.body.children().any(Self::updates_in_place)
+        self.body.traits().repeats_work || self.body.children().any(Self::updates_in_place)
     }
 
     /// A definition without params or secrets, which leaves a failure to its parent.
@@ -63,18 +114,7 @@ impl Definition {
 
     /// The word after `kind:`.
     pub fn kind(&self) -> &'static str {
-        match &self.body {
-            Body::InPlace(update) if update.nodes().is_some_and(|nodes| nodes.are_replaced) => {
-                "node-replacement"
-            }
-            Body::Workflow(_) => "workflow",
-            Body::InPlace(_) | Body::Group(_) => "rolling-update",
-            Body::Sync(_) => "enrollment-sync",
-            Body::NodeGroup(_) => "NodeGroup",
-            Body::Provisioning(_) => "InstanceGroup",
-            Body::Withdrawal(_) => "withdraw",
-            Body::Schedule(_) => Scheduled::KIND,
-        }
+        self.body.traits().name
     }
 }
 

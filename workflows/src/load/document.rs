@@ -12,16 +12,9 @@ use super::{
 use crate::{
     definition::Definition,
     header::Header,
-    kinds::{
-        Body, group, infrakit, instance_group, node_group,
-        node_replacement::{self, WrittenNodeReplacement},
-        rolling_update::{self, WrittenRollingUpdate},
-        schedule,
-        sync::{self, WrittenEnrollmentSync},
-        workflow::{Workflow, WrittenWorkflow},
-    },
+    kinds::{Body, LOADERS, infrakit, schedule},
     members::variable_name,
-    steps::{AS_A_MAP, Draft, Steps, WrittenSsh, one_of},
+    steps::WrittenSsh,
     syntax::{
         forms::{Named, Several, Text},
         source::{Problem, Span},
@@ -30,102 +23,30 @@ use crate::{
     },
 };
 
-const KINDS: [&str; 8] = [
-    "workflow",
-    "rolling-update",
-    "enrollment-sync",
-    "node-replacement",
-    "group",
-    "enrollment",
-    "NodeGroup",
-    "InstanceGroup",
-];
-const MAX_PARALLEL: u32 = 16;
-
 pub fn lower(library: &mut Library, document: &Document, caller: Includer) -> Result<Definition, Problem> {
     let node = &document.node;
     if infrakit::is_infrakit(node) {
-        return lower_infrakit(library, document, &caller);
+        return infrakit::load_document(library, document, &caller);
     }
     let add_kind = "start with `kind: workflow`, `kind: rolling-update` or `kind: enrollment-sync`";
     node.entries().ok_or_else(|| node.expected("a definition").suggest(add_kind))?;
     let kind: Text =
         node.get("kind").ok_or_else(|| node.span.problem("`kind` is missing").suggest(add_kind))?.read()?;
-    match &*kind {
-        "workflow" => {
-            let written: WrittenWorkflow = node.read()?;
-            assemble(&header!(written), document, &caller, |place, _| {
-                let max_parallel = optional(&written.max_parallel, |text| place.positive(text))?;
-                let steps = written.steps.node(node);
-                let unused = written.max_parallel.as_ref().filter(|_| steps.entries().is_none());
-                refuse("max_parallel", unused.map(|text| text.span), "a list runs in order")
-                    .map_err(|problem| problem.suggest(AS_A_MAP))?;
-                let steps = Draft::lower(library, place, steps, &[])?.finish(&mut Steps::default())?;
-                Ok(Body::Workflow(Workflow {
-                    max_parallel: max_parallel.unwrap_or(MAX_PARALLEL) as usize,
-                    steps,
-                }))
-            })
-        }
-        "rolling-update" => {
-            let written: WrittenRollingUpdate = node.read()?;
-            assemble(&header!(written), document, &caller, |place, name| {
-                let members = written.members.as_ref().map(|field| (field.span(), field.node(node)));
-                let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
-                let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;
-                Ok(match group {
-                    Some(_) => Body::Group(group::lower(library, place, name, &written, node, fleet)?.into()),
-                    None => Body::InPlace(rolling_update::in_place(library, place, name, &written, node, fleet)?.into()),
-                })
-            })
-        }
-        "enrollment-sync" => {
-            refuse("on_failure", node.get("on_failure").map(|value| value.span), "a sync retries each entry by itself")?;
-            let written: WrittenEnrollmentSync = node.read()?;
-            assemble(&header!(written, None, &None), document, &caller, |place, name| {
-                Ok(Body::Sync(sync::lower(library, place, name, &written, node)?.into()))
-            })
-        }
-        "node-replacement" => {
-            let written: WrittenNodeReplacement = node.read()?;
-            assemble(&header!(written), document, &caller, |place, name| {
-                Ok(Body::InPlace(node_replacement::lower(library, place, name, &written, node)?.into()))
-            })
-        }
-        "NodeGroup" => node_group::lower(library, document, &caller),
-        "InstanceGroup" => {
-            let group = instance_group::lower(library, node, &caller)?;
-            Ok(Definition::bare(group.name.clone(), Body::Provisioning(group.into())))
-        }
-        "ConfigMap" | "Namespace" => Err(kind
+    if let Some((_, loader)) = LOADERS.iter().find(|(word, _)| **word == *kind) {
+        return loader(library, document, &caller);
+    }
+    match &*kind { "ConfigMap" | "Namespace" => Err(kind
             .span
             .problem(format!("a {kind} is not a definition that can run"))
             .suggest("give it with `--with`, beside an InstanceGroup")),
         "provider" => Err(kind.span.problem("a provider is not a definition that can run").suggest(
             "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`",
         )),
-        _ => Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, KINDS)),
+        _ => Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, LOADERS.iter().map(|(word, _)| *word))),
     }
 }
 
-fn lower_infrakit(
-    library: &mut Library,
-    document: &Document,
-    caller: &Includer,
-) -> Result<Definition, Problem> {
-    let param = match caller {
-        Includer::User(set) => set.first().map(|(name, _)| (name, document.node.span)),
-        Includer::Parent { params, .. } => params.first().map(|(name, _)| (&name.value, name.span)),
-    };
-    if let Some((name, span)) = param {
-        let problem = span.problem(format!("an InfraKit document has no params, so `{name}` cannot be set"));
-        return Err(problem.suggest("write the value in the document"));
-    }
-    let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
-    infrakit::lower(library, Place::new(&scope, None, Need::Always), &document.node, &document.label)
-}
-
-fn assemble(
+pub fn assemble(
     header: &Header,
     document: &Document,
     caller: &Includer,

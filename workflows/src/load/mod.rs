@@ -17,11 +17,9 @@ pub(crate) mod value;
 
 use std::path::{Path, PathBuf};
 
-#[cfg(test)]
-pub(crate) use self::document::lower;
 pub(crate) use self::{
     caller::Includer,
-    document::WrittenParams,
+    document::{WrittenParams, assemble, lower},
     library::{Document, Library},
     notify::WrittenReceivers,
     scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},
@@ -77,11 +75,11 @@ pub fn load_with_naming(
     files: &dyn Files,
 ) -> Result<(Definition, Naming), Error> {
     let _budget = WorkBudget::open(DEFINITION_TEMPLATE_WORK);
-    let mut library = Library::new(files, document::lower);
+    let mut library = Library::new(files, lower);
     let main = library.open(file, with)?;
     let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
     let naming = if is_named { Naming::Given } else { Naming::AfterFile };
-    let definition = document::lower(&mut library, &main, Includer::User(set));
+    let definition = lower(&mut library, &main, Includer::User(set));
     definition
         .and_then(|definition| library.refuse_unused().map(|()| (definition, naming)))
         .map_err(|problem| library.explain(problem))

@@ -64,7 +64,7 @@ impl<'a> KnownMembers<'a> {
     }
 
     pub fn of(source: &'a Source) -> Self {
-        Self::new(if let Source::List(members) = source { members } else { &[] })
+        Self::new(source.fixed_members().unwrap_or_default())
     }
 
     /// Notes that the step at `span` connects to this field, and refuses a member that has a number in it.

@@ -48,6 +48,19 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     fn live(choice: Choice<WrittenCall<'_>>) -> Choice<Origin<'_>> {
         (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
     }
+    // Every field is named here, so that a new source cannot be left out of the choices below.
+    let WrittenListing {
+        file: _,
+        run: _,
+        http: _,
+        group: _,
+        kubernetes: _,
+        ec2: _,
+        timeout: _,
+        context: _,
+        control_plane: _,
+        id: _,
+    } = &listing;
     let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
     let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
     let kubernetes =

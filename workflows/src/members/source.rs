@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Member, Shape};
 use crate::{
-    aws::Ec2,
+    aws::{Access, Ec2},
     effect::{Errand, Outcome, ProviderOperation, Target, Work},
     kinds::group::GroupRecord,
     kubernetes::{KubernetesOperation, KubernetesRequest, Nodes},
@@ -16,7 +16,69 @@ use crate::{
 
 pub const LISTING_TIMEOUT: Period = Period::seconds(300);
 
+/// What the rest of rollbook needs to know about a source.
+pub struct SourceCapabilities<'a> {
+    /// What its members are. `rehearse` makes up a stand-in for each origin.
+    pub origin: MemberOrigin<'a>,
+    /// True if its listing can neither break nor be another environment's.
+    pub is_trusted: bool,
+    /// True if its members are running EC2 instances. It then leaves out any instance that is not running.
+    pub lists_ec2_instances: bool,
+    /// How it reaches AWS, if it does.
+    pub aws: Option<&'a Access>,
+}
+
+/// Who knows a source's members.
+#[derive(Clone, Copy)]
+pub enum MemberOrigin<'a> {
+    /// The definition lists them.
+    Definition(&'a [Member]),
+    /// Some other system does.
+    Inventory,
+    /// The store has them, as the record of the group with this name.
+    Group(&'a str),
+    /// They are the nodes of a Kubernetes cluster.
+    Cluster(&'a Nodes),
+}
+
 impl Source {
+    /// The one table of what each source is and does.
+    pub fn capabilities(&self) -> SourceCapabilities<'_> {
+        let plain = |origin, is_trusted| SourceCapabilities {
+            origin,
+            is_trusted,
+            lists_ec2_instances: false,
+            aws: None,
+        };
+        match self {
+            Self::List(members) => plain(MemberOrigin::Definition(members), true),
+            Self::Live { .. } => plain(MemberOrigin::Inventory, false),
+            Self::Group(name) => plain(MemberOrigin::Group(name), true),
+            Self::Kubernetes(nodes) => plain(MemberOrigin::Cluster(nodes), false),
+            Self::Ec2(ec2) => SourceCapabilities {
+                lists_ec2_instances: true,
+                aws: Some(&ec2.access),
+                ..plain(MemberOrigin::Inventory, false)
+            },
+        }
+    }
+
+    /// The members, if the definition itself lists them.
+    pub fn fixed_members(&self) -> Option<&[Member]> {
+        if let MemberOrigin::Definition(members) = self.capabilities().origin { Some(members) } else { None }
+    }
+
+    /// Which nodes the members are, if they are those of a Kubernetes cluster.
+    pub fn nodes(&self) -> Option<&Nodes> {
+        if let MemberOrigin::Cluster(nodes) = self.capabilities().origin { Some(nodes) } else { None }
+    }
+
+    /// True if the members are the instances of a group in this store.
+    pub(crate) fn is_group(&self) -> bool {
+        matches!(self.capabilities().origin, MemberOrigin::Group(_))
+    }
+
+    /// The read that lists the members.
     pub(crate) fn errand(&self, renderer: Renderer) -> Errand {
         match self {
             Self::List(members) => renderer.errand(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),

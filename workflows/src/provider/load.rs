@@ -6,16 +6,17 @@ use rollbook_engine::{Period, Retry};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Backend, Provider};
+use super::{Backend, Provider, ProviderCapabilities, ProviderRole};
 use crate::{
     aws::{self, WrittenEc2, WrittenElb},
+    effect::Channel,
     kinds::infrakit::PluginName,
     load::{
         Library, Place,
         value::{optional, refuse},
     },
     members::{Shape, field_name},
-    steps::{self, REQUEST_TIMEOUT, WrittenRetry, one_of},
+    steps::{self, Choice, WrittenRetry, one_of},
     syntax::{
         forms::{Either, Later, Several, Short, Text},
         source::{Problem, Span},
@@ -25,17 +26,8 @@ use crate::{
 
 pub const RETRY: Retry = Retry { attempts: 3, backoff: Period::seconds(2), ..Retry::NEVER };
 const SETTLE: Period = Period::seconds(120);
-/// A target group's deregistration delay is 5 minutes unless it has been changed.
-const ELB_TIMEOUT: Period = Period::seconds(900);
 const GRACE: Period = Period::seconds(10);
 const HAPROXY_OPTIONS: &str = "check inter 500ms rise 2 fall 2";
-
-/// What a provider is asked to hold.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ProviderRole {
-    Instances,
-    Entries,
-}
 
 /// Lowers the value of `provider` or `target`.
 pub fn lower(
@@ -97,20 +89,15 @@ fn named(
     })
 }
 
-/// Whether it is its own record, so that a listing never lags and a key is never used twice.
-fn is_exact(backend: &Backend) -> bool {
-    matches!(backend, Backend::Process { .. } | Backend::Haproxy { .. })
-}
-
 fn with_defaults(backend: Backend) -> Provider {
-    let is_exact = is_exact(&backend);
+    let ProviderCapabilities { lists_at_once, default_timeout, deduplicates, .. } = backend.capabilities();
     Provider {
         folder: String::new(),
         is_known_to_lag: false,
-        settle: if is_exact { Period::default() } else { SETTLE },
-        timeout: if matches!(backend, Backend::Elb(_)) { ELB_TIMEOUT } else { REQUEST_TIMEOUT },
+        settle: if lists_at_once { Period::default() } else { SETTLE },
+        timeout: default_timeout,
         retry: RETRY,
-        deduplicates: is_exact || matches!(backend, Backend::Ec2(_) | Backend::Elb(_)),
+        deduplicates,
         backend,
     }
 }
@@ -122,6 +109,21 @@ fn build(
     folder: &Path,
     holds: ProviderRole,
 ) -> Result<Provider, Problem> {
+    // Every field is named here, so that a new provider cannot be left out of the choices below.
+    let WrittenProvider {
+        commands: _,
+        process: _,
+        haproxy: _,
+        infrakit: _,
+        ec2: _,
+        elb: _,
+        kind: _,
+        name: _,
+        settle: _,
+        timeout: _,
+        retry: _,
+        deduplicates: _,
+    } = written;
     let choices = [
         ("commands", written.commands.as_ref().map(|map| (map.span, commands(place, map)))),
         ("process", written.process.as_ref().map(|form| (form.span, process(place, form)))),
@@ -130,23 +132,28 @@ fn build(
         ("ec2", written.ec2.as_ref().map(|map| (map.span, aws::ec2(place, map)))),
         ("elb", written.elb.as_ref().map(|form| (form.span, aws::elb(place, form)))),
     ];
-    let default = with_defaults(one_of("kind of provider", span, choices)??);
-    let haproxy = written.haproxy.as_ref().map(|map| ("haproxy", map.span));
-    let balancer = haproxy.or(written.elb.as_ref().map(|form| ("elb", form.span)));
-    if let Some((word, span)) = balancer.filter(|_| holds == ProviderRole::Instances) {
-        let problem =
-            span.problem(format!("`{word}` makes no instances, so it cannot be a group's provider"));
-        return Err(problem.suggest("make it the `target` of a sync with `members: {group: NAME}`"));
-    }
-    if let Some(ec2) = written.ec2.as_ref().filter(|_| holds == ProviderRole::Entries) {
-        let problem = ec2.span.problem("`ec2` makes instances, so it cannot be a sync's target");
-        return Err(problem.suggest("for a load balancer's targets, use `elb`"));
+    let with_span = |(word, choice): Choice<_>| (word, choice.map(|(span, backend)| (span, (span, backend))));
+    let (backend_span, backend) = one_of("kind of provider", span, choices.map(with_span))?;
+    let default = with_defaults(backend?);
+    let ProviderCapabilities { keyword, only_role, lists_at_once, channel, .. } = default.capabilities();
+    match (only_role, holds) {
+        (Some(ProviderRole::Entries), ProviderRole::Instances) => {
+            let problem = backend_span
+                .problem(format!("`{keyword}` makes no instances, so it cannot be a group's provider"));
+            return Err(problem.suggest("make it the `target` of a sync with `members: {group: NAME}`"));
+        }
+        (Some(ProviderRole::Instances), ProviderRole::Entries) => {
+            let problem =
+                backend_span.problem(format!("`{keyword}` makes instances, so it cannot be a sync's target"));
+            return Err(problem.suggest("for a load balancer's targets, use `elb`"));
+        }
+        _ => {}
     }
     let place_of = |field: &Option<Text>| field.as_ref().map(|text| text.span);
-    if is_exact(&default.backend) {
+    if lists_at_once {
         refuse("settle", place_of(&written.settle), "this provider's listing never lags")?;
     }
-    if written.commands.is_none() {
+    if channel != Channel::Command {
         refuse("deduplicates", place_of(&written.deduplicates), "it goes with `commands`")?;
     }
     Ok(Provider {

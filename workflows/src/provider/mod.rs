@@ -8,11 +8,13 @@ use rollbook_engine::{Period, Retry};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::load::{ProviderRole, ProviderUse, RETRY, WrittenProvider, by_name, for_plugin, lower};
+pub(crate) use self::load::{ProviderUse, RETRY, WrittenProvider, by_name, for_plugin, lower};
 use crate::{
-    aws::{Ec2, Elb},
+    aws::{Access, Ec2, Elb},
     definition::Command,
+    effect::Channel,
     members::Shape,
+    steps::REQUEST_TIMEOUT,
 };
 
 /// A provider, with how far it is trusted. Its parameters are rendered when it is loaded.
@@ -75,6 +77,112 @@ pub enum Backend {
     Ec2(Ec2),
     /// The targets of a load balancer's target group.
     Elb(Elb),
+}
+
+/// What the rest of rollbook needs to know about a kind of provider.
+pub struct ProviderCapabilities<'a> {
+    /// The field that chooses it in a definition.
+    pub keyword: &'static str,
+    /// Set if it can only be a group's provider, or only a sync's target.
+    pub only_role: Option<ProviderRole>,
+    /// What it makes a member from.
+    pub spec: SpecForm,
+    /// How it makes a change, which decides what a later process can find out about that.
+    pub channel: Channel,
+    /// The time that one call has, unless the definition says.
+    pub default_timeout: Period,
+    /// True if it is its own record, so that a listing never lags behind a change.
+    pub lists_at_once: bool,
+    /// True if a create that is sent twice with one key makes one instance.
+    pub deduplicates: bool,
+    /// True if its members all end when this host restarts.
+    pub ends_with_host: bool,
+    /// True if it is a plugin that can check a spec beforehand, and add tags to an instance.
+    pub is_plugin: bool,
+    /// How it reaches AWS, if it does.
+    pub aws: Option<&'a Access>,
+}
+
+impl ProviderCapabilities<'_> {
+    /// True if it is a load balancer, which may forget all its entries when it reloads.
+    pub fn is_balancer(&self) -> bool {
+        self.only_role == Some(ProviderRole::Entries)
+    }
+}
+
+/// What a provider is asked to hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProviderRole {
+    /// The instances of a group.
+    Instances,
+    /// The entries in a sync's target.
+    Entries,
+}
+
+/// What a provider makes a member from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SpecForm {
+    /// Any JSON.
+    Free,
+    /// The settings of an EC2 launch.
+    Ec2Launch,
+    /// An `address`, which its listing shows too.
+    Address,
+    /// Nothing but the member's key.
+    TargetId,
+}
+
+impl Backend {
+    /// The one table of what each provider is and does.
+    pub fn capabilities(&self) -> ProviderCapabilities<'_> {
+        let plain = |keyword| ProviderCapabilities {
+            keyword,
+            only_role: None,
+            spec: SpecForm::Free,
+            channel: Channel::Request,
+            default_timeout: REQUEST_TIMEOUT,
+            lists_at_once: false,
+            deduplicates: false,
+            ends_with_host: false,
+            is_plugin: false,
+            aws: None,
+        };
+        let local =
+            |keyword| ProviderCapabilities { lists_at_once: true, deduplicates: true, ..plain(keyword) };
+        match self {
+            Self::Commands { .. } => ProviderCapabilities { channel: Channel::Command, ..plain("commands") },
+            Self::Process { .. } => ProviderCapabilities { ends_with_host: true, ..local("process") },
+            Self::Haproxy { .. } => ProviderCapabilities {
+                only_role: Some(ProviderRole::Entries),
+                spec: SpecForm::Address,
+                ..local("haproxy")
+            },
+            Self::Infrakit { .. } => ProviderCapabilities { is_plugin: true, ..plain("infrakit") },
+            Self::Ec2(ec2) => ProviderCapabilities {
+                only_role: Some(ProviderRole::Instances),
+                spec: SpecForm::Ec2Launch,
+                deduplicates: true,
+                aws: Some(&ec2.access),
+                ..plain("ec2")
+            },
+            Self::Elb(elb) => ProviderCapabilities {
+                only_role: Some(ProviderRole::Entries),
+                spec: SpecForm::TargetId,
+                // A target group's deregistration delay is 5 minutes unless it has been changed.
+                default_timeout: Period::seconds(900),
+                deduplicates: true,
+                aws: Some(&elb.access),
+                ..plain("elb")
+            },
+        }
+    }
+}
+
+impl Provider {
+    /// What its backend is and does.
+    pub fn capabilities(&self) -> ProviderCapabilities<'_> {
+        self.backend.capabilities()
+    }
 }
 
 /// An InfraKit flavor plugin, with its properties.

@@ -1,27 +1,23 @@
 //! A budget in numbers of members, and who may be taken under it.
 
-use super::{Plans, Roster, Route, Terms, member::Seat, queue::Census};
+use super::{Roster, Route, Terms, member::Seat, queue::Census};
 use crate::run::Limits;
 
 impl Limits {
     pub(crate) fn new(terms: Terms, size: usize) -> Self {
         let budget = &terms.def.budget;
-        let max_surge = if let Plans::Group { def, .. } = terms.plans { def.max_surge.ceil(size) } else { 0 };
+        let max_surge = terms.max_surge.ceil(size);
         let max_unavailable = budget.max_unavailable.floor(size).max(usize::from(max_surge == 0));
-        let (canary, max_failures) = (budget.canary.ceil(size).min(size), budget.max_failures.floor(size));
-        let limits =
-            Self { max_unavailable, max_surge, canary, max_failures, at_once: max_unavailable + max_surge };
-        match terms.plans {
-            Plans::InPlace(_) => limits,
-            Plans::Group { def, route, has_canary, failures } => Self {
-                canary: if has_canary { canary } else { 0 },
-                max_failures: max_failures.saturating_sub(failures),
-                at_once: if route == Route::Replace {
-                    limits.at_once.min(def.max_parallel)
-                } else {
-                    def.max_parallel
-                },
-                ..limits
+        let is_budgeted = matches!(terms.route, Route::Update | Route::Replace);
+        Self {
+            max_unavailable,
+            max_surge,
+            canary: if terms.has_canary { budget.canary.ceil(size).min(size) } else { 0 },
+            max_failures: budget.max_failures.floor(size).saturating_sub(terms.earlier_failures),
+            at_once: if is_budgeted {
+                terms.max_parallel.min(max_unavailable + max_surge)
+            } else {
+                terms.max_parallel
             },
         }
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Said, news};
+use crate::run::{Describe, Said, moment, news, some_of};
 
 /// Reading the health of the members that are not under way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -81,6 +81,10 @@ pub enum Route {
 }
 
 impl Route {
+    /// False if every member stays in service.
+    pub fn takes_member_down(self) -> bool {
+        !matches!(self, Self::Add | Self::Label)
+    }
     pub(crate) fn is_update(&self) -> bool {
         *self == Self::Update
     }
@@ -119,28 +123,79 @@ pub enum MemberEvent {
     },
 }
 
-pub fn of_member(event: &MemberEvent) -> Said {
-    news(match event {
-        MemberEvent::Started { route } => match route {
-            Route::Add => "is being added",
-            Route::Remove => "is being removed",
-            Route::Surge => "is being replaced, its successor first",
-            Route::Swap => "is being replaced",
-            Route::Spare => "is only drained, because it runs this engine",
-            Route::Label => "is being adopted",
-            Route::Update | Route::Keep | Route::Replace => "started",
+impl Describe for MemberEvent {
+    fn describe(&self) -> Said {
+        news(match self {
+            MemberEvent::Started { route } => match route {
+                Route::Add => "is being added",
+                Route::Remove => "is being removed",
+                Route::Surge => "is being replaced, its successor first",
+                Route::Swap => "is being replaced",
+                Route::Spare => "is only drained, because it runs this engine",
+                Route::Label => "is being adopted",
+                Route::Update | Route::Keep | Route::Replace => "started",
+            }
+            .into(),
+            MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
+            MemberEvent::Succeeded {} => "succeeded".into(),
+            MemberEvent::RolledBack {} => "rolled back".into(),
+            MemberEvent::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
+            MemberEvent::Failed { error, tolerated: false } => format!("failed: {error}"),
+            MemberEvent::Resumed {} => "goes on".into(),
+            MemberEvent::Skipped { cause } => format!("skipped: {cause}"),
+            MemberEvent::Halted {} => return Said::Routine("halted"),
+            MemberEvent::Assessing {} => return Said::Routine("reading its health"),
+            MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
+            MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
+        })
+    }
+}
+
+impl Describe for SurveyEvent {
+    fn describe(&self) -> Said {
+        match self {
+            Self::Started {} => Said::Routine("reading the members' health"),
+            Self::Blocked { .. } => news("members that are down use up the budget; waiting"),
+            Self::Read { down, up } => match (some_of(down.keys()), some_of(up.iter())) {
+                _ if down.is_empty() && up.is_empty() => Said::Routine("health read, with no change"),
+                (down, _) if up.is_empty() => news(format!("seen down: {down}")),
+                (_, up) if down.is_empty() => news(format!("seen up again: {up}")),
+                (down, up) => news(format!("seen down: {down}; up again: {up}")),
+            },
+            Self::Dropped {} => Said::Routine("health no longer watched"),
         }
-        .into(),
-        MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
-        MemberEvent::Succeeded {} => "succeeded".into(),
-        MemberEvent::RolledBack {} => "rolled back".into(),
-        MemberEvent::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
-        MemberEvent::Failed { error, tolerated: false } => format!("failed: {error}"),
-        MemberEvent::Resumed {} => "goes on".into(),
-        MemberEvent::Skipped { cause } => format!("skipped: {cause}"),
-        MemberEvent::Halted {} => return Said::Routine("halted"),
-        MemberEvent::Assessing {} => return Said::Routine("reading its health"),
-        MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
-        MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
-    })
+    }
+}
+
+impl Describe for WindowEvent {
+    fn describe(&self) -> Said {
+        match self {
+            Self::Opened { until } => news(format!("a window is open until {}", moment(until))),
+            Self::Closed { until } => news(format!("no window is open until {}", moment(until))),
+            Self::Passed {} => Said::Routine("window timer ended"),
+        }
+    }
+}
+
+impl Describe for CanaryEvent {
+    fn describe(&self) -> Said {
+        match self {
+            Self::Waiting { remaining } => {
+                news(format!("the canary has passed; the other {remaining} wait for approval"))
+            }
+            Self::Approved { .. } => news("canary approved"),
+            Self::Rejected { .. } => news("canary rejected"),
+        }
+    }
+}
+
+impl Describe for RolloutEvent {
+    fn begins_rollback(&self) -> bool {
+        matches!(self, Self::Undoing { .. })
+    }
+    fn describe(&self) -> Said {
+        match self {
+            Self::Undoing { members } => news(format!("members to roll back: {}", members.len())),
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use rollbook_engine::{Ending, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{Plans, ReadTiming, Roster, Route, SurveyEvent, Terms, member::Seat};
+use super::{ReadTiming, Roster, SurveyEvent, Terms, member::Seat};
 use crate::{
     effect::{HealthPolls, Outcome, Work},
     run::{Applied, Ask, Move, Pulse, Renderer, Reply, Scope, Stamp, Whole},
@@ -65,8 +65,9 @@ impl HealthCheck {
     }
 
     pub fn is_fresh(&self, terms: Terms, run: &Whole) -> bool {
-        let is_free = matches!(terms.plans, Plans::Group { route: Route::Add | Route::Label, .. });
-        terms.health.is_none() || is_free || self.last.is_some_and(|reading| reading.is_fresh(run))
+        terms.health.is_none()
+            || !terms.route.takes_member_down()
+            || self.last.is_some_and(|reading| reading.is_fresh(run))
     }
 
     pub fn start() -> Move {

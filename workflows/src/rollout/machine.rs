@@ -16,8 +16,8 @@ use super::{
     window::{self, Window, WindowState},
 };
 use crate::{
+    definition::Count,
     effect::Work,
-    kinds::group::Group,
     limits::PARALLEL_STEPS,
     members::Member,
     run::{
@@ -34,38 +34,54 @@ const WINDOW: &str = "window";
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
     pub def: &'a RolloutSettings,
-    pub plans: Plans<'a>,
+    pub steps: &'a dyn MemberSteps,
+    /// The gate whose poll tells whether a member is up.
     pub health: Option<&'a Gate>,
+    /// What is done with the members.
+    pub route: Route,
+    /// Members that may exist beyond the fleet's size.
+    pub max_surge: Count,
+    /// Members that may be under way at once, whatever the budget allows.
+    pub max_parallel: usize,
+    /// False if the change needs no canary, or has passed one already.
+    pub has_canary: bool,
+    /// The failures that count against `max_failures` from the start.
+    pub earlier_failures: usize,
 }
 
-/// Where the members' steps come from.
-#[derive(Clone, Copy)]
-pub enum Plans<'a> {
-    InPlace(&'a Steps),
-    /// One round of a group. `failures` are those of its earlier rounds.
-    Group {
-        def: &'a Group,
-        route: Route,
-        has_canary: bool,
-        failures: usize,
-    },
+/// The steps that a member goes through, for each thing that can be done with it.
+pub trait MemberSteps {
+    fn steps(&self, route: Route) -> &Steps;
+}
+
+impl MemberSteps for Steps {
+    fn steps(&self, _: Route) -> &Steps {
+        self
+    }
 }
 
 impl<'a> Terms<'a> {
-    pub fn steps(self, route: Route) -> &'a Steps {
-        match self.plans {
-            Plans::InPlace(steps) => steps,
-            Plans::Group { def, .. } => def.steps(route),
+    /// A rollout that changes each member where it stands.
+    pub fn new(def: &'a RolloutSettings, steps: &'a dyn MemberSteps, health: Option<&'a Gate>) -> Self {
+        Self {
+            def,
+            steps,
+            health,
+            route: Route::Update,
+            max_surge: Count::Number(0),
+            max_parallel: usize::MAX,
+            has_canary: true,
+            earlier_failures: 0,
         }
     }
 
-    /// Adding an instance takes none down, so it waits for no window.
+    pub fn steps(self, route: Route) -> &'a Steps {
+        self.steps.steps(route)
+    }
+
+    /// A rollout that takes no member down waits for no window.
     fn windows(self) -> &'a [Window] {
-        if matches!(self.plans, Plans::Group { route: Route::Add | Route::Label, .. }) {
-            &[]
-        } else {
-            &self.def.windows
-        }
+        if self.route.takes_member_down() { &self.def.windows } else { &[] }
     }
 }
 

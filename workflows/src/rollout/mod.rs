@@ -12,12 +12,15 @@ mod queue;
 mod status;
 pub(crate) mod window;
 
-pub use self::definition::{Budget, HEALTH_STEP};
 pub(crate) use self::{
     definition::RolloutSettings,
-    events::{CanaryEvent, MemberEvent, RolloutEvent, Route, SurveyEvent, WindowEvent, of_member},
+    events::{CanaryEvent, MemberEvent, RolloutEvent, Route, SurveyEvent, WindowEvent},
     freshness::{Hurdle, ReadTiming},
     load::{WrittenBudget, WrittenRollout, WrittenWindow, rollout},
-    machine::{AROUND, Plans, Rollout, Terms},
+    machine::{AROUND, MemberSteps, Rollout, Terms},
     queue::Roster,
+};
+pub use self::{
+    definition::{Budget, HEALTH_STEP},
+    status::PlannedRollout,
 };

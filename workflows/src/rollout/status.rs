@@ -1,15 +1,19 @@
 //! What a rollout says of itself.
 
+use std::collections::BTreeMap;
+
 use rollbook_engine::Segment;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Plans, Rollout, Route, Terms, WindowEvent,
+    AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Rollout, Route, Terms, WindowEvent,
     health_check::HealthCheckStage, machine::Canary, member::Seat,
 };
 use crate::{
     run::{
-        Budget, Detail, Hold, MemberStatus, Move, Progress, Report, Scope, Stamp, State, StepStatus, Verb,
-        wait_id,
+        Budget, Detail, Hold, Limits, MemberStatus, Move, Progress, Report, Scope, Stamp, State, StepStatus,
+        Verb, wait_id,
     },
     steps::Bound,
 };
@@ -173,11 +177,8 @@ impl Rollout {
     /// Lists each member step once, in the state that most needs attention.
     fn report_steps(&self, terms: Terms, report: &mut Report) {
         use State::*;
-        let usual = match terms.plans {
-            Plans::InPlace(_) => Route::Update,
-            Plans::Group { route: Route::Replace, .. } if self.limits(terms).max_surge > 0 => Route::Surge,
-            Plans::Group { route, .. } => route,
-        };
+        let surges = terms.route == Route::Replace && self.limits(terms).max_surge > 0;
+        let usual = if surges { Route::Surge } else { terms.route };
         let steps = terms.steps(usual);
         for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
             let counted =
@@ -227,4 +228,23 @@ impl Seat {
             note: to_undo.or(self.note.as_deref().map(str::to_owned)).or(down).or(fate),
         }
     }
+}
+
+/// One rolling update of a plan.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedRollout {
+    /// The `use` step that it runs as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// The fleet that it locks.
+    pub fleet: String,
+    /// Its budget, in numbers of members.
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// The members, in the order in which they would be taken.
+    pub order: Vec<String>,
+    /// The members that wait for all others.
+    pub last: Vec<String>,
+    /// The members whose health poll is bad, each with the cause.
+    pub down: BTreeMap<String, String>,
 }

@@ -99,10 +99,12 @@ pub struct Pulse {
     pub releasing: bool,
     /// It waits for a lock that another run holds.
     pub queued: bool,
+    /// The release of a hold waits for an answer. Unlike other questions, that still matters while the run winds up.
+    pub release_asks: bool,
 }
 
 impl Pulse {
-    fn flags(self) -> [bool; 9] {
+    fn flags(self) -> [bool; 10] {
         [
             self.busy,
             self.open,
@@ -113,18 +115,19 @@ impl Pulse {
             self.owing,
             self.releasing,
             self.queued,
+            self.release_asks,
         ]
     }
 
     fn from_flags(
-        [busy, open, waiting, failing, rejected, holding, owing, releasing, queued]: [bool; 9],
+        [busy, open, waiting, failing, rejected, holding, owing, releasing, queued, release_asks]: [bool; 10],
     ) -> Self {
-        Self { busy, open, waiting, failing, rejected, holding, owing, releasing, queued }
+        Self { busy, open, waiting, failing, rejected, holding, owing, releasing, queued, release_asks }
     }
 
     /// The same, for a part whose questions and failures no longer matter.
     pub fn muted(self) -> Self {
-        Self { waiting: false, failing: false, rejected: false, ..self }
+        Self { waiting: self.release_asks, failing: false, rejected: false, ..self }
     }
 
     pub fn is_still(self) -> bool {
@@ -144,7 +147,7 @@ impl std::ops::BitOr for Pulse {
 /// The sum of the pulses of a container's parts, and which of those parts are worth asking.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
-    counts: [u32; 9],
+    counts: [u32; 10],
     /// The parts with any pulse at all.
     live: BTreeSet<usize>,
     /// Those that wait for a person or for a lock.

@@ -6,7 +6,7 @@
 use rollbook_engine::{Refusal, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{State, Submission, notifications::NoticeEvent};
+use super::{Describe, State, Submission, notifications::NoticeEvent};
 use crate::{
     aws::Accounts,
     effect::Output,
@@ -49,14 +49,24 @@ pub enum Event {
     Provisioning(ProvisioningEvent),
 }
 
+/// Lists the families of events. One that is missing here does not compile.
 macro_rules! event_from {
-    ($($variant:ident($payload:ty)),*) => {$(
-        impl From<$payload> for Event {
+    ($($variant:ident($payload:ty)),*) => {
+        $(impl From<$payload> for Event {
             fn from(event: $payload) -> Self {
                 Self::$variant(event)
             }
+        })*
+
+        impl Event {
+            pub(crate) fn payload(&self) -> &dyn Describe {
+                match self {
+                    $(Self::$variant(event) => event,)*
+                    Self::Step(event) | Self::Redo(event) | Self::Undo(event) | Self::Release(event) => event,
+                }
+            }
         }
-    )*};
+    };
 }
 
 event_from!(
@@ -178,18 +188,7 @@ impl Event {
 
     /// What a command printed, if this event carries that.
     pub fn output(&self) -> Option<&Output> {
-        if let Self::Entry(EntryEvent::Failed { output, .. }) = self {
-            return Some(output);
-        }
-        match self.as_job()?.1 {
-            JobEvent::Succeeded { output }
-            | JobEvent::Failed { output, .. }
-            | JobEvent::Unknown { output, .. }
-            | JobEvent::Cancelled { output, .. }
-            | JobEvent::Sent { output, .. }
-            | JobEvent::Probed { output, .. } => Some(output),
-            _ => None,
-        }
+        self.payload().output()
     }
 }
 

@@ -5,8 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Event, RunEvent, Said, wording::describe};
-use crate::{kinds::sync::SyncEvent, steps::JobEvent};
+use super::{Event, Said};
 
 /// The fields of events that a history shows. The others are the engine's own bookkeeping.
 #[rustfmt::skip]
@@ -67,22 +66,16 @@ pub enum Weight {
 impl Line {
     /// The line for an entry, without the event's own fields.
     pub fn brief(entry: &Entry<Event>) -> Self {
-        let (message, weight) = match (describe(&entry.event), entry.event.as_job().map(|(_, event)| event)) {
-            (Said::Routine(message), _) => (message.into(), Weight::Routine),
-            (Said::News(message), _) if is_echo(entry) => (message, Weight::Routine),
-            (
-                Said::News(message),
-                Some(JobEvent::Started { question: None, .. } | JobEvent::Succeeded { .. }),
-            ) => (message, Weight::Step),
-            (Said::News(message), Some(JobEvent::Failed { .. } | JobEvent::Unknown { .. })) => {
-                (message, Weight::Trouble)
-            }
-            (Said::News(message), _)
-                if entry.event.output().is_some() && matches!(entry.event, Event::Entry(_)) =>
-            {
-                (message, Weight::Trouble)
-            }
-            (Said::News(message), _) => (message, Weight::News),
+        let event = entry.event.payload();
+        let prefix = match entry.event {
+            Event::Redo(_) => "(again) ",
+            Event::Undo(_) => "undo ",
+            Event::Release(_) => "release ",
+            _ => "",
+        };
+        let (message, weight) = match event.describe() {
+            Said::Routine(message) => (message.into(), Weight::Routine),
+            Said::News(message) => (format!("{prefix}{message}"), event.weight(&entry.at)),
         };
         Self {
             seq: entry.seq,
@@ -110,18 +103,5 @@ impl Line {
         let mut fields = if let Value::Object(fields) = fields { fields } else { Map::new() };
         fields.retain(|name, value| !value.is_null() && SHOWN_FIELDS.contains(&name.as_str()));
         Self { r#type: format!("{family}_{name}"), fields, ..Self::brief(entry) }
-    }
-}
-
-/// Whether a child says what its step will say too, or a withdrawal only that it has looked.
-fn is_echo(entry: &Entry<Event>) -> bool {
-    match &entry.event {
-        Event::Run(RunEvent::Succeeded {} | RunEvent::Failed { .. } | RunEvent::Cancelled {}) => {
-            !entry.at.0.is_empty()
-        }
-        Event::Sync(SyncEvent::Read(reading)) => {
-            entry.at.member().is_some() && reading.picture.brake.is_none()
-        }
-        _ => false,
     }
 }

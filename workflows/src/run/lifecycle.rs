@@ -16,16 +16,17 @@ use rollbook_engine::{Conclusion, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Applied, Ask, Detail, Drive, Event, Holds, Move, Notes, Pace, Progress, Pulse, Purpose, Reply, Report,
-    RunEvent, Scope, Stamp, State,
+    Applied, Ask, Detail, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, Report, RunEvent,
+    Scope, Stamp, State,
     fleet::{FLEET, FleetLock, Lock},
     illegal,
 };
 use crate::{
     definition::{Definition, OnFailure},
-    kinds::{KindState, group::GroupEvent, instance_group::rules},
-    rollout::RolloutEvent,
-    steps::GraphEvent,
+    kinds::{
+        KindState,
+        contract::{ChildRole, Convergence, Inspect, Kind, KindSummary, Rollback},
+    },
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -59,7 +60,7 @@ impl Machine {
             ended: None,
             cause: None,
             is_rollback_empty: false,
-            fleet: FleetLock::new(def.body.fleet()),
+            fleet: FleetLock::new(def.body.spec().lock()),
             body: KindState::new(&def.body),
         }
     }
@@ -95,17 +96,12 @@ impl Machine {
                 self.fleet.apply(event, stamp, notes)
             }
             _ => {
-                if let (
-                    [],
-                    Event::Steps(GraphEvent::Undoing { .. })
-                    | Event::Rollout(RolloutEvent::Undoing { .. })
-                    | Event::Group(GroupEvent::Undoing {}),
-                ) = (at, event)
-                {
+                if at.is_empty() && event.payload().begins_rollback() {
                     self.course = Course::Undoing;
                     self.is_rollback_empty = self.is_rollback_empty && !self.is_undoable(def);
                 }
-                self.body.apply(&def.body, at, event, stamp, notes)?;
+                with_kind!(&mut self.body, &def.body, |kind, spec| kind
+                    .apply(spec, at, event, stamp, notes))?;
             }
         }
         Ok(())
@@ -120,7 +116,7 @@ impl Machine {
     pub fn reopen(&mut self, def: &Definition) {
         (self.course, self.ended, self.cause) = (Course::Forward, None, None);
         self.forget_refusal();
-        self.body.reopen(&def.body);
+        with_kind!(&mut self.body, &def.body, |kind, spec| kind.reopen(spec));
     }
 
     fn forget_refusal(&mut self) {
@@ -130,7 +126,8 @@ impl Machine {
     }
 
     pub fn was_rolled_back(&self) -> bool {
-        matches!(self.course, Course::Turning | Course::Undoing) || self.body.is_undoing()
+        matches!(self.course, Course::Turning | Course::Undoing)
+            || with_kind!(&self.body, |kind| kind.rollback().is_some_and(Rollback::is_undoing))
     }
 
     pub fn ended(&self) -> Option<State> {
@@ -147,7 +144,7 @@ impl Machine {
     }
 
     pub fn is_halted_by_failure(&self) -> bool {
-        self.is_going() && self.body.pulse().failing
+        self.is_going() && self.kind_pulse().failing
     }
 
     /// Whether it has yet to start, for want of its lock.
@@ -156,40 +153,45 @@ impl Machine {
     }
 
     pub fn has_lock(&self) -> bool {
-        self.fleet.lock == Lock::Held || self.body.has_lock()
+        self.fleet.lock == Lock::Held || with_kind!(&self.body, |kind| kind.child_has_lock())
     }
 
-    pub fn verdict(&self) -> Option<bool> {
-        self.body.verdict()
-    }
-
-    pub fn provisioning_state(&self) -> Option<rules::State> {
-        self.body.provisioning_state()
+    pub fn convergence(&self) -> Convergence {
+        with_kind!(&self.body, |kind| kind.convergence())
     }
 
     /// A person has released the hold that this child took.
-    pub fn forget(&self, notes: &mut Notes) {
-        self.body.forget(notes);
+    pub fn forget_hold(&self, notes: &mut Notes) {
+        with_kind!(&self.body, |kind| kind.forget_hold(notes));
+    }
+
+    fn kind_pulse(&self) -> Pulse {
+        with_kind!(&self.body, |kind| kind.pulse())
+    }
+
+    fn kind_decide(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
+        with_kind!(&self.body, &def.body, |kind, spec| kind.decide(spec, scope, drive))
+    }
+
+    fn kind_report(&self, def: &Definition, scope: Scope, report: &mut Report) {
+        with_kind!(&self.body, &def.body, |kind, spec| kind.report(spec, scope, report));
     }
 
     pub fn pulse(&self, def: &Definition) -> Pulse {
-        let body = self.body.pulse();
+        let body = self.kind_pulse();
         let body = match self.course {
             _ if !self.is_going() => body.muted(),
             Course::Forward if def.on_failure.is_none() => body,
             _ => Pulse { waiting: body.waiting, ..body.muted() },
         };
-        let body = Pulse { owing: body.owing && self.body.can_owe_holds(), ..body };
+        let body =
+            Pulse { owing: body.owing && def.body.traits().as_child == ChildRole::SharesHolds, ..body };
         body | self.fleet.pulse()
             | Pulse { open: self.ended.is_none(), waiting: self.is_overtaken(), ..Pulse::default() }
     }
 
     fn is_overtaken(&self) -> bool {
         self.course == Course::Forward && self.fleet.is_overtaken()
-    }
-
-    pub fn setbacks(&self) -> Option<(usize, usize)> {
-        self.body.setbacks()
     }
 
     /// The end of a rollback. One that has undone nothing must not say that the fleet is as it was.
@@ -202,16 +204,22 @@ impl Machine {
         }
     }
 
-    pub fn progress(&self, def: &Definition) -> Progress {
-        self.body.progress(&def.body)
+    pub(crate) fn summary(&self, def: &Definition) -> KindSummary {
+        with_kind!(&self.body, &def.body, |kind, spec| kind.summary(spec))
     }
 
     pub fn has_changed(&self, def: &Definition) -> bool {
-        self.body.has_changed(&def.body)
+        with_kind!(&self.body, &def.body, |kind, spec| kind.has_changed(spec))
     }
 
     pub fn is_undoable(&self, def: &Definition) -> bool {
-        self.body.is_undoable(&def.body)
+        with_kind!(&self.body, &def.body, |kind, spec| kind.rollback().is_some_and(|it| it.is_undoable(spec)))
+    }
+
+    fn can_plan_undo(&self, def: &Definition) -> bool {
+        with_kind!(&self.body, &def.body, |kind, spec| kind
+            .rollback()
+            .is_some_and(|it| it.can_plan_undo(spec)))
     }
 
     fn scope<'a>(&'a self, outer: Scope<'a>) -> Scope<'a> {
@@ -220,18 +228,20 @@ impl Machine {
 
     pub fn decide(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
         let scope = self.scope(scope);
-        let body = |drive| self.body.decide(&def.body, scope, drive);
+        let body = |drive| self.kind_decide(def, scope, drive);
         let record = |event: RunEvent| Some(Move::record(event));
         if self.ended.is_some() {
-            let is_owed = scope.member.is_some() && self.body.can_owe_holds();
+            let is_owed = scope.member.is_some() && def.body.traits().as_child == ChildRole::SharesHolds;
             return body(Drive::new(Pace::Halt, if is_owed { drive.holds } else { Holds::Leave }));
         }
-        let is_done = || self.body.is_done(&def.body, scope, drive.holds);
+        let is_done =
+            || with_kind!(&self.body, &def.body, |kind, spec| kind.is_done(spec, scope, drive.holds));
         let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
         // Stops the body under a drive, and ends once nothing is left that it would do.
         let wind_up = |drive: Drive, event| {
-            let may_end = drive.holds != Holds::Keep || !self.body.has_own_holds();
-            let is_over = may_end && self.body.pulse().is_still();
+            // A child without holds of its own need not stay for them, and its lock would block other releases.
+            let may_end = drive.holds != Holds::Keep || def.body.traits().as_child == ChildRole::ChangesHold;
+            let is_over = may_end && self.kind_pulse().is_still();
             self.fleet.leave_queue().or_else(|| body(drive)).or_else(|| end(event).filter(|_| is_over))
         };
         let holds = if drive.holds == Holds::Keep { Holds::Leave } else { drive.holds };
@@ -244,14 +254,12 @@ impl Machine {
                 let finishing =
                     self.fleet.leave_queue().or_else(|| body(Drive::new(Pace::Finish, Holds::Keep)));
                 finishing.or_else(|| {
-                    record(RunEvent::Cancelling { gently: false }).filter(|_| !self.body.pulse().busy)
+                    record(RunEvent::Cancelling { gently: false }).filter(|_| !self.kind_pulse().busy)
                 })
             }
             Course::Cancelling { gently: false } => wind_up(own(Pace::Abort), RunEvent::Cancelled {}),
             _ if drive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
-            Course::Turning if !self.body.can_turn(&def.body) => {
-                wind_up(own(Pace::Abort), self.end_of_rollback())
-            }
+            Course::Turning if !self.can_plan_undo(def) => wind_up(own(Pace::Abort), self.end_of_rollback()),
             Course::Turning => {
                 body(Drive::new(Pace::Halt, Holds::Keep)).or_else(|| self.turn(def, scope, drive))
             }
@@ -273,9 +281,9 @@ impl Machine {
                         .or_else(|| body(drive))
                         .or_else(|| end(ending).filter(|_| is_done()))
                 };
-                match self.body.wants_lock(&def.body, scope) {
+                match with_kind!(&self.body, &def.body, |kind, spec| kind.wants_lock(spec, scope)) {
                     true if self.fleet.lock == Lock::Free && is_done() => go_on(),
-                    true => self.under_lock(scope, drive, go_on),
+                    true => self.under_lock(def, scope, drive, go_on),
                     false => self.fleet.leave_queue().or_else(|| self.fleet.give(false)).or_else(go_on),
                 }
             }
@@ -284,14 +292,14 @@ impl Machine {
 
     /// Plans the rollback, once the body has halted and the fleet is still as this run left it.
     fn turn(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
-        let plan = || self.body.plan_undo(&def.body);
-        if self.body.pulse().busy {
+        let plan = || with_kind!(&self.body, &def.body, |kind, spec| kind.rollback()?.plan_undo(spec));
+        if self.kind_pulse().busy {
             return None;
         }
         if !self.is_undoable(def) {
             return self.fleet.leave_queue().or_else(plan);
         }
-        self.under_lock(scope, drive, || {
+        self.under_lock(def, scope, drive, || {
             let claimed =
                 scope.fleet.filter(|_| self.fleet.lock == Lock::Held && self.fleet.before.is_some());
             match claimed.and_then(|name| self.fleet.memo.forbids_rollback(name, scope.run.id)) {
@@ -305,7 +313,7 @@ impl Machine {
     pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Move> {
         let scope = self.scope(scope);
         let (body, pulse) =
-            (|pace, holds| self.body.decide(&def.body, scope, Drive::new(pace, holds)), self.body.pulse());
+            (|pace, holds| self.kind_decide(def, scope, Drive::new(pace, holds)), self.kind_pulse());
         let halting = self.fleet.leave_queue().or_else(|| body(Pace::Halt, Holds::Keep));
         halting.or_else(|| body(Pace::Abort, Holds::Release).filter(|_| !pulse.busy)).or_else(|| {
             let renewed = Some(Move::record(RunEvent::Renewed {})).filter(|_| !pulse.holding);
@@ -314,26 +322,38 @@ impl Machine {
     }
 
     /// Makes a move that needs the fleet, or the next move towards locking it.
-    fn under_lock(&self, scope: Scope, drive: Drive, then: impl FnOnce() -> Option<Move>) -> Option<Move> {
+    fn under_lock(
+        &self,
+        def: &Definition,
+        scope: Scope,
+        drive: Drive,
+        then: impl FnOnce() -> Option<Move>,
+    ) -> Option<Move> {
         let own = scope.fleet.filter(|name| !scope.inherited_fleets().iter().any(|held| held == name));
         match (own, &self.fleet.lock) {
             (None, _) | (_, Lock::Held) => then(),
             (_, Lock::Refused(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
             (Some(_), _) if drive.pace != Pace::Go => self.fleet.leave_queue(),
-            (Some(name), _) => self.fleet.take(name, scope, self.body.locks_briefly()),
+            (Some(name), _) => {
+                self.fleet.take(name, scope, def.body.traits().as_child == ChildRole::ChangesHold)
+            }
         }
     }
 
     fn follow_policy(&self, def: &Definition, scope: Scope) -> Option<Move> {
-        let pulse = self.body.pulse();
+        let pulse = self.kind_pulse();
         let cause = || {
             let mut report = Report::new(scope.run.id, Detail::Waits);
-            self.body.report(&def.body, scope, &mut report);
+            self.kind_report(def, scope, &mut report);
             report.failure().unwrap_or_else(|| "the canary was rejected".into())
         };
         Some(Move::record(match def.on_failure.or(scope.caller.is_none().then_some(OnFailure::Pause))? {
             _ if !pulse.failing => return None,
-            OnFailure::Rollback if self.body.may_undo_by_itself() => {
+            OnFailure::Rollback
+                if with_kind!(&self.body, |kind| kind
+                    .rollback()
+                    .is_none_or(Rollback::may_undo_by_itself)) =>
+            {
                 RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
             }
             // A person who said no is not asked what to do about it.
@@ -348,7 +368,7 @@ impl Machine {
             ([Segment::Part(part)], Ask::Conclusion(ending)) if part == FLEET => {
                 Some(Reply::Conclusion(Conclusion::Event(FleetLock::conclude(scope.fleet?, ending)?.into())))
             }
-            _ => self.body.consult(&def.body, scope, at, ask),
+            _ => with_kind!(&self.body, &def.body, |kind, spec| kind.consult(spec, scope, at, ask)),
         }
     }
 
@@ -360,6 +380,6 @@ impl Machine {
                 self.fleet.report_overtaken(name, report);
             }
         }
-        report.muted_if(!self.is_going(), |report| self.body.report(&def.body, scope, report));
+        report.muted_if(!self.is_going(), |report| self.kind_report(def, scope, report));
     }
 }

@@ -34,17 +34,17 @@ pub(crate) use self::{
     events::RunEvent,
     lifecycle::Machine,
     notes::{Notes, difference, note, parse, present, revise, section},
-    plan::Obstacle,
+    plan::{Obstacle, Planner, Reach, name_at},
     report::{Detail, HoldAt, Report, some_of, wait_id},
     scope::{Ask, Caller, Outputs, Renderer, Reply, Scope, Whole},
     status::{Budget, Limits, Reversal},
-    wording::{Said, moment, news},
+    wording::{Describe, Said, moment, news},
 };
 pub use self::{
     events::{Aside, Event},
     fleet::Memo,
     history::{Line, Weight},
-    plan::{Plan, PlannedRollout, PlannedStep, outline, plan},
+    plan::{Plan, PlannedStep, outline, plan},
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{
@@ -59,7 +59,7 @@ use crate::{
     aws::Accounts,
     definition::Definition,
     effect::{Errand, Outcome},
-    kinds::Body,
+    kinds::contract::{Convergence, KindSummary},
 };
 
 /// The prefix of the notes that name each secret which a run of the store has declared. They hold no values.
@@ -114,9 +114,9 @@ impl Run {
         self.next.as_deref().unwrap_or(&self.submission)
     }
 
-    /// Whether a looping run has converged or cannot, or `None` while it is at work.
-    pub fn verdict(&self) -> Option<bool> {
-        self.machine.verdict().filter(|_| self.next.is_none())
+    /// Whether a looping run has reached its goal.
+    pub fn convergence(&self) -> Convergence {
+        if self.next.is_some() { Convergence::Working } else { self.machine.convergence() }
     }
 
     fn definition(&self) -> &Definition {
@@ -130,7 +130,7 @@ impl Run {
 
     /// How far it is.
     pub fn progress(&self) -> Progress {
-        self.machine.progress(self.definition())
+        self.machine.summary(self.definition()).progress
     }
 
     /// Whether it waits for `resume`: a person has paused it, or it has been imported.
@@ -201,8 +201,8 @@ impl Run {
             || self.lacking().is_some()
             || self.is_encumbered()
             || self.next.is_none() && self.machine.is_halted_by_failure();
-        let is_asking =
-            self.next.is_none() && self.machine.pulse(self.definition()).waiting && activity.patient == 0;
+        let pulse = self.machine.pulse(self.definition());
+        let is_asking = (self.next.is_none() && pulse.waiting || pulse.release_asks) && activity.patient == 0;
         match activity.urgent {
             _ if self.is_finished() => Standing::Finished,
             0 if is_held_up || is_asking => Standing::Stalled,
@@ -243,7 +243,7 @@ impl Run {
 
     /// Its steps. An `InstanceGroup` that has begun has those that followed from its survey.
     pub fn outline(&self) -> Vec<PlannedStep> {
-        plan::outline_with(&self.submission, self.report(Detail::All, self.last.time).agendas)
+        plan::outline_with(&self.submission, self.report(Detail::All, self.last.time).generated_steps)
     }
 
     /// What a rollback would do.
@@ -260,14 +260,13 @@ impl Run {
         let mut report = run.report(Detail::All, now - core.clock_offset());
         report.questions.retain(|question| !question.is_optional);
         if !is_driven && core.standing() == Standing::Working {
-            match run.definition().body {
-                Body::Schedule(_) => report.await_server(run.last),
-                _ if run.retreat() == Some(Retreat::Cancelling) => report.add_wait(
-                    run.last,
-                    "it has been cancelled, and no engine has acted on that yet".into(),
-                    vec![format!("rollbook resume {id}")],
-                ),
-                _ => report.tell(run.last, "no engine has it".into()),
+            if run.definition().body.spec().scheduled().is_some() {
+                report.await_server(run.last);
+            } else if run.retreat() == Some(Retreat::Cancelling) {
+                let reason = "it has been cancelled, and no engine has acted on that yet";
+                report.add_wait(run.last, reason.into(), vec![format!("rollbook resume {id}")]);
+            } else {
+                report.tell(run.last, "no engine has it".into());
             }
         }
         let states = report.members.iter_mut().map(|member| &mut member.state);
@@ -292,8 +291,7 @@ impl Run {
             still_changed: run.still_changed(report.reversals),
             unread: Vec::new(),
             unaccounted: report.unaccounted,
-            node_groups: report.node_groups,
-            instance_groups: report.instance_groups,
+            kinds: report.kinds,
             activity: Self::activity(core).collect(),
         }
     }
@@ -307,14 +305,14 @@ impl Run {
     }
 
     /// How many members have failed, and how many were skipped. Those of children are counted at the end.
-    fn setbacks(&self) -> (usize, usize) {
+    fn setbacks(&self, own: &KindSummary) -> (usize, usize) {
         let of_all = || {
             let members = self.report(Detail::All, self.last.time).members;
             [State::Failed, State::Skipped]
                 .map(|state| members.iter().filter(|it| it.state == state).count())
                 .into()
         };
-        self.machine.setbacks().or_else(|| self.ended().map(|_| of_all())).unwrap_or_default()
+        own.setbacks.or_else(|| self.ended().map(|_| of_all())).unwrap_or_default()
     }
 
     /// The effects and timers that are open.
@@ -401,7 +399,8 @@ impl Workflow for Run {
     type Context = Context;
     type Summary = Summary;
 
-    const LAYOUT: &'static str = concat!("run ", env!("CARGO_PKG_VERSION"), " 15");
+    const LAYOUT: &'static str =
+        concat!("run ", env!("CARGO_PKG_VERSION"), " ", env!("ROLLBOOK_SOURCE_HASH"));
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
@@ -535,17 +534,18 @@ impl Workflow for Run {
             _ => State::Running,
         });
         let mut waits = self.report(Detail::FirstWait, self.last.time).questions.into_iter();
-        let (failed, skipped) = self.setbacks();
+        let own = self.machine.summary(self.definition());
+        let (failed, skipped) = self.setbacks(&own);
         Summary {
             failed,
             skipped,
             kind: self.definition().kind().into(),
             loops: self.latest().definition.body.loops(),
             state,
-            progress: self.progress(),
+            progress: own.progress,
             created: self.created,
             updated: self.last.time,
-            provisioning: self.machine.provisioning_state(),
+            provisioning: own.provisioning,
             waits_for: waits.find(|question| !question.is_optional).map(|question| question.wait.reason),
             holding: self.machine.pulse(self.definition()).holding
                 && self.frozen.as_ref().is_none_or(|frozen| frozen.ended.is_none()),

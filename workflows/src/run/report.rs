@@ -5,10 +5,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 use rollbook_engine::{Address, Segment};
 
 use super::{Budget, Hold, MemberStatus, Move, Reversal, Stamp, StepStatus, Verb, Wait};
-use crate::{
-    kinds::{instance_group::InstanceGroupStatus, node_group::NodeGroupStatus},
-    steps::Steps,
-};
+use crate::{kinds::KindStatuses, steps::Steps};
 
 /// How much of the run is walked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,6 +16,8 @@ pub enum Detail {
     Waits,
     All,
 }
+
+pub type GeneratedSteps = BTreeMap<Option<String>, Vec<Steps>>;
 
 pub struct Question {
     pub wait: Wait,
@@ -62,10 +61,11 @@ pub struct Report<'a> {
     pub reversals: Vec<Reversal>,
     pub changed_fleets: Vec<String>,
     pub unaccounted: Vec<String>,
-    pub node_groups: Vec<NodeGroupStatus>,
-    pub instance_groups: Vec<InstanceGroupStatus>,
-    /// The steps that each `InstanceGroup` has come to have, by the step that it runs as.
-    pub agendas: BTreeMap<Option<String>, Vec<Steps>>,
+    pub kinds: KindStatuses,
+    /// The step graphs that machines have made up as they ran, by the step that each machine runs as.
+    pub generated_steps: GeneratedSteps,
+    /// The children that release a hold and wait for an answer, in parts of the run that are otherwise over.
+    pub asking_releases: Vec<Address>,
 }
 
 impl<'a> Report<'a> {
@@ -84,9 +84,9 @@ impl<'a> Report<'a> {
             reversals: Vec::new(),
             changed_fleets: Vec::new(),
             unaccounted: Vec::new(),
-            node_groups: Vec::new(),
-            instance_groups: Vec::new(),
-            agendas: BTreeMap::new(),
+            kinds: KindStatuses::default(),
+            generated_steps: BTreeMap::new(),
+            asking_releases: Vec::new(),
         }
     }
 
@@ -98,6 +98,20 @@ impl<'a> Report<'a> {
         self.at.0.push(segment);
         walk(self);
         self.at.0.pop();
+    }
+
+    /// Walks a child that releases a hold. Its questions count even where the rest of the run is muted.
+    pub fn within_release(&mut self, walk: impl FnOnce(&mut Self)) {
+        let was_muted = std::mem::take(&mut self.is_muted);
+        let first = self.questions.len();
+        walk(self);
+        self.is_muted = was_muted;
+        if was_muted && self.questions[first..].iter().any(|question| !question.answers.is_empty()) {
+            self.asking_releases.push(self.at.clone());
+            for question in &mut self.questions[first..] {
+                question.wait.alternatives.push(format!("rollbook cancel {}", self.run));
+            }
+        }
     }
 
     pub fn muted_if(&mut self, condition: bool, walk: impl FnOnce(&mut Self)) {

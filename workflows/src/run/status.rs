@@ -7,10 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::kinds::{
-    instance_group::{InstanceGroupStatus, rules},
-    node_group::NodeGroupStatus,
-};
+use crate::kinds::{KindStatuses, instance_group::rules};
 
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -146,12 +143,9 @@ pub struct Status {
     pub unread: Vec<String>,
     /// Instances with its group's tag that no run had accounted for, and entries in its target that are not its own.
     pub unaccounted: Vec<String>,
-    /// Its node groups.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub node_groups: Vec<NodeGroupStatus>,
-    /// Its `InstanceGroup`s.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub instance_groups: Vec<InstanceGroupStatus>,
+    /// What its kinds add.
+    #[serde(flatten)]
+    pub kinds: KindStatuses,
     /// The effects and timers that are open.
     pub activity: Vec<Activity>,
 }

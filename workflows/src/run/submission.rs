@@ -1,8 +1,13 @@
 //! What is handed in to be run. It is part of the stored format.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::definition::Definition;
+use crate::{
+    definition::Definition,
+    members::{Member, Source},
+};
 
 /// What a user submitted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -52,4 +57,35 @@ pub struct Selection {
     pub only: Vec<String>,
     /// Not these.
     pub exclude: Vec<String>,
+}
+
+impl Selection {
+    /// Whether it makes sense for a definition, as far as can be told without listing the members.
+    pub fn check(&self, definition: &Definition) -> Result<(), String> {
+        if *self == Self::default() {
+            return Ok(());
+        }
+        if !definition.body.traits().repeats_work {
+            return Err("--only and --exclude are for a rolling update in place, or a node replacement without `every`".into());
+        }
+        match definition.body.source().and_then(Source::fixed_members) {
+            Some(members) if self.narrow(members)?.is_empty() => {
+                Err("--only and --exclude leave no member".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The selected members. An id that names none is an error, since a typo would change the wrong hosts.
+    pub(crate) fn narrow(&self, members: &[Member]) -> Result<Vec<Member>, String> {
+        let listed: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
+        if let Some(unknown) = self.only.iter().chain(&self.exclude).find(|id| !listed.contains(id)) {
+            return Err(format!("`{unknown}` was given to --only or --exclude, and is not a member"));
+        }
+        let (only, exclude) = (BTreeSet::from_iter(&self.only), BTreeSet::from_iter(&self.exclude));
+        let is_selected = |member: &&Member| {
+            (only.is_empty() || only.contains(&member.id)) && !exclude.contains(&member.id)
+        };
+        Ok(members.iter().filter(is_selected).cloned().collect())
+    }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_engine::{Refusal, Time};
+use rollbook_engine::{Address, Refusal, Time};
 
 use super::{
     Detail, Event, HoldAt, Move, Purpose, Report, Run, RunEvent, Signal, SignalTarget, State, Submission,
     Verb, lifecycle::Course, notifications::NoticeEvent, quarantine, report::Question,
 };
-use crate::{kinds::Body, rollout::MemberEvent, steps::JobEvent};
+use crate::{rollout::MemberEvent, steps::JobEvent};
 
 impl SignalTarget {
     fn covers(&self, member: Option<&str>, step: Option<&str>) -> bool {
@@ -51,6 +51,7 @@ impl Run {
 
     pub(super) fn vet(&self, signal: &Signal, now: Time) -> Result<Vec<Move>, Refusal> {
         let (id, course) = (&self.submission.id, self.machine.course);
+        let is_release_asking = self.machine.pulse(self.definition()).release_asks;
         let event = match (signal, self.ended()) {
             (Signal::SetAside { aside, open, ended }, _) => {
                 return Ok(quarantine::set_aside(aside, open, *ended));
@@ -81,6 +82,12 @@ impl Run {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
                 }
             }
+            (Signal::Cancel { gently: false }, _) if is_release_asking => {
+                return Ok(self.give_up_releases(now));
+            }
+            (Signal::Answer { verb, target }, _) if is_release_asking => {
+                return self.answer(*verb, target, now);
+            }
             (Signal::Cancel { gently: false }, Some(_)) if !self.notices.is_empty() => {
                 return Ok(vec![Move::record(NoticeEvent::Dropped {})]);
             }
@@ -98,6 +105,15 @@ impl Run {
         Ok(vec![Move::record(event)])
     }
 
+    /// Cancels the run. Releases that were left asking when it began to wind up are given up, and their holds listed.
+    fn give_up_releases(&self, now: Time) -> Vec<Move> {
+        let mut cancelled = self.report(Detail::All, now).asking_releases;
+        if self.ended().is_none() {
+            cancelled.push(Address::default());
+        }
+        cancelled.into_iter().map(|at| Move::record(RunEvent::Cancelling { gently: false }).at(at)).collect()
+    }
+
     fn redefine(&self, next: &Submission, purpose: Purpose) -> RunEvent {
         let (id, uid) = (self.submission.id.clone(), self.submission.uid.clone());
         RunEvent::Redefined(Submission { id, uid, purpose, ..next.clone() }.into())
@@ -106,8 +122,7 @@ impl Run {
     /// A second cancel stops the removal.
     fn destroys_on_cancel(&self) -> bool {
         let latest = self.latest();
-        matches!(&latest.definition.body, Body::Sync(sync) if sync.destroy_on_terminate)
-            && !latest.purpose.destroys()
+        latest.definition.body.traits().destroys_on_cancel && !latest.purpose.destroys()
     }
 
     fn answer(&self, verb: Verb, target: &SignalTarget, now: Time) -> Result<Vec<Move>, Refusal> {

@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use rollbook_engine::{Period, Retry};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Action, Call, Child, Cycle, Dag, dag::StepIndex};
+use super::{
+    Action, Call, Cycle, Dag,
+    actions::{child::Child, traits::ActionTraits},
+    dag::StepIndex,
+};
 use crate::syntax::template::{Condition, Template};
 
 /// Steps with unique names, whose needs exist and form no cycle.
@@ -56,6 +60,15 @@ impl TryFrom<Vec<Step>> for Steps {
 }
 
 impl Steps {
+    /// Steps that run one after another.
+    pub(crate) fn in_order(steps: impl IntoIterator<Item = Step>) -> Result<Self, StepsError> {
+        let mut before = None;
+        let chained = steps
+            .into_iter()
+            .map(|step| Step { needs: Vec::from_iter(before.replace(step.name.clone())), ..step });
+        Self::try_from(chained.collect::<Vec<_>>())
+    }
+
     /// The position of the step with this name.
     pub fn find(&self, name: &str) -> Option<StepIndex> {
         self.by_name.get(name).copied()
@@ -117,13 +130,31 @@ pub struct Step {
     /// Whether a template reads its output. Only then does a run's state keep that in memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exports: bool,
+    /// True if it is about the instance that an earlier step has created, and not about the member itself.
+    /// Only steps that a kind makes up as it runs are, so this is never stored.
+    #[serde(skip)]
+    pub(crate) is_about_created: bool,
 }
 
 impl Step {
     /// A step without any of the options.
     pub(crate) fn plain(name: &str, task: Task) -> Self {
         let (needs, condition, env, undo, release) = Default::default();
-        Self { name: name.to_owned(), needs, condition, env, task, undo, release, exports: false }
+        Self {
+            name: name.to_owned(),
+            needs,
+            condition,
+            env,
+            task,
+            undo,
+            release,
+            exports: false,
+            is_about_created: false,
+        }
+    }
+
+    pub(crate) fn traits(&self) -> ActionTraits<'_> {
+        self.task.action.performer().traits()
     }
 
     /// The definition that it runs, if it runs one.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_engine::Time;
+use rollbook_engine::{Address, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     effect::Output,
     members::Member,
-    run::{Event, Said, moment, news},
+    run::{Describe, Event, Said, Weight, moment, news, some_of},
 };
 
 /// Which of a step's tasks a job carries out.
@@ -159,47 +159,77 @@ pub enum GraphEvent {
     Undoing { redo: Vec<String>, undo: Vec<String>, verify: Option<String> },
 }
 
-pub fn of_job(phase: JobKind, event: &JobEvent) -> Said {
-    let said = match event {
-        JobEvent::Started { question: Some(question), .. } => format!("asks: {question}"),
-        JobEvent::Started { attempt: ..=1, .. } => "started".into(),
-        JobEvent::Started { attempt, .. } => format!("started, attempt {attempt}"),
-        JobEvent::Succeeded { .. } => "succeeded".into(),
-        JobEvent::Failed { error, retry_at: None, .. } => format!("failed: {error}"),
-        JobEvent::Failed { error, retry_at: Some(at), .. } => {
-            format!("failed: {error}; trying again at {}", moment(at))
+impl Describe for JobEvent {
+    fn output(&self) -> Option<&Output> {
+        match self {
+            Self::Succeeded { output }
+            | Self::Failed { output, .. }
+            | Self::Unknown { output, .. }
+            | Self::Cancelled { output, .. }
+            | Self::Sent { output, .. }
+            | Self::Probed { output, .. } => Some(output),
+            _ => None,
         }
-        JobEvent::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
-        JobEvent::Missed {} => "had not begun when the engine stopped".into(),
-        JobEvent::Delayed { .. } => return Said::Routine("backing off"),
-        JobEvent::Due {} => return Said::Routine("due again"),
-        JobEvent::Probing {} => "is probed".into(),
-        JobEvent::Probed { done: Some(true), .. } => "was done, its probe says".into(),
-        JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
-        JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
-        JobEvent::Waiting { .. } => "waits for a person".into(),
-        JobEvent::Looked { .. } => return Said::Routine("has yet to happen"),
-        JobEvent::Sending {} => return Said::Routine("sending"),
-        JobEvent::Sent { error: Some(error), .. } => {
-            format!("{error}; looking for what came of it")
+    }
+
+    fn weight(&self, _: &Address) -> Weight {
+        match self {
+            Self::Started { question: None, .. } | Self::Succeeded { .. } => Weight::Step,
+            Self::Failed { .. } | Self::Unknown { .. } => Weight::Trouble,
+            _ => Weight::News,
         }
-        JobEvent::Sent { .. } => return Said::Routine("sent"),
-        JobEvent::Confirming {} => return Said::Routine("waiting to see it done"),
-        JobEvent::Found { instance } => format!("made {}", instance.id),
-        JobEvent::Stopping {} => "is being stopped".into(),
-        JobEvent::Expired {} => "has run out of time".into(),
-        JobEvent::Cancelled { .. } => "cancelled".into(),
-        JobEvent::Approved { question, .. } => format!("approved: {question}"),
-        JobEvent::Rejected { question, .. } => format!("rejected: {question}"),
-        JobEvent::Retried {} => "is to be tried again".into(),
-        JobEvent::Skipped { cause } => format!("skipped: {cause}"),
-        JobEvent::Requested {} => "requested".into(),
-        JobEvent::Forgotten {} => "was done by other means".into(),
-    };
-    news(match phase {
-        JobKind::Do => said,
-        JobKind::Redo => format!("(again) {said}"),
-        JobKind::Undo => format!("undo {said}"),
-        JobKind::Release => format!("release {said}"),
-    })
+    }
+
+    fn describe(&self) -> Said {
+        news(match self {
+            JobEvent::Started { question: Some(question), .. } => format!("asks: {question}"),
+            JobEvent::Started { attempt: ..=1, .. } => "started".into(),
+            JobEvent::Started { attempt, .. } => format!("started, attempt {attempt}"),
+            JobEvent::Succeeded { .. } => "succeeded".into(),
+            JobEvent::Failed { error, retry_at: None, .. } => format!("failed: {error}"),
+            JobEvent::Failed { error, retry_at: Some(at), .. } => {
+                format!("failed: {error}; trying again at {}", moment(at))
+            }
+            JobEvent::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
+            JobEvent::Missed {} => "had not begun when the engine stopped".into(),
+            JobEvent::Delayed { .. } => return Said::Routine("backing off"),
+            JobEvent::Due {} => return Said::Routine("due again"),
+            JobEvent::Probing {} => "is probed".into(),
+            JobEvent::Probed { done: Some(true), .. } => "was done, its probe says".into(),
+            JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
+            JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
+            JobEvent::Waiting { .. } => "waits for a person".into(),
+            JobEvent::Looked { .. } => return Said::Routine("has yet to happen"),
+            JobEvent::Sending {} => return Said::Routine("sending"),
+            JobEvent::Sent { error: Some(error), .. } => {
+                format!("{error}; looking for what came of it")
+            }
+            JobEvent::Sent { .. } => return Said::Routine("sent"),
+            JobEvent::Confirming {} => return Said::Routine("waiting to see it done"),
+            JobEvent::Found { instance } => format!("made {}", instance.id),
+            JobEvent::Stopping {} => "is being stopped".into(),
+            JobEvent::Expired {} => "has run out of time".into(),
+            JobEvent::Cancelled { .. } => "cancelled".into(),
+            JobEvent::Approved { question, .. } => format!("approved: {question}"),
+            JobEvent::Rejected { question, .. } => format!("rejected: {question}"),
+            JobEvent::Retried {} => "is to be tried again".into(),
+            JobEvent::Skipped { cause } => format!("skipped: {cause}"),
+            JobEvent::Requested {} => "requested".into(),
+            JobEvent::Forgotten {} => "was done by other means".into(),
+        })
+    }
+}
+
+impl Describe for GraphEvent {
+    fn begins_rollback(&self) -> bool {
+        matches!(self, Self::Undoing { .. })
+    }
+    fn describe(&self) -> Said {
+        match self {
+            Self::Retaking { redo } if redo.is_empty() => Said::Routine("no hold needs taking again"),
+            Self::Retaking { redo } => news(format!("taking again: {}", some_of(redo.iter()))),
+            Self::Undoing { undo, .. } if undo.is_empty() => Said::Routine("no step needs undoing"),
+            Self::Undoing { undo, .. } => news(format!("to undo: {}", some_of(undo.iter()))),
+        }
+    }
 }

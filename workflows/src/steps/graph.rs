@@ -9,18 +9,13 @@ use rollbook_engine::Segment;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, Call, GraphEvent, Job, JobEvent, JobKind, Steps,
+    GraphEvent, Job, JobEvent, JobKind, Steps,
+    actions::traits::Repeat,
     dag::{Scheduler, StepIndex},
     step::{StepState, Trace},
 };
 use crate::{
-    kinds::{
-        group::{DESTROY_STEP, Provision},
-        instance_group::resources::AwsOperation,
-    },
-    kubernetes::TERMINATE_STEP,
     members::Member,
-    rollout::HEALTH_STEP,
     run::{
         Applied, Ask, Drive, Event, Holds, Move, Notes, Outputs, Pace, Pulse, Reply, Scope, Stamp, State,
         Tally, file, illegal, is_default,
@@ -112,14 +107,15 @@ impl Graph {
             ([Segment::Step(name), rest @ ..], _) => {
                 let node = find(name)?;
                 self.change(def, node, |step| step.apply(&def[node], rest, event, stamp, notes))?;
+                let repeat = def[node].traits().repeat;
                 let job_event = event.as_job().filter(|_| rest.is_empty());
                 match job_event {
                     Some((_, JobEvent::Found { instance })) => self.created = Some(instance.clone().into()),
-                    Some(_) if def[node].withdraws() => self.confirmed = Some(stamp.seq),
+                    Some(_) if repeat == Repeat::BeforeEachDisruption => self.confirmed = Some(stamp.seq),
                     Some((_, JobEvent::Started { .. })) => self.confirmed = None,
                     _ => {}
                 }
-                if def[node].drains_node().is_some() {
+                if repeat == Repeat::AfterRestart {
                     self.drained = stamp.seq;
                 }
                 let phase = job_event.map(|(phase, _)| phase);
@@ -239,14 +235,10 @@ impl Graph {
     }
 
     pub fn has_destroyed(&self, def: &Steps) -> bool {
-        let destroys = |action: &Action| match action {
-            Action::Call(Call::Provisioning(operation)) => matches!(**operation, AwsOperation::Terminate(_)),
-            _ => matches!(action, Action::Provide(Provision::Replace | Provision::Remove)),
-        };
         self.steps
             .iter()
             .zip(def.iter())
-            .any(|(step, def)| step.trace == Trace::Done && destroys(&def.task.action))
+            .any(|(step, def)| step.trace == Trace::Done && def.traits().destroys_member)
     }
 
     pub fn is_adrift(&self, def: &Steps) -> bool {
@@ -311,35 +303,51 @@ impl Graph {
             let redo = self.retakes(def, |node| !self.schedule.is_clear(node));
             return Some(Move::record(GraphEvent::Retaking { redo }));
         }
-        // Since a restart the node may have been uncordoned, or the kubeconfig may name another cluster.
-        if [TERMINATE_STEP, DESTROY_STEP].contains(&def[node].name.as_str()) && self.drained < scope.run.epoch
-        {
-            let done = def.iter().zip(&self.steps).filter(|(def, step)| {
-                def.drains_node().is_some() && step.trace == Trace::Done && !step.is_waived
-            });
-            let redo: Vec<String> = done.map(|(def, _)| def.name.clone()).collect();
-            if !redo.is_empty() {
-                return Some(Move::record(GraphEvent::Retaking { redo }));
-            }
+        let mut redo = self.repeats_after_restart(def, node, scope);
+        if redo.is_empty() {
+            redo = self.repeats_before_disruption(def, node, scope);
         }
-        // A load balancer that reloads forgets a withdrawal, so one is seen to again before each disturbance.
-        if def[node].disturbs() && self.confirmed.is_none_or(|seq| seq < scope.run.epoch) {
-            let held = self
-                .held
-                .iter()
-                .filter(|&&(_, held)| !self.steps[held].is_waived)
-                .map(|&(_, held)| &def[held])
-                .filter(|held| held.withdraws());
-            let redo: Vec<String> = if scope.member.is_some() {
-                held.map(|held| held.name.clone()).collect()
-            } else {
-                Vec::new()
-            };
-            if !redo.is_empty() {
-                return Some(Move::record(GraphEvent::Retaking { redo }));
-            }
+        if !redo.is_empty() {
+            return Some(Move::record(GraphEvent::Retaking { redo }));
         }
         start(node, JobKind::Do)
+    }
+
+    /// The steps with [`Repeat::AfterRestart`] that `next` relies on, if they last ran before a restart or an answer.
+    ///
+    /// It relies on one if it destroys the member, or if it is the first lasting change since.
+    fn repeats_after_restart(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
+        if self.drained == 0 || self.drained >= scope.run.epoch || !def[next].traits().is_lasting_disruption()
+        {
+            return Vec::new();
+        }
+        let earlier = def.dag().ancestors([next]);
+        let earlier = || (0..def.len()).filter(|node| *node != next && earlier.contains(node));
+        let changes = earlier().filter(|&node| {
+            self.steps[node].trace > Trace::None && def[node].traits().is_lasting_disruption()
+        });
+        let last_change = changes.map(|node| self.steps[node].began).max().unwrap_or(0);
+        let is_relied_on = |&node: &StepIndex| {
+            let step = &self.steps[node];
+            def[node].traits().repeat == Repeat::AfterRestart
+                && step.trace == Trace::Done
+                && !step.is_waived
+                && (def[next].traits().destroys_member || step.began > last_change)
+        };
+        earlier().filter(is_relied_on).map(|node| def[node].name.clone()).collect()
+    }
+
+    /// The holds with [`Repeat::BeforeEachDisruption`], if `next` is disruptive and they have not just been checked.
+    fn repeats_before_disruption(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
+        let is_confirmed = self.confirmed.is_some_and(|seq| seq >= scope.run.epoch);
+        if scope.member.is_none() || is_confirmed || !def[next].traits().is_disruptive {
+            return Vec::new();
+        }
+        let held =
+            self.held.iter().filter(|&&(_, node)| !self.steps[node].is_waived).map(|&(_, node)| &def[node]);
+        held.filter(|step| step.traits().repeat == Repeat::BeforeEachDisruption)
+            .map(|step| step.name.clone())
+            .collect()
     }
 
     fn next_release(&self, drive: Drive) -> Option<StepIndex> {
@@ -359,8 +367,7 @@ impl Graph {
         let is_retaken = |&node: &StepIndex| {
             let step = &self.steps[node];
             let is_gate = step.trace == Trace::Done
-                && (matches!(def[node].task.action, Action::Check(_) | Action::Sleep(_))
-                    || def[node].drains_node().is_some())
+                && matches!(def[node].traits().repeat, Repeat::WithHold | Repeat::AfterRestart)
                 && def.dag().parents(node).any(|parent| retaken.contains(&parent));
             let is_lacking = step.is_lifted(&def[node]) || step.retake() != Trace::None;
             (is_lacking || is_gate) && wanted(node) && retaken.insert(node)
@@ -397,7 +404,8 @@ impl Graph {
     pub fn consult(&self, def: &Steps, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         let [Segment::Step(name), rest @ ..] = at else { return None };
         let node = def.find(name)?;
-        let member = self.created.as_deref().filter(|_| name == HEALTH_STEP).or(scope.member);
+        let member =
+            if def[node].is_about_created { self.created.as_deref().or(scope.member) } else { scope.member };
         self.steps[node].consult(&def[node], Scope { member, ..scope }.within(&Bound(self, def)), rest, ask)
     }
 }

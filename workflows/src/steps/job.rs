@@ -17,10 +17,9 @@
 use rollbook_engine::{Intent, Presence, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Action, JobEvent, JobKind, OnUnknown, Task};
+use super::{Attempt, JobEvent, JobKind, OnUnknown, Task, actions::traits::Start};
 use crate::{
     effect::Output,
-    kinds::group::Provision,
     limits::UNANSWERED_REPEATS,
     run::{Move, Pace, Pulse, Scope, Stamp},
 };
@@ -261,49 +260,13 @@ impl Job {
 
     /// Starts an attempt. With no task, the job rolls the step's child back.
     pub fn start(&self, task: Option<&Task>, scope: Scope) -> Move {
-        self.attempt(task, scope).unwrap_or_else(|error| {
-            self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None })
-        })
-    }
-
-    fn attempt(&self, task: Option<&Task>, scope: Scope) -> Result<Move, String> {
-        let now = scope.run.now;
-        let (mut deadline, mut question, mut params) = (None, None, Default::default());
-        let (mut work, mut key) = (None, None);
-        if let Some(task) = task {
-            deadline = task.timeout.map(|timeout| now + timeout);
-            let expiry = deadline.map(|deadline| (Intent::Timer(deadline), Presence::Background));
-            work = match &task.action {
-                Action::Call(call) => {
-                    deadline = None;
-                    Some((
-                        Intent::Effect,
-                        if call.is_read() { scope.presence_of_wait() } else { Presence::Urgent },
-                    ))
-                }
-                Action::Reboot(_) => Some((Intent::Effect, Presence::Urgent)),
-                Action::Provide(provision) => {
-                    deadline = None;
-                    key = (*provision == Provision::Create).then(|| self.key_in(scope));
-                    Some((Intent::Effect, Presence::Urgent))
-                }
-                Action::Check(_) => Some((Intent::Effect, scope.presence_of_wait())),
-                Action::Sleep(period) => {
-                    deadline = Some(now + *period);
-                    Some((Intent::Timer(now + *period), scope.presence_of_wait()))
-                }
-                Action::Approve(template) => {
-                    question = Some(scope.render(template)?);
-                    expiry
-                }
-                Action::Use(child) => {
-                    let rendered =
-                        child.params.iter().map(|(name, value)| Ok((name.clone(), scope.render(value)?)));
-                    params = rendered.collect::<Result<_, String>>()?;
-                    expiry
-                }
-            };
-        }
+        let start = task.map(|task| task.action.performer().start(Attempt { job: self, task, scope }));
+        let Start { opens, deadline, question, params, key } = match start.transpose() {
+            Ok(start) => start.unwrap_or_default(),
+            Err(error) => {
+                return self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None });
+            }
+        };
         let event = self.phase.event(JobEvent::Started {
             attempt: self.attempt + 1,
             deadline,
@@ -311,10 +274,10 @@ impl Job {
             params,
             key,
         });
-        Ok(match work {
+        match opens {
             Some((intent, presence)) => Move::open(event, intent, presence),
             None => Move::record(event),
-        })
+        }
     }
 
     /// The next move of a job that has started. A child's own moves, and its end, are its step's to make.
@@ -364,12 +327,7 @@ impl Job {
     fn wind_up(&self, task: &Task, pace: Pace) -> Option<Move> {
         let cancel =
             |cut_short| Some(self.close(false, JobEvent::Cancelled { cut_short, output: Output::default() }));
-        let is_change = match &task.action {
-            Action::Call(call) => !call.is_read(),
-            Action::Reboot(_) | Action::Provide(Provision::Create) => self.leg == Leg::Send,
-            Action::Provide(_) => self.leg != Leg::Await,
-            _ => false,
-        };
+        let is_change = task.action.performer().recover(self).is_some();
         let is_confirming = self.leg == Leg::Await;
         match self.stage {
             JobStage::Queued

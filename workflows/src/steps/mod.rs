@@ -1,6 +1,7 @@
 //! The step graph, and the actions that steps perform.
 
 mod actions;
+mod attempt;
 mod dag;
 mod definition;
 mod events;
@@ -10,17 +11,23 @@ mod load;
 mod status;
 mod step;
 
+#[cfg(test)]
+pub(crate) use self::actions::{Http, Ssh};
 pub use self::{
     actions::{Action, Pass},
     definition::{OnUnknown, Step, Steps},
 };
 pub(crate) use self::{
-    actions::{Call, Child, ClusterMemory, Gate, Http, HttpBody, NodeContext, Ssh, field, node_name},
+    actions::{
+        ActionTraits, Approve, Call, Child, ClusterMemory, Gate, NodeContext, Perform, Start, field,
+        node_name,
+    },
+    attempt::Attempt,
     dag::{Cycle, Dag},
     definition::{Task, Undo},
-    events::{GraphEvent, JobEvent, JobKind, of_job},
+    events::{GraphEvent, JobEvent, JobKind},
     graph::{Bound, Graph},
-    job::{Job, JobStage, Leg},
+    job::{Job, Leg},
     load::{
         AS_A_MAP, Calls, Choice, Draft, REQUEST_TIMEOUT, WrittenCall, WrittenGate, WrittenHttp, WrittenRetry,
         WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, lower, one_of, request, retry, run,

@@ -3,14 +3,12 @@
 use rollbook_engine::Segment;
 
 use super::{
-    Action, Bound, Graph, Job, JobEvent, JobKind, JobStage, Step, Steps,
+    Bound, Graph, Job, JobEvent, JobKind, Step, Steps,
     dag::StepIndex,
+    job::JobStage,
     step::{CHILD, StepState, Trace},
 };
-use crate::{
-    kinds::group::Provision,
-    run::{Detail, Hold, HoldAt, Report, Reversal, Scope, State, StepStatus, Verb, wait_id},
-};
+use crate::run::{Detail, Hold, HoldAt, Report, Reversal, Scope, State, StepStatus, Verb, wait_id};
 
 impl Graph {
     pub fn report(&self, def: &Steps, scope: Scope, report: &mut Report) {
@@ -109,7 +107,7 @@ impl StepState {
             let first = report.questions.len();
             job.report(scope, report);
             for question in &mut report.questions[first..] {
-                question.is_essential = def.task.action == Action::Provide(Provision::Create);
+                question.is_essential = def.traits().is_essential;
             }
         }
         if let Some(hold) = &self.hold {
@@ -127,11 +125,18 @@ impl StepState {
             report.holds.push(HoldAt { hold, at: report.at.clone(), is_in_use, is_releasing });
         }
         let first = report.reversals.len();
-        report.within(Segment::Part(CHILD.into()), |report| {
+        let report_child = |report: &mut Report| {
             self.in_child(def, scope, |child, def, scope| {
                 child.report(def, scope, report);
                 Some(())
             });
+        };
+        report.within(Segment::Part(CHILD.into()), |report| {
+            if self.is_child_releasing(def) {
+                report.within_release(report_child)
+            } else {
+                report_child(report)
+            }
         });
         if self.child.is_some() && def.undo.is_none() {
             return;

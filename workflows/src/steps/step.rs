@@ -3,15 +3,18 @@
 use rollbook_engine::Segment;
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Call, Child, Job, JobEvent, JobKind, JobStage, OnUnknown, Step, Task, job::End};
+use super::{
+    Action, Attempt, Job, JobEvent, JobKind, OnUnknown, Step, Task,
+    actions::{child::Child, traits::Repeat},
+    job::{End, JobStage},
+};
 use crate::{
     definition::Definition,
     effect::Output,
-    kinds::{Body, group::Provision},
-    kubernetes::{NodeCall, NodeVerb},
+    kinds::contract::ChildRole,
     run::{
-        Applied, Ask, Caller, Drive, Event, Holds, Machine, Move, Notes, Pace, Pulse, Renderer, Reply, Scope,
-        Stamp, State, illegal,
+        Applied, Ask, Caller, Drive, Event, Holds, Machine, Move, Notes, Pace, Pulse, Reply, Scope, Stamp,
+        State, illegal,
     },
 };
 
@@ -90,29 +93,6 @@ impl Step {
         }
     }
 
-    pub(crate) fn withdraws(&self) -> bool {
-        self.child().is_some_and(|child| matches!(child.definition.body, Body::Withdrawal(_)))
-    }
-
-    pub(crate) fn drains_node(&self) -> Option<&NodeCall> {
-        if let Action::Call(Call::Node(call)) = &self.task.action {
-            matches!(call.verb, NodeVerb::Drain(_)).then_some(call)
-        } else {
-            None
-        }
-    }
-
-    /// Whether its action may disturb the member that it runs for.
-    pub(super) fn disturbs(&self) -> bool {
-        match &self.task.action {
-            Action::Call(call) => !call.is_read(),
-            Action::Check(_) | Action::Sleep(_) | Action::Approve(_) | Action::Provide(Provision::Create) => {
-                false
-            }
-            Action::Reboot(_) | Action::Provide(_) | Action::Use(_) => !self.withdraws(),
-        }
-    }
-
     /// Whether its action may be sent again without a person's word. A child answers for its own steps.
     fn may_repeat(&self) -> bool {
         self.task.on_unknown == OnUnknown::Repeat || self.runs_child(JobKind::Do)
@@ -147,7 +127,7 @@ impl StepState {
                 (JobEvent::Started { params, .. }, Some(Action::Use(used)), _) => {
                     self.child = Some(Machine::new(&used.definition, params.clone()).into());
                 }
-                (JobEvent::Forgotten {}, _, Some(child)) => child.forget(notes),
+                (JobEvent::Forgotten {}, _, Some(child)) => child.forget_hold(notes),
                 _ => {}
             }
             return Ok(());
@@ -181,7 +161,7 @@ impl StepState {
         match phase {
             JobKind::Do => self.note(def, &job, event, end, stamp),
             // What follows a drain acts on what the latest one found.
-            JobKind::Redo if def.drains_node().is_some() => self.export(def, event),
+            JobKind::Redo if def.traits().repeat == Repeat::AfterRestart => self.export(def, event),
             JobKind::Undo if end == Some(End::Done) => {
                 (self.state, self.trace) = (State::RolledBack, Trace::None)
             }
@@ -255,7 +235,7 @@ impl StepState {
             (Some(child), JobKind::Undo) => child.roll_back(),
             // Another attempt goes on from where the last one stopped, so that nothing is done twice.
             (Some(child), JobKind::Do)
-                if !child.was_rolled_back() && !matches!(def.body, Body::Withdrawal(_)) =>
+                if !child.was_rolled_back() && def.body.traits().as_child != ChildRole::ChangesHold =>
             {
                 child.reopen(def)
             }
@@ -269,7 +249,13 @@ impl StepState {
         let mut pulse =
             self.job.as_ref().map_or_else(Pulse::default, |job| job.pulse(def.runs_child(job.phase)));
         if let Some((child, used)) = self.child.as_ref().zip(def.child()) {
-            pulse = pulse | child.pulse(&used.definition);
+            let of_child = child.pulse(&used.definition);
+            pulse = pulse
+                | of_child
+                | Pulse {
+                    release_asks: of_child.waiting && self.is_child_releasing(def),
+                    ..Pulse::default()
+                };
         }
         if let Some(hold) = &self.hold {
             let release = hold.release.as_ref().filter(|_| hold.error().is_none());
@@ -286,6 +272,12 @@ impl StepState {
         pulse
     }
 
+    /// True if its child is the release of its hold, and is under way.
+    pub fn is_child_releasing(&self, def: &Step) -> bool {
+        let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
+        release.is_some_and(|job| job.stage == JobStage::Running) && def.runs_child(JobKind::Release)
+    }
+
     /// Runs `visit` on the child, in the child's scope.
     pub fn in_child<T>(
         &self,
@@ -295,7 +287,7 @@ impl StepState {
     ) -> Option<T> {
         let (child, used) = self.child.as_ref().zip(def.child())?;
         let caller = Caller { scope, env: &def.env, folder: &used.folder };
-        let inner = Scope { caller: Some(&caller), outputs: [None; 2], fleet: None, group: None, ..scope };
+        let inner = Scope { caller: Some(&caller), outputs: [None; 2], fleet: None, ..scope };
         visit(child, &used.definition, inner)
     }
 
@@ -346,20 +338,13 @@ impl StepState {
                 && matches!(job.stage, JobStage::Running | JobStage::Stopping | JobStage::Expired)
         };
         let for_child = release.filter(is_for_child).or(job.filter(is_for_child));
-        // A workflow's holds on a member are the member's: they go after its gate, and stay if it fails.
-        let is_workflow = def.child().is_some_and(|child| matches!(child.definition.body, Body::Workflow(_)));
-        let holds = if is_workflow && scope.member.is_some() { drive.holds } else { Holds::Release };
-        let is_child_asking = || {
-            self.child
-                .as_ref()
-                .zip(def.child())
-                .is_some_and(|(child, used)| child.pulse(&used.definition).waiting)
-        };
+        // Holds that a child shares with a member go after the member's gate, and stay if that fails.
+        let shares_holds = def
+            .child()
+            .is_some_and(|child| child.definition.body.traits().as_child == ChildRole::SharesHolds);
+        let holds = if shares_holds && scope.member.is_some() { drive.holds } else { Holds::Release };
         let child_drive = match for_child {
-            // A run that is ending asks nobody. The hold is listed as still in force.
-            Some(job) if job.phase == JobKind::Release && drive.is_winding_up() && is_child_asking() => {
-                Drive::new(Pace::Abort, Holds::Release)
-            }
+            // A release goes on, and may ask a person, even while the run winds up.
             Some(job) if job.phase == JobKind::Release && job.stage != JobStage::Expired => Drive::default(),
             Some(job) if job.stage != JobStage::Expired && drive.is_winding_up() => drive,
             Some(job) if job.stage != JobStage::Expired => drive.with(holds),
@@ -395,17 +380,12 @@ impl StepState {
             (Some(State::Succeeded), JobKind::Do | JobKind::Redo | JobKind::Release)
             | (Some(State::RolledBack), JobKind::Undo) => JobEvent::Succeeded { output: Output::default() },
             (Some(_), _) if job.stage == JobStage::Expired => fail("it timed out"),
-            (Some(State::Cancelled), JobKind::Release) => {
-                let mut error = String::from("it needed a person's answer");
-                // The sync's own run is asked the same, and the member's claim is gone by now.
-                if let Some(Body::Withdrawal(it)) = def.child().map(|used| &used.definition.body) {
-                    error += &format!(
-                        "; answer in a run of sync {} first, or forget the hold and leave the member to that sync",
-                        it.sync
-                    );
-                }
-                job.failure(None, error, Output::default(), scope.run.now)
-            }
+            (Some(State::Cancelled), JobKind::Release) => job.failure(
+                None,
+                "it was given up while it waited for an answer".into(),
+                Output::default(),
+                scope.run.now,
+            ),
             (Some(State::Cancelled), _) => JobEvent::Cancelled { cut_short: true, output: Output::default() },
             (Some(State::RolledBack), _) => fail("it failed and was rolled back"),
             (Some(_), _) => fail(child.cause().unwrap_or("it failed")),
@@ -419,18 +399,7 @@ impl StepState {
         }
         let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
         let job = release.filter(|job| job.pulse(false).busy).or(self.job.as_deref())?;
-        let task = def.task_of(job.phase)?;
-        if let Action::Provide(provision) = task.action {
-            return job.consult_provider(provision, task, scope, ask);
-        }
-        if let Ask::Lookup = ask {
-            return job.channel(task).map(Reply::from);
-        }
-        ask.reply(
-            scope,
-            |renderer| job.work(task, Renderer { env: Some(&def.env), ..renderer }),
-            |ending| Some(job.phase.event(job.conclude(task, ending, scope.run.now)?)),
-        )
+        Attempt { job, task: def.task_of(job.phase)?, scope }.consult(&def.env, ask)
     }
 
     pub fn is_releasing(&self) -> bool {
@@ -458,25 +427,15 @@ impl StepState {
     /// Whether its action may have changed something that no release takes back.
     pub fn has_changed(&self, def: &Step) -> bool {
         def.release.is_none()
-            && match &def.task.action {
-                // Evicted pods start elsewhere, and the node is as good as it was.
-                Action::Call(Call::Node(_)) => false,
-                Action::Call(call) => self.trace > Trace::None && !call.is_read(),
-                Action::Reboot(_) | Action::Provide(Provision::Replace | Provision::Remove) => {
-                    self.trace > Trace::None
-                }
-                Action::Use(used) => {
-                    self.child.as_ref().is_some_and(|child| child.has_changed(&used.definition))
-                }
-                Action::Check(_) | Action::Sleep(_) | Action::Approve(_) | Action::Provide(_) => false,
+            && match def.child() {
+                Some(used) => self.child.as_ref().is_some_and(|child| child.has_changed(&used.definition)),
+                None => self.trace > Trace::None && def.traits().leaves_change,
             }
     }
 
     /// Whether its action may still be going on somewhere that we cannot see.
     pub fn is_adrift(&self, def: &Step) -> bool {
-        self.trace == Trace::Doubt
-            && !matches!(def.task.action, Action::Call(Call::Run(_)))
-            && self.has_changed(def)
+        self.trace == Trace::Doubt && !def.traits().is_local && self.has_changed(def)
     }
 
     /// Whether a rollback has something to do for it.

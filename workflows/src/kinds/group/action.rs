@@ -11,76 +11,103 @@
 //!
 //! Every create but the first begins with a look for its key. A provider that deduplicates needs no wait.
 
-use rollbook_engine::{Conclusion, Ending, Period, Time};
+use std::sync::Arc;
+
+use rollbook_engine::{Conclusion, Ending, Period, Presence, Time};
 
 use super::{Goal, Group};
 use crate::{
     effect::{Channel, Creation, Errand, Outcome, Output, ProviderOperation},
     members::Member,
     provider::KEY_TAG,
-    run::{Ask, Renderer, Reply, Scope},
-    steps::{Job, JobEvent, JobStage, Leg, Task},
+    run::{Renderer, Scope},
+    steps::{ActionTraits, Attempt, Job, JobEvent, Leg, Perform, Start, Task},
 };
 
 const SHORTEST_PAUSE: Period = Period::millis(100);
 const LONGEST_PAUSE: Period = Period::seconds(5);
 
-impl Job {
-    pub fn consult_provider(
-        &self,
-        provision: Provision,
-        task: &Task,
-        scope: Scope,
-        ask: Ask,
-    ) -> Option<Reply> {
-        let ((group, goal), member, now) = (scope.group?, scope.member?, scope.run.now);
-        let is_looking = self.leg == Leg::Await || self.leg == Leg::First && provision == Provision::Create;
-        if let Ask::Lookup = ask
-            && !is_looking
-        {
-            return Some(Channel::of_provider(&group.provider.backend).into());
+/// The action of a group's own steps.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Provide {
+    pub(super) provision: Provision,
+    pub(super) group: Arc<Group>,
+}
+
+impl Perform for Provide {
+    fn traits(&self) -> ActionTraits<'_> {
+        let destroys = matches!(self.provision, Provision::Replace | Provision::Remove);
+        ActionTraits {
+            is_disruptive: self.provision != Provision::Create,
+            leaves_change: destroys,
+            destroys_member: destroys,
+            is_undone_by_kind: true,
+            is_essential: self.provision == Provision::Create,
+            ..ActionTraits::change("provider")
         }
-        let key = self.key_in(scope);
-        let errand = |renderer: Renderer| -> Errand {
-            let operation = match provision {
-                _ if is_looking => ProviderOperation::List(group.tags()),
-                Provision::Create => ProviderOperation::Create(creation(group, goal, member, &key)),
-                Provision::Label => {
-                    ProviderOperation::Label { id: member.id.clone(), tags: group.tags_for(goal) }
-                }
-                _ => ProviderOperation::Destroy {
-                    member: member.clone(),
-                    is_replaced: provision == Provision::Replace,
-                },
-            };
-            // `MEMBER_ID` in a create would name the instance that it replaces.
-            let member = renderer.scope.member.filter(|_| !is_looking && provision != Provision::Create);
-            let scope = Scope { member, ..renderer.scope };
-            Renderer { scope, key: self.key, attempt: self.attempt, ..renderer }
-                .provide(&group.provider, Ok(operation))
-        };
-        ask.reply_with(scope, errand, |ending| {
-            let event = match ending {
-                Ending::Elapsed if matches!(self.stage, JobStage::BackingOff { .. }) => {
-                    Some(JobEvent::Due {})
-                }
-                Ending::Outcome(Outcome::NotStarted) => Some(JobEvent::Missed {}),
-                Ending::Outcome(outcome) if !is_looking => {
-                    Some(self.sent(provision, task, group, outcome, now))
-                }
-                Ending::Outcome(outcome) if provision == Provision::Create => {
-                    self.find(task, group, &creation(group, goal, member, &key), outcome, now)
-                }
-                Ending::Outcome(outcome) => self.miss(task, member, outcome, now),
-                _ => return None,
-            };
-            // The longer the wait has lasted, the less often the provider is asked.
-            let pause = Period::millis(Period::between(self.since.time, now).as_millis() / 4)
-                .clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            Some(event.map_or(Conclusion::Again(pause), |event| Conclusion::Event(self.phase.event(event))))
-        })
     }
 
+    fn start(&self, attempt: Attempt) -> Result<Start, String> {
+        let key = (self.provision == Provision::Create).then(|| attempt.job.key_in(attempt.scope));
+        Ok(Start { key, ..Start::effect(Presence::Urgent) })
+    }
+
+    fn effect(&self, Attempt { job, scope, .. }: Attempt, renderer: Renderer) -> Option<Errand> {
+        let (group, goal, member) = (&*self.group, scope.extension::<Goal>()?, scope.member?);
+        let (operation, subject) = match self.provision {
+            _ if self.is_listing(job) => (ProviderOperation::List(group.tags()), None),
+            // `MEMBER_ID` in a create would name the instance that it replaces.
+            Provision::Create => {
+                (ProviderOperation::Create(creation(group, goal, member, &job.key_in(scope))), None)
+            }
+            Provision::Label => {
+                (ProviderOperation::Label { id: member.id.clone(), tags: group.tags_for(goal) }, Some(member))
+            }
+            Provision::Replace | Provision::Remove => {
+                let is_replaced = self.provision == Provision::Replace;
+                (ProviderOperation::Destroy { member: member.clone(), is_replaced }, Some(member))
+            }
+        };
+        Some(
+            Renderer { scope: Scope { member: subject, ..renderer.scope }, ..renderer }
+                .provide(&group.provider, Ok(operation)),
+        )
+    }
+
+    fn conclude(
+        &self,
+        Attempt { job, task, scope }: Attempt,
+        ending: &Ending<Outcome>,
+    ) -> Option<Conclusion<JobEvent>> {
+        let Ending::Outcome(outcome) = ending else { return None };
+        let (group, goal, member, now) =
+            (&*self.group, scope.extension::<Goal>()?, scope.member?, scope.run.now);
+        let event = if !self.is_listing(job) {
+            Some(job.sent(self.provision, task, group, outcome, now))
+        } else if self.provision == Provision::Create {
+            job.find(task, group, &creation(group, goal, member, &job.key_in(scope)), outcome, now)
+        } else {
+            job.miss(task, member, outcome, now)
+        };
+        // The longer the wait has lasted, the less often the provider is asked.
+        let pause = Period::millis(Period::between(job.since.time, now).as_millis() / 4)
+            .clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        Some(event.map_or(Conclusion::Again(pause), Conclusion::Event))
+    }
+
+    fn recover(&self, job: &Job) -> Option<Channel> {
+        (!self.is_listing(job)).then(|| self.group.provider.capabilities().channel)
+    }
+}
+
+impl Provide {
+    /// True if the open effect only lists the instances: before a create, or to confirm a change.
+    fn is_listing(&self, job: &Job) -> bool {
+        job.leg == Leg::Await || job.leg == Leg::First && self.provision == Provision::Create
+    }
+}
+
+impl Job {
     fn sent(
         &self,
         provision: Provision,

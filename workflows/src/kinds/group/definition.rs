@@ -6,9 +6,10 @@ use serde_json::Value;
 
 use crate::{
     definition::Count,
+    kinds::contract::{DefinitionPart, KindTraits, Spec},
     members::Member,
     provider::{Dialect, Flavor, Provider, Tags},
-    rollout::RolloutSettings,
+    rollout::{RolloutSettings, Route, Terms},
     steps::{Action, Gate, Steps, Task},
 };
 
@@ -124,5 +125,44 @@ impl Group {
 impl Group {
     pub(crate) fn gate(&self) -> Option<&Gate> {
         if let Action::Check(gate) = &self.health.as_ref()?.action { Some(gate) } else { None }
+    }
+}
+
+impl Spec for Group {
+    fn traits(&self) -> KindTraits {
+        KindTraits {
+            looping_suffix: self.every.map(|_| "group"),
+            owns_resources: true,
+            ..KindTraits::named("rolling-update")
+        }
+    }
+
+    fn lock(&self) -> Option<String> {
+        Some(self.rollout.fleet.clone())
+    }
+
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        vec![
+            DefinitionPart::Provider(&self.provider),
+            DefinitionPart::Steps(&self.rollout.around),
+            DefinitionPart::Steps(&self.drain),
+        ]
+    }
+
+    fn instance_hash(&self) -> Option<&str> {
+        Some(&self.goal.hash)
+    }
+}
+
+impl Group {
+    /// The rollout of a first round that does this with the instances.
+    pub(super) fn terms(&self, route: Route) -> Terms<'_> {
+        Terms {
+            route,
+            max_surge: self.max_surge,
+            max_parallel: self.max_parallel,
+            has_canary: matches!(route, Route::Add | Route::Replace),
+            ..Terms::new(&self.rollout, self, self.gate())
+        }
     }
 }

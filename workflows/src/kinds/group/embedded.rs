@@ -11,7 +11,7 @@ impl GroupMachine {
     pub fn condemn(&mut self, id: &str) {
         if self.ledger.instances.contains_key(id) {
             self.condemned.insert(id.to_owned());
-            self.rest = None;
+            self.reconciler.wake();
         }
     }
 
@@ -55,7 +55,9 @@ impl GroupMachine {
 
     /// The trouble that ends a run which is to converge once.
     pub fn complaint(&self, scope: Scope) -> Option<String> {
-        let is_final = scope.purpose() == Purpose::Once && !self.is_undoing && !self.is_looking();
-        self.trouble.as_ref().filter(|_| self.is_exhausted && is_final).map(|it| it.error.clone())
+        if scope.purpose() != Purpose::Once || self.is_undoing {
+            return None;
+        }
+        self.exhausted().map(|streak| streak.error.clone())
     }
 }

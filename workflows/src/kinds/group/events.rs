@@ -6,7 +6,7 @@ use super::record::{Changes, Version};
 use crate::{
     members::Member,
     rollout::Route,
-    run::{Said, news, some_of},
+    run::{Describe, Said, news, some_of},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -83,44 +83,54 @@ pub enum Next {
     },
 }
 
-pub fn of_group(event: &GroupEvent) -> Said {
-    let reading = match event {
-        GroupEvent::Looking {} => return Said::Routine("looking at the instances"),
-        GroupEvent::Drifted {} => return Said::Routine("something has changed"),
-        GroupEvent::Dropped {} => return Said::Routine("no longer looking"),
-        GroupEvent::Checking {} => return Said::Routine("listing the instances again"),
-        GroupEvent::Checked { missing } if missing.is_empty() => {
-            return Said::Routine("no instance is missing");
-        }
-        GroupEvent::Checked { missing } => {
-            return news(format!("not listed: {}; looking afresh", some_of(missing.iter())));
-        }
-        GroupEvent::Confirmed { gone, .. } => {
-            return news(format!("confirmed as gone: {}", some_of(gone.iter())));
-        }
-        GroupEvent::RoundEnded {} => return Said::Routine("round ended"),
-        GroupEvent::Undoing {} => return news("returning to how the group was before"),
-        GroupEvent::Failed { error } => return news(error),
-        GroupEvent::Read(reading) => reading,
-    };
-    let named =
-        |label: &str, ids: &[String]| (!ids.is_empty()).then(|| format!("{label}: {}", some_of(ids.iter())));
-    let next = match &reading.next {
-        Next::Look => None,
-        Next::Wait { cause } => Some(format!("waiting; {cause}")),
-        Next::Unlisted { ids, .. } => named("none of the known instances is listed", ids),
-        Next::InStep => Some("in step".into()),
-        Next::Round { route, members } => {
-            let ids: Vec<String> = members.iter().map(|member| member.id.clone()).collect();
-            named(&format!("to {}", serde_json::json!(route).as_str().unwrap_or_default()), &ids)
-        }
-    };
-    let adopted = reading
-        .adopted
-        .as_ref()
-        .map(|_| "another run has updated the group, and its spec is kept up now".into());
-    let parts =
-        [adopted, named("no run accounts for", &reading.unaccounted), named("gone", &reading.vanished), next];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    if parts.is_empty() { Said::Routine("instances listed") } else { news(parts.join("; ")) }
+impl Describe for GroupEvent {
+    fn begins_rollback(&self) -> bool {
+        matches!(self, Self::Undoing {})
+    }
+    fn describe(&self) -> Said {
+        let reading = match self {
+            GroupEvent::Looking {} => return Said::Routine("looking at the instances"),
+            GroupEvent::Drifted {} => return Said::Routine("something has changed"),
+            GroupEvent::Dropped {} => return Said::Routine("no longer looking"),
+            GroupEvent::Checking {} => return Said::Routine("listing the instances again"),
+            GroupEvent::Checked { missing } if missing.is_empty() => {
+                return Said::Routine("no instance is missing");
+            }
+            GroupEvent::Checked { missing } => {
+                return news(format!("not listed: {}; looking afresh", some_of(missing.iter())));
+            }
+            GroupEvent::Confirmed { gone, .. } => {
+                return news(format!("confirmed as gone: {}", some_of(gone.iter())));
+            }
+            GroupEvent::RoundEnded {} => return Said::Routine("round ended"),
+            GroupEvent::Undoing {} => return news("returning to how the group was before"),
+            GroupEvent::Failed { error } => return news(error),
+            GroupEvent::Read(reading) => reading,
+        };
+        let named = |label: &str, ids: &[String]| {
+            (!ids.is_empty()).then(|| format!("{label}: {}", some_of(ids.iter())))
+        };
+        let next = match &reading.next {
+            Next::Look => None,
+            Next::Wait { cause } => Some(format!("waiting; {cause}")),
+            Next::Unlisted { ids, .. } => named("none of the known instances is listed", ids),
+            Next::InStep => Some("in step".into()),
+            Next::Round { route, members } => {
+                let ids: Vec<String> = members.iter().map(|member| member.id.clone()).collect();
+                named(&format!("to {}", serde_json::json!(route).as_str().unwrap_or_default()), &ids)
+            }
+        };
+        let adopted = reading
+            .adopted
+            .as_ref()
+            .map(|_| "another run has updated the group, and its spec is kept up now".into());
+        let parts = [
+            adopted,
+            named("no run accounts for", &reading.unaccounted),
+            named("gone", &reading.vanished),
+            next,
+        ];
+        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        if parts.is_empty() { Said::Routine("instances listed") } else { news(parts.join("; ")) }
+    }
 }

@@ -18,7 +18,7 @@ use crate::{
         KnownMembers, Library, Place,
         value::{is_zero, optional, refuse, whole_number},
     },
-    provider::{self, Backend, Dialect, ProviderRole, ProviderUse},
+    provider::{self, Dialect, ProviderRole, ProviderUse, SpecForm},
     rollout::{self, AROUND, HEALTH_STEP},
     steps::{Draft, WrittenSteps, one_of},
     syntax::{
@@ -47,9 +47,11 @@ pub fn lower(
     let spec = optional(&written.spec, |spec| place.fixed_tree(spec.node(group_node)))?;
     let provider =
         provider::lower(library, place, written.provider.node(group_node), ProviderRole::Instances)?;
-    let spec = match provider.backend {
-        Backend::Ec2(_) => aws::launch(spec.as_ref(), group_node.span)?,
-        _ => optional(&spec, Node::read)?.unwrap_or_else(|| json!({})),
+    let spec = match provider.capabilities().spec {
+        SpecForm::Ec2Launch => aws::launch(spec.as_ref(), group_node.span)?,
+        SpecForm::Free | SpecForm::Address | SpecForm::TargetId => {
+            optional(&spec, Node::read)?.unwrap_or_else(|| json!({}))
+        }
     };
 
     let surge = update.budget.as_ref().and_then(|budget| budget.max_surge.as_ref());

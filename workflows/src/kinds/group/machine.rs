@@ -24,24 +24,23 @@ use super::{
 };
 use crate::{
     effect::Outcome,
-    reconcile::{LOOK, Trouble, here},
-    rollout::{HEALTH_STEP, Hurdle, MemberEvent, Plans, ReadTiming, Rollout, Roster, Route, Terms},
+    kinds::contract::{Convergence, Kind, Rollback},
+    reconcile::{self, LOOK, Reconciler, Trouble, here},
+    rollout::{HEALTH_STEP, Hurdle, MemberEvent, ReadTiming, Rollout, Roster, Route, Terms},
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, RunEvent, Scope, Stamp,
-        State, illegal,
+        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, Scope, Stamp, State,
+        illegal,
     },
     steps::JobEvent,
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct GroupMachine {
-    pub(super) stage: Stage,
+    pub(super) reconciler: Reconciler,
     pub ledger: GroupRecord,
-    /// What the last look led to, if that was not work.
-    pub(super) rest: Option<Next>,
-    pub(super) rested: Stamp,
-    pub(super) trouble: Option<Trouble>,
-    /// Whether that trouble has used up the provider's attempts.
+    /// What the last observation led to, if that was not work. See [`Self::rest`].
+    last_rest: Option<Next>,
+    /// True if the failed observations have used up the provider's attempts.
     pub(super) is_exhausted: bool,
     pub(super) round: Option<GroupRound>,
     /// The group as the first look found it.
@@ -79,13 +78,6 @@ pub struct GroupMachine {
     pub(super) confirmed_gone: BTreeSet<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Stage {
-    #[default]
-    Idle,
-    Looking,
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct GroupRound {
     pub(super) route: Route,
@@ -110,9 +102,7 @@ impl GroupRound {
     fn hurdle(&self, scope: Scope) -> Hurdle {
         match self.checking {
             Some(_) => Hurdle::Standing,
-            None if matches!(self.route, Route::Add | Route::Label) || self.listed.is_fresh(scope.run) => {
-                Hurdle::Cleared
-            }
+            None if !self.route.takes_member_down() || self.listed.is_fresh(scope.run) => Hurdle::Cleared,
             None => Hurdle::Move(
                 here(Move::open(GroupEvent::Checking {}, Intent::Effect, Presence::Patient)).into(),
             ),
@@ -122,75 +112,17 @@ impl GroupRound {
 
 impl GroupMachine {
     pub(super) fn terms<'a>(&self, def: &'a Group, route: Route) -> Terms<'a> {
-        let has_canary = !self.is_proven && !self.is_undoing && matches!(route, Route::Add | Route::Replace);
-        let failures = if self.is_undoing { usize::MAX } else { self.failures };
+        let first = def.terms(route);
         Terms {
-            def: &def.rollout,
-            plans: Plans::Group { def, route, has_canary, failures },
-            health: def.gate(),
+            has_canary: first.has_canary && !self.is_proven && !self.is_undoing,
+            earlier_failures: if self.is_undoing { usize::MAX } else { self.failures },
+            ..first
         }
     }
 
-    pub fn apply(
-        &mut self,
-        def: &Group,
-        at: &[Segment],
-        event: &Event,
-        stamp: Stamp,
-        notes: &mut Notes,
-    ) -> Applied {
-        let Event::Group(event) = event else {
-            let terms =
-                self.terms(def, self.round.as_ref().ok_or_else(|| illegal("a group between rounds"))?.route);
-            self.round
-                .iter_mut()
-                .try_for_each(|round| round.rollout.apply(terms, at, event, stamp, notes))?;
-            self.has_begun = true;
-            // The successor of a member that is given up is one too many, and only a look can remove it.
-            if let (Some(round), [Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) =
-                (&mut self.round, at, event)
-                && round.keys.contains_key(id)
-            {
-                round.rollout.roster.cut();
-            }
-            if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
-                self.follow_step(def, id, step, event, stamp, notes);
-            }
-            return Ok(());
-        };
-        self.stage = if *event == (GroupEvent::Looking {}) { Stage::Looking } else { Stage::Idle };
-        match event {
-            GroupEvent::Looking {} => {}
-            GroupEvent::Checking {} => self.round.iter_mut().for_each(|round| round.checking = Some(stamp)),
-            GroupEvent::Checked { missing } => {
-                let round = self.round.as_mut().ok_or_else(|| illegal("a group between rounds"))?;
-                round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
-                if !missing.is_empty() {
-                    round.rollout.roster.cut();
-                }
-            }
-            GroupEvent::Dropped {} => {
-                self.trouble = None;
-                self.round.iter_mut().for_each(|round| round.checking = None);
-            }
-            GroupEvent::Drifted {} => (self.rest, self.trouble) = (None, None),
-            GroupEvent::Failed { error } => {
-                let trouble = Trouble::after(self.trouble.take(), error, stamp);
-                self.is_exhausted = def.provider.retry.delay(trouble.failures).is_none();
-                self.trouble = Some(trouble);
-            }
-            GroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
-            GroupEvent::RoundEnded {} => self.end_round(def),
-            GroupEvent::Confirmed { gone, .. } => {
-                (self.confirmed_gone, self.rest) = (gone.iter().cloned().collect(), None)
-            }
-            GroupEvent::Undoing {} => {
-                self.start_over();
-                self.instead = self.before.as_ref().and_then(|before| before.version.clone());
-                self.is_undoing = true;
-            }
-        }
-        Ok(())
+    /// What the last observation led to, if that was not work and nothing has happened since.
+    pub(super) fn rest(&self) -> Option<&Next> {
+        if self.reconciler.is_resting() { self.last_rest.as_ref() } else { None }
     }
 
     pub(super) fn take_in(
@@ -200,10 +132,12 @@ impl GroupMachine {
         stamp: Stamp,
         notes: &mut Notes,
     ) {
+        let rests = matches!(reading.next, Next::Unlisted { .. } | Next::Wait { .. } | Next::InStep);
+        self.reconciler.on_observed(stamp, rests);
+        self.last_rest = rests.then(|| reading.next.clone());
         if let Next::Unlisted { ids, .. } = &reading.next {
             let earlier = self.unlisted.take().filter(|(_, earlier)| earlier == ids);
             self.unlisted = earlier.or(Some((stamp, ids.clone())));
-            (self.trouble, self.rest, self.rested) = (None, Some(reading.next.clone()), stamp);
             return;
         }
         (self.unlisted, self.confirmed_gone) = Default::default();
@@ -230,13 +164,12 @@ impl GroupMachine {
         self.unaccounted.extend(reading.unaccounted.iter().cloned());
         self.condemned.retain(|id| self.ledger.instances.contains_key(id));
         self.unaccounted.retain(|id| self.ledger.instances.contains_key(id));
-        (self.trouble, self.rest, self.rested, self.spared) = (None, None, stamp, reading.spared.clone());
+        self.spared = reading.spared.clone();
         match &reading.next {
             Next::Look | Next::Unlisted { .. } => {}
             Next::Wait { .. } | Next::InStep => {
                 self.has_converged |= reading.next == Next::InStep;
                 self.is_proven |= reading.next == Next::InStep && self.passed_over.is_empty();
-                self.rest = Some(reading.next.clone());
             }
             Next::Round { route, members } => {
                 let is_budgeted = matches!(route, Route::Replace | Route::Remove | Route::Spare);
@@ -358,7 +291,9 @@ impl GroupMachine {
 
     /// Gives up the round under way, and what was passed over. The next look starts from the world as it is.
     pub fn start_over(&mut self) {
-        (self.rest, self.trouble, self.failures, self.is_short) = (None, None, 0, false);
+        self.reconciler.start_over();
+        self.failures = 0;
+        self.is_short = false;
         self.passed_over.clear();
         self.round.iter_mut().for_each(|round| round.is_stale = true);
     }
@@ -372,16 +307,11 @@ impl GroupMachine {
     pub(super) fn scope<'a>(&'a self, def: &'a Group, scope: Scope<'a>) -> Scope<'a> {
         let (goal, params) =
             self.instead.as_ref().map_or((&def.goal, scope.params), |it| (&it.goal, &it.params));
-        Scope { group: Some((def, goal)), params, ..scope }
+        Scope { extension: Some(goal), params, ..scope }
     }
 
     pub(super) fn is_looping(&self, def: &Group, scope: Scope) -> bool {
         def.every.is_some() && scope.purpose() == Purpose::Keep && !self.is_undoing
-    }
-
-    /// A run that loops only locks its fleet for a round.
-    pub fn wants_lock(&self, def: &Group, scope: Scope) -> bool {
-        !self.is_looping(def, scope) || self.rest.is_none() && self.trouble.is_none()
     }
 
     /// A round that is over, and stays only because it has holds in force.
@@ -390,55 +320,6 @@ impl GroupMachine {
             let pulse = round.rollout.pulse();
             pulse.holding && pulse.is_still() && (round.is_stale || round.rollout.is_done())
         })
-    }
-
-    pub fn is_done(&self, def: &Group, scope: Scope) -> bool {
-        !self.is_looping(def, scope) && self.rest == Some(Next::InStep) && !self.is_looking()
-    }
-
-    /// Whether it has converged, or why it cannot, or `None` while it is at work.
-    pub fn verdict(&self) -> Option<bool> {
-        if self.trouble.is_some() { Some(false) } else { (self.rest == Some(Next::InStep)).then_some(true) }
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.has_begun
-    }
-
-    pub fn is_undoing(&self) -> bool {
-        self.is_undoing
-    }
-
-    /// A repair that fails long after an update is no reason to take the update back.
-    pub fn may_undo_by_itself(&self) -> bool {
-        !self.has_converged && !self.is_final
-    }
-
-    pub fn is_undoable(&self, def: &Group) -> bool {
-        // With no spec to return to, all that can be undone is growth.
-        let differs = |before: &Before| match &before.version {
-            Some(version) => version.goal != def.goal,
-            None => self.live() + self.ledger.creates.len() > before.size,
-        };
-        self.has_begun && !self.is_final && self.before.as_ref().is_some_and(differs)
-    }
-
-    pub fn pulse(&self) -> Pulse {
-        let waiting = self.trouble.is_some() && self.is_exhausted && !self.is_looking()
-            || self.is_encumbered()
-            || self.is_asking();
-        let own = Pulse {
-            busy: self.is_looking() || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
-            waiting,
-            ..Pulse::default()
-        };
-        self.round.as_ref().map_or(own, |round| {
-            own | if round.is_stale { round.rollout.pulse().muted() } else { round.rollout.pulse() }
-        })
-    }
-
-    pub fn decide(&self, def: &Group, scope: Scope, drive: Drive) -> Option<Move> {
-        self.decide_within(def, scope, drive, true)
     }
 
     /// `has_room` says whether a budget beyond its own lets another instance go.
@@ -462,33 +343,138 @@ impl GroupMachine {
                 (is_over && !rollout.pulse().holding).then(|| here(Move::record(GroupEvent::RoundEnded {})))
             });
         }
-        // A process that takes the run up looks for itself before it asks.
-        let is_stale = self.is_asking() && self.rested.seq < scope.run.attached.seq;
-        if self.is_looking() {
-            return (drive.is_winding_up() || is_stale).then(|| here(Move::abandon(GroupEvent::Dropped {})));
+        // Out of attempts, a run that neither loops nor fails waits until a person answers or a process restarts.
+        let is_unanswered = self.exhausted().is_some_and(|streak| streak.since.seq > scope.run.epoch);
+        if is_unanswered && !self.is_looping(def, scope) && self.complaint(scope).is_none() {
+            return None;
         }
-        if is_stale && !drive.is_winding_up() {
-            return Some(here(Move::record(GroupEvent::Drifted {})));
-        }
-        let is_looping = self.is_looping(def, scope);
-        match self.trouble.as_ref().filter(|_| self.is_exhausted && !is_looping) {
-            _ if drive.pace != Pace::Go || self.is_done(def, scope) => None,
-            Some(trouble) if scope.purpose() == Purpose::Once && !self.is_undoing => {
-                Some(Move::record(RunEvent::Failing { cause: trouble.error.clone() }))
-            }
-            Some(trouble) if trouble.since.seq > scope.run.epoch => None,
-            _ => {
-                let presence = if self.wants_lock(def, scope) && !self.is_asking() {
-                    scope.presence_of_wait()
-                } else {
-                    Presence::Background
-                };
-                Some(here(Move::open(GroupEvent::Looking {}, Intent::Effect, presence)))
-            }
+        reconcile::decide(self, def, scope, drive)
+    }
+
+    /// The failed observations, if they have used up the provider's attempts and no other is under way.
+    pub(super) fn exhausted(&self) -> Option<&Trouble> {
+        if self.is_exhausted && !self.reconciler.is_observing() { self.reconciler.failures() } else { None }
+    }
+}
+
+impl Kind for GroupMachine {
+    type Spec = Group;
+
+    fn new(_: &Group) -> Self {
+        Self::default()
+    }
+
+    fn reopen(&mut self, _: &Group) {
+        self.start_over();
+    }
+
+    fn convergence(&self) -> Convergence {
+        match (self.reconciler.failures(), self.rest()) {
+            (Some(_), _) => Convergence::Degraded,
+            (None, Some(Next::InStep)) => Convergence::Converged,
+            (None, _) => Convergence::Working,
         }
     }
 
-    pub fn consult(&self, def: &Group, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn has_changed(&self, _: &Group) -> bool {
+        self.has_begun
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<Group>> {
+        Some(self)
+    }
+    fn apply(
+        &mut self,
+        def: &Group,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        let Event::Group(event) = event else {
+            let terms =
+                self.terms(def, self.round.as_ref().ok_or_else(|| illegal("a group between rounds"))?.route);
+            self.round
+                .iter_mut()
+                .try_for_each(|round| round.rollout.apply(terms, at, event, stamp, notes))?;
+            self.has_begun = true;
+            // The successor of a member that is given up is one too many, and only a look can remove it.
+            if let (Some(round), [Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) =
+                (&mut self.round, at, event)
+                && round.keys.contains_key(id)
+            {
+                round.rollout.roster.cut();
+            }
+            if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
+                self.follow_step(def, id, step, event, stamp, notes);
+            }
+            return Ok(());
+        };
+        match event {
+            // The event does not say, but a looping run holds its lock exactly while it is not watching.
+            GroupEvent::Looking {} => self.reconciler.on_started(!self.reconciler.is_watching()),
+            GroupEvent::Checking {} => self.round.iter_mut().for_each(|round| round.checking = Some(stamp)),
+            GroupEvent::Checked { missing } => {
+                let round = self.round.as_mut().ok_or_else(|| illegal("a group between rounds"))?;
+                round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
+                if !missing.is_empty() {
+                    round.rollout.roster.cut();
+                }
+            }
+            GroupEvent::Dropped {} => {
+                self.reconciler.on_dropped();
+                // A person's `retry` is recorded as this event too.
+                self.reconciler.forget_failures();
+                self.round.iter_mut().for_each(|round| round.checking = None);
+            }
+            GroupEvent::Drifted {} => self.reconciler.on_drifted(),
+            GroupEvent::Failed { error } => {
+                self.reconciler.on_failed(error, stamp);
+                self.is_exhausted = self.reconciler.error_after(def.provider.retry.attempts).is_some();
+            }
+            GroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
+            GroupEvent::RoundEnded {} => self.end_round(def),
+            GroupEvent::Confirmed { gone, .. } => {
+                self.confirmed_gone = gone.iter().cloned().collect();
+                self.reconciler.on_dropped();
+                self.reconciler.wake();
+            }
+            GroupEvent::Undoing {} => {
+                self.start_over();
+                self.instead = self.before.as_ref().and_then(|before| before.version.clone());
+                self.is_undoing = true;
+            }
+        }
+        Ok(())
+    }
+
+    fn pulse(&self) -> Pulse {
+        let waiting = self.exhausted().is_some() || self.is_encumbered() || self.is_asking();
+        let own = Pulse {
+            busy: self.reconciler.is_observing()
+                || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
+            waiting,
+            ..Pulse::default()
+        };
+        self.round.as_ref().map_or(own, |round| {
+            own | if round.is_stale { round.rollout.pulse().muted() } else { round.rollout.pulse() }
+        })
+    }
+
+    /// A run that loops only locks its fleet for a round.
+    fn wants_lock(&self, def: &Group, scope: Scope) -> bool {
+        !self.is_looping(def, scope) || !self.reconciler.is_watching()
+    }
+
+    fn is_done(&self, def: &Group, scope: Scope, _: Holds) -> bool {
+        !self.is_looping(def, scope) && self.rest() == Some(&Next::InStep) && !self.reconciler.is_observing()
+    }
+
+    fn decide(&self, def: &Group, scope: Scope, drive: Drive) -> Option<Move> {
+        self.decide_within(def, scope, drive, true)
+    }
+
+    fn consult(&self, def: &Group, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         let scope = self.scope(def, scope);
         match &self.round {
             Some(_) if matches!(at, [Segment::Part(part)] if part == LOOK) => {
@@ -503,10 +489,33 @@ impl GroupMachine {
             }
             None => {}
         }
-        ask.reply_for_look(
-            scope,
-            |renderer| self.errand(def, renderer),
-            |outcome| self.conclude(def, scope, outcome),
-        )
+        reconcile::consult(self, def, scope, ask)
+    }
+}
+
+impl Rollback<Group> for GroupMachine {
+    fn is_undoing(&self) -> bool {
+        self.is_undoing
+    }
+
+    fn can_plan_undo(&self, def: &Group) -> bool {
+        self.is_undoable(def)
+    }
+
+    fn plan_undo(&self, _: &Group) -> Option<Move> {
+        Some(Move::record(GroupEvent::Undoing {}))
+    }
+    fn is_undoable(&self, def: &Group) -> bool {
+        // With no spec to return to, all that can be undone is growth.
+        let differs = |before: &Before| match &before.version {
+            Some(version) => version.goal != def.goal,
+            None => self.live() + self.ledger.creates.len() > before.size,
+        };
+        self.has_begun && !self.is_final && self.before.as_ref().is_some_and(differs)
+    }
+
+    /// A repair that fails long after an update is no reason to take the update back.
+    fn may_undo_by_itself(&self) -> bool {
+        !self.has_converged && !self.is_final
     }
 }

@@ -15,11 +15,10 @@ mod strategies;
 mod unlisted;
 
 pub(crate) use self::{
-    action::Provision,
-    events::{GroupEvent, of_group},
+    action::Provide,
+    events::GroupEvent,
     load::{WrittenGroup, hash, logical_ids, lower},
     machine::GroupMachine,
-    plan::limits_of,
     record::{GroupRecord, RETIRED, recently_retired},
 };
 pub use self::{

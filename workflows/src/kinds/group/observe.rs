@@ -8,16 +8,16 @@ use super::{
     Allocation, Goal, Group, GroupEvent, GroupMachine, GroupRecord,
     difference::Difference,
     events::{GroupObservation, Next},
-    machine::Stage,
     record::{Changes, Down, Instance, Service, Version},
     unlisted::all_missing,
 };
 use crate::{
     effect::{Errand, HealthPolls, Outcome, ProviderOperation, Work},
+    kinds::contract::Kind,
     members::Member,
-    provider::Backend,
+    reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
     rollout::{HEALTH_STEP, Route},
-    run::{Ask, Renderer, Reply, Scope},
+    run::{Ask, Event, Holds, Renderer, Reply, Scope},
     syntax::template::budget::WorkBudget,
 };
 
@@ -30,13 +30,47 @@ const PATIENCE_WITH_PEOPLE: Period = Period::seconds(15);
 /// A field that changes again within this time, as a heartbeat does, is not recorded again.
 const QUIET_TIME: Period = Period::seconds(300);
 
-impl GroupMachine {
-    /// The instances whose health a look reads.
-    fn polled(&self, def: &Group) -> impl Iterator<Item = &Member> {
-        self.ledger.instances.values().filter(|it| it.is_live() && def.gate().is_some()).map(|it| &it.member)
+impl Reconcile<&Group> for GroupMachine {
+    type Observed = GroupObservation;
+
+    fn reconciler(&self) -> &Reconciler {
+        &self.reconciler
     }
 
-    pub fn errand(&self, def: &Group, renderer: Renderer) -> Errand {
+    fn policy(&self, def: &Group, scope: Scope) -> Policy {
+        let is_looping = self.is_looping(def, scope);
+        Policy {
+            is_looping,
+            interval: match def.every {
+                Some(every) if is_looping => every,
+                _ if self.is_asking() => PATIENCE_WITH_PEOPLE,
+                _ => PATIENCE,
+            },
+            retry: def.provider.retry,
+            delay: Period::default(),
+            lock: if is_looping {
+                LockNeed::wanted_if(self.wants_lock(def, scope))
+            } else {
+                LockNeed::Throughout
+            },
+            is_asking: self.is_asking(),
+            is_background: false,
+            is_done: self.is_done(def, scope, Holds::Release),
+            fatal_error: self.complaint(scope),
+        }
+    }
+
+    fn stored(event: LoopEvent<GroupObservation>) -> Event {
+        Event::Group(match event {
+            LoopEvent::Started { .. } => GroupEvent::Looking {},
+            LoopEvent::Drifted => GroupEvent::Drifted {},
+            LoopEvent::Observed(observed) => GroupEvent::Read(observed.into()),
+            LoopEvent::Failed(error) => GroupEvent::Failed { error },
+            LoopEvent::Dropped => GroupEvent::Dropped {},
+        })
+    }
+
+    fn query(&self, def: &Group, renderer: Renderer) -> Errand {
         let at = renderer.at.join(Segment::Step(HEALTH_STEP.into()));
         let poll = |member: &Member| {
             let gate = def.gate().ok_or("the group has no health gate")?;
@@ -44,48 +78,27 @@ impl GroupMachine {
             Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
         };
         let _budget = WorkBudget::for_members(self.ledger.instances.len());
-        let polls = self.polled(def).map(|member| (member.id.clone(), poll(member))).collect();
+        let polled = self.ledger.instances.values().filter(|it| it.is_live() && def.gate().is_some());
+        let polls = polled.map(|it| &it.member).map(|member| (member.id.clone(), poll(member))).collect();
         let mut errands = vec![
             renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
             Errand::Notes(GroupRecord::prefix(&def.name)),
             renderer.errand(|_| Ok(Work::Survey(HealthPolls { polls, until_recovery: None }))),
         ];
-        let has_plugins =
-            def.goal.flavor.is_some() || matches!(def.provider.backend, Backend::Infrakit { .. });
+        let has_plugins = def.goal.flavor.is_some() || def.provider.capabilities().is_plugin;
         if has_plugins && self.before.is_none() && !renderer.scope.purpose().destroys() {
             errands.push(renderer.provide(&def.provider, Ok(ProviderOperation::Validate(def.goal.clone()))));
         }
-        let pause = match self.trouble.as_ref().map(|trouble| trouble.failures) {
-            Some(failures) => {
-                def.provider.retry.delay(failures).filter(|_| !self.is_looping(def, renderer.scope))
-            }
-            None => None,
-        };
-        Errand::Later(pause.unwrap_or_default(), Errand::Many(errands).into())
+        Errand::Many(errands)
     }
 
-    pub fn conclude(&self, def: &Group, scope: Scope, outcome: &Outcome) -> Conclusion<GroupEvent> {
-        let is_looping = self.is_looping(def, scope);
-        let patience = if self.is_asking() { PATIENCE_WITH_PEOPLE } else { PATIENCE };
-        let again = Conclusion::Again(def.every.filter(|_| is_looping).unwrap_or(patience));
-        let is_known =
-            |error: &str| self.trouble.as_ref().is_some_and(|it| !it.is_outdated_by(error, scope.run.now));
-        Conclusion::Event(match self.read(def, scope, outcome) {
-            Err(error) if is_looping && is_known(&error) => return again,
-            Err(error) => GroupEvent::Failed { error },
-            Ok(reading) if self.trouble.is_none() && self.is_old_news(&reading) => return again,
-            Ok(_) if !self.wants_lock(def, scope) => GroupEvent::Drifted {},
-            Ok(reading) => GroupEvent::Read(reading.into()),
-        })
+    fn is_news(&self, _: &Group, _: Scope, observed: &GroupObservation) -> bool {
+        observed.changes != Default::default()
+            || observed.adopted.is_some()
+            || self.rest() != Some(&observed.next)
     }
 
-    fn is_old_news(&self, reading: &GroupObservation) -> bool {
-        reading.changes == Default::default()
-            && reading.adopted.is_none()
-            && self.rest.as_ref() == Some(&reading.next)
-    }
-
-    pub fn read(&self, def: &Group, scope: Scope, outcome: &Outcome) -> Result<GroupObservation, String> {
+    fn observe(&self, def: &Group, scope: Scope, outcome: &Outcome) -> Result<GroupObservation, String> {
         let Outcome::Many(outcomes) = outcome else { return Err(outcome.complaint()) };
         if let Some(refusal) = outcomes.get(3).filter(|outcome| !matches!(outcome, Outcome::Done(_))) {
             return Err(refusal.complaint());
@@ -182,7 +195,9 @@ impl GroupMachine {
             next,
         })
     }
+}
 
+impl GroupMachine {
     /// The version that a rollback returns to, which is none if the group had none.
     fn undone_to(&self) -> Option<&Option<Version>> {
         self.before.as_ref().filter(|_| self.is_undoing).map(|before| &before.version)
@@ -272,9 +287,7 @@ impl GroupMachine {
             () if !ledger.creates.is_empty() => {
                 wait("a create may yet make an instance, with the key", ledger.creates.keys().collect())
             }
-            () if !adopt.is_empty() && matches!(def.provider.backend, Backend::Infrakit { .. }) => {
-                round(Route::Label, &adopt)
-            }
+            () if !adopt.is_empty() && def.provider.capabilities().is_plugin => round(Route::Label, &adopt),
             () if !in_the_way.is_empty() => round(Route::Remove, &in_the_way),
             () if !difference.create.is_empty() && may_create => {
                 let members =
@@ -321,9 +334,5 @@ impl GroupMachine {
                 Some(Conclusion::Event(GroupEvent::Checked { missing }.into()))
             },
         )
-    }
-
-    pub fn is_looking(&self) -> bool {
-        self.stage == Stage::Looking
     }
 }

@@ -1,13 +1,16 @@
 //! What a run of a group would do.
 
+use rollbook_engine::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Group, GroupMachine, difference::Difference, events::Next};
 use crate::{
     effect::{Errand, Outcome},
-    rollout::{Plans, Route, Terms},
-    run::{Limits, Obstacle, Renderer, Stamp, some_of},
+    kinds::contract::Preview,
+    reconcile::Reconcile,
+    rollout::{MemberSteps, Route},
+    run::{Limits, Obstacle, Planner, Reach, Renderer, Scope, Stamp, some_of},
 };
 
 /// One group of a plan.
@@ -31,9 +34,40 @@ pub struct PlannedGroup {
     pub unaccounted: Vec<String>,
 }
 
-pub fn limits_of(group: &Group) -> Limits {
-    let plans = Plans::Group { def: group, route: Route::Replace, has_canary: true, failures: 0 };
-    Limits::new(Terms { def: &group.rollout, plans, health: None }, group.goal.allocation.size())
+impl Preview for Group {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
+        if reach == Reach::Known {
+            self.plan_instances(planner, at, scope);
+        }
+        let route = if self.limits().max_surge > 0 { Route::Surge } else { Route::Swap };
+        planner.member_steps(&self.rollout, self.steps(route), at, scope, reach);
+    }
+}
+
+impl Group {
+    fn limits(&self) -> Limits {
+        Limits::new(self.terms(Route::Replace), self.goal.allocation.size())
+    }
+
+    /// Plans what becomes of each instance.
+    pub(crate) fn plan_instances(&self, planner: &mut Planner, at: &Address, scope: Scope) {
+        planner.plan.plugins.extend(self.plugins.clone());
+        match GroupMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look) {
+            Ok((difference, unaccounted)) => {
+                planner.plan.fleets.insert(self.rollout.fleet.clone());
+                planner.plan.kinds.groups.push(PlannedGroup {
+                    name: self.name.clone(),
+                    fleet: self.rollout.fleet.clone(),
+                    size: self.goal.allocation.size(),
+                    hash: self.goal.hash.clone(),
+                    limits: self.limits(),
+                    difference,
+                    unaccounted,
+                });
+            }
+            Err(obstacle) => planner.block(&format!("group {}", self.name), obstacle),
+        }
+    }
 }
 
 impl GroupMachine {
@@ -47,7 +81,7 @@ impl GroupMachine {
         // The first look finds the instances, and the second reads their health.
         for _ in 0..2 {
             let reading =
-                group.read(def, scope, &look(group.errand(def, renderer))).map_err(Obstacle::Error)?;
+                group.observe(def, scope, &look(group.query(def, renderer))).map_err(Obstacle::Error)?;
             if let Next::Unlisted { ids, .. } = &reading.next {
                 return Err(Obstacle::Unrecognized(format!(
                     "the provider lists none of the instances that it had ({})",

@@ -6,13 +6,14 @@ use super::{
     record::{Service, Version},
 };
 use crate::{
+    kinds::contract::{Inspect, KindSummary, Rollback},
     reconcile::here,
     rollout::Route,
     run::{Detail, MemberStatus, Move, Progress, Report, Reversal, Scope, State, Verb},
 };
 
 impl GroupMachine {
-    pub fn progress(&self, def: &Group) -> Progress {
+    fn progress(&self, def: &Group) -> Progress {
         if let Some(round) = &self.round {
             return round.rollout.progress();
         }
@@ -23,38 +24,6 @@ impl GroupMachine {
             .values()
             .filter(|it| it.service == Service::Serving && def.is_current(goal, it));
         Progress { done: ready.count().min(goal.allocation.size()), total: goal.allocation.size() }
-    }
-
-    pub fn report(&self, def: &Group, scope: Scope, report: &mut Report) {
-        let scope = self.scope(def, scope);
-        let (first_member, first_reversal) = (report.members.len(), report.reversals.len());
-        if let Some(round) = &self.round {
-            report.muted_if(round.is_stale, |report| {
-                round.rollout.report(self.terms(def, round.route), scope, report)
-            });
-        }
-        match (&self.trouble, &self.rest) {
-            _ if report.is_muted => {}
-            _ if self.is_encumbered() => report.await_holds(self.rested, "the next round"),
-            (Some(trouble), _) if self.is_exhausted && !self.is_looking() => {
-                report.ask(
-                    trouble.since,
-                    trouble.error.clone(),
-                    [(Verb::Retry, here(Move::record(GroupEvent::Dropped {})))],
-                );
-            }
-            (Some(trouble), _) => report.degrade(trouble.began, &trouble.error),
-            (None, Some(Next::Unlisted { .. })) => self.report_unlisted(def, report),
-            (None, Some(Next::Wait { cause })) => report.tell(self.rested, cause.clone()),
-            _ => {}
-        }
-        if report.detail == Detail::All {
-            self.report_members(def, scope, first_member, report);
-            let is_live = |id: &&String| self.ledger.instances.get(*id).is_some_and(|it| it.is_live());
-            report.unaccounted.extend(self.unaccounted.iter().filter(is_live).cloned());
-            report.reversals.truncate(first_reversal);
-            report.reversals.extend(self.reversals(def, report.at.step()));
-        }
     }
 
     /// Adds the instances that no round is about.
@@ -70,7 +39,7 @@ impl GroupMachine {
         let status = |id: &String, state, note| MemberStatus {
             id: id.clone(),
             state,
-            since: self.rested.time,
+            since: self.reconciler.observed.time,
             rollout: report.at.step(),
             zone: self.ledger.instances.get(id).and_then(|it| def.rollout.zone_of(&it.member)),
             step: None,
@@ -80,7 +49,7 @@ impl GroupMachine {
         for (id, (state, note)) in self.passed_over.iter().filter(|(id, _)| shown.insert((*id).clone())) {
             members.push(status(id, *state, note.clone()));
         }
-        let goal = scope.group.map_or(&def.goal, |(_, goal)| goal);
+        let goal = scope.extension().unwrap_or(&def.goal);
         for (id, instance) in
             self.ledger.instances.iter().filter(|(id, it)| it.is_live() && !shown.contains(*id))
         {
@@ -116,5 +85,42 @@ impl GroupMachine {
             format!("{prefix}(back to {} instances of {})", goal.allocation.size(), goal.spec)
         });
         lines.chain(back.map(|step| Reversal { step, member: None, stays: None })).collect()
+    }
+}
+
+impl Inspect for GroupMachine {
+    fn summary(&self, def: &Group) -> KindSummary {
+        KindSummary { progress: self.progress(def), ..KindSummary::default() }
+    }
+    fn report(&self, def: &Group, scope: Scope, report: &mut Report) {
+        let scope = self.scope(def, scope);
+        let (first_member, first_reversal) = (report.members.len(), report.reversals.len());
+        if let Some(round) = &self.round {
+            report.muted_if(round.is_stale, |report| {
+                round.rollout.report(self.terms(def, round.route), scope, report)
+            });
+        }
+        match (self.reconciler.failures(), self.rest()) {
+            _ if report.is_muted => {}
+            _ if self.is_encumbered() => report.await_holds(self.reconciler.observed, "the next round"),
+            (Some(trouble), _) if self.exhausted().is_some() => {
+                report.ask(
+                    trouble.since,
+                    trouble.error.clone(),
+                    [(Verb::Retry, here(Move::record(GroupEvent::Dropped {})))],
+                );
+            }
+            (Some(trouble), _) => report.degrade(trouble.began, &trouble.error),
+            (None, Some(Next::Unlisted { .. })) => self.report_unlisted(def, report),
+            (None, Some(Next::Wait { cause })) => report.tell(self.reconciler.observed, cause.clone()),
+            _ => {}
+        }
+        if report.detail == Detail::All {
+            self.report_members(def, scope, first_member, report);
+            let is_live = |id: &&String| self.ledger.instances.get(*id).is_some_and(|it| it.is_live());
+            report.unaccounted.extend(self.unaccounted.iter().filter(is_live).cloned());
+            report.reversals.truncate(first_reversal);
+            report.reversals.extend(self.reversals(def, report.at.step()));
+        }
     }
 }

@@ -1,15 +1,17 @@
 //! The steps that a member of a group goes through, for each thing that can be done with it.
 
-use super::{DESTROY_STEP, Group, Provision, definition::CREATE_STEP};
+use std::sync::Arc;
+
+use super::{DESTROY_STEP, Group, Provide, action::Provision, definition::CREATE_STEP};
 use crate::{
-    rollout::{HEALTH_STEP, Route},
+    rollout::{HEALTH_STEP, MemberSteps, Route},
     steps::{Action, OnUnknown, Step, Steps, Task},
 };
 
 const LABEL_STEP: &str = "label";
 
-impl Group {
-    pub(crate) fn steps(&self, route: Route) -> &Steps {
+impl MemberSteps for Group {
+    fn steps(&self, route: Route) -> &Steps {
         let [add, remove, surge, swap, spare, label] = self.routes.0.get_or_init(|| self.build_routes());
         match route {
             Route::Add => add,
@@ -20,13 +22,16 @@ impl Group {
             Route::Label => label,
         }
     }
+}
 
+impl Group {
     fn build_routes(&self) -> [Steps; 6] {
+        let group = Arc::new(self.clone());
         let provide = |name: &str, provision| {
             let is_repeatable = provision != Provision::Create || self.provider.deduplicates;
             let on_unknown = if is_repeatable { OnUnknown::Repeat } else { OnUnknown::Ask };
             let task = Task {
-                action: Action::Provide(provision),
+                action: Action::Provide(Provide { provision, group: group.clone() }),
                 timeout: None,
                 retry: self.provider.retry,
                 on_unknown,
@@ -34,7 +39,9 @@ impl Group {
             vec![Step::plain(name, task)]
         };
         let create = provide(CREATE_STEP, Provision::Create);
-        let health = Vec::from_iter(self.health.clone().map(|task| Step::plain(HEALTH_STEP, task)));
+        let health = Vec::from_iter(
+            self.health.clone().map(|task| Step { is_about_created: true, ..Step::plain(HEALTH_STEP, task) }),
+        );
         let (replace, remove) =
             (provide(DESTROY_STEP, Provision::Replace), provide(DESTROY_STEP, Provision::Remove));
         let drain = if self.skip_drain { &[] } else { &self.drain[..] };

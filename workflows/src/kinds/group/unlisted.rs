@@ -9,7 +9,6 @@ use super::{Group, GroupEvent, GroupMachine, GroupRecord, events::Next, record::
 use crate::{
     effect::Outcome,
     members::Member,
-    provider::Backend,
     reconcile::here,
     run::{Ask, Move, Report, Verb, some_of, wait_id},
 };
@@ -17,7 +16,7 @@ use crate::{
 /// The live instances of a ledger, if the listing has nothing in common with it. Otherwise none.
 pub fn all_missing(def: &Group, ledger: &GroupRecord, listed: &[Member]) -> Vec<String> {
     // Processes are listed from rollbook's own records, and all end when the host restarts.
-    if matches!(def.provider.backend, Backend::Process { .. }) || ledger.recognizes(def, listed) {
+    if def.provider.capabilities().ends_with_host || ledger.recognizes(def, listed) {
         return Vec::new();
     }
     ledger.instances.iter().filter(|(_, it)| it.is_live()).map(|(id, _)| id.clone()).collect()
@@ -33,7 +32,7 @@ impl GroupMachine {
     }
 
     pub(super) fn is_asking(&self) -> bool {
-        self.trouble.is_none() && matches!(self.rest, Some(Next::Unlisted { is_settled: true, .. }))
+        self.reconciler.is_settled() && matches!(self.rest(), Some(Next::Unlisted { is_settled: true, .. }))
     }
 
     /// Whether this is such a listing in the middle of a round, where it would pass for proof that a create has
@@ -61,7 +60,7 @@ impl GroupMachine {
              If they are really gone, approve"
         );
         let event = GroupEvent::Confirmed { wait: wait_id(*since), gone: ids.clone() };
-        let answer = if self.is_looking() { Move::abandon(event) } else { Move::record(event) };
+        let answer = if self.reconciler.is_observing() { Move::abandon(event) } else { Move::record(event) };
         report.ask(*since, reason, [(Verb::Approve, here(answer))]);
     }
 }

@@ -11,7 +11,7 @@ pub(crate) mod tests;
 pub use self::description::{description, member};
 #[cfg(test)]
 pub(crate) use self::hash::instance_hash;
-pub(crate) use self::load::{documents, is_infrakit, label, lower};
+pub(crate) use self::load::{documents, is_infrakit, label, load_document};
 
 /// `lookup` or `lookup/type`.
 #[derive(Clone, Copy)]

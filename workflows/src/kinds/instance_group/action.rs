@@ -1,14 +1,16 @@
 //! The action of an `InstanceGroup`'s own steps: one request to AWS about its resources.
 
-use super::resources::{AwsOperation, AwsRequest, Replacement};
+use super::resources::{AwsOperation, AwsRequest, Replacement, Site};
 use crate::{
     effect::Target,
     run::{Renderer, Scope},
+    steps::ActionTraits,
 };
 
 impl Renderer<'_> {
     pub fn provisioning(&self, operation: &AwsOperation) -> Result<Target, String> {
-        let Scope { site, member, cluster, run, .. } = self.scope;
+        let site = self.scope.extension::<Site>();
+        let Scope { member, cluster, run, .. } = self.scope;
         let replacement = member.zip(cluster).and_then(|(member, cluster)| {
             Some(Replacement {
                 known: cluster.memory.known.clone(),
@@ -27,5 +29,25 @@ impl Renderer<'_> {
             replacement,
         };
         Ok(Target::Provisioning(request.into()))
+    }
+}
+
+impl AwsOperation {
+    pub(crate) fn traits(&self) -> ActionTraits<'static> {
+        if self.is_read() {
+            ActionTraits::read("aws")
+        } else {
+            ActionTraits {
+                destroys_member: matches!(self, Self::Terminate(_)),
+                ..ActionTraits::change("aws")
+            }
+        }
+    }
+}
+
+impl<'a> Scope<'a> {
+    /// The scope of the steps that work on this site.
+    pub(super) fn at_site(self, site: &'a Site) -> Self {
+        Self { extension: Some(site), cluster_uid: site.cluster_uid.as_deref(), cluster: None, ..self }
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     kubernetes::{DrainPolicy, Namespaces, NodeCall, NodeVerb, OWN_NODE, TERMINATE_STEP},
     members::Source,
     rollout::{Budget, HEALTH_STEP, RolloutSettings},
-    steps::{Action, Call, Child, Gate, OnUnknown, Pass, Step, Steps, Task, Undo},
+    steps::{Action, Approve, Call, Child, Gate, OnUnknown, Pass, Step, Steps, Task, Undo},
     syntax::template::{Condition, Template},
 };
 
@@ -67,7 +67,7 @@ impl Agenda {
             first.iter().map(said).chain(replacing).chain(then.iter().chain(&last).map(said)).collect();
         let mut first: Vec<Step> = first.into_iter().map(change).collect();
         if let Some((place, question)) = admission {
-            let approval = task(Action::Approve(Template::new(question.as_str())), None);
+            let approval = task(Action::Approve(Approve(Template::new(question.as_str()))), None);
             first.insert(place, Step::plain("admission", approval));
         }
         let steps = first
@@ -156,7 +156,7 @@ fn vacate(def: &Provisioning) -> [Step; 3] {
     // The definition has nowhere to say otherwise, and instance-manager ends such pods without a drain.
     let policy = DrainPolicy { empty_dir: Namespaces::All, unowned: Namespaces::All, skip_unreachable: true };
     let has_node = || Some(Condition::new(format!(r#"member.{NODE_FIELD} != """#)));
-    let own = Step::plain("own-node", task(Action::Approve(Template::new(OWN_NODE)), None));
+    let own = Step::plain("own-node", task(Action::Approve(Approve(Template::new(OWN_NODE))), None));
     let release = Some(node(NodeVerb::Uncordon, REQUEST_TIMEOUT).into());
     [
         Step { condition: Some(Condition::new(r#"member.own == "true""#)), ..own },
@@ -188,10 +188,6 @@ fn gate(poll: AwsOperation, timeout: Period) -> Task {
 
 /// One at a time, since Auto Scaling turns down a change to a group while it makes another.
 fn in_turn(steps: impl IntoIterator<Item = Step>) -> Steps {
-    let mut before = None;
-    let chained = steps
-        .into_iter()
-        .map(|step| Step { needs: Vec::from_iter(before.replace(step.name.clone())), ..step });
     // Only two steps of one name could fail this, and the comparison gives each its own.
-    Steps::try_from(chained.collect::<Vec<_>>()).unwrap_or_default()
+    Steps::in_order(steps).unwrap_or_default()
 }

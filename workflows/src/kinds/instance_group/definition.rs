@@ -6,7 +6,12 @@ use rollbook_engine::Period;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{aws::Access, definition::Count, kubernetes::Taint};
+use crate::{
+    aws::Access,
+    definition::Count,
+    kinds::contract::{DefinitionPart, KindTraits, Spec},
+    kubernetes::Taint,
+};
 
 /// A group's file has no place for a region or a profile, so both come from the environment.
 pub static ACCESS: Access = Access { region: None, profile: None };
@@ -366,5 +371,28 @@ impl fmt::Display for ValueOrigin {
 impl Provisioning {
     pub(crate) fn fleet(&self) -> String {
         format!("{}/{}/{}", self.cluster, self.namespace, self.name)
+    }
+}
+
+impl Spec for Provisioning {
+    fn traits(&self) -> KindTraits {
+        KindTraits { owns_resources: true, ..KindTraits::named("InstanceGroup") }
+    }
+
+    fn lock(&self) -> Option<String> {
+        Some(self.fleet())
+    }
+
+    /// Its steps are only made up once it has seen the account.
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        vec![DefinitionPart::Aws(&ACCESS)]
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    fn resolved(&self) -> Option<&Value> {
+        Some(&self.resolved)
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{resources::Site, rules::State};
 use crate::{
     aws::Account,
-    run::{Said, news},
+    run::{Describe, Said, news},
     steps::Steps,
 };
 
@@ -42,15 +42,17 @@ pub struct Agenda {
     pub restoration: Steps,
 }
 
-pub fn of_provisioning(event: &ProvisioningEvent) -> Said {
-    let agenda = match event {
-        ProvisioningEvent::Planned(agenda) => agenda,
-        ProvisioningEvent::Refused { .. } => {
-            return Said::Routine("the group cannot be had as it is defined");
-        }
-    };
-    let changes =
-        if agenda.changes.is_empty() { "nothing to change".into() } else { agenda.changes.join("; ") };
-    let left_out: String = agenda.left_out.iter().map(|line| format!("; {line}")).collect();
-    news(format!("{}: {changes}{left_out}", agenda.begins))
+impl Describe for ProvisioningEvent {
+    fn describe(&self) -> Said {
+        let agenda = match self {
+            ProvisioningEvent::Planned(agenda) => agenda,
+            ProvisioningEvent::Refused { .. } => {
+                return Said::Routine("the group cannot be had as it is defined");
+            }
+        };
+        let changes =
+            if agenda.changes.is_empty() { "nothing to change".into() } else { agenda.changes.join("; ") };
+        let left_out: String = agenda.left_out.iter().map(|line| format!("; {line}")).collect();
+        news(format!("{}: {changes}{left_out}", agenda.begins))
+    }
 }

@@ -23,8 +23,10 @@ use super::{
     resources::{SCALING_GROUP_STEP, Site, TEMPLATE_STEP},
 };
 use crate::{
+    kinds::contract::{Convergence, Kind, Rollback},
     run::{
-        Applied, Ask, Drive, Event, Move, Notes, Outputs, Pace, Pulse, Reply, RunEvent, Scope, Stamp, illegal,
+        Applied, Ask, Drive, Event, Holds, Move, Notes, Outputs, Pace, Pulse, Reply, RunEvent, Scope, Stamp,
+        illegal,
     },
     steps::{Bound, Graph, GraphEvent, JobEvent, Steps},
 };
@@ -48,11 +50,6 @@ pub(super) struct PlannedWork {
 }
 
 impl ProvisioningMachine {
-    pub fn new(def: &Provisioning) -> Self {
-        let steps = agenda::survey(def);
-        Self { survey: (Graph::new(&steps), steps), refusal: None, work: None }
-    }
-
     /// Its graphs. No two of them have a step of the same name.
     pub(super) fn parts(&self) -> impl Iterator<Item = Bound<'_>> {
         let work = self.work.iter().flat_map(|PlannedWork { agenda, graph, restoration }| {
@@ -62,87 +59,8 @@ impl ProvisioningMachine {
         [Bound(&self.survey.0, &self.survey.1)].into_iter().chain(work)
     }
 
-    pub fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
-        match (at, event, &mut self.work) {
-            ([], Event::Provisioning(ProvisioningEvent::Planned(agenda)), work) => {
-                *work = Some(PlannedWork {
-                    graph: Graph::new(&agenda.steps),
-                    agenda: (**agenda).clone(),
-                    restoration: None,
-                });
-            }
-            ([], Event::Provisioning(ProvisioningEvent::Refused { cause }), _) => {
-                self.refusal = Some(cause.clone())
-            }
-            ([Segment::Step(name), ..], _, _) if name == SURVEY_STEP => {
-                self.survey.0.apply(&self.survey.1, at, event, stamp, notes)?;
-            }
-            (_, _, Some(work)) => work.apply(at, event, stamp, notes)?,
-            (_, _, None) => return Err(illegal("a group that has not been surveyed")),
-        }
-        Ok(())
-    }
-
-    pub fn reopen(&mut self, def: &Provisioning) {
-        match &mut self.work {
-            Some(work) => work.graph.reopen(&work.agenda.steps),
-            None => *self = Self::new(def),
-        }
-    }
-
-    pub fn pulse(&self) -> Pulse {
-        self.parts().fold(Pulse::default(), |pulse, Bound(graph, _)| pulse | graph.pulse())
-    }
-
-    pub fn is_done(&self) -> bool {
+    pub(super) fn is_through(&self) -> bool {
         self.work.is_some() && self.parts().all(|Bound(graph, _)| graph.is_through() && graph.is_clean())
-    }
-
-    pub fn is_undoing(&self) -> bool {
-        self.work.as_ref().is_some_and(|work| work.graph.is_undoing())
-    }
-
-    pub fn has_changed(&self) -> bool {
-        self.parts().any(|Bound(graph, steps)| graph.has_changed(steps))
-    }
-
-    pub fn is_undoable(&self) -> bool {
-        self.work.as_ref().is_some_and(|PlannedWork { agenda, graph, restoration }| {
-            graph.is_undoable(&agenda.steps) || restoration.as_ref().is_some_and(|it| !it.is_through())
-        })
-    }
-
-    pub fn has_agenda(&self) -> bool {
-        self.work.is_some()
-    }
-
-    pub fn plan_undo(&self) -> Option<Move> {
-        self.work.as_ref().map(|work| work.graph.plan_undo(&work.agenda.steps, false, None))
-    }
-
-    pub fn decide(&self, def: &Provisioning, scope: Scope, drive: Drive) -> Option<Move> {
-        let (survey, steps) = &self.survey;
-        match (&self.work, &self.refusal) {
-            (Some(work), _) => work.decide(scope, drive),
-            _ if !survey.is_through() => survey.decide(steps, scope, drive, 1),
-            _ if drive.pace != Pace::Go => None,
-            (None, Some(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
-            (None, None) => {
-                let agenda = match Bound(survey, steps).stdout(SURVEY_STEP) {
-                    Some(printed) => Agenda::read(def, printed, scope.purpose().destroys()),
-                    None => Err("the survey was skipped, and nothing can be done without it".into()),
-                };
-                Some(Move::record(match agenda {
-                    Ok(agenda) => ProvisioningEvent::Planned(agenda.into()),
-                    Err(cause) => ProvisioningEvent::Refused { cause },
-                }))
-            }
-        }
-    }
-
-    pub fn consult(&self, def: &Provisioning, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
-        let site = self.work.as_ref().map_or_else(|| Site::of(def), |work| work.agenda.site.clone());
-        self.parts().find_map(|Bound(graph, steps)| graph.consult(steps, scope.at_site(&site), at, ask))
     }
 }
 
@@ -182,5 +100,120 @@ impl PlannedWork {
         let drive_of_restoration =
             if self.graph.pulse().is_still() { drive } else { drive.at_most(Pace::Rest) };
         own(drive.at_most(Pace::Rest)).or_else(|| restore(drive_of_restoration))
+    }
+}
+
+impl Kind for ProvisioningMachine {
+    type Spec = Provisioning;
+
+    fn wants_lock(&self, _: &Provisioning, _: Scope) -> bool {
+        true
+    }
+
+    fn is_done(&self, _: &Provisioning, _: Scope, _: Holds) -> bool {
+        self.is_through()
+    }
+
+    fn convergence(&self) -> Convergence {
+        Convergence::Working
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<Provisioning>> {
+        Some(self)
+    }
+    fn new(def: &Provisioning) -> Self {
+        let steps = agenda::survey(def);
+        Self { survey: (Graph::new(&steps), steps), refusal: None, work: None }
+    }
+
+    fn apply(
+        &mut self,
+        _: &Provisioning,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        match (at, event, &mut self.work) {
+            ([], Event::Provisioning(ProvisioningEvent::Planned(agenda)), work) => {
+                *work = Some(PlannedWork {
+                    graph: Graph::new(&agenda.steps),
+                    agenda: (**agenda).clone(),
+                    restoration: None,
+                });
+            }
+            ([], Event::Provisioning(ProvisioningEvent::Refused { cause }), _) => {
+                self.refusal = Some(cause.clone())
+            }
+            ([Segment::Step(name), ..], _, _) if name == SURVEY_STEP => {
+                self.survey.0.apply(&self.survey.1, at, event, stamp, notes)?;
+            }
+            (_, _, Some(work)) => work.apply(at, event, stamp, notes)?,
+            (_, _, None) => return Err(illegal("a group that has not been surveyed")),
+        }
+        Ok(())
+    }
+
+    fn reopen(&mut self, def: &Provisioning) {
+        match &mut self.work {
+            Some(work) => work.graph.reopen(&work.agenda.steps),
+            None => *self = Self::new(def),
+        }
+    }
+
+    fn pulse(&self) -> Pulse {
+        self.parts().fold(Pulse::default(), |pulse, Bound(graph, _)| pulse | graph.pulse())
+    }
+
+    fn has_changed(&self, _: &Provisioning) -> bool {
+        self.parts().any(|Bound(graph, steps)| graph.has_changed(steps))
+    }
+
+    fn decide(&self, def: &Provisioning, scope: Scope, drive: Drive) -> Option<Move> {
+        let (survey, steps) = &self.survey;
+        match (&self.work, &self.refusal) {
+            (Some(work), _) => work.decide(scope, drive),
+            _ if !survey.is_through() => survey.decide(steps, scope, drive, 1),
+            _ if drive.pace != Pace::Go => None,
+            (None, Some(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
+            (None, None) => {
+                let agenda = match Bound(survey, steps).stdout(SURVEY_STEP) {
+                    Some(printed) => Agenda::read(def, printed, scope.purpose().destroys()),
+                    None => Err("the survey was skipped, and nothing can be done without it".into()),
+                };
+                Some(Move::record(match agenda {
+                    Ok(agenda) => ProvisioningEvent::Planned(agenda.into()),
+                    Err(cause) => ProvisioningEvent::Refused { cause },
+                }))
+            }
+        }
+    }
+
+    fn consult(&self, def: &Provisioning, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        let site = self.work.as_ref().map_or_else(|| Site::of(def), |work| work.agenda.site.clone());
+        self.parts().find_map(|Bound(graph, steps)| graph.consult(steps, scope.at_site(&site), at, ask))
+    }
+}
+
+impl Rollback<Provisioning> for ProvisioningMachine {
+    fn may_undo_by_itself(&self) -> bool {
+        true
+    }
+    fn is_undoing(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.graph.is_undoing())
+    }
+
+    fn is_undoable(&self, _: &Provisioning) -> bool {
+        self.work.as_ref().is_some_and(|PlannedWork { agenda, graph, restoration }| {
+            graph.is_undoable(&agenda.steps) || restoration.as_ref().is_some_and(|it| !it.is_through())
+        })
+    }
+
+    fn can_plan_undo(&self, _: &Provisioning) -> bool {
+        self.work.is_some()
+    }
+
+    fn plan_undo(&self, _: &Provisioning) -> Option<Move> {
+        self.work.as_ref().map(|work| work.graph.plan_undo(&work.agenda.steps, false, None))
     }
 }

@@ -18,8 +18,4 @@ pub use self::{
     plan::InstanceGroupPlan,
     status::InstanceGroupStatus,
 };
-pub(crate) use self::{
-    events::{ProvisioningEvent, of_provisioning},
-    load::lower,
-    machine::ProvisioningMachine,
-};
+pub(crate) use self::{events::ProvisioningEvent, load::load_document, machine::ProvisioningMachine};

@@ -1,5 +1,6 @@
 //! What a run of an `InstanceGroup` would do.
 
+use rollbook_engine::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,9 @@ use super::{
 };
 use crate::{
     effect::{Errand, Outcome, Work},
+    kinds::contract::Preview,
     members::LISTING_TIMEOUT,
-    run::Renderer,
+    run::{Planner, Reach, Renderer, Scope, name_at},
 };
 
 /// One `InstanceGroup` of a plan.
@@ -27,6 +29,39 @@ pub struct InstanceGroupPlan {
     pub origins: Vec<ValueOrigin>,
     /// What in its files has no effect, though it seems to.
     pub warnings: Vec<String>,
+}
+
+impl InstanceGroupPlan {
+    /// True if its run would create the scaling group with this name.
+    pub(crate) fn creates(&self, scaling_group: &str) -> bool {
+        self.status.state == State::InitCreate && self.status.resource.as_deref() == Some(scaling_group)
+    }
+}
+
+impl Preview for Provisioning {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
+        if reach != Reach::Known {
+            return;
+        }
+        if let Some(graphs) = planner.generated_steps.remove(&at.step()) {
+            let mut after = Vec::new();
+            for steps in &graphs {
+                planner.steps(steps, at, &after, scope, Reach::Late);
+                after = steps.last().map_or(after, |last| vec![name_at(at, &last.name)]);
+            }
+            return;
+        }
+        let (plan, agenda) =
+            ProvisioningMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look);
+        match agenda {
+            Ok(agenda) => planner.steps(&agenda.steps, at, &[], scope.at_site(&agenda.site), Reach::Known),
+            Err(error) => {
+                planner.plan.blockers.push(format!("in InstanceGroup {}, {error}", plan.status.name))
+            }
+        }
+        planner.plan.fleets.insert(self.fleet());
+        planner.plan.kinds.instance_groups.push(plan);
+    }
 }
 
 impl ProvisioningMachine {

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     aws::Account,
-    run::{self, Detail, Progress, Report, Reversal, Scope},
+    kinds::contract::{Inspect, Kind, KindSummary, Rollback},
+    run::{self, Detail, Report, Reversal, Scope},
     steps::Bound,
 };
 
@@ -39,7 +40,7 @@ impl ProvisioningMachine {
         let has_begun =
             |name| graph.state_of(&agenda.steps, name).is_some_and(|it| it != run::State::Pending);
         let current = agenda.steps.get(graph.passed()).map(|step| step.name.as_str());
-        match (agenda.begins, graph.is_undoing(), self.is_done()) {
+        match (agenda.begins, graph.is_undoing(), self.is_through()) {
             (_, false, true) => agenda.ends,
             (State::InitCreate, true, true) => State::Deleted,
             (_, true, true) => State::Ready,
@@ -54,42 +55,6 @@ impl ProvisioningMachine {
             _ if has_begun(READY_STEP) => State::ReconcileModified,
             _ => State::ReconcileModifying,
         }
-    }
-
-    pub fn progress(&self) -> Progress {
-        let of_work =
-            |work: &PlannedWork| Progress { done: work.graph.passed(), total: work.agenda.steps.len() };
-        self.work.as_ref().map(of_work).unwrap_or_default()
-    }
-
-    pub fn report(&self, def: &Provisioning, scope: Scope, report: &mut Report) {
-        let first = report.reversals.len();
-        self.parts().for_each(|Bound(graph, steps)| graph.report(steps, scope, report));
-        if report.detail != Detail::All {
-            return;
-        }
-        let mut own = status(def, self.state(), self.work.as_ref().map(|work| &work.agenda));
-        // The image is the one that the run was to bring.
-        own.image.take_if(|_| self.is_undoing());
-        report.instance_groups.push(own);
-        report.agendas.insert(report.at.step(), self.parts().map(|Bound(_, steps)| steps.clone()).collect());
-        let Some(work) = self.work.as_ref().filter(|work| !work.agenda.restoration.is_empty()) else {
-            return;
-        };
-        // No instance comes back, but one like it does.
-        let name_of =
-            |step: &str| report.at.step().map_or(step.to_owned(), |outer| format!("{outer}/{step}"));
-        let (launch_steps, step, own) =
-            (LAUNCH_STEPS.map(name_of), name_of(RESTORE_STEP), report.at.member());
-        let restore = Reversal { step, member: own.map(Into::into), stays: None };
-        let mut lines = report.reversals.split_off(first);
-        lines.retain(|line| line.member == restore.member);
-        let is_owed = work.restoration.as_ref().is_some_and(|graph| !graph.is_through());
-        let last_launch_step = lines.iter().rposition(|line| launch_steps.contains(&line.step));
-        if let Some(place) = last_launch_step.map(|place| place + 1).or(is_owed.then_some(0)) {
-            lines.insert(place, restore);
-        }
-        report.reversals.extend(lines);
     }
 }
 
@@ -112,4 +77,43 @@ pub struct InstanceGroupStatus {
     pub changes: Vec<String>,
     /// What the run does not do, and why.
     pub left_out: Vec<String>,
+}
+
+impl Inspect for ProvisioningMachine {
+    fn summary(&self, _: &Provisioning) -> KindSummary {
+        let (done, total) =
+            self.work.as_ref().map_or((0, 0), |work| (work.graph.passed(), work.agenda.steps.len()));
+        KindSummary { provisioning: Some(self.state()), ..KindSummary::of(done, total) }
+    }
+    fn report(&self, def: &Provisioning, scope: Scope, report: &mut Report) {
+        let first = report.reversals.len();
+        self.parts().for_each(|Bound(graph, steps)| graph.report(steps, scope, report));
+        if report.detail != Detail::All {
+            return;
+        }
+        let mut own = status(def, self.state(), self.work.as_ref().map(|work| &work.agenda));
+        // The image is the one that the run was to bring.
+        own.image.take_if(|_| self.is_undoing());
+        report.kinds.instance_groups.push(own);
+        report
+            .generated_steps
+            .insert(report.at.step(), self.parts().map(|Bound(_, steps)| steps.clone()).collect());
+        let Some(work) = self.work.as_ref().filter(|work| !work.agenda.restoration.is_empty()) else {
+            return;
+        };
+        // No instance comes back, but one like it does.
+        let name_of =
+            |step: &str| report.at.step().map_or(step.to_owned(), |outer| format!("{outer}/{step}"));
+        let (launch_steps, step, own) =
+            (LAUNCH_STEPS.map(name_of), name_of(RESTORE_STEP), report.at.member());
+        let restore = Reversal { step, member: own.map(Into::into), stays: None };
+        let mut lines = report.reversals.split_off(first);
+        lines.retain(|line| line.member == restore.member);
+        let is_owed = work.restoration.as_ref().is_some_and(|graph| !graph.is_through());
+        let last_launch_step = lines.iter().rposition(|line| launch_steps.contains(&line.step));
+        if let Some(place) = last_launch_step.map(|place| place + 1).or(is_owed.then_some(0)) {
+            lines.insert(place, restore);
+        }
+        report.reversals.extend(lines);
+    }
 }

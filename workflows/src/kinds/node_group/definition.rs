@@ -7,7 +7,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{definition::Count, kinds::group::Group, kubernetes::Taint, rollout::window::Window};
+use crate::{
+    definition::Count,
+    kinds::{
+        contract::{DefinitionPart, KindTraits, Spec},
+        group::Group,
+    },
+    kubernetes::Taint,
+    rollout::window::Window,
+};
 
 /// The nodes that carry one group's label, and the machines behind them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -116,4 +124,31 @@ pub struct Standby {
     pub namespace: String,
     /// Their image.
     pub image: String,
+}
+
+impl NodeGroup {
+    /// The group of machines in each known zone.
+    pub fn zone_groups(&self) -> impl Iterator<Item = &Group> {
+        self.cloud.iter().flat_map(|cloud| cloud.machines.values())
+    }
+}
+
+impl Spec for NodeGroup {
+    fn traits(&self) -> KindTraits {
+        KindTraits {
+            looping_suffix: Some("nodegroup"),
+            owns_resources: true,
+            // It goes on tending its nodes while a machine waits for a person.
+            works_while_waiting: true,
+            ..KindTraits::named("NodeGroup")
+        }
+    }
+
+    fn lock(&self) -> Option<String> {
+        Some(format!("{} (node group)", self.name))
+    }
+
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        self.zone_groups().flat_map(Spec::parts).collect()
+    }
 }

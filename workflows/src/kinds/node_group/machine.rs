@@ -11,7 +11,7 @@
 //! Beside that, a group for each zone keeps the machines. The zones only move while the last look has found the
 //! right cluster, and only take a machine down while the node group's budget has a place for it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollbook_engine::{Intent, Period, Presence, Retry, Segment, Time};
 use serde::{Deserialize, Serialize};
@@ -23,9 +23,12 @@ use super::{
     rules::{ClusterChange, ClusterView},
 };
 use crate::{
-    kinds::group::{DESTROY_STEP, Group, GroupMachine},
+    kinds::{
+        contract::{Convergence, Kind, Rollback},
+        group::{DESTROY_STEP, Group, GroupMachine},
+    },
     limits::PARALLEL_STEPS,
-    reconcile::{LOOK, Trouble, here},
+    reconcile::{self, ChangeQueue, LOOK, Reconciler, here},
     run::{
         Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, RunEvent, Scope, Stamp,
         illegal, note,
@@ -33,28 +36,20 @@ use crate::{
     steps::JobEvent,
 };
 
-const ATTEMPTS: u32 = 3;
-const BACKOFF: Retry = Retry::endless(Period::seconds(1), Period::seconds(60));
+/// For observations and changes alike. A run that loops goes on past the last attempt, at the longest backoff.
+pub const RETRY: Retry = Retry { attempts: 3, backoff: Period::seconds(1), max_backoff: Period::seconds(60) };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct NodeGroupMachine {
-    /// Whether the look under way, if there is one, began under the lock.
-    pub(super) look: Option<bool>,
-    /// Whether the last look found nothing to begin, and nothing has happened since.
-    pub(super) is_resting: bool,
-    pub(super) looked: Stamp,
+    pub(super) reconciler: Reconciler,
     pub(super) cluster: Option<String>,
     pub(super) picture: ClusterView,
     /// The entry since which each node with a concern has had it.
     pub(super) concerned: BTreeMap<String, Stamp>,
     pub(super) outstanding: Vec<String>,
-    queue: VecDeque<ClusterChange>,
-    /// The changes under way by key, each with whether it has been asked to stop.
-    pub(super) flying: BTreeMap<String, (ClusterChange, bool)>,
-    pub(super) failing: BTreeMap<String, Trouble>,
+    pub(super) changes: ChangeQueue<ClusterChange>,
     /// How often the lifting of each node's cordon has failed, or may have, since the last look.
     pub(super) failed_releases: BTreeMap<String, u32>,
-    pub(super) trouble: Option<Trouble>,
     /// The nodes that have been emptied since the last look.
     pub(super) drained: BTreeSet<String>,
     /// The machines that it has destroyed, until their Nodes are gone too.
@@ -63,10 +58,6 @@ pub struct NodeGroupMachine {
     pub(super) zones: BTreeMap<String, GroupMachine>,
     /// The last entry of any zone.
     pub(super) zones_moved: u64,
-}
-
-pub(super) fn pause_after(trouble: &Trouble) -> Period {
-    BACKOFF.pause(trouble.failures)
 }
 
 pub(super) fn is_looping(scope: Scope) -> bool {
@@ -80,11 +71,6 @@ impl NodeGroup {
 }
 
 impl NodeGroupMachine {
-    pub fn new(def: &NodeGroup) -> Self {
-        let names = def.cloud.iter().flat_map(|cloud| cloud.machines.keys());
-        Self { zones: names.map(|name| (name.clone(), GroupMachine::default())).collect(), ..Self::default() }
-    }
-
     pub(super) fn zones<'a>(
         &'a self,
         def: &'a NodeGroup,
@@ -92,7 +78,145 @@ impl NodeGroupMachine {
         self.zones.iter().filter_map(|(name, zone)| Some((name.as_str(), zone, def.zone(name)?)))
     }
 
-    pub fn apply(
+    fn take_in(&mut self, def: &NodeGroup, reading: &NodeGroupObservation, stamp: Stamp, notes: &mut Notes) {
+        let NodeGroupObservation { cluster, is_leaving, found, outstanding } = reading;
+        if self.cluster.replace(cluster.clone()).is_none() {
+            notes.push(note(cluster_key(def), Some(cluster).filter(|_| !is_leaving)));
+        }
+        let concerns = &found.picture.concerns;
+        self.concerned.retain(|node, _| concerns.get(node) == self.picture.concerns.get(node));
+        for node in concerns.keys() {
+            self.concerned.entry(node.clone()).or_insert(stamp);
+        }
+        for id in found.condemned.keys() {
+            self.zones.values_mut().for_each(|zone| zone.condemn(id));
+            self.last_pick = Some(stamp.time);
+        }
+        self.changes.refill(&found.changes, |key| outstanding.contains(key));
+        self.destroyed.retain(|id| outstanding.contains(&ClusterChange::of_orphan(id).key()));
+        self.drained.clear();
+        self.failed_releases.clear();
+        (self.picture, self.outstanding) = (found.picture.clone(), outstanding.clone());
+        // Drains take long, so the loop goes on watching beside them.
+        let is_resting = found.changes.iter().all(ClusterChange::is_drain) && found.condemned.is_empty();
+        self.reconciler.on_observed(stamp, is_resting);
+    }
+
+    pub(super) fn needs_lock(&self, scope: Scope) -> bool {
+        !(is_looping(scope) && self.reconciler.is_watching() && self.changes.is_empty())
+    }
+
+    fn is_settled(&self) -> bool {
+        self.reconciler.is_settled() && self.outstanding.is_empty()
+    }
+
+    pub(super) fn are_zones_done(&self, def: &NodeGroup, scope: Scope) -> bool {
+        self.zones(def).all(|(_, zone, def)| zone.is_done(def, scope, Holds::Release))
+    }
+
+    /// What ends a run that does not loop.
+    pub(super) fn complaint(&self, def: &NodeGroup, scope: Scope) -> Option<String> {
+        if is_looping(scope) {
+            return None;
+        }
+        let exhausted = self.changes.backoffs.values().find(|backoff| backoff.attempts >= RETRY.attempts);
+        self.reconciler
+            .error_after(RETRY.attempts)
+            .or_else(|| exhausted?.error.clone())
+            .or_else(|| self.zones(def).find_map(|(_, zone, _)| zone.complaint(scope)))
+    }
+
+    /// The nodes whose updates keep machines from going. One that was picked has handed its place on.
+    pub(super) fn updating(&self) -> impl Iterator<Item = &String> {
+        let is_picked =
+            |id: &String| self.zones.values().flat_map(GroupMachine::condemned).any(|it| it == id);
+        self.picture.updating.iter().filter(move |id| !is_picked(id))
+    }
+
+    /// Whether the budget has a place for one more machine to go.
+    fn has_room(&self, scope: Scope) -> bool {
+        let going = self.zones.values().flat_map(GroupMachine::taken);
+        let taken: BTreeSet<&str> = self.updating().map(String::as_str).chain(going).collect();
+        self.reconciler.observed.seq > scope.run.epoch && taken.len() < self.picture.limit
+    }
+
+    fn go_on(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
+        if let Some(key) = self.running_drains().find(|key| !self.outstanding.contains(key)) {
+            return Some(stop(key));
+        }
+        let brief = self.changes.in_flight.values().filter(|it| !it.change.is_drain()).count();
+        match self.changes.pending.front() {
+            None if brief == 0 => reconcile::decide(self, def, scope, drive),
+            _ if drive.pace != Pace::Go => None,
+            // What was observed before a restart or a pause is not acted on after it.
+            Some(_) if self.reconciler.observed.seq < scope.run.epoch => {
+                Some(here(Move::record(NodeGroupEvent::Dropped {})))
+            }
+            Some(change) if brief < PARALLEL_STEPS => Some(begin(change)),
+            _ => None,
+        }
+    }
+
+    /// The keys of the drains that have not been asked to stop.
+    fn running_drains(&self) -> impl Iterator<Item = &String> {
+        self.changes
+            .in_flight
+            .iter()
+            .filter(|(_, it)| it.change.is_drain() && !it.is_stopping)
+            .map(|(key, _)| key)
+    }
+
+    /// Stops the drains, and then lifts their cordons. One that cannot be lifted is listed as a hold.
+    fn wind_up(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
+        if self.reconciler.is_observing() {
+            return reconcile::decide(self, def, scope, drive);
+        }
+        if let Some(key) = self.running_drains().next() {
+            return Some(stop(key));
+        }
+        if !self.changes.in_flight.is_empty() || drive.holds == Holds::Keep {
+            return None;
+        }
+        let has_attempts = |release: &&ClusterChange| {
+            self.failed_releases.get(&release.name).is_none_or(|tries| *tries < RETRY.attempts)
+        };
+        self.picture.releases.iter().find(has_attempts).map(begin)
+    }
+}
+
+fn begin(change: &ClusterChange) -> Move {
+    let presence = if change.is_drain() { Presence::Patient } else { Presence::Urgent };
+    Move::open(NodeGroupEvent::Changing { change: change.clone().into() }, Intent::Effect, presence)
+        .under(Segment::Part(change.key()))
+}
+
+fn stop(key: &str) -> Move {
+    Move::stop(NodeGroupEvent::Stopping {}).under(Segment::Part(key.into()))
+}
+
+impl Kind for NodeGroupMachine {
+    type Spec = NodeGroup;
+
+    fn reopen(&mut self, _: &NodeGroup) {
+        self.reconciler.start_over();
+        self.changes.backoffs.clear();
+        self.zones.values_mut().for_each(GroupMachine::start_over);
+    }
+
+    /// It has no rollback, and its next run mends whatever this one did.
+    fn has_changed(&self, _: &NodeGroup) -> bool {
+        false
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<NodeGroup>> {
+        None
+    }
+    fn new(def: &NodeGroup) -> Self {
+        let names = def.cloud.iter().flat_map(|cloud| cloud.machines.keys());
+        Self { zones: names.map(|name| (name.clone(), GroupMachine::default())).collect(), ..Self::default() }
+    }
+
+    fn apply(
         &mut self,
         def: &NodeGroup,
         at: &[Segment],
@@ -117,34 +241,25 @@ impl NodeGroupMachine {
             (_, Event::NodeGroup(event)) => ("", event),
             _ => return Err(illegal("a node group")),
         };
-        if key == LOOK {
-            self.look = if let NodeGroupEvent::Looking { locked } = *event { Some(locked) } else { None };
-        }
         match event {
-            NodeGroupEvent::Looking { .. } => {}
-            NodeGroupEvent::Drifted {} => self.is_resting = false,
-            NodeGroupEvent::Dropped {} => self.queue.clear(),
-            NodeGroupEvent::Failed { error } => {
-                (self.trouble, self.is_resting) =
-                    (Some(Trouble::after(self.trouble.take(), error, stamp)), true)
+            NodeGroupEvent::Looking { locked } => self.reconciler.on_started(*locked),
+            NodeGroupEvent::Drifted {} => self.reconciler.on_drifted(),
+            NodeGroupEvent::Dropped {} => {
+                self.reconciler.on_dropped();
+                self.changes.pending.clear();
             }
+            NodeGroupEvent::Failed { error } => self.reconciler.on_failed(error, stamp),
             NodeGroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
             NodeGroupEvent::Excused { node } => {
                 self.picture.excused.insert(node.clone());
                 self.picture.concerns.remove(node);
-                self.is_resting = false;
+                self.reconciler.wake();
             }
-            NodeGroupEvent::Changing { change } => {
-                self.queue.retain(|queued| queued != &**change);
-                self.flying.insert(key.to_owned(), ((**change).clone(), false));
-            }
-            NodeGroupEvent::Stopping {} => {
-                self.flying.get_mut(key).ok_or_else(|| illegal("a change that has not begun"))?.1 = true
-            }
+            NodeGroupEvent::Changing { change } => self.changes.begin((**change).clone(), stamp),
+            NodeGroupEvent::Stopping {} => self.changes.get_mut(key)?.is_stopping = true,
             NodeGroupEvent::Changed { .. } | NodeGroupEvent::Missed {} | NodeGroupEvent::Refused { .. } => {
-                let (change, _) =
-                    self.flying.remove(key).ok_or_else(|| illegal("a change that has not begun"))?;
-                self.is_resting = false;
+                let change = self.changes.end(key)?.change;
+                self.reconciler.wake();
                 let is_made = matches!(event, NodeGroupEvent::Changed { .. });
                 if is_made {
                     self.picture.releases.retain(|release| *release != change);
@@ -152,10 +267,10 @@ impl NodeGroupMachine {
                     *self.failed_releases.entry(change.name.clone()).or_default() += 1;
                 }
                 if let NodeGroupEvent::Refused { error } = event {
-                    let failure = Trouble::after(self.failing.remove(key), error, stamp);
-                    self.failing.insert(key.to_owned(), failure);
+                    let retry_at = stamp.time + RETRY.pause(self.changes.attempts(key).saturating_add(1));
+                    self.changes.back_off(&change, Some(error.clone()), retry_at, stamp);
                 } else if is_made {
-                    self.failing.remove(key);
+                    self.changes.backoffs.remove(key);
                     self.drained.extend(change.drained_uid());
                 }
             }
@@ -163,101 +278,37 @@ impl NodeGroupMachine {
         Ok(())
     }
 
-    fn take_in(&mut self, def: &NodeGroup, reading: &NodeGroupObservation, stamp: Stamp, notes: &mut Notes) {
-        let NodeGroupObservation { cluster, is_leaving, found, outstanding } = reading;
-        if self.cluster.replace(cluster.clone()).is_none() {
-            notes.push(note(cluster_key(def), Some(cluster).filter(|_| !is_leaving)));
-        }
-        let concerns = &found.picture.concerns;
-        self.concerned.retain(|node, _| concerns.get(node) == self.picture.concerns.get(node));
-        for node in concerns.keys() {
-            self.concerned.entry(node.clone()).or_insert(stamp);
-        }
-        for id in found.condemned.keys() {
-            self.zones.values_mut().for_each(|zone| zone.condemn(id));
-            self.last_pick = Some(stamp.time);
-        }
-        self.failing.retain(|key, _| outstanding.contains(key));
-        self.destroyed.retain(|id| outstanding.contains(&ClusterChange::of_orphan(id).key()));
-        self.drained.clear();
-        self.failed_releases.clear();
-        (self.picture, self.outstanding) = (found.picture.clone(), outstanding.clone());
-        (self.looked, self.trouble) = (stamp, None);
-        self.queue = found.changes.iter().cloned().collect();
-        self.is_resting = self.queue.iter().all(ClusterChange::is_drain) && found.condemned.is_empty();
-    }
-
-    /// Forgets its failures, for another attempt.
-    pub fn start_over(&mut self) {
-        (self.is_resting, self.trouble) = (false, None);
-        self.failing.clear();
-        self.zones.values_mut().for_each(GroupMachine::start_over);
-    }
-
-    fn needs_lock(&self, scope: Scope) -> bool {
-        !(self.is_resting && is_looping(scope) && self.flying.is_empty() && self.queue.is_empty())
-    }
-
-    /// A run that loops only locks its group while it or one of its zones has something to change.
-    pub fn wants_lock(&self, def: &NodeGroup, scope: Scope) -> bool {
-        self.needs_lock(scope) || self.zones(def).any(|(_, zone, def)| zone.wants_lock(def, scope))
-    }
-
-    fn is_settled(&self) -> bool {
-        self.is_resting && self.trouble.is_none() && self.outstanding.is_empty()
-    }
-
-    pub(super) fn are_zones_done(&self, def: &NodeGroup, scope: Scope) -> bool {
-        self.zones(def).all(|(_, zone, def)| zone.is_done(def, scope))
-    }
-
-    pub fn is_done(&self, def: &NodeGroup, scope: Scope) -> bool {
-        let has_last_word =
-            self.look.is_none() && self.flying.is_empty() && self.looked.seq > self.zones_moved;
-        !is_looping(scope) && self.is_settled() && has_last_word && self.are_zones_done(def, scope)
-    }
-
-    /// Whether it has converged, or why it cannot, or `None` while it is at work.
-    pub fn verdict(&self) -> Option<bool> {
-        let zones = || self.zones.values().map(GroupMachine::verdict);
-        if self.trouble.is_some() || !self.failing.is_empty() || zones().any(|it| it == Some(false)) {
-            return Some(false);
-        }
-        (self.is_settled() && zones().all(|it| it.is_some())).then_some(true)
-    }
-
-    pub fn pulse(&self) -> Pulse {
-        let own = Pulse { busy: self.look.is_some() || !self.flying.is_empty(), ..Pulse::default() };
+    fn pulse(&self) -> Pulse {
+        let own = Pulse {
+            busy: self.reconciler.is_observing() || !self.changes.in_flight.is_empty(),
+            ..Pulse::default()
+        };
         self.zones.values().map(GroupMachine::pulse).fold(own, |sum, zone| sum | zone)
     }
 
-    /// What ends a run that does not loop.
-    pub(super) fn complaint(&self, def: &NodeGroup, scope: Scope) -> Option<String> {
-        let own = self.trouble.iter().chain(self.failing.values()).find(|it| it.failures >= ATTEMPTS);
-        let of_zones = || self.zones(def).find_map(|(_, zone, _)| zone.complaint(scope));
-        own.map(|failure| failure.error.clone()).or_else(of_zones).filter(|_| !is_looping(scope))
+    /// A run that loops only locks its group while it or one of its zones has something to change.
+    fn wants_lock(&self, def: &NodeGroup, scope: Scope) -> bool {
+        self.needs_lock(scope) || self.zones(def).any(|(_, zone, def)| zone.wants_lock(def, scope))
     }
 
-    /// The nodes whose updates keep machines from going. One that was picked has handed its place on.
-    pub(super) fn updating(&self) -> impl Iterator<Item = &String> {
-        let is_picked =
-            |id: &String| self.zones.values().flat_map(GroupMachine::condemned).any(|it| it == id);
-        self.picture.updating.iter().filter(move |id| !is_picked(id))
+    fn is_done(&self, def: &NodeGroup, scope: Scope, _: Holds) -> bool {
+        let has_last_word = !self.reconciler.is_observing()
+            && self.changes.in_flight.is_empty()
+            && self.reconciler.observed.seq > self.zones_moved;
+        !is_looping(scope) && self.is_settled() && has_last_word && self.are_zones_done(def, scope)
     }
 
-    /// Whether the budget has a place for one more machine to go.
-    fn has_room(&self, scope: Scope) -> bool {
-        let going = self.zones.values().flat_map(GroupMachine::taken);
-        let taken: BTreeSet<&str> = self.updating().map(String::as_str).chain(going).collect();
-        self.looked.seq > scope.run.epoch && taken.len() < self.picture.limit
-    }
-
-    pub fn decide(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
+    fn decide(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
         if let Some(cause) = self.complaint(def, scope).filter(|_| drive.pace == Pace::Go) {
             return Some(Move::record(RunEvent::Failing { cause }));
         }
-        let own = if drive.is_winding_up() { self.wind_up(drive) } else { self.go_on(def, scope, drive) };
-        let is_cluster_known = self.trouble.is_none() && self.looked.seq > scope.run.attached.seq;
+        let own = if drive.is_winding_up() {
+            self.wind_up(def, scope, drive)
+        } else {
+            self.go_on(def, scope, drive)
+        };
+        let is_cluster_known =
+            self.reconciler.failures().is_none() && self.reconciler.observed.seq > scope.run.attached.seq;
         own.or_else(|| {
             let has_room = self.has_room(scope);
             self.zones(def).filter(|_| is_cluster_known || drive.is_winding_up()).find_map(
@@ -268,75 +319,30 @@ impl NodeGroupMachine {
         })
     }
 
-    fn go_on(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
-        let mut drains = self.flying.iter().filter(|(_, (change, _))| change.is_drain());
-        if let Some((key, _)) = drains.find(|(key, (_, stops))| !stops && !self.outstanding.contains(key)) {
-            return Some(stop(key));
-        }
-        if drive.pace != Pace::Go || self.look.is_some() {
-            return None;
-        }
-        let brief = self.flying.values().filter(|(change, _)| !change.is_drain()).count();
-        match self.queue.front() {
-            // What was found before a restart or a pause is not acted on after it.
-            Some(_) if self.looked.seq < scope.run.epoch => {
-                Some(here(Move::record(NodeGroupEvent::Dropped {})))
-            }
-            Some(change) => (brief < PARALLEL_STEPS).then(|| begin(change)),
-            None if brief > 0 || self.is_done(def, scope) => None,
-            None => {
-                let locked = self.needs_lock(scope);
-                // A look that only watches must not hide that a zone waits for a person.
-                let presence = if self.is_resting && self.trouble.is_none() || !locked {
-                    Presence::Background
-                } else {
-                    Presence::Patient
-                };
-                Some(here(Move::open(NodeGroupEvent::Looking { locked }, Intent::Effect, presence)))
-            }
-        }
-    }
-
-    /// Stops the drains, and then lifts their cordons. One that cannot be lifted is listed as a hold.
-    fn wind_up(&self, drive: Drive) -> Option<Move> {
-        if self.look.is_some() {
-            return Some(here(Move::abandon(NodeGroupEvent::Dropped {})));
-        }
-        if let Some((key, _)) = self.flying.iter().find(|(_, (change, stops))| change.is_drain() && !stops) {
-            return Some(stop(key));
-        }
-        self.picture
-            .releases
-            .iter()
-            .find(|release| self.failed_releases.get(&release.name).is_none_or(|tries| *tries < ATTEMPTS))
-            .filter(|_| self.flying.is_empty() && drive.holds != Holds::Keep)
-            .map(begin)
-    }
-
-    pub fn consult(&self, def: &NodeGroup, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &NodeGroup, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         match at {
             [Segment::Step(name), rest @ ..] => {
                 let scope = Scope { cluster_uid: self.cluster.as_deref(), ..scope };
                 self.zones.get(name)?.consult(def.zone(name)?, scope, rest, ask)
             }
             [Segment::Part(key)] if key != LOOK => {
-                self.consult_change(def, scope, &self.flying.get(key)?.0, ask)
+                self.consult_change(def, scope, &self.changes.in_flight.get(key)?.change, ask)
             }
-            _ => ask.reply_for_look(
-                scope,
-                |renderer| self.errand(def, renderer),
-                |outcome| self.conclude(def, scope, outcome),
-            ),
+            _ => reconcile::consult(self, def, scope, ask),
         }
     }
-}
 
-fn begin(change: &ClusterChange) -> Move {
-    let presence = if change.is_drain() { Presence::Patient } else { Presence::Urgent };
-    Move::open(NodeGroupEvent::Changing { change: change.clone().into() }, Intent::Effect, presence)
-        .under(Segment::Part(change.key()))
-}
-
-fn stop(key: &str) -> Move {
-    Move::stop(NodeGroupEvent::Stopping {}).under(Segment::Part(key.into()))
+    fn convergence(&self) -> Convergence {
+        let has_zone = |wanted| self.zones.values().any(|zone| zone.convergence() == wanted);
+        if self.reconciler.failures().is_some()
+            || !self.changes.backoffs.is_empty()
+            || has_zone(Convergence::Degraded)
+        {
+            Convergence::Degraded
+        } else if self.is_settled() && !has_zone(Convergence::Working) {
+            Convergence::Converged
+        } else {
+            Convergence::Working
+        }
+    }
 }

@@ -14,8 +14,4 @@ pub(crate) use self::rules::parse_version;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::rules::thousandths;
 pub use self::{definition::NodeGroup, plan::NodeGroupPlan, status::NodeGroupStatus};
-pub(crate) use self::{
-    events::{NodeGroupEvent, of_node_group},
-    load::lower,
-    machine::NodeGroupMachine,
-};
+pub(crate) use self::{events::NodeGroupEvent, load::load_document, machine::NodeGroupMachine};

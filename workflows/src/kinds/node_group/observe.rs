@@ -1,19 +1,33 @@
 //! One look at a node group's cluster, and the requests for the changes that follow from it.
 
-use rollbook_engine::{Conclusion, Ending, Period};
+use rollbook_engine::{Ending, Period};
 
 use super::{
     NodeGroup, NodeGroupEvent, NodeGroupMachine,
     events::NodeGroupObservation,
-    machine::{is_looping, pause_after},
+    machine::{RETRY, is_looping},
     rules::{self, ClusterChange, World, ZoneInstance},
 };
 use crate::{
     effect::{Channel, Errand, Outcome, Request, Target, Work},
-    kinds::group::GroupMachine,
+    kinds::{
+        contract::{Convergence, Kind},
+        group::GroupMachine,
+    },
     kubernetes::{KubernetesOperation, KubernetesRequest},
-    run::{Ask, Renderer, Reply, Scope, parse},
+    reconcile::{LockNeed, LoopEvent, Policy, QueuedChange, Reconcile, Reconciler},
+    run::{Ask, Event, Holds, Renderer, Reply, Scope, parse},
 };
+
+impl QueuedChange for ClusterChange {
+    fn key(&self) -> String {
+        ClusterChange::key(self)
+    }
+
+    fn subject(&self) -> String {
+        ClusterChange::key(self)
+    }
+}
 
 /// Lists come from watches, so a look costs the API server nothing.
 const EVERY: Period = Period::seconds(2);
@@ -40,46 +54,62 @@ impl NodeGroupMachine {
             KubernetesRequest { context: def.context.clone(), cluster: self.cluster.clone(), operation };
         renderer.request_to(Target::Kubernetes(request.into()), timeout)
     }
+}
 
-    pub fn errand(&self, def: &NodeGroup, renderer: Renderer) -> Errand {
+impl Reconcile<&NodeGroup> for NodeGroupMachine {
+    type Observed = NodeGroupObservation;
+
+    fn reconciler(&self) -> &Reconciler {
+        &self.reconciler
+    }
+
+    fn policy(&self, def: &NodeGroup, scope: Scope) -> Policy {
+        let follows_round = self.cluster.is_some() && !self.reconciler.is_watching();
+        Policy {
+            is_looping: is_looping(scope),
+            interval: EVERY,
+            retry: RETRY,
+            delay: if follows_round { AFTER_ROUND } else { Period::default() },
+            lock: LockNeed::wanted_if(self.needs_lock(scope)),
+            is_asking: false,
+            // An observation that only watches must not hide that a zone waits for a person.
+            is_background: self.reconciler.is_settled(),
+            is_done: self.is_done(def, scope, Holds::Release),
+            // A failing change or zone is fatal too, so `decide` checks them all at once.
+            fatal_error: None,
+        }
+    }
+
+    fn stored(event: LoopEvent<NodeGroupObservation>) -> Event {
+        Event::NodeGroup(match event {
+            LoopEvent::Started { locked } => NodeGroupEvent::Looking { locked },
+            LoopEvent::Drifted => NodeGroupEvent::Drifted {},
+            LoopEvent::Observed(observed) => NodeGroupEvent::Read(observed.into()),
+            LoopEvent::Failed(error) => NodeGroupEvent::Failed { error },
+            LoopEvent::Dropped => NodeGroupEvent::Dropped {},
+        })
+    }
+
+    fn query(&self, def: &NodeGroup, renderer: Renderer) -> Errand {
         let lists = rules::lists(def).into_iter().map(|(kind, selector)| {
             let operation = KubernetesOperation::Objects { resource: kind.resource(def), selector };
             renderer
                 .errand(|renderer| Ok(Work::Read(self.request(def, renderer, operation, REQUEST_TIMEOUT)?)))
         });
-        let pause = match &self.trouble {
-            Some(trouble) if !is_looping(renderer.scope) => pause_after(trouble),
-            _ if self.cluster.is_some() && !self.is_resting => AFTER_ROUND,
-            _ => Period::default(),
-        };
-        let errands = [Errand::Notes(cluster_key(def))].into_iter().chain(lists);
-        Errand::Later(pause, Errand::Many(errands.collect()).into())
+        Errand::Many([Errand::Notes(cluster_key(def))].into_iter().chain(lists).collect())
     }
 
-    pub fn conclude(&self, def: &NodeGroup, scope: Scope, outcome: &Outcome) -> Conclusion<NodeGroupEvent> {
-        let is_old_news = |NodeGroupObservation { found, outstanding, .. }: &NodeGroupObservation| {
-            let is_last_word = self.looked.seq < self.zones_moved && self.are_zones_done(def, scope);
-            let is_same = found.picture == self.picture && *outstanding == self.outstanding;
-            let is_idle = found.changes.is_empty() && found.condemned.is_empty();
-            is_same && is_idle && self.looked.seq > scope.run.epoch && !is_last_word
-        };
-        let is_known = |error: &String| {
-            self.trouble.as_ref().is_some_and(|trouble| !trouble.is_outdated_by(error, scope.run.now))
-        };
-        Conclusion::Event(match self.read(def, scope, outcome) {
-            Err(error) if is_looping(scope) && self.is_resting && is_known(&error) => {
-                return Conclusion::Again(EVERY);
-            }
-            Err(error) => NodeGroupEvent::Failed { error },
-            Ok(reading) if self.is_resting && self.trouble.is_none() && is_old_news(&reading) => {
-                return Conclusion::Again(EVERY);
-            }
-            Ok(_) if self.look != Some(true) => NodeGroupEvent::Drifted {},
-            Ok(reading) => NodeGroupEvent::Read(reading.into()),
-        })
+    fn is_news(&self, def: &NodeGroup, scope: Scope, observed: &NodeGroupObservation) -> bool {
+        let NodeGroupObservation { found, outstanding, .. } = observed;
+        let last = self.reconciler.observed.seq;
+        // A run only ends on an observation that follows the last change in its zones.
+        let is_last_word = last < self.zones_moved && self.are_zones_done(def, scope);
+        let is_same = found.picture == self.picture && *outstanding == self.outstanding;
+        let has_work = !found.changes.is_empty() || !found.condemned.is_empty();
+        !is_same || has_work || last <= scope.run.epoch || is_last_word
     }
 
-    pub fn read(
+    fn observe(
         &self,
         def: &NodeGroup,
         scope: Scope,
@@ -107,12 +137,7 @@ impl NodeGroupMachine {
         }
         let mut found = world.examine(def);
         let outstanding = found.changes.iter().map(ClusterChange::key).collect();
-        found.changes.retain(|change| {
-            let key = change.key();
-            let is_due =
-                self.failing.get(&key).is_none_or(|it| scope.run.now >= it.since.time + pause_after(it));
-            is_due && !self.flying.contains_key(&key)
-        });
+        found.changes.retain(|change| self.changes.is_due(change, scope.run.now));
         Ok(NodeGroupObservation {
             cluster: world.cluster.to_owned(),
             is_leaving: world.is_destroying,
@@ -120,7 +145,9 @@ impl NodeGroupMachine {
             outstanding,
         })
     }
+}
 
+impl NodeGroupMachine {
     fn world<'a>(&'a self, def: &'a NodeGroup, scope: Scope<'a>) -> World<'a> {
         let machines = self.zones(def).flat_map(|(zone, group, def)| {
             let machines = group.instances(def, scope.run.host);
@@ -137,7 +164,7 @@ impl NodeGroupMachine {
                 .map(|(name, ..)| name)
                 .collect(),
             going: self.zones.values().flat_map(|zone| zone.taken().chain(zone.condemned())).collect(),
-            is_steady: self.zones.values().all(|zone| zone.verdict() == Some(true)),
+            is_steady: self.zones.values().all(|zone| zone.convergence() == Convergence::Converged),
             destroyed: self.destroyed.iter().map(String::as_str).collect(),
             drained: self.drained.iter().map(String::as_str).collect(),
             excused: self.picture.excused.iter().map(String::as_str).collect(),

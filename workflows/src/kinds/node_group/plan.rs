@@ -1,12 +1,16 @@
 //! What a run of a node group would do.
 
+use rollbook_engine::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeGroup, NodeGroupMachine, NodeGroupStatus, rules::ClusterChange};
+use super::{
+    NodeGroup, NodeGroupMachine, NodeGroupStatus, events::NodeGroupObservation, rules::ClusterChange,
+};
 use crate::{
-    effect::{Errand, Outcome},
-    run::Renderer,
+    kinds::contract::{Kind, Preview},
+    reconcile::Reconcile,
+    run::{Planner, Reach, Renderer, Scope},
 };
 
 /// What a node group's first look would change in the cluster. Its machines are planned as groups.
@@ -19,20 +23,27 @@ pub struct NodeGroupPlan {
     pub changes: Vec<String>,
 }
 
-impl NodeGroupMachine {
-    /// What a new run would do first, and what would hold it up.
-    pub fn preview(
-        def: &NodeGroup,
-        renderer: Renderer,
-        look: &mut dyn FnMut(Errand) -> Outcome,
-    ) -> Result<(NodeGroupPlan, Vec<String>), String> {
-        let group = Self::new(def);
-        let found = group.read(def, renderer.scope, &look(group.errand(def, renderer)))?.found;
-        let blockers = found.picture.concerns.iter().map(|(node, concern)| concern.describe(def, node));
-        let changes = found.changes.iter().map(ClusterChange::describe).collect();
-        Ok((
-            NodeGroupPlan { status: NodeGroupStatus::new(def, &found.picture, None), changes },
-            blockers.collect(),
-        ))
+impl Preview for NodeGroup {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
+        if reach != Reach::Known {
+            return;
+        }
+        let machine = NodeGroupMachine::new(self);
+        let outcome = (planner.look)(machine.query(self, Renderer::new(scope, at, planner.context)));
+        match machine.observe(self, scope, &outcome) {
+            Ok(NodeGroupObservation { found, .. }) => {
+                let blockers =
+                    found.picture.concerns.iter().map(|(node, concern)| concern.describe(self, node));
+                planner.plan.blockers.extend(blockers);
+                planner.plan.kinds.node_groups.push(NodeGroupPlan {
+                    status: NodeGroupStatus::new(self, &found.picture, None),
+                    changes: found.changes.iter().map(ClusterChange::describe).collect(),
+                });
+            }
+            Err(error) => planner.plan.blockers.push(format!("in node group {}, {error}", self.name)),
+        }
+        for zone in self.zone_groups() {
+            zone.plan_instances(planner, at, scope);
+        }
     }
 }

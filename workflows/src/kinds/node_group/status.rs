@@ -10,8 +10,11 @@ use super::{
     rules::{ClusterView, Concern},
 };
 use crate::{
-    kinds::group::GroupMachine,
-    run::{Detail, Hold, HoldAt, Move, Progress, Report, Scope, Verb, some_of},
+    kinds::{
+        contract::{Inspect, KindSummary},
+        group::GroupMachine,
+    },
+    run::{Detail, Hold, HoldAt, Move, Report, Scope, Verb, some_of},
 };
 
 impl NodeGroupStatus {
@@ -42,59 +45,11 @@ impl NodeGroupStatus {
 }
 
 impl NodeGroupMachine {
-    pub fn progress(&self) -> Progress {
-        Progress { done: self.picture.ready, total: self.picture.nodes }
-    }
-
-    pub fn report(&self, def: &NodeGroup, scope: Scope, report: &mut Report) {
-        if !report.is_muted {
-            for failure in self.trouble.iter().chain(self.failing.values()) {
-                report.degrade(failure.began, &failure.error);
-            }
-            let updating: Vec<&String> = self.updating().collect();
-            if updating.len() >= self.picture.limit.max(1) && self.zones.values().any(GroupMachine::has_line)
-            {
-                let nodes = some_of(updating.into_iter());
-                report.tell(
-                    self.looked,
-                    format!("no machine can go while updates use up maxConcurrent: {nodes}"),
-                );
-            }
-            for (number, (node, concern)) in self.picture.concerns.iter().enumerate() {
-                if report.is_full() {
-                    break;
-                }
-                report.within(Segment::Member(node.clone()), |report| {
-                    self.report_concern(def, node, concern, report);
-                });
-                // Several concerns can begin with one look.
-                report.questions.last_mut().into_iter().for_each(|it| it.wait.id += &format!("-{number}"));
-            }
-        }
-        for (name, zone, def) in self.zones(def) {
-            report.within(Segment::Step(name.into()), |report| zone.report(def, scope, report));
-        }
-        if report.detail == Detail::All && self.cluster.is_some() {
-            let stuck = self.picture.releases.iter().map(|release| &release.name);
-            let stuck = stuck.filter(|node| self.failed_releases.contains_key(*node));
-            for node in self.picture.disrupted.iter().chain(stuck) {
-                let (step, member, fix) =
-                    ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
-                let hold = Hold { step, member, since: self.looked.time, error: None, fix };
-                report.holds.push(HoldAt {
-                    hold,
-                    at: report.at.clone(),
-                    is_in_use: true,
-                    is_releasing: false,
-                });
-            }
-            report.node_groups.push(NodeGroupStatus::new(def, &self.picture, Some(self.instances())));
-        }
-    }
-
     fn report_concern(&self, def: &NodeGroup, node: &str, concern: &Concern, report: &mut Report) {
-        let (since, reason) =
-            (self.concerned.get(node).copied().unwrap_or(self.looked), concern.describe(def, node));
+        let (since, reason) = (
+            self.concerned.get(node).copied().unwrap_or(self.reconciler.observed),
+            concern.describe(def, node),
+        );
         match concern {
             Concern::Overdue | Concern::Down | Concern::Irreplaceable => {
                 report.ask(
@@ -150,4 +105,58 @@ pub struct NodeGroupStatus {
     pub updating: Vec<String>,
     /// The nodes that wait for that.
     pub waiting: Vec<String>,
+}
+
+impl Inspect for NodeGroupMachine {
+    fn summary(&self, _: &NodeGroup) -> KindSummary {
+        KindSummary::of(self.picture.ready, self.picture.nodes)
+    }
+    fn report(&self, def: &NodeGroup, scope: Scope, report: &mut Report) {
+        if !report.is_muted {
+            if let Some(streak) = self.reconciler.failures() {
+                report.degrade(streak.began, &streak.error);
+            }
+            for backoff in self.changes.backoffs.values() {
+                report.degrade(backoff.since, backoff.error.as_deref().unwrap_or_default());
+            }
+            let updating: Vec<&String> = self.updating().collect();
+            if updating.len() >= self.picture.limit.max(1) && self.zones.values().any(GroupMachine::has_line)
+            {
+                let nodes = some_of(updating.into_iter());
+                report.tell(
+                    self.reconciler.observed,
+                    format!("no machine can go while updates use up maxConcurrent: {nodes}"),
+                );
+            }
+            for (number, (node, concern)) in self.picture.concerns.iter().enumerate() {
+                if report.is_full() {
+                    break;
+                }
+                report.within(Segment::Member(node.clone()), |report| {
+                    self.report_concern(def, node, concern, report);
+                });
+                // Several concerns can begin with one look.
+                report.questions.last_mut().into_iter().for_each(|it| it.wait.id += &format!("-{number}"));
+            }
+        }
+        for (name, zone, def) in self.zones(def) {
+            report.within(Segment::Step(name.into()), |report| zone.report(def, scope, report));
+        }
+        if report.detail == Detail::All && self.cluster.is_some() {
+            let stuck = self.picture.releases.iter().map(|release| &release.name);
+            let stuck = stuck.filter(|node| self.failed_releases.contains_key(*node));
+            for node in self.picture.disrupted.iter().chain(stuck) {
+                let (step, member, fix) =
+                    ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
+                let hold = Hold { step, member, since: self.reconciler.observed.time, error: None, fix };
+                report.holds.push(HoldAt {
+                    hold,
+                    at: report.at.clone(),
+                    is_in_use: true,
+                    is_releasing: false,
+                });
+            }
+            report.kinds.node_groups.push(NodeGroupStatus::new(def, &self.picture, Some(self.instances())));
+        }
+    }
 }

@@ -10,19 +10,20 @@ use super::{
 };
 use crate::{
     aws::{self, WrittenTerminateEc2},
-    kinds::rolling_update::InPlace,
+    definition::Definition,
+    kinds::{Body, rolling_update::InPlace},
     kubernetes::{
         DRAIN_TIMEOUT, NAME_TAKEN, NodeCall, NodeVerb, Nodes, OWN_NODE, TERMINATE_STEP, call, health, policy,
         source, task, uncordon,
     },
     load::{
-        KnownMembers, Library, Place,
+        Document, Includer, KnownMembers, Library, Place, assemble,
         value::{flat_name, optional, refuse},
     },
     members::Source,
     provider::RETRY,
     rollout::{self, AROUND, HEALTH_STEP, WrittenRollout},
-    steps::{self, Action, Call, Calls, REQUEST_TIMEOUT, Step, Steps, Task, WrittenCall},
+    steps::{self, Action, Approve, Call, Calls, REQUEST_TIMEOUT, Step, Steps, Task, WrittenCall},
     syntax::{
         forms::{Several, Text},
         source::Problem,
@@ -33,7 +34,18 @@ use crate::{
 
 const REPLACEMENT_TIMEOUT: Period = Period::seconds(900);
 
-pub fn lower(
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: &Includer,
+) -> Result<Definition, Problem> {
+    let written: WrittenNodeReplacement = document.node.read()?;
+    assemble(&header!(written), document, includer, |place, name| {
+        Ok(Body::InPlace(lower(library, place, name, &written, &document.node)?.into()))
+    })
+}
+
+fn lower(
     library: &mut Library,
     place: Place,
     name: &str,
@@ -72,7 +84,7 @@ pub fn lower(
     let deadline = optional(&drain.timeout, |text| place.lasting(text))?.unwrap_or(DRAIN_TIMEOUT);
     let dead = optional(&drain.dead, |text| dead_step(per_member, text))?;
     let timeout = optional(&written.replacement_timeout, |text| place.lasting(text))?;
-    let own = task(Action::Approve(Template::new(OWN_NODE)), None);
+    let own = task(Action::Approve(Approve(Template::new(OWN_NODE))), None);
     let cordon = NodeCall { context: None, node: None, verb: NodeVerb::Cordon };
     let if_alive = dead.as_ref().map(|_| Condition::new(r#"steps.dead.stdout != "dead""#));
     let sync = optional(&written.withdraw, |text| place.fixed(text))?;
@@ -104,13 +116,8 @@ pub fn lower(
         Some(Step::plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
         enroll,
     ];
-    let mut before = None;
-    let chained = list
-        .into_iter()
-        .flatten()
-        .map(|step| Step { needs: Vec::from_iter(before.replace(step.name.clone())), ..step });
     let each =
-        Steps::try_from(chained.collect::<Vec<_>>()).map_err(|error| node.span.problem(error.to_string()))?;
+        Steps::in_order(list.into_iter().flatten()).map_err(|error| node.span.problem(error.to_string()))?;
     Ok(InPlace { members, last: None, each, rollout })
 }
 

@@ -6,4 +6,4 @@ mod load;
 mod nodes;
 mod written;
 
-pub(crate) use self::{load::lower, nodes::is_own, written::WrittenNodeReplacement};
+pub(crate) use self::{load::load_document, nodes::is_own, written::WrittenNodeReplacement};

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    kinds::contract::{DefinitionPart, KindTraits, Spec},
     kubernetes::Nodes,
     members::{Member, Source},
-    rollout::{HEALTH_STEP, Plans, RolloutSettings, Terms},
+    rollout::{HEALTH_STEP, RolloutSettings, Terms},
     run::{Purpose, Scope},
     steps::{Action, Call, Steps, field},
     syntax::template::Condition,
@@ -24,17 +25,45 @@ pub struct InPlace {
     pub rollout: RolloutSettings,
 }
 
+impl Spec for InPlace {
+    fn traits(&self) -> KindTraits {
+        let every = self.nodes().and_then(|nodes| nodes.every);
+        let name = if self.nodes().is_some_and(|nodes| nodes.are_replaced) {
+            "node-replacement"
+        } else {
+            "rolling-update"
+        };
+        KindTraits {
+            looping_suffix: every.map(|_| "nodes"),
+            repeats_work: every.is_none(),
+            ..KindTraits::named(name)
+        }
+    }
+
+    fn lock(&self) -> Option<String> {
+        Some(self.rollout.fleet.clone())
+    }
+
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        vec![
+            DefinitionPart::Source(&self.members),
+            DefinitionPart::Steps(&self.rollout.around),
+            DefinitionPart::Steps(&self.each),
+        ]
+    }
+}
+
 impl InPlace {
     pub(crate) fn terms(&self) -> Terms<'_> {
         let health = self.each.find(HEALTH_STEP).and_then(|node| match &self.each[node].task.action {
             Action::Check(gate) => Some(&**gate),
             _ => None,
         });
-        Terms { def: &self.rollout, plans: Plans::InPlace(&self.each), health }
+        Terms::new(&self.rollout, &self.each, health)
     }
 
     pub(crate) fn nodes(&self) -> Option<&Nodes> {
-        if let Source::Kubernetes(nodes) = &self.members { Some(nodes) } else { None }
+        self.members.nodes()
     }
 
     /// Whether its members are the instances of an `InstanceGroup`'s scaling group.

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::members::Member;
+use crate::{
+    members::Member,
+    run::{Describe, Said, news, some_of},
+};
 
 /// Reading who the members are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,4 +44,20 @@ pub enum ListingEvent {
         error: String,
     },
     Dropped {},
+}
+
+impl Describe for ListingEvent {
+    fn describe(&self) -> Said {
+        match self {
+            Self::Started {} => Said::Routine("listing the members"),
+            Self::Read { members, .. } => news(format!("members listed: {}", members.len())),
+            Self::Reread { gone, .. } if gone.is_empty() => Said::Routine("members listed again"),
+            Self::Reread { gone, .. } => news(format!("no longer listed: {}", some_of(gone.iter()))),
+            Self::Failed { error } => news(format!("the members could not be listed: {error}")),
+            Self::Resting { fault: Some(fault) } => news(format!("degraded: {fault}")),
+            Self::Resting { fault: None } => news("waiting for a node to be due"),
+            Self::Drifted {} => Said::Routine("something has changed"),
+            Self::Dropped {} => Said::Routine("listing dropped"),
+        }
+    }
 }

@@ -4,48 +4,18 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
-    definition::Definition,
-    kinds::{Body, instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
-    members::{Member, Source},
+    kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
+    members::Member,
     rollout::Rollout,
-    run::{Scope, Selection, State},
+    run::{Scope, State},
     steps::{ClusterMemory, field},
     syntax::template::budget::WorkBudget,
 };
 
-impl Selection {
-    /// Whether it makes sense for a definition, as far as can be told without listing the members.
-    pub fn check(&self, definition: &Definition) -> Result<(), String> {
-        match &definition.body {
-            _ if *self == Self::default() => Ok(()),
-            Body::InPlace(update) if !definition.body.loops() => match &update.members {
-                Source::List(members) if self.narrow(members)?.is_empty() => {
-                    Err("--only and --exclude leave no member".into())
-                }
-                _ => Ok(()),
-            },
-            _ => Err("--only and --exclude are for a rolling update in place, or a node replacement without `every`".into()),
-        }
-    }
-
-    /// The selected members. An id that names none is an error, since a typo would change the wrong hosts.
-    fn narrow(&self, members: &[Member]) -> Result<Vec<Member>, String> {
-        let listed: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
-        if let Some(unknown) = self.only.iter().chain(&self.exclude).find(|id| !listed.contains(id)) {
-            return Err(format!("`{unknown}` was given to --only or --exclude, and is not a member"));
-        }
-        let (only, exclude) = (BTreeSet::from_iter(&self.only), BTreeSet::from_iter(&self.exclude));
-        let is_selected = |member: &&Member| {
-            (only.is_empty() || only.contains(&member.id)) && !exclude.contains(&member.id)
-        };
-        Ok(members.iter().filter(is_selected).cloned().collect())
-    }
-}
-
 impl InPlaceMachine {
     pub fn listed(&self, def: &InPlace, scope: Scope, members: &[Member]) -> ListingEvent {
         let judged = match &self.rollout {
-            _ if members.is_empty() && !matches!(def.members, Source::List(_)) && !def.is_scaling_group() => {
+            _ if members.is_empty() && def.members.fixed_members().is_none() && !def.is_scaling_group() => {
                 Err("it names no member".into())
             }
             None => self.first(def, scope, members),

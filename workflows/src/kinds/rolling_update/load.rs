@@ -2,16 +2,19 @@
 
 use super::InPlace;
 use crate::{
-    definition::OnFailure,
-    kinds::group::WrittenGroup,
+    definition::{Definition, OnFailure},
+    kinds::{
+        Body,
+        group::{self, WrittenGroup},
+    },
     kubernetes,
     load::{
-        KnownMembers, Library, Place,
+        Document, Includer, KnownMembers, Library, Place, assemble,
         value::{optional, refuse},
     },
     members::{self, Source, WrittenMembers},
     rollout::{AROUND, HEALTH_STEP, WrittenBudget, WrittenRollout, WrittenWindow, rollout},
-    steps::{Draft, REQUEST_TIMEOUT, WrittenGate, WrittenSsh, WrittenSteps},
+    steps::{Draft, REQUEST_TIMEOUT, WrittenGate, WrittenSsh, WrittenSteps, one_of},
     syntax::{
         forms::{Later, Text},
         source::Problem,
@@ -21,8 +24,26 @@ use crate::{
 
 const RESERVED: [&str; 2] = [HEALTH_STEP, AROUND];
 
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: &Includer,
+) -> Result<Definition, Problem> {
+    let node = &document.node;
+    let written: WrittenRollingUpdate = node.read()?;
+    assemble(&header!(written), document, includer, |place, name| {
+        let members = written.members.as_ref().map(|field| (field.span(), field.node(node)));
+        let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
+        let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;
+        Ok(match group {
+            Some(_) => Body::Group(group::lower(library, place, name, &written, node, fleet)?.into()),
+            None => Body::InPlace(in_place(library, place, name, &written, node, fleet)?.into()),
+        })
+    })
+}
+
 /// Lowers the update at `node`, whose `members` are at `members_node`.
-pub fn in_place(
+fn in_place(
     library: &mut Library,
     place: Place,
     name: &str,
@@ -43,7 +64,7 @@ pub fn in_place(
     let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
     let mut each = Draft::lower(library, per_member, each.node(node), &RESERVED)?;
     optional(&written.health, |gate| each.push_health(per_member, gate))?;
-    if written.health.is_none() && matches!(members, Source::Kubernetes(_)) {
+    if written.health.is_none() && members.nodes().is_some() {
         each.push_gate(kubernetes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());
     }
     let each = each.finish(&mut rollout.around)?;

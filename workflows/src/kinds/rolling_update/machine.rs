@@ -9,32 +9,30 @@ use serde::{Deserialize, Serialize};
 use super::{InPlace, ListingEvent};
 use crate::{
     effect::Outcome,
+    kinds::contract::{Convergence, Kind, Rollback},
     kubernetes::TERMINATE_STEP,
-    members::Source,
-    reconcile::Trouble,
+    reconcile::{self, Reconciler},
     rollout::{Hurdle, ReadTiming, Rollout, Roster},
-    run::{
-        Applied, Ask, Drive, Event, Move, Notes, Pace, Pulse, Reply, Report, Scope, Stamp, State, Verb,
-        illegal,
-    },
+    run::{Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Reply, Scope, Stamp, State, illegal},
     steps::{ClusterMemory, NodeContext, field},
 };
 
-const LISTING: &str = "listing";
+pub const LISTING: &str = "listing";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct InPlaceMachine {
-    stage: Stage,
+    pub(super) stage: Stage,
     pub(super) last: Option<ReadTiming>,
     pub rollout: Option<Rollout>,
     pub(super) memory: ClusterMemory,
-    rest: Option<Rest>,
+    /// The loop that a looping node replacement runs between its rounds.
+    pub(super) reconciler: Reconciler,
     /// Whether another round may follow this one.
     has_rounds: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-enum Stage {
+pub(super) enum Stage {
     #[default]
     Idle,
     Listing(Stamp),
@@ -44,57 +42,25 @@ enum Stage {
     },
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Rest {
-    /// Why the nodes cannot be listed.
-    trouble: Option<Trouble>,
-}
-
-fn here(found: Move) -> Move {
+pub(super) fn here(found: Move) -> Move {
     found.under(Segment::Part(LISTING.into()))
 }
 
 impl InPlaceMachine {
-    pub fn apply(
-        &mut self,
-        def: &InPlace,
-        at: &[Segment],
-        event: &Event,
-        stamp: Stamp,
-        notes: &mut Notes,
-    ) -> Applied {
-        if let ([Segment::Part(_)], Event::Listing(event)) = (at, event) {
-            return self.apply_listing(def, event, stamp);
-        }
-        let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
-        rollout.apply(def.terms(), at, event, stamp, notes)?;
-        if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
-            && step == TERMINATE_STEP
-            && def.replaces()
-            && let Some(graph) = &rollout.roster[rollout.roster.find(id)?].graph
-            && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
-        {
-            self.memory.terminated.push(id.clone());
-        }
-        Ok(())
-    }
-
     fn apply_listing(&mut self, def: &InPlace, event: &ListingEvent, stamp: Stamp) -> Applied {
         let began = if let Stage::Listing(began) = std::mem::take(&mut self.stage) { began } else { stamp };
+        self.follow_loop(event, stamp);
         match event {
             ListingEvent::Started {} => self.stage = Stage::Listing(stamp),
             ListingEvent::Failed { error } => {
                 self.stage = Stage::Failed { error: error.clone(), since: stamp }
             }
-            ListingEvent::Dropped {} => {}
-            ListingEvent::Drifted {} => self.rest = None,
-            ListingEvent::Resting { fault } => {
+            ListingEvent::Dropped {} | ListingEvent::Drifted {} => {}
+            ListingEvent::Resting { .. } => {
                 let seats = self.rollout.iter().flat_map(|rollout| rollout.roster.iter());
                 let given_up = seats.filter(|seat| matches!(seat.state, State::Failed | State::Skipped));
                 self.memory.passed_over.extend(given_up.filter_map(|seat| field(&seat.member, "uid")));
-                let earlier = self.rest.take().and_then(|rest| rest.trouble);
-                let trouble = fault.as_ref().map(|error| Trouble::after(earlier, error, stamp));
-                (self.rollout, self.rest) = (None, Some(Rest { trouble }));
+                self.rollout = None;
             }
             ListingEvent::Read { members, last, kept, known, cluster } => {
                 let roster =
@@ -130,55 +96,9 @@ impl InPlaceMachine {
         Ok(())
     }
 
-    pub fn pulse(&self) -> Pulse {
-        let waiting = matches!(self.stage, Stage::Failed { .. });
-        // Once members are changed, an inventory that is down for a moment must not roll them back.
-        let failing = waiting && self.rollout.is_none();
-        let busy = matches!(self.stage, Stage::Listing(_));
-        let own = Pulse { busy, waiting: waiting || self.is_encumbered(), failing, ..Pulse::default() };
-        self.rollout.as_ref().map_or(own, |rollout| own | rollout.pulse())
-    }
-
     /// Whether its round is over but for holds, which a run that loops must not lose sight of.
-    fn is_encumbered(&self) -> bool {
+    pub(super) fn is_encumbered(&self) -> bool {
         self.has_rounds && self.rollout.as_ref().is_some_and(|it| it.is_done() && it.pulse().holding)
-    }
-
-    pub fn is_resting(&self) -> bool {
-        self.rest.is_some()
-    }
-
-    pub fn verdict(&self) -> Option<bool> {
-        self.rest.as_ref().map(|rest| rest.trouble.is_none())
-    }
-
-    fn trouble(&self) -> Option<&Trouble> {
-        self.rest.as_ref()?.trouble.as_ref()
-    }
-
-    pub fn is_done(&self, def: &InPlace, scope: Scope) -> bool {
-        let is_last_round = |rollout: &Rollout| def.every(scope).is_none() || rollout.is_undoing();
-        self.rollout.as_ref().is_some_and(|it| is_last_round(it) && it.is_done()) && self.pulse().is_still()
-    }
-
-    pub fn decide(&self, def: &InPlace, scope: Scope, drive: Drive) -> Option<Move> {
-        let is_needless = drive.is_winding_up()
-            || self.rollout.as_ref().is_some_and(|rollout| rollout.roster.line().len() == 0);
-        match (&self.stage, &self.rollout) {
-            (Stage::Listing(_), _) if is_needless => Some(here(Move::abandon(ListingEvent::Dropped {}))),
-            (Stage::Failed { .. }, _) if is_needless => Some(here(Move::record(ListingEvent::Dropped {}))),
-            (_, Some(rollout)) => {
-                rollout.decide(def.terms(), scope, drive, || self.list(def, scope)).or_else(|| {
-                    let rests = def.every(scope).is_some() && !drive.is_winding_up() && !rollout.is_undoing();
-                    (rests && rollout.is_done() && !self.is_encumbered())
-                        .then(|| here(Move::record(ListingEvent::Resting { fault: None })))
-                })
-            }
-            (_, None) => match self.list(def, scope) {
-                Hurdle::Move(found) if drive.pace == Pace::Go => Some(*found),
-                _ => None,
-            },
-        }
     }
 
     fn list(&self, def: &InPlace, scope: Scope) -> Hurdle {
@@ -187,14 +107,13 @@ impl InPlaceMachine {
             rollout.is_undoing()
                 || reading.is_fresh(scope.run) && (def.last.is_none() || reading.began.seq > rollout.last_end)
         };
-        let presence = if self.is_resting() { Presence::Background } else { Presence::Patient };
-        let found = match (&self.stage, &def.members) {
+        let found = match (&self.stage, def.members.fixed_members()) {
             (Stage::Listing(_), _) => return Hurdle::Standing,
             (Stage::Failed { since, .. }, _) if since.seq > scope.run.epoch => return Hurdle::Standing,
-            (_, Source::List(_)) if self.rollout.is_some() => return Hurdle::Cleared,
-            (_, Source::List(members)) => Move::record(self.listed(def, scope, members)),
+            (_, Some(_)) if self.rollout.is_some() => return Hurdle::Cleared,
+            (_, Some(members)) => Move::record(self.listed(def, scope, members)),
             _ if self.rollout.as_ref().zip(self.last).is_some_and(is_current) => return Hurdle::Cleared,
-            _ => Move::open(ListingEvent::Started {}, Intent::Effect, presence),
+            _ => Move::open(ListingEvent::Started {}, Intent::Effect, Presence::Patient),
         };
         Hurdle::Move(here(found).into())
     }
@@ -206,26 +125,6 @@ impl InPlaceMachine {
             Ok(members) => self.listed(def, scope, &members),
             Err(error) => ListingEvent::Failed { error },
         }
-    }
-
-    fn conclude(&self, def: &InPlace, scope: Scope, outcome: &Outcome) -> Conclusion<ListingEvent> {
-        let event = self.read(def, scope, outcome);
-        let Some(every) = def.every(scope).filter(|_| self.rollout.is_none()) else {
-            return Conclusion::Event(event);
-        };
-        Conclusion::Event(match (event, self.verdict()) {
-            (ListingEvent::Failed { error }, _)
-                if self.trouble().is_some_and(|it| !it.is_outdated_by(&error, scope.run.now)) =>
-            {
-                return Conclusion::Again(every);
-            }
-            (ListingEvent::Failed { error }, _) => ListingEvent::Resting { fault: Some(error) },
-            (ListingEvent::Read { members, .. }, Some(true)) if members.is_empty() => {
-                return Conclusion::Again(every);
-            }
-            (ListingEvent::Read { .. }, Some(_)) => ListingEvent::Drifted {},
-            (event, _) => event,
-        })
     }
 
     /// Runs `visit` in a scope that knows the cluster, if the members are nodes.
@@ -247,39 +146,137 @@ impl InPlaceMachine {
         let cluster = has_nodes.then(|| NodeContext { def: def.nodes(), memory: &self.memory, owed });
         visit(Scope { cluster: cluster.as_ref().or(scope.cluster), ..scope })
     }
+}
 
-    pub fn consult(&self, def: &InPlace, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+impl Kind for InPlaceMachine {
+    type Spec = InPlace;
+
+    fn new(_: &InPlace) -> Self {
+        Self::default()
+    }
+
+    fn reopen(&mut self, def: &InPlace) {
+        if let Some(rollout) = &mut self.rollout {
+            rollout.reopen(def.terms());
+        }
+    }
+
+    fn wants_lock(&self, _: &InPlace, _: Scope) -> bool {
+        !self.reconciler.is_watching()
+    }
+
+    fn convergence(&self) -> Convergence {
+        match self.reconciler.failures() {
+            Some(_) => Convergence::Degraded,
+            None if self.reconciler.is_resting() => Convergence::Converged,
+            None => Convergence::Working,
+        }
+    }
+
+    fn has_changed(&self, _: &InPlace) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.has_begun)
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<InPlace>> {
+        Some(self.rollout.as_ref()?)
+    }
+    fn apply(
+        &mut self,
+        def: &InPlace,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        if let ([Segment::Part(_)], Event::Listing(event)) = (at, event) {
+            return self.apply_listing(def, event, stamp);
+        }
+        let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
+        rollout.apply(def.terms(), at, event, stamp, notes)?;
+        if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
+            && step == TERMINATE_STEP
+            && def.replaces()
+            && let Some(graph) = &rollout.roster[rollout.roster.find(id)?].graph
+            && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
+        {
+            self.memory.terminated.push(id.clone());
+        }
+        Ok(())
+    }
+
+    fn pulse(&self) -> Pulse {
+        let waiting = matches!(self.stage, Stage::Failed { .. });
+        // Once members are changed, an inventory that is down for a moment must not roll them back.
+        let failing = waiting && self.rollout.is_none();
+        let busy = matches!(self.stage, Stage::Listing(_));
+        let own = Pulse { busy, waiting: waiting || self.is_encumbered(), failing, ..Pulse::default() };
+        self.rollout.as_ref().map_or(own, |rollout| own | rollout.pulse())
+    }
+
+    fn is_done(&self, def: &InPlace, scope: Scope, _: Holds) -> bool {
+        let is_last_round = |rollout: &Rollout| def.every(scope).is_none() || rollout.is_undoing();
+        self.rollout.as_ref().is_some_and(|it| is_last_round(it) && it.is_done()) && self.pulse().is_still()
+    }
+
+    fn decide(&self, def: &InPlace, scope: Scope, drive: Drive) -> Option<Move> {
+        let is_needless = drive.is_winding_up()
+            || self.rollout.as_ref().is_some_and(|rollout| rollout.roster.line().len() == 0);
+        match (&self.stage, &self.rollout) {
+            (Stage::Listing(_), _) if is_needless => Some(here(Move::abandon(ListingEvent::Dropped {}))),
+            (Stage::Failed { .. }, _) if is_needless => Some(here(Move::record(ListingEvent::Dropped {}))),
+            (_, Some(rollout)) => {
+                rollout.decide(def.terms(), scope, drive, || self.list(def, scope)).or_else(|| {
+                    let rests = def.every(scope).is_some() && !drive.is_winding_up() && !rollout.is_undoing();
+                    (rests && rollout.is_done() && !self.is_encumbered())
+                        .then(|| here(Move::record(ListingEvent::Resting { fault: None })))
+                })
+            }
+            (_, None) if def.every(scope).is_some() => reconcile::decide(self, def, scope, drive),
+            (_, None) => match self.list(def, scope) {
+                Hurdle::Move(found) if drive.pace == Pace::Go => Some(*found),
+                _ => None,
+            },
+        }
+    }
+
+    fn consult(&self, def: &InPlace, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         self.in_cluster(def, scope, |scope| {
             if !matches!(at, [Segment::Part(part)] if part == LISTING) {
                 return self.rollout.as_ref()?.consult(def.terms(), scope, at, ask);
+            }
+            if self.rollout.is_none() && def.every(scope).is_some() {
+                return reconcile::consult(self, def, scope, ask);
             }
             ask.reply_with(
                 scope,
                 |renderer| def.members.errand(renderer),
                 |ending| {
                     let Ending::Outcome(outcome) = ending else { return None };
-                    Some(self.conclude(def, scope, outcome).map(Event::from))
+                    Some(Conclusion::Event(self.read(def, scope, outcome).into()))
                 },
             )
         })
     }
+}
 
-    pub fn report(&self, def: &InPlace, scope: Scope, report: &mut Report) {
-        if let Stage::Failed { error, since } = &self.stage {
-            let retry = here(Move::record(ListingEvent::Dropped {}));
-            let reason = format!("the members could not be listed: {error}");
-            if let Some(question) = report.ask(*since, reason, [(Verb::Retry, retry)]) {
-                question.is_failure = true;
-            }
-        }
-        if let Some(Trouble { began, error, .. }) = self.trouble().filter(|_| !report.is_muted) {
-            report.degrade(*began, &format!("the nodes could not be listed: {error}"));
-        }
-        if let Some(rollout) = &self.rollout {
-            rollout.report(def.terms(), scope, report);
-        }
-        if let Some(reading) = self.last.filter(|_| self.is_encumbered() && !report.is_muted) {
-            report.await_holds(reading.ended, "the next round");
-        }
+impl Rollback<InPlace> for Rollout {
+    fn is_undoing(&self) -> bool {
+        Rollout::is_undoing(self)
+    }
+
+    fn can_plan_undo(&self, _: &InPlace) -> bool {
+        true
+    }
+
+    fn is_undoable(&self, def: &InPlace) -> bool {
+        Rollout::is_undoable(self, def.terms())
+    }
+
+    fn may_undo_by_itself(&self) -> bool {
+        true
+    }
+
+    fn plan_undo(&self, def: &InPlace) -> Option<Move> {
+        Some(Rollout::plan_undo(self, def.terms()))
     }
 }

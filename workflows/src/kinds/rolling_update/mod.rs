@@ -5,10 +5,13 @@ mod events;
 mod listing;
 mod load;
 mod machine;
+mod observe;
+mod plan;
+mod status;
 
 pub use self::definition::InPlace;
 pub(crate) use self::{
     events::ListingEvent,
-    load::{WrittenRollingUpdate, in_place},
+    load::{WrittenRollingUpdate, load_document},
     machine::InPlaceMachine,
 };

@@ -5,10 +5,17 @@ use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Year},
 };
-use rollbook_engine::{Period, Time};
+use rollbook_engine::{Address, Period, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::{definition::Definition, kinds::Body};
+use crate::{
+    definition::Definition,
+    kinds::{
+        Body,
+        contract::{DefinitionPart, KindTraits, Preview, Spec},
+    },
+    run::{Planner, Reach, Scope},
+};
 
 /// What the name of a schedule's own run ends in.
 const SUFFIX: &str = "-schedule";
@@ -96,6 +103,31 @@ impl Definition {
             }
             None => self,
         }
+    }
+}
+
+impl Spec for Scheduled {
+    fn traits(&self) -> KindTraits {
+        KindTraits { looping_suffix: Some("schedule"), ..KindTraits::named(Self::KIND) }
+    }
+
+    fn lock(&self) -> Option<String> {
+        None
+    }
+
+    /// What it starts is no part of it: each of those runs checks its own needs.
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        Vec::new()
+    }
+
+    fn scheduled(&self) -> Option<&Definition> {
+        Some(&self.definition)
+    }
+}
+
+impl Preview for Scheduled {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
+        planner.definition(&self.definition, at, scope, reach);
     }
 }
 

@@ -15,8 +15,10 @@ use serde::{Deserialize, Serialize};
 use super::{Overlap, ScheduleEvent, Scheduled, definition::Missed};
 use crate::{
     effect::{Errand, Outcome},
+    kinds::contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
     run::{
-        Applied, Ask, Drive, Event, Move, Pace, Progress, Pulse, Purpose, Reply, Scope, Submission, illegal,
+        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, Report, Scope, Stamp,
+        Submission, illegal,
     },
 };
 
@@ -57,8 +59,37 @@ impl Stage {
     }
 }
 
-impl ScheduleMachine {
-    pub fn apply(&mut self, event: &Event) -> Applied {
+impl Kind for ScheduleMachine {
+    type Spec = Scheduled;
+
+    fn new(_: &Scheduled) -> Self {
+        Self::default()
+    }
+
+    /// A schedule is never a child.
+    fn reopen(&mut self, _: &Scheduled) {}
+
+    fn wants_lock(&self, _: &Scheduled, _: Scope) -> bool {
+        true
+    }
+
+    fn is_done(&self, _: &Scheduled, _: Scope, _: Holds) -> bool {
+        false
+    }
+
+    fn convergence(&self) -> Convergence {
+        Convergence::Working
+    }
+
+    fn has_changed(&self, _: &Scheduled) -> bool {
+        false
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<Scheduled>> {
+        None
+    }
+
+    fn apply(&mut self, _: &Scheduled, _: &[Segment], event: &Event, _: Stamp, _: &mut Notes) -> Applied {
         let Event::Schedule(event) = event else { return Err(illegal("a schedule")) };
         self.stage = match *event {
             ScheduleEvent::Planned { due } => {
@@ -91,19 +122,15 @@ impl ScheduleMachine {
         Ok(())
     }
 
-    pub fn pulse(&self) -> Pulse {
+    fn pulse(&self) -> Pulse {
         Pulse {
             busy: matches!(self.stage, Stage::Planned | Stage::Looking | Stage::Starting),
             ..Pulse::default()
         }
     }
 
-    pub fn progress(&self) -> Progress {
-        Progress { done: self.started, total: self.started }
-    }
-
-    /// `now` is what the system clock shows.
-    pub fn decide(&self, def: &Scheduled, now: Time, drive: Drive) -> Option<Move> {
+    fn decide(&self, def: &Scheduled, scope: Scope, drive: Drive) -> Option<Move> {
+        let now = scope.run.wall_clock();
         let open = |stage: Stage, event, intent, presence| {
             Some(Move::open(event, intent, presence).under(stage.part()))
         };
@@ -139,7 +166,7 @@ impl ScheduleMachine {
         }
     }
 
-    pub fn consult(&self, def: &Scheduled, scope: Scope, ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &Scheduled, scope: Scope, _: &[Segment], ask: Ask) -> Option<Reply> {
         if let Ask::Lookup = ask {
             return None;
         }
@@ -188,4 +215,13 @@ impl ScheduleMachine {
             event.map_or(Conclusion::Again(LOOK_INTERVAL), |event| Conclusion::Event(event.into())),
         ))
     }
+}
+
+impl Inspect for ScheduleMachine {
+    fn summary(&self, _: &Scheduled) -> KindSummary {
+        KindSummary::of(self.started, self.started)
+    }
+
+    /// It has no steps, members or questions. Its next time shows among the run's timers.
+    fn report(&self, _: &Scheduled, _: Scope, _: &mut Report) {}
 }

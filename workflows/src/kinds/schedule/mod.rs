@@ -8,7 +8,7 @@ mod machine;
 pub use self::definition::{Overlap, Scheduled};
 pub(crate) use self::{
     definition::Schedule,
-    events::{ScheduleEvent, of_schedule},
+    events::ScheduleEvent,
     load::{WrittenSchedule, schedule},
     machine::ScheduleMachine,
 };

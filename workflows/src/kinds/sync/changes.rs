@@ -1,40 +1,25 @@
 //! Making a round's changes, a few at a time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use rollbook_engine::{Ending, Intent, Period, Presence, Segment};
-use serde::{Deserialize, Serialize};
 
 use super::{
     EntryEvent, KeySelector, Sync, SyncMachine, SyncRecord,
     difference::is_marked,
     events::{EntryChange, Why},
-    machine::Failure,
     record::{EntryState, Owned},
 };
 use crate::{
-    effect::{Channel, Creation, Outcome, ProviderOperation},
+    effect::{Creation, Outcome, ProviderOperation},
     members::Member,
     provider::KEY_TAG,
+    reconcile::{InFlight, QueuedChange},
     run::{Applied, Ask, Drive, Move, Notes, Pace, Renderer, Reply, Scope, Stamp, illegal, revise},
 };
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct SyncRound {
-    pub queue: VecDeque<EntryChange>,
-    pub flying: BTreeMap<String, Flight>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Flight {
-    pub change: EntryChange,
-    key: String,
-    began: Stamp,
-    is_stopping: bool,
-}
-
 fn at(change: &EntryChange, found: Move) -> Move {
-    found.under(Segment::Part(change.name())).under(Segment::Member(change.member().to_owned()))
+    found.under(Segment::Part(change.key())).under(Segment::Member(change.member().to_owned()))
 }
 
 impl SyncMachine {
@@ -56,19 +41,24 @@ impl SyncMachine {
         };
         if let EntryEvent::Retried { join } = event {
             own(&mut self.owned, join, None);
-            self.is_resting = false;
+            self.reconciler.wake();
             return Ok(());
         }
         let [_, Segment::Part(name)] = at else { return Err(illegal("a sync")) };
-        let flight = match event {
+        match event {
             EntryEvent::Adding { .. } | EntryEvent::Removing { .. } => {
-                let change = self.round.queue.pop_front().filter(|change| change.name() == *name);
-                let key = if let EntryEvent::Adding { key } = event { key.clone() } else { String::new() };
-                change.map(|change| Flight { change, key, began: stamp, is_stopping: false })
+                let next = self.changes.pending.front().filter(|change| change.key() == *name);
+                let mut change = next.ok_or_else(|| illegal("a sync with no such change"))?.clone();
+                if let (EntryChange::Add { key, .. }, EntryEvent::Adding { key: sent }) = (&mut change, event)
+                {
+                    *key = Some(sent.clone());
+                }
+                self.changes.begin(change, stamp);
             }
-            _ => self.round.flying.remove(name),
-        };
-        let mut flight = flight.ok_or_else(|| illegal("a sync with no such change"))?;
+            EntryEvent::Stopping {} => self.changes.get_mut(name)?.is_stopping = true,
+            _ => {}
+        }
+        let flight = self.changes.get_mut(name)?.clone();
         let settled = stamp.time + def.target.settle;
         let (until, is_open) = match event {
             EntryEvent::Adding { .. } | EntryEvent::Removing { .. } | EntryEvent::Stopping {} => {
@@ -77,9 +67,9 @@ impl SyncMachine {
             EntryEvent::Failed { .. } | EntryEvent::Missed {} => (None, false),
             _ => (Some(settled), false),
         };
-        let key = flight.key.clone();
         let (join, standing) = match &flight.change {
-            EntryChange::Add { join, .. } => {
+            EntryChange::Add { join, key, .. } => {
+                let key = key.clone().unwrap_or_default();
                 let settled = match event {
                     EntryEvent::Failed { retry_at, .. } => {
                         (stamp.time + lag_after_failure(def)).min(*retry_at)
@@ -110,18 +100,18 @@ impl SyncMachine {
             join,
             Some(Owned { member: flight.change.member().to_owned(), standing, last_good }),
         );
-        if !is_open && *event != (EntryEvent::Missed {}) {
-            // Even a change that succeeded backs off, in case that the listing goes on asking for it.
-            let failure = self
-                .failing
-                .entry(name.clone())
-                .or_insert_with(|| Failure::new(flight.change.member(), stamp));
-            failure.record(def, event, stamp);
-        }
-        flight.is_stopping |= *event == (EntryEvent::Stopping {});
         if is_open {
-            self.round.flying.insert(name.clone(), flight);
+            return Ok(());
         }
+        self.changes.end(name)?;
+        // Even a change that succeeded backs off, in case the listing goes on asking for it.
+        let (error, retry_at) = match (event, self.changes.attempts(name)) {
+            (EntryEvent::Missed {}, _) => return Ok(()),
+            (EntryEvent::Failed { error, retry_at, .. }, _) => (Some(error.clone()), *retry_at),
+            (_, 0) => (None, stamp.time),
+            (_, attempts) => (None, stamp.time + def.target.retry.pause(attempts)),
+        };
+        self.changes.back_off(&flight.change, error, retry_at, stamp);
         Ok(())
     }
 }
@@ -133,14 +123,16 @@ fn lag_after_failure(def: &Sync) -> Period {
     if may_double && !def.target.deduplicates { def.target.settle } else { Period::default() }
 }
 
-impl SyncRound {
-    pub fn decide(&self, def: &Sync, scope: Scope, drive: Drive) -> Option<Move> {
+impl SyncMachine {
+    pub(super) fn decide_change(&self, def: &Sync, scope: Scope, drive: Drive) -> Option<Move> {
         if drive.pace == Pace::Abort {
-            let flight = self.flying.values().find(|flight| !flight.is_stopping)?;
+            let flight = self.changes.in_flight.values().find(|flight| !flight.is_stopping)?;
             return Some(at(&flight.change, Move::stop(EntryEvent::Stopping {})));
         }
-        let change =
-            self.queue.front().filter(|_| drive.pace == Pace::Go && self.flying.len() < def.max_parallel)?;
+        if drive.pace != Pace::Go || self.changes.in_flight.len() >= def.max_parallel {
+            return None;
+        }
+        let change = self.changes.pending.front()?;
         let event = match change {
             EntryChange::Add { key, .. } => EntryEvent::Adding {
                 key: key.clone().unwrap_or_else(|| format!("{}-{}", scope.run.uid, scope.run.head + 1)),
@@ -150,11 +142,12 @@ impl SyncRound {
         Some(at(change, Move::open(event, Intent::Effect, Presence::Urgent)))
     }
 
-    /// `failures` is how often a change has failed so far.
-    pub fn consult(&self, def: &Sync, scope: Scope, name: &str, failures: u32, ask: Ask) -> Option<Reply> {
-        let Flight { change, key, began, .. } = self.flying.get(name)?;
+    pub(super) fn consult_change(&self, def: &Sync, scope: Scope, name: &str, ask: Ask) -> Option<Reply> {
+        let InFlight { change, began, .. } = self.changes.in_flight.get(name)?;
+        let key = if let EntryChange::Add { key: Some(key), .. } = change { key.as_str() } else { "" };
+        let failures = self.changes.attempts(name);
         if let Ask::Lookup = ask {
-            return Some(Channel::of_provider(&def.target.backend).into());
+            return Some(def.target.capabilities().channel.into());
         }
         let errand = |renderer: Renderer| {
             let (member, operation) = match change {

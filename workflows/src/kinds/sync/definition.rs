@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     definition::Count,
+    kinds::contract::{DefinitionPart, KindTraits, Spec},
     members::Source,
     provider::{Dialect, Provider, Tags},
     syntax::template::Template,
@@ -81,4 +82,32 @@ pub struct Brakes {
     pub max_removals: Count,
     /// The stretch of time over which removals are counted.
     pub per: Period,
+}
+
+impl Spec for Sync {
+    fn traits(&self) -> KindTraits {
+        KindTraits {
+            looping_suffix: Some("sync"),
+            owns_resources: true,
+            // It goes on adding while a brake holds, and lets go by itself when its source recovers.
+            works_while_waiting: true,
+            destroys_on_cancel: self.destroy_on_terminate,
+            // A `withdraw` step runs the sync's commands there.
+            shares_folder: true,
+            ..KindTraits::named("enrollment-sync")
+        }
+    }
+
+    fn lock(&self) -> Option<String> {
+        Some(target_lock(&self.name))
+    }
+
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        vec![DefinitionPart::Source(&self.members), DefinitionPart::Provider(&self.target)]
+    }
+}
+
+/// The name of the lock on the target of the sync with this name.
+pub fn target_lock(sync: &str) -> String {
+    format!("{sync} (target)")
 }

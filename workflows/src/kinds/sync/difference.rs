@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     members::Member,
-    provider::Backend,
+    provider::SpecForm,
+    reconcile::QueuedChange,
     syntax::template::{budget::WorkBudget, truth_of},
 };
 
@@ -138,7 +139,7 @@ impl Sync {
             difference.owned.extend(owned.map(|owned| (join.clone(), owned)));
         }
         difference.additions.sort_by(|a, b| a.member().cmp(b.member()));
-        difference.removals.sort_by_key(EntryChange::name);
+        difference.removals.sort_by_key(QueuedChange::key);
         difference
     }
 
@@ -219,7 +220,7 @@ impl Sync {
             let spec = self.spec.render(member, params).ok()?;
             Some((spec.get("address")?.as_str()?.parse().ok()?, entry.text("address")?.parse().ok()?))
         };
-        matches!(self.target.backend, Backend::Haproxy { .. })
+        self.target.capabilities().spec == SpecForm::Address
             && addresses().is_some_and(|(wanted, listed)| wanted != listed)
     }
 

@@ -8,8 +8,7 @@ use super::{
     record::EntryState,
 };
 use crate::{
-    members::{Member, Source},
-    provider::Backend,
+    members::Member,
     run::{Scope, some_of},
 };
 
@@ -43,14 +42,13 @@ impl Sync {
         let is_deleting = matches!(mode, Mode::Withdraw(_) | Mode::Destroy);
         // An empty list is left to the brakes, unless there is no entry for them to hold.
         let is_left_to_brakes = sides.members.is_empty() && found.knows_an_entry;
-        // A list in the definition, or a group of this store, cannot be broken.
-        let is_source_trusted = matches!(self.members, Source::List(_) | Source::Group(_));
+        let is_source_trusted = self.members.capabilities().is_trusted;
         let is_source_foreign =
             !(found.knows_a_member || is_left_to_brakes || is_source_trusted || is_deleting);
         // A balancer forgets its entries when it reloads. rollbook reads some itself, and elsewhere it is harmless
         // to add an entry again if that has its member's id.
-        let may_have_reloaded = matches!(self.target.backend, Backend::Haproxy { .. } | Backend::Elb(_))
-            || self.entry_key == KeySelector::Id && !is_deleting;
+        let may_have_reloaded =
+            self.target.capabilities().is_balancer() || self.entry_key == KeySelector::Id && !is_deleting;
         let is_about_target =
             !(found.knows_an_entry || may_have_reloaded && self.has_made(sides.ledger, scope.params));
         let lack = match (is_source_foreign, is_about_target) {

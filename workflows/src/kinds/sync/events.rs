@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollbook_engine::Time;
+use rollbook_engine::{Address, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Head, record::Owned};
 use crate::{
     effect::Output,
     members::Member,
-    run::{Said, moment, news, some_of},
+    reconcile::QueuedChange,
+    run::{Describe, Said, Weight, moment, news, some_of},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -115,9 +116,14 @@ impl EntryChange {
             Self::Remove { member, .. } => member,
         }
     }
+}
 
-    /// Names it among the changes of a round.
-    pub fn name(&self) -> String {
+impl QueuedChange for EntryChange {
+    fn subject(&self) -> String {
+        self.member().to_owned()
+    }
+
+    fn key(&self) -> String {
         match self {
             Self::Add { member, .. } => format!("add {}", member.id),
             Self::Remove { entry, .. } => format!("remove {}", entry.id),
@@ -190,53 +196,77 @@ pub enum EntryEvent {
     },
 }
 
-pub fn of_sync(event: &SyncEvent) -> Said {
-    match event {
-        SyncEvent::Looking { .. } => Said::Routine("looking at both sides"),
-        SyncEvent::Drifted {} => Said::Routine("something has changed"),
-        SyncEvent::Dropped {} => Said::Routine("no longer looking"),
-        SyncEvent::Found { .. } => Said::Routine("sync looked up"),
-        SyncEvent::Claimed { .. } => Said::Routine("claimed, so that the sync keeps it out"),
-        SyncEvent::Unclaimed { .. } => Said::Routine("no longer claimed"),
-        SyncEvent::Failed { error } => news(format!("degraded: {error}")),
-        SyncEvent::Approved { entries, .. } => news(format!("removal approved: {}", some_of(entries.iter()))),
-        SyncEvent::Rejected { entries, .. } => news(format!("removal rejected: {}", some_of(entries.iter()))),
-        SyncEvent::Confirmed { .. } => news("the listings are confirmed as right"),
-        SyncEvent::Read(reading) if let Some(question) = &reading.picture.question => news(question),
-        SyncEvent::Read(reading) => match (&reading.picture, reading.changes.len()) {
-            (picture, 0) if picture.outstanding.is_empty() || picture.brake.is_some() => {
-                news(match (&picture.brake, &picture.fault) {
-                    (Some(brake), _) => format!(
-                        "a brake holds the removal of {}: {}",
-                        some_of(brake.entries.iter()),
-                        brake.cause
-                    ),
-                    (None, Some(fault)) => format!("degraded: {fault}"),
-                    (None, None) if !picture.doubtful.is_empty() => {
-                        format!("sent and never listed: {}", some_of(picture.doubtful.values()))
-                    }
-                    (None, None) => "in step".into(),
-                })
+impl Describe for SyncEvent {
+    /// A withdrawal's observation is routine, unless it has run into a brake.
+    fn weight(&self, at: &Address) -> Weight {
+        match self {
+            Self::Read(observed) if at.member().is_some() && observed.picture.brake.is_none() => {
+                Weight::Routine
             }
-            _ => Said::Routine("both sides read"),
-        },
+            _ => Weight::News,
+        }
+    }
+    fn describe(&self) -> Said {
+        match self {
+            SyncEvent::Looking { .. } => Said::Routine("looking at both sides"),
+            SyncEvent::Drifted {} => Said::Routine("something has changed"),
+            SyncEvent::Dropped {} => Said::Routine("no longer looking"),
+            SyncEvent::Found { .. } => Said::Routine("sync looked up"),
+            SyncEvent::Claimed { .. } => Said::Routine("claimed, so that the sync keeps it out"),
+            SyncEvent::Unclaimed { .. } => Said::Routine("no longer claimed"),
+            SyncEvent::Failed { error } => news(format!("degraded: {error}")),
+            SyncEvent::Approved { entries, .. } => {
+                news(format!("removal approved: {}", some_of(entries.iter())))
+            }
+            SyncEvent::Rejected { entries, .. } => {
+                news(format!("removal rejected: {}", some_of(entries.iter())))
+            }
+            SyncEvent::Confirmed { .. } => news("the listings are confirmed as right"),
+            SyncEvent::Read(reading) if let Some(question) = &reading.picture.question => news(question),
+            SyncEvent::Read(reading) => match (&reading.picture, reading.changes.len()) {
+                (picture, 0) if picture.outstanding.is_empty() || picture.brake.is_some() => {
+                    news(match (&picture.brake, &picture.fault) {
+                        (Some(brake), _) => format!(
+                            "a brake holds the removal of {}: {}",
+                            some_of(brake.entries.iter()),
+                            brake.cause
+                        ),
+                        (None, Some(fault)) => format!("degraded: {fault}"),
+                        (None, None) if !picture.doubtful.is_empty() => {
+                            format!("sent and never listed: {}", some_of(picture.doubtful.values()))
+                        }
+                        (None, None) => "in step".into(),
+                    })
+                }
+                _ => Said::Routine("both sides read"),
+            },
+        }
     }
 }
 
-pub fn of_entry(event: &EntryEvent) -> Said {
-    match event {
-        EntryEvent::Adding { .. } => Said::Routine("adding"),
-        EntryEvent::Removing { .. } => Said::Routine("removing"),
-        EntryEvent::Missed {} => Said::Routine("had not begun when the engine stopped"),
-        EntryEvent::Added {} => news("added to the target"),
-        EntryEvent::Removed {} => news("removed from the target"),
-        EntryEvent::Failed { error, retry_at, .. } => {
-            news(format!("failed: {error}; trying again at {}", moment(retry_at)))
+impl Describe for EntryEvent {
+    fn output(&self) -> Option<&Output> {
+        if let Self::Failed { output, .. } = self { Some(output) } else { None }
+    }
+
+    fn weight(&self, _: &Address) -> Weight {
+        if matches!(self, Self::Failed { .. }) { Weight::Trouble } else { Weight::News }
+    }
+    fn describe(&self) -> Said {
+        match self {
+            EntryEvent::Adding { .. } => Said::Routine("adding"),
+            EntryEvent::Removing { .. } => Said::Routine("removing"),
+            EntryEvent::Missed {} => Said::Routine("had not begun when the engine stopped"),
+            EntryEvent::Added {} => news("added to the target"),
+            EntryEvent::Removed {} => news("removed from the target"),
+            EntryEvent::Failed { error, retry_at, .. } => {
+                news(format!("failed: {error}; trying again at {}", moment(retry_at)))
+            }
+            EntryEvent::Unknown { cause } => {
+                news(format!("has an unknown outcome: {cause}; the listing will tell"))
+            }
+            EntryEvent::Stopping {} => news("is being stopped"),
+            EntryEvent::Retried { .. } => news("is to be added again"),
         }
-        EntryEvent::Unknown { cause } => {
-            news(format!("has an unknown outcome: {cause}; the listing will tell"))
-        }
-        EntryEvent::Stopping {} => news("is being stopped"),
-        EntryEvent::Retried { .. } => news("is to be added again"),
     }
 }

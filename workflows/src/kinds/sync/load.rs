@@ -9,13 +9,14 @@ use super::{
     written::{WrittenBrakes, WrittenOnEntryKeyError, WrittenOnKeyError},
 };
 use crate::{
-    definition::Count,
+    definition::{Count, Definition},
+    kinds::Body,
     load::{
-        KnownMembers, Library, Place,
-        value::{is_zero, optional, whole_number},
+        Document, Includer, KnownMembers, Library, Place, assemble,
+        value::{is_zero, optional, refuse, whole_number},
     },
     members::{self, Source},
-    provider::{self, Backend, Dialect, ProviderRole, Tags},
+    provider::{self, Dialect, ProviderRole, SpecForm, Tags},
     syntax::{forms::Text, source::Problem, yaml::Node},
 };
 
@@ -24,7 +25,24 @@ pub const BRAKES: Brakes =
     Brakes { min_members: 1, max_removals: Count::Percent(25), per: Period::seconds(600) };
 const MAX_PARALLEL: u32 = 4;
 
-pub fn lower(
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: &Includer,
+) -> Result<Definition, Problem> {
+    let node = &document.node;
+    refuse(
+        "on_failure",
+        node.get("on_failure").map(|value| value.span),
+        "a sync retries each entry by itself",
+    )?;
+    let written: WrittenEnrollmentSync = node.read()?;
+    assemble(&header!(written, None, &None), document, includer, |place, name| {
+        Ok(Body::Sync(lower(library, place, name, &written, node)?.into()))
+    })
+}
+
+fn lower(
     library: &mut Library,
     place: Place,
     name: &str,
@@ -38,27 +56,29 @@ pub fn lower(
     let target = provider::lower(library, place, written.target.node(node), ProviderRole::Entries)?;
     let fleet = KnownMembers::of(&members);
     let per_member = Place::new(place.scope, Some(&fleet), place.need).stored();
-    let spec = match (&written.spec, &target.backend) {
-        (Some(spec), Backend::Elb(_)) => {
+    let spec = match (&written.spec, target.capabilities().spec) {
+        (Some(spec), SpecForm::TargetId) => {
             let reason = "an `elb` entry is its member's key, on the target's `port`";
             return Err(spec.span.problem(reason).suggest("remove `spec`"));
         }
-        (Some(spec), Backend::Haproxy { .. }) if !is_only_an_address(spec) => {
+        (Some(spec), SpecForm::Address) if !is_only_an_address(spec) => {
             let problem = spec.span.problem("an HAProxy server's spec has `address`, and nothing else");
             return Err(problem.suggest("put settings such as `weight 10` in the target's `options`"));
         }
-        (Some(spec), _) => per_member.json(spec, spec.span)?,
-        (None, Backend::Haproxy { .. }) => {
+        (Some(spec), SpecForm::Free | SpecForm::Address | SpecForm::Ec2Launch) => {
+            per_member.json(spec, spec.span)?
+        }
+        (None, SpecForm::Address) => {
             let spec = per_member.json(&json!({"address": "{{ member.address }}"}), written.target.span());
             spec.map_err(|problem| {
                 problem.suggest("give each member an `address`, or say what it is with `spec: {address: …}`")
             })?
         }
-        (None, Backend::Elb(_)) => match &written.key {
+        (None, SpecForm::TargetId) => match &written.key {
             Some(key) => per_member.json(&json!({"id": key.value}), key.span)?,
             None => json!({}),
         },
-        (None, _) => json!({}),
+        (None, SpecForm::Free | SpecForm::Ec2Launch) => json!({}),
     };
     Ok(Sync {
         name: name.to_owned(),

@@ -15,9 +15,9 @@ mod status;
 mod written;
 
 pub(crate) use self::{
-    definition::EntrySpec,
-    events::{EntryEvent, SyncEvent, of_entry, of_sync},
-    load::{BRAKES, EVERY, lower},
+    definition::{EntrySpec, target_lock},
+    events::{EntryEvent, SyncEvent},
+    load::{BRAKES, EVERY, load_document},
     machine::{Mode, SyncMachine},
     record::{Head, SyncRecord, is_claim_of},
     written::WrittenEnrollmentSync,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_engine::{Conclusion, Period};
+use rollbook_engine::Period;
 
 use super::{
     Head, Mode, Sync, SyncEvent, SyncMachine, SyncRecord,
@@ -15,7 +15,8 @@ use crate::{
     effect::{Errand, Outcome, ProviderOperation},
     kinds::group::{RETIRED, recently_retired},
     members::{Member, Source},
-    run::{Renderer, Scope, difference},
+    reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
+    run::{Event, Renderer, Scope, difference},
 };
 
 /// How often a run that converges once looks while it waits.
@@ -32,44 +33,67 @@ pub struct Comparison {
     pub question: Option<String>,
 }
 
-impl SyncMachine {
-    pub fn errand(&self, def: &Sync, mode: Mode, renderer: Renderer) -> Errand {
+impl Reconcile<(&Sync, Mode<'_>)> for SyncMachine {
+    type Observed = SyncObservation;
+
+    fn reconciler(&self) -> &Reconciler {
+        &self.reconciler
+    }
+
+    fn policy(&self, (def, mode): (&Sync, Mode), _: Scope) -> Policy {
+        let is_looping = mode == Mode::Loop;
+        Policy {
+            is_looping,
+            interval: if is_looping { def.every } else { PATIENCE },
+            retry: def.target.retry,
+            delay: Period::default(),
+            lock: LockNeed::wanted_if(self.wants_lock_in(mode)),
+            is_asking: self.is_asking(),
+            is_background: false,
+            is_done: self.is_done_in(mode),
+            fatal_error: if is_looping { None } else { self.complaint(def.target.retry.attempts) },
+        }
+    }
+
+    fn query(&self, (def, mode): (&Sync, Mode), renderer: Renderer) -> Errand {
         let renderer = Renderer { scope: Scope { member: None, ..renderer.scope }, ..renderer };
         let source = if mode == Mode::Destroy { &Source::List(Vec::new()) } else { &def.members };
-        let both = Errand::Many(vec![
+        Errand::Many(vec![
             source.errand(renderer),
             renderer.provide(&def.target, Ok(ProviderOperation::List(def.labels.clone()))),
             Errand::Notes(SyncRecord::prefix(&def.name)),
             Errand::Notes(RETIRED.into()),
-        ]);
-        let failures = self.trouble.as_ref().filter(|_| mode != Mode::Loop).map(|trouble| trouble.failures);
-        Errand::Later(
-            failures.and_then(|failures| def.target.retry.delay(failures)).unwrap_or_default(),
-            both.into(),
-        )
+        ])
     }
 
-    pub fn conclude(&self, def: &Sync, mode: Mode, scope: Scope, outcome: &Outcome) -> Conclusion<SyncEvent> {
-        let again = Conclusion::Again(if mode == Mode::Loop { def.every } else { PATIENCE });
-        let is_old_news = |reading: &SyncObservation| {
-            reading.head.is_none()
-                && reading.owned.is_empty()
-                && reading.changes.is_empty()
-                && self.picture.as_ref() == Some(&reading.picture)
-        };
-        let is_known =
-            |error: &str| self.trouble.as_ref().is_some_and(|it| !it.is_outdated_by(error, scope.run.now));
-        Conclusion::Event(match self.read(def, mode, scope, outcome) {
-            Err(error) if mode == Mode::Loop && is_known(&error) => return again,
-            Err(error) => SyncEvent::Failed { error },
-            Ok(reading) if self.trouble.is_none() && self.is_resting && is_old_news(&reading) => {
-                return again;
-            }
-            Ok(_) if self.look != Some(true) => SyncEvent::Drifted {},
-            Ok(reading) => SyncEvent::Read(reading.into()),
+    fn observe(
+        &self,
+        (def, mode): (&Sync, Mode),
+        scope: Scope,
+        outcome: &Outcome,
+    ) -> Result<SyncObservation, String> {
+        self.plan_round(def, mode, scope, self.compare(def, mode, scope, outcome)?)
+    }
+
+    fn is_news(&self, _: (&Sync, Mode), _: Scope, observed: &SyncObservation) -> bool {
+        observed.head.is_some()
+            || !observed.owned.is_empty()
+            || !observed.changes.is_empty()
+            || self.picture.as_ref() != Some(&observed.picture)
+    }
+
+    fn stored(event: LoopEvent<SyncObservation>) -> Event {
+        Event::Sync(match event {
+            LoopEvent::Started { locked } => SyncEvent::Looking { locked },
+            LoopEvent::Drifted => SyncEvent::Drifted {},
+            LoopEvent::Observed(observed) => SyncEvent::Read(observed.into()),
+            LoopEvent::Failed(error) => SyncEvent::Failed { error },
+            LoopEvent::Dropped => SyncEvent::Dropped {},
         })
     }
+}
 
+impl SyncMachine {
     /// Both sides, or why one of them cannot be trusted.
     pub fn compare(
         &self,
@@ -127,21 +151,22 @@ impl SyncMachine {
         }
     }
 
-    fn read(
+    /// Chooses the changes to make next, under the brakes.
+    fn plan_round(
         &self,
         def: &Sync,
         mode: Mode,
         scope: Scope,
-        outcome: &Outcome,
+        comparison: Comparison,
     ) -> Result<SyncObservation, String> {
-        let Comparison { members, ledger, mut found, fault, question } =
-            self.compare(def, mode, scope, outcome)?;
+        let Comparison { members, ledger, mut found, fault, question } = comparison;
         if let Some(id) = mode.member() {
             let is_known = members.iter().any(|member| member.id == id)
                 || found.owned.values().any(|owned| owned.member == id);
-            let is_group = matches!(def.members, Source::Group(_));
+            let is_group = def.members.is_group();
             // Such a source leaves out an instance that is not in service, which then has no entry.
-            let may_lack = is_group || matches!(def.members, Source::Ec2(_)) && instance_id(id).is_some();
+            let may_lack =
+                is_group || def.members.capabilities().lists_ec2_instances && instance_id(id).is_some();
             if !is_known && !may_lack && mode == Mode::Withdraw(id) {
                 return Err(format!(
                     "sync {} has no member {id}, so it cannot tell which entry to remove",
@@ -165,14 +190,13 @@ impl SyncMachine {
             let standing = found.owned.get(join).map(|owned| &owned.standing);
             matches!(standing, Some(EntryState::Failed { settled, .. }) if scope.run.now < *settled)
         };
-        let is_due = |change: &&EntryChange| {
-            !is_settling(change)
-                && self.failing.get(&change.name()).is_none_or(|it| scope.run.now >= it.retry_at)
-        };
+        let is_due =
+            |change: &&EntryChange| !is_settling(change) && self.changes.is_due(change, scope.run.now);
         let is_held = |change: &&EntryChange| matches!(change, EntryChange::Remove { entry, .. } if brake.as_ref().is_some_and(|it| it.entries.contains(&entry.id)));
         let mut changes: Vec<EntryChange> = found.additions.iter().filter(is_due).cloned().collect();
         // A group's new member has passed its gate, and must be serving before an old one leaves.
-        let is_replacing = matches!((mode, &def.members), (Mode::Withdraw(_), Source::Group(_)))
+        let is_replacing = matches!(mode, Mode::Withdraw(_))
+            && def.members.is_group()
             && found.additions.len() + found.doubtful.len() > 0;
         let is_adding = !changes.is_empty() || !found.arriving.is_empty() || is_replacing;
         if !is_adding {

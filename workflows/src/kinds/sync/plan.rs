@@ -1,12 +1,17 @@
 //! What a run of a sync would do.
 
+use rollbook_engine::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, Sync, SyncMachine, events::EntryChange, observe::Comparison};
 use crate::{
+    aws::Ec2,
     effect::{Errand, Outcome},
-    run::{Obstacle, Renderer},
+    kinds::contract::Preview,
+    members::Source,
+    reconcile::Reconcile,
+    run::{Obstacle, Plan, Planner, Reach, Renderer, Scope},
 };
 
 /// What a sync's next rounds would do.
@@ -24,6 +29,28 @@ pub struct SyncPlan {
     pub unaccounted: Vec<String>,
 }
 
+impl Preview for Sync {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
+        if reach != Reach::Known || is_yet_to_be_made(&self.members, &planner.plan) {
+            return;
+        }
+        planner.plan.plugins.extend(self.plugins.clone());
+        match SyncMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look) {
+            Ok((plan, blockers)) => {
+                planner.plan.kinds.syncs.push(plan);
+                planner.plan.blockers.extend(blockers);
+            }
+            Err(obstacle) => planner.block(&format!("sync {}", self.name), obstacle),
+        }
+    }
+}
+
+/// True if an earlier step makes the scaling group that this source lists, so that it cannot be listed yet.
+fn is_yet_to_be_made(source: &Source, plan: &Plan) -> bool {
+    let Source::Ec2(Ec2 { scaling_group: Some(name), .. }) = source else { return false };
+    plan.kinds.instance_groups.iter().any(|group| group.creates(name))
+}
+
 impl SyncMachine {
     /// What a new run would do, and what would hold it up.
     pub fn preview(
@@ -34,7 +61,7 @@ impl SyncMachine {
         let (sync, scope) = (Self::default(), renderer.scope);
         let mode = Mode::of(scope);
         let Comparison { mut found, fault, question, .. } = sync
-            .compare(def, mode, scope, &look(sync.errand(def, mode, renderer)))
+            .compare(def, mode, scope, &look(sync.query((def, mode), renderer)))
             .map_err(Obstacle::Error)?;
         if let Some(obstacle) = fault.map(Obstacle::Error).or(question.map(Obstacle::Unrecognized)) {
             return Err(obstacle);

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 
 use rollbook_engine::Segment;
 
-use super::{EntryEvent, SyncEvent, SyncMachine, events::Brake, record::EntryState};
-use crate::run::{Detail, MemberStatus, Move, Progress, Report, State, Verb, some_of, wait_id};
+use super::{EntryEvent, Sync, SyncEvent, SyncMachine, events::Brake, record::EntryState};
+use crate::{
+    kinds::contract::{Inspect, KindSummary},
+    run::{Detail, MemberStatus, Move, Progress, Report, Scope, State, Verb, some_of, wait_id},
+};
 
 impl SyncMachine {
-    pub fn progress(&self) -> Progress {
+    fn progress(&self) -> Progress {
         let count = |wanted: fn(&EntryState) -> bool| {
             self.owned.values().filter(|owned| wanted(&owned.standing)).count()
         };
-        if self.round.flying.is_empty() {
+        if self.changes.in_flight.is_empty() {
             let done = count(|standing| *standing == EntryState::Listed);
             return Progress {
                 done,
@@ -20,18 +23,21 @@ impl SyncMachine {
             };
         }
         let total = self.picture.as_ref().map_or(0, |picture| picture.outstanding.len());
-        Progress { done: total.saturating_sub(self.round.queue.len() + self.round.flying.len()), total }
+        Progress {
+            done: total.saturating_sub(self.changes.pending.len() + self.changes.in_flight.len()),
+            total,
+        }
     }
 
     pub fn report_waits(&self, report: &mut Report) {
         if report.is_muted {
             return;
         }
-        if let Some(trouble) = &self.trouble {
+        if let Some(trouble) = self.reconciler.failures() {
             return report.degrade(trouble.began, &trouble.error);
         }
         let Some(picture) = &self.picture else { return };
-        if let Some(question) = picture.question.as_ref().filter(|_| self.is_resting) {
+        if let Some(question) = picture.question.as_ref().filter(|_| self.reconciler.is_resting()) {
             let confirmed = SyncEvent::Confirmed { wait: wait_id(self.braked), question: question.clone() };
             let reason = format!(
                 "{question}. If a listing is broken, mend it. If this is another environment, give its sync another name. \
@@ -39,7 +45,9 @@ If the listings are right, approve"
             );
             report.ask(self.braked, reason, [(Verb::Approve, Move::record(confirmed))]);
         }
-        if let Some(Brake { entries, cause }) = picture.brake.as_ref().filter(|_| self.is_resting) {
+        if let Some(Brake { entries, cause }) =
+            picture.brake.as_ref().filter(|_| self.reconciler.is_resting())
+        {
             let reason = format!(
                 "a brake holds the removal of {} ({}): {cause}",
                 entries.len(),
@@ -57,28 +65,36 @@ If the listings are right, approve"
                 [approve].into_iter().chain((!self.is_rejected).then_some(reject)),
             );
         }
-        for (number, (join, member)) in picture.doubtful.iter().enumerate().filter(|_| self.is_resting) {
+        for (number, (join, member)) in
+            picture.doubtful.iter().enumerate().filter(|_| self.reconciler.is_resting())
+        {
             report.within(Segment::Member(member.clone()), |report| {
                 let reason = format!("the entry for {member} was sent, and none with the key {join} is listed; sending it again may make a second");
                 let retry = Move::record(EntryEvent::Retried { join: join.clone() });
-                if let Some(question) = report.ask(self.looked, reason, [(Verb::Retry, retry)]) {
+                if let Some(question) = report.ask(self.reconciler.observed, reason, [(Verb::Retry, retry)]) {
                     question.wait.id += &format!("-{number}");
                 }
             });
         }
         for (name, failure) in
-            self.failing.iter().take(if report.detail == Detail::All { usize::MAX } else { 1 })
+            self.changes.backoffs.iter().take(if report.detail == Detail::All { usize::MAX } else { 1 })
         {
             if let Some(error) = &failure.error {
                 report.degrade(failure.since, &format!("could not {name}: {error}"));
             }
         }
         if let Some(fault) = &picture.fault {
-            report.degrade(self.looked, fault);
+            report.degrade(self.reconciler.observed, fault);
         }
     }
+}
 
-    pub fn report(&self, report: &mut Report) {
+impl Inspect for SyncMachine {
+    fn summary(&self, _: &Sync) -> KindSummary {
+        KindSummary { progress: self.progress(), ..KindSummary::default() }
+    }
+
+    fn report(&self, _: &Sync, _: Scope, report: &mut Report) {
         self.report_waits(report);
         let Some(picture) = self.picture.as_ref().filter(|_| report.detail == Detail::All) else { return };
         let owned = self.owned.values().filter(|owned| !matches!(owned.standing, EntryState::Removed { .. }));
@@ -97,12 +113,13 @@ If the listings are right, approve"
         }
         members.extend(picture.doubtful.values().map(|id| (id, (State::Waiting, None))));
         members.extend(
-            self.failing
+            self.changes
+                .backoffs
                 .values()
                 .filter(|it| it.error.is_some())
-                .map(|it| (&it.member, (State::Failed, it.error.clone()))),
+                .map(|it| (&it.subject, (State::Failed, it.error.clone()))),
         );
-        let (since, rollout) = (self.looked.time, report.at.step());
+        let (since, rollout) = (self.reconciler.observed.time, report.at.step());
         let status = |(id, (state, note)): (&String, _)| MemberStatus {
             id: id.clone(),
             state,

@@ -1,11 +1,16 @@
 //! A withdrawal as a run stores it, and the steps that run one.
 
-use rollbook_engine::{Period, Retry};
+use rollbook_engine::{Address, Period, Retry};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     definition::Definition,
-    kinds::Body,
+    kinds::{
+        Body,
+        contract::{ChildRole, DefinitionPart, KindTraits, Preview, Spec},
+        sync::target_lock,
+    },
+    run::{Planner, Reach, Scope},
     steps::{Action, Child, OnUnknown, Step, Task},
 };
 
@@ -21,9 +26,30 @@ pub struct Withdrawal {
     pub enrolls: bool,
 }
 
+impl Spec for Withdrawal {
+    fn traits(&self) -> KindTraits {
+        let name = if self.enrolls { "enroll" } else { "withdraw" };
+        KindTraits { as_child: ChildRole::ChangesHold, ..KindTraits::named(name) }
+    }
+
+    fn lock(&self) -> Option<String> {
+        Some(target_lock(&self.sync))
+    }
+
+    /// It uses the provider and the AWS accounts that its sync has recorded.
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        Vec::new()
+    }
+}
+
+impl Preview for Withdrawal {
+    /// Its step is in the plan already, and what it removes depends on the member.
+    fn plan(&self, _: &mut Planner, _: &Address, _: Scope, _: Reach) {}
+}
+
 impl Withdrawal {
     fn into_task(self, timeout: Option<Period>) -> Task {
-        let definition = Definition::bare(self.sync.replace('/', "-"), Body::Withdrawal(self));
+        let definition = Definition::bare(self.sync.replace('/', "-"), Body::Withdrawal(self.into()));
         let child = Child { definition, folder: String::new(), params: Default::default() };
         Task { action: Action::Use(child.into()), timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Ask }
     }

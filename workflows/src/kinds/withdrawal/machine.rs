@@ -10,12 +10,15 @@ use super::Withdrawal;
 use crate::{
     aws::instance_of,
     effect::{Errand, Outcome},
-    kinds::sync::{Head, Mode, SyncEvent, SyncMachine, SyncRecord},
-    members::{Member, Source},
+    kinds::{
+        contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
+        sync::{Head, Mode, SyncEvent, SyncMachine, SyncRecord},
+    },
+    members::Member,
     reconcile::here,
     run::{
-        Applied, Ask, Context, Drive, Event, Move, Notes, Pace, Pulse, Reply, Report, RunEvent, Scope, Stamp,
-        Whole, note, parse, present,
+        Applied, Ask, Context, Drive, Event, Holds, Move, Notes, Pace, Pulse, Reply, Report, RunEvent, Scope,
+        Stamp, Whole, note, parse, present,
     },
 };
 
@@ -35,50 +38,14 @@ pub struct WithdrawalMachine {
 }
 
 impl WithdrawalMachine {
-    pub fn new(def: &Withdrawal) -> Self {
-        Self { is_return: def.is_return, enrolls: def.enrolls, ..Self::default() }
-    }
-
     /// The sync to make a round for, unless it is missing or destroyed.
     fn head(&self) -> Option<&Head> {
         self.found.as_ref()?.as_deref().filter(|head| !head.is_destroyed && self.claim.is_some())
     }
 
-    pub fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
-        match (event, &self.found) {
-            (Event::Sync(SyncEvent::Claimed { claim, id }), _) => {
-                notes.push(note(claim.clone(), Some(id)));
-                self.claim = Some(claim.clone());
-            }
-            (Event::Sync(SyncEvent::Unclaimed { claim }), _) => {
-                self.claim = Some(claim.clone());
-                self.forget(notes);
-            }
-            (Event::Sync(SyncEvent::Found { sync }), _) => {
-                (self.found, self.is_finding) = (Some(sync.clone()), false)
-            }
-            (_, Some(Some(head))) => return self.sync.apply(&head.definition, at, event, stamp, notes),
-            (Event::Sync(SyncEvent::Failed { error }), _) => {
-                (self.error, self.is_finding) = (Some(error.clone()), false)
-            }
-            _ => self.is_finding = matches!(event, Event::Sync(SyncEvent::Looking { .. })),
-        }
-        Ok(())
-    }
-
-    /// Forgets a failure to read the record, for another attempt.
-    pub fn start_over(&mut self) {
-        self.error = None;
-    }
-
-    pub fn forget(&self, notes: &mut Notes) {
-        notes.extend(self.claim.clone().map(|key| Note { key, text: None }));
-    }
-
     /// A sync of EC2 instances knows a node by the instance under it.
     fn id_in_sync(&self, member: &Member) -> String {
-        let is_ec2 =
-            matches!(&self.found, Some(Some(head)) if matches!(head.definition.members, Source::Ec2(_)));
+        let is_ec2 = matches!(&self.found, Some(Some(head)) if head.definition.members.capabilities().lists_ec2_instances);
         let provider_id = member.text("provider_id").filter(|_| is_ec2);
         provider_id.as_deref().and_then(instance_of).unwrap_or(&member.id).to_owned()
     }
@@ -94,22 +61,76 @@ impl WithdrawalMachine {
         };
         visit(head, mode, Scope { member: scope.member, ..Scope::new(&whole, &head.params) })
     }
+}
 
-    pub fn wants_lock(&self) -> bool {
-        self.head().is_some() && self.sync.wants_lock(Mode::Once)
+impl Kind for WithdrawalMachine {
+    type Spec = Withdrawal;
+
+    fn convergence(&self) -> Convergence {
+        Convergence::Working
     }
 
-    pub fn is_done(&self) -> bool {
-        self.found.is_some()
-            && self.claim.is_some()
-            && (self.head().is_none() || self.sync.is_done(Mode::Once))
+    /// The release of its step's hold takes back all that it does.
+    fn has_changed(&self, _: &Withdrawal) -> bool {
+        false
     }
 
-    pub fn pulse(&self) -> Pulse {
+    fn rollback(&self) -> Option<&dyn Rollback<Withdrawal>> {
+        None
+    }
+    fn new(def: &Withdrawal) -> Self {
+        Self { is_return: def.is_return, enrolls: def.enrolls, ..Self::default() }
+    }
+
+    fn apply(
+        &mut self,
+        _: &Withdrawal,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        match (event, &self.found) {
+            (Event::Sync(SyncEvent::Claimed { claim, id }), _) => {
+                notes.push(note(claim.clone(), Some(id)));
+                self.claim = Some(claim.clone());
+            }
+            (Event::Sync(SyncEvent::Unclaimed { claim }), _) => {
+                self.claim = Some(claim.clone());
+                self.forget_hold(notes);
+            }
+            (Event::Sync(SyncEvent::Found { sync }), _) => {
+                (self.found, self.is_finding) = (Some(sync.clone()), false)
+            }
+            (_, Some(Some(head))) => return self.sync.apply(&head.definition, at, event, stamp, notes),
+            (Event::Sync(SyncEvent::Failed { error }), _) => {
+                (self.error, self.is_finding) = (Some(error.clone()), false)
+            }
+            _ => self.is_finding = matches!(event, Event::Sync(SyncEvent::Looking { .. })),
+        }
+        Ok(())
+    }
+
+    /// Forgets a failure to read the record, for another attempt.
+    fn reopen(&mut self, _: &Withdrawal) {
+        self.error = None;
+    }
+
+    fn pulse(&self) -> Pulse {
         self.sync.pulse() | Pulse { busy: self.is_finding, ..Pulse::default() }
     }
 
-    pub fn decide(&self, def: &Withdrawal, scope: Scope, drive: Drive) -> Option<Move> {
+    fn wants_lock(&self, _: &Withdrawal, _: Scope) -> bool {
+        self.head().is_some() && self.sync.wants_lock_in(Mode::Once)
+    }
+
+    fn is_done(&self, _: &Withdrawal, _: Scope, _: Holds) -> bool {
+        self.found.is_some()
+            && self.claim.is_some()
+            && (self.head().is_none() || self.sync.is_done_in(Mode::Once))
+    }
+
+    fn decide(&self, def: &Withdrawal, scope: Scope, drive: Drive) -> Option<Move> {
         let id = self.id_in_sync(scope.member?);
         let claim = SyncRecord::claim_key(&def.sync, scope.run.uid, &id);
         Some(match (&self.found, &self.claim) {
@@ -118,7 +139,7 @@ impl WithdrawalMachine {
             }
             (Some(_), Some(_)) => {
                 return self.as_sync(scope, |head, mode, scope| {
-                    self.sync.decide(&head.definition, mode, scope, drive)
+                    self.sync.decide_in(&head.definition, mode, scope, drive)
                 });
             }
             _ if drive.pace != Pace::Go => return None,
@@ -138,7 +159,7 @@ impl WithdrawalMachine {
         })
     }
 
-    pub fn consult(&self, def: &Withdrawal, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &Withdrawal, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
         if self.is_finding {
             return ask.reply_with(
                 scope,
@@ -160,7 +181,7 @@ impl WithdrawalMachine {
         }
         self.as_sync(scope, |head, mode, scope| {
             let Ask::Effect(address, context) = ask else {
-                return self.sync.consult(&head.definition, mode, scope, at, ask);
+                return self.sync.consult_in(&head.definition, mode, scope, at, ask);
             };
             let value = |name: &String| Some((name.clone(), context.variable?(name)?));
             let context = Context {
@@ -176,12 +197,22 @@ impl WithdrawalMachine {
                     );
                     ask.reply(scope, |_| Err(lacking), |_| None::<Event>)
                 }
-                _ => self.sync.consult(&head.definition, mode, scope, at, Ask::Effect(address, &context)),
+                _ => self.sync.consult_in(&head.definition, mode, scope, at, Ask::Effect(address, &context)),
             }
         })
     }
 
-    pub fn report(&self, report: &mut Report) {
+    fn forget_hold(&self, notes: &mut Notes) {
+        notes.extend(self.claim.clone().map(|key| Note { key, text: None }));
+    }
+}
+
+impl Inspect for WithdrawalMachine {
+    fn summary(&self, _: &Withdrawal) -> KindSummary {
+        KindSummary::default()
+    }
+
+    fn report(&self, _: &Withdrawal, _: Scope, report: &mut Report) {
         self.sync.report_waits(report);
     }
 }

@@ -1,8 +1,13 @@
 //! A workflow as a run stores it.
 
+use rollbook_engine::Address;
 use serde::{Deserialize, Serialize};
 
-use crate::steps::Steps;
+use crate::{
+    kinds::contract::{ChildRole, DefinitionPart, KindTraits, Preview, Spec},
+    run::{Planner, Reach, Scope},
+    steps::Steps,
+};
 
 /// A graph of steps.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -11,4 +16,24 @@ pub struct Workflow {
     pub max_parallel: usize,
     /// The steps.
     pub steps: Steps,
+}
+
+impl Spec for Workflow {
+    fn traits(&self) -> KindTraits {
+        KindTraits { as_child: ChildRole::SharesHolds, ..KindTraits::named("workflow") }
+    }
+
+    fn lock(&self) -> Option<String> {
+        None
+    }
+
+    fn parts(&self) -> Vec<DefinitionPart<'_>> {
+        vec![DefinitionPart::Steps(&self.steps)]
+    }
+}
+
+impl Preview for Workflow {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
+        planner.steps(&self.steps, at, &[], scope, reach);
+    }
 }

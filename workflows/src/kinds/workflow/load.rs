@@ -1,9 +1,15 @@
 //! A workflow as users write it.
 
+use super::Workflow;
 use crate::{
-    definition::OnFailure,
-    steps::{WrittenSsh, WrittenSteps},
-    syntax::{forms::Text, yaml::Spanned},
+    definition::{Definition, OnFailure},
+    kinds::Body,
+    load::{
+        Document, Includer, Library, assemble,
+        value::{optional, refuse},
+    },
+    steps::{AS_A_MAP, Draft, Steps, WrittenSsh, WrittenSteps},
+    syntax::{forms::Text, source::Problem, yaml::Spanned},
 };
 
 document! {
@@ -19,4 +25,29 @@ document! {
         /// The steps. A list runs in order, and a map is a graph joined by `needs`.
         pub steps: WrittenSteps,
     }
+}
+
+const MAX_PARALLEL: u32 = 16;
+
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: &Includer,
+) -> Result<Definition, Problem> {
+    let written: WrittenWorkflow = document.node.read()?;
+    assemble(&header!(written), document, includer, |place, _| {
+        let max_parallel =
+            optional(&written.max_parallel, |text| place.positive(text))?.unwrap_or(MAX_PARALLEL);
+        let steps = written.steps.node(&document.node);
+        if steps.entries().is_none() {
+            refuse(
+                "max_parallel",
+                written.max_parallel.as_ref().map(|text| text.span),
+                "a list runs in order",
+            )
+            .map_err(|problem| problem.suggest(AS_A_MAP))?;
+        }
+        let steps = Draft::lower(library, place, steps, &[])?.finish(&mut Steps::default())?;
+        Ok(Body::Workflow(Workflow { max_parallel: max_parallel as usize, steps }.into()))
+    })
 }

@@ -2,5 +2,10 @@
 
 mod definition;
 mod load;
+mod machine;
 
-pub(crate) use self::{definition::Workflow, load::WrittenWorkflow};
+pub(crate) use self::{
+    definition::Workflow,
+    load::{WrittenWorkflow, load_document},
+    machine::WorkflowMachine,
+};

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     definition::Occasion,
-    run::{Said, State, news},
+    run::{Describe, Said, State, news},
 };
 
 /// The course of a notification.
@@ -48,15 +48,21 @@ pub struct NoticeWait {
     pub fix: String,
 }
 
-pub fn of_notice(event: &NoticeEvent) -> Said {
-    match event {
-        NoticeEvent::Raised(_) => Said::Routine("there is news to notify of"),
-        NoticeEvent::Sending {} => Said::Routine("sending a notification"),
-        NoticeEvent::Delivered {} => Said::Routine("notification delivered"),
-        NoticeEvent::Failed { error, retry_at: Some(_) } => news(format!("a notification failed: {error}")),
-        NoticeEvent::Failed { error, retry_at: None } => news(format!("a notification is given up: {error}")),
-        NoticeEvent::Delayed {} => Said::Routine("waiting to send a notification again"),
-        NoticeEvent::Due {} => Said::Routine("a notification is due again"),
-        NoticeEvent::Dropped {} => Said::Routine("notification dropped"),
+impl Describe for NoticeEvent {
+    fn describe(&self) -> Said {
+        match self {
+            NoticeEvent::Raised(_) => Said::Routine("there is news to notify of"),
+            NoticeEvent::Sending {} => Said::Routine("sending a notification"),
+            NoticeEvent::Delivered {} => Said::Routine("notification delivered"),
+            NoticeEvent::Failed { error, retry_at: Some(_) } => {
+                news(format!("a notification failed: {error}"))
+            }
+            NoticeEvent::Failed { error, retry_at: None } => {
+                news(format!("a notification is given up: {error}"))
+            }
+            NoticeEvent::Delayed {} => Said::Routine("waiting to send a notification again"),
+            NoticeEvent::Due {} => Said::Routine("a notification is due again"),
+            NoticeEvent::Dropped {} => Said::Routine("notification dropped"),
+        }
     }
 }

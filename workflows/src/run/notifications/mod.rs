@@ -11,14 +11,15 @@ use rollbook_engine::{Address, Ending, Intent, Period, Presence, Retry, Segment,
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+pub(crate) use self::events::NoticeEvent;
 use self::events::{Notice, NoticeWait};
-pub(crate) use self::events::{NoticeEvent, of_notice};
 use super::{
     Applied, Ask, Detail, Move, Renderer, Reply, Report, Run, Scope, Stamp, State, illegal, report::Question,
 };
 use crate::{
     definition::{Definition, Occasion},
-    effect::{Channel, Outcome, Target, Work},
+    effect::{Outcome, Target, Work},
+    kinds::contract::Convergence,
     limits::{NOTICE_WAITS, UNDELIVERED_NOTICES},
     steps::Call,
 };
@@ -139,7 +140,7 @@ impl Notices {
     pub fn consult(&self, def: &Definition, scope: Scope, at: &Address, ask: Ask) -> Option<Reply> {
         let delivery = self.deliveries.get(name_at(at)?)?;
         if let Ask::Lookup = ask {
-            return Some(Channel::of_call(&delivery.call).into());
+            return Some(delivery.call.channel().into());
         }
         let work = |renderer: Renderer| {
             Ok(delivery.work(def, renderer).unwrap_or_else(|error| Work::Settled(Outcome::failed(error))))
@@ -211,7 +212,7 @@ impl Run {
         let (id, state) = (&self.submission.id, self.ended()?);
         let cause = self.machine.cause().filter(|_| matches!(state, State::Failed | State::RolledBack));
         let report = self.report(Detail::All, self.last.time);
-        let (failed, skipped) = self.setbacks();
+        let (failed, skipped) = self.setbacks(&self.machine.summary(self.definition()));
         let still_changed = self.still_changed(report.reversals).len();
         let counts = [
             (failed + skipped, "members failed or skipped"),
@@ -228,7 +229,7 @@ impl Run {
     }
 
     fn notice_of_waits(&self, now: Time) -> Option<Notice> {
-        let is_degraded = self.verdict() == Some(false);
+        let is_degraded = self.convergence() == Convergence::Degraded;
         let is_stuck =
             self.lacking().is_some() || self.is_encumbered() || self.machine.is_halted_by_failure();
         let pulse = self.machine.pulse(self.definition());

@@ -4,6 +4,7 @@ mod destination;
 mod secrets;
 
 use std::{
+    any::Any,
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
@@ -16,18 +17,13 @@ use super::{Event, Purpose, Selection, Stamp, Submission};
 use crate::{
     aws::Accounts,
     effect::{Channel, Effect, Errand, Outcome, ProviderOperation, Request, Target, Work},
-    kinds::{
-        group::{Goal, Group},
-        instance_group::resources::Site,
-    },
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::{Member, variable_name},
     provider::Provider,
-    steps::{Call, Http, HttpBody, NodeContext, Ssh},
+    steps::{Call, NodeContext},
     syntax::template::{
         Template, Variables,
         budget::{self, RESULT_UNITS, WorkBudget},
-        map_strings,
     },
 };
 
@@ -134,12 +130,10 @@ pub struct Scope<'a> {
     pub caller: Option<&'a Caller<'a>>,
     /// The nearest rollout over nodes. Only an effect needs it.
     pub cluster: Option<&'a NodeContext<'a>>,
-    /// The UID of the nearest node group's cluster.
+    /// The UID of the Kubernetes cluster that calls about nodes must go to, if a machine has settled on one.
     pub cluster_uid: Option<&'a str>,
-    /// Where the nearest `InstanceGroup` is. Only an effect needs it.
-    pub site: Option<&'a Site>,
-    /// The nearest group, and what its instances should be.
-    pub group: Option<(&'a Group, &'a Goal)>,
+    /// What the nearest machine passes down to actions of its own. They get it back with [`Scope::extension`].
+    pub extension: Option<&'a dyn Any>,
 }
 
 /// The `use` step that a child runs as.
@@ -160,9 +154,12 @@ impl<'a> Scope<'a> {
             caller: None,
             cluster: None,
             cluster_uid: None,
-            site: None,
-            group: None,
+            extension: None,
         }
+    }
+
+    pub fn extension<T: Any>(&self) -> Option<&'a T> {
+        self.extension?.downcast_ref()
     }
 
     pub fn within(self, graph: &'a dyn Outputs) -> Self {
@@ -315,19 +312,7 @@ impl<'a> Renderer<'a> {
 
     pub fn request(&self, call: &Call, timeout: Period) -> Result<Request, String> {
         let _budget = WorkBudget::open(TEMPLATE_WORK);
-        let member = || self.scope.member.cloned().ok_or("a flavor needs a member");
-        let target = match call {
-            Call::Run(command) => Target::Local { command: command.clone(), stdin: None },
-            Call::Ssh(ssh) => self.ssh(ssh, &ssh.script)?,
-            Call::Http(http) => self.http(http)?,
-            Call::Tcp(address) => Target::Tcp(self.destination(self.text(address)?)?),
-            Call::Node(call) => self.node(call)?,
-            Call::TerminateEc2(access) => self.terminate_ec2(access)?,
-            Call::Provisioning(operation) => self.provisioning(operation)?,
-            Call::FlavorDrain(flavor) => Target::FlavorDrain(flavor.clone(), member()?),
-            Call::FlavorHealth(flavor) => Target::FlavorHealth(flavor.clone(), member()?),
-        };
-        self.request_to(target, timeout)
+        self.request_to(call.target(self)?, timeout)
     }
 
     pub fn request_to(&self, target: Target, timeout: Period) -> Result<Request, String> {
@@ -344,45 +329,6 @@ impl<'a> Renderer<'a> {
         budget::spend((shared.sum::<usize>() + target.command_bytes()).saturating_mul(RESULT_UNITS))
             .map_err(|_| "its command and its variables are too large to prepare for so many members")?;
         Ok(Request { env, target, timeout })
-    }
-
-    pub fn ssh(&self, ssh: &Ssh, script: &str) -> Result<Target, String> {
-        let optional =
-            |template: &Option<Template>| template.as_ref().map(|text| self.text(text)).transpose();
-        let host = optional(&ssh.host)?.or_else(|| self.scope.member.map(|member| member.id.clone()));
-        let port = optional(&ssh.port)?
-            .map(|port| port.trim().parse().map_err(|_| "the ssh port is no port number"));
-        Ok(Target::Ssh {
-            script: script.to_owned(),
-            host: self.destination(host.ok_or("ssh needs a host")?)?,
-            user: optional(&ssh.user)?,
-            port: port.transpose()?,
-            config: optional(&ssh.config)?,
-        })
-    }
-
-    fn http(&self, http: &Http) -> Result<Target, String> {
-        let headers = http.headers.iter().map(|(name, value)| Ok((name.clone(), self.text(value)?)));
-        let mut headers = headers.collect::<Result<Vec<_>, String>>()?;
-        let mut default = |name: &str, value: String| {
-            if !headers.iter().any(|(given, _)| given.eq_ignore_ascii_case(name)) {
-                headers.push((name.to_owned(), value));
-            }
-        };
-        if self.key > 0 {
-            default("Idempotency-Key", self.key());
-        }
-        let body = match &http.body {
-            None => None,
-            Some(HttpBody::Text(text)) => Some(self.text(text)?),
-            Some(HttpBody::Json(json)) => {
-                default("Content-Type", "application/json".into());
-                let rendered = map_strings(json, false, &|source| self.text(&Template::new(source)))?;
-                Some(rendered.to_string())
-            }
-        };
-        let (method, expect) = (http.method.clone(), http.expect.clone());
-        Ok(Target::Http { method, url: self.destination(self.text(&http.url)?)?, headers, body, expect })
     }
 
     pub fn key(&self) -> String {

@@ -1,50 +1,45 @@
-//! x
+//! What all actions that are one request have in common.
 
-use serde::{Deserialize, Serialize};
+use rollbook_engine::{Conclusion, Ending, Presence};
 
-use super::{Http, Ssh};
 use crate::{
-    aws::Access,
-    definition::Command,
-    kinds::instance_group::resources::AwsOperation,
-    kubernetes::{NodeCall, NodeVerb},
-    provider::Flavor,
-    syntax::template::Template,
+    effect::{Channel, Errand, Outcome, Work},
+    run::Renderer,
+    steps::{
+        Attempt, Call, Job, JobEvent,
+        actions::{ActionTraits, Perform, Start},
+    },
 };
 
-/// One request to the outside.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Call {
-    /// A command on this host.
-    Run(Command),
-    /// A command on another host.
-    Ssh(Box<Ssh>),
-    /// An HTTP request.
-    Http(Box<Http>),
-    /// A connection to `host:port`.
-    Tcp(Template),
-    /// A call about a Kubernetes node.
-    Node(Box<NodeCall>),
-    /// Terminates the EC2 instance of the node at hand.
-    TerminateEc2(Box<Access>),
-    /// A call about an `InstanceGroup`'s resources, which only its run makes.
-    Provisioning(Box<AwsOperation>),
-    /// Has an InfraKit flavor drain the member.
-    FlavorDrain(Box<Flavor>),
-    /// Asks an InfraKit flavor whether the member is healthy.
-    FlavorHealth(Box<Flavor>),
+impl Call {
+    /// How a change that it makes is sent.
+    pub(crate) fn channel(&self) -> Channel {
+        if self.traits().is_command { Channel::Command } else { Channel::Request }
+    }
 }
 
-impl Call {
-    /// Whether it changes nothing, and so can simply be repeated.
-    pub fn is_read(&self) -> bool {
-        match self {
-            Self::Run(_) | Self::Ssh(_) | Self::TerminateEc2(_) | Self::FlavorDrain(_) => false,
-            Self::Http(http) => http.method == "GET",
-            Self::Node(call) => matches!(call.verb, NodeVerb::Health | NodeVerb::Ready),
-            Self::Provisioning(operation) => operation.is_read(),
-            Self::Tcp(_) | Self::FlavorHealth(_) => true,
-        }
+impl Perform for Call {
+    fn traits(&self) -> ActionTraits<'_> {
+        ActionTraits { has_output: true, ..self.own_traits() }
+    }
+
+    fn start(&self, attempt: Attempt) -> Result<Start, String> {
+        let presence = if self.is_read() { attempt.scope.presence_of_wait() } else { Presence::Urgent };
+        Ok(Start::effect(presence))
+    }
+
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand> {
+        attempt.work(renderer, |renderer| {
+            let request = renderer.request(self, attempt.timeout())?;
+            Ok(if self.is_read() { Work::Read(request) } else { Work::Change(request) })
+        })
+    }
+
+    fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
+        attempt.conclude_plainly(ending)
+    }
+
+    fn recover(&self, _: &Job) -> Option<Channel> {
+        (!self.is_read()).then(|| self.channel())
     }
 }

@@ -1,9 +1,18 @@
 //! `check`: polls until a health gate passes.
 
-use rollbook_engine::Period;
+use rollbook_engine::{Conclusion, Ending, Period};
 use serde::{Deserialize, Serialize};
 
-use super::Call;
+use crate::{
+    effect::{Channel, Errand, Outcome, Polling, Work},
+    run::Renderer,
+    steps::{
+        Action, Attempt, Call, Job, JobEvent, WrittenGate,
+        actions::{ActionTraits, Perform, Start, traits::Repeat},
+        load::StepLoader,
+    },
+    syntax::{source::Problem, yaml::Spanned},
+};
 
 /// A health gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -26,4 +35,52 @@ pub enum Pass {
     Count(u32),
     /// Only good ones for this long.
     Duration(Period),
+}
+
+pub fn load(written: &Spanned<WrittenGate>, step: &mut StepLoader) -> Result<Action, Problem> {
+    let (action, timeout) = step.calls.gate(step.place, written, step.timeout)?;
+    step.timeout = Some(timeout);
+    Ok(action)
+}
+
+impl Perform for Gate {
+    fn traits(&self) -> ActionTraits<'_> {
+        ActionTraits {
+            repeat: Repeat::WithHold,
+            never_unknown: Some("a `check` simply polls again"),
+            ..ActionTraits::read("check")
+        }
+    }
+
+    fn start(&self, attempt: Attempt) -> Result<Start, String> {
+        Ok(Start { deadline: attempt.deadline(), ..Start::effect(attempt.scope.presence_of_wait()) })
+    }
+
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand> {
+        // The good polls of an earlier process are lost, and nothing was polled since, so that time is given back.
+        let lost = match self.pass {
+            _ if !attempt.is_inherited() || attempt.time_left() == Period::default() => Period::default(),
+            Pass::Count(count) => self.interval.times(count.into()),
+            Pass::Duration(duration) => duration,
+        };
+        let time_left = Period::millis(attempt.time_left().as_millis().saturating_add(lost.as_millis()));
+        attempt.work(renderer, |renderer| {
+            let poll = renderer.request(&self.poll, self.poll_timeout)?;
+            Ok(Work::Gate(Polling {
+                poll,
+                pass: self.pass,
+                interval: self.interval,
+                time_left,
+                unlike: None,
+            }))
+        })
+    }
+
+    fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
+        attempt.conclude_plainly(ending)
+    }
+
+    fn recover(&self, _: &Job) -> Option<Channel> {
+        None
+    }
 }

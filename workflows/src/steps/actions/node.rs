@@ -1,4 +1,4 @@
-//! How calls about Kubernetes nodes and the instances under them become requests.
+//! `cordon` and `drain`, and the other calls about one Kubernetes node.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -8,13 +8,21 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    aws::{Access, Ec2, instance_of},
-    effect::{ProviderOperation, Target},
-    kinds::instance_group::resources::{NODE_FIELD, Site},
-    kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeRef, NodeVerb, Nodes},
+    effect::Target,
+    kinds::instance_group::resources::NODE_FIELD,
+    kubernetes::{
+        self, DRAIN_TIMEOUT, KubernetesOperation, KubernetesRequest, NodeCall, NodeRef, NodeVerb, Nodes,
+        WrittenNodeStep, uncordon,
+    },
+    load::value::refuse,
     members::Member,
-    provider::Backend,
     run::{Renderer, Scope},
+    steps::{
+        Action, Call,
+        actions::{ActionTraits, traits::Repeat},
+        load::StepLoader,
+    },
+    syntax::{forms::Short, source::Problem, yaml::Spanned},
 };
 
 /// What a run remembers of a cluster.
@@ -50,18 +58,6 @@ pub fn node_name(member: &Member) -> String {
 }
 
 impl Renderer<'_> {
-    /// Goes by the provider id that was recorded with the node, so never reaches a successor of its name.
-    pub fn terminate_ec2(&self, access: &Access) -> Result<Target, String> {
-        let node = self.scope.member.ok_or("this needs a node")?;
-        let provider_id = field(node, "provider_id").unwrap_or_default();
-        let id = instance_of(&provider_id).ok_or_else(|| {
-            format!("node {} is no EC2 instance: its provider id is `{provider_id}`", node.id)
-        })?;
-        let backend = Backend::Ec2(Ec2 { access: access.clone(), ..Ec2::default() });
-        let member = Member { id: id.into(), fields: Default::default() };
-        Ok(Target::Provider(backend.into(), ProviderOperation::Destroy { member, is_replaced: true }.into()))
-    }
-
     pub fn node(&self, call: &NodeCall) -> Result<Target, String> {
         let Scope { member, cluster, run, .. } = self.scope;
         let (node, recorded) = match (&call.node, member) {
@@ -103,8 +99,40 @@ impl Renderer<'_> {
     }
 }
 
-impl<'a> Scope<'a> {
-    pub fn at_site(self, site: &'a Site) -> Self {
-        Self { site: Some(site), cluster_uid: site.cluster_uid.as_deref(), cluster: None, ..self }
+pub fn load_cordon(
+    written: &Spanned<Short<WrittenNodeStep>>,
+    step: &mut StepLoader,
+) -> Result<Action, Problem> {
+    let release = step.written.release.as_ref().map(|release| release.span);
+    refuse("release", release, "a `cordon` is a hold that releases itself")?;
+    let cordon = kubernetes::action(step.place, written, false)?;
+    step.release = Some(uncordon(&cordon).into());
+    Ok(Action::Call(Call::Node(cordon.into())))
+}
+
+pub fn load_drain(
+    written: &Spanned<Short<WrittenNodeStep>>,
+    step: &mut StepLoader,
+) -> Result<Action, Problem> {
+    Ok(Action::Call(Call::Node(kubernetes::action(step.place, written, true)?.into())))
+}
+
+impl NodeCall {
+    pub(super) fn traits(&self) -> ActionTraits<'static> {
+        // Evicted pods start elsewhere, so the node is as good as it was once its cordon is lifted.
+        let change = |keyword| ActionTraits {
+            leaves_change: false,
+            never_unknown: Some("a cordon or a drain is simply done again"),
+            ..ActionTraits::change(keyword)
+        };
+        match self.verb {
+            NodeVerb::Cordon | NodeVerb::Uncordon => change("cordon"),
+            NodeVerb::Drain(_) => ActionTraits {
+                repeat: Repeat::AfterRestart,
+                default_timeout: Some(DRAIN_TIMEOUT),
+                ..change("drain")
+            },
+            NodeVerb::Health | NodeVerb::Ready => ActionTraits::read("check"),
+        }
     }
 }

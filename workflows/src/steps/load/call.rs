@@ -12,7 +12,14 @@ use crate::{
         value::{optional, refuse, whole_number},
     },
     members::{field_name, variable_name},
-    steps::{Action, Call, Gate, Http, HttpBody, Pass, Ssh},
+    steps::{
+        Action, Call,
+        actions::{
+            check::{Gate, Pass},
+            http::{Http, HttpBody},
+            ssh::Ssh,
+        },
+    },
     syntax::{
         forms::{Several, Short, Text},
         source::{Problem, Span},

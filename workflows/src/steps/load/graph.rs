@@ -14,7 +14,7 @@ use crate::{
         value::{self, refuse},
     },
     rollout::HEALTH_STEP,
-    steps::{Action, Cycle, Dag, OnUnknown, Step, Steps, Task, dag::StepIndex, definition::StepsError},
+    steps::{Cycle, Dag, OnUnknown, Step, Steps, Task, dag::StepIndex, definition::StepsError},
     syntax::{
         forms::{Several, Text},
         source::{Problem, Span},
@@ -160,7 +160,7 @@ impl Draft {
                     return Err(read.span.problem(format!("there is no step `{name}`")).choose(name, names));
                 }
             };
-            if !matches!(graph[source].task.action, Action::Call(_)) {
+            if !graph[source].traits().has_output {
                 let problem = read.span.problem(format!("the step `{name}` has no output"));
                 return Err(problem.suggest("only `run`, `ssh` and `http` steps have one"));
             }

@@ -1,19 +1,24 @@
 //! The keyword of each action, and the function that loads it.
 
+use rollbook_engine::Period;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Choice, WrittenCall, WrittenGate, WrittenHttp, WrittenRetry, call, one_of,
+    Calls, WrittenGate, WrittenHttp, WrittenRetry, one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
     kinds::WrittenDocument,
     kubernetes::WrittenNodeStep,
-    load::value::refuse,
+    load::{Library, Place, value::refuse},
+    steps::{
+        Action, Task,
+        actions::{approve, check, child, http, node, reboot, run, sleep, ssh, withdraw},
+    },
     syntax::{
         forms::{Either, Later, Named, Several, Short, Text},
-        source::Problem,
+        source::{Problem, Span},
         yaml::{Node, Spanned},
     },
 };
@@ -70,75 +75,63 @@ pub struct WrittenStep {
     pub release: Option<Spanned<Short<WrittenReversal>>>,
 }
 
-pub(super) enum WrittenAction<'a> {
-    Call(WrittenCall<'a>),
-    Reboot(&'a Text),
-    Check(&'a Spanned<WrittenGate>),
-    Sleep(&'a Text),
-    Approve(&'a Text),
-    Use(&'a Node),
-    Withdraw(&'a Text),
-    Cordon(&'a Spanned<Short<WrittenNodeStep>>),
-    Drain(&'a Spanned<Short<WrittenNodeStep>>),
+/// What an action's loader is given, and what it may add to its step.
+pub struct StepLoader<'a, 'files> {
+    pub library: &'a mut Library<'files>,
+    pub place: Place<'a>,
+    pub name: &'a str,
+    pub written: &'a WrittenStep,
+    pub node: &'a Node,
+    /// Loads commands and requests, and notes whether the step's `host` and `env` have a use.
+    pub calls: &'a Calls<'a>,
+    /// The step's `timeout`. If this stays `None`, the action's default applies.
+    pub timeout: Option<Period>,
+    /// Set by an action that is a hold which releases itself.
+    pub release: Option<Box<Task>>,
 }
 
-pub(super) fn verb<'a>(step: &'a WrittenStep, node: &'a Node) -> Result<WrittenAction<'a>, Problem> {
-    let call = |(word, choice): Choice<WrittenCall<'a>>| {
-        (word, choice.map(|(span, call)| (span, WrittenAction::Call(call))))
-    };
-    let text = |word, field: &'a Option<Text>, verb: fn(&'a Text) -> WrittenAction<'a>| {
-        (word, field.as_ref().map(|text| (text.span, verb(text))))
-    };
-    let choices = [
-        call(call::run(&step.run)),
-        call(call::ssh(&step.ssh)),
-        text("reboot", &step.reboot, WrittenAction::Reboot),
-        call(call::http(&step.http)),
-        ("check", step.check.as_ref().map(|gate| (gate.span, WrittenAction::Check(gate)))),
-        text("sleep", &step.sleep, WrittenAction::Sleep),
-        text("approve", &step.approve, WrittenAction::Approve),
-        ("use", step.child.as_ref().map(|child| (child.span(), WrittenAction::Use(child.node(node))))),
-        text("withdraw", &step.withdraw, WrittenAction::Withdraw),
-        ("cordon", step.cordon.as_ref().map(|node| (node.span, WrittenAction::Cordon(node)))),
-        ("drain", step.drain.as_ref().map(|node| (node.span, WrittenAction::Drain(node)))),
-    ];
-    one_of("action", node.span, choices)
-}
-
-pub(super) fn refuse_idle_options(step: &WrittenStep, verb: &WrittenAction) -> Result<(), Problem> {
-    let retry = step.retry.as_ref().map(|retry| retry.span);
-    match verb {
-        WrittenAction::Use(_) => return Ok(()),
-        WrittenAction::Sleep(_) => {
-            refuse(
-                "timeout",
-                step.timeout.as_ref().map(|text| text.span),
-                "a `sleep` takes as long as it says",
-            )?;
-            refuse("retry", retry, "a `sleep` cannot fail")?;
-        }
-        WrittenAction::Cordon(_) => {
-            refuse(
-                "release",
-                step.release.as_ref().map(|release| release.span),
-                "a `cordon` is a hold that releases itself",
-            )?;
-        }
-        WrittenAction::Approve(_) => refuse("retry", retry, "a person's answer is final")?,
-        WrittenAction::Withdraw(_) => {
-            let own = "a `withdraw` is a hold that releases itself";
-            refuse("release", step.release.as_ref().map(|release| release.span), own)?;
-            refuse("undo", step.undo.as_ref().map(|undo| undo.span), own)?;
-            refuse("env", step.env.as_ref().map(|env| env.span), "this step runs no command")?;
-            let by_sync = "the sync makes the calls, by its own rules";
-            refuse("retry", retry, by_sync)?;
-            refuse("on_unknown", step.on_unknown.as_ref().map(|written| written.span), by_sync)?;
-        }
-        _ => {}
+impl StepLoader<'_, '_> {
+    pub fn refuse_retry(&self, reason: &str) -> Result<(), Problem> {
+        refuse("retry", self.written.retry.as_ref().map(|retry| retry.span), reason)
     }
-    refuse(
-        "params",
-        step.params.as_ref().map(|params| params.span),
-        "it goes with `use`; a command takes `env`",
-    )
+}
+
+type LoadAction<'a> = Box<dyn Fn(&mut StepLoader) -> Result<Action, Problem> + 'a>;
+
+/// The loader of the one action that a step has.
+pub fn action_of<'a>(step: &'a WrittenStep, span: Span) -> Result<LoadAction<'a>, Problem> {
+    macro_rules! choice {
+        ($keyword:literal, $field:expr, $load:path) => {
+            choice!($keyword, $field, $load, |written| written.span)
+        };
+        ($keyword:literal, $field:expr, $load:path, |$written:ident| $span:expr) => {
+            (
+                $keyword,
+                $field.as_ref().map(|$written| {
+                    let load: LoadAction = Box::new(move |step| $load($written, step));
+                    ($span, load)
+                }),
+            )
+        };
+    }
+    // Every field is named here, so that a new keyword cannot be left without its loader.
+    #[rustfmt::skip]
+    let WrittenStep {
+        run: _, ssh: _, reboot: _, http: _, check: _, sleep: _, approve: _, child: _, withdraw: _, cordon: _, drain: _,
+        name: _, needs: _, condition: _, env: _, host: _, params: _, timeout: _, retry: _, on_unknown: _, undo: _, release: _,
+    } = step;
+    let choices = [
+        choice!("run", step.run, run::load),
+        choice!("ssh", step.ssh, ssh::load),
+        choice!("reboot", step.reboot, reboot::load),
+        choice!("http", step.http, http::load),
+        choice!("check", step.check, check::load),
+        choice!("sleep", step.sleep, sleep::load),
+        choice!("approve", step.approve, approve::load),
+        choice!("use", step.child, child::load, |written| written.span()),
+        choice!("withdraw", step.withdraw, withdraw::load),
+        choice!("cordon", step.cordon, node::load_cordon),
+        choice!("drain", step.drain, node::load_drain),
+    ];
+    one_of("action", span, choices)
 }

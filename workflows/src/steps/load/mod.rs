@@ -1,7 +1,6 @@
 //! Turns steps as users write them into checked graphs.
 
 mod call;
-mod child;
 mod graph;
 mod host;
 mod keywords;
@@ -9,9 +8,11 @@ mod step;
 mod written;
 
 pub(crate) use self::{
-    call::{Calls, Choice, REQUEST_TIMEOUT, WrittenCall, command, http, one_of, request, run},
+    call::{
+        COMMAND_TIMEOUT, Calls, Choice, REQUEST_TIMEOUT, WrittenCall, command, http, one_of, request, run,
+    },
     graph::{AS_A_MAP, Draft},
-    keywords::WrittenStep,
+    keywords::{StepLoader, WrittenStep},
     step::{inline, lower, retry},
     written::{WrittenGate, WrittenHttp, WrittenRetry, WrittenSsh, WrittenSteps},
 };

@@ -5,30 +5,29 @@ use std::collections::BTreeMap;
 use rollbook_engine::{Period, Retry};
 
 use super::{
-    Calls, REQUEST_TIMEOUT, WrittenRetry, WrittenStep,
-    call::{self, COMMAND_TIMEOUT},
-    child,
-    keywords::{WrittenAction, refuse_idle_options, verb},
+    Calls, StepLoader, WrittenRetry, WrittenStep, call,
+    keywords::action_of,
     one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
     definition::Definition,
-    kubernetes::{self, DRAIN_TIMEOUT},
+    effect::Channel,
     load::{
         Library, Place,
         value::{self, optional, refuse},
     },
-    steps::{Action, Call, Child, OnUnknown, Step, Task, Undo},
+    steps::{
+        Action, Call, OnUnknown, Step, Task, Undo,
+        actions::{child::Child, traits::Perform},
+    },
     syntax::{
         forms::{Several, Short, Text},
         source::{Problem, Span},
-        template::truth_of,
         yaml::{Node, Spanned},
     },
 };
 
-const REBOOT: &str = r#"if [ "$(id -u)" = 0 ]; then reboot; else sudo -n reboot; fi"#;
 type WrittenOnUnknown = Option<Spanned<Short<WrittenProbing, WrittenAnswer>>>;
 
 /// Lowers a step, but for its `needs` and `exports`, which belong to the graph.
@@ -39,49 +38,33 @@ pub fn lower(
     step: &WrittenStep,
     node: &Node,
 ) -> Result<Step, Problem> {
-    let verb = verb(step, node)?;
+    let load_action = action_of(step, node.span)?;
     let condition = optional(&step.condition, |text| place.condition(text))?.map(|(condition, need)| {
         place.need = need;
         condition
     });
-    refuse_idle_options(step, &verb)?;
+    if step.child.is_none() {
+        refuse(
+            "params",
+            step.params.as_ref().map(|params| params.span),
+            "it goes with `use`; a command takes `env`",
+        )?;
+    }
     let calls = Calls::new(step.host.as_ref());
     let given = optional(&step.timeout, |text| place.lasting(text))?;
-    let (action, timeout) = match verb {
-        WrittenAction::Call(written) => {
-            let call = calls.call(place, written, None)?;
-            let timeout = given.unwrap_or(default_timeout(&call));
-            (Action::Call(call), Some(timeout))
-        }
-        WrittenAction::Reboot(text) => {
-            (Action::Reboot(calls.remote(place, &reboot(text)?, None)?), given.or(Some(COMMAND_TIMEOUT)))
-        }
-        WrittenAction::Check(gate) => {
-            calls.gate(place, gate, given).map(|(action, timeout)| (action, Some(timeout)))?
-        }
-        WrittenAction::Cordon(node) => (
-            Action::Call(Call::Node(kubernetes::action(place, node, false)?.into())),
-            given.or(Some(REQUEST_TIMEOUT)),
-        ),
-        WrittenAction::Drain(node) => (
-            Action::Call(Call::Node(kubernetes::action(place, node, true)?.into())),
-            given.or(Some(DRAIN_TIMEOUT)),
-        ),
-        WrittenAction::Sleep(text) => (Action::Sleep(place.period(text)?), None),
-        WrittenAction::Approve(text) => (Action::Approve(place.stored().template(text)?), given),
-        WrittenAction::Use(target) => {
-            let params = step.params.as_ref().map_or(&[][..], |params| &params.0);
-            (Action::Use(child::lower(library, place, &name, target, params)?.into()), given)
-        }
-        WrittenAction::Withdraw(sync) => {
-            refuse(
-                "host",
-                step.host.as_ref().map(|host| host.span),
-                "nothing in this step goes there over ssh",
-            )?;
-            return Ok(Step { condition, ..withdraw(place, &name, sync, given)? });
-        }
+    let mut loader = StepLoader {
+        library,
+        place,
+        name: &name,
+        written: step,
+        node,
+        calls: &calls,
+        timeout: given,
+        release: None,
     };
+    let action = load_action(&mut loader)?;
+    let (timeout, own_release) =
+        (loader.timeout.or(action.performer().traits().default_timeout), loader.release);
     let task = Task {
         retry: optional(&step.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(Retry::NEVER),
         on_unknown: on_unknown(&calls, place, &action, &step.on_unknown, None, OnUnknown::Ask)?,
@@ -94,7 +77,11 @@ pub fn lower(
         calls: &calls,
         place: place.after_own_step(),
         action: &task.action,
-        timeout: given.filter(|_| matches!(task.action, Action::Call(Call::Run(_) | Call::Ssh(_)))),
+        timeout: if matches!(&task.action, Action::Call(call) if call.channel() == Channel::Command) {
+            given
+        } else {
+            None
+        },
         retry: task.retry,
         on_unknown: if repeats { OnUnknown::Repeat } else { OnUnknown::Ask },
     };
@@ -106,10 +93,6 @@ pub fn lower(
         refuse("after_failure", after_failure(release).map(|text| text.span), "it goes with `undo`")?;
         reversing.task(release).map(Box::new)
     })?;
-    let release = match &task.action {
-        Action::Call(Call::Node(call)) if step.cordon.is_some() => Some(kubernetes::uncordon(call).into()),
-        _ => release,
-    };
 
     if !calls.used_host.get() {
         refuse("host", step.host.as_ref().map(|host| host.span), "nothing in this step goes there over ssh")?;
@@ -121,37 +104,13 @@ pub fn lower(
     for (name, text) in step.env.iter().flat_map(|env| &env.0) {
         env.insert(value::variable(name)?, place.template(text)?);
     }
-    Ok(Step { name, needs: Vec::new(), condition, env, task, undo, release, exports: false })
+    Ok(Step { condition, env, undo, release: own_release.or(release), ..Step::plain(&name, task) })
 }
 
 /// Runs a definition in its parent's folder.
 pub fn inline(definition: Definition, timeout: Option<Period>) -> Task {
     let child = Child { definition, folder: String::new(), params: BTreeMap::new() };
     Task { action: Action::Use(child.into()), timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Ask }
-}
-
-fn withdraw(place: Place, name: &str, sync: &Text, timeout: Option<Period>) -> Result<Step, Problem> {
-    if place.fleet.is_none() {
-        let problem = sync.span.problem("there is no member here to withdraw");
-        return Err(problem.suggest("move the step to a rolling update's `each`, or to a group's `drain`"));
-    }
-    let sync = place.fixed(sync)?;
-    value::flat_name(&sync)?;
-    Ok(Step::withdraw(name, &sync, timeout))
-}
-
-fn reboot(text: &Text) -> Result<Text, Problem> {
-    match truth_of(text) {
-        Some(true) => Ok(Text { value: REBOOT.to_owned(), span: text.span }),
-        Some(false) => {
-            Err(text.span.problem("`reboot` takes `true` or a command").suggest("to skip the step, use `if`"))
-        }
-        None => Ok(text.clone()),
-    }
-}
-
-fn default_timeout(call: &Call) -> Period {
-    if matches!(call, Call::Run(_) | Call::Ssh(_)) { COMMAND_TIMEOUT } else { REQUEST_TIMEOUT }
 }
 
 /// Lowers a policy, with the waits of `default` where it gives none.
@@ -198,15 +157,7 @@ fn on_unknown(
     host: Option<&Text>,
     default: OnUnknown,
 ) -> Result<OnUnknown, Problem> {
-    let never_unknown = match action {
-        Action::Call(Call::Http(http)) if http.method == "GET" => Some("a GET is simply sent again"),
-        Action::Call(Call::Node(_)) => Some("a cordon or a drain is simply done again"),
-        Action::Check(_) => Some("a `check` simply polls again"),
-        Action::Sleep(_) | Action::Approve(_) => Some("waiting has no unknown outcome"),
-        Action::Use(_) => Some("each of the child's steps has its own"),
-        _ => None,
-    };
-    if let Some(reason) = never_unknown {
+    if let Some(reason) = action.performer().traits().never_unknown {
         refuse("on_unknown", written.as_ref().map(|written| written.span), reason)?;
         return Ok(if matches!(action, Action::Use(_)) { default } else { OnUnknown::Repeat });
     }
@@ -253,7 +204,7 @@ impl Reversing<'_> {
     }
 
     fn inheriting(&self, call: Call) -> Task {
-        let timeout = Some(self.timeout.unwrap_or(default_timeout(&call)));
+        let timeout = self.timeout.or(Perform::traits(&call).default_timeout);
         Task { action: Action::Call(call), timeout, retry: self.retry, on_unknown: self.on_unknown.clone() }
     }
 

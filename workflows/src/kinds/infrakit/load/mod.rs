@@ -23,12 +23,13 @@ use super::PluginName;
 use crate::{
     definition::Definition,
     kinds::{Body, workflow::Workflow},
-    load::{Library, Place, value},
+    load::{Document, DocumentScope, Includer, Library, Place, value},
     members::Source,
     steps::{self, Step, Steps},
     syntax::{
         forms::Text,
         source::{Problem, Span},
+        template::Need,
         yaml::Node,
     },
 };
@@ -71,7 +72,10 @@ pub fn lower(library: &mut Library, place: Place, node: &Node, label: &str) -> R
         steps.push(step);
     }
     let steps = Steps::try_from(steps).map_err(|error| node.span.problem(error.to_string()))?;
-    Ok(Definition::bare(value::name(label, node.span)?, Body::Workflow(Workflow { max_parallel: 1, steps })))
+    Ok(Definition::bare(
+        value::name(label, node.span)?,
+        Body::Workflow(Workflow { max_parallel: 1, steps }.into()),
+    ))
 }
 
 impl Item {
@@ -208,4 +212,21 @@ fn in_order(items: Vec<Item>) -> Result<Vec<Item>, Problem> {
         }
         None => Ok(ordered),
     }
+}
+
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    caller: &Includer,
+) -> Result<Definition, Problem> {
+    let param = match caller {
+        Includer::User(set) => set.first().map(|(name, _)| (name, document.node.span)),
+        Includer::Parent { params, .. } => params.first().map(|(name, _)| (&name.value, name.span)),
+    };
+    if let Some((name, span)) = param {
+        let problem = span.problem(format!("an InfraKit document has no params, so `{name}` cannot be set"));
+        return Err(problem.suggest("write the value in the document"));
+    }
+    let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
+    lower(library, Place::new(&scope, None, Need::Always), &document.node, &document.label)
 }

@@ -21,7 +21,9 @@ use super::{
     rules::{Layer, Tree, is_domain, is_label_value, origins},
 };
 use crate::{
-    load::{DocumentScope, Includer, Library, Place, Settings},
+    definition::Definition,
+    kinds::Body,
+    load::{Document, DocumentScope, Includer, Library, Place, Settings},
     syntax::{
         source::{Problem, closest},
         template::Need,
@@ -84,7 +86,16 @@ fn resolve(library: &mut Library, node: &Node) -> Result<(Tree, Defaults, Tree),
     Ok((own, defaults, resource))
 }
 
-pub fn lower(library: &mut Library, node: &Node, caller: &Includer) -> Result<Provisioning, Problem> {
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: &Includer,
+) -> Result<Definition, Problem> {
+    let group = lower(library, &document.node, includer)?;
+    Ok(Definition::bare(group.name.clone(), Body::Provisioning(group.into())))
+}
+
+fn lower(library: &mut Library, node: &Node, caller: &Includer) -> Result<Provisioning, Problem> {
     let (own, defaults, mut resource) = resolve(library, node)?;
     complete(&mut resource);
     let root = Section::root(&resource, &defaults);

@@ -2,11 +2,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{API_VERSION, PREFIX, resolve};
+use super::{API_VERSION, PREFIX, lower, resolve};
 use crate::{
     definition::Count,
     kinds::instance_group::{
-        Eks, Image, NodeRole, Provisioner, Provisioning, lower,
+        Eks, Image, NodeRole, Provisioner, Provisioning,
         rules::{Cluster, Tree, image_parameter, tags, user_data, vectors},
     },
     load::{self, Error, Includer, Library, tests::Folder},

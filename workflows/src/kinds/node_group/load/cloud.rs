@@ -25,7 +25,7 @@ use crate::{
         Library, Place, Settings,
         value::{optional, whole_number},
     },
-    provider::{self, Backend, Dialect, ProviderRole, RETRY},
+    provider::{self, Dialect, ProviderRole, RETRY, SpecForm},
     rollout::{Budget, RolloutSettings},
     steps::{Action, Call, Gate, OnUnknown, Pass, REQUEST_TIMEOUT, Step, Steps, Task},
     syntax::{forms::Text, source::Problem},
@@ -87,7 +87,7 @@ impl Written<'_> {
         let class = reference.map(|it| format!("{}/{}", it.kind, it.name));
         let class_name = reference.map_or(self.name, |it| &it.name);
         let provider = provider::by_name(library, place, class_name, ProviderRole::Instances)?;
-        if let Backend::Ec2(_) = provider.backend {
+        if provider.capabilities().spec == SpecForm::Ec2Launch {
             let problem = class_name.span.problem("`ec2` cannot make a machine from an instance class");
             return Err(problem.suggest("bind the class to a provider with `commands`"));
         }

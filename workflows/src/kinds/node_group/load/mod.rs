@@ -42,7 +42,11 @@ const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 const FIRST_WITH_CONTAINERD: (u32, u32) = (1, 19);
 const SETTINGS: [&str; 5] = ["context", "kubernetes_version", "default_cri", "checksum", "update_timeout"];
 
-pub fn lower(library: &mut Library, document: &Document, caller: &Includer) -> Result<Definition, Problem> {
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    caller: &Includer,
+) -> Result<Definition, Problem> {
     let node = &document.node;
     let syntax::NodeGroup { api_version, spec, .. } = node.read()?;
     if api_version.value != API_VERSION {

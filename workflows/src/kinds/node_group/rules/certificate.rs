@@ -16,7 +16,7 @@ use x509_parser::{
 
 use super::{
     ClusterChange,
-    change::Kind,
+    change::ObjectKind,
     node::{Node, part},
 };
 
@@ -131,7 +131,7 @@ pub fn answer(request: &Value, nodes: &[Node], now: Time) -> Option<ClusterChang
     let condition =
         json!({"type": verdict, "status": "True", "reason": "RollbookNodeGroup", "message": message});
     Some(ClusterChange::guarded(
-        Kind::CertificateRequest,
+        ObjectKind::CertificateRequest,
         request["metadata"]["name"].as_str()?,
         request["metadata"]["resourceVersion"].as_str()?,
         format!("{what} it, as {message}"),

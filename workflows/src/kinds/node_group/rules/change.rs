@@ -11,7 +11,7 @@ use crate::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum ObjectKind {
     Node,
     CertificateRequest,
     Deployment,
@@ -20,7 +20,7 @@ pub enum Kind {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ClusterChange {
-    pub kind: Kind,
+    pub kind: ObjectKind,
     /// The object's name.
     pub name: String,
     /// What it is for, in words.
@@ -41,7 +41,7 @@ pub enum ObjectChange {
     },
 }
 
-impl Kind {
+impl ObjectKind {
     pub fn resource(self, def: &NodeGroup) -> Resource {
         let (api_version, plural) = match self {
             Self::Node => ("v1", "nodes"),
@@ -56,19 +56,25 @@ impl Kind {
 }
 
 impl ClusterChange {
-    pub(super) fn new(kind: Kind, name: &str, what: impl Into<String>, action: ObjectChange) -> Self {
+    pub(super) fn new(kind: ObjectKind, name: &str, what: impl Into<String>, action: ObjectChange) -> Self {
         Self { kind, name: name.into(), what: what.into(), action }
     }
 
     /// A patch that the API server refuses if the object has changed since it was at this version.
-    pub(super) fn guarded(kind: Kind, name: &str, version: &str, what: String, mut patch: Value) -> Self {
+    pub(super) fn guarded(
+        kind: ObjectKind,
+        name: &str,
+        version: &str,
+        what: String,
+        mut patch: Value,
+    ) -> Self {
         patch["metadata"]["resourceVersion"] = json!(version);
         Self::new(kind, name, what, ObjectChange::Patch(patch))
     }
 
     /// Deletes a Node whose machine is gone.
     pub fn of_orphan(node: &str) -> Self {
-        Self::new(Kind::Node, node, "delete it, as its machine is gone", ObjectChange::Delete)
+        Self::new(ObjectKind::Node, node, "delete it, as its machine is gone", ObjectChange::Delete)
     }
 
     pub fn is_drain(&self) -> bool {
@@ -92,10 +98,10 @@ impl ClusterChange {
 
     fn subject(&self) -> String {
         let kind = match self.kind {
-            Kind::Node => "node",
-            Kind::CertificateRequest => "certificate request",
-            Kind::Deployment => "Deployment",
-            Kind::PriorityClass => "PriorityClass",
+            ObjectKind::Node => "node",
+            ObjectKind::CertificateRequest => "certificate request",
+            ObjectKind::Deployment => "Deployment",
+            ObjectKind::PriorityClass => "PriorityClass",
         };
         format!("{kind} {}", self.name)
     }
@@ -108,7 +114,7 @@ impl ClusterChange {
         let (resource, name) = (self.kind.resource(def), self.name.clone());
         match &self.action {
             ObjectChange::Patch(patch) => {
-                let subresource = (self.kind == Kind::CertificateRequest).then_some("approval");
+                let subresource = (self.kind == ObjectKind::CertificateRequest).then_some("approval");
                 KubernetesOperation::Patch { resource, name, subresource, patch: patch.clone() }
             }
             ObjectChange::Apply(object) => KubernetesOperation::Apply(resource, object.clone()),

@@ -10,7 +10,7 @@ use super::{
     ClusterChange, Concern,
     approval::{self, APPROVED, Disruption, WAITING},
     certificate,
-    change::{Kind, ObjectChange},
+    change::{ObjectChange, ObjectKind},
     configuration::Configuration,
     deletion,
     node::{GROUP_LABEL, Node},
@@ -26,15 +26,15 @@ use crate::{
 const MACHINE_ZONE: &str = "rollbook/machine-zone";
 
 /// What a look lists, each with its label selector, in the order of [`World::lists`].
-pub fn lists(def: &NodeGroup) -> Vec<(Kind, String)> {
+pub fn lists(def: &NodeGroup) -> Vec<(ObjectKind, String)> {
     let mut lists = vec![
-        (Kind::Node, format!("{GROUP_LABEL}={}", def.name)),
-        (Kind::Node, CONTROL_PLANE_ROLE.to_owned()),
-        (Kind::CertificateRequest, String::new()),
+        (ObjectKind::Node, format!("{GROUP_LABEL}={}", def.name)),
+        (ObjectKind::Node, CONTROL_PLANE_ROLE.to_owned()),
+        (ObjectKind::CertificateRequest, String::new()),
     ];
     if def.cloud.is_some() {
-        lists.push((Kind::Deployment, format!("{}={}", LABEL, def.name)));
-        lists.push((Kind::PriorityClass, LABEL.to_owned()));
+        lists.push((ObjectKind::Deployment, format!("{}={}", LABEL, def.name)));
+        lists.push((ObjectKind::PriorityClass, LABEL.to_owned()));
     }
     lists
 }
@@ -113,7 +113,7 @@ pub struct Findings {
 }
 
 /// A node as it is to be, with what the edits are for.
-struct Draft<'a> {
+pub struct Draft<'a> {
     found: &'a Node,
     next: Node,
     reasons: Vec<&'static str>,
@@ -129,7 +129,7 @@ impl Draft<'_> {
     fn change(&self) -> Option<ClusterChange> {
         let Node { name, version, .. } = self.found;
         Some(ClusterChange::guarded(
-            Kind::Node,
+            ObjectKind::Node,
             name,
             version,
             self.reasons.join(", "),
@@ -246,7 +246,7 @@ impl World<'_> {
             Disruption::Drain => {
                 let until = if let WindowState::Open { until } = phase { until } else { None };
                 let action = ObjectChange::Drain { uid: node.uid.clone(), until };
-                found.changes.push(ClusterChange::new(Kind::Node, name, "drain it", action));
+                found.changes.push(ClusterChange::new(ObjectKind::Node, name, "drain it", action));
             }
             Disruption::Replace if self.going.contains(name) => {}
             Disruption::Replace if machine.is_some_and(|it| it.is_replaceable) => {
@@ -266,7 +266,7 @@ impl World<'_> {
             let mut released = cordoned.clone();
             approval::call_off_drain(&mut released);
             let release = |patch| {
-                ClusterChange::new(Kind::Node, name, "call its drain off", ObjectChange::Patch(patch))
+                ClusterChange::new(ObjectKind::Node, name, "call its drain off", ObjectChange::Patch(patch))
             };
             found.picture.releases.extend(cordoned.patch(&released).map(release));
         }

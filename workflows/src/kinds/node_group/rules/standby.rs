@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     ClusterChange,
-    change::{Kind, ObjectChange},
+    change::{ObjectChange, ObjectKind},
     configuration::digest,
     node::{GROUP_LABEL, Node, part},
 };
@@ -81,7 +81,9 @@ pub fn changes(
     let present = deployments.iter().find(|it| it["metadata"]["name"] == *name);
     let Some(Placeholders { count, cpu, memory }) = wanted else {
         return Vec::from_iter(
-            present.map(|_| ClusterChange::new(Kind::Deployment, &name, "delete it", ObjectChange::Delete)),
+            present.map(|_| {
+                ClusterChange::new(ObjectKind::Deployment, &name, "delete it", ObjectChange::Delete)
+            }),
         );
     };
     // A pod whose class does not exist is refused.
@@ -94,7 +96,7 @@ pub fn changes(
             "preemptionPolicy": "Never",
         });
         return vec![ClusterChange::new(
-            Kind::PriorityClass,
+            ObjectKind::PriorityClass,
             PRIORITY_CLASS,
             "create it",
             ObjectChange::Apply(class),
@@ -142,5 +144,5 @@ pub fn changes(
         },
     });
     let what = format!("keep {count} placeholders, each with {cpu} CPU and {memory}");
-    vec![ClusterChange::new(Kind::Deployment, &name, what, ObjectChange::Apply(deployment))]
+    vec![ClusterChange::new(ObjectKind::Deployment, &name, what, ObjectChange::Apply(deployment))]
 }

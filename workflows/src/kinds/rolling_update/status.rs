@@ -1,0 +1,43 @@
+//! What a rolling update in place shows in `status`.
+
+use super::{
+    InPlace, InPlaceMachine, ListingEvent,
+    machine::{Stage, here},
+};
+use crate::{
+    kinds::contract::{Inspect, KindSummary},
+    reconcile::Trouble,
+    run::{Move, Report, Scope, Verb},
+};
+
+impl Inspect for InPlaceMachine {
+    fn summary(&self, def: &InPlace) -> KindSummary {
+        let Some(rollout) = &self.rollout else {
+            return KindSummary::of(0, def.members.fixed_members().map_or(0, <[_]>::len));
+        };
+        let counts = &rollout.roster.census;
+        KindSummary {
+            progress: rollout.progress(),
+            setbacks: Some((counts.failed, counts.skipped)),
+            provisioning: None,
+        }
+    }
+    fn report(&self, def: &InPlace, scope: Scope, report: &mut Report) {
+        if let Stage::Failed { error, since } = &self.stage {
+            let retry = here(Move::record(ListingEvent::Dropped {}));
+            let reason = format!("the members could not be listed: {error}");
+            if let Some(question) = report.ask(*since, reason, [(Verb::Retry, retry)]) {
+                question.is_failure = true;
+            }
+        }
+        if let Some(Trouble { began, error, .. }) = self.reconciler.failures().filter(|_| !report.is_muted) {
+            report.degrade(*began, &format!("the nodes could not be listed: {error}"));
+        }
+        if let Some(rollout) = &self.rollout {
+            rollout.report(def.terms(), scope, report);
+        }
+        if let Some(reading) = self.last.filter(|_| self.is_encumbered() && !report.is_muted) {
+            report.await_holds(reading.ended, "the next round");
+        }
+    }
+}

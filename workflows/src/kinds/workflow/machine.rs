@@ -1,0 +1,106 @@
+//! A workflow's machine, which is one step graph.
+
+use rollbook_engine::Segment;
+use serde::{Deserialize, Serialize};
+
+use super::Workflow;
+use crate::{
+    kinds::contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
+    run::{Applied, Ask, Drive, Event, Holds, Move, Notes, Pulse, Reply, Report, Scope, Stamp},
+    steps::Graph,
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct WorkflowMachine(Graph);
+
+impl Kind for WorkflowMachine {
+    type Spec = Workflow;
+
+    fn new(def: &Workflow) -> Self {
+        Self(Graph::new(&def.steps))
+    }
+
+    fn apply(
+        &mut self,
+        def: &Workflow,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        self.0.apply(&def.steps, at, event, stamp, notes)
+    }
+
+    fn reopen(&mut self, def: &Workflow) {
+        self.0.reopen(&def.steps);
+    }
+
+    fn decide(&self, def: &Workflow, scope: Scope, drive: Drive) -> Option<Move> {
+        self.0.decide(&def.steps, scope, drive, def.max_parallel)
+    }
+
+    fn consult(&self, def: &Workflow, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+        self.0.consult(&def.steps, scope, at, ask)
+    }
+
+    fn pulse(&self) -> Pulse {
+        self.0.pulse()
+    }
+
+    fn wants_lock(&self, _: &Workflow, _: Scope) -> bool {
+        true
+    }
+
+    /// A workflow that is told to keep its holds is done without releasing them.
+    fn is_done(&self, _: &Workflow, _: Scope, holds: Holds) -> bool {
+        self.0.is_through() && (self.0.is_clean() || holds == Holds::Keep && self.0.pulse().is_still())
+    }
+
+    fn convergence(&self) -> Convergence {
+        Convergence::Working
+    }
+
+    fn has_changed(&self, def: &Workflow) -> bool {
+        self.0.has_changed(&def.steps)
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<Workflow>> {
+        Some(self)
+    }
+
+    fn child_has_lock(&self) -> bool {
+        self.0.has_lock()
+    }
+}
+
+impl Rollback<Workflow> for WorkflowMachine {
+    fn is_undoing(&self) -> bool {
+        self.0.is_undoing()
+    }
+
+    fn can_plan_undo(&self, _: &Workflow) -> bool {
+        true
+    }
+
+    fn is_undoable(&self, def: &Workflow) -> bool {
+        self.0.is_undoable(&def.steps)
+    }
+
+    fn may_undo_by_itself(&self) -> bool {
+        true
+    }
+
+    fn plan_undo(&self, def: &Workflow) -> Option<Move> {
+        Some(self.0.plan_undo(&def.steps, false, None))
+    }
+}
+
+impl Inspect for WorkflowMachine {
+    fn summary(&self, def: &Workflow) -> KindSummary {
+        KindSummary::of(self.0.passed(), def.steps.len())
+    }
+
+    fn report(&self, def: &Workflow, scope: Scope, report: &mut Report) {
+        self.0.report(&def.steps, scope, report);
+    }
+}

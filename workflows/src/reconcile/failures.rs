@@ -1,0 +1,32 @@
+//! Counting the failures in a row of one observation.
+
+use rollbook_engine::{Period, Retry, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::run::Stamp;
+
+/// How soon an error that reads differently replaces the last. One with a request's id in it differs every time.
+const REWORDING: Retry = Retry::endless(Period::seconds(1), Period::seconds(300));
+
+/// An unbroken row of failures.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Trouble {
+    /// That of the last.
+    pub error: String,
+    pub failures: u32,
+    /// The entries of the first failure and of the last.
+    pub began: Stamp,
+    pub since: Stamp,
+}
+
+impl Trouble {
+    pub fn after(earlier: Option<Self>, error: &str, since: Stamp) -> Self {
+        let (failures, began) = earlier.map_or((0, since), |it| (it.failures, it.began));
+        Self { error: error.to_owned(), failures: failures.saturating_add(1), began, since }
+    }
+
+    /// Whether a run that loops should record this error too.
+    pub fn is_outdated_by(&self, error: &str, now: Time) -> bool {
+        error != self.error && now >= self.since.time + REWORDING.pause(self.failures)
+    }
+}

@@ -1,0 +1,107 @@
+//! `reboot`: sends a command over ssh, and waits for the host's boot id to change.
+
+use rollbook_engine::{Conclusion, Ending, Period, Presence};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    effect::{Channel, Errand, Outcome, Output, Polling, Work},
+    run::Renderer,
+    steps::{
+        Action, Attempt, Job, JobEvent, Leg,
+        actions::{ActionTraits, Pass, Perform, Ssh, Start},
+        load::StepLoader,
+    },
+    syntax::{forms::Text, source::Problem, template::truth_of},
+};
+
+const READ_BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id 2>/dev/null || sysctl -n kern.boottime";
+
+const BOOT_POLL_INTERVAL: Period = Period::seconds(2);
+
+const BOOT_POLL_TIMEOUT: Period = Period::seconds(30);
+
+/// An exit status above this is a shell's way to say that a signal ended the command.
+const SIGNAL_STATUS: i32 = 128;
+
+const REBOOT: &str = r#"if [ "$(id -u)" = 0 ]; then reboot; else sudo -n reboot; fi"#;
+
+/// The command that reboots the host, and how to reach it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Reboot(pub Box<Ssh>);
+
+pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
+    let script = match truth_of(written) {
+        Some(true) => Text { value: REBOOT.to_owned(), span: written.span },
+        Some(false) => {
+            let problem = written.span.problem("`reboot` takes `true` or a command");
+            return Err(problem.suggest("to skip the step, use `if`"));
+        }
+        None => written.clone(),
+    };
+    Ok(Action::Reboot(Reboot(step.calls.remote(step.place, &script, None)?)))
+}
+
+/// An attempt has three legs: it reads the boot id, sends the command, and polls until the id has changed.
+impl Perform for Reboot {
+    fn traits(&self) -> ActionTraits<'_> {
+        ActionTraits::command("reboot")
+    }
+
+    fn start(&self, attempt: Attempt) -> Result<Start, String> {
+        Ok(Start { deadline: attempt.deadline(), ..Start::effect(Presence::Urgent) })
+    }
+
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand> {
+        let (ssh, timeout) = (&self.0, attempt.timeout());
+        attempt.work(renderer, |renderer| {
+            let read_boot_id =
+                || renderer.request_to(renderer.ssh(ssh, READ_BOOT_ID)?, BOOT_POLL_TIMEOUT.min(timeout));
+            Ok(match attempt.job.leg {
+                Leg::First => Work::Read(read_boot_id()?),
+                Leg::Send => Work::Change(renderer.request_to(renderer.ssh(ssh, &ssh.script)?, timeout)?),
+                Leg::Await => Work::Gate(Polling {
+                    poll: read_boot_id()?,
+                    pass: Pass::Count(1),
+                    interval: BOOT_POLL_INTERVAL,
+                    time_left: attempt.time_left(),
+                    unlike: attempt.job.witness.clone(),
+                }),
+            })
+        })
+    }
+
+    fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
+        let Ending::Outcome(outcome) = ending else { return None };
+        let sent = || JobEvent::Sent {
+            witness: None,
+            error: None,
+            refused: false,
+            until: None,
+            output: Output::default(),
+        };
+        Some(Conclusion::Event(match (attempt.job.leg, outcome) {
+            (Leg::First, Outcome::Done(output)) => match output.stdout.trim() {
+                "" => attempt.failure("the host has no boot id, so a reboot could not be proven", output),
+                // An earlier attempt has rebooted the host after all.
+                id if attempt.job.witness.as_ref().is_some_and(|before| before != id) => {
+                    JobEvent::Succeeded { output: output.clone() }
+                }
+                id => JobEvent::Looked { witness: Some(id.into()) },
+            },
+            // A host that goes down takes the connection or the command with it. Only its boot id can tell.
+            (Leg::Send, Outcome::Done(_) | Outcome::Unknown { .. }) => sent(),
+            (Leg::Send, Outcome::Failed { code: Some(code), .. }) if *code > SIGNAL_STATUS => sent(),
+            (Leg::Await, Outcome::Failed { error, output, .. }) => JobEvent::Unknown {
+                cause: format!("the host has not come back with a new boot id: {error}"),
+                interrupted: false,
+                output: output.clone(),
+            },
+            _ => return attempt.conclude_plainly(ending),
+        }))
+    }
+
+    fn recover(&self, job: &Job) -> Option<Channel> {
+        (job.leg == Leg::Send).then_some(Channel::Command)
+    }
+}

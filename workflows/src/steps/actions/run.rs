@@ -1,0 +1,14 @@
+//! `run`: runs a command on this host.
+
+use crate::{
+    steps::{Action, WrittenCall, actions::ActionTraits, load::StepLoader},
+    syntax::{forms::Several, source::Problem, yaml::Spanned},
+};
+
+pub fn traits() -> ActionTraits<'static> {
+    ActionTraits { is_local: true, ..ActionTraits::command("run") }
+}
+
+pub fn load(written: &Spanned<Several>, step: &mut StepLoader) -> Result<Action, Problem> {
+    step.calls.call(step.place, WrittenCall::Run(written), None).map(Action::Call)
+}

@@ -1,0 +1,55 @@
+//! `sleep`: waits for a length of time.
+
+use rollbook_engine::{Conclusion, Ending, Intent, Period};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    effect::{Channel, Errand, Outcome, Output},
+    load::value::refuse,
+    run::Renderer,
+    steps::{
+        Action, Attempt, Job, JobEvent,
+        actions::{ActionTraits, Perform, Start, traits::Repeat},
+        load::StepLoader,
+    },
+    syntax::{forms::Text, source::Problem},
+};
+
+/// How long to wait.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Sleep(pub Period);
+
+pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
+    refuse(
+        "timeout",
+        step.written.timeout.as_ref().map(|text| text.span),
+        "a `sleep` takes as long as it says",
+    )?;
+    step.refuse_retry("a `sleep` cannot fail")?;
+    Ok(Action::Sleep(Sleep(step.place.period(written)?)))
+}
+
+impl Perform for Sleep {
+    fn traits(&self) -> ActionTraits<'_> {
+        ActionTraits { repeat: Repeat::WithHold, ..ActionTraits::wait("sleep") }
+    }
+
+    fn start(&self, attempt: Attempt) -> Result<Start, String> {
+        let until = attempt.scope.run.now + self.0;
+        let timer = (Intent::Timer(until), attempt.scope.presence_of_wait());
+        Ok(Start { opens: Some(timer), deadline: Some(until), ..Start::default() })
+    }
+
+    fn effect(&self, _: Attempt, _: Renderer) -> Option<Errand> {
+        None
+    }
+
+    fn conclude(&self, _: Attempt, _: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
+        Some(Conclusion::Event(JobEvent::Succeeded { output: Output::default() }))
+    }
+
+    fn recover(&self, _: &Job) -> Option<Channel> {
+        None
+    }
+}

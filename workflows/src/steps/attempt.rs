@@ -1,0 +1,122 @@
+//! What a step's action is given for one attempt, and what all actions have in common: backoff and probes.
+
+use std::collections::BTreeMap;
+
+use rollbook_engine::{Conclusion, Ending, Period, Time};
+
+use super::{Call, Job, JobEvent, OnUnknown, Task, job::JobStage};
+use crate::{
+    effect::{Errand, Outcome, Output, Work},
+    run::{Ask, Renderer, Reply, Scope},
+    syntax::template::Template,
+};
+
+/// The present attempt of a job.
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub job: &'a Job,
+    pub task: &'a Task,
+    pub scope: Scope<'a>,
+}
+
+impl Attempt<'_> {
+    /// Gives the effect that the job has open, or says what its end means.
+    pub fn consult(self, env: &BTreeMap<String, Template>, ask: Ask) -> Option<Reply> {
+        let (job, action) = (self.job, self.task.action.performer());
+        let probe = match (&job.stage, &self.task.on_unknown) {
+            (JobStage::Probing { .. }, OnUnknown::Probe(probe)) => Some(probe),
+            _ => None,
+        };
+        match ask {
+            Ask::Lookup if probe.is_some() => None,
+            Ask::Lookup => action.recover(job).map(Reply::from),
+            Ask::Effect(at, context) => {
+                let renderer = Renderer {
+                    env: Some(env),
+                    key: job.key,
+                    attempt: job.attempt,
+                    ..Renderer::new(self.scope, at, context)
+                };
+                Some(Reply::Errand(match probe {
+                    Some(probe) => {
+                        renderer.errand(|renderer| Ok(Work::Probe(renderer.request(probe, self.timeout())?)))
+                    }
+                    None => action.effect(self, renderer)?,
+                }))
+            }
+            Ask::Conclusion(ending) => {
+                let conclusion = match (ending, probe) {
+                    (Ending::Elapsed, _) if matches!(job.stage, JobStage::BackingOff { .. }) => {
+                        Conclusion::Event(JobEvent::Due {})
+                    }
+                    (Ending::Outcome(Outcome::NotStarted), _) => Conclusion::Event(JobEvent::Missed {}),
+                    (Ending::Outcome(outcome), Some(probe)) => Conclusion::Event(probed(probe, outcome)),
+                    _ => action.conclude(self, ending)?,
+                };
+                Some(Reply::Conclusion(conclusion.map(|event| job.phase.event(event))))
+            }
+        }
+    }
+
+    /// The time that one request has.
+    pub fn timeout(self) -> Period {
+        self.task.timeout.unwrap_or(Period::seconds(u64::MAX))
+    }
+
+    /// When an attempt that starts now runs out of time.
+    pub fn deadline(self) -> Option<Time> {
+        self.task.timeout.map(|timeout| self.scope.run.now + timeout)
+    }
+
+    /// The time until the deadline that was recorded when it started.
+    pub fn time_left(self) -> Period {
+        Period::between(self.scope.run.now, self.job.deadline.unwrap_or(Time::MAX_UTC))
+    }
+
+    /// True if an earlier process opened its effect.
+    pub fn is_inherited(self) -> bool {
+        self.job.since.seq < self.scope.run.attached.seq
+    }
+
+    /// The effect for some work. New work fails at once if this process lacks a secret or the run's folder.
+    pub fn work(
+        self,
+        renderer: Renderer,
+        work: impl FnOnce(Renderer) -> Result<Work, String>,
+    ) -> Option<Errand> {
+        let is_new = !self.is_inherited() && self.job.stage == JobStage::Running;
+        Some(renderer.errand(|renderer| match &renderer.context.lacking {
+            Some(lacking) if is_new => Ok(Work::Settled(Outcome::failed(lacking))),
+            _ => work(renderer),
+        }))
+    }
+
+    /// The event for its failure, with the time of the next attempt if the step's `retry` allows one.
+    pub fn failure(self, error: &str, output: &Output) -> JobEvent {
+        self.job.failure(Some(self.task), output.explain(error), output.clone(), self.scope.run.now)
+    }
+
+    /// The conclusion of an effect whose outcome is the step's own.
+    pub fn conclude_plainly(self, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
+        let Ending::Outcome(outcome) = ending else { return None };
+        Some(Conclusion::Event(match outcome {
+            Outcome::Done(output) => JobEvent::Succeeded { output: output.clone() },
+            Outcome::Failed { error, output, .. } => self.failure(error, output),
+            Outcome::Unknown { reason, interrupted, output } => {
+                JobEvent::Unknown { cause: reason.clone(), interrupted: *interrupted, output: output.clone() }
+            }
+            Outcome::Stopped(output) => JobEvent::Cancelled { cut_short: true, output: output.clone() },
+            _ => return None,
+        }))
+    }
+}
+
+fn probed(probe: &Call, outcome: &Outcome) -> JobEvent {
+    let not_done = if matches!(probe, Call::Http(_)) { 404 } else { 1 };
+    let (done, output) = match outcome {
+        Outcome::Done(output) => (Some(true), output.clone()),
+        Outcome::Failed { code, output, .. } => ((*code == Some(not_done)).then_some(false), output.clone()),
+        _ => (None, Output::default()),
+    };
+    JobEvent::Probed { done, output }
+}
