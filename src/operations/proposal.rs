@@ -80,18 +80,18 @@ pub struct Draft {
     pub naming: Naming,
 }
 
-/// This host's files. It keeps a copy of each that is read, if it has a place for them.
+/// Reads files from the local disk. With a map, it also keeps the text of each file, to send to a server.
 struct Disk(Option<RefCell<BTreeMap<PathBuf, Contents>>>);
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        // One byte past the largest limit is enough to refuse a file, which may have no end.
+        // Reading one byte past the largest limit is enough to refuse a file, even an endless one such as a device.
         let mut bytes = Vec::new();
         std::fs::File::open(path)?.take(LISTING_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         if let Some(copies) = &self.0 {
-            let text = String::from_utf8(bytes.clone());
-            let copy = text.map_or_else(|error| Contents::Bytes(error.into_bytes()), Contents::Text);
-            copies.borrow_mut().insert(path.to_owned(), copy);
+            // The loader decodes in the same way and refuses malformed text, so a lossy copy is never sent.
+            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+            copies.borrow_mut().insert(path.to_owned(), Contents::Text(text.into_owned()));
         }
         Ok(bytes)
     }

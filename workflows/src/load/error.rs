@@ -29,18 +29,15 @@ impl Error {
     }
 
     pub(super) fn new(file: &str, source: &SourceText, problem: Problem) -> Self {
-        let Problem { span, message, suggestion } = source.diagnose(problem).shortened();
+        let Problem { span, message, suggestion } = problem.shortened();
         let span = span.unwrap_or_default();
         let text = &source.text;
         let start = text.floor_char_boundary(span.start as usize);
         let marked = text[start..text.floor_char_boundary(span.end as usize).max(start)].lines().next();
-        let around = text[..start].rsplit('\n').take(2).chain(text[start..].split('\n').take(2));
-        let snippet = around.into_iter().all(|line| line.len() <= SHOWN_LINE).then(|| {
-            (
-                NamedSource::new(file, text.clone()),
-                (start, marked.unwrap_or_default().trim_end().len()).into(),
-            )
-        });
+        let length = marked.unwrap_or_default().trim_end().len();
+        let mut context = text[..start].rsplit('\n').take(2).chain(text[start..].split('\n').take(2));
+        let fits_screen = context.all(|line| line.len() <= SHOWN_LINE);
+        let snippet = fits_screen.then(|| (NamedSource::new(file, text.clone()), (start, length).into()));
         let position = Some(source.position(span));
         Self(Box::new(Details { file: file.to_owned(), position, message, suggestion, snippet }))
     }

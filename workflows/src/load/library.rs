@@ -2,8 +2,10 @@
 
 use std::{
     collections::HashMap,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
+
+pub use path_clean::clean as tidy;
 
 use super::{
     Error, Files, Includer,
@@ -377,29 +379,33 @@ fn name_of(document: &Node) -> Option<&Node> {
     document.get("name").or_else(|| document.get("metadata")?.get("name"))
 }
 
-/// A path without `.`, and without each `..` that follows a name.
-pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidied = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir if tidied.file_name().is_some() => _ = tidied.pop(),
-            _ => tidied.push(component),
-        }
-    }
-    tidied
-}
-
-/// The path that leads from one folder to another, if the two paths alone tell.
+/// The relative path from one folder to another, or `None` if that depends on the working directory.
 pub fn way(from: &Path, to: &Path) -> Option<PathBuf> {
     let (from, to) = (tidy(from), tidy(to));
-    if to.is_absolute() && !from.is_absolute() {
-        return Some(to);
+    // Collecting the components drops the `.` at the end of `../.`.
+    let relative: PathBuf = pathdiff::diff_paths(&to, &from)?.components().collect();
+    // `diff_paths` gives a wrong answer when `from` goes further up than `to`, as from `../..` to `..`.
+    (tidy(from.join(&relative)) == to).then_some(relative)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_path_is_given_only_where_the_two_paths_decide_it() {
+        for (from, to, expected) in [
+            ("", "", Some("")),
+            ("a", "", Some("..")),
+            ("", "../a", Some("../a")),
+            ("./a/b", "a/x/../c", Some("../c")),
+            ("a", "/b", Some("/b")),
+            ("/a", "b", None),
+            ("..", "", None),
+            ("../..", "..", None),
+        ] {
+            let found = way(Path::new(from), Path::new(to));
+            assert_eq!(found.as_deref().and_then(Path::to_str), expected, "from {from} to {to}");
+        }
     }
-    let shared = from.components().zip(to.components()).take_while(|(a, b)| a == b).count();
-    let up = from
-        .components()
-        .skip(shared)
-        .map(|part| matches!(part, Component::Normal(_)).then_some(Component::ParentDir));
-    up.chain(to.components().skip(shared).map(Some)).collect()
 }

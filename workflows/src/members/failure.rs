@@ -1,73 +1,25 @@
 //! Recognises the error that a server gave in place of a list. `curl` without `--fail` prints it and exits with 0.
 
+use std::sync::LazyLock;
+
+use http::StatusCode;
+
 use super::{field_name, stray::not_a_member};
 use crate::syntax::{source::Problem, yaml::Node};
 
-/// HTTP's reason phrases for errors, and what common proxies say instead.
-const PHRASES: [&str; 31] = [
-    "access denied",
-    "authentication required",
-    "bad gateway",
-    "bad request",
-    "content too large",
-    "expectation failed",
-    "failed dependency",
-    "forbidden",
-    "gateway time-out",
-    "gateway timeout",
-    "http version not supported",
-    "insufficient storage",
-    "internal server error",
-    "length required",
-    "method not allowed",
-    "misdirected request",
-    "moved permanently",
-    "no healthy upstream",
-    "not acceptable",
-    "not found",
-    "not implemented",
-    "payment required",
-    "permission denied",
-    "precondition failed",
-    "proxy authentication required",
-    "request timeout",
-    "service unavailable",
-    "too many requests",
-    "unauthorized",
-    "unprocessable entity",
-    "unsupported media type",
-];
+/// HTTP's reason phrases for redirects and errors, and what common servers and proxies say instead.
+static PHRASES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let standard = (300..600).filter_map(|code| StatusCode::from_u16(code).ok()?.canonical_reason());
+    let denials = ["Access Denied", "Authentication Required", "Permission Denied"];
+    let others = ["Content Too Large", "Gateway Time-out", "No Healthy Upstream", "Unprocessable Entity"];
+    standard.chain(denials).chain(others).collect()
+});
 
-/// Reason phrases that could be the name of a host, were they not written with a capital.
-const CAPITALISED: [&str; 3] = ["Conflict", "Gone", "Locked"];
-
-/// The keys under which an API reports an error, whatever else it gives.
+/// The keys under which an API reports an error.
 const ERROR_KEYS: [&str; 5] = ["error", "error_code", "error_description", "error_message", "errors"];
 
 /// The keys under which an API explains an error.
 const MESSAGE_KEYS: [&str; 4] = ["detail", "details", "message", "msg"];
-
-/// The keys that stand beside such an explanation.
-const OTHER_KEYS: [&str; 18] = [
-    "code",
-    "debug_id",
-    "documentation_url",
-    "id",
-    "instance",
-    "links",
-    "name",
-    "ok",
-    "path",
-    "reason",
-    "request_id",
-    "status",
-    "status_code",
-    "success",
-    "timestamp",
-    "title",
-    "trace_id",
-    "type",
-];
 
 /// Whether a text is an HTTP status, such as `Unauthorized`, `404 page not found` or `HTTP/1.1 502`.
 pub fn is_status(text: &str) -> bool {
@@ -75,10 +27,10 @@ pub fn is_status(text: &str) -> bool {
     let has_code = text.split_once(' ').is_some_and(|(code, words)| {
         code.len() == 3 && matches!(code.parse(), Ok(400..600_u16)) && words.starts_with(char::is_alphabetic)
     });
-    has_code
-        || text.starts_with("HTTP/")
-        || CAPITALISED.contains(&text)
-        || PHRASES.iter().any(|phrase| phrase.eq_ignore_ascii_case(text))
+    // In lower case, these reason phrases are plausible host names.
+    let is_host_name = matches!(text, "conflict" | "found" | "gone" | "locked");
+    let is_phrase = !is_host_name && PHRASES.iter().any(|phrase| phrase.eq_ignore_ascii_case(text));
+    has_code || is_phrase || text.starts_with("HTTP/")
 }
 
 /// Refuses documents of which the only one, or the last, is an error. The items of a list are never taken for one.
@@ -87,14 +39,9 @@ pub fn refuse_error_document(documents: &[Node]) -> Result<(), Problem> {
     if let Some(text) = last.text().filter(|text| is_status(text)) {
         return Err(not_a_member(text, last.span, "an HTTP error"));
     }
-    let entries = last.entries().unwrap_or_default();
-    let has_only_error_keys = entries.iter().all(|entry| {
+    let report = last.entries().unwrap_or_default().iter().find(|entry| {
         let name = field_name(&entry.key);
-        [&ERROR_KEYS[..], &MESSAGE_KEYS, &OTHER_KEYS].iter().any(|keys| keys.contains(&&*name))
-    });
-    let report = entries.iter().find(|entry| {
-        let name = field_name(&entry.key);
-        let reports = ERROR_KEYS.contains(&&*name) || has_only_error_keys && MESSAGE_KEYS.contains(&&*name);
+        let reports = ERROR_KEYS.contains(&&*name) || MESSAGE_KEYS.contains(&&*name);
         // A key that the members before it have too is one of their fields.
         reports && is_filled(&entry.value) && others.iter().all(|other| other.get(&entry.key).is_none())
     });

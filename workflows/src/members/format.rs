@@ -6,60 +6,49 @@ use super::{
     stray::{self, not_a_member},
     table, tree,
 };
-use crate::syntax::source::{Problem, SourceText};
+use crate::syntax::{
+    source::{Problem, SourceText},
+    yaml,
+};
 
 /// Reads a list. The shape's extension, if it has one, settles what the content leaves open.
 pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
     stray::refuse_formula_errors(source)?;
     let Some(first) = source.lines().next() else { return Ok(Vec::new()) };
-    if first.starts_with('<') {
-        return Err(not_a_member(first, source.span(first), "HTML or XML"));
-    }
-    if first.starts_with("// ") {
-        return Err(not_a_member(first, source.span(first), "a comment"));
+    if stray::is_markup(first) {
+        return Err(not_a_member(first, source.span(first), "HTML, XML or Markdown"));
     }
     let extension = shape.extension.as_deref().map(str::to_ascii_lowercase);
     match extension.as_deref() {
-        Some("csv" | "tsv") => return table::read(source, first, shape),
-        Some("json" | "jsonl" | "ndjson") => return tree::read(source, tree::json(source, first)?, shape),
-        Some("yaml" | "yml") => return tree::read(source, tree::yaml(source)?, shape),
-        Some("ini") => return ini::read(source, shape),
-        _ => {}
-    }
-    let bracketed = first.starts_with(['{', '[']) && !starts_with_address(first);
-    if !bracketed && is_yaml(first) {
-        return tree::read(source, tree::yaml(source)?, shape);
-    }
-    if !bracketed && table::has_id_column(first, shape) {
-        return table::read(source, first, shape);
-    }
-    if bracketed || first.starts_with('"') {
-        let documents = match tree::json(source, first) {
-            Ok(documents) => documents,
-            Err(_) if ini::section(first).is_some() => return ini::read(source, shape),
-            Err(_) if !bracketed => return table::read(source, first, shape),
-            // YAML would take most damaged JSON for something, so it is only asked about what has no quotes.
-            Err(problem) if first.contains('"') || first.len() == 1 => return Err(problem),
-            Err(problem) => tree::yaml(source).map_err(|_| problem)?,
-        };
-        let members = tree::read(source, documents, shape)?;
-        // One column of CSV in quotes is JSON too.
-        if !bracketed && table::find_header(source, shape).is_some() {
-            drop(members);
-            return table::read(source, first, shape);
-        } else if !bracketed {
-            stray::refuse_heading(&members, source.span(first))?;
+        Some("csv" | "tsv") => table::read(source, first, shape),
+        Some("json" | "jsonl" | "ndjson") => tree::read(source, tree::json(source, first)?, shape),
+        Some("yaml" | "yml") => tree::read(source, yaml::parse(source, &source.text)?, shape),
+        Some("ini") => ini::read(source, shape),
+        _ if first.starts_with(['{', '[']) && !starts_with_address(first) => {
+            match tree::json(source, first) {
+                Err(_) if ini::section(first).is_some() => ini::read(source, shape),
+                documents => tree::read(source, documents?, shape),
+            }
         }
-        return Ok(members);
+        _ if is_yaml(first) => tree::read(source, yaml::parse(source, &source.text)?, shape),
+        _ if table::has_id_column(first, shape) => table::read(source, first, shape),
+        _ if first.starts_with('"') => read_quoted(source, first, shape),
+        _ if source.lines().any(ini::is_telling) => ini::read(source, shape),
+        // Lines of ids have neither commas nor a field that `id:` could name.
+        _ if shape.id.is_some() || without_comment(first).contains(',') => table::read(source, first, shape),
+        _ if table::find_header(source, shape).is_some() => table::read(source, first, shape),
+        _ => read_ids(source, first),
     }
-    if source.lines().any(ini::is_telling) {
-        return ini::read(source, shape);
-    }
-    if table::is_likely(source, first) || table::find_header(source, shape).is_some() {
-        table::read(source, first, shape)
-    } else {
-        ids(source, first, shape)
-    }
+}
+
+/// Reads a list that starts with a quote, which is either CSV or a sequence of JSON strings.
+fn read_quoted(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    let (None, Ok(documents)) = (table::find_header(source, shape), tree::json(source, first)) else {
+        return table::read(source, first, shape);
+    };
+    let members = tree::read(source, documents, shape)?;
+    stray::refuse_heading(&members, source.span(first))?;
+    Ok(members)
 }
 
 /// Whether this is an IPv6 address in brackets, and no list.
@@ -74,32 +63,21 @@ fn is_yaml(line: &str) -> bool {
     is_key || matches!(word, "-" | "---" | "%YAML")
 }
 
-fn ids(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    if shape.id.is_some() {
-        return Err(shape
-            .no_id(source.span(first), [])
-            .suggest("lines of ids have no fields, so remove `id:`"));
-    }
+fn without_comment(line: &str) -> &str {
+    let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with([' ', '\t']));
+    comment.map_or(line, |(at, _)| line[..at].trim_end())
+}
+
+fn read_ids(source: &SourceText, first: &str) -> Result<Vec<Member>, Problem> {
     let mut roster = Roster::new(source);
-    for line in source.lines() {
-        let comment = line.match_indices('#').find(|&(at, _)| line[..at].ends_with([' ', '\t']));
-        let id = comment.map_or(line, |(at, _)| line[..at].trim_end());
-        let mistaken = match id {
-            "null" | "{" | "[" => Some("JSON"),
-            "None" => Some("an empty answer"),
-            _ if ["{\"", "[\"", "[{"].iter().any(|start| id.starts_with(start)) => Some("JSON"),
-            _ if id.starts_with('<') => Some("HTML or XML"),
-            _ if id.contains([',', '\t']) || id.contains("  ") => Some("a row of a table"),
-            _ if id.starts_with("// ") => Some("a comment"),
-            _ if is_yaml(id) => Some("YAML or a message"),
-            _ => None,
-        };
-        if let Some(what) = mistaken {
-            return Err(not_a_member(line, source.span(line), what));
-        }
+    for id in source.lines().map(without_comment) {
         stray::check_id(id, source.span(id))?;
-        if id.contains(' ') {
+        if id.contains([' ', '\t', ',']) {
             return Err(not_a_member(id, source.span(id), "a heading, a message or several ids"));
+        }
+        let starts_json = ["{\"", "[\"", "[{"].iter().any(|start| id.starts_with(start));
+        if starts_json || is_yaml(id) || matches!(id, "null" | "None" | "{" | "[") {
+            return Err(not_a_member(id, source.span(id), "JSON, YAML or an empty answer"));
         }
         roster.push(id.to_owned(), Fields::new(), source.span(id))?;
     }

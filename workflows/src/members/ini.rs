@@ -1,13 +1,12 @@
 //! Ansible inventories in INI form.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use super::{
     Member, Shape, failure,
-    inventory::{Inventory, is_implicit},
-    mention::Vars,
+    inventory::{Group, Inventory, is_implicit},
     roster::Roster,
-    stray::not_a_member,
+    stray::{self, not_a_member},
 };
 use crate::{
     limits::INI_LINE_BYTES,
@@ -51,8 +50,9 @@ fn bare(value: &str) -> &str {
 
 pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
     let mut inventory = Inventory::new(source, Roster::new(source));
-    let mut defined = HashSet::new();
-    let (mut group, mut holds) = (inventory.group("ungrouped", source.span(&source.text))?, "hosts");
+    let mut defined = BTreeSet::new();
+    let mut group = inventory.group("ungrouped", source.span(&source.text))?;
+    let mut holds = "hosts";
     for line in source.lines().filter(|line| !line.starts_with(';')) {
         let span = source.span(line);
         if line.len() > INI_LINE_BYTES {
@@ -66,8 +66,11 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
                     .problem(format!("unknown kind of section `{suffix}`"))
                     .choose(suffix, SUFFIXES));
             }
-            (group, holds) = (inventory.group(name, span)?, suffix);
-            defined.extend((holds != "vars").then_some(name));
+            group = inventory.group(name, span)?;
+            holds = suffix;
+            if holds != "vars" {
+                defined.insert(name);
+            }
         } else if holds == "vars" {
             let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
             inventory.add_vars(group, vec![(key.to_owned(), bare(value).into())], span)?;
@@ -86,31 +89,20 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
             if failure::is_status(line) {
                 return Err(not_a_member(line, span, "an HTTP error"));
             }
-            if name.contains(';') {
-                return Err(not_a_member(name, span, "several cells of a table"));
+            if name.contains(';') || stray::is_markup(name) {
+                return Err(not_a_member(name, span, "several cells of a table, or markup"));
             }
-            let var = |word: &String| {
-                assignment(word)
-                    .map(|(key, value)| (key.to_owned(), value.into()))
-                    .ok_or_else(|| no_assignment(word))
-            };
-            inventory.add_hosts(
-                name,
-                Some(group),
-                rest.iter().map(var).collect::<Result<Vars, _>>()?,
-                span,
-            )?;
+            let vars = rest.iter().map(|word| {
+                let (key, value) = assignment(word).ok_or_else(|| no_assignment(word))?;
+                Ok((key.to_owned(), value.into()))
+            });
+            inventory.add_hosts(name, Some(group), vars.collect::<Result<_, Problem>>()?, span)?;
         }
     }
-    match inventory.groups.iter().find(|group| !is_implicit(&group.name) && !defined.contains(&*group.name)) {
-        Some(group) => {
-            let mut defined: Vec<&str> = defined.into_iter().collect();
-            defined.sort_unstable();
-            Err(group
-                .span
-                .problem(format!("there is no group `{}`", group.name))
-                .choose(&group.name, defined))
+    for Group { name, span, .. } in &inventory.groups {
+        if !is_implicit(name) && !defined.contains(&**name) {
+            return Err(span.problem(format!("there is no group `{name}`")).choose(name, defined));
         }
-        None => inventory.members(shape),
     }
+    inventory.members(shape)
 }

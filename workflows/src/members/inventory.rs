@@ -118,9 +118,7 @@ impl<'a> Inventory<'a> {
         self.roster.weight.hold(MENTION_MEMORY + memory(&vars), span)?;
         let each = HOST_BYTES + pattern.len() + length(&vars);
         let mention = Rc::new(Mention { span, group, vars });
-        for name in
-            expand(pattern, span, &mut |hosts| spend(&mut self.bytes, hosts.saturating_mul(each), span))?
-        {
+        for name in expand(pattern, span, each, &mut self.bytes)? {
             match self.host_positions.get(name.as_str()) {
                 Some(&position) => self.hosts[position].mentions.push(mention.clone()),
                 None if self.hosts.len() == MEMBERS => return Err(too_many(span)),
@@ -214,12 +212,8 @@ fn split_port(pattern: &str) -> (&str, Option<&str>) {
     (bare.filter(|address| is_address(address)).unwrap_or(host), port)
 }
 
-/// `admit` is told how many hosts there are before they are made.
-fn expand(
-    pattern: &str,
-    span: Span,
-    admit: &mut dyn FnMut(usize) -> Result<(), Problem>,
-) -> Result<Vec<String>, Problem> {
+/// Expands the ranges in a pattern. Each host counts for `host_bytes` in `spent`, before any host is allocated.
+fn expand(pattern: &str, span: Span, host_bytes: usize, spent: &mut usize) -> Result<Vec<String>, Problem> {
     let malformed = || {
         let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
         problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
@@ -241,7 +235,7 @@ fn expand(
     if rest.contains([']', '=', ',']) || (rest.ends_with(':') && !rest.ends_with("::")) {
         return Err(malformed());
     }
-    admit(hosts)?;
+    spend(spent, hosts.saturating_mul(host_bytes), span)?;
     let name = |index: usize| {
         let (mut name, mut period) = (String::new(), hosts);
         for (before, values) in &ranges {
@@ -339,10 +333,8 @@ type Named<'a> = (&'a str, Span, Option<&'a Node>);
 /// The hosts or groups in a list of names, or in a map from names to what is said of each.
 fn named(node: &Node) -> Result<Vec<Named<'_>>, Problem> {
     let Some(items) = node.items() else {
-        return Ok(entries(node)?
-            .iter()
-            .map(|entry| (&*entry.key, entry.key_span, Some(&entry.value)))
-            .collect());
+        let names = entries(node)?.iter().map(|entry| (&*entry.key, entry.key_span, Some(&entry.value)));
+        return Ok(names.collect());
     };
     let names = items.iter().map(|item| match item.text() {
         Some(name) if !item.is_null() => Ok((name, item.span, None)),

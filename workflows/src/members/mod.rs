@@ -99,16 +99,8 @@ pub fn variable_name(prefix: &str, name: &str) -> String {
 
 /// Why some bytes are not a list of members.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "{}{message}{}",
-    line.map(|line| format!("line {line}: ")).unwrap_or_default(),
-    suggestion.as_ref().map(|text| format!("; {text}")).unwrap_or_default()
-)]
-pub struct ListError {
-    line: Option<usize>,
-    message: String,
-    suggestion: Option<String>,
-}
+#[error("{0}")]
+pub struct ListError(String);
 
 /// Reads lines of ids, CSV, JSON, JSON Lines, YAML or an Ansible inventory, told apart by the shape's extension
 /// or else by their content.
@@ -116,19 +108,15 @@ pub struct ListError {
 /// Empty input is an empty list. Whatever might drop or invent a member is an error.
 pub fn parse(bytes: &[u8], shape: &Shape) -> Result<Vec<Member>, ListError> {
     let (source, decoded) = SourceText::decode(0, bytes, LISTING_BYTES);
-    let error = |line, problem: Problem| {
-        let Problem { message, suggestion, .. } = problem.shortened();
-        ListError { line, message, suggestion }
+    let error = |problem: Problem| {
+        let Problem { span, message, suggestion } = problem.shortened();
+        let line = span.map(|span| format!("line {}: ", source.position(span).0)).unwrap_or_default();
+        let suggestion = suggestion.map(|text| format!("; {text}")).unwrap_or_default();
+        ListError(format!("{line}{message}{suggestion}"))
     };
-    let members = decoded.and_then(|()| read(&source, shape)).map_err(|problem| {
-        let problem = source.diagnose(problem);
-        error(Some(source.position(problem.span.unwrap_or_default()).0), problem)
-    })?;
+    let members = decoded.and_then(|()| read(&source, shape)).map_err(error)?;
     for field in &shape.host_fields {
-        members
-            .iter()
-            .try_for_each(|member| member.check_host(field))
-            .map_err(|problem| error(None, problem))?;
+        members.iter().try_for_each(|member| member.check_host(field)).map_err(error)?;
     }
     Ok(members)
 }

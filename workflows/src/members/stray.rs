@@ -16,38 +16,10 @@ const FORMULA_ERRORS: [&str; 8] =
 const TOTALS: [&str; 5] = ["total", "totals", "subtotal", "sub_total", "grand_total"];
 const COUNTED: [&str; 7] = ["row", "record", "host", "server", "item", "node", "instance"];
 
-/// Headings of a column of machines are made of these words.
-const HEADINGS: [&str; 30] = [
-    "address",
-    "addresses",
-    "computer",
-    "computers",
-    "device",
-    "devices",
-    "dns",
-    "fqdn",
-    "host",
-    "hostname",
-    "hostnames",
-    "hosts",
-    "id",
-    "ids",
-    "instance",
-    "instances",
-    "ip",
-    "ips",
-    "ipv4",
-    "ipv6",
-    "machine",
-    "machines",
-    "name",
-    "names",
-    "node",
-    "nodes",
-    "private",
-    "public",
-    "server",
-    "servers",
+/// The words, in the singular, that make up the heading of a column of machines.
+const HEADINGS: [&str; 16] = [
+    "address", "computer", "device", "dns", "fqdn", "host", "hostname", "id", "instance", "ip", "ipv4",
+    "ipv6", "machine", "name", "node", "server",
 ];
 
 /// How a text is written, as far as that tells prose from the name of a machine.
@@ -81,13 +53,14 @@ pub fn is_rule(text: &str) -> bool {
     text.len() > 1 && text.chars().all(|c| matches!(c, '-' | '='))
 }
 
-fn refusal(id: &str, span: Span, what: &str) -> Problem {
-    let start: String = id.chars().take(60).collect();
-    span.problem(format!("{start:?} looks like {what}, not like a member"))
+pub fn not_a_member(id: &str, span: Span, what: &str) -> Problem {
+    let problem =
+        span.problem(format!("{:?} looks like {what}, not like a member", &id[..id.floor_char_boundary(60)]));
+    problem.suggest("see that the source gives only the list; as JSON, an id may be any text")
 }
 
-pub fn not_a_member(id: &str, span: Span, what: &str) -> Problem {
-    refusal(id, span, what).suggest("see that the source gives only the list; as JSON, an id may be any text")
+pub fn is_markup(text: &str) -> bool {
+    text.starts_with('<') || text.starts_with("```")
 }
 
 /// Refuses what is typed or computed where an id belongs.
@@ -95,19 +68,17 @@ pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
     let is_number = |word: &str| word.parse::<u64>().is_ok();
     let is_counted = |noun: &str| COUNTED.contains(&noun.to_lowercase().trim_end_matches('s'));
     let label = id.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(' ').unwrap_or(id);
+    let is_label = |total: &&str| label.len() <= total.len() + 1 && field_name(label) == *total;
     let words = || id.trim_matches(['(', ')', '.']).split(' ');
     let is_prose = || words().all(|word| word.chars().all(char::is_alphabetic));
     let what = match (words().next(), words().nth(1)) {
         _ if FORMULA_ERRORS.contains(&id) => "a spreadsheet's error",
-        _ if TOTALS.iter().any(|total| label.len() <= total.len() + 1 && field_name(label) == *total) => {
-            "a total"
-        }
+        _ if TOTALS.iter().any(is_label) => "a total",
         (Some(count), Some(noun)) if is_number(count) && is_counted(noun) => "a total",
         (Some("No" | "Error" | "Warning"), Some(_)) if is_prose() => "a message",
         _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a filler",
         _ if failure::is_status(id) => "an HTTP error",
-        _ if id.starts_with('<') => "HTML or XML",
-        _ if id.starts_with(';') => "a comment",
+        _ if is_markup(id) => "HTML, XML or Markdown",
         _ if id.contains(';') => "several cells of a table",
         _ => return Ok(()),
     };
@@ -123,9 +94,13 @@ pub fn refuse_formula_errors(source: &SourceText) -> Result<(), Problem> {
 
 /// Whether a text is made of the words of headings. `private-dns` may be a host, but not `PrivateDns`.
 pub fn is_heading(text: &str) -> bool {
+    let is_heading_word = |word: &str| {
+        matches!(word, "private" | "public")
+            || HEADINGS.iter().any(|heading| matches!(word.strip_prefix(heading), Some("" | "s" | "es")))
+    };
     text.len() <= NAME_BYTES
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_'))
-        && field_name(text).split('_').all(|word| HEADINGS.contains(&word))
+        && field_name(text).split('_').all(is_heading_word)
 }
 
 /// Refuses a list of bare ids whose first is more likely the heading of the others.
@@ -135,7 +110,7 @@ pub fn refuse_heading(members: &[Member], span: Span) -> Result<(), Problem> {
     if is_heading(id)
         || (id.starts_with(char::is_uppercase) && stands_out(id, rest) && rest.iter().all(is_machine_made))
     {
-        return Err(refusal(id, span, "a heading").suggest(format!(
+        return Err(not_a_member(id, span, "a heading").suggest(format!(
             "if it is one, remove it or put `id: {}` beside the source; if it is a member, put a line `id` above it",
             field_name(&id[..id.floor_char_boundary(NAME_BYTES)])
         )));

@@ -31,14 +31,6 @@ pub fn has_id_column(line: &str, shape: &Shape) -> bool {
     DELIMITERS.into_iter().any(|delimiter| names_id(line, delimiter, shape))
 }
 
-/// Whether this is a table, though no column is known to hold the id. A semicolon alone may be part of an id.
-pub fn is_likely(source: &SourceText, first: &str) -> bool {
-    let first = first.split(" #").next().unwrap_or(first);
-    let is_words = first.chars().all(|c| c.is_alphanumeric() || " _-.;".contains(c));
-    let rows_agree = source.lines().nth(1).is_some() && source.lines().all(|line| line.contains(';'));
-    first.starts_with(DECLARATION) || first.contains(',') || (is_words && rows_agree)
-}
-
 /// The first line with a column for the id, if that comes soon enough to be the header.
 pub fn find_header<'a>(source: &'a SourceText, shape: &Shape) -> Option<&'a str> {
     // A column of row numbers is often headed `#`, which starts no comment.
@@ -97,9 +89,10 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
         stray::check_id(id, span)?;
         let overflows = rows.cells.iter().skip(written).any(|cell| !cell.trim().is_empty());
         if cells < named || overflows || cells != *width.get_or_insert(cells) {
-            let others = width.filter(|width| *width != written);
-            let expected =
-                others.map_or(format!("the header has {written}"), |it| format!("those above have {it}"));
+            let expected = match width {
+                Some(width) if width != written => format!("those above have {width}"),
+                _ => format!("the header has {written}"),
+            };
             let problem = span.problem(format!("this row has {cells} cells, but {expected}"));
             return Err(problem.suggest(format!("put quotes round a cell that holds {delimiter:?}")));
         }
@@ -110,12 +103,6 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
         if roster.members.is_empty() && has_gaps && rows.filled() > 1 && stray::is_heading(id) {
             let problem = span.problem("this looks like a second row of headings, not like a member");
             return Err(problem.suggest("keep one row of headings, with a name for every column"));
-        }
-        if id.is_empty() && roster.members.is_empty() {
-            let problem = span.problem("a member's id is empty");
-            return Err(
-                problem.suggest("fill it in; if this is a second row of headings or units, remove the row")
-            );
         }
         footer = (named > 1 && rows.filled() == 1).then_some(span);
         roster.push_record(&id_field, fields, span)?;
@@ -177,7 +164,9 @@ impl<'a> Rows<'a> {
             let start = self.reader.position().byte() as usize;
             let read = self.reader.read_record(&mut self.cells);
             let mut raw = &self.text[start..self.reader.position().byte() as usize];
-            while let Some((_, rest)) = raw.split_once('\n').filter(|_| raw.starts_with(['\n', '#'])) {
+            while raw.starts_with(['\n', '#'])
+                && let Some((_, rest)) = raw.split_once('\n')
+            {
                 raw = rest;
             }
             let span = self.source.span(raw);

@@ -19,7 +19,7 @@ const WRAPPERS: [&str; 3] = ["members", "hosts", "items"];
 
 /// The JSON values from the line `first` on. They are checked strictly, then read as YAML to keep numbers as typed.
 pub fn json(source: &SourceText, first: &str) -> Result<Vec<Node>, Problem> {
-    let mut rest = source.onwards(first);
+    let mut rest = &source.text[source.span(first).start as usize..];
     let parts = std::iter::from_fn(|| {
         if rest.is_empty() {
             return None;
@@ -43,19 +43,9 @@ fn malformed(source: &SourceText, text: &str, error: &serde_json::Error) -> Prob
     if error.is_eof() {
         return place.problem("the JSON is cut off");
     }
-    let (before, after) = source.text.split_at(place.start as usize);
-    if before.trim_end().ends_with(',') && after.starts_with([']', '}']) {
-        return place
-            .problem("this is not valid JSON: a comma comes before the end")
-            .suggest("remove the comma");
-    }
     let message = error.to_string();
     place
         .problem(format!("this is not valid JSON: {}", message.split(" at line ").next().unwrap_or_default()))
-}
-
-pub fn yaml(source: &SourceText) -> Result<Vec<Node>, Problem> {
-    yaml::parse(source, &source.text)
 }
 
 /// Reads documents that are each a list or a member, or one that is an inventory.

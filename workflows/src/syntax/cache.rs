@@ -1,33 +1,34 @@
 //! Keeps compiled templates, because the same few are rendered for every member, poll and run.
 
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, PoisonError, RwLock},
+    num::NonZeroUsize,
+    sync::{Arc, LazyLock, Mutex, PoisonError},
 };
+
+use lru::LruCache;
 
 use crate::limits::{COMPILED_TEMPLATE_BYTES, COMPILED_TEMPLATES};
 
-/// The results of a pure function of some text. It changes how long a call takes, and never what it gives.
-pub struct Memo<T>(RwLock<BTreeMap<String, Arc<T>>>);
+const CAPACITY: NonZeroUsize = NonZeroUsize::new(COMPILED_TEMPLATES).expect("the limit is not zero");
 
-impl<T> Memo<T> {
+/// The most recently used templates, by their source. Long templates are never cached, which bounds the memory.
+pub struct TemplateCache<T>(LazyLock<Mutex<LruCache<String, Arc<T>>>>);
+
+impl<T> TemplateCache<T> {
     pub const fn new() -> Self {
-        Self(RwLock::new(BTreeMap::new()))
+        Self(LazyLock::new(|| Mutex::new(LruCache::new(CAPACITY))))
     }
 
-    pub fn get<E>(&self, text: &str, make: fn(&str) -> Result<T, E>) -> Result<Arc<T>, E> {
-        if let Some(known) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(text) {
-            return Ok(known.clone());
+    /// Returns the cached template, or compiles it. The lock is not held during compilation.
+    pub fn get<E>(&self, source: &str, compile: fn(&str) -> Result<T, E>) -> Result<Arc<T>, E> {
+        let cache = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(compiled) = cache().get(source) {
+            return Ok(compiled.clone());
         }
-        let made = Arc::new(make(text)?);
-        if text.len() > COMPILED_TEMPLATE_BYTES {
-            return Ok(made);
+        let compiled = Arc::new(compile(source)?);
+        if source.len() <= COMPILED_TEMPLATE_BYTES {
+            cache().put(source.to_owned(), compiled.clone());
         }
-        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if all.len() >= COMPILED_TEMPLATES {
-            all.clear();
-        }
-        all.insert(text.to_owned(), made.clone());
-        Ok(made)
+        Ok(compiled)
     }
 }

@@ -66,15 +66,20 @@ impl Problem {
 /// The choice of which `word` is most likely a misspelling.
 pub fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // The distance takes time in proportion to the product of the lengths.
-    let word = Some(word).filter(|word| word.len() <= 100)?.to_lowercase();
+    if word.len() > 100 {
+        return None;
+    }
+    let word = word.to_lowercase();
     let near = |choice: &'a str| {
         let lower = choice.to_lowercase();
         let (shorter, longer) = (word.len().min(lower.len()), word.len().max(lower.len()));
-        let extends = shorter >= 3 && (lower.starts_with(&word) || word.starts_with(&lower));
+        let is_prefix = shorter >= 3 && (lower.starts_with(&word) || word.starts_with(&lower));
         let allowed = (longer / 3).max(1);
-        let distance =
-            (extends || longer - shorter <= allowed).then(|| strsim::osa_distance(&word, &lower))?;
-        (extends || (distance <= allowed && distance < longer)).then_some((distance, choice))
+        if !is_prefix && longer - shorter > allowed {
+            return None;
+        }
+        let distance = strsim::osa_distance(&word, &lower);
+        (is_prefix || (distance <= allowed && distance < longer)).then_some((distance, choice))
     };
     choices.into_iter().filter_map(near).min_by_key(|&(distance, _)| distance).map(|(_, choice)| choice)
 }
@@ -87,59 +92,24 @@ pub struct SourceText {
 }
 
 impl SourceText {
-    /// Decodes UTF-8, or UTF-16 with a byte-order mark. The text comes back with a problem too, to show it in.
+    /// Decodes UTF-8, or UTF-16 with a byte-order mark. The text is returned even on failure, so that the caller
+    /// can show the line with the problem.
     pub fn decode(file: u32, bytes: &[u8], limit: usize) -> (Self, Result<(), Problem>) {
-        let unread = match bytes {
-            _ if bytes.len() > limit => Some(format!("it is over {} MiB", limit >> 20)),
-            [b'P', b'K', 3, 4, ..] => {
-                Some("it is a workbook or a zip archive; save it as CSV or as text".into())
-            }
-            _ => None,
-        };
-        if let Some(message) = unread {
-            return (
-                Self { file, text: String::new() },
-                Err(Span { file, start: 0, end: 0 }.problem(message)),
-            );
+        if bytes.len() > limit {
+            let problem = Span { file, start: 0, end: 0 }.problem(format!("it is over {} MiB", limit >> 20));
+            return (Self { file, text: String::new() }, Err(problem));
         }
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         let text =
             if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() };
         let source = Self { file, text };
-        let fault = |found: char, message: &str| {
-            let place = source.span(source.text.matches(found).next()?);
-            Some(place.problem(message).suggest("save it as UTF-8 text"))
+        let (invalid, message) = if malformed {
+            (char::REPLACEMENT_CHARACTER, "this is not UTF-8")
+        } else {
+            ('\0', "there is a NUL byte")
         };
-        let fault = fault('\0', "there is a NUL byte")
-            .or_else(|| malformed.then(|| fault(char::REPLACEMENT_CHARACTER, "this is not UTF-8"))?);
-        let fault = fault.or_else(|| {
-            let fence = source.lines().next().filter(|line| line.starts_with("```"))?;
-            let problem = source.span(fence).problem("this is the fence of a Markdown code block");
-            Some(problem.suggest("remove this line, and the one that closes the block"))
-        });
-        (source, fault.map_or(Ok(()), Err))
-    }
-
-    /// Names the likely cause of a problem, where its line or the one before has a slip that is hard to see.
-    pub fn diagnose(&self, problem: Problem) -> Problem {
-        let at = self.text.floor_char_boundary(problem.span.unwrap_or_default().start as usize);
-        let end = self.text[at..].find('\n').map_or(self.text.len(), |length| at + length);
-        let is_syntax = problem.message.starts_with("this is not valid");
-        let slip = |line: &str| {
-            let mut pieces = line.split('\u{a0}');
-            let is_gap = |before: &str| before.trim().is_empty() || before.ends_with([':', '-']);
-            let cause = match pieces.next_back() {
-                _ if pieces.any(is_gap) => "has a no-break space (U+00A0); type a plain one",
-                _ if is_syntax && line.trim_start().starts_with("//") => "has a `//` comment; remove it",
-                _ if is_syntax && line.contains(['“', '”']) => "has curly quotes; type straight ones",
-                _ => return None,
-            };
-            Some(format!("line {} {cause}", self.position(self.span(line)).0))
-        };
-        match self.text[..end].rsplit('\n').take(2).find_map(slip) {
-            Some(cause) => problem.suggest(cause),
-            None => problem,
-        }
+        let problem = source.text.matches(invalid).next().map(|found| source.span(found).problem(message));
+        (source, problem.map_or(Ok(()), |problem| Err(problem.suggest("save it as UTF-8 text"))))
     }
 
     /// The same file, with other text.
@@ -168,10 +138,5 @@ impl SourceText {
     /// The lines that are neither blank nor `#` comments, trimmed.
     pub fn lines(&self) -> impl Iterator<Item = &str> + Clone {
         self.text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
-    }
-
-    /// All of the text from a slice of it onwards.
-    pub fn onwards(&self, part: &str) -> &str {
-        &self.text[self.span(part).start as usize..]
     }
 }

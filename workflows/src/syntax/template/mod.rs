@@ -33,7 +33,7 @@ use crate::{
     effect::Output,
     limits::{OUTPUT_BYTES, TEMPLATE_FUEL, TEMPLATE_WORK},
     members::Member,
-    syntax::cache::Memo,
+    syntax::cache::TemplateCache,
 };
 
 /// Text that may hold `{{ … }}`.
@@ -240,7 +240,7 @@ pub(crate) struct Compiled {
 
 impl Compiled {
     pub fn of(source: &str) -> Result<Arc<Self>, TemplateError> {
-        static COMPILED: Memo<Compiled> = Memo::new();
+        static COMPILED: TemplateCache<Compiled> = TemplateCache::new();
         COMPILED.get(source, |source| {
             let analysis = Analysis::of_template(source)?;
             Program::of_template(&analysis.source)

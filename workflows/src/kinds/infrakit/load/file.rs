@@ -37,38 +37,29 @@ pub fn documents(source: &mut SourceText) -> Result<Vec<Node>, Problem> {
     if strict.as_ref().is_ok_and(|nodes| !nodes.first().is_some_and(is_infrakit)) {
         return strict;
     }
-    let cleaned = source.with_text(without_lone_surrogates(without_comments(&source.text)));
+    let cleaned = source.with_text(without_comments(&source.text));
     match yaml::parse_with_duplicates(&cleaned) {
         Ok(nodes) if nodes.first().is_some_and(is_infrakit) => {
             *source = cleaned;
-            Ok(gathered(nodes))
+            Ok(merge_infrakit_documents(nodes))
         }
-        Err(problem) if resembles_infrakit(&cleaned) => {
+        // The strict parser would blame the template comment, and hide the real error.
+        Err(problem) if cleaned.text != source.text => {
             *source = cleaned;
-            let action = source.lines().find_map(|line| line.matches("{{").next());
-            Err(action.map_or(problem, |action| needs_preprocessing(source.span(action))))
+            Err(problem)
         }
         _ => strict,
     }
 }
 
-fn gathered(nodes: Vec<Node>) -> Vec<Node> {
-    let (mut theirs, ours): (Vec<Node>, Vec<Node>) = nodes.into_iter().partition(is_infrakit);
-    if let [first, .., last] = &theirs[..] {
-        let items = theirs.iter().flat_map(|node| node.items().unwrap_or(std::slice::from_ref(node)));
+fn merge_infrakit_documents(nodes: Vec<Node>) -> Vec<Node> {
+    let (mut infrakit, native): (Vec<Node>, Vec<Node>) = nodes.into_iter().partition(is_infrakit);
+    if let [first, .., last] = &infrakit[..] {
+        let items = infrakit.iter().flat_map(|node| node.items().unwrap_or(std::slice::from_ref(node)));
         let content = Content::List(items.cloned().collect());
-        theirs = vec![Node { span: Span { end: last.span.end, ..first.span }, content }];
+        infrakit = vec![Node { span: Span { end: last.span.end, ..first.span }, content }];
     }
-    theirs.into_iter().chain(ours).collect()
-}
-
-/// For text that does not parse.
-fn resembles_infrakit(source: &SourceText) -> bool {
-    let text = source.text.to_ascii_lowercase().replace(['"', '\'', ' '], "");
-    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
-    has(&["properties:"])
-        && has(&["plugin:", "allocation:"])
-        && !has(&["kind:workflow", "kind:rolling-update", "kind:enrollment-sync", "kind:provider"])
+    infrakit.into_iter().chain(native).collect()
 }
 
 pub fn needs_preprocessing(span: Span) -> Problem {
@@ -101,26 +92,4 @@ fn without_comments(text: &str) -> String {
 
 pub fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
-}
-
-/// Go reads half of a surrogate pair in JSON as U+FFFD.
-fn without_lone_surrogates(mut text: String) -> String {
-    const ESCAPE: usize = r"\ud800".len();
-    if !is_json(&text) {
-        return text;
-    }
-    let unit = |text: &str, at| u16::from_str_radix(text.get(at..at + ESCAPE)?.strip_prefix("\\u")?, 16).ok();
-    let mut at = 0;
-    while let Some(found) = text[at..].find('\\') {
-        at += found;
-        at += match (unit(&text, at), unit(&text, at + ESCAPE)) {
-            (Some(0xD800..0xDC00), Some(0xDC00..0xE000)) => 2 * ESCAPE,
-            (Some(0xD800..0xE000), _) => {
-                text.replace_range(at..at + ESCAPE, r"\ufffd");
-                ESCAPE
-            }
-            _ => r"\n".len(),
-        };
-    }
-    text
 }

@@ -16,7 +16,7 @@ use crate::{
     limits::{EXPRESSION_OPERATORS, GO_SOURCE_BYTES, TEMPLATE_FUEL, TEMPLATE_WORK},
     members::Member,
     syntax::{
-        cache::Memo,
+        cache::TemplateCache,
         source::closest,
         template::budget::{RESULT_UNITS, WorkBudget},
     },
@@ -27,7 +27,7 @@ const NAME: &str = "template";
 /// What Go's formatting functions print in place of a value that is absent or of another type.
 const PLACEHOLDERS: [&str; 2] = ["<nil>", "%!"];
 
-static COMPILED: Memo<Compiled> = Memo::new();
+static COMPILED: TemplateCache<Compiled> = TemplateCache::new();
 
 struct Compiled {
     template: Template,
