@@ -23,10 +23,10 @@ use rollbook_fuzz::{
     },
 };
 
-/// MessagePack has no use for this byte.
+/// Separates the pieces of an input. MessagePack never uses this byte as a marker.
 const SEPARATOR: u8 = 0xc1;
 const SALT: u64 = 5;
-/// A larger store only takes longer.
+/// The most pieces that are read from an input. A larger store would only slow the fuzzer down.
 const PIECES: usize = 48;
 
 #[derive(Default)]

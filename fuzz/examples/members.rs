@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use rollbook_workflows::members::{Shape, parse};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if rollbook_fuzz::is_vast(bytes) {
+    if rollbook_fuzz::has_large_range(bytes) {
         return;
     }
     for id in [None, Some("zone".to_owned())] {

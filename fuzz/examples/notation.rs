@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     map_a_role(text);
 });
 
-/// An entry that is added to `aws-auth` is there, and so are all that were.
+/// Checks that adding a role to `aws-auth` adds that role and keeps all existing ones.
 fn map_a_role(text: &str) {
     let map = json!({"data": {"mapRoles": text}});
     let Ok(mut wanted) = aws_auth::read(&map, "web").map(|mapped| mapped.present) else { return };

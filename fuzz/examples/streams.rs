@@ -1,4 +1,4 @@
-//! What other programs send or leave behind. Each parser gets each input.
+//! Fuzzes the parsers for data that other programs send or store. Every parser gets every input.
 
 #![no_main]
 
@@ -15,14 +15,14 @@ use rollbook_fuzz::{
     postgres::{passfile, url},
 };
 
-/// They overlap each other and themselves.
+/// These secrets overlap each other and themselves, which is the hard case for masking.
 const SECRETS: [&str; 3] = ["hunter2", "er2-and-more", "abab"];
 
 static MASK: LazyLock<Mask> = LazyLock::new(|| Mask::new(&SECRETS.map(String::from)).unwrap());
 static SESSION: LazyLock<Session> =
     LazyLock::new(|| serde_json::from_str(r#"{"nonce": "7", "program": ""}"#).unwrap());
 
-/// Where a stream is cut makes no difference, and no secret gets through.
+/// Checks that the result does not depend on how a stream is split into chunks, and that no secret gets through.
 fn read_in_pieces(bytes: &[u8]) {
     let read = |size: usize| {
         let (mut capture, mut events, mut markers) =

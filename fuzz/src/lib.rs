@@ -1,7 +1,7 @@
 //! What the targets share.
 //!
-//! Private parsers are compiled from their own files, under the names that they have in their crates.
-//! So those crates need not export them, and TLS, HTTP and the database's client are not built.
+//! Private parsers are compiled here from their source files, under the module names that they have in their
+//! crates. That way those crates need not export them, and the TLS, HTTP and database clients need not be built.
 
 #![allow(dead_code, reason = "the rest of their crates, which use it, are left out")]
 
@@ -103,8 +103,9 @@ pub mod command {
 #[path = "../../src/remote/events.rs"]
 pub mod events;
 
-/// Whether an input may be a range of thousands of hosts. Those are legal, and would take all of the time.
-pub fn is_vast(bytes: &[u8]) -> bool {
+/// Whether an input may hold a range of thousands of hosts. Such a range is valid, but would use up the fuzzing
+/// time.
+pub fn has_large_range(bytes: &[u8]) -> bool {
     let size = |after: &[u8]| {
         let inside = &after[..after.iter().position(|byte| *byte == b']').unwrap_or(0)];
         let numbers = inside.split(|byte| !byte.is_ascii_digit());

@@ -75,7 +75,7 @@ pub const NODES: usize = 12_000_000;
 pub const ITEMS: usize = 1_000_000;
 
 /// Bytes in the files of a definition, with a child counted again at each `use`. A key or a value counts for 40 more.
-pub const DEFINITION_WEIGHT: usize = 512 * 1024 * 1024;
+pub const DEFINITION_MEMORY: usize = 512 * 1024 * 1024;
 
 /// Bytes of a message about a file. A longer one quotes something vast, and is cut.
 pub const MESSAGE_BYTES: usize = 2000;
@@ -93,10 +93,10 @@ pub const TITLE_ROWS: usize = 10;
 pub const MEMBERS: usize = 1_000_000;
 
 /// Bytes of memory in the ids and fields of a list, apart from the kilobyte in which a member keeps its first fields.
-pub const LIST_WEIGHT: usize = 768 * 1024 * 1024;
+pub const LIST_MEMORY: usize = 768 * 1024 * 1024;
 
 /// Bytes of memory that reading a list may take in all. A million members with a few fields come close to it.
-pub const LIST_READING_WEIGHT: usize = 1792 * 1024 * 1024;
+pub const LIST_READING_MEMORY: usize = 1792 * 1024 * 1024;
 
 /// Bytes in the name of a field, or in a name in a template.
 pub const NAME_BYTES: usize = 1024;

@@ -1,4 +1,4 @@
-//! What holds for every input to a parser. Each property sees the same cases on every run.
+//! Property tests of the parsers. The seed is fixed, so every run tests the same cases.
 
 use std::collections::BTreeMap;
 
@@ -40,13 +40,13 @@ pub fn seeded() -> ProptestConfig {
 
 /// How an editor or a spreadsheet writes text to disk.
 #[derive(Debug, Clone)]
-struct Saving {
+struct FileEncoding {
     line_end: &'static str,
     encoding: &'static str,
     ends_last_line: bool,
 }
 
-impl Saving {
+impl FileEncoding {
     fn any() -> impl Strategy<Value = Self> {
         (select(vec!["\n", "\r\n", "\r"]), select(vec!["plain", "marked", "le", "be"]), any::<bool>())
             .prop_map(|(line_end, encoding, ends_last_line)| Self { line_end, encoding, ends_last_line })
@@ -65,7 +65,7 @@ impl Saving {
     }
 }
 
-/// Notes by id.
+/// Generates a fleet, as a map from each member's id to a free-text note.
 fn fleet() -> impl Strategy<Value = BTreeMap<String, String>> {
     btree_map("[a-z]{1,5}-[0-9]{1,3}", "([a-zø][a-z ,;\"#\n]{0,8}[a-z])?", 1..6)
 }
@@ -102,8 +102,8 @@ fn json_value() -> impl Strategy<Value = Value> {
     })
 }
 
-/// Pieces of syntax in any order, which get further into a parser than any characters would.
-fn jumble(pieces: &'static str) -> impl Strategy<Value = String> {
+/// Generates random sequences of syntax fragments, which reach deeper into a parser than random characters do.
+fn fragments(pieces: &'static str) -> impl Strategy<Value = String> {
     vec(select(pieces.split('·').collect::<Vec<_>>()), 0..14).prop_map(|pieces| pieces.concat())
 }
 
@@ -111,7 +111,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_list_has_the_same_members_in_every_format_however_it_is_saved(fleet in fleet(), saving in Saving::any()) {
+    fn a_list_has_the_same_members_in_every_format_however_it_is_saved(fleet in fleet(), saving in FileEncoding::any()) {
         for text in every_format(&fleet) {
             prop_assert_eq!(ids(&saving.bytes(&text)), Some(fleet.keys().cloned().collect()), "{}", text);
         }
@@ -120,7 +120,7 @@ proptest! {
     #[test]
     fn a_table_has_the_same_members_however_a_spreadsheet_lays_it_out(
         fleet in fleet(),
-        saving in Saving::any(),
+        saving in FileEncoding::any(),
         separator in select(vec![",", ";", "\t"]),
         top in select(vec!["", "# exported\n", "Fleet report|\n|\n", "Details|\n"]),
         heading in select(vec!["id", " Host Name ", "\"NAME\""]),
@@ -145,7 +145,7 @@ proptest! {
 
     #[test]
     fn any_list_is_refused_or_has_ids_that_are_filled_and_differ(
-        text in jumble("id·name·a·b·é·,·;·\t·\n·\n·\"·#· ·- ·: ·[·]·{·}·[1:3]·=·Title·sep="),
+        text in fragments("id·name·a·b·é·,·;·\t·\n·\n·\"·#· ·- ·: ·[·]·{·}·[1:3]·=·Title·sep="),
     ) {
         let ids = ids(text.as_bytes()).unwrap_or_default();
         for (index, id) in ids.iter().enumerate() {
@@ -154,7 +154,7 @@ proptest! {
     }
 
     #[test]
-    fn the_yaml_reader_reads_json_as_json_does(value in json_value(), saving in Saving::any()) {
+    fn the_yaml_reader_reads_json_as_json_does(value in json_value(), saving in FileEncoding::any()) {
         let (source, decoded) = SourceText::decode(0, &saving.bytes(&format!("{:#}\n", json!([value]))), usize::MAX);
         decoded.unwrap();
         prop_assert_eq!(yaml::parse(&source, &source.text).unwrap()[0].read::<Value>().unwrap(), json!([value]));
@@ -164,7 +164,7 @@ proptest! {
     fn a_damaged_definition_loads_or_is_refused_with_a_place_in_it(
         text in select(DEFINITIONS.to_vec()),
         (at, length) in (any::<Index>(), 0..12_usize),
-        typed in jumble(" ·\n·:·-·'·{{·}}·[·*a·&a·é·%·0·\t·\u{a0}"),
+        typed in fragments(" ·\n·:·-·'·{{·}}·[·*a·&a·é·%·0·\t·\u{a0}"),
     ) {
         let start = text.floor_char_boundary(at.index(text.len()));
         let mut damaged = text.to_owned();
@@ -176,14 +176,14 @@ proptest! {
     }
 
     #[test]
-    fn any_text_can_be_a_literal_template(text in jumble("{{·}}·{%·%}·{#·\"·\\·\n·é·x")) {
+    fn any_text_can_be_a_literal_template(text in fragments("{{·}}·{%·%}·{#·\"·\\·\n·é·x")) {
         let variables = Variables { params: &BTreeMap::new(), member: None, secrets: None, steps: &|_| None };
         prop_assert_eq!(Template::literal(&text).render(&variables).unwrap(), text);
     }
 
     #[test]
     fn a_go_template_that_fails_its_check_never_renders(
-        text in jumble("{{·}}·.ID·.Tags.a·.Nothing· ·|·\"a\"·if ·end·(·)·$·printf ·1"),
+        text in fragments("{{·}}·.ID·.Tags.a·.Nothing· ·|·\"a\"·if ·end·(·)·$·printf ·1"),
     ) {
         let member = Member { id: "a".into(), fields: BTreeMap::new() };
         let rendered = template::render(&text, &member);

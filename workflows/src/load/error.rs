@@ -1,4 +1,4 @@
-//! What a user is told about a definition that does not load.
+//! The error for a definition that does not load, with its position and a source snippet.
 
 use std::fmt::{self, Display};
 
@@ -6,7 +6,7 @@ use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode, SourceSpan};
 
 use crate::syntax::source::{Problem, SourceText};
 
-/// Bytes in the longest line that is shown. A longer one is generated, and would fill the screen.
+/// The longest line, in bytes, that a snippet shows. A longer line is machine-generated and would fill the screen.
 const SHOWN_LINE: usize = 1000;
 
 /// Why a definition does not load. It prints as `FILE:LINE:COLUMN: MESSAGE`.
@@ -42,7 +42,7 @@ impl Error {
         Self(Box::new(Details { file: file.to_owned(), position, message, suggestion, snippet }))
     }
 
-    /// The file with the fault, which may be one that the definition includes.
+    /// The file that contains the error, which may be one that the definition includes.
     pub fn file(&self) -> &str {
         &self.0.file
     }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     definition::Definition,
     kinds::infrakit,
-    limits::{DEFINITION_BYTES, DEFINITION_WEIGHT, LIST_WEIGHT, LISTING_BYTES, STEPS, USE_DEPTH},
+    limits::{DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, USE_DEPTH},
     members::{self, Member, Shape},
     syntax::{
         forms::Text,
@@ -23,13 +23,13 @@ use crate::{
     },
 };
 
-/// A definition that has not been read yet.
+/// A parsed document that has not been lowered to a definition yet.
 #[derive(Clone)]
 pub struct Document {
     pub node: Node,
-    /// Its name, unless it gives one.
+    /// The document's default name, which is used if the document has no `name`.
     pub label: String,
-    /// What its paths are relative to.
+    /// The folder that the document's paths are relative to.
     pub folder: PathBuf,
 }
 
@@ -42,30 +42,31 @@ impl Document {
 /// A document that `use`, `provider` or `target` can name.
 struct Supporting {
     document: Document,
-    /// The included file that holds it and alone sees it. Without one, every file does.
+    /// If an included file holds the document, only that file can refer to it. With `None`, every file can.
     private_to: Option<u32>,
     used: bool,
 }
 
-/// Lowers a document of any kind. It is handed in, since the kinds are made of steps and a step may use any kind.
+/// Lowers a document of any kind. The function is passed in to avoid a dependency cycle: kinds are made of steps,
+/// and a step may `use` any kind.
 type Lower = fn(&mut Library, &Document, Includer) -> Result<Definition, Problem>;
 
 pub struct Library<'a> {
     files: &'a dyn Files,
     lower: Lower,
-    /// By the `file` of a span.
+    /// The name and text of each file, indexed by `Span::file`.
     sources: Vec<(String, SourceText)>,
-    /// The first document of each file, by its tidied path.
+    /// The first document of each file, by the file's normalized path.
     opened: HashMap<PathBuf, Document>,
     supporting: Vec<Supporting>,
-    /// The position of each of those, by the file that it is private to and its label.
+    /// Indexes into `supporting`, by the file that a document is private to and its label.
     positions: HashMap<(Option<u32>, String), usize>,
     /// The documents being lowered, outermost first.
     entered: Vec<(Span, String)>,
     steps: usize,
-    /// Roughly the memory that the documents take, and that the files of members do.
-    weight: usize,
-    list_weight: usize,
+    /// The estimated memory of the documents, and of the lists of members.
+    document_bytes: usize,
+    list_bytes: usize,
 }
 
 impl<'a> Library<'a> {
@@ -80,8 +81,8 @@ impl<'a> Library<'a> {
             positions,
             entered,
             steps: 0,
-            weight: 0,
-            list_weight: 0,
+            document_bytes: 0,
+            list_bytes: 0,
         }
     }
 
@@ -125,10 +126,10 @@ impl<'a> Library<'a> {
         decoded.map(|()| &mut self.sources[file].1)
     }
 
-    /// The documents in a scalar that holds YAML. Those in a literal block keep their places in the file.
+    /// Parses the YAML inside a scalar. For a literal block, the nodes' spans point into the enclosing file.
     pub fn embedded(&mut self, scalar: &Node, name: &str) -> Result<Vec<Node>, Problem> {
         let nodes = self.parse_embedded(scalar, name)?;
-        self.weigh(nodes.iter().map(Node::weight).sum(), scalar.span)?;
+        self.count_bytes(nodes.iter().map(Node::estimated_bytes).sum(), scalar.span)?;
         Ok(nodes)
     }
 
@@ -151,13 +152,14 @@ impl<'a> Library<'a> {
         yaml::parse(source, &source.text)
     }
 
-    /// Gives a file's first document, and keeps the others as supporting ones.
+    /// Parses a file and returns its first document. The others are registered as supporting documents.
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
         let mut nodes = infrakit::documents(source)?;
         let whole = source.span(&source.text);
-        self.weigh(bytes.len() + nodes.iter().map(Node::weight).sum::<usize>(), whole)?;
-        // Manifests are written for kubectl, which needs a Namespace before what is in it.
+        self.count_bytes(bytes.len() + nodes.iter().map(Node::estimated_bytes).sum::<usize>(), whole)?;
+        // Manifests are written for kubectl, which needs a Namespace to come first. So move the main document to
+        // the front.
         if let Some(main) = nodes.iter().position(|node| supporting_label(node).is_none()) {
             nodes[..=main].rotate_right(1);
         }
@@ -198,20 +200,20 @@ impl<'a> Library<'a> {
         self.positions.get(&(private_to, name.to_owned())).copied()
     }
 
-    /// The supporting document that a name stands for where it is written.
+    /// Finds the supporting document that a name refers to, from the file in which the name is written.
     fn visible(&self, name: &Text) -> Option<usize> {
         self.find(name, Some(name.span.file)).or_else(|| self.find(name, None))
     }
 
-    /// Notes that a supporting document is used, and gives it with its folder as seen from `folder`.
+    /// Marks a supporting document as used, and returns it with its folder relative to `folder`.
     fn take(&mut self, found: usize, name: &Text, folder: &Path) -> Result<(Document, PathBuf), Problem> {
         let Supporting { document, used, .. } = &mut self.supporting[found];
         *used = true;
-        let way = way(folder, &document.folder).ok_or_else(|| {
+        let relative = way(folder, &document.folder).ok_or_else(|| {
             let problem = name.span.problem(format!("cannot tell where the folder of `{name}` is from here"));
             problem.suggest("give the file and each `--with` as absolute paths")
         })?;
-        Ok((document.clone(), way))
+        Ok((document.clone(), relative))
     }
 
     /// The `kind: provider` document with this name, and its folder as seen from `folder`.
@@ -255,11 +257,11 @@ impl<'a> Library<'a> {
             }
         };
         // A file from `--with` may be named by its path too.
-        self.supporting
-            .iter_mut()
-            .for_each(|other| other.used |= other.document.node.span == document.node.span);
-        let way = Path::new(&target.value).parent().filter(|way| *way != Path::new("."));
-        Ok((document, way.map(Path::to_owned).unwrap_or_default()))
+        for other in &mut self.supporting {
+            other.used |= other.document.node.span == document.node.span;
+        }
+        let relative = Path::new(&target.value).parent().filter(|parent| *parent != Path::new("."));
+        Ok((document, relative.map(Path::to_owned).unwrap_or_default()))
     }
 
     fn read(&self, path: &Path, named_at: Span) -> Result<Vec<u8>, Problem> {
@@ -272,10 +274,10 @@ impl<'a> Library<'a> {
     /// Reads a file of members.
     pub fn members(&mut self, path: &Path, named_at: Span, shape: &Shape) -> Result<Vec<Member>, Problem> {
         let bytes = self.read(path, named_at)?;
-        // The next list may be as large as any, so those before it must leave room.
-        if self.list_weight > LIST_WEIGHT / 2 {
+        // The next list may need the whole limit for one list, so the earlier lists must leave room for it.
+        if self.list_bytes > LIST_MEMORY / 2 {
             let message =
-                format!("the lists of members before this one take over {} MiB of memory", LIST_WEIGHT >> 21);
+                format!("the lists of members before this one take over {} MiB of memory", LIST_MEMORY >> 21);
             return Err(named_at
                 .problem(message)
                 .suggest("each `use` reads its child's list again; split the run"));
@@ -283,16 +285,16 @@ impl<'a> Library<'a> {
         let source = self.add_source(path, &bytes, LISTING_BYTES)?;
         drop(bytes);
         let members = members::read(source, shape)?;
-        self.list_weight += source.text.len() + members.iter().map(members::of_member).sum::<usize>();
+        self.list_bytes += source.text.len() + members.iter().map(members::member_bytes).sum::<usize>();
         Ok(members)
     }
 
-    /// Counts bytes against the limit, which a long command in a child that is used many times would pass.
-    fn weigh(&mut self, bytes: usize, span: Span) -> Result<(), Problem> {
-        self.weight += bytes;
-        if self.weight > DEFINITION_WEIGHT {
+    /// Counts bytes towards the definition's memory limit. A large child that is used many times could exceed it.
+    fn count_bytes(&mut self, bytes: usize, span: Span) -> Result<(), Problem> {
+        self.document_bytes += bytes;
+        if self.document_bytes > DEFINITION_MEMORY {
             let problem =
-                span.problem(format!("the definition stands for over {} MiB", DEFINITION_WEIGHT >> 20));
+                span.problem(format!("the definition stands for over {} MiB", DEFINITION_MEMORY >> 20));
             return Err(problem.suggest("each `use` counts its child again; split the run"));
         }
         Ok(())
@@ -306,13 +308,13 @@ impl<'a> Library<'a> {
         caller: Includer,
     ) -> Result<Definition, Problem> {
         if let Some(start) = self.entered.iter().position(|(span, _)| *span == child.node.span) {
-            let ring: Vec<&str> = self.entered[start..].iter().map(|(_, label)| label.as_str()).collect();
+            let cycle: Vec<&str> = self.entered[start..].iter().map(|(_, label)| label.as_str()).collect();
             let message =
-                format!("definitions use each other in a cycle: {} -> {}", ring.join(" -> "), child.label);
+                format!("definitions use each other in a cycle: {} -> {}", cycle.join(" -> "), child.label);
             return Err(named_at.problem(message).suggest("move the shared steps to a file of their own"));
         }
         self.refuse_depth(named_at)?;
-        self.weigh(child.node.weight(), named_at)?;
+        self.count_bytes(child.node.estimated_bytes(), named_at)?;
         self.entered.push((child.node.span, child.label.clone()));
         let lowered = (self.lower)(self, child, caller);
         self.entered.pop();
@@ -328,7 +330,7 @@ impl<'a> Library<'a> {
         Ok(())
     }
 
-    /// Counts steps against the limit, which a few small files that use each other many times would pass.
+    /// Counts steps towards the step limit. A few small files that use each other many times could exceed it.
     pub fn count_steps(&mut self, steps: usize, span: Span) -> Result<(), Problem> {
         self.steps += steps;
         self.foresee_steps(0, span)
@@ -339,7 +341,7 @@ impl<'a> Library<'a> {
         self.steps
     }
 
-    /// Refuses steps that are still to come, if they would pass the limit.
+    /// Checks that `steps` more steps would fit in the limit, without counting them.
     pub fn foresee_steps(&self, steps: usize, span: Span) -> Result<(), Problem> {
         if self.steps.saturating_add(steps) > STEPS {
             let problem = span.problem(format!("there are over {STEPS} steps in all"));

@@ -1,9 +1,10 @@
-//! Tells the formats of a list apart, and reads the plainest: lines of ids.
+//! Detects the format of a list, and reads the simplest format: one id on each line.
 
 use super::{
-    Member, Shape, ini,
-    roster::{Fields, Roster},
-    stray::{self, not_a_member},
+    Member, Shape,
+    builder::{Fields, ListBuilder},
+    ini,
+    non_member::{self, not_a_member},
     table, tree,
 };
 use crate::syntax::{
@@ -11,11 +12,11 @@ use crate::syntax::{
     yaml,
 };
 
-/// Reads a list. The shape's extension, if it has one, settles what the content leaves open.
+/// Reads a list. A known file extension decides the format; otherwise the content does.
 pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    stray::refuse_formula_errors(source)?;
+    non_member::refuse_formula_errors(source)?;
     let Some(first) = source.lines().next() else { return Ok(Vec::new()) };
-    if stray::is_markup(first) {
+    if non_member::is_markup(first) {
         return Err(not_a_member(first, source.span(first), "HTML, XML or Markdown"));
     }
     let extension = shape.extension.as_deref().map(str::to_ascii_lowercase);
@@ -33,7 +34,7 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
         _ if is_yaml(first) => tree::read(source, yaml::parse(source, &source.text)?, shape),
         _ if table::has_id_column(first, shape) => table::read(source, first, shape),
         _ if first.starts_with('"') => read_quoted(source, first, shape),
-        _ if source.lines().any(ini::is_telling) => ini::read(source, shape),
+        _ if source.lines().any(ini::is_inventory_line) => ini::read(source, shape),
         // Lines of ids have neither commas nor a field that `id:` could name.
         _ if shape.id.is_some() || without_comment(first).contains(',') => table::read(source, first, shape),
         _ if table::find_header(source, shape).is_some() => table::read(source, first, shape),
@@ -47,11 +48,11 @@ fn read_quoted(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Me
         return table::read(source, first, shape);
     };
     let members = tree::read(source, documents, shape)?;
-    stray::refuse_heading(&members, source.span(first))?;
+    non_member::refuse_heading(&members, source.span(first))?;
     Ok(members)
 }
 
-/// Whether this is an IPv6 address in brackets, and no list.
+/// Whether the line starts with an IPv6 address in brackets, which must not be mistaken for a JSON list.
 fn starts_with_address(line: &str) -> bool {
     let inside = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
     inside.is_some_and(|(address, _)| address.parse::<std::net::Ipv6Addr>().is_ok())
@@ -69,9 +70,9 @@ fn without_comment(line: &str) -> &str {
 }
 
 fn read_ids(source: &SourceText, first: &str) -> Result<Vec<Member>, Problem> {
-    let mut roster = Roster::new(source);
+    let mut builder = ListBuilder::new(source);
     for id in source.lines().map(without_comment) {
-        stray::check_id(id, source.span(id))?;
+        non_member::check_id(id, source.span(id))?;
         if id.contains([' ', '\t', ',']) {
             return Err(not_a_member(id, source.span(id), "a heading, a message or several ids"));
         }
@@ -79,8 +80,8 @@ fn read_ids(source: &SourceText, first: &str) -> Result<Vec<Member>, Problem> {
         if starts_json || is_yaml(id) || matches!(id, "null" | "None" | "{" | "[") {
             return Err(not_a_member(id, source.span(id), "JSON, YAML or an empty answer"));
         }
-        roster.push(id.to_owned(), Fields::new(), source.span(id))?;
+        builder.push(id.to_owned(), Fields::new(), source.span(id))?;
     }
-    stray::refuse_heading(&roster.members, source.span(first))?;
-    Ok(roster.members)
+    non_member::refuse_heading(&builder.members, source.span(first))?;
+    Ok(builder.members)
 }

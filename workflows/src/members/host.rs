@@ -1,4 +1,4 @@
-//! Tells a host from a number that the resolver would take for some other machine's address.
+//! Refuses numeric hosts that the resolver would expand to the address of some other machine.
 
 use std::net::Ipv4Addr;
 
@@ -26,8 +26,8 @@ impl Member {
 /// Refuses a host that must not be dialled: `17` would be read as 0.0.0.17, `10.1` as 10.0.0.1, `0x7f000001` as
 /// 127.0.0.1 and `010.0.0.1` as 8.0.0.1.
 ///
-/// It takes `HOST`, `USER@HOST`, `HOST:PORT` or a URL. Give a URL as it was written, since parsing it already turns
-/// such a number into an address.
+/// `target` is `HOST`, `USER@HOST`, `HOST:PORT` or a URL. Pass a URL as it was written, because a URL parser would
+/// already have turned such a number into an address.
 pub fn check_host(target: &str) -> Result<(), NumericHost> {
     let target = target.trim();
     let after_scheme = target.split_once("://").map_or(target, |(_, rest)| rest);

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Member, Shape, failure,
+    Member, Shape,
+    builder::ListBuilder,
     inventory::{Group, Inventory, is_implicit},
-    roster::Roster,
-    stray::{self, not_a_member},
+    non_member::{self, not_a_member},
+    server_error,
 };
 use crate::{
     limits::INI_LINE_BYTES,
@@ -23,8 +24,8 @@ pub fn section(line: &str) -> Option<(&str, &str)> {
     (is_name(group) && is_name(suffix) && ends).then_some((group, suffix))
 }
 
-/// Whether only an inventory has such a line: a section, a range of hosts, or a host with a variable.
-pub fn is_telling(line: &str) -> bool {
+/// Whether the line can only come from an inventory: a section, a range of hosts, or a host with a variable.
+pub fn is_inventory_line(line: &str) -> bool {
     let mut words = line.split_whitespace();
     let inside = words.next().and_then(|host| host.split_once('[')?.1.split_once(']'));
     let has_range = inside
@@ -38,8 +39,8 @@ fn assignment(text: &str) -> Option<(&str, &str)> {
     (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, value))
 }
 
-/// A group's variable without its quotes, or the comment after it.
-fn bare(value: &str) -> &str {
+/// Strips the quotes and the trailing comment from the value of a group variable.
+fn unquoted_value(value: &str) -> &str {
     let is_end = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with('#');
     let unquoted = ['"', '\''].into_iter().find_map(|quote| {
         let inside = value.trim().strip_prefix(quote)?;
@@ -49,10 +50,10 @@ fn bare(value: &str) -> &str {
 }
 
 pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::new(source, Roster::new(source));
+    let mut inventory = Inventory::new(source, ListBuilder::new(source));
     let mut defined = BTreeSet::new();
     let mut group = inventory.group("ungrouped", source.span(&source.text))?;
-    let mut holds = "hosts";
+    let mut section_kind = "hosts";
     for line in source.lines().filter(|line| !line.starts_with(';')) {
         let span = source.span(line);
         if line.len() > INI_LINE_BYTES {
@@ -67,18 +68,18 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
                     .choose(suffix, SUFFIXES));
             }
             group = inventory.group(name, span)?;
-            holds = suffix;
-            if holds != "vars" {
+            section_kind = suffix;
+            if section_kind != "vars" {
                 defined.insert(name);
             }
-        } else if holds == "vars" {
+        } else if section_kind == "vars" {
             let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
-            inventory.add_vars(group, vec![(key.to_owned(), bare(value).into())], span)?;
+            inventory.add_vars(group, vec![(key.to_owned(), unquoted_value(value).into())], span)?;
         } else {
             let words =
                 shlex::split(line).ok_or_else(|| span.problem("a quote in this line is never closed"))?;
             let Some((name, rest)) = words.split_first() else { continue };
-            if holds == "children" {
+            if section_kind == "children" {
                 if !rest.is_empty() {
                     return Err(span.problem("expected the name of one group"));
                 }
@@ -86,10 +87,10 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
                 inventory.add_child(group, child, span)?;
                 continue;
             }
-            if failure::is_status(line) {
+            if server_error::is_status(line) {
                 return Err(not_a_member(line, span, "an HTTP error"));
             }
-            if name.contains(';') || stray::is_markup(name) {
+            if name.contains(';') || non_member::is_markup(name) {
                 return Err(not_a_member(name, span, "several cells of a table, or markup"));
             }
             let vars = rest.iter().map(|word| {

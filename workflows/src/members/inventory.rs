@@ -8,10 +8,11 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Member, Shape, field_name,
-    mention::{Mention, Vars, refuse_conflict},
-    roster::{Fields, Roster, field_value, too_many},
-    text_of, weight,
+    Member, Shape,
+    builder::{Fields, ListBuilder, field_value, too_many},
+    field_name,
+    host_entry::{HostEntry, Vars, refuse_conflict},
+    memory, text_of,
 };
 use crate::{
     limits::{LISTING_BYTES, MEMBERS, NAME_BYTES},
@@ -24,69 +25,70 @@ use crate::{
 
 pub struct Group {
     pub name: String,
-    /// Where it was first named.
+    /// Where the group was first named.
     pub span: Span,
     vars: Vars,
-    /// The groups that hold it directly.
+    /// The groups that have this group as a direct child.
     parents: Vec<usize>,
 }
 
 struct Host {
     name: Rc<str>,
-    mentions: Vec<Rc<Mention>>,
+    entries: Vec<Rc<HostEntry>>,
 }
 
 pub struct Inventory<'a> {
     source: &'a SourceText,
-    /// Both are in the order of their first mention.
+    /// Groups and hosts are both kept in order of first appearance.
     pub groups: Vec<Group>,
     hosts: Vec<Host>,
     group_positions: HashMap<String, usize>,
     host_positions: HashMap<Rc<str>, usize>,
-    /// What its ranges and its groups' variables have stood for so far.
+    /// The size so far of the inventory with its ranges and group variables expanded.
     bytes: usize,
-    /// The members to come. The inventory counts against their weight too.
-    roster: Roster,
+    /// Receives the members. The inventory's own memory counts towards this builder's limit.
+    builder: ListBuilder,
 }
 
-/// The bytes that a host, a group or a variable stands for, apart from its text.
+/// The fixed bytes that a host, a group and a variable add to the expanded size, besides their text.
 const HOST_BYTES: usize = 64;
 const GROUP_BYTES: usize = 16;
 const VAR_BYTES: usize = 8;
 
-/// The memory that a host takes apart from its name, and a mention apart from its variables.
+/// The fixed memory of a host, besides its name, and of a host entry, besides its variables.
 const HOST_MEMORY: usize = 96;
-const MENTION_MEMORY: usize = 160;
+const ENTRY_MEMORY: usize = 160;
 
-fn length(vars: &Vars) -> usize {
+fn vars_length(vars: &Vars) -> usize {
     vars.iter().map(|(key, value)| VAR_BYTES + key.len() + text_of(value).len()).sum()
 }
 
-fn memory(vars: &Vars) -> usize {
-    vars.iter().map(|(key, value)| size_of::<(String, Value)>() + weight::of_field(key, value, 0)).sum()
+fn vars_memory(vars: &Vars) -> usize {
+    vars.iter().map(|(key, value)| size_of::<(String, Value)>() + memory::field_bytes(key, value, 0)).sum()
 }
 
-/// Counts against the size of a list, which a few short lines could otherwise pass many times over.
-fn spend(spent: &mut usize, bytes: usize, span: Span) -> Result<(), Problem> {
-    *spent = spent.saturating_add(bytes);
-    if *spent > LISTING_BYTES {
+/// Adds to the inventory's expanded size, and enforces the size limit for lists. With ranges and group variables, a
+/// few short lines could otherwise expand to many times that limit.
+fn count_expansion(expanded: &mut usize, bytes: usize, span: Span) -> Result<(), Problem> {
+    *expanded = expanded.saturating_add(bytes);
+    if *expanded > LISTING_BYTES {
         return Err(span.problem(format!("the inventory stands for over {} MiB", LISTING_BYTES >> 20)));
     }
     Ok(())
 }
 
 impl<'a> Inventory<'a> {
-    pub fn new(source: &'a SourceText, roster: Roster) -> Self {
+    pub fn new(source: &'a SourceText, builder: ListBuilder) -> Self {
         let (groups, hosts, group_positions, host_positions) = Default::default();
-        Self { source, groups, hosts, group_positions, host_positions, bytes: 0, roster }
+        Self { source, groups, hosts, group_positions, host_positions, bytes: 0, builder }
     }
 
-    /// The position of the group with this name, which is added if it is new.
+    /// Returns the position of the group with this name, and adds the group if it is new.
     pub fn group(&mut self, name: &str, span: Span) -> Result<usize, Problem> {
         if let Some(&position) = self.group_positions.get(name) {
             return Ok(position);
         }
-        self.roster.weight.add(2 * (size_of::<Group>() + weight::of_id(name)), span)?;
+        self.builder.memory.add(2 * (size_of::<Group>() + memory::id_bytes(name)), span)?;
         self.group_positions.insert(name.to_owned(), self.groups.len());
         self.groups.push(Group { name: name.to_owned(), span, vars: Vars::new(), parents: Vec::new() });
         Ok(self.groups.len() - 1)
@@ -95,11 +97,11 @@ impl<'a> Inventory<'a> {
     pub fn add_child(&mut self, group: usize, child: usize, span: Span) -> Result<(), Problem> {
         self.groups[child].parents.push(group);
         // The graph of groups keeps each of its edges several times.
-        self.roster.weight.add(size_of::<[usize; 8]>(), span)
+        self.builder.memory.add(size_of::<[usize; 8]>(), span)
     }
 
     pub fn add_vars(&mut self, group: usize, vars: Vars, span: Span) -> Result<(), Problem> {
-        self.roster.weight.add(2 * memory(&vars), span)?;
+        self.builder.memory.add(2 * vars_memory(&vars), span)?;
         self.groups[group].vars.extend(vars);
         Ok(())
     }
@@ -115,18 +117,18 @@ impl<'a> Inventory<'a> {
         let (pattern, port) = split_port(pattern);
         vars.splice(..0, port.map(|port| ("ansible_port".to_owned(), port.into())));
         vars.shrink_to_fit();
-        self.roster.weight.hold(MENTION_MEMORY + memory(&vars), span)?;
-        let each = HOST_BYTES + pattern.len() + length(&vars);
-        let mention = Rc::new(Mention { span, group, vars });
+        self.builder.memory.add_overhead(ENTRY_MEMORY + vars_memory(&vars), span)?;
+        let each = HOST_BYTES + pattern.len() + vars_length(&vars);
+        let entry = Rc::new(HostEntry { span, group, vars });
         for name in expand(pattern, span, each, &mut self.bytes)? {
             match self.host_positions.get(name.as_str()) {
-                Some(&position) => self.hosts[position].mentions.push(mention.clone()),
+                Some(&position) => self.hosts[position].entries.push(entry.clone()),
                 None if self.hosts.len() == MEMBERS => return Err(too_many(span)),
                 None => {
-                    self.roster.weight.hold(HOST_MEMORY + name.len(), span)?;
+                    self.builder.memory.add_overhead(HOST_MEMORY + name.len(), span)?;
                     let name = Rc::from(name);
                     self.host_positions.insert(Rc::clone(&name), self.hosts.len());
-                    self.hosts.push(Host { name, mentions: vec![mention.clone()] });
+                    self.hosts.push(Host { name, entries: vec![entry.clone()] });
                 }
             }
         }
@@ -136,15 +138,15 @@ impl<'a> Inventory<'a> {
     /// As in Ansible, a host's own variables win over its groups', and a child group's over its parents'.
     pub fn members(mut self, shape: &Shape) -> Result<Vec<Member>, Problem> {
         let all = self.group("all", Span::default())?;
-        let Self { source, groups, hosts, host_positions, mut bytes, mut roster, .. } = self;
+        let Self { source, groups, hosts, host_positions, mut bytes, mut builder, .. } = self;
         drop(host_positions);
         let parents_of = |(position, group): (usize, &Group)| {
             group.parents.iter().copied().chain((position != all).then_some(all)).collect()
         };
         let parents: Vec<Vec<usize>> = groups.iter().enumerate().map(parents_of).collect();
-        let dag = Dag::new(&parents).map_err(|Cycle(ring)| {
-            let names: Vec<&str> = ring.iter().map(|&group| groups[group].name.as_str()).collect();
-            let span = groups[ring.iter().copied().min().unwrap_or(all)].span;
+        let dag = Dag::new(&parents).map_err(|Cycle(cycle)| {
+            let names: Vec<&str> = cycle.iter().map(|&group| groups[group].name.as_str()).collect();
+            let span = groups[cycle.iter().copied().min().unwrap_or(all)].span;
             span.problem(format!("groups are children of each other: {}", names.join(", ")))
         })?;
         let mut depths = vec![0; groups.len()];
@@ -152,48 +154,49 @@ impl<'a> Inventory<'a> {
             depths[group] = parents[group].iter().map(|&parent| depths[parent] + 1).max().unwrap_or(0);
         }
 
-        // What each group stands for in each of its hosts.
-        let cost = |group: &Group| GROUP_BYTES + group.name.len() + group.parents.len() + length(&group.vars);
+        // The expanded size that each group adds to every host in it.
+        let cost =
+            |group: &Group| GROUP_BYTES + group.name.len() + group.parents.len() + vars_length(&group.vars);
         let costs: Vec<usize> = groups.iter().map(cost).collect();
 
-        for Host { name, mentions } in hosts {
-            refuse_conflict(source, &name, &mentions)?;
-            let span = mentions[0].span;
-            let direct = mentions.iter().filter_map(|mention| mention.group);
+        for Host { name, entries } in hosts {
+            refuse_conflict(source, &name, &entries)?;
+            let span = entries[0].span;
+            let direct = entries.iter().filter_map(|entry| entry.group);
             let mut within = dag.ancestors(direct.clone());
             within.extend(direct.chain([all]));
-            spend(&mut bytes, within.iter().map(|&group| costs[group]).sum(), span)?;
+            count_expansion(&mut bytes, within.iter().map(|&group| costs[group]).sum(), span)?;
             let mut within: Vec<usize> = within.into_iter().collect();
             within.sort_by_key(|&group| (depths[group], &groups[group].name));
             let within = within.iter().map(|&group| &groups[group]);
-            let layers = within.clone().map(|group| &group.vars).chain(mentions.iter().map(|it| &it.vars));
+            let layers = within.clone().map(|group| &group.vars).chain(entries.iter().map(|it| &it.vars));
             let vars: BTreeMap<_, _> = layers.flatten().map(|(key, value)| (key, value)).collect();
 
             let mut fields = Fields::new();
             // Fields are stored with the run, which is no place for passwords.
             let is_password = |key: &str| key.starts_with("ansible_") && key.contains("_pass");
             for (key, value) in vars.into_iter().filter(|(key, _)| !is_password(key)) {
-                roster.set(&mut fields, key, value.clone(), span)?;
+                builder.set(&mut fields, key, value.clone(), span)?;
             }
             let names = within.map(|group| group.name.as_str()).filter(|name| !is_implicit(name));
             if !fields.contains_key("groups") {
                 let mut names: Vec<Value> = names.map(Value::from).collect();
                 names.shrink_to_fit();
-                roster.set(&mut fields, "groups", names.into(), span)?;
+                builder.set(&mut fields, "groups", names.into(), span)?;
             }
             match &shape.id {
                 Some(field) => {
                     fields.insert("inventory_hostname".to_owned(), (*name).into());
-                    roster.push_record(&field_name(field), fields, span)?;
+                    builder.push_record(&field_name(field), fields, span)?;
                 }
-                None => roster.push(name.to_string(), fields, span)?,
+                None => builder.push(name.to_string(), fields, span)?,
             }
-            // A mention is freed with the last of its hosts.
-            for mention in mentions.into_iter().filter_map(Rc::into_inner) {
-                roster.weight.release(MENTION_MEMORY + memory(&mention.vars));
+            // The hosts of a range share one entry, which is freed with the last of them.
+            for entry in entries.into_iter().filter_map(Rc::into_inner) {
+                builder.memory.release(ENTRY_MEMORY + vars_memory(&entry.vars));
             }
         }
-        Ok(roster.members)
+        Ok(builder.members)
     }
 }
 
@@ -212,8 +215,13 @@ fn split_port(pattern: &str) -> (&str, Option<&str>) {
     (bare.filter(|address| is_address(address)).unwrap_or(host), port)
 }
 
-/// Expands the ranges in a pattern. Each host counts for `host_bytes` in `spent`, before any host is allocated.
-fn expand(pattern: &str, span: Span, host_bytes: usize, spent: &mut usize) -> Result<Vec<String>, Problem> {
+/// Expands the ranges in a pattern. Each host counts for `host_bytes` in `expanded`, before any host is allocated.
+fn expand(
+    pattern: &str,
+    span: Span,
+    host_bytes: usize,
+    expanded: &mut usize,
+) -> Result<Vec<String>, Problem> {
     let malformed = || {
         let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
         problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
@@ -235,7 +243,7 @@ fn expand(pattern: &str, span: Span, host_bytes: usize, spent: &mut usize) -> Re
     if rest.contains([']', '=', ',']) || (rest.ends_with(':') && !rest.ends_with("::")) {
         return Err(malformed());
     }
-    spend(spent, hosts.saturating_mul(host_bytes), span)?;
+    count_expansion(expanded, hosts.saturating_mul(host_bytes), span)?;
     let name = |index: usize| {
         let (mut name, mut period) = (String::new(), hosts);
         for (before, values) in &ranges {
@@ -247,7 +255,8 @@ fn expand(pattern: &str, span: Span, host_bytes: usize, spent: &mut usize) -> Re
     Ok((0..hosts).map(name).collect())
 }
 
-/// The values of `FIRST:LAST` or `FIRST:LAST:STRIDE`, up to one more than a list may hold.
+/// Expands `FIRST:LAST` or `FIRST:LAST:STRIDE`. Stops at one value over the member limit, so the caller can refuse
+/// it.
 fn range(text: &str) -> Option<Vec<String>> {
     let (first, last, stride) = match text.splitn(4, ':').collect::<Vec<_>>()[..] {
         [first, last] => (first, last, 1),
@@ -272,20 +281,20 @@ fn range(text: &str) -> Option<Vec<String>> {
 /// Whether a document is a map of groups.
 pub fn is_inventory(document: &Node) -> bool {
     let entries = document.entries().unwrap_or_default();
-    let is_telling = |Entry { value, .. }: &Entry| {
+    let is_group = |Entry { value, .. }: &Entry| {
         ["hosts", "children", "hostvars"].iter().any(|key| value.get(key).is_some())
     };
-    entries.iter().any(is_telling)
+    entries.iter().any(is_group)
         && entries.iter().all(|entry| entry.value.text().is_none() || entry.value.is_null())
 }
 
 pub fn read(
     source: &SourceText,
     document: &Node,
-    roster: Roster,
+    builder: ListBuilder,
     shape: &Shape,
 ) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::new(source, roster);
+    let mut inventory = Inventory::new(source, builder);
     for entry in entries(document)?.iter().filter(|entry| &*entry.key != "_meta") {
         read_group(&mut inventory, &entry.key, entry.key_span, Some(&entry.value))?;
     }
@@ -327,11 +336,11 @@ fn read_hosts(inventory: &mut Inventory, hosts: &Node, group: Option<usize>) -> 
     })
 }
 
-/// A name, its place, and what is said of it.
-type Named<'a> = (&'a str, Span, Option<&'a Node>);
+/// The name of a host or a group, its span, and its body if it has one.
+type NamedNode<'a> = (&'a str, Span, Option<&'a Node>);
 
-/// The hosts or groups in a list of names, or in a map from names to what is said of each.
-fn named(node: &Node) -> Result<Vec<Named<'_>>, Problem> {
+/// Reads hosts or groups from a list of names, or from a map of names to bodies.
+fn named(node: &Node) -> Result<Vec<NamedNode<'_>>, Problem> {
     let Some(items) = node.items() else {
         let names = entries(node)?.iter().map(|entry| (&*entry.key, entry.key_span, Some(&entry.value)));
         return Ok(names.collect());

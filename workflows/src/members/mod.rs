@@ -1,20 +1,20 @@
-//! Members, and the lists that they come in.
+//! Members of a fleet, and the parsers for lists of members.
 
-mod failure;
+mod builder;
 mod format;
 mod host;
+mod host_entry;
 mod ini;
 mod inventory;
 mod load;
-mod mention;
-mod roster;
+mod memory;
+mod non_member;
+mod server_error;
 mod source;
-mod stray;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod weight;
 
 use std::{
     borrow::Cow,
@@ -26,12 +26,12 @@ use serde_json::Value;
 
 pub use self::source::Source;
 pub(crate) use self::{
+    builder::field_name,
     format::read,
     host::{NumericHost, check_host},
     load::{WrittenMembers, lower, reread},
-    roster::field_name,
+    memory::member_bytes,
     source::LISTING_TIMEOUT,
-    weight::of_member,
 };
 use crate::{
     limits::LISTING_BYTES,
@@ -44,9 +44,9 @@ pub(crate) const TAGS_FIELD: &str = "tags";
 /// One machine of a fleet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
-    /// Unique in its list, and never empty.
+    /// The id, which is unique in the list and never empty.
     pub id: String,
-    /// Its other fields, by lower_snake_case name. A scalar is a string, as it was typed.
+    /// The other fields, by lower_snake_case name. A scalar is kept as a string, exactly as it was typed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fields: BTreeMap<String, Value>,
 }
@@ -54,24 +54,26 @@ pub struct Member {
 /// How to read a list of members.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
-    /// The field that holds the id, where it is not one of the usual ones.
+    /// The field that holds the id, if it is not a default one such as `id` or `name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The extension of the file that holds the list. It settles the format where the content leaves that open.
+    /// The extension of the list's file. A known extension decides the format.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extension: Option<String>,
-    /// The fields, with `id` for the id, that steps connect to. A number in one of them is an error.
+    /// The fields that steps use as a host to connect to; `id` means the member's id. A bare number in one of these
+    /// fields is an error.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub host_fields: BTreeSet<String>,
 }
 
 impl Member {
-    /// Its id or one of its fields, with a nested value as JSON.
+    /// Returns the member's id or one of its fields as text. A nested value is returned as JSON.
     pub fn text(&self, field: &str) -> Option<Cow<'_, str>> {
         if field == "id" { Some(Cow::Borrowed(&self.id)) } else { self.fields.get(field).map(text_of) }
     }
 
-    /// The value of one of its tags. Without a field `tags`, as in CSV, a column named after the tag stands in.
+    /// Returns the value of a tag. If the member has no `tags` field, as in CSV, the column named after the tag is
+    /// used.
     pub fn tag(&self, name: &str) -> Option<&str> {
         match self.fields.get(TAGS_FIELD) {
             Some(tags) => tags.get(name)?.as_str(),
@@ -105,7 +107,7 @@ pub struct ListError(String);
 /// Reads lines of ids, CSV, JSON, JSON Lines, YAML or an Ansible inventory, told apart by the shape's extension
 /// or else by their content.
 ///
-/// Empty input is an empty list. Whatever might drop or invent a member is an error.
+/// Empty input is an empty list. Any input that might drop or invent a member is an error.
 pub fn parse(bytes: &[u8], shape: &Shape) -> Result<Vec<Member>, ListError> {
     let (source, decoded) = SourceText::decode(0, bytes, LISTING_BYTES);
     let error = |problem: Problem| {

@@ -3,10 +3,11 @@
 use csv::{ReaderBuilder, StringRecord};
 
 use super::{
-    Member, Shape, field_name,
-    roster::{Fields, Roster, check_name},
-    stray,
-    weight::Weight,
+    Member, Shape,
+    builder::{Fields, ListBuilder, check_name},
+    field_name,
+    memory::MemoryEstimate,
+    non_member,
 };
 use crate::{
     limits::{COLUMNS, TITLE_ROWS},
@@ -15,8 +16,8 @@ use crate::{
 
 const DELIMITERS: [char; 3] = [';', '\t', ','];
 
-/// What Excel may put before the header, followed by the delimiter.
-const DECLARATION: &str = "sep=";
+/// The start of the line, such as `sep=;`, with which Excel declares the delimiter.
+const SEP_PREFIX: &str = "sep=";
 
 fn names_id(header: &str, delimiter: char, shape: &Shape) -> bool {
     let is_words = |cell: &str| cell.chars().all(|c| c.is_alphanumeric() || " _-.\"".contains(c));
@@ -26,14 +27,14 @@ fn names_id(header: &str, delimiter: char, shape: &Shape) -> bool {
         .any(|cell| (shape.id.is_some() || is_words(cell)) && shape.names_id(cell))
 }
 
-/// Whether this line is a header with a column for the id, be that its only column.
+/// Whether this line is a header with an id column, which may be its only column.
 pub fn has_id_column(line: &str, shape: &Shape) -> bool {
     DELIMITERS.into_iter().any(|delimiter| names_id(line, delimiter, shape))
 }
 
-/// The first line with a column for the id, if that comes soon enough to be the header.
+/// Finds the header: the first line with an id column, after at most `TITLE_ROWS` other rows.
 pub fn find_header<'a>(source: &'a SourceText, shape: &Shape) -> Option<&'a str> {
-    // A column of row numbers is often headed `#`, which starts no comment.
+    // A column of row numbers is often headed `#`. Such a line is a header, not a comment.
     let uncommented = |line: &'a str| match line.strip_prefix('#') {
         Some(rest) => rest.starts_with([',', ';']).then_some(rest),
         None => Some(line).filter(|line| !line.is_empty()),
@@ -43,15 +44,16 @@ pub fn find_header<'a>(source: &'a SourceText, shape: &Shape) -> Option<&'a str>
 }
 
 pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let top = if first.starts_with(DECLARATION) { source.lines().nth(1).unwrap_or(first) } else { first };
+    let top = if first.starts_with(SEP_PREFIX) { source.lines().nth(1).unwrap_or(first) } else { first };
     let header = find_header(source, shape).unwrap_or(top);
     let fit = |&delimiter: &char| (names_id(header, delimiter, shape), header.matches(delimiter).count());
     let delimiter = DELIMITERS.into_iter().max_by_key(fit).unwrap_or(',');
-    // From the start of the line, since a leading tab is an empty cell.
+    // Reading starts before the line's leading white space, because a leading tab is an empty cell.
     let start = |line| source.text[..source.span(line).start as usize].trim_end_matches([' ', '\t']).len();
-    // The reader keeps a number for each cell of a row, before anything can count them.
+    // The CSV reader allocates an offset for every cell of a row before the row can be checked, so limit that
+    // first.
     let cells = source.text.bytes().filter(|&byte| byte == delimiter as u8).count();
-    Weight::default().add(cells * 2 * size_of::<usize>(), source.span(header))?;
+    MemoryEstimate::default().add(cells * 2 * size_of::<usize>(), source.span(header))?;
     let mut rows = Rows::new(source, &source.text[start(header)..], delimiter);
 
     let Some(span) = rows.advance()? else { return Ok(Vec::new()) };
@@ -70,23 +72,23 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
     let has_gaps = rows.filled() < written;
     let has_numbers =
         rows.cells.iter().flat_map(|cell| cell.split(['-', '.'])).any(|it| it.parse::<u64>().is_ok());
-    let mut roster = Roster::new(source);
-    let fields_of = |roster: &mut Roster, cells: &StringRecord, span| {
+    let mut builder = ListBuilder::new(source);
+    let fields_of = |builder: &mut ListBuilder, cells: &StringRecord, span| {
         let mut fields = Fields::new();
         for (index, (column, cell)) in columns.iter().zip(cells.iter().map(str::trim)).enumerate() {
             if index < named || !cell.is_empty() {
-                roster.set(&mut fields, column, cell.into(), span)?;
+                builder.set(&mut fields, column, cell.into(), span)?;
             }
         }
         Ok::<_, Problem>(fields)
     };
-    let headings = fields_of(&mut roster, &rows.cells, span)?;
-    // The header or the rows may end in a separator, but one row that differs has a cell that was split.
+    let headings = fields_of(&mut builder, &rows.cells, span)?;
+    // The header or all the rows may end in a separator. A single row of another width has a cell that was split.
     let mut width = None;
     let mut footer = None;
     while let Some(span) = rows.advance()? {
         let (cells, id) = (rows.cells.len(), rows.cell(id_column));
-        stray::check_id(id, span)?;
+        non_member::check_id(id, span)?;
         let overflows = rows.cells.iter().skip(written).any(|cell| !cell.trim().is_empty());
         if cells < named || overflows || cells != *width.get_or_insert(cells) {
             let expected = match width {
@@ -96,34 +98,34 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
             let problem = span.problem(format!("this row has {cells} cells, but {expected}"));
             return Err(problem.suggest(format!("put quotes round a cell that holds {delimiter:?}")));
         }
-        let fields = fields_of(&mut roster, &rows.cells, span)?;
+        let fields = fields_of(&mut builder, &rows.cells, span)?;
         if fields == headings {
             return Err(span.problem("this row repeats the header").suggest("remove it"));
         }
-        if roster.members.is_empty() && has_gaps && rows.filled() > 1 && stray::is_heading(id) {
+        if builder.members.is_empty() && has_gaps && rows.filled() > 1 && non_member::is_heading(id) {
             let problem = span.problem("this looks like a second row of headings, not like a member");
             return Err(problem.suggest("keep one row of headings, with a name for every column"));
         }
-        footer = (named > 1 && rows.filled() == 1).then_some(span);
-        roster.push_record(&id_field, fields, span)?;
+        footer = if named > 1 && rows.filled() == 1 { Some(span) } else { None };
+        builder.push_record(&id_field, fields, span)?;
     }
-    if let (Some(span), Some((last, others))) = (footer, roster.members.split_last())
+    if let (Some(span), Some((last, others))) = (footer, builder.members.split_last())
         && last.id.contains(' ')
-        && stray::stands_out(&last.id, others)
+        && non_member::is_prose_among(&last.id, others)
     {
-        return Err(stray::not_a_member(&last.id, span, "a note under the table"));
+        return Err(non_member::not_a_member(&last.id, span, "a note under the table"));
     }
 
     let mut above = Rows::new(source, &source.text[start(top).min(start(header))..start(header)], delimiter);
     while let Some(span) = above.advance()? {
         let is_title = match above.cell(id_column) {
             "" => {
-                !roster.members.is_empty()
-                    && (above.cells.len() > 1 || stray::stands_out(above.cell(0), &roster.members))
+                !builder.members.is_empty()
+                    && (above.cells.len() > 1 || non_member::is_prose_among(above.cell(0), &builder.members))
             }
-            id => above.filled() < named.max(2) && stray::stands_out(id, &roster.members),
+            id => above.filled() < named.max(2) && non_member::is_prose_among(id, &builder.members),
         };
-        // A row with numbers is more likely a member than a header, whatever else it holds.
+        // A supposed header that holds numbers is more likely a member, so the rows above it cannot be skipped.
         if !is_title || has_numbers {
             let line = source.position(source.span(header)).0;
             let problem =
@@ -133,7 +135,7 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
             );
         }
     }
-    Ok(roster.members)
+    Ok(builder.members)
 }
 
 struct Rows<'a> {
@@ -158,7 +160,7 @@ impl<'a> Rows<'a> {
         self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
     }
 
-    /// Reads the next row that is not empty, a rule or a comment into `cells`, and gives its place.
+    /// Reads the next row into `cells` and returns its span. Skips empty rows, comments and rules such as `----`.
     fn advance(&mut self) -> Result<Option<Span>, Problem> {
         loop {
             let start = self.reader.position().byte() as usize;
@@ -184,7 +186,7 @@ impl<'a> Rows<'a> {
                 rest = rest.split_once(&quoted).ok_or_else(unclosed)?.1;
             }
             if !raw.trim_start_matches(' ').starts_with('#')
-                && self.cells.iter().map(str::trim).any(|cell| !cell.is_empty() && !stray::is_rule(cell))
+                && self.cells.iter().map(str::trim).any(|cell| !cell.is_empty() && !non_member::is_rule(cell))
             {
                 return Ok(Some(span));
             }

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use serde::de::IgnoredAny;
 
 use super::{
-    Member, Shape, failure, field_name, inventory,
-    roster::{Fields, Roster, check_name, field_value},
-    weight,
+    Member, Shape,
+    builder::{Fields, ListBuilder, check_name, field_value},
+    field_name, inventory, memory, server_error,
 };
 use crate::syntax::{
     source::{Problem, SourceText},
@@ -17,7 +17,8 @@ use crate::syntax::{
 /// Keys under which a map may hold the list.
 const WRAPPERS: [&str; 3] = ["members", "hosts", "items"];
 
-/// The JSON values from the line `first` on. They are checked strictly, then read as YAML to keep numbers as typed.
+/// Parses the JSON values from the line `first` on. Each is validated as strict JSON, and then read by the YAML
+/// parser, which keeps numbers as they were typed.
 pub fn json(source: &SourceText, first: &str) -> Result<Vec<Node>, Problem> {
     let mut rest = &source.text[source.span(first).start as usize..];
     let parts = std::iter::from_fn(|| {
@@ -48,17 +49,18 @@ fn malformed(source: &SourceText, text: &str, error: &serde_json::Error) -> Prob
         .problem(format!("this is not valid JSON: {}", message.split(" at line ").next().unwrap_or_default()))
 }
 
-/// Reads documents that are each a list or a member, or one that is an inventory.
+/// Reads documents that are each a list or a member, or a single document that is an Ansible inventory.
 pub fn read(source: &SourceText, documents: Vec<Node>, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let mut roster = Roster::new(source);
+    let mut builder = ListBuilder::new(source);
     for document in &documents {
-        // The allocations take half as much again. That part is never released, since it leaves gaps.
-        roster.weight.hold(document.weight() * 3 / 2, document.span)?;
+        // Allocator overhead adds about half. That half is never released, because freed nodes leave the heap
+        // fragmented.
+        builder.memory.add_overhead(document.estimated_bytes() * 3 / 2, document.span)?;
     }
     if let [only] = &documents[..]
         && inventory::is_inventory(only)
     {
-        return inventory::read(source, only, roster, shape);
+        return inventory::read(source, only, builder, shape);
     }
     let mut items = Vec::new();
     for document in &documents {
@@ -78,24 +80,24 @@ pub fn read(source: &SourceText, documents: Vec<Node>, shape: &Shape) -> Result<
             _ => items.push(document.clone()),
         }
     }
-    failure::refuse_error_document(&documents)?;
+    server_error::refuse_error_document(&documents)?;
     // Each item can now be freed as soon as it has become a member.
     drop(documents);
-    read_items(items, roster, shape)
+    read_items(items, builder, shape)
 }
 
 /// Reads ids, or maps of fields. One field holds the id throughout the list.
 pub fn from_items(items: &[Node], shape: &Shape) -> Result<Vec<Member>, Problem> {
-    read_items(items.to_vec(), Roster::default(), shape)
+    read_items(items.to_vec(), ListBuilder::default(), shape)
 }
 
-fn read_items(items: Vec<Node>, mut roster: Roster, shape: &Shape) -> Result<Vec<Member>, Problem> {
+fn read_items(items: Vec<Node>, mut builder: ListBuilder, shape: &Shape) -> Result<Vec<Member>, Problem> {
     let mut keys = HashSet::new();
     let mut names = BTreeSet::new();
     for entry in items.iter().filter_map(Node::entries).flatten() {
         if keys.insert(&*entry.key) {
             check_name(&entry.key, entry.key_span)?;
-            roster.weight.add(weight::of_id(&entry.key), entry.key_span)?;
+            builder.memory.add(memory::id_bytes(&entry.key), entry.key_span)?;
             names.insert(field_name(&entry.key));
         }
     }
@@ -105,17 +107,17 @@ fn read_items(items: Vec<Node>, mut roster: Roster, shape: &Shape) -> Result<Vec
         let mut fields = Fields::new();
         match &item.content {
             Content::Scalar(..) if shape.id.is_some() => return Err(no_id(&item)),
-            Content::Scalar(id, _) if !item.is_null() => roster.push(id.to_string(), fields, item.span)?,
+            Content::Scalar(id, _) if !item.is_null() => builder.push(id.to_string(), fields, item.span)?,
             Content::Map(entries) => {
                 let id_field = id_field.as_deref().ok_or_else(|| no_id(&item))?;
                 for entry in entries.iter() {
-                    roster.set(&mut fields, &entry.key, field_value(&entry.value), entry.key_span)?;
+                    builder.set(&mut fields, &entry.key, field_value(&entry.value), entry.key_span)?;
                 }
-                roster.push_record(id_field, fields, item.span)?;
+                builder.push_record(id_field, fields, item.span)?;
             }
             _ => return Err(item.expected("an id or a map of fields")),
         }
-        roster.weight.release(item.weight());
+        builder.memory.release(item.estimated_bytes());
     }
-    Ok(roster.members)
+    Ok(builder.members)
 }

@@ -1,4 +1,4 @@
-//! The general forms of which the syntax is built.
+//! Generic building blocks for the serde types that describe a definition's syntax.
 
 use std::{borrow::Cow, fmt, marker::PhantomData};
 
@@ -96,7 +96,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for Named<T> {
     }
 }
 
-/// A field that is read from its node when its turn comes, and whose schema is that of `T`.
+/// A field whose parsing is deferred: the loader reads its node later. Its JSON Schema is that of `T`.
 #[derive(Deserialize)]
 #[serde(transparent, bound = "")]
 pub struct Later<T> {
@@ -110,7 +110,7 @@ impl<T> Later<T> {
         self.place.span
     }
 
-    /// Its node, given the map of which it is a field.
+    /// Finds this field's node in `owner`, the map that contains the field.
     pub fn node<'a>(&self, owner: &'a Node) -> &'a Node {
         let mut values = owner.entries().unwrap_or_default().iter().map(|entry| &entry.value);
         values.find(|value| value.span == self.span()).unwrap_or(owner)
@@ -135,7 +135,7 @@ macro_rules! inline_schema {
     )*};
 }
 
-/// Stands in the schema for an `A` or a `B`.
+/// A type that exists only for the JSON Schema, where it means either an `A` or a `B`.
 pub struct Either<A, B>(PhantomData<(A, B)>);
 
 inline_schema! {

@@ -1,4 +1,4 @@
-//! The text that users write: YAML, places in a file, and templates.
+//! Parsers for the text that users write: YAML, templates, and the source spans that errors point to.
 
 pub(crate) mod cache;
 pub(crate) mod forms;

@@ -1,10 +1,10 @@
-//! Text that users wrote, places in it, and what is wrong there.
+//! Source files, spans in them, and the errors that point to those spans.
 
 use serde::Deserialize;
 
 use crate::limits::MESSAGE_BYTES;
 
-/// A stretch of bytes in one of the files being read.
+/// A range of bytes in one of the files being read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 pub struct Span {
     pub file: u32,
@@ -19,11 +19,11 @@ impl Span {
     }
 }
 
-/// A fault in what a user wrote.
+/// An error in a file that a user wrote.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
-    /// Missing only while it passes through serde, which knows no places.
+    /// `None` while the error passes through serde, which has no spans, or if no single place is to blame.
     pub span: Option<Span>,
     pub message: String,
     pub suggestion: Option<String>,
@@ -48,7 +48,7 @@ impl Problem {
         }
     }
 
-    /// Cuts a message or a suggestion that quotes something vast.
+    /// Truncates the message and the suggestion, which may quote a very long input.
     pub fn shortened(self) -> Self {
         let cut = |text: String| match text.floor_char_boundary(MESSAGE_BYTES) {
             end if end < text.len() => format!("{}…", &text[..end]),
@@ -63,9 +63,9 @@ impl Problem {
     }
 }
 
-/// The choice of which `word` is most likely a misspelling.
+/// Returns the choice that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // The distance takes time in proportion to the product of the lengths.
+    // Computing the edit distance takes quadratic time, so very long words get no suggestion.
     if word.len() > 100 {
         return None;
     }
@@ -122,7 +122,7 @@ impl SourceText {
         self.text.get(span.start as usize..span.end as usize).unwrap_or_default()
     }
 
-    /// The place of a slice of this text.
+    /// The span of `part`, which must be a slice of this text.
     pub fn span(&self, part: &str) -> Span {
         let start = part.as_ptr().addr() - self.text.as_ptr().addr();
         Span { file: self.file, start: start as u32, end: (start + part.len()) as u32 }

@@ -59,6 +59,11 @@ fn the_hash_is_infrakits() {
     for vector in vectors("instance_hash") {
         let hash = match vector["text"] == "{}" {
             true => Ok(instance_hash([("", &Value::Null); 2])),
+            // Go reads half of a surrogate pair as U+FFFD. rollbook refuses it, so the user must write that.
+            false if vector["name"] == "lone surrogate" => {
+                assert!(group(&around(vector)).is_err_and(|error| error.message().contains("surrogate")));
+                group(&around(vector).replace(r"\ud800", r"\ufffd")).map(|group| group.goal.hash)
+            }
             false => group(&around(vector)).map(|group| group.goal.hash),
         };
         assert_eq!(hash.as_deref().ok(), vector["expect"]["hash"].as_str(), "{}: {hash:?}", vector["name"]);

@@ -1,7 +1,8 @@
-//! What a template names, found without rendering it.
+//! Static analysis of a template: finds the variables that it refers to, without rendering it.
 //!
-//! Params, fields and output are text, which Jinja takes for true unless it is empty and never finds equal
-//! to a number. So this pass also puts `| bool` wherever a value is tested, and refuses to mix text and numbers.
+//! Params, fields and output are always text. Jinja treats any non-empty text as true, even `false`, and never
+//! finds text equal to a number. So this pass also inserts `| bool` wherever a value is tested, and refuses to mix
+//! text and numbers.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -49,15 +50,15 @@ impl Root {
 /// How much a template depends on a value being there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
-    /// Every rendering reads it.
+    /// Every rendering reads the value.
     Always,
-    /// It is read in a branch.
+    /// The value is read only in a branch.
     Sometimes,
-    /// It is given a `default`, or tested with `is defined`.
+    /// The value has a `default`, or is tested with `is defined`.
     Guarded,
 }
 
-/// One mention of a variable, such as `member.tags["Name"]`.
+/// One use of a variable, such as `member.tags["Name"]`.
 #[derive(Debug, Clone)]
 pub(crate) struct Reference {
     pub root: Root,
@@ -67,7 +68,7 @@ pub(crate) struct Reference {
 }
 
 impl Reference {
-    /// The param, field, secret or step.
+    /// The name of the param, field, secret or step.
     pub fn name(&self) -> Option<&str> {
         self.path.first().map(String::as_str)
     }
@@ -117,28 +118,28 @@ impl Analysis {
     pub fn of_template(source: &str) -> Result<Self, TemplateError> {
         refuse_long(source, false)?;
         let tree = parse(source, "", ENVIRONMENT.syntax().clone()).map_err(|error| {
-            unparsed("template", &error)
+            syntax_error("template", &error)
                 .suggest("to keep braces as text, put them in `{% raw %}…{% endraw %}`")
         })?;
-        let mut walk = Walk::default();
-        walk.statement(&tree, Need::Always);
-        walk.finish(source)
+        let mut analyzer = Analyzer::default();
+        analyzer.statement(&tree, Need::Always);
+        analyzer.finish(source)
     }
 
     pub fn of_condition(source: &str) -> Result<Self, TemplateError> {
         const FORM: &str = "write an expression without braces, such as `params.version != \"dev\"`";
         refuse_long(source, true)?;
-        let tree = parse_expr(source).map_err(|error| unparsed("condition", &error).suggest(FORM))?;
-        let mut walk = Walk::default();
-        walk.tested(&tree, Need::Always);
-        walk.finish(source)
+        let tree = parse_expr(source).map_err(|error| syntax_error("condition", &error).suggest(FORM))?;
+        let mut analyzer = Analyzer::default();
+        analyzer.tested(&tree, Need::Always);
+        analyzer.finish(source)
     }
 
     pub fn names(&self, root: Root) -> bool {
         self.references.iter().any(|reference| reference.root == root)
     }
 
-    /// The entries that it may read, of the map that it knows as `root`.
+    /// The entries of `map` that the template may read through the variable `root`.
     pub fn named_in<'m, T>(
         &self,
         root: Root,
@@ -153,7 +154,7 @@ impl Analysis {
     }
 }
 
-/// The value of an expression that is constant. One that computes with lists has none, since it may be vast.
+/// Evaluates a constant expression. Arithmetic on lists is not evaluated, because the result may be huge.
 fn constant(expr: &Expr) -> Option<Value> {
     let is_literal = matches!(expr, Expr::List(_) | Expr::Tuple(_));
     if is_literal || !has_list(expr) { expr.as_const() } else { None }
@@ -204,12 +205,12 @@ fn refuse_long(source: &str, is_expression: bool) -> Result<(), TemplateError> {
     Ok(())
 }
 
-fn unparsed(what: &str, error: &minijinja::Error) -> TemplateError {
+fn syntax_error(what: &str, error: &minijinja::Error) -> TemplateError {
     TemplateError::new(format!("the {what} does not parse: {}", error.detail().unwrap_or("syntax error")))
 }
 
 #[derive(Default)]
-struct Walk<'s> {
+struct Analyzer<'s> {
     references: Vec<Reference>,
     variables: Vec<&'s str>,
     locals: BTreeSet<&'s str>,
@@ -218,7 +219,7 @@ struct Walk<'s> {
     error: Option<TemplateError>,
 }
 
-impl<'s> Walk<'s> {
+impl<'s> Analyzer<'s> {
     fn finish(mut self, original: &str) -> Result<Analysis, TemplateError> {
         if let Some(error) = self.error {
             return Err(error);
@@ -308,7 +309,7 @@ impl<'s> Walk<'s> {
         }
     }
 
-    /// An expression of which only the truth matters.
+    /// Visits an expression that is used only as a boolean.
     fn tested(&mut self, expr: &Expr<'s>, need: Need) {
         match expr {
             Expr::BinOp(both) if matches!(both.op, BinOpKind::ScAnd | BinOpKind::ScOr) => {

@@ -1,13 +1,13 @@
 //! Counts the work that templates do, in units of about one byte read or written.
 //!
-//! The count belongs to the thread, because the functions that a template calls get no state of ours.
-//! Rendering never awaits, so no other work is counted with it.
+//! The count is thread-local, because the functions that a template calls cannot be passed any state. Rendering
+//! never awaits, so no other task's work is counted.
 
 use std::cell::Cell;
 
 use crate::limits::{FLEET_TEMPLATE_WORK, MEMBER_TEMPLATE_WORK};
 
-/// The units that a byte of a template's result stands for. It counts for more because it may be kept.
+/// The cost of one byte of a template's result. Results cost more than other bytes because they may be kept.
 pub const RESULT_UNITS: usize = 8;
 
 thread_local! {
@@ -22,10 +22,11 @@ pub struct WorkBudget {
 }
 
 impl WorkBudget {
-    /// For work that is done for all of a fleet's members at once, such as rendering their health polls.
+    /// Opens a budget for work that covers all members of a fleet at once, such as rendering their health polls.
     pub fn for_members(count: usize) -> Self {
         Self::open(FLEET_TEMPLATE_WORK.saturating_add(count.saturating_mul(MEMBER_TEMPLATE_WORK)))
     }
+
     pub fn open(units: usize) -> Self {
         let withheld = LEFT.get().saturating_sub(units);
         LEFT.set(LEFT.get() - withheld);
@@ -42,7 +43,7 @@ impl Drop for WorkBudget {
 /// The budget is used up.
 pub struct Exhausted;
 
-/// Takes units from the budget. Once that has failed, it fails until the budget is dropped.
+/// Takes units from the budget. After the first failure, every call fails until the budget is dropped.
 pub fn spend(units: usize) -> Result<(), Exhausted> {
     LEFT.set(LEFT.get().saturating_sub(units));
     if LEFT.get() == 0 { Err(Exhausted) } else { Ok(()) }

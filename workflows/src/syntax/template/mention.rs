@@ -7,17 +7,17 @@ use super::Root;
 /// `ROOT.NAME` or `ROOT["NAME"]`, outside any string.
 pub(crate) struct Mention<'a> {
     pub root: Root,
-    /// After a dot it takes in hyphens, which Jinja would read as subtraction.
+    /// The name. After a dot it includes hyphens, although Jinja would read those as subtraction.
     pub name: &'a str,
     pub range: Range<usize>,
 }
 
-/// The mentions between `{{ }}` and `{% %}`, or in all of the text if that is an expression.
+/// Finds the variables between `{{ }}` and `{% %}`, or in the whole text if `is_expression` is true.
 pub(crate) fn mentions(text: &str, is_expression: bool) -> Vec<Mention<'_>> {
     let is_word = |byte: u8| byte.is_ascii_alphanumeric() || b"_.$".contains(&byte);
     let bytes = text.as_bytes();
     let mut found = Vec::new();
-    // Those of a tag count once it closes.
+    // Variables inside a tag stay pending until the tag is closed.
     let mut pending = Vec::new();
     let (mut inside, mut quote, mut escaped) = (is_expression, None, false);
     for (at, &byte) in bytes.iter().enumerate() {
@@ -60,7 +60,7 @@ fn mention_at(text: &str, start: usize) -> Option<Mention<'_>> {
     Some(Mention { root, name, range: start..start + root.word().len() + punctuation + name.len() })
 }
 
-/// The text with each mention replaced for which `replacement` gives something.
+/// Replaces each variable for which `replacement` returns text.
 pub(crate) fn replace_mentions(
     text: &str,
     is_expression: bool,
@@ -70,9 +70,12 @@ pub(crate) fn replace_mentions(
     let mut done = 0;
     let last_raw_end = text.rfind("endraw");
     for mention in mentions(text, is_expression) {
-        // What follows `{% raw %}` may only look like a mention.
+        // Text before the last `endraw` may be inside a raw block, so it is left alone.
         let is_raw = last_raw_end.is_some_and(|end| end >= mention.range.end);
-        if let Some(new) = replacement(&mention).filter(|_| mention.range.start >= done && !is_raw) {
+        if mention.range.start >= done
+            && !is_raw
+            && let Some(new) = replacement(&mention)
+        {
             replaced.extend([&text[done..mention.range.start], &new]);
             done = mention.range.end;
         }

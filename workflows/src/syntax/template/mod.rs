@@ -46,7 +46,7 @@ pub struct Template(String);
 #[serde(transparent)]
 pub struct Condition(String);
 
-/// What a template can name.
+/// The variables that are available to a template.
 #[derive(Clone, Copy)]
 pub struct Variables<'a> {
     /// `params`.
@@ -59,7 +59,7 @@ pub struct Variables<'a> {
     pub steps: &'a dyn Fn(&str) -> Option<&'a str>,
 }
 
-/// Why a template or a condition has no value. It never holds the value of a secret.
+/// Why a template or a condition could not be evaluated. The error never contains the value of a secret.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}{}", suggestion.as_ref().map(|text| format!("; {text}")).unwrap_or_default())]
 pub struct TemplateError {
@@ -84,7 +84,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default());
     environment.add_filter("bool", truth);
-    // Jinja prints `True`, `None` and `['a']`, which the programs and APIs that get this text do not read.
+    // Jinja would print `True`, `None` and `['a']`. Programs and APIs cannot parse those, so print JSON.
     environment.set_formatter(|out, state, value| {
         match sandbox::measure_value(value).map(|_| value.kind())? {
             ValueKind::Bool | ValueKind::None | ValueKind::Seq | ValueKind::Map => {
@@ -98,7 +98,7 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// The truth value that a word stands for, in any letter case.
+/// Parses a word such as `yes` or `off` as a boolean, in any letter case.
 pub(crate) fn truth_of(text: &str) -> Option<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Some(true),
@@ -139,29 +139,30 @@ impl Template {
         })
     }
 
-    /// Its source.
+    /// The source text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// The text that it stands for.
+    /// Renders the template.
     pub fn render(&self, variables: &Variables) -> Result<String, TemplateError> {
         render(&self.0, variables)
     }
 }
 
 impl Condition {
-    /// A condition with this source, which is not checked until it is judged.
+    /// A condition with this source, which is not checked until it is evaluated.
     pub fn new(source: impl Into<String>) -> Self {
         Self(source.into())
     }
 
-    /// Its source.
+    /// The source text.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    /// Whether it is true. Text counts as the truth value that it spells, and is otherwise an error.
+    /// Evaluates the condition. A text result must spell a boolean, such as `yes` or `false`; other text is an
+    /// error.
     pub fn holds(&self, variables: &Variables) -> Result<bool, TemplateError> {
         evaluate(&Analysis::of_condition(&self.0)?, variables, |source, context| {
             truth(&Program::of_condition(source)?.evaluate(context)?)
@@ -210,7 +211,7 @@ pub(crate) fn map_strings<E>(
     }
 }
 
-/// Renders a template over `params` and one item, which it knows as `root`.
+/// Renders a template with `params` and one item, which the template refers to as `root` (`member` or `entry`).
 pub(crate) fn render_item(
     source: &str,
     root: Root,
@@ -270,23 +271,28 @@ fn evaluate<T>(
     }
     run(&analysis.source, context.clone()).map_err(|error| {
         if error.kind() == ErrorKind::OutOfFuel {
-            // The template's own budget is closed by now, so this asks the one that it shares with others.
+            // The template's own budget is closed by now, so `spend(0)` tests the budget that it shares with
+            // others.
             let error = TemplateError::new(match spend(0) {
                 Ok(()) => format!("the template takes over {TEMPLATE_FUEL} operations"),
                 Err(_) => "this template and those before it take too much work together".to_owned(),
             });
             return error.suggest("work the value out in a step, and read that step's output");
         }
-        let named = (error.kind() == ErrorKind::UndefinedError)
-            .then(|| undefined(Need::Sometimes).or_else(|| undefined(Need::Guarded)));
-        // A detail may quote a value, whole or transformed, so masking it would not be enough.
-        let detail = error.detail().filter(|_| !analysis.names(Root::Secrets));
+        if error.kind() == ErrorKind::UndefinedError
+            && let Some(error) = undefined(Need::Sometimes).or_else(|| undefined(Need::Guarded))
+        {
+            return error;
+        }
+        // An error's detail may quote a secret in a transformed form that masking would miss, so the detail is
+        // dropped.
+        let detail = if analysis.names(Root::Secrets) { None } else { error.detail() };
         let cause = detail.map_or_else(|| error.kind().to_string(), str::to_owned);
-        named.flatten().unwrap_or_else(|| TemplateError::new(format!("the template failed: {cause}")))
+        TemplateError::new(format!("the template failed: {cause}"))
     })
 }
 
-/// Output with its middle missing would give a wrong value, and nobody would notice.
+/// Refuses a template that reads a step's truncated output, which would silently give a wrong value.
 fn refuse_cut_output(analysis: &Analysis, variables: &Variables) -> Result<(), TemplateError> {
     let mut steps =
         analysis.references.iter().filter(|it| it.root == Root::Steps).filter_map(Reference::name);
@@ -299,7 +305,7 @@ fn refuse_cut_output(analysis: &Analysis, variables: &Variables) -> Result<(), T
     Err(error.suggest("have it write to a file, and read that file in this step"))
 }
 
-/// Holds only what the template names, so its cost does not grow with the run.
+/// Builds the context from only the variables that the template refers to, so the cost does not grow with the run.
 fn context(analysis: &Analysis, variables: &Variables) -> Value {
     let texts = |root, map: &BTreeMap<String, String>| {
         Value::from_pairs(analysis.named_in(root, map).map(|(name, text)| {
@@ -322,7 +328,7 @@ fn context(analysis: &Analysis, variables: &Variables) -> Value {
         }
         Value::from_pairs(reads_json.into_iter().filter_map(|(name, reads_json): (&str, bool)| {
             let stdout = (variables.steps)(name)?.trim();
-            let json = reads_json.then(|| serde_json::from_str::<serde_json::Value>(stdout).ok()).flatten();
+            let json = if reads_json { serde_json::from_str::<serde_json::Value>(stdout).ok() } else { None };
             let json = json.map(|json| ("json", Value::from(Serde(json))));
             Some((name, Value::from_pairs([("stdout", Value::from(stdout))].into_iter().chain(json))))
         }))
@@ -343,7 +349,7 @@ fn explain_undefined(reference: &Reference, context: &Value, variables: &Variabl
     let mut depth = 0;
     while !value.is_undefined() {
         let key = reference.path.get(depth)?;
-        let index = key.parse::<i64>().ok().filter(|_| value.kind() != ValueKind::Map);
+        let index = if value.kind() == ValueKind::Map { None } else { key.parse::<i64>().ok() };
         value = value.get_item(&index.map_or_else(|| key.as_str().into(), Value::from)).unwrap_or_default();
         depth += 1;
     }

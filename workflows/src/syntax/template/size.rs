@@ -1,9 +1,9 @@
-//! The size of a value in a template of either language.
+//! The size of a value in a Jinja or Go template.
 
 /// The bytes that an item of a list or a map counts for, apart from its text.
 pub const ITEM_BYTES: usize = 8;
 
-/// What a value amounts to when it is written out, so that a part which is shared counts each time it appears.
+/// The size of a value when it is serialized. A shared part counts each time that it appears.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Size {
     /// Bytes of text.
@@ -19,7 +19,7 @@ impl Size {
         self.text + self.items * ITEM_BYTES
     }
 
-    /// Its bytes when each item is on a line of its own, indented by `width` for each level.
+    /// The size in bytes when each item is on its own line, indented by `width` for each level.
     pub fn indented(self, width: usize) -> usize {
         (self.items * self.depth).saturating_mul(width).saturating_add(self.bytes())
     }

@@ -1,8 +1,8 @@
 //! Reads serde types from the tree.
 //!
-//! Beyond what serde asks for, a struct refuses unknown fields, [`Spanned`] captures a place, and an enum
-//! whose variants are named `Text`, `List` and `Map` is chosen by the shape of the node. Unlike an untagged
-//! enum, that one keeps places and precise errors.
+//! This deserializer adds three things to serde's usual behaviour. A struct refuses unknown fields. [`Spanned`]
+//! captures a value's span. An enum with variants named `Text`, `List` or `Map` is chosen by the shape of the node,
+//! and unlike an untagged enum it keeps spans and precise errors.
 
 use std::{fmt, marker::PhantomData};
 
@@ -20,10 +20,10 @@ use crate::syntax::source::{Problem, Span};
 
 const SPANNED: &str = "$Spanned";
 
-/// The variants that stand for shapes, with how a message names each.
+/// The variant names that select by the shape of a node, each with its wording for error messages.
 const SHAPES: [(&str, &str); 3] = [("Text", "text"), ("List", "a list"), ("Map", "a map")];
 
-/// Fields as other tools name them, and as they are named here.
+/// Our field names, each with the names that other tools use for it. They are only used for suggestions.
 const SYNONYMS: [(&str, &[&str]); 6] = [
     ("needs", &["after", "depends", "depends_on", "dependsOn", "dependencies", "requires"]),
     ("run", &["cmd", "command", "exec", "script", "shell"]),
@@ -36,10 +36,10 @@ const SYNONYMS: [(&str, &[&str]); 6] = [
 impl Node {
     /// Reads a `T` from this node.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Problem> {
-        self.feed(PhantomData)
+        self.read_seed(PhantomData)
     }
 
-    fn feed<'de, S: DeserializeSeed<'de>>(&self, seed: S) -> Result<S::Value, Problem> {
+    fn read_seed<'de, S: DeserializeSeed<'de>>(&self, seed: S) -> Result<S::Value, Problem> {
         seed.deserialize(self)
             .map_err(|problem| Problem { span: problem.span.or(Some(self.span)), ..problem })
     }
@@ -203,7 +203,7 @@ impl<'de> SeqAccess<'de> for Items<'_> {
     type Error = Problem;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Problem> {
-        self.0.next().map(|item| item.feed(seed)).transpose()
+        self.0.next().map(|item| item.read_seed(seed)).transpose()
     }
 }
 
@@ -220,14 +220,14 @@ impl<'de> SeqAccess<'de> for SpanThenNode<'_> {
             Some(Span { file, start, end }) => {
                 seed.deserialize(SeqDeserializer::new([file, start, end].into_iter())).map(Some)
             }
-            None => self.node.feed(seed).map(Some),
+            None => self.node.read_seed(seed).map(Some),
         }
     }
 }
 
 struct Entries<'a> {
     rest: &'a [Entry],
-    /// The keys that a struct has.
+    /// The allowed keys, when the map is read as a struct.
     fields: Option<&'static [&'static str]>,
 }
 
@@ -240,13 +240,13 @@ impl<'de> MapAccess<'de> for Entries<'_> {
             check_field(entry, fields)?;
         }
         let key = Node { span: entry.key_span, content: Content::Scalar(entry.key.clone(), Style::Quoted) };
-        key.feed(seed).map(Some)
+        key.read_seed(seed).map(Some)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Problem> {
         let entry =
             self.rest.split_off_first().ok_or_else(|| <Problem as de::Error>::custom("no value is left"))?;
-        entry.value.feed(seed)
+        entry.value.read_seed(seed)
     }
 }
 

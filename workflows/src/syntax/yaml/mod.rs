@@ -1,7 +1,7 @@
 //! YAML and JSON as a tree that knows where each node was written.
 //!
-//! Scalars keep their text and style. What they mean is left to whoever reads them, so `1.20` and `NO`
-//! stay as typed where text is wanted.
+//! Scalars keep their text and style, and the code that reads a scalar decides its type. So `1.20` and `NO` stay as
+//! typed where text is expected.
 
 mod de;
 mod parse;
@@ -16,7 +16,7 @@ pub(crate) use self::{
 };
 use crate::syntax::source::{Problem, Span};
 
-/// A value and its place. An alias has the place of its anchor, and a clone shares the contents.
+/// A value and its span. An alias has the span of its anchor. Cloning is cheap, because the contents are shared.
 #[derive(Debug, Clone)]
 pub struct Node {
     pub span: Span,
@@ -27,18 +27,18 @@ pub struct Node {
 pub enum Content {
     Scalar(Rc<str>, Style),
     List(Rc<[Node]>),
-    /// Merges are done. Keys are unique, unless [`parse_with_duplicates`] read them.
+    /// Merge keys (`<<`) are already resolved. Keys are unique, unless [`parse_with_duplicates`] read them.
     Map(Rc<[Entry]>),
 }
 
 /// How a scalar was written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
-    /// Not at all, as after `key:`. Its text is empty.
+    /// The value is missing, as after `key:`. Its text is empty.
     Omitted,
-    /// Bare, so that it may be a number, a truth value or null.
+    /// The value has no quotes, so it may be a number, a boolean or null.
     Plain,
-    /// In quotes, as a block or tagged `!!str`, so that it can only be text.
+    /// The value is quoted, a block or tagged `!!str`, so it can only be text.
     Quoted,
 }
 
@@ -78,18 +78,18 @@ impl Node {
         }
     }
 
-    /// Roughly the bytes of memory that it takes with its aliases written out.
-    pub fn weight(&self) -> usize {
-        let of_entry = |entry: &Entry| size_of::<Node>() + entry.key.len() + entry.value.weight();
+    /// Estimates the bytes of memory that this node takes with its aliases expanded.
+    pub fn estimated_bytes(&self) -> usize {
+        let of_entry = |entry: &Entry| size_of::<Node>() + entry.key.len() + entry.value.estimated_bytes();
         size_of::<Node>()
             + match &self.content {
                 Content::Scalar(text, _) => text.len(),
-                Content::List(items) => items.iter().map(Self::weight).sum(),
+                Content::List(items) => items.iter().map(Self::estimated_bytes).sum(),
                 Content::Map(entries) => entries.iter().map(of_entry).sum(),
             }
     }
 
-    /// The problem that this is not of the shape that is wanted.
+    /// The error for a node that has another shape than `wanted`.
     pub fn expected(&self, wanted: &str) -> Problem {
         let found = match self.content {
             _ if self.is_null() => "nothing",
@@ -100,7 +100,8 @@ impl Node {
         self.span.problem(format!("expected {wanted}, but found {found}"))
     }
 
-    /// A copy in which `change` has replaced the text of each scalar for which it gives one. Keys stay.
+    /// Returns a copy in which each scalar is replaced by the text that `change` returns for it, if any. Keys are
+    /// not changed.
     pub fn rewritten(
         &self,
         change: &impl Fn(&str, Span) -> Result<Option<String>, Problem>,

@@ -44,28 +44,38 @@ fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> 
     for event in Parser::new_from_str(part) {
         let (event, span) = event.map_err(|error| builder.malformed(&error))?;
         let place = builder.span(span.start, span.end);
-        let mut quoted = false;
+        let is_tagged = event.tag().is_some();
         if let Some(tag) = event.tag() {
-            quoted = true;
             refuse_tag(tag, builder.span(span.tag_start().unwrap_or(span.start), span.end))?;
         }
         match event {
             Event::Scalar { value, style, anchor_id, .. } => {
                 let (text, style) = match style {
-                    ScalarStyle::Plain { implicit: true, .. } if !quoted => ("", Style::Omitted),
-                    ScalarStyle::Plain { .. } if !quoted => (&*value, Style::Plain),
+                    ScalarStyle::Plain { implicit: true, .. } if !is_tagged => ("", Style::Omitted),
+                    ScalarStyle::Plain { .. } if !is_tagged => (&*value, Style::Plain),
                     _ => (&*value, Style::Quoted),
                 };
                 if text.contains('\0') {
                     return Err(place.problem("there is a NUL character").suggest("remove it"));
                 }
                 let node = Node { span: place, content: Content::Scalar(text.into(), style) };
-                builder.add(node, Size { bytes: size_of::<Node>() + text.len(), depth: 0 }, anchor_id)?;
+                builder.add(
+                    node,
+                    ExpandedSize { bytes: size_of::<Node>() + text.len(), depth: 0 },
+                    anchor_id,
+                )?;
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                let size = Size { bytes: size_of::<Node>(), depth: 1 };
-                let room = if matches!(event, Event::MappingStart { .. }) { 2 * ITEMS } else { ITEMS };
-                builder.open.push(Open { span: place, anchor: anchor_id, children: Vec::new(), room, size });
+                let size = ExpandedSize { bytes: size_of::<Node>(), depth: 1 };
+                let max_children =
+                    if matches!(event, Event::MappingStart { .. }) { 2 * ITEMS } else { ITEMS };
+                builder.open.push(OpenCollection {
+                    span: place,
+                    anchor: anchor_id,
+                    children: Vec::new(),
+                    max_children,
+                    size,
+                });
             }
             Event::SequenceEnd { .. } => builder.close(place, |items| Ok(Content::List(items.into())))?,
             Event::MappingEnd { .. } => builder.close(place, map)?,
@@ -76,7 +86,7 @@ fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> 
     Ok(())
 }
 
-/// A tag would otherwise vanish, and with it the `!` of `run: ! grep x`.
+/// Refuses unsupported tags. Ignoring them would silently drop the `!` from `run: ! grep x`.
 fn refuse_tag(tag: &Tag, place: Span) -> Result<(), Problem> {
     if matches!(tag.core_suffix(), Some("str" | "map" | "seq")) {
         return Ok(());
@@ -88,28 +98,28 @@ fn too_deep(place: Span) -> Problem {
     place.problem(format!("lists and maps are nested over {NESTING} deep"))
 }
 
-/// What a node amounts to with its aliases written out.
+/// The size of a node with its aliases expanded.
 #[derive(Clone, Copy)]
-struct Size {
+struct ExpandedSize {
     bytes: usize,
     depth: usize,
 }
 
-/// A list or a map whose end is still to come.
-struct Open {
+/// A list or a map whose end the parser has not reached yet.
+struct OpenCollection {
     span: Span,
     anchor: usize,
     children: Vec<Node>,
-    /// The children that it may have. A map has two for each entry.
-    room: usize,
-    size: Size,
+    /// The most children that the collection may have. A map has two for each entry.
+    max_children: usize,
+    size: ExpandedSize,
 }
 
 #[derive(Default)]
 struct Builder {
     whole: Span,
-    open: Vec<Open>,
-    anchors: HashMap<usize, (Node, Size)>,
+    open: Vec<OpenCollection>,
+    anchors: HashMap<usize, (Node, ExpandedSize)>,
     aliased_bytes: usize,
     nodes: usize,
     documents: Vec<Node>,
@@ -141,11 +151,11 @@ impl Builder {
         place.problem(format!("this is not valid YAML: {}", error.info())).suggest(suggestion)
     }
 
-    fn add(&mut self, node: Node, size: Size, anchor: usize) -> Result<(), Problem> {
+    fn add(&mut self, node: Node, size: ExpandedSize, anchor: usize) -> Result<(), Problem> {
         if self.open.len() + size.depth > NESTING {
             return Err(too_deep(node.span));
         }
-        // An anchor is kept twice more, here and in the parser.
+        // An anchored node counts three times, because `anchors` and the parser each keep a copy.
         self.nodes += if anchor == 0 { 1 } else { 3 };
         if self.nodes > NODES {
             let problem = node.span.problem(format!("there are over {NODES} keys and values"));
@@ -155,7 +165,7 @@ impl Builder {
             self.anchors.insert(anchor, (node.clone(), size));
         }
         match self.open.last_mut() {
-            Some(parent) if parent.children.len() == parent.room => {
+            Some(parent) if parent.children.len() == parent.max_children => {
                 return Err(parent.span.problem(format!("this list or map has over {ITEMS} items")));
             }
             Some(parent) => {

@@ -57,6 +57,13 @@ fn a_fault_has_its_line_and_column() {
 }
 
 #[test]
+fn damaged_or_pasted_text_is_refused() {
+    for text in [r#"{"a": "\ud800"}"#, r#"{"a": "\udc00x"}"#, "```yaml\na: b\n```", "PK\u{3}\u{4}\0"] {
+        assert!(read(text.as_bytes()).is_err(), "{text}");
+    }
+}
+
+#[test]
 fn aliases_and_nesting_are_limited() {
     let levels = |count: usize, width: usize| {
         let level = |n: usize| format!("- &a{} [{}]\n", n + 1, format!("*a{n},").repeat(width));

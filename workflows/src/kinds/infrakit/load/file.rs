@@ -1,4 +1,4 @@
-//! Tells InfraKit's files from rollbook's own, and parses them as InfraKit does.
+//! Recognises InfraKit files, and parses them as InfraKit does.
 
 use serde::de::IgnoredAny;
 
@@ -23,15 +23,16 @@ pub fn is_infrakit(node: &Node) -> bool {
     }
 }
 
-/// The name by which `use` finds an InfraKit document that follows one of rollbook's.
+/// The name that `use` refers to, for an InfraKit document that follows a rollbook document in a file.
 pub fn label(node: &Node) -> Option<&Node> {
     let inner = |outer, name| field(field(node, outer)?, name);
     inner("metadata", "name").or_else(|| field(node, "ID")).or_else(|| inner("Properties", "ID"))
 }
 
-/// The documents of a file. If the first is InfraKit's, it stands for all of InfraKit's in the file.
+/// Parses the documents of a file. If the first is an InfraKit document, all InfraKit documents in the file are
+/// merged into one list, which comes first.
 ///
-/// Such a file loses its template comments, as it would in InfraKit's preprocessor.
+/// Template comments are removed from such a file, as InfraKit's preprocessor would remove them.
 pub fn documents(source: &mut SourceText) -> Result<Vec<Node>, Problem> {
     let strict = yaml::parse(source, &source.text);
     if strict.as_ref().is_ok_and(|nodes| !nodes.first().is_some_and(is_infrakit)) {

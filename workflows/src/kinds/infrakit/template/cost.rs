@@ -1,4 +1,4 @@
-//! What the functions of a Go template cost, worked out before they run.
+//! Estimates the cost of a Go template's function calls before they run.
 
 use gotmpl::{Result, TemplateError, Value};
 
@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// Refuses a value or an output of this many bytes, if that is too many.
-pub fn fits(bytes: usize) -> Result<()> {
+pub fn check_size(bytes: usize) -> Result<()> {
     if bytes > GO_TEMPLATE_BYTES {
         return Err(TemplateError::Exec(format!("it makes over {} MiB of text", GO_TEMPLATE_BYTES >> 20)));
     }
@@ -37,8 +37,8 @@ fn size(value: &Value) -> Size {
     }
 }
 
-/// Pays for a call, and refuses one whose result would be too large.
-pub fn pay(name: &str, args: &[Value]) -> Result<()> {
+/// Charges the budget for a call, and refuses a call whose result would be too large.
+pub fn charge(name: &str, args: &[Value]) -> Result<()> {
     if matches!(name, "coalesce" | "default" | "empty" | "first" | "last") {
         return Ok(());
     }
@@ -48,17 +48,18 @@ pub fn pay(name: &str, args: &[Value]) -> Result<()> {
     for size in read.iter().map(size) {
         spend(size.bytes())?;
         all = all.plus(size);
-        fits(all.text)?;
+        check_size(all.text)?;
         sizes.push(size);
     }
     // An argument that is not text is printed before it is used.
     let text = |index: usize| args.get(index).map(Value::to_string).unwrap_or_default();
-    // A new item takes several times the memory that it counts for.
-    let make_items = |count: usize| fits(count * 2 * ITEM_BYTES).and_then(|()| spend(count * 8 * ITEM_BYTES));
+    // A new item takes several times `ITEM_BYTES` of real memory.
+    let make_items =
+        |count: usize| check_size(count * 2 * ITEM_BYTES).and_then(|()| spend(count * 8 * ITEM_BYTES));
     match (name, &sizes[..]) {
-        ("printf", _) => fits(formatted(&text(0), all)),
-        ("join", [_, list]) => fits(text(0).len() * list.items),
-        ("jsonEncode", _) => fits(all.indented(2)),
+        ("printf", _) => check_size(formatted(&text(0), all)),
+        ("join", [_, list]) => check_size(text(0).len() * list.items),
+        ("jsonEncode", _) => check_size(all.indented(2)),
         ("jsonDecode", _) => make_items(text(0).matches([',', '[', '{']).count()),
         ("split" | "splitList", _) => make_items(text(1).matches(&text(0)).count()),
         ("trimAll", [set, string]) => spend(set.bytes() * string.bytes() / ITEM_BYTES),

@@ -8,28 +8,29 @@ use gotmpl::{
 };
 use serde_json::Value as Json;
 
-use super::cost::{self, fits};
+use super::cost::{self, check_size};
 
-/// The function that pays for a value as it passes through. It takes a fixed cost in units of work, and the value.
-pub const PAY: &str = "pay for value";
+/// The function that charges the budget for a value and returns the value. Its arguments are a fixed cost in units
+/// of work, and the value.
+pub const CHARGE: &str = "pay for value";
 
 /// The function that every printed value passes through. No template can spell its name.
 pub const PRINT: &str = "print value";
 
-/// Those of Go itself.
+/// Go's built-in functions that do not produce text.
 const BUILT_IN: [&str; 12] =
     ["and", "or", "not", "eq", "ne", "lt", "le", "gt", "ge", "len", "index", "slice"];
 
-/// Those of Go itself that make text.
+/// Go's built-in functions that produce text.
 const FORMATTERS: [&str; 6] = ["print", "printf", "println", "html", "js", "urlquery"];
 
 type Function = fn(&[Value]) -> Result<Value>;
 
-/// Those of InfraKit and of Sprig, with their order of arguments.
+/// The functions of InfraKit and Sprig, with their original order of arguments.
 const HELPERS: &[(&str, Function)] = &[
     ("jsonDecode", |args| {
         let [text] = texts(args)?;
-        serde_json::from_str(&text).map(|json| decoded(&json)).map_err(|error| fault(error.to_string()))
+        serde_json::from_str(&text).map(|json| decoded(&json)).map_err(|error| exec_error(error.to_string()))
     }),
     ("jsonEncode", |args| Ok(text(format!("{:#}", encoded(&exactly::<1>(args)?[0]))))),
     ("toJson", |args| Ok(text(encoded(&exactly::<1>(args)?[0]).to_string()))),
@@ -52,7 +53,7 @@ const HELPERS: &[(&str, Function)] = &[
     ("trimSuffix", |args| texts(args).map(|[end, s]| text(s.strip_suffix(&end).unwrap_or(&s)))),
     ("replace", |args| {
         let [old, new, s] = texts(args)?;
-        fits(s.matches(&old).count().saturating_mul(new.len())).map(|()| text(s.replace(&old, &new)))
+        check_size(s.matches(&old).count().saturating_mul(new.len())).map(|()| text(s.replace(&old, &new)))
     }),
     ("contains", |args| texts(args).map(|[part, s]| Value::Bool(s.contains(&part)))),
     ("hasPrefix", |args| texts(args).map(|[start, s]| Value::Bool(s.starts_with(&start)))),
@@ -84,21 +85,21 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn add(template: Template) -> Template {
-    let template = template.func(PAY, |args| {
+    let template = template.func(CHARGE, |args| {
         let [fixed, value] = exactly(args)?;
         let length = if let Value::Map(_) = value { 0 } else { value.len().unwrap_or(0) };
-        fits(length)?;
+        check_size(length)?;
         cost::spend(length + fixed.as_int().unwrap_or(0) as usize).map(|()| value.clone())
     });
     let template =
-        template.func(PRINT, |args| cost::pay(PRINT, args).and_then(|()| texts(args)).map(|[s]| text(s)));
+        template.func(PRINT, |args| cost::charge(PRINT, args).and_then(|()| texts(args)).map(|[s]| text(s)));
     let template = FORMATTERS.into_iter().fold(template, |template, name| {
-        template.func(name, move |args| cost::pay(name, args).and_then(|()| call_formatter(name, args)))
+        template.func(name, move |args| cost::charge(name, args).and_then(|()| call_formatter(name, args)))
     });
     HELPERS.iter().fold(template, |template, &(name, function)| {
         template.func(name, move |args| {
-            cost::pay(name, args).and_then(|()| function(args)).map_err(|error| match error {
-                TemplateError::Exec(cause) => fault(format!("`{name}`: {cause}")),
+            cost::charge(name, args).and_then(|()| function(args)).map_err(|error| match error {
+                TemplateError::Exec(cause) => exec_error(format!("`{name}`: {cause}")),
                 other => other,
             })
         })
@@ -150,7 +151,7 @@ fn encoded(value: &Value) -> Json {
     }
 }
 
-fn fault(message: impl Into<String>) -> TemplateError {
+fn exec_error(message: impl Into<String>) -> TemplateError {
     TemplateError::Exec(message.into())
 }
 
@@ -161,14 +162,14 @@ fn text(text: impl Into<Arc<str>>) -> Value {
 /// A value as text, with a number in full and never with an exponent.
 fn printed(value: &Value) -> Result<String> {
     match value {
-        Value::Nil => Err(fault("a value is absent")),
+        Value::Nil => Err(exec_error("a value is absent")),
         Value::Float(number) => Ok(number.to_string()),
         other => Ok(other.to_string()),
     }
 }
 
 fn exactly<const N: usize>(args: &[Value]) -> Result<&[Value; N]> {
-    args.try_into().map_err(|_| fault(format!("it has {} arguments, and takes {N}", args.len())))
+    args.try_into().map_err(|_| exec_error(format!("it has {} arguments, and takes {N}", args.len())))
 }
 
 fn each<T: Default, const N: usize>(args: &[Value], read: fn(&Value) -> Result<T>) -> Result<[T; N]> {
@@ -183,12 +184,12 @@ fn texts<const N: usize>(args: &[Value]) -> Result<[String; N]> {
     each(args, printed)
 }
 
-/// A fraction is cut off, and text that is no number is 0.
+/// Reads the arguments as integers. As in Sprig, a fraction is truncated, and text that is not a number is 0.
 fn integers<const N: usize>(args: &[Value]) -> Result<[i64; N]> {
     each(args, |value| match value {
         Value::Float(number) => Ok(*number as i64),
         Value::Bool(truth) => Ok((*truth).into()),
-        Value::Uint(number) => i64::try_from(*number).map_err(|_| fault("the number is too large")),
+        Value::Uint(number) => i64::try_from(*number).map_err(|_| exec_error("the number is too large")),
         other => Ok(printed(other)?.parse().unwrap_or(0)),
     })
 }
@@ -197,11 +198,11 @@ fn arithmetic(args: &[Value], operation: fn(i64, i64) -> Option<i64>) -> Result<
     let [left, right] = integers(args)?;
     operation(left, right)
         .map(Value::Int)
-        .ok_or_else(|| fault(format!("it has no result for {left} and {right}")))
+        .ok_or_else(|| exec_error(format!("it has no result for {left} and {right}")))
 }
 
 fn items(value: &Value) -> Result<&[Value]> {
-    if let Value::List(items) = value { Ok(items) } else { Err(fault("it takes a list")) }
+    if let Value::List(items) = value { Ok(items) } else { Err(exec_error("it takes a list")) }
 }
 
 fn joined(values: &[Value], mark: &str) -> Result<Value> {

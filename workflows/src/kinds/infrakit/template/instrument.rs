@@ -1,8 +1,8 @@
-//! Sends each value in a template through [`PAY`], and all that it prints through [`PRINT`].
+//! Sends each value in a template through [`CHARGE`], and all that it prints through [`PRINT`].
 
 use gotmpl::parse::{CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr};
 
-use super::functions::{PAY, PRINT};
+use super::functions::{CHARGE, PRINT};
 
 /// The units of work that an argument of a command counts for, apart from its text.
 const ARGUMENT_UNITS: usize = 16;
@@ -31,15 +31,16 @@ pub fn list(list: &mut ListNode) {
 fn pipe(pipe: &mut PipeNode) {
     let declared = length(&pipe.decl);
     for mut command in std::mem::take(&mut pipe.commands) {
-        let payment = pay(command.pos, declared + command.args.iter().map(fixed_cost).sum::<usize>());
+        let cost = charge(command.pos, declared + command.args.iter().map(fixed_cost).sum::<usize>());
         for (position, arg) in command.args.iter_mut().enumerate() {
             argument(arg, position > 0);
         }
-        pipe.commands.extend([command, payment]);
+        pipe.commands.extend([command, cost]);
     }
 }
 
-/// What a command starts with becomes its result, which is paid for already. What is passed to a function is not.
+/// Charges for the values that are passed to a function. A command's first operand needs no charge here, because it
+/// becomes the command's result, which is already charged for.
 fn argument(expr: &mut Expr, is_passed: bool) {
     match expr {
         Expr::Pipe(_, inner) => pipe(inner),
@@ -51,7 +52,7 @@ fn argument(expr: &mut Expr, is_passed: bool) {
         let read = CommandNode { pos, args: vec![std::mem::replace(expr, Expr::Nil(pos))] };
         *expr = Expr::Pipe(
             pos,
-            PipeNode { pos, decl: Vec::new(), commands: vec![read, pay(pos, 0)], is_assign: false },
+            PipeNode { pos, decl: Vec::new(), commands: vec![read, charge(pos, 0)], is_assign: false },
         );
     }
 }
@@ -70,9 +71,9 @@ fn length(names: &[SmolStr]) -> usize {
     names.iter().map(|name| name.len()).sum()
 }
 
-fn pay(pos: Pos, units: usize) -> CommandNode {
+fn charge(pos: Pos, units: usize) -> CommandNode {
     CommandNode {
         pos,
-        args: vec![Expr::Identifier(pos, PAY.into()), Expr::Number(pos, Number::Int(units as i64))],
+        args: vec![Expr::Identifier(pos, CHARGE.into()), Expr::Number(pos, Number::Int(units as i64))],
     }
 }

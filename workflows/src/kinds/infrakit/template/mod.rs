@@ -1,4 +1,5 @@
-//! Go templates over a description. They see nothing else, and a value that is absent never prints.
+//! Go templates over an InfraKit instance description. A template can read nothing else, and printing a missing
+//! value is an error.
 
 mod cost;
 mod functions;
@@ -41,7 +42,7 @@ fn unescape(source: &str) -> String {
     pairs.into_iter().fold(source.to_owned(), |text, (escaped, bare)| text.replace(escaped, bare))
 }
 
-/// Finds what would fail for every member: bad syntax, an unknown function, a field that descriptions lack.
+/// Checks for errors that every member would hit: bad syntax, an unknown function or an unknown field.
 pub fn check(source: &str) -> Result<(), String> {
     compile(source).map(drop)
 }
@@ -55,7 +56,7 @@ pub fn is_id(source: &str) -> bool {
         .is_some_and(|action| action.trim() == ".ID")
 }
 
-/// The text that a template stands for, with the member's description as its dot.
+/// Renders a template, with the member's description as the dot (`.`).
 pub fn render(source: &str, member: &Member) -> Result<String, String> {
     if !source.contains(['{', '}']) {
         return Ok(source.to_owned());
@@ -66,12 +67,12 @@ pub fn render(source: &str, member: &Member) -> Result<String, String> {
     let mut output = Output::default();
     let executed = compiled.template.execute_template_fmt(&mut output, NAME, &dot);
     let Output(text) = output;
-    cost::fits(text.len()).and(executed).map_err(explain)?;
+    cost::check_size(text.len()).and(executed).map_err(explain)?;
     cost::spend(text.len() * RESULT_UNITS).map_err(explain)?;
-    match PLACEHOLDERS.iter().any(|mark| text.contains(mark) && !source.contains(mark)) {
-        true => Err(format!("the template formats a value that is absent or of another type: {text:?}")),
-        false => Ok(text),
+    if PLACEHOLDERS.iter().any(|mark| text.contains(mark) && !source.contains(mark)) {
+        return Err(format!("the template formats a value that is absent or of another type: {text:?}"));
     }
+    Ok(text)
 }
 
 /// Stops the template once it has printed too much.
@@ -81,13 +82,13 @@ struct Output(String);
 impl fmt::Write for Output {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
-        cost::fits(self.0.len()).map_err(|_| fmt::Error)
+        cost::check_size(self.0.len()).map_err(|_| fmt::Error)
     }
 }
 
 fn dot(member: &Member, with_properties: bool) -> Value {
     let text = |text: &str| Value::String(text.into());
-    let properties = description::properties(member).filter(|_| with_properties);
+    let properties = if with_properties { description::properties(member) } else { None };
     let values = [
         text(&member.id),
         description::logical_id(member).map_or(Value::Nil, text),
@@ -114,19 +115,19 @@ fn compile(source: &str) -> Result<Compiled, String> {
     if !defines.is_empty() {
         return Err(NO_NAMED_TEMPLATES.to_owned());
     }
-    let mut walk = Walk::default();
-    walk.list(&tree, true)?;
+    let mut checker = NameChecker::default();
+    checker.list(&tree, true)?;
     instrument::list(&mut tree);
     let template = Template::new("").missing_key(MissingKey::Error).max_range_iters(TEMPLATE_FUEL);
     let template = functions::add(template).add_parse_tree(NAME, tree);
-    Ok(Compiled { template, reads_properties: walk.reads_properties })
+    Ok(Compiled { template, reads_properties: checker.reads_properties })
 }
 
 fn refuse_long(source: &str) -> Result<(), String> {
     if source.len() > GO_SOURCE_BYTES {
         return Err(format!("the template is over {} MiB long", GO_SOURCE_BYTES >> 20));
     }
-    // The parser limits nesting, but not these, each of which it reads one level deeper on the stack.
+    // The parser limits nesting, but not chains of `else if` and `else with`, although it recurses for each link.
     let is_chained = |after: &&str| ["if", "with"].iter().any(|word| after.trim_start().starts_with(word));
     if source.split("else").skip(1).filter(is_chained).count() > EXPRESSION_OPERATORS {
         return Err(format!("the template has over {EXPRESSION_OPERATORS} of `else if` and `else with`"));
@@ -138,13 +139,13 @@ const NO_NAMED_TEMPLATES: &str = "`define`, `block` and `template` are not suppo
 
 /// Checks the names in a template.
 ///
-/// `at_top` says that the dot is still the description.
+/// In its methods, `at_top` is true while the dot is still the description, outside any `range` or `with` body.
 #[derive(Default)]
-struct Walk {
+struct NameChecker {
     reads_properties: bool,
 }
 
-impl Walk {
+impl NameChecker {
     fn list(&mut self, list: &ListNode, at_top: bool) -> Result<(), String> {
         list.nodes.iter().try_for_each(|node| match node {
             Node::Text(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
@@ -180,7 +181,7 @@ impl Walk {
         }
     }
 
-    /// Fields of the description.
+    /// Checks a path of fields that starts at the description.
     fn path(&mut self, path: &[impl AsRef<str>]) -> Result<(), String> {
         let first = path.first().map(AsRef::as_ref);
         self.reads_properties |= matches!(first, None | Some("Properties"));

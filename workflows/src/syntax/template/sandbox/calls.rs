@@ -6,15 +6,16 @@ use minijinja::{
 };
 
 use super::{
-    measure::{admit, fits, measure_all, spend, text_length},
-    measure_value, operators, refusal,
+    invalid_operation,
+    measure::{check_new_value, check_size, measure_all, spend, text_length},
+    measure_value, operators,
 };
 use crate::{
     limits::NESTING,
     syntax::template::{ITEM_BYTES, Size},
 };
 
-/// Each of these makes a call with checks. It takes the arguments of the call, and then the name to call.
+/// The names of the wrappers that check a call. Each takes the call's arguments, followed by the name to call.
 pub const FILTER: &str = "$filter";
 pub const TEST: &str = "$test";
 pub const METHOD: &str = "$method";
@@ -31,11 +32,11 @@ pub fn install(environment: &mut Environment<'static>) {
     });
     environment.add_function("dict", |map: Option<Value>, more: Kwargs| {
         measure_all(map.as_slice())?;
-        functions::dict(map, more).and_then(admit)
+        functions::dict(map, more).and_then(check_new_value)
     });
 }
 
-/// Whether a filter or a test makes nothing and reads through nothing that the fuel does not pay for.
+/// Whether MiniJinja's fuel already covers everything that this filter or test reads and allocates.
 pub fn needs_no_check(name: &str) -> bool {
     matches!(name, "bool" | "count" | "d" | "default" | "defined" | "first" | "last" | "length" | "undefined")
 }
@@ -46,10 +47,10 @@ fn named<T>(
 ) -> Result<T, Error> {
     let mut args = args.into_values();
     let name = args.pop().unwrap_or_default();
-    // `map` and `select` take any text for a name, but the checks themselves are not for templates to call.
+    // `map` and `select` call a filter or a test by any name, but a template must not call the wrappers directly.
     match name.as_str().filter(|name| !name.starts_with('$')) {
         Some(name) => call(name, args),
-        None => Err(refusal("the name of a filter or a test is not valid")),
+        None => Err(invalid_operation("the name of a filter or a test is not valid")),
     }
 }
 
@@ -62,8 +63,8 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
         spend(text_length(input))?;
         return measure_all(rest).and_then(|_| state.apply_filter(name, &args));
     }
-    let call = Call { input, rest, input_size: measure_value(input)?, rest_size: measure_all(rest)? };
-    call.pay(name)?;
+    let call = FilterCall { input, rest, input_size: measure_value(input)?, rest_size: measure_all(rest)? };
+    call.charge(name)?;
     match name {
         // `map` may apply `map`, so each argument may be a level on the stack.
         "map" if args.len() > NESTING => return Err(ErrorKind::TooManyArguments.into()),
@@ -72,8 +73,8 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
         "selectattr" | "rejectattr" => redirect(&mut args, 2, TEST),
         _ => {}
     }
-    let result = admit(state.apply_filter(name, &args)?)?;
-    // These two are lazy too, though they give what looks like a list or a map.
+    let result = check_new_value(state.apply_filter(name, &args)?)?;
+    // `chain` and `sum` return lazy values that look like a list or a map, so copy those too.
     match (name, result.kind()) {
         ("chain" | "sum", ValueKind::Seq) => Ok(result.try_iter()?.collect()),
         ("chain", ValueKind::Map) => Ok(Value::from_pairs(
@@ -83,36 +84,37 @@ fn filter(state: &mut State, name: &str, mut args: Vec<Value>) -> Result<Value, 
     }
 }
 
-/// Makes a filter that calls another by name, as `map("upper")` does, call it through `check`.
+/// Rewrites the arguments of a filter that calls another by name, such as `map("upper")`, so that the inner call
+/// goes through the wrapper `check`.
 fn redirect(args: &mut Vec<Value>, position: usize, check: &str) {
     if let Some(name) = args.get_mut(position).filter(|name| name.as_str().is_some()) {
         let name = std::mem::replace(name, check.into());
-        // `map` keeps its keyword arguments to itself, and expects them last.
+        // `map` consumes its keyword arguments itself, and expects them last.
         let keeps_last = check == FILTER && args.last().is_some_and(Value::is_kwargs);
         args.insert(args.len() - usize::from(keeps_last), name);
     }
 }
 
 /// The arguments of a filter.
-struct Call<'a> {
+struct FilterCall<'a> {
     input: &'a Value,
     rest: &'a [Value],
     input_size: Size,
     rest_size: Size,
 }
 
-impl Call<'_> {
-    /// Pays for the filters whose work or result may be far larger than their arguments.
-    fn pay(&self, name: &str) -> Result<(), Error> {
+impl FilterCall<'_> {
+    /// Charges the budget for filters whose work or result may be far larger than their arguments.
+    fn charge(&self, name: &str) -> Result<(), Error> {
         let text = self.input.as_str().unwrap_or_default();
         let (input, rest) = (self.input_size, self.rest_size);
         let items = self.input.len().unwrap_or(0);
         match name {
-            "pprint" => fits(input.indented(4)),
-            "tojson" => fits(input.indented(self.argument(0, "indent").as_usize().unwrap_or(2))),
-            "split" | "lines" => fits(input.bytes() * ITEM_BYTES),
+            "pprint" => check_size(input.indented(4)),
+            "tojson" => check_size(input.indented(self.argument(0, "indent").as_usize().unwrap_or(2))),
+            "split" | "lines" => check_size(input.bytes() * ITEM_BYTES),
             // A field with a name may be formatted any number of times.
-            "format" => fits(text.matches("%(").count() * rest.bytes()),
+            "format" => check_size(text.matches("%(").count() * rest.bytes()),
             "trim" => spend(input.bytes() * rest.bytes() / ITEM_BYTES),
             // With a `start` that is no number, the sum so far is copied again and again.
             "sum"
@@ -120,13 +122,14 @@ impl Call<'_> {
             {
                 spend(items * (input.bytes() / 16 + rest.bytes()))
             }
-            // A group keeps hold of its key even where only its items are to be seen.
+            // A group retains its key even when only its items are visible, so the key's size would escape
+            // measurement.
             "groupby" if self.argument(1, "default").as_object().is_some() => {
-                Err(refusal("the `default` of `groupby` cannot be a list or a map"))
+                Err(invalid_operation("the `default` of `groupby` cannot be a list or a map"))
             }
             "sort" => {
                 let attributes = self.argument(0, "attribute");
-                fits(attributes.as_str().unwrap_or_default().split(',').count() * input.bytes())?;
+                check_size(attributes.as_str().unwrap_or_default().split(',').count() * input.bytes())?;
                 spend(items * rest.text)
             }
             // These read the name of an attribute again for each item.
@@ -165,8 +168,8 @@ fn method(state: &mut State, name: &str, args: &[Value]) -> Result<Value, Error>
     let (receiver, rest) = args.split_first().ok_or(ErrorKind::MissingArgument)?;
     // MiniJinja would divide by zero.
     if name == "cycle" && rest.is_empty() {
-        return Err(refusal("`loop.cycle` needs at least one value"));
+        return Err(invalid_operation("`loop.cycle` needs at least one value"));
     }
     measure_all(rest)?;
-    receiver.call_method(state, name, rest).and_then(admit)
+    receiver.call_method(state, name, rest).and_then(check_new_value)
 }

@@ -1,4 +1,4 @@
-//! Puts the checks among the instructions of a compiled template.
+//! Inserts the sandbox's checks into the instructions of a compiled template.
 
 use std::collections::HashSet;
 
@@ -11,7 +11,7 @@ use super::{
     calls::{FILTER, METHOD, TEST, needs_no_check},
     measure::text_length,
     objects::SET_ATTRIBUTE,
-    operators::{ADMIT, ARE_LISTS, COMPARE, INDEX, JOIN, READ_ALL, SCAN, SEARCH},
+    operators::{ARE_LISTS, CHECK_NEW_VALUE, COMPARE, INDEX, JOIN, READ_ALL, SCAN, SEARCH},
 };
 
 /// Tells MiniJinja to look a filter or a test up by its name each time.
@@ -24,7 +24,7 @@ pub fn each<'a, 's>(instructions: &'a Instructions<'s>) -> impl Iterator<Item = 
 pub fn with_checks<'s>(plain: &Instructions<'s>) -> Instructions<'s> {
     let targets: HashSet<u32> = each(plain).filter_map(|it| target(&mut it.clone()).copied()).collect();
     let mut code = Vec::new();
-    // Where each of the plain instructions has moved to.
+    // The new position of each original instruction.
     let mut starts = Vec::new();
     let mut follows_small_constant = false;
     for (index, instruction) in (0..).zip(each(plain)) {
@@ -34,7 +34,7 @@ pub fn with_checks<'s>(plain: &Instructions<'s>) -> Instructions<'s> {
         follows_small_constant = matches!(instruction, LoadConst(value) if value.as_object().is_none() && text_length(value) <= 256);
     }
     starts.push(code.len());
-    // A jump is never given checks, so it is at its start.
+    // No check is inserted before a jump, so each original jump is found at its own start position.
     for &start in &starts {
         if let Some(target) = code.get_mut(start).and_then(target) {
             *target = starts[*target as usize] as u32;
@@ -54,23 +54,23 @@ fn target<'a>(instruction: &'a mut Instruction) -> Option<&'a mut u32> {
     }
 }
 
-/// What stands in for an instruction, starting at the position `at`.
+/// Returns the instructions that replace one instruction. They will start at position `at`.
 ///
-/// Every instruction is named, so that one which a new MiniJinja adds cannot go unchecked.
+/// The match has no wildcard, so an instruction that a new MiniJinja adds cannot go unchecked.
 fn checked(instruction: Instruction<'_>, has_small_operand: bool, at: u32) -> Vec<Instruction<'_>> {
     let filter = |name| ApplyFilter(name, Some(1), UNCACHED);
-    let pay = |name, operands| vec![BuildTuple(Some(operands)), filter(name), UnpackList(operands)];
+    let charge = |name, operands| vec![BuildTuple(Some(operands)), filter(name), UnpackList(operands)];
     let (before, after) = match instruction {
         Eq | Ne | Lt | Lte | Gt | Gte | Add if has_small_operand => (vec![], None),
-        Eq | Ne | Lt | Lte | Gt | Gte => (pay(COMPARE, 2), None),
-        In => (pay(SEARCH, 2), None),
-        CompareAndPreserve(_) => (pay(READ_ALL, 2), None),
-        GetItem => (pay(INDEX, 2), None),
-        PushLoop(_) | UnpackList(_) => (pay(SCAN, 1), None),
-        Slice => (pay(SCAN, 4), Some(ADMIT)),
-        BuildMap(pairs) => (pay(READ_ALL, 2 * pairs), Some(ADMIT)),
-        MergeKwargs(maps) => (pay(READ_ALL, maps), None),
-        BuildList(Some(_)) | BuildTuple(_) | Mul => (vec![], Some(ADMIT)),
+        Eq | Ne | Lt | Lte | Gt | Gte => (charge(COMPARE, 2), None),
+        In => (charge(SEARCH, 2), None),
+        CompareAndPreserve(_) => (charge(READ_ALL, 2), None),
+        GetItem => (charge(INDEX, 2), None),
+        PushLoop(_) | UnpackList(_) => (charge(SCAN, 1), None),
+        Slice => (charge(SCAN, 4), Some(CHECK_NEW_VALUE)),
+        BuildMap(pairs) => (charge(READ_ALL, 2 * pairs), Some(CHECK_NEW_VALUE)),
+        MergeKwargs(maps) => (charge(READ_ALL, maps), None),
+        BuildList(Some(_)) | BuildTuple(_) | Mul => (vec![], Some(CHECK_NEW_VALUE)),
         Add => {
             let choose = [BuildTuple(Some(2)), DupTop, PerformTest(ARE_LISTS, Some(1), UNCACHED)];
             let lists = [JumpIfFalse(at + 6), filter(JOIN), Jump(at + 9)];
@@ -87,7 +87,7 @@ fn checked(instruction: Instruction<'_>, has_small_operand: bool, at: u32) -> Ve
         CallMethod(name, count) => return call(name, count, |count| ApplyFilter(METHOD, count, UNCACHED)),
         // The functions have their own checks.
         CallFunction(..) | CallObject(_) | BuildKwargs(_) => (vec![], None),
-        // These read only values that were measured, and the fuel pays for what they make.
+        // These read only values that were measured, and the fuel covers what they make.
         BuildList(None) | Emit | EmitRaw(_) | StringConcat | UnpackLists(_) => (vec![], None),
         Sub | Div | IntDiv | Rem | Pow | Neg | Not | LoadConst(_) | Lookup(_) | StoreLocal(_)
         | GetAttr(_) | PushWith | PopFrame | PopLoopFrame | PushDidNotIterate | PushAutoEscape

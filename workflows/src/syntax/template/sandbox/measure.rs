@@ -3,8 +3,8 @@
 use minijinja::{Error, Value, value::ValueKind};
 
 use super::{
+    invalid_operation,
     objects::{List, is_mutable},
-    refusal,
 };
 use crate::{
     limits::{JINJA_VALUE_BYTES, NESTING},
@@ -15,9 +15,9 @@ pub fn spend(units: usize) -> Result<(), Error> {
     Ok(budget::spend(units)?)
 }
 
-pub fn fits(bytes: usize) -> Result<(), Error> {
+pub fn check_size(bytes: usize) -> Result<(), Error> {
     if bytes > JINJA_VALUE_BYTES {
-        return Err(refusal(format!("it makes a value of over {} MiB", JINJA_VALUE_BYTES >> 20)));
+        return Err(invalid_operation(format!("it makes a value of over {} MiB", JINJA_VALUE_BYTES >> 20)));
     }
     Ok(())
 }
@@ -27,12 +27,12 @@ pub fn text_length(value: &Value) -> usize {
     value.as_str().map_or(0, str::len)
 }
 
-/// The size of a value. It pays for reading through the value once.
+/// Measures a value, and charges the budget for reading it once.
 pub fn measure_value(value: &Value) -> Result<Size, Error> {
     measure_all(std::slice::from_ref(value))
 }
 
-/// The size of some values together. It pays for reading through them once.
+/// Measures several values together, and charges the budget for reading them once.
 pub fn measure_all(values: &[Value]) -> Result<Size, Error> {
     let mut size = Size::default();
     let walked = values.iter().try_for_each(|value| add(value, 0, &mut size));
@@ -40,17 +40,19 @@ pub fn measure_all(values: &[Value]) -> Result<Size, Error> {
     walked.map(|()| size)
 }
 
-/// Adds a value that lies within `depth` lists and maps. It stops as soon as a limit is passed.
+/// Adds to `size` a value that is nested `depth` levels deep. Stops as soon as a limit is exceeded.
 fn add(value: &Value, depth: usize, size: &mut Size) -> Result<(), Error> {
     size.items += 1;
     size.text += text_length(value);
-    fits(size.bytes())?;
+    check_size(size.bytes())?;
     let Some(object) = value.as_object() else { return Ok(()) };
     if is_mutable(value) {
-        return Err(refusal("a namespace or `loop` is used as a value; name one of its attributes"));
+        return Err(invalid_operation(
+            "a namespace or `loop` is used as a value; name one of its attributes",
+        ));
     }
     if depth == NESTING {
-        return Err(refusal(format!("it nests lists and maps over {NESTING} deep")));
+        return Err(invalid_operation(format!("it nests lists and maps over {NESTING} deep")));
     }
     size.depth = size.depth.max(depth + 1);
     if value.kind() == ValueKind::Map {
@@ -61,11 +63,11 @@ fn add(value: &Value, depth: usize, size: &mut Size) -> Result<(), Error> {
     }
 }
 
-/// Admits a value that has just been made.
+/// Checks the size and depth of a value that has just been created.
 ///
-/// A lazy sequence, such as a slice, is copied. It would otherwise keep hold of its source, and a loop could
-/// build a chain of them that no measure sees.
-pub fn admit(value: Value) -> Result<Value, Error> {
+/// A lazy sequence, such as a slice, is copied. It would otherwise retain its source, and a loop could build a
+/// chain of such sequences that is never measured.
+pub fn check_new_value(value: Value) -> Result<Value, Error> {
     match value.kind() {
         ValueKind::Iterable => List::copy(&value).map(Value::from_object),
         _ => measure_value(&value).map(|_| value),

@@ -4,7 +4,7 @@
 //! another many times over, or that a loop may nest lists without end. So two more rules are kept here:
 //!
 //! - Each value is measured when it is made, and refused if it is too large or too deep.
-//! - An instruction that reads through a value first pays for that from the [budget](super::budget).
+//! - An instruction that reads through a value is first charged to the [budget](super::budget).
 
 mod calls;
 mod instrument;
@@ -31,10 +31,11 @@ use super::{
 };
 use crate::limits::{TEMPLATE_FUEL, TEMPLATE_WORK};
 
-/// A filter that changes nothing. The compiler works out constant expressions with no limit, but stops at a filter.
+/// An identity filter. The compiler folds constant expressions without any limit, and a filter stops it from
+/// folding.
 pub const NOT_CONSTANT: &str = "_not_constant";
 
-/// The checks burn fuel too, so a template gets as much again for them.
+/// The inserted checks use fuel too, so a template gets twice the documented amount.
 const FUEL: u64 = 2 * TEMPLATE_FUEL;
 
 /// The units of work that one unit of fuel stands for.
@@ -44,7 +45,7 @@ const FUEL_UNITS: usize = 16;
 pub fn install(environment: &mut Environment<'static>) {
     environment.set_fuel(Some(FUEL));
     environment.add_filter(NOT_CONSTANT, |value: Value| value);
-    // It prints every variable, secrets included.
+    // `debug()` prints every variable, including secrets.
     environment.remove_global("debug");
     calls::install(environment);
     objects::install(environment);
@@ -85,16 +86,16 @@ impl Program {
         })
     }
 
-    /// The text of a template.
+    /// Renders a template.
     pub fn render(&self, context: Value) -> Result<String, Error> {
         let mut text = String::new();
         self.run(context, &mut text)?;
-        measure::fits(text.len())?;
+        measure::check_size(text.len())?;
         measure::spend(text.len() * RESULT_UNITS)?;
         Ok(text)
     }
 
-    /// The value of a condition.
+    /// Evaluates a condition.
     pub fn evaluate(&self, context: Value) -> Result<Value, Error> {
         self.run(context, &mut String::new()).map(Option::unwrap_or_default)
     }
@@ -107,17 +108,18 @@ impl Program {
             let (blocks, mut output) = (BTreeMap::new(), machinery::make_string_output(text));
             let instructions = self.borrow_dependent();
             machinery::eval(&ENVIRONMENT, instructions, context, &blocks, &mut output, AutoEscape::None)
-                .map(|(value, state)| (value, state.fuel_levels().map_or(0, |(burnt, _)| burnt)))
+                .map(|(value, state)| (value, state.fuel_levels().map_or(0, |(fuel_used, _)| fuel_used)))
         }));
         drop(budget);
-        let outcome = outcome.unwrap_or_else(|_| Err(refusal("an argument is out of range")));
-        let burnt = match &outcome {
-            Ok((_, burnt)) => *burnt,
-            // An error does not tell how much fuel was burnt before it.
+        let outcome = outcome.unwrap_or_else(|_| Err(invalid_operation("an argument is out of range")));
+        let fuel_used = match &outcome {
+            Ok((_, fuel_used)) => *fuel_used,
+            // An error does not report the fuel used, so assume all of it if the template could have used that
+            // much.
             Err(error) if error.kind() == ErrorKind::OutOfFuel || self.has_loop() => FUEL,
             Err(_) => 0,
         };
-        measure::spend(burnt as usize * FUEL_UNITS)?;
+        measure::spend(fuel_used as usize * FUEL_UNITS)?;
         outcome.map(|(value, _)| value)
     }
 
@@ -126,7 +128,7 @@ impl Program {
     }
 }
 
-fn refusal(cause: impl Into<String>) -> Error {
+fn invalid_operation(cause: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, cause.into())
 }
 

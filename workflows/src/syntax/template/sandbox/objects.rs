@@ -1,4 +1,4 @@
-//! The list and the namespace that stand in for MiniJinja's, whose size cannot be known cheaply.
+//! Replacements for MiniJinja's list and namespace, whose sizes cannot be measured cheaply.
 
 use std::{
     collections::BTreeMap,
@@ -12,8 +12,9 @@ use minijinja::{
 };
 
 use super::{
-    measure::{fits, spend},
-    measure_value, refusal,
+    invalid_operation,
+    measure::{check_size, spend},
+    measure_value,
 };
 use crate::syntax::template::{ITEM_BYTES, Size};
 
@@ -25,14 +26,14 @@ pub fn install(environment: &mut Environment<'static>) {
     environment.add_test(SET_ATTRIBUTE, Namespace::set);
 }
 
-/// Whether a value can come to hold others after it was measured. Such a value is never put into another.
+/// Whether a value can grow after it was measured. The sandbox never lets such a value be nested in another.
 pub fn is_mutable(value: &Value) -> bool {
     // MiniJinja does not export the type of `loop`, which keeps the arguments of `loop.changed`.
     value.downcast_object_ref::<Namespace>().is_some()
         || value.as_object().is_some_and(|object| object.type_name().ends_with("::Loop"))
 }
 
-/// A list that knows its size, so that a loop which adds to it does not read through it at each turn.
+/// A list that stores its size, so that a loop which appends to it need not measure it again in every iteration.
 #[derive(Debug, Clone)]
 pub struct List {
     chunks: Vec<Arc<[Value]>>,
@@ -58,7 +59,7 @@ impl List {
     pub fn join(left: &Value, right: &Value) -> Result<Value, Error> {
         let (mut list, right) = (Self::of(left)?, Self::of(right)?);
         list.size = list.size.plus(right.size);
-        fits(list.size.bytes())?;
+        check_size(list.size.bytes())?;
         list.chunks.extend(right.chunks);
         if list.chunks.len() > Self::CHUNKS {
             spend(list.len() * ITEM_BYTES)?;
@@ -94,7 +95,7 @@ impl Namespace {
         let namespace = Self::default();
         if let Some(attributes) = attributes {
             if attributes.kind() != ValueKind::Map {
-                return Err(refusal("`namespace` takes a map or keyword arguments"));
+                return Err(invalid_operation("`namespace` takes a map or keyword arguments"));
             }
             // An entry takes this much more memory than an item counts for.
             spend(attributes.len().unwrap_or(0) * 16 * ITEM_BYTES)?;
@@ -109,10 +110,10 @@ impl Namespace {
 
     fn set(value: Value, target: Value, name: String) -> Result<bool, Error> {
         let Some(namespace) = target.downcast_object_ref::<Self>() else {
-            return Err(refusal(format!("can only assign to namespaces, not {}", target.kind())));
+            return Err(invalid_operation(format!("can only assign to namespaces, not {}", target.kind())));
         };
         if is_mutable(&value) {
-            return Err(refusal("a namespace cannot hold a namespace or `loop`"));
+            return Err(invalid_operation("a namespace cannot hold a namespace or `loop`"));
         }
         namespace.attributes().insert(name, value);
         Ok(true)

@@ -6,47 +6,47 @@ use minijinja::{
 };
 
 use super::{
-    measure::{admit, measure_all, spend, text_length},
+    measure::{check_new_value, measure_all, spend, text_length},
     measure_value,
     objects::List,
 };
 use crate::syntax::template::ITEM_BYTES;
 
 /// The filter that a new value passes through.
-pub const ADMIT: &str = "$admit";
+pub const CHECK_NEW_VALUE: &str = "$admit";
 
 /// The test that tells whether `+` has two lists, and the filter that then joins them.
 pub const ARE_LISTS: &str = "$are_lists";
 pub const JOIN: &str = "$join";
 
-/// Filters that pay for an instruction. Each takes a tuple of its operands and gives them back in reverse,
-/// since unpacking them reverses them again.
+/// Filters that charge the budget for an instruction. Each takes a tuple of the operands and returns them in
+/// reverse, because unpacking the tuple reverses them again.
 pub const COMPARE: &str = "$compare";
 pub const SEARCH: &str = "$search";
 pub const INDEX: &str = "$index";
 pub const SCAN: &str = "$scan";
 pub const READ_ALL: &str = "$read_all";
 
-type Pay = fn(&[Value]) -> Result<(), Error>;
+type Charge = fn(&[Value]) -> Result<(), Error>;
 
 pub fn install(environment: &mut Environment<'static>) {
-    environment.add_filter(ADMIT, admit);
+    environment.add_filter(CHECK_NEW_VALUE, check_new_value);
     environment.add_test(ARE_LISTS, |pair: &Value| are_lists(operands(pair)));
     environment.add_filter(JOIN, |pair: &Value| match operands(pair) {
         [left, right] => List::join(left, right),
         _ => Ok(Value::UNDEFINED),
     });
-    let payments: [(&str, Pay); 5] = [
+    let charges: [(&str, Charge); 5] = [
         (COMPARE, compare),
         (SEARCH, search),
         (INDEX, index),
         (SCAN, scan),
         (READ_ALL, |operands| measure_all(operands).map(drop)),
     ];
-    for (name, pay) in payments {
+    for (name, charge) in charges {
         environment.add_filter(name, move |tuple: &Value| {
             let operands = operands(tuple);
-            pay(operands).map(|()| Value::from(Tuple::new(operands.iter().rev().cloned().collect())))
+            charge(operands).map(|()| Value::from(Tuple::new(operands.iter().rev().cloned().collect())))
         });
     }
 }
@@ -59,7 +59,7 @@ fn is_sequence(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable)
 }
 
-/// Tuples are left to MiniJinja, once it is known that their sum is not too large.
+/// Whether both operands of `+` are lists. MiniJinja adds tuples itself, so those are only measured here.
 fn are_lists(operands: &[Value]) -> Result<bool, Error> {
     if operands.iter().any(Value::is_tuple) {
         return measure_all(operands).map(|_| false);
@@ -67,7 +67,7 @@ fn are_lists(operands: &[Value]) -> Result<bool, Error> {
     Ok(operands.iter().all(is_sequence))
 }
 
-/// A comparison ends where the smaller side does, so it is enough to pay for either.
+/// A comparison stops at the end of the smaller operand, so it is enough to charge for one operand.
 pub fn compare(operands: &[Value]) -> Result<(), Error> {
     let likely_smaller = operands.iter().min_by_key(|value| match value.as_object() {
         Some(_) => (true, value.len().unwrap_or(0)),
@@ -76,7 +76,7 @@ pub fn compare(operands: &[Value]) -> Result<(), Error> {
     likely_smaller.map_or(Ok(()), |value| measure_value(value).map(drop))
 }
 
-/// `needle in haystack`. The fuel already pays for short needles.
+/// Charges for `needle in haystack`. The fuel already covers short needles.
 pub fn search(operands: &[Value]) -> Result<(), Error> {
     const SHORT: usize = 256;
     let [needle, haystack] = operands else { return Ok(()) };
@@ -86,7 +86,7 @@ pub fn search(operands: &[Value]) -> Result<(), Error> {
     Ok(())
 }
 
-/// `container[key]`. Text is read from its start to find a character.
+/// Charges for `container[key]`. Indexing text scans it from the start.
 fn index(operands: &[Value]) -> Result<(), Error> {
     let [container, key] = operands else { return Ok(()) };
     spend(text_length(container) / ITEM_BYTES)?;

@@ -1,20 +1,20 @@
-//! What stands among the members of a list without being one: titles, headings, totals and messages.
+//! Recognises text in a list that is not a member: titles, headings, totals and error messages.
 //!
-//! Lines and cells have no syntax that tells these from ids. So a title is skipped only where it cannot be
-//! a member, and whatever else looks like one of them is refused.
+//! Plain lines and CSV have no syntax that separates such text from ids. So a title is skipped only if it cannot be
+//! a member, and all other suspect text is refused.
 
-use super::{Member, failure, field_name};
+use super::{Member, field_name, server_error};
 use crate::{
     limits::NAME_BYTES,
     syntax::source::{Problem, SourceText, Span},
 };
 
-/// What a spreadsheet shows for a formula that failed. Each would pass for a comment.
+/// What a spreadsheet shows for a failed formula. Each starts with `#`, so its row would be skipped as a comment.
 const FORMULA_ERRORS: [&str; 8] =
     ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"];
 
 const TOTALS: [&str; 5] = ["total", "totals", "subtotal", "sub_total", "grand_total"];
-const COUNTED: [&str; 7] = ["row", "record", "host", "server", "item", "node", "instance"];
+const COUNT_NOUNS: [&str; 7] = ["row", "record", "host", "server", "item", "node", "instance"];
 
 /// The words, in the singular, that make up the heading of a column of machines.
 const HEADINGS: [&str; 16] = [
@@ -22,9 +22,9 @@ const HEADINGS: [&str; 16] = [
     "ipv6", "machine", "name", "node", "server",
 ];
 
-/// How a text is written, as far as that tells prose from the name of a machine.
+/// The style of a text, which helps to tell prose from the name of a machine.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Manner {
+enum TextStyle {
     /// Several words, or a label that ends in a colon.
     Phrase,
     /// One word of letters, with a capital.
@@ -32,20 +32,22 @@ enum Manner {
     Other,
 }
 
-fn manner(text: &str) -> Manner {
+fn text_style(text: &str) -> TextStyle {
     if text.contains(' ') || text.strip_suffix(':').is_some_and(|label| !label.contains(':')) {
-        Manner::Phrase
+        TextStyle::Phrase
     } else if text.starts_with(char::is_uppercase) && text.chars().all(char::is_alphabetic) {
-        Manner::Capitalised
+        TextStyle::Capitalised
     } else {
-        Manner::Other
+        TextStyle::Other
     }
 }
 
 /// Whether a text is prose, and none of these members has an id like it.
-pub fn stands_out(text: &str, members: &[Member]) -> bool {
-    let own = manner(text);
-    own != Manner::Other && !members.is_empty() && members.iter().all(|member| manner(&member.id) != own)
+pub fn is_prose_among(text: &str, members: &[Member]) -> bool {
+    let own = text_style(text);
+    own != TextStyle::Other
+        && !members.is_empty()
+        && members.iter().all(|member| text_style(&member.id) != own)
 }
 
 /// Whether this is a line drawn under a heading.
@@ -63,10 +65,10 @@ pub fn is_markup(text: &str) -> bool {
     text.starts_with('<') || text.starts_with("```")
 }
 
-/// Refuses what is typed or computed where an id belongs.
+/// Refuses an id from a line or a cell that is really a total, a message, a filler or markup.
 pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
     let is_number = |word: &str| word.parse::<u64>().is_ok();
-    let is_counted = |noun: &str| COUNTED.contains(&noun.to_lowercase().trim_end_matches('s'));
+    let is_counted = |noun: &str| COUNT_NOUNS.contains(&noun.to_lowercase().trim_end_matches('s'));
     let label = id.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(' ').unwrap_or(id);
     let is_label = |total: &&str| label.len() <= total.len() + 1 && field_name(label) == *total;
     let words = || id.trim_matches(['(', ')', '.']).split(' ');
@@ -77,7 +79,7 @@ pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
         (Some(count), Some(noun)) if is_number(count) && is_counted(noun) => "a total",
         (Some("No" | "Error" | "Warning"), Some(_)) if is_prose() => "a message",
         _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a filler",
-        _ if failure::is_status(id) => "an HTTP error",
+        _ if server_error::is_status(id) => "an HTTP error",
         _ if is_markup(id) => "HTML, XML or Markdown",
         _ if id.contains(';') => "several cells of a table",
         _ => return Ok(()),
@@ -92,7 +94,7 @@ pub fn refuse_formula_errors(source: &SourceText) -> Result<(), Problem> {
     found.map_or(Ok(()), |cell| check_id(cell, source.span(cell)))
 }
 
-/// Whether a text is made of the words of headings. `private-dns` may be a host, but not `PrivateDns`.
+/// Whether a text consists only of heading words. `PrivateDns` is a heading, but `private-dns` may be a host.
 pub fn is_heading(text: &str) -> bool {
     let is_heading_word = |word: &str| {
         matches!(word, "private" | "public")
@@ -103,12 +105,14 @@ pub fn is_heading(text: &str) -> bool {
         && field_name(text).split('_').all(is_heading_word)
 }
 
-/// Refuses a list of bare ids whose first is more likely the heading of the others.
+/// Refuses a list of bare ids if the first id is probably a column heading.
 pub fn refuse_heading(members: &[Member], span: Span) -> Result<(), Problem> {
     let Some((Member { id, .. }, rest)) = members.split_first() else { return Ok(()) };
-    let is_machine_made = |member: &Member| member.id.contains(|c: char| c.is_ascii_digit() || c == '.');
+    let has_digit_or_dot = |member: &Member| member.id.contains(|c: char| c.is_ascii_digit() || c == '.');
     if is_heading(id)
-        || (id.starts_with(char::is_uppercase) && stands_out(id, rest) && rest.iter().all(is_machine_made))
+        || (id.starts_with(char::is_uppercase)
+            && is_prose_among(id, rest)
+            && rest.iter().all(has_digit_or_dot))
     {
         return Err(not_a_member(id, span, "a heading").suggest(format!(
             "if it is one, remove it or put `id: {}` beside the source; if it is a member, put a line `id` above it",

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use http::StatusCode;
 
-use super::{field_name, stray::not_a_member};
+use super::{field_name, non_member::not_a_member};
 use crate::syntax::{source::Problem, yaml::Node};
 
 /// HTTP's reason phrases for redirects and errors, and what common servers and proxies say instead.
@@ -33,7 +33,7 @@ pub fn is_status(text: &str) -> bool {
     has_code || is_phrase || text.starts_with("HTTP/")
 }
 
-/// Refuses documents of which the only one, or the last, is an error. The items of a list are never taken for one.
+/// Refuses the input if its last top-level document is an error response. Items inside a list are not checked.
 pub fn refuse_error_document(documents: &[Node]) -> Result<(), Problem> {
     let Some((last, others)) = documents.split_last() else { return Ok(()) };
     if let Some(text) = last.text().filter(|text| is_status(text)) {
@@ -42,7 +42,7 @@ pub fn refuse_error_document(documents: &[Node]) -> Result<(), Problem> {
     let report = last.entries().unwrap_or_default().iter().find(|entry| {
         let name = field_name(&entry.key);
         let reports = ERROR_KEYS.contains(&&*name) || MESSAGE_KEYS.contains(&&*name);
-        // A key that the members before it have too is one of their fields.
+        // If earlier members have the same key, it is an ordinary field and not an error report.
         reports && is_filled(&entry.value) && others.iter().all(|other| other.get(&entry.key).is_none())
     });
     let Some(report) = report else { return Ok(()) };

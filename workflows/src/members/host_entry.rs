@@ -1,4 +1,4 @@
-//! The places at which an inventory names a host, and whether they all mean the same machine.
+//! The entries that name a host in an inventory, and the check that they all mean the same machine.
 
 use std::rc::Rc;
 
@@ -14,34 +14,35 @@ pub type Vars = Vec<(String, Value)>;
 const ADDRESS: [[&str; 2]; 2] = [["ansible_host", "ansible_ssh_host"], ["ansible_port", "ansible_ssh_port"]];
 
 /// One line or entry that names a host. All the hosts of a range share it.
-pub struct Mention {
+pub struct HostEntry {
     pub span: Span,
     pub group: Option<usize>,
     pub vars: Vars,
 }
 
-impl Mention {
+impl HostEntry {
     fn value(&self, names: [&str; 2]) -> Option<&Value> {
         self.vars.iter().rev().find(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| value)
     }
 }
 
 /// Refuses a host that is named with two addresses or two ports. Ansible would make one host of the two machines.
-pub fn refuse_conflict(source: &SourceText, host: &str, mentions: &[Rc<Mention>]) -> Result<(), Problem> {
+pub fn refuse_conflict(source: &SourceText, host: &str, entries: &[Rc<HostEntry>]) -> Result<(), Problem> {
     for names in ADDRESS {
-        let differ = |&(first, second): &(&Rc<Mention>, &Rc<Mention>)| {
+        let differ = |&(first, second): &(&Rc<HostEntry>, &Rc<HostEntry>)| {
             first.value(names).map(text_of) != second.value(names).map(text_of)
         };
-        let setting = mentions.iter().filter(|mention| mention.value(names).is_some());
-        // A bare name adds a host to another group. Within one group, it can only mean the default address or port.
-        let in_one_group = mentions.iter().zip(mentions.iter().skip(1)).filter(|(a, b)| a.group == b.group);
+        let setting = entries.iter().filter(|entry| entry.value(names).is_some());
+        // Repeating a host without an address in another group only adds it to that group. Within one group, the
+        // repeat would mean the default address or port, so it conflicts with an explicit one.
+        let in_one_group = entries.iter().zip(entries.iter().skip(1)).filter(|(a, b)| a.group == b.group);
         let Some((first, second)) = setting.clone().zip(setting.skip(1)).chain(in_one_group).find(differ)
         else {
             continue;
         };
-        let describe = |mention: &Mention| {
-            let value = mention.value(names).map_or("none".into(), text_of);
-            format!("{value} in line {}", source.position(mention.span).0)
+        let describe = |entry: &HostEntry| {
+            let value = entry.value(names).map_or("none".into(), text_of);
+            format!("{value} in line {}", source.position(entry.span).0)
         };
         let (first, last) = (describe(first), describe(second));
         let problem = second

@@ -1,12 +1,13 @@
-//! The rules for ids and fields that every format shares.
+//! Builds a list of members, and applies the rules for ids and fields that all formats share.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 
 use super::{
-    Member, Shape, variable_name,
-    weight::{self, FIRST_NODE, Weight},
+    Member, Shape,
+    memory::{self, FIRST_NODE, MemoryEstimate},
+    variable_name,
 };
 use crate::{
     limits::{MEMBERS, NAME_BYTES},
@@ -19,11 +20,11 @@ use crate::{
 /// The fields that hold the id unless the shape names one, best first.
 const ID_FIELDS: [&str; 5] = ["id", "name", "host", "hostname", "host_name"];
 
-/// What becomes of a field `id` when the id comes from another.
-const DISPLACED_ID: &str = "listed_id";
+/// The new name of a field called `id`, when the member's id comes from another field.
+const RENAMED_ID_FIELD: &str = "listed_id";
 
-/// What comes along when an id is copied from a page, or files are joined, and makes it another id.
-const UNSEEN: [char; 9] =
+/// Invisible characters that slip in when an id is copied from a web page or when files are concatenated.
+const INVISIBLE: [char; 9] =
     ['\u{a0}', '\u{ad}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{202a}', '\u{202c}', '\u{2060}', '\u{feff}'];
 
 pub type Fields = BTreeMap<String, Value>;
@@ -48,7 +49,8 @@ pub fn field_name(header: &str) -> String {
     name
 }
 
-/// Refuses a header or a key that is too long. Every member has its own copy of the name of each field.
+/// Refuses a header or a key that is too long. The length matters because every member holds a copy of each field
+/// name.
 pub fn check_name(header: &str, span: Span) -> Result<(), Problem> {
     if header.len() > NAME_BYTES {
         return Err(span.problem(format!("the name of a field has over {NAME_BYTES} bytes")));
@@ -57,7 +59,7 @@ pub fn check_name(header: &str, span: Span) -> Result<(), Problem> {
 }
 
 impl Shape {
-    /// The field that holds the id, of those that a list has.
+    /// Chooses the field that holds the id. `has` tells whether the list has a field of a given name.
     pub(super) fn id_field(&self, has: impl Fn(&str) -> bool) -> Option<String> {
         match &self.id {
             Some(field) => Some(field_name(field)).filter(|field| has(field)),
@@ -74,7 +76,7 @@ impl Shape {
         self.id_field(|field| field == name).is_some()
     }
 
-    /// The problem that none of these fields holds the id.
+    /// The error for a list in which none of `fields` holds the id.
     pub(super) fn no_id<'a>(&self, span: Span, fields: impl IntoIterator<Item = &'a str>) -> Problem {
         let fields: Vec<&str> = fields.into_iter().take(20).collect();
         match &self.id {
@@ -88,7 +90,7 @@ impl Shape {
     }
 }
 
-/// A node as the value of a field: scalars are text as typed, and a field that is null is empty.
+/// Converts a node to the value of a field. Scalars stay text as typed, and a null field becomes empty text.
 pub fn field_value(node: &Node) -> Value {
     fn nested(node: &Node) -> Value {
         match &node.content {
@@ -103,47 +105,47 @@ pub fn field_value(node: &Node) -> Value {
     if node.is_null() { Value::from("") } else { nested(node) }
 }
 
-/// A list of members as it is read.
+/// Collects members, and checks that ids are unique and that field names do not collide.
 #[derive(Default)]
-pub struct Roster {
+pub struct ListBuilder {
     pub members: Vec<Member>,
     ids: HashSet<String>,
-    /// The field for each key that has been seen.
+    /// The field name for each header or key seen so far, so that each is converted only once.
     names: HashMap<String, String>,
-    /// The field behind each environment variable.
+    /// The field name for each environment variable, to detect two fields that would set the same variable.
     variables: HashMap<String, String>,
-    pub weight: Weight,
+    pub memory: MemoryEstimate,
 }
 
-impl Roster {
-    /// An empty list, for the members in this source.
+impl ListBuilder {
+    /// Starts an empty list. The source's text counts towards the memory limit.
     pub fn new(source: &SourceText) -> Self {
-        Self { weight: Weight::of_text(&source.text), ..Self::default() }
+        Self { memory: MemoryEstimate::for_text(&source.text), ..Self::default() }
     }
 
     /// Adds the value of a header or key to a member's fields.
     pub fn set(&mut self, fields: &mut Fields, key: &str, value: Value, span: Span) -> Result<(), Problem> {
         let name = match self.names.get(key) {
             Some(name) => name.clone(),
-            None => self.learn(key, span)?,
+            None => self.register_field(key, span)?,
         };
-        self.weight.add(weight::of_field(&name, &value, fields.len()), span)?;
+        self.memory.add(memory::field_bytes(&name, &value, fields.len()), span)?;
         match fields.insert(name, value) {
-            Some(_) => Err(clash(key, &field_name(key), span)),
+            Some(_) => Err(name_collision(key, &field_name(key), span)),
             None => Ok(()),
         }
     }
 
-    fn learn(&mut self, key: &str, span: Span) -> Result<String, Problem> {
+    fn register_field(&mut self, key: &str, span: Span) -> Result<String, Problem> {
         check_name(key, span)?;
-        // A new name is kept four times, in two maps.
-        self.weight.add(2 * weight::of_id(key), span)?;
+        // A new name is stored four times: as a key and as a value in each of two maps.
+        self.memory.add(2 * memory::id_bytes(key), span)?;
         let name = field_name(key);
         if name.is_empty() {
             return Err(span.problem(format!("the field `{key}` has no letter or digit in its name")));
         }
         if *self.variables.entry(variable_name("MEMBER", &name)).or_insert_with(|| name.clone()) != name {
-            return Err(clash(key, &name, span));
+            return Err(name_collision(key, &name, span));
         }
         self.names.insert(key.to_owned(), name.clone());
         Ok(name)
@@ -166,12 +168,12 @@ impl Roster {
         if id.contains(char::is_control) {
             return Err(span.problem(format!("the id {id:?} holds a control character")));
         }
-        if let Some(unseen) = id.chars().find(|c| UNSEEN.contains(c)) {
+        if let Some(unseen) = id.chars().find(|c| INVISIBLE.contains(c)) {
             let problem =
                 span.problem(format!("the id `{id}` holds the unseen character U+{:04X}", u32::from(unseen)));
             return Err(problem.suggest("type the id again"));
         }
-        self.weight.add(weight::of_id(&id), span)?;
+        self.memory.add(memory::id_bytes(&id), span)?;
         if !self.ids.insert(id.clone()) {
             return Err(span.problem(format!("duplicate id `{id}`")).suggest("list each member once"));
         }
@@ -179,17 +181,17 @@ impl Roster {
             return Err(too_many(span));
         }
         if let Some(displaced) = fields.remove("id").filter(|value| *value != id) {
-            self.set(&mut fields, DISPLACED_ID, displaced, span)?;
+            self.set(&mut fields, RENAMED_ID_FIELD, displaced, span)?;
         }
         if !fields.is_empty() {
-            self.weight.hold(FIRST_NODE, span)?;
+            self.memory.add_overhead(FIRST_NODE, span)?;
         }
         self.members.push(Member { id, fields });
         Ok(())
     }
 }
 
-fn clash(key: &str, name: &str, span: Span) -> Problem {
+fn name_collision(key: &str, name: &str, span: Span) -> Problem {
     let variable = variable_name("MEMBER", name);
     span.problem(format!("`{key}` and another field would both be {variable}")).suggest("rename one of them")
 }
