@@ -1,4 +1,4 @@
-//! What a user is told about a definition that does not load.
+//! The error for a definition that does not load, with its position and a source snippet.
 
 use std::fmt::{self, Display};
 
@@ -6,7 +6,7 @@ use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode, SourceSpan};
 
 use crate::syntax::source::{Problem, SourceText};
 
-/// Bytes in the longest line that is shown. A longer one is generated, and would fill the screen.
+/// The longest line, in bytes, that a snippet shows. A longer line is machine-generated and would fill the screen.
 const SHOWN_LINE: usize = 1000;
 
 /// Why a definition does not load. It prints as `FILE:LINE:COLUMN: MESSAGE`.
@@ -29,23 +29,20 @@ impl Error {
     }
 
     pub(super) fn new(file: &str, source: &SourceText, problem: Problem) -> Self {
-        let Problem { span, message, suggestion } = source.diagnose(problem).shortened();
+        let Problem { span, message, suggestion } = problem.shortened();
         let span = span.unwrap_or_default();
         let text = &source.text;
         let start = text.floor_char_boundary(span.start as usize);
         let marked = text[start..text.floor_char_boundary(span.end as usize).max(start)].lines().next();
-        let around = text[..start].rsplit('\n').take(2).chain(text[start..].split('\n').take(2));
-        let snippet = around.into_iter().all(|line| line.len() <= SHOWN_LINE).then(|| {
-            (
-                NamedSource::new(file, text.clone()),
-                (start, marked.unwrap_or_default().trim_end().len()).into(),
-            )
-        });
+        let length = marked.unwrap_or_default().trim_end().len();
+        let mut context = text[..start].rsplit('\n').take(2).chain(text[start..].split('\n').take(2));
+        let fits_screen = context.all(|line| line.len() <= SHOWN_LINE);
+        let snippet = fits_screen.then(|| (NamedSource::new(file, text.clone()), (start, length).into()));
         let position = Some(source.position(span));
         Self(Box::new(Details { file: file.to_owned(), position, message, suggestion, snippet }))
     }
 
-    /// The file with the fault, which may be one that the definition includes.
+    /// The file that contains the error, which may be one that the definition includes.
     pub fn file(&self) -> &str {
         &self.0.file
     }

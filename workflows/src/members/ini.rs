@@ -1,13 +1,13 @@
 //! Ansible inventories in INI form.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use super::{
-    Member, Shape, failure,
-    inventory::{Inventory, is_implicit},
-    mention::Vars,
-    roster::Roster,
-    stray::not_a_member,
+    Member, Shape,
+    builder::ListBuilder,
+    inventory::{Group, Inventory, is_implicit},
+    non_member::{self, not_a_member},
+    server_error,
 };
 use crate::{
     limits::INI_LINE_BYTES,
@@ -24,8 +24,8 @@ pub fn section(line: &str) -> Option<(&str, &str)> {
     (is_name(group) && is_name(suffix) && ends).then_some((group, suffix))
 }
 
-/// Whether only an inventory has such a line: a section, a range of hosts, or a host with a variable.
-pub fn is_telling(line: &str) -> bool {
+/// Whether the line can only come from an inventory: a section, a range of hosts, or a host with a variable.
+pub fn is_inventory_line(line: &str) -> bool {
     let mut words = line.split_whitespace();
     let inside = words.next().and_then(|host| host.split_once('[')?.1.split_once(']'));
     let has_range = inside
@@ -39,8 +39,8 @@ fn assignment(text: &str) -> Option<(&str, &str)> {
     (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, value))
 }
 
-/// A group's variable without its quotes, or the comment after it.
-fn bare(value: &str) -> &str {
+/// Strips the quotes and the trailing comment from the value of a group variable.
+fn unquoted_value(value: &str) -> &str {
     let is_end = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with('#');
     let unquoted = ['"', '\''].into_iter().find_map(|quote| {
         let inside = value.trim().strip_prefix(quote)?;
@@ -50,9 +50,10 @@ fn bare(value: &str) -> &str {
 }
 
 pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::new(source, Roster::new(source));
-    let mut defined = HashSet::new();
-    let (mut group, mut holds) = (inventory.group("ungrouped", source.span(&source.text))?, "hosts");
+    let mut inventory = Inventory::new(source, ListBuilder::new(source));
+    let mut defined = BTreeSet::new();
+    let mut group = inventory.group("ungrouped", source.span(&source.text))?;
+    let mut section_kind = "hosts";
     for line in source.lines().filter(|line| !line.starts_with(';')) {
         let span = source.span(line);
         if line.len() > INI_LINE_BYTES {
@@ -66,16 +67,19 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
                     .problem(format!("unknown kind of section `{suffix}`"))
                     .choose(suffix, SUFFIXES));
             }
-            (group, holds) = (inventory.group(name, span)?, suffix);
-            defined.extend((holds != "vars").then_some(name));
-        } else if holds == "vars" {
+            group = inventory.group(name, span)?;
+            section_kind = suffix;
+            if section_kind != "vars" {
+                defined.insert(name);
+            }
+        } else if section_kind == "vars" {
             let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
-            inventory.add_vars(group, vec![(key.to_owned(), bare(value).into())], span)?;
+            inventory.add_vars(group, vec![(key.to_owned(), unquoted_value(value).into())], span)?;
         } else {
             let words =
                 shlex::split(line).ok_or_else(|| span.problem("a quote in this line is never closed"))?;
             let Some((name, rest)) = words.split_first() else { continue };
-            if holds == "children" {
+            if section_kind == "children" {
                 if !rest.is_empty() {
                     return Err(span.problem("expected the name of one group"));
                 }
@@ -83,34 +87,23 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
                 inventory.add_child(group, child, span)?;
                 continue;
             }
-            if failure::is_status(line) {
+            if server_error::is_status(line) {
                 return Err(not_a_member(line, span, "an HTTP error"));
             }
-            if name.contains(';') {
-                return Err(not_a_member(name, span, "several cells of a table"));
+            if name.contains(';') || non_member::is_markup(name) {
+                return Err(not_a_member(name, span, "several cells of a table, or markup"));
             }
-            let var = |word: &String| {
-                assignment(word)
-                    .map(|(key, value)| (key.to_owned(), value.into()))
-                    .ok_or_else(|| no_assignment(word))
-            };
-            inventory.add_hosts(
-                name,
-                Some(group),
-                rest.iter().map(var).collect::<Result<Vars, _>>()?,
-                span,
-            )?;
+            let vars = rest.iter().map(|word| {
+                let (key, value) = assignment(word).ok_or_else(|| no_assignment(word))?;
+                Ok((key.to_owned(), value.into()))
+            });
+            inventory.add_hosts(name, Some(group), vars.collect::<Result<_, Problem>>()?, span)?;
         }
     }
-    match inventory.groups.iter().find(|group| !is_implicit(&group.name) && !defined.contains(&*group.name)) {
-        Some(group) => {
-            let mut defined: Vec<&str> = defined.into_iter().collect();
-            defined.sort_unstable();
-            Err(group
-                .span
-                .problem(format!("there is no group `{}`", group.name))
-                .choose(&group.name, defined))
+    for Group { name, span, .. } in &inventory.groups {
+        if !is_implicit(name) && !defined.contains(&**name) {
+            return Err(span.problem(format!("there is no group `{name}`")).choose(name, defined));
         }
-        None => inventory.members(shape),
     }
+    inventory.members(shape)
 }

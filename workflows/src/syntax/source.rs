@@ -1,10 +1,10 @@
-//! Text that users wrote, places in it, and what is wrong there.
+//! Source files, spans in them, and the errors that point to those spans.
 
 use serde::Deserialize;
 
 use crate::limits::MESSAGE_BYTES;
 
-/// A stretch of bytes in one of the files being read.
+/// A range of bytes in one of the files being read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 pub struct Span {
     pub file: u32,
@@ -19,11 +19,11 @@ impl Span {
     }
 }
 
-/// A fault in what a user wrote.
+/// An error in a file that a user wrote.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Problem {
-    /// Missing only while it passes through serde, which knows no places.
+    /// `None` while the error passes through serde, which has no spans, or if no single place is to blame.
     pub span: Option<Span>,
     pub message: String,
     pub suggestion: Option<String>,
@@ -48,7 +48,7 @@ impl Problem {
         }
     }
 
-    /// Cuts a message or a suggestion that quotes something vast.
+    /// Truncates the message and the suggestion, which may quote a very long input.
     pub fn shortened(self) -> Self {
         let cut = |text: String| match text.floor_char_boundary(MESSAGE_BYTES) {
             end if end < text.len() => format!("{}…", &text[..end]),
@@ -63,18 +63,23 @@ impl Problem {
     }
 }
 
-/// The choice of which `word` is most likely a misspelling.
+/// Returns the choice that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    // The distance takes time in proportion to the product of the lengths.
-    let word = Some(word).filter(|word| word.len() <= 100)?.to_lowercase();
+    // Computing the edit distance takes quadratic time, so very long words get no suggestion.
+    if word.len() > 100 {
+        return None;
+    }
+    let word = word.to_lowercase();
     let near = |choice: &'a str| {
         let lower = choice.to_lowercase();
         let (shorter, longer) = (word.len().min(lower.len()), word.len().max(lower.len()));
-        let extends = shorter >= 3 && (lower.starts_with(&word) || word.starts_with(&lower));
+        let is_prefix = shorter >= 3 && (lower.starts_with(&word) || word.starts_with(&lower));
         let allowed = (longer / 3).max(1);
-        let distance =
-            (extends || longer - shorter <= allowed).then(|| strsim::osa_distance(&word, &lower))?;
-        (extends || (distance <= allowed && distance < longer)).then_some((distance, choice))
+        if !is_prefix && longer - shorter > allowed {
+            return None;
+        }
+        let distance = strsim::osa_distance(&word, &lower);
+        (is_prefix || (distance <= allowed && distance < longer)).then_some((distance, choice))
     };
     choices.into_iter().filter_map(near).min_by_key(|&(distance, _)| distance).map(|(_, choice)| choice)
 }
@@ -87,59 +92,24 @@ pub struct SourceText {
 }
 
 impl SourceText {
-    /// Decodes UTF-8, or UTF-16 with a byte-order mark. The text comes back with a problem too, to show it in.
+    /// Decodes UTF-8, or UTF-16 with a byte-order mark. The text is returned even on failure, so that the caller
+    /// can show the line with the problem.
     pub fn decode(file: u32, bytes: &[u8], limit: usize) -> (Self, Result<(), Problem>) {
-        let unread = match bytes {
-            _ if bytes.len() > limit => Some(format!("it is over {} MiB", limit >> 20)),
-            [b'P', b'K', 3, 4, ..] => {
-                Some("it is a workbook or a zip archive; save it as CSV or as text".into())
-            }
-            _ => None,
-        };
-        if let Some(message) = unread {
-            return (
-                Self { file, text: String::new() },
-                Err(Span { file, start: 0, end: 0 }.problem(message)),
-            );
+        if bytes.len() > limit {
+            let problem = Span { file, start: 0, end: 0 }.problem(format!("it is over {} MiB", limit >> 20));
+            return (Self { file, text: String::new() }, Err(problem));
         }
         let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
         let text =
             if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into() };
         let source = Self { file, text };
-        let fault = |found: char, message: &str| {
-            let place = source.span(source.text.matches(found).next()?);
-            Some(place.problem(message).suggest("save it as UTF-8 text"))
+        let (invalid, message) = if malformed {
+            (char::REPLACEMENT_CHARACTER, "this is not UTF-8")
+        } else {
+            ('\0', "there is a NUL byte")
         };
-        let fault = fault('\0', "there is a NUL byte")
-            .or_else(|| malformed.then(|| fault(char::REPLACEMENT_CHARACTER, "this is not UTF-8"))?);
-        let fault = fault.or_else(|| {
-            let fence = source.lines().next().filter(|line| line.starts_with("```"))?;
-            let problem = source.span(fence).problem("this is the fence of a Markdown code block");
-            Some(problem.suggest("remove this line, and the one that closes the block"))
-        });
-        (source, fault.map_or(Ok(()), Err))
-    }
-
-    /// Names the likely cause of a problem, where its line or the one before has a slip that is hard to see.
-    pub fn diagnose(&self, problem: Problem) -> Problem {
-        let at = self.text.floor_char_boundary(problem.span.unwrap_or_default().start as usize);
-        let end = self.text[at..].find('\n').map_or(self.text.len(), |length| at + length);
-        let is_syntax = problem.message.starts_with("this is not valid");
-        let slip = |line: &str| {
-            let mut pieces = line.split('\u{a0}');
-            let is_gap = |before: &str| before.trim().is_empty() || before.ends_with([':', '-']);
-            let cause = match pieces.next_back() {
-                _ if pieces.any(is_gap) => "has a no-break space (U+00A0); type a plain one",
-                _ if is_syntax && line.trim_start().starts_with("//") => "has a `//` comment; remove it",
-                _ if is_syntax && line.contains(['“', '”']) => "has curly quotes; type straight ones",
-                _ => return None,
-            };
-            Some(format!("line {} {cause}", self.position(self.span(line)).0))
-        };
-        match self.text[..end].rsplit('\n').take(2).find_map(slip) {
-            Some(cause) => problem.suggest(cause),
-            None => problem,
-        }
+        let problem = source.text.matches(invalid).next().map(|found| source.span(found).problem(message));
+        (source, problem.map_or(Ok(()), |problem| Err(problem.suggest("save it as UTF-8 text"))))
     }
 
     /// The same file, with other text.
@@ -152,7 +122,7 @@ impl SourceText {
         self.text.get(span.start as usize..span.end as usize).unwrap_or_default()
     }
 
-    /// The place of a slice of this text.
+    /// The span of `part`, which must be a slice of this text.
     pub fn span(&self, part: &str) -> Span {
         let start = part.as_ptr().addr() - self.text.as_ptr().addr();
         Span { file: self.file, start: start as u32, end: (start + part.len()) as u32 }
@@ -168,10 +138,5 @@ impl SourceText {
     /// The lines that are neither blank nor `#` comments, trimmed.
     pub fn lines(&self) -> impl Iterator<Item = &str> + Clone {
         self.text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'))
-    }
-
-    /// All of the text from a slice of it onwards.
-    pub fn onwards(&self, part: &str) -> &str {
-        &self.text[self.span(part).start as usize..]
     }
 }

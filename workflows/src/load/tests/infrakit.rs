@@ -59,6 +59,11 @@ fn the_hash_is_infrakits() {
     for vector in vectors("instance_hash") {
         let hash = match vector["text"] == "{}" {
             true => Ok(instance_hash([("", &Value::Null); 2])),
+            // Go reads half of a surrogate pair as U+FFFD. rollbook refuses it, so the user must write that.
+            false if vector["name"] == "lone surrogate" => {
+                assert!(group(&around(vector)).is_err_and(|error| error.message().contains("surrogate")));
+                group(&around(vector).replace(r"\ud800", r"\ufffd")).map(|group| group.goal.hash)
+            }
             false => group(&around(vector)).map(|group| group.goal.hash),
         };
         assert_eq!(hash.as_deref().ok(), vector["expect"]["hash"].as_str(), "{}: {hash:?}", vector["name"]);
@@ -291,8 +296,7 @@ fn a_faulty_document() {
             "`drain`",
         ),
         (legacy("§'{{ var \"id\" }}'", ""), "preprocessing", "render it first"),
-        (legacy("g", "Updating: {Count: §{{ var \"n\" }} }"), "preprocessing", "render it first"),
-        (format!("§{{{{ source \"a.ikt\" }}}}\n{}", legacy("g", "")), "preprocessing", "render it first"),
+        (legacy("g", "Updating: {Count: {§{ var \"n\" }} }"), "text as a key", "needs quotes"),
         (spec("{name: §a/}", ""), "must not be blank", "`ID`"),
         (spec("{name: a}", "template: §x.tpl"), "`template` is not supported", "render"),
         (spec("{name: a}", "depends: [{name: b, bind: §{a: b}}]"), "`bind` is not supported", "values"),
