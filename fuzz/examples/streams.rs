@@ -5,11 +5,9 @@
 use std::sync::LazyLock;
 
 use rollbook_fuzz::{
-    aws,
     capture::Capture,
-    command::ssh::{Piece, Session},
+    command::ssh::{Segment, SshSession},
     embedded::bundle::{self, Bundle, END},
-    events::Events,
     export::{format::Line, reader::Reader},
     mask::Mask,
     postgres::{passfile, url},
@@ -19,26 +17,24 @@ use rollbook_fuzz::{
 const SECRETS: [&str; 3] = ["hunter2", "er2-and-more", "abab"];
 
 static MASK: LazyLock<Mask> = LazyLock::new(|| Mask::new(&SECRETS.map(String::from)).unwrap());
-static SESSION: LazyLock<Session> =
+static SESSION: LazyLock<SshSession> =
     LazyLock::new(|| serde_json::from_str(r#"{"nonce": "7", "program": ""}"#).unwrap());
 
 /// Where a stream is cut makes no difference, and no secret gets through.
 fn read_in_pieces(bytes: &[u8]) {
     let read = |size: usize| {
-        let (mut capture, mut events, mut markers) =
-            (Capture::new(&MASK, false), Events::default(), SESSION.markers());
-        let (mut sent, mut text, mut marks) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut capture, mut markers) = (Capture::new(&MASK, false), SESSION.markers());
+        let (mut text, mut marks) = (Vec::new(), Vec::new());
         for piece in bytes.chunks(size) {
             capture.push(piece);
-            sent.extend(events.split(piece));
             for piece in markers.split(piece) {
                 match piece {
-                    Piece::Text(more) => text.extend(more),
+                    Segment::Text(more) => text.extend(more),
                     mark => marks.push((text.len(), mark)),
                 }
             }
         }
-        (capture.finish().0, sent, text, marks, markers.rest())
+        (capture.finish().0, text, marks, markers.rest())
     };
     let whole = read(usize::MAX);
     assert_eq!(whole, read(1 + bytes.len() / (2 + bytes.len() % 7)));
@@ -69,5 +65,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(text) = str::from_utf8(bytes) else { return };
     read_url(text);
     _ = passfile::password(text, ["db", "5432", "x", "a"]);
-    _ = aws::parse(text).map(|root| root.items("s").all(|item| item.required("id").is_ok()));
 });

@@ -83,25 +83,11 @@ pub mod mask;
 #[path = "../../providers/src/report.rs"]
 pub mod report;
 
-#[path = "../../providers/src/aws"]
-pub mod aws {
-    pub mod fault;
-    pub mod limits;
-    pub mod xml;
-
-    pub fn parse(text: &str) -> Option<xml::Xml> {
-        xml::Xml::parse(text)
-    }
-}
-
 #[path = "../../providers/src/command"]
 pub mod command {
     pub mod group;
     pub mod ssh;
 }
-
-#[path = "../../src/remote/events.rs"]
-pub mod events;
 
 /// Whether an input may be a range of thousands of hosts. Those are legal, and would take all of the time.
 pub fn is_vast(bytes: &[u8]) -> bool {

@@ -1,4 +1,4 @@
-//! Keeps a stream of output: masked first, and then cut to its limit.
+//! Captures a stream of output. Secrets are masked first, and then the middle is cut to fit the size limit.
 
 use std::collections::VecDeque;
 
@@ -8,14 +8,14 @@ use rollbook_workflows::{
 };
 
 use crate::{
-    mask::{Mask, Masking},
+    mask::{Mask, MaskStream},
     report::End,
 };
 
 const HALF: usize = OUTPUT_BYTES / 2;
 
 pub struct Capture {
-    masking: Masking,
+    masking: MaskStream,
     head: Vec<u8>,
     tail: VecDeque<u8>,
     dropped: usize,
@@ -23,7 +23,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// For a `listing`, the stream is also kept whole and as it came.
+    /// If `listing` is set, a whole and unmasked copy of the stream is kept too.
     pub fn new(mask: &Mask, listing: bool) -> Self {
         let listing = listing.then(Vec::new);
         Self { masking: mask.stream(), head: Vec::new(), tail: VecDeque::new(), dropped: 0, listing }
@@ -46,10 +46,12 @@ impl Capture {
         self.dropped += excess;
     }
 
-    /// The failure of a listing that has passed its limit.
+    /// Returns a failure if the listing has exceeded its size limit.
     pub fn overflow(&self) -> Option<End> {
-        (self.listing.as_ref()?.len() > LISTING_BYTES)
-            .then(|| End::failed(format!("the listing is longer than {} MiB", LISTING_BYTES >> 20)))
+        if self.listing.as_ref()?.len() <= LISTING_BYTES {
+            return None;
+        }
+        Some(End::failed(format!("the listing is longer than {} MiB", LISTING_BYTES >> 20)))
     }
 
     /// The text so far.

@@ -20,22 +20,23 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Host,
-    hostname::host_name,
-    secrets::{DeclaredSecrets, secret},
+    environment::{host_name, variable},
+    secrets::DeclaredSecrets,
 };
 
-/// All that is outside a run: this host, and the notes that other runs have left in the store.
-pub struct Outside {
+/// Carries out a run's effects: on this host, or in the store for those that concern other runs.
+pub struct HostExecutor {
     host: Host,
     store: Arc<dyn Store>,
     secrets: DeclaredSecrets,
 }
 
-/// What this process adds to a run: the values of its secrets, or what it lacks.
+/// Builds this process's context for a run: the values of its secrets, and anything missing that the run
+/// needs.
 pub fn context(submission: &Submission) -> Context {
     let Submission { id, folder, definition, .. } = submission;
     let secrets: BTreeMap<_, _> =
-        definition.secrets.iter().filter_map(|name| Some((name.clone(), secret(name)?))).collect();
+        definition.secrets.iter().filter_map(|name| Some((name.clone(), variable(name)?))).collect();
     let lacking = match definition.secrets.iter().find(|name| !secrets.contains_key(*name)) {
         Some(name) => Some(format!("the secret {name} is not set in the environment")),
         None if !Path::new(folder).is_dir() => Some(format!(
@@ -45,7 +46,7 @@ pub fn context(submission: &Submission) -> Context {
     };
     Context {
         host: host_name(),
-        variable: Some(secret),
+        variable: Some(variable),
         secrets,
         accounts: Accounts::default(),
         lacking,
@@ -58,7 +59,7 @@ pub fn has_ended(info: &RunInfo) -> bool {
     info.finished || runtime::summary::<Run>(info).is_ok_and(|it| it.state.is_final())
 }
 
-impl Outside {
+impl HostExecutor {
     /// Joins a host and a store.
     pub fn new(host: Host, store: Arc<dyn Store>) -> Self {
         Self { host, store, secrets: DeclaredSecrets::default() }
@@ -71,11 +72,8 @@ impl Outside {
 
     async fn unfinished(&self, name: String) -> Result<Vec<Member>, StoreError> {
         let runs = self.store.list(Query { name: Some(name), unfinished: true, ..Query::default() }).await?;
-        Ok(runs
-            .into_iter()
-            .filter(|info| !has_ended(info))
-            .map(|info| Member { id: info.id.0, fields: BTreeMap::new() })
-            .collect())
+        let unfinished = runs.into_iter().filter(|info| !has_ended(info));
+        Ok(unfinished.map(|info| Member { id: info.id.0, fields: BTreeMap::new() }).collect())
     }
 
     /// Stores a run for a server to take up.
@@ -104,18 +102,18 @@ impl Outside {
 }
 
 #[async_trait]
-impl Executor<Run> for Outside {
+impl Executor<Run> for HostExecutor {
     fn site(&self) -> String {
         self.host.site().to_owned()
     }
 
     fn context(&self, run: &Run) -> BoxFuture<'_, Context> {
         let mut context = Context { accounts: run.accounts().clone(), ..context(run.latest()) };
-        let ways: Vec<_> = run.latest().definition.aws().into_iter().cloned().collect();
+        let accesses: Vec<_> = run.latest().definition.aws().into_iter().cloned().collect();
         self.secrets.add(&run.latest().definition.secrets);
         Box::pin(async move {
             self.learn_secrets().await;
-            for access in &ways {
+            for access in &accesses {
                 if context.lacking.is_none() {
                     context.lacking = self.host.aws.identify(access, &mut context.accounts).await.err();
                 }
@@ -145,7 +143,8 @@ impl Executor<Run> for Outside {
             Errand::Lookup(channel) => {
                 self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
             }
-            // Whatever a workflow says, a change that another process may have sent is not sent again.
+            // A change that another process may have sent is never sent again, even if the workflow asks for
+            // that.
             Errand::One(effect) if inherited.is_some() && matches!(effect.work, Work::Change(_)) => {
                 self.perform(ticket, inherited, Errand::Lookup(Channel::Request), stop).await
             }

@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     aws::{
         Aws,
-        provisioning::{Session, Snapshots},
+        provisioning::{AwsTask, Snapshots},
     },
-    command::{Commands, Error, Job, Login},
+    command::{Commands, Error, Job, SshTarget},
     kubernetes::{Kubernetes, Reply},
     listing,
     mask::Mask,
@@ -25,7 +25,7 @@ use crate::{
     report::{End, Purpose, Report},
 };
 
-/// This host's way to the outside, for all the runs of one process.
+/// Carries out effects on behalf of all the runs of one process.
 pub struct Host {
     commands: Commands,
     http: Http,
@@ -43,36 +43,31 @@ impl Host {
     /// so replacing it on disk changes nothing for this process.
     pub fn new(spool: PathBuf, keeper: PathBuf) -> Result<Self, Error> {
         let commands = Commands::new(&spool, &keeper)?;
-        Ok(Self {
-            commands,
-            http: Http::default(),
-            kubernetes: Kubernetes::default(),
-            aws: Aws::default(),
-            snapshots: Snapshots::default(),
-        })
+        let (http, kubernetes, aws, snapshots) = Default::default();
+        Ok(Self { commands, http, kubernetes, aws, snapshots })
     }
 
-    /// Gives commands and credential helpers this value of a variable, or none, in place of this process's own.
+    /// Overrides an environment variable for commands and credential helpers. `None` removes the variable.
     pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
         self.aws.set_variable(name, value.clone());
         self.kubernetes.set_variable(name, value.clone());
         self.commands.set_variable(name, value);
     }
 
-    /// Names this spool during this boot. Record it before an intent: only at the same site does an
-    /// unclaimed entry prove that a command never started.
+    /// Identifies this spool during this boot. Record the site before an intent: only at the same site does
+    /// an unclaimed entry prove that a command never started.
     pub fn site(&self) -> &str {
         self.commands.site()
     }
 
     /// Notes that the command with this ticket has not started. Call it before the intent is committed.
     pub fn reserve(&self, ticket: &str) {
-        // It is tried again before the command starts, and a failure then is the command's.
+        // The reservation is tried again before the command starts, and an error then fails the command.
         let _ = self.commands.reserve(ticket);
     }
 
-    /// What became of a change whose intent an earlier process logged under `site`. Nothing is sent, and a
-    /// command that still runs is waited for.
+    /// Finds the outcome of a change whose intent an earlier process logged under `site`. This sends nothing,
+    /// and waits for a command that is still running.
     pub async fn look_up(
         &self,
         ticket: &str,
@@ -95,18 +90,18 @@ impl Host {
             Ok(mask) => mask,
             Err(error) => return Outcome::failed(format!("cannot mask the secrets: {error}")),
         };
-        let sender = Sender { host: self, effect: &effect, mask: &mask, stop: &stop };
-        let read = |request| sender.send(request, Purpose::Check);
+        let runner = EffectRunner { host: self, effect: &effect, mask: &mask, stop: &stop };
+        let read = |request| runner.send(request, Purpose::Check);
         match &effect.work {
-            Work::Change(request) => sender.send(request, Purpose::Change(ticket)).await.into(),
-            Work::Read(request) => sender.read(request).await,
+            Work::Change(request) => runner.send(request, Purpose::Change(ticket)).await.into(),
+            Work::Read(request) => runner.read(request).await,
             Work::Probe(request) => read(request).await.into(),
-            Work::Gate(gate) => match sender.hopeless(&gate.poll).await {
+            Work::Gate(gate) => match runner.permanent_error(&gate.poll).await {
                 Some(error) => Outcome::failed(error),
                 None => polling::gate(gate, read, &stop).await,
             },
             Work::Survey(survey) => polling::survey(survey, read, &stop).await,
-            Work::List(request, shape) => match sender.list(request, shape).await {
+            Work::List(request, shape) => match runner.list(request, shape).await {
                 Ok(members) => Outcome::Listed(members),
                 Err(report) => report.of_read().masked(&mask).into(),
             },
@@ -114,46 +109,46 @@ impl Host {
         }
     }
 
-    /// Lets go of what the spool holds for `ticket`. Call it only once the outcome is committed.
+    /// Deletes the spool's files for `ticket`. Call this only after the outcome is committed.
     pub fn forget(&self, ticket: &str) {
         self.commands.forget(ticket);
     }
 }
 
 /// Sends the requests of one effect. The large futures are boxed, so that those of other effects stay small.
-struct Sender<'a> {
+struct EffectRunner<'a> {
     host: &'a Host,
     effect: &'a Effect,
     mask: &'a Mask,
     stop: &'a CancellationToken,
 }
 
-impl Sender<'_> {
+impl EffectRunner<'_> {
     async fn read(&self, request: &Request) -> Outcome {
-        let Target::Kubernetes(asked) = &request.target else {
+        let Target::Kubernetes(target) = &request.target else {
             return self.send(request, Purpose::Read).await.into();
         };
-        match self.ask(asked, request).await {
-            (_, Reply::Objects(cluster, objects)) if self.mask.is_empty() => {
+        match self.call_cluster(target, request).await {
+            (_, Reply::Objects(cluster, mut objects)) => {
+                if !self.mask.is_empty() {
+                    objects =
+                        objects.into_iter().map(|object| listing::mask_value(object, self.mask)).collect();
+                }
                 Outcome::Objects(cluster, objects)
             }
-            (_, Reply::Objects(cluster, objects)) => Outcome::Objects(
-                cluster,
-                objects.into_iter().map(|object| listing::hide(object, self.mask)).collect(),
-            ),
             (report, _) => report.of_read().masked(self.mask).into(),
         }
     }
 
-    /// Why no amount of polling could help. A gate would otherwise keep that to itself until its deadline.
-    async fn hopeless(&self, poll: &Request) -> Option<String> {
-        let Target::Kubernetes(asked) = &poll.target else { return None };
-        let check = tokio::time::timeout(poll.timeout.into(), self.host.kubernetes.mismatch(asked));
+    /// Returns an error that polling cannot fix, so that a gate fails at once instead of at its deadline.
+    async fn permanent_error(&self, poll: &Request) -> Option<String> {
+        let Target::Kubernetes(target) = &poll.target else { return None };
+        let check = tokio::time::timeout(poll.timeout.into(), self.host.kubernetes.mismatch(target));
         self.stop.run_until_cancelled(Box::pin(check)).await?.ok()?
     }
 
-    async fn ask(&self, asked: &KubernetesRequest, request: &Request) -> (Report, Reply) {
-        Box::pin(self.host.kubernetes.send(asked, request.timeout, self.mask, self.stop)).await
+    async fn call_cluster(&self, target: &KubernetesRequest, request: &Request) -> (Report, Reply) {
+        Box::pin(self.host.kubernetes.send(target, request.timeout, self.mask, self.stop)).await
     }
 
     async fn list(&self, request: &Request, shape: &Shape) -> Result<Vec<Member>, Report> {
@@ -161,8 +156,8 @@ impl Sender<'_> {
             && let ProviderOperation::List(tags) = &**operation
         {
             Box::pin(provider::list(backend, tags, self.context(request, Purpose::List))).await?
-        } else if let Target::Kubernetes(asked) = &request.target {
-            match self.ask(asked, request).await {
+        } else if let Target::Kubernetes(target) = &request.target {
+            match self.call_cluster(target, request).await {
                 (_, Reply::Members(members)) => members,
                 (report, _) => return Err(report),
             }
@@ -194,11 +189,11 @@ impl Sender<'_> {
                 run(Job::local(command, stdin.as_deref(), request, effect, purpose)).await
             }
             Target::Ssh { script, host, user, port, config } => {
-                let login = Login { host, user: user.as_deref(), port: *port, config: config.as_deref() };
+                let login = SshTarget { host, user: user.as_deref(), port: *port, config: config.as_deref() };
                 run(Job::remote(script, &login, request, effect, purpose)).await
             }
             Target::Http { method, url, headers, body, expect } => {
-                let call = network::Call {
+                let call = network::HttpCall {
                     method,
                     url,
                     headers,
@@ -214,12 +209,12 @@ impl Sender<'_> {
             Target::Provider(backend, operation) => {
                 Box::pin(provider::operate(backend, operation, context)).await
             }
-            Target::Kubernetes(asked) => self.ask(asked, request).await.0,
-            Target::Provisioning(asked) => {
+            Target::Kubernetes(target) => self.call_cluster(target, request).await.0,
+            Target::Provisioning(target) => {
                 let aws = host.aws.client(&ACCESS, effect.accounts.get(&ACCESS));
                 let (kubernetes, snapshots, timeout) = (&host.kubernetes, &host.snapshots, request.timeout);
-                let session = Session { aws, kubernetes, snapshots, request: asked, timeout, mask, stop };
-                Box::pin(session.send()).await
+                let task = AwsTask { aws, kubernetes, snapshots, request: target, timeout, mask, stop };
+                Box::pin(task.send()).await
             }
             Target::FlavorDrain(flavor, member) => Box::pin(provider::drain(flavor, member, context)).await,
             Target::FlavorHealth(flavor, member) => Box::pin(provider::health(flavor, member, context)).await,

@@ -1,4 +1,5 @@
-//! All that touches the outside: commands, ssh, HTTP, Kubernetes, AWS, and the providers of instances.
+//! All of rollbook's contact with other systems: commands, ssh, HTTP, Kubernetes, AWS, and instance
+//! providers.
 //!
 //! A [`Host`] turns an effect into its outcome. Commands are started by a keeper process, which outlives
 //! the engine and leaves each result in a spool, so a program that uses a `Host` must also call
@@ -13,7 +14,6 @@ mod command;
 mod environment;
 mod executor;
 mod host;
-mod hostname;
 mod kubernetes;
 mod listing;
 mod mask;
@@ -24,10 +24,11 @@ mod report;
 mod role;
 mod secrets;
 mod socket;
+mod sync;
 
 pub use aws::throttled_calls;
 pub use command::{Error, Leftovers, peek};
-pub use executor::{Outside, context, has_ended};
+pub use environment::host_name;
+pub use executor::{HostExecutor, context, has_ended};
 pub use host::Host;
-pub use hostname::host_name;
 pub use role::keeper_main;

@@ -38,7 +38,7 @@ impl Mask {
         Ok(Self(Some(Arc::new((forms, finder)))))
     }
 
-    /// The same mask, which hides these values too.
+    /// Returns a mask that also hides these values.
     pub fn with(&self, values: &[String]) -> Result<Self, BuildError> {
         Self::new(self.0.iter().flat_map(|known| &known.0).chain(values))
     }
@@ -55,12 +55,12 @@ impl Mask {
         String::from_utf8_lossy(&self.bytes(text.as_bytes())).into_owned()
     }
 
-    pub fn stream(&self) -> Masking {
-        Masking { mask: self.clone(), held: Vec::new(), hidden: 0 }
+    pub fn stream(&self) -> MaskStream {
+        MaskStream { mask: self.clone(), held: Vec::new(), hidden: 0 }
     }
 }
 
-/// A value as it is sent in a URL's query, and in its path, if either may have to escape something.
+/// How a value is encoded in a URL's query and in its path. Returns `None` if it needs no escaping.
 fn in_urls(value: &str) -> Option<[String; 2]> {
     if value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
         return None;
@@ -74,8 +74,8 @@ fn in_urls(value: &str) -> Option<[String; 2]> {
     Some([unframed(url.query()?)?, unframed(url.path().strip_prefix('/')?)?])
 }
 
-/// One stream on its way through a [`Mask`].
-pub struct Masking {
+/// Masks one stream, including secrets that are split between two pieces.
+pub struct MaskStream {
     mask: Mask,
     /// The end of the input, for as long as it may be the start of a secret.
     held: Vec<u8>,
@@ -83,13 +83,13 @@ pub struct Masking {
     hidden: usize,
 }
 
-impl Masking {
-    /// Takes the next piece and gives what is now safe to show.
+impl MaskStream {
+    /// Takes the next piece, and returns the bytes that are now safe to show.
     pub fn pass(&mut self, piece: &[u8], last: bool) -> Vec<u8> {
         let Some((forms, finder)) = self.mask.0.as_deref() else { return piece.to_vec() };
         self.held.extend_from_slice(piece);
         let undecided = forms.iter().map(|form| unfinished(&self.held, form.as_bytes())).max();
-        let decided = self.held.len() - undecided.filter(|_| !last).unwrap_or(0);
+        let decided = if last { self.held.len() } else { self.held.len() - undecided.unwrap_or(0) };
 
         // Secrets may overlap, and hiding only one of two would show a part of the other.
         let mut found: Vec<Range<usize>> =
@@ -110,7 +110,7 @@ impl Masking {
     }
 }
 
-/// The length of the longest end of `text` that more input could turn into `pattern`.
+/// The length of the longest suffix of `text` that is a proper prefix of `pattern`.
 pub fn unfinished(text: &[u8], pattern: &[u8]) -> usize {
     let longest = pattern.len().saturating_sub(1).min(text.len());
     (1..=longest).rev().find(|&length| text.ends_with(&pattern[..length])).unwrap_or(0)

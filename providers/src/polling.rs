@@ -1,4 +1,4 @@
-//! Gates and surveys: many polls, one outcome.
+//! Gates and fleet health checks, which turn many polls into one outcome.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -20,7 +20,7 @@ const TICK: Duration = Duration::from_millis(500);
 /// A longer gap between two ticks means that the process was stopped or its host frozen.
 const STALL: Duration = Duration::from_secs(2);
 
-/// Polls until the gate passes or its time is up. `read` must heed `stop`.
+/// Polls until the gate passes or its time is up. `read` must return when `stop` is cancelled.
 pub async fn gate<'a, F: Future<Output = Report>>(
     polling: &'a Polling,
     read: impl Fn(&'a Request) -> F,
@@ -32,10 +32,14 @@ pub async fn gate<'a, F: Future<Output = Report>>(
     while let Some(Report { end, output, .. }) = watch.during(read(&polling.poll)).await {
         let has_stalled = std::mem::take(&mut watch.has_stalled);
         let mut pause = Duration::from(polling.interval);
-        match judge(end, &output, polling.unlike.as_deref()) {
+        match evaluate(end, &output, polling.unlike.as_deref()) {
             Verdict::Stopped => return Outcome::Stopped(output),
-            // Nobody knows what happened during a stall, so the run of good polls starts again.
-            _ if has_stalled => (tally.good, pause) = (None, Duration::ZERO),
+            // The member was not observed during the stall, so the count of consecutive good polls starts
+            // again.
+            _ if has_stalled => {
+                tally.good = None;
+                pause = Duration::ZERO;
+            }
             Verdict::Bad(error, code) => {
                 tally = Tally { good: None, bad: Some((error, code, output)) };
                 if overdue {
@@ -77,7 +81,7 @@ impl Stopwatch {
         Self { limit, elapsed: Duration::ZERO, last_tick: Instant::now(), has_stalled: false }
     }
 
-    /// Gives the result of `work`, or `None` if the limit is reached first.
+    /// Returns the result of `work`, or `None` if the limit is reached first.
     async fn during<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
         let mut work = std::pin::pin!(work);
         while self.elapsed < self.limit {
@@ -98,7 +102,7 @@ impl Stopwatch {
 
 #[derive(Default)]
 struct Tally {
-    /// How many good polls there have been in a row, and since when by the stopwatch.
+    /// The number of consecutive good polls, and the stopwatch time of the first.
     good: Option<(u32, Duration)>,
     /// The cause, status and output of the last bad poll.
     bad: Option<(String, Option<i32>, Output)>,
@@ -124,7 +128,7 @@ impl Tally {
     }
 }
 
-/// Reads every member's health, and again for as long as the survey waits for a recovery.
+/// Checks every member's health. With `until_recovery`, repeats that until at least one member is healthy.
 pub async fn survey<'a, F: Future<Output = Report>>(
     survey: &'a HealthPolls,
     read: impl Fn(&'a Request) -> F,
@@ -145,13 +149,16 @@ pub async fn survey<'a, F: Future<Output = Report>>(
             .buffer_unordered(PARALLEL_CHECKS);
         let (mut bad, mut recovered) = (BTreeMap::new(), survey.polls.is_empty());
         while let Some((id, report)) = reports.next().await {
-            match judge(report.end, &report.output, None) {
+            match evaluate(report.end, &report.output, None) {
                 Verdict::Good => recovered = true,
                 Verdict::Bad(cause, _) => drop(bad.insert(id.clone(), cause)),
                 Verdict::Stopped => return Outcome::Stopped(Output::default()),
             }
         }
-        let Some(pause) = survey.until_recovery.filter(|_| !recovered) else { return Outcome::Surveyed(bad) };
+        let pause = match survey.until_recovery {
+            Some(pause) if !recovered => pause,
+            _ => return Outcome::Surveyed(bad),
+        };
         if stop.run_until_cancelled(sleep(pause.into())).await.is_none() {
             return Outcome::Stopped(Output::default());
         }
@@ -164,7 +171,7 @@ enum Verdict {
     Stopped,
 }
 
-fn judge(end: End, output: &Output, unlike: Option<&str>) -> Verdict {
+fn evaluate(end: End, output: &Output, unlike: Option<&str>) -> Verdict {
     let printed = output.stdout.trim();
     match (end, unlike) {
         (End::Done, Some(_)) if printed.is_empty() => Verdict::Bad("it printed nothing".into(), None),

@@ -9,22 +9,22 @@ use crate::mask::Mask;
 /// The status with which a shell says that SIGKILL ended its child.
 pub const KILLED_STATUS: i32 = 137;
 
-/// The same for SIGPIPE.
+/// The status with which a shell says that SIGPIPE ended its child.
 const BROKEN_PIPE_STATUS: i32 = 141;
 
 /// What a request is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose<'a> {
-    /// It is sent at most once, under this ticket.
+    /// A change, which is sent at most once under this ticket.
     Change(&'a str),
     Read,
-    /// A read that judges something: a poll or a probe. Another page than the one that it names cannot answer it.
+    /// A poll or a probe. Unlike other reads, it does not follow a redirect to another page.
     Check,
     /// A read whose answer is needed whole.
     List,
 }
 
-/// The end of a request. It is kept in the spool, where a later version may read it.
+/// The result of a request. It is stored in the spool, where a later version of rollbook may read it.
 #[derive(Serialize, Deserialize)]
 pub struct Report {
     pub end: End,
@@ -63,22 +63,23 @@ BROKEN_PIPE_STATUS => Self::Failed {
         }
     }
 
-    /// A killed command had no chance to say how far it got. It may be killed each time, so repeats are counted.
+    /// The outcome is unknown, since a killed command cannot say how far it got. This does not count as an
+    /// interruption, because the command may be killed on every attempt and so retries must be limited.
     pub fn killed() -> Self {
         Self::unanswered("the command was killed (SIGKILL), as happens when memory runs out")
     }
 
-    /// Unknown because of the other side.
+    /// The outcome is unknown because the other side did not answer.
     pub fn unanswered(reason: impl ToString) -> Self {
         Self::Unknown { reason: reason.to_string(), interrupted: false }
     }
 
-    /// Unknown because of something on this host.
+    /// The outcome is unknown because of something that happened on this host.
     pub fn interrupted(reason: impl ToString) -> Self {
         Self::Unknown { reason: reason.to_string(), interrupted: true }
     }
 
-    /// A command ran out of time. Only on this host is it certain to be over.
+    /// A command ran out of time. A local one has failed, but remote work may still be going on.
     pub fn timed_out(timeout: Period, remote: bool) -> Self {
         let cause = format!("timed out after {timeout}");
         if remote { Self::unanswered(cause) } else { Self::failed(cause) }
@@ -96,7 +97,7 @@ impl From<End> for Report {
 }
 
 impl Report {
-    /// A success as `Ok`, so that `?` passes any other end on.
+    /// Returns `Ok` for a success, so that `?` propagates every other result.
     pub fn succeeded(self) -> Result<Self, Self> {
         if matches!(self.end, End::Done) { Ok(self) } else { Err(self) }
     }
@@ -109,7 +110,7 @@ impl Report {
         self
     }
 
-    /// For a request that changes nothing, no answer is a failure.
+    /// Turns an unknown outcome into a failure, which is right for a request that changes nothing.
     pub fn of_read(mut self) -> Self {
         if let End::Unknown { reason, .. } = self.end {
             self.end = End::failed(reason);

@@ -1,4 +1,4 @@
-//! The processes that a host starts from the program that it is part of.
+//! Chooses which helper process to run when the program is started as a keeper.
 
 use std::process::ExitCode;
 
@@ -7,7 +7,8 @@ use crate::{
     provider::{launcher, relay},
 };
 
-/// The whole of a process that was started with the argument `__keeper`. Call it outside any async runtime.
+/// The entry point of a process that was started with the argument `__keeper`. Call it outside any async
+/// runtime.
 pub fn keeper_main() -> ExitCode {
     match std::env::args_os().next() {
         Some(name) if name == launcher::NAME => launcher::main(),

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// A path to connect to. It leads to the socket for as long as this value lives.
+/// A path that is short enough to connect to. It is valid for as long as this value lives.
 pub struct SocketPath {
     path: PathBuf,
     _held: Option<OwnedFd>,

@@ -21,7 +21,7 @@ use std::{
 };
 
 use rollbook_engine::runtime::{self, Reader};
-use rollbook_providers::{Host, Outside, has_ended, host_name};
+use rollbook_providers::{Host, HostExecutor, has_ended, host_name};
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, export};
 use rollbook_workflows::run::Run;
 
@@ -44,7 +44,7 @@ pub use watch::{Gauge, News, Sighting, WatchQuery};
 #[derive(Clone)]
 pub struct Book {
     store: Arc<dyn Store>,
-    outside: Arc<Outside>,
+    outside: Arc<HostExecutor>,
     spool: PathBuf,
     /// The folder of a store that stands in for one which does not exist.
     stand_in: Option<Arc<tempfile::TempDir>>,
@@ -106,7 +106,7 @@ impl Book {
         let spool = folder.join("spool");
         let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
         censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
-        Ok(Self { outside: Arc::new(Outside::new(host, store.clone())), store, spool, stand_in: None })
+        Ok(Self { outside: Arc::new(HostExecutor::new(host, store.clone())), store, spool, stand_in: None })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {

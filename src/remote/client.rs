@@ -1,4 +1,4 @@
-//! Requests to a server, and its answers as results.
+//! Sends requests to a rollbook server, and turns its responses into results.
 
 use std::{fmt::Display, net::IpAddr, path::Path, time::Duration};
 
@@ -63,13 +63,13 @@ impl Client {
                 "--server takes a URL such as http://127.0.0.1:7655, with no user or password".into(),
             )
         })?;
-        let own = operations::token_file(store).ok().filter(|_| is_loopback(&base));
+        let own = if is_loopback(&base) { operations::token_file(store).ok() } else { None };
         let mut authorization =
             HeaderValue::try_from(format!("Bearer {}", token(connection, own.as_deref())?.trim()))
                 .map_err(|_| Error::Usage("the token must be one line of text".into()))?;
         authorization.set_sensitive(true);
 
-        // It fails only if a provider is installed already.
+        // This fails only if a crypto provider is installed already.
         #[expect(
             deprecated,
             reason = "ring has no post-quantum key exchange, and is the only provider built in"
@@ -79,7 +79,8 @@ impl Client {
             .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .redirect(Policy::none())
-            // The server closes a connection that idles, as one does while a person is asked.
+            // Connections are not reused, because the server closes idle ones, as during a confirmation
+            // prompt.
             .pool_max_idle_per_host(0);
         if is_loopback(&base) {
             builder = builder.no_proxy();
@@ -101,7 +102,7 @@ impl Client {
         path: &[&str],
         query: &impl Serialize,
     ) -> Result<RequestBuilder, Error> {
-        // A URL cannot hold these as names.
+        // URL normalization would drop these segments, and no run has such a name.
         if let Some(run) = path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
             return Err(Error::no_run(run));
         }
@@ -122,7 +123,7 @@ impl Client {
         &self,
         path: &[&str],
         body: &impl Serialize,
-        patience: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> Result<T, Error> {
         let body =
             serde_json::to_vec(body).map_err(|cause| Error::Usage(format!("it cannot be sent: {cause}")))?;
@@ -134,21 +135,21 @@ impl Client {
         }
         let mut request =
             self.request(Method::POST, path, &())?.header(CONTENT_TYPE, "application/json").body(body);
-        if let Some(patience) = patience {
-            request = request.timeout(patience);
+        if let Some(timeout) = timeout {
+            request = request.timeout(timeout);
         }
         self.decode(&self.fetch(request, "; it may have carried the request out").await?)
     }
 
-    /// `doubt` is added to the error if the request may have arrived.
-    async fn fetch(&self, request: RequestBuilder, doubt: &str) -> Result<Vec<u8>, Error> {
-        let body = self.send(request, doubt).await?.bytes().await;
-        body.map(Vec::from).map_err(|error| self.lost(&error, doubt))
+    /// `caveat` is added to the error if the request may have reached the server.
+    async fn fetch(&self, request: RequestBuilder, caveat: &str) -> Result<Vec<u8>, Error> {
+        let body = self.send(request, caveat).await?.bytes().await;
+        body.map(Vec::from).map_err(|error| self.request_error(&error, caveat))
     }
 
-    /// The answer, if it is a success.
-    pub(super) async fn send(&self, request: RequestBuilder, doubt: &str) -> Result<Response, Error> {
-        let response = request.send().await.map_err(|error| self.lost(&error, doubt))?;
+    /// Sends the request. A status other than success becomes an error.
+    pub(super) async fn send(&self, request: RequestBuilder, caveat: &str) -> Result<Response, Error> {
+        let response = request.send().await.map_err(|error| self.request_error(&error, caveat))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -163,18 +164,18 @@ impl Client {
     }
 
     pub fn decode<T: DeserializeOwned>(&self, json: &[u8]) -> Result<T, Error> {
-        serde_json::from_slice(json).map_err(|cause| self.garbled(&cause))
+        serde_json::from_slice(json).map_err(|cause| self.invalid_reply(&cause))
     }
 
-    pub fn garbled(&self, cause: &serde_json::Error) -> Error {
+    pub fn invalid_reply(&self, cause: &serde_json::Error) -> Error {
         self.failed(format_args!("gave an answer that this rollbook cannot read: {cause}"))
     }
 
-    pub(super) fn lost(&self, error: &reqwest::Error, doubt: &str) -> Error {
-        match error.is_connect() {
-            true => self.failed(format_args!("cannot be reached: {}", root_cause(error))),
-            false => self.failed(format_args!("broke off: {}{doubt}", root_cause(error))),
+    pub(super) fn request_error(&self, error: &reqwest::Error, caveat: &str) -> Error {
+        if error.is_connect() {
+            return self.failed(format_args!("cannot be reached: {}", root_cause(error)));
         }
+        self.failed(format_args!("broke off: {}{caveat}", root_cause(error)))
     }
 
     pub(super) fn failed(&self, how: impl Display) -> Error {

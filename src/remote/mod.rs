@@ -1,7 +1,6 @@
 //! The operations, as a server carries them out for `--server`.
 
 mod client;
-mod events;
 mod stream;
 
 use std::{
@@ -39,12 +38,13 @@ pub struct Connection {
 pub struct Remote(Client);
 
 impl Remote {
-    /// Contacts nothing yet. `store` is where a server on this host may have left its token.
+    /// Makes a client without contacting the server. `store` is where a server on this host may have left its
+    /// token.
     pub fn new(url: &str, connection: &Connection, store: Option<&Path>) -> Result<Self, Error> {
         Client::new(url, connection, store).map(Self)
     }
 
-    /// It takes as long as the definition's own timeouts allow.
+    /// This request has no timeout, because planning takes as long as the definition's own timeouts allow.
     pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
         self.0.post(&["plan"], &draft.proposal, None).await
     }
@@ -77,7 +77,7 @@ impl Remote {
         self.0.get(&["runs", run, "rollback"], query).await
     }
 
-    /// Shows `visit` all that the query admits. The server sends every line in full.
+    /// Passes `visit` every history line that matches the query. The server sends every line in full.
     pub async fn recount(
         &self,
         run: &str,
@@ -85,7 +85,7 @@ impl Remote {
         follow: bool,
         visit: &dyn Fn(Vec<Line>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        // A name may come to mean another run between two requests.
+        // Resolve the name to an id once, because a name may refer to a newer run by the next request.
         let run = &self.status(run, None).await?.id;
         if follow {
             let mut show =
@@ -96,7 +96,7 @@ impl Remote {
         loop {
             let HistoryPage { events, next } = self.0.get(&["runs", run, "history"], &query).await?;
             let lines = events.into_iter().map(serde_json::from_value).collect::<Result<_, _>>();
-            visit(lines.map_err(|cause| self.0.garbled(&cause))?)?;
+            visit(lines.map_err(|cause| self.0.invalid_reply(&cause))?)?;
             query.after = next;
             if next.is_none() {
                 return Ok(());
@@ -104,7 +104,7 @@ impl Remote {
         }
     }
 
-    /// Shows `visit` how a run goes, until it is finished or `visit` has seen enough.
+    /// Passes `visit` each progress update, until the run is finished or `visit` breaks.
     pub async fn watch(
         &self,
         run: &str,

@@ -1,15 +1,13 @@
 //! Following a stream of server-sent events, across restarts of the server.
 
-use std::ops::ControlFlow;
+use std::{num::NonZeroUsize, ops::ControlFlow};
 
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
+use sse_core::{SseDecoder, SseEvent};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    client::Client,
-    events::{Event, Events},
-};
+use super::client::Client;
 use crate::{
     error::Error,
     limits::{RETRY_PAUSE, SERVER_PATIENCE},
@@ -18,15 +16,15 @@ use crate::{
 type Visit<'a> = &'a mut dyn FnMut(&str) -> Result<ControlFlow<()>, Error>;
 
 #[derive(Default)]
-struct Place {
+struct Position {
     /// The id of the last event that was shown.
-    last: Option<String>,
-    /// When the stream broke, if it has not been back since.
-    lost: Option<Instant>,
+    last_id: Option<String>,
+    /// When the connection was lost, if it has not been restored since.
+    lost_at: Option<Instant>,
 }
 
 impl Client {
-    /// Shows `visit` the data of each event once, until the stream ends or `visit` has seen enough.
+    /// Passes `visit` the data of each event once, until the stream ends or `visit` breaks.
     pub async fn follow(
         &self,
         path: &[&str],
@@ -34,17 +32,17 @@ impl Client {
         remark: &dyn Fn(&str),
         visit: Visit<'_>,
     ) -> Result<(), Error> {
-        let mut place = Place::default();
+        let mut position = Position::default();
         loop {
             let mut request = self.request(Method::GET, path, query)?;
-            if let Some(last) = &place.last {
-                request = request.header("Last-Event-ID", last);
+            if let Some(last_id) = &position.last_id {
+                request = request.header("Last-Event-ID", last_id);
             }
-            match (self.listen(request, &mut place, visit).await, place.lost) {
+            match (self.listen(request, &mut position, visit).await, position.lost_at) {
                 (Ok(shown), _) => return shown,
                 (Err(error @ Error::Server(_)), None) => {
                     remark(&format!("{error}; still trying"));
-                    place.lost = Some(Instant::now());
+                    position.lost_at = Some(Instant::now());
                 }
                 (Err(Error::Server(_)), Some(since)) if since.elapsed() < SERVER_PATIENCE => {}
                 (Err(error), _) => return Err(error),
@@ -57,19 +55,25 @@ impl Client {
     async fn listen(
         &self,
         request: RequestBuilder,
-        place: &mut Place,
+        position: &mut Position,
         visit: Visit<'_>,
     ) -> Result<Result<(), Error>, Error> {
         let silent = |_| self.failed("has gone silent");
         let mut response = timeout(SERVER_PATIENCE, self.send(request, "")).await.map_err(silent)??;
-        let mut events = Events::default();
+        // An event holds a whole history entry, which can exceed the decoder's default limit of 512 KiB.
+        let mut decoder = SseDecoder::with_limit(NonZeroUsize::MAX);
         loop {
             let chunk = timeout(SERVER_PATIENCE, response.chunk()).await.map_err(silent)?;
-            let Some(chunk) = chunk.map_err(|error| self.lost(&error, ""))? else { return Ok(Ok(())) };
-            place.lost = None;
-            for Event { id, data } in events.split(&chunk) {
-                match visit(&data) {
-                    Ok(ControlFlow::Continue(())) => place.last = id,
+            let Some(mut chunk) = chunk.map_err(|error| self.request_error(&error, ""))? else {
+                return Ok(Ok(()));
+            };
+            position.lost_at = None;
+            while let Some(event) = decoder.next(&mut chunk) {
+                let Ok(SseEvent::Message(event)) = event else { continue };
+                match visit(&event.data) {
+                    Ok(ControlFlow::Continue(())) => {
+                        position.last_id = event.last_event_id.map(|id| id.to_string())
+                    }
                     ended => return Ok(ended.map(drop)),
                 }
             }

@@ -1,4 +1,4 @@
-//! The routes, each with the operation that it stands for.
+//! The API's routes and their handlers.
 
 use std::{sync::LazyLock, time::Duration};
 
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::{
     openapi,
-    route::{Call, Events, Nothing, OpenMetrics, Route},
+    route::{ApiRequest, EventStream, NoInput, OpenMetrics, Route},
     tokens::{
         Caller,
         Role::{Operate, Read, Submit},
@@ -28,7 +28,7 @@ use crate::{
     },
 };
 
-type Answer<T> = Result<Json<T>, Error>;
+type JsonResult<T> = Result<Json<T>, Error>;
 
 const KEY: &str = "Idempotency-Key";
 const KEY_MEANING: &str =
@@ -59,29 +59,29 @@ pub fn routes() -> Vec<Route> {
         Route::new("GET /api/v1/me", Read, "me", "Show the token's name and role", me),
         Route::new("GET /api/v1/openapi.json", Read, "openapi", "Show this document", document),
         Route::new("POST /api/v1/validate", Read, "validate", "Check a definition, contacting nothing", validate),
-        Route::new("POST /api/v1/graph", Read, "graph_definition", "Show a definition's steps", outline),
+        Route::new("POST /api/v1/graph", Read, "graph_definition", "Show a definition's steps", graph_definition),
         Route::new("POST /api/v1/plan", Submit, "plan", "Read the world and say what a run would do", plan),
         Route::new("POST /api/v1/destroy", Submit, "destroy", "Remove what a group, a sync or a provisioning run owns", destroy)
-            .heeding(KEY, KEY_MEANING).heeding(PREFER, PREFER_MEANING),
+            .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
         Route::new("POST /api/v1/runs", Submit, "submit", "Store a run, and start it", submit)
-            .heeding(KEY, KEY_MEANING).heeding(PREFER, PREFER_MEANING),
+            .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
         Route::new("GET /api/v1/runs", Read, "list", "List runs, newest first", list),
         Route::new("GET /api/v1/runs/{run}", Read, "status", "Show a run, now or as it was", status),
         Route::new("GET /api/v1/runs/{run}/history", Read, "history", "Show a page of a run's events", history),
         Route::new("GET /api/v1/runs/{run}/events", Read, "events", "Stream a run's events to its end", events)
-            .heeding(LAST_EVENT, LAST_EVENT_MEANING),
+            .with_header(LAST_EVENT, LAST_EVENT_MEANING),
         Route::new("GET /api/v1/runs/{run}/progress", Read, "progress", "Stream what `wait` shows", progress)
-            .heeding(LAST_EVENT, LAST_EVENT_MEANING),
+            .with_header(LAST_EVENT, LAST_EVENT_MEANING),
         Route::new("GET /api/v1/runs/{run}/logs", Read, "logs", "Show a step's output", logs),
         Route::new("GET /api/v1/runs/{run}/graph", Read, "graph", "Show a run's steps", graph),
-        Route::new("GET /api/v1/runs/{run}/rollback", Read, "rollback_plan", "Say what a rollback would do", reversal),
+        Route::new("GET /api/v1/runs/{run}/rollback", Read, "rollback_plan", "Say what a rollback would do", rollback_plan),
     ];
     routes.extend(ACTIONS.map(|(action, summary)| {
-        let steer = move |call: Call, order: Order| async move {
-            call.app.book.steer(&call.run, action, order, call.who()).await.map(Json)
+        let steer = move |request: ApiRequest, order: Order| async move {
+            request.app.book.steer(&request.run, action, order, request.who()).await.map(Json)
         };
         let line = format!("POST /api/v1/runs/{{run}}/{}", action.name());
-        Route::new(&line, Operate, action.name(), summary, steer).taking(action.fields())
+        Route::new(&line, Operate, action.name(), summary, steer).with_fields(action.fields())
     }));
     routes
 }
@@ -93,76 +93,77 @@ struct Health {
     status: &'static str,
 }
 
-/// Anyone may ask, so the answer does not say where the store is or what ails it.
-async fn health(call: Call, _: Nothing) -> Answer<Health> {
-    match tokio::time::timeout(HEALTH_TIMEOUT, call.app.book.store().cell("health")).await {
+/// This route needs no token, so the error does not say where the store is or what is wrong with it.
+async fn health(request: ApiRequest, _: NoInput) -> JsonResult<Health> {
+    match tokio::time::timeout(HEALTH_TIMEOUT, request.app.book.store().cell("health")).await {
         Ok(Ok(_)) => Ok(Json(Health { status: "ok" })),
         _ => Err(Error::Server("the store does not answer".into())),
     }
 }
 
-async fn metrics(call: Call, _: Nothing) -> Result<OpenMetrics, Error> {
-    call.app.metrics.scrape(&call.app.book).await.map(OpenMetrics)
+async fn metrics(request: ApiRequest, _: NoInput) -> Result<OpenMetrics, Error> {
+    request.app.metrics.scrape(&request.app.book).await.map(OpenMetrics)
 }
 
-async fn me(call: Call, _: Nothing) -> Answer<Caller> {
-    call.caller.map(Json).ok_or_else(|| Error::Usage("the request bears no token".into()))
+async fn me(request: ApiRequest, _: NoInput) -> JsonResult<Caller> {
+    request.caller.map(Json).ok_or_else(|| Error::Usage("the request bears no token".into()))
 }
 
-async fn document(_: Call, _: Nothing) -> Answer<&'static Value> {
+async fn document(_: ApiRequest, _: NoInput) -> JsonResult<&'static Value> {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(|| openapi::document(&routes()));
     Ok(Json(&DOCUMENT))
 }
 
-/// Reads a definition away from the threads that drive runs.
+/// Parses a definition on a blocking thread, so that it does not delay the threads that drive runs.
 async fn load<T: Send + 'static>(
-    call: &Call,
+    request: &ApiRequest,
     read: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let turn = call.app.loads.clone().acquire_owned().await;
-    let reading = tokio::task::spawn_blocking(move || (read(), drop(turn)).0);
+    let permit = request.app.loads.clone().acquire_owned().await;
+    let reading = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        read()
+    });
     reading.await.map_err(std::io::Error::other)?
 }
 
-async fn validate(call: Call, proposal: Proposal) -> Answer<Validated> {
-    load(&call, || Ok(Json(Validated::of(&proposal.examine()?.submission.definition)))).await
+async fn validate(request: ApiRequest, proposal: Proposal) -> JsonResult<Validated> {
+    load(&request, || Ok(Json(Validated::of(&proposal.examine()?.submission.definition)))).await
 }
 
-async fn outline(call: Call, proposal: Proposal) -> Answer<Graph> {
-    load(&call, || Ok(Json(Graph::of(&proposal.examine()?.submission)))).await
+async fn graph_definition(request: ApiRequest, proposal: Proposal) -> JsonResult<Graph> {
+    load(&request, || Ok(Json(Graph::of(&proposal.examine()?.submission)))).await
 }
 
-async fn plan(call: Call, proposal: Proposal) -> Answer<Plan> {
-    call.app.book.plan(&load(&call, || proposal.unpack()).await?).await.map(Json)
+async fn plan(request: ApiRequest, proposal: Proposal) -> JsonResult<Plan> {
+    request.app.book.plan(&load(&request, || proposal.unpack()).await?).await.map(Json)
 }
 
-async fn destroy(call: Call, proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
-    submit(call, Proposal { destroy: true, ..proposal }).await
+async fn destroy(request: ApiRequest, proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
+    submit(request, Proposal { destroy: true, ..proposal }).await
 }
 
-async fn submit(call: Call, mut proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
+async fn submit(request: ApiRequest, mut proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
     let is_named = proposal.id.is_some();
-    proposal.id = proposal.id.or_else(|| id_for(call.header(KEY)?.trim_matches('"')));
-    let mut draft: Draft = load(&call, || proposal.unpack()).await?;
-    // A schedule is one run for each name, and so needs no key.
+    proposal.id = proposal.id.or_else(|| id_for(request.header(KEY)?.trim_matches('"')));
+    let mut draft: Draft = load(&request, || proposal.unpack()).await?;
+    // There is only one schedule of each name, so a schedule needs no idempotency key.
     if draft.is_for_schedule() && !is_named {
         draft.proposal.id = None;
     }
-    let Submitted { mut accepted, session } = call.app.book.submit(&draft, call.who()).await?;
+    let Submitted { mut accepted, session } = request.app.book.submit(&draft, request.who()).await?;
     drop(draft);
-    let rested = session.map(|session| call.app.supervisor.drive(session));
-    if let Some(limit) = call.header(PREFER).as_deref().and_then(preferred_wait) {
-        let rest = call.app.supervisor.await_rest(&accepted.id, rested, limit);
-        // The run exists whatever becomes of the wait, and an error would invite the client to make another.
-        accepted.state = call.hung_up.run_until_cancelled(rest).await.and_then(Result::ok);
+    let settled = session.map(|session| request.app.supervisor.drive(session));
+    if let Some(limit) = request.header(PREFER).as_deref().and_then(preferred_wait) {
+        let rest = request.app.supervisor.await_settled(&accepted.id, settled, limit);
+        // The run exists even if the wait fails, and an error would invite the client to submit it again.
+        accepted.state = request.disconnected.run_until_cancelled(rest).await.and_then(Result::ok);
     }
-    Ok((
-        if accepted.outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK },
-        Json(accepted),
-    ))
+    let status = if accepted.outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
+    Ok((status, Json(accepted)))
 }
 
-/// As RFC 7240 has it, a preference that is not understood is passed over.
+/// Parses `Prefer: wait=SECONDS`. As RFC 7240 requires, a preference that is not understood is ignored.
 fn preferred_wait(preferences: &str) -> Option<Duration> {
     let mut pairs = preferences.split([',', ';']).filter_map(|preference| preference.split_once('='));
     let (_, seconds) = pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?;
@@ -170,60 +171,64 @@ fn preferred_wait(preferences: &str) -> Option<Duration> {
 }
 
 fn id_for(key: &str) -> Option<String> {
-    let hashed = || {
-        Sha256::digest(key).iter().take(16).fold("key-".into(), |id: String, byte| format!("{id}{byte:02x}"))
-    };
-    (!key.is_empty()).then(|| if is_id(key) { key.to_owned() } else { hashed() })
+    if key.is_empty() {
+        return None;
+    }
+    let hash: String = Sha256::digest(key).iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+    Some(if is_id(key) { key.to_owned() } else { format!("key-{hash}") })
 }
 
-async fn list(call: Call, query: RunQuery) -> Answer<RunPage> {
-    call.app.book.runs(&query).await.map(Json)
+async fn list(request: ApiRequest, query: RunQuery) -> JsonResult<RunPage> {
+    request.app.book.runs(&query).await.map(Json)
 }
 
-async fn status(call: Call, StatusQuery { at }: StatusQuery) -> Answer<Status> {
+async fn status(request: ApiRequest, StatusQuery { at }: StatusQuery) -> JsonResult<Status> {
     let at = at.map(|at| at.parse()).transpose();
     let at = at.map_err(|_| Error::Usage("`at` is neither an event's number nor an RFC 3339 time".into()))?;
-    call.app.book.status(&call.run, at).await.map(Json)
+    request.app.book.status(&request.run, at).await.map(Json)
 }
 
-async fn history(call: Call, query: HistoryQuery) -> Answer<HistoryPage> {
-    call.app.book.history(&call.run, &query).await.map(Json)
+async fn history(request: ApiRequest, query: HistoryQuery) -> JsonResult<HistoryPage> {
+    request.app.book.history(&request.run, &query).await.map(Json)
 }
 
-fn resumed(call: &Call, after: Option<u64>) -> Result<Option<u64>, Error> {
-    let last = call.header(LAST_EVENT).filter(|id| !id.is_empty()).map(|id| id.parse()).transpose();
+fn resumed(request: &ApiRequest, after: Option<u64>) -> Result<Option<u64>, Error> {
+    let last = request.header(LAST_EVENT).filter(|id| !id.is_empty()).map(|id| id.parse()).transpose();
     Ok(last.map_err(|_| Error::Usage(format!("{LAST_EVENT} must be an event's number")))?.or(after))
 }
 
-async fn events(call: Call, query: HistoryQuery) -> Result<Events<Line>, Error> {
-    let (book, limit) = (&call.app.book, query.limit.unwrap_or(usize::MAX));
-    let cursor = book.cursor(book.find(&call.run).await?.id, resumed(&call, query.after)?.unwrap_or(0));
+async fn events(request: ApiRequest, query: HistoryQuery) -> Result<EventStream<Line>, Error> {
+    let (book, limit) = (&request.app.book, query.limit.unwrap_or(usize::MAX));
+    let cursor = book.cursor(book.find(&request.run).await?.id, resumed(&request, query.after)?.unwrap_or(0));
     let pages = stream::try_unfold((cursor, query), async |(mut cursor, query)| {
         let entries = cursor.next(true).await?;
-        let meant = entries.iter().filter(|entry| query.admits(entry));
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        let matching = entries.iter().filter(|entry| query.admits(entry));
         let lines: Vec<_> =
-            meant.map(|entry| Ok((entry.seq, json!(Line::full(entry)).to_string()))).collect();
-        Ok::<_, Error>((!entries.is_empty()).then(|| (stream::iter(lines), (cursor, query))))
+            matching.map(|entry| Ok((entry.seq, json!(Line::full(entry)).to_string()))).collect();
+        Ok::<_, Error>(Some((stream::iter(lines), (cursor, query))))
     });
-    Ok(Events::new(pages.try_flatten().take(limit).boxed()))
+    Ok(EventStream::new(pages.try_flatten().take(limit).boxed()))
 }
 
-async fn progress(call: Call, query: WatchQuery) -> Result<Events<Sighting>, Error> {
-    let watch = call.app.book.watch(&call.run, resumed(&call, query.after)?).await?;
+async fn progress(request: ApiRequest, query: WatchQuery) -> Result<EventStream<Sighting>, Error> {
+    let watch = request.app.book.watch(&request.run, resumed(&request, query.after)?).await?;
     let sightings = stream::try_unfold(watch, async |mut watch| {
         Ok(watch.next().await?.map(|sighting| ((sighting.seq, json!(sighting).to_string()), watch)))
     });
-    Ok(Events::new(sightings.boxed()))
+    Ok(EventStream::new(sightings.boxed()))
 }
 
-async fn logs(call: Call, query: LogQuery) -> Answer<Vec<Logged>> {
-    call.app.book.logs(&call.run, &query).await.map(Json)
+async fn logs(request: ApiRequest, query: LogQuery) -> JsonResult<Vec<Logged>> {
+    request.app.book.logs(&request.run, &query).await.map(Json)
 }
 
-async fn graph(call: Call, _: Nothing) -> Answer<Graph> {
-    call.app.book.graph(&call.run).await.map(Json)
+async fn graph(request: ApiRequest, _: NoInput) -> JsonResult<Graph> {
+    request.app.book.graph(&request.run).await.map(Json)
 }
 
-async fn reversal(call: Call, query: RollbackQuery) -> Answer<RollbackPlan> {
-    call.app.book.rollback_plan(&call.run, &query).await.map(Json)
+async fn rollback_plan(request: ApiRequest, query: RollbackQuery) -> JsonResult<RollbackPlan> {
+    request.app.book.rollback_plan(&request.run, &query).await.map(Json)
 }

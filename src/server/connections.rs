@@ -1,11 +1,11 @@
-//! Accepting connections, and seeing that none holds its place for nothing.
+//! Accepts connections, limits their number, and closes those that stall.
 
 use std::{
     collections::BTreeMap,
     io::{self, IoSlice},
     net::SocketAddr,
     pin::{Pin, pin},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -31,26 +31,27 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, sync::CancellationToken};
 
-use super::{Settings, tokens::Tokens};
+use super::{Settings, lock, tokens::Tokens};
 use crate::{
     error::Error,
     limits::{BACKLOG, CONNECTIONS, HEADER_BYTES, LINGER, RETRY_PAUSE, STRANGER_GRACE},
 };
 
-pub struct Door {
+pub struct Listener {
     pub address: SocketAddr,
     listener: TcpListener,
-    places: u32,
-    hall: Arc<Hall>,
+    max_connections: u32,
+    shared: Arc<Shared>,
 }
 
 /// What the connections share.
-struct Hall {
+struct Shared {
     tls: Option<TlsAcceptor>,
     tokens: Tokens,
-    patience: Duration,
-    /// The connections that have yet to show a token, each with its start and the means to end it.
-    strangers: Mutex<BTreeMap<u64, (Instant, CancellationToken)>>,
+    timeout: Duration,
+    /// The connections that have not shown a valid token yet, each with its start time and a token that
+    /// closes it.
+    anonymous: Mutex<BTreeMap<u64, (Instant, CancellationToken)>>,
 }
 
 async fn listen(address: &str) -> io::Result<TcpListener> {
@@ -61,22 +62,22 @@ async fn listen(address: &str) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-impl Door {
+impl Listener {
     pub async fn open(settings: &Settings, tls: Option<TlsAcceptor>, tokens: Tokens) -> Result<Self, Error> {
         let listener = listen(&settings.listen)
             .await
             .map_err(|cause| Error::Usage(format!("cannot listen on {}: {cause}", settings.listen)))?;
-        // The store and the runs need files too.
+        // Connections get half of the limit on open files, because the store and the runs need files too.
         let spare = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files / 2);
-        let places = settings.max_connections.unwrap_or(spare.clamp(1, CONNECTIONS) as u32);
-        let hall = Hall { tls, tokens, patience: settings.client_timeout, strangers: Mutex::default() };
-        Ok(Self { address: listener.local_addr()?, listener, places, hall: Arc::new(hall) })
+        let max_connections = settings.max_connections.unwrap_or(spare.clamp(1, CONNECTIONS) as u32);
+        let shared = Shared { tls, tokens, timeout: settings.client_timeout, anonymous: Mutex::default() };
+        Ok(Self { address: listener.local_addr()?, listener, max_connections, shared: Arc::new(shared) })
     }
 
-    /// Answers requests until `stop`, and returns once those under way then are answered.
+    /// Serves requests until `stop` is cancelled, and then waits for the requests in flight.
     pub async fn serve(self, router: Router, stop: CancellationToken) {
-        let Self { listener, places, hall, .. } = self;
-        let free = Arc::new(Semaphore::new(places as usize));
+        let Self { listener, max_connections, shared, .. } = self;
+        let free = Arc::new(Semaphore::new(max_connections as usize));
         let accepting = async {
             for number in 0.. {
                 let stream = match listener.accept().await {
@@ -87,44 +88,42 @@ impl Door {
                         continue;
                     }
                 };
-                let (place, evicted) = (hall.make_room(&free).await, CancellationToken::new());
-                hall.strangers().insert(number, (Instant::now(), evicted.clone()));
-                let (hall, router, stop) = (hall.clone(), router.clone(), stop.clone());
+                let (permit, evicted) = (shared.acquire_slot(&free).await, CancellationToken::new());
+                lock(&shared.anonymous).insert(number, (Instant::now(), evicted.clone()));
+                let (shared, router, stop) = (shared.clone(), router.clone(), stop.clone());
                 tokio::spawn(async move {
-                    let ended =
-                        evicted.run_until_cancelled(hall.converse(number, stream, router, &stop)).await;
+                    let ended = evicted
+                        .run_until_cancelled(shared.serve_connection(number, stream, router, &stop))
+                        .await;
                     if let Some(Err(error)) = ended {
                         tracing::debug!("a connection ended: {error}");
                     }
-                    hall.strangers().remove(&number);
-                    drop(place);
+                    lock(&shared.anonymous).remove(&number);
+                    drop(permit);
                 });
             }
         };
         stop.run_until_cancelled(accepting).await;
         drop(listener);
-        drop(free.acquire_many(places).await);
+        drop(free.acquire_many(max_connections).await);
     }
 }
 
-impl Hall {
-    /// Waits for a place. Connections with no token give theirs up, so they cannot keep out those that have one.
-    async fn make_room(&self, free: &Arc<Semaphore>) -> OwnedSemaphorePermit {
+impl Shared {
+    /// Waits for a free connection slot. Anonymous connections are evicted to make room, so that they cannot
+    /// lock out clients that have a token.
+    async fn acquire_slot(&self, free: &Arc<Semaphore>) -> OwnedSemaphorePermit {
         loop {
-            if let Ok(Ok(place)) = timeout(STRANGER_GRACE / 4, free.clone().acquire_owned()).await {
-                return place;
+            if let Ok(Ok(permit)) = timeout(STRANGER_GRACE / 4, free.clone().acquire_owned()).await {
+                return permit;
             }
-            let strangers = self.strangers();
-            let overdue = strangers.values().take_while(|(since, _)| since.elapsed() > STRANGER_GRACE);
+            let anonymous = lock(&self.anonymous);
+            let overdue = anonymous.values().take_while(|(since, _)| since.elapsed() > STRANGER_GRACE);
             overdue.for_each(|(_, evict)| evict.cancel());
         }
     }
 
-    fn strangers(&self) -> MutexGuard<'_, BTreeMap<u64, (Instant, CancellationToken)>> {
-        self.strangers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    async fn converse(
+    async fn serve_connection(
         &self,
         number: u64,
         stream: TcpStream,
@@ -132,22 +131,22 @@ impl Hall {
         stop: &CancellationToken,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let stream = Impatient { stream, patience: self.patience, stall: None };
+        let stream = WriteTimeout { stream, timeout: self.timeout, stall: None };
         let mut stream = match &self.tls {
-            Some(tls) => Either::Left(Box::new(timeout(self.patience, Box::pin(tls.accept(stream))).await??)),
+            Some(tls) => Either::Left(Box::new(timeout(self.timeout, Box::pin(tls.accept(stream))).await??)),
             None => Either::Right(stream),
         };
         let router = TowerToHyperService::new(router);
         let service = service_fn(|mut request: Request<Incoming>| {
             if let Some(caller) = self.tokens.identify(request.headers()) {
-                self.strangers().remove(&number);
+                lock(&self.anonymous).remove(&number);
                 request.extensions_mut().insert(caller);
             }
             router.call(request)
         });
         {
             let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(self.patience).max_header_size(HEADER_BYTES);
+            builder.timer(TokioTimer::new()).header_read_timeout(self.timeout).max_header_size(HEADER_BYTES);
             let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
             if let Some(ended) = stop.run_until_cancelled(connection.as_mut()).await {
                 ended.map_err(io::Error::other)?;
@@ -160,14 +159,14 @@ impl Hall {
     }
 }
 
-/// A connection whose writes fail once the client has taken nothing for too long.
-struct Impatient {
+/// A connection whose writes fail once the client has read nothing for too long.
+struct WriteTimeout {
     stream: TcpStream,
-    patience: Duration,
+    timeout: Duration,
     stall: Option<Pin<Box<Sleep>>>,
 }
 
-impl AsyncRead for Impatient {
+impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -177,7 +176,7 @@ impl AsyncRead for Impatient {
     }
 }
 
-impl AsyncWrite for Impatient {
+impl AsyncWrite for WriteTimeout {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -187,12 +186,12 @@ impl AsyncWrite for Impatient {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, stall } = self.get_mut();
+        let Self { stream, timeout, stall } = self.get_mut();
         if let written @ Poll::Ready(_) = Pin::new(stream).poll_write_vectored(cx, slices) {
             *stall = None;
             return written;
         }
-        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*patience))).as_mut().poll(cx));
+        ready!(stall.get_or_insert_with(|| Box::pin(sleep(*timeout))).as_mut().poll(cx));
         Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the client has stopped reading")))
     }
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Mutex, MutexGuard, PoisonError, atomic::AtomicU64},
+    sync::{Mutex, atomic::AtomicU64},
 };
 
 use chrono::Utc;
@@ -23,6 +23,7 @@ use rollbook_workflows::{
     run::{Event, Run, State},
 };
 
+use super::lock;
 use crate::{
     error::Error,
     operations::{Book, Observer},
@@ -40,30 +41,27 @@ pub struct Metrics {
     step_seconds: Histogram,
     commit_seconds: Histogram,
     driven: Mutex<HashMap<String, Driven>>,
-    /// The state in which each `InstanceGroup` was last seen, by name. It outlasts the run.
+    /// The last known state of each `InstanceGroup`, by name. It is kept after the run has ended.
     instance_groups: Mutex<BTreeMap<String, String>>,
-    /// Only a run that has moved since the last scrape is read again. Scrapes take turns.
-    censuses: tokio::sync::Mutex<HashMap<RunId, Census>>,
+    /// Cached, so that a scrape reads only the runs that have changed. The lock also serializes scrapes.
+    member_counts: tokio::sync::Mutex<HashMap<RunId, MemberCounts>>,
 }
 
 /// What is kept of a run while this server drives it.
 #[derive(Default)]
 struct Driven {
     /// When each step's effect began.
-    under_way: HashMap<Address, Time>,
-    /// For a sync, its name and when it was last seen in step, or else first seen.
+    started_at: HashMap<Address, Time>,
+    /// For a sync, its name and when its target last matched its source. Until then, when the sync was first
+    /// seen.
     good_round: Option<(String, Time)>,
     has_ended: bool,
 }
 
-/// The counts of one run.
-struct Census {
+/// The number of a run's members in each state, as of the event `head`.
+struct MemberCounts {
     head: u64,
     members: BTreeMap<String, i64>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn seconds(from: Time, to: Time) -> f64 {
@@ -84,20 +82,13 @@ impl Default for Metrics {
         registry.register("runs_ended", "Runs that have ended on this server", ended.clone());
         registry.register("step_seconds", "From a step's intent to its outcome", step_seconds.clone());
         registry.register("commit_seconds", "From a decision to its being on disk", commit_seconds.clone());
-        Self {
-            registry,
-            ended,
-            step_seconds,
-            commit_seconds,
-            driven: Mutex::default(),
-            instance_groups: Mutex::default(),
-            censuses: Default::default(),
-        }
+        let (driven, instance_groups, member_counts) = Default::default();
+        Self { registry, ended, step_seconds, commit_seconds, driven, instance_groups, member_counts }
     }
 }
 
 impl Metrics {
-    /// All of them, in the OpenMetrics text format.
+    /// Returns all metrics in the OpenMetrics text format.
     pub async fn scrape(&self, book: &Book) -> Result<String, Error> {
         let mut present = Registry::with_prefix("rollbook");
         self.count_runs(book, &mut present).await?;
@@ -129,26 +120,26 @@ impl Metrics {
         let [runs, members] = std::array::from_fn(|_| Family::<Labels, Gauge>::default());
         let unreadable = Gauge::<i64>::default();
         UNFINISHED.into_iter().for_each(|state| drop(runs.get_or_create(&state_label(state))));
-        let mut censuses = self.censuses.lock().await;
+        let mut member_counts = self.member_counts.lock().await;
         let infos = book.store().list(Query { unfinished: true, ..Query::default() }).await?;
-        let mut earlier = std::mem::take(&mut *censuses);
+        let mut earlier = std::mem::take(&mut *member_counts);
         for info in infos {
-            let census = match earlier.remove(&info.id).filter(|census| census.head == info.head) {
-                Some(census) => Some(census),
-                None => Census::take(book, &info).await,
+            let counts = match earlier.remove(&info.id).filter(|counts| counts.head == info.head) {
+                Some(counts) => Some(counts),
+                None => MemberCounts::take(book, &info).await,
             };
-            let Some((census, summary)) = census.zip(runtime::summary::<Run>(&info).ok()) else {
+            let Some((counts, summary)) = counts.zip(runtime::summary::<Run>(&info).ok()) else {
                 unreadable.inc();
                 continue;
             };
             if !summary.state.is_final() {
                 runs.get_or_create(&state_label(summary.state.given(info.driver.is_some()))).inc();
                 let named = |state: &String| vec![("name", info.name.clone()), ("state", state.clone())];
-                for (state, count) in &census.members {
+                for (state, count) in &counts.members {
                     members.get_or_create(&named(state)).inc_by(*count);
                 }
             }
-            censuses.insert(info.id, census);
+            member_counts.insert(info.id, counts);
         }
         present.register("runs", "Runs in the store that have not ended", runs);
         present.register("runs_unreadable", "Unfinished runs that could not be read", unreadable);
@@ -157,7 +148,7 @@ impl Metrics {
     }
 }
 
-impl Census {
+impl MemberCounts {
     async fn take(book: &Book, info: &RunInfo) -> Option<Self> {
         let reader = book.read(&info.id).await.ok()?;
         let status = Run::status(reader.core(), None, true, Utc::now());
@@ -184,25 +175,25 @@ impl Observer for Metrics {
         for entry in entries {
             match (&entry.role, &entry.event) {
                 (Some(Role::Opens(Intent::Effect, _)), Event::Step(_)) => {
-                    run.under_way.insert(entry.at.clone(), entry.time);
+                    run.started_at.insert(entry.at.clone(), entry.time);
                 }
                 (Some(Role::Closes), _) => {
-                    if let Some(began) = run.under_way.remove(&entry.at) {
+                    if let Some(began) = run.started_at.remove(&entry.at) {
                         self.step_seconds.observe(seconds(began, entry.time));
                     }
                 }
                 _ => {}
             }
         }
-        if run.under_way.is_empty() {
-            run.under_way = HashMap::new();
+        if run.started_at.is_empty() {
+            run.started_at = HashMap::new();
         }
         if entries.iter().any(ends_here) {
-            let ended = Some(state.summary(core.activity()).state).filter(|state| state.is_final());
-            if let Some(ended) = ended.filter(|_| !run.has_ended) {
-                self.ended.get_or_create(&state_label(ended)).inc();
+            let reached = state.summary(core.activity()).state;
+            if reached.is_final() && !run.has_ended {
+                self.ended.get_or_create(&state_label(reached)).inc();
             }
-            run.has_ended = ended.is_some();
+            run.has_ended = reached.is_final();
         }
         if let Body::Provisioning(_) = &submission.definition.body
             && let Some(reached) = state.summary(core.activity()).provisioning
@@ -210,11 +201,11 @@ impl Observer for Metrics {
             lock(&self.instance_groups).insert(submission.definition.name.clone(), reached.to_string());
         }
         if let Body::Sync(sync) = &submission.definition.body {
-            // A look with no news commits nothing.
-            let has_looked =
+            // An empty commit is an observation too: a sync that finds no change writes no entry.
+            let has_observed =
                 entries.is_empty() || entries.iter().any(|entry| matches!(entry.event, Event::Sync(_)));
             let (_, time) = run.good_round.get_or_insert_with(|| (sync.name.clone(), now));
-            if has_looked && state.verdict() == Some(true) {
+            if has_observed && state.verdict() == Some(true) {
                 *time = now;
             }
         }

@@ -1,25 +1,26 @@
 //! `rollbook serve`: drives every unfinished run, and offers the operations over HTTP.
 //!
-//! A request passes `connections`, then `guard`, then its `route`, which checks the token and calls its line in `api`.
-//! All that a server knows of a run it reads from the store, so any server of a store answers for any run.
+//! A request passes `connections`, then `origin`, then its `route`, which checks the token and calls its
+//! handler in `api`. A server reads all that it knows of a run from the store, so any server of a store can
+//! answer for any run.
 
 mod api;
 mod connections;
-mod guard;
-mod journal;
 mod metrics;
 mod openapi;
+mod origin;
 mod page;
 mod problem;
 mod retention;
 mod route;
+mod run_log;
 mod supervisor;
 mod tls;
 mod tokens;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -30,7 +31,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    connections::Door, guard::Guard, journal::Journal, metrics::Metrics, supervisor::Supervisor,
+    connections::Listener, metrics::Metrics, origin::OriginCheck, run_log::RunLogger, supervisor::Supervisor,
     tokens::Tokens,
 };
 use crate::{
@@ -60,20 +61,20 @@ pub struct Settings {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: Option<u32>,
     /// How long a client may take over its headers, stall in its body, or leave an answer unread
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = patience)]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_timeout)]
     client_timeout: Duration,
     /// Prune the runs that ended longer ago than this, such as 90d [default: keep every run]
     #[arg(long, env = "ROLLBOOK_RETAIN", value_name = "DURATION")]
     retain: Option<Period>,
 }
 
-fn patience(text: &str) -> Result<Duration, String> {
-    let patience = Duration::from(text.parse::<Period>().map_err(|error| error.to_string())?);
-    let is_sane = !patience.is_zero() && patience <= Duration::from_secs(86_400);
-    is_sane.then_some(patience).ok_or_else(|| "it must be above 0, and at most 1d".into())
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let limit = Duration::from(text.parse::<Period>().map_err(|error| error.to_string())?);
+    let is_valid = !limit.is_zero() && limit <= Duration::from_secs(86_400);
+    if is_valid { Ok(limit) } else { Err("it must be above 0, and at most 1d".into()) }
 }
 
-/// What every request has at hand.
+/// The state that all requests share.
 struct App {
     book: Book,
     supervisor: Arc<Supervisor>,
@@ -83,11 +84,11 @@ struct App {
     client_timeout: Duration,
 }
 
-/// A server that has its port.
+/// A server that has bound its port.
 pub struct Server {
     app: Arc<App>,
-    door: Door,
-    guard: Guard,
+    listener: Listener,
+    origins: OriginCheck,
     url: String,
     token_file: Option<PathBuf>,
     retain: Option<Period>,
@@ -106,13 +107,13 @@ impl Server {
         let tls = settings.tls_cert.as_deref().zip(settings.tls_key.as_deref());
         let tls = tls.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let door = Door::open(&settings, tls, tokens).await?;
-        if !door.address.ip().is_loopback() && scheme == "http" {
+        let listener = Listener::open(&settings, tls, tokens).await?;
+        if !listener.address.ip().is_loopback() && scheme == "http" {
             tracing::warn!("tokens cross the network unencrypted; give --tls-cert and --tls-key");
         }
         let stop = CancellationToken::new();
         let metrics = Arc::new(Metrics::default());
-        let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(Journal), metrics.clone()];
+        let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(RunLogger), metrics.clone()];
         let app = App {
             supervisor: Arc::new(Supervisor::new(book.clone(), observers, stop.clone())),
             loads: Arc::new(Semaphore::new(PARALLEL_LOADS)),
@@ -120,37 +121,37 @@ impl Server {
             metrics,
             book,
         };
-        let (url, guard) = (format!("{scheme}://{}", door.address), Guard::new(&settings));
-        Ok(Self { app: Arc::new(app), door, guard, url, token_file, retain: settings.retain, stop })
+        let (url, origins) = (format!("{scheme}://{}", listener.address), OriginCheck::new(&settings));
+        Ok(Self { app: Arc::new(app), listener, origins, url, token_file, retain: settings.retain, stop })
     }
 
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// Where its token is, if it has made its own.
+    /// The file that holds the server's token, if the server generated that token.
     pub fn token_file(&self) -> Option<&Path> {
         self.token_file.as_deref()
     }
 
-    /// Serves until `told_to_stop`, or until the store can take no more writes.
+    /// Serves until `stop_signal` completes, or until the store can take no more writes.
     ///
-    /// Requests that steps have under way then get a grace period, which being told again cuts short. After that it
-    /// drops its runs as a crash would, which is safe and quick, and ends their leases.
-    pub async fn run(self, mut told_to_stop: impl AsyncFnMut()) -> Result<(), Error> {
-        let Self { app, door, guard, url, token_file, retain, stop } = self;
+    /// Steps' requests that are in flight then get a grace period, which a second signal cuts short. After
+    /// that the server drops its runs as a crash would, which is safe and quick, and ends their leases.
+    pub async fn run(self, mut stop_signal: impl AsyncFnMut()) -> Result<(), Error> {
+        let Self { app, listener, origins, url, token_file, retain, stop } = self;
         tracing::info!(url, token_file = token_file.as_deref().and_then(Path::to_str), "listening");
-        let serving = tokio::spawn(door.serve(router(app.clone(), guard), stop.clone()));
+        let serving = tokio::spawn(listener.serve(router(app.clone(), origins), stop.clone()));
         let result = tokio::select! {
-            () = told_to_stop() => Ok(()),
+            () = stop_signal() => Ok(()),
             error = app.supervisor.run() => Err(error),
-            never = Box::pin(retention::keep(&app.book, retain)) => never,
+            never = Box::pin(retention::prune_forever(&app.book, retain)) => never,
         };
         tracing::info!("stopping; requests under way are awaited, and commands go on");
         if result.is_ok() {
             tokio::select! {
                 () = app.supervisor.shut_down() => {}
-                () = told_to_stop() => {}
+                () = stop_signal() => {}
                 () = tokio::time::sleep(SHUTDOWN_GRACE) => tracing::warn!("some requests are still unanswered"),
             }
         }
@@ -161,12 +162,16 @@ impl Server {
     }
 }
 
-fn router(app: Arc<App>, guard: Guard) -> Router {
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn router(app: Arc<App>, origins: OriginCheck) -> Router {
     route::router(api::routes(), &app)
         .merge(page::router())
         .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route"))
         .method_not_allowed_fallback(async || {
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method")
         })
-        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit))
+        .layer(middleware::from_fn_with_state(Arc::new(origins), origin::enforce))
 }

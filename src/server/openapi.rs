@@ -52,8 +52,8 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
         operation["x-role"] = json!(role);
     }
     if route.method == Method::POST {
-        let (spell_out, refer) = route.input;
-        let mut schema = if route.fields.is_some() { spell_out } else { refer }(generator).to_value();
+        let (inline, reference) = route.input;
+        let mut schema = if route.fields.is_some() { inline } else { reference }(generator).to_value();
         if let Some((fields, Value::Object(properties))) = route.fields.zip(schema.get_mut("properties")) {
             properties.retain(|name, _| fields.contains(&name.as_str()));
         }
@@ -64,9 +64,9 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
 }
 
 fn parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
-    let text = |place: &str, name: &str, description: &str| {
+    let text = |location: &str, name: &str, description: &str| {
         let schema = json!({"type": "string"});
-        json!({"name": name, "in": place, "description": description, "required": place == "path", "schema": schema})
+        json!({"name": name, "in": location, "description": description, "required": location == "path", "schema": schema})
     };
     let mut parameters = Vec::new();
     if route.path.contains("{run}") {
@@ -89,7 +89,7 @@ fn parameters(route: &Route, generator: &mut SchemaGenerator) -> Vec<Value> {
     parameters
 }
 
-/// A query leaves a parameter out where JSON would say null.
+/// Removes `null` from a parameter's schema, because a query omits a parameter where JSON would send null.
 fn never_null(mut schema: Value) -> Value {
     if let Some(first) = schema.pointer("/type/0").cloned() {
         schema["type"] = first;

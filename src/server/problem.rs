@@ -1,4 +1,4 @@
-//! Errors as HTTP answers.
+//! Turns errors into problem+json responses.
 
 use axum::{
     Json,

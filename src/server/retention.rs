@@ -9,8 +9,8 @@ use crate::{
     operations::Book,
 };
 
-/// Never returns. A prune that fails is logged and tried again at the next turn.
-pub async fn keep(book: &Book, retain: Option<Period>) -> ! {
+/// Never returns. A prune that fails is logged, and tried again after the next interval.
+pub async fn prune_forever(book: &Book, retain: Option<Period>) -> ! {
     loop {
         let Some(retain) = retain else { std::future::pending().await };
         match book.prune(retain, false).await {

@@ -1,6 +1,6 @@
 //! A route: who may call it, how its request is read, and what it answers.
 //!
-//! The router and the OpenAPI document are both made from these, and the types of a handler give its schemas.
+//! The router and the OpenAPI document are both built from routes. A handler's types determine its schemas.
 
 use std::{marker::PhantomData, sync::Arc, time::Duration};
 
@@ -40,21 +40,21 @@ use crate::{
 
 type Describe = fn(&mut SchemaGenerator) -> Schema;
 type Handler =
-    dyn Fn(Call, &[u8]) -> Result<BoxFuture<'static, Result<Response, Error>>, Error> + Send + Sync;
+    dyn Fn(ApiRequest, &[u8]) -> Result<BoxFuture<'static, Result<Response, Error>>, Error> + Send + Sync;
 
 /// What a handler knows of its request, besides the query or the body.
-pub struct Call {
+pub struct ApiRequest {
     pub app: Arc<App>,
-    /// Only a route that needs no role can be without one.
+    /// `None` only on a route that needs no token.
     pub caller: Option<Caller>,
     /// The `{run}` of the path, if it has one.
     pub run: String,
     pub headers: HeaderMap,
-    /// Cancelled once nobody waits for the answer.
-    pub hung_up: CancellationToken,
+    /// Cancelled when the client disconnects.
+    pub disconnected: CancellationToken,
 }
 
-impl Call {
+impl ApiRequest {
     /// The caller's name, for the history.
     pub fn who(&self) -> String {
         self.caller.as_ref().map(|caller| caller.name.clone()).unwrap_or_default()
@@ -68,22 +68,22 @@ impl Call {
 /// The input of a route that takes none.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+pub struct NoInput {}
 
 /// What a handler returns.
-pub trait Reply: IntoResponse {
+pub trait ApiResponse: IntoResponse {
     const MEDIA_TYPE: &str = "application/json";
     const STATUSES: &[StatusCode] = &[StatusCode::OK];
     /// The body, or the `data` of each event of a stream.
     type Item: JsonSchema;
 }
 
-impl<T: Serialize + JsonSchema> Reply for Json<T> {
+impl<T: Serialize + JsonSchema> ApiResponse for Json<T> {
     type Item = T;
 }
 
-/// The answer to a request that may have made something new.
-impl<T: Serialize + JsonSchema> Reply for (StatusCode, Json<T>) {
+/// The response to a request that may have created something.
+impl<T: Serialize + JsonSchema> ApiResponse for (StatusCode, Json<T>) {
     const STATUSES: &[StatusCode] = &[StatusCode::OK, StatusCode::CREATED];
     type Item = T;
 }
@@ -97,18 +97,20 @@ impl IntoResponse for OpenMetrics {
     }
 }
 
-impl Reply for OpenMetrics {
+impl ApiResponse for OpenMetrics {
     const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     type Item = String;
 }
 
-/// Server-sent events, each a `T` in JSON with its id. They are made only as fast as the client reads.
+/// A stream of server-sent events, each a `T` in JSON with an id. Events are produced only as fast as the
+/// client reads.
 ///
-/// An error cuts the connection, so a stream that ends in good order has nothing more to say.
-pub struct Events<T>(mpsc::Receiver<Result<(u64, String), Error>>, PhantomData<fn() -> T>);
+/// An error aborts the connection, so a client that sees a clean end knows that the stream is complete.
+pub struct EventStream<T>(mpsc::Receiver<Result<(u64, String), Error>>, PhantomData<fn() -> T>);
 
-impl<T> Events<T> {
-    /// A task makes them, so that a client which stops reading never leaves a call to the store half done.
+impl<T> EventStream<T> {
+    /// A separate task produces the events, so that a client which stops reading never suspends a call to the
+    /// store.
     pub fn new(mut events: BoxStream<'static, Result<(u64, String), Error>>) -> Self {
         let (sender, receiver) = mpsc::channel(EVENTS_AHEAD);
         tokio::spawn(async move {
@@ -127,7 +129,7 @@ impl<T> Events<T> {
     }
 }
 
-impl<T: 'static> IntoResponse for Events<T> {
+impl<T: 'static> IntoResponse for EventStream<T> {
     fn into_response(mut self) -> Response {
         let events = stream::poll_fn(move |cx| self.0.poll_recv(cx))
             .map(|event| event.map(|(id, data)| Event::default().id(id.to_string()).data(data)));
@@ -137,7 +139,7 @@ impl<T: 'static> IntoResponse for Events<T> {
     }
 }
 
-impl<T: JsonSchema + 'static> Reply for Events<T> {
+impl<T: JsonSchema + 'static> ApiResponse for EventStream<T> {
     const MEDIA_TYPE: &str = "text/event-stream";
     type Item = T;
 }
@@ -145,16 +147,16 @@ impl<T: JsonSchema + 'static> Reply for Events<T> {
 pub struct Route {
     pub method: Method,
     pub path: String,
-    /// The weakest role that may call it. Without one it needs no token.
+    /// The weakest role that may call the route. `None` means that no token is needed.
     pub role: Option<Role>,
-    /// Its `operationId`.
+    /// The route's `operationId`.
     pub name: &'static str,
     pub summary: &'static str,
-    /// The headers that it heeds, and what each means.
+    /// The request headers that the route reads, each with its description.
     pub headers: Vec<(&'static str, &'static str)>,
     /// Narrows the body to some of its type's fields.
     pub fields: Option<&'static [&'static str]>,
-    /// The query of a GET, or the body of a POST, spelt out and as a reference.
+    /// The schema of a GET's query or a POST's body: first inline, and then as a reference.
     pub input: (Describe, Describe),
     pub answer: Describe,
     pub media_type: &'static str,
@@ -169,11 +171,11 @@ impl Route {
         role: impl Into<Option<Role>>,
         name: &'static str,
         summary: &'static str,
-        handler: impl Fn(Call, I) -> F + Send + Sync + 'static,
+        handler: impl Fn(ApiRequest, I) -> F + Send + Sync + 'static,
     ) -> Self
     where
         I: DeserializeOwned + JsonSchema + 'static,
-        A: Reply + 'static,
+        A: ApiResponse + 'static,
         F: Future<Output = Result<A, Error>> + Send + 'static,
     {
         let (method, path) = match line.strip_prefix("POST ") {
@@ -199,12 +201,12 @@ impl Route {
         }
     }
 
-    pub fn heeding(mut self, header: &'static str, meaning: &'static str) -> Self {
+    pub fn with_header(mut self, header: &'static str, meaning: &'static str) -> Self {
         self.headers.push((header, meaning));
         self
     }
 
-    pub fn taking(self, fields: &'static [&'static str]) -> Self {
+    pub fn with_fields(self, fields: &'static [&'static str]) -> Self {
         Self { fields: Some(fields), ..self }
     }
 
@@ -219,7 +221,7 @@ impl Route {
             Err(Problem { status: status @ 500.., detail, .. }) => {
                 tracing::warn!(method, path, by, status, "{detail}");
             }
-            // The detail may quote what the caller sent.
+            // The detail is not logged, because it may quote what the caller sent.
             Err(Problem { status, .. }) => tracing::info!(method, path, by, status, "refused"),
         }
         result.into_response()
@@ -235,23 +237,23 @@ impl Route {
             Path(run) = path.map_err(|rejection| Error::Usage(rejection.body_text()))?;
         }
         let mut input = query_of(&parts.uri);
-        let hung_up = CancellationToken::new();
-        let _waiting = hung_up.clone().drop_guard();
-        let call = Call { app: app.clone(), caller, run, headers: parts.headers, hung_up };
+        let disconnected = CancellationToken::new();
+        let _waiting = disconnected.clone().drop_guard();
+        let call = ApiRequest { app: app.clone(), caller, run, headers: parts.headers, disconnected };
         let answer = if self.method == Method::GET {
             (self.handler)(call, &input)?.await
         } else {
-            parse_query::<Nothing>(&input)?;
+            parse_query::<NoInput>(&input)?;
             input = read(body, app.client_timeout).await?;
-            self.vet_fields(&input, call.caller.as_ref())?;
-            // A client that hangs up must not stop a change between taking a lease and giving it back.
+            self.validate_fields(&input, call.caller.as_ref())?;
+            // The change runs in its own task, so that a disconnect cannot cancel it while it holds a lease.
             let change = tokio::spawn((self.handler)(call, &input)?);
             change.await.unwrap_or_else(|panic| Err(std::io::Error::other(panic).into()))
         };
-        Ok(answer.inspect_err(|error| app.supervisor.consider(error))?)
+        Ok(answer.inspect_err(|error| app.supervisor.note_error(error))?)
     }
 
-    fn vet_fields(&self, body: &[u8], caller: Option<&Caller>) -> Result<(), Problem> {
+    fn validate_fields(&self, body: &[u8], caller: Option<&Caller>) -> Result<(), Problem> {
         let Some(fields) = self.fields else { return Ok(()) };
         let given: serde_json::Map<_, _> = parse_body(body)?;
         for (field, _) in given.iter().filter(|(_, value)| !value.is_null() && **value != false) {
@@ -263,7 +265,8 @@ impl Route {
                 ))
                 .into());
             }
-            // The folder decides which programs a run's commands are.
+            // Changing the folder changes which programs a run executes, so it needs the same role as
+            // submitting.
             if field == "folder" {
                 require(caller, Role::Submit)?;
             }
@@ -286,7 +289,7 @@ fn require(caller: Option<&Caller>, role: Role) -> Result<(), Problem> {
     }
 }
 
-/// The query without its empty parameters, which is how a form says that a filter is off.
+/// The query without its empty parameters. An HTML form sends an empty value for a filter that is off.
 fn query_of(uri: &Uri) -> Vec<u8> {
     let has_value = |pair: &&str| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty());
     uri.query().unwrap_or_default().split('&').filter(has_value).collect::<Vec<_>>().join("&").into_bytes()
@@ -310,8 +313,8 @@ fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
         .map_err(|error| Error::Usage(format!("in the body, {error}")))
 }
 
-/// Reads a body that is neither too long nor sent too slowly.
-async fn read(body: Body, patience: Duration) -> Result<Vec<u8>, Problem> {
+/// Reads a request body. Fails if the body is too long or arrives too slowly.
+async fn read(body: Body, client_timeout: Duration) -> Result<Vec<u8>, Problem> {
     let too_long =
         || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may have {BODY_BYTES} bytes"));
     if body.size_hint().lower() > BODY_BYTES as u64 {
@@ -320,7 +323,7 @@ async fn read(body: Body, patience: Duration) -> Result<Vec<u8>, Problem> {
     let (mut chunks, mut bytes, start) = (body.into_data_stream(), Vec::new(), Instant::now());
     loop {
         let earned = start + Duration::from_secs_f64(bytes.len() as f64 / BODY_BYTES_A_SECOND);
-        match timeout_at(earned.min(Instant::now()) + patience, chunks.next()).await {
+        match timeout_at(earned.min(Instant::now()) + client_timeout, chunks.next()).await {
             Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() > BODY_BYTES => return Err(too_long()),
             Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
             Ok(Some(Err(error))) => {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -19,23 +19,25 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use super::lock;
 use crate::{
     error::Error,
     limits::{PARALLEL_CLAIMS, RETRY_PAUSE, SET_ASIDE, STORE_ASIDE},
     operations::{Book, Observer},
 };
 
-/// Gives a run's state when it first comes to rest under its driver.
-pub type Rested = oneshot::Receiver<State>;
+/// Receives a run's state when the run first ends, pauses or waits for a person.
+pub type SettledReceiver = oneshot::Receiver<State>;
 
 pub struct Supervisor {
     book: Book,
-    /// Each hears once of every entry that this server commits as it drives a run.
+    /// Each observer is told once of every entry that this server commits while it drives a run.
     observers: Vec<Arc<dyn Observer>>,
-    /// The runs that are left alone, and until when.
-    aside: Mutex<HashMap<RunId, Instant>>,
-    /// A call has found the store unusable, which may be true of one run alone.
-    doubt: Notify,
+    /// The runs that this server will not claim after an error, and until when.
+    quarantined: Mutex<HashMap<RunId, Instant>>,
+    /// Notified when a call finds the store unusable. The damage may be limited to one run, so the store is
+    /// probed.
+    store_suspect: Notify,
     /// Tells the drivers to start nothing more.
     shutdown: CancellationToken,
     drivers: TaskTracker,
@@ -44,54 +46,48 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(book: Book, observers: Vec<Arc<dyn Observer>>, stop: CancellationToken) -> Self {
-        Self {
-            book,
-            observers,
-            aside: Mutex::default(),
-            doubt: Notify::new(),
-            shutdown: CancellationToken::new(),
-            drivers: TaskTracker::new(),
-            stop,
-        }
+        let (quarantined, store_suspect, shutdown, drivers) = Default::default();
+        Self { book, observers, quarantined, store_suspect, shutdown, drivers, stop }
     }
 
-    /// Starts nothing more, and returns once every request under way has its outcome in the store.
+    /// Stops starting new work, and returns once every request in flight has its outcome in the store.
     pub async fn shut_down(&self) {
         self.shutdown.cancel();
         self.drivers.close();
         self.drivers.wait().await;
     }
 
-    /// Returns only when the store takes no more writes. It may then need this process gone to be mended.
+    /// Returns only when the store accepts no more writes. Repairing the store may then need this process to
+    /// exit.
     pub async fn run(self: &Arc<Self>) -> Error {
         tokio::select! {
-            error = self.await_breakdown() => error.into(),
-            never = self.take_up_runs() => match never {},
+            error = self.await_store_failure() => error.into(),
+            never = self.claim_forever() => match never {},
         }
     }
 
-    async fn await_breakdown(&self) -> StoreError {
+    async fn await_store_failure(&self) -> StoreError {
         loop {
-            self.doubt.notified().await;
+            self.store_suspect.notified().await;
             if let Err(error @ StoreError::Unusable(_)) = self.book.store().write_cells(Vec::new()).await {
                 return error;
             }
         }
     }
 
-    /// Has the store checked, if this error casts doubt on it.
-    pub fn consider(&self, error: &Error) {
+    /// Triggers a probe of the store if `error` says that the store is unusable.
+    pub fn note_error(&self, error: &Error) {
         if let Error::Engine(runtime::Error::Store(StoreError::Unusable(_))) = error {
-            self.doubt.notify_one();
+            self.store_suspect.notify_one();
         }
     }
 
-    async fn take_up_runs(self: &Arc<Self>) -> std::convert::Infallible {
-        let mut is_out = false;
+    async fn claim_forever(self: &Arc<Self>) -> std::convert::Infallible {
+        let mut is_store_down = false;
         loop {
             let result = match self.claim_all().await {
                 Ok(()) => {
-                    if std::mem::take(&mut is_out) {
+                    if std::mem::take(&mut is_store_down) {
                         tracing::info!("the store is back");
                     }
                     self.await_work().await
@@ -99,27 +95,28 @@ impl Supervisor {
                 failure => failure,
             };
             if let Err(error) = result {
-                if !std::mem::replace(&mut is_out, true) {
+                if !std::mem::replace(&mut is_store_down, true) {
                     tracing::warn!("{error}; still trying");
                 }
-                self.consider(&error.into());
+                self.note_error(&error.into());
                 sleep(RETRY_PAUSE).await;
             }
         }
     }
 
-    /// The oldest go first, so that runs queue for a fleet much as they were submitted. A server that wins a
-    /// lease is busy reading the run while one that lost goes on to the next, which spreads the runs.
+    /// Claims every undriven run, oldest first, so that runs queue for a fleet roughly as they were
+    /// submitted. A server that wins a lease is busy reading that run while the others go on to the next,
+    /// which spreads the runs over the servers.
     async fn claim_all(self: &Arc<Self>) -> Result<(), StoreError> {
         let infos = self.book.store().list(Query { undriven: true, ..Query::default() }).await?;
         let runs: Vec<RunId> = {
-            let (mut aside, now) = (self.aside(), Instant::now());
-            aside.retain(|_, until| *until > now);
-            infos.into_iter().rev().map(|info| info.id).filter(|run| !aside.contains_key(run)).collect()
+            let (mut quarantined, now) = (lock(&self.quarantined), Instant::now());
+            quarantined.retain(|_, until| *until > now);
+            infos.into_iter().rev().map(|info| info.id).filter(|run| !quarantined.contains_key(run)).collect()
         };
         let claim = async |run: RunId| match Session::acquire(self.book.store().clone(), &run).await {
             Ok(session) => drop(self.drive(session)),
-            Err(error) => self.give_up(run, error.into()),
+            Err(error) => self.quarantine(run, error.into()),
         };
         stream::iter(runs).for_each_concurrent(PARALLEL_CLAIMS, claim).await;
         Ok(())
@@ -127,8 +124,8 @@ impl Supervisor {
 
     async fn await_work(&self) -> Result<(), StoreError> {
         let (except, due) = {
-            let aside = self.aside();
-            (aside.keys().cloned().collect(), aside.values().min().copied())
+            let quarantined = lock(&self.quarantined);
+            (quarantined.keys().cloned().collect(), quarantined.values().min().copied())
         };
         tokio::select! {
             found = self.book.store().wait(Until::Undriven { except }) => found,
@@ -137,56 +134,57 @@ impl Supervisor {
     }
 
     /// Drives a run that this process has leased, from now until it is finished.
-    pub fn drive(self: &Arc<Self>, session: Session<Run>) -> Rested {
-        let (sender, rested) = oneshot::channel();
+    pub fn drive(self: &Arc<Self>, session: Session<Run>) -> SettledReceiver {
+        let (sender, settled) = oneshot::channel();
         let (this, run) = (self.clone(), RunId(session.core().state().submission().id.clone()));
         self.drivers.spawn(async move {
             let mut conduct = Conduct::new(true, Default::default());
             conduct.shutdown = this.shutdown.clone();
-            let driver = Driver { observers: &this.observers, rested: Mutex::new(Some(sender)) };
+            let driver = Driver { observers: &this.observers, settled: Mutex::new(Some(sender)) };
             tokio::select! {
                 biased;
                 () = this.stop.cancelled() => {}
                 driven = this.book.drive(session, &conduct, &driver) => if let Err(error) = driven {
-                    this.give_up(run.clone(), error);
+                    this.quarantine(run.clone(), error);
                 },
             }
             this.observers.iter().for_each(|observer| observer.left(&run));
         });
-        rested
+        settled
     }
 
-    /// A run's state once it is at rest, or after `limit`. With `rested` the store need not be asked.
-    pub async fn await_rest(
+    /// Returns a run's state once the run has settled, or after `limit`. With `settled`, the store need not
+    /// be read.
+    pub async fn await_settled(
         &self,
         run: &RunId,
-        rested: Option<Rested>,
+        settled: Option<SettledReceiver>,
         limit: Duration,
     ) -> Result<State, Error> {
         let store = self.book.store();
-        let look = async || {
+        let fetch_state = async || {
             let info = store.info(run).await?;
             Ok::<_, Error>((runtime::summary::<Run>(&info)?.state.given(info.driver.is_some()), info))
         };
-        let rest = async {
-            if let Some(Ok(state)) = OptionFuture::from(rested).await {
+        let wait = async {
+            if let Some(Ok(state)) = OptionFuture::from(settled).await {
                 return Ok::<_, Error>(state);
             }
             loop {
-                let (state, RunInfo { id, head, driver, .. }) = look().await?;
-                if is_at_rest(state) {
+                let (state, RunInfo { id, head, driver, .. }) = fetch_state().await?;
+                if is_settled(state) {
                     return Ok(state);
                 }
                 store.wait(Until::RunMoves { run: id, head, driven: driver.is_some() }).await?;
             }
         };
-        match timeout(limit, rest).await {
+        match timeout(limit, wait).await {
             Ok(state) => state,
-            Err(_) => Ok(look().await?.0),
+            Err(_) => Ok(fetch_state().await?.0),
         }
     }
 
-    fn give_up(&self, run: RunId, error: Error) {
+    fn quarantine(&self, run: RunId, error: Error) {
         let pause = match &error {
             _ if self.shutdown.is_cancelled() || self.stop.is_cancelled() => return,
             Error::Engine(runtime::Error::Store(StoreError::Driven { .. })) => return,
@@ -198,31 +196,28 @@ impl Supervisor {
                 RETRY_PAUSE
             }
             error => {
-                // A full disk passes sooner than a fault in the run.
+                // A store error, such as a full disk, is likely to clear sooner than an error in the run
+                // itself.
                 let is_store = matches!(error, Error::Engine(runtime::Error::Store(_)));
                 let pause = if is_store { STORE_ASIDE } else { SET_ASIDE };
                 tracing::error!(%run, "{error}; the run is set aside for {}s", pause.as_secs());
                 pause
             }
         };
-        self.consider(&error);
-        self.aside().insert(run, Instant::now() + pause);
-    }
-
-    fn aside(&self) -> MutexGuard<'_, HashMap<RunId, Instant>> {
-        self.aside.lock().unwrap_or_else(PoisonError::into_inner)
+        self.note_error(&error);
+        lock(&self.quarantined).insert(run, Instant::now() + pause);
     }
 }
 
-/// Whether it has ended, or only a person can move it on.
-fn is_at_rest(state: State) -> bool {
+/// Whether the run has ended, or only a person can move it on.
+fn is_settled(state: State) -> bool {
     state.is_final() || matches!(state, State::Waiting | State::Paused)
 }
 
-/// Hears of one run.
+/// Observes one run, and forwards to the server's observers.
 struct Driver<'a> {
     observers: &'a [Arc<dyn Observer>],
-    rested: Mutex<Option<oneshot::Sender<State>>>,
+    settled: Mutex<Option<oneshot::Sender<State>>>,
 }
 
 impl Observer for Driver<'_> {
@@ -232,11 +227,13 @@ impl Observer for Driver<'_> {
 
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
         self.observers.iter().for_each(|observer| observer.committed(core, entries));
-        let mut rested = self.rested.lock().unwrap_or_else(PoisonError::into_inner);
-        rested.take_if(|sender| sender.is_closed());
-        if rested.is_some() && (core.standing() != Standing::Working || core.state().is_finished()) {
+        let mut settled = lock(&self.settled);
+        settled.take_if(|sender| sender.is_closed());
+        if settled.is_some() && (core.standing() != Standing::Working || core.state().is_finished()) {
             let state = core.state().summary(core.activity()).state;
-            if let Some(sender) = rested.take_if(|_| is_at_rest(state)) {
+            if is_settled(state)
+                && let Some(sender) = settled.take()
+            {
                 let _ = sender.send(state);
             }
         }

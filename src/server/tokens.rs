@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 
 use crate::{error::Error, limits::SHORTEST_TOKEN};
 
-/// The name of the token that a server makes for itself.
+/// The name of the token that a server generates for itself.
 const GENERATED: &str = "admin";
 
 /// What a token may do. Each role includes those before it.
@@ -46,23 +46,24 @@ pub struct Caller {
     pub role: Role,
 }
 
-/// Tokens are compared as digests, so that the time taken gives away neither their text nor their length.
+/// Tokens are compared as digests, so that timing reveals neither their text nor their length.
 pub struct Tokens(Vec<([u8; 32], Caller)>);
 
 fn digest(token: &str) -> [u8; 32] {
     Sha256::digest(token).into()
 }
 
-/// No message quotes the file, since any word of it may be a token in the wrong column.
-fn faulty(file: &Path, line: usize, fault: &str) -> Error {
-    Error::Usage(format!("{}:{line}: {fault}", file.display()))
+/// The message never quotes the file, since any word in it may be a token in the wrong column.
+fn line_error(file: &Path, line: usize, cause: &str) -> Error {
+    Error::Usage(format!("{}:{line}: {cause}", file.display()))
 }
 
 fn check(token: &str) -> Result<[u8; 32], String> {
-    let is_sound = token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic());
-    is_sound.then(|| digest(token)).ok_or_else(|| {
-        format!("a token needs {SHORTEST_TOKEN} ASCII characters or more; `openssl rand -hex 32` makes one")
-    })
+    let is_valid = token.len() >= SHORTEST_TOKEN && token.bytes().all(|byte| byte.is_ascii_graphic());
+    if is_valid {
+        return Ok(digest(token));
+    }
+    Err(format!("a token needs {SHORTEST_TOKEN} ASCII characters or more; `openssl rand -hex 32` makes one"))
 }
 
 fn read_private(file: &Path) -> Result<String, Error> {
@@ -73,7 +74,7 @@ fn read_private(file: &Path) -> Result<String, Error> {
     fs::read_to_string(file).map_err(unreadable)
 }
 
-/// The file appears whole or not at all, and of two servers that start at once the first wins.
+/// Writes a new token file atomically. If two servers start at once, the first one's token is kept.
 fn generate(file: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(file.parent().unwrap_or(file))?;
     let draft = file.with_extension(format!("{:016x}", rand::random::<u64>()));
@@ -86,13 +87,13 @@ fn generate(file: &Path) -> io::Result<()> {
 }
 
 impl Tokens {
-    /// The one token in this file, which is made if it is missing.
+    /// Reads the single token in `file`, and generates the file if it is missing.
     pub fn generated(file: &Path) -> Result<Self, Error> {
         if !file.exists() {
             generate(file)
                 .map_err(|cause| Error::Server(format!("cannot write {}: {cause}", file.display())))?;
         }
-        let digest = check(read_private(file)?.trim()).map_err(|fault| faulty(file, 1, &fault))?;
+        let digest = check(read_private(file)?.trim()).map_err(|cause| line_error(file, 1, &cause))?;
         Ok(Self(vec![(digest, Caller { name: GENERATED.into(), role: Role::Submit })]))
     }
 
@@ -105,28 +106,31 @@ impl Tokens {
             let (name, role, token) = match words[..] {
                 [] => continue,
                 [name, role, token] => (name, role, token),
-                _ => return Err(faulty(file, number, "write a line as NAME ROLE TOKEN")),
+                _ => return Err(line_error(file, number, "write a line as NAME ROLE TOKEN")),
             };
             let role =
                 [Role::Read, Role::Operate, Role::Submit].into_iter().find(|it| it.to_string() == role);
             let role =
-                role.ok_or_else(|| faulty(file, number, "the role must be read, operate or submit"))?;
-            let digest = check(token).map_err(|fault| faulty(file, number, &fault))?;
+                role.ok_or_else(|| line_error(file, number, "the role must be read, operate or submit"))?;
+            let digest = check(token).map_err(|cause| line_error(file, number, &cause))?;
             if tokens.iter().any(|(other, _)| *other == digest) {
-                return Err(faulty(file, number, "an earlier line has the same token"));
+                return Err(line_error(file, number, "an earlier line has the same token"));
             }
             tokens.push((digest, Caller { name: name.into(), role }));
         }
         if tokens.is_empty() {
-            return Err(faulty(file, 1, "there is no token; write a line as NAME ROLE TOKEN"));
+            return Err(line_error(file, 1, "there is no token; write a line as NAME ROLE TOKEN"));
         }
         Ok(Self(tokens))
     }
 
-    /// Whose token a request bears, if it bears a known one.
+    /// Returns the caller if the request has a known bearer token.
     pub fn identify(&self, headers: &HeaderMap) -> Option<Caller> {
         let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        let shown = scheme.eq_ignore_ascii_case("bearer").then(|| digest(token.trim()))?;
+        if !scheme.eq_ignore_ascii_case("bearer") {
+            return None;
+        }
+        let shown = digest(token.trim());
         let mut found = None;
         for (known, caller) in &self.0 {
             if bool::from(known[..].ct_eq(&shown[..])) {

@@ -1,4 +1,4 @@
-//! One call, and how each protocol writes it.
+//! One AWS API call, and its encoding in each of the protocols.
 
 use std::fmt;
 
@@ -10,21 +10,21 @@ use super::service::{Protocol, Service};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// An action and its input, which is an object whose nulls are left out.
+/// An API action and its input. The input is a JSON object, and its null fields are not sent.
 ///
-/// For a Query service the keys are the names on the wire. EC2's differ from those in its SDKs: a list is
-/// mostly named in the singular, as `Filter` and `InstanceId` are.
+/// For a Query service the keys are the names of the HTTP parameters. EC2's differ from those in its SDKs: a
+/// list is mostly named in the singular, as `Filter` and `InstanceId` are.
 #[derive(Clone)]
-pub struct Call {
+pub struct ApiCall {
     pub(super) service: Service,
     pub(super) action: &'static str,
     pub(super) input: Value,
-    pub(super) may_repeat: bool,
+    pub(super) is_idempotent: bool,
     method: Method,
     path: String,
 }
 
-/// A call as HTTP, but for its endpoint and signature.
+/// The HTTP request for a call, without the endpoint and the signature.
 pub(super) struct Encoded {
     pub method: Method,
     pub path_and_query: String,
@@ -32,23 +32,23 @@ pub(super) struct Encoded {
     pub body: String,
 }
 
-impl Call {
+impl ApiCall {
     /// A call that changes nothing.
     pub fn read(service: Service, action: &'static str, input: Value) -> Self {
         Self::write(service, action, input).idempotent()
     }
 
-    /// A change. It is sent again only while it is certain that it has not been carried out.
+    /// A call that changes something. It is retried only if AWS has certainly not carried it out.
     pub fn write(service: Service, action: &'static str, input: Value) -> Self {
-        Self { service, action, input, may_repeat: false, method: Method::POST, path: "/".into() }
+        Self { service, action, input, is_idempotent: false, method: Method::POST, path: "/".into() }
     }
 
-    /// Says that carrying it out twice does no harm, so that it is sent again after a lost reply too.
+    /// Marks the call as safe to carry out twice, so that it is also retried after a lost reply.
     pub fn idempotent(self) -> Self {
-        Self { may_repeat: true, ..self }
+        Self { is_idempotent: true, ..self }
     }
 
-    /// Gives a REST call its method and the segments of its path. Without a `POST` the input is the query.
+    /// Sets the method and the path of a REST call. Unless the method is `POST`, the input goes in the query.
     pub fn at(self, method: Method, segments: &[&str]) -> Self {
         let path = segments.iter().map(|segment| format!("/{}", escape(segment))).collect();
         Self { method, path, ..self }
@@ -72,7 +72,9 @@ impl Call {
             }
             Protocol::Rest => {
                 let query = self.form(Vec::new());
-                path_and_query.extend((!query.is_empty()).then(|| format!("?{query}")));
+                if !query.is_empty() {
+                    path_and_query = format!("{path_and_query}?{query}");
+                }
                 String::new()
             }
         };
@@ -106,8 +108,8 @@ impl Call {
     }
 }
 
-/// Its IAM action.
-impl fmt::Display for Call {
+/// Shows the call as its IAM action, such as `ec2:RunInstances`.
+impl fmt::Display for ApiCall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.service.name(), self.action)
     }
@@ -137,7 +139,7 @@ mod tests {
     #[test]
     fn ec2_numbers_the_items_of_a_list_and_other_services_call_them_members() {
         let input = json!({"A": [{"B": "x y+"}, {"B": 2}], "C": [], "D": null});
-        let body = |service| Call::read(service, "Do", input.clone()).encode().body;
+        let body = |service| ApiCall::read(service, "Do", input.clone()).encode().body;
         assert_eq!(body(Service::Ec2), "Action=Do&Version=2016-11-15&A.1.B=x%20y%2B&A.2.B=2");
         assert_eq!(
             body(Service::Iam),
@@ -147,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_rest_call_escapes_its_path_and_has_its_input_in_the_body_or_the_query() {
-        let call = Call::read(Service::Eks, "Do", json!({"a": "b/c", "d": null}));
+        let call = ApiCall::read(Service::Eks, "Do", json!({"a": "b/c", "d": null}));
         let get = call.clone().at(Method::GET, &["clusters", "x/y"]).encode();
         assert_eq!((&*get.path_and_query, &*get.body), ("/clusters/x%2Fy?a=b%2Fc", ""));
         assert_eq!(call.at(Method::POST, &["clusters"]).encode().body, r#"{"a":"b/c"}"#);

@@ -1,8 +1,8 @@
-//! Calls to one account in one region.
+//! A client for one AWS account and region.
 
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, PoisonError},
+    sync::Arc,
 };
 
 use reqsign_aws_v4::Credential;
@@ -15,19 +15,20 @@ use tokio::{
 };
 
 use super::{
-    call::Call,
+    call::ApiCall,
     credentials,
-    fault::{Answer, Fate, Fault},
+    error::{AwsError, Delivery, Result},
     limits,
     platform::Platform,
     service::Service,
     settings::Settings,
-    wire::{Reply, Wire},
+    transport::{ReplyBody, Transport},
     xml::Xml,
 };
+use crate::sync::lock;
 
-/// Codes that say that the credentials are no longer good.
-const STALE: [&str; 6] = [
+/// Error codes that mean that the credentials are no longer valid.
+const EXPIRED_CODES: [&str; 6] = [
     "AuthFailure",
     "ExpiredToken",
     "ExpiredTokenException",
@@ -36,29 +37,29 @@ const STALE: [&str; 6] = [
     "UnrecognizedClientException",
 ];
 
-/// The credentials that this process holds.
+/// Makes clients, and caches the credentials of this process.
 #[derive(Default)]
 pub struct Aws {
     platform: Platform,
-    logins: std::sync::Mutex<HashMap<Access, Slot>>,
+    identities: std::sync::Mutex<HashMap<Access, Slot>>,
 }
 
-type Slot = Arc<Mutex<Option<Arc<Login>>>>;
+type Slot = Arc<Mutex<Option<Arc<Identity>>>>;
 
-/// Credentials, with the account that they were found to belong to.
-struct Login {
-    wire: Wire,
+/// Credentials, with the account that STS says they belong to.
+struct Identity {
+    transport: Transport,
     credential: Credential,
     account: Account,
     since: Instant,
 }
 
-/// Sends calls. It finds credentials when it first needs them, and again before they expire.
+/// Sends calls. It loads credentials on first use, and reloads them before they expire.
 pub struct Client {
     platform: Platform,
     access: Access,
     expected: Option<Account>,
-    login: Slot,
+    identity: Slot,
 }
 
 impl Aws {
@@ -67,46 +68,47 @@ impl Aws {
         self.platform.variables.0.push((name, value));
     }
 
-    /// With `expected`, the client sends no call to any other account or region.
+    /// If `expected` is given, the client refuses to call any other account or region.
     pub fn client(&self, access: &Access, expected: Option<&Account>) -> Client {
-        let mut logins = self.logins.lock().unwrap_or_else(PoisonError::into_inner);
-        let login = logins.entry(access.clone()).or_default().clone();
-        Client { platform: self.platform.clone(), access: access.clone(), expected: expected.cloned(), login }
+        let identity = lock(&self.identities).entry(access.clone()).or_default().clone();
+        let (platform, access, expected) = (self.platform.clone(), access.clone(), expected.cloned());
+        Client { platform, access, expected, identity }
     }
 
-    /// Adds the account of `access` to a run's, or says why the run must wait.
+    /// Records in a run's `accounts` which account `access` leads to. An error says why the run must wait.
     ///
-    /// An outage holds up no run that knows its account, since each client checks it again.
+    /// A transient error does not hold up a run that has recorded its account already, because every client
+    /// checks the account again before it sends a call.
     pub async fn identify(&self, access: &Access, accounts: &mut Accounts) -> Result<(), String> {
         let client = self.client(access, accounts.get(access));
-        let silence = || Fault { may_pass: true, ..Fault::failed("no AWS account could be found in time") };
-        match timeout(limits::IDENTIFY, client.account()).await.unwrap_or_else(|_| Err(silence())) {
+        let timed_out = || AwsError::transient(Delivery::NotSent, "no AWS account could be found in time");
+        match timeout(limits::IDENTIFY, client.account()).await.unwrap_or_else(|_| Err(timed_out())) {
             Ok(account) => accounts.pin(access, &account),
-            Err(fault) if fault.may_pass && client.expected.is_some() => {}
-            Err(fault) => return Err(fault.error),
+            Err(error) if error.is_transient && client.expected.is_some() => {}
+            Err(error) => return Err(error.message),
         }
         Ok(())
     }
 }
 
 impl Client {
-    /// Where its calls land.
-    pub async fn account(&self) -> Answer<Account> {
-        Ok(self.login().await?.account.clone())
+    /// The account and region that this client's calls go to.
+    pub async fn account(&self) -> Result<Account> {
+        Ok(self.identity().await?.account.clone())
     }
 
-    /// Calls a Query service. Gives the reply's `…Result` element, or for EC2 its root.
-    pub async fn query(&self, call: &Call) -> Answer<Xml> {
+    /// Calls a Query service. Returns the reply's `…Result` element, or the root element for EC2.
+    pub async fn query(&self, call: &ApiCall) -> Result<Xml> {
         Ok(self.send(call).await?.xml)
     }
 
     /// Calls SSM or EKS.
-    pub async fn json(&self, call: &Call) -> Answer<Value> {
+    pub async fn json(&self, call: &ApiCall) -> Result<Value> {
         Ok(self.send(call).await?.json)
     }
 
     /// The items of the list at `path`, from all pages of a Query service's listing.
-    pub async fn list(&self, call: &Call, path: &str) -> Answer<Vec<Xml>> {
+    pub async fn list(&self, call: &ApiCall, path: &str) -> Result<Vec<Xml>> {
         let (element, parameter) = call.service.paging();
         let (mut call, mut items, mut tokens) = (call.clone(), Vec::new(), HashSet::new());
         loop {
@@ -115,56 +117,64 @@ impl Client {
             match page.text(element) {
                 "" => return Ok(items),
                 token if tokens.insert(token.to_owned()) => call.input[parameter] = token.into(),
-                _ => return Err(Fault::failed(format!("{call}: the pages go round in a circle"))),
+                _ => return Err(format!("{call}: the pages go round in a circle").into()),
             }
         }
     }
 
-    async fn send(&self, call: &Call) -> Answer<Reply> {
-        let login = self.login().await?;
-        let answer = Box::pin(login.wire.send(call, &login.credential)).await;
-        if answer.as_ref().is_err_and(|fault| STALE.contains(&&*fault.code)) {
-            *self.login.lock().await = None;
-        }
-        answer
+    /// The EC2 instances that `DescribeInstances` lists for `input`.
+    pub async fn instances(&self, input: Value) -> Result<Vec<Xml>> {
+        let call = ApiCall::read(Service::Ec2, "DescribeInstances", input);
+        let reservations = self.list(&call, "reservationSet").await?;
+        Ok(reservations.iter().flat_map(|reservation| reservation.items("instancesSet")).cloned().collect())
     }
 
-    async fn login(&self) -> Answer<Arc<Login>> {
-        let mut slot = self.login.lock().await;
-        let is_expected = |login: &Login| self.expected.as_ref().is_none_or(|known| *known == login.account);
-        let login = match slot.take().filter(|login| login.is_fresh() && is_expected(login)) {
-            Some(login) => login,
-            // Whatever became of a call to STS, the caller's own has not been sent.
-            None => Arc::new(
-                Box::pin(self.log_in())
-                    .await
-                    .map_err(|fault| Fault { code: String::new(), ..fault.with_fate(Fate::NotSent) })?,
-            ),
+    async fn send(&self, call: &ApiCall) -> Result<ReplyBody> {
+        let identity = self.identity().await?;
+        let result = Box::pin(identity.transport.send(call, &identity.credential)).await;
+        if result.as_ref().is_err_and(|error| EXPIRED_CODES.contains(&&*error.code)) {
+            *self.identity.lock().await = None;
+        }
+        result
+    }
+
+    async fn identity(&self) -> Result<Arc<Identity>> {
+        let mut slot = self.identity.lock().await;
+        let not_sent = |error| AwsError { code: String::new(), delivery: Delivery::NotSent, ..error };
+        let is_expected =
+            |identity: &Identity| self.expected.as_ref().is_none_or(|known| *known == identity.account);
+        let identity = match slot.take().filter(|identity| identity.is_fresh() && is_expected(identity)) {
+            Some(identity) => identity,
+            // Even if the call to STS was delivered, the caller's own call has not been sent.
+            None => Arc::new(Box::pin(self.load_identity()).await.map_err(not_sent)?),
         };
-        *slot = Some(login.clone());
+        *slot = Some(identity.clone());
         match &self.expected {
-            Some(expected) if !is_expected(&login) => Err(Fault::failed(format!(
-                "the credentials and the region lead to AWS {}, and not to the recorded {expected}",
-                login.account
-            ))),
-            _ => Ok(login),
+            Some(expected) if !is_expected(&identity) => {
+                let found = &identity.account;
+                Err(format!(
+                    "the credentials and the region lead to AWS {found}, and not to the recorded {expected}"
+                )
+                .into())
+            }
+            _ => Ok(identity),
         }
     }
 
-    async fn log_in(&self) -> Answer<Login> {
+    async fn load_identity(&self) -> Result<Identity> {
         let context = self.platform.context();
         let settings = Settings::load(&context, &self.access).await?;
-        let wire = Wire { platform: self.platform.clone(), context, settings };
-        let credential = credentials::find(&wire, &self.access).await?;
+        let transport = Transport { platform: self.platform.clone(), context, settings };
+        let credential = credentials::find(&transport, &self.access).await?;
         let caller =
-            wire.send(&Call::read(Service::Sts, "GetCallerIdentity", json!({})), &credential).await?;
+            transport.send(&ApiCall::read(Service::Sts, "GetCallerIdentity", json!({})), &credential).await?;
         let account =
-            Account { id: caller.xml.required("Account")?.into(), region: wire.settings.region.clone() };
-        Ok(Login { wire, credential, account, since: Instant::now() })
+            Account { id: caller.xml.required("Account")?.into(), region: transport.settings.region.clone() };
+        Ok(Identity { transport, credential, account, since: Instant::now() })
     }
 }
 
-impl Login {
+impl Identity {
     fn is_fresh(&self) -> bool {
         self.credential.is_valid()
             && (self.credential.expires_in.is_some() || self.since.elapsed() < limits::CREDENTIALS_AGE)

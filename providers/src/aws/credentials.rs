@@ -13,117 +13,122 @@ use rollbook_workflows::aws::Access;
 use serde_json::json;
 
 use super::{
-    call::Call,
-    fault::{Answer, Fault},
+    call::ApiCall,
+    error::{AwsError, Result},
     limits,
     service::Service,
     settings,
-    wire::Wire,
+    transport::Transport,
 };
 
 const SESSION_NAME: &str = "rollbook";
 
-type Found = Answer<Option<Credential>>;
+type Source = dyn ProvideCredentialDyn<Credential = Credential>;
+type Found = Result<Option<Credential>>;
 
-/// Takes the first source that is set up. If that one fails, so does this.
-pub async fn find(wire: &Wire, access: &Access) -> Answer<Credential> {
-    let profile = &wire.settings.profile;
+/// Uses the first source that is configured. If that source fails, no later one is tried.
+pub async fn find(transport: &Transport, access: &Access) -> Result<Credential> {
+    let profile = &transport.settings.profile;
     if access.profile.is_none() {
-        if let Some(credential) = of_environment(wire).await? {
+        if let Some(credential) = from_environment(transport).await? {
             return Ok(credential);
         }
-        let variable = |name| wire.context.env_var(name);
+        let variable = |name| transport.context.env_var(name);
         if profile.get("role_arn").is_none()
             && let (Some(role), Some(file)) =
                 (variable("AWS_ROLE_ARN"), variable("AWS_WEB_IDENTITY_TOKEN_FILE"))
             && let Some(credential) =
-                of_web_identity(wire, &role, &file, variable("AWS_ROLE_SESSION_NAME").as_deref()).await?
+                from_web_identity(transport, &role, &file, variable("AWS_ROLE_SESSION_NAME").as_deref())
+                    .await?
         {
             return Ok(credential);
         }
     }
-    if let Some(credential) = of_profile(wire, profile, 0).await? {
+    if let Some(credential) = from_profile(transport, profile, 0).await? {
         return Ok(credential);
     }
-    // A misspelt profile must not lead to the role of the machine.
+    // A misspelt profile must not fall back to the machine's own role.
     if profile.name() != "default" && profile.get("region").is_none() {
-        return Err(lacking(profile));
+        return Err(missing_profile(profile));
     }
-    if let Some(credential) = of_container(wire).await? {
+    if let Some(credential) = from_container(transport).await? {
         return Ok(credential);
     }
     let advice =
         "no AWS credentials were found: set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY";
-    match of_instance(wire).await {
-        Ok(found) => found.ok_or_else(|| Fault::failed(advice)),
-        Err(fault) => Err(Fault::failed(format!("{advice} ({})", fault.error))),
+    match from_instance(transport).await {
+        Ok(found) => found.ok_or_else(|| AwsError::failed(advice)),
+        Err(error) => Err(format!("{advice} ({})", error.message).into()),
     }
 }
 
-async fn ask(wire: &Wire, place: &str, source: &dyn ProvideCredentialDyn<Credential = Credential>) -> Found {
-    source.provide_credential_dyn(&wire.context).await.map_err(|error| {
+async fn load_from(transport: &Transport, place: &str, source: &Source) -> Found {
+    source.provide_credential_dyn(&transport.context).await.map_err(|error| {
         let error = error.to_string();
-        // A parser quotes what it could not read, which here is a secret.
+        // A parse error quotes its input, which here is a secret.
         let cause = if error.starts_with("failed to parse") { error.split(':').next() } else { None };
-        Fault::failed(format!("cannot get AWS credentials from {place}: {}", cause.unwrap_or(&error)))
+        AwsError::failed(format!("cannot get AWS credentials from {place}: {}", cause.unwrap_or(&error)))
     })
 }
 
-fn lacking(profile: &Profile) -> Fault {
-    Fault::failed(format!("the AWS profile `{}` is missing, or gives no credentials", profile.name()))
+fn missing_profile(profile: &Profile) -> AwsError {
+    AwsError::failed(format!("the AWS profile `{}` is missing, or gives no credentials", profile.name()))
 }
 
-async fn of_environment(wire: &Wire) -> Found {
-    let found = ask(wire, "the environment", &EnvCredentialProvider::new()).await?;
-    if found.is_none() && wire.context.env_var("AWS_ACCESS_KEY_ID").is_some() {
-        return Err(Fault::failed("AWS_ACCESS_KEY_ID is set, and AWS_SECRET_ACCESS_KEY is not"));
+async fn from_environment(transport: &Transport) -> Found {
+    let found = load_from(transport, "the environment", &EnvCredentialProvider::new()).await?;
+    if found.is_none() && transport.context.env_var("AWS_ACCESS_KEY_ID").is_some() {
+        return Err("AWS_ACCESS_KEY_ID is set, and AWS_SECRET_ACCESS_KEY is not".into());
     }
     Ok(found)
 }
 
-async fn of_container(wire: &Wire) -> Found {
-    ask(wire, "the container's endpoint", &ECSCredentialProvider::new()).await
+async fn from_container(transport: &Transport) -> Found {
+    load_from(transport, "the container's endpoint", &ECSCredentialProvider::new()).await
 }
 
-/// Asks nothing if `AWS_EC2_METADATA_DISABLED` is `true`.
-async fn of_instance(wire: &Wire) -> Found {
+/// Sends no request if `AWS_EC2_METADATA_DISABLED` is `true`.
+async fn from_instance(transport: &Transport) -> Found {
     let source = IMDSv2CredentialProvider::new();
-    let asked = tokio::time::timeout(limits::METADATA, ask(wire, "instance metadata", &source)).await;
-    asked.unwrap_or_else(|_| Err(Fault::failed("the instance metadata service did not answer")))
+    let asked =
+        tokio::time::timeout(limits::METADATA, load_from(transport, "instance metadata", &source)).await;
+    asked.unwrap_or_else(|_| Err("the instance metadata service did not answer".into()))
 }
 
-async fn of_web_identity(wire: &Wire, role: &str, file: &str, session: Option<&str>) -> Found {
+async fn from_web_identity(transport: &Transport, role: &str, file: &str, session: Option<&str>) -> Found {
     let source = AssumeRoleWithWebIdentityCredentialProvider::new()
         .with_role_arn(role)
         .with_web_identity_token_file(file)
         .with_role_session_name(session.unwrap_or(SESSION_NAME).into())
-        .with_sts_endpoint(wire.settings.endpoint(Service::Sts)?);
-    ask(wire, &format!("the web identity in {file}"), &source).await
+        .with_sts_endpoint(transport.settings.endpoint(Service::Sts)?);
+    load_from(transport, &format!("the web identity in {file}"), &source).await
 }
 
-/// `depth` counts the profiles that lead to this one.
-async fn of_profile(wire: &Wire, profile: &Profile, depth: usize) -> Found {
+/// `depth` is the number of `source_profile` links that were followed to reach this profile.
+async fn from_profile(transport: &Transport, profile: &Profile, depth: usize) -> Found {
     let name = profile.name();
     let place = format!("the profile `{name}`");
-    let keys = ask(wire, &place, &ProfileCredentialProvider::new().with_profile(name)).await?;
-    // A source's own keys come before its role, which lets a profile be its own source.
-    if let Some(role) = profile.get("role_arn").filter(|_| depth == 0 || keys.is_none()) {
-        return Box::pin(of_role(wire, profile, role, depth)).await;
+    let keys = load_from(transport, &place, &ProfileCredentialProvider::new().with_profile(name)).await?;
+    // In a source profile, keys take precedence over `role_arn`. This lets a profile be its own source.
+    if let Some(role) = profile.get("role_arn")
+        && (depth == 0 || keys.is_none())
+    {
+        return Box::pin(from_role(transport, profile, role, depth)).await;
     }
     if keys.is_some() {
         return Ok(keys);
     }
-    match ask(wire, &place, &SSOCredentialProvider::new().with_profile(name)).await? {
-        None => ask(wire, &place, &ProcessCredentialProvider::new().with_profile(name)).await,
+    match load_from(transport, &place, &SSOCredentialProvider::new().with_profile(name)).await? {
+        None => load_from(transport, &place, &ProcessCredentialProvider::new().with_profile(name)).await,
         found => Ok(found),
     }
 }
 
-async fn of_role(wire: &Wire, profile: &Profile, role: &str, depth: usize) -> Found {
-    let refuse = |cause: &str| Fault::failed(format!("the AWS profile `{}` {cause}", profile.name()));
+async fn from_role(transport: &Transport, profile: &Profile, role: &str, depth: usize) -> Found {
+    let refuse = |cause: &str| AwsError::failed(format!("the AWS profile `{}` {cause}", profile.name()));
     let session = profile.get("role_session_name");
     if let Some(file) = profile.get("web_identity_token_file") {
-        return of_web_identity(wire, role, file, session).await;
+        return from_web_identity(transport, role, file, session).await;
     }
     let source = match (profile.get("source_profile"), profile.get("credential_source")) {
         _ if profile.get("mfa_serial").is_some() => {
@@ -131,12 +136,12 @@ async fn of_role(wire: &Wire, profile: &Profile, role: &str, depth: usize) -> Fo
         }
         _ if depth >= limits::ROLE_CHAIN => return Err(refuse("is part of a cycle of source profiles")),
         (Some(name), None) => {
-            let source = settings::profile(&wire.context, name).await?;
-            Some(of_profile(wire, &source, depth + 1).await?.ok_or_else(|| lacking(&source))?)
+            let source = settings::profile(&transport.context, name).await?;
+            Some(from_profile(transport, &source, depth + 1).await?.ok_or_else(|| missing_profile(&source))?)
         }
-        (None, Some("Environment")) => of_environment(wire).await?,
-        (None, Some("EcsContainer")) => of_container(wire).await?,
-        (None, Some("Ec2InstanceMetadata")) => of_instance(wire).await?,
+        (None, Some("Environment")) => from_environment(transport).await?,
+        (None, Some("EcsContainer")) => from_container(transport).await?,
+        (None, Some("Ec2InstanceMetadata")) => from_instance(transport).await?,
         _ => return Err(refuse("needs either a source_profile or a known credential_source")),
     };
     let source = source.ok_or_else(|| refuse("has a credential_source that gives nothing"))?;
@@ -146,7 +151,7 @@ async fn of_role(wire: &Wire, profile: &Profile, role: &str, depth: usize) -> Fo
         "ExternalId": profile.get("external_id"),
         "DurationSeconds": profile.get("duration_seconds"),
     });
-    let reply = wire.send(&Call::read(Service::Sts, "AssumeRole", input), &source).await?.xml;
+    let reply = transport.send(&ApiCall::read(Service::Sts, "AssumeRole", input), &source).await?.xml;
     let field = |name| reply.required(&format!("Credentials/{name}")).map(str::to_owned);
     let expiry = field("Expiration")?.parse().map_err(|_| refuse("was given an expiry that is no time"))?;
     Ok(Some(Credential {

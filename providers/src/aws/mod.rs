@@ -1,25 +1,25 @@
 //! A client for the few AWS calls that rollbook makes.
 //!
-//! [`Aws::client`] gives a [`Client`], which sends a [`Call`] and gives its reply or a [`Fault`].
+//! [`Aws::client`] makes a [`Client`], which sends an [`ApiCall`] and returns the reply or an [`AwsError`].
 
 mod call;
 mod client;
 mod credentials;
-mod fault;
+mod error;
 pub(crate) mod limits;
-mod patience;
 mod platform;
+mod poller;
 pub(crate) mod provisioning;
 mod service;
 mod settings;
-mod wire;
+mod transport;
 mod xml;
 
-pub(crate) use self::patience::{Patience, within};
+pub(crate) use self::poller::{Poller, with_timeout};
 pub use self::{
-    call::Call,
+    call::ApiCall,
     client::{Aws, Client},
-    fault::{Answer, Fate, Fault, unless},
+    error::{AwsError, Delivery, Result, none_if},
     service::{Partition, Service, throttled_calls},
     xml::Xml,
 };

@@ -1,4 +1,4 @@
-//! The files, variables, commands, network and hashes that reqsign works with.
+//! Gives reqsign its access to files, variables, commands, HTTP and hashes.
 
 use std::{collections::HashMap, fmt, path::PathBuf, process::Stdio, sync::Arc};
 
@@ -9,7 +9,10 @@ use reqsign_core::{
 use ring::{digest, hmac};
 
 use super::limits;
-use crate::{environment::Overrides, network::Http};
+use crate::{
+    environment::{Overrides, variable},
+    network::Http,
+};
 
 #[derive(Clone, Default)]
 pub struct Platform {
@@ -34,10 +37,9 @@ impl fmt::Debug for Platform {
     }
 }
 
-/// An empty variable counts as unset, as it does for AWS's own tools.
 impl Env for Platform {
     fn var(&self, name: &str) -> Option<String> {
-        std::env::var(name).ok().filter(|value| !value.is_empty())
+        variable(name)
     }
 
     fn vars(&self) -> HashMap<String, String> {
@@ -70,7 +72,7 @@ impl CommandExecute for Platform {
 impl HttpSend for Platform {
     async fn http_send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
         let exchange = self.http.exchange(request, limits::REQUEST, limits::REPLY_BYTES);
-        exchange.await.map_err(|broken| Error::unexpected(broken.cause))
+        exchange.await.map_err(|error| Error::unexpected(error.cause))
     }
 }
 

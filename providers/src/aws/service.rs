@@ -21,12 +21,12 @@ pub enum Service {
     Eks,
 }
 
-/// How a service's requests are written.
+/// How a service's requests are encoded.
 #[derive(Clone, Copy)]
 pub(super) enum Protocol {
     /// A form with this `Version`, answered in XML.
     Query(&'static str),
-    /// JSON 1.1, with this prefix to its targets.
+    /// JSON 1.1, with this prefix in the `X-Amz-Target` header.
     Json(&'static str),
     Rest,
 }
@@ -42,7 +42,7 @@ impl Service {
     pub(super) const ALL: [Self; 7] =
         [Self::Ec2, Self::AutoScaling, Self::Elb, Self::Iam, Self::Sts, Self::Ssm, Self::Eks];
 
-    /// Its name in host names, signatures and IAM actions.
+    /// The service's name in host names, signatures and IAM actions.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Ec2 => "ec2",
@@ -55,7 +55,7 @@ impl Service {
         }
     }
 
-    /// Its name in the settings that give it an endpoint.
+    /// The service's name in endpoint settings, such as `AWS_ENDPOINT_URL_AUTO_SCALING`.
     pub(super) fn setting(self) -> &'static str {
         match self {
             Self::AutoScaling => "auto_scaling",
@@ -76,7 +76,7 @@ impl Service {
         }
     }
 
-    /// The element of a page that leads to the next, and the parameter that takes it.
+    /// The reply element that holds the next page's token, and the request parameter that takes the token.
     pub(super) fn paging(self) -> (&'static str, &'static str) {
         match self {
             Self::Ec2 => ("nextToken", "NextToken"),
@@ -97,7 +97,7 @@ impl Service {
 pub struct Partition {
     /// The second field of its ARNs.
     pub name: &'static str,
-    /// What its host names end in.
+    /// The suffix of its host names.
     pub domain: &'static str,
     /// The region for which calls to IAM are signed.
     iam_region: &'static str,

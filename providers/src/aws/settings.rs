@@ -1,4 +1,4 @@
-//! The region, the endpoints and the patience that the environment and the profile give.
+//! Reads the region, the endpoints and the retry count from the environment and the profile.
 
 use reqsign_aws_v4::{Profile, SharedConfig};
 use reqsign_core::Context;
@@ -7,7 +7,7 @@ use rollbook_engine::Retry;
 use rollbook_workflows::aws::Access;
 
 use super::{
-    fault::{Answer, Fault},
+    error::{AwsError, Result},
     limits,
     service::{Partition, Service},
 };
@@ -16,24 +16,26 @@ pub struct Settings {
     pub profile: Profile,
     pub region: String,
     pub retry: Retry,
-    /// By service, with no slash at the end.
-    endpoints: Vec<Answer<String>>,
+    /// Indexed by service. An endpoint has no trailing slash.
+    endpoints: Vec<Result<String>>,
 }
 
 impl Settings {
-    pub async fn load(context: &Context, access: &Access) -> Answer<Self> {
+    pub async fn load(context: &Context, access: &Access) -> Result<Self> {
         let name = access.profile.clone().or_else(|| context.env_var("AWS_PROFILE"));
         let profile = profile(context, name.as_deref().unwrap_or("default")).await?;
         let region = access.region.as_deref().or(profile.region()).map(str::to_owned).ok_or_else(|| {
-            Fault::failed("no AWS region is set: set AWS_REGION, or `region` in the profile")
+            AwsError::failed("no AWS region is set: set AWS_REGION, or `region` in the profile")
         })?;
         if !Access::is_region(&region) {
-            return Err(Fault::failed(format!("`{region}` is not the name of an AWS region")));
+            return Err(format!("`{region}` is not the name of an AWS region").into());
         }
         let sources = Sources { context, profile: &profile, services: services(context, &profile).await? };
         let attempts = match sources.get("max_attempts") {
             Some(text) => text.parse().ok().filter(|count| *count > 0).ok_or_else(|| {
-                Fault::failed(format!("AWS_MAX_ATTEMPTS or max_attempts is `{text}`, and must be 1 or more"))
+                AwsError::failed(format!(
+                    "AWS_MAX_ATTEMPTS or max_attempts is `{text}`, and must be 1 or more"
+                ))
             })?,
             None => limits::RETRY.attempts,
         };
@@ -41,26 +43,27 @@ impl Settings {
         Ok(Self { profile, region, retry: Retry { attempts, ..limits::RETRY }, endpoints })
     }
 
-    pub fn endpoint(&self, service: Service) -> Answer<String> {
+    pub fn endpoint(&self, service: Service) -> Result<String> {
         self.endpoints[service as usize].clone()
     }
 }
 
-pub async fn profile(context: &Context, name: &str) -> Answer<Profile> {
+pub async fn profile(context: &Context, name: &str) -> Result<Profile> {
     SharedConfig::new().with_profile(name).load(context).await.map_err(unreadable)
 }
 
 /// The section that the profile's `services` names.
-async fn services(context: &Context, profile: &Profile) -> Answer<Option<Profile>> {
+async fn services(context: &Context, profile: &Profile) -> Result<Option<Profile>> {
     let Some(name) = profile.get("services") else { return Ok(None) };
     let path = context.env_var("AWS_CONFIG_FILE").unwrap_or_else(|| "~/.aws/config".into());
-    // reqsign gives a section by its bare name only from a credentials file.
+    // reqsign can look up a section by its exact name only in a credentials file, so the config is read as
+    // one.
     let section = SharedConfig::new().with_credentials_file(path).with_profile(format!("services {name}"));
     section.load(context).await.map(Some).map_err(unreadable)
 }
 
-fn unreadable(error: reqsign_core::Error) -> Fault {
-    Fault::failed(format!("cannot read the AWS config and credentials files: {error}"))
+fn unreadable(error: reqsign_core::Error) -> AwsError {
+    AwsError::failed(format!("cannot read the AWS config and credentials files: {error}"))
 }
 
 struct Sources<'a> {
@@ -83,6 +86,9 @@ impl Sources<'_> {
     }
 
     fn configured(&self, service: Service) -> Option<String> {
+        if self.is_on("ignore_configured_endpoint_urls") {
+            return None;
+        }
         let of_section = || {
             let lines = self.services.as_ref()?.get(service.setting())?.lines();
             let mut pairs = lines.filter_map(|line| line.split_once('='));
@@ -92,10 +98,9 @@ impl Sources<'_> {
             .or_else(|| self.variable("endpoint_url"))
             .or_else(of_section)
             .or_else(|| self.get("endpoint_url"))
-            .filter(|_| !self.is_on("ignore_configured_endpoint_urls"))
     }
 
-    fn endpoint(&self, service: Service, region: &str) -> Answer<String> {
+    fn endpoint(&self, service: Service, region: &str) -> Result<String> {
         let variable = format!("AWS_ENDPOINT_URL_{}", service.setting().to_uppercase());
         if let Some(text) = self.configured(service) {
             let is_plain = |url: &Url| {
@@ -103,9 +108,9 @@ impl Sources<'_> {
                     && !url.authority().contains('@')
                     && url.query().or(url.fragment()).is_none()
             };
-            // The text is not quoted, since it may hold a password.
+            // The error does not quote the URL, which may hold a password.
             let url = Url::parse(&text).ok().filter(is_plain).ok_or_else(|| {
-                Fault::failed(format!(
+                AwsError::failed(format!(
                     "{variable}, AWS_ENDPOINT_URL or the profile's endpoint_url must be \
                      http:// or https:// and a host, with no user and no query"
                 ))
@@ -113,9 +118,7 @@ impl Sources<'_> {
             return Ok(url.as_str().trim_end_matches('/').into());
         }
         match ["use_fips_endpoint", "use_dualstack_endpoint"].into_iter().find(|key| self.is_on(key)) {
-            Some(key) => {
-                Err(Fault::failed(format!("{key} is not supported: name the endpoint in {variable}")))
-            }
+            Some(key) => Err(format!("{key} is not supported: name the endpoint in {variable}").into()),
             None => Ok(format!("https://{}", Partition::of(region).host(service, region))),
         }
     }
@@ -139,7 +142,7 @@ auto_scaling =
 ";
 
     /// Only reads a file: the context has no network.
-    async fn load(variables: &[(&str, &str)]) -> Answer<Settings> {
+    async fn load(variables: &[(&str, &str)]) -> Result<Settings> {
         let home = tempfile::tempdir().unwrap();
         std::fs::create_dir(home.path().join(".aws")).unwrap();
         std::fs::write(home.path().join(".aws/config"), CONFIG).unwrap();
@@ -181,8 +184,8 @@ auto_scaling =
             (&[region, ("AWS_ENDPOINT_URL", "localhost:1")], "must be http://"),
             (&[region, ("AWS_USE_FIPS_ENDPOINT", "true")], "name the endpoint in AWS_ENDPOINT_URL_EC2"),
         ] {
-            let fault = load(variables).await.and_then(|loaded| loaded.endpoint(Service::Ec2)).unwrap_err();
-            assert!(fault.error.contains(cause), "{}", fault.error);
+            let error = load(variables).await.and_then(|loaded| loaded.endpoint(Service::Ec2)).unwrap_err();
+            assert!(error.message.contains(cause), "{}", error.message);
         }
     }
 }

@@ -1,13 +1,14 @@
-//! The XML of a reply, as a tree.
+//! The XML of a reply, parsed by roxmltree and read by path.
 
-use quick_xml::{Reader, escape::unescape, events::Event};
+use roxmltree::{Document, Node};
 
 use super::{
-    fault::{Answer, Fate, Fault},
+    error::{AwsError, Delivery, Result},
     limits,
 };
 
-/// An element. A path is the names of elements below it, joined by `/`; the empty path is the element itself.
+/// An element that owns its content. A path is a list of element names joined by `/`, and the empty path is
+/// the element itself.
 #[derive(Debug, Clone, Default)]
 pub struct Xml {
     pub(super) name: String,
@@ -16,33 +17,17 @@ pub struct Xml {
 }
 
 impl Xml {
-    /// Gives the root of a whole document.
+    /// Returns the root element, or `None` if `text` is not a complete document or nests too deeply.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let mut reader = Reader::from_str(text);
-        reader.config_mut().expand_empty_elements = true;
-        let mut open: Vec<Self> = Vec::new();
-        loop {
-            let piece = match reader.read_event().ok()? {
-                Event::Start(start) if open.len() < limits::XML_DEPTH => {
-                    open.push(Self { name: start.local_name().into_inner().into(), ..Self::default() });
-                    continue;
-                }
-                Event::End(_) => {
-                    let closed = open.pop()?;
-                    let Some(parent) = open.last_mut() else { return Some(closed) };
-                    parent.children.push(closed);
-                    continue;
-                }
-                Event::Text(text) => text.xml10_content().into_owned(),
-                Event::CData(text) => text.xml10_content().into_owned(),
-                Event::GeneralRef(name) => unescape(&format!("&{};", &*name)).ok()?.into_owned(),
-                Event::Start(_) | Event::Eof => return None,
-                _ => continue,
-            };
-            if let Some(element) = open.last_mut() {
-                element.text.push_str(&piece);
-            }
-        }
+        Self::copy(Document::parse(text.trim_start()).ok()?.root_element(), limits::XML_DEPTH)
+    }
+
+    /// Copies `node`, which borrows from the response body. Returns `None` if it nests more than `max_depth` deep.
+    fn copy(node: Node, max_depth: usize) -> Option<Self> {
+        let max_depth = max_depth.checked_sub(1)?;
+        let children = node.children().filter(Node::is_element).map(|child| Self::copy(child, max_depth));
+        let text = node.children().filter(Node::is_text).filter_map(|child| child.text()).collect();
+        Some(Self { name: node.tag_name().name().into(), text, children: children.collect::<Option<_>>()? })
     }
 
     /// The first element at `path`.
@@ -56,15 +41,14 @@ impl Xml {
         self.get(path).map_or("", |element| &element.text)
     }
 
-    /// The text at `path`, without which the reply is of no use.
-    pub fn required(&self, path: &str) -> Answer<&str> {
-        match self.text(path) {
-            "" => Err(Fault::new(Fate::Unknown, format!("AWS's reply has no {path} in {}", self.name))),
-            text => Ok(text),
-        }
+    /// The text at `path`. Fails if the text is missing or empty.
+    pub fn required(&self, path: &str) -> Result<&str> {
+        let missing =
+            || AwsError::new(Delivery::Unknown, format!("AWS's reply has no {path} in {}", self.name));
+        Some(self.text(path)).filter(|text| !text.is_empty()).ok_or_else(missing)
     }
 
-    /// The items of the list at `path`, be they called `item` or `member`.
+    /// The items of the list at `path`, whether they are called `item` or `member`.
     pub fn items(&self, path: &str) -> std::slice::Iter<'_, Self> {
         self.get(path).map_or(&[][..], |list| &list.children).iter()
     }
@@ -84,7 +68,8 @@ mod tests {
 
     #[test]
     fn a_document_that_is_cut_short_or_too_deep_is_no_document() {
-        for text in ["", "plain", "<r><s></s>", "<r></s>", &("<a>".repeat(99) + &"</a>".repeat(99))] {
+        let nested = |depth| "<a>".repeat(depth) + &"</a>".repeat(depth);
+        for text in ["", "plain", "<r><s></s>", "<r></s>", &nested(99), &nested(100_000)] {
             assert!(Xml::parse(text).is_none(), "{text}");
         }
     }

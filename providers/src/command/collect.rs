@@ -1,4 +1,4 @@
-//! Finds out what became of a command whose keeper cannot tell us.
+//! Recovers the result of a command from the spool, when no keeper can report it.
 
 use std::time::Duration;
 
@@ -7,61 +7,62 @@ use rollbook_engine::{Period, Retry, runtime::uptime};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::spool::{Error, Lock, Spool, Started, State, peek};
+use super::spool::{EntryState, Error, Lock, Spool, Started, peek};
 use crate::report::{End, Report};
 
 const POLL: Retry = Retry::endless(Period::millis(5), Period::millis(100));
 
 /// Waits until the command is over, or is known never to start.
 pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &CancellationToken) -> Report {
-    let mut looks = 0;
+    let mut polls = 0;
     let end = loop {
-        match look(spool, ticket, site) {
+        match inspect(spool, ticket, site) {
             Ok(None) if stop.is_cancelled() => {
-                // If this fails, the next round asks again.
+                // If this fails, the next poll asks again.
                 let _ = spool.ask_to_stop(ticket);
             }
             Ok(None) => {}
-            Ok(Some(State::Ended(report))) => return report,
-            Ok(Some(State::Unstarted)) => return End::NotStarted.into(),
-            Ok(Some(State::Started(started))) if started.group.is_led() => {
+            Ok(Some(EntryState::Ended(report))) => return report,
+            Ok(Some(EntryState::Unstarted)) => return End::NotStarted.into(),
+            Ok(Some(EntryState::Started(started))) if started.group.is_leader_alive() => {
                 if let Some(end) = reason_to_end(&started, stop) {
                     let end = started.group.end(end).await;
                     let report = end.with(peek(spool.folder(), ticket).unwrap_or_default());
-                    // For the next engine, should this one not live to commit it.
+                    // Record the result for the next engine, in case this one dies before committing it.
                     if let Ok(Lock::Taken(mut entry)) = spool.lock(ticket) {
                         let _ = entry.end(&report);
                     }
                     return report;
                 }
             }
-            Ok(Some(State::Started(_))) => {
+            Ok(Some(EntryState::Started(_))) => {
                 break End::interrupted("the keeper process died, so the command's exit status is lost");
             }
-            Ok(Some(State::Lost)) => {
+            Ok(Some(EntryState::Lost)) => {
                 break End::interrupted(
                     "the command left no result here: this host has restarted, it ran on another, or its entry in the spool was deleted",
                 );
             }
             Err(error) => break End::interrupted(error),
         }
-        looks += 1;
-        sleep(POLL.pause(looks).into()).await;
+        polls += 1;
+        sleep(POLL.pause(polls).into()).await;
     };
     end.with(peek(spool.folder(), ticket).unwrap_or_default())
 }
 
-/// Gives `None` while a keeper is at work, and `Unstarted` only when that is proven and final.
-fn look(spool: &Spool, ticket: &str, site: &str) -> Result<Option<State>, Error> {
+/// Returns `None` while a keeper holds the entry. Returns `Unstarted` only if the command has not started and
+/// never can.
+fn inspect(spool: &Spool, ticket: &str, site: &str) -> Result<Option<EntryState>, Error> {
     let mut entry = match spool.lock(ticket)? {
         Lock::Taken(entry) => entry,
         Lock::Busy => return Ok(None),
-        Lock::Missing => return Ok(Some(State::Lost)),
+        Lock::Missing => return Ok(Some(EntryState::Lost)),
     };
     Ok(Some(match entry.state()? {
-        State::Unstarted => {
-            entry.bury()?;
-            if spool.covers(site) { State::Unstarted } else { State::Lost }
+        EntryState::Unstarted => {
+            entry.write_tombstone()?;
+            if spool.covers(site) { EntryState::Unstarted } else { EntryState::Lost }
         }
         state => state,
     }))
@@ -75,5 +76,5 @@ fn reason_to_end(started: &Started, stop: &CancellationToken) -> Option<End> {
         Some(start) => uptime().saturating_sub(start) >= Duration::from(started.timeout),
         None => Utc::now() >= started.at + started.timeout,
     };
-    is_overdue.then(|| End::timed_out(started.timeout, started.remote))
+    if is_overdue { Some(End::timed_out(started.timeout, started.remote)) } else { None }
 }

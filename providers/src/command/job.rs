@@ -13,7 +13,7 @@ use rollbook_workflows::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::ssh::{self, Login, Session};
+use super::ssh::{self, SshSession, SshTarget};
 use crate::report::Purpose;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -28,7 +28,8 @@ pub struct Job {
     /// The values to mask.
     pub secrets: Vec<String>,
     pub timeout: Period,
-    /// Whether it hands its work to something else, which ending the command does not stop.
+    /// Whether the command hands its work to another system, where the work may go on after the command is
+    /// killed.
     pub delegates: bool,
 }
 
@@ -36,7 +37,7 @@ pub struct Job {
 pub enum Input {
     Empty,
     Text(String),
-    Ssh(Session),
+    Ssh(SshSession),
 }
 
 impl Job {
@@ -55,15 +56,16 @@ impl Job {
         Ok(Self { env: variables(request, effect)?, ..job })
     }
 
-    /// The variables are for the other host alone. Given to the client, they could steer it.
+    /// The variables are set only on the remote host, because locally they could change what the ssh client
+    /// does.
     pub fn remote(
         script: &str,
-        login: &Login,
+        login: &SshTarget,
         request: &Request,
         effect: &Effect,
         purpose: Purpose,
     ) -> Result<Self, String> {
-        let session = Session::new(script, &variables(request, effect)?)?;
+        let session = SshSession::new(script, &variables(request, effect)?)?;
         let command = Command::Arguments(ssh::arguments(login, &session)?);
         Ok(Self { delegates: true, ..Self::new(command, Input::Ssh(session), request, effect, purpose)? })
     }
@@ -89,13 +91,13 @@ impl Job {
     }
 }
 
-/// The effect's folder, as a process with another working folder finds it.
+/// The effect's folder as an absolute path, since the keeper has a different working directory.
 pub fn folder(effect: &Effect) -> Result<PathBuf, String> {
     std::path::absolute(Path::new(".").join(&effect.folder))
         .map_err(|error| format!("cannot find the folder {}: {error}", effect.folder.display()))
 }
 
-/// Refuses what a shell would drop, or read as code.
+/// The command's environment. Fails on names and values that a shell would drop or read as code.
 pub fn variables(request: &Request, effect: &Effect) -> Result<BTreeMap<String, String>, String> {
     let check = |(name, value): (&String, &String)| {
         let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());

@@ -1,4 +1,4 @@
-//! What the system says of its processes. Outside Linux that is very little.
+//! Lists and inspects this host's processes. Outside Linux very little is available.
 
 use std::{
     fs,
@@ -12,8 +12,8 @@ pub struct Process {
     pub parent: i32,
     pub group: i32,
     pub session: i32,
-    /// Tells it from a later process with its id.
-    pub birth: u64,
+    /// Tells the process from a later one with the same id.
+    pub start_time: u64,
     /// False for a zombie, which in a container nobody may ever reap.
     pub running: bool,
 }
@@ -25,21 +25,23 @@ impl Process {
         let bytes = fs::read(format!("/proc/{id}/stat")).ok()?;
         let after_name = bytes.rsplit(|&byte| byte == b')').next()?;
         let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().collect();
-        let (state, threads, birth) = (fields.first()?, fields.get(17)?, fields.get(19)?.parse().ok()?);
+        let (state, threads, start_time) = (fields.first()?, fields.get(17)?, fields.get(19)?.parse().ok()?);
         let running = !matches!(*state, "Z" | "X") || !matches!(*threads, "0" | "1");
         let id_at = |position: usize| fields.get(position)?.parse().ok();
-        Some(Self { id, parent: id_at(1)?, group: id_at(2)?, session: id_at(3)?, birth, running })
+        Some(Self { id, parent: id_at(1)?, group: id_at(2)?, session: id_at(3)?, start_time, running })
     }
 
-    /// The session stands in for the time of birth: a group's leader cannot leave its keeper's.
+    /// The session id stands in for the start time, because a group's leader cannot leave its keeper's
+    /// session.
     #[cfg(not(target_os = "linux"))]
     pub fn inspect(id: i32) -> Option<Self> {
         use rustix::process::{Pid, getsid};
         let session = getsid(Some(Pid::from_raw(id.max(0))?)).ok()?.as_raw_nonzero().get();
-        Some(Self { id, parent: 0, group: id, session, birth: session.unsigned_abs().into(), running: true })
+        let start_time = session.unsigned_abs().into();
+        Some(Self { id, parent: 0, group: id, session, start_time, running: true })
     }
 
-    /// Whether it was started with this `NAME=value`.
+    /// Whether the process was started with this `NAME=value`.
     pub fn has_variable(&self, variable: &str) -> bool {
         fs::read(format!("/proc/{}/environ", self.id))
             .is_ok_and(|bytes| bytes.split(|&byte| byte == 0).any(|one| one == variable.as_bytes()))

@@ -1,4 +1,4 @@
-//! What an engine and its keeper say to each other. Both are the same version, and none of it is stored.
+//! The messages between an engine and its keeper. Both are the same version, and no message is stored.
 
 use std::{ffi::OsString, io};
 
@@ -13,7 +13,7 @@ use crate::report::Report;
 pub const ARGUMENT: &str = "__keeper";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// The first message. The answer is a `Result<(), String>`, and then come [`Order`]s.
+/// The first message. The keeper answers with a `Result<(), String>`, and then accepts [`KeeperRequest`]s.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub version: String,
@@ -21,16 +21,17 @@ pub struct Hello {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Order {
+pub enum KeeperRequest {
     Start(u64, Box<Job>),
     Stop(u64),
 }
 
 /// Sent with the number of the job that it is about.
 #[derive(Serialize, Deserialize)]
-pub enum Progress {
-    /// A read is about to start in this group, which the engine ends if the keeper dies.
-    Reading(Group),
+pub enum JobUpdate {
+    /// A read-only command is about to start in this group. The engine kills the group if the keeper dies.
+    #[serde(rename = "Reading")]
+    ReadStarted(Group),
     /// Someone else has claimed the ticket.
     Claimed,
     Ended(Report),
@@ -47,7 +48,7 @@ impl<R: AsyncRead + Unpin> Inbox<R> {
         Self(FramedRead::new(pipe, codec()))
     }
 
-    /// Gives `None` once the other side is gone, be it in the middle of a message. Safe to cancel.
+    /// Returns `None` once the other side is gone, even in the middle of a message. Safe to cancel.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
         rmp_serde::from_slice(&self.0.next().await?.ok()?).ok()
     }

@@ -1,4 +1,4 @@
-//! Runs shell text so that a failure anywhere in it is a failure, on this host or another.
+//! Wraps a shell script so that it fails if any of its commands fails, on this host or another.
 //!
 //! `set -e` stops at a command that fails, but only `pipefail` sees a failure inside a pipe, and the `sh` of
 //! Debian 12 and Ubuntu lacks that option. So text with a pipe goes to bash, or to an `sh` that has the option,
@@ -12,13 +12,13 @@ const BASH_OPTIONS: &str = concat!(
     r#"trap '{ for rollbook_status in "${PIPESTATUS[@]}"; do case $-:$rollbook_status in "#,
     r#"*:0|*:1|*:141) ;; *e*) trap - DEBUG; exit $rollbook_status;; esac; done; "#,
     r#"case $- in *e*) trap - DEBUG;; esac; } 2>/dev/null' ERR; "#,
-    // When `grep -q` finds its text early, SIGPIPE ends the command before it and the pipe counts as failed. In a
-    // condition that would turn the answer round. So the next command, unless it is `true`, ends the script.
+    // When `grep -q` finds its text early, SIGPIPE ends the command before it and the pipe counts as failed.
+    // In a condition that would invert the answer. So the next command, unless it is `true`, ends the script.
     r#"trap '{ case $SHELLOPTS:" ${PIPESTATUS[*]}":$BASH_COMMAND in *:true|*::) ;; "#,
     r#"*errexit*pipefail*:*" 141 "*:*) trap - DEBUG; exit 141;; esac; } 2>/dev/null' DEBUG RETURN; "#,
 );
 
-/// Follows the text in bash, so that its last pipe has a next command too.
+/// Appended to a bash script, so that the DEBUG trap also runs after the script's last pipe.
 const BASH_END: &str = "\n\nexit";
 
 /// Other shells that have `pipefail`.
@@ -49,7 +49,7 @@ pub fn strict(text: &str) -> String {
             );
         }
     };
-    // As a file on a descriptor of its own, so that standard input stays the command's.
+    // The script is passed on its own descriptor, so that standard input stays free for the command.
     format!("exec {command} /dev/fd/9 9{}", here_document(&script))
 }
 
@@ -62,7 +62,8 @@ fn for_sh(text: &str) -> String {
     if !has_pipe(text) {
         return format!("set -e; {text}");
     }
-    // In place of `sh`, bash reads no startup file, expands no braces, and has the same kind of `echo`.
+    // With these flags bash behaves like `sh`: it reads no startup file, expands no braces, and has the same
+    // `echo`.
     format!(
         r#"set -- {text} {options}
 [ -z "${{BASH_VERSION-}}" ] || exec /bin/sh -c "$2$1" sh

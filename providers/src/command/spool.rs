@@ -1,4 +1,4 @@
-//! The folder where commands leave word of themselves.
+//! The folder where the keeper records the state and the result of each command.
 //!
 //! | File | Holds |
 //! |---|---|
@@ -7,7 +7,8 @@
 //! | `TICKET.out` | the output so far of a command that takes its time |
 //! | `TICKET.stop` | nothing: it asks another engine's keeper to stop the command |
 //!
-//! Nothing is synced. Within one boot every write is seen, and after it a missing line proves nothing.
+//! Nothing is synced to disk. Within one boot every write is visible, but after a reboot a missing line does
+//! not prove that the command never started.
 
 use std::{
     collections::HashMap,
@@ -30,11 +31,12 @@ const OUTPUT: &str = "out";
 const NEXT_OUTPUT: &str = "new";
 const STOP: &str = "stop";
 
-/// The whole of an entry that nobody has claimed.
+/// The content of an entry that nobody has claimed.
 const RESERVED: &[u8] = b"+";
 
-/// The whole of an entry whose claim an engine won. Any record is longer.
-const BURIED: &[u8] = b"+-";
+/// The content of an entry that an engine has claimed, so that no keeper can. Every record is longer than
+/// this.
+const TOMBSTONE: &[u8] = b"+-";
 
 /// How long a result from an earlier boot waits to be collected.
 const RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -54,7 +56,7 @@ impl Error {
     }
 }
 
-/// A line of an entry. A later version must still read it.
+/// One line of an entry. Later versions of rollbook must be able to read it.
 #[derive(Serialize, Deserialize)]
 struct Record<S, R> {
     boot: String,
@@ -64,21 +66,21 @@ struct Record<S, R> {
     ended: Option<R>,
 }
 
-/// What it takes to see a command out without its keeper.
+/// What an engine needs to supervise a running command whose keeper has died.
 #[derive(Serialize, Deserialize)]
 pub struct Started {
     pub group: Group,
     pub at: Time,
-    /// The host's uptime at that moment, which setting the clock does not change.
+    /// The host's uptime at the start. Unlike `at`, it is not affected by changes to the clock.
     #[serde(default)]
     pub uptime: Option<Duration>,
     pub timeout: Period,
-    /// Whether its work may go on elsewhere once it has been ended.
+    /// Whether the command's work may go on elsewhere after the command has been killed.
     pub remote: bool,
 }
 
-/// What an entry says, when no keeper holds it.
-pub enum State {
+/// The state of an entry that no keeper holds.
+pub enum EntryState {
     /// The ticket was reserved, and nothing has run under it during this boot.
     Unstarted,
     /// A command was started during this boot.
@@ -93,46 +95,35 @@ pub struct Spool {
     id: String,
     boot: String,
     site: String,
-    _presence: Option<File>,
+    _shared_lock: Option<File>,
 }
 
 impl Spool {
     pub fn open(folder: &Path) -> Result<Self, Error> {
+        use ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
         let boot = boot_id()?;
         let open = || {
             let folder = std::path::absolute(folder)?;
-            let (presence, id) = match join(&folder, &boot, &format!("{:032x}", rand::random::<u128>())) {
+            let (shared_lock, id) = match join(&folder, &boot, &format!("{:032x}", rand::random::<u128>())) {
                 Ok(file) => (Some(file), read_id(&folder)?),
-                // Reading commands need no spool. A change fails when its entry cannot be reserved.
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied
-                    ) =>
-                {
+                // Read-only commands need no spool, so this is no error yet. A change fails when it reserves
+                // its entry.
+                Err(error) if matches!(error.kind(), ReadOnlyFilesystem | PermissionDenied) => {
                     (None, read_id(&folder).unwrap_or_default())
                 }
                 Err(error) => return Err(error),
             };
-            Ok(Self {
-                site: format!("{id}/{boot}/{}", folder.display()),
-                folder,
-                id,
-                boot,
-                _presence: presence,
-            })
+            let site = format!("{id}/{boot}/{}", folder.display());
+            Ok(Self { site, folder, id, boot, _shared_lock: shared_lock })
         };
         open().map_err(Error::at("open the spool", folder))
     }
 
-    /// Makes the entry for `ticket`, unless it is there. A spool that has been deleted is made again.
+    /// Creates the entry for `ticket`, unless it exists. Recreates the spool if that has been deleted.
     pub fn reserve(&self, ticket: &str) -> Result<(), Error> {
         let create = || {
-            private()
-                .write(true)
-                .create_new(true)
-                .open(entry_path(&self.folder, ticket)?)?
-                .write_all(RESERVED)
+            let path = entry_path(&self.folder, ticket)?;
+            private().write(true).create_new(true).open(path)?.write_all(RESERVED)
         };
         let created = create().or_else(|error| match error.kind() {
             ErrorKind::AlreadyExists => Ok(()),
@@ -155,11 +146,12 @@ impl Spool {
         site.split('/').take(2).eq([&*self.id, &*self.boot])
     }
 
-    /// The spool of `site`, if that is another one on this host, as after a run has moved to another store.
-    pub fn neighbour(&self, site: &str) -> Option<Self> {
+    /// Opens the spool of `site` if that is another spool on this host, as after a run has moved to another
+    /// store.
+    pub fn other_spool(&self, site: &str) -> Option<Self> {
         let [id, _boot, folder] = site.splitn(3, '/').collect::<Vec<_>>()[..] else { return None };
         let is_there = id != self.id && !id.is_empty() && read_id(Path::new(folder)).ok()? == id;
-        is_there.then(|| Self::open(Path::new(folder)).ok())?
+        if is_there { Self::open(Path::new(folder)).ok() } else { None }
     }
 
     /// Locks the entry for `ticket`.
@@ -186,7 +178,8 @@ impl Spool {
         private().write(true).open(entry_path(&self.folder, ticket)?.with_extension(STOP)).map(drop)
     }
 
-    /// A tombstone may go too, since no keeper starts a command whose entry is missing.
+    /// Deletes a ticket's files. Deleting a tombstone is safe, since no keeper starts a command whose entry
+    /// is missing.
     pub fn forget(&self, ticket: &str) {
         let Ok(path) = entry_path(&self.folder, ticket) else { return };
         for extension in ["", OUTPUT, STOP] {
@@ -195,7 +188,7 @@ impl Spool {
     }
 }
 
-/// Makes the spool with this id if it is not there, and gives the shared lock on it.
+/// Creates the spool with this id if it does not exist, and returns the shared lock on it.
 fn join(folder: &Path, boot: &str, id: &str) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut file = private().read(true).append(true).open(folder.join(ID))?;
@@ -203,17 +196,17 @@ fn join(folder: &Path, boot: &str, id: &str) -> io::Result<File> {
         sweep(folder, boot);
     }
     file.lock_shared()?;
-    // Of several that find it empty, the first to append names the spool.
+    // If several processes find the file empty, the first to append decides the spool's id.
     if file.metadata()?.len() == 0 {
         file.write_all(format!("{id}\n").as_bytes())?;
     }
     Ok(file)
 }
 
-/// What came of trying to lock an entry.
+/// The result of trying to lock an entry.
 pub enum Lock<'a> {
     Taken(Entry<'a>),
-    /// Someone else holds it.
+    /// Another process holds the lock.
     Busy,
     Missing,
 }
@@ -223,34 +216,32 @@ pub struct Entry<'a> {
     boot: &'a str,
     path: PathBuf,
     file: File,
-    is_unclaimed: bool,
+    /// Whether the entry held only its reservation, so that taking the lock has claimed the ticket.
+    pub is_unclaimed: bool,
 }
 
 impl Entry<'_> {
-    /// Whether the lock is a claim, because nobody has had one before.
-    pub fn is_claim(&self) -> bool {
-        self.is_unclaimed
-    }
-
-    pub fn state(&mut self) -> Result<State, Error> {
+    pub fn state(&mut self) -> Result<EntryState, Error> {
         let mut bytes = Vec::new();
         self.file.read_to_end(&mut bytes).map_err(Error::at("read", &self.path))?;
-        if bytes == RESERVED || bytes == BURIED {
-            return Ok(State::Unstarted);
+        if bytes == RESERVED || bytes == TOMBSTONE {
+            return Ok(EntryState::Unstarted);
         }
         Ok(match last_record(&bytes) {
-            Some(Record { ended: Some(report), .. }) => State::Ended(report),
-            Some(Record { started: Some(started), boot, .. }) if boot == self.boot => State::Started(started),
-            _ => State::Lost,
+            Some(Record { ended: Some(report), .. }) => EntryState::Ended(report),
+            Some(Record { started: Some(started), boot, .. }) if boot == self.boot => {
+                EntryState::Started(started)
+            }
+            _ => EntryState::Lost,
         })
     }
 
-    /// Sees to it that no keeper starts an unstarted command.
-    pub fn bury(&mut self) -> Result<(), Error> {
+    /// Makes sure that no keeper will start this unstarted command.
+    pub fn write_tombstone(&mut self) -> Result<(), Error> {
         if !self.is_unclaimed {
             return Ok(());
         }
-        self.file.write_all(&BURIED[RESERVED.len()..]).map_err(Error::at("write", &self.path))
+        self.file.write_all(&TOMBSTONE[RESERVED.len()..]).map_err(Error::at("write", &self.path))
     }
 
     pub fn start(&mut self, started: &Started) -> Result<(), Error> {
@@ -264,14 +255,13 @@ impl Entry<'_> {
     /// The newline comes first, so that a torn line does not spoil the next.
     fn append(&mut self, started: Option<&Started>, ended: Option<&Report>) -> Result<(), Error> {
         let mut line = vec![b'\n'];
-        serde_json::to_writer(&mut line, &Record { boot: self.boot.to_owned(), started, ended })
-            .map_err(io::Error::from)
-            .and_then(|()| self.file.write_all(&line))
-            .map_err(Error::at("write", &self.path))
+        let record = Record { boot: self.boot.to_owned(), started, ended };
+        let encoded = serde_json::to_writer(&mut line, &record).map_err(io::Error::from);
+        encoded.and_then(|()| self.file.write_all(&line)).map_err(Error::at("write", &self.path))
     }
 
-    /// Leaves the output so far for [`peek`].
-    pub fn show(&self, output: &Output) -> io::Result<()> {
+    /// Writes the output so far where [`peek`] finds it.
+    pub fn publish_output(&self, output: &Output) -> io::Result<()> {
         let next = self.path.with_extension(NEXT_OUTPUT);
         private().write(true).truncate(true).open(&next)?.write_all(&serde_json::to_vec(output)?)?;
         fs::rename(next, self.path.with_extension(OUTPUT))
@@ -292,11 +282,11 @@ pub fn peek(spool: &Path, ticket: &str) -> Option<Output> {
     }
 }
 
-/// The files in a spool, by the uid of the run whose ticket they have.
+/// The files in a spool, grouped by the uid of the run that they belong to.
 pub struct Leftovers(HashMap<String, Vec<PathBuf>>);
 
 impl Leftovers {
-    /// Lists them. A spool that cannot be read has none.
+    /// Lists the files. A spool that cannot be read counts as empty.
     pub fn list(spool: &Path) -> Self {
         let mut files: HashMap<_, Vec<_>> = HashMap::new();
         for file in fs::read_dir(spool).into_iter().flatten().flatten() {
@@ -307,12 +297,12 @@ impl Leftovers {
         Self(files)
     }
 
-    /// Whether there are none.
+    /// Whether no file is left.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Removes those of a run that has no work open.
+    /// Removes the files of a run. The run must have no work in progress.
     pub fn remove(&mut self, uid: &str) {
         for path in self.0.remove(uid).into_iter().flatten() {
             let _ = fs::remove_file(path);
@@ -320,7 +310,8 @@ impl Leftovers {
     }
 }
 
-/// Removes leftovers, while no other engine or keeper lives. An entry goes once it is old and its boot is over.
+/// Removes stale files. Called only while no other engine or keeper is alive. An entry is stale once it is
+/// older than `RETENTION` and comes from an earlier boot.
 fn sweep(folder: &Path, boot: &str) {
     for file in fs::read_dir(folder).into_iter().flatten().flatten() {
         let (path, Ok(metadata)) = (file.path(), file.metadata()) else { continue };
@@ -359,7 +350,7 @@ pub fn private() -> OpenOptions {
 
 fn read_id(folder: &Path) -> io::Result<String> {
     let bytes = fs::read(folder.join(ID))?;
-    Ok(bytes.into_iter().take(32).filter(u8::is_ascii_hexdigit).map(char::from).collect())
+    Ok(String::from_utf8_lossy(&bytes).chars().take(32).filter(char::is_ascii_hexdigit).collect())
 }
 
 pub fn boot_id() -> Result<String, Error> {
@@ -385,7 +376,7 @@ mod tests {
     use super::*;
     use crate::report::End;
 
-    fn state(spool: &Spool, ticket: &str) -> State {
+    fn state(spool: &Spool, ticket: &str) -> EntryState {
         let Lock::Taken(mut entry) = spool.lock(ticket).unwrap() else {
             panic!("{ticket} is missing or locked")
         };
@@ -402,15 +393,15 @@ mod tests {
         let write = |text: String| fs::write(folder.path().join("a"), text).unwrap();
 
         write(format!("\n{{\"boot\":\"{}\",{started}}}\n{}", spool.boot, &ended[..40]));
-        assert!(matches!(state(&spool, "a"), State::Started(_)));
+        assert!(matches!(state(&spool, "a"), EntryState::Started(_)));
         write(format!("\n{{\"boot\":\"old\",{started}}}"));
-        assert!(matches!(state(&spool, "a"), State::Lost));
+        assert!(matches!(state(&spool, "a"), EntryState::Lost));
         write("\0\0\0\0".into());
-        assert!(matches!(state(&spool, "a"), State::Lost));
+        assert!(matches!(state(&spool, "a"), EntryState::Lost));
         write(format!("\n{{\"boot\":\"old\",{started}}}\n{ended}"));
         assert!(matches!(
             state(&spool, "a"),
-            State::Ended(Report { end: End::Failed { code: Some(3), .. }, .. })
+            EntryState::Ended(Report { end: End::Failed { code: Some(3), .. }, .. })
         ));
     }
 

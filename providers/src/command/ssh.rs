@@ -1,8 +1,9 @@
-//! What is said to the `ssh` client, and to the shell on the other side.
+//! Builds the `ssh` command line and the program for the remote shell, and parses their output.
 //!
 //! The login shell only has to start `/bin/sh`, which prints a marker and then reads its program from
-//! standard input. Nothing is sent before that marker, so without it the script is known not to have run.
-//! A second marker carries the script's exit status, which the client's own would confuse with its 255.
+//! standard input. Nothing is sent before that marker arrives, so without the marker the script has certainly
+//! not run. A second marker carries the script's exit status, because the client's own status 255 could mean
+//! either a failed script or a failed connection.
 
 use std::collections::BTreeMap;
 
@@ -22,26 +23,27 @@ const OPTIONS: [&str; 5] = [
     "RemoteCommand=none",
 ];
 
-/// Sent after the program, this ends the script. The end of the input does not: that is a lost connection.
+/// Sent after the program, this stops the script. The end of the input does not, since that means a lost
+/// connection.
 pub const STOP: &[u8] = b"\n";
 
 /// How to reach a host.
-pub struct Login<'a> {
+pub struct SshTarget<'a> {
     pub host: &'a str,
     pub user: Option<&'a str>,
     pub port: Option<u16>,
     pub config: Option<&'a str>,
 }
 
-/// One script's way to a host.
+/// One run of a script over ssh.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Session {
+pub struct SshSession {
     nonce: String,
-    /// For the remote `sh`, once it is ready.
+    /// The program to send to the remote `sh` once that is ready.
     pub program: String,
 }
 
-impl Session {
+impl SshSession {
     /// The names in `env` must be those of shell variables.
     pub fn new(script: &str, env: &BTreeMap<String, String>) -> Result<Self, String> {
         if script.contains('\0') {
@@ -85,9 +87,9 @@ exit
 }
 
 /// The client's command line.
-pub fn arguments(login: &Login, session: &Session) -> Result<Vec<String>, String> {
+pub fn arguments(login: &SshTarget, session: &SshSession) -> Result<Vec<String>, String> {
     let port = login.port.map(|port| port.to_string());
-    let user = login.user.map(|user| plain("user", user)).transpose()?;
+    let user = login.user.map(|user| validate_name("user", user)).transpose()?;
     // The empty quotes keep a client that logs its command from printing the marker.
     let ready = format!(r#"echo rollbook-""{} ready"#, session.nonce);
     let greeting = format!("exec /bin/sh -c '{ready} >&2; {ready}; exec /bin/sh -s'");
@@ -97,12 +99,12 @@ pub fn arguments(login: &Login, session: &Session) -> Result<Vec<String>, String
     for (flag, value) in [("-F", login.config), ("-l", user), ("-p", port.as_deref())] {
         arguments.extend(value.into_iter().flat_map(|value| [flag, value]));
     }
-    arguments.extend(["--", plain("host", login.host)?, &greeting]);
+    arguments.extend(["--", validate_name("host", login.host)?, &greeting]);
     Ok(arguments.into_iter().map(String::from).collect())
 }
 
 /// `--` is not enough: a `ProxyCommand` or `Match exec` in the user's config hands `%h` and `%r` to a shell.
-fn plain<'a>(what: &str, name: &'a str) -> Result<&'a str, String> {
+fn validate_name<'a>(what: &str, name: &'a str) -> Result<&'a str, String> {
     let harmless = name.chars().all(|c| c.is_alphanumeric() || "._-:@%+".contains(c));
     if harmless && name.split('@').all(|part| !part.is_empty() && !part.starts_with('-')) {
         return Ok(name);
@@ -111,9 +113,9 @@ fn plain<'a>(what: &str, name: &'a str) -> Result<&'a str, String> {
     Err(format!("`{name}` is no ssh {what}: use letters, digits and `._-:@%+`, with no `-` first"))
 }
 
-/// A part of what the client prints.
+/// A part of the ssh client's output.
 #[derive(Debug, PartialEq)]
-pub enum Piece {
+pub enum Segment {
     Text(Vec<u8>),
     Ready,
     Exited(i32),
@@ -126,43 +128,43 @@ pub struct Markers {
 }
 
 impl Markers {
-    pub fn split(&mut self, bytes: &[u8]) -> Vec<Piece> {
+    pub fn split(&mut self, bytes: &[u8]) -> Vec<Segment> {
         self.held.extend_from_slice(bytes);
         let mut pieces = Vec::new();
         loop {
             let found = self.held.windows(self.start.len()).position(|window| window == self.start);
             let text = found.unwrap_or_else(|| self.held.len() - unfinished(&self.held, &self.start));
-            pieces.push(Piece::Text(self.held.drain(..text).collect()));
+            pieces.push(Segment::Text(self.held.drain(..text).collect()));
             let Some(end) = found.and_then(|_| self.held.iter().position(|&byte| byte == b'\n')) else {
                 return pieces;
             };
             let word = String::from_utf8_lossy(&self.held[self.start.len()..end]);
             pieces.extend(match word.trim() {
-                "ready" => Some(Piece::Ready),
-                status => status.parse().ok().map(Piece::Exited),
+                "ready" => Some(Segment::Ready),
+                status => status.parse().ok().map(Segment::Exited),
             });
             self.held.drain(..=end);
         }
     }
 
-    /// What was held back at the end of the stream, unless it is plainly a marker that was cut short.
+    /// Returns the bytes held back at the end of the stream, unless they are clearly a truncated marker.
     pub fn rest(self) -> Vec<u8> {
         if self.held.len() > "rollbook-".len() { Vec::new() } else { self.held }
     }
 }
 
-/// The line of a failed client's output that says why.
-pub fn complaint<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    /// What the client adds around the cause that a jump host or a `ProxyCommand` gives.
-    const ASIDES: [&str; 4] = [
+/// Picks the line of a failed ssh client's output that gives the cause.
+pub fn failure_cause<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    /// Lines that the client prints around the real cause when a jump host or a `ProxyCommand` fails.
+    const NOISE: [&str; 4] = [
         "Warning:",
         "stdio forwarding failed",
         "kex_exchange_identification:",
         "Connection closed by UNKNOWN",
     ];
     let lines = lines.map(|line| line.trim().trim_start_matches("ssh: ")).filter(|line| !line.is_empty());
-    // Of equals, this gives the last.
-    lines.max_by_key(|line| !ASIDES.iter().any(|words| line.starts_with(words)))
+    // `max_by_key` returns the last of equal items, so this is the last line that is not noise.
+    lines.max_by_key(|line| !NOISE.iter().any(|words| line.starts_with(words)))
 }
 
 #[cfg(test)]
@@ -176,14 +178,14 @@ mod tests {
 
     #[test]
     fn markers_are_found_in_pieces_of_any_size() {
-        let session = Session::new("", &BTreeMap::new()).unwrap();
+        let session = SshSession::new("", &BTreeMap::new()).unwrap();
         let stream =
             format!("noiserollbook-{0} ready\nrollbook-1\nno newlinerollbook-{0} 255\n", session.nonce);
         for size in 1..=stream.len() {
             let mut markers = session.markers();
             let shown: String = (stream.as_bytes().chunks(size).flat_map(|bytes| markers.split(bytes)))
                 .map(|piece| match piece {
-                    Piece::Text(text) => String::from_utf8(text).unwrap(),
+                    Segment::Text(text) => String::from_utf8(text).unwrap(),
                     marker => format!("<{marker:?}>"),
                 })
                 .collect();
@@ -194,7 +196,7 @@ mod tests {
     #[test]
     fn no_part_of_a_program_runs_without_the_rest() {
         let env = BTreeMap::from([("WORD".into(), "'\n}\nran".into())]);
-        let program = Session::new("echo \"$WORD\"\n", &env).unwrap().program;
+        let program = SshSession::new("echo \"$WORD\"\n", &env).unwrap().program;
         let printed = |part: &str| {
             let (input, output) = (Stdio::piped(), Stdio::piped());
             let mut shell =
@@ -211,10 +213,10 @@ mod tests {
     #[test]
     fn a_name_is_never_an_option_or_shell_text() {
         for name in ["web-1.example.org", "ops@10.0.0.1", "fe80::1%eth0"] {
-            assert_eq!(plain("host", name), Ok(name));
+            assert_eq!(validate_name("host", name), Ok(name));
         }
         for name in ["", "-oProxyCommand=x", "-v", "a@-v", "a b", "$(x)", "`x`", "a;b", "a\nb", "a'b", "a*"] {
-            assert!(plain("host", name).is_err(), "{name}");
+            assert!(validate_name("host", name).is_err(), "{name}");
         }
     }
 }

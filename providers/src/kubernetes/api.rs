@@ -13,24 +13,20 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
-    fault::{Answer, Fault, Kind, found},
+    error::{ErrorKind, KubeError, Result, found},
     object::text,
 };
-use crate::environment::Overrides;
+use crate::environment::{Overrides, variable};
 
 pub const PAGE: u32 = 500;
 const MANAGER: &str = "rollbook";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Longer than the API server gives an admission webhook, so that the webhook gets the blame.
+/// Longer than the API server's timeout for admission webhooks, so that the error names a slow webhook.
 const CALL_TIMEOUT: Duration = Duration::from_secs(35);
 
 pub fn resource(api_version: &str, plural: &str, namespace: Option<&str>) -> Resource {
     Resource { api_version: api_version.into(), plural: plural.into(), namespace: namespace.map(Into::into) }
-}
-
-pub fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 pub fn is_in_pod() -> bool {
@@ -38,11 +34,12 @@ pub fn is_in_pod() -> bool {
 }
 
 #[derive(Clone)]
-pub struct Api(pub Client);
+pub struct KubeApi(pub Client);
 
-impl Api {
-    /// A kubeconfig that is there and does not work is an error: the pod's own cluster may be another one.
-    pub async fn open(context: Option<String>, variables: &Overrides) -> Answer<Self> {
+impl KubeApi {
+    /// Connects to a cluster. A broken kubeconfig is an error and does not fall back to the pod's service
+    /// account, which may belong to another cluster.
+    pub async fn open(context: Option<String>, variables: &Overrides) -> Result<Self> {
         let has_file = variable("KUBECONFIG").is_some()
             || env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
         let mut config = if has_file || context.is_some() {
@@ -51,26 +48,25 @@ impl Api {
         } else if is_in_pod() {
             Config::incluster().map_err(|error| unusable("the pod's service account", error))?
         } else {
-            return Err(Fault::last("no cluster is configured: set KUBECONFIG, or write ~/.kube/config"));
+            return Err("no cluster is configured: set KUBECONFIG, or write ~/.kube/config".into());
         };
         override_plugins(&mut config.auth_info, variables);
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // The client's own retries would hide a disruption budget's refusal.
         config.default_retry = false;
         // This may run a credential plugin, and wait for it.
-        match tokio::task::spawn_blocking(|| Client::try_from(config)).await {
-            Ok(client) => client.map(Self).map_err(|error| unusable("the cluster's settings", error)),
-            Err(error) => Err(unusable("the cluster's settings", error)),
-        }
+        let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
+        let client = client.map_err(|error| unusable("the cluster's settings", error))?;
+        client.map(Self).map_err(|error| unusable("the cluster's settings", error))
     }
 
-    pub async fn get(&self, resource: &Resource, name: &str) -> Answer<Option<Value>> {
+    pub async fn get(&self, resource: &Resource, name: &str) -> Result<Option<Value>> {
         let request = collection(resource).get(name, &GetParams::default());
         found(self.send("get", resource, None, request).await)
     }
 
-    /// Every page of a list, as of now.
-    pub async fn list(&self, resource: &Resource, labels: &str, fields: &str) -> Answer<Vec<Value>> {
+    /// Lists objects directly from the API server, following every page.
+    pub async fn list(&self, resource: &Resource, labels: &str, fields: &str) -> Result<Vec<Value>> {
         let mut params = ListParams::default().labels(labels).fields(fields).limit(PAGE);
         let mut objects = Vec::new();
         loop {
@@ -79,10 +75,7 @@ impl Api {
                 Some(Value::Array(items)) => objects.append(items),
                 Some(Value::Null) => {}
                 _ => {
-                    return Err(Fault::last(format!(
-                        "cannot list {}: the answer is no list",
-                        resource.plural
-                    )));
+                    return Err(format!("cannot list {}: the answer is no list", resource.plural).into());
                 }
             }
             match text(&page, "/metadata/continue") {
@@ -98,7 +91,7 @@ impl Api {
         name: &str,
         part: Option<&str>,
         patch: &Value,
-    ) -> Answer<()> {
+    ) -> Result<()> {
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         let request = match part {
             Some(part) => collection(resource).patch_subresource(part, name, &params, &Patch::Merge(patch)),
@@ -107,24 +100,24 @@ impl Api {
         self.send("patch", resource, part, request).await.map(drop)
     }
 
-    pub async fn apply(&self, resource: &Resource, name: &str, object: &Value) -> Answer<()> {
+    pub async fn apply(&self, resource: &Resource, name: &str, object: &Value) -> Result<()> {
         let params = PatchParams::apply(MANAGER).force();
         let request = collection(resource).patch(name, &params, &Patch::Apply(object));
         self.send("patch", resource, None, request).await.map(drop)
     }
 
-    pub async fn create(&self, resource: &Resource, name: &str, part: &str, body: &Value) -> Answer<()> {
+    pub async fn create(&self, resource: &Resource, name: &str, part: &str, body: &Value) -> Result<()> {
         let body = body.to_string().into_bytes();
         let request = collection(resource).create_subresource(part, name, &PostParams::default(), body);
         self.send("create", resource, Some(part), request).await.map(drop)
     }
 
-    pub async fn insert(&self, resource: &Resource, object: &Value) -> Answer<()> {
+    pub async fn insert(&self, resource: &Resource, object: &Value) -> Result<()> {
         let request = collection(resource).create(&PostParams::default(), object.to_string().into_bytes());
         self.send("create", resource, None, request).await.map(drop)
     }
 
-    pub async fn delete(&self, resource: &Resource, name: &str) -> Answer<()> {
+    pub async fn delete(&self, resource: &Resource, name: &str) -> Result<()> {
         let request = collection(resource).delete(name, &DeleteParams::background());
         found(self.send("delete", resource, None, request).await).map(drop)
     }
@@ -135,20 +128,20 @@ impl Api {
         resource: &Resource,
         part: Option<&str>,
         request: Result<http::Request<Vec<u8>>, request::Error>,
-    ) -> Answer<Value> {
+    ) -> Result<Value> {
         let call = match part {
             Some(part) => format!("{verb} {}/{part}", resource.plural),
             None => format!("{verb} {}", resource.plural),
         };
-        let request = request.map_err(|error| Fault::last(format!("cannot {call}: {error}")))?;
-        match timeout(CALL_TIMEOUT, self.0.request(request)).await {
-            Ok(answer) => answer.map_err(|error| Fault::of(&call, error)),
-            Err(_) => Err(Fault::new(Kind::Unanswered, format!("cannot {call}: no answer from the cluster"))),
-        }
+        let request = request.map_err(|error| KubeError::permanent(format!("cannot {call}: {error}")))?;
+        let timed_out =
+            |_| KubeError::new(ErrorKind::NoResponse, format!("cannot {call}: no answer from the cluster"));
+        let result = timeout(CALL_TIMEOUT, self.0.request(request)).await.map_err(timed_out)?;
+        result.map_err(|error| KubeError::of(&call, error))
     }
 }
 
-/// A variable that the kubeconfig itself gives its plugin stays.
+/// Applies the overrides to credential plugins, except for variables that the kubeconfig itself sets.
 fn override_plugins(auth: &mut AuthInfo, Overrides(variables): &Overrides) {
     for (name, value) in variables {
         if let Some(provider) = &mut auth.auth_provider {
@@ -159,19 +152,17 @@ fn override_plugins(auth: &mut AuthInfo, Overrides(variables): &Overrides) {
         match value {
             _ if given.iter().any(|it| it.get("name").is_some_and(|own| own == name)) => {}
             Some(value) => {
-                given.push(HashMap::from([
-                    ("name".into(), name.to_string()),
-                    ("value".into(), value.clone()),
-                ]));
+                let pairs = [("name".into(), name.to_string()), ("value".into(), value.clone())];
+                given.push(HashMap::from(pairs));
             }
             None => exec.drop_env.get_or_insert_default().push(name.to_string()),
         }
     }
 }
 
-/// Only the first line is kept: the others may quote a file of credentials.
-pub fn unusable(what: &str, error: impl ToString) -> Fault {
-    Fault::last(format!("cannot use {what}: {}", error.to_string().lines().next().unwrap_or_default()))
+/// Keeps only the first line of `error`, because the others may quote a file of credentials.
+pub fn unusable(what: &str, error: impl ToString) -> KubeError {
+    format!("cannot use {what}: {}", error.to_string().lines().next().unwrap_or_default()).into()
 }
 
 fn collection(Resource { api_version, plural, namespace }: &Resource) -> Request {

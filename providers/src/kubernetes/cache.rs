@@ -1,12 +1,12 @@
-//! Copies of lists, each kept current by a watch and shared by all who read it.
+//! Cached lists of objects. Each is kept current by a watch, and shared by all its readers.
 //!
-//! A copy is given up at its watch's first fault, and the next reader lists afresh. It is never read while it
-//! is behind one of this process's own writes.
+//! A cache is discarded at its watch's first error, and the next reader lists again. A cache is never read
+//! while it is behind one of this process's own writes.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -23,12 +23,13 @@ use tokio::{
 };
 
 use super::{
-    api::{Api, PAGE},
-    fault::{Answer, Fault, Kind},
+    api::{KubeApi, PAGE},
+    error::{ErrorKind, KubeError, Result},
     object::{name, namespace, text},
 };
+use crate::sync::lock;
 
-/// A copy that nobody has read for this long is dropped, and its watch with it.
+/// A cache that nobody has read for this long is dropped, together with its watch.
 const IDLE: Duration = Duration::from_secs(10 * 60);
 
 /// A watch is renewed this often, which bounds how long a dead connection goes unnoticed.
@@ -37,27 +38,27 @@ const WATCH_SECONDS: u32 = 30;
 /// How long a watch may lag behind a write before the list is read afresh.
 const LAG: Duration = Duration::from_secs(2);
 
-/// After more writes than this, one list is cheaper than a look at each object.
+/// After more writes than this, listing again is cheaper than checking each written object.
 const WRITES_CHECKED: usize = 16;
 
 /// A namespace, which may be empty, and a name.
 pub type Key = (String, String);
 pub type Objects = BTreeMap<Key, Value>;
 type Events = BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
-type Watched = watch::Receiver<Answer<Objects>>;
+type Watched = watch::Receiver<Result<Objects>>;
 
 /// Names one list.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Query {
+pub struct ListKey {
     pub cluster: String,
-    /// Contexts of one cluster may have different rights, so they share no copy.
+    /// Contexts of one cluster may have different permissions, so they do not share a cache.
     pub context: Option<String>,
     pub resource: Resource,
     pub selector: String,
 }
 
 #[derive(Default)]
-pub struct Caches(Arc<Mutex<HashMap<Query, Arc<Cache>>>>);
+pub struct Caches(Arc<Mutex<HashMap<ListKey, Arc<Cache>>>>);
 
 struct Cache {
     copy: tokio::sync::Mutex<Option<Watched>>,
@@ -65,36 +66,33 @@ struct Cache {
     last_read: Mutex<Instant>,
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Caches {
-    pub async fn read<T>(&self, api: &Api, query: Query, look: impl FnOnce(&Objects) -> T) -> Answer<T> {
-        let cache = self.find(&query);
+    pub async fn read<T>(&self, api: &KubeApi, list: ListKey, read: impl FnOnce(&Objects) -> T) -> Result<T> {
+        let cache = self.find(&list);
         let mut slot = cache.copy.lock().await;
         let written = mem::take(&mut *lock(&cache.written));
-        // The slot stays empty if this read fails or is dropped, so the writes that it took are not missed.
+        // The slot stays empty if this read fails or is cancelled. The next reader then lists again, and so
+        // sees the writes that were just taken from `written`.
         let mut kept = slot.take();
         if let Some(copy) = &mut kept
-            && !catch_up(api, &query, copy, written).await?
+            && !catch_up(api, &list, copy, written).await?
         {
             kept = None;
         }
         let copy = match kept {
             Some(copy) => copy,
-            None => start(api, &query).await?,
+            None => start(api, &list).await?,
         };
-        let seen = copy.borrow().as_ref().map(look).map_err(Fault::clone)?;
+        let seen = copy.borrow().as_ref().map(read).map_err(KubeError::clone)?;
         *slot = Some(copy);
         Ok(seen)
     }
 
     /// Notes that an object may have been written.
     pub fn written(&self, cluster: &str, resource: &Resource, name: &str) {
-        for (query, cache) in lock(&self.0).iter() {
-            let listed = &query.resource;
-            if query.cluster == cluster
+        for (list, cache) in lock(&self.0).iter() {
+            let listed = &list.resource;
+            if list.cluster == cluster
                 && (&listed.api_version, &listed.plural) == (&resource.api_version, &resource.plural)
                 && (listed.namespace.is_none() || listed.namespace == resource.namespace)
             {
@@ -103,10 +101,10 @@ impl Caches {
         }
     }
 
-    fn find(&self, query: &Query) -> Arc<Cache> {
+    fn find(&self, list: &ListKey) -> Arc<Cache> {
         let mut caches = lock(&self.0);
-        let cache = caches.entry(query.clone()).or_insert_with(|| {
-            self.drop_when_idle(query.clone());
+        let cache = caches.entry(list.clone()).or_insert_with(|| {
+            self.drop_when_idle(list.clone());
             let last_read = Mutex::new(Instant::now());
             Arc::new(Cache { copy: tokio::sync::Mutex::default(), written: Mutex::default(), last_read })
         });
@@ -114,15 +112,15 @@ impl Caches {
         cache.clone()
     }
 
-    fn drop_when_idle(&self, query: Query) {
+    fn drop_when_idle(&self, list: ListKey) {
         let caches = Arc::downgrade(&self.0);
         tokio::spawn(async move {
             loop {
                 sleep(IDLE / 4).await;
                 let Some(caches) = caches.upgrade() else { return };
                 let mut caches = lock(&caches);
-                if caches.get(&query).is_none_or(|cache| lock(&cache.last_read).elapsed() > IDLE) {
-                    caches.remove(&query);
+                if caches.get(&list).is_none_or(|cache| lock(&cache.last_read).elapsed() > IDLE) {
+                    caches.remove(&list);
                     return;
                 }
             }
@@ -130,20 +128,20 @@ impl Caches {
     }
 }
 
-/// Waits until the copy shows these objects as the server does, and says whether it can be read.
+/// Waits until the cache shows the written objects as the server does. Returns whether the cache is usable.
 ///
 /// The server is asked because only it knows whether a write took an object into the selection, or out of it.
-async fn catch_up(api: &Api, query: &Query, copy: &mut Watched, written: BTreeSet<Key>) -> Answer<bool> {
+async fn catch_up(api: &KubeApi, list: &ListKey, copy: &mut Watched, written: BTreeSet<Key>) -> Result<bool> {
     if written.len() > WRITES_CHECKED {
         return Ok(false);
     }
     for key in written {
         let namespace = Some(key.0.clone()).filter(|namespace| !namespace.is_empty());
-        let resource = Resource { namespace, ..query.resource.clone() };
-        let truth = api.list(&resource, &query.selector, &format!("metadata.name={}", key.1)).await?;
-        let agrees = |objects: &Objects| match (objects.get(&key), truth.first()) {
-            (Some(held), Some(truth)) => is_as_new(held, truth),
-            (held, truth) => held.is_none() && truth.is_none(),
+        let resource = Resource { namespace, ..list.resource.clone() };
+        let latest = api.list(&resource, &list.selector, &format!("metadata.name={}", key.1)).await?;
+        let agrees = |objects: &Objects| match (objects.get(&key), latest.first()) {
+            (Some(held), Some(latest)) => is_as_new(held, latest),
+            (held, latest) => held.is_none() && latest.is_none(),
         };
         if timeout(LAG, copy.wait_for(|state| state.as_ref().map_or(true, agrees))).await.is_err() {
             return Ok(false);
@@ -151,18 +149,18 @@ async fn catch_up(api: &Api, query: &Query, copy: &mut Watched, written: BTreeSe
     }
     match &*copy.borrow() {
         Ok(_) => Ok(copy.has_changed().is_ok()),
-        Err(fault) if fault.code() == Some(403) => Err(fault.clone()),
+        Err(error) if error.code() == Some(403) => Err(error.clone()),
         Err(_) => Ok(false),
     }
 }
 
-fn is_as_new(held: &Value, truth: &Value) -> bool {
-    let [held, truth] = [held, truth].map(|object| text(object, "/metadata/resourceVersion"));
-    held == truth || matches!((held.parse::<u128>(), truth.parse::<u128>()), (Ok(a), Ok(b)) if a > b)
+fn is_as_new(held: &Value, latest: &Value) -> bool {
+    let [held, latest] = [held, latest].map(|object| text(object, "/metadata/resourceVersion"));
+    held == latest || matches!((held.parse::<u128>(), latest.parse::<u128>()), (Ok(a), Ok(b)) if a > b)
 }
 
-/// Lists, and then watches for as long as the copy is held.
-async fn start(api: &Api, Query { resource, selector, .. }: &Query) -> Answer<Watched> {
+/// Lists the objects, and then watches them until the returned receiver is dropped.
+async fn start(api: &KubeApi, ListKey { resource, selector, .. }: &ListKey) -> Result<Watched> {
     let Resource { api_version, plural, namespace } = resource.clone();
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let (group, version) = (group.into(), version.into());
@@ -191,24 +189,24 @@ async fn start(api: &Api, Query { resource, selector, .. }: &Query) -> Answer<Wa
                 (Ok(Event::Init), state) => *state = Err(ended(&plural)),
                 (Ok(event), Ok(objects)) => apply(objects, event),
                 (Ok(_), Err(_)) => {}
-                (Err(fault), state) => *state = Err(fault),
+                (Err(error), state) => *state = Err(error),
             });
         }
     });
     Ok(copy)
 }
 
-fn ended(plural: &str) -> Fault {
-    Fault::new(Kind::Passing, format!("the watch of {plural} ended"))
+fn ended(plural: &str) -> KubeError {
+    KubeError::new(ErrorKind::Transient, format!("the watch of {plural} ended"))
 }
 
-async fn next(events: &mut Events, plural: &str) -> Answer<Event<DynamicObject>> {
+async fn next(events: &mut Events, plural: &str) -> Result<Event<DynamicObject>> {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     events.next().await.ok_or_else(|| ended(plural))?.map_err(|error| match error {
-        InitialListFailed(error) => Fault::of(&format!("list {plural}"), error),
-        WatchStartFailed(error) | WatchFailed(error) => Fault::of(&format!("watch {plural}"), error),
-        WatchError(status) => Fault::refused(&format!("watch {plural}"), status),
-        NoResourceVersion => Fault::last(format!("cannot watch {plural}: {error}")),
+        InitialListFailed(error) => KubeError::of(&format!("list {plural}"), error),
+        WatchStartFailed(error) | WatchFailed(error) => KubeError::of(&format!("watch {plural}"), error),
+        WatchError(status) => KubeError::refused(&format!("watch {plural}"), status),
+        NoResourceVersion => KubeError::permanent(format!("cannot watch {plural}: {error}")),
     })
 }
 

@@ -6,17 +6,17 @@ use rollbook_workflows::kubernetes::Resource;
 use serde_json::Value;
 
 use super::{
-    api::{Api, is_in_pod, resource, variable},
-    cache::{Caches, Key, Objects, Query},
-    fault::{Answer, Fault},
+    api::{KubeApi, is_in_pod, resource},
+    cache::{Caches, Key, ListKey, Objects},
+    error::{KubeError, Result},
     object::{text, uid},
 };
-use crate::{environment::Overrides, host_name};
+use crate::environment::{Overrides, host_name, variable};
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 pub struct Cluster {
-    pub api: Api,
+    pub api: KubeApi,
     /// The UID of its `kube-system` namespace.
     pub uid: String,
     /// The pod that runs this process, if one does.
@@ -30,40 +30,42 @@ impl Cluster {
         context: Option<String>,
         caches: Arc<Caches>,
         variables: &Overrides,
-    ) -> Answer<Self> {
-        let api = Api::open(context.clone(), variables).await?;
+    ) -> Result<Self> {
+        let api = KubeApi::open(context.clone(), variables).await?;
         let system = api.get(&resource("v1", "namespaces", None), "kube-system").await?;
         let uid = system.as_ref().map(uid).filter(|uid| !uid.is_empty());
-        let uid = uid.ok_or_else(|| Fault::last("the cluster has no namespace kube-system"))?.into();
+        let uid = uid.ok_or_else(|| KubeError::permanent("the cluster has no namespace kube-system"))?.into();
         Ok(Self { api, uid, own_pod: own_pod(), context, caches })
     }
 
-    /// Looks at a list, at no cost to the API server once it is watched.
+    /// Reads a cached list. Only the first read calls the API server.
     pub async fn watched<T>(
         &self,
         resource: &Resource,
         selector: &str,
-        look: impl FnOnce(&Objects) -> T,
-    ) -> Answer<T> {
+        read: impl FnOnce(&Objects) -> T,
+    ) -> Result<T> {
         let (cluster, context) = (self.uid.clone(), self.context.clone());
-        let query = Query { cluster, context, resource: resource.clone(), selector: selector.into() };
-        self.caches.read(&self.api, query, look).await
+        let query = ListKey { cluster, context, resource: resource.clone(), selector: selector.into() };
+        self.caches.read(&self.api, query, read).await
     }
 
-    /// Has later reads see what `write` did or, if it met a conflict, what it conflicted with.
+    /// Performs `write`, and makes later cached reads wait for its result, or for the change that it
+    /// conflicted with.
     pub async fn write(
         &self,
         resource: &Resource,
         name: &str,
-        write: impl Future<Output = Answer<()>>,
-    ) -> Answer<()> {
-        let answer = write.await;
+        write: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let result = write.await;
         self.caches.written(&self.uid, resource, name);
-        answer
+        result
     }
 
-    /// The name of the node that runs this process, if it is a node at all.
-    pub async fn own_node(&self) -> Answer<String> {
+    /// The name of the node that runs this process. Off the cluster this is the host name, which matches no
+    /// node.
+    pub async fn own_node(&self) -> Result<String> {
         if let Some(name) = variable("NODE_NAME") {
             return Ok(name);
         }
@@ -81,13 +83,15 @@ impl Cluster {
         name: &str,
         part: Option<&str>,
         patch: &Value,
-    ) -> Answer<()> {
+    ) -> Result<()> {
         self.write(resource, name, self.api.patch(resource, name, part, patch)).await
     }
 }
 
 fn own_pod() -> Option<Key> {
-    let namespace = variable("POD_NAMESPACE")
-        .or_else(|| is_in_pod().then(|| fs::read_to_string(NAMESPACE_FILE).ok()).flatten())?;
+    let namespace = match variable("POD_NAMESPACE") {
+        None if is_in_pod() => fs::read_to_string(NAMESPACE_FILE).ok()?,
+        namespace => namespace?,
+    };
     Some((namespace.trim().into(), variable("POD_NAME").unwrap_or_else(host_name)))
 }

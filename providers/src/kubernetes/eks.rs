@@ -10,18 +10,23 @@ use rollbook_workflows::kinds::instance_group::resources::{
 use serde_json::json;
 
 use super::{
-    api::{is_in_pod, resource, unusable, variable},
+    api::{is_in_pod, resource, unusable},
     cluster::Cluster,
-    fault::{Answer, Fault, Kind},
+    error::{KubeError, Result},
 };
+use crate::environment::variable;
 
 const POD_AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt";
 
-/// Why the cluster that requests would go to is not the one that EKS reports, if it is not. Nothing is contacted.
+/// Returns why the kubeconfig does not lead to the cluster that EKS reports, or `None` if it does. This
+/// contacts nothing.
 ///
-/// It is that cluster if it has the same endpoint or certificate authority, or is named by its ARN.
-pub fn unreached(context: Option<&str>, reported: &resources::Cluster) -> Result<Option<String>, String> {
-    let none = || Ok(Some("there is no kubeconfig".to_owned()));
+/// The clusters match if they have the same endpoint or certificate authority, or the kubeconfig names its
+/// cluster by the ARN.
+pub fn kubeconfig_mismatch(
+    context: Option<&str>,
+    reported: &resources::Cluster,
+) -> Result<Option<String>, String> {
     let is_authority = |base64: &str| {
         !reported.certificate.is_empty()
             && base64.split_whitespace().collect::<String>() == reported.certificate
@@ -34,11 +39,12 @@ pub fn unreached(context: Option<&str>, reported: &resources::Cluster) -> Result
     };
     if context.is_none() && !files.iter().any(|file| fs::metadata(file).is_ok_and(|it| it.len() > 0)) {
         if variable("KUBECONFIG").is_some() || !is_in_pod() {
-            return none();
+            return Ok(Some("there is no kubeconfig".into()));
         }
-        return Ok((!is_authority_in(POD_AUTHORITY)).then(|| "this pod is in another cluster".into()));
+        let is_same = is_authority_in(POD_AUTHORITY);
+        return Ok(if is_same { None } else { Some("this pod is in another cluster".into()) });
     }
-    let config = Kubeconfig::read().map_err(|error| unusable("the kubeconfig", error).error)?;
+    let config = Kubeconfig::read().map_err(|error| unusable("the kubeconfig", error).message)?;
     let Some(name) = context.or(config.current_context.as_deref()).filter(|name| !name.is_empty()) else {
         return Ok(Some("the kubeconfig has no current context".into()));
     };
@@ -52,24 +58,25 @@ pub fn unreached(context: Option<&str>, reported: &resources::Cluster) -> Result
         || cluster.server.as_deref().is_some_and(|server| host(server) == host(&reported.endpoint))
         || cluster.certificate_authority_data.as_deref().is_some_and(is_authority)
         || cluster.certificate_authority.as_deref().is_some_and(is_authority_in);
-    Ok((!is_same).then(|| format!("the kubeconfig's context {name} is for another cluster")))
+    Ok(if is_same { None } else { Some(format!("the kubeconfig's context {name} is for another cluster")) })
 }
 
-/// Writes only to the ConfigMap exactly as it was read, so that nobody else's edit is lost.
-pub(super) async fn map_role(cluster: &Cluster, claim: &Claim) -> Answer<()> {
+/// Updates `aws-auth` on condition that it has not changed since it was read, so that nobody else's edit is
+/// lost.
+pub(super) async fn map_role(cluster: &Cluster, claim: &Claim) -> Result<()> {
     let maps = resource("v1", "configmaps", Some(NAMESPACE));
     let map = cluster.api.get(&maps, NAME).await?.unwrap_or_default();
-    let Some(mut fields) = aws_auth::revise(&map, claim).map_err(Fault::last)? else { return Ok(()) };
+    let Some(mut fields) = aws_auth::revise(&map, claim)? else {
+        return Ok(());
+    };
     let written = if map.is_null() {
-        (fields["apiVersion"], fields["kind"], fields["metadata"]["name"]) =
-            (json!("v1"), json!("ConfigMap"), json!(NAME));
+        fields["apiVersion"] = json!("v1");
+        fields["kind"] = json!("ConfigMap");
+        fields["metadata"]["name"] = json!(NAME);
         cluster.api.insert(&maps, &fields).await
     } else {
         fields["metadata"]["resourceVersion"] = map["metadata"]["resourceVersion"].clone();
         cluster.patch(&maps, NAME, None, &fields).await
     };
-    match written {
-        Err(fault) if matches!(fault.code(), Some(404 | 409)) => Err(Fault { kind: Kind::Passing, ..fault }),
-        other => other,
-    }
+    written.map_err(KubeError::retry_on_conflict)
 }

@@ -1,13 +1,13 @@
 //! Carries out what a run asks of a Kubernetes cluster.
 //!
-//! An operation is an attempt that is safe to repeat, and is repeated for as long as its fault may pass.
+//! Every operation is idempotent, and is retried for as long as its error is transient.
 
 mod api;
 mod cache;
 mod cluster;
 mod drain;
 pub mod eks;
-mod fault;
+mod error;
 mod nodes;
 mod object;
 mod pods;
@@ -30,19 +30,20 @@ use tokio_util::sync::CancellationToken;
 use self::{
     cache::Caches,
     cluster::Cluster,
-    fault::{Answer, Fault, Kind},
+    error::{ErrorKind, KubeError, Result},
 };
 use crate::{
     capture::Capture,
     environment::Overrides,
     mask::Mask,
     report::{End, Report},
+    sync::lock,
 };
 
 const RETRY: Retry = Retry::endless(Period::millis(100), Period::seconds(2));
 
-/// A read rides out a short outage, and reports a longer one well before its timeout.
-const READ_PATIENCE: Duration = Duration::from_secs(10);
+/// How long a read is retried. This covers a short outage, and reports a longer one well before the timeout.
+const READ_RETRY_LIMIT: Duration = Duration::from_secs(10);
 
 /// The clusters that this process has reached, by context.
 #[derive(Default)]
@@ -54,11 +55,11 @@ pub struct Kubernetes {
 
 type Slot = Arc<Mutex<Option<Arc<Cluster>>>>;
 
-/// What an operation gives, besides what it prints.
+/// What an operation returns, besides its log lines.
 pub enum Reply {
     Nothing,
     Members(Vec<Member>),
-    /// With the UID of their cluster.
+    /// The UID of the cluster, and the objects.
     Objects(String, Vec<Value>),
 }
 
@@ -68,7 +69,7 @@ impl Kubernetes {
         self.variables.0.push((name, value));
     }
 
-    /// The reply is not yet masked, and is `Nothing` unless the report is of a success.
+    /// Carries out a request. The reply is not yet masked, and is `Nothing` unless the request succeeded.
     pub async fn send(
         &self,
         request: &KubernetesRequest,
@@ -76,12 +77,12 @@ impl Kubernetes {
         mask: &Mask,
         stop: &CancellationToken,
     ) -> (Report, Reply) {
-        let (mut log, mut last) = (Vec::new(), None);
-        let attempts = timeout(limit.into(), self.persist(request, &mut log, &mut last));
+        let (mut log, mut latest) = (Vec::new(), None);
+        let attempts = timeout(limit.into(), self.send_with_retry(request, &mut log, &mut latest));
         let (end, reply) = match stop.run_until_cancelled(attempts).await {
             Some(Ok(Ok(reply))) => (End::Done, reply),
-            Some(Ok(Err(fault))) => (failure(fault), Reply::Nothing),
-            Some(Err(_)) => (overdue(&request.operation, limit, last), Reply::Nothing),
+            Some(Ok(Err(error))) => (failure(error), Reply::Nothing),
+            Some(Err(_)) => (timed_out(&request.operation, limit, latest), Reply::Nothing),
             None => (End::Stopped, Reply::Nothing),
         };
         let mut capture = Capture::new(mask, false);
@@ -91,48 +92,48 @@ impl Kubernetes {
         (end.with(Output { stdout: capture.finish().0, stderr: String::new() }), reply)
     }
 
-    async fn persist(
+    async fn send_with_retry(
         &self,
         request: &KubernetesRequest,
         log: &mut Vec<String>,
-        last: &mut Option<Fault>,
-    ) -> Answer<Reply> {
+        latest: &mut Option<KubeError>,
+    ) -> Result<Reply> {
         let (start, mut failures) = (Instant::now(), 0);
         loop {
-            let fault = match self.attempt(request, log).await {
-                Err(fault) if fault.kind != Kind::Final => fault,
+            let error = match self.attempt(request, log).await {
+                Err(error) if error.kind != ErrorKind::Permanent => error,
                 // An API server that has just started denies calls until it has read the RBAC rules.
-                Err(fault) if fault.code() == Some(403) && last.as_ref().is_some_and(is_outage) => {
-                    *last = Some(fault);
+                Err(error) if error.code() == Some(403) && latest.as_ref().is_some_and(is_outage) => {
+                    *latest = Some(error);
                     sleep(RETRY.max_backoff.into()).await;
                     continue;
                 }
-                answer => return answer,
+                result => return result,
             };
-            if !is_change(&request.operation) && start.elapsed() > READ_PATIENCE {
-                return Err(fault);
+            if !is_change(&request.operation) && start.elapsed() > READ_RETRY_LIMIT {
+                return Err(error);
             }
-            let asked = last.insert(fault).retry_after();
+            let asked = latest.insert(error).retry_after();
             failures += 1;
             sleep(asked.max(RETRY.pause(failures).into())).await;
         }
     }
 
-    /// Says so if the request would go to another cluster than the one that it names.
+    /// Returns an error message if the request would go to a different cluster than the one that it names.
     pub async fn mismatch(&self, request: &KubernetesRequest) -> Option<String> {
         mismatch(request, &*self.connect(request).await.ok()?)
     }
 
-    /// Has the next request for this context read the kubeconfig again.
+    /// Drops the connection for this context, so that the next request reads the kubeconfig again.
     pub fn disconnect(&self, context: Option<&str>) {
-        cache::lock(&self.clusters).remove(&context.map(str::to_owned));
+        lock(&self.clusters).remove(&context.map(str::to_owned));
     }
 
     fn slot(&self, request: &KubernetesRequest) -> Slot {
-        cache::lock(&self.clusters).entry(request.context.clone()).or_default().clone()
+        lock(&self.clusters).entry(request.context.clone()).or_default().clone()
     }
 
-    async fn connect(&self, request: &KubernetesRequest) -> Answer<Arc<Cluster>> {
+    async fn connect(&self, request: &KubernetesRequest) -> Result<Arc<Cluster>> {
         let slot = self.slot(request);
         let mut slot = slot.lock().await;
         let cluster = match slot.take() {
@@ -141,22 +142,24 @@ impl Kubernetes {
                 Cluster::connect(request.context.clone(), self.caches.clone(), &self.variables).await?,
             ),
         };
-        // A kubeconfig that leads astray may be put right before the next request.
-        *slot = mismatch(request, &cluster).is_none().then(|| cluster.clone());
+        // A connection to the wrong cluster is not kept, because the user may fix the kubeconfig before the
+        // next request.
+        *slot = if mismatch(request, &cluster).is_none() { Some(cluster.clone()) } else { None };
         Ok(cluster)
     }
 
-    async fn attempt(&self, request: &KubernetesRequest, log: &mut Vec<String>) -> Answer<Reply> {
+    async fn attempt(&self, request: &KubernetesRequest, log: &mut Vec<String>) -> Result<Reply> {
         let cluster = self.connect(request).await?;
         if let Some(error) = mismatch(request, &cluster) {
-            return Err(Fault::last(error));
+            return Err(KubeError::permanent(error));
         }
-        let answer = operate(&cluster, &request.operation, log).await;
-        // The credentials may have been renewed, and whatever answers next may be another cluster.
-        if answer.as_ref().is_err_and(|fault| is_outage(fault) || fault.code() == Some(401)) {
+        let result = operate(&cluster, &request.operation, log).await;
+        // Reconnect next time: the credentials may have been renewed, or another cluster may answer at this
+        // address.
+        if result.as_ref().is_err_and(|error| is_outage(error) || error.code() == Some(401)) {
             self.slot(request).lock().await.take_if(|held| Arc::ptr_eq(held, &cluster));
         }
-        answer
+        result
     }
 }
 
@@ -165,7 +168,7 @@ fn mismatch(request: &KubernetesRequest, Cluster { uid, .. }: &Cluster) -> Optio
     Some(format!("the kubeconfig leads to another cluster: its kube-system is {uid}, and not {recorded}"))
 }
 
-async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut Vec<String>) -> Answer<Reply> {
+async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut Vec<String>) -> Result<Reply> {
     match operation {
         KubernetesOperation::Nodes(selector) => {
             return nodes::list(cluster, selector).await.map(Reply::Members);
@@ -175,10 +178,8 @@ async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut V
             return Ok(Reply::Objects(cluster.uid.clone(), objects));
         }
         KubernetesOperation::Get(resource, name) => {
-            return Ok(Reply::Objects(
-                cluster.uid.clone(),
-                Vec::from_iter(cluster.api.get(resource, name).await?),
-            ));
+            let object = cluster.api.get(resource, name).await?;
+            return Ok(Reply::Objects(cluster.uid.clone(), Vec::from_iter(object)));
         }
         KubernetesOperation::MapRole(claim) => eks::map_role(cluster, claim).await?,
         KubernetesOperation::InService { node, owner } => {
@@ -223,19 +224,20 @@ fn is_change(operation: &KubernetesOperation) -> bool {
     )
 }
 
-fn is_outage(fault: &Fault) -> bool {
-    fault.kind == Kind::Unanswered
+fn is_outage(error: &KubeError) -> bool {
+    error.kind == ErrorKind::NoResponse
 }
 
-fn failure(fault: Fault) -> End {
-    End::Failed { code: fault.code().map(i32::from), error: fault.error }
+fn failure(error: KubeError) -> End {
+    End::Failed { code: error.code().map(i32::from), error: error.message }
 }
 
-fn overdue(operation: &KubernetesOperation, limit: Period, last: Option<Fault>) -> End {
-    let last = last.unwrap_or_else(|| Fault::new(Kind::Unanswered, "no answer from the cluster"));
+fn timed_out(operation: &KubernetesOperation, limit: Period, latest: Option<KubeError>) -> End {
+    let latest =
+        latest.unwrap_or_else(|| KubeError::new(ErrorKind::NoResponse, "no answer from the cluster"));
     if let KubernetesOperation::Drain(node, _) = operation {
-        return End::failed(format!("node {} is not empty after {limit}: {}", node.name, last.error));
+        return End::failed(format!("node {} is not empty after {limit}: {}", node.name, latest.message));
     }
-    let error = format!("timed out after {limit}: {}", last.error);
-    if is_outage(&last) { End::unanswered(error) } else { failure(Fault { error, ..last }) }
+    let message = format!("timed out after {limit}: {}", latest.message);
+    if is_outage(&latest) { End::unanswered(message) } else { failure(KubeError { message, ..latest }) }
 }

@@ -12,11 +12,11 @@ use super::{
     api::resource,
     cache::Objects,
     cluster::Cluster,
-    fault::{Answer, Fault, Kind},
+    error::{KubeError, Result},
     object::{is_cordoned, is_ready, is_terminating, items, name, readiness, text, uid},
 };
 
-/// The annotation that names the run whose cordon a node has.
+/// The annotation that names the run which cordoned a node.
 const OWNER: &str = "rollbook/cordoned-by";
 
 const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
@@ -34,22 +34,26 @@ fn is_owned(object: &Value, owner: &str) -> bool {
 }
 
 /// Whichever node has this name now.
-pub async fn named(cluster: &Cluster, name: &str) -> Answer<Option<Value>> {
+pub async fn named(cluster: &Cluster, name: &str) -> Result<Option<Value>> {
     cluster.api.get(&nodes(), name).await
 }
 
-/// The node as it is now, unless it is gone or another has its name.
-async fn fetch(cluster: &Cluster, node: &NodeRef) -> Answer<Option<Value>> {
+/// Reads the node from the API server. Returns `None` if it is gone, or another node has taken its name.
+async fn fetch(cluster: &Cluster, node: &NodeRef) -> Result<Option<Value>> {
     Ok(named(cluster, &node.name).await?.filter(|object| is_same(node, object)))
 }
 
 /// Like [`fetch`], but from the watched list.
-pub async fn look<T>(cluster: &Cluster, node: &NodeRef, look: impl FnOnce(&Value) -> T) -> Answer<Option<T>> {
+pub async fn with_cached<T>(
+    cluster: &Cluster,
+    node: &NodeRef,
+    read: impl FnOnce(&Value) -> T,
+) -> Result<Option<T>> {
     let key = (String::new(), node.name.clone());
-    cluster.watched(&nodes(), "", |all| all.get(&key).filter(|object| is_same(node, object)).map(look)).await
+    cluster.watched(&nodes(), "", |all| all.get(&key).filter(|object| is_same(node, object)).map(read)).await
 }
 
-pub async fn list(cluster: &Cluster, selector: &str) -> Answer<Vec<Member>> {
+pub async fn list(cluster: &Cluster, selector: &str) -> Result<Vec<Member>> {
     let own = cluster.own_node().await?;
     let members = |all: &Objects| all.values().map(|node| member(node, &cluster.uid, &own)).collect();
     cluster.watched(&nodes(), selector, members).await
@@ -76,9 +80,10 @@ fn member(node: &Value, cluster: &str, own: &str) -> Member {
     Member { id: name(node).into(), fields }
 }
 
-/// Without an owner, anyone's cordon is passed over.
-pub async fn in_service(cluster: &Cluster, node: &NodeRef, owner: Option<&str>) -> Answer<()> {
-    let flaw = look(cluster, node, |object| match readiness(object) {
+/// Fails unless the node is Ready and is cordoned by nobody but `owner`. Without an owner, cordons are
+/// ignored.
+pub async fn in_service(cluster: &Cluster, node: &NodeRef, owner: Option<&str>) -> Result<()> {
+    let problem = with_cached(cluster, node, |object| match readiness(object) {
         "True" if is_cordoned(object) && owner.is_some_and(|owner| !is_owned(object, owner)) => {
             Some("is cordoned, and not by this run")
         }
@@ -86,8 +91,8 @@ pub async fn in_service(cluster: &Cluster, node: &NodeRef, owner: Option<&str>) 
         "Unknown" => Some("has stopped reporting"),
         _ => Some("is not Ready"),
     });
-    match flaw.await?.unwrap_or(Some("is gone")) {
-        Some(flaw) => Err(Fault::last(format!("node {} {flaw}", node.name))),
+    match problem.await?.unwrap_or(Some("is gone")) {
+        Some(problem) => Err(format!("node {} {problem}", node.name).into()),
         None => Ok(()),
     }
 }
@@ -98,38 +103,38 @@ pub async fn replaced(
     selector: &str,
     known: &BTreeSet<String>,
     wanted: usize,
-) -> Answer<()> {
-    if look(cluster, node, is_ready).await? == Some(true) {
-        return Err(Fault::last(format!("node {} is still Ready", node.name)));
+) -> Result<()> {
+    if with_cached(cluster, node, is_ready).await? == Some(true) {
+        return Err(format!("node {} is still Ready", node.name).into());
     }
     let counts = |new: &&Value| {
         !known.contains(uid(new)) && is_ready(new) && !is_cordoned(new) && !is_terminating(new)
     };
     match cluster.watched(&nodes(), selector, |all| all.values().filter(counts).count()).await? {
-        come if come >= wanted => Ok(()),
-        come => Err(Fault::last(format!(
-            "node {} has no replacement yet: {come} of {wanted} new nodes are Ready",
-            node.name
-        ))),
+        count if count >= wanted => Ok(()),
+        count => {
+            Err(format!("node {} has no replacement yet: {count} of {wanted} new nodes are Ready", node.name)
+                .into())
+        }
     }
 }
 
-/// Gives what to print.
-pub async fn cordon(cluster: &Cluster, node: &NodeRef, owner: &str, may_be_absent: bool) -> Answer<String> {
+/// Returns a line for the step's output, which may be empty.
+pub async fn cordon(cluster: &Cluster, node: &NodeRef, owner: &str, may_be_absent: bool) -> Result<String> {
     match fetch(cluster, node).await? {
         None if may_be_absent => unchanged(cluster, node, "is not there").await,
-        None => Err(Fault::last(format!("node {} is gone", node.name))),
-        Some(object) if !is_cordoned(&object) => mark(cluster, &object, Some(owner)).await,
+        None => Err(format!("node {} is gone", node.name).into()),
+        Some(object) if !is_cordoned(&object) => set_cordon(cluster, &object, Some(owner)).await,
         Some(object) if is_owned(&object, owner) => unchanged(cluster, node, "").await,
         Some(_) => unchanged(cluster, node, "was cordoned already, and not by this run").await,
     }
 }
 
-/// Gives what to print.
-pub async fn uncordon(cluster: &Cluster, node: &NodeRef, owner: &str) -> Answer<String> {
+/// Returns a line for the step's output, which may be empty.
+pub async fn uncordon(cluster: &Cluster, node: &NodeRef, owner: &str) -> Result<String> {
     match fetch(cluster, node).await? {
         None => unchanged(cluster, node, "is gone").await,
-        Some(object) if is_owned(&object, owner) => mark(cluster, &object, None).await,
+        Some(object) if is_owned(&object, owner) => set_cordon(cluster, &object, None).await,
         Some(object) if is_cordoned(&object) => {
             unchanged(cluster, node, "stays cordoned, because this run did not cordon it").await
         }
@@ -137,14 +142,15 @@ pub async fn uncordon(cluster: &Cluster, node: &NodeRef, owner: &str) -> Answer<
     }
 }
 
-/// Counts as a write all the same, since an earlier attempt may have been one.
-async fn unchanged(cluster: &Cluster, node: &NodeRef, remark: &str) -> Answer<String> {
+/// Invalidates the cached node although nothing is written, because an earlier attempt may have written it.
+async fn unchanged(cluster: &Cluster, node: &NodeRef, note: &str) -> Result<String> {
     cluster.write(&nodes(), &node.name, async { Ok(()) }).await?;
-    Ok(if remark.is_empty() { String::new() } else { format!("node {} {remark}", node.name) })
+    Ok(if note.is_empty() { String::new() } else { format!("node {} {note}", node.name) })
 }
 
-/// Sets or lifts the cordon together with its mark, and only on the node exactly as it was read.
-async fn mark(cluster: &Cluster, object: &Value, owner: Option<&str>) -> Answer<String> {
+/// Sets or lifts the cordon and its owner annotation, on condition that the node has not changed since it was
+/// read.
+async fn set_cordon(cluster: &Cluster, object: &Value, owner: Option<&str>) -> Result<String> {
     let patch = json!({
         "metadata": {
             "uid": uid(object),
@@ -153,8 +159,6 @@ async fn mark(cluster: &Cluster, object: &Value, owner: Option<&str>) -> Answer<
         },
         "spec": {"unschedulable": owner.map(|_| true)},
     });
-    match cluster.patch(&nodes(), name(object), None, &patch).await {
-        Err(fault) if matches!(fault.code(), Some(404 | 409)) => Err(Fault { kind: Kind::Passing, ..fault }),
-        other => other.map(|()| String::new()),
-    }
+    cluster.patch(&nodes(), name(object), None, &patch).await.map_err(KubeError::retry_on_conflict)?;
+    Ok(String::new())
 }

@@ -19,14 +19,14 @@ fn controller(pod: &Value) -> Option<&Value> {
     items(pod, "/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)
 }
 
-/// Whether a node is only empty without this pod. DaemonSet, mirror and finished pods may stay.
-pub fn must_go(pod: &Value) -> bool {
+/// Whether a drain must evict this pod. DaemonSet, mirror and finished pods may stay.
+pub fn needs_eviction(pod: &Value) -> bool {
     !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
         && pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
         && controller(pod).is_none_or(|owner| owner["kind"] != "DaemonSet")
 }
 
-/// What an eviction would lose that the policy does not allow to be lost.
+/// Describes what an eviction would destroy without the policy's permission.
 pub fn losses(pod: &Value, policy: &DrainPolicy) -> Vec<String> {
     let mut losses = Vec::new();
     if is_terminating(pod) {
@@ -46,7 +46,10 @@ pub fn losses(pod: &Value, policy: &DrainPolicy) -> Vec<String> {
 /// Names the finalizers that hold a pod, if any do.
 pub fn finalizers(pod: &Value) -> Option<String> {
     let names: Vec<_> = items(pod, "/metadata/finalizers").iter().filter_map(Value::as_str).collect();
-    (!names.is_empty()).then(|| format!("{} is held by the finalizer {}", title(pod), names.join(" and ")))
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!("{} is held by the finalizer {}", title(pod), names.join(" and ")))
 }
 
 /// Why the disruption budgets, as they stand, would refuse the pod's eviction.
@@ -60,18 +63,15 @@ pub fn refusal(pod: &Value, budgets: &[Value]) -> Option<String> {
         let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
         namespace(budget) == namespace(pod) && selector.is_some_and(|selector| selector.matches(&labels))
     };
-    match &budgets.iter().filter(covers).collect::<Vec<_>>()[..] {
+    let covering: Vec<_> = budgets.iter().filter(covers).collect();
+    let (title, names) =
+        (title(pod), Vec::from_iter(covering.iter().map(|budget| name(budget))).join(" and "));
+    match covering[..] {
         [] => None,
         [budget] if allows(budget, pod) => None,
-        [budget] => Some(format!(
-            "{} is under the disruption budget {}, which allows no disruption",
-            title(pod),
-            name(budget)
-        )),
-        several => Some(format!(
-            "{} cannot be evicted while it is under more than one disruption budget: {}",
-            title(pod),
-            several.iter().map(|budget| name(budget)).collect::<Vec<_>>().join(" and ")
+        [_] => Some(format!("{title} is under the disruption budget {names}, which allows no disruption")),
+        _ => Some(format!(
+            "{title} cannot be evicted while it is under more than one disruption budget: {names}"
         )),
     }
 }

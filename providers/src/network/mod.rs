@@ -1,6 +1,6 @@
 //! HTTP requests and TCP connections.
 
-mod lines;
+mod pool;
 
 use std::{error::Error, net::IpAddr, path::Path, sync::Arc};
 
@@ -17,7 +17,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::{net::TcpStream, sync::OnceCell, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::lines::{Line, Lines};
+use self::pool::{Connection, Pool};
 use crate::{
     capture::Capture,
     mask::Mask,
@@ -38,7 +38,7 @@ pub async fn connect(address: &str, limit: Period, stop: &CancellationToken) -> 
 }
 
 /// One HTTP request.
-pub struct Call<'a> {
+pub struct HttpCall<'a> {
     pub method: &'a str,
     pub url: &'a str,
     pub headers: &'a [(String, String)],
@@ -51,121 +51,127 @@ pub struct Call<'a> {
     pub socket: Option<&'a Path>,
 }
 
-/// Sends each request once.
+/// An HTTP client that never retries a request.
 #[derive(Default)]
 pub struct Http {
     tls: OnceCell<Tls>,
-    lines: Lines,
+    pool: Pool,
 }
 
 struct Tls {
     config: ClientConfig,
-    /// Why `config` trusts nobody, which matters only to https.
+    /// Why no root certificates could be loaded. This is an error only for https.
     no_roots: Option<rustls::Error>,
 }
 
 /// Why an exchange gave no response.
-pub struct Broken {
+pub struct ExchangeError {
     pub cause: String,
-    /// Whether any of the request may have left.
+    /// Whether any part of the request may have been sent.
     pub was_sent: bool,
 }
 
-type Fault = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn Error + Send + Sync>;
 
 impl Http {
     pub async fn send(
         &self,
-        call: &Call<'_>,
+        call: &HttpCall<'_>,
         limit: Period,
         mask: &Mask,
         stop: &CancellationToken,
     ) -> Report {
-        let mask = match call.basic_credentials().filter(|_| !mask.is_empty()) {
-            Some(credentials) => mask.with(&[credentials]).unwrap_or_else(|_| mask.clone()),
-            None => mask.clone(),
-        };
+        let mut mask = mask.clone();
+        if !mask.is_empty()
+            && let Some(credentials) = call.basic_credentials()
+        {
+            mask = mask.with(&[credentials]).unwrap_or(mask);
+        }
         let mut body = Capture::new(&mask, call.whole);
-        let (mut refusal, mut used) = (None, None);
+        let (mut status_error, mut used) = (None, None);
         let exchange = async {
             let socket = call.socket.map(SocketPath::new).transpose()?;
             let url = Url::parse(call.url)?;
             let origin = call.shared_origin(&url);
-            let line = match origin.as_deref().and_then(|origin| self.lines.take(origin)) {
-                Some(line) => line,
+            let connection = match origin.as_deref().and_then(|origin| self.pool.take(origin)) {
+                Some(connection) => connection,
                 None => Box::pin(self.open(call, &url, socket.as_ref(), origin.is_some())).await?,
             };
-            let request = call.request(&line.client, url)?;
-            let sent = used.insert(line).client.execute(request).await;
+            let request = call.request(&connection.client, url)?;
+            let sent = used.insert(connection).client.execute(request).await;
             let mut response = sent.map_err(|error| {
-                used.take_if(|_| error.is_connect());
+                if error.is_connect() {
+                    used = None;
+                }
                 error.without_url()
             })?;
-            refusal = call.refusal(&response);
+            status_error = call.status_error(&response);
             while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
                 body.push(&piece);
                 if let Some(overflow) = body.overflow() {
                     return Ok(overflow);
                 }
             }
-            if let Some((origin, line)) = origin.zip(used.take()) {
-                self.lines.give(origin, line);
+            if let Some((origin, connection)) = origin.zip(used.take()) {
+                self.pool.put(origin, connection);
             }
-            Ok::<_, Fault>(End::Done)
+            Ok::<_, BoxError>(End::Done)
         };
         let result = stop.run_until_cancelled(timeout(limit.into(), exchange)).await;
 
         // The URL is shown as it was given, since the mask would miss a secret that parsing has escaped.
-        let place = || {
-            call.socket
-                .map_or_else(|| format!("{} {}", call.method, call.url), |path| path.display().to_string())
+        let place = match call.socket {
+            Some(path) => path.display().to_string(),
+            None => format!("{} {}", call.method, call.url),
         };
-        let end = refusal.unwrap_or_else(|| match (result, used.as_ref().is_some_and(Line::may_have_sent)) {
-            (Some(Ok(Ok(end))), _) => end,
-            (Some(Ok(Err(fault))), false) => End::failed(format!("{}: {}", place(), root_cause(&*fault))),
-            (Some(Ok(Err(fault))), true) => End::unanswered(format!("{}: {}", place(), root_cause(&*fault))),
-            (Some(Err(_)), false) => End::failed(format!("{}: no connection within {limit}", place())),
-            (Some(Err(_)), true) => End::unanswered(format!("{}: timed out after {limit}", place())),
-            (None, false) => End::NotStarted,
-            (None, true) => End::Stopped,
+        let was_sent = used.as_ref().is_some_and(Connection::may_have_sent);
+        let end = status_error.unwrap_or_else(|| match result {
+            Some(Ok(Ok(end))) => end,
+            Some(Ok(Err(error))) if was_sent => End::unanswered(format!("{place}: {}", root_cause(&*error))),
+            Some(Ok(Err(error))) => End::failed(format!("{place}: {}", root_cause(&*error))),
+            Some(Err(_)) if was_sent => End::unanswered(format!("{place}: timed out after {limit}")),
+            Some(Err(_)) => End::failed(format!("{place}: no connection within {limit}")),
+            None if was_sent => End::Stopped,
+            None => End::NotStarted,
         });
         let (stdout, listing) = body.finish();
         Report { end, output: Output { stdout, stderr: String::new() }, listing }
     }
 
-    /// Sends `request` once on a connection of its own, and gives the response whatever its status.
-    /// No redirect is followed.
+    /// Sends `request` once on a new connection, and returns the response whatever its status. No redirect is
+    /// followed.
     pub async fn exchange(
         &self,
         request: http::Request<Bytes>,
         limit: Period,
-        most_bytes: usize,
-    ) -> Result<http::Response<Bytes>, Broken> {
+        max_bytes: usize,
+    ) -> Result<http::Response<Bytes>, ExchangeError> {
         let mut used = None;
         let exchange = async {
             let (head, body) = request.into_parts();
             let url = Url::parse(&head.uri.to_string())?;
-            let line = used.insert(Line::new(self.client(&url).await?.redirect(Policy::none()), false)?);
+            let connection =
+                used.insert(Connection::new(self.client(&url).await?.redirect(Policy::none()), false)?);
             let mut response =
-                line.client.request(head.method, url).headers(head.headers).body(body).send().await?;
+                connection.client.request(head.method, url).headers(head.headers).body(body).send().await?;
             let mut body = Vec::new();
             while let Some(piece) = response.chunk().await? {
                 body.extend_from_slice(&piece);
-                if body.len() > most_bytes {
-                    return Err(format!("the answer is longer than {most_bytes} bytes").into());
+                if body.len() > max_bytes {
+                    return Err(format!("the answer is longer than {max_bytes} bytes").into());
                 }
             }
-            Ok::<_, Fault>(http::Response::from(response).map(|_| Bytes::from(body)))
+            Ok::<_, BoxError>(http::Response::from(response).map(|_| Bytes::from(body)))
         };
         let cause = match timeout(limit.into(), exchange).await {
             Ok(Ok(response)) => return Ok(response),
-            Ok(Err(fault)) => root_cause(&*fault).to_string(),
+            Ok(Err(error)) => root_cause(&*error).to_string(),
             Err(_) => format!("timed out after {limit}"),
         };
-        Err(Broken { cause, was_sent: used.as_ref().is_some_and(Line::may_have_sent) })
+        Err(ExchangeError { cause, was_sent: used.as_ref().is_some_and(Connection::may_have_sent) })
     }
 
-    async fn client(&self, url: &Url) -> Result<ClientBuilder, Fault> {
+    async fn client(&self, url: &Url) -> Result<ClientBuilder, BoxError> {
         let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(load_tls).await? }).await?;
         match (url.scheme(), &tls.no_roots) {
             ("https", Some(cause)) => return Err(format!("cannot load CA certificates: {cause}").into()),
@@ -180,36 +186,37 @@ impl Http {
 
     async fn open(
         &self,
-        call: &Call<'_>,
+        call: &HttpCall<'_>,
         url: &Url,
         socket: Option<&SocketPath>,
         may_keep: bool,
-    ) -> Result<Line, Fault> {
+    ) -> Result<Connection, BoxError> {
         let mut client = self.client(url).await?.redirect(call.redirects(url));
         if let Some(socket) = socket {
             client = client.unix_socket(socket.as_ref());
         }
-        Ok(Line::new(client, may_keep)?)
+        Ok(Connection::new(client, may_keep)?)
     }
 }
 
-impl Call<'_> {
-    /// The user and the password in its URL, as they are sent in the header `Authorization`.
+impl HttpCall<'_> {
+    /// The user and password from the URL, encoded as in the `Authorization` header.
     fn basic_credentials(&self) -> Option<String> {
-        let url = self.url.contains('@').then(|| Url::parse(self.url).ok())??;
+        let url = Url::parse(self.url).ok()?;
         let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
         let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
-        (pair.len() > ":".len()).then(|| data_encoding::BASE64.encode(&pair))
+        if pair == b":" { None } else { Some(data_encoding::BASE64.encode(&pair)) }
     }
 
-    /// The server whose connections it may share. A read shares none: on an old connection, a health poll
-    /// could pass while the server takes no new ones, or be answered by the process that it has replaced.
+    /// The pool key, if this request may reuse a connection. Reads never do: on an old connection, a health
+    /// check could pass while the server accepts no new ones, or be answered by the process that was
+    /// replaced.
     fn shared_origin(&self, url: &Url) -> Option<String> {
         let may_share = matches!(self.purpose, Purpose::Change(_)) && self.socket.is_none();
-        may_share.then(|| format!("{}://{}", url.scheme(), url.authority()))
+        if may_share { Some(format!("{}://{}", url.scheme(), url.authority())) } else { None }
     }
 
-    fn request(&self, client: &Client, url: Url) -> Result<Request, Fault> {
+    fn request(&self, client: &Client, url: Url) -> Result<Request, BoxError> {
         let mut request = client.request(Method::from_bytes(self.method.as_bytes())?, url);
         for (name, value) in self.headers {
             let refuse = |error: &dyn Error| format!("header `{name}`: {error}");
@@ -224,8 +231,9 @@ impl Call<'_> {
         Ok(request.build().map_err(reqwest::Error::without_url)?)
     }
 
-    /// A redirect would send a change twice, and one to another server would hand it the headers.
-    /// A check that is sent to another page, such as one to sign in on, would learn nothing of the one that it names.
+    /// A change follows no redirect, which would send it twice. A read follows none to another server, which
+    /// would get the headers. A check follows none to another page, because a sign-in page, for example, says
+    /// nothing about the page that was to be checked.
     fn redirects(&self, url: &Url) -> Policy {
         if matches!(self.purpose, Purpose::Change(_)) {
             return Policy::none();
@@ -242,13 +250,16 @@ impl Call<'_> {
         })
     }
 
-    /// The failure that an unexpected status is, whatever then becomes of the body.
-    fn refusal(&self, response: &Response) -> Option<End> {
+    /// Returns a failure if the status is unexpected, or if a listing is only one page of several.
+    fn status_error(&self, response: &Response) -> Option<End> {
         let status = response.status();
         if self.expect.contains(&status.as_u16()) || (self.expect.is_empty() && status.is_success()) {
-            let sign = sign_of_more(response).filter(|_| self.purpose == Purpose::List)?;
+            if self.purpose != Purpose::List {
+                return None;
+            }
+            let hint = pagination_hint(response)?;
             return Some(End::failed(format!(
-                "the answer is only a part of the list ({sign}); ask for all members in one page, or list them with a command that follows the pages"
+                "the answer is only a part of the list ({hint}); ask for all members in one page, or list them with a command that follows the pages"
             )));
         }
         let mut error = format!("HTTP status {}", status.as_u16());
@@ -260,8 +271,8 @@ impl Call<'_> {
     }
 }
 
-/// How a response says that its list goes on elsewhere, if it does.
-fn sign_of_more(response: &Response) -> Option<&'static str> {
+/// Describes how a response shows that its list has more pages, if it does.
+fn pagination_hint(response: &Response) -> Option<&'static str> {
     let values = |name: &str| {
         let values = response.headers().get_all(name).into_iter();
         values.map(|value| String::from_utf8_lossy(value.as_bytes()).to_ascii_lowercase()).collect::<Vec<_>>()
@@ -281,7 +292,7 @@ fn sign_of_more(response: &Response) -> Option<&'static str> {
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the time")]
-fn load_tls() -> Result<Tls, Fault> {
+fn load_tls() -> Result<Tls, BoxError> {
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let (builder, no_roots) = match builder.clone().with_platform_verifier() {
@@ -291,7 +302,8 @@ fn load_tls() -> Result<Tls, Fault> {
     Ok(Tls { config: builder.with_no_client_auth(), no_roots })
 }
 
-/// Whether a proxy would reach another machine by this address, such as its own metadata service.
+/// Whether the address is local to this host, as loopback and the metadata service are. A proxy would reach
+/// its own.
 fn is_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     match host.parse() {
@@ -301,8 +313,8 @@ fn is_local(url: &Url) -> bool {
     }
 }
 
-/// The outer errors only name the layers that a request passes through.
-fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a dyn Error {
+/// The innermost error. The outer ones only name the layers that a request passes through.
+pub fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a dyn Error {
     while let Some(source) = error.source() {
         error = source;
     }

@@ -12,7 +12,7 @@ use rollbook_workflows::{
 };
 use serde_json::{Value, json};
 
-use super::contract::{Answer, Blueprint, Context, Provider};
+use super::contract::{Context, NewMember, Provider, Result};
 use crate::{
     command::Job,
     listing,
@@ -28,12 +28,12 @@ pub struct UserCommands<'a> {
 }
 
 impl UserCommands<'_> {
-    async fn run(&self, command: &Command, blueprint: Option<&Blueprint<'_>>) -> Answer<Report> {
+    async fn run(&self, command: &Command, new: Option<&NewMember<'_>>) -> Result<Report> {
         let Context { commands, effect, request, purpose, stop, .. } = self.context;
-        let stdin = blueprint.map(|blueprint| format!("{}\n", input(blueprint)));
+        let stdin = new.map(|new| format!("{}\n", input(new)));
         let mut job = Job::local(command, stdin.as_deref(), request, effect, purpose).map_err(End::failed)?;
-        if let Some(blueprint) = blueprint {
-            job.env.extend(variables(blueprint).map_err(End::failed)?);
+        if let Some(new) = new {
+            job.env.extend(variables(new).map_err(End::failed)?);
         }
         commands.run(Job { delegates: true, ..job }, stop).await.succeeded()
     }
@@ -41,29 +41,29 @@ impl UserCommands<'_> {
 
 #[async_trait]
 impl Provider for UserCommands<'_> {
-    async fn list(&self, _tags: &Tags) -> Answer<Vec<Member>> {
+    async fn list(&self, _tags: &Tags) -> Result<Vec<Member>> {
         listing::parse(self.run(self.list, None).await?, self.shape, self.context.mask).await
     }
 
-    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output> {
-        Ok(self.run(self.create, Some(blueprint)).await?.output)
+    async fn create(&self, new: &NewMember<'_>) -> Result<Output> {
+        Ok(self.run(self.create, Some(new)).await?.output)
     }
 
-    async fn destroy(&self, _member: &Member, _is_replaced: bool) -> Answer<Output> {
+    async fn destroy(&self, _member: &Member, _is_replaced: bool) -> Result<Output> {
         Ok(self.run(self.destroy, None).await?.output)
     }
 }
 
-fn variables(blueprint: &Blueprint) -> Result<BTreeMap<String, String>, String> {
-    let tags: Vec<_> = blueprint.tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    let mut variables = blueprint.variables()?;
+fn variables(new: &NewMember) -> Result<BTreeMap<String, String>, String> {
+    let tags: Vec<_> = new.tags.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    let mut variables = new.variables()?;
     variables.insert("ROLLBOOK_TAGS".to_owned(), tags.join(","));
     variables.retain(|_, value| value.len() <= VARIABLE_BYTES);
     Ok(variables)
 }
 
-fn input(blueprint: &Blueprint) -> Value {
-    let Blueprint { key, spec, tags, logical_id, member, init, attachments } = blueprint;
+fn input(new: &NewMember) -> Value {
+    let NewMember { key, spec, tags, logical_id, member, init, attachments } = new;
     let mut input = json!({"key": key, "spec": spec, "tags": tags});
     if let Some(id) = logical_id {
         input["logical_id"] = json!(id);

@@ -1,4 +1,4 @@
-//! What every provider does, and what it has to do it with.
+//! The trait that every provider implements, and the context that a provider is given.
 
 use std::collections::BTreeMap;
 
@@ -20,38 +20,39 @@ use crate::{
     report::{End, Purpose, Report},
 };
 
-/// What a call gave, or how else it ended.
-pub type Answer<T> = Result<T, Report>;
+/// The result of a provider call. An error is the report of any end other than success.
+pub type Result<T, E = Report> = std::result::Result<T, E>;
 
 /// Lists, creates and destroys instances or entries.
 ///
-/// Each method is one attempt: looking up by key, retrying and waiting out a lag are the run's business.
-/// A change ends as `Failed` only when it is known to be over, and as `Unknown` when it was sent and may
-/// have happened, or may yet.
+/// Each method is one attempt. The run does the lookups by key, the retries and the waits for consistency. A
+/// change ends as `Failed` only when it is known to be over, and as `Unknown` when it was sent and may have
+/// happened, or may still happen.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// Checks a spec before anything is made from it.
-    async fn validate(&self, _spec: &Value) -> Answer<()> {
+    async fn validate(&self, _spec: &Value) -> Result<()> {
         Ok(())
     }
 
-    /// Gives at least the members that have all of `tags`. An answer that may be partial is a failure.
-    async fn list(&self, tags: &Tags) -> Answer<Vec<Member>>;
+    /// Returns at least the members that have all of `tags`. Fails rather than return a list that may be
+    /// partial.
+    async fn list(&self, tags: &Tags) -> Result<Vec<Member>>;
 
-    /// Makes a member, and gives its id as standard output.
-    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output>;
+    /// Creates a member, and returns its id as standard output.
+    async fn create(&self, new: &NewMember<'_>) -> Result<Output>;
 
-    /// Destroys a member. Where the provider can tell, one that is gone already is a success.
-    async fn destroy(&self, member: &Member, is_replaced: bool) -> Answer<Output>;
+    /// Destroys a member. If the provider can tell that the member is gone already, that is a success.
+    async fn destroy(&self, member: &Member, is_replaced: bool) -> Result<Output>;
 
     /// Adds tags to a member.
-    async fn label(&self, id: &str, _tags: &Tags) -> Answer<()> {
+    async fn label(&self, id: &str, _tags: &Tags) -> Result<()> {
         Err(End::failed(format!("this provider cannot change the tags of `{id}`")).into())
     }
 }
 
-/// A creation, after its flavor has prepared it.
-pub struct Blueprint<'a> {
+/// The member to create, after the group's flavor has prepared it.
+pub struct NewMember<'a> {
     pub key: &'a str,
     pub spec: Value,
     pub tags: Tags,
@@ -63,8 +64,8 @@ pub struct Blueprint<'a> {
     pub attachments: Vec<Value>,
 }
 
-impl Blueprint<'_> {
-    /// What to make, as environment variables.
+impl NewMember<'_> {
+    /// Describes the member in environment variables.
     pub fn variables(&self) -> Result<BTreeMap<String, String>, String> {
         let mut variables = BTreeMap::from([("SPEC".to_owned(), self.spec.to_string())]);
         for (field, value) in self.spec.as_object().into_iter().flatten() {
@@ -90,7 +91,7 @@ impl Blueprint<'_> {
     }
 }
 
-/// One request to a provider, and the host's means to carry it out.
+/// One request to a provider, and the host's clients for carrying it out.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub commands: &'a Commands,
@@ -104,14 +105,14 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    /// A client that keeps to the account which the run has recorded.
+    /// A client that calls only the account which the run has recorded.
     pub fn aws_client(&self, access: &Access) -> Client {
         self.aws.client(access, self.effect.accounts.get(access))
     }
 
-    /// Does `work` within the request's time, unless it is stopped.
-    pub async fn on_aws<T>(&self, work: impl Future<Output = aws::Answer<T>>) -> Answer<T> {
-        aws::within(self.request.timeout, self.stop, work).await
+    /// Runs `work` under the request's timeout and stop token.
+    pub async fn on_aws<T>(&self, work: impl Future<Output = aws::Result<T>>) -> Result<T> {
+        aws::with_timeout(self.request.timeout, self.stop, work).await
     }
 
     /// The output of a create that made `id`.

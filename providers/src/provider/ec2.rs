@@ -13,15 +13,15 @@ use rollbook_workflows::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::contract::{self, Blueprint, Context, Provider};
-use crate::aws::{Answer, Call, Client, Fate, Fault, Patience, Service, Xml, limits, unless};
+use super::contract::{self, Context, NewMember, Provider};
+use crate::aws::{ApiCall, AwsError, Client, Delivery, Poller, Result, Service, Xml, limits, none_if};
 
-/// A stopped instance is among them, since a group that overlooked it would leave it behind.
+/// The states that are listed. They include `stopped`, or a group would leave stopped instances behind.
 const ALIVE: [&str; 4] = ["pending", "running", "stopping", "stopped"];
 
 const SCALING_GROUP_TAG: &str = "aws:autoscaling:groupName";
 
-/// A member's fields, and where each is in an instance.
+/// Each field of a member, and its path in EC2's description of an instance.
 const FIELDS: [(&str, &str); 8] = [
     ("address", "privateIpAddress"),
     ("public_address", "ipAddress"),
@@ -41,23 +41,23 @@ pub struct Ec2<'a> {
 
 #[async_trait]
 impl Provider for Ec2<'_> {
-    async fn validate(&self, spec: &Value) -> contract::Answer<()> {
+    async fn validate(&self, spec: &Value) -> contract::Result<()> {
         Ok(read_spec(spec).map(drop)?)
     }
 
-    async fn list(&self, tags: &Tags) -> contract::Answer<Vec<Member>> {
+    async fn list(&self, tags: &Tags) -> contract::Result<Vec<Member>> {
         self.context.on_aws(self.members(tags)).await
     }
 
-    async fn create(&self, blueprint: &Blueprint<'_>) -> contract::Answer<Output> {
+    async fn create(&self, new: &NewMember<'_>) -> contract::Result<Output> {
         let work = async {
-            let id = self.launch(blueprint).await?;
+            let id = self.launch(new).await?;
             self.await_running(&id).await.map(|()| self.context.created(&id))
         };
         self.context.on_aws(work).await
     }
 
-    async fn destroy(&self, member: &Member, _is_replaced: bool) -> contract::Answer<Output> {
+    async fn destroy(&self, member: &Member, _is_replaced: bool) -> contract::Result<Output> {
         let what = self.context.on_aws(self.terminate(&member.id)).await?;
         Ok(Output { stdout: self.context.mask.text(&format!("{} {what}\n", member.id)), ..Output::default() })
     }
@@ -68,19 +68,15 @@ impl<'a> Ec2<'a> {
         Self { def, client: context.aws_client(&def.access), context }
     }
 
-    async fn instances(&self, input: Value) -> Answer<Vec<Xml>> {
-        let call = Call::read(Service::Ec2, "DescribeInstances", input);
-        let reservations = self.client.list(&call, "reservationSet").await?;
-        Ok(reservations.iter().flat_map(|reservation| reservation.items("instancesSet")).cloned().collect())
-    }
-
-    /// EC2 does not know an instance in its first moments, nor from about an hour after its end.
-    async fn instance(&self, id: &str) -> Answer<Option<Xml>> {
-        let found = unless("InvalidInstanceID.NotFound", self.instances(json!({"InstanceId": [id]})).await)?;
+    /// Returns `None` for an unknown id. EC2 does not know an instance just after its launch, nor from about
+    /// an hour after its termination.
+    async fn instance(&self, id: &str) -> Result<Option<Xml>> {
+        let found =
+            none_if("InvalidInstanceID.NotFound", self.client.instances(json!({"InstanceId": [id]})).await)?;
         Ok(found.into_iter().flatten().find(|instance| instance.text("instanceId") == id))
     }
 
-    async fn members(&self, tags: &Tags) -> Answer<Vec<Member>> {
+    async fn members(&self, tags: &Tags) -> Result<Vec<Member>> {
         let mut filters = self.def.filters.clone();
         filters.entry(STATE_FILTER.into()).or_insert_with(|| ALIVE.map(String::from).into());
         filters.extend(tags.iter().map(|(name, value)| (format!("tag:{name}"), vec![value.clone()])));
@@ -93,8 +89,10 @@ impl<'a> Ec2<'a> {
             Vec::from_iter(filters.iter().map(|(name, values)| json!({"Name": name, "Value": values})));
         // An instance can be on two pages of a listing that changed while it was read.
         let mut members = BTreeMap::new();
-        for instance in
-            self.instances(json!({"Filter": filters, "MaxResults": limits::INSTANCES_PER_PAGE})).await?
+        for instance in self
+            .client
+            .instances(json!({"Filter": filters, "MaxResults": limits::INSTANCES_PER_PAGE}))
+            .await?
         {
             let id = instance.required("instanceId")?;
             if in_service.as_ref().is_none_or(|ids| ids.contains(id)) {
@@ -104,58 +102,60 @@ impl<'a> Ec2<'a> {
         Ok(members.into_values().collect())
     }
 
-    async fn in_service(&self, name: &str) -> Answer<BTreeSet<String>> {
+    async fn in_service(&self, name: &str) -> Result<BTreeSet<String>> {
         let input = json!({"AutoScalingGroupNames": [name]});
-        let call = Call::read(Service::AutoScaling, "DescribeAutoScalingGroups", input);
+        let call = ApiCall::read(Service::AutoScaling, "DescribeAutoScalingGroups", input);
         let Some(group) = self.client.list(&call, "AutoScalingGroups").await?.pop() else {
             let account = self.client.account().await?;
-            return Err(Fault::failed(format!("there is no scaling group `{name}` in {account}")));
+            return Err(format!("there is no scaling group `{name}` in {account}").into());
         };
         let serving = group.items("Instances").filter(|it| it.text("LifecycleState") == "InService");
         Ok(serving.map(|instance| instance.text("InstanceId").into()).collect())
     }
 
-    /// Gives the id of the one instance that the key has, and launches it if need be.
+    /// Returns the id of the one instance for this key, and launches the instance if needed.
     ///
-    /// A client token stays bound to its instance after that has ended. So a key has a series of tokens,
-    /// and the next is only used once EC2 says that the last one's instance is over.
-    async fn launch(&self, blueprint: &Blueprint<'_>) -> Answer<String> {
-        let mut input = launch_input(blueprint)?;
+    /// A client token stays bound to its instance even after termination. So each key has a series of tokens,
+    /// and the next is used only once EC2 says that the previous token's instance has ended.
+    async fn launch(&self, new: &NewMember<'_>) -> Result<String> {
+        let mut input = launch_input(new)?;
         for number in 1..=limits::LAUNCHES_PER_KEY {
-            input["ClientToken"] = format!("{}-{number}", blueprint.key).into();
-            let call = Call::write(Service::Ec2, "RunInstances", input.clone()).idempotent();
-            if let Some(reply) = unless("IdempotentInstanceTerminated", self.client.query(&call).await)?
+            input["ClientToken"] = format!("{}-{number}", new.key).into();
+            let call = ApiCall::write(Service::Ec2, "RunInstances", input.clone()).idempotent();
+            if let Some(reply) = none_if("IdempotentInstanceTerminated", self.client.query(&call).await)?
                 && !reply.items("instancesSet").any(has_ended)
             {
                 return Ok(reply.required("instancesSet/item/instanceId")?.into());
             }
         }
-        Err(Fault::failed("every instance that this create launched has ended; begin a new run"))
+        Err("every instance that this create launched has ended; begin a new run".into())
     }
 
-    /// Until it runs, an instance has no public address, no load balancer takes it, and it may yet fail to start.
-    async fn await_running(&self, id: &str) -> Answer<()> {
+    /// Waits for the instance to run. Until then it has no public address, no load balancer accepts it, and
+    /// it may still fail to start.
+    async fn await_running(&self, id: &str) -> Result<()> {
         let limit = self.context.request.timeout;
-        let patience = Patience::new(limit);
-        while patience.pause().await {
-            match self.instance(id).await.map_err(|fault| fault.with_fate(Fate::Unknown))? {
+        let mut poller = Poller::new(limit);
+        while poller.wait().await {
+            match self.instance(id).await.map_err(|error| error.with_delivery(Delivery::Unknown))? {
                 Some(instance) if has_ended(&instance) => {
                     let cause = instance.get("stateReason/message").map_or("no cause", |it| it.text(""));
-                    return Err(Fault::failed(format!("{id} ended as it started: {cause}")));
+                    return Err(format!("{id} ended as it started: {cause}").into());
                 }
                 Some(instance) if state(&instance) != "pending" => return Ok(()),
                 _ => {}
             }
         }
-        Err(Fault::failed(format!("{id} is not running after {limit}")).with_fate(Fate::Unknown))
+        Err(AwsError::failed(format!("{id} is not running after {limit}")).with_delivery(Delivery::Unknown))
     }
 
-    /// Looks before it acts, so it is safe to repeat. Gives what became of the instance.
-    async fn terminate(&self, id: &str) -> Answer<&'static str> {
-        // No success, because another account or region does not know it either.
+    /// Reads the instance's state first, and so is safe to repeat. Returns words that say what happened.
+    async fn terminate(&self, id: &str) -> Result<&'static str> {
+        // An unknown instance does not count as terminated, because the account or region may be the wrong
+        // one.
         let Some(instance) = self.instance(id).await? else {
             let account = self.client.account().await?;
-            return Err(Fault::failed(format!("EC2 knows no instance {id} in {account}")));
+            return Err(format!("EC2 knows no instance {id} in {account}").into());
         };
         if has_ended(&instance) {
             return Ok("was terminated already");
@@ -163,14 +163,15 @@ impl<'a> Ec2<'a> {
         if tags(&instance).any(|(name, _)| name == SCALING_GROUP_TAG) && self.terminate_in_group(id).await? {
             return Ok("is being replaced by its scaling group");
         }
-        let call = Call::write(Service::Ec2, "TerminateInstances", json!({"InstanceId": [id]}));
+        let call = ApiCall::write(Service::Ec2, "TerminateInstances", json!({"InstanceId": [id]}));
         self.client.query(&call.idempotent()).await.map(|_| "is terminated")
     }
 
-    /// Has its scaling group end it, with the group's hooks. Gives `false` if no group will.
-    async fn terminate_in_group(&self, id: &str) -> Answer<bool> {
+    /// Terminates the instance through its scaling group, so that the group's hooks run. Returns `false` if
+    /// the instance is no longer in a group.
+    async fn terminate_in_group(&self, id: &str) -> Result<bool> {
         let look =
-            Call::read(Service::AutoScaling, "DescribeAutoScalingInstances", json!({"InstanceIds": [id]}));
+            ApiCall::read(Service::AutoScaling, "DescribeAutoScalingInstances", json!({"InstanceIds": [id]}));
         let found = self.client.list(&look, "AutoScalingInstances").await?.pop();
         match found.as_ref().map_or("Detached", |instance| instance.text("LifecycleState")) {
             state if state.contains("Terminat") => return Ok(true),
@@ -178,11 +179,11 @@ impl<'a> Ec2<'a> {
             _ => {}
         }
         let input = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": false});
-        let call = Call::write(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup", input);
+        let call = ApiCall::write(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup", input);
         match self.client.query(&call).await {
-            // It has left the group since the look, or the look lagged.
-            Err(fault) if fault.code == "ValidationError" && fault.error.contains("not found") => Ok(false),
-            answer => answer.map(|_| true),
+            // The instance has left the group since the read, or the read was stale.
+            Err(error) if error.code == "ValidationError" && error.message.contains("not found") => Ok(false),
+            result => result.map(|_| true),
         }
     }
 }
@@ -204,30 +205,27 @@ fn member(id: &str, instance: &Xml) -> Member {
     Member { id: id.into(), fields: fields.chain([("tags".into(), tags(instance).collect())]).collect() }
 }
 
-/// The loader has checked a group's own spec, but not one from an InfraKit file or a flavor.
-fn read_spec(spec: &Value) -> Answer<Launch> {
-    let refuse = |cause: &str| Fault::failed(format!("the spec is not one for EC2: {cause}"));
+/// Validates the spec. The loader has checked a group's own spec, but not one from an InfraKit file or a
+/// flavor.
+fn read_spec(spec: &Value) -> Result<Launch> {
+    let refuse = |cause: &str| AwsError::failed(format!("the spec is not one for EC2: {cause}"));
     let launch = Launch::deserialize(spec).map_err(|error| refuse(&error.to_string()))?;
-    launch.flaw().map_or(Ok(launch), |[_, fault, remedy]| Err(refuse(&format!("{fault}; {remedy}"))))
+    launch.flaw().map_or(Ok(launch), |[_, error, remedy]| Err(refuse(&format!("{error}; {remedy}"))))
 }
 
-fn launch_input(blueprint: &Blueprint) -> Answer<Value> {
-    let spec = read_spec(&blueprint.spec)?;
-    let init = blueprint.init.as_ref().filter(|init| !init.is_empty());
-    if !blueprint.attachments.is_empty() || init.is_some() && spec.user_data.is_some() {
-        return Err(Fault::failed(
-            "EC2 takes no attachments from a flavor, nor its script beside `user_data`",
-        ));
+fn launch_input(new: &NewMember) -> Result<Value> {
+    let spec = read_spec(&new.spec)?;
+    let init = new.init.as_ref().filter(|init| !init.is_empty());
+    if !new.attachments.is_empty() || init.is_some() && spec.user_data.is_some() {
+        return Err("EC2 takes no attachments from a flavor, nor its script beside `user_data`".into());
     }
-    let tags: BTreeMap<_, _> = spec.tags.iter().chain(&blueprint.tags).collect();
+    let tags: BTreeMap<_, _> = spec.tags.iter().chain(&new.tags).collect();
     let tags = Vec::from_iter(tags.iter().map(|(name, value)| json!({"Key": name, "Value": value})));
     let template = spec
         .launch_template
         .map(|it| json!({"LaunchTemplateName": it.name, "LaunchTemplateId": it.id, "Version": it.version}));
-    let profile = spec.instance_profile.map(|profile| match profile.starts_with("arn:") {
-        true => json!({"Arn": profile}),
-        false => json!({"Name": profile}),
-    });
+    let profile_field = |profile: &str| if profile.starts_with("arn:") { "Arn" } else { "Name" };
+    let profile = spec.instance_profile.map(|profile| json!({profile_field(&profile): profile}));
     Ok(json!({
         "MinCount": 1,
         "MaxCount": 1,

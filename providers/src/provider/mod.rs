@@ -16,7 +16,7 @@ use rollbook_workflows::{
 
 use self::{
     commands::UserCommands,
-    contract::{Answer, Blueprint, Provider},
+    contract::{NewMember, Provider, Result},
     ec2::Ec2,
     elb::Elb,
     haproxy::Haproxy,
@@ -29,7 +29,7 @@ pub use self::{
 };
 use crate::report::{End, Report};
 
-fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Answer<Box<dyn Provider + 'a>> {
+fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Result<Box<dyn Provider + 'a>> {
     if context.stop.is_cancelled() {
         return Err(End::NotStarted.into());
     }
@@ -47,8 +47,8 @@ fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Answer<Box<dyn Provid
     })
 }
 
-/// The members are not yet masked.
-pub async fn list(backend: &Backend, tags: &Tags, context: Context<'_>) -> Answer<Vec<Member>> {
+/// Lists the members. They are not yet masked.
+pub async fn list(backend: &Backend, tags: &Tags, context: Context<'_>) -> Result<Vec<Member>> {
     open(backend, context)?.list(tags).await
 }
 
@@ -88,8 +88,8 @@ pub async fn health(flavor: &Flavor, member: &Member, context: Context<'_>) -> R
     work.await.err().unwrap_or_else(|| End::Done.into())
 }
 
-async fn prepare<'a>(creation: &'a Creation, context: Context<'_>) -> Answer<Blueprint<'a>> {
-    let mut blueprint = Blueprint {
+async fn prepare<'a>(creation: &'a Creation, context: Context<'_>) -> Result<NewMember<'a>> {
+    let mut new = NewMember {
         key: &creation.key,
         spec: creation.spec.clone(),
         tags: creation.tags.clone(),
@@ -99,7 +99,7 @@ async fn prepare<'a>(creation: &'a Creation, context: Context<'_>) -> Answer<Blu
         attachments: Vec::new(),
     };
     if let Some((flavor, group, allocation)) = &creation.flavor {
-        Flavors::find(flavor, context).await?.prepare(&mut blueprint, group, allocation).await?;
+        Flavors::find(flavor, context).await?.prepare(&mut new, group, allocation).await?;
     }
-    Ok(blueprint)
+    Ok(new)
 }

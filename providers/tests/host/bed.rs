@@ -133,7 +133,7 @@ pub fn host_in(folder: &Path) -> Host {
 pub struct Engine(Child);
 
 impl Engine {
-    /// Kills its whole process group, and waits until nobody holds its output open.
+    /// Kills the engine's whole process group, and waits until nobody holds its output open.
     pub async fn kill(self) {
         let group = Pid::from_raw(self.0.id().unwrap().cast_signed()).unwrap();
         kill_process_group(group, Signal::KILL).unwrap();
@@ -193,7 +193,7 @@ pub async fn until(mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// A zombie does not count.
+/// A zombie process does not count as running.
 pub fn runs(pid: Pid) -> bool {
     let id = pid.as_raw_nonzero().to_string();
     let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", &id]).output().unwrap().stdout;

@@ -38,7 +38,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 struct Server {
     address: String,
     requests: Arc<Mutex<Vec<String>>>,
-    /// Each open connection has a copy.
+    /// Each open connection holds a clone, so the count of references tells how many are open.
     open: Arc<()>,
 }
 
@@ -72,7 +72,7 @@ impl Server {
     }
 }
 
-/// Gives `None` if the connection is to be closed. It has had `earlier` requests.
+/// Returns `None` to close the connection. `earlier` counts the requests that the connection has had.
 async fn answer(connection: &mut TcpStream, earlier: usize, requests: &Mutex<Vec<String>>) -> Option<()> {
     let mut request = Vec::new();
     while !request.ends_with(b"\r\n\r\n") {

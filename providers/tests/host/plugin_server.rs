@@ -86,7 +86,7 @@ impl Server {
         })
     }
 
-    /// Shakes hands as `plugin` did, and leaves the rest to `answer`.
+    /// Answers the handshake as `plugin` did, and passes every other request to `answer`.
     pub fn answering(plugin: &str, answer: impl Fn(&Value) -> Reply + Send + Sync + 'static) -> Self {
         let hello = exchanges().into_iter().find(|exchange| exchange["plugin"] == plugin).unwrap();
         let calls = Arc::<Mutex<Vec<Value>>>::default();
@@ -107,7 +107,7 @@ impl Server {
     }
 
     pub fn on_socket(self, bed: &Bed, lookup: &str) -> Self {
-        // Bound under a short name, since a long one cannot be.
+        // The socket is bound under a short path, since a socket address cannot hold a long one.
         let (listener, server) = (UnixListener::bind(bed.path("socket")).unwrap(), self.clone());
         fs::create_dir_all(bed.path("plugins")).unwrap();
         fs::rename(bed.path("socket"), bed.path("plugins").join(lookup)).unwrap();

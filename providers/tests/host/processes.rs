@@ -144,7 +144,7 @@ async fn a_process_that_died_is_not_listed_and_its_key_starts_again() {
 async fn a_record_of_another_boot_or_birth_names_no_process() {
     for (field, value) in [("/boot", json!("earlier")), ("/group/birth", json!(1))] {
         let bed = Bed::new();
-        // Without its id in the environment, it passes for a stranger that has the same pid.
+        // Without its id in the environment, the process looks like an unrelated one with the same pid.
         let text = r#"exec env -u MEMBER_ID sh -c 'echo $$ > pid; while [ -d "$PWD" ]; do sleep 0.02; done'"#;
         let id = created(bed.send(start(text, "k")).await);
         let (stranger, name) = (bed.pid("pid").await, format!("processes/{id}.json"));

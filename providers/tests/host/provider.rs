@@ -59,7 +59,7 @@ impl Bed {
         request
     }
 
-    /// The request as the kind of work that a run makes of it.
+    /// Wraps the request in the kind of work that a run would use for it.
     pub fn work(&self, request: Request) -> Work {
         let request = self.confined(request);
         match &request.target {

@@ -20,7 +20,7 @@ tests![
     a_script_is_collected_by_a_later_host,
 ];
 
-/// A server whose login is noisy, and a client that is set to get in the way.
+/// A server that prints at login, and a client config with options that rollbook must override.
 struct Sshd {
     server: sshd::Sshd,
     bed: Bed,

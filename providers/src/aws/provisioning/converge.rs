@@ -1,160 +1,174 @@
-//! Waiting for AWS: for a read to catch up with a write, and for work that it does in its own time.
+//! Waits for AWS's eventual consistency and for its asynchronous operations.
 
 use futures_util::future::BoxFuture;
 use rollbook_engine::Period;
 use rollbook_workflows::{kinds::instance_group::resources::Owner, provider::Tags};
 
-use super::Session;
-use crate::aws::{Answer, Call, Fate, Fault, Patience, limits};
+use super::AwsTask;
+use crate::aws::{ApiCall, AwsError, Delivery, Poller, Result, limits};
 
-/// For a wait that only its step's timeout ends.
+/// The limit of a wait that only the step's own timeout ends.
 pub const ENDLESS: Period = Period::seconds(u64::MAX);
 
-/// Something that can be looked at again and again.
-pub type Look<'a, T> = &'a (dyn Fn() -> BoxFuture<'a, Answer<T>> + Sync);
+/// A call to AWS that can be repeated.
+pub type Fetch<'a, T> = &'a (dyn Fn() -> BoxFuture<'a, Result<T>> + Sync);
 
-/// A resource as a look found it.
-pub struct Seen<T> {
+/// A resource as one read found it.
+pub struct Observed<T> {
     pub tags: Tags,
     /// Whether AWS is deleting it.
-    pub is_leaving: bool,
+    pub is_deleting: bool,
     pub state: T,
 }
 
-/// Looks until `is_wanted` or the time is up, and gives the last that it saw.
-pub async fn watch<T>(limit: Period, look: Look<'_, T>, is_wanted: impl Fn(&T) -> bool) -> Answer<T> {
-    let patience = Patience::new(limit);
+/// Polls until `is_done` holds or `limit` has passed. Returns the last value either way.
+pub async fn poll_until<T>(limit: Period, fetch: Fetch<'_, T>, is_done: impl Fn(&T) -> bool) -> Result<T> {
+    let mut poller = Poller::new(limit);
     loop {
-        let seen = look().await?;
-        if is_wanted(&seen) || !patience.pause().await {
+        let seen = fetch().await?;
+        if is_done(&seen) || !poller.wait().await {
             return Ok(seen);
         }
     }
 }
 
-/// Gives looks a while to catch up with a setting, so that the next run does not take it for drift.
-pub async fn settle<T>(look: Look<'_, T>, is_shown: impl Fn(&T) -> bool) -> Answer<()> {
-    watch(limits::SETTLING, look, is_shown).await.map(drop)
+/// Waits briefly for reads to show a new setting, so that the next run does not mistake the lag for drift.
+pub async fn await_settled<T>(fetch: Fetch<'_, T>, is_shown: impl Fn(&T) -> bool) -> Result<()> {
+    poll_until(limits::SETTLING, fetch, is_shown).await.map(drop)
 }
 
-/// One resource of a group, with the way to look at it.
-pub struct Resource<'a, T> {
+/// One AWS resource of an instance group, with the call that reads it.
+pub struct OwnedResource<'a, T> {
     /// Such as `role web`.
     pub title: String,
     pub owner: Owner,
-    /// The number of the attempt that looks.
+    /// The number of the step's current attempt, from 1.
     pub attempt: u32,
-    pub look: Look<'a, Option<Seen<T>>>,
+    pub fetch: Fetch<'a, Option<Observed<T>>>,
 }
 
-impl<T> Resource<'_, T> {
-    fn own(&self, seen: Seen<T>) -> Answer<T> {
-        match self.owner.owns(&seen.tags) {
-            true => Ok(seen.state),
-            false => Err(Fault::failed(format!(
-                "{} lacks the tags of {}, and is left alone",
-                self.title, self.owner
-            ))),
+impl<T> OwnedResource<'_, T> {
+    fn check_owner(&self, seen: Observed<T>) -> Result<T> {
+        if self.owner.owns(&seen.tags) {
+            return Ok(seen.state);
         }
+        Err(format!("{} lacks the tags of {}, and is left alone", self.title, self.owner).into())
     }
 
-    /// The resource, which must be there or about to appear.
-    pub async fn existing(&self) -> Answer<T> {
-        let seen = watch(limits::LAG, self.look, Option::is_some).await?;
-        self.own(seen.ok_or_else(|| Fault::failed(format!("{} is not there", self.title)))?)
+    /// Waits for the resource to be visible. Fails if it stays absent or has another owner.
+    pub async fn existing(&self) -> Result<T> {
+        self.check_owner(self.await_visible().await?)
     }
 
-    /// Waits until looks have caught up with a write, so that the next step or run sees it.
-    pub async fn showing(&self, is_shown: impl Fn(&T) -> bool) -> Answer<()> {
-        let is_wanted = |seen: &Option<Seen<T>>| seen.as_ref().is_some_and(|seen| is_shown(&seen.state));
-        match is_wanted(&watch(limits::LAG, self.look, is_wanted).await?) {
-            true => Ok(()),
-            false => {
-                Err(Fault::failed(format!("{} does not show the change that was made to it", self.title)))
-            }
+    async fn await_visible(&self) -> Result<Observed<T>> {
+        let seen = poll_until(limits::LAG, self.fetch, Option::is_some).await?;
+        seen.ok_or_else(|| AwsError::failed(format!("{} is not there", self.title)))
+    }
+
+    /// Waits until reads show a write, so that the next step or run sees the change.
+    pub async fn await_change(&self, is_shown: impl Fn(&T) -> bool) -> Result<()> {
+        let is_wanted = |seen: &Option<Observed<T>>| seen.as_ref().is_some_and(|seen| is_shown(&seen.state));
+        if is_wanted(&poll_until(limits::LAG, self.fetch, is_wanted).await?) {
+            return Ok(());
         }
+        Err(format!("{} does not show the change that was made to it", self.title).into())
     }
 
-    /// The resource, unless it has yet to be created. One that is being deleted is waited out.
-    pub async fn before_creation(&self) -> Answer<Option<T>> {
+    /// Returns the resource if it exists already. If AWS is deleting it, this waits for the deletion to end.
+    pub async fn before_creation(&self) -> Result<Option<T>> {
         let settling = if self.attempt > 1 { limits::SETTLING } else { Period::default() };
-        let mut seen = watch(settling, self.look, Option::is_some).await?;
-        if seen.as_ref().is_some_and(|seen| seen.is_leaving) {
-            seen = watch(ENDLESS, self.look, |seen| seen.as_ref().is_none_or(|it| !it.is_leaving)).await?;
+        let mut seen = poll_until(settling, self.fetch, Option::is_some).await?;
+        if seen.as_ref().is_some_and(|seen| seen.is_deleting) {
+            seen = poll_until(ENDLESS, self.fetch, |seen| seen.as_ref().is_none_or(|it| !it.is_deleting))
+                .await?;
         }
-        seen.map(|seen| self.own(seen)).transpose()
+        seen.map(|seen| self.check_owner(seen)).transpose()
     }
 
-    /// Creates what the survey did not find. It fails only if it has made nothing, so a failure needs no undo.
-    pub async fn create(&self, creation: BoxFuture<'_, Answer<()>>) -> Answer<()> {
+    /// Creates a resource that discovery did not find. Once anything may have been created, an error is
+    /// reported as an unknown outcome, so a plain failure never needs an undo.
+    pub async fn create(&self, creation: BoxFuture<'_, Result<()>>) -> Result<()> {
         match self.before_creation().await? {
             None => creation.await?,
             Some(_) if self.attempt > 1 => return Ok(()),
             Some(_) => {
                 let fix = "cancel this run, and start another";
-                return Err(Fault::failed(format!("{} has appeared since the survey; {fix}", self.title)));
+                return Err(format!("{} has appeared since the survey; {fix}", self.title).into());
             }
         }
-        let seen = watch(limits::LAG, self.look, Option::is_some).await;
-        let seen =
-            seen.and_then(|seen| seen.ok_or_else(|| Fault::failed(format!("{} is not there", self.title))));
-        self.own(seen.map_err(|fault| Fault::new(Fate::Unknown, fault.error))?).map(drop)
+        let seen = self.await_visible().await;
+        self.check_owner(seen.map_err(|error| AwsError::new(Delivery::Unknown, error.message))?).map(drop)
     }
 
-    /// The resource, unless it is gone or another's. A creation that was cut short may be slow to show.
-    pub async fn before_removal(&self) -> Answer<Option<Seen<T>>> {
+    /// Returns the resource, unless it is gone or has another owner. The first attempt polls for a while,
+    /// because an interrupted creation may be slow to become visible.
+    pub async fn before_removal(&self) -> Result<Option<Observed<T>>> {
         let settling = if self.attempt == 1 { limits::SETTLING } else { Period::default() };
-        Ok(watch(settling, self.look, Option::is_some).await?.filter(|seen| self.owner.owns(&seen.tags)))
+        let seen = poll_until(settling, self.fetch, Option::is_some).await?;
+        Ok(seen.filter(|seen| self.owner.owns(&seen.tags)))
     }
 
-    /// Waits until it is gone.
-    pub async fn removed(&self) -> Answer<()> {
-        let is_gone = |seen: &Option<Seen<T>>| seen.as_ref().is_none_or(|it| !self.owner.owns(&it.tags));
-        watch(ENDLESS, self.look, is_gone).await.map(drop)
+    /// Waits until the resource is gone.
+    pub async fn removed(&self) -> Result<()> {
+        let is_gone = |seen: &Option<Observed<T>>| seen.as_ref().is_none_or(|it| !self.owner.owns(&it.tags));
+        poll_until(ENDLESS, self.fetch, is_gone).await.map(drop)
     }
 }
 
-/// What a refusal of a write means.
+/// What to do when AWS rejects a write.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Refusal {
-    /// It has nothing left to do.
-    Needless,
-    /// The service may not have heard of an earlier write yet.
-    Early,
-    /// Other work on the resource has to end first.
-    Busy,
-    Final,
+pub enum OnError {
+    /// Treat the write as done, because the resource is already as wanted.
+    Ignore,
+    /// Retry for a limited time, because the service may not have seen an earlier write yet.
+    RetryLag,
+    /// Retry until other work on the resource has ended.
+    RetryBusy,
+    Fail,
 }
 
-/// Reads a refusal by its code, or by words in its message.
-pub type Refusals = &'static [(&'static str, Refusal)];
+/// The first rule that matches an error decides. An error that matches none fails the write.
+pub type ErrorRules = &'static [(Pattern, OnError)];
 
-impl Session<'_> {
-    pub(super) fn resource<'a, T>(&self, title: String, look: Look<'a, Option<Seen<T>>>) -> Resource<'a, T> {
-        Resource { title, owner: self.request.site.owner.clone(), attempt: self.request.attempt, look }
+/// Recognizes an error from AWS.
+pub enum Pattern {
+    Code(&'static str),
+    /// A part of the message, for errors that AWS gives no code of their own.
+    Message(&'static str),
+}
+
+impl AwsTask<'_> {
+    pub(super) fn resource<'a, T>(
+        &self,
+        title: String,
+        fetch: Fetch<'a, Option<Observed<T>>>,
+    ) -> OwnedResource<'a, T> {
+        OwnedResource { title, owner: self.request.site.owner.clone(), attempt: self.request.attempt, fetch }
     }
 
-    /// Sends a write to a Query service, and again for as long as its refusal may pass.
-    pub(super) async fn insist(&self, call: Call, refusals: Refusals) -> Answer<()> {
-        insist(&|| Box::pin(self.aws.query(&call)), refusals).await.map(drop)
+    /// Sends a write to a Query service, and retries it as `rules` say.
+    pub(super) async fn apply(&self, call: ApiCall, rules: ErrorRules) -> Result<()> {
+        retry_write(&|| Box::pin(self.aws.query(&call)), rules).await.map(drop)
     }
 }
 
-/// Gives nothing if the write was needless.
-pub async fn insist<T: Send>(send: Look<'_, T>, refusals: Refusals) -> Answer<Option<T>> {
-    let (lag, work) = (Patience::new(limits::LAG), Patience::new(ENDLESS));
+/// Calls `send`, and retries it as `rules` say. Returns `None` if a rule ignored the error.
+pub async fn retry_write<T: Send>(send: Fetch<'_, T>, rules: ErrorRules) -> Result<Option<T>> {
+    let (mut lag, mut work) = (Poller::new(limits::LAG), Poller::new(ENDLESS));
     loop {
-        let fault = match send().await {
+        let error = match send().await {
             Ok(reply) => return Ok(Some(reply)),
-            Err(fault) => fault,
+            Err(error) => error,
         };
-        let is_meant = |sign: &str| fault.code == sign || sign.contains(' ') && fault.error.contains(sign);
-        match refusals.iter().find(|(sign, _)| is_meant(sign)).map_or(Refusal::Final, |(_, meaning)| *meaning)
-        {
-            Refusal::Needless => return Ok(None),
-            Refusal::Early if lag.pause().await => {}
-            Refusal::Busy if work.pause().await => {}
-            _ => return Err(fault),
+        let rule = rules.iter().find(|(pattern, _)| match pattern {
+            Pattern::Code(code) => error.code == *code,
+            Pattern::Message(part) => error.message.contains(part),
+        });
+        match rule.map_or(OnError::Fail, |(_, action)| *action) {
+            OnError::Ignore => return Ok(None),
+            OnError::RetryLag if lag.wait().await => {}
+            OnError::RetryBusy if work.wait().await => {}
+            _ => return Err(error),
         }
     }
 }

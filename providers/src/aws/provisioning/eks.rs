@@ -7,24 +7,24 @@ use rollbook_workflows::kinds::instance_group::resources::{Found, Managed, Manag
 use serde_json::{Value, json};
 
 use super::{
-    Session,
-    converge::{ENDLESS, Look, Refusal, Refusals, Seen, insist, watch},
+    AwsTask,
+    converge::{ENDLESS, ErrorRules, Fetch, Observed, OnError::*, Pattern::*, poll_until, retry_write},
 };
-use crate::aws::{Answer, Call, Fault, Service::Eks, unless};
+use crate::aws::{ApiCall, AwsError, Result, Service::Eks, none_if};
 
 pub const ABSENT: &str = "ResourceNotFoundException";
 
 /// EKS makes one change at a time to a node group, and to all the Fargate profiles of a cluster.
 const IN_USE: &str = "ResourceInUseException";
 
-const OF_CREATION: Refusals = &[
-    ("already exists", Refusal::Needless),
-    (IN_USE, Refusal::Busy),
-    ("Misconfigured PodExecutionRole", Refusal::Early),
+const CREATION_RULES: ErrorRules = &[
+    (Message("already exists"), Ignore),
+    (Code(IN_USE), RetryBusy),
+    (Message("Misconfigured PodExecutionRole"), RetryLag),
 ];
 
-/// How the API speaks of a kind.
-struct Words {
+/// The names that the EKS API uses for one kind of resource.
+struct ApiNames {
     path: &'static str,
     object: &'static str,
     name: &'static str,
@@ -34,9 +34,9 @@ struct Words {
     delete: &'static str,
 }
 
-fn words(kind: ManagedKind) -> Words {
+fn api_names(kind: ManagedKind) -> ApiNames {
     match kind {
-        ManagedKind::NodeGroup => Words {
+        ManagedKind::NodeGroup => ApiNames {
             path: "node-groups",
             object: "nodegroup",
             name: "nodegroupName",
@@ -45,7 +45,7 @@ fn words(kind: ManagedKind) -> Words {
             create: "CreateNodegroup",
             delete: "DeleteNodegroup",
         },
-        ManagedKind::FargateProfile => Words {
+        ManagedKind::FargateProfile => ApiNames {
             path: "fargate-profiles",
             object: "fargateProfile",
             name: "fargateProfileName",
@@ -90,13 +90,18 @@ fn state(found: &Value) -> Managed {
     }
 }
 
-/// The messages of a list of issues or errors, each after a colon.
-fn remarks(list: &Value, field: &str) -> String {
-    let remarks = list.as_array().into_iter().flatten().filter_map(|item| item[field].as_str());
-    remarks.map(|remark| format!(": {remark}")).collect()
+/// Joins the messages in a list of issues or errors, with a colon before each.
+fn messages(list: &Value, field: &str) -> String {
+    let messages = list.as_array().into_iter().flatten().filter_map(|item| item[field].as_str());
+    messages.map(|message| format!(": {message}")).collect()
 }
 
-/// What to set and what to take away, for a map that was and is as `earlier` says.
+fn issues(resource: &Value) -> String {
+    messages(&resource["health"]["issues"], "message")
+}
+
+/// Returns the entries to set and the keys to remove. `earlier` holds the map as it was planned from, and as
+/// it is now.
 fn edits<'a>(
     earlier: [&'a BTreeMap<String, String>; 2],
     wanted: &'a BTreeMap<String, String>,
@@ -106,46 +111,43 @@ fn edits<'a>(
     (set.collect(), Vec::from_iter(gone.collect::<std::collections::BTreeSet<_>>()))
 }
 
-impl Session<'_> {
-    /// A write below the group's cluster.
-    fn eks(&self, action: &'static str, method: Method, path: &[&str], input: Value) -> Call {
+impl AwsTask<'_> {
+    /// An idempotent call to a path under the group's cluster.
+    fn eks(&self, action: &'static str, method: Method, path: &[&str], input: Value) -> ApiCall {
         let path = [&["clusters", self.request.site.owner.cluster.as_str()], path].concat();
-        Call::write(Eks, action, input).idempotent().at(method, &path)
+        ApiCall::write(Eks, action, input).idempotent().at(method, &path)
     }
 
-    async fn insist_on_eks(&self, call: Call, refusals: Refusals) -> Answer<Value> {
-        Ok(insist(&|| Box::pin(self.aws.json(&call)), refusals).await?.unwrap_or_default())
+    async fn apply_eks(&self, call: ApiCall, rules: ErrorRules) -> Result<Value> {
+        Ok(retry_write(&|| Box::pin(self.aws.json(&call)), rules).await?.unwrap_or_default())
     }
 
-    async fn managed(&self, kind: ManagedKind, name: &str) -> Answer<Option<Seen<Value>>> {
-        let Words { path, object, describe, .. } = words(kind);
+    async fn managed(&self, kind: ManagedKind, name: &str) -> Result<Option<Observed<Value>>> {
+        let ApiNames { path, object, describe, .. } = api_names(kind);
         let reply =
-            unless(ABSENT, self.aws.json(&self.eks(describe, Method::GET, &[path, name], json!({}))).await)?;
-        Ok(reply.map(|reply| reply[object].clone()).map(|found| Seen {
+            none_if(ABSENT, self.aws.json(&self.eks(describe, Method::GET, &[path, name], json!({}))).await)?;
+        Ok(reply.map(|reply| reply[object].clone()).map(|found| Observed {
             tags: texts(&found["tags"]),
-            is_leaving: found["status"] == "DELETING",
+            is_deleting: found["status"] == "DELETING",
             state: found,
         }))
     }
 
-    pub(super) async fn find_managed(&self, kind: ManagedKind) -> Answer<Found<Managed>> {
+    pub(super) async fn find_managed(&self, kind: ManagedKind) -> Result<Found<Managed>> {
         let (owner, mut all) = (&self.request.site.owner, Vec::new());
         for name in owner.names(Some(kind)) {
             let seen =
-                self.managed(kind, &name).await?.filter(|it| !it.is_leaving || self.request.is_destroying);
+                self.managed(kind, &name).await?.filter(|it| !it.is_deleting || self.request.is_destroying);
             all.extend(seen.map(|seen| (name, seen.tags, state(&seen.state))));
         }
-        owner.sort(all).map_err(Fault::failed)
+        owner.sort(all).map_err(AwsError::failed)
     }
 
-    pub(super) async fn active(&self, kind: ManagedKind, name: &str) -> Answer<()> {
+    pub(super) async fn active(&self, kind: ManagedKind, name: &str) -> Result<()> {
         let found = self.managed(kind, name).await?.map(|seen| seen.state).unwrap_or_default();
         match found["status"].as_str().unwrap_or("not there") {
             "ACTIVE" => Ok(()),
-            status => Err(Fault::failed(format!(
-                "{kind} {name} is {status}{}",
-                remarks(&found["health"]["issues"], "message")
-            ))),
+            status => Err(format!("{kind} {name} is {status}{}", issues(&found)).into()),
         }
     }
 
@@ -154,28 +156,28 @@ impl Session<'_> {
         kind: ManagedKind,
         name: &str,
         shift: &Shift<Option<Managed>>,
-    ) -> Answer<()> {
-        let look: Look<_> = &|| Box::pin(self.managed(kind, name));
-        let (resource, words) = (self.resource(format!("{kind} {name}"), look), words(kind));
+    ) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.managed(kind, name));
+        let (resource, api) = (self.resource(format!("{kind} {name}"), fetch), api_names(kind));
         match (&shift.from, &shift.to) {
             (_, None) => {
                 if resource.before_removal().await?.is_none() {
                     return Ok(());
                 }
-                let delete = self.eks(words.delete, Method::DELETE, &[words.path, name], json!({}));
-                self.insist_on_eks(delete, &[(ABSENT, Refusal::Needless), (IN_USE, Refusal::Busy)]).await?;
-                let has_failed = |seen: &Seen<Value>| seen.state["status"] == "DELETE_FAILED";
-                match watch(ENDLESS, look, |seen| seen.as_ref().is_none_or(has_failed)).await? {
+                let delete = self.eks(api.delete, Method::DELETE, &[api.path, name], json!({}));
+                self.apply_eks(delete, &[(Code(ABSENT), Ignore), (Code(IN_USE), RetryBusy)]).await?;
+                let has_failed = |seen: &Observed<Value>| seen.state["status"] == "DELETE_FAILED";
+                match poll_until(ENDLESS, fetch, |seen| seen.as_ref().is_none_or(has_failed)).await? {
                     Some(seen) => {
-                        let issues = remarks(&seen.state["health"]["issues"], "message");
-                        Err(Fault::failed(format!("EKS could not delete {kind} {name}{issues}")))
+                        Err(format!("EKS could not delete {kind} {name}{}", issues(&seen.state)).into())
                     }
                     None => Ok(()),
                 }
             }
             (None, Some(wanted)) => {
                 let mut input = wanted.fixed.clone();
-                (input[words.name], input["tags"]) = (name.into(), json!(wanted.tags));
+                input[api.name] = name.into();
+                input["tags"] = json!(wanted.tags);
                 input["clientRequestToken"] = self.token("creation").into();
                 if let Some((min, max)) = wanted.sizes {
                     input["scalingConfig"] = json!({"minSize": min, "maxSize": max, "desiredSize": min});
@@ -183,16 +185,16 @@ impl Session<'_> {
                     input["version"] = json!(wanted.release.kubernetes);
                     input["releaseVersion"] = json!(wanted.release.image);
                 }
-                let create = self.eks(words.create, Method::POST, &[words.path], input);
+                let create = self.eks(api.create, Method::POST, &[api.path], input);
                 resource
-                    .create(Box::pin(async { self.insist_on_eks(create, OF_CREATION).await.map(drop) }))
+                    .create(Box::pin(async { self.apply_eks(create, CREATION_RULES).await.map(drop) }))
                     .await
             }
             (Some(former), Some(wanted)) => {
                 let found = resource.existing().await?;
                 let seen = state(&found);
                 self.configure(name, &found, [former, &seen], wanted).await?;
-                self.retag(found[words.arn].as_str().unwrap_or_default(), [former, &seen], wanted).await
+                self.retag(found[api.arn].as_str().unwrap_or_default(), [former, &seen], wanted).await
             }
         }
     }
@@ -203,29 +205,30 @@ impl Session<'_> {
         found: &Value,
         earlier: [&Managed; 2],
         wanted: &Managed,
-    ) -> Answer<()> {
+    ) -> Result<()> {
         let (set, gone) = edits(earlier.map(|it| &it.labels), &wanted.labels);
-        let sizes = wanted.sizes.filter(|_| earlier.iter().any(|it| it.sizes != wanted.sizes));
+        let sizes = if earlier.iter().all(|it| it.sizes == wanted.sizes) { None } else { wanted.sizes };
         if sizes.is_none() && set.is_empty() && gone.is_empty() {
             return Ok(());
         }
         let scaling = sizes.map(|(min, max)| {
-            // The desired size is the autoscaler's, and is only named where EKS would refuse the present one.
+            // The autoscaler owns the desired size, so it is sent only if the new bounds would exclude it.
             let present = found["scalingConfig"]["desiredSize"].as_u64().unwrap_or_default();
             let desired = Some(present.max(min.into()).min(max.into())).filter(|desired| *desired != present);
             json!({"minSize": min, "maxSize": max, "desiredSize": desired})
         });
         let (set, gone) = (Some(set).filter(|it| !it.is_empty()), Some(gone).filter(|it| !it.is_empty()));
-        let labels = (set.is_some() || gone.is_some())
-            .then(|| json!({"addOrUpdateLabels": set, "removeLabels": gone}));
+        let has_labels = set.is_some() || gone.is_some();
+        let labels = has_labels.then_some(json!({"addOrUpdateLabels": set, "removeLabels": gone}));
         let input = json!({"scalingConfig": scaling, "labels": labels});
         self.update(name, "UpdateNodegroupConfig", "update-config", input).await
     }
 
-    async fn retag(&self, arn: &str, earlier: [&Managed; 2], wanted: &Managed) -> Answer<()> {
+    async fn retag(&self, arn: &str, earlier: [&Managed; 2], wanted: &Managed) -> Result<()> {
         let (set, gone) = edits(earlier.map(|it| &it.tags), &wanted.tags);
-        let call =
-            |action, method, input| Call::write(Eks, action, input).idempotent().at(method, &["tags", arn]);
+        let call = |action, method, input| {
+            ApiCall::write(Eks, action, input).idempotent().at(method, &["tags", arn])
+        };
         for key in gone {
             self.aws.json(&call("UntagResource", Method::DELETE, json!({"tagKeys": key}))).await?;
         }
@@ -235,37 +238,35 @@ impl Session<'_> {
         Ok(())
     }
 
-    pub(super) async fn change_release(&self, name: &str, release: &Release) -> Answer<()> {
-        let look: Look<_> = &|| Box::pin(self.managed(ManagedKind::NodeGroup, name));
-        watch(ENDLESS, look, |seen| seen.as_ref().is_none_or(|it| it.state["status"] != "UPDATING")).await?;
-        if release
-            .is_met_by(&state(&self.resource(format!("node group {name}"), look).existing().await?).release)
-        {
+    pub(super) async fn change_release(&self, name: &str, release: &Release) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.managed(ManagedKind::NodeGroup, name));
+        poll_until(ENDLESS, fetch, |seen| seen.as_ref().is_none_or(|it| it.state["status"] != "UPDATING"))
+            .await?;
+        let found = self.resource(format!("node group {name}"), fetch).existing().await?;
+        if release.is_met_by(&state(&found).release) {
             return Ok(());
         }
         let input = json!({"version": release.kubernetes, "releaseVersion": release.image});
         self.update(name, "UpdateNodegroupVersion", "update-version", input).await
     }
 
-    /// Starts an update of a node group, and waits for its end.
-    async fn update(&self, name: &str, action: &'static str, path: &str, mut input: Value) -> Answer<()> {
-        // With an earlier attempt's token, EKS would only give back that attempt's failure.
+    /// Starts an update of a node group, and waits for the update to end.
+    async fn update(&self, name: &str, action: &'static str, path: &str, mut input: Value) -> Result<()> {
+        // With an earlier attempt's token, EKS would only return that attempt's failure.
         input["clientRequestToken"] = self.token(&format!("{path} {}", self.request.attempt)).into();
         let start = self.eks(action, Method::POST, &["node-groups", name, path], input);
-        let mut reply = self.insist_on_eks(start, &[(IN_USE, Refusal::Busy)]).await?;
+        let mut reply = self.apply_eks(start, &[(Code(IN_USE), RetryBusy)]).await?;
         let is_over = |reply: &Value| reply["update"]["status"] != "InProgress";
         if !is_over(&reply) {
             let id = reply["update"]["id"].as_str().unwrap_or_default();
             let describe =
                 self.eks("DescribeUpdate", Method::GET, &["updates", id], json!({"nodegroupName": name}));
-            reply = watch(ENDLESS, &|| Box::pin(self.aws.json(&describe)), is_over).await?;
+            reply = poll_until(ENDLESS, &|| Box::pin(self.aws.json(&describe)), is_over).await?;
         }
         match reply["update"]["status"].as_str() {
             Some(status @ ("Failed" | "Cancelled")) => {
-                let errors = remarks(&reply["update"]["errors"], "errorMessage");
-                Err(Fault::failed(format!(
-                    "eks:{action}: the update of node group {name} is {status}{errors}"
-                )))
+                let errors = messages(&reply["update"]["errors"], "errorMessage");
+                Err(format!("eks:{action}: the update of node group {name} is {status}{errors}").into())
             }
             _ => Ok(()),
         }

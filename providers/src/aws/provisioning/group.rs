@@ -1,4 +1,4 @@
-//! Scaling groups, and the settings that hang on them.
+//! Auto Scaling groups, with their processes, metrics, lifecycle hooks and warm pools.
 
 use std::collections::BTreeMap;
 
@@ -9,43 +9,47 @@ use rollbook_workflows::kinds::instance_group::{
 use serde_json::{Value, json};
 
 use super::{
-    Session,
-    converge::{ENDLESS, Look, Refusal, Refusals, Seen, settle, watch},
+    AwsTask,
+    converge::{ENDLESS, ErrorRules, Fetch, Observed, OnError::*, Pattern::*, await_settled, poll_until},
+    convert::{as_request, column, number, optional, tags_at},
     instances::{members, reported_launch},
-    wire::{as_request, column, number, optional, tags_at},
 };
-use crate::aws::{Answer, Call, Fault, Service::AutoScaling, Xml};
+use crate::aws::{ApiCall, Result, Service::AutoScaling, Xml};
 
 type Hooks = BTreeMap<String, LifecycleHook>;
 
-/// Auto Scaling tries a template out, and IAM and EC2 take their time to tell it of a new one.
-const OF_LAUNCH: Refusals = &[
-    ("AlreadyExists", Refusal::Needless),
-    ("Invalid IAM Instance Profile", Refusal::Early),
-    ("has no associated IAM Roles", Refusal::Early),
-    ("specified launch template", Refusal::Early),
-    ("ScalingActivityInProgress", Refusal::Busy),
+/// Auto Scaling validates the launch template, and may not see a new template or instance profile at once.
+const LAUNCH_RULES: ErrorRules = &[
+    (Code("AlreadyExists"), Ignore),
+    (Message("Invalid IAM Instance Profile"), RetryLag),
+    (Message("has no associated IAM Roles"), RetryLag),
+    (Message("specified launch template"), RetryLag),
+    (Code("ScalingActivityInProgress"), RetryBusy),
 ];
 
-const OF_SETTING: Refusals = &[("ResourceInUse", Refusal::Early), ("name not found", Refusal::Early)];
+const SETTING_RULES: ErrorRules = &[(Code("ResourceInUse"), RetryLag), (Message("name not found"), RetryLag)];
 
-const OF_REMOVAL: Refusals = &[
-    ("not found", Refusal::Needless),
-    ("No Lifecycle Hook found", Refusal::Needless),
-    ("ScalingActivityInProgress", Refusal::Busy),
-    ("ResourceInUse", Refusal::Early),
+const REMOVAL_RULES: ErrorRules = &[
+    (Message("not found"), Ignore),
+    (Message("No Lifecycle Hook found"), Ignore),
+    (Code("ScalingActivityInProgress"), RetryBusy),
+    (Code("ResourceInUse"), RetryLag),
 ];
 
-fn write(action: &'static str, group: &str, mut input: Value) -> Call {
+fn write(action: &'static str, group: &str, mut input: Value) -> ApiCall {
     input["AutoScalingGroupName"] = group.into();
-    Call::write(AutoScaling, action, input).idempotent()
+    ApiCall::write(AutoScaling, action, input).idempotent()
 }
 
-fn seen(group: Xml) -> Seen<Xml> {
-    Seen { tags: tags_at(&group, "Tags"), is_leaving: !group.text("Status").is_empty(), state: group }
+fn read(action: &'static str, group: &str) -> ApiCall {
+    ApiCall::read(AutoScaling, action, json!({"AutoScalingGroupName": group}))
 }
 
-fn settings(group: &Xml) -> Answer<ScalingGroup> {
+fn seen(group: Xml) -> Observed<Xml> {
+    Observed { tags: tags_at(&group, "Tags"), is_deleting: !group.text("Status").is_empty(), state: group }
+}
+
+fn settings(group: &Xml) -> Result<ScalingGroup> {
     let kinds = ["MixedInstancesPolicy", "LaunchTemplate", "LaunchConfigurationName"];
     let launch =
         kinds.into_iter().map(|kind| (kind, group.get(kind).map(|it| as_request(it, str::to_owned))));
@@ -54,7 +58,9 @@ fn settings(group: &Xml) -> Answer<ScalingGroup> {
     // A request takes a template's name or its id, and a reply has both.
     for path in ["/LaunchTemplate", "/MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification"] {
         let template = launch.pointer_mut(path).and_then(Value::as_object_mut);
-        template.filter(|it| it.contains_key("LaunchTemplateName")).map(|it| it.remove("LaunchTemplateId"));
+        if let Some(template) = template.filter(|it| it.contains_key("LaunchTemplateName")) {
+            template.remove("LaunchTemplateId");
+        }
     }
     let tag = |tag: &Xml| {
         (tag.text("Key").to_owned(), (tag.text("Value").into(), tag.text("PropagateAtLaunch") == "true"))
@@ -93,7 +99,8 @@ fn hook_input(hook: &LifecycleHook) -> Value {
 /// The fields that creating a group and updating one have in common.
 fn group_input(group: &ScalingGroup, has_launch: bool) -> Value {
     let mut input = if has_launch { group.launch.clone() } else { json!({}) };
-    (input["MinSize"], input["MaxSize"]) = (group.sizes.0.into(), group.sizes.1.into());
+    input["MinSize"] = group.sizes.0.into();
+    input["MaxSize"] = group.sizes.1.into();
     input["VPCZoneIdentifier"] = Vec::from_iter(group.subnets.iter().cloned()).join(",").into();
     input
 }
@@ -103,46 +110,49 @@ fn tag_input<'a>(group: &str, tags: impl Iterator<Item = (&'a String, &'a (Strin
     tags.map(tag).collect()
 }
 
-impl Session<'_> {
-    async fn groups(&self, input: Value) -> Answer<Vec<Xml>> {
-        self.aws.list(&Call::read(AutoScaling, "DescribeAutoScalingGroups", input), "AutoScalingGroups").await
+impl AwsTask<'_> {
+    async fn groups(&self, input: Value) -> Result<Vec<Xml>> {
+        let call = ApiCall::read(AutoScaling, "DescribeAutoScalingGroups", input);
+        self.aws.list(&call, "AutoScalingGroups").await
     }
 
-    async fn group(&self, name: &str) -> Answer<Option<Seen<Xml>>> {
+    async fn group(&self, name: &str) -> Result<Option<Observed<Xml>>> {
         Ok(self.groups(json!({"AutoScalingGroupNames": [name]})).await?.pop().map(seen))
     }
 
-    /// The group, which must be there and this group's own.
-    pub(super) async fn own_group(&self, name: &str) -> Answer<Xml> {
+    /// Reads the scaling group, which must exist and have the owner's tags.
+    pub(super) async fn own_group(&self, name: &str) -> Result<Xml> {
         self.resource(format!("scaling group {name}"), &|| Box::pin(self.group(name))).existing().await
     }
 
-    /// The same, or nothing where only a removal is wanted of a group that is gone or going.
-    async fn group_to_set(&self, name: &str, only_removes: bool) -> Answer<Option<Xml>> {
+    /// Like `own_group`. With `only_removes`, a group that is gone or being deleted gives `None`, not an
+    /// error.
+    async fn group_to_set(&self, name: &str, only_removes: bool) -> Result<Option<Xml>> {
         if !only_removes {
             return self.own_group(name).await.map(Some);
         }
-        let look: Look<_> = &|| Box::pin(self.group(name));
-        let seen = self.resource(format!("scaling group {name}"), look).before_removal().await?;
-        Ok(seen.filter(|seen| !seen.is_leaving).map(|seen| seen.state))
+        let fetch: Fetch<_> = &|| Box::pin(self.group(name));
+        let seen = self.resource(format!("scaling group {name}"), fetch).before_removal().await?;
+        Ok(seen.filter(|seen| !seen.is_deleting).map(|seen| seen.state))
     }
 
-    /// A group is found by its tags, whatever its name, and so is one that instance-manager made.
-    pub(super) async fn find_group(&self) -> Answer<Found<FoundGroup>> {
+    /// Finds the scaling group by its tags, whatever its name. This also finds one that instance-manager
+    /// made.
+    pub(super) async fn find_group(&self) -> Result<Found<FoundGroup>> {
         let owner = &self.request.site.owner;
         let filters =
             owner.tags.iter().map(|(key, value)| json!({"Name": format!("tag:{key}"), "Values": [value]}));
         let tagged = self.groups(json!({"Filters": filters.collect::<Value>()})).await?;
         let mut groups = Vec::new();
-        // A search by tags may lag further behind than a look at one name.
+        // A search by tags may lag further behind than a read by name.
         for name in
             column(&tagged, "AutoScalingGroupName").into_iter().chain(owner.names(None)).collect::<Names>()
         {
             groups.extend(self.group(&name).await?);
         }
-        let staying = groups.into_iter().filter(|it| !it.is_leaving || self.request.is_destroying);
+        let staying = groups.into_iter().filter(|it| !it.is_deleting || self.request.is_destroying);
         let named = staying.map(|it| (it.state.text("AutoScalingGroupName").to_owned(), it.tags, it.state));
-        let found = owner.sort(named.collect()).map_err(Fault::failed)?;
+        let found = owner.sort(named.collect())?;
         let Some((name, group)) = &found.own else { return Ok(found.with(None)) };
         let (pool, mut launches) = (self.warm_pool(name).await?, BTreeMap::new());
         for launch in self.launches(name, members(group)).await?.into_values() {
@@ -154,87 +164,89 @@ impl Session<'_> {
             processes: processes(group),
             metrics: metrics(group),
             hooks: self.hooks(name).await?,
-            warm_pool: pool.as_ref().filter(|pool| !pool.is_leaving).map(|pool| pool.state),
+            warm_pool: pool.as_ref().filter(|pool| !pool.is_deleting).map(|pool| pool.state),
             launches,
             warm_launches: if pool.is_some() { self.warm_launches(name).await? } else { Names::new() },
         };
         Ok(found.with(Some(state)))
     }
 
-    pub(super) async fn change_group(&self, name: &str, shift: &Shift<Option<ScalingGroup>>) -> Answer<()> {
-        let look: Look<_> = &|| Box::pin(self.group(name));
-        let group = self.resource(format!("scaling group {name}"), look);
+    pub(super) async fn change_group(&self, name: &str, shift: &Shift<Option<ScalingGroup>>) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.group(name));
+        let group = self.resource(format!("scaling group {name}"), fetch);
         match (&shift.from, &shift.to) {
             (_, None) => {
-                if let Some(seen) = group.before_removal().await?.filter(|seen| !seen.is_leaving) {
+                if let Some(seen) = group.before_removal().await?.filter(|seen| !seen.is_deleting) {
                     if processes(&seen.state).contains("Terminate") {
                         let resume =
                             write("ResumeProcesses", name, json!({"ScalingProcesses": ["Terminate"]}));
-                        self.insist(resume, OF_REMOVAL).await?;
+                        self.apply(resume, REMOVAL_RULES).await?;
                     }
                     let delete = write("DeleteAutoScalingGroup", name, json!({"ForceDelete": true}));
-                    self.insist(delete, OF_REMOVAL).await?;
+                    self.apply(delete, REMOVAL_RULES).await?;
                 }
                 group.removed().await
             }
             (None, Some(wanted)) => group.create(Box::pin(self.create_group(name, wanted))).await,
             (Some(former), Some(wanted)) => {
                 self.update_group(name, [former, &settings(&group.existing().await?)?], wanted).await?;
-                // What follows counts the instances against the desired capacity, which the sizes may have moved.
-                group.showing(|group| settings(group).is_ok_and(|shown| shown.sizes == wanted.sizes)).await?;
+                // Later steps compare the instances with the desired capacity, which new sizes may have
+                // changed.
+                group.await_change(|it| settings(it).is_ok_and(|shown| shown.sizes == wanted.sizes)).await?;
                 let is_shown = |it: ScalingGroup| {
                     it.launches_as(wanted) && (&it.tags, &it.subnets) == (&wanted.tags, &wanted.subnets)
                 };
-                settle(&|| Box::pin(self.own_group(name)), |group| settings(group).is_ok_and(is_shown)).await
+                await_settled(&|| Box::pin(self.own_group(name)), |group| settings(group).is_ok_and(is_shown))
+                    .await
             }
         }
     }
 
-    async fn create_group(&self, name: &str, wanted: &ScalingGroup) -> Answer<()> {
+    async fn create_group(&self, name: &str, wanted: &ScalingGroup) -> Result<()> {
         let mut input = group_input(wanted, true);
         let price = input.pointer_mut("/MixedInstancesPolicy/InstancesDistribution/SpotMaxPrice");
-        price.filter(|price| **price == "").map(Value::take);
-        (input["DesiredCapacity"], input["Tags"]) =
-            (wanted.sizes.0.into(), tag_input(name, wanted.tags.iter()).into());
+        if let Some(price) = price.filter(|price| **price == "") {
+            *price = Value::Null;
+        }
+        input["DesiredCapacity"] = wanted.sizes.0.into();
+        input["Tags"] = tag_input(name, wanted.tags.iter()).into();
         if !wanted.first_hooks.is_empty() {
             input["LifecycleHookSpecificationList"] = wanted.first_hooks.iter().map(hook_input).collect();
         }
-        // A repeat is left to the step's next attempt, which looks first.
+        // The call is not marked idempotent. The step's next attempt checks for the group before it repeats
+        // this.
         input["AutoScalingGroupName"] = name.into();
-        self.insist(Call::write(AutoScaling, "CreateAutoScalingGroup", input), OF_LAUNCH).await
+        self.apply(ApiCall::write(AutoScaling, "CreateAutoScalingGroup", input), LAUNCH_RULES).await
     }
 
-    /// `earlier` is what the survey found, and what a look finds now.
+    /// `earlier` holds the settings as discovery found them, and as they are now.
     async fn update_group(
         &self,
         name: &str,
         earlier: [&ScalingGroup; 2],
         wanted: &ScalingGroup,
-    ) -> Answer<()> {
+    ) -> Result<()> {
         let relaunches = earlier.iter().any(|it| !it.launches_as(wanted));
         let is_resized = earlier.iter().any(|it| (it.sizes, &it.subnets) != (wanted.sizes, &wanted.subnets));
         if relaunches || is_resized || wanted.trial == Trial::Always {
             let has_launch = relaunches || wanted.trial != Trial::Never;
-            self.insist(write("UpdateAutoScalingGroup", name, group_input(wanted, has_launch)), OF_LAUNCH)
+            self.apply(write("UpdateAutoScalingGroup", name, group_input(wanted, has_launch)), LAUNCH_RULES)
                 .await?;
         }
-        let gone: BTreeMap<_, _> = earlier
-            .iter()
-            .flat_map(|it| &it.tags)
-            .filter(|(key, _)| !wanted.tags.contains_key(*key))
-            .collect();
+        let old = earlier.iter().flat_map(|it| &it.tags);
+        let gone: BTreeMap<_, _> = old.filter(|(key, _)| !wanted.tags.contains_key(*key)).collect();
         let new =
             wanted.tags.iter().filter(|(key, tag)| earlier.iter().any(|it| it.tags.get(*key) != Some(tag)));
         let edits =
             [("DeleteTags", tag_input(name, gone.into_iter())), ("CreateOrUpdateTags", tag_input(name, new))];
         for (action, tags) in edits.into_iter().filter(|(_, tags)| !tags.is_empty()) {
-            self.insist(Call::write(AutoScaling, action, json!({"Tags": tags})).idempotent(), OF_SETTING)
-                .await?;
+            let call = ApiCall::write(AutoScaling, action, json!({"Tags": tags}));
+            self.apply(call.idempotent(), SETTING_RULES).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn change_processes(&self, name: &str, shift: &Shift<Names>) -> Answer<()> {
+    pub(super) async fn change_processes(&self, name: &str, shift: &Shift<Names>) -> Result<()> {
         if shift.from == shift.to {
             return Ok(());
         }
@@ -243,13 +255,13 @@ impl Session<'_> {
         // With no process named, either call would mean all of them.
         for (action, names) in [("SuspendProcesses", added), ("ResumeProcesses", removed)] {
             if !names.is_empty() {
-                self.insist(write(action, name, json!({"ScalingProcesses": names})), OF_SETTING).await?;
+                self.apply(write(action, name, json!({"ScalingProcesses": names})), SETTING_RULES).await?;
             }
         }
-        settle(&|| Box::pin(self.own_group(name)), |group| processes(group) == shift.to).await
+        await_settled(&|| Box::pin(self.own_group(name)), |group| processes(group) == shift.to).await
     }
 
-    pub(super) async fn change_metrics(&self, name: &str, shift: &Shift<Names>) -> Answer<()> {
+    pub(super) async fn change_metrics(&self, name: &str, shift: &Shift<Names>) -> Result<()> {
         if shift.from == shift.to {
             return Ok(());
         }
@@ -257,20 +269,21 @@ impl Session<'_> {
         let (added, removed) = shift.edits(&seen);
         if !added.is_empty() {
             let input = json!({"Metrics": shift.to, "Granularity": "1Minute"});
-            self.insist(write("EnableMetricsCollection", name, input), OF_SETTING).await?;
+            self.apply(write("EnableMetricsCollection", name, input), SETTING_RULES).await?;
         }
         if !removed.is_empty() {
-            self.insist(write("DisableMetricsCollection", name, json!({"Metrics": removed})), OF_SETTING)
+            self.apply(write("DisableMetricsCollection", name, json!({"Metrics": removed})), SETTING_RULES)
                 .await?;
         }
-        settle(&|| Box::pin(self.own_group(name)), |group| metrics(group) == shift.to).await
+        await_settled(&|| Box::pin(self.own_group(name)), |group| metrics(group) == shift.to).await
     }
 
-    async fn hooks(&self, group: &str) -> Answer<Hooks> {
+    async fn hooks(&self, group: &str) -> Result<Hooks> {
         let account = self.aws.account().await?.id;
-        let call = Call::read(AutoScaling, "DescribeLifecycleHooks", json!({"AutoScalingGroupName": group}));
+        let call = read("DescribeLifecycleHooks", group);
         let hook = |hook: &Xml| {
-            // Auto Scaling cannot be passed a role of another account, so with one there is no notification.
+            // Auto Scaling cannot be given another account's role, so a hook with such a role sends no
+            // notification.
             let role_arn = optional(hook, "RoleARN").filter(|arn| arn.split(':').nth(4) == Some(&account));
             let hook = LifecycleHook {
                 name: hook.required("LifecycleHookName")?.into(),
@@ -286,33 +299,33 @@ impl Session<'_> {
         self.aws.query(&call).await?.items("LifecycleHooks").map(hook).collect()
     }
 
-    pub(super) async fn change_hooks(&self, name: &str, Shift { from, to }: &Shift<Hooks>) -> Answer<()> {
+    pub(super) async fn change_hooks(&self, name: &str, Shift { from, to }: &Shift<Hooks>) -> Result<()> {
         if self.group_to_set(name, to.is_empty()).await?.is_none() {
             return Ok(());
         }
         let seen = self.hooks(name).await?;
-        // Putting a hook keeps each field that it leaves out, so one that is to lose a field is made anew.
-        let must_go = |old: &&LifecycleHook| {
+        // PutLifecycleHook keeps the fields that it omits, so a hook that must lose a field is deleted first.
+        let needs_delete = |old: &&LifecycleHook| {
             to.get(&old.name).is_none_or(|new| {
                 old.role_arn.is_some() && new.role_arn.is_none()
                     || old.metadata.is_some() && new.metadata.is_none()
             })
         };
         let gone: Names =
-            from.values().chain(seen.values()).filter(must_go).map(|it| it.name.clone()).collect();
+            from.values().chain(seen.values()).filter(needs_delete).map(|it| it.name.clone()).collect();
         for hook in &gone {
-            self.insist(write("DeleteLifecycleHook", name, json!({"LifecycleHookName": hook})), OF_REMOVAL)
+            self.apply(write("DeleteLifecycleHook", name, json!({"LifecycleHookName": hook})), REMOVAL_RULES)
                 .await?;
         }
         for hook in to.values().filter(|hook| [from, &seen].iter().any(|it| it.get(&hook.name) != Some(hook)))
         {
-            self.insist(write("PutLifecycleHook", name, hook_input(hook)), OF_SETTING).await?;
+            self.apply(write("PutLifecycleHook", name, hook_input(hook)), SETTING_RULES).await?;
         }
-        settle(&|| Box::pin(self.hooks(name)), |hooks| hooks == to).await
+        await_settled(&|| Box::pin(self.hooks(name)), |hooks| hooks == to).await
     }
 
-    async fn warm_pool(&self, group: &str) -> Answer<Option<Seen<WarmPool>>> {
-        let reply = self.aws.query(&describe_warm_pool(group)).await?;
+    async fn warm_pool(&self, group: &str) -> Result<Option<Observed<WarmPool>>> {
+        let reply = self.aws.query(&read("DescribeWarmPool", group)).await?;
         let Some(pool) = reply.get("WarmPoolConfiguration").filter(|pool| !pool.children.is_empty()) else {
             return Ok(None);
         };
@@ -320,41 +333,34 @@ impl Session<'_> {
             min_size: number(pool, "MinSize").unwrap_or(0),
             max_size: number(pool, "MaxGroupPreparedCapacity").ok(),
         };
-        Ok(Some(Seen { tags: BTreeMap::new(), is_leaving: pool.text("Status") == "PendingDelete", state }))
+        let is_deleting = pool.text("Status") == "PendingDelete";
+        Ok(Some(Observed { tags: BTreeMap::new(), is_deleting, state }))
     }
 
-    async fn warm_launches(&self, group: &str) -> Answer<Names> {
-        Ok(self
-            .aws
-            .list(&describe_warm_pool(group), "Instances")
-            .await?
-            .iter()
-            .map(reported_launch)
-            .collect())
+    async fn warm_launches(&self, group: &str) -> Result<Names> {
+        let instances = self.aws.list(&read("DescribeWarmPool", group), "Instances").await?;
+        Ok(instances.iter().map(reported_launch).collect())
     }
 
-    pub(super) async fn change_warm_pool(&self, name: &str, shift: &Shift<Option<WarmPool>>) -> Answer<()> {
+    pub(super) async fn change_warm_pool(&self, name: &str, shift: &Shift<Option<WarmPool>>) -> Result<()> {
         if self.group_to_set(name, shift.to.is_none()).await?.is_none() {
             return Ok(());
         }
-        let look: Look<_> = &|| Box::pin(self.warm_pool(name));
-        let seen = watch(ENDLESS, look, |pool| pool.as_ref().is_none_or(|pool| !pool.is_leaving)).await?;
+        let fetch: Fetch<_> = &|| Box::pin(self.warm_pool(name));
+        let seen =
+            poll_until(ENDLESS, fetch, |pool| pool.as_ref().is_none_or(|pool| !pool.is_deleting)).await?;
         let Some(WarmPool { min_size, max_size }) = shift.to else {
             let delete = write("DeleteWarmPool", name, json!({"ForceDelete": true}));
             // AWS has no code of its own for a pool that is not there.
-            let refusals: Refusals =
-                if seen.is_none() { &[("ValidationError", Refusal::Needless)] } else { OF_REMOVAL };
-            self.insist(delete, refusals).await?;
-            return watch(ENDLESS, look, Option::is_none).await.map(drop);
+            let rules: ErrorRules =
+                if seen.is_none() { &[(Code("ValidationError"), Ignore)] } else { REMOVAL_RULES };
+            self.apply(delete, rules).await?;
+            return poll_until(ENDLESS, fetch, Option::is_none).await.map(drop);
         };
         let had_limit = shift.from.into_iter().chain(seen.map(|it| it.state)).any(|it| it.max_size.is_some());
         let limit = max_size.map(i64::from).or(had_limit.then_some(-1));
         let input = json!({"MinSize": min_size, "MaxGroupPreparedCapacity": limit});
-        self.insist(write("PutWarmPool", name, input), OF_SETTING).await?;
-        settle(look, |pool| pool.as_ref().map(|pool| pool.state) == shift.to).await
+        self.apply(write("PutWarmPool", name, input), SETTING_RULES).await?;
+        await_settled(fetch, |pool| pool.as_ref().map(|pool| pool.state) == shift.to).await
     }
-}
-
-fn describe_warm_pool(group: &str) -> Call {
-    Call::read(AutoScaling, "DescribeWarmPool", json!({"AutoScalingGroupName": group}))
 }

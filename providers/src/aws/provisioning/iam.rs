@@ -4,86 +4,86 @@ use rollbook_workflows::kinds::instance_group::resources::{Found, Names, Owner, 
 use serde_json::{Value, json};
 
 use super::{
-    Session,
-    converge::{Look, Refusal, Refusals, Resource, Seen, insist, settle},
-    wire::{column, tag_list, tags_at},
+    AwsTask,
+    converge::{
+        ErrorRules, Fetch, Observed, OnError::*, OwnedResource, Pattern::*, await_settled, retry_write,
+    },
+    convert::{column, tag_list, tags_at},
 };
-use crate::aws::{Answer, Call, Fault, Service::Iam, unless};
+use crate::aws::{ApiCall, AwsError, Result, Service::Iam, none_if};
 
 const ABSENT: &str = "NoSuchEntity";
 
-const OF_CREATION: Refusals = &[("EntityAlreadyExists", Refusal::Needless)];
-const OF_ADDITION: Refusals = &[(ABSENT, Refusal::Early)];
-const OF_REMOVAL: Refusals = &[(ABSENT, Refusal::Needless), ("DeleteConflict", Refusal::Early)];
+const CREATION_RULES: ErrorRules = &[(Code("EntityAlreadyExists"), Ignore)];
+const ADDITION_RULES: ErrorRules = &[(Code(ABSENT), RetryLag)];
+const REMOVAL_RULES: ErrorRules = &[(Code(ABSENT), Ignore), (Code("DeleteConflict"), RetryLag)];
 
-fn write(action: &'static str, input: Value) -> Call {
-    Call::write(Iam, action, input).idempotent()
+fn write(action: &'static str, input: Value) -> ApiCall {
+    ApiCall::write(Iam, action, input).idempotent()
 }
 
-impl Session<'_> {
-    async fn iam_owner(&self) -> Answer<Owner> {
+impl AwsTask<'_> {
+    async fn iam_owner(&self) -> Result<Owner> {
         Ok(self.request.site.owner.in_region(&self.aws.account().await?.region))
     }
 
     async fn iam_resource<'a, T>(
         &self,
         title: String,
-        look: Look<'a, Option<Seen<T>>>,
-    ) -> Answer<Resource<'a, T>> {
-        Ok(Resource { owner: self.iam_owner().await?, ..self.resource(title, look) })
+        fetch: Fetch<'a, Option<Observed<T>>>,
+    ) -> Result<OwnedResource<'a, T>> {
+        Ok(OwnedResource { owner: self.iam_owner().await?, ..self.resource(title, fetch) })
     }
 
-    pub(super) async fn role(&self, name: &str) -> Answer<Option<Seen<()>>> {
+    pub(super) async fn role(&self, name: &str) -> Result<Option<Observed<()>>> {
         let reply =
-            unless(ABSENT, self.aws.query(&Call::read(Iam, "GetRole", json!({"RoleName": name}))).await)?;
-        Ok(reply.map(|reply| Seen { tags: tags_at(&reply, "Role/Tags"), is_leaving: false, state: () }))
+            none_if(ABSENT, self.aws.query(&ApiCall::read(Iam, "GetRole", json!({"RoleName": name}))).await)?;
+        Ok(reply.map(|reply| Observed { tags: tags_at(&reply, "Role/Tags"), is_deleting: false, state: () }))
     }
 
-    async fn policies(&self, role: &str) -> Answer<Names> {
-        let call = Call::read(Iam, "ListAttachedRolePolicies", json!({"RoleName": role}));
-        let policies = unless(ABSENT, self.aws.list(&call, "AttachedPolicies").await)?;
+    async fn policies(&self, role: &str) -> Result<Names> {
+        let call = ApiCall::read(Iam, "ListAttachedRolePolicies", json!({"RoleName": role}));
+        let policies = none_if(ABSENT, self.aws.list(&call, "AttachedPolicies").await)?;
         Ok(column(policies.iter().flatten(), "PolicyArn"))
     }
 
-    /// Its state is its roles.
-    pub(super) async fn profile(&self, name: &str) -> Answer<Option<Seen<Names>>> {
-        let call = Call::read(Iam, "GetInstanceProfile", json!({"InstanceProfileName": name}));
-        Ok(unless(ABSENT, self.aws.query(&call).await)?.map(|reply| Seen {
+    /// Reads an instance profile. The state is the set of its roles.
+    pub(super) async fn profile(&self, name: &str) -> Result<Option<Observed<Names>>> {
+        let call = ApiCall::read(Iam, "GetInstanceProfile", json!({"InstanceProfileName": name}));
+        Ok(none_if(ABSENT, self.aws.query(&call).await)?.map(|reply| Observed {
             tags: tags_at(&reply, "InstanceProfile/Tags"),
-            is_leaving: false,
+            is_deleting: false,
             state: column(reply.items("InstanceProfile/Roles"), "RoleName"),
         }))
     }
 
-    pub(super) async fn find_role(&self) -> Answer<Found<Names>> {
+    pub(super) async fn find_role(&self) -> Result<Found<Names>> {
         let (owner, mut roles) = (self.iam_owner().await?, Vec::new());
         for name in owner.names(None) {
             roles.extend(self.role(&name).await?.map(|seen| (name, seen.tags, ())));
         }
-        let found = owner.sort(roles).map_err(Fault::failed)?;
-        let policies = match &found.own {
-            Some((name, ())) => Some(self.policies(name).await?),
-            None => None,
-        };
-        Ok(found.with(policies))
+        let found = owner.sort(roles)?;
+        let Some((name, ())) = &found.own else { return Ok(found.with(None)) };
+        let policies = self.policies(name).await?;
+        Ok(found.with(Some(policies)))
     }
 
-    pub(super) async fn find_profile(&self) -> Answer<Found<Names>> {
+    pub(super) async fn find_profile(&self) -> Result<Found<Names>> {
         let (owner, mut profiles) = (self.iam_owner().await?, Vec::new());
         for name in owner.names(None) {
             profiles.extend(self.profile(&name).await?.map(|seen| (name, seen.tags, seen.state)));
         }
-        owner.sort(profiles).map_err(Fault::failed)
+        owner.sort(profiles).map_err(AwsError::failed)
     }
 
-    /// Creates a role that `service` may assume, or deletes it.
-    pub(super) async fn change_role(&self, name: &str, service: Option<&str>) -> Answer<()> {
-        let look: Look<_> = &|| Box::pin(self.role(name));
-        let role = self.iam_resource(format!("role {name}"), look).await?;
+    /// Creates a role that `service` may assume. Deletes the role if `service` is `None`.
+    pub(super) async fn change_role(&self, name: &str, service: Option<&str>) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.role(name));
+        let role = self.iam_resource(format!("role {name}"), fetch).await?;
         let Some(service) = service else {
             if role.before_removal().await?.is_some() {
                 self.detach(name, self.policies(name).await?.iter().collect()).await?;
-                self.insist(write("DeleteRole", json!({"RoleName": name})), OF_REMOVAL).await?;
+                self.apply(write("DeleteRole", json!({"RoleName": name})), REMOVAL_RULES).await?;
             }
             return role.removed().await;
         };
@@ -92,14 +92,14 @@ impl Session<'_> {
                 json!({"Effect": "Allow", "Principal": {"Service": service}, "Action": "sts:AssumeRole"});
             let trust = json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
             let input = json!({"RoleName": name, "AssumeRolePolicyDocument": trust, "Tags": tag_list(&role.owner.tags)});
-            self.insist(write("CreateRole", input), OF_CREATION).await?;
+            self.apply(write("CreateRole", input), CREATION_RULES).await?;
         }
         role.existing().await
     }
 
-    pub(super) async fn change_policies(&self, name: &str, shift: &Shift<Names>) -> Answer<()> {
-        let look: Look<_> = &|| Box::pin(self.role(name));
-        let role = self.iam_resource(format!("role {name}"), look).await?;
+    pub(super) async fn change_policies(&self, name: &str, shift: &Shift<Names>) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.role(name));
+        let role = self.iam_resource(format!("role {name}"), fetch).await?;
         if !shift.to.is_empty() {
             role.existing().await?;
         } else if role.before_removal().await?.is_none() {
@@ -107,64 +107,66 @@ impl Session<'_> {
         }
         let seen = self.policies(name).await?;
         let (added, removed) = shift.edits(&seen);
-        // Attaching comes first while the role has room, since a right may only be moving to another policy.
+        // Attach before detaching unless the role is full, because a permission may only be moving between
+        // policies.
         for arn in added {
             let attach = || write("AttachRolePolicy", json!({"RoleName": name, "PolicyArn": arn}));
-            let refusals = &[("or is not attachable", Refusal::Final), (ABSENT, Refusal::Early)];
-            if unless("LimitExceeded", self.insist(attach(), refusals).await)?.is_none() {
+            let rules = &[(Message("or is not attachable"), Fail), (Code(ABSENT), RetryLag)];
+            if none_if("LimitExceeded", self.apply(attach(), rules).await)?.is_none() {
                 self.detach(name, removed.clone()).await?;
-                self.insist(attach(), refusals).await?;
+                self.apply(attach(), rules).await?;
             }
         }
         self.detach(name, removed).await?;
-        settle(&|| Box::pin(self.policies(name)), |policies| *policies == shift.to).await
+        await_settled(&|| Box::pin(self.policies(name)), |policies| *policies == shift.to).await
     }
 
-    async fn detach(&self, role: &str, policies: Vec<&String>) -> Answer<()> {
+    async fn detach(&self, role: &str, policies: Vec<&String>) -> Result<()> {
         for arn in policies {
-            self.insist(write("DetachRolePolicy", json!({"RoleName": role, "PolicyArn": arn})), OF_REMOVAL)
+            self.apply(write("DetachRolePolicy", json!({"RoleName": role, "PolicyArn": arn})), REMOVAL_RULES)
                 .await?;
         }
         Ok(())
     }
 
-    /// Creates a profile with these roles or gives it them, or deletes it.
-    pub(super) async fn change_profile(&self, name: &str, roles: Option<&Names>) -> Answer<()> {
-        let look: Look<_> = &|| Box::pin(self.profile(name));
-        let profile = self.iam_resource(format!("instance profile {name}"), look).await?;
+    /// Makes sure that the profile exists with these roles. Deletes the profile if `roles` is `None`.
+    pub(super) async fn change_profile(&self, name: &str, roles: Option<&Names>) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.profile(name));
+        let profile = self.iam_resource(format!("instance profile {name}"), fetch).await?;
         let Some(roles) = roles else {
             if profile.before_removal().await?.is_some() {
-                insist(&|| Box::pin(self.delete_profile(name)), OF_REMOVAL).await?;
+                retry_write(&|| Box::pin(self.delete_profile(name)), REMOVAL_RULES).await?;
             }
             return profile.removed().await;
         };
         if profile.before_creation().await?.is_none() {
             let input = json!({"InstanceProfileName": name, "Tags": tag_list(&profile.owner.tags)});
-            self.insist(write("CreateInstanceProfile", input), OF_CREATION).await?;
+            self.apply(write("CreateInstanceProfile", input), CREATION_RULES).await?;
         }
-        self.seat_roles(name, &profile.existing().await?, roles).await?;
-        profile.showing(|shown| shown == roles).await
+        self.set_roles(name, &profile.existing().await?, roles).await?;
+        profile.await_change(|shown| shown == roles).await
     }
 
-    /// It looks afresh, since a role that an earlier look missed is why IAM would refuse.
-    async fn delete_profile(&self, name: &str) -> Answer<()> {
+    /// Reads the profile's roles on every try, because IAM refuses the deletion if a stale read missed one.
+    async fn delete_profile(&self, name: &str) -> Result<()> {
         let seen = self.profile(name).await?.map(|seen| seen.state).unwrap_or_default();
-        self.seat_roles(name, &seen, &Names::new()).await?;
+        self.set_roles(name, &seen, &Names::new()).await?;
         self.aws.query(&write("DeleteInstanceProfile", json!({"InstanceProfileName": name}))).await.map(drop)
     }
 
-    async fn seat_roles(&self, profile: &str, seen: &Names, wanted: &Names) -> Answer<()> {
+    async fn set_roles(&self, profile: &str, seen: &Names, wanted: &Names) -> Result<()> {
         let call = |action, role| {
-            Call::write(Iam, action, json!({"InstanceProfileName": profile, "RoleName": role}))
+            ApiCall::write(Iam, action, json!({"InstanceProfileName": profile, "RoleName": role}))
         };
         for role in seen.difference(wanted) {
-            self.insist(call("RemoveRoleFromInstanceProfile", role), OF_REMOVAL).await?;
+            self.apply(call("RemoveRoleFromInstanceProfile", role), REMOVAL_RULES).await?;
         }
         for role in wanted.difference(seen) {
-            // A profile holds one role, so this is also the answer to adding the same one twice.
+            // A profile holds only one role, so IAM also answers LimitExceeded if the same role is added
+            // twice.
             let addition =
-                self.insist(call("AddRoleToInstanceProfile", role).idempotent(), OF_ADDITION).await;
-            unless("LimitExceeded", addition)?;
+                self.apply(call("AddRoleToInstanceProfile", role).idempotent(), ADDITION_RULES).await;
+            none_if("LimitExceeded", addition)?;
         }
         Ok(())
     }

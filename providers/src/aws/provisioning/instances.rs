@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, PoisonError},
+    sync::Arc,
 };
 
 use rollbook_workflows::{
@@ -14,16 +14,17 @@ use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    Session,
-    converge::{Look, Refusal, Seen, watch},
-    wire::{number, optional, tags_at},
+    AwsTask,
+    converge::{Fetch, Observed, OnError::*, Pattern::*, poll_until},
+    convert::{number, optional, tags_at},
 };
 use crate::{
-    aws::{Answer, Call, Fate, Fault, Service, Xml, limits},
+    aws::{ApiCall, Delivery, Result, Service, Xml, limits},
     kubernetes::Reply,
+    sync::lock,
 };
 
-/// The latest look at each run's scaling groups, so that polling all their instances costs one call.
+/// Caches the latest read of each run's scaling groups, so that polling all their instances costs one call.
 #[derive(Default)]
 pub struct Snapshots(std::sync::Mutex<HashMap<(String, String), Slot>>);
 
@@ -46,15 +47,14 @@ pub fn reported_launch(instance: &Xml) -> String {
     })
 }
 
-impl Session<'_> {
-    /// What each instance was launched from. EC2's own tags say so best, once EC2 lists the instance.
-    pub(super) async fn launches(&self, group: &str, members: Vec<&Xml>) -> Answer<BTreeMap<String, String>> {
+impl AwsTask<'_> {
+    /// Maps each instance to what it was launched from. EC2's own tags take precedence once EC2 lists the
+    /// instance.
+    pub(super) async fn launches(&self, group: &str, members: Vec<&Xml>) -> Result<BTreeMap<String, String>> {
         let mut launches: BTreeMap<_, _> =
             members.into_iter().map(|it| (it.text("InstanceId").to_owned(), reported_launch(it))).collect();
         let input = json!({"Filter": [{"Name": "tag:aws:autoscaling:groupName", "Value": [group]}], "MaxResults": limits::INSTANCES_PER_PAGE});
-        let reservations =
-            self.aws.list(&Call::read(Service::Ec2, "DescribeInstances", input), "reservationSet").await?;
-        for instance in reservations.iter().flat_map(|reservation| reservation.items("instancesSet")) {
+        for instance in &self.aws.instances(input).await? {
             let tags = tags_at(instance, "tagSet");
             if let (Some(known), Some(id), Some(version)) = (
                 launches.get_mut(instance.text("instanceId")),
@@ -68,31 +68,29 @@ impl Session<'_> {
     }
 
     /// The group's capacity, and the ids of its outdated instances.
-    pub(super) async fn judged(&self, standard: &Standard) -> Answer<(Capacity, Names)> {
+    pub(super) async fn find_outdated(&self, standard: &Standard) -> Result<(Capacity, Names)> {
         let group = self.own_group(&standard.group).await?;
         let current = match &standard.template {
             Some((name, mark)) => self.template(name).await?.map(|seen| seen.state.launches(mark)),
             None => self.present_launch(&group).await?.map(|launch| [launch].into()),
         };
-        // Every instance would count as outdated, and none could be replaced by a better one.
+        // Without a current version every instance would count as outdated, and so would each replacement.
         let current: Names = current.unwrap_or_default();
         if current.is_empty() && !self.request.is_planning {
-            return Err(Fault::failed(format!(
-                "the launch template version for {} is not there",
-                standard.group
-            )));
+            return Err(format!("the launch template version for {} is not there", standard.group).into());
         }
         let launches = self.launches(&standard.group, members(&group)).await?;
         let outdated = launches.into_iter().filter(|(_, launch)| !current.contains(launch)).map(|(id, _)| id);
         Ok((self.capacity(&group, Some(&self.request.run)).await?, outdated.collect()))
     }
 
-    async fn present_launch(&self, group: &Xml) -> Answer<Option<String>> {
+    async fn present_launch(&self, group: &Xml) -> Result<Option<String>> {
         let mixed = group.get("MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification");
         let Some(given) = mixed.or(group.get("LaunchTemplate")).filter(|it| !it.children.is_empty()) else {
             return Ok(optional(group, "LaunchConfigurationName"));
         };
-        let Some(Seen { state: found, .. }) = self.template(given.text("LaunchTemplateName")).await? else {
+        let Some(Observed { state: found, .. }) = self.template(given.text("LaunchTemplateName")).await?
+        else {
             return Ok(None);
         };
         let version = match (given.text("Version"), found.default.numbers) {
@@ -103,8 +101,9 @@ impl Session<'_> {
         Ok(Some(launch(&found.id, &version)))
     }
 
-    /// Without a run whose cordons are passed over, anyone's are.
-    async fn capacity(&self, group: &Xml, run: Option<&str>) -> Answer<Capacity> {
+    /// Reads the state of each instance and its node. A cordon by `run` does not count against a node. If
+    /// `run` is `None`, no cordon does.
+    async fn capacity(&self, group: &Xml, run: Option<&str>) -> Result<Capacity> {
         let nodes = match &self.request.site.cluster_uid {
             Some(_) => Some(self.nodes().await?),
             None => None,
@@ -124,7 +123,7 @@ impl Session<'_> {
                         Some(run) => KubernetesOperation::InService { node, owner: run.into() },
                         None => KubernetesOperation::Ready(node),
                     };
-                    self.ask_cluster(poll).await.err().map(|fault| fault.error)
+                    self.call_cluster(poll).await.err().map(|error| error.message)
                 }
             };
             instances.push(Instance {
@@ -138,28 +137,31 @@ impl Session<'_> {
     }
 
     /// The cluster's nodes, by the ids of their instances.
-    async fn nodes(&self) -> Answer<HashMap<String, Member>> {
-        let Reply::Members(nodes) = self.ask_cluster(KubernetesOperation::Nodes(String::new())).await? else {
-            return Err(Fault::failed("the cluster gave no list of nodes"));
+    async fn nodes(&self) -> Result<HashMap<String, Member>> {
+        let Reply::Members(nodes) = self.call_cluster(KubernetesOperation::Nodes(String::new())).await?
+        else {
+            return Err("the cluster gave no list of nodes".into());
         };
         let instance_of = |node: &Member| Some(node.text("provider_id")?.rsplit('/').next()?.to_owned());
         Ok(nodes.into_iter().filter_map(|node| Some((instance_of(&node)?, node))).collect())
     }
 
-    pub(super) async fn readiness(&self, group: &str) -> Answer<Capacity> {
+    pub(super) async fn readiness(&self, group: &str) -> Result<Capacity> {
         self.capacity(&self.own_group(group).await?, None).await
     }
 
     fn slot(&self, group: &str) -> Slot {
-        let mut slots = self.snapshots.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slots = lock(&self.snapshots.0);
         slots.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|it| is_fresh(&it)));
         slots.entry((self.request.run.clone(), group.into())).or_default().clone()
     }
 
-    pub(super) async fn snapshot(&self, group: &str) -> Answer<Arc<Capacity>> {
+    pub(super) async fn snapshot(&self, group: &str) -> Result<Arc<Capacity>> {
         let slot = self.slot(group);
         let mut snapshot = slot.lock().await;
-        if let Some((_, capacity)) = snapshot.as_ref().filter(|_| is_fresh(&snapshot)) {
+        if let Some((_, capacity)) = &*snapshot
+            && is_fresh(&snapshot)
+        {
             return Ok(capacity.clone());
         }
         let capacity = Arc::new(self.capacity(&self.own_group(group).await?, Some(&self.request.run)).await?);
@@ -167,25 +169,27 @@ impl Session<'_> {
         Ok(capacity)
     }
 
-    async fn has_left(&self, group: &str, id: &str) -> Answer<bool> {
+    async fn has_left(&self, group: &str, id: &str) -> Result<bool> {
         Ok(members(&self.own_group(group).await?).iter().all(|instance| instance.text("InstanceId") != id))
     }
 
-    pub(super) async fn terminate(&self, group: &str, id: &str) -> Answer<()> {
-        let look: Look<bool> = &|| Box::pin(self.has_left(group, id));
-        if look().await? {
+    pub(super) async fn terminate(&self, group: &str, id: &str) -> Result<()> {
+        let fetch: Fetch<bool> = &|| Box::pin(self.has_left(group, id));
+        if fetch().await? {
             return Ok(());
         }
         let input = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": false});
-        let call = Call::write(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup", input);
-        let answer = self.insist(call, &[("ScalingActivityInProgress", Refusal::Busy)]).await;
+        let call = ApiCall::write(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup", input);
+        let result = self.apply(call, &[(Code("ScalingActivityInProgress"), RetryBusy)]).await;
         *self.slot(group).lock().await = None;
-        match answer {
-            // An instance that is on its way out is refused, and a look may be slow to say that it is.
-            Err(fault) if fault.fate == Fate::Unknown || fault.code == "ValidationError" => {
-                watch(limits::SETTLING, look, |has_left| *has_left).await?.then_some(()).ok_or(fault)
+        match result {
+            // AWS refuses to terminate an instance that is already leaving, and reads may be slow to show
+            // that.
+            Err(error) if error.delivery == Delivery::Unknown || error.code == "ValidationError" => {
+                let has_left = poll_until(limits::SETTLING, fetch, |has_left| *has_left).await?;
+                if has_left { Ok(()) } else { Err(error) }
             }
-            answer => answer,
+            result => result,
         }
     }
 }

@@ -1,16 +1,17 @@
 //! Carries out what a provisioning run asks of AWS.
 //!
-//! A change looks before it writes, and touches only what has the group's tags. A look may lag behind a write,
-//! so it never excuses a write that is harmless to repeat, and a creation ends only once a look shows it.
+//! Each change reads before it writes, and touches only resources that have the group's tags. Reads may lag
+//! behind writes. So an idempotent write is sent even if a read suggests that it is not needed, and a
+//! creation ends only once a read shows the resource.
 
 mod converge;
+mod convert;
+mod discovery;
 mod eks;
 mod group;
 mod iam;
 mod instances;
-mod survey;
 mod template;
-mod wire;
 
 use rollbook_engine::Period;
 use rollbook_workflows::{
@@ -23,15 +24,15 @@ use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 pub use self::instances::Snapshots;
-use super::{Answer, Client, Fault, within};
+use super::{AwsError, Client, Result, with_timeout};
 use crate::{
     kubernetes::{Kubernetes, Reply},
     mask::Mask,
     report::{End, Report},
 };
 
-/// One request, with the ways to the account and to the cluster.
-pub struct Session<'a> {
+/// One provisioning request, with the clients for its account and its cluster.
+pub struct AwsTask<'a> {
     pub aws: Client,
     pub kubernetes: &'a Kubernetes,
     pub snapshots: &'a Snapshots,
@@ -41,55 +42,54 @@ pub struct Session<'a> {
     pub stop: &'a CancellationToken,
 }
 
-impl Session<'_> {
+impl AwsTask<'_> {
     pub async fn send(&self) -> Report {
-        match within(self.timeout, self.stop, self.operate()).await {
-            Ok(report) => report,
+        match with_timeout(self.timeout, self.stop, self.operate()).await {
             Err(_) if self.stop.is_cancelled() => End::Stopped.into(),
-            Err(report) => report,
+            Ok(report) | Err(report) => report,
         }
     }
 
-    async fn operate(&self) -> Answer<Report> {
+    async fn operate(&self) -> Result<Report> {
         match &self.request.operation {
             AwsOperation::Survey(def) => {
                 let stdout = json!(Box::pin(self.survey(def)).await?).to_string();
                 return Ok(End::Done.with(Output { stdout, ..Output::default() }));
             }
             AwsOperation::Instances(standard) => {
-                let (capacity, outdated) = self.judged(standard).await?;
+                let (capacity, outdated) = self.find_outdated(standard).await?;
                 return Ok(Report {
                     listing: capacity.members(&outdated).to_string().into(),
                     ..End::Done.into()
                 });
             }
             AwsOperation::Room(standard, budget) => {
-                let (capacity, outdated) = self.judged(standard).await?;
-                capacity.has_room(&outdated, *budget).map_err(Fault::failed)?;
+                let (capacity, outdated) = self.find_outdated(standard).await?;
+                capacity.has_room(&outdated, *budget)?;
             }
             AwsOperation::Health(group) => {
                 let (capacity, replacement) =
                     (self.snapshot(group).await?, self.request.replacement.as_ref());
-                capacity.health(self.instance()?, replacement).map_err(Fault::failed)?;
+                capacity.health(self.instance()?, replacement)?;
             }
-            AwsOperation::Ready(group) => self.readiness(group).await?.is_ready().map_err(Fault::failed)?,
+            AwsOperation::Ready(group) => self.readiness(group).await?.is_ready()?,
             AwsOperation::Terminate(group) => self.terminate(group, self.instance()?).await?,
             AwsOperation::Active(kind, name) => self.active(*kind, name).await?,
             AwsOperation::Change(name, change) => {
                 match (Box::pin(self.change(name, change)).await, &**change) {
-                    // Old versions do no harm, and the next run tries again.
-                    (Err(fault), ResourceChange::Retention { .. }) => {
-                        let stderr = self.mask.text(&format!("old versions stay: {}\n", fault.error));
+                    // Failing to delete old template versions does no harm, and the next run tries again.
+                    (Err(error), ResourceChange::Retention { .. }) => {
+                        let stderr = self.mask.text(&format!("old versions stay: {}\n", error.message));
                         return Ok(End::Done.with(Output { stderr, ..Output::default() }));
                     }
-                    (answer, _) => answer?,
+                    (result, _) => result?,
                 }
             }
         }
         Ok(End::Done.into())
     }
 
-    async fn change(&self, name: &str, change: &ResourceChange) -> Answer<()> {
+    async fn change(&self, name: &str, change: &ResourceChange) -> Result<()> {
         match change {
             ResourceChange::Role(shift) => self.change_role(name, shift.to.as_deref()).await,
             ResourceChange::Policies(shift) => self.change_policies(name, shift).await,
@@ -106,13 +106,13 @@ impl Session<'_> {
             ResourceChange::Mapping(shift) => {
                 let owner = self.request.site.owner.to_string();
                 let claim = Claim { owner, role: name.into(), groups: shift.to.clone() };
-                self.ask_cluster(KubernetesOperation::MapRole(claim)).await.map(drop)
+                self.call_cluster(KubernetesOperation::MapRole(claim)).await.map(drop)
             }
         }
     }
 
-    fn instance(&self) -> Answer<&str> {
-        self.request.instance.as_deref().ok_or_else(|| Fault::failed("this needs an instance"))
+    fn instance(&self) -> Result<&str> {
+        self.request.instance.as_deref().ok_or_else(|| AwsError::failed("this needs an instance"))
     }
 
     /// A client token for this step. EC2 takes at most 64 characters, and EKS at least 33.
@@ -121,7 +121,7 @@ impl Session<'_> {
         data_encoding::HEXLOWER.encode(&digest)
     }
 
-    async fn ask_cluster(&self, operation: KubernetesOperation) -> Answer<Reply> {
+    async fn call_cluster(&self, operation: KubernetesOperation) -> Result<Reply> {
         let site = &self.request.site;
         let request =
             KubernetesRequest { context: site.context.clone(), cluster: site.cluster_uid.clone(), operation };
@@ -129,8 +129,8 @@ impl Session<'_> {
             Box::pin(self.kubernetes.send(&request, self.timeout, self.mask, self.stop)).await;
         match report.end {
             End::Done => Ok(reply),
-            End::Failed { error, .. } | End::Unknown { reason: error, .. } => Err(Fault::failed(error)),
-            End::NotStarted | End::Stopped => Err(Fault::failed("it was stopped")),
+            End::Failed { error, .. } | End::Unknown { reason: error, .. } => Err(AwsError::failed(error)),
+            End::NotStarted | End::Stopped => Err("it was stopped".into()),
         }
     }
 }

@@ -16,19 +16,19 @@ use tokio_util::sync::CancellationToken;
 
 use self::{drain::Drain, supervise::Keeper};
 use super::{
-    protocol::{Hello, Inbox, Order, Outbox, Progress, VERSION},
+    protocol::{Hello, Inbox, JobUpdate, KeeperRequest, Outbox, VERSION},
     spool::Spool,
 };
 
-/// Three pipes, the entry and the process itself.
+/// Each job needs three pipes, its spool entry and a descriptor for its process.
 const FILES_PER_JOB: u64 = 5;
 const SPARE_FILES: u64 = 32;
-const MOST_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
+const MAX_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
 
-/// The whole life of a keeper, or of its drain.
+/// The entry point of the keeper and of its drain.
 pub fn keeper_main() -> ExitCode {
     let is_drain = std::env::args_os().next().is_some_and(|name| name == drain::NAME);
-    // Under the program's own name, `pkill rollbook` would take it down with the engine.
+    // Rename the process, or `pkill rollbook` would kill it along with the engine.
     let _ = std::fs::write("/proc/self/comm", if is_drain { drain::NAME } else { "keeper" });
     let run = || {
         setsid()?;
@@ -58,48 +58,48 @@ async fn serve() -> io::Result<()> {
     outbox.send(&spool.as_ref().map(drop)).await?;
     let spool = spool.map_err(io::Error::other)?;
 
-    let usual_files = getrlimit(Resource::Nofile).current;
-    let room = (raise_file_limit().saturating_sub(SPARE_FILES) / FILES_PER_JOB).max(1);
-    let (replies, mut to_send) = unbounded_channel::<(u64, Progress)>();
+    let file_limit = getrlimit(Resource::Nofile).current;
+    let job_slots = (raise_file_limit().saturating_sub(SPARE_FILES) / FILES_PER_JOB).max(1);
+    let (replies, mut to_send) = unbounded_channel::<(u64, JobUpdate)>();
     tokio::spawn(async move {
         while let Some(reply) = to_send.recv().await {
-            // With the engine gone, the spool has all that matters.
+            // If the engine is gone, the next engine reads the result from the spool.
             let _ = outbox.send(&reply).await;
         }
     });
-    let room = Semaphore::new(room as usize);
-    let keeper = Arc::new(Keeper { spool, drain: Drain::default(), usual_files, room, replies });
+    let job_slots = Semaphore::new(job_slots as usize);
+    let keeper = Arc::new(Keeper { spool, drain: Drain::default(), file_limit, job_slots, replies });
 
     let engine_gone = CancellationToken::new();
     let (mut jobs, mut stops) = (JoinSet::new(), HashMap::new());
     loop {
         tokio::select! {
-            order = inbox.receive() => match order {
-                Some(Order::Start(number, job)) => {
+            request = inbox.receive() => match request {
+                Some(KeeperRequest::Start(number, job)) => {
                     let stop = if job.ticket.is_some() { CancellationToken::new() } else { engine_gone.child_token() };
                     stops.insert(number, stop.clone());
                     let keeper = keeper.clone();
                     jobs.spawn(async move {
-                        keeper.see_through(number, *job, &stop).await;
+                        keeper.run_job(number, *job, &stop).await;
                         number
                     });
                 }
-                Some(Order::Stop(number)) => stops.get(&number).into_iter().for_each(CancellationToken::cancel),
+                Some(KeeperRequest::Stop(number)) => stops.get(&number).into_iter().for_each(CancellationToken::cancel),
                 None => break,
             },
             Some(Ok(number)) = jobs.join_next() => drop(stops.remove(&number)),
         }
     }
     engine_gone.cancel();
-    keeper.room.close();
+    keeper.job_slots.close();
     while jobs.join_next().await.is_some() {}
     Ok(())
 }
 
-/// Gives the number of files that this process may now have open.
+/// Raises the limit on open files as far as allowed, and returns the resulting limit.
 fn raise_file_limit() -> u64 {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let [current, wanted] = [current, maximum].map(|limit| limit.unwrap_or(MOST_FILES).min(MOST_FILES));
+    let [current, wanted] = [current, maximum].map(|limit| limit.unwrap_or(MAX_FILES).min(MAX_FILES));
     let raised =
         current < wanted && setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum }).is_ok();
     if raised { wanted } else { current }

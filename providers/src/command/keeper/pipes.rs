@@ -8,12 +8,12 @@ use tokio::{
     process::{Child, ChildStderr, ChildStdin, ChildStdout},
 };
 
-use super::drain::{Drain, Duty};
+use super::drain::{Drain, PipeMode};
 use crate::{
     capture::Capture,
     command::{
         job::{Input, Job},
-        ssh::{Markers, Piece},
+        ssh::{Markers, Segment},
     },
     mask::Mask,
     report::End,
@@ -22,7 +22,7 @@ use crate::{
 const READ_BYTES: usize = 32 * 1024;
 
 pub struct Pipes {
-    pub input: Feed,
+    pub input: StdinWriter,
     stdout: Stream<ChildStdout>,
     stderr: Stream<ChildStderr>,
 }
@@ -31,15 +31,15 @@ impl Pipes {
     pub fn new(child: &mut Child, job: &Job, mask: &Mask, drain: &Drain) -> io::Result<Self> {
         let (stdout, stderr) =
             child.stdout.take().zip(child.stderr.take()).ok_or(io::ErrorKind::BrokenPipe)?;
-        drain.share(&[stdout.as_fd(), stderr.as_fd()], Duty::Hold)?;
+        drain.share(&[stdout.as_fd(), stderr.as_fd()], PipeMode::Hold)?;
         Ok(Self {
-            input: Feed { pipe: child.stdin.take(), queue: VecDeque::new(), closing: false },
+            input: StdinWriter { pipe: child.stdin.take(), queue: VecDeque::new(), closing: false },
             stdout: Stream::new(stdout, job, mask, job.listing),
             stderr: Stream::new(stderr, job, mask, false),
         })
     }
 
-    /// Moves some bytes, and tells whether they were output. Safe to cancel.
+    /// Writes some input or reads some output, and returns true if it read. Safe to cancel.
     pub async fn advance(&mut self) -> bool {
         tokio::select! {
             () = self.input.write() => false,
@@ -48,7 +48,7 @@ impl Pipes {
         }
     }
 
-    /// Keeps the pipes moving until `work` is done.
+    /// Keeps reading and writing the pipes until `work` is done.
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
@@ -59,7 +59,7 @@ impl Pipes {
         }
     }
 
-    /// Whether the shell on the other host waits for its program.
+    /// Whether the remote shell is ready to receive its program.
     pub fn is_remote_ready(&self) -> bool {
         self.stdout.ready
     }
@@ -69,7 +69,7 @@ impl Pipes {
         self.stdout.status
     }
 
-    /// Whether all that the script on the other host printed has arrived.
+    /// Whether all of the remote script's output has arrived.
     pub fn is_remote_over(&self) -> bool {
         self.stdout.status.is_some() && self.stderr.status.is_some()
     }
@@ -82,10 +82,10 @@ impl Pipes {
         Output { stdout: self.stdout.capture.text(), stderr: self.stderr.capture.text() }
     }
 
-    /// Takes in what an ended command has left in its pipes, without waiting for a daemon to close them.
-    pub fn settle(&mut self, drain: &Drain) {
-        self.stdout.settle(drain);
-        self.stderr.settle(drain);
+    /// Reads what a finished command has left in its pipes, without waiting for a daemon to close them.
+    pub fn read_remaining(&mut self, drain: &Drain) {
+        self.stdout.read_remaining(drain);
+        self.stderr.read_remaining(drain);
     }
 
     /// The output and the listing.
@@ -96,13 +96,13 @@ impl Pipes {
 }
 
 /// Standard input.
-pub struct Feed {
+pub struct StdinWriter {
     pipe: Option<ChildStdin>,
     queue: VecDeque<u8>,
     closing: bool,
 }
 
-impl Feed {
+impl StdinWriter {
     pub fn send(&mut self, bytes: &[u8]) {
         self.queue.extend(bytes);
     }
@@ -120,8 +120,9 @@ impl Feed {
     }
 
     async fn write(&mut self) {
-        let Some(pipe) = self.pipe.as_mut().filter(|_| !self.queue.is_empty()) else {
-            return pending().await;
+        let pipe = match &mut self.pipe {
+            Some(pipe) if !self.queue.is_empty() => pipe,
+            _ => return pending().await,
         };
         // A command is free not to read its input.
         let Ok(written) = pipe.write(self.queue.as_slices().0).await else { return self.close() };
@@ -137,7 +138,8 @@ struct Stream<P> {
     pipe: Option<P>,
     buffer: Vec<u8>,
     capture: Capture,
-    /// For ssh: the markers to look for, and where to keep what follows the noise of the login.
+    /// For ssh: the markers to look for, and a fresh capture that takes over once the login banners have
+    /// passed.
     remote: Option<(Markers, Option<Capture>)>,
     ready: bool,
     status: Option<i32>,
@@ -156,18 +158,18 @@ impl<P: AsyncRead + AsFd + Unpin> Stream<P> {
     async fn read(&mut self) {
         let Some(pipe) = &mut self.pipe else { return pending().await };
         match pipe.read_buf(&mut self.buffer).await {
-            Ok(1..) => self.take_in(),
+            Ok(1..) => self.consume(),
             Ok(0) | Err(_) => self.pipe = None,
         }
     }
 
-    fn take_in(&mut self) {
+    fn consume(&mut self) {
         if let Some((markers, after_login)) = &mut self.remote {
             for piece in markers.split(&self.buffer) {
                 match piece {
-                    Piece::Text(text) => self.capture.push(&text),
-                    Piece::Exited(status) => self.status = Some(status),
-                    Piece::Ready => {
+                    Segment::Text(text) => self.capture.push(&text),
+                    Segment::Exited(status) => self.status = Some(status),
+                    Segment::Ready => {
                         self.ready = true;
                         if let Some(fresh) = after_login.take() {
                             self.capture = fresh;
@@ -181,16 +183,16 @@ impl<P: AsyncRead + AsFd + Unpin> Stream<P> {
         self.buffer.clear();
     }
 
-    fn settle(&mut self, drain: &Drain) {
+    fn read_remaining(&mut self, drain: &Drain) {
         if let Some(pipe) = self.pipe.take() {
-            // One read empties a pipe, and a daemon that writes without pause cannot prolong it.
+            // Read only what is in the pipe now, so that a daemon that keeps writing cannot delay the result.
             self.buffer.resize(rustix::io::ioctl_fionread(&pipe).unwrap_or(0) as usize, 0);
             let length = rustix::io::read(&pipe, &mut self.buffer[..]).unwrap_or(0);
             self.buffer.truncate(length);
-            self.take_in();
+            self.consume();
             if rustix::io::read(&pipe, &mut [0]) != Ok(0) {
-                // The command's own result stands, whatever becomes of its daemon.
-                let _ = drain.share(&[pipe.as_fd()], Duty::Read);
+                // If this fails only the daemon is affected, and the command's result is still valid.
+                let _ = drain.share(&[pipe.as_fd()], PipeMode::Read);
             }
         }
         if let Some((markers, _)) = self.remote.take() {

@@ -1,4 +1,4 @@
-//! One command, from its claim to its result.
+//! Runs one command, from claiming its spool entry to recording its result.
 
 use std::{
     io,
@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 use super::{drain::Drain, pipes::Pipes};
 use crate::{
     command::{
-        group::{GRACE, Group, MARK},
+        group::{GRACE, GROUP_VARIABLE, Group},
         job::{Input, Job},
-        protocol::Progress,
+        protocol::JobUpdate,
         shell,
         spool::{Entry, Error, Lock, Spool, Started},
         ssh,
@@ -34,50 +34,51 @@ use crate::{
     report::{End, KILLED_STATUS, Report},
 };
 
-/// How often a change that takes its time shows its output, and sees if another engine wants it stopped.
+/// How often a running change publishes its output, and checks whether another engine has asked it to stop.
 const TICK: Duration = Duration::from_millis(250);
 
-/// How long the ssh client has to leave once its script is over. A remote daemon would keep it for ever.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long the ssh client may take to exit after its script has ended. A remote daemon would keep it open
+/// for ever.
+const SSH_EXIT_GRACE: Duration = Duration::from_secs(1);
 
 /// What all jobs share.
 pub struct Keeper {
     pub spool: Spool,
     pub drain: Drain,
-    /// The limit on open files that the engine had, and that commands get.
-    pub usual_files: Option<u64>,
-    /// One permit for each job that this process has the files for.
-    pub room: Semaphore,
-    pub replies: UnboundedSender<(u64, Progress)>,
+    /// The engine's limit on open files. Commands get this limit, not the keeper's raised one.
+    pub file_limit: Option<u64>,
+    /// Limits the concurrent jobs to what the limit on open files allows.
+    pub job_slots: Semaphore,
+    pub replies: UnboundedSender<(u64, JobUpdate)>,
 }
 
 impl Keeper {
-    pub async fn see_through(&self, number: u64, job: Job, stop: &CancellationToken) {
-        let progress = match stop.run_until_cancelled(self.room.acquire()).await {
+    pub async fn run_job(&self, number: u64, job: Job, stop: &CancellationToken) {
+        let progress = match stop.run_until_cancelled(self.job_slots.acquire()).await {
             Some(Ok(_permit)) => self.claim_and_run(number, &job, stop).await,
-            Some(Err(_)) | None => Progress::Ended(End::NotStarted.into()),
+            Some(Err(_)) | None => JobUpdate::Ended(End::NotStarted.into()),
         };
         let _ = self.replies.send((number, progress));
     }
 
-    async fn claim_and_run(&self, number: u64, job: &Job, stop: &CancellationToken) -> Progress {
-        let failure = |error: String| Progress::Ended(End::failed(error).into());
+    async fn claim_and_run(&self, number: u64, job: &Job, stop: &CancellationToken) -> JobUpdate {
+        let failure = |error: String| JobUpdate::Ended(End::failed(error).into());
         let mask = match Mask::new(&job.secrets) {
             Ok(mask) => mask,
             Err(error) => return failure(format!("cannot mask the secrets: {error}")),
         };
         let mut entry = match job.ticket.as_deref().map(|ticket| self.spool.lock(ticket)) {
             None => None,
-            Some(Ok(Lock::Taken(entry))) if entry.is_claim() => Some(entry),
-            // This is the only request under its ticket, so it is certain that nothing has run.
-            Some(Ok(Lock::Missing)) => return Progress::Ended(End::NotStarted.into()),
-            Some(Ok(_)) => return Progress::Claimed,
+            Some(Ok(Lock::Taken(entry))) if entry.is_unclaimed => Some(entry),
+            // A ticket is sent to a keeper only once, so nothing can have run under this one.
+            Some(Ok(Lock::Missing)) => return JobUpdate::Ended(End::NotStarted.into()),
+            Some(Ok(_)) => return JobUpdate::Claimed,
             Some(Err(error)) => return failure(error.to_string()),
         };
         let report = match self.spawn(job, &mask) {
             Ok((child, group, pipes)) => {
                 if entry.is_none() {
-                    let _ = self.replies.send((number, Progress::Reading(group)));
+                    let _ = self.replies.send((number, JobUpdate::ReadStarted(group)));
                 }
                 let running = Running {
                     job,
@@ -88,7 +89,7 @@ impl Keeper {
                     at: (Utc::now(), uptime()),
                     released: false,
                 };
-                running.see_out(stop, &self.drain).await
+                running.run_to_end(stop, &self.drain).await
             }
             Err(error) => {
                 let folder = Path::new(&job.folder).display();
@@ -97,17 +98,18 @@ impl Keeper {
         };
         let report = report.masked(&mask);
         if let Some(entry) = &mut entry {
-            // On a full disk, an engine that still lives gets the result all the same.
+            // If the disk is full, an engine that is still alive gets the result through the reply.
             let _ = entry.end(&report);
         }
-        Progress::Ended(report)
+        JobUpdate::Ended(report)
     }
 
-    /// Starts a shell that runs the command once it has read a line, and leaves if its input ends first.
+    /// Starts a shell that runs the command once it has read a line. The shell exits if its input ends first.
     fn spawn(&self, job: &Job, mask: &Mask) -> io::Result<(Child, Group, Pipes)> {
-        // All on the script's first line, so that the shell's errors have the right line numbers.
-        let mut script = format!("read -r _ || exit; export {MARK}=$$; ");
-        script.extend(self.usual_files.map(|files| format!("ulimit -Sn {files}; ")));
+        // The preamble shares the script's first line, so that the shell's errors have the right line
+        // numbers.
+        let mut script = format!("read -r _ || exit; export {GROUP_VARIABLE}=$$; ");
+        script.extend(self.file_limit.map(|files| format!("ulimit -Sn {files}; ")));
         if matches!(job.input, Input::Empty) {
             script.push_str("exec </dev/null; ");
         }
@@ -143,81 +145,81 @@ struct Running<'a, 'spool> {
 }
 
 /// Why the wait for a command is over.
-enum Turn {
+enum WaitEnd {
     Exited(ExitStatus),
-    /// The script on the other host has ended, and the client has not.
+    /// The remote script has reported its status, but the ssh client has not exited.
     Reported,
-    /// It has to be ended, with this result.
-    Cut(End),
+    /// The command must be terminated, and then has this result.
+    Abort(End),
 }
 
 impl Running<'_, '_> {
-    async fn see_out(mut self, stop: &CancellationToken, drain: &Drain) -> Report {
-        let turn = self.watch(stop).await.unwrap_or_else(|error| Turn::Cut(End::failed(error)));
-        // A result that is there already beats a timeout or a stop.
-        let turn = match (turn, self.child.try_wait()) {
-            (Turn::Cut(_), Ok(Some(status))) if self.released => Turn::Exited(status),
-            (Turn::Cut(_), _) if self.pipes.remote_status().is_some() => Turn::Reported,
-            (turn, _) => turn,
+    async fn run_to_end(mut self, stop: &CancellationToken, drain: &Drain) -> Report {
+        let ended = self.watch(stop).await.unwrap_or_else(|error| WaitEnd::Abort(End::failed(error)));
+        // If the command has finished meanwhile, its result takes precedence over a timeout or a stop.
+        let ended = match (ended, self.child.try_wait()) {
+            (WaitEnd::Abort(_), Ok(Some(status))) if self.released => WaitEnd::Exited(status),
+            (WaitEnd::Abort(_), _) if self.pipes.remote_status().is_some() => WaitEnd::Reported,
+            (ended, _) => ended,
         };
-        let end = match turn {
-            Turn::Exited(status) if self.released && self.was_killed(status) => {
-                // What it had started must not run on beside a second attempt.
+        let end = match ended {
+            WaitEnd::Exited(status) if self.released && self.was_killed(status) => {
+                // The killed command's children must not keep running beside a second attempt.
                 self.end_group(End::killed()).await
             }
-            Turn::Exited(status) => {
-                self.pipes.settle(drain);
+            WaitEnd::Exited(status) => {
+                self.pipes.read_remaining(drain);
                 self.exited(status)
             }
-            Turn::Reported => {
+            WaitEnd::Reported => {
                 self.pipes.input.close();
-                if self.pipes.during(timeout(FAREWELL, self.child.wait())).await.is_err() {
+                if self.pipes.during(timeout(SSH_EXIT_GRACE, self.child.wait())).await.is_err() {
                     let _ = self.child.kill().await;
                 }
                 End::Done
             }
-            Turn::Cut(end) => {
+            WaitEnd::Abort(end) => {
                 self.stop_remote().await;
                 let end = self.end_group(end).await;
-                self.pipes.settle(drain);
+                self.pipes.read_remaining(drain);
                 let (output, _) = self.pipes.finish();
                 return end.with(output);
             }
         };
-        self.pipes.settle(drain);
+        self.pipes.read_remaining(drain);
         let end = self.pipes.overflow().or(self.pipes.remote_status().map(End::exited)).unwrap_or(end);
         let (output, listing) = self.pipes.finish();
         Report { end, output, listing }
     }
 
-    async fn watch(&mut self, stop: &CancellationToken) -> Result<Turn, Error> {
+    async fn watch(&mut self, stop: &CancellationToken) -> Result<WaitEnd, Error> {
         self.begin()?;
         let (mut deadline, mut tick) = (pin!(sleep(self.job.timeout.into())), pin!(sleep(TICK)));
-        let mut unshown = false;
+        let mut has_new_output = false;
         loop {
             tokio::select! {
                 status = self.child.wait() => {
-                    let lost = |error| Turn::Cut(End::interrupted(format!("cannot wait for the command: {error}")));
-                    return Ok(status.map_or_else(lost, Turn::Exited));
+                    let lost = |error| WaitEnd::Abort(End::interrupted(format!("cannot wait for the command: {error}")));
+                    return Ok(status.map_or_else(lost, WaitEnd::Exited));
                 }
-                printed = self.pipes.advance() => unshown |= printed,
-                () = &mut deadline => return Ok(Turn::Cut(self.timed_out())),
-                () = stop.cancelled() => return Ok(Turn::Cut(self.stopped())),
+                printed = self.pipes.advance() => has_new_output |= printed,
+                () = &mut deadline => return Ok(WaitEnd::Abort(self.timed_out())),
+                () = stop.cancelled() => return Ok(WaitEnd::Abort(self.stopped())),
                 () = &mut tick, if self.entry.is_some() => {
                     tick.as_mut().reset(Instant::now() + TICK);
                     if let Some(entry) = &self.entry {
                         if entry.is_asked_to_stop() {
-                            return Ok(Turn::Cut(self.stopped()));
+                            return Ok(WaitEnd::Abort(self.stopped()));
                         }
-                        unshown = unshown && entry.show(&self.pipes.output()).is_err();
+                        has_new_output = has_new_output && entry.publish_output(&self.pipes.output()).is_err();
                     }
                 }
             }
             if let Some(overflow) = self.pipes.overflow() {
-                return Ok(Turn::Cut(overflow));
+                return Ok(WaitEnd::Abort(overflow));
             }
             if self.pipes.is_remote_over() {
-                return Ok(Turn::Reported);
+                return Ok(WaitEnd::Reported);
             }
             if let Input::Ssh(session) = &self.job.input
                 && self.pipes.is_remote_ready()
@@ -229,7 +231,8 @@ impl Running<'_, '_> {
         }
     }
 
-    /// Lets the waiting shell go on. An ssh client changes nothing until it is sent a program.
+    /// Lets the waiting shell go on. For ssh the release comes later, because the client changes nothing
+    /// until it is sent a program.
     fn begin(&mut self) -> Result<(), Error> {
         if !self.is_remote() {
             self.release()?;
@@ -242,7 +245,7 @@ impl Running<'_, '_> {
         Ok(())
     }
 
-    /// The point of no return.
+    /// Records in the spool that the command is starting. From here on, it may have had an effect.
     fn release(&mut self) -> Result<(), Error> {
         let (at, uptime) = self.at;
         let started = Started {
@@ -280,7 +283,7 @@ impl Running<'_, '_> {
         End::failed(format!("ssh did not reach a shell on the host within {}", self.job.timeout))
     }
 
-    /// The meaning of an exit. A remote script's own status overrides it.
+    /// The result for this exit status. The caller prefers a remote script's own status, if there is one.
     fn exited(&self, status: ExitStatus) -> End {
         if !self.is_remote() {
             let signal = || End::failed(format!("ended by signal {}", status.signal().unwrap_or_default()));
@@ -290,16 +293,17 @@ impl Running<'_, '_> {
         if self.released {
             return End::unanswered("the ssh session ended before the script reported its exit status");
         }
-        let cause = ssh::complaint(stdout.lines().chain(stderr.lines()))
+        let cause = ssh::failure_cause(stdout.lines().chain(stderr.lines()))
             .map_or_else(|| status.to_string(), str::to_owned);
         End::failed(format!("ssh: {cause}"))
     }
 
-    /// Ending the client would leave the script running, so the other side is asked first.
+    /// Killing the ssh client would leave the script running, so the remote shell is first asked to stop it.
     async fn stop_remote(&mut self) {
-        let give_up = Instant::now() + GRACE + FAREWELL;
+        let give_up = Instant::now() + GRACE + SSH_EXIT_GRACE;
         while self.is_remote() && self.released && self.pipes.input.is_sent() && Instant::now() < give_up {
-            // Again and again, since a shell that is still reading its program swallows what follows it.
+            // The request is repeated, because a shell that is still reading its program swallows the input
+            // after it.
             self.pipes.input.send(ssh::STOP);
             if self.pipes.during(timeout(TICK, self.child.wait())).await.is_ok() {
                 break;

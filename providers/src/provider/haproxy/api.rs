@@ -18,16 +18,16 @@ use tokio::{
 };
 
 use crate::{
-    provider::contract::{Answer, Context},
+    provider::contract::{Context, Result},
     report::{End, Report},
     socket::SocketPath,
 };
 
-/// The time between two looks at something that is awaited.
-pub const PAUSE: Duration = Duration::from_millis(50);
+/// The time between two polls of a server's state.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The most that one reply may take.
-const REPLY_TIME: Period = Period::seconds(10);
+/// The timeout of one reply.
+const REPLY_TIMEOUT: Period = Period::seconds(10);
 
 // The masks of `show servers state`, from HAProxy's management guide.
 const FORCED_MAINT: u8 = 0x01;
@@ -37,7 +37,7 @@ const CHECK_ENABLED: u8 = 0x04;
 const STARTING: u8 = 1;
 const RUNNING: u8 = 2;
 
-/// The name of a backend or a server, which cannot end a command or add a word to it.
+/// The name of a backend or a server, validated so that it cannot end a command or add a word to one.
 #[derive(Clone, Copy)]
 pub struct Name<'a>(&'a str);
 
@@ -60,7 +60,7 @@ impl Display for Name<'_> {
 
 /// A row of `show servers state`.
 #[derive(Deserialize)]
-struct State {
+struct StateRow {
     be_id: u32,
     srv_name: String,
     srv_addr: String,
@@ -73,7 +73,7 @@ struct State {
 
 /// A row of `show stat`.
 #[derive(Deserialize)]
-struct Stat {
+struct StatRow {
     svname: String,
     status: String,
     check_status: String,
@@ -98,7 +98,7 @@ pub struct Server {
 }
 
 impl Server {
-    fn new(state: State, stat: Stat) -> Self {
+    fn new(state: StateRow, stat: StatRow) -> Self {
         Self {
             name: state.srv_name,
             address: state.srv_addr.parse::<IpAddr>().ok().map(|ip| SocketAddr::new(ip, state.srv_port)),
@@ -123,33 +123,34 @@ impl Server {
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-pub struct Api<'a> {
+pub struct RuntimeApi<'a> {
     pub socket: &'a str,
     pub backend: Name<'a>,
     pub context: Context<'a>,
 }
 
-impl Api<'_> {
-    pub async fn servers(&self) -> Answer<Vec<Server>> {
+impl RuntimeApi<'_> {
+    pub async fn servers(&self) -> Result<Vec<Server>> {
         let command = format!("show servers state {}", self.backend);
         let reply = self.read(&command).await?;
-        let states: Vec<State> = self.table(&command, reply.strip_prefix("1\n").unwrap_or(&reply), b' ')?;
+        let states: Vec<StateRow> =
+            self.table(&command, reply.strip_prefix("1\n").unwrap_or(&reply), b' ')?;
         let Some(first) = states.first() else { return Ok(Vec::new()) };
-        // By number, since a frontend may have the backend's name.
+        // The backend is selected by its number, since a frontend may have the same name.
         let command = format!("show stat {} 4 -1", first.be_id);
-        let stats: Vec<Stat> = self.table(&command, &self.read(&command).await?, b',')?;
+        let stats: Vec<StatRow> = self.table(&command, &self.read(&command).await?, b',')?;
         let mut stats: HashMap<_, _> = stats.into_iter().map(|stat| (stat.svname.clone(), stat)).collect();
-        // One without statistics was deleted between the two replies.
-        let join = |state: State| stats.remove(&state.srv_name).map(|stat| Server::new(state, stat));
+        // A server without statistics was deleted between the two replies.
+        let join = |state: StateRow| stats.remove(&state.srv_name).map(|stat| Server::new(state, stat));
         Ok(states.into_iter().filter_map(join).collect())
     }
 
-    pub async fn server(&self, name: Name<'_>) -> Answer<Option<Server>> {
+    pub async fn server(&self, name: Name<'_>) -> Result<Option<Server>> {
         Ok(self.servers().await?.into_iter().find(|server| server.name == name.0))
     }
 
-    /// Sends a command that changes something, and gives the reply without the space around it.
-    pub async fn change(&self, command: &str) -> Answer<String> {
+    /// Sends a command that changes something, and returns the trimmed reply.
+    pub async fn change(&self, command: &str) -> Result<String> {
         Ok(self.send(command).await?.trim().to_owned())
     }
 
@@ -159,14 +160,14 @@ impl Api<'_> {
         End::failed(format!("HAProxy at {} refused `{command}`: {}", self.socket, reply.join(" "))).into()
     }
 
-    async fn read(&self, command: &str) -> Answer<String> {
+    async fn read(&self, command: &str) -> Result<String> {
         self.send(command).await.map_err(|report| match report.end {
             End::Unknown { interrupted: true, .. } => End::Stopped.into(),
             _ => report.of_read(),
         })
     }
 
-    async fn send(&self, command: &str) -> Answer<String> {
+    async fn send(&self, command: &str) -> Result<String> {
         let mut is_sent = false;
         let exchange = async {
             let mut stream = self.connect().await?;
@@ -174,13 +175,13 @@ impl Api<'_> {
             stream.write_all(format!("{command}\n").as_bytes()).await?;
             let mut reply = Vec::new();
             stream.take(LISTING_BYTES as u64).read_to_end(&mut reply).await?;
-            // Only the empty line at its end tells a whole table from a part of one. A message may lack it.
+            // Only the final empty line shows that a table is complete. Other replies may lack that line.
             if !reply.ends_with(if command.starts_with("show ") { b"\n\n" } else { b"\n" }) {
                 return Err(io::Error::other("the reply was cut short"));
             }
             Ok(String::from_utf8_lossy(&reply).into_owned())
         };
-        let limit = REPLY_TIME.min(self.context.request.timeout);
+        let limit = REPLY_TIMEOUT.min(self.context.request.timeout);
         let cause = match self.context.stop.run_until_cancelled(timeout(limit.into(), exchange)).await {
             Some(Ok(Ok(reply))) => return Ok(reply),
             Some(Ok(Err(error))) => error.to_string(),
@@ -204,22 +205,22 @@ impl Api<'_> {
         loop {
             match UnixStream::connect(&path).await {
                 // The socket's queue is full, as when many entries change at once.
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => tokio::time::sleep(PAUSE).await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    tokio::time::sleep(POLL_INTERVAL).await
+                }
                 stream => return Ok(Box::new(stream?)),
             }
         }
     }
 
-    fn table<T: DeserializeOwned>(&self, command: &str, reply: &str, delimiter: u8) -> Answer<Vec<T>> {
+    fn table<T: DeserializeOwned>(&self, command: &str, reply: &str, delimiter: u8) -> Result<Vec<T>> {
         let table = reply.strip_prefix("# ").ok_or_else(|| self.refusal(command, reply))?;
         let reader =
             csv::ReaderBuilder::new().delimiter(delimiter).flexible(true).from_reader(table.as_bytes());
-        reader.into_deserialize().collect::<Result<_, _>>().map_err(|error| {
-            End::failed(format!(
-                "cannot read the reply of HAProxy at {} to `{command}`: {error}",
-                self.socket
-            ))
-            .into()
-        })
+        let socket = self.socket;
+        let invalid = |error| {
+            End::failed(format!("cannot read the reply of HAProxy at {socket} to `{command}`: {error}"))
+        };
+        Ok(reader.into_deserialize().collect::<Result<_, _>>().map_err(invalid)?)
     }
 }

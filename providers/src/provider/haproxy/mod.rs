@@ -1,8 +1,8 @@
 //! The servers of an HAProxy backend as entries.
 //!
 //! A server goes from maint through drain to ready, and back the same way. Drain is the only state in which
-//! it is checked and gets no request. Whatever a crash leaves is thus in maint or drain, and either a create
-//! or a destroy can go on from there.
+//! the server is health-checked but gets no requests. So a crash leaves a server in maint or drain, and
+//! either a create or a destroy can continue from there.
 
 mod api;
 
@@ -14,15 +14,15 @@ use rollbook_workflows::{effect::Output, members::Member, provider::Tags};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use self::api::{Api, Name, PAUSE, Server};
-use super::contract::{Answer, Blueprint, Context, Provider};
+use self::api::{Name, POLL_INTERVAL, RuntimeApi, Server};
+use super::contract::{Context, NewMember, Provider, Result};
 use crate::report::End;
 
-/// The most that a new server has to pass its check.
-const CHECK_TIME: Period = Period::seconds(30);
+/// The longest wait for a new server to pass its health check.
+const CHECK_TIMEOUT: Period = Period::seconds(30);
 
 pub struct Haproxy<'a> {
-    api: Api<'a>,
+    api: RuntimeApi<'a>,
     options: Vec<&'a str>,
     started: Instant,
 }
@@ -43,11 +43,8 @@ impl<'a> Haproxy<'a> {
                 "the HAProxy option {word:?} holds `;`, `\\`, `<` or a control character"
             )));
         }
-        Ok(Self {
-            api: Api { socket, backend: Name::new(backend)?, context },
-            options,
-            started: Instant::now(),
-        })
+        let api = RuntimeApi { socket, backend: Name::new(backend)?, context };
+        Ok(Self { api, options, started: Instant::now() })
     }
 
     fn path(&self, name: Name) -> String {
@@ -55,32 +52,32 @@ impl<'a> Haproxy<'a> {
     }
 
     /// Sends a command whose reply is empty when it works.
-    async fn order(&self, command: String) -> Answer<()> {
+    async fn execute(&self, command: String) -> Result<()> {
         match self.api.change(&command).await?.as_str() {
             "" => Ok(()),
             reply => Err(self.api.refusal(&command, reply)),
         }
     }
 
-    /// A server that is gone takes no setting, which the next look shows.
-    async fn withdraw(&self, command: String) -> Answer<()> {
+    /// Like `execute`, but a missing server is not an error. The caller's next read shows that it is gone.
+    async fn execute_if_present(&self, command: String) -> Result<()> {
         match self.api.change(&command).await?.as_str() {
             "" | "No such server." => Ok(()),
             reply => Err(self.api.refusal(&command, reply)),
         }
     }
 
-    async fn pause(&self) -> Answer<()> {
-        Ok(self.api.context.stop.run_until_cancelled(sleep(PAUSE)).await.ok_or(End::Stopped)?)
+    async fn pause(&self) -> Result<()> {
+        Ok(self.api.context.stop.run_until_cancelled(sleep(POLL_INTERVAL)).await.ok_or(End::Stopped)?)
     }
 
-    async fn expect(&self, name: Name<'_>) -> Answer<Server> {
+    async fn expect(&self, name: Name<'_>) -> Result<Server> {
         let gone =
             || End::failed(format!("{} vanished while it was being added, as in a reload", self.path(name)));
         Ok(self.api.server(name).await?.ok_or_else(gone)?)
     }
 
-    async fn add(&self, name: Name<'_>, address: SocketAddr) -> Answer<Server> {
+    async fn add(&self, name: Name<'_>, address: SocketAddr) -> Result<Server> {
         let command = format!("add server {} {address} {}", self.path(name), self.options.join(" "));
         let reply = self.api.change(command.trim_end()).await?;
         if !reply.contains("New server registered") {
@@ -89,14 +86,15 @@ impl<'a> Haproxy<'a> {
         self.expect(name).await
     }
 
-    /// Has a server pass its check without a request reaching it, or else removes it.
-    async fn prove(&self, name: Name<'_>) -> Answer<()> {
+    /// Waits for a server to pass its health check while it gets no requests. Removes the server if it fails.
+    async fn await_healthy(&self, name: Name<'_>) -> Result<()> {
         let path = self.path(name);
-        self.order(format!("enable health {path}")).await?;
-        self.order(format!("set server {path} state drain")).await?;
-        // Out of maint it counts as up, and may show an old result. From down, only new checks bring it up.
-        self.order(format!("set server {path} health down")).await?;
-        let (limit, since) = (CHECK_TIME.min(self.api.context.request.timeout), Instant::now());
+        self.execute(format!("enable health {path}")).await?;
+        self.execute(format!("set server {path} state drain")).await?;
+        // A server that leaves maint counts as up, and may show an old result. Once down, only new checks
+        // bring it up.
+        self.execute(format!("set server {path} health down")).await?;
+        let (limit, since) = (CHECK_TIMEOUT.min(self.api.context.request.timeout), Instant::now());
         loop {
             self.pause().await?;
             let server = self.expect(name).await?;
@@ -115,21 +113,22 @@ impl<'a> Haproxy<'a> {
         }
     }
 
-    /// Each round starts from what HAProxy shows, since a reload brings back a server of the config file.
-    async fn remove(&self, name: Name<'_>, since: Instant) -> Answer<()> {
+    /// Drains and deletes a server. Each round reads the state again, since a reload restores the servers of
+    /// the config file.
+    async fn remove(&self, name: Name<'_>, since: Instant) -> Result<()> {
         let (path, limit) = (self.path(name), self.api.context.request.timeout);
         while let Some(server) = self.api.server(name).await? {
             if server.has_agent {
-                // An agent's report would make it ready again.
-                self.withdraw(format!("disable agent {path}")).await?;
+                // A report from the agent would make the server ready again.
+                self.execute_if_present(format!("disable agent {path}")).await?;
             }
             let obstacle = if server.is_ready() {
-                self.withdraw(format!("set server {path} state drain")).await?;
+                self.execute_if_present(format!("set server {path} state drain")).await?;
                 "it does not stay in drain".to_owned()
             } else if server.busy > 0 {
                 format!("it is drained, and its connections in use ({}) have not ended", server.busy)
             } else {
-                self.withdraw(format!("set server {path} state maint")).await?;
+                self.execute_if_present(format!("set server {path} state maint")).await?;
                 let command = format!("del server {path}");
                 match self.api.change(&command).await? {
                     reply if reply.contains("Server deleted") || reply.contains("No such server") => break,
@@ -150,44 +149,46 @@ impl<'a> Haproxy<'a> {
 
 #[async_trait]
 impl Provider for Haproxy<'_> {
-    async fn list(&self, _tags: &Tags) -> Answer<Vec<Member>> {
+    async fn list(&self, _tags: &Tags) -> Result<Vec<Member>> {
         Ok(self.api.servers().await?.into_iter().map(member).collect())
     }
 
-    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output> {
+    async fn create(&self, new: &NewMember<'_>) -> Result<Output> {
         let no_member =
             || End::failed("an HAProxy server stands for a member, so only a sync can create one");
-        let id = &blueprint.member.ok_or_else(no_member)?.id;
-        let (name, address) = (Name::new(id)?, address(&blueprint.spec)?);
+        let id = &new.member.ok_or_else(no_member)?.id;
+        let (name, address) = (Name::new(id)?, address(&new.spec)?);
         let wants_check = self.options.contains(&"check");
         let server = match self.api.server(name).await? {
             Some(server) if server.address == Some(address) && (server.has_check || !wants_check) => server,
-            // A check cannot be added later, and kept connections would still lead to the old address.
+            // The server is replaced, because a check cannot be added later and kept connections would still
+            // use the old address.
             Some(_) => {
                 self.remove(name, self.started).await?;
                 self.add(name, address).await?
             }
             None => self.add(name, address).await?,
         };
-        let lacks_proof = server.has_check && !(server.is_ready() && server.is_checked);
-        if lacks_proof {
-            self.prove(name).await?;
+        let needs_check = server.has_check && !(server.is_ready() && server.is_checked);
+        if needs_check {
+            self.await_healthy(name).await?;
         }
-        if lacks_proof || !server.is_ready() {
-            // On one line, so that no crash leaves a server that is ready and lacks its agent.
+        if needs_check || !server.is_ready() {
+            // Both commands go on one line, so that a crash cannot leave a ready server with its agent
+            // disabled.
             let path = self.path(name);
             let agent = if server.has_agent { format!("; enable agent {path}") } else { String::new() };
-            self.order(format!("set server {path} state ready{agent}")).await?;
+            self.execute(format!("set server {path} state ready{agent}")).await?;
         }
         Ok(self.api.context.created(id))
     }
 
-    async fn destroy(&self, member: &Member, _is_replaced: bool) -> Answer<Output> {
+    async fn destroy(&self, member: &Member, _is_replaced: bool) -> Result<Output> {
         self.remove(Name::new(&member.id)?, self.started).await.map(|()| Output::default())
     }
 }
 
-/// HAProxy would accept a host name, and never resolve it.
+/// Requires an IP address, because HAProxy would accept a host name and never resolve it.
 fn address(spec: &Value) -> Result<SocketAddr, End> {
     let text = spec.get("address").and_then(Value::as_str);
     let text =
@@ -197,7 +198,8 @@ fn address(spec: &Value) -> Result<SocketAddr, End> {
 }
 
 fn member(server: Server) -> Member {
-    // Only the sync's record can tell a server that it left half done from one that a person has taken out.
+    // A server that is not ready gets both marks. Only the sync's own record can tell whether the sync left
+    // it half done or a person took it out of service.
     let marks = [
         ("unhealthy", server.is_ready() && !server.is_up),
         ("incomplete", !server.is_ready()),

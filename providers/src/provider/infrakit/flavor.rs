@@ -8,12 +8,12 @@ use rollbook_workflows::{
 use serde_json::json;
 
 use super::{
+    builtin::{self, BuiltIn},
     rpc::{self, FLAVOR, Plugin},
     spec::{self, Spec},
-    stock::{self, Stock},
 };
 use crate::{
-    provider::contract::{Answer, Blueprint, Context},
+    provider::contract::{Context, NewMember, Result},
     report::End,
 };
 
@@ -28,26 +28,27 @@ pub struct Flavors<'a> {
 }
 
 enum Part {
-    /// What it adds to a spec. It is always healthy, and has nothing to drain.
+    /// Holds what the flavor adds to a spec. A vanilla flavor is always healthy, and has nothing to drain.
     Vanilla(Spec),
     Plugin(Flavor),
 }
 
 impl<'a> Flavors<'a> {
-    pub async fn find(flavor: &Flavor, context: Context<'a>) -> Answer<Self> {
+    pub async fn find(flavor: &Flavor, context: Context<'a>) -> Result<Self> {
         let (mut parts, mut is_combo, mut pending) = (Vec::new(), false, vec![flavor.clone()]);
         while let Some(flavor) = pending.pop() {
-            let stock = match Stock::named(&flavor.plugin) {
+            let builtin = match BuiltIn::named(&flavor.plugin) {
                 Some(_) if rpc::is_running(rpc::split(&flavor.plugin).0, context).await? => None,
-                stock => stock,
+                builtin => builtin,
             };
-            match stock {
-                Some(Stock::Vanilla) => {
-                    parts.push(Part::Vanilla(stock::vanilla(&flavor.properties).map_err(End::failed)?));
+            match builtin {
+                Some(BuiltIn::Vanilla) => {
+                    parts.push(Part::Vanilla(builtin::vanilla(&flavor.properties).map_err(End::failed)?));
                 }
-                Some(Stock::Combo) => {
+                Some(BuiltIn::Combo) => {
                     is_combo = true;
-                    pending.extend(stock::combo(&flavor.properties).map_err(End::failed)?.into_iter().rev());
+                    pending
+                        .extend(builtin::combo(&flavor.properties).map_err(End::failed)?.into_iter().rev());
                 }
                 None => parts.push(Part::Plugin(flavor)),
             }
@@ -55,7 +56,7 @@ impl<'a> Flavors<'a> {
         Ok(Self { parts, is_combo, context })
     }
 
-    pub async fn validate(&self, allocation: &Allocation) -> Answer<()> {
+    pub async fn validate(&self, allocation: &Allocation) -> Result<()> {
         for flavor in self.plugins() {
             let plugin = self.connect(flavor).await?;
             let params = json!({"Properties": flavor.properties, "Allocation": spec::allocation(allocation)});
@@ -64,14 +65,9 @@ impl<'a> Flavors<'a> {
         Ok(())
     }
 
-    /// Nothing has been created if this fails, however it does.
-    pub async fn prepare(
-        &self,
-        blueprint: &mut Blueprint<'_>,
-        group: &str,
-        allocation: &Allocation,
-    ) -> Answer<()> {
-        let input = Spec::of(blueprint);
+    /// Lets each part amend the new member. Nothing has been created if this fails, whatever the error.
+    pub async fn prepare(&self, new: &mut NewMember<'_>, group: &str, allocation: &Allocation) -> Result<()> {
+        let input = Spec::of(new);
         let mut prepared = input.clone();
         for part in &self.parts {
             match part {
@@ -88,12 +84,12 @@ impl<'a> Flavors<'a> {
                 }
             }
         }
-        prepared.apply_to(blueprint);
+        prepared.apply_to(new);
         Ok(())
     }
 
-    /// Fails with the first health that is not "healthy".
-    pub async fn require_health(&self, member: &Member) -> Answer<()> {
+    /// Fails at the first plugin that does not report the member healthy.
+    pub async fn require_health(&self, member: &Member) -> Result<()> {
         for flavor in self.plugins() {
             let params = json!({"Properties": flavor.properties, "Instance": description(member)});
             let verdict = match self.connect(flavor).await?.read("Healthy", params, "Health").await? {
@@ -106,8 +102,8 @@ impl<'a> Flavors<'a> {
         Ok(())
     }
 
-    /// Every part gets its turn, whatever became of those before it.
-    pub async fn drain(&self, member: &Member) -> Answer<()> {
+    /// Drains through every part, even if an earlier part has failed.
+    pub async fn drain(&self, member: &Member) -> Result<()> {
         let (mut causes, mut unknown) = (Vec::new(), None);
         for (index, flavor) in self.plugins().enumerate() {
             let drain = async {
@@ -138,7 +134,7 @@ impl<'a> Flavors<'a> {
         self.parts.iter().filter_map(|part| if let Part::Plugin(flavor) = part { Some(flavor) } else { None })
     }
 
-    async fn connect<'b>(&'b self, flavor: &'b Flavor) -> Answer<Plugin<'b>> {
+    async fn connect<'b>(&'b self, flavor: &'b Flavor) -> Result<Plugin<'b>> {
         Plugin::connect(&flavor.plugin, FLAVOR, self.context).await
     }
 }

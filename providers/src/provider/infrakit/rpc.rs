@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
 use crate::{
-    network::Call,
-    provider::contract::{Answer, Context},
+    network::HttpCall,
+    provider::contract::{Context, Result},
     report::{End, Purpose, Report},
     socket::SocketPath,
 };
@@ -29,13 +29,13 @@ pub struct Interface(&'static str, &'static str);
 pub const INSTANCE: Interface = Interface("Instance", "0.6.1");
 pub const FLAVOR: Interface = Interface("Flavor", "0.1.1");
 
-/// A plugin's name as its lookup part and its type, which may be empty.
+/// Splits a plugin's name into its lookup name and its type, which may be empty.
 pub fn split(name: &str) -> (&str, &str) {
     name.split_once('/').unwrap_or((name, ""))
 }
 
-/// Whether a plugin has announced itself, other than by a socket that it left when it died.
-pub async fn is_running(lookup: &str, context: Context<'_>) -> Answer<bool> {
+/// Whether a plugin has a socket or a `.listen` file. A socket that refuses connections does not count.
+pub async fn is_running(lookup: &str, context: Context<'_>) -> Result<bool> {
     let Some(folder) = folder(context) else { return Ok(false) };
     Ok(match discover(&folder, lookup).map_err(End::failed)? {
         Some(Endpoint { socket: Some(path), .. }) => {
@@ -56,7 +56,7 @@ pub struct Plugin<'a> {
 }
 
 impl<'a> Plugin<'a> {
-    pub async fn connect(name: &'a str, interface: Interface, context: Context<'a>) -> Answer<Self> {
+    pub async fn connect(name: &'a str, interface: Interface, context: Context<'a>) -> Result<Self> {
         let Interface(kind, version) = interface;
         let missing = |cause: String| End::failed(format!("Failed to find {kind} plugin '{name}':{cause}"));
         let folder = folder(context).ok_or_else(|| missing("INFRAKIT_PLUGINS_DIR is not set".into()))?;
@@ -67,39 +67,32 @@ impl<'a> Plugin<'a> {
             discover(&folder, lookup).and_then(|found| found.ok_or_else(absent)).map_err(missing)?;
         let plugin = Self { name, interface, endpoint, timeout: timeout(context)?, context };
 
-        let hello =
-            plugin.send("Handshake.Hello", json!({}), Purpose::Read).await.map_err(
-                |report| match report.end {
-                    End::Failed { error, .. } => missing(error).into(),
-                    _ => report,
-                },
-            )?;
-        let served: Vec<&str> = hello["Objects"]
-            .as_object()
-            .into_iter()
-            .flat_map(|objects| objects.keys())
-            .map(String::as_str)
-            .collect();
+        let hello = plugin.send("Handshake.Hello", json!({}), Purpose::Read).await;
+        let hello = hello.map_err(|report| match report.end {
+            End::Failed { error, .. } => missing(error).into(),
+            _ => report,
+        })?;
+        let objects = hello["Objects"].as_object().into_iter().flatten();
+        let served: Vec<&str> = objects.map(|(name, _)| name.as_str()).collect();
         if !served.contains(&format!("{kind}/{version}").as_str()) {
-            return Err(
-                missing(format!("it serves [{}], and not {kind}/{version}", served.join(", "))).into()
-            );
+            let served = served.join(", ");
+            return Err(missing(format!("it serves [{served}], and not {kind}/{version}")).into());
         }
         Ok(plugin)
     }
 
-    /// Calls a method that changes nothing, and gives one field of its result.
-    pub async fn read<T: DeserializeOwned>(&self, method: &str, params: Value, field: &str) -> Answer<T> {
+    /// Calls a method that changes nothing, and returns one field of its result.
+    pub async fn read<T: DeserializeOwned>(&self, method: &str, params: Value, field: &str) -> Result<T> {
         self.call(method, params, field, Purpose::Read).await.map_err(Report::of_read)
     }
 
-    /// Calls a method that changes something, and gives one field of its result.
-    pub async fn change<T: DeserializeOwned>(&self, method: &str, params: Value, field: &str) -> Answer<T> {
+    /// Calls a method that changes something, and returns one field of its result.
+    pub async fn change<T: DeserializeOwned>(&self, method: &str, params: Value, field: &str) -> Result<T> {
         self.call(method, params, field, self.context.purpose).await
     }
 
-    /// Makes a failure of a result's `OK` that is false.
-    pub fn confirm(&self, method: &str, ok: bool) -> Answer<()> {
+    /// Fails if the `OK` field of a result was false.
+    pub fn confirm(&self, method: &str, ok: bool) -> Result<()> {
         let refusal =
             || End::failed(format!("the plugin '{}' refused {}.{method}", self.name, self.interface.0));
         if ok { Ok(()) } else { Err(refusal().into()) }
@@ -111,22 +104,21 @@ impl<'a> Plugin<'a> {
         mut params: Value,
         field: &str,
         purpose: Purpose<'_>,
-    ) -> Answer<T> {
+    ) -> Result<T> {
         let method = format!("{}.{method}", self.interface.0);
         params["Type"] = split(self.name).1.into();
         let mut result = self.send(&method, params, purpose).await?;
-        let value =
-            result.get_mut(field).ok_or_else(|| self.garbled(&method, format!("it has no `{field}`")))?;
-        Ok(serde_json::from_value(value.take())
-            .map_err(|error| self.garbled(&method, format!("`{field}`: {error}")))?)
+        let invalid = |cause| self.invalid_reply(&method, cause);
+        let value = result.get_mut(field).ok_or_else(|| invalid(format!("it has no `{field}`")))?;
+        Ok(serde_json::from_value(value.take()).map_err(|error| invalid(format!("`{field}`: {error}")))?)
     }
 
-    async fn send(&self, method: &str, params: Value, purpose: Purpose<'_>) -> Answer<Value> {
+    async fn send(&self, method: &str, params: Value, purpose: Purpose<'_>) -> Result<Value> {
         let Context { http, mask, stop, .. } = self.context;
         let is_change = matches!(purpose, Purpose::Change(_));
-        // A connection carries one call, so the id has nothing to tell apart.
+        // Each connection carries one call, so the id can be constant.
         let body = json!({"jsonrpc": "2.0", "method": method, "params": params, "id": 1}).to_string();
-        let call = Call {
+        let call = HttpCall {
             method: "POST",
             url: &self.endpoint.url,
             headers: &[("Content-Type".into(), "application/json".into())],
@@ -139,7 +131,8 @@ impl<'a> Plugin<'a> {
         let Report { end, listing: reply, .. } = http.send(&call, self.timeout, mask, stop).await;
         let answer = match end {
             End::Done => self.result(method, &reply),
-            // The plugin goes on with a call whose client has left, or whose gateway has given up.
+            // The plugin continues a call after its client has disconnected or a gateway has timed out, so
+            // the outcome is unknown.
             End::Stopped if is_change => {
                 Err(End::interrupted(format!("stopped while {method} was under way")))
             }
@@ -153,22 +146,18 @@ impl<'a> Plugin<'a> {
 
     fn result(&self, method: &str, reply: &[u8]) -> Result<Value, End> {
         let mut reply: Value =
-            serde_json::from_slice(reply).map_err(|error| self.garbled(method, error.to_string()))?;
-        match &reply["error"] {
-            Value::Null => {}
-            error => {
-                let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
-                // Masked first, since a secret may have several lines.
-                return Err(End::failed(self.context.mask.text(&message).trim().replace('\n', " ")));
-            }
+            serde_json::from_slice(reply).map_err(|error| self.invalid_reply(method, error.to_string()))?;
+        let error = &reply["error"];
+        if !error.is_null() {
+            let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
+            // Mask before joining the lines, since a secret may span several.
+            return Err(End::failed(self.context.mask.text(&message).trim().replace('\n', " ")));
         }
-        reply
-            .get_mut("result")
-            .map(Value::take)
-            .ok_or_else(|| self.garbled(method, "it has no result".into()))
+        let result = reply.get_mut("result").map(Value::take);
+        result.ok_or_else(|| self.invalid_reply(method, "it has no result".into()))
     }
 
-    fn garbled(&self, method: &str, cause: String) -> End {
+    fn invalid_reply(&self, method: &str, cause: String) -> End {
         End::unanswered(format!("cannot read the reply of the plugin '{}' to {method}: {cause}", self.name))
     }
 }
@@ -197,7 +186,7 @@ fn discover(folder: &Path, lookup: &str) -> Result<Option<Endpoint>, String> {
     Ok(Some(Endpoint { url: url.replacen("://:", "://127.0.0.1:", 1), socket: None }))
 }
 
-/// As for a command, the request's variables add to the engine's own.
+/// Reads a variable as a command would see it: the request's variables override the engine's own.
 fn variable(name: &str, context: Context) -> Option<OsString> {
     let value = context.request.env.get(name).map(OsString::from).or_else(|| std::env::var_os(name));
     value.filter(|value| !value.is_empty())
@@ -211,10 +200,8 @@ fn folder(context: Context) -> Option<PathBuf> {
 
 fn timeout(context: Context) -> Result<Period, End> {
     let Some(text) = variable(TIMEOUT_VARIABLE, context) else { return Ok(context.request.timeout) };
-    let limit: Period = text
-        .to_string_lossy()
-        .parse()
-        .map_err(|error| End::failed(format!("{TIMEOUT_VARIABLE}: {error}")))?;
+    let limit = text.to_string_lossy().parse::<Period>();
+    let limit = limit.map_err(|error| End::failed(format!("{TIMEOUT_VARIABLE}: {error}")))?;
     // To InfraKit, zero is no limit.
     Ok(if limit == Period::default() { context.request.timeout } else { limit.min(context.request.timeout) })
 }

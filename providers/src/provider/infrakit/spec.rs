@@ -1,10 +1,10 @@
-//! InfraKit's `Spec` and `Allocation` on the wire, where whatever is empty may be null.
+//! InfraKit's `Spec` and `Allocation` as JSON, where any empty value may be null.
 
 use rollbook_workflows::{kinds::group::Allocation, provider::Tags};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::provider::contract::Blueprint;
+use crate::provider::contract::NewMember;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -18,13 +18,13 @@ pub struct Spec {
 }
 
 impl Spec {
-    pub fn of(blueprint: &Blueprint) -> Self {
+    pub fn of(new: &NewMember) -> Self {
         Self {
-            properties: blueprint.spec.clone(),
-            tags: Some(blueprint.tags.clone()).filter(|tags| !tags.is_empty()),
-            init: Some(blueprint.init.clone().unwrap_or_default()),
-            logical_id: blueprint.logical_id.clone(),
-            attachments: Some(blueprint.attachments.clone()).filter(|attachments| !attachments.is_empty()),
+            properties: new.spec.clone(),
+            tags: Some(new.tags.clone()).filter(|tags| !tags.is_empty()),
+            init: Some(new.init.clone().unwrap_or_default()),
+            logical_id: new.logical_id.clone(),
+            attachments: Some(new.attachments.clone()).filter(|list| !list.is_empty()),
         }
     }
 
@@ -37,14 +37,15 @@ impl Spec {
         self.init = Some(scripts.collect::<Vec<_>>().join("\n"));
     }
 
-    /// A run finds an instance by its own tags and logical id, so those stay whatever this says.
-    pub fn apply_to(self, blueprint: &mut Blueprint) {
-        let ours = std::mem::replace(&mut blueprint.tags, self.tags.unwrap_or_default());
-        blueprint.tags.extend(ours);
-        blueprint.logical_id = blueprint.logical_id.take().or(self.logical_id.filter(|id| !id.is_empty()));
-        blueprint.spec = self.properties;
-        blueprint.init = Some(self.init.unwrap_or_default());
-        blueprint.attachments = self.attachments.unwrap_or_default();
+    /// Applies this spec, but keeps the member's own tags and logical id, because a run finds the instance by
+    /// them.
+    pub fn apply_to(self, new: &mut NewMember) {
+        let ours = std::mem::replace(&mut new.tags, self.tags.unwrap_or_default());
+        new.tags.extend(ours);
+        new.logical_id = new.logical_id.take().or(self.logical_id.filter(|id| !id.is_empty()));
+        new.spec = self.properties;
+        new.init = Some(self.init.unwrap_or_default());
+        new.attachments = self.attachments.unwrap_or_default();
     }
 }
 

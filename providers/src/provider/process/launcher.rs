@@ -1,4 +1,4 @@
-//! The process that records itself, and then becomes an instance.
+//! The launcher: a process that writes its own record, and then execs the instance's program.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -23,18 +23,18 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{
-    records::{ID_VARIABLE, Record, Records},
+    records::{ID_VARIABLE, ProcessRecord, Records},
     relay,
 };
 use crate::command::{Group, boot_id, shell};
 
-/// The name under which the keeper's program is a launcher.
+/// The `argv[0]` that makes the keeper's program run as a launcher.
 pub const NAME: &str = "launcher";
 
 const NAME_LENGTH: usize = 32;
 const HASH_DIGITS: usize = 6;
 
-/// A launcher's standard input. One that arrives in part does not parse, and so starts nothing.
+/// A launcher's standard input. Truncated input does not parse, and so starts nothing.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Launch {
     pub records: Records,
@@ -44,38 +44,42 @@ pub(super) struct Launch {
     pub command: Command,
     pub folder: OsString,
     pub env: BTreeMap<String, String>,
-    /// The texts that must not reach its log.
+    /// The texts that must not reach the instance's log.
     pub masked: Vec<String>,
 }
 
-/// The id, or why there is no process. A launcher says the id before it tries the program, so a later
-/// word overrides it.
-type Word = Result<String, String>;
+/// The instance's id, or why there is no process. A launcher prints the id before it execs the program, so a
+/// later error overrides the id.
+type LaunchResult = Result<String, String>;
 
-/// The meaning of all that a launcher has said.
-pub(super) fn last_word(said: &[u8]) -> Word {
-    let words = serde_json::Deserializer::from_slice(said).into_iter::<Word>().map_while(Result::ok);
-    words.last().unwrap_or_else(|| Err("the process died before it could start its program".into()))
+/// Returns the last result that a launcher has printed.
+pub(super) fn parse_result(printed: &[u8]) -> LaunchResult {
+    let results = serde_json::Deserializer::from_slice(printed).into_iter::<LaunchResult>();
+    results
+        .map_while(Result::ok)
+        .last()
+        .unwrap_or_else(|| Err("the process died before it could start its program".into()))
 }
 
-/// A launcher's whole life.
+/// The launcher's entry point.
 pub fn main() -> ExitCode {
-    // Standard output will be the log. This copy closes when the program starts.
+    // Standard output will become the log. This copy of the pipe to the engine closes on exec.
     let Ok(engine) = io::stdout().as_fd().try_clone_to_owned().map(File::from) else {
         return ExitCode::FAILURE;
     };
-    // The engine may be gone, and the record speaks for itself.
-    let say = |word: Word| drop(serde_json::to_vec(&word).map(|bytes| (&engine).write_all(&bytes)));
-    match launch(|id| say(Ok(id.to_owned()))) {
+    // Write errors are ignored: if the engine is gone, the next one finds the record.
+    let report =
+        |result: LaunchResult| drop(serde_json::to_vec(&result).map(|bytes| (&engine).write_all(&bytes)));
+    match launch(|id| report(Ok(id.to_owned()))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            say(Err(error.to_string()));
+            report(Err(error.to_string()));
             ExitCode::FAILURE
         }
     }
 }
 
-/// Returns only if the key has a process already, or on an error.
+/// Execs the program. Returns only if the key has a process already, or on an error.
 fn launch(announce: impl Fn(&str)) -> Result<(), Box<dyn Error>> {
     rustix::process::setsid()?;
     close_fds::set_fds_cloexec(3, &[]);
@@ -99,7 +103,7 @@ fn launch(announce: impl Fn(&str)) -> Result<(), Box<dyn Error>> {
     let port =
         free_port(&others).map_err(|error| format!("cannot find a free port on 127.0.0.1: {error}"))?;
     let record =
-        Record { id, key, tags, logical_id, port, boot: boot_id()?, group: Group::of(process::id()) };
+        ProcessRecord { id, key, tags, logical_id, port, boot: boot_id()?, group: Group::of(process::id()) };
     let log = locked.add(&record)?;
     let log: OwnedFd = if masked.is_empty() {
         log.into()
@@ -123,8 +127,8 @@ fn launch(announce: impl Fn(&str)) -> Result<(), Box<dyn Error>> {
     Err(format!("cannot start `{program}` in {}: {error}", Path::new(&folder).display()).into())
 }
 
-/// The group's name and as few digits of the key's hash as tell it from the others.
-fn free_id(key: &str, tags: &Tags, others: &[Record]) -> Option<String> {
+/// Makes an id from the group's name and enough digits of the key's hash to be unique.
+fn free_id(key: &str, tags: &Tags, others: &[ProcessRecord]) -> Option<String> {
     let group =
         [Dialect::Rollbook, Dialect::Infrakit].iter().find_map(|dialect| tags.get(dialect.group_tag()));
     let words = group.map_or("", String::as_str).split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -136,10 +140,10 @@ fn free_id(key: &str, tags: &Tags, others: &[Record]) -> Option<String> {
     ids.find(|id| others.iter().all(|other| other.id != *id))
 }
 
-/// The system does not know of a port that a process has been given and has yet to bind.
-fn free_port(others: &[Record]) -> io::Result<u16> {
+/// Skips the ports of other records, because a process may have been given a port and not have bound it yet.
+fn free_port(others: &[ProcessRecord]) -> io::Result<u16> {
     let taken: HashSet<u16> = others.iter().map(|other| other.port).collect();
-    // Held, so that the system offers each only once.
+    // Rejected ports stay bound, so that the system does not offer them again.
     let mut refused = Vec::new();
     loop {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -155,7 +159,7 @@ fn free_port(others: &[Record]) -> io::Result<u16> {
 mod tests {
     use super::*;
 
-    fn id(group: &str, others: &[Record]) -> String {
+    fn id(group: &str, others: &[ProcessRecord]) -> String {
         free_id("abc", &[("infrakit.group".into(), group.into())].into(), others).unwrap()
     }
 
@@ -169,7 +173,7 @@ mod tests {
 
     #[test]
     fn an_id_that_another_key_has_gets_longer() {
-        let other = Record {
+        let other = ProcessRecord {
             id: "web-ba7816".into(),
             key: "other".into(),
             tags: Tags::new(),

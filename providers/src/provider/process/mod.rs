@@ -1,7 +1,8 @@
 //! Processes on this host as instances.
 //!
-//! The `launcher` writes a record of itself and then becomes the user's program, all under the lock of the
-//! `records`. The engine only asks for that, so its death at any moment leaves either both or neither.
+//! The `launcher` writes a record of itself and then execs the user's program, all under the lock of the
+//! `records`. The engine only starts the launcher. So whenever the engine dies, either both the record and
+//! the process exist, or neither does.
 
 pub mod launcher;
 mod records;
@@ -20,9 +21,9 @@ use tokio::{
 
 use self::{
     launcher::Launch,
-    records::{Record, Records},
+    records::{ProcessRecord, Records},
 };
-use super::contract::{Answer, Blueprint, Context, Provider};
+use super::contract::{Context, NewMember, Provider, Result};
 use crate::{
     command::{self, Error},
     report::End,
@@ -39,19 +40,19 @@ impl Processes<'_> {
         Records::beside(self.context.commands.spool())
     }
 
-    /// Reading `/proc` and waiting for the lock both block.
+    /// Runs `work` on a blocking thread, since reading `/proc` and waiting for the lock both block.
     async fn with_records<T: Send + 'static>(
         &self,
         work: impl FnOnce(Records) -> Result<T, Error> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> Result<T> {
         let records = self.records();
         let result = tokio::task::spawn_blocking(|| work(records)).await;
         Ok(result.map_err(End::failed)?.map_err(End::failed)?)
     }
 
-    /// Gives what the launcher has said by the time that it is the program, or gone.
-    async fn launch(&self, launch: &Launch) -> Answer<Vec<u8>> {
-        let order = serde_json::to_vec(launch).map_err(End::failed)?;
+    /// Starts a launcher, and returns what it has printed by the time that it execs the program or exits.
+    async fn launch(&self, launch: &Launch) -> Result<Vec<u8>> {
+        let input_json = serde_json::to_vec(launch).map_err(End::failed)?;
         let start = || {
             let mut child = self.context.commands.program().arg0(launcher::NAME).spawn()?;
             let pipes = child.stdin.take().zip(child.stdout.take());
@@ -61,15 +62,15 @@ impl Processes<'_> {
         let (mut input, mut output) =
             start().map_err(|error| End::failed(format!("cannot start a process: {error}")))?;
         let exchange = async {
-            // A launcher that does not take the order is gone, which its silence says.
-            let _ = input.write_all(&order).await;
+            // A write error means that the launcher has died, which its empty output then shows.
+            let _ = input.write_all(&input_json).await;
             drop(input);
-            let mut said = Vec::new();
-            output.read_to_end(&mut said).await.map(|_| said)
+            let mut printed = Vec::new();
+            output.read_to_end(&mut printed).await.map(|_| printed)
         };
         let limit = self.context.request.timeout;
         match self.context.stop.run_until_cancelled(timeout(limit.into(), exchange)).await {
-            Some(Ok(Ok(said))) => Ok(said),
+            Some(Ok(Ok(printed))) => Ok(printed),
             Some(Ok(Err(error))) => {
                 Err(End::interrupted(format!("cannot hear from the process: {error}")).into())
             }
@@ -81,32 +82,32 @@ impl Processes<'_> {
 
 #[async_trait]
 impl Provider for Processes<'_> {
-    async fn list(&self, tags: &Tags) -> Answer<Vec<Member>> {
+    async fn list(&self, tags: &Tags) -> Result<Vec<Member>> {
         let (records, live) = (self.records(), self.with_records(|records| records.live()).await?);
         let is_wanted =
-            |record: &Record| tags.iter().all(|(name, value)| record.tags.get(name) == Some(value));
+            |record: &ProcessRecord| tags.iter().all(|(name, value)| record.tags.get(name) == Some(value));
         Ok(live.into_iter().filter(is_wanted).map(|record| member(record, &records)).collect())
     }
 
-    async fn create(&self, blueprint: &Blueprint<'_>) -> Answer<Output> {
+    async fn create(&self, new: &NewMember<'_>) -> Result<Output> {
         let Context { effect, request, .. } = self.context;
         let mut env = command::variables(request, effect).map_err(End::failed)?;
-        env.extend(blueprint.variables().map_err(End::failed)?);
+        env.extend(new.variables().map_err(End::failed)?);
         let launch = Launch {
             records: self.records(),
-            key: blueprint.key.to_owned(),
-            tags: blueprint.tags.clone(),
-            logical_id: blueprint.logical_id.clone(),
+            key: new.key.to_owned(),
+            tags: new.tags.clone(),
+            logical_id: new.logical_id.clone(),
             command: self.command.clone(),
             folder: command::folder(effect).map_err(End::failed)?.into(),
             env,
             masked: effect.masked_texts().cloned().collect(),
         };
-        let id = launcher::last_word(&self.launch(&launch).await?).map_err(End::failed)?;
+        let id = launcher::parse_result(&self.launch(&launch).await?).map_err(End::failed)?;
         Ok(self.context.created(&id))
     }
 
-    async fn destroy(&self, member: &Member, _is_replaced: bool) -> Answer<Output> {
+    async fn destroy(&self, member: &Member, _is_replaced: bool) -> Result<Output> {
         let id = member.id.clone();
         if let Some((group, _held)) = self.with_records(move |records| records.hold(&id)).await? {
             let ended = self.context.stop.run_until_cancelled(group.end_within(self.grace.into(), End::Done));
@@ -117,7 +118,7 @@ impl Provider for Processes<'_> {
     }
 }
 
-fn member(record: Record, records: &Records) -> Member {
+fn member(record: ProcessRecord, records: &Records) -> Member {
     let fields = [
         ("address", json!(format!("127.0.0.1:{}", record.port))),
         ("port", json!(record.port.to_string())),

@@ -1,9 +1,9 @@
-//! The folder that knows the processes.
+//! The folder with a record of each process that this provider has started.
 //!
 //! | File | Holds |
 //! |---|---|
 //! | `lock` | nothing: whoever adds or removes a record has it locked |
-//! | `ID.json` | a [`Record`], which appears whole and never changes |
+//! | `ID.json` | a [`ProcessRecord`], which appears whole and never changes |
 //! | `ID.log` | the process's output, which outlasts its record for a while |
 
 use std::{
@@ -30,9 +30,9 @@ const OLD_LOGS: usize = 32;
 const RECORD: &str = "json";
 const LOG: &str = "log";
 
-/// A later version must still read it. It holds neither the spec nor a variable, and so no secret.
+/// Later versions of rollbook must be able to read this. It holds no spec and no variable, and so no secret.
 #[derive(Serialize, Deserialize)]
-pub struct Record {
+pub struct ProcessRecord {
     pub id: String,
     pub key: String,
     pub tags: Tags,
@@ -42,14 +42,14 @@ pub struct Record {
     pub group: Group,
 }
 
-impl Record {
+impl ProcessRecord {
     fn is_live(&self, boot: &str) -> bool {
-        self.boot == boot && self.group.is_led()
+        self.boot == boot && self.group.is_leader_alive()
     }
 
-    /// Whether what the process started is still there, as when only its shell was killed.
-    fn has_remains(&self, boot: &str) -> bool {
-        self.boot == boot && self.group.bears(&format!("{ID_VARIABLE}={}", self.id))
+    /// Whether children of the process are still running, as when only its shell was killed.
+    fn has_orphans(&self, boot: &str) -> bool {
+        self.boot == boot && self.group.has_process_with(&format!("{ID_VARIABLE}={}", self.id))
     }
 }
 
@@ -68,18 +68,20 @@ impl Records {
     }
 
     /// The records of the processes that run, in the order of their ids.
-    pub fn live(&self) -> Result<Vec<Record>, Error> {
+    pub fn live(&self) -> Result<Vec<ProcessRecord>, Error> {
         let (boot, mut records) = (boot_id()?, self.all()?);
         records.retain(|record| record.is_live(&boot));
         records.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(records)
     }
 
-    /// The group to end for `id`, if anything of it runs. While the file is open, a sweep leaves the group its
-    /// grace, even if the leader is the first to go.
+    /// Returns the process group of `id` if any of it still runs, and a lock on its record. While the lock is
+    /// held, a sweep does not kill the group, so the children get their grace period even if the leader exits
+    /// first.
     pub fn hold(&self, id: &str) -> Result<Option<(Group, File)>, Error> {
         let (_locked, boot) = (self.lock()?, boot_id()?);
-        let runs = |record: &Record| record.id == id && (record.is_live(&boot) || record.has_remains(&boot));
+        let runs =
+            |record: &ProcessRecord| record.id == id && (record.is_live(&boot) || record.has_orphans(&boot));
         let Some(record) = self.all()?.into_iter().find(runs) else { return Ok(None) };
         let path = self.file(id, RECORD);
         let file = File::open(&path).and_then(|file| file.lock_shared().map(|()| file));
@@ -118,7 +120,7 @@ impl Records {
         Ok(paths)
     }
 
-    fn all(&self) -> Result<Vec<Record>, Error> {
+    fn all(&self) -> Result<Vec<ProcessRecord>, Error> {
         let mut records = Vec::new();
         for path in self.files(RECORD)? {
             match fs::read(&path).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)) {
@@ -130,20 +132,21 @@ impl Records {
     }
 }
 
-/// The right to add and remove records. Becoming another program gives it up.
+/// The lock that is needed to add or remove records. An exec releases it.
 pub struct Locked<'a> {
     records: &'a Records,
     _lock: File,
 }
 
 impl Locked<'_> {
-    /// Clears away what has ended, and gives the records that are left.
-    pub fn sweep(&self) -> Result<Vec<Record>, Error> {
+    /// Removes the records of processes that have ended, kills their orphans, and returns the remaining
+    /// records.
+    pub fn sweep(&self) -> Result<Vec<ProcessRecord>, Error> {
         let (records, boot) = (self.records, boot_id()?);
         let (mut live, dead): (Vec<_>, Vec<_>) =
             records.all()?.into_iter().partition(|record| record.is_live(&boot));
         for record in dead {
-            if record.has_remains(&boot) {
+            if record.has_orphans(&boot) {
                 if records.is_held(&record.id) {
                     live.push(record);
                     continue;
@@ -161,15 +164,15 @@ impl Locked<'_> {
         Ok(live)
     }
 
-    pub fn remove(&self, record: &Record) -> Result<(), Error> {
-        // A log's age counts from here, however long the process had been quiet.
+    pub fn remove(&self, record: &ProcessRecord) -> Result<(), Error> {
+        // Touch the log, so that its age counts from now and not from the process's last output.
         let _ = File::open(self.records.log(&record.id)).and_then(|log| log.set_modified(SystemTime::now()));
         let path = self.records.file(&record.id, RECORD);
         fs::remove_file(&path).map_err(Error::at("remove", &path))
     }
 
-    /// Adds a record, and opens its log. It is synced so that a power cut cannot leave a damaged one.
-    pub fn add(&self, record: &Record) -> Result<File, Error> {
+    /// Adds a record, and opens its log. The record is synced so that a power cut cannot leave it damaged.
+    pub fn add(&self, record: &ProcessRecord) -> Result<File, Error> {
         let (log, path) = (self.records.log(&record.id), self.records.file(&record.id, RECORD));
         let log = private().append(true).open(&log).map_err(Error::at("open", &log))?;
         let write = || -> io::Result<()> {

@@ -12,11 +12,11 @@ use crate::{
     mask::Mask,
 };
 
-/// The name under which the keeper's program is a relay.
+/// The `argv[0]` that makes the keeper's program run as a relay.
 pub const NAME: &str = "relay";
 
-/// The name under which it starts a relay and exits. So the relay is no child of the instance, and goes on
-/// writing while the instance is being ended.
+/// The `argv[0]` of an intermediate process that starts a relay and exits. So the relay is not a child of the
+/// instance, and keeps writing while the instance is being terminated.
 pub const STARTER: &str = "relay-starter";
 
 /// The variable that holds the texts to mask, as JSON.
@@ -36,14 +36,14 @@ fn program(name: &str) -> io::Result<Command> {
     Ok(command)
 }
 
-/// A starter's whole life.
+/// The entry point of the intermediate process.
 pub fn detach() -> ExitCode {
     program(NAME).and_then(|mut relay| relay.spawn()).map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }
 
-/// A relay's whole life.
+/// The relay's entry point.
 pub fn main() -> ExitCode {
-    // Under the program's own name, `pkill rollbook` would take the instance's output away.
+    // Rename the process, or `pkill rollbook` would kill it and the instance would lose its output.
     let _ = std::fs::write("/proc/self/comm", NAME);
     let texts = std::env::var(TEXTS).ok().and_then(|json| serde_json::from_str::<Vec<String>>(&json).ok());
     let Some(Ok(mask)) = texts.as_ref().map(Mask::new) else { return ExitCode::FAILURE };

@@ -22,27 +22,28 @@ use tokio::{
 
 use super::{
     job::Job,
-    protocol::{ARGUMENT, Hello, Inbox, Order, Outbox, Progress, VERSION},
+    protocol::{ARGUMENT, Hello, Inbox, JobUpdate, KeeperRequest, Outbox, VERSION},
 };
 use crate::environment::Overrides;
 
-const START_TIME: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// An order, and for a start the way back to whoever waits.
-type Errand = (Order, Option<UnboundedSender<Progress>>);
+/// A request to the keeper. A start comes with the channel for the job's updates.
+type Envelope = (KeeperRequest, Option<UnboundedSender<JobUpdate>>);
 
-pub struct Link {
+pub struct KeeperClient {
     path: PathBuf,
-    /// The program as it was when this process started, whatever is at `path` by now.
+    /// The executable as it was when this process started, even if the file at `path` has been replaced
+    /// since.
     program: File,
     spool: PathBuf,
     /// How the keeper's environment differs from this process's.
     pub variables: Overrides,
-    keeper: Mutex<Option<UnboundedSender<Errand>>>,
+    keeper: Mutex<Option<UnboundedSender<Envelope>>>,
     jobs: AtomicU64,
 }
 
-impl Link {
+impl KeeperClient {
     pub fn new(program: &Path, spool: &Path) -> io::Result<Self> {
         Ok(Self {
             path: std::path::absolute(program)?,
@@ -54,11 +55,12 @@ impl Link {
         })
     }
 
-    /// Nothing has been sent if this fails or is cancelled.
-    pub async fn start(&self, job: Job) -> Result<Call, String> {
+    /// Sends a job to the keeper, and starts the keeper if needed. Nothing has been sent if this fails or is
+    /// cancelled.
+    pub async fn start(&self, job: Job) -> Result<JobHandle, String> {
         let mut keeper = self.keeper.lock().await;
-        let errands = match keeper.as_ref().filter(|errands| !errands.is_closed()) {
-            Some(errands) => errands.clone(),
+        let requests = match keeper.as_ref().filter(|requests| !requests.is_closed()) {
+            Some(requests) => requests.clone(),
             None => {
                 let started = self.start_keeper().await;
                 let explain =
@@ -68,9 +70,9 @@ impl Link {
         };
         let (number, stop_on_drop) = (self.jobs.fetch_add(1, Ordering::Relaxed), job.ticket.is_none());
         let (sender, progress) = unbounded_channel();
-        // If the keeper has just died, `progress` closes and says so.
-        let _ = errands.send((Order::Start(number, Box::new(job)), Some(sender)));
-        Ok(Call { number, errands, progress, stop_on_drop })
+        // If the keeper has just died, the caller finds out when `progress` closes.
+        let _ = requests.send((KeeperRequest::Start(number, Box::new(job)), Some(sender)));
+        Ok(JobHandle { number, requests, progress, stop_on_drop })
     }
 
     pub fn program(&self) -> Command {
@@ -82,7 +84,7 @@ impl Link {
         command
     }
 
-    async fn start_keeper(&self) -> io::Result<UnboundedSender<Errand>> {
+    async fn start_keeper(&self) -> io::Result<UnboundedSender<Envelope>> {
         let mut child = self.program().spawn()?;
         let pipes = child.stdin.take().zip(child.stdout.take());
         tokio::spawn(async move { child.wait().await });
@@ -93,67 +95,69 @@ impl Link {
             outbox.send(&Hello { version: VERSION.into(), spool: self.spool.clone().into() }).await.ok()?;
             inbox.receive::<Result<(), String>>().await
         };
-        let answer = timeout(START_TIME, greeting).await.ok().flatten();
+        let answer = timeout(START_TIMEOUT, greeting).await.ok().flatten();
         answer.unwrap_or_else(|| Err("it did not answer".into())).map_err(io::Error::other)?;
-        let (sender, errands) = unbounded_channel();
-        tokio::spawn(carry(errands, outbox, inbox));
+        let (sender, requests) = unbounded_channel();
+        tokio::spawn(forward(requests, outbox, inbox));
         Ok(sender)
     }
 }
 
-/// Ends when the keeper or the link does. A keeper reads at all times, so a write never waits for long.
-async fn carry(
-    mut errands: UnboundedReceiver<Errand>,
+/// Forwards requests and updates until the keeper dies or the client is dropped. The keeper always reads its
+/// input, so a write never blocks for long.
+async fn forward(
+    mut requests: UnboundedReceiver<Envelope>,
     mut outbox: Outbox<ChildStdin>,
     mut inbox: Inbox<ChildStdout>,
 ) {
     let mut waiting = HashMap::new();
     loop {
         tokio::select! {
-            errand = errands.recv() => {
-                let Some((order, caller)) = errand else { break };
-                if let (Order::Start(number, _), Some(caller)) = (&order, caller) {
+            envelope = requests.recv() => {
+                let Some((request, caller)) = envelope else { break };
+                if let (KeeperRequest::Start(number, _), Some(caller)) = (&request, caller) {
                     waiting.insert(*number, caller);
                 }
-                // A dead keeper's last words are still to be read, and its end is noticed there.
-                let _ = outbox.send(&order).await;
+                // If the keeper has died, its last updates can still be read. The other branch then notices
+                // the end.
+                let _ = outbox.send(&request).await;
             }
-            message = inbox.receive::<(u64, Progress)>() => {
+            message = inbox.receive::<(u64, JobUpdate)>() => {
                 let Some((number, progress)) = message else { break };
                 let caller = match progress {
-                    Progress::Reading(_) => waiting.get(&number).cloned(),
-                    Progress::Claimed | Progress::Ended(_) => waiting.remove(&number),
+                    JobUpdate::ReadStarted(_) => waiting.get(&number).cloned(),
+                    JobUpdate::Claimed | JobUpdate::Ended(_) => waiting.remove(&number),
                 };
                 let _ = caller.map(|caller| caller.send(progress));
             }
         }
     }
-    // Callers hear of the end only after this, so that their next job starts a new keeper.
-    errands.close();
+    // Close the channel before `waiting` is dropped, so that a caller's next job starts a new keeper.
+    requests.close();
 }
 
 /// A job that has been handed to a keeper.
-pub struct Call {
+pub struct JobHandle {
     number: u64,
-    errands: UnboundedSender<Errand>,
-    progress: UnboundedReceiver<Progress>,
+    requests: UnboundedSender<Envelope>,
+    progress: UnboundedReceiver<JobUpdate>,
     stop_on_drop: bool,
 }
 
-impl Call {
-    /// Gives `None` if the keeper has died.
-    pub async fn progress(&mut self) -> Option<Progress> {
+impl JobHandle {
+    /// Returns the next update, or `None` if the keeper has died.
+    pub async fn progress(&mut self) -> Option<JobUpdate> {
         let progress = self.progress.recv().await;
-        self.stop_on_drop &= matches!(progress, Some(Progress::Reading(_)));
+        self.stop_on_drop &= matches!(progress, Some(JobUpdate::ReadStarted(_)));
         progress
     }
 
     pub fn stop(&self) {
-        let _ = self.errands.send((Order::Stop(self.number), None));
+        let _ = self.requests.send((KeeperRequest::Stop(self.number), None));
     }
 }
 
-impl Drop for Call {
+impl Drop for JobHandle {
     fn drop(&mut self) {
         if self.stop_on_drop {
             self.stop();

@@ -1,4 +1,4 @@
-//! What the server's log says of the runs that it drives.
+//! Writes the events of the runs that this server drives to the server's log.
 
 use rollbook_engine::{Core, Entry};
 use rollbook_workflows::run::{Event, Line, Run, Weight};
@@ -6,12 +6,15 @@ use tracing::{Level, debug, enabled, info, warn};
 
 use crate::{operations::Observer, terminal::line::sentence};
 
-pub struct Journal;
+pub struct RunLogger;
 
-impl Observer for Journal {
+impl Observer for RunLogger {
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
+        if !enabled!(Level::WARN) {
+            return;
+        }
         let run = &core.state().submission().id;
-        for line in entries.iter().filter(|_| enabled!(Level::WARN)).map(Line::brief) {
+        for line in entries.iter().map(Line::brief) {
             let (seq, step, member) = (line.seq, line.step.as_deref(), line.member.as_deref());
             match line.weight {
                 Weight::Routine => {}

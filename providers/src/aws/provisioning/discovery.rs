@@ -1,4 +1,4 @@
-//! One look at all that a group is made from, and at all that it has made.
+//! Reads everything that a group's definition refers to, and every resource that the group owns.
 
 use http::Method;
 use rollbook_workflows::{
@@ -14,14 +14,14 @@ use rollbook_workflows::{
 };
 use serde_json::{Value, json};
 
-use super::{Session, eks::ABSENT, wire::column};
+use super::{AwsTask, convert::column, eks::ABSENT};
 use crate::{
-    aws::{Answer, Call, Fault, Partition, Service, unless},
-    kubernetes::{Reply, eks::unreached},
+    aws::{ApiCall, Partition, Result, Service, none_if},
+    kubernetes::{Reply, eks::kubeconfig_mismatch},
 };
 
-/// How one kind of thing in a VPC is looked up by name.
-struct Kind {
+/// How to look up one kind of VPC resource by name.
+struct VpcResource {
     noun: &'static str,
     id_prefix: &'static str,
     action: &'static str,
@@ -30,7 +30,7 @@ struct Kind {
     filters: &'static [&'static str],
 }
 
-const SUBNET: Kind = Kind {
+const SUBNET: VpcResource = VpcResource {
     noun: "subnet",
     id_prefix: "subnet-",
     action: "DescribeSubnets",
@@ -39,7 +39,7 @@ const SUBNET: Kind = Kind {
     filters: &["tag:Name"],
 };
 
-const SECURITY_GROUP: Kind = Kind {
+const SECURITY_GROUP: VpcResource = VpcResource {
     noun: "security group",
     id_prefix: "sg-",
     action: "DescribeSecurityGroups",
@@ -64,12 +64,12 @@ fn cluster_of(found: &Value) -> Cluster {
     }
 }
 
-impl Session<'_> {
-    pub(super) async fn survey(&self, def: &Provisioning) -> Answer<Survey> {
+impl AwsTask<'_> {
+    pub(super) async fn survey(&self, def: &Provisioning) -> Result<Survey> {
         let account = self.aws.account().await?;
-        let call = Call::read(Service::Eks, "DescribeCluster", json!({}))
+        let call = ApiCall::read(Service::Eks, "DescribeCluster", json!({}))
             .at(Method::GET, &["clusters", &def.cluster]);
-        let cluster = unless(ABSENT, self.aws.json(&call).await)?.map(|reply| reply["cluster"].clone());
+        let cluster = none_if(ABSENT, self.aws.json(&call).await)?.map(|reply| reply["cluster"].clone());
         let mut survey = Survey {
             partition: Partition::of(&account.region).name.into(),
             cluster: cluster.as_ref().map(cluster_of).unwrap_or_default(),
@@ -83,10 +83,12 @@ impl Session<'_> {
         }
         match &def.provisioner {
             Provisioner::Eks(_) => {
-                (survey.role, survey.profile) = (self.find_role().await?, self.find_profile().await?);
-                (survey.template, survey.group) = (self.find_template().await?, self.find_group().await?);
+                survey.role = self.find_role().await?;
+                survey.profile = self.find_profile().await?;
+                survey.template = self.find_template().await?;
+                survey.group = self.find_group().await?;
                 if cluster.is_some() {
-                    self.reach(def, &mut survey).await?;
+                    self.read_aws_auth(def, &mut survey).await?;
                 }
             }
             Provisioner::Managed(_) => survey.managed = self.find_managed(ManagedKind::NodeGroup).await?,
@@ -98,8 +100,8 @@ impl Session<'_> {
         Ok(survey)
     }
 
-    /// Looks up what the definition names.
-    async fn resolve(&self, def: &Provisioning, cluster: &Value, survey: &mut Survey) -> Answer<()> {
+    /// Resolves the subnets, security groups, image and instance profile that the definition names.
+    async fn resolve(&self, def: &Provisioning, cluster: &Value, survey: &mut Survey) -> Result<()> {
         let (subnets, groups) = match &def.provisioner {
             Provisioner::Eks(eks) => (&eks.subnets, &eks.security_groups[..]),
             Provisioner::Managed(group) => (&group.subnets, &group.security_groups[..]),
@@ -124,12 +126,12 @@ impl Session<'_> {
 
     async fn ids(
         &self,
-        kind: &Kind,
+        kind: &VpcResource,
         given: &[String],
         vpc: Option<&str>,
         faults: &mut Vec<String>,
-    ) -> Answer<Names> {
-        let mut ids = Names::new();
+    ) -> Result<Names> {
+        let (noun, mut ids) = (kind.noun, Names::new());
         for name in given {
             let digits = name.strip_prefix(kind.id_prefix).filter(|rest| rest.len() >= 8);
             if digits.is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit())) {
@@ -143,58 +145,57 @@ impl Session<'_> {
                 let filters = [(*filter, literal.as_str())].into_iter().chain(vpc.map(|vpc| ("vpc-id", vpc)));
                 let filters: Value =
                     filters.map(|(name, value)| json!({"Name": name, "Value": [value]})).collect();
-                let call = Call::read(Service::Ec2, kind.action, json!({"Filter": filters}));
+                let call = ApiCall::read(Service::Ec2, kind.action, json!({"Filter": filters}));
                 found.extend(column(&self.aws.list(&call, kind.list).await?, kind.id));
             }
             match found.len() {
                 1 => ids.append(&mut found),
-                0 => faults.push(format!("the cluster's VPC has no {} named {name}", kind.noun)),
-                _ => faults.push(format!(
-                    "the {} name {name} fits {}",
-                    kind.noun,
-                    Vec::from_iter(found).join(" and ")
-                )),
+                0 => faults.push(format!("the cluster's VPC has no {noun} named {name}")),
+                _ => faults
+                    .push(format!("the {noun} name {name} fits {}", Vec::from_iter(found).join(" and "))),
             }
         }
         Ok(ids)
     }
 
-    async fn image(&self, eks: &Eks, version: &str, faults: &mut Vec<String>) -> Answer<String> {
+    async fn image(&self, eks: &Eks, version: &str, faults: &mut Vec<String>) -> Result<String> {
         if let Image::Id(id) = &eks.image {
             return Ok(id.clone());
         }
-        let call =
-            Call::read(Service::Ec2, "DescribeInstanceTypes", json!({"InstanceType": [eks.instance_type]}));
-        let types = unless("InvalidInstanceType", self.aws.list(&call, "instanceTypeSet").await)?;
+        let input = json!({"InstanceType": [eks.instance_type]});
+        let call = ApiCall::read(Service::Ec2, "DescribeInstanceTypes", input);
+        let types = none_if("InvalidInstanceType", self.aws.list(&call, "instanceTypeSet").await)?;
         let Some(kind) = types.iter().flatten().next() else {
             faults.push(format!("there is no instance type {}", eks.instance_type));
             return Ok(String::new());
         };
         let is_arm = column(kind.items("processorInfo/supportedArchitectures"), "").contains("arm64");
         let name = image_parameter(eks, version, if is_arm { "arm64" } else { "x86_64" }).unwrap_or_default();
-        let call = Call::read(Service::Ssm, "GetParameter", json!({"Name": name}));
-        let id = unless("ParameterNotFound", self.aws.json(&call).await)?
+        let call = ApiCall::read(Service::Ssm, "GetParameter", json!({"Name": name}));
+        let id = none_if("ParameterNotFound", self.aws.json(&call).await)?
             .map(|it| text(&it["Parameter"]["Value"]));
         let id = id.filter(|id| id.starts_with("ami-"));
-        faults.extend(id.is_none().then(|| format!("no parameter {name} holds the id of an image")));
+        if id.is_none() {
+            faults.push(format!("no parameter {name} holds the id of an image"));
+        }
         Ok(id.unwrap_or_default())
     }
 
     /// Reads `aws-auth`, if the user's kubeconfig is for this cluster.
-    async fn reach(&self, def: &Provisioning, survey: &mut Survey) -> Answer<()> {
-        survey.unreached = unreached(def.context.as_deref(), &survey.cluster).map_err(Fault::failed)?;
+    async fn read_aws_auth(&self, def: &Provisioning, survey: &mut Survey) -> Result<()> {
+        survey.unreached = kubeconfig_mismatch(def.context.as_deref(), &survey.cluster)?;
         if survey.unreached.is_some() {
             return Ok(());
         }
-        // A connection from before the kubeconfig last changed may lead to another cluster.
+        // A connection that was opened before the kubeconfig last changed may lead to another cluster.
         self.kubernetes.disconnect(def.context.as_deref());
         let (api_version, plural, namespace) = ("v1".into(), "configmaps".into(), Some(NAMESPACE.into()));
         let get = KubernetesOperation::Get(Resource { api_version, plural, namespace }, NAME.into());
-        let Reply::Objects(uid, mut maps) = self.ask_cluster(get).await? else {
-            return Err(Fault::failed("the cluster gave no aws-auth"));
+        let Reply::Objects(uid, mut maps) = self.call_cluster(get).await? else {
+            return Err("the cluster gave no aws-auth".into());
         };
         let owner = self.request.site.owner.to_string();
-        survey.mapped = aws_auth::read(&maps.pop().unwrap_or_default(), &owner).map_err(Fault::failed)?;
+        survey.mapped = aws_auth::read(&maps.pop().unwrap_or_default(), &owner)?;
         survey.cluster_uid = Some(uid);
         Ok(())
     }

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use super::{rpc, spec::Spec};
 
 #[derive(Clone, Copy)]
-pub enum Stock {
+pub enum BuiltIn {
     Vanilla,
     Combo,
 }
 
-impl Stock {
-    /// InfraKit has shipped each under two names.
+impl BuiltIn {
+    /// Recognizes both names that InfraKit has used for each, such as `vanilla` and `flavor-vanilla`.
     pub fn named(name: &str) -> Option<Self> {
         let (lookup, kind) = rpc::split(name);
         match lookup.strip_prefix("flavor-").unwrap_or(lookup) {

@@ -1,4 +1,4 @@
-//! Signs and sends a call, reads its reply, and tries again where that is safe.
+//! Signs and sends a call, parses its reply, and retries where that is safe.
 
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{
-    call::Call,
-    fault::{Answer, Fate, Fault},
+    call::ApiCall,
+    error::{AwsError, Delivery, Result},
     limits,
     platform::Platform,
     service::{Partition, Protocol},
@@ -32,76 +32,73 @@ const THROTTLED: [&str; 8] = [
 
 const DENIED: [&str; 3] = ["AccessDenied", "AccessDeniedException", "UnauthorizedOperation"];
 
-/// AWS turned the request away because of other work on the same thing.
+/// Error codes that mean that other work on the same resource is in progress.
 const BUSY: [&str; 3] = ["ConcurrentModification", "ResourceContention", "ScalingActivityInProgress"];
 
-/// What follows these in a message is long, of no use to a reader, and may quote the request's headers.
-const APPENDICES: [&str; 2] = ["Encoded authorization failure message", "The Canonical String"];
+/// A message is cut at these words. What follows is long, of no use to a reader, and may quote the request's
+/// headers.
+const OMITTED_SUFFIXES: [&str; 2] = ["Encoded authorization failure message", "The Canonical String"];
 
-/// The reply to a call that succeeded. The form that its protocol does not use is empty.
+/// The reply to a successful call. Only the field for the service's protocol is filled.
 #[derive(Default)]
-pub struct Reply {
+pub struct ReplyBody {
     pub xml: Xml,
     pub json: Value,
 }
 
-/// The way to one region.
-pub struct Wire {
+/// Sends calls to the endpoints of one region.
+pub struct Transport {
     pub platform: Platform,
     pub context: Context,
     pub settings: Settings,
 }
 
-impl Wire {
-    pub async fn send(&self, call: &Call, credential: &Credential) -> Answer<Reply> {
+impl Transport {
+    pub async fn send(&self, call: &ApiCall, credential: &Credential) -> Result<ReplyBody> {
         let (mut failures, mut is_in_doubt) = (0, false);
         loop {
-            let mut fault = match self.attempt(call, credential).await {
+            let mut error = match self.attempt(call, credential).await {
                 Ok(reply) => return Ok(reply),
-                Err(fault) => fault,
+                Err(error) => error,
             };
             failures += 1;
-            // A later refusal says nothing of what an earlier request did.
-            is_in_doubt |= fault.fate == Fate::Unknown;
+            // Once one attempt may have been carried out, a later rejection does not make the outcome known.
+            is_in_doubt |= error.delivery == Delivery::Unknown;
             if is_in_doubt {
-                fault.fate = Fate::Unknown;
+                error.delivery = Delivery::Unknown;
             }
-            let may_retry = fault.may_pass && (call.may_repeat || !is_in_doubt);
-            let Some(delay) = self.settings.retry.delay(failures).filter(|_| may_retry) else {
-                fault.error.extend((failures > 1).then(|| format!(" (after {failures} tries)")));
-                return Err(fault);
-            };
-            tokio::time::sleep(Duration::from(delay).mul_f64(rand::random_range(0.25..=1.0))).await;
+            let may_retry = error.is_transient && (call.is_idempotent || !is_in_doubt);
+            if !may_retry || failures >= self.settings.retry.attempts {
+                if failures > 1 {
+                    error.message += &format!(" (after {failures} tries)");
+                }
+                return Err(error);
+            }
+            let delay = Duration::from(self.settings.retry.pause(failures));
+            tokio::time::sleep(delay.mul_f64(rand::random_range(0.25..=1.0))).await;
         }
     }
 
-    async fn attempt(&self, call: &Call, credential: &Credential) -> Answer<Reply> {
+    async fn attempt(&self, call: &ApiCall, credential: &Credential) -> Result<ReplyBody> {
         let endpoint = self.settings.endpoint(call.service)?;
         let request = self.sign(call, &endpoint, credential).await;
-        let request = request.map_err(|error| Fault::failed(format!("cannot sign {call}: {error}")))?;
+        let request = request.map_err(|error| AwsError::failed(format!("cannot sign {call}: {error}")))?;
         let exchange = self.platform.http.exchange(request, limits::REQUEST, limits::REPLY_BYTES);
-        let response = exchange.await.map_err(|broken| {
-            let (fate, what) = match broken.was_sent {
-                true => (Fate::Unknown, "no answer from"),
-                false => (Fate::NotSent, "cannot reach"),
-            };
-            Fault {
-                may_pass: true,
-                ..Fault::new(fate, format!("{call}: {what} {endpoint}: {}", broken.cause))
-            }
+        let response = exchange.await.map_err(|error| {
+            let delivery = if error.was_sent { Delivery::Unknown } else { Delivery::NotSent };
+            let what = if error.was_sent { "no answer from" } else { "cannot reach" };
+            AwsError::transient(delivery, format!("{call}: {what} {endpoint}: {}", error.cause))
         })?;
         if !response.status().is_success() {
-            return Err(refusal(call, &response, credential));
+            return Err(error_from(call, &response, credential));
         }
-        reply(call, response.body()).ok_or_else(|| Fault {
-            may_pass: true,
-            ..Fault::new(Fate::Unknown, format!("{call}: what {endpoint} answered is not a reply from AWS"))
-        })
+        let message = || format!("{call}: what {endpoint} answered is not a reply from AWS");
+        reply(call, response.body()).ok_or_else(|| AwsError::transient(Delivery::Unknown, message()))
     }
 
     async fn sign(
         &self,
-        call: &Call,
+        call: &ApiCall,
         endpoint: &str,
         credential: &Credential,
     ) -> Result<Request<Bytes>, Box<dyn std::error::Error + Send + Sync>> {
@@ -125,14 +122,15 @@ impl Wire {
     }
 }
 
-/// Anything but the reply to this very action is `None`, so that it never passes for an empty list.
-fn reply(call: &Call, body: &[u8]) -> Option<Reply> {
+/// Returns `None` unless the body is the reply to this action, so that a proxy's page never passes for an
+/// empty list.
+fn reply(call: &ApiCall, body: &[u8]) -> Option<ReplyBody> {
     let Protocol::Query(_) = call.service.protocol() else {
         if body.is_empty() && matches!(call.action, "TagResource" | "UntagResource") {
-            return Some(Reply::default());
+            return Some(ReplyBody::default());
         }
         let json = serde_json::from_slice(body).ok().filter(Value::is_object)?;
-        return Some(Reply { json, ..Reply::default() });
+        return Some(ReplyBody { json, ..ReplyBody::default() });
     };
     let mut root = Xml::parse(str::from_utf8(body).ok()?)?;
     if root.name.strip_suffix("Response") != Some(call.action) {
@@ -141,35 +139,35 @@ fn reply(call: &Call, body: &[u8]) -> Option<Reply> {
     let result =
         root.children.iter().position(|child| child.name.strip_suffix("Result") == Some(call.action));
     let xml = if let Some(index) = result { root.children.swap_remove(index) } else { root };
-    Some(Reply { xml, ..Reply::default() })
+    Some(ReplyBody { xml, ..ReplyBody::default() })
 }
 
-fn refusal(call: &Call, response: &Response<Bytes>, credential: &Credential) -> Fault {
+fn error_from(call: &ApiCall, response: &Response<Bytes>, credential: &Credential) -> AwsError {
     let status = response.status();
-    let (code, message) = complaint(response);
+    let (code, message) = parse_error(response);
     let is_throttled = status == 429 || THROTTLED.contains(&&*code);
     if is_throttled {
         call.service.count_throttled();
     }
-    // EC2 reports a lack of capacity as a fault of its own, though it has launched nothing.
-    let (fate, may_pass) = if is_throttled || BUSY.contains(&&*code) {
-        (Fate::Refused, true)
+    // EC2 reports a lack of capacity as a server error, though it has certainly launched nothing.
+    let (delivery, is_transient) = if is_throttled || BUSY.contains(&&*code) {
+        (Delivery::Refused, true)
     } else if (status.is_server_error() && !code.starts_with("Insufficient")) || status == 408 {
-        (Fate::Unknown, true)
+        (Delivery::Unknown, true)
     } else {
-        (Fate::Refused, false)
+        (Delivery::Refused, false)
     };
-    let message = presentable(message, credential);
-    let error = match &*code {
+    let message = redact(message, credential);
+    let text = match &*code {
         "" => format!("{call}: HTTP status {status} {message}"),
         code if DENIED.contains(&code) => format!("not allowed to call {call}: {message}"),
         code => format!("{call}: {code}: {message}"),
     };
-    Fault { code, may_pass, ..Fault::new(fate, error) }
+    AwsError { code, is_transient, ..AwsError::new(delivery, text) }
 }
 
 /// The code and the message of an error, in any protocol.
-fn complaint(response: &Response<Bytes>) -> (String, String) {
+fn parse_error(response: &Response<Bytes>) -> (String, String) {
     if let Some(root) = Xml::parse(&String::from_utf8_lossy(response.body()))
         && let Some(error) = root.get("Error").or_else(|| root.get("Errors/Error"))
     {
@@ -183,9 +181,9 @@ fn complaint(response: &Response<Bytes>) -> (String, String) {
     (code.into(), json["message"].as_str().or(json["Message"].as_str()).unwrap_or_default().into())
 }
 
-fn presentable(mut message: String, credential: &Credential) -> String {
-    for appendix in APPENDICES {
-        message.truncate(message.find(appendix).unwrap_or(message.len()));
+fn redact(mut message: String, credential: &Credential) -> String {
+    for suffix in OMITTED_SUFFIXES {
+        message.truncate(message.find(suffix).unwrap_or(message.len()));
     }
     let Credential { access_key_id, secret_access_key, session_token, .. } = credential;
     // An emulator's keys are plain words such as `test`, which are no secret and occur in names.
@@ -203,11 +201,11 @@ mod tests {
     use super::*;
     use crate::aws::Service;
 
-    fn refused(status: u16, body: &str) -> Fault {
+    fn refused(status: u16, body: &str) -> AwsError {
         let response = Response::builder().status(status).body(Bytes::from(body.to_owned())).unwrap();
         let credential =
             Credential { session_token: Some("a-long-session-token".into()), ..Default::default() };
-        refusal(&Call::write(Service::Ec2, "RunInstances", json!({})), &response, &credential)
+        error_from(&ApiCall::write(Service::Ec2, "RunInstances", json!({})), &response, &credential)
     }
 
     fn ec2(code: &str, message: &str) -> String {
@@ -218,54 +216,54 @@ mod tests {
 
     #[test]
     fn only_a_fault_of_the_server_leaves_the_outcome_unknown() {
-        for (status, body, code, fate, may_pass) in [
-            (503, &*ec2("RequestLimitExceeded", ""), "RequestLimitExceeded", Fate::Refused, true),
+        for (status, body, code, delivery, is_transient) in [
+            (503, &*ec2("RequestLimitExceeded", ""), "RequestLimitExceeded", Delivery::Refused, true),
             (
                 500,
                 &ec2("InsufficientInstanceCapacity", ""),
                 "InsufficientInstanceCapacity",
-                Fate::Refused,
+                Delivery::Refused,
                 false,
             ),
-            (500, &ec2("InternalError", ""), "InternalError", Fate::Unknown, true),
-            (502, "<html>Bad Gateway", "", Fate::Unknown, true),
+            (500, &ec2("InternalError", ""), "InternalError", Delivery::Unknown, true),
+            (502, "<html>Bad Gateway", "", Delivery::Unknown, true),
             (
                 404,
                 "<ErrorResponse><Error><Code>Gone</Code></Error></ErrorResponse>",
                 "Gone",
-                Fate::Refused,
+                Delivery::Refused,
                 false,
             ),
             (
                 400,
                 r#"{"__type": "com.amazon#ThrottlingException"}"#,
                 "ThrottlingException",
-                Fate::Refused,
+                Delivery::Refused,
                 true,
             ),
         ] {
-            let fault = refused(status, body);
-            assert_eq!((&*fault.code, fault.fate, fault.may_pass), (code, fate, may_pass));
+            let error = refused(status, body);
+            assert_eq!((&*error.code, error.delivery, error.is_transient), (code, delivery, is_transient));
         }
     }
 
     #[test]
     fn a_denial_names_the_action_and_quotes_no_credentials() {
         let message = "No a-long-session-token. Encoded authorization failure message: abc";
-        let fault = refused(403, &ec2("UnauthorizedOperation", message));
-        assert_eq!(fault.error, "not allowed to call ec2:RunInstances: No ***.");
+        let error = refused(403, &ec2("UnauthorizedOperation", message));
+        assert_eq!(error.message, "not allowed to call ec2:RunInstances: No ***.");
     }
 
     #[test]
     fn a_page_from_another_server_is_not_an_empty_reply() {
-        let call = Call::read(Service::Ec2, "DescribeInstances", json!({}));
+        let call = ApiCall::read(Service::Ec2, "DescribeInstances", json!({}));
         assert!(reply(&call, b"<html><body>Please sign in</body></html>").is_none());
         assert!(reply(&call, b"<DescribeInstancesResponse/>").is_some());
     }
 
     #[test]
     fn only_a_call_that_eks_answers_with_no_body_may_have_none() {
-        let is_reply = |action| reply(&Call::read(Service::Eks, action, json!({})), b"").is_some();
+        let is_reply = |action| reply(&ApiCall::read(Service::Eks, action, json!({})), b"").is_some();
         assert!(is_reply("TagResource") && !is_reply("DescribeNodegroup"));
     }
 }

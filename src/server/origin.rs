@@ -1,4 +1,5 @@
-//! Keeps other sites' pages from reaching the server through a visitor's browser.
+//! Checks the Host and Origin headers, so that other sites cannot reach the server through a visitor's
+//! browser.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -16,43 +17,46 @@ use axum::{
 use super::Settings;
 use crate::operations::Problem;
 
-pub struct Guard {
+pub struct OriginCheck {
     /// Names that mean this host.
-    own: Vec<String>,
-    /// Names that the operator has given, such as that of a proxy in front.
-    given: Vec<String>,
+    local: Vec<String>,
+    /// Names from `--allow-host`, such as that of a reverse proxy.
+    allowed: Vec<String>,
 }
 
-/// The host of `HOST[:PORT]`, in one spelling.
-fn name_in(authority: &str) -> Option<String> {
-    let authority = authority.parse::<Authority>().ok().filter(|_| !authority.contains('@'))?;
+/// The host of `HOST[:PORT]`, in lower case and without brackets or a trailing dot.
+fn host_of(authority: &str) -> Option<String> {
+    if authority.contains('@') {
+        return None;
+    }
+    let authority = authority.parse::<Authority>().ok()?;
     Some(authority.host().trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase())
 }
 
-impl Guard {
+impl OriginCheck {
     pub fn new(settings: &Settings) -> Self {
-        let own = ["localhost", &rollbook_providers::host_name(), &settings.listen];
+        let local = ["localhost", &rollbook_providers::host_name(), &settings.listen];
         Self {
-            own: own.into_iter().filter_map(name_in).collect(),
-            given: settings.allow_host.iter().filter_map(|name| name_in(name)).collect(),
+            local: local.into_iter().filter_map(host_of).collect(),
+            allowed: settings.allow_host.iter().filter_map(|name| host_of(name)).collect(),
         }
     }
 
-    fn vet(&self, request: &Request) -> Result<(), Problem> {
+    fn validate(&self, request: &Request) -> Result<(), Problem> {
         let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let forbid = |detail: String| Err(Problem::new(StatusCode::FORBIDDEN, detail));
         let host = header(HOST.as_str()).unwrap_or_default();
-        let Some(name) = name_in(host) else {
+        let Some(name) = host_of(host) else {
             return Err(Problem::new(StatusCode::BAD_REQUEST, "the request needs a valid Host header"));
         };
-        // Another site can make its name lead here, but it cannot make an address its own.
-        if !(name.parse::<IpAddr>().is_ok() || self.own.contains(&name) || self.given.contains(&name)) {
+        // An IP address is always accepted, because DNS rebinding works only with a name.
+        if !(name.parse::<IpAddr>().is_ok() || self.local.contains(&name) || self.allowed.contains(&name)) {
             return forbid(format!("this server is not {name}; if it is, start it with --allow-host {name}"));
         }
         let is_ours = |origin: &str| {
             origin.split_once("://").is_some_and(|(_, authority)| {
                 authority.eq_ignore_ascii_case(host)
-                    || name_in(authority).is_some_and(|it| self.given.contains(&it))
+                    || host_of(authority).is_some_and(|it| self.allowed.contains(&it))
             })
         };
         let is_link = request.method() == Method::GET
@@ -63,7 +67,7 @@ impl Guard {
         {
             return forbid("requests from the pages of other sites are refused".into());
         }
-        // No name holds one, and PostgreSQL cannot even be asked for it.
+        // No run's name holds a NUL, and PostgreSQL rejects a query that does.
         if request.uri().path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
             return Err(Problem::new(StatusCode::BAD_REQUEST, "the URL holds a NUL character"));
         }
@@ -71,8 +75,8 @@ impl Guard {
     }
 }
 
-pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    let mut response = match guard.vet(&request) {
+pub async fn enforce(State(origin_check): State<Arc<OriginCheck>>, request: Request, next: Next) -> Response {
+    let mut response = match origin_check.validate(&request) {
         Ok(()) => next.run(request).await,
         Err(problem) => problem.into_response(),
     };
