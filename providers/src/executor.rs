@@ -12,7 +12,7 @@ use rollbook_engine::{
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
     aws::Accounts,
-    effect::{Channel, Errand, Outcome, Output, Work},
+    effect::{Channel, EffectRequest, Outcome, Output, Work},
     members::Member,
     run::{Context, Run, Submission},
 };
@@ -122,52 +122,56 @@ impl Executor<Run> for HostExecutor {
         })
     }
 
-    fn reserve(&self, ticket: &str, lookup: &Errand) {
-        if let Errand::Lookup(Channel::Command) = lookup {
+    fn reserve(&self, ticket: &str, lookup: &EffectRequest) {
+        if let EffectRequest::Lookup(Channel::Command) = lookup {
             self.host.reserve(ticket);
         }
     }
 
-    fn outlives_process(&self, lookup: &Errand) -> bool {
-        matches!(lookup, Errand::Lookup(Channel::Command))
+    fn outlives_process(&self, lookup: &EffectRequest) -> bool {
+        matches!(lookup, EffectRequest::Lookup(Channel::Command))
     }
 
     async fn perform(
         &self,
         ticket: &str,
         inherited: Option<&str>,
-        errand: Errand,
+        effect_request: EffectRequest,
         stop: CancellationToken,
     ) -> Outcome {
-        match errand {
-            Errand::Lookup(channel) => {
+        match effect_request {
+            EffectRequest::Lookup(channel) => {
                 self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
             }
             // A change that another process may have sent is never sent again, even if the workflow asks for
             // that.
-            Errand::One(effect) if inherited.is_some() && matches!(effect.work, Work::Change(_)) => {
-                self.perform(ticket, inherited, Errand::Lookup(Channel::Request), stop).await
+            EffectRequest::One(effect) if inherited.is_some() && matches!(effect.work, Work::Change(_)) => {
+                self.perform(ticket, inherited, EffectRequest::Lookup(Channel::Request), stop).await
             }
-            Errand::One(mut effect) => {
+            EffectRequest::One(mut effect) => {
                 effect.sensitive.extend(self.secrets.values());
                 self.host.perform(ticket, *effect, stop).await
             }
-            Errand::Notes(prefix) => {
+            EffectRequest::Notes(prefix) => {
                 runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
             }
-            Errand::Unfinished(name) => {
+            EffectRequest::Unfinished(name) => {
                 self.unfinished(name).await.map_or_else(Outcome::failed, Outcome::Listed)
             }
-            Errand::Start { submission, by, deadline } => {
+            EffectRequest::Start { submission, by, deadline } => {
                 self.start(*submission, by, deadline).await.unwrap_or_else(Outcome::failed)
             }
-            Errand::Many(errands) => Outcome::Many(
-                join_all(errands.into_iter().map(|errand| self.perform(ticket, None, errand, stop.clone())))
-                    .await,
+            EffectRequest::Many(effect_requests) => Outcome::Many(
+                join_all(
+                    effect_requests
+                        .into_iter()
+                        .map(|effect_request| self.perform(ticket, None, effect_request, stop.clone())),
+                )
+                .await,
             ),
-            Errand::Later(pause, errand) => {
+            EffectRequest::Later(pause, effect_request) => {
                 tokio::time::sleep(pause.into()).await;
-                self.perform(ticket, None, *errand, stop).await
+                self.perform(ticket, None, *effect_request, stop).await
             }
         }
     }

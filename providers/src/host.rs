@@ -100,7 +100,7 @@ impl Host {
                 Some(error) => Outcome::failed(error),
                 None => polling::gate(gate, read, &stop).await,
             },
-            Work::Survey(survey) => polling::survey(survey, read, &stop).await,
+            Work::HealthCheck(survey) => polling::survey(survey, read, &stop).await,
             Work::List(request, shape) => match runner.list(request, shape).await {
                 Ok(members) => Outcome::Listed(members),
                 Err(report) => report.of_read().masked(&mask).into(),

@@ -157,7 +157,7 @@ pub async fn survey<'a, F: Future<Output = Report>>(
         }
         let pause = match survey.until_recovery {
             Some(pause) if !recovered => pause,
-            _ => return Outcome::Surveyed(bad),
+            _ => return Outcome::HealthChecked(bad),
         };
         if stop.run_until_cancelled(sleep(pause.into())).await.is_none() {
             return Outcome::Stopped(Output::default());

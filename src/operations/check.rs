@@ -7,7 +7,7 @@ use rollbook_engine::{
     runtime::{self, Reader},
 };
 use rollbook_storage::{Embedded, Error as StoreError, Findings, Loss, Query, RunId};
-use rollbook_workflows::run::{Aside, Hold, Run, Signal, State};
+use rollbook_workflows::run::{Hold, Quarantine, Run, Signal, State};
 use serde::Serialize;
 
 use super::{Book, user};
@@ -168,7 +168,7 @@ impl Book {
             runtime::summary::<Run>(&info).ok()
         });
         let notes = runtime::notes(store, "").await?.into_keys();
-        let aside = Aside {
+        let aside = Quarantine {
             cause: format!("{loss} to a damaged store"),
             claims: notes.filter(|key| reader.core().state().has_claim(key)).collect(),
             locks,

@@ -109,8 +109,10 @@ struct Carried<'a> {
 impl Files for Carried<'_> {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let spelt_otherwise = || {
-            let wanted = load::tidy(path);
-            self.files.iter().find_map(|(path, contents)| (load::tidy(path) == wanted).then_some(contents))
+            let wanted = path_clean::clean(path);
+            self.files
+                .iter()
+                .find_map(|(path, contents)| (path_clean::clean(path) == wanted).then_some(contents))
         };
         match self.files.get(path).or_else(spelt_otherwise) {
             Some(Contents::Text(text)) => Ok(text.clone().into_bytes()),

@@ -8,7 +8,7 @@ use rollbook_engine::{
     runtime::{self, Delivery, Reader},
 };
 use rollbook_storage::{RunId, RunInfo};
-use rollbook_workflows::run::{Memo, RollbackPlan, Run, Signal, SignalTarget, State, Summary, Verb};
+use rollbook_workflows::run::{LockMemo, RollbackPlan, Run, Signal, SignalTarget, State, Summary, Verb};
 
 use super::{Book, Order, RollbackQuery, Steered, real_folder};
 use crate::error::Error;
@@ -138,7 +138,7 @@ impl Book {
     /// It is refused once a later run has changed one of the fleets.
     async fn vet_rollback(&self, run: &RunId, plan: &RollbackPlan) -> Result<(), Error> {
         for fleet in &plan.fleets {
-            let memo = Memo::read(runtime::memo(&*self.store, fleet).await?.as_deref());
+            let memo = LockMemo::read(runtime::memo(&*self.store, fleet).await?.as_deref());
             if let Some(reason) = memo.forbids_rollback(fleet, &run.0) {
                 return Err(Error::Conflict(reason));
             }

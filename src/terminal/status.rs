@@ -4,7 +4,7 @@ use chrono::Local;
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
     kinds::{instance_group::InstanceGroupStatus, node_group::NodeGroupStatus},
-    run::{MemberStatus, Progress, Retreat, State, Status, StepStatus, Summary},
+    run::{MemberStatus, Progress, State, Status, StepStatus, Summary, WindDown},
 };
 
 use super::{columns, harmless, lines, section};
@@ -68,9 +68,9 @@ fn headline(status: &Status) -> String {
     let cause = status.cause.as_ref().map(|cause| format!("{}\n", harmless(cause))).unwrap_or_default();
     let word = status.summary.provisioning.map(|state| format!(" ({state})")).unwrap_or_default();
     let course = match status.course {
-        Some(Retreat::Failing) => " (failing)",
-        Some(Retreat::Cancelling) => " (cancelling)",
-        Some(Retreat::RollingBack) => " (rolling back)",
+        Some(WindDown::Failing) => " (failing)",
+        Some(WindDown::Cancelling) => " (cancelling)",
+        Some(WindDown::RollingBack) => " (rolling back)",
         None => "",
     };
     format!("{} {state}{word}{course}{counts}\n{cause}", status.id)

@@ -25,7 +25,7 @@ use crate::{
 
 /// What one open intent asks for.
 #[derive(Clone)]
-pub enum Errand {
+pub enum EffectRequest {
     /// One effect.
     One(Box<Effect>),
     /// Looks up what became of a change that an earlier process may have sent. Nothing is rendered for it.
@@ -44,9 +44,9 @@ pub enum Errand {
         deadline: Option<Time>,
     },
     /// Several that only read, which is `Many`, in the same order.
-    Many(Vec<Errand>),
+    Many(Vec<EffectRequest>),
     /// One that only reads, after a pause.
-    Later(Period, Box<Errand>),
+    Later(Period, Box<EffectRequest>),
 }
 
 /// How a change is made, which decides what a later process can find out about it.
@@ -94,7 +94,7 @@ pub enum Work {
     /// Reads a list of members, which is `Listed` or `Failed`.
     List(Request, Shape),
     /// Reads the health of members, which is `Surveyed`.
-    Survey(HealthPolls),
+    HealthCheck(HealthPolls),
     /// Nothing: the outcome is known already, as when a template does not render.
     Settled(Outcome),
 }
@@ -301,7 +301,7 @@ pub enum Outcome {
     /// The members.
     Listed(Vec<Member>),
     /// The members whose poll was not good, each with the cause.
-    Surveyed(BTreeMap<String, String>),
+    HealthChecked(BTreeMap<String, String>),
     /// Notes, by the rest of their keys.
     Notes(BTreeMap<String, String>),
     /// Kubernetes objects, with the UID of their cluster.
@@ -312,7 +312,7 @@ pub enum Outcome {
 
 impl Outcome {
     /// Why a read gave no result, in one line.
-    pub(crate) fn complaint(&self) -> String {
+    pub(crate) fn error_message(&self) -> String {
         match self {
             Self::Failed { error, output, .. } => output.explain(error),
             _ => "it could not be read".into(),

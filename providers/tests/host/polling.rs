@@ -102,14 +102,14 @@ async fn a_survey_names_the_unhealthy_and_limits_its_polls() {
         bed.change(shell("touch go")).await;
     };
     let (outcome, ()) =
-        tokio::join!(bed.perform(Work::Survey(HealthPolls { polls, until_recovery: None })), release);
-    assert_eq!(outcome, Outcome::Surveyed([("m40".into(), "exit status 1".into())].into()));
+        tokio::join!(bed.perform(Work::HealthCheck(HealthPolls { polls, until_recovery: None })), release);
+    assert_eq!(outcome, Outcome::HealthChecked([("m40".into(), "exit status 1".into())].into()));
     assert_eq!(bed.read("early").len(), PARALLEL_CHECKS);
 }
 
 async fn a_survey_can_wait_for_a_recovery() {
     let polls = polls(2, "echo >> $id; [ $id = 1 ] && [ $(wc -l < $id) -eq 3 ]");
     let survey = HealthPolls { polls, until_recovery: Some(Period::millis(1)) };
-    let outcome = Bed::new().perform(Work::Survey(survey)).await;
-    assert_eq!(outcome, Outcome::Surveyed([("m0".into(), "exit status 1".into())].into()));
+    let outcome = Bed::new().perform(Work::HealthCheck(survey)).await;
+    assert_eq!(outcome, Outcome::HealthChecked([("m0".into(), "exit status 1".into())].into()));
 }

@@ -1,7 +1,7 @@
 //! How far open work has come.
 
 use rollbook_engine::{Ending, LockRequest, Time};
-use rollbook_workflows::effect::{Errand, Outcome};
+use rollbook_workflows::effect::{EffectRequest, Outcome};
 
 use crate::scene::Scene;
 
@@ -19,7 +19,7 @@ pub enum Stage {
 
 pub struct Reading {
     pub scene: Scene,
-    pub errand: Errand,
+    pub effect_request: EffectRequest,
     pub began: Time,
     /// How many good polls there have been in a row, and since when.
     pub good: Option<(u32, Time)>,

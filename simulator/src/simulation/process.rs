@@ -7,7 +7,7 @@ use rollbook_engine::{
     Shared, Standing, Task, Time, Turn, Workflow,
 };
 use rollbook_workflows::{
-    effect::{Errand, Outcome, Output, Work},
+    effect::{EffectRequest, Outcome, Output, Work},
     run::{Context, Event, Run, Signal},
 };
 
@@ -328,7 +328,7 @@ impl Simulation {
         self.processes[run].flight(seq).is_some_and(|flight| matches!(flight.stage, Stage::Calling(_)))
     }
 
-    fn obey(&mut self, run: RunNumber, orders: Vec<Order<Errand>>) {
+    fn obey(&mut self, run: RunNumber, orders: Vec<Order<EffectRequest>>) {
         for order in orders {
             let Some(engine) = &mut self.processes[run].engine else { return };
             match order {
@@ -346,13 +346,13 @@ impl Simulation {
         }
     }
 
-    fn launch(&mut self, run: RunNumber, seq: u64, task: Task<Errand>) {
+    fn launch(&mut self, run: RunNumber, seq: u64, task: Task<EffectRequest>) {
         let Some(opening) = self.history(run).get(seq as usize - 1) else {
             return self
                 .judge
                 .object(Check::Intent, format!("work starts for event {seq}, which is not in the log"));
         };
-        let (errand, ticket, inherited, pause) = match task {
+        let (effect_request, ticket, inherited, pause) = match task {
             Task::Timer(until) => return self.pass(run, seq, Stage::Ended(Ending::Elapsed), Some(until)),
             Task::Alarm(until) => return self.await_alarm(run, seq, until),
             Task::Lock(request) => return self.pass(run, seq, Stage::Queueing(request), Some(self.now())),
@@ -363,11 +363,11 @@ impl Simulation {
         if scene.label.as_ref().is_some_and(|label| self.labels.insert(label.clone())) {
             self.tasks.push(scene.clone());
         }
-        if let (Errand::Lookup(channel), Some(site)) = (&errand, &inherited) {
+        if let (EffectRequest::Lookup(channel), Some(site)) = (&effect_request, &inherited) {
             self.pass(run, seq, Stage::Calling(ticket.clone()), None);
             return self.collect(&ticket, seq, site, &scene, *channel);
         }
-        if let Errand::One(effect) = &errand
+        if let EffectRequest::One(effect) = &effect_request
             && let Work::Change(request) = &effect.work
         {
             if inherited.is_some() {
@@ -379,7 +379,7 @@ impl Simulation {
         let pause = pause
             .map(|pause| self.stretched(pause.max(self.least_pause), scene.intended))
             .unwrap_or_default();
-        self.begin_reading(seq, scene, errand, pause);
+        self.begin_reading(seq, scene, effect_request, pause);
     }
 
     fn stop(&mut self, run: RunNumber, seq: u64) {

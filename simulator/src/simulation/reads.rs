@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
-    effect::{Errand, HealthPolls, Outcome, Output, Polling, ProviderOperation, Request, Target, Work},
+    effect::{
+        EffectRequest, HealthPolls, Outcome, Output, Polling, ProviderOperation, Request, Target, Work,
+    },
     limits::PARALLEL_CHECKS,
     members::Member,
     steps::Pass,
@@ -23,13 +25,19 @@ use crate::{
 };
 
 impl Simulation {
-    pub(super) fn begin_reading(&mut self, seq: u64, scene: Scene, errand: Errand, pause: Period) {
-        let (began, errand) = match errand {
-            Errand::Later(further, errand) => (self.now() + pause + further, *errand),
-            errand => (self.now() + pause, errand),
+    pub(super) fn begin_reading(
+        &mut self,
+        seq: u64,
+        scene: Scene,
+        effect_request: EffectRequest,
+        pause: Period,
+    ) {
+        let (began, effect_request) = match effect_request {
+            EffectRequest::Later(further, effect_request) => (self.now() + pause + further, *effect_request),
+            effect_request => (self.now() + pause, effect_request),
         };
         let mut is_doomed = false;
-        if let Errand::One(effect) = &errand
+        if let EffectRequest::One(effect) = &effect_request
             && let Work::Gate(gate) = &effect.work
         {
             is_doomed = self.blow(&scene) == Some(Blow::Failure);
@@ -43,36 +51,36 @@ impl Simulation {
         self.pass(
             run,
             seq,
-            Stage::Reading(Reading { scene, errand, began, good: None, is_doomed }.into()),
+            Stage::Reading(Reading { scene, effect_request, began, good: None, is_doomed }.into()),
             Some(began),
         );
     }
 
     pub(super) fn go_on_reading(&mut self, seq: u64, mut reading: Box<Reading>) {
         let (run, now) = (reading.scene.run, self.now());
-        let Reading { scene, errand, began, good, is_doomed } = &mut *reading;
-        let result = match errand {
-            Errand::One(effect) => match &effect.work {
+        let Reading { scene, effect_request, began, good, is_doomed } = &mut *reading;
+        let result = match effect_request {
+            EffectRequest::One(effect) => match &effect.work {
                 Work::Gate(gate) => self.poll_gate(scene, gate, *began, good, *is_doomed),
-                Work::Survey(survey @ HealthPolls { until_recovery: Some(pause), .. }) => {
+                Work::HealthCheck(survey @ HealthPolls { until_recovery: Some(pause), .. }) => {
                     match self.survey(survey) {
                         bad if !bad.is_empty() && bad.len() == survey.polls.len() => {
                             Err(now + self.stretched(*pause, *began))
                         }
-                        bad => Ok((Outcome::Surveyed(bad), now + READ)),
+                        bad => Ok((Outcome::HealthChecked(bad), now + READ)),
                     }
                 }
-                Work::Survey(survey) => {
+                Work::HealthCheck(survey) => {
                     let rounds = survey.polls.len().div_ceil(PARALLEL_CHECKS) as u64;
-                    Ok((Outcome::Surveyed(self.survey(survey)), now + READ.times(rounds)))
+                    Ok((Outcome::HealthChecked(self.survey(survey)), now + READ.times(rounds)))
                 }
                 Work::Read(_) if scene.role != Role::Reboot => {
                     let known = scene.label.as_ref().and_then(|label| self.timings.get(label)).copied();
-                    Ok((self.read(scene, errand), now + known.unwrap_or(READ)))
+                    Ok((self.read(scene, effect_request), now + known.unwrap_or(READ)))
                 }
-                _ => Ok((self.read(scene, errand), now + READ)),
+                _ => Ok((self.read(scene, effect_request), now + READ)),
             },
-            _ => Ok((self.read(scene, errand), now + READ)),
+            _ => Ok((self.read(scene, effect_request), now + READ)),
         };
         match result {
             Ok((outcome, time)) => {
@@ -125,27 +133,27 @@ impl Simulation {
         Err(if is_overdue { now + pause } else { (now + pause).min(deadline) })
     }
 
-    fn read(&mut self, scene: &Scene, errand: &Errand) -> Outcome {
-        let work = match errand {
-            Errand::One(effect) => &effect.work,
-            Errand::Notes(prefix) => {
+    fn read(&mut self, scene: &Scene, effect_request: &EffectRequest) -> Outcome {
+        let work = match effect_request {
+            EffectRequest::One(effect) => &effect.work,
+            EffectRequest::Notes(prefix) => {
                 let notes = self.store.notes_under(prefix);
                 self.work += notes.len() as u64;
                 return Outcome::Notes(notes);
             }
-            Errand::Unfinished(name) => return Outcome::Listed(self.unfinished(name)),
-            Errand::Start { submission, deadline, .. } => {
+            EffectRequest::Unfinished(name) => return Outcome::Listed(self.unfinished(name)),
+            EffectRequest::Start { submission, deadline, .. } => {
                 return self.start_scheduled(scene.run, submission, *deadline);
             }
-            Errand::Lookup(_) => return Outcome::failed("nothing was inherited"),
-            Errand::Many(errands) => {
-                return Outcome::Many(errands.iter().map(|it| self.read(scene, it)).collect());
+            EffectRequest::Lookup(_) => return Outcome::failed("nothing was inherited"),
+            EffectRequest::Many(effect_requests) => {
+                return Outcome::Many(effect_requests.iter().map(|it| self.read(scene, it)).collect());
             }
-            Errand::Later(_, errand) => return self.read(scene, errand),
+            EffectRequest::Later(_, effect_request) => return self.read(scene, effect_request),
         };
         let outcome = match work {
             Work::Settled(outcome) => outcome.clone(),
-            Work::Survey(survey) => Outcome::Surveyed(self.survey(survey)),
+            Work::HealthCheck(survey) => Outcome::HealthChecked(self.survey(survey)),
             _ if self.suffers(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
             Work::List(request, _) => self.list(request),
             Work::Probe(request) => match (self.judge.was_done(request), &request.target) {

@@ -6,8 +6,8 @@ use rollbook_engine::Time;
 use rollbook_workflows::{
     effect::Outcome,
     kinds::instance_group::resources::{
-        AwsOperation, AwsRequest, Capacity, FoundGroup, FoundTemplate, Instance, LaunchTemplate, Names,
-        ResourceChange, ScalingGroup, Standard, Survey, launch,
+        AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, Instance, LaunchTemplate,
+        Names, ResourceChange, ScalingGroup, Standard, launch,
     },
     members::Member,
 };
@@ -19,7 +19,7 @@ use super::{Luck, World, cluster::UID, printed};
 #[derive(Clone, Default)]
 pub struct Estate {
     /// What a survey finds, but for the instances.
-    found: Survey,
+    found: Discovery,
     /// What each instance was launched from.
     instances: BTreeMap<String, String>,
 }
@@ -38,9 +38,9 @@ impl Estate {
         self.instances.iter().filter(|(_, from)| !current.contains(*from)).map(|(id, _)| id.clone()).collect()
     }
 
-    fn survey(&self) -> Survey {
+    fn survey(&self) -> Discovery {
         let (image, partition, cluster_uid) = ("ami-1".into(), "aws".into(), Some(UID.into()));
-        let mut survey = Survey { image, partition, cluster_uid, ..self.found.clone() };
+        let mut survey = Discovery { image, partition, cluster_uid, ..self.found.clone() };
         if let Some((_, group)) = &mut survey.group.own {
             self.instances.values().for_each(|from| *group.launches.entry(from.clone()).or_default() += 1);
         }
@@ -66,7 +66,7 @@ impl Estate {
     }
 
     fn change(&mut self, name: &str, change: &ResourceChange) {
-        let Survey { role, profile, mapped, template, group, managed, .. } = &mut self.found;
+        let Discovery { role, profile, mapped, template, group, managed, .. } = &mut self.found;
         match (change, &mut group.own) {
             (ResourceChange::Role(shift), _) => {
                 role.own = shift.to.as_ref().map(|_| role.own.take().unwrap_or((name.into(), Names::new())))
@@ -107,7 +107,7 @@ impl World {
     /// How many resources all instance groups have, and how many of their instances are outdated.
     pub fn aws_resources(&self) -> (usize, usize) {
         let count = |Estate { found, .. }: &Estate| {
-            let Survey { role, profile, template, group, managed, mapped, .. } = found;
+            let Discovery { role, profile, template, group, managed, mapped, .. } = found;
             let own =
                 [role.own.is_some(), profile.own.is_some(), template.own.is_some(), group.own.is_some()];
             own.into_iter().chain([managed.own.is_some()]).filter(|it| *it).count() + mapped.present.len()

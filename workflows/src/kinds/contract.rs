@@ -16,13 +16,13 @@ use serde_json::Value;
 use crate::{
     aws::Access,
     definition::Definition,
-    kinds::instance_group::rules::State,
+    kinds::instance_group::rules::InstanceGroupState,
     load::{Document, Includer, Library},
     members::Source,
     provider::Provider,
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Planner, Progress, Pulse, Reach, Reply, Report,
-        Scope, Stamp,
+        Applied, Certainty, Decision, Directive, Event, HoldPolicy, Notes, Planner, Progress, Report, Scope,
+        Stamp, StatusFlags, WorkQuery, WorkReply,
     },
     steps::Steps,
     syntax::source::Problem,
@@ -147,19 +147,19 @@ pub(crate) trait Kind {
     fn reopen(&mut self, def: &Self::Spec);
 
     /// The next event to record, or `None` while there is only waiting to do.
-    fn decide(&self, def: &Self::Spec, scope: Scope, drive: Drive) -> Option<Move>;
+    fn decide(&self, def: &Self::Spec, scope: Scope, directive: Directive) -> Option<Decision>;
 
     /// Gives the effect for the work that is open at an address, or says what its outcome means.
-    fn consult(&self, def: &Self::Spec, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply>;
+    fn consult(&self, def: &Self::Spec, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply>;
 
     /// Whether it is busy, waiting, failing and so on. This is read after every event, so it must not scan a fleet.
-    fn pulse(&self) -> Pulse;
+    fn status_flags(&self) -> StatusFlags;
 
     /// True while it needs its lock to go on.
     fn wants_lock(&self, def: &Self::Spec, scope: Scope) -> bool;
 
     /// True once the run may end as a success. `holds` is what its parent wants done with its holds.
-    fn is_done(&self, def: &Self::Spec, scope: Scope, holds: Holds) -> bool;
+    fn is_done(&self, def: &Self::Spec, scope: Scope, holds: HoldPolicy) -> bool;
 
     /// Whether a kind that loops has reached its goal.
     fn convergence(&self) -> Convergence;
@@ -194,7 +194,7 @@ pub(crate) trait Rollback<S> {
     fn may_undo_by_itself(&self) -> bool;
 
     /// The event that starts the rollback.
-    fn plan_undo(&self, def: &S) -> Option<Move>;
+    fn plan_undo(&self, def: &S) -> Option<Decision>;
 }
 
 /// What a kind's machine shows to people.
@@ -213,7 +213,7 @@ pub(crate) struct KindSummary {
     /// How many members have failed, and how many were skipped, if the kind keeps count as it goes.
     pub setbacks: Option<(usize, usize)>,
     /// The state that another system would give it.
-    pub provisioning: Option<State>,
+    pub provisioning: Option<InstanceGroupState>,
 }
 
 impl KindSummary {
@@ -225,7 +225,7 @@ impl KindSummary {
 /// What a run of a definition would do.
 pub(crate) trait Preview {
     /// Adds to the plan. It may read the world through the planner, and changes nothing.
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach);
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty);
 }
 
 /// Whether a run that loops has reached its goal.

@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::Path};
 
 use super::{
     Document, DocumentScope, Includer, Library, Place, Setting,
-    library::way,
+    library::relative_path,
     notify::notify,
     scope::SshSettings,
     value::{self, optional, refuse},
@@ -195,9 +195,11 @@ fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
 /// A path in the parent's folder, as seen from the child's.
 fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
     let path = parent.fixed(&path).ok().filter(|path| is_literal(path)).unwrap_or(path);
-    match way(folder, &parent.scope.folder) {
+    match relative_path(folder, &parent.scope.folder) {
         _ if path.starts_with(['/', '~']) || path.value == "none" => Ok(path),
-        Some(way) => Ok(Text { value: way.join(&path.value).to_string_lossy().into_owned(), ..path }),
+        Some(relative_path) => {
+            Ok(Text { value: relative_path.join(&path.value).to_string_lossy().into_owned(), ..path })
+        }
         None => Err(not_inherited(&path, "it cannot tell where this folder is")),
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use path_clean::clean as tidy;
+use path_clean::clean as tidy;
 
 use super::{
     Error, Files, Includer,
@@ -156,15 +156,15 @@ impl<'a> Library<'a> {
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
         let mut nodes = infrakit::documents(source)?;
-        let whole = source.span(&source.text);
-        self.count_bytes(bytes.len() + nodes.iter().map(Node::estimated_bytes).sum::<usize>(), whole)?;
+        let facts = source.span(&source.text);
+        self.count_bytes(bytes.len() + nodes.iter().map(Node::estimated_bytes).sum::<usize>(), facts)?;
         // Manifests are written for kubectl, which needs a Namespace to come first. So move the main document to
         // the front.
         if let Some(main) = nodes.iter().position(|node| supporting_label(node).is_none()) {
             nodes[..=main].rotate_right(1);
         }
         let mut nodes = nodes.into_iter();
-        let empty = || whole.problem("the file is empty").suggest("start with `kind: workflow`");
+        let empty = || facts.problem("the file is empty").suggest("start with `kind: workflow`");
         let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let folder = path.parent().unwrap_or(path).to_owned();
         let first = Document { node: nodes.next().ok_or_else(empty)?, label, folder };
@@ -209,7 +209,7 @@ impl<'a> Library<'a> {
     fn take(&mut self, found: usize, name: &Text, folder: &Path) -> Result<(Document, PathBuf), Problem> {
         let Supporting { document, used, .. } = &mut self.supporting[found];
         *used = true;
-        let relative = way(folder, &document.folder).ok_or_else(|| {
+        let relative = relative_path(folder, &document.folder).ok_or_else(|| {
             let problem = name.span.problem(format!("cannot tell where the folder of `{name}` is from here"));
             problem.suggest("give the file and each `--with` as absolute paths")
         })?;
@@ -382,7 +382,7 @@ fn name_of(document: &Node) -> Option<&Node> {
 }
 
 /// The relative path from one folder to another, or `None` if that depends on the working directory.
-pub fn way(from: &Path, to: &Path) -> Option<PathBuf> {
+pub fn relative_path(from: &Path, to: &Path) -> Option<PathBuf> {
     let (from, to) = (tidy(from), tidy(to));
     // Collecting the components drops the `.` at the end of `../.`.
     let relative: PathBuf = pathdiff::diff_paths(&to, &from)?.components().collect();
@@ -406,7 +406,7 @@ mod tests {
             ("..", "", None),
             ("../..", "..", None),
         ] {
-            let found = way(Path::new(from), Path::new(to));
+            let found = relative_path(Path::new(from), Path::new(to));
             assert_eq!(found.as_deref().and_then(Path::to_str), expected, "from {from} to {to}");
         }
     }

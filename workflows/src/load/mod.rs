@@ -17,6 +17,7 @@ pub(crate) mod value;
 
 use std::path::{Path, PathBuf};
 
+pub use self::error::Error;
 pub(crate) use self::{
     caller::Includer,
     document::{WrittenParams, assemble, lower},
@@ -25,7 +26,6 @@ pub(crate) use self::{
     scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},
     settings::Settings,
 };
-pub use self::{error::Error, library::tidy};
 use crate::{
     definition::Definition,
     kinds::WrittenDocument,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Member, Shape};
 use crate::{
     aws::{Access, Ec2},
-    effect::{Errand, Outcome, ProviderOperation, Target, Work},
+    effect::{EffectRequest, Outcome, ProviderOperation, Target, Work},
     kinds::group::GroupRecord,
     kubernetes::{KubernetesOperation, KubernetesRequest, Nodes},
     provider::{Backend, Tags},
@@ -79,13 +79,13 @@ impl Source {
     }
 
     /// The read that lists the members.
-    pub(crate) fn errand(&self, renderer: Renderer) -> Errand {
+    pub(crate) fn effect(&self, renderer: Renderer) -> EffectRequest {
         match self {
-            Self::List(members) => renderer.errand(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),
-            Self::Live { call, shape, timeout } => renderer.errand(|renderer| {
+            Self::List(members) => renderer.effect(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),
+            Self::Live { call, shape, timeout } => renderer.effect(|renderer| {
                 Ok(Work::List(renderer.request(call, timeout.unwrap_or(LISTING_TIMEOUT))?, shape.clone()))
             }),
-            Self::Kubernetes(nodes) => renderer.errand(|renderer| {
+            Self::Kubernetes(nodes) => renderer.effect(|renderer| {
                 let cluster = renderer.scope.cluster.and_then(|cluster| cluster.memory.cluster.clone());
                 let request = KubernetesRequest {
                     context: nodes.context.clone(),
@@ -97,12 +97,12 @@ impl Source {
                     Default::default(),
                 ))
             }),
-            Self::Ec2(ec2) => renderer.errand(|renderer| {
+            Self::Ec2(ec2) => renderer.effect(|renderer| {
                 let list = ProviderOperation::List(Tags::new());
                 let target = Target::Provider(Backend::Ec2(ec2.clone()).into(), list.into());
                 Ok(Work::List(renderer.request_to(target, LISTING_TIMEOUT)?, Default::default()))
             }),
-            Self::Group(name) => Errand::Notes(GroupRecord::prefix(name)),
+            Self::Group(name) => EffectRequest::Notes(GroupRecord::prefix(name)),
         }
     }
 
@@ -114,7 +114,7 @@ impl Source {
             }
             (_, Outcome::Notes(notes)) => Ok(GroupRecord::read(notes)?.serving()),
             (_, Outcome::Listed(members)) => Ok(members.clone()),
-            _ => Err(outcome.complaint()),
+            _ => Err(outcome.error_message()),
         }
     }
 }

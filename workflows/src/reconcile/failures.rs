@@ -10,7 +10,7 @@ const REWORDING: Retry = Retry::endless(Period::seconds(1), Period::seconds(300)
 
 /// An unbroken row of failures.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Trouble {
+pub struct FailureStreak {
     /// That of the last.
     pub error: String,
     pub failures: u32,
@@ -19,7 +19,7 @@ pub struct Trouble {
     pub since: Stamp,
 }
 
-impl Trouble {
+impl FailureStreak {
     pub fn after(earlier: Option<Self>, error: &str, since: Stamp) -> Self {
         let (failures, began) = earlier.map_or((0, since), |it| (it.failures, it.began));
         Self { error: error.to_owned(), failures: failures.saturating_add(1), began, since }

@@ -24,19 +24,19 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
     changes::{ChangeQueue, InFlight, QueuedChange},
-    failures::Trouble,
+    failures::FailureStreak,
 };
 use crate::{
-    effect::{Errand, Outcome},
-    run::{Ask, Drive, Event, Move, Pace, Renderer, Reply, RunEvent, Scope, Stamp},
+    effect::{EffectRequest, Outcome},
+    run::{Decision, Directive, Event, Renderer, RunEvent, Scope, Stamp, StopMode, WorkQuery, WorkReply},
 };
 
 /// The part of a machine's address at which its observation is open. The name is stored.
-pub const LOOK: &str = "look";
+pub const OBSERVATION_PART: &str = "look";
 
 /// Addresses a decision to the observation.
-pub fn here(decision: Move) -> Move {
-    decision.under(Segment::Part(LOOK.into()))
+pub fn at_observation(decision: Decision) -> Decision {
+    decision.under(Segment::Part(OBSERVATION_PART.into()))
 }
 
 /// The state of the loop.
@@ -48,7 +48,7 @@ pub struct Reconciler {
     /// The event that recorded the last good observation.
     pub observed: Stamp,
     /// The observations that have failed since.
-    failures: Option<Trouble>,
+    failures: Option<FailureStreak>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -114,14 +114,14 @@ pub trait Reconcile<S: Copy> {
     type Observed;
 
     /// The part of the address at which the observation is open.
-    const PART: &'static str = LOOK;
+    const PART: &'static str = OBSERVATION_PART;
 
     fn reconciler(&self) -> &Reconciler;
 
     fn policy(&self, def: S, scope: Scope) -> Policy;
 
     /// The reads that make up one observation.
-    fn query(&self, def: S, renderer: Renderer) -> Errand;
+    fn query(&self, def: S, renderer: Renderer) -> EffectRequest;
 
     /// Interprets the outcome of those reads.
     fn observe(&self, def: S, scope: Scope, outcome: &Outcome) -> Result<Self::Observed, String>;
@@ -149,7 +149,7 @@ impl Reconciler {
 
     pub fn on_failed(&mut self, error: &str, stamp: Stamp) {
         self.stage = LoopStage::Idle;
-        self.failures = Some(Trouble::after(self.failures.take(), error, stamp));
+        self.failures = Some(FailureStreak::after(self.failures.take(), error, stamp));
     }
 
     pub fn on_dropped(&mut self) {
@@ -188,7 +188,7 @@ impl Reconciler {
         self.is_resting && self.failures.is_none()
     }
 
-    pub fn failures(&self) -> Option<&Trouble> {
+    pub fn failures(&self) -> Option<&FailureStreak> {
         self.failures.as_ref()
     }
 
@@ -199,43 +199,53 @@ impl Reconciler {
 }
 
 /// Starts or drops an observation, or gives up. A kind calls this whenever it has no changes to make.
-pub fn decide<S: Copy, K: Reconcile<S>>(kind: &K, def: S, scope: Scope, drive: Drive) -> Option<Move> {
+pub fn decide<S: Copy, K: Reconcile<S>>(
+    kind: &K,
+    def: S,
+    scope: Scope,
+    directive: Directive,
+) -> Option<Decision> {
     let (state, policy) = (kind.reconciler(), kind.policy(def, scope));
-    let at_observation = |decision: Move| Some(decision.under(Segment::Part(K::PART.into())));
+    let at_observation = |decision: Decision| Some(decision.under(Segment::Part(K::PART.into())));
     // A process that takes the run up observes for itself before it puts a question to a person.
     let is_question_stale = policy.is_asking && state.observed.seq < scope.run.attached.seq;
     if let LoopStage::Observing { began_locked } = state.stage {
         let lacks_lock = !began_locked && policy.lock == LockNeed::Wanted;
-        if drive.is_winding_up() || is_question_stale || lacks_lock || policy.fatal_error.is_some() {
-            return at_observation(Move::abandon(K::stored(LoopEvent::Dropped)));
+        if directive.is_winding_up() || is_question_stale || lacks_lock || policy.fatal_error.is_some() {
+            return at_observation(Decision::abandon(K::stored(LoopEvent::Dropped)));
         }
         return None;
     }
-    if is_question_stale && !drive.is_winding_up() {
-        return at_observation(Move::record(K::stored(LoopEvent::Drifted)));
+    if is_question_stale && !directive.is_winding_up() {
+        return at_observation(Decision::record(K::stored(LoopEvent::Drifted)));
     }
-    if drive.pace != Pace::Go || policy.is_done {
+    if directive.stop_mode != StopMode::Continue || policy.is_done {
         return None;
     }
     if let Some(cause) = policy.fatal_error {
-        return Some(Move::record(RunEvent::Failing { cause }));
+        return Some(Decision::record(RunEvent::Failing { cause }));
     }
     let locked = policy.lock != LockNeed::Released;
     let is_foreground = locked && !policy.is_asking && !policy.is_background;
     let presence = if is_foreground { scope.presence_of_wait() } else { Presence::Background };
-    at_observation(Move::open(K::stored(LoopEvent::Started { locked }), Intent::Effect, presence))
+    at_observation(Decision::open(K::stored(LoopEvent::Started { locked }), Intent::Effect, presence))
 }
 
 /// Gives the reads of the open observation, or says what their outcome means.
-pub fn consult<S: Copy, K: Reconcile<S>>(kind: &K, def: S, scope: Scope, ask: Ask) -> Option<Reply> {
+pub fn consult<S: Copy, K: Reconcile<S>>(
+    kind: &K,
+    def: S,
+    scope: Scope,
+    query: WorkQuery,
+) -> Option<WorkReply> {
     let policy = kind.policy(def, scope);
     let pause = match kind.reconciler().failures() {
         Some(streak) if !policy.is_looping => policy.retry.delay(streak.failures).unwrap_or_default(),
         _ => policy.delay,
     };
-    ask.reply_with(
+    query.reply_with(
         scope,
-        |renderer| Errand::Later(pause, kind.query(def, renderer).into()),
+        |renderer| EffectRequest::Later(pause, kind.query(def, renderer).into()),
         |ending| {
             let Ending::Outcome(outcome) = ending else { return None };
             Some(match conclude(kind, def, scope, &policy, outcome) {

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Describe, Said, moment, news, some_of};
+use crate::run::{Describe, Description, moment, news, some_of};
 
 /// Reading the health of the members that are not under way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum SurveyEvent {
+pub enum HealthCheckEvent {
     Started {},
     /// Members that are down use up the budget. They are watched until one recovers.
     Blocked {
@@ -58,7 +58,7 @@ pub enum RolloutEvent {
 /// What a rollout does with a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Route {
+pub enum Strategy {
     /// Changes it in place.
     #[default]
     Update,
@@ -80,7 +80,7 @@ pub enum Route {
     Label,
 }
 
-impl Route {
+impl Strategy {
     /// False if every member stays in service.
     pub fn takes_member_down(self) -> bool {
         !matches!(self, Self::Add | Self::Label)
@@ -95,8 +95,8 @@ impl Route {
 #[serde(rename_all = "snake_case")]
 pub enum MemberEvent {
     Started {
-        #[serde(default, skip_serializing_if = "Route::is_update")]
-        route: Route,
+        #[serde(default, skip_serializing_if = "Strategy::is_update")]
+        route: Strategy,
     },
     /// Nothing had been done to it yet, so it waits its turn again.
     Returned {},
@@ -124,16 +124,16 @@ pub enum MemberEvent {
 }
 
 impl Describe for MemberEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         news(match self {
             MemberEvent::Started { route } => match route {
-                Route::Add => "is being added",
-                Route::Remove => "is being removed",
-                Route::Surge => "is being replaced, its successor first",
-                Route::Swap => "is being replaced",
-                Route::Spare => "is only drained, because it runs this engine",
-                Route::Label => "is being adopted",
-                Route::Update | Route::Keep | Route::Replace => "started",
+                Strategy::Add => "is being added",
+                Strategy::Remove => "is being removed",
+                Strategy::Surge => "is being replaced, its successor first",
+                Strategy::Swap => "is being replaced",
+                Strategy::Spare => "is only drained, because it runs this engine",
+                Strategy::Label => "is being adopted",
+                Strategy::Update | Strategy::Keep | Strategy::Replace => "started",
             }
             .into(),
             MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
@@ -143,42 +143,42 @@ impl Describe for MemberEvent {
             MemberEvent::Failed { error, tolerated: false } => format!("failed: {error}"),
             MemberEvent::Resumed {} => "goes on".into(),
             MemberEvent::Skipped { cause } => format!("skipped: {cause}"),
-            MemberEvent::Halted {} => return Said::Routine("halted"),
-            MemberEvent::Assessing {} => return Said::Routine("reading its health"),
+            MemberEvent::Halted {} => return Description::Routine("halted"),
+            MemberEvent::Assessing {} => return Description::Routine("reading its health"),
             MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
             MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
         })
     }
 }
 
-impl Describe for SurveyEvent {
-    fn describe(&self) -> Said {
+impl Describe for HealthCheckEvent {
+    fn describe(&self) -> Description {
         match self {
-            Self::Started {} => Said::Routine("reading the members' health"),
+            Self::Started {} => Description::Routine("reading the members' health"),
             Self::Blocked { .. } => news("members that are down use up the budget; waiting"),
             Self::Read { down, up } => match (some_of(down.keys()), some_of(up.iter())) {
-                _ if down.is_empty() && up.is_empty() => Said::Routine("health read, with no change"),
+                _ if down.is_empty() && up.is_empty() => Description::Routine("health read, with no change"),
                 (down, _) if up.is_empty() => news(format!("seen down: {down}")),
                 (_, up) if down.is_empty() => news(format!("seen up again: {up}")),
                 (down, up) => news(format!("seen down: {down}; up again: {up}")),
             },
-            Self::Dropped {} => Said::Routine("health no longer watched"),
+            Self::Dropped {} => Description::Routine("health no longer watched"),
         }
     }
 }
 
 impl Describe for WindowEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
             Self::Opened { until } => news(format!("a window is open until {}", moment(until))),
             Self::Closed { until } => news(format!("no window is open until {}", moment(until))),
-            Self::Passed {} => Said::Routine("window timer ended"),
+            Self::Passed {} => Description::Routine("window timer ended"),
         }
     }
 }
 
 impl Describe for CanaryEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
             Self::Waiting { remaining } => {
                 news(format!("the canary has passed; the other {remaining} wait for approval"))
@@ -193,7 +193,7 @@ impl Describe for RolloutEvent {
     fn begins_rollback(&self) -> bool {
         matches!(self, Self::Undoing { .. })
     }
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
             Self::Undoing { members } => news(format!("members to roll back: {}", members.len())),
         }

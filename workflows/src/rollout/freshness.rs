@@ -3,7 +3,7 @@
 use rollbook_engine::Period;
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Move, Stamp, Whole};
+use crate::run::{Decision, RunFacts, Stamp};
 
 const SHORTEST_LIFE: Period = Period::seconds(5);
 
@@ -17,16 +17,16 @@ pub struct ReadTiming {
 }
 
 impl ReadTiming {
-    pub fn is_fresh(&self, run: &Whole) -> bool {
+    pub fn is_fresh(&self, run: &RunFacts) -> bool {
         let cost = Period::between(self.began.time.max(run.attached.time), self.ended.time);
         self.ended.seq > run.epoch && run.now < self.ended.time + cost.times(LIFE_PER_COST).max(SHORTEST_LIFE)
     }
 }
 
 /// Something that must be seen to before a member is taken.
-pub enum Hurdle {
-    Cleared,
+pub enum Precondition {
+    Met,
     /// It is being seen to, or waits for a person.
-    Standing,
-    Move(Box<Move>),
+    Pending,
+    Needs(Box<Decision>),
 }

@@ -3,14 +3,14 @@
 use rollbook_engine::{Ending, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{ReadTiming, Roster, SurveyEvent, Terms, member::Seat};
+use super::{HealthCheckEvent, MemberQueue, ReadTiming, RolloutSpec, member::MemberState};
 use crate::{
     effect::{HealthPolls, Outcome, Work},
-    run::{Applied, Ask, Move, Pulse, Renderer, Reply, Scope, Stamp, Whole},
+    run::{Applied, Decision, Renderer, RunFacts, Scope, Stamp, StatusFlags, WorkQuery, WorkReply},
     syntax::template::budget::WorkBudget,
 };
 
-pub const SURVEY: &str = "survey";
+pub const HEALTH_CHECK_PART: &str = "survey";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct HealthCheck {
@@ -29,97 +29,120 @@ pub enum HealthCheckStage {
     },
 }
 
-fn here(found: Move) -> Move {
-    found.under(Segment::Part(SURVEY.into()))
+fn here(found: Decision) -> Decision {
+    found.under(Segment::Part(HEALTH_CHECK_PART.into()))
 }
 
 impl HealthCheck {
-    pub fn apply(&mut self, roster: &mut Roster, event: &SurveyEvent, stamp: Stamp) -> Applied {
-        if let SurveyEvent::Read { down, up } = event {
+    pub fn apply(
+        &mut self,
+        member_queue: &mut MemberQueue,
+        event: &HealthCheckEvent,
+        stamp: Stamp,
+    ) -> Applied {
+        if let HealthCheckEvent::Read { down, up } = event {
             let changes =
                 down.iter().map(|(id, cause)| (id, Some(cause))).chain(up.iter().map(|id| (id, None)));
             for (id, cause) in changes {
-                roster.change(roster.find(id)?, |seat| seat.down = cause.map(|cause| cause.as_str().into()));
+                member_queue.change(member_queue.find(id)?, |member_state| {
+                    member_state.down = cause.map(|cause| cause.as_str().into())
+                });
             }
             if let HealthCheckStage::Reading(began) = self.stage {
                 self.last = Some(ReadTiming { began, ended: stamp });
             }
         }
         self.stage = match *event {
-            SurveyEvent::Started {} => HealthCheckStage::Reading(stamp),
-            SurveyEvent::Blocked { is_watching } => HealthCheckStage::Blocked { since: stamp, is_watching },
-            SurveyEvent::Read { .. } | SurveyEvent::Dropped {} => HealthCheckStage::Idle,
+            HealthCheckEvent::Started {} => HealthCheckStage::Reading(stamp),
+            HealthCheckEvent::Blocked { is_watching } => {
+                HealthCheckStage::Blocked { since: stamp, is_watching }
+            }
+            HealthCheckEvent::Read { .. } | HealthCheckEvent::Dropped {} => HealthCheckStage::Idle,
         };
         Ok(())
     }
 
-    pub fn pulse(&self) -> Pulse {
-        Pulse {
+    pub fn status_flags(&self) -> StatusFlags {
+        StatusFlags {
             busy: matches!(
                 self.stage,
                 HealthCheckStage::Reading(_) | HealthCheckStage::Blocked { is_watching: true, .. }
             ),
             waiting: matches!(self.stage, HealthCheckStage::Blocked { .. }),
-            ..Pulse::default()
+            ..StatusFlags::default()
         }
     }
 
-    pub fn is_fresh(&self, terms: Terms, run: &Whole) -> bool {
-        terms.health.is_none()
-            || !terms.route.takes_member_down()
+    pub fn is_fresh(&self, spec: RolloutSpec, run: &RunFacts) -> bool {
+        spec.health.is_none()
+            || !spec.route.takes_member_down()
             || self.last.is_some_and(|reading| reading.is_fresh(run))
     }
 
-    pub fn start() -> Move {
-        here(Move::open(SurveyEvent::Started {}, Intent::Effect, Presence::Patient))
+    pub fn start() -> Decision {
+        here(Decision::open(HealthCheckEvent::Started {}, Intent::Effect, Presence::Patient))
     }
 
-    pub fn block(is_watching: bool) -> Move {
-        let event = SurveyEvent::Blocked { is_watching };
+    pub fn block(is_watching: bool) -> Decision {
+        let event = HealthCheckEvent::Blocked { is_watching };
         here(if is_watching {
-            Move::open(event, Intent::Effect, Presence::Background)
+            Decision::open(event, Intent::Effect, Presence::Background)
         } else {
-            Move::record(event)
+            Decision::record(event)
         })
     }
 
     /// Goes back to being idle, unless it is.
-    pub fn drop(&self) -> Option<Move> {
-        let event = SurveyEvent::Dropped {};
-        let found = if self.pulse().busy { Move::abandon(event) } else { Move::record(event) };
+    pub fn drop(&self) -> Option<Decision> {
+        let event = HealthCheckEvent::Dropped {};
+        let found = if self.status_flags().busy { Decision::abandon(event) } else { Decision::record(event) };
         (self.stage != HealthCheckStage::Idle).then(|| here(found))
     }
 
-    fn subjects<'a>(&self, roster: &'a Roster) -> impl Iterator<Item = &'a Seat> {
+    fn subjects<'a>(&self, member_queue: &'a MemberQueue) -> impl Iterator<Item = &'a MemberState> {
         let only_down = matches!(self.stage, HealthCheckStage::Blocked { .. });
-        roster.iter().filter(move |seat| seat.is_surveyed() && (!only_down || seat.down.is_some()))
+        member_queue.iter().filter(move |member_state| {
+            member_state.is_health_checked() && (!only_down || member_state.down.is_some())
+        })
     }
 
-    pub fn work(&self, roster: &Roster, terms: Terms, renderer: Renderer) -> Work {
-        let _budget = WorkBudget::for_members(roster.len());
-        let polls =
-            self.subjects(roster).map(|seat| (seat.member.id.clone(), seat.poll(terms, renderer))).collect();
-        let watched = terms.health.filter(|_| matches!(self.stage, HealthCheckStage::Blocked { .. }));
-        Work::Survey(HealthPolls { polls, until_recovery: watched.map(|gate| gate.interval) })
+    pub fn work(&self, member_queue: &MemberQueue, spec: RolloutSpec, renderer: Renderer) -> Work {
+        let _budget = WorkBudget::for_members(member_queue.len());
+        let polls = self
+            .subjects(member_queue)
+            .map(|member_state| (member_state.member.id.clone(), member_state.poll(spec, renderer)))
+            .collect();
+        let watched = spec.health.filter(|_| matches!(self.stage, HealthCheckStage::Blocked { .. }));
+        Work::HealthCheck(HealthPolls { polls, until_recovery: watched.map(|gate| gate.interval) })
     }
 
-    pub fn conclude(&self, roster: &Roster, outcome: &Outcome) -> SurveyEvent {
-        let Outcome::Surveyed(found) = outcome else { return SurveyEvent::Dropped {} };
-        let changed =
-            self.subjects(roster).filter(|seat| seat.down.is_some() != found.contains_key(&seat.member.id));
-        let (up, down): (Vec<_>, Vec<_>) = changed.partition(|seat| seat.down.is_some());
-        SurveyEvent::Read {
-            down: down.iter().map(|seat| (seat.member.id.clone(), found[&seat.member.id].clone())).collect(),
-            up: up.iter().map(|seat| seat.member.id.clone()).collect(),
+    pub fn conclude(&self, member_queue: &MemberQueue, outcome: &Outcome) -> HealthCheckEvent {
+        let Outcome::HealthChecked(found) = outcome else { return HealthCheckEvent::Dropped {} };
+        let changed = self.subjects(member_queue).filter(|member_state| {
+            member_state.down.is_some() != found.contains_key(&member_state.member.id)
+        });
+        let (up, down): (Vec<_>, Vec<_>) = changed.partition(|member_state| member_state.down.is_some());
+        HealthCheckEvent::Read {
+            down: down
+                .iter()
+                .map(|member_state| (member_state.member.id.clone(), found[&member_state.member.id].clone()))
+                .collect(),
+            up: up.iter().map(|member_state| member_state.member.id.clone()).collect(),
         }
     }
 
-    pub fn consult(&self, roster: &Roster, terms: Terms, scope: Scope, ask: Ask) -> Option<Reply> {
-        ask.reply(
+    pub fn consult(
+        &self,
+        member_queue: &MemberQueue,
+        spec: RolloutSpec,
+        scope: Scope,
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
+        query.reply(
             scope,
-            |renderer| Ok(self.work(roster, terms, renderer)),
+            |renderer| Ok(self.work(member_queue, spec, renderer)),
             |ending| match ending {
-                Ending::Outcome(outcome) => Some(self.conclude(roster, outcome)),
+                Ending::Outcome(outcome) => Some(self.conclude(member_queue, outcome)),
                 _ => None,
             },
         )

@@ -13,22 +13,22 @@
 use rollbook_engine::{Ending, Intent, Presence, Segment};
 use serde::{Deserialize, Serialize};
 
-use super::{HEALTH_STEP, MemberEvent, Route, Terms};
+use super::{HEALTH_STEP, MemberEvent, RolloutSpec, Strategy};
 use crate::{
     effect::{Outcome, Request, Work},
     limits::PARALLEL_STEPS,
     members::Member,
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Renderer, Reply, Scope, Stamp, State,
-        illegal, is_default,
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Renderer, Scope, Stamp, State, StatusFlags,
+        StopMode, WorkQuery, WorkReply, illegal, is_default,
     },
-    steps::{Bound, Graph, GraphEvent, Steps},
+    steps::{Graph, GraphEvent, GraphView, Steps},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Seat {
+pub struct MemberState {
     pub member: Member,
-    pub route: Route,
+    pub route: Strategy,
     pub state: State,
     /// The entry that gave it that state.
     pub since: Stamp,
@@ -64,7 +64,7 @@ pub struct MemberFlags {
     /// It is in line, and an earlier pass left it out of service.
     pub is_impaired: bool,
     /// It is out of the budget's count, and is not touched again.
-    pub is_excused: bool,
+    pub is_skipped: bool,
     pub is_halted: bool,
     /// It is in line to be rolled back, and its graph has no plan for that yet.
     pub needs_undo: bool,
@@ -81,12 +81,12 @@ pub enum Verdict {
     Unfit,
 }
 
-impl Seat {
+impl MemberState {
     pub fn new(member: Member, rank: usize, wave: Wave, since: Stamp) -> Self {
         let (state, flags) = (State::Pending, MemberFlags::default());
         Self {
             member,
-            route: Route::Update,
+            route: Strategy::Update,
             state,
             since,
             graph: None,
@@ -101,7 +101,7 @@ impl Seat {
     /// A member that only counts towards the budget.
     pub fn kept(member: Member, since: Stamp) -> Self {
         Self {
-            route: Route::Keep,
+            route: Strategy::Keep,
             state: State::Succeeded,
             rank: None,
             ..Self::new(member, 0, Wave::default(), since)
@@ -110,7 +110,7 @@ impl Seat {
 
     pub fn apply(
         &mut self,
-        terms: Terms,
+        spec: RolloutSpec,
         node: usize,
         at: &[Segment],
         event: &Event,
@@ -122,7 +122,7 @@ impl Seat {
                 self.flags.needs_undo = false;
             }
             let graph = self.graph.as_mut().ok_or_else(|| illegal("a member that has not started"))?;
-            return graph.apply(terms.steps(self.route), at, event, stamp, notes);
+            return graph.apply(spec.steps(self.route), at, event, stamp, notes);
         };
         let before = self.state;
         match event {
@@ -130,10 +130,10 @@ impl Seat {
                 if std::mem::replace(&mut self.route, *route) != *route {
                     self.graph = None;
                 }
-                let graph = self.graph.get_or_insert_with(|| Graph::new(terms.steps(*route)).into());
+                let graph = self.graph.get_or_insert_with(|| Graph::new(spec.steps(*route)).into());
                 if self.flags.is_halted && !self.flags.needs_undo {
-                    graph.reopen(terms.steps(*route));
-                    graph.reopen_releases(terms.steps(*route));
+                    graph.reopen(spec.steps(*route));
+                    graph.reopen_releases(spec.steps(*route));
                 }
                 (self.state, self.rank, self.note) = (State::Running, None, None);
                 self.flags = MemberFlags { needs_undo: self.flags.needs_undo, ..MemberFlags::default() };
@@ -173,7 +173,7 @@ impl Seat {
             self.state = State::Skipped;
         }
         self.note = Some(self.note.as_ref().map_or(cause.into(), |note| format!("{cause}; {note}").into()));
-        (self.flags.is_excused, self.flags.is_halted, self.rank) = (true, true, None);
+        (self.flags.is_skipped, self.flags.is_halted, self.rank) = (true, true, None);
     }
 
     /// Puts a member that an earlier pass has dealt with back in line.
@@ -185,15 +185,15 @@ impl Seat {
     }
 
     /// Whether it is out of service already, so that taking it costs nothing.
-    pub fn is_ailing(&self) -> bool {
+    pub fn is_already_down(&self) -> bool {
         self.down.is_some() || self.flags.is_impaired
     }
 
     /// Whether its health is there to be read, as against known from its steps.
-    pub fn is_surveyed(&self) -> bool {
-        let is_gone = matches!(self.route, Route::Add | Route::Label)
-            || self.route == Route::Remove && self.state != State::Pending;
-        !(self.flags.is_excused || is_gone || matches!(self.state, State::Running | State::Failed))
+    pub fn is_health_checked(&self) -> bool {
+        let is_gone = matches!(self.route, Strategy::Add | Strategy::Label)
+            || self.route == Strategy::Remove && self.state != State::Pending;
+        !(self.flags.is_skipped || is_gone || matches!(self.state, State::Running | State::Failed))
     }
 
     pub fn created(&self) -> Option<&Member> {
@@ -208,102 +208,121 @@ impl Seat {
     /// Whether a step of it has failed, or the release of one of its holds.
     pub fn is_troubled(&self) -> bool {
         self.graph.as_ref().is_some_and(|graph| {
-            graph.pulse().failing || graph.is_through() && graph.is_clean() && graph.pulse().holding
+            graph.status_flags().failing
+                || graph.is_through() && graph.is_clean() && graph.status_flags().holding
         })
     }
 
-    pub fn pulse(&self) -> Pulse {
-        let steps = self.graph.as_ref().map_or_else(Pulse::default, |graph| graph.pulse());
+    pub fn status_flags(&self) -> StatusFlags {
+        let steps = self.graph.as_ref().map_or_else(StatusFlags::default, |graph| graph.status_flags());
         let own = match self.state {
             _ if self.flags.is_halted => {
-                Pulse { busy: self.flags.verdict == Verdict::Assessing, ..Pulse::default() }
+                StatusFlags { busy: self.flags.verdict == Verdict::Assessing, ..StatusFlags::default() }
             }
-            State::Running => Pulse { open: true, waiting: steps.waiting, ..Pulse::default() },
+            State::Running => StatusFlags { open: true, waiting: steps.waiting, ..StatusFlags::default() },
             State::Failed => {
                 let halts_run = self.is_troubled() && !self.flags.is_tolerated;
-                Pulse { open: true, waiting: halts_run, failing: halts_run, ..Pulse::default() }
+                StatusFlags { open: true, waiting: halts_run, failing: halts_run, ..StatusFlags::default() }
             }
-            _ => Pulse::default(),
+            _ => StatusFlags::default(),
         };
         steps.muted() | own
     }
 
     /// `tolerate` says whether a failure now would leave the rollout going.
-    pub fn decide(&self, terms: Terms, scope: Scope, drive: Drive, tolerate: bool) -> Option<Move> {
+    pub fn decide(
+        &self,
+        spec: RolloutSpec,
+        scope: Scope,
+        directive: Directive,
+        tolerate: bool,
+    ) -> Option<Decision> {
         let graph = self.graph.as_ref()?;
         let scope = Scope { member: Some(&self.member), ..scope };
-        let halt = Some(Move::record(MemberEvent::Halted {}));
+        let halt = Some(Decision::record(MemberEvent::Halted {}));
         match self.state {
-            _ if self.flags.is_halted => self.wind_up(graph, terms, scope, drive),
-            State::Running if drive.pace > Pace::Finish => halt,
-            State::Running => self.run(graph, terms, scope, tolerate).or_else(|| {
-                let is_stuck = !graph.pulse().busy || graph.pulse().waiting;
-                halt.filter(|_| drive.is_winding_up() && is_stuck)
+            _ if self.flags.is_halted => self.wind_up(graph, spec, scope, directive),
+            State::Running if directive.stop_mode > StopMode::FinishMembers => halt,
+            State::Running => self.run(graph, spec, scope, tolerate).or_else(|| {
+                let is_stuck = !graph.status_flags().busy || graph.status_flags().waiting;
+                halt.filter(|_| directive.is_winding_up() && is_stuck)
             }),
-            State::Failed if drive.is_winding_up() => halt,
+            State::Failed if directive.is_winding_up() => halt,
 
             State::Failed => graph.decide(
-                terms.steps(self.route),
+                spec.steps(self.route),
                 scope,
-                Drive::new(Pace::Rest, Holds::Keep),
+                Directive::new(StopMode::Pause, HoldPolicy::Keep),
                 PARALLEL_STEPS,
             ),
             _ => None,
         }
     }
 
-    fn run(&self, graph: &Graph, terms: Terms, scope: Scope, tolerated: bool) -> Option<Move> {
+    fn run(&self, graph: &Graph, spec: RolloutSpec, scope: Scope, tolerated: bool) -> Option<Decision> {
         if self.flags.needs_undo {
-            return Some(graph.plan_undo(terms.steps(self.route), true, terms.health.map(|_| HEALTH_STEP)));
+            return Some(graph.plan_undo(spec.steps(self.route), true, spec.health.map(|_| HEALTH_STEP)));
         }
         // Its turn was judged before a restart, and the window or the fleet's health may have changed since.
         if self.since.seq < scope.run.attached.seq && !graph.is_undoing() && graph.is_untouched() {
-            return Some(Move::record(MemberEvent::Returned {}));
+            return Some(Decision::record(MemberEvent::Returned {}));
         }
         if self.is_troubled() {
             // Other members may need the fleet that its child still holds.
             let tolerated = tolerated && !graph.has_lock();
-            return Some(Move::record(MemberEvent::Failed {
-                error: graph.trouble(terms.steps(self.route)),
+            return Some(Decision::record(MemberEvent::Failed {
+                error: graph.trouble(spec.steps(self.route)),
                 tolerated,
             }));
         }
-        let holds = if graph.is_through() { Holds::Release } else { Holds::Keep };
-        graph.decide(terms.steps(self.route), scope, Drive::new(Pace::Go, holds), PARALLEL_STEPS).or_else(
-            || {
+        let holds = if graph.is_through() { HoldPolicy::Release } else { HoldPolicy::Keep };
+        graph
+            .decide(spec.steps(self.route), scope, Directive::new(StopMode::Continue, holds), PARALLEL_STEPS)
+            .or_else(|| {
                 let end =
                     if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
-                (graph.is_through() && graph.is_clean()).then(|| Move::record(end))
+                (graph.is_through() && graph.is_clean()).then(|| Decision::record(end))
+            })
+    }
+
+    fn wind_up(
+        &self,
+        graph: &Graph,
+        spec: RolloutSpec,
+        scope: Scope,
+        directive: Directive,
+    ) -> Option<Decision> {
+        let is_ending = directive.is_winding_up() && directive.holds != HoldPolicy::Keep;
+        let is_given_up = self.flags.is_skipped || self.state == State::Failed;
+        // A member that failed or was skipped keeps its holds, unless the run is cancelled and it is well.
+        let is_judged = is_ending
+            && directive.holds == HoldPolicy::Release
+            && graph.status_flags().holding
+            && (directive.stop_mode == StopMode::Abort || !is_given_up);
+        let holds = match self.flags.verdict {
+            Verdict::Fit => HoldPolicy::Release,
+            Verdict::None | Verdict::Assessing if is_judged || !(is_ending || self.flags.is_skipped) => {
+                HoldPolicy::Keep
+            }
+            _ => HoldPolicy::Leave,
+        };
+        let stop_mode = if self.flags.is_skipped {
+            StopMode::Abort
+        } else {
+            directive.stop_mode.max(StopMode::FinishCommands)
+        };
+        graph.decide(spec.steps(self.route), scope, Directive::new(stop_mode, holds), PARALLEL_STEPS).or_else(
+            || {
+                (is_judged && self.flags.verdict == Verdict::None && !graph.status_flags().busy)
+                    .then(|| assess(graph, spec.steps(self.route), spec))
             },
         )
     }
 
-    fn wind_up(&self, graph: &Graph, terms: Terms, scope: Scope, drive: Drive) -> Option<Move> {
-        let is_ending = drive.is_winding_up() && drive.holds != Holds::Keep;
-        let is_given_up = self.flags.is_excused || self.state == State::Failed;
-        // A member that failed or was skipped keeps its holds, unless the run is cancelled and it is well.
-        let is_judged = is_ending
-            && drive.holds == Holds::Release
-            && graph.pulse().holding
-            && (drive.pace == Pace::Abort || !is_given_up);
-        let holds = match self.flags.verdict {
-            Verdict::Fit => Holds::Release,
-            Verdict::None | Verdict::Assessing if is_judged || !(is_ending || self.flags.is_excused) => {
-                Holds::Keep
-            }
-            _ => Holds::Leave,
-        };
-        let pace = if self.flags.is_excused { Pace::Abort } else { drive.pace.max(Pace::Halt) };
-        graph.decide(terms.steps(self.route), scope, Drive::new(pace, holds), PARALLEL_STEPS).or_else(|| {
-            (is_judged && self.flags.verdict == Verdict::None && !graph.pulse().busy)
-                .then(|| assess(graph, terms.steps(self.route), terms))
-        })
-    }
-
     /// One poll of its health gate.
-    pub fn poll(&self, terms: Terms, renderer: Renderer) -> Result<Request, String> {
-        let gate = terms.health.ok_or("the rollout has no health gate")?;
-        let bound = self.graph.as_ref().map(|graph| Bound(graph, terms.steps(self.route)));
+    pub fn poll(&self, spec: RolloutSpec, renderer: Renderer) -> Result<Request, String> {
+        let gate = spec.health.ok_or("the rollout has no health gate")?;
+        let bound = self.graph.as_ref().map(|graph| GraphView(graph, spec.steps(self.route)));
         let successor = self.created().filter(|_| self.state == State::Succeeded);
         let scope = Scope { member: successor.or(Some(&self.member)), ..renderer.scope };
         let scope = bound.as_ref().map_or(scope, |bound| scope.within(bound));
@@ -311,18 +330,24 @@ impl Seat {
         Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
     }
 
-    pub fn consult(&self, terms: Terms, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    pub fn consult(
+        &self,
+        spec: RolloutSpec,
+        scope: Scope,
+        at: &[Segment],
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
         if !at.is_empty() {
             return self.graph.as_ref()?.consult(
-                terms.steps(self.route),
+                spec.steps(self.route),
                 Scope { member: Some(&self.member), ..scope },
                 at,
-                ask,
+                query,
             );
         }
-        ask.reply(
+        query.reply(
             scope,
-            |renderer| self.poll(terms, renderer).map(Work::Read),
+            |renderer| self.poll(spec, renderer).map(Work::Read),
             |ending| {
                 let (fit, cause) = match ending {
                     Ending::Outcome(Outcome::Done(_)) => (true, "it is healthy".into()),
@@ -337,19 +362,19 @@ impl Seat {
     }
 }
 
-fn assess(graph: &Graph, steps: &Steps, terms: Terms) -> Move {
+fn assess(graph: &Graph, steps: &Steps, spec: RolloutSpec) -> Decision {
     let (fit, cause) = if graph.is_through() {
         (true, "all its steps passed")
     } else if graph.has_destroyed(steps) {
         (true, "it is destroyed")
     } else if !graph.has_changed(steps) && !graph.is_undoing() {
         (true, "it was not changed")
-    } else if graph.is_adrift(steps) {
+    } else if graph.may_still_be_running(steps) {
         (false, "a step may still be running on it")
-    } else if terms.health.is_none() {
+    } else if spec.health.is_none() {
         (false, "it is changed, and there is no health gate to tell whether it is well")
     } else {
-        return Move::open(MemberEvent::Assessing {}, Intent::Effect, Presence::Urgent);
+        return Decision::open(MemberEvent::Assessing {}, Intent::Effect, Presence::Urgent);
     };
-    Move::record(MemberEvent::Assessed { fit, cause: cause.into() })
+    Decision::record(MemberEvent::Assessed { fit, cause: cause.into() })
 }

@@ -14,11 +14,11 @@ pub(crate) mod window;
 
 pub(crate) use self::{
     definition::RolloutSettings,
-    events::{CanaryEvent, MemberEvent, RolloutEvent, Route, SurveyEvent, WindowEvent},
-    freshness::{Hurdle, ReadTiming},
+    events::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, Strategy, WindowEvent},
+    freshness::{Precondition, ReadTiming},
     load::{WrittenBudget, WrittenRollout, WrittenWindow, rollout},
-    machine::{AROUND, MemberSteps, Rollout, Terms},
-    queue::Roster,
+    machine::{AROUND, MemberSteps, Rollout, RolloutSpec},
+    queue::MemberQueue,
 };
 pub use self::{
     definition::{Budget, HEALTH_STEP},

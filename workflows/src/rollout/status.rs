@@ -7,42 +7,47 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Rollout, Route, Terms, WindowEvent,
-    health_check::HealthCheckStage, machine::Canary, member::Seat,
+    AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Rollout, RolloutSpec, Strategy, WindowEvent,
+    health_check::HealthCheckStage, machine::Canary, member::MemberState,
 };
 use crate::{
     run::{
-        Budget, Detail, Hold, Limits, MemberStatus, Move, Progress, Report, Scope, Stamp, State, StepStatus,
-        Verb, wait_id,
+        BudgetStatus, Decision, Detail, Hold, Limits, MemberStatus, Progress, Report, Scope, Stamp, State,
+        StepStatus, Verb, wait_id,
     },
-    steps::Bound,
+    steps::GraphView,
 };
 
 impl Rollout {
-    pub fn report(&self, terms: Terms, scope: Scope, report: &mut Report) {
+    pub fn report(&self, spec: RolloutSpec, scope: Scope, report: &mut Report) {
         let blocked =
             if let HealthCheckStage::Blocked { since, .. } = self.survey.stage { Some(since) } else { None };
         let (first_hold, first_reversal) = (report.holds.len(), report.reversals.len());
         report.within(Segment::Step(AROUND.into()), |report| {
-            self.around.report(&terms.def.around, scope, report)
+            self.around.report(&spec.def.around, scope, report)
         });
-        for held in report.holds[first_hold..].iter_mut().filter(|_| self.roster.tally.pulse().busy) {
+        for held in report.holds[first_hold..]
+            .iter_mut()
+            .filter(|_| self.member_queue.flag_counts.status_flags().busy)
+        {
             (held.is_in_use, held.hold.fix) = (true, format!("rollbook resume {}", scope.run.id));
         }
         let of_around = report.reversals.split_off(first_reversal);
         if report.detail == Detail::All && report.at.member().is_none() {
-            self.report_steps(terms, report);
-            report.budgets.push(Budget { rollout: report.at.step(), limits: self.limits(terms) });
+            self.report_steps(spec, report);
+            report.budgets.push(BudgetStatus { rollout: report.at.step(), limits: self.limits(spec) });
         }
 
-        let bound = Bound(&self.around, &terms.def.around);
+        let bound = GraphView(&self.around, &spec.def.around);
         let mut reversals = Vec::new();
         let mut visit = |node: usize, report: &mut Report| {
-            let seat = &self.roster[node];
+            let member_state = &self.member_queue[node];
             let rollout = report.at.step();
-            report.within(Segment::Member(seat.member.id.clone()), |report| {
-                self.report_seat(seat, terms, scope.within(&bound), blocked, report);
-                report.members.extend((seat.route != Route::Keep).then(|| seat.status(terms, rollout)));
+            report.within(Segment::Member(member_state.member.id.clone()), |report| {
+                self.report_member_state(member_state, spec, scope.within(&bound), blocked, report);
+                report.members.extend(
+                    (member_state.route != Strategy::Keep).then(|| member_state.status(spec, rollout)),
+                );
                 if let Some(question) = report
                     .questions
                     .last_mut()
@@ -52,17 +57,18 @@ impl Rollout {
                 }
             });
             let lines = report.reversals.split_off(first_reversal);
-            reversals.extend(seat.graph.as_ref().map(|graph| (graph.began(), lines)));
+            reversals.extend(member_state.graph.as_ref().map(|graph| (graph.began(), lines)));
             !report.is_full()
         };
         match report.detail == Detail::All || blocked.is_some() {
-            true => (0..self.roster.len()).all(|node| visit(node, report)),
-            false => self.roster.tally.waiting().all(|node| visit(node, report)),
+            true => (0..self.member_queue.len()).all(|node| visit(node, report)),
+            false => self.member_queue.flag_counts.waiting().all(|node| visit(node, report)),
         };
         reversals.sort_by_key(|(began, _)| std::cmp::Reverse(*began));
         report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines).chain(of_around));
 
-        if let (Canary::Asked { since, remaining }, true) = (self.canary, self.roster.line().len() > 0) {
+        if let (Canary::Asked { since, remaining }, true) = (self.canary, self.member_queue.line().len() > 0)
+        {
             let question = format!("the canary has passed; go on with the other {remaining}?");
             let wait = wait_id(since);
             let approved = CanaryEvent::Approved { wait: wait.clone(), question: question.clone() };
@@ -70,14 +76,14 @@ impl Rollout {
             report.ask(
                 since,
                 question,
-                [(Verb::Approve, Move::record(approved)), (Verb::Reject, Move::record(rejected))],
+                [(Verb::Approve, Decision::record(approved)), (Verb::Reject, Decision::record(rejected))],
             );
         }
         if let Some((WindowEvent::Closed { until }, since)) = &self.window
             && !report.is_muted
             && !scope.run.ignore_windows
         {
-            self.report_stuck_around(terms, scope, *since, report);
+            self.report_stuck_around(spec, scope, *since, report);
             let reason = format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC"));
             let commands = ["wait", "cancel"].map(|name| format!("rollbook {name} {}", scope.run.id));
             report.add_wait(*since, reason, commands.into());
@@ -85,15 +91,16 @@ impl Rollout {
     }
 
     /// A release that failed as the window closed is not tried again by itself until the next one has closed.
-    fn report_stuck_around(&self, terms: Terms, scope: Scope, since: Stamp, report: &mut Report) {
-        let (pulse, is_in_use) = (self.around.pulse(), self.roster.tally.pulse().busy);
+    fn report_stuck_around(&self, spec: RolloutSpec, scope: Scope, since: Stamp, report: &mut Report) {
+        let (flags, is_in_use) =
+            (self.around.status_flags(), self.member_queue.flag_counts.status_flags().busy);
         // A rejection is the run's cause only while no other failure is reported.
-        if !pulse.holding || pulse.releasing || is_in_use || self.canary == Canary::Rejected {
+        if !flags.holding || flags.releasing || is_in_use || self.canary == Canary::Rejected {
             return;
         }
         let mut around = Report::new(scope.run.id, Detail::All);
         around.at = report.at.join(Segment::Step(AROUND.into()));
-        self.around.report(&terms.def.around, scope, &mut around);
+        self.around.report(&spec.def.around, scope, &mut around);
         for (number, held) in around.holds.into_iter().enumerate() {
             let Hold { step, error: Some(error), fix, .. } = held.hold else { continue };
             let reason =
@@ -106,66 +113,83 @@ impl Rollout {
         }
     }
 
-    fn report_seat(
+    fn report_member_state(
         &self,
-        seat: &Seat,
-        terms: Terms,
+        member_state: &MemberState,
+        spec: RolloutSpec,
         scope: Scope,
         blocked: Option<Stamp>,
         report: &mut Report,
     ) {
         let (first_question, first_reversal) = (report.questions.len(), report.reversals.len());
-        if let Some(graph) = &seat.graph {
-            let scope = Scope { member: Some(&seat.member), ..scope };
-            report.muted_if(seat.flags.is_halted, |report| {
-                graph.report(terms.steps(seat.route), scope, report)
+        if let Some(graph) = &member_state.graph {
+            let scope = Scope { member: Some(&member_state.member), ..scope };
+            report.muted_if(member_state.flags.is_halted, |report| {
+                graph.report(spec.steps(member_state.route), scope, report)
             });
         }
         // A seat is named after the old instance, but its gate is about the new one.
-        if let Some(created) = seat.created() {
+        if let Some(created) = member_state.created() {
             let gate = report.at.join(Segment::Step(HEALTH_STEP.into())).step();
             for question in report.questions[first_question..].iter_mut().filter(|it| it.wait.step == gate) {
                 question.wait.reason += &format!("; the new instance is {}", created.id);
             }
         }
-        let is_stuck = seat.state == State::Failed && !seat.flags.is_halted && seat.is_troubled();
+        let is_stuck = member_state.state == State::Failed
+            && !member_state.flags.is_halted
+            && member_state.is_troubled();
         if is_stuck && !report.is_muted && report.questions.len() == first_question {
-            let (release, note) = (report.command("release"), seat.note.as_deref().unwrap_or_default());
+            let (release, note) =
+                (report.command("release"), member_state.note.as_deref().unwrap_or_default());
             let commands = vec![release.clone(), release + " --forget", report.command("skip")];
-            report.add_wait(seat.since, format!("{} failed: {note}", seat.member.id), commands);
+            report.add_wait(
+                member_state.since,
+                format!("{} failed: {note}", member_state.member.id),
+                commands,
+            );
             report.questions[first_question].is_failure = true;
         }
-        let is_tolerated = seat.state == State::Failed && seat.flags.is_tolerated;
+        let is_tolerated = member_state.state == State::Failed && member_state.flags.is_tolerated;
         for question in report.questions[first_question..].iter_mut().filter(|_| is_tolerated) {
             question.is_optional = blocked.is_none();
             if blocked.is_some() {
                 question.wait.reason += "; the budget has no room while it is down";
             }
         }
-        for reversal in report.reversals[first_reversal..].iter_mut().filter(|_| seat.flags.is_excused) {
+        for reversal in
+            report.reversals[first_reversal..].iter_mut().filter(|_| member_state.flags.is_skipped)
+        {
             reversal.stays = Some("its member was skipped".into());
         }
-        let is_done = matches!(seat.state, State::Succeeded | State::RolledBack) && !seat.is_ailing();
-        if !(report.is_muted || seat.flags.is_excused || is_done) {
+        let is_done = matches!(member_state.state, State::Succeeded | State::RolledBack)
+            && !member_state.is_already_down();
+        if !(report.is_muted || member_state.flags.is_skipped || is_done) {
             report.skippable.push(report.at.clone());
         }
-        let is_down = seat.state == State::Failed || seat.is_surveyed() && seat.is_ailing();
-        if let Some(since) =
-            blocked.filter(|_| is_down && !seat.flags.is_excused && report.questions.len() == first_question)
+        let is_down = member_state.state == State::Failed
+            || member_state.is_health_checked() && member_state.is_already_down();
+        if let Some(since) = blocked
+            .filter(|_| is_down && !member_state.flags.is_skipped && report.questions.len() == first_question)
         {
-            let cause = seat.down.as_deref().or(seat.note.as_deref()).unwrap_or("it was left out of service");
-            let (id, limits) = (&seat.member.id, self.limits(terms));
-            let (trouble, limit, budget) = match (seat.route, seat.state) {
-                (Route::Surge, State::Failed) => ("has failed", "max_surge", limits.max_surge),
+            let cause = member_state
+                .down
+                .as_deref()
+                .or(member_state.note.as_deref())
+                .unwrap_or("it was left out of service");
+            let (id, limits) = (&member_state.member.id, self.limits(spec));
+            let (trouble, limit, budget) = match (member_state.route, member_state.state) {
+                (Strategy::Surge, State::Failed) => ("has failed", "max_surge", limits.max_surge),
                 _ => ("is down", "max_unavailable", limits.max_unavailable),
             };
             let reason =
                 format!("{id} {trouble} ({cause}), and {limit} of {budget} leaves no room for another");
-            let skip = Move::record(MemberEvent::Skipped { cause: "a person gave it up".into() });
-            let seat_at = report.at.0.pop();
-            let look_again =
-                self.survey.drop().map(|found| report.at.0.iter().rev().cloned().fold(found, Move::under));
-            report.at.0.extend(seat_at);
+            let skip = Decision::record(MemberEvent::Skipped { cause: "a person gave it up".into() });
+            let member_state_at = report.at.0.pop();
+            let look_again = self
+                .survey
+                .drop()
+                .map(|found| report.at.0.iter().rev().cloned().fold(found, Decision::under));
+            report.at.0.extend(member_state_at);
             let retry = report.command("retry");
             if let Some(question) = report.ask(since, reason, [(Verb::Skip, skip)]) {
                 question.answers.extend(look_again.map(|found| (Verb::Retry, found)));
@@ -175,16 +199,20 @@ impl Rollout {
     }
 
     /// Lists each member step once, in the state that most needs attention.
-    fn report_steps(&self, terms: Terms, report: &mut Report) {
+    fn report_steps(&self, spec: RolloutSpec, report: &mut Report) {
         use State::*;
-        let surges = terms.route == Route::Replace && self.limits(terms).max_surge > 0;
-        let usual = if surges { Route::Surge } else { terms.route };
-        let steps = terms.steps(usual);
+        let surges = spec.route == Strategy::Replace && self.limits(spec).max_surge > 0;
+        let usual = if surges { Strategy::Surge } else { spec.route };
+        let steps = spec.steps(usual);
         for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
-            let counted =
-                self.roster.iter().filter(|seat| !seat.flags.is_excused && seat.route != Route::Keep);
-            let state_in = |seat: &Seat| seat.graph.as_ref()?.state_of(terms.steps(seat.route), name);
-            let states: Vec<State> = counted.map(|seat| state_in(seat).unwrap_or_default()).collect();
+            let counted = self.member_queue.iter().filter(|member_state| {
+                !member_state.flags.is_skipped && member_state.route != Strategy::Keep
+            });
+            let state_in = |member_state: &MemberState| {
+                member_state.graph.as_ref()?.state_of(spec.steps(member_state.route), name)
+            };
+            let states: Vec<State> =
+                counted.map(|member_state| state_in(member_state).unwrap_or_default()).collect();
             let done = states.iter().filter(|state| matches!(state, Succeeded | Skipped)).count();
             let by_urgency = [Failed, Waiting, Running, Cancelled, RolledBack, Pending, Succeeded];
             report.steps.push(StepStatus {
@@ -197,14 +225,15 @@ impl Rollout {
     }
 }
 
-impl Seat {
-    fn status(&self, terms: Terms, rollout: Option<String>) -> MemberStatus {
-        let down = self.down.as_ref().filter(|_| self.is_surveyed()).map(|cause| format!("down: {cause}"));
+impl MemberState {
+    fn status(&self, spec: RolloutSpec, rollout: Option<String>) -> MemberStatus {
+        let down =
+            self.down.as_ref().filter(|_| self.is_health_checked()).map(|cause| format!("down: {cause}"));
         let to_undo =
             (self.flags.needs_undo && self.state == State::Pending).then(|| "not rolled back yet".to_owned());
         let successor = self.created().map(|created| format!("its successor is {}", created.id));
-        let is_removed = self.route == Route::Remove && self.state == State::Succeeded;
-        let fate = if self.route == Route::Add {
+        let is_removed = self.route == Strategy::Remove && self.state == State::Succeeded;
+        let fate = if self.route == Strategy::Add {
             self.created().map(|created| format!("it is {}", created.id))
         } else {
             successor
@@ -212,18 +241,18 @@ impl Seat {
         let fate = fate.filter(|_| self.state != State::Running).or(is_removed.then(|| "removed".to_owned()));
         MemberStatus {
             id: self.member.id.clone(),
-            state: if self.state == State::Running && self.pulse().waiting {
+            state: if self.state == State::Running && self.status_flags().waiting {
                 State::Waiting
             } else {
                 self.state
             },
             since: self.since.time,
             rollout,
-            zone: terms.def.zone_of(&self.member),
+            zone: spec.def.zone_of(&self.member),
             step: self
                 .graph
                 .as_ref()
-                .and_then(|graph| graph.current_step(terms.steps(self.route)))
+                .and_then(|graph| graph.current_step(spec.steps(self.route)))
                 .map(str::to_owned),
             note: to_undo.or(self.note.as_deref().map(str::to_owned)).or(down).or(fate),
         }

@@ -5,12 +5,12 @@
 
 use std::{cell::RefCell, collections::BTreeSet};
 
-use rollbook_engine::{Decision, IllegalEvent, Time};
+use rollbook_engine::{IllegalEvent, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Event;
 
-pub type Move = Decision<Event>;
+pub type Decision = rollbook_engine::Decision<Event>;
 pub type Applied = Result<(), IllegalEvent>;
 
 pub fn illegal(what: &str) -> IllegalEvent {
@@ -26,61 +26,61 @@ pub struct Stamp {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Drive {
-    pub pace: Pace,
-    pub holds: Holds,
+pub struct Directive {
+    pub stop_mode: StopMode,
+    pub holds: HoldPolicy,
 }
 
 /// How much may go on, from most to least. From `Finish` on, the part is winding up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Pace {
+pub enum StopMode {
     #[default]
-    Go,
+    Continue,
     /// Nothing new starts for now. Steps and members under way finish.
-    Rest,
+    Pause,
     /// Members under way finish. Elsewhere it is `Halt`.
-    Finish,
+    FinishMembers,
     /// Commands under way finish. Gates, sleeps and questions are dropped.
-    Halt,
+    FinishCommands,
     /// Commands are stopped too, but for those that release a hold.
     Abort,
 }
 
 /// What becomes of holds that no person has asked to release.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Holds {
+pub enum HoldPolicy {
     /// Each goes once what depends on it is over.
     #[default]
     Release,
     /// All go as soon as nothing runs, to be taken again later.
-    Lift,
+    Suspend,
     /// They stay, and the parent will say more.
     Keep,
     /// They stay for good: end now, and list them.
     Leave,
 }
 
-impl Drive {
-    pub const fn new(pace: Pace, holds: Holds) -> Self {
-        Self { pace, holds }
+impl Directive {
+    pub const fn new(stop_mode: StopMode, holds: HoldPolicy) -> Self {
+        Self { stop_mode, holds }
     }
 
     pub fn is_winding_up(self) -> bool {
-        self.pace >= Pace::Finish
+        self.stop_mode >= StopMode::FinishMembers
     }
 
-    pub fn at_most(self, pace: Pace) -> Self {
-        Self { pace: self.pace.max(pace), ..self }
+    pub fn at_most(self, stop_mode: StopMode) -> Self {
+        Self { stop_mode: self.stop_mode.max(stop_mode), ..self }
     }
 
-    pub fn with(self, holds: Holds) -> Self {
+    pub fn with(self, holds: HoldPolicy) -> Self {
         Self { holds, ..self }
     }
 }
 
 /// What is true of a part or of anything in it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Pulse {
+pub struct StatusFlags {
     /// An effect or a timer is open.
     pub busy: bool,
     /// A member or a child has begun and not ended.
@@ -94,7 +94,7 @@ pub struct Pulse {
     /// A hold is in force.
     pub holding: bool,
     /// Such a hold is this part's to release when the time comes, and no release has been tried.
-    pub owing: bool,
+    pub must_release: bool,
     /// A release is under way or has been asked for.
     pub releasing: bool,
     /// It waits for a lock that another run holds.
@@ -103,8 +103,8 @@ pub struct Pulse {
     pub release_asks: bool,
 }
 
-impl Pulse {
-    fn flags(self) -> [bool; 10] {
+impl StatusFlags {
+    fn to_array(self) -> [bool; 10] {
         [
             self.busy,
             self.open,
@@ -112,17 +112,28 @@ impl Pulse {
             self.failing,
             self.rejected,
             self.holding,
-            self.owing,
+            self.must_release,
             self.releasing,
             self.queued,
             self.release_asks,
         ]
     }
 
-    fn from_flags(
-        [busy, open, waiting, failing, rejected, holding, owing, releasing, queued, release_asks]: [bool; 10],
+    fn from_array(
+        [busy, open, waiting, failing, rejected, holding, must_release, releasing, queued, release_asks]: [bool; 10],
     ) -> Self {
-        Self { busy, open, waiting, failing, rejected, holding, owing, releasing, queued, release_asks }
+        Self {
+            busy,
+            open,
+            waiting,
+            failing,
+            rejected,
+            holding,
+            must_release,
+            releasing,
+            queued,
+            release_asks,
+        }
     }
 
     /// The same, for a part whose questions and failures no longer matter.
@@ -130,49 +141,51 @@ impl Pulse {
         Self { waiting: self.release_asks, failing: false, rejected: false, ..self }
     }
 
-    pub fn is_still(self) -> bool {
+    pub fn is_idle(self) -> bool {
         !(self.busy || self.open || self.releasing)
     }
 }
 
-impl std::ops::BitOr for Pulse {
+impl std::ops::BitOr for StatusFlags {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        let (ours, theirs) = (self.flags(), other.flags());
-        Self::from_flags(std::array::from_fn(|flag| ours[flag] || theirs[flag]))
+        let (ours, theirs) = (self.to_array(), other.to_array());
+        Self::from_array(std::array::from_fn(|flag| ours[flag] || theirs[flag]))
     }
 }
 
 /// The sum of the pulses of a container's parts, and which of those parts are worth asking.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct FlagCounts {
     counts: [u32; 10],
     /// The parts with any pulse at all.
     live: BTreeSet<usize>,
     /// Those that wait for a person or for a lock.
     waiting: BTreeSet<usize>,
     #[serde(skip)]
-    agenda: RefCell<Agenda>,
+    to_ask: RefCell<PartsToAsk>,
 }
 
 /// A cache: the parts that may have a move. One that had none is not asked again until an event touches
 /// it, or until it would be asked under other circumstances.
 #[derive(Debug, Clone, Default)]
-struct Agenda {
-    asked_under: Option<(Drive, u64)>,
+struct PartsToAsk {
+    asked_under: Option<(Directive, u64)>,
     parts: BTreeSet<usize>,
 }
 
-impl Tally {
-    pub fn update(&mut self, part: usize, before: Pulse, after: Pulse) {
-        for (count, (was, is)) in self.counts.iter_mut().zip(before.flags().into_iter().zip(after.flags())) {
+impl FlagCounts {
+    pub fn update(&mut self, part: usize, before: StatusFlags, after: StatusFlags) {
+        for (count, (was, is)) in
+            self.counts.iter_mut().zip(before.to_array().into_iter().zip(after.to_array()))
+        {
             *count = *count + u32::from(is) - u32::from(was);
         }
-        let is_live = after != Pulse::default();
-        file(&mut self.live, part, is_live);
-        file(&mut self.waiting, part, after.waiting || after.queued);
-        file(&mut self.agenda.get_mut().parts, part, is_live);
+        let is_live = after != StatusFlags::default();
+        set_membership(&mut self.live, part, is_live);
+        set_membership(&mut self.waiting, part, after.waiting || after.queued);
+        set_membership(&mut self.to_ask.get_mut().parts, part, is_live);
     }
 
     /// Whether no part has a pulse.
@@ -180,8 +193,8 @@ impl Tally {
         self.live.is_empty()
     }
 
-    pub fn pulse(&self) -> Pulse {
-        Pulse::from_flags(self.counts.map(|count| count > 0))
+    pub fn status_flags(&self) -> StatusFlags {
+        StatusFlags::from_array(self.counts.map(|count| count > 0))
     }
 
     pub fn live(&self) -> impl Iterator<Item = usize> {
@@ -193,23 +206,28 @@ impl Tally {
     }
 
     /// The first move that a live part has under this drive, since this event of the run as a whole.
-    pub fn next(&self, drive: Drive, epoch: u64, ask: impl Fn(usize) -> Option<Move>) -> Option<Move> {
-        let mut agenda = self.agenda.borrow_mut();
-        if agenda.asked_under.replace((drive, epoch)) != Some((drive, epoch)) {
-            agenda.parts = self.live.clone();
+    pub fn next(
+        &self,
+        directive: Directive,
+        epoch: u64,
+        query: impl Fn(usize) -> Option<Decision>,
+    ) -> Option<Decision> {
+        let mut to_ask = self.to_ask.borrow_mut();
+        if to_ask.asked_under.replace((directive, epoch)) != Some((directive, epoch)) {
+            to_ask.parts = self.live.clone();
         }
-        while let Some(&part) = agenda.parts.first() {
-            if let Some(found) = ask(part) {
+        while let Some(&part) = to_ask.parts.first() {
+            if let Some(found) = query(part) {
                 return Some(found);
             }
-            agenda.parts.pop_first();
+            to_ask.parts.pop_first();
         }
         None
     }
 }
 
 /// Puts an item into a set or takes it out. An emptied set gives its memory back, as there are several a member.
-pub fn file<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) {
+pub fn set_membership<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) {
     if belongs {
         set.insert(item);
     } else if set.remove(&item) && set.is_empty() {

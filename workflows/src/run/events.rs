@@ -6,7 +6,7 @@
 use rollbook_engine::{Refusal, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Describe, State, Submission, notifications::NoticeEvent};
+use super::{Describe, State, Submission, notifications::NotificationEvent};
 use crate::{
     aws::Accounts,
     effect::Output,
@@ -18,7 +18,7 @@ use crate::{
         schedule::ScheduleEvent,
         sync::{EntryEvent, SyncEvent},
     },
-    rollout::{CanaryEvent, MemberEvent, RolloutEvent, SurveyEvent, WindowEvent},
+    rollout::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, WindowEvent},
     steps::{GraphEvent, JobEvent, JobKind},
 };
 
@@ -29,7 +29,7 @@ use crate::{
 pub enum Event {
     Run(RunEvent),
     Schedule(ScheduleEvent),
-    Notification(NoticeEvent),
+    Notification(NotificationEvent),
     Step(JobEvent),
     Redo(JobEvent),
     Undo(JobEvent),
@@ -37,7 +37,7 @@ pub enum Event {
     Steps(GraphEvent),
     Fleet(FleetEvent),
     Listing(ListingEvent),
-    Survey(SurveyEvent),
+    Survey(HealthCheckEvent),
     Window(WindowEvent),
     Canary(CanaryEvent),
     Rollout(RolloutEvent),
@@ -72,11 +72,11 @@ macro_rules! event_from {
 event_from!(
     Run(RunEvent),
     Schedule(ScheduleEvent),
-    Notification(NoticeEvent),
+    Notification(NotificationEvent),
     Steps(GraphEvent),
     Fleet(FleetEvent),
     Listing(ListingEvent),
-    Survey(SurveyEvent),
+    Survey(HealthCheckEvent),
     Window(WindowEvent),
     Canary(CanaryEvent),
     Rollout(RolloutEvent),
@@ -148,7 +148,7 @@ pub enum RunEvent {
     Cancelled {},
     RolledBack {},
     /// The events that followed are lost, so nothing more is started.
-    SetAside(Box<Aside>),
+    SetAside(Box<Quarantine>),
     /// The work at this address is not looked at again.
     Dropped {},
     Freed {
@@ -166,7 +166,7 @@ pub enum RunEvent {
 
 /// Why a run is set aside, and what the store holds in its name. Its own events cannot tell.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Aside {
+pub struct Quarantine {
     /// What happened to it, to follow the word "it".
     pub cause: String,
     /// Its locks.

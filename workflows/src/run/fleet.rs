@@ -3,14 +3,16 @@
 use rollbook_engine::{Ending, Intent, LockRequest, Note, Presence, Segment, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Move, Notes, Pulse, Report, RunEvent, Scope, Stamp, Verb, Whole, events::FleetEvent, wait_id};
+use super::{
+    Decision, Notes, Report, RunEvent, RunFacts, Scope, Stamp, StatusFlags, Verb, events::FleetEvent, wait_id,
+};
 use crate::effect::Outcome;
 
 pub const FLEET: &str = "fleet";
 
 /// What runs leave on a fleet's lock for each other. It is stored, as JSON.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Memo {
+pub struct LockMemo {
     /// The last run that changed the fleet and was not rolled back.
     #[serde(default)]
     pub changed_by: Option<String>,
@@ -19,7 +21,7 @@ pub struct Memo {
     pub newest: Option<(String, Time)>,
 }
 
-impl Memo {
+impl LockMemo {
     /// Reads a lock's memo. One that is absent says nothing.
     pub fn read(text: Option<&str>) -> Self {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
@@ -43,9 +45,9 @@ pub struct FleetLock {
     pub name: Option<String>,
     pub lock: Lock,
     /// The memo as it was when the lock was last taken.
-    pub memo: Memo,
+    pub memo: LockMemo,
     /// The memo as it was before this machine first changed the fleet.
-    pub before: Option<Memo>,
+    pub before: Option<LockMemo>,
     /// The later run about which a person is asked.
     overtaken: Option<(String, Stamp)>,
     /// The later run after which a person has let this one go on.
@@ -65,7 +67,7 @@ pub enum Lock {
     Refused(String),
 }
 
-fn here(found: Move) -> Move {
+fn here(found: Decision) -> Decision {
     found.under(Segment::Part(FLEET.into()))
 }
 
@@ -84,7 +86,7 @@ impl FleetLock {
                 Lock::Wanted { holder: Some(holder.clone()), since, is_open: false }
             }
             FleetEvent::Locked { memo } => {
-                self.memo = Memo::read(memo.as_deref());
+                self.memo = LockMemo::read(memo.as_deref());
                 Lock::Held
             }
             FleetEvent::Overtaken { run } => {
@@ -115,11 +117,11 @@ impl FleetLock {
         }
     }
 
-    pub fn pulse(&self) -> Pulse {
-        Pulse {
+    pub fn status_flags(&self) -> StatusFlags {
+        StatusFlags {
             busy: matches!(self.lock, Lock::Wanted { is_open: true, .. }),
             queued: matches!(self.lock, Lock::Wanted { holder: Some(_), .. }),
-            ..Pulse::default()
+            ..StatusFlags::default()
         }
     }
 
@@ -128,35 +130,36 @@ impl FleetLock {
     }
 
     /// Stops a run that has yet to change the fleet, if it would overwrite the work of a later one.
-    pub fn give_way(&self, own: &Whole) -> Option<Move> {
+    pub fn give_way(&self, own: &RunFacts) -> Option<Decision> {
         let name = self.name.as_ref().filter(|_| self.lock == Lock::Held && self.before.is_none())?;
         let (run, submitted) = self.memo.newest_at(own.now)?;
         (*submitted > own.submitted && run != own.id && self.approved.as_ref() != Some(run))
-            .then(|| here(Move::record(FleetEvent::Overtaken { run: run.clone() }).unlocking(name)))
+            .then(|| here(Decision::record(FleetEvent::Overtaken { run: run.clone() }).unlocking(name)))
     }
 
     pub fn report_overtaken(&self, name: &str, report: &mut Report) {
         let Some((run, since)) = &self.overtaken else { return };
         let cause = format!("run {run} was submitted later, and has changed fleet {name} meanwhile");
-        let approve = here(Move::record(FleetEvent::Approved { wait: wait_id(*since), run: run.clone() }));
+        let approve =
+            here(Decision::record(FleetEvent::Approved { wait: wait_id(*since), run: run.clone() }));
         let question = format!("{cause}; should this older run go on, and perhaps undo its work?");
         report.ask(
             *since,
             question,
-            [(Verb::Reject, Move::record(RunEvent::Failing { cause })), (Verb::Approve, approve)],
+            [(Verb::Reject, Decision::record(RunEvent::Failing { cause })), (Verb::Approve, approve)],
         );
     }
 
     /// The next move towards holding the lock, if there is one to make. With `is_brief`, its holders never
     /// keep it while they wait for a person, so a member that is under way waits it out.
-    pub fn take(&self, name: &str, scope: Scope, is_brief: bool) -> Option<Move> {
+    pub fn take(&self, name: &str, scope: Scope, is_brief: bool) -> Option<Decision> {
         let holder = match &self.lock {
             Lock::Free => None,
             Lock::Wanted { holder, is_open: false, .. } => holder.clone(),
             _ => return None,
         };
         let request = LockRequest { name: name.to_owned(), within: scope.inherited_fleets(), holder };
-        Some(here(Move::open(
+        Some(here(Decision::open(
             FleetEvent::Wanted { fleet: name.to_owned() },
             Intent::Lock(request),
             if is_brief { scope.presence_of_wait() } else { Presence::Patient },
@@ -164,26 +167,26 @@ impl FleetLock {
     }
 
     /// Says in the memo that this run changes the fleet, unless it has.
-    pub fn claim(&self, &Whole { id: run, submitted, .. }: &Whole) -> Option<Move> {
+    pub fn claim(&self, &RunFacts { id: run, submitted, .. }: &RunFacts) -> Option<Decision> {
         let is_claimed = self.before.is_some() && self.memo.changed_by.as_deref() == Some(run);
         (self.lock == Lock::Held && !is_claimed).then(|| {
-            here(Move::record(FleetEvent::Claimed { run: run.to_owned(), submitted: Some(submitted) }))
+            here(Decision::record(FleetEvent::Claimed { run: run.to_owned(), submitted: Some(submitted) }))
         })
     }
 
     /// Stops waiting for the lock.
-    pub fn leave_queue(&self) -> Option<Move> {
+    pub fn leave_queue(&self) -> Option<Decision> {
         let Lock::Wanted { is_open, .. } = self.lock else { return None };
         let event = FleetEvent::Unlocked {};
-        Some(here(if is_open { Move::abandon(event) } else { Move::record(event).leaving_queue() }))
+        Some(here(if is_open { Decision::abandon(event) } else { Decision::record(event).leaving_queue() }))
     }
 
     /// Gives the lock back. After a rollback the memo is as it was before this run.
-    pub fn give(&self, was_undone: bool) -> Option<Move> {
+    pub fn give(&self, was_undone: bool) -> Option<Decision> {
         let name = self.name.as_ref().filter(|_| self.lock == Lock::Held)?;
         Some(here(match self.before {
-            Some(_) if was_undone => Move::record(FleetEvent::Unclaimed {}),
-            _ => Move::record(FleetEvent::Unlocked {}).unlocking(name),
+            Some(_) if was_undone => Decision::record(FleetEvent::Unclaimed {}),
+            _ => Decision::record(FleetEvent::Unlocked {}).unlocking(name),
         }))
     }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Event, Said};
+use super::{Description, Event};
 
 /// The fields of events that a history shows. The others are the engine's own bookkeeping.
 #[rustfmt::skip]
@@ -74,8 +74,8 @@ impl Line {
             _ => "",
         };
         let (message, weight) = match event.describe() {
-            Said::Routine(message) => (message.into(), Weight::Routine),
-            Said::News(message) => (format!("{prefix}{message}"), event.weight(&entry.at)),
+            Description::Routine(message) => (message.into(), Weight::Routine),
+            Description::News(message) => (format!("{prefix}{message}"), event.weight(&entry.at)),
         };
         Self {
             seq: entry.seq,

@@ -16,8 +16,8 @@ use rollbook_engine::{Conclusion, Segment};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Applied, Ask, Detail, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, Report, RunEvent,
-    Scope, Stamp, State,
+    Applied, Decision, Detail, Directive, Event, HoldPolicy, Notes, Purpose, Report, RunEvent, Scope, Stamp,
+    State, StatusFlags, StopMode, WorkQuery, WorkReply,
     fleet::{FLEET, FleetLock, Lock},
     illegal,
 };
@@ -32,7 +32,7 @@ use crate::{
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Machine {
     params: BTreeMap<String, String>,
-    pub course: Course,
+    pub course: Phase,
     ended: Option<State>,
     /// Why it fails or failed.
     cause: Option<String>,
@@ -43,11 +43,11 @@ pub struct Machine {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Course {
+pub enum Phase {
     Forward,
     Failing,
     Cancelling { gently: bool },
-    Turning,
+    Halting,
     Undoing,
 }
 
@@ -56,7 +56,7 @@ impl Machine {
         let params = def.params.clone().into_iter().chain(given).collect();
         Self {
             params,
-            course: Course::Forward,
+            course: Phase::Forward,
             ended: None,
             cause: None,
             is_rollback_empty: false,
@@ -75,9 +75,9 @@ impl Machine {
     ) -> Applied {
         match (at, event) {
             ([], Event::Run(event)) => match event {
-                RunEvent::Cancelling { gently } => self.course = Course::Cancelling { gently: *gently },
+                RunEvent::Cancelling { gently } => self.course = Phase::Cancelling { gently: *gently },
                 RunEvent::Failing { cause } => {
-                    (self.course, self.cause) = (Course::Failing, Some(cause.clone()))
+                    (self.course, self.cause) = (Phase::Failing, Some(cause.clone()))
                 }
                 RunEvent::RollingBack { cause, .. } => {
                     self.roll_back();
@@ -97,7 +97,7 @@ impl Machine {
             }
             _ => {
                 if at.is_empty() && event.payload().begins_rollback() {
-                    self.course = Course::Undoing;
+                    self.course = Phase::Undoing;
                     self.is_rollback_empty = self.is_rollback_empty && !self.is_undoable(def);
                 }
                 with_kind!(&mut self.body, &def.body, |kind, spec| kind
@@ -108,13 +108,13 @@ impl Machine {
     }
 
     pub fn roll_back(&mut self) {
-        (self.course, self.ended, self.is_rollback_empty) = (Course::Turning, None, false);
+        (self.course, self.ended, self.is_rollback_empty) = (Phase::Halting, None, false);
         self.forget_refusal();
     }
 
     /// Goes forward again from where it stopped.
     pub fn reopen(&mut self, def: &Definition) {
-        (self.course, self.ended, self.cause) = (Course::Forward, None, None);
+        (self.course, self.ended, self.cause) = (Phase::Forward, None, None);
         self.forget_refusal();
         with_kind!(&mut self.body, &def.body, |kind, spec| kind.reopen(spec));
     }
@@ -126,7 +126,7 @@ impl Machine {
     }
 
     pub fn was_rolled_back(&self) -> bool {
-        matches!(self.course, Course::Turning | Course::Undoing)
+        matches!(self.course, Phase::Halting | Phase::Undoing)
             || with_kind!(&self.body, |kind| kind.rollback().is_some_and(Rollback::is_undoing))
     }
 
@@ -140,16 +140,16 @@ impl Machine {
 
     /// Whether its body is meant to make headway, so that its questions and failures matter.
     pub fn is_going(&self) -> bool {
-        self.ended.is_none() && matches!(self.course, Course::Forward | Course::Undoing)
+        self.ended.is_none() && matches!(self.course, Phase::Forward | Phase::Undoing)
     }
 
     pub fn is_halted_by_failure(&self) -> bool {
-        self.is_going() && self.kind_pulse().failing
+        self.is_going() && self.kind_flags().failing
     }
 
     /// Whether it has yet to start, for want of its lock.
     pub fn is_queued(&self, def: &Definition) -> bool {
-        self.course == Course::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
+        self.course == Phase::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
     }
 
     pub fn has_lock(&self) -> bool {
@@ -165,33 +165,39 @@ impl Machine {
         with_kind!(&self.body, |kind| kind.forget_hold(notes));
     }
 
-    fn kind_pulse(&self) -> Pulse {
-        with_kind!(&self.body, |kind| kind.pulse())
+    fn kind_flags(&self) -> StatusFlags {
+        with_kind!(&self.body, |kind| kind.status_flags())
     }
 
-    fn kind_decide(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
-        with_kind!(&self.body, &def.body, |kind, spec| kind.decide(spec, scope, drive))
+    fn kind_decide(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
+        with_kind!(&self.body, &def.body, |kind, spec| kind.decide(spec, scope, directive))
     }
 
     fn kind_report(&self, def: &Definition, scope: Scope, report: &mut Report) {
         with_kind!(&self.body, &def.body, |kind, spec| kind.report(spec, scope, report));
     }
 
-    pub fn pulse(&self, def: &Definition) -> Pulse {
-        let body = self.kind_pulse();
+    pub fn status_flags(&self, def: &Definition) -> StatusFlags {
+        let body = self.kind_flags();
         let body = match self.course {
             _ if !self.is_going() => body.muted(),
-            Course::Forward if def.on_failure.is_none() => body,
-            _ => Pulse { waiting: body.waiting, ..body.muted() },
+            Phase::Forward if def.on_failure.is_none() => body,
+            _ => StatusFlags { waiting: body.waiting, ..body.muted() },
         };
-        let body =
-            Pulse { owing: body.owing && def.body.traits().as_child == ChildRole::SharesHolds, ..body };
-        body | self.fleet.pulse()
-            | Pulse { open: self.ended.is_none(), waiting: self.is_overtaken(), ..Pulse::default() }
+        let body = StatusFlags {
+            must_release: body.must_release && def.body.traits().as_child == ChildRole::SharesHolds,
+            ..body
+        };
+        body | self.fleet.status_flags()
+            | StatusFlags {
+                open: self.ended.is_none(),
+                waiting: self.is_overtaken(),
+                ..StatusFlags::default()
+            }
     }
 
     fn is_overtaken(&self) -> bool {
-        self.course == Course::Forward && self.fleet.is_overtaken()
+        self.course == Phase::Forward && self.fleet.is_overtaken()
     }
 
     /// The end of a rollback. One that has undone nothing must not say that the fleet is as it was.
@@ -226,46 +232,55 @@ impl Machine {
         Scope { params: &self.params, fleet: self.fleet.name.as_deref(), ..outer }
     }
 
-    pub fn decide(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
+    pub fn decide(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
         let scope = self.scope(scope);
-        let body = |drive| self.kind_decide(def, scope, drive);
-        let record = |event: RunEvent| Some(Move::record(event));
+        let body = |directive| self.kind_decide(def, scope, directive);
+        let record = |event: RunEvent| Some(Decision::record(event));
         if self.ended.is_some() {
             let is_owed = scope.member.is_some() && def.body.traits().as_child == ChildRole::SharesHolds;
-            return body(Drive::new(Pace::Halt, if is_owed { drive.holds } else { Holds::Leave }));
+            return body(Directive::new(
+                StopMode::FinishCommands,
+                if is_owed { directive.holds } else { HoldPolicy::Leave },
+            ));
         }
         let is_done =
-            || with_kind!(&self.body, &def.body, |kind, spec| kind.is_done(spec, scope, drive.holds));
+            || with_kind!(&self.body, &def.body, |kind, spec| kind.is_done(spec, scope, directive.holds));
         let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
         // Stops the body under a drive, and ends once nothing is left that it would do.
-        let wind_up = |drive: Drive, event| {
+        let wind_up = |directive: Directive, event| {
             // A child without holds of its own need not stay for them, and its lock would block other releases.
-            let may_end = drive.holds != Holds::Keep || def.body.traits().as_child == ChildRole::ChangesHold;
-            let is_over = may_end && self.kind_pulse().is_still();
-            self.fleet.leave_queue().or_else(|| body(drive)).or_else(|| end(event).filter(|_| is_over))
+            let may_end =
+                directive.holds != HoldPolicy::Keep || def.body.traits().as_child == ChildRole::ChangesHold;
+            let is_over = may_end && self.kind_flags().is_idle();
+            self.fleet.leave_queue().or_else(|| body(directive)).or_else(|| end(event).filter(|_| is_over))
         };
-        let holds = if drive.holds == Holds::Keep { Holds::Leave } else { drive.holds };
-        let own = |pace| if drive.is_winding_up() { drive } else { Drive::new(pace, holds) };
+        let holds = if directive.holds == HoldPolicy::Keep { HoldPolicy::Leave } else { directive.holds };
+        let own =
+            |stop_mode| if directive.is_winding_up() { directive } else { Directive::new(stop_mode, holds) };
         match self.course {
-            Course::Failing => {
-                wind_up(own(Pace::Finish), RunEvent::Failed { cause: self.cause.clone().unwrap_or_default() })
-            }
-            Course::Cancelling { gently: true } => {
-                let finishing =
-                    self.fleet.leave_queue().or_else(|| body(Drive::new(Pace::Finish, Holds::Keep)));
+            Phase::Failing => wind_up(
+                own(StopMode::FinishMembers),
+                RunEvent::Failed { cause: self.cause.clone().unwrap_or_default() },
+            ),
+            Phase::Cancelling { gently: true } => {
+                let finishing = self
+                    .fleet
+                    .leave_queue()
+                    .or_else(|| body(Directive::new(StopMode::FinishMembers, HoldPolicy::Keep)));
                 finishing.or_else(|| {
-                    record(RunEvent::Cancelling { gently: false }).filter(|_| !self.kind_pulse().busy)
+                    record(RunEvent::Cancelling { gently: false }).filter(|_| !self.kind_flags().busy)
                 })
             }
-            Course::Cancelling { gently: false } => wind_up(own(Pace::Abort), RunEvent::Cancelled {}),
-            _ if drive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
-            Course::Turning if !self.can_plan_undo(def) => wind_up(own(Pace::Abort), self.end_of_rollback()),
-            Course::Turning => {
-                body(Drive::new(Pace::Halt, Holds::Keep)).or_else(|| self.turn(def, scope, drive))
+            Phase::Cancelling { gently: false } => wind_up(own(StopMode::Abort), RunEvent::Cancelled {}),
+            _ if directive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
+            Phase::Halting if !self.can_plan_undo(def) => {
+                wind_up(own(StopMode::Abort), self.end_of_rollback())
             }
-            Course::Undoing => body(drive).or_else(|| end(self.end_of_rollback()).filter(|_| is_done())),
-            Course::Forward if self.is_overtaken() => None,
-            Course::Forward => {
+            Phase::Halting => body(Directive::new(StopMode::FinishCommands, HoldPolicy::Keep))
+                .or_else(|| self.turn(def, scope, directive)),
+            Phase::Undoing => body(directive).or_else(|| end(self.end_of_rollback()).filter(|_| is_done())),
+            Phase::Forward if self.is_overtaken() => None,
+            Phase::Forward => {
                 let is_terminated = scope.purpose() == Purpose::Terminate;
                 let ending = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
                 let go_on = || {
@@ -278,12 +293,12 @@ impl Machine {
                     give_way
                         .or_else(|| self.fleet.claim(scope.run).filter(|_| self.has_changed(def)))
                         .or_else(|| self.follow_policy(def, scope))
-                        .or_else(|| body(drive))
+                        .or_else(|| body(directive))
                         .or_else(|| end(ending).filter(|_| is_done()))
                 };
                 match with_kind!(&self.body, &def.body, |kind, spec| kind.wants_lock(spec, scope)) {
                     true if self.fleet.lock == Lock::Free && is_done() => go_on(),
-                    true => self.under_lock(def, scope, drive, go_on),
+                    true => self.under_lock(def, scope, directive, go_on),
                     false => self.fleet.leave_queue().or_else(|| self.fleet.give(false)).or_else(go_on),
                 }
             }
@@ -291,33 +306,35 @@ impl Machine {
     }
 
     /// Plans the rollback, once the body has halted and the fleet is still as this run left it.
-    fn turn(&self, def: &Definition, scope: Scope, drive: Drive) -> Option<Move> {
+    fn turn(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
         let plan = || with_kind!(&self.body, &def.body, |kind, spec| kind.rollback()?.plan_undo(spec));
-        if self.kind_pulse().busy {
+        if self.kind_flags().busy {
             return None;
         }
         if !self.is_undoable(def) {
             return self.fleet.leave_queue().or_else(plan);
         }
-        self.under_lock(def, scope, drive, || {
+        self.under_lock(def, scope, directive, || {
             let claimed =
                 scope.fleet.filter(|_| self.fleet.lock == Lock::Held && self.fleet.before.is_some());
             match claimed.and_then(|name| self.fleet.memo.forbids_rollback(name, scope.run.id)) {
-                Some(cause) => Some(Move::record(RunEvent::Failing { cause })),
+                Some(cause) => Some(Decision::record(RunEvent::Failing { cause })),
                 None => plan(),
             }
         })
     }
 
     /// Winds up for another machine to take its place: commands finish, and holds go.
-    pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Move> {
+    pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Decision> {
         let scope = self.scope(scope);
-        let (body, pulse) =
-            (|pace, holds| self.kind_decide(def, scope, Drive::new(pace, holds)), self.kind_pulse());
-        let halting = self.fleet.leave_queue().or_else(|| body(Pace::Halt, Holds::Keep));
-        halting.or_else(|| body(Pace::Abort, Holds::Release).filter(|_| !pulse.busy)).or_else(|| {
-            let renewed = Some(Move::record(RunEvent::Renewed {})).filter(|_| !pulse.holding);
-            self.fleet.give(false).or(renewed).filter(|_| pulse.is_still())
+        let (body, flags) = (
+            |stop_mode, holds| self.kind_decide(def, scope, Directive::new(stop_mode, holds)),
+            self.kind_flags(),
+        );
+        let halting = self.fleet.leave_queue().or_else(|| body(StopMode::FinishCommands, HoldPolicy::Keep));
+        halting.or_else(|| body(StopMode::Abort, HoldPolicy::Release).filter(|_| !flags.busy)).or_else(|| {
+            let renewed = Some(Decision::record(RunEvent::Renewed {})).filter(|_| !flags.holding);
+            self.fleet.give(false).or(renewed).filter(|_| flags.is_idle())
         })
     }
 
@@ -326,49 +343,57 @@ impl Machine {
         &self,
         def: &Definition,
         scope: Scope,
-        drive: Drive,
-        then: impl FnOnce() -> Option<Move>,
-    ) -> Option<Move> {
+        directive: Directive,
+        then: impl FnOnce() -> Option<Decision>,
+    ) -> Option<Decision> {
         let own = scope.fleet.filter(|name| !scope.inherited_fleets().iter().any(|held| held == name));
         match (own, &self.fleet.lock) {
             (None, _) | (_, Lock::Held) => then(),
-            (_, Lock::Refused(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
-            (Some(_), _) if drive.pace != Pace::Go => self.fleet.leave_queue(),
+            (_, Lock::Refused(cause)) => Some(Decision::record(RunEvent::Failing { cause: cause.clone() })),
+            (Some(_), _) if directive.stop_mode != StopMode::Continue => self.fleet.leave_queue(),
             (Some(name), _) => {
                 self.fleet.take(name, scope, def.body.traits().as_child == ChildRole::ChangesHold)
             }
         }
     }
 
-    fn follow_policy(&self, def: &Definition, scope: Scope) -> Option<Move> {
-        let pulse = self.kind_pulse();
+    fn follow_policy(&self, def: &Definition, scope: Scope) -> Option<Decision> {
+        let flags = self.kind_flags();
         let cause = || {
             let mut report = Report::new(scope.run.id, Detail::Waits);
             self.kind_report(def, scope, &mut report);
             report.failure().unwrap_or_else(|| "the canary was rejected".into())
         };
-        Some(Move::record(match def.on_failure.or(scope.caller.is_none().then_some(OnFailure::Pause))? {
-            _ if !pulse.failing => return None,
-            OnFailure::Rollback
-                if with_kind!(&self.body, |kind| kind
-                    .rollback()
-                    .is_none_or(Rollback::may_undo_by_itself)) =>
-            {
-                RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
-            }
-            // A person who said no is not asked what to do about it.
-            OnFailure::Pause | OnFailure::Rollback if !pulse.rejected => return None,
-            _ => RunEvent::Failing { cause: cause() },
-        }))
+        Some(Decision::record(
+            match def.on_failure.or(scope.caller.is_none().then_some(OnFailure::Pause))? {
+                _ if !flags.failing => return None,
+                OnFailure::Rollback
+                    if with_kind!(&self.body, |kind| kind
+                        .rollback()
+                        .is_none_or(Rollback::may_undo_by_itself)) =>
+                {
+                    RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
+                }
+                // A person who said no is not asked what to do about it.
+                OnFailure::Pause | OnFailure::Rollback if !flags.rejected => return None,
+                _ => RunEvent::Failing { cause: cause() },
+            },
+        ))
     }
 
-    pub fn consult(&self, def: &Definition, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    pub fn consult(
+        &self,
+        def: &Definition,
+        scope: Scope,
+        at: &[Segment],
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
         let scope = self.scope(scope);
-        match (at, ask) {
-            ([Segment::Part(part)], Ask::Conclusion(ending)) if part == FLEET => {
-                Some(Reply::Conclusion(Conclusion::Event(FleetLock::conclude(scope.fleet?, ending)?.into())))
-            }
-            _ => with_kind!(&self.body, &def.body, |kind, spec| kind.consult(spec, scope, at, ask)),
+        match (at, query) {
+            ([Segment::Part(part)], WorkQuery::Conclusion(ending)) if part == FLEET => Some(
+                WorkReply::Conclusion(Conclusion::Event(FleetLock::conclude(scope.fleet?, ending)?.into())),
+            ),
+            _ => with_kind!(&self.body, &def.body, |kind, spec| kind.consult(spec, scope, at, query)),
         }
     }
 

@@ -24,41 +24,45 @@ mod wording;
 use chrono::TimeDelta;
 use rollbook_engine as engine;
 use rollbook_engine::{
-    Address, Conclusion, Core, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note, Refusal, Segment,
-    Standing, Time, Workflow,
+    Address, Conclusion, Core, Ending, Entry, IllegalEvent, Intent, Moment, Note, Refusal, Segment, Standing,
+    Time, Workflow,
 };
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    directive::{Applied, Drive, Holds, Move, Pace, Pulse, Stamp, Tally, file, illegal, is_default},
+    directive::{
+        Applied, Decision, Directive, FlagCounts, HoldPolicy, Stamp, StatusFlags, StopMode, illegal,
+        is_default, set_membership,
+    },
     events::RunEvent,
     lifecycle::Machine,
     notes::{Notes, difference, note, parse, present, revise, section},
-    plan::{Obstacle, Planner, Reach, name_at},
-    report::{Detail, HoldAt, Report, some_of, wait_id},
-    scope::{Ask, Caller, Outputs, Renderer, Reply, Scope, Whole},
-    status::{Budget, Limits, Reversal},
-    wording::{Describe, Said, moment, news},
+    plan::{Certainty, PlanError, Planner, name_at},
+    report::{AddressedHold, Detail, Report, some_of, wait_id},
+    scope::{Caller, Outputs, Renderer, RunFacts, Scope, WorkQuery, WorkReply},
+    status::{BudgetStatus, Limits, Reversal},
+    wording::{Describe, Description, moment, news},
 };
 pub use self::{
-    events::{Aside, Event},
-    fleet::Memo,
+    events::{Event, Quarantine},
+    fleet::LockMemo,
     history::{Line, Weight},
     plan::{Plan, PlannedStep, outline, plan},
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{
-        Hold, MemberStatus, Progress, Retreat, RollbackPlan, State, Status, StepStatus, Summary, Verb, Wait,
+        Hold, MemberStatus, Progress, RollbackPlan, State, Status, StepStatus, Summary, Verb, Wait, WindDown,
     },
     submission::{Purpose, Selection, Submission},
 };
 use self::{
-    lifecycle::Course, notifications::Notices, quarantine::Frozen, report::Question, status::Activity,
+    lifecycle::Phase, notifications::Notifications, quarantine::Quarantined, report::Question,
+    status::Activity,
 };
 use crate::{
     aws::Accounts,
     definition::Definition,
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     kinds::contract::{Convergence, KindSummary},
 };
 
@@ -92,9 +96,9 @@ pub struct Run {
     /// Set from an import until a person moves it on. Unlike a pause, it also holds up the members under way.
     imported: Option<Stamp>,
     ignore_windows: bool,
-    notices: Notices,
+    notifications: Notifications,
     /// Set while it is set aside, when its machine takes no more events.
-    frozen: Option<Box<Frozen>>,
+    quarantined: Option<Box<Quarantined>>,
 }
 
 impl From<Submission> for Event {
@@ -141,7 +145,7 @@ impl Run {
     fn in_scope<T>(&self, now: Time, visit: impl FnOnce(Scope) -> T) -> T {
         let (epoch, attached, ignore_windows) =
             (self.epoch, self.attached.unwrap_or_default(), self.ignore_windows);
-        let whole = Whole {
+        let facts = RunFacts {
             accounts: &self.accounts,
             head: self.last.seq,
             submitted: self.submitted,
@@ -150,59 +154,59 @@ impl Run {
             epoch,
             attached,
             ignore_windows,
-            ..Whole::new(&self.submission, &self.host, now)
+            ..RunFacts::new(&self.submission, &self.host, now)
         };
-        visit(Scope::new(&whole, &self.definition().params))
+        visit(Scope::new(&facts, &self.definition().params))
     }
 
     /// What it lacks, unless it is being cancelled: that goes on regardless, and lists what it cannot release.
     pub fn lacking(&self) -> Option<&str> {
         let is_cancelling =
-            self.machine.ended().is_none() && matches!(self.machine.course, Course::Cancelling { .. });
+            self.machine.ended().is_none() && matches!(self.machine.course, Phase::Cancelling { .. });
         self.lacking.as_deref().filter(|_| !is_cancelling)
     }
 
     /// How it has ended, unless it goes on with another definition.
     fn ended(&self) -> Option<State> {
-        match &self.frozen {
-            Some(frozen) => frozen.ended,
+        match &self.quarantined {
+            Some(quarantined) => quarantined.ended,
             None => self.machine.ended().filter(|_| self.next.is_none()),
         }
     }
 
-    fn retreat(&self) -> Option<Retreat> {
+    fn wind_down(&self) -> Option<WindDown> {
         match self.machine.course {
-            _ if self.machine.ended().is_some() || self.next.is_some() || self.frozen.is_some() => None,
-            Course::Forward => None,
-            Course::Failing => Some(Retreat::Failing),
-            Course::Cancelling { .. } => Some(Retreat::Cancelling),
-            Course::Turning | Course::Undoing => Some(Retreat::RollingBack),
+            _ if self.machine.ended().is_some() || self.next.is_some() || self.quarantined.is_some() => None,
+            Phase::Forward => None,
+            Phase::Failing => Some(WindDown::Failing),
+            Phase::Cancelling { .. } => Some(WindDown::Cancelling),
+            Phase::Halting | Phase::Undoing => Some(WindDown::RollingBack),
         }
     }
 
     /// Whether it has nothing left to do, unless that is to deliver notifications.
     pub fn is_finished(&self) -> bool {
-        match &self.frozen {
-            Some(frozen) => frozen.ended.is_some(),
-            None => self.next.is_none() && self.machine.pulse(self.definition()).is_still(),
+        match &self.quarantined {
+            Some(quarantined) => quarantined.ended.is_some(),
+            None => self.next.is_none() && self.machine.status_flags(self.definition()).is_idle(),
         }
     }
 
     /// Whether holds that could not be released keep it from going on with its next definition.
-    fn is_encumbered(&self) -> bool {
-        let pulse = self.machine.pulse(self.definition());
-        self.next.is_some() && pulse.holding && !pulse.busy && !pulse.releasing
+    fn is_blocked_by_holds(&self) -> bool {
+        let flags = self.machine.status_flags(self.definition());
+        self.next.is_some() && flags.holding && !flags.busy && !flags.releasing
     }
 
     /// Where it stands, leaving its notifications aside.
     fn own_standing(&self, activity: engine::Activity) -> Standing {
         let is_held_up = self.is_paused()
-            || self.frozen.is_some()
+            || self.quarantined.is_some()
             || self.lacking().is_some()
-            || self.is_encumbered()
+            || self.is_blocked_by_holds()
             || self.next.is_none() && self.machine.is_halted_by_failure();
-        let pulse = self.machine.pulse(self.definition());
-        let is_asking = (self.next.is_none() && pulse.waiting || pulse.release_asks) && activity.patient == 0;
+        let flags = self.machine.status_flags(self.definition());
+        let is_asking = (self.next.is_none() && flags.waiting || flags.release_asks) && activity.patient == 0;
         match activity.urgent {
             _ if self.is_finished() => Standing::Finished,
             0 if is_held_up || is_asking => Standing::Stalled,
@@ -213,7 +217,7 @@ impl Run {
     fn report(&self, detail: Detail, now: Time) -> Report<'_> {
         let mut report = self.own_report(detail, now);
         if self.is_finished() {
-            self.notices.report(&mut report);
+            self.notifications.report(&mut report);
         }
         report
     }
@@ -232,11 +236,11 @@ impl Run {
             report.tell(since, "it is paused".into());
         }
         self.in_scope(now, |scope| self.machine.report(self.definition(), scope, &mut report));
-        if self.is_encumbered() {
+        if self.is_blocked_by_holds() {
             report.await_holds(self.last, "the new definition");
         }
-        if let Some(frozen) = &self.frozen {
-            frozen.amend(id, &mut report);
+        if let Some(quarantined) = &self.quarantined {
+            quarantined.amend(id, &mut report);
         }
         report
     }
@@ -262,7 +266,7 @@ impl Run {
         if !is_driven && core.standing() == Standing::Working {
             if run.definition().body.spec().scheduled().is_some() {
                 report.await_server(run.last);
-            } else if run.retreat() == Some(Retreat::Cancelling) {
+            } else if run.wind_down() == Some(WindDown::Cancelling) {
                 let reason = "it has been cancelled, and no engine has acted on that yet";
                 report.add_wait(run.last, reason.into(), vec![format!("rollbook resume {id}")]);
             } else {
@@ -282,7 +286,7 @@ impl Run {
             seq: core.head(),
             driver,
             cause: run.machine.cause().map(str::to_owned),
-            course: run.retreat(),
+            course: run.wind_down(),
             members: report.members,
             budgets: report.budgets,
             steps: report.steps,
@@ -299,7 +303,7 @@ impl Run {
     /// What a rollback that has ended has left as it was.
     fn still_changed(&self, mut reversals: Vec<Reversal>) -> Vec<Reversal> {
         let is_over =
-            self.ended().is_some() && matches!(self.machine.course, Course::Turning | Course::Undoing);
+            self.ended().is_some() && matches!(self.machine.course, Phase::Halting | Phase::Undoing);
         reversals.retain(|line| is_over && line.stays.is_some());
         reversals
     }
@@ -349,8 +353,8 @@ impl Run {
             RunEvent::Paused {} => self.paused = self.paused.or(Some(stamp)),
             RunEvent::Unpaused {} => (self.paused, self.imported) = (None, None),
             RunEvent::Imported {} => {
-                let is_over = self.is_finished() && self.notices.is_empty() && !self.owes_end();
-                self.imported = Some(stamp).filter(|_| self.frozen.is_none() && !is_over);
+                let is_over = self.is_finished() && self.notifications.is_empty() && !self.owes_end();
+                self.imported = Some(stamp).filter(|_| self.quarantined.is_none() && !is_over);
             }
             RunEvent::Moved { folder } => {
                 self.submission.folder.clone_from(folder);
@@ -383,10 +387,12 @@ impl Run {
         true
     }
 
-    fn consult(&self, at: &Address, ask: Ask, now: Time) -> Option<Reply> {
+    fn consult(&self, at: &Address, query: WorkQuery, now: Time) -> Option<WorkReply> {
         let def = self.definition();
         self.in_scope(now, |scope| {
-            self.notices.consult(def, scope, at, ask).or_else(|| self.machine.consult(def, scope, &at.0, ask))
+            self.notifications
+                .consult(def, scope, at, query)
+                .or_else(|| self.machine.consult(def, scope, &at.0, query))
         })
     }
 }
@@ -394,7 +400,7 @@ impl Run {
 impl Workflow for Run {
     type Event = Event;
     type Signal = Signal;
-    type Effect = Errand;
+    type Effect = EffectRequest;
     type Outcome = Outcome;
     type Context = Context;
     type Summary = Summary;
@@ -423,8 +429,8 @@ impl Workflow for Run {
             accounts: Accounts::default(),
             paused: None,
             ignore_windows: false,
-            notices: Notices::default(),
-            frozen: None,
+            notifications: Notifications::default(),
+            quarantined: None,
         })
     }
 
@@ -444,7 +450,10 @@ impl Workflow for Run {
             return Ok(notes);
         }
         if let Event::Notification(event) = &entry.event {
-            return self.notices.apply(&self.submission.definition, &entry.at, event, stamp).map(|()| notes);
+            return self
+                .notifications
+                .apply(&self.submission.definition, &entry.at, event, stamp)
+                .map(|()| notes);
         }
         let is_taken =
             matches!((&entry.at.0[..], &entry.event), ([], Event::Run(event)) if self.take(event, stamp));
@@ -452,7 +461,7 @@ impl Workflow for Run {
             self.machine.apply(&self.submission.definition, &entry.at.0, &entry.event, stamp, &mut notes)?;
         }
         if self.ended().is_none() {
-            self.notices.forget_end();
+            self.notifications.forget_end();
         }
         Ok(notes)
     }
@@ -471,37 +480,39 @@ impl Workflow for Run {
         .into()
     }
 
-    fn admit(&self, signal: &Signal, now: Time) -> Result<Vec<Decision<Event>>, Refusal> {
-        self.vet(signal, now)
+    fn admit(&self, signal: &Signal, now: Time) -> Result<Vec<Decision>, Refusal> {
+        self.validate(signal, now)
     }
 
-    fn decide(&self, moment: Moment) -> Option<Decision<Event>> {
-        if self.frozen.is_some() || self.imported.is_some() {
+    fn decide(&self, moment: Moment) -> Option<Decision> {
+        if self.quarantined.is_some() || self.imported.is_some() {
             return None;
         }
-        let pace = if moment.leaving || self.is_paused() { Pace::Rest } else { Pace::Go };
+        let stop_mode = if moment.leaving || self.is_paused() { StopMode::Pause } else { StopMode::Continue };
         let own = self.in_scope(moment.now, |scope| match self.next {
             _ if self.lacking().is_some() => None,
             Some(_) => self.machine.make_way(self.definition(), scope),
-            None => self.machine.decide(self.definition(), scope, Drive::new(pace, Holds::Release)),
+            None => {
+                self.machine.decide(self.definition(), scope, Directive::new(stop_mode, HoldPolicy::Release))
+            }
         });
         own.or_else(|| self.notify(moment.now, moment.leaving))
     }
 
-    fn effect(&self, at: &Address, context: &Context) -> Option<Errand> {
-        match self.consult(at, Ask::Effect(at, context), self.last.time)? {
-            Reply::Errand(Errand::Start { submission, by, .. }) if self.imported.is_some() => {
-                Some(Errand::Start { submission, by, deadline: Some(Time::default()) })
+    fn effect(&self, at: &Address, context: &Context) -> Option<EffectRequest> {
+        match self.consult(at, WorkQuery::Effect(at, context), self.last.time)? {
+            WorkReply::Errand(EffectRequest::Start { submission, by, .. }) if self.imported.is_some() => {
+                Some(EffectRequest::Start { submission, by, deadline: Some(Time::default()) })
             }
-            Reply::Errand(errand) => Some(errand),
-            Reply::Conclusion(_) => None,
+            WorkReply::Errand(effect_request) => Some(effect_request),
+            WorkReply::Conclusion(_) => None,
         }
     }
 
-    fn lookup(&self, at: &Address) -> Option<Errand> {
-        match self.consult(at, Ask::Lookup, self.last.time)? {
-            Reply::Errand(errand) => Some(errand),
-            Reply::Conclusion(_) => None,
+    fn lookup(&self, at: &Address) -> Option<EffectRequest> {
+        match self.consult(at, WorkQuery::Lookup, self.last.time)? {
+            WorkReply::Errand(effect_request) => Some(effect_request),
+            WorkReply::Conclusion(_) => None,
         }
     }
 
@@ -510,18 +521,18 @@ impl Workflow for Run {
     }
 
     fn conclude(&self, at: &Address, ending: &Ending<Outcome>, now: Time) -> Option<Conclusion<Event>> {
-        match self.consult(at, Ask::Conclusion(ending), now)? {
-            Reply::Conclusion(event) => Some(event),
-            Reply::Errand(_) => None,
+        match self.consult(at, WorkQuery::Conclusion(ending), now)? {
+            WorkReply::Conclusion(event) => Some(event),
+            WorkReply::Errand(_) => None,
         }
     }
 
     fn standing(&self, activity: engine::Activity) -> Standing {
         match self.own_standing(activity) {
-            own if self.frozen.is_some() => own,
+            own if self.quarantined.is_some() => own,
             Standing::Finished | Standing::Stalled if self.imported.is_some() => Standing::Stalled,
-            _ if self.notices.are_pressing() || self.owes_end() => Standing::Working,
-            Standing::Finished if !self.notices.is_empty() => Standing::Stalled,
+            _ if self.notifications.are_pressing() || self.owes_end() => Standing::Working,
+            Standing::Finished if !self.notifications.is_empty() => Standing::Stalled,
             own => own,
         }
     }
@@ -547,8 +558,8 @@ impl Workflow for Run {
             updated: self.last.time,
             provisioning: own.provisioning,
             waits_for: waits.find(|question| !question.is_optional).map(|question| question.wait.reason),
-            holding: self.machine.pulse(self.definition()).holding
-                && self.frozen.as_ref().is_none_or(|frozen| frozen.ended.is_none()),
+            holding: self.machine.status_flags(self.definition()).holding
+                && self.quarantined.as_ref().is_none_or(|quarantined| quarantined.ended.is_none()),
         }
     }
 }

@@ -7,10 +7,10 @@ use rollbook_engine::{Address, Segment, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Caller, Context, Scope, Submission, Whole, report::GeneratedSteps};
+use super::{Caller, Context, RunFacts, Scope, Submission, report::GeneratedSteps};
 use crate::{
     definition::Definition,
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     kinds::KindPlans,
     rollout::{
         AROUND, PlannedRollout, RolloutSettings,
@@ -22,7 +22,7 @@ use crate::{
 const TIMES_SHOWN: usize = 3;
 
 /// Why a group or a sync has no plan.
-pub enum Obstacle {
+pub enum PlanError {
     Error(String),
     /// What is listed has nothing in common with its record, so a run would ask.
     Unrecognized(String),
@@ -86,7 +86,7 @@ pub fn plan(
     submission: &Submission,
     context: &Context,
     now: Time,
-    look: &mut dyn FnMut(Errand) -> Outcome,
+    look: &mut dyn FnMut(EffectRequest) -> Outcome,
 ) -> Plan {
     plan_with(submission, context, now, look, GeneratedSteps::new())
 }
@@ -95,11 +95,11 @@ fn plan_with(
     submission: &Submission,
     context: &Context,
     now: Time,
-    look: &mut dyn FnMut(Errand) -> Outcome,
+    look: &mut dyn FnMut(EffectRequest) -> Outcome,
     generated_steps: GeneratedSteps,
 ) -> Plan {
     let definition = &submission.definition;
-    let whole = Whole { is_planning: true, ..Whole::new(submission, &context.host, now) };
+    let facts = RunFacts { is_planning: true, ..RunFacts::new(submission, &context.host, now) };
     let next = |time: &Time| definition.schedule.as_ref()?.next_after(*time);
     let times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
     let time_zone = definition.schedule.as_ref().map(|schedule| schedule.time_zone);
@@ -112,7 +112,12 @@ fn plan_with(
     };
     let mut planner = Planner { plan, context, look, generated_steps };
     planner.plan.blockers.extend(context.lacking.clone());
-    planner.definition(definition, &Address::default(), Scope::new(&whole, &definition.params), Reach::Known);
+    planner.definition(
+        definition,
+        &Address::default(),
+        Scope::new(&facts, &definition.params),
+        Certainty::Known,
+    );
     planner.plan
 }
 
@@ -131,14 +136,14 @@ pub struct Planner<'a> {
     pub plan: Plan,
     pub context: &'a Context,
     /// Carries out a read.
-    pub look: &'a mut dyn FnMut(Errand) -> Outcome,
+    pub look: &'a mut dyn FnMut(EffectRequest) -> Outcome,
     /// The step graphs that a run has already made up, which then need no read.
     pub generated_steps: GeneratedSteps,
 }
 
 /// How much can be known of a part before the run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum Certainty {
     Known,
     /// It depends on a step's output.
     Late,
@@ -150,8 +155,8 @@ pub fn name_at(at: &Address, step: &str) -> String {
 }
 
 impl Planner<'_> {
-    pub fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, reach: Reach) {
-        def.body.preview().plan(self, at, Scope { params: &def.params, ..scope }, reach);
+    pub fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, certainty: Certainty) {
+        def.body.preview().plan(self, at, Scope { params: &def.params, ..scope }, certainty);
     }
 
     pub fn member_steps(
@@ -160,30 +165,37 @@ impl Planner<'_> {
         each: &Steps,
         at: &Address,
         scope: Scope,
-        reach: Reach,
+        certainty: Certainty,
     ) {
         let (around, around_at) = (&rollout.around, at.join(Segment::Step(AROUND.into())));
-        self.steps(around, &around_at, &[], scope, reach);
+        self.steps(around, &around_at, &[], scope, certainty);
         let ends = (0..around.len()).filter(|&node| around.dag().children(node).next().is_none());
         let ends: Vec<_> = ends.map(|node| name_at(&around_at, &around[node].name)).collect();
-        self.steps(each, at, &ends, scope, Reach::EachMember);
+        self.steps(each, at, &ends, scope, Certainty::EachMember);
         if let WindowState::Closed { until } = window::phase(&rollout.windows, scope.run.now) {
             let until = until.format("%a %Y-%m-%d %H:%M UTC");
             self.plan.blockers.push(format!("fleet {} has no open window until {until}", rollout.fleet));
         }
     }
 
-    pub fn block(&mut self, subject: &str, obstacle: Obstacle) {
-        let (Obstacle::Error(cause) | Obstacle::Unrecognized(cause)) = &obstacle;
+    pub fn block(&mut self, subject: &str, plan_error: PlanError) {
+        let (PlanError::Error(cause) | PlanError::Unrecognized(cause)) = &plan_error;
         let blocker = format!("in {subject}, {cause}");
-        if let Obstacle::Unrecognized(_) = obstacle {
+        if let PlanError::Unrecognized(_) = plan_error {
             self.plan.unrecognized.get_or_insert(blocker.clone());
         }
         self.plan.blockers.push(blocker);
     }
 
     /// `after` is what the steps that need nothing wait for.
-    pub fn steps(&mut self, steps: &Steps, at: &Address, after: &[String], scope: Scope, reach: Reach) {
+    pub fn steps(
+        &mut self,
+        steps: &Steps,
+        at: &Address,
+        after: &[String],
+        scope: Scope,
+        certainty: Certainty,
+    ) {
         let name_of = |name: &String| name_at(at, name);
         for step in steps.dag().order().into_iter().map(|node| &steps[node]) {
             let traits = step.traits();
@@ -203,15 +215,16 @@ impl Planner<'_> {
                 } else {
                     step.needs.iter().map(name_of).collect()
                 },
-                for_each_member: reach == Reach::EachMember,
+                for_each_member: certainty == Certainty::EachMember,
                 takes_hold: step.release.is_some(),
                 condition: step.condition.as_ref().map(|condition| condition.as_str().to_owned()),
             });
             if let Some(child) = step.child() {
                 let caller = Caller { scope, env: &step.env, folder: &child.folder };
-                let reach = if child.params.is_empty() { reach } else { reach.max(Reach::Late) };
+                let certainty =
+                    if child.params.is_empty() { certainty } else { certainty.max(Certainty::Late) };
                 let (at, covered) = (at.join(Segment::Step(step.name.clone())), self.plan.irreversible.len());
-                self.definition(&child.definition, &at, Scope { caller: Some(&caller), ..scope }, reach);
+                self.definition(&child.definition, &at, Scope { caller: Some(&caller), ..scope }, certainty);
                 if step.undo.is_some() {
                     self.plan.irreversible.truncate(covered);
                 }

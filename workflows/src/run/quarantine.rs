@@ -12,33 +12,37 @@
 use rollbook_engine::{Address, Note, Refusal};
 use serde::{Deserialize, Serialize};
 
-use super::{Aside, Event, Move, Notes, Report, Run, RunEvent, Signal, Stamp, State, Submission};
+use super::{Decision, Event, Notes, Quarantine, Report, Run, RunEvent, Signal, Stamp, State, Submission};
 use crate::kinds::sync::is_claim_of;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Frozen {
-    aside: Aside,
+pub struct Quarantined {
+    aside: Quarantine,
     since: Stamp,
     pub ended: Option<State>,
 }
 
-fn write_off(aside: &Aside, state: State) -> impl Iterator<Item = Move> {
-    let free = |lock: &String| Move::record(RunEvent::Freed { lock: lock.clone() }).unlocking(lock);
-    aside.locks.iter().map(free).chain([Move::record(RunEvent::WrittenOff { state })])
+fn write_off(aside: &Quarantine, state: State) -> impl Iterator<Item = Decision> {
+    let free = |lock: &String| Decision::record(RunEvent::Freed { lock: lock.clone() }).unlocking(lock);
+    aside.locks.iter().map(free).chain([Decision::record(RunEvent::WrittenOff { state })])
 }
 
 /// The moves that set a run aside and drop the work that is `open`.
-pub fn set_aside(aside: &Aside, open: &[Address], ended: Option<State>) -> Vec<Move> {
-    let dropped = open.iter().map(|at| Move::abandon(RunEvent::Dropped {}).at(at.clone()));
+pub fn quarantine(aside: &Quarantine, open: &[Address], ended: Option<State>) -> Vec<Decision> {
+    let dropped = open.iter().map(|at| Decision::abandon(RunEvent::Dropped {}).at(at.clone()));
     let end = ended.into_iter().flat_map(|state| write_off(aside, state));
-    [Move::record(RunEvent::SetAside(aside.clone().into()))].into_iter().chain(dropped).chain(end).collect()
+    [Decision::record(RunEvent::SetAside(aside.clone().into()))]
+        .into_iter()
+        .chain(dropped)
+        .chain(end)
+        .collect()
 }
 
-impl Frozen {
-    pub fn vet(&self, id: &str, signal: &Signal) -> Result<Vec<Move>, Refusal> {
+impl Quarantined {
+    pub fn validate(&self, id: &str, signal: &Signal) -> Result<Vec<Decision>, Refusal> {
         match (signal, self.ended) {
             (Signal::Move { folder }, _) => {
-                Ok(vec![Move::record(RunEvent::Moved { folder: folder.clone() })])
+                Ok(vec![Decision::record(RunEvent::Moved { folder: folder.clone() })])
             }
             // A gentle cancel is another run's, which supersedes this one. No person has looked.
             (Signal::Cancel { gently: false }, None) => {
@@ -47,7 +51,7 @@ impl Frozen {
             // Its event numbers are used a second time, so it needs the new submission's uid to keep its keys apart.
             (Signal::Redefine(next), Some(_)) => {
                 let next = Submission { id: id.to_owned(), ..(**next).clone() };
-                Ok([RunEvent::Redefined(next.into()), RunEvent::Renewed {}].map(Move::record).into())
+                Ok([RunEvent::Redefined(next.into()), RunEvent::Renewed {}].map(Decision::record).into())
             }
             (_, None) => Err(Refusal(format!(
                 "run {id} {}, so it does nothing more; `rollbook status {id}` says what is left to you",
@@ -82,18 +86,18 @@ impl Run {
 
     /// Applies an event if it is about being set aside, and says whether it was.
     pub(super) fn freeze(&mut self, event: &Event, since: Stamp, notes: &mut Notes) -> bool {
-        match (event, &mut self.frozen) {
+        match (event, &mut self.quarantined) {
             (Event::Run(RunEvent::SetAside(aside)), _) => {
-                self.frozen = Some(Frozen { aside: (**aside).clone(), since, ended: None }.into());
-                (self.next, self.paused, self.imported, self.notices) = Default::default();
+                self.quarantined = Some(Quarantined { aside: (**aside).clone(), since, ended: None }.into());
+                (self.next, self.paused, self.imported, self.notifications) = Default::default();
             }
-            (Event::Run(RunEvent::WrittenOff { state }), Some(frozen)) => {
-                notes.extend(frozen.aside.claims.drain(..).map(|key| Note { key, text: None }));
-                frozen.ended = Some(*state);
+            (Event::Run(RunEvent::WrittenOff { state }), Some(quarantined)) => {
+                notes.extend(quarantined.aside.claims.drain(..).map(|key| Note { key, text: None }));
+                quarantined.ended = Some(*state);
             }
             (Event::Run(RunEvent::Dropped {} | RunEvent::Freed { .. }), Some(_)) => {}
             (Event::Run(RunEvent::Renewed {}), Some(_)) if self.next.is_some() => {
-                self.frozen = None;
+                self.quarantined = None;
                 return false;
             }
             _ => return false,

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use rollbook_engine::{Address, Segment};
 
-use super::{Budget, Hold, MemberStatus, Move, Reversal, Stamp, StepStatus, Verb, Wait};
+use super::{BudgetStatus, Decision, Hold, MemberStatus, Reversal, Stamp, StepStatus, Verb, Wait};
 use crate::{kinds::KindStatuses, steps::Steps};
 
 /// How much of the run is walked.
@@ -21,7 +21,7 @@ pub type GeneratedSteps = BTreeMap<Option<String>, Vec<Steps>>;
 
 pub struct Question {
     pub wait: Wait,
-    pub answers: Vec<(Verb, Move)>,
+    pub answers: Vec<(Verb, Decision)>,
     /// Whether it may be answered, but holds nothing up: a failure that the budget tolerates.
     pub is_optional: bool,
     pub is_failure: bool,
@@ -37,7 +37,7 @@ impl Question {
     }
 }
 
-pub struct HoldAt {
+pub struct AddressedHold {
     pub hold: Hold,
     pub at: Address,
     /// Whether steps that rely on it are running.
@@ -52,10 +52,10 @@ pub struct Report<'a> {
     /// Set within parts that are winding up or over, whose questions no longer matter.
     pub is_muted: bool,
     pub questions: Vec<Question>,
-    pub holds: Vec<HoldAt>,
+    pub holds: Vec<AddressedHold>,
     pub steps: Vec<StepStatus>,
     pub members: Vec<MemberStatus>,
-    pub budgets: Vec<Budget>,
+    pub budgets: Vec<BudgetStatus>,
     /// The members that a person may give up.
     pub skippable: Vec<Address>,
     pub reversals: Vec<Reversal>,
@@ -126,12 +126,12 @@ impl<'a> Report<'a> {
         &mut self,
         since: Stamp,
         reason: String,
-        answers: impl IntoIterator<Item = (Verb, Move)>,
+        answers: impl IntoIterator<Item = (Verb, Decision)>,
     ) -> Option<&mut Question> {
         if self.is_muted {
             return None;
         }
-        let rooted = |found: Move| self.at.0.iter().rev().cloned().fold(found, Move::under);
+        let rooted = |found: Decision| self.at.0.iter().rev().cloned().fold(found, Decision::under);
         let answers: Vec<_> = answers.into_iter().map(|(verb, found)| (verb, rooted(found))).collect();
         let commands = answers.iter().map(|(verb, _)| match verb {
             Verb::Approve | Verb::Reject => {
@@ -170,7 +170,7 @@ impl<'a> Report<'a> {
     pub fn await_holds(&mut self, since: Stamp, what: &str) {
         let commands = ["", " --forget"].map(|flag| format!("rollbook release {} --all{flag}", self.run));
         let mut reason = format!("{what} cannot start before the holds in force have gone");
-        reason.extend(self.holds.iter().find_map(|HoldAt { hold, .. }| {
+        reason.extend(self.holds.iter().find_map(|AddressedHold { hold, .. }| {
             Some(format!("; the release of {} failed: {}", hold.step, hold.error.as_ref()?))
         }));
         self.add_wait(since, reason, commands.into());

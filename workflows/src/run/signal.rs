@@ -3,7 +3,7 @@
 use rollbook_engine::Address;
 use serde::{Deserialize, Serialize};
 
-use super::{Aside, State, Submission, Verb};
+use super::{Quarantine, State, Submission, Verb};
 
 /// An operator's request. It is stored while it waits in an inbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub enum Signal {
     /// Start nothing more, because later events are lost.
     SetAside {
         /// Why, and what is to be given back in the end.
-        aside: Box<Aside>,
+        aside: Box<Quarantine>,
         /// The work that is open, which is dropped.
         open: Vec<Address>,
         /// How the run is known to have ended.

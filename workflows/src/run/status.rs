@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::kinds::{KindStatuses, instance_group::rules};
+use crate::kinds::{KindStatuses, instance_group::rules::InstanceGroupState};
 
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +58,7 @@ impl fmt::Display for State {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[schemars(rename = "Course")]
-pub enum Retreat {
+pub enum WindDown {
     /// It will end as failed.
     Failing,
     /// It will end as cancelled.
@@ -103,7 +103,7 @@ pub struct Summary {
     pub holding: bool,
     /// The state that instance-manager would give it, if it is an `InstanceGroup`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub provisioning: Option<rules::State>,
+    pub provisioning: Option<InstanceGroupState>,
 }
 
 /// All that there is to say of a run.
@@ -124,11 +124,11 @@ pub struct Status {
     pub cause: Option<String>,
     /// Whether it is failing, cancelling or rolling back.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub course: Option<Retreat>,
+    pub course: Option<WindDown>,
     /// The members of its rollouts.
     pub members: Vec<MemberStatus>,
     /// The budget of each rollout that has listed its members.
-    pub budgets: Vec<Budget>,
+    pub budgets: Vec<BudgetStatus>,
     /// Its steps. One that each member goes through is listed once.
     pub steps: Vec<StepStatus>,
     /// What it waits for.
@@ -183,7 +183,8 @@ pub struct MemberStatus {
 
 /// One rollout's budget.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Budget {
+#[schemars(rename = "Budget")]
+pub struct BudgetStatus {
     /// The `use` step that the rollout runs as.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<String>,

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rollbook_engine::{Address, Refusal, Time};
 
 use super::{
-    Detail, Event, HoldAt, Move, Purpose, Report, Run, RunEvent, Signal, SignalTarget, State, Submission,
-    Verb, lifecycle::Course, notifications::NoticeEvent, quarantine, report::Question,
+    AddressedHold, Decision, Detail, Event, Purpose, Report, Run, RunEvent, Signal, SignalTarget, State,
+    Submission, Verb, lifecycle::Phase, notifications::NotificationEvent, quarantine, report::Question,
 };
 use crate::{rollout::MemberEvent, steps::JobEvent};
 
@@ -36,7 +36,9 @@ impl Run {
     /// Ties an answer to the waits that it means now, so that it cannot land on one that comes up later.
     pub fn pin(&self, signal: Signal, now: Time) -> Result<Signal, Refusal> {
         match signal {
-            Signal::Answer { verb, target } if !target.gives_member_up(verb) && self.frozen.is_none() => {
+            Signal::Answer { verb, target }
+                if !target.gives_member_up(verb) && self.quarantined.is_none() =>
+            {
                 let report = self.report(Detail::All, now);
                 let waits = self
                     .pick(&report, verb, &target)?
@@ -49,15 +51,15 @@ impl Run {
         }
     }
 
-    pub(super) fn vet(&self, signal: &Signal, now: Time) -> Result<Vec<Move>, Refusal> {
+    pub(super) fn validate(&self, signal: &Signal, now: Time) -> Result<Vec<Decision>, Refusal> {
         let (id, course) = (&self.submission.id, self.machine.course);
-        let is_release_asking = self.machine.pulse(self.definition()).release_asks;
+        let is_release_asking = self.machine.status_flags(self.definition()).release_asks;
         let event = match (signal, self.ended()) {
             (Signal::SetAside { aside, open, ended }, _) => {
-                return Ok(quarantine::set_aside(aside, open, *ended));
+                return Ok(quarantine::quarantine(aside, open, *ended));
             }
             (Signal::Imported, _) => RunEvent::Imported {},
-            _ if let Some(frozen) = &self.frozen => return frozen.vet(id, signal),
+            _ if let Some(quarantined) = &self.quarantined => return quarantined.validate(id, signal),
             (Signal::Unpause, _) if self.imported.is_some() => RunEvent::Unpaused {},
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
@@ -69,7 +71,7 @@ impl Run {
                 return refuse(format!("run {id} is rolled back already"));
             }
             (Signal::Rollback { ignore_windows }, ended) => {
-                let is_under_way = ended.is_none() && matches!(course, Course::Turning | Course::Undoing);
+                let is_under_way = ended.is_none() && matches!(course, Phase::Halting | Phase::Undoing);
                 if is_under_way && *ignore_windows && !self.ignore_windows {
                     RunEvent::IgnoringWindows {}
                 } else if is_under_way {
@@ -88,30 +90,33 @@ impl Run {
             (Signal::Answer { verb, target }, _) if is_release_asking => {
                 return self.answer(*verb, target, now);
             }
-            (Signal::Cancel { gently: false }, Some(_)) if !self.notices.is_empty() => {
-                return Ok(vec![Move::record(NoticeEvent::Dropped {})]);
+            (Signal::Cancel { gently: false }, Some(_)) if !self.notifications.is_empty() => {
+                return Ok(vec![Decision::record(NotificationEvent::Dropped {})]);
             }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
             (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, now),
-            (Signal::Pause, None) if matches!(course, Course::Failing | Course::Cancelling { .. }) => {
+            (Signal::Pause, None) if matches!(course, Phase::Failing | Phase::Cancelling { .. }) => {
                 return refuse(format!("run {id} is ending, and cannot be paused"));
             }
             (Signal::Pause, None) => RunEvent::Paused {},
             (Signal::Unpause, None) => RunEvent::Unpaused {},
             (Signal::Cancel { gently }, None) => {
-                RunEvent::Cancelling { gently: *gently && course != Course::Cancelling { gently: false } }
+                RunEvent::Cancelling { gently: *gently && course != Phase::Cancelling { gently: false } }
             }
         };
-        Ok(vec![Move::record(event)])
+        Ok(vec![Decision::record(event)])
     }
 
     /// Cancels the run. Releases that were left asking when it began to wind up are given up, and their holds listed.
-    fn give_up_releases(&self, now: Time) -> Vec<Move> {
+    fn give_up_releases(&self, now: Time) -> Vec<Decision> {
         let mut cancelled = self.report(Detail::All, now).asking_releases;
         if self.ended().is_none() {
             cancelled.push(Address::default());
         }
-        cancelled.into_iter().map(|at| Move::record(RunEvent::Cancelling { gently: false }).at(at)).collect()
+        cancelled
+            .into_iter()
+            .map(|at| Decision::record(RunEvent::Cancelling { gently: false }).at(at))
+            .collect()
     }
 
     fn redefine(&self, next: &Submission, purpose: Purpose) -> RunEvent {
@@ -125,15 +130,15 @@ impl Run {
         latest.definition.body.traits().destroys_on_cancel && !latest.purpose.destroys()
     }
 
-    fn answer(&self, verb: Verb, target: &SignalTarget, now: Time) -> Result<Vec<Move>, Refusal> {
+    fn answer(&self, verb: Verb, target: &SignalTarget, now: Time) -> Result<Vec<Decision>, Refusal> {
         let report = self.report(Detail::All, now);
-        let give_up = |member: &str| -> Vec<Move> {
-            let seats = report.skippable.iter().filter(|at| at.member() == Some(member));
+        let give_up = |member: &str| -> Vec<Decision> {
+            let member_states = report.skippable.iter().filter(|at| at.member() == Some(member));
             let event = MemberEvent::Skipped { cause: "a person gave it up".into() };
-            seats.map(|at| Move::record(event.clone()).at(at.clone())).collect()
+            member_states.map(|at| Decision::record(event.clone()).at(at.clone())).collect()
         };
         // A node group's node has no seat in a rollout, and is given up by answering its wait.
-        let has_seat_or_no_wait = |member: &&String| {
+        let has_member_state_or_no_wait = |member: &&String| {
             !give_up(member).is_empty()
                 || !report.questions.iter().any(|question| {
                     question.wait.member.as_ref() == Some(member)
@@ -141,8 +146,11 @@ impl Run {
                         && question.answers.iter().any(|(to, _)| *to == verb)
                 })
         };
-        if let Some(member) =
-            target.member.as_ref().filter(|_| target.gives_member_up(verb)).filter(has_seat_or_no_wait)
+        if let Some(member) = target
+            .member
+            .as_ref()
+            .filter(|_| target.gives_member_up(verb))
+            .filter(has_member_state_or_no_wait)
         {
             return match (give_up(member), report.members.iter().find(|status| status.id == *member)) {
                 (moves, _) if !moves.is_empty() => Ok(moves),
@@ -152,7 +160,7 @@ impl Run {
                 (_, None) => refuse(format!("run {} has no member {member}", self.submission.id)),
             };
         }
-        let mut moves: Vec<Move> = Vec::new();
+        let mut moves: Vec<Decision> = Vec::new();
         for question in self.pick(&report, verb, target)? {
             let answers = match question
                 .wait
@@ -226,11 +234,12 @@ impl Run {
         Ok(meant)
     }
 
-    fn release(&self, target: &SignalTarget, forget: bool, now: Time) -> Result<Vec<Move>, Refusal> {
+    fn release(&self, target: &SignalTarget, forget: bool, now: Time) -> Result<Vec<Decision>, Refusal> {
         let id = &self.submission.id;
         let report = self.report(Detail::All, now);
-        let is_meant = |held: &&HoldAt| target.covers(held.hold.member.as_deref(), Some(&held.hold.step));
-        let mut meant: Vec<&HoldAt> = report.holds.iter().filter(is_meant).collect();
+        let is_meant =
+            |held: &&AddressedHold| target.covers(held.hold.member.as_deref(), Some(&held.hold.step));
+        let mut meant: Vec<&AddressedHold> = report.holds.iter().filter(is_meant).collect();
         let owners: BTreeSet<_> = meant.iter().map(|held| &held.hold.member).collect();
         if meant.is_empty() {
             return refuse(format!("run {id} has no such hold in force"));
@@ -239,7 +248,7 @@ impl Run {
             let fixes = listed(meant.iter().map(|held| held.hold.fix.clone()));
             return refuse(format!("run {id} has several holds; name one, or say --all:{fixes}"));
         }
-        let is_busy = |held: &&HoldAt| held.is_in_use || held.is_releasing;
+        let is_busy = |held: &&AddressedHold| held.is_in_use || held.is_releasing;
         // One part of a run may wait for its holds to go while another part relies on its own.
         if target.all && !meant.iter().all(is_busy) {
             meant.retain(|held| !is_busy(held));
@@ -254,6 +263,9 @@ impl Run {
             });
         }
         let event = if forget { JobEvent::Forgotten {} } else { JobEvent::Requested {} };
-        Ok(meant.iter().map(|held| Move::record(Event::Release(event.clone())).at(held.at.clone())).collect())
+        Ok(meant
+            .iter()
+            .map(|held| Decision::record(Event::Release(event.clone())).at(held.at.clone()))
+            .collect())
     }
 }

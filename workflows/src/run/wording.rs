@@ -8,7 +8,7 @@ use crate::effect::Output;
 /// A family of events that a history can show.
 pub trait Describe {
     /// What happened, in words that follow the member and the step.
-    fn describe(&self) -> Said;
+    fn describe(&self) -> Description;
 
     /// What a command printed, if the event carries that.
     fn output(&self) -> Option<&Output> {
@@ -27,13 +27,13 @@ pub trait Describe {
 }
 
 /// An event in words.
-pub enum Said {
+pub enum Description {
     News(String),
     Routine(&'static str),
 }
 
-pub fn news(message: impl Into<String>) -> Said {
-    Said::News(message.into())
+pub fn news(message: impl Into<String>) -> Description {
+    Description::News(message.into())
 }
 
 pub fn moment(time: &Time) -> impl std::fmt::Display {
@@ -46,7 +46,7 @@ impl Describe for RunEvent {
         let is_end = matches!(self, Self::Succeeded {} | Self::Failed { .. } | Self::Cancelled {});
         if is_end && !at.0.is_empty() { Weight::Routine } else { Weight::News }
     }
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         news(match self {
             RunEvent::Created(submission) => {
                 format!("created: {} {}", submission.definition.kind(), submission.definition.name)
@@ -96,19 +96,19 @@ impl Describe for RunEvent {
 }
 
 impl Describe for FleetEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
-            Self::Wanted { .. } => Said::Routine("asking for the fleet's lock"),
+            Self::Wanted { .. } => Description::Routine("asking for the fleet's lock"),
             Self::Busy { holder } => news(format!("the fleet is locked by run {holder}; waiting")),
-            Self::Locked { .. } => Said::Routine("fleet locked"),
-            Self::Claimed { .. } => Said::Routine("fleet marked as changed by this run"),
-            Self::Unclaimed {} => Said::Routine("fleet no longer marked as changed by this run"),
+            Self::Locked { .. } => Description::Routine("fleet locked"),
+            Self::Claimed { .. } => Description::Routine("fleet marked as changed by this run"),
+            Self::Unclaimed {} => Description::Routine("fleet no longer marked as changed by this run"),
             Self::Refused { cause } => news(format!("the fleet cannot be locked: {cause}")),
             Self::Overtaken { run } => news(format!(
                 "run {run} was submitted later, and has changed the fleet; waiting for a person"
             )),
             Self::Approved { run, .. } => news(format!("approved to go on after run {run}")),
-            Self::Unlocked {} => Said::Routine("fleet unlocked"),
+            Self::Unlocked {} => Description::Routine("fleet unlocked"),
         }
     }
 }

@@ -6,8 +6,8 @@ use rollbook_engine::{Conclusion, Ending, Period, Time};
 
 use super::{Call, Job, JobEvent, OnUnknown, Task, job::JobStage};
 use crate::{
-    effect::{Errand, Outcome, Output, Work},
-    run::{Ask, Renderer, Reply, Scope},
+    effect::{EffectRequest, Outcome, Output, Work},
+    run::{Renderer, Scope, WorkQuery, WorkReply},
     syntax::template::Template,
 };
 
@@ -21,30 +21,30 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// Gives the effect that the job has open, or says what its end means.
-    pub fn consult(self, env: &BTreeMap<String, Template>, ask: Ask) -> Option<Reply> {
+    pub fn consult(self, env: &BTreeMap<String, Template>, query: WorkQuery) -> Option<WorkReply> {
         let (job, action) = (self.job, self.task.action.performer());
         let probe = match (&job.stage, &self.task.on_unknown) {
             (JobStage::Probing { .. }, OnUnknown::Probe(probe)) => Some(probe),
             _ => None,
         };
-        match ask {
-            Ask::Lookup if probe.is_some() => None,
-            Ask::Lookup => action.recover(job).map(Reply::from),
-            Ask::Effect(at, context) => {
+        match query {
+            WorkQuery::Lookup if probe.is_some() => None,
+            WorkQuery::Lookup => action.recover(job).map(WorkReply::from),
+            WorkQuery::Effect(at, context) => {
                 let renderer = Renderer {
                     env: Some(env),
                     key: job.key,
                     attempt: job.attempt,
                     ..Renderer::new(self.scope, at, context)
                 };
-                Some(Reply::Errand(match probe {
+                Some(WorkReply::Errand(match probe {
                     Some(probe) => {
-                        renderer.errand(|renderer| Ok(Work::Probe(renderer.request(probe, self.timeout())?)))
+                        renderer.effect(|renderer| Ok(Work::Probe(renderer.request(probe, self.timeout())?)))
                     }
                     None => action.effect(self, renderer)?,
                 }))
             }
-            Ask::Conclusion(ending) => {
+            WorkQuery::Conclusion(ending) => {
                 let conclusion = match (ending, probe) {
                     (Ending::Elapsed, _) if matches!(job.stage, JobStage::BackingOff { .. }) => {
                         Conclusion::Event(JobEvent::Due {})
@@ -53,7 +53,7 @@ impl Attempt<'_> {
                     (Ending::Outcome(outcome), Some(probe)) => Conclusion::Event(probed(probe, outcome)),
                     _ => action.conclude(self, ending)?,
                 };
-                Some(Reply::Conclusion(conclusion.map(|event| job.phase.event(event))))
+                Some(WorkReply::Conclusion(conclusion.map(|event| job.phase.event(event))))
             }
         }
     }
@@ -83,9 +83,9 @@ impl Attempt<'_> {
         self,
         renderer: Renderer,
         work: impl FnOnce(Renderer) -> Result<Work, String>,
-    ) -> Option<Errand> {
+    ) -> Option<EffectRequest> {
         let is_new = !self.is_inherited() && self.job.stage == JobStage::Running;
-        Some(renderer.errand(|renderer| match &renderer.context.lacking {
+        Some(renderer.effect(|renderer| match &renderer.context.lacking {
             Some(lacking) if is_new => Ok(Work::Settled(Outcome::failed(lacking))),
             _ => work(renderer),
         }))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     effect::Output,
     members::Member,
-    run::{Describe, Event, Said, Weight, moment, news, some_of},
+    run::{Describe, Description, Event, Weight, moment, news, some_of},
 };
 
 /// Which of a step's tasks a job carries out.
@@ -180,7 +180,7 @@ impl Describe for JobEvent {
         }
     }
 
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         news(match self {
             JobEvent::Started { question: Some(question), .. } => format!("asks: {question}"),
             JobEvent::Started { attempt: ..=1, .. } => "started".into(),
@@ -192,20 +192,20 @@ impl Describe for JobEvent {
             }
             JobEvent::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
             JobEvent::Missed {} => "had not begun when the engine stopped".into(),
-            JobEvent::Delayed { .. } => return Said::Routine("backing off"),
-            JobEvent::Due {} => return Said::Routine("due again"),
+            JobEvent::Delayed { .. } => return Description::Routine("backing off"),
+            JobEvent::Due {} => return Description::Routine("due again"),
             JobEvent::Probing {} => "is probed".into(),
             JobEvent::Probed { done: Some(true), .. } => "was done, its probe says".into(),
             JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
             JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
             JobEvent::Waiting { .. } => "waits for a person".into(),
-            JobEvent::Looked { .. } => return Said::Routine("has yet to happen"),
-            JobEvent::Sending {} => return Said::Routine("sending"),
+            JobEvent::Looked { .. } => return Description::Routine("has yet to happen"),
+            JobEvent::Sending {} => return Description::Routine("sending"),
             JobEvent::Sent { error: Some(error), .. } => {
                 format!("{error}; looking for what came of it")
             }
-            JobEvent::Sent { .. } => return Said::Routine("sent"),
-            JobEvent::Confirming {} => return Said::Routine("waiting to see it done"),
+            JobEvent::Sent { .. } => return Description::Routine("sent"),
+            JobEvent::Confirming {} => return Description::Routine("waiting to see it done"),
             JobEvent::Found { instance } => format!("made {}", instance.id),
             JobEvent::Stopping {} => "is being stopped".into(),
             JobEvent::Expired {} => "has run out of time".into(),
@@ -224,11 +224,11 @@ impl Describe for GraphEvent {
     fn begins_rollback(&self) -> bool {
         matches!(self, Self::Undoing { .. })
     }
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
-            Self::Retaking { redo } if redo.is_empty() => Said::Routine("no hold needs taking again"),
+            Self::Retaking { redo } if redo.is_empty() => Description::Routine("no hold needs taking again"),
             Self::Retaking { redo } => news(format!("taking again: {}", some_of(redo.iter()))),
-            Self::Undoing { undo, .. } if undo.is_empty() => Said::Routine("no step needs undoing"),
+            Self::Undoing { undo, .. } if undo.is_empty() => Description::Routine("no step needs undoing"),
             Self::Undoing { undo, .. } => news(format!("to undo: {}", some_of(undo.iter()))),
         }
     }

@@ -12,13 +12,13 @@ use super::{
     GraphEvent, Job, JobEvent, JobKind, Steps,
     actions::traits::Repeat,
     dag::{Scheduler, StepIndex},
-    step::{StepState, Trace},
+    step::{Impact, StepState},
 };
 use crate::{
     members::Member,
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Outputs, Pace, Pulse, Reply, Scope, Stamp, State,
-        Tally, file, illegal, is_default,
+        Applied, Decision, Directive, Event, FlagCounts, HoldPolicy, Notes, Outputs, Scope, Stamp, State,
+        StatusFlags, StopMode, WorkQuery, WorkReply, illegal, is_default, set_membership,
     },
 };
 
@@ -26,8 +26,8 @@ use crate::{
 pub struct Graph {
     pub(super) steps: Vec<StepState>,
     schedule: Scheduler,
-    #[serde(default, skip_serializing_if = "Tally::is_blank")]
-    pub(super) tally: Tally,
+    #[serde(default, skip_serializing_if = "FlagCounts::is_blank")]
+    pub(super) flag_counts: FlagCounts,
     /// Jobs that take up a place.
     #[serde(default, skip_serializing_if = "is_default")]
     active: usize,
@@ -63,9 +63,9 @@ pub struct Graph {
 
 /// A graph with its definition.
 #[derive(Clone, Copy)]
-pub struct Bound<'a>(pub &'a Graph, pub &'a Steps);
+pub struct GraphView<'a>(pub &'a Graph, pub &'a Steps);
 
-impl Outputs for Bound<'_> {
+impl Outputs for GraphView<'_> {
     fn stdout(&self, step: &str) -> Option<&str> {
         self.0.steps[self.1.find(step)?].stdout.as_deref()
     }
@@ -76,7 +76,7 @@ impl Graph {
         Self {
             steps: vec![StepState::default(); def.len()],
             schedule: Scheduler::new(def.dag()),
-            tally: Tally::default(),
+            flag_counts: FlagCounts::default(),
             active: 0,
             script: VecDeque::new(),
             is_undoing: false,
@@ -150,10 +150,11 @@ impl Graph {
         let is_active = |step: &StepState| usize::from(step.job.as_deref().is_some_and(Job::is_active));
         self.file_hold(node, false);
         let step = &mut self.steps[node];
-        let (pulse, was_active, was_held) = (step.pulse(&def[node]), is_active(step), step.hold.is_some());
+        let (flags, was_active, was_held) =
+            (step.status_flags(&def[node]), is_active(step), step.hold.is_some());
         let result = change(step);
         self.active = self.active + is_active(step) - was_active;
-        self.tally.update(node, pulse, step.pulse(&def[node]));
+        self.flag_counts.update(node, flags, step.status_flags(&def[node]));
         self.is_exposed |=
             was_held && step.is_lifted(&def[node]) && (self.is_undoing || !self.schedule.is_clear(node));
         match step.state {
@@ -174,10 +175,10 @@ impl Graph {
         let key = (hold.since.seq, node);
         let is_held = is_kept && hold.release.is_none();
         let release = hold.release.as_ref().filter(|_| is_kept && hold.error().is_none());
-        file(&mut self.held, key, is_held);
-        file(&mut self.spent, key, is_held && self.schedule.is_clear(node));
-        file(&mut self.queued, key, release.is_some_and(|job| !job.is_active()));
-        file(&mut self.releasing, key, release.is_some_and(Job::is_active));
+        set_membership(&mut self.held, key, is_held);
+        set_membership(&mut self.spent, key, is_held && self.schedule.is_clear(node));
+        set_membership(&mut self.queued, key, release.is_some_and(|job| !job.is_active()));
+        set_membership(&mut self.releasing, key, release.is_some_and(Job::is_active));
     }
 
     /// Offers every step that failed or was cancelled once more.
@@ -194,8 +195,8 @@ impl Graph {
         }
     }
 
-    pub fn pulse(&self) -> Pulse {
-        self.tally.pulse()
+    pub fn status_flags(&self) -> StatusFlags {
+        self.flag_counts.status_flags()
     }
 
     /// Whether every step that it was to run has passed.
@@ -205,7 +206,7 @@ impl Graph {
 
     /// Whether nothing runs, and every hold is gone but those whose release failed.
     pub fn is_clean(&self) -> bool {
-        self.pulse().is_still() && !self.pulse().owing
+        self.status_flags().is_idle() && !self.status_flags().must_release
     }
 
     pub fn is_undoing(&self) -> bool {
@@ -219,7 +220,8 @@ impl Graph {
 
     /// Whether it is certain that no step has done anything, or is doing so.
     pub fn is_untouched(&self) -> bool {
-        self.pulse() == Pulse::default() && self.steps.iter().all(|step| step.trace == Trace::None)
+        self.status_flags() == StatusFlags::default()
+            && self.steps.iter().all(|step| step.impact == Impact::None)
     }
 
     pub fn passed(&self) -> usize {
@@ -231,66 +233,77 @@ impl Graph {
     }
 
     pub fn has_lock(&self) -> bool {
-        self.tally.live().any(|node| self.steps[node].has_lock())
+        self.flag_counts.live().any(|node| self.steps[node].has_lock())
     }
 
     pub fn has_destroyed(&self, def: &Steps) -> bool {
         self.steps
             .iter()
             .zip(def.iter())
-            .any(|(step, def)| step.trace == Trace::Done && def.traits().destroys_member)
+            .any(|(step, def)| step.impact == Impact::Done && def.traits().destroys_member)
     }
 
-    pub fn is_adrift(&self, def: &Steps) -> bool {
-        self.steps.iter().zip(def.iter()).any(|(step, def)| step.is_adrift(def))
+    pub fn may_still_be_running(&self, def: &Steps) -> bool {
+        self.steps.iter().zip(def.iter()).any(|(step, def)| step.may_still_be_running(def))
     }
 
     pub fn is_undoable(&self, def: &Steps) -> bool {
         self.steps.iter().zip(def.iter()).any(|(step, def)| step.is_undoable(def))
     }
 
-    pub fn decide(&self, def: &Steps, scope: Scope, drive: Drive, max_parallel: usize) -> Option<Move> {
-        let bound = Bound(self, def);
+    pub fn decide(
+        &self,
+        def: &Steps,
+        scope: Scope,
+        directive: Directive,
+        max_parallel: usize,
+    ) -> Option<Decision> {
+        let bound = GraphView(self, def);
         let scope = scope.within(&bound);
-        let under = |node: StepIndex, found: Move| found.under(Segment::Step(def[node].name.clone()));
+        let under = |node: StepIndex, found: Decision| found.under(Segment::Step(def[node].name.clone()));
         let start =
             |node: StepIndex, phase| Some(under(node, self.steps[node].start(&def[node], phase, scope)));
-        let pulse = self.pulse();
-        let drive = if pulse.failing { drive.at_most(Pace::Rest) } else { drive };
+        let flags = self.status_flags();
+        let directive = if flags.failing { directive.at_most(StopMode::Pause) } else { directive };
 
-        let asked_under =
-            if self.is_undoing && self.script.is_empty() { drive.at_most(Pace::Abort) } else { drive };
-        let found = self.tally.next(asked_under, scope.run.epoch, |node| {
+        let asked_under = if self.is_undoing && self.script.is_empty() {
+            directive.at_most(StopMode::Abort)
+        } else {
+            directive
+        };
+        let found = self.flag_counts.next(asked_under, scope.run.epoch, |node| {
             let step = &self.steps[node];
             let is_halted = self.is_undoing && step.job.as_ref().is_some_and(|job| job.phase == JobKind::Do);
             // A child that a rollback has halted keeps its holds and its lock only if its turn is to come.
-            let drive = match is_halted && !drive.is_winding_up() {
-                true if self.script.contains(&(node, JobKind::Undo)) => Drive::new(Pace::Halt, Holds::Keep),
-                true if scope.member.is_some() => drive.at_most(Pace::Abort),
-                true => Drive::new(Pace::Abort, Holds::Release),
-                false => drive,
+            let directive = match is_halted && !directive.is_winding_up() {
+                true if self.script.contains(&(node, JobKind::Undo)) => {
+                    Directive::new(StopMode::FinishCommands, HoldPolicy::Keep)
+                }
+                true if scope.member.is_some() => directive.at_most(StopMode::Abort),
+                true => Directive::new(StopMode::Abort, HoldPolicy::Release),
+                false => directive,
             };
-            Some(under(node, step.decide(&def[node], scope, drive)?))
+            Some(under(node, step.decide(&def[node], scope, directive)?))
         });
         if found.is_some() {
             return found;
         }
-        if let Some(node) = self.next_release(drive) {
+        if let Some(node) = self.next_release(directive) {
             return start(node, JobKind::Release);
         }
-        if drive.pace != Pace::Go {
+        if directive.stop_mode != StopMode::Continue {
             return None;
         }
         if let Some(&(node, phase)) = self.script.front() {
             let step = &self.steps[node];
             let is_started = step.job.as_ref().is_some_and(|job| job.phase == phase && job.is_active());
             return match phase {
-                _ if is_started || pulse.releasing => None,
+                _ if is_started || flags.releasing => None,
                 JobKind::Undo if self.is_exposed => {
                     let undone = self.script.iter().filter(|(_, phase)| *phase == JobKind::Undo);
                     let relied_on = def.dag().ancestors(undone.map(|&(node, _)| node));
                     let redo = self.retakes(def, |node| relied_on.contains(&node));
-                    Some(Move::record(GraphEvent::Retaking { redo }))
+                    Some(Decision::record(GraphEvent::Retaking { redo }))
                 }
                 _ => start(node, phase),
             };
@@ -301,14 +314,14 @@ impl Graph {
         }
         if self.is_exposed {
             let redo = self.retakes(def, |node| !self.schedule.is_clear(node));
-            return Some(Move::record(GraphEvent::Retaking { redo }));
+            return Some(Decision::record(GraphEvent::Retaking { redo }));
         }
         let mut redo = self.repeats_after_restart(def, node, scope);
         if redo.is_empty() {
             redo = self.repeats_before_disruption(def, node, scope);
         }
         if !redo.is_empty() {
-            return Some(Move::record(GraphEvent::Retaking { redo }));
+            return Some(Decision::record(GraphEvent::Retaking { redo }));
         }
         start(node, JobKind::Do)
     }
@@ -324,13 +337,13 @@ impl Graph {
         let earlier = def.dag().ancestors([next]);
         let earlier = || (0..def.len()).filter(|node| *node != next && earlier.contains(node));
         let changes = earlier().filter(|&node| {
-            self.steps[node].trace > Trace::None && def[node].traits().is_lasting_disruption()
+            self.steps[node].impact > Impact::None && def[node].traits().is_lasting_disruption()
         });
         let last_change = changes.map(|node| self.steps[node].began).max().unwrap_or(0);
         let is_relied_on = |&node: &StepIndex| {
             let step = &self.steps[node];
             def[node].traits().repeat == Repeat::AfterRestart
-                && step.trace == Trace::Done
+                && step.impact == Impact::Done
                 && !step.is_waived
                 && (def[next].traits().destroys_member || step.began > last_change)
         };
@@ -350,13 +363,13 @@ impl Graph {
             .collect()
     }
 
-    fn next_release(&self, drive: Drive) -> Option<StepIndex> {
-        let pulse = self.pulse();
-        let is_over = drive.is_winding_up() || self.is_through();
-        let due = match drive.holds {
-            Holds::Keep | Holds::Leave => None,
-            Holds::Release if !is_over => self.spent.last().filter(|_| !self.is_undoing),
-            Holds::Release | Holds::Lift => self.held.last().filter(|_| pulse.is_still()),
+    fn next_release(&self, directive: Directive) -> Option<StepIndex> {
+        let flags = self.status_flags();
+        let is_over = directive.is_winding_up() || self.is_through();
+        let due = match directive.holds {
+            HoldPolicy::Keep | HoldPolicy::Leave => None,
+            HoldPolicy::Release if !is_over => self.spent.last().filter(|_| !self.is_undoing),
+            HoldPolicy::Release | HoldPolicy::Suspend => self.held.last().filter(|_| flags.is_idle()),
         };
         self.queued.last().or(due).filter(|_| self.releasing.is_empty()).map(|&(_, node)| node)
     }
@@ -366,10 +379,10 @@ impl Graph {
         let mut retaken = BTreeSet::new();
         let is_retaken = |&node: &StepIndex| {
             let step = &self.steps[node];
-            let is_gate = step.trace == Trace::Done
+            let is_gate = step.impact == Impact::Done
                 && matches!(def[node].traits().repeat, Repeat::WithHold | Repeat::AfterRestart)
                 && def.dag().parents(node).any(|parent| retaken.contains(&parent));
-            let is_lacking = step.is_lifted(&def[node]) || step.retake() != Trace::None;
+            let is_lacking = step.is_lifted(&def[node]) || step.retake() != Impact::None;
             (is_lacking || is_gate) && wanted(node) && retaken.insert(node)
         };
         def.dag().order().into_iter().filter(is_retaken).map(|node| def[node].name.clone()).collect()
@@ -389,11 +402,11 @@ impl Graph {
     }
 
     /// Plans the rollback. With `all_holds`, a hold is taken again even if no undone step depends on it.
-    pub fn plan_undo(&self, def: &Steps, all_holds: bool, verify: Option<&str>) -> Move {
+    pub fn plan_undo(&self, def: &Steps, all_holds: bool, verify: Option<&str>) -> Decision {
         let undoable = self.undoable(def);
         let relied_on = def.dag().ancestors(undoable.iter().copied());
         let all_holds = all_holds && !undoable.is_empty();
-        Move::record(GraphEvent::Undoing {
+        Decision::record(GraphEvent::Undoing {
             redo: self
                 .retakes(def, |node| relied_on.contains(&node) || all_holds && def[node].release.is_some()),
             undo: undoable.iter().map(|&node| def[node].name.clone()).collect(),
@@ -401,11 +414,16 @@ impl Graph {
         })
     }
 
-    pub fn consult(&self, def: &Steps, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    pub fn consult(&self, def: &Steps, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         let [Segment::Step(name), rest @ ..] = at else { return None };
         let node = def.find(name)?;
         let member =
             if def[node].is_about_created { self.created.as_deref().or(scope.member) } else { scope.member };
-        self.steps[node].consult(&def[node], Scope { member, ..scope }.within(&Bound(self, def)), rest, ask)
+        self.steps[node].consult(
+            &def[node],
+            Scope { member, ..scope }.within(&GraphView(self, def)),
+            rest,
+            query,
+        )
     }
 }

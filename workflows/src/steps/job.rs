@@ -21,7 +21,7 @@ use super::{Attempt, JobEvent, JobKind, OnUnknown, Task, actions::traits::Start}
 use crate::{
     effect::Output,
     limits::UNANSWERED_REPEATS,
-    run::{Move, Pace, Pulse, Scope, Stamp},
+    run::{Decision, Scope, Stamp, StatusFlags, StopMode},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,16 +33,16 @@ pub struct Job {
     pub attempt: u32,
     pub failures: u32,
     /// Unknown outcomes since a person last answered, other than those that our own crash caused.
-    pub silences: u32,
+    pub unknown_outcomes: u32,
     /// The entry that began its stage.
     pub since: Stamp,
     pub deadline: Option<Time>,
-    pub leg: Leg,
+    pub attempt_phase: AttemptPhase,
     /// The boot id before a reboot, or the id that a create printed. It outlives the attempt, so that the
     /// next one can see what this one did.
     pub witness: Option<String>,
     /// What went wrong in sending, and whether the other side said so itself.
-    pub mishap: Option<(String, bool)>,
+    pub send_error: Option<(String, bool)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,10 +86,10 @@ pub enum JobStage {
 /// Where an attempt is whose change must be proven: it looks, sends, and awaits the proof.
 /// Every other action has only the first leg.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Leg {
-    First,
+pub enum AttemptPhase {
+    Prepare,
     Send,
-    Await,
+    Confirm,
 }
 
 /// How a job is over.
@@ -108,12 +108,12 @@ impl Job {
             key: 0,
             attempt: 0,
             failures: 0,
-            silences: 0,
+            unknown_outcomes: 0,
             since: Stamp::default(),
             deadline: None,
-            leg: Leg::First,
+            attempt_phase: AttemptPhase::Prepare,
             witness: None,
-            mishap: None,
+            send_error: None,
         }
     }
 
@@ -126,8 +126,10 @@ impl Job {
         self.stage = match event {
             JobEvent::Started { attempt, deadline, question, key, .. } => {
                 // Nothing can have the key of a first create, so there is nothing to look for.
-                let leg = if key.is_some() && *attempt == 1 { Leg::Send } else { Leg::First };
-                (self.attempt, self.deadline, self.leg, self.mishap) = (*attempt, *deadline, leg, None);
+                let attempt_phase =
+                    if key.is_some() && *attempt == 1 { AttemptPhase::Send } else { AttemptPhase::Prepare };
+                (self.attempt, self.deadline, self.attempt_phase, self.send_error) =
+                    (*attempt, *deadline, attempt_phase, None);
                 if self.key == 0 {
                     self.key = stamp.seq;
                 }
@@ -147,7 +149,7 @@ impl Job {
             JobEvent::Failed { error, retry_at, .. } => {
                 self.failures += 1;
                 if let JobStage::Asking { question } = &self.stage {
-                    self.mishap = Some((question.clone(), false));
+                    self.send_error = Some((question.clone(), false));
                 }
                 match *retry_at {
                     Some(until) => JobStage::BackingOff { until, is_timed: false },
@@ -158,12 +160,12 @@ impl Job {
                 JobStage::Failed { error: format!("rejected: {question}"), is_rejection: true }
             }
             JobEvent::Unknown { cause, interrupted, .. } => {
-                self.silences += u32::from(!interrupted);
+                self.unknown_outcomes += u32::from(!interrupted);
                 JobStage::Unknown { cause: cause.clone(), was_probed: false }
             }
             JobEvent::Missed {} => match self.stage {
                 JobStage::Probing { .. } => JobStage::Unknown { cause: cause(), was_probed: false },
-                _ if self.leg == Leg::Await => JobStage::Between,
+                _ if self.attempt_phase == AttemptPhase::Confirm => JobStage::Between,
                 _ => {
                     self.attempt = self.attempt.saturating_sub(1);
                     JobStage::Queued
@@ -172,19 +174,21 @@ impl Job {
             JobEvent::Delayed { until } => JobStage::BackingOff { until: *until, is_timed: true },
             JobEvent::Due {} | JobEvent::Probed { done: Some(false), .. } => JobStage::Queued,
             JobEvent::Retried {} | JobEvent::Requested {} => {
-                (self.failures, self.silences) = (0, 0);
+                (self.failures, self.unknown_outcomes) = (0, 0);
                 JobStage::Queued
             }
             JobEvent::Probing {} => JobStage::Probing { cause: cause() },
             JobEvent::Probed { done: None, .. } => JobStage::Unknown { cause: cause(), was_probed: true },
             JobEvent::Waiting { question } => JobStage::Asking { question: question.clone() },
             JobEvent::Looked { witness } => {
-                (self.witness, self.leg) = (witness.clone().or(self.witness.take()), Leg::Send);
+                (self.witness, self.attempt_phase) =
+                    (witness.clone().or(self.witness.take()), AttemptPhase::Send);
                 JobStage::Between
             }
             JobEvent::Sent { witness, error, refused, until, .. } => {
-                (self.witness, self.leg) = (witness.clone().or(self.witness.take()), Leg::Await);
-                (self.mishap, self.deadline) =
+                (self.witness, self.attempt_phase) =
+                    (witness.clone().or(self.witness.take()), AttemptPhase::Confirm);
+                (self.send_error, self.deadline) =
                     (error.clone().map(|error| (error, *refused)), until.or(self.deadline));
                 JobStage::Between
             }
@@ -204,9 +208,11 @@ impl Job {
     /// Offers a release that failed once more. One that only failed because nobody could be asked asks again.
     pub fn reopen_release(&mut self) {
         if matches!(self.stage, JobStage::Failed { .. }) {
-            (self.failures, self.silences) = (0, 0);
-            self.stage =
-                self.mishap.take().map_or(JobStage::Queued, |(question, _)| JobStage::Asking { question });
+            (self.failures, self.unknown_outcomes) = (0, 0);
+            self.stage = self
+                .send_error
+                .take()
+                .map_or(JobStage::Queued, |(question, _)| JobStage::Asking { question });
         }
     }
 
@@ -226,25 +232,25 @@ impl Job {
         }
     }
 
-    pub fn pulse(&self, runs_child: bool) -> Pulse {
+    pub fn status_flags(&self, runs_child: bool) -> StatusFlags {
         let failing = matches!(self.stage, JobStage::Failed { .. });
-        Pulse {
+        StatusFlags {
             busy: self.is_busy(runs_child),
             open: self.is_active(),
             waiting: failing || matches!(self.stage, JobStage::Gated { .. } | JobStage::Asking { .. }),
             failing,
             rejected: matches!(self.stage, JobStage::Failed { is_rejection: true, .. }),
-            ..Pulse::default()
+            ..StatusFlags::default()
         }
     }
 
-    pub fn record(&self, event: JobEvent) -> Move {
-        Move::record(self.phase.event(event))
+    pub fn record(&self, event: JobEvent) -> Decision {
+        Decision::record(self.phase.event(event))
     }
 
     /// Records an event that makes whatever is open for this job pointless.
-    pub fn close(&self, runs_child: bool, event: JobEvent) -> Move {
-        if self.is_busy(runs_child) { Move::abandon(self.phase.event(event)) } else { self.record(event) }
+    pub fn close(&self, runs_child: bool, event: JobEvent) -> Decision {
+        if self.is_busy(runs_child) { Decision::abandon(self.phase.event(event)) } else { self.record(event) }
     }
 
     /// The failure of the present attempt, with the time of the next if there is one.
@@ -259,7 +265,7 @@ impl Job {
     }
 
     /// Starts an attempt. With no task, the job rolls the step's child back.
-    pub fn start(&self, task: Option<&Task>, scope: Scope) -> Move {
+    pub fn start(&self, task: Option<&Task>, scope: Scope) -> Decision {
         let start = task.map(|task| task.action.performer().start(Attempt { job: self, task, scope }));
         let Start { opens, deadline, question, params, key } = match start.transpose() {
             Ok(start) => start.unwrap_or_default(),
@@ -275,26 +281,26 @@ impl Job {
             key,
         });
         match opens {
-            Some((intent, presence)) => Move::open(event, intent, presence),
-            None => Move::record(event),
+            Some((intent, presence)) => Decision::open(event, intent, presence),
+            None => Decision::record(event),
         }
     }
 
     /// The next move of a job that has started. A child's own moves, and its end, are its step's to make.
-    pub fn decide(&self, task: &Task, scope: Scope, pace: Pace) -> Option<Move> {
+    pub fn decide(&self, task: &Task, scope: Scope, stop_mode: StopMode) -> Option<Decision> {
         let is_release = self.phase == JobKind::Release;
-        if pace >= Pace::Finish && !is_release {
-            return self.wind_up(task, pace);
+        if stop_mode >= StopMode::FinishMembers && !is_release {
+            return self.wind_up(task, stop_mode);
         }
-        let open = |event, intent, presence| Some(Move::open(self.phase.event(event), intent, presence));
+        let open = |event, intent, presence| Some(Decision::open(self.phase.event(event), intent, presence));
         match &self.stage {
-            JobStage::Between => Some(self.next_leg()),
+            JobStage::Between => Some(self.next_phase()),
             JobStage::BackingOff { until, is_timed: false } => {
                 let presence = if is_release { Presence::Urgent } else { scope.presence_of_wait() };
                 open(JobEvent::Delayed { until: *until }, Intent::Timer(*until), presence)
             }
             JobStage::Unknown { cause, was_probed } => {
-                let may_repeat = self.silences <= UNANSWERED_REPEATS;
+                let may_repeat = self.unknown_outcomes <= UNANSWERED_REPEATS;
                 let more = match task.on_unknown {
                     OnUnknown::Repeat if may_repeat => return Some(self.record(JobEvent::Due {})),
                     OnUnknown::Probe(_) if may_repeat && !was_probed => {
@@ -311,7 +317,7 @@ impl Job {
                 )
             }
             // A run that is ending asks nobody. The hold is listed as still in force.
-            JobStage::Asking { question } if pace >= Pace::Finish => {
+            JobStage::Asking { question } if stop_mode >= StopMode::FinishMembers => {
                 let error = format!("it {question}");
                 Some(self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None }))
             }
@@ -319,29 +325,33 @@ impl Job {
         }
     }
 
-    fn next_leg(&self) -> Move {
-        let event = if self.leg == Leg::Send { JobEvent::Sending {} } else { JobEvent::Confirming {} };
-        Move::open(self.phase.event(event), Intent::Effect, Presence::Urgent)
+    fn next_phase(&self) -> Decision {
+        let event = if self.attempt_phase == AttemptPhase::Send {
+            JobEvent::Sending {}
+        } else {
+            JobEvent::Confirming {}
+        };
+        Decision::open(self.phase.event(event), Intent::Effect, Presence::Urgent)
     }
 
-    fn wind_up(&self, task: &Task, pace: Pace) -> Option<Move> {
+    fn wind_up(&self, task: &Task, stop_mode: StopMode) -> Option<Decision> {
         let cancel =
             |cut_short| Some(self.close(false, JobEvent::Cancelled { cut_short, output: Output::default() }));
         let is_change = task.action.performer().recover(self).is_some();
-        let is_confirming = self.leg == Leg::Await;
+        let is_confirming = self.attempt_phase == AttemptPhase::Confirm;
         match self.stage {
             JobStage::Queued
             | JobStage::Failed { .. }
             | JobStage::Cancelled { .. }
             | JobStage::Stopping
             | JobStage::Expired => None,
-            JobStage::Running if is_change && pace == Pace::Abort => {
-                Some(Move::stop(self.phase.event(JobEvent::Stopping {})))
+            JobStage::Running if is_change && stop_mode == StopMode::Abort => {
+                Some(Decision::stop(self.phase.event(JobEvent::Stopping {})))
             }
             JobStage::Running if is_change => None,
-            JobStage::Running if is_confirming && pace < Pace::Abort => None,
-            JobStage::Probing { .. } if pace < Pace::Abort => None,
-            JobStage::Between if is_confirming && pace < Pace::Abort => Some(self.next_leg()),
+            JobStage::Running if is_confirming && stop_mode < StopMode::Abort => None,
+            JobStage::Probing { .. } if stop_mode < StopMode::Abort => None,
+            JobStage::Between if is_confirming && stop_mode < StopMode::Abort => Some(self.next_phase()),
             JobStage::Running | JobStage::Between => cancel(is_confirming),
             JobStage::Gated { .. } | JobStage::BackingOff { .. } => cancel(false),
             JobStage::Unknown { .. } | JobStage::Probing { .. } | JobStage::Asking { .. } => cancel(true),

@@ -26,10 +26,11 @@ pub(crate) use self::{
     dag::{Cycle, Dag},
     definition::{Task, Undo},
     events::{GraphEvent, JobEvent, JobKind},
-    graph::{Bound, Graph},
-    job::{Job, Leg},
+    graph::{Graph, GraphView},
+    job::{AttemptPhase, Job},
     load::{
-        AS_A_MAP, Calls, Choice, Draft, REQUEST_TIMEOUT, WrittenCall, WrittenGate, WrittenHttp, WrittenRetry,
-        WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, lower, one_of, request, retry, run,
+        AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, UncheckedSteps, WrittenCall, WrittenGate, WrittenHttp,
+        WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, lower, one_of, request,
+        retry, run,
     },
 };

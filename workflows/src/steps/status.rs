@@ -3,24 +3,24 @@
 use rollbook_engine::Segment;
 
 use super::{
-    Bound, Graph, Job, JobEvent, JobKind, Step, Steps,
+    Graph, GraphView, Job, JobEvent, JobKind, Step, Steps,
     dag::StepIndex,
     job::JobStage,
-    step::{CHILD, StepState, Trace},
+    step::{CHILD, Impact, StepState},
 };
-use crate::run::{Detail, Hold, HoldAt, Report, Reversal, Scope, State, StepStatus, Verb, wait_id};
+use crate::run::{AddressedHold, Detail, Hold, Report, Reversal, Scope, State, StepStatus, Verb, wait_id};
 
 impl Graph {
     pub fn report(&self, def: &Steps, scope: Scope, report: &mut Report) {
-        let bound = Bound(self, def);
+        let bound = GraphView(self, def);
         let visit = |node: StepIndex, report: &mut Report| {
             report.within(Segment::Step(def[node].name.clone()), |report| {
-                self.steps[node].report(&def[node], scope.within(&bound), self.pulse().busy, report);
+                self.steps[node].report(&def[node], scope.within(&bound), self.status_flags().busy, report);
             });
         };
         match report.detail {
-            Detail::FirstWait => self.tally.waiting().take(1).for_each(|node| visit(node, report)),
-            Detail::Waits => self.tally.waiting().for_each(|node| visit(node, report)),
+            Detail::FirstWait => self.flag_counts.waiting().take(1).for_each(|node| visit(node, report)),
+            Detail::Waits => self.flag_counts.waiting().for_each(|node| visit(node, report)),
             Detail::All => {
                 let mut reversals = Vec::new();
                 for node in def.dag().order() {
@@ -42,9 +42,9 @@ impl Graph {
     /// The name of a step that runs or waits.
     pub fn current_step<'a>(&self, def: &'a Steps) -> Option<&'a str> {
         let is_current = |&node: &StepIndex| {
-            self.steps[node].job.is_some() || self.steps[node].pulse(&def[node]).releasing
+            self.steps[node].job.is_some() || self.steps[node].status_flags(&def[node]).releasing
         };
-        self.tally.live().find(is_current).map(|node| def[node].name.as_str())
+        self.flag_counts.live().find(is_current).map(|node| def[node].name.as_str())
     }
 
     /// What has failed, in words.
@@ -56,10 +56,10 @@ impl Graph {
                     Some(format!("{} failed: {error}", phase.of(&format!("step {name}"))))
                 }
                 (_, Some(error)) => Some(format!("the release of step {name} failed: {error}")),
-                _ => step.pulse(&def[node]).failing.then(|| format!("a step in {name} failed")),
+                _ => step.status_flags(&def[node]).failing.then(|| format!("a step in {name} failed")),
             }
         };
-        self.tally.live().find_map(of_step).unwrap_or_else(|| "a hold could not be released".into())
+        self.flag_counts.live().find_map(of_step).unwrap_or_else(|| "a hold could not be released".into())
     }
 
     /// The entry that started its first step.
@@ -82,12 +82,12 @@ impl JobKind {
 impl StepState {
     fn shown_state(&self, def: &Step) -> State {
         let Some(job) = &self.job else { return self.state };
-        let pulse = self.pulse(def);
+        let flags = self.status_flags(def);
         match job.stage {
             JobStage::Failed { .. } => State::Failed,
             JobStage::Queued | JobStage::Cancelled { .. } => self.state,
             JobStage::Gated { .. } => State::Waiting,
-            _ if pulse.waiting && !pulse.busy => State::Waiting,
+            _ if flags.waiting && !flags.busy => State::Waiting,
             _ => State::Running,
         }
     }
@@ -117,12 +117,12 @@ impl StepState {
             }
             let (since, error, fix) =
                 (hold.since.time, hold.error().map(str::to_owned), report.command("release"));
-            let is_releasing = hold.release.as_ref().is_some_and(|job| job.pulse(false).busy);
+            let is_releasing = hold.release.as_ref().is_some_and(|job| job.status_flags(false).busy);
             let is_in_use = is_in_use || self.child.as_ref().is_some_and(|child| child.ended().is_none());
             let fix =
                 if is_in_use || is_releasing { format!("rollbook resume {}", scope.run.id) } else { fix };
             let hold = Hold { step: name.clone(), member: member.clone(), since, error, fix };
-            report.holds.push(HoldAt { hold, at: report.at.clone(), is_in_use, is_releasing });
+            report.holds.push(AddressedHold { hold, at: report.at.clone(), is_in_use, is_releasing });
         }
         let first = report.reversals.len();
         let report_child = |report: &mut Report| {
@@ -143,10 +143,10 @@ impl StepState {
         }
         report.reversals.truncate(first);
         let is_running = self.state == State::Running && def.undo.is_some();
-        let stays = match self.trace {
+        let stays = match self.impact {
             _ if self.is_undoable(def) || is_running => None,
             _ if !self.has_changed(def) => return,
-            Trace::Failed if def.undo.is_some() => Some("it failed, and its undo has no `after_failure`"),
+            Impact::Failed if def.undo.is_some() => Some("it failed, and its undo has no `after_failure`"),
             _ => Some("it has no undo"),
         };
         report.reversals.push(Reversal { step: name, member, stays: stays.map(Into::into) });

@@ -13,8 +13,8 @@ use crate::{
     effect::Output,
     kinds::contract::ChildRole,
     run::{
-        Applied, Ask, Caller, Drive, Event, Holds, Machine, Move, Notes, Pace, Pulse, Reply, Scope, Stamp,
-        State, illegal,
+        Applied, Caller, Decision, Directive, Event, HoldPolicy, Machine, Notes, Scope, Stamp, State,
+        StatusFlags, StopMode, WorkQuery, WorkReply, illegal,
     },
 };
 
@@ -23,7 +23,7 @@ pub const CHILD: &str = "child";
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct StepState {
     pub state: State,
-    pub trace: Trace,
+    pub impact: Impact,
     /// Whether it was ever skipped, after which it is not checked again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_waived: bool,
@@ -45,13 +45,13 @@ pub struct StepState {
 
 /// What is known of the mark that a step's action has left.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Trace {
+pub enum Impact {
     #[default]
     None,
     /// It ran, and said that it failed.
     Failed,
     /// It may have happened, whole or in part.
-    Doubt,
+    Unknown,
     Done,
 }
 
@@ -61,15 +61,15 @@ pub struct HoldState {
     pub since: Stamp,
     pub release: Option<Job>,
     /// What is known of an attempt to take it again, until that has passed.
-    pub retake: Trace,
+    pub retake: Impact,
 }
 
 impl HoldState {
     fn note_retake(&mut self, event: &JobEvent, end: Option<End>) {
         self.retake = match event {
-            _ if matches!(end, Some(End::Done | End::Skipped)) => Trace::None,
-            JobEvent::Started { .. } | JobEvent::Probed { done: Some(false), .. } => Trace::Failed,
-            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Trace::Doubt,
+            _ if matches!(end, Some(End::Done | End::Skipped)) => Impact::None,
+            JobEvent::Started { .. } | JobEvent::Probed { done: Some(false), .. } => Impact::Failed,
+            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Impact::Unknown,
             _ => self.retake,
         };
     }
@@ -140,14 +140,14 @@ impl StepState {
                 self.error = None;
                 if phase != JobKind::Undo && def.release.is_some() {
                     let since = self.hold.as_ref().map_or(stamp, |hold| hold.since);
-                    self.hold = Some(HoldState { since, release: None, retake: Trace::None }.into());
+                    self.hold = Some(HoldState { since, release: None, retake: Impact::None }.into());
                 }
                 if let Some(used) = def.child().filter(|_| def.runs_child(phase)) {
                     self.start_child(used, phase, params);
                 }
             }
             JobEvent::Missed {}
-                if job.attempt == 0 && (phase == JobKind::Redo || self.trace == Trace::None) =>
+                if job.attempt == 0 && (phase == JobKind::Redo || self.impact == Impact::None) =>
             {
                 self.hold.take_if(|hold| phase != JobKind::Undo && hold.since.seq >= job.key);
             }
@@ -163,10 +163,10 @@ impl StepState {
             // What follows a drain acts on what the latest one found.
             JobKind::Redo if def.traits().repeat == Repeat::AfterRestart => self.export(def, event),
             JobKind::Undo if end == Some(End::Done) => {
-                (self.state, self.trace) = (State::RolledBack, Trace::None)
+                (self.state, self.impact) = (State::RolledBack, Impact::None)
             }
             JobKind::Undo if matches!(event, JobEvent::Cancelled { cut_short: true, .. }) => {
-                self.trace = Trace::Doubt
+                self.impact = Impact::Unknown
             }
             _ => {}
         }
@@ -185,16 +185,16 @@ impl StepState {
             (None, JobStage::Failed { .. }) => State::Failed,
             (None, _) => State::Running,
         };
-        self.trace = match event {
-            _ if end == Some(End::Done) => Trace::Done,
+        self.impact = match event {
+            _ if end == Some(End::Done) => Impact::Done,
             // Going on past an unknown outcome is a person's word that it was done.
-            JobEvent::Skipped { .. } if self.trace == Trace::Doubt => Trace::Done,
-            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Trace::Doubt,
-            JobEvent::Started { .. } if self.child.is_some() => Trace::Doubt,
-            JobEvent::Failed { .. } if self.child.is_some() => Trace::Failed,
-            JobEvent::Failed { .. } if job.attempt > 0 => self.trace.max(Trace::Failed),
-            JobEvent::Probed { done: Some(false), .. } => Trace::Failed,
-            _ => self.trace,
+            JobEvent::Skipped { .. } if self.impact == Impact::Unknown => Impact::Done,
+            JobEvent::Unknown { .. } | JobEvent::Cancelled { cut_short: true, .. } => Impact::Unknown,
+            JobEvent::Started { .. } if self.child.is_some() => Impact::Unknown,
+            JobEvent::Failed { .. } if self.child.is_some() => Impact::Failed,
+            JobEvent::Failed { .. } if job.attempt > 0 => self.impact.max(Impact::Failed),
+            JobEvent::Probed { done: Some(false), .. } => Impact::Failed,
+            _ => self.impact,
         };
         if self.began == 0 {
             self.began = stamp.seq;
@@ -215,7 +215,7 @@ impl StepState {
             self.state = State::Pending;
         }
         let Some(job) = self.job.as_mut().filter(|job| !job.is_active()) else { return };
-        (job.failures, job.silences) = (0, 0);
+        (job.failures, job.unknown_outcomes) = (0, 0);
         if job.stage == (JobStage::Cancelled { cut_short: true }) && !def.runs_child(JobKind::Do) {
             (job.stage, self.state) =
                 (JobStage::Unknown { cause: "it was cut short".into(), was_probed: false }, State::Running);
@@ -240,36 +240,39 @@ impl StepState {
                 child.reopen(def)
             }
             // A new child would forget the holds of this one. The attempt ends as this one did.
-            (Some(child), _) if child.pulse(def).holding => {}
+            (Some(child), _) if child.status_flags(def).holding => {}
             _ => self.child = Some(Machine::new(def, params.clone()).into()),
         }
     }
 
-    pub fn pulse(&self, def: &Step) -> Pulse {
-        let mut pulse =
-            self.job.as_ref().map_or_else(Pulse::default, |job| job.pulse(def.runs_child(job.phase)));
+    pub fn status_flags(&self, def: &Step) -> StatusFlags {
+        let mut flags = self
+            .job
+            .as_ref()
+            .map_or_else(StatusFlags::default, |job| job.status_flags(def.runs_child(job.phase)));
         if let Some((child, used)) = self.child.as_ref().zip(def.child()) {
-            let of_child = child.pulse(&used.definition);
-            pulse = pulse
+            let of_child = child.status_flags(&used.definition);
+            flags = flags
                 | of_child
-                | Pulse {
+                | StatusFlags {
                     release_asks: of_child.waiting && self.is_child_releasing(def),
-                    ..Pulse::default()
+                    ..StatusFlags::default()
                 };
         }
         if let Some(hold) = &self.hold {
             let release = hold.release.as_ref().filter(|_| hold.error().is_none());
-            let own = release.map_or_else(Pulse::default, |job| job.pulse(def.runs_child(JobKind::Release)));
-            pulse = pulse
-                | Pulse {
+            let own = release
+                .map_or_else(StatusFlags::default, |job| job.status_flags(def.runs_child(JobKind::Release)));
+            flags = flags
+                | StatusFlags {
                     holding: true,
-                    owing: hold.release.is_none(),
+                    must_release: hold.release.is_none(),
                     releasing: release.is_some(),
                     open: false,
                     ..own
                 };
         }
-        pulse
+        flags
     }
 
     /// True if its child is the release of its hold, and is under way.
@@ -292,7 +295,7 @@ impl StepState {
     }
 
     /// Starts the step's job for a phase, or passes the step over.
-    pub fn start(&self, def: &Step, phase: JobKind, scope: Scope) -> Move {
+    pub fn start(&self, def: &Step, phase: JobKind, scope: Scope) -> Decision {
         let queued = match phase {
             JobKind::Release => self.hold.as_ref().and_then(|hold| hold.release.as_ref()),
             _ => self.job.as_deref().filter(|job| job.phase == phase),
@@ -313,22 +316,24 @@ impl StepState {
         let undo = def
             .undo
             .as_ref()
-            .filter(|_| phase == JobKind::Undo && queued.is_none() && self.trace == Trace::Doubt);
+            .filter(|_| phase == JobKind::Undo && queued.is_none() && self.impact == Impact::Unknown);
         if undo.is_some_and(|undo| !undo.after_failure && def.task.on_unknown != OnUnknown::Repeat) {
             let question = "has not started, because nobody knows whether the step itself was done".into();
             return job.record(JobEvent::Waiting { question });
         }
-        if phase == JobKind::Redo && queued.is_none() && self.retake() == Trace::Doubt && !def.may_repeat() {
+        if phase == JobKind::Redo && queued.is_none() && self.retake() == Impact::Unknown && !def.may_repeat()
+        {
             let question = "has not started, because nobody knows whether its last attempt was done".into();
             return job.record(JobEvent::Waiting { question });
         }
         job.start(def.task_of(phase), scope)
     }
 
-    pub fn decide(&self, def: &Step, scope: Scope, drive: Drive) -> Option<Move> {
+    pub fn decide(&self, def: &Step, scope: Scope, directive: Directive) -> Option<Decision> {
         let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
-        if let Some(found) =
-            release.zip(def.release.as_deref()).and_then(|(job, task)| job.decide(task, scope, drive.pace))
+        if let Some(found) = release
+            .zip(def.release.as_deref())
+            .and_then(|(job, task)| job.decide(task, scope, directive.stop_mode))
         {
             return Some(found);
         }
@@ -342,37 +347,43 @@ impl StepState {
         let shares_holds = def
             .child()
             .is_some_and(|child| child.definition.body.traits().as_child == ChildRole::SharesHolds);
-        let holds = if shares_holds && scope.member.is_some() { drive.holds } else { Holds::Release };
-        let child_drive = match for_child {
+        let holds =
+            if shares_holds && scope.member.is_some() { directive.holds } else { HoldPolicy::Release };
+        let child_directive = match for_child {
             // A release goes on, and may ask a person, even while the run winds up.
-            Some(job) if job.phase == JobKind::Release && job.stage != JobStage::Expired => Drive::default(),
-            Some(job) if job.stage != JobStage::Expired && drive.is_winding_up() => drive,
-            Some(job) if job.stage != JobStage::Expired => drive.with(holds),
-            _ if self.child.as_ref().is_some_and(|child| child.ended().is_some()) => {
-                Drive::new(Pace::Abort, holds)
+            Some(job) if job.phase == JobKind::Release && job.stage != JobStage::Expired => {
+                Directive::default()
             }
-            _ => Drive::new(Pace::Abort, if holds == Holds::Keep { Holds::Leave } else { holds }),
+            Some(job) if job.stage != JobStage::Expired && directive.is_winding_up() => directive,
+            Some(job) if job.stage != JobStage::Expired => directive.with(holds),
+            _ if self.child.as_ref().is_some_and(|child| child.ended().is_some()) => {
+                Directive::new(StopMode::Abort, holds)
+            }
+            _ => Directive::new(
+                StopMode::Abort,
+                if holds == HoldPolicy::Keep { HoldPolicy::Leave } else { holds },
+            ),
         };
         if let Some(found) =
-            self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_drive))
+            self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_directive))
         {
             return Some(found.under(Segment::Part(CHILD.into())));
         }
         match for_child {
-            Some(job) => self.end_child(job, def, scope, drive),
+            Some(job) => self.end_child(job, def, scope, directive),
             // An address has room for one effect, so the step waits for the release of its own hold.
-            None if self.is_releasing() && !drive.is_winding_up() => None,
-            None => job?.decide(def.task_of(job?.phase)?, scope, drive.pace),
+            None if self.is_releasing() && !directive.is_winding_up() => None,
+            None => job?.decide(def.task_of(job?.phase)?, scope, directive.stop_mode),
         }
     }
 
-    fn end_child(&self, job: &Job, def: &Step, scope: Scope, drive: Drive) -> Option<Move> {
+    fn end_child(&self, job: &Job, def: &Step, scope: Scope, directive: Directive) -> Option<Decision> {
         let child = self.child.as_ref()?;
         let fail =
             |error: &str| job.failure(def.task_of(job.phase), error.into(), Output::default(), scope.run.now);
         let event = match (child.ended(), job.phase) {
             (None, JobKind::Do | JobKind::Redo | JobKind::Undo)
-                if drive.is_winding_up() && job.deadline.is_some() =>
+                if directive.is_winding_up() && job.deadline.is_some() =>
             {
                 JobEvent::Stopping {}
             }
@@ -393,13 +404,13 @@ impl StepState {
         Some(job.close(true, event))
     }
 
-    pub fn consult(&self, def: &Step, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    pub fn consult(&self, def: &Step, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         if let [Segment::Part(_), rest @ ..] = at {
-            return self.in_child(def, scope, |child, def, scope| child.consult(def, scope, rest, ask));
+            return self.in_child(def, scope, |child, def, scope| child.consult(def, scope, rest, query));
         }
         let release = self.hold.as_ref().and_then(|hold| hold.release.as_ref());
-        let job = release.filter(|job| job.pulse(false).busy).or(self.job.as_deref())?;
-        Attempt { job, task: def.task_of(job.phase)?, scope }.consult(&def.env, ask)
+        let job = release.filter(|job| job.status_flags(false).busy).or(self.job.as_deref())?;
+        Attempt { job, task: def.task_of(job.phase)?, scope }.consult(&def.env, query)
     }
 
     pub fn is_releasing(&self) -> bool {
@@ -415,13 +426,13 @@ impl StepState {
     /// been taken by hand.
     pub fn is_lifted(&self, def: &Step) -> bool {
         def.release.is_some()
-            && matches!((self.trace, self.state), (Trace::Done, _) | (Trace::Failed, State::Skipped))
+            && matches!((self.impact, self.state), (Impact::Done, _) | (Impact::Failed, State::Skipped))
             && self.hold.as_ref().is_none_or(|hold| hold.release.is_some())
     }
 
     /// What is known of an attempt to take its hold again that has not passed.
-    pub fn retake(&self) -> Trace {
-        self.hold.as_ref().filter(|hold| hold.release.is_none()).map_or(Trace::None, |hold| hold.retake)
+    pub fn retake(&self) -> Impact {
+        self.hold.as_ref().filter(|hold| hold.release.is_none()).map_or(Impact::None, |hold| hold.retake)
     }
 
     /// Whether its action may have changed something that no release takes back.
@@ -429,19 +440,21 @@ impl StepState {
         def.release.is_none()
             && match def.child() {
                 Some(used) => self.child.as_ref().is_some_and(|child| child.has_changed(&used.definition)),
-                None => self.trace > Trace::None && def.traits().leaves_change,
+                None => self.impact > Impact::None && def.traits().leaves_change,
             }
     }
 
     /// Whether its action may still be going on somewhere that we cannot see.
-    pub fn is_adrift(&self, def: &Step) -> bool {
-        self.trace == Trace::Doubt && !def.traits().is_local && self.has_changed(def)
+    pub fn may_still_be_running(&self, def: &Step) -> bool {
+        self.impact == Impact::Unknown && !def.traits().is_local && self.has_changed(def)
     }
 
     /// Whether a rollback has something to do for it.
     pub fn is_undoable(&self, def: &Step) -> bool {
         match (&def.undo, self.child.as_ref().zip(def.child())) {
-            (Some(undo), _) => self.trace >= if undo.after_failure { Trace::Failed } else { Trace::Doubt },
+            (Some(undo), _) => {
+                self.impact >= if undo.after_failure { Impact::Failed } else { Impact::Unknown }
+            }
             (None, Some((child, used))) => child.is_undoable(&used.definition),
             (None, None) => false,
         }

@@ -5,7 +5,7 @@ use rollbook_workflows::{
     kinds::instance_group::{
         Eks, Image, NodeRole, Provisioner, Provisioning,
         resources::{
-            Cluster, ManagedKind, Names, Survey,
+            Cluster, Discovery, ManagedKind, Names,
             aws_auth::{self, NAME, NAMESPACE},
         },
         rules::image_parameter,
@@ -65,16 +65,16 @@ fn cluster_of(found: &Value) -> Cluster {
 }
 
 impl AwsTask<'_> {
-    pub(super) async fn survey(&self, def: &Provisioning) -> Result<Survey> {
+    pub(super) async fn survey(&self, def: &Provisioning) -> Result<Discovery> {
         let account = self.aws.account().await?;
         let call = ApiCall::read(Service::Eks, "DescribeCluster", json!({}))
             .at(Method::GET, &["clusters", &def.cluster]);
         let cluster = none_if(ABSENT, self.aws.json(&call).await)?.map(|reply| reply["cluster"].clone());
-        let mut survey = Survey {
+        let mut survey = Discovery {
             partition: Partition::of(&account.region).name.into(),
             cluster: cluster.as_ref().map(cluster_of).unwrap_or_default(),
             account: Some(account.clone()),
-            ..Survey::default()
+            ..Discovery::default()
         };
         match &cluster {
             _ if self.request.is_destroying => {}
@@ -101,7 +101,7 @@ impl AwsTask<'_> {
     }
 
     /// Resolves the subnets, security groups, image and instance profile that the definition names.
-    async fn resolve(&self, def: &Provisioning, cluster: &Value, survey: &mut Survey) -> Result<()> {
+    async fn resolve(&self, def: &Provisioning, cluster: &Value, survey: &mut Discovery) -> Result<()> {
         let (subnets, groups) = match &def.provisioner {
             Provisioner::Eks(eks) => (&eks.subnets, &eks.security_groups[..]),
             Provisioner::Managed(group) => (&group.subnets, &group.security_groups[..]),
@@ -182,7 +182,7 @@ impl AwsTask<'_> {
     }
 
     /// Reads `aws-auth`, if the user's kubeconfig is for this cluster.
-    async fn read_aws_auth(&self, def: &Provisioning, survey: &mut Survey) -> Result<()> {
+    async fn read_aws_auth(&self, def: &Provisioning, survey: &mut Discovery) -> Result<()> {
         survey.unreached = kubeconfig_mismatch(def.context.as_deref(), &survey.cluster)?;
         if survey.unreached.is_some() {
             return Ok(());

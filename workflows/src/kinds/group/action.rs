@@ -17,11 +17,11 @@ use rollbook_engine::{Conclusion, Ending, Period, Presence, Time};
 
 use super::{Goal, Group};
 use crate::{
-    effect::{Channel, Creation, Errand, Outcome, Output, ProviderOperation},
+    effect::{Channel, Creation, EffectRequest, Outcome, Output, ProviderOperation},
     members::Member,
     provider::KEY_TAG,
     run::{Renderer, Scope},
-    steps::{ActionTraits, Attempt, Job, JobEvent, Leg, Perform, Start, Task},
+    steps::{ActionTraits, Attempt, AttemptPhase, Job, JobEvent, Perform, Start, Task},
 };
 
 const SHORTEST_PAUSE: Period = Period::millis(100);
@@ -52,7 +52,7 @@ impl Perform for Provide {
         Ok(Start { key, ..Start::effect(Presence::Urgent) })
     }
 
-    fn effect(&self, Attempt { job, scope, .. }: Attempt, renderer: Renderer) -> Option<Errand> {
+    fn effect(&self, Attempt { job, scope, .. }: Attempt, renderer: Renderer) -> Option<EffectRequest> {
         let (group, goal, member) = (&*self.group, scope.extension::<Goal>()?, scope.member?);
         let (operation, subject) = match self.provision {
             _ if self.is_listing(job) => (ProviderOperation::List(group.tags()), None),
@@ -103,7 +103,8 @@ impl Perform for Provide {
 impl Provide {
     /// True if the open effect only lists the instances: before a create, or to confirm a change.
     fn is_listing(&self, job: &Job) -> bool {
-        job.leg == Leg::Await || job.leg == Leg::First && self.provision == Provision::Create
+        job.attempt_phase == AttemptPhase::Confirm
+            || job.attempt_phase == AttemptPhase::Prepare && self.provision == Provision::Create
     }
 }
 
@@ -134,9 +135,9 @@ impl Job {
             }
             Outcome::Done(output) => JobEvent::Succeeded { output: output.clone() },
             Outcome::Failed { output, .. } if is_repeatable => {
-                self.failure(Some(task), outcome.complaint(), output.clone(), now)
+                self.failure(Some(task), outcome.error_message(), output.clone(), now)
             }
-            Outcome::Failed { output, .. } => sent(outcome.complaint(), true, output),
+            Outcome::Failed { output, .. } => sent(outcome.error_message(), true, output),
             Outcome::Unknown { reason, interrupted, output } if is_repeatable => {
                 JobEvent::Unknown { cause: reason.clone(), interrupted: *interrupted, output: output.clone() }
             }
@@ -163,8 +164,8 @@ impl Job {
         let fail = |error| self.failure(Some(task), error, Output::default(), now);
         let unknown = |cause| JobEvent::Unknown { cause, interrupted: false, output: Output::default() };
         let Outcome::Listed(instances) = listing else {
-            let cause = format!("the instances could not be listed: {}", listing.complaint());
-            return if self.leg == Leg::First {
+            let cause = format!("the instances could not be listed: {}", listing.error_message());
+            return if self.attempt_phase == AttemptPhase::Prepare {
                 Some(fail(cause))
             } else {
                 (!self.may_lag(now)).then(|| unknown(cause))
@@ -180,9 +181,11 @@ impl Job {
             instance.tag(hash_tag) == sent.tags.get(hash_tag).map(String::as_str)
                 && sent.logical_id.as_deref().is_none_or(|id| group.logical_id(instance) == Some(id))
         };
-        Some(match (found, instances.iter().find(is_printed), &self.mishap) {
+        Some(match (found, instances.iter().find(is_printed), &self.send_error) {
             (Some(instance), ..) if is_whole(instance) => JobEvent::Found { instance: instance.clone() },
-            (None, None, _) if self.leg == Leg::First => JobEvent::Looked { witness: None },
+            (None, None, _) if self.attempt_phase == AttemptPhase::Prepare => {
+                JobEvent::Looked { witness: None }
+            }
             _ if self.may_lag(now) => return None,
             (Some(instance), ..) => unknown(format!(
                 "{} is listed without the hash or the logical id that it was given; `create` must keep the tags, and `list` print them",
@@ -196,8 +199,8 @@ impl Job {
             (None, None, _) if group.provider.deduplicates => {
                 fail("the new instance is not listed; it may have ended at once".into())
             }
-            (None, None, mishap) => {
-                let said = mishap.as_ref().map_or("it succeeded", |(error, _)| error);
+            (None, None, send_error) => {
+                let said = send_error.as_ref().map_or("it succeeded", |(error, _)| error);
                 unknown(format!(
                     "{said}, and no instance with the key {key} was listed within {}",
                     group.provider.settle
@@ -208,7 +211,7 @@ impl Job {
 
     /// What a listing says of a destroy, or `None` if it is too early to say.
     fn miss(&self, task: &Task, member: &Member, listing: &Outcome, now: Time) -> Option<JobEvent> {
-        let (error, was_refused) = self.mishap.clone().unwrap_or_default();
+        let (error, was_refused) = self.send_error.clone().unwrap_or_default();
         let is_listed = if let Outcome::Listed(listed) = listing {
             Some(listed.iter().any(|it| it.id == member.id))
         } else {

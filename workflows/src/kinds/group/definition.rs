@@ -9,7 +9,7 @@ use crate::{
     kinds::contract::{DefinitionPart, KindTraits, Spec},
     members::Member,
     provider::{Dialect, Flavor, Provider, Tags},
-    rollout::{RolloutSettings, Route, Terms},
+    rollout::{RolloutSettings, RolloutSpec, Strategy},
     steps::{Action, Gate, Steps, Task},
 };
 
@@ -53,14 +53,14 @@ pub struct Group {
     pub rollout: RolloutSettings,
     /// The step graphs that are made from the fields above when they are first needed.
     #[serde(skip)]
-    pub(crate) routes: Routes,
+    pub(crate) routes: StrategySteps,
 }
 
 /// A cache, and so no part of what a group is.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Routes(pub std::sync::OnceLock<[Steps; 6]>);
+pub(crate) struct StrategySteps(pub std::sync::OnceLock<[Steps; 6]>);
 
-impl PartialEq for Routes {
+impl PartialEq for StrategySteps {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -156,13 +156,13 @@ impl Spec for Group {
 
 impl Group {
     /// The rollout of a first round that does this with the instances.
-    pub(super) fn terms(&self, route: Route) -> Terms<'_> {
-        Terms {
+    pub(super) fn spec(&self, route: Strategy) -> RolloutSpec<'_> {
+        RolloutSpec {
             route,
             max_surge: self.max_surge,
             max_parallel: self.max_parallel,
-            has_canary: matches!(route, Route::Add | Route::Replace),
-            ..Terms::new(&self.rollout, self, self.gate())
+            has_canary: matches!(route, Strategy::Add | Strategy::Replace),
+            ..RolloutSpec::new(&self.rollout, self, self.gate())
         }
     }
 }

@@ -54,13 +54,13 @@ impl Group {
     pub(super) fn difference(
         &self,
         goal: &Goal,
-        ledger: &GroupRecord,
+        record: &GroupRecord,
         host: &str,
         is_passed_over: impl Fn(&str) -> bool,
     ) -> Difference {
         // The first are the first to go: the unhealthy, then the stale, then by id. The engine's host is the last.
         let mut live: Vec<&Instance> =
-            ledger.instances.values().filter(|instance| instance.is_live()).collect();
+            record.instances.values().filter(|instance| instance.is_live()).collect();
         live.sort_by_key(|it| {
             let is_well = it.down.is_none() && it.missing.is_none() && it.service == Service::Serving;
             // One that was passed over will not go, and must not shield a successor that failed its gate.
@@ -76,7 +76,7 @@ impl Group {
             }
             Allocation::LogicalIds(ids) => {
                 // InfraKit leaves instances with no logical id alone, and a takeover must not destroy them.
-                let had_size = ledger
+                let had_size = record
                     .version
                     .as_ref()
                     .is_some_and(|it| matches!(it.goal.allocation, Allocation::Size(_)));
@@ -95,7 +95,7 @@ impl Group {
             }
         };
         let leaving =
-            ledger.instances.values().filter(|it| it.service == Service::Leaving && it.missing.is_none());
+            record.instances.values().filter(|it| it.service == Service::Leaving && it.missing.is_none());
         let going = leaving.chain(surplus).map(|it| (it, true));
         for (instance, is_surplus) in going.chain(kept.into_iter().map(|it| (it, false))) {
             let id = instance.member.id.clone();

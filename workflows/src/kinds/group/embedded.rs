@@ -2,14 +2,14 @@
 
 use super::{Group, GroupMachine, record::Service};
 use crate::{
-    rollout::Route,
+    rollout::Strategy,
     run::{Purpose, Scope, State},
 };
 
 impl GroupMachine {
     /// Has an instance replaced although it is as it should be. One that is not this group's is passed over.
     pub fn condemn(&mut self, id: &str) {
-        if self.ledger.instances.contains_key(id) {
+        if self.record.instances.contains_key(id) {
             self.condemned.insert(id.to_owned());
             self.reconciler.wake();
         }
@@ -17,36 +17,42 @@ impl GroupMachine {
 
     /// Those that have yet to go.
     pub fn condemned(&self) -> impl Iterator<Item = &str> {
-        let is_live = |id: &&String| self.ledger.instances.get(*id).is_some_and(|it| it.is_live());
+        let is_live = |id: &&String| self.record.instances.get(*id).is_some_and(|it| it.is_live());
         let pending = self.condemned.iter().filter(is_live).filter(|id| !self.passed_over.contains_key(*id));
         pending.map(String::as_str)
     }
 
     /// The instances whose replacement or removal has begun, and has neither ended nor been given up.
     pub fn taken(&self) -> impl Iterator<Item = &str> {
-        let seats =
-            self.round.iter().filter(|it| it.route != Route::Add).flat_map(|it| it.rollout.roster.iter());
-        let taken =
-            seats.filter(|seat| seat.graph.is_some() && matches!(seat.state, State::Running | State::Failed));
-        taken.map(|seat| seat.member.id.as_str())
+        let member_states = self
+            .round
+            .iter()
+            .filter(|it| it.route != Strategy::Add)
+            .flat_map(|it| it.rollout.member_queue.iter());
+        let taken = member_states.filter(|member_state| {
+            member_state.graph.is_some() && matches!(member_state.state, State::Running | State::Failed)
+        });
+        taken.map(|member_state| member_state.member.id.as_str())
     }
 
     /// Whether an instance is in line to be replaced or removed.
     pub fn has_line(&self) -> bool {
-        self.round.as_ref().is_some_and(|it| it.route != Route::Add && it.rollout.roster.line().len() > 0)
+        self.round
+            .as_ref()
+            .is_some_and(|it| it.route != Strategy::Add && it.rollout.member_queue.line().len() > 0)
     }
 
     /// The instances that have not been destroyed, each with whether it could be condemned.
     pub fn instances<'a>(&'a self, def: &'a Group, host: &'a str) -> impl Iterator<Item = (&'a str, bool)> {
         let existing =
-            self.ledger.instances.iter().filter(|(_, it)| !matches!(it.service, Service::Destroyed(_)));
+            self.record.instances.iter().filter(|(_, it)| !matches!(it.service, Service::Destroyed(_)));
         existing.map(move |(id, it)| {
             (id.as_str(), it.is_live() && !def.is_own_host(it, host) && !self.passed_over.contains_key(id))
         })
     }
 
     pub fn live(&self) -> usize {
-        self.ledger.instances.values().filter(|instance| instance.is_live()).count()
+        self.record.instances.values().filter(|instance| instance.is_live()).count()
     }
 
     pub fn has_looked(&self) -> bool {

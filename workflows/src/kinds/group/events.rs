@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::record::{Changes, Version};
 use crate::{
     members::Member,
-    rollout::Route,
-    run::{Describe, Said, news, some_of},
+    rollout::Strategy,
+    run::{Describe, Description, news, some_of},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -78,7 +78,7 @@ pub enum Next {
     InStep,
     /// A rollout that does one thing with these members.
     Round {
-        route: Route,
+        route: Strategy,
         members: Vec<Member>,
     },
 }
@@ -87,14 +87,14 @@ impl Describe for GroupEvent {
     fn begins_rollback(&self) -> bool {
         matches!(self, Self::Undoing {})
     }
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         let reading = match self {
-            GroupEvent::Looking {} => return Said::Routine("looking at the instances"),
-            GroupEvent::Drifted {} => return Said::Routine("something has changed"),
-            GroupEvent::Dropped {} => return Said::Routine("no longer looking"),
-            GroupEvent::Checking {} => return Said::Routine("listing the instances again"),
+            GroupEvent::Looking {} => return Description::Routine("looking at the instances"),
+            GroupEvent::Drifted {} => return Description::Routine("something has changed"),
+            GroupEvent::Dropped {} => return Description::Routine("no longer looking"),
+            GroupEvent::Checking {} => return Description::Routine("listing the instances again"),
             GroupEvent::Checked { missing } if missing.is_empty() => {
-                return Said::Routine("no instance is missing");
+                return Description::Routine("no instance is missing");
             }
             GroupEvent::Checked { missing } => {
                 return news(format!("not listed: {}; looking afresh", some_of(missing.iter())));
@@ -102,7 +102,7 @@ impl Describe for GroupEvent {
             GroupEvent::Confirmed { gone, .. } => {
                 return news(format!("confirmed as gone: {}", some_of(gone.iter())));
             }
-            GroupEvent::RoundEnded {} => return Said::Routine("round ended"),
+            GroupEvent::RoundEnded {} => return Description::Routine("round ended"),
             GroupEvent::Undoing {} => return news("returning to how the group was before"),
             GroupEvent::Failed { error } => return news(error),
             GroupEvent::Read(reading) => reading,
@@ -131,6 +131,6 @@ impl Describe for GroupEvent {
             next,
         ];
         let parts: Vec<String> = parts.into_iter().flatten().collect();
-        if parts.is_empty() { Said::Routine("instances listed") } else { news(parts.join("; ")) }
+        if parts.is_empty() { Description::Routine("instances listed") } else { news(parts.join("; ")) }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     },
     provider::{self, Dialect, ProviderRole, ProviderUse, SpecForm},
     rollout::{self, AROUND, HEALTH_STEP},
-    steps::{Draft, WrittenSteps, one_of},
+    steps::{UncheckedSteps, WrittenSteps, one_of},
     syntax::{
         forms::{Later, Text},
         source::{Problem, Span},
@@ -65,13 +65,14 @@ pub fn lower(
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
     let mut rollout = rollout::rollout(library, place, name, &fleet, update.into(), node, &RESERVED)?;
     let drain = optional(&written.drain, |steps| {
-        Draft::lower(library, per_member, steps.node(group_node), &RESERVED)?.finish(&mut rollout.around)
+        UncheckedSteps::lower(library, per_member, steps.node(group_node), &RESERVED)?
+            .finish(&mut rollout.around)
     })?;
     if drain.is_none() {
         refuse("skip_drain", written.skip_drain.as_ref().map(|text| text.span), "there is no `drain`")?;
     }
     let health = optional(&update.health, |gate| {
-        let mut draft = Draft::default();
+        let mut draft = UncheckedSteps::default();
         draft.push_health(per_member, gate)?;
         Ok(draft.finish(&mut rollout.around)?[0].task.clone())
     })?;

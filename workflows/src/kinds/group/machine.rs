@@ -25,11 +25,13 @@ use super::{
 use crate::{
     effect::Outcome,
     kinds::contract::{Convergence, Kind, Rollback},
-    reconcile::{self, LOOK, Reconciler, Trouble, here},
-    rollout::{HEALTH_STEP, Hurdle, MemberEvent, ReadTiming, Rollout, Roster, Route, Terms},
+    reconcile::{self, FailureStreak, OBSERVATION_PART, Reconciler, at_observation},
+    rollout::{
+        HEALTH_STEP, MemberEvent, MemberQueue, Precondition, ReadTiming, Rollout, RolloutSpec, Strategy,
+    },
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, Scope, Stamp, State,
-        illegal,
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, Scope, Stamp, State, StatusFlags,
+        StopMode, WorkQuery, WorkReply, illegal,
     },
     steps::JobEvent,
 };
@@ -37,7 +39,7 @@ use crate::{
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct GroupMachine {
     pub(super) reconciler: Reconciler,
-    pub ledger: GroupRecord,
+    pub record: GroupRecord,
     /// What the last observation led to, if that was not work. See [`Self::rest`].
     last_rest: Option<Next>,
     /// True if the failed observations have used up the provider's attempts.
@@ -80,7 +82,7 @@ pub struct GroupMachine {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct GroupRound {
-    pub(super) route: Route,
+    pub(super) route: Strategy,
     pub(super) rollout: Rollout,
     /// The keys of its creates, by member.
     keys: BTreeMap<String, String>,
@@ -99,21 +101,22 @@ pub(super) struct Before {
 
 impl GroupRound {
     /// Nothing is taken down on the word of an old listing.
-    fn hurdle(&self, scope: Scope) -> Hurdle {
+    fn precondition(&self, scope: Scope) -> Precondition {
         match self.checking {
-            Some(_) => Hurdle::Standing,
-            None if !self.route.takes_member_down() || self.listed.is_fresh(scope.run) => Hurdle::Cleared,
-            None => Hurdle::Move(
-                here(Move::open(GroupEvent::Checking {}, Intent::Effect, Presence::Patient)).into(),
+            Some(_) => Precondition::Pending,
+            None if !self.route.takes_member_down() || self.listed.is_fresh(scope.run) => Precondition::Met,
+            None => Precondition::Needs(
+                at_observation(Decision::open(GroupEvent::Checking {}, Intent::Effect, Presence::Patient))
+                    .into(),
             ),
         }
     }
 }
 
 impl GroupMachine {
-    pub(super) fn terms<'a>(&self, def: &'a Group, route: Route) -> Terms<'a> {
-        let first = def.terms(route);
-        Terms {
+    pub(super) fn spec<'a>(&self, def: &'a Group, route: Strategy) -> RolloutSpec<'a> {
+        let first = def.spec(route);
+        RolloutSpec {
             has_canary: first.has_canary && !self.is_proven && !self.is_undoing,
             earlier_failures: if self.is_undoing { usize::MAX } else { self.failures },
             ..first
@@ -143,14 +146,14 @@ impl GroupMachine {
         (self.unlisted, self.confirmed_gone) = Default::default();
         self.is_looking_again = reading.next == Next::Look;
         self.note_changed_fields(&reading.changes, stamp.time);
-        self.ledger.version.clone_from(&reading.recorded);
+        self.record.version.clone_from(&reading.recorded);
         let mut changes = reading.changes.clone();
         if self.before.is_none() {
             // The head of the ledger also tells a sync that the group exists.
             changes.version.get_or_insert_with(|| reading.recorded.clone());
         }
-        self.ledger.change(&def.name, &changes, notes);
-        let live = || self.ledger.instances.values().filter(|instance| instance.is_live());
+        self.record.change(&def.name, &changes, notes);
+        let live = || self.record.instances.values().filter(|instance| instance.is_live());
         // The record may be another environment's, so a rollback only returns to a spec that was in service.
         let is_in_service = |Version { goal, .. }: &Version| {
             goal.allocation.size() == 0 || live().any(|it| def.is_current(goal, it))
@@ -162,8 +165,8 @@ impl GroupMachine {
         self.is_final = reading.is_final;
         self.instead = reading.adopted.clone().or(self.instead.take());
         self.unaccounted.extend(reading.unaccounted.iter().cloned());
-        self.condemned.retain(|id| self.ledger.instances.contains_key(id));
-        self.unaccounted.retain(|id| self.ledger.instances.contains_key(id));
+        self.condemned.retain(|id| self.record.instances.contains_key(id));
+        self.unaccounted.retain(|id| self.record.instances.contains_key(id));
         self.spared = reading.spared.clone();
         match &reading.next {
             Next::Look | Next::Unlisted { .. } => {}
@@ -172,20 +175,21 @@ impl GroupMachine {
                 self.is_proven |= reading.next == Next::InStep && self.passed_over.is_empty();
             }
             Next::Round { route, members } => {
-                let is_budgeted = matches!(route, Route::Replace | Route::Remove | Route::Spare);
+                let is_budgeted = matches!(route, Strategy::Replace | Strategy::Remove | Strategy::Spare);
                 let others = live()
                     .map(|it| &it.member)
                     .filter(|it| is_budgeted && !self.passed_over.contains_key(&it.id));
-                let down = |id: &str| Some(self.ledger.instances.get(id)?.down.as_ref()?.cause.as_str());
+                let down = |id: &str| Some(self.record.instances.get(id)?.down.as_ref()?.cause.as_str());
                 let size = self.instead.as_ref().map_or(&def.goal, |version| &version.goal).allocation.size();
-                let extra = if *route == Route::Replace { live().count().saturating_sub(size) } else { 0 };
+                let extra = if *route == Strategy::Replace { live().count().saturating_sub(size) } else { 0 };
                 let failed = live().filter_map(|it| match self.passed_over.get(&it.member.id)? {
                     (State::Failed, note) => Some((&it.member, note.as_deref())),
                     _ => None,
                 });
-                let roster = Roster::of_round(*route, members, others, down, self.is_undoing, stamp)
-                    .with_failed_surges(failed.take(extra), stamp);
-                let mut rollout = Rollout::new(self.terms(def, *route), roster);
+                let member_queue =
+                    MemberQueue::of_round(*route, members, others, down, self.is_undoing, stamp)
+                        .with_failed_surges(failed.take(extra), stamp);
+                let mut rollout = Rollout::new(self.spec(def, *route), member_queue);
                 rollout.size = size;
                 self.round = Some(GroupRound {
                     route: *route,
@@ -195,14 +199,14 @@ impl GroupMachine {
                     listed: ReadTiming { began: stamp, ended: stamp },
                     checking: None,
                 });
-                self.added += if *route == Route::Add { members.len() } else { 0 };
+                self.added += if *route == Strategy::Add { members.len() } else { 0 };
             }
         }
     }
 
     fn note_changed_fields(&mut self, changes: &Changes, now: Time) {
         for (id, instance) in &changes.instances {
-            match self.ledger.instances.get(id).zip(instance.as_ref()) {
+            match self.record.instances.get(id).zip(instance.as_ref()) {
                 Some((known, listed)) if known.member == listed.member => {}
                 Some((known, listed)) => {
                     _ = self.changed.insert(id.clone(), (changed_fields(&known.member, &listed.member), now))
@@ -231,7 +235,7 @@ impl GroupMachine {
             |until| changes.creates.extend(round.keys.get(id).map(|key| (key.clone(), until)));
         let settled = stamp.time + def.provider.settle;
         let serve = |id: &str, service| {
-            Some((id.to_owned(), Some(Instance { service, ..self.ledger.instances.get(id)?.clone() })))
+            Some((id.to_owned(), Some(Instance { service, ..self.record.instances.get(id)?.clone() })))
         };
         let instance = match (step, event) {
             (CREATE_STEP, JobEvent::Found { instance }) => {
@@ -267,24 +271,27 @@ impl GroupMachine {
         if let (DESTROY_STEP, JobEvent::Started { .. }) = (step, event) {
             changes.retired.insert(id.to_owned(), Some(stamp.time));
         }
-        self.ledger.change(&def.name, &changes, notes);
+        self.record.change(&def.name, &changes, notes);
     }
 
     fn end_round(&mut self, def: &Group) {
         let Some(round) = self.round.take().filter(|round| !round.is_stale) else { return };
-        self.is_proven |= round.rollout.is_past_canary(self.terms(def, round.route));
-        self.failures += round.rollout.roster.census.failures;
-        for seat in round.rollout.roster.iter() {
-            if seat.flags.is_excused || seat.state == State::Failed {
-                let fate = (seat.state, seat.note.as_deref().map(str::to_owned));
+        self.is_proven |= round.rollout.is_past_canary(self.spec(def, round.route));
+        self.failures += round.rollout.member_queue.counts.failures;
+        for member_state in round.rollout.member_queue.iter() {
+            if member_state.flags.is_skipped || member_state.state == State::Failed {
+                let fate = (member_state.state, member_state.note.as_deref().map(str::to_owned));
                 // What was to fill its place stays for a person to look at. A surge's is removed as one too many.
-                if matches!(seat.route, Route::Add | Route::Swap) {
+                if matches!(member_state.route, Strategy::Add | Strategy::Swap) {
                     self.is_short = true;
-                    self.passed_over.extend(seat.created().map(|created| (created.id.clone(), fate.clone())));
+                    self.passed_over
+                        .extend(member_state.created().map(|created| (created.id.clone(), fate.clone())));
                 }
-                self.passed_over.insert(seat.member.id.clone(), fate);
-            } else if matches!(seat.route, Route::Label | Route::Spare) && seat.state == State::Succeeded {
-                self.visited.insert(seat.member.id.clone());
+                self.passed_over.insert(member_state.member.id.clone(), fate);
+            } else if matches!(member_state.route, Strategy::Label | Strategy::Spare)
+                && member_state.state == State::Succeeded
+            {
+                self.visited.insert(member_state.member.id.clone());
             }
         }
     }
@@ -315,32 +322,46 @@ impl GroupMachine {
     }
 
     /// A round that is over, and stays only because it has holds in force.
-    pub(super) fn is_encumbered(&self) -> bool {
+    pub(super) fn is_blocked_by_holds(&self) -> bool {
         self.round.as_ref().is_some_and(|round| {
-            let pulse = round.rollout.pulse();
-            pulse.holding && pulse.is_still() && (round.is_stale || round.rollout.is_done())
+            let flags = round.rollout.status_flags();
+            flags.holding && flags.is_idle() && (round.is_stale || round.rollout.is_done())
         })
     }
 
     /// `has_room` says whether a budget beyond its own lets another instance go.
-    pub fn decide_within(&self, def: &Group, scope: Scope, drive: Drive, has_room: bool) -> Option<Move> {
+    pub fn decide_within(
+        &self,
+        def: &Group,
+        scope: Scope,
+        directive: Directive,
+        has_room: bool,
+    ) -> Option<Decision> {
         let scope = self.scope(def, scope);
         if let Some(round @ GroupRound { route, rollout, is_stale, .. }) = &self.round {
-            let drive = if *is_stale && !drive.is_winding_up() {
-                Drive::new(Pace::Abort, Holds::Release)
+            let directive = if *is_stale && !directive.is_winding_up() {
+                Directive::new(StopMode::Abort, HoldPolicy::Release)
             } else {
-                drive
+                directive
             };
-            if round.checking.is_some() && (drive.is_winding_up() || rollout.roster.line().len() == 0) {
-                return Some(here(Move::abandon(GroupEvent::Dropped {})));
+            if round.checking.is_some()
+                && (directive.is_winding_up() || rollout.member_queue.line().len() == 0)
+            {
+                return Some(at_observation(Decision::abandon(GroupEvent::Dropped {})));
             }
-            let hurdle =
-                || if has_room || *route == Route::Add { round.hurdle(scope) } else { Hurdle::Standing };
-            let found = rollout.decide(self.terms(def, *route), scope, drive, hurdle);
-            let is_over =
-                rollout.pulse().is_still() && (*is_stale || rollout.is_done() && !drive.is_winding_up());
+            let precondition = || {
+                if has_room || *route == Strategy::Add {
+                    round.precondition(scope)
+                } else {
+                    Precondition::Pending
+                }
+            };
+            let found = rollout.decide(self.spec(def, *route), scope, directive, precondition);
+            let is_over = rollout.status_flags().is_idle()
+                && (*is_stale || rollout.is_done() && !directive.is_winding_up());
             return found.or_else(|| {
-                (is_over && !rollout.pulse().holding).then(|| here(Move::record(GroupEvent::RoundEnded {})))
+                (is_over && !rollout.status_flags().holding)
+                    .then(|| at_observation(Decision::record(GroupEvent::RoundEnded {})))
             });
         }
         // Out of attempts, a run that neither loops nor fails waits until a person answers or a process restarts.
@@ -348,11 +369,11 @@ impl GroupMachine {
         if is_unanswered && !self.is_looping(def, scope) && self.complaint(scope).is_none() {
             return None;
         }
-        reconcile::decide(self, def, scope, drive)
+        reconcile::decide(self, def, scope, directive)
     }
 
     /// The failed observations, if they have used up the provider's attempts and no other is under way.
-    pub(super) fn exhausted(&self) -> Option<&Trouble> {
+    pub(super) fn exhausted(&self) -> Option<&FailureStreak> {
         if self.is_exhausted && !self.reconciler.is_observing() { self.reconciler.failures() } else { None }
     }
 }
@@ -392,18 +413,16 @@ impl Kind for GroupMachine {
         notes: &mut Notes,
     ) -> Applied {
         let Event::Group(event) = event else {
-            let terms =
-                self.terms(def, self.round.as_ref().ok_or_else(|| illegal("a group between rounds"))?.route);
-            self.round
-                .iter_mut()
-                .try_for_each(|round| round.rollout.apply(terms, at, event, stamp, notes))?;
+            let spec =
+                self.spec(def, self.round.as_ref().ok_or_else(|| illegal("a group between rounds"))?.route);
+            self.round.iter_mut().try_for_each(|round| round.rollout.apply(spec, at, event, stamp, notes))?;
             self.has_begun = true;
             // The successor of a member that is given up is one too many, and only a look can remove it.
             if let (Some(round), [Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) =
                 (&mut self.round, at, event)
                 && round.keys.contains_key(id)
             {
-                round.rollout.roster.cut();
+                round.rollout.member_queue.cut();
             }
             if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
                 self.follow_step(def, id, step, event, stamp, notes);
@@ -418,7 +437,7 @@ impl Kind for GroupMachine {
                 let round = self.round.as_mut().ok_or_else(|| illegal("a group between rounds"))?;
                 round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
                 if !missing.is_empty() {
-                    round.rollout.roster.cut();
+                    round.rollout.member_queue.cut();
                 }
             }
             GroupEvent::Dropped {} => {
@@ -448,16 +467,20 @@ impl Kind for GroupMachine {
         Ok(())
     }
 
-    fn pulse(&self) -> Pulse {
-        let waiting = self.exhausted().is_some() || self.is_encumbered() || self.is_asking();
-        let own = Pulse {
+    fn status_flags(&self) -> StatusFlags {
+        let waiting = self.exhausted().is_some() || self.is_blocked_by_holds() || self.is_asking();
+        let own = StatusFlags {
             busy: self.reconciler.is_observing()
                 || self.round.as_ref().is_some_and(|round| round.checking.is_some()),
             waiting,
-            ..Pulse::default()
+            ..StatusFlags::default()
         };
         self.round.as_ref().map_or(own, |round| {
-            own | if round.is_stale { round.rollout.pulse().muted() } else { round.rollout.pulse() }
+            own | if round.is_stale {
+                round.rollout.status_flags().muted()
+            } else {
+                round.rollout.status_flags()
+            }
         })
     }
 
@@ -466,30 +489,31 @@ impl Kind for GroupMachine {
         !self.is_looping(def, scope) || !self.reconciler.is_watching()
     }
 
-    fn is_done(&self, def: &Group, scope: Scope, _: Holds) -> bool {
+    fn is_done(&self, def: &Group, scope: Scope, _: HoldPolicy) -> bool {
         !self.is_looping(def, scope) && self.rest() == Some(&Next::InStep) && !self.reconciler.is_observing()
     }
 
-    fn decide(&self, def: &Group, scope: Scope, drive: Drive) -> Option<Move> {
-        self.decide_within(def, scope, drive, true)
+    fn decide(&self, def: &Group, scope: Scope, directive: Directive) -> Option<Decision> {
+        self.decide_within(def, scope, directive, true)
     }
 
-    fn consult(&self, def: &Group, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &Group, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         let scope = self.scope(def, scope);
         match &self.round {
-            Some(_) if matches!(at, [Segment::Part(part)] if part == LOOK) => {
-                return self.check(def, scope, ask);
+            Some(_) if matches!(at, [Segment::Part(part)] if part == OBSERVATION_PART) => {
+                return self.check(def, scope, query);
             }
             Some(round) => {
                 let distrusted = Ending::Outcome(Outcome::failed(
                     "the listing has none of the instances that are in service",
                 ));
-                let ask = if self.distrusts(def, ask) { Ask::Conclusion(&distrusted) } else { ask };
-                return round.rollout.consult(self.terms(def, round.route), scope, at, ask);
+                let query =
+                    if self.distrusts(def, query) { WorkQuery::Conclusion(&distrusted) } else { query };
+                return round.rollout.consult(self.spec(def, round.route), scope, at, query);
             }
             None => {}
         }
-        reconcile::consult(self, def, scope, ask)
+        reconcile::consult(self, def, scope, query)
     }
 }
 
@@ -502,14 +526,14 @@ impl Rollback<Group> for GroupMachine {
         self.is_undoable(def)
     }
 
-    fn plan_undo(&self, _: &Group) -> Option<Move> {
-        Some(Move::record(GroupEvent::Undoing {}))
+    fn plan_undo(&self, _: &Group) -> Option<Decision> {
+        Some(Decision::record(GroupEvent::Undoing {}))
     }
     fn is_undoable(&self, def: &Group) -> bool {
         // With no spec to return to, all that can be undone is growth.
         let differs = |before: &Before| match &before.version {
             Some(version) => version.goal != def.goal,
-            None => self.live() + self.ledger.creates.len() > before.size,
+            None => self.live() + self.record.creates.len() > before.size,
         };
         self.has_begun && !self.is_final && self.before.as_ref().is_some_and(differs)
     }

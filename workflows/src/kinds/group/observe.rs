@@ -12,12 +12,12 @@ use super::{
     unlisted::all_missing,
 };
 use crate::{
-    effect::{Errand, HealthPolls, Outcome, ProviderOperation, Work},
+    effect::{EffectRequest, HealthPolls, Outcome, ProviderOperation, Work},
     kinds::contract::Kind,
     members::Member,
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
-    rollout::{HEALTH_STEP, Route},
-    run::{Ask, Event, Holds, Renderer, Reply, Scope},
+    rollout::{HEALTH_STEP, Strategy},
+    run::{Event, HoldPolicy, Renderer, Scope, WorkQuery, WorkReply},
     syntax::template::budget::WorkBudget,
 };
 
@@ -55,7 +55,7 @@ impl Reconcile<&Group> for GroupMachine {
             },
             is_asking: self.is_asking(),
             is_background: false,
-            is_done: self.is_done(def, scope, Holds::Release),
+            is_done: self.is_done(def, scope, HoldPolicy::Release),
             fatal_error: self.complaint(scope),
         }
     }
@@ -70,26 +70,27 @@ impl Reconcile<&Group> for GroupMachine {
         })
     }
 
-    fn query(&self, def: &Group, renderer: Renderer) -> Errand {
+    fn query(&self, def: &Group, renderer: Renderer) -> EffectRequest {
         let at = renderer.at.join(Segment::Step(HEALTH_STEP.into()));
         let poll = |member: &Member| {
             let gate = def.gate().ok_or("the group has no health gate")?;
             let scope = Scope { member: Some(member), ..renderer.scope };
             Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
         };
-        let _budget = WorkBudget::for_members(self.ledger.instances.len());
-        let polled = self.ledger.instances.values().filter(|it| it.is_live() && def.gate().is_some());
+        let _budget = WorkBudget::for_members(self.record.instances.len());
+        let polled = self.record.instances.values().filter(|it| it.is_live() && def.gate().is_some());
         let polls = polled.map(|it| &it.member).map(|member| (member.id.clone(), poll(member))).collect();
-        let mut errands = vec![
+        let mut effect_requests = vec![
             renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
-            Errand::Notes(GroupRecord::prefix(&def.name)),
-            renderer.errand(|_| Ok(Work::Survey(HealthPolls { polls, until_recovery: None }))),
+            EffectRequest::Notes(GroupRecord::prefix(&def.name)),
+            renderer.effect(|_| Ok(Work::HealthCheck(HealthPolls { polls, until_recovery: None }))),
         ];
         let has_plugins = def.goal.flavor.is_some() || def.provider.capabilities().is_plugin;
         if has_plugins && self.before.is_none() && !renderer.scope.purpose().destroys() {
-            errands.push(renderer.provide(&def.provider, Ok(ProviderOperation::Validate(def.goal.clone()))));
+            effect_requests
+                .push(renderer.provide(&def.provider, Ok(ProviderOperation::Validate(def.goal.clone()))));
         }
-        Errand::Many(errands)
+        EffectRequest::Many(effect_requests)
     }
 
     fn is_news(&self, _: &Group, _: Scope, observed: &GroupObservation) -> bool {
@@ -99,19 +100,21 @@ impl Reconcile<&Group> for GroupMachine {
     }
 
     fn observe(&self, def: &Group, scope: Scope, outcome: &Outcome) -> Result<GroupObservation, String> {
-        let Outcome::Many(outcomes) = outcome else { return Err(outcome.complaint()) };
+        let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         if let Some(refusal) = outcomes.get(3).filter(|outcome| !matches!(outcome, Outcome::Done(_))) {
-            return Err(refusal.complaint());
+            return Err(refusal.error_message());
         }
         let (listed, stored, down) = match &outcomes[..] {
-            [Outcome::Listed(listed), Outcome::Notes(notes), Outcome::Surveyed(down), ..] => {
+            [Outcome::Listed(listed), Outcome::Notes(notes), Outcome::HealthChecked(down), ..] => {
                 (listed, GroupRecord::read(notes)?, down)
             }
             [Outcome::Listed(_), Outcome::Notes(_), failed, ..] | [Outcome::Listed(_), failed, ..] => {
-                return Err(failed.complaint());
+                return Err(failed.error_message());
             }
-            [failed, ..] => return Err(format!("the instances could not be listed: {}", failed.complaint())),
-            [] => return Err(outcome.complaint()),
+            [failed, ..] => {
+                return Err(format!("the instances could not be listed: {}", failed.error_message()));
+            }
+            [] => return Err(outcome.error_message()),
         };
         let (now, missing) = (scope.run.now, all_missing(def, &stored, listed));
         if !missing.iter().all(|id| self.confirmed_gone.contains(id)) {
@@ -135,7 +138,7 @@ impl Reconcile<&Group> for GroupMachine {
         let is_overtaken = !is_afresh
             && self.is_proven
             && self.is_looping(def, scope)
-            && stored.version != self.ledger.version;
+            && stored.version != self.record.version;
         let adopted = stored.version.clone().filter(|_| is_overtaken);
         let version = adopted.clone().unwrap_or_else(|| self.version(def, scope));
 
@@ -145,10 +148,10 @@ impl Reconcile<&Group> for GroupMachine {
                 |(earlier, at): &(BTreeSet<String>, _)| fields.is_subset(earlier) && now < *at + QUIET_TIME;
             !down.contains_key(id) && self.changed.get(id).is_some_and(is_repeat)
         };
-        let (mut ledger, unaccounted) = trusted.after_listing(def, listed, now, is_noise);
+        let (mut record, unaccounted) = trusted.after_listing(def, listed, now, is_noise);
         let mut is_all_polled = true;
-        for (id, instance) in ledger.instances.iter_mut().filter(|(_, instance)| instance.is_live()) {
-            let polled = self.ledger.instances.get(id).filter(|known| {
+        for (id, instance) in record.instances.iter_mut().filter(|(_, instance)| instance.is_live()) {
+            let polled = self.record.instances.get(id).filter(|known| {
                 known.is_live() && (known.member == instance.member || self.is_looking_again)
             });
             if def.gate().is_some() && polled.is_none() {
@@ -163,16 +166,16 @@ impl Reconcile<&Group> for GroupMachine {
                 instance.service = Service::Serving;
             }
         }
-        let difference = self.difference(def, scope, &version.goal, &ledger);
-        let next = if is_all_polled { self.next(def, scope, &ledger, &difference) } else { Next::Look };
-        let mut changes = self.ledger.changes(&stored, &ledger);
+        let difference = self.difference(def, scope, &version.goal, &record);
+        let next = if is_all_polled { self.next(def, scope, &record, &difference) } else { Next::Look };
+        let mut changes = self.record.changes(&stored, &record);
         changes.version = is_afresh.then_some(None);
         let reached = self
             .undone_to()
             .map_or(Some(version.clone()), Clone::clone)
             .filter(|_| !scope.purpose().destroys());
         // A spec that most of the group was spared is not one to return to.
-        let (current, stale): (Vec<_>, Vec<_>) = ledger
+        let (current, stale): (Vec<_>, Vec<_>) = record
             .instances
             .values()
             .filter(|it| it.service == Service::Serving)
@@ -182,7 +185,7 @@ impl Reconcile<&Group> for GroupMachine {
             changes.version = Some(reached);
         }
         let vanished =
-            stored.instances.iter().filter(|(id, it)| it.is_live() && !ledger.instances.contains_key(*id));
+            stored.instances.iter().filter(|(id, it)| it.is_live() && !record.instances.contains_key(*id));
         let vanished = vanished.map(|(id, _)| id.clone()).collect();
         Ok(GroupObservation {
             recorded: trusted.version,
@@ -203,9 +206,9 @@ impl GroupMachine {
         self.before.as_ref().filter(|_| self.is_undoing).map(|before| &before.version)
     }
 
-    pub fn difference(&self, def: &Group, scope: Scope, goal: &Goal, ledger: &GroupRecord) -> Difference {
+    pub fn difference(&self, def: &Group, scope: Scope, goal: &Goal, record: &GroupRecord) -> Difference {
         let towards = |goal: &Goal| {
-            def.difference(goal, ledger, scope.run.host, |id| self.passed_over.contains_key(id))
+            def.difference(goal, record, scope.run.host, |id| self.passed_over.contains_key(id))
         };
         let of_size = |size| towards(&Goal { allocation: Allocation::Size(size), ..goal.clone() });
         let mut difference = match &self.before {
@@ -213,11 +216,11 @@ impl GroupMachine {
             // With no earlier spec to return to, all that can be undone is what this run added.
             Some(before) if self.is_undoing && before.version.is_none() => {
                 let mut own: Vec<&Instance> =
-                    self.created.iter().filter_map(|id| ledger.instances.get(id)).collect();
+                    self.created.iter().filter_map(|id| record.instances.get(id)).collect();
                 own.retain(|instance| instance.is_live());
                 own.sort_by_key(|instance| instance.service == Service::Serving);
                 own.truncate(
-                    ledger.instances.values().filter(|it| it.is_live()).count().saturating_sub(before.size),
+                    record.instances.values().filter(|it| it.is_live()).count().saturating_sub(before.size),
                 );
                 Difference {
                     remove: own.iter().map(|it| it.member.id.clone()).collect(),
@@ -226,13 +229,13 @@ impl GroupMachine {
             }
             _ => match def.max_size {
                 Some(most) => {
-                    let live = ledger.instances.values().filter(|it| it.is_live()).count();
+                    let live = record.instances.values().filter(|it| it.is_live()).count();
                     of_size(live.max(goal.allocation.size()).min(most))
                 }
                 None => towards(goal),
             },
         };
-        for id in self.condemned.iter().filter(|id| ledger.instances.get(*id).is_some_and(Instance::is_live))
+        for id in self.condemned.iter().filter(|id| record.instances.get(*id).is_some_and(Instance::is_live))
         {
             if !difference.remove.contains(id) && !difference.replace.contains(id) {
                 difference.unhealthy.retain(|other| other != id);
@@ -250,9 +253,9 @@ impl GroupMachine {
         difference
     }
 
-    fn next(&self, def: &Group, scope: Scope, ledger: &GroupRecord, difference: &Difference) -> Next {
+    fn next(&self, def: &Group, scope: Scope, record: &GroupRecord, difference: &Difference) -> Next {
         let round = |route, ids: &[String]| {
-            let members = ids.iter().filter_map(|id| Some(ledger.instances.get(id)?.member.clone()));
+            let members = ids.iter().filter_map(|id| Some(record.instances.get(id)?.member.clone()));
             Next::Round { route, members: members.collect() }
         };
         let wait = |cause: &str, ids: Vec<&String>| Next::Wait {
@@ -260,7 +263,7 @@ impl GroupMachine {
         };
         let grace = def.health.as_ref().and_then(|health| health.timeout).unwrap_or_default();
         let is_overdue = |id: &&String| {
-            ledger
+            record
                 .instances
                 .get(*id)
                 .and_then(|it| it.down.as_ref())
@@ -269,7 +272,7 @@ impl GroupMachine {
         let (overdue, recovering): (Vec<_>, Vec<_>) = difference.unhealthy.iter().partition(is_overdue);
         let replace: Vec<String> = overdue.into_iter().chain(&difference.replace).cloned().collect();
         let missing: Vec<&String> =
-            ledger.instances.iter().filter(|(_, it)| it.missing.is_some()).map(|(id, _)| id).collect();
+            record.instances.iter().filter(|(_, it)| it.missing.is_some()).map(|(id, _)| id).collect();
         let adopt: Vec<String> =
             difference.adopt.iter().filter(|id| !self.visited.contains(*id)).cloned().collect();
         let spare =
@@ -279,16 +282,18 @@ impl GroupMachine {
         let may_create = !self.is_short || self.is_looping(def, scope);
         // An instance whose destroy was cut short still has its logical id, which its successor must wait for.
         let is_in_the_way = |id: &&String| {
-            let logical_id = ledger.instances.get(*id).and_then(|it| def.logical_id(&it.member));
+            let logical_id = record.instances.get(*id).and_then(|it| def.logical_id(&it.member));
             logical_id.is_some() && difference.create.iter().any(|wanted| wanted.as_deref() == logical_id)
         };
         let in_the_way: Vec<String> = difference.remove.iter().filter(is_in_the_way).cloned().collect();
         match () {
-            () if !ledger.creates.is_empty() => {
-                wait("a create may yet make an instance, with the key", ledger.creates.keys().collect())
+            () if !record.creates.is_empty() => {
+                wait("a create may yet make an instance, with the key", record.creates.keys().collect())
             }
-            () if !adopt.is_empty() && def.provider.capabilities().is_plugin => round(Route::Label, &adopt),
-            () if !in_the_way.is_empty() => round(Route::Remove, &in_the_way),
+            () if !adopt.is_empty() && def.provider.capabilities().is_plugin => {
+                round(Strategy::Label, &adopt)
+            }
+            () if !in_the_way.is_empty() => round(Strategy::Remove, &in_the_way),
             () if !difference.create.is_empty() && may_create => {
                 let members =
                     difference.create.iter().zip(self.added + 1..).map(|(logical_id, number)| Member {
@@ -297,24 +302,24 @@ impl GroupMachine {
                             logical_id.clone().map(|id| ("logical_id".into(), id.into())),
                         ),
                     });
-                Next::Round { route: Route::Add, members: members.collect() }
+                Next::Round { route: Strategy::Add, members: members.collect() }
             }
             () if !difference.remove.is_empty() && difference.create.is_empty() => {
-                round(Route::Remove, &difference.remove)
+                round(Strategy::Remove, &difference.remove)
             }
             () if !recovering.is_empty() => {
                 wait("unhealthy, and replaced if that outlasts the health timeout", recovering)
             }
             () if !missing.is_empty() => wait("not listed, and gone if that outlasts `settle`", missing),
-            () if !replace.is_empty() => round(Route::Replace, &replace),
-            () if !spare.is_empty() => round(Route::Spare, &spare),
+            () if !replace.is_empty() => round(Strategy::Replace, &replace),
+            () if !spare.is_empty() => round(Strategy::Spare, &spare),
             () => Next::InStep,
         }
     }
 
     /// A round's own listing. One that fails says that all are missing, which leaves the matter to the next look.
-    pub(super) fn check(&self, def: &Group, scope: Scope, ask: Ask) -> Option<Reply> {
-        ask.reply_with(
+    pub(super) fn check(&self, def: &Group, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
+        query.reply_with(
             scope,
             |renderer| renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
             |ending| {
@@ -325,7 +330,7 @@ impl GroupMachine {
                     _ => BTreeSet::new(),
                 };
                 let counted_on = self
-                    .ledger
+                    .record
                     .instances
                     .iter()
                     .filter(|(_, it)| it.service == Service::Serving && it.missing.is_none());

@@ -6,11 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Group, GroupMachine, difference::Difference, events::Next};
 use crate::{
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     kinds::contract::Preview,
     reconcile::Reconcile,
-    rollout::{MemberSteps, Route},
-    run::{Limits, Obstacle, Planner, Reach, Renderer, Scope, Stamp, some_of},
+    rollout::{MemberSteps, Strategy},
+    run::{Certainty, Limits, PlanError, Planner, Renderer, Scope, Stamp, some_of},
 };
 
 /// One group of a plan.
@@ -35,18 +35,18 @@ pub struct PlannedGroup {
 }
 
 impl Preview for Group {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        if reach == Reach::Known {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        if certainty == Certainty::Known {
             self.plan_instances(planner, at, scope);
         }
-        let route = if self.limits().max_surge > 0 { Route::Surge } else { Route::Swap };
-        planner.member_steps(&self.rollout, self.steps(route), at, scope, reach);
+        let route = if self.limits().max_surge > 0 { Strategy::Surge } else { Strategy::Swap };
+        planner.member_steps(&self.rollout, self.steps(route), at, scope, certainty);
     }
 }
 
 impl Group {
     fn limits(&self) -> Limits {
-        Limits::new(self.terms(Route::Replace), self.goal.allocation.size())
+        Limits::new(self.spec(Strategy::Replace), self.goal.allocation.size())
     }
 
     /// Plans what becomes of each instance.
@@ -65,7 +65,7 @@ impl Group {
                     unaccounted,
                 });
             }
-            Err(obstacle) => planner.block(&format!("group {}", self.name), obstacle),
+            Err(plan_error) => planner.block(&format!("group {}", self.name), plan_error),
         }
     }
 }
@@ -75,21 +75,21 @@ impl GroupMachine {
     pub fn preview(
         def: &Group,
         renderer: Renderer,
-        look: &mut dyn FnMut(Errand) -> Outcome,
-    ) -> Result<(Difference, Vec<String>), Obstacle> {
+        look: &mut dyn FnMut(EffectRequest) -> Outcome,
+    ) -> Result<(Difference, Vec<String>), PlanError> {
         let (mut group, scope) = (Self::default(), renderer.scope);
         // The first look finds the instances, and the second reads their health.
         for _ in 0..2 {
             let reading =
-                group.observe(def, scope, &look(group.query(def, renderer))).map_err(Obstacle::Error)?;
+                group.observe(def, scope, &look(group.query(def, renderer))).map_err(PlanError::Error)?;
             if let Next::Unlisted { ids, .. } = &reading.next {
-                return Err(Obstacle::Unrecognized(format!(
+                return Err(PlanError::Unrecognized(format!(
                     "the provider lists none of the instances that it had ({})",
                     some_of(ids.iter())
                 )));
             }
             group.take_in(def, &reading, Stamp::default(), &mut Vec::new());
         }
-        Ok((group.difference(def, scope, &def.goal, &group.ledger), group.unaccounted.into_iter().collect()))
+        Ok((group.difference(def, scope, &def.goal, &group.record), group.unaccounted.into_iter().collect()))
     }
 }

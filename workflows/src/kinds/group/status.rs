@@ -7,9 +7,9 @@ use super::{
 };
 use crate::{
     kinds::contract::{Inspect, KindSummary, Rollback},
-    reconcile::here,
-    rollout::Route,
-    run::{Detail, MemberStatus, Move, Progress, Report, Reversal, Scope, State, Verb},
+    reconcile::at_observation,
+    rollout::Strategy,
+    run::{Decision, Detail, MemberStatus, Progress, Report, Reversal, Scope, State, Verb},
 };
 
 impl GroupMachine {
@@ -19,7 +19,7 @@ impl GroupMachine {
         }
         let goal = self.instead.as_ref().map_or(&def.goal, |version| &version.goal);
         let ready = self
-            .ledger
+            .record
             .instances
             .values()
             .filter(|it| it.service == Service::Serving && def.is_current(goal, it));
@@ -28,20 +28,20 @@ impl GroupMachine {
 
     /// Adds the instances that no round is about.
     fn report_members(&self, def: &Group, scope: Scope, first: usize, report: &mut Report) {
-        let seats = self
+        let member_states = self
             .round
             .iter()
-            .flat_map(|round| round.rollout.roster.iter())
-            .filter(|seat| seat.route != Route::Keep);
+            .flat_map(|round| round.rollout.member_queue.iter())
+            .filter(|member_state| member_state.route != Strategy::Keep);
         let mut shown: std::collections::BTreeSet<String> =
             report.members[first..].iter().map(|it| it.id.clone()).collect();
-        shown.extend(seats.filter_map(|seat| Some(seat.created()?.id.clone())));
+        shown.extend(member_states.filter_map(|member_state| Some(member_state.created()?.id.clone())));
         let status = |id: &String, state, note| MemberStatus {
             id: id.clone(),
             state,
             since: self.reconciler.observed.time,
             rollout: report.at.step(),
-            zone: self.ledger.instances.get(id).and_then(|it| def.rollout.zone_of(&it.member)),
+            zone: self.record.instances.get(id).and_then(|it| def.rollout.zone_of(&it.member)),
             step: None,
             note,
         };
@@ -51,7 +51,7 @@ impl GroupMachine {
         }
         let goal = scope.extension().unwrap_or(&def.goal);
         for (id, instance) in
-            self.ledger.instances.iter().filter(|(id, it)| it.is_live() && !shown.contains(*id))
+            self.record.instances.iter().filter(|(id, it)| it.is_live() && !shown.contains(*id))
         {
             let (state, note) = match &instance.down {
                 _ if self.spared.as_ref() == Some(id) => {
@@ -73,7 +73,7 @@ impl GroupMachine {
         let Some(before) = before else { return Vec::new() };
         let prefix = step.map(|step| step + "/").unwrap_or_default();
         let own =
-            self.created.iter().filter(|id| self.ledger.instances.get(*id).is_some_and(|it| it.is_live()));
+            self.created.iter().filter(|id| self.record.instances.get(*id).is_some_and(|it| it.is_live()));
         let stays = (before.version.is_none() && before.size > 0)
             .then_some("no earlier spec was both recorded and in service, so it only goes if the group is larger than it was");
         let lines = own.map(|id| Reversal {
@@ -97,17 +97,17 @@ impl Inspect for GroupMachine {
         let (first_member, first_reversal) = (report.members.len(), report.reversals.len());
         if let Some(round) = &self.round {
             report.muted_if(round.is_stale, |report| {
-                round.rollout.report(self.terms(def, round.route), scope, report)
+                round.rollout.report(self.spec(def, round.route), scope, report)
             });
         }
         match (self.reconciler.failures(), self.rest()) {
             _ if report.is_muted => {}
-            _ if self.is_encumbered() => report.await_holds(self.reconciler.observed, "the next round"),
+            _ if self.is_blocked_by_holds() => report.await_holds(self.reconciler.observed, "the next round"),
             (Some(trouble), _) if self.exhausted().is_some() => {
                 report.ask(
                     trouble.since,
                     trouble.error.clone(),
-                    [(Verb::Retry, here(Move::record(GroupEvent::Dropped {})))],
+                    [(Verb::Retry, at_observation(Decision::record(GroupEvent::Dropped {})))],
                 );
             }
             (Some(trouble), _) => report.degrade(trouble.began, &trouble.error),
@@ -117,7 +117,7 @@ impl Inspect for GroupMachine {
         }
         if report.detail == Detail::All {
             self.report_members(def, scope, first_member, report);
-            let is_live = |id: &&String| self.ledger.instances.get(*id).is_some_and(|it| it.is_live());
+            let is_live = |id: &&String| self.record.instances.get(*id).is_some_and(|it| it.is_live());
             report.unaccounted.extend(self.unaccounted.iter().filter(is_live).cloned());
             report.reversals.truncate(first_reversal);
             report.reversals.extend(self.reversals(def, report.at.step()));

@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use super::{DESTROY_STEP, Group, Provide, action::Provision, definition::CREATE_STEP};
 use crate::{
-    rollout::{HEALTH_STEP, MemberSteps, Route},
+    rollout::{HEALTH_STEP, MemberSteps, Strategy},
     steps::{Action, OnUnknown, Step, Steps, Task},
 };
 
 const LABEL_STEP: &str = "label";
 
 impl MemberSteps for Group {
-    fn steps(&self, route: Route) -> &Steps {
+    fn steps(&self, route: Strategy) -> &Steps {
         let [add, remove, surge, swap, spare, label] = self.routes.0.get_or_init(|| self.build_routes());
         match route {
-            Route::Add => add,
-            Route::Remove => remove,
-            Route::Surge => surge,
-            Route::Swap | Route::Replace | Route::Update | Route::Keep => swap,
-            Route::Spare => spare,
-            Route::Label => label,
+            Strategy::Add => add,
+            Strategy::Remove => remove,
+            Strategy::Surge => surge,
+            Strategy::Swap | Strategy::Replace | Strategy::Update | Strategy::Keep => swap,
+            Strategy::Spare => spare,
+            Strategy::Label => label,
         }
     }
 }

@@ -9,17 +9,17 @@ use super::{Group, GroupEvent, GroupMachine, GroupRecord, events::Next, record::
 use crate::{
     effect::Outcome,
     members::Member,
-    reconcile::here,
-    run::{Ask, Move, Report, Verb, some_of, wait_id},
+    reconcile::at_observation,
+    run::{Decision, Report, Verb, WorkQuery, some_of, wait_id},
 };
 
 /// The live instances of a ledger, if the listing has nothing in common with it. Otherwise none.
-pub fn all_missing(def: &Group, ledger: &GroupRecord, listed: &[Member]) -> Vec<String> {
+pub fn all_missing(def: &Group, record: &GroupRecord, listed: &[Member]) -> Vec<String> {
     // Processes are listed from rollbook's own records, and all end when the host restarts.
-    if def.provider.capabilities().ends_with_host || ledger.recognizes(def, listed) {
+    if def.provider.capabilities().ends_with_host || record.recognizes(def, listed) {
         return Vec::new();
     }
-    ledger.instances.iter().filter(|(_, it)| it.is_live()).map(|(id, _)| id.clone()).collect()
+    record.instances.iter().filter(|(_, it)| it.is_live()).map(|(id, _)| id.clone()).collect()
 }
 
 impl GroupMachine {
@@ -37,15 +37,15 @@ impl GroupMachine {
 
     /// Whether this is such a listing in the middle of a round, where it would pass for proof that a create has
     /// made nothing, or that a destroy has worked.
-    pub(super) fn distrusts(&self, def: &Group, ask: Ask) -> bool {
-        let Ask::Conclusion(Ending::Outcome(Outcome::Listed(listed))) = ask else { return false };
+    pub(super) fn distrusts(&self, def: &Group, query: WorkQuery) -> bool {
+        let WorkQuery::Conclusion(Ending::Outcome(Outcome::Listed(listed))) = query else { return false };
         let serves = |id: &String| {
-            self.ledger
+            self.record
                 .instances
                 .get(id)
                 .is_some_and(|it| it.service == Service::Serving && it.missing.is_none())
         };
-        all_missing(def, &self.ledger, listed).iter().any(serves)
+        all_missing(def, &self.record, listed).iter().any(serves)
     }
 
     pub(super) fn report_unlisted(&self, def: &Group, report: &mut Report) {
@@ -60,7 +60,8 @@ impl GroupMachine {
              If they are really gone, approve"
         );
         let event = GroupEvent::Confirmed { wait: wait_id(*since), gone: ids.clone() };
-        let answer = if self.reconciler.is_observing() { Move::abandon(event) } else { Move::record(event) };
-        report.ask(*since, reason, [(Verb::Approve, here(answer))]);
+        let answer =
+            if self.reconciler.is_observing() { Decision::abandon(event) } else { Decision::record(event) };
+        report.ask(*since, reason, [(Verb::Approve, at_observation(answer))]);
     }
 }

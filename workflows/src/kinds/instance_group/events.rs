@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{resources::Site, rules::State};
+use super::{resources::Site, rules::InstanceGroupState};
 use crate::{
     aws::Account,
-    run::{Describe, Said, news},
+    run::{Describe, Description, news},
     steps::Steps,
 };
 
@@ -13,7 +13,7 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProvisioningEvent {
-    Planned(Box<Agenda>),
+    Planned(Box<ChangePlan>),
     /// The group cannot be had as it is defined, and nothing is changed.
     Refused {
         cause: String,
@@ -22,11 +22,11 @@ pub enum ProvisioningEvent {
 
 /// All that a run is to do. It holds the steps themselves, so that any later version finishes the same ones.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Agenda {
+pub struct ChangePlan {
     /// `InitCreate`, `InitUpdate` or `InitDelete`.
-    pub begins: State,
+    pub begins: InstanceGroupState,
     /// `Ready`, `Locked` or `Deleted`.
-    pub ends: State,
+    pub ends: InstanceGroupState,
     pub site: Site,
     pub account: Option<Account>,
     /// The name of the scaling group, node group or Fargate profile.
@@ -43,16 +43,19 @@ pub struct Agenda {
 }
 
 impl Describe for ProvisioningEvent {
-    fn describe(&self) -> Said {
-        let agenda = match self {
-            ProvisioningEvent::Planned(agenda) => agenda,
+    fn describe(&self) -> Description {
+        let change_plan = match self {
+            ProvisioningEvent::Planned(change_plan) => change_plan,
             ProvisioningEvent::Refused { .. } => {
-                return Said::Routine("the group cannot be had as it is defined");
+                return Description::Routine("the group cannot be had as it is defined");
             }
         };
-        let changes =
-            if agenda.changes.is_empty() { "nothing to change".into() } else { agenda.changes.join("; ") };
-        let left_out: String = agenda.left_out.iter().map(|line| format!("; {line}")).collect();
-        news(format!("{}: {changes}{left_out}", agenda.begins))
+        let changes = if change_plan.changes.is_empty() {
+            "nothing to change".into()
+        } else {
+            change_plan.changes.join("; ")
+        };
+        let left_out: String = change_plan.left_out.iter().map(|line| format!("; {line}")).collect();
+        news(format!("{}: {changes}{left_out}", change_plan.begins))
     }
 }

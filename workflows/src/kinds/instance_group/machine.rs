@@ -16,19 +16,20 @@
 use rollbook_engine::Segment;
 use serde::{Deserialize, Serialize};
 
+use super::change_plan;
 use super::{
     Provisioning, ProvisioningEvent,
-    agenda::{self, SURVEY_STEP},
-    events::Agenda,
+    agenda::SURVEY_STEP,
+    events::ChangePlan,
     resources::{SCALING_GROUP_STEP, Site, TEMPLATE_STEP},
 };
 use crate::{
     kinds::contract::{Convergence, Kind, Rollback},
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Outputs, Pace, Pulse, Reply, RunEvent, Scope, Stamp,
-        illegal,
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Outputs, RunEvent, Scope, Stamp, StatusFlags,
+        StopMode, WorkQuery, WorkReply, illegal,
     },
-    steps::{Bound, Graph, GraphEvent, JobEvent, Steps},
+    steps::{Graph, GraphEvent, GraphView, JobEvent, Steps},
 };
 
 /// The steps that change what a scaling group launches, in their order.
@@ -43,7 +44,7 @@ pub struct ProvisioningMachine {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct PlannedWork {
-    pub(super) agenda: Agenda,
+    pub(super) change_plan: ChangePlan,
     pub(super) graph: Graph,
     /// It is there from the rollback on, if the run had changed what the group launches.
     pub(super) restoration: Option<Graph>,
@@ -51,22 +52,22 @@ pub(super) struct PlannedWork {
 
 impl ProvisioningMachine {
     /// Its graphs. No two of them have a step of the same name.
-    pub(super) fn parts(&self) -> impl Iterator<Item = Bound<'_>> {
-        let work = self.work.iter().flat_map(|PlannedWork { agenda, graph, restoration }| {
-            let restoration = restoration.as_ref().map(|graph| Bound(graph, &agenda.restoration));
-            [Bound(graph, &agenda.steps)].into_iter().chain(restoration)
+    pub(super) fn parts(&self) -> impl Iterator<Item = GraphView<'_>> {
+        let work = self.work.iter().flat_map(|PlannedWork { change_plan, graph, restoration }| {
+            let restoration = restoration.as_ref().map(|graph| GraphView(graph, &change_plan.restoration));
+            [GraphView(graph, &change_plan.steps)].into_iter().chain(restoration)
         });
-        [Bound(&self.survey.0, &self.survey.1)].into_iter().chain(work)
+        [GraphView(&self.survey.0, &self.survey.1)].into_iter().chain(work)
     }
 
     pub(super) fn is_through(&self) -> bool {
-        self.work.is_some() && self.parts().all(|Bound(graph, _)| graph.is_through() && graph.is_clean())
+        self.work.is_some() && self.parts().all(|GraphView(graph, _)| graph.is_through() && graph.is_clean())
     }
 }
 
 impl PlannedWork {
     fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
-        let Agenda { steps, restoration, .. } = &self.agenda;
+        let ChangePlan { steps, restoration, .. } = &self.change_plan;
         match (at, event, &mut self.restoration) {
             ([Segment::Step(name), ..], _, Some(graph)) if restoration.find(name).is_some() => {
                 graph.apply(restoration, at, event, stamp, notes)?;
@@ -86,20 +87,20 @@ impl PlannedWork {
         self.graph.apply(steps, at, event, stamp, notes)
     }
 
-    fn decide(&self, scope: Scope, drive: Drive) -> Option<Move> {
-        let Agenda { steps, restoration, .. } = &self.agenda;
-        let own = |drive| self.graph.decide(steps, scope, drive, 1);
-        let Some(restoring) = &self.restoration else { return own(drive) };
-        let restore = |drive| restoring.decide(restoration, scope, drive, 1);
+    fn decide(&self, scope: Scope, directive: Directive) -> Option<Decision> {
+        let ChangePlan { steps, restoration, .. } = &self.change_plan;
+        let own = |directive| self.graph.decide(steps, scope, directive, 1);
+        let Some(restoring) = &self.restoration else { return own(directive) };
+        let restore = |directive| restoring.decide(restoration, scope, directive, 1);
         let first_launch_step = LAUNCH_STEPS.iter().find_map(|name| steps.find(name));
         let is_due = !restoring.is_through() && self.graph.next_in_script() < first_launch_step;
         if !is_due {
-            return restore(drive.at_most(Pace::Rest)).or_else(|| own(drive));
+            return restore(directive.at_most(StopMode::Pause)).or_else(|| own(directive));
         }
         // The upgrade that the rollback cut short first lets go of its nodes.
-        let drive_of_restoration =
-            if self.graph.pulse().is_still() { drive } else { drive.at_most(Pace::Rest) };
-        own(drive.at_most(Pace::Rest)).or_else(|| restore(drive_of_restoration))
+        let restoration_directive =
+            if self.graph.status_flags().is_idle() { directive } else { directive.at_most(StopMode::Pause) };
+        own(directive.at_most(StopMode::Pause)).or_else(|| restore(restoration_directive))
     }
 }
 
@@ -110,7 +111,7 @@ impl Kind for ProvisioningMachine {
         true
     }
 
-    fn is_done(&self, _: &Provisioning, _: Scope, _: Holds) -> bool {
+    fn is_done(&self, _: &Provisioning, _: Scope, _: HoldPolicy) -> bool {
         self.is_through()
     }
 
@@ -122,7 +123,7 @@ impl Kind for ProvisioningMachine {
         Some(self)
     }
     fn new(def: &Provisioning) -> Self {
-        let steps = agenda::survey(def);
+        let steps = change_plan::survey(def);
         Self { survey: (Graph::new(&steps), steps), refusal: None, work: None }
     }
 
@@ -135,10 +136,10 @@ impl Kind for ProvisioningMachine {
         notes: &mut Notes,
     ) -> Applied {
         match (at, event, &mut self.work) {
-            ([], Event::Provisioning(ProvisioningEvent::Planned(agenda)), work) => {
+            ([], Event::Provisioning(ProvisioningEvent::Planned(change_plan)), work) => {
                 *work = Some(PlannedWork {
-                    graph: Graph::new(&agenda.steps),
-                    agenda: (**agenda).clone(),
+                    graph: Graph::new(&change_plan.steps),
+                    change_plan: (**change_plan).clone(),
                     restoration: None,
                 });
             }
@@ -156,42 +157,48 @@ impl Kind for ProvisioningMachine {
 
     fn reopen(&mut self, def: &Provisioning) {
         match &mut self.work {
-            Some(work) => work.graph.reopen(&work.agenda.steps),
+            Some(work) => work.graph.reopen(&work.change_plan.steps),
             None => *self = Self::new(def),
         }
     }
 
-    fn pulse(&self) -> Pulse {
-        self.parts().fold(Pulse::default(), |pulse, Bound(graph, _)| pulse | graph.pulse())
+    fn status_flags(&self) -> StatusFlags {
+        self.parts().fold(StatusFlags::default(), |flags, GraphView(graph, _)| flags | graph.status_flags())
     }
 
     fn has_changed(&self, _: &Provisioning) -> bool {
-        self.parts().any(|Bound(graph, steps)| graph.has_changed(steps))
+        self.parts().any(|GraphView(graph, steps)| graph.has_changed(steps))
     }
 
-    fn decide(&self, def: &Provisioning, scope: Scope, drive: Drive) -> Option<Move> {
+    fn decide(&self, def: &Provisioning, scope: Scope, directive: Directive) -> Option<Decision> {
         let (survey, steps) = &self.survey;
         match (&self.work, &self.refusal) {
-            (Some(work), _) => work.decide(scope, drive),
-            _ if !survey.is_through() => survey.decide(steps, scope, drive, 1),
-            _ if drive.pace != Pace::Go => None,
-            (None, Some(cause)) => Some(Move::record(RunEvent::Failing { cause: cause.clone() })),
+            (Some(work), _) => work.decide(scope, directive),
+            _ if !survey.is_through() => survey.decide(steps, scope, directive, 1),
+            _ if directive.stop_mode != StopMode::Continue => None,
+            (None, Some(cause)) => Some(Decision::record(RunEvent::Failing { cause: cause.clone() })),
             (None, None) => {
-                let agenda = match Bound(survey, steps).stdout(SURVEY_STEP) {
-                    Some(printed) => Agenda::read(def, printed, scope.purpose().destroys()),
+                let change_plan = match GraphView(survey, steps).stdout(SURVEY_STEP) {
+                    Some(printed) => ChangePlan::read(def, printed, scope.purpose().destroys()),
                     None => Err("the survey was skipped, and nothing can be done without it".into()),
                 };
-                Some(Move::record(match agenda {
-                    Ok(agenda) => ProvisioningEvent::Planned(agenda.into()),
+                Some(Decision::record(match change_plan {
+                    Ok(change_plan) => ProvisioningEvent::Planned(change_plan.into()),
                     Err(cause) => ProvisioningEvent::Refused { cause },
                 }))
             }
         }
     }
 
-    fn consult(&self, def: &Provisioning, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
-        let site = self.work.as_ref().map_or_else(|| Site::of(def), |work| work.agenda.site.clone());
-        self.parts().find_map(|Bound(graph, steps)| graph.consult(steps, scope.at_site(&site), at, ask))
+    fn consult(
+        &self,
+        def: &Provisioning,
+        scope: Scope,
+        at: &[Segment],
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
+        let site = self.work.as_ref().map_or_else(|| Site::of(def), |work| work.change_plan.site.clone());
+        self.parts().find_map(|GraphView(graph, steps)| graph.consult(steps, scope.at_site(&site), at, query))
     }
 }
 
@@ -204,8 +211,8 @@ impl Rollback<Provisioning> for ProvisioningMachine {
     }
 
     fn is_undoable(&self, _: &Provisioning) -> bool {
-        self.work.as_ref().is_some_and(|PlannedWork { agenda, graph, restoration }| {
-            graph.is_undoable(&agenda.steps) || restoration.as_ref().is_some_and(|it| !it.is_through())
+        self.work.as_ref().is_some_and(|PlannedWork { change_plan, graph, restoration }| {
+            graph.is_undoable(&change_plan.steps) || restoration.as_ref().is_some_and(|it| !it.is_through())
         })
     }
 
@@ -213,7 +220,7 @@ impl Rollback<Provisioning> for ProvisioningMachine {
         self.work.is_some()
     }
 
-    fn plan_undo(&self, _: &Provisioning) -> Option<Move> {
-        self.work.as_ref().map(|work| work.graph.plan_undo(&work.agenda.steps, false, None))
+    fn plan_undo(&self, _: &Provisioning) -> Option<Decision> {
+        self.work.as_ref().map(|work| work.graph.plan_undo(&work.change_plan.steps, false, None))
     }
 }

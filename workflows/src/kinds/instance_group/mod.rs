@@ -1,7 +1,7 @@
 //! instance-manager's `InstanceGroup`: creates, updates or deletes a scaling group, a managed node group or a Fargate profile.
 
 mod action;
-mod agenda;
+mod change_plan;
 mod definition;
 mod events;
 mod load;

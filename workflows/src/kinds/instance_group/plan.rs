@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use super::{
     InstanceGroupStatus, Provisioning, ProvisioningMachine,
     definition::ValueOrigin,
-    events::Agenda,
-    resources::{AwsOperation, Site, Survey},
-    rules::State,
+    events::ChangePlan,
+    resources::{AwsOperation, Discovery, Site},
+    rules::InstanceGroupState,
     status::status,
 };
 use crate::{
-    effect::{Errand, Outcome, Work},
+    effect::{EffectRequest, Outcome, Work},
     kinds::contract::Preview,
     members::LISTING_TIMEOUT,
-    run::{Planner, Reach, Renderer, Scope, name_at},
+    run::{Certainty, Planner, Renderer, Scope, name_at},
 };
 
 /// One `InstanceGroup` of a plan.
@@ -34,27 +34,30 @@ pub struct InstanceGroupPlan {
 impl InstanceGroupPlan {
     /// True if its run would create the scaling group with this name.
     pub(crate) fn creates(&self, scaling_group: &str) -> bool {
-        self.status.state == State::InitCreate && self.status.resource.as_deref() == Some(scaling_group)
+        self.status.state == InstanceGroupState::InitCreate
+            && self.status.resource.as_deref() == Some(scaling_group)
     }
 }
 
 impl Preview for Provisioning {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        if reach != Reach::Known {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        if certainty != Certainty::Known {
             return;
         }
         if let Some(graphs) = planner.generated_steps.remove(&at.step()) {
             let mut after = Vec::new();
             for steps in &graphs {
-                planner.steps(steps, at, &after, scope, Reach::Late);
+                planner.steps(steps, at, &after, scope, Certainty::Late);
                 after = steps.last().map_or(after, |last| vec![name_at(at, &last.name)]);
             }
             return;
         }
-        let (plan, agenda) =
+        let (plan, change_plan) =
             ProvisioningMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look);
-        match agenda {
-            Ok(agenda) => planner.steps(&agenda.steps, at, &[], scope.at_site(&agenda.site), Reach::Known),
+        match change_plan {
+            Ok(change_plan) => {
+                planner.steps(&change_plan.steps, at, &[], scope.at_site(&change_plan.site), Certainty::Known)
+            }
             Err(error) => {
                 planner.plan.blockers.push(format!("in InstanceGroup {}, {error}", plan.status.name))
             }
@@ -69,19 +72,27 @@ impl ProvisioningMachine {
     pub fn preview(
         def: &Provisioning,
         renderer: Renderer,
-        look: &mut dyn FnMut(Errand) -> Outcome,
-    ) -> (InstanceGroupPlan, Result<Agenda, String>) {
+        look: &mut dyn FnMut(EffectRequest) -> Outcome,
+    ) -> (InstanceGroupPlan, Result<ChangePlan, String>) {
         let (site, is_destroying) = (Site::of(def), renderer.scope.purpose().destroys());
-        let errand = Renderer { scope: renderer.scope.at_site(&site), ..renderer }.errand(|renderer| {
-            let target = renderer.provisioning(&AwsOperation::Survey(def.clone().into()))?;
-            Ok(Work::Read(renderer.request_to(target, LISTING_TIMEOUT)?))
-        });
-        let agenda = match look(errand) {
-            Outcome::Done(output) => Agenda::read(def, &output.stdout, is_destroying),
-            Outcome::NotStarted => Agenda::new(def, &Survey::default(), false),
-            other => Err(other.complaint()),
+        let effect_request =
+            Renderer { scope: renderer.scope.at_site(&site), ..renderer }.effect(|renderer| {
+                let target = renderer.provisioning(&AwsOperation::Survey(def.clone().into()))?;
+                Ok(Work::Read(renderer.request_to(target, LISTING_TIMEOUT)?))
+            });
+        let change_plan = match look(effect_request) {
+            Outcome::Done(output) => ChangePlan::read(def, &output.stdout, is_destroying),
+            Outcome::NotStarted => ChangePlan::new(def, &Discovery::default(), false),
+            other => Err(other.error_message()),
         };
-        let status = status(def, agenda.as_ref().map_or(State::Error, |it| it.begins), agenda.as_ref().ok());
-        (InstanceGroupPlan { status, origins: def.origins.clone(), warnings: def.warnings.clone() }, agenda)
+        let status = status(
+            def,
+            change_plan.as_ref().map_or(InstanceGroupState::Error, |it| it.begins),
+            change_plan.as_ref().ok(),
+        );
+        (
+            InstanceGroupPlan { status, origins: def.origins.clone(), warnings: def.warnings.clone() },
+            change_plan,
+        )
     }
 }

@@ -6,54 +6,59 @@ use serde::{Deserialize, Serialize};
 use super::{
     Provisioning, ProvisioningMachine,
     agenda::{CAPACITY_STEP, READY_STEP, RESTORE_STEP, UPGRADE_STEP},
-    events::Agenda,
+    events::ChangePlan,
     machine::{LAUNCH_STEPS, PlannedWork},
-    rules::{State, is_retryable},
+    rules::{InstanceGroupState, is_retryable},
 };
 use crate::{
     aws::Account,
     kinds::contract::{Inspect, Kind, KindSummary, Rollback},
-    run::{self, Detail, Report, Reversal, Scope},
-    steps::Bound,
+    run::{Detail, Report, Reversal, Scope, State},
+    steps::GraphView,
 };
 
-pub(super) fn status(def: &Provisioning, state: State, agenda: Option<&Agenda>) -> InstanceGroupStatus {
+pub(super) fn status(
+    def: &Provisioning,
+    state: InstanceGroupState,
+    change_plan: Option<&ChangePlan>,
+) -> InstanceGroupStatus {
     InstanceGroupStatus {
         name: def.fleet(),
         state,
         retryable: is_retryable(&state.to_string()),
-        account: agenda.and_then(|it| it.account.clone()),
-        resource: agenda.and_then(|it| it.resource.clone()),
-        image: agenda.and_then(|it| it.image.clone()),
-        changes: agenda.map(|it| it.changes.clone()).unwrap_or_default(),
-        left_out: agenda.map(|it| it.left_out.clone()).unwrap_or_default(),
+        account: change_plan.and_then(|it| it.account.clone()),
+        resource: change_plan.and_then(|it| it.resource.clone()),
+        image: change_plan.and_then(|it| it.image.clone()),
+        changes: change_plan.map(|it| it.changes.clone()).unwrap_or_default(),
+        left_out: change_plan.map(|it| it.left_out.clone()).unwrap_or_default(),
     }
 }
 
 impl ProvisioningMachine {
-    pub fn state(&self) -> State {
-        let is_failing = self.refusal.is_some() || self.pulse().failing;
-        let Some(PlannedWork { agenda, graph, restoration }) = self.work.as_ref().filter(|_| !is_failing)
+    pub fn state(&self) -> InstanceGroupState {
+        let is_failing = self.refusal.is_some() || self.status_flags().failing;
+        let Some(PlannedWork { change_plan, graph, restoration }) =
+            self.work.as_ref().filter(|_| !is_failing)
         else {
-            return if is_failing { State::Error } else { State::Init };
+            return if is_failing { InstanceGroupState::Error } else { InstanceGroupState::Init };
         };
         let has_begun =
-            |name| graph.state_of(&agenda.steps, name).is_some_and(|it| it != run::State::Pending);
-        let current = agenda.steps.get(graph.passed()).map(|step| step.name.as_str());
-        match (agenda.begins, graph.is_undoing(), self.is_through()) {
-            (_, false, true) => agenda.ends,
-            (State::InitCreate, true, true) => State::Deleted,
-            (_, true, true) => State::Ready,
-            (State::InitCreate, true, _) => State::Deleting,
+            |name| graph.state_of(&change_plan.steps, name).is_some_and(|it| it != State::Pending);
+        let current = change_plan.steps.get(graph.passed()).map(|step| step.name.as_str());
+        match (change_plan.begins, graph.is_undoing(), self.is_through()) {
+            (_, false, true) => change_plan.ends,
+            (InstanceGroupState::InitCreate, true, true) => InstanceGroupState::Deleted,
+            (_, true, true) => InstanceGroupState::Ready,
+            (InstanceGroupState::InitCreate, true, _) => InstanceGroupState::Deleting,
             (_, true, _) if restoration.as_ref().is_some_and(|it| it.began() > 0 && !it.is_through()) => {
-                State::InitUpgrade
+                InstanceGroupState::InitUpgrade
             }
-            (_, true, _) => State::ReconcileModifying,
-            _ if graph.began() == 0 => agenda.begins,
-            (State::InitDelete, ..) => State::Deleting,
-            _ if matches!(current, Some(CAPACITY_STEP | UPGRADE_STEP)) => State::InitUpgrade,
-            _ if has_begun(READY_STEP) => State::ReconcileModified,
-            _ => State::ReconcileModifying,
+            (_, true, _) => InstanceGroupState::ReconcileModifying,
+            _ if graph.began() == 0 => change_plan.begins,
+            (InstanceGroupState::InitDelete, ..) => InstanceGroupState::Deleting,
+            _ if matches!(current, Some(CAPACITY_STEP | UPGRADE_STEP)) => InstanceGroupState::InitUpgrade,
+            _ if has_begun(READY_STEP) => InstanceGroupState::ReconcileModified,
+            _ => InstanceGroupState::ReconcileModifying,
         }
     }
 }
@@ -64,7 +69,7 @@ pub struct InstanceGroupStatus {
     /// Its cluster, namespace and name, which is also the fleet that it locks.
     pub name: String,
     /// Its state.
-    pub state: State,
+    pub state: InstanceGroupState,
     /// Whether a group in that state has more to do without being asked.
     pub retryable: bool,
     /// The account and the region.
@@ -82,23 +87,23 @@ pub struct InstanceGroupStatus {
 impl Inspect for ProvisioningMachine {
     fn summary(&self, _: &Provisioning) -> KindSummary {
         let (done, total) =
-            self.work.as_ref().map_or((0, 0), |work| (work.graph.passed(), work.agenda.steps.len()));
+            self.work.as_ref().map_or((0, 0), |work| (work.graph.passed(), work.change_plan.steps.len()));
         KindSummary { provisioning: Some(self.state()), ..KindSummary::of(done, total) }
     }
     fn report(&self, def: &Provisioning, scope: Scope, report: &mut Report) {
         let first = report.reversals.len();
-        self.parts().for_each(|Bound(graph, steps)| graph.report(steps, scope, report));
+        self.parts().for_each(|GraphView(graph, steps)| graph.report(steps, scope, report));
         if report.detail != Detail::All {
             return;
         }
-        let mut own = status(def, self.state(), self.work.as_ref().map(|work| &work.agenda));
+        let mut own = status(def, self.state(), self.work.as_ref().map(|work| &work.change_plan));
         // The image is the one that the run was to bring.
         own.image.take_if(|_| self.is_undoing());
         report.kinds.instance_groups.push(own);
         report
             .generated_steps
-            .insert(report.at.step(), self.parts().map(|Bound(_, steps)| steps.clone()).collect());
-        let Some(work) = self.work.as_ref().filter(|work| !work.agenda.restoration.is_empty()) else {
+            .insert(report.at.step(), self.parts().map(|GraphView(_, steps)| steps.clone()).collect());
+        let Some(work) = self.work.as_ref().filter(|work| !work.change_plan.restoration.is_empty()) else {
             return;
         };
         // No instance comes back, but one like it does.

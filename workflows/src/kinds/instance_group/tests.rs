@@ -6,12 +6,12 @@ use rollbook_engine::{Actor, Core, Ending, Intent, Moment, Time, Workflow};
 use serde_json::{Value, json};
 
 use super::{
-    resources::{AwsOperation, AwsRequest, Capacity, Instance, ManagedKind, Names, Owner, Survey},
+    resources::{AwsOperation, AwsRequest, Capacity, Discovery, Instance, ManagedKind, Names, Owner},
     rules::{CLUSTER_TAG, NAME_TAG, NAMESPACE_TAG},
 };
 use crate::{
     definition::Definition,
-    effect::{Errand, Outcome, Output, Request, Target, Work},
+    effect::{EffectRequest, Outcome, Output, Request, Target, Work},
     kinds::Body,
     load::{Files, load},
     members::{self, Shape},
@@ -57,7 +57,8 @@ fn owner(namespace: &str, name: &str) -> Owner {
 /// The output of a survey that finds a scaling group on another launch template, and a kubeconfig if asked to.
 fn surveyed(instances: usize, desired: usize, has_cluster: bool) -> Outcome {
     let settings = json!({"sizes": [1, 9], "subnets": [], "launch": {}, "tags": {}, "trial": "never"});
-    let mut survey = json!(Survey { cluster_uid: has_cluster.then(|| "uid".into()), ..Survey::default() });
+    let mut survey =
+        json!(Discovery { cluster_uid: has_cluster.then(|| "uid".into()), ..Discovery::default() });
     survey["group"]["own"] = json!(["web", {
         "settings": settings, "desired": desired, "processes": [], "metrics": [], "hooks": {},
         "launches": {"old:1": instances}, "warm_launches": [],
@@ -118,10 +119,10 @@ impl Frozen {
                 Some(Outcome::Listed(members::parse(listing.as_bytes(), &Shape::default()).unwrap()))
             }
             Work::Gate(gate) => self.poll(&gate.poll).ok().map(|()| done),
-            Work::Survey(survey) => survey.until_recovery.is_none().then(|| {
+            Work::HealthCheck(survey) => survey.until_recovery.is_none().then(|| {
                 let down =
                     |(id, poll): (String, Result<Request, _>)| Some((id, self.poll(&poll.unwrap()).err()?));
-                Outcome::Surveyed(survey.polls.into_iter().filter_map(down).collect())
+                Outcome::HealthChecked(survey.polls.into_iter().filter_map(down).collect())
             }),
             Work::Change(request) => {
                 let id = Self::asked(&request).instance.clone();
@@ -147,7 +148,7 @@ impl Frozen {
             core.take_batch();
             let ended = core.open().clone().into_iter().find_map(|(at, open)| {
                 let ending = match (open.intent, core.state().effect(&at, &context)) {
-                    (Intent::Effect, Some(Errand::One(effect))) => {
+                    (Intent::Effect, Some(EffectRequest::One(effect))) => {
                         Ending::Outcome(self.perform(effect.work)?)
                     }
                     _ => Ending::Locked { memo: None },

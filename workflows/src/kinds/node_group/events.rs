@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::rules::{ClusterChange, Findings};
-use crate::run::{Describe, Said, news};
+use crate::run::{Describe, Description, news};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,24 +53,26 @@ pub struct NodeGroupObservation {
 }
 
 impl Describe for NodeGroupEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
-            NodeGroupEvent::Looking { .. } => Said::Routine("looking at the cluster"),
-            NodeGroupEvent::Drifted {} => Said::Routine("something has changed"),
-            NodeGroupEvent::Dropped {} => Said::Routine("no longer looking"),
+            NodeGroupEvent::Looking { .. } => Description::Routine("looking at the cluster"),
+            NodeGroupEvent::Drifted {} => Description::Routine("something has changed"),
+            NodeGroupEvent::Dropped {} => Description::Routine("no longer looking"),
             NodeGroupEvent::Changing { change } if change.is_drain() => {
                 news(format!("draining node {}", change.name))
             }
-            NodeGroupEvent::Changing { .. } => Said::Routine("making a change"),
-            NodeGroupEvent::Stopping {} => Said::Routine("stopping a drain"),
-            NodeGroupEvent::Missed {} => Said::Routine("a change may not have been made; looking again"),
+            NodeGroupEvent::Changing { .. } => Description::Routine("making a change"),
+            NodeGroupEvent::Stopping {} => Description::Routine("stopping a drain"),
+            NodeGroupEvent::Missed {} => {
+                Description::Routine("a change may not have been made; looking again")
+            }
             NodeGroupEvent::Changed { what } => news(format!("done for {what}")),
             NodeGroupEvent::Failed { error } | NodeGroupEvent::Refused { error } => {
                 news(format!("degraded: {error}"))
             }
             NodeGroupEvent::Excused { .. } => news("no longer counts against maxConcurrent"),
             NodeGroupEvent::Read(reading) if reading.found.condemned.is_empty() => {
-                Said::Routine("cluster read")
+                Description::Routine("cluster read")
             }
             NodeGroupEvent::Read(reading) => {
                 let lines = reading

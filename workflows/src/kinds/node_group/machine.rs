@@ -28,10 +28,10 @@ use crate::{
         group::{DESTROY_STEP, Group, GroupMachine},
     },
     limits::PARALLEL_STEPS,
-    reconcile::{self, ChangeQueue, LOOK, Reconciler, here},
+    reconcile::{self, ChangeQueue, OBSERVATION_PART, Reconciler, at_observation},
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, RunEvent, Scope, Stamp,
-        illegal, note,
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, RunEvent, Scope, Stamp, StatusFlags,
+        StopMode, WorkQuery, WorkReply, illegal, note,
     },
     steps::JobEvent,
 };
@@ -111,7 +111,7 @@ impl NodeGroupMachine {
     }
 
     pub(super) fn are_zones_done(&self, def: &NodeGroup, scope: Scope) -> bool {
-        self.zones(def).all(|(_, zone, def)| zone.is_done(def, scope, Holds::Release))
+        self.zones(def).all(|(_, zone, def)| zone.is_done(def, scope, HoldPolicy::Release))
     }
 
     /// What ends a run that does not loop.
@@ -140,17 +140,17 @@ impl NodeGroupMachine {
         self.reconciler.observed.seq > scope.run.epoch && taken.len() < self.picture.limit
     }
 
-    fn go_on(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
+    fn go_on(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
         if let Some(key) = self.running_drains().find(|key| !self.outstanding.contains(key)) {
             return Some(stop(key));
         }
         let brief = self.changes.in_flight.values().filter(|it| !it.change.is_drain()).count();
         match self.changes.pending.front() {
-            None if brief == 0 => reconcile::decide(self, def, scope, drive),
-            _ if drive.pace != Pace::Go => None,
+            None if brief == 0 => reconcile::decide(self, def, scope, directive),
+            _ if directive.stop_mode != StopMode::Continue => None,
             // What was observed before a restart or a pause is not acted on after it.
             Some(_) if self.reconciler.observed.seq < scope.run.epoch => {
-                Some(here(Move::record(NodeGroupEvent::Dropped {})))
+                Some(at_observation(Decision::record(NodeGroupEvent::Dropped {})))
             }
             Some(change) if brief < PARALLEL_STEPS => Some(begin(change)),
             _ => None,
@@ -167,14 +167,14 @@ impl NodeGroupMachine {
     }
 
     /// Stops the drains, and then lifts their cordons. One that cannot be lifted is listed as a hold.
-    fn wind_up(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
+    fn wind_up(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
         if self.reconciler.is_observing() {
-            return reconcile::decide(self, def, scope, drive);
+            return reconcile::decide(self, def, scope, directive);
         }
         if let Some(key) = self.running_drains().next() {
             return Some(stop(key));
         }
-        if !self.changes.in_flight.is_empty() || drive.holds == Holds::Keep {
+        if !self.changes.in_flight.is_empty() || directive.holds == HoldPolicy::Keep {
             return None;
         }
         let has_attempts = |release: &&ClusterChange| {
@@ -184,14 +184,14 @@ impl NodeGroupMachine {
     }
 }
 
-fn begin(change: &ClusterChange) -> Move {
+fn begin(change: &ClusterChange) -> Decision {
     let presence = if change.is_drain() { Presence::Patient } else { Presence::Urgent };
-    Move::open(NodeGroupEvent::Changing { change: change.clone().into() }, Intent::Effect, presence)
+    Decision::open(NodeGroupEvent::Changing { change: change.clone().into() }, Intent::Effect, presence)
         .under(Segment::Part(change.key()))
 }
 
-fn stop(key: &str) -> Move {
-    Move::stop(NodeGroupEvent::Stopping {}).under(Segment::Part(key.into()))
+fn stop(key: &str) -> Decision {
+    Decision::stop(NodeGroupEvent::Stopping {}).under(Segment::Part(key.into()))
 }
 
 impl Kind for NodeGroupMachine {
@@ -278,12 +278,12 @@ impl Kind for NodeGroupMachine {
         Ok(())
     }
 
-    fn pulse(&self) -> Pulse {
-        let own = Pulse {
+    fn status_flags(&self) -> StatusFlags {
+        let own = StatusFlags {
             busy: self.reconciler.is_observing() || !self.changes.in_flight.is_empty(),
-            ..Pulse::default()
+            ..StatusFlags::default()
         };
-        self.zones.values().map(GroupMachine::pulse).fold(own, |sum, zone| sum | zone)
+        self.zones.values().map(GroupMachine::status_flags).fold(own, |sum, zone| sum | zone)
     }
 
     /// A run that loops only locks its group while it or one of its zones has something to change.
@@ -291,44 +291,48 @@ impl Kind for NodeGroupMachine {
         self.needs_lock(scope) || self.zones(def).any(|(_, zone, def)| zone.wants_lock(def, scope))
     }
 
-    fn is_done(&self, def: &NodeGroup, scope: Scope, _: Holds) -> bool {
+    fn is_done(&self, def: &NodeGroup, scope: Scope, _: HoldPolicy) -> bool {
         let has_last_word = !self.reconciler.is_observing()
             && self.changes.in_flight.is_empty()
             && self.reconciler.observed.seq > self.zones_moved;
         !is_looping(scope) && self.is_settled() && has_last_word && self.are_zones_done(def, scope)
     }
 
-    fn decide(&self, def: &NodeGroup, scope: Scope, drive: Drive) -> Option<Move> {
-        if let Some(cause) = self.complaint(def, scope).filter(|_| drive.pace == Pace::Go) {
-            return Some(Move::record(RunEvent::Failing { cause }));
+    fn decide(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
+        if let Some(cause) = self.complaint(def, scope).filter(|_| directive.stop_mode == StopMode::Continue)
+        {
+            return Some(Decision::record(RunEvent::Failing { cause }));
         }
-        let own = if drive.is_winding_up() {
-            self.wind_up(def, scope, drive)
+        let own = if directive.is_winding_up() {
+            self.wind_up(def, scope, directive)
         } else {
-            self.go_on(def, scope, drive)
+            self.go_on(def, scope, directive)
         };
         let is_cluster_known =
             self.reconciler.failures().is_none() && self.reconciler.observed.seq > scope.run.attached.seq;
         own.or_else(|| {
             let has_room = self.has_room(scope);
-            self.zones(def).filter(|_| is_cluster_known || drive.is_winding_up()).find_map(
+            self.zones(def).filter(|_| is_cluster_known || directive.is_winding_up()).find_map(
                 |(name, zone, def)| {
-                    Some(zone.decide_within(def, scope, drive, has_room)?.under(Segment::Step(name.into())))
+                    Some(
+                        zone.decide_within(def, scope, directive, has_room)?
+                            .under(Segment::Step(name.into())),
+                    )
                 },
             )
         })
     }
 
-    fn consult(&self, def: &NodeGroup, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &NodeGroup, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         match at {
             [Segment::Step(name), rest @ ..] => {
                 let scope = Scope { cluster_uid: self.cluster.as_deref(), ..scope };
-                self.zones.get(name)?.consult(def.zone(name)?, scope, rest, ask)
+                self.zones.get(name)?.consult(def.zone(name)?, scope, rest, query)
             }
-            [Segment::Part(key)] if key != LOOK => {
-                self.consult_change(def, scope, &self.changes.in_flight.get(key)?.change, ask)
+            [Segment::Part(key)] if key != OBSERVATION_PART => {
+                self.consult_change(def, scope, &self.changes.in_flight.get(key)?.change, query)
             }
-            _ => reconcile::consult(self, def, scope, ask),
+            _ => reconcile::consult(self, def, scope, query),
         }
     }
 

@@ -9,14 +9,14 @@ use super::{
     rules::{self, ClusterChange, World, ZoneInstance},
 };
 use crate::{
-    effect::{Channel, Errand, Outcome, Request, Target, Work},
+    effect::{Channel, EffectRequest, Outcome, Request, Target, Work},
     kinds::{
         contract::{Convergence, Kind},
         group::GroupMachine,
     },
     kubernetes::{KubernetesOperation, KubernetesRequest},
     reconcile::{LockNeed, LoopEvent, Policy, QueuedChange, Reconcile, Reconciler},
-    run::{Ask, Event, Holds, Renderer, Reply, Scope, parse},
+    run::{Event, HoldPolicy, Renderer, Scope, WorkQuery, WorkReply, parse},
 };
 
 impl QueuedChange for ClusterChange {
@@ -74,7 +74,7 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
             is_asking: false,
             // An observation that only watches must not hide that a zone waits for a person.
             is_background: self.reconciler.is_settled(),
-            is_done: self.is_done(def, scope, Holds::Release),
+            is_done: self.is_done(def, scope, HoldPolicy::Release),
             // A failing change or zone is fatal too, so `decide` checks them all at once.
             fatal_error: None,
         }
@@ -90,13 +90,13 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
         })
     }
 
-    fn query(&self, def: &NodeGroup, renderer: Renderer) -> Errand {
+    fn query(&self, def: &NodeGroup, renderer: Renderer) -> EffectRequest {
         let lists = rules::lists(def).into_iter().map(|(kind, selector)| {
             let operation = KubernetesOperation::Objects { resource: kind.resource(def), selector };
             renderer
-                .errand(|renderer| Ok(Work::Read(self.request(def, renderer, operation, REQUEST_TIMEOUT)?)))
+                .effect(|renderer| Ok(Work::Read(self.request(def, renderer, operation, REQUEST_TIMEOUT)?)))
         });
-        Errand::Many([Errand::Notes(cluster_key(def))].into_iter().chain(lists).collect())
+        EffectRequest::Many([EffectRequest::Notes(cluster_key(def))].into_iter().chain(lists).collect())
     }
 
     fn is_news(&self, def: &NodeGroup, scope: Scope, observed: &NodeGroupObservation) -> bool {
@@ -115,7 +115,7 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
         scope: Scope,
         outcome: &Outcome,
     ) -> Result<NodeGroupObservation, String> {
-        let Outcome::Many(outcomes) = outcome else { return Err(outcome.complaint()) };
+        let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         let [Outcome::Notes(notes), listings @ ..] = &outcomes[..] else {
             return Err("the store's notes could not be read".into());
         };
@@ -124,7 +124,7 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
         let mut world = self.world(def, scope);
         for listing in listings {
             let Outcome::Objects(cluster, objects) = listing else {
-                return Err(format!("the cluster could not be read: {}", listing.complaint()));
+                return Err(format!("the cluster could not be read: {}", listing.error_message()));
             };
             if let Some(recorded) = recorded.as_ref().filter(|recorded| *recorded != cluster) {
                 return Err(format!(
@@ -180,15 +180,15 @@ impl NodeGroupMachine {
         def: &NodeGroup,
         scope: Scope,
         change: &ClusterChange,
-        ask: Ask,
-    ) -> Option<Reply> {
-        if let Ask::Lookup = ask {
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
+        if let WorkQuery::Lookup = query {
             return Some(Channel::Request.into());
         }
         let most = if change.is_drain() { def.drain_timeout } else { REQUEST_TIMEOUT };
         let timeout =
             change.until().map_or(most, |until| Period::between(scope.run.wall_clock(), until).min(most));
-        ask.reply(
+        query.reply(
             scope,
             |renderer| Ok(Work::Change(self.request(def, renderer, change.operation(def), timeout)?)),
             |ending| {
@@ -199,7 +199,7 @@ impl NodeGroupMachine {
                         NodeGroupEvent::Missed {}
                     }
                     Outcome::Failed { .. } => NodeGroupEvent::Refused {
-                        error: format!("could not {}: {}", change.key(), outcome.complaint()),
+                        error: format!("could not {}: {}", change.key(), outcome.error_message()),
                     },
                     _ => NodeGroupEvent::Missed {},
                 })

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     kinds::contract::{Kind, Preview},
     reconcile::Reconcile,
-    run::{Planner, Reach, Renderer, Scope},
+    run::{Certainty, Planner, Renderer, Scope},
 };
 
 /// What a node group's first look would change in the cluster. Its machines are planned as groups.
@@ -24,8 +24,8 @@ pub struct NodeGroupPlan {
 }
 
 impl Preview for NodeGroup {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        if reach != Reach::Known {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        if certainty != Certainty::Known {
             return;
         }
         let machine = NodeGroupMachine::new(self);

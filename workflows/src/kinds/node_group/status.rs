@@ -14,7 +14,7 @@ use crate::{
         contract::{Inspect, KindSummary},
         group::GroupMachine,
     },
-    run::{Detail, Hold, HoldAt, Move, Report, Scope, Verb, some_of},
+    run::{AddressedHold, Decision, Detail, Hold, Report, Scope, Verb, some_of},
 };
 
 impl NodeGroupStatus {
@@ -55,7 +55,7 @@ impl NodeGroupMachine {
                 report.ask(
                     since,
                     reason,
-                    [(Verb::Skip, Move::record(NodeGroupEvent::Excused { node: node.into() }))],
+                    [(Verb::Skip, Decision::record(NodeGroupEvent::Excused { node: node.into() }))],
                 );
             }
             Concern::Manual => report.add_wait(since, reason, vec![Concern::manual_approval(node)]),
@@ -149,7 +149,7 @@ impl Inspect for NodeGroupMachine {
                 let (step, member, fix) =
                     ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
                 let hold = Hold { step, member, since: self.reconciler.observed.time, error: None, fix };
-                report.holds.push(HoldAt {
+                report.holds.push(AddressedHold {
                     hold,
                     at: report.at.clone(),
                     is_in_use: true,

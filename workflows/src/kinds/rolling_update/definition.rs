@@ -6,7 +6,7 @@ use crate::{
     kinds::contract::{DefinitionPart, KindTraits, Spec},
     kubernetes::Nodes,
     members::{Member, Source},
-    rollout::{HEALTH_STEP, RolloutSettings, Terms},
+    rollout::{HEALTH_STEP, RolloutSettings, RolloutSpec},
     run::{Purpose, Scope},
     steps::{Action, Call, Steps, field},
     syntax::template::Condition,
@@ -54,12 +54,12 @@ impl Spec for InPlace {
 }
 
 impl InPlace {
-    pub(crate) fn terms(&self) -> Terms<'_> {
+    pub(crate) fn spec(&self) -> RolloutSpec<'_> {
         let health = self.each.find(HEALTH_STEP).and_then(|node| match &self.each[node].task.action {
             Action::Check(gate) => Some(&**gate),
             _ => None,
         });
-        Terms::new(&self.rollout, &self.each, health)
+        RolloutSpec::new(&self.rollout, &self.each, health)
     }
 
     pub(crate) fn nodes(&self) -> Option<&Nodes> {

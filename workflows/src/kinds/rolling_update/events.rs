@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     members::Member,
-    run::{Describe, Said, news, some_of},
+    run::{Describe, Description, news, some_of},
 };
 
 /// Reading who the members are.
@@ -47,17 +47,17 @@ pub enum ListingEvent {
 }
 
 impl Describe for ListingEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
-            Self::Started {} => Said::Routine("listing the members"),
+            Self::Started {} => Description::Routine("listing the members"),
             Self::Read { members, .. } => news(format!("members listed: {}", members.len())),
-            Self::Reread { gone, .. } if gone.is_empty() => Said::Routine("members listed again"),
+            Self::Reread { gone, .. } if gone.is_empty() => Description::Routine("members listed again"),
             Self::Reread { gone, .. } => news(format!("no longer listed: {}", some_of(gone.iter()))),
             Self::Failed { error } => news(format!("the members could not be listed: {error}")),
             Self::Resting { fault: Some(fault) } => news(format!("degraded: {fault}")),
             Self::Resting { fault: None } => news("waiting for a node to be due"),
-            Self::Drifted {} => Said::Routine("something has changed"),
-            Self::Dropped {} => Said::Routine("listing dropped"),
+            Self::Drifted {} => Description::Routine("something has changed"),
+            Self::Dropped {} => Description::Routine("listing dropped"),
         }
     }
 }

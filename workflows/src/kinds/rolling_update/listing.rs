@@ -47,31 +47,42 @@ fn later(
 ) -> Result<ListingEvent, String> {
     let is_new = |member: &&Member| def.identity(member).is_some_and(|it| !memory.known.contains(&it));
     let terminated = BTreeSet::from_iter(&memory.terminated);
-    let taken = rollout.roster.iter().filter(|seat| {
-        let has_begun = seat.graph.is_some() && seat.state != State::Pending;
-        (has_begun || terminated.contains(&seat.member.id)) && !seat.flags.is_excused
+    let taken = rollout.member_queue.iter().filter(|member_state| {
+        let has_begun = member_state.graph.is_some() && member_state.state != State::Pending;
+        (has_begun || terminated.contains(&member_state.member.id)) && !member_state.flags.is_skipped
     });
     let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
     let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
-    if !def.replaces() && !rollout.roster.iter().any(|seat| listed.contains_key(seat.member.id.as_str())) {
+    if !def.replaces()
+        && !rollout
+            .member_queue
+            .iter()
+            .any(|member_state| listed.contains_key(member_state.member.id.as_str()))
+    {
         return Err("it names none of this run's members, so it may be a listing of another fleet".into());
     }
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
-    for seat in rollout.roster.iter().filter(|seat| !seat.flags.is_excused && seat.state != State::Running) {
+    for member_state in rollout
+        .member_queue
+        .iter()
+        .filter(|member_state| !member_state.flags.is_skipped && member_state.state != State::Running)
+    {
         // A node that has taken another's name is not that node.
-        let is_same = |member: &&&Member| def.identity(member) == def.identity(&seat.member);
-        let is_replaced = def.replaces() && seat.graph.is_some();
-        match listed.get(seat.member.id.as_str()).filter(is_same) {
-            Some(&member) if seat.state == State::Pending && *member != seat.member => {
+        let is_same = |member: &&&Member| def.identity(member) == def.identity(&member_state.member);
+        let is_replaced = def.replaces() && member_state.graph.is_some();
+        match listed.get(member_state.member.id.as_str()).filter(is_same) {
+            Some(&member) if member_state.state == State::Pending && *member != member_state.member => {
                 changed.push(member.clone())
             }
             // One that we changed stays ours to watch and to roll back, whoever lists it.
-            None if seat.state == State::Succeeded && seat.graph.is_some() => {}
+            None if member_state.state == State::Succeeded && member_state.graph.is_some() => {}
             // One that we terminated uses up the budget until its replacement has passed the gate.
-            None if terminated.contains(&seat.member.id) => {}
+            None if terminated.contains(&member_state.member.id) => {}
             // Our own hold may be what hides a member from the listing, so only a person gives that one up.
-            None if !seat.pulse().holding && (!is_replaced || seat.state == State::Pending) => {
-                gone.push(seat.member.id.clone())
+            None if !member_state.status_flags().holding
+                && (!is_replaced || member_state.state == State::Pending) =>
+            {
+                gone.push(member_state.member.id.clone())
             }
             _ => {}
         }

@@ -14,7 +14,7 @@ use crate::{
     },
     members::{self, Source, WrittenMembers},
     rollout::{AROUND, HEALTH_STEP, WrittenBudget, WrittenRollout, WrittenWindow, rollout},
-    steps::{Draft, REQUEST_TIMEOUT, WrittenGate, WrittenSsh, WrittenSteps, one_of},
+    steps::{REQUEST_TIMEOUT, UncheckedSteps, WrittenGate, WrittenSsh, WrittenSteps, one_of},
     syntax::{
         forms::{Later, Text},
         source::Problem,
@@ -62,7 +62,7 @@ fn in_place(
 
     let last = optional(&written.last, |text| Ok(per_member.condition(text)?.0))?;
     let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
-    let mut each = Draft::lower(library, per_member, each.node(node), &RESERVED)?;
+    let mut each = UncheckedSteps::lower(library, per_member, each.node(node), &RESERVED)?;
     optional(&written.health, |gate| each.push_health(per_member, gate))?;
     if written.health.is_none() && members.nodes().is_some() {
         each.push_gate(kubernetes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());

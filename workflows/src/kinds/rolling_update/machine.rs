@@ -12,8 +12,11 @@ use crate::{
     kinds::contract::{Convergence, Kind, Rollback},
     kubernetes::TERMINATE_STEP,
     reconcile::{self, Reconciler},
-    rollout::{Hurdle, ReadTiming, Rollout, Roster},
-    run::{Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Reply, Scope, Stamp, State, illegal},
+    rollout::{MemberQueue, Precondition, ReadTiming, Rollout},
+    run::{
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Scope, Stamp, State, StatusFlags, StopMode,
+        WorkQuery, WorkReply, illegal,
+    },
     steps::{ClusterMemory, NodeContext, field},
 };
 
@@ -21,7 +24,7 @@ pub const LISTING: &str = "listing";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct InPlaceMachine {
-    pub(super) stage: Stage,
+    pub(super) stage: ListingStage,
     pub(super) last: Option<ReadTiming>,
     pub rollout: Option<Rollout>,
     pub(super) memory: ClusterMemory,
@@ -32,7 +35,7 @@ pub struct InPlaceMachine {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) enum Stage {
+pub(super) enum ListingStage {
     #[default]
     Idle,
     Listing(Stamp),
@@ -42,30 +45,34 @@ pub(super) enum Stage {
     },
 }
 
-pub(super) fn here(found: Move) -> Move {
+pub(super) fn here(found: Decision) -> Decision {
     found.under(Segment::Part(LISTING.into()))
 }
 
 impl InPlaceMachine {
     fn apply_listing(&mut self, def: &InPlace, event: &ListingEvent, stamp: Stamp) -> Applied {
-        let began = if let Stage::Listing(began) = std::mem::take(&mut self.stage) { began } else { stamp };
+        let began =
+            if let ListingStage::Listing(began) = std::mem::take(&mut self.stage) { began } else { stamp };
         self.follow_loop(event, stamp);
         match event {
-            ListingEvent::Started {} => self.stage = Stage::Listing(stamp),
+            ListingEvent::Started {} => self.stage = ListingStage::Listing(stamp),
             ListingEvent::Failed { error } => {
-                self.stage = Stage::Failed { error: error.clone(), since: stamp }
+                self.stage = ListingStage::Failed { error: error.clone(), since: stamp }
             }
             ListingEvent::Dropped {} | ListingEvent::Drifted {} => {}
             ListingEvent::Resting { .. } => {
-                let seats = self.rollout.iter().flat_map(|rollout| rollout.roster.iter());
-                let given_up = seats.filter(|seat| matches!(seat.state, State::Failed | State::Skipped));
-                self.memory.passed_over.extend(given_up.filter_map(|seat| field(&seat.member, "uid")));
+                let member_states = self.rollout.iter().flat_map(|rollout| rollout.member_queue.iter());
+                let given_up = member_states
+                    .filter(|member_state| matches!(member_state.state, State::Failed | State::Skipped));
+                self.memory
+                    .passed_over
+                    .extend(given_up.filter_map(|member_state| field(&member_state.member, "uid")));
                 self.rollout = None;
             }
             ListingEvent::Read { members, last, kept, known, cluster } => {
-                let roster =
-                    Roster::new(members, kept, last, def.rollout.budget.one_at_a_time.as_deref(), stamp);
-                self.rollout = Some(Rollout::new(def.terms(), roster));
+                let member_queue =
+                    MemberQueue::new(members, kept, last, def.rollout.budget.one_at_a_time.as_deref(), stamp);
+                self.rollout = Some(Rollout::new(def.spec(), member_queue));
                 self.has_rounds = def.nodes().is_some_and(|nodes| nodes.every.is_some());
                 self.last = Some(ReadTiming { began, ended: stamp });
                 let (known, passed_over) = (
@@ -79,15 +86,18 @@ impl InPlaceMachine {
             }
             ListingEvent::Reread { changed, last, gone, spare } => {
                 self.memory.spare = *spare;
-                let Rollout { roster, size, .. } =
+                let Rollout { member_queue, size, .. } =
                     self.rollout.as_mut().ok_or_else(|| illegal("a first listing"))?;
                 for member in changed {
-                    roster.change(roster.find(&member.id)?, |seat| {
-                        (seat.member, seat.wave.is_last) = (member.clone(), last.contains(&member.id));
+                    member_queue.change(member_queue.find(&member.id)?, |member_state| {
+                        (member_state.member, member_state.wave.is_last) =
+                            (member.clone(), last.contains(&member.id));
                     });
                 }
                 for id in gone {
-                    roster.change(roster.find(id)?, |seat| seat.excuse("no longer listed"));
+                    member_queue.change(member_queue.find(id)?, |member_state| {
+                        member_state.excuse("no longer listed")
+                    });
                 }
                 *size = size.saturating_sub(gone.len());
                 self.last = Some(ReadTiming { began, ended: stamp });
@@ -97,25 +107,29 @@ impl InPlaceMachine {
     }
 
     /// Whether its round is over but for holds, which a run that loops must not lose sight of.
-    pub(super) fn is_encumbered(&self) -> bool {
-        self.has_rounds && self.rollout.as_ref().is_some_and(|it| it.is_done() && it.pulse().holding)
+    pub(super) fn is_blocked_by_holds(&self) -> bool {
+        self.has_rounds && self.rollout.as_ref().is_some_and(|it| it.is_done() && it.status_flags().holding)
     }
 
-    fn list(&self, def: &InPlace, scope: Scope) -> Hurdle {
+    fn list(&self, def: &InPlace, scope: Scope) -> Precondition {
         // Taking a member down can move the role that `last` looks for, so each one makes the listing stale.
         let is_current = |(rollout, reading): (&Rollout, ReadTiming)| {
             rollout.is_undoing()
                 || reading.is_fresh(scope.run) && (def.last.is_none() || reading.began.seq > rollout.last_end)
         };
         let found = match (&self.stage, def.members.fixed_members()) {
-            (Stage::Listing(_), _) => return Hurdle::Standing,
-            (Stage::Failed { since, .. }, _) if since.seq > scope.run.epoch => return Hurdle::Standing,
-            (_, Some(_)) if self.rollout.is_some() => return Hurdle::Cleared,
-            (_, Some(members)) => Move::record(self.listed(def, scope, members)),
-            _ if self.rollout.as_ref().zip(self.last).is_some_and(is_current) => return Hurdle::Cleared,
-            _ => Move::open(ListingEvent::Started {}, Intent::Effect, Presence::Patient),
+            (ListingStage::Listing(_), _) => return Precondition::Pending,
+            (ListingStage::Failed { since, .. }, _) if since.seq > scope.run.epoch => {
+                return Precondition::Pending;
+            }
+            (_, Some(_)) if self.rollout.is_some() => return Precondition::Met,
+            (_, Some(members)) => Decision::record(self.listed(def, scope, members)),
+            _ if self.rollout.as_ref().zip(self.last).is_some_and(is_current) => {
+                return Precondition::Met;
+            }
+            _ => Decision::open(ListingEvent::Started {}, Intent::Effect, Presence::Patient),
         };
-        Hurdle::Move(here(found).into())
+        Precondition::Needs(here(found).into())
     }
 
     /// What a listing says, whether or not the run loops.
@@ -132,7 +146,7 @@ impl InPlaceMachine {
         let counts = |id: &&String| {
             self.rollout
                 .iter()
-                .any(|it| it.roster.find(id).is_ok_and(|node| !it.roster[node].flags.is_excused))
+                .any(|it| it.member_queue.find(id).is_ok_and(|node| !it.member_queue[node].flags.is_skipped))
         };
         let owed = self
             .memory
@@ -157,7 +171,7 @@ impl Kind for InPlaceMachine {
 
     fn reopen(&mut self, def: &InPlace) {
         if let Some(rollout) = &mut self.rollout {
-            rollout.reopen(def.terms());
+            rollout.reopen(def.spec());
         }
     }
 
@@ -192,11 +206,11 @@ impl Kind for InPlaceMachine {
             return self.apply_listing(def, event, stamp);
         }
         let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
-        rollout.apply(def.terms(), at, event, stamp, notes)?;
+        rollout.apply(def.spec(), at, event, stamp, notes)?;
         if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
             && step == TERMINATE_STEP
             && def.replaces()
-            && let Some(graph) = &rollout.roster[rollout.roster.find(id)?].graph
+            && let Some(graph) = &rollout.member_queue[rollout.member_queue.find(id)?].graph
             && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
         {
             self.memory.terminated.push(id.clone());
@@ -204,52 +218,63 @@ impl Kind for InPlaceMachine {
         Ok(())
     }
 
-    fn pulse(&self) -> Pulse {
-        let waiting = matches!(self.stage, Stage::Failed { .. });
+    fn status_flags(&self) -> StatusFlags {
+        let waiting = matches!(self.stage, ListingStage::Failed { .. });
         // Once members are changed, an inventory that is down for a moment must not roll them back.
         let failing = waiting && self.rollout.is_none();
-        let busy = matches!(self.stage, Stage::Listing(_));
-        let own = Pulse { busy, waiting: waiting || self.is_encumbered(), failing, ..Pulse::default() };
-        self.rollout.as_ref().map_or(own, |rollout| own | rollout.pulse())
+        let busy = matches!(self.stage, ListingStage::Listing(_));
+        let own = StatusFlags {
+            busy,
+            waiting: waiting || self.is_blocked_by_holds(),
+            failing,
+            ..StatusFlags::default()
+        };
+        self.rollout.as_ref().map_or(own, |rollout| own | rollout.status_flags())
     }
 
-    fn is_done(&self, def: &InPlace, scope: Scope, _: Holds) -> bool {
+    fn is_done(&self, def: &InPlace, scope: Scope, _: HoldPolicy) -> bool {
         let is_last_round = |rollout: &Rollout| def.every(scope).is_none() || rollout.is_undoing();
-        self.rollout.as_ref().is_some_and(|it| is_last_round(it) && it.is_done()) && self.pulse().is_still()
+        self.rollout.as_ref().is_some_and(|it| is_last_round(it) && it.is_done())
+            && self.status_flags().is_idle()
     }
 
-    fn decide(&self, def: &InPlace, scope: Scope, drive: Drive) -> Option<Move> {
-        let is_needless = drive.is_winding_up()
-            || self.rollout.as_ref().is_some_and(|rollout| rollout.roster.line().len() == 0);
+    fn decide(&self, def: &InPlace, scope: Scope, directive: Directive) -> Option<Decision> {
+        let is_needless = directive.is_winding_up()
+            || self.rollout.as_ref().is_some_and(|rollout| rollout.member_queue.line().len() == 0);
         match (&self.stage, &self.rollout) {
-            (Stage::Listing(_), _) if is_needless => Some(here(Move::abandon(ListingEvent::Dropped {}))),
-            (Stage::Failed { .. }, _) if is_needless => Some(here(Move::record(ListingEvent::Dropped {}))),
+            (ListingStage::Listing(_), _) if is_needless => {
+                Some(here(Decision::abandon(ListingEvent::Dropped {})))
+            }
+            (ListingStage::Failed { .. }, _) if is_needless => {
+                Some(here(Decision::record(ListingEvent::Dropped {})))
+            }
             (_, Some(rollout)) => {
-                rollout.decide(def.terms(), scope, drive, || self.list(def, scope)).or_else(|| {
-                    let rests = def.every(scope).is_some() && !drive.is_winding_up() && !rollout.is_undoing();
-                    (rests && rollout.is_done() && !self.is_encumbered())
-                        .then(|| here(Move::record(ListingEvent::Resting { fault: None })))
+                rollout.decide(def.spec(), scope, directive, || self.list(def, scope)).or_else(|| {
+                    let rests =
+                        def.every(scope).is_some() && !directive.is_winding_up() && !rollout.is_undoing();
+                    (rests && rollout.is_done() && !self.is_blocked_by_holds())
+                        .then(|| here(Decision::record(ListingEvent::Resting { fault: None })))
                 })
             }
-            (_, None) if def.every(scope).is_some() => reconcile::decide(self, def, scope, drive),
+            (_, None) if def.every(scope).is_some() => reconcile::decide(self, def, scope, directive),
             (_, None) => match self.list(def, scope) {
-                Hurdle::Move(found) if drive.pace == Pace::Go => Some(*found),
+                Precondition::Needs(found) if directive.stop_mode == StopMode::Continue => Some(*found),
                 _ => None,
             },
         }
     }
 
-    fn consult(&self, def: &InPlace, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &InPlace, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         self.in_cluster(def, scope, |scope| {
             if !matches!(at, [Segment::Part(part)] if part == LISTING) {
-                return self.rollout.as_ref()?.consult(def.terms(), scope, at, ask);
+                return self.rollout.as_ref()?.consult(def.spec(), scope, at, query);
             }
             if self.rollout.is_none() && def.every(scope).is_some() {
-                return reconcile::consult(self, def, scope, ask);
+                return reconcile::consult(self, def, scope, query);
             }
-            ask.reply_with(
+            query.reply_with(
                 scope,
-                |renderer| def.members.errand(renderer),
+                |renderer| def.members.effect(renderer),
                 |ending| {
                     let Ending::Outcome(outcome) = ending else { return None };
                     Some(Conclusion::Event(self.read(def, scope, outcome).into()))
@@ -269,14 +294,14 @@ impl Rollback<InPlace> for Rollout {
     }
 
     fn is_undoable(&self, def: &InPlace) -> bool {
-        Rollout::is_undoable(self, def.terms())
+        Rollout::is_undoable(self, def.spec())
     }
 
     fn may_undo_by_itself(&self) -> bool {
         true
     }
 
-    fn plan_undo(&self, def: &InPlace) -> Option<Move> {
-        Some(Rollout::plan_undo(self, def.terms()))
+    fn plan_undo(&self, def: &InPlace) -> Option<Decision> {
+        Some(Rollout::plan_undo(self, def.spec()))
     }
 }

@@ -4,7 +4,7 @@ use rollbook_engine::{Period, Retry};
 
 use super::{InPlace, InPlaceMachine, ListingEvent, machine::LISTING};
 use crate::{
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
     run::{Event, Renderer, Scope, Stamp},
 };
@@ -49,8 +49,8 @@ impl Reconcile<&InPlace> for InPlaceMachine {
         }
     }
 
-    fn query(&self, def: &InPlace, renderer: Renderer) -> Errand {
-        def.members.errand(renderer)
+    fn query(&self, def: &InPlace, renderer: Renderer) -> EffectRequest {
+        def.members.effect(renderer)
     }
 
     fn observe(&self, def: &InPlace, scope: Scope, outcome: &Outcome) -> Result<ListingEvent, String> {

@@ -10,25 +10,25 @@ use crate::{
     kinds::{contract::Preview, instance_group::resources::NODE_FIELD},
     kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeVerb, Nodes},
     members::{LISTING_TIMEOUT, Member},
-    rollout::{PlannedRollout, Rollout, Roster},
-    run::{Planner, Reach, Renderer, Scope, Stamp},
+    rollout::{MemberQueue, PlannedRollout, Rollout},
+    run::{Certainty, Planner, Renderer, Scope, Stamp},
     steps::{Action, Call, node_name},
 };
 
 impl Preview for InPlace {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        if reach == Reach::Known {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        if certainty == Certainty::Known {
             InPlaceMachine::default().in_cluster(self, scope, |scope| planner.rollout(self, at, scope));
         }
-        planner.member_steps(&self.rollout, &self.each, at, scope, reach);
+        planner.member_steps(&self.rollout, &self.each, at, scope, certainty);
     }
 }
 
 impl Planner<'_> {
     fn rollout(&mut self, def: &InPlace, at: &Address, scope: Scope) {
-        let (fleet, terms) = (&def.rollout.fleet, def.terms());
+        let (fleet, spec) = (&def.rollout.fleet, def.spec());
         let renderer = Renderer::new(scope, at, self.context);
-        let listing = (self.look)(def.members.errand(renderer));
+        let listing = (self.look)(def.members.effect(renderer));
         let (members, kept, last) = match InPlaceMachine::default().read(def, scope, &listing) {
             ListingEvent::Read { members, kept, last, .. } => (members, kept, last),
             ListingEvent::Failed { error } => {
@@ -39,23 +39,23 @@ impl Planner<'_> {
             }
             _ => return,
         };
-        let roster = Roster::new(
+        let member_queue = MemberQueue::new(
             &members,
             &kept,
             &last,
             def.rollout.budget.one_at_a_time.as_deref(),
             Stamp::default(),
         );
-        let mut rollout = Rollout::new(terms, roster);
+        let mut rollout = Rollout::new(spec, member_queue);
         let mut down = BTreeMap::new();
-        if terms.health.is_some()
-            && let Outcome::Surveyed(found) =
-                (self.look)(renderer.errand(|renderer| Ok(rollout.survey_work(terms, renderer))))
+        if spec.health.is_some()
+            && let Outcome::HealthChecked(found) =
+                (self.look)(renderer.effect(|renderer| Ok(rollout.survey_work(spec, renderer))))
         {
             down = found;
         }
-        let limits = rollout.limits(terms);
-        let (order, is_blocked) = rollout.rehearse_order(terms, &down);
+        let limits = rollout.limits(spec);
+        let (order, is_blocked) = rollout.rehearse_order(spec, &down);
         if is_blocked {
             let (names, most) = (Vec::from_iter(down.keys().cloned()).join(", "), limits.max_unavailable);
             self.plan.blockers.push(format!(
@@ -99,14 +99,14 @@ impl Planner<'_> {
             cluster: None,
             operation: KubernetesOperation::Blockers(names.to_vec(), policy.clone()),
         };
-        let errand = renderer
-            .errand(|it| Ok(Work::Read(it.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?)));
-        match (self.look)(errand) {
+        let effect_request = renderer
+            .effect(|it| Ok(Work::Read(it.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?)));
+        match (self.look)(effect_request) {
             Outcome::Done(output) => self.plan.blockers.extend(output.stdout.lines().map(str::to_owned)),
             other => self
                 .plan
                 .blockers
-                .push(format!("what would block a drain could not be read: {}", other.complaint())),
+                .push(format!("what would block a drain could not be read: {}", other.error_message())),
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use super::{
     InPlace, InPlaceMachine, ListingEvent,
-    machine::{Stage, here},
+    machine::{ListingStage, here},
 };
 use crate::{
     kinds::contract::{Inspect, KindSummary},
-    reconcile::Trouble,
-    run::{Move, Report, Scope, Verb},
+    reconcile::FailureStreak,
+    run::{Decision, Report, Scope, Verb},
 };
 
 impl Inspect for InPlaceMachine {
@@ -15,7 +15,7 @@ impl Inspect for InPlaceMachine {
         let Some(rollout) = &self.rollout else {
             return KindSummary::of(0, def.members.fixed_members().map_or(0, <[_]>::len));
         };
-        let counts = &rollout.roster.census;
+        let counts = &rollout.member_queue.counts;
         KindSummary {
             progress: rollout.progress(),
             setbacks: Some((counts.failed, counts.skipped)),
@@ -23,20 +23,22 @@ impl Inspect for InPlaceMachine {
         }
     }
     fn report(&self, def: &InPlace, scope: Scope, report: &mut Report) {
-        if let Stage::Failed { error, since } = &self.stage {
-            let retry = here(Move::record(ListingEvent::Dropped {}));
+        if let ListingStage::Failed { error, since } = &self.stage {
+            let retry = here(Decision::record(ListingEvent::Dropped {}));
             let reason = format!("the members could not be listed: {error}");
             if let Some(question) = report.ask(*since, reason, [(Verb::Retry, retry)]) {
                 question.is_failure = true;
             }
         }
-        if let Some(Trouble { began, error, .. }) = self.reconciler.failures().filter(|_| !report.is_muted) {
+        if let Some(FailureStreak { began, error, .. }) =
+            self.reconciler.failures().filter(|_| !report.is_muted)
+        {
             report.degrade(*began, &format!("the nodes could not be listed: {error}"));
         }
         if let Some(rollout) = &self.rollout {
-            rollout.report(def.terms(), scope, report);
+            rollout.report(def.spec(), scope, report);
         }
-        if let Some(reading) = self.last.filter(|_| self.is_encumbered() && !report.is_muted) {
+        if let Some(reading) = self.last.filter(|_| self.is_blocked_by_holds() && !report.is_muted) {
             report.await_holds(reading.ended, "the next round");
         }
     }

@@ -14,7 +14,7 @@ use crate::{
         Body,
         contract::{DefinitionPart, KindTraits, Preview, Spec},
     },
-    run::{Planner, Reach, Scope},
+    run::{Certainty, Planner, Scope},
 };
 
 /// What the name of a schedule's own run ends in.
@@ -126,8 +126,8 @@ impl Spec for Scheduled {
 }
 
 impl Preview for Scheduled {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        planner.definition(&self.definition, at, scope, reach);
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        planner.definition(&self.definition, at, scope, certainty);
     }
 }
 

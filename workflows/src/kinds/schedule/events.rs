@@ -3,7 +3,7 @@
 use rollbook_engine::Time;
 use serde::{Deserialize, Serialize};
 
-use crate::run::{Describe, Said, moment, news};
+use crate::run::{Describe, Description, moment, news};
 
 /// The course of a schedule. `due` is the time that an event concerns.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -40,25 +40,25 @@ pub enum ScheduleEvent {
 }
 
 impl Describe for ScheduleEvent {
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
             ScheduleEvent::Planned { due } => news(format!("the next run is at {}", moment(due))),
-            ScheduleEvent::Reached {} => Said::Routine("the time has come"),
+            ScheduleEvent::Reached {} => Description::Routine("the time has come"),
             ScheduleEvent::Missed { due, kept: None } => {
                 news(format!("the run of {} was missed", moment(due)))
             }
             ScheduleEvent::Missed { due, kept: Some(kept) } => {
                 news(format!("the runs from {} until just before {} were missed", moment(due), moment(kept)))
             }
-            ScheduleEvent::Looking {} => Said::Routine("looking for an unfinished run"),
-            ScheduleEvent::Cleared {} => Said::Routine("no earlier run is unfinished"),
+            ScheduleEvent::Looking {} => Description::Routine("looking for an unfinished run"),
+            ScheduleEvent::Cleared {} => Description::Routine("no earlier run is unfinished"),
             ScheduleEvent::Skipped { due, unfinished } => {
                 news(format!("the run of {} is skipped, as run {unfinished} has not finished", moment(due)))
             }
             ScheduleEvent::Queued { unfinished } => news(format!("waiting for run {unfinished} to finish")),
-            ScheduleEvent::Starting { .. } => Said::Routine("starting a run"),
+            ScheduleEvent::Starting { .. } => Description::Routine("starting a run"),
             ScheduleEvent::Started { run, .. } => news(format!("started run {run}")),
-            ScheduleEvent::Dropped {} => Said::Routine("no longer waiting"),
+            ScheduleEvent::Dropped {} => Description::Routine("no longer waiting"),
         }
     }
 }

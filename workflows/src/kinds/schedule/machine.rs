@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Overlap, ScheduleEvent, Scheduled, definition::Missed};
 use crate::{
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     kinds::contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Pace, Pulse, Purpose, Reply, Report, Scope, Stamp,
-        Submission, illegal,
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, Report, Scope, Stamp, StatusFlags,
+        StopMode, Submission, WorkQuery, WorkReply, illegal,
     },
 };
 
@@ -26,7 +26,7 @@ use crate::{
 const LOOK_INTERVAL: Period = Period::seconds(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-enum Stage {
+enum ScheduleStage {
     #[default]
     Idle,
     Planned,
@@ -38,7 +38,7 @@ enum Stage {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ScheduleMachine {
-    stage: Stage,
+    stage: ScheduleStage,
     due: Time,
     /// Whether the time that is due has waited for an earlier run, which excuses it for being late.
     is_queued: bool,
@@ -46,7 +46,7 @@ pub struct ScheduleMachine {
     started: usize,
 }
 
-impl Stage {
+impl ScheduleStage {
     fn part(self) -> Segment {
         Segment::Part(
             match self {
@@ -73,7 +73,7 @@ impl Kind for ScheduleMachine {
         true
     }
 
-    fn is_done(&self, _: &Scheduled, _: Scope, _: Holds) -> bool {
+    fn is_done(&self, _: &Scheduled, _: Scope, _: HoldPolicy) -> bool {
         false
     }
 
@@ -94,69 +94,77 @@ impl Kind for ScheduleMachine {
         self.stage = match *event {
             ScheduleEvent::Planned { due } => {
                 (self.due, self.is_queued) = (due, false);
-                Stage::Planned
+                ScheduleStage::Planned
             }
             ScheduleEvent::Missed { kept: Some(kept), .. } => {
                 (self.due, self.is_queued) = (kept, false);
-                Stage::Due
+                ScheduleStage::Due
             }
-            ScheduleEvent::Reached {} => Stage::Due,
+            ScheduleEvent::Reached {} => ScheduleStage::Due,
             ScheduleEvent::Queued { .. } => {
                 self.is_queued = true;
-                Stage::Due
+                ScheduleStage::Due
             }
-            ScheduleEvent::Looking {} => Stage::Looking,
-            ScheduleEvent::Cleared {} => Stage::Clear,
+            ScheduleEvent::Looking {} => ScheduleStage::Looking,
+            ScheduleEvent::Cleared {} => ScheduleStage::Clear,
             ScheduleEvent::Starting { deadline } => {
                 self.deadline = deadline;
-                Stage::Starting
+                ScheduleStage::Starting
             }
             ScheduleEvent::Started { .. } => {
                 self.started += 1;
-                Stage::Idle
+                ScheduleStage::Idle
             }
             ScheduleEvent::Missed { kept: None, .. }
             | ScheduleEvent::Skipped { .. }
-            | ScheduleEvent::Dropped {} => Stage::Idle,
+            | ScheduleEvent::Dropped {} => ScheduleStage::Idle,
         };
         Ok(())
     }
 
-    fn pulse(&self) -> Pulse {
-        Pulse {
-            busy: matches!(self.stage, Stage::Planned | Stage::Looking | Stage::Starting),
-            ..Pulse::default()
+    fn status_flags(&self) -> StatusFlags {
+        StatusFlags {
+            busy: matches!(
+                self.stage,
+                ScheduleStage::Planned | ScheduleStage::Looking | ScheduleStage::Starting
+            ),
+            ..StatusFlags::default()
         }
     }
 
-    fn decide(&self, def: &Scheduled, scope: Scope, drive: Drive) -> Option<Move> {
+    fn decide(&self, def: &Scheduled, scope: Scope, directive: Directive) -> Option<Decision> {
         let now = scope.run.wall_clock();
-        let open = |stage: Stage, event, intent, presence| {
-            Some(Move::open(event, intent, presence).under(stage.part()))
+        let open = |stage: ScheduleStage, event, intent, presence| {
+            Some(Decision::open(event, intent, presence).under(stage.part()))
         };
         match self.stage {
-            Stage::Planned | Stage::Looking if drive.is_winding_up() => {
-                Some(Move::abandon(ScheduleEvent::Dropped {}).under(self.stage.part()))
+            ScheduleStage::Planned | ScheduleStage::Looking if directive.is_winding_up() => {
+                Some(Decision::abandon(ScheduleEvent::Dropped {}).under(self.stage.part()))
             }
-            Stage::Planned | Stage::Looking | Stage::Starting => None,
-            _ if drive.pace != Pace::Go => None,
-            Stage::Idle => {
+            ScheduleStage::Planned | ScheduleStage::Looking | ScheduleStage::Starting => None,
+            _ if directive.stop_mode != StopMode::Continue => None,
+            ScheduleStage::Idle => {
                 // Counting from the last time, and not from now, shows the times that passed meanwhile as missed.
                 let due =
                     def.schedule.next_after(if self.due == Time::default() { now } else { self.due })?;
-                open(Stage::Planned, ScheduleEvent::Planned { due }, Intent::Alarm(due), Presence::Patient)
+                open(
+                    ScheduleStage::Planned,
+                    ScheduleEvent::Planned { due },
+                    Intent::Alarm(due),
+                    Presence::Patient,
+                )
             }
-            Stage::Due | Stage::Clear => {
+            ScheduleStage::Due | ScheduleStage::Clear => {
                 let (due, rules) = (self.due, &def.schedule);
                 let deadline = (rules.missed == Missed::Skip && !self.is_queued).then(|| due + rules.grace);
                 let kept = rules.last_until(now).filter(|latest| *latest > due && !self.is_queued);
                 if kept.is_some() || deadline.is_some_and(|deadline| now > deadline) {
-                    Some(Move::record(ScheduleEvent::Missed { due, kept }))
-                } else if self.stage == Stage::Due && rules.overlap != Overlap::Allow {
-                    open(Stage::Looking, ScheduleEvent::Looking {}, Intent::Effect, Presence::Patient)
+                    Some(Decision::record(ScheduleEvent::Missed { due, kept }))
+                } else if self.stage == ScheduleStage::Due && rules.overlap != Overlap::Allow {
+                    open(ScheduleStage::Looking, ScheduleEvent::Looking {}, Intent::Effect, Presence::Patient)
                 } else {
                     open(
-                        Stage::Starting,
+                        ScheduleStage::Starting,
                         ScheduleEvent::Starting { deadline },
                         Intent::Effect,
                         Presence::Urgent,
@@ -166,36 +174,36 @@ impl Kind for ScheduleMachine {
         }
     }
 
-    fn consult(&self, def: &Scheduled, scope: Scope, _: &[Segment], ask: Ask) -> Option<Reply> {
-        if let Ask::Lookup = ask {
+    fn consult(&self, def: &Scheduled, scope: Scope, _: &[Segment], query: WorkQuery) -> Option<WorkReply> {
+        if let WorkQuery::Lookup = query {
             return None;
         }
-        let (due, whole) = (self.due, scope.run);
-        let run = Scheduled::run_id(whole.id, due);
-        let Ask::Conclusion(ending) = ask else {
-            return Some(Reply::Errand(match self.stage {
-                Stage::Looking => Errand::Unfinished(def.definition.name.clone()),
+        let (due, facts) = (self.due, scope.run);
+        let run = Scheduled::run_id(facts.id, due);
+        let WorkQuery::Conclusion(ending) = query else {
+            return Some(WorkReply::Errand(match self.stage {
+                ScheduleStage::Looking => EffectRequest::Unfinished(def.definition.name.clone()),
                 _ => {
                     let submission = Submission {
                         id: run,
-                        uid: format!("{}{:x}", whole.uid, due.timestamp()),
+                        uid: format!("{}{:x}", facts.uid, due.timestamp()),
                         definition: def.definition.clone(),
-                        folder: whole.folder.to_owned(),
-                        selection: whole.selection.clone(),
+                        folder: facts.folder.to_owned(),
+                        selection: facts.selection.clone(),
                         supersede: false,
                         purpose: Purpose::Keep,
                     };
-                    Errand::Start {
+                    EffectRequest::Start {
                         submission: submission.into(),
-                        by: whole.id.into(),
+                        by: facts.id.into(),
                         deadline: self.deadline,
                     }
                 }
             }));
         };
         let event = match (self.stage, ending) {
-            (Stage::Planned, Ending::Elapsed) => Some(ScheduleEvent::Reached {}),
-            (Stage::Looking, Ending::Outcome(Outcome::Listed(runs))) => {
+            (ScheduleStage::Planned, Ending::Elapsed) => Some(ScheduleEvent::Reached {}),
+            (ScheduleStage::Looking, Ending::Outcome(Outcome::Listed(runs))) => {
                 match runs.first().map(|run| run.id.clone()) {
                     None => Some(ScheduleEvent::Cleared {}),
                     Some(_) if self.is_queued => None,
@@ -205,13 +213,15 @@ impl Kind for ScheduleMachine {
                     Some(unfinished) => Some(ScheduleEvent::Skipped { due, unfinished }),
                 }
             }
-            (Stage::Starting, Ending::Outcome(Outcome::Done(_))) => Some(ScheduleEvent::Started { due, run }),
-            (Stage::Starting, Ending::Outcome(Outcome::NotStarted)) => {
+            (ScheduleStage::Starting, Ending::Outcome(Outcome::Done(_))) => {
+                Some(ScheduleEvent::Started { due, run })
+            }
+            (ScheduleStage::Starting, Ending::Outcome(Outcome::NotStarted)) => {
                 Some(ScheduleEvent::Missed { due, kept: None })
             }
             _ => None,
         };
-        Some(Reply::Conclusion(
+        Some(WorkReply::Conclusion(
             event.map_or(Conclusion::Again(LOOK_INTERVAL), |event| Conclusion::Event(event.into())),
         ))
     }

@@ -7,7 +7,7 @@ use rollbook_engine::{Ending, Intent, Period, Presence, Segment};
 use super::{
     EntryEvent, KeySelector, Sync, SyncMachine, SyncRecord,
     difference::is_marked,
-    events::{EntryChange, Why},
+    events::{EntryChange, RemovalReason},
     record::{EntryState, Owned},
 };
 use crate::{
@@ -15,10 +15,13 @@ use crate::{
     members::Member,
     provider::KEY_TAG,
     reconcile::{InFlight, QueuedChange},
-    run::{Applied, Ask, Drive, Move, Notes, Pace, Renderer, Reply, Scope, Stamp, illegal, revise},
+    run::{
+        Applied, Decision, Directive, Notes, Renderer, Scope, Stamp, StopMode, WorkQuery, WorkReply, illegal,
+        revise,
+    },
 };
 
-fn at(change: &EntryChange, found: Move) -> Move {
+fn at(change: &EntryChange, found: Decision) -> Decision {
     found.under(Segment::Part(change.key())).under(Segment::Member(change.member().to_owned()))
 }
 
@@ -79,7 +82,7 @@ impl SyncMachine {
                 let failed = EntryState::Failed { key: key.clone(), settled };
                 (join, until.map_or(failed, |until| EntryState::Adding { key, until }))
             }
-            EntryChange::Remove { join, why: Why::Duplicate, .. } => (join, EntryState::Listed),
+            EntryChange::Remove { join, why: RemovalReason::Duplicate, .. } => (join, EntryState::Listed),
             // An entry that was left half made is still the sync's to finish, and nobody's maintenance.
             EntryChange::Remove { join, entry, .. }
                 if *event == (EntryEvent::Missed {}) && is_marked(entry, "incomplete") =>
@@ -124,12 +127,12 @@ fn lag_after_failure(def: &Sync) -> Period {
 }
 
 impl SyncMachine {
-    pub(super) fn decide_change(&self, def: &Sync, scope: Scope, drive: Drive) -> Option<Move> {
-        if drive.pace == Pace::Abort {
+    pub(super) fn decide_change(&self, def: &Sync, scope: Scope, directive: Directive) -> Option<Decision> {
+        if directive.stop_mode == StopMode::Abort {
             let flight = self.changes.in_flight.values().find(|flight| !flight.is_stopping)?;
-            return Some(at(&flight.change, Move::stop(EntryEvent::Stopping {})));
+            return Some(at(&flight.change, Decision::stop(EntryEvent::Stopping {})));
         }
-        if drive.pace != Pace::Go || self.changes.in_flight.len() >= def.max_parallel {
+        if directive.stop_mode != StopMode::Continue || self.changes.in_flight.len() >= def.max_parallel {
             return None;
         }
         let change = self.changes.pending.front()?;
@@ -139,17 +142,23 @@ impl SyncMachine {
             },
             EntryChange::Remove { entry, .. } => EntryEvent::Removing { entry: entry.id.clone() },
         };
-        Some(at(change, Move::open(event, Intent::Effect, Presence::Urgent)))
+        Some(at(change, Decision::open(event, Intent::Effect, Presence::Urgent)))
     }
 
-    pub(super) fn consult_change(&self, def: &Sync, scope: Scope, name: &str, ask: Ask) -> Option<Reply> {
+    pub(super) fn consult_change(
+        &self,
+        def: &Sync,
+        scope: Scope,
+        name: &str,
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
         let InFlight { change, began, .. } = self.changes.in_flight.get(name)?;
         let key = if let EntryChange::Add { key: Some(key), .. } = change { key.as_str() } else { "" };
         let failures = self.changes.attempts(name);
-        if let Ask::Lookup = ask {
+        if let WorkQuery::Lookup = query {
             return Some(def.target.capabilities().channel.into());
         }
-        let errand = |renderer: Renderer| {
+        let effect_request = |renderer: Renderer| {
             let (member, operation) = match change {
                 EntryChange::Add { member, .. } => {
                     (member, creation(def, scope, member, key).map(ProviderOperation::Create))
@@ -163,7 +172,7 @@ impl SyncMachine {
             let scope = Scope { member: Some(member), ..renderer.scope };
             Renderer { scope, key: number, attempt: failures + 1, ..renderer }.provide(&def.target, operation)
         };
-        ask.reply_with(scope, errand, |ending| {
+        query.reply_with(scope, effect_request, |ending| {
             let Ending::Outcome(outcome) = ending else { return None };
             let event = match outcome {
                 Outcome::Done(_) if matches!(change, EntryChange::Add { .. }) => EntryEvent::Added {},
@@ -177,7 +186,7 @@ let lag = if was_sent {
                     };
                     let retry_at =
                         scope.run.now + def.target.retry.pause(failures + 1).max(lag);
-                    EntryEvent::Failed { error: outcome.complaint(), output: output.clone(), retry_at }
+                    EntryEvent::Failed { error: outcome.error_message(), output: output.clone(), retry_at }
                 }
                 Outcome::NotStarted => EntryEvent::Missed {},
                 Outcome::Unknown { reason, .. } => EntryEvent::Unknown { cause: reason.clone() },

@@ -9,7 +9,7 @@ use rollbook_engine::Time;
 
 use super::{
     Sync, SyncRecord,
-    events::{EntryChange, Why},
+    events::{EntryChange, RemovalReason},
     record::{EntryState, Owned},
 };
 use crate::{
@@ -51,7 +51,7 @@ pub struct SyncDifference {
 pub struct Sides<'a> {
     pub members: &'a [Member],
     pub entries: &'a [Member],
-    pub ledger: &'a SyncRecord,
+    pub record: &'a SyncRecord,
     /// The instances that groups have destroyed on purpose, by id.
     pub retired: &'a BTreeSet<String>,
     /// Whether the sync is to remove all that it owns.
@@ -111,11 +111,11 @@ impl Sync {
             }
         }
 
-        difference.knows_a_member = members.keys().any(|join| sides.ledger.owned.contains_key(join));
+        difference.knows_a_member = members.keys().any(|join| sides.record.owned.contains_key(join));
         difference.knows_an_entry =
-            entries.keys().chain(&taken).any(|join| sides.ledger.owned.contains_key(join));
+            entries.keys().chain(&taken).any(|join| sides.record.owned.contains_key(join));
         let joins: BTreeSet<&String> =
-            members.keys().chain(entries.keys()).chain(sides.ledger.owned.keys()).collect();
+            members.keys().chain(entries.keys()).chain(sides.record.owned.keys()).collect();
         for join in joins {
             let mut listed = entries.get(join).cloned().unwrap_or_default();
             listed.sort_by_key(|entry| &entry.id);
@@ -123,9 +123,9 @@ impl Sync {
                 join,
                 member: members.get(join).copied(),
                 entries: listed,
-                owned: sides.ledger.owned.get(join),
+                owned: sides.record.owned.get(join),
             };
-            let owned = match pair.member.filter(|member| !sides.ledger.withdrawn.contains(&member.id)) {
+            let owned = match pair.member.filter(|member| !sides.record.withdrawn.contains(&member.id)) {
                 Some(_) if pair.entries.is_empty() && taken.contains(join) => None,
                 Some(member) => {
                     self.enroll(&pair, member, params, now, &mut difference).map(|standing| Owned {
@@ -182,15 +182,15 @@ impl Sync {
             }
             // It goes as a removal, so that the brakes hold against a source that has every address wrong.
             (_, [first, ..]) if !is_marked(first, "incomplete") && self.has_moved(member, first, params) => {
-                difference.removals.push(pair.removal(&member.id, first, Why::Moved));
+                difference.removals.push(pair.removal(&member.id, first, RemovalReason::Moved));
                 return Some(EntryState::Listed);
             }
             (_, [first, others @ ..]) if !is_marked(first, "incomplete") => {
                 difference.matched += 1;
                 difference.unhealthy += usize::from(is_marked(first, "unhealthy"));
-                difference
-                    .removals
-                    .extend(others.iter().map(|entry| pair.removal(&member.id, entry, Why::Duplicate)));
+                difference.removals.extend(
+                    others.iter().map(|entry| pair.removal(&member.id, entry, RemovalReason::Duplicate)),
+                );
                 return Some(EntryState::Listed);
             }
             (Some(EntryState::Adding { until, .. }), []) if now < *until => {
@@ -262,9 +262,9 @@ impl Sync {
             }
             _ => {
                 let why = match member? {
-                    member if sides.ledger.withdrawn.contains(member) => Why::Withdrawn,
-                    member if sides.retired.contains(member) => Why::Retired,
-                    _ => Why::Unlisted,
+                    member if sides.record.withdrawn.contains(member) => RemovalReason::Withdrawn,
+                    member if sides.retired.contains(member) => RemovalReason::Retired,
+                    _ => RemovalReason::Unlisted,
                 };
                 let is_incomplete = pair.entries.iter().any(|entry| is_marked(entry, "incomplete"));
                 difference
@@ -299,7 +299,7 @@ impl Pair<'_> {
             .is_none_or(|it| matches!(it.standing, EntryState::Listed | EntryState::Removed { .. }));
         is_settled && self.entries.first().is_some_and(|entry| is_marked(entry, "maintenance"))
     }
-    fn removal(&self, member: &str, entry: &Member, why: Why) -> EntryChange {
+    fn removal(&self, member: &str, entry: &Member, why: RemovalReason) -> EntryChange {
         EntryChange::Remove { join: self.join.clone(), member: member.to_owned(), entry: entry.clone(), why }
     }
 }

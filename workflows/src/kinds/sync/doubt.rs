@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    KeySelector, Mode, Sync, SyncRecord,
+    KeySelector, Sync, SyncMode, SyncRecord,
     difference::{Sides, SyncDifference},
     record::EntryState,
 };
@@ -20,26 +20,26 @@ pub struct Doubt {
 
 impl Sync {
     /// Whether the record was made for this target.
-    pub(super) fn has_made(&self, ledger: &SyncRecord, params: &BTreeMap<String, String>) -> bool {
-        ledger.head.as_ref().is_some_and(|head| {
+    pub(super) fn has_made(&self, record: &SyncRecord, params: &BTreeMap<String, String>) -> bool {
+        record.head.as_ref().is_some_and(|head| {
             head.definition.target.backend == self.target.backend && head.params == *params
         })
     }
 
     pub(super) fn doubt(
         &self,
-        mode: Mode,
+        mode: SyncMode,
         scope: Scope,
         sides: &Sides,
         found: &SyncDifference,
     ) -> Option<Doubt> {
-        let listed = sides.ledger.owned.values().filter(|owned| owned.standing == EntryState::Listed);
+        let listed = sides.record.owned.values().filter(|owned| owned.standing == EntryState::Listed);
         let known: Vec<&String> =
             listed.map(|owned| &owned.member).filter(|id| !sides.retired.contains(*id)).collect();
         if known.is_empty() || !found.key_errors.is_empty() || !found.entry_key_errors.is_empty() {
             return None;
         }
-        let is_deleting = matches!(mode, Mode::Withdraw(_) | Mode::Destroy);
+        let is_deleting = matches!(mode, SyncMode::Withdraw(_) | SyncMode::Destroy);
         // An empty list is left to the brakes, unless there is no entry for them to hold.
         let is_left_to_brakes = sides.members.is_empty() && found.knows_an_entry;
         let is_source_trusted = self.members.capabilities().is_trusted;
@@ -50,7 +50,7 @@ impl Sync {
         let may_have_reloaded =
             self.target.capabilities().is_balancer() || self.entry_key == KeySelector::Id && !is_deleting;
         let is_about_target =
-            !(found.knows_an_entry || may_have_reloaded && self.has_made(sides.ledger, scope.params));
+            !(found.knows_an_entry || may_have_reloaded && self.has_made(sides.record, scope.params));
         let lack = match (is_source_foreign, is_about_target) {
             (false, false) => return None,
             (true, false) if sides.members.is_empty() => "the source lists none".to_owned(),
@@ -68,14 +68,14 @@ impl Sync {
     /// What it takes to give the members of the last good listing their entries again. Nothing is removed or forgotten.
     pub(super) fn restoration(&self, scope: Scope, sides: &Sides) -> SyncDifference {
         let members: Vec<Member> = sides
-            .ledger
+            .record
             .owned
             .values()
             .filter_map(|owned| owned.last_good.clone())
             .filter(|it| !sides.retired.contains(&it.id))
             .collect();
         let mut found = self.difference(scope.params, &Sides { members: &members, ..*sides }, scope.run.now);
-        let current = std::mem::replace(&mut found.owned, sides.ledger.owned.clone());
+        let current = std::mem::replace(&mut found.owned, sides.record.owned.clone());
         found.owned.extend(current.into_iter().filter(|(_, owned)| owned.last_good.is_some()));
         SyncDifference { removals: Vec::new(), departing: Default::default(), doubtful: Vec::new(), ..found }
     }

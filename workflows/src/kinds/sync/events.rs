@@ -10,7 +10,7 @@ use crate::{
     effect::Output,
     members::Member,
     reconcile::QueuedChange,
-    run::{Describe, Said, Weight, moment, news, some_of},
+    run::{Describe, Description, Weight, moment, news, some_of},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,14 +82,14 @@ pub enum EntryChange {
         join: String,
         member: String,
         entry: Member,
-        why: Why,
+        why: RemovalReason,
     },
 }
 
 /// Why an entry goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Why {
+pub enum RemovalReason {
     /// The source lacks its member.
     Unlisted,
     /// A run has withdrawn its member.
@@ -102,7 +102,7 @@ pub enum Why {
     Retired,
 }
 
-impl Why {
+impl RemovalReason {
     /// Whether `max_removals` counts it. It does not count what rollbook has brought about itself.
     pub fn is_counted(self) -> bool {
         !matches!(self, Self::Withdrawn | Self::Retired)
@@ -206,14 +206,14 @@ impl Describe for SyncEvent {
             _ => Weight::News,
         }
     }
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
-            SyncEvent::Looking { .. } => Said::Routine("looking at both sides"),
-            SyncEvent::Drifted {} => Said::Routine("something has changed"),
-            SyncEvent::Dropped {} => Said::Routine("no longer looking"),
-            SyncEvent::Found { .. } => Said::Routine("sync looked up"),
-            SyncEvent::Claimed { .. } => Said::Routine("claimed, so that the sync keeps it out"),
-            SyncEvent::Unclaimed { .. } => Said::Routine("no longer claimed"),
+            SyncEvent::Looking { .. } => Description::Routine("looking at both sides"),
+            SyncEvent::Drifted {} => Description::Routine("something has changed"),
+            SyncEvent::Dropped {} => Description::Routine("no longer looking"),
+            SyncEvent::Found { .. } => Description::Routine("sync looked up"),
+            SyncEvent::Claimed { .. } => Description::Routine("claimed, so that the sync keeps it out"),
+            SyncEvent::Unclaimed { .. } => Description::Routine("no longer claimed"),
             SyncEvent::Failed { error } => news(format!("degraded: {error}")),
             SyncEvent::Approved { entries, .. } => {
                 news(format!("removal approved: {}", some_of(entries.iter())))
@@ -238,7 +238,7 @@ impl Describe for SyncEvent {
                         (None, None) => "in step".into(),
                     })
                 }
-                _ => Said::Routine("both sides read"),
+                _ => Description::Routine("both sides read"),
             },
         }
     }
@@ -252,11 +252,11 @@ impl Describe for EntryEvent {
     fn weight(&self, _: &Address) -> Weight {
         if matches!(self, Self::Failed { .. }) { Weight::Trouble } else { Weight::News }
     }
-    fn describe(&self) -> Said {
+    fn describe(&self) -> Description {
         match self {
-            EntryEvent::Adding { .. } => Said::Routine("adding"),
-            EntryEvent::Removing { .. } => Said::Routine("removing"),
-            EntryEvent::Missed {} => Said::Routine("had not begun when the engine stopped"),
+            EntryEvent::Adding { .. } => Description::Routine("adding"),
+            EntryEvent::Removing { .. } => Description::Routine("removing"),
+            EntryEvent::Missed {} => Description::Routine("had not begun when the engine stopped"),
             EntryEvent::Added {} => news("added to the target"),
             EntryEvent::Removed {} => news("removed from the target"),
             EntryEvent::Failed { error, retry_at, .. } => {

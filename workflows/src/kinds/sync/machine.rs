@@ -22,10 +22,10 @@ use super::{
 };
 use crate::{
     kinds::contract::{Convergence, Kind, Rollback},
-    reconcile::{self, ChangeQueue, Reconciler, here},
+    reconcile::{self, ChangeQueue, Reconciler, at_observation},
     run::{
-        Applied, Ask, Drive, Event, Holds, Move, Notes, Pulse, Purpose, Reply, Scope, Stamp, illegal, note,
-        revise,
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, Scope, Stamp, StatusFlags,
+        WorkQuery, WorkReply, illegal, note, revise,
     },
 };
 
@@ -45,7 +45,7 @@ pub struct SyncMachine {
 
 /// What a sync's machine is run for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode<'a> {
+pub enum SyncMode<'a> {
     Loop,
     Once,
     Destroy,
@@ -57,7 +57,7 @@ pub enum Mode<'a> {
     Enroll(&'a str),
 }
 
-impl<'a> Mode<'a> {
+impl<'a> SyncMode<'a> {
     /// The member of another run that it acts for.
     pub(super) fn member(self) -> Option<&'a str> {
         match self {
@@ -77,8 +77,8 @@ impl<'a> Mode<'a> {
 
 impl SyncMachine {
     /// A run that loops only locks its target for a round, and no run keeps it while it waits for a person.
-    pub fn wants_lock_in(&self, mode: Mode) -> bool {
-        !(mode == Mode::Loop && self.reconciler.is_watching() || self.is_asking())
+    pub fn wants_lock_in(&self, mode: SyncMode) -> bool {
+        !(mode == SyncMode::Loop && self.reconciler.is_watching() || self.is_asking())
     }
 
     pub(super) fn is_asking(&self) -> bool {
@@ -111,33 +111,41 @@ impl SyncMachine {
             .or(picture.fault.clone().filter(|_| picture.outstanding.is_empty() && !self.is_asking()))
     }
 
-    pub fn is_done_in(&self, mode: Mode) -> bool {
-        mode != Mode::Loop && self.convergence() == Convergence::Converged && !self.reconciler.is_observing()
+    pub fn is_done_in(&self, mode: SyncMode) -> bool {
+        mode != SyncMode::Loop
+            && self.convergence() == Convergence::Converged
+            && !self.reconciler.is_observing()
     }
 
-    pub fn decide_in(&self, def: &Sync, mode: Mode, scope: Scope, drive: Drive) -> Option<Move> {
+    pub fn decide_in(
+        &self,
+        def: &Sync,
+        mode: SyncMode,
+        scope: Scope,
+        directive: Directive,
+    ) -> Option<Decision> {
         if self.changes.is_empty() {
-            return reconcile::decide(self, (def, mode), scope, drive);
+            return reconcile::decide(self, (def, mode), scope, directive);
         }
         // What was observed before a restart is not acted on after it.
         let is_stale = self.reconciler.observed.seq < scope.run.attached.seq;
-        if !self.changes.pending.is_empty() && (drive.is_winding_up() || is_stale) {
-            return Some(here(Move::record(SyncEvent::Dropped {})));
+        if !self.changes.pending.is_empty() && (directive.is_winding_up() || is_stale) {
+            return Some(at_observation(Decision::record(SyncEvent::Dropped {})));
         }
-        self.decide_change(def, scope, drive)
+        self.decide_change(def, scope, directive)
     }
 
     pub fn consult_in(
         &self,
         def: &Sync,
-        mode: Mode,
+        mode: SyncMode,
         scope: Scope,
         at: &[Segment],
-        ask: Ask,
-    ) -> Option<Reply> {
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
         match at {
-            [_, Segment::Part(key)] => self.consult_change(def, scope, key, ask),
-            _ => reconcile::consult(self, (def, mode), scope, ask),
+            [_, Segment::Part(key)] => self.consult_change(def, scope, key, query),
+            _ => reconcile::consult(self, (def, mode), scope, query),
         }
     }
 }
@@ -149,20 +157,20 @@ impl Kind for SyncMachine {
         Self::default()
     }
 
-    fn decide(&self, def: &Sync, scope: Scope, drive: Drive) -> Option<Move> {
-        self.decide_in(def, Mode::of(scope), scope, drive)
+    fn decide(&self, def: &Sync, scope: Scope, directive: Directive) -> Option<Decision> {
+        self.decide_in(def, SyncMode::of(scope), scope, directive)
     }
 
-    fn consult(&self, def: &Sync, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
-        self.consult_in(def, Mode::of(scope), scope, at, ask)
+    fn consult(&self, def: &Sync, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
+        self.consult_in(def, SyncMode::of(scope), scope, at, query)
     }
 
     fn wants_lock(&self, _: &Sync, scope: Scope) -> bool {
-        self.wants_lock_in(Mode::of(scope))
+        self.wants_lock_in(SyncMode::of(scope))
     }
 
-    fn is_done(&self, _: &Sync, scope: Scope, _: Holds) -> bool {
-        self.is_done_in(Mode::of(scope))
+    fn is_done(&self, _: &Sync, scope: Scope, _: HoldPolicy) -> bool {
+        self.is_done_in(SyncMode::of(scope))
     }
 
     /// The next sync mends whatever this one did, so a rollback has nothing to take back.
@@ -234,11 +242,11 @@ impl Kind for SyncMachine {
         self.changes.backoffs.clear();
     }
 
-    fn pulse(&self) -> Pulse {
-        Pulse {
+    fn status_flags(&self) -> StatusFlags {
+        StatusFlags {
             busy: self.reconciler.is_observing() || !self.changes.in_flight.is_empty(),
             waiting: self.is_asking(),
-            ..Pulse::default()
+            ..StatusFlags::default()
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) use self::{
     definition::{EntrySpec, target_lock},
     events::{EntryEvent, SyncEvent},
     load::{BRAKES, EVERY, load_document},
-    machine::{Mode, SyncMachine},
+    machine::{SyncMachine, SyncMode},
     record::{Head, SyncRecord, is_claim_of},
     written::WrittenEnrollmentSync,
 };

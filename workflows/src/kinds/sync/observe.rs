@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use rollbook_engine::Period;
 
 use super::{
-    Head, Mode, Sync, SyncEvent, SyncMachine, SyncRecord,
+    Head, Sync, SyncEvent, SyncMachine, SyncMode, SyncRecord,
     difference::{Sides, SyncDifference},
-    events::{Brake, EntryChange, SyncObservation, SyncView, Why},
+    events::{Brake, EntryChange, RemovalReason, SyncObservation, SyncView},
     record::EntryState,
 };
 use crate::{
     aws::instance_id,
-    effect::{Errand, Outcome, ProviderOperation},
+    effect::{EffectRequest, Outcome, ProviderOperation},
     kinds::group::{RETIRED, recently_retired},
     members::{Member, Source},
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
@@ -25,7 +25,7 @@ const PATIENCE: Period = Period::millis(500);
 /// Both sides, compared with each other and with the record.
 pub struct Comparison {
     members: Vec<Member>,
-    ledger: SyncRecord,
+    record: SyncRecord,
     pub found: SyncDifference,
     /// Why the source cannot be listed. `found` then only restores the last good members.
     pub fault: Option<String>,
@@ -33,15 +33,15 @@ pub struct Comparison {
     pub question: Option<String>,
 }
 
-impl Reconcile<(&Sync, Mode<'_>)> for SyncMachine {
+impl Reconcile<(&Sync, SyncMode<'_>)> for SyncMachine {
     type Observed = SyncObservation;
 
     fn reconciler(&self) -> &Reconciler {
         &self.reconciler
     }
 
-    fn policy(&self, (def, mode): (&Sync, Mode), _: Scope) -> Policy {
-        let is_looping = mode == Mode::Loop;
+    fn policy(&self, (def, mode): (&Sync, SyncMode), _: Scope) -> Policy {
+        let is_looping = mode == SyncMode::Loop;
         Policy {
             is_looping,
             interval: if is_looping { def.every } else { PATIENCE },
@@ -55,27 +55,27 @@ impl Reconcile<(&Sync, Mode<'_>)> for SyncMachine {
         }
     }
 
-    fn query(&self, (def, mode): (&Sync, Mode), renderer: Renderer) -> Errand {
+    fn query(&self, (def, mode): (&Sync, SyncMode), renderer: Renderer) -> EffectRequest {
         let renderer = Renderer { scope: Scope { member: None, ..renderer.scope }, ..renderer };
-        let source = if mode == Mode::Destroy { &Source::List(Vec::new()) } else { &def.members };
-        Errand::Many(vec![
-            source.errand(renderer),
+        let source = if mode == SyncMode::Destroy { &Source::List(Vec::new()) } else { &def.members };
+        EffectRequest::Many(vec![
+            source.effect(renderer),
             renderer.provide(&def.target, Ok(ProviderOperation::List(def.labels.clone()))),
-            Errand::Notes(SyncRecord::prefix(&def.name)),
-            Errand::Notes(RETIRED.into()),
+            EffectRequest::Notes(SyncRecord::prefix(&def.name)),
+            EffectRequest::Notes(RETIRED.into()),
         ])
     }
 
     fn observe(
         &self,
-        (def, mode): (&Sync, Mode),
+        (def, mode): (&Sync, SyncMode),
         scope: Scope,
         outcome: &Outcome,
     ) -> Result<SyncObservation, String> {
         self.plan_round(def, mode, scope, self.compare(def, mode, scope, outcome)?)
     }
 
-    fn is_news(&self, _: (&Sync, Mode), _: Scope, observed: &SyncObservation) -> bool {
+    fn is_news(&self, _: (&Sync, SyncMode), _: Scope, observed: &SyncObservation) -> bool {
         observed.head.is_some()
             || !observed.owned.is_empty()
             || !observed.changes.is_empty()
@@ -98,11 +98,11 @@ impl SyncMachine {
     pub fn compare(
         &self,
         def: &Sync,
-        mode: Mode,
+        mode: SyncMode,
         scope: Scope,
         outcome: &Outcome,
     ) -> Result<Comparison, String> {
-        let Outcome::Many(outcomes) = outcome else { return Err(outcome.complaint()) };
+        let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         let [source, target, Outcome::Notes(notes), Outcome::Notes(retired)] = &outcomes[..] else {
             return Err("the store's notes could not be read".into());
         };
@@ -113,18 +113,19 @@ impl SyncMachine {
         let Outcome::Listed(entries) = target else {
             return Err(members
                 .err()
-                .unwrap_or_else(|| format!("the target could not be listed: {}", target.complaint())));
+                .unwrap_or_else(|| format!("the target could not be listed: {}", target.error_message())));
         };
-        let ledger = SyncRecord::read(notes)?;
+        let record = SyncRecord::read(notes)?;
         let retired = &recently_retired(retired, scope.run.now)?;
         let sides = Sides {
             members: members.as_deref().unwrap_or_default(),
             entries,
-            ledger: &ledger,
+            record: &record,
             retired,
-            is_destroying: mode == Mode::Destroy,
+            is_destroying: mode == SyncMode::Destroy,
         };
-        let may_restore = matches!(mode, Mode::Loop | Mode::Once) && def.has_made(&ledger, scope.params);
+        let may_restore =
+            matches!(mode, SyncMode::Loop | SyncMode::Once) && def.has_made(&record, scope.params);
         let found = def.difference(scope.params, &sides, scope.run.now);
         let doubt = def
             .doubt(mode, scope, &sides, &found)
@@ -134,19 +135,19 @@ impl SyncMachine {
             _ if may_restore && !doubt.as_ref().is_some_and(|it| it.is_about_target) => {
                 def.restoration(scope, &sides)
             }
-            _ => SyncDifference { owned: ledger.owned.clone(), ..SyncDifference::default() },
+            _ => SyncDifference { owned: record.owned.clone(), ..SyncDifference::default() },
         };
         match members {
             Ok(members) => {
-                Ok(Comparison { members, ledger, found, fault: None, question: doubt.map(|it| it.question) })
+                Ok(Comparison { members, record, found, fault: None, question: doubt.map(|it| it.question) })
             }
             Err(error)
-                if found.additions.is_empty() && found.arriving.is_empty() && found.owned == ledger.owned =>
+                if found.additions.is_empty() && found.arriving.is_empty() && found.owned == record.owned =>
             {
                 Err(error)
             }
             Err(error) => {
-                Ok(Comparison { members: Vec::new(), ledger, found, fault: Some(error), question: None })
+                Ok(Comparison { members: Vec::new(), record, found, fault: Some(error), question: None })
             }
         }
     }
@@ -155,11 +156,11 @@ impl SyncMachine {
     fn plan_round(
         &self,
         def: &Sync,
-        mode: Mode,
+        mode: SyncMode,
         scope: Scope,
         comparison: Comparison,
     ) -> Result<SyncObservation, String> {
-        let Comparison { members, ledger, mut found, fault, question } = comparison;
+        let Comparison { members, record, mut found, fault, question } = comparison;
         if let Some(id) = mode.member() {
             let is_known = members.iter().any(|member| member.id == id)
                 || found.owned.values().any(|owned| owned.member == id);
@@ -167,13 +168,13 @@ impl SyncMachine {
             // Such a source leaves out an instance that is not in service, which then has no entry.
             let may_lack =
                 is_group || def.members.capabilities().lists_ec2_instances && instance_id(id).is_some();
-            if !is_known && !may_lack && mode == Mode::Withdraw(id) {
+            if !is_known && !may_lack && mode == SyncMode::Withdraw(id) {
                 return Err(format!(
                     "sync {} has no member {id}, so it cannot tell which entry to remove",
                     def.name
                 ));
             }
-            found.narrow(id, is_group || mode == Mode::Enroll(id));
+            found.narrow(id, is_group || mode == SyncMode::Enroll(id));
         }
         let key_error = found.key_errors.first().cloned();
         let entry_key_error = found.entry_key_errors.first().cloned();
@@ -195,7 +196,7 @@ impl SyncMachine {
         let is_held = |change: &&EntryChange| matches!(change, EntryChange::Remove { entry, .. } if brake.as_ref().is_some_and(|it| it.entries.contains(&entry.id)));
         let mut changes: Vec<EntryChange> = found.additions.iter().filter(is_due).cloned().collect();
         // A group's new member has passed its gate, and must be serving before an old one leaves.
-        let is_replacing = matches!(mode, Mode::Withdraw(_))
+        let is_replacing = matches!(mode, SyncMode::Withdraw(_))
             && def.members.is_group()
             && found.additions.len() + found.doubtful.len() > 0;
         let is_adding = !changes.is_empty() || !found.arriving.is_empty() || is_replacing;
@@ -231,7 +232,7 @@ impl SyncMachine {
                 .or(entry_key_error.filter(|_| def.hold_on_entry_key_error))
                 .filter(|_| is_own_run || def.keep_on_key_error),
             foreign: found.foreign.into_iter().chain(found.entry_key_errors).filter(|_| is_own_run).collect(),
-            withdrawn: ledger.withdrawn.into_iter().filter(|_| is_own_run).collect(),
+            withdrawn: record.withdrawn.into_iter().filter(|_| is_own_run).collect(),
         };
         let head = Head {
             definition: def.clone(),
@@ -239,15 +240,15 @@ impl SyncMachine {
             secrets: scope.run.secrets.to_vec(),
             accounts: scope.run.accounts.clone(),
             folder: scope.folder().to_string_lossy().into_owned(),
-            is_destroyed: mode == Mode::Destroy,
+            is_destroyed: mode == SyncMode::Destroy,
         };
         let is_first =
             self.picture.as_ref().is_none_or(|it| it.question.is_some()) && picture.question.is_none();
-        let is_news = is_own_run && is_first && ledger.head.as_ref() != Some(&head);
+        let is_news = is_own_run && is_first && record.head.as_ref() != Some(&head);
         let owned = difference(
             [
-                &ledger.owned,
-                if is_own_run && picture.question.is_none() { &self.owned } else { &ledger.owned },
+                &record.owned,
+                if is_own_run && picture.question.is_none() { &self.owned } else { &record.owned },
             ],
             &found.owned,
         );
@@ -255,7 +256,7 @@ impl SyncMachine {
     }
 
     /// The removals that need a person's word, if any do.
-    pub fn brake(&self, def: &Sync, mode: Mode, scope: Scope, found: &SyncDifference) -> Option<Brake> {
+    pub fn brake(&self, def: &Sync, mode: SyncMode, scope: Scope, found: &SyncDifference) -> Option<Brake> {
         let entries = |counted_only: bool| -> Vec<String> {
             let ids = found.removals.iter().filter_map(|change| match change {
                 EntryChange::Remove { entry, why, .. } if !counted_only || why.is_counted() => {
@@ -298,7 +299,7 @@ impl SyncMachine {
             return None;
         };
         let is_approved = entries.iter().all(|entry| self.approved.contains(entry));
-        (mode != Mode::Destroy && !is_approved).then_some(Brake { entries, cause })
+        (mode != SyncMode::Destroy && !is_approved).then_some(Brake { entries, cause })
     }
 }
 
@@ -318,7 +319,7 @@ impl SyncDifference {
         self.doubtful.retain(|change| all_additions || change.member() == id);
         self.arriving.retain(|member| all_additions || member == id);
         self.removals.retain(
-            |change| matches!(change, EntryChange::Remove { member, why: Why::Withdrawn, .. } if member == id),
+            |change| matches!(change, EntryChange::Remove { member, why: RemovalReason::Withdrawn, .. } if member == id),
         );
         self.departing.retain(|member| member == id);
     }

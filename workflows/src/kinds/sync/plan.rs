@@ -4,14 +4,14 @@ use rollbook_engine::Address;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, Sync, SyncMachine, events::EntryChange, observe::Comparison};
+use super::{Sync, SyncMachine, SyncMode, events::EntryChange, observe::Comparison};
 use crate::{
     aws::Ec2,
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     kinds::contract::Preview,
     members::Source,
     reconcile::Reconcile,
-    run::{Obstacle, Plan, Planner, Reach, Renderer, Scope},
+    run::{Certainty, Plan, PlanError, Planner, Renderer, Scope},
 };
 
 /// What a sync's next rounds would do.
@@ -30,8 +30,8 @@ pub struct SyncPlan {
 }
 
 impl Preview for Sync {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        if reach != Reach::Known || is_yet_to_be_made(&self.members, &planner.plan) {
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        if certainty != Certainty::Known || is_yet_to_be_made(&self.members, &planner.plan) {
             return;
         }
         planner.plan.plugins.extend(self.plugins.clone());
@@ -40,7 +40,7 @@ impl Preview for Sync {
                 planner.plan.kinds.syncs.push(plan);
                 planner.plan.blockers.extend(blockers);
             }
-            Err(obstacle) => planner.block(&format!("sync {}", self.name), obstacle),
+            Err(plan_error) => planner.block(&format!("sync {}", self.name), plan_error),
         }
     }
 }
@@ -56,15 +56,15 @@ impl SyncMachine {
     pub fn preview(
         def: &Sync,
         renderer: Renderer,
-        look: &mut dyn FnMut(Errand) -> Outcome,
-    ) -> Result<(SyncPlan, Vec<String>), Obstacle> {
+        look: &mut dyn FnMut(EffectRequest) -> Outcome,
+    ) -> Result<(SyncPlan, Vec<String>), PlanError> {
         let (sync, scope) = (Self::default(), renderer.scope);
-        let mode = Mode::of(scope);
+        let mode = SyncMode::of(scope);
         let Comparison { mut found, fault, question, .. } = sync
             .compare(def, mode, scope, &look(sync.query((def, mode), renderer)))
-            .map_err(Obstacle::Error)?;
-        if let Some(obstacle) = fault.map(Obstacle::Error).or(question.map(Obstacle::Unrecognized)) {
-            return Err(obstacle);
+            .map_err(PlanError::Error)?;
+        if let Some(plan_error) = fault.map(PlanError::Error).or(question.map(PlanError::Unrecognized)) {
+            return Err(plan_error);
         }
         let in_step = found.matched;
         found.matched += found.additions.len();

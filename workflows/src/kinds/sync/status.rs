@@ -7,7 +7,7 @@ use rollbook_engine::Segment;
 use super::{EntryEvent, Sync, SyncEvent, SyncMachine, events::Brake, record::EntryState};
 use crate::{
     kinds::contract::{Inspect, KindSummary},
-    run::{Detail, MemberStatus, Move, Progress, Report, Scope, State, Verb, some_of, wait_id},
+    run::{Decision, Detail, MemberStatus, Progress, Report, Scope, State, Verb, some_of, wait_id},
 };
 
 impl SyncMachine {
@@ -43,7 +43,7 @@ impl SyncMachine {
                 "{question}. If a listing is broken, mend it. If this is another environment, give its sync another name. \
 If the listings are right, approve"
             );
-            report.ask(self.braked, reason, [(Verb::Approve, Move::record(confirmed))]);
+            report.ask(self.braked, reason, [(Verb::Approve, Decision::record(confirmed))]);
         }
         if let Some(Brake { entries, cause }) =
             picture.brake.as_ref().filter(|_| self.reconciler.is_resting())
@@ -56,9 +56,9 @@ If the listings are right, approve"
             let (wait, entries) = (wait_id(self.braked), entries.clone());
             let approve = (
                 Verb::Approve,
-                Move::record(SyncEvent::Approved { wait: wait.clone(), entries: entries.clone() }),
+                Decision::record(SyncEvent::Approved { wait: wait.clone(), entries: entries.clone() }),
             );
-            let reject = (Verb::Reject, Move::record(SyncEvent::Rejected { wait, entries }));
+            let reject = (Verb::Reject, Decision::record(SyncEvent::Rejected { wait, entries }));
             report.ask(
                 self.braked,
                 reason,
@@ -70,7 +70,7 @@ If the listings are right, approve"
         {
             report.within(Segment::Member(member.clone()), |report| {
                 let reason = format!("the entry for {member} was sent, and none with the key {join} is listed; sending it again may make a second");
-                let retry = Move::record(EntryEvent::Retried { join: join.clone() });
+                let retry = Decision::record(EntryEvent::Retried { join: join.clone() });
                 if let Some(question) = report.ask(self.reconciler.observed, reason, [(Verb::Retry, retry)]) {
                     question.wait.id += &format!("-{number}");
                 }

@@ -10,7 +10,7 @@ use crate::{
         contract::{ChildRole, DefinitionPart, KindTraits, Preview, Spec},
         sync::target_lock,
     },
-    run::{Planner, Reach, Scope},
+    run::{Certainty, Planner, Scope},
     steps::{Action, Child, OnUnknown, Step, Task},
 };
 
@@ -44,7 +44,7 @@ impl Spec for Withdrawal {
 
 impl Preview for Withdrawal {
     /// Its step is in the plan already, and what it removes depends on the member.
-    fn plan(&self, _: &mut Planner, _: &Address, _: Scope, _: Reach) {}
+    fn plan(&self, _: &mut Planner, _: &Address, _: Scope, _: Certainty) {}
 }
 
 impl Withdrawal {

@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 use super::Withdrawal;
 use crate::{
     aws::instance_of,
-    effect::{Errand, Outcome},
+    effect::{EffectRequest, Outcome},
     kinds::{
         contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
-        sync::{Head, Mode, SyncEvent, SyncMachine, SyncRecord},
+        sync::{Head, SyncEvent, SyncMachine, SyncMode, SyncRecord},
     },
     members::Member,
-    reconcile::here,
+    reconcile::at_observation,
     run::{
-        Applied, Ask, Context, Drive, Event, Holds, Move, Notes, Pace, Pulse, Reply, Report, RunEvent, Scope,
-        Stamp, Whole, note, parse, present,
+        Applied, Context, Decision, Directive, Event, HoldPolicy, Notes, Report, RunEvent, RunFacts, Scope,
+        Stamp, StatusFlags, StopMode, WorkQuery, WorkReply, note, parse, present,
     },
 };
 
@@ -51,15 +51,15 @@ impl WithdrawalMachine {
     }
 
     /// Runs `visit` as the sync itself would see things.
-    fn as_sync<T>(&self, scope: Scope, visit: impl FnOnce(&Head, Mode, Scope) -> Option<T>) -> Option<T> {
+    fn as_sync<T>(&self, scope: Scope, visit: impl FnOnce(&Head, SyncMode, Scope) -> Option<T>) -> Option<T> {
         let (head, id) = (self.head()?, self.id_in_sync(scope.member?));
-        let whole = Whole { folder: &head.folder, ..*scope.run };
+        let facts = RunFacts { folder: &head.folder, ..*scope.run };
         let mode = match (self.is_return, self.enrolls) {
-            (false, _) => Mode::Withdraw(&id),
-            (true, false) => Mode::Return(&id),
-            (true, true) => Mode::Enroll(&id),
+            (false, _) => SyncMode::Withdraw(&id),
+            (true, false) => SyncMode::Return(&id),
+            (true, true) => SyncMode::Enroll(&id),
         };
-        visit(head, mode, Scope { member: scope.member, ..Scope::new(&whole, &head.params) })
+        visit(head, mode, Scope { member: scope.member, ..Scope::new(&facts, &head.params) })
     }
 }
 
@@ -116,54 +116,56 @@ impl Kind for WithdrawalMachine {
         self.error = None;
     }
 
-    fn pulse(&self) -> Pulse {
-        self.sync.pulse() | Pulse { busy: self.is_finding, ..Pulse::default() }
+    fn status_flags(&self) -> StatusFlags {
+        self.sync.status_flags() | StatusFlags { busy: self.is_finding, ..StatusFlags::default() }
     }
 
     fn wants_lock(&self, _: &Withdrawal, _: Scope) -> bool {
-        self.head().is_some() && self.sync.wants_lock_in(Mode::Once)
+        self.head().is_some() && self.sync.wants_lock_in(SyncMode::Once)
     }
 
-    fn is_done(&self, _: &Withdrawal, _: Scope, _: Holds) -> bool {
+    fn is_done(&self, _: &Withdrawal, _: Scope, _: HoldPolicy) -> bool {
         self.found.is_some()
             && self.claim.is_some()
-            && (self.head().is_none() || self.sync.is_done_in(Mode::Once))
+            && (self.head().is_none() || self.sync.is_done_in(SyncMode::Once))
     }
 
-    fn decide(&self, def: &Withdrawal, scope: Scope, drive: Drive) -> Option<Move> {
+    fn decide(&self, def: &Withdrawal, scope: Scope, directive: Directive) -> Option<Decision> {
         let id = self.id_in_sync(scope.member?);
         let claim = SyncRecord::claim_key(&def.sync, scope.run.uid, &id);
         Some(match (&self.found, &self.claim) {
             _ if self.is_finding => {
-                return drive.is_winding_up().then(|| here(Move::abandon(SyncEvent::Dropped {})));
+                return directive
+                    .is_winding_up()
+                    .then(|| at_observation(Decision::abandon(SyncEvent::Dropped {})));
             }
             (Some(_), Some(_)) => {
                 return self.as_sync(scope, |head, mode, scope| {
-                    self.sync.decide_in(&head.definition, mode, scope, drive)
+                    self.sync.decide_in(&head.definition, mode, scope, directive)
                 });
             }
-            _ if drive.pace != Pace::Go => return None,
-            _ if let Some(error) = &self.error => Move::record(RunEvent::Failing {
+            _ if directive.stop_mode != StopMode::Continue => return None,
+            _ if let Some(error) = &self.error => Decision::record(RunEvent::Failing {
                 cause: format!("the record of sync {} could not be read: {error}", def.sync),
             }),
-            (None, _) => here(Move::open(
+            (None, _) => at_observation(Decision::open(
                 SyncEvent::Looking { locked: false },
                 Intent::Effect,
                 scope.presence_of_wait(),
             )),
-            _ if self.is_return => Move::record(SyncEvent::Unclaimed { claim }),
-            (Some(None), _) => Move::record(RunEvent::Failing {
+            _ if self.is_return => Decision::record(SyncEvent::Unclaimed { claim }),
+            (Some(None), _) => Decision::record(RunEvent::Failing {
                 cause: format!("no sync named {} has run with this store", def.sync),
             }),
-            _ => Move::record(SyncEvent::Claimed { claim, id }),
+            _ => Decision::record(SyncEvent::Claimed { claim, id }),
         })
     }
 
-    fn consult(&self, def: &Withdrawal, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
+    fn consult(&self, def: &Withdrawal, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         if self.is_finding {
-            return ask.reply_with(
+            return query.reply_with(
                 scope,
-                |_| Errand::Notes(SyncRecord::head_key(&def.sync)),
+                |_| EffectRequest::Notes(SyncRecord::head_key(&def.sync)),
                 |ending| {
                     let Ending::Outcome(outcome) = ending else { return None };
                     let found = match outcome {
@@ -171,7 +173,7 @@ impl Kind for WithdrawalMachine {
                             .get("")
                             .map(|text| parse(&SyncRecord::head_key(&def.sync), text))
                             .transpose(),
-                        _ => Err(outcome.complaint()),
+                        _ => Err(outcome.error_message()),
                     };
                     let event = found
                         .map_or_else(|error| SyncEvent::Failed { error }, |sync| SyncEvent::Found { sync });
@@ -180,8 +182,8 @@ impl Kind for WithdrawalMachine {
             );
         }
         self.as_sync(scope, |head, mode, scope| {
-            let Ask::Effect(address, context) = ask else {
-                return self.sync.consult_in(&head.definition, mode, scope, at, ask);
+            let WorkQuery::Effect(address, context) = query else {
+                return self.sync.consult_in(&head.definition, mode, scope, at, query);
             };
             let value = |name: &String| Some((name.clone(), context.variable?(name)?));
             let context = Context {
@@ -195,9 +197,15 @@ impl Kind for WithdrawalMachine {
                         "sync {} needs the secret {name}, which is not set in the environment",
                         def.sync
                     );
-                    ask.reply(scope, |_| Err(lacking), |_| None::<Event>)
+                    query.reply(scope, |_| Err(lacking), |_| None::<Event>)
                 }
-                _ => self.sync.consult_in(&head.definition, mode, scope, at, Ask::Effect(address, &context)),
+                _ => self.sync.consult_in(
+                    &head.definition,
+                    mode,
+                    scope,
+                    at,
+                    WorkQuery::Effect(address, &context),
+                ),
             }
         })
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     kinds::contract::{ChildRole, DefinitionPart, KindTraits, Preview, Spec},
-    run::{Planner, Reach, Scope},
+    run::{Certainty, Planner, Scope},
     steps::Steps,
 };
 
@@ -33,7 +33,7 @@ impl Spec for Workflow {
 }
 
 impl Preview for Workflow {
-    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, reach: Reach) {
-        planner.steps(&self.steps, at, &[], scope, reach);
+    fn plan(&self, planner: &mut Planner, at: &Address, scope: Scope, certainty: Certainty) {
+        planner.steps(&self.steps, at, &[], scope, certainty);
     }
 }

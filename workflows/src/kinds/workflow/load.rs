@@ -8,7 +8,7 @@ use crate::{
         Document, Includer, Library, assemble,
         value::{optional, refuse},
     },
-    steps::{AS_A_MAP, Draft, Steps, WrittenSsh, WrittenSteps},
+    steps::{AS_A_MAP, Steps, UncheckedSteps, WrittenSsh, WrittenSteps},
     syntax::{forms::Text, source::Problem, yaml::Spanned},
 };
 
@@ -47,7 +47,7 @@ pub fn load_document(
             )
             .map_err(|problem| problem.suggest(AS_A_MAP))?;
         }
-        let steps = Draft::lower(library, place, steps, &[])?.finish(&mut Steps::default())?;
+        let steps = UncheckedSteps::lower(library, place, steps, &[])?.finish(&mut Steps::default())?;
         Ok(Body::Workflow(Workflow { max_parallel: max_parallel as usize, steps }.into()))
     })
 }

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use super::Workflow;
 use crate::{
     kinds::contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
-    run::{Applied, Ask, Drive, Event, Holds, Move, Notes, Pulse, Reply, Report, Scope, Stamp},
+    run::{
+        Applied, Decision, Directive, Event, HoldPolicy, Notes, Report, Scope, Stamp, StatusFlags, WorkQuery,
+        WorkReply,
+    },
     steps::Graph,
 };
 
@@ -35,16 +38,16 @@ impl Kind for WorkflowMachine {
         self.0.reopen(&def.steps);
     }
 
-    fn decide(&self, def: &Workflow, scope: Scope, drive: Drive) -> Option<Move> {
-        self.0.decide(&def.steps, scope, drive, def.max_parallel)
+    fn decide(&self, def: &Workflow, scope: Scope, directive: Directive) -> Option<Decision> {
+        self.0.decide(&def.steps, scope, directive, def.max_parallel)
     }
 
-    fn consult(&self, def: &Workflow, scope: Scope, at: &[Segment], ask: Ask) -> Option<Reply> {
-        self.0.consult(&def.steps, scope, at, ask)
+    fn consult(&self, def: &Workflow, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
+        self.0.consult(&def.steps, scope, at, query)
     }
 
-    fn pulse(&self) -> Pulse {
-        self.0.pulse()
+    fn status_flags(&self) -> StatusFlags {
+        self.0.status_flags()
     }
 
     fn wants_lock(&self, _: &Workflow, _: Scope) -> bool {
@@ -52,8 +55,9 @@ impl Kind for WorkflowMachine {
     }
 
     /// A workflow that is told to keep its holds is done without releasing them.
-    fn is_done(&self, _: &Workflow, _: Scope, holds: Holds) -> bool {
-        self.0.is_through() && (self.0.is_clean() || holds == Holds::Keep && self.0.pulse().is_still())
+    fn is_done(&self, _: &Workflow, _: Scope, holds: HoldPolicy) -> bool {
+        self.0.is_through()
+            && (self.0.is_clean() || holds == HoldPolicy::Keep && self.0.status_flags().is_idle())
     }
 
     fn convergence(&self) -> Convergence {
@@ -90,7 +94,7 @@ impl Rollback<Workflow> for WorkflowMachine {
         true
     }
 
-    fn plan_undo(&self, def: &Workflow) -> Option<Move> {
+    fn plan_undo(&self, def: &Workflow) -> Option<Decision> {
         Some(self.0.plan_undo(&def.steps, false, None))
     }
 }

@@ -11,10 +11,11 @@ use rollbook_engine::{Address, Ending, Intent, Period, Presence, Retry, Segment,
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-pub(crate) use self::events::NoticeEvent;
-use self::events::{Notice, NoticeWait};
+pub(crate) use self::events::NotificationEvent;
+use self::events::{Notification, NotifiedWait};
 use super::{
-    Applied, Ask, Detail, Move, Renderer, Reply, Report, Run, Scope, Stamp, State, illegal, report::Question,
+    Applied, Decision, Detail, Renderer, Report, Run, Scope, Stamp, State, WorkQuery, WorkReply, illegal,
+    report::Question,
 };
 use crate::{
     definition::{Definition, Occasion},
@@ -32,10 +33,10 @@ const TIMEOUT: Period = Period::seconds(30);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Delivery {
-    notice: Notice,
+    notice: Notification,
     raised: Stamp,
     call: Call,
-    stage: Stage,
+    stage: DeliveryStage,
     /// The last event of this delivery.
     since: Stamp,
     failures: u32,
@@ -43,7 +44,7 @@ struct Delivery {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Stage {
+enum DeliveryStage {
     Ready,
     Sending,
     Failed(Time),
@@ -51,7 +52,7 @@ enum Stage {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Notices {
+pub struct Notifications {
     /// By the last part of their addresses.
     deliveries: BTreeMap<String, Delivery>,
     told: BTreeSet<String>,
@@ -63,14 +64,20 @@ fn name_at(at: &Address) -> Option<&str> {
     if let [Segment::Part(name)] = &at.0[..] { Some(name) } else { None }
 }
 
-impl Notices {
-    pub fn apply(&mut self, def: &Definition, at: &Address, event: &NoticeEvent, stamp: Stamp) -> Applied {
+impl Notifications {
+    pub fn apply(
+        &mut self,
+        def: &Definition,
+        at: &Address,
+        event: &NotificationEvent,
+        stamp: Stamp,
+    ) -> Applied {
         let name = match (event, name_at(at)) {
-            (NoticeEvent::Raised(notice), _) => {
+            (NotificationEvent::Raised(notice), _) => {
                 self.raise(def, notice, stamp);
                 return Ok(());
             }
-            (NoticeEvent::Dropped {}, None) => {
+            (NotificationEvent::Dropped {}, None) => {
                 self.is_dropping = true;
                 return Ok(());
             }
@@ -79,26 +86,26 @@ impl Notices {
         let delivery = self.deliveries.get_mut(name).ok_or_else(|| illegal("the notifications"))?;
         delivery.since = stamp;
         match event {
-            NoticeEvent::Sending {} => delivery.stage = Stage::Sending,
-            NoticeEvent::Failed { error, retry_at: Some(until) } => {
-                (delivery.stage, delivery.error) = (Stage::Failed(*until), error.clone());
+            NotificationEvent::Sending {} => delivery.stage = DeliveryStage::Sending,
+            NotificationEvent::Failed { error, retry_at: Some(until) } => {
+                (delivery.stage, delivery.error) = (DeliveryStage::Failed(*until), error.clone());
                 delivery.failures += 1;
             }
-            NoticeEvent::Delayed {} => delivery.stage = Stage::Delayed,
-            NoticeEvent::Due {} => delivery.stage = Stage::Ready,
+            NotificationEvent::Delayed {} => delivery.stage = DeliveryStage::Delayed,
+            NotificationEvent::Due {} => delivery.stage = DeliveryStage::Ready,
             _ => _ = self.deliveries.remove(name),
         }
         Ok(())
     }
 
-    fn raise(&mut self, def: &Definition, notice: &Notice, raised: Stamp) {
+    fn raise(&mut self, def: &Definition, notice: &Notification, raised: Stamp) {
         self.told.clone_from(&notice.open);
         self.has_told_end = notice.occasions.contains(&Occasion::Ends);
         self.is_dropping = false;
         for (number, receiver) in (1..).zip(&def.notify) {
             if receiver.on.iter().any(|occasion| notice.occasions.contains(occasion)) {
                 let (notice, call) = (notice.clone(), receiver.call.clone());
-                let (stage, error) = (Stage::Ready, String::new());
+                let (stage, error) = (DeliveryStage::Ready, String::new());
                 let delivery = Delivery { notice, raised, call, stage, since: raised, failures: 0, error };
                 self.deliveries.insert(format!("notification {}.{number}", raised.seq), delivery);
             }
@@ -116,36 +123,46 @@ impl Notices {
 
     /// Whether an engine should stay for them even if the run itself has nothing to do.
     pub fn are_pressing(&self) -> bool {
-        let is_pressing = |it: &Delivery| it.stage != Stage::Delayed || it.failures < PROMPT_ATTEMPTS;
+        let is_pressing = |it: &Delivery| it.stage != DeliveryStage::Delayed || it.failures < PROMPT_ATTEMPTS;
         self.deliveries.values().any(|it| is_pressing(it) || self.is_dropping)
     }
 
-    fn decide(&self, attached: Stamp, leaving: bool) -> Option<Move> {
+    fn decide(&self, attached: Stamp, leaving: bool) -> Option<Decision> {
         self.deliveries.iter().find_map(|(name, delivery)| {
-            let open = |event, intent| Move::open(event, intent, Presence::Background);
+            let open = |event, intent| Decision::open(event, intent, Presence::Background);
             let found = match delivery.stage {
-                Stage::Sending => return None,
-                Stage::Delayed if self.is_dropping => Move::abandon(NoticeEvent::Dropped {}),
-                _ if self.is_dropping => Move::record(NoticeEvent::Dropped {}),
-                Stage::Ready if !leaving => open(NoticeEvent::Sending {}, Intent::Effect),
-                Stage::Failed(until) => open(NoticeEvent::Delayed {}, Intent::Timer(until)),
+                DeliveryStage::Sending => return None,
+                DeliveryStage::Delayed if self.is_dropping => {
+                    Decision::abandon(NotificationEvent::Dropped {})
+                }
+                _ if self.is_dropping => Decision::record(NotificationEvent::Dropped {}),
+                DeliveryStage::Ready if !leaving => open(NotificationEvent::Sending {}, Intent::Effect),
+                DeliveryStage::Failed(until) => open(NotificationEvent::Delayed {}, Intent::Timer(until)),
                 // Whoever takes the run up may have come to mend this.
-                Stage::Delayed if attached.seq > delivery.since.seq => Move::abandon(NoticeEvent::Due {}),
-                Stage::Ready | Stage::Delayed => return None,
+                DeliveryStage::Delayed if attached.seq > delivery.since.seq => {
+                    Decision::abandon(NotificationEvent::Due {})
+                }
+                DeliveryStage::Ready | DeliveryStage::Delayed => return None,
             };
             Some(found.under(Segment::Part(name.clone())))
         })
     }
 
-    pub fn consult(&self, def: &Definition, scope: Scope, at: &Address, ask: Ask) -> Option<Reply> {
+    pub fn consult(
+        &self,
+        def: &Definition,
+        scope: Scope,
+        at: &Address,
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
         let delivery = self.deliveries.get(name_at(at)?)?;
-        if let Ask::Lookup = ask {
+        if let WorkQuery::Lookup = query {
             return Some(delivery.call.channel().into());
         }
         let work = |renderer: Renderer| {
             Ok(delivery.work(def, renderer).unwrap_or_else(|error| Work::Settled(Outcome::failed(error))))
         };
-        ask.reply(scope, work, |ending| Some(delivery.conclude(ending, scope.run.now)))
+        query.reply(scope, work, |ending| Some(delivery.conclude(ending, scope.run.now)))
     }
 
     pub fn report(&self, report: &mut Report) {
@@ -158,7 +175,7 @@ impl Notices {
 impl Delivery {
     fn work(&self, def: &Definition, renderer: Renderer) -> Result<Work, String> {
         let renderer = Renderer { key: self.raised.seq, attempt: self.failures + 1, ..renderer };
-        let Notice { occasions, state, text, waits, .. } = &self.notice;
+        let Notification { occasions, state, text, waits, .. } = &self.notice;
         let payload = json!({
             "id": renderer.scope.run.id, "name": def.name, "kind": def.kind(), "state": state, "on": occasions,
             "seq": self.raised.seq, "time": self.raised.time, "text": text, "waits": waits,
@@ -181,34 +198,34 @@ impl Delivery {
         Ok(Work::Change(request))
     }
 
-    fn conclude(&self, ending: &Ending<Outcome>, now: Time) -> NoticeEvent {
+    fn conclude(&self, ending: &Ending<Outcome>, now: Time) -> NotificationEvent {
         let error = match ending {
-            Ending::Outcome(Outcome::Done(_)) => return NoticeEvent::Delivered {},
+            Ending::Outcome(Outcome::Done(_)) => return NotificationEvent::Delivered {},
             Ending::Outcome(Outcome::Unknown { reason, .. }) => reason.clone(),
-            Ending::Outcome(failed @ Outcome::Failed { .. }) => failed.complaint(),
-            _ => return NoticeEvent::Due {},
+            Ending::Outcome(failed @ Outcome::Failed { .. }) => failed.error_message(),
+            _ => return NotificationEvent::Due {},
         };
-        NoticeEvent::Failed { error, retry_at: RETRY.delay(self.failures + 1).map(|delay| now + delay) }
+        NotificationEvent::Failed { error, retry_at: RETRY.delay(self.failures + 1).map(|delay| now + delay) }
     }
 }
 
 impl Run {
     /// The next move for its notifications. It is asked only once the machine is at rest, so nothing fleeting is told.
-    pub(super) fn notify(&self, now: Time, leaving: bool) -> Option<Move> {
+    pub(super) fn notify(&self, now: Time, leaving: bool) -> Option<Decision> {
         let notice = match self.definition().notify[..] {
             [] => None,
             _ if self.owes_end() => self.notice_of_end(),
             _ => self.notice_of_waits(now),
         };
-        let raised = notice.map(|notice| Move::record(NoticeEvent::Raised(notice.into())));
-        raised.or_else(|| self.notices.decide(self.attached.unwrap_or_default(), leaving))
+        let raised = notice.map(|notice| Decision::record(NotificationEvent::Raised(notice.into())));
+        raised.or_else(|| self.notifications.decide(self.attached.unwrap_or_default(), leaving))
     }
 
     pub(super) fn owes_end(&self) -> bool {
-        !self.definition().notify.is_empty() && self.ended().is_some() && !self.notices.has_told_end
+        !self.definition().notify.is_empty() && self.ended().is_some() && !self.notifications.has_told_end
     }
 
-    fn notice_of_end(&self) -> Option<Notice> {
+    fn notice_of_end(&self) -> Option<Notification> {
         let (id, state) = (&self.submission.id, self.ended()?);
         let cause = self.machine.cause().filter(|_| matches!(state, State::Failed | State::RolledBack));
         let report = self.report(Detail::All, self.last.time);
@@ -225,18 +242,18 @@ impl Run {
         let text = format!("Run {id} has ended, {state}{cause_text}{}", remarks.collect::<String>());
         let has_failed = cause.is_some() || state == State::Succeeded && failed + skipped > 0;
         let occasions = has_failed.then_some(Occasion::Fails).into_iter().chain([Occasion::Ends]).collect();
-        Some(Notice { occasions, state, text, waits: Vec::new(), open: BTreeSet::new() })
+        Some(Notification { occasions, state, text, waits: Vec::new(), open: BTreeSet::new() })
     }
 
-    fn notice_of_waits(&self, now: Time) -> Option<Notice> {
+    fn notice_of_waits(&self, now: Time) -> Option<Notification> {
         let is_degraded = self.convergence() == Convergence::Degraded;
         let is_stuck =
-            self.lacking().is_some() || self.is_encumbered() || self.machine.is_halted_by_failure();
-        let pulse = self.machine.pulse(self.definition());
-        let is_asking = is_stuck || pulse.waiting;
-        if !(is_asking || is_degraded || pulse.holding)
+            self.lacking().is_some() || self.is_blocked_by_holds() || self.machine.is_halted_by_failure();
+        let flags = self.machine.status_flags(self.definition());
+        let is_asking = is_stuck || flags.waiting;
+        if !(is_asking || is_degraded || flags.holding)
             || self.ended().is_some()
-            || self.notices.deliveries.len() >= UNDELIVERED_NOTICES
+            || self.notifications.deliveries.len() >= UNDELIVERED_NOTICES
         {
             return None;
         }
@@ -251,7 +268,7 @@ impl Run {
             questions.retain(|question| !question.answers.is_empty());
         }
         let open = questions.iter().map(|question| question.wait.id.clone()).collect();
-        questions.retain(|question| !self.notices.told.contains(&question.wait.id));
+        questions.retain(|question| !self.notifications.told.contains(&question.wait.id));
         let first = &questions.first()?.wait;
         let more =
             if questions.len() > 1 { format!(" (and {} more)", questions.len() - 1) } else { String::new() };
@@ -259,8 +276,8 @@ impl Run {
             format!("Run {} needs attention: {}{more}\n{}", self.submission.id, first.reason, first.fix);
         let has_failed = is_degraded || questions.iter().any(|question| question.is_failure);
         let occasions = [is_asking.then_some(Occasion::Waits), has_failed.then_some(Occasion::Fails)];
-        let brief = |Question { wait, .. }| NoticeWait { id: wait.id, reason: wait.reason, fix: wait.fix };
-        Some(Notice {
+        let brief = |Question { wait, .. }| NotifiedWait { id: wait.id, reason: wait.reason, fix: wait.fix };
+        Some(Notification {
             occasions: occasions.into_iter().flatten().collect(),
             state: if is_asking { State::Waiting } else { State::Running },
             text,

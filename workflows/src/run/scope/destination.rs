@@ -28,7 +28,7 @@ mod tests {
     use crate::{
         load::{Files, load},
         members::Member,
-        run::{Context, Scope, Submission, Whole},
+        run::{Context, RunFacts, Scope, Submission},
         steps::{Call, Http, Ssh},
         syntax::template::Template,
     };
@@ -47,7 +47,7 @@ mod tests {
         let (uid, folder, selection, supersede, purpose) = Default::default();
         let submission =
             Submission { id: "a".into(), uid, definition, folder, selection, supersede, purpose };
-        let run = Whole::new(&submission, "", Time::default());
+        let run = RunFacts::new(&submission, "", Time::default());
         let member = Member { id: id.into(), fields: Default::default() };
         let scope = Scope { member: Some(&member), ..Scope::new(&run, &submission.definition.params) };
         let context =

@@ -16,7 +16,7 @@ use rollbook_engine::{Address, Conclusion, Ending, Period, Presence, Time};
 use super::{Event, Purpose, Selection, Stamp, Submission};
 use crate::{
     aws::Accounts,
-    effect::{Channel, Effect, Errand, Outcome, ProviderOperation, Request, Target, Work},
+    effect::{Channel, Effect, EffectRequest, Outcome, ProviderOperation, Request, Target, Work},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::{Member, variable_name},
     provider::Provider,
@@ -53,7 +53,7 @@ impl PartialEq for Context {
 
 /// Facts about the run as a whole.
 #[derive(Clone, Copy)]
-pub struct Whole<'a> {
+pub struct RunFacts<'a> {
     pub id: &'a str,
     pub uid: &'a str,
     pub folder: &'a str,
@@ -82,7 +82,7 @@ pub struct Whole<'a> {
     pub ignore_windows: bool,
 }
 
-impl<'a> Whole<'a> {
+impl<'a> RunFacts<'a> {
     /// The facts of a run that no process has taken up.
     pub fn new(submission: &'a Submission, host: &'a str, now: Time) -> Self {
         let Submission { id, uid, folder, selection, purpose, definition, .. } = submission;
@@ -120,7 +120,7 @@ pub trait Outputs {
 
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
-    pub run: &'a Whole<'a>,
+    pub run: &'a RunFacts<'a>,
     pub params: &'a BTreeMap<String, String>,
     pub member: Option<&'a Member>,
     /// The steps of the nearest graph, then those of a rollout's `around`.
@@ -144,7 +144,7 @@ pub struct Caller<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(run: &'a Whole<'a>, params: &'a BTreeMap<String, String>) -> Self {
+    pub fn new(run: &'a RunFacts<'a>, params: &'a BTreeMap<String, String>) -> Self {
         Self {
             run,
             params,
@@ -209,35 +209,35 @@ impl<'a> Scope<'a> {
 
 /// A question about the open work at an address. One walk down the tree serves all kinds.
 #[derive(Clone, Copy)]
-pub enum Ask<'a> {
+pub enum WorkQuery<'a> {
     Effect(&'a Address, &'a Context),
     /// Whether it changes something, and how. A part whose work only reads gives no reply.
     Lookup,
     Conclusion(&'a Ending<Outcome>),
 }
 
-pub enum Reply {
-    Errand(Errand),
+pub enum WorkReply {
+    Errand(EffectRequest),
     Conclusion(Conclusion<Event>),
 }
 
-impl From<Channel> for Reply {
+impl From<Channel> for WorkReply {
     fn from(channel: Channel) -> Self {
-        Self::Errand(Errand::Lookup(channel))
+        Self::Errand(EffectRequest::Lookup(channel))
     }
 }
 
-impl Ask<'_> {
+impl WorkQuery<'_> {
     /// The reply of a part whose work is one effect, and always ends in an event.
     pub fn reply<E: Into<Event>>(
         self,
         scope: Scope,
         work: impl FnOnce(Renderer) -> Result<Work, String>,
         conclude: impl FnOnce(&Ending<Outcome>) -> Option<E>,
-    ) -> Option<Reply> {
+    ) -> Option<WorkReply> {
         self.reply_with(
             scope,
-            |renderer| renderer.errand(work),
+            |renderer| renderer.effect(work),
             |ending| Some(Conclusion::Event(conclude(ending)?.into())),
         )
     }
@@ -246,13 +246,15 @@ impl Ask<'_> {
     pub fn reply_with(
         self,
         scope: Scope,
-        errand: impl FnOnce(Renderer) -> Errand,
+        effect_request: impl FnOnce(Renderer) -> EffectRequest,
         conclude: impl FnOnce(&Ending<Outcome>) -> Option<Conclusion<Event>>,
-    ) -> Option<Reply> {
+    ) -> Option<WorkReply> {
         match self {
-            Self::Conclusion(ending) => conclude(ending).map(Reply::Conclusion),
+            Self::Conclusion(ending) => conclude(ending).map(WorkReply::Conclusion),
             Self::Lookup => None,
-            Self::Effect(at, context) => Some(Reply::Errand(errand(Renderer::new(scope, at, context)))),
+            Self::Effect(at, context) => {
+                Some(WorkReply::Errand(effect_request(Renderer::new(scope, at, context))))
+            }
         }
     }
 }
@@ -276,12 +278,16 @@ impl<'a> Renderer<'a> {
         Self { scope, context, at, env: None, key: 0, attempt: 1, sensitive: None }
     }
 
-    pub fn errand(self, work: impl FnOnce(Renderer) -> Result<Work, String>) -> Errand {
-        self.errand_in("", work)
+    pub fn effect(self, work: impl FnOnce(Renderer) -> Result<Work, String>) -> EffectRequest {
+        self.effect_in("", work)
     }
 
     /// An errand whose commands run in this folder, as seen from the definition's.
-    pub fn errand_in(self, folder: &str, work: impl FnOnce(Renderer) -> Result<Work, String>) -> Errand {
+    pub fn effect_in(
+        self,
+        folder: &str,
+        work: impl FnOnce(Renderer) -> Result<Work, String>,
+    ) -> EffectRequest {
         let sensitive = RefCell::default();
         let work = match work(Renderer { sensitive: Some(&sensitive), ..self }) {
             Ok(work @ (Work::Change(_) | Work::Settled(_))) => work,
@@ -293,12 +299,12 @@ impl<'a> Renderer<'a> {
         let folder = if folder.is_empty() { self.scope.folder() } else { self.scope.folder().join(folder) };
         let (secrets, accounts) = (self.context.secrets.clone(), self.context.accounts.clone());
         let sensitive = sensitive.take().into_iter().collect();
-        Errand::One(Effect { folder, secrets, sensitive, accounts, work }.into())
+        EffectRequest::One(Effect { folder, secrets, sensitive, accounts, work }.into())
     }
 
     /// A call to a provider.
-    pub fn provide(self, provider: &Provider, operation: Result<ProviderOperation, String>) -> Errand {
-        self.errand_in(&provider.folder, |renderer| {
+    pub fn provide(self, provider: &Provider, operation: Result<ProviderOperation, String>) -> EffectRequest {
+        self.effect_in(&provider.folder, |renderer| {
             let operation = operation?;
             let kind = match operation {
                 ProviderOperation::List(_) => |request| Work::List(request, Default::default()),

@@ -4,7 +4,7 @@ use rollbook_engine::{Conclusion, Ending};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    effect::{Channel, Errand, Outcome, Output},
+    effect::{Channel, EffectRequest, Outcome, Output},
     run::Renderer,
     steps::{
         Action, Attempt, Job, JobEvent,
@@ -33,7 +33,7 @@ impl Perform for Approve {
         Ok(Start { question: Some(attempt.scope.render(&self.0)?), ..Start::expiring(attempt.deadline()) })
     }
 
-    fn effect(&self, _: Attempt, _: Renderer) -> Option<Errand> {
+    fn effect(&self, _: Attempt, _: Renderer) -> Option<EffectRequest> {
         None
     }
 

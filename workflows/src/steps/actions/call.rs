@@ -3,7 +3,7 @@
 use rollbook_engine::{Conclusion, Ending, Presence};
 
 use crate::{
-    effect::{Channel, Errand, Outcome, Work},
+    effect::{Channel, EffectRequest, Outcome, Work},
     run::Renderer,
     steps::{
         Attempt, Call, Job, JobEvent,
@@ -28,7 +28,7 @@ impl Perform for Call {
         Ok(Start::effect(presence))
     }
 
-    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand> {
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
         attempt.work(renderer, |renderer| {
             let request = renderer.request(self, attempt.timeout())?;
             Ok(if self.is_read() { Work::Read(request) } else { Work::Change(request) })

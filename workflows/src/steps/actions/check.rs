@@ -4,7 +4,7 @@ use rollbook_engine::{Conclusion, Ending, Period};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    effect::{Channel, Errand, Outcome, Polling, Work},
+    effect::{Channel, EffectRequest, Outcome, Polling, Work},
     run::Renderer,
     steps::{
         Action, Attempt, Call, Job, JobEvent, WrittenGate,
@@ -56,7 +56,7 @@ impl Perform for Gate {
         Ok(Start { deadline: attempt.deadline(), ..Start::effect(attempt.scope.presence_of_wait()) })
     }
 
-    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand> {
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
         // The good polls of an earlier process are lost, and nothing was polled since, so that time is given back.
         let lost = match self.pass {
             _ if !attempt.is_inherited() || attempt.time_left() == Period::default() => Period::default(),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     definition::Definition,
-    effect::{Channel, Errand, Outcome},
+    effect::{Channel, EffectRequest, Outcome},
     kinds::{WrittenDocument, contract::ChildRole},
     load::{Document, Includer},
     run::Renderer,
@@ -91,7 +91,7 @@ impl Perform for Child {
         Ok(Start { params: params.collect::<Result<_, String>>()?, ..Start::expiring(attempt.deadline()) })
     }
 
-    fn effect(&self, _: Attempt, _: Renderer) -> Option<Errand> {
+    fn effect(&self, _: Attempt, _: Renderer) -> Option<EffectRequest> {
         None
     }
 

@@ -4,10 +4,10 @@ use rollbook_engine::{Conclusion, Ending, Period, Presence};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    effect::{Channel, Errand, Outcome, Output, Polling, Work},
+    effect::{Channel, EffectRequest, Outcome, Output, Polling, Work},
     run::Renderer,
     steps::{
-        Action, Attempt, Job, JobEvent, Leg,
+        Action, Attempt, AttemptPhase, Job, JobEvent,
         actions::{ActionTraits, Pass, Perform, Ssh, Start},
         load::StepLoader,
     },
@@ -52,15 +52,17 @@ impl Perform for Reboot {
         Ok(Start { deadline: attempt.deadline(), ..Start::effect(Presence::Urgent) })
     }
 
-    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand> {
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
         let (ssh, timeout) = (&self.0, attempt.timeout());
         attempt.work(renderer, |renderer| {
             let read_boot_id =
                 || renderer.request_to(renderer.ssh(ssh, READ_BOOT_ID)?, BOOT_POLL_TIMEOUT.min(timeout));
-            Ok(match attempt.job.leg {
-                Leg::First => Work::Read(read_boot_id()?),
-                Leg::Send => Work::Change(renderer.request_to(renderer.ssh(ssh, &ssh.script)?, timeout)?),
-                Leg::Await => Work::Gate(Polling {
+            Ok(match attempt.job.attempt_phase {
+                AttemptPhase::Prepare => Work::Read(read_boot_id()?),
+                AttemptPhase::Send => {
+                    Work::Change(renderer.request_to(renderer.ssh(ssh, &ssh.script)?, timeout)?)
+                }
+                AttemptPhase::Confirm => Work::Gate(Polling {
                     poll: read_boot_id()?,
                     pass: Pass::Count(1),
                     interval: BOOT_POLL_INTERVAL,
@@ -80,8 +82,8 @@ impl Perform for Reboot {
             until: None,
             output: Output::default(),
         };
-        Some(Conclusion::Event(match (attempt.job.leg, outcome) {
-            (Leg::First, Outcome::Done(output)) => match output.stdout.trim() {
+        Some(Conclusion::Event(match (attempt.job.attempt_phase, outcome) {
+            (AttemptPhase::Prepare, Outcome::Done(output)) => match output.stdout.trim() {
                 "" => attempt.failure("the host has no boot id, so a reboot could not be proven", output),
                 // An earlier attempt has rebooted the host after all.
                 id if attempt.job.witness.as_ref().is_some_and(|before| before != id) => {
@@ -90,9 +92,9 @@ impl Perform for Reboot {
                 id => JobEvent::Looked { witness: Some(id.into()) },
             },
             // A host that goes down takes the connection or the command with it. Only its boot id can tell.
-            (Leg::Send, Outcome::Done(_) | Outcome::Unknown { .. }) => sent(),
-            (Leg::Send, Outcome::Failed { code: Some(code), .. }) if *code > SIGNAL_STATUS => sent(),
-            (Leg::Await, Outcome::Failed { error, output, .. }) => JobEvent::Unknown {
+            (AttemptPhase::Send, Outcome::Done(_) | Outcome::Unknown { .. }) => sent(),
+            (AttemptPhase::Send, Outcome::Failed { code: Some(code), .. }) if *code > SIGNAL_STATUS => sent(),
+            (AttemptPhase::Confirm, Outcome::Failed { error, output, .. }) => JobEvent::Unknown {
                 cause: format!("the host has not come back with a new boot id: {error}"),
                 interrupted: false,
                 output: output.clone(),
@@ -102,6 +104,6 @@ impl Perform for Reboot {
     }
 
     fn recover(&self, job: &Job) -> Option<Channel> {
-        (job.leg == Leg::Send).then_some(Channel::Command)
+        (job.attempt_phase == AttemptPhase::Send).then_some(Channel::Command)
     }
 }

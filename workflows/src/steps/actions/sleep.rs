@@ -4,7 +4,7 @@ use rollbook_engine::{Conclusion, Ending, Intent, Period};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    effect::{Channel, Errand, Outcome, Output},
+    effect::{Channel, EffectRequest, Outcome, Output},
     load::value::refuse,
     run::Renderer,
     steps::{
@@ -41,7 +41,7 @@ impl Perform for Sleep {
         Ok(Start { opens: Some(timer), deadline: Some(until), ..Start::default() })
     }
 
-    fn effect(&self, _: Attempt, _: Renderer) -> Option<Errand> {
+    fn effect(&self, _: Attempt, _: Renderer) -> Option<EffectRequest> {
         None
     }
 

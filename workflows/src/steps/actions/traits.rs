@@ -6,7 +6,7 @@ use rollbook_engine::{Conclusion, Ending, Intent, Period, Presence, Time};
 
 use crate::{
     aws::Access,
-    effect::{Channel, Errand, Outcome},
+    effect::{Channel, EffectRequest, Outcome},
     run::Renderer,
     steps::{Attempt, Job, JobEvent, REQUEST_TIMEOUT, load::COMMAND_TIMEOUT},
 };
@@ -20,7 +20,7 @@ pub(crate) trait Perform {
     fn start(&self, attempt: Attempt) -> Result<Start, String>;
 
     /// The effect that the attempt has open, rendered afresh. An action that only opens timers has none.
-    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<Errand>;
+    fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest>;
 
     /// What the end of that effect or timer means.
     fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>>;

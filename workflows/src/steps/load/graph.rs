@@ -27,7 +27,7 @@ pub const AS_A_MAP: &str = "remove it, or write the steps as a map from names to
 
 /// Steps that have been lowered one by one, and not yet checked against each other.
 #[derive(Default)]
-pub struct Draft {
+pub struct UncheckedSteps {
     steps: Vec<Step>,
     /// For each step, the places of its name and of its needs.
     spans: Vec<(Span, Vec<Span>)>,
@@ -35,7 +35,7 @@ pub struct Draft {
     reads: Vec<(StepIndex, Read)>,
 }
 
-impl Draft {
+impl UncheckedSteps {
     /// Lowers a list or a map of steps, none of which may have a reserved name.
     pub fn lower(
         library: &mut Library,

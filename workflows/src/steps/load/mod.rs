@@ -11,7 +11,7 @@ pub(crate) use self::{
     call::{
         COMMAND_TIMEOUT, Calls, Choice, REQUEST_TIMEOUT, WrittenCall, command, http, one_of, request, run,
     },
-    graph::{AS_A_MAP, Draft},
+    graph::{AS_A_MAP, UncheckedSteps},
     keywords::{StepLoader, WrittenStep},
     step::{inline, lower, retry},
     written::{WrittenGate, WrittenHttp, WrittenRetry, WrittenSsh, WrittenSteps},

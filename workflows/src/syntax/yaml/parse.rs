@@ -40,7 +40,7 @@ pub fn parse_with_duplicates(source: &SourceText) -> Result<Vec<Node>, Problem> 
 }
 
 fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> Result<(), Problem> {
-    builder.whole = source.span(part);
+    builder.facts = source.span(part);
     for event in Parser::new_from_str(part) {
         let (event, span) = event.map_err(|error| builder.malformed(&error))?;
         let place = builder.span(span.start, span.end);
@@ -117,7 +117,7 @@ struct OpenCollection {
 
 #[derive(Default)]
 struct Builder {
-    whole: Span,
+    facts: Span,
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, (Node, ExpandedSize)>,
     aliased_bytes: usize,
@@ -127,8 +127,8 @@ struct Builder {
 
 impl Builder {
     fn span(&self, start: Marker, end: Marker) -> Span {
-        let offset = |marker: Marker| self.whole.start + marker.byte_offset().unwrap_or(0) as u32;
-        Span { file: self.whole.file, start: offset(start), end: offset(end) }
+        let offset = |marker: Marker| self.facts.start + marker.byte_offset().unwrap_or(0) as u32;
+        Span { file: self.facts.file, start: offset(start), end: offset(end) }
     }
 
     fn malformed(&self, error: &ScanError) -> Problem {

@@ -15,7 +15,7 @@ pub use self::{
         AwsOperation, LaunchTemplate, Managed, ManagedKind, Names, Release, ResourceChange, ScalingGroup,
         Shift, Standard, Trial,
     },
-    survey::{Cluster, Found, FoundGroup, FoundTemplate, Owner, Survey, launch},
+    survey::{Cluster, Discovery, Found, FoundGroup, FoundTemplate, Owner, launch},
 };
 pub(crate) use self::{
     capacity::{NODE_FIELD, OUTDATED_FIELD, Replacement},

@@ -127,7 +127,7 @@ impl<T> Found<T> {
 
 /// All that a comparison needs. A part that the group's provisioner has no use for is empty.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Survey {
+pub struct Discovery {
     /// Where it looked.
     pub account: Option<Account>,
     /// The second field of ARNs there.

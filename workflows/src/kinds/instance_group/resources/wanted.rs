@@ -3,7 +3,7 @@
 use data_encoding::BASE64;
 use serde_json::{Value, json};
 
-use super::{LaunchTemplate, Managed, Release, ScalingGroup, Survey, Trial, survey::digest};
+use super::{Discovery, LaunchTemplate, Managed, Release, ScalingGroup, Trial, survey::digest};
 use crate::{
     kinds::instance_group::{
         Eks, Provisioning,
@@ -16,7 +16,7 @@ use crate::{
 /// The version that a scaling group launches. Setting the default is then the one switch, both ways.
 const DEFAULT_VERSION: &str = "$Default";
 
-pub fn template(def: &Provisioning, eks: &Eks, survey: &Survey, profile: &str) -> LaunchTemplate {
+pub fn template(def: &Provisioning, eks: &Eks, survey: &Discovery, profile: &str) -> LaunchTemplate {
     let cluster = Cluster {
         name: &def.cluster,
         endpoint: &survey.cluster.endpoint,
@@ -74,7 +74,7 @@ fn volume(volume: &Volume) -> Value {
 pub fn scaling_group(
     def: &Provisioning,
     eks: &Eks,
-    survey: &Survey,
+    survey: &Discovery,
     name: &str,
     template: &str,
 ) -> ScalingGroup {
@@ -108,7 +108,7 @@ pub fn scaling_group(
     }
 }
 
-pub fn node_group(def: &Provisioning, group: &EksManaged, survey: &Survey, name: &str) -> Managed {
+pub fn node_group(def: &Provisioning, group: &EksManaged, survey: &Discovery, name: &str) -> Managed {
     let sources = Some(&survey.security_groups).filter(|groups| !groups.is_empty());
     Managed {
         fixed: json!({
@@ -129,7 +129,7 @@ pub fn node_group(def: &Provisioning, group: &EksManaged, survey: &Survey, name:
 pub fn fargate_profile(
     def: &Provisioning,
     profile: &EksFargate,
-    survey: &Survey,
+    survey: &Discovery,
     name: &str,
     role: &str,
 ) -> Managed {

@@ -52,9 +52,9 @@ pub fn merge(first: Tree, second: Tree, path: &str, overrides: bool) -> Result<T
             let identity = |item: &Tree| match key.and_then(|key| key.read(item)) {
                 Some(name) => (true, name),
                 None => {
-                    let mut whole = item.to_json();
-                    whole.sort_all_objects();
-                    (false, whole.to_string())
+                    let mut facts = item.to_json();
+                    facts.sort_all_objects();
+                    (false, facts.to_string())
                 }
             };
             Branches::List(union(kept, added, overrides, &identity))

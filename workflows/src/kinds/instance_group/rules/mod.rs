@@ -15,7 +15,7 @@ pub use self::image::image_parameter;
 pub(crate) use self::{
     boundary::{Boundary, Rule, origins},
     selector::{Selector, is_domain, is_label_key, is_label_value},
-    state::{State, is_retryable},
+    state::{InstanceGroupState, is_retryable},
     tags::{NAME_TAG, identity_tags, tags},
     tree::{Branches, Layer, Tree},
     user_data::{Cluster, user_data},

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// A group's `currentState`. It prints as instance-manager spells it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[schemars(rename = "ProvisioningState")]
-pub enum State {
+pub enum InstanceGroupState {
     /// The cloud has not been read yet.
     Init,
     /// The group does not exist, and is to be made.
@@ -34,7 +34,7 @@ pub enum State {
     Error,
 }
 
-impl fmt::Display for State {
+impl fmt::Display for InstanceGroupState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     one_among,
-    syntax::{Chaos, ChaosMode, CloudInstances, Spec},
+    syntax::{Chaos, ChaosMode, CloudInstances, ManifestSpec},
     unsupported,
 };
 use crate::{
@@ -54,7 +54,7 @@ const STANDBY_IMAGE: &str = "registry.k8s.io/pause:3.10";
 const MAX_PARALLEL: usize = 16;
 
 pub struct Written<'a> {
-    pub spec: &'a Spec,
+    pub spec: &'a ManifestSpec,
     pub name: &'a Text,
     pub rollout_id: Option<&'a str>,
     pub settings: &'a Settings,

@@ -9,7 +9,10 @@ use serde_json::{Map, Value, json};
 
 use self::{
     cloud::Written,
-    syntax::{ChaosMode, Disruptions, Mode, Spec, Template, Unsupported},
+    syntax::{
+        ChaosMode, Disruptions, ManifestMode, ManifestNodeGroup, ManifestSpec, ManifestTaint,
+        ManifestTemplate, ManifestWindow, Unsupported,
+    },
 };
 use super::{
     NodeGroup,
@@ -48,7 +51,7 @@ pub fn load_document(
     caller: &Includer,
 ) -> Result<Definition, Problem> {
     let node = &document.node;
-    let syntax::NodeGroup { api_version, spec, .. } = node.read()?;
+    let ManifestNodeGroup { api_version, spec, .. } = node.read()?;
     if api_version.value != API_VERSION {
         let problem = api_version.span.problem(format!("`{api_version}` is not supported"));
         return Err(problem.suggest(format!("convert it to `{API_VERSION}`")));
@@ -111,7 +114,11 @@ pub fn load_document(
         let chaos = spec.chaos.as_ref().filter(|it| it.mode == Some(ChaosMode::DrainAndDelete));
         refuse("chaos", chaos.map(|it| it.span), reason)?;
         let mode = spec.disruptions.as_ref().and_then(|it| it.approval_mode.as_ref());
-        refuse("RollingUpdate", mode.filter(|it| it.value == Mode::RollingUpdate).map(|it| it.span), reason)?;
+        refuse(
+            "RollingUpdate",
+            mode.filter(|it| it.value == ManifestMode::RollingUpdate).map(|it| it.span),
+            reason,
+        )?;
     }
     Ok(Definition::bare(name.value, Body::NodeGroup(group.into())))
 }
@@ -141,7 +148,7 @@ fn name(node: &Node) -> Result<Text, Problem> {
         .suggest(format!("use up to {LONGEST_NAME} lower-case letters and digits, with `-` between them")))
 }
 
-fn runtime(spec: &Spec, settings: &Settings, version: Option<(u32, u32)>) -> Result<String, Problem> {
+fn runtime(spec: &ManifestSpec, settings: &Settings, version: Option<(u32, u32)>) -> Result<String, Problem> {
     let cri = spec.cri.as_ref();
     let own = cri.and_then(|cri| {
         let written = cri.get("type")?;
@@ -160,12 +167,12 @@ fn runtime(spec: &Spec, settings: &Settings, version: Option<(u32, u32)>) -> Res
     Ok(if runtime == "Docker" && is_unmanaged { "NotManaged".into() } else { runtime })
 }
 
-fn template(written: &Template) -> Result<NodeTemplate, Problem> {
+fn template(written: &ManifestTemplate) -> Result<NodeTemplate, Problem> {
     let strings = |map: &Option<Named<String>>| {
         map.iter().flat_map(|map| &map.0).map(|(key, value)| (key.value.clone(), value.clone())).collect()
     };
     let mut taints: Vec<Taint> = Vec::new();
-    for syntax::Taint { key, value, effect } in written.taints.iter().flatten() {
+    for ManifestTaint { key, value, effect } in written.taints.iter().flatten() {
         let effect = one_among(effect, "effect", &EFFECTS)?;
         if taints.iter().any(|other| other.key == key.value && other.effect == effect) {
             return Err(key
@@ -183,7 +190,7 @@ fn template(written: &Template) -> Result<NodeTemplate, Problem> {
     Ok(NodeTemplate { annotations: strings(&written.annotations), labels: strings(&written.labels), taints })
 }
 
-fn max_concurrent(place: Place, spec: &Spec) -> Result<Count, Problem> {
+fn max_concurrent(place: Place, spec: &ManifestSpec) -> Result<Count, Problem> {
     let Some(text) = spec.update.as_ref().and_then(|update| update.max_concurrent.as_ref()) else {
         return Ok(Count::Number(1));
     };
@@ -192,25 +199,29 @@ fn max_concurrent(place: Place, spec: &Spec) -> Result<Count, Problem> {
     Some(place.count(text)?).filter(|count| !is_zero(*count)).ok_or_else(zero)
 }
 
-fn disruptions(place: Place, spec: &Spec) -> Result<(Approval, Vec<Window>), Problem> {
+fn disruptions(place: Place, spec: &ManifestSpec) -> Result<(Approval, Vec<Window>), Problem> {
     let none = Disruptions::default();
     let Disruptions { approval_mode, automatic, rolling_update } = spec.disruptions.as_ref().unwrap_or(&none);
-    let mode = approval_mode.as_ref().map_or(Mode::Automatic, |mode| mode.value);
+    let mode = approval_mode.as_ref().map_or(ManifestMode::Automatic, |mode| mode.value);
     let reason = "`approvalMode` is another";
-    refuse("automatic", automatic.as_ref().filter(|_| mode != Mode::Automatic).map(|it| it.span), reason)?;
+    refuse(
+        "automatic",
+        automatic.as_ref().filter(|_| mode != ManifestMode::Automatic).map(|it| it.span),
+        reason,
+    )?;
     refuse(
         "rollingUpdate",
-        rolling_update.as_ref().filter(|_| mode != Mode::RollingUpdate).map(|it| it.span),
+        rolling_update.as_ref().filter(|_| mode != ManifestMode::RollingUpdate).map(|it| it.span),
         reason,
     )?;
     let drains =
         optional(&automatic.as_ref().and_then(|it| it.drain_before_approval.as_ref()), |it| place.flag(it))?;
     let approval = match mode {
-        Mode::Manual => Approval::Manual,
-        Mode::Automatic => Approval::Automatic { drains: drains.unwrap_or(true) },
-        Mode::RollingUpdate => Approval::RollingUpdate,
+        ManifestMode::Manual => Approval::Manual,
+        ManifestMode::Automatic => Approval::Automatic { drains: drains.unwrap_or(true) },
+        ManifestMode::RollingUpdate => Approval::RollingUpdate,
     };
-    let window = |written: &syntax::Window| {
+    let window = |written: &ManifestWindow| {
         let days = written.days.iter().flatten().map(|day| place.days(day));
         let days = days.collect::<Result<Vec<_>, _>>()?.concat();
         Ok(Window {

@@ -16,23 +16,23 @@ pub type Unsupported = Option<Spanned<IgnoredAny>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct NodeGroup {
+pub struct ManifestNodeGroup {
     pub api_version: Text,
     #[serde(rename = "kind")]
     _kind: IgnoredAny,
     #[serde(rename = "metadata")]
     _metadata: IgnoredAny,
-    pub spec: Spec,
+    pub spec: ManifestSpec,
     #[serde(rename = "status")]
     _status: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Spec {
+pub struct ManifestSpec {
     pub node_type: Spanned<NodeType>,
     pub cloud_instances: Option<Spanned<CloudInstances>>,
-    pub node_template: Option<Template>,
+    pub node_template: Option<ManifestTemplate>,
     pub update: Option<Update>,
     pub disruptions: Option<Disruptions>,
     pub chaos: Option<Spanned<Chaos>>,
@@ -74,14 +74,14 @@ pub struct StandbyHolder {
 }
 
 #[derive(Deserialize)]
-pub struct Template {
+pub struct ManifestTemplate {
     pub labels: Option<Named<String>>,
     pub annotations: Option<Named<String>>,
-    pub taints: Option<Vec<Taint>>,
+    pub taints: Option<Vec<ManifestTaint>>,
 }
 
 #[derive(Deserialize)]
-pub struct Taint {
+pub struct ManifestTaint {
     pub key: Text,
     pub value: Option<String>,
     pub effect: Text,
@@ -96,13 +96,13 @@ pub struct Update {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Disruptions {
-    pub approval_mode: Option<Spanned<Mode>>,
+    pub approval_mode: Option<Spanned<ManifestMode>>,
     pub automatic: Option<Spanned<Automatic>>,
     pub rolling_update: Option<Spanned<RollingUpdate>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-pub enum Mode {
+pub enum ManifestMode {
     Manual,
     Automatic,
     RollingUpdate,
@@ -112,16 +112,16 @@ pub enum Mode {
 #[serde(rename_all = "camelCase")]
 pub struct Automatic {
     pub drain_before_approval: Option<Text>,
-    pub windows: Option<Vec<Window>>,
+    pub windows: Option<Vec<ManifestWindow>>,
 }
 
 #[derive(Deserialize)]
 pub struct RollingUpdate {
-    pub windows: Option<Vec<Window>>,
+    pub windows: Option<Vec<ManifestWindow>>,
 }
 
 #[derive(Deserialize)]
-pub struct Window {
+pub struct ManifestWindow {
     pub from: Text,
     pub to: Text,
     pub days: Option<Vec<Text>>,

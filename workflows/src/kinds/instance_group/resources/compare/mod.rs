@@ -3,7 +3,7 @@
 mod eks;
 mod managed;
 
-use super::{AwsOperation, Found, ManagedKind, Names, Owner, ResourceChange, Shift, Standard, Survey};
+use super::{AwsOperation, Discovery, Found, ManagedKind, Names, Owner, ResourceChange, Shift, Standard};
 use crate::kinds::instance_group::{Provisioner, Provisioning};
 
 pub const TEMPLATE_STEP: &str = "launch-template";
@@ -59,7 +59,7 @@ pub struct Upgrade {
 /// Fails if the group cannot be had as it is defined, and then nothing is to be changed.
 pub fn compare(
     def: &Provisioning,
-    survey: &Survey,
+    survey: &Discovery,
     is_destroying: bool,
 ) -> Result<ResourceDifference, String> {
     if !survey.faults.is_empty() {
@@ -81,7 +81,7 @@ pub fn compare(
 
 struct Sides<'a> {
     def: &'a Provisioning,
-    survey: &'a Survey,
+    survey: &'a Discovery,
     owner: Owner,
 }
 

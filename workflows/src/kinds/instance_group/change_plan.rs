@@ -4,9 +4,9 @@ use rollbook_engine::{Period, Retry};
 
 use super::{
     Provisioning,
-    events::Agenda,
-    resources::{AwsOperation, Item, NODE_FIELD, ResourceDifference, Site, Survey, Upgrade, compare},
-    rules::State,
+    events::ChangePlan,
+    resources::{AwsOperation, Discovery, Item, NODE_FIELD, ResourceDifference, Site, Upgrade, compare},
+    rules::InstanceGroupState,
 };
 use crate::{
     definition::{Count, Definition},
@@ -36,7 +36,7 @@ pub fn survey(def: &Provisioning) -> Steps {
     in_turn([Step { exports: true, ..Step::plain(SURVEY_STEP, task) }])
 }
 
-impl Agenda {
+impl ChangePlan {
     /// `printed` is the output of the survey's step.
     pub fn read(def: &Provisioning, printed: &str, is_destroying: bool) -> Result<Self, String> {
         let survey =
@@ -44,7 +44,7 @@ impl Agenda {
         Self::new(def, &survey, is_destroying)
     }
 
-    pub fn new(def: &Provisioning, survey: &Survey, is_destroying: bool) -> Result<Self, String> {
+    pub fn new(def: &Provisioning, survey: &Discovery, is_destroying: bool) -> Result<Self, String> {
         let ResourceDifference {
             name,
             exists,
@@ -78,10 +78,10 @@ impl Agenda {
             .chain(last.into_iter().map(change));
         let restoring = |upgrade| replace(def, &site, upgrade, ["restore-capacity", RESTORE_STEP]);
         let (begins, ends) = match (exists, is_locked) {
-            _ if is_destroying => (State::InitDelete, State::Deleted),
-            (false, _) => (State::InitCreate, State::Ready),
-            (true, false) => (State::InitUpdate, State::Ready),
-            (true, true) => (State::InitUpdate, State::Locked),
+            _ if is_destroying => (InstanceGroupState::InitDelete, InstanceGroupState::Deleted),
+            (false, _) => (InstanceGroupState::InitCreate, InstanceGroupState::Ready),
+            (true, false) => (InstanceGroupState::InitUpdate, InstanceGroupState::Ready),
+            (true, true) => (InstanceGroupState::InitUpdate, InstanceGroupState::Locked),
         };
         let [resource, image] =
             [name, survey.image.clone()].map(|text| Some(text).filter(|it| !it.is_empty()));
