@@ -1,13 +1,14 @@
-//! Where in a run an event belongs.
+//! Addresses, which say which part of a run an event belongs to.
 
 use serde::{Deserialize, Serialize};
 
-/// The path from a run down to one of its steps, members or parts. At most one effect is open at each.
+/// The path from a run down to one of its steps, members or parts. At most one effect is open at an address.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Address(pub Vec<Segment>);
 
-/// One level of an [`Address`]. It holds a name and never a position, so it outlives a release.
+/// One level of an [`Address`]. A segment holds a name and never a position, so stored addresses stay valid
+/// when a later release orders things differently.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Segment {
@@ -25,7 +26,7 @@ impl Address {
         Self(self.0.iter().cloned().chain([segment]).collect())
     }
 
-    /// The names of its steps, as in `web/migrate`.
+    /// The names of the steps in this address, joined as in `web/migrate`. `None` if there are no steps.
     pub fn step(&self) -> Option<String> {
         let names: Vec<&str> = self
             .0
@@ -35,7 +36,7 @@ impl Address {
         (!names.is_empty()).then(|| names.join("/"))
     }
 
-    /// The id of its innermost member.
+    /// The id of the innermost member in this address.
     pub fn member(&self) -> Option<&str> {
         self.0.iter().rev().find_map(|segment| match segment {
             Segment::Member(id) => Some(id.as_str()),

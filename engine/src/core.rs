@@ -1,7 +1,8 @@
-//! The one synchronous core: it takes inputs, decides, and hands out a batch to commit.
+//! The synchronous core of the engine, which takes inputs, makes decisions and hands out a batch to commit.
 //!
-//! Whoever drives a core commits each [`Batch`] before starting any work that it opens. The state runs
-//! ahead of the log until then, so after a failed or uncertain commit the core is thrown away and reloaded.
+//! The caller must commit each [`Batch`] before starting any work that the batch opens. Until then the state
+//! is ahead of the log, so after a failed or uncertain commit the caller discards the core and loads it
+//! again.
 
 use std::collections::BTreeMap;
 
@@ -14,10 +15,10 @@ use crate::{
     entry::{decode, encode},
 };
 
-/// Bounds one commit, so that a long stretch of decisions without effects reaches the disk in pieces.
+/// The most entries in one commit, so that a long series of decisions without effects is written in pieces.
 const BATCH_ENTRIES: usize = 4096;
 
-/// A workflow's state, with the engine's books on it.
+/// A workflow's state, together with what the engine tracks about the run: its position, time and open work.
 pub struct Core<W: Workflow> {
     state: W,
     books: Books,
@@ -35,31 +36,31 @@ struct Books {
     clock_offset_millis: i64,
 }
 
-/// Work whose intent is recorded and whose end is not.
+/// Work whose start has been recorded and whose end has not.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Open {
-    /// The entry that opened it.
+    /// The sequence number of the entry that opened the work.
     pub seq: u64,
-    /// What it is.
+    /// The kind of work.
     pub intent: Intent,
-    /// How much it needs its engine.
+    /// Whether the work needs the engine to keep running.
     pub presence: Presence,
-    /// The site of the process that opened it.
+    /// The site of the process that opened the work, which says where to look for the result.
     pub site: String,
-    /// Whether it has been asked to stop.
+    /// Whether the work has been asked to stop.
     pub stopping: bool,
 }
 
-/// What must be committed, as one, before anything is done about it.
+/// Changes that must be committed atomically before any of the work that they open is started.
 pub struct Batch<E> {
     /// The new entries.
     pub entries: Vec<Entry<E>>,
-    /// The inbox messages that they answer.
+    /// The ids of the inbox messages that the entries answer.
     pub answered: Vec<u64>,
-    /// What they do to locks and notes, in order.
+    /// The changes that the entries make to locks and notes, in order.
     pub shared: Vec<Shared>,
-    /// The work that they close.
+    /// The work that the entries close.
     pub closed: Vec<Open>,
 }
 
@@ -69,20 +70,20 @@ impl<E> Default for Batch<E> {
     }
 }
 
-/// A change to what runs share, which is committed with the entries that cause it.
+/// A change to the locks and notes that runs share. It is committed together with the entries that cause it.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Shared {
-    /// Takes a lock. The commit must fail if it is no longer free.
+    /// Takes a lock. The commit must fail if the lock is no longer free.
     Take(String),
-    /// Leaves the queue that this address waited in.
+    /// Removes the waiter at this address from its lock's queue.
     Leave(Address),
-    /// Gives a lock back.
+    /// Releases a lock.
     Give(String),
-    /// Leaves a note.
+    /// Writes or removes a note.
     Note(Note),
 }
 
-/// Why a run cannot be read or carried on. It concerns that run alone.
+/// Why a run cannot be read or continued. Other runs are not affected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("event {seq}: {cause}")]
 pub struct CoreError {
@@ -97,13 +98,13 @@ impl CoreError {
 }
 
 impl<E: Serialize + serde::de::DeserializeOwned> Entry<E> {
-    /// The stored form.
+    /// Encodes the entry for the store.
     #[doc(hidden)]
     pub fn to_bytes(&self) -> Result<Vec<u8>, CoreError> {
         encode(self).map_err(|cause| CoreError::at(self.seq, cause))
     }
 
-    /// Reads the stored form of the entry that should have this sequence number.
+    /// Decodes a stored entry, and checks that it has the sequence number `seq`.
     #[doc(hidden)]
     pub fn from_bytes(seq: u64, bytes: &[u8]) -> Result<Self, CoreError> {
         let entry: Self = decode(bytes).map_err(|cause| CoreError::at(seq, cause))?;
@@ -116,7 +117,7 @@ impl<E: Serialize + serde::de::DeserializeOwned> Entry<E> {
 }
 
 impl<W: Workflow> Core<W> {
-    /// A new run. Its first event is in the batch.
+    /// Creates a run. Its first event is left in the batch, for the caller to commit.
     #[doc(hidden)]
     pub fn create(event: W::Event, by: Actor, now: Time) -> Result<Self, CoreError> {
         let first = Entry { by: Some(by), ..Entry::new(1, stored(now), event) };
@@ -125,7 +126,7 @@ impl<W: Workflow> Core<W> {
         Ok(core)
     }
 
-    /// A stored run, as of its first entry.
+    /// Starts replaying a stored run from its first entry.
     #[doc(hidden)]
     pub fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError> {
         let state = W::begin(first).map_err(|cause| CoreError::at(1, cause))?;
@@ -136,7 +137,7 @@ impl<W: Workflow> Core<W> {
         })
     }
 
-    /// Folds in a stored entry.
+    /// Applies the next stored entry.
     #[doc(hidden)]
     pub fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
         self.state
@@ -146,13 +147,13 @@ impl<W: Workflow> Core<W> {
             .map_err(|cause| CoreError::at(entry.seq, cause))
     }
 
-    /// The state and the books as bytes. The batch must have been committed.
+    /// Encodes the workflow's state and the engine's. The batch must have been committed first.
     #[doc(hidden)]
     pub fn snapshot(&self) -> Result<Vec<u8>, CoreError> {
         encode(&(W::LAYOUT, &self.books, &self.state)).map_err(|cause| CoreError::at(self.head(), cause))
     }
 
-    /// The core that made a snapshot, if this release lays its state out in the same way.
+    /// Restores a core from a snapshot. Returns `None` if the snapshot is damaged or has another layout.
     #[doc(hidden)]
     pub fn restore(snapshot: &[u8]) -> Option<Self> {
         let (layout, books, state): (String, Books, W) = decode(snapshot).ok()?;
@@ -184,29 +185,29 @@ impl<W: Workflow> Core<W> {
         &self.books.open
     }
 
-    /// How much work is open.
+    /// How much work is open, counted by [`Presence`].
     pub fn activity(&self) -> Activity {
         self.books.activity
     }
 
-    /// Whether there is more to do.
+    /// Whether the run has more to do.
     pub fn standing(&self) -> Standing {
         self.state.standing(self.activity())
     }
 
-    /// A name for one piece of open work that no other has, in any store.
+    /// A name for one piece of open work, which is unique across all runs and stores.
     pub fn ticket(&self, open: &Open) -> String {
         format!("{}-{}", self.state.uid(), open.seq)
     }
 
-    /// Records that a process has taken up the run.
+    /// Records that a process has started to drive the run.
     #[doc(hidden)]
     pub fn attach(&mut self, site: String, context: &W::Context, now: Time) -> Result<(), CoreError> {
         let event = self.state.attach(context);
         self.record(Decision { role: Some(Role::Attaches { site }), ..Decision::record(event) }, None, now)
     }
 
-    /// Records that the system clock is `offset` ahead of the run's own time, unless that is known.
+    /// Records that the system clock is `offset` ahead of the run's own time, unless the log says so already.
     #[doc(hidden)]
     pub fn note_clock(&mut self, offset: TimeDelta, now: Time) -> Result<(), CoreError> {
         if offset == self.clock_offset() || self.standing() == Standing::Finished {
@@ -217,8 +218,8 @@ impl<W: Workflow> Core<W> {
         self.record(Decision { role, ..Decision::record(event) }, None, now)
     }
 
-    /// Follows a signal or refuses it. A refusal is recorded if the signal came through the inbox,
-    /// because that is how its sender hears of it.
+    /// Applies a signal, or returns why it was refused. If the signal came through the inbox, the refusal is
+    /// also recorded, because the sender learns of it from the log.
     #[doc(hidden)]
     pub fn signal(
         &mut self,
@@ -246,9 +247,9 @@ impl<W: Workflow> Core<W> {
         self.record(Decision { role, ..Decision::record(refusal) }, Some(by), now)
     }
 
-    /// Records how the work that entry `seq` opened has ended. Work that is no longer open is passed over.
+    /// Records how the work that entry `seq` opened has ended. Does nothing if that work is no longer open.
     ///
-    /// Returns a pause if nothing was recorded, and the work is to be done again after it.
+    /// If there was nothing to record, returns the pause after which the work must be repeated.
     #[doc(hidden)]
     pub fn conclude(
         &mut self,
@@ -260,7 +261,7 @@ impl<W: Workflow> Core<W> {
         let Some(open) = self.books.open.get(at).filter(|open| open.seq == seq) else { return Ok(None) };
         if let (Intent::Lock(request), Ending::Locked { .. }) = (&open.intent, ending) {
             let take = Shared::Take(request.name.clone());
-            // Another part of this run has seen the same lock free, and was first.
+            // Another part of this run also saw that the lock was free, and has taken it in this batch.
             if self.batch.shared.contains(&take) {
                 return Ok(Some(Period::default()));
             }
@@ -274,19 +275,21 @@ impl<W: Workflow> Core<W> {
         let queued = self.batch.shared.len();
         self.record(Decision::abandon(event).at(at.clone()), None, now)?;
         if let Ending::Busy { .. } = ending {
-            // Hearing who holds a lock does not cost a run its place in the queue.
+            // The run has only learned who holds the lock and will wait again, so it keeps its place in the
+            // queue.
             self.batch.shared.truncate(queued);
         }
         Ok(None)
     }
 
-    /// Makes decisions. Returns whether it ran out of them, and not of room in the batch.
+    /// Makes and records decisions. Returns true if none is left, and false if the batch filled up first.
     #[doc(hidden)]
     pub fn advance(&mut self, moment: Moment) -> Result<bool, CoreError> {
         self.advance_while(moment, |_| true)
     }
 
-    /// Makes decisions up to the first that would start work, for a process that will not stay to do any.
+    /// Like `advance`, but stops before any decision that starts work. This is for a process that is about to
+    /// exit.
     #[doc(hidden)]
     pub fn advance_idle(&mut self, now: Time) -> Result<bool, CoreError> {
         self.advance_while(Moment { now, leaving: true }, |role| !matches!(role, Some(Role::Opens(..))))
@@ -307,7 +310,7 @@ impl<W: Workflow> Core<W> {
         Ok(false)
     }
 
-    /// The tickets and the [lookups](Workflow::lookup) of the changes that the batch opens.
+    /// The ticket and the [lookup](Workflow::lookup) of each effect in the batch that will change something.
     #[doc(hidden)]
     pub fn new_changes(&self) -> impl Iterator<Item = (String, W::Effect)> {
         self.batch.entries.iter().filter_map(|entry| {
@@ -318,7 +321,7 @@ impl<W: Workflow> Core<W> {
         })
     }
 
-    /// Hands out all that has been recorded since the last call.
+    /// Takes everything that has been recorded since the last call.
     #[doc(hidden)]
     pub fn take_batch(&mut self) -> Batch<W::Event> {
         std::mem::take(&mut self.batch)
@@ -352,7 +355,7 @@ impl<W: Workflow> Core<W> {
         Ok(())
     }
 
-    /// Enters an entry in the books, and returns the work that it closes.
+    /// Updates the engine's state for an entry, and returns the work that the entry closes.
     fn book(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
         let books = &mut self.books;
         (books.head, books.time) = (entry.seq, entry.time);
@@ -391,7 +394,7 @@ impl Books {
     }
 }
 
-/// A time at the precision of the log, so that live and replayed state agree.
+/// Truncates a time to the precision of the log, so that live and replayed state agree.
 fn stored(time: Time) -> Time {
     chrono::SubsecRound::trunc_subsecs(time, 6)
 }

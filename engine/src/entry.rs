@@ -1,4 +1,4 @@
-//! An event as it is stored, with what the engine needs to know of it.
+//! Entries: events in their stored form, with the fields that the engine adds.
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -7,29 +7,29 @@ use crate::{Address, Time};
 /// The first byte of every stored entry and signal. What follows is MessagePack with named fields.
 const FORMAT: u8 = 1;
 
-/// One line of a run's history.
+/// One event in a run's history, with its sequence number, time and address.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry<E> {
-    /// Its place in the history, from 1.
+    /// The entry's position in the history, starting at 1.
     pub seq: u64,
-    /// When it was recorded. This is the run's own time, which does not follow a step of the system clock.
+    /// When the entry was recorded, in the run's own time, which ignores steps of the system clock.
     #[serde(with = "chrono::serde::ts_microseconds")]
     pub time: Time,
-    /// Where it belongs.
+    /// The part of the run that the event belongs to.
     pub at: Address,
-    /// What it means to the engine.
+    /// What the entry means to the engine, such as that work starts or ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub role: Option<Role>,
-    /// The operator who asked for it.
+    /// The operator whose request caused the entry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Actor>,
-    /// What it means to the workflow.
+    /// The workflow's own event.
     pub event: E,
 }
 
 impl<E> Entry<E> {
-    /// An entry at the root of a run, that means nothing to the engine. A workflow's tests can apply it.
+    /// Creates an entry at the root of a run, with no role. This is useful in a workflow's tests.
     pub fn new(seq: u64, time: Time, event: E) -> Self {
         Self { seq, time, at: Address::default(), role: None, by: None, event }
     }
@@ -39,30 +39,30 @@ impl<E> Entry<E> {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Actor {
-    /// Their name.
+    /// The name of the person or program.
     pub who: String,
-    /// What they gave as the reason.
+    /// The reason that was given for the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The inbox message that carried the request, if one did.
+    /// The id of the inbox message that carried the request, if there was one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[doc(hidden)]
     pub message: Option<u64>,
 }
 
 impl Actor {
-    /// A person or a program, by name.
+    /// Creates an actor from the name of a person or program.
     pub fn new(who: String, reason: Option<String>) -> Self {
         Self { who, reason, message: None }
     }
 }
 
-/// What an entry does to the engine's own books.
+/// How an entry changes what the engine tracks about the run.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {
-    /// A process took up the run. The intents that follow were made at its site.
+    /// A process started to drive the run. Work that later entries open belongs to this process's site.
     Attaches {
         /// Where that process leaves the results of its effects.
         site: String,
@@ -71,9 +71,9 @@ pub enum Role {
     Opens(Intent, Presence),
     /// The work at this address is asked to stop. Its outcome is still to come.
     Stops,
-    /// The work at this address is over.
+    /// The work at this address has ended.
     Closes,
-    /// The system clock was stepped. The run's own time goes on evenly.
+    /// The system clock was stepped. The run's own time continues without a jump.
     StepsClock {
         /// How far the system clock is now ahead of the run's time, in milliseconds.
         offset_millis: i64,
@@ -82,12 +82,12 @@ pub enum Role {
     Refuses(String),
 }
 
-/// Work that a run has set in motion.
+/// The kinds of work that a run can start.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Intent {
-    /// Whatever [`Workflow::effect`](crate::Workflow::effect) gives for the address.
+    /// The effect that [`Workflow::effect`](crate::Workflow::effect) returns for the address.
     Effect,
     /// Waiting until this moment of the run's own time, which setting the system clock does not change.
     Timer(Time),
@@ -100,23 +100,25 @@ pub enum Intent {
 /// A request for a lock that all runs of a store share.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct LockRequest {
-    /// The lock.
+    /// The name of the lock.
     pub name: String,
-    /// Locks that cannot be given back until this one is had. A cycle among such waits is refused.
+    /// The locks that the run holds and cannot release until it has this one. The engine uses them to detect
+    /// deadlocks.
     pub within: Vec<String>,
-    /// The run that is known to hold it. Any other holder is news, and ends the wait.
+    /// The run that is known to hold the lock. If another run holds it, the wait ends with
+    /// [`Ending::Busy`](crate::Ending::Busy).
     pub holder: Option<String>,
 }
 
-/// How much open work needs its engine to stay.
+/// Whether a piece of open work needs the engine to keep running.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Presence {
-    /// It only keeps watch. A run with nothing else open may be waiting for a person.
+    /// The work only monitors something. A run with no other open work may be waiting for a person.
     Background,
-    /// It moves the run on by itself, and loses nothing if the engine leaves.
+    /// The work moves the run forward, and can be resumed without loss if the engine exits.
     Patient,
-    /// An engine that is asked to leave sees it through first.
+    /// An engine that is asked to exit finishes this work first.
     Urgent,
 }
 

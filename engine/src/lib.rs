@@ -4,8 +4,8 @@
 //! against a store of `rollbook-storage`: it commits each decision, and only then starts the work.
 //! `examples/rebalance` is a whole program.
 //!
-//! What this documentation shows follows semantic versioning. Hidden items serve the `rollbook` program, and may
-//! change in any release.
+//! The items in this documentation follow semantic versioning. The hidden module `internal` serves the
+//! `rollbook` program, and may change in any release.
 
 mod address;
 mod core;

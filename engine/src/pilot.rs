@@ -1,7 +1,8 @@
-//! What a process remembers between two commits of a run, and what it must do after each.
+//! Decides which tasks to start and stop after each commit of a run.
 //!
-//! It has no tasks and no clock, so the tokio runtime and the simulator follow the same rules. One turn is
-//! [`Pilot::decide`], the commit of the core's batch, and then [`Pilot::committed`] or [`Pilot::reloaded`].
+//! The dispatcher runs no tasks and reads no clock, so the tokio runtime and the simulator can share it. The
+//! caller repeats three steps: it calls [`Dispatcher::decide`], commits the core's batch, and then calls
+//! [`Dispatcher::committed`], or [`Dispatcher::reloaded`] if the commit failed.
 
 use std::collections::BTreeSet;
 
@@ -10,34 +11,36 @@ use crate::{
     Workflow,
 };
 
-/// Work that has ended, and whose end is not committed yet.
+/// The result of a task that has ended, before that result is committed.
 pub struct Landing<O> {
-    /// Where it is open.
+    /// The address of the work.
     pub at: Address,
-    /// The entry that opened it.
+    /// The sequence number of the entry that opened the work.
     pub seq: u64,
-    /// How it ended.
+    /// How the work ended.
     pub ending: Ending<O>,
 }
 
-/// What to do about open work. Each piece is named by the entry that opened it.
+/// An instruction to whatever runs the tasks. A task is identified by the sequence number of the entry that
+/// opened it.
 pub enum Order<E> {
-    /// Start this, and hand its end to [`Pilot::land`].
+    /// Start this task, and pass its result to [`Dispatcher::complete`].
     Start {
-        /// Where it is open.
+        /// The address of the work.
         at: Address,
-        /// The entry that opened it.
+        /// The sequence number of the entry that opened the work.
         seq: u64,
         /// The work.
         task: Task<E>,
-        /// Whether it has been asked to stop already.
+        /// Whether the task has already been asked to stop.
         is_stopping: bool,
     },
-    /// Ask it to stop. Its end is still wanted.
+    /// Ask the task to stop, and still report its result.
     Stop(u64),
-    /// Its end is no longer wanted.
+    /// Abort the task, because its result is no longer needed.
     Drop(u64),
-    /// The end of the effect with this ticket is committed, so whatever was kept to look it up may go.
+    /// The outcome of the effect with this ticket is committed, so the executor can delete its records of the
+    /// effect.
     Forget(String),
 }
 
@@ -49,37 +52,40 @@ pub enum Task<E> {
     Alarm(Time),
     /// Waiting for a lock.
     Lock(LockRequest),
-    /// Work on the outside.
+    /// Performing an effect.
     Effect {
-        /// The work.
+        /// The effect to perform.
         effect: E,
-        /// Its [ticket](Core::ticket).
+        /// The effect's [ticket](Core::ticket).
         ticket: String,
-        /// The site of an earlier process that may have acted on it. A change is then looked up, and never sent.
+        /// The site of an earlier process that may have performed the effect. An effect that changes
+        /// something must then be looked up, and never sent again.
         inherited: Option<String>,
-        /// The wait before a read that is done again.
+        /// How long to wait first, if this is a read that is being repeated.
         pause: Option<Period>,
     },
 }
 
-/// One process's charge of one run.
+/// What one process remembers about one run's tasks between commits.
 pub struct Pilot<W: Workflow> {
-    /// Kept until committed, so that a reload does not turn a known outcome into an unknown one.
+    /// Results are kept until they are committed, so that a reload does not turn a known outcome into an
+    /// unknown one.
     landings: Vec<Landing<W::Outcome>>,
-    /// The reads of this turn that had no news.
+    /// The reads that had nothing to record in this batch, each with the pause before it is repeated.
     quiet: Vec<(Address, u64, Period)>,
-    /// The work that has been started. It stays here until its end is committed.
+    /// The tasks that have been started and whose results are not committed yet.
     started: BTreeSet<u64>,
-    /// The head as of the last commit known to have landed. No later intent has been acted on.
+    /// The run's head after the last commit that is known to have succeeded. No work that a later entry opens
+    /// has been started.
     acknowledged: u64,
-    /// Whether the log says that this process has taken the run up.
+    /// Whether the log records that this process drives the run.
     is_attached: bool,
-    /// Whether the work that was open when the core was loaded has been seen to.
+    /// Whether tasks have been started for the work that was already open when the core was loaded.
     is_tended: bool,
 }
 
 impl<W: Workflow> Pilot<W> {
-    /// Takes charge of a run that was just loaded.
+    /// Creates the dispatcher for a run that was just loaded.
     pub fn new(core: &Core<W>) -> Self {
         Self {
             landings: Vec::new(),
@@ -91,17 +97,17 @@ impl<W: Workflow> Pilot<W> {
         }
     }
 
-    /// Says whether this process has taken the run up already, under the same lease.
+    /// Sets whether this process has already attached to the run under the same lease.
     pub fn attached(self, is_attached: bool) -> Self {
         Self { is_attached, ..self }
     }
 
-    /// Whether [`attach`](Self::attach) must come before the first turn on this core.
+    /// Whether [`attach`](Self::attach) must be called before the first decision.
     pub fn must_attach(&self, core: &Core<W>) -> bool {
         !self.is_attached && core.standing() != Standing::Finished
     }
 
-    /// Records that this process has taken the run up.
+    /// Records that this process has started to drive the run.
     pub fn attach(
         &mut self,
         core: &mut Core<W>,
@@ -113,25 +119,27 @@ impl<W: Workflow> Pilot<W> {
         core.attach(site, context, now)
     }
 
-    /// Takes in the end of some work.
+    /// Accepts the result of a task.
     pub fn land(&mut self, landing: Landing<W::Outcome>) {
         self.landings.push(landing);
     }
 
-    /// Concludes what has landed, and decides. Returns whether the core ran out of decisions.
+    /// Records the results of finished tasks, and then makes decisions. Returns false if the batch filled up
+    /// first.
     pub fn decide(&mut self, core: &mut Core<W>, moment: Moment) -> Result<bool, CoreError> {
         self.conclude(core, moment.now)?;
         core.advance(moment)
     }
 
-    /// Concludes what has landed, and starts no work. It is for a process that is about to exit.
+    /// Like [`decide`](Self::decide), but starts no work. This is for a process that is about to exit.
     pub fn settle(&mut self, core: &mut Core<W>, now: Time) -> Result<bool, CoreError> {
         self.conclude(core, now)?;
         core.advance_idle(now)
     }
 
     fn conclude(&mut self, core: &mut Core<W>, now: Time) -> Result<(), CoreError> {
-        // A deadline that passed while no engine ran must be seen before the run is judged to wait for a person.
+        // Timers that expired while no engine was running end first. Otherwise the run could seem to be
+        // waiting for a person when its deadline has in fact passed.
         for (at, open) in core.open().iter().take_while(|_| !self.is_tended) {
             let has_passed = match open.intent {
                 Intent::Timer(until) => until <= now,
@@ -150,7 +158,7 @@ impl<W: Workflow> Pilot<W> {
         Ok(())
     }
 
-    /// What follows from a batch that is durable.
+    /// Returns the commands that follow from a batch, once the batch has been committed.
     pub fn committed(
         &mut self,
         core: &Core<W>,
@@ -185,11 +193,11 @@ impl<W: Workflow> Pilot<W> {
         Ok(orders)
     }
 
-    /// What follows from reading the run again after a commit that failed, or may have. Work under way goes on,
-    /// unless the log says that it is over.
+    /// Returns the commands that follow from reloading the run after a failed or uncertain commit. Running
+    /// tasks continue, unless the log says that their work has ended.
     pub fn reloaded(&mut self, core: &Core<W>) -> Vec<Order<W::Effect>> {
         let mut open: BTreeSet<u64> = core.open().values().map(|open| open.seq).collect();
-        // A lock that looked free may be what the commit failed on, so that wait starts again.
+        // The commit may have failed because a lock that looked free was taken, so such waits start again.
         for stale in self.landings.extract_if(.., |landing| matches!(landing.ending, Ending::Locked { .. })) {
             open.remove(&stale.seq);
         }
@@ -197,7 +205,8 @@ impl<W: Workflow> Pilot<W> {
         self.started.extract_if(.., |seq| !open.contains(seq)).map(Order::Drop).collect()
     }
 
-    /// Whether it is time to give the run up. With `stay`, waiting for a person is no reason to.
+    /// Whether the process should stop driving the run. With `stay`, it continues while the run waits for a
+    /// person.
     pub fn is_over(core: &Core<W>, stay: bool, leaving: bool) -> bool {
         match core.standing() {
             Standing::Finished => true,

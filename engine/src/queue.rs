@@ -1,4 +1,4 @@
-//! Whose turn it is at a lock that runs share.
+//! The queue for a lock that runs share: which run goes next, and whether waiting would deadlock.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Ending, LockRequest, Period, Time};
 
-/// A place in the queue, which gives the order of service and shows cycles. It is stored, as JSON.
+/// A run's place in the queue for a lock. It is stored as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Waiter {
     /// The run that waits.
@@ -16,24 +16,26 @@ pub struct Waiter {
     since: Time,
 }
 
-/// What one look at a lock and its queue comes to.
+/// What a run that wants a lock should do next.
 pub enum Turn<O> {
-    /// It may be taken, unless one of these runs has an engine. One with none keeps its place, but holds nobody up.
+    /// The lock is free, and these runs are ahead in the queue. Take the lock unless one of them is being
+    /// driven. A run without a driver keeps its place but delays nobody.
     Free(Vec<String>),
-    /// Store this place in the queue, and look again.
+    /// Store this place in the queue, and then check again.
     Join(Waiter),
-    /// The wait ends in this way.
+    /// The wait ends with this result.
     News(Ending<O>),
-    /// Look again once its holder has changed.
+    /// Check again when the lock's holder has changed.
     Wait,
 }
 
 #[doc(hidden)]
 impl LockRequest {
-    /// How often a run looks whether one ahead of it in the queue still has an engine.
+    /// How often a waiting run checks whether the runs ahead of it in the queue are still being driven.
     pub const PATIENCE: Period = Period::millis(250);
 
-    /// What `run` is to do, given the lock's holder, its own place in the queue and all the others.
+    /// Decides what `run` does next, given the lock's holder, the run's own place in the queue and all other
+    /// places.
     pub fn turn<O>(
         &self,
         run: &str,
@@ -48,7 +50,8 @@ impl LockRequest {
                 let ahead = others.iter().filter(|waiter| waiter.lock == self.name && waiter.since < since);
                 Turn::Free(ahead.map(|waiter| waiter.run.clone()).collect())
             }
-            // Joining before looking for a cycle means that of two runs which close one, at least one sees it.
+            // A run joins the queue before it looks for a cycle. So if two runs complete a cycle at the same
+            // time, at least one of them sees it.
             (Some(_), None) => Turn::Join(Waiter {
                 run: run.to_owned(),
                 lock: self.name.clone(),

@@ -1,4 +1,4 @@
-//! The one retry policy.
+//! The retry policy that all backoff uses.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use crate::Period;
 /// How often to try, and how long to wait in between. The wait doubles with each failure.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retry {
-    /// Tries in all, the first included.
+    /// The total number of attempts, including the first.
     pub attempts: u32,
     /// The wait after the first failure.
     pub backoff: Period,
@@ -16,7 +16,7 @@ pub struct Retry {
 }
 
 impl Retry {
-    /// One attempt.
+    /// A policy with one attempt and no retries.
     pub const NEVER: Self =
         Self { attempts: 1, backoff: Period::seconds(1), max_backoff: Period::seconds(300) };
 

@@ -1,11 +1,11 @@
-//! Moments, and lengths of time as people write them.
+//! Points in time, and durations in the form that people write them.
 
 use std::{fmt, ops::Add, str::FromStr, time::Duration};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
-/// A moment.
+/// A point in time, in UTC.
 pub type Time = DateTime<Utc>;
 
 const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
@@ -16,7 +16,7 @@ const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_0
 pub struct Period(u64);
 
 impl Period {
-    /// A hundred years, which keeps every sum of a moment and a period in range.
+    /// The limit is a hundred years, so that adding a period to a time stays in range.
     const LONGEST: Self = Self(36_500 * 86_400_000);
 
     /// A period of this many milliseconds, or of a hundred years if that is less.
@@ -29,17 +29,17 @@ impl Period {
         Self::millis(seconds.saturating_mul(1000))
     }
 
-    /// The time from `start` to `end`, or none if `end` comes first.
+    /// The time from `start` to `end`, or zero if `end` comes first.
     pub fn between(start: Time, end: Time) -> Self {
         Self::millis((end - start).num_milliseconds().try_into().unwrap_or(0))
     }
 
-    /// Its length in milliseconds.
+    /// The length of this period in milliseconds.
     pub const fn as_millis(self) -> u64 {
         self.0
     }
 
-    /// This period, `factor` times over.
+    /// This period multiplied by `factor`.
     pub const fn times(self, factor: u64) -> Self {
         Self::millis(self.0.saturating_mul(factor))
     }

@@ -5,64 +5,71 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Address, Entry, Intent, Period, Presence, Role, Segment, Time};
 
-/// A run's state. It has no clock, randomness or I/O.
+/// The state machine of a run. An implementation must not read a clock, draw random numbers or do I/O.
 ///
-/// Events record what was chosen, and replay only calls [`begin`](Self::begin) and
+/// Events record the decisions that were made, and replay calls only [`begin`](Self::begin) and
 /// [`apply`](Self::apply). So every other method may change in any release.
 pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
-    /// What happened. A signal that was refused on arrival is an event too.
+    /// Something that happened in the run. The refusal of a signal from the inbox is recorded as an event
+    /// too.
     type Event: Serialize + DeserializeOwned + From<Refusal> + Send + Sync;
     /// What an operator can ask for.
     type Signal: Serialize + DeserializeOwned + Send + Sync;
-    /// Work on the outside.
+    /// A request for work outside the state machine, such as running a command.
     type Effect: Send + 'static;
-    /// How such work ends.
+    /// The result of an effect.
     type Outcome: Send + Sync + 'static;
     /// What the driving process adds to effects and never stores, such as the values of secrets.
     type Context: Default + PartialEq + Send + Sync;
-    /// The run's line in a list.
+    /// The short description of the run that is shown in lists.
     type Summary: Serialize + DeserializeOwned;
 
-    /// Names the layout of the serialized state. A snapshot made under another name is passed over.
+    /// Names the layout of the serialized state. A snapshot that was made under another name is ignored, and
+    /// the log is replayed instead.
     const LAYOUT: &'static str;
 
     /// The state after a run's first event.
     fn begin(first: &Entry<Self::Event>) -> Result<Self, IllegalEvent>;
 
-    /// The only mutation. It holds no policy. The notes that it gives are committed with the entry.
+    /// Applies an entry to the state. This is the only method that changes the state, and it must make no
+    /// decisions. The notes that it returns are committed with the entry.
     fn apply(&mut self, entry: &Entry<Self::Event>) -> Result<Vec<Note>, IllegalEvent>;
 
-    /// A token that no other run has, in any store.
+    /// An identifier of the run that is unique across all stores.
     fn uid(&self) -> &str;
 
-    /// The event for a process taking up the run.
+    /// The event to record when a process starts to drive the run.
     fn attach(&self, context: &Self::Context) -> Self::Event;
 
-    /// Vets what an operator asks for. A signal that is not refused gives at least one decision.
+    /// Validates an operator's signal. A signal that is not refused must produce at least one decision.
     fn admit(&self, signal: &Self::Signal, now: Time) -> Result<Vec<Decision<Self::Event>>, Refusal>;
 
-    /// The next move, or `None` while there is only waiting to do.
+    /// The next decision, or `None` if the run can only wait.
     fn decide(&self, moment: Moment) -> Option<Decision<Self::Event>>;
 
     /// The work for the [`Intent::Effect`] that is open at an address.
     fn effect(&self, at: &Address, context: &Self::Context) -> Option<Self::Effect>;
 
-    /// If the effect that is open at an address changes something, the work that looks up what became of it.
+    /// If the effect that is open at an address changes something, returns an effect that looks up its
+    /// outcome.
     ///
-    /// A process that inherits the effect does this in its place. It needs no context, so a process that lacks a
-    /// secret still finds the true outcome. With `None`, the process is given [`effect`](Self::effect).
+    /// A process that inherits the open effect performs the lookup instead. A lookup needs no context, so a
+    /// process that lacks a secret still finds the true outcome. If this returns `None`, the process performs
+    /// [`effect`](Self::effect).
     fn lookup(&self, _at: &Address) -> Option<Self::Effect> {
         None
     }
 
     /// The event for a step of the system clock, which is now `offset` ahead of the run's own time.
     ///
-    /// Only a workflow that reads a calendar needs it: the system clock shows [`Moment::now`] plus `offset`.
+    /// Only a workflow that reads a calendar needs this event. The system clock shows [`Moment::now`] plus
+    /// `offset`.
     fn clock_stepped(&self, _offset: TimeDelta) -> Option<Self::Event> {
         None
     }
 
-    /// Says what the end of the work at an address means.
+    /// Turns the result of the work at an address into a conclusion. Returns `None` if no work is expected
+    /// there.
     fn conclude(
         &self,
         at: &Address,
@@ -70,10 +77,11 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
         now: Time,
     ) -> Option<Conclusion<Self::Event>>;
 
-    /// Whether there is more to do, given what is open.
+    /// Whether the run has more to do, given the work that is open.
     fn standing(&self, activity: Activity) -> Standing;
 
-    /// The run's line in a list. It is stored with every commit, so it must be small and cheap.
+    /// Describes the run for lists. The summary is stored with every commit, so it must be small and cheap to
+    /// make.
     fn summary(&self, activity: Activity) -> Self::Summary;
 }
 
@@ -82,7 +90,7 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
 pub struct Moment {
     /// The run's own time. It starts from the system clock, and does not follow a step of that clock.
     pub now: Time,
-    /// The engine wants to leave: finish what is under way, and start nothing else.
+    /// Whether the engine wants to exit. The workflow should then finish running work and start nothing new.
     pub leaving: bool,
 }
 
@@ -112,45 +120,46 @@ impl<E> Decision<E> {
         Self { role: Some(Role::Stops), ..Self::record(event) }
     }
 
-    /// Drops work that changes nothing, without waiting for its outcome.
+    /// Closes open work without waiting for its outcome. The work must be of a kind that changes nothing.
     pub fn abandon(event: impl Into<E>) -> Self {
         Self { role: Some(Role::Closes), ..Self::record(event) }
     }
 
-    /// Also gives back a lock that the run holds.
+    /// Makes the decision also release a lock that the run holds.
     pub fn unlocking(self, lock: &str) -> Self {
         Self { unlock: Some(lock.to_owned()), ..self }
     }
 
-    /// Also gives up the place in a lock's queue, which a wait keeps when it ends as [`Ending::Busy`].
+    /// Makes the decision also leave a lock's queue. A wait that ends as [`Ending::Busy`] otherwise keeps its
+    /// place.
     pub fn leaving_queue(self) -> Self {
         Self { leaves_queue: true, ..self }
     }
 
-    /// The same decision, as the parent of the part that made it sees it.
+    /// Prefixes the decision's address with `segment`. A parent calls this on the decisions of its parts.
     pub fn under(mut self, segment: Segment) -> Self {
         self.at.0.insert(0, segment);
         self
     }
 
-    /// The same decision at this address.
+    /// Replaces the decision's address.
     pub fn at(self, at: Address) -> Self {
         Self { at, ..self }
     }
 }
 
-/// What the end of some work means.
+/// What a workflow makes of the result of some work.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Conclusion<E> {
-    /// This happened.
+    /// Record this event.
     Event(E),
-    /// Nothing worth recording: the effect, which must only read, is done again after this pause.
+    /// Record nothing, and repeat the effect after this pause. The effect must only read.
     Again(Period),
 }
 
 impl<E> Conclusion<E> {
-    /// The same conclusion, with its event wrapped.
+    /// Converts the conclusion's event with `wrap`.
     pub fn map<T>(self, wrap: impl FnOnce(E) -> T) -> Conclusion<T> {
         match self {
             Self::Event(event) => Conclusion::Event(wrap(event)),
@@ -159,17 +168,18 @@ impl<E> Conclusion<E> {
     }
 }
 
-/// A fact that a run leaves in the store for other runs. A lock, or a key that only one run uses, guards it.
+/// A fact that a run leaves in the store for other runs. Writes are not compared with earlier versions, so
+/// the run must hold a lock or use a key that no other run writes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Note {
-    /// What it is filed under.
+    /// The key under which the note is stored.
     pub key: String,
-    /// Its text. `None` removes it.
+    /// The note's text. `None` removes the note.
     pub text: Option<String>,
 }
 
 impl Note {
-    /// The memo that later holders of a lock are given with it.
+    /// Creates the memo of a lock, which later holders receive when they take the lock.
     pub fn on_lock(lock: &str, text: String) -> Self {
         Self { key: Self::lock_key(lock), text: Some(text) }
     }
@@ -187,21 +197,21 @@ impl Note {
 pub enum Ending<O> {
     /// An effect had this outcome.
     Outcome(O),
-    /// A timer's moment came.
+    /// A timer or an alarm expired.
     Elapsed,
-    /// The lock is ours, as of the commit that records this.
+    /// The run has the lock, as of the commit that records this ending.
     Locked {
         /// What an earlier holder [noted](Note::on_lock).
         memo: Option<String>,
     },
     /// Another run has the lock.
     Busy {
-        /// Its id.
+        /// The id of the run that holds the lock.
         holder: String,
     },
-    /// Waiting for the lock would never end, because its holder waits for one of ours.
+    /// Waiting for the lock would never end, because its holder waits for a lock that this run holds.
     Deadlock {
-        /// Its id.
+        /// The id of the run that holds the lock.
         holder: String,
     },
 }
@@ -210,20 +220,20 @@ pub enum Ending<O> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Activity {
-    /// Work that moves the run on and can be left.
+    /// The number of open [`Presence::Patient`] pieces of work.
     pub patient: usize,
-    /// Work that must be seen through.
+    /// The number of open [`Presence::Urgent`] pieces of work.
     pub urgent: usize,
 }
 
 /// Whether a run has more to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
-    /// It goes on by itself.
+    /// The run makes progress by itself.
     Working,
-    /// Only a person can move it on.
+    /// The run cannot continue until a person acts.
     Stalled,
-    /// It has nothing left to do.
+    /// The run has nothing left to do.
     Finished,
 }
 
@@ -232,7 +242,7 @@ pub enum Standing {
 #[error("{0}")]
 pub struct IllegalEvent(pub String);
 
-/// Why a signal cannot be followed, in words for the operator.
+/// Why a signal was refused, in words for the operator.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Refusal(pub String);

@@ -1,4 +1,4 @@
-//! What a store can refuse or fail at.
+//! The errors of a store.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,12 +17,12 @@ pub enum Error {
     /// The run was dropped from the store. Its id stays taken.
     #[error("run {0} has ended and was pruned from the store")]
     Pruned(RunId),
-    /// A live lease is in the way.
+    /// Another handle holds a live lease on the run.
     #[error("run {run} is driven by {driver}")]
     Driven {
         /// The run that was asked for.
         run: RunId,
-        /// The process that has it.
+        /// The process that holds the lease.
         driver: String,
     },
     /// The lease has ended. Nothing was written.
@@ -31,10 +31,11 @@ pub enum Error {
     /// A sequence number or a cell's version was not the expected one. Nothing was written.
     #[error("{0} changed in the meantime")]
     Conflict(String),
-    /// The store was out of reach for now. A write may or may not have landed.
+    /// The store is temporarily unreachable. A write may or may not have been applied.
     #[error("the store is out of reach: {0}")]
     Unreachable(String),
-    /// The store cannot be used until a person acts: damage, a newer format, a failed disk.
+    /// The store cannot be used until a person acts, for example because of damage, a newer format or a
+    /// failed disk.
     #[error("{0}")]
     Unusable(String),
 }

@@ -1,7 +1,7 @@
 //! Where the runs of `rollbook-engine` are kept: a [`Store`] in a [folder](Embedded) or in [PostgreSQL](Postgres).
 //!
-//! What this documentation shows follows semantic versioning. Hidden items serve the engine and the `rollbook`
-//! program, and may change in any release.
+//! The items in this documentation follow semantic versioning. The hidden module `internal` serves the engine
+//! and the `rollbook` program, and may change in any release.
 
 mod embedded;
 mod error;

@@ -1,4 +1,4 @@
-//! What names a run.
+//! The id of a run.
 
 use std::fmt;
 

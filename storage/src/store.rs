@@ -6,19 +6,21 @@ pub use serde_bytes::ByteBuf as Bytes;
 
 use crate::{Error, RunId, Tenure};
 
-/// The sole right to append to a run. It ends when it is released, or its process is gone or long out of touch.
+/// The exclusive right to append to a run. A lease ends when it is released, or when its process has exited
+/// or has not reached the store for too long.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     /// The run.
     pub run: RunId,
-    /// Higher than that of every earlier lease on the run.
+    /// A fencing token, which is higher than that of every earlier lease on the run.
     pub epoch: u64,
 }
 
-/// What one append makes durable, all of it or none.
+/// The changes that one append makes atomically.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Commit {
-    /// The sequence number that the run must be at. The records follow it, and the first ever is 1.
+    /// The sequence number that the run's last record must have. It is 0 for a new run, whose first record is
+    /// 1.
     pub after: u64,
     /// The new records.
     pub records: Vec<Bytes>,
@@ -26,36 +28,37 @@ pub struct Commit {
     pub summary: Bytes,
     /// Whether the run has nothing left to do. A later commit may reopen it.
     pub finished: bool,
-    /// Inbox messages that these records answer, which leave the inbox.
+    /// The ids of the inbox messages that these records answer. The commit removes them from the inbox.
     pub answered: Vec<u64>,
-    /// Cells to write, in order. One whose version differs fails the whole commit.
+    /// The cells to write, in order. If any has an unexpected version, the whole commit fails.
     pub cells: Vec<CellWrite>,
 }
 
-/// A run's line in the catalogue.
+/// A run's entry in the store's catalogue.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunInfo {
     /// The run.
     pub id: RunId,
-    /// Its name, which other runs may share.
+    /// The run's name, which other runs may share.
     pub name: String,
-    /// Its place in the order of creation.
+    /// The run's position in the order of creation.
     pub number: u64,
-    /// The sequence number of its last record.
+    /// The sequence number of the run's last record.
     pub head: u64,
-    /// From its last commit.
+    /// The encoded summary from the run's last commit.
     #[doc(hidden)]
     pub summary: Bytes,
-    /// From its last commit.
+    /// Whether the run had nothing left to do at its last commit.
     pub finished: bool,
-    /// The process that holds a live lease, as a person would name it.
+    /// The display name of the process that holds a live lease on the run.
     pub driver: Option<String>,
 }
 
-/// Which runs to list. The answer is newest first, and costs no more than its own length.
+/// Selects the runs to list. Runs are listed newest first, and the cost depends only on how many are
+/// returned.
 ///
-/// Fields will be added, so end one with `..Query::default()`.
+/// Later releases may add fields, so build a query with `..Query::default()`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Query {
     /// Only runs with this name.
@@ -73,16 +76,16 @@ pub struct Query {
 /// A run's state at one sequence number. It is a cache, which a store may drop at any time.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// The last record that the state includes.
+    /// The sequence number of the last record that the state includes.
     pub seq: u64,
     /// The state.
     pub state: Bytes,
 }
 
-/// A message that waits for whoever drives a run.
+/// A message in a run's inbox, which the run's driver has yet to answer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
-    /// Above 0, and higher than that of every earlier message to the run.
+    /// Ids start at 1 and increase with each message to the run.
     pub id: u64,
     /// What was sent.
     pub body: Bytes,
@@ -91,11 +94,11 @@ pub struct Message {
 /// A compare-and-set record that runs share, such as a fleet lock.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cell {
-    /// Its key.
+    /// The cell's key.
     pub key: String,
-    /// Above 0, and higher with each write, also after the key was removed and written again.
+    /// Versions are above 0 and increase with each write, even if the key was removed in between.
     pub version: u64,
-    /// Its value.
+    /// The cell's value.
     pub value: Bytes,
 }
 
@@ -104,13 +107,13 @@ pub struct Cell {
 pub struct CellWrite {
     /// The cell's key.
     pub key: String,
-    /// The version that it must have, where 0 is "absent". `None` writes whatever is there.
+    /// The version that the cell must have, where 0 means absent. `None` makes the write unconditional.
     pub expect: Option<u64>,
     /// The new value. `None` removes the cell.
     pub value: Option<Bytes>,
 }
 
-/// A store at one moment. Its runs' heads say which records belong to it.
+/// Everything in a store at one moment, except the records. Each run's head says which records existed then.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Picture {
     /// The runs with their inboxes, oldest first.
@@ -121,7 +124,8 @@ pub struct Picture {
     pub cells: Vec<Cell>,
 }
 
-/// What [`Store::wait`] waits for. Each is a state, not an edge, so no change can slip past a caller.
+/// The condition that [`Backend::wait`] waits for. Conditions are level-triggered, so a caller cannot miss a
+/// change.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Until {
     /// The run has a record after `head`, or whether it has a driver differs from `driven`.
@@ -130,7 +134,7 @@ pub enum Until {
         run: RunId,
         /// The last sequence number seen.
         head: u64,
-        /// Whether it was seen with a driver.
+        /// Whether the caller last saw the run with a driver.
         driven: bool,
     },
     /// The run's inbox holds a message with an id above `after`.
@@ -156,25 +160,27 @@ pub enum Until {
 
 /// Durable, shared storage for runs.
 ///
-/// A write that returns `Ok` is on disk, and no read shows a write before it is. Any call may be
-/// dropped before it completes; a dropped write may still land.
+/// A write that returns `Ok` is on disk, and no read shows a write before then. Any call may be dropped
+/// before it completes, but a dropped write may still be applied.
 ///
-/// The methods that the engine calls are hidden, so only this crate can implement it.
+/// The trait is sealed: its supertrait, which has the methods that the engine calls, is internal.
 #[async_trait]
 pub trait Store: Send + Sync {
     /// Stores a new run with its first commit, and leases it to the caller.
     #[doc(hidden)]
     async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error>;
 
-    /// Leases a run that no live lease holds, not even one of this process.
+    /// Leases a run. Fails if the run has a live lease, even one of this process.
     #[doc(hidden)]
     async fn acquire(&self, run: &RunId) -> Result<Lease, Error>;
 
-    /// Ends a lease. One that has already ended is no error. A store that is out of reach does it when it can.
+    /// Ends a lease. Releasing a lease that has already ended is not an error. If the store is unreachable,
+    /// it ends the lease later.
     #[doc(hidden)]
     async fn release(&self, lease: &Lease) -> Result<(), Error>;
 
-    /// What this process can tell of a lease by itself. Work for the run may go on only while that is proven.
+    /// Returns a guard that tracks the lease locally. Work for the run may proceed only while the guard is
+    /// valid.
     #[doc(hidden)]
     fn tenure(&self, _lease: &Lease) -> Tenure {
         Tenure::default()
@@ -184,24 +190,25 @@ pub trait Store: Send + Sync {
     #[doc(hidden)]
     async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error>;
 
-    /// The records from `after + 1` on, in order: a page of the store's choosing, empty only at the head.
+    /// Reads a page of records, starting at `after + 1`. The store chooses the page's size, and the page is
+    /// empty only if there are no such records.
     #[doc(hidden)]
     async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error>;
 
-    /// One run's line in the catalogue.
+    /// Returns one run's catalogue entry.
     async fn info(&self, run: &RunId) -> Result<RunInfo, Error>;
 
-    /// Whether the run's driver is known to be stopped, as by Ctrl-Z, and so keeps its lease without working.
-    /// A store whose leases run out need not tell.
+    /// Whether the run's driver is known to be suspended, as by Ctrl-Z, and so keeps its lease without
+    /// working. A store whose leases expire can always return false.
     #[doc(hidden)]
     async fn is_driver_suspended(&self, _run: &RunId) -> Result<bool, Error> {
         Ok(false)
     }
 
-    /// Lines of the catalogue, newest first.
+    /// Lists the catalogue entries that match the query, newest first.
     async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error>;
 
-    /// All but the records, as of one moment.
+    /// Reads everything except the records, as of one moment.
     #[doc(hidden)]
     async fn picture(&self) -> Result<Picture, Error>;
 
@@ -209,7 +216,7 @@ pub trait Store: Send + Sync {
     #[doc(hidden)]
     async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error>;
 
-    /// The run's last snapshot, if it is still there and whole.
+    /// The run's last snapshot, if the store still has it intact.
     #[doc(hidden)]
     async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error>;
 
@@ -229,16 +236,16 @@ pub trait Store: Send + Sync {
     #[doc(hidden)]
     async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error>;
 
-    /// Writes cells outside any run's commit, all of them or none.
+    /// Writes cells atomically, outside any run's commit.
     #[doc(hidden)]
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error>;
 
-    /// Drops those of the runs that are finished and have no live lease, and returns them in the order given.
-    /// Ids that are unknown or pruned already are passed over.
+    /// Deletes those of the runs that are finished and have no live lease, and returns their ids in the order
+    /// given. Ids that are unknown or already pruned are skipped.
     ///
-    /// A pruned run's records, snapshot and inbox go, and it is in no list. Its id and number stay taken:
-    /// `create` gives [`Error::Exists`], `release` does nothing, and every other call that names the run,
-    /// a wait that is under way included, gives [`Error::Pruned`]. Cells stay.
+    /// A pruned run's records, snapshot and inbox are deleted, and no list includes the run. Its id and
+    /// number stay taken: `create` returns [`Error::Exists`], `release` does nothing, and every other call
+    /// that names the run returns [`Error::Pruned`], including a wait that has already begun. Cells are kept.
     async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error>;
 
     /// Returns once the condition holds.

@@ -1,4 +1,4 @@
-//! What a process knows of its own lease, without asking the store.
+//! Tracks whether a lease still holds, without asking the store.
 
 use std::pin::pin;
 use std::task::Poll;
@@ -6,14 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::watch;
 
-/// Tells whether a lease is proven, in doubt, or over. One in doubt may be proven again.
+/// Tells whether a lease is valid, in doubt or ended. A lease in doubt becomes valid again if it is renewed.
 ///
-/// The default is that of a lease which lasts as long as its process.
+/// The default guard is for a lease that lasts as long as its process.
 #[derive(Clone, Default)]
 pub struct Tenure(Option<watch::Receiver<Proof>>);
 
-/// The moment up to which nobody else can have the lease, on two clocks: the steady one stands still
-/// while the machine is suspended, and the wall clock can be set back.
+/// The time until which no other process can take the lease. It is kept on two clocks, because the monotonic
+/// clock stops while the machine is suspended and the wall clock can be set back.
 #[derive(Clone, Copy)]
 pub(crate) struct Proof(Instant, SystemTime);
 
@@ -27,7 +27,7 @@ impl Proof {
     }
 }
 
-/// The store's side of a tenure, which ends when this is dropped.
+/// Extends the deadline of its [`LeaseGuard`]s. Dropping the renewer tells them that the lease has ended.
 pub(crate) struct Warrant(watch::Sender<Proof>);
 
 impl Warrant {
@@ -54,13 +54,13 @@ impl Tenure {
         self.0.as_ref().is_none_or(|proof| proof.has_changed().is_ok() && proof.borrow().holds())
     }
 
-    /// Returns once the lease is known to be over.
+    /// Returns once the lease is known to have ended.
     pub async fn ended(&self) {
         let Some(mut proof) = self.0.clone() else { return std::future::pending().await };
         while proof.changed().await.is_ok() {}
     }
 
-    /// Polls `work` only while the lease is proven. Once the lease is over, this never returns.
+    /// Polls `work` only while the lease is valid. If the lease ends first, this never returns.
     pub async fn guard<F: Future>(self, work: F) -> F::Output {
         let Some(mut news) = self.0.clone() else { return work.await };
         let mut work = pin!(work);

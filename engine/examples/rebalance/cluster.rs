@@ -1,4 +1,4 @@
-//! The outside: a pretend cluster that takes requests as lines of a file, each with its ticket.
+//! The executor, for a pretend cluster that takes requests as lines of a file, each with its ticket.
 
 use std::{
     fs::OpenOptions,

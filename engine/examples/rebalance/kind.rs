@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 const SETTLE: Period = Period::millis(200);
 
-/// These are stored for good, so a field that is added later needs a default.
+/// Events are stored permanently, so a field that is added later needs a default.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Created { uid: String, shards: Vec<String> },
@@ -42,7 +42,7 @@ impl From<Refusal> for Event {
 
 #[derive(Serialize, Deserialize)]
 pub enum Signal {
-    /// See the move under way through, and begin no other.
+    /// Finish the current move, and begin no other.
     Stop,
 }
 

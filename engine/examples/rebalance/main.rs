@@ -1,4 +1,4 @@
-//! A kind of run of one's own: it moves shards one at a time, and never asks for a move twice.
+//! A custom workflow, which moves shards one at a time and never requests a move twice.
 //!
 //! `rebalance FOLDER` starts the run or carries it on, and `rebalance FOLDER stop` ends it early.
 

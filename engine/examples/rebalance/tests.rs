@@ -1,4 +1,4 @@
-//! The program is killed, and judged by the requests that the cluster got.
+//! These tests kill the program, and then check the requests that the cluster received.
 
 use std::{
     env, fs,

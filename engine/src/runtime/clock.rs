@@ -1,7 +1,8 @@
-//! A run's time, which goes on evenly whatever is done to the system clock.
+//! A run's own time, which is not affected when the system clock is set.
 //!
-//! It starts from the system clock when a process takes the run up, and then follows the host's uptime. If the
-//! system clock is stepped, the two differ by an offset, which only alarms and calendars take into account.
+//! A run's time starts from the system clock when a process loads the run, and then follows the host's
+//! uptime. If the system clock is stepped, the two differ by an offset, which only alarms and calendars take
+//! into account.
 
 use std::{
     sync::{
@@ -19,13 +20,15 @@ use crate::{Core, Intent, Time, Workflow};
 /// A smaller change of the system clock is not worth an event.
 const SMALLEST_STEP_MILLIS: u64 = 1000;
 
-/// A process that was held up for longer between reading the two clocks cannot compare them.
+/// If reading both clocks takes longer than this, the process was interrupted and the readings cannot be
+/// compared.
 const LONGEST_READING: Duration = Duration::from_millis(50);
 
-/// A sleep reads the clocks at least this often, since the system clock can be set or the host suspended.
+/// A sleep rereads the clocks at least this often, because the system clock can be set and the host
+/// suspended.
 const LONGEST_NAP: Duration = Duration::from_secs(60);
 
-/// The time since this host started, including any for which it was suspended.
+/// The time since this host started, including time for which it was suspended.
 #[doc(hidden)]
 pub fn uptime() -> Duration {
     #[cfg(target_os = "linux")]
@@ -53,10 +56,11 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    /// The clock of a run that this process has just taken up.
+    /// Creates the clock for a run that this process has just loaded.
     pub fn of<W: Workflow>(core: &Core<W>) -> Self {
         let (wall, uptime_at_start) = read_both();
-        // Open timers were set in the run's time. Without any, that can return to the system's.
+        // Open timers were set in the run's time, so the offset must be kept. Without any timers, the run's
+        // time can return to the system's.
         let has_timer = core.open().values().any(|open| matches!(open.intent, Intent::Timer(_)));
         let start = if has_timer { wall - core.clock_offset() } else { wall };
         let offset_millis = Arc::new(core.clock_offset().num_milliseconds().into());

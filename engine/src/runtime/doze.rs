@@ -1,4 +1,4 @@
-//! A run that is kept leased while nothing happens in it, without its state.
+//! Passivation: an idle run keeps its lease but drops its state from memory until something happens.
 
 use std::sync::Arc;
 
@@ -9,24 +9,26 @@ use tokio_util::sync::CancellationToken;
 use super::{Error, Session, clock::Clock, contained, mail, patiently, session::release};
 use crate::{Core, Intent, Period, Time, Workflow};
 
-/// A shorter wait is not worth reading the run again. Each event that it has adds a millisecond.
+/// A shorter wait is not worth the cost of reloading the run. Each event in the run's history adds a
+/// millisecond.
 const SHORTEST_DOZE_MILLIS: u64 = 2000;
 
-/// It takes little memory, whatever the size of its run. [`wake`](Self::wake) must follow, for the lease's sake.
+/// An idle run, which takes little memory however large its state is. It still holds the lease, so the caller
+/// must call [`activate`](Self::activate).
 pub struct Doze<W: Workflow> {
     store: Arc<dyn Store>,
     lease: Lease,
     context: W::Context,
     last_message: u64,
     clock: Clock,
-    /// When the first timer ends.
+    /// When the earliest timer expires.
     timer: Option<Time>,
-    /// When the first alarm does.
+    /// When the earliest alarm expires.
     alarm: Option<Time>,
 }
 
 impl<W: Workflow> Doze<W> {
-    /// Whether a run only waits for a person, or for a time that is far off.
+    /// Whether the run only waits for a person, or for a time that is far in the future.
     pub(super) fn suits(core: &Core<W>, now: Time) -> bool {
         let soon = now + Period::millis(SHORTEST_DOZE_MILLIS + core.head());
         let is_far = |intent: &Intent| match *intent {
@@ -47,7 +49,8 @@ impl<W: Workflow> Doze<W> {
         Box::new(Self { store: reader.store, lease, context, last_message, clock, timer, alarm })
     }
 
-    /// Waits for a timer, a signal or `leave`, and reads the run again. After an error the lease is given back.
+    /// Waits for a timer, a signal or a request to leave, and then reloads the run. If that fails, the lease
+    /// is released.
     pub async fn wake(self: Box<Self>, leave: &CancellationToken) -> Result<Session<W>, Error> {
         let tenure = self.store.tenure(&self.lease);
         let stirred = tokio::select! {

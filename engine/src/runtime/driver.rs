@@ -16,25 +16,27 @@ use crate::{Core, Entry, Intent, Moment, Pilot, Standing, Workflow};
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Conduct {
-    /// Stay while only a person can move the run on.
+    /// Keep driving the run while it waits for a person.
     pub stay: bool,
-    /// Once cancelled: see urgent work through, start nothing else, and leave.
+    /// When this is cancelled, the driver finishes urgent work, starts nothing else, and leaves.
     pub leave: CancellationToken,
-    /// Once cancelled: start no work at all, and leave when no change is under way that would end with this process.
+    /// When this is cancelled, the driver starts no work at all. It leaves as soon as no change is running
+    /// that would be lost with this process.
     #[doc(hidden)]
     pub shutdown: CancellationToken,
 }
 
 impl Conduct {
-    /// The conduct with these two fields.
+    /// Creates a conduct from its two fields.
     pub fn new(stay: bool, leave: CancellationToken) -> Self {
         Self { stay, leave, shutdown: CancellationToken::new() }
     }
 }
 
-/// Drives a run until it is finished or its [`Conduct`] says to leave, and gives the lease back.
+/// Drives a run until it is finished or its [`Conduct`] says to leave, and then releases the lease.
 ///
-/// Its work stands still while the lease is in doubt, and is dropped with the error `Fenced` once that is over.
+/// The run's work is paused while this process cannot be sure that it holds the lease. If the lease is lost,
+/// the work is dropped and the error is `Fenced`.
 ///
 /// `observe` sees every entry once it is committed. Dropping the future is as safe as a crash.
 pub async fn drive<W: Workflow>(
@@ -51,11 +53,11 @@ pub async fn drive<W: Workflow>(
     }
 }
 
-/// Where a driver has stopped.
+/// Why `drive_leased` returned.
 pub enum Driven<W: Workflow> {
-    /// It has given the lease back.
+    /// The lease has been released.
     Left(Reader<W>),
-    /// It stays with the run, in which nothing will happen soon.
+    /// The run is idle and still leased.
     Dozing(Box<Doze<W>>),
 }
 
@@ -124,16 +126,16 @@ struct Driver<W: Workflow> {
     pilot: Pilot<W>,
 }
 
-/// Why a driver needs its run's state no longer.
+/// Why a driver no longer needs its run's state.
 enum Break {
-    /// It is time to give the run up.
+    /// The driver should release the run.
     Leave,
-    /// Nothing will happen soon, unless a message comes after the one with this id.
+    /// The run is idle until a timer expires or a message arrives after the one with this id.
     Doze(u64),
 }
 
 impl<W: Workflow> Driver<W> {
-    /// Drives through conflicts, and through any time without the store unless it is asked to leave.
+    /// Drives the run, and reloads it after each conflict or outage of the store.
     async fn persist(
         &mut self,
         observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
@@ -149,7 +151,8 @@ impl<W: Workflow> Driver<W> {
         }
     }
 
-    /// Passes on an error that a reload cannot mend.
+    /// Returns the error if reloading the run would not help, or if the store is unreachable and the driver
+    /// has been asked to leave.
     fn outlast(&self, error: Error) -> Result<(), Error> {
         match &error {
             Error::Store(StoreError::Unreachable(_)) if !self.conduct.leave.is_cancelled() => {}
@@ -160,13 +163,13 @@ impl<W: Workflow> Driver<W> {
         Ok(())
     }
 
-    /// Drives from a freshly loaded state until that is no longer needed, or a commit fails.
+    /// Drives the run from a freshly loaded state, until that state is no longer needed or a commit fails.
     async fn attempt(
         &mut self,
         observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
     ) -> Result<Break, Error> {
         let is_new = std::mem::take(&mut self.session.is_new);
-        // Signals come first, since one may change what the run needs of this process.
+        // Signals are read before attaching, because a signal may change the context that the run needs.
         let signalled = if is_new { None } else { self.session.read_inbox().await? };
         if self.pilot.must_attach(self.session.core()) || signalled.is_some() && self.is_outdated().await {
             self.attach().await?;
@@ -188,7 +191,8 @@ impl<W: Workflow> Driver<W> {
             for (ticket, lookup) in self.session.core().new_changes() {
                 self.executor.reserve(&ticket, &lookup);
             }
-            // Left unpolled, the wait for mail could hold a lock that the commit needs.
+            // The wait for messages is polled during the commit, because it may hold a lock that the commit
+            // needs.
             let batch = beside(self.session.commit(), &mut mail).await?;
 
             let Reader { core, run, .. } = &self.session.reader;
@@ -225,14 +229,14 @@ impl<W: Workflow> Driver<W> {
                 () = self.conduct.shutdown.cancelled(), if !is_shutting_down => {}
                 landing = self.flights.next() => self.pilot.land(landing?),
             }
-            // Whatever else has ended shares the commit.
+            // Other tasks that have already ended share the next commit.
             while let Some(landing) = self.flights.next().now_or_never() {
                 self.pilot.land(landing?);
             }
         }
     }
 
-    /// Whether a change is under way whose outcome would be lost if this process left.
+    /// Whether a change is running whose outcome would be lost if this process exited.
     fn needs_this_process(&self) -> bool {
         let core = self.session.core();
         let effects = core.open().iter().filter(|(_, open)| open.intent == Intent::Effect);
@@ -241,7 +245,7 @@ impl<W: Workflow> Driver<W> {
             .any(|lookup| !self.executor.outlives_process(&lookup))
     }
 
-    /// Whether a signal has changed what the run needs of this process, or asks for another look at it.
+    /// Whether the run now needs a different context, for example because a signal has changed its secrets.
     async fn is_outdated(&mut self) -> bool {
         if self.session.core().standing() == Standing::Finished {
             return false;
@@ -262,8 +266,9 @@ impl<W: Workflow> Driver<W> {
 
     async fn reload(&mut self) -> Result<(), Error> {
         let store = self.session.reader.store.clone();
-        // Writes keep their order, so after this one a commit that was given up has landed or never will.
-        // One that landed later could take a signal out of the inbox unseen.
+        // Writes are applied in order. So after this empty write, the failed commit has either been applied
+        // or never will be. If it were applied after the reload, it could remove a signal from the inbox
+        // unnoticed.
         patiently(|| store.write_cells(Vec::new())).await?;
         let loaded = Session::load(store, self.session.lease.clone()).await?;
         self.session = Session { clock: self.session.clock.clone(), ..loaded };

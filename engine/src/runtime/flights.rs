@@ -1,4 +1,4 @@
-//! The tasks that do a run's open work.
+//! The tokio tasks that carry out a run's open work.
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
@@ -15,7 +15,8 @@ struct Flight {
     task: AbortHandle,
 }
 
-/// Tasks by the entry that opened their work. One stays listed until its end is committed.
+/// A run's tasks, by the sequence number of the entry that opened each. A task stays listed until its result
+/// is committed.
 pub(super) struct Flights<W: Workflow> {
     executor: Arc<dyn Executor<W>>,
     tenure: Tenure,
@@ -65,7 +66,8 @@ impl<W: Workflow> Flights<W> {
                 .boxed()
             }
         };
-        // Not only its start: a drain or a provider's call makes further requests for as long as it is polled.
+        // The lease guards the whole task and not only its start, because a drain or a provider's call keeps
+        // making requests for as long as it is polled.
         let work = self.tenure.clone().guard(work);
         let task = self.tasks.spawn(AssertUnwindSafe(work).catch_unwind().map(move |result| match result {
             Ok(ending) => ending.map(|ending| Landing { at, seq, ending }),
@@ -74,7 +76,7 @@ impl<W: Workflow> Flights<W> {
         self.listed.insert(seq, Flight { stop, task });
     }
 
-    /// The next task to end. With none left, it waits for ever.
+    /// Waits for the next task to end. If there are no tasks, this never returns.
     pub async fn next(&mut self) -> Result<Landing<W::Outcome>, Error> {
         while let Some(joined) = self.tasks.join_next().await {
             if let Ok(landing) = joined {

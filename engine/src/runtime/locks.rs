@@ -1,7 +1,8 @@
 //! Locks that runs share, kept in a store's cells.
 //!
-//! `lock/NAME` names the holder and `note/KEY` is what runs leave for each other. Both change only with
-//! a run's events. `waiter/…` is the queue: it gives the order of service and shows cycles.
+//! The cell `lock/NAME` names a lock's holder, and `note/KEY` holds a note. Both change only in the same
+//! commit as a run's events. The cells under `waiter/` are the queue, which orders the waiters and reveals
+//! deadlocks.
 
 use std::collections::BTreeMap;
 
@@ -55,12 +56,12 @@ pub async fn break_locks(store: &dyn Store, locks: &[String]) -> Result<(), Erro
     store.write_cells(locks.iter().map(free).collect()).await
 }
 
-/// What the holders of a lock last noted on it.
+/// The memo that a holder of the lock last wrote.
 pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
     Ok(store.cell(&note_key(&Note::lock_key(lock))).await?.as_ref().map(text))
 }
 
-/// The notes whose keys start with `prefix`, by the rest of their keys.
+/// The notes whose keys start with `prefix`. The prefix is removed from the returned keys.
 pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
     texts(store, &note_key(prefix)).await
 }
@@ -73,7 +74,7 @@ async fn texts(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, Strin
         .collect())
 }
 
-/// Waits until the lock is free and it is this run's turn, or until there is news of its holder.
+/// Waits until the lock is free and this run is next, or until a new holder or a deadlock is found.
 pub(super) async fn wait<O: Send + Sync>(
     store: &dyn Store,
     run: &RunId,
@@ -111,7 +112,7 @@ pub(super) async fn wait<O: Send + Sync>(
 async fn is_any_driven(store: &dyn Store, runs: &[String]) -> Result<bool, Error> {
     for run in runs {
         match store.info(&RunId(run.clone())).await {
-            // A process that is stopped, as by Ctrl-Z, would not take its turn.
+            // A suspended process, as after Ctrl-Z, would never take its turn, so it does not count.
             Ok(info)
                 if info.driver.is_some()
                     && !info.finished

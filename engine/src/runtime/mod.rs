@@ -1,7 +1,8 @@
 //! Runs a [`Workflow`] on tokio, against a store.
 //!
-//! A [`Reader`] follows a run that anyone drives. A [`Session`] holds the lease, and so may append.
-//! [`drive`] turns a session's intents into work, and [`signal`] reaches a run whoever has it.
+//! A [`Reader`] follows a run without driving it. A [`Session`] holds the run's lease, and so may append to
+//! it. [`drive`] carries out the work that a session's run opens, and [`signal`] sends a request to a run,
+//! whichever process drives it.
 
 mod clock;
 mod doze;
@@ -42,22 +43,24 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
     /// Names the place where this executor's effects leave their results.
     fn site(&self) -> String;
 
-    /// What this process adds to a run's effects. Finding that out may take a look at the outside.
+    /// Returns what this process adds to a run's effects. Finding that out may involve I/O.
     fn context(&self, _state: &W) -> BoxFuture<'_, W::Context> {
         Box::pin(async { W::Context::default() })
     }
 
-    /// The intent of a change is about to be committed. `lookup` is its [`Workflow::lookup`].
+    /// Called just before the intent of a change is committed. `lookup` is the change's [`Workflow::lookup`].
     ///
-    /// A mark that is left here lets a later process prove that the change never started.
+    /// An executor can leave a marker here, from which a later process can prove that the change never
+    /// started.
     fn reserve(&self, _ticket: &str, _lookup: &W::Effect) {}
 
-    /// Whether the change with this [`Workflow::lookup`] goes on without this process, and leaves its outcome for the next.
+    /// Whether the change with this [`Workflow::lookup`] continues after this process exits, and leaves its
+    /// outcome where the next process finds it.
     fn outlives_process(&self, _lookup: &W::Effect) -> bool {
         false
     }
 
-    /// Does the work, or stops it when told to.
+    /// Performs an effect. When `stop` is cancelled, the effect should end early and still return an outcome.
     ///
     /// `inherited` is the site of an earlier process that recorded the intent and may have acted on it.
     /// Work that changes something must then be looked up by its ticket, and never sent again.
@@ -69,7 +72,7 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
         stop: CancellationToken,
     ) -> W::Outcome;
 
-    /// The work's end is committed, so whatever was kept to look it up may go.
+    /// Called once the effect's outcome is committed. The executor can then delete its records of the effect.
     fn forget(&self, _ticket: &str) {}
 }
 
@@ -80,12 +83,12 @@ pub enum Error {
     /// The store refused or failed.
     #[error(transparent)]
     Store(#[from] rollbook_storage::Error),
-    /// This run cannot be read or carried on. Others can.
+    /// This run cannot be read or continued. Other runs are not affected.
     #[error("run {run} cannot be carried on: {cause}")]
     Broken {
         /// The run.
         run: RunId,
-        /// What is wrong with it.
+        /// What is wrong with the run.
         cause: CoreError,
     },
     /// The run refused a signal.
@@ -97,7 +100,7 @@ fn broken(run: &RunId) -> impl FnOnce(CoreError) -> Error {
     move |cause| Error::Broken { run: run.clone(), cause }
 }
 
-/// Makes a panic this run's error, so that its lease is given back and other runs go on.
+/// Turns a panic into an error of this run, so that its lease is released and other runs continue.
 fn contained<T>(
     run: &RunId,
     seq: u64,
@@ -117,7 +120,7 @@ fn mail(
     async move { patiently(|| store.wait(Until::Mail { run: run.clone(), after })).await }.boxed()
 }
 
-/// Repeats a call for as long as the store is out of reach.
+/// Repeats a call, with backoff, for as long as the store is unreachable.
 async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, rollbook_storage::Error>
 where
     F: Future<Output = Result<T, rollbook_storage::Error>>,

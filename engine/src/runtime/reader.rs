@@ -11,20 +11,20 @@ use crate::{Core, CoreError, Entry, Workflow, entry::decode};
 pub struct Reader<W: Workflow> {
     pub(super) store: Arc<dyn Store>,
     pub(super) run: RunId,
-    /// Boxed, since every future that the reader passes through has room for it.
+    /// The core is boxed, because every future that holds a reader would otherwise reserve space for it.
     pub(super) core: Box<Core<W>>,
-    /// The size of the last snapshot before compression, and of the entries since.
+    /// The size of the last snapshot before compression. `tail_bytes` is the size of the entries after it.
     pub(super) snapshot_bytes: usize,
     pub(super) tail_bytes: usize,
 }
 
 impl<W: Workflow> Reader<W> {
-    /// The run as it is now.
+    /// Loads the run's current state, starting from its snapshot if there is a usable one.
     pub async fn load(store: Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
         let snapshot = store.snapshot(run).await?;
         let restored = snapshot.and_then(|snapshot| {
             let (size, packed) = lz4_flex::block::uncompressed_size(&snapshot.state).ok()?;
-            // LZ4 shrinks nothing more than 255 times, so a larger size is damage, and gets no memory.
+            // LZ4 compresses by a factor of 255 at most. A larger size is damage, and must not be allocated.
             (size / 255 <= packed.len()).then_some(())?;
             let state = lz4_flex::block::decompress(packed, size).ok()?;
             Some((Core::restore(&state)?.into(), state.len()))
@@ -35,7 +35,8 @@ impl<W: Workflow> Reader<W> {
         Ok(reader)
     }
 
-    /// The run as it was before the first entry that is not `wanted`. The first of all is always applied.
+    /// Replays the run up to, but not including, the first entry that is not `wanted`. Entry 1 is always
+    /// applied.
     pub async fn replay(
         store: Arc<dyn Store>,
         run: &RunId,
@@ -56,7 +57,8 @@ impl<W: Workflow> Reader<W> {
         Ok(reader)
     }
 
-    /// Applies all that has been stored since, showing it to `observe` a page at a time.
+    /// Applies the entries that have been stored since the last read, and passes them to `observe` a page at
+    /// a time.
     pub async fn catch_up(
         &mut self,
         mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
@@ -94,13 +96,13 @@ impl<W: Workflow> Reader<W> {
         &self.run
     }
 
-    /// The state and the engine's books.
+    /// The run's state.
     pub fn core(&self) -> &Core<W> {
         &self.core
     }
 }
 
-/// A page of a run's history from `after + 1` on. It is empty only at the end.
+/// Reads a page of a run's history, starting at entry `after + 1`. The page is empty only at the end.
 pub async fn entries<W: Workflow>(
     store: &dyn Store,
     run: &RunId,
@@ -111,7 +113,7 @@ pub async fn entries<W: Workflow>(
     decoded.collect::<Result<_, _>>().map_err(broken(run))
 }
 
-/// The summary in a run's line of the catalogue.
+/// Decodes the summary that is stored with a run's catalogue entry.
 pub fn summary<W: Workflow>(info: &RunInfo) -> Result<W::Summary, Error> {
     decode(&info.summary).map_err(|cause| broken(&info.id)(CoreError::at(info.head, cause)))
 }

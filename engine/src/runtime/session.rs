@@ -13,19 +13,21 @@ use crate::{
     entry::{decode, encode},
 };
 
-/// A shorter tail than this replays faster than a snapshot is written.
+/// No snapshot is taken until the log has grown by this many bytes, because less replays faster than a
+/// snapshot is written.
 const SHORTEST_SNAPSHOT_TAIL: usize = 256 * 1024;
-/// A longer one is this many times smaller than the last snapshot, which keeps their cost linear in the log's size.
+/// The log must also have grown by the last snapshot's size divided by this number, which keeps the total
+/// cost of snapshots linear in the size of the log.
 const SNAPSHOT_TO_TAIL: usize = 3;
 
-/// A leased run. [`close`](Self::close) gives the lease back.
+/// A leased run. [`close`](Self::close) releases the lease.
 pub struct Session<W: Workflow> {
     pub(super) reader: Reader<W>,
     pub(super) lease: Lease,
     pub(super) clock: Clock,
-    /// Whether this process has just created the run, so that no signal is older than the session.
+    /// Whether this process has just created the run, in which case the inbox need not be read first.
     pub(super) is_new: bool,
-    /// What this process took the run up with, if it did so before a doze.
+    /// The context with which this process attached to the run, if it did so before the run was passivated.
     pub(super) attached: Option<Box<W::Context>>,
 }
 
@@ -77,17 +79,17 @@ impl<W: Workflow> Session<W> {
         Ok(Self { clock: Clock::of(&reader.core), reader, lease, is_new: false, attached: None })
     }
 
-    /// The state and the engine's books.
+    /// The run's state.
     pub fn core(&self) -> &Core<W> {
         &self.reader.core
     }
 
-    /// Gives the lease back, and keeps the state for reading.
+    /// Releases the lease, and returns the state for reading.
     pub async fn close(self) -> Result<Reader<W>, Error> {
         release(&*self.reader.store, &self.lease).await.map(|()| self.reader)
     }
 
-    /// Runs one of the core's inputs, at the run's present time.
+    /// Calls `input` with the core and the run's current time.
     pub(super) fn input<T>(
         &mut self,
         input: impl FnOnce(&mut Core<W>, Time) -> Result<T, CoreError>,
@@ -95,7 +97,7 @@ impl<W: Workflow> Session<W> {
         input(&mut self.reader.core, self.clock.now()).map_err(broken(&self.reader.run))
     }
 
-    /// Follows or refuses every signal in the inbox. Returns the id of the last.
+    /// Applies or refuses every signal in the inbox. Returns the id of the last message.
     pub(super) async fn read_inbox(&mut self) -> Result<Option<u64>, Error> {
         let messages = self.reader.store.inbox(&self.reader.run).await?;
         for Message { id, body } in &messages {
@@ -135,7 +137,8 @@ impl<W: Workflow> Session<W> {
     }
 }
 
-/// A store that is out of reach ends the lease when it can.
+/// Releases a lease. An unreachable store is not an error, because the store ends the lease once it is
+/// reachable.
 pub(super) async fn release(store: &dyn Store, lease: &Lease) -> Result<(), Error> {
     match store.release(lease).await {
         Ok(()) | Err(StoreError::Unreachable(_)) => Ok(()),

@@ -1,4 +1,4 @@
-//! Getting an operator's signal to a run, whoever drives it.
+//! Delivers an operator's signal to a run, whichever process drives it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,12 +10,12 @@ use crate::{
     entry::{decode, encode},
 };
 
-/// How long a sender waits to hear what a driver made of its signal.
+/// How long a sender waits for the driver to accept or refuse a signal.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What became of a signal.
+/// The result of sending a signal.
 pub struct Delivery<W: Workflow> {
-    /// The run as it stood afterwards.
+    /// The run's state after the signal was sent.
     pub reader: Reader<W>,
     /// The process that drives the run, if any does.
     pub driver: Option<String>,
@@ -23,9 +23,10 @@ pub struct Delivery<W: Workflow> {
     pub unread: bool,
 }
 
-/// Records a signal: in the history if no process drives the run, and else in its inbox.
+/// Records a signal in the run's history if no process drives the run, and otherwise puts it in the run's
+/// inbox.
 ///
-/// With `settle`, a run that nobody drives also goes on as far as it can without starting any work.
+/// With `settle`, a run without a driver also advances as far as it can without starting any work.
 pub async fn signal<W: Workflow>(
     mut reader: Reader<W>,
     signal: W::Signal,
@@ -73,7 +74,7 @@ pub async fn signal<W: Workflow>(
     }
 }
 
-/// A signal as it lies in an inbox.
+/// Encodes a signal as an inbox message.
 pub fn letter<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Bytes, CoreError> {
     encode(&(by, signal)).map(Bytes::from).map_err(|cause| CoreError::at(0, cause))
 }
@@ -86,7 +87,7 @@ pub async fn unread_signals<W: Workflow>(
     Ok(store.inbox(run).await?.iter().filter_map(|message| decode(&message.body).ok()).collect())
 }
 
-/// Records those signals, unless a process drives the run and so will.
+/// Records the signals in a run's inbox. Does nothing if a process drives the run, because that process will.
 pub async fn record_inbox<W: Workflow>(store: Arc<dyn Store>, run: &RunId) -> Result<(), Error> {
     let mut session = match Session::<W>::acquire(store, run).await {
         Err(Error::Store(StoreError::Driven { .. })) => return Ok(()),

@@ -1,17 +1,17 @@
 //! Neighbouring index rows, packed into one sled value.
 //!
-//! sled takes longer to open with every key that it holds, so rows share keys. Bundles also cover the
-//! key space without gaps, so a row is only ever reported absent by a bundle with a good checksum.
+//! sled takes longer to open the more keys it holds, so many rows share one key. Bundles also cover the key
+//! space without gaps, so a row is reported as absent only by a bundle with a good checksum.
 
 use std::collections::BTreeMap;
 
 use super::codec::checksum;
 use super::limits::BUNDLE_BYTES;
 
-/// Above every row's key.
+/// A key that sorts after every row's key.
 pub const END: &[u8] = &[0xff];
 
-/// All rows with keys in `start..end`. It is stored under `end`.
+/// All rows with keys in `start..end`. The bundle is stored under the key `end`.
 pub struct Bundle {
     pub start: Vec<u8>,
     pub end: Vec<u8>,
@@ -24,7 +24,7 @@ impl Bundle {
         Bundle { start: Vec::new(), end: END.to_vec(), rows: BTreeMap::new() }
     }
 
-    /// Has only the rows whose keys are `wanted`.
+    /// Verifies and decodes a stored bundle, keeping only the rows whose keys are `wanted`.
     pub fn decode(end: &[u8], value: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Option<Bundle> {
         let mut rest = verified(end, value)?;
         let mut bundle =
@@ -42,7 +42,7 @@ impl Bundle {
         self.rows.iter().map(|(key, value)| key.len() + value.len()).sum()
     }
 
-    /// The sled keys and values for these rows: several of even size, if they have outgrown one.
+    /// Encodes the rows as sled keys and values. A bundle that has grown too large is split into even pieces.
     pub fn encode(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
         let total = self.bytes();
         let share = total / (total / BUNDLE_BYTES + 1);
@@ -63,7 +63,7 @@ impl Bundle {
     }
 }
 
-/// A value with a checksum that ties it to its key.
+/// Prefixes a value with a checksum that also covers its key.
 pub fn checksummed(key: &[u8], value: &[u8]) -> Vec<u8> {
     [&checksum(&[key, value]).to_le_bytes(), value].concat()
 }

@@ -1,4 +1,4 @@
-//! The calls of the `Store` trait as data, the same whether they cross a channel or the socket.
+//! The calls of the `Store` trait as data, which is sent to the writer over a channel or over the socket.
 
 use std::sync::{Arc, mpsc};
 
@@ -12,7 +12,8 @@ use crate::{
 
 #[derive(Serialize, Deserialize)]
 pub enum Call {
-    /// Without an origin a write takes effect each time that it is sent.
+    /// The origin lets the writer detect a repeated write. Without one, a write takes effect each time it is
+    /// sent.
     Write(Option<Origin>, Write),
     Read(Read),
     SaveSnapshot(RunId, Snapshot),
@@ -71,7 +72,8 @@ pub enum Reply {
 
 pub type Answer = Result<Reply, Error>;
 
-/// A call and the way back to its caller. Dropping it unanswered sends the caller to the next holder.
+/// A call and the channel for its answer. If a job is dropped unanswered, its caller retries with the next
+/// writer.
 pub struct Job {
     pub call: Arc<Call>,
     pub caller: oneshot::Sender<Answer>,
@@ -84,10 +86,10 @@ impl Job {
     }
 }
 
-/// Feeds the holder's thread. `None` stops it.
+/// Sends jobs to the writer's thread. `None` stops the thread.
 pub type Queue = mpsc::Sender<Option<Job>>;
 
-/// The call to make when an answer finds its caller gone: a lease that nobody knows of would block its run.
+/// The call that undoes an answer whose caller has gone. A lease that nobody knows of would block its run.
 pub fn undo(answer: Answer) -> Option<Arc<Call>> {
     match answer {
         Ok(Reply::Lease(lease)) => Some(Arc::new(Call::Write(None, Write::Release(lease)))),

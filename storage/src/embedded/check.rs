@@ -1,4 +1,4 @@
-//! Checking and salvaging a store from the outside: without its lock, and without changing a file of it.
+//! Checks and salvages a store without taking its lock and without changing any of its files.
 
 use std::path::Path;
 
@@ -23,7 +23,8 @@ pub fn check(dir: &Path) -> Result<Findings, Error> {
         let was_in_use = Lock::is_taken(dir)?;
         let found = examine(&Disk::local(dir), &std::env::temp_dir(), None);
         let is_sound = found.as_ref().is_ok_and(|found| found.damage.is_empty() && found.index.is_none());
-        // A holder may have been rolling a segment, pruning or writing the index.
+        // If the store is in use, apparent damage may be a writer that is starting a segment, pruning or
+        // saving the index. So the check is repeated.
         if is_sound || tries == CHECK_TRIES || !(was_in_use || Lock::is_taken(dir)?) {
             return found;
         }
@@ -48,7 +49,8 @@ pub fn salvage(dir: &Path, into: &Path, beside: &[&str]) -> Result<Findings, Err
 
 pub fn relocate(from: &Path, to: &Path) -> Result<(), Error> {
     let (disk, mut names) = (Disk::local(to), files::names(from)?);
-    // A log without its manifest is refused, so the log goes first and the manifest last.
+    // A log without a manifest cannot be opened. Moving the manifest last means that a partial move is never
+    // used.
     names.sort_by_key(|name| (from.join(name) == manifest::path(from), name != "log"));
     for name in names {
         disk.rename(&from.join(&name), &to.join(&name))?;
@@ -58,11 +60,12 @@ pub fn relocate(from: &Path, to: &Path) -> Result<(), Error> {
     files::remove(from)
 }
 
-/// Surveys the log. sled writes to whatever it opens, so the index is read from a copy under `scratch`.
+/// Assesses the damage to a log. sled writes to any database that it opens, so the index is read from a copy
+/// under `scratch`.
 pub fn examine(disk: &Disk, scratch: &Path, copy: Option<&mut Copy>) -> Result<Findings, Error> {
     let (original, scratch) =
         (index::path(&disk.dir), scratch.join(format!("rollbook-{:016x}", rand::random::<u64>())));
-    // The index is read first, so that it is not ahead of a log that grows.
+    // The index is read before the log, so that the index cannot be ahead of a log that is still growing.
     let witness = original.is_dir().then(|| {
         files::copy_folder(&original, &scratch)?;
         Tables::load(Index::open(&scratch)?.to_memory()?)

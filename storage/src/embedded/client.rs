@@ -19,7 +19,7 @@ use super::presence::Lock;
 use super::wire::{self, Address, PROTOCOL, Reader, ToClient, ToHolder, Writer};
 use crate::Error;
 
-/// One connection. When it ends, its unanswered jobs are dropped.
+/// One connection to the writer. When the connection ends, its unanswered jobs are dropped.
 pub struct Client {
     calls: Arc<Calls>,
     task: JoinHandle<()>,
@@ -38,7 +38,7 @@ struct Callers {
     ended: bool,
 }
 
-/// Dropping it withdraws a call that is still unanswered.
+/// Withdraws a call that is still unanswered when this guard is dropped.
 pub struct Ticket {
     calls: Arc<Calls>,
     id: u64,
@@ -46,7 +46,7 @@ pub struct Ticket {
 }
 
 impl Client {
-    /// `None` if nobody listens just now.
+    /// Connects to the writer. Returns `None` if no process is listening at the moment.
     pub async fn connect(dir: &Path) -> Result<Option<Client>, Error> {
         use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
 
@@ -123,7 +123,7 @@ impl Calls {
     }
 }
 
-/// The task behind a client. However it ends, no caller is left waiting.
+/// The task that serves a client's connection. Dropping it wakes every caller that is still waiting.
 struct Connection(Arc<Calls>);
 
 impl Connection {
@@ -150,8 +150,9 @@ impl Connection {
         }
     }
 
-    /// The next message. A silent holder that is stopped is asked to give the store up.
-    /// Longer silence fails the callers but keeps the connection, since a frozen holder may thaw.
+    /// Receives the next message. If the writer is silent because its process is stopped, it is asked to hand
+    /// the store over. A longer silence fails the waiting callers but keeps the connection, because a frozen
+    /// writer may continue.
     async fn receive<T: serde::de::DeserializeOwned>(&self, reader: &mut Reader) -> Option<T> {
         let mut missed = 0;
         loop {
@@ -164,7 +165,7 @@ impl Connection {
                 && has_callers
                 && handover::ask_stopped_holder(&self.0.dir)
             {
-                // An idle holder sees the request only when a call wakes its thread.
+                // An idle writer sees the request only when a call wakes its thread.
                 self.0.submit(Job::new(Arc::new(Call::Read(Read::Ready))).0);
             }
             if missed % MISSED_HEARTBEATS == 0 {

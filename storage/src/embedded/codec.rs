@@ -3,12 +3,12 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// With named fields, so that a later release can add some.
+/// Encodes with field names, so that a later release can add fields.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec_named(value).expect("plain data always encodes into memory")
 }
 
-/// Without the names, for what is rebuilt when its shape changes.
+/// Encodes without field names. This is for index rows, which are rebuilt when their layout changes.
 pub fn encode_tersely(value: &impl Serialize) -> Vec<u8> {
     rmp_serde::to_vec(value).expect("plain data always encodes into memory")
 }
@@ -17,7 +17,8 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, rmp_serde::decode:
     rmp_serde::from_slice(bytes)
 }
 
-/// A checksum over several parts, so that bytes can be tied to the place where they belong.
+/// A checksum over several parts. Callers include a key or a position, so that misplaced bytes fail the
+/// check.
 pub fn checksum(parts: &[&[u8]]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
     parts.iter().for_each(|part| hasher.update(part));

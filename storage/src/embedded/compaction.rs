@@ -1,7 +1,8 @@
-//! Giving back the space of pruned runs, by copying all else forward into a new log.
+//! Reclaims the space of pruned runs by copying everything else into a new log.
 //!
-//! It goes a slice at a time, between the holder's other calls, and follows the live log to its end.
-//! Until the manifest is swapped the live log is the only truth, so it can be dropped at any point.
+//! The copy is made one slice at a time, between the writer's other calls, until it reaches the end of the
+//! live log. The live log stays authoritative until the manifest is replaced, so a compaction can be
+//! abandoned at any point.
 
 use super::copy::Copy;
 use super::entry::Change;
@@ -24,7 +25,8 @@ impl Compaction {
         Ok(Compaction { next: live.start(), end: live.end(), copy: Copy::new(live.draft()?) })
     }
 
-    /// Copies a slice, and says whether that was the last. It outruns any writer, since it adds what was written.
+    /// Copies one slice, and returns true if the copy is complete. Each slice grows by the amount written
+    /// since the last one, so the copy always catches up.
     pub fn advance(&mut self, live: &mut Log, tables: &Tables) -> Result<bool, Fault> {
         let mut budget = COPY_BYTES + live.end().offset.saturating_sub(self.end.offset);
         self.end = live.end();
@@ -39,13 +41,14 @@ impl Compaction {
         Ok(false)
     }
 
-    /// Swaps the manifest. Nothing may have been committed since the last slice.
+    /// Replaces the manifest. Nothing may have been committed since the last slice.
     pub fn finish(mut self, live: &Tables) -> Result<Copy, Fault> {
         self.copy.finish(live.counters())?;
         Ok(self.copy)
     }
 
-    /// The changes that still matter. A run that is pruned after its copying began stays until the next time.
+    /// Keeps only the changes that still matter. A run that is pruned after its copying began is kept until
+    /// the next compaction.
     fn sift(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>, Fault> {
         let (copied, mut kept, mut is_new) = (&self.copy.tables, Vec::new(), false);
         let mut cells = std::collections::HashSet::new();

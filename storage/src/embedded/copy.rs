@@ -1,4 +1,4 @@
-//! A new log that is made of an old one's changes, for a prune or a salvage.
+//! A new log that is built from the changes in an old one, for a prune or a salvage.
 
 use super::entry::{Change, Entry};
 use super::fault::Fault;
@@ -8,7 +8,8 @@ use super::tables::Tables;
 
 pub struct Copy {
     pub log: Log,
-    /// In memory. Folding every change in also proves that the new log replays.
+    /// The new log's tables, in memory. Applying every change to them also proves that the new log can be
+    /// replayed.
     pub tables: Tables,
 }
 
@@ -18,7 +19,8 @@ impl Copy {
         Copy { log, tables: Tables::empty() }
     }
 
-    /// Adds the changes as one entry, with its commit pointing back within the new log.
+    /// Adds the changes as one entry. A commit's link to the run's previous entry is rewritten for the new
+    /// log.
     pub fn add(&mut self, mut changes: Vec<Change>) -> Result<(), Fault> {
         if changes.is_empty() {
             return Ok(());
@@ -36,7 +38,7 @@ impl Copy {
         Ok(())
     }
 
-    /// Makes the new log durable, and the one that its folder's manifest names.
+    /// Makes the new log durable, and writes the manifest that puts it in use.
     pub fn finish(&mut self, counters: Change) -> Result<(), Fault> {
         self.add(vec![counters])?;
         self.log.commit()?;

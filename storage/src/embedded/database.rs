@@ -1,7 +1,7 @@
-//! The sled database under the index. Nothing that comes out of it is believed without a checksum.
+//! The sled database that stores the index. Every value that is read from it is verified with a checksum.
 //!
-//! Damage can also make sled return an older value of one key beside newer values of others. So each write
-//! stores the checksums of all current bundles with it, and a bundle that is not among them is damage.
+//! Damage can also make sled return an old value for one key beside new values for others. So each write also
+//! stores the checksums of all current bundles, and a bundle that is not in that list counts as damage.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ use super::limits::{
 };
 use crate::Error;
 
-/// The key of the current bundles' checksums. It is above every bundle's.
+/// The key under which the current bundles' checksums are stored. It sorts after every bundle's key.
 const SUMS: &[u8] = &[0xff, 0xff];
 
 /// Changed rows by key, where `None` is a removal.
@@ -38,9 +38,9 @@ struct Trees {
 #[derive(Default)]
 struct Repacked {
     bundles: Vec<(Vec<u8>, Vec<u8>)>,
-    /// The keys of those that were joined to a neighbour.
+    /// The keys of the bundles that were merged into a neighbour.
     merged: Vec<Vec<u8>>,
-    /// The checksums of all that are no longer current.
+    /// The checksums of the bundles that are no longer current.
     replaced: Vec<u32>,
 }
 
@@ -49,7 +49,8 @@ pub struct Database {
     path: PathBuf,
     /// `None` after a failed reopen.
     trees: RwLock<Option<Trees>>,
-    /// The checksums of the current bundles, sorted. During a write it has the old ones and the new.
+    /// The sorted checksums of the current bundles. During a write, the list has both the old and the new
+    /// ones.
     sums: RwLock<Vec<u32>>,
     bytes_since_open: AtomicUsize,
     failed: AtomicBool,
@@ -105,7 +106,8 @@ impl Database {
         Ok(stored.and_then(|stored| bundle::verified(run.as_bytes(), &stored).map(<[u8]>::to_vec)))
     }
 
-    /// Writes a layer's rows, all or none, and then its snapshots, which so are never ahead of the rows.
+    /// Writes a layer's rows atomically, and then its snapshots. In that order, no snapshot is ever ahead of
+    /// the rows.
     pub fn write(&self, layer: &Layer) -> Result<(), Fault> {
         let mut bytes = self.store(self.repack(&layer.rows)?)?;
         self.with(|trees| {
@@ -121,7 +123,7 @@ impl Database {
         Ok(())
     }
 
-    /// Returns how many bytes that took.
+    /// Stores the bundles atomically, and returns the number of bytes written.
     fn store(&self, Repacked { bundles, merged, replaced }: Repacked) -> Result<usize, Fault> {
         let mut sums = self.sums.read().unwrap_or_else(PoisonError::into_inner).clone();
         sums.extend(bundles.iter().map(|(_, value)| bundle::sum(value)));
@@ -162,7 +164,8 @@ impl Database {
                 if bundle.end == END || bundle.bytes() >= BUNDLE_BYTES / 4 {
                     break;
                 }
-                // Joined to its neighbour, so that a scan never wades through emptied bundles.
+                // A small bundle is merged with the next one, so that a scan never has to read many empty
+                // bundles.
                 let (mut next, sum) = self.bundle(&bundle.end)?;
                 repacked.replaced.push(sum);
                 repacked.merged.push(std::mem::replace(&mut bundle.end, next.end));
@@ -173,7 +176,8 @@ impl Database {
         Ok(repacked)
     }
 
-    /// sled saves its page table only when it opens, and the next open reads all that was written since.
+    /// Reopens sled to keep the next open fast. sled saves its page table only when it opens, and the next
+    /// open reads everything that was written since.
     fn reopen(&self) -> Result<(), Fault> {
         let mut trees = self.trees.write().unwrap_or_else(PoisonError::into_inner);
         self.bytes_since_open.store(0, Relaxed);
@@ -198,7 +202,7 @@ impl Drop for Database {
             // Closing would wait for ever on a write that the failure cut short.
             std::mem::forget(trees);
         } else {
-            // Whatever goes wrong here, the next open finds and mends.
+            // Errors are ignored, because the next open detects and repairs any damage.
             let _ = contain(&self.path, || {
                 drop(trees);
                 Ok(())
@@ -209,12 +213,13 @@ impl Drop for Database {
 
 /// Removes a database that nothing uses any more.
 pub fn discard(path: &Path) -> Result<(), Error> {
-    // One that failed was never closed, and would keep its space for as long as this process lives.
+    // A database that failed was never closed, so its file would keep its disk space until this process
+    // exits.
     let _ = files::private().truncate(true).open(path.join("db"));
     files::remove(path)
 }
 
-/// Waits briefly until sled's threads have let go of a database that was closed.
+/// Waits briefly until sled's threads have released the lock of a database that was closed.
 pub fn await_unlocked(path: &Path) {
     let Ok(file) = std::fs::File::open(path.join("db")) else { return };
     for _ in 0..SLED_CLOSE_TRIES {
@@ -229,9 +234,10 @@ pub fn await_unlocked(path: &Path) {
 fn open_trees(path: &Path) -> sled::Result<Trees> {
     let mut tries = 0;
     let bundles = loop {
-        // No background flusher: a panic on its thread would hang the close.
+        // The background flusher is off, because a panic on its thread would make closing hang.
         match sled::Config::new().path(path).cache_capacity(SLED_CACHE_BYTES).flush_every_ms(None).open() {
-            // sled's own lock can outlast the last holder's by a moment.
+            // sled's own lock can be held for a moment after the previous writer has released the store's
+            // lock.
             Err(sled::Error::Io(cause)) if tries < RETRIES && cause.to_string().contains("acquire lock") => {
                 tries += 1;
                 std::thread::sleep(RETRY_PAUSE);

@@ -1,7 +1,7 @@
-//! All file I/O that durability rests on. Every error names the path and the cause.
+//! All file I/O that durability depends on. Every error names the path and the cause.
 //!
-//! After a failed sync nobody knows what the disk holds, and a second sync may report success without
-//! writing anything. So from then on nothing is changed any more.
+//! After a failed sync the contents of the disk are unknown, and a second sync may report success without
+//! writing anything. So after one failure, every further change is refused.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use super::files::{failed, found};
 use super::volume::{Access, Local, Opened, Volume};
 use crate::Error;
 
-/// One process's way to one store's folder.
+/// One process's access to one store's folder.
 #[derive(Clone)]
 pub struct Disk {
     pub dir: Arc<Path>,
@@ -29,7 +29,7 @@ impl Disk {
         Disk::new(dir, Arc::new(Local))
     }
 
-    /// The same folder, in which every change fails with `refusal`.
+    /// Makes every change to the folder fail with the error `refusal`.
     pub fn read_only(self, refusal: Error) -> Disk {
         Disk { stopped: Arc::new(refusal.into()), is_read_only: true, ..self }
     }
@@ -38,7 +38,7 @@ impl Disk {
         self.is_read_only
     }
 
-    /// Fails on a read-only disk, and once writing has stopped.
+    /// Fails if the disk is read-only, or if writing has stopped after a failure.
     pub fn writable(&self) -> Result<(), Error> {
         self.stopped.get().cloned().map_or(Ok(()), Err)
     }
@@ -49,7 +49,8 @@ impl Disk {
         self.stopped.get_or_init(|| Error::Unusable(error)).clone()
     }
 
-    /// Does something whose failure leaves the disk in doubt.
+    /// Runs an operation whose failure leaves the disk in an unknown state, and stops all writing if it
+    /// fails.
     fn vital(&self, verb: &str, path: &Path, work: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
         self.writable()?;
         work().map_err(|cause| self.stop(failed(verb, path)(cause)))
@@ -61,24 +62,24 @@ impl Disk {
         Ok(File { disk: self.clone(), file, path })
     }
 
-    /// `None` if there is no such file.
+    /// The length of a file, or `None` if there is no such file.
     pub fn length(&self, path: &Path) -> Result<Option<u64>, Error> {
         found(self.volume.length(path)).map_err(failed("inspect", path))
     }
 
-    /// `None` if there is no such file.
+    /// The contents of a file, or `None` if there is no such file.
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
         let read = |length| self.open(path.to_owned(), Access::Read)?.read(0, length);
         self.length(path)?.map(read).transpose()
     }
 
-    /// The names in a folder. One that is missing has none.
+    /// The names in a folder. A missing folder counts as empty.
     pub fn names(&self, folder: &Path) -> Result<Vec<String>, Error> {
         Ok(found(self.volume.names(folder)).map_err(failed("list", folder))?.unwrap_or_default())
     }
 
-    /// Puts a whole file in place durably. A crash leaves the old one or the new one.
-    /// So does an error that stops writing; any other leaves the old one.
+    /// Replaces a file atomically and durably. After a crash, or an error that stops writing, either the old
+    /// or the new file is there. After any other error, the old file is.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
         let draft = self.open(path.with_extension("new"), Access::Create)?;
         draft.write(0, bytes)?;
@@ -129,7 +130,7 @@ impl File {
         Ok(bytes)
     }
 
-    /// After an error, any part of the bytes may be there.
+    /// Writes without syncing. After an error, any part of the bytes may have been written.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         self.disk.writable()?;
         self.file.write(offset, bytes).map_err(failed("write", &self.path))

@@ -1,6 +1,6 @@
-//! What the log records, in format 1. These names are on disk: a change to them needs a new format.
+//! The entries of the log, in format 1. These names are stored on disk, so changing one needs a new format.
 //!
-//! Entries state outcomes (this epoch, this version), so replaying them decides nothing.
+//! Entries record outcomes, such as the new epoch or version, so replay makes no decisions.
 
 use std::collections::BTreeMap;
 
@@ -12,40 +12,41 @@ use crate::Bytes;
 /// The random name of one open store handle.
 pub type HandleId = u64;
 
-/// One call's write.
+/// The changes that one call made.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
-    /// Present for a client's call, which may be asked again of the next holder.
+    /// Set for a client's call, because the client may send the same call again to the next writer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,
     pub changes: Vec<Change>,
 }
 
-/// Names a call, so that it takes effect once however often it is sent.
+/// Identifies a call, so that the call takes effect once however often it is sent.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Origin {
     pub handle: HandleId,
     pub call: u64,
-    /// The handle will not ask again about any call below this one.
+    /// The handle will not resend any call with a lower number than this.
     pub oldest: u64,
 }
 
-/// Who has a lease.
+/// The handle that holds a lease.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Owner {
     pub handle: HandleId,
     pub driver: String,
 }
 
-/// What a handle's writes came to, as long as it might ask again.
+/// The results of a handle's writes, which are kept for as long as the handle might resend them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Receipts {
     pub oldest: u64,
-    /// By call: the epoch or message id that it was given, or 0.
+    /// For each call, the epoch or message id that it was given, or 0.
     pub given: BTreeMap<u64, u64>,
 }
 
-/// An entry's changes concern one run at most, or else are all prunes. Its commit comes last.
+/// One change in an entry. An entry's changes concern at most one run, or else are all prunes. If an entry
+/// has a commit, that is its last change.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -63,7 +64,7 @@ pub enum Change {
     Commit {
         run: String,
         after: u64,
-        /// The run's last entry that has records.
+        /// The position of the run's previous entry that has records.
         previous: Option<Position>,
         records: Vec<Bytes>,
         summary: Bytes,
@@ -82,13 +83,14 @@ pub enum Change {
         /// `None` removes the cell.
         value: Option<Bytes>,
     },
-    /// Drops the run and keeps its id taken. In a copied log it is all that is left of the run.
+    /// Deletes the run and keeps its id taken. After compaction, this change is all that is left of the run.
     Prune {
         run: String,
-        /// Names the call, which so gets the same answer if it is asked again.
+        /// Identifies the prune call, so that the call gets the same answer if it is sent again.
         token: u64,
     },
-    /// Ends a copied log with what the entries that were left out had come to.
+    /// Ends a copied log. It carries the counters and receipts that would be lost with the entries that were
+    /// left out.
     Counters {
         last_run: u64,
         last_cell_version: u64,

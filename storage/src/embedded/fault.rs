@@ -1,4 +1,5 @@
-//! Tells trouble that a rebuilt index cures from trouble that it does not, and keeps sled's panics in.
+//! Separates the errors that rebuilding the index cures from those that it does not, and catches sled's
+//! panics.
 
 use std::cell::Cell;
 use std::io::ErrorKind;
@@ -13,9 +14,9 @@ use crate::Error;
 pub enum Fault {
     /// The index cannot be trusted. The text completes "the index …".
     Index(String),
-    /// The index is sound, but cannot be written.
+    /// The index is intact, but cannot be written, for example because the disk is full.
     NoRoom(Error),
-    /// The answer to the caller.
+    /// Any other error, which is returned to the caller.
     Store(Error),
 }
 
@@ -25,7 +26,7 @@ impl Fault {
     }
 }
 
-/// For work on tables in memory, where no rebuild can help.
+/// This conversion is for tables in memory, where rebuilding the index cannot help.
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Error {
         match fault {
@@ -45,7 +46,8 @@ thread_local! {
     static IN_SLED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs calls to the sled database at `path`. A panic, which is how sled often meets damage, is a silent fault.
+/// Runs calls to the sled database at `path`. sled often panics on damaged data, so a panic is caught, not
+/// printed, and reported as a damaged index.
 pub fn contain<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result<T, Fault> {
     static HOOK: Once = Once::new();
     // The hook cannot be changed by a thread that is unwinding.
@@ -73,7 +75,7 @@ pub fn contain<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result
     }
 }
 
-/// A rebuild would meet these again, and cost a good index.
+/// Whether a rebuild would fail with the same error, and so would only destroy a good index.
 fn would_recur(kind: ErrorKind) -> bool {
     use ErrorKind::*;
     matches!(kind, StorageFull | QuotaExceeded | FileTooLarge | ReadOnlyFilesystem | PermissionDenied)

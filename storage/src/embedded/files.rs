@@ -1,4 +1,5 @@
-//! Files that need not outlast a power cut: the index, locks and sockets. Every error names the path and the cause.
+//! Helpers for files that need not survive a power cut: the index, locks and sockets. Every error names the
+//! path and the cause.
 
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::io;
@@ -7,7 +8,7 @@ use std::path::Path;
 
 use crate::Error;
 
-/// Wraps the failure of doing `verb` to `path`.
+/// Converts an I/O error into a store error that says "cannot `verb` `path`".
 pub fn failed<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Error + 'a {
     move |cause| Error::Unusable(format!("cannot {verb} {}: {cause}", path.display()))
 }
@@ -20,14 +21,14 @@ pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Opens for reading and writing, and creates for the owner alone.
+/// Options for reading and writing. A new file is accessible only to its owner.
 pub fn private() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).mode(0o600);
     options
 }
 
-/// Creates folders for the owner alone.
+/// A builder for folders that are accessible only to their owner.
 pub fn private_folder() -> DirBuilder {
     let mut builder = DirBuilder::new();
     builder.recursive(true).mode(0o700);
@@ -44,14 +45,14 @@ pub fn remove(path: &Path) -> Result<(), Error> {
     found(removed).map(drop).map_err(failed("remove", path))
 }
 
-/// The names in a folder. One that is missing has none.
+/// The names in a folder. A missing folder counts as empty.
 pub fn names(path: &Path) -> Result<Vec<String>, Error> {
     let entries = found(fs::read_dir(path)).map_err(failed("list", path))?.into_iter().flatten();
     let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     names.collect::<io::Result<_>>().map_err(failed("list", path))
 }
 
-/// Copies a folder's files and folders, but for those that vanish meanwhile.
+/// Copies a folder recursively, and skips files that disappear during the copy.
 pub fn copy_folder(from: &Path, to: &Path) -> Result<(), Error> {
     create_folder(to)?;
     for name in names(from)? {

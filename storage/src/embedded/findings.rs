@@ -12,20 +12,20 @@ use crate::{Bytes, RunId};
 pub struct Findings {
     /// How many segments were read.
     pub segments: usize,
-    /// Their size.
+    /// The total size of those segments.
     pub bytes: u64,
-    /// Where the log or the manifest is not as it was written.
+    /// The places where the log or the manifest differs from what was written.
     pub damage: Vec<Damage>,
-    /// What is wrong with the index. A rebuild cures it.
+    /// What is wrong with the index. Rebuilding the index repairs it.
     pub index: Option<String>,
     /// The runs that have lost records to the damage, or may have.
     pub losses: Vec<Loss>,
-    /// Whatever else a person should know, in sentences.
+    /// Other remarks for the operator, as sentences.
     pub notes: Vec<String>,
 }
 
 impl Findings {
-    /// Whether the store can be used as it is, once it has been [mended](super::Embedded::mend) if need be.
+    /// Whether the store can be used without a salvage. It may need a [repair](super::repair) first.
     pub fn is_usable(&self) -> bool {
         self.damage.iter().all(|damage| damage.is_mendable)
     }
@@ -40,7 +40,7 @@ pub struct Damage {
     pub offset: Option<u64>,
     /// What is wrong.
     pub problem: String,
-    /// Whether the rest of the log tells what belongs there.
+    /// Whether the damaged bytes can be reconstructed from the rest of the log.
     #[serde(rename = "mendable")]
     pub is_mendable: bool,
 }
@@ -52,24 +52,24 @@ impl fmt::Display for Damage {
     }
 }
 
-/// A run whose history breaks off. Records after a missing one are lost with it.
+/// A run whose history is incomplete. All records after a missing one are lost too.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Loss {
     /// The run.
     pub run: RunId,
     /// How many records are left. With none, a salvage keeps only the id, as after a prune.
     pub kept: u64,
-    /// How many it is known to have had.
+    /// How many records the run is known to have had.
     pub had: u64,
-    /// Whether it cannot have had more.
+    /// Whether `had` is certain. If not, the run may have had more records.
     #[serde(rename = "exact")]
     pub is_exact: bool,
-    /// Its last summary, if it was last known to be finished.
+    /// The run's last summary, if the run was last known to be finished.
     #[serde(skip)]
     pub final_summary: Option<Bytes>,
 }
 
-/// Says what is lost, to follow the run's id.
+/// Describes the loss, as the rest of a sentence that starts with the run's id.
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Loss { kept, had, .. } = *self;

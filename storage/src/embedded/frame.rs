@@ -17,7 +17,8 @@ use super::position::Position;
 pub const HEADER_BYTES: u64 = 20;
 pub const ENTRY_PREFIX_BYTES: u64 = 8;
 
-/// Names one frame. The checksum tells it from a frame at the same place in a log that was restored and went on.
+/// Identifies the last frame that an index includes. The checksum distinguishes it from a different frame at
+/// the same position, in a log that was restored from a backup and then written to.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     pub at: Position,
@@ -66,14 +67,16 @@ impl Header {
         bytes
     }
 
-    /// The header that `bytes` start with, if it is whole and was written for this place.
+    /// Decodes the header at the start of `bytes`, if it is intact and was written for this position and
+    /// salt.
     pub fn decode(bytes: &[u8], kind: Kind, salt: u64, at: Position) -> Option<Header> {
         Header::unsalted(bytes, kind, at)
             .filter(|(_, tint)| *tint == Tint::of(salt))
             .map(|(header, _)| header)
     }
 
-    /// What `bytes` start with, if that looks like a header, and the tint under which it would be one.
+    /// Decodes a header without knowing the salt. Also returns the salt mask under which its checksum would
+    /// be right.
     pub fn unsalted(bytes: &[u8], kind: Kind, at: Position) -> Option<(Header, Tint)> {
         let (length, rest) = bytes.strip_prefix(kind.magic())?.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
@@ -83,8 +86,8 @@ impl Header {
     }
 }
 
-/// The bits that a salt changes in a header's checksum. CRC-32 is linear, so they are the same in every header,
-/// and one good frame tells them when the manifest is lost.
+/// The bits that a salt flips in a header's checksum. CRC-32 is linear, so the mask is the same for every
+/// header, and one good frame reveals it when the manifest is lost.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Tint(u32);
 
@@ -95,7 +98,8 @@ impl Tint {
     }
 }
 
-/// Adds an entry to a body, unless it is too long. Its own checksum lets it be read without its frame.
+/// Adds an entry to a frame's body, or returns `None` if the entry is too long. Each entry has its own
+/// checksum, so that it can be read without the rest of its frame.
 pub fn push_entry(body: &mut Vec<u8>, entry: &[u8]) -> Option<()> {
     let length = u32::try_from(entry.len()).ok()?.to_le_bytes();
     body.extend(length);
@@ -109,7 +113,7 @@ pub fn entry_span(bytes: &[u8]) -> Option<u64> {
     Some(ENTRY_PREFIX_BYTES + u64::from(u32::from_le_bytes(*bytes.first_chunk()?)))
 }
 
-/// The entry at the start of `bytes`, which are at `at`, if it is whole.
+/// Decodes the entry at the start of `bytes`, if it is intact. `at` is the position of `bytes` in the log.
 pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, Entry)> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (sum, rest) = rest.split_first_chunk()?;
@@ -118,7 +122,7 @@ pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, Entry)> {
     Some((Extent { at, bytes: entry_span(bytes)? }, codec::decode(entry).ok()?))
 }
 
-/// The whole entries that `bytes` start with, and how many bytes those take.
+/// Decodes entries up to the first damaged one, and also returns how many bytes they take.
 pub fn entries(bytes: &[u8], at: Position) -> (Vec<(Extent, Entry)>, u64) {
     let (mut entries, mut taken) = (Vec::new(), 0);
     while let Some((extent, entry)) = entry(&bytes[taken as usize..], at.plus(taken)) {

@@ -1,4 +1,5 @@
-//! Gets each call to whoever holds the store just now, and takes the lock when nobody does.
+//! Sends each call to the store's current writer. If there is none, this handle takes the lock and becomes
+//! the writer.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -25,7 +26,8 @@ pub struct Handle {
     writes: Mutex<Writes>,
 }
 
-/// The presence is dropped last, so that a holder that is stopped while it closes can still be found.
+/// An open handle. `liveness` is dropped last, so that other processes can still find a writer that is
+/// stopped while it closes.
 struct Open {
     role: Option<Role>,
     presence: Presence,
@@ -33,7 +35,7 @@ struct Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        // The next holder must find this handle's leases ended.
+        // Unlocking first ensures that the next writer sees this handle's leases as ended.
         self.presence.unlock();
     }
 }
@@ -49,7 +51,7 @@ struct Writes {
     under_way: BTreeSet<u64>,
 }
 
-/// Until this is dropped, the write may be sent again and holders must remember its outcome.
+/// Until this guard is dropped, the write may be sent again, and so writers must remember its outcome.
 struct UnderWay<'a>(&'a Handle, Origin);
 
 impl Drop for UnderWay<'_> {
@@ -70,7 +72,7 @@ impl Handle {
         Ok(Handle { id, dir, open: open.into(), writes: Mutex::default() })
     }
 
-    /// Makes a write take effect once, however many holders it takes.
+    /// Makes a write take effect exactly once, even if the writer changes while it is pending.
     pub async fn write(&self, write: Write) -> Answer {
         let under_way = {
             let mut writes = self.writes();
@@ -87,7 +89,8 @@ impl Handle {
         self.insist(Arc::new(call))
     }
 
-    /// All but the wait for the answer is boxed, since each run of a server has one call that waits for days.
+    /// Sends a call until some writer answers it. Everything except the wait for the answer is boxed to keep
+    /// the future small, because each run on a server has one call that may wait for days.
     async fn insist(&self, call: Arc<Call>) -> Answer {
         let mut tries = 0;
         while tries < RETRIES {
@@ -95,7 +98,8 @@ impl Handle {
                 let asked = Instant::now();
                 match answer.await {
                     Ok(answer) => return answer,
-                    // A long wait may see any number of holders come and go.
+                    // A long wait may outlast any number of writers, so only failures in quick succession
+                    // count.
                     Err(_) if asked.elapsed() > HEARTBEAT => tries = 0,
                     Err(_) => {}
                 }
@@ -109,7 +113,7 @@ impl Handle {
         Err(Lock::silent_holder(&self.dir))
     }
 
-    /// `None` while the store is between holders.
+    /// Submits a call to the current writer. Returns `None` if the writer is changing at the moment.
     async fn submit(
         &self,
         call: &Arc<Call>,

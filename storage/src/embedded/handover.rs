@@ -1,9 +1,10 @@
-//! Gets the store back from a holder that has been stopped, by Ctrl-Z or SIGSTOP.
+//! Takes the store over from a writer whose process has been stopped by Ctrl-Z or SIGSTOP.
 //!
-//! The lock cannot be taken from it, because it may be in the middle of a write. So a process that waits for it
-//! leaves a request in `live/yield-PID` and continues it with SIGCONT. The holder looks for that file before
-//! each group of calls. It closes the store, releases the lock, removes the request and stops itself again.
-//! When its user continues it, its calls go to the next holder, as after any other change of holder.
+//! The lock cannot simply be taken away, because the writer may be in the middle of a write. So a waiting
+//! process creates the file `live/yield-PID` and continues the writer with SIGCONT. The writer checks for
+//! that file before each group of calls. It then closes the store, releases the lock, removes the file and
+//! stops itself again. When its user continues it, its calls go to the next writer, as after any other change
+//! of writer.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use super::limits::{RETRIES, RETRY_PAUSE, STOP_DELAY};
 use super::presence::{self, Lock};
 use super::{files, process};
 
-/// The request that a certain process give up a store. It is made for as long as its file exists.
+/// A request that a certain process give up a store. The request is pending for as long as its file exists.
 #[derive(Clone)]
 pub struct Request {
     dir: PathBuf,
@@ -23,7 +24,8 @@ pub struct Request {
     path: PathBuf,
 }
 
-/// Asks the holder to give the store up, if it is stopped and this process may signal it. Says whether it did.
+/// Asks the writer to give up the store, if its process is stopped and may be signalled. Returns whether it
+/// asked.
 pub fn ask_stopped_holder(dir: &Path) -> bool {
     let is_stopped_holder =
         |pid: &Pid| process::is_stopped(*pid) && process::has_lock(*pid, &Lock::path(dir));
@@ -54,7 +56,7 @@ impl Request {
         self.path.exists()
     }
 
-    /// Says whether the request was pending.
+    /// Removes the request, and returns whether it was pending.
     pub fn remove(&self) -> bool {
         fs::remove_file(&self.path).is_ok()
     }
@@ -67,14 +69,14 @@ impl Request {
         }
     }
 
-    /// Keeps other waiters from signalling, until it is dropped. Otherwise a late one could continue a process
-    /// that has already given the store up, and nothing would stop that process again.
+    /// Takes a lock that keeps other waiting processes from sending signals. Without it, a late one could
+    /// continue a process that has already given up the store, and nothing would stop that process again.
     fn take_turn(&self) -> Option<Lock> {
         Lock::on(File::open(presence::folder(&self.dir)).ok()?)
     }
 
-    /// Continues the holder again each time that it stops too early. That happens when it is reading from its
-    /// terminal, which a background job may not do.
+    /// Continues the writer again whenever it stops before it has given up the store. That happens if it
+    /// reads from its terminal, which a background job may not do.
     fn follow_up(self) {
         for _ in 0..RETRIES {
             thread::sleep(RETRY_PAUSE);

@@ -1,6 +1,8 @@
-//! The thread of the handle that has the lock. It alone touches the log and the index.
+//! The writer: the thread of the handle that has the store's lock. Only this thread touches the log and the
+//! index.
 //!
-//! Calls that arrive during one sync share the next. Reads run between commits, so none sees an unsynced write.
+//! Writes that arrive during one sync share the next sync. Reads run between commits, so no read sees an
+//! unsynced write.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,14 +24,15 @@ use super::waits::{self, Waits};
 use super::{database, index};
 use crate::Error;
 
-/// Dropping it blocks until the index is saved and the lock is free.
+/// Owns the writer's thread. Dropping it blocks until the index is saved and the lock is released.
 pub struct Holder {
     queue: Queue,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Holder {
-    /// Returns at once. Calls queue up while the log is replayed, and clients hear heartbeats meanwhile.
+    /// Starts the thread and returns at once. While the log is replayed, calls queue up and clients receive
+    /// heartbeats.
     pub fn start(dir: &Path, own: HandleId, lock: Lock) -> Result<Holder, Error> {
         presence::sweep(dir)?;
         let (queue, jobs) = mpsc::channel();
@@ -48,7 +51,8 @@ impl Holder {
             worker.run(jobs);
             drop(server);
             if handover.is_pending() {
-                // If this process stopped with sled's lock, the next holder would have to rebuild the index.
+                // If this process stopped while it held sled's lock, the next writer would have to rebuild
+                // the index.
                 database::await_unlocked(&index);
             }
             drop(lock);
@@ -79,9 +83,10 @@ struct Worker {
     queue: Queue,
     steward: Steward,
     waits: Waits,
-    /// The calls that wait for space to be given back.
+    /// The calls that wait for compaction to finish.
     compacting: Vec<Job>,
-    /// Releases that could not be written. They are tried again, or a full disk would leave runs leased for good.
+    /// Releases that could not be written. They are retried, because otherwise a full disk would leave runs
+    /// leased for ever.
     unreleased: Vec<Arc<Call>>,
 }
 
@@ -97,7 +102,8 @@ impl Worker {
             }
             if !group.is_empty() {
                 self.serve(group);
-                // Leaving frees the lock for a repair, and lets the next call try afresh.
+                // The store could not be opened. Exiting frees the lock for a repair, and the next call
+                // starts a new writer.
                 if self.steward.state.is_none() {
                     return;
                 }
@@ -115,7 +121,7 @@ impl Worker {
                 let releases = self.unreleased.drain(..).map(|call| Job::new(call).0).collect();
                 self.serve(releases);
             }
-            // The next call meets any failure again, and reports it.
+            // An error is ignored here, because the next call runs into it again and reports it.
             let _ = self.steward.with(if due { State::index } else { State::index_if_behind });
 
             if self.waits.needs_sweeps() {
@@ -128,8 +134,8 @@ impl Worker {
         self.steward.close();
     }
 
-    /// Of the calls that are left at a handover, serves only the releases that nobody would send again.
-    /// The rest are dropped, which sends their callers to the next holder.
+    /// At a handover, serves the queued releases whose callers have gone, because nobody would send those
+    /// again. Other calls are dropped, so their callers retry with the next writer.
     fn release_abandoned_leases(&mut self, left: impl Iterator<Item = Job>) {
         let is_abandoned_release =
             |job: &Job| job.caller.is_closed() && matches!(*job.call, Call::Write(_, Write::Release(_)));
@@ -201,7 +207,7 @@ impl Worker {
     }
 }
 
-/// The calls that are queued once there is one or the deadline has come, and whether to stop after them.
+/// Waits for a call or the deadline. Returns the queued calls, and whether the thread should stop after them.
 fn next_group(jobs: &Receiver<Option<Job>>, deadline: Option<Instant>) -> (Vec<Job>, bool) {
     let first = match deadline.map(|at| jobs.recv_timeout(at.saturating_duration_since(Instant::now()))) {
         Some(Err(RecvTimeoutError::Timeout)) => return (Vec::new(), false),

@@ -1,4 +1,5 @@
-//! An ordered map of rows: recent changes in memory, over a database that another thread writes.
+//! The index: an ordered map of rows. Recent changes are in memory, and a background thread writes them to
+//! the database.
 
 use std::ops::Bound::{Excluded, Included};
 use std::path::{Path, PathBuf};
@@ -21,13 +22,14 @@ pub fn path(dir: &Path) -> PathBuf {
 
 #[derive(Default)]
 pub struct Index {
-    /// Without one, all rows stay in memory.
+    /// If this is `None`, all rows stay in memory.
     database: Option<Arc<Database>>,
     /// Changes of a commit that is not on disk yet.
     staged: Rows,
     fresh: Layer,
     fresh_bytes: usize,
-    /// The layer last handed to the database. Kept afterwards, so that busy runs never wait for sled.
+    /// The layer that was last flushed to the database. It is kept afterwards, so that busy runs never wait
+    /// for sled.
     handed: Arc<Layer>,
     writer: Option<JoinHandle<Result<(), Fault>>>,
 }
@@ -47,7 +49,8 @@ impl Index {
         self.database.is_none()
     }
 
-    /// Moves an index that is in memory to `path`, in place of what is there. If that fails it stays as it is.
+    /// Writes an in-memory index to `path`, replacing what is there. If that fails, the index stays in
+    /// memory.
     pub fn move_to(&mut self, path: &Path) -> Result<(), Fault> {
         database::discard(path)?;
         let written =
@@ -57,7 +60,7 @@ impl Index {
         Ok(())
     }
 
-    /// The same rows, with nothing left on disk.
+    /// Copies all rows into an in-memory index.
     pub fn to_memory(&self) -> Result<Index, Fault> {
         let (mut index, mut from) = (Index::in_memory(), Vec::new());
         while from != END {
@@ -69,7 +72,7 @@ impl Index {
         Ok(index)
     }
 
-    /// The kept rows of an index that is in memory, in order.
+    /// The committed rows of an in-memory index, in key order.
     pub fn rows(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.fresh.rows.iter().filter_map(|(key, value)| Some((&key[..], value.as_deref()?)))
     }
@@ -78,7 +81,7 @@ impl Index {
         self.database.as_ref().map_or_else(|| Ok(Bundle::empty()), |database| Ok(database.bundle(key)?.0))
     }
 
-    /// Oldest first.
+    /// The layers of changes in memory, oldest first.
     fn layers(&self) -> [&Rows; 3] {
         [&self.handed.rows, &self.fresh.rows, &self.staged]
     }
@@ -126,7 +129,7 @@ impl Index {
         self.staged.insert(key, None);
     }
 
-    /// Keeps what was put and removed since the last `keep` or `discard`.
+    /// Commits the changes that were staged since the last `keep` or `discard`.
     pub fn keep(&mut self) {
         for (key, value) in std::mem::take(&mut self.staged) {
             self.fresh_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
@@ -156,7 +159,7 @@ impl Index {
         self.fresh_bytes > 0
     }
 
-    /// Whether the changes must be handed over now, even if that means waiting for the database.
+    /// Whether the changes must be flushed now, even if that means waiting for the database.
     pub fn is_full(&self) -> bool {
         self.fresh_bytes >= OVERLAY_BYTES
     }
@@ -165,7 +168,7 @@ impl Index {
         self.writer.as_ref().is_some_and(|writer| !writer.is_finished())
     }
 
-    /// Starts writing the kept changes to the database, once the write before has ended.
+    /// Waits for the previous flush to end, and then starts writing the committed changes to the database.
     pub fn hand_over(&mut self) -> Result<(), Fault> {
         let Some(database) = self.database.clone() else { return Ok(()) };
         self.finish_writing()?;

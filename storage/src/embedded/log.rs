@@ -11,17 +11,18 @@ use super::presence::Lock;
 use super::volume::Access;
 use crate::Error;
 
-/// Must be replayed to its end before anything is staged.
+/// The log of a store. It must be replayed to its end before anything is staged.
 pub struct Log {
     manifest: Manifest,
-    /// The segment last used.
+    /// The number and the open file of the segment that was last used.
     open: Option<(u64, File)>,
     /// Where the next frame is read or written.
     next: Position,
     /// The last frame that was replayed or committed.
     last: Option<(Position, Header)>,
     staged: Vec<u8>,
-    /// While a draft has the next segment numbers, the last segment grows past its size.
+    /// Whether a compaction's draft is using the next segment numbers. If so, the last segment grows past its
+    /// usual size.
     has_draft: bool,
 }
 
@@ -35,8 +36,8 @@ impl Log {
         Log { manifest, open: None, next, last: None, staged: Vec::new(), has_draft: false }
     }
 
-    /// Lets a read-only log replay what another process has appended since it was opened.
-    /// False if what it has replayed is no longer the start of the log, as after a prune.
+    /// Lets a read-only log replay what another process has appended since the log was opened. Returns false
+    /// if the frames replayed so far are no longer the start of the log, as after a prune.
     pub fn refresh(&mut self) -> Result<bool, Error> {
         let manifest = Manifest::open(&self.manifest.disk)?;
         if manifest.salt != self.manifest.salt || manifest.segments[0].number != self.start().segment {
@@ -48,19 +49,20 @@ impl Log {
         Ok(Header::decode(&bytes, Kind::Frame, self.manifest.salt, at) == Some(header))
     }
 
-    /// An empty log that takes this one's place if it is adopted.
+    /// Creates an empty log, which replaces this one if [`adopt`](Self::adopt) is called on it.
     pub fn draft(&mut self) -> Result<Log, Error> {
         self.has_draft = true;
         self.manifest.draft().map(Log::new)
     }
 
-    /// Makes this log durable to its last seal, and has the manifest say so.
+    /// Syncs this log up to its last seal, and then saves its manifest as the store's.
     pub fn adopt(&mut self) -> Result<(), Error> {
         self.sync_last_seal()?;
         self.manifest.save()
     }
 
-    /// Deletes the segments that are no part of this log: a draft's, or those that it has replaced.
+    /// Deletes the segments that are not part of this log: those of an abandoned draft, and those that this
+    /// log replaced.
     pub fn tidy(&mut self) -> Result<(), Error> {
         (self.has_draft, self.open) = (false, None);
         self.manifest.tidy()
@@ -79,20 +81,21 @@ impl Log {
         self.last.map(|(at, header)| Mark { at, checksum: header.checksum })
     }
 
-    /// Makes replay start after `mark`. False if the log has no such frame.
+    /// Makes replay start after `checkpoint`. Returns false if the log has no such frame.
     pub fn skip_past(&mut self, mark: Mark) -> Result<bool, Error> {
         match self.frame_at(mark.at)? {
             Some((header, body)) if header.checksum == mark.checksum => {
                 self.pass(mark.at, header, &body)?;
                 Ok(true)
             }
-            // Saying so now spares the index, from which a salvage learns what the frame held.
+            // Reporting the damage here keeps the index from being rebuilt. A salvage needs it to learn what
+            // the frame held.
             None if self.has_headers_after(mark.at)? => Err(self.damage(mark.at)),
             _ => Ok(false),
         }
     }
 
-    /// The next frame's entries, which are on disk by the time they are returned.
+    /// Returns the next frame's entries, after making sure that they are on disk. Returns `None` at the end.
     pub fn replay(&mut self) -> Result<Option<Vec<(Extent, Entry)>>, Error> {
         self.next = self.onward(self.next);
         let start = self.next;
@@ -110,7 +113,7 @@ impl Log {
         self.entries(start, &body).map(Some)
     }
 
-    /// The entries of the committed frame at `next`, which moves past it. `None` at the end.
+    /// Returns the entries of the committed frame at `next`, and advances `next`. Returns `None` at the end.
     pub fn reread(&mut self, next: &mut Position) -> Result<Option<Vec<(Extent, Entry)>>, Error> {
         let start = self.onward(*next);
         if start >= self.next {
@@ -170,7 +173,7 @@ impl Log {
         Position { segment: self.next.segment + 1, offset: 0 }
     }
 
-    /// The same place, or the start of the next segment if it is the end of one.
+    /// If `at` is the end of a segment, returns the start of the next one. Otherwise returns `at`.
     fn onward(&self, mut at: Position) -> Position {
         while at.offset >= self.length_of(at.segment)
             && let Some(later) = self.manifest.segments.iter().find(|later| later.number > at.segment)
@@ -193,15 +196,16 @@ impl Log {
         self.file(at.segment)?.write(at.offset, &header.encode(Kind::Seal, salt, at))
     }
 
-    /// The seal is written again, since an earlier holder's sync of it may have failed.
+    /// Rewrites the last seal and syncs it. Rewriting is needed because an earlier writer's sync may have
+    /// failed.
     fn sync_last_seal(&mut self) -> Result<(), Error> {
         let Some((at, header)) = self.last else { return Ok(()) };
         self.seal(at, header)?;
         self.file(at.segment)?.sync()
     }
 
-    /// Moves past a good frame. A seal proves that it was synced. Without one it is written again first,
-    /// because the kernel forgets that pages are dirty once a sync of them has failed.
+    /// Moves past an intact frame. A seal proves that the frame was synced. A frame without one is first
+    /// written again, because the kernel forgets that pages are dirty once a sync of them has failed.
     fn pass(&mut self, at: Position, header: Header, body: &[u8]) -> Result<(), Error> {
         if !self.manifest.disk.is_read_only() && !self.is_sealed(at, header)? {
             self.write_sync_seal(at, header, body)?;
@@ -216,8 +220,9 @@ impl Log {
         Ok(Header::decode(&seal, Kind::Seal, self.manifest.salt, at) == Some(header))
     }
 
-    /// Whether this whole frame ends the log and another process has yet to sync and seal it.
-    /// Without a holder it counts as committed, because a power cut can lose the seal of an acknowledged frame.
+    /// Whether this intact frame ends the log and another process has yet to sync and seal it. If the store
+    /// has no writer, the frame counts as committed, because a power cut can lose the seal of an acknowledged
+    /// frame.
     fn is_being_committed(&mut self, at: Position, header: Header) -> Result<bool, Error> {
         let last = self.manifest.last();
         let is_last = at.segment == last.number
@@ -243,7 +248,7 @@ impl Log {
         Ok((Header::of(&body) == header).then_some((header, body)))
     }
 
-    /// Whether anything was written after the bad frame at `at`, which proves that it was once synced.
+    /// Whether anything was written after the bad frame at `at`. If so, that frame was once synced.
     fn has_headers_after(&mut self, at: Position) -> Result<bool, Error> {
         let (tail, salt) = (self.bytes_at(at, u64::MAX)?, self.manifest.salt);
         let starts_at =
@@ -251,8 +256,9 @@ impl Log {
         Ok((1..tail.len()).any(|skip| starts_at(skip, Kind::Seal) || starts_at(skip, Kind::Frame)))
     }
 
-    /// Deals with a bad frame. One that was ever synced may have been acknowledged, and so is damage.
-    /// A read-only log just ends before any other, which a writer may still be busy with.
+    /// Handles a bad frame. A frame that was ever synced may have been acknowledged, and so counts as damage.
+    /// Any other is a torn write, which is moved to a separate file. A read-only log simply ends before it,
+    /// because a writer may still be writing it.
     fn cut_torn_tail(&mut self) -> Result<(), Error> {
         let at = self.next;
         let synced = Position { segment: self.manifest.last().number, offset: self.manifest.floor };
@@ -293,7 +299,7 @@ impl Log {
         format!("{} at offset {}", self.manifest.path_of(at.segment).display(), at.offset)
     }
 
-    /// Up to `length` bytes: fewer where the segment ends.
+    /// Reads `length` bytes, or fewer if the segment ends first.
     fn bytes_at(&mut self, at: Position, length: u64) -> Result<Vec<u8>, Error> {
         match length.min(self.length_of(at.segment).saturating_sub(at.offset)) {
             0 => Ok(Vec::new()),

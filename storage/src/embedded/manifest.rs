@@ -1,7 +1,8 @@
 //! The file that says which segments make up the log, and in which format.
 //!
-//! A prune writes its segments as drafts, which mean nothing until the manifest lists them. Only then do they
-//! get their proper names, so an unlisted draft can always be deleted and an unlisted newer segment never is.
+//! A prune writes its segments as drafts, which are ignored until the manifest lists them and are renamed
+//! only afterwards. So an unlisted draft can always be deleted, whereas an unlisted segment that is newer
+//! than the manifest is never deleted.
 
 use std::path::{Path, PathBuf};
 
@@ -12,25 +13,26 @@ use crate::Error;
 const FORMAT: u64 = 1;
 const TITLE: &str = "rollbook store format ";
 
-/// What to do about damage, to end a sentence that names it.
+/// The advice that ends every error message about damage.
 pub const REMEDY: &str = "run `rollbook store check`, or restore the store from a backup";
 
 pub struct Manifest {
     pub disk: Disk,
-    /// Goes into every frame header's checksum, so that no other bytes pass for a frame of this store.
+    /// A random number in every frame header's checksum, so that no other bytes can pass for a frame of this
+    /// store.
     pub salt: u64,
-    /// Oldest first, and never empty once opened.
+    /// The segments, oldest first. The list is never empty once the manifest is open.
     pub segments: Vec<Segment>,
     /// How much of the last segment was on disk when the manifest was written.
     pub floor: u64,
-    /// Whether this is a prune's, and not on disk yet.
+    /// Whether this manifest belongs to a compaction and has not been saved yet.
     is_draft: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Segment {
     pub number: u64,
-    /// Final for all but the last segment, whose length is that of its file.
+    /// The length is final for every segment but the last, whose length is that of its file.
     pub length: u64,
     pub is_draft: bool,
 }
@@ -40,7 +42,7 @@ impl Segment {
         dir.join(format!("log/{:08}.{}", self.number, if self.is_draft { "draft" } else { "log" }))
     }
 
-    /// The segment files that there are, oldest first.
+    /// Lists the segment files on disk, oldest first.
     pub fn present(disk: &Disk) -> Result<Vec<Segment>, Error> {
         let mut present = Vec::new();
         for name in disk.names(&disk.dir.join("log"))? {
@@ -58,7 +60,7 @@ impl Segment {
     }
 }
 
-/// Why a manifest's text was not taken.
+/// Why a manifest could not be parsed.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unreadable {
     Newer(u64),
@@ -87,10 +89,10 @@ pub fn has_store(disk: &Disk) -> Result<bool, Error> {
     Ok(disk.length(&path(&disk.dir))?.is_some() || Segment::present(disk)?.iter().any(|file| file.length > 0))
 }
 
-/// The salt, and at least one segment.
+/// Parses a manifest into its salt and its segments, of which there is at least one.
 pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<Segment>), Unreadable> {
     let text = String::from_utf8_lossy(bytes);
-    // The first line is all that a later format has to keep.
+    // A later format may change everything except the first line.
     match text.lines().next().and_then(|line| line.strip_prefix(TITLE)?.parse::<u64>().ok()) {
         Some(format) if format > FORMAT => Err(Unreadable::Newer(format)),
         Some(FORMAT) => parse_lines(&text).ok_or(Unreadable::Damaged),
@@ -132,7 +134,7 @@ impl Manifest {
             disk.sync_name(&disk.dir.join("log"))?;
             manifest.add_segment(1)?;
         } else if !disk.is_read_only() && (manifest.last().length == 0 || present != manifest.segments) {
-            // Whoever put this manifest in place may have been killed before it could make that durable.
+            // The process that wrote this manifest may have been killed before it synced the folder.
             disk.sync_name(&path)?;
             manifest.tidy().unwrap_or_else(|error| tracing::warn!("{error}"));
         }
@@ -165,7 +167,8 @@ impl Manifest {
         }
     }
 
-    /// Starts an empty segment. It is durable before it is listed, and listed before it is written to.
+    /// Starts an empty segment. The file is synced before the manifest lists it, and listed before it is
+    /// written to.
     pub fn add_segment(&mut self, number: u64) -> Result<(), Error> {
         let (disk, segment) = (&self.disk, Segment { number, length: 0, is_draft: self.is_draft });
         // A leftover with the same number could later be taken for this segment.
@@ -188,7 +191,8 @@ impl Manifest {
         Ok(())
     }
 
-    /// Deletes what a prune has replaced or abandoned, and names its drafts. The manifest must be durable.
+    /// Deletes the segments that a prune has replaced or abandoned, and gives listed drafts their final
+    /// names. The manifest must be durable first.
     pub fn tidy(&mut self) -> Result<(), Error> {
         let (disk, first) = (self.disk.clone(), self.segments[0].number);
         for file in Segment::present(&disk)? {

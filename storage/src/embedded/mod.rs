@@ -1,10 +1,10 @@
 //! The store in a local folder. `docs/storage.md` describes its files.
 //!
-//! A call goes from `handle` to the `holder`'s thread, directly or by way of `client` and `server`.
-//! There `rules` turns it into an `entry`, `log` makes that durable, and `tables` folds it into the `index`.
-//! A prune's `compaction` writes a `copy` of the log. So does a `survey`, from all that a `scan` finds in a damaged one.
-//! A holder that has been stopped is made to give the store up by a `handover`.
-//! A process that cannot write the folder answers its own reads from the log, in `read_only`.
+//! A call goes from a `handle` to the `writer` thread, either directly or through `client` and `server`.
+//! There `rules` turns the call into an `entry`, `log` makes the entry durable, and `tables` applies it to
+//! the `index`. After a prune, `compaction` writes a `copy` of the log. A salvage also writes a copy, from
+//! the entries that `scan` finds and `assessment` accepts. `handover` takes the store from a writer whose
+//! process is stopped. A process that cannot write to the folder reads the log by itself, in `read_only`.
 
 mod bundle;
 mod call;
@@ -75,17 +75,17 @@ enum Mode {
 }
 
 impl Embedded {
-    /// Opens the store in `dir`, creating it if need be. `driver` is how a person would name this process.
+    /// Opens the store in `dir`, creating it if necessary. `driver` is this process's display name.
     ///
     /// A store that this process cannot write is opened read-only: reads and waits work, and every write fails.
     ///
-    /// The first open wraps the process's panic hook, to keep sled quiet about an index that gets rebuilt.
-    /// A program with a hook of its own sets that first.
+    /// The first open wraps the process's panic hook, so that sled prints nothing about a damaged index that
+    /// is then rebuilt. A program that has its own hook must set it before opening a store.
     pub async fn open(dir: &Path, driver: &str) -> Result<Embedded, Error> {
         let has_store = manifest::has_store(&Disk::local(dir)) == Ok(true);
         let read_only = if has_store { ReadOnly::if_unwritable(dir)? } else { None };
         let (handle, mode) = match read_only {
-            // It never takes a lease, so it needs no id.
+            // A read-only store never takes a lease, so it needs no handle id.
             Some(read_only) => (0, Mode::ReadOnly(read_only)),
             None => {
                 let handle = Handle::new(dir)?;
@@ -116,15 +116,16 @@ impl Embedded {
         manifest::path(dir).is_file()
     }
 
-    /// Verifies the files of the store in `dir`, and the index against the log. It changes nothing there,
-    /// works while the store is in use, and blocks the thread.
+    /// Verifies the files of the store in `dir`, and compares the index with the log. This changes nothing in
+    /// `dir`, works while the store is in use, and blocks the thread.
     #[doc(hidden)]
     pub fn check(dir: &Path) -> Result<Findings, Error> {
         check::check(dir)
     }
 
-    /// Writes all that can be read of the store in `dir` to a new one in `into`, with the folders of `dir` that
-    /// `beside` names. It changes nothing in `dir`, refuses a store that is in use, and blocks the thread.
+    /// Copies everything readable from the store in `dir` to a new store in `into`, along with the subfolders
+    /// that `beside` names. This changes nothing in `dir`, refuses a store that is in use, and blocks the
+    /// thread.
     ///
     /// Runs that have [lost records](Findings::losses) must not be carried on as if they had not.
     #[doc(hidden)]
@@ -132,13 +133,14 @@ impl Embedded {
         check::salvage(dir, into, beside)
     }
 
-    /// Moves the closed store in `from` into the folder `to`, which is no store until it has all of it.
+    /// Moves the closed store in `from` into the folder `to`. The store cannot be opened there until the move
+    /// is complete.
     #[doc(hidden)]
     pub fn relocate(from: &Path, to: &Path) -> Result<(), Error> {
         check::relocate(from, to)
     }
 
-    /// Builds the index again from the log, and writes damaged seals again.
+    /// Rebuilds the index from the log, and rewrites damaged seals.
     #[doc(hidden)]
     pub async fn mend(&self) -> Result<(), Error> {
         self.call(Call::RebuildIndex).await.map(drop)
@@ -148,7 +150,7 @@ impl Embedded {
         self.call(Call::Read(read)).await
     }
 
-    /// The future stays small, since each run of a server has one call that waits for days.
+    /// The returned future is kept small, because each run on a server has one call that may wait for days.
     fn call(&self, call: Call) -> impl Future<Output = Answer> {
         match &self.mode {
             Mode::Writable(handle) => Either::Left(handle.call(call)),
@@ -170,7 +172,7 @@ impl fmt::Debug for Embedded {
     }
 }
 
-/// Awaits a call and unpacks the one kind of reply that it has.
+/// Awaits a call and unpacks the expected variant of its reply.
 macro_rules! reply {
     ($kind:ident, $call:expr) => {
         match $call.await? {

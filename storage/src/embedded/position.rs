@@ -1,4 +1,4 @@
-//! Where something is in the log. Entries hold positions, so these names are on disk.
+//! Positions in the log. Entries contain positions, so these field names are stored on disk.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,5 @@
-//! Which handles are alive. Each keeps a file locked, and the kernel unlocks it when the process ends.
-//! The file holds the process's pid.
+//! Tracks which handles are alive. Each handle keeps a file locked, and the kernel unlocks the file when the
+//! process ends. The file contains the process's pid.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -21,7 +21,7 @@ fn path_of(dir: &Path, handle: HandleId) -> PathBuf {
     folder(dir).join(format!("{handle:016x}"))
 }
 
-/// Shows a handle to be alive until it is dropped.
+/// The locked file that shows a handle to be alive, until this value is dropped.
 pub struct Presence {
     pub handle: HandleId,
     path: PathBuf,
@@ -35,7 +35,7 @@ impl Presence {
             let handle = rand::random();
             let path = path_of(dir, handle);
             let file = files::private().create_new(true).open(&path).map_err(failed("create", &path))?;
-            // Until it is locked the file looks stale, and a sweep may take it.
+            // Until the file is locked it looks stale, so another process's sweep may have removed it.
             if try_lock(file.try_lock(), &path)?
                 && file.metadata().map_err(failed("inspect", &path))?.nlink() > 0
             {
@@ -46,7 +46,8 @@ impl Presence {
         }
     }
 
-    /// Ends the handle's leases. Its pid can still be found until this is dropped.
+    /// Ends the handle's leases. The process's pid can still be read from the file until this value is
+    /// dropped.
     pub fn unlock(&self) {
         let _ = self.file.unlock();
     }
@@ -54,12 +55,12 @@ impl Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        // A file that stays is unlocked, which means the same.
+        // If the removal fails, the file is still unlocked, which also shows that the handle is gone.
         let _ = fs::remove_file(&self.path);
     }
 }
 
-/// Whether the handle is still open. The file of one that is not gets removed.
+/// Whether the handle is still open. If it is not, its file is removed.
 pub fn is_alive(dir: &Path, handle: HandleId) -> Result<bool, Error> {
     let path = path_of(dir, handle);
     let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
@@ -88,7 +89,7 @@ pub fn is_suspended(dir: &Path, handle: HandleId) -> bool {
         .is_some_and(|pid| process::is_stopped(pid) && process::has_lock(pid, &path_of(dir, handle)))
 }
 
-/// The pids that the handles' files give. Some may be of processes that have ended.
+/// The pids in the handles' files. Some may belong to processes that have ended.
 pub fn processes(dir: &Path) -> impl Iterator<Item = Pid> {
     handles(dir).unwrap_or_default().into_iter().filter_map(|handle| pid_of(dir, handle))
 }
@@ -116,7 +117,7 @@ impl Lock {
         dir.join("lock")
     }
 
-    /// `None` if another handle has it.
+    /// Takes the lock. Returns `None` if another handle has it.
     pub fn take(dir: &Path) -> Result<Option<Lock>, Error> {
         let path = Lock::path(dir);
         let file = files::private().create(true).open(&path).map_err(failed("open", &path))?;
@@ -128,12 +129,12 @@ impl Lock {
         Ok(Some(Lock(file)))
     }
 
-    /// The same kind of lock on another file. `None` if it cannot be had just now.
+    /// Takes the same kind of lock on another file. Returns `None` if that is not possible at the moment.
     pub fn on(file: File) -> Option<Lock> {
         file.try_lock().ok().map(|()| Lock(file))
     }
 
-    /// Whether some handle has it. This changes no file.
+    /// Whether some handle has the lock. This changes no file.
     pub fn is_taken(dir: &Path) -> Result<bool, Error> {
         let path = Lock::path(dir);
         let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {

@@ -1,4 +1,4 @@
-//! What Linux's `/proc` says about another process. Without it, no process counts as stopped.
+//! Reads the state of another process from Linux's `/proc`. Without `/proc`, no process counts as stopped.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;

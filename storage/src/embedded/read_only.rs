@@ -1,7 +1,7 @@
 //! Reads a store in a folder that this process cannot write, while other processes may be writing it.
 //!
-//! It takes no part in the lock, the socket or the index on disk. It replays the log into an index in memory,
-//! and before each answer it replays whatever has been appended since.
+//! The reader does not use the lock, the socket or the index on disk. It replays the log into an index in
+//! memory, and before each answer it replays whatever has been appended since.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -22,7 +22,7 @@ use super::state::State;
 use super::waits;
 use crate::Error;
 
-/// One open of a read-only store.
+/// A handle on a read-only store.
 #[derive(Clone)]
 pub struct ReadOnly {
     disk: Disk,
@@ -32,7 +32,7 @@ pub struct ReadOnly {
 }
 
 impl ReadOnly {
-    /// `None` if this process can write the store in `dir`.
+    /// Opens the store in `dir` read-only. Returns `None` if this process can write to it.
     pub fn if_unwritable(dir: &Path) -> Result<Option<ReadOnly>, Error> {
         let dir = dir.canonicalize().map_err(failed("find", dir))?;
         Ok(write_refusal(&dir)?.map(|refusal| ReadOnly {
@@ -42,7 +42,7 @@ impl ReadOnly {
         }))
     }
 
-    /// Answers a read or a wait, and refuses every other call. No holder announces changes, so a wait polls.
+    /// Answers a read or a wait, and refuses every other call. Nothing announces changes, so a wait polls.
     pub async fn call(&self, call: Call) -> Answer {
         if !matches!(call, Call::Read(_) | Call::Wait(_)) {
             self.disk.writable()?;
@@ -70,10 +70,10 @@ impl ReadOnly {
         self.is_closed.store(true, SeqCst);
     }
 
-    /// `None` for a wait whose condition does not hold yet.
+    /// Answers a call. Returns `None` for a wait whose condition does not hold yet.
     ///
-    /// A writer that starts a segment, prunes or cuts off a torn tail can make sound files look damaged for a
-    /// moment. So an error is believed only when several fresh replays in a row end in the very same one.
+    /// A writer that starts a segment, prunes or cuts off a torn tail can make intact files look damaged for
+    /// a moment. So an error is returned only when several fresh replays in a row end with the same error.
     fn answer(&self, call: &Call) -> Result<Option<Reply>, Error> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let mut errors = Vec::new();

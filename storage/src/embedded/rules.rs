@@ -1,4 +1,4 @@
-//! Which writes are allowed, and the changes that they come to.
+//! Validates writes, and turns them into the changes that the log records.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -13,14 +13,14 @@ use crate::{CellWrite, Commit, Error, Query, RunId};
 pub struct Rules<'a> {
     pub dir: &'a Path,
     pub tables: &'a Tables,
-    /// The holder's own handle, which is alive for as long as anyone can ask.
+    /// The writer's own handle, which is always alive while the writer answers calls.
     pub own: HandleId,
     /// For a read-only store, handles that count as alive because the tables may lack their last commits.
     pub seen_alive: Option<&'a HashSet<HandleId>>,
 }
 
 impl Rules<'_> {
-    /// Changes nothing itself, so a refusal leaves no trace.
+    /// Returns the changes that a write makes. Nothing is modified here, so a refused write leaves no trace.
     pub fn decide(&self, caller: Option<HandleId>, write: &Write) -> Result<Vec<Change>, Fault> {
         let lease = |run: &RunId, epoch, owner: Option<&Owner>| Change::Lease {
             run: run.0.clone(),
@@ -88,7 +88,7 @@ impl Rules<'_> {
         Ok(pruned)
     }
 
-    /// The head of a run that a caller has named.
+    /// The head of a run that a caller has named, or the error for an unknown or pruned run.
     pub fn head(&self, run: &RunId) -> Result<Head, Fault> {
         match self.tables.head(&run.0)? {
             Some(head) => Ok(head),
@@ -110,7 +110,8 @@ impl Rules<'_> {
         })
     }
 
-    /// The runs of a query for undriven ones, newest first, and the live handles that have the other unfinished runs.
+    /// Returns the undriven runs that match the query, newest first. Also returns the live handles that drive
+    /// the other unfinished runs.
     pub fn undriven(&self, query: &Query) -> Result<(Vec<String>, Vec<HandleId>), Fault> {
         let (mut absent, mut alive) = (vec![None], Vec::new());
         for owner in self.tables.owners()? {

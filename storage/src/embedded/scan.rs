@@ -1,4 +1,4 @@
-//! Reads all that can be read of a log, going on past damage and changing nothing.
+//! Reads everything readable in a log. The scan continues past damage and changes nothing.
 
 use std::path::PathBuf;
 
@@ -12,12 +12,12 @@ use super::position::Position;
 use super::volume::Access;
 use crate::Error;
 
-/// What a scan comes across, in the order of the log.
+/// What a scan finds, in the order of the log.
 pub enum Found {
     Entry(Extent, Entry),
-    /// The end of a whole frame.
+    /// The end of an intact frame.
     Frame(Mark),
-    /// Entries may be missing from `at` on, where `frame` starts or started.
+    /// Entries may be missing from `at` on. `frame` is the start of the damaged frame.
     Gap {
         frame: Position,
         at: Position,
@@ -30,11 +30,12 @@ pub struct Scan<'a> {
     disk: &'a Disk,
     findings: &'a mut Findings,
     tint: Option<Tint>,
-    /// The segments that there should be, each with the least length that it should have.
+    /// The expected segments, each with its minimum length.
     segments: Vec<Segment>,
-    /// Whether nothing says that the last of them is the last that there was.
+    /// Whether the manifest is missing or incomplete, so that later segments may have been lost without a
+    /// trace.
     is_open_ended: bool,
-    /// A bad seal. Only a later seal proves that it was ever synced.
+    /// The file and offset of a bad seal. It counts as damage only if a later seal proves that it was synced.
     unsealed: Option<(PathBuf, u64)>,
 }
 
@@ -54,7 +55,7 @@ impl<'a> Scan<'a> {
         let (listed, newest) = (segments.len(), segments.last().map(|last| last.number));
         for file in Segment::present(disk)? {
             if !file.is_draft && file.length > 0 && Some(file.number) > newest {
-                // One stands for all that are missing before this one.
+                // A gap in the numbers is represented by its first missing segment.
                 let expected = segments.last().map(|last| last.number + 1).filter(|next| *next < file.number);
                 let numbers = expected.into_iter().chain([file.number]);
                 segments.extend(numbers.map(|number| Segment { number, length: 0, is_draft: false }));
@@ -68,12 +69,12 @@ impl<'a> Scan<'a> {
         Ok(scan)
     }
 
-    /// Where the log starts, unless there is none.
+    /// The position at which the log starts, or `None` if there are no segments.
     pub fn start(&self) -> Option<Position> {
         self.segments.first().map(|first| Position { segment: first.number, offset: 0 })
     }
 
-    /// Returns where the log ends.
+    /// Passes every item to `visit`, and returns the position at which the log ends.
     pub fn run(mut self, visit: Visit) -> Result<Position, Error> {
         let mut end = Position { segment: 1, offset: 0 };
         let mut segments = std::mem::take(&mut self.segments).into_iter().peekable();
@@ -101,7 +102,8 @@ impl<'a> Scan<'a> {
                     &format!("it ends here, and should have {} bytes", segment.length),
                 );
             }
-            // A segment is only followed by another once it is full.
+            // A new segment is started only when the last one is full, so only a full segment can have a lost
+            // successor.
             if is_short || is_last && self.is_open_ended && end.offset >= SEGMENT_BYTES {
                 visit(Found::Gap { frame: end, at: end })?;
             }
@@ -128,7 +130,7 @@ impl<'a> Scan<'a> {
         Ok(None)
     }
 
-    /// A bad frame before the offset `synced` cannot be a torn write.
+    /// Scans the frames of one segment. A bad frame before the offset `synced` cannot be a torn write.
     fn frames(&mut self, content: &Content, synced: u64, visit: Visit) -> Result<(), Error> {
         let (mut offset, length) = (0, content.bytes.len() as u64);
         while offset < length {
@@ -176,7 +178,7 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// The tint on which some frame's header and its seal agree.
+/// Recovers the salt mask by finding a frame whose header and seal imply the same mask.
 fn learn_tint(bytes: &[u8], start: Position) -> Option<Tint> {
     let header =
         |offset: u64, kind| Header::unsalted(bytes.get(offset as usize..)?, kind, start.plus(offset));
@@ -221,8 +223,8 @@ impl Content {
         (entries, from + taken)
     }
 
-    /// Takes the whole entries from a damaged frame. An entry's checksum is not tied to its place, so only
-    /// those count that follow a good header, or lead up to a good seal, without a break.
+    /// Recovers the intact entries of a damaged frame. An entry's checksum does not cover its position. So an
+    /// entry is trusted only if an unbroken series of entries connects it to a good header or a good seal.
     fn rescue(&self, frame: u64, end: u64, visit: Visit) -> Result<(), Error> {
         let (body, seal) = (end.min(frame + HEADER_BYTES), self.header(end, Kind::Seal));
         let is_one_frame = seal.is_some_and(|seal| seal.length == end - body);

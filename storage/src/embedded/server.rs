@@ -18,7 +18,7 @@ use super::limits::{HEARTBEAT, RETRY_PAUSE};
 use super::wire::{self, Address, PROTOCOL, ToClient, ToHolder};
 use crate::Error;
 
-/// Dropping it closes every connection, which sends the clients racing for the lock.
+/// Dropping the server closes every connection, after which the clients compete for the lock.
 pub struct Server {
     socket: PathBuf,
     stop: CancellationToken,
@@ -46,7 +46,8 @@ impl Drop for Server {
 fn listen(dir: &Path, queue: Queue, stop: CancellationToken) -> io::Result<JoinHandle<()>> {
     let listener = std::os::unix::net::UnixListener::bind(&Address::of(dir)?.path)?;
     listener.set_nonblocking(true)?;
-    // The runtime is made on its own thread because it may not be dropped inside the caller's.
+    // The runtime is created on its own thread, because a runtime must not be dropped inside the caller's
+    // runtime.
     let (report, started) = std::sync::mpsc::channel();
     let thread = thread::Builder::new().name("store-socket".into()).spawn(move || {
         let served = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
@@ -67,13 +68,13 @@ async fn accept(listener: UnixListener, queue: Queue) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => drop(tokio::spawn(converse(stream, queue.clone()))),
-            // Out of descriptors, most likely, which passes.
+            // The process has most likely run out of file descriptors, which is temporary.
             Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
     }
 }
 
-/// Serves one client until it leaves. Its waits end with it.
+/// Serves one client until it disconnects, which also cancels its waits.
 async fn converse(stream: UnixStream, queue: Queue) -> Option<()> {
     let (mut reader, mut writer) = wire::split(stream);
     writer.send(vec![PROTOCOL]).await.ok()?;
@@ -99,7 +100,8 @@ async fn converse(stream: UnixStream, queue: Queue) -> Option<()> {
                 let ready = std::iter::from_fn(|| pending.next().now_or_never().flatten());
                 for (id, answer) in std::iter::once(first).chain(ready) {
                     waits.remove(&id);
-                    // A call that the holder dropped is asked again when this connection closes.
+                    // A call that the writer dropped gets no answer. The client sends it again when this
+                    // connection closes.
                     if let Ok(Ok(answer)) = answer {
                         outgoing.push(ToClient::Answer(id, answer));
                     }

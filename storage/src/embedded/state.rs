@@ -23,29 +23,31 @@ pub enum Topic {
     Run(String),
     Inbox(String),
     Cell(String),
-    /// Who has the unfinished runs.
+    /// Which handles own the unfinished runs.
     Owners,
 }
 
-/// After any fault but [`Fault::Store`] it must be dropped.
+/// The log and the tables of an open store. After any error except [`StateError::Store`], the state must be
+/// dropped.
 pub struct State {
     disk: Disk,
-    /// The handle that this process holds the store for.
+    /// The writer's own handle.
     own: HandleId,
     /// For a read-only store, the drivers that were alive when it last caught up with the log.
     seen_alive: Option<HashSet<HandleId>>,
     log: Log,
     tables: Tables,
     unindexed_bytes: u64,
-    /// When an index in memory may try the disk again. Only a commit shows that there may be room.
+    /// When to try again to move an in-memory index to disk. It is set after a successful commit, which
+    /// suggests that there is space again.
     retry_index_at: Option<Instant>,
     compaction: Option<Compaction>,
-    /// What commits have changed since this was last emptied.
+    /// The topics that commits have changed since the writer last emptied this list.
     pub changed: Vec<Topic>,
 }
 
 impl State {
-    /// Opens the log, and then the index, which it brings up to the log's end.
+    /// Opens the log and the index, and replays the part of the log that the index lacks.
     pub fn open(
         disk: &Disk,
         own: HandleId,
@@ -59,7 +61,7 @@ impl State {
             if mark.at < log.start() {
                 return Err(Fault::Index("is from before the last prune".into()));
             }
-            // Going on would repeat the effects of commits that were acknowledged.
+            // Continuing would repeat the effects of commits that were acknowledged.
             return Err(Fault::Store(Error::Unusable(format!(
                 "commits are gone from {}, so the log was cut short or restored. `rollbook store check` says \
                  which runs lost events; to go on from what the log has, and perhaps repeat steps, delete {}",
@@ -94,8 +96,8 @@ impl State {
         Ok(())
     }
 
-    /// Brings a read-only state up to what other processes have committed.
-    /// False if the log has been replaced, and the state must be opened again.
+    /// Brings a read-only state up to date with what other processes have committed. Returns false if the log
+    /// has been replaced, in which case the state must be opened again.
     pub fn catch_up(&mut self) -> Result<bool, Fault> {
         if !self.log.refresh()? {
             return Ok(false);
@@ -126,7 +128,7 @@ impl State {
         }
     }
 
-    /// Vets the writes in order, and commits those that pass with one sync.
+    /// Validates the writes in order, and commits the valid ones with one sync.
     pub fn write<'a>(
         &mut self,
         writes: impl Iterator<Item = (Option<Origin>, &'a Write)>,
@@ -180,16 +182,17 @@ impl State {
             return Ok(0);
         }
         self.changed.extend(changes.iter().flat_map(topics));
-        // The holder's own calls end with it, so no later holder is asked about them.
+        // The writer's own calls end with its process and are never resent, so they need no receipt.
         let entry = Entry { origin: origin.filter(|origin| origin.handle != self.own), changes };
         let extent = self.log.stage(&entry)?;
         self.unindexed_bytes += extent.bytes;
-        // Half an entry is in the tables now, so this cannot pass for a refusal.
+        // Part of the entry may be in the tables now, so an error must not look like a harmless refusal.
         let given = self.tables.apply(extent, entry).map_err(|fault| match fault {
             Fault::Store(cause) => Fault::damaged(cause),
             fault => fault,
         })?;
-        // The holder need not watch for its own death, at which every wait goes to the next holder.
+        // Waits need not watch this writer's own handle, because they all move to the next writer when it
+        // exits.
         if self.tables.last_filed.take().is_some_and(|owner| owner != Some(self.own)) {
             self.changed.push(Topic::Owners);
         }
@@ -266,8 +269,8 @@ impl State {
         Ok(())
     }
 
-    /// Does one slice of giving back the space of pruned runs, and says whether none is left to give.
-    /// After an error it starts afresh.
+    /// Does one slice of compaction, and returns true if no space is left to reclaim. After an error, the
+    /// next call starts from the beginning.
     pub fn compact(&mut self) -> Result<bool, Fault> {
         if self.compaction.is_some() || self.tables.progress.has_waste {
             self.compact_slice().inspect_err(|_| _ = self.log.tidy())?;
@@ -292,7 +295,7 @@ impl State {
         let was_in_memory = self.tables.index.is_in_memory();
         Copy { log: self.log, tables: self.tables } = compaction.finish(&self.tables)?;
         snapshots.iter().for_each(|(run, snapshot)| self.tables.index.save_snapshot(run, snapshot));
-        // The old segments go first, which makes room for the index.
+        // The old segments are deleted first, which makes room for the index.
         let tidied = self.log.tidy();
         self.retry_index_at = Some(Instant::now());
         if !was_in_memory {
@@ -307,7 +310,8 @@ impl State {
         may_write && index.has_changes() && self.disk.writable().is_ok()
     }
 
-    /// Waits for the index's thread only when memory would otherwise grow without bound.
+    /// Flushes the index if it is far behind the log. This blocks only if memory would otherwise grow without
+    /// bound.
     pub fn index_if_behind(&mut self) -> Result<(), Fault> {
         let index = &self.tables.index;
         let is_behind = index.is_full() || (self.unindexed_bytes >= UNINDEXED_BYTES && !index.is_writing());

@@ -1,4 +1,4 @@
-//! Keeps a state open, and opens it again when its index lets it down.
+//! Keeps the store's state open, and rebuilds the index or moves it to memory when the index fails.
 
 use super::database;
 use super::disk::Disk;
@@ -20,7 +20,7 @@ impl Steward {
         Steward { disk, own, state: None }
     }
 
-    /// Does `work`, and again on another index if it shows this one to be bad or to have no room.
+    /// Runs `work`. If the index is damaged or cannot be written, replaces the index and runs `work` again.
     pub fn with<T>(&mut self, mut work: impl FnMut(&mut State) -> Result<T, Fault>) -> Result<T, Error> {
         let (path, mut in_memory, mut rebuilt) = (index::path(&self.disk.dir), false, false);
         loop {
@@ -55,7 +55,7 @@ impl Steward {
         }
     }
 
-    /// Builds the index again from all of the log, which also writes any bad seal again.
+    /// Rebuilds the index from the whole log. The replay also rewrites any bad seal.
     pub fn rebuild(&mut self) -> Result<(), Error> {
         self.state = None;
         database::discard(&index::path(&self.disk.dir))?;

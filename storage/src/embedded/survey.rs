@@ -1,7 +1,8 @@
-//! Works out what a log's damage has cost, and copies what is left.
+//! Works out which data a damaged log has lost, and copies what is left.
 //!
-//! A run's commits are numbered, so a later one shows what a gap took. For a run with no later commit the
-//! index is the only witness. Where it does not reach, every unfinished run may have lost its tail.
+//! A run's commits are numbered, so a later commit shows what a gap has lost. For a run with no later commit,
+//! only the index can tell. If the index does not cover the gap, every unfinished run may have lost its last
+//! records.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -17,14 +18,14 @@ use super::scan::{Found, Scan};
 use super::tables::{Pruned, Tables};
 use crate::{Bytes, Cell, Error, Query, RunId};
 
-/// Before every place in the log.
+/// A position before the start of any log.
 const NOWHERE: Position = Position { segment: 0, offset: 0 };
 
-/// Reads the log on `disk`, holds it against the index `witness`, and adds all that is whole to `copy`.
+/// Reads the log on `disk`, compares it with `saved_index`, and adds every intact change to `copy`.
 pub fn survey(disk: &Disk, witness: Option<Tables>, copy: Option<&mut Copy>) -> Result<Findings, Error> {
     let mut findings = Findings::default();
     let scan = Scan::new(disk, &mut findings)?;
-    // An index from before a prune knows nothing of this log.
+    // An index from before the last prune describes a different log, and is ignored.
     let witness = witness.and_then(|tables| Some((tables.progress.mark?, tables)));
     let witness = witness.filter(|(mark, _)| Some(mark.at) >= scan.start());
     let mut survey = Survey {
@@ -68,17 +69,17 @@ pub fn survey(disk: &Disk, witness: Option<Tables>, copy: Option<&mut Copy>) -> 
     Ok(findings)
 }
 
-/// The last that is known of a run, whether or not its records lead up to it.
+/// The last known state of a run, even if some of its earlier records are missing.
 struct Latest {
     at: Position,
     seq: u64,
-    /// If it was finished.
+    /// The run's summary, if the run was finished.
     summary: Option<Bytes>,
     is_cut: bool,
 }
 
 struct Survey<'a> {
-    /// All that is whole.
+    /// The tables that result from all intact changes.
     tables: Tables,
     copy: Option<&'a mut Copy>,
     /// The last frame that the index includes.
@@ -89,7 +90,7 @@ struct Survey<'a> {
     runs: BTreeMap<String, Latest>,
     /// The version of each cell's last change, which may be its removal.
     cells: HashMap<String, u64>,
-    /// Damage that the frames do not show.
+    /// Inconsistencies between entries whose frames are intact.
     breaks: Vec<(Position, String)>,
     notes: Vec<String>,
 }
@@ -114,7 +115,8 @@ impl Survey<'_> {
         self.copy.as_mut().map_or(Ok(()), |copy| copy.add(whole))
     }
 
-    /// Whether the change follows from those that were kept.
+    /// Notes what a change reveals about its run, and returns whether it is consistent with the changes kept
+    /// so far.
     fn admit(&mut self, at: Position, change: &Change) -> Result<bool, Fault> {
         let (run, follows) = match change {
             Change::Create { run, .. } => (run, !self.tables.is_taken(run)?),
@@ -165,7 +167,8 @@ impl Survey<'_> {
         ));
     }
 
-    /// Takes from the index what the gaps before its mark have cost.
+    /// Uses the saved index to find, and where possible restore, what the gaps before its checkpoint have
+    /// lost.
     fn hear(&mut self, witness: &Tables, mark: Mark) -> Result<(), Fault> {
         let mut changes = vec![witness.counters()];
         for run in witness.runs(&Query::default())? {
@@ -204,7 +207,7 @@ impl Survey<'_> {
         changes.into_iter().try_for_each(|change| self.add(change))
     }
 
-    /// Adds a change that is no commit, and so needs no place in the log.
+    /// Adds a change that is not a commit, and so needs no position in the log.
     fn add(&mut self, change: Change) -> Result<(), Fault> {
         self.entry(Extent { at: NOWHERE, bytes: 0 }, Entry { origin: None, changes: vec![change] })
     }

@@ -12,31 +12,32 @@ use super::limits::PAGE_BYTES;
 use super::position::Position;
 use crate::{Bytes, Cell, Message, Query};
 
-/// Rises whenever a key or a row changes shape. An index in another layout is rebuilt.
+/// Increase this whenever a key or a row changes shape, including [`Cell`] and [`Message`]. An index with
+/// another layout is rebuilt.
 const LAYOUT: u32 = 4;
 const PROGRESS: &[u8] = b"!";
 const LEASED: &[u8] = b"o1";
 const UNLEASED: &[u8] = b"o0";
 
-/// Where a run stands.
+/// The current state of a run in the index.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Head {
     pub name: String,
     pub number: u64,
     pub seq: u64,
-    /// The last entry that has records.
+    /// The position of the run's last entry that has records.
     pub last: Option<Position>,
-    /// Log bytes since the run's last page end.
+    /// The bytes that the run has added to the log since its last page boundary.
     page_bytes: u64,
     pub summary: Bytes,
     pub finished: bool,
     pub epoch: u64,
-    /// Whoever took the lease and has not released it. It may be dead.
+    /// The handle that took the lease and has not released it. Its process may have died.
     pub owner: Option<Owner>,
     pub last_message: u64,
 }
 
-/// What is known about the store as a whole. It is saved together with the rows that it describes.
+/// Counters for the store as a whole. They are saved atomically with the rows that they describe.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     layout: u32,
@@ -69,7 +70,8 @@ struct MessageRow {
     body: Bytes,
 }
 
-/// An unfinished run, filed under its owner, so that those of a dead one are found without a look at the rest.
+/// An unfinished run, indexed by its owner, so that the runs of a dead owner can be found without scanning
+/// all runs.
 #[derive(Serialize, Deserialize)]
 pub struct Owned {
     owner: Option<HandleId>,
@@ -80,7 +82,8 @@ pub struct Owned {
 pub struct Tables {
     pub index: Index,
     pub progress: Progress,
-    /// Whom an unfinished run was last filed under, since this was taken.
+    /// The owner under which an unfinished run was most recently indexed. `Some(None)` means that the run has
+    /// no owner.
     pub last_filed: Option<Option<HandleId>>,
 }
 
@@ -93,20 +96,21 @@ impl Tables {
         Ok(Tables { index, progress, last_filed: None })
     }
 
-    /// In memory.
+    /// Creates empty tables in memory.
     pub fn empty() -> Tables {
         let progress = Progress { layout: LAYOUT, ..Progress::default() };
         Tables { index: Index::in_memory(), progress, last_filed: None }
     }
 
-    /// Readies the rows for saving. They must include every entry up to `mark` and none after it.
+    /// Prepares the rows for saving. They must include every entry up to `checkpoint` and none after it.
     pub fn set_mark(&mut self, mark: Option<Mark>) {
         self.progress.mark = mark;
         self.index.put(PROGRESS.to_vec(), &self.progress);
         self.index.keep();
     }
 
-    /// Whether two tables in memory say the same. Receipts are left out, since those of dead handles get dropped.
+    /// Whether two in-memory tables have the same contents. Receipts are ignored, because those of dead
+    /// handles are dropped.
     pub fn agrees_with(&self, other: &Tables) -> bool {
         let counters = |it: &Progress| (it.last_run, it.last_cell_version, it.has_waste);
         let [ours, theirs] = [self, other].map(|it| it.index.rows().filter(|(key, _)| *key != PROGRESS));
@@ -145,7 +149,7 @@ impl Tables {
         self.index.scan(&list, &numbered(&list, !newest), query.limit.unwrap_or(usize::MAX))
     }
 
-    /// The handles that unfinished runs are filed under.
+    /// The handles that own unfinished runs.
     pub fn owners(&self) -> Result<Vec<HandleId>, Fault> {
         let (mut owners, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
@@ -163,7 +167,8 @@ impl Tables {
         self.index.scan(&list, &numbered(&list, !newest), limit)
     }
 
-    /// The entry that ends the page with record `after + 1`. Commits only point back, so a read starts there.
+    /// The position of the last entry in the page that contains record `after + 1`. Commits link only
+    /// backwards, so a read starts there.
     pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, Fault> {
         let pages = page_prefix(head);
         Ok(self.index.scan(&pages, &numbered(&pages, after + 1), 1)?.pop().or(head.last))
@@ -192,8 +197,8 @@ impl Tables {
         Ok(self.index.scan(&prefix, &prefix, usize::MAX)?.into_iter().map(cell).collect())
     }
 
-    /// Folds in an entry, the same way when it is first written and when it is replayed.
-    /// Returns the epoch or message id that the entry gives its caller, or 0.
+    /// Applies an entry, both when it is first written and when it is replayed. Returns the epoch or message
+    /// id that the entry gives its caller, or 0.
     pub fn apply(&mut self, extent: Extent, entry: Entry) -> Result<u64, Fault> {
         let mut given = 0;
         for change in entry.changes {
@@ -257,7 +262,8 @@ impl Tables {
                     None => self.index.remove(cell_key(&key)),
                 }
             }
-            // Nothing leads to the run's pages and messages any more, and they go when the log is copied.
+            // The run's pages and messages become unreachable here, and are deleted when the log is
+            // compacted.
             Change::Prune { run, token } => {
                 if let Some(head) = self.head(&run)? {
                     self.unfile(&head);
@@ -310,7 +316,8 @@ impl Tables {
         }
     }
 
-    /// The head of a run that the log or a list has named.
+    /// The head of a run that must exist because the log or a list names it. A missing head means a damaged
+    /// index.
     pub fn known(&self, run: &str) -> Result<Head, Fault> {
         self.head(run)?.ok_or_else(|| Fault::Index(format!("has lost run {run}")))
     }

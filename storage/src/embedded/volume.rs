@@ -1,4 +1,4 @@
-//! The few file operations that durability rests on. Tests put a simulated disk behind them.
+//! The file operations that durability depends on. Tests replace them with a simulated disk.
 
 use std::fs;
 use std::io;

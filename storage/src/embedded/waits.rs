@@ -18,7 +18,7 @@ pub struct Trigger {
     drivers: Vec<HandleId>,
 }
 
-/// `None` if the condition holds already.
+/// Returns what could end a wait, or `None` if its condition holds already.
 pub fn trigger(rules: &Rules<'_>, until: &Until) -> Result<Option<Trigger>, Fault> {
     let (holds, topic, mut drivers) = match until {
         Until::RunMoves { run, head: seen, driven } => {
@@ -44,18 +44,19 @@ pub fn trigger(rules: &Rules<'_>, until: &Until) -> Result<Option<Trigger>, Faul
             (runs.iter().any(|run| !except.contains(run)), Topic::Owners, drivers)
         }
     };
-    // At the holder's own death every wait goes to the next holder.
+    // This writer's own handle need not be watched, because every wait moves to the next writer when it
+    // exits.
     drivers.retain(|driver| *driver != rules.own);
     Ok((!holds).then_some(Trigger { topic, drivers }))
 }
 
 #[derive(Default)]
 pub struct Waits {
-    /// Those that the death of a driver could end.
+    /// The waits that the death of a driver could end.
     watching: HashMap<Topic, Vec<(Vec<HandleId>, Job)>>,
-    /// The rest. A server has one for each of its runs, so they are seldom gone through.
+    /// All other waits. A server has one for each of its runs, so this map is rarely scanned.
     quiet: HashMap<Topic, Vec<Job>>,
-    /// How many more of those are parked before the dropped ones are forgotten.
+    /// How many more waits are added to `unwatched` before the next purge.
     until_purge: usize,
 }
 
@@ -73,7 +74,8 @@ impl Waits {
         }
     }
 
-    /// Goes through the quiet waits once for as many new ones as there were last time.
+    /// Removes the waits whose callers have gone. The interval grows with the number of waits, so the cost
+    /// per wait is constant.
     fn purge(&mut self) {
         self.until_purge = self.until_purge.checked_sub(1).unwrap_or_else(|| {
             self.quiet.retain(|_, jobs| {

@@ -1,4 +1,4 @@
-//! The socket between the holder and its clients: its address, and what is said on it.
+//! The socket between the writer and its clients: its address and its messages.
 
 use std::fs::File;
 use std::io;
@@ -16,7 +16,7 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use super::call::{Answer, Call};
 use super::{codec, presence};
 
-/// Rises whenever a message changes shape. The holder's first message is this number alone.
+/// Increase this whenever a message changes shape. The writer's first message is this number alone.
 pub const PROTOCOL: u32 = 4;
 const SOCKET: &str = "socket";
 
@@ -57,7 +57,7 @@ pub fn socket_path(dir: &Path) -> PathBuf {
     presence::folder(dir).join(SOCKET)
 }
 
-/// A path to the socket that fits a socket address, valid while this value lives.
+/// A path to the socket that is short enough for a socket address. The path is valid while this value lives.
 pub struct Address {
     pub path: PathBuf,
     _folder: Option<File>,

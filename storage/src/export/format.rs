@@ -1,4 +1,5 @@
-//! The lines of an export, in format 1. These names are in people's backups: a change to them needs a new format.
+//! The lines of an export, in format 1. These names are stored in backups, so changing one needs a new
+//! format.
 
 use std::io::{self, Write};
 
@@ -46,7 +47,7 @@ pub enum Line {
         data: Bytes,
     },
     End {
-        /// Of every byte before this line.
+        /// The checksum of every byte before this line.
         sha256: String,
     },
 }

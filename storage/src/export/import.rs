@@ -1,7 +1,8 @@
 //! Fills a store from an export.
 //!
-//! The whole export is verified first. Then the store is marked, the runs go in as finished ones, and the cells
-//! follow. Only then are the unfinished runs reopened and the mark removed, so nothing drives half a store.
+//! The whole export is verified first. Then the import writes a marker cell, stores all runs as finished, and
+//! stores the cells. Only then does it reopen the unfinished runs and remove the marker, so no engine drives
+//! a run in a half-filled store.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Seek};
@@ -23,12 +24,12 @@ const COMMIT_BYTES: usize = 256 << 10;
 /// How many small writes are sent together.
 const AT_ONCE: usize = 256;
 
-/// What an import came to.
+/// The result of an import.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Imported {
-    /// The store now holds this much.
+    /// The export was imported, and had these contents.
     Now(Tally),
-    /// The store was filled from this very export before, and is left as it is.
+    /// The same export was imported earlier, so the store was not changed.
     Before(Tally),
 }
 
@@ -47,7 +48,7 @@ pub async fn refuse_partial(store: &dyn Store) -> Result<(), StoreError> {
 
 /// Fills an empty store, or one whose import was interrupted. The export is read twice.
 ///
-/// `warning` goes to the inbox of each unfinished run, before anything can drive it.
+/// The message `warning` is put in the inbox of each unfinished run, before anything can drive the run.
 pub async fn import(
     store: &dyn Store,
     from: &mut (impl BufRead + Seek + Send),
@@ -75,9 +76,9 @@ fn write(key: &str, expect: Option<u64>, value: Option<Bytes>) -> CellWrite {
 
 struct Import<'a> {
     store: &'a dyn Store,
-    /// The version of the mark, which a later import would change.
+    /// The version of the marker cell, which a competing import would change.
     mark: u64,
-    /// What an interrupted import has left, with the ids in each run's inbox.
+    /// The runs that an interrupted import has left, each with the ids of its inbox messages.
     left: HashMap<RunId, (RunInfo, Vec<u64>)>,
     old_cells: Vec<String>,
     /// Leases on runs that are complete.
@@ -103,7 +104,7 @@ impl<'a> Import<'a> {
         store.write_cells(vec![write(IMPORTING, earlier.or(Some(0)), Some(Bytes::new()))]).await?;
         let picture = store.picture().await?;
         if let Err(refusal) = vet(&picture) {
-            // A run was created just before the mark.
+            // Another process created a run just before the marker was written.
             if earlier.is_none() {
                 store.write_cells(vec![write(IMPORTING, None, None)]).await?;
             }
@@ -172,7 +173,7 @@ impl<'a> Import<'a> {
         self.release().await
     }
 
-    /// Reads and stores a run's records. `last` is the commit that leaves it as the export has it.
+    /// Reads and stores a run's records. `last` has the run's final head, summary and finished flag.
     async fn run(
         &mut self,
         id: &RunId,
@@ -225,7 +226,7 @@ impl<'a> Import<'a> {
         Ok(())
     }
 
-    /// Makes these ids used and nothing more.
+    /// Stores these ids as pruned runs, so that they cannot be used again.
     async fn retire(&mut self, ids: &[RunId]) -> Result<(), Error> {
         let (store, ended) = (self.store, |after| Commit { after, finished: true, ..Commit::default() });
         let (left, fresh): (Vec<_>, Vec<_>) = ids.iter().partition(|id| self.left.contains_key(id));
@@ -250,7 +251,7 @@ impl<'a> Import<'a> {
         Ok(())
     }
 
-    /// Waits out the lease of an import that was killed.
+    /// Leases a run, first waiting for the lease of a killed import to expire.
     async fn acquire(&self, run: &RunId) -> Result<Lease, StoreError> {
         loop {
             match self.store.acquire(run).await {

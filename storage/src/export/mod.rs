@@ -1,6 +1,7 @@
-//! A whole store as one stream, which any kind of store can take in. `docs/export.md` describes the format.
+//! Exports a whole store as one stream, which any kind of store can import. `docs/export.md` describes the
+//! format.
 //!
-//! Both directions use their stream with blocking calls.
+//! Both export and import use blocking I/O on the stream.
 
 mod format;
 mod import;
@@ -24,7 +25,7 @@ pub enum Error {
     /// The input is not a whole export in a known format.
     #[error("line {line} of the export: {cause}")]
     Damaged {
-        /// Counted from 1.
+        /// The line's number, starting at 1.
         line: u64,
         /// What is wrong there.
         cause: String,
@@ -37,11 +38,11 @@ pub enum Error {
 /// How much an export holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Tally {
-    /// Runs, but for pruned ones.
+    /// The number of runs, not counting pruned ones.
     pub runs: u64,
-    /// Those of them that are not finished.
+    /// The number of unfinished runs.
     pub unfinished: u64,
-    /// Their records.
+    /// The number of records in all runs.
     pub records: u64,
 }
 
@@ -65,7 +66,8 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ta
         return Err(import::partial().into());
     }
     let mut writer = Writer::new(to)?;
-    // Records never change, so those up to the picture's heads belong to it whenever they are read.
+    // Records never change, so reading them later, up to the heads in `contents`, still gives a consistent
+    // export.
     for (RunInfo { id, name, head, summary, finished, .. }, inbox) in runs {
         let mut page = match store.read(&id, 0).await {
             Err(StoreError::Pruned(id)) if finished => {

@@ -1,4 +1,4 @@
-//! Reads an export line by line, and lets through only what is in order.
+//! Reads an export line by line, and checks the order of the lines and the checksum.
 
 use std::collections::HashSet;
 use std::io::{BufRead, Read};
@@ -9,7 +9,8 @@ use super::format::{FORMAT, Header, Line, digest};
 use super::{Error, Tally};
 use crate::RunId;
 
-/// So that input which is no export is refused before much of it is read.
+/// The first line has a small limit, so that input which is not an export is refused before much of it is
+/// read.
 const HEADER_BYTES: u64 = 4 << 10;
 const LINE_BYTES: u64 = 1 << 30;
 
@@ -17,7 +18,7 @@ pub struct Reader<'a> {
     from: &'a mut (dyn BufRead + Send),
     number: u64,
     hasher: Sha256,
-    /// The last record and the head of the run that is being read.
+    /// For the run that is being read: the sequence number of the last record seen, and the run's head.
     run: Option<(u64, u64)>,
     pub ids: HashSet<RunId>,
     pub tally: Tally,
@@ -39,7 +40,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Gives [`Line::End`] only if all that came before it was whole, and nothing follows.
+    /// Reads the next line. Returns [`Line::End`] only if everything before it was intact and nothing follows
+    /// it.
     pub fn next(&mut self) -> Result<Line, Error> {
         let text = self.text(LINE_BYTES)?;
         if text.last() != Some(&b'\n') {

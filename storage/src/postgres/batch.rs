@@ -1,4 +1,4 @@
-//! Writes as the function `rollbook.write` takes them, and its answers.
+//! Encodes writes as arguments of the SQL function `rollbook.write`, and decodes its answers.
 
 use std::collections::BTreeMap;
 
@@ -26,20 +26,21 @@ pub enum Kind {
 pub struct Write {
     pub kind: Kind,
     pub run: RunId,
-    /// The process that wants a lease or leaves, or the epoch of the lease that is used.
+    /// The id of the process that takes a lease or leaves, or else the epoch of the lease that the write
+    /// uses.
     pub token: i64,
     name: String,
-    /// A message travels as its summary.
+    /// For `Send`, the message's body is in the commit's `summary` field.
     commit: Commit,
 }
 
-/// What became of a write that was not refused for good.
+/// The outcome of a write that did not fail.
 pub enum Answer {
-    /// With the epoch or the message id that it was given.
+    /// The write was applied. The number is the new epoch or message id, if the write creates one.
     Done(u64),
-    /// A release that leaves an unfinished run without a driver.
+    /// A release was applied, and has left an unfinished run without a driver.
     Deserted,
-    /// The process that asked for a lease has lost its identity.
+    /// The process that asked for a lease has lost its row in the database, and must register again.
     Lapsed,
 }
 
@@ -86,7 +87,7 @@ impl Write {
         })
     }
 
-    /// What the write has changed, given its answer.
+    /// The topics that the write has changed, given its outcome.
     pub fn topics(&self, answer: &Answer) -> Vec<Topic> {
         let mut topics = match (answer, self.kind) {
             (Answer::Lapsed, _) => return Vec::new(),
@@ -102,7 +103,7 @@ impl Write {
     }
 }
 
-/// One write for each key, with the same effect as all of them in turn.
+/// Merges the writes to each key into one that has the same effect.
 fn merged(writes: Vec<CellWrite>) -> Vec<CellWrite> {
     let mut merged: BTreeMap<String, CellWrite> = BTreeMap::new();
     for write in writes {
@@ -110,7 +111,8 @@ fn merged(writes: Vec<CellWrite>) -> Vec<CellWrite> {
             merged.insert(write.key.clone(), write);
             continue;
         };
-        // Nobody can know the version that the earlier write gives, unless it removes the cell.
+        // The caller cannot know the version that the earlier write creates, so any expectation must fail.
+        // The exception is to expect an absent cell after a removal.
         if write.expect.is_some_and(|version| version != 0 || earlier.value.is_some()) {
             earlier.expect = Some(u64::MAX);
         }
@@ -119,7 +121,7 @@ fn merged(writes: Vec<CellWrite>) -> Vec<CellWrite> {
     merged.into_values().collect()
 }
 
-/// The function's arrays.
+/// The array arguments of `rollbook.write`.
 #[derive(Default)]
 pub struct Batch<'a> {
     kinds: Vec<&'static str>,

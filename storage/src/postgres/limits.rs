@@ -3,27 +3,29 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// How long a process's leases outlast its last renewal, unless the URL says otherwise.
+/// The lease term: how long a process's leases last after its last renewal, unless the URL says otherwise.
 pub const LEASE_SECONDS: u64 = 10;
 pub const LEASE_SECONDS_ALLOWED: RangeInclusive<u64> = 1..=3600;
-/// Renewals in each term.
+/// How many times a process renews its leases in each term.
 pub const RENEWALS: u32 = 5;
-/// The part of a term that a process relies on. The rest is for clocks that differ, and for work to get going.
+/// The fraction of a term that a process relies on. The rest is a margin for clock drift and for starting
+/// work.
 pub const TRUSTED_SHARE: f64 = 0.8;
-/// A renewal has a third of a term for its answer, and no less than this.
+/// A renewal times out after a third of a term, or after this time if that is longer.
 pub const SHORTEST_RENEWAL_TIME: Duration = Duration::from_secs(2);
 
 /// The time for connecting to one host, unless the URL says otherwise.
 pub const CONNECT_SECONDS: u64 = 10;
-/// How long a statement may go unanswered before its connection counts as lost.
+/// How long a statement may go unanswered before its connection counts as lost. The timeout doubles after
+/// each expiry, because the statement may simply be large.
 pub const ANSWER_TIME: Duration = Duration::from_secs(10);
 /// How often that time is doubled for the next try, since the statement may only be large.
 pub const DOUBLINGS: u32 = 4;
-/// How long a call keeps trying before it says that the store is out of reach.
+/// How long a call keeps trying before it reports that the store is unreachable.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// The first and the longest pause between tries.
+/// The pauses between attempts, before jitter is applied.
 pub const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
-/// How long closing waits for the database. After that the leases run out by themselves.
+/// How long closing waits for the database. After that, the leases are left to expire.
 pub const CLOSE_TIME: Duration = Duration::from_secs(5);
 
 /// The most connections for reading. Writing, renewing and listening have one each.
@@ -46,5 +48,5 @@ pub const NEWS_PAUSE: Duration = Duration::from_millis(20);
 pub const NEWS_TOPICS: usize = 800;
 /// How often all waits are checked, for lost notifications and for leases that have run out.
 pub const POLL: Duration = Duration::from_secs(1);
-/// The least time between checks, in which new waits gather.
+/// The least time between two checks of the waits, so that new waits share a query.
 pub const CHECK_PAUSE: Duration = Duration::from_millis(5);

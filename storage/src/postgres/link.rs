@@ -31,26 +31,27 @@ const REFUSE_STANDBY: &str = "
 
 pub type Parameters<'a> = &'a [&'a (dyn ToSql + Sync)];
 
-/// Takes the payload of each notification.
+/// A callback that receives the payload of each notification.
 pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Why a statement has no result.
 #[derive(Debug, Clone)]
 pub enum Fault {
-    /// No connection was made. `busy` says that the server is there, but full or starting.
-    /// `read_only` says that a server let this user in, but would take no writes.
+    /// No connection was made. `busy` means that the server is reachable but full or starting. `read_only`
+    /// means that a server accepted the login but would not accept writes.
     Unconnected { cause: String, busy: bool, read_only: bool },
-    /// It may have been carried out.
+    /// The statement timed out, and may have been executed.
     Silence(Duration),
-    /// It may have been carried out, and another try may succeed.
+    /// The statement may have been executed, and another attempt may succeed.
     Passing(String),
-    /// It was not carried out, and never will be.
+    /// The statement was not executed, and retrying will not help.
     Refused(String),
 }
 
 impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Fault {
-        // Connection, read-only, rollback, resources, a lock's timeout, shutdown, and I/O.
+        // The SQLSTATE classes for connection failures, read-only transactions, rollbacks, lack of resources,
+        // lock timeouts, shutdown and I/O errors.
         const PASSING: [&str; 7] = ["08", "25", "40", "53", "55P03", "57", "58"];
         match error.code() {
             Some(code) if !PASSING.iter().any(|class| code.code().starts_with(class)) => {
@@ -69,7 +70,8 @@ fn words(error: &tokio_postgres::Error) -> String {
     }
 }
 
-/// Whether the driver left a server because the session was read-only. It reports that as an I/O error.
+/// Whether tokio-postgres rejected a server because the session was read-only, which it reports as an I/O
+/// error.
 fn is_read_only_session(error: &tokio_postgres::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
     cause.is_some_and(|cause| cause.kind() == ErrorKind::PermissionDenied && cause.raw_os_error().is_none())
@@ -91,12 +93,13 @@ pub fn count(row: &Row, index: usize) -> Result<u64, Error> {
     column(row, index).map(i64::unsigned_abs)
 }
 
-/// A count as the database holds it. One that is too large matches nothing either way.
+/// Converts a count to a `bigint`. A count that is too large becomes the maximum, which matches no row.
 pub fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-/// The pauses between tries, and the time that each try has.
+/// Counts the failures of one operation, to choose the pause before its next attempt and that attempt's
+/// timeout.
 #[derive(Default)]
 pub struct Tries {
     failures: u32,
@@ -125,13 +128,14 @@ pub struct Link {
 }
 
 impl Link {
-    /// Connects when it is first used. With a listener, each connection listens for news.
+    /// Creates a pool that connects on first use. With a listener, each connection subscribes to
+    /// notifications.
     pub fn new(target: &Arc<Target>, size: usize, listener: Option<Listener>) -> Result<Link, Error> {
         let pool = Pool::builder(Dialer { target: target.clone(), listener }).max_size(size).build();
         Ok(Link { pool: pool.map_err(|error| Error::Unusable(error.to_string()))?, target: target.clone() })
     }
 
-    /// Makes the first connection. Only a server that says that it is busy is given time.
+    /// Makes the first connection. A failure is retried only if the server reports that it is busy.
     pub async fn reach(&self) -> Result<(), Fault> {
         let (start, mut tries) = (Instant::now(), Tries::default());
         loop {
@@ -145,7 +149,7 @@ impl Link {
         }
     }
 
-    /// One try at a statement.
+    /// Makes one attempt to run a statement.
     pub async fn once(
         &self,
         time: Duration,
@@ -158,14 +162,14 @@ impl Link {
         self.judge(client, answer.map_or(Err(Fault::Silence(time)), |answer| Ok(answer?)))
     }
 
-    /// One try at several statements, which travel and commit as one.
+    /// Makes one attempt to run several statements, which are sent together and commit as one transaction.
     pub async fn script(&self, time: Duration, sql: &str) -> Result<(), Fault> {
         let client = self.connection().await?;
         let answer = timeout(time, client.batch_execute(sql)).await;
         self.judge(client, answer.map_or(Err(Fault::Silence(time)), |answer| Ok(answer?)))
     }
 
-    /// A statement that is safe to repeat, tried for as long as patience lasts.
+    /// Runs a statement that is safe to repeat, and retries it after timeouts and transient errors.
     pub async fn query(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, Error> {
         let (start, mut tries) = (Instant::now(), Tries::default());
         loop {
@@ -216,7 +220,8 @@ impl Link {
         }
     }
 
-    /// Whatever spoilt one connection has likely spoilt the idle ones, and each would cost a timeout of its own.
+    /// After a connection failure, also closes the idle connections. They have probably failed too, and each
+    /// would otherwise cost its own timeout.
     fn judge<T>(&self, client: Object<Dialer>, answer: Result<T, Fault>) -> Result<T, Fault> {
         if matches!(answer, Err(Fault::Silence(_) | Fault::Passing(_))) {
             drop(Object::take(client));
@@ -278,7 +283,8 @@ impl Manager for Dialer {
                 read_only |= is_read_only_session(&error);
                 let Some(code) = error.code() else { continue };
                 busy |= [SqlState::TOO_MANY_CONNECTIONS, SqlState::CANNOT_CONNECT_NOW].contains(code);
-                // Of the server's refusals, only that of pg_hba.conf depends on TLS.
+                // Only a refusal by pg_hba.conf depends on TLS, so only then is the host's next configuration
+                // worth trying.
                 if *code != SqlState::INVALID_AUTHORIZATION_SPECIFICATION {
                     break;
                 }

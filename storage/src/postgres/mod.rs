@@ -1,7 +1,7 @@
 //! The store in a PostgreSQL database. `docs/postgresql.md` describes its use.
 //!
-//! Writes go in a `batch` through the `writer` to one SQL function, which `migrations/` defines.
-//! `presence` keeps this process's leases alive, and `waits` ends waits on `news` or by polling.
+//! The `writer` sends writes in a `batch` to one SQL function, which `migrations/` defines. `heartbeat` keeps
+//! this process's leases alive, and `waits` ends waits when `notifications` arrive or by polling.
 
 mod batch;
 mod limits;
@@ -50,7 +50,7 @@ pub struct Postgres {
     presence: Presence,
     waits: Arc<Waits>,
     watcher: AbortHandle,
-    /// The epoch and the tenure of each lease that has not been released.
+    /// The epoch and the guard of each lease that has not been released.
     held: Mutex<HashMap<RunId, (u64, Tenure)>>,
 }
 
@@ -59,7 +59,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Postgres {
-    /// Connects, and creates or upgrades the schema. `driver` is how a person would name this process.
+    /// Connects, and creates or upgrades the schema. `driver` is this process's display name.
     pub async fn open(target: Target, driver: &str) -> Result<Postgres, Error> {
         let readers = Link::new(&Arc::new(target), READERS, None)?;
         readers.reach().await.map_err(|fault| readers.error(fault))?;
@@ -101,13 +101,14 @@ impl Postgres {
         })
     }
 
-    /// A random name for the store, in hexadecimal digits, which is the same by whatever URL it is reached.
+    /// The store's random id in hexadecimal, which is the same whichever URL reaches the store.
     #[doc(hidden)]
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// Fails at once on a read-only session, whose refusals would otherwise be retried like those of a failover.
+    /// Fails at once if the session is read-only. The server's refusals would otherwise be retried, as during
+    /// a failover.
     fn writable(&self) -> Result<(), Error> {
         let target = &self.reads.0.target;
         if target.is_read_only {

@@ -1,11 +1,11 @@
-//! What processes tell each other through NOTIFY. It is only ever a hint to look.
+//! The NOTIFY messages between processes. A notification is only a hint to check the database.
 
 use std::collections::HashSet;
 
 use super::limits::NEWS_TOPICS;
 use crate::{RunId, Until};
 
-/// A hash of something that a wait can depend on. Two that collide only cost a needless look.
+/// A hash of something that a wait can depend on. A collision only causes an unnecessary check.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Topic(u32);
 
@@ -41,7 +41,7 @@ impl Topic {
     }
 }
 
-/// The payloads of as few notifications as hold these topics.
+/// Packs the topics into as few notification payloads as possible.
 pub fn payloads(topics: HashSet<Topic>) -> Vec<String> {
     let words: Vec<String> = topics.into_iter().map(|topic| format!("{:x}", topic.0)).collect();
     words.chunks(NEWS_TOPICS).map(|words| words.join(" ")).collect()

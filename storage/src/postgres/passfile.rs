@@ -1,4 +1,4 @@
-//! The text of libpq's password file.
+//! Parses libpq's password file.
 
 /// The password from the first line that fits this host, port, database and user.
 pub fn password(text: &str, login: [&str; 4]) -> Option<String> {

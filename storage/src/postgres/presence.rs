@@ -1,7 +1,7 @@
-//! This process's row in the database, on which all of its leases hang.
+//! This process's row in the database. All of the process's leases hold for as long as the row exists.
 //!
-//! The row is made when the first lease is wanted. Once another process has deleted it for being overdue,
-//! those leases are over, and this process makes a row with a new id.
+//! The row is created when the first lease is needed, and then renewed. If another process deletes the row
+//! because it is overdue, those leases end, and this process creates a row with a new id.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::link::{Fault, Link, Tries};
 use crate::tenure::{Proof, Warrant};
 use crate::{Error, Tenure};
 
-/// It also clears away what processes that are long gone have left.
+/// Creates this process's row, and deletes the rows and receipts of processes that exited long ago.
 const JOIN: &str = "
     WITH gone AS (
         DELETE FROM rollbook.processes WHERE id IN (
@@ -31,21 +31,22 @@ const RENEW: &str = "UPDATE rollbook.processes SET renewed = clock_timestamp() W
 pub struct Identity {
     pub id: i64,
     pub tenure: Tenure,
-    /// After an outage the other processes get until then to renew, before this one takes their runs.
+    /// This process takes over no runs before this time. After an outage, that lets the other processes renew
+    /// first.
     truce: Instant,
 }
 
 #[derive(Clone, Default)]
 struct Standing {
     identity: Option<Identity>,
-    /// Why the last try to join or renew failed.
+    /// Why the last attempt to create or renew the row failed.
     trouble: Option<Fault>,
 }
 
 pub struct Presence {
     link: Link,
     standing: watch::Receiver<Standing>,
-    /// Makes the task join, or renew ahead of time.
+    /// Wakes the task, which then creates the row or renews it early.
     urge: Arc<Notify>,
     task: AbortHandle,
 }
@@ -58,7 +59,7 @@ impl Presence {
         Presence { link, standing, urge, task: tokio::spawn(task.run()).abort_handle() }
     }
 
-    /// An identity that is proven just now.
+    /// Waits until this process has a row whose lease is valid, and returns its identity.
     pub async fn identity(&self) -> Result<Identity, Error> {
         let (mut standing, deadline) = (self.standing.clone(), Instant::now() + PATIENCE);
         let mut is_fresh = false;
@@ -79,7 +80,7 @@ impl Presence {
         }
     }
 
-    /// Returns once it is fair to take over a run whose lease is overdue.
+    /// Waits for the end of the grace period in which other processes may renew after an outage.
     pub async fn truce(&self) -> Result<(), Error> {
         let truce = self.identity().await?.truce;
         if Instant::now() < truce {
@@ -88,13 +89,13 @@ impl Presence {
         Ok(())
     }
 
-    /// The database has said that this identity is gone. Returns once the task knows it too.
+    /// Waits until the heartbeat task has also noticed that the database no longer has this identity.
     pub async fn confirm_lapse(&self, identity: &Identity) {
         self.urge.notify_one();
         let _ = timeout(PATIENCE, identity.tenure.ended()).await;
     }
 
-    /// Stops renewing, which ends every tenure. Returns the id of the row that is left.
+    /// Stops renewing, which ends every lease guard. Returns the id of the row, for the caller to delete.
     pub async fn close(&self) -> Option<i64> {
         self.task.abort();
         let mut standing = self.standing.clone();
@@ -122,7 +123,7 @@ impl Task {
         let mut tries = Tries::default();
         loop {
             self.urge.notified().await;
-            // Each try has an id of its own, since one that timed out may yet land.
+            // Each attempt uses a new id, because an attempt that timed out may still be applied.
             let (id, proof, seconds) = (rand::random::<i64>(), self.proof(), self.term().as_secs_f64());
             match self.link.once(tries.time(), JOIN, &[&id, &self.name, &seconds]).await {
                 Ok(_) => {
@@ -139,7 +140,7 @@ impl Task {
         }
     }
 
-    /// Renews the row until it is gone.
+    /// Renews the row until another process has deleted it.
     async fn renew(&self, id: i64, warrant: Warrant) {
         let (term, tenure) = (self.term(), warrant.tenure());
         let (mut truce, mut is_failing, mut tries) = (Instant::now(), false, Tries::default());
@@ -180,7 +181,8 @@ impl Task {
         self.link.target.term
     }
 
-    /// Counted from before the request is sent, so it ends before the database's term does.
+    /// The deadline for a request that is about to be sent. It is counted from now, so it always comes before
+    /// the end of the term in the database.
     fn proof(&self) -> Proof {
         Proof::lasting(self.term().mul_f64(TRUSTED_SHARE))
     }

@@ -1,4 +1,4 @@
-//! The statements that read. Each sees one moment of the database.
+//! The read queries. Each is a single statement, and so sees a consistent state of the database.
 
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
@@ -41,7 +41,8 @@ impl Reads {
         let (before, limit) = (before.map_or(i64::MAX, signed), limit.map(|limit| signed(limit as u64)));
         let name = name.as_ref().map(String::as_bytes);
         let mut parameters: Vec<&(dyn ToSql + Sync)> = vec![&before, &limit];
-        // Each set of filters is a statement of its own, whose plan can use the index that is made for it.
+        // Each combination of filters is a separate statement, so that its plan can use the matching partial
+        // index.
         let mut filters = String::from(if unfinished || undriven { "NOT finished" } else { "NOT pruned" });
         if undriven {
             filters += " AND driver IS NULL";
@@ -55,7 +56,8 @@ impl Reads {
     }
 
     pub async fn picture(&self) -> Result<Picture, Error> {
-        // A run, then its messages, and the cells last, all in the columns of a run's line.
+        // The rows are each run followed by its messages, and then the cells. All use the columns of the
+        // catalogue.
         const PICTURE: &str = "
             SELECT pruned, id, name, number, head, summary, finished, driver, 'run' AS kind, 0 AS place
             FROM rollbook.catalogue
@@ -88,7 +90,8 @@ impl Reads {
         seq.map(|seq| Ok(Snapshot { seq: seq.unsigned_abs(), state: bytes(row, 2)? })).transpose()
     }
 
-    /// A cache that may be large, so it stays out of the writer's batches.
+    /// A snapshot is only a cache and may be large, so it is saved here and does not delay the writer's
+    /// batches.
     pub async fn save_snapshot(&self, run: &RunId, Snapshot { seq, state }: Snapshot) -> Result<(), Error> {
         const SAVE: &str = "
             WITH saved AS (
@@ -116,7 +119,8 @@ impl Reads {
     }
 
     pub async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
-        // No UTF-8 text has the byte 0xff.
+        // The byte 0xff never occurs in UTF-8, so appending it gives an upper bound for all keys with the
+        // prefix.
         const CELLS: &str = "
             SELECT key, version, value FROM rollbook.cells
             WHERE substr(key, 1, 512) BETWEEN substr($1::bytea, 1, 512) AND $2 AND key BETWEEN $1 AND $2 ORDER BY key";
@@ -125,7 +129,8 @@ impl Reads {
     }
 }
 
-/// The first row of an answer about one run, whose first column says whether the run is pruned.
+/// Returns the first row of a query about one run, or an error if the run is unknown or pruned. The first
+/// column must be `pruned`.
 fn kept<'a>(run: &RunId, rows: &'a [Row]) -> Result<&'a Row, Error> {
     let row = rows.first().ok_or_else(|| Error::NoRun(run.clone()))?;
     if column(row, 0)? { Err(Error::Pruned(run.clone())) } else { Ok(row) }

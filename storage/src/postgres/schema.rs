@@ -6,7 +6,7 @@ use super::limits::{ANSWER_TIME, DOUBLINGS};
 use super::link::{Link, column};
 use crate::Error;
 
-/// Each takes the schema from the version before to its own. One that has been released never changes.
+/// Migration N takes the schema from version N - 1 to N. A migration must never change once it is released.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
@@ -20,7 +20,8 @@ pub async fn exists(link: &Link) -> Result<bool, Error> {
     Ok(!link.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?.is_empty())
 }
 
-/// Returns the store's random id. It only reads if the schema is up to date.
+/// Creates or upgrades the schema, and returns the store's random id. If the schema is current, nothing is
+/// written.
 pub async fn prepare(link: &Link) -> Result<String, Error> {
     loop {
         let found = exists(link).await?;
@@ -54,7 +55,8 @@ pub async fn prepare(link: &Link) -> Result<String, Error> {
     }
 }
 
-/// One transaction. Of several processes that start together, the later ones find nothing left to do.
+/// The script that runs all missing migrations in one transaction. If several processes start together, the
+/// later ones find nothing left to do.
 fn script() -> String {
     let step = |(version, sql): (i32, &str)| {
         format!(
@@ -65,7 +67,7 @@ fn script() -> String {
         )
     };
     let steps: String = (1..).zip(MIGRATIONS).map(step).collect();
-    // `CREATE SCHEMA IF NOT EXISTS` would need the right to create one even if it does exist.
+    // `CREATE SCHEMA IF NOT EXISTS` would need the right to create a schema even if the schema exists.
     format!(
         "DO $script$ BEGIN
             PERFORM pg_advisory_xact_lock(1919904876, 1);

@@ -1,4 +1,5 @@
-//! Where the database is and how to log in: the URL, then libpq's variables and files, then its defaults.
+//! Connection settings. They come from the URL, then from libpq's variables and files, and then from its
+//! defaults.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +14,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::limits::{CONNECT_SECONDS, LEASE_SECONDS, LEASE_SECONDS_ALLOWED};
 use super::{passfile, tls, url};
 
-/// Each keyword, with the variable that stands in for it.
+/// The supported keywords, each with the environment variable that supplies its default.
 const KEYWORDS: [(&str, Option<&str>); 16] = [
     ("host", Some("PGHOST")),
     ("port", Some("PGPORT")),
@@ -36,19 +37,19 @@ const KEYWORDS: [(&str, Option<&str>); 16] = [
 /// Where a local server's socket is on Debian and Red Hat, and elsewhere.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
-/// A PostgreSQL database, and the way into it. It displays without its password.
+/// A PostgreSQL database and the settings for connecting to it. `Display` leaves out the password.
 pub struct Target {
-    /// For each host, the ways to try in turn.
+    /// For each host, the configurations to try in order, such as with TLS and then without.
     pub(super) hosts: Vec<Vec<Config>>,
     pub(super) tls: MakeRustlsConnect,
     pub(super) connect_time: Duration,
     pub(super) term: Duration,
-    /// Whether it takes a primary on which this user's transactions are read-only.
+    /// Whether to accept a primary on which this user's transactions are read-only.
     pub(super) is_read_only: bool,
     name: String,
 }
 
-/// Why a URL names no database.
+/// Why a PostgreSQL URL cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("the PostgreSQL URL cannot be used: {0}")]
 pub struct BadTarget(String);
@@ -63,7 +64,7 @@ impl Settings {
         self.values.get(key).map(String::as_str)
     }
 
-    /// The file that is named, or else the usual one in the home folder if it is there.
+    /// The file that the setting `key` names, or else the file `usual` in the home folder, if that exists.
     fn file(&self, key: &str, usual: &str) -> Option<PathBuf> {
         let usual = || Some(self.home.as_ref()?.join(usual)).filter(|path| path.exists());
         self.get(key).map(PathBuf::from).or_else(usual)
@@ -80,7 +81,7 @@ impl Target {
         Self::read(url, &|name| variable(name).filter(|value| !value.is_empty())).map_err(BadTarget)
     }
 
-    /// Whether this is the password that it logs in with.
+    /// Whether the target logs in with this password.
     #[doc(hidden)]
     pub fn has_password(&self, password: &[u8]) -> bool {
         self.hosts.iter().flatten().any(|config| config.get_password() == Some(password))
@@ -98,7 +99,7 @@ impl Target {
     fn read(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Target, String> {
         let mut values = url::settings(url)?;
         if let Some(key) = values.keys().find(|key| KEYWORDS.iter().all(|(known, _)| known != key)) {
-            // What comes before a stray `@` may be the rest of a password.
+            // With a stray `@` in the query, the key may be part of a password, and so must not be printed.
             let is_suspect = url.split_once('?').is_some_and(|(_, query)| query.contains('@'));
             let key =
                 if is_suspect { "one of its parameters".into() } else { format!("the parameter `{key}`") };
@@ -195,7 +196,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// What is the same for every host.
+/// The settings that are the same for every host.
 fn common(settings: &Settings) -> Result<Config, String> {
     let mut config = Config::new();
     config.application_name(settings.get("application_name").unwrap_or("rollbook"));

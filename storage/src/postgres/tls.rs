@@ -1,4 +1,4 @@
-//! What libpq's `sslmode` checks of a server, on rustls.
+//! Implements the certificate checks of libpq's `sslmode` with rustls.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-/// In place of a file: the certificates that this host trusts.
+/// The value of `sslrootcert` that selects the host's trusted certificates instead of a file.
 pub const SYSTEM: &str = "system";
 
-/// What a server's certificate must show, with the file of trusted certificates.
+/// How a server's certificate is verified. The path is the file of trusted certificates.
 #[derive(Debug)]
 pub enum Check {
     Nothing,
     Issuer(PathBuf),
-    /// The issuer, and the host's name too.
+    /// Verifies the issuer and the host's name.
     Name(PathBuf),
 }
 
-/// `identity` is the files of a client certificate and of its key.
+/// Builds the TLS connector. `identity` has the paths of a client certificate and of its key.
 pub fn connector(check: Check, identity: Option<(PathBuf, PathBuf)>) -> Result<MakeRustlsConnect, String> {
     let trusted = match &check {
         Check::Nothing => Vec::new(),
@@ -89,8 +89,9 @@ impl ServerCertVerifier for Verifier {
         let parsed = ParsedCertificate::try_from(own)?;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, chain, now, self.algorithms.all)
         {
-            // A self-signed certificate is usually marked as an authority, which rustls does not let a server be.
-            // Its dates are checked before that mark is.
+            // A self-signed certificate is usually marked as a certificate authority, which rustls rejects
+            // for a server. rustls checks the dates before that mark, so a trusted certificate that fails
+            // only here is still valid.
             Err(Error::InvalidCertificate(rustls::CertificateError::Other(_)))
                 if self.trusted.contains(own) => {}
             verified => verified?,

@@ -1,4 +1,4 @@
-//! A `postgres://` URL, taken apart as libpq does it. No error quotes the URL, since it may hold a password.
+//! Parses a `postgres://` URL as libpq does. No error quotes the URL, because it may contain a password.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,7 +10,7 @@ const SCHEMES: [&str; 2] = ["postgres://", "postgresql://"];
 /// Where the parts of a URL are.
 struct Parts<'a> {
     user: &'a str,
-    /// With the colon before it.
+    /// The position of the password in the URL, including the colon before it.
     password: Option<Range<usize>>,
     hosts: &'a str,
     database: &'a str,
@@ -76,7 +76,7 @@ pub fn settings(url: &str) -> Result<BTreeMap<String, String>, String> {
 pub fn without_password(url: &str) -> Option<String> {
     let parts = split(url)?;
     if settings(url).is_err() {
-        // There is no telling where its password ends.
+        // In a malformed URL the password could end anywhere, so everything is hidden.
         return Some(SCHEMES[0].to_owned() + "...");
     }
     let mut bare = url[..url.len() - parts.query.map_or(0, |query| query.len() + 1)].to_owned();

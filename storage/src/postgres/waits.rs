@@ -1,4 +1,4 @@
-//! The `wait` calls of one process. One task checks them, with a few queries for any number of them.
+//! The `wait` calls of one process. A single task checks all of them, with a fixed number of queries.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -34,9 +34,9 @@ pub struct Waits {
 struct Book {
     last: u64,
     parked: HashMap<Topic, HashMap<u64, (Arc<Until>, Caller)>>,
-    /// The topics to look at next.
+    /// The topics to check next.
     due: HashSet<Topic>,
-    /// Why no wait can end any more.
+    /// Once the store is closed, the error with which every new wait fails.
     closed: Option<Error>,
 }
 
@@ -59,7 +59,7 @@ impl Book {
     }
 }
 
-/// Takes a wait out of the book when its caller goes.
+/// Removes a wait from the registry when its caller is dropped.
 struct Parked<'a>(&'a Waits, Topic, u64);
 
 impl Drop for Parked<'_> {
@@ -69,7 +69,7 @@ impl Drop for Parked<'_> {
 }
 
 impl Waits {
-    /// Outlasts any time for which the database is out of reach.
+    /// Waits until the condition holds, even across outages of the database.
     pub async fn wait(&self, until: Until) -> Result<(), Error> {
         let (topic, (caller, ended)) = (Topic::of(&until), oneshot::channel());
         let _parked = {
@@ -84,7 +84,7 @@ impl Waits {
         ended.await.unwrap_or_else(|_| Err(Error::Unusable("the store has been closed".into())))
     }
 
-    /// Has the waits on these topics checked.
+    /// Schedules a check of the waits on these topics.
     pub fn stir(&self, topics: impl IntoIterator<Item = Topic>) {
         let Book { parked, due, .. } = &mut *locked(&self.book);
         due.extend(
@@ -106,7 +106,8 @@ impl Waits {
         }
     }
 
-    /// The task. `link` is the connection that listens, so each check also proves that it is still there.
+    /// Checks the waits for ever. `pool` has the connection that listens for notifications, so each check
+    /// also detects whether that connection was lost.
     pub async fn tend(self: Arc<Self>, link: Link) {
         let mut next_poll = Instant::now() + POLL;
         loop {
@@ -129,7 +130,7 @@ impl Waits {
         if due.contains(&Topic::ANYTHING) {
             self.add_possible(link, due).await?;
         }
-        // Only waits that were there before the look are judged by it.
+        // The waits are picked before the query, because a later wait must not be judged by older data.
         let asked = locked(&self.book).pick(due);
         let facts = Facts::read(link, asked.iter().map(|(.., until)| &**until).collect()).await?;
         let mut book = locked(&self.book);
@@ -143,8 +144,8 @@ impl Waits {
         Ok(())
     }
 
-    /// Adds every topic that may have changed. Each driven run waits for mail and few have any,
-    /// so for those the question is turned round.
+    /// Adds every topic that may have changed. Every driven run waits for messages but few have any, so one
+    /// query lists the runs that have messages instead of checking each wait.
     async fn add_possible(&self, link: &Link, due: &mut HashSet<Topic>) -> Result<(), Error> {
         let mut awaits_mail = false;
         for (topic, waits) in &locked(&self.book).parked {
@@ -170,7 +171,7 @@ struct RunFacts {
     last_mail: u64,
 }
 
-/// As much of the store as some waits depend on.
+/// The parts of the store's state that a set of waits depends on.
 #[derive(Default)]
 struct Facts {
     runs: HashMap<String, RunFacts>,
@@ -210,7 +211,7 @@ impl Facts {
         Ok(facts)
     }
 
-    /// `None` while the wait goes on.
+    /// Returns the result of a wait, or `None` if its condition does not hold yet.
     fn judge(&self, until: &Until) -> Option<Result<(), Error>> {
         let of = |run: &RunId| match self.runs.get(&run.0) {
             None => Err(Error::NoRun(run.clone())),

@@ -1,6 +1,6 @@
-//! The one task that writes: whatever has gathered while a batch was under way is the next batch.
+//! The single task that writes. The writes that arrive while one batch is running form the next batch.
 //!
-//! A batch is numbered and sent until it is answered, so each write takes effect once and in order,
+//! Each batch has a number and is resent until it is answered. So each write takes effect once and in order,
 //! however many replies are lost.
 
 use std::collections::{HashSet, VecDeque};
@@ -21,25 +21,26 @@ use crate::Error;
 
 struct Job {
     write: Arc<Write>,
-    /// `None` for a write that must land whether or not anyone waits for it.
+    /// `None` for a write that must be applied even though nobody waits for it.
     caller: Option<oneshot::Sender<Result<Answer, Error>>>,
 }
 
 enum Order {
     Write(Job),
-    /// Answered once all earlier writes have landed and been announced.
+    /// Answered once all earlier writes have been applied and announced.
     Flush(oneshot::Sender<()>),
 }
 
 pub struct Writer {
     link: Link,
     orders: mpsc::UnboundedSender<Order>,
-    /// Why the batch under way has not landed yet.
+    /// Why the last attempt to send the current batch failed.
     trouble: Arc<Mutex<Option<Fault>>>,
     task: AbortHandle,
 }
 
-/// A caller's place in the queue. A lease that is granted to a caller who has gone is given back.
+/// A write that a caller is waiting for. If the caller is dropped, any lease that the write was granted is
+/// released.
 struct Pending<'a> {
     writer: &'a Writer,
     write: Arc<Write>,
@@ -120,7 +121,7 @@ struct Task {
     sender: i64,
     batches: i64,
     queue: VecDeque<Job>,
-    /// What other processes have not been told yet.
+    /// The changed topics that other processes have not been notified of yet.
     news: HashSet<Topic>,
     announced: Instant,
 }
@@ -172,7 +173,8 @@ impl Task {
 
     async fn carry_out(&mut self, jobs: Vec<Job>) {
         match self.send(&jobs).await {
-            // One of them is more than the database takes, which must not fail the others.
+            // The database rejected the whole batch. Each write is sent alone, so that only the offending one
+            // fails.
             Err(_) if jobs.len() > 1 => {
                 for job in jobs {
                     let said = self.send(std::slice::from_ref(&job)).await;
@@ -183,7 +185,7 @@ impl Task {
         }
     }
 
-    /// Fails only if the batch has had no effect.
+    /// Sends a batch until it is answered. An error means that the batch had no effect.
     async fn send(&mut self, jobs: &[Job]) -> Result<Vec<String>, Error> {
         self.batches += 1;
         let mut batch = Batch::default();
@@ -221,8 +223,9 @@ impl Task {
         self.waits.stir(changed);
     }
 
-    /// A transaction that notifies holds a lock of the whole database while it commits. So the news goes
-    /// in one of its own, which has nothing to sync. If it is lost, polling makes up for it.
+    /// Notifies other processes of the changed topics. A transaction that notifies holds a database-wide lock
+    /// while it commits, so this uses a separate transaction that has nothing to sync. If a notification is
+    /// lost, polling finds the change.
     async fn announce(&mut self) {
         let payloads = news::payloads(std::mem::take(&mut self.news));
         let notify = "SELECT pg_notify('rollbook', payload) FROM unnest($1::text[]) payload";

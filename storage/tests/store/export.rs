@@ -17,7 +17,7 @@ async fn imported(store: &dyn Store, text: &[u8]) -> Result<Imported, Error> {
     soon(export::import(store, &mut Cursor::new(text), None)).await
 }
 
-/// A pruned run, a finished one, and a long one that holds a lock and has mail.
+/// Stores a pruned run, a finished run, and a long run that holds a lock and has inbox messages.
 async fn fill(store: &dyn Store) {
     for run in ["pruned", "done"] {
         let ended = Commit { finished: true, summary: bytes(run), ..commit(0, &["a"]) };

@@ -18,7 +18,8 @@ use std::sync::Arc;
 
 use contract::Pair;
 
-/// Runs the contract with one of two embedded handles in the leading part. The first opened is the holder.
+/// Runs the contract with either of two embedded handles as the main one. The handle opened first is the
+/// writer.
 async fn embedded(holder_leads: bool) -> (Pair, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let open = async |driver| Arc::new(rollbook_storage::Embedded::open(dir.path(), driver).await.unwrap());

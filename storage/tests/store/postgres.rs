@@ -114,7 +114,8 @@ async fn a_standby_is_not_read() {
     connect(&database.url(""), "one").await.close().await;
     database.crash();
     std::fs::write(database.path("data/standby.signal"), "").unwrap();
-    // The bed waits for the words with which a primary starts, so this has every line of the log say them.
+    // The test bed waits for a primary's startup message, so this setting puts that message in every log
+    // line.
     let settings = database.path("data/postgresql.auto.conf");
     std::fs::write(settings, "log_line_prefix = 'ready to accept connections '").unwrap();
     database.restart("");
@@ -255,7 +256,7 @@ async fn commits_leases_and_waits_outlast_a_crash_of_a_database_that_would_not_s
         database.restart("");
         until(|| tenure.is_proven()).await;
         store.append(&lease, commit(2, &["c"])).await.unwrap();
-        // No notification tells of this one.
+        // No notification is sent for this change, so polling must find it.
         database.sql("INSERT INTO rollbook.messages SELECT number, 1, 'm' FROM rollbook.runs");
     };
     soon(async { tokio::join!(store.wait(Until::Mail { run, after: 0 }), outage) }).await.0.unwrap();

@@ -123,7 +123,7 @@ async fn a_frozen_holder_that_cannot_hand_over_is_named_while_a_long_wait_on_a_l
             assert!(matches!(&error, Error::Unreachable(message) if message.contains(&named)), "{error}");
         }
         holder.signal(Signal::CONT);
-        // The create lands late, and its lease, of which nobody heard, is given back.
+        // The create is applied after its caller has given up, so the lease that it was granted is released.
         store.wait(Until::RunMoves { run, head: 0, driven: true }).await.unwrap();
         calm_holder.write_cells(vec![set("k", None, Some("v"))]).await.unwrap();
     };

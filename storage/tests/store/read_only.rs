@@ -17,7 +17,7 @@ use crate::support::*;
 const SEAL_BYTES: usize = 20;
 const ROOT: &str = "STORE_TEST_ROOT";
 
-/// Two ways to one folder.
+/// A writable path and a read-only path to the same folder.
 struct Mounts {
     writable: PathBuf,
     read_only: PathBuf,
@@ -32,7 +32,8 @@ fn run_again(mut wrapper: Command, root: &Path) {
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
 }
 
-/// The mounts, in the test's second process. In the first, `None` once the second has passed.
+/// Returns the mounts in the test's second process. In the first process, returns `None` once the second has
+/// passed.
 fn mounts() -> Option<Mounts> {
     if let Some(root) = std::env::var_os(ROOT).map(PathBuf::from) {
         return Some(Mounts { writable: root.join("writable"), read_only: root.join("read-only") });

@@ -1,4 +1,4 @@
-//! Short ways to say what the tests say often.
+//! Helpers that the tests share.
 
 use std::path::Path;
 use std::time::Duration;

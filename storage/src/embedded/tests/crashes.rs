@@ -10,7 +10,7 @@ use crate::embedded::entry::Origin;
 use crate::embedded::limits::SEGMENT_BYTES;
 use crate::{Error, Query};
 
-/// Has the process die within so many steps of the disk.
+/// Makes the process die within the given number of disk operations.
 fn doom(rig: &mut Rig, within: u64) {
     let at = rig.volume.machine().steps + rig.random.random_range(0..within);
     rig.volume.machine().dies_at = Some(at);
@@ -56,7 +56,7 @@ fn a_thousand_power_cuts_lose_nothing_acknowledged() {
         for _ in 0..5 {
             // A kill leaves unsynced writes behind, on which the next process must not build.
             for is_cut in [false, true].into_iter().skip(rig.random.random_range(0..2)) {
-                // An early death falls in the recovery from the last.
+                // A crash that comes early interrupts the recovery from the previous crash.
                 let within = if rig.random.random_ratio(1, 3) { 8 } else { 60 };
                 doom(&mut rig, within);
                 let error = rig.verify().err().unwrap_or_else(|| until_error(&mut rig));
@@ -82,7 +82,7 @@ fn the_process_may_die_at_each_write_of_rolls_and_prunes() {
         for (at, is_cut) in (0..steps).flat_map(|at| [(at, true), (at, false)]) {
             let mut rig = Rig::new(seed, false);
             rig.volume.machine().dies_at = Some(at);
-            // Tidying up may fail without an error.
+            // Deleting old segments may fail without an error being returned.
             let _ = life(&mut rig);
             assert!(rig.volume.machine().is_dead());
             if is_cut {

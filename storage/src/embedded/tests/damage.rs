@@ -23,7 +23,7 @@ fn store(seed: u64) -> Rig {
     if rig.random.random() {
         rig.compact().unwrap();
     }
-    // The index of some is behind.
+    // For some seeds, the index is left behind the log.
     rig.close();
     (0..rig.random.random_range(1..8)).for_each(|_| rig.write().unwrap());
     if rig.random.random() {
@@ -52,7 +52,7 @@ fn assert_salvaged(rig: &Rig) -> Findings {
                 assert!(loss.kept > 0 || salvaged.pruned.contains(id));
             }
             None if kept == run.records => {}
-            // Nothing that is left of it will ever be carried on.
+            // What is left of such a run can never be continued.
             None => {
                 assert!(is_blind && salvaged.runs.get(id).is_none_or(|it| it.finished), "{id}: {findings:?}")
             }
@@ -96,7 +96,7 @@ fn flip_log(rig: &mut Rig) {
     let last = contents.keys().rfind(|path| name(path).ends_with(".log")).unwrap();
     files::copy_folder(&index, &spare).unwrap();
     for flip in 0..FLIPS_PER_STORE {
-        // Most go without the index, so that only the log can tell.
+        // Most cases have no index, so that the damage must be found from the log alone.
         match flip {
             0..3 => files::remove(&index).and_then(|()| files::copy_folder(&spare, &index)).unwrap(),
             _ => rig.drop_index(),
@@ -111,7 +111,7 @@ fn flip_log(rig: &mut Rig) {
             Ok(found) => {
                 let is_named =
                     found.damage.iter().any(|it| it.file == *file && it.offset <= Some(offset as u64));
-                // The last seal looks no different after a power cut.
+                // A damaged last seal cannot be told from one that a power cut has lost.
                 assert!(
                     is_named || file == last && offset >= bytes.len() - 20,
                     "{file:?} at {offset}: {found:?}"
@@ -140,7 +140,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 fn flipped_bytes_in_the_index_change_no_answer() {
     for_seeds(15, |seed| {
         let mut rig = store(seed);
-        // Enough for many bundles, written at many times, so that sled has older values to fall back on.
+        // This writes many bundles at many different times, so that sled has older values to fall back on.
         for _ in 0..4 {
             rig.verify().unwrap();
             for _ in 0..5 {

@@ -1,4 +1,4 @@
-//! The log on a disk that loses power, fills up, fails and rots, held against a simple model.
+//! Tests the log against a simple model, on a disk that loses power, fills up, fails and corrupts data.
 //!
 //! Every test runs fixed seeds and names the one that fails. `ROLLBOOK_TEST_SEED` runs that seed alone, and
 //! `ROLLBOOK_TEST_ROUNDS` multiplies the number of seeds.

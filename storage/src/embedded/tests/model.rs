@@ -1,4 +1,4 @@
-//! What a store holds, as plain maps, and random writes with what they should make of it.
+//! A model of a store's contents as plain maps, and random writes with their expected results.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::embedded::fault::Fault;
 use crate::embedded::state::State;
 use crate::{Bytes, CellWrite, Commit, Lease, Query, RunId};
 
-/// The handle that makes every write. No process has it, so its leases keep nobody out.
+/// The handle that makes every write. No live process has this handle, so its leases block nobody.
 pub const CALLER: HandleId = 7;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -84,7 +84,7 @@ impl Model {
         Ok(model)
     }
 
-    /// Makes up a write and takes its effect. Also says whether the store should accept it.
+    /// Generates a write and applies it to the model. Also returns whether the store should accept it.
     pub fn write(&mut self, random: &mut SmallRng) -> (Write, bool) {
         let owner = Owner { handle: CALLER, driver: "test".into() };
         let taken = self.pruned.first().filter(|_| random.random_ratio(1, 30)).cloned();

@@ -1,4 +1,5 @@
-//! A store on a simulated disk, driven as its holder would drive it, beside the model.
+//! A test harness that drives a store on a simulated disk as the writer would, and updates the model
+//! alongside.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,12 +26,12 @@ pub struct Rig {
     pub random: SmallRng,
     /// What has been acknowledged.
     pub model: Model,
-    /// What there would be if the write that failed last had landed.
+    /// The contents that the store has if the last failed write was applied after all.
     pub doubt: Option<Model>,
     calls: u64,
     /// Without sled the index is in memory, and every start replays the whole log.
     has_sled: bool,
-    /// Only the index is really there.
+    /// The real folder, which contains only the index. All other files are on the simulated disk.
     root: TempDir,
 }
 
@@ -55,7 +56,7 @@ impl Rig {
         self.root.path().join(name)
     }
 
-    /// A new process's way to a folder.
+    /// Opens a folder as a new process would.
     pub fn disk(&self, dir: &Path) -> Disk {
         Disk::new(dir, Arc::new(self.volume.clone()))
     }
@@ -133,8 +134,8 @@ impl Rig {
         Ok(())
     }
 
-    /// Asserts that the store holds all that was acknowledged, and all or nothing of a write in doubt.
-    /// What it has once shown counts as acknowledged.
+    /// Asserts that the store holds every acknowledged write, and all or nothing of a write in doubt.
+    /// Whatever the store has returned once counts as acknowledged from then on.
     pub fn verify(&mut self) -> Result<(), Error> {
         let found = self.with(Model::of)?;
         if self.doubt.take().as_ref() != Some(&found) {

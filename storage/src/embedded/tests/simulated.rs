@@ -1,4 +1,4 @@
-//! A disk in memory that keeps only what was synced, and makes what it likes of the rest.
+//! A disk in memory. At a power cut it keeps what was synced, and randomly keeps, drops or corrupts the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -19,7 +19,7 @@ pub struct Machine {
     files: Vec<File>,
     names: BTreeMap<PathBuf, Node>,
     synced_names: BTreeMap<PathBuf, Node>,
-    /// Each reaches the disk whole or not at all, whatever becomes of the others.
+    /// Each of these reaches the disk atomically, and independently of the others.
     unsynced_names: Vec<Renaming>,
     /// How many changes and syncs there have been.
     pub steps: u64,
@@ -94,7 +94,7 @@ impl Machine {
         self.dies_at.is_some_and(|at| self.steps > at)
     }
 
-    /// What is cached and unsynced stays so for the next process.
+    /// Starts a new process. Unsynced data stays in the cache, and stays unsynced.
     pub fn restart(&mut self) {
         self.dies_at = None;
     }
