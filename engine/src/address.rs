@@ -28,12 +28,11 @@ impl Address {
 
     /// The names of the steps in this address, joined as in `web/migrate`. `None` if there are no steps.
     pub fn step(&self) -> Option<String> {
-        let names: Vec<&str> = self
-            .0
-            .iter()
-            .filter_map(|segment| if let Segment::Step(name) = segment { Some(name.as_str()) } else { None })
-            .collect();
-        (!names.is_empty()).then(|| names.join("/"))
+        let steps = self.0.iter().filter_map(|segment| match segment {
+            Segment::Step(name) => Some(name.clone()),
+            _ => None,
+        });
+        steps.reduce(|path, name| path + "/" + &name)
     }
 
     /// The id of the innermost member in this address.

@@ -358,7 +358,8 @@ impl<W: Workflow> Core<W> {
     /// Updates the engine's state for an entry, and returns the work that the entry closes.
     fn book(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
         let books = &mut self.books;
-        (books.head, books.time) = (entry.seq, entry.time);
+        books.head = entry.seq;
+        books.time = entry.time;
         let nothing_open = || IllegalEvent("no work is open there".into());
         match &entry.role {
             None | Some(Role::Refuses(_)) => {}

@@ -140,14 +140,16 @@ impl<W: Workflow> Pilot<W> {
     fn conclude(&mut self, core: &mut Core<W>, now: Time) -> Result<(), CoreError> {
         // Timers that expired while no engine was running end first. Otherwise the run could seem to be
         // waiting for a person when its deadline has in fact passed.
-        for (at, open) in core.open().iter().take_while(|_| !self.is_tended) {
-            let has_passed = match open.intent {
-                Intent::Timer(until) => until <= now,
-                Intent::Alarm(until) => until <= now + core.clock_offset(),
-                _ => false,
-            };
-            if has_passed {
-                self.landings.push(Landing { at: at.clone(), seq: open.seq, ending: Ending::Elapsed });
+        if !self.is_tended {
+            for (at, open) in core.open() {
+                let has_passed = match open.intent {
+                    Intent::Timer(until) => until <= now,
+                    Intent::Alarm(until) => until <= now + core.clock_offset(),
+                    _ => false,
+                };
+                if has_passed {
+                    self.landings.push(Landing { at: at.clone(), seq: open.seq, ending: Ending::Elapsed });
+                }
             }
         }
         self.quiet.clear();
@@ -170,13 +172,17 @@ impl<W: Workflow> Pilot<W> {
         let mut orders = Vec::new();
         for closed in &batch.closed {
             orders.extend(self.started.take(&closed.seq).map(Order::Drop));
-            orders.extend((closed.intent == Intent::Effect).then(|| Order::Forget(core.ticket(closed))));
+            if closed.intent == Intent::Effect {
+                orders.push(Order::Forget(core.ticket(closed)));
+            }
         }
-        let touched =
-            batch.entries.iter().filter(|entry| matches!(entry.role, Some(Role::Opens(..) | Role::Stops)));
-        let touched = touched.filter_map(|entry| core.open().get_key_value(&entry.at));
-        let loaded = (!self.is_tended).then(|| core.open()).into_iter().flatten();
-        for work @ (_, open) in loaded.chain(touched) {
+        let mut affected = if self.is_tended { Vec::new() } else { Vec::from_iter(core.open()) };
+        for entry in &batch.entries {
+            if matches!(entry.role, Some(Role::Opens(..) | Role::Stops)) {
+                affected.extend(core.open().get_key_value(&entry.at));
+            }
+        }
+        for work @ (_, open) in affected {
             if self.started.insert(open.seq) {
                 orders.push(start(core, context, work, open.seq <= self.acknowledged, None)?);
             } else if open.stopping {
@@ -189,7 +195,8 @@ impl<W: Workflow> Pilot<W> {
                 self.started.insert(seq);
             }
         }
-        (self.is_tended, self.acknowledged) = (true, core.head());
+        self.is_tended = true;
+        self.acknowledged = core.head();
         Ok(orders)
     }
 
@@ -227,16 +234,13 @@ fn start<W: Workflow>(
         Intent::Timer(until) => Task::Timer(*until),
         Intent::Alarm(until) => Task::Alarm(*until),
         Intent::Lock(request) => Task::Lock(request.clone()),
-        Intent::Effect => Task::Effect {
-            effect: is_inherited
-                .then(|| core.state().lookup(at))
-                .flatten()
-                .or_else(|| core.state().effect(at, context))
-                .ok_or_else(|| CoreError::at(open.seq, "it opened no known effect"))?,
-            ticket: core.ticket(open),
-            inherited: is_inherited.then(|| open.site.clone()),
-            pause,
-        },
+        Intent::Effect => {
+            let (lookup, inherited) =
+                if is_inherited { (core.state().lookup(at), Some(open.site.clone())) } else { (None, None) };
+            let effect = lookup.or_else(|| core.state().effect(at, context));
+            let effect = effect.ok_or_else(|| CoreError::at(open.seq, "it opened no known effect"))?;
+            Task::Effect { effect, ticket: core.ticket(open), inherited, pause }
+        }
     };
     Ok(Order::Start { at: at.clone(), seq: open.seq, task, is_stopping: open.stopping })
 }

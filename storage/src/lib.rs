@@ -12,6 +12,8 @@ mod run_id;
 mod store;
 mod tenure;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use self::{
     embedded::Embedded,
     error::Error,
@@ -26,3 +28,8 @@ pub use self::{
     store::{Bytes, Cell, CellWrite, Commit, Lease, Message, Picture, Snapshot, Until},
     tenure::Tenure,
 };
+
+/// Locks a mutex, even if a thread has panicked while holding it.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

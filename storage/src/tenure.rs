@@ -65,9 +65,8 @@ impl Tenure {
         let Some(mut news) = self.0.clone() else { return work.await };
         let mut work = pin!(work);
         loop {
-            let polled = std::future::poll_fn(|context| match self.is_proven() {
-                true => work.as_mut().poll(context).map(Some),
-                false => Poll::Ready(None),
+            let polled = std::future::poll_fn(|context| {
+                if self.is_proven() { work.as_mut().poll(context).map(Some) } else { Poll::Ready(None) }
             });
             if let Some(output) = polled.await {
                 return output;

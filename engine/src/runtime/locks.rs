@@ -68,10 +68,8 @@ pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, S
 
 async fn texts(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
     let cells = patiently(|| store.cells(prefix)).await?;
-    Ok(cells
-        .iter()
-        .filter_map(|cell| Some((cell.key.strip_prefix(prefix)?.to_owned(), text(cell))))
-        .collect())
+    let entry = |cell: &Cell| Some((cell.key.strip_prefix(prefix)?.to_owned(), text(cell)));
+    Ok(cells.iter().filter_map(entry).collect())
 }
 
 /// Waits until the lock is free and this run is next, or until a new holder or a deadlock is found.
@@ -114,13 +112,9 @@ async fn is_any_driven(store: &dyn Store, runs: &[String]) -> Result<bool, Error
         match store.info(&RunId(run.clone())).await {
             // A suspended process, as after Ctrl-Z, would never take its turn, so it does not count.
             Ok(info)
-                if info.driver.is_some()
-                    && !info.finished
-                    && !store.is_driver_suspended(&info.id).await? =>
-            {
-                return Ok(true);
-            }
-            Ok(_) | Err(Error::NoRun(_) | Error::Pruned(_)) => {}
+                if info.driver.is_none() || info.finished || store.is_driver_suspended(&info.id).await? => {}
+            Ok(_) => return Ok(true),
+            Err(Error::NoRun(_) | Error::Pruned(_)) => {}
             Err(error) => return Err(error),
         }
     }

@@ -28,7 +28,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 pub use locks::break_locks;
 pub use locks::{holder, holders, memo, notes};
 pub use reader::{Reader, entries, summary};
-use rollbook_storage::{RunId, Store, Until};
+use rollbook_storage::{Error as StoreError, RunId, Store, Until};
 pub use session::Session;
 pub use signal::{Delivery, signal};
 #[doc(hidden)]
@@ -82,7 +82,7 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
 pub enum Error {
     /// The store refused or failed.
     #[error(transparent)]
-    Store(#[from] rollbook_storage::Error),
+    Store(#[from] StoreError),
     /// This run cannot be read or continued. Other runs are not affected.
     #[error("run {run} cannot be carried on: {cause}")]
     Broken {
@@ -111,32 +111,27 @@ fn contained<T>(
 }
 
 /// Waits until a run's inbox has a message after the one with this id.
-fn mail(
-    store: &Arc<dyn Store>,
-    run: &RunId,
-    after: u64,
-) -> BoxFuture<'static, Result<(), rollbook_storage::Error>> {
+fn mail(store: &Arc<dyn Store>, run: &RunId, after: u64) -> BoxFuture<'static, Result<(), StoreError>> {
     let (store, run) = (store.clone(), run.clone());
     async move { patiently(|| store.wait(Until::Mail { run: run.clone(), after })).await }.boxed()
 }
 
 /// Repeats a call, with backoff, for as long as the store is unreachable.
-async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, rollbook_storage::Error>
+async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, StoreError>
 where
-    F: Future<Output = Result<T, rollbook_storage::Error>>,
+    F: Future<Output = Result<T, StoreError>>,
 {
-    const PATIENCE: Retry = Retry::endless(Period::millis(50), Period::seconds(5));
+    const BACKOFF: Retry = Retry::endless(Period::millis(50), Period::seconds(5));
     let mut failures = 0;
     loop {
-        match (call().await, PATIENCE.delay(failures + 1)) {
-            (Err(error @ rollbook_storage::Error::Unreachable(_)), Some(delay)) => {
-                if failures == 0 {
-                    tracing::warn!("{error}; still trying");
-                }
-                failures += 1;
-                tokio::time::sleep(delay.into()).await;
+        match call().await {
+            Err(error @ StoreError::Unreachable(_)) if failures == 0 => {
+                tracing::warn!("{error}; still trying")
             }
-            (result, _) => return result,
+            Err(StoreError::Unreachable(_)) => {}
+            result => return result,
         }
+        failures += 1;
+        tokio::time::sleep(BACKOFF.pause(failures).into()).await;
     }
 }

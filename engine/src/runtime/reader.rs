@@ -25,7 +25,9 @@ impl<W: Workflow> Reader<W> {
         let restored = snapshot.and_then(|snapshot| {
             let (size, packed) = lz4_flex::block::uncompressed_size(&snapshot.state).ok()?;
             // LZ4 compresses by a factor of 255 at most. A larger size is damage, and must not be allocated.
-            (size / 255 <= packed.len()).then_some(())?;
+            if size / 255 > packed.len() {
+                return None;
+            }
             let state = lz4_flex::block::decompress(packed, size).ok()?;
             Some((Core::restore(&state)?.into(), state.len()))
         });

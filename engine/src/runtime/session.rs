@@ -127,7 +127,8 @@ impl<W: Workflow> Session<W> {
 
         if *tail_bytes > SHORTEST_SNAPSHOT_TAIL.max(*snapshot_bytes / SNAPSHOT_TO_TAIL) {
             let state = core.snapshot().map_err(broken(run))?;
-            (*snapshot_bytes, *tail_bytes) = (state.len(), 0);
+            *snapshot_bytes = state.len();
+            *tail_bytes = 0;
             let state = lz4_flex::block::compress_prepend_size(&{ state }).into();
             if let Err(error) = store.save_snapshot(run, Snapshot { seq: core.head(), state }).await {
                 tracing::info!(%run, %error, "no snapshot was kept");
@@ -149,13 +150,10 @@ pub(super) async fn release(store: &dyn Store, lease: &Lease) -> Result<(), Erro
 fn commit_of<W: Workflow>(run: &RunId, core: &Core<W>, batch: &Batch<W::Event>) -> Result<Commit, CoreError> {
     let summary =
         encode(&core.state().summary(core.activity())).map_err(|cause| CoreError::at(core.head(), cause))?;
+    let records = batch.entries.iter().map(|entry| entry.to_bytes().map(Bytes::from));
     Ok(Commit {
         after: core.head() - batch.entries.len() as u64,
-        records: batch
-            .entries
-            .iter()
-            .map(|entry| entry.to_bytes().map(Bytes::from))
-            .collect::<Result<_, _>>()?,
+        records: records.collect::<Result<_, _>>()?,
         summary: summary.into(),
         finished: core.standing() == Standing::Finished,
         answered: batch.answered.clone(),

@@ -39,7 +39,9 @@ pub async fn signal<W: Workflow>(
     loop {
         let driver = match Session::<W>::acquire(store.clone(), &run).await {
             Ok(mut session) => {
-                let recorded = record(&mut session, sent.is_none().then_some((&signal, &by)), settle).await;
+                // A signal that has been sent already is read from the inbox.
+                let unsent = if sent.is_none() { Some((&signal, &by)) } else { None };
+                let recorded = record(&mut session, unsent, settle).await;
                 session.close().await?;
                 recorded?;
                 None

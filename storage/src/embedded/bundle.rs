@@ -51,7 +51,8 @@ impl Bundle {
         for (key, value) in &self.rows {
             if filled > share {
                 pieces.push((key.clone(), checksummed(key, &piece)));
-                (piece, filled) = (Vec::new(), 0);
+                piece.clear();
+                filled = 0;
                 put(&mut piece, key);
             }
             put(&mut piece, key);

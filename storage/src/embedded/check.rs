@@ -66,12 +66,13 @@ pub fn examine(disk: &Disk, scratch: &Path, copy: Option<&mut Copy>) -> Result<F
     let (original, scratch) =
         (index::path(&disk.dir), scratch.join(format!("rollbook-{:016x}", rand::random::<u64>())));
     // The index is read before the log, so that the index cannot be ahead of a log that is still growing.
-    let witness = original.is_dir().then(|| {
+    let load = || {
         files::copy_folder(&original, &scratch)?;
         Tables::load(Index::open(&scratch)?.to_memory()?)
-    });
+    };
+    let loaded = if original.is_dir() { load().map(Some) } else { Ok(None) };
     database::discard(&scratch)?;
-    let (witness, fault) = match witness.transpose() {
+    let (witness, fault) = match loaded {
         Ok(witness) => (witness, None),
         Err(fault) => (None, Some(fault)),
     };

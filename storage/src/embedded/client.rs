@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures_util::StreamExt;
 use tokio::net::UnixStream;
@@ -17,7 +17,7 @@ use super::handover;
 use super::limits::{GROUP_CALLS, HEARTBEAT, HEARTBEATS_BEFORE_HANDOVER, MISSED_HEARTBEATS};
 use super::presence::Lock;
 use super::wire::{self, Address, PROTOCOL, Reader, ToClient, ToHolder, Writer};
-use crate::Error;
+use crate::{Error, locked};
 
 /// One connection to the writer. When the connection ends, its unanswered jobs are dropped.
 pub struct Client {
@@ -70,7 +70,7 @@ impl Client {
     }
 
     pub fn has_ended(&self) -> bool {
-        self.calls.callers().ended
+        locked(&self.calls.callers).ended
     }
 }
 
@@ -82,19 +82,15 @@ impl Drop for Client {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if self.calls.callers().waiting.remove(&self.id).is_some() && self.is_wait {
+        if locked(&self.calls.callers).waiting.remove(&self.id).is_some() && self.is_wait {
             let _ = self.calls.outgoing.send(ToHolder::Forget(self.id));
         }
     }
 }
 
 impl Calls {
-    fn callers(&self) -> MutexGuard<'_, Callers> {
-        self.callers.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn submit(&self, job: Job) -> u64 {
-        let mut callers = self.callers();
+        let mut callers = locked(&self.callers);
         callers.last_id += 1;
         let id = callers.last_id;
         if !callers.ended {
@@ -105,7 +101,7 @@ impl Calls {
     }
 
     fn deliver(&self, id: u64, answer: Answer) {
-        let caller = self.callers().waiting.remove(&id);
+        let caller = locked(&self.callers).waiting.remove(&id);
         let unheard = match caller {
             Some(caller) => caller.send(answer).err(),
             None => Some(answer),
@@ -116,7 +112,7 @@ impl Calls {
     }
 
     fn fail_all(&self, error: &Error) {
-        for (id, caller) in self.callers().waiting.drain() {
+        for (id, caller) in locked(&self.callers).waiting.drain() {
             let _ = caller.send(Err(error.clone()));
             let _ = self.outgoing.send(ToHolder::Forget(id));
         }
@@ -160,7 +156,7 @@ impl Connection {
                 Ok(message) => return codec::decode(&message?.ok()?).ok(),
                 Err(_) => missed += 1,
             }
-            let has_callers = !self.0.callers().waiting.is_empty();
+            let has_callers = !locked(&self.0.callers).waiting.is_empty();
             if missed >= HEARTBEATS_BEFORE_HANDOVER
                 && has_callers
                 && handover::ask_stopped_holder(&self.0.dir)
@@ -177,7 +173,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let mut callers = self.0.callers();
+        let mut callers = locked(&self.0.callers);
         callers.ended = true;
         callers.waiting.clear();
     }

@@ -68,7 +68,9 @@ impl Compaction {
                 Change::Prune { .. } => true,
                 Change::Counters { .. } => false,
             };
-            kept.extend(matters.then_some(change));
+            if matters {
+                kept.push(change);
+            }
         }
         Ok(kept)
     }

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use super::volume::{Local, Volume};
 use crate::Error;
 
 /// Converts an I/O error into a store error that says "cannot `verb` `path`".
@@ -47,9 +48,7 @@ pub fn remove(path: &Path) -> Result<(), Error> {
 
 /// The names in a folder. A missing folder counts as empty.
 pub fn names(path: &Path) -> Result<Vec<String>, Error> {
-    let entries = found(fs::read_dir(path)).map_err(failed("list", path))?.into_iter().flatten();
-    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    names.collect::<io::Result<_>>().map_err(failed("list", path))
+    Ok(found(Local.names(path)).map_err(failed("list", path))?.unwrap_or_default())
 }
 
 /// Copies a folder recursively, and skips files that disappear during the copy.

@@ -70,9 +70,8 @@ impl Header {
     /// Decodes the header at the start of `bytes`, if it is intact and was written for this position and
     /// salt.
     pub fn decode(bytes: &[u8], kind: Kind, salt: u64, at: Position) -> Option<Header> {
-        Header::unsalted(bytes, kind, at)
-            .filter(|(_, tint)| *tint == Tint::of(salt))
-            .map(|(header, _)| header)
+        let (header, tint) = Header::unsalted(bytes, kind, at)?;
+        if tint == Tint::of(salt) { Some(header) } else { None }
     }
 
     /// Decodes a header without knowing the salt. Also returns the salt mask under which its checksum would
@@ -118,7 +117,9 @@ pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, Entry)> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (sum, rest) = rest.split_first_chunk()?;
     let entry = rest.get(..u32::from_le_bytes(*length) as usize)?;
-    (checksum(&[length, entry]) == u32::from_le_bytes(*sum)).then_some(())?;
+    if checksum(&[length, entry]) != u32::from_le_bytes(*sum) {
+        return None;
+    }
     Some((Extent { at, bytes: entry_span(bytes)? }, codec::decode(entry).ok()?))
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::sync::oneshot;
@@ -16,7 +16,7 @@ use super::handover::{self, Request};
 use super::holder::Holder;
 use super::limits::{HEARTBEAT, RETRIES, RETRIES_BEFORE_HANDOVER, RETRY_PAUSE};
 use super::presence::{Lock, Presence};
-use crate::Error;
+use crate::{Error, locked};
 
 pub struct Handle {
     pub id: HandleId,
@@ -56,7 +56,7 @@ struct UnderWay<'a>(&'a Handle, Origin);
 
 impl Drop for UnderWay<'_> {
     fn drop(&mut self) {
-        self.0.writes().under_way.remove(&self.1.call);
+        locked(&self.0.writes).under_way.remove(&self.1.call);
     }
 }
 
@@ -75,23 +75,19 @@ impl Handle {
     /// Makes a write take effect exactly once, even if the writer changes while it is pending.
     pub async fn write(&self, write: Write) -> Answer {
         let under_way = {
-            let mut writes = self.writes();
+            let mut writes = locked(&self.writes);
             writes.last += 1;
             let call = writes.last;
             writes.under_way.insert(call);
             let oldest = writes.under_way.first().copied().unwrap_or(call);
             UnderWay(self, Origin { handle: self.id, call, oldest })
         };
-        self.call(Call::Write(Some(under_way.1), write)).await
-    }
-
-    pub fn call(&self, call: Call) -> impl Future<Output = Answer> {
-        self.insist(Arc::new(call))
+        self.call(Call::Write(Some(under_way.1), write).into()).await
     }
 
     /// Sends a call until some writer answers it. Everything except the wait for the answer is boxed to keep
     /// the future small, because each run on a server has one call that may wait for days.
-    async fn insist(&self, call: Arc<Call>) -> Answer {
+    pub async fn call(&self, call: Arc<Call>) -> Answer {
         let mut tries = 0;
         while tries < RETRIES {
             if let Some((answer, _ticket)) = Box::pin(self.submit(&call)).await? {
@@ -150,9 +146,5 @@ impl Handle {
         let mut open = self.open.lock().await;
         let closing = open.take();
         let _ = tokio::task::spawn_blocking(move || drop(closing)).await;
-    }
-
-    fn writes(&self) -> MutexGuard<'_, Writes> {
-        self.writes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

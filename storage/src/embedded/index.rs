@@ -56,7 +56,8 @@ impl Index {
         let written =
             Database::open(path).and_then(|database| database.write(&self.fresh).map(|()| database));
         self.database = Some(Arc::new(written.inspect_err(|_| _ = database::discard(path))?));
-        (self.fresh, self.fresh_bytes) = (Layer::default(), 0);
+        self.fresh = Layer::default();
+        self.fresh_bytes = 0;
         Ok(())
     }
 

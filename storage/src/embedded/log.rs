@@ -43,7 +43,8 @@ impl Log {
         if manifest.salt != self.manifest.salt || manifest.segments[0].number != self.start().segment {
             return Ok(false);
         }
-        (self.manifest, self.open) = (manifest, None);
+        self.manifest = manifest;
+        self.open = None;
         let Some((at, header)) = self.last else { return Ok(true) };
         let bytes = self.bytes_at(at, HEADER_BYTES)?;
         Ok(Header::decode(&bytes, Kind::Frame, self.manifest.salt, at) == Some(header))
@@ -64,7 +65,8 @@ impl Log {
     /// Deletes the segments that are not part of this log: those of an abandoned draft, and those that this
     /// log replaced.
     pub fn tidy(&mut self) -> Result<(), Error> {
-        (self.has_draft, self.open) = (false, None);
+        self.has_draft = false;
+        self.open = None;
         self.manifest.tidy()
     }
 

@@ -46,11 +46,8 @@ impl Segment {
     pub fn present(disk: &Disk) -> Result<Vec<Segment>, Error> {
         let mut present = Vec::new();
         for name in disk.names(&disk.dir.join("log"))? {
-            let Some((Ok(number), kind @ ("log" | "draft"))) =
-                name.split_once('.').map(|(number, kind)| (number.parse::<u32>(), kind))
-            else {
-                continue;
-            };
+            let Some((number, kind @ ("log" | "draft"))) = name.split_once('.') else { continue };
+            let Ok(number) = number.parse::<u32>() else { continue };
             let segment = Segment { number: number.into(), length: 0, is_draft: kind == "draft" };
             present
                 .extend(disk.length(&segment.path(&disk.dir))?.map(|length| Segment { length, ..segment }));
@@ -102,17 +99,21 @@ pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<Segment>), Unreadable> {
 
 fn parse_lines(text: &str) -> Option<(u64, Vec<Segment>)> {
     let (body, checksum) = text.rsplit_once("checksum ")?;
-    (checksum == format!("{}\n", crc32fast::hash(body.as_bytes()))).then_some(())?;
+    if checksum != format!("{}\n", crc32fast::hash(body.as_bytes())) {
+        return None;
+    }
     let mut lines = body.lines().skip(1);
     let salt = lines.next()?.strip_prefix("salt ")?.parse().ok()?;
     let mut segments: Vec<Segment> = Vec::new();
     for line in lines {
         let (number, length) = line.strip_prefix("segment ")?.split_once(' ')?;
         let (number, length) = (number.parse::<u32>().ok()?.into(), length.parse().ok()?);
-        segments.last().is_none_or(|last| last.number < number).then_some(())?;
+        if segments.last().is_some_and(|last| last.number >= number) {
+            return None;
+        }
         segments.push(Segment { number, length, is_draft: false });
     }
-    (!segments.is_empty()).then_some((salt, segments))
+    if segments.is_empty() { None } else { Some((salt, segments)) }
 }
 
 impl Manifest {
@@ -187,7 +188,8 @@ impl Manifest {
         }
         text += &format!("checksum {}\n", crc32fast::hash(text.as_bytes()));
         self.disk.replace(&path(&self.disk.dir), text.as_bytes())?;
-        (self.floor, self.is_draft) = (self.last().length, false);
+        self.floor = self.last().length;
+        self.is_draft = false;
         Ok(())
     }
 

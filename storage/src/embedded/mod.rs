@@ -153,7 +153,7 @@ impl Embedded {
     /// The returned future is kept small, because each run on a server has one call that may wait for days.
     fn call(&self, call: Call) -> impl Future<Output = Answer> {
         match &self.mode {
-            Mode::Writable(handle) => Either::Left(handle.call(call)),
+            Mode::Writable(handle) => Either::Left(handle.call(call.into())),
             Mode::ReadOnly(read_only) => Either::Right(Box::pin(read_only.call(call))),
         }
     }

@@ -6,7 +6,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
@@ -20,7 +20,7 @@ use super::manifest::Segment;
 use super::presence::{self, Lock};
 use super::state::State;
 use super::waits;
-use crate::Error;
+use crate::{Error, locked};
 
 /// A handle on a read-only store.
 #[derive(Clone)]
@@ -75,7 +75,7 @@ impl ReadOnly {
     /// A writer that starts a segment, prunes or cuts off a torn tail can make intact files look damaged for
     /// a moment. So an error is returned only when several fresh replays in a row end with the same error.
     fn answer(&self, call: &Call) -> Result<Option<Reply>, Error> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = locked(&self.state);
         let mut errors = Vec::new();
         for _ in 0..READ_ONLY_TRIES {
             let error = match self.try_answer(&mut state, call).map_err(Error::from) {
@@ -107,7 +107,8 @@ impl ReadOnly {
         };
         match call {
             Call::Read(read) => state.read(read).map(Some),
-            Call::Wait(until) => Ok(waits::trigger(&state.rules(), until)?.is_none().then_some(Reply::Done)),
+            Call::Wait(until) if waits::trigger(&state.rules(), until)?.is_some() => Ok(None),
+            Call::Wait(_) => Ok(Some(Reply::Done)),
             _ => Ok(self.disk.writable().map(|()| Some(Reply::Done))?),
         }
     }

@@ -83,7 +83,9 @@ impl Rules<'_> {
     pub fn pruned_by(&self, runs: &[RunId], token: u64) -> Result<Vec<RunId>, Fault> {
         let mut pruned = Vec::new();
         for run in distinct(runs) {
-            pruned.extend(self.tables.pruned(&run.0)?.filter(|it| it.token == token).map(|_| run.clone()));
+            if self.tables.pruned(&run.0)?.is_some_and(|row| row.token == token) {
+                pruned.push(run.clone());
+            }
         }
         Ok(pruned)
     }
@@ -100,7 +102,7 @@ impl Rules<'_> {
     /// Who holds a live lease on the run.
     pub fn driver(&self, head: &Head) -> Result<Option<Owner>, Error> {
         let Some(owner) = &head.owner else { return Ok(None) };
-        Ok(self.is_alive(owner.handle)?.then(|| owner.clone()))
+        Ok(if self.is_alive(owner.handle)? { Some(owner.clone()) } else { None })
     }
 
     fn is_alive(&self, handle: HandleId) -> Result<bool, Error> {
@@ -119,11 +121,10 @@ impl Rules<'_> {
         }
         let limit = query.limit.unwrap_or(usize::MAX);
         let newest = query.before.map_or(u64::MAX, |before| before.saturating_sub(1));
+        let scan_limit = if query.name.is_some() { usize::MAX } else { limit };
         let mut found = Vec::new();
         for owner in absent {
-            for row in
-                self.tables.owned(owner, newest, if query.name.is_some() { usize::MAX } else { limit })?
-            {
+            for row in self.tables.owned(owner, newest, scan_limit)? {
                 if query.name.is_none() || query.name == Some(self.tables.known(&row.run)?.name) {
                     found.push(row);
                 }

@@ -96,11 +96,8 @@ impl<'a> Scan<'a> {
 
             let is_short = end.offset < segment.length;
             if is_short {
-                self.damage(
-                    path,
-                    Some(end.offset),
-                    &format!("it ends here, and should have {} bytes", segment.length),
-                );
+                let problem = format!("it ends here, and should have {} bytes", segment.length);
+                self.damage(path, Some(end.offset), &problem);
             }
             // A new segment is started only when the last one is full, so only a full segment can have a lost
             // successor.
@@ -119,11 +116,11 @@ impl<'a> Scan<'a> {
             let file = self.disk.open(path.clone(), Access::Read)?;
             let bytes = file.read(0, length).unwrap_or_else(|error| {
                 self.findings.notes.push(error.to_string());
-                let blocks =
-                    (0..length).step_by(BLOCK_BYTES as usize).map(|at| (at, BLOCK_BYTES.min(length - at)));
-                blocks
-                    .flat_map(|(at, size)| file.read(at, size).unwrap_or_else(|_| vec![0; size as usize]))
-                    .collect()
+                let block = |at: u64| {
+                    let size = BLOCK_BYTES.min(length - at);
+                    file.read(at, size).unwrap_or_else(|_| vec![0; size as usize])
+                };
+                (0..length).step_by(BLOCK_BYTES as usize).flat_map(block).collect()
             });
             return Ok(Some((path, bytes)));
         }
@@ -149,9 +146,8 @@ impl<'a> Scan<'a> {
             let may_be_torn = next.is_none() && offset >= synced && content.body(offset).is_none();
             if may_be_torn && content.tint.is_some() {
                 let (path, bytes) = (content.path.display(), length - offset);
-                self.findings
-                    .notes
-                    .push(format!("{path} ends in {bytes} bytes of a write that was never finished"));
+                let note = format!("{path} ends in {bytes} bytes of a write that was never finished");
+                self.findings.notes.push(note);
                 break;
             }
             let (end, kind) = next.unwrap_or((length, Kind::Frame));
@@ -164,13 +160,13 @@ impl<'a> Scan<'a> {
     }
 
     fn seal(&mut self, content: &Content, offset: u64, is_good: bool) {
-        let bad = (!is_good).then(|| (content.path.clone(), offset));
         // A power cut can spoil the seals of the last two frames, but nothing before them.
-        if let Some((file, offset)) = self.unsealed.take().filter(|_| is_good) {
+        if !is_good {
+            self.unsealed = Some((content.path.clone(), offset));
+        } else if let Some((file, offset)) = self.unsealed.take() {
             let problem = "a frame's seal is damaged, which loses nothing".into();
             self.findings.damage.push(Damage { file, offset: Some(offset), problem, is_mendable: true });
         }
-        self.unsealed = self.unsealed.take().or(bad);
     }
 
     fn damage(&mut self, file: PathBuf, offset: Option<u64>, problem: &str) {
@@ -228,22 +224,23 @@ impl Content {
     fn rescue(&self, frame: u64, end: u64, visit: Visit) -> Result<(), Error> {
         let (body, seal) = (end.min(frame + HEADER_BYTES), self.header(end, Kind::Seal));
         let is_one_frame = seal.is_some_and(|seal| seal.length == end - body);
-        let (first, broken) = match is_one_frame || self.header(frame, Kind::Frame).is_some() {
-            true => self.entries(body, end),
-            false => (Vec::new(), frame),
-        };
+        let has_header = is_one_frame || self.header(frame, Kind::Frame).is_some();
+        let (first, broken) = if has_header { self.entries(body, end) } else { (Vec::new(), frame) };
         first.into_iter().try_for_each(|(extent, entry)| visit(Found::Entry(extent, entry)))?;
         if is_one_frame && broken == end {
             return Ok(());
         }
         visit(Found::Gap { frame: self.start.plus(frame), at: self.start.plus(broken) })?;
+        if seal.is_none() {
+            return Ok(());
+        }
 
         // Every entry is a MessagePack map of one or two fields.
         let may_start =
             |at: &u64| matches!(self.bytes.get((at + ENTRY_PREFIX_BYTES) as usize), Some(0x81 | 0x82));
         let rest =
             (broken + 1..end).filter(may_start).map(|at| self.entries(at, end)).find(|(_, to)| *to == end);
-        let rest = rest.filter(|_| seal.is_some()).map(|(entries, _)| entries).unwrap_or_default();
+        let rest = rest.map(|(entries, _)| entries).unwrap_or_default();
         rest.into_iter().try_for_each(|(extent, entry)| visit(Found::Entry(extent, entry)))
     }
 }

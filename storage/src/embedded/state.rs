@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::call::{Answer, Read, Reply, Write};
 use super::compaction::Compaction;
-use super::copy::Copy;
+
 use super::disk::Disk;
 use super::entry::{Change, Entry, HandleId, Origin};
 use super::fault::Fault;
@@ -72,7 +72,7 @@ impl State {
         let mut state = State {
             disk: disk.clone(),
             own,
-            seen_alive: disk.is_read_only().then(HashSet::new),
+            seen_alive: if disk.is_read_only() { Some(HashSet::new()) } else { None },
             log,
             tables,
             unindexed_bytes: 0,
@@ -103,11 +103,9 @@ impl State {
             return Ok(false);
         }
         self.replay()?;
-        let (alive, gone): (HashSet<_>, HashSet<_>) = self
-            .tables
-            .owners()?
-            .into_iter()
-            .partition(|&owner| presence::seems_alive(&self.disk.dir, owner));
+        let owners = self.tables.owners()?.into_iter();
+        let (alive, gone): (HashSet<_>, HashSet<_>) =
+            owners.partition(|&owner| presence::seems_alive(&self.disk.dir, owner));
         self.seen_alive = Some(alive);
         // A driver may have finished its run and left just now. Without its last commits the run would look abandoned.
         if !gone.is_empty() {
@@ -252,7 +250,7 @@ impl State {
             match self.log.entry_at(at)?.changes.pop() {
                 Some(Change::Commit { run: of, after: base, previous, records, .. }) if of == run.0 => {
                     newest_first.extend(records.into_iter().skip(after.saturating_sub(base) as usize).rev());
-                    next = previous.filter(|_| base > after);
+                    next = if base > after { previous } else { None };
                 }
                 _ => return Err(self.log.damage(at).into()),
             }
@@ -293,7 +291,9 @@ impl State {
             snapshots.extend(self.tables.index.snapshot(&run)?.map(|snapshot| (run, snapshot)));
         }
         let was_in_memory = self.tables.index.is_in_memory();
-        Copy { log: self.log, tables: self.tables } = compaction.finish(&self.tables)?;
+        let copy = compaction.finish(&self.tables)?;
+        self.log = copy.log;
+        self.tables = copy.tables;
         snapshots.iter().for_each(|(run, snapshot)| self.tables.index.save_snapshot(run, snapshot));
         // The old segments are deleted first, which makes room for the index.
         let tidied = self.log.tidy();

@@ -36,19 +36,19 @@ impl Steward {
                 Err(Fault::Store(error)) => return Err(error),
                 Err(Fault::NoRoom(error)) => {
                     self.state = None;
-                    if std::mem::replace(&mut in_memory, true) {
+                    if in_memory {
                         return Err(error);
                     }
+                    in_memory = true;
                     tracing::warn!("{error}; the index is kept in memory for now");
                 }
                 Err(Fault::Index(problem)) => {
                     self.state = None;
-                    if std::mem::replace(&mut rebuilt, true) {
-                        let path = path.display();
-                        return Err(Error::Unusable(format!(
-                            "the index in {path} {problem}, even when rebuilt"
-                        )));
+                    if rebuilt {
+                        let error = format!("the index in {} {problem}, even when rebuilt", path.display());
+                        return Err(Error::Unusable(error));
                     }
+                    rebuilt = true;
                     self.discard_index(&problem)?;
                 }
             }

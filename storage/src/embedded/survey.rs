@@ -107,7 +107,9 @@ impl Survey<'_> {
         let mut whole = Vec::new();
         for change in entry.changes {
             if self.admit(extent.at, &change)? {
-                whole.extend(self.copy.is_some().then(|| change.clone()));
+                if self.copy.is_some() {
+                    whole.push(change.clone());
+                }
                 self.tables.apply(extent, Entry { origin: None, changes: vec![change] })?;
             }
         }
@@ -131,8 +133,8 @@ impl Survey<'_> {
             Change::Commit { run, after, previous, records, summary, finished, .. } => {
                 let follows =
                     self.tables.head(run)?.is_some_and(|head| (head.seq, head.last) == (*after, *previous));
-                let (seq, summary) =
-                    (after.saturating_add(records.len() as u64), finished.then(|| summary.clone()));
+                let seq = after.saturating_add(records.len() as u64);
+                let summary = if *finished { Some(summary.clone()) } else { None };
                 self.runs.insert(run.clone(), Latest { at, seq, summary, is_cut: !follows });
                 (run, follows)
             }
@@ -151,12 +153,8 @@ impl Survey<'_> {
             self.gap(at, at);
         }
         if !follows && !self.tables.is_taken(run)? {
-            self.runs.entry(run.clone()).or_insert(Latest {
-                at: NOWHERE,
-                seq: 1,
-                summary: None,
-                is_cut: true,
-            });
+            let unknown = Latest { at: NOWHERE, seq: 1, summary: None, is_cut: true };
+            self.runs.entry(run.clone()).or_insert(unknown);
         }
         Ok(follows)
     }
@@ -179,11 +177,8 @@ impl Survey<'_> {
             if ours.as_ref().is_some_and(|ours| ours.last_message < theirs.last_message) {
                 self.lost_request(&run);
             }
-            if self
-                .runs
-                .get(&run)
-                .is_none_or(|latest| latest.seq < theirs.seq || latest.is_cut && latest.seq == theirs.seq)
-            {
+            let is_behind = |ours: &Latest| ours.seq < theirs.seq || ours.is_cut && ours.seq == theirs.seq;
+            if self.runs.get(&run).is_none_or(is_behind) {
                 let summary = theirs.finished.then_some(theirs.summary);
                 self.runs.insert(run, Latest { at: mark.at, seq: theirs.seq, summary, is_cut: true });
             }
@@ -223,13 +218,8 @@ impl Survey<'_> {
                 self.add(Change::Prune { run: run.clone(), token: 0 })?;
             }
             let kept = kept.unwrap_or(0);
-            findings.losses.push(Loss {
-                run: RunId(run),
-                kept,
-                had: seq.max(kept),
-                is_exact,
-                final_summary: summary,
-            });
+            let had = seq.max(kept);
+            findings.losses.push(Loss { run: RunId(run), kept, had, is_exact, final_summary: summary });
         }
         findings.notes.append(&mut self.notes);
         if self.blind.is_some() {

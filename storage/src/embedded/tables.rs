@@ -57,19 +57,6 @@ pub struct Pruned {
     pub token: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct CellRow {
-    key: String,
-    version: u64,
-    value: Bytes,
-}
-
-#[derive(Serialize, Deserialize)]
-struct MessageRow {
-    id: u64,
-    body: Bytes,
-}
-
 /// An unfinished run, indexed by its owner, so that the runs of a dead owner can be found without scanning
 /// all runs.
 #[derive(Serialize, Deserialize)]
@@ -179,12 +166,11 @@ impl Tables {
             return Ok(Vec::new());
         }
         let inbox = inbox_prefix(head);
-        let rows = self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)?;
-        Ok(rows.into_iter().map(|MessageRow { id, body }| Message { id, body }).collect())
+        self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)
     }
 
     pub fn cell(&self, key: &str) -> Result<Option<Cell>, Fault> {
-        Ok(self.index.get(&cell_key(key))?.map(cell))
+        self.index.get(&cell_key(key))
     }
 
     /// A cell's version, where 0 is "absent".
@@ -194,7 +180,7 @@ impl Tables {
 
     pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Fault> {
         let prefix = cell_key(prefix);
-        Ok(self.index.scan(&prefix, &prefix, usize::MAX)?.into_iter().map(cell).collect())
+        self.index.scan(&prefix, &prefix, usize::MAX)
     }
 
     /// Applies an entry, both when it is first written and when it is replayed. Returns the epoch or message
@@ -252,13 +238,13 @@ impl Tables {
             }
             Change::Message { run, id, body } => {
                 let head = Head { last_message: id, ..self.known(&run)? };
-                self.index.put(numbered(&inbox_prefix(&head), id), &MessageRow { id, body });
+                self.index.put(numbered(&inbox_prefix(&head), id), &Message { id, body });
                 self.index.put(head_key(&run), &head);
             }
             Change::Cell { key, version, value } => {
                 self.progress.last_cell_version = self.progress.last_cell_version.max(version);
                 match value {
-                    Some(value) => self.index.put(cell_key(&key), &CellRow { key, version, value }),
+                    Some(value) => self.index.put(cell_key(&key), &Cell { key, version, value }),
                     None => self.index.remove(cell_key(&key)),
                 }
             }
@@ -323,10 +309,6 @@ impl Tables {
     }
 }
 
-fn cell(CellRow { key, version, value }: CellRow) -> Cell {
-    Cell { key, version, value }
-}
-
 fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {
     [prefix, &number.to_be_bytes()].concat()
 }
@@ -363,7 +345,7 @@ fn owned_key(head: &Head) -> Vec<u8> {
 fn list_prefix(name: Option<&str>, unfinished: bool) -> Vec<u8> {
     let table = if unfinished { b'u' } else { b'a' };
     match name {
-        // No UTF-8 text has the byte 0xff, so no name's list starts with another's prefix.
+        // The byte 0xff never occurs in UTF-8, so no name's list starts with the prefix of another's.
         Some(name) => [&[table, 1], name.as_bytes(), &[0xff]].concat(),
         None => vec![table, 0],
     }

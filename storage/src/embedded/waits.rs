@@ -24,11 +24,8 @@ pub fn trigger(rules: &Rules<'_>, until: &Until) -> Result<Option<Trigger>, Faul
         Until::RunMoves { run, head: seen, driven } => {
             let head = rules.head(run)?;
             let driver = rules.driver(&head)?.map(|owner| owner.handle);
-            (
-                head.seq > *seen || driver.is_some() != *driven,
-                Topic::Run(run.0.clone()),
-                Vec::from_iter(driver),
-            )
+            let has_moved = head.seq > *seen || driver.is_some() != *driven;
+            (has_moved, Topic::Run(run.0.clone()), Vec::from_iter(driver))
         }
         Until::Mail { run, after } => {
             let mail = rules.tables.messages(&rules.head(run)?, *after, 1)?;
@@ -47,7 +44,7 @@ pub fn trigger(rules: &Rules<'_>, until: &Until) -> Result<Option<Trigger>, Faul
     // This writer's own handle need not be watched, because every wait moves to the next writer when it
     // exits.
     drivers.retain(|driver| *driver != rules.own);
-    Ok((!holds).then_some(Trigger { topic, drivers }))
+    Ok(if holds { None } else { Some(Trigger { topic, drivers }) })
 }
 
 #[derive(Default)]

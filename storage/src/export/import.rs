@@ -12,7 +12,9 @@ use futures_util::future::try_join_all;
 use super::format::Line;
 use super::reader::Reader;
 use super::{Error, Tally};
-use crate::{Bytes, CellWrite, Commit, Error as StoreError, Lease, Picture, RunId, RunInfo, Store, Until};
+use crate::{
+    Bytes, CellWrite, Commit, Error as StoreError, Lease, Message, Picture, RunId, RunInfo, Store, Until,
+};
 
 /// The cell that exists while an import is under way or was interrupted. No run may be created or driven then.
 pub const IMPORTING: &str = "import/unfinished";
@@ -111,13 +113,12 @@ impl<'a> Import<'a> {
             return Err(refusal);
         }
         let (marks, cells): (Vec<_>, _) = picture.cells.into_iter().partition(|cell| cell.key == IMPORTING);
-        let left = picture.runs.into_iter();
+        let ids_of = |inbox: Vec<Message>| inbox.iter().map(|message| message.id).collect();
+        let left = picture.runs.into_iter().map(|(run, inbox)| (run.id.clone(), (run, ids_of(inbox))));
         Ok(Import {
             store,
             mark: marks.first().map_or(u64::MAX, |mark| mark.version),
-            left: left
-                .map(|(run, inbox)| (run.id.clone(), (run, inbox.iter().map(|it| it.id).collect())))
-                .collect(),
+            left: left.collect(),
             old_cells: cells.into_iter().map(|cell| cell.key).collect(),
             done: Vec::new(),
             reopenings: Vec::new(),
@@ -190,7 +191,8 @@ impl<'a> Import<'a> {
             if left.name != name || left.head > last.after {
                 return Err(another_export(id));
             }
-            (lease, answered) = (Some(self.acquire(id).await?), inbox);
+            lease = Some(self.acquire(id).await?);
+            answered = inbox;
             while let page @ [_, ..] = &self.store.read(id, after).await?[..] {
                 for record in page {
                     after += 1;
@@ -216,7 +218,8 @@ impl<'a> Import<'a> {
             if head == last.after {
                 break held;
             }
-            (lease, after) = (Some(held), head);
+            lease = Some(held);
+            after = head;
         };
         if last.finished {
             self.done.push(lease)

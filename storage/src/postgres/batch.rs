@@ -156,7 +156,7 @@ impl<'a> Batch<'a> {
             Kind::Leave => "leave",
         });
         let (place, mut seq) = (self.kinds.len() as i32, signed(commit.after));
-        self.ids.push((!matches!(kind, Kind::Cells | Kind::Leave)).then_some(run.0.as_bytes()));
+        self.ids.push(if matches!(kind, Kind::Cells | Kind::Leave) { None } else { Some(run.0.as_bytes()) });
         self.names.push(name.as_bytes());
         self.tokens.push(*token);
         self.afters.push(seq);

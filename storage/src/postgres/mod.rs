@@ -19,7 +19,7 @@ mod writer;
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
@@ -36,7 +36,7 @@ use self::waits::Waits;
 use self::writer::Writer;
 use crate::{
     Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Store,
-    Tenure, Until,
+    Tenure, Until, locked,
 };
 
 /// A store in a PostgreSQL database, which any number of processes on any hosts may have open.
@@ -52,10 +52,6 @@ pub struct Postgres {
     watcher: AbortHandle,
     /// The epoch and the guard of each lease that has not been released.
     held: Mutex<HashMap<RunId, (u64, Tenure)>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Postgres {

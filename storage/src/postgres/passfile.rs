@@ -12,6 +12,6 @@ pub fn password(text: &str, login: [&str; 4]) -> Option<String> {
             }
         }
         let fits = login.iter().zip(&fields).all(|(wanted, field)| field == "*" || field == wanted);
-        fields.into_iter().nth(4).filter(|_| fits)
+        if fits { fields.into_iter().nth(4) } else { None }
     })
 }

@@ -82,9 +82,9 @@ impl Presence {
 
     /// Waits for the end of the grace period in which other processes may renew after an outage.
     pub async fn truce(&self) -> Result<(), Error> {
-        let truce = self.identity().await?.truce;
-        if Instant::now() < truce {
-            sleep_until(truce).await;
+        let grace_end = self.identity().await?.truce;
+        if Instant::now() < grace_end {
+            sleep_until(grace_end).await;
         }
         Ok(())
     }
@@ -161,15 +161,15 @@ impl Task {
                         tracing::info!("the lease is renewed");
                     }
                     warrant.extend(proof);
-                    (is_failing, tries) = (false, Tries::default());
+                    is_failing = false;
+                    tries = Tries::default();
                 }
                 Err(fault) => {
-                    if !std::mem::replace(&mut is_failing, true) {
-                        tracing::warn!(
-                            "cannot renew the lease, and still trying: {}",
-                            self.link.error(fault.clone())
-                        );
+                    if !is_failing {
+                        let error = self.link.error(fault.clone());
+                        tracing::warn!("cannot renew the lease, and still trying: {error}");
                     }
+                    is_failing = true;
                     tries.pause(&fault).await;
                     self.told.send_modify(|standing| standing.trouble = Some(fault));
                 }

@@ -23,9 +23,14 @@ impl Reads {
         if count(kept(run, &rows)?, 1)? <= after {
             return Ok(Vec::new());
         }
-        let record = |(row, seq): (&Row, i64)| match column::<Option<i64>>(row, 2)? == Some(seq) {
-            true => bytes(row, 3),
-            false => Err(Error::Unusable(format!("{}: run {run} has lost its record {seq}", self.0.target))),
+        let record = |(row, seq): (&Row, i64)| {
+            if column::<Option<i64>>(row, 2)? != Some(seq) {
+                return Err(Error::Unusable(format!(
+                    "{}: run {run} has lost its record {seq}",
+                    self.0.target
+                )));
+            }
+            bytes(row, 3)
         };
         rows.iter().zip(from + 1..).map(record).collect()
     }

@@ -111,11 +111,8 @@ impl Target {
             }
         }
         let settings = Settings { values, home: variable("HOME").map(PathBuf::from) };
-        let user = settings
-            .get("user")
-            .map(str::to_owned)
-            .or_else(|| variable("USER"))
-            .or_else(|| variable("LOGNAME"));
+        let user = settings.get("user").map(str::to_owned);
+        let user = user.or_else(|| variable("USER")).or_else(|| variable("LOGNAME"));
         let user = user.ok_or("it names no user, and neither PGUSER nor USER is set")?;
         let database = settings.get("dbname").unwrap_or(&user);
 
@@ -138,14 +135,13 @@ impl Target {
                 );
             }
         };
-        let identity =
-            match settings.file("sslcert", ".postgresql/postgresql.crt").filter(|_| mode != "disable") {
-                Some(certificate) => Some((
-                    certificate,
-                    settings.file("sslkey", ".postgresql/postgresql.key").ok_or("sslcert needs sslkey")?,
-                )),
-                None => None,
-            };
+        let mut identity = None;
+        if mode != "disable"
+            && let Some(certificate) = settings.file("sslcert", ".postgresql/postgresql.crt")
+        {
+            let key = settings.file("sslkey", ".postgresql/postgresql.key").ok_or("sslcert needs sslkey")?;
+            identity = Some((certificate, key));
+        }
 
         let mut base = common(&settings)?;
         base.user(&user).dbname(database);

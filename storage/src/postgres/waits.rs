@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::limits::{CHECK_PAUSE, POLL};
 use super::link::{Link, column, count, signed, text};
-use super::locked;
+
 use super::news::Topic;
-use crate::{Error, RunId, Until};
+use crate::{Error, RunId, Until, locked};
 
 const RUNS: &str = "
     SELECT id, pruned, head, driver IS NOT NULL,
@@ -74,7 +74,9 @@ impl Waits {
         let (topic, (caller, ended)) = (Topic::of(&until), oneshot::channel());
         let _parked = {
             let mut book = locked(&self.book);
-            book.closed.clone().map_or(Ok(()), Err)?;
+            if let Some(error) = &book.closed {
+                return Err(error.clone());
+            }
             book.last += 1;
             let number = book.last;
             book.parked.entry(topic).or_default().insert(number, (until.into(), caller));
@@ -193,9 +195,8 @@ impl Facts {
         if !runs.is_empty() {
             for row in &link.query(RUNS, &[&runs]).await? {
                 let (pruned, head, driven) = (column(row, 1)?, count(row, 2)?, column(row, 3)?);
-                facts
-                    .runs
-                    .insert(text(row, 0)?, RunFacts { pruned, head, driven, last_mail: count(row, 4)? });
+                let run = RunFacts { pruned, head, driven, last_mail: count(row, 4)? };
+                facts.runs.insert(text(row, 0)?, run);
             }
         }
         if !keys.is_empty() {
@@ -226,6 +227,6 @@ impl Facts {
             Until::CellChanges { key, version } => Ok(self.cells.get(key).unwrap_or(&0) != version),
             Until::Undriven { except } => Ok(!self.undriven.is_subset(&except.iter().cloned().collect())),
         };
-        holds.map(|holds| holds.then_some(())).transpose()
+        if holds == Ok(false) { None } else { Some(holds.map(drop)) }
     }
 }

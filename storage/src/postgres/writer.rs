@@ -15,9 +15,9 @@ use super::batch::{Answer, Batch, Kind, STATEMENT, Write};
 use super::limits::{ANSWER_TIME, BATCH_BYTES, BATCH_WRITES, CLOSE_TIME, NEWS_PAUSE, PATIENCE, WRITE_BYTES};
 use super::link::{Fault, Link, Tries, column, signed};
 use super::news::{self, Topic};
+use super::schema;
 use super::waits::Waits;
-use super::{locked, schema};
-use crate::Error;
+use crate::{Error, locked};
 
 struct Job {
     write: Arc<Write>,

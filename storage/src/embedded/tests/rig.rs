@@ -121,7 +121,8 @@ impl Rig {
         for (answer, (_, is_accepted)) in answers.into_iter().zip(&writes) {
             assert_eq!(answer.is_ok(), *is_accepted, "{:?}", answer.err());
         }
-        (self.model, self.doubt) = (after, None);
+        self.model = after;
+        self.doubt = None;
         Ok(())
     }
 
