@@ -57,7 +57,7 @@ fn exit_discreetly(error: &clap::Error) -> ! {
     let hide = |text: String, argument: std::ffi::OsString| {
         let argument = argument.to_string_lossy();
         let url = argument.find("postgres").map_or("", |start| &argument[start..]);
-        rollbook_storage::without_password(url).map(|bare| text.replace(url, &bare)).unwrap_or(text)
+        rollbook_storage::internal::without_password(url).map(|bare| text.replace(url, &bare)).unwrap_or(text)
     };
     let text = std::env::args_os().fold(error.to_string(), hide);
     if text == error.to_string() {

@@ -4,6 +4,9 @@
 //! is ahead of the log, so after a failed or uncertain commit the caller discards the core and loads it
 //! again.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
@@ -21,18 +24,22 @@ const BATCH_ENTRIES: usize = 4096;
 /// A workflow's state, together with what the engine tracks about the run: its position, time and open work.
 pub struct Core<W: Workflow> {
     state: W,
-    books: Books,
+    engine: EngineState,
     batch: Batch<W::Event>,
 }
 
+/// The version of the engine's part of a snapshot. Increase it with any change to the encoding or the meaning of
+/// [`EngineState`] or a type in it, so that older snapshots are ignored and not misread. A test pins the encoding.
+const ENGINE_LAYOUT: u32 = 1;
+
+/// What the engine tracks about a run, whatever its workflow.
 #[derive(Default, Serialize, Deserialize)]
-struct Books {
+struct EngineState {
     head: u64,
     time: Time,
     site: String,
     open: BTreeMap<Address, Open>,
     activity: Activity,
-    #[serde(default)]
     clock_offset_millis: i64,
 }
 
@@ -59,7 +66,7 @@ pub struct Batch<E> {
     /// The ids of the inbox messages that the entries answer.
     pub answered: Vec<u64>,
     /// The changes that the entries make to locks and notes, in order.
-    pub shared: Vec<Shared>,
+    pub shared: Vec<SharedChange>,
     /// The work that the entries close.
     pub closed: Vec<Open>,
 }
@@ -72,7 +79,7 @@ impl<E> Default for Batch<E> {
 
 /// A change to the locks and notes that runs share. It is committed together with the entries that cause it.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Shared {
+pub enum SharedChange {
     /// Takes a lock. The commit must fail if the lock is no longer free.
     Take(String),
     /// Removes the waiter at this address from its lock's queue.
@@ -97,69 +104,7 @@ impl CoreError {
     }
 }
 
-impl<E: Serialize + serde::de::DeserializeOwned> Entry<E> {
-    /// Encodes the entry for the store.
-    #[doc(hidden)]
-    pub fn to_bytes(&self) -> Result<Vec<u8>, CoreError> {
-        encode(self).map_err(|cause| CoreError::at(self.seq, cause))
-    }
-
-    /// Decodes a stored entry, and checks that it has the sequence number `seq`.
-    #[doc(hidden)]
-    pub fn from_bytes(seq: u64, bytes: &[u8]) -> Result<Self, CoreError> {
-        let entry: Self = decode(bytes).map_err(|cause| CoreError::at(seq, cause))?;
-        if entry.seq == seq {
-            Ok(entry)
-        } else {
-            Err(CoreError::at(seq, format!("found event {}", entry.seq)))
-        }
-    }
-}
-
 impl<W: Workflow> Core<W> {
-    /// Creates a run. Its first event is left in the batch, for the caller to commit.
-    #[doc(hidden)]
-    pub fn create(event: W::Event, by: Actor, now: Time) -> Result<Self, CoreError> {
-        let first = Entry { by: Some(by), ..Entry::new(1, stored(now), event) };
-        let mut core = Self::begin(&first)?;
-        core.batch.entries.push(first);
-        Ok(core)
-    }
-
-    /// Starts replaying a stored run from its first entry.
-    #[doc(hidden)]
-    pub fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError> {
-        let state = W::begin(first).map_err(|cause| CoreError::at(1, cause))?;
-        Ok(Self {
-            state,
-            books: Books { head: 1, time: first.time, ..Books::default() },
-            batch: Batch::default(),
-        })
-    }
-
-    /// Applies the next stored entry.
-    #[doc(hidden)]
-    pub fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
-        self.state
-            .apply(entry)
-            .and_then(|_| self.book(entry))
-            .map(drop)
-            .map_err(|cause| CoreError::at(entry.seq, cause))
-    }
-
-    /// Encodes the workflow's state and the engine's. The batch must have been committed first.
-    #[doc(hidden)]
-    pub fn snapshot(&self) -> Result<Vec<u8>, CoreError> {
-        encode(&(W::LAYOUT, &self.books, &self.state)).map_err(|cause| CoreError::at(self.head(), cause))
-    }
-
-    /// Restores a core from a snapshot. Returns `None` if the snapshot is damaged or has another layout.
-    #[doc(hidden)]
-    pub fn restore(snapshot: &[u8]) -> Option<Self> {
-        let (layout, books, state): (String, Books, W) = decode(snapshot).ok()?;
-        (layout == W::LAYOUT).then(|| Self { state, books, batch: Batch::default() })
-    }
-
     /// The workflow's state.
     pub fn state(&self) -> &W {
         &self.state
@@ -167,27 +112,27 @@ impl<W: Workflow> Core<W> {
 
     /// The sequence number of the last entry.
     pub fn head(&self) -> u64 {
-        self.books.head
+        self.engine.head
     }
 
     /// The time of the last entry.
     pub fn time(&self) -> Time {
-        self.books.time
+        self.engine.time
     }
 
     /// How far the system clock was last seen to be ahead of the run's own time.
     pub fn clock_offset(&self) -> TimeDelta {
-        TimeDelta::try_milliseconds(self.books.clock_offset_millis).unwrap_or_default()
+        TimeDelta::try_milliseconds(self.engine.clock_offset_millis).unwrap_or_default()
     }
 
     /// The work that is open.
     pub fn open(&self) -> &BTreeMap<Address, Open> {
-        &self.books.open
+        &self.engine.open
     }
 
     /// How much work is open, counted by [`Presence`].
     pub fn activity(&self) -> Activity {
-        self.books.activity
+        self.engine.activity
     }
 
     /// Whether the run has more to do.
@@ -200,16 +145,189 @@ impl<W: Workflow> Core<W> {
         format!("{}-{}", self.state.uid(), open.seq)
     }
 
+    pub(crate) fn refuse(&mut self, refusal: Refusal, by: &Actor, now: Time) -> Result<(), CoreError> {
+        let Some(message) = by.message else { return Ok(()) };
+        self.batch.answered.push(message);
+        let role = Some(Role::Refuses(refusal.0.clone()));
+        self.record(Decision { role, ..Decision::record(refusal) }, Some(by), now)
+    }
+
+    fn advance_while(
+        &mut self,
+        moment: Moment,
+        allowed: fn(&Option<Role>) -> bool,
+    ) -> Result<bool, CoreError> {
+        let moment = Moment { now: to_log_precision(moment.now).max(self.time()), ..moment };
+        while self.batch.entries.len() < BATCH_ENTRIES {
+            match self.state.decide(moment) {
+                Some(decision) if allowed(&decision.role) => self.record(decision, None, moment.now)?,
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
+    }
+
+    /// The ticket and the [lookup](Workflow::lookup) of each effect in the batch that will change something.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn new_changes(&self) -> impl Iterator<Item = (String, W::Effect)> {
+        self.batch.entries.iter().filter_map(|entry| {
+            let Some(Role::Opens(Intent::Effect, _)) = entry.role else { return None };
+            let open = self.engine.open.get(&entry.at).filter(|open| open.seq == entry.seq)?;
+            let lookup = self.state.lookup(&entry.at)?;
+            Some((self.ticket(open), lookup))
+        })
+    }
+
+    fn record(
+        &mut self,
+        decision: Decision<W::Event>,
+        by: Option<&Actor>,
+        now: Time,
+    ) -> Result<(), CoreError> {
+        let Decision { at, event, role, unlock, leaves_queue } = decision;
+        let entry = Entry {
+            seq: self.head() + 1,
+            time: to_log_precision(now).max(self.time()),
+            at,
+            role,
+            by: by.cloned(),
+            event,
+        };
+        let illegal = |cause| CoreError::at(entry.seq, cause);
+        let notes = self.state.apply(&entry).map_err(illegal)?;
+        let closed = self.track(&entry).map_err(illegal)?;
+        if leaves_queue || closed.as_ref().is_some_and(|closed| matches!(closed.intent, Intent::Lock(_))) {
+            self.batch.shared.push(SharedChange::Leave(entry.at.clone()));
+        }
+        self.batch.closed.extend(closed);
+        self.batch.shared.extend(notes.into_iter().map(SharedChange::Note));
+        self.batch.shared.extend(unlock.map(SharedChange::Give));
+        self.batch.entries.push(entry);
+        Ok(())
+    }
+
+    /// Updates the engine's state for an entry, and returns the work that the entry closes.
+    fn track(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
+        let engine = &mut self.engine;
+        engine.head = entry.seq;
+        engine.time = entry.time;
+        let nothing_open = || IllegalEvent("no work is open there".into());
+        match &entry.role {
+            None | Some(Role::Refuses(_)) => {}
+            Some(Role::Attaches { site }) => engine.site.clone_from(site),
+            Some(Role::StepsClock { offset_millis }) => engine.clock_offset_millis = *offset_millis,
+            Some(Role::Opens(intent, presence)) => {
+                let (intent, presence, site) = (intent.clone(), *presence, engine.site.clone());
+                let open = Open { seq: entry.seq, intent, presence, site, stopping: false };
+                if engine.open.insert(entry.at.clone(), open).is_some() {
+                    return Err(IllegalEvent("work is already open there".into()));
+                }
+                engine.count(presence, 1);
+            }
+            Some(Role::Stops) => engine.open.get_mut(&entry.at).ok_or_else(nothing_open)?.stopping = true,
+            Some(Role::Closes) => {
+                let closed = engine.open.remove(&entry.at).ok_or_else(nothing_open)?;
+                engine.count(closed.presence, -1);
+                return Ok(Some(closed));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The methods that change a [`Core`], which only a runtime or a simulator calls.
+pub trait CoreExt<W: Workflow>: Sized {
+    /// Creates a run. Its first event is left in the batch, for the caller to commit.
+    fn create(event: W::Event, by: Actor, now: Time) -> Result<Self, CoreError>;
+
+    /// Starts replaying a stored run from its first entry.
+    fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError>;
+
+    /// Applies the next stored entry.
+    fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError>;
+
+    /// Encodes the workflow's state and the engine's. The batch must have been committed first.
+    fn snapshot(&self) -> Result<Vec<u8>, CoreError>;
+
+    /// Restores a core from a snapshot. Returns `None` if the snapshot is damaged or has another layout.
+    fn restore(snapshot: &[u8]) -> Option<Self>;
+
     /// Records that a process has started to drive the run.
-    #[doc(hidden)]
-    pub fn attach(&mut self, site: String, context: &W::Context, now: Time) -> Result<(), CoreError> {
+    fn attach(&mut self, site: String, context: &W::Context, now: Time) -> Result<(), CoreError>;
+
+    /// Records that the system clock is `offset` ahead of the run's own time, unless the log says so already.
+    fn note_clock(&mut self, offset: TimeDelta, now: Time) -> Result<(), CoreError>;
+
+    /// Applies a signal, or returns why it was refused. If the signal came through the inbox, the refusal is
+    /// also recorded, because the sender learns of it from the log.
+    fn signal(&mut self, signal: &W::Signal, by: &Actor, now: Time) -> Result<Option<Refusal>, CoreError>;
+
+    /// Records how the work that entry `seq` opened has ended. Does nothing if that work is no longer open.
+    ///
+    /// If there was nothing to record, returns the pause after which the work must be repeated.
+    fn conclude(
+        &mut self,
+        at: &Address,
+        seq: u64,
+        ending: &Ending<W::Outcome>,
+        now: Time,
+    ) -> Result<Option<Period>, CoreError>;
+
+    /// Makes and records decisions. Returns true if none is left, and false if the batch filled up first.
+    fn advance(&mut self, moment: Moment) -> Result<bool, CoreError>;
+
+    /// Like `advance`, but stops before any decision that starts work. This is for a process that is about to
+    /// exit.
+    fn advance_idle(&mut self, now: Time) -> Result<bool, CoreError>;
+
+    /// Takes everything that has been recorded since the last call.
+    fn take_batch(&mut self) -> Batch<W::Event>;
+}
+
+impl<W: Workflow> CoreExt<W> for Core<W> {
+    fn create(event: W::Event, by: Actor, now: Time) -> Result<Self, CoreError> {
+        let first = Entry { by: Some(by), ..Entry::new(1, to_log_precision(now), event) };
+        let mut core = Self::begin(&first)?;
+        core.batch.entries.push(first);
+        Ok(core)
+    }
+
+    fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError> {
+        let state = W::begin(first).map_err(|cause| CoreError::at(1, cause))?;
+        Ok(Self {
+            state,
+            engine: EngineState { head: 1, time: first.time, ..EngineState::default() },
+            batch: Batch::default(),
+        })
+    }
+
+    fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
+        self.state
+            .apply(entry)
+            .and_then(|_| self.track(entry))
+            .map(drop)
+            .map_err(|cause| CoreError::at(entry.seq, cause))
+    }
+
+    fn snapshot(&self) -> Result<Vec<u8>, CoreError> {
+        let snapshot = (ENGINE_LAYOUT, W::LAYOUT, &self.engine, &self.state);
+        encode(&snapshot).map_err(|cause| CoreError::at(self.head(), cause))
+    }
+
+    fn restore(snapshot: &[u8]) -> Option<Self> {
+        let (engine_layout, layout, engine, state): (u32, String, EngineState, W) = decode(snapshot).ok()?;
+        if engine_layout != ENGINE_LAYOUT || layout != W::LAYOUT {
+            return None;
+        }
+        Some(Self { state, engine, batch: Batch::default() })
+    }
+
+    fn attach(&mut self, site: String, context: &W::Context, now: Time) -> Result<(), CoreError> {
         let event = self.state.attach(context);
         self.record(Decision { role: Some(Role::Attaches { site }), ..Decision::record(event) }, None, now)
     }
 
-    /// Records that the system clock is `offset` ahead of the run's own time, unless the log says so already.
-    #[doc(hidden)]
-    pub fn note_clock(&mut self, offset: TimeDelta, now: Time) -> Result<(), CoreError> {
+    fn note_clock(&mut self, offset: TimeDelta, now: Time) -> Result<(), CoreError> {
         if offset == self.clock_offset() || self.standing() == Standing::Finished {
             return Ok(());
         }
@@ -218,15 +336,7 @@ impl<W: Workflow> Core<W> {
         self.record(Decision { role, ..Decision::record(event) }, None, now)
     }
 
-    /// Applies a signal, or returns why it was refused. If the signal came through the inbox, the refusal is
-    /// also recorded, because the sender learns of it from the log.
-    #[doc(hidden)]
-    pub fn signal(
-        &mut self,
-        signal: &W::Signal,
-        by: &Actor,
-        now: Time,
-    ) -> Result<Option<Refusal>, CoreError> {
+    fn signal(&mut self, signal: &W::Signal, by: &Actor, now: Time) -> Result<Option<Refusal>, CoreError> {
         match self.state.admit(signal, now) {
             Ok(decisions) => {
                 self.batch.answered.extend(by.message);
@@ -240,34 +350,23 @@ impl<W: Workflow> Core<W> {
         }
     }
 
-    pub(crate) fn refuse(&mut self, refusal: Refusal, by: &Actor, now: Time) -> Result<(), CoreError> {
-        let Some(message) = by.message else { return Ok(()) };
-        self.batch.answered.push(message);
-        let role = Some(Role::Refuses(refusal.0.clone()));
-        self.record(Decision { role, ..Decision::record(refusal) }, Some(by), now)
-    }
-
-    /// Records how the work that entry `seq` opened has ended. Does nothing if that work is no longer open.
-    ///
-    /// If there was nothing to record, returns the pause after which the work must be repeated.
-    #[doc(hidden)]
-    pub fn conclude(
+    fn conclude(
         &mut self,
         at: &Address,
         seq: u64,
         ending: &Ending<W::Outcome>,
         now: Time,
     ) -> Result<Option<Period>, CoreError> {
-        let Some(open) = self.books.open.get(at).filter(|open| open.seq == seq) else { return Ok(None) };
+        let Some(open) = self.engine.open.get(at).filter(|open| open.seq == seq) else { return Ok(None) };
         if let (Intent::Lock(request), Ending::Locked { .. }) = (&open.intent, ending) {
-            let take = Shared::Take(request.name.clone());
+            let take = SharedChange::Take(request.name.clone());
             // Another part of this run also saw that the lock was free, and has taken it in this batch.
             if self.batch.shared.contains(&take) {
                 return Ok(Some(Period::default()));
             }
             self.batch.shared.push(take);
         }
-        let event = match self.state.conclude(at, ending, stored(now).max(self.time())) {
+        let event = match self.state.conclude(at, ending, to_log_precision(now).max(self.time())) {
             Some(Conclusion::Event(event)) => event,
             Some(Conclusion::Again(pause)) => return Ok(Some(pause)),
             None => return Err(CoreError::at(seq, "nothing waits for the work that it opened")),
@@ -277,114 +376,28 @@ impl<W: Workflow> Core<W> {
         if let Ending::Busy { .. } = ending {
             // The run has only learned who holds the lock and will wait again, so it keeps its place in the
             // queue.
-            self.batch.shared.truncate(queued);
+            self.batch
+                .shared
+                .extract_if(queued.., |change| matches!(change, SharedChange::Leave(_)))
+                .for_each(drop);
         }
         Ok(None)
     }
 
-    /// Makes and records decisions. Returns true if none is left, and false if the batch filled up first.
-    #[doc(hidden)]
-    pub fn advance(&mut self, moment: Moment) -> Result<bool, CoreError> {
+    fn advance(&mut self, moment: Moment) -> Result<bool, CoreError> {
         self.advance_while(moment, |_| true)
     }
 
-    /// Like `advance`, but stops before any decision that starts work. This is for a process that is about to
-    /// exit.
-    #[doc(hidden)]
-    pub fn advance_idle(&mut self, now: Time) -> Result<bool, CoreError> {
+    fn advance_idle(&mut self, now: Time) -> Result<bool, CoreError> {
         self.advance_while(Moment { now, leaving: true }, |role| !matches!(role, Some(Role::Opens(..))))
     }
 
-    fn advance_while(
-        &mut self,
-        moment: Moment,
-        allowed: fn(&Option<Role>) -> bool,
-    ) -> Result<bool, CoreError> {
-        let moment = Moment { now: stored(moment.now).max(self.time()), ..moment };
-        while self.batch.entries.len() < BATCH_ENTRIES {
-            match self.state.decide(moment) {
-                Some(decision) if allowed(&decision.role) => self.record(decision, None, moment.now)?,
-                _ => return Ok(true),
-            }
-        }
-        Ok(false)
-    }
-
-    /// The ticket and the [lookup](Workflow::lookup) of each effect in the batch that will change something.
-    #[doc(hidden)]
-    pub fn new_changes(&self) -> impl Iterator<Item = (String, W::Effect)> {
-        self.batch.entries.iter().filter_map(|entry| {
-            let Some(Role::Opens(Intent::Effect, _)) = entry.role else { return None };
-            let open = self.books.open.get(&entry.at).filter(|open| open.seq == entry.seq)?;
-            let lookup = self.state.lookup(&entry.at)?;
-            Some((self.ticket(open), lookup))
-        })
-    }
-
-    /// Takes everything that has been recorded since the last call.
-    #[doc(hidden)]
-    pub fn take_batch(&mut self) -> Batch<W::Event> {
+    fn take_batch(&mut self) -> Batch<W::Event> {
         std::mem::take(&mut self.batch)
-    }
-
-    fn record(
-        &mut self,
-        decision: Decision<W::Event>,
-        by: Option<&Actor>,
-        now: Time,
-    ) -> Result<(), CoreError> {
-        let Decision { at, event, role, unlock, leaves_queue } = decision;
-        let entry = Entry {
-            seq: self.head() + 1,
-            time: stored(now).max(self.time()),
-            at,
-            role,
-            by: by.cloned(),
-            event,
-        };
-        let illegal = |cause| CoreError::at(entry.seq, cause);
-        let notes = self.state.apply(&entry).map_err(illegal)?;
-        let closed = self.book(&entry).map_err(illegal)?;
-        if leaves_queue || closed.as_ref().is_some_and(|closed| matches!(closed.intent, Intent::Lock(_))) {
-            self.batch.shared.push(Shared::Leave(entry.at.clone()));
-        }
-        self.batch.closed.extend(closed);
-        self.batch.shared.extend(notes.into_iter().map(Shared::Note));
-        self.batch.shared.extend(unlock.map(Shared::Give));
-        self.batch.entries.push(entry);
-        Ok(())
-    }
-
-    /// Updates the engine's state for an entry, and returns the work that the entry closes.
-    fn book(&mut self, entry: &Entry<W::Event>) -> Result<Option<Open>, IllegalEvent> {
-        let books = &mut self.books;
-        books.head = entry.seq;
-        books.time = entry.time;
-        let nothing_open = || IllegalEvent("no work is open there".into());
-        match &entry.role {
-            None | Some(Role::Refuses(_)) => {}
-            Some(Role::Attaches { site }) => books.site.clone_from(site),
-            Some(Role::StepsClock { offset_millis }) => books.clock_offset_millis = *offset_millis,
-            Some(Role::Opens(intent, presence)) => {
-                let (intent, presence, site) = (intent.clone(), *presence, books.site.clone());
-                let open = Open { seq: entry.seq, intent, presence, site, stopping: false };
-                if books.open.insert(entry.at.clone(), open).is_some() {
-                    return Err(IllegalEvent("work is already open there".into()));
-                }
-                books.count(presence, 1);
-            }
-            Some(Role::Stops) => books.open.get_mut(&entry.at).ok_or_else(nothing_open)?.stopping = true,
-            Some(Role::Closes) => {
-                let closed = books.open.remove(&entry.at).ok_or_else(nothing_open)?;
-                books.count(closed.presence, -1);
-                return Ok(Some(closed));
-            }
-        }
-        Ok(None)
     }
 }
 
-impl Books {
+impl EngineState {
     fn count(&mut self, presence: Presence, change: isize) {
         let count = match presence {
             Presence::Background => return,
@@ -396,6 +409,6 @@ impl Books {
 }
 
 /// Truncates a time to the precision of the log, so that live and replayed state agree.
-fn stored(time: Time) -> Time {
+fn to_log_precision(time: Time) -> Time {
     chrono::SubsecRound::trunc_subsecs(time, 6)
 }

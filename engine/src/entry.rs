@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Address, Time};
+use crate::{Address, CoreError, Time};
 
 /// The first byte of every stored entry and signal. What follows is MessagePack with named fields.
 const FORMAT: u8 = 1;
@@ -46,8 +46,7 @@ pub struct Actor {
     pub reason: Option<String>,
     /// The id of the inbox message that carried the request, if there was one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[doc(hidden)]
-    pub message: Option<u64>,
+    pub(crate) message: Option<u64>,
 }
 
 impl Actor {
@@ -120,6 +119,17 @@ pub enum Presence {
     Patient,
     /// An engine that is asked to exit finishes this work first.
     Urgent,
+}
+
+/// Encodes an entry for the store.
+pub fn encode_entry<E: Serialize>(entry: &Entry<E>) -> Result<Vec<u8>, CoreError> {
+    encode(entry).map_err(|cause| CoreError::at(entry.seq, cause))
+}
+
+/// Decodes a stored entry, and checks that it has the sequence number `seq`.
+pub fn decode_entry<E: DeserializeOwned>(seq: u64, bytes: &[u8]) -> Result<Entry<E>, CoreError> {
+    let entry: Entry<E> = decode(bytes).map_err(|cause| CoreError::at(seq, cause))?;
+    if entry.seq == seq { Ok(entry) } else { Err(CoreError::at(seq, format!("found event {}", entry.seq))) }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {

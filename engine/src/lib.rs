@@ -9,29 +9,22 @@
 
 mod address;
 mod core;
+mod dispatcher;
 mod entry;
-mod pilot;
+#[doc(hidden)]
+pub mod internal;
 mod queue;
-mod retry;
 #[cfg(feature = "runtime")]
 pub mod runtime;
-mod time;
 mod workflow;
+
+pub use rollbook_time::{Period, PeriodError, Retry, Time};
 
 pub use self::{
     address::{Address, Segment},
     core::{Core, CoreError, Open},
     entry::{Actor, Entry, Intent, LockRequest, Presence, Role},
-    retry::Retry,
-    time::{Period, PeriodError, Time},
     workflow::{
         Activity, Conclusion, Decision, Ending, IllegalEvent, Moment, Note, Refusal, Standing, Workflow,
     },
-};
-// The simulator drives a core without the runtime.
-#[doc(hidden)]
-pub use self::{
-    core::{Batch, Shared},
-    pilot::{Landing, Order, Pilot, Task},
-    queue::{Turn, Waiter},
 };

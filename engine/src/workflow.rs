@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Address, Entry, Intent, Period, Presence, Role, Segment, Time};
+use crate::{Address, Entry, Intent, Period, Presence, Role, Segment, Time, queue::memo_key};
 
 /// The state machine of a run. An implementation must not read a clock, draw random numbers or do I/O.
 ///
@@ -181,13 +181,7 @@ pub struct Note {
 impl Note {
     /// Creates the memo of a lock, which later holders receive when they take the lock.
     pub fn on_lock(lock: &str, text: String) -> Self {
-        Self { key: Self::lock_key(lock), text: Some(text) }
-    }
-
-    /// The key of a lock's memo.
-    #[doc(hidden)]
-    pub fn lock_key(lock: &str) -> String {
-        format!("lock/{lock}")
+        Self { key: memo_key(lock), text: Some(text) }
     }
 }
 

@@ -11,15 +11,15 @@ use libfuzzer_sys::fuzz_target;
 use rollbook_fuzz::{
     Error,
     embedded::{
+        assessment::assess_damage,
         call::{Read, Reply},
-        copy::Copy,
+        copy::LogCopy,
         disk::Disk,
-        fault::Fault,
         index::Index,
         log::Log,
         simulated::Simulated,
         state::State,
-        survey::survey,
+        state_error::StateError,
     },
 };
 
@@ -96,10 +96,10 @@ fn empty_disk() -> Disk {
 }
 
 /// Opens the store, reads all that there is, and gives back the space of pruned runs.
-fn read(disk: &Disk) -> Result<(), Fault> {
-    let mut state = State::open(disk, 0, || Ok(Index::in_memory()))?;
-    if let Reply::Picture(picture) = state.read(&Read::Picture)? {
-        for (info, _) in picture.runs {
+fn read(disk: &Disk) -> Result<(), StateError> {
+    let mut state = State::open(disk, 0, || Ok(Index::default()))?;
+    if let Reply::Contents(contents) = state.read(&Read::Contents)? {
+        for (info, _) in contents.runs {
             state.read(&Read::Records { run: info.id, after: 0 })?;
         }
     }
@@ -112,13 +112,13 @@ fuzz_target!(|input: &[u8]| {
     input.split(|byte| *byte == SEPARATOR).take(PIECES).for_each(|piece| files.add(piece));
     files.write(&disk);
 
-    let findings = survey(&disk, None, Some(&mut Copy::new(Log::open(&salvaged).unwrap())));
+    let findings = assess_damage(&disk, None, Some(&mut LogCopy::new(Log::open(&salvaged).unwrap())));
     if findings.is_ok() {
-        let again = survey(&salvaged, None, None).unwrap();
+        let again = assess_damage(&salvaged, None, None).unwrap();
         assert!(again.damage.is_empty() && again.losses.is_empty(), "{again:?}");
     }
-    if let Err(fault) = read(&disk) {
-        let error = Error::from(fault);
+    if let Err(failure) = read(&disk) {
+        let error = Error::from(failure);
         assert!(!findings.is_ok_and(|it| it.is_usable()), "a check passed what an open refuses: {error}");
     }
 });

@@ -10,7 +10,7 @@ use rollbook_fuzz::{
     command::ssh::{Piece, Session},
     embedded::bundle::{self, Bundle, END},
     events::Events,
-    export::{format::Line, reader::Reader},
+    export::{format::Line, reader::ExportReader},
     mask::Mask,
     postgres::{passfile, url},
 };
@@ -46,7 +46,7 @@ fn read_in_pieces(bytes: &[u8]) {
 }
 
 fn read_export(mut bytes: &[u8]) {
-    let Ok(mut reader) = Reader::new(&mut bytes) else { return };
+    let Ok(mut reader) = ExportReader::new(&mut bytes) else { return };
     while reader.next().is_ok_and(|line| !matches!(line, Line::End { .. })) {}
 }
 

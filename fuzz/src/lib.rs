@@ -7,17 +7,18 @@
 
 #[path = "../../storage/src/error.rs"]
 mod error;
+#[path = "../../storage/src/lease_guard.rs"]
+mod lease_guard;
 #[path = "../../storage/src/run_id.rs"]
 mod run_id;
 #[path = "../../storage/src/store.rs"]
 mod store;
-#[path = "../../storage/src/tenure.rs"]
-mod tenure;
 
-pub use self::{error::Error, run_id::RunId, store::*, tenure::Tenure};
+pub use self::{error::Error, lease_guard::LeaseGuard, run_id::RunId, store::*};
 
 #[path = "../../storage/src/embedded"]
 pub mod embedded {
+    pub mod assessment;
     pub mod bundle;
     pub mod call;
     pub mod codec;
@@ -26,22 +27,22 @@ pub mod embedded {
     pub mod database;
     pub mod disk;
     pub mod entry;
-    pub mod fault;
     pub mod files;
     pub mod findings;
     pub mod frame;
     pub mod index;
     pub mod limits;
+    pub mod liveness;
     pub mod log;
     pub mod manifest;
     pub mod position;
-    pub mod presence;
+    pub mod process;
     pub mod rules;
     pub mod scan;
     #[path = "tests/simulated.rs"]
     pub mod simulated;
     pub mod state;
-    pub mod survey;
+    pub mod state_error;
     pub mod tables;
     pub mod volume;
 }
@@ -59,11 +60,11 @@ pub mod export {
         Damaged { line: u64, cause: String },
     }
 
-    /// Counts lines, in place of the crate's own tally.
+    /// Counts lines, in place of the crate's own counts.
     #[derive(Default)]
-    pub struct Tally(pub u64);
+    pub struct ExportCounts(pub u64);
 
-    impl Tally {
+    impl ExportCounts {
         fn add(&mut self, _: &format::Line) {
             self.0 += 1;
         }

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use rollbook_engine::Period;
+use rollbook_engine::internal::PeriodExt;
 use rollbook_workflows::{
     effect::{HealthPolls, Outcome, Output, Polling, Request},
     limits::PARALLEL_CHECKS,

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rollbook_engine::{Address, Batch, Core, Entry, Moment, Shared, Waiter};
+use rollbook_engine::{
+    Address, Core, Entry, Moment,
+    internal::{Batch, CoreExt, SharedChange, Waiter},
+};
 use rollbook_workflows::run::{Event, Run, Signal};
 
 /// Keeps logs in another form than as entries, so that a restart reads what a real store would give it.
@@ -43,20 +46,20 @@ impl Store {
         let mut locks = self.locks.clone();
         for change in &batch.shared {
             match change {
-                Shared::Take(name) if locks.insert(name.clone(), run).is_some() => return false,
-                Shared::Give(name) => drop(locks.remove(name)),
+                SharedChange::Take(name) if locks.insert(name.clone(), run).is_some() => return false,
+                SharedChange::Give(name) => drop(locks.remove(name)),
                 _ => {}
             }
         }
         self.locks = locks;
         for change in &batch.shared {
             match change {
-                Shared::Leave(at) => drop(self.waiters.remove(&(run, at.clone()))),
-                Shared::Note(note) => drop(match &note.text {
+                SharedChange::Leave(at) => drop(self.waiters.remove(&(run, at.clone()))),
+                SharedChange::Note(note) => drop(match &note.text {
                     Some(text) => self.notes.insert(note.key.clone(), text.clone()),
                     None => self.notes.remove(&note.key),
                 }),
-                Shared::Take(_) | Shared::Give(_) => {}
+                SharedChange::Take(_) | SharedChange::Give(_) => {}
             }
         }
         let log = &mut self.logs[run];

@@ -7,10 +7,13 @@ use std::{
     sync::Arc,
 };
 
-use rollbook_engine::{Actor, runtime};
+use rollbook_engine::{Actor, internal};
 use rollbook_storage::{
-    Embedded, Query, Store,
-    export::{self, Imported, Tally},
+    Query, Store,
+    internal::{
+        export::{self, ExportCounts, Imported},
+        store_exists,
+    },
 };
 use rollbook_workflows::run::{Run, Signal};
 use serde_json::json;
@@ -33,7 +36,7 @@ impl From<export::Error> for Error {
     }
 }
 
-fn words(Tally { runs, unfinished, records }: Tally) -> String {
+fn words(ExportCounts { runs, unfinished, records }: ExportCounts) -> String {
     let ending = |count| if count == 1 { "" } else { "s" };
     format!("{runs} run{} ({unfinished} unfinished) with {records} event{}", ending(runs), ending(records))
 }
@@ -60,12 +63,12 @@ fn input() -> io::Result<File> {
 
 /// Fills a store. Its unfinished runs wait for `resume`, since an export may be older than the world.
 async fn fill(store: &Arc<dyn Store>, mut input: BufReader<File>) -> Result<Imported, Error> {
-    let warning =
-        runtime::letter::<Run>(&Signal::Imported, &Actor::new(user(), None)).map_err(io::Error::other)?;
+    let warning = internal::encode_signal::<Run>(&Signal::Imported, &Actor::new(user(), None))
+        .map_err(io::Error::other)?;
     let imported = export::import(&**store, &mut input, Some(warning)).await?;
     // They are held up already. This makes `list` say so.
     for run in store.list(Query { unfinished: true, ..Query::default() }).await? {
-        if let Err(error) = runtime::record_inbox::<Run>(store.clone(), &run.id).await {
+        if let Err(error) = internal::record_inbox::<Run>(store.clone(), &run.id).await {
             tracing::warn!("{error}");
         }
     }
@@ -84,7 +87,7 @@ impl Call {
     pub(super) fn existing_location(&self) -> Result<Location, Error> {
         let location = self.location()?;
         if let Location::Folder(folder) = &location
-            && !Embedded::exists(folder)
+            && !store_exists(folder)
         {
             return Err(no_store(&location));
         }
@@ -98,11 +101,11 @@ impl Call {
         let (store, _) = location.open_existing().await?.ok_or_else(|| no_store(&name))?;
         let exported = export::export(&*store, &mut output).await;
         store.close().await;
-        let tally = exported?;
+        let counts = exported?;
         if output.get_ref().metadata()?.is_file() {
             output.get_ref().sync_all().map_err(export::Error::Stream)?;
         }
-        note(format!("Exported {}.", words(tally)));
+        note(format!("Exported {}.", words(counts)));
         Ok(())
     }
 
@@ -117,20 +120,20 @@ impl Call {
         let (store, _) = location.open().await?;
         let imported = fill(&store, input).await;
         store.close().await;
-        let (tally, is_new) = match imported? {
-            Imported::Now(tally) => (tally, true),
-            Imported::Before(tally) => (tally, false),
+        let (counts, is_new) = match imported? {
+            Imported::Now(counts) => (counts, true),
+            Imported::Before(counts) => (counts, false),
         };
-        if is_new && tally.unfinished > 0 {
+        if is_new && counts.unfinished > 0 {
             note(
                 "The unfinished runs are paused, since each may have gone further after the export was made. Check that, and \
 then `rollbook resume` it.\nUse only this store from now on: a run that goes on in both makes its changes twice.",
             );
         }
-        let Tally { runs, unfinished, records } = tally;
+        let ExportCounts { runs, unfinished, records } = counts;
         let result = json!({"imported": is_new, "runs": runs, "unfinished": unfinished, "events": records});
         self.printer.print(&result, || match is_new {
-            true => format!("Imported {}.", words(tally)),
+            true => format!("Imported {}.", words(counts)),
             false => "The store was filled from this export before, and is left as it is.".into(),
         })
     }

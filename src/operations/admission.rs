@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
-use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Until};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, internal::Until};
 use rollbook_workflows::{
     kinds::Body,
     load::Naming,

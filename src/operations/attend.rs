@@ -4,19 +4,18 @@ use std::time::Duration;
 
 use rollbook_engine::{
     Core, Standing,
-    runtime::{self, Conduct, Driven, Reader, Session},
+    runtime::{self, Conduct, Reader, Session},
 };
-use rollbook_storage::{Error as StoreError, RunId, Until};
+use rollbook_storage::{Error as StoreError, RunId, internal::Until};
 use rollbook_workflows::{
     kinds::Body,
     run::{Purpose, Run, Submission},
 };
-use tokio::sync::watch;
 
 use super::{
     Book,
     observer::{Observer, Role},
-    queue::Queued,
+    queue::QueueWatch,
 };
 use crate::{error::Error, limits::RETRY_PAUSE};
 
@@ -90,50 +89,31 @@ impl Book {
     /// Drives a run that this process has leased, and gives the lease back.
     pub async fn drive(
         &self,
-        mut session: Session<Run>,
-        conduct: &Conduct,
-        observer: &dyn Observer,
-    ) -> Result<Reader<Run>, Error> {
-        loop {
-            match Box::pin(self.drive_while_awake(session, conduct, observer)).await? {
-                Driven::Left(reader) => return Ok(reader),
-                Driven::Dozing(doze) => {
-                    // A run that dozes has nothing under way, so it need not be read again to shut down.
-                    let woken = conduct.shutdown.run_until_cancelled(doze.wake(&conduct.leave)).await;
-                    session = woken.ok_or_else(|| Error::Server("the server is shutting down".into()))??;
-                }
-            }
-        }
-    }
-
-    async fn drive_while_awake(
-        &self,
         session: Session<Run>,
         conduct: &Conduct,
         observer: &dyn Observer,
-    ) -> Result<Driven<Run>, Error> {
-        let submission = session.core().state().latest();
-        let (run, supersede) = (submission.id.clone(), submission.supersede);
+    ) -> Result<Reader<Run>, Error> {
+        let run = session.core().state().latest().id.clone();
         let mut conduct = conduct.clone();
-        conduct.stay |= is_tireless(submission);
+        conduct.stay |= is_tireless(session.core().state().latest());
         conduct.leave = conduct.leave.child_token();
-        let (queued, queue) = watch::channel(Queued::default());
-        let mut driving = Box::pin(runtime::drive_while_awake(
-            session,
-            self.outside.clone(),
-            conduct.clone(),
-            |core, entries| {
-                queued.send_if_modified(|queued| queued.update(core, entries));
+        let queue = QueueWatch::default();
+        let mut driving =
+            Box::pin(runtime::drive(session, self.outside.clone(), conduct.clone(), |core, entries| {
+                queue.update(core, entries);
                 observer.committed(core, entries);
                 if has_only_notifications_left(core) && !observer.stays_for_notifications() {
                     conduct.leave.cancel();
                 }
-            },
-        ));
-        let mind = || self.mind_queue(&run, supersede, queue.clone(), &conduct, observer);
+            }));
+        // Most runs never wait for a lock, and a server holds thousands. So this future is only built when needed.
+        let mind = async {
+            queue.changed().await;
+            Box::pin(patiently(&conduct, || self.mind_queue(&run, &queue, &conduct, observer))).await
+        };
         let minded = tokio::select! {
             driven = &mut driving => return Ok(driven?),
-            minded = patiently(&conduct, mind) => minded,
+            minded = mind => minded,
         };
         // Even after an error, since only the driver gives the lease back.
         conduct.leave.cancel();

@@ -2,11 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use rollbook_engine::internal::{break_locks, decode_summary};
 use rollbook_engine::{
     Actor,
     runtime::{self, Reader},
 };
-use rollbook_storage::{Embedded, Error as StoreError, Findings, Loss, Query, RunId};
+use rollbook_storage::{
+    Embedded, Error as StoreError, Query, RunId,
+    internal::{self, Findings, Loss},
+};
 use rollbook_workflows::run::{Aside, Hold, Run, Signal, State};
 use serde::Serialize;
 
@@ -64,7 +68,7 @@ async fn blocking<T: Send + 'static>(
 pub async fn check(store: Option<&Path>, folder: Option<PathBuf>) -> Result<Checked, Error> {
     let mut checked = Checked::default();
     if let Some(folder) = folder.clone() {
-        checked.findings = blocking(move || Embedded::check(&folder)).await?;
+        checked.findings = blocking(move || internal::check(&folder)).await?;
     }
     let findings = &checked.findings;
     if !findings.is_usable() {
@@ -73,7 +77,7 @@ pub async fn check(store: Option<&Path>, folder: Option<PathBuf>) -> Result<Chec
     if let Some(folder) = folder.filter(|_| findings.index.is_some() || !findings.damage.is_empty()) {
         let store = Embedded::open(&folder, "a check").await?;
         if !store.is_read_only() {
-            store.mend().await?;
+            internal::repair(&store).await?;
         }
     }
     let book = Book::open_existing(store).await?;
@@ -112,7 +116,7 @@ pub async fn salvage(from: &Path, into: &Path) -> Result<Checked, Error> {
 
 async fn salvage_through(from: PathBuf, draft: &Path, folder: PathBuf) -> Result<Checked, Error> {
     let into = draft.to_owned();
-    let findings = blocking(move || Embedded::salvage(&from, &into, &BESIDE)).await?;
+    let findings = blocking(move || internal::salvage(&from, &into, &BESIDE)).await?;
     let mut checked = Checked { findings, ..Checked::default() };
     let mut salvage = Salvage { folder: folder.clone(), set_aside: Vec::new(), unlocked: Vec::new() };
     let book = Book::open(Some(draft)).await?;
@@ -126,7 +130,7 @@ async fn salvage_through(from: PathBuf, draft: &Path, folder: PathBuf) -> Result
     book.close().await;
     done?;
     let draft = draft.to_owned();
-    blocking(move || Embedded::relocate(&draft, &folder)).await?;
+    blocking(move || internal::relocate(&draft, &folder)).await?;
     Ok(Checked { salvage: Some(salvage), ..checked })
 }
 
@@ -158,15 +162,12 @@ impl Book {
         let holders = runtime::holders(store).await?.into_iter();
         let locks: Vec<_> = holders.filter(|(_, holder)| *holder == run.0).map(|(lock, _)| lock).collect();
         if loss.kept == 0 {
-            runtime::break_locks(store, &locks).await?;
+            break_locks(store, &locks).await?;
             salvage.unlocked.extend(locks);
             return Ok(());
         }
-        let (reader, mut info) = (self.read(run).await?, store.info(run).await?);
-        let last = loss.final_summary.clone().and_then(|summary| {
-            info.summary = summary;
-            runtime::summary::<Run>(&info).ok()
-        });
+        let (reader, info) = (self.read(run).await?, store.info(run).await?);
+        let last = loss.final_summary.as_ref().and_then(|summary| decode_summary::<Run>(&info, summary).ok());
         let notes = runtime::notes(store, "").await?.into_keys();
         let aside = Aside {
             cause: format!("{loss} to a damaged store"),

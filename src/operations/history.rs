@@ -1,7 +1,7 @@
 //! Reading a run's events: a page, or all of them as they come.
 
 use rollbook_engine::{Entry, runtime};
-use rollbook_storage::{RunId, Until};
+use rollbook_storage::{RunId, internal::Until};
 use rollbook_workflows::run::{Event, Line, Run, Weight};
 use serde_json::json;
 

@@ -1,6 +1,7 @@
 //! Reading runs.
 
 use chrono::Utc;
+use rollbook_engine::internal::unread_signals;
 use rollbook_engine::{
     Entry, Intent,
     runtime::{self, Reader},
@@ -66,7 +67,7 @@ impl Book {
 
     pub async fn status_of(&self, reader: Reader<Run>) -> Result<Status, Error> {
         let driver = self.store.info(reader.run()).await?.driver;
-        let unread = runtime::unread_signals::<Run>(&*self.store, reader.run()).await?;
+        let unread = unread_signals::<Run>(&*self.store, reader.run()).await?;
         let unread =
             unread.iter().map(|(by, signal)| format!("{}, by {}", signal.command(), by.who)).collect();
         Ok(Status { unread, ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()) })

@@ -8,7 +8,10 @@ use std::{
 };
 
 use rollbook_providers::host_name;
-use rollbook_storage::{Embedded, Postgres, Store, Target, without_password};
+use rollbook_storage::{
+    Embedded, Postgres, Store, Target,
+    internal::{has_password, store_id, without_password},
+};
 
 use crate::error::Error;
 
@@ -37,7 +40,7 @@ fn driver() -> String {
 }
 
 fn with_spool(store: Postgres) -> Result<Opened, Error> {
-    let folder = default_folder()?.join("postgres").join(store.id());
+    let folder = default_folder()?.join("postgres").join(store_id(&store));
     Ok((Arc::new(store), folder))
 }
 
@@ -95,7 +98,7 @@ impl Location {
             variables.push(("ROLLBOOK_STORE", Some(url)));
         }
         if let (Self::Database(target), Some(password)) = (self, std::env::var_os("PGPASSWORD"))
-            && target.has_password(password.as_bytes())
+            && has_password(target, password.as_bytes())
         {
             variables.push(("PGPASSWORD", None));
         }

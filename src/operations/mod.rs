@@ -22,7 +22,7 @@ use std::{
 
 use rollbook_engine::runtime::{self, Reader};
 use rollbook_providers::{Host, Outside, has_ended, host_name};
-use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, export};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, internal::export};
 use rollbook_workflows::run::Run;
 
 use crate::{

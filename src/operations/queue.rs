@@ -1,6 +1,10 @@
 //! What a process does about the runs that hold the fleets which its own run waits for.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use rollbook_engine::{
@@ -9,7 +13,7 @@ use rollbook_engine::{
 };
 use rollbook_storage::{Error as StoreError, RunId};
 use rollbook_workflows::run::{Event, Run, Signal};
-use tokio::{sync::watch, time::Instant};
+use tokio::{sync::Notify, time::Instant};
 
 use super::{Book, Observer, Role, user};
 use crate::error::Error;
@@ -20,15 +24,41 @@ const HOLDER_POLL: Duration = Duration::from_millis(250);
 
 /// The other runs that a run waits for.
 #[derive(Clone, Default, PartialEq)]
-pub struct Queued {
+struct Queued {
     holders: BTreeSet<RunId>,
     /// Whether it has nothing else to do.
     is_idle: bool,
+    /// Whether the run was submitted to supersede the holders.
+    supersede: bool,
+}
+
+/// Passes [`Queued`] from a run's driver to one reader. Unlike a channel, it allocates nothing.
+#[derive(Default)]
+pub struct QueueWatch {
+    queued: Mutex<Queued>,
+    notify: Notify,
+}
+
+impl QueueWatch {
+    /// Updates the holders after a commit, and wakes the reader if they have changed.
+    pub fn update(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
+        if self.queued().update(core, entries) {
+            self.notify.notify_one();
+        }
+    }
+
+    pub async fn changed(&self) {
+        self.notify.notified().await;
+    }
+
+    fn queued(&self) -> MutexGuard<'_, Queued> {
+        self.queued.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Queued {
     /// Brings it up to date after a commit, and says whether it changed.
-    pub fn update(&mut self, core: &Core<Run>, entries: &[Entry<Event>]) -> bool {
+    fn update(&mut self, core: &Core<Run>, entries: &[Entry<Event>]) -> bool {
         let may_queue = |entry: &Entry<Event>| {
             matches!(entry.role, Some(EntryRole::Attaches { .. } | EntryRole::Opens(Intent::Lock(_), _)))
         };
@@ -47,8 +77,15 @@ impl Queued {
                 _ => None,
             })
             .collect();
+        if holders.is_empty() {
+            return std::mem::take(self) != Self::default();
+        }
         let is_idle = core.activity().patient + core.activity().urgent == holders.len();
-        let now = Self { holders: holders.into_iter().collect(), is_idle };
+        let now = Self {
+            holders: holders.into_iter().collect(),
+            is_idle,
+            supersede: core.state().latest().supersede,
+        };
         std::mem::replace(self, now) != *self
     }
 }
@@ -58,15 +95,14 @@ impl Book {
     pub(super) fn mind_queue<'a>(
         &'a self,
         run: &'a str,
-        supersede: bool,
-        mut queue: watch::Receiver<Queued>,
+        queue: &'a QueueWatch,
         conduct: &'a Conduct,
         observer: &'a dyn Observer,
     ) -> BoxFuture<'a, Result<(), Error>> {
         async move {
             let mut last_driven = Instant::now();
             loop {
-                let Queued { holders, is_idle } = queue.borrow_and_update().clone();
+                let Queued { holders, is_idle, supersede } = queue.queued().clone();
                 let mut is_deserted = is_idle && !holders.is_empty() && !conduct.stay;
                 for holder in &holders {
                     let look = async move {
@@ -94,8 +130,8 @@ impl Book {
                 }
                 if !holders.is_empty() && (supersede || !conduct.stay) {
                     tokio::time::sleep(HOLDER_POLL).await;
-                } else if queue.changed().await.is_err() {
-                    std::future::pending::<()>().await;
+                } else {
+                    queue.changed().await;
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use chrono::Utc;
+use rollbook_engine::internal::unread_signals;
 use rollbook_engine::{
     Actor, Workflow,
     runtime::{self, Delivery, Reader},
@@ -97,7 +98,7 @@ impl Book {
         {
             delivery = self.signal(delivery.reader, Signal::Move { folder }, by.clone()).await?;
         }
-        let unread = runtime::unread_signals::<Run>(&*self.store, &info.id).await?;
+        let unread = unread_signals::<Run>(&*self.store, &info.id).await?;
         let is_about_to_pause =
             unread.iter().any(|(_, signal)| matches!(signal, Signal::Pause | Signal::Imported));
         let run = delivery.reader.core().state();

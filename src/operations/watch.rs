@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rollbook_engine::{Core, Entry, Standing, Workflow, runtime::Reader};
-use rollbook_storage::Until;
+use rollbook_storage::internal::Until;
 use rollbook_workflows::run::{Event, Line, Progress, Run, Weight};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

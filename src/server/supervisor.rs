@@ -9,9 +9,10 @@ use std::{
 use futures_util::{StreamExt, future::OptionFuture, stream};
 use rollbook_engine::{
     Core, Entry, Standing, Workflow,
+    internal::with_shutdown,
     runtime::{self, Conduct, Session},
 };
-use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Until};
+use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, internal::Until};
 use rollbook_workflows::run::{Event, Run, State};
 use tokio::{
     sync::{Notify, oneshot},
@@ -141,8 +142,7 @@ impl Supervisor {
         let (sender, rested) = oneshot::channel();
         let (this, run) = (self.clone(), RunId(session.core().state().submission().id.clone()));
         self.drivers.spawn(async move {
-            let mut conduct = Conduct::new(true, Default::default());
-            conduct.shutdown = this.shutdown.clone();
+            let conduct = with_shutdown(Conduct::new(true, Default::default()), this.shutdown.clone());
             let driver = Driver { observers: &this.observers, rested: Mutex::new(Some(sender)) };
             tokio::select! {
                 biased;

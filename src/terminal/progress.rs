@@ -8,6 +8,7 @@ use std::{
 
 use chrono::Local;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use rollbook_engine::internal::PeriodExt;
 use rollbook_engine::{Core, Entry, Period};
 use rollbook_storage::RunId;
 use rollbook_workflows::run::{Event, Run, Weight};

@@ -1,5 +1,6 @@
 //! What a rehearsal found.
 
+use rollbook_engine::internal::PeriodExt;
 use rollbook_simulator::{Aftermath, Place, Rehearsal, Storms};
 use rollbook_workflows::run::State;
 

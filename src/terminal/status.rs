@@ -1,6 +1,7 @@
 //! `status`, `list`, and the last word of a foreground run.
 
 use chrono::Local;
+use rollbook_engine::internal::PeriodExt;
 use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
     kinds::{instance_group::InstanceGroupStatus, node_group::NodeGroupStatus},

@@ -5,28 +5,25 @@
 
 mod embedded;
 mod error;
+mod export;
 #[doc(hidden)]
-pub mod export;
+pub mod internal;
+mod lease_guard;
 mod postgres;
 mod run_id;
 mod store;
-mod tenure;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use self::internal::{
+    Backend, Bytes, Cell, CellWrite, Commit, Contents, Lease, LeaseGuard, Message, Snapshot, Until,
+};
 pub use self::{
     embedded::Embedded,
     error::Error,
     postgres::{BadTarget, Postgres, Target},
     run_id::RunId,
     store::{Query, RunInfo, Store},
-};
-#[doc(hidden)]
-pub use self::{
-    embedded::{Damage, Findings, Loss},
-    postgres::without_password,
-    store::{Bytes, Cell, CellWrite, Commit, Lease, Message, Picture, Snapshot, Until},
-    tenure::Tenure,
 };
 
 /// Locks a mutex, even if a thread has panicked while holding it.

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
-use crate::{Error, RunId, Tenure};
+use crate::{Error, LeaseGuard, RunId};
 
 /// The exclusive right to append to a run. A lease ends when it is released, or when its process has exited
 /// or has not reached the store for too long.
@@ -47,12 +47,16 @@ pub struct RunInfo {
     /// The sequence number of the run's last record.
     pub head: u64,
     /// The encoded summary from the run's last commit.
-    #[doc(hidden)]
-    pub summary: Bytes,
+    pub(crate) summary: Bytes,
     /// Whether the run had nothing left to do at its last commit.
     pub finished: bool,
     /// The display name of the process that holds a live lease on the run.
     pub driver: Option<String>,
+}
+
+/// The summary from a run's last commit, as the engine encoded it.
+pub fn encoded_summary(info: &RunInfo) -> &Bytes {
+    &info.summary
 }
 
 /// Selects the runs to list. Runs are listed newest first, and the cost depends only on how many are
@@ -115,7 +119,7 @@ pub struct CellWrite {
 
 /// Everything in a store at one moment, except the records. Each run's head says which records existed then.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Picture {
+pub struct Contents {
     /// The runs with their inboxes, oldest first.
     pub runs: Vec<(RunInfo, Vec<Message>)>,
     /// The ids of pruned runs.
@@ -138,7 +142,8 @@ pub enum Until {
         driven: bool,
     },
     /// The run's inbox holds a message with an id above `after`.
-    Mail {
+    #[serde(rename = "Mail")]
+    NewMessage {
         /// The run.
         run: RunId,
         /// The last id seen, or 0.
@@ -165,80 +170,12 @@ pub enum Until {
 ///
 /// The trait is sealed: its supertrait, which has the methods that the engine calls, is internal.
 #[async_trait]
-pub trait Store: Send + Sync {
-    /// Stores a new run with its first commit, and leases it to the caller.
-    #[doc(hidden)]
-    async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error>;
-
-    /// Leases a run. Fails if the run has a live lease, even one of this process.
-    #[doc(hidden)]
-    async fn acquire(&self, run: &RunId) -> Result<Lease, Error>;
-
-    /// Ends a lease. Releasing a lease that has already ended is not an error. If the store is unreachable,
-    /// it ends the lease later.
-    #[doc(hidden)]
-    async fn release(&self, lease: &Lease) -> Result<(), Error>;
-
-    /// Returns a guard that tracks the lease locally. Work for the run may proceed only while the guard is
-    /// valid.
-    #[doc(hidden)]
-    fn tenure(&self, _lease: &Lease) -> Tenure {
-        Tenure::default()
-    }
-
-    /// Appends to a run, if the lease is current and the run is where the commit expects it.
-    #[doc(hidden)]
-    async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error>;
-
-    /// Reads a page of records, starting at `after + 1`. The store chooses the page's size, and the page is
-    /// empty only if there are no such records.
-    #[doc(hidden)]
-    async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error>;
-
+pub trait Store: Backend {
     /// Returns one run's catalogue entry.
     async fn info(&self, run: &RunId) -> Result<RunInfo, Error>;
 
-    /// Whether the run's driver is known to be suspended, as by Ctrl-Z, and so keeps its lease without
-    /// working. A store whose leases expire can always return false.
-    #[doc(hidden)]
-    async fn is_driver_suspended(&self, _run: &RunId) -> Result<bool, Error> {
-        Ok(false)
-    }
-
     /// Lists the catalogue entries that match the query, newest first.
     async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error>;
-
-    /// Reads everything except the records, as of one moment.
-    #[doc(hidden)]
-    async fn picture(&self) -> Result<Picture, Error>;
-
-    /// Offers a snapshot to keep in place of the run's last one.
-    #[doc(hidden)]
-    async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error>;
-
-    /// The run's last snapshot, if the store still has it intact.
-    #[doc(hidden)]
-    async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error>;
-
-    /// Puts a message in a run's inbox, durably, and returns its id.
-    #[doc(hidden)]
-    async fn send(&self, run: &RunId, body: Bytes) -> Result<u64, Error>;
-
-    /// The messages that no commit has answered, oldest first.
-    #[doc(hidden)]
-    async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error>;
-
-    /// One cell.
-    #[doc(hidden)]
-    async fn cell(&self, key: &str) -> Result<Option<Cell>, Error>;
-
-    /// The cells whose keys start with `prefix`, in key order.
-    #[doc(hidden)]
-    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error>;
-
-    /// Writes cells atomically, outside any run's commit.
-    #[doc(hidden)]
-    async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error>;
 
     /// Deletes those of the runs that are finished and have no live lease, and returns their ids in the order
     /// given. Ids that are unknown or already pruned are skipped.
@@ -248,10 +185,66 @@ pub trait Store: Send + Sync {
     /// that names the run returns [`Error::Pruned`], including a wait that has already begun. Cells are kept.
     async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error>;
 
-    /// Returns once the condition holds.
-    #[doc(hidden)]
-    async fn wait(&self, until: Until) -> Result<(), Error>;
-
     /// Ends this handle's leases and leaves the store so that the next open is quick.
     async fn close(&self);
+}
+
+/// The operations of a [`Store`] that only the engine and the `rollbook` program call.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Stores a new run with its first commit, and leases it to the caller.
+    async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error>;
+
+    /// Leases a run. Fails if the run has a live lease, even one of this process.
+    async fn acquire(&self, run: &RunId) -> Result<Lease, Error>;
+
+    /// Ends a lease. Releasing a lease that has already ended is not an error. If the store is unreachable,
+    /// it ends the lease later.
+    async fn release(&self, lease: &Lease) -> Result<(), Error>;
+
+    /// Returns a guard that tracks the lease locally. Work for the run may proceed only while the guard is
+    /// valid.
+    fn lease_guard(&self, _lease: &Lease) -> LeaseGuard {
+        LeaseGuard::default()
+    }
+
+    /// Appends to a run, if the lease is current and the run is where the commit expects it.
+    async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error>;
+
+    /// Reads a page of records, starting at `after + 1`. The store chooses the page's size, and the page is
+    /// empty only if there are no such records.
+    async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error>;
+
+    /// Whether the run's driver is known to be suspended, as by Ctrl-Z, and so keeps its lease without
+    /// working. A store whose leases expire can always return false.
+    async fn is_driver_suspended(&self, _run: &RunId) -> Result<bool, Error> {
+        Ok(false)
+    }
+
+    /// Reads everything except the records, as of one moment.
+    async fn contents(&self) -> Result<Contents, Error>;
+
+    /// Offers a snapshot to keep in place of the run's last one.
+    async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error>;
+
+    /// The run's last snapshot, if the store still has it intact.
+    async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error>;
+
+    /// Puts a message in a run's inbox, durably, and returns its id.
+    async fn send(&self, run: &RunId, body: Bytes) -> Result<u64, Error>;
+
+    /// The messages that no commit has answered, oldest first.
+    async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error>;
+
+    /// One cell.
+    async fn cell(&self, key: &str) -> Result<Option<Cell>, Error>;
+
+    /// The cells whose keys start with `prefix`, in key order.
+    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error>;
+
+    /// Writes cells atomically, outside any run's commit.
+    async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error>;
+
+    /// Returns once the condition holds.
+    async fn wait(&self, until: Until) -> Result<(), Error>;
 }

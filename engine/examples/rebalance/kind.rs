@@ -75,7 +75,7 @@ enum Stage {
 
 impl Rebalance {
     fn next(&self) -> Option<&String> {
-        self.left.front().filter(|_| !self.is_stopped)
+        if self.is_stopped { None } else { self.left.front() }
     }
 }
 
@@ -105,7 +105,10 @@ impl Workflow for Rebalance {
                 self.stage = Stage::Moved;
             }
             (Stage::Moving, Event::Missed) | (Stage::Settling, Event::Settled) => self.stage = Stage::Ready,
-            (Stage::Moving, Event::Failed { .. }) => (self.stage, self.is_stopped) = (Stage::Ready, true),
+            (Stage::Moving, Event::Failed { .. }) => {
+                self.stage = Stage::Ready;
+                self.is_stopped = true;
+            }
             (Stage::Moved, Event::Settling) => self.stage = Stage::Settling,
             (_, Event::Stopped) => self.is_stopped = true,
             (_, Event::TakenUp | Event::Refused { .. }) => {}

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const VICTIM: &str = "REBALANCE_VICTIM";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 fn requested(folder: &Path) -> Vec<String> {
     let text = fs::read_to_string(folder.join("requests")).unwrap_or_default();
@@ -26,7 +26,7 @@ fn requested(folder: &Path) -> Vec<String> {
 /// Runs `test` again in another process, which turns into the program here and is killed during its first move.
 async fn killed_in_first_move(test: &str) -> TempDir {
     if let Some(folder) = env::var_os(VICTIM) {
-        let result = run(Path::new(&folder), PATIENCE).await;
+        let result = run(Path::new(&folder), TIMEOUT).await;
         panic!("it was not killed: {result:?}");
     }
     let (folder, start) = (TempDir::new().unwrap(), Instant::now());
@@ -38,7 +38,7 @@ async fn killed_in_first_move(test: &str) -> TempDir {
         .spawn()
         .unwrap();
     while requested(folder.path()).is_empty() {
-        assert!(victim.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE, "no move was requested");
+        assert!(victim.try_wait().unwrap().is_none() && start.elapsed() < TIMEOUT, "no move was requested");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     victim.kill().await.unwrap();

@@ -26,10 +26,9 @@ const LONGEST_READING: Duration = Duration::from_millis(50);
 
 /// A sleep rereads the clocks at least this often, because the system clock can be set and the host
 /// suspended.
-const LONGEST_NAP: Duration = Duration::from_secs(60);
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// The time since this host started, including time for which it was suspended.
-#[doc(hidden)]
 pub fn uptime() -> Duration {
     #[cfg(target_os = "linux")]
     const CLOCK: ClockId = ClockId::Boottime;
@@ -98,6 +97,6 @@ impl Clock {
 
 async fn sleep_until(until: Time, now: impl Fn() -> Time) {
     while let Ok(left) = (until - now()).to_std() {
-        tokio::time::sleep(left.min(LONGEST_NAP)).await;
+        tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
     }
 }

@@ -4,13 +4,16 @@ use std::{pin::pin, sync::Arc};
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, Either, MaybeDone, maybe_done, select},
+    future::{Either, maybe_done, select},
 };
-use rollbook_storage::Error as StoreError;
+use rollbook_storage::{Error as StoreError, RunId, Store};
 use tokio_util::sync::CancellationToken;
 
-use super::{Doze, Error, Executor, Reader, Session, broken, contained, flights::Flights, mail, patiently};
-use crate::{Core, Entry, Intent, Moment, Pilot, Standing, Workflow};
+use super::{
+    Error, Executor, Reader, Session, broken, catch_panic, passivation::PassivatedRun,
+    retry_while_unreachable, tasks::Tasks, wait_for_message,
+};
+use crate::{Core, Entry, Intent, Moment, Standing, Workflow, core::CoreExt, dispatcher::Dispatcher};
 
 /// When a driver leaves a run that is not finished.
 #[derive(Clone, Default)]
@@ -22,8 +25,7 @@ pub struct Conduct {
     pub leave: CancellationToken,
     /// When this is cancelled, the driver starts no work at all. It leaves as soon as no change is running
     /// that would be lost with this process.
-    #[doc(hidden)]
-    pub shutdown: CancellationToken,
+    pub(super) shutdown: CancellationToken,
 }
 
 impl Conduct {
@@ -31,6 +33,14 @@ impl Conduct {
     pub fn new(stay: bool, leave: CancellationToken) -> Self {
         Self { stay, leave, shutdown: CancellationToken::new() }
     }
+}
+
+/// Adds a token that shuts the driver down, as when a server exits.
+///
+/// A passivated run is not reloaded just to be left. For such a run, [`drive`] returns an error at once, and
+/// the lease ends when the store is closed.
+pub fn with_shutdown(conduct: Conduct, shutdown: CancellationToken) -> Conduct {
+    Conduct { shutdown, ..conduct }
 }
 
 /// Drives a run until it is finished or its [`Conduct`] says to leave, and then releases the lease.
@@ -46,43 +56,43 @@ pub async fn drive<W: Workflow>(
     mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
 ) -> Result<Reader<W>, Error> {
     loop {
-        match Box::pin(drive_while_awake(session, executor.clone(), conduct.clone(), &mut observe)).await? {
-            Driven::Left(reader) => return Ok(reader),
-            Driven::Dozing(doze) => session = doze.wake(&conduct.leave).await?,
-        }
+        // The inner futures are boxed, so that a passivated run does not keep their memory.
+        let end = Box::pin(drive_leased(session, executor.clone(), conduct.clone(), &mut observe)).await?;
+        session = match end {
+            DriveEnd::Passivated(run) => run.activate(&conduct).await?,
+            DriveEnd::Released(reader) if reader.core.standing() != Standing::Finished => return Ok(reader),
+            DriveEnd::Released(reader) => {
+                match Box::pin(acquire_if_signalled(reader.store.clone(), &reader.run)).await? {
+                    Some(session) => session,
+                    None => return Ok(reader),
+                }
+            }
+        };
     }
 }
 
 /// Why `drive_leased` returned.
-pub enum Driven<W: Workflow> {
+enum DriveEnd<W: Workflow> {
     /// The lease has been released.
-    Left(Reader<W>),
+    Released(Reader<W>),
     /// The run is idle and still leased.
-    Dozing(Box<Doze<W>>),
+    Passivated(Box<PassivatedRun<W>>),
 }
 
-/// [`drive`], for a caller that has things of its own to let go of while the run dozes.
-pub async fn drive_while_awake<W: Workflow>(
-    mut session: Session<W>,
-    executor: Arc<dyn Executor<W>>,
-    conduct: Conduct,
-    mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
-) -> Result<Driven<W>, Error> {
-    loop {
-        let reader = match drive_leased(session, executor.clone(), conduct.clone(), &mut observe).await? {
-            Driven::Left(reader) if reader.core.standing() == Standing::Finished => reader,
-            driven => return Ok(driven),
-        };
-        // Nobody takes a finished run up, so a signal that came with its end would lie in wait for the next command.
-        // The sender of one that comes after this look finds the run without a driver, and records it itself.
-        let (store, run) = (reader.store.clone(), reader.run.clone());
-        if store.inbox(&run).await.unwrap_or_default().is_empty() {
-            return Ok(Driven::Left(reader));
-        }
-        session = match Box::pin(Session::acquire(store, &run)).await {
-            Err(Error::Store(StoreError::Driven { .. })) => return Ok(Driven::Left(reader)),
-            session => session?,
-        };
+/// Leases a finished run again if a signal arrived just as the run ended.
+///
+/// No process picks up a finished run, so the signal would stay in the inbox and take effect at the next command.
+/// The sender of a later signal finds the run without a driver, and records the signal itself.
+async fn acquire_if_signalled<W: Workflow>(
+    store: Arc<dyn Store>,
+    run: &RunId,
+) -> Result<Option<Session<W>>, Error> {
+    if store.inbox(run).await.unwrap_or_default().is_empty() {
+        return Ok(None);
+    }
+    match Session::acquire(store, run).await {
+        Err(Error::Store(StoreError::Driven { .. })) => Ok(None),
+        session => session.map(Some),
     }
 }
 
@@ -91,29 +101,29 @@ async fn drive_leased<W: Workflow>(
     executor: Arc<dyn Executor<W>>,
     conduct: Conduct,
     observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-) -> Result<Driven<W>, Error> {
+) -> Result<DriveEnd<W>, Error> {
     let (run, head) = (session.lease.run.clone(), session.core().head());
-    let (tenure, attached) = (session.reader.store.tenure(&session.lease), session.attached.take());
+    let (lease_guard, attached) = (session.reader.store.lease_guard(&session.lease), session.attached.take());
     let mut driver = Driver {
-        pilot: Pilot::new(session.core()).attached(attached.is_some()),
+        dispatcher: Dispatcher::new(session.core()).attached(attached.is_some()),
         context: attached.map_or_else(W::Context::default, |context| *context),
-        flights: Flights::new(executor.clone(), tenure.clone(), session.clock.clone()),
+        tasks: Tasks::new(executor.clone(), lease_guard.clone(), session.clock.clone()),
         session,
         executor,
         conduct,
     };
     let result = tokio::select! {
         biased;
-        () = tenure.ended() => Err(StoreError::Fenced(run.clone()).into()),
-        result = contained(&run, head, driver.persist(observe)) => result,
+        () = lease_guard.ended() => Err(StoreError::Fenced(run.clone()).into()),
+        result = catch_panic(&run, head, driver.drive_with_reloads(observe)) => result,
     };
     // Whoever takes the run next must find none of this work still going on.
-    drop(driver.flights);
+    drop(driver.tasks);
     match result {
-        Ok(Break::Doze(last_message)) => {
-            Ok(Driven::Dozing(Doze::new(driver.session, driver.context, last_message)))
+        Ok(StopReason::Passivate(last_message)) => {
+            Ok(DriveEnd::Passivated(PassivatedRun::new(driver.session, driver.context, last_message)))
         }
-        result => result.and(driver.session.close().await).map(Driven::Left),
+        result => result.and(driver.session.close().await).map(DriveEnd::Released),
     }
 }
 
@@ -122,38 +132,38 @@ struct Driver<W: Workflow> {
     executor: Arc<dyn Executor<W>>,
     context: W::Context,
     conduct: Conduct,
-    flights: Flights<W>,
-    pilot: Pilot<W>,
+    tasks: Tasks<W>,
+    dispatcher: Dispatcher<W>,
 }
 
 /// Why a driver no longer needs its run's state.
-enum Break {
+enum StopReason {
     /// The driver should release the run.
     Leave,
     /// The run is idle until a timer expires or a message arrives after the one with this id.
-    Doze(u64),
+    Passivate(u64),
 }
 
 impl<W: Workflow> Driver<W> {
     /// Drives the run, and reloads it after each conflict or outage of the store.
-    async fn persist(
+    async fn drive_with_reloads(
         &mut self,
         observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-    ) -> Result<Break, Error> {
+    ) -> Result<StopReason, Error> {
         loop {
-            match self.attempt(observe).await {
-                Err(error) => self.outlast(error)?,
+            match self.drive_loaded(observe).await {
+                Err(error) => self.check_recoverable(error)?,
                 done => return done,
             }
             while let Err(error) = Box::pin(self.reload()).await {
-                self.outlast(error)?;
+                self.check_recoverable(error)?;
             }
         }
     }
 
     /// Returns the error if reloading the run would not help, or if the store is unreachable and the driver
     /// has been asked to leave.
-    fn outlast(&self, error: Error) -> Result<(), Error> {
+    fn check_recoverable(&self, error: Error) -> Result<(), Error> {
         match &error {
             Error::Store(StoreError::Unreachable(_)) if !self.conduct.leave.is_cancelled() => {}
             Error::Store(StoreError::Conflict(_)) => {}
@@ -164,28 +174,31 @@ impl<W: Workflow> Driver<W> {
     }
 
     /// Drives the run from a freshly loaded state, until that state is no longer needed or a commit fails.
-    async fn attempt(
+    async fn drive_loaded(
         &mut self,
         observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-    ) -> Result<Break, Error> {
+    ) -> Result<StopReason, Error> {
         let is_new = std::mem::take(&mut self.session.is_new);
         // Signals are read before attaching, because a signal may change the context that the run needs.
         let signalled = if is_new { None } else { self.session.read_inbox().await? };
-        if self.pilot.must_attach(self.session.core()) || signalled.is_some() && self.is_outdated().await {
+        let must_attach = self.dispatcher.must_attach(self.session.core());
+        if must_attach || signalled.is_some() && self.is_context_outdated().await {
             self.attach().await?;
         }
         let mut last_message = signalled.unwrap_or(0);
-        let mut mail = self.mail(last_message);
+        let (store, run) = (self.session.reader.store.clone(), self.session.lease.run.clone());
+        let wait_for = |after| maybe_done(wait_for_message(&store, &run, after));
+        let mut next_message = wait_for(last_message);
         loop {
             let leaving = self.conduct.leave.is_cancelled();
-            let (is_shutting_down, offset) =
-                (self.conduct.shutdown.is_cancelled(), self.session.clock.offset());
-            let rested = self.session.input(|core, now| {
+            let is_shutting_down = self.conduct.shutdown.is_cancelled();
+            let offset = self.session.clock.offset();
+            let is_done_deciding = self.session.input(|core, now| {
                 core.note_clock(offset, now)?;
                 if is_shutting_down {
-                    self.pilot.settle(core, now)
+                    self.dispatcher.settle(core, now)
                 } else {
-                    self.pilot.decide(core, Moment { now, leaving })
+                    self.dispatcher.decide(core, Moment { now, leaving })
                 }
             })?;
             for (ticket, lookup) in self.session.core().new_changes() {
@@ -193,45 +206,45 @@ impl<W: Workflow> Driver<W> {
             }
             // The wait for messages is polled during the commit, because it may hold a lock that the commit
             // needs.
-            let batch = beside(self.session.commit(), &mut mail).await?;
+            let batch = poll_alongside(self.session.commit(), &mut next_message).await?;
 
             let Reader { core, run, .. } = &self.session.reader;
-            let orders = self.pilot.committed(core, &batch, &self.context).map_err(broken(run))?;
-            self.flights.obey(&self.session.reader, orders);
+            let commands = self.dispatcher.committed(core, &batch, &self.context).map_err(broken(run))?;
+            self.tasks.execute(&self.session.reader, commands);
             observe(core, &batch.entries);
             drop(batch);
 
-            if !rested {
+            if !is_done_deciding {
                 continue;
             }
-            if Pilot::is_over(core, self.conduct.stay, leaving)
+            if Dispatcher::is_over(core, self.conduct.stay, leaving)
                 || is_shutting_down && !self.needs_this_process()
             {
-                return Ok(Break::Leave);
+                return Ok(StopReason::Leave);
             }
             if self.conduct.stay
                 && !self.conduct.leave.is_cancelled()
-                && Doze::suits(core, self.session.clock.now())
+                && PassivatedRun::is_idle(core, self.session.clock.now())
             {
-                return Ok(Break::Doze(last_message));
+                return Ok(StopReason::Passivate(last_message));
             }
             tokio::select! {
                 biased;
-                () = &mut mail => {
-                    std::pin::Pin::new(&mut mail).take_output().transpose()?;
+                () = &mut next_message => {
+                    std::pin::Pin::new(&mut next_message).take_output().transpose()?;
                     last_message = self.session.read_inbox().await?.unwrap_or(last_message);
-                    if self.is_outdated().await {
+                    if self.is_context_outdated().await {
                         self.attach().await?;
                     }
-                    mail = self.mail(last_message);
+                    next_message = wait_for(last_message);
                 }
                 () = self.conduct.leave.cancelled(), if !leaving => {}
                 () = self.conduct.shutdown.cancelled(), if !is_shutting_down => {}
-                landing = self.flights.next() => self.pilot.land(landing?),
+                completion = self.tasks.next() => self.dispatcher.complete(completion?),
             }
             // Other tasks that have already ended share the next commit.
-            while let Some(landing) = self.flights.next().now_or_never() {
-                self.pilot.land(landing?);
+            while let Some(completion) = self.tasks.next().now_or_never() {
+                self.dispatcher.complete(completion?);
             }
         }
     }
@@ -246,7 +259,7 @@ impl<W: Workflow> Driver<W> {
     }
 
     /// Whether the run now needs a different context, for example because a signal has changed its secrets.
-    async fn is_outdated(&mut self) -> bool {
+    async fn is_context_outdated(&mut self) -> bool {
         if self.session.core().standing() == Standing::Finished {
             return false;
         }
@@ -257,11 +270,7 @@ impl<W: Workflow> Driver<W> {
     async fn attach(&mut self) -> Result<(), Error> {
         let context = self.executor.context(self.session.core().state());
         self.context = context.await;
-        self.session.input(|core, now| self.pilot.attach(core, self.executor.site(), &self.context, now))
-    }
-
-    fn mail(&self, after: u64) -> MaybeDone<BoxFuture<'static, Result<(), StoreError>>> {
-        maybe_done(mail(&self.session.reader.store, &self.session.lease.run, after))
+        self.session.input(|core, now| self.dispatcher.attach(core, self.executor.site(), &self.context, now))
     }
 
     async fn reload(&mut self) -> Result<(), Error> {
@@ -269,17 +278,17 @@ impl<W: Workflow> Driver<W> {
         // Writes are applied in order. So after this empty write, the failed commit has either been applied
         // or never will be. If it were applied after the reload, it could remove a signal from the inbox
         // unnoticed.
-        patiently(|| store.write_cells(Vec::new())).await?;
+        retry_while_unreachable(|| store.write_cells(Vec::new())).await?;
         let loaded = Session::load(store, self.session.lease.clone()).await?;
         self.session = Session { clock: self.session.clock.clone(), ..loaded };
-        let orders = self.pilot.reloaded(self.session.core());
-        self.flights.obey(&self.session.reader, orders);
+        let commands = self.dispatcher.reloaded(self.session.core());
+        self.tasks.execute(&self.session.reader, commands);
         Ok(())
     }
 }
 
 /// Awaits `main`, and polls `other` meanwhile.
-async fn beside<T>(main: impl Future<Output = T>, other: impl Future<Output = ()>) -> T {
+async fn poll_alongside<T>(main: impl Future<Output = T>, other: impl Future<Output = ()>) -> T {
     match select(pin!(main), pin!(other)).await {
         Either::Left((output, _)) => output,
         Either::Right(((), main)) => main.await,

@@ -7,10 +7,17 @@
 use std::collections::BTreeMap;
 
 use chrono::Utc;
-use rollbook_storage::{Cell, CellWrite, Error, RunId, Store, Until};
+use rollbook_storage::{
+    Error, RunId, Store,
+    internal::{Cell, CellWrite, Until},
+};
 
-use super::patiently;
-use crate::{Address, Ending, LockRequest, Note, Shared, Turn, Waiter};
+use super::retry_while_unreachable;
+use crate::{
+    Address, Ending, LockRequest,
+    core::SharedChange,
+    queue::{LockStep, QUEUE_POLL_INTERVAL, Waiter, memo_key, next_lock_step},
+};
 
 const WAITERS: &str = "waiter/";
 
@@ -30,12 +37,12 @@ fn text(cell: &Cell) -> String {
     String::from_utf8_lossy(&cell.value).into_owned()
 }
 
-pub(super) fn write(run: &RunId, change: &Shared) -> CellWrite {
+pub(super) fn write(run: &RunId, change: &SharedChange) -> CellWrite {
     let (key, expect, value) = match change {
-        Shared::Take(name) => (lock_key(name), Some(0), Some(&run.0)),
-        Shared::Give(name) => (lock_key(name), None, None),
-        Shared::Leave(at) => (waiter_key(run, at), None, None),
-        Shared::Note(note) => (note_key(&note.key), None, note.text.as_ref()),
+        SharedChange::Take(name) => (lock_key(name), Some(0), Some(&run.0)),
+        SharedChange::Give(name) => (lock_key(name), None, None),
+        SharedChange::Leave(at) => (waiter_key(run, at), None, None),
+        SharedChange::Note(note) => (note_key(&note.key), None, note.text.as_ref()),
     };
     CellWrite { key, expect, value: value.map(|value| value.clone().into_bytes().into()) }
 }
@@ -58,7 +65,7 @@ pub async fn break_locks(store: &dyn Store, locks: &[String]) -> Result<(), Erro
 
 /// The memo that a holder of the lock last wrote.
 pub async fn memo(store: &dyn Store, lock: &str) -> Result<Option<String>, Error> {
-    Ok(store.cell(&note_key(&Note::lock_key(lock))).await?.as_ref().map(text))
+    Ok(store.cell(&note_key(&memo_key(lock))).await?.as_ref().map(text))
 }
 
 /// The notes whose keys start with `prefix`. The prefix is removed from the returned keys.
@@ -67,7 +74,7 @@ pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, S
 }
 
 async fn texts(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
-    let cells = patiently(|| store.cells(prefix)).await?;
+    let cells = retry_while_unreachable(|| store.cells(prefix)).await?;
     let entry = |cell: &Cell| Some((cell.key.strip_prefix(prefix)?.to_owned(), text(cell)));
     Ok(cells.iter().filter_map(entry).collect())
 }
@@ -89,17 +96,17 @@ pub(super) async fn wait<O: Send + Sync>(
         let (queued, others) = (read(&own).pop(), read(&others));
 
         let held = store.cell(&key).await?;
-        match request.turn(&run.0, held.as_ref().map(text), queued.as_ref(), &others, Utc::now()) {
-            Turn::Free(ahead) if is_any_driven(store, &ahead).await? => {
-                tokio::time::sleep(LockRequest::PATIENCE.into()).await
+        match next_lock_step(request, &run.0, held.as_ref().map(text), queued.as_ref(), &others, Utc::now()) {
+            LockStep::Free(ahead) if is_any_driven(store, &ahead).await? => {
+                tokio::time::sleep(QUEUE_POLL_INTERVAL.into()).await
             }
-            Turn::Free(_) => return Ok(Ending::Locked { memo: memo(store, &request.name).await? }),
-            Turn::Join(waiter) => {
+            LockStep::Free(_) => return Ok(Ending::Locked { memo: memo(store, &request.name).await? }),
+            LockStep::Join(waiter) => {
                 let value = Some(serde_json::json!(waiter).to_string().into_bytes().into());
                 store.write_cells(vec![CellWrite { key: own_key.clone(), expect: None, value }]).await?;
             }
-            Turn::News(ending) => return Ok(ending),
-            Turn::Wait => {
+            LockStep::End(ending) => return Ok(ending),
+            LockStep::Wait => {
                 let version = held.map_or(0, |held| held.version);
                 store.wait(Until::CellChanges { key: key.clone(), version }).await?;
             }

@@ -4,35 +4,25 @@
 //! it. [`drive`] carries out the work that a session's run opens, and [`signal`] sends a request to a run,
 //! whichever process drives it.
 
-mod clock;
-mod doze;
-mod driver;
-mod flights;
-mod locks;
-mod reader;
+pub(crate) mod clock;
+pub(crate) mod driver;
+pub(crate) mod locks;
+mod passivation;
+pub(crate) mod reader;
 mod session;
-mod signal;
+pub(crate) mod signal;
+mod tasks;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub use async_trait::async_trait;
-#[doc(hidden)]
-pub use clock::uptime;
-#[doc(hidden)]
-pub use doze::Doze;
 pub use driver::{Conduct, drive};
-#[doc(hidden)]
-pub use driver::{Driven, drive_while_awake};
 use futures_util::{FutureExt, future::BoxFuture};
-#[doc(hidden)]
-pub use locks::break_locks;
 pub use locks::{holder, holders, memo, notes};
 pub use reader::{Reader, entries, summary};
-use rollbook_storage::{Error as StoreError, RunId, Store, Until};
+use rollbook_storage::{Error as StoreError, RunId, Store, internal::Until};
 pub use session::Session;
 pub use signal::{Delivery, signal};
-#[doc(hidden)]
-pub use signal::{letter, record_inbox, unread_signals};
 pub use tokio_util::sync::CancellationToken;
 
 use crate::{CoreError, Period, Refusal, Retry, Workflow};
@@ -101,7 +91,7 @@ fn broken(run: &RunId) -> impl FnOnce(CoreError) -> Error {
 }
 
 /// Turns a panic into an error of this run, so that its lease is released and other runs continue.
-fn contained<T>(
+fn catch_panic<T>(
     run: &RunId,
     seq: u64,
     work: impl Future<Output = Result<T, Error>>,
@@ -111,13 +101,18 @@ fn contained<T>(
 }
 
 /// Waits until a run's inbox has a message after the one with this id.
-fn mail(store: &Arc<dyn Store>, run: &RunId, after: u64) -> BoxFuture<'static, Result<(), StoreError>> {
+fn wait_for_message(
+    store: &Arc<dyn Store>,
+    run: &RunId,
+    after: u64,
+) -> BoxFuture<'static, Result<(), StoreError>> {
     let (store, run) = (store.clone(), run.clone());
-    async move { patiently(|| store.wait(Until::Mail { run: run.clone(), after })).await }.boxed()
+    async move { retry_while_unreachable(|| store.wait(Until::NewMessage { run: run.clone(), after })).await }
+        .boxed()
 }
 
 /// Repeats a call, with backoff, for as long as the store is unreachable.
-async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, StoreError>
+async fn retry_while_unreachable<T, F>(call: impl Fn() -> F) -> Result<T, StoreError>
 where
     F: Future<Output = Result<T, StoreError>>,
 {

@@ -2,10 +2,17 @@
 
 use std::sync::Arc;
 
-use rollbook_storage::{Bytes, RunId, RunInfo, Store};
+use rollbook_storage::{
+    RunId, RunInfo, Store,
+    internal::{Bytes, encoded_summary},
+};
 
 use super::{Error, broken};
-use crate::{Core, CoreError, Entry, Workflow, entry::decode};
+use crate::{
+    Core, CoreError, Entry, Workflow,
+    core::CoreExt,
+    entry::{decode, decode_entry},
+};
 
 /// A run's state as of some entry, which can be brought up to date.
 pub struct Reader<W: Workflow> {
@@ -46,11 +53,11 @@ impl<W: Workflow> Reader<W> {
     ) -> Result<Self, Error> {
         let mut page = store.read(run, 0).await?;
         let first = page.first().map_or(&[][..], |record| record);
-        let core = Entry::from_bytes(1, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
+        let core = decode_entry(1, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
         let mut reader =
             Self { store, run: run.clone(), core: core.into(), snapshot_bytes: first.len(), tail_bytes: 0 };
         page.remove(0);
-        while reader.fold(&page, &wanted)?.len() == page.len() {
+        while reader.apply_page(&page, &wanted)?.len() == page.len() {
             page = reader.store.read(run, reader.core.head()).await?;
             if page.is_empty() {
                 break;
@@ -70,19 +77,19 @@ impl<W: Workflow> Reader<W> {
             if page.is_empty() {
                 return Ok(());
             }
-            let entries = self.fold(&page, |_| true)?;
+            let entries = self.apply_page(&page, |_| true)?;
             observe(&self.core, &entries);
         }
     }
 
-    fn fold(
+    fn apply_page(
         &mut self,
         page: &[Bytes],
         wanted: impl Fn(&Entry<W::Event>) -> bool,
     ) -> Result<Vec<Entry<W::Event>>, Error> {
         let mut entries = Vec::with_capacity(page.len());
         for record in page {
-            let entry = Entry::from_bytes(self.core.head() + 1, record).map_err(broken(&self.run))?;
+            let entry = decode_entry(self.core.head() + 1, record).map_err(broken(&self.run))?;
             if !wanted(&entry) {
                 break;
             }
@@ -111,11 +118,16 @@ pub async fn entries<W: Workflow>(
     after: u64,
 ) -> Result<Vec<Entry<W::Event>>, Error> {
     let page = store.read(run, after).await?;
-    let decoded = (after + 1..).zip(&page).map(|(seq, record)| Entry::from_bytes(seq, record));
+    let decoded = (after + 1..).zip(&page).map(|(seq, record)| decode_entry(seq, record));
     decoded.collect::<Result<_, _>>().map_err(broken(run))
 }
 
 /// Decodes the summary that is stored with a run's catalogue entry.
 pub fn summary<W: Workflow>(info: &RunInfo) -> Result<W::Summary, Error> {
-    decode(&info.summary).map_err(|cause| broken(&info.id)(CoreError::at(info.head, cause)))
+    decode_summary::<W>(info, encoded_summary(info))
+}
+
+/// Decodes a summary of the run that `info` describes.
+pub fn decode_summary<W: Workflow>(info: &RunInfo, summary: &[u8]) -> Result<W::Summary, Error> {
+    decode(summary).map_err(|cause| broken(&info.id)(CoreError::at(info.head, cause)))
 }

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use chrono::Utc;
 use rollbook_storage::{
-    Bytes, CellWrite, Commit, Error as StoreError, Lease, Message, RunId, Snapshot, Store, export,
+    Error as StoreError, RunId, Store,
+    internal::{Bytes, CellWrite, Commit, Lease, Message, Snapshot, export},
 };
 
-use super::{Error, Reader, broken, clock::Clock, contained, locks};
+use super::{Error, Reader, broken, catch_panic, clock::Clock, locks};
 use crate::{
-    Actor, Batch, Core, CoreError, Refusal, Standing, Time, Workflow,
-    entry::{decode, encode},
+    Actor, Core, CoreError, Refusal, Standing, Time, Workflow,
+    core::{Batch, CoreExt},
+    entry::{decode, encode, encode_entry},
 };
 
 /// No snapshot is taken until the log has grown by this many bytes, because less replays faster than a
@@ -66,7 +68,7 @@ impl<W: Workflow> Session<W> {
             export::refuse_partial(&*store).await?;
             Self::load(store.clone(), lease.clone()).await
         };
-        let loaded = contained(run, 1, load).await;
+        let loaded = catch_panic(run, 1, load).await;
         if loaded.is_err() {
             store.release(&lease).await?;
         }
@@ -150,7 +152,7 @@ pub(super) async fn release(store: &dyn Store, lease: &Lease) -> Result<(), Erro
 fn commit_of<W: Workflow>(run: &RunId, core: &Core<W>, batch: &Batch<W::Event>) -> Result<Commit, CoreError> {
     let summary =
         encode(&core.state().summary(core.activity())).map_err(|cause| CoreError::at(core.head(), cause))?;
-    let records = batch.entries.iter().map(|entry| entry.to_bytes().map(Bytes::from));
+    let records = batch.entries.iter().map(|entry| encode_entry(entry).map(Bytes::from));
     Ok(Commit {
         after: core.head() - batch.entries.len() as u64,
         records: records.collect::<Result<_, _>>()?,

@@ -2,11 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use rollbook_storage::{Bytes, Error as StoreError, RunId, Store, Until};
+use rollbook_storage::{
+    Error as StoreError, RunId, Store,
+    internal::{Bytes, Until},
+};
 
 use super::{Error, Reader, Session, broken, clock::Clock};
 use crate::{
     Actor, Core, CoreError, Refusal, Role, Workflow,
+    core::CoreExt,
     entry::{decode, encode},
 };
 
@@ -50,7 +54,7 @@ pub async fn signal<W: Workflow>(
             Err(error) => return Err(error),
         };
         if driver.is_some() && sent.is_none() {
-            let body = letter::<W>(&signal, &by).map_err(broken(&run))?;
+            let body = encode_signal::<W>(&signal, &by).map_err(broken(&run))?;
             sent = Some(store.send(&run, body).await?);
         }
         let mut unread = false;
@@ -77,7 +81,7 @@ pub async fn signal<W: Workflow>(
 }
 
 /// Encodes a signal as an inbox message.
-pub fn letter<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Bytes, CoreError> {
+pub fn encode_signal<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Bytes, CoreError> {
     encode(&(by, signal)).map(Bytes::from).map_err(|cause| CoreError::at(0, cause))
 }
 
@@ -110,9 +114,9 @@ async fn record<W: Workflow>(
         None => None,
     };
     loop {
-        let rested = !settle || refusal.is_some() || session.input(Core::advance_idle)?;
+        let is_done_deciding = !settle || refusal.is_some() || session.input(Core::advance_idle)?;
         session.commit().await?;
-        if rested {
+        if is_done_deciding {
             return refusal.map_or(Ok(()), |refusal| Err(refusal.into()));
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use chrono::Utc;
-use rollbook_engine::{Period, Retry, runtime::uptime};
+use rollbook_engine::{Period, Retry, internal::uptime};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 

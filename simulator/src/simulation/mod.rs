@@ -14,7 +14,10 @@ mod wall_clock;
 use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
-use rollbook_engine::{Actor, Core, Entry, Period, Standing, Time};
+use rollbook_engine::{
+    Actor, Core, Entry, Period, Standing, Time,
+    internal::{CoreExt, with_message},
+};
 use rollbook_workflows::run::{Event, Run, Status, Submission};
 
 pub use self::operator::remedy;
@@ -90,9 +93,7 @@ enum Happening {
 }
 
 fn actor(message: Option<u64>) -> Actor {
-    let mut actor = Actor::new("simulation".into(), None);
-    actor.message = message;
-    actor
+    with_message(Actor::new("simulation".into(), None), message)
 }
 
 impl Simulation {

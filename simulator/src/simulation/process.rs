@@ -1,10 +1,13 @@
-//! The process that drives a run: the engine's own pilot, with a simulated store and simulated crashes.
+//! The process that drives a run: the engine's own dispatcher, with a simulated store and simulated crashes.
 
 use std::collections::BTreeMap;
 
 use rollbook_engine::{
-    Address, Batch, Core, CoreError, Ending, Landing, LockRequest, Moment, Note, Order, Period, Pilot,
-    Shared, Standing, Task, Time, Turn, Workflow,
+    Address, Core, CoreError, Ending, LockRequest, Moment, Period, Standing, Time, Workflow,
+    internal::{
+        Batch, Completion, CoreExt, Dispatcher, LockStep, QUEUE_POLL_INTERVAL, SharedChange, Task,
+        TaskCommand, memo_key, next_lock_step,
+    },
 };
 use rollbook_workflows::{
     effect::{Errand, Outcome, Output, Work},
@@ -28,7 +31,7 @@ pub struct Process {
 }
 
 pub struct Engine {
-    pilot: Pilot<Run>,
+    dispatcher: Dispatcher<Run>,
     flights: BTreeMap<u64, Flight>,
     /// The plan for its next turn.
     pub turn: Option<u64>,
@@ -162,11 +165,11 @@ impl Simulation {
 
     pub(super) fn start(&mut self, run: RunNumber) {
         if self.processes[run].engine.is_none() && !self.has_ended(run) {
-            let (pilot, flights) = (Pilot::new(self.core(run)), BTreeMap::new());
+            let (dispatcher, flights) = (Dispatcher::new(self.core(run)), BTreeMap::new());
             let lacks_secrets = !self.core(run).state().latest().definition.secrets.is_empty()
                 && self.suffers(self.faults.missing_secret, Fault::SecretMissing);
             self.processes[run].engine =
-                Some(Engine { pilot, flights, turn: None, is_leaving: false, lacks_secrets });
+                Some(Engine { dispatcher, flights, turn: None, is_leaving: false, lacks_secrets });
             self.turn(run);
         }
     }
@@ -201,24 +204,24 @@ impl Simulation {
         let (now, site, context) = (self.now(), self.site(), self.processes[run].context());
         let Process { core, engine: Some(engine), .. } = &mut self.processes[run] else { return Ok(()) };
         engine.turn = None;
-        if engine.pilot.must_attach(core) {
-            engine.pilot.attach(core, site, &context, now)?;
+        if engine.dispatcher.must_attach(core) {
+            engine.dispatcher.attach(core, site, &context, now)?;
         }
         core.note_clock(self.clock_offset, now)?;
         let moment = Moment { now, leaving: engine.is_leaving };
         // A person who sees that a secret is missing starts another process.
         let stays = !engine.lacks_secrets;
-        let rested = engine.pilot.decide(core, moment)?;
+        let rested = engine.dispatcher.decide(core, moment)?;
         let batch = core.take_batch();
         if !batch.entries.is_empty() && !self.commit(run, &batch, rested.then_some(moment)) {
             return Ok(());
         }
         let Process { core, engine: Some(engine), .. } = &mut self.processes[run] else { return Ok(()) };
-        let orders = engine.pilot.committed(core, &batch, &context)?;
+        let orders = engine.dispatcher.committed(core, &batch, &context)?;
         self.obey(run, orders);
         if !rested {
             self.rouse(run);
-        } else if Pilot::is_over(self.core(run), stays, moment.leaving) {
+        } else if Dispatcher::is_over(self.core(run), stays, moment.leaving) {
             self.cut_off(Some(run));
             self.processes[run].engine = None;
             self.restart(run);
@@ -252,7 +255,7 @@ impl Simulation {
         }
         self.load(run);
         if let Process { core, engine: Some(engine), .. } = &mut self.processes[run] {
-            let orders = engine.pilot.reloaded(core);
+            let orders = engine.dispatcher.reloaded(core);
             self.obey(run, orders);
             self.rouse(run);
         }
@@ -284,7 +287,7 @@ impl Simulation {
             self.judge.close(run, &status);
         }
         for change in &batch.shared {
-            if let Shared::Take(lock) | Shared::Give(lock) = change {
+            if let SharedChange::Take(lock) | SharedChange::Give(lock) = change {
                 self.wake_where(|stage| matches!(stage, Stage::Queueing(request) if request.name == *lock));
             }
         }
@@ -328,20 +331,20 @@ impl Simulation {
         self.processes[run].flight(seq).is_some_and(|flight| matches!(flight.stage, Stage::Calling(_)))
     }
 
-    fn obey(&mut self, run: RunNumber, orders: Vec<Order<Errand>>) {
+    fn obey(&mut self, run: RunNumber, orders: Vec<TaskCommand<Errand>>) {
         for order in orders {
             let Some(engine) = &mut self.processes[run].engine else { return };
             match order {
-                Order::Start { at, seq, task, is_stopping } => {
+                TaskCommand::Start { at, seq, task, is_stopping } => {
                     engine.flights.insert(seq, Flight { at, stage: Stage::Landed, plan: 0 });
                     self.launch(run, seq, task);
                     if is_stopping {
                         self.stop(run, seq);
                     }
                 }
-                Order::Stop(seq) => self.stop(run, seq),
-                Order::Drop(seq) => drop(engine.flights.remove(&seq)),
-                Order::Forget(ticket) => self.forget(&ticket),
+                TaskCommand::Stop(seq) => self.stop(run, seq),
+                TaskCommand::Abort(seq) => drop(engine.flights.remove(&seq)),
+                TaskCommand::Forget(ticket) => self.forget(&ticket),
             }
         }
     }
@@ -399,7 +402,7 @@ impl Simulation {
             Stage::Alarm(until) => self.await_alarm(run, seq, until),
             Stage::Ended(ending) => {
                 if let Some(engine) = &mut self.processes[run].engine {
-                    engine.pilot.land(Landing { at, seq, ending });
+                    engine.dispatcher.complete(Completion { at, seq, ending });
                 }
                 self.rouse(run);
             }
@@ -429,22 +432,23 @@ impl Simulation {
         let holder = self.store.locks.get(&request.name).copied().map(id);
         let is_driven =
             |ahead: &String| self.runs().any(|run| self.processes[run].engine.is_some() && id(run) == *ahead);
-        let (stage, time) = match request.turn(&id(run), holder, waiters.get(&place), &others, now) {
-            Turn::Free(ahead) if ahead.iter().any(is_driven) => {
-                (Stage::Queueing(request), Some(now + LockRequest::PATIENCE))
-            }
-            Turn::Free(_) => {
-                let memo = self.store.notes.get(&Note::lock_key(&request.name)).cloned();
-                (Stage::Ended(Ending::Locked { memo }), Some(now))
-            }
-            Turn::Join(waiter) => {
-                self.store.waiters.insert(place, waiter);
-                self.note(Fault::LockBusy);
-                (Stage::Queueing(request), Some(now))
-            }
-            Turn::News(ending) => (Stage::Ended(ending), Some(now)),
-            Turn::Wait => (Stage::Queueing(request), None),
-        };
+        let (stage, time) =
+            match next_lock_step(&request, &id(run), holder, waiters.get(&place), &others, now) {
+                LockStep::Free(ahead) if ahead.iter().any(is_driven) => {
+                    (Stage::Queueing(request), Some(now + QUEUE_POLL_INTERVAL))
+                }
+                LockStep::Free(_) => {
+                    let memo = self.store.notes.get(&memo_key(&request.name)).cloned();
+                    (Stage::Ended(Ending::Locked { memo }), Some(now))
+                }
+                LockStep::Join(waiter) => {
+                    self.store.waiters.insert(place, waiter);
+                    self.note(Fault::LockBusy);
+                    (Stage::Queueing(request), Some(now))
+                }
+                LockStep::End(ending) => (Stage::Ended(ending), Some(now)),
+                LockStep::Wait => (Stage::Queueing(request), None),
+            };
         self.pass(run, seq, stage, time);
     }
 }

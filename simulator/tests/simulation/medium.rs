@@ -2,7 +2,10 @@
 
 use std::{cell::RefCell, rc::Rc};
 
-use rollbook_engine::{Core, Entry, Moment, Workflow};
+use rollbook_engine::{
+    Core, Entry, Moment, Workflow,
+    internal::{CoreExt, decode_entry, encode_entry},
+};
 use rollbook_simulator::{Dice, Medium};
 use rollbook_workflows::run::{Event, Run};
 
@@ -43,7 +46,7 @@ impl Stored {
     /// The run, and the bytes that it took.
     fn load(&self, snapshot: Option<&[u8]>) -> Result<(Core<Run>, usize), String> {
         let entry =
-            |seq: u64| Entry::from_bytes(seq, &self.records[seq as usize - 1]).map_err(|it| it.to_string());
+            |seq: u64| decode_entry(seq, &self.records[seq as usize - 1]).map_err(|it| it.to_string());
         let (mut core, mut bytes) = match snapshot {
             Some(snapshot) => (Core::restore(snapshot).ok_or("a snapshot cannot be read")?, snapshot.len()),
             None => (Core::begin(&entry(1)?).map_err(|error| error.to_string())?, self.records[0].len()),
@@ -75,7 +78,7 @@ impl Medium for Encoded {
     ) -> Result<(), String> {
         let Disk { runs, dice, .. } = &mut *self.0.borrow_mut();
         runs.resize_with(runs.len().max(run + 1), Stored::default);
-        runs[run].records.extend(entries.iter().map(|entry| entry.to_bytes().unwrap()));
+        runs[run].records.extend(entries.iter().map(|entry| encode_entry(entry).unwrap()));
         if !dice.chance(SNAPSHOTS) {
             return Ok(());
         }

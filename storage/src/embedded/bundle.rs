@@ -20,15 +20,14 @@ pub struct Bundle {
 
 impl Bundle {
     /// The one bundle of an index with no rows.
-    pub fn empty() -> Bundle {
-        Bundle { start: Vec::new(), end: END.to_vec(), rows: BTreeMap::new() }
+    pub fn empty() -> Self {
+        Self { start: Vec::new(), end: END.to_vec(), rows: BTreeMap::new() }
     }
 
     /// Verifies and decodes a stored bundle, keeping only the rows whose keys are `wanted`.
-    pub fn decode(end: &[u8], value: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Option<Bundle> {
+    pub fn decode(end: &[u8], value: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Option<Self> {
         let mut rest = verified(end, value)?;
-        let mut bundle =
-            Bundle { start: take(&mut rest)?.to_vec(), end: end.to_vec(), rows: BTreeMap::new() };
+        let mut bundle = Self { start: take(&mut rest)?.to_vec(), end: end.to_vec(), rows: BTreeMap::new() };
         while !rest.is_empty() {
             let (key, value) = (take(&mut rest)?, take(&mut rest)?);
             if wanted(key) {

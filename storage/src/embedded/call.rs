@@ -7,11 +7,11 @@ use tokio::sync::oneshot;
 
 use super::entry::{HandleId, Origin, Owner};
 use crate::{
-    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Until,
+    Bytes, Cell, CellWrite, Commit, Contents, Error, Lease, Message, Query, RunId, RunInfo, Snapshot, Until,
 };
 
 #[derive(Serialize, Deserialize)]
-pub enum Call {
+pub enum StoreCall {
     /// The origin lets the writer detect a repeated write. Without one, a write takes effect each time it is
     /// sent.
     Write(Option<Origin>, Write),
@@ -50,7 +50,8 @@ pub enum Read {
     Inbox(RunId),
     Cell(String),
     Cells(String),
-    Picture,
+    #[serde(rename = "Picture")]
+    Contents,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,7 +65,8 @@ pub enum Reply {
     Runs(Vec<RunInfo>),
     Snapshot(Option<Snapshot>),
     Inbox(Vec<Message>),
-    Picture(Picture),
+    #[serde(rename = "Picture")]
+    Contents(Contents),
     Cell(Option<Cell>),
     Cells(Vec<Cell>),
     Pruned(Vec<RunId>),
@@ -75,14 +77,14 @@ pub type Answer = Result<Reply, Error>;
 /// A call and the channel for its answer. If a job is dropped unanswered, its caller retries with the next
 /// writer.
 pub struct Job {
-    pub call: Arc<Call>,
+    pub call: Arc<StoreCall>,
     pub caller: oneshot::Sender<Answer>,
 }
 
 impl Job {
-    pub fn new(call: Arc<Call>) -> (Job, oneshot::Receiver<Answer>) {
+    pub fn new(call: Arc<StoreCall>) -> (Self, oneshot::Receiver<Answer>) {
         let (caller, answer) = oneshot::channel();
-        (Job { call, caller }, answer)
+        (Self { call, caller }, answer)
     }
 }
 
@@ -90,9 +92,9 @@ impl Job {
 pub type Queue = mpsc::Sender<Option<Job>>;
 
 /// The call that undoes an answer whose caller has gone. A lease that nobody knows of would block its run.
-pub fn undo(answer: Answer) -> Option<Arc<Call>> {
+pub fn undo(answer: Answer) -> Option<Arc<StoreCall>> {
     match answer {
-        Ok(Reply::Lease(lease)) => Some(Arc::new(Call::Write(None, Write::Release(lease)))),
+        Ok(Reply::Lease(lease)) => Some(Arc::new(StoreCall::Write(None, Write::Release(lease)))),
         _ => None,
     }
 }

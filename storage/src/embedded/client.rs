@@ -10,13 +10,13 @@ use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
-use super::call::{self, Answer, Call, Job, Read};
+use super::call::{self, Answer, Job, Read, StoreCall};
 use super::codec;
 use super::files::failed;
 use super::handover;
 use super::limits::{GROUP_CALLS, HEARTBEAT, HEARTBEATS_BEFORE_HANDOVER, MISSED_HEARTBEATS};
-use super::presence::Lock;
-use super::wire::{self, Address, PROTOCOL, Reader, ToClient, ToHolder, Writer};
+use super::liveness::Lock;
+use super::wire::{self, MessageReader, MessageWriter, PROTOCOL, SocketAddress, ToClient, ToWriter};
 use crate::{Error, locked};
 
 /// One connection to the writer. When the connection ends, its unanswered jobs are dropped.
@@ -27,7 +27,7 @@ pub struct Client {
 
 struct Calls {
     dir: PathBuf,
-    outgoing: mpsc::UnboundedSender<ToHolder>,
+    outgoing: mpsc::UnboundedSender<ToWriter>,
     callers: Mutex<Callers>,
 }
 
@@ -39,7 +39,7 @@ struct Callers {
 }
 
 /// Withdraws a call that is still unanswered when this guard is dropped.
-pub struct Ticket {
+pub struct CallGuard {
     calls: Arc<Calls>,
     id: u64,
     is_wait: bool,
@@ -47,10 +47,10 @@ pub struct Ticket {
 
 impl Client {
     /// Connects to the writer. Returns `None` if no process is listening at the moment.
-    pub async fn connect(dir: &Path) -> Result<Option<Client>, Error> {
+    pub async fn connect(dir: &Path) -> Result<Option<Self>, Error> {
         use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
 
-        let stream = match async { UnixStream::connect(&Address::of(dir)?.path).await }.await {
+        let stream = match async { UnixStream::connect(&SocketAddress::of(dir)?.path).await }.await {
             Err(cause)
                 if matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock) =>
             {
@@ -61,12 +61,12 @@ impl Client {
         let (outgoing, queued) = mpsc::unbounded_channel();
         let calls = Arc::new(Calls { dir: dir.to_owned(), outgoing, callers: Mutex::default() });
         let task = tokio::spawn(Connection(calls.clone()).run(stream, queued));
-        Ok(Some(Client { calls, task }))
+        Ok(Some(Self { calls, task }))
     }
 
-    pub fn submit(&self, job: Job) -> Ticket {
-        let is_wait = matches!(*job.call, Call::Wait(_));
-        Ticket { calls: self.calls.clone(), id: self.calls.submit(job), is_wait }
+    pub fn submit(&self, job: Job) -> CallGuard {
+        let is_wait = matches!(*job.call, StoreCall::Wait(_));
+        CallGuard { calls: self.calls.clone(), id: self.calls.submit(job), is_wait }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -80,10 +80,10 @@ impl Drop for Client {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for CallGuard {
     fn drop(&mut self) {
         if locked(&self.calls.callers).waiting.remove(&self.id).is_some() && self.is_wait {
-            let _ = self.calls.outgoing.send(ToHolder::Forget(self.id));
+            let _ = self.calls.outgoing.send(ToWriter::Forget(self.id));
         }
     }
 }
@@ -95,18 +95,18 @@ impl Calls {
         let id = callers.last_id;
         if !callers.ended {
             callers.waiting.insert(id, job.caller);
-            let _ = self.outgoing.send(ToHolder::Call(id, job.call));
+            let _ = self.outgoing.send(ToWriter::Call(id, job.call));
         }
         id
     }
 
     fn deliver(&self, id: u64, answer: Answer) {
         let caller = locked(&self.callers).waiting.remove(&id);
-        let unheard = match caller {
+        let undelivered = match caller {
             Some(caller) => caller.send(answer).err(),
             None => Some(answer),
         };
-        if let Some(undo) = unheard.and_then(call::undo) {
+        if let Some(undo) = undelivered.and_then(call::undo) {
             self.submit(Job::new(undo).0);
         }
     }
@@ -114,7 +114,7 @@ impl Calls {
     fn fail_all(&self, error: &Error) {
         for (id, caller) in locked(&self.callers).waiting.drain() {
             let _ = caller.send(Err(error.clone()));
-            let _ = self.outgoing.send(ToHolder::Forget(id));
+            let _ = self.outgoing.send(ToWriter::Forget(id));
         }
     }
 }
@@ -123,12 +123,12 @@ impl Calls {
 struct Connection(Arc<Calls>);
 
 impl Connection {
-    async fn run(self, stream: UnixStream, queued: mpsc::UnboundedReceiver<ToHolder>) {
+    async fn run(self, stream: UnixStream, queued: mpsc::UnboundedReceiver<ToWriter>) {
         let (mut reader, writer) = wire::split(stream);
         match self.receive::<u32>(&mut reader).await {
             Some(PROTOCOL) => tokio::select! {
                 _ = self.listen(reader) => {}
-                _ = speak(writer, queued) => {}
+                _ = send_queued(writer, queued) => {}
             },
             Some(_) => self.0.fail_all(&Error::Unusable(format!(
                 "another version of rollbook has {} open: use that version, or wait until it has ended",
@@ -138,7 +138,7 @@ impl Connection {
         }
     }
 
-    async fn listen(&self, mut reader: Reader) {
+    async fn listen(&self, mut reader: MessageReader) {
         while let Some(message) = self.receive(&mut reader).await {
             if let ToClient::Answer(id, answer) = message {
                 self.0.deliver(id, answer);
@@ -149,7 +149,7 @@ impl Connection {
     /// Receives the next message. If the writer is silent because its process is stopped, it is asked to hand
     /// the store over. A longer silence fails the waiting callers but keeps the connection, because a frozen
     /// writer may continue.
-    async fn receive<T: serde::de::DeserializeOwned>(&self, reader: &mut Reader) -> Option<T> {
+    async fn receive<T: serde::de::DeserializeOwned>(&self, reader: &mut MessageReader) -> Option<T> {
         let mut missed = 0;
         loop {
             match tokio::time::timeout(HEARTBEAT, reader.next()).await {
@@ -159,13 +159,13 @@ impl Connection {
             let has_callers = !locked(&self.0.callers).waiting.is_empty();
             if missed >= HEARTBEATS_BEFORE_HANDOVER
                 && has_callers
-                && handover::ask_stopped_holder(&self.0.dir)
+                && handover::ask_stopped_writer(&self.0.dir)
             {
                 // An idle writer sees the request only when a call wakes its thread.
-                self.0.submit(Job::new(Arc::new(Call::Read(Read::Ready))).0);
+                self.0.submit(Job::new(Arc::new(StoreCall::Read(Read::Ready))).0);
             }
             if missed % MISSED_HEARTBEATS == 0 {
-                self.0.fail_all(&Lock::silent_holder(&self.0.dir));
+                self.0.fail_all(&Lock::silent_writer(&self.0.dir));
             }
         }
     }
@@ -179,7 +179,7 @@ impl Drop for Connection {
     }
 }
 
-async fn speak(mut writer: Writer, mut queued: mpsc::UnboundedReceiver<ToHolder>) {
+async fn send_queued(mut writer: MessageWriter, mut queued: mpsc::UnboundedReceiver<ToWriter>) {
     loop {
         let mut messages = Vec::new();
         if queued.recv_many(&mut messages, GROUP_CALLS).await == 0 || writer.send(messages).await.is_err() {

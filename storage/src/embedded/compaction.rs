@@ -4,16 +4,16 @@
 //! live log. The live log stays authoritative until the manifest is replaced, so a compaction can be
 //! abandoned at any point.
 
-use super::copy::Copy;
+use super::copy::LogCopy;
 use super::entry::Change;
-use super::fault::Fault;
 use super::limits::COPY_BYTES;
 use super::log::Log;
 use super::position::Position;
+use super::state_error::StateError;
 use super::tables::Tables;
 
 pub struct Compaction {
-    copy: Copy,
+    copy: LogCopy,
     /// Where the live log is read next.
     next: Position,
     /// Where the live log ended at the last slice.
@@ -21,20 +21,20 @@ pub struct Compaction {
 }
 
 impl Compaction {
-    pub fn start(live: &mut Log) -> Result<Compaction, Fault> {
-        Ok(Compaction { next: live.start(), end: live.end(), copy: Copy::new(live.draft()?) })
+    pub fn start(live: &mut Log) -> Result<Self, StateError> {
+        Ok(Self { next: live.start(), end: live.end(), copy: LogCopy::new(live.draft()?) })
     }
 
     /// Copies one slice, and returns true if the copy is complete. Each slice grows by the amount written
     /// since the last one, so the copy always catches up.
-    pub fn advance(&mut self, live: &mut Log, tables: &Tables) -> Result<bool, Fault> {
+    pub fn advance(&mut self, live: &mut Log, tables: &Tables) -> Result<bool, StateError> {
         let mut budget = COPY_BYTES + live.end().offset.saturating_sub(self.end.offset);
         self.end = live.end();
         while budget > 0 {
             let Some(entries) = live.reread(&mut self.next)? else { return Ok(true) };
             for (extent, entry) in entries {
                 budget = budget.saturating_sub(extent.bytes);
-                let changes = self.sift(entry.changes, tables)?;
+                let changes = self.live_changes(entry.changes, tables)?;
                 self.copy.add(changes)?;
             }
         }
@@ -42,14 +42,14 @@ impl Compaction {
     }
 
     /// Replaces the manifest. Nothing may have been committed since the last slice.
-    pub fn finish(mut self, live: &Tables) -> Result<Copy, Fault> {
+    pub fn finish(mut self, live: &Tables) -> Result<LogCopy, StateError> {
         self.copy.finish(live.counters())?;
         Ok(self.copy)
     }
 
     /// Keeps only the changes that still matter. A run that is pruned after its copying began is kept until
     /// the next compaction.
-    fn sift(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>, Fault> {
+    fn live_changes(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>, StateError> {
         let (copied, mut kept, mut is_new) = (&self.copy.tables, Vec::new(), false);
         let mut cells = std::collections::HashSet::new();
         for change in changes {

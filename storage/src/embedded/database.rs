@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 
 use super::bundle::{self, Bundle, END};
-use super::fault::{Fault, contain};
 use super::files;
 use super::limits::{
     BUNDLE_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_CLOSE_TRIES, SLED_REOPEN_BYTES,
 };
+use super::state_error::{StateError, catch_sled_panic};
 use crate::Error;
 
 /// The key under which the current bundles' checksums are stored. It sorts after every bundle's key.
@@ -57,14 +57,14 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<Database, Fault> {
+    pub fn open(path: &Path) -> Result<Self, StateError> {
         if !path.is_dir() {
             files::remove(path)?;
             files::create_folder(path)?;
         }
-        let database = Database {
+        let database = Self {
             path: path.to_owned(),
-            trees: RwLock::new(Some(contain(path, || open_trees(path))?)),
+            trees: RwLock::new(Some(catch_sled_panic(path, || open_trees(path))?)),
             sums: RwLock::default(),
             bytes_since_open: AtomicUsize::new(0),
             failed: AtomicBool::new(false),
@@ -75,7 +75,7 @@ impl Database {
             }
             (stored, _) => {
                 let sums = stored.as_deref().and_then(|stored| bundle::verified(SUMS, stored));
-                let sums = sums.ok_or_else(|| Fault::damaged("its list of checksums is missing"))?;
+                let sums = sums.ok_or_else(|| StateError::damaged("its list of checksums is missing"))?;
                 database.trust(sums.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect());
             }
         }
@@ -83,32 +83,32 @@ impl Database {
     }
 
     /// The bundle whose range includes `key`, and its checksum.
-    pub fn bundle(&self, key: &[u8]) -> Result<(Bundle, u32), Fault> {
+    pub fn bundle(&self, key: &[u8]) -> Result<(Bundle, u32), StateError> {
         self.bundle_with(key, |_| true)
     }
 
-    pub fn row(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
+    pub fn row(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
         Ok(self.bundle_with(key, |other| other == key)?.0.rows.remove(key))
     }
 
-    fn bundle_with(&self, key: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Result<(Bundle, u32), Fault> {
+    fn bundle_with(&self, key: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Result<(Bundle, u32), StateError> {
         let sums = self.sums.read().unwrap_or_else(PoisonError::into_inner);
         self.with(|trees| trees.bundles.get_gt(key))?
             .and_then(|(end, value)| Some((Bundle::decode(&end, &value, wanted)?, bundle::sum(&value))))
             .filter(|(bundle, sum)| {
                 *bundle.start <= *key && *key < *bundle.end && sums.binary_search(sum).is_ok()
             })
-            .ok_or_else(|| Fault::damaged("rows are missing, stale or fail their checksum"))
+            .ok_or_else(|| StateError::damaged("rows are missing, stale or fail their checksum"))
     }
 
-    pub fn snapshot(&self, run: &str) -> Result<Option<Vec<u8>>, Fault> {
+    pub fn snapshot(&self, run: &str) -> Result<Option<Vec<u8>>, StateError> {
         let stored = self.with(|trees| trees.snapshots.get(run))?;
         Ok(stored.and_then(|stored| bundle::verified(run.as_bytes(), &stored).map(<[u8]>::to_vec)))
     }
 
     /// Writes a layer's rows atomically, and then its snapshots. In that order, no snapshot is ever ahead of
     /// the rows.
-    pub fn write(&self, layer: &Layer) -> Result<(), Fault> {
+    pub fn write(&self, layer: &Layer) -> Result<(), StateError> {
         let mut bytes = self.store(self.repack(&layer.rows)?)?;
         self.with(|trees| {
             for (run, snapshot) in &layer.snapshots {
@@ -124,7 +124,7 @@ impl Database {
     }
 
     /// Stores the bundles atomically, and returns the number of bytes written.
-    fn store(&self, Repacked { bundles, merged, replaced }: Repacked) -> Result<usize, Fault> {
+    fn store(&self, Repacked { bundles, merged, replaced }: Repacked) -> Result<usize, StateError> {
         let mut sums = self.sums.read().unwrap_or_else(PoisonError::into_inner).clone();
         sums.extend(bundles.iter().map(|(_, value)| bundle::sum(value)));
         sums.sort_unstable();
@@ -148,7 +148,7 @@ impl Database {
         *self.sums.write().unwrap_or_else(PoisonError::into_inner) = sums;
     }
 
-    fn repack(&self, rows: &Rows) -> Result<Repacked, Fault> {
+    fn repack(&self, rows: &Rows) -> Result<Repacked, StateError> {
         let mut repacked = Repacked::default();
         let mut changes = rows.iter().peekable();
         while let Some((key, _)) = changes.peek() {
@@ -178,20 +178,20 @@ impl Database {
 
     /// Reopens sled to keep the next open fast. sled saves its page table only when it opens, and the next
     /// open reads everything that was written since.
-    fn reopen(&self) -> Result<(), Fault> {
+    fn reopen(&self) -> Result<(), StateError> {
         let mut trees = self.trees.write().unwrap_or_else(PoisonError::into_inner);
         self.bytes_since_open.store(0, Relaxed);
-        *trees = Some(contain(&self.path, || {
+        *trees = Some(catch_sled_panic(&self.path, || {
             drop(trees.take());
             open_trees(&self.path)
         })?);
         Ok(())
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Trees) -> sled::Result<T>) -> Result<T, Fault> {
+    fn with<T>(&self, work: impl FnOnce(&Trees) -> sled::Result<T>) -> Result<T, StateError> {
         let trees = self.trees.read().unwrap_or_else(PoisonError::into_inner);
-        let trees = trees.as_ref().ok_or_else(|| Fault::damaged("it could not be reopened"))?;
-        contain(&self.path, || work(trees)).inspect_err(|_| self.failed.store(true, Relaxed))
+        let trees = trees.as_ref().ok_or_else(|| StateError::damaged("it could not be reopened"))?;
+        catch_sled_panic(&self.path, || work(trees)).inspect_err(|_| self.failed.store(true, Relaxed))
     }
 }
 
@@ -203,7 +203,7 @@ impl Drop for Database {
             std::mem::forget(trees);
         } else {
             // Errors are ignored, because the next open detects and repairs any damage.
-            let _ = contain(&self.path, || {
+            let _ = catch_sled_panic(&self.path, || {
                 drop(trees);
                 Ok(())
             });

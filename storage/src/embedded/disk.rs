@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::files::{failed, found};
-use super::volume::{Access, Local, Opened, Volume};
+use super::volume::{Access, Local, Volume, VolumeFile};
 use crate::Error;
 
 /// One process's access to one store's folder.
@@ -21,17 +21,17 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(dir: &Path, volume: Arc<dyn Volume>) -> Disk {
-        Disk { dir: dir.into(), volume, stopped: Arc::default(), is_read_only: false }
+    pub fn new(dir: &Path, volume: Arc<dyn Volume>) -> Self {
+        Self { dir: dir.into(), volume, stopped: Arc::default(), is_read_only: false }
     }
 
-    pub fn local(dir: &Path) -> Disk {
-        Disk::new(dir, Arc::new(Local))
+    pub fn local(dir: &Path) -> Self {
+        Self::new(dir, Arc::new(Local))
     }
 
     /// Makes every change to the folder fail with the error `refusal`.
-    pub fn read_only(self, refusal: Error) -> Disk {
-        Disk { stopped: Arc::new(refusal.into()), is_read_only: true, ..self }
+    pub fn read_only(self, refusal: Error) -> Self {
+        Self { stopped: Arc::new(refusal.into()), is_read_only: true, ..self }
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -51,7 +51,12 @@ impl Disk {
 
     /// Runs an operation whose failure leaves the disk in an unknown state, and stops all writing if it
     /// fails.
-    fn vital(&self, verb: &str, path: &Path, work: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+    fn stop_on_error(
+        &self,
+        verb: &str,
+        path: &Path,
+        work: impl FnOnce() -> io::Result<()>,
+    ) -> Result<(), Error> {
         self.writable()?;
         work().map_err(|cause| self.stop(failed(verb, path)(cause)))
     }
@@ -112,13 +117,13 @@ impl Disk {
     /// Makes a file's or a folder's entry in its parent durable.
     pub fn sync_name(&self, path: &Path) -> Result<(), Error> {
         let parent = path.parent().unwrap_or(path);
-        self.vital("sync", parent, || self.volume.sync_folder(parent))
+        self.stop_on_error("sync", parent, || self.volume.sync_folder(parent))
     }
 }
 
 pub struct File {
     disk: Disk,
-    file: Box<dyn Opened>,
+    file: Box<dyn VolumeFile>,
     path: PathBuf,
 }
 
@@ -138,11 +143,11 @@ impl File {
 
     /// Shortens the file durably.
     pub fn cut(&self, length: u64) -> Result<(), Error> {
-        self.disk.vital("truncate", &self.path, || self.file.truncate(length))?;
+        self.disk.stop_on_error("truncate", &self.path, || self.file.truncate(length))?;
         self.sync()
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.disk.vital("sync", &self.path, || self.file.sync())
+        self.disk.stop_on_error("sync", &self.path, || self.file.sync())
     }
 }

@@ -14,7 +14,7 @@ pub type HandleId = u64;
 
 /// The changes that one call made.
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
+pub struct LogEntry {
     /// Set for a client's call, because the client may send the same call again to the next writer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<Origin>,

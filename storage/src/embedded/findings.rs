@@ -27,7 +27,7 @@ pub struct Findings {
 impl Findings {
     /// Whether the store can be used without a salvage. It may need a [repair](super::repair) first.
     pub fn is_usable(&self) -> bool {
-        self.damage.iter().all(|damage| damage.is_mendable)
+        self.damage.iter().all(|damage| damage.is_repairable)
     }
 }
 
@@ -42,7 +42,7 @@ pub struct Damage {
     pub problem: String,
     /// Whether the damaged bytes can be reconstructed from the rest of the log.
     #[serde(rename = "mendable")]
-    pub is_mendable: bool,
+    pub is_repairable: bool,
 }
 
 impl fmt::Display for Damage {

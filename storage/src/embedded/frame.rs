@@ -11,7 +11,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, checksum};
-use super::entry::Entry;
+use super::entry::LogEntry;
 use super::position::Position;
 
 pub const HEADER_BYTES: u64 = 20;
@@ -20,7 +20,7 @@ pub const ENTRY_PREFIX_BYTES: u64 = 8;
 /// Identifies the last frame that an index includes. The checksum distinguishes it from a different frame at
 /// the same position, in a log that was restored from a backup and then written to.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct Checkpoint {
     pub at: Position,
     pub checksum: u32,
 }
@@ -33,16 +33,16 @@ pub struct Extent {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum HeaderKind {
     Frame,
     Seal,
 }
 
-impl Kind {
+impl HeaderKind {
     fn magic(self) -> &'static [u8; 4] {
         match self {
-            Kind::Frame => b"RBfr",
-            Kind::Seal => b"RBok",
+            Self::Frame => b"RBfr",
+            Self::Seal => b"RBok",
         }
     }
 }
@@ -54,11 +54,11 @@ pub struct Header {
 }
 
 impl Header {
-    pub fn of(body: &[u8]) -> Header {
-        Header { length: body.len() as u64, checksum: checksum(&[body]) }
+    pub fn of(body: &[u8]) -> Self {
+        Self { length: body.len() as u64, checksum: checksum(&[body]) }
     }
 
-    pub fn encode(self, kind: Kind, salt: u64, at: Position) -> Vec<u8> {
+    pub fn encode(self, kind: HeaderKind, salt: u64, at: Position) -> Vec<u8> {
         let mut bytes =
             [&kind.magic()[..], &self.length.to_le_bytes(), &self.checksum.to_le_bytes()].concat();
         let sum =
@@ -69,31 +69,31 @@ impl Header {
 
     /// Decodes the header at the start of `bytes`, if it is intact and was written for this position and
     /// salt.
-    pub fn decode(bytes: &[u8], kind: Kind, salt: u64, at: Position) -> Option<Header> {
-        let (header, tint) = Header::unsalted(bytes, kind, at)?;
-        if tint == Tint::of(salt) { Some(header) } else { None }
+    pub fn decode(bytes: &[u8], kind: HeaderKind, salt: u64, at: Position) -> Option<Self> {
+        let (header, salt_mask) = Self::unsalted(bytes, kind, at)?;
+        if salt_mask == SaltMask::of(salt) { Some(header) } else { None }
     }
 
     /// Decodes a header without knowing the salt. Also returns the salt mask under which its checksum would
     /// be right.
-    pub fn unsalted(bytes: &[u8], kind: Kind, at: Position) -> Option<(Header, Tint)> {
+    pub fn unsalted(bytes: &[u8], kind: HeaderKind, at: Position) -> Option<(Self, SaltMask)> {
         let (length, rest) = bytes.strip_prefix(kind.magic())?.split_first_chunk()?;
         let (checksum, rest) = rest.split_first_chunk()?;
-        let header = Header { length: u64::from_le_bytes(*length), checksum: u32::from_le_bytes(*checksum) };
+        let header = Self { length: u64::from_le_bytes(*length), checksum: u32::from_le_bytes(*checksum) };
         let plain = u32::from_le_bytes(*header.encode(kind, 0, at).last_chunk()?);
-        Some((header, Tint(u32::from_le_bytes(*rest.first_chunk()?) ^ plain)))
+        Some((header, SaltMask(u32::from_le_bytes(*rest.first_chunk()?) ^ plain)))
     }
 }
 
 /// The bits that a salt flips in a header's checksum. CRC-32 is linear, so the mask is the same for every
 /// header, and one good frame reveals it when the manifest is lost.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Tint(u32);
+pub struct SaltMask(u32);
 
-impl Tint {
-    pub fn of(salt: u64) -> Tint {
+impl SaltMask {
+    pub fn of(salt: u64) -> Self {
         // The position comes after the salt, and takes 16 bytes.
-        Tint(checksum(&[&salt.to_le_bytes(), &[0; 16]]) ^ checksum(&[&[0; 24]]))
+        Self(checksum(&[&salt.to_le_bytes(), &[0; 16]]) ^ checksum(&[&[0; 24]]))
     }
 }
 
@@ -113,7 +113,7 @@ pub fn entry_span(bytes: &[u8]) -> Option<u64> {
 }
 
 /// Decodes the entry at the start of `bytes`, if it is intact. `at` is the position of `bytes` in the log.
-pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, Entry)> {
+pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, LogEntry)> {
     let (length, rest) = bytes.split_first_chunk()?;
     let (sum, rest) = rest.split_first_chunk()?;
     let entry = rest.get(..u32::from_le_bytes(*length) as usize)?;
@@ -124,7 +124,7 @@ pub fn entry(bytes: &[u8], at: Position) -> Option<(Extent, Entry)> {
 }
 
 /// Decodes entries up to the first damaged one, and also returns how many bytes they take.
-pub fn entries(bytes: &[u8], at: Position) -> (Vec<(Extent, Entry)>, u64) {
+pub fn entries(bytes: &[u8], at: Position) -> (Vec<(Extent, LogEntry)>, u64) {
     let (mut entries, mut taken) = (Vec::new(), 0);
     while let Some((extent, entry)) = entry(&bytes[taken as usize..], at.plus(taken)) {
         taken += extent.bytes;

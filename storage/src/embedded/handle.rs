@@ -8,14 +8,14 @@ use std::time::Instant;
 
 use tokio::sync::oneshot;
 
-use super::call::{Answer, Call, Job, Write};
-use super::client::{Client, Ticket};
+use super::call::{Answer, Job, StoreCall, Write};
+use super::client::{CallGuard, Client};
 use super::entry::{HandleId, Origin};
 use super::files::{self, failed};
-use super::handover::{self, Request};
-use super::holder::Holder;
+use super::handover::{self, HandoverRequest};
 use super::limits::{HEARTBEAT, RETRIES, RETRIES_BEFORE_HANDOVER, RETRY_PAUSE};
-use super::presence::{Lock, Presence};
+use super::liveness::{LivenessFile, Lock};
+use super::writer::Writer;
 use crate::{Error, locked};
 
 pub struct Handle {
@@ -30,67 +30,67 @@ pub struct Handle {
 /// stopped while it closes.
 struct Open {
     role: Option<Role>,
-    presence: Presence,
+    liveness: LivenessFile,
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
         // Unlocking first ensures that the next writer sees this handle's leases as ended.
-        self.presence.unlock();
+        self.liveness.unlock();
     }
 }
 
 enum Role {
-    Holder(Holder),
+    Writer(Writer),
     Client(Client),
 }
 
 #[derive(Default)]
 struct Writes {
     last: u64,
-    under_way: BTreeSet<u64>,
+    in_flight: BTreeSet<u64>,
 }
 
 /// Until this guard is dropped, the write may be sent again, and so writers must remember its outcome.
-struct UnderWay<'a>(&'a Handle, Origin);
+struct InFlight<'a>(&'a Handle, Origin);
 
-impl Drop for UnderWay<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        locked(&self.0.writes).under_way.remove(&self.1.call);
+        locked(&self.0.writes).in_flight.remove(&self.1.call);
     }
 }
 
 impl Handle {
-    pub fn new(dir: &Path) -> Result<Handle, Error> {
+    pub fn new(dir: &Path) -> Result<Self, Error> {
         files::create_folder(dir)?;
         let dir = dir.canonicalize().map_err(failed("find", dir))?;
         // A killed process with the same pid may have left a request behind.
-        Request::to_this_process(&dir).remove();
-        let presence = Presence::announce(&dir)?;
-        let id = presence.handle;
-        let open = Some(Open { role: None, presence });
-        Ok(Handle { id, dir, open: open.into(), writes: Mutex::default() })
+        HandoverRequest::to_this_process(&dir).remove();
+        let liveness = LivenessFile::announce(&dir)?;
+        let id = liveness.handle;
+        let open = Some(Open { role: None, liveness });
+        Ok(Self { id, dir, open: open.into(), writes: Mutex::default() })
     }
 
     /// Makes a write take effect exactly once, even if the writer changes while it is pending.
     pub async fn write(&self, write: Write) -> Answer {
-        let under_way = {
+        let in_flight = {
             let mut writes = locked(&self.writes);
             writes.last += 1;
             let call = writes.last;
-            writes.under_way.insert(call);
-            let oldest = writes.under_way.first().copied().unwrap_or(call);
-            UnderWay(self, Origin { handle: self.id, call, oldest })
+            writes.in_flight.insert(call);
+            let oldest = writes.in_flight.first().copied().unwrap_or(call);
+            InFlight(self, Origin { handle: self.id, call, oldest })
         };
-        self.call(Call::Write(Some(under_way.1), write).into()).await
+        self.call(StoreCall::Write(Some(in_flight.1), write).into()).await
     }
 
     /// Sends a call until some writer answers it. Everything except the wait for the answer is boxed to keep
     /// the future small, because each run on a server has one call that may wait for days.
-    pub async fn call(&self, call: Arc<Call>) -> Answer {
+    pub async fn call(&self, call: Arc<StoreCall>) -> Answer {
         let mut tries = 0;
         while tries < RETRIES {
-            if let Some((answer, _ticket)) = Box::pin(self.submit(&call)).await? {
+            if let Some((answer, _guard)) = Box::pin(self.submit(&call)).await? {
                 let asked = Instant::now();
                 match answer.await {
                     Ok(answer) => return answer,
@@ -102,31 +102,31 @@ impl Handle {
             }
             tries += 1;
             if tries % RETRIES_BEFORE_HANDOVER == 0 {
-                handover::ask_stopped_holder(&self.dir);
+                handover::ask_stopped_writer(&self.dir);
             }
             Box::pin(tokio::time::sleep(RETRY_PAUSE)).await;
         }
-        Err(Lock::silent_holder(&self.dir))
+        Err(Lock::silent_writer(&self.dir))
     }
 
     /// Submits a call to the current writer. Returns `None` if the writer is changing at the moment.
     async fn submit(
         &self,
-        call: &Arc<Call>,
-    ) -> Result<Option<(oneshot::Receiver<Answer>, Option<Ticket>)>, Error> {
+        call: &Arc<StoreCall>,
+    ) -> Result<Option<(oneshot::Receiver<Answer>, Option<CallGuard>)>, Error> {
         let mut open = self.open.lock().await;
         let closed = || Error::Unusable(format!("the store in {} has been closed", self.dir.display()));
         let role = &mut open.as_mut().ok_or_else(closed)?.role;
         role.take_if(|role| match role {
-            Role::Holder(holder) => holder.has_ended(),
+            Role::Writer(writer) => writer.has_ended(),
             Role::Client(client) => client.has_ended(),
         });
         if role.is_none() {
             *role = match Lock::take(&self.dir)? {
                 Some(lock) => {
-                    let started = Holder::start(&self.dir, self.id, lock);
-                    Some(Role::Holder(
-                        started.inspect_err(|_| Request::to_this_process(&self.dir).complete())?,
+                    let started = Writer::start(&self.dir, self.id, lock);
+                    Some(Role::Writer(
+                        started.inspect_err(|_| HandoverRequest::to_this_process(&self.dir).complete())?,
                     ))
                 }
                 None => Client::connect(&self.dir).await?.map(Role::Client),
@@ -134,8 +134,8 @@ impl Handle {
         }
         let (job, answer) = Job::new(call.clone());
         Ok(role.as_ref().map(|role| match role {
-            Role::Holder(holder) => {
-                holder.submit(job);
+            Role::Writer(writer) => {
+                writer.submit(job);
                 (answer, None)
             }
             Role::Client(client) => (answer, Some(client.submit(job))),

@@ -13,29 +13,29 @@ use std::thread;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::limits::{RETRIES, RETRY_PAUSE, STOP_DELAY};
-use super::presence::{self, Lock};
+use super::liveness::{self, Lock};
 use super::{files, process};
 
 /// A request that a certain process give up a store. The request is pending for as long as its file exists.
 #[derive(Clone)]
-pub struct Request {
+pub struct HandoverRequest {
     dir: PathBuf,
-    holder: Pid,
+    writer: Pid,
     path: PathBuf,
 }
 
 /// Asks the writer to give up the store, if its process is stopped and may be signalled. Returns whether it
 /// asked.
-pub fn ask_stopped_holder(dir: &Path) -> bool {
-    let is_stopped_holder =
+pub fn ask_stopped_writer(dir: &Path) -> bool {
+    let is_stopped_writer =
         |pid: &Pid| process::is_stopped(*pid) && process::has_lock(*pid, &Lock::path(dir));
-    let Some(holder) = presence::processes(dir).find(is_stopped_holder) else { return false };
-    let request = Request::to(dir, holder);
+    let Some(writer) = liveness::processes(dir).find(is_stopped_writer) else { return false };
+    let request = HandoverRequest::to(dir, writer);
     let Some(_turn) = request.take_turn() else { return false };
-    if !is_stopped_holder(&holder) || files::private().create(true).open(&request.path).is_err() {
+    if !is_stopped_writer(&writer) || files::private().create(true).open(&request.path).is_err() {
         return false;
     }
-    if kill_process(holder, Signal::CONT).is_err() {
+    if kill_process(writer, Signal::CONT).is_err() {
         request.remove();
         return false;
     }
@@ -43,13 +43,14 @@ pub fn ask_stopped_holder(dir: &Path) -> bool {
     true
 }
 
-impl Request {
-    fn to(dir: &Path, holder: Pid) -> Request {
-        Request { dir: dir.to_owned(), holder, path: presence::folder(dir).join(format!("yield-{holder}")) }
+impl HandoverRequest {
+    fn to(dir: &Path, writer: Pid) -> Self {
+        let path = liveness::folder(dir).join(format!("yield-{writer}"));
+        Self { dir: dir.to_owned(), writer, path }
     }
 
-    pub fn to_this_process(dir: &Path) -> Request {
-        Request::to(dir, getpid())
+    pub fn to_this_process(dir: &Path) -> Self {
+        Self::to(dir, getpid())
     }
 
     pub fn is_pending(&self) -> bool {
@@ -63,7 +64,7 @@ impl Request {
 
     /// Stops this process again if it was only continued to give the store up. The lock must be released first.
     pub fn complete(&self) {
-        if self.remove() && kill_process(self.holder, Signal::STOP).is_ok() {
+        if self.remove() && kill_process(self.writer, Signal::STOP).is_ok() {
             // The signal may take a moment to stop every thread. Until this returns, the handle makes no call.
             thread::sleep(STOP_DELAY);
         }
@@ -72,7 +73,7 @@ impl Request {
     /// Takes a lock that keeps other waiting processes from sending signals. Without it, a late one could
     /// continue a process that has already given up the store, and nothing would stop that process again.
     fn take_turn(&self) -> Option<Lock> {
-        Lock::on(File::open(presence::folder(&self.dir)).ok()?)
+        Lock::on(File::open(liveness::folder(&self.dir)).ok()?)
     }
 
     /// Continues the writer again whenever it stops before it has given up the store. That happens if it
@@ -81,12 +82,12 @@ impl Request {
         for _ in 0..RETRIES {
             thread::sleep(RETRY_PAUSE);
             let Some(_turn) = self.take_turn() else { continue };
-            let is_stopped = process::is_stopped(self.holder);
+            let is_stopped = process::is_stopped(self.writer);
             if !self.is_pending() {
                 return;
             }
-            if is_stopped && process::has_lock(self.holder, &Lock::path(&self.dir)) {
-                let _ = kill_process(self.holder, Signal::CONT);
+            if is_stopped && process::has_lock(self.writer, &Lock::path(&self.dir)) {
+                let _ = kill_process(self.writer, Signal::CONT);
             } else if is_stopped {
                 self.remove();
             }

@@ -12,14 +12,15 @@ use serde::de::DeserializeOwned;
 use super::bundle::{Bundle, END};
 use super::codec;
 use super::database::{self, Database, Layer, Rows};
-use super::fault::Fault;
 use super::limits::OVERLAY_BYTES;
+use super::state_error::StateError;
 use crate::{Error, Snapshot};
 
 pub fn path(dir: &Path) -> PathBuf {
     dir.join("index")
 }
 
+/// The default index is empty and in memory.
 #[derive(Default)]
 pub struct Index {
     /// If this is `None`, all rows stay in memory.
@@ -30,19 +31,15 @@ pub struct Index {
     fresh_bytes: usize,
     /// The layer that was last flushed to the database. It is kept afterwards, so that busy runs never wait
     /// for sled.
-    handed: Arc<Layer>,
-    writer: Option<JoinHandle<Result<(), Fault>>>,
+    flushed: Arc<Layer>,
+    flusher: Option<JoinHandle<Result<(), StateError>>>,
 }
 
 impl Index {
-    pub fn open(path: &Path) -> Result<Index, Fault> {
-        let mut index = Index::in_memory();
+    pub fn open(path: &Path) -> Result<Self, StateError> {
+        let mut index = Self::default();
         index.database = Some(Arc::new(Database::open(path)?));
         Ok(index)
-    }
-
-    pub fn in_memory() -> Index {
-        Index::default()
     }
 
     pub fn is_in_memory(&self) -> bool {
@@ -51,7 +48,7 @@ impl Index {
 
     /// Writes an in-memory index to `path`, replacing what is there. If that fails, the index stays in
     /// memory.
-    pub fn move_to(&mut self, path: &Path) -> Result<(), Fault> {
+    pub fn move_to(&mut self, path: &Path) -> Result<(), StateError> {
         database::discard(path)?;
         let written =
             Database::open(path).and_then(|database| database.write(&self.fresh).map(|()| database));
@@ -62,8 +59,8 @@ impl Index {
     }
 
     /// Copies all rows into an in-memory index.
-    pub fn to_memory(&self) -> Result<Index, Fault> {
-        let (mut index, mut from) = (Index::in_memory(), Vec::new());
+    pub fn to_memory(&self) -> Result<Self, StateError> {
+        let (mut index, mut from) = (Self::default(), Vec::new());
         while from != END {
             let bundle = self.bundle(&from)?;
             index.fresh.rows.extend(bundle.rows.into_iter().map(|(key, value)| (key, Some(value))));
@@ -78,16 +75,16 @@ impl Index {
         self.fresh.rows.iter().filter_map(|(key, value)| Some((&key[..], value.as_deref()?)))
     }
 
-    fn bundle(&self, key: &[u8]) -> Result<Bundle, Fault> {
+    fn bundle(&self, key: &[u8]) -> Result<Bundle, StateError> {
         self.database.as_ref().map_or_else(|| Ok(Bundle::empty()), |database| Ok(database.bundle(key)?.0))
     }
 
     /// The layers of changes in memory, oldest first.
     fn layers(&self) -> [&Rows; 3] {
-        [&self.handed.rows, &self.fresh.rows, &self.staged]
+        [&self.flushed.rows, &self.fresh.rows, &self.staged]
     }
 
-    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
+    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, StateError> {
         match (self.layers().iter().rev().find_map(|rows| rows.get(key)), &self.database) {
             (Some(change), _) => change.as_deref().map(decode).transpose(),
             (None, Some(database)) => database.row(key)?.as_deref().map(decode).transpose(),
@@ -101,7 +98,7 @@ impl Index {
         prefix: &[u8],
         from: &[u8],
         limit: usize,
-    ) -> Result<Vec<T>, Fault> {
+    ) -> Result<Vec<T>, StateError> {
         let (mut found, mut from) = (Vec::new(), from.to_vec());
         while found.len() < limit && from != END && from.starts_with(prefix) {
             let bundle = self.bundle(&from)?;
@@ -142,9 +139,9 @@ impl Index {
         self.staged.clear();
     }
 
-    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, Fault> {
+    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, StateError> {
         let decode = |bytes: &[u8]| codec::decode(bytes).ok().map(|(seq, state)| Snapshot { seq, state });
-        match (self.fresh.snapshots.get(run).or_else(|| self.handed.snapshots.get(run)), &self.database) {
+        match (self.fresh.snapshots.get(run).or_else(|| self.flushed.snapshots.get(run)), &self.database) {
             (None, Some(database)) => Ok(database.snapshot(run)?.and_then(|bytes| decode(&bytes))),
             (recent, _) => Ok(recent.and_then(|bytes| decode(bytes))),
         }
@@ -165,37 +162,37 @@ impl Index {
         self.fresh_bytes >= OVERLAY_BYTES
     }
 
-    pub fn is_writing(&self) -> bool {
-        self.writer.as_ref().is_some_and(|writer| !writer.is_finished())
+    pub fn is_flushing(&self) -> bool {
+        self.flusher.as_ref().is_some_and(|flusher| !flusher.is_finished())
     }
 
     /// Waits for the previous flush to end, and then starts writing the committed changes to the database.
-    pub fn hand_over(&mut self) -> Result<(), Fault> {
+    pub fn start_flush(&mut self) -> Result<(), StateError> {
         let Some(database) = self.database.clone() else { return Ok(()) };
-        self.finish_writing()?;
-        self.handed = Arc::new(std::mem::take(&mut self.fresh));
+        self.finish_flush()?;
+        self.flushed = Arc::new(std::mem::take(&mut self.fresh));
         self.fresh_bytes = 0;
-        let layer = self.handed.clone();
-        let writer = thread::Builder::new().name("store-index".into()).spawn(move || database.write(&layer));
+        let layer = self.flushed.clone();
+        let flusher = thread::Builder::new().name("store-index".into()).spawn(move || database.write(&layer));
         let no_thread =
             |cause| Error::Unusable(format!("cannot start a thread for the store's index: {cause}"));
-        self.writer = Some(writer.map_err(no_thread)?);
+        self.flusher = Some(flusher.map_err(no_thread)?);
         Ok(())
     }
 
-    pub fn finish_writing(&mut self) -> Result<(), Fault> {
-        let Some(writer) = self.writer.take() else { return Ok(()) };
-        writer.join().unwrap_or_else(|_| Err(Fault::damaged("a write was cut short")))
+    pub fn finish_flush(&mut self) -> Result<(), StateError> {
+        let Some(flusher) = self.flusher.take() else { return Ok(()) };
+        flusher.join().unwrap_or_else(|_| Err(StateError::damaged("a write was cut short")))
     }
 }
 
 impl Drop for Index {
     fn drop(&mut self) {
         // The database must be closed before its folder is opened again or removed.
-        let _ = self.finish_writing();
+        let _ = self.finish_flush();
     }
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    codec::decode(bytes).map_err(Fault::damaged)
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
+    codec::decode(bytes).map_err(StateError::damaged)
 }

@@ -37,10 +37,10 @@ pub const SLED_REOPEN_BYTES: usize = 4 << 20;
 /// read-only store polls the log.
 pub const WAIT_SWEEP: Duration = Duration::from_millis(50);
 /// The least number of new waits between two purges of the waits whose callers have gone.
-pub const QUIET_WAITS: usize = 256;
-/// How often the holder tells each client that it is alive.
+pub const WAITS_BETWEEN_PURGES: usize = 256;
+/// How often the writer tells each client that it is alive.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// Heartbeats missed in a row after which the holder counts as frozen.
+/// Heartbeats missed in a row after which the writer counts as frozen.
 pub const MISSED_HEARTBEATS: u32 = 5;
 /// After this many missed heartbeats in a row, a client checks whether the writer's process has been stopped.
 pub const HEARTBEATS_BEFORE_HANDOVER: u32 = 2;

@@ -2,12 +2,12 @@
 
 use super::codec;
 use super::disk::{Disk, File};
-use super::entry::Entry;
-use super::frame::{self, ENTRY_PREFIX_BYTES, Extent, HEADER_BYTES, Header, Kind, Mark};
+use super::entry::LogEntry;
+use super::frame::{self, Checkpoint, ENTRY_PREFIX_BYTES, Extent, HEADER_BYTES, Header, HeaderKind};
 use super::limits::SEGMENT_BYTES;
+use super::liveness::Lock;
 use super::manifest::{Manifest, REMEDY};
 use super::position::Position;
-use super::presence::Lock;
 use super::volume::Access;
 use crate::Error;
 
@@ -27,13 +27,13 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn open(disk: &Disk) -> Result<Log, Error> {
-        Manifest::open(disk).map(Log::new)
+    pub fn open(disk: &Disk) -> Result<Self, Error> {
+        Manifest::open(disk).map(Self::new)
     }
 
-    fn new(manifest: Manifest) -> Log {
+    fn new(manifest: Manifest) -> Self {
         let next = Position { segment: manifest.segments[0].number, offset: 0 };
-        Log { manifest, open: None, next, last: None, staged: Vec::new(), has_draft: false }
+        Self { manifest, open: None, next, last: None, staged: Vec::new(), has_draft: false }
     }
 
     /// Lets a read-only log replay what another process has appended since the log was opened. Returns false
@@ -47,13 +47,13 @@ impl Log {
         self.open = None;
         let Some((at, header)) = self.last else { return Ok(true) };
         let bytes = self.bytes_at(at, HEADER_BYTES)?;
-        Ok(Header::decode(&bytes, Kind::Frame, self.manifest.salt, at) == Some(header))
+        Ok(Header::decode(&bytes, HeaderKind::Frame, self.manifest.salt, at) == Some(header))
     }
 
     /// Creates an empty log, which replaces this one if [`adopt`](Self::adopt) is called on it.
-    pub fn draft(&mut self) -> Result<Log, Error> {
+    pub fn draft(&mut self) -> Result<Self, Error> {
         self.has_draft = true;
-        self.manifest.draft().map(Log::new)
+        self.manifest.draft().map(Self::new)
     }
 
     /// Syncs this log up to its last seal, and then saves its manifest as the store's.
@@ -64,10 +64,10 @@ impl Log {
 
     /// Deletes the segments that are not part of this log: those of an abandoned draft, and those that this
     /// log replaced.
-    pub fn tidy(&mut self) -> Result<(), Error> {
+    pub fn remove_stale_segments(&mut self) -> Result<(), Error> {
         self.has_draft = false;
         self.open = None;
-        self.manifest.tidy()
+        self.manifest.remove_stale_segments()
     }
 
     pub fn start(&self) -> Position {
@@ -79,27 +79,27 @@ impl Log {
     }
 
     /// The last frame that was replayed or committed.
-    pub fn mark(&self) -> Option<Mark> {
-        self.last.map(|(at, header)| Mark { at, checksum: header.checksum })
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        self.last.map(|(at, header)| Checkpoint { at, checksum: header.checksum })
     }
 
     /// Makes replay start after `checkpoint`. Returns false if the log has no such frame.
-    pub fn skip_past(&mut self, mark: Mark) -> Result<bool, Error> {
-        match self.frame_at(mark.at)? {
-            Some((header, body)) if header.checksum == mark.checksum => {
-                self.pass(mark.at, header, &body)?;
+    pub fn skip_past(&mut self, checkpoint: Checkpoint) -> Result<bool, Error> {
+        match self.frame_at(checkpoint.at)? {
+            Some((header, body)) if header.checksum == checkpoint.checksum => {
+                self.accept_frame(checkpoint.at, header, &body)?;
                 Ok(true)
             }
             // Reporting the damage here keeps the index from being rebuilt. A salvage needs it to learn what
             // the frame held.
-            None if self.has_headers_after(mark.at)? => Err(self.damage(mark.at)),
+            None if self.has_headers_after(checkpoint.at)? => Err(self.damage(checkpoint.at)),
             _ => Ok(false),
         }
     }
 
     /// Returns the next frame's entries, after making sure that they are on disk. Returns `None` at the end.
-    pub fn replay(&mut self) -> Result<Option<Vec<(Extent, Entry)>>, Error> {
-        self.next = self.onward(self.next);
+    pub fn replay(&mut self) -> Result<Option<Vec<(Extent, LogEntry)>>, Error> {
+        self.next = self.skip_segment_end(self.next);
         let start = self.next;
         if start.offset >= self.length_of(start.segment) {
             return Ok(None);
@@ -111,13 +111,13 @@ impl Log {
         if self.manifest.disk.is_read_only() && self.is_being_committed(start, header)? {
             return Ok(None);
         }
-        self.pass(start, header, &body)?;
+        self.accept_frame(start, header, &body)?;
         self.entries(start, &body).map(Some)
     }
 
     /// Returns the entries of the committed frame at `next`, and advances `next`. Returns `None` at the end.
-    pub fn reread(&mut self, next: &mut Position) -> Result<Option<Vec<(Extent, Entry)>>, Error> {
-        let start = self.onward(*next);
+    pub fn reread(&mut self, next: &mut Position) -> Result<Option<Vec<(Extent, LogEntry)>>, Error> {
+        let start = self.skip_segment_end(*next);
         if start >= self.next {
             return Ok(None);
         }
@@ -126,7 +126,7 @@ impl Log {
         self.entries(start, &body).map(Some)
     }
 
-    pub fn entry_at(&mut self, at: Position) -> Result<Entry, Error> {
+    pub fn entry_at(&mut self, at: Position) -> Result<LogEntry, Error> {
         let span =
             frame::entry_span(&self.bytes_at(at, ENTRY_PREFIX_BYTES)?).ok_or_else(|| self.damage(at))?;
         let (_, entry) = frame::entry(&self.bytes_at(at, span)?, at).ok_or_else(|| self.damage(at))?;
@@ -134,7 +134,7 @@ impl Log {
     }
 
     /// Adds an entry to the next commit.
-    pub fn stage(&mut self, entry: &Entry) -> Result<Extent, Error> {
+    pub fn stage(&mut self, entry: &LogEntry) -> Result<Extent, Error> {
         let before = self.staged_bytes();
         frame::push_entry(&mut self.staged, &codec::encode(entry))
             .ok_or_else(|| Error::Unusable("one write cannot be larger than 4 GiB".into()))?;
@@ -176,7 +176,7 @@ impl Log {
     }
 
     /// If `at` is the end of a segment, returns the start of the next one. Otherwise returns `at`.
-    fn onward(&self, mut at: Position) -> Position {
+    fn skip_segment_end(&self, mut at: Position) -> Position {
         while at.offset >= self.length_of(at.segment)
             && let Some(later) = self.manifest.segments.iter().find(|later| later.number > at.segment)
         {
@@ -188,14 +188,14 @@ impl Log {
     fn write_sync_seal(&mut self, at: Position, header: Header, body: &[u8]) -> Result<(), Error> {
         let salt = self.manifest.salt;
         let file = self.file(at.segment)?;
-        file.write(at.offset, &[&header.encode(Kind::Frame, salt, at), body].concat())?;
+        file.write(at.offset, &[&header.encode(HeaderKind::Frame, salt, at), body].concat())?;
         file.sync()?;
         self.seal(at, header)
     }
 
     fn seal(&mut self, frame: Position, header: Header) -> Result<(), Error> {
         let (salt, at) = (self.manifest.salt, frame.plus(HEADER_BYTES + header.length));
-        self.file(at.segment)?.write(at.offset, &header.encode(Kind::Seal, salt, at))
+        self.file(at.segment)?.write(at.offset, &header.encode(HeaderKind::Seal, salt, at))
     }
 
     /// Rewrites the last seal and syncs it. Rewriting is needed because an earlier writer's sync may have
@@ -208,7 +208,7 @@ impl Log {
 
     /// Moves past an intact frame. A seal proves that the frame was synced. A frame without one is first
     /// written again, because the kernel forgets that pages are dirty once a sync of them has failed.
-    fn pass(&mut self, at: Position, header: Header, body: &[u8]) -> Result<(), Error> {
+    fn accept_frame(&mut self, at: Position, header: Header, body: &[u8]) -> Result<(), Error> {
         if !self.manifest.disk.is_read_only() && !self.is_sealed(at, header)? {
             self.write_sync_seal(at, header, body)?;
         }
@@ -219,7 +219,7 @@ impl Log {
     fn is_sealed(&mut self, frame: Position, header: Header) -> Result<bool, Error> {
         let at = frame.plus(HEADER_BYTES + header.length);
         let seal = self.bytes_at(at, HEADER_BYTES)?;
-        Ok(Header::decode(&seal, Kind::Seal, self.manifest.salt, at) == Some(header))
+        Ok(Header::decode(&seal, HeaderKind::Seal, self.manifest.salt, at) == Some(header))
     }
 
     /// Whether this intact frame ends the log and another process has yet to sync and seal it. If the store
@@ -243,7 +243,7 @@ impl Log {
 
     fn frame_at(&mut self, at: Position) -> Result<Option<(Header, Vec<u8>)>, Error> {
         let bytes = self.bytes_at(at, HEADER_BYTES)?;
-        let Some(header) = Header::decode(&bytes, Kind::Frame, self.manifest.salt, at) else {
+        let Some(header) = Header::decode(&bytes, HeaderKind::Frame, self.manifest.salt, at) else {
             return Ok(None);
         };
         let body = self.bytes_at(at.plus(HEADER_BYTES), header.length)?;
@@ -255,7 +255,8 @@ impl Log {
         let (tail, salt) = (self.bytes_at(at, u64::MAX)?, self.manifest.salt);
         let starts_at =
             |skip: usize, kind| Header::decode(&tail[skip..], kind, salt, at.plus(skip as u64)).is_some();
-        Ok((1..tail.len()).any(|skip| starts_at(skip, Kind::Seal) || starts_at(skip, Kind::Frame)))
+        Ok((1..tail.len())
+            .any(|skip| starts_at(skip, HeaderKind::Seal) || starts_at(skip, HeaderKind::Frame)))
     }
 
     /// Handles a bad frame. A frame that was ever synced may have been acknowledged, and so counts as damage.
@@ -263,7 +264,7 @@ impl Log {
     /// because a writer may still be writing it.
     fn cut_torn_tail(&mut self) -> Result<(), Error> {
         let at = self.next;
-        let synced = Position { segment: self.manifest.last().number, offset: self.manifest.floor };
+        let synced = Position { segment: self.manifest.last().number, offset: self.manifest.synced_length };
         if at < synced || self.has_headers_after(at)? {
             return Err(self.damage(at));
         }
@@ -271,20 +272,20 @@ impl Log {
             return Ok(());
         }
         let (tail, path) = (self.bytes_at(at, u64::MAX)?, self.manifest.path_of(at.segment));
-        let aside = path.with_extension(format!("{}-{:08x}.torn", at.offset, codec::checksum(&[&tail])));
-        self.manifest.disk.replace(&aside, &tail)?;
+        let torn_path = path.with_extension(format!("{}-{:08x}.torn", at.offset, codec::checksum(&[&tail])));
+        self.manifest.disk.replace(&torn_path, &tail)?;
         self.file(at.segment)?.cut(at.offset)?;
         self.manifest.set_last_length(at.offset);
         tracing::warn!(
             "{} ended in an unfinished write; its {} bytes were moved to {}",
             path.display(),
             tail.len(),
-            aside.display()
+            torn_path.display()
         );
         Ok(())
     }
 
-    fn entries(&self, frame: Position, body: &[u8]) -> Result<Vec<(Extent, Entry)>, Error> {
+    fn entries(&self, frame: Position, body: &[u8]) -> Result<Vec<(Extent, LogEntry)>, Error> {
         let (entries, taken) = frame::entries(body, frame.plus(HEADER_BYTES));
         if taken == body.len() as u64 {
             Ok(entries)

@@ -22,35 +22,34 @@ pub struct Manifest {
     /// store.
     pub salt: u64,
     /// The segments, oldest first. The list is never empty once the manifest is open.
-    pub segments: Vec<Segment>,
+    pub segments: Vec<LogSegment>,
     /// How much of the last segment was on disk when the manifest was written.
-    pub floor: u64,
+    pub synced_length: u64,
     /// Whether this manifest belongs to a compaction and has not been saved yet.
     is_draft: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Segment {
+pub struct LogSegment {
     pub number: u64,
     /// The length is final for every segment but the last, whose length is that of its file.
     pub length: u64,
     pub is_draft: bool,
 }
 
-impl Segment {
+impl LogSegment {
     pub fn path(self, dir: &Path) -> PathBuf {
         dir.join(format!("log/{:08}.{}", self.number, if self.is_draft { "draft" } else { "log" }))
     }
 
     /// Lists the segment files on disk, oldest first.
-    pub fn present(disk: &Disk) -> Result<Vec<Segment>, Error> {
+    pub fn present(disk: &Disk) -> Result<Vec<Self>, Error> {
         let mut present = Vec::new();
         for name in disk.names(&disk.dir.join("log"))? {
             let Some((number, kind @ ("log" | "draft"))) = name.split_once('.') else { continue };
             let Ok(number) = number.parse::<u32>() else { continue };
-            let segment = Segment { number: number.into(), length: 0, is_draft: kind == "draft" };
-            present
-                .extend(disk.length(&segment.path(&disk.dir))?.map(|length| Segment { length, ..segment }));
+            let segment = Self { number: number.into(), length: 0, is_draft: kind == "draft" };
+            present.extend(disk.length(&segment.path(&disk.dir))?.map(|length| Self { length, ..segment }));
         }
         present.sort_by_key(|segment| (segment.number, segment.is_draft));
         Ok(present)
@@ -59,20 +58,20 @@ impl Segment {
 
 /// Why a manifest could not be parsed.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Unreadable {
+pub enum ManifestError {
     Newer(u64),
     Damaged,
 }
 
-impl Unreadable {
+impl ManifestError {
     pub fn error(&self, dir: &Path) -> Error {
         let path = path(dir);
         Error::Unusable(match self {
-            Unreadable::Newer(format) => format!(
+            Self::Newer(format) => format!(
                 "{} is in format {format}, and this version of rollbook reads format {FORMAT}: use a newer rollbook",
                 path.display()
             ),
-            Unreadable::Damaged => format!("{} is damaged: {REMEDY}", path.display()),
+            Self::Damaged => format!("{} is damaged: {REMEDY}", path.display()),
         })
     }
 }
@@ -83,35 +82,36 @@ pub fn path(dir: &Path) -> PathBuf {
 
 /// Whether the folder has a store, even one that has lost its manifest.
 pub fn has_store(disk: &Disk) -> Result<bool, Error> {
-    Ok(disk.length(&path(&disk.dir))?.is_some() || Segment::present(disk)?.iter().any(|file| file.length > 0))
+    Ok(disk.length(&path(&disk.dir))?.is_some()
+        || LogSegment::present(disk)?.iter().any(|file| file.length > 0))
 }
 
 /// Parses a manifest into its salt and its segments, of which there is at least one.
-pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<Segment>), Unreadable> {
+pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<LogSegment>), ManifestError> {
     let text = String::from_utf8_lossy(bytes);
     // A later format may change everything except the first line.
     match text.lines().next().and_then(|line| line.strip_prefix(TITLE)?.parse::<u64>().ok()) {
-        Some(format) if format > FORMAT => Err(Unreadable::Newer(format)),
-        Some(FORMAT) => parse_lines(&text).ok_or(Unreadable::Damaged),
-        _ => Err(Unreadable::Damaged),
+        Some(format) if format > FORMAT => Err(ManifestError::Newer(format)),
+        Some(FORMAT) => parse_lines(&text).ok_or(ManifestError::Damaged),
+        _ => Err(ManifestError::Damaged),
     }
 }
 
-fn parse_lines(text: &str) -> Option<(u64, Vec<Segment>)> {
+fn parse_lines(text: &str) -> Option<(u64, Vec<LogSegment>)> {
     let (body, checksum) = text.rsplit_once("checksum ")?;
     if checksum != format!("{}\n", crc32fast::hash(body.as_bytes())) {
         return None;
     }
     let mut lines = body.lines().skip(1);
     let salt = lines.next()?.strip_prefix("salt ")?.parse().ok()?;
-    let mut segments: Vec<Segment> = Vec::new();
+    let mut segments: Vec<LogSegment> = Vec::new();
     for line in lines {
         let (number, length) = line.strip_prefix("segment ")?.split_once(' ')?;
         let (number, length) = (number.parse::<u32>().ok()?.into(), length.parse().ok()?);
         if segments.last().is_some_and(|last| last.number >= number) {
             return None;
         }
-        segments.push(Segment { number, length, is_draft: false });
+        segments.push(LogSegment { number, length, is_draft: false });
     }
     if segments.is_empty() { None } else { Some((salt, segments)) }
 }
@@ -119,15 +119,15 @@ fn parse_lines(text: &str) -> Option<(u64, Vec<Segment>)> {
 impl Manifest {
     /// Reads the manifest and checks it against the segment files. An empty folder gets a new log.
     /// On a read-only disk, whatever a crash or a prune has left behind stays where it is.
-    pub fn open(disk: &Disk) -> Result<Manifest, Error> {
+    pub fn open(disk: &Disk) -> Result<Self, Error> {
         let path = path(&disk.dir);
         let (salt, segments) = match disk.read(&path)? {
             Some(bytes) => parse(&bytes).map_err(|unreadable| unreadable.error(&disk.dir))?,
             None => (rand::random(), Vec::new()),
         };
-        let floor = segments.last().map_or(0, |last| last.length);
-        let mut manifest = Manifest { disk: disk.clone(), salt, segments, floor, is_draft: false };
-        let present = Segment::present(disk)?;
+        let synced_length = segments.last().map_or(0, |last| last.length);
+        let mut manifest = Self { disk: disk.clone(), salt, segments, synced_length, is_draft: false };
+        let present = LogSegment::present(disk)?;
         manifest.match_files(&present)?;
         if manifest.segments.is_empty() {
             disk.sync_name(&disk.dir)?;
@@ -137,28 +137,28 @@ impl Manifest {
         } else if !disk.is_read_only() && (manifest.last().length == 0 || present != manifest.segments) {
             // The process that wrote this manifest may have been killed before it synced the folder.
             disk.sync_name(&path)?;
-            manifest.tidy().unwrap_or_else(|error| tracing::warn!("{error}"));
+            manifest.remove_stale_segments().unwrap_or_else(|error| tracing::warn!("{error}"));
         }
         Ok(manifest)
     }
 
     /// The manifest of an empty log that is to replace this one.
-    pub fn draft(&self) -> Result<Manifest, Error> {
+    pub fn draft(&self) -> Result<Self, Error> {
         let (disk, salt) = (self.disk.clone(), self.salt);
-        let mut draft = Manifest { disk, salt, segments: Vec::new(), floor: 0, is_draft: true };
+        let mut draft = Self { disk, salt, segments: Vec::new(), synced_length: 0, is_draft: true };
         draft.add_segment(self.last().number + 1)?;
         Ok(draft)
     }
 
     pub fn path_of(&self, number: u64) -> PathBuf {
-        self.segment(number).unwrap_or(Segment { number, length: 0, is_draft: false }).path(&self.disk.dir)
+        self.segment(number).unwrap_or(LogSegment { number, length: 0, is_draft: false }).path(&self.disk.dir)
     }
 
-    pub fn segment(&self, number: u64) -> Option<Segment> {
+    pub fn segment(&self, number: u64) -> Option<LogSegment> {
         self.segments.binary_search_by_key(&number, |segment| segment.number).ok().map(|at| self.segments[at])
     }
 
-    pub fn last(&self) -> Segment {
+    pub fn last(&self) -> LogSegment {
         self.segments[self.segments.len() - 1]
     }
 
@@ -171,9 +171,9 @@ impl Manifest {
     /// Starts an empty segment. The file is synced before the manifest lists it, and listed before it is
     /// written to.
     pub fn add_segment(&mut self, number: u64) -> Result<(), Error> {
-        let (disk, segment) = (&self.disk, Segment { number, length: 0, is_draft: self.is_draft });
+        let (disk, segment) = (&self.disk, LogSegment { number, length: 0, is_draft: self.is_draft });
         // A leftover with the same number could later be taken for this segment.
-        disk.remove(&Segment { is_draft: !self.is_draft, ..segment }.path(&disk.dir))?;
+        disk.remove(&LogSegment { is_draft: !self.is_draft, ..segment }.path(&disk.dir))?;
         disk.open(segment.path(&disk.dir), Access::Create)?.sync()?;
         disk.sync_name(&segment.path(&disk.dir))?;
         self.segments.push(segment);
@@ -183,40 +183,40 @@ impl Manifest {
     /// Makes this the store's manifest. Every byte of its segments must be on disk.
     pub fn save(&mut self) -> Result<(), Error> {
         let mut text = format!("{TITLE}{FORMAT}\nsalt {}\n", self.salt);
-        for Segment { number, length, .. } in &self.segments {
+        for LogSegment { number, length, .. } in &self.segments {
             text += &format!("segment {number} {length}\n");
         }
         text += &format!("checksum {}\n", crc32fast::hash(text.as_bytes()));
         self.disk.replace(&path(&self.disk.dir), text.as_bytes())?;
-        self.floor = self.last().length;
+        self.synced_length = self.last().length;
         self.is_draft = false;
         Ok(())
     }
 
     /// Deletes the segments that a prune has replaced or abandoned, and gives listed drafts their final
     /// names. The manifest must be durable first.
-    pub fn tidy(&mut self) -> Result<(), Error> {
+    pub fn remove_stale_segments(&mut self) -> Result<(), Error> {
         let (disk, first) = (self.disk.clone(), self.segments[0].number);
-        for file in Segment::present(&disk)? {
+        for file in LogSegment::present(&disk)? {
             let is_listed = self.segment(file.number).is_some_and(|listed| listed.is_draft == file.is_draft);
             if !is_listed && (file.is_draft || file.number < first || file.length == 0) {
                 disk.remove(&file.path(&disk.dir))?;
             }
         }
         for segment in self.segments.iter_mut().filter(|segment| segment.is_draft) {
-            let named = Segment { is_draft: false, ..*segment };
+            let named = LogSegment { is_draft: false, ..*segment };
             disk.rename(&segment.path(&disk.dir), &named.path(&disk.dir))?;
             *segment = named;
         }
         Ok(())
     }
 
-    fn match_files(&mut self, present: &[Segment]) -> Result<(), Error> {
+    fn match_files(&mut self, present: &[LogSegment]) -> Result<(), Error> {
         let refuse = |problem: String| Err(Error::Unusable(format!("{problem}: {REMEDY}")));
         let (dir, newest) = (&self.disk.dir, self.segments.last().map(|last| last.number));
 
         // A crash in `add_segment` leaves an unlisted file, but only an empty one.
-        let is_stray = |file: &&Segment| {
+        let is_stray = |file: &&LogSegment| {
             file.length > 0 && newest.is_none_or(|newest| file.number > newest && !file.is_draft)
         };
         if let Some(file) = present.iter().find(is_stray) {

@@ -6,6 +6,7 @@
 //! the entries that `scan` finds and `assessment` accepts. `handover` takes the store from a writer whose
 //! process is stopped. A process that cannot write to the folder reads the log by itself, in `read_only`.
 
+mod assessment;
 mod bundle;
 mod call;
 mod check;
@@ -16,33 +17,32 @@ mod copy;
 mod database;
 mod disk;
 mod entry;
-mod fault;
 mod files;
 mod findings;
 mod frame;
 mod handle;
 mod handover;
-mod holder;
 mod index;
 mod limits;
+mod liveness;
 mod log;
 mod manifest;
 mod position;
-mod presence;
 mod process;
 mod read_only;
+mod recovery;
 mod rules;
 mod scan;
 mod server;
 mod state;
-mod steward;
-mod survey;
+mod state_error;
 mod tables;
 #[cfg(test)]
 mod tests;
 mod volume;
 mod waits;
 mod wire;
+mod writer;
 
 use std::fmt;
 use std::path::Path;
@@ -50,15 +50,16 @@ use std::path::Path;
 use async_trait::async_trait;
 use futures_util::future::Either;
 
-use self::call::{Answer, Call, Read, Reply, Write};
+use self::call::{Answer, Read, Reply, StoreCall, Write};
+pub use self::check::{check, relocate, salvage};
 use self::disk::Disk;
 use self::entry::Owner;
 pub use self::findings::{Damage, Findings, Loss};
 use self::handle::Handle;
 use self::read_only::ReadOnly;
 use crate::{
-    Bytes, Cell, CellWrite, Commit, Error, Lease, Message, Picture, Query, RunId, RunInfo, Snapshot, Store,
-    Until,
+    Backend, Bytes, Cell, CellWrite, Commit, Contents, Error, Lease, Message, Query, RunId, RunInfo,
+    Snapshot, Store, Until,
 };
 
 /// A store in a local folder, which any number of processes on this host may have open.
@@ -81,7 +82,7 @@ impl Embedded {
     ///
     /// The first open wraps the process's panic hook, so that sled prints nothing about a damaged index that
     /// is then rebuilt. A program that has its own hook must set it before opening a store.
-    pub async fn open(dir: &Path, driver: &str) -> Result<Embedded, Error> {
+    pub async fn open(dir: &Path, driver: &str) -> Result<Self, Error> {
         let has_store = manifest::has_store(&Disk::local(dir)) == Ok(true);
         let read_only = if has_store { ReadOnly::if_unwritable(dir)? } else { None };
         let (handle, mode) = match read_only {
@@ -92,17 +93,17 @@ impl Embedded {
                 (handle.id, Mode::Writable(handle))
             }
         };
-        let store = Embedded { mode, owner: Owner { handle, driver: driver.to_owned() } };
-        store.ask(Read::Ready).await?;
+        let store = Self { mode, owner: Owner { handle, driver: driver.to_owned() } };
+        store.call_read(Read::Ready).await?;
         Ok(store)
     }
 
     /// Like [`open`](Self::open), but where there is no store it returns `None` and creates nothing.
-    pub async fn open_existing(dir: &Path, driver: &str) -> Result<Option<Embedded>, Error> {
+    pub async fn open_existing(dir: &Path, driver: &str) -> Result<Option<Self>, Error> {
         if !manifest::has_store(&Disk::local(dir))? {
             return Ok(None);
         }
-        Embedded::open(dir, driver).await.map(Some)
+        Self::open(dir, driver).await.map(Some)
     }
 
     /// Whether the store was opened read-only, because this process cannot write its folder.
@@ -110,48 +111,12 @@ impl Embedded {
         matches!(self.mode, Mode::ReadOnly(_))
     }
 
-    /// Whether a store has been made in `dir`.
-    #[doc(hidden)]
-    pub fn exists(dir: &Path) -> bool {
-        manifest::path(dir).is_file()
-    }
-
-    /// Verifies the files of the store in `dir`, and compares the index with the log. This changes nothing in
-    /// `dir`, works while the store is in use, and blocks the thread.
-    #[doc(hidden)]
-    pub fn check(dir: &Path) -> Result<Findings, Error> {
-        check::check(dir)
-    }
-
-    /// Copies everything readable from the store in `dir` to a new store in `into`, along with the subfolders
-    /// that `beside` names. This changes nothing in `dir`, refuses a store that is in use, and blocks the
-    /// thread.
-    ///
-    /// Runs that have [lost records](Findings::losses) must not be carried on as if they had not.
-    #[doc(hidden)]
-    pub fn salvage(dir: &Path, into: &Path, beside: &[&str]) -> Result<Findings, Error> {
-        check::salvage(dir, into, beside)
-    }
-
-    /// Moves the closed store in `from` into the folder `to`. The store cannot be opened there until the move
-    /// is complete.
-    #[doc(hidden)]
-    pub fn relocate(from: &Path, to: &Path) -> Result<(), Error> {
-        check::relocate(from, to)
-    }
-
-    /// Rebuilds the index from the log, and rewrites damaged seals.
-    #[doc(hidden)]
-    pub async fn mend(&self) -> Result<(), Error> {
-        self.call(Call::RebuildIndex).await.map(drop)
-    }
-
-    async fn ask(&self, read: Read) -> Result<Reply, Error> {
-        self.call(Call::Read(read)).await
+    async fn call_read(&self, read: Read) -> Result<Reply, Error> {
+        self.call(StoreCall::Read(read)).await
     }
 
     /// The returned future is kept small, because each run on a server has one call that may wait for days.
-    fn call(&self, call: Call) -> impl Future<Output = Answer> {
+    fn call(&self, call: StoreCall) -> impl Future<Output = Answer> {
         match &self.mode {
             Mode::Writable(handle) => Either::Left(handle.call(call.into())),
             Mode::ReadOnly(read_only) => Either::Right(Box::pin(read_only.call(call))),
@@ -161,9 +126,19 @@ impl Embedded {
     async fn write(&self, write: Write) -> Answer {
         match &self.mode {
             Mode::Writable(handle) => handle.write(write).await,
-            Mode::ReadOnly(_) => self.call(Call::Write(None, write)).await,
+            Mode::ReadOnly(_) => self.call(StoreCall::Write(None, write)).await,
         }
     }
+}
+
+/// Whether a store has been made in `dir`.
+pub fn store_exists(dir: &Path) -> bool {
+    manifest::path(dir).is_file()
+}
+
+/// Rebuilds the index from the log, and rewrites damaged seals.
+pub async fn repair(store: &Embedded) -> Result<(), Error> {
+    store.call(StoreCall::RebuildIndex).await.map(drop)
 }
 
 impl fmt::Debug for Embedded {
@@ -184,6 +159,36 @@ macro_rules! reply {
 
 #[async_trait]
 impl Store for Embedded {
+    async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
+        reply!(Info, self.call_read(Read::Info(run.clone())))
+    }
+
+    async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error> {
+        reply!(Runs, self.call_read(Read::List(query)))
+    }
+
+    async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error> {
+        let write = Write::Prune { runs: runs.to_vec(), token: rand::random() };
+        let pruned = reply!(Pruned, self.write(write))?;
+        self.call(StoreCall::Compact).await.map_err(|error| match error {
+            Error::Unusable(cause) => Error::Unusable(format!(
+                "the runs are pruned, but only a later prune can give their space back: {cause}"
+            )),
+            other => other,
+        })?;
+        Ok(pruned)
+    }
+
+    async fn close(&self) {
+        match &self.mode {
+            Mode::Writable(handle) => handle.close().await,
+            Mode::ReadOnly(read_only) => read_only.close(),
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for Embedded {
     async fn create(&self, run: &RunId, name: &str, first: Commit) -> Result<Lease, Error> {
         let (run, name, owner) = (run.clone(), name.to_owned(), self.owner.clone());
         reply!(Lease, self.write(Write::Create { run, name, first, owner }))
@@ -194,7 +199,7 @@ impl Store for Embedded {
     }
 
     async fn release(&self, lease: &Lease) -> Result<(), Error> {
-        self.call(Call::Write(None, Write::Release(lease.clone()))).await.map(drop)
+        self.call(StoreCall::Write(None, Write::Release(lease.clone()))).await.map(drop)
     }
 
     async fn append(&self, lease: &Lease, commit: Commit) -> Result<(), Error> {
@@ -202,36 +207,28 @@ impl Store for Embedded {
     }
 
     async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
-        reply!(Records, self.ask(Read::Records { run: run.clone(), after }))
-    }
-
-    async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
-        reply!(Info, self.ask(Read::Info(run.clone())))
+        reply!(Records, self.call_read(Read::Records { run: run.clone(), after }))
     }
 
     async fn is_driver_suspended(&self, run: &RunId) -> Result<bool, Error> {
-        let driver = reply!(Driver, self.ask(Read::Driver(run.clone())))?;
+        let driver = reply!(Driver, self.call_read(Read::Driver(run.clone())))?;
         let dir = match &self.mode {
             Mode::Writable(handle) => &handle.dir,
             Mode::ReadOnly(read_only) => read_only.dir(),
         };
-        Ok(driver.is_some_and(|handle| presence::is_suspended(dir, handle)))
+        Ok(driver.is_some_and(|handle| liveness::is_suspended(dir, handle)))
     }
 
-    async fn list(&self, query: Query) -> Result<Vec<RunInfo>, Error> {
-        reply!(Runs, self.ask(Read::List(query)))
-    }
-
-    async fn picture(&self) -> Result<Picture, Error> {
-        reply!(Picture, self.ask(Read::Picture))
+    async fn contents(&self) -> Result<Contents, Error> {
+        reply!(Contents, self.call_read(Read::Contents))
     }
 
     async fn save_snapshot(&self, run: &RunId, snapshot: Snapshot) -> Result<(), Error> {
-        self.call(Call::SaveSnapshot(run.clone(), snapshot)).await.map(drop)
+        self.call(StoreCall::SaveSnapshot(run.clone(), snapshot)).await.map(drop)
     }
 
     async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error> {
-        reply!(Snapshot, self.ask(Read::Snapshot(run.clone())))
+        reply!(Snapshot, self.call_read(Read::Snapshot(run.clone())))
     }
 
     async fn send(&self, run: &RunId, body: Bytes) -> Result<u64, Error> {
@@ -239,41 +236,22 @@ impl Store for Embedded {
     }
 
     async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error> {
-        reply!(Inbox, self.ask(Read::Inbox(run.clone())))
+        reply!(Inbox, self.call_read(Read::Inbox(run.clone())))
     }
 
     async fn cell(&self, key: &str) -> Result<Option<Cell>, Error> {
-        reply!(Cell, self.ask(Read::Cell(key.to_owned())))
+        reply!(Cell, self.call_read(Read::Cell(key.to_owned())))
     }
 
     async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
-        reply!(Cells, self.ask(Read::Cells(prefix.to_owned())))
+        reply!(Cells, self.call_read(Read::Cells(prefix.to_owned())))
     }
 
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {
         self.write(Write::Cells(cells)).await.map(drop)
     }
 
-    async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error> {
-        let write = Write::Prune { runs: runs.to_vec(), token: rand::random() };
-        let pruned = reply!(Pruned, self.write(write))?;
-        self.call(Call::Compact).await.map_err(|error| match error {
-            Error::Unusable(cause) => Error::Unusable(format!(
-                "the runs are pruned, but only a later prune can give their space back: {cause}"
-            )),
-            other => other,
-        })?;
-        Ok(pruned)
-    }
-
     async fn wait(&self, until: Until) -> Result<(), Error> {
-        self.call(Call::Wait(until)).await.map(drop)
-    }
-
-    async fn close(&self) {
-        match &self.mode {
-            Mode::Writable(handle) => handle.close().await,
-            Mode::ReadOnly(read_only) => read_only.close(),
-        }
+        self.call(StoreCall::Wait(until)).await.map(drop)
     }
 }

@@ -10,7 +10,7 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn plus(self, bytes: u64) -> Position {
-        Position { offset: self.offset + bytes, ..self }
+    pub fn plus(self, bytes: u64) -> Self {
+        Self { offset: self.offset + bytes, ..self }
     }
 }

@@ -10,15 +10,15 @@ use std::sync::{Arc, Mutex};
 
 use rustix::fs::{Access, AtFlags, CWD, accessat};
 
-use super::call::{Answer, Call, Reply};
+use super::call::{Answer, Reply, StoreCall};
 use super::disk::Disk;
-use super::fault::Fault;
 use super::files::failed;
 use super::index::Index;
 use super::limits::{CHECK_TRIES, READ_ONLY_TRIES, RETRY_PAUSE, WAIT_SWEEP};
-use super::manifest::Segment;
-use super::presence::{self, Lock};
+use super::liveness::{self, Lock};
+use super::manifest::LogSegment;
 use super::state::State;
+use super::state_error::StateError;
 use super::waits;
 use crate::{Error, locked};
 
@@ -33,9 +33,9 @@ pub struct ReadOnly {
 
 impl ReadOnly {
     /// Opens the store in `dir` read-only. Returns `None` if this process can write to it.
-    pub fn if_unwritable(dir: &Path) -> Result<Option<ReadOnly>, Error> {
+    pub fn if_unwritable(dir: &Path) -> Result<Option<Self>, Error> {
         let dir = dir.canonicalize().map_err(failed("find", dir))?;
-        Ok(write_refusal(&dir)?.map(|refusal| ReadOnly {
+        Ok(write_refusal(&dir)?.map(|refusal| Self {
             disk: Disk::local(&dir).read_only(refusal),
             state: Arc::default(),
             is_closed: Arc::default(),
@@ -43,8 +43,8 @@ impl ReadOnly {
     }
 
     /// Answers a read or a wait, and refuses every other call. Nothing announces changes, so a wait polls.
-    pub async fn call(&self, call: Call) -> Answer {
-        if !matches!(call, Call::Read(_) | Call::Wait(_)) {
+    pub async fn call(&self, call: StoreCall) -> Answer {
+        if !matches!(call, StoreCall::Read(_) | StoreCall::Wait(_)) {
             self.disk.writable()?;
         }
         let call = Arc::new(call);
@@ -74,7 +74,7 @@ impl ReadOnly {
     ///
     /// A writer that starts a segment, prunes or cuts off a torn tail can make intact files look damaged for
     /// a moment. So an error is returned only when several fresh replays in a row end with the same error.
-    fn answer(&self, call: &Call) -> Result<Option<Reply>, Error> {
+    fn answer(&self, call: &StoreCall) -> Result<Option<Reply>, Error> {
         let mut state = locked(&self.state);
         let mut errors = Vec::new();
         for _ in 0..READ_ONLY_TRIES {
@@ -94,21 +94,21 @@ impl ReadOnly {
         Err(Error::Unreachable(format!("the files in {dir} keep changing while they are being read")))
     }
 
-    fn try_answer(&self, kept: &mut Option<State>, call: &Call) -> Result<Option<Reply>, Fault> {
+    fn try_answer(&self, kept: &mut Option<State>, call: &StoreCall) -> Result<Option<Reply>, StateError> {
         let mut current = kept.take();
         let state = loop {
             let mut state = match current.take() {
                 Some(state) => state,
-                None => State::open(&self.disk, 0, || Ok(Index::in_memory()))?,
+                None => State::open(&self.disk, 0, || Ok(Index::default()))?,
             };
             if state.catch_up()? {
                 break kept.insert(state);
             }
         };
         match call {
-            Call::Read(read) => state.read(read).map(Some),
-            Call::Wait(until) if waits::trigger(&state.rules(), until)?.is_some() => Ok(None),
-            Call::Wait(_) => Ok(Some(Reply::Done)),
+            StoreCall::Read(read) => state.read(read).map(Some),
+            StoreCall::Wait(until) if waits::trigger(&state.rules(), until)?.is_some() => Ok(None),
+            StoreCall::Wait(_) => Ok(Some(Reply::Done)),
             _ => Ok(self.disk.writable().map(|()| Some(Reply::Done))?),
         }
     }
@@ -116,8 +116,8 @@ impl ReadOnly {
 
 /// The error for every write, if the mount or the permissions keep this process from writing the store.
 fn write_refusal(dir: &Path) -> Result<Option<Error>, Error> {
-    let mut paths = vec![dir.to_owned(), Lock::path(dir), presence::folder(dir), dir.join("log")];
-    paths.extend(Segment::present(&Disk::local(dir))?.into_iter().map(|segment| segment.path(dir)));
+    let mut paths = vec![dir.to_owned(), Lock::path(dir), liveness::folder(dir), dir.join("log")];
+    paths.extend(LogSegment::present(&Disk::local(dir))?.into_iter().map(|segment| segment.path(dir)));
     for path in paths {
         let allowed = accessat(CWD, &path, Access::WRITE_OK, AtFlags::EACCESS).map_err(std::io::Error::from);
         if let Err(cause) = allowed

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::call::Write;
 use super::entry::{Change, HandleId, Owner};
-use super::fault::Fault;
-use super::presence;
+use super::liveness;
+use super::state_error::StateError;
 use super::tables::{Head, Tables};
 use crate::{CellWrite, Commit, Error, Query, RunId};
 
@@ -14,14 +14,14 @@ pub struct Rules<'a> {
     pub dir: &'a Path,
     pub tables: &'a Tables,
     /// The writer's own handle, which is always alive while the writer answers calls.
-    pub own: HandleId,
+    pub own_handle: HandleId,
     /// For a read-only store, handles that count as alive because the tables may lack their last commits.
     pub seen_alive: Option<&'a HashSet<HandleId>>,
 }
 
 impl Rules<'_> {
     /// Returns the changes that a write makes. Nothing is modified here, so a refused write leaves no trace.
-    pub fn decide(&self, caller: Option<HandleId>, write: &Write) -> Result<Vec<Change>, Fault> {
+    pub fn decide(&self, caller: Option<HandleId>, write: &Write) -> Result<Vec<Change>, StateError> {
         let lease = |run: &RunId, epoch, owner: Option<&Owner>| Change::Lease {
             run: run.0.clone(),
             epoch,
@@ -80,7 +80,7 @@ impl Rules<'_> {
     }
 
     /// Those of the runs that the call with this token has pruned.
-    pub fn pruned_by(&self, runs: &[RunId], token: u64) -> Result<Vec<RunId>, Fault> {
+    pub fn pruned_by(&self, runs: &[RunId], token: u64) -> Result<Vec<RunId>, StateError> {
         let mut pruned = Vec::new();
         for run in distinct(runs) {
             if self.tables.pruned(&run.0)?.is_some_and(|row| row.token == token) {
@@ -91,7 +91,7 @@ impl Rules<'_> {
     }
 
     /// The head of a run that a caller has named, or the error for an unknown or pruned run.
-    pub fn head(&self, run: &RunId) -> Result<Head, Fault> {
+    pub fn head(&self, run: &RunId) -> Result<Head, StateError> {
         match self.tables.head(&run.0)? {
             Some(head) => Ok(head),
             None if self.tables.pruned(&run.0)?.is_some() => Err(Error::Pruned(run.clone()).into()),
@@ -107,14 +107,14 @@ impl Rules<'_> {
 
     fn is_alive(&self, handle: HandleId) -> Result<bool, Error> {
         Ok(match self.seen_alive {
-            Some(seen) => seen.contains(&handle) || presence::seems_alive(self.dir, handle),
-            None => handle == self.own || presence::is_alive(self.dir, handle)?,
+            Some(seen) => seen.contains(&handle) || liveness::seems_alive(self.dir, handle),
+            None => handle == self.own_handle || liveness::is_alive(self.dir, handle)?,
         })
     }
 
     /// Returns the undriven runs that match the query, newest first. Also returns the live handles that drive
     /// the other unfinished runs.
-    pub fn undriven(&self, query: &Query) -> Result<(Vec<String>, Vec<HandleId>), Fault> {
+    pub fn undriven(&self, query: &Query) -> Result<(Vec<String>, Vec<HandleId>), StateError> {
         let (mut absent, mut alive) = (vec![None], Vec::new());
         for owner in self.tables.owners()? {
             if self.is_alive(owner)? { alive.push(owner) } else { absent.push(Some(owner)) }
@@ -134,7 +134,7 @@ impl Rules<'_> {
         Ok((found.into_iter().take(limit).map(|row| row.run).collect(), alive))
     }
 
-    fn commit(&self, run: &RunId, head: &Head, commit: &Commit) -> Result<Vec<Change>, Fault> {
+    fn commit(&self, run: &RunId, head: &Head, commit: &Commit) -> Result<Vec<Change>, StateError> {
         if commit.after != head.seq {
             return Err(Error::Conflict(format!("run {run}")).into());
         }
@@ -151,7 +151,7 @@ impl Rules<'_> {
         Ok(changes)
     }
 
-    fn cells(&self, writes: &[CellWrite]) -> Result<Vec<Change>, Fault> {
+    fn cells(&self, writes: &[CellWrite]) -> Result<Vec<Change>, StateError> {
         let (mut changes, mut written) = (Vec::new(), HashMap::new());
         for (version, CellWrite { key, expect, value }) in
             (self.tables.progress.last_cell_version + 1..).zip(writes)

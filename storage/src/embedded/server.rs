@@ -1,4 +1,4 @@
-//! The holder's end of the socket. It has a thread of its own, so a busy program still answers its clients.
+//! The writer's end of the socket. It has a thread of its own, so a busy program still answers its clients.
 
 use std::collections::HashMap;
 use std::io;
@@ -11,11 +11,11 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Call, Job, Queue};
+use super::call::{Job, Queue, StoreCall};
 use super::codec;
 use super::files::{self, failed};
 use super::limits::{HEARTBEAT, RETRY_PAUSE};
-use super::wire::{self, Address, PROTOCOL, ToClient, ToHolder};
+use super::wire::{self, PROTOCOL, SocketAddress, ToClient, ToWriter};
 use crate::Error;
 
 /// Dropping the server closes every connection, after which the clients compete for the lock.
@@ -27,11 +27,11 @@ pub struct Server {
 
 impl Server {
     /// The caller must have the lock.
-    pub fn start(dir: &Path, queue: Queue) -> Result<Server, Error> {
+    pub fn start(dir: &Path, queue: Queue) -> Result<Self, Error> {
         let (socket, stop) = (wire::socket_path(dir), CancellationToken::new());
         files::remove(&socket)?;
         let thread = listen(dir, queue, stop.clone()).map_err(failed("listen on", &socket))?;
-        Ok(Server { socket, stop, thread: Some(thread) })
+        Ok(Self { socket, stop, thread: Some(thread) })
     }
 }
 
@@ -44,7 +44,7 @@ impl Drop for Server {
 }
 
 fn listen(dir: &Path, queue: Queue, stop: CancellationToken) -> io::Result<JoinHandle<()>> {
-    let listener = std::os::unix::net::UnixListener::bind(&Address::of(dir)?.path)?;
+    let listener = std::os::unix::net::UnixListener::bind(&SocketAddress::of(dir)?.path)?;
     listener.set_nonblocking(true)?;
     // The runtime is created on its own thread, because a runtime must not be dropped inside the caller's
     // runtime.
@@ -67,7 +67,7 @@ fn listen(dir: &Path, queue: Queue, stop: CancellationToken) -> io::Result<JoinH
 async fn accept(listener: UnixListener, queue: Queue) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(converse(stream, queue.clone()))),
+            Ok((stream, _)) => drop(tokio::spawn(serve_client(stream, queue.clone()))),
             // The process has most likely run out of file descriptors, which is temporary.
             Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
@@ -75,7 +75,7 @@ async fn accept(listener: UnixListener, queue: Queue) {
 }
 
 /// Serves one client until it disconnects, which also cancels its waits.
-async fn converse(stream: UnixStream, queue: Queue) -> Option<()> {
+async fn serve_client(stream: UnixStream, queue: Queue) -> Option<()> {
     let (mut reader, mut writer) = wire::split(stream);
     writer.send(vec![PROTOCOL]).await.ok()?;
     let mut heartbeat = tokio::time::interval(HEARTBEAT);
@@ -85,16 +85,16 @@ async fn converse(stream: UnixStream, queue: Queue) -> Option<()> {
         let mut outgoing = Vec::new();
         tokio::select! {
             message = reader.next() => match codec::decode(&message?.ok()?).ok()? {
-                ToHolder::Call(id, call) => {
+                ToWriter::Call(id, call) => {
                     let (abort, registration) = AbortHandle::new_pair();
-                    if matches!(*call, Call::Wait(_)) {
+                    if matches!(*call, StoreCall::Wait(_)) {
                         waits.insert(id, abort);
                     }
                     let (job, answer) = Job::new(call);
                     let _ = queue.send(Some(job));
                     pending.push(Abortable::new(answer, registration).map(move |answer| (id, answer)));
                 }
-                ToHolder::Forget(id) => waits.remove(&id).iter().for_each(AbortHandle::abort),
+                ToWriter::Forget(id) => waits.remove(&id).iter().for_each(AbortHandle::abort),
             },
             Some(first) = pending.next() => {
                 let ready = std::iter::from_fn(|| pending.next().now_or_never().flatten());

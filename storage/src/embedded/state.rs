@@ -7,15 +7,15 @@ use super::call::{Answer, Read, Reply, Write};
 use super::compaction::Compaction;
 
 use super::disk::Disk;
-use super::entry::{Change, Entry, HandleId, Origin};
-use super::fault::Fault;
+use super::entry::{Change, HandleId, LogEntry, Origin};
 use super::index::{self, Index};
 use super::limits::{INDEX_RETRY, UNINDEXED_BYTES};
+use super::liveness;
 use super::log::Log;
-use super::presence;
 use super::rules::Rules;
+use super::state_error::StateError;
 use super::tables::{Head, Tables};
-use crate::{Bytes, Error, Lease, Picture, Query, RunId, RunInfo, Snapshot};
+use crate::{Bytes, Contents, Error, Lease, Query, RunId, RunInfo, Snapshot};
 
 /// Something that a wait can depend on.
 #[derive(PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ pub enum Topic {
 pub struct State {
     disk: Disk,
     /// The writer's own handle.
-    own: HandleId,
+    own_handle: HandleId,
     /// For a read-only store, the drivers that were alive when it last caught up with the log.
     seen_alive: Option<HashSet<HandleId>>,
     log: Log,
@@ -50,28 +50,28 @@ impl State {
     /// Opens the log and the index, and replays the part of the log that the index lacks.
     pub fn open(
         disk: &Disk,
-        own: HandleId,
-        index: impl FnOnce() -> Result<Index, Fault>,
-    ) -> Result<State, Fault> {
+        own_handle: HandleId,
+        index: impl FnOnce() -> Result<Index, StateError>,
+    ) -> Result<Self, StateError> {
         let mut log = Log::open(disk)?;
         let tables = Tables::load(index()?)?;
-        if let Some(mark) = tables.progress.mark
-            && !log.skip_past(mark)?
+        if let Some(checkpoint) = tables.progress.checkpoint
+            && !log.skip_past(checkpoint)?
         {
-            if mark.at < log.start() {
-                return Err(Fault::Index("is from before the last prune".into()));
+            if checkpoint.at < log.start() {
+                return Err(StateError::Index("is from before the last prune".into()));
             }
             // Continuing would repeat the effects of commits that were acknowledged.
-            return Err(Fault::Store(Error::Unusable(format!(
+            return Err(StateError::Store(Error::Unusable(format!(
                 "commits are gone from {}, so the log was cut short or restored. `rollbook store check` says \
                  which runs lost events; to go on from what the log has, and perhaps repeat steps, delete {}",
-                log.place(mark.at),
+                log.place(checkpoint.at),
                 index::path(&disk.dir).display()
             ))));
         }
-        let mut state = State {
+        let mut state = Self {
             disk: disk.clone(),
-            own,
+            own_handle,
             seen_alive: if disk.is_read_only() { Some(HashSet::new()) } else { None },
             log,
             tables,
@@ -84,7 +84,7 @@ impl State {
         Ok(state)
     }
 
-    fn replay(&mut self) -> Result<(), Fault> {
+    fn replay(&mut self) -> Result<(), StateError> {
         while let Some(entries) = self.log.replay()? {
             for (extent, entry) in entries {
                 self.unindexed_bytes += extent.bytes;
@@ -98,14 +98,14 @@ impl State {
 
     /// Brings a read-only state up to date with what other processes have committed. Returns false if the log
     /// has been replaced, in which case the state must be opened again.
-    pub fn catch_up(&mut self) -> Result<bool, Fault> {
+    pub fn catch_up(&mut self) -> Result<bool, StateError> {
         if !self.log.refresh()? {
             return Ok(false);
         }
         self.replay()?;
         let owners = self.tables.owners()?.into_iter();
         let (alive, gone): (HashSet<_>, HashSet<_>) =
-            owners.partition(|&owner| presence::seems_alive(&self.disk.dir, owner));
+            owners.partition(|&owner| liveness::seems_alive(&self.disk.dir, owner));
         self.seen_alive = Some(alive);
         // A driver may have finished its run and left just now. Without its last commits the run would look abandoned.
         if !gone.is_empty() {
@@ -121,7 +121,7 @@ impl State {
         Rules {
             dir: &self.disk.dir,
             tables: &self.tables,
-            own: self.own,
+            own_handle: self.own_handle,
             seen_alive: self.seen_alive.as_ref(),
         }
     }
@@ -130,14 +130,14 @@ impl State {
     pub fn write<'a>(
         &mut self,
         writes: impl Iterator<Item = (Option<Origin>, &'a Write)>,
-    ) -> Result<Vec<Answer>, Fault> {
+    ) -> Result<Vec<Answer>, StateError> {
         self.disk.writable()?;
         let (before, mut answers) = (self.tables.progress.clone(), Vec::new());
         for (origin, write) in writes {
             answers.push(match self.stage(origin, write) {
                 Ok(given) => Ok(self.reply(write, given)?),
-                Err(Fault::Store(refusal)) => Err(refusal),
-                Err(fault) => return Err(fault),
+                Err(StateError::Store(refusal)) => Err(refusal),
+                Err(failure) => return Err(failure),
             });
         }
         let is_empty = self.log.staged_bytes() == 0;
@@ -153,7 +153,7 @@ impl State {
         Ok(answers)
     }
 
-    fn reply(&self, write: &Write, given: u64) -> Result<Reply, Fault> {
+    fn reply(&self, write: &Write, given: u64) -> Result<Reply, StateError> {
         Ok(match write {
             Write::Create { run, .. } | Write::Acquire { run, .. } => {
                 Reply::Lease(Lease { run: run.clone(), epoch: given })
@@ -164,7 +164,7 @@ impl State {
         })
     }
 
-    fn stage(&mut self, origin: Option<Origin>, write: &Write) -> Result<u64, Fault> {
+    fn stage(&mut self, origin: Option<Origin>, write: &Write) -> Result<u64, StateError> {
         if let Some(origin) = origin
             && let Some(receipts) = self.tables.progress.receipts.get(&origin.handle)
         {
@@ -181,23 +181,23 @@ impl State {
         }
         self.changed.extend(changes.iter().flat_map(topics));
         // The writer's own calls end with its process and are never resent, so they need no receipt.
-        let entry = Entry { origin: origin.filter(|origin| origin.handle != self.own), changes };
+        let entry = LogEntry { origin: origin.filter(|origin| origin.handle != self.own_handle), changes };
         let extent = self.log.stage(&entry)?;
         self.unindexed_bytes += extent.bytes;
         // Part of the entry may be in the tables now, so an error must not look like a harmless refusal.
-        let given = self.tables.apply(extent, entry).map_err(|fault| match fault {
-            Fault::Store(cause) => Fault::damaged(cause),
-            fault => fault,
+        let given = self.tables.apply(extent, entry).map_err(|failure| match failure {
+            StateError::Store(cause) => StateError::damaged(cause),
+            failure => failure,
         })?;
         // Waits need not watch this writer's own handle, because they all move to the next writer when it
         // exits.
-        if self.tables.last_filed.take().is_some_and(|owner| owner != Some(self.own)) {
+        if self.tables.last_indexed_owner.take().is_some_and(|owner| owner != Some(self.own_handle)) {
             self.changed.push(Topic::Owners);
         }
         Ok(given)
     }
 
-    pub fn read(&mut self, read: &Read) -> Result<Reply, Fault> {
+    pub fn read(&mut self, read: &Read) -> Result<Reply, StateError> {
         Ok(match read {
             Read::Ready => Reply::Done,
             Read::Records { run, after } => Reply::Records(self.records(run, *after)?),
@@ -221,11 +221,11 @@ impl State {
             }
             Read::Cell(key) => Reply::Cell(self.tables.cell(key)?),
             Read::Cells(prefix) => Reply::Cells(self.tables.cells(prefix)?),
-            Read::Picture => Reply::Picture(self.picture()?),
+            Read::Contents => Reply::Contents(self.contents()?),
         })
     }
 
-    fn picture(&self) -> Result<Picture, Fault> {
+    fn contents(&self) -> Result<Contents, StateError> {
         let mut runs = Vec::new();
         for run in self.tables.runs(&Query::default())?.into_iter().rev() {
             let head = self.tables.known(&run)?;
@@ -233,16 +233,16 @@ impl State {
             runs.push((self.info(RunId(run), head)?, inbox));
         }
         let pruned = self.tables.all_pruned()?.into_iter().map(|pruned| RunId(pruned.run)).collect();
-        Ok(Picture { runs, pruned, cells: self.tables.cells("")? })
+        Ok(Contents { runs, pruned, cells: self.tables.cells("")? })
     }
 
-    fn info(&self, id: RunId, head: Head) -> Result<RunInfo, Fault> {
+    fn info(&self, id: RunId, head: Head) -> Result<RunInfo, StateError> {
         let driver = self.rules().driver(&head)?.map(|owner| owner.driver);
         let Head { name, number, seq, summary, finished, .. } = head;
         Ok(RunInfo { id, name, number, head: seq, summary, finished, driver })
     }
 
-    fn records(&mut self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Fault> {
+    fn records(&mut self, run: &RunId, after: u64) -> Result<Vec<Bytes>, StateError> {
         let head = self.rules().head(run)?;
         let mut next = if after < head.seq { self.tables.page_end(&head, after)? } else { None };
         let mut newest_first = Vec::new();
@@ -260,7 +260,7 @@ impl State {
     }
 
     /// Keeps a snapshot, unless it claims records that the run does not have.
-    pub fn save_snapshot(&mut self, run: &RunId, snapshot: &Snapshot) -> Result<(), Fault> {
+    pub fn save_snapshot(&mut self, run: &RunId, snapshot: &Snapshot) -> Result<(), StateError> {
         if snapshot.seq <= self.rules().head(run)?.seq {
             self.tables.index.save_snapshot(&run.0, snapshot);
         }
@@ -269,18 +269,18 @@ impl State {
 
     /// Does one slice of compaction, and returns true if no space is left to reclaim. After an error, the
     /// next call starts from the beginning.
-    pub fn compact(&mut self) -> Result<bool, Fault> {
-        if self.compaction.is_some() || self.tables.progress.has_waste {
-            self.compact_slice().inspect_err(|_| _ = self.log.tidy())?;
+    pub fn compact(&mut self) -> Result<bool, StateError> {
+        if self.compaction.is_some() || self.tables.progress.needs_compaction {
+            self.compact_slice().inspect_err(|_| _ = self.log.remove_stale_segments())?;
         }
-        let is_done = self.compaction.is_none() && !self.tables.progress.has_waste;
+        let is_done = self.compaction.is_none() && !self.tables.progress.needs_compaction;
         if is_done {
-            self.log.tidy()?;
+            self.log.remove_stale_segments()?;
         }
         Ok(is_done)
     }
 
-    fn compact_slice(&mut self) -> Result<(), Fault> {
+    fn compact_slice(&mut self) -> Result<(), StateError> {
         let mut compaction = self.compaction.take().map_or_else(|| Compaction::start(&mut self.log), Ok)?;
         if !compaction.advance(&mut self.log, &self.tables)? {
             self.compaction = Some(compaction);
@@ -296,7 +296,7 @@ impl State {
         self.tables = copy.tables;
         snapshots.iter().for_each(|(run, snapshot)| self.tables.index.save_snapshot(run, snapshot));
         // The old segments are deleted first, which makes room for the index.
-        let tidied = self.log.tidy();
+        let tidied = self.log.remove_stale_segments();
         self.retry_index_at = Some(Instant::now());
         if !was_in_memory {
             self.index()?;
@@ -312,9 +312,9 @@ impl State {
 
     /// Flushes the index if it is far behind the log. This blocks only if memory would otherwise grow without
     /// bound.
-    pub fn index_if_behind(&mut self) -> Result<(), Fault> {
+    pub fn index_if_behind(&mut self) -> Result<(), StateError> {
         let index = &self.tables.index;
-        let is_behind = index.is_full() || (self.unindexed_bytes >= UNINDEXED_BYTES && !index.is_writing());
+        let is_behind = index.is_full() || (self.unindexed_bytes >= UNINDEXED_BYTES && !index.is_flushing());
         if is_behind && !index.is_in_memory() {
             self.index()?;
         }
@@ -322,34 +322,34 @@ impl State {
     }
 
     /// Starts bringing the index on disk up to date.
-    pub fn index(&mut self) -> Result<(), Fault> {
+    pub fn index(&mut self) -> Result<(), StateError> {
         if !self.has_unindexed() || self.retry_index_at.is_some_and(|at| Instant::now() < at) {
             return Ok(());
         }
         let receipts = &mut self.tables.progress.receipts;
-        // The holder's own file is unlocked while it closes, and must not be removed as stale.
+        // The writer's own file is unlocked while it closes, and must not be removed as stale.
         receipts.retain(|&handle, _| {
-            handle == self.own || presence::is_alive(&self.disk.dir, handle).unwrap_or(true)
+            handle == self.own_handle || liveness::is_alive(&self.disk.dir, handle).unwrap_or(true)
         });
         self.unindexed_bytes = 0;
-        self.tables.set_mark(self.log.mark());
+        self.tables.set_checkpoint(self.log.checkpoint());
         if self.retry_index_at.take().is_none() {
-            return self.tables.index.hand_over();
+            return self.tables.index.start_flush();
         }
-        if let Err(fault) = self.tables.index.move_to(&index::path(&self.disk.dir)) {
-            tracing::warn!("{}; the index is kept in memory for now", Error::from(fault));
+        if let Err(failure) = self.tables.index.move_to(&index::path(&self.disk.dir)) {
+            tracing::warn!("{}; the index is kept in memory for now", Error::from(failure));
         }
         Ok(())
     }
 
-    pub fn close(mut self) -> Result<(), Fault> {
+    pub fn close(mut self) -> Result<(), StateError> {
         if self.compaction.take().is_some() {
             // The next open deletes whatever this leaves of the draft.
-            let _ = self.log.tidy();
+            let _ = self.log.remove_stale_segments();
         }
         self.retry_index_at = self.retry_index_at.map(|_| Instant::now());
         self.index()?;
-        self.tables.index.finish_writing()
+        self.tables.index.finish_flush()
     }
 }
 

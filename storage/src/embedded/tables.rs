@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Change, Entry, HandleId, Origin, Owner, Receipts};
-use super::fault::Fault;
-use super::frame::{Extent, Mark};
+use super::entry::{Change, HandleId, LogEntry, Origin, Owner, Receipts};
+use super::frame::{Checkpoint, Extent};
 use super::index::Index;
 use super::limits::PAGE_BYTES;
 use super::position::Position;
+use super::state_error::StateError;
 use crate::{Bytes, Cell, Message, Query};
 
 /// Increase this whenever a key or a row changes shape, including [`Cell`] and [`Message`]. An index with
@@ -42,12 +42,12 @@ pub struct Head {
 pub struct Progress {
     layout: u32,
     /// The last frame that the saved rows include.
-    pub mark: Option<Mark>,
+    pub checkpoint: Option<Checkpoint>,
     pub last_run: u64,
     pub last_cell_version: u64,
     pub receipts: BTreeMap<HandleId, Receipts>,
     /// Whether the log still has the records of a pruned run.
-    pub has_waste: bool,
+    pub needs_compaction: bool,
 }
 
 /// All that is left of a pruned run.
@@ -71,35 +71,35 @@ pub struct Tables {
     pub progress: Progress,
     /// The owner under which an unfinished run was most recently indexed. `Some(None)` means that the run has
     /// no owner.
-    pub last_filed: Option<Option<HandleId>>,
+    pub last_indexed_owner: Option<Option<HandleId>>,
 }
 
 impl Tables {
-    pub fn load(index: Index) -> Result<Tables, Fault> {
+    pub fn load(index: Index) -> Result<Self, StateError> {
         let progress = index.get(PROGRESS)?.unwrap_or(Progress { layout: LAYOUT, ..Progress::default() });
         if progress.layout != LAYOUT {
-            return Err(Fault::Index("was written by another version of rollbook".into()));
+            return Err(StateError::Index("was written by another version of rollbook".into()));
         }
-        Ok(Tables { index, progress, last_filed: None })
+        Ok(Self { index, progress, last_indexed_owner: None })
     }
 
     /// Creates empty tables in memory.
-    pub fn empty() -> Tables {
+    pub fn empty() -> Self {
         let progress = Progress { layout: LAYOUT, ..Progress::default() };
-        Tables { index: Index::in_memory(), progress, last_filed: None }
+        Self { index: Index::default(), progress, last_indexed_owner: None }
     }
 
     /// Prepares the rows for saving. They must include every entry up to `checkpoint` and none after it.
-    pub fn set_mark(&mut self, mark: Option<Mark>) {
-        self.progress.mark = mark;
+    pub fn set_checkpoint(&mut self, checkpoint: Option<Checkpoint>) {
+        self.progress.checkpoint = checkpoint;
         self.index.put(PROGRESS.to_vec(), &self.progress);
         self.index.keep();
     }
 
     /// Whether two in-memory tables have the same contents. Receipts are ignored, because those of dead
     /// handles are dropped.
-    pub fn agrees_with(&self, other: &Tables) -> bool {
-        let counters = |it: &Progress| (it.last_run, it.last_cell_version, it.has_waste);
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let counters = |it: &Progress| (it.last_run, it.last_cell_version, it.needs_compaction);
         let [ours, theirs] = [self, other].map(|it| it.index.rows().filter(|(key, _)| *key != PROGRESS));
         counters(&self.progress) == counters(&other.progress) && ours.eq(theirs)
     }
@@ -110,25 +110,25 @@ impl Tables {
         Change::Counters { last_run, last_cell_version, receipts }
     }
 
-    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>, Fault> {
+    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>, StateError> {
         self.index.get(&pruned_key(run))
     }
 
-    pub fn all_pruned(&self) -> Result<Vec<Pruned>, Fault> {
+    pub fn all_pruned(&self) -> Result<Vec<Pruned>, StateError> {
         self.index.scan(&pruned_key(""), &pruned_key(""), usize::MAX)
     }
 
     /// Whether a run has this id, or had it.
-    pub fn is_taken(&self, run: &str) -> Result<bool, Fault> {
+    pub fn is_taken(&self, run: &str) -> Result<bool, StateError> {
         Ok(self.head(run)?.is_some() || self.pruned(run)?.is_some())
     }
 
-    pub fn head(&self, run: &str) -> Result<Option<Head>, Fault> {
+    pub fn head(&self, run: &str) -> Result<Option<Head>, StateError> {
         self.index.get(&head_key(run))
     }
 
     /// The ids of the runs that a query selects, newest first.
-    pub fn runs(&self, query: &Query) -> Result<Vec<String>, Fault> {
+    pub fn runs(&self, query: &Query) -> Result<Vec<String>, StateError> {
         let Some(newest) = query.before.map_or(Some(u64::MAX), |before| before.checked_sub(1)) else {
             return Ok(Vec::new());
         };
@@ -137,7 +137,7 @@ impl Tables {
     }
 
     /// The handles that own unfinished runs.
-    pub fn owners(&self) -> Result<Vec<HandleId>, Fault> {
+    pub fn owners(&self) -> Result<Vec<HandleId>, StateError> {
         let (mut owners, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
             let first: Option<Owned> = self.index.scan(LEASED, &owned_prefix(Some(from)), 1)?.pop();
@@ -149,19 +149,24 @@ impl Tables {
     }
 
     /// An owner's unfinished runs with a number up to `newest`, newest first.
-    pub fn owned(&self, owner: Option<HandleId>, newest: u64, limit: usize) -> Result<Vec<Owned>, Fault> {
+    pub fn owned(
+        &self,
+        owner: Option<HandleId>,
+        newest: u64,
+        limit: usize,
+    ) -> Result<Vec<Owned>, StateError> {
         let list = owned_prefix(owner);
         self.index.scan(&list, &numbered(&list, !newest), limit)
     }
 
     /// The position of the last entry in the page that contains record `after + 1`. Commits link only
     /// backwards, so a read starts there.
-    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, Fault> {
+    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, StateError> {
         let pages = page_prefix(head);
         Ok(self.index.scan(&pages, &numbered(&pages, after + 1), 1)?.pop().or(head.last))
     }
 
-    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>, Fault> {
+    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>, StateError> {
         if head.last_message <= after {
             return Ok(Vec::new());
         }
@@ -169,23 +174,23 @@ impl Tables {
         self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)
     }
 
-    pub fn cell(&self, key: &str) -> Result<Option<Cell>, Fault> {
+    pub fn cell(&self, key: &str) -> Result<Option<Cell>, StateError> {
         self.index.get(&cell_key(key))
     }
 
     /// A cell's version, where 0 is "absent".
-    pub fn cell_version(&self, key: &str) -> Result<u64, Fault> {
+    pub fn cell_version(&self, key: &str) -> Result<u64, StateError> {
         Ok(self.cell(key)?.map_or(0, |cell| cell.version))
     }
 
-    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Fault> {
+    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, StateError> {
         let prefix = cell_key(prefix);
         self.index.scan(&prefix, &prefix, usize::MAX)
     }
 
     /// Applies an entry, both when it is first written and when it is replayed. Returns the epoch or message
     /// id that the entry gives its caller, or 0.
-    pub fn apply(&mut self, extent: Extent, entry: Entry) -> Result<u64, Fault> {
+    pub fn apply(&mut self, extent: Extent, entry: LogEntry) -> Result<u64, StateError> {
         let mut given = 0;
         for change in entry.changes {
             if let Change::Lease { epoch: number, .. } | Change::Message { id: number, .. } = change {
@@ -202,7 +207,7 @@ impl Tables {
         Ok(given)
     }
 
-    fn change(&mut self, extent: Extent, change: Change) -> Result<(), Fault> {
+    fn change(&mut self, extent: Extent, change: Change) -> Result<(), StateError> {
         match change {
             Change::Create { run, name, number } => {
                 self.progress.last_run = self.progress.last_run.max(number);
@@ -210,20 +215,20 @@ impl Tables {
                 for key in list_keys(&head, false).into_iter().chain(list_keys(&head, true)) {
                     self.index.put(key, &run);
                 }
-                self.file(&run, &head);
+                self.index_by_owner(&run, &head);
                 self.index.put(head_key(&run), &head);
             }
             Change::Lease { run, epoch, owner } => {
                 let before = self.known(&run)?;
-                self.unfile(&before);
+                self.unindex_by_owner(&before);
                 let head = Head { epoch, owner, ..before };
-                self.file(&run, &head);
+                self.index_by_owner(&run, &head);
                 self.index.put(head_key(&run), &head);
             }
             Change::Commit { run, after, previous, records, summary, finished, answered } => {
                 let mut head = Head { summary, ..self.known(&run)? };
                 if (head.seq, head.last) != (after, previous) {
-                    return Err(Fault::Index(format!("disagrees with the log about run {run}")));
+                    return Err(StateError::Index(format!("disagrees with the log about run {run}")));
                 }
                 if !records.is_empty() {
                     self.extend(&mut head, records.len() as u64, extent);
@@ -252,10 +257,10 @@ impl Tables {
             // compacted.
             Change::Prune { run, token } => {
                 if let Some(head) = self.head(&run)? {
-                    self.unfile(&head);
+                    self.unindex_by_owner(&head);
                     let lists = list_keys(&head, false).into_iter().chain(list_keys(&head, true));
                     lists.chain([head_key(&run)]).for_each(|key| self.index.remove(key));
-                    self.progress.has_waste = true;
+                    self.progress.needs_compaction = true;
                 }
                 self.index.put(pruned_key(&run), &Pruned { run, token });
             }
@@ -280,23 +285,23 @@ impl Tables {
     }
 
     fn set_finished(&mut self, run: &str, head: &mut Head, finished: bool) {
-        self.unfile(head);
+        self.unindex_by_owner(head);
         head.finished = finished;
-        self.file(run, head);
+        self.index_by_owner(run, head);
         for key in list_keys(head, true) {
             if finished { self.index.remove(key) } else { self.index.put(key, &run) }
         }
     }
 
-    fn file(&mut self, run: &str, head: &Head) {
+    fn index_by_owner(&mut self, run: &str, head: &Head) {
         if !head.finished {
             let (owner, number) = (head.owner.as_ref().map(|owner| owner.handle), head.number);
             self.index.put(owned_key(head), &Owned { owner, number, run: run.to_owned() });
-            self.last_filed = Some(owner);
+            self.last_indexed_owner = Some(owner);
         }
     }
 
-    fn unfile(&mut self, head: &Head) {
+    fn unindex_by_owner(&mut self, head: &Head) {
         if !head.finished {
             self.index.remove(owned_key(head));
         }
@@ -304,8 +309,8 @@ impl Tables {
 
     /// The head of a run that must exist because the log or a list names it. A missing head means a damaged
     /// index.
-    pub fn known(&self, run: &str) -> Result<Head, Fault> {
-        self.head(run)?.ok_or_else(|| Fault::Index(format!("has lost run {run}")))
+    pub fn known(&self, run: &str) -> Result<Head, StateError> {
+        self.head(run)?.ok_or_else(|| StateError::Index(format!("has lost run {run}")))
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use super::files;
 
 pub trait Volume: Send + Sync {
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn Opened>>;
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn VolumeFile>>;
     fn length(&self, path: &Path) -> io::Result<u64>;
     fn names(&self, folder: &Path) -> io::Result<Vec<String>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -18,7 +18,7 @@ pub trait Volume: Send + Sync {
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
 }
 
-pub trait Opened: Send {
+pub trait VolumeFile: Send {
     fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()>;
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
@@ -37,7 +37,7 @@ pub enum Access {
 pub struct Local;
 
 impl Volume for Local {
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn Opened>> {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn VolumeFile>> {
         let is_new = access == Access::Create;
         Ok(Box::new(
             files::private().write(access != Access::Read).create(is_new).truncate(is_new).open(path)?,
@@ -73,7 +73,7 @@ impl Volume for Local {
     }
 }
 
-impl Opened for fs::File {
+impl VolumeFile for fs::File {
     fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         self.read_exact_at(into, offset)
     }

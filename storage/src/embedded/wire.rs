@@ -13,16 +13,16 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::call::{Answer, Call};
-use super::{codec, presence};
+use super::call::{Answer, StoreCall};
+use super::{codec, liveness};
 
 /// Increase this whenever a message changes shape. The writer's first message is this number alone.
 pub const PROTOCOL: u32 = 4;
 const SOCKET: &str = "socket";
 
 #[derive(Serialize, Deserialize)]
-pub enum ToHolder {
-    Call(u64, Arc<Call>),
+pub enum ToWriter {
+    Call(u64, Arc<StoreCall>),
     /// The caller of this wait has gone.
     Forget(u64),
 }
@@ -33,17 +33,17 @@ pub enum ToClient {
     Heartbeat,
 }
 
-pub type Reader = FramedRead<OwnedReadHalf, LengthDelimitedCodec>;
-pub struct Writer(FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>);
+pub type MessageReader = FramedRead<OwnedReadHalf, LengthDelimitedCodec>;
+pub struct MessageWriter(FramedWrite<OwnedWriteHalf, LengthDelimitedCodec>);
 
-pub fn split(stream: UnixStream) -> (Reader, Writer) {
+pub fn split(stream: UnixStream) -> (MessageReader, MessageWriter) {
     let framing =
         || LengthDelimitedCodec::builder().length_field_length(8).max_frame_length(usize::MAX).new_codec();
     let (read, write) = stream.into_split();
-    (FramedRead::new(read, framing()), Writer(FramedWrite::new(write, framing())))
+    (FramedRead::new(read, framing()), MessageWriter(FramedWrite::new(write, framing())))
 }
 
-impl Writer {
+impl MessageWriter {
     /// Sends the messages with as few system calls as their size allows.
     pub async fn send(&mut self, messages: Vec<impl Serialize>) -> io::Result<()> {
         for message in messages {
@@ -54,34 +54,34 @@ impl Writer {
 }
 
 pub fn socket_path(dir: &Path) -> PathBuf {
-    presence::folder(dir).join(SOCKET)
+    liveness::folder(dir).join(SOCKET)
 }
 
 /// A path to the socket that is short enough for a socket address. The path is valid while this value lives.
-pub struct Address {
+pub struct SocketAddress {
     pub path: PathBuf,
     _folder: Option<File>,
     link: Option<PathBuf>,
 }
 
-impl Address {
-    pub fn of(dir: &Path) -> io::Result<Address> {
+impl SocketAddress {
+    pub fn of(dir: &Path) -> io::Result<Self> {
         let path = socket_path(dir);
         if SocketAddr::from_pathname(&path).is_ok() {
-            return Ok(Address { path, _folder: None, link: None });
+            return Ok(Self { path, _folder: None, link: None });
         }
-        let folder = File::open(presence::folder(dir))?;
+        let folder = File::open(liveness::folder(dir))?;
         let by_descriptor = PathBuf::from(format!("/proc/self/fd/{}", folder.as_raw_fd()));
         if by_descriptor.is_dir() {
-            return Ok(Address { path: by_descriptor.join(SOCKET), _folder: Some(folder), link: None });
+            return Ok(Self { path: by_descriptor.join(SOCKET), _folder: Some(folder), link: None });
         }
         let link = PathBuf::from(format!("/tmp/rollbook-{:016x}", rand::random::<u64>()));
-        std::os::unix::fs::symlink(presence::folder(dir), &link)?;
-        Ok(Address { path: link.join(SOCKET), _folder: None, link: Some(link) })
+        std::os::unix::fs::symlink(liveness::folder(dir), &link)?;
+        Ok(Self { path: link.join(SOCKET), _folder: None, link: Some(link) })
     }
 }
 
-impl Drop for Address {
+impl Drop for SocketAddress {
     fn drop(&mut self) {
         let _ = self.link.as_ref().map(std::fs::remove_file);
     }

@@ -7,7 +7,7 @@ use data_encoding::HEXLOWER;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::Tally;
+use super::ExportCounts;
 use crate::{Bytes, RunId};
 
 pub const FORMAT: u64 = 1;
@@ -72,28 +72,28 @@ pub fn digest(hasher: &Sha256) -> String {
     HEXLOWER.encode(&hasher.clone().finalize())
 }
 
-pub struct Writer<'a> {
+pub struct ExportWriter<'a> {
     to: &'a mut (dyn Write + Send),
     hasher: Sha256,
-    tally: Tally,
+    counts: ExportCounts,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> ExportWriter<'a> {
     pub fn new(to: &'a mut (dyn Write + Send)) -> io::Result<Self> {
-        let mut writer = Writer { to, hasher: Sha256::new(), tally: Tally::default() };
+        let mut writer = ExportWriter { to, hasher: Sha256::new(), counts: ExportCounts::default() };
         writer.put(serde_json::to_vec(&Header { rollbook_export: FORMAT })?)?;
         Ok(writer)
     }
 
     pub fn write(&mut self, line: &Line) -> io::Result<()> {
-        self.tally.add(line);
+        self.counts.add(line);
         self.put(serde_json::to_vec(line)?)
     }
 
-    pub fn finish(mut self) -> io::Result<Tally> {
+    pub fn finish(mut self) -> io::Result<ExportCounts> {
         self.write(&Line::End { sha256: digest(&self.hasher) })?;
         self.to.flush()?;
-        Ok(self.tally)
+        Ok(self.counts)
     }
 
     fn put(&mut self, mut text: Vec<u8>) -> io::Result<()> {

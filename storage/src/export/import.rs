@@ -10,10 +10,10 @@ use std::io::{BufRead, Seek};
 use futures_util::future::try_join_all;
 
 use super::format::Line;
-use super::reader::Reader;
-use super::{Error, Tally};
+use super::reader::ExportReader;
+use super::{Error, ExportCounts};
 use crate::{
-    Bytes, CellWrite, Commit, Error as StoreError, Lease, Message, Picture, RunId, RunInfo, Store, Until,
+    Bytes, CellWrite, Commit, Contents, Error as StoreError, Lease, Message, RunId, RunInfo, Store, Until,
 };
 
 /// The cell that exists while an import is under way or was interrupted. No run may be created or driven then.
@@ -24,18 +24,18 @@ const IMPORTED: &str = "import/done";
 /// A commit that has reached this size takes no more records or cells.
 const COMMIT_BYTES: usize = 256 << 10;
 /// How many small writes are sent together.
-const AT_ONCE: usize = 256;
+const CONCURRENT_WRITES: usize = 256;
 
 /// The result of an import.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Imported {
     /// The export was imported, and had these contents.
-    Now(Tally),
+    Now(ExportCounts),
     /// The same export was imported earlier, so the store was not changed.
-    Before(Tally),
+    Before(ExportCounts),
 }
 
-pub(super) fn is_own(key: &str) -> bool {
+pub(super) fn is_import_cell(key: &str) -> bool {
     [IMPORTING, IMPORTED].contains(&key)
 }
 
@@ -57,19 +57,19 @@ pub async fn import(
     warning: Option<Bytes>,
 ) -> Result<Imported, Error> {
     let start = from.stream_position()?;
-    let mut reader = Reader::new(from)?;
+    let mut reader = ExportReader::new(from)?;
     let checksum = loop {
         if let Line::End { sha256 } = reader.next()? {
             break Bytes::from(sha256);
         }
     };
-    let (ids, tally) = (reader.ids, reader.tally);
+    let (ids, counts) = (reader.ids, reader.counts);
     if store.cell(IMPORTED).await?.is_some_and(|cell| cell.value == checksum) {
-        return Ok(Imported::Before(tally));
+        return Ok(Imported::Before(counts));
     }
     from.seek(std::io::SeekFrom::Start(start))?;
-    Box::pin(Import::begin(store, &ids).await?.fill(Reader::new(from)?, warning)).await?;
-    Ok(Imported::Now(tally))
+    Box::pin(Import::begin(store, &ids).await?.fill(ExportReader::new(from)?, warning)).await?;
+    Ok(Imported::Now(counts))
 }
 
 fn write(key: &str, expect: Option<u64>, value: Option<Bytes>) -> CellWrite {
@@ -79,7 +79,7 @@ fn write(key: &str, expect: Option<u64>, value: Option<Bytes>) -> CellWrite {
 struct Import<'a> {
     store: &'a dyn Store,
     /// The version of the marker cell, which a competing import would change.
-    mark: u64,
+    marker: u64,
     /// The runs that an interrupted import has left, each with the ids of its inbox messages.
     left: HashMap<RunId, (RunInfo, Vec<u64>)>,
     old_cells: Vec<String>,
@@ -92,32 +92,33 @@ struct Import<'a> {
 impl<'a> Import<'a> {
     async fn begin(store: &'a dyn Store, ids: &HashSet<RunId>) -> Result<Self, Error> {
         let earlier = store.cell(IMPORTING).await?.map(|cell| cell.version);
-        let vet = |Picture { runs, pruned, cells }: &Picture| {
+        let check_importable = |Contents { runs, pruned, cells }: &Contents| {
             let mut held = runs.iter().map(|(run, _)| &run.id).chain(pruned);
             match held.find(|id| earlier.is_none() || !ids.contains(id)) {
                 Some(id) if earlier.is_some() => Err(another_export(id)),
-                None if earlier.is_some() || cells.iter().all(|cell| is_own(&cell.key)) => Ok(()),
+                None if earlier.is_some() || cells.iter().all(|cell| is_import_cell(&cell.key)) => Ok(()),
                 _ => Err(Error::Occupied(
                     "the store is not empty, and an import neither merges nor replaces; name a new store with --store".into(),
                 )),
             }
         };
-        vet(&store.picture().await?)?;
+        check_importable(&store.contents().await?)?;
         store.write_cells(vec![write(IMPORTING, earlier.or(Some(0)), Some(Bytes::new()))]).await?;
-        let picture = store.picture().await?;
-        if let Err(refusal) = vet(&picture) {
+        let contents = store.contents().await?;
+        if let Err(refusal) = check_importable(&contents) {
             // Another process created a run just before the marker was written.
             if earlier.is_none() {
                 store.write_cells(vec![write(IMPORTING, None, None)]).await?;
             }
             return Err(refusal);
         }
-        let (marks, cells): (Vec<_>, _) = picture.cells.into_iter().partition(|cell| cell.key == IMPORTING);
+        let (markers, cells): (Vec<_>, _) =
+            contents.cells.into_iter().partition(|cell| cell.key == IMPORTING);
         let ids_of = |inbox: Vec<Message>| inbox.iter().map(|message| message.id).collect();
-        let left = picture.runs.into_iter().map(|(run, inbox)| (run.id.clone(), (run, ids_of(inbox))));
+        let left = contents.runs.into_iter().map(|(run, inbox)| (run.id.clone(), (run, ids_of(inbox))));
         Ok(Import {
             store,
-            mark: marks.first().map_or(u64::MAX, |mark| mark.version),
+            marker: markers.first().map_or(u64::MAX, |marker| marker.version),
             left: left.collect(),
             old_cells: cells.into_iter().map(|cell| cell.key).collect(),
             done: Vec::new(),
@@ -125,7 +126,7 @@ impl<'a> Import<'a> {
         })
     }
 
-    async fn fill(mut self, mut reader: Reader<'_>, warning: Option<Bytes>) -> Result<(), Error> {
+    async fn fill(mut self, mut reader: ExportReader<'_>, warning: Option<Bytes>) -> Result<(), Error> {
         let mut cells: Vec<_> = self.old_cells.iter().map(|key| write(key, None, None)).collect();
         let (mut pruned, mut bytes) = (Vec::new(), 0);
         let mut current = RunId(String::new());
@@ -138,7 +139,7 @@ impl<'a> Import<'a> {
                 }
                 Line::Message { data } => drop(self.store.send(&current, data).await?),
                 Line::Pruned { id } => pruned.push(id),
-                Line::Cell { key, data } if !is_own(&key) => {
+                Line::Cell { key, data } if !is_import_cell(&key) => {
                     bytes += key.len() + data.len();
                     cells.push(write(&key, None, Some(data)));
                 }
@@ -149,27 +150,29 @@ impl<'a> Import<'a> {
                 self.store.write_cells(std::mem::take(&mut cells)).await?;
                 bytes = 0;
             }
-            if self.done.len() >= AT_ONCE {
+            if self.done.len() >= CONCURRENT_WRITES {
                 self.release().await?;
             }
         };
         self.store.write_cells(cells).await?;
-        self.retire(&pruned).await?;
+        self.create_pruned(&pruned).await?;
 
         let store = self.store;
-        for some in self.reopenings.chunks(AT_ONCE) {
-            let warnings: Vec<_> =
-                some.iter().filter_map(|(lease, _)| Some(store.send(&lease.run, warning.clone()?))).collect();
-            try_join_all(warnings).await?;
+        for chunk in self.reopenings.chunks(CONCURRENT_WRITES) {
+            if let Some(warning) = &warning {
+                let sends: Vec<_> =
+                    chunk.iter().map(|(lease, _)| store.send(&lease.run, warning.clone())).collect();
+                try_join_all(sends).await?;
+            }
             let appends: Vec<_> =
-                some.iter().map(|(lease, commit)| store.append(lease, commit.clone())).collect();
+                chunk.iter().map(|(lease, commit)| store.append(lease, commit.clone())).collect();
             try_join_all(appends).await?;
         }
-        let marks = vec![
-            write(IMPORTING, Some(self.mark), None),
+        let markers = vec![
+            write(IMPORTING, Some(self.marker), None),
             write(IMPORTED, None, Some(checksum.into_bytes().into())),
         ];
-        store.write_cells(marks).await?;
+        store.write_cells(markers).await?;
         self.done.extend(self.reopenings.drain(..).map(|(lease, _)| lease));
         self.release().await
     }
@@ -180,7 +183,7 @@ impl<'a> Import<'a> {
         id: &RunId,
         name: &str,
         last: Commit,
-        reader: &mut Reader<'_>,
+        reader: &mut ExportReader<'_>,
     ) -> Result<(), Error> {
         let mut next = || match reader.next()? {
             Line::Record { data, .. } => Ok(data),
@@ -230,7 +233,7 @@ impl<'a> Import<'a> {
     }
 
     /// Stores these ids as pruned runs, so that they cannot be used again.
-    async fn retire(&mut self, ids: &[RunId]) -> Result<(), Error> {
+    async fn create_pruned(&mut self, ids: &[RunId]) -> Result<(), Error> {
         let (store, ended) = (self.store, |after| Commit { after, finished: true, ..Commit::default() });
         let (left, fresh): (Vec<_>, Vec<_>) = ids.iter().partition(|id| self.left.contains_key(id));
         for id in left {
@@ -238,8 +241,8 @@ impl<'a> Import<'a> {
             store.append(&lease, ended(store.info(id).await?.head)).await?;
             self.done.push(lease);
         }
-        for some in fresh.chunks(AT_ONCE) {
-            let creations: Vec<_> = some.iter().map(|id| store.create(id, "", ended(0))).collect();
+        for chunk in fresh.chunks(CONCURRENT_WRITES) {
+            let creations: Vec<_> = chunk.iter().map(|id| store.create(id, "", ended(0))).collect();
             for created in futures_util::future::join_all(creations).await {
                 match created {
                     Err(StoreError::Exists(_)) => {}
@@ -270,8 +273,8 @@ impl<'a> Import<'a> {
     }
 
     async fn release(&mut self) -> Result<(), Error> {
-        for some in std::mem::take(&mut self.done).chunks(AT_ONCE) {
-            let releases: Vec<_> = some.iter().map(|lease| self.store.release(lease)).collect();
+        for chunk in std::mem::take(&mut self.done).chunks(CONCURRENT_WRITES) {
+            let releases: Vec<_> = chunk.iter().map(|lease| self.store.release(lease)).collect();
             try_join_all(releases).await?;
         }
         Ok(())

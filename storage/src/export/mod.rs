@@ -9,9 +9,9 @@ mod reader;
 
 use std::io::{self, Write};
 
-use self::format::{Line, Writer};
+use self::format::{ExportWriter, Line};
 pub use self::import::{IMPORTING, Imported, import, refuse_partial};
-use crate::{Error as StoreError, Message, Picture, RunInfo, Store};
+use crate::{Contents, Error as StoreError, Message, RunInfo, Store};
 
 /// Why an export or an import stopped.
 #[derive(Debug, thiserror::Error)]
@@ -37,7 +37,7 @@ pub enum Error {
 
 /// How much an export holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct ExportCounts {
     /// The number of runs, not counting pruned ones.
     pub runs: u64,
     /// The number of unfinished runs.
@@ -46,7 +46,7 @@ pub struct Tally {
     pub records: u64,
 }
 
-impl Tally {
+impl ExportCounts {
     fn add(&mut self, line: &Line) {
         match line {
             Line::Run { finished, .. } => {
@@ -60,12 +60,12 @@ impl Tally {
 }
 
 /// Writes the store as it was at one moment, whatever is written to it meanwhile.
-pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Tally, Error> {
-    let Picture { runs, mut pruned, cells } = store.picture().await?;
+pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<ExportCounts, Error> {
+    let Contents { runs, mut pruned, cells } = store.contents().await?;
     if cells.iter().any(|cell| cell.key == IMPORTING) {
         return Err(import::partial().into());
     }
-    let mut writer = Writer::new(to)?;
+    let mut writer = ExportWriter::new(to)?;
     // Records never change, so reading them later, up to the heads in `contents`, still gives a consistent
     // export.
     for (RunInfo { id, name, head, summary, finished, .. }, inbox) in runs {
@@ -90,7 +90,7 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ta
     }
     pruned.sort();
     pruned.into_iter().try_for_each(|id| writer.write(&Line::Pruned { id }))?;
-    for cell in cells.into_iter().filter(|cell| !import::is_own(&cell.key)) {
+    for cell in cells.into_iter().filter(|cell| !import::is_import_cell(&cell.key)) {
         writer.write(&Line::Cell { key: cell.key, data: cell.value })?;
     }
     Ok(writer.finish()?)

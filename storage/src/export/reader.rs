@@ -6,7 +6,7 @@ use std::io::{BufRead, Read};
 use sha2::{Digest, Sha256};
 
 use super::format::{FORMAT, Header, Line, digest};
-use super::{Error, Tally};
+use super::{Error, ExportCounts};
 use crate::RunId;
 
 /// The first line has a small limit, so that input which is not an export is refused before much of it is
@@ -14,20 +14,20 @@ use crate::RunId;
 const HEADER_BYTES: u64 = 4 << 10;
 const LINE_BYTES: u64 = 1 << 30;
 
-pub struct Reader<'a> {
+pub struct ExportReader<'a> {
     from: &'a mut (dyn BufRead + Send),
     number: u64,
     hasher: Sha256,
     /// For the run that is being read: the sequence number of the last record seen, and the run's head.
     run: Option<(u64, u64)>,
     pub ids: HashSet<RunId>,
-    pub tally: Tally,
+    pub counts: ExportCounts,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ExportReader<'a> {
     pub fn new(from: &'a mut (dyn BufRead + Send)) -> Result<Self, Error> {
-        let (hasher, ids, tally) = Default::default();
-        let mut reader = Reader { from, number: 0, hasher, run: None, ids, tally };
+        let (hasher, ids, counts) = Default::default();
+        let mut reader = ExportReader { from, number: 0, hasher, run: None, ids, counts };
         let text = reader.text(HEADER_BYTES)?;
         reader.hasher.update(&text);
         match serde_json::from_slice(&text) {
@@ -53,8 +53,8 @@ impl<'a> Reader<'a> {
             }));
         }
         let line = serde_json::from_slice(&text).map_err(|error| {
-            let said = error.to_string();
-            let cause = said.split(" at line ").next().unwrap_or_default();
+            let message = error.to_string();
+            let cause = message.split(" at line ").next().unwrap_or_default();
             self.damage(format!("it is damaged: {cause:.200}"))
         })?;
         self.check(&line).map_err(|cause| self.damage(cause))?;
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
             return Err(self.damage("something follows the export's end"));
         }
         self.hasher.update(&text);
-        self.tally.add(&line);
+        self.counts.add(&line);
         Ok(line)
     }
 
@@ -106,7 +106,7 @@ mod tests {
 
     use super::*;
     use crate::Bytes;
-    use crate::export::format::Writer;
+    use crate::export::format::ExportWriter;
 
     fn lines() -> impl Strategy<Value = Vec<Line>> {
         let bytes = || vec(any::<u8>(), 0..12).prop_map(Bytes::from);
@@ -131,14 +131,14 @@ mod tests {
 
     fn written(lines: &[Line]) -> Vec<u8> {
         let mut text = Vec::new();
-        let mut writer = Writer::new(&mut text).unwrap();
+        let mut writer = ExportWriter::new(&mut text).unwrap();
         lines.iter().for_each(|line| writer.write(line).unwrap());
         writer.finish().unwrap();
         text
     }
 
     fn read(mut text: &[u8]) -> Result<Vec<Line>, String> {
-        let mut reader = Reader::new(&mut text).map_err(|error| error.to_string())?;
+        let mut reader = ExportReader::new(&mut text).map_err(|error| error.to_string())?;
         let mut lines = Vec::new();
         loop {
             match reader.next().map_err(|error| error.to_string())? {

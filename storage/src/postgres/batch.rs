@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use tokio_postgres::types::ToSql;
 
-use super::link::signed;
-use super::news::Topic;
+use super::notifications::TopicHash;
+use super::pool::signed;
 use crate::{Bytes, CellWrite, Commit, Error, RunId};
 
 pub const STATEMENT: &str = "SELECT rollbook.write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum WriteKind {
     Create,
     Acquire,
     Release,
@@ -23,8 +23,8 @@ pub enum Kind {
     Leave,
 }
 
-pub struct Write {
-    pub kind: Kind,
+pub struct BatchWrite {
+    pub kind: WriteKind,
     pub run: RunId,
     /// The id of the process that takes a lease or leaves, or else the epoch of the lease that the write
     /// uses.
@@ -35,31 +35,31 @@ pub struct Write {
 }
 
 /// The outcome of a write that did not fail.
-pub enum Answer {
+pub enum WriteOutcome {
     /// The write was applied. The number is the new epoch or message id, if the write creates one.
     Done(u64),
     /// A release was applied, and has left an unfinished run without a driver.
-    Deserted,
+    LeftUndriven,
     /// The process that asked for a lease has lost its row in the database, and must register again.
-    Lapsed,
+    IdentityExpired,
 }
 
-impl Write {
-    pub fn new(kind: Kind, run: &RunId, token: i64) -> Write {
-        Write { kind, run: run.clone(), token, name: String::new(), commit: Commit::default() }
+impl BatchWrite {
+    pub fn new(kind: WriteKind, run: &RunId, token: i64) -> Self {
+        Self { kind, run: run.clone(), token, name: String::new(), commit: Commit::default() }
     }
 
     /// A write that concerns no run.
-    pub fn apart(kind: Kind, token: i64) -> Write {
-        Write::new(kind, &RunId(String::new()), token)
+    pub fn without_run(kind: WriteKind, token: i64) -> Self {
+        Self::new(kind, &RunId(String::new()), token)
     }
 
-    pub fn named(self, name: &str) -> Write {
-        Write { name: name.to_owned(), ..self }
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
     }
 
-    pub fn with(self, commit: Commit) -> Write {
-        Write { commit: Commit { cells: merged(commit.cells), ..commit }, ..self }
+    pub fn with(self, commit: Commit) -> Self {
+        Self { commit: Commit { cells: merged(commit.cells), ..commit }, ..self }
     }
 
     pub fn size(&self) -> usize {
@@ -68,14 +68,14 @@ impl Write {
         records.iter().chain([summary]).map(|bytes| bytes.len()).chain(cells.iter().map(cell)).sum()
     }
 
-    pub fn answer(&self, said: &str) -> Result<Answer, Error> {
-        let (word, detail) = said.split_once(' ').unwrap_or((said, "0"));
+    pub fn answer(&self, response: &str) -> Result<WriteOutcome, Error> {
+        let (word, detail) = response.split_once(' ').unwrap_or((response, "0"));
         let (run, number) = (self.run.clone(), detail.parse::<u64>().ok());
-        let cell = number.and_then(|place| self.commit.cells.get(usize::try_from(place).ok()?));
+        let cell = number.and_then(|index| self.commit.cells.get(usize::try_from(index).ok()?));
         Err(match (word, number, cell) {
-            ("done", Some(number), _) => return Ok(Answer::Done(number)),
-            ("deserted", ..) => return Ok(Answer::Deserted),
-            ("lapsed", ..) => return Ok(Answer::Lapsed),
+            ("done", Some(number), _) => return Ok(WriteOutcome::Done(number)),
+            ("deserted", ..) => return Ok(WriteOutcome::LeftUndriven),
+            ("lapsed", ..) => return Ok(WriteOutcome::IdentityExpired),
             ("exists", ..) => Error::Exists(run),
             ("unknown", ..) => Error::NoRun(run),
             ("pruned", ..) => Error::Pruned(run),
@@ -83,22 +83,24 @@ impl Write {
             ("fenced", ..) => Error::Fenced(run),
             ("moved", ..) => Error::Conflict(format!("run {run}")),
             ("stale", _, Some(cell)) => Error::Conflict(format!("cell {}", cell.key)),
-            _ => Error::Unusable(format!("the database answered a write with `{said}`")),
+            _ => Error::Unusable(format!("the database answered a write with `{response}`")),
         })
     }
 
     /// The topics that the write has changed, given its outcome.
-    pub fn topics(&self, answer: &Answer) -> Vec<Topic> {
+    pub fn topics(&self, answer: &WriteOutcome) -> Vec<TopicHash> {
         let mut topics = match (answer, self.kind) {
-            (Answer::Lapsed, _) => return Vec::new(),
-            (Answer::Deserted, _) => vec![Topic::run(&self.run), Topic::UNDRIVEN],
-            (_, Kind::Create | Kind::Cells) => Vec::new(),
-            (_, Kind::Acquire | Kind::Release | Kind::Append) => vec![Topic::run(&self.run)],
-            (_, Kind::Send) => vec![Topic::mail(&self.run)],
-            (_, Kind::Prune) => vec![Topic::run(&self.run), Topic::mail(&self.run)],
-            (_, Kind::Leave) => vec![Topic::ANYTHING],
+            (WriteOutcome::IdentityExpired, _) => return Vec::new(),
+            (WriteOutcome::LeftUndriven, _) => vec![TopicHash::run(&self.run), TopicHash::UNDRIVEN],
+            (_, WriteKind::Create | WriteKind::Cells) => Vec::new(),
+            (_, WriteKind::Acquire | WriteKind::Release | WriteKind::Append) => {
+                vec![TopicHash::run(&self.run)]
+            }
+            (_, WriteKind::Send) => vec![TopicHash::inbox(&self.run)],
+            (_, WriteKind::Prune) => vec![TopicHash::run(&self.run), TopicHash::inbox(&self.run)],
+            (_, WriteKind::Leave) => vec![TopicHash::ANYTHING],
         };
-        topics.extend(self.commit.cells.iter().map(|cell| Topic::cell(&cell.key)));
+        topics.extend(self.commit.cells.iter().map(|cell| TopicHash::cell(&cell.key)));
         topics
     }
 }
@@ -144,19 +146,20 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn push(&mut self, Write { kind, run, token, name, commit }: &'a Write) {
+    pub fn push(&mut self, BatchWrite { kind, run, token, name, commit }: &'a BatchWrite) {
         self.kinds.push(match kind {
-            Kind::Create => "create",
-            Kind::Acquire => "acquire",
-            Kind::Release => "release",
-            Kind::Append => "append",
-            Kind::Send => "send",
-            Kind::Cells => "cells",
-            Kind::Prune => "prune",
-            Kind::Leave => "leave",
+            WriteKind::Create => "create",
+            WriteKind::Acquire => "acquire",
+            WriteKind::Release => "release",
+            WriteKind::Append => "append",
+            WriteKind::Send => "send",
+            WriteKind::Cells => "cells",
+            WriteKind::Prune => "prune",
+            WriteKind::Leave => "leave",
         });
-        let (place, mut seq) = (self.kinds.len() as i32, signed(commit.after));
-        self.ids.push(if matches!(kind, Kind::Cells | Kind::Leave) { None } else { Some(run.0.as_bytes()) });
+        let (index, mut seq) = (self.kinds.len() as i32, signed(commit.after));
+        let has_no_run = matches!(kind, WriteKind::Cells | WriteKind::Leave);
+        self.ids.push(if has_no_run { None } else { Some(run.0.as_bytes()) });
         self.names.push(name.as_bytes());
         self.tokens.push(*token);
         self.afters.push(seq);
@@ -164,13 +167,13 @@ impl<'a> Batch<'a> {
         self.finishes.push(commit.finished);
         for record in &commit.records {
             seq = seq.saturating_add(1);
-            self.record_writes.push(place);
+            self.record_writes.push(index);
             self.record_seqs.push(seq);
             self.record_bodies.push(record);
         }
         self.heads.push(seq);
         for &id in &commit.answered {
-            self.answered_writes.push(place);
+            self.answered_writes.push(index);
             self.answered_ids.push(signed(id));
         }
         for CellWrite { key, expect, value } in &commit.cells {

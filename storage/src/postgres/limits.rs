@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use rollbook_time::{Period, Retry};
+
 /// The lease term: how long a process's leases last after its last renewal, unless the URL says otherwise.
 pub const LEASE_SECONDS: u64 = 10;
 pub const LEASE_SECONDS_ALLOWED: RangeInclusive<u64> = 1..=3600;
@@ -12,21 +14,20 @@ pub const RENEWALS: u32 = 5;
 /// work.
 pub const TRUSTED_SHARE: f64 = 0.8;
 /// A renewal times out after a third of a term, or after this time if that is longer.
-pub const SHORTEST_RENEWAL_TIME: Duration = Duration::from_secs(2);
+pub const SHORTEST_RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The time for connecting to one host, unless the URL says otherwise.
 pub const CONNECT_SECONDS: u64 = 10;
 /// How long a statement may go unanswered before its connection counts as lost. The timeout doubles after
 /// each expiry, because the statement may simply be large.
-pub const ANSWER_TIME: Duration = Duration::from_secs(10);
-/// How often that time is doubled for the next try, since the statement may only be large.
-pub const DOUBLINGS: u32 = 4;
+pub const STATEMENT_TIMEOUT: Retry =
+    Retry { attempts: 5, backoff: Period::seconds(10), max_backoff: Period::seconds(160) };
 /// How long a call keeps trying before it reports that the store is unreachable.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pauses between attempts, before jitter is applied.
-pub const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
+pub const BACKOFF: Retry = Retry::endless(Period::millis(20), Period::seconds(1));
 /// How long closing waits for the database. After that, the leases are left to expire.
-pub const CLOSE_TIME: Duration = Duration::from_secs(5);
+pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The most connections for reading. Writing, renewing and listening have one each.
 pub const READERS: usize = 4;
@@ -43,9 +44,9 @@ pub const PAGE_RECORDS: i64 = 1024;
 pub const PAGE_BYTES: i64 = 256 << 10;
 
 /// The least time between one process's notifications.
-pub const NEWS_PAUSE: Duration = Duration::from_millis(20);
+pub const NOTIFY_PAUSE: Duration = Duration::from_millis(20);
 /// The topics that fit in one notification, whose limit is 8000 bytes.
-pub const NEWS_TOPICS: usize = 800;
+pub const NOTIFY_TOPICS: usize = 800;
 /// How often all waits are checked, for lost notifications and for leases that have run out.
 pub const POLL: Duration = Duration::from_secs(1);
 /// The least time between two checks of the waits, so that new waits share a query.

@@ -4,12 +4,13 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use super::limits::{PAGE_BYTES, PAGE_RECORDS};
-use super::link::{Link, column, count, signed, text};
-use crate::{Bytes, Cell, Error, Message, Picture, Query, RunId, RunInfo, Snapshot};
+use super::pool::{ConnectionPool, column, count, signed, text};
+use crate::{Bytes, Cell, Contents, Error, Message, Query, RunId, RunInfo, Snapshot};
 
-const LINE: &str = "SELECT pruned, id, name, number, head, summary, finished, driver FROM rollbook.catalogue";
+const CATALOGUE: &str =
+    "SELECT pruned, id, name, number, head, summary, finished, driver FROM rollbook.catalogue";
 
-pub struct Reads(pub Link);
+pub struct Reads(pub ConnectionPool);
 
 impl Reads {
     pub async fn records(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
@@ -20,15 +21,13 @@ impl Reads {
             ) page ON before < $4 WHERE id = $1 ORDER BY seq";
         let (from, to) = (signed(after), signed(after).saturating_add(PAGE_RECORDS));
         let rows = self.0.query(PAGE, &[&run.0.as_bytes(), &from, &to, &PAGE_BYTES]).await?;
-        if count(kept(run, &rows)?, 1)? <= after {
+        if count(run_row(run, &rows)?, 1)? <= after {
             return Ok(Vec::new());
         }
         let record = |(row, seq): (&Row, i64)| {
             if column::<Option<i64>>(row, 2)? != Some(seq) {
-                return Err(Error::Unusable(format!(
-                    "{}: run {run} has lost its record {seq}",
-                    self.0.target
-                )));
+                let target = &self.0.target;
+                return Err(Error::Unusable(format!("{target}: run {run} has lost its record {seq}")));
             }
             bytes(row, 3)
         };
@@ -36,7 +35,8 @@ impl Reads {
     }
 
     pub async fn info(&self, run: &RunId) -> Result<RunInfo, Error> {
-        line(kept(run, &self.0.query(&format!("{LINE} WHERE id = $1"), &[&run.0.as_bytes()]).await?)?)
+        let rows = self.0.query(&format!("{CATALOGUE} WHERE id = $1"), &[&run.0.as_bytes()]).await?;
+        run_info(run_row(run, &rows)?)
     }
 
     pub async fn list(
@@ -56,41 +56,41 @@ impl Reads {
             filters += " AND sha256(name) = sha256($3)";
             parameters.push(name);
         }
-        let sql = format!("{LINE} WHERE number < $1 AND {filters} ORDER BY number DESC LIMIT $2");
-        self.0.query(&sql, &parameters).await?.iter().map(line).collect()
+        let sql = format!("{CATALOGUE} WHERE number < $1 AND {filters} ORDER BY number DESC LIMIT $2");
+        self.0.query(&sql, &parameters).await?.iter().map(run_info).collect()
     }
 
-    pub async fn picture(&self) -> Result<Picture, Error> {
+    pub async fn contents(&self) -> Result<Contents, Error> {
         // The rows are each run followed by its messages, and then the cells. All use the columns of the
         // catalogue.
-        const PICTURE: &str = "
+        const CONTENTS: &str = "
             SELECT pruned, id, name, number, head, summary, finished, driver, 'run' AS kind, 0 AS place
             FROM rollbook.catalogue
             UNION ALL SELECT NULL, NULL, NULL, run, id, body, NULL, NULL, 'message', id FROM rollbook.messages
             UNION ALL SELECT NULL, key, NULL, NULL, version, value, NULL, NULL, 'cell', 0 FROM rollbook.cells
             ORDER BY number, place, id";
-        let mut picture = Picture::default();
-        for row in &self.0.query(PICTURE, &[]).await? {
-            match (column(row, 8)?, picture.runs.last_mut()) {
+        let mut contents = Contents::default();
+        for row in &self.0.query(CONTENTS, &[]).await? {
+            match (column(row, 8)?, contents.runs.last_mut()) {
                 ("message", Some((_, inbox))) => {
                     inbox.push(Message { id: count(row, 4)?, body: bytes(row, 5)? })
                 }
-                ("cell", _) => picture.cells.push(Cell {
+                ("cell", _) => contents.cells.push(Cell {
                     key: text(row, 1)?,
                     version: count(row, 4)?,
                     value: bytes(row, 5)?,
                 }),
-                _ if column(row, 0)? => picture.pruned.push(RunId(text(row, 1)?)),
-                _ => picture.runs.push((line(row)?, Vec::new())),
+                _ if column(row, 0)? => contents.pruned.push(RunId(text(row, 1)?)),
+                _ => contents.runs.push((run_info(row)?, Vec::new())),
             }
         }
-        Ok(picture)
+        Ok(contents)
     }
 
     pub async fn snapshot(&self, run: &RunId) -> Result<Option<Snapshot>, Error> {
         let sql = "SELECT pruned, seq, state FROM rollbook.runs LEFT JOIN rollbook.snapshots ON run = number WHERE id = $1";
         let rows = self.0.query(sql, &[&run.0.as_bytes()]).await?;
-        let row = kept(run, &rows)?;
+        let row = run_row(run, &rows)?;
         let seq = column::<Option<i64>>(row, 1)?;
         seq.map(|seq| Ok(Snapshot { seq: seq.unsigned_abs(), state: bytes(row, 2)? })).transpose()
     }
@@ -104,7 +104,7 @@ impl Reads {
                 SELECT number, $2, $3 FROM rollbook.runs WHERE id = $1 AND head >= $2 AND NOT pruned
                 ON CONFLICT (run) DO UPDATE SET seq = excluded.seq, state = excluded.state
             ) SELECT pruned FROM rollbook.runs WHERE id = $1";
-        kept(run, &self.0.query(SAVE, &[&run.0.as_bytes(), &signed(seq), &&state[..]]).await?).map(drop)
+        run_row(run, &self.0.query(SAVE, &[&run.0.as_bytes(), &signed(seq), &&state[..]]).await?).map(drop)
     }
 
     pub async fn inbox(&self, run: &RunId) -> Result<Vec<Message>, Error> {
@@ -112,7 +112,7 @@ impl Reads {
             SELECT pruned, m.id, body FROM rollbook.runs r LEFT JOIN rollbook.messages m ON run = number
             WHERE r.id = $1 ORDER BY m.id";
         let rows = self.0.query(INBOX, &[&run.0.as_bytes()]).await?;
-        if column::<Option<i64>>(kept(run, &rows)?, 1)?.is_none() {
+        if column::<Option<i64>>(run_row(run, &rows)?, 1)?.is_none() {
             return Ok(Vec::new());
         }
         rows.iter().map(|row| Ok(Message { id: count(row, 1)?, body: bytes(row, 2)? })).collect()
@@ -136,7 +136,7 @@ impl Reads {
 
 /// Returns the first row of a query about one run, or an error if the run is unknown or pruned. The first
 /// column must be `pruned`.
-fn kept<'a>(run: &RunId, rows: &'a [Row]) -> Result<&'a Row, Error> {
+fn run_row<'a>(run: &RunId, rows: &'a [Row]) -> Result<&'a Row, Error> {
     let row = rows.first().ok_or_else(|| Error::NoRun(run.clone()))?;
     if column(row, 0)? { Err(Error::Pruned(run.clone())) } else { Ok(row) }
 }
@@ -145,7 +145,7 @@ fn bytes(row: &Row, index: usize) -> Result<Bytes, Error> {
     column::<Vec<u8>>(row, index).map(Bytes::from)
 }
 
-fn line(row: &Row) -> Result<RunInfo, Error> {
+fn run_info(row: &Row) -> Result<RunInfo, Error> {
     Ok(RunInfo {
         id: RunId(text(row, 1)?),
         name: text(row, 2)?,

@@ -1,9 +1,6 @@
 //! Brings a database up to this release's schema.
 
-use std::time::Duration;
-
-use super::limits::{ANSWER_TIME, DOUBLINGS};
-use super::link::{Link, column};
+use super::pool::{ConnectionPool, column};
 use crate::Error;
 
 /// Migration N takes the schema from version N - 1 to N. A migration must never change once it is released.
@@ -11,26 +8,24 @@ const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
-const MIGRATION_TIME: Duration = ANSWER_TIME.saturating_mul(1 << DOUBLINGS);
-
 const EXISTS: &str = "EXISTS (SELECT FROM pg_tables WHERE schemaname = 'rollbook' AND tablename = 'store')";
 
 /// Whether the database has a store. This changes nothing and needs no rights.
-pub async fn exists(link: &Link) -> Result<bool, Error> {
-    Ok(!link.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?.is_empty())
+pub async fn exists(pool: &ConnectionPool) -> Result<bool, Error> {
+    Ok(!pool.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?.is_empty())
 }
 
 /// Creates or upgrades the schema, and returns the store's random id. If the schema is current, nothing is
 /// written.
-pub async fn prepare(link: &Link) -> Result<String, Error> {
+pub async fn prepare(pool: &ConnectionPool) -> Result<String, Error> {
     loop {
-        let found = exists(link).await?;
+        let found = exists(pool).await?;
         let rows = if found {
-            link.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
+            pool.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
         } else {
             Vec::new()
         };
-        let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &link.target);
+        let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &pool.target);
         match rows.first() {
             Some(row) if version == VERSION => {
                 if column::<&str>(row, 2)? == "off" {
@@ -50,7 +45,7 @@ pub async fn prepare(link: &Link) -> Result<String, Error> {
                     "{target}: the table rollbook.store has lost its version"
                 )));
             }
-            _ => link.script(MIGRATION_TIME, &script()).await.map_err(|fault| link.error(fault))?,
+            _ => pool.script(&script()).await.map_err(|failure| pool.error(failure))?,
         }
     }
 }

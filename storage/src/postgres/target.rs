@@ -42,7 +42,7 @@ pub struct Target {
     /// For each host, the configurations to try in order, such as with TLS and then without.
     pub(super) hosts: Vec<Vec<Config>>,
     pub(super) tls: MakeRustlsConnect,
-    pub(super) connect_time: Duration,
+    pub(super) connect_timeout: Duration,
     pub(super) term: Duration,
     /// Whether to accept a primary on which this user's transactions are read-only.
     pub(super) is_read_only: bool,
@@ -77,26 +77,20 @@ impl Settings {
 
 impl Target {
     /// Reads a URL. `variable` looks in the environment for what the URL leaves out, as libpq would.
-    pub fn new(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Target, BadTarget> {
+    pub fn new(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, BadTarget> {
         Self::read(url, &|name| variable(name).filter(|value| !value.is_empty())).map_err(BadTarget)
     }
 
-    /// Whether the target logs in with this password.
-    #[doc(hidden)]
-    pub fn has_password(&self, password: &[u8]) -> bool {
-        self.hosts.iter().flatten().any(|config| config.get_password() == Some(password))
-    }
-
     /// The same database, on a server that need not take writes.
-    pub(super) fn read_only(&self) -> Target {
+    pub(super) fn read_only(&self) -> Self {
         let mut hosts = self.hosts.clone();
         for config in hosts.iter_mut().flatten() {
             config.target_session_attrs(TargetSessionAttrs::Any);
         }
-        Target { hosts, tls: self.tls.clone(), is_read_only: true, name: self.name.clone(), ..*self }
+        Self { hosts, tls: self.tls.clone(), is_read_only: true, name: self.name.clone(), ..*self }
     }
 
-    fn read(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Target, String> {
+    fn read(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, String> {
         let mut values = url::settings(url)?;
         if let Some(key) = values.keys().find(|key| KEYWORDS.iter().all(|(known, _)| known != key)) {
             // With a stray `@` in the query, the key may be part of a password, and so must not be printed.
@@ -146,7 +140,7 @@ impl Target {
         let mut base = common(&settings)?;
         base.user(&user).dbname(database);
         let (mut hosts, mut names) = (Vec::new(), Vec::new());
-        for (host, port) in places(&settings)? {
+        for (host, port) in hosts_and_ports(&settings)? {
             let is_socket = host.starts_with('/');
             let mut config = base.clone();
             config.host(&host).port(port);
@@ -171,19 +165,24 @@ impl Target {
             let (least, most) = LEASE_SECONDS_ALLOWED.into_inner();
             return Err(format!("lease_seconds must be from {least} to {most}"));
         }
-        let connect_time = match settings.seconds("connect_timeout", CONNECT_SECONDS)? {
+        let connect_timeout = match settings.seconds("connect_timeout", CONNECT_SECONDS)? {
             0 => Duration::MAX,
             seconds => Duration::from_secs(seconds),
         };
-        Ok(Target {
+        Ok(Self {
             hosts,
             tls: tls::connector(check, identity)?,
-            connect_time,
+            connect_timeout,
             term: Duration::from_secs(term),
             is_read_only: false,
             name: format!("postgres://{user}@{}/{database}", names.join(",")),
         })
     }
+}
+
+/// Whether the target logs in with this password.
+pub fn has_password(target: &Target, password: &[u8]) -> bool {
+    target.hosts.iter().flatten().any(|config| config.get_password() == Some(password))
 }
 
 impl fmt::Display for Target {
@@ -212,7 +211,7 @@ fn common(settings: &Settings) -> Result<Config, String> {
     Ok(config)
 }
 
-fn places(settings: &Settings) -> Result<Vec<(String, u16)>, String> {
+fn hosts_and_ports(settings: &Settings) -> Result<Vec<(String, u16)>, String> {
     let list = |key| settings.get(key).unwrap_or_default().split(',').collect::<Vec<_>>();
     let (hosts, ports) = (list("host"), list("port"));
     if ports.len() != 1 && ports.len() != hosts.len() {
@@ -254,10 +253,10 @@ mod tests {
         let variables = [("PGHOST", "other"), ("PGPORT", "7"), ("PGPASSWORD", "theirs"), ("USER", "me")];
         let named = target("postgres://a:ours@one,[::1]/x", &variables).unwrap();
         assert_eq!(named.to_string(), "postgres://a@one:7,[::1]:7/x");
-        assert!(named.has_password(b"ours"));
+        assert!(has_password(&named, b"ours"));
         let bare = target("postgres://", &variables).unwrap();
         assert_eq!(bare.to_string(), "postgres://me@other:7/me");
-        assert!(bare.has_password(b"theirs"));
+        assert!(has_password(&bare, b"theirs"));
     }
 
     #[test]
@@ -268,7 +267,7 @@ mod tests {
         for (mode, is_used) in [(0o600, true), (0o644, false)] {
             std::fs::set_permissions(&file, PermissionsExt::from_mode(mode)).unwrap();
             let target = target("postgres://a@db/x", &[("HOME", home.path().to_str().unwrap())]).unwrap();
-            assert_eq!(target.has_password(b"ri:ght"), is_used);
+            assert_eq!(has_password(&target, b"ri:ght"), is_used);
         }
     }
 

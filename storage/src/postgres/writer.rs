@@ -11,74 +11,79 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_postgres::types::ToSql;
 
-use super::batch::{Answer, Batch, Kind, STATEMENT, Write};
-use super::limits::{ANSWER_TIME, BATCH_BYTES, BATCH_WRITES, CLOSE_TIME, NEWS_PAUSE, PATIENCE, WRITE_BYTES};
-use super::link::{Fault, Link, Tries, column, signed};
-use super::news::{self, Topic};
+use super::batch::{Batch, BatchWrite, STATEMENT, WriteKind, WriteOutcome};
+use super::limits::{
+    BATCH_BYTES, BATCH_WRITES, CLOSE_TIMEOUT, NOTIFY_PAUSE, RETRY_TIMEOUT, STATEMENT_TIMEOUT, WRITE_BYTES,
+};
+use super::notifications::{self, TopicHash};
+use super::pool::{Attempts, ConnectionPool, QueryError, column, signed};
 use super::schema;
-use super::waits::Waits;
+use super::waits::WaitChecker;
 use crate::{Error, locked};
 
-struct Job {
-    write: Arc<Write>,
+struct QueuedWrite {
+    write: Arc<BatchWrite>,
     /// `None` for a write that must be applied even though nobody waits for it.
-    caller: Option<oneshot::Sender<Result<Answer, Error>>>,
+    caller: Option<oneshot::Sender<Result<WriteOutcome, Error>>>,
 }
 
-enum Order {
-    Write(Job),
+enum WriterMessage {
+    Write(QueuedWrite),
     /// Answered once all earlier writes have been applied and announced.
     Flush(oneshot::Sender<()>),
 }
 
-pub struct Writer {
-    link: Link,
-    orders: mpsc::UnboundedSender<Order>,
+pub struct BatchWriter {
+    pool: ConnectionPool,
+    messages: mpsc::UnboundedSender<WriterMessage>,
     /// Why the last attempt to send the current batch failed.
-    trouble: Arc<Mutex<Option<Fault>>>,
+    last_error: Arc<Mutex<Option<QueryError>>>,
     task: AbortHandle,
 }
 
 /// A write that a caller is waiting for. If the caller is dropped, any lease that the write was granted is
 /// released.
-struct Pending<'a> {
-    writer: &'a Writer,
-    write: Arc<Write>,
-    answer: oneshot::Receiver<Result<Answer, Error>>,
+struct PendingWrite<'a> {
+    writer: &'a BatchWriter,
+    write: Arc<BatchWrite>,
+    answer: oneshot::Receiver<Result<WriteOutcome, Error>>,
 }
 
-impl Drop for Pending<'_> {
+impl Drop for PendingWrite<'_> {
     fn drop(&mut self) {
         self.answer.close();
         if let Some(release) = self.answer.try_recv().ok().and_then(|answer| undo(&self.write, answer)) {
-            let _ = self.writer.orders.send(Order::Write(release));
+            let _ = self.writer.messages.send(WriterMessage::Write(release));
         }
     }
 }
 
-fn undo(write: &Write, answer: Result<Answer, Error>) -> Option<Job> {
-    let (Kind::Create | Kind::Acquire, Ok(Answer::Done(epoch))) = (write.kind, answer) else { return None };
-    Some(Job { write: Write::new(Kind::Release, &write.run, signed(epoch)).into(), caller: None })
+fn undo(write: &BatchWrite, answer: Result<WriteOutcome, Error>) -> Option<QueuedWrite> {
+    let (WriteKind::Create | WriteKind::Acquire, Ok(WriteOutcome::Done(epoch))) = (write.kind, answer) else {
+        return None;
+    };
+    let release = BatchWrite::new(WriteKind::Release, &write.run, signed(epoch));
+    Some(QueuedWrite { write: release.into(), caller: None })
 }
 
-impl Writer {
-    pub fn start(link: Link, waits: Arc<Waits>) -> Writer {
-        let (orders, inbox) = mpsc::unbounded_channel();
-        let trouble = Arc::<Mutex<_>>::default();
-        let task = Task {
-            link: link.clone(),
+impl BatchWriter {
+    pub fn start(pool: ConnectionPool, waits: Arc<WaitChecker>) -> Self {
+        let (messages, inbox) = mpsc::unbounded_channel();
+        let last_error = Arc::<Mutex<_>>::default();
+        let task = WriterTask {
+            pool: pool.clone(),
             waits,
-            trouble: trouble.clone(),
+            last_error: last_error.clone(),
             sender: rand::random(),
             batches: 0,
             queue: VecDeque::new(),
-            news: HashSet::new(),
+            unannounced: HashSet::new(),
             announced: Instant::now(),
         };
-        Writer { link, orders, trouble, task: tokio::spawn(task.run(inbox)).abort_handle() }
+        Self { pool, messages, last_error, task: tokio::spawn(task.run(inbox)).abort_handle() }
     }
 
-    pub async fn write(&self, write: Arc<Write>) -> Result<Answer, Error> {
+    pub async fn write(&self, write: Arc<BatchWrite>) -> Result<WriteOutcome, Error> {
         if write.size() > WRITE_BYTES {
             return Err(Error::Unusable(format!(
                 "one write cannot be larger than {} MiB",
@@ -86,68 +91,70 @@ impl Writer {
             )));
         }
         let (caller, answer) = oneshot::channel();
-        let _ = self.orders.send(Order::Write(Job { write: write.clone(), caller: Some(caller) }));
-        let mut pending = Pending { writer: self, write, answer };
-        match timeout(PATIENCE, &mut pending.answer).await {
-            Ok(answer) => answer.unwrap_or_else(|_| Err(self.link.closed())),
-            Err(_) => Err(self.link.error(locked(&self.trouble).clone().unwrap_or(Fault::Silence(PATIENCE)))),
-        }
+        let queued = QueuedWrite { write: write.clone(), caller: Some(caller) };
+        let _ = self.messages.send(WriterMessage::Write(queued));
+        let mut pending = PendingWrite { writer: self, write, answer };
+        let Ok(answer) = timeout(RETRY_TIMEOUT, &mut pending.answer).await else {
+            let last_error = locked(&self.last_error).clone();
+            return Err(self.pool.error(last_error.unwrap_or(QueryError::Timeout(RETRY_TIMEOUT))));
+        };
+        answer.unwrap_or_else(|_| Err(self.pool.closed()))
     }
 
     /// Ends the leases of `process` after all other writes, if the database answers soon.
     pub async fn close(&self, process: Option<i64>) {
         if let Some(process) = process {
-            let leave = Job { write: Write::apart(Kind::Leave, process).into(), caller: None };
-            let _ = self.orders.send(Order::Write(leave));
+            let write = BatchWrite::without_run(WriteKind::Leave, process).into();
+            let _ = self.messages.send(WriterMessage::Write(QueuedWrite { write, caller: None }));
         }
         let (caller, flushed) = oneshot::channel();
-        let _ = self.orders.send(Order::Flush(caller));
-        let _ = timeout(CLOSE_TIME, flushed).await;
+        let _ = self.messages.send(WriterMessage::Flush(caller));
+        let _ = timeout(CLOSE_TIMEOUT, flushed).await;
         self.task.abort();
-        self.link.close();
+        self.pool.close();
     }
 }
 
-impl Drop for Writer {
+impl Drop for BatchWriter {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-struct Task {
-    link: Link,
-    waits: Arc<Waits>,
-    trouble: Arc<Mutex<Option<Fault>>>,
+struct WriterTask {
+    pool: ConnectionPool,
+    waits: Arc<WaitChecker>,
+    last_error: Arc<Mutex<Option<QueryError>>>,
     sender: i64,
     batches: i64,
-    queue: VecDeque<Job>,
+    queue: VecDeque<QueuedWrite>,
     /// The changed topics that other processes have not been notified of yet.
-    news: HashSet<Topic>,
+    unannounced: HashSet<TopicHash>,
     announced: Instant,
 }
 
-impl Task {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Order>) {
-        let (mut orders, mut flushes) = (Vec::new(), Vec::new());
+impl WriterTask {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<WriterMessage>) {
+        let (mut messages, mut flushes) = (Vec::new(), Vec::new());
         loop {
             if self.queue.is_empty() {
                 tokio::select! {
-                    received = inbox.recv_many(&mut orders, usize::MAX) => if received == 0 { return },
-                    () = sleep_until(self.announced + NEWS_PAUSE), if !self.news.is_empty() => {}
+                    received = inbox.recv_many(&mut messages, usize::MAX) => if received == 0 { return },
+                    () = sleep_until(self.announced + NOTIFY_PAUSE), if !self.unannounced.is_empty() => {}
                 }
             }
-            for order in orders.drain(..).chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
-                match order {
-                    Order::Write(job) => self.queue.push_back(job),
-                    Order::Flush(caller) => flushes.push(caller),
+            for message in messages.drain(..).chain(std::iter::from_fn(|| inbox.try_recv().ok())) {
+                match message {
+                    WriterMessage::Write(job) => self.queue.push_back(job),
+                    WriterMessage::Flush(caller) => flushes.push(caller),
                 }
             }
-            let jobs = self.take();
+            let jobs = self.take_batch();
             if !jobs.is_empty() {
-                self.carry_out(jobs).await;
+                self.execute(jobs).await;
             }
             let is_flushing = self.queue.is_empty() && !flushes.is_empty();
-            if !self.news.is_empty() && (is_flushing || self.announced.elapsed() >= NEWS_PAUSE) {
+            if !self.unannounced.is_empty() && (is_flushing || self.announced.elapsed() >= NOTIFY_PAUSE) {
                 self.announce().await;
             }
             if is_flushing {
@@ -156,13 +163,14 @@ impl Task {
         }
     }
 
-    fn take(&mut self) -> Vec<Job> {
+    fn take_batch(&mut self) -> Vec<QueuedWrite> {
         let (mut jobs, mut bytes) = (Vec::new(), 0);
         while jobs.len() < BATCH_WRITES
             && bytes < BATCH_BYTES
             && let Some(job) = self.queue.pop_front()
         {
-            if job.write.kind == Kind::Release || job.caller.as_ref().is_none_or(|caller| !caller.is_closed())
+            if job.write.kind == WriteKind::Release
+                || job.caller.as_ref().is_none_or(|caller| !caller.is_closed())
             {
                 bytes += job.write.size();
                 jobs.push(job);
@@ -171,65 +179,65 @@ impl Task {
         jobs
     }
 
-    async fn carry_out(&mut self, jobs: Vec<Job>) {
+    async fn execute(&mut self, jobs: Vec<QueuedWrite>) {
         match self.send(&jobs).await {
             // The database rejected the whole batch. Each write is sent alone, so that only the offending one
             // fails.
             Err(_) if jobs.len() > 1 => {
                 for job in jobs {
-                    let said = self.send(std::slice::from_ref(&job)).await;
-                    self.deliver(vec![job], said);
+                    let response = self.send(std::slice::from_ref(&job)).await;
+                    self.deliver(vec![job], response);
                 }
             }
-            said => self.deliver(jobs, said),
+            response => self.deliver(jobs, response),
         }
     }
 
     /// Sends a batch until it is answered. An error means that the batch had no effect.
-    async fn send(&mut self, jobs: &[Job]) -> Result<Vec<String>, Error> {
+    async fn send(&mut self, jobs: &[QueuedWrite]) -> Result<Vec<String>, Error> {
         self.batches += 1;
         let mut batch = Batch::default();
         jobs.iter().for_each(|job| batch.push(&job.write));
         let mut parameters: Vec<&(dyn ToSql + Sync)> = vec![&schema::VERSION, &self.sender, &self.batches];
         parameters.extend(batch.arrays());
-        let mut tries = Tries::default();
+        let mut attempts = Attempts::default();
         let answer = loop {
-            match self.link.once(tries.time(), STATEMENT, &parameters).await {
+            match self.pool.once(attempts.time(), STATEMENT, &parameters).await {
                 Ok(rows) => break rows.first().map_or(Ok(Vec::new()), |row| column(row, 0)),
-                Err(fault @ Fault::Refused(_)) => break Err(self.link.error(fault)),
-                Err(fault) => {
-                    *locked(&self.trouble) = Some(fault.clone());
-                    tries.pause(&fault).await;
+                Err(failure @ QueryError::Refused(_)) => break Err(self.pool.error(failure)),
+                Err(failure) => {
+                    *locked(&self.last_error) = Some(failure.clone());
+                    attempts.pause(&failure).await;
                 }
             }
         };
-        *locked(&self.trouble) = None;
+        *locked(&self.last_error) = None;
         answer
     }
 
-    fn deliver(&mut self, jobs: Vec<Job>, said: Result<Vec<String>, Error>) {
+    fn deliver(&mut self, jobs: Vec<QueuedWrite>, response: Result<Vec<String>, Error>) {
         let mut changed = Vec::new();
-        for (place, Job { write, caller }) in jobs.into_iter().enumerate() {
-            let answer = match &said {
-                Ok(said) => write.answer(said.get(place).map_or("", String::as_str)),
+        for (place, QueuedWrite { write, caller }) in jobs.into_iter().enumerate() {
+            let answer = match &response {
+                Ok(response) => write.answer(response.get(place).map_or("", String::as_str)),
                 Err(error) => Err(error.clone()),
             };
             changed.extend(answer.iter().flat_map(|answer| write.topics(answer)));
-            if let Some(Err(unheard)) = caller.map(|caller| caller.send(answer)) {
-                self.queue.extend(undo(&write, unheard));
+            if let Some(Err(undelivered)) = caller.map(|caller| caller.send(answer)) {
+                self.queue.extend(undo(&write, undelivered));
             }
         }
-        self.news.extend(&changed);
-        self.waits.stir(changed);
+        self.unannounced.extend(&changed);
+        self.waits.wake(changed);
     }
 
     /// Notifies other processes of the changed topics. A transaction that notifies holds a database-wide lock
     /// while it commits, so this uses a separate transaction that has nothing to sync. If a notification is
     /// lost, polling finds the change.
     async fn announce(&mut self) {
-        let payloads = news::payloads(std::mem::take(&mut self.news));
+        let payloads = notifications::payloads(std::mem::take(&mut self.unannounced));
         let notify = "SELECT pg_notify('rollbook', payload) FROM unnest($1::text[]) payload";
-        let _ = self.link.once(ANSWER_TIME, notify, &[&payloads]).await;
+        let _ = self.pool.once(STATEMENT_TIMEOUT.backoff.into(), notify, &[&payloads]).await;
         self.announced = Instant::now();
     }
 }

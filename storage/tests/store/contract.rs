@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use rollbook_storage::{Commit, Error, Lease, Message, Query, Snapshot, Store, Until};
+use rollbook_storage::{
+    Error, Query, Store,
+    internal::{Commit, Lease, Message, Snapshot, Until, encoded_summary},
+};
 
 use crate::support::*;
 
@@ -59,7 +62,7 @@ pub async fn a_created_run_is_catalogued_and_its_id_is_taken(Pair { one, two }: 
     one.create(&id("r"), "web", Commit { summary: bytes("new"), ..commit(0, &["a", "b"]) }).await.unwrap();
     let info = two.info(&id("r")).await.unwrap();
     assert_eq!((&*info.name, info.head, info.finished), ("web", 2, false));
-    assert_eq!((info.summary, info.driver.as_deref()), (bytes("new"), Some("one")));
+    assert_eq!((encoded_summary(&info).clone(), info.driver.as_deref()), (bytes("new"), Some("one")));
     assert_eq!(two.create(&id("r"), "other", commit(0, &["x"])).await, Err(Error::Exists(id("r"))));
     assert_eq!(records(&*two, "r", 0).await, ["a", "b"]);
 }
@@ -71,7 +74,7 @@ pub async fn a_missing_run_is_an_error(Pair { one, .. }: Pair) {
     assert_eq!(one.acquire(&run).await.err(), missing);
     assert_eq!(one.send(&run, bytes("m")).await.err(), missing);
     assert_eq!(one.inbox(&run).await.err(), missing);
-    assert_eq!(one.wait(Until::Mail { run, after: 0 }).await.err(), missing);
+    assert_eq!(one.wait(Until::NewMessage { run, after: 0 }).await.err(), missing);
 }
 
 pub async fn an_append_must_start_at_the_head(Pair { one, .. }: Pair) {
@@ -228,7 +231,10 @@ pub async fn waits_end_when_their_condition_holds(Pair { one, two }: Pair) {
         (moves(1, true), two.append(&lease, commit(1, &["b"]))),
         (moves(2, true), two.release(&lease)),
         (moves(2, false), two.acquire(&run).map(|lease| lease.map(drop)).boxed()),
-        (Until::Mail { run: id("r"), after: 0 }, two.send(&run, bytes("m")).map(|id| id.map(drop)).boxed()),
+        (
+            Until::NewMessage { run: id("r"), after: 0 },
+            two.send(&run, bytes("m")).map(|id| id.map(drop)).boxed(),
+        ),
         (
             Until::CellChanges { key: "k".into(), version: 0 },
             two.write_cells(vec![set("k", None, Some("v"))]),

@@ -2,8 +2,11 @@
 
 use std::io::{self, BufRead, Cursor, Read, Seek, SeekFrom};
 
-use rollbook_storage::export::{self, Error, Imported, Tally};
-use rollbook_storage::{Commit, Error as StoreError, Query, Store};
+use rollbook_storage::internal::export::{self, Error, ExportCounts, Imported};
+use rollbook_storage::{
+    Error as StoreError, Query, Store,
+    internal::{Backend, Commit},
+};
 
 use crate::support::*;
 
@@ -33,10 +36,10 @@ async fn fill(store: &dyn Store) {
 /// Fills the first store, and passes its contents on through all the others.
 async fn hand_on(stores: &[&dyn Store]) {
     fill(stores[0]).await;
-    let (text, tally) = (exported(stores[0]).await, Tally { runs: 2, unfinished: 1, records: 6 });
+    let (text, counts) = (exported(stores[0]).await, ExportCounts { runs: 2, unfinished: 1, records: 6 });
     for store in &stores[1..] {
-        assert_eq!(imported(*store, &text).await.unwrap(), Imported::Now(tally));
-        assert_eq!(imported(*store, &text).await.unwrap(), Imported::Before(tally));
+        assert_eq!(imported(*store, &text).await.unwrap(), Imported::Now(counts));
+        assert_eq!(imported(*store, &text).await.unwrap(), Imported::Before(counts));
         assert!(exported(*store).await == text);
         assert_eq!(listed(*store, Query::default()).await, ["long", "done"]);
         assert_eq!(listed(*store, Query { undriven: true, ..Query::default() }).await, ["long"]);
@@ -119,12 +122,12 @@ async fn a_damaged_export_and_a_store_in_use_are_refused_with_no_change() {
     fill(&source).await;
     let text = exported(&source).await;
     assert!(matches!(imported(&target, &text[..text.len() - 9]).await, Err(Error::Damaged { .. })));
-    assert_eq!(target.picture().await, Ok(Default::default()));
+    assert_eq!(target.contents().await, Ok(Default::default()));
 
     target.create(&id("own"), "web", commit(0, &["a"])).await.unwrap();
-    let before = target.picture().await;
+    let before = target.contents().await;
     assert!(matches!(imported(&target, &text).await, Err(Error::Occupied(_))));
-    assert_eq!(target.picture().await, before);
+    assert_eq!(target.contents().await, before);
 }
 
 /// An export whose second reading fails at an offset.

@@ -20,10 +20,10 @@ use contract::Pair;
 
 /// Runs the contract with either of two embedded handles as the main one. The handle opened first is the
 /// writer.
-async fn embedded(holder_leads: bool) -> (Pair, tempfile::TempDir) {
+async fn embedded(writer_leads: bool) -> (Pair, tempfile::TempDir) {
     let dir = tempfile::tempdir().unwrap();
     let open = async |driver| Arc::new(rollbook_storage::Embedded::open(dir.path(), driver).await.unwrap());
-    let pair = if holder_leads {
+    let pair = if writer_leads {
         Pair { one: open("one").await, two: open("two").await }
     } else {
         Pair { two: open("two").await, one: open("one").await }
@@ -31,7 +31,7 @@ async fn embedded(holder_leads: bool) -> (Pair, tempfile::TempDir) {
     (pair, dir)
 }
 
-contract::suite!(holder, crate::embedded(true));
+contract::suite!(writer, crate::embedded(true));
 contract::suite!(client, crate::embedded(false));
 contract::suite!(
     #[ignore = "needs PostgreSQL"]

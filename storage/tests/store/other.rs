@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Stdio;
 
-use rollbook_storage::{Embedded, Store};
+use rollbook_storage::{Embedded, Store, internal::Backend};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};

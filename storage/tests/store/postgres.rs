@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rollbook_storage::{Commit, Error, Postgres, Query, Store, Target, Until};
+use rollbook_storage::{
+    Error, Postgres, Query, Store, Target,
+    internal::{Backend, Commit, Until, store_id},
+};
 
 use crate::bed::{Database, PASSWORD, Relay};
 use crate::contract::Pair;
@@ -43,7 +46,7 @@ async fn processes_that_start_together_make_one_schema_and_a_newer_one_is_refuse
     let database = Database::start("-c default_transaction_isolation=serializable");
     let url = database.url("");
     let stores = join_all((0..8).map(|_| connect(&url, "one"))).await;
-    assert!(stores.iter().all(|store| store.id() == stores[0].id()));
+    assert!(stores.iter().all(|store| store_id(store) == store_id(&stores[0])));
 
     database.sql("UPDATE rollbook.store SET version = version + 1");
     let refusals = [
@@ -98,7 +101,7 @@ async fn a_user_who_cannot_write_can_read_and_wait() {
         let moved = reader.wait(Until::RunMoves { run: run.clone(), head: 1, driven: true });
         soon(async { tokio::try_join!(moved, one.append(&lease, commit(1, &["b"]))) }).await.unwrap();
         assert_eq!(records(&reader, user, 0).await, ["a", "b"]);
-        assert_eq!(reader.picture().await, one.picture().await);
+        assert_eq!(reader.contents().await, one.contents().await);
         assert_eq!(reader.snapshot(&run).await, Ok(None));
         for error in [reader.send(&run, bytes("m")).await.err(), reader.acquire(&run).await.err()] {
             assert!(matches!(&error, Some(Error::Unusable(why)) if why.contains(words)), "{error:?}");
@@ -212,8 +215,8 @@ async fn a_process_that_is_cut_off_doubts_its_lease_before_it_loses_it_and_then_
     let one = connect(&relay.url("lease_seconds=2"), "one").await;
     let two = connect(&database.url("lease_seconds=600"), "two").await;
     let lost = one.create(&id("r"), "web", commit(0, &["a"])).await.unwrap();
-    let tenure = one.tenure(&lost);
-    until(|| tenure.is_proven()).await;
+    let lease_guard = one.lease_guard(&lost);
+    until(|| lease_guard.is_valid()).await;
 
     relay.cut();
     let taken = soon(async {
@@ -225,12 +228,12 @@ async fn a_process_that_is_cut_off_doubts_its_lease_before_it_loses_it_and_then_
         }
     })
     .await;
-    assert!(!tenure.is_proven());
+    assert!(!lease_guard.is_valid());
     two.append(&taken, commit(1, &["b"])).await.unwrap();
 
     // The old connections stay silent, so each has to time out.
     relay.heal();
-    soon(tenure.ended()).await;
+    soon(lease_guard.ended()).await;
     let (run, other) = (id("r"), id("s"));
     let (late, info, fresh) = tokio::join!(
         one.append(&lost, commit(2, &["x"])),
@@ -238,8 +241,8 @@ async fn a_process_that_is_cut_off_doubts_its_lease_before_it_loses_it_and_then_
         one.create(&other, "web", commit(0, &["a"]))
     );
     assert_eq!((late, info.unwrap().driver.as_deref()), (Err(Error::Fenced(run)), Some("two")));
-    let tenure = one.tenure(&fresh.unwrap());
-    until(|| tenure.is_proven()).await;
+    let lease_guard = one.lease_guard(&fresh.unwrap());
+    until(|| lease_guard.is_valid()).await;
 }
 
 #[tokio::test]
@@ -248,18 +251,18 @@ async fn commits_leases_and_waits_outlast_a_crash_of_a_database_that_would_not_s
     let mut database = Database::start("-c synchronous_commit=off -c wal_writer_delay=10s");
     let (store, run) = (connect(&database.url("lease_seconds=1"), "one").await, id("r"));
     let lease = store.create(&run, "web", commit(0, &["a"])).await.unwrap();
-    let tenure = store.tenure(&lease);
+    let lease_guard = store.lease_guard(&lease);
     let outage = async {
         store.append(&lease, commit(1, &["b"])).await.unwrap();
         database.crash();
-        until(|| !tenure.is_proven()).await;
+        until(|| !lease_guard.is_valid()).await;
         database.restart("");
-        until(|| tenure.is_proven()).await;
+        until(|| lease_guard.is_valid()).await;
         store.append(&lease, commit(2, &["c"])).await.unwrap();
         // No notification is sent for this change, so polling must find it.
         database.sql("INSERT INTO rollbook.messages SELECT number, 1, 'm' FROM rollbook.runs");
     };
-    soon(async { tokio::join!(store.wait(Until::Mail { run, after: 0 }), outage) }).await.0.unwrap();
+    soon(async { tokio::join!(store.wait(Until::NewMessage { run, after: 0 }), outage) }).await.0.unwrap();
     assert_eq!(records(&store, "r", 0).await, ["a", "b", "c"]);
 }
 

@@ -5,7 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use rollbook_storage::{Embedded, Error, Query, Store, Until};
+use rollbook_storage::{
+    Embedded, Error, Query, Store,
+    internal::{self, Backend, Until},
+};
 use rustix::process::Signal;
 use tempfile::tempdir;
 use tokio::process::Command;
@@ -35,7 +38,7 @@ async fn work(store: &dyn Store, name: String, stop: &AtomicBool) {
 }
 
 #[tokio::test]
-async fn killing_the_holder_under_load_loses_and_doubles_nothing() {
+async fn killing_the_writer_under_load_loses_and_doubles_nothing() {
     let dir = tempdir().unwrap();
     for round in 0..10 {
         let victim = format!("victim-{round}");
@@ -67,7 +70,7 @@ async fn killing_the_holder_under_load_loses_and_doubles_nothing() {
 }
 
 #[tokio::test]
-async fn holders_that_come_and_go_are_not_noticed() {
+async fn writers_that_come_and_go_are_not_noticed() {
     let dir = tempdir().unwrap();
     let stop = AtomicBool::new(false);
     let visitors = (0..4).map(async |visitor| {
@@ -100,7 +103,7 @@ async fn a_lease_ends_with_its_process_and_wakes_a_wait() {
 }
 
 #[tokio::test]
-async fn a_frozen_holder_that_cannot_hand_over_is_named_while_a_long_wait_on_a_live_one_goes_on() {
+async fn a_frozen_writer_that_cannot_hand_over_is_named_while_a_long_wait_on_a_live_one_goes_on() {
     let (dir, calm) = (tempdir().unwrap(), tempdir().unwrap());
     let (calm_holder, calm_client) = (open(calm.path()).await, open(calm.path()).await);
     let long_wait = calm_client.wait(Until::CellChanges { key: "k".into(), version: 0 });
@@ -108,7 +111,7 @@ async fn a_frozen_holder_that_cannot_hand_over_is_named_while_a_long_wait_on_a_l
     let freeze = async {
         let holder = Other::start(dir.path(), "idle", "r").await;
         let (store, run) = (open(dir.path()).await, id("s"));
-        // A holder in another container gives a pid that means another process here.
+        // A writer in another container gives a pid that means another process here.
         for file in std::fs::read_dir(dir.path().join("live")).unwrap().map(|entry| entry.unwrap().path()) {
             if file.is_file() {
                 std::fs::write(file, std::process::id().to_string()).unwrap();
@@ -142,7 +145,7 @@ async fn writing_goes_on_once_there_is_room_and_a_refused_release_is_made_up_for
 }
 
 #[tokio::test]
-async fn prunes_from_a_second_process_give_space_back_while_the_holder_appends() {
+async fn prunes_from_a_second_process_give_space_back_while_the_writer_appends() {
     let dir = tempdir().unwrap();
     let mut holder = Other::start(dir.path(), "append", "live").await;
     let (store, large) = (open(dir.path()).await, "x".repeat(3 << 20));
@@ -151,12 +154,12 @@ async fn prunes_from_a_second_process_give_space_back_while_the_holder_appends()
         files.map(|file| file.unwrap().metadata().unwrap().len()).sum()
     };
     for run in ["a", "b", "c"] {
-        let first = rollbook_storage::Commit { finished: true, ..commit(0, &[&large]) };
+        let first = rollbook_storage::internal::Commit { finished: true, ..commit(0, &[&large]) };
         store.release(&store.create(&id(run), "old", first).await.unwrap()).await.unwrap();
         let before = log_bytes();
         assert_eq!(soon(store.prune(&[id(run), id("live")])).await, Ok(vec![id(run)]));
         assert!(log_bytes() < before - (1 << 20));
-        let findings = Embedded::check(dir.path()).unwrap();
+        let findings = internal::check(dir.path()).unwrap();
         assert!(findings.damage.is_empty() && findings.losses.is_empty(), "{findings:?}");
     }
     holder.signal(Signal::KILL);

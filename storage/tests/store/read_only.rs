@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use rollbook_storage::{Commit, Embedded, Error, Query, Snapshot, Store, Until};
+use rollbook_storage::{
+    Embedded, Error, Query, Store,
+    internal::{self, Backend, Commit, Snapshot, Until},
+};
 use tempfile::tempdir;
 
 use crate::support::*;
@@ -75,7 +78,7 @@ async fn assert_refuses_writes(store: &Embedded, dir: &Path) {
         store.write_cells(Vec::new()).await.unwrap_err(),
         store.save_snapshot(&run, Snapshot { seq: 1, state: bytes("state") }).await.unwrap_err(),
         store.prune(&[run]).await.unwrap_err(),
-        store.mend().await.unwrap_err(),
+        internal::repair(&store).await.unwrap_err(),
     ];
     let words = format!("the store in {} is read-only", dir.canonicalize().unwrap().display());
     for error in errors {
@@ -91,19 +94,19 @@ async fn a_read_only_mount_serves_reads_and_refuses_writes() {
     let writer = open(&writable).await;
     writer.send(&id("r"), bytes("m")).await.unwrap();
     writer.write_cells(vec![set("k", None, Some("v"))]).await.unwrap();
-    let picture = writer.picture().await.unwrap();
+    let contents = writer.contents().await.unwrap();
     writer.close().await;
 
     for missing in ["nothing", "index", "live", "lock"] {
         let path = writable.join(missing);
         let _ = fs::remove_dir_all(&path).or_else(|_| fs::remove_file(&path));
         let store = Embedded::open_existing(&read_only, "reader").await.unwrap().unwrap();
-        assert_eq!(store.picture().await.as_ref(), Ok(&picture));
+        assert_eq!(store.contents().await.as_ref(), Ok(&contents));
         assert_eq!(records(&store, "r", 0).await, ["a", "b"]);
         assert_eq!(store.info(&id("s")).await, Err(Error::NoRun(id("s"))));
         assert_refuses_writes(&store, &read_only).await;
         store.close().await;
-        assert!(store.picture().await.unwrap_err().to_string().contains("closed"));
+        assert!(store.contents().await.unwrap_err().to_string().contains("closed"));
     }
 }
 
@@ -149,7 +152,7 @@ async fn a_torn_tail_is_passed_over_and_damage_is_reported() {
 }
 
 #[tokio::test]
-async fn a_frame_that_the_holder_has_not_synced_is_not_shown() {
+async fn a_frame_that_the_writer_has_not_synced_is_not_shown() {
     let Some(Mounts { writable, read_only }) = mounts() else { return };
     let (segment, whole) = two_frames(&writable).await;
     let holder = fs::File::open(writable.join("lock")).unwrap();

@@ -5,7 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use futures_util::future::try_join_all;
-use rollbook_storage::{Commit, Embedded, Error, Query, Snapshot, Store};
+use rollbook_storage::{
+    Embedded, Error, Query, Store,
+    internal::{Backend, Commit, Snapshot},
+};
 use tempfile::{TempDir, tempdir};
 
 use crate::support::*;

@@ -3,7 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rollbook_storage::{Bytes, CellWrite, Commit, Embedded, Query, RunId, Store};
+use rollbook_storage::{
+    Embedded, Query, RunId, Store,
+    internal::{Bytes, CellWrite, Commit},
+};
 
 pub fn id(run: &str) -> RunId {
     RunId(run.to_owned())

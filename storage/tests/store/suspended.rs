@@ -6,7 +6,10 @@ use std::fs;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rollbook_storage::{Embedded, Error, Store, Until};
+use rollbook_storage::{
+    Embedded, Error, Store,
+    internal::{self, Backend, Until},
+};
 use rustix::process::Signal;
 use tempfile::tempdir;
 
@@ -32,11 +35,11 @@ async fn stop(other: &Other) {
 }
 
 #[tokio::test]
-async fn a_stopped_holder_hands_over_and_keeps_its_lease() {
+async fn a_stopped_writer_hands_over_and_keeps_its_lease() {
     let dir = tempdir().unwrap();
-    let holder = Other::start(dir.path(), "idle", "r").await;
+    let writer = Other::start(dir.path(), "idle", "r").await;
     let client = open(dir.path()).await;
-    stop(&holder).await;
+    stop(&writer).await;
 
     let run = id("s");
     let (created, _latecomers) = tokio::join!(
@@ -44,40 +47,40 @@ async fn a_stopped_holder_hands_over_and_keeps_its_lease() {
         join_all((0..4).map(|_| open(dir.path())))
     );
     created.unwrap();
-    until_stopped(&holder).await;
+    until_stopped(&writer).await;
     assert_eq!(client.acquire(&id("r")).await, Err(Error::Driven { run: id("r"), driver: "other".into() }));
 }
 
 #[tokio::test]
-async fn a_holder_that_is_stopped_under_load_carries_on_and_loses_and_doubles_nothing() {
+async fn a_writer_that_is_stopped_under_load_carries_on_and_loses_and_doubles_nothing() {
     let round = async |_| {
         let (dir, run) = (tempdir().unwrap(), id("r"));
-        let mut holder = Other::start(dir.path(), "append", "r").await;
+        let mut writer = Other::start(dir.path(), "append", "r").await;
         let store = open(dir.path()).await;
         for message in 1..=2 {
-            stop(&holder).await;
+            stop(&writer).await;
             assert_eq!(store.send(&run, bytes("m")).await, Ok(message));
-            until_stopped(&holder).await;
+            until_stopped(&writer).await;
             let head = store.info(&run).await.unwrap().head;
-            holder.signal(Signal::CONT);
+            writer.signal(Signal::CONT);
             soon(store.wait(Until::RunMoves { run: id("r"), head: head + 3, driven: true })).await.unwrap();
         }
-        holder.signal(Signal::KILL);
+        writer.signal(Signal::KILL);
         let mut acknowledged = 0;
-        while holder.hear().await.is_some() {
+        while writer.hear().await.is_some() {
             acknowledged += 1;
         }
         let kept = records(&store, "r", 0).await;
         assert!(kept.len() > acknowledged && kept == count_to(kept.len()));
         store.close().await;
-        let findings = Embedded::check(dir.path()).unwrap();
+        let findings = internal::check(dir.path()).unwrap();
         assert!(findings.damage.is_empty() && findings.index.is_none(), "{findings:?}");
     };
     join_all((0..4).map(round)).await;
 }
 
 #[tokio::test]
-async fn a_holder_that_is_stopped_while_it_opens_or_closes_hands_over() {
+async fn a_writer_that_is_stopped_while_it_opens_or_closes_hands_over() {
     let round = async |_| {
         let dir = tempdir().unwrap();
         let other = Other::start(dir.path(), "reopen", "r").await;
@@ -96,10 +99,10 @@ async fn a_holder_that_is_stopped_while_it_opens_or_closes_hands_over() {
 
 /// A background job that reads from its terminal is stopped again as soon as it is continued.
 #[tokio::test]
-async fn a_holder_that_keeps_stopping_hands_over() {
+async fn a_writer_that_keeps_stopping_hands_over() {
     let dir = tempdir().unwrap();
-    let holder = Other::start(dir.path(), "keep stopping", "r").await;
-    until_stopped(&holder).await;
+    let writer = Other::start(dir.path(), "keep stopping", "r").await;
+    until_stopped(&writer).await;
     let store = soon(async {
         loop {
             match Embedded::open(dir.path(), "test").await {
@@ -115,10 +118,10 @@ async fn a_holder_that_keeps_stopping_hands_over() {
 #[tokio::test]
 async fn a_stopped_process_that_does_not_hold_the_store_is_not_continued() {
     let dir = tempdir().unwrap();
-    let holder = Other::start(dir.path(), "idle", "r").await;
+    let writer = Other::start(dir.path(), "idle", "r").await;
     let client = Other::start(dir.path(), "idle", "s").await;
     stop(&client).await;
-    stop(&holder).await;
+    stop(&writer).await;
     open(dir.path()).await;
     until_stopped(&client).await;
 }

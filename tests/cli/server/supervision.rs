@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_storage::{Commit, Embedded, RunId, Store};
+use rollbook_storage::{
+    Embedded, RunId, Store,
+    internal::{Backend, Commit},
+};
 use serde_json::{Value, json};
 
 use super::*;

@@ -1,6 +1,7 @@
 //! Each event in words, for a history.
 
 use rollbook_engine::Time;
+use rollbook_engine::internal::PeriodExt;
 
 use super::{Event, RunEvent, events::FleetEvent, notifications::of_notice, some_of};
 use crate::{

@@ -10,7 +10,7 @@ use std::{
 };
 
 use chrono::Utc;
-use rollbook_engine::{Time, runtime::uptime};
+use rollbook_engine::{Time, internal::uptime};
 use rollbook_workflows::{definition::Command, effect::Output};
 use rustix::process::Signal;
 use tokio::{

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use rand::RngExt;
 
 use super::for_seeds;
+use super::harness::Harness;
 use super::model::{self, Model};
-use super::rig::Rig;
 use crate::embedded::findings::Findings;
-use crate::embedded::frame::{Header, Kind};
+use crate::embedded::frame::{Header, HeaderKind};
 use crate::embedded::position::Position;
 use crate::embedded::volume::Volume;
 use crate::embedded::{files, manifest};
@@ -17,21 +17,21 @@ use crate::embedded::{files, manifest};
 const FLIPS_PER_STORE: usize = 20;
 
 /// A closed store with several segments, which has been pruned or not.
-fn store(seed: u64) -> Rig {
-    let mut rig = Rig::new(seed, true);
-    (0..20).for_each(|_| rig.write().unwrap());
-    if rig.random.random() {
-        rig.compact().unwrap();
+fn store(seed: u64) -> Harness {
+    let mut harness = Harness::new(seed, true);
+    (0..20).for_each(|_| harness.write().unwrap());
+    if harness.random.random() {
+        harness.compact().unwrap();
     }
     // For some seeds, the index is left behind the log.
-    rig.close();
-    (0..rig.random.random_range(1..8)).for_each(|_| rig.write().unwrap());
-    if rig.random.random() {
-        rig.close()
+    harness.close();
+    (0..harness.random.random_range(1..8)).for_each(|_| harness.write().unwrap());
+    if harness.random.random() {
+        harness.close()
     } else {
-        rig.kill()
+        harness.kill()
     }
-    rig
+    harness
 }
 
 fn name(path: &Path) -> &str {
@@ -39,10 +39,10 @@ fn name(path: &Path) -> &str {
 }
 
 /// Asserts that a salvage keeps every run whole or says what it has lost, and returns what it said.
-fn assert_salvaged(rig: &Rig) -> Findings {
-    let (findings, salvaged) = rig.salvage();
+fn assert_salvaged(harness: &Harness) -> Findings {
+    let (findings, salvaged) = harness.salvage();
     let is_blind = findings.notes.iter().any(|note| note.contains("the index does not cover"));
-    for (id, run) in &rig.model.runs {
+    for (id, run) in &harness.model.runs {
         let kept = salvaged.runs.get(id).map_or(&[][..], |run| &run.records);
         assert!(run.records.starts_with(kept), "{id} has records that were never written");
         match findings.losses.iter().find(|loss| loss.run.0 == *id) {
@@ -59,17 +59,17 @@ fn assert_salvaged(rig: &Rig) -> Findings {
         }
     }
     if !is_blind {
-        assert_eq!(salvaged.cells, rig.model.cells);
-        assert!(salvaged.pruned.is_superset(&rig.model.pruned));
+        assert_eq!(salvaged.cells, harness.model.cells);
+        assert!(salvaged.pruned.is_superset(&harness.model.pruned));
         assert!(findings.losses.iter().all(|loss| loss.is_exact));
     }
     findings
 }
 
 /// Asserts that each run reads as it was written, or gives an error that names the file.
-fn assert_whole_or_named(rig: &mut Rig, file: &Path, offset: usize) {
-    for (id, run) in rig.model.runs.clone() {
-        let error = match rig.with(|state| model::records(state, &id)) {
+fn assert_whole_or_named(harness: &mut Harness, file: &Path, offset: usize) {
+    for (id, run) in harness.model.runs.clone() {
+        let error = match harness.with(|state| model::records(state, &id)) {
             Ok(records) => {
                 assert_eq!(records, run.records, "{id}");
                 continue;
@@ -83,15 +83,16 @@ fn assert_whole_or_named(rig: &mut Rig, file: &Path, offset: usize) {
             assert!(named <= offset, "{error}");
         }
     }
-    if let Ok(found) = rig.with(Model::of) {
-        assert_eq!(found, rig.model);
+    if let Ok(found) = harness.with(Model::of) {
+        assert_eq!(found, harness.model);
     }
-    rig.kill();
+    harness.kill();
 }
 
 /// Flips one byte at a time, each in the store as it was.
-fn flip_log(rig: &mut Rig) {
-    let (good, index, spare) = (rig.volume.machine().clone(), rig.path("index"), rig.path("spare"));
+fn flip_log(harness: &mut Harness) {
+    let (good, index, spare) =
+        (harness.volume.machine().clone(), harness.path("index"), harness.path("spare"));
     let contents = good.contents();
     let last = contents.keys().rfind(|path| name(path).ends_with(".log")).unwrap();
     files::copy_folder(&index, &spare).unwrap();
@@ -99,14 +100,15 @@ fn flip_log(rig: &mut Rig) {
         // Most cases have no index, so that the damage must be found from the log alone.
         match flip {
             0..3 => files::remove(&index).and_then(|()| files::copy_folder(&spare, &index)).unwrap(),
-            _ => rig.drop_index(),
+            _ => harness.drop_index(),
         }
-        *rig.volume.machine() = good.clone();
-        let (file, bytes) = contents.iter().nth(rig.random.random_range(0..contents.len())).unwrap();
-        let (offset, bits) = (rig.random.random_range(0..bytes.len()), rig.random.random_range(1..=255u8));
-        rig.volume.machine().spoil(file, |bytes| bytes[offset] ^= bits);
+        *harness.volume.machine() = good.clone();
+        let (file, bytes) = contents.iter().nth(harness.random.random_range(0..contents.len())).unwrap();
+        let (offset, bits) =
+            (harness.random.random_range(0..bytes.len()), harness.random.random_range(1..=255u8));
+        harness.volume.machine().spoil(file, |bytes| bytes[offset] ^= bits);
 
-        match rig.check() {
+        match harness.check() {
             Err(error) => assert!(error.to_string().contains("manifest is in format"), "{error}"),
             Ok(found) => {
                 let is_named =
@@ -116,12 +118,12 @@ fn flip_log(rig: &mut Rig) {
                     is_named || file == last && offset >= bytes.len() - 20,
                     "{file:?} at {offset}: {found:?}"
                 );
-                let spoilt = rig.volume.machine().clone();
-                assert_salvaged(rig);
-                *rig.volume.machine() = spoilt;
+                let spoilt = harness.volume.machine().clone();
+                assert_salvaged(harness);
+                *harness.volume.machine() = spoilt;
             }
         }
-        assert_whole_or_named(rig, file, offset);
+        assert_whole_or_named(harness, file, offset);
     }
 }
 
@@ -139,40 +141,42 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn flipped_bytes_in_the_index_change_no_answer() {
     for_seeds(15, |seed| {
-        let mut rig = store(seed);
+        let mut harness = store(seed);
         // This writes many bundles at many different times, so that sled has older values to fall back on.
         for _ in 0..4 {
-            rig.verify().unwrap();
+            harness.verify().unwrap();
             for _ in 0..5 {
-                (0..8).for_each(|_| rig.write().unwrap());
-                rig.with(|state| state.index()).unwrap();
+                (0..8).for_each(|_| harness.write().unwrap());
+                harness.with(|state| state.index()).unwrap();
             }
-            if rig.random.random() { rig.close() } else { rig.kill() }
+            if harness.random.random() { harness.close() } else { harness.kill() }
         }
-        let (log, model, index, spare) =
-            (rig.volume.machine().clone(), rig.model.clone(), rig.path("index"), rig.path("spare"));
+        let (log, model) = (harness.volume.machine().clone(), harness.model.clone());
+        let (index, spare) = (harness.path("index"), harness.path("spare"));
         files::copy_folder(&index, &spare).unwrap();
         let paths = files_under(&index);
         for _ in 0..FLIPS_PER_STORE {
             files::remove(&index).and_then(|()| files::copy_folder(&spare, &index)).unwrap();
-            let any = &paths[rig.random.random_range(0..paths.len())];
-            let path = if rig.random.random_ratio(2, 3) { &index.join("db") } else { any };
+            let any = &paths[harness.random.random_range(0..paths.len())];
+            let path = if harness.random.random_ratio(2, 3) { &index.join("db") } else { any };
             let mut bytes = fs::read(path).unwrap();
             // Most of sled's file is padding, and it writes from the start of each half megabyte.
             let used =
                 bytes.chunks(64).enumerate().filter(|(_, chunk)| *chunk != [0; 64]).map(|(n, _)| n * 64);
             let used: Vec<_> = used.collect();
-            let offset =
-                (used[rig.random.random_range(0..used.len())] + rig.random.random_range(0..64)) % bytes.len();
-            bytes[offset] ^= rig.random.random_range(1..=255u8);
+            let offset = (used[harness.random.random_range(0..used.len())]
+                + harness.random.random_range(0..64))
+                % bytes.len();
+            bytes[offset] ^= harness.random.random_range(1..=255u8);
             fs::write(path, bytes).unwrap();
 
-            rig.verify().unwrap();
-            rig.write().unwrap();
-            rig.close();
-            rig.verify().unwrap();
-            rig.kill();
-            (*rig.volume.machine(), rig.model) = (log.clone(), model.clone());
+            harness.verify().unwrap();
+            harness.write().unwrap();
+            harness.close();
+            harness.verify().unwrap();
+            harness.kill();
+            *harness.volume.machine() = log.clone();
+            harness.model = model.clone();
         }
     });
 }
@@ -180,70 +184,70 @@ fn flipped_bytes_in_the_index_change_no_answer() {
 #[test]
 fn any_missing_or_shortened_file_is_named_and_the_rest_is_salvaged() {
     for_seeds(6, |seed| {
-        let mut rig = store(seed);
-        rig.verify().unwrap();
-        rig.close();
-        let good = rig.volume.machine().clone();
+        let mut harness = store(seed);
+        harness.verify().unwrap();
+        harness.close();
+        let good = harness.volume.machine().clone();
         let contents = good.contents();
         let last = contents.keys().rfind(|path| name(path).ends_with(".log")).unwrap();
         for has_index in [true, false] {
             for (file, is_missing) in contents.keys().flat_map(|file| [(file, true), (file, false)]) {
-                *rig.volume.machine() = good.clone();
+                *harness.volume.machine() = good.clone();
                 match is_missing {
-                    true => rig.volume.remove(file).unwrap(),
-                    false => rig.volume.machine().spoil(file, |bytes| bytes.truncate(bytes.len() / 2)),
+                    true => harness.volume.remove(file).unwrap(),
+                    false => harness.volume.machine().spoil(file, |bytes| bytes.truncate(bytes.len() / 2)),
                 }
                 // Only the index can tell a last segment that was cut short from a torn write.
                 if file == last && !is_missing && !has_index {
                     continue;
                 }
-                let error = rig.with(|_| Ok(())).unwrap_err().to_string();
+                let error = harness.with(|_| Ok(())).unwrap_err().to_string();
                 assert!(error.contains(name(file)), "{error}");
-                let findings = assert_salvaged(&rig);
+                let findings = assert_salvaged(&harness);
                 assert!(findings.damage.iter().any(|damage| damage.file == *file), "{file:?}: {findings:?}");
                 assert!(name(file) != "manifest" || !has_index || findings.losses.is_empty(), "{findings:?}");
             }
-            rig.drop_index();
+            harness.drop_index();
         }
     });
 }
 
 #[test]
 fn a_last_frame_that_is_whole_and_cannot_be_read_is_damage_to_a_check_as_to_an_open() {
-    let mut rig = store(0);
-    let contents = rig.volume.machine().contents();
+    let mut harness = store(0);
+    let contents = harness.volume.machine().contents();
     let (last, bytes) = contents.iter().rfind(|(path, _)| name(path).ends_with(".log")).unwrap();
     let manifest = String::from_utf8_lossy(&contents[&last.parent().unwrap().with_file_name("manifest")]);
     let salt = manifest.lines().find_map(|line| line.strip_prefix("salt ")).unwrap().parse().unwrap();
     let segment = name(last).trim_end_matches(".log").parse().unwrap();
     let (body, at) = (b"no entry", Position { segment, offset: bytes.len() as u64 });
-    let frame = [&Header::of(body).encode(Kind::Frame, salt, at)[..], body].concat();
-    rig.volume.machine().spoil(last, |bytes| bytes.extend(&frame));
+    let frame = [&Header::of(body).encode(HeaderKind::Frame, salt, at)[..], body].concat();
+    harness.volume.machine().spoil(last, |bytes| bytes.extend(&frame));
 
-    let found = rig.check().unwrap();
+    let found = harness.check().unwrap();
     assert!(!found.is_usable() && found.damage[0].offset == Some(at.offset), "{found:?}");
-    assert_salvaged(&rig);
-    assert!(rig.with(Model::of).unwrap_err().to_string().contains("the log is damaged"));
+    assert_salvaged(&harness);
+    assert!(harness.with(Model::of).unwrap_err().to_string().contains("the log is damaged"));
 }
 
 #[test]
 fn a_newer_format_is_refused_and_left_as_it_is() {
-    let mut rig = store(1);
-    let path = manifest::path(&rig.path(""));
-    rig.volume.machine().spoil(&path, |bytes| *bytes = b"rollbook store format 2\nanything".to_vec());
-    let steps = rig.volume.machine().steps;
-    for error in [rig.check().unwrap_err(), rig.write().unwrap_err()] {
+    let mut harness = store(1);
+    let path = manifest::path(&harness.path(""));
+    harness.volume.machine().spoil(&path, |bytes| *bytes = b"rollbook store format 2\nanything".to_vec());
+    let steps = harness.volume.machine().steps;
+    for error in [harness.check().unwrap_err(), harness.write().unwrap_err()] {
         assert!(error.to_string().contains("is in format 2, and this version"), "{error}");
     }
-    assert_eq!(rig.volume.machine().steps, steps);
+    assert_eq!(harness.volume.machine().steps, steps);
 }
 
 #[test]
 fn a_salvage_of_a_sound_store_is_a_copy() {
     for_seeds(5, |seed| {
-        let rig = store(seed);
-        let (findings, salvaged) = rig.salvage();
+        let harness = store(seed);
+        let (findings, salvaged) = harness.salvage();
         assert!(findings.damage.is_empty() && findings.losses.is_empty(), "{findings:?}");
-        assert_eq!(salvaged, rig.model);
+        assert_eq!(salvaged, harness.model);
     });
 }

@@ -5,8 +5,8 @@
 
 mod crashes;
 mod damage;
+mod harness;
 mod model;
-mod rig;
 mod simulated;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

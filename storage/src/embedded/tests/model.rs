@@ -7,8 +7,8 @@ use rand::rngs::SmallRng;
 
 use crate::embedded::call::{Read, Reply, Write};
 use crate::embedded::entry::{HandleId, Owner};
-use crate::embedded::fault::Fault;
 use crate::embedded::state::State;
+use crate::embedded::state_error::StateError;
 use crate::{Bytes, CellWrite, Commit, Lease, Query, RunId};
 
 /// The handle that makes every write. No live process has this handle, so its leases block nobody.
@@ -40,7 +40,7 @@ fn bytes(random: &mut SmallRng) -> Bytes {
     vec![random.random(); random.random_range(0..length)].into()
 }
 
-pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, Fault> {
+pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, StateError> {
     let mut all = Vec::new();
     loop {
         match state.read(&Read::Records { run: RunId(run.into()), after: all.len() as u64 })? {
@@ -51,9 +51,9 @@ pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, Fault> {
 }
 
 impl Model {
-    pub fn of(state: &mut State) -> Result<Model, Fault> {
+    pub fn of(state: &mut State) -> Result<Self, StateError> {
         let tables = state.rules().tables;
-        let mut model = Model {
+        let mut model = Self {
             runs: BTreeMap::new(),
             pruned: tables.all_pruned()?.into_iter().map(|pruned| pruned.run).collect(),
             cells: tables.cells("")?.into_iter().map(|cell| (cell.key, (cell.version, cell.value))).collect(),
@@ -128,7 +128,8 @@ impl Model {
             }
             _ if run.is_leased => Write::Append(lease, self.commit(&id, random)),
             _ => {
-                (run.epoch, run.is_leased) = (run.epoch + 1, true);
+                run.epoch += 1;
+                run.is_leased = true;
                 Write::Acquire { run: lease.run, owner }
             }
         };
@@ -146,7 +147,8 @@ impl Model {
             cells,
         };
         run.records.extend(commit.records.clone());
-        (run.summary, run.finished) = (commit.summary.clone(), commit.finished);
+        run.summary = commit.summary.clone();
+        run.finished = commit.finished;
         commit
     }
 

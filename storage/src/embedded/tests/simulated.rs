@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::embedded::volume::{Access, Opened, Volume};
+use crate::embedded::volume::{Access, Volume, VolumeFile};
 
 #[derive(Clone)]
 pub struct Simulated(Arc<Mutex<Machine>>);
@@ -55,11 +55,11 @@ enum Edit {
 impl Edit {
     fn apply(&self, content: &mut Vec<u8>) {
         match self {
-            Edit::Write(offset, bytes) => {
+            Self::Write(offset, bytes) => {
                 content.resize(content.len().max(offset + bytes.len()), 0);
                 content[*offset..offset + bytes.len()].copy_from_slice(bytes);
             }
-            Edit::Truncate(length) => content.resize(*length, 0),
+            Self::Truncate(length) => content.resize(*length, 0),
         }
     }
 
@@ -67,12 +67,12 @@ impl Edit {
     fn tear(&self, content: &mut Vec<u8>, random: &mut SmallRng) {
         match (self, random.random_range(0..4)) {
             (_, 0) => {}
-            (Edit::Write(offset, bytes), 2..) => {
+            (Self::Write(offset, bytes), 2..) => {
                 let (sector, is_rubbish) = (1 << random.random_range(2..8), random.random());
                 let length = content.len().max(random.random_range(*offset..=offset + bytes.len()));
                 content.resize_with(length, || if is_rubbish { random.random() } else { 0 });
                 for (n, piece) in bytes.chunks(sector).enumerate().filter(|_| random.random_ratio(3, 4)) {
-                    Edit::Write(offset + n * sector, piece.to_vec()).apply(content);
+                    Self::Write(offset + n * sector, piece.to_vec()).apply(content);
                 }
             }
             _ => self.apply(content),
@@ -132,7 +132,8 @@ impl Machine {
         let file = self.find(path).unwrap();
         let file = &mut self.files[file];
         change(&mut file.cached);
-        (file.synced, file.unsynced) = (file.cached.clone(), Vec::new());
+        file.synced = file.cached.clone();
+        file.unsynced.clear();
     }
 
     fn find(&self, path: &Path) -> io::Result<usize> {
@@ -147,7 +148,7 @@ impl Machine {
     }
 
     /// If the process dies in this step, the work may or may not be done.
-    fn step(&mut self, work: impl FnOnce(&mut Machine) -> io::Result<()>) -> io::Result<()> {
+    fn step(&mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         self.alive()?;
         self.steps += 1;
         if !self.is_dead() || self.random.random() {
@@ -183,8 +184,8 @@ impl Machine {
 }
 
 impl Simulated {
-    pub fn new(seed: u64) -> Simulated {
-        Simulated::of(Machine {
+    pub fn new(seed: u64) -> Self {
+        Self::of(Machine {
             random: SmallRng::seed_from_u64(seed),
             files: Vec::new(),
             names: BTreeMap::new(),
@@ -198,8 +199,8 @@ impl Simulated {
         })
     }
 
-    pub fn of(machine: Machine) -> Simulated {
-        Simulated(Arc::new(Mutex::new(machine)))
+    pub fn of(machine: Machine) -> Self {
+        Self(Arc::new(Mutex::new(machine)))
     }
 
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -208,7 +209,7 @@ impl Simulated {
 }
 
 impl Volume for Simulated {
-    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn Opened>> {
+    fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn VolumeFile>> {
         let mut machine = self.machine();
         if access == Access::Create {
             machine.step(|machine| {
@@ -268,7 +269,7 @@ impl Volume for Simulated {
     }
 }
 
-impl Opened for (Simulated, usize) {
+impl VolumeFile for (Simulated, usize) {
     fn read(&self, offset: u64, into: &mut [u8]) -> io::Result<()> {
         let mut machine = self.0.machine();
         machine.bytes_read += into.len() as u64;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io, path::Path};
 
-use rollbook_engine::{Actor, Core, Ending, Intent, Moment, Time, Workflow};
+use rollbook_engine::{Actor, Core, Ending, Intent, Moment, Time, Workflow, internal::CoreExt};
 use serde_json::{Value, json};
 
 use super::{

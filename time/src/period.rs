@@ -43,14 +43,6 @@ impl Period {
     pub const fn times(self, factor: u64) -> Self {
         Self::millis(self.0.saturating_mul(factor))
     }
-
-    /// Cut down to its two largest units, and to whole seconds from one second up, for people to read.
-    #[doc(hidden)]
-    pub fn rounded(self) -> Self {
-        let largest = UNITS.iter().position(|&(_, size)| self.0 >= size).unwrap_or(UNITS.len() - 1);
-        let grain = if self.0 < 1000 { 1 } else { UNITS[largest + 1].1.max(1000) };
-        Self(self.0 - self.0 % grain)
-    }
 }
 
 /// Why a text is not a [`Period`].
@@ -185,11 +177,5 @@ mod tests {
             let suggestion = text.parse::<Period>().unwrap_err().suggestion;
             assert!(suggestion.contains(hint), "{text}: {suggestion}");
         }
-    }
-
-    #[test]
-    fn rounding_keeps_two_units() {
-        let rounded = |text: &str| text.parse::<Period>().unwrap().rounded().to_string();
-        assert_eq!([rounded("1h2m3s"), rounded("2s700ms"), rounded("40ms")], ["1h2m", "2s", "40ms"]);
     }
 }

@@ -14,7 +14,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, ToSql};
 use tokio_postgres::{AsyncMessage, Config, Row};
 
-use super::limits::{ANSWER_TIME, DOUBLINGS, PATIENCE, RETRY_PAUSES};
+use super::limits::{BACKOFF, RETRY_TIMEOUT, STATEMENT_TIMEOUT};
 use super::target::Target;
 use crate::Error;
 
@@ -36,35 +36,35 @@ pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Why a statement has no result.
 #[derive(Debug, Clone)]
-pub enum Fault {
+pub enum QueryError {
     /// No connection was made. `busy` means that the server is reachable but full or starting. `read_only`
     /// means that a server accepted the login but would not accept writes.
     Unconnected { cause: String, busy: bool, read_only: bool },
     /// The statement timed out, and may have been executed.
-    Silence(Duration),
+    Timeout(Duration),
     /// The statement may have been executed, and another attempt may succeed.
-    Passing(String),
+    Transient(String),
     /// The statement was not executed, and retrying will not help.
     Refused(String),
 }
 
-impl From<tokio_postgres::Error> for Fault {
-    fn from(error: tokio_postgres::Error) -> Fault {
+impl From<tokio_postgres::Error> for QueryError {
+    fn from(error: tokio_postgres::Error) -> QueryError {
         // The SQLSTATE classes for connection failures, read-only transactions, rollbacks, lack of resources,
         // lock timeouts, shutdown and I/O errors.
-        const PASSING: [&str; 7] = ["08", "25", "40", "53", "55P03", "57", "58"];
+        const TRANSIENT: [&str; 7] = ["08", "25", "40", "53", "55P03", "57", "58"];
         match error.code() {
-            Some(code) if !PASSING.iter().any(|class| code.code().starts_with(class)) => {
-                Fault::Refused(words(&error))
+            Some(code) if !TRANSIENT.iter().any(|class| code.code().starts_with(class)) => {
+                QueryError::Refused(describe(&error))
             }
-            _ => Fault::Passing(words(&error)),
+            _ => QueryError::Transient(describe(&error)),
         }
     }
 }
 
-fn words(error: &tokio_postgres::Error) -> String {
+fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
-        (Some(said), _) => said.message().to_owned(),
+        (Some(db_error), _) => db_error.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),
         (None, None) => error.to_string(),
     }
@@ -80,7 +80,7 @@ fn is_read_only_session(error: &tokio_postgres::Error) -> bool {
 /// A column of a row.
 pub fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, Error> {
     row.try_get(index)
-        .map_err(|error| Error::Unusable(format!("the schema is not rollbook's: {}", words(&error))))
+        .map_err(|error| Error::Unusable(format!("the schema is not rollbook's: {}", describe(&error))))
 }
 
 /// A column that holds text as bytes.
@@ -101,50 +101,54 @@ pub fn signed(count: u64) -> i64 {
 /// Counts the failures of one operation, to choose the pause before its next attempt and that attempt's
 /// timeout.
 #[derive(Default)]
-pub struct Tries {
+pub struct Attempts {
     failures: u32,
-    silences: u32,
+    timeouts: u32,
 }
 
-impl Tries {
+impl Attempts {
     pub fn time(&self) -> Duration {
-        ANSWER_TIME * (1 << self.silences.min(DOUBLINGS))
+        STATEMENT_TIMEOUT.pause(self.timeouts + 1).into()
     }
 
-    pub async fn pause(&mut self, fault: &Fault) {
-        tracing::debug!(?fault, "trying again");
-        let (first, longest) = RETRY_PAUSES;
-        let pause = first.saturating_mul(2u32.saturating_pow(self.failures)).min(longest);
+    pub async fn pause(&mut self, failure: &QueryError) {
+        tracing::debug!(?failure, "trying again");
+
         self.failures += 1;
-        self.silences += u32::from(matches!(fault, Fault::Silence(_)));
+        self.timeouts += u32::from(matches!(failure, QueryError::Timeout(_)));
+        let pause = Duration::from(BACKOFF.pause(self.failures));
         sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
     }
 }
 
 #[derive(Clone)]
-pub struct Link {
-    pool: Pool<Dialer>,
+pub struct ConnectionPool {
+    connections: Pool<Connector>,
     pub target: Arc<Target>,
 }
 
-impl Link {
+impl ConnectionPool {
     /// Creates a pool that connects on first use. With a listener, each connection subscribes to
     /// notifications.
-    pub fn new(target: &Arc<Target>, size: usize, listener: Option<Listener>) -> Result<Link, Error> {
-        let pool = Pool::builder(Dialer { target: target.clone(), listener }).max_size(size).build();
-        Ok(Link { pool: pool.map_err(|error| Error::Unusable(error.to_string()))?, target: target.clone() })
+    pub fn new(target: &Arc<Target>, size: usize, listener: Option<Listener>) -> Result<Self, Error> {
+        let connections =
+            Pool::builder(Connector { target: target.clone(), listener }).max_size(size).build();
+        let connections = connections.map_err(|error| Error::Unusable(error.to_string()))?;
+        Ok(Self { connections, target: target.clone() })
     }
 
     /// Makes the first connection. A failure is retried only if the server reports that it is busy.
-    pub async fn reach(&self) -> Result<(), Fault> {
-        let (start, mut tries) = (Instant::now(), Tries::default());
+    pub async fn connect_first(&self) -> Result<(), QueryError> {
+        let (start, mut attempts) = (Instant::now(), Attempts::default());
         loop {
             match self.connection().await {
                 Ok(_) => return Ok(()),
-                Err(fault @ Fault::Unconnected { busy: true, .. }) if start.elapsed() < PATIENCE => {
-                    tries.pause(&fault).await;
+                Err(failure @ QueryError::Unconnected { busy: true, .. })
+                    if start.elapsed() < RETRY_TIMEOUT =>
+                {
+                    attempts.pause(&failure).await;
                 }
-                Err(fault) => return Err(fault),
+                Err(failure) => return Err(failure),
             }
         }
     }
@@ -155,103 +159,109 @@ impl Link {
         time: Duration,
         sql: &str,
         parameters: Parameters<'_>,
-    ) -> Result<Vec<Row>, Fault> {
+    ) -> Result<Vec<Row>, QueryError> {
         let client = self.connection().await?;
         let answer =
             timeout(time, async { client.query(&client.prepare_cached(sql).await?, parameters).await }).await;
-        self.judge(client, answer.map_or(Err(Fault::Silence(time)), |answer| Ok(answer?)))
+        self.discard_if_broken(client, answer.map_or(Err(QueryError::Timeout(time)), |answer| Ok(answer?)))
     }
 
     /// Makes one attempt to run several statements, which are sent together and commit as one transaction.
-    pub async fn script(&self, time: Duration, sql: &str) -> Result<(), Fault> {
+    pub async fn script(&self, sql: &str) -> Result<(), QueryError> {
+        let time = STATEMENT_TIMEOUT.max_backoff.into();
         let client = self.connection().await?;
         let answer = timeout(time, client.batch_execute(sql)).await;
-        self.judge(client, answer.map_or(Err(Fault::Silence(time)), |answer| Ok(answer?)))
+        self.discard_if_broken(client, answer.map_or(Err(QueryError::Timeout(time)), |answer| Ok(answer?)))
     }
 
     /// Runs a statement that is safe to repeat, and retries it after timeouts and transient errors.
     pub async fn query(&self, sql: &str, parameters: Parameters<'_>) -> Result<Vec<Row>, Error> {
-        let (start, mut tries) = (Instant::now(), Tries::default());
+        let (start, mut attempts) = (Instant::now(), Attempts::default());
         loop {
-            let fault = match self.once(tries.time(), sql, parameters).await {
+            let failure = match self.once(attempts.time(), sql, parameters).await {
                 Ok(rows) => return Ok(rows),
-                Err(fault) => fault,
+                Err(failure) => failure,
             };
-            match fault {
-                Fault::Silence(_) if tries.silences < DOUBLINGS => {}
-                Fault::Unconnected { .. } | Fault::Passing(_) if start.elapsed() < PATIENCE => {}
-                _ => return Err(self.error(fault)),
+            match failure {
+                QueryError::Timeout(_) if attempts.timeouts + 1 < STATEMENT_TIMEOUT.attempts => {}
+                QueryError::Unconnected { .. } | QueryError::Transient(_)
+                    if start.elapsed() < RETRY_TIMEOUT => {}
+                _ => return Err(self.error(failure)),
             }
-            tries.pause(&fault).await;
+            attempts.pause(&failure).await;
         }
     }
 
-    pub fn error(&self, fault: Fault) -> Error {
+    pub fn error(&self, failure: QueryError) -> Error {
         let target = &self.target;
-        match fault {
-            Fault::Unconnected { cause, .. } | Fault::Passing(cause) => {
+        match failure {
+            QueryError::Unconnected { cause, .. } | QueryError::Transient(cause) => {
                 Error::Unreachable(format!("{target}: {cause}"))
             }
-            Fault::Silence(time) => {
+            QueryError::Timeout(time) => {
                 Error::Unreachable(format!("{target}: no answer in {} seconds", time.as_secs()))
             }
-            Fault::Refused(cause) => Error::Unusable(format!("{target}: {cause}")),
+            QueryError::Refused(cause) => Error::Unusable(format!("{target}: {cause}")),
         }
     }
 
     pub fn closed(&self) -> Error {
-        self.error(Fault::closed())
+        self.error(QueryError::closed())
     }
 
     pub fn close(&self) {
-        self.pool.close();
+        self.connections.close();
     }
 
-    async fn connection(&self) -> Result<Object<Dialer>, Fault> {
-        match timeout(PATIENCE.max(self.target.connect_time), Box::pin(self.pool.get())).await {
+    async fn connection(&self) -> Result<Object<Connector>, QueryError> {
+        match timeout(RETRY_TIMEOUT.max(self.target.connect_timeout), Box::pin(self.connections.get())).await
+        {
             Ok(Ok(client)) => Ok(client),
-            Ok(Err(PoolError::Backend(fault))) => Err(fault),
-            Ok(Err(_)) => Err(Fault::closed()),
-            Err(_) => Err(Fault::Unconnected {
-                cause: "no connection came free in time".into(),
-                busy: false,
-                read_only: false,
-            }),
+            Ok(Err(PoolError::Backend(failure))) => Err(failure),
+            Ok(Err(_)) => Err(QueryError::closed()),
+            Err(_) => {
+                let cause = "no connection came free in time".into();
+                Err(QueryError::Unconnected { cause, busy: false, read_only: false })
+            }
         }
     }
 
     /// After a connection failure, also closes the idle connections. They have probably failed too, and each
     /// would otherwise cost its own timeout.
-    fn judge<T>(&self, client: Object<Dialer>, answer: Result<T, Fault>) -> Result<T, Fault> {
-        if matches!(answer, Err(Fault::Silence(_) | Fault::Passing(_))) {
+    fn discard_if_broken<T>(
+        &self,
+        client: Object<Connector>,
+        answer: Result<T, QueryError>,
+    ) -> Result<T, QueryError> {
+        if matches!(answer, Err(QueryError::Timeout(_) | QueryError::Transient(_))) {
             drop(Object::take(client));
-            self.pool.retain(|_, _| false);
+            self.connections.retain(|_, _| false);
         }
         answer
     }
 }
 
-impl Fault {
-    fn closed() -> Fault {
-        Fault::Refused("the store has been closed".into())
+impl QueryError {
+    fn closed() -> Self {
+        Self::Refused("the store has been closed".into())
     }
 }
 
-struct Dialer {
+struct Connector {
     target: Arc<Target>,
     listener: Option<Listener>,
 }
 
-impl Dialer {
-    async fn dial(&self, config: &Config) -> Result<ClientWrapper, tokio_postgres::Error> {
+impl Connector {
+    async fn connect(&self, config: &Config) -> Result<ClientWrapper, tokio_postgres::Error> {
         let (client, mut connection) = config.connect(self.target.tls.clone()).await?;
         let listener = self.listener.clone();
         let task = tokio::spawn(async move {
             while let Some(Ok(message)) =
                 std::future::poll_fn(|context| connection.poll_message(context)).await
             {
-                if let (AsyncMessage::Notification(news), Some(listener)) = (message, &listener) {
-                    listener(news.payload());
+                if let (AsyncMessage::Notification(notification), Some(listener)) = (message, &listener) {
+                    listener(notification.payload());
                 }
             }
         });
@@ -263,23 +273,23 @@ impl Dialer {
     }
 }
 
-impl Manager for Dialer {
+impl Manager for Connector {
     type Type = ClientWrapper;
-    type Error = Fault;
+    type Error = QueryError;
 
-    async fn create(&self) -> Result<ClientWrapper, Fault> {
+    async fn create(&self) -> Result<ClientWrapper, QueryError> {
         let (mut causes, mut busy, mut read_only) = (Vec::new(), false, false);
-        for ways in &self.target.hosts {
-            for config in ways {
-                let Ok(dialled) = timeout(self.target.connect_time, self.dial(config)).await else {
-                    causes.push(format!("no answer in {} seconds", self.target.connect_time.as_secs()));
+        for configs in &self.target.hosts {
+            for config in configs {
+                let Ok(connected) = timeout(self.target.connect_timeout, self.connect(config)).await else {
+                    causes.push(format!("no answer in {} seconds", self.target.connect_timeout.as_secs()));
                     break;
                 };
-                let error = match dialled {
+                let error = match connected {
                     Ok(client) => return Ok(client),
                     Err(error) => error,
                 };
-                causes.push(words(&error));
+                causes.push(describe(&error));
                 read_only |= is_read_only_session(&error);
                 let Some(code) = error.code() else { continue };
                 busy |= [SqlState::TOO_MANY_CONNECTIONS, SqlState::CANNOT_CONNECT_NOW].contains(code);
@@ -291,10 +301,10 @@ impl Manager for Dialer {
             }
         }
         causes.dedup();
-        Err(Fault::Unconnected { cause: causes.join("; "), busy, read_only })
+        Err(QueryError::Unconnected { cause: causes.join("; "), busy, read_only })
     }
 
-    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<Fault> {
+    async fn recycle(&self, client: &mut ClientWrapper, _: &Metrics) -> RecycleResult<QueryError> {
         if client.is_closed() { Err(RecycleError::message("closed")) } else { Ok(()) }
     }
 }

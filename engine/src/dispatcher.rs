@@ -7,12 +7,13 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Address, Batch, Core, CoreError, Ending, Intent, LockRequest, Moment, Open, Period, Role, Standing, Time,
+    Address, Core, CoreError, Ending, Intent, LockRequest, Moment, Open, Period, Role, Standing, Time,
     Workflow,
+    core::{Batch, CoreExt},
 };
 
 /// The result of a task that has ended, before that result is committed.
-pub struct Landing<O> {
+pub struct Completion<O> {
     /// The address of the work.
     pub at: Address,
     /// The sequence number of the entry that opened the work.
@@ -23,7 +24,7 @@ pub struct Landing<O> {
 
 /// An instruction to whatever runs the tasks. A task is identified by the sequence number of the entry that
 /// opened it.
-pub enum Order<E> {
+pub enum TaskCommand<E> {
     /// Start this task, and pass its result to [`Dispatcher::complete`].
     Start {
         /// The address of the work.
@@ -38,7 +39,7 @@ pub enum Order<E> {
     /// Ask the task to stop, and still report its result.
     Stop(u64),
     /// Abort the task, because its result is no longer needed.
-    Drop(u64),
+    Abort(u64),
     /// The outcome of the effect with this ticket is committed, so the executor can delete its records of the
     /// effect.
     Forget(String),
@@ -67,12 +68,12 @@ pub enum Task<E> {
 }
 
 /// What one process remembers about one run's tasks between commits.
-pub struct Pilot<W: Workflow> {
+pub struct Dispatcher<W: Workflow> {
     /// Results are kept until they are committed, so that a reload does not turn a known outcome into an
     /// unknown one.
-    landings: Vec<Landing<W::Outcome>>,
+    completions: Vec<Completion<W::Outcome>>,
     /// The reads that had nothing to record in this batch, each with the pause before it is repeated.
-    quiet: Vec<(Address, u64, Period)>,
+    repeats: Vec<(Address, u64, Period)>,
     /// The tasks that have been started and whose results are not committed yet.
     started: BTreeSet<u64>,
     /// The run's head after the last commit that is known to have succeeded. No work that a later entry opens
@@ -81,19 +82,19 @@ pub struct Pilot<W: Workflow> {
     /// Whether the log records that this process drives the run.
     is_attached: bool,
     /// Whether tasks have been started for the work that was already open when the core was loaded.
-    is_tended: bool,
+    has_started_loaded: bool,
 }
 
-impl<W: Workflow> Pilot<W> {
+impl<W: Workflow> Dispatcher<W> {
     /// Creates the dispatcher for a run that was just loaded.
     pub fn new(core: &Core<W>) -> Self {
         Self {
-            landings: Vec::new(),
-            quiet: Vec::new(),
+            completions: Vec::new(),
+            repeats: Vec::new(),
             started: BTreeSet::new(),
             acknowledged: core.head(),
             is_attached: false,
-            is_tended: false,
+            has_started_loaded: false,
         }
     }
 
@@ -120,8 +121,8 @@ impl<W: Workflow> Pilot<W> {
     }
 
     /// Accepts the result of a task.
-    pub fn land(&mut self, landing: Landing<W::Outcome>) {
-        self.landings.push(landing);
+    pub fn complete(&mut self, completion: Completion<W::Outcome>) {
+        self.completions.push(completion);
     }
 
     /// Records the results of finished tasks, and then makes decisions. Returns false if the batch filled up
@@ -140,7 +141,7 @@ impl<W: Workflow> Pilot<W> {
     fn conclude(&mut self, core: &mut Core<W>, now: Time) -> Result<(), CoreError> {
         // Timers that expired while no engine was running end first. Otherwise the run could seem to be
         // waiting for a person when its deadline has in fact passed.
-        if !self.is_tended {
+        if !self.has_started_loaded {
             for (at, open) in core.open() {
                 let has_passed = match open.intent {
                     Intent::Timer(until) => until <= now,
@@ -148,14 +149,15 @@ impl<W: Workflow> Pilot<W> {
                     _ => false,
                 };
                 if has_passed {
-                    self.landings.push(Landing { at: at.clone(), seq: open.seq, ending: Ending::Elapsed });
+                    let elapsed = Completion { at: at.clone(), seq: open.seq, ending: Ending::Elapsed };
+                    self.completions.push(elapsed);
                 }
             }
         }
-        self.quiet.clear();
-        for Landing { at, seq, ending } in &self.landings {
+        self.repeats.clear();
+        for Completion { at, seq, ending } in &self.completions {
             let pause = core.conclude(at, *seq, ending, now)?;
-            self.quiet.extend(pause.map(|pause| (at.clone(), *seq, pause)));
+            self.repeats.extend(pause.map(|pause| (at.clone(), *seq, pause)));
         }
         Ok(())
     }
@@ -166,17 +168,17 @@ impl<W: Workflow> Pilot<W> {
         core: &Core<W>,
         batch: &Batch<W::Event>,
         context: &W::Context,
-    ) -> Result<Vec<Order<W::Effect>>, CoreError> {
-        self.landings = Vec::new();
+    ) -> Result<Vec<TaskCommand<W::Effect>>, CoreError> {
+        self.completions = Vec::new();
         self.is_attached = true;
-        let mut orders = Vec::new();
+        let mut commands = Vec::new();
         for closed in &batch.closed {
-            orders.extend(self.started.take(&closed.seq).map(Order::Drop));
+            commands.extend(self.started.take(&closed.seq).map(TaskCommand::Abort));
             if closed.intent == Intent::Effect {
-                orders.push(Order::Forget(core.ticket(closed)));
+                commands.push(TaskCommand::Forget(core.ticket(closed)));
             }
         }
-        let mut affected = if self.is_tended { Vec::new() } else { Vec::from_iter(core.open()) };
+        let mut affected = if self.has_started_loaded { Vec::new() } else { Vec::from_iter(core.open()) };
         for entry in &batch.entries {
             if matches!(entry.role, Some(Role::Opens(..) | Role::Stops)) {
                 affected.extend(core.open().get_key_value(&entry.at));
@@ -184,32 +186,32 @@ impl<W: Workflow> Pilot<W> {
         }
         for work @ (_, open) in affected {
             if self.started.insert(open.seq) {
-                orders.push(start(core, context, work, open.seq <= self.acknowledged, None)?);
+                commands.push(start(core, context, work, open.seq <= self.acknowledged, None)?);
             } else if open.stopping {
-                orders.push(Order::Stop(open.seq));
+                commands.push(TaskCommand::Stop(open.seq));
             }
         }
-        for (at, seq, pause) in self.quiet.drain(..) {
+        for (at, seq, pause) in self.repeats.drain(..) {
             if let Some(work) = core.open().get_key_value(&at).filter(|(_, open)| open.seq == seq) {
-                orders.extend([Order::Drop(seq), start(core, context, work, false, Some(pause))?]);
+                commands.extend([TaskCommand::Abort(seq), start(core, context, work, false, Some(pause))?]);
                 self.started.insert(seq);
             }
         }
-        self.is_tended = true;
+        self.has_started_loaded = true;
         self.acknowledged = core.head();
-        Ok(orders)
+        Ok(commands)
     }
 
     /// Returns the commands that follow from reloading the run after a failed or uncertain commit. Running
     /// tasks continue, unless the log says that their work has ended.
-    pub fn reloaded(&mut self, core: &Core<W>) -> Vec<Order<W::Effect>> {
+    pub fn reloaded(&mut self, core: &Core<W>) -> Vec<TaskCommand<W::Effect>> {
         let mut open: BTreeSet<u64> = core.open().values().map(|open| open.seq).collect();
         // The commit may have failed because a lock that looked free was taken, so such waits start again.
-        for stale in self.landings.extract_if(.., |landing| matches!(landing.ending, Ending::Locked { .. })) {
+        for stale in self.completions.extract_if(.., |done| matches!(done.ending, Ending::Locked { .. })) {
             open.remove(&stale.seq);
         }
-        self.is_tended = false;
-        self.started.extract_if(.., |seq| !open.contains(seq)).map(Order::Drop).collect()
+        self.has_started_loaded = false;
+        self.started.extract_if(.., |seq| !open.contains(seq)).map(TaskCommand::Abort).collect()
     }
 
     /// Whether the process should stop driving the run. With `stay`, it continues while the run waits for a
@@ -229,7 +231,7 @@ fn start<W: Workflow>(
     (at, open): (&Address, &Open),
     is_inherited: bool,
     pause: Option<Period>,
-) -> Result<Order<W::Effect>, CoreError> {
+) -> Result<TaskCommand<W::Effect>, CoreError> {
     let task = match &open.intent {
         Intent::Timer(until) => Task::Timer(*until),
         Intent::Alarm(until) => Task::Alarm(*until),
@@ -242,5 +244,5 @@ fn start<W: Workflow>(
             Task::Effect { effect, ticket: core.ticket(open), inherited, pause }
         }
     };
-    Ok(Order::Start { at: at.clone(), seq: open.seq, task, is_stopping: open.stopping })
+    Ok(TaskCommand::Start { at: at.clone(), seq: open.seq, task, is_stopping: open.stopping })
 }

@@ -13,15 +13,15 @@ use super::simulated::Simulated;
 use crate::Error;
 use crate::embedded::disk::Disk;
 use crate::embedded::entry::Origin;
-use crate::embedded::fault::Fault;
 use crate::embedded::findings::Findings;
 use crate::embedded::index::{self, Index};
+use crate::embedded::recovery::IndexRecovery;
 use crate::embedded::state::State;
-use crate::embedded::steward::Steward;
+use crate::embedded::state_error::StateError;
 use crate::embedded::{check, files};
 
-pub struct Rig {
-    steward: Steward,
+pub struct Harness {
+    recovery: IndexRecovery,
     pub volume: Simulated,
     pub random: SmallRng,
     /// What has been acknowledged.
@@ -35,13 +35,13 @@ pub struct Rig {
     root: TempDir,
 }
 
-impl Rig {
-    pub fn new(seed: u64, has_sled: bool) -> Rig {
+impl Harness {
+    pub fn new(seed: u64, has_sled: bool) -> Self {
         // sled syncs a lot, which takes no time in memory.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         let volume = Simulated::new(seed);
-        Rig {
-            steward: Steward::new(Disk::new(root.path(), Arc::new(volume.clone())), 0),
+        Self {
+            recovery: IndexRecovery::new(Disk::new(root.path(), Arc::new(volume.clone())), 0),
             volume,
             random: SmallRng::seed_from_u64(!seed),
             model: Model::default(),
@@ -65,24 +65,24 @@ impl Rig {
         self.disk(self.root.path())
     }
 
-    pub fn with<T>(&mut self, work: impl FnMut(&mut State) -> Result<T, Fault>) -> Result<T, Error> {
-        if !self.has_sled && self.steward.state.is_none() {
-            self.steward.state = Some(State::open(&self.own_disk(), 0, || Ok(Index::in_memory()))?);
+    pub fn with<T>(&mut self, work: impl FnMut(&mut State) -> Result<T, StateError>) -> Result<T, Error> {
+        if !self.has_sled && self.recovery.state.is_none() {
+            self.recovery.state = Some(State::open(&self.own_disk(), 0, || Ok(Index::default()))?);
         }
-        self.steward.with(work)
+        self.recovery.with(work)
     }
 
     /// Ends the process at once.
     pub fn kill(&mut self) {
-        self.steward = Steward::new(self.own_disk(), 0);
+        self.recovery = IndexRecovery::new(self.own_disk(), 0);
         self.volume.machine().restart();
     }
 
     pub fn close(&mut self) {
-        let next = Steward::new(self.own_disk(), 0);
-        let steward = std::mem::replace(&mut self.steward, next);
+        let next = IndexRecovery::new(self.own_disk(), 0);
+        let recovery = std::mem::replace(&mut self.recovery, next);
         if self.has_sled {
-            steward.close();
+            recovery.close();
         }
     }
 
@@ -147,9 +147,9 @@ impl Rig {
     }
 
     /// A read-only state of the same store, with an index in memory.
-    pub fn open_read_only(&self) -> Result<State, Fault> {
+    pub fn open_read_only(&self) -> Result<State, StateError> {
         let disk = self.own_disk().read_only(Error::Unusable("the store is read-only".into()));
-        State::open(&disk, 0, || Ok(Index::in_memory()))
+        State::open(&disk, 0, || Ok(Index::default()))
     }
 
     pub fn check(&self) -> Result<Findings, Error> {
@@ -158,10 +158,10 @@ impl Rig {
 
     /// Salvages the store, and reads the new one after a power cut.
     pub fn salvage(&self) -> (Findings, Model) {
-        use crate::embedded::{copy::Copy, log::Log};
+        use crate::embedded::{copy::LogCopy, log::Log};
 
         let (into, before) = (self.disk(&self.path("salvaged")), self.volume.machine().contents());
-        let mut copy = Copy::new(Log::open(&into).unwrap());
+        let mut copy = LogCopy::new(Log::open(&into).unwrap());
         let findings = check::examine(&self.own_disk(), self.root.path(), Some(&mut copy)).unwrap();
         let mut after = self.volume.machine().contents();
         after.retain(|path, _| !path.starts_with(&into.dir));
@@ -169,7 +169,7 @@ impl Rig {
 
         self.volume.machine().cut_power();
         let model =
-            State::open(&into, 0, || Ok(Index::in_memory())).and_then(|mut state| Model::of(&mut state));
+            State::open(&into, 0, || Ok(Index::default())).and_then(|mut state| Model::of(&mut state));
         (findings, model.map_err(Error::from).unwrap())
     }
 }

@@ -27,7 +27,7 @@ impl Retry {
 
     /// The wait that follows this many failures, or `None` when no attempt is left.
     pub fn delay(&self, failures: u32) -> Option<Period> {
-        (failures < self.attempts).then(|| self.pause(failures))
+        if failures < self.attempts { Some(self.pause(failures)) } else { None }
     }
 
     /// The wait that follows this many failures, whether or not an attempt is left.

@@ -11,7 +11,7 @@ use std::thread;
 use super::files;
 use crate::Error;
 
-pub enum Fault {
+pub enum StateError {
     /// The index cannot be trusted. The text completes "the index …".
     Index(String),
     /// The index is intact, but cannot be written, for example because the disk is full.
@@ -20,25 +20,25 @@ pub enum Fault {
     Store(Error),
 }
 
-impl Fault {
-    pub fn damaged(cause: impl std::fmt::Display) -> Fault {
-        Fault::Index(format!("is damaged ({cause})"))
+impl StateError {
+    pub fn damaged(cause: impl std::fmt::Display) -> Self {
+        Self::Index(format!("is damaged ({cause})"))
     }
 }
 
 /// This conversion is for tables in memory, where rebuilding the index cannot help.
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Error {
-        match fault {
-            Fault::Index(problem) => Error::Unusable(format!("an index made from the log {problem}")),
-            Fault::NoRoom(error) | Fault::Store(error) => error,
+impl From<StateError> for Error {
+    fn from(failure: StateError) -> Error {
+        match failure {
+            StateError::Index(problem) => Error::Unusable(format!("an index made from the log {problem}")),
+            StateError::NoRoom(error) | StateError::Store(error) => error,
         }
     }
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
-        Fault::Store(error)
+impl From<Error> for StateError {
+    fn from(error: Error) -> StateError {
+        StateError::Store(error)
     }
 }
 
@@ -48,7 +48,7 @@ thread_local! {
 
 /// Runs calls to the sled database at `path`. sled often panics on damaged data, so a panic is caught, not
 /// printed, and reported as a damaged index.
-pub fn contain<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result<T, Fault> {
+pub fn catch_sled_panic<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result<T, StateError> {
     static HOOK: Once = Once::new();
     // The hook cannot be changed by a thread that is unwinding.
     if !thread::panicking() {
@@ -68,10 +68,10 @@ pub fn contain<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result
     match outcome {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(sled::Error::Io(cause))) if would_recur(cause.kind()) => {
-            Err(Fault::NoRoom(files::failed("write the index in", path)(cause)))
+            Err(StateError::NoRoom(files::failed("write the index in", path)(cause)))
         }
-        Ok(Err(cause)) => Err(Fault::damaged(cause)),
-        Err(_) => Err(Fault::damaged("sled cannot read it")),
+        Ok(Err(cause)) => Err(StateError::damaged(cause)),
+        Err(_) => Err(StateError::damaged("sled cannot read it")),
     }
 }
 

@@ -3,38 +3,39 @@
 use super::database;
 use super::disk::Disk;
 use super::entry::HandleId;
-use super::fault::Fault;
 use super::index::{self, Index};
 use super::state::State;
+use super::state_error::StateError;
 use crate::Error;
 
-pub struct Steward {
+pub struct IndexRecovery {
     disk: Disk,
-    own: HandleId,
+    own_handle: HandleId,
     /// `None` before the first call, and when the store could not be opened.
     pub state: Option<State>,
 }
 
-impl Steward {
-    pub fn new(disk: Disk, own: HandleId) -> Steward {
-        Steward { disk, own, state: None }
+impl IndexRecovery {
+    pub fn new(disk: Disk, own_handle: HandleId) -> Self {
+        Self { disk, own_handle, state: None }
     }
 
     /// Runs `work`. If the index is damaged or cannot be written, replaces the index and runs `work` again.
-    pub fn with<T>(&mut self, mut work: impl FnMut(&mut State) -> Result<T, Fault>) -> Result<T, Error> {
+    pub fn with<T>(&mut self, mut work: impl FnMut(&mut State) -> Result<T, StateError>) -> Result<T, Error> {
         let (path, mut in_memory, mut rebuilt) = (index::path(&self.disk.dir), false, false);
         loop {
             let outcome = match &mut self.state {
                 Some(state) => work(state),
                 None => {
-                    let index = || if in_memory { Ok(Index::in_memory()) } else { Index::open(&path) };
-                    State::open(&self.disk, self.own, index).and_then(|state| work(self.state.insert(state)))
+                    let index = || if in_memory { Ok(Index::default()) } else { Index::open(&path) };
+                    State::open(&self.disk, self.own_handle, index)
+                        .and_then(|state| work(self.state.insert(state)))
                 }
             };
             match outcome {
                 Ok(value) => return Ok(value),
-                Err(Fault::Store(error)) => return Err(error),
-                Err(Fault::NoRoom(error)) => {
+                Err(StateError::Store(error)) => return Err(error),
+                Err(StateError::NoRoom(error)) => {
                     self.state = None;
                     if in_memory {
                         return Err(error);
@@ -42,7 +43,7 @@ impl Steward {
                     in_memory = true;
                     tracing::warn!("{error}; the index is kept in memory for now");
                 }
-                Err(Fault::Index(problem)) => {
+                Err(StateError::Index(problem)) => {
                     self.state = None;
                     if rebuilt {
                         let error = format!("the index in {} {problem}, even when rebuilt", path.display());
@@ -64,7 +65,7 @@ impl Steward {
 
     /// Saves the index, so that the next open is quick.
     pub fn close(mut self) {
-        if let Some(Err(Fault::Index(problem))) = self.state.take().map(State::close) {
+        if let Some(Err(StateError::Index(problem))) = self.state.take().map(State::close) {
             let _ = self.discard_index(&problem);
         }
     }

@@ -6,15 +6,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::copy::Copy;
+use super::copy::LogCopy;
 use super::disk::Disk;
-use super::entry::{Change, Entry};
-use super::fault::Fault;
+use super::entry::{Change, LogEntry};
 use super::findings::{Damage, Findings, Loss};
-use super::frame::{Extent, Mark};
-use super::manifest::Segment;
+use super::frame::{Checkpoint, Extent};
+use super::manifest::LogSegment;
 use super::position::Position;
-use super::scan::{Found, Scan};
+use super::scan::{Scan, ScanItem};
+use super::state_error::StateError;
 use super::tables::{Pruned, Tables};
 use crate::{Bytes, Cell, Error, Query, RunId};
 
@@ -22,55 +22,60 @@ use crate::{Bytes, Cell, Error, Query, RunId};
 const NOWHERE: Position = Position { segment: 0, offset: 0 };
 
 /// Reads the log on `disk`, compares it with `saved_index`, and adds every intact change to `copy`.
-pub fn survey(disk: &Disk, witness: Option<Tables>, copy: Option<&mut Copy>) -> Result<Findings, Error> {
+pub fn assess_damage(
+    disk: &Disk,
+    saved_index: Option<Tables>,
+    copy: Option<&mut LogCopy>,
+) -> Result<Findings, Error> {
     let mut findings = Findings::default();
     let scan = Scan::new(disk, &mut findings)?;
     // An index from before the last prune describes a different log, and is ignored.
-    let witness = witness.and_then(|tables| Some((tables.progress.mark?, tables)));
-    let witness = witness.filter(|(mark, _)| Some(mark.at) >= scan.start());
-    let mut survey = Survey {
+    let saved_index = saved_index.and_then(|tables| Some((tables.progress.checkpoint?, tables)));
+    let saved_index = saved_index.filter(|(checkpoint, _)| Some(checkpoint.at) >= scan.start());
+    let mut assessment = Assessment {
         tables: Tables::empty(),
         copy,
-        mark: witness.as_ref().map(|(mark, _)| *mark),
+        checkpoint: saved_index.as_ref().map(|(checkpoint, _)| *checkpoint),
         has_gaps: false,
-        blind: None,
+        uncovered_gap: None,
         runs: BTreeMap::new(),
         cells: HashMap::new(),
-        breaks: Vec::new(),
+        inconsistencies: Vec::new(),
         notes: Vec::new(),
     };
     let mut agrees = None;
     let end = scan.run(&mut |found| {
         match found {
-            Found::Entry(extent, entry) => survey.entry(extent, entry)?,
-            Found::Gap { frame, at } => survey.gap(frame, at),
-            Found::Frame(mark) => {
-                if let Some((_, witness)) = witness.as_ref().filter(|(last, _)| *last == mark) {
-                    agrees = Some(survey.has_gaps || survey.tables.agrees_with(witness));
+            ScanItem::Entry(extent, entry) => assessment.entry(extent, entry)?,
+            ScanItem::Gap { frame, at } => assessment.gap(frame, at),
+            ScanItem::Frame(checkpoint) => {
+                if let Some((_, saved_index)) = saved_index.as_ref().filter(|(last, _)| *last == checkpoint) {
+                    agrees = Some(assessment.has_gaps || assessment.tables.agrees_with(saved_index));
                 }
             }
         }
         Ok(())
     })?;
 
-    if witness.is_some() && agrees.is_none() && findings.is_usable() {
-        survey.breaks.push((end, "the index knows of commits that the log does not have".into()));
+    if saved_index.is_some() && agrees.is_none() && findings.is_usable() {
+        let problem = "the index knows of commits that the log does not have";
+        assessment.inconsistencies.push((end, problem.into()));
     }
-    for (at, problem) in survey.breaks.drain(..) {
-        let file = Segment { number: at.segment, length: 0, is_draft: false }.path(&disk.dir);
-        findings.damage.push(Damage { file, offset: Some(at.offset), problem, is_mendable: false });
+    for (at, problem) in assessment.inconsistencies.drain(..) {
+        let file = LogSegment { number: at.segment, length: 0, is_draft: false }.path(&disk.dir);
+        findings.damage.push(Damage { file, offset: Some(at.offset), problem, is_repairable: false });
     }
-    match witness {
+    match saved_index {
         Some(_) if agrees == Some(false) => findings.index = Some("disagrees with the log".into()),
-        Some((mark, witness)) if !findings.is_usable() => survey.hear(&witness, mark)?,
+        Some((checkpoint, index)) if !findings.is_usable() => assessment.merge_index(&index, checkpoint)?,
         _ => {}
     }
-    survey.conclude(&mut findings)?;
+    assessment.finish(&mut findings)?;
     Ok(findings)
 }
 
 /// The last known state of a run, even if some of its earlier records are missing.
-struct Latest {
+struct LastKnown {
     at: Position,
     seq: u64,
     /// The run's summary, if the run was finished.
@@ -78,48 +83,48 @@ struct Latest {
     is_cut: bool,
 }
 
-struct Survey<'a> {
+struct Assessment<'a> {
     /// The tables that result from all intact changes.
     tables: Tables,
-    copy: Option<&'a mut Copy>,
+    copy: Option<&'a mut LogCopy>,
     /// The last frame that the index includes.
-    mark: Option<Mark>,
+    checkpoint: Option<Checkpoint>,
     has_gaps: bool,
     /// The last gap that the index does not cover.
-    blind: Option<Position>,
-    runs: BTreeMap<String, Latest>,
+    uncovered_gap: Option<Position>,
+    runs: BTreeMap<String, LastKnown>,
     /// The version of each cell's last change, which may be its removal.
     cells: HashMap<String, u64>,
     /// Inconsistencies between entries whose frames are intact.
-    breaks: Vec<(Position, String)>,
+    inconsistencies: Vec<(Position, String)>,
     notes: Vec<String>,
 }
 
-impl Survey<'_> {
+impl Assessment<'_> {
     fn gap(&mut self, frame: Position, at: Position) {
         self.has_gaps = true;
-        if self.mark.is_none_or(|mark| frame > mark.at) {
-            self.blind = Some(at);
+        if self.checkpoint.is_none_or(|checkpoint| frame > checkpoint.at) {
+            self.uncovered_gap = Some(at);
         }
     }
 
-    fn entry(&mut self, extent: Extent, entry: Entry) -> Result<(), Fault> {
-        let mut whole = Vec::new();
+    fn entry(&mut self, extent: Extent, entry: LogEntry) -> Result<(), StateError> {
+        let mut intact = Vec::new();
         for change in entry.changes {
             if self.admit(extent.at, &change)? {
                 if self.copy.is_some() {
-                    whole.push(change.clone());
+                    intact.push(change.clone());
                 }
-                self.tables.apply(extent, Entry { origin: None, changes: vec![change] })?;
+                self.tables.apply(extent, LogEntry { origin: None, changes: vec![change] })?;
             }
         }
         self.tables.index.keep();
-        self.copy.as_mut().map_or(Ok(()), |copy| copy.add(whole))
+        self.copy.as_mut().map_or(Ok(()), |copy| copy.add(intact))
     }
 
     /// Notes what a change reveals about its run, and returns whether it is consistent with the changes kept
     /// so far.
-    fn admit(&mut self, at: Position, change: &Change) -> Result<bool, Fault> {
+    fn admit(&mut self, at: Position, change: &Change) -> Result<bool, StateError> {
         let (run, follows) = match change {
             Change::Create { run, .. } => (run, !self.tables.is_taken(run)?),
             Change::Lease { run, .. } => (run, self.tables.head(run)?.is_some()),
@@ -135,7 +140,7 @@ impl Survey<'_> {
                     self.tables.head(run)?.is_some_and(|head| (head.seq, head.last) == (*after, *previous));
                 let seq = after.saturating_add(records.len() as u64);
                 let summary = if *finished { Some(summary.clone()) } else { None };
-                self.runs.insert(run.clone(), Latest { at, seq, summary, is_cut: !follows });
+                self.runs.insert(run.clone(), LastKnown { at, seq, summary, is_cut: !follows });
                 (run, follows)
             }
             Change::Cell { key, version, .. } => {
@@ -149,11 +154,12 @@ impl Survey<'_> {
             Change::Counters { .. } => return Ok(true),
         };
         if !follows && !self.has_gaps {
-            self.breaks.push((at, format!("this entry of run {run} does not follow from those before it")));
+            self.inconsistencies
+                .push((at, format!("this entry of run {run} does not follow from those before it")));
             self.gap(at, at);
         }
         if !follows && !self.tables.is_taken(run)? {
-            let unknown = Latest { at: NOWHERE, seq: 1, summary: None, is_cut: true };
+            let unknown = LastKnown { at: NOWHERE, seq: 1, summary: None, is_cut: true };
             self.runs.entry(run.clone()).or_insert(unknown);
         }
         Ok(follows)
@@ -167,35 +173,36 @@ impl Survey<'_> {
 
     /// Uses the saved index to find, and where possible restore, what the gaps before its checkpoint have
     /// lost.
-    fn hear(&mut self, witness: &Tables, mark: Mark) -> Result<(), Fault> {
-        let mut changes = vec![witness.counters()];
-        for run in witness.runs(&Query::default())? {
-            let (theirs, ours) = (witness.known(&run)?, self.tables.head(&run)?);
+    fn merge_index(&mut self, saved_index: &Tables, checkpoint: Checkpoint) -> Result<(), StateError> {
+        let mut changes = vec![saved_index.counters()];
+        for run in saved_index.runs(&Query::default())? {
+            let (theirs, ours) = (saved_index.known(&run)?, self.tables.head(&run)?);
             if self.tables.pruned(&run)?.is_some() {
                 continue;
             }
             if ours.as_ref().is_some_and(|ours| ours.last_message < theirs.last_message) {
                 self.lost_request(&run);
             }
-            let is_behind = |ours: &Latest| ours.seq < theirs.seq || ours.is_cut && ours.seq == theirs.seq;
+            let is_behind = |ours: &LastKnown| ours.seq < theirs.seq || ours.is_cut && ours.seq == theirs.seq;
             if self.runs.get(&run).is_none_or(is_behind) {
                 let summary = theirs.finished.then_some(theirs.summary);
-                self.runs.insert(run, Latest { at: mark.at, seq: theirs.seq, summary, is_cut: true });
+                self.runs
+                    .insert(run, LastKnown { at: checkpoint.at, seq: theirs.seq, summary, is_cut: true });
             }
         }
-        for Pruned { run, token } in witness.all_pruned()? {
+        for Pruned { run, token } in saved_index.all_pruned()? {
             if self.tables.pruned(&run)?.is_none() {
                 self.runs.remove(&run);
                 changes.push(Change::Prune { run, token });
             }
         }
-        for Cell { key, version, value } in witness.cells("")? {
+        for Cell { key, version, value } in saved_index.cells("")? {
             if self.cells.get(&key).is_none_or(|seen| *seen < version) {
                 changes.push(Change::Cell { key, version, value: Some(value) });
             }
         }
         for Cell { key, version, .. } in self.tables.cells("")? {
-            if version <= witness.progress.last_cell_version && witness.cell(&key)?.is_none() {
+            if version <= saved_index.progress.last_cell_version && saved_index.cell(&key)?.is_none() {
                 changes.push(Change::Cell { key, version, value: None });
             }
         }
@@ -203,13 +210,13 @@ impl Survey<'_> {
     }
 
     /// Adds a change that is not a commit, and so needs no position in the log.
-    fn add(&mut self, change: Change) -> Result<(), Fault> {
-        self.entry(Extent { at: NOWHERE, bytes: 0 }, Entry { origin: None, changes: vec![change] })
+    fn add(&mut self, change: Change) -> Result<(), StateError> {
+        self.entry(Extent { at: NOWHERE, bytes: 0 }, LogEntry { origin: None, changes: vec![change] })
     }
 
-    fn conclude(mut self, findings: &mut Findings) -> Result<(), Fault> {
-        for (run, Latest { at, seq, summary, is_cut }) in std::mem::take(&mut self.runs) {
-            let is_exact = self.blind.is_none_or(|blind| blind <= at);
+    fn finish(mut self, findings: &mut Findings) -> Result<(), StateError> {
+        for (run, LastKnown { at, seq, summary, is_cut }) in std::mem::take(&mut self.runs) {
+            let is_exact = self.uncovered_gap.is_none_or(|uncovered_gap| uncovered_gap <= at);
             if !is_cut && (is_exact || summary.is_some()) {
                 continue;
             }
@@ -222,7 +229,7 @@ impl Survey<'_> {
             findings.losses.push(Loss { run: RunId(run), kept, had, is_exact, final_summary: summary });
         }
         findings.notes.append(&mut self.notes);
-        if self.blind.is_some() {
+        if self.uncovered_gap.is_some() {
             findings.notes.push(
                 "the index does not cover the damage, so what was written only there is unknown: a whole run, \
                  a request, a rollback of a run that had ended, or a change to what a group or a sync owns"

@@ -12,7 +12,7 @@ use super::files::{self, failed};
 use super::process;
 use crate::Error;
 
-/// The folder of the handles' files and the holder's socket. Only the store's owner can enter it.
+/// The folder of the handles' files and the writer's socket. Only the store's owner can enter it.
 pub fn folder(dir: &Path) -> PathBuf {
     dir.join("live")
 }
@@ -22,14 +22,14 @@ fn path_of(dir: &Path, handle: HandleId) -> PathBuf {
 }
 
 /// The locked file that shows a handle to be alive, until this value is dropped.
-pub struct Presence {
+pub struct LivenessFile {
     pub handle: HandleId,
     path: PathBuf,
     file: File,
 }
 
-impl Presence {
-    pub fn announce(dir: &Path) -> Result<Presence, Error> {
+impl LivenessFile {
+    pub fn announce(dir: &Path) -> Result<Self, Error> {
         files::create_folder(&folder(dir))?;
         loop {
             let handle = rand::random();
@@ -41,7 +41,7 @@ impl Presence {
             {
                 // The pid only matters if this process gets stopped, so a full disk need not fail the open.
                 let _ = file.write_all_at(std::process::id().to_string().as_bytes(), 0);
-                return Ok(Presence { handle, path, file });
+                return Ok(Self { handle, path, file });
             }
         }
     }
@@ -53,7 +53,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for LivenessFile {
     fn drop(&mut self) {
         // If the removal fails, the file is still unlocked, which also shows that the handle is gone.
         let _ = fs::remove_file(&self.path);
@@ -109,7 +109,7 @@ pub fn sweep(dir: &Path) -> Result<(), Error> {
     handles(dir)?.into_iter().try_for_each(|handle| is_alive(dir, handle).map(drop))
 }
 
-/// The lock that makes a handle the holder.
+/// The lock that makes a handle the writer.
 pub struct Lock(File);
 
 impl Lock {
@@ -118,38 +118,38 @@ impl Lock {
     }
 
     /// Takes the lock. Returns `None` if another handle has it.
-    pub fn take(dir: &Path) -> Result<Option<Lock>, Error> {
-        let path = Lock::path(dir);
+    pub fn take(dir: &Path) -> Result<Option<Self>, Error> {
+        let path = Self::path(dir);
         let file = files::private().create(true).open(&path).map_err(failed("open", &path))?;
         if !try_lock(file.try_lock(), &path)? {
             return Ok(None);
         }
         // The pid only serves an error message, so a full disk need not stop the open.
         let _ = file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
-        Ok(Some(Lock(file)))
+        Ok(Some(Self(file)))
     }
 
     /// Takes the same kind of lock on another file. Returns `None` if that is not possible at the moment.
-    pub fn on(file: File) -> Option<Lock> {
-        file.try_lock().ok().map(|()| Lock(file))
+    pub fn on(file: File) -> Option<Self> {
+        file.try_lock().ok().map(|()| Self(file))
     }
 
     /// Whether some handle has the lock. This changes no file.
     pub fn is_taken(dir: &Path) -> Result<bool, Error> {
-        let path = Lock::path(dir);
+        let path = Self::path(dir);
         let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
             return Ok(false);
         };
-        let probe = Lock(file);
+        let probe = Self(file);
         Ok(!try_lock(probe.0.try_lock_shared(), &path)?)
     }
 
-    /// The error for a holder that has the lock and does not answer.
-    pub fn silent_holder(dir: &Path) -> Error {
-        let pid = fs::read_to_string(Lock::path(dir)).ok().and_then(|text| text.trim().parse::<u32>().ok());
-        let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
+    /// The error for a writer that has the lock and does not answer.
+    pub fn silent_writer(dir: &Path) -> Error {
+        let pid = fs::read_to_string(Self::path(dir)).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let writer = pid.map_or("another process".into(), |pid| format!("process {pid}"));
         Error::Unreachable(format!(
-            "{holder} holds {} and does not answer; if it is suspended, continue it or end it",
+            "{writer} holds {} and does not answer; if it is suspended, continue it or end it",
             dir.display()
         ))
     }

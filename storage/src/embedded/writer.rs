@@ -10,39 +10,39 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use super::call::{self, Answer, Call, Job, Queue, Reply, Write};
+use super::call::{self, Answer, Job, Queue, Reply, StoreCall, Write};
 use super::disk::Disk;
 use super::entry::HandleId;
 use super::files::failed;
-use super::handover::Request;
+use super::handover::HandoverRequest;
 use super::limits::{GROUP_CALLS, INDEX_DELAY, WAIT_SWEEP};
-use super::presence::{self, Lock};
+use super::liveness::{self, Lock};
+use super::recovery::IndexRecovery;
 use super::server::Server;
 use super::state::State;
-use super::steward::Steward;
 use super::waits::{self, Waits};
 use super::{database, index};
 use crate::Error;
 
 /// Owns the writer's thread. Dropping it blocks until the index is saved and the lock is released.
-pub struct Holder {
+pub struct Writer {
     queue: Queue,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Holder {
+impl Writer {
     /// Starts the thread and returns at once. While the log is replayed, calls queue up and clients receive
     /// heartbeats.
-    pub fn start(dir: &Path, own: HandleId, lock: Lock) -> Result<Holder, Error> {
-        presence::sweep(dir)?;
+    pub fn start(dir: &Path, own_handle: HandleId, lock: Lock) -> Result<Self, Error> {
+        liveness::sweep(dir)?;
         let (queue, jobs) = mpsc::channel();
         let server = Server::start(dir, queue.clone())?;
-        let (handover, index) = (Request::to_this_process(dir), index::path(dir));
+        let (handover, index) = (HandoverRequest::to_this_process(dir), index::path(dir));
         let worker = Worker {
             dir: dir.to_owned(),
             handover: handover.clone(),
             queue: queue.clone(),
-            steward: Steward::new(Disk::local(dir), own),
+            recovery: IndexRecovery::new(Disk::local(dir), own_handle),
             waits: Waits::default(),
             compacting: Vec::new(),
             unreleased: Vec::new(),
@@ -58,7 +58,7 @@ impl Holder {
             drop(lock);
             handover.complete();
         });
-        Ok(Holder { queue, thread: Some(thread.map_err(failed("start a thread for", dir))?) })
+        Ok(Self { queue, thread: Some(thread.map_err(failed("start a thread for", dir))?) })
     }
 
     pub fn submit(&self, job: Job) {
@@ -70,7 +70,7 @@ impl Holder {
     }
 }
 
-impl Drop for Holder {
+impl Drop for Writer {
     fn drop(&mut self) {
         let _ = self.queue.send(None);
         let _ = self.thread.take().map(JoinHandle::join);
@@ -79,15 +79,15 @@ impl Drop for Holder {
 
 struct Worker {
     dir: PathBuf,
-    handover: Request,
+    handover: HandoverRequest,
     queue: Queue,
-    steward: Steward,
+    recovery: IndexRecovery,
     waits: Waits,
     /// The calls that wait for compaction to finish.
     compacting: Vec<Job>,
     /// Releases that could not be written. They are retried, because otherwise a full disk would leave runs
     /// leased for ever.
-    unreleased: Vec<Arc<Call>>,
+    unreleased: Vec<Arc<StoreCall>>,
 }
 
 impl Worker {
@@ -104,7 +104,7 @@ impl Worker {
                 self.serve(group);
                 // The store could not be opened. Exiting frees the lock for a repair, and the next call
                 // starts a new writer.
-                if self.steward.state.is_none() {
+                if self.recovery.state.is_none() {
                     return;
                 }
             }
@@ -122,23 +122,23 @@ impl Worker {
                 self.serve(releases);
             }
             // An error is ignored here, because the next call runs into it again and reports it.
-            let _ = self.steward.with(if due { State::index } else { State::index_if_behind });
+            let _ = self.recovery.with(if due { State::index } else { State::index_if_behind });
 
             if self.waits.needs_sweeps() {
                 sweep_at.get_or_insert(now + WAIT_SWEEP);
             }
-            if self.steward.state.as_ref().is_some_and(State::has_unindexed) || !self.unreleased.is_empty() {
+            if self.recovery.state.as_ref().is_some_and(State::has_unindexed) || !self.unreleased.is_empty() {
                 index_at.get_or_insert(now + INDEX_DELAY);
             }
         }
-        self.steward.close();
+        self.recovery.close();
     }
 
     /// At a handover, serves the queued releases whose callers have gone, because nobody would send those
     /// again. Other calls are dropped, so their callers retry with the next writer.
     fn release_abandoned_leases(&mut self, left: impl Iterator<Item = Job>) {
         let is_abandoned_release =
-            |job: &Job| job.caller.is_closed() && matches!(*job.call, Call::Write(_, Write::Release(_)));
+            |job: &Job| job.caller.is_closed() && matches!(*job.call, StoreCall::Write(_, Write::Release(_)));
         let mut releases: Vec<Job> = left.filter(is_abandoned_release).collect();
         releases.extend(self.unreleased.drain(..).map(|call| Job::new(call).0));
         self.serve(releases);
@@ -148,7 +148,7 @@ impl Worker {
         if self.compacting.is_empty() {
             return;
         }
-        let outcome = self.steward.with(State::compact);
+        let outcome = self.recovery.with(State::compact);
         if outcome != Ok(false) {
             for job in std::mem::take(&mut self.compacting) {
                 self.answer(job, outcome.clone().map(|_| Reply::Done));
@@ -158,19 +158,19 @@ impl Worker {
 
     fn serve(&mut self, group: Vec<Job>) {
         let (writes, others): (Vec<_>, Vec<_>) =
-            group.into_iter().partition(|job| matches!(*job.call, Call::Write(..)));
+            group.into_iter().partition(|job| matches!(*job.call, StoreCall::Write(..)));
         if !writes.is_empty() {
             let calls = writes.iter().filter_map(|job| match &*job.call {
-                Call::Write(origin, write) => Some((*origin, write)),
+                StoreCall::Write(origin, write) => Some((*origin, write)),
                 _ => None,
             });
-            match self.steward.with(|state| state.write(calls.clone())) {
+            match self.recovery.with(|state| state.write(calls.clone())) {
                 Ok(answers) => {
                     writes.into_iter().zip(answers).for_each(|(job, answer)| self.answer(job, answer))
                 }
                 Err(error) => {
                     for job in writes {
-                        if matches!(*job.call, Call::Write(_, Write::Release(_))) {
+                        if matches!(*job.call, StoreCall::Write(_, Write::Release(_))) {
                             self.unreleased.push(job.call.clone());
                         }
                         self.answer(job, Err(error.clone()));
@@ -179,20 +179,21 @@ impl Worker {
             }
         }
         let changed =
-            self.steward.state.as_mut().map(|state| std::mem::take(&mut state.changed)).unwrap_or_default();
+            self.recovery.state.as_mut().map(|state| std::mem::take(&mut state.changed)).unwrap_or_default();
         self.waits.wake(changed).into_iter().chain(others).for_each(|job| self.serve_one(job));
     }
 
     fn serve_one(&mut self, job: Job) {
         let answer = match &*job.call {
-            Call::Write(..) => return self.serve(vec![job]),
-            Call::Compact => return self.compacting.push(job),
-            Call::RebuildIndex => self.steward.rebuild().map(|()| Reply::Done),
-            Call::Read(read) => self.steward.with(|state| state.read(read)),
-            Call::SaveSnapshot(run, snapshot) => {
-                self.steward.with(|state| state.save_snapshot(run, snapshot)).map(|()| Reply::Done)
+            StoreCall::Write(..) => return self.serve(vec![job]),
+            StoreCall::Compact => return self.compacting.push(job),
+            StoreCall::RebuildIndex => self.recovery.rebuild().map(|()| Reply::Done),
+            StoreCall::Read(read) => self.recovery.with(|state| state.read(read)),
+            StoreCall::SaveSnapshot(run, snapshot) => {
+                self.recovery.with(|state| state.save_snapshot(run, snapshot)).map(|()| Reply::Done)
             }
-            Call::Wait(until) => match self.steward.with(|state| waits::trigger(&state.rules(), until)) {
+            StoreCall::Wait(until) => match self.recovery.with(|state| waits::trigger(&state.rules(), until))
+            {
                 Ok(Some(trigger)) => return self.waits.park(trigger, job),
                 outcome => outcome.map(|_| Reply::Done),
             },

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
-use rollbook_storage::{Error as StoreError, Lease, Store};
-use tokio_util::sync::CancellationToken;
+use rollbook_storage::{Error as StoreError, Store, internal::Lease};
 
-use super::{Error, Session, clock::Clock, contained, mail, patiently, session::release};
+use super::{
+    Conduct, Error, Session, catch_panic, clock::Clock, retry_while_unreachable, session::release,
+    wait_for_message,
+};
 use crate::{Core, Intent, Period, Time, Workflow};
 
 /// A shorter wait is not worth the cost of reloading the run. Each event in the run's history adds a
 /// millisecond.
-const SHORTEST_DOZE_MILLIS: u64 = 2000;
+const SHORTEST_IDLE_MILLIS: u64 = 2000;
 
 /// An idle run, which takes little memory however large its state is. It still holds the lease, so the caller
 /// must call [`activate`](Self::activate).
-pub struct Doze<W: Workflow> {
+pub(super) struct PassivatedRun<W: Workflow> {
     store: Arc<dyn Store>,
     lease: Lease,
     context: W::Context,
@@ -27,10 +29,10 @@ pub struct Doze<W: Workflow> {
     alarm: Option<Time>,
 }
 
-impl<W: Workflow> Doze<W> {
+impl<W: Workflow> PassivatedRun<W> {
     /// Whether the run only waits for a person, or for a time that is far in the future.
-    pub(super) fn suits(core: &Core<W>, now: Time) -> bool {
-        let soon = now + Period::millis(SHORTEST_DOZE_MILLIS + core.head());
+    pub fn is_idle(core: &Core<W>, now: Time) -> bool {
+        let soon = now + Period::millis(SHORTEST_IDLE_MILLIS + core.head());
         let is_far = |intent: &Intent| match *intent {
             Intent::Timer(until) => until > soon,
             Intent::Alarm(until) => until > soon + core.clock_offset(),
@@ -39,46 +41,50 @@ impl<W: Workflow> Doze<W> {
         core.open().values().all(|open| is_far(&open.intent))
     }
 
-    pub(super) fn new(session: Session<W>, context: W::Context, last_message: u64) -> Box<Self> {
+    pub fn new(session: Session<W>, context: W::Context, last_message: u64) -> Box<Self> {
         let intents = || session.core().open().values().map(|open| &open.intent);
         let timer =
-            intents().filter_map(|it| if let Intent::Timer(until) = *it { Some(until) } else { None }).min();
+            intents().filter_map(|it| if let Intent::Timer(at) = *it { Some(at) } else { None }).min();
         let alarm =
-            intents().filter_map(|it| if let Intent::Alarm(until) = *it { Some(until) } else { None }).min();
+            intents().filter_map(|it| if let Intent::Alarm(at) = *it { Some(at) } else { None }).min();
         let Session { reader, lease, clock, .. } = session;
         Box::new(Self { store: reader.store, lease, context, last_message, clock, timer, alarm })
     }
 
     /// Waits for a timer, a signal or a request to leave, and then reloads the run. If that fails, the lease
     /// is released.
-    pub async fn wake(self: Box<Self>, leave: &CancellationToken) -> Result<Session<W>, Error> {
-        let tenure = self.store.tenure(&self.lease);
-        let stirred = tokio::select! {
+    pub async fn activate(self: Box<Self>, conduct: &Conduct) -> Result<Session<W>, Error> {
+        let lease_guard = self.store.lease_guard(&self.lease);
+        let woken = tokio::select! {
             biased;
-            () = tenure.ended() => Err(StoreError::Fenced(self.lease.run.clone())),
-            arrived = mail(&self.store, &self.lease.run, self.last_message) => arrived,
-            () = leave.cancelled() => Ok(()),
+            () = conduct.shutdown.cancelled() => {
+                return Err(StoreError::Unusable("the server is shutting down".into()).into());
+            }
+            () = lease_guard.ended() => Err(StoreError::Fenced(self.lease.run.clone())),
+            arrived = wait_for_message(&self.store, &self.lease.run, self.last_message) => arrived,
+            () = conduct.leave.cancelled() => Ok(()),
             Some(()) = OptionFuture::from(self.timer.map(|until| self.clock.clone().timer(until))) => Ok(()),
             Some(()) = OptionFuture::from(self.alarm.map(|until| self.clock.clone().alarm(until))) => Ok(()),
         };
-        Box::pin(self.load(stirred, leave)).await
+        Box::pin(self.load(woken, conduct)).await
     }
 
     async fn load(
         self: Box<Self>,
-        stirred: Result<(), StoreError>,
-        leave: &CancellationToken,
+        woken: Result<(), StoreError>,
+        conduct: &Conduct,
     ) -> Result<Session<W>, Error> {
         let Self { store, lease, context, clock, .. } = *self;
+        let is_leaving = || conduct.leave.is_cancelled() || conduct.shutdown.is_cancelled();
         let once = || async {
-            match contained(&lease.run, 1, Session::load(store.clone(), lease.clone())).await {
-                Err(Error::Store(error)) if !leave.is_cancelled() => Err(error),
+            match catch_panic(&lease.run, 1, Session::load(store.clone(), lease.clone())).await {
+                Err(Error::Store(error)) if !is_leaving() => Err(error),
                 loaded => Ok(loaded),
             }
         };
         let loaded = async {
-            stirred?;
-            patiently(once).await?
+            woken?;
+            retry_while_unreachable(once).await?
         };
         match loaded.await {
             Ok(session) => Ok(Session { attached: Some(context.into()), clock, ..session }),
