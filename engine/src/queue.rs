@@ -1,4 +1,4 @@
-//! Whose turn it is at a lock that runs share.
+//! The queue for a lock that runs share: which run goes next, and whether waiting would deadlock.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Ending, LockRequest, Period, Time};
 
-/// A place in the queue, which gives the order of service and shows cycles. It is stored, as JSON.
+/// A run's place in the queue for a lock. It is stored as JSON.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Waiter {
     /// The run that waits.
@@ -16,64 +16,71 @@ pub struct Waiter {
     since: Time,
 }
 
-/// What one look at a lock and its queue comes to.
-pub enum Turn<O> {
-    /// It may be taken, unless one of these runs has an engine. One with none keeps its place, but holds nobody up.
+/// What a run that wants a lock should do next.
+pub enum LockStep<O> {
+    /// The lock is free, and these runs are ahead in the queue. Take the lock unless one of them is being
+    /// driven. A run without a driver keeps its place but delays nobody.
     Free(Vec<String>),
-    /// Store this place in the queue, and look again.
+    /// Store this place in the queue, and then check again.
     Join(Waiter),
-    /// The wait ends in this way.
-    News(Ending<O>),
-    /// Look again once its holder has changed.
+    /// The wait ends with this result.
+    End(Ending<O>),
+    /// Check again when the lock's holder has changed.
     Wait,
 }
 
-#[doc(hidden)]
-impl LockRequest {
-    /// How often a run looks whether one ahead of it in the queue still has an engine.
-    pub const PATIENCE: Period = Period::millis(250);
+/// The key of the note that is a lock's memo.
+pub fn memo_key(lock: &str) -> String {
+    format!("lock/{lock}")
+}
 
-    /// What `run` is to do, given the lock's holder, its own place in the queue and all the others.
-    pub fn turn<O>(
-        &self,
-        run: &str,
-        holder: Option<String>,
-        own: Option<&Waiter>,
-        others: &[Waiter],
-        now: Time,
-    ) -> Turn<O> {
-        match (holder, own) {
-            (None, _) => {
-                let since = own.map_or(Time::MAX_UTC, |waiter| waiter.since);
-                let ahead = others.iter().filter(|waiter| waiter.lock == self.name && waiter.since < since);
-                Turn::Free(ahead.map(|waiter| waiter.run.clone()).collect())
-            }
-            // Joining before looking for a cycle means that of two runs which close one, at least one sees it.
-            (Some(_), None) => Turn::Join(Waiter {
-                run: run.to_owned(),
-                lock: self.name.clone(),
-                within: self.within.clone(),
-                since: now,
-            }),
-            (Some(holder), _) if self.closes_cycle(others) => Turn::News(Ending::Deadlock { holder }),
-            (Some(holder), _) if self.holder.as_ref() != Some(&holder) => Turn::News(Ending::Busy { holder }),
-            (Some(_), _) => Turn::Wait,
+/// How often a waiting run checks whether the runs ahead of it in the queue are still being driven.
+pub const QUEUE_POLL_INTERVAL: Period = Period::millis(250);
+
+/// Decides what `run` does next, given the lock's holder, the run's own place in the queue and all other
+/// places.
+pub fn next_lock_step<O>(
+    request: &LockRequest,
+    run: &str,
+    holder: Option<String>,
+    own: Option<&Waiter>,
+    others: &[Waiter],
+    now: Time,
+) -> LockStep<O> {
+    match (holder, own) {
+        (None, _) => {
+            let since = own.map_or(Time::MAX_UTC, |waiter| waiter.since);
+            let ahead = others.iter().filter(|waiter| waiter.lock == request.name && waiter.since < since);
+            LockStep::Free(ahead.map(|waiter| waiter.run.clone()).collect())
+        }
+        // A run joins the queue before it looks for a cycle. So if two runs complete a cycle at the same
+        // time, at least one of them sees it.
+        (Some(_), None) => LockStep::Join(Waiter {
+            run: run.to_owned(),
+            lock: request.name.clone(),
+            within: request.within.clone(),
+            since: now,
+        }),
+        (Some(holder), _) if closes_cycle(request, others) => LockStep::End(Ending::Deadlock { holder }),
+        (Some(holder), _) if request.holder.as_ref() != Some(&holder) => {
+            LockStep::End(Ending::Busy { holder })
+        }
+        (Some(_), _) => LockStep::Wait,
+    }
+}
+
+fn closes_cycle(request: &LockRequest, waiters: &[Waiter]) -> bool {
+    let mut seen = BTreeSet::new();
+    let mut wanted = vec![&request.name];
+    while let Some(lock) = wanted.pop() {
+        if request.within.contains(lock) {
+            return true;
+        }
+        if seen.insert(lock) {
+            wanted.extend(
+                waiters.iter().filter(|waiter| waiter.within.contains(lock)).map(|waiter| &waiter.lock),
+            );
         }
     }
-
-    fn closes_cycle(&self, waiters: &[Waiter]) -> bool {
-        let mut seen = BTreeSet::new();
-        let mut wanted = vec![&self.name];
-        while let Some(lock) = wanted.pop() {
-            if self.within.contains(lock) {
-                return true;
-            }
-            if seen.insert(lock) {
-                wanted.extend(
-                    waiters.iter().filter(|waiter| waiter.within.contains(lock)).map(|waiter| &waiter.lock),
-                );
-            }
-        }
-        false
-    }
+    false
 }

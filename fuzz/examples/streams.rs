@@ -8,7 +8,7 @@ use rollbook_fuzz::{
     capture::Capture,
     command::ssh::{Segment, SshSession},
     embedded::bundle::{self, Bundle, END},
-    export::{format::Line, reader::Reader},
+    export::{format::Line, reader::ExportReader},
     mask::Mask,
     postgres::{passfile, url},
 };
@@ -42,7 +42,7 @@ fn read_in_pieces(bytes: &[u8]) {
 }
 
 fn read_export(mut bytes: &[u8]) {
-    let Ok(mut reader) = Reader::new(&mut bytes) else { return };
+    let Ok(mut reader) = ExportReader::new(&mut bytes) else { return };
     while reader.next().is_ok_and(|line| !matches!(line, Line::End { .. })) {}
 }
 

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 const SETTLE: Period = Period::millis(200);
 
-/// These are stored for good, so a field that is added later needs a default.
+/// Events are stored permanently, so a field that is added later needs a default.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {
     Created { uid: String, shards: Vec<String> },
@@ -42,7 +42,7 @@ impl From<Refusal> for Event {
 
 #[derive(Serialize, Deserialize)]
 pub enum Signal {
-    /// See the move under way through, and begin no other.
+    /// Finish the current move, and begin no other.
     Stop,
 }
 
@@ -75,7 +75,7 @@ enum Stage {
 
 impl Rebalance {
     fn next(&self) -> Option<&String> {
-        self.left.front().filter(|_| !self.is_stopped)
+        if self.is_stopped { None } else { self.left.front() }
     }
 }
 
@@ -105,7 +105,10 @@ impl Workflow for Rebalance {
                 self.stage = Stage::Moved;
             }
             (Stage::Moving, Event::Missed) | (Stage::Settling, Event::Settled) => self.stage = Stage::Ready,
-            (Stage::Moving, Event::Failed { .. }) => (self.stage, self.is_stopped) = (Stage::Ready, true),
+            (Stage::Moving, Event::Failed { .. }) => {
+                self.stage = Stage::Ready;
+                self.is_stopped = true;
+            }
             (Stage::Moved, Event::Settling) => self.stage = Stage::Settling,
             (_, Event::Stopped) => self.is_stopped = true,
             (_, Event::TakenUp | Event::Refused { .. }) => {}

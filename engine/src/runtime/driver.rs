@@ -4,37 +4,49 @@ use std::{pin::pin, sync::Arc};
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, Either, MaybeDone, maybe_done, select},
+    future::{Either, maybe_done, select},
 };
-use rollbook_storage::Error as StoreError;
+use rollbook_storage::{Error as StoreError, RunId, Store};
 use tokio_util::sync::CancellationToken;
 
-use super::{Doze, Error, Executor, Reader, Session, broken, contained, flights::Flights, mail, patiently};
-use crate::{Core, Entry, Intent, Moment, Pilot, Standing, Workflow};
+use super::{
+    Error, Executor, Reader, Session, broken, catch_panic, passivation::PassivatedRun,
+    retry_while_unreachable, tasks::Tasks, wait_for_message,
+};
+use crate::{Core, Entry, Intent, Moment, Standing, Workflow, core::CoreExt, dispatcher::Dispatcher};
 
 /// When a driver leaves a run that is not finished.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Conduct {
-    /// Stay while only a person can move the run on.
+    /// Keep driving the run while it waits for a person.
     pub stay: bool,
-    /// Once cancelled: see urgent work through, start nothing else, and leave.
+    /// When this is cancelled, the driver finishes urgent work, starts nothing else, and leaves.
     pub leave: CancellationToken,
-    /// Once cancelled: start no work at all, and leave when no change is under way that would end with this process.
-    #[doc(hidden)]
-    pub shutdown: CancellationToken,
+    /// When this is cancelled, the driver starts no work at all. It leaves as soon as no change is running
+    /// that would be lost with this process.
+    pub(super) shutdown: CancellationToken,
 }
 
 impl Conduct {
-    /// The conduct with these two fields.
+    /// Creates a conduct from its two fields.
     pub fn new(stay: bool, leave: CancellationToken) -> Self {
         Self { stay, leave, shutdown: CancellationToken::new() }
     }
 }
 
-/// Drives a run until it is finished or its [`Conduct`] says to leave, and gives the lease back.
+/// Adds a token that shuts the driver down, as when a server exits.
 ///
-/// Its work stands still while the lease is in doubt, and is dropped with the error `Fenced` once that is over.
+/// A passivated run is not reloaded just to be left. For such a run, [`drive`] returns an error at once, and
+/// the lease ends when the store is closed.
+pub fn with_shutdown(conduct: Conduct, shutdown: CancellationToken) -> Conduct {
+    Conduct { shutdown, ..conduct }
+}
+
+/// Drives a run until it is finished or its [`Conduct`] says to leave, and then releases the lease.
+///
+/// The run's work is paused while this process cannot be sure that it holds the lease. If the lease is lost,
+/// the work is dropped and the error is `Fenced`.
 ///
 /// `observe` sees every entry once it is committed. Dropping the future is as safe as a crash.
 pub async fn drive<W: Workflow>(
@@ -44,43 +56,43 @@ pub async fn drive<W: Workflow>(
     mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
 ) -> Result<Reader<W>, Error> {
     loop {
-        match Box::pin(drive_while_awake(session, executor.clone(), conduct.clone(), &mut observe)).await? {
-            Driven::Left(reader) => return Ok(reader),
-            Driven::Dozing(doze) => session = doze.wake(&conduct.leave).await?,
-        }
+        // The inner futures are boxed, so that a passivated run does not keep their memory.
+        let end = Box::pin(drive_leased(session, executor.clone(), conduct.clone(), &mut observe)).await?;
+        session = match end {
+            DriveEnd::Passivated(run) => run.activate(&conduct).await?,
+            DriveEnd::Released(reader) if reader.core.standing() != Standing::Finished => return Ok(reader),
+            DriveEnd::Released(reader) => {
+                match Box::pin(acquire_if_signalled(reader.store.clone(), &reader.run)).await? {
+                    Some(session) => session,
+                    None => return Ok(reader),
+                }
+            }
+        };
     }
 }
 
-/// Where a driver has stopped.
-pub enum Driven<W: Workflow> {
-    /// It has given the lease back.
-    Left(Reader<W>),
-    /// It stays with the run, in which nothing will happen soon.
-    Dozing(Box<Doze<W>>),
+/// Why `drive_leased` returned.
+enum DriveEnd<W: Workflow> {
+    /// The lease has been released.
+    Released(Reader<W>),
+    /// The run is idle and still leased.
+    Passivated(Box<PassivatedRun<W>>),
 }
 
-/// [`drive`], for a caller that has things of its own to let go of while the run dozes.
-pub async fn drive_while_awake<W: Workflow>(
-    mut session: Session<W>,
-    executor: Arc<dyn Executor<W>>,
-    conduct: Conduct,
-    mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
-) -> Result<Driven<W>, Error> {
-    loop {
-        let reader = match drive_leased(session, executor.clone(), conduct.clone(), &mut observe).await? {
-            Driven::Left(reader) if reader.core.standing() == Standing::Finished => reader,
-            driven => return Ok(driven),
-        };
-        // Nobody takes a finished run up, so a signal that came with its end would lie in wait for the next command.
-        // The sender of one that comes after this look finds the run without a driver, and records it itself.
-        let (store, run) = (reader.store.clone(), reader.run.clone());
-        if store.inbox(&run).await.unwrap_or_default().is_empty() {
-            return Ok(Driven::Left(reader));
-        }
-        session = match Box::pin(Session::acquire(store, &run)).await {
-            Err(Error::Store(StoreError::Driven { .. })) => return Ok(Driven::Left(reader)),
-            session => session?,
-        };
+/// Leases a finished run again if a signal arrived just as the run ended.
+///
+/// No process picks up a finished run, so the signal would stay in the inbox and take effect at the next command.
+/// The sender of a later signal finds the run without a driver, and records the signal itself.
+async fn acquire_if_signalled<W: Workflow>(
+    store: Arc<dyn Store>,
+    run: &RunId,
+) -> Result<Option<Session<W>>, Error> {
+    if store.inbox(run).await.unwrap_or_default().is_empty() {
+        return Ok(None);
+    }
+    match Session::acquire(store, run).await {
+        Err(Error::Store(StoreError::Driven { .. })) => Ok(None),
+        session => session.map(Some),
     }
 }
 
@@ -89,29 +101,29 @@ async fn drive_leased<W: Workflow>(
     executor: Arc<dyn Executor<W>>,
     conduct: Conduct,
     observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-) -> Result<Driven<W>, Error> {
+) -> Result<DriveEnd<W>, Error> {
     let (run, head) = (session.lease.run.clone(), session.core().head());
-    let (tenure, attached) = (session.reader.store.tenure(&session.lease), session.attached.take());
+    let (lease_guard, attached) = (session.reader.store.lease_guard(&session.lease), session.attached.take());
     let mut driver = Driver {
-        pilot: Pilot::new(session.core()).attached(attached.is_some()),
+        dispatcher: Dispatcher::new(session.core()).attached(attached.is_some()),
         context: attached.map_or_else(W::Context::default, |context| *context),
-        flights: Flights::new(executor.clone(), tenure.clone(), session.clock.clone()),
+        tasks: Tasks::new(executor.clone(), lease_guard.clone(), session.clock.clone()),
         session,
         executor,
         conduct,
     };
     let result = tokio::select! {
         biased;
-        () = tenure.ended() => Err(StoreError::Fenced(run.clone()).into()),
-        result = contained(&run, head, driver.persist(observe)) => result,
+        () = lease_guard.ended() => Err(StoreError::Fenced(run.clone()).into()),
+        result = catch_panic(&run, head, driver.drive_with_reloads(observe)) => result,
     };
     // Whoever takes the run next must find none of this work still going on.
-    drop(driver.flights);
+    drop(driver.tasks);
     match result {
-        Ok(Break::Doze(last_message)) => {
-            Ok(Driven::Dozing(Doze::new(driver.session, driver.context, last_message)))
+        Ok(StopReason::Passivate(last_message)) => {
+            Ok(DriveEnd::Passivated(PassivatedRun::new(driver.session, driver.context, last_message)))
         }
-        result => result.and(driver.session.close().await).map(Driven::Left),
+        result => result.and(driver.session.close().await).map(DriveEnd::Released),
     }
 }
 
@@ -120,37 +132,38 @@ struct Driver<W: Workflow> {
     executor: Arc<dyn Executor<W>>,
     context: W::Context,
     conduct: Conduct,
-    flights: Flights<W>,
-    pilot: Pilot<W>,
+    tasks: Tasks<W>,
+    dispatcher: Dispatcher<W>,
 }
 
-/// Why a driver needs its run's state no longer.
-enum Break {
-    /// It is time to give the run up.
+/// Why a driver no longer needs its run's state.
+enum StopReason {
+    /// The driver should release the run.
     Leave,
-    /// Nothing will happen soon, unless a message comes after the one with this id.
-    Doze(u64),
+    /// The run is idle until a timer expires or a message arrives after the one with this id.
+    Passivate(u64),
 }
 
 impl<W: Workflow> Driver<W> {
-    /// Drives through conflicts, and through any time without the store unless it is asked to leave.
-    async fn persist(
+    /// Drives the run, and reloads it after each conflict or outage of the store.
+    async fn drive_with_reloads(
         &mut self,
         observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-    ) -> Result<Break, Error> {
+    ) -> Result<StopReason, Error> {
         loop {
-            match self.attempt(observe).await {
-                Err(error) => self.outlast(error)?,
+            match self.drive_loaded(observe).await {
+                Err(error) => self.check_recoverable(error)?,
                 done => return done,
             }
             while let Err(error) = Box::pin(self.reload()).await {
-                self.outlast(error)?;
+                self.check_recoverable(error)?;
             }
         }
     }
 
-    /// Passes on an error that a reload cannot mend.
-    fn outlast(&self, error: Error) -> Result<(), Error> {
+    /// Returns the error if reloading the run would not help, or if the store is unreachable and the driver
+    /// has been asked to leave.
+    fn check_recoverable(&self, error: Error) -> Result<(), Error> {
         match &error {
             Error::Store(StoreError::Unreachable(_)) if !self.conduct.leave.is_cancelled() => {}
             Error::Store(StoreError::Conflict(_)) => {}
@@ -160,79 +173,83 @@ impl<W: Workflow> Driver<W> {
         Ok(())
     }
 
-    /// Drives from a freshly loaded state until that is no longer needed, or a commit fails.
-    async fn attempt(
+    /// Drives the run from a freshly loaded state, until that state is no longer needed or a commit fails.
+    async fn drive_loaded(
         &mut self,
         observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-    ) -> Result<Break, Error> {
+    ) -> Result<StopReason, Error> {
         let is_new = std::mem::take(&mut self.session.is_new);
-        // Signals come first, since one may change what the run needs of this process.
+        // Signals are read before attaching, because a signal may change the context that the run needs.
         let signalled = if is_new { None } else { self.session.read_inbox().await? };
-        if self.pilot.must_attach(self.session.core()) || signalled.is_some() && self.is_outdated().await {
+        let must_attach = self.dispatcher.must_attach(self.session.core());
+        if must_attach || signalled.is_some() && self.is_context_outdated().await {
             self.attach().await?;
         }
         let mut last_message = signalled.unwrap_or(0);
-        let mut mail = self.mail(last_message);
+        let (store, run) = (self.session.reader.store.clone(), self.session.lease.run.clone());
+        let wait_for = |after| maybe_done(wait_for_message(&store, &run, after));
+        let mut next_message = wait_for(last_message);
         loop {
             let leaving = self.conduct.leave.is_cancelled();
-            let (is_shutting_down, offset) =
-                (self.conduct.shutdown.is_cancelled(), self.session.clock.offset());
-            let rested = self.session.input(|core, now| {
+            let is_shutting_down = self.conduct.shutdown.is_cancelled();
+            let offset = self.session.clock.offset();
+            let is_done_deciding = self.session.input(|core, now| {
                 core.note_clock(offset, now)?;
                 if is_shutting_down {
-                    self.pilot.settle(core, now)
+                    self.dispatcher.settle(core, now)
                 } else {
-                    self.pilot.decide(core, Moment { now, leaving })
+                    self.dispatcher.decide(core, Moment { now, leaving })
                 }
             })?;
             for (ticket, lookup) in self.session.core().new_changes() {
                 self.executor.reserve(&ticket, &lookup);
             }
-            // Left unpolled, the wait for mail could hold a lock that the commit needs.
-            let batch = beside(self.session.commit(), &mut mail).await?;
+            // The wait for messages is polled during the commit, because it may hold a lock that the commit
+            // needs.
+            let batch = poll_alongside(self.session.commit(), &mut next_message).await?;
 
             let Reader { core, run, .. } = &self.session.reader;
-            let orders = self.pilot.committed(core, &batch, &self.context).map_err(broken(run))?;
-            self.flights.obey(&self.session.reader, orders);
+            let commands = self.dispatcher.committed(core, &batch, &self.context).map_err(broken(run))?;
+            self.tasks.execute(&self.session.reader, commands);
             observe(core, &batch.entries);
             drop(batch);
 
-            if !rested {
+            if !is_done_deciding {
                 continue;
             }
-            if Pilot::is_over(core, self.conduct.stay, leaving)
+            if Dispatcher::is_over(core, self.conduct.stay, leaving)
                 || is_shutting_down && !self.needs_this_process()
             {
-                return Ok(Break::Leave);
+                return Ok(StopReason::Leave);
             }
             if self.conduct.stay
                 && !self.conduct.leave.is_cancelled()
-                && Doze::suits(core, self.session.clock.now())
+                && PassivatedRun::is_idle(core, self.session.clock.now())
             {
-                return Ok(Break::Doze(last_message));
+                return Ok(StopReason::Passivate(last_message));
             }
             tokio::select! {
                 biased;
-                () = &mut mail => {
-                    std::pin::Pin::new(&mut mail).take_output().transpose()?;
+                () = &mut next_message => {
+                    std::pin::Pin::new(&mut next_message).take_output().transpose()?;
                     last_message = self.session.read_inbox().await?.unwrap_or(last_message);
-                    if self.is_outdated().await {
+                    if self.is_context_outdated().await {
                         self.attach().await?;
                     }
-                    mail = self.mail(last_message);
+                    next_message = wait_for(last_message);
                 }
                 () = self.conduct.leave.cancelled(), if !leaving => {}
                 () = self.conduct.shutdown.cancelled(), if !is_shutting_down => {}
-                landing = self.flights.next() => self.pilot.land(landing?),
+                completion = self.tasks.next() => self.dispatcher.complete(completion?),
             }
-            // Whatever else has ended shares the commit.
-            while let Some(landing) = self.flights.next().now_or_never() {
-                self.pilot.land(landing?);
+            // Other tasks that have already ended share the next commit.
+            while let Some(completion) = self.tasks.next().now_or_never() {
+                self.dispatcher.complete(completion?);
             }
         }
     }
 
-    /// Whether a change is under way whose outcome would be lost if this process left.
+    /// Whether a change is running whose outcome would be lost if this process exited.
     fn needs_this_process(&self) -> bool {
         let core = self.session.core();
         let effects = core.open().iter().filter(|(_, open)| open.intent == Intent::Effect);
@@ -241,8 +258,8 @@ impl<W: Workflow> Driver<W> {
             .any(|lookup| !self.executor.outlives_process(&lookup))
     }
 
-    /// Whether a signal has changed what the run needs of this process, or asks for another look at it.
-    async fn is_outdated(&mut self) -> bool {
+    /// Whether the run now needs a different context, for example because a signal has changed its secrets.
+    async fn is_context_outdated(&mut self) -> bool {
         if self.session.core().standing() == Standing::Finished {
             return false;
         }
@@ -253,28 +270,25 @@ impl<W: Workflow> Driver<W> {
     async fn attach(&mut self) -> Result<(), Error> {
         let context = self.executor.context(self.session.core().state());
         self.context = context.await;
-        self.session.input(|core, now| self.pilot.attach(core, self.executor.site(), &self.context, now))
-    }
-
-    fn mail(&self, after: u64) -> MaybeDone<BoxFuture<'static, Result<(), StoreError>>> {
-        maybe_done(mail(&self.session.reader.store, &self.session.lease.run, after))
+        self.session.input(|core, now| self.dispatcher.attach(core, self.executor.site(), &self.context, now))
     }
 
     async fn reload(&mut self) -> Result<(), Error> {
         let store = self.session.reader.store.clone();
-        // Writes keep their order, so after this one a commit that was given up has landed or never will.
-        // One that landed later could take a signal out of the inbox unseen.
-        patiently(|| store.write_cells(Vec::new())).await?;
+        // Writes are applied in order. So after this empty write, the failed commit has either been applied
+        // or never will be. If it were applied after the reload, it could remove a signal from the inbox
+        // unnoticed.
+        retry_while_unreachable(|| store.write_cells(Vec::new())).await?;
         let loaded = Session::load(store, self.session.lease.clone()).await?;
         self.session = Session { clock: self.session.clock.clone(), ..loaded };
-        let orders = self.pilot.reloaded(self.session.core());
-        self.flights.obey(&self.session.reader, orders);
+        let commands = self.dispatcher.reloaded(self.session.core());
+        self.tasks.execute(&self.session.reader, commands);
         Ok(())
     }
 }
 
 /// Awaits `main`, and polls `other` meanwhile.
-async fn beside<T>(main: impl Future<Output = T>, other: impl Future<Output = ()>) -> T {
+async fn poll_alongside<T>(main: impl Future<Output = T>, other: impl Future<Output = ()>) -> T {
     match select(pin!(main), pin!(other)).await {
         Either::Left((output, _)) => output,
         Either::Right(((), main)) => main.await,

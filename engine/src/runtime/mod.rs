@@ -1,37 +1,28 @@
 //! Runs a [`Workflow`] on tokio, against a store.
 //!
-//! A [`Reader`] follows a run that anyone drives. A [`Session`] holds the lease, and so may append.
-//! [`drive`] turns a session's intents into work, and [`signal`] reaches a run whoever has it.
+//! A [`Reader`] follows a run without driving it. A [`Session`] holds the run's lease, and so may append to
+//! it. [`drive`] carries out the work that a session's run opens, and [`signal`] sends a request to a run,
+//! whichever process drives it.
 
-mod clock;
-mod doze;
-mod driver;
-mod flights;
-mod locks;
-mod reader;
+pub(crate) mod clock;
+pub(crate) mod driver;
+pub(crate) mod locks;
+mod passivation;
+pub(crate) mod reader;
 mod session;
-mod signal;
+pub(crate) mod signal;
+mod tasks;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 pub use async_trait::async_trait;
-#[doc(hidden)]
-pub use clock::uptime;
-#[doc(hidden)]
-pub use doze::Doze;
 pub use driver::{Conduct, drive};
-#[doc(hidden)]
-pub use driver::{Driven, drive_while_awake};
 use futures_util::{FutureExt, future::BoxFuture};
-#[doc(hidden)]
-pub use locks::break_locks;
 pub use locks::{holder, holders, memo, notes};
 pub use reader::{Reader, entries, summary};
-use rollbook_storage::{RunId, Store, Until};
+use rollbook_storage::{Error as StoreError, RunId, Store, internal::Until};
 pub use session::Session;
 pub use signal::{Delivery, signal};
-#[doc(hidden)]
-pub use signal::{letter, record_inbox, unread_signals};
 pub use tokio_util::sync::CancellationToken;
 
 use crate::{CoreError, Period, Refusal, Retry, Workflow};
@@ -42,22 +33,24 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
     /// Names the place where this executor's effects leave their results.
     fn site(&self) -> String;
 
-    /// What this process adds to a run's effects. Finding that out may take a look at the outside.
+    /// Returns what this process adds to a run's effects. Finding that out may involve I/O.
     fn context(&self, _state: &W) -> BoxFuture<'_, W::Context> {
         Box::pin(async { W::Context::default() })
     }
 
-    /// The intent of a change is about to be committed. `lookup` is its [`Workflow::lookup`].
+    /// Called just before the intent of a change is committed. `lookup` is the change's [`Workflow::lookup`].
     ///
-    /// A mark that is left here lets a later process prove that the change never started.
+    /// An executor can leave a marker here, from which a later process can prove that the change never
+    /// started.
     fn reserve(&self, _ticket: &str, _lookup: &W::Effect) {}
 
-    /// Whether the change with this [`Workflow::lookup`] goes on without this process, and leaves its outcome for the next.
+    /// Whether the change with this [`Workflow::lookup`] continues after this process exits, and leaves its
+    /// outcome where the next process finds it.
     fn outlives_process(&self, _lookup: &W::Effect) -> bool {
         false
     }
 
-    /// Does the work, or stops it when told to.
+    /// Performs an effect. When `stop` is cancelled, the effect should end early and still return an outcome.
     ///
     /// `inherited` is the site of an earlier process that recorded the intent and may have acted on it.
     /// Work that changes something must then be looked up by its ticket, and never sent again.
@@ -69,7 +62,7 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
         stop: CancellationToken,
     ) -> W::Outcome;
 
-    /// The work's end is committed, so whatever was kept to look it up may go.
+    /// Called once the effect's outcome is committed. The executor can then delete its records of the effect.
     fn forget(&self, _ticket: &str) {}
 }
 
@@ -79,13 +72,13 @@ pub trait Executor<W: Workflow>: Send + Sync + 'static {
 pub enum Error {
     /// The store refused or failed.
     #[error(transparent)]
-    Store(#[from] rollbook_storage::Error),
-    /// This run cannot be read or carried on. Others can.
+    Store(#[from] StoreError),
+    /// This run cannot be read or continued. Other runs are not affected.
     #[error("run {run} cannot be carried on: {cause}")]
     Broken {
         /// The run.
         run: RunId,
-        /// What is wrong with it.
+        /// What is wrong with the run.
         cause: CoreError,
     },
     /// The run refused a signal.
@@ -97,8 +90,8 @@ fn broken(run: &RunId) -> impl FnOnce(CoreError) -> Error {
     move |cause| Error::Broken { run: run.clone(), cause }
 }
 
-/// Makes a panic this run's error, so that its lease is given back and other runs go on.
-fn contained<T>(
+/// Turns a panic into an error of this run, so that its lease is released and other runs continue.
+fn catch_panic<T>(
     run: &RunId,
     seq: u64,
     work: impl Future<Output = Result<T, Error>>,
@@ -108,32 +101,32 @@ fn contained<T>(
 }
 
 /// Waits until a run's inbox has a message after the one with this id.
-fn mail(
+fn wait_for_message(
     store: &Arc<dyn Store>,
     run: &RunId,
     after: u64,
-) -> BoxFuture<'static, Result<(), rollbook_storage::Error>> {
+) -> BoxFuture<'static, Result<(), StoreError>> {
     let (store, run) = (store.clone(), run.clone());
-    async move { patiently(|| store.wait(Until::Mail { run: run.clone(), after })).await }.boxed()
+    async move { retry_while_unreachable(|| store.wait(Until::NewMessage { run: run.clone(), after })).await }
+        .boxed()
 }
 
-/// Repeats a call for as long as the store is out of reach.
-async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, rollbook_storage::Error>
+/// Repeats a call, with backoff, for as long as the store is unreachable.
+async fn retry_while_unreachable<T, F>(call: impl Fn() -> F) -> Result<T, StoreError>
 where
-    F: Future<Output = Result<T, rollbook_storage::Error>>,
+    F: Future<Output = Result<T, StoreError>>,
 {
-    const PATIENCE: Retry = Retry::endless(Period::millis(50), Period::seconds(5));
+    const BACKOFF: Retry = Retry::endless(Period::millis(50), Period::seconds(5));
     let mut failures = 0;
     loop {
-        match (call().await, PATIENCE.delay(failures + 1)) {
-            (Err(error @ rollbook_storage::Error::Unreachable(_)), Some(delay)) => {
-                if failures == 0 {
-                    tracing::warn!("{error}; still trying");
-                }
-                failures += 1;
-                tokio::time::sleep(delay.into()).await;
+        match call().await {
+            Err(error @ StoreError::Unreachable(_)) if failures == 0 => {
+                tracing::warn!("{error}; still trying")
             }
-            (result, _) => return result,
+            Err(StoreError::Unreachable(_)) => {}
+            result => return result,
         }
+        failures += 1;
+        tokio::time::sleep(BACKOFF.pause(failures).into()).await;
     }
 }

@@ -2,30 +2,39 @@
 
 use std::sync::Arc;
 
-use rollbook_storage::{Bytes, RunId, RunInfo, Store};
+use rollbook_storage::{
+    RunId, RunInfo, Store,
+    internal::{Bytes, encoded_summary},
+};
 
 use super::{Error, broken};
-use crate::{Core, CoreError, Entry, Workflow, entry::decode};
+use crate::{
+    Core, CoreError, Entry, Workflow,
+    core::CoreExt,
+    entry::{decode, decode_entry},
+};
 
 /// A run's state as of some entry, which can be brought up to date.
 pub struct Reader<W: Workflow> {
     pub(super) store: Arc<dyn Store>,
     pub(super) run: RunId,
-    /// Boxed, since every future that the reader passes through has room for it.
+    /// The core is boxed, because every future that holds a reader would otherwise reserve space for it.
     pub(super) core: Box<Core<W>>,
-    /// The size of the last snapshot before compression, and of the entries since.
+    /// The size of the last snapshot before compression. `tail_bytes` is the size of the entries after it.
     pub(super) snapshot_bytes: usize,
     pub(super) tail_bytes: usize,
 }
 
 impl<W: Workflow> Reader<W> {
-    /// The run as it is now.
+    /// Loads the run's current state, starting from its snapshot if there is a usable one.
     pub async fn load(store: Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
         let snapshot = store.snapshot(run).await?;
         let restored = snapshot.and_then(|snapshot| {
             let (size, packed) = lz4_flex::block::uncompressed_size(&snapshot.state).ok()?;
-            // LZ4 shrinks nothing more than 255 times, so a larger size is damage, and gets no memory.
-            (size / 255 <= packed.len()).then_some(())?;
+            // LZ4 compresses by a factor of 255 at most. A larger size is damage, and must not be allocated.
+            if size / 255 > packed.len() {
+                return None;
+            }
             let state = lz4_flex::block::decompress(packed, size).ok()?;
             Some((Core::restore(&state)?.into(), state.len()))
         });
@@ -35,7 +44,8 @@ impl<W: Workflow> Reader<W> {
         Ok(reader)
     }
 
-    /// The run as it was before the first entry that is not `wanted`. The first of all is always applied.
+    /// Replays the run up to, but not including, the first entry that is not `wanted`. Entry 1 is always
+    /// applied.
     pub async fn replay(
         store: Arc<dyn Store>,
         run: &RunId,
@@ -43,11 +53,11 @@ impl<W: Workflow> Reader<W> {
     ) -> Result<Self, Error> {
         let mut page = store.read(run, 0).await?;
         let first = page.first().map_or(&[][..], |record| record);
-        let core = Entry::from_bytes(1, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
+        let core = decode_entry(1, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
         let mut reader =
             Self { store, run: run.clone(), core: core.into(), snapshot_bytes: first.len(), tail_bytes: 0 };
         page.remove(0);
-        while reader.fold(&page, &wanted)?.len() == page.len() {
+        while reader.apply_page(&page, &wanted)?.len() == page.len() {
             page = reader.store.read(run, reader.core.head()).await?;
             if page.is_empty() {
                 break;
@@ -56,7 +66,8 @@ impl<W: Workflow> Reader<W> {
         Ok(reader)
     }
 
-    /// Applies all that has been stored since, showing it to `observe` a page at a time.
+    /// Applies the entries that have been stored since the last read, and passes them to `observe` a page at
+    /// a time.
     pub async fn catch_up(
         &mut self,
         mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
@@ -66,19 +77,19 @@ impl<W: Workflow> Reader<W> {
             if page.is_empty() {
                 return Ok(());
             }
-            let entries = self.fold(&page, |_| true)?;
+            let entries = self.apply_page(&page, |_| true)?;
             observe(&self.core, &entries);
         }
     }
 
-    fn fold(
+    fn apply_page(
         &mut self,
         page: &[Bytes],
         wanted: impl Fn(&Entry<W::Event>) -> bool,
     ) -> Result<Vec<Entry<W::Event>>, Error> {
         let mut entries = Vec::with_capacity(page.len());
         for record in page {
-            let entry = Entry::from_bytes(self.core.head() + 1, record).map_err(broken(&self.run))?;
+            let entry = decode_entry(self.core.head() + 1, record).map_err(broken(&self.run))?;
             if !wanted(&entry) {
                 break;
             }
@@ -94,24 +105,29 @@ impl<W: Workflow> Reader<W> {
         &self.run
     }
 
-    /// The state and the engine's books.
+    /// The run's state.
     pub fn core(&self) -> &Core<W> {
         &self.core
     }
 }
 
-/// A page of a run's history from `after + 1` on. It is empty only at the end.
+/// Reads a page of a run's history, starting at entry `after + 1`. The page is empty only at the end.
 pub async fn entries<W: Workflow>(
     store: &dyn Store,
     run: &RunId,
     after: u64,
 ) -> Result<Vec<Entry<W::Event>>, Error> {
     let page = store.read(run, after).await?;
-    let decoded = (after + 1..).zip(&page).map(|(seq, record)| Entry::from_bytes(seq, record));
+    let decoded = (after + 1..).zip(&page).map(|(seq, record)| decode_entry(seq, record));
     decoded.collect::<Result<_, _>>().map_err(broken(run))
 }
 
-/// The summary in a run's line of the catalogue.
+/// Decodes the summary that is stored with a run's catalogue entry.
 pub fn summary<W: Workflow>(info: &RunInfo) -> Result<W::Summary, Error> {
-    decode(&info.summary).map_err(|cause| broken(&info.id)(CoreError::at(info.head, cause)))
+    decode_summary::<W>(info, encoded_summary(info))
+}
+
+/// Decodes a summary of the run that `info` describes.
+pub fn decode_summary<W: Workflow>(info: &RunInfo, summary: &[u8]) -> Result<W::Summary, Error> {
+    decode(summary).map_err(|cause| broken(&info.id)(CoreError::at(info.head, cause)))
 }

@@ -1,21 +1,25 @@
-//! Getting an operator's signal to a run, whoever drives it.
+//! Delivers an operator's signal to a run, whichever process drives it.
 
 use std::{sync::Arc, time::Duration};
 
-use rollbook_storage::{Bytes, Error as StoreError, RunId, Store, Until};
+use rollbook_storage::{
+    Error as StoreError, RunId, Store,
+    internal::{Bytes, Until},
+};
 
 use super::{Error, Reader, Session, broken, clock::Clock};
 use crate::{
     Actor, Core, CoreError, Refusal, Role, Workflow,
+    core::CoreExt,
     entry::{decode, encode},
 };
 
-/// How long a sender waits to hear what a driver made of its signal.
+/// How long a sender waits for the driver to accept or refuse a signal.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What became of a signal.
+/// The result of sending a signal.
 pub struct Delivery<W: Workflow> {
-    /// The run as it stood afterwards.
+    /// The run's state after the signal was sent.
     pub reader: Reader<W>,
     /// The process that drives the run, if any does.
     pub driver: Option<String>,
@@ -23,9 +27,10 @@ pub struct Delivery<W: Workflow> {
     pub unread: bool,
 }
 
-/// Records a signal: in the history if no process drives the run, and else in its inbox.
+/// Records a signal in the run's history if no process drives the run, and otherwise puts it in the run's
+/// inbox.
 ///
-/// With `settle`, a run that nobody drives also goes on as far as it can without starting any work.
+/// With `settle`, a run without a driver also advances as far as it can without starting any work.
 pub async fn signal<W: Workflow>(
     mut reader: Reader<W>,
     signal: W::Signal,
@@ -38,7 +43,9 @@ pub async fn signal<W: Workflow>(
     loop {
         let driver = match Session::<W>::acquire(store.clone(), &run).await {
             Ok(mut session) => {
-                let recorded = record(&mut session, sent.is_none().then_some((&signal, &by)), settle).await;
+                // A signal that has been sent already is read from the inbox.
+                let unsent = if sent.is_none() { Some((&signal, &by)) } else { None };
+                let recorded = record(&mut session, unsent, settle).await;
                 session.close().await?;
                 recorded?;
                 None
@@ -47,7 +54,7 @@ pub async fn signal<W: Workflow>(
             Err(error) => return Err(error),
         };
         if driver.is_some() && sent.is_none() {
-            let body = letter::<W>(&signal, &by).map_err(broken(&run))?;
+            let body = encode_signal::<W>(&signal, &by).map_err(broken(&run))?;
             sent = Some(store.send(&run, body).await?);
         }
         let mut unread = false;
@@ -73,8 +80,8 @@ pub async fn signal<W: Workflow>(
     }
 }
 
-/// A signal as it lies in an inbox.
-pub fn letter<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Bytes, CoreError> {
+/// Encodes a signal as an inbox message.
+pub fn encode_signal<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Bytes, CoreError> {
     encode(&(by, signal)).map(Bytes::from).map_err(|cause| CoreError::at(0, cause))
 }
 
@@ -86,7 +93,7 @@ pub async fn unread_signals<W: Workflow>(
     Ok(store.inbox(run).await?.iter().filter_map(|message| decode(&message.body).ok()).collect())
 }
 
-/// Records those signals, unless a process drives the run and so will.
+/// Records the signals in a run's inbox. Does nothing if a process drives the run, because that process will.
 pub async fn record_inbox<W: Workflow>(store: Arc<dyn Store>, run: &RunId) -> Result<(), Error> {
     let mut session = match Session::<W>::acquire(store, run).await {
         Err(Error::Store(StoreError::Driven { .. })) => return Ok(()),
@@ -107,9 +114,9 @@ async fn record<W: Workflow>(
         None => None,
     };
     loop {
-        let rested = !settle || refusal.is_some() || session.input(Core::advance_idle)?;
+        let is_done_deciding = !settle || refusal.is_some() || session.input(Core::advance_idle)?;
         session.commit().await?;
-        if rested {
+        if is_done_deciding {
             return refusal.map_or(Ok(()), |refusal| Err(refusal.into()));
         }
     }

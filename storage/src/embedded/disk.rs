@@ -1,17 +1,17 @@
-//! All file I/O that durability rests on. Every error names the path and the cause.
+//! All file I/O that durability depends on. Every error names the path and the cause.
 //!
-//! After a failed sync nobody knows what the disk holds, and a second sync may report success without
-//! writing anything. So from then on nothing is changed any more.
+//! After a failed sync the contents of the disk are unknown, and a second sync may report success without
+//! writing anything. So after one failure, every further change is refused.
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::files::{failed, found};
-use super::volume::{Access, Local, Opened, Volume};
+use super::volume::{Access, Local, Volume, VolumeFile};
 use crate::Error;
 
-/// One process's way to one store's folder.
+/// One process's access to one store's folder.
 #[derive(Clone)]
 pub struct Disk {
     pub dir: Arc<Path>,
@@ -21,24 +21,24 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(dir: &Path, volume: Arc<dyn Volume>) -> Disk {
-        Disk { dir: dir.into(), volume, stopped: Arc::default(), is_read_only: false }
+    pub fn new(dir: &Path, volume: Arc<dyn Volume>) -> Self {
+        Self { dir: dir.into(), volume, stopped: Arc::default(), is_read_only: false }
     }
 
-    pub fn local(dir: &Path) -> Disk {
-        Disk::new(dir, Arc::new(Local))
+    pub fn local(dir: &Path) -> Self {
+        Self::new(dir, Arc::new(Local))
     }
 
-    /// The same folder, in which every change fails with `refusal`.
-    pub fn read_only(self, refusal: Error) -> Disk {
-        Disk { stopped: Arc::new(refusal.into()), is_read_only: true, ..self }
+    /// Makes every change to the folder fail with the error `refusal`.
+    pub fn read_only(self, refusal: Error) -> Self {
+        Self { stopped: Arc::new(refusal.into()), is_read_only: true, ..self }
     }
 
     pub fn is_read_only(&self) -> bool {
         self.is_read_only
     }
 
-    /// Fails on a read-only disk, and once writing has stopped.
+    /// Fails if the disk is read-only, or if writing has stopped after a failure.
     pub fn writable(&self) -> Result<(), Error> {
         self.stopped.get().cloned().map_or(Ok(()), Err)
     }
@@ -49,8 +49,14 @@ impl Disk {
         self.stopped.get_or_init(|| Error::Unusable(error)).clone()
     }
 
-    /// Does something whose failure leaves the disk in doubt.
-    fn vital(&self, verb: &str, path: &Path, work: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+    /// Runs an operation whose failure leaves the disk in an unknown state, and stops all writing if it
+    /// fails.
+    fn stop_on_error(
+        &self,
+        verb: &str,
+        path: &Path,
+        work: impl FnOnce() -> io::Result<()>,
+    ) -> Result<(), Error> {
         self.writable()?;
         work().map_err(|cause| self.stop(failed(verb, path)(cause)))
     }
@@ -61,24 +67,24 @@ impl Disk {
         Ok(File { disk: self.clone(), file, path })
     }
 
-    /// `None` if there is no such file.
+    /// The length of a file, or `None` if there is no such file.
     pub fn length(&self, path: &Path) -> Result<Option<u64>, Error> {
         found(self.volume.length(path)).map_err(failed("inspect", path))
     }
 
-    /// `None` if there is no such file.
+    /// The contents of a file, or `None` if there is no such file.
     pub fn read(&self, path: &Path) -> Result<Option<Vec<u8>>, Error> {
         let read = |length| self.open(path.to_owned(), Access::Read)?.read(0, length);
         self.length(path)?.map(read).transpose()
     }
 
-    /// The names in a folder. One that is missing has none.
+    /// The names in a folder. A missing folder counts as empty.
     pub fn names(&self, folder: &Path) -> Result<Vec<String>, Error> {
         Ok(found(self.volume.names(folder)).map_err(failed("list", folder))?.unwrap_or_default())
     }
 
-    /// Puts a whole file in place durably. A crash leaves the old one or the new one.
-    /// So does an error that stops writing; any other leaves the old one.
+    /// Replaces a file atomically and durably. After a crash, or an error that stops writing, either the old
+    /// or the new file is there. After any other error, the old file is.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> Result<(), Error> {
         let draft = self.open(path.with_extension("new"), Access::Create)?;
         draft.write(0, bytes)?;
@@ -111,13 +117,13 @@ impl Disk {
     /// Makes a file's or a folder's entry in its parent durable.
     pub fn sync_name(&self, path: &Path) -> Result<(), Error> {
         let parent = path.parent().unwrap_or(path);
-        self.vital("sync", parent, || self.volume.sync_folder(parent))
+        self.stop_on_error("sync", parent, || self.volume.sync_folder(parent))
     }
 }
 
 pub struct File {
     disk: Disk,
-    file: Box<dyn Opened>,
+    file: Box<dyn VolumeFile>,
     path: PathBuf,
 }
 
@@ -129,7 +135,7 @@ impl File {
         Ok(bytes)
     }
 
-    /// After an error, any part of the bytes may be there.
+    /// Writes without syncing. After an error, any part of the bytes may have been written.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Error> {
         self.disk.writable()?;
         self.file.write(offset, bytes).map_err(failed("write", &self.path))
@@ -137,11 +143,11 @@ impl File {
 
     /// Shortens the file durably.
     pub fn cut(&self, length: u64) -> Result<(), Error> {
-        self.disk.vital("truncate", &self.path, || self.file.truncate(length))?;
+        self.disk.stop_on_error("truncate", &self.path, || self.file.truncate(length))?;
         self.sync()
     }
 
     pub fn sync(&self) -> Result<(), Error> {
-        self.disk.vital("sync", &self.path, || self.file.sync())
+        self.disk.stop_on_error("sync", &self.path, || self.file.sync())
     }
 }

@@ -1,4 +1,5 @@
-//! An ordered map of rows: recent changes in memory, over a database that another thread writes.
+//! The index: an ordered map of rows. Recent changes are in memory, and a background thread writes them to
+//! the database.
 
 use std::ops::Bound::{Excluded, Included};
 use std::path::{Path, PathBuf};
@@ -11,55 +12,55 @@ use serde::de::DeserializeOwned;
 use super::bundle::{Bundle, END};
 use super::codec;
 use super::database::{self, Database, Layer, Rows};
-use super::fault::Fault;
 use super::limits::OVERLAY_BYTES;
+use super::state_error::StateError;
 use crate::{Error, Snapshot};
 
 pub fn path(dir: &Path) -> PathBuf {
     dir.join("index")
 }
 
+/// The default index is empty and in memory.
 #[derive(Default)]
 pub struct Index {
-    /// Without one, all rows stay in memory.
+    /// If this is `None`, all rows stay in memory.
     database: Option<Arc<Database>>,
     /// Changes of a commit that is not on disk yet.
     staged: Rows,
     fresh: Layer,
     fresh_bytes: usize,
-    /// The layer last handed to the database. Kept afterwards, so that busy runs never wait for sled.
-    handed: Arc<Layer>,
-    writer: Option<JoinHandle<Result<(), Fault>>>,
+    /// The layer that was last flushed to the database. It is kept afterwards, so that busy runs never wait
+    /// for sled.
+    flushed: Arc<Layer>,
+    flusher: Option<JoinHandle<Result<(), StateError>>>,
 }
 
 impl Index {
-    pub fn open(path: &Path) -> Result<Index, Fault> {
-        let mut index = Index::in_memory();
+    pub fn open(path: &Path) -> Result<Self, StateError> {
+        let mut index = Self::default();
         index.database = Some(Arc::new(Database::open(path)?));
         Ok(index)
-    }
-
-    pub fn in_memory() -> Index {
-        Index::default()
     }
 
     pub fn is_in_memory(&self) -> bool {
         self.database.is_none()
     }
 
-    /// Moves an index that is in memory to `path`, in place of what is there. If that fails it stays as it is.
-    pub fn move_to(&mut self, path: &Path) -> Result<(), Fault> {
+    /// Writes an in-memory index to `path`, replacing what is there. If that fails, the index stays in
+    /// memory.
+    pub fn move_to(&mut self, path: &Path) -> Result<(), StateError> {
         database::discard(path)?;
         let written =
             Database::open(path).and_then(|database| database.write(&self.fresh).map(|()| database));
         self.database = Some(Arc::new(written.inspect_err(|_| _ = database::discard(path))?));
-        (self.fresh, self.fresh_bytes) = (Layer::default(), 0);
+        self.fresh = Layer::default();
+        self.fresh_bytes = 0;
         Ok(())
     }
 
-    /// The same rows, with nothing left on disk.
-    pub fn to_memory(&self) -> Result<Index, Fault> {
-        let (mut index, mut from) = (Index::in_memory(), Vec::new());
+    /// Copies all rows into an in-memory index.
+    pub fn to_memory(&self) -> Result<Self, StateError> {
+        let (mut index, mut from) = (Self::default(), Vec::new());
         while from != END {
             let bundle = self.bundle(&from)?;
             index.fresh.rows.extend(bundle.rows.into_iter().map(|(key, value)| (key, Some(value))));
@@ -69,21 +70,21 @@ impl Index {
         Ok(index)
     }
 
-    /// The kept rows of an index that is in memory, in order.
+    /// The committed rows of an in-memory index, in key order.
     pub fn rows(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         self.fresh.rows.iter().filter_map(|(key, value)| Some((&key[..], value.as_deref()?)))
     }
 
-    fn bundle(&self, key: &[u8]) -> Result<Bundle, Fault> {
+    fn bundle(&self, key: &[u8]) -> Result<Bundle, StateError> {
         self.database.as_ref().map_or_else(|| Ok(Bundle::empty()), |database| Ok(database.bundle(key)?.0))
     }
 
-    /// Oldest first.
+    /// The layers of changes in memory, oldest first.
     fn layers(&self) -> [&Rows; 3] {
-        [&self.handed.rows, &self.fresh.rows, &self.staged]
+        [&self.flushed.rows, &self.fresh.rows, &self.staged]
     }
 
-    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, Fault> {
+    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, StateError> {
         match (self.layers().iter().rev().find_map(|rows| rows.get(key)), &self.database) {
             (Some(change), _) => change.as_deref().map(decode).transpose(),
             (None, Some(database)) => database.row(key)?.as_deref().map(decode).transpose(),
@@ -97,7 +98,7 @@ impl Index {
         prefix: &[u8],
         from: &[u8],
         limit: usize,
-    ) -> Result<Vec<T>, Fault> {
+    ) -> Result<Vec<T>, StateError> {
         let (mut found, mut from) = (Vec::new(), from.to_vec());
         while found.len() < limit && from != END && from.starts_with(prefix) {
             let bundle = self.bundle(&from)?;
@@ -126,7 +127,7 @@ impl Index {
         self.staged.insert(key, None);
     }
 
-    /// Keeps what was put and removed since the last `keep` or `discard`.
+    /// Commits the changes that were staged since the last `keep` or `discard`.
     pub fn keep(&mut self) {
         for (key, value) in std::mem::take(&mut self.staged) {
             self.fresh_bytes += key.len() + value.as_ref().map_or(0, Vec::len);
@@ -138,9 +139,9 @@ impl Index {
         self.staged.clear();
     }
 
-    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, Fault> {
+    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, StateError> {
         let decode = |bytes: &[u8]| codec::decode(bytes).ok().map(|(seq, state)| Snapshot { seq, state });
-        match (self.fresh.snapshots.get(run).or_else(|| self.handed.snapshots.get(run)), &self.database) {
+        match (self.fresh.snapshots.get(run).or_else(|| self.flushed.snapshots.get(run)), &self.database) {
             (None, Some(database)) => Ok(database.snapshot(run)?.and_then(|bytes| decode(&bytes))),
             (recent, _) => Ok(recent.and_then(|bytes| decode(bytes))),
         }
@@ -156,42 +157,42 @@ impl Index {
         self.fresh_bytes > 0
     }
 
-    /// Whether the changes must be handed over now, even if that means waiting for the database.
+    /// Whether the changes must be flushed now, even if that means waiting for the database.
     pub fn is_full(&self) -> bool {
         self.fresh_bytes >= OVERLAY_BYTES
     }
 
-    pub fn is_writing(&self) -> bool {
-        self.writer.as_ref().is_some_and(|writer| !writer.is_finished())
+    pub fn is_flushing(&self) -> bool {
+        self.flusher.as_ref().is_some_and(|flusher| !flusher.is_finished())
     }
 
-    /// Starts writing the kept changes to the database, once the write before has ended.
-    pub fn hand_over(&mut self) -> Result<(), Fault> {
+    /// Waits for the previous flush to end, and then starts writing the committed changes to the database.
+    pub fn start_flush(&mut self) -> Result<(), StateError> {
         let Some(database) = self.database.clone() else { return Ok(()) };
-        self.finish_writing()?;
-        self.handed = Arc::new(std::mem::take(&mut self.fresh));
+        self.finish_flush()?;
+        self.flushed = Arc::new(std::mem::take(&mut self.fresh));
         self.fresh_bytes = 0;
-        let layer = self.handed.clone();
-        let writer = thread::Builder::new().name("store-index".into()).spawn(move || database.write(&layer));
+        let layer = self.flushed.clone();
+        let flusher = thread::Builder::new().name("store-index".into()).spawn(move || database.write(&layer));
         let no_thread =
             |cause| Error::Unusable(format!("cannot start a thread for the store's index: {cause}"));
-        self.writer = Some(writer.map_err(no_thread)?);
+        self.flusher = Some(flusher.map_err(no_thread)?);
         Ok(())
     }
 
-    pub fn finish_writing(&mut self) -> Result<(), Fault> {
-        let Some(writer) = self.writer.take() else { return Ok(()) };
-        writer.join().unwrap_or_else(|_| Err(Fault::damaged("a write was cut short")))
+    pub fn finish_flush(&mut self) -> Result<(), StateError> {
+        let Some(flusher) = self.flusher.take() else { return Ok(()) };
+        flusher.join().unwrap_or_else(|_| Err(StateError::damaged("a write was cut short")))
     }
 }
 
 impl Drop for Index {
     fn drop(&mut self) {
         // The database must be closed before its folder is opened again or removed.
-        let _ = self.finish_writing();
+        let _ = self.finish_flush();
     }
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    codec::decode(bytes).map_err(Fault::damaged)
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
+    codec::decode(bytes).map_err(StateError::damaged)
 }

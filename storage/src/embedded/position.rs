@@ -1,4 +1,4 @@
-//! Where something is in the log. Entries hold positions, so these names are on disk.
+//! Positions in the log. Entries contain positions, so these field names are stored on disk.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,7 +10,7 @@ pub struct Position {
 }
 
 impl Position {
-    pub fn plus(self, bytes: u64) -> Position {
-        Position { offset: self.offset + bytes, ..self }
+    pub fn plus(self, bytes: u64) -> Self {
+        Self { offset: self.offset + bytes, ..self }
     }
 }

@@ -4,49 +4,50 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Change, Entry, HandleId, Origin, Owner, Receipts};
-use super::fault::Fault;
-use super::frame::{Extent, Mark};
+use super::entry::{Change, HandleId, LogEntry, Origin, Owner, Receipts};
+use super::frame::{Checkpoint, Extent};
 use super::index::Index;
 use super::limits::PAGE_BYTES;
 use super::position::Position;
+use super::state_error::StateError;
 use crate::{Bytes, Cell, Message, Query};
 
-/// Rises whenever a key or a row changes shape. An index in another layout is rebuilt.
+/// Increase this whenever a key or a row changes shape, including [`Cell`] and [`Message`]. An index with
+/// another layout is rebuilt.
 const LAYOUT: u32 = 4;
 const PROGRESS: &[u8] = b"!";
 const LEASED: &[u8] = b"o1";
 const UNLEASED: &[u8] = b"o0";
 
-/// Where a run stands.
+/// The current state of a run in the index.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Head {
     pub name: String,
     pub number: u64,
     pub seq: u64,
-    /// The last entry that has records.
+    /// The position of the run's last entry that has records.
     pub last: Option<Position>,
-    /// Log bytes since the run's last page end.
+    /// The bytes that the run has added to the log since its last page boundary.
     page_bytes: u64,
     pub summary: Bytes,
     pub finished: bool,
     pub epoch: u64,
-    /// Whoever took the lease and has not released it. It may be dead.
+    /// The handle that took the lease and has not released it. Its process may have died.
     pub owner: Option<Owner>,
     pub last_message: u64,
 }
 
-/// What is known about the store as a whole. It is saved together with the rows that it describes.
+/// Counters for the store as a whole. They are saved atomically with the rows that they describe.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     layout: u32,
     /// The last frame that the saved rows include.
-    pub mark: Option<Mark>,
+    pub checkpoint: Option<Checkpoint>,
     pub last_run: u64,
     pub last_cell_version: u64,
     pub receipts: BTreeMap<HandleId, Receipts>,
     /// Whether the log still has the records of a pruned run.
-    pub has_waste: bool,
+    pub needs_compaction: bool,
 }
 
 /// All that is left of a pruned run.
@@ -56,20 +57,8 @@ pub struct Pruned {
     pub token: u64,
 }
 
-#[derive(Serialize, Deserialize)]
-struct CellRow {
-    key: String,
-    version: u64,
-    value: Bytes,
-}
-
-#[derive(Serialize, Deserialize)]
-struct MessageRow {
-    id: u64,
-    body: Bytes,
-}
-
-/// An unfinished run, filed under its owner, so that those of a dead one are found without a look at the rest.
+/// An unfinished run, indexed by its owner, so that the runs of a dead owner can be found without scanning
+/// all runs.
 #[derive(Serialize, Deserialize)]
 pub struct Owned {
     owner: Option<HandleId>,
@@ -80,35 +69,37 @@ pub struct Owned {
 pub struct Tables {
     pub index: Index,
     pub progress: Progress,
-    /// Whom an unfinished run was last filed under, since this was taken.
-    pub last_filed: Option<Option<HandleId>>,
+    /// The owner under which an unfinished run was most recently indexed. `Some(None)` means that the run has
+    /// no owner.
+    pub last_indexed_owner: Option<Option<HandleId>>,
 }
 
 impl Tables {
-    pub fn load(index: Index) -> Result<Tables, Fault> {
+    pub fn load(index: Index) -> Result<Self, StateError> {
         let progress = index.get(PROGRESS)?.unwrap_or(Progress { layout: LAYOUT, ..Progress::default() });
         if progress.layout != LAYOUT {
-            return Err(Fault::Index("was written by another version of rollbook".into()));
+            return Err(StateError::Index("was written by another version of rollbook".into()));
         }
-        Ok(Tables { index, progress, last_filed: None })
+        Ok(Self { index, progress, last_indexed_owner: None })
     }
 
-    /// In memory.
-    pub fn empty() -> Tables {
+    /// Creates empty tables in memory.
+    pub fn empty() -> Self {
         let progress = Progress { layout: LAYOUT, ..Progress::default() };
-        Tables { index: Index::in_memory(), progress, last_filed: None }
+        Self { index: Index::default(), progress, last_indexed_owner: None }
     }
 
-    /// Readies the rows for saving. They must include every entry up to `mark` and none after it.
-    pub fn set_mark(&mut self, mark: Option<Mark>) {
-        self.progress.mark = mark;
+    /// Prepares the rows for saving. They must include every entry up to `checkpoint` and none after it.
+    pub fn set_checkpoint(&mut self, checkpoint: Option<Checkpoint>) {
+        self.progress.checkpoint = checkpoint;
         self.index.put(PROGRESS.to_vec(), &self.progress);
         self.index.keep();
     }
 
-    /// Whether two tables in memory say the same. Receipts are left out, since those of dead handles get dropped.
-    pub fn agrees_with(&self, other: &Tables) -> bool {
-        let counters = |it: &Progress| (it.last_run, it.last_cell_version, it.has_waste);
+    /// Whether two in-memory tables have the same contents. Receipts are ignored, because those of dead
+    /// handles are dropped.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        let counters = |it: &Progress| (it.last_run, it.last_cell_version, it.needs_compaction);
         let [ours, theirs] = [self, other].map(|it| it.index.rows().filter(|(key, _)| *key != PROGRESS));
         counters(&self.progress) == counters(&other.progress) && ours.eq(theirs)
     }
@@ -119,25 +110,25 @@ impl Tables {
         Change::Counters { last_run, last_cell_version, receipts }
     }
 
-    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>, Fault> {
+    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>, StateError> {
         self.index.get(&pruned_key(run))
     }
 
-    pub fn all_pruned(&self) -> Result<Vec<Pruned>, Fault> {
+    pub fn all_pruned(&self) -> Result<Vec<Pruned>, StateError> {
         self.index.scan(&pruned_key(""), &pruned_key(""), usize::MAX)
     }
 
     /// Whether a run has this id, or had it.
-    pub fn is_taken(&self, run: &str) -> Result<bool, Fault> {
+    pub fn is_taken(&self, run: &str) -> Result<bool, StateError> {
         Ok(self.head(run)?.is_some() || self.pruned(run)?.is_some())
     }
 
-    pub fn head(&self, run: &str) -> Result<Option<Head>, Fault> {
+    pub fn head(&self, run: &str) -> Result<Option<Head>, StateError> {
         self.index.get(&head_key(run))
     }
 
     /// The ids of the runs that a query selects, newest first.
-    pub fn runs(&self, query: &Query) -> Result<Vec<String>, Fault> {
+    pub fn runs(&self, query: &Query) -> Result<Vec<String>, StateError> {
         let Some(newest) = query.before.map_or(Some(u64::MAX), |before| before.checked_sub(1)) else {
             return Ok(Vec::new());
         };
@@ -145,8 +136,8 @@ impl Tables {
         self.index.scan(&list, &numbered(&list, !newest), query.limit.unwrap_or(usize::MAX))
     }
 
-    /// The handles that unfinished runs are filed under.
-    pub fn owners(&self) -> Result<Vec<HandleId>, Fault> {
+    /// The handles that own unfinished runs.
+    pub fn owners(&self) -> Result<Vec<HandleId>, StateError> {
         let (mut owners, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
             let first: Option<Owned> = self.index.scan(LEASED, &owned_prefix(Some(from)), 1)?.pop();
@@ -158,43 +149,48 @@ impl Tables {
     }
 
     /// An owner's unfinished runs with a number up to `newest`, newest first.
-    pub fn owned(&self, owner: Option<HandleId>, newest: u64, limit: usize) -> Result<Vec<Owned>, Fault> {
+    pub fn owned(
+        &self,
+        owner: Option<HandleId>,
+        newest: u64,
+        limit: usize,
+    ) -> Result<Vec<Owned>, StateError> {
         let list = owned_prefix(owner);
         self.index.scan(&list, &numbered(&list, !newest), limit)
     }
 
-    /// The entry that ends the page with record `after + 1`. Commits only point back, so a read starts there.
-    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, Fault> {
+    /// The position of the last entry in the page that contains record `after + 1`. Commits link only
+    /// backwards, so a read starts there.
+    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, StateError> {
         let pages = page_prefix(head);
         Ok(self.index.scan(&pages, &numbered(&pages, after + 1), 1)?.pop().or(head.last))
     }
 
-    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>, Fault> {
+    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>, StateError> {
         if head.last_message <= after {
             return Ok(Vec::new());
         }
         let inbox = inbox_prefix(head);
-        let rows = self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)?;
-        Ok(rows.into_iter().map(|MessageRow { id, body }| Message { id, body }).collect())
+        self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)
     }
 
-    pub fn cell(&self, key: &str) -> Result<Option<Cell>, Fault> {
-        Ok(self.index.get(&cell_key(key))?.map(cell))
+    pub fn cell(&self, key: &str) -> Result<Option<Cell>, StateError> {
+        self.index.get(&cell_key(key))
     }
 
     /// A cell's version, where 0 is "absent".
-    pub fn cell_version(&self, key: &str) -> Result<u64, Fault> {
+    pub fn cell_version(&self, key: &str) -> Result<u64, StateError> {
         Ok(self.cell(key)?.map_or(0, |cell| cell.version))
     }
 
-    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Fault> {
+    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, StateError> {
         let prefix = cell_key(prefix);
-        Ok(self.index.scan(&prefix, &prefix, usize::MAX)?.into_iter().map(cell).collect())
+        self.index.scan(&prefix, &prefix, usize::MAX)
     }
 
-    /// Folds in an entry, the same way when it is first written and when it is replayed.
-    /// Returns the epoch or message id that the entry gives its caller, or 0.
-    pub fn apply(&mut self, extent: Extent, entry: Entry) -> Result<u64, Fault> {
+    /// Applies an entry, both when it is first written and when it is replayed. Returns the epoch or message
+    /// id that the entry gives its caller, or 0.
+    pub fn apply(&mut self, extent: Extent, entry: LogEntry) -> Result<u64, StateError> {
         let mut given = 0;
         for change in entry.changes {
             if let Change::Lease { epoch: number, .. } | Change::Message { id: number, .. } = change {
@@ -211,7 +207,7 @@ impl Tables {
         Ok(given)
     }
 
-    fn change(&mut self, extent: Extent, change: Change) -> Result<(), Fault> {
+    fn change(&mut self, extent: Extent, change: Change) -> Result<(), StateError> {
         match change {
             Change::Create { run, name, number } => {
                 self.progress.last_run = self.progress.last_run.max(number);
@@ -219,20 +215,20 @@ impl Tables {
                 for key in list_keys(&head, false).into_iter().chain(list_keys(&head, true)) {
                     self.index.put(key, &run);
                 }
-                self.file(&run, &head);
+                self.index_by_owner(&run, &head);
                 self.index.put(head_key(&run), &head);
             }
             Change::Lease { run, epoch, owner } => {
                 let before = self.known(&run)?;
-                self.unfile(&before);
+                self.unindex_by_owner(&before);
                 let head = Head { epoch, owner, ..before };
-                self.file(&run, &head);
+                self.index_by_owner(&run, &head);
                 self.index.put(head_key(&run), &head);
             }
             Change::Commit { run, after, previous, records, summary, finished, answered } => {
                 let mut head = Head { summary, ..self.known(&run)? };
                 if (head.seq, head.last) != (after, previous) {
-                    return Err(Fault::Index(format!("disagrees with the log about run {run}")));
+                    return Err(StateError::Index(format!("disagrees with the log about run {run}")));
                 }
                 if !records.is_empty() {
                     self.extend(&mut head, records.len() as u64, extent);
@@ -247,23 +243,24 @@ impl Tables {
             }
             Change::Message { run, id, body } => {
                 let head = Head { last_message: id, ..self.known(&run)? };
-                self.index.put(numbered(&inbox_prefix(&head), id), &MessageRow { id, body });
+                self.index.put(numbered(&inbox_prefix(&head), id), &Message { id, body });
                 self.index.put(head_key(&run), &head);
             }
             Change::Cell { key, version, value } => {
                 self.progress.last_cell_version = self.progress.last_cell_version.max(version);
                 match value {
-                    Some(value) => self.index.put(cell_key(&key), &CellRow { key, version, value }),
+                    Some(value) => self.index.put(cell_key(&key), &Cell { key, version, value }),
                     None => self.index.remove(cell_key(&key)),
                 }
             }
-            // Nothing leads to the run's pages and messages any more, and they go when the log is copied.
+            // The run's pages and messages become unreachable here, and are deleted when the log is
+            // compacted.
             Change::Prune { run, token } => {
                 if let Some(head) = self.head(&run)? {
-                    self.unfile(&head);
+                    self.unindex_by_owner(&head);
                     let lists = list_keys(&head, false).into_iter().chain(list_keys(&head, true));
                     lists.chain([head_key(&run)]).for_each(|key| self.index.remove(key));
-                    self.progress.has_waste = true;
+                    self.progress.needs_compaction = true;
                 }
                 self.index.put(pruned_key(&run), &Pruned { run, token });
             }
@@ -288,36 +285,33 @@ impl Tables {
     }
 
     fn set_finished(&mut self, run: &str, head: &mut Head, finished: bool) {
-        self.unfile(head);
+        self.unindex_by_owner(head);
         head.finished = finished;
-        self.file(run, head);
+        self.index_by_owner(run, head);
         for key in list_keys(head, true) {
             if finished { self.index.remove(key) } else { self.index.put(key, &run) }
         }
     }
 
-    fn file(&mut self, run: &str, head: &Head) {
+    fn index_by_owner(&mut self, run: &str, head: &Head) {
         if !head.finished {
             let (owner, number) = (head.owner.as_ref().map(|owner| owner.handle), head.number);
             self.index.put(owned_key(head), &Owned { owner, number, run: run.to_owned() });
-            self.last_filed = Some(owner);
+            self.last_indexed_owner = Some(owner);
         }
     }
 
-    fn unfile(&mut self, head: &Head) {
+    fn unindex_by_owner(&mut self, head: &Head) {
         if !head.finished {
             self.index.remove(owned_key(head));
         }
     }
 
-    /// The head of a run that the log or a list has named.
-    pub fn known(&self, run: &str) -> Result<Head, Fault> {
-        self.head(run)?.ok_or_else(|| Fault::Index(format!("has lost run {run}")))
+    /// The head of a run that must exist because the log or a list names it. A missing head means a damaged
+    /// index.
+    pub fn known(&self, run: &str) -> Result<Head, StateError> {
+        self.head(run)?.ok_or_else(|| StateError::Index(format!("has lost run {run}")))
     }
-}
-
-fn cell(CellRow { key, version, value }: CellRow) -> Cell {
-    Cell { key, version, value }
 }
 
 fn numbered(prefix: &[u8], number: u64) -> Vec<u8> {
@@ -356,7 +350,7 @@ fn owned_key(head: &Head) -> Vec<u8> {
 fn list_prefix(name: Option<&str>, unfinished: bool) -> Vec<u8> {
     let table = if unfinished { b'u' } else { b'a' };
     match name {
-        // No UTF-8 text has the byte 0xff, so no name's list starts with another's prefix.
+        // The byte 0xff never occurs in UTF-8, so no name's list starts with the prefix of another's.
         Some(name) => [&[table, 1], name.as_bytes(), &[0xff]].concat(),
         None => vec![table, 0],
     }

@@ -1,6 +1,7 @@
-//! A whole store as one stream, which any kind of store can take in. `docs/export.md` describes the format.
+//! Exports a whole store as one stream, which any kind of store can import. `docs/export.md` describes the
+//! format.
 //!
-//! Both directions use their stream with blocking calls.
+//! Both export and import use blocking I/O on the stream.
 
 mod format;
 mod import;
@@ -8,9 +9,9 @@ mod reader;
 
 use std::io::{self, Write};
 
-use self::format::{Line, Writer};
+use self::format::{ExportWriter, Line};
 pub use self::import::{IMPORTING, Imported, import, refuse_partial};
-use crate::{Error as StoreError, Message, Picture, RunInfo, Store};
+use crate::{Contents, Error as StoreError, Message, RunInfo, Store};
 
 /// Why an export or an import stopped.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +25,7 @@ pub enum Error {
     /// The input is not a whole export in a known format.
     #[error("line {line} of the export: {cause}")]
     Damaged {
-        /// Counted from 1.
+        /// The line's number, starting at 1.
         line: u64,
         /// What is wrong there.
         cause: String,
@@ -36,16 +37,16 @@ pub enum Error {
 
 /// How much an export holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// Runs, but for pruned ones.
+pub struct ExportCounts {
+    /// The number of runs, not counting pruned ones.
     pub runs: u64,
-    /// Those of them that are not finished.
+    /// The number of unfinished runs.
     pub unfinished: u64,
-    /// Their records.
+    /// The number of records in all runs.
     pub records: u64,
 }
 
-impl Tally {
+impl ExportCounts {
     fn add(&mut self, line: &Line) {
         match line {
             Line::Run { finished, .. } => {
@@ -59,13 +60,14 @@ impl Tally {
 }
 
 /// Writes the store as it was at one moment, whatever is written to it meanwhile.
-pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Tally, Error> {
-    let Picture { runs, mut pruned, cells } = store.picture().await?;
+pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<ExportCounts, Error> {
+    let Contents { runs, mut pruned, cells } = store.contents().await?;
     if cells.iter().any(|cell| cell.key == IMPORTING) {
         return Err(import::partial().into());
     }
-    let mut writer = Writer::new(to)?;
-    // Records never change, so those up to the picture's heads belong to it whenever they are read.
+    let mut writer = ExportWriter::new(to)?;
+    // Records never change, so reading them later, up to the heads in `contents`, still gives a consistent
+    // export.
     for (RunInfo { id, name, head, summary, finished, .. }, inbox) in runs {
         let mut page = match store.read(&id, 0).await {
             Err(StoreError::Pruned(id)) if finished => {
@@ -88,7 +90,7 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ta
     }
     pruned.sort();
     pruned.into_iter().try_for_each(|id| writer.write(&Line::Pruned { id }))?;
-    for cell in cells.into_iter().filter(|cell| !import::is_own(&cell.key)) {
+    for cell in cells.into_iter().filter(|cell| !import::is_import_cell(&cell.key)) {
         writer.write(&Line::Cell { key: cell.key, data: cell.value })?;
     }
     Ok(writer.finish()?)

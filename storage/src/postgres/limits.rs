@@ -3,28 +3,31 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// How long a process's leases outlast its last renewal, unless the URL says otherwise.
+use rollbook_time::{Period, Retry};
+
+/// The lease term: how long a process's leases last after its last renewal, unless the URL says otherwise.
 pub const LEASE_SECONDS: u64 = 10;
 pub const LEASE_SECONDS_ALLOWED: RangeInclusive<u64> = 1..=3600;
-/// Renewals in each term.
+/// How many times a process renews its leases in each term.
 pub const RENEWALS: u32 = 5;
-/// The part of a term that a process relies on. The rest is for clocks that differ, and for work to get going.
+/// The fraction of a term that a process relies on. The rest is a margin for clock drift and for starting
+/// work.
 pub const TRUSTED_SHARE: f64 = 0.8;
-/// A renewal has a third of a term for its answer, and no less than this.
-pub const SHORTEST_RENEWAL_TIME: Duration = Duration::from_secs(2);
+/// A renewal times out after a third of a term, or after this time if that is longer.
+pub const SHORTEST_RENEWAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The time for connecting to one host, unless the URL says otherwise.
 pub const CONNECT_SECONDS: u64 = 10;
-/// How long a statement may go unanswered before its connection counts as lost.
-pub const ANSWER_TIME: Duration = Duration::from_secs(10);
-/// How often that time is doubled for the next try, since the statement may only be large.
-pub const DOUBLINGS: u32 = 4;
-/// How long a call keeps trying before it says that the store is out of reach.
-pub const PATIENCE: Duration = Duration::from_secs(30);
-/// The first and the longest pause between tries.
-pub const RETRY_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(1));
-/// How long closing waits for the database. After that the leases run out by themselves.
-pub const CLOSE_TIME: Duration = Duration::from_secs(5);
+/// How long a statement may go unanswered before its connection counts as lost. The timeout doubles after
+/// each expiry, because the statement may simply be large.
+pub const STATEMENT_TIMEOUT: Retry =
+    Retry { attempts: 5, backoff: Period::seconds(10), max_backoff: Period::seconds(160) };
+/// How long a call keeps trying before it reports that the store is unreachable.
+pub const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pauses between attempts, before jitter is applied.
+pub const BACKOFF: Retry = Retry::endless(Period::millis(20), Period::seconds(1));
+/// How long closing waits for the database. After that, the leases are left to expire.
+pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The most connections for reading. Writing, renewing and listening have one each.
 pub const READERS: usize = 4;
@@ -41,10 +44,10 @@ pub const PAGE_RECORDS: i64 = 1024;
 pub const PAGE_BYTES: i64 = 256 << 10;
 
 /// The least time between one process's notifications.
-pub const NEWS_PAUSE: Duration = Duration::from_millis(20);
+pub const NOTIFY_PAUSE: Duration = Duration::from_millis(20);
 /// The topics that fit in one notification, whose limit is 8000 bytes.
-pub const NEWS_TOPICS: usize = 800;
+pub const NOTIFY_TOPICS: usize = 800;
 /// How often all waits are checked, for lost notifications and for leases that have run out.
 pub const POLL: Duration = Duration::from_secs(1);
-/// The least time between checks, in which new waits gather.
+/// The least time between two checks of the waits, so that new waits share a query.
 pub const CHECK_PAUSE: Duration = Duration::from_millis(5);

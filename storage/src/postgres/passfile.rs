@@ -1,4 +1,4 @@
-//! The text of libpq's password file.
+//! Parses libpq's password file.
 
 /// The password from the first line that fits this host, port, database and user.
 pub fn password(text: &str, login: [&str; 4]) -> Option<String> {
@@ -12,6 +12,6 @@ pub fn password(text: &str, login: [&str; 4]) -> Option<String> {
             }
         }
         let fits = login.iter().zip(&fields).all(|(wanted, field)| field == "*" || field == wanted);
-        fields.into_iter().nth(4).filter(|_| fits)
+        if fits { fields.into_iter().nth(4) } else { None }
     })
 }

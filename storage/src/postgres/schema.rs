@@ -1,35 +1,31 @@
 //! Brings a database up to this release's schema.
 
-use std::time::Duration;
-
-use super::limits::{ANSWER_TIME, DOUBLINGS};
-use super::link::{Link, column};
+use super::pool::{ConnectionPool, column};
 use crate::Error;
 
-/// Each takes the schema from the version before to its own. One that has been released never changes.
+/// Migration N takes the schema from version N - 1 to N. A migration must never change once it is released.
 const MIGRATIONS: [&str; 1] = [include_str!("migrations/1.sql")];
 
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 
-const MIGRATION_TIME: Duration = ANSWER_TIME.saturating_mul(1 << DOUBLINGS);
-
 const EXISTS: &str = "EXISTS (SELECT FROM pg_tables WHERE schemaname = 'rollbook' AND tablename = 'store')";
 
 /// Whether the database has a store. This changes nothing and needs no rights.
-pub async fn exists(link: &Link) -> Result<bool, Error> {
-    Ok(!link.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?.is_empty())
+pub async fn exists(pool: &ConnectionPool) -> Result<bool, Error> {
+    Ok(!pool.query(&format!("SELECT WHERE {EXISTS}"), &[]).await?.is_empty())
 }
 
-/// Returns the store's random id. It only reads if the schema is up to date.
-pub async fn prepare(link: &Link) -> Result<String, Error> {
+/// Creates or upgrades the schema, and returns the store's random id. If the schema is current, nothing is
+/// written.
+pub async fn prepare(pool: &ConnectionPool) -> Result<String, Error> {
     loop {
-        let found = exists(link).await?;
+        let found = exists(pool).await?;
         let rows = if found {
-            link.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
+            pool.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
         } else {
             Vec::new()
         };
-        let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &link.target);
+        let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &pool.target);
         match rows.first() {
             Some(row) if version == VERSION => {
                 if column::<&str>(row, 2)? == "off" {
@@ -49,12 +45,13 @@ pub async fn prepare(link: &Link) -> Result<String, Error> {
                     "{target}: the table rollbook.store has lost its version"
                 )));
             }
-            _ => link.script(MIGRATION_TIME, &script()).await.map_err(|fault| link.error(fault))?,
+            _ => pool.script(&script()).await.map_err(|failure| pool.error(failure))?,
         }
     }
 }
 
-/// One transaction. Of several processes that start together, the later ones find nothing left to do.
+/// The script that runs all missing migrations in one transaction. If several processes start together, the
+/// later ones find nothing left to do.
 fn script() -> String {
     let step = |(version, sql): (i32, &str)| {
         format!(
@@ -65,7 +62,7 @@ fn script() -> String {
         )
     };
     let steps: String = (1..).zip(MIGRATIONS).map(step).collect();
-    // `CREATE SCHEMA IF NOT EXISTS` would need the right to create one even if it does exist.
+    // `CREATE SCHEMA IF NOT EXISTS` would need the right to create a schema even if the schema exists.
     format!(
         "DO $script$ BEGIN
             PERFORM pg_advisory_xact_lock(1919904876, 1);

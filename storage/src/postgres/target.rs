@@ -1,4 +1,5 @@
-//! Where the database is and how to log in: the URL, then libpq's variables and files, then its defaults.
+//! Connection settings. They come from the URL, then from libpq's variables and files, and then from its
+//! defaults.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +14,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::limits::{CONNECT_SECONDS, LEASE_SECONDS, LEASE_SECONDS_ALLOWED};
 use super::{passfile, tls, url};
 
-/// Each keyword, with the variable that stands in for it.
+/// The supported keywords, each with the environment variable that supplies its default.
 const KEYWORDS: [(&str, Option<&str>); 16] = [
     ("host", Some("PGHOST")),
     ("port", Some("PGPORT")),
@@ -36,19 +37,19 @@ const KEYWORDS: [(&str, Option<&str>); 16] = [
 /// Where a local server's socket is on Debian and Red Hat, and elsewhere.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
-/// A PostgreSQL database, and the way into it. It displays without its password.
+/// A PostgreSQL database and the settings for connecting to it. `Display` leaves out the password.
 pub struct Target {
-    /// For each host, the ways to try in turn.
+    /// For each host, the configurations to try in order, such as with TLS and then without.
     pub(super) hosts: Vec<Vec<Config>>,
     pub(super) tls: MakeRustlsConnect,
-    pub(super) connect_time: Duration,
+    pub(super) connect_timeout: Duration,
     pub(super) term: Duration,
-    /// Whether it takes a primary on which this user's transactions are read-only.
+    /// Whether to accept a primary on which this user's transactions are read-only.
     pub(super) is_read_only: bool,
     name: String,
 }
 
-/// Why a URL names no database.
+/// Why a PostgreSQL URL cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("the PostgreSQL URL cannot be used: {0}")]
 pub struct BadTarget(String);
@@ -63,7 +64,7 @@ impl Settings {
         self.values.get(key).map(String::as_str)
     }
 
-    /// The file that is named, or else the usual one in the home folder if it is there.
+    /// The file that the setting `key` names, or else the file `usual` in the home folder, if that exists.
     fn file(&self, key: &str, usual: &str) -> Option<PathBuf> {
         let usual = || Some(self.home.as_ref()?.join(usual)).filter(|path| path.exists());
         self.get(key).map(PathBuf::from).or_else(usual)
@@ -76,29 +77,23 @@ impl Settings {
 
 impl Target {
     /// Reads a URL. `variable` looks in the environment for what the URL leaves out, as libpq would.
-    pub fn new(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Target, BadTarget> {
+    pub fn new(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, BadTarget> {
         Self::read(url, &|name| variable(name).filter(|value| !value.is_empty())).map_err(BadTarget)
     }
 
-    /// Whether this is the password that it logs in with.
-    #[doc(hidden)]
-    pub fn has_password(&self, password: &[u8]) -> bool {
-        self.hosts.iter().flatten().any(|config| config.get_password() == Some(password))
-    }
-
     /// The same database, on a server that need not take writes.
-    pub(super) fn read_only(&self) -> Target {
+    pub(super) fn read_only(&self) -> Self {
         let mut hosts = self.hosts.clone();
         for config in hosts.iter_mut().flatten() {
             config.target_session_attrs(TargetSessionAttrs::Any);
         }
-        Target { hosts, tls: self.tls.clone(), is_read_only: true, name: self.name.clone(), ..*self }
+        Self { hosts, tls: self.tls.clone(), is_read_only: true, name: self.name.clone(), ..*self }
     }
 
-    fn read(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Target, String> {
+    fn read(url: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self, String> {
         let mut values = url::settings(url)?;
         if let Some(key) = values.keys().find(|key| KEYWORDS.iter().all(|(known, _)| known != key)) {
-            // What comes before a stray `@` may be the rest of a password.
+            // With a stray `@` in the query, the key may be part of a password, and so must not be printed.
             let is_suspect = url.split_once('?').is_some_and(|(_, query)| query.contains('@'));
             let key =
                 if is_suspect { "one of its parameters".into() } else { format!("the parameter `{key}`") };
@@ -110,11 +105,8 @@ impl Target {
             }
         }
         let settings = Settings { values, home: variable("HOME").map(PathBuf::from) };
-        let user = settings
-            .get("user")
-            .map(str::to_owned)
-            .or_else(|| variable("USER"))
-            .or_else(|| variable("LOGNAME"));
+        let user = settings.get("user").map(str::to_owned);
+        let user = user.or_else(|| variable("USER")).or_else(|| variable("LOGNAME"));
         let user = user.ok_or("it names no user, and neither PGUSER nor USER is set")?;
         let database = settings.get("dbname").unwrap_or(&user);
 
@@ -137,19 +129,18 @@ impl Target {
                 );
             }
         };
-        let identity =
-            match settings.file("sslcert", ".postgresql/postgresql.crt").filter(|_| mode != "disable") {
-                Some(certificate) => Some((
-                    certificate,
-                    settings.file("sslkey", ".postgresql/postgresql.key").ok_or("sslcert needs sslkey")?,
-                )),
-                None => None,
-            };
+        let mut identity = None;
+        if mode != "disable"
+            && let Some(certificate) = settings.file("sslcert", ".postgresql/postgresql.crt")
+        {
+            let key = settings.file("sslkey", ".postgresql/postgresql.key").ok_or("sslcert needs sslkey")?;
+            identity = Some((certificate, key));
+        }
 
         let mut base = common(&settings)?;
         base.user(&user).dbname(database);
         let (mut hosts, mut names) = (Vec::new(), Vec::new());
-        for (host, port) in places(&settings)? {
+        for (host, port) in hosts_and_ports(&settings)? {
             let is_socket = host.starts_with('/');
             let mut config = base.clone();
             config.host(&host).port(port);
@@ -174,19 +165,24 @@ impl Target {
             let (least, most) = LEASE_SECONDS_ALLOWED.into_inner();
             return Err(format!("lease_seconds must be from {least} to {most}"));
         }
-        let connect_time = match settings.seconds("connect_timeout", CONNECT_SECONDS)? {
+        let connect_timeout = match settings.seconds("connect_timeout", CONNECT_SECONDS)? {
             0 => Duration::MAX,
             seconds => Duration::from_secs(seconds),
         };
-        Ok(Target {
+        Ok(Self {
             hosts,
             tls: tls::connector(check, identity)?,
-            connect_time,
+            connect_timeout,
             term: Duration::from_secs(term),
             is_read_only: false,
             name: format!("postgres://{user}@{}/{database}", names.join(",")),
         })
     }
+}
+
+/// Whether the target logs in with this password.
+pub fn has_password(target: &Target, password: &[u8]) -> bool {
+    target.hosts.iter().flatten().any(|config| config.get_password() == Some(password))
 }
 
 impl fmt::Display for Target {
@@ -195,7 +191,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// What is the same for every host.
+/// The settings that are the same for every host.
 fn common(settings: &Settings) -> Result<Config, String> {
     let mut config = Config::new();
     config.application_name(settings.get("application_name").unwrap_or("rollbook"));
@@ -215,7 +211,7 @@ fn common(settings: &Settings) -> Result<Config, String> {
     Ok(config)
 }
 
-fn places(settings: &Settings) -> Result<Vec<(String, u16)>, String> {
+fn hosts_and_ports(settings: &Settings) -> Result<Vec<(String, u16)>, String> {
     let list = |key| settings.get(key).unwrap_or_default().split(',').collect::<Vec<_>>();
     let (hosts, ports) = (list("host"), list("port"));
     if ports.len() != 1 && ports.len() != hosts.len() {
@@ -257,10 +253,10 @@ mod tests {
         let variables = [("PGHOST", "other"), ("PGPORT", "7"), ("PGPASSWORD", "theirs"), ("USER", "me")];
         let named = target("postgres://a:ours@one,[::1]/x", &variables).unwrap();
         assert_eq!(named.to_string(), "postgres://a@one:7,[::1]:7/x");
-        assert!(named.has_password(b"ours"));
+        assert!(has_password(&named, b"ours"));
         let bare = target("postgres://", &variables).unwrap();
         assert_eq!(bare.to_string(), "postgres://me@other:7/me");
-        assert!(bare.has_password(b"theirs"));
+        assert!(has_password(&bare, b"theirs"));
     }
 
     #[test]
@@ -271,7 +267,7 @@ mod tests {
         for (mode, is_used) in [(0o600, true), (0o644, false)] {
             std::fs::set_permissions(&file, PermissionsExt::from_mode(mode)).unwrap();
             let target = target("postgres://a@db/x", &[("HOME", home.path().to_str().unwrap())]).unwrap();
-            assert_eq!(target.has_password(b"ri:ght"), is_used);
+            assert_eq!(has_password(&target, b"ri:ght"), is_used);
         }
     }
 

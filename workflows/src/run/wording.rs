@@ -1,6 +1,6 @@
 //! Each event in words, for a history.
 
-use rollbook_engine::{Address, Time};
+use rollbook_engine::{Address, Time, internal::PeriodExt};
 
 use super::{RunEvent, Weight, events::FleetEvent};
 use crate::effect::Output;

@@ -1,4 +1,4 @@
-//! What a store holds, as plain maps, and random writes with what they should make of it.
+//! A model of a store's contents as plain maps, and random writes with their expected results.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,11 +7,11 @@ use rand::rngs::SmallRng;
 
 use crate::embedded::call::{Read, Reply, Write};
 use crate::embedded::entry::{HandleId, Owner};
-use crate::embedded::fault::Fault;
 use crate::embedded::state::State;
+use crate::embedded::state_error::StateError;
 use crate::{Bytes, CellWrite, Commit, Lease, Query, RunId};
 
-/// The handle that makes every write. No process has it, so its leases keep nobody out.
+/// The handle that makes every write. No live process has this handle, so its leases block nobody.
 pub const CALLER: HandleId = 7;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -40,7 +40,7 @@ fn bytes(random: &mut SmallRng) -> Bytes {
     vec![random.random(); random.random_range(0..length)].into()
 }
 
-pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, Fault> {
+pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, StateError> {
     let mut all = Vec::new();
     loop {
         match state.read(&Read::Records { run: RunId(run.into()), after: all.len() as u64 })? {
@@ -51,9 +51,9 @@ pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, Fault> {
 }
 
 impl Model {
-    pub fn of(state: &mut State) -> Result<Model, Fault> {
+    pub fn of(state: &mut State) -> Result<Self, StateError> {
         let tables = state.rules().tables;
-        let mut model = Model {
+        let mut model = Self {
             runs: BTreeMap::new(),
             pruned: tables.all_pruned()?.into_iter().map(|pruned| pruned.run).collect(),
             cells: tables.cells("")?.into_iter().map(|cell| (cell.key, (cell.version, cell.value))).collect(),
@@ -84,7 +84,7 @@ impl Model {
         Ok(model)
     }
 
-    /// Makes up a write and takes its effect. Also says whether the store should accept it.
+    /// Generates a write and applies it to the model. Also returns whether the store should accept it.
     pub fn write(&mut self, random: &mut SmallRng) -> (Write, bool) {
         let owner = Owner { handle: CALLER, driver: "test".into() };
         let taken = self.pruned.first().filter(|_| random.random_ratio(1, 30)).cloned();
@@ -128,7 +128,8 @@ impl Model {
             }
             _ if run.is_leased => Write::Append(lease, self.commit(&id, random)),
             _ => {
-                (run.epoch, run.is_leased) = (run.epoch + 1, true);
+                run.epoch += 1;
+                run.is_leased = true;
                 Write::Acquire { run: lease.run, owner }
             }
         };
@@ -146,7 +147,8 @@ impl Model {
             cells,
         };
         run.records.extend(commit.records.clone());
-        (run.summary, run.finished) = (commit.summary.clone(), commit.finished);
+        run.summary = commit.summary.clone();
+        run.finished = commit.finished;
         commit
     }
 

@@ -1,5 +1,5 @@
-//! Which handles are alive. Each keeps a file locked, and the kernel unlocks it when the process ends.
-//! The file holds the process's pid.
+//! Tracks which handles are alive. Each handle keeps a file locked, and the kernel unlocks the file when the
+//! process ends. The file contains the process's pid.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -12,7 +12,7 @@ use super::files::{self, failed};
 use super::process;
 use crate::Error;
 
-/// The folder of the handles' files and the holder's socket. Only the store's owner can enter it.
+/// The folder of the handles' files and the writer's socket. Only the store's owner can enter it.
 pub fn folder(dir: &Path) -> PathBuf {
     dir.join("live")
 }
@@ -21,45 +21,46 @@ fn path_of(dir: &Path, handle: HandleId) -> PathBuf {
     folder(dir).join(format!("{handle:016x}"))
 }
 
-/// Shows a handle to be alive until it is dropped.
-pub struct Presence {
+/// The locked file that shows a handle to be alive, until this value is dropped.
+pub struct LivenessFile {
     pub handle: HandleId,
     path: PathBuf,
     file: File,
 }
 
-impl Presence {
-    pub fn announce(dir: &Path) -> Result<Presence, Error> {
+impl LivenessFile {
+    pub fn announce(dir: &Path) -> Result<Self, Error> {
         files::create_folder(&folder(dir))?;
         loop {
             let handle = rand::random();
             let path = path_of(dir, handle);
             let file = files::private().create_new(true).open(&path).map_err(failed("create", &path))?;
-            // Until it is locked the file looks stale, and a sweep may take it.
+            // Until the file is locked it looks stale, so another process's sweep may have removed it.
             if try_lock(file.try_lock(), &path)?
                 && file.metadata().map_err(failed("inspect", &path))?.nlink() > 0
             {
                 // The pid only matters if this process gets stopped, so a full disk need not fail the open.
                 let _ = file.write_all_at(std::process::id().to_string().as_bytes(), 0);
-                return Ok(Presence { handle, path, file });
+                return Ok(Self { handle, path, file });
             }
         }
     }
 
-    /// Ends the handle's leases. Its pid can still be found until this is dropped.
+    /// Ends the handle's leases. The process's pid can still be read from the file until this value is
+    /// dropped.
     pub fn unlock(&self) {
         let _ = self.file.unlock();
     }
 }
 
-impl Drop for Presence {
+impl Drop for LivenessFile {
     fn drop(&mut self) {
-        // A file that stays is unlocked, which means the same.
+        // If the removal fails, the file is still unlocked, which also shows that the handle is gone.
         let _ = fs::remove_file(&self.path);
     }
 }
 
-/// Whether the handle is still open. The file of one that is not gets removed.
+/// Whether the handle is still open. If it is not, its file is removed.
 pub fn is_alive(dir: &Path, handle: HandleId) -> Result<bool, Error> {
     let path = path_of(dir, handle);
     let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
@@ -88,7 +89,7 @@ pub fn is_suspended(dir: &Path, handle: HandleId) -> bool {
         .is_some_and(|pid| process::is_stopped(pid) && process::has_lock(pid, &path_of(dir, handle)))
 }
 
-/// The pids that the handles' files give. Some may be of processes that have ended.
+/// The pids in the handles' files. Some may belong to processes that have ended.
 pub fn processes(dir: &Path) -> impl Iterator<Item = Pid> {
     handles(dir).unwrap_or_default().into_iter().filter_map(|handle| pid_of(dir, handle))
 }
@@ -108,7 +109,7 @@ pub fn sweep(dir: &Path) -> Result<(), Error> {
     handles(dir)?.into_iter().try_for_each(|handle| is_alive(dir, handle).map(drop))
 }
 
-/// The lock that makes a handle the holder.
+/// The lock that makes a handle the writer.
 pub struct Lock(File);
 
 impl Lock {
@@ -116,39 +117,39 @@ impl Lock {
         dir.join("lock")
     }
 
-    /// `None` if another handle has it.
-    pub fn take(dir: &Path) -> Result<Option<Lock>, Error> {
-        let path = Lock::path(dir);
+    /// Takes the lock. Returns `None` if another handle has it.
+    pub fn take(dir: &Path) -> Result<Option<Self>, Error> {
+        let path = Self::path(dir);
         let file = files::private().create(true).open(&path).map_err(failed("open", &path))?;
         if !try_lock(file.try_lock(), &path)? {
             return Ok(None);
         }
         // The pid only serves an error message, so a full disk need not stop the open.
         let _ = file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
-        Ok(Some(Lock(file)))
+        Ok(Some(Self(file)))
     }
 
-    /// The same kind of lock on another file. `None` if it cannot be had just now.
-    pub fn on(file: File) -> Option<Lock> {
-        file.try_lock().ok().map(|()| Lock(file))
+    /// Takes the same kind of lock on another file. Returns `None` if that is not possible at the moment.
+    pub fn on(file: File) -> Option<Self> {
+        file.try_lock().ok().map(|()| Self(file))
     }
 
-    /// Whether some handle has it. This changes no file.
+    /// Whether some handle has the lock. This changes no file.
     pub fn is_taken(dir: &Path) -> Result<bool, Error> {
-        let path = Lock::path(dir);
+        let path = Self::path(dir);
         let Some(file) = files::found(File::open(&path)).map_err(failed("open", &path))? else {
             return Ok(false);
         };
-        let probe = Lock(file);
+        let probe = Self(file);
         Ok(!try_lock(probe.0.try_lock_shared(), &path)?)
     }
 
-    /// The error for a holder that has the lock and does not answer.
-    pub fn silent_holder(dir: &Path) -> Error {
-        let pid = fs::read_to_string(Lock::path(dir)).ok().and_then(|text| text.trim().parse::<u32>().ok());
-        let holder = pid.map_or("another process".into(), |pid| format!("process {pid}"));
+    /// The error for a writer that has the lock and does not answer.
+    pub fn silent_writer(dir: &Path) -> Error {
+        let pid = fs::read_to_string(Self::path(dir)).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let writer = pid.map_or("another process".into(), |pid| format!("process {pid}"));
         Error::Unreachable(format!(
-            "{holder} holds {} and does not answer; if it is suspended, continue it or end it",
+            "{writer} holds {} and does not answer; if it is suspended, continue it or end it",
             dir.display()
         ))
     }
