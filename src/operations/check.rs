@@ -11,7 +11,7 @@ use rollbook_storage::{
     Embedded, Error as StoreError, Query, RunId,
     internal::{self, Findings, Loss},
 };
-use rollbook_workflows::run::{Quarantine, Hold, Run, Signal, State};
+use rollbook_workflows::run::{Hold, Quarantine, Run, Signal, State};
 use serde::Serialize;
 
 use super::{Book, user};

@@ -3,10 +3,7 @@
 //! An effect is rendered from a run's state each time it is needed and is never stored, so it may hold
 //! the values of secrets. An outcome is stored, so it never does.
 
-use std::{collections::BTreeMap, path::PathBuf};
-
-use rollbook_engine::{Period, Time};
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 use crate::{
     aws::Accounts,
@@ -17,7 +14,8 @@ use crate::{
     },
     kubernetes::KubernetesRequest,
     limits::OUTPUT_BYTES,
-    members::{Member, Shape},
+    members::Shape,
+    prelude::*,
     provider::{Backend, Flavor, Tags},
     run::Submission,
     steps::Pass,

@@ -4,11 +4,8 @@ use crate::{
     definition::OnFailure,
     kinds::schedule::WrittenSchedule,
     load::{WrittenParams, WrittenReceivers},
+    prelude::*,
     steps::WrittenSsh,
-    syntax::{
-        forms::{Several, Short, Text},
-        yaml::Spanned,
-    },
 };
 
 pub type ParamsField = Option<WrittenParams>;

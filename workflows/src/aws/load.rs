@@ -1,25 +1,8 @@
 //! The `ec2` and `elb` providers, and EC2 as a source of members and as the end of a node.
 
-use std::collections::BTreeMap;
-
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
-
 use super::{Access, Ec2, Elb, Launch, STATE_FILTER};
 use crate::{
-    load::{
-        Place,
-        value::{optional, whole_number},
-    },
-    members::Source,
-    provider::Backend,
-    steps::WrittenRetry,
-    syntax::{
-        forms::{Named, Several, Short, Text},
-        source::{Problem, Span},
-        yaml::{Node, Spanned},
-    },
+    load::value::whole_number, prelude::*, provider::Backend, steps::WrittenRetry, syntax::forms::Named,
 };
 
 pub fn access(place: Place, region: &Option<Text>, profile: &Option<Text>) -> Result<Access, Problem> {

@@ -2,13 +2,12 @@
 
 mod load;
 
-use std::{collections::BTreeMap, fmt};
-
-use serde::{Deserialize, Serialize};
+use std::fmt;
 
 pub(crate) use self::load::{
     WrittenEc2, WrittenElb, WrittenInstances, WrittenTerminateEc2, access, ec2, elb, launch, source,
 };
+use crate::prelude::*;
 
 /// How a definition reaches AWS. What it leaves out comes from the environment.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

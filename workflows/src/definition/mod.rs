@@ -6,22 +6,9 @@ mod command;
 mod count;
 mod notify;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::notify::{Notify, Occasion};
 pub use self::{command::Command, count::Count};
-use crate::{
-    aws::Access,
-    kinds::{
-        Body,
-        contract::{DefinitionPart, KindTraits},
-        schedule::Schedule,
-    },
-    members::Source,
-    steps::Step,
-};
+use crate::{aws::Access, kinds::schedule::Schedule, prelude::*};
 
 /// One document of any kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,6 @@
 //! Who hears of a run, and when.
 
-use serde::{Deserialize, Serialize};
-
-use crate::steps::Call;
+use crate::prelude::*;
 
 /// One receiver of a run's notifications.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -10,22 +10,9 @@
 //!
 //! Only what most kinds lack altogether has a default.
 
-use rollbook_engine::{Address, Segment};
-use serde_json::Value;
-
 use crate::{
-    aws::Access,
-    definition::Definition,
-    kinds::instance_group::rules::InstanceGroupState,
-    load::{Document, Includer, Library},
-    members::Source,
-    provider::Provider,
-    run::{
-        Applied, Certainty, Decision, Directive, Event, HoldPolicy, Notes, Planner, Progress, Report, Scope,
-        Stamp, StatusFlags, WorkQuery, WorkReply,
-    },
-    steps::Steps,
-    syntax::source::Problem,
+    aws::Access, kinds::instance_group::rules::InstanceGroupState, prelude::*, provider::Provider,
+    run::Progress,
 };
 
 /// Turns a document into a checked definition.

@@ -14,11 +14,8 @@ pub mod sync;
 mod withdrawal;
 mod workflow;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use self::{
-    contract::{Kind, Loader, Preview, Spec},
+    contract::Loader,
     group::{Group, GroupMachine, PlannedGroup},
     instance_group::{InstanceGroupPlan, InstanceGroupStatus, Provisioning, ProvisioningMachine},
     node_group::{NodeGroup, NodeGroupMachine, NodeGroupPlan, NodeGroupStatus},
@@ -29,7 +26,7 @@ use self::{
     withdrawal::{Withdrawal, WithdrawalMachine},
     workflow::{Workflow, WorkflowMachine, WrittenWorkflow},
 };
-use crate::syntax::forms::Either;
+use crate::{prelude::*, syntax::forms::Either};
 
 /// Declares the stored definition and the state machine of each kind, and the code that goes from one to the other.
 macro_rules! kinds {

@@ -1,9 +1,6 @@
 //! What is done with Kubernetes nodes.
 
-use rollbook_engine::Period;
-use serde::{Deserialize, Serialize};
-
-use crate::syntax::template::Template;
+use crate::prelude::*;
 
 /// The name of the step that ends a node's machine.
 pub const TERMINATE_STEP: &str = "terminate";

@@ -1,22 +1,10 @@
 //! Kubernetes nodes: as members, and in the `cordon` and `drain` steps.
 
-use rollbook_engine::{Period, Retry};
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::{DrainPolicy, Namespaces, NodeCall, NodeVerb, Nodes};
 use crate::{
-    load::{
-        Place,
-        value::{optional, refuse},
-    },
-    steps::{Action, Call, Gate, OnUnknown, Pass, REQUEST_TIMEOUT, Task},
-    syntax::{
-        forms::{Several, Short, Text},
-        source::Problem,
-        template::truth_of,
-        yaml::Spanned,
-    },
+    prelude::*,
+    steps::{Gate, Pass, REQUEST_TIMEOUT},
+    syntax::template::truth_of,
 };
 
 pub const DRAIN_TIMEOUT: Period = Period::seconds(600);

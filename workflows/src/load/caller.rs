@@ -1,7 +1,6 @@
 //! Where the params of a document come from.
 
-use super::Place;
-use crate::syntax::{forms::Text, source::Span};
+use crate::prelude::*;
 
 /// Who gives a document its params.
 pub enum Includer<'a> {

@@ -1,25 +1,17 @@
 //! Tells the kinds of document apart, and lowers what they all have.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
-use super::{
-    Document, DocumentScope, Includer, Library, Place, Setting,
-    library::relative_path,
-    notify::notify,
-    scope::SshSettings,
-    value::{self, optional, refuse},
-};
+use super::{DocumentScope, Setting, library::relative_path, notify::notify, scope::SshSettings, value};
 use crate::{
-    definition::Definition,
     header::Header,
-    kinds::{Body, LOADERS, infrakit, schedule},
+    kinds::{LOADERS, infrakit, schedule},
     members::variable_name,
+    prelude::*,
     steps::WrittenSsh,
     syntax::{
-        forms::{Named, Several, Text},
-        source::{Problem, Span},
+        forms::Named,
         template::{Need, Root, is_literal, mentions, replace_mentions},
-        yaml::Spanned,
     },
 };
 

@@ -1,25 +1,21 @@
 //! The files of a definition, and the documents in them.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use path_clean::clean as tidy;
+use path_clean::clean;
 
 use super::{
-    Error, Files, Includer,
+    Error, Files,
     manifest::{class_label, supporting_label},
 };
 use crate::{
-    definition::Definition,
     kinds::infrakit,
     limits::{DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, USE_DEPTH},
-    members::{self, Member, Shape},
+    members::{self, Shape},
+    prelude::*,
     syntax::{
-        forms::Text,
-        source::{Problem, SourceText, Span, closest},
-        yaml::{self, Node},
+        source::{SourceText, closest},
+        yaml,
     },
 };
 
@@ -176,7 +172,7 @@ impl<'a> Library<'a> {
             let private_to = private.then_some(node.span.file);
             self.add_supporting(Document { node, ..first.clone() }, private_to)?;
         }
-        self.opened.insert(tidy(path), first.clone());
+        self.opened.insert(clean(path), first.clone());
         Ok(first)
     }
 
@@ -244,7 +240,7 @@ impl<'a> Library<'a> {
             return self.take(found, target, folder);
         }
         let path = folder.join(&target.value);
-        let document = match self.opened.get(&tidy(&path)) {
+        let document = match self.opened.get(&clean(&path)) {
             Some(document) => document.clone(),
             None => {
                 let names = self.supporting.iter().map(|other| other.document.label.as_str());
@@ -383,11 +379,11 @@ fn name_of(document: &Node) -> Option<&Node> {
 
 /// The relative path from one folder to another, or `None` if that depends on the working directory.
 pub fn relative_path(from: &Path, to: &Path) -> Option<PathBuf> {
-    let (from, to) = (tidy(from), tidy(to));
+    let (from, to) = (clean(from), clean(to));
     // Collecting the components drops the `.` at the end of `../.`.
     let relative: PathBuf = pathdiff::diff_paths(&to, &from)?.components().collect();
     // `diff_paths` gives a wrong answer when `from` goes further up than `to`, as from `../..` to `..`.
-    (tidy(from.join(&relative)) == to).then_some(relative)
+    (clean(from.join(&relative)) == to).then_some(relative)
 }
 
 #[cfg(test)]

@@ -1,20 +1,9 @@
 //! `notify` as users write it.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use super::{
-    Place,
-    value::{optional, refuse},
-};
 use crate::{
     definition::{Notify, Occasion},
-    steps::{self, Call, Calls, WrittenCall, WrittenHttp, one_of},
-    syntax::{
-        forms::{Several, Short, Text},
-        source::{Problem, Span},
-        yaml::Spanned,
-    },
+    prelude::*,
+    steps::{self, Calls, WrittenCall, WrittenHttp, one_of},
 };
 
 const ALL: [Occasion; 3] = [Occasion::Waits, Occasion::Fails, Occasion::Ends];

@@ -2,21 +2,15 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
     path::PathBuf,
 };
 
-use serde_json::Value;
-
 use crate::{
-    members::{Member, Source, field_name},
-    syntax::{
-        forms::Text,
-        source::{Problem, Span},
-        template::{
-            Analysis, Compiled, Condition, Need, Reference, Root, Template, TemplateError, Variables,
-            is_literal, map_strings, replace_mentions,
-        },
+    members::field_name,
+    prelude::*,
+    syntax::template::{
+        Analysis, Compiled, Condition, Need, Reference, Root, TemplateError, Variables, is_literal,
+        map_strings, replace_mentions,
     },
 };
 

@@ -1,14 +1,6 @@
 //! What another system's controller takes from its flags, and its resources therefore do not say.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Period;
-
-use super::{Includer, Place};
-use crate::syntax::{
-    forms::Text,
-    source::{Problem, Span},
-};
+use crate::prelude::*;
 
 /// The values of `--set`, or of a parent's `params`.
 pub struct Settings(BTreeMap<String, Text>);

@@ -4,16 +4,13 @@ use std::ops::RangeInclusive;
 
 use chrono::{NaiveTime, Weekday};
 use chrono_tz::{TZ_VARIANTS, Tz};
-use rollbook_engine::{Period, PeriodError};
+use rollbook_engine::PeriodError;
 
-use super::Place;
 use crate::{
-    definition::Count,
+    prelude::*,
     syntax::{
-        forms::Text,
-        source::{Problem, Span, closest},
+        source::closest,
         template::{is_literal, truth_of},
-        yaml::Node,
     },
 };
 

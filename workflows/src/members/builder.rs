@@ -1,20 +1,14 @@
 //! Builds a list of members, and applies the rules for ids and fields that all formats share.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-
-use serde_json::Value;
-
 use super::{
-    Member, Shape,
+    Shape,
     memory::{self, FIRST_NODE, MemoryEstimate},
     variable_name,
 };
 use crate::{
     limits::{MEMBERS, NAME_BYTES},
-    syntax::{
-        source::{Problem, SourceText, Span},
-        yaml::{Content, Node},
-    },
+    prelude::*,
+    syntax::{source::SourceText, yaml::Content},
 };
 
 /// The fields that hold the id unless the shape names one, best first.

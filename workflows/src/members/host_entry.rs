@@ -2,10 +2,8 @@
 
 use std::rc::Rc;
 
-use serde_json::Value;
-
 use super::text_of;
-use crate::syntax::source::{Problem, SourceText, Span};
+use crate::{prelude::*, syntax::source::SourceText};
 
 /// Variables in the order in which they were set, so that a later one wins.
 pub type Vars = Vec<(String, Value)>;

@@ -1,18 +1,13 @@
 //! Ansible inventories in INI form.
 
-use std::collections::BTreeSet;
-
 use super::{
-    Member, Shape,
+    Shape,
     builder::ListBuilder,
     inventory::{Group, Inventory, is_implicit},
     non_member::{self, not_a_member},
     server_error,
 };
-use crate::{
-    limits::INI_LINE_BYTES,
-    syntax::source::{Problem, SourceText},
-};
+use crate::{limits::INI_LINE_BYTES, prelude::*, syntax::source::SourceText};
 
 /// The group and the suffix of a line such as `[web]` or `[web:vars]`.
 pub fn section(line: &str) -> Option<(&str, &str)> {

@@ -1,14 +1,9 @@
 //! Ansible inventories: what groups mean, and the YAML and `ansible-inventory --list` forms.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    rc::Rc,
-};
-
-use serde_json::Value;
+use std::rc::Rc;
 
 use super::{
-    Member, Shape,
+    Shape,
     builder::{Fields, ListBuilder, field_value, too_many},
     field_name,
     host_entry::{HostEntry, Vars, refuse_conflict},
@@ -16,11 +11,9 @@ use super::{
 };
 use crate::{
     limits::{LISTING_BYTES, MEMBERS, NAME_BYTES},
+    prelude::*,
     steps::{Cycle, Dag},
-    syntax::{
-        source::{Problem, SourceText, Span},
-        yaml::{Entry, Node},
-    },
+    syntax::{source::SourceText, yaml::Entry},
 };
 
 pub struct Group {

@@ -2,23 +2,17 @@
 
 use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use super::{Member, Shape, Source, field_name, tree};
+use super::{Shape, field_name, tree};
 use crate::{
     aws::{self, WrittenInstances},
     definition::Command,
     kubernetes,
-    load::{
-        Library, Place,
-        value::{self, optional, refuse},
-    },
-    steps::{self, Call, Calls, Choice, WrittenCall, WrittenHttp, one_of},
+    load::value,
+    prelude::*,
+    steps::{self, Calls, Choice, WrittenCall, WrittenHttp, one_of},
     syntax::{
-        forms::{Either, Later, Named, Several, Short, Text},
-        source::{Problem, Span},
-        yaml::{Content, Node, Spanned},
+        forms::{Either, Later, Named},
+        yaml::Content,
     },
 };
 

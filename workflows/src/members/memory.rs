@@ -1,11 +1,8 @@
 //! Estimates and limits the memory of a list, because a small file can expand to more than the machine has.
 
-use serde_json::Value;
-
-use super::Member;
 use crate::{
     limits::{LIST_MEMORY, LIST_READING_MEMORY},
-    syntax::source::{Problem, Span},
+    prelude::*,
 };
 
 /// The allocator's overhead for one allocation.

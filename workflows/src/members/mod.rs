@@ -16,13 +16,7 @@ mod table;
 mod tests;
 mod tree;
 
-use std::{
-    borrow::Cow,
-    collections::{BTreeMap, BTreeSet},
-};
-
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use std::borrow::Cow;
 
 pub use self::source::Source;
 pub(crate) use self::{
@@ -33,10 +27,7 @@ pub(crate) use self::{
     memory::member_bytes,
     source::LISTING_TIMEOUT,
 };
-use crate::{
-    limits::LISTING_BYTES,
-    syntax::source::{Problem, SourceText},
-};
+use crate::{limits::LISTING_BYTES, prelude::*, syntax::source::SourceText};
 
 /// The field that holds a member's tags.
 pub(crate) const TAGS_FIELD: &str = "tags";

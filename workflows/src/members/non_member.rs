@@ -3,11 +3,8 @@
 //! Plain lines and CSV have no syntax that separates such text from ids. So a title is skipped only if it cannot be
 //! a member, and all other suspect text is refused.
 
-use super::{Member, field_name, server_error};
-use crate::{
-    limits::NAME_BYTES,
-    syntax::source::{Problem, SourceText, Span},
-};
+use super::{field_name, server_error};
+use crate::{limits::NAME_BYTES, prelude::*, syntax::source::SourceText};
 
 /// What a spreadsheet shows for a failed formula. Each starts with `#`, so its row would be skipped as a comment.
 const FORMULA_ERRORS: [&str; 8] =

@@ -1,17 +1,13 @@
 //! Reading a source of members.
 
-use rollbook_engine::Period;
-use serde::{Deserialize, Serialize};
-
-use super::{Member, Shape};
+use super::Shape;
 use crate::{
     aws::{Access, Ec2},
-    effect::{EffectRequest, Outcome, ProviderOperation, Target, Work},
+    effect::ProviderOperation,
     kinds::group::GroupRecord,
     kubernetes::{KubernetesOperation, KubernetesRequest, Nodes},
+    prelude::*,
     provider::{Backend, Tags},
-    run::Renderer,
-    steps::Call,
 };
 
 pub const LISTING_TIMEOUT: Period = Period::seconds(300);

@@ -3,7 +3,7 @@
 use csv::{ReaderBuilder, StringRecord};
 
 use super::{
-    Member, Shape,
+    Shape,
     builder::{Fields, ListBuilder, check_name},
     field_name,
     memory::MemoryEstimate,
@@ -11,7 +11,8 @@ use super::{
 };
 use crate::{
     limits::{COLUMNS, TITLE_ROWS},
-    syntax::source::{Problem, SourceText, Span},
+    prelude::*,
+    syntax::source::SourceText,
 };
 
 const DELIMITERS: [char; 3] = [';', '\t', ','];

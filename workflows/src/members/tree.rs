@@ -1,17 +1,18 @@
 //! Lists in JSON, JSON Lines and YAML.
 
-use std::collections::{BTreeSet, HashSet};
-
 use serde::de::IgnoredAny;
 
 use super::{
-    Member, Shape,
+    Shape,
     builder::{Fields, ListBuilder, check_name, field_value},
     field_name, inventory, memory, server_error,
 };
-use crate::syntax::{
-    source::{Problem, SourceText},
-    yaml::{self, Content, Node, Style},
+use crate::{
+    prelude::*,
+    syntax::{
+        source::SourceText,
+        yaml::{self, Content, Style},
+    },
 };
 
 /// Keys under which a map may hold the list.

@@ -2,25 +2,16 @@
 
 use std::path::Path;
 
-use rollbook_engine::{Period, Retry};
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::{Backend, Provider, ProviderCapabilities, ProviderRole};
 use crate::{
     aws::{self, WrittenEc2, WrittenElb},
-    effect::Channel,
     kinds::infrakit::PluginName,
-    load::{
-        Library, Place,
-        value::{optional, refuse},
-    },
     members::{Shape, field_name},
+    prelude::*,
     steps::{self, Choice, WrittenRetry, one_of},
     syntax::{
-        forms::{Either, Later, Several, Short, Text},
-        source::{Problem, Span},
-        yaml::{Content, Node, Spanned},
+        forms::{Either, Later},
+        yaml::Content,
     },
 };
 

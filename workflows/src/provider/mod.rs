@@ -2,18 +2,12 @@
 
 mod load;
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Period, Retry};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 pub(crate) use self::load::{ProviderUse, RETRY, WrittenProvider, by_name, for_plugin, lower};
 use crate::{
     aws::{Access, Ec2, Elb},
     definition::Command,
-    effect::Channel,
     members::Shape,
+    prelude::*,
     steps::REQUEST_TIMEOUT,
 };
 

@@ -1,11 +1,10 @@
 //! The queue of changes that an observation asks for, with a backoff for each change that does not take effect.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use rollbook_engine::{IllegalEvent, Time};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::IllegalEvent;
 
-use crate::run::{Stamp, illegal};
+use crate::prelude::*;
 
 /// A change to one thing outside.
 pub trait QueuedChange {

@@ -1,9 +1,6 @@
 //! Counting the failures in a row of one observation.
 
-use rollbook_engine::{Period, Retry, Time};
-use serde::{Deserialize, Serialize};
-
-use crate::run::Stamp;
+use crate::prelude::*;
 
 /// How soon an error that reads differently replaces the last. One with a request's id in it differs every time.
 const REWORDING: Retry = Retry::endless(Period::seconds(1), Period::seconds(300));

@@ -19,17 +19,11 @@
 mod changes;
 mod failures;
 
-use rollbook_engine::{Conclusion, Ending, Intent, Period, Presence, Retry, Segment};
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::{
     changes::{ChangeQueue, InFlight, QueuedChange},
     failures::FailureStreak,
 };
-use crate::{
-    effect::{EffectRequest, Outcome},
-    run::{Decision, Directive, Event, Renderer, RunEvent, Scope, Stamp, StopMode, WorkQuery, WorkReply},
-};
+use crate::{prelude::*, run::RunEvent};
 
 /// The part of a machine's address at which its observation is open. The name is stored.
 pub const OBSERVATION_PART: &str = "look";

@@ -43,11 +43,11 @@ impl Limits {
     }
 
     /// Whose turn it is. A canary that is changed in place must be healthy to prove anything.
-    pub(super) fn next(self, member_queue: &MemberQueue) -> Option<&MemberState> {
-        let canary = member_queue.well_in_line().next().filter(|member_state| {
-            member_state.route == Strategy::Update && self.is_in_canary(&member_queue.counts)
+    pub(super) fn next(self, queue: &MemberQueue) -> Option<&MemberState> {
+        let canary = queue.well_in_line().next().filter(|member_state| {
+            member_state.route == Strategy::Update && self.is_in_canary(&queue.counts)
         });
-        canary.or_else(|| member_queue.line().next())
+        canary.or_else(|| queue.line().next())
     }
 
     /// The way in which the budget lets a member be taken, if there is one.

@@ -1,9 +1,7 @@
 //! Rolling updates.
 
-use serde::{Deserialize, Serialize};
-
 use super::window::Window;
-use crate::{definition::Count, members::Member, steps::Steps};
+use crate::prelude::*;
 
 /// The name of the step that a rollout's `health` becomes.
 pub const HEALTH_STEP: &str = "health";

@@ -1,11 +1,6 @@
 //! What can happen to a rollout and its members. These types are part of the stored format.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-
-use crate::run::{Describe, Description, moment, news, some_of};
+use crate::{prelude::*, run::moment};
 
 /// Reading the health of the members that are not under way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

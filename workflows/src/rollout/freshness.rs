@@ -1,9 +1,6 @@
 //! When a reading of the world is too old to take a member down on.
 
-use rollbook_engine::Period;
-use serde::{Deserialize, Serialize};
-
-use crate::run::{Decision, RunFacts, Stamp};
+use crate::{prelude::*, run::RunFacts};
 
 const SHORTEST_LIFE: Period = Period::seconds(5);
 

@@ -1,14 +1,7 @@
 //! Reading the health of the members that are not under way, and watching those that block the budget.
 
-use rollbook_engine::{Ending, Intent, Presence, Segment};
-use serde::{Deserialize, Serialize};
-
 use super::{HealthCheckEvent, MemberQueue, ReadTiming, RolloutSpec, member::MemberState};
-use crate::{
-    effect::{HealthPolls, Outcome, Work},
-    run::{Applied, Decision, Renderer, RunFacts, Scope, Stamp, StatusFlags, WorkQuery, WorkReply},
-    syntax::template::budget::WorkBudget,
-};
+use crate::{effect::HealthPolls, prelude::*, run::RunFacts, syntax::template::budget::WorkBudget};
 
 pub const HEALTH_CHECK_PART: &str = "survey";
 
@@ -34,17 +27,12 @@ fn here(found: Decision) -> Decision {
 }
 
 impl HealthCheck {
-    pub fn apply(
-        &mut self,
-        member_queue: &mut MemberQueue,
-        event: &HealthCheckEvent,
-        stamp: Stamp,
-    ) -> Applied {
+    pub fn apply(&mut self, queue: &mut MemberQueue, event: &HealthCheckEvent, stamp: Stamp) -> Applied {
         if let HealthCheckEvent::Read { down, up } = event {
             let changes =
                 down.iter().map(|(id, cause)| (id, Some(cause))).chain(up.iter().map(|id| (id, None)));
             for (id, cause) in changes {
-                member_queue.change(member_queue.find(id)?, |member_state| {
+                queue.change(queue.find(id)?, |member_state| {
                     member_state.down = cause.map(|cause| cause.as_str().into())
                 });
             }
@@ -99,26 +87,26 @@ impl HealthCheck {
         (self.stage != HealthCheckStage::Idle).then(|| here(found))
     }
 
-    fn subjects<'a>(&self, member_queue: &'a MemberQueue) -> impl Iterator<Item = &'a MemberState> {
+    fn subjects<'a>(&self, queue: &'a MemberQueue) -> impl Iterator<Item = &'a MemberState> {
         let only_down = matches!(self.stage, HealthCheckStage::Blocked { .. });
-        member_queue.iter().filter(move |member_state| {
+        queue.iter().filter(move |member_state| {
             member_state.is_health_checked() && (!only_down || member_state.down.is_some())
         })
     }
 
-    pub fn work(&self, member_queue: &MemberQueue, spec: RolloutSpec, renderer: Renderer) -> Work {
-        let _budget = WorkBudget::for_members(member_queue.len());
+    pub fn work(&self, queue: &MemberQueue, spec: RolloutSpec, renderer: Renderer) -> Work {
+        let _budget = WorkBudget::for_members(queue.len());
         let polls = self
-            .subjects(member_queue)
+            .subjects(queue)
             .map(|member_state| (member_state.member.id.clone(), member_state.poll(spec, renderer)))
             .collect();
         let watched = spec.health.filter(|_| matches!(self.stage, HealthCheckStage::Blocked { .. }));
         Work::HealthCheck(HealthPolls { polls, until_recovery: watched.map(|gate| gate.interval) })
     }
 
-    pub fn conclude(&self, member_queue: &MemberQueue, outcome: &Outcome) -> HealthCheckEvent {
+    pub fn conclude(&self, queue: &MemberQueue, outcome: &Outcome) -> HealthCheckEvent {
         let Outcome::HealthChecked(found) = outcome else { return HealthCheckEvent::Dropped {} };
-        let changed = self.subjects(member_queue).filter(|member_state| {
+        let changed = self.subjects(queue).filter(|member_state| {
             member_state.down.is_some() != found.contains_key(&member_state.member.id)
         });
         let (up, down): (Vec<_>, Vec<_>) = changed.partition(|member_state| member_state.down.is_some());
@@ -133,16 +121,16 @@ impl HealthCheck {
 
     pub fn consult(
         &self,
-        member_queue: &MemberQueue,
+        queue: &MemberQueue,
         spec: RolloutSpec,
         scope: Scope,
         query: WorkQuery,
     ) -> Option<WorkReply> {
         query.reply(
             scope,
-            |renderer| Ok(self.work(member_queue, spec, renderer)),
+            |renderer| Ok(self.work(queue, spec, renderer)),
             |ending| match ending {
-                Ending::Outcome(outcome) => Some(self.conclude(member_queue, outcome)),
+                Ending::Outcome(outcome) => Some(self.conclude(queue, outcome)),
                 _ => None,
             },
         )

@@ -1,24 +1,17 @@
 //! Rolling updates.
 
 use chrono::NaiveTime;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use super::{Budget, RolloutSettings, window::Window};
 use crate::{
-    definition::Count,
     load::{
-        KnownMembers, Library, Place,
-        value::{self, WEEK, is_zero, optional, refuse},
+        KnownMembers,
+        value::{self, WEEK, is_zero},
     },
     members::field_name,
-    steps::{Steps, UncheckedSteps, WrittenSteps},
-    syntax::{
-        forms::{Several, Text},
-        source::Problem,
-        template::Need,
-        yaml::{Node, Spanned},
-    },
+    prelude::*,
+    steps::{UncheckedSteps, WrittenSteps},
+    syntax::template::Need,
 };
 
 /// The fields that every kind with a rollout has.

@@ -4,11 +4,6 @@
 //! canary is approved, there is room, a window is open, the listing and the survey are fresh, the member
 //! is of the wave under way, the budget affords it, and the `around` steps are in force.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Conclusion, Intent, Presence, Segment};
-use serde::{Deserialize, Serialize};
-
 use super::{
     CanaryEvent, MemberEvent, MemberQueue, Precondition, RolloutEvent, RolloutSettings, Strategy,
     WindowEvent,
@@ -17,15 +12,10 @@ use super::{
     window::{self, Window, WindowState},
 };
 use crate::{
-    definition::Count,
-    effect::Work,
     limits::PARALLEL_STEPS,
-    members::Member,
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Limits, Notes, Progress, Renderer, Scope, Stamp,
-        State, StatusFlags, StopMode, WorkQuery, WorkReply, illegal,
-    },
-    steps::{Gate, Graph, GraphEvent, GraphView, Steps},
+    prelude::*,
+    run::{Limits, Progress},
+    steps::{Gate, Graph, GraphEvent, GraphView},
 };
 
 pub const AROUND: &str = "around";
@@ -88,7 +78,7 @@ impl<'a> RolloutSpec<'a> {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Rollout {
-    pub member_queue: MemberQueue,
+    pub queue: MemberQueue,
     /// The size of the fleet, of which the budget's percentages are taken.
     pub size: usize,
     pub(super) around: Graph,
@@ -119,10 +109,10 @@ pub(super) struct RollbackProgress {
 }
 
 impl Rollout {
-    pub fn new(spec: RolloutSpec, member_queue: MemberQueue) -> Self {
+    pub fn new(spec: RolloutSpec, queue: MemberQueue) -> Self {
         Self {
-            size: member_queue.len(),
-            member_queue,
+            size: queue.len(),
+            queue,
             around: Graph::new(&spec.def.around),
             survey: HealthCheck::default(),
             window: None,
@@ -144,16 +134,16 @@ impl Rollout {
     ) -> Applied {
         match (at, event) {
             ([Segment::Member(id), rest @ ..], _) => {
-                let (node, running) = (self.member_queue.find(id)?, self.member_queue.counts.running);
-                self.member_queue
+                let (node, running) = (self.queue.find(id)?, self.queue.counts.running);
+                self.queue
                     .change(node, |member_state| member_state.apply(spec, node, rest, event, stamp, notes))?;
-                if self.member_queue.counts.running < running {
+                if self.queue.counts.running < running {
                     self.last_end = stamp.seq;
                 }
                 if let ([], Event::Member(MemberEvent::Started { .. } | MemberEvent::Resumed {})) =
                     (rest, event)
                 {
-                    (self.wave, self.has_begun) = (self.member_queue[node].wave, true);
+                    (self.wave, self.has_begun) = (self.queue[node].wave, true);
                 }
             }
             ([Segment::Step(_), rest @ ..], _) => {
@@ -164,7 +154,7 @@ impl Rollout {
                     undo.is_around_planned = true;
                 }
             }
-            (_, Event::Survey(event)) => self.survey.apply(&mut self.member_queue, event, stamp)?,
+            (_, Event::Survey(event)) => self.survey.apply(&mut self.queue, event, stamp)?,
             (_, Event::Window(WindowEvent::Passed {})) => self.window = None,
             (_, Event::Window(event)) => self.window = Some((event.clone(), stamp)),
             (_, Event::Canary(event)) => {
@@ -175,11 +165,11 @@ impl Rollout {
                 }
             }
             (_, Event::Rollout(RolloutEvent::Undoing { members })) => {
-                for node in 0..self.member_queue.len() {
-                    self.member_queue.change(node, |member_state| member_state.rank = None);
+                for node in 0..self.queue.len() {
+                    self.queue.change(node, |member_state| member_state.rank = None);
                 }
                 for (rank, id) in members.iter().enumerate() {
-                    self.member_queue.change(self.member_queue.find(id)?, |member_state| {
+                    self.queue.change(self.queue.find(id)?, |member_state| {
                         member_state.requeue(rank);
                         member_state.flags.needs_undo = true;
                     });
@@ -195,8 +185,8 @@ impl Rollout {
 
     /// Puts the members that failed or were cancelled back in line, to go on from where they stopped.
     pub fn reopen(&mut self, spec: RolloutSpec) {
-        for node in 0..self.member_queue.len() {
-            self.member_queue.change(node, |member_state| {
+        for node in 0..self.queue.len() {
+            self.queue.change(node, |member_state| {
                 if matches!(member_state.state, State::Failed | State::Cancelled) {
                     member_state.requeue(node);
                 }
@@ -212,14 +202,12 @@ impl Rollout {
         let is_rejected = self.canary == Canary::Rejected;
         let own = StatusFlags {
             busy: self.window.is_some(),
-            waiting: matches!(self.canary, Canary::Asked { .. }) && self.member_queue.line().len() > 0,
+            waiting: matches!(self.canary, Canary::Asked { .. }) && self.queue.line().len() > 0,
             failing: is_rejected,
             rejected: is_rejected,
             ..StatusFlags::default()
         };
-        own | self.member_queue.flag_counts.status_flags()
-            | self.around.status_flags()
-            | self.survey.status_flags()
+        own | self.queue.flag_counts.status_flags() | self.around.status_flags() | self.survey.status_flags()
     }
 
     pub fn limits(&self, spec: RolloutSpec) -> Limits {
@@ -230,12 +218,12 @@ impl Rollout {
     /// Whether its canary has passed, with any approval that it needs.
     pub fn is_past_canary(&self, spec: RolloutSpec) -> bool {
         let is_approved = !spec.def.budget.approve_after_canary || self.canary == Canary::Approved;
-        is_approved && self.member_queue.counts.succeeded >= self.limits(spec).canary.max(1)
+        is_approved && self.queue.counts.succeeded >= self.limits(spec).canary.max(1)
     }
 
     /// The instance that was created for a member.
     pub fn created_for(&self, id: &str) -> Option<&Member> {
-        self.member_queue[self.member_queue.find(id).ok()?].created()
+        self.queue[self.queue.find(id).ok()?].created()
     }
 
     pub fn is_undoing(&self) -> bool {
@@ -244,9 +232,9 @@ impl Rollout {
 
     /// Whether every member has had its turn, with no failure left to answer.
     fn is_over(&self) -> bool {
-        let counts = &self.member_queue.counts;
-        self.member_queue.line().len() + counts.running + counts.resumable == 0
-            && !self.member_queue.flag_counts.status_flags().failing
+        let counts = &self.queue.counts;
+        self.queue.line().len() + counts.running + counts.resumable == 0
+            && !self.queue.flag_counts.status_flags().failing
     }
 
     pub fn is_done(&self) -> bool {
@@ -257,12 +245,8 @@ impl Rollout {
     }
 
     pub fn progress(&self) -> Progress {
-        let total =
-            self.undo.map_or(self.member_queue.len() - self.member_queue.counts.kept, |undo| undo.members);
-        Progress {
-            done: total.saturating_sub(self.member_queue.len() - self.member_queue.counts.ended),
-            total,
-        }
+        let total = self.undo.map_or(self.queue.len() - self.queue.counts.kept, |undo| undo.members);
+        Progress { done: total.saturating_sub(self.queue.len() - self.queue.counts.ended), total }
     }
 
     /// The members that a rollback takes, the last changed first. Those left out of service are among
@@ -278,7 +262,7 @@ impl Rollout {
                 && (member_state.status_flags().holding
                     || member_state.state == State::Failed && member_state.flags.verdict != Verdict::Fit)
         };
-        let candidates = self.member_queue.iter().filter(|member_state| !member_state.flags.is_skipped);
+        let candidates = self.queue.iter().filter(|member_state| !member_state.flags.is_skipped);
         let mut member_states: Vec<_> =
             candidates.filter(|member_state| has_undo(member_state) || is_stranded(member_state)).collect();
         member_states.sort_by_key(|member_state| {
@@ -315,9 +299,9 @@ impl Rollout {
             _ => directive,
         };
         let bound = GraphView(&self.around, around);
-        let tolerate = self.limits(spec).tolerates_failure(&self.member_queue.counts);
-        let found = self.member_queue.flag_counts.next(member_directive, scope.run.epoch, |node| {
-            let member_state = &self.member_queue[node];
+        let tolerate = self.limits(spec).tolerates_failure(&self.queue.counts);
+        let found = self.queue.flag_counts.next(member_directive, scope.run.epoch, |node| {
+            let member_state = &self.queue[node];
             let found = member_state.decide(spec, scope.within(&bound), member_directive, tolerate)?;
             Some(found.under(Segment::Member(member_state.member.id.clone())))
         });
@@ -352,11 +336,10 @@ impl Rollout {
                     .under(Segment::Member(member_state.member.id.clone())),
             );
         }
-        let is_needed = next.is_some() || may_go && self.member_queue.counts.resumable > 0;
+        let is_needed = next.is_some() || may_go && self.queue.counts.resumable > 0;
         // Were the holds to go during a reading, it would be stale again by the time that they were back.
-        let is_idle = self.member_queue.counts.running == 0
-            && !self.member_queue.flag_counts.status_flags().busy
-            && !is_reading;
+        let is_idle =
+            self.queue.counts.running == 0 && !self.queue.flag_counts.status_flags().busy && !is_reading;
         let around_directive = match () {
             () if is_needed
                 && self.around.is_through()
@@ -377,13 +360,9 @@ impl Rollout {
 
     /// A member whose failure has been answered, and which is of the wave under way.
     fn resumable(&self) -> Option<&MemberState> {
-        let counts = &self.member_queue.counts;
-        let live = self
-            .member_queue
-            .flag_counts
-            .live()
-            .take_while(|_| counts.resumable > 0)
-            .map(|node| &self.member_queue[node]);
+        let counts = &self.queue.counts;
+        let live =
+            self.queue.flag_counts.live().take_while(|_| counts.resumable > 0).map(|node| &self.queue[node]);
         live.filter(|member_state| member_state.is_resumable())
             .find(|member_state| counts.running == 0 || member_state.wave == self.wave)
     }
@@ -401,7 +380,7 @@ impl Rollout {
         if self.window.is_some() {
             return Some(Decision::abandon(WindowEvent::Passed {}).under(Segment::Part(WINDOW.into())));
         }
-        let is_idle = self.member_queue.flag_counts.status_flags().is_idle();
+        let is_idle = self.queue.flag_counts.status_flags().is_idle();
         let directive = match self.undo {
             _ if directive.is_winding_up() => directive,
             Some(RollbackProgress { is_around_planned: true, .. }) => directive,
@@ -441,21 +420,20 @@ impl Rollout {
         is_open: bool,
         listing: impl Fn() -> Precondition,
     ) -> Turn<'_> {
-        let (limits, counts) = (self.limits(spec), &self.member_queue.counts);
+        let (limits, counts) = (self.limits(spec), &self.queue.counts);
         let act = |found: Decision| Turn::Decided(found.into());
         let unblock = || match self.survey.stage {
             HealthCheckStage::Blocked { .. } => self.survey.drop().map_or(Turn::Nobody, act),
             _ => Turn::Nobody,
         };
-        let Some(member_state) = limits.next(&self.member_queue).filter(|_| !self.status_flags().failing)
-        else {
+        let Some(member_state) = limits.next(&self.queue).filter(|_| !self.status_flags().failing) else {
             return unblock();
         };
         if !may_go {
             return Turn::Nobody;
         }
         if spec.def.budget.approve_after_canary && limits.canary > 0 && !limits.is_in_canary(counts) {
-            let remaining = self.member_queue.line().len();
+            let remaining = self.queue.line().len();
             match self.canary {
                 Canary::Approved => {}
                 Canary::Asked { remaining: asked, .. } if asked == remaining => return Turn::Nobody,
@@ -491,7 +469,7 @@ impl Rollout {
     }
 
     pub fn survey_work(&self, spec: RolloutSpec, renderer: Renderer) -> Work {
-        self.survey.work(&self.member_queue, spec, renderer)
+        self.survey.work(&self.queue, spec, renderer)
     }
 
     /// The order in which the members would be taken if each succeeded, and whether the budget would block.
@@ -501,19 +479,18 @@ impl Rollout {
         down: &BTreeMap<String, String>,
     ) -> (Vec<String>, bool) {
         let limits = self.limits(spec);
-        for node in 0..self.member_queue.len() {
-            self.member_queue.change(node, |member_state| {
+        for node in 0..self.queue.len() {
+            self.queue.change(node, |member_state| {
                 member_state.down = down.get(&member_state.member.id).map(|cause| cause.as_str().into())
             });
         }
         let (mut order, mut is_blocked) = (Vec::new(), false);
-        while let Some(Ok(node)) = limits
-            .next(&self.member_queue)
-            .map(|member_state| self.member_queue.find(&member_state.member.id))
+        while let Some(Ok(node)) =
+            limits.next(&self.queue).map(|member_state| self.queue.find(&member_state.member.id))
         {
-            is_blocked |= limits.afford(&self.member_queue.counts, &self.member_queue[node]).is_none();
-            order.push(self.member_queue[node].member.id.clone());
-            self.member_queue.change(node, |member_state| {
+            is_blocked |= limits.afford(&self.queue.counts, &self.queue[node]).is_none();
+            order.push(self.queue[node].member.id.clone());
+            self.queue.change(node, |member_state| {
                 (member_state.state, member_state.rank, member_state.down) = (State::Succeeded, None, None)
             });
         }
@@ -529,17 +506,14 @@ impl Rollout {
     ) -> Option<WorkReply> {
         let bound = GraphView(&self.around, &spec.def.around);
         match at {
-            [Segment::Member(id), rest @ ..] => self.member_queue[self.member_queue.find(id).ok()?].consult(
-                spec,
-                scope.within(&bound),
-                rest,
-                query,
-            ),
+            [Segment::Member(id), rest @ ..] => {
+                self.queue[self.queue.find(id).ok()?].consult(spec, scope.within(&bound), rest, query)
+            }
             [Segment::Step(_), rest @ ..] => self.around.consult(&spec.def.around, scope, rest, query),
             [Segment::Part(part)] if part == WINDOW => {
                 Some(WorkReply::Conclusion(Conclusion::Event(WindowEvent::Passed {}.into())))
             }
-            _ => self.survey.consult(&self.member_queue, spec, scope.within(&bound), query),
+            _ => self.survey.consult(&self.queue, spec, scope.within(&bound), query),
         }
     }
 }

@@ -10,19 +10,13 @@
 //! | running, failed | halted | cancelled or failed; then assessed if it has holds |
 //! | any | skipped | skipped, and out of the budget's count |
 
-use rollbook_engine::{Ending, Intent, Presence, Segment};
-use serde::{Deserialize, Serialize};
-
 use super::{HEALTH_STEP, MemberEvent, RolloutSpec, Strategy};
 use crate::{
-    effect::{Outcome, Request, Work},
+    effect::Request,
     limits::PARALLEL_STEPS,
-    members::Member,
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Renderer, Scope, Stamp, State, StatusFlags,
-        StopMode, WorkQuery, WorkReply, illegal, is_default,
-    },
-    steps::{Graph, GraphEvent, GraphView, Steps},
+    prelude::*,
+    run::is_default,
+    steps::{Graph, GraphEvent, GraphView},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

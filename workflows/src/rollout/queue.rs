@@ -1,18 +1,13 @@
 //! The members of a rollout, with the line that they wait in and running counts of their states.
 
-use std::collections::{BTreeSet, HashMap};
-
 use rollbook_engine::IllegalEvent;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::Serializer;
 
 use super::{
     Strategy,
     member::{MemberFlags, MemberState, Wave},
 };
-use crate::{
-    members::Member,
-    run::{FlagCounts, Stamp, State, StatusFlags, illegal},
-};
+use crate::{prelude::*, run::FlagCounts};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(from = "Vec<MemberState>")]
@@ -102,11 +97,11 @@ impl From<Vec<MemberState>> for MemberQueue {
             .enumerate()
             .map(|(node, member_state)| (member_state.member.id.clone(), node))
             .collect();
-        let mut member_queue = Self { member_states, by_id, ..Self::default() };
-        for node in 0..member_queue.member_states.len() {
-            member_queue.enter(node, StatusFlags::default());
+        let mut queue = Self { member_states, by_id, ..Self::default() };
+        for node in 0..queue.member_states.len() {
+            queue.enter(node, StatusFlags::default());
         }
-        member_queue
+        queue
     }
 }
 

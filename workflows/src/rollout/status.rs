@@ -1,20 +1,12 @@
 //! What a rollout says of itself.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Segment;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Rollout, RolloutSpec, Strategy, WindowEvent,
     health_check::HealthCheckStage, machine::Canary, member::MemberState,
 };
 use crate::{
-    run::{
-        BudgetStatus, Decision, Detail, Hold, Limits, MemberStatus, Progress, Report, Scope, Stamp, State,
-        StepStatus, Verb, wait_id,
-    },
+    prelude::*,
+    run::{BudgetStatus, Hold, Limits, MemberStatus, Progress, StepStatus, wait_id},
     steps::GraphView,
 };
 
@@ -26,9 +18,8 @@ impl Rollout {
         report.within(Segment::Step(AROUND.into()), |report| {
             self.around.report(&spec.def.around, scope, report)
         });
-        for held in report.holds[first_hold..]
-            .iter_mut()
-            .filter(|_| self.member_queue.flag_counts.status_flags().busy)
+        for held in
+            report.holds[first_hold..].iter_mut().filter(|_| self.queue.flag_counts.status_flags().busy)
         {
             (held.is_in_use, held.hold.fix) = (true, format!("rollbook resume {}", scope.run.id));
         }
@@ -41,7 +32,7 @@ impl Rollout {
         let bound = GraphView(&self.around, &spec.def.around);
         let mut reversals = Vec::new();
         let mut visit = |node: usize, report: &mut Report| {
-            let member_state = &self.member_queue[node];
+            let member_state = &self.queue[node];
             let rollout = report.at.step();
             report.within(Segment::Member(member_state.member.id.clone()), |report| {
                 self.report_member_state(member_state, spec, scope.within(&bound), blocked, report);
@@ -61,14 +52,13 @@ impl Rollout {
             !report.is_full()
         };
         match report.detail == Detail::All || blocked.is_some() {
-            true => (0..self.member_queue.len()).all(|node| visit(node, report)),
-            false => self.member_queue.flag_counts.waiting().all(|node| visit(node, report)),
+            true => (0..self.queue.len()).all(|node| visit(node, report)),
+            false => self.queue.flag_counts.waiting().all(|node| visit(node, report)),
         };
         reversals.sort_by_key(|(began, _)| std::cmp::Reverse(*began));
         report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines).chain(of_around));
 
-        if let (Canary::Asked { since, remaining }, true) = (self.canary, self.member_queue.line().len() > 0)
-        {
+        if let (Canary::Asked { since, remaining }, true) = (self.canary, self.queue.line().len() > 0) {
             let question = format!("the canary has passed; go on with the other {remaining}?");
             let wait = wait_id(since);
             let approved = CanaryEvent::Approved { wait: wait.clone(), question: question.clone() };
@@ -92,8 +82,7 @@ impl Rollout {
 
     /// A release that failed as the window closed is not tried again by itself until the next one has closed.
     fn report_stuck_around(&self, spec: RolloutSpec, scope: Scope, since: Stamp, report: &mut Report) {
-        let (flags, is_in_use) =
-            (self.around.status_flags(), self.member_queue.flag_counts.status_flags().busy);
+        let (flags, is_in_use) = (self.around.status_flags(), self.queue.flag_counts.status_flags().busy);
         // A rejection is the run's cause only while no other failure is reported.
         if !flags.holding || flags.releasing || is_in_use || self.canary == Canary::Rejected {
             return;
@@ -205,7 +194,7 @@ impl Rollout {
         let usual = if surges { Strategy::Surge } else { spec.route };
         let steps = spec.steps(usual);
         for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
-            let counted = self.member_queue.iter().filter(|member_state| {
+            let counted = self.queue.iter().filter(|member_state| {
                 !member_state.flags.is_skipped && member_state.route != Strategy::Keep
             });
             let state_in = |member_state: &MemberState| {

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use chrono::{Datelike, NaiveDateTime, TimeDelta, TimeZone};
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
+
+use crate::prelude::*;
 
 /// A stretch of wall-clock time on certain days. One whose end is not after its start ends on the next day.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,12 +3,11 @@
 //! A run is a tree of machines, graphs, members and steps. A [`Drive`] goes down with each question, and a
 //! [`Pulse`] comes up after each event. A [`Tally`] sums the pulses, so that no event costs a scan.
 
-use std::{cell::RefCell, collections::BTreeSet};
+use std::cell::RefCell;
 
-use rollbook_engine::{IllegalEvent, Time};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::IllegalEvent;
 
-use super::Event;
+use crate::prelude::*;
 
 pub type Decision = rollbook_engine::Decision<Event>;
 pub type Applied = Result<(), IllegalEvent>;

@@ -3,13 +3,11 @@
 //! These types are the stored format. A new field needs a default, and no event changes its meaning.
 //! An event's type in a history is its two variant names joined, as in `step_started`.
 
-use rollbook_engine::{Refusal, Time};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::Refusal;
 
-use super::{Describe, State, Submission, notifications::NotificationEvent};
+use super::{Submission, notifications::NotificationEvent};
 use crate::{
     aws::Accounts,
-    effect::Output,
     kinds::{
         group::GroupEvent,
         instance_group::ProvisioningEvent,
@@ -18,8 +16,9 @@ use crate::{
         schedule::ScheduleEvent,
         sync::{EntryEvent, SyncEvent},
     },
+    prelude::*,
     rollout::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, WindowEvent},
-    steps::{GraphEvent, JobEvent, JobKind},
+    steps::{GraphEvent, JobKind},
 };
 
 /// One thing that happened. Its entry's address says to which step, member or child.

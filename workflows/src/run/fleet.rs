@@ -1,12 +1,9 @@
 //! The lock that lets one run at a time change a fleet, and the memo that says which one last did.
 
-use rollbook_engine::{Ending, Intent, LockRequest, Note, Presence, Segment, Time};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::{LockRequest, Note};
 
-use super::{
-    Decision, Notes, Report, RunEvent, RunFacts, Scope, Stamp, StatusFlags, Verb, events::FleetEvent, wait_id,
-};
-use crate::effect::Outcome;
+use super::{RunEvent, RunFacts, events::FleetEvent, wait_id};
+use crate::prelude::*;
 
 pub const FLEET: &str = "fleet";
 

@@ -1,11 +1,9 @@
 //! An entry as a line of history.
 
-use rollbook_engine::{Entry, Time};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use rollbook_engine::Entry;
+use serde_json::Map;
 
-use super::{Description, Event};
+use crate::prelude::*;
 
 /// The fields of events that a history shows. The others are the engine's own bookkeeping.
 #[rustfmt::skip]

@@ -10,23 +10,14 @@
 //!
 //! The modules below are its parts. A step may hold a machine of its own, which is the tree's one recursion.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Conclusion, Segment};
-use serde::{Deserialize, Serialize};
-
 use super::{
-    Applied, Decision, Detail, Directive, Event, HoldPolicy, Notes, Purpose, Report, RunEvent, Scope, Stamp,
-    State, StatusFlags, StopMode, WorkQuery, WorkReply,
+    RunEvent,
     fleet::{FLEET, FleetLock, Lock},
-    illegal,
 };
 use crate::{
-    definition::{Definition, OnFailure},
-    kinds::{
-        KindState,
-        contract::{ChildRole, Convergence, Inspect, Kind, KindSummary, Rollback},
-    },
+    definition::OnFailure,
+    kinds::{KindState, contract::ChildRole},
+    prelude::*,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -23,11 +23,7 @@ mod wording;
 
 use chrono::TimeDelta;
 use rollbook_engine as engine;
-use rollbook_engine::{
-    Address, Conclusion, Core, Ending, Entry, IllegalEvent, Intent, Moment, Note, Refusal, Segment, Standing,
-    Time, Workflow,
-};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::{Core, Entry, IllegalEvent, Moment, Note, Refusal, Standing, Workflow};
 
 pub(crate) use self::{
     directive::{
@@ -59,12 +55,7 @@ use self::{
     lifecycle::Phase, notifications::Notifications, quarantine::Quarantined, report::Question,
     status::Activity,
 };
-use crate::{
-    aws::Accounts,
-    definition::Definition,
-    effect::{EffectRequest, Outcome},
-    kinds::contract::{Convergence, KindSummary},
-};
+use crate::{aws::Accounts, prelude::*};
 
 /// The prefix of the notes that name each secret which a run of the store has declared. They hold no values.
 ///

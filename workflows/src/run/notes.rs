@@ -1,9 +1,9 @@
 //! Maps that runs share as notes in the store, one note a key, as JSON.
 
-use std::collections::BTreeMap;
-
 use rollbook_engine::Note;
-use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
+use serde::{Deserializer, de::DeserializeOwned};
+
+use crate::prelude::*;
 
 pub type Notes = Vec<Note>;
 

@@ -1,22 +1,15 @@
 //! What a run would do, from a look at the world that changes nothing.
 
-use std::collections::BTreeSet;
-
 use chrono_tz::Tz;
-use rollbook_engine::{Address, Segment, Time};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Caller, Context, RunFacts, Scope, Submission, report::GeneratedSteps};
+use super::{Caller, Context, RunFacts, Submission, report::GeneratedSteps};
 use crate::{
-    definition::Definition,
-    effect::{EffectRequest, Outcome},
     kinds::KindPlans,
+    prelude::*,
     rollout::{
         AROUND, PlannedRollout, RolloutSettings,
         window::{self, WindowState},
     },
-    steps::Steps,
 };
 
 const TIMES_SHOWN: usize = 3;

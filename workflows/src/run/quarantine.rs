@@ -9,11 +9,10 @@
 //! | waiting | cancel | written off, with its locks and claims given back |
 //! | written off | redefine | a fresh machine, with new keys |
 
-use rollbook_engine::{Address, Note, Refusal};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::{Note, Refusal};
 
-use super::{Decision, Event, Notes, Quarantine, Report, Run, RunEvent, Signal, Stamp, State, Submission};
-use crate::kinds::sync::is_claim_of;
+use super::{Quarantine, Run, RunEvent, Signal, Submission};
+use crate::{kinds::sync::is_claim_of, prelude::*};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Quarantined {

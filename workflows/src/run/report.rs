@@ -1,11 +1,9 @@
 //! One walk over a run, which gathers what it waits for, what it holds and how each can be answered.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
-use rollbook_engine::{Address, Segment};
-
-use super::{BudgetStatus, Decision, Hold, MemberStatus, Reversal, Stamp, StepStatus, Verb, Wait};
-use crate::{kinds::KindStatuses, steps::Steps};
+use super::{BudgetStatus, Hold, MemberStatus, Reversal, StepStatus, Wait};
+use crate::{kinds::KindStatuses, prelude::*};
 
 /// How much of the run is walked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,9 +1,7 @@
 //! What an operator can ask of a run.
 
-use rollbook_engine::Address;
-use serde::{Deserialize, Serialize};
-
-use super::{Quarantine, State, Submission, Verb};
+use super::{Quarantine, Submission};
+use crate::prelude::*;
 
 /// An operator's request. It is stored while it waits in an inbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
-use rollbook_engine::Time;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::is_default;
-use crate::kinds::{KindStatuses, instance_group::rules::InstanceGroupState};
+use crate::{
+    kinds::{KindStatuses, instance_group::rules::InstanceGroupState},
+    prelude::*,
+};
 
 /// The state of a run, a step or a member.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,13 +1,6 @@
 //! What is handed in to be run. It is part of the stored format.
 
-use std::collections::BTreeSet;
-
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    definition::Definition,
-    members::{Member, Source},
-};
+use crate::prelude::*;
 
 /// What a user submitted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,14 +1,12 @@
 //! Whether a run takes an operator's request, and as which events.
 
-use std::collections::BTreeSet;
-
-use rollbook_engine::{Address, Refusal, Time};
+use rollbook_engine::Refusal;
 
 use super::{
-    AddressedHold, Decision, Detail, Event, Purpose, Report, Run, RunEvent, Signal, SignalTarget, State,
-    Submission, Verb, lifecycle::Phase, notifications::NotificationEvent, quarantine, report::Question,
+    AddressedHold, Run, RunEvent, Signal, SignalTarget, Submission, lifecycle::Phase,
+    notifications::NotificationEvent, quarantine, report::Question,
 };
-use crate::{rollout::MemberEvent, steps::JobEvent};
+use crate::{prelude::*, rollout::MemberEvent};
 
 impl SignalTarget {
     fn covers(&self, member: Option<&str>, step: Option<&str>) -> bool {

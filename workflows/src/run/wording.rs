@@ -1,9 +1,9 @@
 //! Each event in words, for a history.
 
-use rollbook_engine::{Address, Time, internal::PeriodExt};
+use rollbook_engine::internal::PeriodExt;
 
 use super::{RunEvent, Weight, events::FleetEvent};
-use crate::effect::Output;
+use crate::prelude::*;
 
 /// A family of events that a history can show.
 pub trait Describe {

@@ -1,15 +1,7 @@
 //! What a step's action is given for one attempt, and what all actions have in common: backoff and probes.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Conclusion, Ending, Period, Time};
-
-use super::{Call, Job, JobEvent, OnUnknown, Task, job::JobStage};
-use crate::{
-    effect::{EffectRequest, Outcome, Output, Work},
-    run::{Renderer, Scope, WorkQuery, WorkReply},
-    syntax::template::Template,
-};
+use super::job::JobStage;
+use crate::prelude::*;
 
 /// The present attempt of a job.
 #[derive(Clone, Copy)]

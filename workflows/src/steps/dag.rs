@@ -1,13 +1,12 @@
 //! The dependency scheduler: a fixed graph, and a count of what each node still waits for.
 
-use std::collections::BTreeSet;
-
 use petgraph::{
     Direction::{self, Incoming, Outgoing},
     algo::{astar, kosaraju_scc, toposort},
     graph::{DiGraph, NodeIndex},
 };
-use serde::{Deserialize, Serialize};
+
+use crate::prelude::*;
 
 /// A node's position in the list that its graph was built from. Positions are never stored in a log.
 pub type StepIndex = usize;

@@ -1,16 +1,9 @@
 //! Steps and what they do.
 
-use std::collections::{BTreeMap, HashMap};
+use serde::Serializer;
 
-use rollbook_engine::{Period, Retry};
-use serde::{Deserialize, Serialize, Serializer};
-
-use super::{
-    Action, Call, Cycle, Dag,
-    actions::{child::Child, traits::ActionTraits},
-    dag::StepIndex,
-};
-use crate::syntax::template::{Condition, Template};
+use super::{Cycle, Dag, actions::child::Child, dag::StepIndex};
+use crate::{prelude::*, syntax::template::Condition};
 
 /// Steps with unique names, whose needs exist and form no cycle.
 #[derive(Debug, Clone, Default, Deserialize)]

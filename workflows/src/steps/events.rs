@@ -1,14 +1,8 @@
 //! What can happen to a step, and to a graph of steps. These types are part of the stored format.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Address, Time};
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    effect::Output,
-    members::Member,
-    run::{Describe, Description, Event, Weight, moment, news, some_of},
+    prelude::*,
+    run::{Weight, moment},
 };
 
 /// Which of a step's tasks a job carries out.

@@ -3,23 +3,17 @@
 //! Steps start from the schedule, unless there is a script: a list of steps to redo or undo, one at a time.
 //! Holds are released one at a time, the last taken first.
 
-use std::collections::{BTreeSet, VecDeque};
-
-use rollbook_engine::Segment;
-use serde::{Deserialize, Serialize};
+use std::collections::VecDeque;
 
 use super::{
-    GraphEvent, Job, JobEvent, JobKind, Steps,
+    GraphEvent, JobKind,
     actions::traits::Repeat,
     dag::{Scheduler, StepIndex},
     step::{Impact, StepState},
 };
 use crate::{
-    members::Member,
-    run::{
-        Applied, Decision, Directive, Event, FlagCounts, HoldPolicy, Notes, Outputs, Scope, Stamp, State,
-        StatusFlags, StopMode, WorkQuery, WorkReply, illegal, is_default, set_membership,
-    },
+    prelude::*,
+    run::{FlagCounts, Outputs, is_default, set_membership},
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -14,15 +14,8 @@
 //! | asking, failed | retried | queued |
 //! | any | skipped, cancelled, forgotten | over |
 
-use rollbook_engine::{Intent, Presence, Time};
-use serde::{Deserialize, Serialize};
-
-use super::{Attempt, JobEvent, JobKind, OnUnknown, Task, actions::traits::Start};
-use crate::{
-    effect::Output,
-    limits::UNANSWERED_REPEATS,
-    run::{Decision, Scope, Stamp, StatusFlags, StopMode},
-};
+use super::JobKind;
+use crate::{limits::UNANSWERED_REPEATS, prelude::*};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Job {

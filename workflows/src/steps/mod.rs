@@ -29,8 +29,8 @@ pub(crate) use self::{
     graph::{Graph, GraphView},
     job::{AttemptPhase, Job},
     load::{
-        AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, UncheckedSteps, WrittenCall, WrittenGate, WrittenHttp,
-        WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, lower, one_of, request,
-        retry, run,
+        AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall, WrittenGate,
+        WrittenHttp, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, lower,
+        one_of, request, retry, run,
     },
 };

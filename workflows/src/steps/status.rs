@@ -1,14 +1,15 @@
 //! What a graph says of itself.
 
-use rollbook_engine::Segment;
-
 use super::{
-    Graph, GraphView, Job, JobEvent, JobKind, Step, Steps,
+    Graph, GraphView, JobKind,
     dag::StepIndex,
     job::JobStage,
     step::{CHILD, Impact, StepState},
 };
-use crate::run::{AddressedHold, Detail, Hold, Report, Reversal, Scope, State, StepStatus, Verb, wait_id};
+use crate::{
+    prelude::*,
+    run::{AddressedHold, Hold, Reversal, StepStatus, wait_id},
+};
 
 impl Graph {
     pub fn report(&self, def: &Steps, scope: Scope, report: &mut Report) {

@@ -1,21 +1,14 @@
 //! One step of a graph: its job, its hold, its child, and what it has done to the world.
 
-use rollbook_engine::Segment;
-use serde::{Deserialize, Serialize};
-
 use super::{
-    Action, Attempt, Job, JobEvent, JobKind, OnUnknown, Step, Task,
+    JobKind,
     actions::{child::Child, traits::Repeat},
     job::{End, JobStage},
 };
 use crate::{
-    definition::Definition,
-    effect::Output,
     kinds::contract::ChildRole,
-    run::{
-        Applied, Caller, Decision, Directive, Event, HoldPolicy, Machine, Notes, Scope, Stamp, State,
-        StatusFlags, StopMode, WorkQuery, WorkReply, illegal,
-    },
+    prelude::*,
+    run::{Caller, Machine},
 };
 
 pub const CHILD: &str = "child";

@@ -13,15 +13,12 @@
 
 use std::sync::Arc;
 
-use rollbook_engine::{Conclusion, Ending, Period, Presence, Time};
-
 use super::{Goal, Group};
 use crate::{
-    effect::{Channel, Creation, EffectRequest, Outcome, Output, ProviderOperation},
-    members::Member,
+    effect::{Creation, ProviderOperation},
+    prelude::*,
     provider::KEY_TAG,
-    run::{Renderer, Scope},
-    steps::{ActionTraits, Attempt, AttemptPhase, Job, JobEvent, Perform, Start, Task},
+    steps::AttemptPhase,
 };
 
 const SHORTEST_PAUSE: Period = Period::millis(100);

@@ -1,16 +1,10 @@
 //! Rolling updates by replacement.
 
-use rollbook_engine::Period;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use crate::{
-    definition::Count,
-    kinds::contract::{DefinitionPart, KindTraits, Spec},
-    members::Member,
+    prelude::*,
     provider::{Dialect, Flavor, Provider, Tags},
     rollout::{RolloutSettings, RolloutSpec, Strategy},
-    steps::{Action, Gate, Steps, Task},
+    steps::Gate,
 };
 
 /// The name of the step that creates an instance.

@@ -1,15 +1,10 @@
 //! What stands between a group's instances and its goal.
 
-use std::collections::BTreeSet;
-
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     Allocation, Goal, Group, GroupRecord,
     record::{Instance, Service},
 };
-use crate::provider::Dialect;
+use crate::{prelude::*, provider::Dialect};
 
 /// The hash with which InfraKit marks an instance that is to be adopted as it is.
 const BOOTSTRAP: &str = "bootstrap";

@@ -1,10 +1,7 @@
 //! What a machine that keeps groups as its parts needs of them.
 
 use super::{Group, GroupMachine, record::Service};
-use crate::{
-    rollout::Strategy,
-    run::{Purpose, Scope, State},
-};
+use crate::{prelude::*, rollout::Strategy};
 
 impl GroupMachine {
     /// Has an instance replaced although it is as it should be. One that is not this group's is passed over.
@@ -24,11 +21,8 @@ impl GroupMachine {
 
     /// The instances whose replacement or removal has begun, and has neither ended nor been given up.
     pub fn taken(&self) -> impl Iterator<Item = &str> {
-        let member_states = self
-            .round
-            .iter()
-            .filter(|it| it.route != Strategy::Add)
-            .flat_map(|it| it.rollout.member_queue.iter());
+        let member_states =
+            self.round.iter().filter(|it| it.route != Strategy::Add).flat_map(|it| it.rollout.queue.iter());
         let taken = member_states.filter(|member_state| {
             member_state.graph.is_some() && matches!(member_state.state, State::Running | State::Failed)
         });
@@ -37,9 +31,7 @@ impl GroupMachine {
 
     /// Whether an instance is in line to be replaced or removed.
     pub fn has_line(&self) -> bool {
-        self.round
-            .as_ref()
-            .is_some_and(|it| it.route != Strategy::Add && it.rollout.member_queue.line().len() > 0)
+        self.round.as_ref().is_some_and(|it| it.route != Strategy::Add && it.rollout.queue.line().len() > 0)
     }
 
     /// The instances that have not been destroyed, each with whether it could be condemned.

@@ -1,13 +1,7 @@
 //! What can happen to a group as a whole. Its members' events are a rollout's.
 
-use serde::{Deserialize, Serialize};
-
 use super::record::{Changes, Version};
-use crate::{
-    members::Member,
-    rollout::Strategy,
-    run::{Describe, Description, news, some_of},
-};
+use crate::{prelude::*, rollout::Strategy};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

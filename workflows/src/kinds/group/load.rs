@@ -1,31 +1,22 @@
 //! Rolling updates by replacement.
 
-use std::collections::HashSet;
-
 use data_encoding::HEXLOWER;
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Allocation, DESTROY_STEP, Goal, Group, definition::CREATE_STEP};
 use crate::{
     aws,
-    definition::Count,
     kinds::rolling_update::WrittenRollingUpdate,
     limits::MEMBERS,
     load::{
-        KnownMembers, Library, Place,
-        value::{is_zero, optional, refuse, whole_number},
+        KnownMembers,
+        value::{is_zero, whole_number},
     },
+    prelude::*,
     provider::{self, Dialect, ProviderRole, ProviderUse, SpecForm},
     rollout::{self, AROUND, HEALTH_STEP},
     steps::{UncheckedSteps, WrittenSteps, one_of},
-    syntax::{
-        forms::{Later, Text},
-        source::{Problem, Span},
-        yaml::{Node, Spanned},
-    },
+    syntax::forms::Later,
 };
 
 const RESERVED: [&str; 4] = [CREATE_STEP, HEALTH_STEP, DESTROY_STEP, AROUND];

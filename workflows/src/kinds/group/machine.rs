@@ -11,11 +11,6 @@
 //!
 //! A round is one rollout that does one thing: adopt, add, remove or replace, in that order of need.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::{Ending, Intent, Presence, Segment, Time};
-use serde::{Deserialize, Serialize};
-
 use super::{
     DESTROY_STEP, Group, GroupEvent, GroupRecord,
     definition::CREATE_STEP,
@@ -23,17 +18,11 @@ use super::{
     record::{Changes, Instance, Service, Version, changed_fields},
 };
 use crate::{
-    effect::Outcome,
-    kinds::contract::{Convergence, Kind, Rollback},
+    prelude::*,
     reconcile::{self, FailureStreak, OBSERVATION_PART, Reconciler, at_observation},
     rollout::{
         HEALTH_STEP, MemberEvent, MemberQueue, Precondition, ReadTiming, Rollout, RolloutSpec, Strategy,
     },
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, Scope, Stamp, State, StatusFlags,
-        StopMode, WorkQuery, WorkReply, illegal,
-    },
-    steps::JobEvent,
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -186,10 +175,9 @@ impl GroupMachine {
                     (State::Failed, note) => Some((&it.member, note.as_deref())),
                     _ => None,
                 });
-                let member_queue =
-                    MemberQueue::of_round(*route, members, others, down, self.is_undoing, stamp)
-                        .with_failed_surges(failed.take(extra), stamp);
-                let mut rollout = Rollout::new(self.spec(def, *route), member_queue);
+                let queue = MemberQueue::of_round(*route, members, others, down, self.is_undoing, stamp)
+                    .with_failed_surges(failed.take(extra), stamp);
+                let mut rollout = Rollout::new(self.spec(def, *route), queue);
                 rollout.size = size;
                 self.round = Some(GroupRound {
                     route: *route,
@@ -277,8 +265,8 @@ impl GroupMachine {
     fn end_round(&mut self, def: &Group) {
         let Some(round) = self.round.take().filter(|round| !round.is_stale) else { return };
         self.is_proven |= round.rollout.is_past_canary(self.spec(def, round.route));
-        self.failures += round.rollout.member_queue.counts.failures;
-        for member_state in round.rollout.member_queue.iter() {
+        self.failures += round.rollout.queue.counts.failures;
+        for member_state in round.rollout.queue.iter() {
             if member_state.flags.is_skipped || member_state.state == State::Failed {
                 let fate = (member_state.state, member_state.note.as_deref().map(str::to_owned));
                 // What was to fill its place stays for a person to look at. A surge's is removed as one too many.
@@ -344,9 +332,7 @@ impl GroupMachine {
             } else {
                 directive
             };
-            if round.checking.is_some()
-                && (directive.is_winding_up() || rollout.member_queue.line().len() == 0)
-            {
+            if round.checking.is_some() && (directive.is_winding_up() || rollout.queue.line().len() == 0) {
                 return Some(at_observation(Decision::abandon(GroupEvent::Dropped {})));
             }
             let precondition = || {
@@ -422,7 +408,7 @@ impl Kind for GroupMachine {
                 (&mut self.round, at, event)
                 && round.keys.contains_key(id)
             {
-                round.rollout.member_queue.cut();
+                round.rollout.queue.cut();
             }
             if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
                 self.follow_step(def, id, step, event, stamp, notes);
@@ -437,7 +423,7 @@ impl Kind for GroupMachine {
                 let round = self.round.as_mut().ok_or_else(|| illegal("a group between rounds"))?;
                 round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
                 if !missing.is_empty() {
-                    round.rollout.member_queue.cut();
+                    round.rollout.queue.cut();
                 }
             }
             GroupEvent::Dropped {} => {

@@ -1,9 +1,5 @@
 //! One look at a group: its listing, its ledger and its health, and what follows from them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::{Conclusion, Ending, Period, Segment};
-
 use super::{
     Allocation, Goal, Group, GroupEvent, GroupMachine, GroupRecord,
     difference::Difference,
@@ -12,12 +8,10 @@ use super::{
     unlisted::all_missing,
 };
 use crate::{
-    effect::{EffectRequest, HealthPolls, Outcome, ProviderOperation, Work},
-    kinds::contract::Kind,
-    members::Member,
+    effect::{HealthPolls, ProviderOperation},
+    prelude::*,
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
     rollout::{HEALTH_STEP, Strategy},
-    run::{Event, HoldPolicy, Renderer, Scope, WorkQuery, WorkReply},
     syntax::template::budget::WorkBudget,
 };
 
@@ -80,17 +74,16 @@ impl Reconcile<&Group> for GroupMachine {
         let _budget = WorkBudget::for_members(self.record.instances.len());
         let polled = self.record.instances.values().filter(|it| it.is_live() && def.gate().is_some());
         let polls = polled.map(|it| &it.member).map(|member| (member.id.clone(), poll(member))).collect();
-        let mut effect_requests = vec![
+        let mut effects = vec![
             renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
             EffectRequest::Notes(GroupRecord::prefix(&def.name)),
             renderer.effect(|_| Ok(Work::HealthCheck(HealthPolls { polls, until_recovery: None }))),
         ];
         let has_plugins = def.goal.flavor.is_some() || def.provider.capabilities().is_plugin;
         if has_plugins && self.before.is_none() && !renderer.scope.purpose().destroys() {
-            effect_requests
-                .push(renderer.provide(&def.provider, Ok(ProviderOperation::Validate(def.goal.clone()))));
+            effects.push(renderer.provide(&def.provider, Ok(ProviderOperation::Validate(def.goal.clone()))));
         }
-        EffectRequest::Many(effect_requests)
+        EffectRequest::Many(effects)
     }
 
     fn is_news(&self, _: &Group, _: Scope, observed: &GroupObservation) -> bool {

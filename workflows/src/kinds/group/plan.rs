@@ -1,16 +1,11 @@
 //! What a run of a group would do.
 
-use rollbook_engine::Address;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{Group, GroupMachine, difference::Difference, events::Next};
 use crate::{
-    effect::{EffectRequest, Outcome},
-    kinds::contract::Preview,
+    prelude::*,
     reconcile::Reconcile,
     rollout::{MemberSteps, Strategy},
-    run::{Certainty, Limits, PlanError, Planner, Renderer, Scope, Stamp, some_of},
+    run::{Limits, PlanError},
 };
 
 /// One group of a plan.

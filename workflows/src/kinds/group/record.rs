@@ -1,15 +1,10 @@
 //! What the runs of a group know of its instances. It is kept in the store's notes, under the fleet's lock.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::{Period, Time};
-use serde::{Deserialize, Serialize};
-
 use super::{Goal, Group};
 use crate::{
-    members::Member,
+    prelude::*,
     provider::KEY_TAG,
-    run::{Notes, difference, note, parse, present, revise, section},
+    run::{difference, note, parse, present, revise, section},
 };
 
 const HEAD: &str = "head";

@@ -6,10 +6,10 @@ use super::{
     record::{Service, Version},
 };
 use crate::{
-    kinds::contract::{Inspect, KindSummary, Rollback},
+    prelude::*,
     reconcile::at_observation,
     rollout::Strategy,
-    run::{Decision, Detail, MemberStatus, Progress, Report, Reversal, Scope, State, Verb},
+    run::{MemberStatus, Progress, Reversal},
 };
 
 impl GroupMachine {
@@ -31,7 +31,7 @@ impl GroupMachine {
         let member_states = self
             .round
             .iter()
-            .flat_map(|round| round.rollout.member_queue.iter())
+            .flat_map(|round| round.rollout.queue.iter())
             .filter(|member_state| member_state.route != Strategy::Keep);
         let mut shown: std::collections::BTreeSet<String> =
             report.members[first..].iter().map(|it| it.id.clone()).collect();

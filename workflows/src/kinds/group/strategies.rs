@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{DESTROY_STEP, Group, Provide, action::Provision, definition::CREATE_STEP};
 use crate::{
+    prelude::*,
     rollout::{HEALTH_STEP, MemberSteps, Strategy},
-    steps::{Action, OnUnknown, Step, Steps, Task},
 };
 
 const LABEL_STEP: &str = "label";

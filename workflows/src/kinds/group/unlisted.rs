@@ -3,15 +3,8 @@
 //! They may all have ended. But the listing may also be broken, or be that of another environment whose group has
 //! the same name. Acting on it would then double the group or mix two records, so a person is asked.
 
-use rollbook_engine::{Ending, Time};
-
 use super::{Group, GroupEvent, GroupMachine, GroupRecord, events::Next, record::Service};
-use crate::{
-    effect::Outcome,
-    members::Member,
-    reconcile::at_observation,
-    run::{Decision, Report, Verb, WorkQuery, some_of, wait_id},
-};
+use crate::{prelude::*, reconcile::at_observation, run::wait_id};
 
 /// The live instances of a ledger, if the listing has nothing in common with it. Otherwise none.
 pub fn all_missing(def: &Group, record: &GroupRecord, listed: &[Member]) -> Vec<String> {

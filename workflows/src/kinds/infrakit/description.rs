@@ -1,8 +1,6 @@
 //! An InfraKit description as a member, and back.
 
-use serde_json::{Value, json};
-
-use crate::members::{Member, TAGS_FIELD};
+use crate::{members::TAGS_FIELD, prelude::*};
 
 const LOGICAL_ID_FIELD: &str = "logical_id";
 const PROPERTIES_FIELD: &str = "properties";

@@ -1,11 +1,7 @@
 //! The action of an `InstanceGroup`'s own steps: one request to AWS about its resources.
 
 use super::resources::{AwsOperation, AwsRequest, Replacement, Site};
-use crate::{
-    effect::Target,
-    run::{Renderer, Scope},
-    steps::ActionTraits,
-};
+use crate::prelude::*;
 
 impl Renderer<'_> {
     pub fn provisioning(&self, operation: &AwsOperation) -> Result<Target, String> {

@@ -1,7 +1,5 @@
 //! From a survey to the steps of a run.
 
-use rollbook_engine::{Period, Retry};
-
 use super::{
     Provisioning,
     events::ChangePlan,
@@ -9,13 +7,12 @@ use super::{
     rules::InstanceGroupState,
 };
 use crate::{
-    definition::{Count, Definition},
-    kinds::{Body, rolling_update::InPlace},
+    kinds::rolling_update::InPlace,
     kubernetes::{DrainPolicy, Namespaces, NodeCall, NodeVerb, OWN_NODE, TERMINATE_STEP},
-    members::Source,
+    prelude::*,
     rollout::{Budget, HEALTH_STEP, RolloutSettings},
-    steps::{Action, Approve, Call, Child, Gate, OnUnknown, Pass, Step, Steps, Task, Undo},
-    syntax::template::{Condition, Template},
+    steps::{Approve, Child, Gate, Pass, Undo},
+    syntax::template::Condition,
 };
 
 pub const SURVEY_STEP: &str = "survey";

@@ -1,17 +1,8 @@
 //! instance-manager's `InstanceGroup`, after its defaults and boundaries.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
-use rollbook_engine::Period;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
-use crate::{
-    aws::Access,
-    definition::Count,
-    kinds::contract::{DefinitionPart, KindTraits, Spec},
-    kubernetes::Taint,
-};
+use crate::{aws::Access, kubernetes::Taint, prelude::*};
 
 /// A group's file has no place for a region or a profile, so both come from the environment.
 pub static ACCESS: Access = Access { region: None, profile: None };

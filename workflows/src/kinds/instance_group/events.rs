@@ -1,13 +1,7 @@
 //! What happens in a provisioning run, besides its steps.
 
-use serde::{Deserialize, Serialize};
-
 use super::{resources::Site, rules::InstanceGroupState};
-use crate::{
-    aws::Account,
-    run::{Describe, Description, news},
-    steps::Steps,
-};
+use crate::{aws::Account, prelude::*};
 
 /// What came of the survey.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

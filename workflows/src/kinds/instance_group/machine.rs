@@ -13,23 +13,16 @@
 //! A rollback undoes the changes, the last first. Once the group launches what it did before, and while
 //! all that its instances rely on is still there, the restoration replaces those that were launched since.
 
-use rollbook_engine::Segment;
-use serde::{Deserialize, Serialize};
-
-use super::change_plan;
 use super::{
     Provisioning, ProvisioningEvent,
-    agenda::SURVEY_STEP,
+    change_plan::{self, SURVEY_STEP},
     events::ChangePlan,
     resources::{SCALING_GROUP_STEP, Site, TEMPLATE_STEP},
 };
 use crate::{
-    kinds::contract::{Convergence, Kind, Rollback},
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Outputs, RunEvent, Scope, Stamp, StatusFlags,
-        StopMode, WorkQuery, WorkReply, illegal,
-    },
-    steps::{Graph, GraphEvent, GraphView, JobEvent, Steps},
+    prelude::*,
+    run::{Outputs, RunEvent},
+    steps::{Graph, GraphEvent, GraphView},
 };
 
 /// The steps that change what a scaling group launches, in their order.

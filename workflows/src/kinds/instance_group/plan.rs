@@ -1,9 +1,5 @@
 //! What a run of an `InstanceGroup` would do.
 
-use rollbook_engine::Address;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     InstanceGroupStatus, Provisioning, ProvisioningMachine,
     definition::ValueOrigin,
@@ -12,12 +8,7 @@ use super::{
     rules::InstanceGroupState,
     status::status,
 };
-use crate::{
-    effect::{EffectRequest, Outcome, Work},
-    kinds::contract::Preview,
-    members::LISTING_TIMEOUT,
-    run::{Certainty, Planner, Renderer, Scope, name_at},
-};
+use crate::{members::LISTING_TIMEOUT, prelude::*, run::name_at};
 
 /// One `InstanceGroup` of a plan.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

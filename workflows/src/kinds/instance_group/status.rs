@@ -1,21 +1,13 @@
 //! What a provisioning run says of itself, and of what it would do.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     Provisioning, ProvisioningMachine,
-    agenda::{CAPACITY_STEP, READY_STEP, RESTORE_STEP, UPGRADE_STEP},
+    change_plan::{CAPACITY_STEP, READY_STEP, RESTORE_STEP, UPGRADE_STEP},
     events::ChangePlan,
     machine::{LAUNCH_STEPS, PlannedWork},
     rules::{InstanceGroupState, is_retryable},
 };
-use crate::{
-    aws::Account,
-    kinds::contract::{Inspect, Kind, KindSummary, Rollback},
-    run::{Detail, Report, Reversal, Scope, State},
-    steps::GraphView,
-};
+use crate::{aws::Account, prelude::*, run::Reversal, steps::GraphView};
 
 pub(super) fn status(
     def: &Provisioning,

@@ -1,21 +1,8 @@
 //! Deckhouse's `NodeGroup`, resolved.
 
-use std::collections::BTreeMap;
+use serde_json::Map;
 
-use rollbook_engine::Period;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-
-use crate::{
-    definition::Count,
-    kinds::{
-        contract::{DefinitionPart, KindTraits, Spec},
-        group::Group,
-    },
-    kubernetes::Taint,
-    rollout::window::Window,
-};
+use crate::{kinds::group::Group, kubernetes::Taint, prelude::*, rollout::window::Window};
 
 /// The nodes that carry one group's label, and the machines behind them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,7 @@
 //! What can happen to a node group as a whole. Its machines' events are a group's.
 
-use serde::{Deserialize, Serialize};
-
 use super::rules::{ClusterChange, Findings};
-use crate::run::{Describe, Description, news};
+use crate::prelude::*;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

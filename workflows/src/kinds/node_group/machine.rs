@@ -11,11 +11,6 @@
 //! Beside that, a group for each zone keeps the machines. The zones only move while the last look has found the
 //! right cluster, and only take a machine down while the node group's budget has a place for it.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::{Intent, Period, Presence, Retry, Segment, Time};
-use serde::{Deserialize, Serialize};
-
 use super::{
     NodeGroup, NodeGroupEvent,
     events::NodeGroupObservation,
@@ -23,17 +18,11 @@ use super::{
     rules::{ClusterChange, ClusterView},
 };
 use crate::{
-    kinds::{
-        contract::{Convergence, Kind, Rollback},
-        group::{DESTROY_STEP, Group, GroupMachine},
-    },
+    kinds::group::{DESTROY_STEP, Group, GroupMachine},
     limits::PARALLEL_STEPS,
+    prelude::*,
     reconcile::{self, ChangeQueue, OBSERVATION_PART, Reconciler, at_observation},
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, RunEvent, Scope, Stamp, StatusFlags,
-        StopMode, WorkQuery, WorkReply, illegal, note,
-    },
-    steps::JobEvent,
+    run::{RunEvent, note},
 };
 
 /// For observations and changes alike. A run that loops goes on past the last attempt, at the longest backoff.

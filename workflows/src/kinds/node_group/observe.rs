@@ -1,7 +1,5 @@
 //! One look at a node group's cluster, and the requests for the changes that follow from it.
 
-use rollbook_engine::{Ending, Period};
-
 use super::{
     NodeGroup, NodeGroupEvent, NodeGroupMachine,
     events::NodeGroupObservation,
@@ -9,14 +7,12 @@ use super::{
     rules::{self, ClusterChange, World, ZoneInstance},
 };
 use crate::{
-    effect::{Channel, EffectRequest, Outcome, Request, Target, Work},
-    kinds::{
-        contract::{Convergence, Kind},
-        group::GroupMachine,
-    },
+    effect::Request,
+    kinds::group::GroupMachine,
     kubernetes::{KubernetesOperation, KubernetesRequest},
+    prelude::*,
     reconcile::{LockNeed, LoopEvent, Policy, QueuedChange, Reconcile, Reconciler},
-    run::{Event, HoldPolicy, Renderer, Scope, WorkQuery, WorkReply, parse},
+    run::parse,
 };
 
 impl QueuedChange for ClusterChange {

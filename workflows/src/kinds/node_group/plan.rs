@@ -1,17 +1,9 @@
 //! What a run of a node group would do.
 
-use rollbook_engine::Address;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     NodeGroup, NodeGroupMachine, NodeGroupStatus, events::NodeGroupObservation, rules::ClusterChange,
 };
-use crate::{
-    kinds::contract::{Kind, Preview},
-    reconcile::Reconcile,
-    run::{Certainty, Planner, Renderer, Scope},
-};
+use crate::{prelude::*, reconcile::Reconcile};
 
 /// What a node group's first look would change in the cluster. Its machines are planned as groups.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -1,20 +1,14 @@
 //! What a node group says of itself.
 
-use rollbook_engine::Segment;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     NodeGroup, NodeGroupEvent, NodeGroupMachine,
     definition::NodeType,
     rules::{ClusterView, Concern},
 };
 use crate::{
-    kinds::{
-        contract::{Inspect, KindSummary},
-        group::GroupMachine,
-    },
-    run::{AddressedHold, Decision, Detail, Hold, Report, Scope, Verb, some_of},
+    kinds::group::GroupMachine,
+    prelude::*,
+    run::{AddressedHold, Hold},
 };
 
 impl NodeGroupStatus {

@@ -2,34 +2,23 @@
 
 use std::cell::RefCell;
 
-use rollbook_engine::Period;
-
 use super::{
     WrittenNodeReplacement,
     written::{WrittenNodeDrain, WrittenOrder},
 };
 use crate::{
     aws::{self, WrittenTerminateEc2},
-    definition::Definition,
-    kinds::{Body, rolling_update::InPlace},
+    kinds::rolling_update::InPlace,
     kubernetes::{
         DRAIN_TIMEOUT, NAME_TAKEN, NodeCall, NodeVerb, Nodes, OWN_NODE, TERMINATE_STEP, call, health, policy,
         source, task, uncordon,
     },
-    load::{
-        Document, Includer, KnownMembers, Library, Place, assemble,
-        value::{flat_name, optional, refuse},
-    },
-    members::Source,
+    load::{KnownMembers, assemble, value::flat_name},
+    prelude::*,
     provider::RETRY,
     rollout::{self, AROUND, HEALTH_STEP, WrittenRollout},
-    steps::{self, Action, Approve, Call, Calls, REQUEST_TIMEOUT, Step, Steps, Task, WrittenCall},
-    syntax::{
-        forms::{Several, Text},
-        source::Problem,
-        template::{Condition, Template},
-        yaml::{Node, Spanned},
-    },
+    steps::{self, Approve, Calls, REQUEST_TIMEOUT, WrittenCall},
+    syntax::template::Condition,
 };
 
 const REPLACEMENT_TIMEOUT: Period = Period::seconds(900);

@@ -2,12 +2,9 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use rollbook_engine::Time;
-
 use crate::{
     kubernetes::Nodes,
-    members::Member,
-    run::Scope,
+    prelude::*,
     steps::{ClusterMemory, field},
 };
 

@@ -1,18 +1,13 @@
 //! A node replacement as users write it. The comments here are the descriptions in the JSON Schema.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use crate::{
     aws::WrittenTerminateEc2,
     definition::OnFailure,
     kubernetes::WrittenUnreachable,
+    prelude::*,
     rollout::{WrittenBudget, WrittenWindow},
     steps::{WrittenSsh, WrittenStep, WrittenSteps},
-    syntax::{
-        forms::{Either, Later, Several, Text},
-        yaml::Spanned,
-    },
+    syntax::forms::{Either, Later},
 };
 
 document! {

@@ -1,14 +1,10 @@
 //! A rolling update in place, as a run stores it.
 
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    kinds::contract::{DefinitionPart, KindTraits, Spec},
     kubernetes::Nodes,
-    members::{Member, Source},
+    prelude::*,
     rollout::{HEALTH_STEP, RolloutSettings, RolloutSpec},
-    run::{Purpose, Scope},
-    steps::{Action, Call, Steps, field},
+    steps::field,
     syntax::template::Condition,
 };
 

@@ -1,11 +1,6 @@
 //! What can happen to the listing of the members. This type is part of the stored format.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    members::Member,
-    run::{Describe, Description, news, some_of},
-};
+use crate::prelude::*;
 
 /// Reading who the members are.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,10 @@
 //! What a listing of the members means for a run.
 
-use std::collections::{BTreeSet, HashMap};
-
 use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
     kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
-    members::Member,
+    prelude::*,
     rollout::Rollout,
-    run::{Scope, State},
     steps::{ClusterMemory, field},
     syntax::template::budget::WorkBudget,
 };
@@ -47,23 +44,20 @@ fn later(
 ) -> Result<ListingEvent, String> {
     let is_new = |member: &&Member| def.identity(member).is_some_and(|it| !memory.known.contains(&it));
     let terminated = BTreeSet::from_iter(&memory.terminated);
-    let taken = rollout.member_queue.iter().filter(|member_state| {
+    let taken = rollout.queue.iter().filter(|member_state| {
         let has_begun = member_state.graph.is_some() && member_state.state != State::Pending;
         (has_begun || terminated.contains(&member_state.member.id)) && !member_state.flags.is_skipped
     });
     let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
     let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
     if !def.replaces()
-        && !rollout
-            .member_queue
-            .iter()
-            .any(|member_state| listed.contains_key(member_state.member.id.as_str()))
+        && !rollout.queue.iter().any(|member_state| listed.contains_key(member_state.member.id.as_str()))
     {
         return Err("it names none of this run's members, so it may be a listing of another fleet".into());
     }
     let (mut changed, mut gone) = (Vec::new(), Vec::new());
     for member_state in rollout
-        .member_queue
+        .queue
         .iter()
         .filter(|member_state| !member_state.flags.is_skipped && member_state.state != State::Running)
     {

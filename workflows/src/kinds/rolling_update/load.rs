@@ -2,24 +2,15 @@
 
 use super::InPlace;
 use crate::{
-    definition::{Definition, OnFailure},
-    kinds::{
-        Body,
-        group::{self, WrittenGroup},
-    },
+    definition::OnFailure,
+    kinds::group::{self, WrittenGroup},
     kubernetes,
-    load::{
-        Document, Includer, KnownMembers, Library, Place, assemble,
-        value::{optional, refuse},
-    },
-    members::{self, Source, WrittenMembers},
+    load::{KnownMembers, assemble},
+    members::{self, WrittenMembers},
+    prelude::*,
     rollout::{AROUND, HEALTH_STEP, WrittenBudget, WrittenRollout, WrittenWindow, rollout},
     steps::{REQUEST_TIMEOUT, UncheckedSteps, WrittenGate, WrittenSsh, WrittenSteps, one_of},
-    syntax::{
-        forms::{Later, Text},
-        source::Problem,
-        yaml::{Node, Spanned},
-    },
+    syntax::forms::Later,
 };
 
 const RESERVED: [&str; 2] = [HEALTH_STEP, AROUND];

@@ -3,20 +3,12 @@
 //! A node replacement that loops rests between rounds. It then lists without the lock, and writes nothing
 //! until a node is due.
 
-use rollbook_engine::{Conclusion, Ending, Intent, Presence, Segment};
-use serde::{Deserialize, Serialize};
-
 use super::{InPlace, ListingEvent};
 use crate::{
-    effect::Outcome,
-    kinds::contract::{Convergence, Kind, Rollback},
     kubernetes::TERMINATE_STEP,
+    prelude::*,
     reconcile::{self, Reconciler},
     rollout::{MemberQueue, Precondition, ReadTiming, Rollout},
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Scope, Stamp, State, StatusFlags, StopMode,
-        WorkQuery, WorkReply, illegal,
-    },
     steps::{ClusterMemory, NodeContext, field},
 };
 
@@ -61,7 +53,7 @@ impl InPlaceMachine {
             }
             ListingEvent::Dropped {} | ListingEvent::Drifted {} => {}
             ListingEvent::Resting { .. } => {
-                let member_states = self.rollout.iter().flat_map(|rollout| rollout.member_queue.iter());
+                let member_states = self.rollout.iter().flat_map(|rollout| rollout.queue.iter());
                 let given_up = member_states
                     .filter(|member_state| matches!(member_state.state, State::Failed | State::Skipped));
                 self.memory
@@ -70,9 +62,9 @@ impl InPlaceMachine {
                 self.rollout = None;
             }
             ListingEvent::Read { members, last, kept, known, cluster } => {
-                let member_queue =
+                let queue =
                     MemberQueue::new(members, kept, last, def.rollout.budget.one_at_a_time.as_deref(), stamp);
-                self.rollout = Some(Rollout::new(def.spec(), member_queue));
+                self.rollout = Some(Rollout::new(def.spec(), queue));
                 self.has_rounds = def.nodes().is_some_and(|nodes| nodes.every.is_some());
                 self.last = Some(ReadTiming { began, ended: stamp });
                 let (known, passed_over) = (
@@ -86,18 +78,16 @@ impl InPlaceMachine {
             }
             ListingEvent::Reread { changed, last, gone, spare } => {
                 self.memory.spare = *spare;
-                let Rollout { member_queue, size, .. } =
+                let Rollout { queue, size, .. } =
                     self.rollout.as_mut().ok_or_else(|| illegal("a first listing"))?;
                 for member in changed {
-                    member_queue.change(member_queue.find(&member.id)?, |member_state| {
+                    queue.change(queue.find(&member.id)?, |member_state| {
                         (member_state.member, member_state.wave.is_last) =
                             (member.clone(), last.contains(&member.id));
                     });
                 }
                 for id in gone {
-                    member_queue.change(member_queue.find(id)?, |member_state| {
-                        member_state.excuse("no longer listed")
-                    });
+                    queue.change(queue.find(id)?, |member_state| member_state.excuse("no longer listed"));
                 }
                 *size = size.saturating_sub(gone.len());
                 self.last = Some(ReadTiming { began, ended: stamp });
@@ -144,9 +134,7 @@ impl InPlaceMachine {
     /// Runs `visit` in a scope that knows the cluster, if the members are nodes.
     pub fn in_cluster<T>(&self, def: &InPlace, scope: Scope, visit: impl FnOnce(Scope) -> T) -> T {
         let counts = |id: &&String| {
-            self.rollout
-                .iter()
-                .any(|it| it.member_queue.find(id).is_ok_and(|node| !it.member_queue[node].flags.is_skipped))
+            self.rollout.iter().any(|it| it.queue.find(id).is_ok_and(|node| !it.queue[node].flags.is_skipped))
         };
         let owed = self
             .memory
@@ -210,7 +198,7 @@ impl Kind for InPlaceMachine {
         if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
             && step == TERMINATE_STEP
             && def.replaces()
-            && let Some(graph) = &rollout.member_queue[rollout.member_queue.find(id)?].graph
+            && let Some(graph) = &rollout.queue[rollout.queue.find(id)?].graph
             && matches!(graph.state_of(&def.each, step), Some(State::Succeeded | State::Skipped))
         {
             self.memory.terminated.push(id.clone());
@@ -240,7 +228,7 @@ impl Kind for InPlaceMachine {
 
     fn decide(&self, def: &InPlace, scope: Scope, directive: Directive) -> Option<Decision> {
         let is_needless = directive.is_winding_up()
-            || self.rollout.as_ref().is_some_and(|rollout| rollout.member_queue.line().len() == 0);
+            || self.rollout.as_ref().is_some_and(|rollout| rollout.queue.line().len() == 0);
         match (&self.stage, &self.rollout) {
             (ListingStage::Listing(_), _) if is_needless => {
                 Some(here(Decision::abandon(ListingEvent::Dropped {})))

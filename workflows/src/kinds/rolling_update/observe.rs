@@ -1,12 +1,9 @@
 //! How a looping node replacement watches for nodes that are due, between its rounds.
 
-use rollbook_engine::{Period, Retry};
-
 use super::{InPlace, InPlaceMachine, ListingEvent, machine::LISTING};
 use crate::{
-    effect::{EffectRequest, Outcome},
+    prelude::*,
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
-    run::{Event, Renderer, Scope, Stamp},
 };
 
 impl InPlaceMachine {

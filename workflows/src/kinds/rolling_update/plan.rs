@@ -1,18 +1,13 @@
 //! What a rolling update in place would do.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Address;
-
 use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
-    effect::{Outcome, Target, Work},
-    kinds::{contract::Preview, instance_group::resources::NODE_FIELD},
+    kinds::instance_group::resources::NODE_FIELD,
     kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeVerb, Nodes},
-    members::{LISTING_TIMEOUT, Member},
+    members::LISTING_TIMEOUT,
+    prelude::*,
     rollout::{MemberQueue, PlannedRollout, Rollout},
-    run::{Certainty, Planner, Renderer, Scope, Stamp},
-    steps::{Action, Call, node_name},
+    steps::node_name,
 };
 
 impl Preview for InPlace {
@@ -39,14 +34,14 @@ impl Planner<'_> {
             }
             _ => return,
         };
-        let member_queue = MemberQueue::new(
+        let queue = MemberQueue::new(
             &members,
             &kept,
             &last,
             def.rollout.budget.one_at_a_time.as_deref(),
             Stamp::default(),
         );
-        let mut rollout = Rollout::new(spec, member_queue);
+        let mut rollout = Rollout::new(spec, queue);
         let mut down = BTreeMap::new();
         if spec.health.is_some()
             && let Outcome::HealthChecked(found) =

@@ -4,18 +4,14 @@ use super::{
     InPlace, InPlaceMachine, ListingEvent,
     machine::{ListingStage, here},
 };
-use crate::{
-    kinds::contract::{Inspect, KindSummary},
-    reconcile::FailureStreak,
-    run::{Decision, Report, Scope, Verb},
-};
+use crate::{prelude::*, reconcile::FailureStreak};
 
 impl Inspect for InPlaceMachine {
     fn summary(&self, def: &InPlace) -> KindSummary {
         let Some(rollout) = &self.rollout else {
             return KindSummary::of(0, def.members.fixed_members().map_or(0, <[_]>::len));
         };
-        let counts = &rollout.member_queue.counts;
+        let counts = &rollout.queue.counts;
         KindSummary {
             progress: rollout.progress(),
             setbacks: Some((counts.failed, counts.skipped)),

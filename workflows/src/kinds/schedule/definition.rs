@@ -5,17 +5,8 @@ use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Year},
 };
-use rollbook_engine::{Address, Period, Time};
-use serde::{Deserialize, Serialize};
 
-use crate::{
-    definition::Definition,
-    kinds::{
-        Body,
-        contract::{DefinitionPart, KindTraits, Preview, Spec},
-    },
-    run::{Certainty, Planner, Scope},
-};
+use crate::prelude::*;
 
 /// What the name of a schedule's own run ends in.
 const SUFFIX: &str = "-schedule";

@@ -1,9 +1,6 @@
 //! What can happen to a schedule.
 
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-
-use crate::run::{Describe, Description, moment, news};
+use crate::{prelude::*, run::moment};
 
 /// The course of a schedule. `due` is the time that an event concerns.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,20 +1,7 @@
 //! `schedule` as users write it.
 
-use rollbook_engine::{Period, Time};
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::{Overlap, Schedule, definition::Missed};
-use crate::{
-    load::{
-        Place,
-        value::{optional, refuse},
-    },
-    syntax::{
-        forms::{Short, Text},
-        source::Problem,
-    },
-};
+use crate::prelude::*;
 
 const GRACE: Period = Period::seconds(300);
 

@@ -9,18 +9,8 @@
 //! | clear | | starting; idle, if the time is missed by now |
 //! | starting | the creation of the run, which its id makes safe to repeat | idle |
 
-use rollbook_engine::{Conclusion, Ending, Intent, Period, Presence, Segment, Time};
-use serde::{Deserialize, Serialize};
-
 use super::{Overlap, ScheduleEvent, Scheduled, definition::Missed};
-use crate::{
-    effect::{EffectRequest, Outcome},
-    kinds::contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, Report, Scope, Stamp, StatusFlags,
-        StopMode, Submission, WorkQuery, WorkReply, illegal,
-    },
-};
+use crate::{prelude::*, run::Submission};
 
 /// How often a queued time looks whether the earlier run has finished, and a store that failed is tried again.
 const LOOK_INTERVAL: Period = Period::seconds(2);

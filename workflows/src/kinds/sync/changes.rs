@@ -1,9 +1,5 @@
 //! Making a round's changes, a few at a time.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Ending, Intent, Period, Presence, Segment};
-
 use super::{
     EntryEvent, KeySelector, Sync, SyncMachine, SyncRecord,
     difference::is_marked,
@@ -11,14 +7,11 @@ use super::{
     record::{EntryState, Owned},
 };
 use crate::{
-    effect::{Creation, Outcome, ProviderOperation},
-    members::Member,
+    effect::{Creation, ProviderOperation},
+    prelude::*,
     provider::KEY_TAG,
     reconcile::{InFlight, QueuedChange},
-    run::{
-        Applied, Decision, Directive, Notes, Renderer, Scope, Stamp, StopMode, WorkQuery, WorkReply, illegal,
-        revise,
-    },
+    run::revise,
 };
 
 fn at(change: &EntryChange, found: Decision) -> Decision {

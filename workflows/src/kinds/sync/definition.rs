@@ -1,15 +1,8 @@
 //! Enrollment syncs.
 
-use rollbook_engine::Period;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use crate::{
-    definition::Count,
-    kinds::contract::{DefinitionPart, KindTraits, Spec},
-    members::Source,
+    prelude::*,
     provider::{Dialect, Provider, Tags},
-    syntax::template::Template,
 };
 
 /// Keeps a target's entries in step with a source's members.

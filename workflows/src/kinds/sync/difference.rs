@@ -1,11 +1,6 @@
 //! What stands between a target's entries and a source's members. No brake is applied here.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
-};
-
-use rollbook_engine::Time;
+use std::net::SocketAddr;
 
 use super::{
     Sync, SyncRecord,
@@ -13,7 +8,7 @@ use super::{
     record::{EntryState, Owned},
 };
 use crate::{
-    members::Member,
+    prelude::*,
     provider::SpecForm,
     reconcile::QueuedChange,
     syntax::template::{budget::WorkBudget, truth_of},

@@ -1,16 +1,11 @@
 //! What a sync's record is good for when a listing fails, or has nothing in common with it.
 
-use std::collections::BTreeMap;
-
 use super::{
     KeySelector, Sync, SyncMode, SyncRecord,
     difference::{Sides, SyncDifference},
     record::EntryState,
 };
-use crate::{
-    members::Member,
-    run::{Scope, some_of},
-};
+use crate::prelude::*;
 
 /// A listing that may be broken, or be that of another environment whose sync has the same name.
 pub struct Doubt {

@@ -1,16 +1,10 @@
 //! What can happen to a sync, and to one of its entries.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::{Address, Time};
-use serde::{Deserialize, Serialize};
-
 use super::{Head, record::Owned};
 use crate::{
-    effect::Output,
-    members::Member,
+    prelude::*,
     reconcile::QueuedChange,
-    run::{Describe, Description, Weight, moment, news, some_of},
+    run::{Weight, moment},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,9 @@
 //! What a sync works out from each member and entry.
 
-use std::collections::BTreeMap;
-
-use serde_json::Value;
-
 use super::{EntrySpec, KeySelector};
 use crate::{
     kinds::infrakit,
-    members::Member,
+    prelude::*,
     syntax::template::{self, Root},
 };
 

@@ -1,23 +1,18 @@
 //! Enrollment syncs.
 
-use rollbook_engine::Period;
-use serde_json::{Value, json};
-
 use super::{
     EntrySpec, KeySelector, Sync, WrittenEnrollmentSync,
     definition::Brakes,
     written::{WrittenBrakes, WrittenOnEntryKeyError, WrittenOnKeyError},
 };
 use crate::{
-    definition::{Count, Definition},
-    kinds::Body,
     load::{
-        Document, Includer, KnownMembers, Library, Place, assemble,
-        value::{is_zero, optional, refuse, whole_number},
+        KnownMembers, assemble,
+        value::{is_zero, whole_number},
     },
-    members::{self, Source},
+    members,
+    prelude::*,
     provider::{self, Dialect, ProviderRole, SpecForm, Tags},
-    syntax::{forms::Text, source::Problem, yaml::Node},
 };
 
 pub const EVERY: Period = Period::seconds(5);

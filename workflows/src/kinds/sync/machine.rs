@@ -10,23 +10,15 @@
 //!
 //! A withdrawal is the same machine, narrowed to one member.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::Segment;
-use serde::{Deserialize, Serialize};
-
 use super::{
     Sync, SyncEvent, SyncRecord,
     events::{EntryChange, SyncView},
     record::Owned,
 };
 use crate::{
-    kinds::contract::{Convergence, Kind, Rollback},
+    prelude::*,
     reconcile::{self, ChangeQueue, Reconciler, at_observation},
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Purpose, Scope, Stamp, StatusFlags,
-        WorkQuery, WorkReply, illegal, note, revise,
-    },
+    run::{note, revise},
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

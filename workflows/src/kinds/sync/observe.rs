@@ -1,9 +1,5 @@
 //! One look at both sides of a sync, and the round that follows from it under the brakes.
 
-use std::collections::BTreeSet;
-
-use rollbook_engine::Period;
-
 use super::{
     Head, Sync, SyncEvent, SyncMachine, SyncMode, SyncRecord,
     difference::{Sides, SyncDifference},
@@ -12,11 +8,11 @@ use super::{
 };
 use crate::{
     aws::instance_id,
-    effect::{EffectRequest, Outcome, ProviderOperation},
+    effect::ProviderOperation,
     kinds::group::{RETIRED, recently_retired},
-    members::{Member, Source},
+    prelude::*,
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
-    run::{Event, Renderer, Scope, difference},
+    run::difference,
 };
 
 /// How often a run that converges once looks while it waits.

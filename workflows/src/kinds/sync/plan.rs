@@ -1,17 +1,11 @@
 //! What a run of a sync would do.
 
-use rollbook_engine::Address;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{Sync, SyncMachine, SyncMode, events::EntryChange, observe::Comparison};
 use crate::{
     aws::Ec2,
-    effect::{EffectRequest, Outcome},
-    kinds::contract::Preview,
-    members::Source,
+    prelude::*,
     reconcile::Reconcile,
-    run::{Certainty, Plan, PlanError, Planner, Renderer, Scope},
+    run::{Plan, PlanError},
 };
 
 /// What a sync's next rounds would do.

@@ -1,14 +1,9 @@
 //! What the runs that act for a sync share. It is kept in the store's notes, under the target's lock.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-
 use super::Sync;
 use crate::{
     aws::Accounts,
-    members::Member,
+    prelude::*,
     run::{parse, section},
 };
 

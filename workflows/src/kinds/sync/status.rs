@@ -1,13 +1,9 @@
 //! What a sync says of itself.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Segment;
-
 use super::{EntryEvent, Sync, SyncEvent, SyncMachine, events::Brake, record::EntryState};
 use crate::{
-    kinds::contract::{Inspect, KindSummary},
-    run::{Decision, Detail, MemberStatus, Progress, Report, Scope, State, Verb, some_of, wait_id},
+    prelude::*,
+    run::{MemberStatus, Progress, wait_id},
 };
 
 impl SyncMachine {

@@ -1,13 +1,6 @@
 //! A sync as users write it. The comments here are the descriptions in the JSON Schema.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::{
-    members::WrittenMembers,
-    provider::ProviderUse,
-    syntax::{forms::Text, yaml::Spanned},
-};
+use crate::{members::WrittenMembers, prelude::*, provider::ProviderUse};
 
 document! {
     "enrollment-sync", "EnrollmentSync",

@@ -1,17 +1,9 @@
 //! A withdrawal as a run stores it, and the steps that run one.
 
-use rollbook_engine::{Address, Period, Retry};
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    definition::Definition,
-    kinds::{
-        Body,
-        contract::{ChildRole, DefinitionPart, KindTraits, Preview, Spec},
-        sync::target_lock,
-    },
-    run::{Certainty, Planner, Scope},
-    steps::{Action, Child, OnUnknown, Step, Task},
+    kinds::{contract::ChildRole, sync::target_lock},
+    prelude::*,
+    steps::Child,
 };
 
 /// Takes the member at hand out of a sync's target, or lets it back in.

@@ -3,23 +3,15 @@
 //! The claim comes before the round, and the round needs the target's lock. So a round that could add the
 //! member has ended before this one looks, and every later one sees the claim.
 
-use rollbook_engine::{Conclusion, Ending, Intent, Note, Segment};
-use serde::{Deserialize, Serialize};
+use rollbook_engine::Note;
 
 use super::Withdrawal;
 use crate::{
     aws::instance_of,
-    effect::{EffectRequest, Outcome},
-    kinds::{
-        contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
-        sync::{Head, SyncEvent, SyncMachine, SyncMode, SyncRecord},
-    },
-    members::Member,
+    kinds::sync::{Head, SyncEvent, SyncMachine, SyncMode, SyncRecord},
+    prelude::*,
     reconcile::at_observation,
-    run::{
-        Applied, Context, Decision, Directive, Event, HoldPolicy, Notes, Report, RunEvent, RunFacts, Scope,
-        Stamp, StatusFlags, StopMode, WorkQuery, WorkReply, note, parse, present,
-    },
+    run::{Context, RunEvent, RunFacts, note, parse, present},
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

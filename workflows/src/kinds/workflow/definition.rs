@@ -1,13 +1,6 @@
 //! A workflow as a run stores it.
 
-use rollbook_engine::Address;
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    kinds::contract::{ChildRole, DefinitionPart, KindTraits, Preview, Spec},
-    run::{Certainty, Planner, Scope},
-    steps::Steps,
-};
+use crate::{kinds::contract::ChildRole, prelude::*};
 
 /// A graph of steps.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

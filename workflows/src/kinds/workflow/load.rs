@@ -2,14 +2,10 @@
 
 use super::Workflow;
 use crate::{
-    definition::{Definition, OnFailure},
-    kinds::Body,
-    load::{
-        Document, Includer, Library, assemble,
-        value::{optional, refuse},
-    },
-    steps::{AS_A_MAP, Steps, UncheckedSteps, WrittenSsh, WrittenSteps},
-    syntax::{forms::Text, source::Problem, yaml::Spanned},
+    definition::OnFailure,
+    load::assemble,
+    prelude::*,
+    steps::{AS_A_MAP, UncheckedSteps, WrittenSsh, WrittenSteps},
 };
 
 document! {

@@ -1,17 +1,7 @@
 //! A workflow's machine, which is one step graph.
 
-use rollbook_engine::Segment;
-use serde::{Deserialize, Serialize};
-
 use super::Workflow;
-use crate::{
-    kinds::contract::{Convergence, Inspect, Kind, KindSummary, Rollback},
-    run::{
-        Applied, Decision, Directive, Event, HoldPolicy, Notes, Report, Scope, Stamp, StatusFlags, WorkQuery,
-        WorkReply,
-    },
-    steps::Graph,
-};
+use crate::{prelude::*, steps::Graph};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct WorkflowMachine(Graph);

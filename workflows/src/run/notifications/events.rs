@@ -1,14 +1,6 @@
 //! What can happen to a notification.
 
-use std::collections::BTreeSet;
-
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    definition::Occasion,
-    run::{Describe, Description, State, news},
-};
+use crate::{definition::Occasion, prelude::*};
 
 /// The course of a notification.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

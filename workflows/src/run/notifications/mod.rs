@@ -5,24 +5,13 @@
 
 mod events;
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::{Address, Ending, Intent, Period, Presence, Retry, Segment, Time};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
 pub(crate) use self::events::NotificationEvent;
 use self::events::{Notification, NotifiedWait};
-use super::{
-    Applied, Decision, Detail, Renderer, Report, Run, Scope, Stamp, State, WorkQuery, WorkReply, illegal,
-    report::Question,
-};
+use super::{Run, report::Question};
 use crate::{
-    definition::{Definition, Occasion},
-    effect::{Outcome, Target, Work},
-    kinds::contract::Convergence,
+    definition::Occasion,
     limits::{NOTICE_WAITS, UNDELIVERED_NOTICES},
-    steps::Call,
+    prelude::*,
 };
 
 /// This lasts about a day.

@@ -3,26 +3,21 @@
 mod destination;
 mod secrets;
 
-use std::{
-    any::Any,
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::{any::Any, cell::RefCell, path::PathBuf};
 
 use chrono::TimeDelta;
-use rollbook_engine::{Address, Conclusion, Ending, Period, Presence, Time};
 
-use super::{Event, Purpose, Selection, Stamp, Submission};
+use super::{Selection, Submission};
 use crate::{
     aws::Accounts,
-    effect::{Channel, Effect, EffectRequest, Outcome, ProviderOperation, Request, Target, Work},
+    effect::{Effect, ProviderOperation, Request},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
-    members::{Member, variable_name},
+    members::variable_name,
+    prelude::*,
     provider::Provider,
-    steps::{Call, NodeContext},
+    steps::NodeContext,
     syntax::template::{
-        Template, Variables,
+        Variables,
         budget::{self, RESULT_UNITS, WorkBudget},
     },
 };

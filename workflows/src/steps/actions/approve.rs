@@ -1,18 +1,6 @@
 //! `approve`: puts a question to a person.
 
-use rollbook_engine::{Conclusion, Ending};
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    effect::{Channel, EffectRequest, Outcome, Output},
-    run::Renderer,
-    steps::{
-        Action, Attempt, Job, JobEvent,
-        actions::{ActionTraits, Perform, Start},
-        load::StepLoader,
-    },
-    syntax::{forms::Text, source::Problem, template::Template},
-};
+use crate::prelude::*;
 
 /// The question.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,15 +1,6 @@
 //! What all actions that are one request have in common.
 
-use rollbook_engine::{Conclusion, Ending, Presence};
-
-use crate::{
-    effect::{Channel, EffectRequest, Outcome, Work},
-    run::Renderer,
-    steps::{
-        Attempt, Call, Job, JobEvent,
-        actions::{ActionTraits, Perform, Start},
-    },
-};
+use crate::prelude::*;
 
 impl Call {
     /// How a change that it makes is sent.

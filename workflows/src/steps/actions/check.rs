@@ -1,17 +1,9 @@
 //! `check`: polls until a health gate passes.
 
-use rollbook_engine::{Conclusion, Ending, Period};
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    effect::{Channel, EffectRequest, Outcome, Polling, Work},
-    run::Renderer,
-    steps::{
-        Action, Attempt, Call, Job, JobEvent, WrittenGate,
-        actions::{ActionTraits, Perform, Start, traits::Repeat},
-        load::StepLoader,
-    },
-    syntax::{source::Problem, yaml::Spanned},
+    effect::Polling,
+    prelude::*,
+    steps::{WrittenGate, actions::traits::Repeat},
 };
 
 /// A health gate.

@@ -1,25 +1,13 @@
 //! `use`: runs another definition as a child of this step.
 
-use std::{collections::BTreeMap, path::PathBuf};
-
-use rollbook_engine::{Conclusion, Ending};
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 use crate::{
-    definition::Definition,
-    effect::{Channel, EffectRequest, Outcome},
     kinds::{WrittenDocument, contract::ChildRole},
-    load::{Document, Includer},
-    run::Renderer,
-    steps::{
-        Action, Attempt, Job, JobEvent,
-        actions::{ActionTraits, Perform, Start, traits::Repeat},
-        load::StepLoader,
-    },
+    prelude::*,
+    steps::actions::traits::Repeat,
     syntax::{
-        forms::{Either, Later, Text},
-        source::Problem,
-        template::Template,
+        forms::{Either, Later},
         yaml::Content,
     },
 };

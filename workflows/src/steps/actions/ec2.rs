@@ -2,11 +2,10 @@
 
 use crate::{
     aws::{Access, Ec2, instance_of},
-    effect::{ProviderOperation, Target},
-    members::Member,
+    effect::ProviderOperation,
+    prelude::*,
     provider::Backend,
-    run::Renderer,
-    steps::actions::{ActionTraits, field},
+    steps::actions::field,
 };
 
 impl Renderer<'_> {

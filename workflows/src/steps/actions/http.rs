@@ -1,19 +1,9 @@
 //! `http`: sends a request.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    effect::Target,
-    run::Renderer,
-    steps::{Action, WrittenCall, WrittenHttp, actions::ActionTraits, load::StepLoader},
-    syntax::{
-        forms::Short,
-        source::Problem,
-        template::{Template, map_strings},
-        yaml::Spanned,
-    },
+    prelude::*,
+    steps::{WrittenCall, WrittenHttp},
+    syntax::template::map_strings,
 };
 
 /// An HTTP request.

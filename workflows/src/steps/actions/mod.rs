@@ -17,8 +17,6 @@ pub(crate) mod ssh;
 pub(crate) mod traits;
 pub(crate) mod withdraw;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::check::Pass;
 pub(crate) use self::{
     approve::Approve,
@@ -33,12 +31,10 @@ use self::{reboot::Reboot, sleep::Sleep};
 use crate::{
     aws::Access,
     definition::Command,
-    effect::Target,
     kinds::{group::Provide, instance_group::resources::AwsOperation},
     kubernetes::NodeCall,
+    prelude::*,
     provider::Flavor,
-    run::Renderer,
-    syntax::template::Template,
 };
 
 /// What a step does.

@@ -1,28 +1,15 @@
 //! `cordon` and `drain`, and the other calls about one Kubernetes node.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
-
-use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 use crate::{
-    effect::Target,
     kinds::instance_group::resources::NODE_FIELD,
     kubernetes::{
         self, DRAIN_TIMEOUT, KubernetesOperation, KubernetesRequest, NodeCall, NodeRef, NodeVerb, Nodes,
         WrittenNodeStep, uncordon,
     },
-    load::value::refuse,
-    members::Member,
-    run::{Renderer, Scope},
-    steps::{
-        Action, Call,
-        actions::{ActionTraits, traits::Repeat},
-        load::StepLoader,
-    },
-    syntax::{forms::Short, source::Problem, yaml::Spanned},
+    prelude::*,
+    steps::actions::traits::Repeat,
 };
 
 /// What a run remembers of a cluster.

@@ -1,17 +1,13 @@
 //! `reboot`: sends a command over ssh, and waits for the host's boot id to change.
 
-use rollbook_engine::{Conclusion, Ending, Period, Presence};
-use serde::{Deserialize, Serialize};
-
 use crate::{
-    effect::{Channel, EffectRequest, Outcome, Output, Polling, Work},
-    run::Renderer,
+    effect::Polling,
+    prelude::*,
     steps::{
-        Action, Attempt, AttemptPhase, Job, JobEvent,
-        actions::{ActionTraits, Pass, Perform, Ssh, Start},
-        load::StepLoader,
+        AttemptPhase,
+        actions::{Pass, Ssh},
     },
-    syntax::{forms::Text, source::Problem, template::truth_of},
+    syntax::template::truth_of,
 };
 
 const READ_BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id 2>/dev/null || sysctl -n kern.boottime";

@@ -1,9 +1,6 @@
 //! `run`: runs a command on this host.
 
-use crate::{
-    steps::{Action, WrittenCall, actions::ActionTraits, load::StepLoader},
-    syntax::{forms::Several, source::Problem, yaml::Spanned},
-};
+use crate::{prelude::*, steps::WrittenCall};
 
 pub fn traits() -> ActionTraits<'static> {
     ActionTraits { is_local: true, ..ActionTraits::command("run") }

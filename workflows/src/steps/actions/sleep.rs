@@ -1,19 +1,6 @@
 //! `sleep`: waits for a length of time.
 
-use rollbook_engine::{Conclusion, Ending, Intent, Period};
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    effect::{Channel, EffectRequest, Outcome, Output},
-    load::value::refuse,
-    run::Renderer,
-    steps::{
-        Action, Attempt, Job, JobEvent,
-        actions::{ActionTraits, Perform, Start, traits::Repeat},
-        load::StepLoader,
-    },
-    syntax::{forms::Text, source::Problem},
-};
+use crate::{prelude::*, steps::actions::traits::Repeat};
 
 /// How long to wait.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,6 @@
 //! `ssh`: runs shell text on another host.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{
-    effect::Target,
-    run::Renderer,
-    steps::{Action, WrittenCall, load::StepLoader},
-    syntax::{forms::Text, source::Problem, template::Template},
-};
+use crate::{prelude::*, steps::WrittenCall};
 
 /// Shell text for another host, and how to get there. What is not given comes from the user's ssh config.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -1,14 +1,9 @@
 //! What every action declares, and what it implements.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Conclusion, Ending, Intent, Period, Presence, Time};
-
 use crate::{
     aws::Access,
-    effect::{Channel, EffectRequest, Outcome},
-    run::Renderer,
-    steps::{Attempt, Job, JobEvent, REQUEST_TIMEOUT, load::COMMAND_TIMEOUT},
+    prelude::*,
+    steps::{REQUEST_TIMEOUT, load::COMMAND_TIMEOUT},
 };
 
 /// An action. [`Attempt`] deals with backoff, probes and work that never started, before any of this is asked.

@@ -1,10 +1,6 @@
 //! `withdraw`: takes the member out of a sync's target, as a hold. The step runs a child of the withdrawal kind.
 
-use crate::{
-    load::value::{flat_name, refuse},
-    steps::{Action, Step, load::StepLoader},
-    syntax::{forms::Text, source::Problem},
-};
+use crate::{load::value::flat_name, prelude::*};
 
 pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
     let options = step.written;

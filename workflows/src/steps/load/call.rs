@@ -1,31 +1,19 @@
 //! Commands, requests and gates.
 
-use std::{cell::Cell, collections::BTreeMap};
-
-use rollbook_engine::Period;
+use std::cell::Cell;
 
 use super::{WrittenGate, WrittenHttp, host, written::WrittenBody};
 use crate::{
     definition::Command,
-    load::{
-        Checked, Place, Setting,
-        value::{optional, refuse, whole_number},
-    },
+    load::{Checked, Setting, value::whole_number},
     members::{field_name, variable_name},
-    steps::{
-        Action, Call,
-        actions::{
-            check::{Gate, Pass},
-            http::{Http, HttpBody},
-            ssh::Ssh,
-        },
+    prelude::*,
+    steps::actions::{
+        check::{Gate, Pass},
+        http::{Http, HttpBody},
+        ssh::Ssh,
     },
-    syntax::{
-        forms::{Several, Short, Text},
-        source::{Problem, Span},
-        template::{Mention, Root, Template, mentions},
-        yaml::Spanned,
-    },
+    syntax::template::{Mention, Root, mentions},
 };
 
 pub const COMMAND_TIMEOUT: Period = Period::seconds(3600);

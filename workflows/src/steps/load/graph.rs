@@ -1,25 +1,14 @@
 //! Lists and maps of steps, and who may read whose output.
 
-use std::{
-    cell::RefCell,
-    collections::{HashMap, HashSet},
-};
-
-use rollbook_engine::Retry;
+use std::cell::RefCell;
 
 use super::{Calls, WrittenGate, WrittenStep, step};
 use crate::{
-    load::{
-        Library, Place, Read,
-        value::{self, refuse},
-    },
+    load::{Read, value},
+    prelude::*,
     rollout::HEALTH_STEP,
-    steps::{Cycle, Dag, OnUnknown, Step, Steps, Task, dag::StepIndex, definition::StepsError},
-    syntax::{
-        forms::{Several, Text},
-        source::{Problem, Span},
-        yaml::{Content, Node, Spanned},
-    },
+    steps::{Cycle, Dag, dag::StepIndex, definition::StepsError},
+    syntax::yaml::Content,
 };
 
 /// The fix for a field that means nothing in a list of steps.

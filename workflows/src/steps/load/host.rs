@@ -2,15 +2,11 @@
 //!
 //! A host that depends on a step's output, or that is behind a condition, is checked only when it is rendered.
 
-use std::collections::BTreeSet;
-
 use crate::{
-    load::{Checked, Place},
-    members::{Member, NumericHost, check_host},
-    syntax::{
-        source::{Problem, Span},
-        template::{Compiled, Need, Reference, Root, Template, Variables},
-    },
+    load::Checked,
+    members::{NumericHost, check_host},
+    prelude::*,
+    syntax::template::{Compiled, Need, Reference, Root, Variables},
 };
 
 /// Checks a host, a `host:port` or a URL.

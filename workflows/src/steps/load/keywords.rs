@@ -1,9 +1,5 @@
 //! The keyword of each action, and the function that loads it.
 
-use rollbook_engine::Period;
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::{
     Calls, WrittenGate, WrittenHttp, WrittenRetry, one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
@@ -11,16 +7,9 @@ use super::{
 use crate::{
     kinds::WrittenDocument,
     kubernetes::WrittenNodeStep,
-    load::{Library, Place, value::refuse},
-    steps::{
-        Action, Task,
-        actions::{approve, check, child, http, node, reboot, run, sleep, ssh, withdraw},
-    },
-    syntax::{
-        forms::{Either, Later, Named, Several, Short, Text},
-        source::{Problem, Span},
-        yaml::{Node, Spanned},
-    },
+    prelude::*,
+    steps::actions::{approve, check, child, http, node, reboot, run, sleep, ssh, withdraw},
+    syntax::forms::{Either, Later, Named},
 };
 
 /// One action, with its options.

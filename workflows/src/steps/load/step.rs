@@ -1,31 +1,15 @@
 //! One step: its action, its options, and what reverses it.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Period, Retry};
-
 use super::{
-    Calls, StepLoader, WrittenRetry, WrittenStep, call,
+    Calls, WrittenRetry, WrittenStep, call,
     keywords::action_of,
     one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
-    definition::Definition,
-    effect::Channel,
-    load::{
-        Library, Place,
-        value::{self, optional, refuse},
-    },
-    steps::{
-        Action, Call, OnUnknown, Step, Task, Undo,
-        actions::{child::Child, traits::Perform},
-    },
-    syntax::{
-        forms::{Several, Short, Text},
-        source::{Problem, Span},
-        yaml::{Node, Spanned},
-    },
+    load::value,
+    prelude::*,
+    steps::{Undo, actions::child::Child},
 };
 
 type WrittenOnUnknown = Option<Spanned<Short<WrittenProbing, WrittenAnswer>>>;

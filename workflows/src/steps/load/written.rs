@@ -1,12 +1,9 @@
 //! The parts of a step as users write them. The comments here are the descriptions in the JSON Schema.
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use super::WrittenStep;
-use crate::syntax::{
-    forms::{Either, Later, Named, Several, Short, Text},
-    yaml::Spanned,
+use crate::{
+    prelude::*,
+    syntax::forms::{Either, Later, Named},
 };
 
 pub type WrittenSteps = Later<Either<Vec<WrittenStep>, Named<WrittenStep>>>;

@@ -1,10 +1,5 @@
 //! An InfraKit enrollment.
 
-use std::collections::HashSet;
-
-use rollbook_engine::Period;
-use serde_json::Value;
-
 use super::{
     plugin::Plugin,
     reader::{Field, Reader, fields, given, invalid},
@@ -18,14 +13,9 @@ use crate::{
         },
         sync::{BRAKES, EVERY, EntrySpec, KeySelector, Sync},
     },
-    load::{Library, Place},
-    members::Source,
+    prelude::*,
     provider::{self, Dialect, ProviderRole, Tags},
-    syntax::{
-        forms::Text,
-        source::{Problem, Span},
-        yaml::{Content, Node},
-    },
+    syntax::yaml::Content,
 };
 
 const SOURCE_POLICY: &str = "SourceParseErrPolicy";

@@ -2,9 +2,12 @@
 
 use serde::de::IgnoredAny;
 
-use crate::syntax::{
-    source::{Problem, SourceText, Span},
-    yaml::{self, Content, Node},
+use crate::{
+    prelude::*,
+    syntax::{
+        source::SourceText,
+        yaml::{self, Content},
+    },
 };
 
 pub const KINDS: [&str; 2] = ["group", "enrollment"];

@@ -1,26 +1,19 @@
 //! An InfraKit group.
 
-use rollbook_engine::{Period, Retry};
-
 use super::{
     plugin::Plugin,
     reader::{Field, Reader, fields, items},
 };
 use crate::{
-    definition::Count,
     kinds::{
         group::{Allocation, Goal, Group, logical_ids},
         infrakit::{duration, hash::instance_hash},
     },
     limits::MEMBERS,
-    load::{Library, Place},
+    prelude::*,
     provider::{self, Dialect, Flavor, ProviderRole, RETRY},
     rollout::{Budget, RolloutSettings},
-    steps::{Action, Call, Gate, OnUnknown, Pass, REQUEST_TIMEOUT, Step, Steps, Task},
-    syntax::{
-        forms::Text,
-        source::{Problem, Span},
-    },
+    steps::{Gate, Pass, REQUEST_TIMEOUT},
 };
 
 const POLL_INTERVAL: Period = Period::seconds(10);

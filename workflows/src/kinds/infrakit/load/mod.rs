@@ -21,17 +21,11 @@ use self::{
 };
 use super::PluginName;
 use crate::{
-    definition::Definition,
-    kinds::{Body, workflow::Workflow},
-    load::{Document, DocumentScope, Includer, Library, Place, value},
-    members::Source,
-    steps::{self, Step, Steps},
-    syntax::{
-        forms::Text,
-        source::{Problem, Span},
-        template::Need,
-        yaml::Node,
-    },
+    kinds::workflow::Workflow,
+    load::{DocumentScope, value},
+    prelude::*,
+    steps,
+    syntax::template::Need,
 };
 
 /// One group or enrollment of a file.

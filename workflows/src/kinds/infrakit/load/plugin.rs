@@ -1,15 +1,7 @@
 //! A plugin as a document names it.
 
-use serde_json::Value;
-
 use super::reader::{Field, Reader, given, invalid};
-use crate::{
-    kinds::infrakit::PluginName,
-    syntax::{
-        forms::Text,
-        source::{Problem, Span},
-    },
-};
+use crate::{kinds::infrakit::PluginName, prelude::*};
 
 /// `Plugin` and `Properties`.
 pub struct Plugin {

@@ -1,14 +1,14 @@
 //! Reads nodes by InfraKit's rules: field names in any letter case, and scalars as YAML 1.1 has them.
 
-use serde_json::{Number, Value};
+use serde_json::Number;
 
 use super::file::{is_json, needs_preprocessing};
 use crate::{
     kinds::infrakit::duration,
+    prelude::*,
     syntax::{
-        forms::Text,
-        source::{Problem, SourceText, Span},
-        yaml::{Content, Node, Style},
+        source::SourceText,
+        yaml::{Content, Style},
     },
 };
 

@@ -1,7 +1,5 @@
 //! What an `eks` group says about how its instances join the cluster.
 
-use std::collections::BTreeMap;
-
 use data_encoding::BASE64;
 
 use super::{PREFIX, Reader, section::Section};
@@ -9,8 +7,7 @@ use crate::{
     kinds::instance_group::definition::{Bootstrap, OsFamily},
     kubernetes::Taint,
     limits::USER_DATA_BYTES,
-    load::value::optional,
-    syntax::source::Problem,
+    prelude::*,
 };
 
 const ROLE_LABEL: &str = "node.kubernetes.io/role";

@@ -6,12 +6,8 @@ use super::{
 };
 use crate::{
     kinds::instance_group::rules::{Boundary, Layer, Rule, Selector, Tree},
-    load::Library,
-    syntax::{
-        forms::Text,
-        source::{Problem, Span, closest},
-        yaml::Node,
-    },
+    prelude::*,
+    syntax::source::closest,
 };
 
 const USUAL_CONFIG_MAP: &str = "ConfigMap/instance-manager";

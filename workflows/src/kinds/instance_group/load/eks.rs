@@ -1,19 +1,14 @@
 //! The section `eks`: a scaling group and its launch template.
 
-use std::collections::{BTreeMap, HashSet};
-
-use serde_json::json;
-
 use super::{Reader, bootstrap, fill, section::Section};
 use crate::{
-    definition::Count,
     kinds::instance_group::{
         Eks, Image, LifecycleHook, NodeRole, WarmPool,
         definition::{MetadataOptions, MixedInstances, Mount, Placement, Volume},
         rules::{Branches, Tree},
     },
-    load::value::{optional, refuse, whole_number},
-    syntax::source::Problem,
+    load::value::whole_number,
+    prelude::*,
 };
 
 pub const SETTINGS: [&str; 8] = [

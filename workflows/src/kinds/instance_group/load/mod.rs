@@ -11,9 +11,6 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use rollbook_engine::Period;
-use serde_json::{Value, json};
-
 use self::{defaults::Defaults, eks::SETTINGS, section::Section, shape::RESOURCE};
 use super::{
     Provisioner, Provisioning,
@@ -21,14 +18,9 @@ use super::{
     rules::{Layer, Tree, is_domain, is_label_value, origins},
 };
 use crate::{
-    definition::Definition,
-    kinds::Body,
-    load::{Document, DocumentScope, Includer, Library, Place, Settings},
-    syntax::{
-        source::{Problem, closest},
-        template::Need,
-        yaml::Node,
-    },
+    load::{DocumentScope, Settings},
+    prelude::*,
+    syntax::{source::closest, template::Need},
 };
 
 const API_VERSION: &str = "instancemgr.keikoproj.io/v1alpha1";

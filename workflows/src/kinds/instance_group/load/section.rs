@@ -1,11 +1,11 @@
 //! Reads the fields of a resolved resource, with errors that point at whichever file gave the value.
 
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
 use super::defaults::Defaults;
 use crate::{
     kinds::instance_group::rules::{Layer, Tree, is_label_key, is_label_value},
-    syntax::source::{Problem, Span},
+    prelude::*,
 };
 
 /// The tags by which a group finds its resources start with this.

@@ -1,15 +1,11 @@
 //! The fields of an `InstanceGroup`. A group, its defaults and the paths of boundaries are all held against them.
 
 use Shape::*;
-use serde_json::{Value, json};
 
 use crate::{
     kinds::instance_group::rules::{Branches, Layer, Tree},
-    syntax::{
-        source::{Problem, closest},
-        template::truth_of,
-        yaml::{Entry, Node},
-    },
+    prelude::*,
+    syntax::{source::closest, template::truth_of, yaml::Entry},
 };
 
 pub enum Shape {

@@ -3,17 +3,13 @@
 //! An annotation says which groups rely on each entry that we added. An entry goes with the last of them,
 //! and one that somebody else added is never touched.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
 use super::Names;
 use crate::{
     limits::DEFINITION_BYTES,
+    prelude::*,
     syntax::{
         source::SourceText,
-        yaml::{self, Content, Node},
+        yaml::{self, Content},
     },
 };
 

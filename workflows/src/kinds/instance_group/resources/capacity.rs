@@ -1,11 +1,9 @@
 //! The instances of a scaling group, and what they allow a rollout.
 
-use std::{collections::BTreeSet, sync::Arc};
-
-use serde_json::{Value, json};
+use std::sync::Arc;
 
 use super::Names;
-use crate::members::Member;
+use crate::prelude::*;
 
 /// The field of a member that says whether it is to be replaced.
 pub(crate) const OUTDATED_FIELD: &str = "outdated";

@@ -1,12 +1,8 @@
 //! What a step of an `InstanceGroup` asks of AWS: the states of its resources, and the changes between them.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use crate::{
     kinds::instance_group::{LifecycleHook, Provisioning, WarmPool},
+    prelude::*,
     provider::Tags,
 };
 

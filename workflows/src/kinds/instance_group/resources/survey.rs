@@ -1,9 +1,6 @@
 //! What one look at an account finds of a group, and which resources are the group's own.
 
-use std::collections::BTreeMap;
-
 use data_encoding::HEXLOWER;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::{LaunchTemplate, Managed, ManagedKind, Names, ScalingGroup, aws_auth::Mapped};
@@ -13,6 +10,7 @@ use crate::{
         LifecycleHook, Provisioning, WarmPool,
         rules::{NAME_TAG, identity_tags},
     },
+    prelude::*,
     provider::Tags,
 };
 

@@ -1,12 +1,10 @@
 //! Applies defaults within their boundaries, and tells afterwards where each value came from.
 
-use std::collections::{HashMap, HashSet};
-
 use super::{
     Branches, Layer, Tree,
     merge::{ListKey, merge},
 };
-use crate::{kinds::instance_group::definition::ValueOrigin, syntax::source::Problem};
+use crate::{kinds::instance_group::definition::ValueOrigin, prelude::*};
 
 /// How a default meets a group's own value. Boundaries apply in this order, so the later has the last word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,17 +1,11 @@
 //! The machines of a `CloudEphemeral` group: one group of instances for each zone.
 
-use std::collections::BTreeSet;
-
-use rollbook_engine::{Period, Retry};
-use serde_json::{Value, json};
-
 use super::{
     one_among,
     syntax::{Chaos, ChaosMode, CloudInstances, ManifestSpec},
     unsupported,
 };
 use crate::{
-    definition::Count,
     kinds::{
         group::{Allocation, Goal, Group, hash},
         node_group::{
@@ -21,14 +15,11 @@ use crate::{
     },
     kubernetes::{DrainPolicy, Namespaces, NodeCall, NodeVerb},
     limits::MEMBERS,
-    load::{
-        Library, Place, Settings,
-        value::{optional, whole_number},
-    },
+    load::{Settings, value::whole_number},
+    prelude::*,
     provider::{self, Dialect, ProviderRole, RETRY, SpecForm},
     rollout::{Budget, RolloutSettings},
-    steps::{Action, Call, Gate, OnUnknown, Pass, REQUEST_TIMEOUT, Step, Steps, Task},
-    syntax::{forms::Text, source::Problem},
+    steps::{Gate, Pass, REQUEST_TIMEOUT},
 };
 
 pub const SETTINGS: [&str; 7] = [

@@ -4,8 +4,7 @@
 mod cloud;
 mod syntax;
 
-use rollbook_engine::Period;
-use serde_json::{Map, Value, json};
+use serde_json::Map;
 
 use self::{
     cloud::Written,
@@ -20,20 +19,14 @@ use super::{
     rules::parse_version,
 };
 use crate::{
-    definition::{Count, Definition},
-    kinds::Body,
     kubernetes::Taint,
     load::{
-        Document, DocumentScope, Includer, Library, Place, Settings,
-        value::{WEEK, is_zero, optional, refuse, whole_number},
+        DocumentScope, Settings,
+        value::{WEEK, is_zero, whole_number},
     },
+    prelude::*,
     rollout::window::Window,
-    syntax::{
-        forms::{Named, Text},
-        source::Problem,
-        template::Need,
-        yaml::Node,
-    },
+    syntax::{forms::Named, template::Need},
 };
 
 const API_VERSION: &str = "deckhouse.io/v1";

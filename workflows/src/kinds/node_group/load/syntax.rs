@@ -1,15 +1,9 @@
 //! A `NodeGroup` as it is written. A field that is not here is refused by name.
 
-use serde::{Deserialize, de::IgnoredAny};
-use serde_json::{Map, Value};
+use serde::de::IgnoredAny;
+use serde_json::Map;
 
-use crate::{
-    kinds::node_group::definition::NodeType,
-    syntax::{
-        forms::{Named, Text},
-        yaml::Spanned,
-    },
-};
+use crate::{kinds::node_group::definition::NodeType, prelude::*, syntax::forms::Named};
 
 /// A field that is known, and refused with a reason.
 pub type Unsupported = Option<Spanned<IgnoredAny>>;

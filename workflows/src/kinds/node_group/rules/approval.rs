@@ -1,12 +1,9 @@
 //! The annotations by which a node asks for an update and for a disruption, and is granted them.
 
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-
 use super::node::Node;
 use crate::{
-    definition::Count,
     kinds::node_group::{NodeGroup, definition::Approval},
+    prelude::*,
     rollout::window::WindowState,
 };
 

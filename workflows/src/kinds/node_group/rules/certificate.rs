@@ -1,10 +1,8 @@
 //! Requests for a kubelet's serving certificate.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::net::IpAddr;
 
 use data_encoding::BASE64;
-use rollbook_engine::{Period, Time};
-use serde_json::{Value, json};
 use x509_parser::{
     certification_request::X509CertificationRequest,
     cri_attributes::ParsedCriAttribute,
@@ -19,6 +17,7 @@ use super::{
     change::ObjectKind,
     node::{Node, part},
 };
+use crate::prelude::*;
 
 const SIGNER: &str = "kubernetes.io/kubelet-serving";
 const USER_PREFIX: &str = "system:node:";

@@ -1,12 +1,9 @@
 //! One change to a cluster, as a run records it. Each is safe to send again.
 
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-
 use crate::{
     kinds::node_group::NodeGroup,
     kubernetes::{DrainPolicy, KubernetesOperation, Namespaces, NodeRef, Resource},
+    prelude::*,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

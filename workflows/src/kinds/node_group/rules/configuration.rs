@@ -1,12 +1,10 @@
 //! What a group's nodes should be configured with, and the checksum that names it.
 
 use data_encoding::HEXLOWER;
-use rollbook_engine::Time;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::node::{Node, part};
-use crate::kinds::node_group::NodeGroup;
+use crate::{kinds::node_group::NodeGroup, prelude::*};
 
 const EPOCH_SECONDS: i64 = 4 * 60 * 60;
 const WANTED: &str = "rollbook/configuration";

@@ -1,11 +1,5 @@
 //! One look at a group's part of a cluster, and all that follows from it under the group's one budget.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_engine::Time;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use super::{
     ClusterChange, Concern,
     approval::{self, APPROVED, Disruption, WAITING},
@@ -19,6 +13,7 @@ use super::{
 };
 use crate::{
     kinds::node_group::NodeGroup,
+    prelude::*,
     rollout::window::{self, WindowState},
 };
 

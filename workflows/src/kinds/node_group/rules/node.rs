@@ -1,12 +1,9 @@
 //! A Node as the rules see it, and the patch that takes it from one state to another.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Time;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::Map;
 
-use crate::kubernetes::Taint;
+use crate::{kubernetes::Taint, prelude::*};
 
 pub type Strings = BTreeMap<String, String>;
 

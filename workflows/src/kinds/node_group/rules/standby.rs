@@ -1,7 +1,5 @@
 //! Placeholder pods of a low priority, which make an autoscaler keep spare nodes.
 
-use serde_json::{Value, json};
-
 use super::{
     ClusterChange,
     change::{ObjectChange, ObjectKind},
@@ -9,8 +7,8 @@ use super::{
     node::{GROUP_LABEL, Node, part},
 };
 use crate::{
-    definition::Count,
     kinds::node_group::{NodeGroup, definition::Cloud},
+    prelude::*,
 };
 
 pub const LABEL: &str = "rollbook/standby";
