@@ -131,7 +131,8 @@ fn it_rides_out_a_store_that_does_not_answer() {
         std::fs::write(file.path(), "").unwrap();
     }
     holder.signal(Signal::STOP);
-    server.api().get("/healthz").is(503);
+    // The holder's threads do not all stop at once, so it may answer one more request.
+    until("the server to find the store silent", || server.api().get("/healthz").status == 503);
     server.process().await_words("still trying");
     holder.kill();
 

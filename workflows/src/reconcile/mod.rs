@@ -18,6 +18,8 @@
 
 mod changes;
 mod failures;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::{
     changes::{ChangeQueue, InFlight, QueuedChange},

@@ -10,6 +10,8 @@ mod machine;
 mod member;
 mod queue;
 mod status;
+#[cfg(test)]
+mod tests;
 pub(crate) mod window;
 
 pub(crate) use self::{

@@ -18,6 +18,8 @@ mod scope;
 mod signal;
 mod status;
 mod submission;
+#[cfg(test)]
+pub(crate) mod tests;
 mod validate;
 mod wording;
 

@@ -10,6 +10,8 @@ mod job;
 mod load;
 mod status;
 mod step;
+#[cfg(test)]
+mod tests;
 
 #[cfg(test)]
 pub(crate) use self::actions::{Http, Ssh};

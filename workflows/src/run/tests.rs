@@ -1,0 +1,156 @@
+//! A harness for tests of the form "given these events, the machine decides this", and tests of a run as a whole.
+
+use rollbook_engine::{
+    Actor, Address, Core, Ending, Intent, Moment, Period, Segment, Time, Workflow, internal::CoreExt,
+};
+
+use super::{Context, Line, Run, Signal, SignalTarget, Submission, Verb};
+use crate::{
+    effect::{Outcome, Output},
+    load::tests::{MAIN, load_all},
+};
+
+/// A run, of which a test plays the outside world.
+///
+/// Every method that gives it an input returns what it records next: one line for each event, made of the member,
+/// the step and the event's type. Events of the fleet lock are left out, and the lock is always free.
+pub struct Given {
+    core: Core<Run>,
+    now: Time,
+}
+
+pub fn done() -> Outcome {
+    Outcome::Done(Output::default())
+}
+
+pub fn unknown() -> Outcome {
+    Outcome::Unknown {
+        reason: "the connection dropped".into(),
+        interrupted: false,
+        output: Output::default(),
+    }
+}
+
+fn operator() -> Actor {
+    Actor::new("test".into(), None)
+}
+
+/// The member and the step of an address, or else the name of its last part.
+fn place(at: &Address) -> String {
+    let named: Vec<String> = at.member().map(str::to_owned).into_iter().chain(at.step()).collect();
+    match at.0.last() {
+        Some(Segment::Part(part)) if named.is_empty() => part.clone(),
+        _ => named.join(" "),
+    }
+}
+
+impl Given {
+    /// A run that no process has taken up yet.
+    pub fn definition(text: &str) -> Self {
+        let definition = load_all(&[(MAIN, text)], &[]).unwrap();
+        let (folder, selection, supersede, purpose) = Default::default();
+        let submission = Submission {
+            id: "run".into(),
+            uid: "uid".into(),
+            definition,
+            folder,
+            selection,
+            supersede,
+            purpose,
+        };
+        let now = "2030-01-01T12:00:00Z".parse().unwrap();
+        let mut core = Core::create(submission.into(), operator(), now).unwrap();
+        core.take_batch();
+        Self { core, now }
+    }
+
+    /// A process takes the run up, for the first time or after a crash.
+    pub fn start(&mut self) -> Vec<String> {
+        self.core.attach(String::new(), &Context::default(), self.now).unwrap();
+        self.core.take_batch();
+        self.decisions()
+    }
+
+    /// The effect at this place ends.
+    #[track_caller]
+    pub fn outcome(&mut self, at: &str, outcome: Outcome) -> Vec<String> {
+        self.end(at, &Ending::Outcome(outcome));
+        self.decisions()
+    }
+
+    /// The effect at this place ends, and the run decides nothing before its process dies.
+    pub fn outcome_before_crash(&mut self, at: &str, outcome: Outcome) {
+        self.end(at, &Ending::Outcome(outcome));
+    }
+
+    /// The timer at this place runs out.
+    #[track_caller]
+    pub fn timer(&mut self, at: &str) -> Vec<String> {
+        self.now = self.now + Period::seconds(60);
+        self.end(at, &Ending::Elapsed);
+        self.decisions()
+    }
+
+    #[track_caller]
+    pub fn signal(&mut self, signal: Signal) -> Vec<String> {
+        assert_eq!(self.core.signal(&signal, &operator(), self.now), Ok(None));
+        self.decisions()
+    }
+
+    #[track_caller]
+    pub fn answer(&mut self, verb: Verb) -> Vec<String> {
+        self.signal(Signal::Answer { verb, target: SignalTarget::default() })
+    }
+
+    pub fn holds_lock(&self) -> bool {
+        self.core.state().machine.has_lock()
+    }
+
+    #[track_caller]
+    fn end(&mut self, at: &str, ending: &Ending<Outcome>) {
+        let open = self.core.open().iter().find(|(address, _)| place(address) == at);
+        let (address, seq) =
+            open.map(|(address, open)| (address.clone(), open.seq)).expect("nothing is open there");
+        self.core.conclude(&address, seq, ending, self.now).unwrap();
+    }
+
+    fn decisions(&mut self) -> Vec<String> {
+        let mut lines = Vec::new();
+        loop {
+            self.core.advance(Moment { now: self.now, leaving: false }).unwrap();
+            for line in self.core.take_batch().entries.iter().map(Line::full) {
+                if !line.r#type.starts_with("fleet_") {
+                    lines.push(
+                        [line.member, line.step, Some(line.r#type)]
+                            .into_iter()
+                            .flatten()
+                            .collect::<Vec<_>>()
+                            .join(" "),
+                    );
+                }
+            }
+            let lock = self.core.open().iter().find(|(_, open)| matches!(open.intent, Intent::Lock(_)));
+            let Some((at, seq)) = lock.map(|(at, open)| (at.clone(), open.seq)) else { return lines };
+            self.core.conclude(&at, seq, &Ending::Locked { memo: None }, self.now).unwrap();
+        }
+    }
+}
+
+#[path = "../../build.rs"]
+#[allow(dead_code, reason = "only the hash is tested")]
+mod build_script;
+
+#[test]
+fn the_layout_name_changes_with_any_source_file_and_so_with_the_state() {
+    let sources = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    assert!(Run::LAYOUT.ends_with(&format!("{:016x}", build_script::hash_of(&sources).unwrap())));
+
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("kind")).unwrap();
+    let hash_with = |state: &str| {
+        std::fs::write(folder.path().join("kind/machine.rs"), state).unwrap();
+        build_script::hash_of(folder.path()).unwrap()
+    };
+    assert_eq!(hash_with("struct State { a: u8 }"), hash_with("struct State { a: u8 }"));
+    assert_ne!(hash_with("struct State { a: u8 }"), hash_with("struct State { a: u8, b: u8 }"));
+}

@@ -1,0 +1,96 @@
+//! Given these events, the step machine decides this.
+
+use crate::{
+    effect::Outcome,
+    run::{
+        Signal, Verb,
+        tests::{Given, done, unknown},
+    },
+};
+
+fn workflow(steps: &str) -> Given {
+    Given::definition(&format!("{{kind: workflow, steps: {steps}}}"))
+}
+
+#[test]
+fn a_step_starts_once_all_that_it_needs_has_succeeded() {
+    let mut run = workflow("{a: {run: x}, b: {run: x}, c: {run: x, needs: [a, b]}}");
+    assert_eq!(run.start(), ["a step_started", "b step_started"]);
+    assert_eq!(run.outcome("b", done()), ["b step_succeeded"]);
+    assert_eq!(run.outcome("a", done()), ["a step_succeeded", "c step_started"]);
+    assert_eq!(run.outcome("c", done()), ["c step_succeeded", "run_succeeded"]);
+}
+
+#[test]
+fn a_failure_backs_off_while_attempts_are_left_and_then_waits_for_a_person() {
+    let mut run = workflow("{a: {run: x, retry: 2}}");
+    run.start();
+    assert_eq!(run.outcome("a", Outcome::failed("no")), ["a step_failed", "a step_delayed"]);
+    assert_eq!(run.timer("a"), ["a step_due", "a step_started"]);
+    assert_eq!(run.outcome("a", Outcome::failed("no")), ["a step_failed"]);
+    assert_eq!(run.answer(Verb::Retry), ["a step_retried", "a step_started"]);
+}
+
+#[test]
+fn an_unknown_outcome_is_asked_about_repeated_or_probed_as_the_step_says() {
+    let after_unknown = |on_unknown: &str| {
+        let mut run = workflow(&format!("{{a: {{run: x, on_unknown: {on_unknown}}}}}"));
+        run.start();
+        run.outcome("a", unknown())
+    };
+    assert_eq!(after_unknown("ask"), ["a step_unknown", "a step_waiting"]);
+    assert_eq!(after_unknown("repeat"), ["a step_unknown", "a step_due", "a step_started"]);
+    assert_eq!(after_unknown("{probe: y}"), ["a step_unknown", "a step_probing"]);
+}
+
+#[test]
+fn an_attempt_that_was_never_sent_starts_again_without_a_question() {
+    let mut run = workflow("{a: {run: x}}");
+    run.start();
+    assert_eq!(run.outcome("a", Outcome::NotStarted), ["a step_missed", "a step_started"]);
+}
+
+#[test]
+fn a_cancel_stops_the_command_before_it_releases_the_hold() {
+    let mut run = workflow("[{name: mute, run: x, release: y}, {name: work, run: x}]");
+    run.start();
+    run.outcome("mute", done());
+    assert_eq!(run.signal(Signal::Cancel { gently: false }), ["run_cancelling", "work step_stopping"]);
+    assert_eq!(
+        run.outcome("work", Outcome::Stopped(Default::default())),
+        ["work step_cancelled", "mute release_started"]
+    );
+    assert_eq!(run.outcome("mute", done()), ["mute release_succeeded", "run_cancelled"]);
+}
+
+#[test]
+fn a_rollback_undoes_the_last_step_first() {
+    let mut run = workflow("[{name: a, run: x, undo: y}, {name: b, run: x, undo: y}]");
+    run.start();
+    run.outcome("a", done());
+    run.outcome("b", done());
+    assert_eq!(
+        run.signal(Signal::Rollback { ignore_windows: false }),
+        ["run_rolling_back", "steps_undoing", "b undo_started"]
+    );
+    assert_eq!(run.outcome("b", done()), ["b undo_succeeded", "a undo_started"]);
+}
+
+#[test]
+fn after_a_restart_a_drain_is_repeated_before_the_change_that_follows_it_whatever_that_is_named() {
+    for name in ["terminate", "reimage"] {
+        let mut run = workflow(&format!(
+            "[{{name: drain, drain: n}}, {{name: {name}, run: x}}, {{name: last, run: x}}]"
+        ));
+        run.start();
+        run.outcome_before_crash("drain", done());
+        assert_eq!(run.start(), ["steps_retaking", "drain redo_started"]);
+        assert_eq!(
+            run.outcome("drain", done()),
+            ["drain redo_succeeded".to_owned(), format!("{name} step_started")]
+        );
+        // By now the node may be back in service, as the definition intends.
+        run.outcome_before_crash(name, done());
+        assert_eq!(run.start(), ["last step_started"]);
+    }
+}
