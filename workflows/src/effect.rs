@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use crate::{
     aws::Accounts,
-    definition::Command,
     kinds::{
         group::{Allocation, Goal},
         instance_group::resources::AwsRequest,
@@ -17,7 +16,6 @@ use crate::{
     members::Shape,
     prelude::*,
     provider::{Backend, Flavor, Tags},
-    run::Submission,
     steps::Pass,
 };
 
@@ -26,13 +24,14 @@ use crate::{
 pub enum EffectRequest {
     /// One effect.
     One(Box<Effect>),
-    /// Looks up what became of a change that an earlier process may have sent. Nothing is rendered for it.
+    /// Looks up the result of a change that an earlier process may have sent. Nothing is rendered for it.
     Lookup(Channel),
-    /// The notes in the store whose keys start with this, which is `Notes`.
+    /// Reads the notes in the store whose keys have this prefix. The outcome is `Notes`.
     Notes(String),
-    /// The unfinished runs with this name, which is `Listed`.
+    /// Lists the unfinished runs with this name. The outcome is `Listed`.
     Unfinished(String),
-    /// Stores a run, which is `Done` if one of its id exists, or `NotStarted` if none does after the deadline.
+    /// Stores a run. The outcome is `Done` if a run with its id exists, or `NotStarted` if none does after the
+    /// deadline.
     Start {
         /// The run.
         submission: Box<Submission>,
@@ -41,18 +40,18 @@ pub enum EffectRequest {
         /// The last moment at which it may be stored.
         deadline: Option<Time>,
     },
-    /// Several that only read, which is `Many`, in the same order.
+    /// Several requests that only read. The outcome is `Many`, in the same order.
     Many(Vec<EffectRequest>),
-    /// One that only reads, after a pause.
+    /// A request that only reads, after a pause.
     Later(Period, Box<EffectRequest>),
 }
 
 /// How a change is made, which decides what a later process can find out about it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Channel {
-    /// By a command, which outlives the engine and leaves its result in the spool.
+    /// By a command, which outlives the rollbook process and leaves its result in the spool.
     Command,
-    /// By a request of the engine's own, whose answer is lost with the engine.
+    /// By a request from the rollbook process itself. The answer is lost if that process ends.
     Request,
 }
 
@@ -72,7 +71,7 @@ pub struct Effect {
 }
 
 impl Effect {
-    /// All that must not appear in its outcome.
+    /// The texts that must not appear in its outcome.
     pub fn masked_texts(&self) -> impl Iterator<Item = &String> {
         self.secrets.values().chain(&self.sensitive)
     }
@@ -81,17 +80,17 @@ impl Effect {
 /// The kinds of work. All but [`Work::Change`] only read, and so start afresh after a restart.
 #[derive(Clone)]
 pub enum Work {
-    /// A request that changes something. It is sent at most once, and a command outlives the engine.
+    /// A request that changes something. It is sent at most once, and a command outlives the process.
     Change(Request),
     /// A request that changes nothing. It never has an unknown outcome: no answer is a failure.
     Read(Request),
-    /// A read that asks whether a change was made. Like a gate's poll, it is not answered by another page.
+    /// A read that asks whether a change was made. Like a gate's poll, it does not follow a redirect to another page.
     Probe(Request),
-    /// Polls until a gate passes, which is `Done`, or its deadline does, which is `Failed`.
+    /// Polls until a gate passes (`Done`) or its deadline comes (`Failed`).
     Gate(Polling),
-    /// Reads a list of members, which is `Listed` or `Failed`.
+    /// Reads a list of members. The outcome is `Listed` or `Failed`.
     List(Request, Shape),
-    /// Reads the health of members, which is `Surveyed`.
+    /// Polls the health of members. The outcome is `HealthChecked`.
     HealthCheck(HealthPolls),
     /// Nothing: the outcome is known already, as when a template does not render.
     Settled(Outcome),
@@ -102,9 +101,9 @@ pub enum Work {
 pub struct Request {
     /// Where it goes.
     pub target: Target,
-    /// Variables for a command, here or on another host. Locally they add to the engine's own.
+    /// Variables for a command, here or on another host. A local command also inherits those of the process.
     pub env: BTreeMap<String, String>,
-    /// The time that it has.
+    /// The time that the request may take.
     pub timeout: Period,
 }
 
@@ -159,7 +158,7 @@ pub enum Target {
 }
 
 impl Target {
-    /// Whether it is a command. As a change it then outlives the engine, and its result can be collected.
+    /// True if the target is a command. A change then outlives the process, and its result can be collected later.
     pub fn is_command(&self) -> bool {
         match self {
             Self::Local { .. } | Self::Ssh { .. } => true,
@@ -216,7 +215,7 @@ pub enum ProviderOperation {
     Destroy {
         /// The member, as it was listed.
         member: Member,
-        /// Whether it is being replaced, as against only removed.
+        /// True if it is being replaced, and false if it is only removed.
         is_replaced: bool,
     },
     /// Adds tags to a member. Only InfraKit's plugins can.
@@ -254,18 +253,18 @@ pub struct Polling {
     pub pass: Pass,
     /// The pause between polls.
     pub interval: Period,
-    /// How long it has to pass. A gate that is taken up with no time left still gets one unbroken run of polls.
+    /// The time left to pass. A gate that is resumed with none left may still pass, if no poll fails.
     pub time_left: Period,
     /// If set, a poll is only good when it prints something, and not this.
     pub unlike: Option<String>,
 }
 
-/// One look at the health of many members.
+/// One health check of many members.
 #[derive(Clone)]
 pub struct HealthPolls {
     /// A poll for each member, by id, or why it has none and so cannot count as healthy.
     pub polls: Vec<(String, Result<Request, String>)>,
-    /// If set, looks again after each such pause, and only reports once one of the members is healthy.
+    /// If set, the polls are repeated with this pause, and the check only ends once one of the members is healthy.
     pub until_recovery: Option<Period>,
 }
 
@@ -304,7 +303,7 @@ pub enum Outcome {
     Notes(BTreeMap<String, String>),
     /// Kubernetes objects, with the UID of their cluster.
     Objects(String, Vec<serde_json::Value>),
-    /// The outcomes of several errands.
+    /// The outcomes of an [`EffectRequest::Many`].
     Many(Vec<Outcome>),
 }
 
@@ -335,10 +334,11 @@ pub struct Output {
 }
 
 impl Output {
-    /// What is kept of each end of a stream that is too long, which leaves room for the marker.
+    /// The bytes kept of each end of a stream that is too long. This leaves room for the marker.
     const KEPT_BYTES: usize = OUTPUT_BYTES / 2 - 32;
 
-    /// A stream that is too long, with a marker for its middle. `dropped` bytes of that are gone already.
+    /// Replaces the middle of a long stream with a marker. `dropped` bytes of that middle are missing from `text`
+    /// already.
     pub fn cut(text: &str, dropped: usize) -> String {
         let from = text.floor_char_boundary(Self::KEPT_BYTES);
         let to = text.ceil_char_boundary(text.len() - Self::KEPT_BYTES);
@@ -347,11 +347,10 @@ impl Output {
 
     /// Whether a stream was [`cut`](Self::cut). The marker starts at the last character boundary that was kept.
     pub(crate) fn is_cut(text: &str) -> bool {
-        (Self::KEPT_BYTES - 3..=Self::KEPT_BYTES)
-            .filter_map(|at| text.get(at..)?.strip_prefix("\n[... "))
-            .any(|rest| {
-                rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(" bytes cut ...]\n")
-            })
+        let starts = Self::KEPT_BYTES - 3..=Self::KEPT_BYTES;
+        let markers = starts.filter_map(|at| text.get(at..)?.strip_prefix("\n[... "));
+        let mut ends = markers.map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit()));
+        ends.any(|end| end.starts_with(" bytes cut ...]\n"))
     }
 
     /// Whether nothing was printed.

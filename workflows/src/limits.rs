@@ -12,7 +12,7 @@ pub const LONGEST_VARIABLE_BYTES: usize = 128 * 1024 - "=\0".len();
 /// Times in a row that an action which gets no answer is repeated before a person is asked.
 pub const UNANSWERED_REPEATS: u32 = 3;
 
-/// Undelivered notifications of one run, beyond which new waits are told together, later.
+/// Undelivered notifications of one run. Beyond this, new waits are held back and later sent as one notification.
 pub const UNDELIVERED_NOTICES: usize = 32;
 
 /// Waits that one notification spells out.
@@ -30,13 +30,13 @@ pub const TEMPLATE_FUEL: u64 = 1_000_000;
 /// Bytes that rendering one template may read through and write, as when it compares lists.
 pub const TEMPLATE_WORK: usize = 256 * 1024 * 1024;
 
-/// The same for all that is rendered while one definition is read.
+/// The limit of [`TEMPLATE_WORK`] for everything that is rendered while one definition is loaded.
 pub const DEFINITION_TEMPLATE_WORK: usize = TEMPLATE_WORK.saturating_mul(16);
 
-/// The same for all that is rendered for a fleet's members at once, apart from [`MEMBER_TEMPLATE_WORK`] for each.
+/// The limit of [`TEMPLATE_WORK`] for everything that is rendered for a fleet's members at once.
 pub const FLEET_TEMPLATE_WORK: usize = TEMPLATE_WORK.saturating_mul(16);
 
-/// What each member adds to that.
+/// Bytes that each member adds to [`FLEET_TEMPLATE_WORK`].
 pub const MEMBER_TEMPLATE_WORK: usize = 4096;
 
 /// Names, values and symbols in a Jinja template.
@@ -53,7 +53,7 @@ pub const GO_TEMPLATE_BYTES: usize = 16 * 1024 * 1024;
 
 /// Templates that stay compiled, in each language.
 pub const COMPILED_TEMPLATES: usize = 1024;
-/// Bytes in the longest of them.
+/// Bytes in the longest template that stays compiled.
 pub const COMPILED_TEMPLATE_BYTES: usize = 16 << 10;
 
 /// Operators in one expression of a template. Each adds a level to a tree that is walked on the stack.
@@ -77,7 +77,7 @@ pub const ITEMS: usize = 1_000_000;
 /// Bytes in the files of a definition, with a child counted again at each `use`. A key or a value counts for 40 more.
 pub const DEFINITION_MEMORY: usize = 512 * 1024 * 1024;
 
-/// Bytes of a message about a file. A longer one quotes something vast, and is cut.
+/// Bytes of an error message about a file. A longer one quotes a very large value, and is cut.
 pub const MESSAGE_BYTES: usize = 2000;
 
 /// Levels of definitions below the one that is run.
@@ -110,5 +110,5 @@ pub const INI_LINE_BYTES: usize = 4 * 1024 * 1024;
 /// Bytes in the stages of an instance's user data. EC2 takes no more.
 pub const USER_DATA_BYTES: usize = 16 * 1024;
 
-/// A part of a spec that a `create` command gets as a variable too. Linux starts no program with one of twice this size.
+/// Bytes in a part of a spec that a `create` command also gets as a variable. Linux refuses twice this size.
 pub const VARIABLE_BYTES: usize = 64 * 1024;

@@ -3,19 +3,22 @@
 pub(crate) use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub(crate) use rollbook_engine::{
-    Address, Conclusion, Ending, Intent, Period, Presence, Retry, Segment, Time,
+    Address, Conclusion, Ending, Entry, IllegalEvent, Intent, Note, Period, Presence, Refusal, Retry,
+    Segment, Time,
 };
 pub(crate) use schemars::JsonSchema;
 pub(crate) use serde::{Deserialize, Serialize};
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use crate::{
-    definition::{Count, Definition},
-    effect::{Channel, EffectRequest, Outcome, Output, Target, Work},
+    aws::Access,
+    definition::{Command, Count, Definition},
+    effect::{Channel, EffectRequest, Outcome, Output, Request, Target, Work},
     kinds::{
         Body,
         contract::{
-            Convergence, DefinitionPart, Inspect, Kind, KindSummary, KindTraits, Preview, Rollback, Spec,
+            ChildRole, Convergence, DefinitionPart, Inspect, Kind, KindSummary, KindTraits, Preview,
+            Rollback, Spec,
         },
     },
     load::{
@@ -24,13 +27,14 @@ pub(crate) use crate::{
     },
     members::{Member, Source},
     run::{
-        Applied, Certainty, Decision, Describe, Description, Detail, Directive, Event, HoldPolicy, Notes,
-        Planner, Purpose, Renderer, Report, Scope, Stamp, State, StatusFlags, StopMode, Verb, WorkQuery,
-        WorkReply, illegal, news, some_of,
+        Applied, Certainty, Decision, Describe, Description, Detail, Directive, Event, HoldPolicy, Limits,
+        Notes, Planner, Progress, Purpose, Renderer, Report, RunEvent, RunFacts, Scope, Stamp, State,
+        StatusFlags, StopMode, Submission, Verb, Weight, WorkQuery, WorkReply, illegal, is_default, news,
+        some_of, wait_id,
     },
     steps::{
-        Action, ActionTraits, Attempt, Call, Job, JobEvent, OnUnknown, Perform, Start, Step, StepLoader,
-        Steps, Task,
+        Action, ActionTraits, Attempt, Call, Child, Graph, GraphEvent, GraphView, Job, JobEvent, JobKind,
+        OnUnknown, Perform, Repeat, Start, Step, StepLoader, Steps, Task,
     },
     syntax::{
         forms::{Several, Short, Text},

@@ -8,14 +8,14 @@ mod notify;
 
 pub(crate) use self::notify::{Notify, Occasion};
 pub use self::{command::Command, count::Count};
-use crate::{aws::Access, kinds::schedule::Schedule, prelude::*};
+use crate::{kinds::schedule::Schedule, prelude::*};
 
 /// One document of any kind.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The name of its runs.
     pub name: String,
-    /// The values of its parameters, but for those that a parent supplies as it runs.
+    /// The values of its parameters, except those that a parent supplies as it runs.
     pub params: BTreeMap<String, String>,
     /// The environment variables that it and its children need, and whose values are never stored.
     pub secrets: Vec<String>,
@@ -24,7 +24,7 @@ pub struct Definition {
     /// When a server runs it by itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schedule: Option<Schedule>,
-    /// Who hears of its runs.
+    /// The receivers of its runs' notifications.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Notify>,
     /// What its kind adds.
@@ -44,18 +44,14 @@ impl Body {
 
     /// Its steps, without those of its children.
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
-        self.spec()
-            .parts()
-            .into_iter()
-            .flat_map(|part| if let DefinitionPart::Steps(steps) = part { &steps[..] } else { &[] })
+        let parts = self.spec().parts().into_iter();
+        parts.flat_map(|part| if let DefinitionPart::Steps(steps) = part { &steps[..] } else { &[] })
     }
 
     /// Where its members come from, if it lists any.
     pub fn source(&self) -> Option<&Source> {
-        self.spec()
-            .parts()
-            .into_iter()
-            .find_map(|part| if let DefinitionPart::Source(source) = part { Some(source) } else { None })
+        let mut parts = self.spec().parts().into_iter();
+        parts.find_map(|part| if let DefinitionPart::Source(source) = part { Some(source) } else { None })
     }
 
     /// The definitions that its steps use.
@@ -70,9 +66,7 @@ impl Definition {
         let mut found: BTreeSet<&Access> = self.body.children().flat_map(Self::aws).collect();
         for part in self.body.spec().parts() {
             match part {
-                DefinitionPart::Steps(steps) => {
-                    found.extend(steps.iter().filter_map(|step| step.traits().aws))
-                }
+                DefinitionPart::Steps(steps) => found.extend(steps.iter().flat_map(|step| step.traits().aws)),
                 DefinitionPart::Source(source) => found.extend(source.capabilities().aws),
                 DefinitionPart::Provider(provider) => found.extend(provider.capabilities().aws),
                 DefinitionPart::Aws(access) => found.extend([access]),
@@ -80,7 +74,7 @@ impl Definition {
         }
         found
     }
-    /// What in its files, or its children's, has no effect though it seems to. Each is given once.
+    /// Warnings about settings that have no effect, in its files or its children's. Each is given once.
     pub fn warnings(&self) -> Vec<String> {
         let all =
             self.body.spec().warnings().iter().cloned().chain(self.body.children().flat_map(Self::warnings));
@@ -88,7 +82,7 @@ impl Definition {
         all.filter(|warning| seen.insert(warning.clone())).collect()
     }
 
-    /// Whether each run of it, or of a child, goes through its members afresh. Other kinds only mend what differs.
+    /// True if each run of it, or of a child, takes the members through their steps again.
     pub fn updates_in_place(&self) -> bool {
         self.body.traits().repeats_work || self.body.children().any(Self::updates_in_place)
     }

@@ -1,11 +1,11 @@
-//! Who hears of a run, and when.
+//! The receivers of a run's notifications, and the occasions on which they are notified.
 
 use crate::prelude::*;
 
 /// One receiver of a run's notifications.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notify {
-    /// What it hears of.
+    /// The occasions on which it is notified.
     pub on: Vec<Occasion>,
     /// The request or the command. The notification is its body, or its standard input.
     pub call: Call,

@@ -2,8 +2,6 @@
 
 use std::collections::VecDeque;
 
-use rollbook_engine::IllegalEvent;
-
 use crate::prelude::*;
 
 /// A change to one thing outside.
@@ -78,13 +76,8 @@ impl<C: QueuedChange + Clone> ChangeQueue<C> {
     pub fn back_off(&mut self, change: &C, error: Option<String>, retry_at: Time, stamp: Stamp) {
         let (attempts, since) =
             self.backoffs.get(&change.key()).map_or((0, stamp), |last| (last.attempts, last.since));
-        let backoff = Backoff {
-            subject: change.subject(),
-            error,
-            attempts: attempts.saturating_add(1),
-            since,
-            retry_at,
-        };
+        let attempts = attempts.saturating_add(1);
+        let backoff = Backoff { subject: change.subject(), error, attempts, since, retry_at };
         self.backoffs.insert(change.key(), backoff);
     }
 

@@ -2,17 +2,19 @@
 
 use crate::prelude::*;
 
-/// How soon an error that reads differently replaces the last. One with a request's id in it differs every time.
+/// How soon a different error message is recorded. The pause grows, because a message that holds a request's id
+/// differs every time.
 const REWORDING: Retry = Retry::endless(Period::seconds(1), Period::seconds(300));
 
 /// An unbroken row of failures.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FailureStreak {
-    /// That of the last.
+    /// The error of the last failure.
     pub error: String,
     pub failures: u32,
-    /// The entries of the first failure and of the last.
+    /// The event of the first failure.
     pub began: Stamp,
+    /// The event of the last failure.
     pub since: Stamp,
 }
 

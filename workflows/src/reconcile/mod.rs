@@ -25,7 +25,7 @@ pub(crate) use self::{
     changes::{ChangeQueue, InFlight, QueuedChange},
     failures::FailureStreak,
 };
-use crate::{prelude::*, run::RunEvent};
+use crate::prelude::*;
 
 /// The part of a machine's address at which its observation is open. The name is stored.
 pub const OBSERVATION_PART: &str = "look";
@@ -239,17 +239,14 @@ pub fn consult<S: Copy, K: Reconcile<S>>(
         Some(streak) if !policy.is_looping => policy.retry.delay(streak.failures).unwrap_or_default(),
         _ => policy.delay,
     };
-    query.reply_with(
-        scope,
-        |renderer| EffectRequest::Later(pause, kind.query(def, renderer).into()),
-        |ending| {
-            let Ending::Outcome(outcome) = ending else { return None };
-            Some(match conclude(kind, def, scope, &policy, outcome) {
-                Some(event) => Conclusion::Event(K::stored(event)),
-                None => Conclusion::Again(policy.interval),
-            })
-        },
-    )
+    let effect = |renderer: Renderer| EffectRequest::Later(pause, kind.query(def, renderer).into());
+    query.reply_with(scope, effect, |ending| {
+        let Ending::Outcome(outcome) = ending else { return None };
+        Some(match conclude(kind, def, scope, &policy, outcome) {
+            Some(event) => Conclusion::Event(K::stored(event)),
+            None => Conclusion::Again(policy.interval),
+        })
+    })
 }
 
 /// The event for an outcome, or `None` if it holds nothing new.

@@ -1,4 +1,4 @@
-//! A budget in numbers of members, and who may be taken under it.
+//! A budget in numbers of members, and which member may be taken under it.
 
 use super::{MemberQueue, RolloutSpec, Strategy, member::MemberState, queue::MemberCounts};
 use crate::run::Limits;
@@ -9,16 +9,13 @@ impl Limits {
         let max_surge = spec.max_surge.ceil(size);
         let max_unavailable = budget.max_unavailable.floor(size).max(usize::from(max_surge == 0));
         let is_budgeted = matches!(spec.route, Strategy::Update | Strategy::Replace);
+        let affordable = if is_budgeted { max_unavailable + max_surge } else { usize::MAX };
         Self {
             max_unavailable,
             max_surge,
             canary: if spec.has_canary { budget.canary.ceil(size).min(size) } else { 0 },
             max_failures: budget.max_failures.floor(size).saturating_sub(spec.earlier_failures),
-            at_once: if is_budgeted {
-                spec.max_parallel.min(max_unavailable + max_surge)
-            } else {
-                spec.max_parallel
-            },
+            at_once: spec.max_parallel.min(affordable),
         }
     }
 
@@ -36,39 +33,35 @@ impl Limits {
         !self.is_in_canary(counts) && counts.failures < self.max_failures
     }
 
-    /// Whether another member may be under way at all, whoever it is.
+    /// True if one more member may be under way, whichever member that is.
     pub(super) fn has_room(self, counts: &MemberCounts) -> bool {
         let is_canary_full = self.is_in_canary(counts) && counts.succeeded + counts.running >= self.canary;
         counts.running < self.at_once && !is_canary_full
     }
 
-    /// Whose turn it is. A canary that is changed in place must be healthy to prove anything.
+    /// The member to take next. A canary that is updated in place must be healthy, or its result would prove nothing.
     pub(super) fn next(self, queue: &MemberQueue) -> Option<&MemberState> {
-        let canary = queue.well_in_line().next().filter(|member_state| {
-            member_state.route == Strategy::Update && self.is_in_canary(&queue.counts)
-        });
-        canary.or_else(|| queue.line().next())
+        let is_canary =
+            |member: &&MemberState| member.route == Strategy::Update && self.is_in_canary(&queue.counts);
+        queue.healthy_in_queue().next().filter(is_canary).or_else(|| queue.line().next())
     }
 
-    /// The way in which the budget lets a member be taken, if there is one.
+    /// The strategy with which the budget lets a member be taken now, if there is one.
     ///
-    /// Taking a member that is down already costs no availability. Those that we took down still count
-    /// against it, so that a bad change cannot run through a fleet whose gate fails until it is updated.
-    pub(super) fn afford(self, counts: &MemberCounts, member_state: &MemberState) -> Option<Strategy> {
-        let cost =
-            counts.taken + counts.lost + if member_state.is_already_down() { 0 } else { counts.already_down };
-        match member_state.route {
+    /// Members that were down before they were taken do not hold back another such member, because taking it costs no
+    /// availability. Members that this run took down always count. Otherwise a bad change could run through a whole
+    /// fleet whose gate fails until it is updated.
+    pub(super) fn afford(self, counts: &MemberCounts, member: &MemberState) -> Option<Strategy> {
+        let others_down = if member.is_already_down() { 0 } else { counts.already_down };
+        let cost = counts.taken + counts.lost + others_down;
+        match member.route {
             Strategy::Replace | Strategy::Surge if counts.surging < self.max_surge => Some(Strategy::Surge),
-            Strategy::Replace | Strategy::Swap => (cost < self.max_unavailable).then_some(Strategy::Swap),
-            Strategy::Update | Strategy::Spare => {
-                (cost < self.max_unavailable.max(1)).then_some(member_state.route)
-            }
-            // It is one too many, but only while those that are to stay are well.
-            Strategy::Remove => (member_state.is_already_down()
-                || counts.already_down < self.max_unavailable.max(1))
-            .then_some(member_state.route),
-            Strategy::Add | Strategy::Label => Some(member_state.route),
-            Strategy::Surge | Strategy::Keep => None,
+            Strategy::Replace | Strategy::Swap if cost < self.max_unavailable => Some(Strategy::Swap),
+            Strategy::Update | Strategy::Spare if cost < self.max_unavailable.max(1) => Some(member.route),
+            // A member to remove is surplus, but only while the members that stay are healthy.
+            Strategy::Remove if others_down < self.max_unavailable.max(1) => Some(member.route),
+            Strategy::Add | Strategy::Label => Some(member.route),
+            _ => None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Rolling updates.
+//! A rollout's settings as a run stores them. These types are part of the stored format.
 
 use super::window::Window;
 use crate::prelude::*;

@@ -2,7 +2,7 @@
 
 use crate::{prelude::*, run::moment};
 
-/// Reading the health of the members that are not under way.
+/// A health check of the members that are not under way.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HealthCheckEvent {
@@ -11,7 +11,7 @@ pub enum HealthCheckEvent {
     Blocked {
         is_watching: bool,
     },
-    /// What differs from the last survey.
+    /// The members whose health differs from the last check.
     Read {
         down: BTreeMap<String, String>,
         up: Vec<String>,
@@ -29,7 +29,7 @@ pub enum WindowEvent {
     Closed {
         until: Time,
     },
-    /// That moment came, or no longer matters.
+    /// The time in `until` has come, or no longer matters.
     Passed {},
 }
 
@@ -63,15 +63,15 @@ pub enum Strategy {
     Add,
     /// Drains and destroys it.
     Remove,
-    /// Replaces it, in one of the next two ways as the budget allows.
+    /// Replaces it, by `Surge` or by `Swap` as the budget allows.
     Replace,
     /// Creates its successor first.
     Surge,
     /// Destroys it first.
     Swap,
-    /// Only drains it, because it runs this engine.
+    /// Only drains it, because this rollbook process runs on it.
     Spare,
-    /// Gives it the group's hash.
+    /// Adopts it, by tagging it with the hash of the current spec.
     Label,
 }
 
@@ -85,7 +85,7 @@ impl Strategy {
     }
 }
 
-/// The course of one member.
+/// What can happen to one member. `member.rs` has the transitions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MemberEvent {
@@ -93,7 +93,7 @@ pub enum MemberEvent {
         #[serde(default, skip_serializing_if = "Strategy::is_update")]
         route: Strategy,
     },
-    /// Nothing had been done to it yet, so it waits its turn again.
+    /// Nothing had been done to the member yet, so it is queued again.
     Returned {},
     Succeeded {},
     RolledBack {},
@@ -101,17 +101,17 @@ pub enum MemberEvent {
         error: String,
         tolerated: bool,
     },
-    /// It goes on after its failure was answered.
+    /// The member goes on, because its failure was answered.
     Resumed {},
-    /// It is given up, and no longer counts against the budget.
+    /// The member is given up, and no longer counts against the budget.
     Skipped {
         cause: String,
     },
-    /// No further step of it starts.
+    /// No further step of the member starts.
     Halted {},
-    /// Its health is read, to judge whether its holds may go.
+    /// The member's health is polled, to decide whether its holds may be released.
     Assessing {},
-    /// Whether its holds may go although it did not finish.
+    /// With `fit`, the member's holds are released although it did not finish.
     Assessed {
         fit: bool,
         cause: String,
@@ -121,7 +121,7 @@ pub enum MemberEvent {
 impl Describe for MemberEvent {
     fn describe(&self) -> Description {
         news(match self {
-            MemberEvent::Started { route } => match route {
+            Self::Started { route } => match route {
                 Strategy::Add => "is being added",
                 Strategy::Remove => "is being removed",
                 Strategy::Surge => "is being replaced, its successor first",
@@ -131,17 +131,17 @@ impl Describe for MemberEvent {
                 Strategy::Update | Strategy::Keep | Strategy::Replace => "started",
             }
             .into(),
-            MemberEvent::Returned {} => "is untouched, and waits its turn again".into(),
-            MemberEvent::Succeeded {} => "succeeded".into(),
-            MemberEvent::RolledBack {} => "rolled back".into(),
-            MemberEvent::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
-            MemberEvent::Failed { error, tolerated: false } => format!("failed: {error}"),
-            MemberEvent::Resumed {} => "goes on".into(),
-            MemberEvent::Skipped { cause } => format!("skipped: {cause}"),
-            MemberEvent::Halted {} => return Description::Routine("halted"),
-            MemberEvent::Assessing {} => return Description::Routine("reading its health"),
-            MemberEvent::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
-            MemberEvent::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
+            Self::Returned {} => "is untouched, and waits its turn again".into(),
+            Self::Succeeded {} => "succeeded".into(),
+            Self::RolledBack {} => "rolled back".into(),
+            Self::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
+            Self::Failed { error, tolerated: false } => format!("failed: {error}"),
+            Self::Resumed {} => "goes on".into(),
+            Self::Skipped { cause } => format!("skipped: {cause}"),
+            Self::Halted {} => return Description::Routine("halted"),
+            Self::Assessing {} => return Description::Routine("reading its health"),
+            Self::Assessed { fit: true, cause } => format!("loses its holds: {cause}"),
+            Self::Assessed { fit: false, cause } => format!("keeps its holds: {cause}"),
         })
     }
 }

@@ -1,12 +1,13 @@
-//! When a reading of the world is too old to take a member down on.
+//! When an observation, such as a listing or a health check, is too old to justify taking a member down.
 
-use crate::{prelude::*, run::RunFacts};
+use crate::prelude::*;
 
 const SHORTEST_LIFE: Period = Period::seconds(5);
 
-/// A reading lasts this many times as long as it took, which caps the share of time spent on readings.
+/// An observation stays fresh for this many times as long as it took. That caps the share of time spent on observing.
 const LIFE_PER_COST: u64 = 10;
 
+/// The events that began and ended an observation.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ReadTiming {
     pub began: Stamp,
@@ -14,16 +15,18 @@ pub struct ReadTiming {
 }
 
 impl ReadTiming {
+    /// True if the observation is recent, and no restart or operator's request has come since.
     pub fn is_fresh(&self, run: &RunFacts) -> bool {
         let cost = Period::between(self.began.time.max(run.attached.time), self.ended.time);
         self.ended.seq > run.epoch && run.now < self.ended.time + cost.times(LIFE_PER_COST).max(SHORTEST_LIFE)
     }
 }
 
-/// Something that must be seen to before a member is taken.
+/// A kind's own condition for taking a member.
 pub enum Precondition {
     Met,
-    /// It is being seen to, or waits for a person.
+    /// Work to meet the condition is under way, or waits for a person.
     Pending,
+    /// This decision is the next step towards meeting the condition.
     Needs(Box<Decision>),
 }

@@ -1,8 +1,9 @@
-//! Reading the health of the members that are not under way, and watching those that block the budget.
+//! The health check: polls the members that are not under way, and watches those that block the budget.
 
 use super::{HealthCheckEvent, MemberQueue, ReadTiming, RolloutSpec, member::MemberState};
-use crate::{effect::HealthPolls, prelude::*, run::RunFacts, syntax::template::budget::WorkBudget};
+use crate::{effect::HealthPolls, prelude::*, syntax::template::budget::WorkBudget};
 
+/// The part of a rollout's address at which its health check is open. The name is stored.
 pub const HEALTH_CHECK_PART: &str = "survey";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -15,33 +16,33 @@ pub struct HealthCheck {
 pub enum HealthCheckStage {
     #[default]
     Idle,
-    Reading(Stamp),
+    Checking(Stamp),
     Blocked {
         since: Stamp,
+        /// True if the members that are down are polled until one recovers.
         is_watching: bool,
     },
 }
 
-fn here(found: Decision) -> Decision {
-    found.under(Segment::Part(HEALTH_CHECK_PART.into()))
+fn here(decision: Decision) -> Decision {
+    decision.under(Segment::Part(HEALTH_CHECK_PART.into()))
 }
 
 impl HealthCheck {
     pub fn apply(&mut self, queue: &mut MemberQueue, event: &HealthCheckEvent, stamp: Stamp) -> Applied {
         if let HealthCheckEvent::Read { down, up } = event {
-            let changes =
-                down.iter().map(|(id, cause)| (id, Some(cause))).chain(up.iter().map(|id| (id, None)));
-            for (id, cause) in changes {
-                queue.change(queue.find(id)?, |member_state| {
-                    member_state.down = cause.map(|cause| cause.as_str().into())
-                });
+            for (id, cause) in down {
+                queue.change(queue.find(id)?, |member| member.down = Some(cause.as_str().into()));
             }
-            if let HealthCheckStage::Reading(began) = self.stage {
+            for id in up {
+                queue.change(queue.find(id)?, |member| member.down = None);
+            }
+            if let HealthCheckStage::Checking(began) = self.stage {
                 self.last = Some(ReadTiming { began, ended: stamp });
             }
         }
         self.stage = match *event {
-            HealthCheckEvent::Started {} => HealthCheckStage::Reading(stamp),
+            HealthCheckEvent::Started {} => HealthCheckStage::Checking(stamp),
             HealthCheckEvent::Blocked { is_watching } => {
                 HealthCheckStage::Blocked { since: stamp, is_watching }
             }
@@ -51,20 +52,21 @@ impl HealthCheck {
     }
 
     pub fn status_flags(&self) -> StatusFlags {
-        StatusFlags {
-            busy: matches!(
-                self.stage,
-                HealthCheckStage::Reading(_) | HealthCheckStage::Blocked { is_watching: true, .. }
-            ),
-            waiting: matches!(self.stage, HealthCheckStage::Blocked { .. }),
-            ..StatusFlags::default()
-        }
+        let busy = matches!(
+            self.stage,
+            HealthCheckStage::Checking(_) | HealthCheckStage::Blocked { is_watching: true, .. }
+        );
+        StatusFlags { busy, waiting: self.blocked_since().is_some(), ..StatusFlags::default() }
+    }
+
+    /// The event since which members that are down have used up the budget, if they do.
+    pub fn blocked_since(&self) -> Option<Stamp> {
+        if let HealthCheckStage::Blocked { since, .. } = self.stage { Some(since) } else { None }
     }
 
     pub fn is_fresh(&self, spec: RolloutSpec, run: &RunFacts) -> bool {
-        spec.health.is_none()
-            || !spec.route.takes_member_down()
-            || self.last.is_some_and(|reading| reading.is_fresh(run))
+        let is_needed = spec.health.is_some() && spec.route.takes_member_down();
+        !is_needed || self.last.is_some_and(|last| last.is_fresh(run))
     }
 
     pub fn start() -> Decision {
@@ -73,66 +75,46 @@ impl HealthCheck {
 
     pub fn block(is_watching: bool) -> Decision {
         let event = HealthCheckEvent::Blocked { is_watching };
-        here(if is_watching {
-            Decision::open(event, Intent::Effect, Presence::Background)
-        } else {
-            Decision::record(event)
-        })
+        if !is_watching {
+            return here(Decision::record(event));
+        }
+        here(Decision::open(event, Intent::Effect, Presence::Background))
     }
 
-    /// Goes back to being idle, unless it is.
-    pub fn drop(&self) -> Option<Decision> {
-        let event = HealthCheckEvent::Dropped {};
-        let found = if self.status_flags().busy { Decision::abandon(event) } else { Decision::record(event) };
-        (self.stage != HealthCheckStage::Idle).then(|| here(found))
+    /// Stops checking or watching, unless the health check is idle already.
+    pub fn stop(&self) -> Option<Decision> {
+        match self.stage {
+            HealthCheckStage::Idle => None,
+            _ if self.status_flags().busy => Some(here(Decision::abandon(HealthCheckEvent::Dropped {}))),
+            _ => Some(here(Decision::record(HealthCheckEvent::Dropped {}))),
+        }
     }
 
+    /// The members to poll. While the budget is blocked, those are only the members that are down.
     fn subjects<'a>(&self, queue: &'a MemberQueue) -> impl Iterator<Item = &'a MemberState> {
-        let only_down = matches!(self.stage, HealthCheckStage::Blocked { .. });
-        queue.iter().filter(move |member_state| {
-            member_state.is_health_checked() && (!only_down || member_state.down.is_some())
-        })
+        let only_down = self.blocked_since().is_some();
+        queue.iter().filter(move |member| member.is_health_checked() && (!only_down || member.down.is_some()))
     }
 
     pub fn work(&self, queue: &MemberQueue, spec: RolloutSpec, renderer: Renderer) -> Work {
         let _budget = WorkBudget::for_members(queue.len());
-        let polls = self
-            .subjects(queue)
-            .map(|member_state| (member_state.member.id.clone(), member_state.poll(spec, renderer)))
-            .collect();
-        let watched = spec.health.filter(|_| matches!(self.stage, HealthCheckStage::Blocked { .. }));
-        Work::HealthCheck(HealthPolls { polls, until_recovery: watched.map(|gate| gate.interval) })
+        let poll = |member: &MemberState| (member.id().to_owned(), member.poll(spec, renderer));
+        let until_recovery = self.blocked_since().and(spec.health).map(|gate| gate.interval);
+        Work::HealthCheck(HealthPolls { polls: self.subjects(queue).map(poll).collect(), until_recovery })
     }
 
-    pub fn conclude(&self, queue: &MemberQueue, outcome: &Outcome) -> HealthCheckEvent {
-        let Outcome::HealthChecked(found) = outcome else { return HealthCheckEvent::Dropped {} };
-        let changed = self.subjects(queue).filter(|member_state| {
-            member_state.down.is_some() != found.contains_key(&member_state.member.id)
-        });
-        let (up, down): (Vec<_>, Vec<_>) = changed.partition(|member_state| member_state.down.is_some());
-        HealthCheckEvent::Read {
-            down: down
-                .iter()
-                .map(|member_state| (member_state.member.id.clone(), found[&member_state.member.id].clone()))
-                .collect(),
-            up: up.iter().map(|member_state| member_state.member.id.clone()).collect(),
+    /// The event for a finished check. It lists only the members whose health has changed.
+    pub fn conclude(&self, queue: &MemberQueue, ending: &Ending<Outcome>) -> Option<HealthCheckEvent> {
+        let Ending::Outcome(outcome) = ending else { return None };
+        let Outcome::HealthChecked(unhealthy) = outcome else { return Some(HealthCheckEvent::Dropped {}) };
+        let (mut down, mut up) = (BTreeMap::new(), Vec::new());
+        for member in self.subjects(queue) {
+            match (&member.down, unhealthy.get(member.id())) {
+                (None, Some(cause)) => _ = down.insert(member.id().to_owned(), cause.clone()),
+                (Some(_), None) => up.push(member.id().to_owned()),
+                _ => {}
+            }
         }
-    }
-
-    pub fn consult(
-        &self,
-        queue: &MemberQueue,
-        spec: RolloutSpec,
-        scope: Scope,
-        query: WorkQuery,
-    ) -> Option<WorkReply> {
-        query.reply(
-            scope,
-            |renderer| Ok(self.work(queue, spec, renderer)),
-            |ending| match ending {
-                Ending::Outcome(outcome) => Some(self.conclude(queue, outcome)),
-                _ => None,
-            },
-        )
+        Some(HealthCheckEvent::Read { down, up })
     }
 }

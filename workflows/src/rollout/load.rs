@@ -1,4 +1,4 @@
-//! Rolling updates.
+//! Loads the fields that every kind with a rollout has: `fleet`, `budget`, `windows` and `around`.
 
 use chrono::NaiveTime;
 
@@ -45,6 +45,7 @@ pub fn rollout(
 pub fn budget(place: Place, fleet: &KnownMembers, written: &WrittenBudget) -> Result<Budget, Problem> {
     let count =
         |field, default| Ok(optional(field, |text| place.count(text))?.unwrap_or(Count::Number(default)));
+
     let budget = Budget {
         max_unavailable: count(&written.max_unavailable, written.max_surge.is_none().into())?,
         canary: count(&written.canary, 0)?,
@@ -60,26 +61,23 @@ pub fn budget(place: Place, fleet: &KnownMembers, written: &WrittenBudget) -> Re
         })?,
     };
     let is_stuck = is_zero(budget.max_unavailable) && is_zero(count(&written.max_surge, 0)?);
-    if let Some(text) = written.max_unavailable.as_ref().or(written.max_surge.as_ref()).filter(|_| is_stuck) {
+    if is_stuck && let Some(text) = written.max_unavailable.as_ref().or(written.max_surge.as_ref()) {
         let problem =
             text.span.problem("with `max_unavailable` at 0 and no surge, no member could ever be updated");
         return Err(problem.suggest("write `1` or more"));
     }
-    let idle = written
-        .approve_after_canary
-        .as_ref()
-        .filter(|_| budget.approve_after_canary && is_zero(budget.canary));
-    refuse("approve_after_canary", idle.map(|text| text.span), "there is no canary")
-        .map_err(|problem| problem.suggest("add `canary: 1`"))?;
+    if budget.approve_after_canary && is_zero(budget.canary) {
+        let span = written.approve_after_canary.as_ref().map(|text| text.span);
+        refuse("approve_after_canary", span, "there is no canary")
+            .map_err(|problem| problem.suggest("add `canary: 1`"))?;
+    }
     Ok(budget)
 }
 
 pub fn windows(place: Place, written: &Spanned<Vec<WrittenWindow>>) -> Result<Vec<Window>, Problem> {
     if written.is_empty() {
-        return Err(written
-            .span
-            .problem("this lists no windows")
-            .suggest("to allow any time, remove `windows`"));
+        let problem = written.span.problem("this lists no windows");
+        return Err(problem.suggest("to allow any time, remove `windows`"));
     }
     let window = |window: &WrittenWindow| {
         let ends_at_midnight = place.fixed(&window.to)?.value == "24:00";

@@ -1,8 +1,37 @@
-//! The rollout: admits members into a step graph under a budget, as a sliding window.
+//! The rollout machine: takes members through a step graph under a budget, as a sliding window.
 //!
-//! A member is taken once all of these hold, and they are seen to in this order: nothing has failed, the
-//! canary is approved, there is room, a window is open, the listing and the survey are fresh, the member
-//! is of the wave under way, the budget affords it, and the `around` steps are in force.
+//! The members that are under way decide first (see `member.rs`). Then the next member of the queue is taken, once
+//! all of these hold. They are checked in this order:
+//!
+//! | | Condition | Until it holds |
+//! |---|---|---|
+//! | 1 | every failure is answered or tolerated, and the stop mode is `Continue` | wait |
+//! | 2 | past the canary, a person has approved (with `approve_after_canary`) | record `CanaryEvent::Waiting` |
+//! | 3 | there is room: fewer than `at_once` are running, and the canary is not full | wait |
+//! | 4 | a window is open, or this run has left the member out of service | wait for the window's timer |
+//! | 5 | no health check is running | wait |
+//! | 6 | the kind's own [`Precondition`], such as a fresh listing | record what the kind needs |
+//! | 7 | the last health check is fresh | record `HealthCheckEvent::Started` |
+//! | 8 | the budget affords the member | wait; with nobody under way, record `HealthCheckEvent::Blocked` |
+//! | 9 | nobody is under way, or the member is of their [`Wave`] and none waits to be resumed | wait |
+//! | 10 | the `around` steps have passed, and their holds are in force | run them, or record `Retaking` |
+//!
+//! | When | What happens |
+//! |---|---|
+//! | a member fails, within `max_failures` | The rollout goes on. The member keeps its holds, and counts as down. |
+//! | a member fails, beyond that or as a canary | No member is taken. Those under way go on, and `on_failure` applies. |
+//! | a person retries or skips the failed step | The member is `Resumed` before another is taken, even outside a window. |
+//! | the canary is under way | Only `canary` members are taken. For an update in place, healthy ones go first. |
+//! | the canary is rejected | The rollout is failing, and the run fails or rolls back without asking again. |
+//! | the window closes | Members under way finish. Then the holds of `around` are released until the next window. |
+//! | a rollback begins (`Undoing`) | The changed members are queued again: those that are down, then the last changed. |
+//! | | There is no canary, and no failure is tolerated. The `around` steps are undone last. |
+//! | every member has had its turn | The health check and the window's timer end, and the holds of `around` are released. |
+//!
+//! For example, take the hosts a, b and c, with `canary: 1` and `max_unavailable: 2`. A health check finds all three
+//! up, and a is taken alone. Once a has succeeded, b and c are taken together. If b now fails, c still finishes, and
+//! the run waits for a person. If that person asks for a rollback, b is taken first because it is down, then c, then
+//! a.
 
 use super::{
     CanaryEvent, MemberEvent, MemberQueue, Precondition, RolloutEvent, RolloutSettings, Strategy,
@@ -11,17 +40,13 @@ use super::{
     member::{MemberState, Verdict, Wave},
     window::{self, Window, WindowState},
 };
-use crate::{
-    limits::PARALLEL_STEPS,
-    prelude::*,
-    run::{Limits, Progress},
-    steps::{Gate, Graph, GraphEvent, GraphView},
-};
+use crate::{limits::PARALLEL_STEPS, prelude::*, steps::Gate};
 
+/// The step name under which the `around` steps are addressed. The name is stored.
 pub const AROUND: &str = "around";
 const WINDOW: &str = "window";
 
-/// What a kind has its rollout do.
+/// What a kind wants its rollout to do.
 #[derive(Clone, Copy)]
 pub struct RolloutSpec<'a> {
     pub def: &'a RolloutSettings,
@@ -40,7 +65,7 @@ pub struct RolloutSpec<'a> {
     pub earlier_failures: usize,
 }
 
-/// The steps that a member goes through, for each thing that can be done with it.
+/// The steps that a member goes through, for each strategy.
 pub trait MemberSteps {
     fn steps(&self, route: Strategy) -> &Steps;
 }
@@ -52,7 +77,7 @@ impl MemberSteps for Steps {
 }
 
 impl<'a> RolloutSpec<'a> {
-    /// A rollout that changes each member where it stands.
+    /// A rollout that updates each member in place.
     pub fn new(def: &'a RolloutSettings, steps: &'a dyn MemberSteps, health: Option<&'a Gate>) -> Self {
         Self {
             def,
@@ -76,28 +101,34 @@ impl<'a> RolloutSpec<'a> {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// The state of one rollout.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Rollout {
     pub queue: MemberQueue,
     /// The size of the fleet, of which the budget's percentages are taken.
     pub size: usize,
     pub(super) around: Graph,
-    pub(super) survey: HealthCheck,
+    pub(super) health_check: HealthCheck,
     /// The window event whose timer is open.
     pub(super) window: Option<(WindowEvent, Stamp)>,
     pub(super) canary: Canary,
     /// The wave of the member that started last.
     pub(super) wave: Wave,
-    /// The entry with which a member last stopped running.
+    /// The sequence number of the event with which a member last stopped running.
     pub last_end: u64,
     pub has_begun: bool,
     undo: Option<RollbackProgress>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+/// The approval that lets the other members follow the canary.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Canary {
+    #[default]
     Unasked,
-    Asked { since: Stamp, remaining: usize },
+    Asked {
+        since: Stamp,
+        remaining: usize,
+    },
     Approved,
     Rejected,
 }
@@ -110,18 +141,7 @@ pub(super) struct RollbackProgress {
 
 impl Rollout {
     pub fn new(spec: RolloutSpec, queue: MemberQueue) -> Self {
-        Self {
-            size: queue.len(),
-            queue,
-            around: Graph::new(&spec.def.around),
-            survey: HealthCheck::default(),
-            window: None,
-            canary: Canary::Unasked,
-            wave: Wave::default(),
-            last_end: 0,
-            has_begun: false,
-            undo: None,
-        }
+        Self { size: queue.len(), queue, around: Graph::new(&spec.def.around), ..Self::default() }
     }
 
     pub fn apply(
@@ -135,43 +155,40 @@ impl Rollout {
         match (at, event) {
             ([Segment::Member(id), rest @ ..], _) => {
                 let (node, running) = (self.queue.find(id)?, self.queue.counts.running);
-                self.queue
-                    .change(node, |member_state| member_state.apply(spec, node, rest, event, stamp, notes))?;
+                self.queue.change(node, |member| member.apply(spec, node, rest, event, stamp, notes))?;
                 if self.queue.counts.running < running {
                     self.last_end = stamp.seq;
                 }
-                if let ([], Event::Member(MemberEvent::Started { .. } | MemberEvent::Resumed {})) =
-                    (rest, event)
-                {
-                    (self.wave, self.has_begun) = (self.queue[node].wave, true);
+                let is_start =
+                    matches!(event, Event::Member(MemberEvent::Started { .. } | MemberEvent::Resumed {}));
+                if is_start && rest.is_empty() {
+                    self.wave = self.queue[node].wave;
+                    self.has_begun = true;
                 }
             }
             ([Segment::Step(_), rest @ ..], _) => {
                 self.around.apply(&spec.def.around, rest, event, stamp, notes)?;
-                if let (Some(undo), [], Event::Steps(GraphEvent::Undoing { .. })) =
-                    (&mut self.undo, rest, event)
-                {
+                let is_plan = rest.is_empty() && matches!(event, Event::Steps(GraphEvent::Undoing { .. }));
+                if is_plan && let Some(undo) = &mut self.undo {
                     undo.is_around_planned = true;
                 }
             }
-            (_, Event::Survey(event)) => self.survey.apply(&mut self.queue, event, stamp)?,
+            (_, Event::Survey(event)) => self.health_check.apply(&mut self.queue, event, stamp)?,
             (_, Event::Window(WindowEvent::Passed {})) => self.window = None,
             (_, Event::Window(event)) => self.window = Some((event.clone(), stamp)),
-            (_, Event::Canary(event)) => {
-                self.canary = match *event {
-                    CanaryEvent::Waiting { remaining } => Canary::Asked { since: stamp, remaining },
-                    CanaryEvent::Approved { .. } => Canary::Approved,
-                    CanaryEvent::Rejected { .. } => Canary::Rejected,
-                }
+            (_, &Event::Canary(CanaryEvent::Waiting { remaining })) => {
+                self.canary = Canary::Asked { since: stamp, remaining }
             }
+            (_, Event::Canary(CanaryEvent::Approved { .. })) => self.canary = Canary::Approved,
+            (_, Event::Canary(CanaryEvent::Rejected { .. })) => self.canary = Canary::Rejected,
             (_, Event::Rollout(RolloutEvent::Undoing { members })) => {
                 for node in 0..self.queue.len() {
-                    self.queue.change(node, |member_state| member_state.rank = None);
+                    self.queue.change(node, |member| member.rank = None);
                 }
                 for (rank, id) in members.iter().enumerate() {
-                    self.queue.change(self.queue.find(id)?, |member_state| {
-                        member_state.requeue(rank);
-                        member_state.flags.needs_undo = true;
+                    self.queue.change(self.queue.find(id)?, |member| {
+                        member.requeue(rank);
+                        member.flags.needs_undo = true;
                     });
                 }
                 self.around.reopen(&spec.def.around);
@@ -183,14 +200,12 @@ impl Rollout {
         Ok(())
     }
 
-    /// Puts the members that failed or were cancelled back in line, to go on from where they stopped.
+    /// Queues the members that failed or were cancelled again. Each goes on from where it stopped.
     pub fn reopen(&mut self, spec: RolloutSpec) {
         for node in 0..self.queue.len() {
-            self.queue.change(node, |member_state| {
-                if matches!(member_state.state, State::Failed | State::Cancelled) {
-                    member_state.requeue(node);
-                }
-            });
+            if matches!(self.queue[node].state, State::Failed | State::Cancelled) {
+                self.queue.change(node, |member| member.requeue(node));
+            }
         }
         self.around.reopen(&spec.def.around);
         if self.canary != Canary::Approved {
@@ -207,7 +222,7 @@ impl Rollout {
             rejected: is_rejected,
             ..StatusFlags::default()
         };
-        own | self.queue.flag_counts.status_flags() | self.around.status_flags() | self.survey.status_flags()
+        own | self.queue.status_flags() | self.around.status_flags() | self.health_check.status_flags()
     }
 
     pub fn limits(&self, spec: RolloutSpec) -> Limits {
@@ -215,7 +230,7 @@ impl Rollout {
         if self.undo.is_some() { limits.for_undo() } else { limits }
     }
 
-    /// Whether its canary has passed, with any approval that it needs.
+    /// True if the canary has passed, and has any approval that it needs.
     pub fn is_past_canary(&self, spec: RolloutSpec) -> bool {
         let is_approved = !spec.def.budget.approve_after_canary || self.canary == Canary::Approved;
         is_approved && self.queue.counts.succeeded >= self.limits(spec).canary.max(1)
@@ -233,8 +248,7 @@ impl Rollout {
     /// Whether every member has had its turn, with no failure left to answer.
     fn is_over(&self) -> bool {
         let counts = &self.queue.counts;
-        self.queue.line().len() + counts.running + counts.resumable == 0
-            && !self.queue.flag_counts.status_flags().failing
+        self.queue.line().len() + counts.running + counts.resumable == 0 && !self.queue.status_flags().failing
     }
 
     pub fn is_done(&self) -> bool {
@@ -249,26 +263,21 @@ impl Rollout {
         Progress { done: total.saturating_sub(self.queue.len() - self.queue.counts.ended), total }
     }
 
-    /// The members that a rollback takes, the last changed first. Those left out of service are among
-    /// them even with nothing to undo, so that they pass their gate and lose their holds.
+    /// The members that a rollback takes, the last changed first. A member that was left out of service is among them
+    /// even with nothing to undo, so that it passes its health gate and its holds are released.
     pub fn undoable(&self, spec: RolloutSpec) -> Vec<&MemberState> {
-        let has_undo = |member_state: &&MemberState| {
-            member_state.graph.as_ref().is_some_and(|graph| graph.is_undoable(spec.steps(member_state.route)))
-        };
-        let can_mend =
+        let can_repair =
             spec.steps(Strategy::Update).iter().any(|step| step.undo.is_some() || step.child().is_some());
-        let is_stranded = |member_state: &&MemberState| {
-            can_mend
-                && (member_state.status_flags().holding
-                    || member_state.state == State::Failed && member_state.flags.verdict != Verdict::Fit)
+        let is_taken = |member: &&MemberState| {
+            let has_undo =
+                member.graph.as_ref().is_some_and(|graph| graph.is_undoable(spec.steps(member.route)));
+            let is_unfit = member.state == State::Failed && member.flags.verdict != Verdict::Fit;
+            !member.flags.is_skipped
+                && (has_undo || can_repair && (is_unfit || member.status_flags().holding))
         };
-        let candidates = self.queue.iter().filter(|member_state| !member_state.flags.is_skipped);
-        let mut member_states: Vec<_> =
-            candidates.filter(|member_state| has_undo(member_state) || is_stranded(member_state)).collect();
-        member_states.sort_by_key(|member_state| {
-            std::cmp::Reverse(member_state.graph.as_ref().map(|graph| graph.began()))
-        });
-        member_states
+        let mut members: Vec<_> = self.queue.iter().filter(is_taken).collect();
+        members.sort_by_key(|member| std::cmp::Reverse(member.graph.as_ref().map(|graph| graph.began())));
+        members
     }
 
     pub fn is_undoable(&self, spec: RolloutSpec) -> bool {
@@ -276,11 +285,11 @@ impl Rollout {
     }
 
     pub fn plan_undo(&self, spec: RolloutSpec) -> Decision {
-        let members = self.undoable(spec).iter().map(|member_state| member_state.member.id.clone()).collect();
+        let members = self.undoable(spec).iter().map(|member| member.id().to_owned()).collect();
         Decision::record(RolloutEvent::Undoing { members })
     }
 
-    /// `listing` is the kind's own condition for taking a member.
+    /// The next event to record. `listing` is the kind's own condition for taking a member.
     pub fn decide(
         &self,
         spec: RolloutSpec,
@@ -289,105 +298,87 @@ impl Rollout {
         listing: impl Fn() -> Precondition,
     ) -> Option<Decision> {
         let around = &spec.def.around;
-        let is_covered = self.around.is_through() && !self.around.has_lifted(around);
-        let member_directive = match directive.stop_mode {
-            _ if directive.is_winding_up() => directive,
-            _ if self.is_over() && self.is_undoing() => {
-                Directive::new(StopMode::FinishCommands, HoldPolicy::Release)
-            }
-            _ if self.is_over() => Directive::new(StopMode::FinishMembers, HoldPolicy::Leave),
-            _ => directive,
+        let is_around_held = self.around.is_through() && !self.around.has_lifted(around);
+        let member_directive = if directive.is_winding_up() || !self.is_over() {
+            directive
+        } else if self.is_undoing() {
+            Directive::new(StopMode::FinishCommands, HoldPolicy::Release)
+        } else {
+            Directive::new(StopMode::FinishMembers, HoldPolicy::Leave)
         };
-        let bound = GraphView(&self.around, around);
+        let view = GraphView(&self.around, around);
         let tolerate = self.limits(spec).tolerates_failure(&self.queue.counts);
-        let found = self.queue.flag_counts.next(member_directive, scope.run.epoch, |node| {
-            let member_state = &self.queue[node];
-            let found = member_state.decide(spec, scope.within(&bound), member_directive, tolerate)?;
-            Some(found.under(Segment::Member(member_state.member.id.clone())))
+        let decision = self.queue.flag_counts.next(member_directive, scope.run.epoch, |node| {
+            let member = &self.queue[node];
+            Some(member.address(member.decide(spec, scope.within(&view), member_directive, tolerate)?))
         });
-        if found.is_some() {
-            return found;
+        if decision.is_some() {
+            return decision;
         }
         if member_directive.is_winding_up() {
             return self.wind_up(spec, scope, directive);
         }
 
         let phase = window::phase(spec.windows(), scope.run.wall_clock());
-        if let Some(timer) = self.time_window(phase, scope) {
+        if let Some(timer) = self.keep_window_timer(phase, scope) {
             return Some(timer);
         }
         let is_open = matches!(phase, WindowState::Open { .. }) || scope.run.ignore_windows;
         let may_go = directive.stop_mode == StopMode::Continue;
-        if let Some(member_state) = self.resumable().filter(|_| may_go && is_covered) {
-            return Some(
-                Decision::record(MemberEvent::Resumed {})
-                    .under(Segment::Member(member_state.member.id.clone())),
-            );
+        let may_resume = may_go && is_around_held;
+        if may_resume && let Some(member) = self.resumable() {
+            return Some(member.address(Decision::record(MemberEvent::Resumed {})));
         }
-        let (next, is_reading) = match self.turn(spec, scope, may_go, is_open, listing) {
-            Turn::Decided(found) => return Some(*found),
-            Turn::Take(member_state, route) => (Some((member_state, route)), false),
-            Turn::Reading => (None, true),
-            Turn::Nobody => (None, false),
-        };
-        if let Some((member_state, route)) = next.filter(|_| is_covered) {
-            return Some(
-                Decision::record(MemberEvent::Started { route })
-                    .under(Segment::Member(member_state.member.id.clone())),
-            );
-        }
-        let is_needed = next.is_some() || may_go && self.queue.counts.resumable > 0;
-        // Were the holds to go during a reading, it would be stale again by the time that they were back.
-        let is_idle =
-            self.queue.counts.running == 0 && !self.queue.flag_counts.status_flags().busy && !is_reading;
-        let around_directive = match () {
-            () if is_needed
-                && self.around.is_through()
-                && self.around.status_flags().is_idle()
-                && !is_covered =>
-            {
-                let redo = self.around.retakes(around, |_| true);
-                return Some(
-                    Decision::record(GraphEvent::Retaking { redo }).under(Segment::Step(AROUND.into())),
-                );
+        let (is_anyone_next, is_observing) = match self.turn(spec, scope, may_go, is_open, listing) {
+            Turn::Decided(decision) => return Some(*decision),
+            Turn::Take(member, route) if is_around_held => {
+                return Some(member.address(Decision::record(MemberEvent::Started { route })));
             }
-            () if is_needed => Directive::new(StopMode::Continue, HoldPolicy::Keep),
-            () if !is_open && is_idle => Directive::new(StopMode::Pause, HoldPolicy::Suspend),
-            () => Directive::new(StopMode::Pause, HoldPolicy::Keep),
+            Turn::Take(..) => (true, false),
+            Turn::Observing => (false, true),
+            Turn::Nobody => (false, false),
         };
-        self.decide_around(spec, scope, around_directive)
+
+        let is_needed = is_anyone_next || may_go && self.queue.counts.resumable > 0;
+        if is_needed && self.around.is_through() && self.around.status_flags().is_idle() && !is_around_held {
+            let redo = self.around.retakes(around, |_| true);
+            return Some(at_around(Decision::record(GraphEvent::Retaking { redo })));
+        }
+        // The holds of `around` stay during an observation, which would be stale by the time they were taken again.
+        let is_idle = self.queue.counts.running == 0 && !self.queue.status_flags().busy && !is_observing;
+        let holds = if !is_needed && !is_open && is_idle { HoldPolicy::Suspend } else { HoldPolicy::Keep };
+        let stop_mode = if is_needed { StopMode::Continue } else { StopMode::Pause };
+        self.decide_around(spec, scope, Directive::new(stop_mode, holds))
     }
 
     /// A member whose failure has been answered, and which is of the wave under way.
     fn resumable(&self) -> Option<&MemberState> {
         let counts = &self.queue.counts;
-        let live =
-            self.queue.flag_counts.live().take_while(|_| counts.resumable > 0).map(|node| &self.queue[node]);
-        live.filter(|member_state| member_state.is_resumable())
-            .find(|member_state| counts.running == 0 || member_state.wave == self.wave)
+        if counts.resumable == 0 {
+            return None;
+        }
+        let mut live = self.queue.flag_counts.live().map(|node| &self.queue[node]);
+        live.find(|member| member.is_resumable() && (counts.running == 0 || member.wave == self.wave))
     }
 
     fn decide_around(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
-        let found = self.around.decide(&spec.def.around, scope, directive, PARALLEL_STEPS)?;
-        Some(found.under(Segment::Step(AROUND.into())))
+        self.around.decide(&spec.def.around, scope, directive, PARALLEL_STEPS).map(at_around)
     }
 
-    /// Ends what is not a member, once no further member will be taken.
+    /// Once no further member will be taken, ends the health check, the window's timer and the `around` steps.
     pub(super) fn wind_up(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
-        if let Some(found) = self.survey.drop() {
-            return Some(found);
+        if let Some(decision) = self.health_check.stop() {
+            return Some(decision);
         }
         if self.window.is_some() {
-            return Some(Decision::abandon(WindowEvent::Passed {}).under(Segment::Part(WINDOW.into())));
+            return Some(at_window(Decision::abandon(WindowEvent::Passed {})));
         }
-        let is_idle = self.queue.flag_counts.status_flags().is_idle();
+        let is_idle = self.queue.status_flags().is_idle();
         let directive = match self.undo {
             _ if directive.is_winding_up() => directive,
             Some(RollbackProgress { is_around_planned: true, .. }) => directive,
             Some(_) if is_idle && !self.around.status_flags().busy => {
-                return Some(
-                    self.around.plan_undo(&spec.def.around, false, None).under(Segment::Step(AROUND.into())),
-                );
+                return Some(at_around(self.around.plan_undo(&spec.def.around, false, None)));
             }
             _ if self.around.is_through() => directive,
             _ => directive.at_most(StopMode::FinishCommands),
@@ -395,23 +386,21 @@ impl Rollout {
         self.decide_around(spec, scope, if is_idle { directive } else { directive.with(HoldPolicy::Keep) })
     }
 
-    /// Keeps a timer on the window's next edge.
-    fn time_window(&self, phase: WindowState, scope: Scope) -> Option<Decision> {
+    /// Keeps a timer open for the moment at which a window next opens or closes.
+    fn keep_window_timer(&self, phase: WindowState, scope: Scope) -> Option<Decision> {
         if let Some((_, since)) = &self.window {
-            // After a step of the system clock, another edge may be the next.
-            return (since.seq < scope.run.clock_stepped)
-                .then(|| Decision::abandon(WindowEvent::Passed {}).under(Segment::Part(WINDOW.into())));
+            // After the system clock was stepped, the timer may be set for the wrong moment.
+            let is_outdated = since.seq < scope.run.clock_stepped;
+            return is_outdated.then(|| at_window(Decision::abandon(WindowEvent::Passed {})));
         }
         let (event, until) = match phase {
             WindowState::Open { until } => (WindowEvent::Opened { until: until? }, until?),
             WindowState::Closed { until } => (WindowEvent::Closed { until }, until),
         };
-        Some(
-            Decision::open(event, Intent::Alarm(until), Presence::Background)
-                .under(Segment::Part(WINDOW.into())),
-        )
+        Some(at_window(Decision::open(event, Intent::Alarm(until), Presence::Background)))
     }
 
+    /// Checks conditions 1 to 9 of the module's table for the next member of the queue.
     fn turn(
         &self,
         spec: RolloutSpec,
@@ -421,13 +410,14 @@ impl Rollout {
         listing: impl Fn() -> Precondition,
     ) -> Turn<'_> {
         let (limits, counts) = (self.limits(spec), &self.queue.counts);
-        let act = |found: Decision| Turn::Decided(found.into());
-        let unblock = || match self.survey.stage {
-            HealthCheckStage::Blocked { .. } => self.survey.drop().map_or(Turn::Nobody, act),
+        let act = |decision: Decision| Turn::Decided(decision.into());
+        let unblock = || match self.health_check.stage {
+            HealthCheckStage::Blocked { .. } => self.health_check.stop().map_or(Turn::Nobody, act),
             _ => Turn::Nobody,
         };
-        let Some(member_state) = limits.next(&self.queue).filter(|_| !self.status_flags().failing) else {
-            return unblock();
+        let member = match limits.next(&self.queue) {
+            Some(member) if !self.status_flags().failing => member,
+            _ => return unblock(),
         };
         if !may_go {
             return Turn::Nobody;
@@ -440,36 +430,34 @@ impl Rollout {
                 _ => return act(Decision::record(CanaryEvent::Waiting { remaining })),
             }
         }
-        // A member that we left out of service is brought back at any hour.
-        if !limits.has_room(counts) || !(is_open || member_state.flags.is_impaired) {
+        // A member that this run left out of service is taken even while no window is open.
+        if !limits.has_room(counts) || !(is_open || member.flags.is_impaired) {
             return unblock();
         }
-        if let HealthCheckStage::Reading(_) = self.survey.stage {
-            return Turn::Reading;
+        if let HealthCheckStage::Checking(_) = self.health_check.stage {
+            return Turn::Observing;
         }
         match listing() {
             Precondition::Met => {}
-            Precondition::Pending => return Turn::Reading,
-            Precondition::Needs(found) => return Turn::Decided(found),
+            Precondition::Pending => return Turn::Observing,
+            Precondition::Needs(decision) => return Turn::Decided(decision),
         }
-        if !self.survey.is_fresh(spec, scope.run) {
-            return act(self.survey.drop().unwrap_or_else(HealthCheck::start));
+        if !self.health_check.is_fresh(spec, scope.run) {
+            return act(self.health_check.stop().unwrap_or_else(HealthCheck::start));
         }
         let is_under_way = counts.running + counts.resumable > 0;
-        match (limits.afford(counts, member_state), self.survey.stage) {
+        let is_its_wave = !is_under_way || member.wave == self.wave && counts.resumable == 0;
+        match (limits.afford(counts, member), self.health_check.stage) {
             (None, HealthCheckStage::Idle) if !is_under_way => act(HealthCheck::block(counts.seen_down > 0)),
             (None, _) if !is_under_way => Turn::Nobody,
-            (Some(route), HealthCheckStage::Idle)
-                if !is_under_way || member_state.wave == self.wave && counts.resumable == 0 =>
-            {
-                Turn::Take(member_state, route)
-            }
+            (Some(route), HealthCheckStage::Idle) if is_its_wave => Turn::Take(member, route),
             _ => unblock(),
         }
     }
 
+    /// The polls of a health check.
     pub fn survey_work(&self, spec: RolloutSpec, renderer: Renderer) -> Work {
-        self.survey.work(&self.queue, spec, renderer)
+        self.health_check.work(&self.queue, spec, renderer)
     }
 
     /// The order in which the members would be taken if each succeeded, and whether the budget would block.
@@ -480,18 +468,17 @@ impl Rollout {
     ) -> (Vec<String>, bool) {
         let limits = self.limits(spec);
         for node in 0..self.queue.len() {
-            self.queue.change(node, |member_state| {
-                member_state.down = down.get(&member_state.member.id).map(|cause| cause.as_str().into())
-            });
+            let cause = down.get(self.queue[node].id());
+            self.queue.change(node, |member| member.down = cause.map(|cause| cause.as_str().into()));
         }
         let (mut order, mut is_blocked) = (Vec::new(), false);
-        while let Some(Ok(node)) =
-            limits.next(&self.queue).map(|member_state| self.queue.find(&member_state.member.id))
-        {
+        while let Some(Ok(node)) = limits.next(&self.queue).map(|member| self.queue.find(member.id())) {
             is_blocked |= limits.afford(&self.queue.counts, &self.queue[node]).is_none();
             order.push(self.queue[node].member.id.clone());
-            self.queue.change(node, |member_state| {
-                (member_state.state, member_state.rank, member_state.down) = (State::Succeeded, None, None)
+            self.queue.change(node, |member| {
+                member.state = State::Succeeded;
+                member.rank = None;
+                member.down = None;
             });
         }
         (order, is_blocked)
@@ -504,24 +491,47 @@ impl Rollout {
         at: &[Segment],
         query: WorkQuery,
     ) -> Option<WorkReply> {
-        let bound = GraphView(&self.around, &spec.def.around);
+        let view = GraphView(&self.around, &spec.def.around);
+        let inner = scope.within(&view);
+        let member = |id: &str| Some(&self.queue[self.queue.find(id).ok()?]);
         match at {
+            [Segment::Member(id)] => member(id)?.consult_assessment(spec, inner, query),
             [Segment::Member(id), rest @ ..] => {
-                self.queue[self.queue.find(id).ok()?].consult(spec, scope.within(&bound), rest, query)
+                let MemberState { member, graph, route, .. } = member(id)?;
+                graph.as_ref()?.consult(
+                    spec.steps(*route),
+                    Scope { member: Some(member), ..inner },
+                    rest,
+                    query,
+                )
             }
             [Segment::Step(_), rest @ ..] => self.around.consult(&spec.def.around, scope, rest, query),
             [Segment::Part(part)] if part == WINDOW => {
                 Some(WorkReply::Conclusion(Conclusion::Event(WindowEvent::Passed {}.into())))
             }
-            _ => self.survey.consult(&self.queue, spec, scope.within(&bound), query),
+            _ => {
+                let work = |renderer: Renderer| Ok(self.survey_work(spec, renderer));
+                query.reply(inner, work, |ending| self.health_check.conclude(&self.queue, ending))
+            }
         }
     }
 }
 
+fn at_around(decision: Decision) -> Decision {
+    decision.under(Segment::Step(AROUND.into()))
+}
+
+fn at_window(decision: Decision) -> Decision {
+    decision.under(Segment::Part(WINDOW.into()))
+}
+
+/// What the rollout can do about the next member of its queue.
 enum Turn<'a> {
+    /// The member may be taken with this strategy, once the `around` steps are in force.
     Take(&'a MemberState, Strategy),
+    /// This decision must be recorded first.
     Decided(Box<Decision>),
-    /// Somebody, once the world has been read.
-    Reading,
+    /// A listing or a health check must finish first.
+    Observing,
     Nobody,
 }

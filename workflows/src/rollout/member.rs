@@ -1,71 +1,77 @@
-//! One member's way through a rollout.
+//! One member's way through a rollout. Its steps are run by a [`Graph`] of its own.
 //!
-//! | From | Event | To |
-//! |---|---|---|
-//! | pending | started | running |
-//! | running | returned | pending |
-//! | running | succeeded, rolled back | the same |
-//! | running | failed | failed, with its holds |
-//! | failed | resumed | running |
-//! | running, failed | halted | cancelled or failed; then assessed if it has holds |
-//! | any | skipped | skipped, and out of the budget's count |
+//! | From | [`MemberEvent`] | When | To |
+//! |---|---|---|---|
+//! | `Pending` | `Started` | the rollout takes the member | `Running` |
+//! | `Running` | `Returned` | a process restarted before any step had done anything | `Pending` |
+//! | `Running` | `Succeeded` | all steps have passed, and the holds are released | `Succeeded` |
+//! | `Running` | `RolledBack` | the same, for its rollback | `RolledBack` |
+//! | `Running` | `Failed` | a step or a release has failed | `Failed`; the holds stay |
+//! | `Failed` | `Resumed` | a person has answered the failure | `Running` |
+//! | `Running` | `Halted` | the run winds up (`FinishMembers` lets a busy member finish) | `Cancelled` |
+//! | `Failed` | `Halted` | the run winds up | `Failed`, and halted |
+//! | halted | `Assessing`, `Assessed` | the run is ending, and would release its holds | the same, with a [`Verdict`] |
+//! | any | `Skipped` | the member is given up | `Skipped`, unless it had finished; out of the budget's count |
+//!
+//! A rollback, or another attempt of the rollout's own step, puts members back to `Pending` with
+//! [`MemberState::requeue`].
 
 use super::{HEALTH_STEP, MemberEvent, RolloutSpec, Strategy};
-use crate::{
-    effect::Request,
-    limits::PARALLEL_STEPS,
-    prelude::*,
-    run::is_default,
-    steps::{Graph, GraphEvent, GraphView},
-};
+use crate::{limits::PARALLEL_STEPS, prelude::*};
 
+/// A member, and how far it is in its rollout.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MemberState {
     pub member: Member,
     pub route: Strategy,
     pub state: State,
-    /// The entry that gave it that state.
+    /// The event that gave the member that state.
     pub since: Stamp,
+    /// The member's steps, once it has been taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub graph: Option<Box<Graph>>,
-    /// Its place in line, while it waits to be taken.
+    /// The member's place in the queue, while it waits to be taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rank: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub wave: Wave,
-    /// Why its last health poll was bad.
+    /// Why the member's last health poll failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub down: Option<Box<str>>,
-    /// Why it failed, was skipped or keeps its holds.
+    /// Why the member failed, was skipped or keeps its holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub note: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub flags: MemberFlags,
 }
 
-/// Only members of one wave are under way together.
+/// A set of members that may be under way together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Wave {
+    /// True for the members that wait for all others.
     pub is_last: bool,
+    /// Numbers the values of the field `one_at_a_time`, in the order in which they are listed.
     pub zone: usize,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemberFlags {
-    /// It counts against `max_failures`.
+    /// The member counts against `max_failures`.
     pub has_failed: bool,
+    /// The member's failure was within `max_failures`, so the rollout goes on.
     pub is_tolerated: bool,
-    /// It is in line, and an earlier pass left it out of service.
+    /// The member is queued, and an earlier pass left it out of service.
     pub is_impaired: bool,
-    /// It is out of the budget's count, and is not touched again.
+    /// The member no longer counts against the budget, and is not touched again.
     pub is_skipped: bool,
+    /// No further step of the member starts.
     pub is_halted: bool,
-    /// It is in line to be rolled back, and its graph has no plan for that yet.
+    /// The member is to be rolled back, and its graph has no plan for that yet.
     pub needs_undo: bool,
     pub verdict: Verdict,
 }
 
-/// Whether the holds of a member that did not finish may go.
+/// Whether the holds of a member that did not finish may be released.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     #[default]
@@ -77,29 +83,33 @@ pub enum Verdict {
 
 impl MemberState {
     pub fn new(member: Member, rank: usize, wave: Wave, since: Stamp) -> Self {
-        let (state, flags) = (State::Pending, MemberFlags::default());
         Self {
             member,
             route: Strategy::Update,
-            state,
+            state: State::Pending,
             since,
             graph: None,
             rank: Some(rank),
             wave,
             down: None,
             note: None,
-            flags,
+            flags: MemberFlags::default(),
         }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.member.id
+    }
+
+    /// Addresses a decision to this member.
+    pub fn address(&self, decision: Decision) -> Decision {
+        decision.under(Segment::Member(self.id().to_owned()))
     }
 
     /// A member that only counts towards the budget.
     pub fn kept(member: Member, since: Stamp) -> Self {
-        Self {
-            route: Strategy::Keep,
-            state: State::Succeeded,
-            rank: None,
-            ..Self::new(member, 0, Wave::default(), since)
-        }
+        let queued = Self::new(member, 0, Wave::default(), since);
+        Self { route: Strategy::Keep, state: State::Succeeded, rank: None, ..queued }
     }
 
     pub fn apply(
@@ -118,7 +128,16 @@ impl MemberState {
             let graph = self.graph.as_mut().ok_or_else(|| illegal("a member that has not started"))?;
             return graph.apply(spec.steps(self.route), at, event, stamp, notes);
         };
-        let before = self.state;
+        let state = match event {
+            MemberEvent::Started { .. } | MemberEvent::Resumed {} => State::Running,
+            MemberEvent::Returned {} => State::Pending,
+            MemberEvent::Succeeded {} => State::Succeeded,
+            MemberEvent::RolledBack {} => State::RolledBack,
+            MemberEvent::Failed { .. } => State::Failed,
+            MemberEvent::Halted {} if self.state == State::Running => State::Cancelled,
+            _ => self.state,
+        };
+        let before = std::mem::replace(&mut self.state, state);
         match event {
             MemberEvent::Started { route } => {
                 if std::mem::replace(&mut self.route, *route) != *route {
@@ -129,26 +148,22 @@ impl MemberState {
                     graph.reopen(spec.steps(*route));
                     graph.reopen_releases(spec.steps(*route));
                 }
-                (self.state, self.rank, self.note) = (State::Running, None, None);
+                self.rank = None;
+                self.note = None;
                 self.flags = MemberFlags { needs_undo: self.flags.needs_undo, ..MemberFlags::default() };
             }
-            MemberEvent::Returned {} => (self.state, self.rank) = (State::Pending, Some(node)),
-            MemberEvent::Succeeded {} => (self.state, self.down) = (State::Succeeded, None),
-            MemberEvent::RolledBack {} => (self.state, self.down) = (State::RolledBack, None),
+            MemberEvent::Returned {} => self.rank = Some(node),
+            MemberEvent::Succeeded {} | MemberEvent::RolledBack {} => self.down = None,
             MemberEvent::Failed { error, tolerated } => {
-                (self.state, self.note) = (State::Failed, Some(error.as_str().into()));
-                (self.flags.has_failed, self.flags.is_tolerated) = (true, *tolerated);
+                self.note = Some(error.as_str().into());
+                self.flags = MemberFlags { has_failed: true, is_tolerated: *tolerated, ..self.flags };
             }
             MemberEvent::Resumed {} => {
-                (self.state, self.note, self.flags) = (State::Running, None, MemberFlags::default())
+                self.note = None;
+                self.flags = MemberFlags::default();
             }
             MemberEvent::Skipped { cause } => self.excuse(cause),
-            MemberEvent::Halted {} => {
-                self.flags.is_halted = true;
-                if self.state == State::Running {
-                    self.state = State::Cancelled;
-                }
-            }
+            MemberEvent::Halted {} => self.flags.is_halted = true,
             MemberEvent::Assessing {} => self.flags.verdict = Verdict::Assessing,
             MemberEvent::Assessed { fit: true, .. } => self.flags.verdict = Verdict::Fit,
             MemberEvent::Assessed { fit: false, cause } => {
@@ -162,28 +177,32 @@ impl MemberState {
         Ok(())
     }
 
+    /// Marks the member as skipped. One that has finished keeps its state, and only leaves the budget's count.
     pub fn excuse(&mut self, cause: &str) {
         if !matches!(self.state, State::Succeeded | State::RolledBack) {
             self.state = State::Skipped;
         }
         self.note = Some(self.note.as_ref().map_or(cause.into(), |note| format!("{cause}; {note}").into()));
-        (self.flags.is_skipped, self.flags.is_halted, self.rank) = (true, true, None);
+        self.flags = MemberFlags { is_skipped: true, is_halted: true, ..self.flags };
+        self.rank = None;
     }
 
-    /// Puts a member that an earlier pass has dealt with back in line.
+    /// Queues a member again after an earlier pass has dealt with it.
     pub fn requeue(&mut self, rank: usize) {
         let is_unfinished = matches!(self.state, State::Failed | State::Cancelled);
         self.flags.is_impaired |= is_unfinished && self.flags.verdict != Verdict::Fit;
-        (self.flags.verdict, self.flags.has_failed) = (Verdict::None, false);
-        (self.state, self.rank) = (State::Pending, Some(rank));
+        self.flags = MemberFlags { verdict: Verdict::None, has_failed: false, ..self.flags };
+        self.state = State::Pending;
+        self.rank = Some(rank);
     }
 
-    /// Whether it is out of service already, so that taking it costs nothing.
+    /// True if the member is out of service already, so that taking it costs no availability.
     pub fn is_already_down(&self) -> bool {
         self.down.is_some() || self.flags.is_impaired
     }
 
-    /// Whether its health is there to be read, as against known from its steps.
+    /// True if a health check polls this member. The health of the others is known from their steps, or does not
+    /// count.
     pub fn is_health_checked(&self) -> bool {
         let is_gone = matches!(self.route, Strategy::Add | Strategy::Label)
             || self.route == Strategy::Remove && self.state != State::Pending;
@@ -194,17 +213,15 @@ impl MemberState {
         self.graph.as_ref()?.created.as_deref()
     }
 
-    /// Whether it has failed, and that failure has been answered.
+    /// True if the member has failed, and a person has answered that failure.
     pub fn is_resumable(&self) -> bool {
-        self.state == State::Failed && !self.flags.is_halted && !self.is_troubled()
+        self.state == State::Failed && !self.flags.is_halted && !self.has_failure()
     }
 
-    /// Whether a step of it has failed, or the release of one of its holds.
-    pub fn is_troubled(&self) -> bool {
-        self.graph.as_ref().is_some_and(|graph| {
-            graph.status_flags().failing
-                || graph.is_through() && graph.is_clean() && graph.status_flags().holding
-        })
+    /// True if one of the member's steps has failed, or the release of one of its holds.
+    pub fn has_failure(&self) -> bool {
+        let Some(graph) = &self.graph else { return false };
+        graph.status_flags().failing || graph.is_through() && graph.is_clean() && graph.status_flags().holding
     }
 
     pub fn status_flags(&self) -> StatusFlags {
@@ -215,7 +232,7 @@ impl MemberState {
             }
             State::Running => StatusFlags { open: true, waiting: steps.waiting, ..StatusFlags::default() },
             State::Failed => {
-                let halts_run = self.is_troubled() && !self.flags.is_tolerated;
+                let halts_run = self.has_failure() && !self.flags.is_tolerated;
                 StatusFlags { open: true, waiting: halts_run, failing: halts_run, ..StatusFlags::default() }
             }
             _ => StatusFlags::default(),
@@ -223,7 +240,7 @@ impl MemberState {
         steps.muted() | own
     }
 
-    /// `tolerate` says whether a failure now would leave the rollout going.
+    /// The member's next decision. `tolerate` is true if a failure now would be within `max_failures`.
     pub fn decide(
         &self,
         spec: RolloutSpec,
@@ -234,128 +251,103 @@ impl MemberState {
         let graph = self.graph.as_ref()?;
         let scope = Scope { member: Some(&self.member), ..scope };
         let halt = Some(Decision::record(MemberEvent::Halted {}));
+        let pause = Directive::new(StopMode::Pause, HoldPolicy::Keep);
         match self.state {
-            _ if self.flags.is_halted => self.wind_up(graph, spec, scope, directive),
+            _ if self.flags.is_halted => self.wind_up(spec, scope, directive),
             State::Running if directive.stop_mode > StopMode::FinishMembers => halt,
             State::Running => self.run(graph, spec, scope, tolerate).or_else(|| {
                 let is_stuck = !graph.status_flags().busy || graph.status_flags().waiting;
-                halt.filter(|_| directive.is_winding_up() && is_stuck)
+                if directive.is_winding_up() && is_stuck { halt } else { None }
             }),
             State::Failed if directive.is_winding_up() => halt,
-
-            State::Failed => graph.decide(
-                spec.steps(self.route),
-                scope,
-                Directive::new(StopMode::Pause, HoldPolicy::Keep),
-                PARALLEL_STEPS,
-            ),
+            State::Failed => graph.decide(spec.steps(self.route), scope, pause, PARALLEL_STEPS),
             _ => None,
         }
     }
 
     fn run(&self, graph: &Graph, spec: RolloutSpec, scope: Scope, tolerated: bool) -> Option<Decision> {
+        let steps = spec.steps(self.route);
         if self.flags.needs_undo {
-            return Some(graph.plan_undo(spec.steps(self.route), true, spec.health.map(|_| HEALTH_STEP)));
+            return Some(graph.plan_undo(steps, true, spec.health.map(|_| HEALTH_STEP)));
         }
-        // Its turn was judged before a restart, and the window or the fleet's health may have changed since.
+        // The member was taken before a restart, and the window or the fleet's health may have changed since.
         if self.since.seq < scope.run.attached.seq && !graph.is_undoing() && graph.is_untouched() {
             return Some(Decision::record(MemberEvent::Returned {}));
         }
-        if self.is_troubled() {
-            // Other members may need the fleet that its child still holds.
+        if self.has_failure() {
+            // A failure is not tolerated while the member's child holds a lock, because other members may need it.
             let tolerated = tolerated && !graph.has_lock();
             return Some(Decision::record(MemberEvent::Failed {
-                error: graph.trouble(spec.steps(self.route)),
+                error: graph.failure_message(steps),
                 tolerated,
             }));
         }
         let holds = if graph.is_through() { HoldPolicy::Release } else { HoldPolicy::Keep };
-        graph
-            .decide(spec.steps(self.route), scope, Directive::new(StopMode::Continue, holds), PARALLEL_STEPS)
-            .or_else(|| {
-                let end =
-                    if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
-                (graph.is_through() && graph.is_clean()).then(|| Decision::record(end))
-            })
+        let decision = graph.decide(steps, scope, Directive::new(StopMode::Continue, holds), PARALLEL_STEPS);
+        if decision.is_some() || !graph.is_through() || !graph.is_clean() {
+            return decision;
+        }
+        let end = if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
+        Some(Decision::record(end))
     }
 
-    fn wind_up(
-        &self,
-        graph: &Graph,
-        spec: RolloutSpec,
-        scope: Scope,
-        directive: Directive,
-    ) -> Option<Decision> {
+    /// Stops a halted member's steps, and decides whether its holds are released.
+    fn wind_up(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
+        let (graph, steps) = (self.graph.as_ref()?, spec.steps(self.route));
         let is_ending = directive.is_winding_up() && directive.holds != HoldPolicy::Keep;
         let is_given_up = self.flags.is_skipped || self.state == State::Failed;
-        // A member that failed or was skipped keeps its holds, unless the run is cancelled and it is well.
-        let is_judged = is_ending
+        // A member that failed or was skipped keeps its holds, unless the run is cancelled and the member is fit.
+        let is_assessed = is_ending
             && directive.holds == HoldPolicy::Release
             && graph.status_flags().holding
             && (directive.stop_mode == StopMode::Abort || !is_given_up);
         let holds = match self.flags.verdict {
             Verdict::Fit => HoldPolicy::Release,
-            Verdict::None | Verdict::Assessing if is_judged || !(is_ending || self.flags.is_skipped) => {
+            Verdict::None | Verdict::Assessing if is_assessed || !(is_ending || self.flags.is_skipped) => {
                 HoldPolicy::Keep
             }
             _ => HoldPolicy::Leave,
         };
-        let stop_mode = if self.flags.is_skipped {
-            StopMode::Abort
-        } else {
-            directive.stop_mode.max(StopMode::FinishCommands)
-        };
-        graph.decide(spec.steps(self.route), scope, Directive::new(stop_mode, holds), PARALLEL_STEPS).or_else(
-            || {
-                (is_judged && self.flags.verdict == Verdict::None && !graph.status_flags().busy)
-                    .then(|| assess(graph, spec.steps(self.route), spec))
-            },
-        )
+        let least = if self.flags.is_skipped { StopMode::Abort } else { StopMode::FinishCommands };
+        let decision = graph.decide(steps, scope, directive.at_most(least).with(holds), PARALLEL_STEPS);
+        if decision.is_none()
+            && is_assessed
+            && self.flags.verdict == Verdict::None
+            && !graph.status_flags().busy
+        {
+            return Some(assess(graph, steps, spec));
+        }
+        decision
     }
 
-    /// One poll of its health gate.
+    /// One poll of the health gate for this member, or for its successor once that has replaced it.
     pub fn poll(&self, spec: RolloutSpec, renderer: Renderer) -> Result<Request, String> {
         let gate = spec.health.ok_or("the rollout has no health gate")?;
-        let bound = self.graph.as_ref().map(|graph| GraphView(graph, spec.steps(self.route)));
-        let successor = self.created().filter(|_| self.state == State::Succeeded);
+        let view = self.graph.as_ref().map(|graph| GraphView(graph, spec.steps(self.route)));
+        let successor = if self.state == State::Succeeded { self.created() } else { None };
         let scope = Scope { member: successor.or(Some(&self.member)), ..renderer.scope };
-        let scope = bound.as_ref().map_or(scope, |bound| scope.within(bound));
+        let scope = view.as_ref().map_or(scope, |view| scope.within(view));
         let at = renderer.at.join(Segment::Step(HEALTH_STEP.into()));
         Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
     }
 
-    pub fn consult(
-        &self,
-        spec: RolloutSpec,
-        scope: Scope,
-        at: &[Segment],
-        query: WorkQuery,
-    ) -> Option<WorkReply> {
-        if !at.is_empty() {
-            return self.graph.as_ref()?.consult(
-                spec.steps(self.route),
-                Scope { member: Some(&self.member), ..scope },
-                at,
-                query,
-            );
-        }
-        query.reply(
-            scope,
-            |renderer| self.poll(spec, renderer).map(Work::Read),
-            |ending| {
-                let (fit, cause) = match ending {
-                    Ending::Outcome(Outcome::Done(_)) => (true, "it is healthy".into()),
-                    Ending::Outcome(Outcome::Failed { error, .. }) => {
-                        (false, format!("it is changed and unhealthy: {error}"))
-                    }
-                    _ => (false, "it is changed, and its health could not be read".into()),
-                };
-                Some(MemberEvent::Assessed { fit, cause })
-            },
-        )
+    /// Gives the health poll that assesses a halted member, or says what its outcome means.
+    pub fn consult_assessment(&self, spec: RolloutSpec, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
+        let conclude = |ending: &Ending<Outcome>| {
+            let (fit, cause) = match ending {
+                Ending::Outcome(Outcome::Done(_)) => (true, "it is healthy".into()),
+                Ending::Outcome(Outcome::Failed { error, .. }) => {
+                    (false, format!("it is changed and unhealthy: {error}"))
+                }
+                _ => (false, "it is changed, and its health could not be read".into()),
+            };
+            Some(MemberEvent::Assessed { fit, cause })
+        };
+        query.reply(scope, |renderer| self.poll(spec, renderer).map(Work::Read), conclude)
     }
 }
 
+/// Decides whether a halted member is fit to lose its holds. If its steps cannot tell, starts a health poll.
 fn assess(graph: &Graph, steps: &Steps, spec: RolloutSpec) -> Decision {
     let (fit, cause) = if graph.is_through() {
         (true, "all its steps passed")

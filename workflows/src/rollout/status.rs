@@ -1,27 +1,26 @@
-//! What a rollout says of itself.
+//! What a rollout adds to a run's report and to a plan.
 
 use super::{
     AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Rollout, RolloutSpec, Strategy, WindowEvent,
-    health_check::HealthCheckStage, machine::Canary, member::MemberState,
+    machine::Canary, member::MemberState,
 };
 use crate::{
     prelude::*,
-    run::{BudgetStatus, Hold, Limits, MemberStatus, Progress, StepStatus, wait_id},
-    steps::GraphView,
+    run::{BudgetStatus, Hold, MemberStatus, StepStatus},
 };
 
 impl Rollout {
     pub fn report(&self, spec: RolloutSpec, scope: Scope, report: &mut Report) {
-        let blocked =
-            if let HealthCheckStage::Blocked { since, .. } = self.survey.stage { Some(since) } else { None };
+        let blocked = self.health_check.blocked_since();
         let (first_hold, first_reversal) = (report.holds.len(), report.reversals.len());
         report.within(Segment::Step(AROUND.into()), |report| {
             self.around.report(&spec.def.around, scope, report)
         });
-        for held in
-            report.holds[first_hold..].iter_mut().filter(|_| self.queue.flag_counts.status_flags().busy)
-        {
-            (held.is_in_use, held.hold.fix) = (true, format!("rollbook resume {}", scope.run.id));
+        if self.queue.status_flags().busy {
+            for held in &mut report.holds[first_hold..] {
+                held.is_in_use = true;
+                held.hold.fix = format!("rollbook resume {}", scope.run.id);
+            }
         }
         let of_around = report.reversals.split_off(first_reversal);
         if report.detail == Detail::All && report.at.member().is_none() {
@@ -29,45 +28,44 @@ impl Rollout {
             report.budgets.push(BudgetStatus { rollout: report.at.step(), limits: self.limits(spec) });
         }
 
-        let bound = GraphView(&self.around, &spec.def.around);
+        let view = GraphView(&self.around, &spec.def.around);
         let mut reversals = Vec::new();
         let mut visit = |node: usize, report: &mut Report| {
-            let member_state = &self.queue[node];
+            let member = &self.queue[node];
             let rollout = report.at.step();
-            report.within(Segment::Member(member_state.member.id.clone()), |report| {
-                self.report_member_state(member_state, spec, scope.within(&bound), blocked, report);
-                report.members.extend(
-                    (member_state.route != Strategy::Keep).then(|| member_state.status(spec, rollout)),
-                );
-                if let Some(question) = report
-                    .questions
-                    .last_mut()
-                    .filter(|it| it.wait.id == blocked.map(wait_id).unwrap_or_default())
+            report.within(Segment::Member(member.id().to_owned()), |report| {
+                self.report_member(member, spec, scope.within(&view), report);
+                if member.route != Strategy::Keep {
+                    report.members.push(member.status(spec, rollout));
+                }
+                let blocked_id = blocked.map(wait_id).unwrap_or_default();
+                if let Some(question) = report.questions.last_mut().filter(|last| last.wait.id == blocked_id)
                 {
                     question.wait.id += &format!("-{node}");
                 }
             });
             let lines = report.reversals.split_off(first_reversal);
-            reversals.extend(member_state.graph.as_ref().map(|graph| (graph.began(), lines)));
+            reversals.extend(member.graph.as_ref().map(|graph| (graph.began(), lines)));
             !report.is_full()
         };
-        match report.detail == Detail::All || blocked.is_some() {
-            true => (0..self.queue.len()).all(|node| visit(node, report)),
-            false => self.queue.flag_counts.waiting().all(|node| visit(node, report)),
-        };
+        // `all` stops the walk as soon as the report is full.
+        if report.detail == Detail::All || blocked.is_some() {
+            (0..self.queue.len()).all(|node| visit(node, report));
+        } else {
+            self.queue.flag_counts.waiting().all(|node| visit(node, report));
+        }
         reversals.sort_by_key(|(began, _)| std::cmp::Reverse(*began));
         report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines).chain(of_around));
 
-        if let (Canary::Asked { since, remaining }, true) = (self.canary, self.queue.line().len() > 0) {
+        if let Canary::Asked { since, remaining } = self.canary
+            && self.queue.line().len() > 0
+        {
             let question = format!("the canary has passed; go on with the other {remaining}?");
             let wait = wait_id(since);
-            let approved = CanaryEvent::Approved { wait: wait.clone(), question: question.clone() };
-            let rejected = CanaryEvent::Rejected { wait, question: question.clone() };
-            report.ask(
-                since,
-                question,
-                [(Verb::Approve, Decision::record(approved)), (Verb::Reject, Decision::record(rejected))],
-            );
+            let approve =
+                Decision::record(CanaryEvent::Approved { wait: wait.clone(), question: question.clone() });
+            let reject = Decision::record(CanaryEvent::Rejected { wait, question: question.clone() });
+            report.ask(since, question, [(Verb::Approve, approve), (Verb::Reject, reject)]);
         }
         if let Some((WindowEvent::Closed { until }, since)) = &self.window
             && !report.is_muted
@@ -75,14 +73,14 @@ impl Rollout {
         {
             self.report_stuck_around(spec, scope, *since, report);
             let reason = format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC"));
-            let commands = ["wait", "cancel"].map(|name| format!("rollbook {name} {}", scope.run.id));
-            report.add_wait(*since, reason, commands.into());
+            report.add_wait(*since, reason, report.run_commands(&["wait", "cancel"]));
         }
     }
 
-    /// A release that failed as the window closed is not tried again by itself until the next one has closed.
+    /// Reports the holds of `around` whose release failed when the window closed. Such a release is not tried again
+    /// by itself until the next window has closed.
     fn report_stuck_around(&self, spec: RolloutSpec, scope: Scope, since: Stamp, report: &mut Report) {
-        let (flags, is_in_use) = (self.around.status_flags(), self.queue.flag_counts.status_flags().busy);
+        let (flags, is_in_use) = (self.around.status_flags(), self.queue.status_flags().busy);
         // A rejection is the run's cause only while no other failure is reported.
         if !flags.holding || flags.releasing || is_in_use || self.canary == Canary::Rejected {
             return;
@@ -102,86 +100,66 @@ impl Rollout {
         }
     }
 
-    fn report_member_state(
-        &self,
-        member_state: &MemberState,
-        spec: RolloutSpec,
-        scope: Scope,
-        blocked: Option<Stamp>,
-        report: &mut Report,
-    ) {
+    fn report_member(&self, member: &MemberState, spec: RolloutSpec, scope: Scope, report: &mut Report) {
+        let blocked = self.health_check.blocked_since();
         let (first_question, first_reversal) = (report.questions.len(), report.reversals.len());
-        if let Some(graph) = &member_state.graph {
-            let scope = Scope { member: Some(&member_state.member), ..scope };
-            report.muted_if(member_state.flags.is_halted, |report| {
-                graph.report(spec.steps(member_state.route), scope, report)
-            });
+        if let Some(graph) = &member.graph {
+            let scope = Scope { member: Some(&member.member), ..scope };
+            let steps = spec.steps(member.route);
+            report.muted_if(member.flags.is_halted, |report| graph.report(steps, scope, report));
         }
-        // A seat is named after the old instance, but its gate is about the new one.
-        if let Some(created) = member_state.created() {
+        // The member's id is that of the old instance, but its health gate polls the new one.
+        if let Some(created) = member.created() {
             let gate = report.at.join(Segment::Step(HEALTH_STEP.into())).step();
             for question in report.questions[first_question..].iter_mut().filter(|it| it.wait.step == gate) {
                 question.wait.reason += &format!("; the new instance is {}", created.id);
             }
         }
-        let is_stuck = member_state.state == State::Failed
-            && !member_state.flags.is_halted
-            && member_state.is_troubled();
+        let is_stuck = member.state == State::Failed && !member.flags.is_halted && member.has_failure();
         if is_stuck && !report.is_muted && report.questions.len() == first_question {
-            let (release, note) =
-                (report.command("release"), member_state.note.as_deref().unwrap_or_default());
+            let (release, note) = (report.command("release"), member.note.as_deref().unwrap_or_default());
             let commands = vec![release.clone(), release + " --forget", report.command("skip")];
-            report.add_wait(
-                member_state.since,
-                format!("{} failed: {note}", member_state.member.id),
-                commands,
-            );
+            report.add_wait(member.since, format!("{} failed: {note}", member.id()), commands);
             report.questions[first_question].is_failure = true;
         }
-        let is_tolerated = member_state.state == State::Failed && member_state.flags.is_tolerated;
-        for question in report.questions[first_question..].iter_mut().filter(|_| is_tolerated) {
-            question.is_optional = blocked.is_none();
-            if blocked.is_some() {
-                question.wait.reason += "; the budget has no room while it is down";
+        if member.state == State::Failed && member.flags.is_tolerated {
+            for question in &mut report.questions[first_question..] {
+                question.is_optional = blocked.is_none();
+                if blocked.is_some() {
+                    question.wait.reason += "; the budget has no room while it is down";
+                }
             }
         }
-        for reversal in
-            report.reversals[first_reversal..].iter_mut().filter(|_| member_state.flags.is_skipped)
-        {
-            reversal.stays = Some("its member was skipped".into());
+        if member.flags.is_skipped {
+            for reversal in &mut report.reversals[first_reversal..] {
+                reversal.stays = Some("its member was skipped".into());
+            }
         }
-        let is_done = matches!(member_state.state, State::Succeeded | State::RolledBack)
-            && !member_state.is_already_down();
-        if !(report.is_muted || member_state.flags.is_skipped || is_done) {
+        let is_done =
+            matches!(member.state, State::Succeeded | State::RolledBack) && !member.is_already_down();
+        if !(report.is_muted || member.flags.is_skipped || is_done) {
             report.skippable.push(report.at.clone());
         }
-        let is_down = member_state.state == State::Failed
-            || member_state.is_health_checked() && member_state.is_already_down();
-        if let Some(since) = blocked
-            .filter(|_| is_down && !member_state.flags.is_skipped && report.questions.len() == first_question)
-        {
-            let cause = member_state
-                .down
-                .as_deref()
-                .or(member_state.note.as_deref())
-                .unwrap_or("it was left out of service");
-            let (id, limits) = (&member_state.member.id, self.limits(spec));
-            let (trouble, limit, budget) = match (member_state.route, member_state.state) {
+        let is_down = member.state == State::Failed || member.is_health_checked() && member.is_already_down();
+        let is_blocking = is_down && !member.flags.is_skipped && report.questions.len() == first_question;
+        if is_blocking && let Some(since) = blocked {
+            let cause =
+                member.down.as_deref().or(member.note.as_deref()).unwrap_or("it was left out of service");
+            let (id, limits) = (member.id(), self.limits(spec));
+            let (condition, limit, budget) = match (member.route, member.state) {
                 (Strategy::Surge, State::Failed) => ("has failed", "max_surge", limits.max_surge),
                 _ => ("is down", "max_unavailable", limits.max_unavailable),
             };
             let reason =
-                format!("{id} {trouble} ({cause}), and {limit} of {budget} leaves no room for another");
+                format!("{id} {condition} ({cause}), and {limit} of {budget} leaves no room for another");
             let skip = Decision::record(MemberEvent::Skipped { cause: "a person gave it up".into() });
-            let member_state_at = report.at.0.pop();
-            let look_again = self
-                .survey
-                .drop()
-                .map(|found| report.at.0.iter().rev().cloned().fold(found, Decision::under));
-            report.at.0.extend(member_state_at);
+            // The health check is addressed from the rollout, which is one level above this member.
+            let member_segment = report.at.0.pop();
+            let check_again = self.health_check.stop().map(|decision| report.address(decision));
+            report.at.0.extend(member_segment);
             let retry = report.command("retry");
             if let Some(question) = report.ask(since, reason, [(Verb::Skip, skip)]) {
-                question.answers.extend(look_again.map(|found| (Verb::Retry, found)));
+                question.answers.extend(check_again.map(|decision| (Verb::Retry, decision)));
                 question.wait.alternatives.push(retry);
             }
         }
@@ -194,14 +172,11 @@ impl Rollout {
         let usual = if surges { Strategy::Surge } else { spec.route };
         let steps = spec.steps(usual);
         for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
-            let counted = self.queue.iter().filter(|member_state| {
-                !member_state.flags.is_skipped && member_state.route != Strategy::Keep
-            });
-            let state_in = |member_state: &MemberState| {
-                member_state.graph.as_ref()?.state_of(spec.steps(member_state.route), name)
-            };
-            let states: Vec<State> =
-                counted.map(|member_state| state_in(member_state).unwrap_or_default()).collect();
+            let counted =
+                self.queue.iter().filter(|member| !member.flags.is_skipped && member.route != Strategy::Keep);
+            let state_in =
+                |member: &MemberState| member.graph.as_ref()?.state_of(spec.steps(member.route), name);
+            let states: Vec<State> = counted.map(|member| state_in(member).unwrap_or_default()).collect();
             let done = states.iter().filter(|state| matches!(state, Succeeded | Skipped)).count();
             let by_urgency = [Failed, Waiting, Running, Cancelled, RolledBack, Pending, Succeeded];
             report.steps.push(StepStatus {
@@ -216,35 +191,21 @@ impl Rollout {
 
 impl MemberState {
     fn status(&self, spec: RolloutSpec, rollout: Option<String>) -> MemberStatus {
-        let down =
-            self.down.as_ref().filter(|_| self.is_health_checked()).map(|cause| format!("down: {cause}"));
-        let to_undo =
-            (self.flags.needs_undo && self.state == State::Pending).then(|| "not rolled back yet".to_owned());
-        let successor = self.created().map(|created| format!("its successor is {}", created.id));
-        let is_removed = self.route == Strategy::Remove && self.state == State::Succeeded;
-        let fate = if self.route == Strategy::Add {
-            self.created().map(|created| format!("it is {}", created.id))
-        } else {
-            successor
+        let note = match (&self.note, &self.down, self.created()) {
+            _ if self.flags.needs_undo && self.state == State::Pending => Some("not rolled back yet".into()),
+            (Some(note), ..) => Some(note.to_string()),
+            (_, Some(cause), _) if self.is_health_checked() => Some(format!("down: {cause}")),
+            _ if self.state == State::Running => None,
+            (.., Some(created)) if self.route == Strategy::Add => Some(format!("it is {}", created.id)),
+            (.., Some(created)) => Some(format!("its successor is {}", created.id)),
+            _ if self.route == Strategy::Remove && self.state == State::Succeeded => Some("removed".into()),
+            _ => None,
         };
-        let fate = fate.filter(|_| self.state != State::Running).or(is_removed.then(|| "removed".to_owned()));
-        MemberStatus {
-            id: self.member.id.clone(),
-            state: if self.state == State::Running && self.status_flags().waiting {
-                State::Waiting
-            } else {
-                self.state
-            },
-            since: self.since.time,
-            rollout,
-            zone: spec.def.zone_of(&self.member),
-            step: self
-                .graph
-                .as_ref()
-                .and_then(|graph| graph.current_step(spec.steps(self.route)))
-                .map(str::to_owned),
-            note: to_undo.or(self.note.as_deref().map(str::to_owned)).or(down).or(fate),
-        }
+        let is_waiting = self.state == State::Running && self.status_flags().waiting;
+        let state = if is_waiting { State::Waiting } else { self.state };
+        let step = self.graph.as_ref().and_then(|graph| graph.current_step(spec.steps(self.route)));
+        let (step, zone) = (step.map(str::to_owned), spec.def.zone_of(&self.member));
+        MemberStatus { id: self.id().to_owned(), state, since: self.since.time, rollout, zone, step, note }
     }
 }
 

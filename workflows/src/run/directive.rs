@@ -1,22 +1,22 @@
 //! What a parent tells its parts, and what they report back.
 //!
-//! A run is a tree of machines, graphs, members and steps. A [`Drive`] goes down with each question, and a
-//! [`Pulse`] comes up after each event. A [`Tally`] sums the pulses, so that no event costs a scan.
+//! A run is a tree of machines, graphs, members and steps. A [`Directive`] goes down the tree with each call of
+//! `decide`, and [`StatusFlags`] come up after each event. [`FlagCounts`] sums the flags of a node's parts, so that
+//! no event needs a scan of them.
 
 use std::cell::RefCell;
-
-use rollbook_engine::IllegalEvent;
 
 use crate::prelude::*;
 
 pub type Decision = rollbook_engine::Decision<Event>;
 pub type Applied = Result<(), IllegalEvent>;
 
+/// The error for an event that cannot apply to the node that it is addressed to.
 pub fn illegal(what: &str) -> IllegalEvent {
     IllegalEvent(format!("it does not fit {what}"))
 }
 
-/// An entry's place in the history.
+/// An event's sequence number and time.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub seq: u64,
@@ -24,38 +24,39 @@ pub struct Stamp {
     pub time: Time,
 }
 
+/// How much a part may do, and what it is to do with its holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Directive {
     pub stop_mode: StopMode,
     pub holds: HoldPolicy,
 }
 
-/// How much may go on, from most to least. From `Finish` on, the part is winding up.
+/// How much work may go on, from most to least. From `FinishMembers` on, the part is winding up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum StopMode {
     #[default]
     Continue,
     /// Nothing new starts for now. Steps and members under way finish.
     Pause,
-    /// Members under way finish. Elsewhere it is `Halt`.
+    /// Members under way finish. Outside a rollout this is the same as `FinishCommands`.
     FinishMembers,
     /// Commands under way finish. Gates, sleeps and questions are dropped.
     FinishCommands,
-    /// Commands are stopped too, but for those that release a hold.
+    /// Commands are stopped too, except those that release a hold.
     Abort,
 }
 
 /// What becomes of holds that no person has asked to release.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HoldPolicy {
-    /// Each goes once what depends on it is over.
+    /// Each hold is released once the steps that depend on it have ended.
     #[default]
     Release,
-    /// All go as soon as nothing runs, to be taken again later.
+    /// All holds are released as soon as nothing runs, and are taken again later.
     Suspend,
-    /// They stay, and the parent will say more.
+    /// The holds stay for now, and a later directive will decide.
     Keep,
-    /// They stay for good: end now, and list them.
+    /// The holds stay for good. The part ends without releasing them, and the status lists them.
     Leave,
 }
 
@@ -68,6 +69,7 @@ impl Directive {
         self.stop_mode >= StopMode::FinishMembers
     }
 
+    /// This directive, allowing no more work than `stop_mode` does.
     pub fn at_most(self, stop_mode: StopMode) -> Self {
         Self { stop_mode: self.stop_mode.max(stop_mode), ..self }
     }
@@ -88,54 +90,47 @@ pub struct StatusFlags {
     pub waiting: bool,
     /// There is a failure that nobody has answered or tolerated.
     pub failing: bool,
-    /// That failure is a person's no.
+    /// That failure is a person's rejection.
     pub rejected: bool,
     /// A hold is in force.
     pub holding: bool,
-    /// Such a hold is this part's to release when the time comes, and no release has been tried.
+    /// This part must release a hold when the time comes, and has not tried to yet.
     pub must_release: bool,
     /// A release is under way or has been asked for.
     pub releasing: bool,
-    /// It waits for a lock that another run holds.
+    /// The part waits for a lock that another run holds.
     pub queued: bool,
     /// The release of a hold waits for an answer. Unlike other questions, that still matters while the run winds up.
     pub release_asks: bool,
 }
 
 impl StatusFlags {
-    fn to_array(self) -> [bool; 10] {
+    fn each_mut(&mut self) -> [&mut bool; 10] {
         [
-            self.busy,
-            self.open,
-            self.waiting,
-            self.failing,
-            self.rejected,
-            self.holding,
-            self.must_release,
-            self.releasing,
-            self.queued,
-            self.release_asks,
+            &mut self.busy,
+            &mut self.open,
+            &mut self.waiting,
+            &mut self.failing,
+            &mut self.rejected,
+            &mut self.holding,
+            &mut self.must_release,
+            &mut self.releasing,
+            &mut self.queued,
+            &mut self.release_asks,
         ]
     }
 
-    fn from_array(
-        [busy, open, waiting, failing, rejected, holding, must_release, releasing, queued, release_asks]: [bool; 10],
-    ) -> Self {
-        Self {
-            busy,
-            open,
-            waiting,
-            failing,
-            rejected,
-            holding,
-            must_release,
-            releasing,
-            queued,
-            release_asks,
-        }
+    fn to_array(mut self) -> [bool; 10] {
+        self.each_mut().map(|flag| *flag)
     }
 
-    /// The same, for a part whose questions and failures no longer matter.
+    fn from_array(values: [bool; 10]) -> Self {
+        let mut flags = Self::default();
+        flags.each_mut().into_iter().zip(values).for_each(|(flag, value)| *flag = value);
+        flags
+    }
+
+    /// These flags without the questions and failures, for a part that is winding up or has ended.
     pub fn muted(self) -> Self {
         Self { waiting: self.release_asks, failing: false, rejected: false, ..self }
     }
@@ -154,11 +149,11 @@ impl std::ops::BitOr for StatusFlags {
     }
 }
 
-/// The sum of the pulses of a container's parts, and which of those parts are worth asking.
+/// The sum of the status flags of a node's parts, and which of those parts may have something to decide.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FlagCounts {
     counts: [u32; 10],
-    /// The parts with any pulse at all.
+    /// The parts that have any flag set.
     live: BTreeSet<usize>,
     /// Those that wait for a person or for a lock.
     waiting: BTreeSet<usize>,
@@ -166,8 +161,8 @@ pub struct FlagCounts {
     to_ask: RefCell<PartsToAsk>,
 }
 
-/// A cache: the parts that may have a move. One that had none is not asked again until an event touches
-/// it, or until it would be asked under other circumstances.
+/// A cache of the parts that may have a decision. A part that had none is not asked again until an event touches it,
+/// or until the directive or the run's epoch changes.
 #[derive(Debug, Clone, Default)]
 struct PartsToAsk {
     asked_under: Option<(Directive, u64)>,
@@ -176,9 +171,8 @@ struct PartsToAsk {
 
 impl FlagCounts {
     pub fn update(&mut self, part: usize, before: StatusFlags, after: StatusFlags) {
-        for (count, (was, is)) in
-            self.counts.iter_mut().zip(before.to_array().into_iter().zip(after.to_array()))
-        {
+        let changes = before.to_array().into_iter().zip(after.to_array());
+        for (count, (was, is)) in self.counts.iter_mut().zip(changes) {
             *count = *count + u32::from(is) - u32::from(was);
         }
         let is_live = after != StatusFlags::default();
@@ -187,7 +181,7 @@ impl FlagCounts {
         set_membership(&mut self.to_ask.get_mut().parts, part, is_live);
     }
 
-    /// Whether no part has a pulse.
+    /// True if no part has any flag set.
     pub fn is_blank(&self) -> bool {
         self.live.is_empty()
     }
@@ -204,7 +198,7 @@ impl FlagCounts {
         self.waiting.iter().copied()
     }
 
-    /// The first move that a live part has under this drive, since this event of the run as a whole.
+    /// The first decision that `query` gives for a live part. `directive` and `epoch` are the key of the cache.
     pub fn next(
         &self,
         directive: Directive,
@@ -216,8 +210,8 @@ impl FlagCounts {
             to_ask.parts = self.live.clone();
         }
         while let Some(&part) = to_ask.parts.first() {
-            if let Some(found) = query(part) {
-                return Some(found);
+            if let Some(decision) = query(part) {
+                return Some(decision);
             }
             to_ask.parts.pop_first();
         }
@@ -225,7 +219,7 @@ impl FlagCounts {
     }
 }
 
-/// Puts an item into a set or takes it out. An emptied set gives its memory back, as there are several a member.
+/// Puts an item into a set or takes it out. An emptied set frees its memory, since each member has several sets.
 pub fn set_membership<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) {
     if belongs {
         set.insert(item);
@@ -234,7 +228,7 @@ pub fn set_membership<T: Ord>(set: &mut BTreeSet<T>, item: T, belongs: bool) {
     }
 }
 
-/// A snapshot leaves such fields out of what it has for each member.
+/// For `skip_serializing_if`, which keeps the snapshot of a large fleet small.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

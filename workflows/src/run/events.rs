@@ -3,9 +3,7 @@
 //! These types are the stored format. A new field needs a default, and no event changes its meaning.
 //! An event's type in a history is its two variant names joined, as in `step_started`.
 
-use rollbook_engine::Refusal;
-
-use super::{Submission, notifications::NotificationEvent};
+use super::notifications::NotificationEvent;
 use crate::{
     aws::Accounts,
     kinds::{
@@ -18,39 +16,23 @@ use crate::{
     },
     prelude::*,
     rollout::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, WindowEvent},
-    steps::{GraphEvent, JobKind},
 };
 
-/// One thing that happened. Its entry's address says to which step, member or child.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[allow(missing_docs, reason = "each variant is its payload")]
-pub enum Event {
-    Run(RunEvent),
-    Schedule(ScheduleEvent),
-    Notification(NotificationEvent),
-    Step(JobEvent),
-    Redo(JobEvent),
-    Undo(JobEvent),
-    Release(JobEvent),
-    Steps(GraphEvent),
-    Fleet(FleetEvent),
-    Listing(ListingEvent),
-    Survey(HealthCheckEvent),
-    Window(WindowEvent),
-    Canary(CanaryEvent),
-    Rollout(RolloutEvent),
-    Member(MemberEvent),
-    Group(GroupEvent),
-    Sync(SyncEvent),
-    Entry(EntryEvent),
-    NodeGroup(NodeGroupEvent),
-    Provisioning(ProvisioningEvent),
-}
-
-/// Lists the families of events. One that is missing here does not compile.
-macro_rules! event_from {
+/// Declares [`Event`] from the list of event families, with a conversion from each family.
+macro_rules! events {
     ($($variant:ident($payload:ty)),*) => {
+        /// One thing that happened. The address that is stored with it names the step, member or child.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[allow(missing_docs, reason = "each variant is its payload")]
+        pub enum Event {
+            Step(JobEvent),
+            Redo(JobEvent),
+            Undo(JobEvent),
+            Release(JobEvent),
+            $($variant($payload),)*
+        }
+
         $(impl From<$payload> for Event {
             fn from(event: $payload) -> Self {
                 Self::$variant(event)
@@ -68,7 +50,7 @@ macro_rules! event_from {
     };
 }
 
-event_from!(
+events!(
     Run(RunEvent),
     Schedule(ScheduleEvent),
     Notification(NotificationEvent),
@@ -93,7 +75,7 @@ impl From<Refusal> for Event {
     }
 }
 
-/// The course of a run, or of a child.
+/// What can happen to a run, or to a child, as a whole. `lifecycle.rs` has the transitions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RunEvent {
@@ -118,7 +100,7 @@ pub enum RunEvent {
     },
     /// A looping run was given another definition or purpose. It first winds up what is under way.
     Redefined(Box<Submission>),
-    /// It has, and goes on with the new one.
+    /// The redefined run has wound up, and goes on with the new definition.
     Renewed {},
     Paused {},
     Unpaused {},
@@ -134,7 +116,7 @@ pub enum RunEvent {
     Failing {
         cause: String,
     },
-    /// `cause` is the failure that began it, unless a person did.
+    /// `cause` is the failure that began the rollback. It is `None` if a person asked for it.
     RollingBack {
         cause: Option<String>,
         ignore_windows: bool,
@@ -146,14 +128,15 @@ pub enum RunEvent {
     },
     Cancelled {},
     RolledBack {},
-    /// The events that followed are lost, so nothing more is started.
+    /// The run is quarantined: the events that followed are lost, so nothing more is started.
     SetAside(Box<Quarantine>),
-    /// The work at this address is not looked at again.
+    /// The work that a quarantined run had open at this address is abandoned.
     Dropped {},
+    /// A quarantined run gave this lock back.
     Freed {
         lock: String,
     },
-    /// A run that was set aside has ended.
+    /// A quarantined run has ended.
     WrittenOff {
         state: State,
     },
@@ -163,14 +146,14 @@ pub enum RunEvent {
     },
 }
 
-/// Why a run is set aside, and what the store holds in its name. Its own events cannot tell.
+/// Why a run is quarantined, and what the store holds in its name. The events that are left cannot tell that.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Quarantine {
-    /// What happened to it, to follow the word "it".
+    /// What happened to the run, worded to follow "it".
     pub cause: String,
-    /// Its locks.
+    /// The locks that the run holds.
     pub locks: Vec<String>,
-    /// The notes with which it keeps members out of syncs.
+    /// The keys of the notes with which the run keeps members out of syncs.
     pub claims: Vec<String>,
 }
 

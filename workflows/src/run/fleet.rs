@@ -1,8 +1,8 @@
 //! The lock that lets one run at a time change a fleet, and the memo that says which one last did.
 
-use rollbook_engine::{LockRequest, Note};
+use rollbook_engine::LockRequest;
 
-use super::{RunEvent, RunFacts, events::FleetEvent, wait_id};
+use super::events::FleetEvent;
 use crate::prelude::*;
 
 pub const FLEET: &str = "fleet";
@@ -24,7 +24,7 @@ impl LockMemo {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
-    /// The newest run, unless its time is yet to come. That one had a wrong clock.
+    /// The newest run, unless its time is in the future, which means that its clock was wrong.
     fn newest_at(&self, now: Time) -> Option<&(String, Time)> {
         self.newest.as_ref().filter(|(_, at)| *at <= now)
     }
@@ -36,16 +36,17 @@ impl LockMemo {
     }
 }
 
+/// A machine's view of its lock.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FleetLock {
-    /// The lock's name. A workflow has none.
+    /// The lock's name, if the kind has a lock.
     pub name: Option<String>,
     pub lock: Lock,
     /// The memo as it was when the lock was last taken.
     pub memo: LockMemo,
     /// The memo as it was before this machine first changed the fleet.
     pub before: Option<LockMemo>,
-    /// The later run about which a person is asked.
+    /// The later run that has changed the fleet, while a person is asked whether this run may go on.
     overtaken: Option<(String, Stamp)>,
     /// The later run after which a person has let this one go on.
     approved: Option<String>,
@@ -64,8 +65,8 @@ pub enum Lock {
     Refused(String),
 }
 
-fn here(found: Decision) -> Decision {
-    found.under(Segment::Part(FLEET.into()))
+fn here(decision: Decision) -> Decision {
+    decision.under(Segment::Part(FLEET.into()))
 }
 
 impl FleetLock {
@@ -91,7 +92,8 @@ impl FleetLock {
                 Lock::Free
             }
             FleetEvent::Approved { run, .. } => {
-                (self.overtaken, self.approved) = (None, Some(run.clone()));
+                self.overtaken = None;
+                self.approved = Some(run.clone());
                 Lock::Free
             }
             FleetEvent::Claimed { run, submitted } => {
@@ -128,27 +130,31 @@ impl FleetLock {
 
     /// Stops a run that has yet to change the fleet, if it would overwrite the work of a later one.
     pub fn give_way(&self, own: &RunFacts) -> Option<Decision> {
-        let name = self.name.as_ref().filter(|_| self.lock == Lock::Held && self.before.is_none())?;
+        let name = self.held_name()?;
         let (run, submitted) = self.memo.newest_at(own.now)?;
-        (*submitted > own.submitted && run != own.id && self.approved.as_ref() != Some(run))
-            .then(|| here(Decision::record(FleetEvent::Overtaken { run: run.clone() }).unlocking(name)))
+        let is_later = *submitted > own.submitted && run != own.id;
+        if self.before.is_some() || !is_later || self.approved.as_ref() == Some(run) {
+            return None;
+        }
+        Some(here(Decision::record(FleetEvent::Overtaken { run: run.clone() }).unlocking(name)))
+    }
+
+    /// The lock's name, while the lock is held.
+    pub fn held_name(&self) -> Option<&str> {
+        if self.lock == Lock::Held { self.name.as_deref() } else { None }
     }
 
     pub fn report_overtaken(&self, name: &str, report: &mut Report) {
         let Some((run, since)) = &self.overtaken else { return };
         let cause = format!("run {run} was submitted later, and has changed fleet {name} meanwhile");
-        let approve =
-            here(Decision::record(FleetEvent::Approved { wait: wait_id(*since), run: run.clone() }));
+        let approve = Decision::record(FleetEvent::Approved { wait: wait_id(*since), run: run.clone() });
         let question = format!("{cause}; should this older run go on, and perhaps undo its work?");
-        report.ask(
-            *since,
-            question,
-            [(Verb::Reject, Decision::record(RunEvent::Failing { cause })), (Verb::Approve, approve)],
-        );
+        let reject = Decision::record(RunEvent::Failing { cause });
+        report.ask(*since, question, [(Verb::Reject, reject), (Verb::Approve, here(approve))]);
     }
 
-    /// The next move towards holding the lock, if there is one to make. With `is_brief`, its holders never
-    /// keep it while they wait for a person, so a member that is under way waits it out.
+    /// Asks for the lock, unless that is under way or done. `is_brief` means that no holder keeps the lock while it
+    /// waits for a person, so a member that is under way can wait for it.
     pub fn take(&self, name: &str, scope: Scope, is_brief: bool) -> Option<Decision> {
         let holder = match &self.lock {
             Lock::Free => None,
@@ -156,19 +162,16 @@ impl FleetLock {
             _ => return None,
         };
         let request = LockRequest { name: name.to_owned(), within: scope.inherited_fleets(), holder };
-        Some(here(Decision::open(
-            FleetEvent::Wanted { fleet: name.to_owned() },
-            Intent::Lock(request),
-            if is_brief { scope.presence_of_wait() } else { Presence::Patient },
-        )))
+        let presence = if is_brief { scope.presence_of_wait() } else { Presence::Patient };
+        let event = FleetEvent::Wanted { fleet: name.to_owned() };
+        Some(here(Decision::open(event, Intent::Lock(request), presence)))
     }
 
-    /// Says in the memo that this run changes the fleet, unless it has.
+    /// Records in the memo that this run changes the fleet, unless the memo says so already.
     pub fn claim(&self, &RunFacts { id: run, submitted, .. }: &RunFacts) -> Option<Decision> {
         let is_claimed = self.before.is_some() && self.memo.changed_by.as_deref() == Some(run);
-        (self.lock == Lock::Held && !is_claimed).then(|| {
-            here(Decision::record(FleetEvent::Claimed { run: run.to_owned(), submitted: Some(submitted) }))
-        })
+        let event = || FleetEvent::Claimed { run: run.to_owned(), submitted: Some(submitted) };
+        if self.lock == Lock::Held && !is_claimed { Some(here(Decision::record(event()))) } else { None }
     }
 
     /// Stops waiting for the lock.
@@ -178,9 +181,9 @@ impl FleetLock {
         Some(here(if is_open { Decision::abandon(event) } else { Decision::record(event).leaving_queue() }))
     }
 
-    /// Gives the lock back. After a rollback the memo is as it was before this run.
+    /// Gives the lock back. After a rollback, it first restores the memo to what it was before this run.
     pub fn give(&self, was_undone: bool) -> Option<Decision> {
-        let name = self.name.as_ref().filter(|_| self.lock == Lock::Held)?;
+        let name = self.held_name()?;
         Some(here(match self.before {
             Some(_) if was_undone => Decision::record(FleetEvent::Unclaimed {}),
             _ => Decision::record(FleetEvent::Unlocked {}).unlocking(name),

@@ -1,11 +1,10 @@
-//! An entry as a line of history.
+//! A recorded event as a line of a run's history.
 
-use rollbook_engine::Entry;
 use serde_json::Map;
 
 use crate::prelude::*;
 
-/// The fields of events that a history shows. The others are the engine's own bookkeeping.
+/// The fields of events that a history shows. The others are internal.
 #[rustfmt::skip]
 const SHOWN_FIELDS: [&str; 32] = [
     "attempt", "cause", "deadline", "definition", "done", "down", "due", "entries", "entry",
@@ -62,7 +61,7 @@ pub enum Weight {
 }
 
 impl Line {
-    /// The line for an entry, without the event's own fields.
+    /// The line for an event, without the event's own fields.
     pub fn brief(entry: &Entry<Event>) -> Self {
         let event = entry.event.payload();
         let prefix = match entry.event {
@@ -89,7 +88,7 @@ impl Line {
         }
     }
 
-    /// The whole line for an entry.
+    /// The line for an event, with the event's own fields.
     pub fn full(entry: &Entry<Event>) -> Self {
         let variant = |value: Value| match value {
             Value::Object(map) => map.into_iter().next(),

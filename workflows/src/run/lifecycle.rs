@@ -1,31 +1,35 @@
-//! The course of one definition, as a run or as a child: its lock, its failure policy and its end.
+//! The lifecycle of one definition, as a run or as a child: its lock, its failure policy and its end.
 //!
-//! | Course | Entered by | Its body | Ends |
+//! A [`Machine`] wraps the state machine of a [`Kind`], which is called its body here.
+//!
+//! | [`Phase`] | Entered on | The body | Left with |
 //! |---|---|---|---|
-//! | forward | creation; another attempt of its `use` step | goes on, under the lock | succeeded |
-//! | failing | `on_failure: fail`; a rejection; a refused lock | members under way finish | failed |
-//! | cancelling | `cancel`; its parent winding up | is stopped | cancelled |
-//! | turning | `rollback`; `on_failure: rollback`; its parent's undo | halts, keeping its holds | |
-//! | undoing | the plan for the rollback | goes on, under the lock | rolled back; failed, if a failure began it and nothing had an undo |
+//! | `Forward` | creation; another attempt of its step | works, under the lock | `Succeeded` |
+//! | `Failing` | `Failing`: `on_failure: fail`, a rejection, a refusal | finishes the members under way | `Failed` |
+//! | `Cancelling`, gently | `Cancelling`: a gentle cancel | finishes the members under way | `Cancelling` |
+//! | `Cancelling` | `Cancelling`: `cancel`, or the parent winds up | is aborted | `Cancelled` |
+//! | `Halting` | `RollingBack`; the undo of its step | finishes its commands, keeps its holds | the rollback's plan |
+//! | `Undoing` | the rollback's plan | undoes its work | `RolledBack` |
 //!
-//! The modules below are its parts. A step may hold a machine of its own, which is the tree's one recursion.
+//! * With `on_failure: pause`, the machine stays in `Forward` until a person answers.
+//! * A run with [`Purpose::Terminate`] leaves `Forward` with `Cancelled`.
+//! * A refusal is a lock that would deadlock, or a rollback of a fleet that another run has changed since.
+//! * A body that cannot plan a rollback is aborted in `Halting`, and the rollback ends there.
+//! * A rollback that a failure began, and that finds nothing to undo, ends with `Failed`.
+//! * The lock is given back before the event that ends the machine.
+//!
+//! A `use` step holds a machine of its own, which is the only recursion in a run.
 
-use super::{
-    RunEvent,
-    fleet::{FLEET, FleetLock, Lock},
-};
-use crate::{
-    definition::OnFailure,
-    kinds::{KindState, contract::ChildRole},
-    prelude::*,
-};
+use super::fleet::{FLEET, FleetLock, Lock};
+use crate::{definition::OnFailure, kinds::KindState, prelude::*};
 
+/// The state of one definition within a run.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Machine {
     params: BTreeMap<String, String>,
-    pub course: Phase,
+    pub phase: Phase,
     ended: Option<State>,
-    /// Why it fails or failed.
+    /// Why the machine is failing, has failed or is rolling back.
     cause: Option<String>,
     /// Whether a failure has begun a rollback, and nothing has been found to undo.
     is_rollback_empty: bool,
@@ -33,6 +37,7 @@ pub struct Machine {
     body: KindState,
 }
 
+/// The direction in which a machine is going. The module's documentation has the transitions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Forward,
@@ -45,14 +50,15 @@ pub enum Phase {
 impl Machine {
     pub fn new(def: &Definition, given: BTreeMap<String, String>) -> Self {
         let params = def.params.clone().into_iter().chain(given).collect();
+        let (fleet, body) = (FleetLock::new(def.body.spec().lock()), KindState::new(&def.body));
         Self {
             params,
-            course: Phase::Forward,
+            phase: Phase::Forward,
             ended: None,
             cause: None,
             is_rollback_empty: false,
-            fleet: FleetLock::new(def.body.spec().lock()),
-            body: KindState::new(&def.body),
+            fleet,
+            body,
         }
     }
 
@@ -66,9 +72,10 @@ impl Machine {
     ) -> Applied {
         match (at, event) {
             ([], Event::Run(event)) => match event {
-                RunEvent::Cancelling { gently } => self.course = Phase::Cancelling { gently: *gently },
+                RunEvent::Cancelling { gently } => self.phase = Phase::Cancelling { gently: *gently },
                 RunEvent::Failing { cause } => {
-                    (self.course, self.cause) = (Phase::Failing, Some(cause.clone()))
+                    self.phase = Phase::Failing;
+                    self.cause = Some(cause.clone());
                 }
                 RunEvent::RollingBack { cause, .. } => {
                     self.roll_back();
@@ -77,7 +84,8 @@ impl Machine {
                 }
                 RunEvent::Succeeded {} => self.ended = Some(State::Succeeded),
                 RunEvent::Failed { cause } => {
-                    (self.ended, self.cause) = (Some(State::Failed), Some(cause.clone()))
+                    self.ended = Some(State::Failed);
+                    self.cause = Some(cause.clone());
                 }
                 RunEvent::Cancelled {} => self.ended = Some(State::Cancelled),
                 RunEvent::RolledBack {} => self.ended = Some(State::RolledBack),
@@ -88,7 +96,7 @@ impl Machine {
             }
             _ => {
                 if at.is_empty() && event.payload().begins_rollback() {
-                    self.course = Phase::Undoing;
+                    self.phase = Phase::Undoing;
                     self.is_rollback_empty = self.is_rollback_empty && !self.is_undoable(def);
                 }
                 with_kind!(&mut self.body, &def.body, |kind, spec| kind
@@ -98,26 +106,30 @@ impl Machine {
         Ok(())
     }
 
+    /// Begins a rollback, even of a machine that has ended.
     pub fn roll_back(&mut self) {
-        (self.course, self.ended, self.is_rollback_empty) = (Phase::Halting, None, false);
-        self.forget_refusal();
+        self.restart(Phase::Halting);
+        self.is_rollback_empty = false;
     }
 
     /// Goes forward again from where it stopped.
     pub fn reopen(&mut self, def: &Definition) {
-        (self.course, self.ended, self.cause) = (Phase::Forward, None, None);
-        self.forget_refusal();
+        self.restart(Phase::Forward);
+        self.cause = None;
         with_kind!(&mut self.body, &def.body, |kind, spec| kind.reopen(spec));
     }
 
-    fn forget_refusal(&mut self) {
+    /// Enters a phase even if the machine has ended. A lock that was refused may be asked for again.
+    fn restart(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.ended = None;
         if let Lock::Refused(_) = self.fleet.lock {
             self.fleet.lock = Lock::Free;
         }
     }
 
     pub fn was_rolled_back(&self) -> bool {
-        matches!(self.course, Phase::Halting | Phase::Undoing)
+        matches!(self.phase, Phase::Halting | Phase::Undoing)
             || with_kind!(&self.body, |kind| kind.rollback().is_some_and(Rollback::is_undoing))
     }
 
@@ -129,18 +141,18 @@ impl Machine {
         self.cause.as_deref()
     }
 
-    /// Whether its body is meant to make headway, so that its questions and failures matter.
+    /// True if the body is meant to make progress, so that its questions and failures matter.
     pub fn is_going(&self) -> bool {
-        self.ended.is_none() && matches!(self.course, Phase::Forward | Phase::Undoing)
+        self.ended.is_none() && matches!(self.phase, Phase::Forward | Phase::Undoing)
     }
 
     pub fn is_halted_by_failure(&self) -> bool {
         self.is_going() && self.kind_flags().failing
     }
 
-    /// Whether it has yet to start, for want of its lock.
+    /// True if the machine has yet to start because it waits for its lock.
     pub fn is_queued(&self, def: &Definition) -> bool {
-        self.course == Phase::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
+        self.phase == Phase::Forward && matches!(self.fleet.lock, Lock::Wanted { .. }) && !def.body.loops()
     }
 
     pub fn has_lock(&self) -> bool {
@@ -151,7 +163,7 @@ impl Machine {
         with_kind!(&self.body, |kind| kind.convergence())
     }
 
-    /// A person has released the hold that this child took.
+    /// Removes the notes for the hold that this child took, because a person has released it by other means.
     pub fn forget_hold(&self, notes: &mut Notes) {
         with_kind!(&self.body, |kind| kind.forget_hold(notes));
     }
@@ -169,35 +181,30 @@ impl Machine {
     }
 
     pub fn status_flags(&self, def: &Definition) -> StatusFlags {
-        let body = self.kind_flags();
-        let body = match self.course {
-            _ if !self.is_going() => body.muted(),
-            Phase::Forward if def.on_failure.is_none() => body,
-            _ => StatusFlags { waiting: body.waiting, ..body.muted() },
-        };
-        let body = StatusFlags {
-            must_release: body.must_release && def.body.traits().as_child == ChildRole::SharesHolds,
-            ..body
-        };
-        body | self.fleet.status_flags()
-            | StatusFlags {
-                open: self.ended.is_none(),
-                waiting: self.is_overtaken(),
-                ..StatusFlags::default()
-            }
+        let mut flags = self.kind_flags();
+        if !self.is_going() {
+            flags = flags.muted();
+        } else if self.phase != Phase::Forward || def.on_failure.is_some() {
+            // This machine deals with the failure itself, so its parent must not act on it.
+            flags = StatusFlags { waiting: flags.waiting, ..flags.muted() };
+        }
+        flags.must_release &= def.body.traits().as_child == ChildRole::SharesHolds;
+        flags.open |= self.ended.is_none();
+        flags.waiting |= self.is_overtaken();
+        flags | self.fleet.status_flags()
     }
 
     fn is_overtaken(&self) -> bool {
-        self.course == Phase::Forward && self.fleet.is_overtaken()
+        self.phase == Phase::Forward && self.fleet.is_overtaken()
     }
 
-    /// The end of a rollback. One that has undone nothing must not say that the fleet is as it was.
+    /// The last event of a rollback. One that has undone nothing must not claim that the fleet is as it was.
     fn end_of_rollback(&self) -> RunEvent {
-        match self.cause.as_ref().filter(|_| self.is_rollback_empty) {
-            Some(cause) => RunEvent::Failed {
+        match &self.cause {
+            Some(cause) if self.is_rollback_empty => RunEvent::Failed {
                 cause: format!("{cause}; nothing was rolled back, since nothing that was done has an undo"),
             },
-            None => RunEvent::RolledBack {},
+            _ => RunEvent::RolledBack {},
         }
     }
 
@@ -223,81 +230,90 @@ impl Machine {
         Scope { params: &self.params, fleet: self.fleet.name.as_deref(), ..outer }
     }
 
+    /// The next event to record. `directive` is what the parent, or the run, allows.
     pub fn decide(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
         let scope = self.scope(scope);
         let body = |directive| self.kind_decide(def, scope, directive);
-        let record = |event: RunEvent| Some(Decision::record(event));
+        let role = def.body.traits().as_child;
         if self.ended.is_some() {
-            let is_owed = scope.member.is_some() && def.body.traits().as_child == ChildRole::SharesHolds;
-            return body(Directive::new(
-                StopMode::FinishCommands,
-                if is_owed { directive.holds } else { HoldPolicy::Leave },
-            ));
+            let shares_holds = scope.member.is_some() && role == ChildRole::SharesHolds;
+            let holds = if shares_holds { directive.holds } else { HoldPolicy::Leave };
+            return body(Directive::new(StopMode::FinishCommands, holds));
         }
-        let is_done =
-            || with_kind!(&self.body, &def.body, |kind, spec| kind.is_done(spec, scope, directive.holds));
-        let end = |event: RunEvent| self.fleet.give(event == RunEvent::RolledBack {}).or(record(event));
-        // Stops the body under a drive, and ends once nothing is left that it would do.
-        let wind_up = |directive: Directive, event| {
+        // Stops the body, and ends with `event` once the body is idle. A parent that winds up decides how it stops.
+        let wind_up = |stop_mode, event| {
+            let holds = if directive.holds == HoldPolicy::Keep { HoldPolicy::Leave } else { directive.holds };
+            let own = if directive.is_winding_up() { directive } else { Directive::new(stop_mode, holds) };
             // A child without holds of its own need not stay for them, and its lock would block other releases.
-            let may_end =
-                directive.holds != HoldPolicy::Keep || def.body.traits().as_child == ChildRole::ChangesHold;
+            let may_end = own.holds != HoldPolicy::Keep || role == ChildRole::ChangesHold;
             let is_over = may_end && self.kind_flags().is_idle();
-            self.fleet.leave_queue().or_else(|| body(directive)).or_else(|| end(event).filter(|_| is_over))
+            self.fleet.leave_queue().or_else(|| body(own)).or_else(|| self.end_if(is_over, event))
         };
-        let holds = if directive.holds == HoldPolicy::Keep { HoldPolicy::Leave } else { directive.holds };
-        let own =
-            |stop_mode| if directive.is_winding_up() { directive } else { Directive::new(stop_mode, holds) };
-        match self.course {
-            Phase::Failing => wind_up(
-                own(StopMode::FinishMembers),
-                RunEvent::Failed { cause: self.cause.clone().unwrap_or_default() },
-            ),
+        let cancel = || Some(Decision::record(RunEvent::Cancelling { gently: false }));
+        let is_done = || self.is_done(def, scope, directive.holds);
+        match self.phase {
+            Phase::Failing => {
+                let cause = self.cause.clone().unwrap_or_default();
+                wind_up(StopMode::FinishMembers, RunEvent::Failed { cause })
+            }
             Phase::Cancelling { gently: true } => {
-                let finishing = self
-                    .fleet
-                    .leave_queue()
-                    .or_else(|| body(Directive::new(StopMode::FinishMembers, HoldPolicy::Keep)));
-                finishing.or_else(|| {
-                    record(RunEvent::Cancelling { gently: false }).filter(|_| !self.kind_flags().busy)
-                })
+                let finish = Directive::new(StopMode::FinishMembers, HoldPolicy::Keep);
+                let finishing = self.fleet.leave_queue().or_else(|| body(finish));
+                if finishing.is_some() || self.kind_flags().busy { finishing } else { cancel() }
             }
-            Phase::Cancelling { gently: false } => wind_up(own(StopMode::Abort), RunEvent::Cancelled {}),
-            _ if directive.is_winding_up() => record(RunEvent::Cancelling { gently: false }),
-            Phase::Halting if !self.can_plan_undo(def) => {
-                wind_up(own(StopMode::Abort), self.end_of_rollback())
-            }
+            Phase::Cancelling { gently: false } => wind_up(StopMode::Abort, RunEvent::Cancelled {}),
+            _ if directive.is_winding_up() => cancel(),
+            Phase::Halting if !self.can_plan_undo(def) => wind_up(StopMode::Abort, self.end_of_rollback()),
             Phase::Halting => body(Directive::new(StopMode::FinishCommands, HoldPolicy::Keep))
-                .or_else(|| self.turn(def, scope, directive)),
-            Phase::Undoing => body(directive).or_else(|| end(self.end_of_rollback()).filter(|_| is_done())),
+                .or_else(|| self.plan_rollback(def, scope, directive)),
+            Phase::Undoing => body(directive).or_else(|| self.end_if(is_done(), self.end_of_rollback())),
             Phase::Forward if self.is_overtaken() => None,
             Phase::Forward => {
-                let is_terminated = scope.purpose() == Purpose::Terminate;
-                let ending = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
-                let go_on = || {
-                    // A run that loops keeps up whatever the last run has left, and a member under way is finished.
-                    let is_looping = || def.body.loops() && scope.purpose() == Purpose::Keep;
-                    let give_way = self
-                        .fleet
-                        .give_way(scope.run)
-                        .filter(|_| !is_looping() && scope.member.is_none() && !self.has_changed(def));
-                    give_way
-                        .or_else(|| self.fleet.claim(scope.run).filter(|_| self.has_changed(def)))
-                        .or_else(|| self.follow_policy(def, scope))
-                        .or_else(|| body(directive))
-                        .or_else(|| end(ending).filter(|_| is_done()))
-                };
-                match with_kind!(&self.body, &def.body, |kind, spec| kind.wants_lock(spec, scope)) {
-                    true if self.fleet.lock == Lock::Free && is_done() => go_on(),
-                    true => self.under_lock(def, scope, directive, go_on),
-                    false => self.fleet.leave_queue().or_else(|| self.fleet.give(false)).or_else(go_on),
+                let go_on = || self.go_forward(def, scope, directive);
+                if !with_kind!(&self.body, &def.body, |kind, spec| kind.wants_lock(spec, scope)) {
+                    return self.fleet.leave_queue().or_else(|| self.fleet.give(false)).or_else(go_on);
                 }
+                let is_over = self.fleet.lock == Lock::Free && is_done();
+                if is_over { go_on() } else { self.under_lock(def, scope, directive, go_on) }
             }
         }
     }
 
+    /// The next decision of the forward phase, once the lock is held or is not needed.
+    fn go_forward(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
+        // Two runs never give way to a later one: a run that loops, and the child of a member that is under way.
+        if let Some(give_way) = self.fleet.give_way(scope.run)
+            && !(def.body.loops() && scope.purpose() == Purpose::Keep)
+            && scope.member.is_none()
+            && !self.has_changed(def)
+        {
+            return Some(give_way);
+        }
+        if let Some(claim) = self.fleet.claim(scope.run)
+            && self.has_changed(def)
+        {
+            return Some(claim);
+        }
+        let is_terminated = scope.purpose() == Purpose::Terminate;
+        let end = if is_terminated { RunEvent::Cancelled {} } else { RunEvent::Succeeded {} };
+        let next = self.follow_policy(def, scope).or_else(|| self.kind_decide(def, scope, directive));
+        next.or_else(|| self.end_if(self.is_done(def, scope, directive.holds), end))
+    }
+
+    fn is_done(&self, def: &Definition, scope: Scope, holds: HoldPolicy) -> bool {
+        with_kind!(&self.body, &def.body, |kind, spec| kind.is_done(spec, scope, holds))
+    }
+
+    /// Once the body is over, gives the lock back and then records `end`.
+    fn end_if(&self, is_over: bool, end: RunEvent) -> Option<Decision> {
+        if !is_over {
+            return None;
+        }
+        self.fleet.give(end == RunEvent::RolledBack {}).or(Some(Decision::record(end)))
+    }
+
     /// Plans the rollback, once the body has halted and the fleet is still as this run left it.
-    fn turn(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
+    fn plan_rollback(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
         let plan = || with_kind!(&self.body, &def.body, |kind, spec| kind.rollback()?.plan_undo(spec));
         if self.kind_flags().busy {
             return None;
@@ -306,8 +322,7 @@ impl Machine {
             return self.fleet.leave_queue().or_else(plan);
         }
         self.under_lock(def, scope, directive, || {
-            let claimed =
-                scope.fleet.filter(|_| self.fleet.lock == Lock::Held && self.fleet.before.is_some());
+            let claimed = self.fleet.before.as_ref().and(self.fleet.held_name());
             match claimed.and_then(|name| self.fleet.memo.forbids_rollback(name, scope.run.id)) {
                 Some(cause) => Some(Decision::record(RunEvent::Failing { cause })),
                 None => plan(),
@@ -315,21 +330,25 @@ impl Machine {
         })
     }
 
-    /// Winds up for another machine to take its place: commands finish, and holds go.
+    /// Winds up so that a new definition can take this one's place: commands finish, and then the holds are released.
     pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Decision> {
         let scope = self.scope(scope);
-        let (body, flags) = (
-            |stop_mode, holds| self.kind_decide(def, scope, Directive::new(stop_mode, holds)),
-            self.kind_flags(),
-        );
+        let body = |stop_mode, holds| self.kind_decide(def, scope, Directive::new(stop_mode, holds));
+        let flags = self.kind_flags();
         let halting = self.fleet.leave_queue().or_else(|| body(StopMode::FinishCommands, HoldPolicy::Keep));
-        halting.or_else(|| body(StopMode::Abort, HoldPolicy::Release).filter(|_| !flags.busy)).or_else(|| {
-            let renewed = Some(Decision::record(RunEvent::Renewed {})).filter(|_| !flags.holding);
-            self.fleet.give(false).or(renewed).filter(|_| flags.is_idle())
-        })
+        if halting.is_some() {
+            return halting;
+        }
+        match body(StopMode::Abort, HoldPolicy::Release) {
+            Some(releasing) if !flags.busy => return Some(releasing),
+            _ if !flags.is_idle() => return None,
+            _ => {}
+        }
+        let renewed = if flags.holding { None } else { Some(Decision::record(RunEvent::Renewed {})) };
+        self.fleet.give(false).or(renewed)
     }
 
-    /// Makes a move that needs the fleet, or the next move towards locking it.
+    /// Calls `then` if the lock is held or is not needed. Otherwise gives the next decision towards taking the lock.
     fn under_lock(
         &self,
         def: &Definition,
@@ -338,16 +357,16 @@ impl Machine {
         then: impl FnOnce() -> Option<Decision>,
     ) -> Option<Decision> {
         let own = scope.fleet.filter(|name| !scope.inherited_fleets().iter().any(|held| held == name));
+        let is_brief = def.body.traits().as_child == ChildRole::ChangesHold;
         match (own, &self.fleet.lock) {
             (None, _) | (_, Lock::Held) => then(),
             (_, Lock::Refused(cause)) => Some(Decision::record(RunEvent::Failing { cause: cause.clone() })),
             (Some(_), _) if directive.stop_mode != StopMode::Continue => self.fleet.leave_queue(),
-            (Some(name), _) => {
-                self.fleet.take(name, scope, def.body.traits().as_child == ChildRole::ChangesHold)
-            }
+            (Some(name), _) => self.fleet.take(name, scope, is_brief),
         }
     }
 
+    /// Applies `on_failure` if the body is failing. A child without a policy leaves the failure to its parent.
     fn follow_policy(&self, def: &Definition, scope: Scope) -> Option<Decision> {
         let flags = self.kind_flags();
         let cause = || {
@@ -355,21 +374,18 @@ impl Machine {
             self.kind_report(def, scope, &mut report);
             report.failure().unwrap_or_else(|| "the canary was rejected".into())
         };
-        Some(Decision::record(
-            match def.on_failure.or(scope.caller.is_none().then_some(OnFailure::Pause))? {
-                _ if !flags.failing => return None,
-                OnFailure::Rollback
-                    if with_kind!(&self.body, |kind| kind
-                        .rollback()
-                        .is_none_or(Rollback::may_undo_by_itself)) =>
-                {
-                    RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
-                }
-                // A person who said no is not asked what to do about it.
-                OnFailure::Pause | OnFailure::Rollback if !flags.rejected => return None,
-                _ => RunEvent::Failing { cause: cause() },
-            },
-        ))
+        let may_undo =
+            || with_kind!(&self.body, |kind| kind.rollback().is_none_or(Rollback::may_undo_by_itself));
+        let default = if scope.caller.is_none() { Some(OnFailure::Pause) } else { None };
+        Some(Decision::record(match def.on_failure.or(default)? {
+            _ if !flags.failing => return None,
+            OnFailure::Rollback if may_undo() => {
+                RunEvent::RollingBack { cause: Some(cause()), ignore_windows: false }
+            }
+            // After a rejection the run fails. The person who said no is not asked what to do about it.
+            OnFailure::Pause | OnFailure::Rollback if !flags.rejected => return None,
+            _ => RunEvent::Failing { cause: cause() },
+        }))
     }
 
     pub fn consult(

@@ -1,6 +1,5 @@
 //! Maps that runs share as notes in the store, one note a key, as JSON.
 
-use rollbook_engine::Note;
 use serde::{Deserializer, de::DeserializeOwned};
 
 use crate::prelude::*;

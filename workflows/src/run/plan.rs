@@ -1,8 +1,8 @@
-//! What a run would do, from a look at the world that changes nothing.
+//! What a run would do, from an observation of the world that changes nothing.
 
 use chrono_tz::Tz;
 
-use super::{Caller, Context, RunFacts, Submission, report::GeneratedSteps};
+use super::{Caller, Context, report::GeneratedSteps};
 use crate::{
     kinds::KindPlans,
     prelude::*,
@@ -14,10 +14,10 @@ use crate::{
 
 const TIMES_SHOWN: usize = 3;
 
-/// Why a group or a sync has no plan.
+/// Why a kind could not make its plan.
 pub enum PlanError {
     Error(String),
-    /// What is listed has nothing in common with its record, so a run would ask.
+    /// The listing has nothing in common with the run's record, so a run would ask a person.
     Unrecognized(String),
 }
 
@@ -81,47 +81,18 @@ pub fn plan(
     now: Time,
     look: &mut dyn FnMut(EffectRequest) -> Outcome,
 ) -> Plan {
-    plan_with(submission, context, now, look, GeneratedSteps::new())
+    let planner = Planner { plan: Plan::default(), context, look, generated_steps: GeneratedSteps::new() };
+    planner.run(submission, now)
 }
 
-fn plan_with(
-    submission: &Submission,
-    context: &Context,
-    now: Time,
-    look: &mut dyn FnMut(EffectRequest) -> Outcome,
-    generated_steps: GeneratedSteps,
-) -> Plan {
-    let definition = &submission.definition;
-    let facts = RunFacts { is_planning: true, ..RunFacts::new(submission, &context.host, now) };
-    let next = |time: &Time| definition.schedule.as_ref()?.next_after(*time);
-    let times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
-    let time_zone = definition.schedule.as_ref().map(|schedule| schedule.time_zone);
-    let plan = Plan {
-        kind: definition.kind().into(),
-        name: definition.name.clone(),
-        times,
-        time_zone,
-        ..Plan::default()
-    };
-    let mut planner = Planner { plan, context, look, generated_steps };
-    planner.plan.blockers.extend(context.lacking.clone());
-    planner.definition(
-        definition,
-        &Address::default(),
-        Scope::new(&facts, &definition.params),
-        Certainty::Known,
-    );
-    planner.plan
-}
-
-/// The steps of a run, without a look at the world.
+/// The steps of a run, without observing the world.
 pub fn outline(submission: &Submission) -> Vec<PlannedStep> {
     outline_with(submission, GeneratedSteps::new())
 }
 
 pub(super) fn outline_with(submission: &Submission, generated_steps: GeneratedSteps) -> Vec<PlannedStep> {
-    plan_with(submission, &Context::default(), Time::default(), &mut |_| Outcome::NotStarted, generated_steps)
-        .steps
+    let (context, look) = (&Context::default(), &mut |_| Outcome::NotStarted);
+    Planner { plan: Plan::default(), context, look, generated_steps }.run(submission, Time::default()).steps
 }
 
 /// Gathers a plan, in one walk over a definition and its children.
@@ -130,7 +101,7 @@ pub struct Planner<'a> {
     pub context: &'a Context,
     /// Carries out a read.
     pub look: &'a mut dyn FnMut(EffectRequest) -> Outcome,
-    /// The step graphs that a run has already made up, which then need no read.
+    /// The step graphs that a run has already generated, which then need no read.
     pub generated_steps: GeneratedSteps,
 }
 
@@ -138,8 +109,9 @@ pub struct Planner<'a> {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Certainty {
     Known,
-    /// It depends on a step's output.
+    /// The part depends on a step's output.
     Late,
+    /// The part runs for each member.
     EachMember,
 }
 
@@ -148,6 +120,18 @@ pub fn name_at(at: &Address, step: &str) -> String {
 }
 
 impl Planner<'_> {
+    fn run(mut self, submission: &Submission, now: Time) -> Plan {
+        let def = &submission.definition;
+        let facts = RunFacts { is_planning: true, ..RunFacts::new(submission, &self.context.host, now) };
+        let next = |time: &Time| def.schedule.as_ref()?.next_after(*time);
+        self.plan.kind = def.kind().into();
+        self.plan.name = def.name.clone();
+        self.plan.times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
+        self.plan.time_zone = def.schedule.as_ref().map(|schedule| schedule.time_zone);
+        self.plan.blockers.extend(self.context.lacking.clone());
+        self.definition(def, &Address::default(), Scope::new(&facts, &def.params), Certainty::Known);
+        self.plan
+    }
     pub fn definition(&mut self, def: &Definition, at: &Address, scope: Scope, certainty: Certainty) {
         def.body.preview().plan(self, at, Scope { params: &def.params, ..scope }, certainty);
     }
@@ -180,7 +164,7 @@ impl Planner<'_> {
         self.plan.blockers.push(blocker);
     }
 
-    /// `after` is what the steps that need nothing wait for.
+    /// Adds a graph's steps to the plan. Those without `needs` are shown as waiting for `after`.
     pub fn steps(
         &mut self,
         steps: &Steps,
@@ -193,21 +177,15 @@ impl Planner<'_> {
         for step in steps.dag().order().into_iter().map(|node| &steps[node]) {
             let traits = step.traits();
             let name = name_of(&step.name);
-            if traits.leaves_change
-                && !traits.is_undone_by_kind
-                && step.undo.is_none()
-                && step.release.is_none()
-            {
+            let is_reversible = traits.is_undone_by_kind || step.undo.is_some() || step.release.is_some();
+            if traits.leaves_change && !is_reversible {
                 self.plan.irreversible.push(name.clone());
             }
+            let needs: Vec<String> = step.needs.iter().map(name_of).collect();
             self.plan.steps.push(PlannedStep {
                 name,
                 action: traits.keyword.into(),
-                needs: if step.needs.is_empty() {
-                    after.to_vec()
-                } else {
-                    step.needs.iter().map(name_of).collect()
-                },
+                needs: if needs.is_empty() { after.to_vec() } else { needs },
                 for_each_member: certainty == Certainty::EachMember,
                 takes_hold: step.release.is_some(),
                 condition: step.condition.as_ref().map(|condition| condition.as_str().to_owned()),

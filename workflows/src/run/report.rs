@@ -6,28 +6,33 @@ use super::{BudgetStatus, Hold, MemberStatus, Reversal, StepStatus, Wait};
 use crate::{kinds::KindStatuses, prelude::*};
 
 /// How much of the run is walked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
     /// Only down to the first wait, which costs the same for any size of fleet.
     FirstWait,
     /// Only the parts that wait.
     Waits,
+    #[default]
     All,
 }
 
 pub type GeneratedSteps = BTreeMap<Option<String>, Vec<Steps>>;
 
+/// A wait, with the decision that each answer to it would record.
 pub struct Question {
     pub wait: Wait,
     pub answers: Vec<(Verb, Decision)>,
-    /// Whether it may be answered, but holds nothing up: a failure that the budget tolerates.
+    /// True if the wait can be answered but holds nothing up, like a failure that the budget tolerates.
     pub is_optional: bool,
     pub is_failure: bool,
-    /// Whether what follows its step makes no sense without it, so that only its member can be skipped.
+    /// True if the step has [`ActionTraits::is_essential`], so that only its whole member can be skipped.
     pub is_essential: bool,
 }
 
 impl Question {
+    pub fn takes(&self, verb: Verb) -> bool {
+        self.answers.iter().any(|(offered, _)| *offered == verb)
+    }
     pub fn into_wait(self) -> Wait {
         let mut answers: Vec<Verb> = self.answers.iter().map(|(verb, _)| *verb).collect();
         answers.dedup();
@@ -35,6 +40,7 @@ impl Question {
     }
 }
 
+/// A hold, with what `release` needs to know about it.
 pub struct AddressedHold {
     pub hold: Hold,
     pub at: Address,
@@ -43,11 +49,15 @@ pub struct AddressedHold {
     pub is_releasing: bool,
 }
 
+/// What one walk over a run gathers.
+#[derive(Default)]
 pub struct Report<'a> {
-    run: &'a str,
+    /// The run's id.
+    pub(super) run: &'a str,
     pub detail: Detail,
+    /// The address that the walk has reached.
     pub at: Address,
-    /// Set within parts that are winding up or over, whose questions no longer matter.
+    /// True within parts that are winding up or have ended, whose questions no longer matter.
     pub is_muted: bool,
     pub questions: Vec<Question>,
     pub holds: Vec<AddressedHold>,
@@ -60,34 +70,18 @@ pub struct Report<'a> {
     pub changed_fleets: Vec<String>,
     pub unaccounted: Vec<String>,
     pub kinds: KindStatuses,
-    /// The step graphs that machines have made up as they ran, by the step that each machine runs as.
+    /// The step graphs that machines have generated as they ran, by the step that each machine runs as.
     pub generated_steps: GeneratedSteps,
-    /// The children that release a hold and wait for an answer, in parts of the run that are otherwise over.
+    /// The children that release a hold and wait for an answer, in parts of the run that are otherwise muted.
     pub asking_releases: Vec<Address>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(run: &'a str, detail: Detail) -> Self {
-        Self {
-            run,
-            detail,
-            at: Address::default(),
-            is_muted: false,
-            questions: Vec::new(),
-            holds: Vec::new(),
-            steps: Vec::new(),
-            members: Vec::new(),
-            budgets: Vec::new(),
-            skippable: Vec::new(),
-            reversals: Vec::new(),
-            changed_fleets: Vec::new(),
-            unaccounted: Vec::new(),
-            kinds: KindStatuses::default(),
-            generated_steps: BTreeMap::new(),
-            asking_releases: Vec::new(),
-        }
+        Self { run, detail, ..Self::default() }
     }
 
+    /// True if the walk has found all that it was asked for.
     pub fn is_full(&self) -> bool {
         self.detail == Detail::FirstWait && !self.questions.is_empty()
     }
@@ -119,7 +113,7 @@ impl<'a> Report<'a> {
         self.is_muted = before;
     }
 
-    /// Adds a wait that a person can answer. The moves are addressed from here.
+    /// Adds a wait that a person can answer, unless the report is muted. The answers' addresses are relative to `at`.
     pub fn ask(
         &mut self,
         since: Stamp,
@@ -129,12 +123,11 @@ impl<'a> Report<'a> {
         if self.is_muted {
             return None;
         }
-        let rooted = |found: Decision| self.at.0.iter().rev().cloned().fold(found, Decision::under);
-        let answers: Vec<_> = answers.into_iter().map(|(verb, found)| (verb, rooted(found))).collect();
+        let answers =
+            Vec::from_iter(answers.into_iter().map(|(verb, decision)| (verb, self.address(decision))));
+        let id = wait_id(since);
         let commands = answers.iter().map(|(verb, _)| match verb {
-            Verb::Approve | Verb::Reject => {
-                format!("rollbook {} {} {}", verb.command(), self.run, wait_id(since))
-            }
+            Verb::Approve | Verb::Reject => format!("rollbook {} {} {id}", verb.command(), self.run),
             Verb::Retry | Verb::Skip => self.command(verb.command()),
         });
         self.add_wait(since, reason, commands.collect());
@@ -143,28 +136,34 @@ impl<'a> Report<'a> {
         Some(question)
     }
 
-    /// Adds a wait that takes no answer. It passes while the run is driven, or once its cause is mended.
+    /// Adds a wait that takes no answer. It ends while a process drives the run, or once its cause is fixed.
     pub fn tell(&mut self, since: Stamp, reason: String) {
-        self.add_wait(
-            since,
-            reason,
-            ["resume", "cancel"].map(|name| format!("rollbook {name} {}", self.run)).into(),
-        );
+        self.add_wait(since, reason, self.run_commands(&["resume", "cancel"]));
     }
 
-    /// Adds a fault that the run keeps trying to get past. No command hastens that.
+    /// The commands with these names, for the run as a whole.
+    pub fn run_commands(&self, names: &[&str]) -> Vec<String> {
+        names.iter().map(|name| format!("rollbook {name} {}", self.run)).collect()
+    }
+
+    /// Addresses a decision to the part that the walk has reached.
+    pub fn address(&self, decision: Decision) -> Decision {
+        self.at.0.iter().rev().cloned().fold(decision, Decision::under)
+    }
+
+    /// Adds an error that the run keeps retrying. No command makes it retry sooner.
     pub fn degrade(&mut self, since: Stamp, fault: &str) {
-        let commands = [format!("rollbook wait {}", self.run), format!("rollbook cancel {}", self.run)];
-        self.add_wait(since, format!("degraded: {fault}"), commands.into());
+        self.add_wait(since, format!("degraded: {fault}"), self.run_commands(&["wait", "cancel"]));
     }
 
-    /// Adds the wait of a schedule that no engine has. `resume` would not drive it.
+    /// Adds the wait of a run that only a server drives, so that `resume` would not help.
     pub fn await_server(&mut self, since: Stamp) {
         let commands = vec!["rollbook serve".into(), format!("rollbook cancel {}", self.run)];
         self.add_wait(since, "no server has it".into(), commands);
     }
 
-    /// Adds a wait for holds that could not be released, before `what` can start. They are reported first.
+    /// Adds a wait for holds that could not be released before `what` can start. The holds must be in the report
+    /// already.
     pub fn await_holds(&mut self, since: Stamp, what: &str) {
         let commands = ["", " --forget"].map(|flag| format!("rollbook release {} --all{flag}", self.run));
         let mut reason = format!("{what} cannot start before the holds in force have gone");
@@ -222,6 +221,7 @@ fn flag(name: &str, value: &str) -> String {
     format!(" --{name}{}{quoted}", if value.starts_with('-') { '=' } else { ' ' })
 }
 
+/// Joins the first few names, and says how many more there are.
 pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
     const SHOWN: usize = 8;
     let more = (names.len() > SHOWN).then(|| format!("and {} more", names.len() - SHOWN));

@@ -1,6 +1,6 @@
 //! What an operator can ask of a run.
 
-use super::{Quarantine, Submission};
+use super::Quarantine;
 use crate::prelude::*;
 
 /// An operator's request. It is stored while it waits in an inbox.
@@ -37,9 +37,9 @@ pub enum Signal {
         /// Only record that they have ended.
         forget: bool,
     },
-    /// Start nothing more, because later events are lost.
+    /// Quarantine the run: start nothing more, because its later events are lost.
     SetAside {
-        /// Why, and what is to be given back in the end.
+        /// The cause, and the locks and claims to give back when the run ends.
         aside: Box<Quarantine>,
         /// The work that is open, which is dropped.
         open: Vec<Address>,

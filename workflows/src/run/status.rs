@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use super::is_default;
 use crate::{
     kinds::{KindStatuses, instance_group::rules::InstanceGroupState},
     prelude::*,
@@ -41,7 +40,7 @@ impl State {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled | Self::RolledBack)
     }
 
-    /// What a run's recorded state is now, given whether an engine has the run.
+    /// The state to show for this recorded state, given whether a process is running the run.
     pub fn given(self, is_driven: bool) -> Self {
         if self == Self::Running && !is_driven { Self::Interrupted } else { self }
     }
@@ -150,7 +149,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// Whether a member failed or was skipped, or a hold is in force.
+    /// True if a member failed or was skipped, or a hold is still in force.
     pub fn is_blemished(&self) -> bool {
         !self.holds.is_empty()
             || self.members.iter().any(|member| matches!(member.state, State::Failed | State::Skipped))

@@ -1,4 +1,4 @@
-//! What is handed in to be run. It is part of the stored format.
+//! A submission: a definition, and how it is to be run. These types are part of the stored format.
 
 use crate::prelude::*;
 
@@ -21,7 +21,7 @@ pub struct Submission {
     pub purpose: Purpose,
 }
 
-/// What a run of a group or a sync is for. Other kinds simply run.
+/// What a run is for, if its kind loops or owns resources. Other kinds simply run.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
@@ -32,7 +32,7 @@ pub enum Purpose {
     Once,
     /// To remove all that it owns.
     Destroy,
-    /// The same, because it was cancelled.
+    /// To remove all that it owns, because it was cancelled.
     Terminate,
 }
 
@@ -53,7 +53,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Whether it makes sense for a definition, as far as can be told without listing the members.
+    /// Checks the selection against a definition, as far as that is possible without listing the members.
     pub fn check(&self, definition: &Definition) -> Result<(), String> {
         if *self == Self::default() {
             return Ok(());

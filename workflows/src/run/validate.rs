@@ -1,10 +1,8 @@
-//! Whether a run takes an operator's request, and as which events.
-
-use rollbook_engine::Refusal;
+//! Checks an operator's request, and turns it into events or a refusal.
 
 use super::{
-    AddressedHold, Run, RunEvent, Signal, SignalTarget, Submission, lifecycle::Phase,
-    notifications::NotificationEvent, quarantine, report::Question,
+    AddressedHold, Run, Signal, SignalTarget, Wait, lifecycle::Phase, notifications::NotificationEvent,
+    quarantine, report::Question,
 };
 use crate::{prelude::*, rollout::MemberEvent};
 
@@ -14,6 +12,7 @@ impl SignalTarget {
             && self.step.as_deref().is_none_or(|wanted| step == Some(wanted))
     }
 
+    /// True for a `skip` that names only a member. That gives up the whole member, and not one of its steps.
     fn gives_member_up(&self, verb: Verb) -> bool {
         verb == Verb::Skip && self.member.is_some() && self.step.is_none() && self.waits.is_empty()
     }
@@ -31,27 +30,20 @@ fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
 }
 
 impl Run {
-    /// Ties an answer to the waits that it means now, so that it cannot land on one that comes up later.
+    /// Binds an answer to the waits that it matches now, so that it cannot apply to a wait that comes up later.
     pub fn pin(&self, signal: Signal, now: Time) -> Result<Signal, Refusal> {
-        match signal {
-            Signal::Answer { verb, target }
-                if !target.gives_member_up(verb) && self.quarantined.is_none() =>
-            {
-                let report = self.report(Detail::All, now);
-                let waits = self
-                    .pick(&report, verb, &target)?
-                    .iter()
-                    .map(|question| question.wait.id.clone())
-                    .collect();
-                Ok(Signal::Answer { verb, target: SignalTarget { waits, all: true, ..target } })
-            }
-            other => Ok(other),
+        let Signal::Answer { verb, target } = &signal else { return Ok(signal) };
+        if target.gives_member_up(*verb) || self.quarantined.is_some() {
+            return Ok(signal);
         }
+        let report = self.report(Detail::All, now);
+        let waits = report.pick(*verb, target)?.iter().map(|question| question.wait.id.clone()).collect();
+        Ok(Signal::Answer { verb: *verb, target: SignalTarget { waits, all: true, ..target.clone() } })
     }
 
     pub(super) fn validate(&self, signal: &Signal, now: Time) -> Result<Vec<Decision>, Refusal> {
-        let (id, course) = (&self.submission.id, self.machine.course);
-        let is_release_asking = self.machine.status_flags(self.definition()).release_asks;
+        let (id, phase) = (&self.submission.id, self.machine.phase);
+        let release_asks = self.status_flags().release_asks;
         let event = match (signal, self.ended()) {
             (Signal::SetAside { aside, open, ended }, _) => {
                 return Ok(quarantine::quarantine(aside, open, *ended));
@@ -69,7 +61,7 @@ impl Run {
                 return refuse(format!("run {id} is rolled back already"));
             }
             (Signal::Rollback { ignore_windows }, ended) => {
-                let is_under_way = ended.is_none() && matches!(course, Phase::Halting | Phase::Undoing);
+                let is_under_way = ended.is_none() && matches!(phase, Phase::Halting | Phase::Undoing);
                 if is_under_way && *ignore_windows && !self.ignore_windows {
                     RunEvent::IgnoringWindows {}
                 } else if is_under_way {
@@ -82,39 +74,33 @@ impl Run {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
                 }
             }
-            (Signal::Cancel { gently: false }, _) if is_release_asking => {
-                return Ok(self.give_up_releases(now));
-            }
-            (Signal::Answer { verb, target }, _) if is_release_asking => {
-                return self.answer(*verb, target, now);
-            }
+            (Signal::Cancel { gently: false }, _) if release_asks => return Ok(self.give_up_releases(now)),
+            (Signal::Answer { verb, target }, _) if release_asks => return self.answer(*verb, target, now),
             (Signal::Cancel { gently: false }, Some(_)) if !self.notifications.is_empty() => {
                 return Ok(vec![Decision::record(NotificationEvent::Dropped {})]);
             }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
             (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, now),
-            (Signal::Pause, None) if matches!(course, Phase::Failing | Phase::Cancelling { .. }) => {
+            (Signal::Pause, None) if matches!(phase, Phase::Failing | Phase::Cancelling { .. }) => {
                 return refuse(format!("run {id} is ending, and cannot be paused"));
             }
             (Signal::Pause, None) => RunEvent::Paused {},
             (Signal::Unpause, None) => RunEvent::Unpaused {},
             (Signal::Cancel { gently }, None) => {
-                RunEvent::Cancelling { gently: *gently && course != Phase::Cancelling { gently: false } }
+                RunEvent::Cancelling { gently: *gently && phase != Phase::Cancelling { gently: false } }
             }
         };
         Ok(vec![Decision::record(event)])
     }
 
-    /// Cancels the run. Releases that were left asking when it began to wind up are given up, and their holds listed.
+    /// Cancels the run, and gives up the releases that still wait for an answer. Their holds stay, and are listed.
     fn give_up_releases(&self, now: Time) -> Vec<Decision> {
         let mut cancelled = self.report(Detail::All, now).asking_releases;
         if self.ended().is_none() {
             cancelled.push(Address::default());
         }
-        cancelled
-            .into_iter()
-            .map(|at| Decision::record(RunEvent::Cancelling { gently: false }).at(at))
-            .collect()
+        let cancel = |at| Decision::record(RunEvent::Cancelling { gently: false }).at(at);
+        cancelled.into_iter().map(cancel).collect()
     }
 
     fn redefine(&self, next: &Submission, purpose: Purpose) -> RunEvent {
@@ -122,7 +108,7 @@ impl Run {
         RunEvent::Redefined(Submission { id, uid, purpose, ..next.clone() }.into())
     }
 
-    /// A second cancel stops the removal.
+    /// True if a cancel removes what the run owns. A second cancel does not, and so stops the removal.
     fn destroys_on_cancel(&self) -> bool {
         let latest = self.latest();
         latest.definition.body.traits().destroys_on_cancel && !latest.purpose.destroys()
@@ -131,105 +117,47 @@ impl Run {
     fn answer(&self, verb: Verb, target: &SignalTarget, now: Time) -> Result<Vec<Decision>, Refusal> {
         let report = self.report(Detail::All, now);
         let give_up = |member: &str| -> Vec<Decision> {
-            let member_states = report.skippable.iter().filter(|at| at.member() == Some(member));
+            let places = report.skippable.iter().filter(|at| at.member() == Some(member));
             let event = MemberEvent::Skipped { cause: "a person gave it up".into() };
-            member_states.map(|at| Decision::record(event.clone()).at(at.clone())).collect()
+            places.map(|at| Decision::record(event.clone()).at(at.clone())).collect()
         };
-        // A node group's node has no seat in a rollout, and is given up by answering its wait.
-        let has_member_state_or_no_wait = |member: &&String| {
-            !give_up(member).is_empty()
-                || !report.questions.iter().any(|question| {
-                    question.wait.member.as_ref() == Some(member)
-                        && question.wait.step.is_none()
-                        && question.answers.iter().any(|(to, _)| *to == verb)
-                })
-        };
-        if let Some(member) = target
-            .member
-            .as_ref()
-            .filter(|_| target.gives_member_up(verb))
-            .filter(has_member_state_or_no_wait)
+        if target.gives_member_up(verb)
+            && let Some(member) = &target.member
         {
-            return match (give_up(member), report.members.iter().find(|status| status.id == *member)) {
-                (moves, _) if !moves.is_empty() => Ok(moves),
-                (_, Some(status)) => {
-                    refuse(format!("{member} is {}, so there is nothing to skip", status.state))
-                }
-                (_, None) => refuse(format!("run {} has no member {member}", self.submission.id)),
-            };
+            let skips = give_up(member);
+            if !skips.is_empty() {
+                return Ok(skips);
+            }
+            // A member that is in no rollout, such as a node group's node, is given up by answering its wait.
+            let is_own = |wait: &Wait| wait.member.as_ref() == Some(member) && wait.step.is_none();
+            if !report.questions.iter().any(|question| is_own(&question.wait) && question.takes(verb)) {
+                return refuse(match report.members.iter().find(|status| status.id == *member) {
+                    Some(status) => format!("{member} is {}, so there is nothing to skip", status.state),
+                    None => format!("run {} has no member {member}", self.submission.id),
+                });
+            }
         }
-        let mut moves: Vec<Decision> = Vec::new();
-        for question in self.pick(&report, verb, target)? {
-            let answers = match question
-                .wait
-                .member
-                .as_ref()
-                .filter(|_| verb == Verb::Skip && target.step.is_none())
-            {
-                Some(member) if !give_up(member).is_empty() => give_up(member),
+        let skips_members = verb == Verb::Skip && target.step.is_none();
+        let mut decisions: Vec<Decision> = Vec::new();
+        for question in report.pick(verb, target)? {
+            let offered = question.answers.iter().filter(|(to, _)| *to == verb);
+            let answers = match &question.wait.member {
+                Some(member) if skips_members && !give_up(member).is_empty() => give_up(member),
                 _ if verb == Verb::Skip && question.is_essential => {
                     return refuse(
                         "a create cannot be skipped, since no instance would take the member's place; give the member up with --member alone",
                     );
                 }
-                _ => question
-                    .answers
-                    .iter()
-                    .filter(|(to, _)| *to == verb)
-                    .map(|(_, found)| found.clone())
-                    .collect(),
+                _ => offered.map(|(_, decision)| decision.clone()).collect(),
             };
             // Several waits can have one answer: a member's two failed steps, or two members that block the budget.
-            for found in answers {
-                if !moves.contains(&found) {
-                    moves.push(found);
+            for decision in answers {
+                if !decisions.contains(&decision) {
+                    decisions.push(decision);
                 }
             }
         }
-        Ok(moves)
-    }
-
-    fn pick<'a>(
-        &self,
-        report: &'a Report,
-        verb: Verb,
-        target: &SignalTarget,
-    ) -> Result<Vec<&'a Question>, Refusal> {
-        let (id, command) = (&self.submission.id, verb.command());
-        let describe = |question: &&Question| {
-            format!("{}: {} ({})", question.wait.id, question.wait.reason, question.wait.fix)
-        };
-        let is_meant = |question: &&Question| {
-            question.answers.iter().any(|(to, _)| *to == verb)
-                && (target.waits.is_empty() || target.waits.contains(&question.wait.id))
-                && target.covers(question.wait.member.as_deref(), question.wait.step.as_deref())
-        };
-        let mut meant: Vec<&Question> = report.questions.iter().filter(is_meant).collect();
-        if !target.all && meant.iter().any(|question| !question.is_optional) {
-            meant.retain(|question| !question.is_optional);
-        }
-        if meant.len() < target.waits.len().max(1) {
-            let open: Vec<_> = report.questions.iter().collect();
-            let problem = match &target.waits[..] {
-                [] => format!("run {id} has no such wait to {command}"),
-                waits => format!(
-                    "run {id} has no wait {} to {command}; it may have been answered, or ask something else by now",
-                    waits.join(", ")
-                ),
-            };
-            return refuse(if open.is_empty() {
-                problem
-            } else {
-                format!("{problem}. It waits for:{}", listed(open.iter().map(describe)))
-            });
-        }
-        if meant.len() > 1 && !target.all && target.member.is_none() && target.waits.is_empty() {
-            return refuse(format!(
-                "run {id} has several waits; name one, or say --all:{}",
-                listed(meant.iter().map(describe))
-            ));
-        }
-        Ok(meant)
+        Ok(decisions)
     }
 
     fn release(&self, target: &SignalTarget, forget: bool, now: Time) -> Result<Vec<Decision>, Refusal> {
@@ -247,23 +175,58 @@ impl Run {
             return refuse(format!("run {id} has several holds; name one, or say --all:{fixes}"));
         }
         let is_busy = |held: &&AddressedHold| held.is_in_use || held.is_releasing;
-        // One part of a run may wait for its holds to go while another part relies on its own.
+        // With `--all`, holds that are in use are left out, because another part of the run may be waiting for the
+        // rest to go.
         if target.all && !meant.iter().all(is_busy) {
             meant.retain(|held| !is_busy(held));
         }
         if let Some(held) = meant.iter().copied().find(is_busy) {
             let step = &held.hold.step;
-            return refuse(match held.is_releasing {
-                true => format!("the hold of step {step} is being released"),
-                false => format!(
-                    "steps that rely on the hold of step {step} are under way; let them finish, or cancel the run"
-                ),
-            });
+            if held.is_releasing {
+                return refuse(format!("the hold of step {step} is being released"));
+            }
+            return refuse(format!(
+                "steps that rely on the hold of step {step} are under way; let them finish, or cancel the run"
+            ));
         }
         let event = if forget { JobEvent::Forgotten {} } else { JobEvent::Requested {} };
-        Ok(meant
-            .iter()
-            .map(|held| Decision::record(Event::Release(event.clone())).at(held.at.clone()))
-            .collect())
+        let release = Decision::record(Event::Release(event));
+        Ok(meant.iter().map(|held| release.clone().at(held.at.clone())).collect())
+    }
+}
+
+impl Report<'_> {
+    /// The questions that an answer is meant for. It is refused if it fits none, or is ambiguous.
+    fn pick(&self, verb: Verb, target: &SignalTarget) -> Result<Vec<&Question>, Refusal> {
+        let (id, command) = (self.run, verb.command());
+        let describe =
+            |Question { wait, .. }: &Question| format!("{}: {} ({})", wait.id, wait.reason, wait.fix);
+        let is_meant = |question: &&Question| {
+            question.takes(verb)
+                && (target.waits.is_empty() || target.waits.contains(&question.wait.id))
+                && target.covers(question.wait.member.as_deref(), question.wait.step.as_deref())
+        };
+        let mut meant: Vec<&Question> = self.questions.iter().filter(is_meant).collect();
+        if !target.all && meant.iter().any(|question| !question.is_optional) {
+            meant.retain(|question| !question.is_optional);
+        }
+        if meant.len() < target.waits.len().max(1) {
+            let mut problem = match &target.waits[..] {
+                [] => format!("run {id} has no such wait to {command}"),
+                waits => format!(
+                    "run {id} has no wait {} to {command}; it may have been answered, or ask something else by now",
+                    waits.join(", ")
+                ),
+            };
+            if !self.questions.is_empty() {
+                problem += &format!(". It waits for:{}", listed(self.questions.iter().map(describe)));
+            }
+            return refuse(problem);
+        }
+        if meant.len() > 1 && !target.all && target.member.is_none() && target.waits.is_empty() {
+            let waits = listed(meant.into_iter().map(describe));
+            return refuse(format!("run {id} has several waits; name one, or say --all:{waits}"));
+        }
+        Ok(meant)
     }
 }

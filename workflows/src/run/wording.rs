@@ -2,7 +2,7 @@
 
 use rollbook_engine::internal::PeriodExt;
 
-use super::{RunEvent, Weight, events::FleetEvent};
+use super::events::FleetEvent;
 use crate::prelude::*;
 
 /// A family of events that a history can show.
@@ -26,7 +26,7 @@ pub trait Describe {
     }
 }
 
-/// An event in words.
+/// An event in words. `Routine` marks bookkeeping, which matters least to someone who watches the run.
 pub enum Description {
     News(String),
     Routine(&'static str),
@@ -48,20 +48,19 @@ impl Describe for RunEvent {
     }
     fn describe(&self) -> Description {
         news(match self {
-            RunEvent::Created(submission) => {
+            Self::Created(submission) => {
                 format!("created: {} {}", submission.definition.kind(), submission.definition.name)
             }
-            RunEvent::Started { lacking: Some(lacking), .. }
-            | RunEvent::Resumed { lacking: Some(lacking), .. } => {
+            Self::Started { lacking: Some(lacking), .. } | Self::Resumed { lacking: Some(lacking), .. } => {
                 format!("cannot go on: {lacking}")
             }
-            RunEvent::Started { accounts, .. } | RunEvent::Resumed { accounts, .. } => {
-                let verb = if matches!(self, RunEvent::Started { .. }) { "started" } else { "resumed" };
+            Self::Started { accounts, .. } | Self::Resumed { accounts, .. } => {
+                let verb = if matches!(self, Self::Started { .. }) { "started" } else { "resumed" };
                 accounts.iter().fold(verb.into(), |words, (_, account)| format!("{words}, on AWS {account}"))
             }
-            RunEvent::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
-            RunEvent::Redefined(_) => "given a new definition".into(),
-            RunEvent::ClockStepped { offset_millis } => {
+            Self::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
+            Self::Redefined(_) => "given a new definition".into(),
+            Self::ClockStepped { offset_millis } => {
                 let offset =
                     rollbook_engine::Period::seconds((offset_millis.unsigned_abs() + 500) / 1000).rounded();
                 let side = if *offset_millis < 0 { "behind" } else { "ahead of" };
@@ -69,28 +68,26 @@ impl Describe for RunEvent {
                     "the system clock was set, and is {offset} {side} the times in this history; no wait changes"
                 )
             }
-            RunEvent::Renewed {} => "going on afresh".into(),
-            RunEvent::Imported {} => "imported; waiting to be resumed".into(),
-            RunEvent::Paused {} => "paused".into(),
-            RunEvent::Unpaused {} => "no longer paused".into(),
-            RunEvent::Moved { folder } => format!("moved to {folder}"),
-            RunEvent::Cancelling { gently: true } => {
-                "cancelling once the members under way have finished".into()
-            }
-            RunEvent::Cancelling { gently: false } => "cancelling".into(),
-            RunEvent::Failing { cause } => format!("failing: {cause}"),
-            RunEvent::RollingBack { cause: Some(cause), .. } => format!("rolling back: {cause}"),
-            RunEvent::RollingBack { cause: None, .. } => "rolling back".into(),
-            RunEvent::IgnoringWindows {} => "the rollback no longer waits for windows".into(),
-            RunEvent::Succeeded {} => "succeeded".into(),
-            RunEvent::Failed { .. } => "failed".into(),
-            RunEvent::Cancelled {} => "cancelled".into(),
-            RunEvent::RolledBack {} => "rolled back".into(),
-            RunEvent::SetAside(aside) => format!("set aside: it {}", aside.cause),
-            RunEvent::Dropped {} => "what became of this is unknown".into(),
-            RunEvent::Freed { lock } => format!("unlocked {lock}"),
-            RunEvent::WrittenOff { state } => format!("written off as {state}"),
-            RunEvent::Refused { cause } => format!("a request was refused: {cause}"),
+            Self::Renewed {} => "going on afresh".into(),
+            Self::Imported {} => "imported; waiting to be resumed".into(),
+            Self::Paused {} => "paused".into(),
+            Self::Unpaused {} => "no longer paused".into(),
+            Self::Moved { folder } => format!("moved to {folder}"),
+            Self::Cancelling { gently: true } => "cancelling once the members under way have finished".into(),
+            Self::Cancelling { gently: false } => "cancelling".into(),
+            Self::Failing { cause } => format!("failing: {cause}"),
+            Self::RollingBack { cause: Some(cause), .. } => format!("rolling back: {cause}"),
+            Self::RollingBack { cause: None, .. } => "rolling back".into(),
+            Self::IgnoringWindows {} => "the rollback no longer waits for windows".into(),
+            Self::Succeeded {} => "succeeded".into(),
+            Self::Failed { .. } => "failed".into(),
+            Self::Cancelled {} => "cancelled".into(),
+            Self::RolledBack {} => "rolled back".into(),
+            Self::SetAside(aside) => format!("set aside: it {}", aside.cause),
+            Self::Dropped {} => "what became of this is unknown".into(),
+            Self::Freed { lock } => format!("unlocked {lock}"),
+            Self::WrittenOff { state } => format!("written off as {state}"),
+            Self::Refused { cause } => format!("a request was refused: {cause}"),
         })
     }
 }

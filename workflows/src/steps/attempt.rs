@@ -1,7 +1,7 @@
 //! What a step's action is given for one attempt, and what all actions have in common: backoff and probes.
 
 use super::job::JobStage;
-use crate::prelude::*;
+use crate::{prelude::*, run::Rendered};
 
 /// The present attempt of a job.
 #[derive(Clone, Copy)]
@@ -23,13 +23,9 @@ impl Attempt<'_> {
             WorkQuery::Lookup if probe.is_some() => None,
             WorkQuery::Lookup => action.recover(job).map(WorkReply::from),
             WorkQuery::Effect(at, context) => {
-                let renderer = Renderer {
-                    env: Some(env),
-                    key: job.key,
-                    attempt: job.attempt,
-                    ..Renderer::new(self.scope, at, context)
-                };
-                Some(WorkReply::Errand(match probe {
+                let plain = Renderer::new(self.scope, at, context);
+                let renderer = Renderer { env: Some(env), key: job.key, attempt: job.attempt, ..plain };
+                Some(WorkReply::Effect(match probe {
                     Some(probe) => {
                         renderer.effect(|renderer| Ok(Work::Probe(renderer.request(probe, self.timeout())?)))
                     }
@@ -45,7 +41,7 @@ impl Attempt<'_> {
                     (Ending::Outcome(outcome), Some(probe)) => Conclusion::Event(probed(probe, outcome)),
                     _ => action.conclude(self, ending)?,
                 };
-                Some(WorkReply::Conclusion(conclusion.map(|event| job.phase.event(event))))
+                Some(WorkReply::Conclusion(conclusion.map(|event| job.kind.event(event))))
             }
         }
     }
@@ -60,22 +56,18 @@ impl Attempt<'_> {
         self.task.timeout.map(|timeout| self.scope.run.now + timeout)
     }
 
-    /// The time until the deadline that was recorded when it started.
+    /// The time until the deadline that was recorded when the attempt started.
     pub fn time_left(self) -> Period {
         Period::between(self.scope.run.now, self.job.deadline.unwrap_or(Time::MAX_UTC))
     }
 
-    /// True if an earlier process opened its effect.
+    /// True if an earlier process opened the attempt's effect.
     pub fn is_inherited(self) -> bool {
         self.job.since.seq < self.scope.run.attached.seq
     }
 
     /// The effect for some work. New work fails at once if this process lacks a secret or the run's folder.
-    pub fn work(
-        self,
-        renderer: Renderer,
-        work: impl FnOnce(Renderer) -> Result<Work, String>,
-    ) -> Option<EffectRequest> {
+    pub fn work(self, renderer: Renderer, work: impl FnOnce(Renderer) -> Rendered) -> Option<EffectRequest> {
         let is_new = !self.is_inherited() && self.job.stage == JobStage::Running;
         Some(renderer.effect(|renderer| match &renderer.context.lacking {
             Some(lacking) if is_new => Ok(Work::Settled(Outcome::failed(lacking))),
@@ -83,12 +75,12 @@ impl Attempt<'_> {
         }))
     }
 
-    /// The event for its failure, with the time of the next attempt if the step's `retry` allows one.
+    /// The event for a failure of this attempt, with the time of the next if the step's `retry` allows one.
     pub fn failure(self, error: &str, output: &Output) -> JobEvent {
         self.job.failure(Some(self.task), output.explain(error), output.clone(), self.scope.run.now)
     }
 
-    /// The conclusion of an effect whose outcome is the step's own.
+    /// Concludes an attempt that is a single effect, so that the effect's outcome is the step's outcome.
     pub fn conclude_plainly(self, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
         let Ending::Outcome(outcome) = ending else { return None };
         Some(Conclusion::Event(match outcome {

@@ -82,7 +82,7 @@ impl Dag {
     }
 }
 
-/// One pass through a [`Dag`]. Each edge is looked at twice in all, however wide a join is.
+/// One pass through a [`Dag`]. Each edge is visited twice in all, however wide a join is.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Scheduler {
     counts: Vec<Counts>,
@@ -90,7 +90,7 @@ pub struct Scheduler {
     unpassed: usize,
 }
 
-/// A snapshot has one for each step of each member, and so leaves the names out.
+/// What a node still waits for. A snapshot has one for each step of each member, so it is stored without field names.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(from = "(u32, u32, bool)", into = "(u32, u32, bool)")]
 struct Counts {
@@ -114,13 +114,12 @@ impl From<Counts> for (u32, u32, bool) {
 impl Scheduler {
     /// A pass in which nothing has started.
     pub fn new(dag: &Dag) -> Self {
-        let counts: Vec<Counts> = (0..dag.0.node_count())
-            .map(|node| Counts {
-                unpassed_parents: dag.parents(node).count() as u32,
-                uncleared_children: dag.children(node).count() as u32,
-                passed: false,
-            })
-            .collect();
+        let counts_of = |node| Counts {
+            unpassed_parents: dag.parents(node).count() as u32,
+            uncleared_children: dag.children(node).count() as u32,
+            passed: false,
+        };
+        let counts: Vec<Counts> = (0..dag.0.node_count()).map(counts_of).collect();
         let ready = (0..counts.len()).filter(|&node| counts[node].unpassed_parents == 0).collect();
         Self { unpassed: counts.len(), counts, ready }
     }
@@ -138,7 +137,7 @@ impl Scheduler {
         }
     }
 
-    /// Offers a node that was taken and did not pass once more.
+    /// Makes a node ready again, if it has not passed and waits for nothing.
     pub fn put_back(&mut self, node: StepIndex) {
         if !self.counts[node].passed && self.counts[node].unpassed_parents == 0 {
             self.ready.insert(node);
@@ -168,7 +167,7 @@ impl Scheduler {
         cleared
     }
 
-    /// Whether a node has passed, and so has all that depends on it.
+    /// True if a node has passed, and so has every node that depends on it.
     pub fn is_clear(&self, node: StepIndex) -> bool {
         self.counts[node].passed && self.counts[node].uncleared_children == 0
     }

@@ -1,8 +1,8 @@
-//! Steps and what they do.
+//! Steps as a run stores them. These types are part of the stored format.
 
 use serde::Serializer;
 
-use super::{Cycle, Dag, actions::child::Child, dag::StepIndex};
+use super::{Cycle, Dag, dag::StepIndex};
 use crate::{prelude::*, syntax::template::Condition};
 
 /// Steps with unique names, whose needs exist and form no cycle.
@@ -14,7 +14,7 @@ pub struct Steps {
     dag: Dag,
 }
 
-/// Why a list of steps is no graph.
+/// Why a list of steps does not form a graph.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum StepsError {
     /// This step has the name of an earlier one.
@@ -56,10 +56,8 @@ impl Steps {
     /// Steps that run one after another.
     pub(crate) fn in_order(steps: impl IntoIterator<Item = Step>) -> Result<Self, StepsError> {
         let mut before = None;
-        let chained = steps
-            .into_iter()
-            .map(|step| Step { needs: Vec::from_iter(before.replace(step.name.clone())), ..step });
-        Self::try_from(chained.collect::<Vec<_>>())
+        let chain = |step: Step| Step { needs: Vec::from_iter(before.replace(step.name.clone())), ..step };
+        Self::try_from(Vec::from_iter(steps.into_iter().map(chain)))
     }
 
     /// The position of the step with this name.
@@ -114,7 +112,7 @@ pub struct Step {
     pub env: BTreeMap<String, Template>,
     /// What it does.
     pub task: Task,
-    /// What takes that back in a rollback.
+    /// What takes the task back in a rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo: Option<Box<Undo>>,
     /// What ends the hold that this step takes.
@@ -123,8 +121,8 @@ pub struct Step {
     /// Whether a template reads its output. Only then does a run's state keep that in memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exports: bool,
-    /// True if it is about the instance that an earlier step has created, and not about the member itself.
-    /// Only steps that a kind makes up as it runs are, so this is never stored.
+    /// True if the step acts on the instance that an earlier step has created, and not on the member itself. Only
+    /// steps that a kind generates as it runs do that, so this is never stored.
     #[serde(skip)]
     pub(crate) is_about_created: bool,
 }
@@ -132,18 +130,8 @@ pub struct Step {
 impl Step {
     /// A step without any of the options.
     pub(crate) fn plain(name: &str, task: Task) -> Self {
-        let (needs, condition, env, undo, release) = Default::default();
-        Self {
-            name: name.to_owned(),
-            needs,
-            condition,
-            env,
-            task,
-            undo,
-            release,
-            exports: false,
-            is_about_created: false,
-        }
+        let (needs, condition, env, undo, release, exports, is_about_created) = Default::default();
+        Self { name: name.to_owned(), needs, condition, env, task, undo, release, exports, is_about_created }
     }
 
     pub(crate) fn traits(&self) -> ActionTraits<'_> {
@@ -159,9 +147,9 @@ impl Step {
 /// How a step is taken back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Undo {
-    /// What does it.
+    /// The task that undoes the step.
     pub task: Task,
-    /// Whether it is also safe, and wanted, after the step failed or was cut short.
+    /// True if the undo also runs after the step failed or was cut short.
     pub after_failure: bool,
 }
 
@@ -186,6 +174,6 @@ pub enum OnUnknown {
     Ask,
     /// Do it again.
     Repeat,
-    /// Look. Success means done; exit status 1 or HTTP 404 means not done; anything else asks.
+    /// Run a probe. Success means done, exit status 1 or HTTP 404 means not done, and anything else asks a person.
     Probe(Call),
 }

@@ -1,17 +1,15 @@
 //! What can happen to a step, and to a graph of steps. These types are part of the stored format.
 
-use crate::{
-    prelude::*,
-    run::{Weight, moment},
-};
+use crate::{prelude::*, run::moment};
 
 /// Which of a step's tasks a job carries out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JobKind {
     /// Its action.
+    #[default]
     Do,
-    /// Its action once more: a hold that is taken again, or a gate that is passed again.
+    /// The step's action once more: a hold that is taken again, or a gate that is passed again.
     Redo,
     /// Its `undo`.
     Undo,
@@ -30,13 +28,13 @@ impl JobKind {
     }
 }
 
-/// The course of one task of one step.
+/// What can happen to one task of one step. [`Job`] has the transitions.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JobEvent {
     Started {
         attempt: u32,
-        /// When a sleep, a gate, a reboot, an approval or a child is over.
+        /// When a sleep ends, or when a gate, a reboot, an approval or a child runs out of time.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         deadline: Option<Time>,
         /// What an approval asks.
@@ -62,7 +60,7 @@ pub enum JobEvent {
     },
     Unknown {
         cause: String,
-        /// Whether rollbook or its host went down, as against the other side not answering.
+        /// True if rollbook or its host went down, and false if the other side did not answer.
         interrupted: bool,
         #[serde(default, skip_serializing_if = "Output::is_empty")]
         output: Output,
@@ -86,13 +84,13 @@ pub enum JobEvent {
     Waiting {
         question: String,
     },
-    /// A look before the change showed that it has yet to happen. A reboot notes the boot id.
+    /// An observation before the change showed that it has yet to happen. A reboot records the boot id here.
     Looked {
         witness: Option<String>,
     },
     /// The change is about to be sent.
     Sending {},
-    /// The change was sent, or may have been. Only a look can tell what came of it.
+    /// The change was sent, or may have been. Only an observation can tell its result.
     Sent {
         /// The id that a create printed.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -103,15 +101,15 @@ pub enum JobEvent {
         /// Whether the other side said that it failed.
         #[serde(default)]
         refused: bool,
-        /// Until when a listing may lag.
+        /// Until when a listing may still lack the change.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         until: Option<Time>,
         #[serde(default, skip_serializing_if = "Output::is_empty")]
         output: Output,
     },
-    /// That look began.
+    /// The observation that confirms the change began.
     Confirming {},
-    /// A create's instance is listed.
+    /// The instance that the step created has appeared in a listing.
     Found {
         instance: Member,
     },
@@ -149,8 +147,15 @@ pub enum JobEvent {
 pub enum GraphEvent {
     /// These steps run again, in order, before any other starts.
     Retaking { redo: Vec<String> },
-    /// The graph is rolled back: `redo` in order, then `undo`, then `verify`, and then its holds go.
+    /// The graph is rolled back: `redo` in order, then `undo`, then `verify`. Its holds are released last.
     Undoing { redo: Vec<String>, undo: Vec<String>, verify: Option<String> },
+}
+
+impl JobEvent {
+    /// A failure that no further attempt follows.
+    pub(crate) fn final_failure(error: String) -> Self {
+        Self::Failed { error, output: Output::default(), retry_at: None }
+    }
 }
 
 impl Describe for JobEvent {
@@ -176,40 +181,38 @@ impl Describe for JobEvent {
 
     fn describe(&self) -> Description {
         news(match self {
-            JobEvent::Started { question: Some(question), .. } => format!("asks: {question}"),
-            JobEvent::Started { attempt: ..=1, .. } => "started".into(),
-            JobEvent::Started { attempt, .. } => format!("started, attempt {attempt}"),
-            JobEvent::Succeeded { .. } => "succeeded".into(),
-            JobEvent::Failed { error, retry_at: None, .. } => format!("failed: {error}"),
-            JobEvent::Failed { error, retry_at: Some(at), .. } => {
+            Self::Started { question: Some(question), .. } => format!("asks: {question}"),
+            Self::Started { attempt: ..=1, .. } => "started".into(),
+            Self::Started { attempt, .. } => format!("started, attempt {attempt}"),
+            Self::Succeeded { .. } => "succeeded".into(),
+            Self::Failed { error, retry_at: None, .. } => format!("failed: {error}"),
+            Self::Failed { error, retry_at: Some(at), .. } => {
                 format!("failed: {error}; trying again at {}", moment(at))
             }
-            JobEvent::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
-            JobEvent::Missed {} => "had not begun when the engine stopped".into(),
-            JobEvent::Delayed { .. } => return Description::Routine("backing off"),
-            JobEvent::Due {} => return Description::Routine("due again"),
-            JobEvent::Probing {} => "is probed".into(),
-            JobEvent::Probed { done: Some(true), .. } => "was done, its probe says".into(),
-            JobEvent::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
-            JobEvent::Probed { done: None, .. } => "was probed, to no answer".into(),
-            JobEvent::Waiting { .. } => "waits for a person".into(),
-            JobEvent::Looked { .. } => return Description::Routine("has yet to happen"),
-            JobEvent::Sending {} => return Description::Routine("sending"),
-            JobEvent::Sent { error: Some(error), .. } => {
-                format!("{error}; looking for what came of it")
-            }
-            JobEvent::Sent { .. } => return Description::Routine("sent"),
-            JobEvent::Confirming {} => return Description::Routine("waiting to see it done"),
-            JobEvent::Found { instance } => format!("made {}", instance.id),
-            JobEvent::Stopping {} => "is being stopped".into(),
-            JobEvent::Expired {} => "has run out of time".into(),
-            JobEvent::Cancelled { .. } => "cancelled".into(),
-            JobEvent::Approved { question, .. } => format!("approved: {question}"),
-            JobEvent::Rejected { question, .. } => format!("rejected: {question}"),
-            JobEvent::Retried {} => "is to be tried again".into(),
-            JobEvent::Skipped { cause } => format!("skipped: {cause}"),
-            JobEvent::Requested {} => "requested".into(),
-            JobEvent::Forgotten {} => "was done by other means".into(),
+            Self::Unknown { cause, .. } => format!("has an unknown outcome: {cause}"),
+            Self::Missed {} => "had not begun when the engine stopped".into(),
+            Self::Delayed { .. } => return Description::Routine("backing off"),
+            Self::Due {} => return Description::Routine("due again"),
+            Self::Probing {} => "is probed".into(),
+            Self::Probed { done: Some(true), .. } => "was done, its probe says".into(),
+            Self::Probed { done: Some(false), .. } => "was not done, its probe says".into(),
+            Self::Probed { done: None, .. } => "was probed, to no answer".into(),
+            Self::Waiting { .. } => "waits for a person".into(),
+            Self::Looked { .. } => return Description::Routine("has yet to happen"),
+            Self::Sending {} => return Description::Routine("sending"),
+            Self::Sent { error: Some(error), .. } => format!("{error}; looking for what came of it"),
+            Self::Sent { .. } => return Description::Routine("sent"),
+            Self::Confirming {} => return Description::Routine("waiting to see it done"),
+            Self::Found { instance } => format!("made {}", instance.id),
+            Self::Stopping {} => "is being stopped".into(),
+            Self::Expired {} => "has run out of time".into(),
+            Self::Cancelled { .. } => "cancelled".into(),
+            Self::Approved { question, .. } => format!("approved: {question}"),
+            Self::Rejected { question, .. } => format!("rejected: {question}"),
+            Self::Retried {} => "is to be tried again".into(),
+            Self::Skipped { cause } => format!("skipped: {cause}"),
+            Self::Requested {} => "requested".into(),
+            Self::Forgotten {} => "was done by other means".into(),
         })
     }
 }

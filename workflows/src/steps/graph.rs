@@ -1,52 +1,73 @@
-//! The step graph: runs steps as their dependencies pass, releases holds, and undoes.
+//! The step graph: runs steps as their dependencies pass, releases their holds, and undoes them in a rollback.
 //!
-//! Steps start from the schedule, unless there is a script: a list of steps to redo or undo, one at a time.
-//! Holds are released one at a time, the last taken first.
+//! [`Graph::decide`] takes the first row that applies. A step that has failed pauses the graph until a person
+//! answers.
+//!
+//! | When | Decision |
+//! |---|---|
+//! | a step's job or child has something to decide | that decision |
+//! | no release is running, and one is queued or due under the [`HoldPolicy`] | start `Release`, of the hold taken last |
+//! | the stop mode is not `Continue` | none |
+//! | there is a script, and its first job or a release is under way | none |
+//! | the script's first job is an `Undo`, and a hold was lost | `Retaking` the holds that the undos depend on |
+//! | there is a script | start its first job: `Redo` or `Undo` |
+//! | the graph is undoing, no step is ready, or `max_parallel` jobs are active | none |
+//! | the next ready step's own hold is being released | none |
+//! | a hold was lost | `Retaking` the holds that unfinished steps depend on |
+//! | the next step relies on steps that must [`Repeat`] | `Retaking` those steps |
+//! | otherwise | start `Do` of the next ready step |
+//!
+//! The script is a list of jobs that run one at a time, before any other step. Two events write it:
+//!
+//! | [`GraphEvent`] | The script becomes |
+//! |---|---|
+//! | `Retaking` | a `Redo` of each step in `redo`, and then the rest of the script |
+//! | `Undoing` | a `Redo` of each in `redo`, an `Undo` of each in `undo`, and a `Redo` of `verify` |
 
 use std::collections::VecDeque;
 
 use super::{
-    GraphEvent, JobKind,
-    actions::traits::Repeat,
     dag::{Scheduler, StepIndex},
     step::{Impact, StepState},
 };
 use crate::{
     prelude::*,
-    run::{FlagCounts, Outputs, is_default, set_membership},
+    run::{FlagCounts, Outputs, set_membership},
 };
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// The state of one pass through a graph of steps. Each member of a rollout has its own.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Graph {
     pub(super) steps: Vec<StepState>,
     schedule: Scheduler,
     #[serde(default, skip_serializing_if = "FlagCounts::is_blank")]
     pub(super) flag_counts: FlagCounts,
-    /// Jobs that take up a place.
+    /// The number of jobs that count against `max_parallel`.
     #[serde(default, skip_serializing_if = "is_default")]
     active: usize,
+    /// The jobs that run next, one at a time.
     #[serde(default, skip_serializing_if = "is_default")]
     script: VecDeque<(StepIndex, JobKind)>,
     #[serde(default, skip_serializing_if = "is_default")]
     is_undoing: bool,
-    /// Whether a hold went while a step that depends on it had yet to pass, or during a rollback.
+    /// True if a hold was released while a step that depends on it had yet to pass, or during a rollback.
     #[serde(default, skip_serializing_if = "is_default")]
-    is_exposed: bool,
-    /// The entry with which a withdrawal was last seen to hold, if no other step has started since.
+    has_lost_hold: bool,
+    /// The last event of a step with [`Repeat::BeforeEachDisruption`], unless another step has started since.
     #[serde(default, skip_serializing_if = "is_default")]
-    confirmed: Option<u64>,
-    /// The last entry of a step that drains a node.
+    before_disruption_seq: Option<u64>,
+    /// The last event of a step with [`Repeat::AfterRestart`], or 0 if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
-    drained: u64,
-    /// The instance that its create made, which its health gate is about.
+    after_restart_seq: u64,
+    /// The instance that one of the steps has created. Steps with [`Step::is_about_created`] act on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created: Option<Box<Member>>,
-    /// Holds whose release has not begun, by the entry that took them.
+    /// The holds whose release has not begun. This set and the next three sort by the event that took the hold.
     #[serde(default, skip_serializing_if = "is_default")]
     held: BTreeSet<(u64, StepIndex)>,
-    /// Those of them that nothing depends on any more.
+    /// The holds in `held` whose dependent steps have all passed.
     #[serde(default, skip_serializing_if = "is_default")]
-    spent: BTreeSet<(u64, StepIndex)>,
+    releasable: BTreeSet<(u64, StepIndex)>,
     /// Holds whose release waits for its next attempt.
     #[serde(default, skip_serializing_if = "is_default")]
     queued: BTreeSet<(u64, StepIndex)>,
@@ -67,22 +88,8 @@ impl Outputs for GraphView<'_> {
 
 impl Graph {
     pub fn new(def: &Steps) -> Self {
-        Self {
-            steps: vec![StepState::default(); def.len()],
-            schedule: Scheduler::new(def.dag()),
-            flag_counts: FlagCounts::default(),
-            active: 0,
-            script: VecDeque::new(),
-            is_undoing: false,
-            is_exposed: false,
-            confirmed: None,
-            drained: 0,
-            created: None,
-            held: BTreeSet::new(),
-            spent: BTreeSet::new(),
-            queued: BTreeSet::new(),
-            releasing: BTreeSet::new(),
-        }
+        let steps = vec![StepState::default(); def.len()];
+        Self { steps, schedule: Scheduler::new(def.dag()), ..Self::default() }
     }
 
     pub fn apply(
@@ -96,40 +103,42 @@ impl Graph {
         let find =
             |name: &String| def.find(name).ok_or_else(|| illegal(&format!("a graph with no step {name}")));
         let script =
-            |names: &[String], phase| names.iter().map(|name| Ok((find(name)?, phase))).collect::<Vec<_>>();
+            |names: &[String], kind| names.iter().map(|name| Ok((find(name)?, kind))).collect::<Vec<_>>();
         match (at, event) {
             ([Segment::Step(name), rest @ ..], _) => {
                 let node = find(name)?;
                 self.change(def, node, |step| step.apply(&def[node], rest, event, stamp, notes))?;
                 let repeat = def[node].traits().repeat;
-                let job_event = event.as_job().filter(|_| rest.is_empty());
+                let job_event = if rest.is_empty() { event.as_job() } else { None };
                 match job_event {
                     Some((_, JobEvent::Found { instance })) => self.created = Some(instance.clone().into()),
-                    Some(_) if repeat == Repeat::BeforeEachDisruption => self.confirmed = Some(stamp.seq),
-                    Some((_, JobEvent::Started { .. })) => self.confirmed = None,
+                    Some(_) if repeat == Repeat::BeforeEachDisruption => {
+                        self.before_disruption_seq = Some(stamp.seq)
+                    }
+                    Some((_, JobEvent::Started { .. })) => self.before_disruption_seq = None,
                     _ => {}
                 }
                 if repeat == Repeat::AfterRestart {
-                    self.drained = stamp.seq;
+                    self.after_restart_seq = stamp.seq;
                 }
-                let phase = job_event.map(|(phase, _)| phase);
-                if self.steps[node].job.is_none()
-                    && phase.is_some_and(|phase| self.script.front() == Some(&(node, phase)))
-                {
+                let is_next_in_script =
+                    job_event.is_some_and(|(kind, _)| self.script.front() == Some(&(node, kind)));
+                if is_next_in_script && self.steps[node].job.is_none() {
                     self.script.pop_front();
                 }
             }
             ([], Event::Steps(GraphEvent::Retaking { redo })) => {
                 let redo = script(redo, JobKind::Redo).into_iter();
                 self.script = redo.chain(self.script.iter().copied().map(Ok)).collect::<Result<_, _>>()?;
-                self.is_exposed = false;
+                self.has_lost_hold = false;
             }
             ([], Event::Steps(GraphEvent::Undoing { redo, undo, verify })) => {
                 let parts =
                     [(&redo[..], JobKind::Redo), (undo, JobKind::Undo), (verify.as_slice(), JobKind::Redo)];
-                let entries = parts.into_iter().flat_map(|(names, phase)| script(names, phase));
+                let entries = parts.into_iter().flat_map(|(names, kind)| script(names, kind));
                 self.script = entries.collect::<Result<_, _>>()?;
-                (self.is_undoing, self.is_exposed) = (true, false);
+                self.is_undoing = true;
+                self.has_lost_hold = false;
                 for node in 0..def.len() {
                     self.change(def, node, |step| step.job.take_if(|job| !job.is_active()));
                 }
@@ -139,50 +148,51 @@ impl Graph {
         Ok(())
     }
 
-    /// Changes a step, and keeps every index in line with it.
+    /// Changes a step, and updates the counts, the schedule and the sets of holds to match.
     fn change<T>(&mut self, def: &Steps, node: StepIndex, change: impl FnOnce(&mut StepState) -> T) -> T {
         let is_active = |step: &StepState| usize::from(step.job.as_deref().is_some_and(Job::is_active));
-        self.file_hold(node, false);
+        self.index_hold(node, false);
         let step = &mut self.steps[node];
         let (flags, was_active, was_held) =
             (step.status_flags(&def[node]), is_active(step), step.hold.is_some());
         let result = change(step);
         self.active = self.active + is_active(step) - was_active;
         self.flag_counts.update(node, flags, step.status_flags(&def[node]));
-        self.is_exposed |=
+        self.has_lost_hold |=
             was_held && step.is_lifted(&def[node]) && (self.is_undoing || !self.schedule.is_clear(node));
         match step.state {
             State::Pending => self.schedule.put_back(node),
             State::Succeeded | State::Skipped => {
                 for cleared in self.schedule.pass(def.dag(), node) {
-                    self.file_hold(cleared, true);
+                    self.index_hold(cleared, true);
                 }
             }
             _ => self.schedule.take(node),
         }
-        self.file_hold(node, true);
+        self.index_hold(node, true);
         result
     }
 
-    fn file_hold(&mut self, node: StepIndex, is_kept: bool) {
+    /// Puts a step's hold into the sets that it belongs to. If `is_kept` is false, takes it out of all of them.
+    fn index_hold(&mut self, node: StepIndex, is_kept: bool) {
         let Some(hold) = &self.steps[node].hold else { return };
         let key = (hold.since.seq, node);
         let is_held = is_kept && hold.release.is_none();
-        let release = hold.release.as_ref().filter(|_| is_kept && hold.error().is_none());
+        let release = if is_kept { hold.pending_release() } else { None };
         set_membership(&mut self.held, key, is_held);
-        set_membership(&mut self.spent, key, is_held && self.schedule.is_clear(node));
+        set_membership(&mut self.releasable, key, is_held && self.schedule.is_clear(node));
         set_membership(&mut self.queued, key, release.is_some_and(|job| !job.is_active()));
         set_membership(&mut self.releasing, key, release.is_some_and(Job::is_active));
     }
 
-    /// Offers every step that failed or was cancelled once more.
+    /// Lets every step that failed or was cancelled start again.
     pub fn reopen(&mut self, def: &Steps) {
         for node in 0..def.len() {
             self.change(def, node, |step| step.reopen(&def[node]));
         }
     }
 
-    /// Offers every release that failed once more.
+    /// Lets every release that failed start again.
     pub fn reopen_releases(&mut self, def: &Steps) {
         for node in 0..def.len() {
             self.change(def, node, |step| step.hold.as_mut()?.release.as_mut().map(Job::reopen_release));
@@ -193,12 +203,12 @@ impl Graph {
         self.flag_counts.status_flags()
     }
 
-    /// Whether every step that it was to run has passed.
+    /// True if the graph has run all that it was to run: every step, or in a rollback the whole script.
     pub fn is_through(&self) -> bool {
         self.script.is_empty() && (self.is_undoing || self.schedule.unpassed() == 0)
     }
 
-    /// Whether nothing runs, and every hold is gone but those whose release failed.
+    /// True if nothing is running, and the only holds left are those whose release failed.
     pub fn is_clean(&self) -> bool {
         self.status_flags().is_idle() && !self.status_flags().must_release
     }
@@ -212,7 +222,7 @@ impl Graph {
         self.script.front().map(|&(node, _)| node)
     }
 
-    /// Whether it is certain that no step has done anything, or is doing so.
+    /// True if it is certain that no step has done anything, and none is running.
     pub fn is_untouched(&self) -> bool {
         self.status_flags() == StatusFlags::default()
             && self.steps.iter().all(|step| step.impact == Impact::None)
@@ -223,7 +233,11 @@ impl Graph {
     }
 
     pub fn has_changed(&self, def: &Steps) -> bool {
-        self.steps.iter().zip(def.iter()).any(|(step, def)| step.has_changed(def))
+        self.any_step(def, StepState::has_changed)
+    }
+
+    fn any_step(&self, def: &Steps, test: impl Fn(&StepState, &Step) -> bool) -> bool {
+        self.steps.iter().zip(def.iter()).any(|(step, def)| test(step, def))
     }
 
     pub fn has_lock(&self) -> bool {
@@ -231,20 +245,18 @@ impl Graph {
     }
 
     pub fn has_destroyed(&self, def: &Steps) -> bool {
-        self.steps
-            .iter()
-            .zip(def.iter())
-            .any(|(step, def)| step.impact == Impact::Done && def.traits().destroys_member)
+        self.any_step(def, |step, def| step.impact == Impact::Done && def.traits().destroys_member)
     }
 
     pub fn may_still_be_running(&self, def: &Steps) -> bool {
-        self.steps.iter().zip(def.iter()).any(|(step, def)| step.may_still_be_running(def))
+        self.any_step(def, StepState::may_still_be_running)
     }
 
     pub fn is_undoable(&self, def: &Steps) -> bool {
-        self.steps.iter().zip(def.iter()).any(|(step, def)| step.is_undoable(def))
+        self.any_step(def, StepState::is_undoable)
     }
 
+    /// The next event to record. The module's documentation has the order of the checks.
     pub fn decide(
         &self,
         def: &Steps,
@@ -252,35 +264,34 @@ impl Graph {
         directive: Directive,
         max_parallel: usize,
     ) -> Option<Decision> {
-        let bound = GraphView(self, def);
-        let scope = scope.within(&bound);
-        let under = |node: StepIndex, found: Decision| found.under(Segment::Step(def[node].name.clone()));
+        let view = GraphView(self, def);
+        let scope = scope.within(&view);
+        let under =
+            |node: StepIndex, decision: Decision| decision.under(Segment::Step(def[node].name.clone()));
         let start =
-            |node: StepIndex, phase| Some(under(node, self.steps[node].start(&def[node], phase, scope)));
+            |node: StepIndex, kind| Some(under(node, self.steps[node].start(&def[node], kind, scope)));
         let flags = self.status_flags();
         let directive = if flags.failing { directive.at_most(StopMode::Pause) } else { directive };
 
-        let asked_under = if self.is_undoing && self.script.is_empty() {
-            directive.at_most(StopMode::Abort)
-        } else {
-            directive
-        };
-        let found = self.flag_counts.next(asked_under, scope.run.epoch, |node| {
+        let is_undone = self.is_undoing && self.script.is_empty();
+        let asked_under = if is_undone { directive.at_most(StopMode::Abort) } else { directive };
+        let decision = self.flag_counts.next(asked_under, scope.run.epoch, |node| {
             let step = &self.steps[node];
-            let is_halted = self.is_undoing && step.job.as_ref().is_some_and(|job| job.phase == JobKind::Do);
-            // A child that a rollback has halted keeps its holds and its lock only if its turn is to come.
-            let directive = match is_halted && !directive.is_winding_up() {
-                true if self.script.contains(&(node, JobKind::Undo)) => {
-                    Directive::new(StopMode::FinishCommands, HoldPolicy::Keep)
-                }
-                true if scope.member.is_some() => directive.at_most(StopMode::Abort),
-                true => Directive::new(StopMode::Abort, HoldPolicy::Release),
-                false => directive,
+            let is_halted = self.is_undoing && step.job.as_ref().is_some_and(|job| job.kind == JobKind::Do);
+            // A child that a rollback has halted keeps its holds and its lock only if the script will undo it.
+            let directive = if !is_halted || directive.is_winding_up() {
+                directive
+            } else if self.script.contains(&(node, JobKind::Undo)) {
+                Directive::new(StopMode::FinishCommands, HoldPolicy::Keep)
+            } else if scope.member.is_some() {
+                directive.at_most(StopMode::Abort)
+            } else {
+                Directive::new(StopMode::Abort, HoldPolicy::Release)
             };
             Some(under(node, step.decide(&def[node], scope, directive)?))
         });
-        if found.is_some() {
-            return found;
+        if decision.is_some() {
+            return decision;
         }
         if let Some(node) = self.next_release(directive) {
             return start(node, JobKind::Release);
@@ -288,25 +299,25 @@ impl Graph {
         if directive.stop_mode != StopMode::Continue {
             return None;
         }
-        if let Some(&(node, phase)) = self.script.front() {
+        if let Some(&(node, kind)) = self.script.front() {
             let step = &self.steps[node];
-            let is_started = step.job.as_ref().is_some_and(|job| job.phase == phase && job.is_active());
-            return match phase {
+            let is_started = step.job.as_ref().is_some_and(|job| job.kind == kind && job.is_active());
+            return match kind {
                 _ if is_started || flags.releasing => None,
-                JobKind::Undo if self.is_exposed => {
-                    let undone = self.script.iter().filter(|(_, phase)| *phase == JobKind::Undo);
+                JobKind::Undo if self.has_lost_hold => {
+                    let undone = self.script.iter().filter(|(_, kind)| *kind == JobKind::Undo);
                     let relied_on = def.dag().ancestors(undone.map(|&(node, _)| node));
                     let redo = self.retakes(def, |node| relied_on.contains(&node));
                     Some(Decision::record(GraphEvent::Retaking { redo }))
                 }
-                _ => start(node, phase),
+                _ => start(node, kind),
             };
         }
-        let node = self.schedule.next().filter(|_| !self.is_undoing && self.active < max_parallel)?;
-        if self.steps[node].is_releasing() {
+        let node = self.schedule.next()?;
+        if self.is_undoing || self.active >= max_parallel || self.steps[node].is_releasing() {
             return None;
         }
-        if self.is_exposed {
+        if self.has_lost_hold {
             let redo = self.retakes(def, |node| !self.schedule.is_clear(node));
             return Some(Decision::record(GraphEvent::Retaking { redo }));
         }
@@ -322,10 +333,11 @@ impl Graph {
 
     /// The steps with [`Repeat::AfterRestart`] that `next` relies on, if they last ran before a restart or an answer.
     ///
-    /// It relies on one if it destroys the member, or if it is the first lasting change since.
+    /// `next` relies on such a step if `next` destroys the member, or is the first lasting disruption after that
+    /// step.
     fn repeats_after_restart(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
-        if self.drained == 0 || self.drained >= scope.run.epoch || !def[next].traits().is_lasting_disruption()
-        {
+        let is_stale = self.after_restart_seq != 0 && self.after_restart_seq < scope.run.epoch;
+        if !is_stale || !def[next].traits().is_lasting_disruption() {
             return Vec::new();
         }
         let earlier = def.dag().ancestors([next]);
@@ -346,29 +358,30 @@ impl Graph {
 
     /// The holds with [`Repeat::BeforeEachDisruption`], if `next` is disruptive and they have not just been checked.
     fn repeats_before_disruption(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
-        let is_confirmed = self.confirmed.is_some_and(|seq| seq >= scope.run.epoch);
+        let is_confirmed = self.before_disruption_seq.is_some_and(|seq| seq >= scope.run.epoch);
         if scope.member.is_none() || is_confirmed || !def[next].traits().is_disruptive {
             return Vec::new();
         }
-        let held =
-            self.held.iter().filter(|&&(_, node)| !self.steps[node].is_waived).map(|&(_, node)| &def[node]);
-        held.filter(|step| step.traits().repeat == Repeat::BeforeEachDisruption)
-            .map(|step| step.name.clone())
-            .collect()
+        let held = self.held.iter().map(|&(_, node)| node).filter(|&node| !self.steps[node].is_waived);
+        let repeated = held.filter(|&node| def[node].traits().repeat == Repeat::BeforeEachDisruption);
+        repeated.map(|node| def[node].name.clone()).collect()
     }
 
+    /// The step whose hold is to be released now. Holds are released one at a time, the last taken first.
     fn next_release(&self, directive: Directive) -> Option<StepIndex> {
-        let flags = self.status_flags();
         let is_over = directive.is_winding_up() || self.is_through();
         let due = match directive.holds {
-            HoldPolicy::Keep | HoldPolicy::Leave => None,
-            HoldPolicy::Release if !is_over => self.spent.last().filter(|_| !self.is_undoing),
-            HoldPolicy::Release | HoldPolicy::Suspend => self.held.last().filter(|_| flags.is_idle()),
+            _ if !self.releasing.is_empty() => return None,
+            HoldPolicy::Release if !is_over && self.is_undoing => None,
+            HoldPolicy::Release if !is_over => self.releasable.last(),
+            HoldPolicy::Release | HoldPolicy::Suspend if self.status_flags().is_idle() => self.held.last(),
+            _ => None,
         };
-        self.queued.last().or(due).filter(|_| self.releasing.is_empty()).map(|&(_, node)| node)
+        self.queued.last().or(due).map(|&(_, node)| node)
     }
 
-    /// The `wanted` holds that were taken and are not sure to be in force, each with the gates that follow it.
+    /// The steps to redo: each `wanted` hold that was taken and may no longer be in force, with the steps after it
+    /// that must [`Repeat`] with it.
     pub fn retakes(&self, def: &Steps, wanted: impl Fn(StepIndex) -> bool) -> Vec<String> {
         let mut retaken = BTreeSet::new();
         let is_retaken = |&node: &StepIndex| {
@@ -382,42 +395,37 @@ impl Graph {
         def.dag().order().into_iter().filter(is_retaken).map(|node| def[node].name.clone()).collect()
     }
 
+    /// True if a hold that was taken has since been released, or is being released.
     pub fn has_lifted(&self, def: &Steps) -> bool {
-        self.steps.iter().zip(def.iter()).any(|(step, def)| step.is_lifted(def))
+        self.any_step(def, StepState::is_lifted)
     }
 
     /// The steps that a rollback undoes, the last begun first.
     fn undoable(&self, def: &Steps) -> Vec<StepIndex> {
         let mut nodes: Vec<StepIndex> =
             (0..def.len()).filter(|&node| self.steps[node].is_undoable(&def[node])).collect();
-        // A child that has its fleet goes first, since an earlier one may need the same.
+        // A child that holds a fleet's lock goes first, since an earlier child may need the same lock.
         nodes.sort_by_key(|&node| std::cmp::Reverse((self.steps[node].has_lock(), self.steps[node].began)));
         nodes
     }
 
-    /// Plans the rollback. With `all_holds`, a hold is taken again even if no undone step depends on it.
+    /// Plans the rollback. With `all_holds`, a hold is taken again even if no undone step depends on it. The step
+    /// `verify` runs again at the end.
     pub fn plan_undo(&self, def: &Steps, all_holds: bool, verify: Option<&str>) -> Decision {
         let undoable = self.undoable(def);
         let relied_on = def.dag().ancestors(undoable.iter().copied());
         let all_holds = all_holds && !undoable.is_empty();
-        Decision::record(GraphEvent::Undoing {
-            redo: self
-                .retakes(def, |node| relied_on.contains(&node) || all_holds && def[node].release.is_some()),
-            undo: undoable.iter().map(|&node| def[node].name.clone()).collect(),
-            verify: verify.map(str::to_owned),
-        })
+        let redo =
+            self.retakes(def, |node| relied_on.contains(&node) || all_holds && def[node].release.is_some());
+        let undo = undoable.iter().map(|&node| def[node].name.clone()).collect();
+        Decision::record(GraphEvent::Undoing { redo, undo, verify: verify.map(str::to_owned) })
     }
 
     pub fn consult(&self, def: &Steps, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         let [Segment::Step(name), rest @ ..] = at else { return None };
         let node = def.find(name)?;
-        let member =
-            if def[node].is_about_created { self.created.as_deref().or(scope.member) } else { scope.member };
-        self.steps[node].consult(
-            &def[node],
-            Scope { member, ..scope }.within(&GraphView(self, def)),
-            rest,
-            query,
-        )
+        let created = if def[node].is_about_created { self.created.as_deref() } else { None };
+        let scope = Scope { member: created.or(scope.member), ..scope };
+        self.steps[node].consult(&def[node], scope.within(&GraphView(self, def)), rest, query)
     }
 }

@@ -1,59 +1,77 @@
-//! One task of one step, from its first attempt to its end.
+//! The step machine. A [`Job`] carries out one task of one step (its action, its undo or its release), from the first
+//! attempt to the end.
 //!
-//! | From | Event | To |
+//! | From [`JobStage`] | [`JobEvent`] | To |
 //! |---|---|---|
-//! | queued | started | running |
-//! | running | succeeded, approved, found | over |
-//! | running | failed | backing off while attempts are left, else failed |
-//! | running | missed | queued, without using an attempt |
-//! | running | unknown | unknown |
-//! | running | looked, sent | between the legs of a reboot, a create or a destroy, then running |
-//! | backing off | delayed, then due | queued |
-//! | unknown | due, probing or waiting | queued, probing or asking, as `on_unknown` says |
-//! | probing | probed | over if done, queued if not, else asking |
-//! | asking, failed | retried | queued |
-//! | any | skipped, cancelled, forgotten | over |
+//! | `Queued` | `Started` | `Running`, or `Approving` if the action asks a question |
+//! | `Queued` | `Failed` | `Failed`: the step's condition or a template could not be evaluated |
+//! | `Queued` | `Waiting` | `Asking`: an undo or a redo would follow an unknown outcome |
+//! | `Running` | `Succeeded`, `Found` | [`End::Done`] |
+//! | `Running`, `Approving` | `Failed` | `BackingOff` while `retry` allows another attempt, else `Failed` |
+//! | `Running` | `Unknown` | `Unknown` |
+//! | `Running` | `Missed` | `Queued`, without using up an attempt; `Between` if the change was sent already |
+//! | `Running` | `Looked`, `Sent` | `Between` two [phases](AttemptPhase) of the attempt |
+//! | `Between` | `Sending`, `Confirming` | `Running` |
+//! | `Running` | `Stopping`, `Expired` | `Stopping`, `Expired`, which end as `Running` does |
+//! | `Approving` | `Approved` | [`End::Done`] |
+//! | `Approving` | `Rejected` | `Failed` |
+//! | `BackingOff` | `Delayed`, then `Due` | `Queued` |
+//! | `Unknown` | `Due`, `Probing` or `Waiting`, as `on_unknown` says | `Queued`, `Probing` or `Asking` |
+//! | `Probing` | `Probed` | [`End::Done`] if done, `Queued` if not done, else `Unknown` and from there `Asking` |
+//! | `Probing` | `Missed` | `Unknown`, so that the probe runs again |
+//! | `Asking`, `Failed` | `Retried`, `Requested` | `Queued`, with the failures forgotten |
+//! | `Asking` | `Failed` | `Failed`: this is a release, and a run that is ending asks nobody |
+//! | any | `Skipped`, `Forgotten` | [`End::Skipped`] |
+//! | any | `Cancelled` | `Cancelled`, and [`End::Cancelled`] |
+//!
+//! `Started` is stored before the effect begins. So after a crash the job is still `Running`, and the next process
+//! looks up what happened instead of sending the change again.
 
-use super::JobKind;
 use crate::{limits::UNANSWERED_REPEATS, prelude::*};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// The state of one task of one step, across its attempts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Job {
-    pub phase: JobKind,
+    pub kind: JobKind,
     pub stage: JobStage,
-    /// The entry of its first attempt, which names its key.
+    /// The sequence number of the event that started the first attempt. The idempotency key is made from it.
     pub key: u64,
     pub attempt: u32,
     pub failures: u32,
-    /// Unknown outcomes since a person last answered, other than those that our own crash caused.
+    /// The unknown outcomes since a person last answered. Those caused by a crash of rollbook do not count.
     pub unknown_outcomes: u32,
-    /// The entry that began its stage.
+    /// The last event of this job.
     pub since: Stamp,
     pub deadline: Option<Time>,
     pub attempt_phase: AttemptPhase,
-    /// The boot id before a reboot, or the id that a create printed. It outlives the attempt, so that the
-    /// next one can see what this one did.
+    /// Evidence that the action compares later, such as the boot id before a reboot or the id that a create printed.
+    /// It outlives the attempt, so that the next attempt can tell what this one did.
     pub witness: Option<String>,
-    /// What went wrong in sending, and whether the other side said so itself.
+    /// The error from sending the change, and whether the other side reported it. A release that failed while it was
+    /// `Asking` keeps its question here.
     pub send_error: Option<(String, bool)>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// Where a job is. The module's documentation has the transitions.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub enum JobStage {
-    /// It waits for its graph to start an attempt.
+    /// The job waits for its graph to start an attempt.
+    #[default]
     Queued,
     Running,
-    /// An approval is asked for.
-    Gated {
+    /// The job waits for a person to approve or reject.
+    Approving {
         question: String,
     },
-    /// A command has been asked to stop.
+    /// The effect or the child has been asked to stop.
     Stopping,
-    /// A child is winding up because its time is over.
+    /// The child is winding up because its deadline has passed.
     Expired,
+    /// One phase of the attempt has ended, and the next has not begun.
     Between,
     BackingOff {
         until: Time,
+        /// True once the timer is open.
         is_timed: bool,
     },
     Unknown {
@@ -63,6 +81,7 @@ pub enum JobStage {
     Probing {
         cause: String,
     },
+    /// A person must say whether to retry or skip, because an outcome is unknown.
     Asking {
         question: String,
     },
@@ -70,22 +89,23 @@ pub enum JobStage {
         error: String,
         is_rejection: bool,
     },
-    /// It is over, and kept so that another attempt of its child goes on with its key.
+    /// The job has ended. It is kept so that a later attempt has the same key.
     Cancelled {
         cut_short: bool,
     },
 }
 
-/// Where an attempt is whose change must be proven: it looks, sends, and awaits the proof.
-/// Every other action has only the first leg.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// The phases of an attempt whose change must be confirmed: observe, send the change, and wait to see its result.
+/// Most actions stay in the first phase.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AttemptPhase {
+    #[default]
     Prepare,
     Send,
     Confirm,
 }
 
-/// How a job is over.
+/// How a job has ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Done,
@@ -94,22 +114,11 @@ pub enum End {
 }
 
 impl Job {
-    pub fn new(phase: JobKind) -> Self {
-        Self {
-            phase,
-            stage: JobStage::Queued,
-            key: 0,
-            attempt: 0,
-            failures: 0,
-            unknown_outcomes: 0,
-            since: Stamp::default(),
-            deadline: None,
-            attempt_phase: AttemptPhase::Prepare,
-            witness: None,
-            send_error: None,
-        }
+    pub fn new(kind: JobKind) -> Self {
+        Self { kind, ..Self::default() }
     }
 
+    /// Folds an event into the job. Returns how the job has ended, if it has.
     pub fn apply(&mut self, event: &JobEvent, stamp: Stamp) -> Option<End> {
         self.since = stamp;
         let cause = || match &self.stage {
@@ -118,22 +127,21 @@ impl Job {
         };
         self.stage = match event {
             JobEvent::Started { attempt, deadline, question, key, .. } => {
-                // Nothing can have the key of a first create, so there is nothing to look for.
-                let attempt_phase =
-                    if key.is_some() && *attempt == 1 { AttemptPhase::Send } else { AttemptPhase::Prepare };
-                (self.attempt, self.deadline, self.attempt_phase, self.send_error) =
-                    (*attempt, *deadline, attempt_phase, None);
+                // No instance can have the key of a first attempt, so there is nothing to search for before sending.
+                let is_first_create = key.is_some() && *attempt == 1;
+                self.attempt_phase = if is_first_create { AttemptPhase::Send } else { AttemptPhase::Prepare };
+                self.attempt = *attempt;
+                self.deadline = *deadline;
+                self.send_error = None;
                 if self.key == 0 {
                     self.key = stamp.seq;
                 }
-                question.clone().map_or(JobStage::Running, |question| JobStage::Gated { question })
+                question.clone().map_or(JobStage::Running, |question| JobStage::Approving { question })
             }
             JobEvent::Succeeded { .. }
             | JobEvent::Approved { .. }
             | JobEvent::Found { .. }
-            | JobEvent::Probed { done: Some(true), .. } => {
-                return Some(End::Done);
-            }
+            | JobEvent::Probed { done: Some(true), .. } => return Some(End::Done),
             JobEvent::Skipped { .. } | JobEvent::Forgotten {} => return Some(End::Skipped),
             JobEvent::Cancelled { cut_short, .. } => {
                 self.stage = JobStage::Cancelled { cut_short: *cut_short };
@@ -167,22 +175,22 @@ impl Job {
             JobEvent::Delayed { until } => JobStage::BackingOff { until: *until, is_timed: true },
             JobEvent::Due {} | JobEvent::Probed { done: Some(false), .. } => JobStage::Queued,
             JobEvent::Retried {} | JobEvent::Requested {} => {
-                (self.failures, self.unknown_outcomes) = (0, 0);
+                self.forget_failures();
                 JobStage::Queued
             }
             JobEvent::Probing {} => JobStage::Probing { cause: cause() },
             JobEvent::Probed { done: None, .. } => JobStage::Unknown { cause: cause(), was_probed: true },
             JobEvent::Waiting { question } => JobStage::Asking { question: question.clone() },
             JobEvent::Looked { witness } => {
-                (self.witness, self.attempt_phase) =
-                    (witness.clone().or(self.witness.take()), AttemptPhase::Send);
+                self.witness = witness.clone().or(self.witness.take());
+                self.attempt_phase = AttemptPhase::Send;
                 JobStage::Between
             }
             JobEvent::Sent { witness, error, refused, until, .. } => {
-                (self.witness, self.attempt_phase) =
-                    (witness.clone().or(self.witness.take()), AttemptPhase::Confirm);
-                (self.send_error, self.deadline) =
-                    (error.clone().map(|error| (error, *refused)), until.or(self.deadline));
+                self.witness = witness.clone().or(self.witness.take());
+                self.attempt_phase = AttemptPhase::Confirm;
+                self.send_error = error.clone().map(|error| (error, *refused));
+                self.deadline = until.or(self.deadline);
                 JobStage::Between
             }
             JobEvent::Sending {} | JobEvent::Confirming {} => JobStage::Running,
@@ -198,27 +206,31 @@ impl Job {
         None
     }
 
-    /// Offers a release that failed once more. One that only failed because nobody could be asked asks again.
+    /// Queues a failed release again. If it only failed because nobody could be asked, it asks its question again.
     pub fn reopen_release(&mut self) {
         if matches!(self.stage, JobStage::Failed { .. }) {
-            (self.failures, self.unknown_outcomes) = (0, 0);
-            self.stage = self
-                .send_error
-                .take()
-                .map_or(JobStage::Queued, |(question, _)| JobStage::Asking { question });
+            self.forget_failures();
+            let question = self.send_error.take().map(|(question, _)| question);
+            self.stage = question.map_or(JobStage::Queued, |question| JobStage::Asking { question });
         }
     }
 
-    /// Whether it takes up one of its graph's places.
+    pub fn forget_failures(&mut self) {
+        self.failures = 0;
+        self.unknown_outcomes = 0;
+    }
+
+    /// True if the job counts against its graph's limit on parallel steps.
     pub fn is_active(&self) -> bool {
         !matches!(self.stage, JobStage::Queued | JobStage::Failed { .. } | JobStage::Cancelled { .. })
     }
 
-    /// Whether an effect or a timer is open for it. A job that runs a child has at most its deadline.
+    /// True if an effect or a timer is open for the job. A job that runs a child opens only the timer for its
+    /// deadline.
     fn is_busy(&self, runs_child: bool) -> bool {
         match self.stage {
             JobStage::Running | JobStage::Stopping if !runs_child => true,
-            JobStage::Running | JobStage::Gated { .. } => self.deadline.is_some(),
+            JobStage::Running | JobStage::Approving { .. } => self.deadline.is_some(),
             JobStage::BackingOff { is_timed, .. } => is_timed,
             JobStage::Probing { .. } => true,
             _ => false,
@@ -230,7 +242,7 @@ impl Job {
         StatusFlags {
             busy: self.is_busy(runs_child),
             open: self.is_active(),
-            waiting: failing || matches!(self.stage, JobStage::Gated { .. } | JobStage::Asking { .. }),
+            waiting: failing || matches!(self.stage, JobStage::Approving { .. } | JobStage::Asking { .. }),
             failing,
             rejected: matches!(self.stage, JobStage::Failed { is_rejection: true, .. }),
             ..StatusFlags::default()
@@ -238,21 +250,21 @@ impl Job {
     }
 
     pub fn record(&self, event: JobEvent) -> Decision {
-        Decision::record(self.phase.event(event))
+        Decision::record(self.kind.event(event))
     }
 
-    /// Records an event that makes whatever is open for this job pointless.
+    /// Records an event, and abandons any effect or timer that is open for this job.
     pub fn close(&self, runs_child: bool, event: JobEvent) -> Decision {
-        if self.is_busy(runs_child) { Decision::abandon(self.phase.event(event)) } else { self.record(event) }
+        if self.is_busy(runs_child) { Decision::abandon(self.kind.event(event)) } else { self.record(event) }
     }
 
-    /// The failure of the present attempt, with the time of the next if there is one.
+    /// The event for a failed attempt. It has the time of the next attempt, if the task's `retry` allows one.
     pub fn failure(&self, task: Option<&Task>, error: String, output: Output, now: Time) -> JobEvent {
         let delay = task.and_then(|task| task.retry.delay(self.failures + 1));
         JobEvent::Failed { error, output, retry_at: delay.map(|delay| now + delay) }
     }
 
-    /// Its key. Before the first attempt that is the key which the next entry would give it.
+    /// The job's idempotency key. Before the first attempt, this is the key that the next event would give it.
     pub fn key_in(&self, scope: Scope) -> String {
         format!("{}-{}", scope.run.uid, if self.key == 0 { scope.run.head + 1 } else { self.key })
     }
@@ -262,30 +274,24 @@ impl Job {
         let start = task.map(|task| task.action.performer().start(Attempt { job: self, task, scope }));
         let Start { opens, deadline, question, params, key } = match start.transpose() {
             Ok(start) => start.unwrap_or_default(),
-            Err(error) => {
-                return self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None });
-            }
+            Err(error) => return self.record(JobEvent::final_failure(error)),
         };
-        let event = self.phase.event(JobEvent::Started {
-            attempt: self.attempt + 1,
-            deadline,
-            question,
-            params,
-            key,
-        });
+        let attempt = self.attempt + 1;
+        let event = self.kind.event(JobEvent::Started { attempt, deadline, question, params, key });
         match opens {
             Some((intent, presence)) => Decision::open(event, intent, presence),
             None => Decision::record(event),
         }
     }
 
-    /// The next move of a job that has started. A child's own moves, and its end, are its step's to make.
+    /// The next decision for a job that has started. If it runs a child, the step decides for the child and ends the
+    /// job.
     pub fn decide(&self, task: &Task, scope: Scope, stop_mode: StopMode) -> Option<Decision> {
-        let is_release = self.phase == JobKind::Release;
+        let is_release = self.kind == JobKind::Release;
         if stop_mode >= StopMode::FinishMembers && !is_release {
             return self.wind_up(task, stop_mode);
         }
-        let open = |event, intent, presence| Some(Decision::open(self.phase.event(event), intent, presence));
+        let open = |event, intent, presence| Some(Decision::open(self.kind.event(event), intent, presence));
         match &self.stage {
             JobStage::Between => Some(self.next_phase()),
             JobStage::BackingOff { until, is_timed: false } => {
@@ -303,50 +309,41 @@ impl Job {
                     OnUnknown::Repeat | OnUnknown::Probe(_) => "; it was repeated, to the same end",
                     OnUnknown::Ask => "",
                 };
-                Some(
-                    self.record(JobEvent::Waiting {
-                        question: format!("has an unknown outcome: {cause}{more}"),
-                    }),
-                )
+                let question = format!("has an unknown outcome: {cause}{more}");
+                Some(self.record(JobEvent::Waiting { question }))
             }
             // A run that is ending asks nobody. The hold is listed as still in force.
             JobStage::Asking { question } if stop_mode >= StopMode::FinishMembers => {
-                let error = format!("it {question}");
-                Some(self.record(JobEvent::Failed { error, output: Output::default(), retry_at: None }))
+                Some(self.record(JobEvent::final_failure(format!("it {question}"))))
             }
             _ => None,
         }
     }
 
     fn next_phase(&self) -> Decision {
-        let event = if self.attempt_phase == AttemptPhase::Send {
-            JobEvent::Sending {}
-        } else {
-            JobEvent::Confirming {}
-        };
-        Decision::open(self.phase.event(event), Intent::Effect, Presence::Urgent)
+        let is_sending = self.attempt_phase == AttemptPhase::Send;
+        let event = if is_sending { JobEvent::Sending {} } else { JobEvent::Confirming {} };
+        Decision::open(self.kind.event(event), Intent::Effect, Presence::Urgent)
     }
 
+    /// Ends the job because the run is stopping. A change that is in flight may finish, unless the mode is `Abort`.
     fn wind_up(&self, task: &Task, stop_mode: StopMode) -> Option<Decision> {
         let cancel =
             |cut_short| Some(self.close(false, JobEvent::Cancelled { cut_short, output: Output::default() }));
         let is_change = task.action.performer().recover(self).is_some();
         let is_confirming = self.attempt_phase == AttemptPhase::Confirm;
         match self.stage {
-            JobStage::Queued
-            | JobStage::Failed { .. }
-            | JobStage::Cancelled { .. }
-            | JobStage::Stopping
-            | JobStage::Expired => None,
+            JobStage::Queued | JobStage::Failed { .. } | JobStage::Cancelled { .. } => None,
+            JobStage::Stopping | JobStage::Expired => None,
             JobStage::Running if is_change && stop_mode == StopMode::Abort => {
-                Some(Decision::stop(self.phase.event(JobEvent::Stopping {})))
+                Some(Decision::stop(self.kind.event(JobEvent::Stopping {})))
             }
             JobStage::Running if is_change => None,
             JobStage::Running if is_confirming && stop_mode < StopMode::Abort => None,
             JobStage::Probing { .. } if stop_mode < StopMode::Abort => None,
             JobStage::Between if is_confirming && stop_mode < StopMode::Abort => Some(self.next_phase()),
             JobStage::Running | JobStage::Between => cancel(is_confirming),
-            JobStage::Gated { .. } | JobStage::BackingOff { .. } => cancel(false),
+            JobStage::Approving { .. } | JobStage::BackingOff { .. } => cancel(false),
             JobStage::Unknown { .. } | JobStage::Probing { .. } | JobStage::Asking { .. } => cancel(true),
         }
     }

@@ -1,4 +1,7 @@
 //! The step graph, and the actions that steps perform.
+//!
+//! Read `job.rs` (one task and its attempts), then `step.rs` (a step's jobs, hold and child), then `graph.rs` (which
+//! step goes next). `actions/` has a file for each action, and `load/` reads steps from documents.
 
 mod actions;
 mod attempt;
@@ -22,7 +25,7 @@ pub use self::{
 pub(crate) use self::{
     actions::{
         ActionTraits, Approve, Call, Child, ClusterMemory, Gate, NodeContext, Perform, Start, field,
-        node_name,
+        node_name, traits::Repeat,
     },
     attempt::Attempt,
     dag::{Cycle, Dag},

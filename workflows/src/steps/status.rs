@@ -1,22 +1,21 @@
-//! What a graph says of itself.
+//! What a step graph adds to a run's report: its steps, questions and holds, and what a rollback would undo.
 
 use super::{
-    Graph, GraphView, JobKind,
     dag::StepIndex,
     job::JobStage,
     step::{CHILD, Impact, StepState},
 };
 use crate::{
     prelude::*,
-    run::{AddressedHold, Hold, Reversal, StepStatus, wait_id},
+    run::{AddressedHold, Hold, Reversal, StepStatus},
 };
 
 impl Graph {
     pub fn report(&self, def: &Steps, scope: Scope, report: &mut Report) {
-        let bound = GraphView(self, def);
+        let view = GraphView(self, def);
         let visit = |node: StepIndex, report: &mut Report| {
             report.within(Segment::Step(def[node].name.clone()), |report| {
-                self.steps[node].report(&def[node], scope.within(&bound), self.status_flags().busy, report);
+                self.steps[node].report(&def[node], scope.within(&view), self.status_flags().busy, report);
             });
         };
         match report.detail {
@@ -35,7 +34,7 @@ impl Graph {
         }
     }
 
-    /// The state of one step, as people are told it.
+    /// The state of one step, as `status` shows it.
     pub fn state_of(&self, def: &Steps, name: &str) -> Option<State> {
         def.find(name).map(|node| self.steps[node].shown_state(&def[node]))
     }
@@ -48,13 +47,13 @@ impl Graph {
         self.flag_counts.live().find(is_current).map(|node| def[node].name.as_str())
     }
 
-    /// What has failed, in words.
-    pub fn trouble(&self, def: &Steps) -> String {
+    /// Says which step or release has failed, and why.
+    pub fn failure_message(&self, def: &Steps) -> String {
         let of_step = |node: StepIndex| {
             let (step, name) = (&self.steps[node], &def[node].name);
             match (step.job.as_deref(), step.hold.as_ref().and_then(|hold| hold.error())) {
-                (Some(Job { phase, stage: JobStage::Failed { error, .. }, .. }), _) => {
-                    Some(format!("{} failed: {error}", phase.of(&format!("step {name}"))))
+                (Some(Job { kind, stage: JobStage::Failed { error, .. }, .. }), _) => {
+                    Some(format!("{} failed: {error}", kind.of(&format!("step {name}"))))
                 }
                 (_, Some(error)) => Some(format!("the release of step {name} failed: {error}")),
                 _ => step.status_flags(&def[node]).failing.then(|| format!("a step in {name} failed")),
@@ -63,14 +62,14 @@ impl Graph {
         self.flag_counts.live().find_map(of_step).unwrap_or_else(|| "a hold could not be released".into())
     }
 
-    /// The entry that started its first step.
+    /// The sequence number of the event that started the first step, or 0 before that.
     pub fn began(&self) -> u64 {
         self.steps.iter().map(|step| step.began).filter(|&seq| seq > 0).min().unwrap_or(0)
     }
 }
 
 impl JobKind {
-    /// Names this task of a step.
+    /// Names this job of a step in a message, as in "the undo of step x".
     pub(crate) fn of(self, step: &str) -> String {
         match self {
             Self::Do | Self::Redo => step.to_owned(),
@@ -87,7 +86,7 @@ impl StepState {
         match job.stage {
             JobStage::Failed { .. } => State::Failed,
             JobStage::Queued | JobStage::Cancelled { .. } => self.state,
-            JobStage::Gated { .. } => State::Waiting,
+            JobStage::Approving { .. } => State::Waiting,
             _ if flags.waiting && !flags.busy => State::Waiting,
             _ => State::Running,
         }
@@ -96,13 +95,8 @@ impl StepState {
     fn report(&self, def: &Step, scope: Scope, is_in_use: bool, report: &mut Report) {
         let (name, member) = (report.at.step().unwrap_or_default(), report.at.member().map(str::to_owned));
         if member.is_none() {
-            let error = self.error.as_deref().map(str::to_owned);
-            report.steps.push(StepStatus {
-                name: name.clone(),
-                state: self.shown_state(def),
-                progress: None,
-                error,
-            });
+            let (state, error) = (self.shown_state(def), self.error.as_deref().map(str::to_owned));
+            report.steps.push(StepStatus { name: name.clone(), state, progress: None, error });
         }
         if let Some(job) = &self.job {
             let first = report.questions.len();
@@ -112,16 +106,16 @@ impl StepState {
             }
         }
         if let Some(hold) = &self.hold {
-            // A release that failed holds a member up. Anywhere else the hold is only listed.
-            if let Some(job) = hold.release.as_ref().filter(|_| hold.error().is_none() || member.is_some()) {
+            // A failed release is a question if it holds a member up. Anywhere else the hold is only listed.
+            let release = if member.is_some() { hold.release.as_ref() } else { hold.pending_release() };
+            if let Some(job) = release {
                 job.report(scope, report);
             }
-            let (since, error, fix) =
-                (hold.since.time, hold.error().map(str::to_owned), report.command("release"));
+            let (since, error) = (hold.since.time, hold.error().map(str::to_owned));
             let is_releasing = hold.release.as_ref().is_some_and(|job| job.status_flags(false).busy);
             let is_in_use = is_in_use || self.child.as_ref().is_some_and(|child| child.ended().is_none());
-            let fix =
-                if is_in_use || is_releasing { format!("rollbook resume {}", scope.run.id) } else { fix };
+            let resume = format!("rollbook resume {}", scope.run.id);
+            let fix = if is_in_use || is_releasing { resume } else { report.command("release") };
             let hold = Hold { step: name.clone(), member: member.clone(), since, error, fix };
             report.holds.push(AddressedHold { hold, at: report.at.clone(), is_in_use, is_releasing });
         }
@@ -156,14 +150,14 @@ impl StepState {
 
 impl Job {
     fn report(&self, scope: Scope, report: &mut Report) {
-        let subject = self.phase.of(&report.subject());
-        let pass = match self.phase {
+        let subject = self.kind.of(&report.subject());
+        let pass = match self.kind {
             JobKind::Release => JobEvent::Forgotten {},
             _ => JobEvent::Skipped { cause: "a person said so".into() },
         };
-        let mend = [(Verb::Retry, self.record(JobEvent::Retried {})), (Verb::Skip, self.record(pass))];
+        let answers = [(Verb::Retry, self.record(JobEvent::Retried {})), (Verb::Skip, self.record(pass))];
         match &self.stage {
-            JobStage::Gated { question } => {
+            JobStage::Approving { question } => {
                 let (wait, asked) = (wait_id(self.since), question.clone());
                 let approved = JobEvent::Approved { wait: wait.clone(), question: asked.clone() };
                 let answers =
@@ -176,10 +170,11 @@ impl Job {
                 }
             }
             JobStage::Asking { question } => {
-                drop(report.ask(self.since, format!("{subject} {question}"), mend))
+                _ = report.ask(self.since, format!("{subject} {question}"), answers)
             }
             JobStage::Failed { error, .. } => {
-                if let Some(question) = report.ask(self.since, format!("{subject} failed: {error}"), mend) {
+                if let Some(question) = report.ask(self.since, format!("{subject} failed: {error}"), answers)
+                {
                     question.is_failure = true;
                 }
             }

@@ -171,7 +171,7 @@ impl Kind for ScheduleMachine {
         let (due, facts) = (self.due, scope.run);
         let run = Scheduled::run_id(facts.id, due);
         let WorkQuery::Conclusion(ending) = query else {
-            return Some(WorkReply::Errand(match self.stage {
+            return Some(WorkReply::Effect(match self.stage {
                 ScheduleStage::Looking => EffectRequest::Unfinished(def.definition.name.clone()),
                 _ => {
                     let submission = Submission {

@@ -2,14 +2,14 @@
 
 use crate::{definition::Occasion, prelude::*};
 
-/// The course of a notification.
+/// What can happen to a notification, or to one delivery of it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NotificationEvent {
     Raised(Box<Notification>),
     Sending {},
     Delivered {},
-    /// Without `retry_at` it is given up.
+    /// An attempt failed. Without `retry_at` the delivery is given up.
     Failed {
         error: String,
         retry_at: Option<Time>,
@@ -20,16 +20,16 @@ pub enum NotificationEvent {
     Dropped {},
 }
 
-/// What there is to tell.
+/// The content of a notification.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Notification {
     pub occasions: Vec<Occasion>,
     pub state: State,
-    /// All of it in one sentence, under the name that chat webhooks look for.
+    /// A summary for people. Chat webhooks expect a field of this name.
     pub text: String,
-    /// The first few of the waits that are news.
+    /// The first few of the waits that no earlier notification has named.
     pub waits: Vec<NotifiedWait>,
-    /// The ids of all waits that are open, so that none is news again.
+    /// The ids of all waits that are open, so that none is announced twice.
     pub open: BTreeSet<String>,
 }
 
@@ -43,18 +43,14 @@ pub struct NotifiedWait {
 impl Describe for NotificationEvent {
     fn describe(&self) -> Description {
         match self {
-            NotificationEvent::Raised(_) => Description::Routine("there is news to notify of"),
-            NotificationEvent::Sending {} => Description::Routine("sending a notification"),
-            NotificationEvent::Delivered {} => Description::Routine("notification delivered"),
-            NotificationEvent::Failed { error, retry_at: Some(_) } => {
-                news(format!("a notification failed: {error}"))
-            }
-            NotificationEvent::Failed { error, retry_at: None } => {
-                news(format!("a notification is given up: {error}"))
-            }
-            NotificationEvent::Delayed {} => Description::Routine("waiting to send a notification again"),
-            NotificationEvent::Due {} => Description::Routine("a notification is due again"),
-            NotificationEvent::Dropped {} => Description::Routine("notification dropped"),
+            Self::Raised(_) => Description::Routine("there is news to notify of"),
+            Self::Sending {} => Description::Routine("sending a notification"),
+            Self::Delivered {} => Description::Routine("notification delivered"),
+            Self::Failed { error, retry_at: Some(_) } => news(format!("a notification failed: {error}")),
+            Self::Failed { error, retry_at: None } => news(format!("a notification is given up: {error}")),
+            Self::Delayed {} => Description::Routine("waiting to send a notification again"),
+            Self::Due {} => Description::Routine("a notification is due again"),
+            Self::Dropped {} => Description::Routine("notification dropped"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Notifications. They are events of their run, so one that was raised is delivered at least once.
 //!
-//! Each notice has a delivery for each receiver that wants it, which goes ready, sending, and after a
-//! failure ready again by way of a timer. None of this holds the run itself up.
+//! A notification has one delivery for each receiver that wants it. A delivery goes from `Ready` to `Sending`. After
+//! a failure it goes through `Failed` and `Delayed` back to `Ready`. None of this holds the run itself up.
 
 mod events;
 
@@ -14,9 +14,9 @@ use crate::{
     prelude::*,
 };
 
-/// This lasts about a day.
+/// The retries of one delivery, which last about a day.
 const RETRY: Retry = Retry { attempts: 36, backoff: Period::seconds(1), max_backoff: Period::seconds(3600) };
-/// The attempts for which a foreground run stays. Later ones are left to a server or a `resume`.
+/// The attempts that a foreground process waits for. Later ones are left to a server or to `resume`.
 const PROMPT_ATTEMPTS: u32 = 3;
 const TIMEOUT: Period = Period::seconds(30);
 
@@ -44,6 +44,7 @@ enum DeliveryStage {
 pub struct Notifications {
     /// By the last part of their addresses.
     deliveries: BTreeMap<String, Delivery>,
+    /// The ids of the waits that have been announced.
     told: BTreeSet<String>,
     has_told_end: bool,
     is_dropping: bool,
@@ -54,14 +55,9 @@ fn name_at(at: &Address) -> Option<&str> {
 }
 
 impl Notifications {
-    pub fn apply(
-        &mut self,
-        def: &Definition,
-        at: &Address,
-        event: &NotificationEvent,
-        stamp: Stamp,
-    ) -> Applied {
-        let name = match (event, name_at(at)) {
+    pub fn apply(&mut self, def: &Definition, entry: &Entry<Event>, event: &NotificationEvent) -> Applied {
+        let stamp = Stamp { seq: entry.seq, time: entry.time };
+        let name = match (event, name_at(&entry.at)) {
             (NotificationEvent::Raised(notice), _) => {
                 self.raise(def, notice, stamp);
                 return Ok(());
@@ -77,7 +73,8 @@ impl Notifications {
         match event {
             NotificationEvent::Sending {} => delivery.stage = DeliveryStage::Sending,
             NotificationEvent::Failed { error, retry_at: Some(until) } => {
-                (delivery.stage, delivery.error) = (DeliveryStage::Failed(*until), error.clone());
+                delivery.stage = DeliveryStage::Failed(*until);
+                delivery.error = error.clone();
                 delivery.failures += 1;
             }
             NotificationEvent::Delayed {} => delivery.stage = DeliveryStage::Delayed,
@@ -101,7 +98,7 @@ impl Notifications {
         }
     }
 
-    /// The run goes on, so its next end is news.
+    /// Called while the run goes on, so that its next end is announced.
     pub fn forget_end(&mut self) {
         self.has_told_end = false;
     }
@@ -110,7 +107,7 @@ impl Notifications {
         self.deliveries.is_empty()
     }
 
-    /// Whether an engine should stay for them even if the run itself has nothing to do.
+    /// True if a process should stay to deliver them, even if the run itself has nothing to do.
     pub fn are_pressing(&self) -> bool {
         let is_pressing = |it: &Delivery| it.stage != DeliveryStage::Delayed || it.failures < PROMPT_ATTEMPTS;
         self.deliveries.values().any(|it| is_pressing(it) || self.is_dropping)
@@ -119,7 +116,7 @@ impl Notifications {
     fn decide(&self, attached: Stamp, leaving: bool) -> Option<Decision> {
         self.deliveries.iter().find_map(|(name, delivery)| {
             let open = |event, intent| Decision::open(event, intent, Presence::Background);
-            let found = match delivery.stage {
+            let decision = match delivery.stage {
                 DeliveryStage::Sending => return None,
                 DeliveryStage::Delayed if self.is_dropping => {
                     Decision::abandon(NotificationEvent::Dropped {})
@@ -127,31 +124,14 @@ impl Notifications {
                 _ if self.is_dropping => Decision::record(NotificationEvent::Dropped {}),
                 DeliveryStage::Ready if !leaving => open(NotificationEvent::Sending {}, Intent::Effect),
                 DeliveryStage::Failed(until) => open(NotificationEvent::Delayed {}, Intent::Timer(until)),
-                // Whoever takes the run up may have come to mend this.
+                // A new process tries again at once, because it may have been started to fix the cause.
                 DeliveryStage::Delayed if attached.seq > delivery.since.seq => {
                     Decision::abandon(NotificationEvent::Due {})
                 }
                 DeliveryStage::Ready | DeliveryStage::Delayed => return None,
             };
-            Some(found.under(Segment::Part(name.clone())))
+            Some(decision.under(Segment::Part(name.clone())))
         })
-    }
-
-    pub fn consult(
-        &self,
-        def: &Definition,
-        scope: Scope,
-        at: &Address,
-        query: WorkQuery,
-    ) -> Option<WorkReply> {
-        let delivery = self.deliveries.get(name_at(at)?)?;
-        if let WorkQuery::Lookup = query {
-            return Some(delivery.call.channel().into());
-        }
-        let work = |renderer: Renderer| {
-            Ok(delivery.work(def, renderer).unwrap_or_else(|error| Work::Settled(Outcome::failed(error))))
-        };
-        query.reply(scope, work, |ending| Some(delivery.conclude(ending, scope.run.now)))
     }
 
     pub fn report(&self, report: &mut Report) {
@@ -199,7 +179,18 @@ impl Delivery {
 }
 
 impl Run {
-    /// The next move for its notifications. It is asked only once the machine is at rest, so nothing fleeting is told.
+    /// Gives the request of the delivery that is open at an address, or says what its outcome means.
+    pub(super) fn consult_delivery(&self, scope: Scope, at: &Address, query: WorkQuery) -> Option<WorkReply> {
+        let delivery = self.notifications.deliveries.get(name_at(at)?)?;
+        if let WorkQuery::Lookup = query {
+            return Some(delivery.call.channel().into());
+        }
+        let failed = |error| Work::Settled(Outcome::failed(error));
+        let work = |renderer: Renderer| Ok(delivery.work(self.definition(), renderer).unwrap_or_else(failed));
+        query.reply(scope, work, |ending| Some(delivery.conclude(ending, scope.run.now)))
+    }
+    /// The next decision about notifications. It is called only when the machine has nothing to decide, so that no
+    /// transient state is announced.
     pub(super) fn notify(&self, now: Time, leaving: bool) -> Option<Decision> {
         let notice = match self.definition().notify[..] {
             [] => None,
@@ -210,13 +201,15 @@ impl Run {
         raised.or_else(|| self.notifications.decide(self.attached.unwrap_or_default(), leaving))
     }
 
+    /// True if the run has ended and has yet to raise the notification for that.
     pub(super) fn owes_end(&self) -> bool {
         !self.definition().notify.is_empty() && self.ended().is_some() && !self.notifications.has_told_end
     }
 
     fn notice_of_end(&self) -> Option<Notification> {
         let (id, state) = (&self.submission.id, self.ended()?);
-        let cause = self.machine.cause().filter(|_| matches!(state, State::Failed | State::RolledBack));
+        let cause =
+            if matches!(state, State::Failed | State::RolledBack) { self.machine.cause() } else { None };
         let report = self.report(Detail::All, self.last.time);
         let (failed, skipped) = self.setbacks(&self.machine.summary(self.definition()));
         let still_changed = self.still_changed(report.reversals).len();
@@ -230,7 +223,7 @@ impl Run {
         let cause_text = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
         let text = format!("Run {id} has ended, {state}{cause_text}{}", remarks.collect::<String>());
         let has_failed = cause.is_some() || state == State::Succeeded && failed + skipped > 0;
-        let occasions = has_failed.then_some(Occasion::Fails).into_iter().chain([Occasion::Ends]).collect();
+        let occasions = if has_failed { vec![Occasion::Fails, Occasion::Ends] } else { vec![Occasion::Ends] };
         Some(Notification { occasions, state, text, waits: Vec::new(), open: BTreeSet::new() })
     }
 
@@ -238,22 +231,20 @@ impl Run {
         let is_degraded = self.convergence() == Convergence::Degraded;
         let is_stuck =
             self.lacking().is_some() || self.is_blocked_by_holds() || self.machine.is_halted_by_failure();
-        let flags = self.machine.status_flags(self.definition());
+        let flags = self.status_flags();
         let is_asking = is_stuck || flags.waiting;
-        if !(is_asking || is_degraded || flags.holding)
-            || self.ended().is_some()
-            || self.notifications.deliveries.len() >= UNDELIVERED_NOTICES
-        {
+        let is_backed_up = self.notifications.deliveries.len() >= UNDELIVERED_NOTICES;
+        if !(is_asking || is_degraded || flags.holding) || self.ended().is_some() || is_backed_up {
             return None;
         }
         let mut questions = self.own_report(Detail::Waits, now).questions;
         questions.retain(|question| !question.is_optional);
         if !is_asking && !is_degraded {
-            // Such as a release that failed between windows, which stops nothing.
+            // Only failures are worth announcing, such as a release that failed between windows and stops nothing.
             questions.retain(|question| question.is_failure);
         }
         if !is_stuck && !is_degraded && questions.iter().any(|question| !question.answers.is_empty()) {
-            // The others, such as a closed window, pass by themselves.
+            // Waits that take no answer, such as a closed window, pass by themselves.
             questions.retain(|question| !question.answers.is_empty());
         }
         let open = questions.iter().map(|question| question.wait.id.clone()).collect();

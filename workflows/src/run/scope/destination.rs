@@ -3,7 +3,7 @@
 use crate::{members::check_host, run::Renderer};
 
 impl Renderer<'_> {
-    /// Passes a host, a `host:port` or a URL on, unless its host is a number that is no full address.
+    /// Returns a host, a `host:port` or a URL unchanged, unless its host is a number that is not a full address.
     pub(crate) fn destination(&self, text: String) -> Result<String, String> {
         if self.context.is_simulated {
             return Ok(text);

@@ -7,10 +7,10 @@ use std::{any::Any, cell::RefCell, path::PathBuf};
 
 use chrono::TimeDelta;
 
-use super::{Selection, Submission};
+use super::Selection;
 use crate::{
     aws::Accounts,
-    effect::{Effect, ProviderOperation, Request},
+    effect::{Effect, ProviderOperation},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::variable_name,
     prelude::*,
@@ -22,12 +22,12 @@ use crate::{
     },
 };
 
-/// What the driving process adds to a run.
+/// What the process that drives a run adds to it. None of this is part of the run's state.
 #[derive(Clone, Default)]
 pub struct Context {
     /// The name of its host.
     pub host: String,
-    /// Reads one of its environment variables: a secret of another run's sync, which `withdraw` acts for.
+    /// Reads one of its environment variables. A step that acts for another run needs this for that run's secrets.
     pub variable: Option<fn(&str) -> Option<String>>,
     /// The values of the run's secrets.
     pub secrets: BTreeMap<String, String>,
@@ -60,17 +60,18 @@ pub struct RunFacts<'a> {
     pub host: &'a str,
     /// The run's own time, by which every wait is measured.
     pub now: Time,
-    /// When the run was given its definition.
+    /// When the run was last given a definition.
     pub submitted: Time,
-    /// How far the system clock is ahead of that, since it was stepped.
+    /// How far the system clock is ahead of `now`, since the clock was stepped.
     pub clock_offset: TimeDelta,
-    /// The entry that recorded its last step.
+    /// The sequence number of the event that recorded the last step of the clock.
     pub clock_stepped: u64,
-    /// Whether this is a plan, which makes none of the changes that later looks would see.
+    /// True in a plan, which makes none of the changes that later observations would see.
     pub is_planning: bool,
-    /// The last entry.
+    /// The sequence number of the last event.
     pub head: u64,
-    /// The last event after which the world may look different: a restart, the end of a pause, an answer.
+    /// The sequence number of the last restart or operator's request. The world may have changed before that event
+    /// without the run seeing it, so earlier observations are stale.
     pub epoch: u64,
     /// The event with which the present process took the run up.
     pub attached: Stamp,
@@ -113,6 +114,7 @@ pub trait Outputs {
     fn stdout(&self, step: &str) -> Option<&str>;
 }
 
+/// What one node of a run can see of the nodes above it.
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub run: &'a RunFacts<'a>,
@@ -123,7 +125,7 @@ pub struct Scope<'a> {
     /// The fleet that the nearest machine has locked.
     pub fleet: Option<&'a str>,
     pub caller: Option<&'a Caller<'a>>,
-    /// The nearest rollout over nodes. Only an effect needs it.
+    /// The nearest rollout over Kubernetes nodes. This is only needed to render an effect.
     pub cluster: Option<&'a NodeContext<'a>>,
     /// The UID of the Kubernetes cluster that calls about nodes must go to, if a machine has settled on one.
     pub cluster_uid: Option<&'a str>,
@@ -157,6 +159,7 @@ impl<'a> Scope<'a> {
         self.extension?.downcast_ref()
     }
 
+    /// This scope, with the outputs of one more graph in front.
     pub fn within(self, graph: &'a dyn Outputs) -> Self {
         Self { outputs: [Some(graph), self.outputs[0]], ..self }
     }
@@ -167,12 +170,13 @@ impl<'a> Scope<'a> {
         callers.filter_map(|caller| caller.scope.fleet.map(str::to_owned)).collect()
     }
 
-    /// What the run is for. A child of any kind converges once.
+    /// What the run is for. A child always runs once, even if its kind can loop.
     pub fn purpose(&self) -> Purpose {
         if self.caller.is_some() { Purpose::Once } else { self.run.purpose }
     }
 
-    /// A member under way is seen through even where it only waits.
+    /// The presence of a timer or a poll. It is urgent within a member, so that a process does not leave a member
+    /// half done.
     pub fn presence_of_wait(&self) -> Presence {
         if self.member.is_some() { Presence::Urgent } else { Presence::Patient }
     }
@@ -202,23 +206,25 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// A question about the open work at an address. One walk down the tree serves all kinds.
+/// A question about the open work at an address. All three share one walk down the tree, which is `consult`.
 #[derive(Clone, Copy)]
 pub enum WorkQuery<'a> {
+    /// Which effect is to be carried out?
     Effect(&'a Address, &'a Context),
-    /// Whether it changes something, and how. A part whose work only reads gives no reply.
+    /// Does the work change something, and through which channel? A part whose work only reads gives no reply.
     Lookup,
+    /// What does this ending of the work mean?
     Conclusion(&'a Ending<Outcome>),
 }
 
 pub enum WorkReply {
-    Errand(EffectRequest),
+    Effect(EffectRequest),
     Conclusion(Conclusion<Event>),
 }
 
 impl From<Channel> for WorkReply {
     fn from(channel: Channel) -> Self {
-        Self::Errand(EffectRequest::Lookup(channel))
+        Self::Effect(EffectRequest::Lookup(channel))
     }
 }
 
@@ -227,44 +233,42 @@ impl WorkQuery<'_> {
     pub fn reply<E: Into<Event>>(
         self,
         scope: Scope,
-        work: impl FnOnce(Renderer) -> Result<Work, String>,
+        work: impl FnOnce(Renderer) -> Rendered,
         conclude: impl FnOnce(&Ending<Outcome>) -> Option<E>,
     ) -> Option<WorkReply> {
-        self.reply_with(
-            scope,
-            |renderer| renderer.effect(work),
-            |ending| Some(Conclusion::Event(conclude(ending)?.into())),
-        )
+        let conclude = |ending: &Ending<Outcome>| Some(Conclusion::Event(conclude(ending)?.into()));
+        self.reply_with(scope, |renderer| renderer.effect(work), conclude)
     }
 
-    /// The reply of the part that has the work.
+    /// The reply of a part that makes its own effect request and its own conclusion.
     pub fn reply_with(
         self,
         scope: Scope,
-        effect_request: impl FnOnce(Renderer) -> EffectRequest,
+        effect: impl FnOnce(Renderer) -> EffectRequest,
         conclude: impl FnOnce(&Ending<Outcome>) -> Option<Conclusion<Event>>,
     ) -> Option<WorkReply> {
         match self {
             Self::Conclusion(ending) => conclude(ending).map(WorkReply::Conclusion),
             Self::Lookup => None,
-            Self::Effect(at, context) => {
-                Some(WorkReply::Errand(effect_request(Renderer::new(scope, at, context))))
-            }
+            Self::Effect(at, context) => Some(WorkReply::Effect(effect(Renderer::new(scope, at, context)))),
         }
     }
 }
 
-/// Turns calls into requests, with the secrets at hand.
+/// The work that a call was rendered to, or why it could not be rendered.
+pub type Rendered = Result<Work, String>;
+
+/// Turns calls into requests. It has the values of the run's secrets, so nothing that it makes may be stored.
 #[derive(Clone, Copy)]
 pub struct Renderer<'a> {
     pub scope: Scope<'a>,
     pub context: &'a Context,
     pub at: &'a Address,
     pub env: Option<&'a BTreeMap<String, Template>>,
-    /// The entry that names the effect's key.
+    /// The sequence number from which the effect's idempotency key is made.
     pub key: u64,
     pub attempt: u32,
-    /// Where it notes what templates make of secrets, so that those forms are masked too.
+    /// Collects what templates make of secrets, so that those forms are masked too.
     pub sensitive: Option<&'a RefCell<BTreeSet<String>>>,
 }
 
@@ -273,16 +277,12 @@ impl<'a> Renderer<'a> {
         Self { scope, context, at, env: None, key: 0, attempt: 1, sensitive: None }
     }
 
-    pub fn effect(self, work: impl FnOnce(Renderer) -> Result<Work, String>) -> EffectRequest {
+    pub fn effect(self, work: impl FnOnce(Renderer) -> Rendered) -> EffectRequest {
         self.effect_in("", work)
     }
 
-    /// An errand whose commands run in this folder, as seen from the definition's.
-    pub fn effect_in(
-        self,
-        folder: &str,
-        work: impl FnOnce(Renderer) -> Result<Work, String>,
-    ) -> EffectRequest {
+    /// An effect request whose commands run in `folder`, which is relative to the definition's folder.
+    pub fn effect_in(self, folder: &str, work: impl FnOnce(Renderer) -> Rendered) -> EffectRequest {
         let sensitive = RefCell::default();
         let work = match work(Renderer { sensitive: Some(&sensitive), ..self }) {
             Ok(work @ (Work::Change(_) | Work::Settled(_))) => work,

@@ -7,8 +7,8 @@ const SHORTEST_PART: usize = 4;
 
 /// The parts of `text` that depend on a secret, other than the secrets' own values.
 ///
-/// Filters can do anything to a value, so this does not look at them. It renders the template again with one
-/// secret changed, and takes the stretch of `text` that changes with it.
+/// A filter can do anything to a value, so this does not inspect the template. It renders the template again with one
+/// secret changed, and takes the part of `text` that changes with it.
 pub fn derived_parts(
     text: &str,
     secrets: &BTreeMap<String, String>,

@@ -1,10 +1,6 @@
 //! `check`: polls until a health gate passes.
 
-use crate::{
-    effect::Polling,
-    prelude::*,
-    steps::{WrittenGate, actions::traits::Repeat},
-};
+use crate::{effect::Polling, prelude::*, steps::WrittenGate};
 
 /// A health gate.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,11 +33,8 @@ pub fn load(written: &Spanned<WrittenGate>, step: &mut StepLoader) -> Result<Act
 
 impl Perform for Gate {
     fn traits(&self) -> ActionTraits<'_> {
-        ActionTraits {
-            repeat: Repeat::WithHold,
-            never_unknown: Some("a `check` simply polls again"),
-            ..ActionTraits::read("check")
-        }
+        let never_unknown = Some("a `check` simply polls again");
+        ActionTraits { repeat: Repeat::WithHold, never_unknown, ..ActionTraits::read("check") }
     }
 
     fn start(&self, attempt: Attempt) -> Result<Start, String> {
@@ -49,7 +42,7 @@ impl Perform for Gate {
     }
 
     fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
-        // The good polls of an earlier process are lost, and nothing was polled since, so that time is given back.
+        // A restart loses the good polls of the earlier process, so the time to repeat them is added to the deadline.
         let lost = match self.pass {
             _ if !attempt.is_inherited() || attempt.time_left() == Period::default() => Period::default(),
             Pass::Count(count) => self.interval.times(count.into()),
@@ -58,13 +51,8 @@ impl Perform for Gate {
         let time_left = Period::millis(attempt.time_left().as_millis().saturating_add(lost.as_millis()));
         attempt.work(renderer, |renderer| {
             let poll = renderer.request(&self.poll, self.poll_timeout)?;
-            Ok(Work::Gate(Polling {
-                poll,
-                pass: self.pass,
-                interval: self.interval,
-                time_left,
-                unlike: None,
-            }))
+            let Self { pass, interval, .. } = *self;
+            Ok(Work::Gate(Polling { poll, pass, interval, time_left, unlike: None }))
         })
     }
 

@@ -3,9 +3,8 @@
 use std::path::PathBuf;
 
 use crate::{
-    kinds::{WrittenDocument, contract::ChildRole},
+    kinds::WrittenDocument,
     prelude::*,
-    steps::actions::traits::Repeat,
     syntax::{
         forms::{Either, Later},
         yaml::Content,
@@ -23,20 +22,18 @@ pub struct Child {
     pub params: BTreeMap<String, Template>,
 }
 
-/// Lowers the definition that a step's `use` names or holds.
-pub fn load(
-    written: &Later<Either<Text, WrittenDocument>>,
-    step: &mut StepLoader,
-) -> Result<Action, Problem> {
+/// The value of `use`: the name of a file or a document, or a definition.
+pub type WrittenUse = Later<Either<Text, WrittenDocument>>;
+
+/// Loads the definition that a step's `use` names or contains.
+pub fn load(written: &WrittenUse, step: &mut StepLoader) -> Result<Action, Problem> {
     let (library, place, target) = (&mut *step.library, step.place, written.node(step.node));
     let params = step.written.params.as_ref().map_or(&[][..], |params| &params.0);
     let folder = &place.scope.folder;
+    let inline = || Document { node: target.clone(), label: step.name.to_owned(), folder: folder.clone() };
     let (document, way) = match target.content {
         Content::Scalar(..) => library.resolve(&place.fixed(&target.read()?)?, folder)?,
-        _ => (
-            Document { node: target.clone(), label: step.name.to_owned(), folder: folder.clone() },
-            PathBuf::new(),
-        ),
+        _ => (inline(), PathBuf::new()),
     };
     let mut given = Vec::new();
     let mut late = BTreeMap::new();
@@ -59,10 +56,10 @@ impl Perform for Child {
         let base = ActionTraits {
             default_timeout: None,
             never_unknown: Some("each of the child's steps has its own"),
+            // A plan asks the child's own steps whether they can be undone.
+            is_undone_by_kind: true,
             ..ActionTraits::change("use")
         };
-        // Whether a child has left a change is known from its own state, so a plan asks its steps.
-        let base = ActionTraits { is_undone_by_kind: true, ..base };
         match child.as_child {
             ChildRole::Independent | ChildRole::SharesHolds => base,
             ChildRole::ChangesHold => ActionTraits {

@@ -1,7 +1,7 @@
 //! `ec2`: terminates the EC2 instance under a Kubernetes node.
 
 use crate::{
-    aws::{Access, Ec2, instance_of},
+    aws::{Ec2, instance_of},
     effect::ProviderOperation,
     prelude::*,
     provider::Backend,
@@ -9,7 +9,7 @@ use crate::{
 };
 
 impl Renderer<'_> {
-    /// Goes by the provider id that was recorded with the node, so never reaches a successor of its name.
+    /// Uses the provider id that was recorded with the node, so it never reaches a later node with the same name.
     pub fn terminate_ec2(&self, access: &Access) -> Result<Target, String> {
         let node = self.scope.member.ok_or("this needs a node")?;
         let provider_id = field(node, "provider_id").unwrap_or_default();

@@ -29,8 +29,6 @@ pub(crate) use self::{
 };
 use self::{reboot::Reboot, sleep::Sleep};
 use crate::{
-    aws::Access,
-    definition::Command,
     kinds::{group::Provide, instance_group::resources::AwsOperation},
     kubernetes::NodeCall,
     prelude::*,

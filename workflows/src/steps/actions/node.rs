@@ -9,7 +9,6 @@ use crate::{
         WrittenNodeStep, uncordon,
     },
     prelude::*,
-    steps::actions::traits::Repeat,
 };
 
 /// What a run remembers of a cluster.
@@ -20,7 +19,7 @@ pub struct ClusterMemory {
     pub known: Arc<BTreeSet<String>>,
     /// The members whose machines were ended, in that order.
     pub terminated: Vec<String>,
-    /// New nodes that came for another reason, and so stand for no terminated one.
+    /// The number of new nodes that came for another reason, and so replace no terminated node.
     pub spare: usize,
     /// The UIDs of nodes that failed or were skipped, which no later round takes.
     pub passed_over: BTreeSet<String>,
@@ -28,10 +27,10 @@ pub struct ClusterMemory {
 
 /// What the calls of a rollout over nodes need to know.
 pub struct NodeContext<'a> {
-    /// It has none if the members are the instances of a scaling group.
+    /// The definition of the nodes. There is none if the members are the instances of a scaling group.
     pub def: Option<&'a Nodes>,
     pub memory: &'a ClusterMemory,
-    /// For each terminated member, how many replacements there must be for one to be its own.
+    /// For each terminated member, how many new nodes there must be before that member counts as replaced.
     pub owed: HashMap<&'a str, usize>,
 }
 
@@ -49,9 +48,9 @@ impl Renderer<'_> {
         let Scope { member, cluster, run, .. } = self.scope;
         let (node, recorded) = match (&call.node, member) {
             (Some(name), _) => (NodeRef { name: self.text(name)?, uid: None }, None),
-            // Only a member that a cluster listed has a node's UID in that field.
+            // The field `uid` is a node's UID only if the member was listed from a cluster.
             (None, Some(member)) => {
-                let recorded = field(member, "cluster").filter(|_| cluster.is_some());
+                let recorded = cluster.and(field(member, "cluster"));
                 let name = if recorded.is_some() { node_name(member) } else { member.id.clone() };
                 (NodeRef { name, uid: recorded.as_ref().and(field(member, "uid")) }, recorded)
             }
@@ -62,34 +61,30 @@ impl Renderer<'_> {
             cluster.zip(member).is_some_and(|(it, member)| it.owed.contains_key(member.id.as_str()));
         // A lifecycle hook or a load balancer keeps a terminated instance's node Ready, and pods would move to it.
         let is_doomed = is_terminated && cluster.is_some_and(|it| it.def.is_none());
-        let operation =
-            match (&call.verb, cluster.and_then(|it| Some((it, *it.owed.get(node.name.as_str())?)))) {
-                (NodeVerb::Cordon, _) => KubernetesOperation::Cordon {
-                    node,
-                    owner,
-                    may_be_absent: is_terminated || self.scope.cluster_uid.is_some(),
-                },
-                (NodeVerb::Uncordon, _) => KubernetesOperation::Uncordon { node, owner, is_doomed },
-                (NodeVerb::Drain(policy), _) => KubernetesOperation::Drain(node, policy.clone()),
-                (NodeVerb::Ready, _) => KubernetesOperation::Ready(node),
-                (NodeVerb::Health, None) => KubernetesOperation::InService { node, owner },
-                (NodeVerb::Health, Some((cluster, wanted))) => KubernetesOperation::Replaced {
-                    node,
-                    selector: cluster.def.map(|def| def.selector.clone()).unwrap_or_default(),
-                    known: cluster.memory.known.clone(),
-                    wanted,
-                },
-            };
+        let may_be_absent = is_terminated || self.scope.cluster_uid.is_some();
+        let owed = cluster.and_then(|cluster| Some((cluster, *cluster.owed.get(node.name.as_str())?)));
+        let operation = match (&call.verb, owed) {
+            (NodeVerb::Cordon, _) => KubernetesOperation::Cordon { node, owner, may_be_absent },
+            (NodeVerb::Uncordon, _) => KubernetesOperation::Uncordon { node, owner, is_doomed },
+            (NodeVerb::Drain(policy), _) => KubernetesOperation::Drain(node, policy.clone()),
+            (NodeVerb::Ready, _) => KubernetesOperation::Ready(node),
+            (NodeVerb::Health, None) => KubernetesOperation::InService { node, owner },
+            (NodeVerb::Health, Some((cluster, wanted))) => KubernetesOperation::Replaced {
+                node,
+                selector: cluster.def.map(|def| def.selector.clone()).unwrap_or_default(),
+                known: cluster.memory.known.clone(),
+                wanted,
+            },
+        };
         let context = call.context.clone().or_else(|| cluster?.def?.context.clone());
         let cluster = recorded.or(self.scope.cluster_uid.map(str::to_owned));
         Ok(Target::Kubernetes(KubernetesRequest { context, cluster, operation }.into()))
     }
 }
 
-pub fn load_cordon(
-    written: &Spanned<Short<WrittenNodeStep>>,
-    step: &mut StepLoader,
-) -> Result<Action, Problem> {
+type WrittenNode = Spanned<Short<WrittenNodeStep>>;
+
+pub fn load_cordon(written: &WrittenNode, step: &mut StepLoader) -> Result<Action, Problem> {
     let release = step.written.release.as_ref().map(|release| release.span);
     refuse("release", release, "a `cordon` is a hold that releases itself")?;
     let cordon = kubernetes::action(step.place, written, false)?;
@@ -97,10 +92,7 @@ pub fn load_cordon(
     Ok(Action::Call(Call::Node(cordon.into())))
 }
 
-pub fn load_drain(
-    written: &Spanned<Short<WrittenNodeStep>>,
-    step: &mut StepLoader,
-) -> Result<Action, Problem> {
+pub fn load_drain(written: &WrittenNode, step: &mut StepLoader) -> Result<Action, Problem> {
     Ok(Action::Call(Call::Node(kubernetes::action(step.place, written, true)?.into())))
 }
 

@@ -38,7 +38,7 @@ pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
     Ok(Action::Reboot(Reboot(step.calls.remote(step.place, &script, None)?)))
 }
 
-/// An attempt has three legs: it reads the boot id, sends the command, and polls until the id has changed.
+/// An attempt has three phases: it reads the boot id, sends the command, and polls until the id has changed.
 impl Perform for Reboot {
     fn traits(&self) -> ActionTraits<'_> {
         ActionTraits::command("reboot")
@@ -71,13 +71,8 @@ impl Perform for Reboot {
 
     fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
         let Ending::Outcome(outcome) = ending else { return None };
-        let sent = || JobEvent::Sent {
-            witness: None,
-            error: None,
-            refused: false,
-            until: None,
-            output: Output::default(),
-        };
+        let output = Output::default();
+        let sent = || JobEvent::Sent { witness: None, error: None, refused: false, until: None, output };
         Some(Conclusion::Event(match (attempt.job.attempt_phase, outcome) {
             (AttemptPhase::Prepare, Outcome::Done(output)) => match output.stdout.trim() {
                 "" => attempt.failure("the host has no boot id, so a reboot could not be proven", output),

@@ -1,6 +1,6 @@
 //! `sleep`: waits for a length of time.
 
-use crate::{prelude::*, steps::actions::traits::Repeat};
+use crate::prelude::*;
 
 /// How long to wait.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -8,11 +8,8 @@ use crate::{prelude::*, steps::actions::traits::Repeat};
 pub struct Sleep(pub Period);
 
 pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
-    refuse(
-        "timeout",
-        step.written.timeout.as_ref().map(|text| text.span),
-        "a `sleep` takes as long as it says",
-    )?;
+    let timeout = step.written.timeout.as_ref().map(|text| text.span);
+    refuse("timeout", timeout, "a `sleep` takes as long as it says")?;
     step.refuse_retry("a `sleep` cannot fail")?;
     Ok(Action::Sleep(Sleep(step.place.period(written)?)))
 }

@@ -1,7 +1,6 @@
 //! What every action declares, and what it implements.
 
 use crate::{
-    aws::Access,
     prelude::*,
     steps::{REQUEST_TIMEOUT, load::COMMAND_TIMEOUT},
 };
@@ -26,7 +25,7 @@ pub(crate) trait Perform {
 }
 
 /// The facts about an action that shared code acts on. Start from one of the constructors.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct ActionTraits<'a> {
     /// The field that names it in a step.
     pub keyword: &'static str,
@@ -58,8 +57,9 @@ pub(crate) struct ActionTraits<'a> {
 }
 
 /// When a step that has succeeded is run again, because what it made sure of may no longer be true.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Repeat {
+    #[default]
     Never,
     /// When the hold that it follows is taken again, as a gate is.
     WithHold,
@@ -78,31 +78,13 @@ impl ActionTraits<'_> {
 
     /// An action that asks the outside something, and changes nothing.
     pub fn read(keyword: &'static str) -> Self {
-        Self {
-            keyword,
-            is_read_only: true,
-            is_disruptive: false,
-            leaves_change: false,
-            is_undone_by_kind: false,
-            destroys_member: false,
-            is_essential: false,
-            is_command: false,
-            is_local: false,
-            has_output: false,
-            repeat: Repeat::Never,
-            default_timeout: Some(REQUEST_TIMEOUT),
-            never_unknown: None,
-            aws: None,
-        }
+        Self { keyword, is_read_only: true, default_timeout: Some(REQUEST_TIMEOUT), ..Self::default() }
     }
 
     /// An action that only waits, for as long as it takes.
     pub fn wait(keyword: &'static str) -> Self {
-        Self {
-            default_timeout: None,
-            never_unknown: Some("waiting has no unknown outcome"),
-            ..Self::read(keyword)
-        }
+        let never_unknown = Some("waiting has no unknown outcome");
+        Self { default_timeout: None, never_unknown, ..Self::read(keyword) }
     }
 
     /// A request that may disrupt its member, and change it for good.

@@ -4,7 +4,6 @@ use std::cell::Cell;
 
 use super::{WrittenGate, WrittenHttp, host, written::WrittenBody};
 use crate::{
-    definition::Command,
     load::{Checked, Setting, value::whole_number},
     members::{field_name, variable_name},
     prelude::*,
@@ -45,28 +44,24 @@ pub fn http(field: &Option<Spanned<Short<WrittenHttp>>>) -> Choice<WrittenCall<'
     ("http", field.as_ref().map(|http| (http.span, WrittenCall::Http(http))))
 }
 
-/// The one of these fields that the map at `owner` has.
+/// Picks the one field of `choices` that the map at `owner` has. None, or more than one, is an error.
 pub fn one_of<T, const N: usize>(what: &str, owner: Span, choices: [Choice<T>; N]) -> Result<T, Problem> {
     let words = choices.each_ref().map(|(word, _)| *word);
     let mut given: Vec<_> = choices.into_iter().filter_map(|(word, choice)| Some((word, choice?))).collect();
     given.sort_by_key(|(_, (span, _))| span.start);
     let mut given = given.into_iter();
-    match (given.next(), given.next()) {
-        (Some((_, (_, only))), None) => Ok(only),
-        (Some((first, _)), Some((second, (span, _)))) => Err(span
-            .problem(format!("only one {what} is allowed here, but there are both `{first}` and `{second}`"))
-            .suggest(if what == "action" {
-                "keep one of them; two actions need two steps"
-            } else {
-                "keep one of them"
-            })),
-        (None, _) => Err(owner
-            .problem(format!("this has no {what}"))
-            .suggest(format!("add one of {}", words.join(", ")))),
-    }
+    let Some((first, (_, only))) = given.next() else {
+        let problem = owner.problem(format!("this has no {what}"));
+        return Err(problem.suggest(format!("add one of {}", words.join(", "))));
+    };
+    let Some((second, (span, _))) = given.next() else { return Ok(only) };
+    let message = format!("only one {what} is allowed here, but there are both `{first}` and `{second}`");
+    let fix =
+        if what == "action" { "keep one of them; two actions need two steps" } else { "keep one of them" };
+    Err(span.problem(message).suggest(fix))
 }
 
-/// Lowers the calls of one step, and notes which of the step's options they had a use for.
+/// Loads the calls of one step, and notes which of the step's options they use.
 pub struct Calls<'a> {
     host: Option<&'a Text>,
     pub used_host: Cell<bool>,
@@ -78,7 +73,7 @@ impl<'a> Calls<'a> {
         Self { host, used_host: Cell::new(false), has_command: Cell::new(false) }
     }
 
-    /// Lowers a call, beside which a `host` may have been written.
+    /// Loads a call. `host` is the host that was written beside it, if any.
     pub fn call(&self, place: Place, written: WrittenCall, host: Option<&Text>) -> Result<Call, Problem> {
         if !matches!(written, WrittenCall::Ssh(_)) {
             refuse("host", host.map(|host| host.span), "it goes with `ssh`")?;
@@ -127,7 +122,7 @@ impl<'a> Calls<'a> {
         Ok(Box::new(Ssh { script: script(text)?, host: host.map(settled), user, port, config }))
     }
 
-    /// Lowers a gate, whose step may give the timeout in its stead.
+    /// Loads a gate. Its timeout may be written on its step instead.
     pub fn gate(
         &self,
         place: Place,
@@ -159,10 +154,9 @@ impl<'a> Calls<'a> {
             (None, None) => (Pass::Count(1), Period::default(), gate.span),
         };
         if least >= timeout {
-            let problem = span.problem(format!(
-                "this gate can never pass: it needs {least}, and times out after {timeout}"
-            ));
-            return Err(problem.suggest("give it a longer `timeout`"));
+            let message =
+                format!("this gate can never pass: it needs {least}, and times out after {timeout}");
+            return Err(span.problem(message).suggest("give it a longer `timeout`"));
         }
         let poll_timeout = lasting(&gate.poll_timeout)?.unwrap_or(POLL_TIMEOUT);
         Ok((Action::Check(Box::new(Gate { poll, pass, interval, poll_timeout })), timeout))
@@ -192,10 +186,8 @@ pub fn command(written: &Several, span: Span) -> Result<Command, Problem> {
 
 fn script(text: &Text) -> Result<String, Problem> {
     if text.trim().is_empty() {
-        return Err(text
-            .span
-            .problem("the command is empty")
-            .suggest("write `true` for one that does nothing"));
+        let problem = text.span.problem("the command is empty");
+        return Err(problem.suggest("write `true` for one that does nothing"));
     }
     refuse_template(text, "").map(|()| text.to_string())
 }
@@ -213,23 +205,18 @@ fn refuse_template(text: &Text, proviso: &str) -> Result<(), Problem> {
             variable("OUTPUT".into())
         ),
     };
-    Err(text
-        .span
-        .problem(format!("a command is never a template, so `{mention}` would not be filled in"))
-        .suggest(suggestion))
+    let message = format!("a command is never a template, so `{mention}` would not be filled in");
+    Err(text.span.problem(message).suggest(suggestion))
 }
 
 fn tcp(place: Place, address: &Text) -> Result<Template, Problem> {
     let checked = place.check(address)?;
     host::check(place, &checked, address.span)?;
     let Checked { template, value } = checked;
-    let known = value.as_deref().filter(|_| place.is_reached());
-    let has_port = |text: &str| {
-        text.rsplit_once(':').is_some_and(|(host, port)| {
-            !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok()
-        })
-    };
-    if let Some(text) = known.filter(|text| !has_port(text)) {
+    let known = if place.is_reached() { value.as_deref() } else { None };
+    let is_valid =
+        |(host, port): (&str, &str)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok();
+    if let Some(text) = known.filter(|text| !text.rsplit_once(':').is_some_and(is_valid)) {
         let problem = address.span.problem(format!("`{text}` is not a host and a port"));
         return Err(problem.suggest("write it as `db.example.com:5432`, or as `\"{{ member.id }}:5432\"`"));
     }
@@ -239,7 +226,7 @@ fn tcp(place: Place, address: &Text) -> Result<Template, Problem> {
 fn url(place: Place, text: &Text) -> Result<Template, Problem> {
     let checked = place.check(text)?;
     let Checked { template, value } = &checked;
-    let known = value.as_deref().filter(|_| place.is_reached());
+    let known = if place.is_reached() { value.as_deref() } else { None };
     let start = known.unwrap_or_else(|| text.split('{').next().unwrap_or_default()).to_ascii_lowercase();
     let fits = |scheme: &str| start.starts_with(scheme) || (known.is_none() && scheme.starts_with(&start));
     if fits("http://") || fits("https://") {
@@ -271,17 +258,14 @@ pub fn request(place: Place, written: &Short<WrittenHttp>, default_method: &str)
     }
     let mut seen = BTreeMap::new();
     for (name, value) in http.headers.iter().flat_map(|headers| &headers.0) {
-        if name.is_empty()
-            || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c))
-        {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
+        if name.is_empty() || !name.chars().all(is_allowed) {
             let problem = name.span.problem(format!("`{name}` is not the name of a header"));
             return Err(problem.suggest("use letters, digits and `-`"));
         }
         if let Some(other) = seen.insert(name.to_ascii_lowercase(), name) {
-            return Err(name
-                .span
-                .problem(format!("`{other}` and `{name}` are the same header"))
-                .suggest("keep one of them"));
+            let problem = name.span.problem(format!("`{other}` and `{name}` are the same header"));
+            return Err(problem.suggest("keep one of them"));
         }
         request.headers.insert(name.to_string(), place.template(value)?);
     }

@@ -14,18 +14,18 @@ use crate::{
 /// The fix for a field that means nothing in a list of steps.
 pub const AS_A_MAP: &str = "remove it, or write the steps as a map from names to steps";
 
-/// Steps that have been lowered one by one, and not yet checked against each other.
+/// Steps that have been loaded one by one, and not yet checked against each other.
 #[derive(Default)]
 pub struct UncheckedSteps {
     steps: Vec<Step>,
     /// For each step, the places of its name and of its needs.
     spans: Vec<(Span, Vec<Span>)>,
-    /// With the step that reads.
+    /// Each read of a step's output, with the step that does the reading.
     reads: Vec<(StepIndex, Read)>,
 }
 
 impl UncheckedSteps {
-    /// Lowers a list or a map of steps, none of which may have a reserved name.
+    /// Loads a list or a map of steps, none of which may have a reserved name.
     pub fn lower(
         library: &mut Library,
         place: Place,
@@ -71,7 +71,8 @@ impl UncheckedSteps {
             let step =
                 step::lower(library, place.in_step(&reads), value::name(&name, name.span)?, &step, node)?;
             draft.push(step, name.span, needs, reads.take());
-            // The first use of a definition tells what its other uses will add, without the work of adding them.
+            // The first use of a definition shows how many steps its other uses will add, so the limit is checked
+            // early.
             if let Some(times) = node.get("use").and_then(|target| uses.remove(target.text()?)) {
                 library.foresee_steps((library.steps() - before).saturating_mul(times - 1), node.span)?;
             }
@@ -93,14 +94,9 @@ impl UncheckedSteps {
         }
         refuse("needs", step.needs.as_ref().map(|needs| needs.span), "a list runs in order")
             .map_err(|problem| problem.suggest(AS_A_MAP))?;
-        let name = step
-            .name
-            .clone()
-            .unwrap_or_else(|| Text { value: format!("step-{}", self.steps.len() + 1), span });
-        Ok((
-            name,
-            self.steps.last().map(|before| Text { value: before.name.clone(), span }).into_iter().collect(),
-        ))
+        let text = |value| Text { value, span };
+        let name = step.name.clone().unwrap_or_else(|| text(format!("step-{}", self.steps.len() + 1)));
+        Ok((name, Vec::from_iter(self.steps.last().map(|before| text(before.name.clone())))))
     }
 
     fn push(&mut self, step: Step, name_span: Span, needs: Vec<Text>, reads: Vec<Read>) {
@@ -120,7 +116,7 @@ impl UncheckedSteps {
         Ok(())
     }
 
-    /// The same, for a gate that is lowered already.
+    /// Adds a health gate that is loaded already after all the other steps.
     pub fn push_gate(&mut self, task: Task, span: Span, reads: Vec<Read>) {
         let needed: HashSet<&String> = self.steps.iter().flat_map(|step| &step.needs).collect();
         let ends = self.steps.iter().filter(|step| !needed.contains(&step.name));
@@ -138,9 +134,9 @@ impl UncheckedSteps {
             let name = &read.step;
             let (graph, source) = match (steps.find(name), outer.find(name)) {
                 (Some(source), _) => {
-                    inner_reads.extend(
-                        (source != *reader || !read.after_own_step).then_some((source, *reader, read)),
-                    );
+                    if source != *reader || !read.after_own_step {
+                        inner_reads.push((source, *reader, read));
+                    }
                     (&mut steps, source)
                 }
                 (None, Some(source)) => (&mut *outer, source),
@@ -155,19 +151,16 @@ impl UncheckedSteps {
             }
             graph.export(source);
         }
-        match first_too_early(steps.dag(), inner_reads) {
-            Some((source, reader, read)) => {
-                let (name, reader_name) = (&read.step, &steps[reader].name);
-                let problem = read.span.problem(format!(
-                    "`{reader_name}` reads the output of `{name}`, but does not run after it"
-                ));
-                Err(problem.suggest(match source == reader {
-                    true => "only a step's `undo` and `release` can read its own output".to_owned(),
-                    false => format!("add `{name}` to its `needs`, or in a list put `{name}` first"),
-                }))
-            }
-            None => Ok(steps),
+        let Some((source, reader, read)) = first_too_early(steps.dag(), inner_reads) else {
+            return Ok(steps);
+        };
+        let (name, reader_name) = (&read.step, &steps[reader].name);
+        let message = format!("`{reader_name}` reads the output of `{name}`, but does not run after it");
+        let problem = read.span.problem(message);
+        if source == reader {
+            return Err(problem.suggest("only a step's `undo` and `release` can read its own output"));
         }
+        Err(problem.suggest(format!("add `{name}` to its `needs`, or in a list put `{name}` first")))
     }
 }
 
@@ -180,11 +173,9 @@ fn explain(error: &StepsError, outline: &[(String, Vec<String>)], spans: &[(Span
             .suggest("rename one of them"),
         StepsError::Missing { step, need } => {
             let missing = &outline[step].1[need];
-            let problem = spans[step].1[need]
-                .problem(format!("`{}` needs `{missing}`, but there is no such step", name(step)));
-            problem
-                .choose(missing, (0..outline.len()).filter(|&other| other != step).map(name))
-                .or_suggest("remove it")
+            let message = format!("`{}` needs `{missing}`, but there is no such step", name(step));
+            let others = (0..outline.len()).filter(|&other| other != step).map(name);
+            spans[step].1[need].problem(message).choose(missing, others).or_suggest("remove it")
         }
         StepsError::Cycle(Cycle(ref ring)) => {
             const SHOWN: usize = 20;
@@ -200,10 +191,10 @@ fn explain(error: &StepsError, outline: &[(String, Vec<String>)], spans: &[(Span
     }
 }
 
-/// Of reads as `(source, reader, _)`, one whose source is no ancestor of its reader.
+/// Finds a read, given as `(source, reader, _)`, whose source is not an ancestor of its reader.
 ///
-/// A search from each reader would be quadratic in a long chain. This follows a batch of sources at once, one
-/// bit each, over just the stretch of the order that lies between them and their readers.
+/// A search from each reader would be quadratic in a long chain. This follows a batch of sources at once, one bit
+/// each, over only the part of the order that lies between them and their readers.
 fn first_too_early<T: Copy>(
     dag: &Dag,
     mut reads: Vec<(StepIndex, StepIndex, T)>,
@@ -218,12 +209,8 @@ fn first_too_early<T: Copy>(
     let by_source: Vec<_> = reads.chunk_by(|a, b| a.0 == b.0).collect();
     by_source.chunks(u128::BITS as usize).find_map(|batch| {
         let start = rank[batch[0][0].0];
-        let end = batch
-            .iter()
-            .copied()
-            .flatten()
-            .map(|&(source, reader, _)| rank[source].max(rank[reader]))
-            .max()?;
+        let all_reads = batch.iter().copied().flatten();
+        let end = all_reads.map(|&(source, reader, _)| rank[source].max(rank[reader])).max()?;
         let slot = |step: StepIndex| rank[step].checked_sub(start);
         // For each step, the sources that it is or follows.
         let mut follows = vec![0u128; end - start + 1];

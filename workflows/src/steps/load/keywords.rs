@@ -5,11 +5,10 @@ use super::{
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
-    kinds::WrittenDocument,
     kubernetes::WrittenNodeStep,
     prelude::*,
     steps::actions::{approve, check, child, http, node, reboot, run, sleep, ssh, withdraw},
-    syntax::forms::{Either, Later, Named},
+    syntax::forms::Named,
 };
 
 /// One action, with its options.
@@ -32,7 +31,7 @@ pub struct WrittenStep {
     pub approve: Option<Text>,
     /// Runs another definition: a file, the name of a supporting document, or one written here.
     #[serde(rename = "use")]
-    pub child: Option<Later<Either<Text, WrittenDocument>>>,
+    pub child: Option<child::WrittenUse>,
     /// Takes the member out of the target of the sync with this name, as a hold.
     pub withdraw: Option<Text>,
     /// Cordons a Kubernetes node, as a hold: `true` for the member, or a node's name.

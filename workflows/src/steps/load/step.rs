@@ -6,15 +6,11 @@ use super::{
     one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
-use crate::{
-    load::value,
-    prelude::*,
-    steps::{Undo, actions::child::Child},
-};
+use crate::{load::value, prelude::*, steps::Undo};
 
 type WrittenOnUnknown = Option<Spanned<Short<WrittenProbing, WrittenAnswer>>>;
 
-/// Lowers a step, but for its `needs` and `exports`, which belong to the graph.
+/// Loads a step, except for its `needs` and `exports`, which the graph fills in.
 pub fn lower(
     library: &mut Library,
     mut place: Place,
@@ -28,44 +24,29 @@ pub fn lower(
         condition
     });
     if step.child.is_none() {
-        refuse(
-            "params",
-            step.params.as_ref().map(|params| params.span),
-            "it goes with `use`; a command takes `env`",
-        )?;
+        let params = step.params.as_ref().map(|params| params.span);
+        refuse("params", params, "it goes with `use`; a command takes `env`")?;
     }
     let calls = Calls::new(step.host.as_ref());
     let given = optional(&step.timeout, |text| place.lasting(text))?;
-    let mut loader = StepLoader {
-        library,
-        place,
-        name: &name,
-        written: step,
-        node,
-        calls: &calls,
-        timeout: given,
-        release: None,
-    };
+    let (name, calls) = (name.as_str(), &calls);
+    let mut loader =
+        StepLoader { library, place, name, written: step, node, calls, timeout: given, release: None };
     let action = load_action(&mut loader)?;
-    let (timeout, own_release) =
-        (loader.timeout.or(action.performer().traits().default_timeout), loader.release);
+    let timeout = loader.timeout.or(action.performer().traits().default_timeout);
+    let follow_up = FollowUp { calls, place, action: &action, host: None };
     let task = Task {
         retry: optional(&step.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(Retry::NEVER),
-        on_unknown: on_unknown(&calls, place, &action, &step.on_unknown, None, OnUnknown::Ask)?,
+        on_unknown: follow_up.on_unknown(&step.on_unknown, OnUnknown::Ask)?,
         action,
         timeout,
     };
 
     let repeats = step.on_unknown.is_some() && task.on_unknown == OnUnknown::Repeat;
+    let is_command = matches!(&task.action, Action::Call(call) if call.channel() == Channel::Command);
     let reversing = Reversing {
-        calls: &calls,
-        place: place.after_own_step(),
-        action: &task.action,
-        timeout: if matches!(&task.action, Action::Call(call) if call.channel() == Channel::Command) {
-            given
-        } else {
-            None
-        },
+        step: FollowUp { calls, place: place.after_own_step(), action: &task.action, host: None },
+        timeout: if is_command { given } else { None },
         retry: task.retry,
         on_unknown: if repeats { OnUnknown::Repeat } else { OnUnknown::Ask },
     };
@@ -88,16 +69,16 @@ pub fn lower(
     for (name, text) in step.env.iter().flat_map(|env| &env.0) {
         env.insert(value::variable(name)?, place.template(text)?);
     }
-    Ok(Step { condition, env, undo, release: own_release.or(release), ..Step::plain(&name, task) })
+    Ok(Step { condition, env, undo, release: loader.release.or(release), ..Step::plain(name, task) })
 }
 
-/// Runs a definition in its parent's folder.
+/// The task that runs a definition as a child, in its parent's folder.
 pub fn inline(definition: Definition, timeout: Option<Period>) -> Task {
     let child = Child { definition, folder: String::new(), params: BTreeMap::new() };
     Task { action: Action::Use(child.into()), timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Ask }
 }
 
-/// Lowers a policy, with the waits of `default` where it gives none.
+/// Loads a retry policy. Backoffs that it does not give come from `default`.
 pub fn retry(place: Place, written: &Short<WrittenRetry>, default: Retry) -> Result<Retry, Problem> {
     let policy = match written {
         Short::Text(attempts) => return Ok(Retry { attempts: place.positive(attempts)?, ..default }),
@@ -109,60 +90,60 @@ pub fn retry(place: Place, written: &Short<WrittenRetry>, default: Retry) -> Res
         backoff: period(&policy.backoff)?.unwrap_or(default.backoff),
         max_backoff: period(&policy.max_backoff)?.unwrap_or(default.max_backoff),
     };
-    let too_short = policy.max_backoff.as_ref().filter(|_| retry.max_backoff < retry.backoff);
-    refuse("max_backoff", too_short.map(|text| text.span), "it is shorter than `backoff`")?;
+    if retry.max_backoff < retry.backoff {
+        refuse(
+            "max_backoff",
+            policy.max_backoff.as_ref().map(|text| text.span),
+            "it is shorter than `backoff`",
+        )?;
+    }
     Ok(retry)
 }
 
-/// Bare text runs where the action that it follows ran.
-fn bare(
-    calls: &Calls,
-    place: Place,
-    text: &Text,
-    follows: &Action,
-    host: Option<&Text>,
-) -> Result<Call, Problem> {
-    if text.starts_with("http://") || text.starts_with("https://") {
-        let problem = text.span.problem("bare text here is a command, and this is a URL");
-        return Err(problem.suggest("write `{http: URL}`, or `{http: {method: POST, url: URL}}`"));
-    }
-    match follows {
-        Action::Call(Call::Ssh(_)) | Action::Reboot(_) => calls.remote(place, text, host).map(Call::Ssh),
-        _ => calls.local(&Several::Text(text.clone()), text.span),
-    }
+/// Loads a call that follows an action: its probe, its `undo` or its `release`.
+#[derive(Clone, Copy)]
+struct FollowUp<'a> {
+    calls: &'a Calls<'a>,
+    place: Place<'a>,
+    action: &'a Action,
+    /// The action's host, if that is not the step's.
+    host: Option<&'a Text>,
 }
 
-/// Lowers the `on_unknown` of an action, which goes to `host` if that is not the step's.
-fn on_unknown(
-    calls: &Calls,
-    place: Place,
-    action: &Action,
-    written: &WrittenOnUnknown,
-    host: Option<&Text>,
-    default: OnUnknown,
-) -> Result<OnUnknown, Problem> {
-    if let Some(reason) = action.performer().traits().never_unknown {
-        refuse("on_unknown", written.as_ref().map(|written| written.span), reason)?;
-        return Ok(if matches!(action, Action::Use(_)) { default } else { OnUnknown::Repeat });
-    }
-    let probe = match written.as_deref() {
-        None => return Ok(default),
-        Some(Short::Text(WrittenAnswer::Ask)) => return Ok(OnUnknown::Ask),
-        Some(Short::Text(WrittenAnswer::Repeat)) => return Ok(OnUnknown::Repeat),
-        Some(Short::Map(probing)) => &probing.probe,
-    };
-    let call = match &probe.value {
-        Short::Text(text) => bare(calls, place, text, action, host),
-        Short::Map(map) => {
-            let written = one_of(
-                "action",
-                probe.span,
-                [call::run(&map.run), call::ssh(&map.ssh), call::http(&map.http)],
-            )?;
-            calls.call(place, written, map.host.as_ref().or(host.filter(|_| map.ssh.is_some())))
+impl FollowUp<'_> {
+    /// Loads bare text, which runs where the action ran.
+    fn bare(self, text: &Text) -> Result<Call, Problem> {
+        let Self { calls, place, action, host } = self;
+        if text.starts_with("http://") || text.starts_with("https://") {
+            let problem = text.span.problem("bare text here is a command, and this is a URL");
+            return Err(problem.suggest("write `{http: URL}`, or `{http: {method: POST, url: URL}}`"));
         }
-    };
-    call.map(OnUnknown::Probe)
+        match action {
+            Action::Call(Call::Ssh(_)) | Action::Reboot(_) => calls.remote(place, text, host).map(Call::Ssh),
+            _ => calls.local(&Several::Text(text.clone()), text.span),
+        }
+    }
+
+    fn on_unknown(self, written: &WrittenOnUnknown, default: OnUnknown) -> Result<OnUnknown, Problem> {
+        let Self { calls, place, action, host } = self;
+        if let Some(reason) = action.performer().traits().never_unknown {
+            refuse("on_unknown", written.as_ref().map(|written| written.span), reason)?;
+            return Ok(if matches!(action, Action::Use(_)) { default } else { OnUnknown::Repeat });
+        }
+        let probe = match written.as_deref() {
+            None => return Ok(default),
+            Some(Short::Text(WrittenAnswer::Ask)) => return Ok(OnUnknown::Ask),
+            Some(Short::Text(WrittenAnswer::Repeat)) => return Ok(OnUnknown::Repeat),
+            Some(Short::Map(probing)) => &probing.probe,
+        };
+        let map = match &probe.value {
+            Short::Text(text) => return self.bare(text).map(OnUnknown::Probe),
+            Short::Map(map) => map,
+        };
+        let choices = [call::run(&map.run), call::ssh(&map.ssh), call::http(&map.http)];
+        let host = map.host.as_ref().or(map.ssh.as_ref().and(host));
+        calls.call(place, one_of("action", probe.span, choices)?, host).map(OnUnknown::Probe)
+    }
 }
 
 fn after_failure(written: &Short<WrittenReversal>) -> Option<&Text> {
@@ -171,9 +152,7 @@ fn after_failure(written: &Short<WrittenReversal>) -> Option<&Text> {
 
 /// What an `undo` or a `release` inherits from its step.
 struct Reversing<'a> {
-    calls: &'a Calls<'a>,
-    place: Place<'a>,
-    action: &'a Action,
+    step: FollowUp<'a>,
     timeout: Option<Period>,
     retry: Retry,
     on_unknown: OnUnknown,
@@ -182,7 +161,7 @@ struct Reversing<'a> {
 impl Reversing<'_> {
     fn task(&self, written: &Spanned<Short<WrittenReversal>>) -> Result<Task, Problem> {
         match &written.value {
-            Short::Text(text) => Ok(self.inheriting(bare(self.calls, self.place, text, self.action, None)?)),
+            Short::Text(text) => Ok(self.inheriting(self.step.bare(text)?)),
             Short::Map(map) => self.with_options(map, written.span),
         }
     }
@@ -193,21 +172,15 @@ impl Reversing<'_> {
     }
 
     fn with_options(&self, map: &WrittenReversal, span: Span) -> Result<Task, Problem> {
-        let Self { calls, place, .. } = *self;
+        let FollowUp { calls, place, .. } = self.step;
         let written =
             one_of("action", span, [call::run(&map.run), call::ssh(&map.ssh), call::http(&map.http)])?;
         let task = self.inheriting(calls.call(place, written, map.host.as_ref())?);
+        let follow_up = FollowUp { calls, place, action: &task.action, host: map.host.as_ref() };
         Ok(Task {
             timeout: optional(&map.timeout, |text| place.lasting(text))?.or(task.timeout),
             retry: optional(&map.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(task.retry),
-            on_unknown: on_unknown(
-                calls,
-                place,
-                &task.action,
-                &map.on_unknown,
-                map.host.as_ref(),
-                task.on_unknown,
-            )?,
+            on_unknown: follow_up.on_unknown(&map.on_unknown, task.on_unknown)?,
             action: task.action,
         })
     }
