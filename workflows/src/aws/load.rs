@@ -5,6 +5,58 @@ use crate::{
     load::value::whole_number, prelude::*, provider::Backend, steps::WrittenRetry, syntax::forms::Named,
 };
 
+/// How to reach EC2. `{}` leaves it all to the environment.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Ec2", deny_unknown_fields)]
+pub struct WrittenEc2 {
+    /// The region. By default, that of the environment or the profile.
+    pub region: Option<Text>,
+    /// A profile of the AWS config. By default, the standard chain of credentials.
+    pub profile: Option<Text>,
+}
+
+/// The running EC2 instances that meet all of `tags`, `filters` and `scaling_group`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Instances", deny_unknown_fields)]
+pub struct WrittenInstances {
+    /// Tags, each with a value or a list of values. `*` and `?` are wildcards.
+    pub tags: Option<Named<Several>>,
+    /// Filters of DescribeInstances, each with a value or a list of values.
+    pub filters: Option<Named<Several>>,
+    /// The name of a scaling group that has them in service.
+    pub scaling_group: Option<Text>,
+    /// The region. By default, that of the environment or the profile.
+    pub region: Option<Text>,
+    /// A profile of the AWS config. By default, the standard chain of credentials.
+    pub profile: Option<Text>,
+}
+
+/// The targets of a load balancer's target group.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Elb", deny_unknown_fields)]
+pub struct WrittenElb {
+    /// Its ARN or its name.
+    pub target_group: Text,
+    /// The port to register on. Targets on other ports are then left alone. By default, the group's.
+    pub port: Option<Text>,
+    /// The region. By default that of the ARN, the environment or the profile.
+    pub region: Option<Text>,
+    /// A profile of the AWS config. By default, the standard chain of credentials.
+    pub profile: Option<Text>,
+}
+
+/// Terminates the EC2 instance in the node's provider id. Its scaling group keeps its capacity.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "TerminateEc2", deny_unknown_fields)]
+pub struct WrittenTerminateEc2 {
+    /// How to reach EC2.
+    pub ec2: WrittenEc2,
+    /// The time that one attempt has. By default, 5m.
+    pub timeout: Option<Text>,
+    /// A number of attempts, or a policy. By default 3, with a backoff of 2s.
+    pub retry: Option<Spanned<Short<WrittenRetry>>>,
+}
+
 pub fn access(place: Place, region: &Option<Text>, profile: &Option<Text>) -> Result<Access, Problem> {
     let region = optional(region, |text| place.filled(text))?;
     if let Some(region) = region.as_ref().filter(|region| !Access::is_region(region)) {
@@ -74,67 +126,11 @@ fn add_filters(
     Ok(())
 }
 
-/// Checks the spec of the group at `group`, whose templates are rendered.
+/// Checks a group's spec, whose templates have been rendered. `group` is where to point if there is none.
 pub fn launch(spec: Option<&Node>, group: Span) -> Result<Value, Problem> {
     let missing = || group.problem("a group on EC2 needs a `spec`");
     let spec = spec.ok_or_else(|| missing().suggest("add `spec: {image: …, instance_type: …}`"))?;
     let launch: Launch = spec.read()?;
-    match launch.flaw() {
-        Some([field, fault, remedy]) => {
-            Err(spec.get(field).unwrap_or(spec).span.problem(fault).suggest(remedy))
-        }
-        None => Ok(json!(launch)),
-    }
-}
-
-/// How to reach EC2. `{}` leaves it all to the environment.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename = "Ec2", deny_unknown_fields)]
-pub struct WrittenEc2 {
-    /// The region. By default, that of the environment or the profile.
-    pub region: Option<Text>,
-    /// A profile of the AWS config. By default, the standard chain of credentials.
-    pub profile: Option<Text>,
-}
-
-/// The running EC2 instances that meet all of `tags`, `filters` and `scaling_group`.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename = "Instances", deny_unknown_fields)]
-pub struct WrittenInstances {
-    /// Tags, each with a value or a list of values. `*` and `?` are wildcards.
-    pub tags: Option<Named<Several>>,
-    /// Filters of DescribeInstances, each with a value or a list of values.
-    pub filters: Option<Named<Several>>,
-    /// The name of a scaling group that has them in service.
-    pub scaling_group: Option<Text>,
-    /// The region. By default, that of the environment or the profile.
-    pub region: Option<Text>,
-    /// A profile of the AWS config. By default, the standard chain of credentials.
-    pub profile: Option<Text>,
-}
-
-/// The targets of a load balancer's target group.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename = "Elb", deny_unknown_fields)]
-pub struct WrittenElb {
-    /// Its ARN or its name.
-    pub target_group: Text,
-    /// The port to register on. Targets on other ports are then left alone. By default, the group's.
-    pub port: Option<Text>,
-    /// The region. By default that of the ARN, the environment or the profile.
-    pub region: Option<Text>,
-    /// A profile of the AWS config. By default, the standard chain of credentials.
-    pub profile: Option<Text>,
-}
-
-/// Terminates the EC2 instance in the node's provider id. Its scaling group keeps its capacity.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename = "TerminateEc2", deny_unknown_fields)]
-pub struct WrittenTerminateEc2 {
-    /// How to reach EC2.
-    pub ec2: WrittenEc2,
-    /// The time that one attempt has. By default, 5m.
-    pub timeout: Option<Text>,
-    /// A number of attempts, or a policy. By default 3, with a backoff of 2s.
-    pub retry: Option<Spanned<Short<WrittenRetry>>>,
+    let Some([field, fault, remedy]) = launch.flaw() else { return Ok(json!(launch)) };
+    Err(spec.get(field).unwrap_or(spec).span.problem(fault).suggest(remedy))
 }

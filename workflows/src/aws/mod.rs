@@ -21,14 +21,14 @@ pub struct Access {
 }
 
 impl Access {
-    /// Whether `name` could be a region's, and so is safe to put in a host name.
+    /// True if `name` could be a region's, and so is safe to put in a host name.
     pub fn is_region(name: &str) -> bool {
         !name.is_empty() && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     }
 }
 
 /// Where calls land. A run records it, so that it never goes on anywhere else.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Account {
     /// The account's twelve digits.
     pub id: String,
@@ -42,12 +42,12 @@ impl fmt::Display for Account {
     }
 }
 
-/// The account that each of a run's ways to AWS first led to.
+/// For each way in which a run reaches AWS, the account that it first led to.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Accounts(Vec<(Access, Account)>);
 
 impl Accounts {
-    /// None at all.
+    /// No accounts.
     pub const NONE: &Self = &Self(Vec::new());
 
     /// The account for `access`, if it has one yet.
@@ -74,7 +74,7 @@ impl Accounts {
 /// EC2 instances, as a group's provider or as a source of members.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ec2 {
-    /// Where they are.
+    /// How to reach the instances.
     pub access: Access,
     /// Filters of DescribeInstances, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -90,9 +90,9 @@ pub const STATE_FILTER: &str = "instance-state-name";
 /// The targets of a load balancer's target group.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Elb {
-    /// Where it is.
+    /// How to reach the target group.
     pub access: Access,
-    /// Its ARN or its name.
+    /// The target group's ARN or name.
     pub target_group: String,
     /// If set, targets are registered on this port, and those on other ports are left alone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -103,7 +103,7 @@ pub struct Elb {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Launch {
-    /// What the other fields add to.
+    /// The template that the other fields add to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub launch_template: Option<LaunchTemplate>,
     /// The id of an image.
@@ -147,16 +147,13 @@ pub struct LaunchTemplate {
 }
 
 impl Launch {
-    /// What keeps it from launching the same thing every time: the field, the fault and the remedy.
+    /// What would keep the spec from launching the same thing every time: the field, the fault and the remedy.
     pub fn flaw(&self) -> Option<[&'static str; 3]> {
         let template = self.launch_template.as_ref();
         let is_reserved = |tag: &String| tag.starts_with("aws:") || tag.starts_with("rollbook.");
         Some(if template.is_none() && (self.image.is_none() || self.instance_type.is_none()) {
-            [
-                "",
-                "this gives nothing to launch",
-                "write `launch_template`, or both `image` and `instance_type`",
-            ]
+            let remedy = "write `launch_template`, or both `image` and `instance_type`";
+            ["", "this gives nothing to launch", remedy]
         } else if template.is_some_and(|it| it.name.is_some() == it.id.is_some()) {
             ["launch_template", "this must name one launch template", "write either `name` or `id`"]
         } else if template.is_some_and(|it| !it.version.parse().is_ok_and(|number: u64| number > 0)) {

@@ -1,4 +1,4 @@
-//! What is done with Kubernetes nodes.
+//! Kubernetes nodes, and the calls about them, as a run stores them.
 
 use crate::prelude::*;
 
@@ -10,7 +10,7 @@ pub(crate) const OWN_NODE: &str =
     "rollbook runs on this node, and a store on its disk would go with it. Terminate it all the same?";
 
 /// Nodes as a source of members.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Nodes {
     /// The kubeconfig's context, where it is not the current one.
     pub context: Option<String>,
@@ -20,11 +20,11 @@ pub struct Nodes {
     pub control_plane: bool,
     /// Only nodes older than this are members.
     pub older_than: Option<Period>,
-    /// Whether they go in a random order, and not by name.
+    /// True if the nodes are taken in a random order, and not by name.
     pub is_shuffled: bool,
-    /// Whether each is replaced, as against changed in place.
+    /// True if each node is replaced, and not changed in place.
     pub are_replaced: bool,
-    /// If set, the run goes on replacing nodes as they age, and looks this often.
+    /// If set, the run goes on replacing nodes as they age, and lists them this often.
     pub every: Option<Period>,
 }
 
@@ -70,9 +70,9 @@ pub struct DrainPolicy {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Namespaces {
-    /// Every one.
+    /// Every namespace.
     All,
-    /// These.
+    /// Only these namespaces.
     Only(Vec<String>),
 }
 
@@ -83,7 +83,7 @@ impl Default for Namespaces {
 }
 
 impl Namespaces {
-    /// Whether this one is among them.
+    /// True if this namespace is among them.
     pub fn has(&self, namespace: &str) -> bool {
         match self {
             Self::All => true,

@@ -25,13 +25,13 @@ pub const NAME_TAKEN: &str = "another node has its name";
 pub struct KubernetesRequest {
     /// The kubeconfig's context, where it is not the current one.
     pub context: Option<String>,
-    /// The UID of the `kube-system` namespace that the run recorded. Another cluster is a failure that says so.
+    /// The UID of the `kube-system` namespace that the run recorded. The request fails on any other cluster.
     pub cluster: Option<String>,
     /// What is asked.
     pub operation: KubernetesOperation,
 }
 
-/// A node. With a UID, another node of the same name is as good as gone, and is never touched.
+/// A node. If the UID is given, another node of the same name is never touched, and this one counts as gone.
 #[derive(Clone)]
 pub struct NodeRef {
     /// Its name.

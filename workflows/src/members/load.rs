@@ -1,4 +1,4 @@
-//! Where members come from.
+//! A source of members as users write it, and its loader.
 
 use std::path::Path;
 
@@ -15,114 +15,6 @@ use crate::{
         yaml::Content,
     },
 };
-
-enum Origin<'a> {
-    File(&'a Text),
-    Group(&'a Text),
-    Kubernetes(&'a Text),
-    Ec2(&'a Spanned<WrittenInstances>),
-    Call(WrittenCall<'a>),
-}
-
-pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
-    let listing: WrittenListing = match &node.content {
-        Content::Map(_) => node.read()?,
-        Content::List(_) => {
-            let items = place.fixed_tree(node)?;
-            return listed(
-                tree::from_items(items.items().unwrap_or_default(), &Shape::default())?,
-                node.span,
-            );
-        }
-        Content::Scalar(text, _) => {
-            let forms = format!("write `{{file: {text}}}` for a file, or `[{text}]` for one member");
-            return Err(node.expected("a list or a map").suggest(forms));
-        }
-    };
-    fn live(choice: Choice<WrittenCall<'_>>) -> Choice<Origin<'_>> {
-        (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
-    }
-    // Every field is named here, so that a new source cannot be left out of the choices below.
-    let WrittenListing {
-        file: _,
-        run: _,
-        http: _,
-        group: _,
-        kubernetes: _,
-        ec2: _,
-        timeout: _,
-        context: _,
-        control_plane: _,
-        id: _,
-    } = &listing;
-    let file = ("file", listing.file.as_ref().map(|path| (path.span, Origin::File(path))));
-    let group = ("group", listing.group.as_ref().map(|name| (name.span, Origin::Group(name))));
-    let kubernetes =
-        ("kubernetes", listing.kubernetes.as_ref().map(|text| (text.span, Origin::Kubernetes(text))));
-    let ec2 = ("ec2", listing.ec2.as_ref().map(|map| (map.span, Origin::Ec2(map))));
-    for (field, text) in [("context", &listing.context), ("control_plane", &listing.control_plane)] {
-        let idle = text.as_ref().filter(|_| listing.kubernetes.is_none());
-        refuse(field, idle.map(|text| text.span), "it goes with `kubernetes`")?;
-    }
-    let is_live = listing.run.is_some() || listing.http.is_some();
-    refuse(
-        "timeout",
-        listing.timeout.as_ref().filter(|_| !is_live).map(|text| text.span),
-        "it goes with `run` or `http`",
-    )?;
-    let timeout = optional(&listing.timeout, |text| place.lasting(text))?;
-    let shape = shape(place, &listing)?;
-    match one_of(
-        "source",
-        node.span,
-        [file, live(steps::run(&listing.run)), live(steps::http(&listing.http)), group, kubernetes, ec2],
-    )? {
-        Origin::File(text) => {
-            let path = place.scope.folder.join(place.fixed(text)?.value);
-            listed(library.members(&path, text.span, &shape)?, text.span)
-        }
-        Origin::Group(name) => {
-            refuse("id", listing.id.as_ref().map(|text| text.span), "a group's members have their ids")?;
-            let name = place.fixed(name)?;
-            value::flat_name(&name).map(|_| Source::Group(name.value))
-        }
-        Origin::Kubernetes(selector) => {
-            refuse("id", listing.id.as_ref().map(|text| text.span), "a node's id is its name")?;
-            kubernetes::source(place, Some(selector), &listing.context, &listing.control_plane)
-                .map(Source::Kubernetes)
-        }
-        Origin::Ec2(written) => {
-            refuse("id", listing.id.as_ref().map(|text| text.span), "an instance has its id")?;
-            aws::source(place, written)
-        }
-        Origin::Call(written) => {
-            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })
-        }
-    }
-}
-
-/// The same source, but a file is read again for each listing, as a sync needs it to be.
-pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
-    let Content::Map(_) = node.content else { return Ok(source) };
-    let listing: WrittenListing = node.read()?;
-    let Some(path) = &listing.file else { return Ok(source) };
-    let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
-    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)?, timeout: None })
-}
-
-fn shape(place: Place, listing: &WrittenListing) -> Result<Shape, Problem> {
-    let id = optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))?;
-    let path = optional(&listing.file, |text| place.fixed(text))?;
-    let extension = path.and_then(|path| Some(Path::new(&path.value).extension()?.to_str()?.to_owned()));
-    Ok(Shape { id, extension, ..Shape::default() })
-}
-
-fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {
-    if members.is_empty() {
-        return Err(span.problem("this lists no members").suggest("list at least one"));
-    }
-    Ok(Source::List(members))
-}
 
 pub type WrittenMember = Either<Text, Named<serde_json::Value>>;
 
@@ -152,4 +44,99 @@ pub struct WrittenListing {
     pub ec2: Option<Spanned<WrittenInstances>>,
     /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.
     pub id: Option<Text>,
+}
+
+/// The one field of a listing that says where its members come from.
+enum Origin<'a> {
+    File(&'a Text),
+    Group(&'a Text),
+    Kubernetes(&'a Text),
+    Ec2(&'a Spanned<WrittenInstances>),
+    Call(WrittenCall<'a>),
+}
+
+/// Loads the value of `members`.
+pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
+    let listing: WrittenListing = match &node.content {
+        Content::Map(_) => node.read()?,
+        Content::List(_) => {
+            let items = place.fixed_tree(node)?;
+            let members = tree::from_items(items.items().unwrap_or_default(), &Shape::default())?;
+            return listed(members, node.span);
+        }
+        Content::Scalar(text, _) => {
+            let forms = format!("write `{{file: {text}}}` for a file, or `[{text}]` for one member");
+            return Err(node.expected("a list or a map").suggest(forms));
+        }
+    };
+    fn live(choice: Choice<WrittenCall<'_>>) -> Choice<Origin<'_>> {
+        (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
+    }
+    // Every field is named here, so that a new source cannot be left out of the choices below.
+    let WrittenListing { file, run, http, group, kubernetes, ec2, timeout, context, control_plane, id } =
+        &listing;
+    let choices = [
+        ("file", file.as_ref().map(|path| (path.span, Origin::File(path)))),
+        live(steps::run(run)),
+        live(steps::http(http)),
+        ("group", group.as_ref().map(|name| (name.span, Origin::Group(name)))),
+        ("kubernetes", kubernetes.as_ref().map(|text| (text.span, Origin::Kubernetes(text)))),
+        ("ec2", ec2.as_ref().map(|map| (map.span, Origin::Ec2(map)))),
+    ];
+    let span_of = |field: &Option<Text>| field.as_ref().map(|text| text.span);
+    if kubernetes.is_none() {
+        refuse("context", span_of(context), "it goes with `kubernetes`")?;
+        refuse("control_plane", span_of(control_plane), "it goes with `kubernetes`")?;
+    }
+    if run.is_none() && http.is_none() {
+        refuse("timeout", span_of(timeout), "it goes with `run` or `http`")?;
+    }
+    let timeout = optional(timeout, |text| place.lasting(text))?;
+    let shape = shape(place, &listing)?;
+    match one_of("source", node.span, choices)? {
+        Origin::File(text) => {
+            let path = place.scope.folder.join(place.fixed(text)?.value);
+            listed(library.members(&path, text.span, &shape)?, text.span)
+        }
+        Origin::Group(name) => {
+            refuse("id", span_of(id), "a group's members have their ids")?;
+            let name = place.fixed(name)?;
+            value::flat_name(&name).map(|_| Source::Group(name.value))
+        }
+        Origin::Kubernetes(selector) => {
+            refuse("id", span_of(id), "a node's id is its name")?;
+            kubernetes::source(place, Some(selector), context, control_plane).map(Source::Kubernetes)
+        }
+        Origin::Ec2(written) => {
+            refuse("id", span_of(id), "an instance has its id")?;
+
+            aws::source(place, written)
+        }
+        Origin::Call(written) => {
+            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })
+        }
+    }
+}
+
+/// The same source, but a file is read again for each listing, as a sync needs it to be.
+pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
+    let Content::Map(_) = node.content else { return Ok(source) };
+    let listing: WrittenListing = node.read()?;
+    let Some(path) = &listing.file else { return Ok(source) };
+    let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
+    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)?, timeout: None })
+}
+
+fn shape(place: Place, listing: &WrittenListing) -> Result<Shape, Problem> {
+    let id = optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))?;
+    let path = optional(&listing.file, |text| place.fixed(text))?;
+    let extension = path.and_then(|path| Some(Path::new(&path.value).extension()?.to_str()?.to_owned()));
+    Ok(Shape { id, extension, ..Shape::default() })
+}
+
+fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {
+    if members.is_empty() {
+        return Err(span.problem("this lists no members").suggest("list at least one"));
+    }
+    Ok(Source::List(members))
 }

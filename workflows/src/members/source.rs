@@ -12,6 +12,30 @@ use crate::{
 
 pub const LISTING_TIMEOUT: Period = Period::seconds(300);
 
+/// Where members come from.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    /// Listed in the definition, or in a file that was read with it.
+    List(Vec<Member>),
+    /// The output of a command or the answer to a GET, read as the run goes.
+    Live {
+        /// What to ask.
+        call: Call,
+        /// How to read the answer.
+        shape: Shape,
+        /// The time that it has, where that is not the usual.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        timeout: Option<Period>,
+    },
+    /// The members that the group of this name has in service, as its runs have recorded them.
+    Group(String),
+    /// The nodes of a Kubernetes cluster.
+    Kubernetes(Nodes),
+    /// EC2 instances.
+    Ec2(Ec2),
+}
+
 /// What the rest of rollbook needs to know about a source.
 pub struct SourceCapabilities<'a> {
     /// What its members are. `rehearse` makes up a stand-in for each origin.
@@ -76,33 +100,29 @@ impl Source {
 
     /// The read that lists the members.
     pub(crate) fn effect(&self, renderer: Renderer) -> EffectRequest {
+        let list = |target| {
+            renderer.effect(|it| Ok(Work::List(it.request_to(target, LISTING_TIMEOUT)?, Shape::default())))
+        };
         match self {
             Self::List(members) => renderer.effect(|_| Ok(Work::Settled(Outcome::Listed(members.clone())))),
             Self::Live { call, shape, timeout } => renderer.effect(|renderer| {
                 Ok(Work::List(renderer.request(call, timeout.unwrap_or(LISTING_TIMEOUT))?, shape.clone()))
             }),
-            Self::Kubernetes(nodes) => renderer.effect(|renderer| {
+            Self::Kubernetes(nodes) => {
                 let cluster = renderer.scope.cluster.and_then(|cluster| cluster.memory.cluster.clone());
-                let request = KubernetesRequest {
-                    context: nodes.context.clone(),
-                    cluster,
-                    operation: KubernetesOperation::Nodes(nodes.selector.clone()),
-                };
-                Ok(Work::List(
-                    renderer.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?,
-                    Default::default(),
-                ))
-            }),
-            Self::Ec2(ec2) => renderer.effect(|renderer| {
-                let list = ProviderOperation::List(Tags::new());
-                let target = Target::Provider(Backend::Ec2(ec2.clone()).into(), list.into());
-                Ok(Work::List(renderer.request_to(target, LISTING_TIMEOUT)?, Default::default()))
-            }),
+                let operation = KubernetesOperation::Nodes(nodes.selector.clone());
+                let request = KubernetesRequest { context: nodes.context.clone(), cluster, operation };
+                list(Target::Kubernetes(request.into()))
+            }
+            Self::Ec2(ec2) => {
+                let operation = ProviderOperation::List(Tags::new());
+                list(Target::Provider(Backend::Ec2(ec2.clone()).into(), operation.into()))
+            }
             Self::Group(name) => EffectRequest::Notes(GroupRecord::prefix(name)),
         }
     }
 
-    /// The members that the errand found. An error is never an empty list.
+    /// The members in the outcome of [`effect`](Self::effect). A listing that failed is an error, never an empty list.
     pub(crate) fn members(&self, outcome: &Outcome) -> Result<Vec<Member>, String> {
         match (self, outcome) {
             (Self::Group(name), Outcome::Notes(notes)) if notes.is_empty() => {
@@ -113,28 +133,4 @@ impl Source {
             _ => Err(outcome.error_message()),
         }
     }
-}
-
-/// Where members come from.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    /// Listed in the definition, or in a file that was read with it.
-    List(Vec<Member>),
-    /// The output of a command or the answer to a GET, read as the run goes.
-    Live {
-        /// What to ask.
-        call: Call,
-        /// How to read the answer.
-        shape: Shape,
-        /// The time that it has, where that is not the usual.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        timeout: Option<Period>,
-    },
-    /// The members that the group of this name has in service, as its runs have recorded them.
-    Group(String),
-    /// The nodes of a Kubernetes cluster.
-    Kubernetes(Nodes),
-    /// EC2 instances.
-    Ec2(Ec2),
 }

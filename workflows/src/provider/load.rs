@@ -1,4 +1,4 @@
-//! Providers, written in place or named.
+//! Loads a provider, which is written in place or named.
 
 use std::path::Path;
 
@@ -19,197 +19,6 @@ pub const RETRY: Retry = Retry { attempts: 3, backoff: Period::seconds(2), ..Ret
 const SETTLE: Period = Period::seconds(120);
 const GRACE: Period = Period::seconds(10);
 const HAPROXY_OPTIONS: &str = "check inter 500ms rise 2 fall 2";
-
-/// Lowers the value of `provider` or `target`.
-pub fn lower(
-    library: &mut Library,
-    place: Place,
-    node: &Node,
-    holds: ProviderRole,
-) -> Result<Provider, Problem> {
-    if matches!(node.content, Content::Scalar(..)) {
-        return by_name(library, place, &place.fixed(&node.read()?)?, holds);
-    }
-    let written: WrittenProvider = node.read()?;
-    for (field, text) in [("kind", &written.kind), ("name", &written.name)] {
-        refuse(field, text.as_ref().map(|text| text.span), "this provider is not a document of its own")?;
-    }
-    build(place, &written, node.span, Path::new(""), holds)
-}
-
-/// The `kind: provider` document with this name.
-pub fn by_name(
-    library: &mut Library,
-    place: Place,
-    name: &Text,
-    holds: ProviderRole,
-) -> Result<Provider, Problem> {
-    named(library, place, name, holds)?.ok_or_else(|| {
-        let problem = name.span.problem(format!("there is no provider named `{name}`"));
-        problem.choose(name, library.names("provider", name.span)).or_suggest(format!(
-            "add a document with `kind: provider` and `name: {name}`, after `---` or with `--with`"
-        ))
-    })
-}
-
-/// The provider for an InfraKit file's instance plugin: a document that is named after it, or else the plugin.
-pub fn for_plugin(
-    library: &mut Library,
-    place: Place,
-    plugin: &Text,
-    holds: ProviderRole,
-) -> Result<Provider, Problem> {
-    for name in [plugin, PluginName(plugin).lookup()] {
-        if let Some(bound) =
-            named(library, place, &Text { value: name.to_owned(), span: plugin.span }, holds)?
-        {
-            return Ok(bound);
-        }
-    }
-    Ok(with_defaults(Backend::Infrakit { plugin: plugin.to_string() }))
-}
-
-fn named(
-    library: &mut Library,
-    place: Place,
-    name: &Text,
-    holds: ProviderRole,
-) -> Result<Option<Provider>, Problem> {
-    optional(&library.provider(name, &place.scope.folder)?, |(document, way)| {
-        build(place, &document.node.read()?, document.node.span, way, holds)
-    })
-}
-
-fn with_defaults(backend: Backend) -> Provider {
-    let ProviderCapabilities { lists_at_once, default_timeout, deduplicates, .. } = backend.capabilities();
-    Provider {
-        folder: String::new(),
-        is_known_to_lag: false,
-        settle: if lists_at_once { Period::default() } else { SETTLE },
-        timeout: default_timeout,
-        retry: RETRY,
-        deduplicates,
-        backend,
-    }
-}
-
-fn build(
-    place: Place,
-    written: &WrittenProvider,
-    span: Span,
-    folder: &Path,
-    holds: ProviderRole,
-) -> Result<Provider, Problem> {
-    // Every field is named here, so that a new provider cannot be left out of the choices below.
-    let WrittenProvider {
-        commands: _,
-        process: _,
-        haproxy: _,
-        infrakit: _,
-        ec2: _,
-        elb: _,
-        kind: _,
-        name: _,
-        settle: _,
-        timeout: _,
-        retry: _,
-        deduplicates: _,
-    } = written;
-    let choices = [
-        ("commands", written.commands.as_ref().map(|map| (map.span, commands(place, map)))),
-        ("process", written.process.as_ref().map(|form| (form.span, process(place, form)))),
-        ("haproxy", written.haproxy.as_ref().map(|map| (map.span, haproxy(place, map)))),
-        ("infrakit", written.infrakit.as_ref().map(|form| (form.span, plugin(place, form)))),
-        ("ec2", written.ec2.as_ref().map(|map| (map.span, aws::ec2(place, map)))),
-        ("elb", written.elb.as_ref().map(|form| (form.span, aws::elb(place, form)))),
-    ];
-    let with_span = |(word, choice): Choice<_>| (word, choice.map(|(span, backend)| (span, (span, backend))));
-    let (backend_span, backend) = one_of("kind of provider", span, choices.map(with_span))?;
-    let default = with_defaults(backend?);
-    let ProviderCapabilities { keyword, only_role, lists_at_once, channel, .. } = default.capabilities();
-    match (only_role, holds) {
-        (Some(ProviderRole::Entries), ProviderRole::Instances) => {
-            let problem = backend_span
-                .problem(format!("`{keyword}` makes no instances, so it cannot be a group's provider"));
-            return Err(problem.suggest("make it the `target` of a sync with `members: {group: NAME}`"));
-        }
-        (Some(ProviderRole::Instances), ProviderRole::Entries) => {
-            let problem =
-                backend_span.problem(format!("`{keyword}` makes instances, so it cannot be a sync's target"));
-            return Err(problem.suggest("for a load balancer's targets, use `elb`"));
-        }
-        _ => {}
-    }
-    let place_of = |field: &Option<Text>| field.as_ref().map(|text| text.span);
-    if lists_at_once {
-        refuse("settle", place_of(&written.settle), "this provider's listing never lags")?;
-    }
-    if channel != Channel::Command {
-        refuse("deduplicates", place_of(&written.deduplicates), "it goes with `commands`")?;
-    }
-    Ok(Provider {
-        folder: folder.to_string_lossy().into_owned(),
-        settle: optional(&written.settle, |text| place.period(text))?.unwrap_or(default.settle),
-        is_known_to_lag: written.settle.is_some(),
-        timeout: optional(&written.timeout, |text| place.lasting(text))?.unwrap_or(default.timeout),
-        retry: optional(&written.retry, |retry| steps::retry(place, retry, RETRY))?.unwrap_or(RETRY),
-        deduplicates: optional(&written.deduplicates, |text| place.flag(text))?
-            .unwrap_or(default.deduplicates),
-        backend: default.backend,
-    })
-}
-
-fn commands(place: Place, written: &WrittenCommands) -> Result<Backend, Problem> {
-    Ok(Backend::Commands {
-        list: steps::command(&written.list, written.list.span)?,
-        create: steps::command(&written.create, written.create.span)?,
-        destroy: steps::command(&written.destroy, written.destroy.span)?,
-        shape: Shape {
-            id: optional(&written.id, |text| Ok(field_name(&place.fixed(text)?)))?,
-            ..Shape::default()
-        },
-    })
-}
-
-fn process(place: Place, written: &Short<WrittenProcess>) -> Result<Backend, Problem> {
-    let (command, grace) = match written {
-        Short::Text(text) => (steps::command(&Several::Text(text.clone()), text.span)?, None),
-        Short::Map(map) => {
-            (steps::command(&map.run, map.run.span)?, optional(&map.grace, |text| place.period(text))?)
-        }
-    };
-    Ok(Backend::Process { command, grace: grace.unwrap_or(GRACE) })
-}
-
-fn haproxy(place: Place, written: &WrittenHaproxy) -> Result<Backend, Problem> {
-    let backend = place.filled(&written.backend)?;
-    if !backend.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) {
-        let problem = backend.span.problem(format!("`{backend}` is not the name of an HAProxy backend"));
-        return Err(problem.suggest("use letters, digits, `-`, `_`, `.` and `:`"));
-    }
-    let options = optional(&written.options, |text| place.fixed(text))?;
-    if let Some(options) = options.as_ref().filter(|options| options.trim().contains([';', '\n'])) {
-        let problem = options.span.problem("a `;` or a line break would end HAProxy's command");
-        return Err(problem.suggest("write the options on one line, with spaces between them"));
-    }
-    Ok(Backend::Haproxy {
-        socket: place.filled(&written.socket)?.value,
-        backend: backend.value,
-        options: options.as_deref().unwrap_or(HAPROXY_OPTIONS).trim().to_owned(),
-    })
-}
-
-fn plugin(place: Place, written: &Short<WrittenPlugin>) -> Result<Backend, Problem> {
-    let name = place.fixed(match written {
-        Short::Text(name) => name,
-        Short::Map(map) => &map.plugin,
-    })?;
-    if !PluginName(&name).is_valid() {
-        let problem = name.span.problem(format!("`{name}` is not the name of a plugin"));
-        return Err(problem.suggest("write `lookup` or `lookup/type`"));
-    }
-    Ok(Backend::Infrakit { plugin: name.value })
-}
 
 /// The name of a `kind: provider` document, or a provider written in place.
 pub type ProviderUse = Later<Either<Text, WrittenProvider>>;
@@ -287,4 +96,191 @@ pub struct WrittenHaproxy {
 pub struct WrittenPlugin {
     /// Its name: `lookup` or `lookup/type`.
     pub plugin: Text,
+}
+
+/// Loads the value of `provider` or `target`.
+pub fn lower(
+    library: &mut Library,
+    place: Place,
+    node: &Node,
+    role: ProviderRole,
+) -> Result<Provider, Problem> {
+    if matches!(node.content, Content::Scalar(..)) {
+        return by_name(library, place, &place.fixed(&node.read()?)?, role);
+    }
+    let written: WrittenProvider = node.read()?;
+    for (field, text) in [("kind", &written.kind), ("name", &written.name)] {
+        refuse(field, text.as_ref().map(|text| text.span), "this provider is not a document of its own")?;
+    }
+    build(place, &written, node.span, Path::new(""), role)
+}
+
+/// The `kind: provider` document with this name.
+pub fn by_name(
+    library: &mut Library,
+    place: Place,
+    name: &Text,
+    role: ProviderRole,
+) -> Result<Provider, Problem> {
+    named(library, place, name, role)?.ok_or_else(|| {
+        let problem = name.span.problem(format!("there is no provider named `{name}`"));
+        problem.choose(name, library.names("provider", name.span)).or_suggest(format!(
+            "add a document with `kind: provider` and `name: {name}`, after `---` or with `--with`"
+        ))
+    })
+}
+
+/// The provider for an InfraKit file's instance plugin: a document that is named after it, or else the plugin.
+pub fn for_plugin(
+    library: &mut Library,
+    place: Place,
+    plugin: &Text,
+    role: ProviderRole,
+) -> Result<Provider, Problem> {
+    for name in [plugin, PluginName(plugin).lookup()] {
+        let name = Text { value: name.to_owned(), span: plugin.span };
+        if let Some(bound) = named(library, place, &name, role)? {
+            return Ok(bound);
+        }
+    }
+    Ok(with_defaults(Backend::Infrakit { plugin: plugin.to_string() }))
+}
+
+fn named(
+    library: &mut Library,
+    place: Place,
+    name: &Text,
+    role: ProviderRole,
+) -> Result<Option<Provider>, Problem> {
+    optional(&library.provider(name, &place.scope.folder)?, |(document, folder)| {
+        build(place, &document.node.read()?, document.node.span, folder, role)
+    })
+}
+
+fn with_defaults(backend: Backend) -> Provider {
+    let ProviderCapabilities { lists_at_once, default_timeout, deduplicates, .. } = backend.capabilities();
+    Provider {
+        folder: String::new(),
+        is_known_to_lag: false,
+        settle: if lists_at_once { Period::default() } else { SETTLE },
+        timeout: default_timeout,
+        retry: RETRY,
+        deduplicates,
+        backend,
+    }
+}
+
+fn build(
+    place: Place,
+    written: &WrittenProvider,
+    span: Span,
+    folder: &Path,
+    role: ProviderRole,
+) -> Result<Provider, Problem> {
+    // Every field is named here, so that a new provider cannot be left out of the choices below.
+    let WrittenProvider {
+        kind: _,
+        name: _,
+        commands,
+        process,
+        haproxy,
+        infrakit,
+        ec2,
+        elb,
+        settle,
+        timeout,
+        retry,
+        deduplicates,
+    } = written;
+    let choices = [
+        ("commands", commands.as_ref().map(|map| (map.span, self::commands(place, map)))),
+        ("process", process.as_ref().map(|form| (form.span, self::process(place, form)))),
+        ("haproxy", haproxy.as_ref().map(|map| (map.span, self::haproxy(place, map)))),
+        ("infrakit", infrakit.as_ref().map(|form| (form.span, plugin(place, form)))),
+        ("ec2", ec2.as_ref().map(|map| (map.span, aws::ec2(place, map)))),
+        ("elb", elb.as_ref().map(|form| (form.span, aws::elb(place, form)))),
+    ];
+    let with_span = |(word, choice): Choice<_>| (word, choice.map(|(span, backend)| (span, (span, backend))));
+    let (backend_span, backend) = one_of("kind of provider", span, choices.map(with_span))?;
+    let default = with_defaults(backend?);
+    let ProviderCapabilities { keyword, only_role, lists_at_once, channel, .. } = default.capabilities();
+    let misuse = |fault| backend_span.problem(format!("`{keyword}` makes {fault}"));
+    match (only_role, role) {
+        (Some(ProviderRole::Entries), ProviderRole::Instances) => {
+            let problem = misuse("no instances, so it cannot be a group's provider");
+            return Err(problem.suggest("make it the `target` of a sync with `members: {group: NAME}`"));
+        }
+        (Some(ProviderRole::Instances), ProviderRole::Entries) => {
+            let problem = misuse("instances, so it cannot be a sync's target");
+            return Err(problem.suggest("for a load balancer's targets, use `elb`"));
+        }
+        _ => {}
+    }
+    if lists_at_once {
+        refuse("settle", settle.as_ref().map(|text| text.span), "this provider's listing never lags")?;
+    }
+    if channel != Channel::Command {
+        refuse("deduplicates", deduplicates.as_ref().map(|text| text.span), "it goes with `commands`")?;
+    }
+    Ok(Provider {
+        folder: folder.to_string_lossy().into_owned(),
+        settle: optional(settle, |text| place.period(text))?.unwrap_or(default.settle),
+        is_known_to_lag: settle.is_some(),
+        timeout: optional(timeout, |text| place.lasting(text))?.unwrap_or(default.timeout),
+        retry: optional(retry, |retry| steps::retry(place, retry, RETRY))?.unwrap_or(RETRY),
+        deduplicates: optional(deduplicates, |text| place.flag(text))?.unwrap_or(default.deduplicates),
+        backend: default.backend,
+    })
+}
+
+fn commands(place: Place, written: &WrittenCommands) -> Result<Backend, Problem> {
+    Ok(Backend::Commands {
+        list: steps::command(&written.list, written.list.span)?,
+        create: steps::command(&written.create, written.create.span)?,
+        destroy: steps::command(&written.destroy, written.destroy.span)?,
+        shape: Shape {
+            id: optional(&written.id, |text| Ok(field_name(&place.fixed(text)?)))?,
+            ..Shape::default()
+        },
+    })
+}
+
+fn process(place: Place, written: &Short<WrittenProcess>) -> Result<Backend, Problem> {
+    let (command, grace) = match written {
+        Short::Text(text) => (steps::command(&Several::Text(text.clone()), text.span)?, None),
+        Short::Map(map) => {
+            (steps::command(&map.run, map.run.span)?, optional(&map.grace, |text| place.period(text))?)
+        }
+    };
+    Ok(Backend::Process { command, grace: grace.unwrap_or(GRACE) })
+}
+
+fn haproxy(place: Place, written: &WrittenHaproxy) -> Result<Backend, Problem> {
+    let backend = place.filled(&written.backend)?;
+    if !backend.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) {
+        let problem = backend.span.problem(format!("`{backend}` is not the name of an HAProxy backend"));
+        return Err(problem.suggest("use letters, digits, `-`, `_`, `.` and `:`"));
+    }
+    let options = optional(&written.options, |text| place.fixed(text))?;
+    if let Some(options) = options.as_ref().filter(|options| options.trim().contains([';', '\n'])) {
+        let problem = options.span.problem("a `;` or a line break would end HAProxy's command");
+        return Err(problem.suggest("write the options on one line, with spaces between them"));
+    }
+    Ok(Backend::Haproxy {
+        socket: place.filled(&written.socket)?.value,
+        backend: backend.value,
+        options: options.as_deref().unwrap_or(HAPROXY_OPTIONS).trim().to_owned(),
+    })
+}
+
+fn plugin(place: Place, written: &Short<WrittenPlugin>) -> Result<Backend, Problem> {
+    let name = place.fixed(match written {
+        Short::Text(name) => name,
+        Short::Map(map) => &map.plugin,
+    })?;
+    if !PluginName(&name).is_valid() {
+        let problem = name.span.problem(format!("`{name}` is not the name of a plugin"));
+        return Err(problem.suggest("write `lookup` or `lookup/type`"));
+    }
+    Ok(Backend::Infrakit { plugin: name.value })
 }

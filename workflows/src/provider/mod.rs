@@ -14,13 +14,13 @@ use crate::{
 /// A provider, with how far it is trusted. Its parameters are rendered when it is loaded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Provider {
-    /// What it talks to.
+    /// What the provider talks to.
     pub backend: Backend,
     /// The folder of the document that defines it, relative to the definition's own.
     pub folder: String,
     /// How long a listing may lag behind a change.
     pub settle: Period,
-    /// Whether the user has said so, and it is not only the default.
+    /// True if the user has set `settle`, so that it is not only the default.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_known_to_lag: bool,
     /// The time that one call has.
@@ -85,7 +85,7 @@ pub struct ProviderCapabilities<'a> {
     pub channel: Channel,
     /// The time that one call has, unless the definition says.
     pub default_timeout: Period,
-    /// True if it is its own record, so that a listing never lags behind a change.
+    /// True if the provider keeps its own state, so that a listing never lags behind a change.
     pub lists_at_once: bool,
     /// True if a create that is sent twice with one key makes one instance.
     pub deduplicates: bool,
@@ -191,7 +191,7 @@ pub struct Flavor {
 /// Tags on an instance or an entry.
 pub type Tags = BTreeMap<String, String>;
 
-/// Whose names the tags have.
+/// Whether tags have rollbook's names or InfraKit's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Dialect {

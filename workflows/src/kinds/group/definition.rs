@@ -1,4 +1,4 @@
-//! Rolling updates by replacement.
+//! A group as a run stores it.
 
 use crate::{
     prelude::*,
@@ -18,18 +18,18 @@ pub const DESTROY_STEP: &str = "destroy";
 pub struct Group {
     /// The value of its instances' group tag, and its name as a member source.
     pub name: String,
-    /// What its instances should be.
+    /// What the instances should be.
     pub goal: Goal,
-    /// If set, the goal's size is only the least, and the group keeps the instances that it has up to this many.
+    /// If set, the goal's size is only a minimum, and the group keeps the instances that it has up to this many.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_size: Option<usize>,
-    /// Where they live.
+    /// What lists, creates and destroys the instances.
     pub provider: Provider,
-    /// Whose names its tags have.
+    /// Whether the tags have rollbook's names or InfraKit's.
     pub dialect: Dialect,
     /// Steps before a member is destroyed.
     pub drain: Steps,
-    /// Whether a member that is replaced goes without those steps. One that is only removed never does.
+    /// True if a member that is replaced is not drained. A member that is only removed always is.
     pub skip_drain: bool,
     /// The gate that a new instance must pass. Its action is a `check`.
     pub health: Option<Task>,
@@ -37,20 +37,20 @@ pub struct Group {
     pub max_surge: Count,
     /// Members that may be under way at once.
     pub max_parallel: usize,
-    /// The id or logical id of the member that runs this engine.
+    /// The id or logical id of the member that runs this process.
     pub own_host: Option<String>,
-    /// If set, the run goes on supervising, and looks this often.
+    /// If set, the run goes on supervising the group, and observes it this often.
     pub every: Option<Period>,
     /// The plugins that InfraKit would start for it.
     pub plugins: Vec<String>,
-    /// The pace.
+    /// The budget, the windows and the steps around the rollout.
     pub rollout: RolloutSettings,
     /// The step graphs that are made from the fields above when they are first needed.
     #[serde(skip)]
     pub(crate) routes: StrategySteps,
 }
 
-/// A cache, and so no part of what a group is.
+/// Each strategy's steps. This is a cache, so it never makes two groups unequal.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct StrategySteps(pub std::sync::OnceLock<[Steps; 6]>);
 
@@ -65,11 +65,11 @@ impl PartialEq for StrategySteps {
 pub struct Goal {
     /// How many, or which.
     pub allocation: Allocation,
-    /// What the provider makes each from.
+    /// What the provider makes each instance from.
     pub spec: Value,
     /// The flavor that prepares the spec.
     pub flavor: Option<Flavor>,
-    /// The hash of the two. A member with another is replaced.
+    /// The hash of the spec and the flavor. An instance with another hash is replaced.
     pub hash: String,
 }
 
@@ -77,9 +77,9 @@ pub struct Goal {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Allocation {
-    /// This many.
+    /// This many instances.
     Size(usize),
-    /// One for each of these.
+    /// One instance for each of these logical ids.
     LogicalIds(Vec<String>),
 }
 
@@ -88,37 +88,12 @@ impl Allocation {
         matches!(self, Self::LogicalIds(ids) if ids.iter().any(|id| id == logical_id))
     }
 
-    /// How many that is.
+    /// The number of instances.
     pub fn size(&self) -> usize {
         match self {
             Self::Size(size) => *size,
             Self::LogicalIds(ids) => ids.len(),
         }
-    }
-}
-
-impl Group {
-    pub(crate) fn tags(&self) -> Tags {
-        Tags::from([(self.dialect.group_tag().into(), self.name.clone())])
-    }
-
-    pub(crate) fn tags_for(&self, goal: &Goal) -> Tags {
-        self.tags().into_iter().chain([(self.dialect.hash_tag().into(), goal.hash.clone())]).collect()
-    }
-
-    pub(crate) fn owns(&self, instance: &Member) -> bool {
-        instance.tag(self.dialect.group_tag()) == Some(&self.name)
-    }
-
-    pub(crate) fn logical_id<'a>(&self, instance: &'a Member) -> Option<&'a str> {
-        let field = instance.fields.get("logical_id").and_then(|id| id.as_str()).filter(|id| !id.is_empty());
-        field.or_else(|| instance.tag(self.dialect.logical_id_tag()))
-    }
-}
-
-impl Group {
-    pub(crate) fn gate(&self) -> Option<&Gate> {
-        if let Action::Check(gate) = &self.health.as_ref()?.action { Some(gate) } else { None }
     }
 }
 
@@ -149,13 +124,36 @@ impl Spec for Group {
 }
 
 impl Group {
-    /// The rollout of a first round that does this with the instances.
-    pub(super) fn spec(&self, route: Strategy) -> RolloutSpec<'_> {
+    /// The tags that select the group's instances in a listing.
+    pub(crate) fn tags(&self) -> Tags {
+        Tags::from([(self.dialect.group_tag().into(), self.name.clone())])
+    }
+
+    /// The tags of an instance that is made for this goal.
+    pub(crate) fn tags_for(&self, goal: &Goal) -> Tags {
+        self.tags().into_iter().chain([(self.dialect.hash_tag().into(), goal.hash.clone())]).collect()
+    }
+
+    pub(crate) fn owns(&self, instance: &Member) -> bool {
+        instance.tag(self.dialect.group_tag()) == Some(&self.name)
+    }
+
+    pub(crate) fn logical_id<'a>(&self, instance: &'a Member) -> Option<&'a str> {
+        let field = instance.fields.get("logical_id").and_then(|id| id.as_str()).filter(|id| !id.is_empty());
+        field.or_else(|| instance.tag(self.dialect.logical_id_tag()))
+    }
+
+    pub(crate) fn gate(&self) -> Option<&Gate> {
+        if let Action::Check(gate) = &self.health.as_ref()?.action { Some(gate) } else { None }
+    }
+
+    /// The rollout spec for a first round with this strategy.
+    pub(super) fn spec(&self, strategy: Strategy) -> RolloutSpec<'_> {
         RolloutSpec {
-            route,
+            route: strategy,
             max_surge: self.max_surge,
             max_parallel: self.max_parallel,
-            has_canary: matches!(route, Strategy::Add | Strategy::Replace),
+            has_canary: matches!(strategy, Strategy::Add | Strategy::Replace),
             ..RolloutSpec::new(&self.rollout, self, self.gate())
         }
     }

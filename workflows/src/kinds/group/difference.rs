@@ -1,9 +1,6 @@
-//! What stands between a group's instances and its goal.
+//! What differs between a group's instances and its goal.
 
-use super::{
-    Allocation, Goal, Group, GroupRecord,
-    record::{Instance, Service},
-};
+use super::{Allocation, Goal, Group, GroupRecord, Instance, Service};
 use crate::{prelude::*, provider::Dialect};
 
 /// The hash with which InfraKit marks an instance that is to be adopted as it is.
@@ -45,7 +42,7 @@ impl Group {
         names.into_iter().flatten().any(|name| name == host || self.own_host.as_deref() == Some(name))
     }
 
-    /// `host` is the name of the engine's host.
+    /// `host` names the host of this process. `is_passed_over` is true of members that failed or were skipped earlier.
     pub(super) fn difference(
         &self,
         goal: &Goal,
@@ -53,12 +50,11 @@ impl Group {
         host: &str,
         is_passed_over: impl Fn(&str) -> bool,
     ) -> Difference {
-        // The first are the first to go: the unhealthy, then the stale, then by id. The engine's host is the last.
-        let mut live: Vec<&Instance> =
-            record.instances.values().filter(|instance| instance.is_live()).collect();
+        // Instances go in this order: the unhealthy, then the outdated, then by id. This process's host is last.
+        let mut live: Vec<&Instance> = record.live().collect();
         live.sort_by_key(|it| {
-            let is_well = it.down.is_none() && it.missing.is_none() && it.service == Service::Serving;
-            // One that was passed over will not go, and must not shield a successor that failed its gate.
+            let is_well = it.down.is_none() && it.is_serving();
+            // An instance that was passed over will not go, and must not shield a successor that failed its gate.
             let stays = !is_well && is_passed_over(&it.member.id);
             (self.is_own_host(it, host), is_well, stays, self.is_current(goal, it))
         });
@@ -71,10 +67,8 @@ impl Group {
             }
             Allocation::LogicalIds(ids) => {
                 // InfraKit leaves instances with no logical id alone, and a takeover must not destroy them.
-                let had_size = record
-                    .version
-                    .as_ref()
-                    .is_some_and(|it| matches!(it.goal.allocation, Allocation::Size(_)));
+                let recorded = record.version.as_ref().map(|version| &version.goal.allocation);
+                let had_size = matches!(recorded, Some(Allocation::Size(_)));
                 live.retain(|it| {
                     self.dialect == Dialect::Rollbook || had_size || self.logical_id(&it.member).is_some()
                 });
@@ -95,21 +89,17 @@ impl Group {
         for (instance, is_surplus) in going.chain(kept.into_iter().map(|it| (it, false))) {
             let id = instance.member.id.clone();
             let is_current = self.is_current(goal, instance);
-            match () {
-                () if self.is_own_host(instance, host) && (is_surplus || !is_current) => {
-                    difference.spared = Some(id)
-                }
-                () if is_surplus => difference.remove.push(id),
-                () if !is_current
-                    || instance.service == Service::Warming && !self.is_own_host(instance, host) =>
-                {
-                    difference.replace.push(id)
-                }
-                () if self.is_bootstrap(instance) => difference.adopt.push(id),
-                () if instance.down.is_some() && !self.is_own_host(instance, host) => {
-                    difference.unhealthy.push(id)
-                }
-                () => {}
+            let is_own_host = self.is_own_host(instance, host);
+            if is_own_host && (is_surplus || !is_current) {
+                difference.spared = Some(id);
+            } else if is_surplus {
+                difference.remove.push(id);
+            } else if !is_current || instance.service == Service::Warming && !is_own_host {
+                difference.replace.push(id);
+            } else if self.is_bootstrap(instance) {
+                difference.adopt.push(id);
+            } else if instance.down.is_some() && !is_own_host {
+                difference.unhealthy.push(id);
             }
         }
         difference

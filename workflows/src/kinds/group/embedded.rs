@@ -1,10 +1,10 @@
-//! What a machine that keeps groups as its parts needs of them.
+//! What a node group needs of the groups that it embeds, one for each zone.
 
-use super::{Group, GroupMachine, record::Service};
+use super::{Group, GroupMachine, Service};
 use crate::{prelude::*, rollout::Strategy};
 
 impl GroupMachine {
-    /// Has an instance replaced although it is as it should be. One that is not this group's is passed over.
+    /// Marks an instance for replacement although it is up to date. An id that is not this group's is ignored.
     pub fn condemn(&mut self, id: &str) {
         if self.record.instances.contains_key(id) {
             self.condemned.insert(id.to_owned());
@@ -12,26 +12,24 @@ impl GroupMachine {
         }
     }
 
-    /// Those that have yet to go.
+    /// The instances that are marked for replacement and have yet to go.
     pub fn condemned(&self) -> impl Iterator<Item = &str> {
-        let is_live = |id: &&String| self.record.instances.get(*id).is_some_and(|it| it.is_live());
-        let pending = self.condemned.iter().filter(is_live).filter(|id| !self.passed_over.contains_key(*id));
-        pending.map(String::as_str)
+        let ids = self.condemned.iter().map(String::as_str);
+        ids.filter(|id| self.record.is_live(id) && !self.passed_over.contains_key(*id))
     }
 
     /// The instances whose replacement or removal has begun, and has neither ended nor been given up.
     pub fn taken(&self) -> impl Iterator<Item = &str> {
-        let member_states =
-            self.round.iter().filter(|it| it.route != Strategy::Add).flat_map(|it| it.rollout.queue.iter());
-        let taken = member_states.filter(|member_state| {
-            member_state.graph.is_some() && matches!(member_state.state, State::Running | State::Failed)
-        });
-        taken.map(|member_state| member_state.member.id.as_str())
+        let rounds = self.round.iter().filter(|round| round.strategy != Strategy::Add);
+        let begun = rounds.flat_map(|round| round.rollout.queue.iter()).filter(|it| it.graph.is_some());
+        begun.filter(|it| matches!(it.state, State::Running | State::Failed)).map(|it| it.member.id.as_str())
     }
 
-    /// Whether an instance is in line to be replaced or removed.
+    /// True if an instance is queued to be replaced or removed.
     pub fn has_line(&self) -> bool {
-        self.round.as_ref().is_some_and(|it| it.route != Strategy::Add && it.rollout.queue.line().len() > 0)
+        self.round
+            .as_ref()
+            .is_some_and(|it| it.strategy != Strategy::Add && it.rollout.queue.line().len() > 0)
     }
 
     /// The instances that have not been destroyed, each with whether it could be condemned.
@@ -43,15 +41,17 @@ impl GroupMachine {
         })
     }
 
+    /// The number of live instances.
     pub fn live(&self) -> usize {
-        self.record.instances.values().filter(|instance| instance.is_live()).count()
+        self.record.live().count()
     }
 
+    /// True once an observation has been recorded.
     pub fn has_looked(&self) -> bool {
         self.before.is_some()
     }
 
-    /// The trouble that ends a run which is to converge once.
+    /// The error that fails a run that is to converge once: its observations have used up their attempts.
     pub fn complaint(&self, scope: Scope) -> Option<String> {
         if scope.purpose() != Purpose::Once || self.is_undoing {
             return None;

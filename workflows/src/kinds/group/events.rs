@@ -1,14 +1,14 @@
 //! What can happen to a group as a whole. Its members' events are a rollout's.
 
-use super::record::{Changes, Version};
+use super::{Changes, Version};
 use crate::{prelude::*, rollout::Strategy};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum GroupEvent {
-    /// A look at the instances began. It goes on until it has news.
+    /// An observation began. It is repeated until it finds a change.
     Looking {},
-    /// A look without the lock has news, so the lock is taken and the look repeated.
+    /// An observation without the lock found a change, so the lock is taken and the observation repeated.
     Drifted {},
     Read(Box<GroupObservation>),
     Failed {
@@ -17,7 +17,7 @@ pub enum GroupEvent {
     Dropped {},
     /// A round lists the instances again before it takes another down.
     Checking {},
-    /// With any `missing`, the round takes no further member, and the next look decides afresh.
+    /// If any instance is `missing`, the round takes no further member, and the next observation decides afresh.
     Checked {
         missing: Vec<String>,
     },
@@ -31,20 +31,22 @@ pub enum GroupEvent {
     Undoing {},
 }
 
-/// What a look under the lock found.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What an observation under the lock found.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupObservation {
     /// The version that the group had converged to.
     pub recorded: Option<Version>,
-    /// That version, if another run has converged to it since this one did, and it is now this one's goal.
+    /// The recorded version, if another run has converged to it since this run converged. It becomes this run's goal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Version>,
     pub changes: Changes,
+    /// The listed instances that no run has made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unaccounted: Vec<String>,
+    /// The live instances of the record that are gone.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vanished: Vec<String>,
-    /// The instance that is left as it is, because it runs this engine.
+    /// The instance that is left as it is, because it runs this process.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spared: Option<String>,
     /// Whether the run is to destroy the group, which no rollback takes back.
@@ -53,26 +55,28 @@ pub struct GroupObservation {
     pub next: Next,
 }
 
-/// What follows a look.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What follows an observation.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Next {
-    /// Another, because some instances' health has not been read.
+    /// Another observation, because the health of some instances has not been polled yet.
+    #[default]
     Look,
     /// Only time can tell what to do.
     Wait {
         cause: String,
     },
-    /// The listing has none of the known instances, so nothing is done on its word. Once that has outlasted
+    /// The listing has none of the known instances, so nothing is done on the strength of it. Once that has outlasted
     /// `settle`, a person is asked.
     Unlisted {
         ids: Vec<String>,
         is_settled: bool,
     },
     InStep,
-    /// A rollout that does one thing with these members.
+    /// A rollout that takes these members through one strategy.
     Round {
-        route: Strategy,
+        #[serde(rename = "route")]
+        strategy: Strategy,
         members: Vec<Member>,
     },
 }
@@ -81,50 +85,48 @@ impl Describe for GroupEvent {
     fn begins_rollback(&self) -> bool {
         matches!(self, Self::Undoing {})
     }
+
     fn describe(&self) -> Description {
-        let reading = match self {
-            GroupEvent::Looking {} => return Description::Routine("looking at the instances"),
-            GroupEvent::Drifted {} => return Description::Routine("something has changed"),
-            GroupEvent::Dropped {} => return Description::Routine("no longer looking"),
-            GroupEvent::Checking {} => return Description::Routine("listing the instances again"),
-            GroupEvent::Checked { missing } if missing.is_empty() => {
-                return Description::Routine("no instance is missing");
+        match self {
+            Self::Looking {} => Description::Routine("looking at the instances"),
+            Self::Drifted {} => Description::Routine("something has changed"),
+            Self::Dropped {} => Description::Routine("no longer looking"),
+            Self::Checking {} => Description::Routine("listing the instances again"),
+            Self::Checked { missing } if missing.is_empty() => Description::Routine("no instance is missing"),
+            Self::Checked { missing } => {
+                news(format!("not listed: {}; looking afresh", some_of(missing.iter())))
             }
-            GroupEvent::Checked { missing } => {
-                return news(format!("not listed: {}; looking afresh", some_of(missing.iter())));
-            }
-            GroupEvent::Confirmed { gone, .. } => {
-                return news(format!("confirmed as gone: {}", some_of(gone.iter())));
-            }
-            GroupEvent::RoundEnded {} => return Description::Routine("round ended"),
-            GroupEvent::Undoing {} => return news("returning to how the group was before"),
-            GroupEvent::Failed { error } => return news(error),
-            GroupEvent::Read(reading) => reading,
-        };
+            Self::Confirmed { gone, .. } => news(format!("confirmed as gone: {}", some_of(gone.iter()))),
+            Self::RoundEnded {} => Description::Routine("round ended"),
+            Self::Undoing {} => news("returning to how the group was before"),
+            Self::Failed { error } => news(error),
+            Self::Read(observed) => observed.describe(),
+        }
+    }
+}
+
+impl GroupObservation {
+    fn describe(&self) -> Description {
         let named = |label: &str, ids: &[String]| {
-            (!ids.is_empty()).then(|| format!("{label}: {}", some_of(ids.iter())))
+            if ids.is_empty() { None } else { Some(format!("{label}: {}", some_of(ids.iter()))) }
         };
-        let next = match &reading.next {
+        let next = match &self.next {
             Next::Look => None,
             Next::Wait { cause } => Some(format!("waiting; {cause}")),
             Next::Unlisted { ids, .. } => named("none of the known instances is listed", ids),
             Next::InStep => Some("in step".into()),
-            Next::Round { route, members } => {
+            Next::Round { strategy, members } => {
                 let ids: Vec<String> = members.iter().map(|member| member.id.clone()).collect();
-                named(&format!("to {}", serde_json::json!(route).as_str().unwrap_or_default()), &ids)
+                named(&format!("to {}", json!(strategy).as_str().unwrap_or_default()), &ids)
             }
         };
-        let adopted = reading
-            .adopted
-            .as_ref()
-            .map(|_| "another run has updated the group, and its spec is kept up now".into());
-        let parts = [
-            adopted,
-            named("no run accounts for", &reading.unaccounted),
-            named("gone", &reading.vanished),
-            next,
-        ];
-        let parts: Vec<String> = parts.into_iter().flatten().collect();
+        let mut parts: Vec<String> = Vec::new();
+        if self.adopted.is_some() {
+            parts.push("another run has updated the group, and its spec is kept up now".into());
+        }
+        parts.extend(named("no run accounts for", &self.unaccounted));
+        parts.extend(named("gone", &self.vanished));
+        parts.extend(next);
         if parts.is_empty() { Description::Routine("instances listed") } else { news(parts.join("; ")) }
     }
 }

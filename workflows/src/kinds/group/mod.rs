@@ -7,6 +7,7 @@ mod embedded;
 mod events;
 mod load;
 mod machine;
+mod next_round;
 mod observe;
 mod plan;
 mod record;
@@ -20,6 +21,12 @@ pub(crate) use self::{
     load::{WrittenGroup, hash, logical_ids, lower},
     machine::GroupMachine,
     record::{GroupRecord, RETIRED, recently_retired},
+};
+use self::{
+    definition::CREATE_STEP,
+    difference::Difference,
+    events::{GroupObservation, Next},
+    record::{Changes, Down, Instance, Service, Version},
 };
 pub use self::{
     definition::{Allocation, DESTROY_STEP, Goal, Group},

@@ -1,25 +1,22 @@
-//! One look at a group: its listing, its ledger and its health, and what follows from them.
+//! One observation of a group: its listing, its record and the health of its instances.
 
 use super::{
-    Allocation, Goal, Group, GroupEvent, GroupMachine, GroupRecord,
-    difference::Difference,
-    events::{GroupObservation, Next},
-    record::{Changes, Down, Instance, Service, Version},
+    Down, Group, GroupEvent, GroupMachine, GroupObservation, GroupRecord, Next, Service, Version,
     unlisted::all_missing,
 };
 use crate::{
     effect::{HealthPolls, ProviderOperation},
     prelude::*,
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
-    rollout::{HEALTH_STEP, Strategy},
+    rollout::HEALTH_STEP,
     syntax::template::budget::WorkBudget,
 };
 
-/// How often a run that converges once looks while it waits.
-const PATIENCE: Period = Period::seconds(1);
+/// How often a run that does not loop observes while it waits.
+const POLL_INTERVAL: Period = Period::seconds(1);
 
-/// The same, while it waits for a person.
-const PATIENCE_WITH_PEOPLE: Period = Period::seconds(15);
+/// How often such a run observes while it waits for a person.
+const ASKING_POLL_INTERVAL: Period = Period::seconds(15);
 
 /// A field that changes again within this time, as a heartbeat does, is not recorded again.
 const QUIET_TIME: Period = Period::seconds(300);
@@ -33,20 +30,17 @@ impl Reconcile<&Group> for GroupMachine {
 
     fn policy(&self, def: &Group, scope: Scope) -> Policy {
         let is_looping = self.is_looping(def, scope);
+        let looping_lock = LockNeed::wanted_if(self.wants_lock(def, scope));
         Policy {
             is_looping,
             interval: match def.every {
                 Some(every) if is_looping => every,
-                _ if self.is_asking() => PATIENCE_WITH_PEOPLE,
-                _ => PATIENCE,
+                _ if self.is_asking() => ASKING_POLL_INTERVAL,
+                _ => POLL_INTERVAL,
             },
             retry: def.provider.retry,
             delay: Period::default(),
-            lock: if is_looping {
-                LockNeed::wanted_if(self.wants_lock(def, scope))
-            } else {
-                LockNeed::Throughout
-            },
+            lock: if is_looping { looping_lock } else { LockNeed::Throughout },
             is_asking: self.is_asking(),
             is_background: false,
             is_done: self.is_done(def, scope, HoldPolicy::Release),
@@ -72,8 +66,8 @@ impl Reconcile<&Group> for GroupMachine {
             Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
         };
         let _budget = WorkBudget::for_members(self.record.instances.len());
-        let polled = self.record.instances.values().filter(|it| it.is_live() && def.gate().is_some());
-        let polls = polled.map(|it| &it.member).map(|member| (member.id.clone(), poll(member))).collect();
+        let polled = if def.gate().is_some() { self.record.live().collect() } else { Vec::new() };
+        let polls = polled.iter().map(|it| (it.member.id.clone(), poll(&it.member))).collect();
         let mut effects = vec![
             renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
             EffectRequest::Notes(GroupRecord::prefix(&def.name)),
@@ -87,9 +81,8 @@ impl Reconcile<&Group> for GroupMachine {
     }
 
     fn is_news(&self, _: &Group, _: Scope, observed: &GroupObservation) -> bool {
-        observed.changes != Default::default()
-            || observed.adopted.is_some()
-            || self.rest() != Some(&observed.next)
+        let has_changes = observed.changes != Default::default() || observed.adopted.is_some();
+        has_changes || self.rest() != Some(&observed.next)
     }
 
     fn observe(&self, def: &Group, scope: Scope, outcome: &Outcome) -> Result<GroupObservation, String> {
@@ -109,33 +102,25 @@ impl Reconcile<&Group> for GroupMachine {
             }
             [] => return Err(outcome.error_message()),
         };
-        let (now, missing) = (scope.run.now, all_missing(def, &stored, listed));
+        let (now, is_final) = (scope.run.now, scope.purpose().destroys());
+        let missing = all_missing(def, &stored, listed);
         if !missing.iter().all(|id| self.confirmed_gone.contains(id)) {
-            return Ok(GroupObservation {
-                recorded: None,
-                adopted: None,
-                changes: Changes::default(),
-                unaccounted: Vec::new(),
-                vanished: Vec::new(),
-                spared: None,
-                is_final: scope.purpose().destroys(),
-                next: self.await_listing(def, missing, now),
-            });
+            let next = self.await_listing(def, missing, now);
+            return Ok(GroupObservation { is_final, next, ..GroupObservation::default() });
         }
-        // The spec that is recorded goes with the instances, since it may be another environment's.
+        // If all the known instances are gone, the recorded version goes too, since it may be another environment's.
         let (mut trusted, is_afresh) = (stored.clone(), !missing.is_empty());
         if is_afresh {
             trusted.version = None;
             trusted.instances.retain(|_, instance| !instance.is_live());
         }
-        let is_overtaken = !is_afresh
-            && self.is_proven
-            && self.is_looping(def, scope)
-            && stored.version != self.record.version;
-        let adopted = stored.version.clone().filter(|_| is_overtaken);
-        let version = adopted.clone().unwrap_or_else(|| self.version(def, scope));
+        let was_proven = !is_afresh && self.is_proven && self.is_looping(def, scope);
+        let is_overtaken = was_proven && stored.version != self.record.version;
+        let adopted = if is_overtaken { stored.version.clone() } else { None };
+        let defined = || Version { goal: def.goal.clone(), params: scope.params.clone() };
+        let version = adopted.clone().or_else(|| self.goal_override.clone()).unwrap_or_else(defined);
 
-        // One whose poll is bad may have a new address.
+        // A change to an instance whose poll failed is never noise, because the instance may have a new address.
         let is_noise = |id: &str, fields: &BTreeSet<String>| {
             let is_repeat =
                 |(earlier, at): &(BTreeSet<String>, _)| fields.is_subset(earlier) && now < *at + QUIET_TIME;
@@ -151,9 +136,9 @@ impl Reconcile<&Group> for GroupMachine {
                 is_all_polled = false;
                 continue;
             }
-            instance.down = down
-                .get(id)
-                .map(|cause| instance.down.take().unwrap_or(Down { since: now, cause: cause.clone() }));
+            let earlier = instance.down.take();
+            instance.down =
+                down.get(id).map(|cause| earlier.unwrap_or(Down { since: now, cause: cause.clone() }));
             // One poll does not stand in for the gate of an instance that a run made.
             if instance.down.is_none() && (instance.service == Service::Found || def.health.is_none()) {
                 instance.service = Service::Serving;
@@ -163,174 +148,40 @@ impl Reconcile<&Group> for GroupMachine {
         let next = if is_all_polled { self.next(def, scope, &record, &difference) } else { Next::Look };
         let mut changes = self.record.changes(&stored, &record);
         changes.version = is_afresh.then_some(None);
-        let reached = self
-            .undone_to()
-            .map_or(Some(version.clone()), Clone::clone)
-            .filter(|_| !scope.purpose().destroys());
-        // A spec that most of the group was spared is not one to return to.
-        let (current, stale): (Vec<_>, Vec<_>) = record
-            .instances
-            .values()
-            .filter(|it| it.service == Service::Serving)
-            .partition(|it| def.is_current(&version.goal, it));
+        // The version to record. A rollback returns to the one from before the run, even if there was none.
+        let reached = match &self.before {
+            _ if is_final => None,
+            Some(before) if self.is_undoing => before.version.clone(),
+            _ => Some(version.clone()),
+        };
+        // A version that most of the group does not have is not one for a later rollback to return to.
+        let serving = record.live().filter(|it| it.service == Service::Serving);
+        let (current, stale): (Vec<_>, Vec<_>) = serving.partition(|it| def.is_current(&version.goal, it));
         let is_reached = self.passed_over.is_empty() || current.len() > stale.len();
         if next == Next::InStep && is_reached && trusted.version != reached {
             changes.version = Some(reached);
         }
-        let vanished =
-            stored.instances.iter().filter(|(id, it)| it.is_live() && !record.instances.contains_key(*id));
-        let vanished = vanished.map(|(id, _)| id.clone()).collect();
-        Ok(GroupObservation {
-            recorded: trusted.version,
-            adopted,
-            changes,
-            unaccounted,
-            vanished,
-            spared: difference.spared,
-            is_final: scope.purpose().destroys(),
-            next,
-        })
+        let is_gone = |id: &&String| stored.is_live(id) && !record.instances.contains_key(*id);
+        let vanished = stored.instances.keys().filter(is_gone).cloned().collect();
+        let (recorded, spared) = (trusted.version, difference.spared);
+        Ok(GroupObservation { recorded, adopted, changes, unaccounted, vanished, spared, is_final, next })
     }
 }
 
 impl GroupMachine {
-    /// The version that a rollback returns to, which is none if the group had none.
-    fn undone_to(&self) -> Option<&Option<Version>> {
-        self.before.as_ref().filter(|_| self.is_undoing).map(|before| &before.version)
-    }
-
-    pub fn difference(&self, def: &Group, scope: Scope, goal: &Goal, record: &GroupRecord) -> Difference {
-        let towards = |goal: &Goal| {
-            def.difference(goal, record, scope.run.host, |id| self.passed_over.contains_key(id))
+    /// Lists the instances in the middle of a round. If that fails, all count as missing, which leaves the matter
+    /// to the next observation.
+    pub(super) fn check_listing(&self, def: &Group, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
+        let list = ProviderOperation::List(def.tags());
+        let conclude = |ending: &Ending<Outcome>| {
+            let listed: BTreeSet<&String> = match ending {
+                Ending::Outcome(Outcome::Listed(listed)) => listed.iter().map(|member| &member.id).collect(),
+                _ => BTreeSet::new(),
+            };
+            let serving = self.record.instances.iter().filter(|(_, it)| it.is_serving()).map(|(id, _)| id);
+            let missing = serving.filter(|id| !listed.contains(id)).cloned().collect();
+            Some(Conclusion::Event(GroupEvent::Checked { missing }.into()))
         };
-        let of_size = |size| towards(&Goal { allocation: Allocation::Size(size), ..goal.clone() });
-        let mut difference = match &self.before {
-            _ if scope.purpose().destroys() => of_size(0),
-            // With no earlier spec to return to, all that can be undone is what this run added.
-            Some(before) if self.is_undoing && before.version.is_none() => {
-                let mut own: Vec<&Instance> =
-                    self.created.iter().filter_map(|id| record.instances.get(id)).collect();
-                own.retain(|instance| instance.is_live());
-                own.sort_by_key(|instance| instance.service == Service::Serving);
-                own.truncate(
-                    record.instances.values().filter(|it| it.is_live()).count().saturating_sub(before.size),
-                );
-                Difference {
-                    remove: own.iter().map(|it| it.member.id.clone()).collect(),
-                    ..Difference::default()
-                }
-            }
-            _ => match def.max_size {
-                Some(most) => {
-                    let live = record.instances.values().filter(|it| it.is_live()).count();
-                    of_size(live.max(goal.allocation.size()).min(most))
-                }
-                None => towards(goal),
-            },
-        };
-        for id in self.condemned.iter().filter(|id| record.instances.get(*id).is_some_and(Instance::is_live))
-        {
-            if !difference.remove.contains(id) && !difference.replace.contains(id) {
-                difference.unhealthy.retain(|other| other != id);
-                difference.replace.push(id.clone());
-            }
-        }
-        for ids in [
-            &mut difference.remove,
-            &mut difference.replace,
-            &mut difference.adopt,
-            &mut difference.unhealthy,
-        ] {
-            ids.retain(|id| !self.passed_over.contains_key(id));
-        }
-        difference
-    }
-
-    fn next(&self, def: &Group, scope: Scope, record: &GroupRecord, difference: &Difference) -> Next {
-        let round = |route, ids: &[String]| {
-            let members = ids.iter().filter_map(|id| Some(record.instances.get(id)?.member.clone()));
-            Next::Round { route, members: members.collect() }
-        };
-        let wait = |cause: &str, ids: Vec<&String>| Next::Wait {
-            cause: format!("{cause}: {}", ids.into_iter().cloned().collect::<Vec<_>>().join(", ")),
-        };
-        let grace = def.health.as_ref().and_then(|health| health.timeout).unwrap_or_default();
-        let is_overdue = |id: &&String| {
-            record
-                .instances
-                .get(*id)
-                .and_then(|it| it.down.as_ref())
-                .is_some_and(|down| scope.run.now >= down.since + grace)
-        };
-        let (overdue, recovering): (Vec<_>, Vec<_>) = difference.unhealthy.iter().partition(is_overdue);
-        let replace: Vec<String> = overdue.into_iter().chain(&difference.replace).cloned().collect();
-        let missing: Vec<&String> =
-            record.instances.iter().filter(|(_, it)| it.missing.is_some()).map(|(id, _)| id).collect();
-        let adopt: Vec<String> =
-            difference.adopt.iter().filter(|id| !self.visited.contains(*id)).cloned().collect();
-        let spare =
-            difference.spared.iter().filter(|id| !self.visited.contains(*id) && !scope.purpose().destroys());
-        let spare: Vec<String> = spare.cloned().collect();
-        // A run that has given a place up leaves it empty, or it would try the same thing for ever.
-        let may_create = !self.is_short || self.is_looping(def, scope);
-        // An instance whose destroy was cut short still has its logical id, which its successor must wait for.
-        let is_in_the_way = |id: &&String| {
-            let logical_id = record.instances.get(*id).and_then(|it| def.logical_id(&it.member));
-            logical_id.is_some() && difference.create.iter().any(|wanted| wanted.as_deref() == logical_id)
-        };
-        let in_the_way: Vec<String> = difference.remove.iter().filter(is_in_the_way).cloned().collect();
-        match () {
-            () if !record.creates.is_empty() => {
-                wait("a create may yet make an instance, with the key", record.creates.keys().collect())
-            }
-            () if !adopt.is_empty() && def.provider.capabilities().is_plugin => {
-                round(Strategy::Label, &adopt)
-            }
-            () if !in_the_way.is_empty() => round(Strategy::Remove, &in_the_way),
-            () if !difference.create.is_empty() && may_create => {
-                let members =
-                    difference.create.iter().zip(self.added + 1..).map(|(logical_id, number)| Member {
-                        id: logical_id.clone().unwrap_or_else(|| format!("new-{number}")),
-                        fields: BTreeMap::from_iter(
-                            logical_id.clone().map(|id| ("logical_id".into(), id.into())),
-                        ),
-                    });
-                Next::Round { route: Strategy::Add, members: members.collect() }
-            }
-            () if !difference.remove.is_empty() && difference.create.is_empty() => {
-                round(Strategy::Remove, &difference.remove)
-            }
-            () if !recovering.is_empty() => {
-                wait("unhealthy, and replaced if that outlasts the health timeout", recovering)
-            }
-            () if !missing.is_empty() => wait("not listed, and gone if that outlasts `settle`", missing),
-            () if !replace.is_empty() => round(Strategy::Replace, &replace),
-            () if !spare.is_empty() => round(Strategy::Spare, &spare),
-            () => Next::InStep,
-        }
-    }
-
-    /// A round's own listing. One that fails says that all are missing, which leaves the matter to the next look.
-    pub(super) fn check(&self, def: &Group, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
-        query.reply_with(
-            scope,
-            |renderer| renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
-            |ending| {
-                let listed: BTreeSet<&String> = match ending {
-                    Ending::Outcome(Outcome::Listed(listed)) => {
-                        listed.iter().map(|member| &member.id).collect()
-                    }
-                    _ => BTreeSet::new(),
-                };
-                let counted_on = self
-                    .record
-                    .instances
-                    .iter()
-                    .filter(|(_, it)| it.service == Service::Serving && it.missing.is_none());
-                let missing =
-                    counted_on.map(|(id, _)| id).filter(|id| !listed.contains(id)).cloned().collect();
-                Some(Conclusion::Event(GroupEvent::Checked { missing }.into()))
-            },
-        )
+        query.reply_with(scope, |renderer| renderer.provide(&def.provider, Ok(list)), conclude)
     }
 }

@@ -1,6 +1,6 @@
 //! What a run of a group would do.
 
-use super::{Group, GroupMachine, difference::Difference, events::Next};
+use super::{Difference, Group, GroupMachine, Next};
 use crate::{
     prelude::*,
     reconcile::Reconcile,
@@ -34,8 +34,8 @@ impl Preview for Group {
         if certainty == Certainty::Known {
             self.plan_instances(planner, at, scope);
         }
-        let route = if self.limits().max_surge > 0 { Strategy::Surge } else { Strategy::Swap };
-        planner.member_steps(&self.rollout, self.steps(route), at, scope, certainty);
+        let strategy = if self.limits().max_surge > 0 { Strategy::Surge } else { Strategy::Swap };
+        planner.member_steps(&self.rollout, self.steps(strategy), at, scope, certainty);
     }
 }
 
@@ -47,44 +47,36 @@ impl Group {
     /// Plans what becomes of each instance.
     pub(crate) fn plan_instances(&self, planner: &mut Planner, at: &Address, scope: Scope) {
         planner.plan.plugins.extend(self.plugins.clone());
-        match GroupMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look) {
-            Ok((difference, unaccounted)) => {
+        match self.preview(Renderer::new(scope, at, planner.context), planner) {
+            Ok(planned) => {
                 planner.plan.fleets.insert(self.rollout.fleet.clone());
-                planner.plan.kinds.groups.push(PlannedGroup {
-                    name: self.name.clone(),
-                    fleet: self.rollout.fleet.clone(),
-                    size: self.goal.allocation.size(),
-                    hash: self.goal.hash.clone(),
-                    limits: self.limits(),
-                    difference,
-                    unaccounted,
-                });
+                planner.plan.kinds.groups.push(planned);
             }
             Err(plan_error) => planner.block(&format!("group {}", self.name), plan_error),
         }
     }
-}
 
-impl GroupMachine {
-    /// What a new run would do, and the instances that no run accounts for.
-    pub fn preview(
-        def: &Group,
-        renderer: Renderer,
-        look: &mut dyn FnMut(EffectRequest) -> Outcome,
-    ) -> Result<(Difference, Vec<String>), PlanError> {
-        let (mut group, scope) = (Self::default(), renderer.scope);
-        // The first look finds the instances, and the second reads their health.
+    fn preview(&self, renderer: Renderer, planner: &mut Planner) -> Result<PlannedGroup, PlanError> {
+        let (mut machine, scope) = (GroupMachine::default(), renderer.scope);
+        // The first observation finds the instances, and the second polls their health.
         for _ in 0..2 {
-            let reading =
-                group.observe(def, scope, &look(group.query(def, renderer))).map_err(PlanError::Error)?;
-            if let Next::Unlisted { ids, .. } = &reading.next {
-                return Err(PlanError::Unrecognized(format!(
-                    "the provider lists none of the instances that it had ({})",
-                    some_of(ids.iter())
-                )));
+            let outcome = (planner.look)(machine.query(self, renderer));
+            let observed = machine.observe(self, scope, &outcome).map_err(PlanError::Error)?;
+            if let Next::Unlisted { ids, .. } = &observed.next {
+                let ids = some_of(ids.iter());
+                let cause = format!("the provider lists none of the instances that it had ({ids})");
+                return Err(PlanError::Unrecognized(cause));
             }
-            group.take_in(def, &reading, Stamp::default(), &mut Vec::new());
+            machine.on_observed(self, &observed, Stamp::default(), &mut Vec::new());
         }
-        Ok((group.difference(def, scope, &def.goal, &group.record), group.unaccounted.into_iter().collect()))
+        Ok(PlannedGroup {
+            name: self.name.clone(),
+            fleet: self.rollout.fleet.clone(),
+            size: self.goal.allocation.size(),
+            hash: self.goal.hash.clone(),
+            limits: self.limits(),
+            difference: machine.difference(self, scope, &self.goal, &machine.record),
+            unaccounted: machine.unaccounted.into_iter().collect(),
+        })
     }
 }

@@ -11,17 +11,11 @@ const HEAD: &str = "head";
 const INSTANCE: &str = "instance/";
 const CREATE: &str = "create/";
 
+/// The prefix of the notes that name, by id, the instances which any group has lately set out to destroy.
+pub const RETIRED: &str = "retired/";
+
 /// How long syncs are told of an instance that was destroyed on purpose.
 const RETIREMENT: Period = Period::seconds(24 * 3600);
-
-/// The ids in the notes under [`RETIRED`]. A group that no longer runs leaves old notes behind, which do not count.
-pub fn recently_retired(notes: &BTreeMap<String, String>, now: Time) -> Result<BTreeSet<String>, String> {
-    Ok(section::<Time>(notes, "")?
-        .into_iter()
-        .filter(|(_, at)| now < *at + RETIREMENT)
-        .map(|(id, _)| id)
-        .collect())
-}
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupRecord {
@@ -41,9 +35,10 @@ pub struct Version {
     pub params: BTreeMap<String, String>,
 }
 
+/// What is known of one instance.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
-    /// As it was last listed.
+    /// The instance as it was last listed.
     pub member: Member,
     pub service: Service,
     /// Since when the listing has lacked it.
@@ -53,13 +48,14 @@ pub struct Instance {
     pub down: Option<Down>,
 }
 
-/// Since when an instance's health poll has been bad, and why it first was.
+/// Since when an instance's health poll has been failing, and why it first failed.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Down {
     pub since: Time,
     pub cause: String,
 }
 
+/// Where an instance is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Service {
@@ -75,12 +71,22 @@ pub enum Service {
 }
 
 impl Instance {
+    pub fn new(member: &Member, service: Service) -> Self {
+        Self { member: member.clone(), service, missing: None, down: None }
+    }
+
+    /// True if the instance is in service, and was in the last listing.
+    pub fn is_serving(&self) -> bool {
+        self.service == Service::Serving && self.missing.is_none()
+    }
+
+    /// True until the instance's destroy has begun.
     pub fn is_live(&self) -> bool {
         matches!(self.service, Service::Found | Service::Warming | Service::Serving)
     }
 }
 
-/// A change to a ledger.
+/// A change to a record. An entry that is `None` is removed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Changes {
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
@@ -95,7 +101,7 @@ pub struct Changes {
 
 impl GroupRecord {
     pub fn prefix(group: &str) -> String {
-        format!("group/{}/", serde_json::json!(group))
+        format!("group/{}/", json!(group))
     }
 
     pub fn read(notes: &BTreeMap<String, String>) -> Result<Self, String> {
@@ -108,12 +114,20 @@ impl GroupRecord {
         })
     }
 
+    pub(super) fn live(&self) -> impl Iterator<Item = &Instance> + Clone {
+        self.instances.values().filter(|instance| instance.is_live())
+    }
+
+    pub(super) fn is_live(&self, id: &str) -> bool {
+        self.instances.get(id).is_some_and(Instance::is_live)
+    }
+
     /// The members that a sync may enroll.
     pub fn serving(self) -> Vec<Member> {
         self.instances.into_values().filter(|it| it.service == Service::Serving).map(|it| it.member).collect()
     }
 
-    /// What turns both `self` and `other` into `next`.
+    /// The changes that turn both `self` and `other` into `next`.
     pub fn changes(&self, other: &Self, next: &Self) -> Changes {
         Changes {
             version: None,
@@ -132,20 +146,19 @@ impl GroupRecord {
         revise(&mut self.instances, &changes.instances, &format!("{prefix}{INSTANCE}"), notes);
         revise(&mut self.creates, &changes.creates, &format!("{prefix}{CREATE}"), notes);
         revise(&mut self.retired, &changes.retired, &format!("{prefix}{RETIRED}"), notes);
-        // A sync need not know which group its members are in.
+        // These notes are written without the group's prefix too, so that a sync need not know its members' groups.
         notes.extend(changes.retired.iter().map(|(id, at)| note(format!("{RETIRED}{id}"), at.as_ref())));
     }
 
-    /// Whether a listing has any instance that is known, or that a create has asked for.
+    /// True if a listing has any instance that is known, or that a create has asked for.
     pub fn recognizes(&self, def: &Group, listed: &[Member]) -> bool {
-        let was_asked_for =
-            |member: &Member| member.tag(KEY_TAG).is_some_and(|key| self.creates.contains_key(key));
+        let was_asked_for = |it: &Member| it.tag(KEY_TAG).is_some_and(|key| self.creates.contains_key(key));
         listed.iter().any(|it| def.owns(it) && (self.instances.contains_key(&it.id) || was_asked_for(it)))
     }
 
-    /// The ledger after a listing, and the instances in it that no run accounts for.
+    /// The record after a listing, and the listed instances that no run accounts for.
     ///
-    /// An instance is only gone once every listing has lacked it for as long as one may lag.
+    /// An instance only counts as gone once every listing has lacked it for the provider's `settle`.
     /// `is_noise` says whether a change to these fields of an instance can be left unrecorded.
     pub fn after_listing(
         &self,
@@ -160,25 +173,24 @@ impl GroupRecord {
         let (mut next, mut unaccounted) = (self.clone(), Vec::new());
         next.instances.retain(|id, instance| {
             let is_listed = listed.contains_key(id);
-            instance.missing = (!is_listed).then(|| instance.missing.unwrap_or(now));
-            match instance.service {
-                Service::Destroyed(at) => {
-                    instance.missing = None;
-                    if is_listed && settled(at) {
-                        instance.service = Service::Leaving;
-                    }
-                    is_listed || !settled(at)
-                }
-                _ => !instance.missing.is_some_and(settled),
+            let Service::Destroyed(at) = instance.service else {
+                instance.missing = if is_listed { None } else { instance.missing.or(Some(now)) };
+                return !instance.missing.is_some_and(settled);
+            };
+            instance.missing = None;
+            // An instance that is still listed after `settle` must be destroyed again.
+            if is_listed && settled(at) {
+                instance.service = Service::Leaving;
             }
+            is_listed || !settled(at)
         });
         for (id, member) in listed {
             let was_asked_for = member.tag(KEY_TAG).is_some_and(|key| next.creates.remove(key).is_some());
             let service = if was_asked_for { Service::Warming } else { Service::Found };
-            let instance = next.instances.entry(id.clone()).or_insert_with(|| {
-                unaccounted.extend((!was_asked_for).then(|| id.clone()));
-                Instance { member: member.clone(), service, missing: None, down: None }
-            });
+            if !was_asked_for && !next.instances.contains_key(id) {
+                unaccounted.push(id.clone());
+            }
+            let instance = next.instances.entry(id.clone()).or_insert_with(|| Instance::new(member, service));
             // A field such as an uptime changes with every listing, and must not make a quiet round write.
             let changed = self.instances.get(id).map(|known| changed_fields(&known.member, member));
             if changed.is_some_and(|fields| fields.is_empty() || is_noise(id, &fields)) {
@@ -195,28 +207,21 @@ impl GroupRecord {
     }
 }
 
-/// The fields and tags that differ between two listings of an instance, of those that say what it is or where it is reached.
-pub fn changed_fields(known: &Member, listed: &Member) -> BTreeSet<String> {
-    let is_address = |name: &&String| {
-        name.split('_')
-            .any(|word| ["ip", "address", "addr", "host", "hostname", "port", "dns", "url"].contains(&word))
-    };
-    let matters =
-        |name: &&String| is_address(name) || *name == "logical_id" || !known.fields.contains_key(*name);
-    let fields = listed
-        .fields
-        .keys()
-        .filter(matters)
-        .filter(|name| known.fields.get(*name) != listed.fields.get(*name));
-    let tags = [known, listed]
-        .into_iter()
-        .filter_map(|member| member.fields.get("tags")?.as_object())
-        .flat_map(|tags| tags.keys());
-    let tag =
-        |member: &Member, name: &str| member.fields.get("tags").and_then(|tags| tags.get(name)).cloned();
-    let tags = tags.filter(|name| tag(known, name) != tag(listed, name)).map(|name| format!("tags.{name}"));
-    fields.cloned().chain(tags).collect()
+/// The ids in the notes under [`RETIRED`]. A group that no longer runs leaves old notes behind, which do not count.
+pub fn recently_retired(notes: &BTreeMap<String, String>, now: Time) -> Result<BTreeSet<String>, String> {
+    let retired = section::<Time>(notes, "")?.into_iter();
+    Ok(retired.filter(|(_, at)| now < *at + RETIREMENT).map(|(id, _)| id).collect())
 }
 
-/// The prefix of the notes that name, by id, the instances which any group has lately set out to destroy.
-pub const RETIRED: &str = "retired/";
+/// What differs between two listings of an instance, among its tags, addresses, logical id and new fields.
+pub fn changed_fields(known: &Member, listed: &Member) -> BTreeSet<String> {
+    const ADDRESS_WORDS: [&str; 8] = ["ip", "address", "addr", "host", "hostname", "port", "dns", "url"];
+    let is_address = |name: &str| name.split('_').any(|word| ADDRESS_WORDS.contains(&word));
+    let matters = |name: &str| is_address(name) || name == "logical_id" || !known.fields.contains_key(name);
+    let differs = |name: &str| known.fields.get(name) != listed.fields.get(name);
+    let fields = listed.fields.keys().filter(|name| matters(name) && differs(name));
+    let [old, new] = [known, listed].map(|member| member.fields.get("tags").and_then(Value::as_object));
+    let names = old.into_iter().chain(new).flat_map(|tags| tags.keys());
+    let tags = names.filter(|name| old.and_then(|it| it.get(*name)) != new.and_then(|it| it.get(*name)));
+    fields.cloned().chain(tags.map(|name| format!("tags.{name}"))).collect()
+}

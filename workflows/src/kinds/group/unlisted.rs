@@ -3,10 +3,10 @@
 //! They may all have ended. But the listing may also be broken, or be that of another environment whose group has
 //! the same name. Acting on it would then double the group or mix two records, so a person is asked.
 
-use super::{Group, GroupEvent, GroupMachine, GroupRecord, events::Next, record::Service};
+use super::{Group, GroupEvent, GroupMachine, GroupRecord, Instance, Next};
 use crate::{prelude::*, reconcile::at_observation, run::wait_id};
 
-/// The live instances of a ledger, if the listing has nothing in common with it. Otherwise none.
+/// The live instances of the record, if the listing has nothing in common with it. Otherwise the result is empty.
 pub fn all_missing(def: &Group, record: &GroupRecord, listed: &[Member]) -> Vec<String> {
     // Processes are listed from rollbook's own records, and all end when the host restarts.
     if def.provider.capabilities().ends_with_host || record.recognizes(def, listed) {
@@ -17,27 +17,21 @@ pub fn all_missing(def: &Group, record: &GroupRecord, listed: &[Member]) -> Vec<
 
 impl GroupMachine {
     pub(super) fn await_listing(&self, def: &Group, ids: Vec<String>, now: Time) -> Next {
-        let has_lasted = self
-            .unlisted
-            .as_ref()
-            .is_some_and(|(since, earlier)| *earlier == ids && now >= since.time + def.provider.settle);
-        Next::Unlisted { ids, is_settled: has_lasted }
+        let earlier = self.unlisted.as_ref().filter(|(_, earlier)| *earlier == ids);
+        let is_settled = earlier.is_some_and(|(since, _)| now >= since.time + def.provider.settle);
+        Next::Unlisted { ids, is_settled }
     }
 
     pub(super) fn is_asking(&self) -> bool {
         self.reconciler.is_settled() && matches!(self.rest(), Some(Next::Unlisted { is_settled: true, .. }))
     }
 
-    /// Whether this is such a listing in the middle of a round, where it would pass for proof that a create has
-    /// made nothing, or that a destroy has worked.
+    /// True if the query brings such a listing in the middle of a round, where it would pass for proof that a
+    /// create has made nothing, or that a destroy has worked.
     pub(super) fn distrusts(&self, def: &Group, query: WorkQuery) -> bool {
         let WorkQuery::Conclusion(Ending::Outcome(Outcome::Listed(listed))) = query else { return false };
-        let serves = |id: &String| {
-            self.record
-                .instances
-                .get(id)
-                .is_some_and(|it| it.service == Service::Serving && it.missing.is_none())
-        };
+        let serves = |id: &String| self.record.instances.get(id).is_some_and(Instance::is_serving);
+
         all_missing(def, &self.record, listed).iter().any(serves)
     }
 

@@ -1,4 +1,4 @@
-//! `kind: node-replacement`.
+//! Loads a node replacement as a rolling update in place, and makes up the steps for each node.
 
 use std::cell::RefCell;
 
@@ -43,18 +43,11 @@ fn lower(
 ) -> Result<InPlace, Problem> {
     let WrittenNodeReplacement { nodes, fleet, budget, windows, around, every, .. } = written;
     if nodes.older_than.is_none() {
-        refuse(
-            "every",
-            every.as_ref().map(|text| text.span),
-            "without `older_than` it would replace the replacements",
-        )?;
+        let span = every.as_ref().map(|text| text.span);
+        refuse("every", span, "without `older_than` it would replace the replacements")?;
     }
-    let surge = budget.as_ref().and_then(|budget| budget.max_surge.as_ref());
-    refuse(
-        "max_surge",
-        surge.map(|text| text.span),
-        "it is the cluster's autoscaler that makes the new nodes",
-    )?;
+    let surge = budget.as_ref().and_then(|budget| budget.max_surge.as_ref()).map(|text| text.span);
+    refuse("max_surge", surge, "it is the cluster's autoscaler that makes the new nodes")?;
     let members = Source::Kubernetes(Nodes {
         older_than: optional(&nodes.older_than, |text| place.period(text))?,
         is_shuffled: nodes.order == Some(WrittenOrder::Random),
@@ -64,8 +57,8 @@ fn lower(
     });
     let anyone = KnownMembers::new(&[]);
     let per_member = Place::new(place.scope, Some(&anyone), place.need);
-    let pace = WrittenRollout { fleet, budget, windows, around };
-    let rollout = rollout::rollout(library, place, name, &anyone, pace, node, &[AROUND])?;
+    let settings = WrittenRollout { fleet, budget, windows, around };
+    let rollout = rollout::rollout(library, place, name, &anyone, settings, node, &[AROUND])?;
 
     let default = WrittenNodeDrain::default();
     let drain = written.drain.as_ref().unwrap_or(&default);
@@ -79,44 +72,30 @@ fn lower(
     let sync = optional(&written.withdraw, |text| place.fixed(text))?;
     optional(&sync, flat_name)?;
     let [withdraw, enroll] = Step::handover(sync.as_ref().map(|sync| sync.value.as_str()));
+    let is_own = Some(Condition::new(r#"member.own == "true""#));
+    // A command that goes by the node's name would otherwise end the node's successor.
+    let has_name = format!("steps.drain is undefined or {NAME_TAKEN:?} not in steps.drain.stdout");
+    let terminate = terminate(library, per_member, written.terminate.node(node))?;
+    let release = Some(uncordon(&cordon).into());
+    let drain = call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon.clone() }, deadline);
     let list = [
-        Some(Step {
-            condition: Some(Condition::new(r#"member.own == "true""#)),
-            ..Step::plain("own-node", own)
-        }),
-        Some(Step {
-            release: Some(uncordon(&cordon).into()),
-            ..Step::plain("cordon", call(cordon.clone(), REQUEST_TIMEOUT))
-        }),
+        Some(Step { condition: is_own, ..Step::plain("own-node", own) }),
+        Some(Step { release, ..Step::plain("cordon", call(cordon, REQUEST_TIMEOUT)) }),
         withdraw,
         dead,
-        Some(Step {
-            condition: if_alive,
-            exports: true,
-            ..Step::plain("drain", call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon }, deadline))
-        }),
-        Some(Step {
-            // A command that goes by the node's name would end its successor.
-            condition: Some(Condition::new(format!(
-                "steps.drain is undefined or {NAME_TAKEN:?} not in steps.drain.stdout"
-            ))),
-            ..terminate(library, per_member, written.terminate.node(node))?
-        }),
+        Some(Step { condition: if_alive, exports: true, ..Step::plain("drain", drain) }),
+        Some(Step { condition: Some(Condition::new(has_name)), ..terminate }),
         Some(Step::plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
         enroll,
     ];
-    let each =
-        Steps::in_order(list.into_iter().flatten()).map_err(|error| node.span.problem(error.to_string()))?;
+    let each = Steps::in_order(list.into_iter().flatten()).map_err(|it| node.span.problem(it.to_string()))?;
     Ok(InPlace { members, last: None, each, rollout })
 }
 
 fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, Problem> {
     for field in ["name", "needs", "if", "undo", "release"] {
-        refuse(
-            field,
-            node.get(field).map(|value| value.span),
-            "`terminate` always runs, once, and is final",
-        )?;
+        let span = node.get(field).map(|value| value.span);
+        refuse(field, span, "`terminate` always runs, once, and is final")?;
     }
     if node.get("ec2").is_some() {
         let WrittenTerminateEc2 { ec2, timeout, retry } = node.read()?;
@@ -134,16 +113,12 @@ fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, P
     }
 }
 
-/// Asks whether the machine is stopped. Only a yes counts, so an error leaves the node to be drained.
+/// The step that asks whether the machine is stopped. Only a yes counts, so an error leaves the node to be drained.
 fn dead_step(place: Place, text: &Text) -> Result<Step, Problem> {
-    let calls = Calls::new(None);
-    calls.call(
-        place,
-        WrittenCall::Run(&Spanned { value: Several::Text(text.clone()), span: text.span }),
-        None,
-    )?;
+    let (calls, span) = (Calls::new(None), text.span);
+    // The text is checked as the user wrote it, before it is wrapped.
+    calls.call(place, WrittenCall::Run(&Spanned { value: Several::Text(text.clone()), span }), None)?;
     let script = format!("if (\n{}\n) >&2; then echo dead; else echo alive; fi", text.value);
-    let action =
-        Action::Call(calls.local(&Several::Text(Text { value: script, span: text.span }), text.span)?);
+    let action = Action::Call(calls.local(&Several::Text(Text { value: script, span }), span)?);
     Ok(Step { exports: true, ..Step::plain("dead", task(action, Some(REQUEST_TIMEOUT))) })
 }

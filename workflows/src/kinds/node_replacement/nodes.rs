@@ -8,6 +8,7 @@ use crate::{
     steps::{ClusterMemory, field},
 };
 
+/// True if the node runs this process.
 pub fn is_own(member: &Member) -> bool {
     field(member, "own").is_some_and(|own| own == "true")
 }

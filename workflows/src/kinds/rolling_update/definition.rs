@@ -3,7 +3,7 @@
 use crate::{
     kubernetes::Nodes,
     prelude::*,
-    rollout::{HEALTH_STEP, RolloutSettings, RolloutSpec},
+    rollout::{HEALTH_STEP, MemberQueue, Rollout, RolloutSettings, RolloutSpec},
     steps::field,
     syntax::template::Condition,
 };
@@ -17,18 +17,15 @@ pub struct InPlace {
     pub last: Option<Condition>,
     /// The steps for each member. The gate is named [`HEALTH_STEP`], and needs all that change the member.
     pub each: Steps,
-    /// The pace.
+    /// The budget, the windows and the steps around the rollout.
     pub rollout: RolloutSettings,
 }
 
 impl Spec for InPlace {
     fn traits(&self) -> KindTraits {
         let every = self.nodes().and_then(|nodes| nodes.every);
-        let name = if self.nodes().is_some_and(|nodes| nodes.are_replaced) {
-            "node-replacement"
-        } else {
-            "rolling-update"
-        };
+        let are_replaced = self.nodes().is_some_and(|nodes| nodes.are_replaced);
+        let name = if are_replaced { "node-replacement" } else { "rolling-update" };
         KindTraits {
             looping_suffix: every.map(|_| "nodes"),
             repeats_work: every.is_none(),
@@ -58,27 +55,39 @@ impl InPlace {
         RolloutSpec::new(&self.rollout, &self.each, health)
     }
 
+    /// The rollout for a first listing. `kept` only count towards the budget, and `last` wait for all others.
+    pub(crate) fn start_rollout(
+        &self,
+        due: &[Member],
+        kept: &[Member],
+        last: &[String],
+        stamp: Stamp,
+    ) -> Rollout {
+        let one_at_a_time = self.rollout.budget.one_at_a_time.as_deref();
+        Rollout::new(self.spec(), MemberQueue::new(due, kept, last, one_at_a_time, stamp))
+    }
+
     pub(crate) fn nodes(&self) -> Option<&Nodes> {
         self.members.nodes()
     }
 
-    /// Whether its members are the instances of an `InstanceGroup`'s scaling group.
+    /// True if the members are the instances of an `InstanceGroup`'s scaling group.
     pub(crate) fn is_scaling_group(&self) -> bool {
         matches!(self.members, Source::Live { call: Call::Provisioning(_), .. })
     }
 
-    /// Whether each member is terminated, for something else to replace it.
+    /// True if each member is terminated, for something else to replace it.
     pub(crate) fn replaces(&self) -> bool {
         self.is_scaling_group() || self.nodes().is_some_and(|nodes| nodes.are_replaced)
     }
 
-    /// What tells a member from its replacement, where members have those.
+    /// What tells a member from its replacement: an instance's id, or a node's UID.
     pub(crate) fn identity(&self, member: &Member) -> Option<String> {
         if self.is_scaling_group() { Some(member.id.clone()) } else { self.nodes().and(field(member, "uid")) }
     }
 
-    /// How often it looks between rounds, if it loops.
-    pub(crate) fn every(&self, scope: Scope) -> Option<rollbook_engine::Period> {
-        self.nodes()?.every.filter(|_| scope.purpose() == Purpose::Keep)
+    /// How often the run lists the nodes between its rounds, if it loops.
+    pub(crate) fn every(&self, scope: Scope) -> Option<Period> {
+        if scope.purpose() == Purpose::Keep { self.nodes()?.every } else { None }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::prelude::*;
 
-/// Reading who the members are.
+/// An event of the listing of the members.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ListingEvent {
@@ -20,18 +20,18 @@ pub enum ListingEvent {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         cluster: Option<String>,
     },
-    /// A run that loops has no round under way. `fault` is why it cannot list.
+    /// A run that loops has no round under way. `fault` is why it cannot list the nodes.
     Resting {
         fault: Option<String>,
     },
-    /// A listing without the lock has news, so the lock is taken and the listing repeated.
+    /// A listing without the lock found a change, so the lock is taken and the listing repeated.
     Drifted {},
     /// A later listing: the members whose fields differ, and those that it lacks.
     Reread {
         changed: Vec<Member>,
         last: Vec<String>,
         gone: Vec<String>,
-        /// How many new nodes have come that replace none of ours.
+        /// How many new nodes have come that replace none of this run's members.
         #[serde(default)]
         spare: usize,
     },

@@ -4,23 +4,34 @@ use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
     kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
     prelude::*,
-    rollout::Rollout,
-    steps::{ClusterMemory, field},
+    rollout::MemberQueue,
+    steps::field,
     syntax::template::budget::WorkBudget,
 };
 
 impl InPlaceMachine {
-    pub fn listed(&self, def: &InPlace, scope: Scope, members: &[Member]) -> ListingEvent {
-        let judged = match &self.rollout {
-            _ if members.is_empty() && def.members.fixed_members().is_none() && !def.is_scaling_group() => {
-                Err("it names no member".into())
-            }
-            None => self.first(def, scope, members),
-            Some(rollout) => later(rollout, &self.memory, def, scope, members),
-        };
-        judged.unwrap_or_else(|error| ListingEvent::Failed { error })
+    /// The event for the outcome of a listing, whether or not the run loops.
+    pub fn conclude_listing(&self, def: &InPlace, scope: Scope, outcome: &Outcome) -> ListingEvent {
+        match def.members.members(outcome) {
+            _ if *outcome == Outcome::NotStarted => ListingEvent::Dropped {},
+            Ok(members) => self.listed(def, scope, &members),
+            Err(error) => ListingEvent::Failed { error },
+        }
     }
 
+    /// The event for a listing that has these members.
+    pub fn listed(&self, def: &InPlace, scope: Scope, members: &[Member]) -> ListingEvent {
+        if members.is_empty() && def.members.fixed_members().is_none() && !def.is_scaling_group() {
+            return ListingEvent::Failed { error: "it names no member".into() };
+        }
+        let event = match &self.rollout {
+            None => self.first(def, scope, members),
+            Some(rollout) => self.later(&rollout.queue, def, scope, members),
+        };
+        event.unwrap_or_else(|error| ListingEvent::Failed { error })
+    }
+
+    /// The first listing, which fixes the members of the round.
     fn first(&self, def: &InPlace, scope: Scope, listed: &[Member]) -> Result<ListingEvent, String> {
         let is_outdated = |member: &Member| field(member, OUTDATED_FIELD).is_some_and(|flag| flag == "true");
         let (members, kept) = match def.nodes() {
@@ -33,55 +44,49 @@ impl InPlaceMachine {
         let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
         Ok(ListingEvent::Read { last: last_of(def, scope, &members)?, members, kept, known, cluster })
     }
-}
 
-fn later(
-    rollout: &Rollout,
-    memory: &ClusterMemory,
-    def: &InPlace,
-    scope: Scope,
-    listed: &[Member],
-) -> Result<ListingEvent, String> {
-    let is_new = |member: &&Member| def.identity(member).is_some_and(|it| !memory.known.contains(&it));
-    let terminated = BTreeSet::from_iter(&memory.terminated);
-    let taken = rollout.queue.iter().filter(|member_state| {
-        let has_begun = member_state.graph.is_some() && member_state.state != State::Pending;
-        (has_begun || terminated.contains(&member_state.member.id)) && !member_state.flags.is_skipped
-    });
-    let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
-    let listed: HashMap<&str, &Member> = listed.iter().map(|member| (member.id.as_str(), member)).collect();
-    if !def.replaces()
-        && !rollout.queue.iter().any(|member_state| listed.contains_key(member_state.member.id.as_str()))
-    {
-        return Err("it names none of this run's members, so it may be a listing of another fleet".into());
-    }
-    let (mut changed, mut gone) = (Vec::new(), Vec::new());
-    for member_state in rollout
-        .queue
-        .iter()
-        .filter(|member_state| !member_state.flags.is_skipped && member_state.state != State::Running)
-    {
-        // A node that has taken another's name is not that node.
-        let is_same = |member: &&&Member| def.identity(member) == def.identity(&member_state.member);
-        let is_replaced = def.replaces() && member_state.graph.is_some();
-        match listed.get(member_state.member.id.as_str()).filter(is_same) {
-            Some(&member) if member_state.state == State::Pending && *member != member_state.member => {
-                changed.push(member.clone())
-            }
-            // One that we changed stays ours to watch and to roll back, whoever lists it.
-            None if member_state.state == State::Succeeded && member_state.graph.is_some() => {}
-            // One that we terminated uses up the budget until its replacement has passed the gate.
-            None if terminated.contains(&member_state.member.id) => {}
-            // Our own hold may be what hides a member from the listing, so only a person gives that one up.
-            None if !member_state.status_flags().holding
-                && (!is_replaced || member_state.state == State::Pending) =>
-            {
-                gone.push(member_state.member.id.clone())
-            }
-            _ => {}
+    /// A later listing, which can change or excuse members but adds none.
+    fn later(
+        &self,
+        queue: &MemberQueue,
+        def: &InPlace,
+        scope: Scope,
+        listed: &[Member],
+    ) -> Result<ListingEvent, String> {
+        let is_new = |it: &&Member| def.identity(it).is_some_and(|id| !self.memory.known.contains(&id));
+        let terminated = BTreeSet::from_iter(&self.memory.terminated);
+        let unskipped = || queue.iter().filter(|member_state| !member_state.flags.is_skipped);
+        let taken = unskipped().filter(|member_state| {
+            member_state.graph.is_some() && member_state.state != State::Pending
+                || terminated.contains(&member_state.member.id)
+        });
+        let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
+        let listed: HashMap<&str, &Member> = listed.iter().map(|it| (it.id.as_str(), it)).collect();
+        if !def.replaces()
+            && !queue.iter().any(|member_state| listed.contains_key(member_state.member.id.as_str()))
+        {
+            return Err("it names none of this run's members, so it may be a listing of another fleet".into());
         }
+        let (mut changed, mut gone) = (Vec::new(), Vec::new());
+        for member_state in unskipped().filter(|member_state| member_state.state != State::Running) {
+            let (known, is_pending) = (&member_state.member, member_state.state == State::Pending);
+            // A node that has taken another's name is not that node.
+            let is_same = |member: &&&Member| def.identity(member) == def.identity(known);
+            let is_replaced = def.replaces() && member_state.graph.is_some();
+            match listed.get(known.id.as_str()).filter(is_same) {
+                Some(&member) if is_pending && member != known => changed.push(member.clone()),
+                // A member that the run has changed stays the run's to watch and to roll back, listed or not.
+                None if member_state.state == State::Succeeded && member_state.graph.is_some() => {}
+                // A member that the run has terminated uses up the budget until its replacement has passed the gate.
+                None if terminated.contains(&known.id) => {}
+                // The run's own hold may be what hides a member from the listing, so only a person gives that one up.
+                None if member_state.status_flags().holding => {}
+                None if !is_replaced || is_pending => gone.push(known.id.clone()),
+                _ => {}
+            }
+        }
+        Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone, spare })
     }
-    Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone, spare })
 }
 
 /// Those of these members that wait for all others.
@@ -89,8 +94,8 @@ fn last_of(def: &InPlace, scope: Scope, members: &[Member]) -> Result<Vec<String
     let _budget = WorkBudget::for_members(members.len());
     let mut last = Vec::new();
     for member in members {
-        if let Some(field) =
-            def.rollout.budget.one_at_a_time.as_ref().filter(|field| member.text(field).is_none())
+        if let Some(field) = &def.rollout.budget.one_at_a_time
+            && member.text(field).is_none()
         {
             return Err(format!("{} has no field `{field}`, which one_at_a_time names", member.id));
         }

@@ -1,4 +1,4 @@
-//! A rolling update as users write it.
+//! A rolling update as users write it, and its loader.
 
 use super::InPlace;
 use crate::{
@@ -14,6 +14,37 @@ use crate::{
 };
 
 const RESERVED: [&str; 2] = [HEALTH_STEP, AROUND];
+
+document! {
+    "rolling-update", "RollingUpdate",
+    /// Changes `members` where they stand, or replaces the members of a `group`, a few at a time.
+    pub struct WrittenRollingUpdate {
+        /// What follows more failures than the budget tolerates. By default the run pauses.
+        pub on_failure: Option<OnFailure>,
+        /// How `ssh` and `reboot` reach a member.
+        pub ssh: Option<Spanned<WrittenSsh>>,
+        /// What it locks against other runs. By default, its name.
+        pub fleet: Option<Text>,
+        /// A list of ids or of maps with an id, or where to get one.
+        pub members: Option<WrittenMembers>,
+        /// In place of `members` and `each`: instances that are replaced, not changed.
+        pub group: Option<Later<WrittenGroup>>,
+        /// With `group`: keep supervising it, and look this often.
+        pub every: Option<Text>,
+        /// A condition. Members for which it holds wait for all the others.
+        pub last: Option<Text>,
+        /// How many members may be down, and may fail.
+        pub budget: Option<WrittenBudget>,
+        /// When members may be taken. By default, at any time.
+        pub windows: Option<Spanned<Vec<WrittenWindow>>>,
+        /// Steps before the first member. Their holds are released at the end, and between windows.
+        pub around: Option<WrittenSteps>,
+        /// With `members`: the steps for each one.
+        pub each: Option<WrittenSteps>,
+        /// The gate that a member must pass after its steps, or once it is created.
+        pub health: Option<Spanned<WrittenGate>>,
+    }
+}
 
 pub fn load_document(
     library: &mut Library,
@@ -33,7 +64,7 @@ pub fn load_document(
     })
 }
 
-/// Lowers the update at `node`, whose `members` are at `members_node`.
+/// Loads the update at `node`, whose `members` are at `members_node`.
 fn in_place(
     library: &mut Library,
     place: Place,
@@ -69,36 +100,5 @@ fn in_place(
 impl<'a> From<&'a WrittenRollingUpdate> for WrittenRollout<'a> {
     fn from(WrittenRollingUpdate { fleet, budget, windows, around, .. }: &'a WrittenRollingUpdate) -> Self {
         Self { fleet, budget, windows, around }
-    }
-}
-
-document! {
-    "rolling-update", "RollingUpdate",
-    /// Changes `members` where they stand, or replaces the members of a `group`, a few at a time.
-    pub struct WrittenRollingUpdate {
-        /// What follows more failures than the budget tolerates. By default the run pauses.
-        pub on_failure: Option<OnFailure>,
-        /// How `ssh` and `reboot` reach a member.
-        pub ssh: Option<Spanned<WrittenSsh>>,
-        /// What it locks against other runs. By default, its name.
-        pub fleet: Option<Text>,
-        /// A list of ids or of maps with an id, or where to get one.
-        pub members: Option<WrittenMembers>,
-        /// In place of `members` and `each`: instances that are replaced, not changed.
-        pub group: Option<Later<WrittenGroup>>,
-        /// With `group`: keep supervising it, and look this often.
-        pub every: Option<Text>,
-        /// A condition. Members for which it holds wait for all the others.
-        pub last: Option<Text>,
-        /// How many members may be down, and may fail.
-        pub budget: Option<WrittenBudget>,
-        /// When members may be taken. By default, at any time.
-        pub windows: Option<Spanned<Vec<WrittenWindow>>>,
-        /// Steps before the first member. Their holds are released at the end, and between windows.
-        pub around: Option<WrittenSteps>,
-        /// With `members`: the steps for each one.
-        pub each: Option<WrittenSteps>,
-        /// The gate that a member must pass after its steps, or once it is created.
-        pub health: Option<Spanned<WrittenGate>>,
     }
 }

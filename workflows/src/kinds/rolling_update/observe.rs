@@ -6,23 +6,6 @@ use crate::{
     reconcile::{LockNeed, LoopEvent, Policy, Reconcile, Reconciler},
 };
 
-impl InPlaceMachine {
-    /// Passes a listing's event on to the loop. Listings in the middle of a round are not the loop's.
-    pub(super) fn follow_loop(&mut self, event: &ListingEvent, stamp: Stamp) {
-        match event {
-            ListingEvent::Started {} if self.rollout.is_none() => {
-                self.reconciler.on_started(!self.reconciler.is_watching())
-            }
-            ListingEvent::Started {} | ListingEvent::Reread { .. } => {}
-            ListingEvent::Drifted {} => self.reconciler.on_drifted(),
-            ListingEvent::Read { .. } => self.reconciler.on_observed(stamp, false),
-            ListingEvent::Resting { fault: None } => self.reconciler.on_observed(stamp, true),
-            ListingEvent::Resting { fault: Some(error) } => self.reconciler.on_failed(error, stamp),
-            ListingEvent::Failed { .. } | ListingEvent::Dropped {} => self.reconciler.on_dropped(),
-        }
-    }
-}
-
 impl Reconcile<&InPlace> for InPlaceMachine {
     type Observed = ListingEvent;
 
@@ -51,7 +34,7 @@ impl Reconcile<&InPlace> for InPlaceMachine {
     }
 
     fn observe(&self, def: &InPlace, scope: Scope, outcome: &Outcome) -> Result<ListingEvent, String> {
-        match self.read(def, scope, outcome) {
+        match self.conclude_listing(def, scope, outcome) {
             ListingEvent::Failed { error } => Err(error),
             event => Ok(event),
         }
@@ -69,5 +52,23 @@ impl Reconcile<&InPlace> for InPlaceMachine {
             LoopEvent::Failed(error) => ListingEvent::Resting { fault: Some(error) },
             LoopEvent::Dropped => ListingEvent::Dropped {},
         })
+    }
+}
+
+impl InPlaceMachine {
+    /// Passes a listing's event on to the loop. Listings in the middle of a round are not the loop's.
+    pub(super) fn follow_loop(&mut self, event: &ListingEvent, stamp: Stamp) {
+        let reconciler = &mut self.reconciler;
+        match event {
+            ListingEvent::Started {} if self.rollout.is_none() => {
+                reconciler.on_started(!reconciler.is_watching())
+            }
+            ListingEvent::Started {} | ListingEvent::Reread { .. } => {}
+            ListingEvent::Drifted {} => reconciler.on_drifted(),
+            ListingEvent::Read { .. } => reconciler.on_observed(stamp, false),
+            ListingEvent::Resting { fault: None } => reconciler.on_observed(stamp, true),
+            ListingEvent::Resting { fault: Some(error) } => reconciler.on_failed(error, stamp),
+            ListingEvent::Failed { .. } | ListingEvent::Dropped {} => reconciler.on_dropped(),
+        }
     }
 }

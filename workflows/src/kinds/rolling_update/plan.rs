@@ -3,10 +3,10 @@
 use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
     kinds::instance_group::resources::NODE_FIELD,
-    kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeVerb, Nodes},
+    kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeVerb},
     members::LISTING_TIMEOUT,
     prelude::*,
-    rollout::{MemberQueue, PlannedRollout, Rollout},
+    rollout::PlannedRollout,
     steps::node_name,
 };
 
@@ -24,24 +24,15 @@ impl Planner<'_> {
         let (fleet, spec) = (&def.rollout.fleet, def.spec());
         let renderer = Renderer::new(scope, at, self.context);
         let listing = (self.look)(def.members.effect(renderer));
-        let (members, kept, last) = match InPlaceMachine::default().read(def, scope, &listing) {
+        let (members, kept, last) = match InPlaceMachine::default().conclude_listing(def, scope, &listing) {
             ListingEvent::Read { members, kept, last, .. } => (members, kept, last),
             ListingEvent::Failed { error } => {
-                return self
-                    .plan
-                    .blockers
-                    .push(format!("the members of fleet {fleet} could not be listed: {error}"));
+                let blocker = format!("the members of fleet {fleet} could not be listed: {error}");
+                return self.plan.blockers.push(blocker);
             }
             _ => return,
         };
-        let queue = MemberQueue::new(
-            &members,
-            &kept,
-            &last,
-            def.rollout.budget.one_at_a_time.as_deref(),
-            Stamp::default(),
-        );
-        let mut rollout = Rollout::new(spec, queue);
+        let mut rollout = def.start_rollout(&members, &kept, &last, Stamp::default());
         let mut down = BTreeMap::new();
         if spec.health.is_some()
             && let Outcome::HealthChecked(found) =
@@ -53,55 +44,41 @@ impl Planner<'_> {
         let (order, is_blocked) = rollout.rehearse_order(spec, &down);
         if is_blocked {
             let (names, most) = (Vec::from_iter(down.keys().cloned()).join(", "), limits.max_unavailable);
-            self.plan.blockers.push(format!(
-                "in fleet {fleet}, those that are down use up max_unavailable of {most}: {names}"
-            ));
+            let blocker =
+                format!("in fleet {fleet}, those that are down use up max_unavailable of {most}: {names}");
+            self.plan.blockers.push(blocker);
         }
-        let node_calls = def.each.iter().filter_map(|step| {
-            if let Action::Call(Call::Node(call)) = &step.task.action { Some(call) } else { None }
-        });
-        for call in node_calls.filter(|call| call.node.is_none()) {
+        for step in def.each.iter() {
+            let Action::Call(Call::Node(call)) = &step.task.action else { continue };
+            if call.node.is_some() {
+                continue;
+            }
             let is_named = |member: &&Member| member.text(NODE_FIELD).is_some_and(|it| !it.is_empty());
             let names = if def.is_scaling_group() {
                 members.iter().filter(is_named).map(node_name).collect()
             } else {
                 order.clone()
             };
-            self.drain_blockers(call, def.nodes(), &names, renderer);
+            self.drain_blockers(def, call, names, renderer);
         }
         self.plan.fleets.insert(fleet.clone());
-        self.plan.rollouts.push(PlannedRollout {
-            rollout: at.step(),
-            fleet: fleet.clone(),
-            limits,
-            order,
-            last,
-            down,
-        });
+        let (rollout, fleet) = (at.step(), fleet.clone());
+        self.plan.rollouts.push(PlannedRollout { rollout, fleet, limits, order, last, down });
     }
 
-    fn drain_blockers(
-        &mut self,
-        call: &NodeCall,
-        nodes: Option<&Nodes>,
-        names: &[String],
-        renderer: Renderer,
-    ) {
+    /// If the call is a drain, adds what would block it on the nodes with these names.
+    fn drain_blockers(&mut self, def: &InPlace, call: &NodeCall, names: Vec<String>, renderer: Renderer) {
         let NodeVerb::Drain(policy) = &call.verb else { return };
-        let context = call.context.clone().or_else(|| nodes?.context.clone());
-        let request = KubernetesRequest {
-            context,
-            cluster: None,
-            operation: KubernetesOperation::Blockers(names.to_vec(), policy.clone()),
-        };
-        let effect_request = renderer
-            .effect(|it| Ok(Work::Read(it.request_to(Target::Kubernetes(request.into()), LISTING_TIMEOUT)?)));
-        match (self.look)(effect_request) {
-            Outcome::Done(output) => self.plan.blockers.extend(output.stdout.lines().map(str::to_owned)),
-            other => self
-                .plan
-                .blockers
-                .push(format!("what would block a drain could not be read: {}", other.error_message())),
+        let context = call.context.clone().or_else(|| def.nodes()?.context.clone());
+        let operation = KubernetesOperation::Blockers(names, policy.clone());
+        let target = Target::Kubernetes(KubernetesRequest { context, cluster: None, operation }.into());
+        let outcome =
+            (self.look)(renderer.effect(|it| Ok(Work::Read(it.request_to(target, LISTING_TIMEOUT)?))));
+        let blockers = &mut self.plan.blockers;
+        match outcome {
+            Outcome::Done(output) => blockers.extend(output.stdout.lines().map(str::to_owned)),
+            _ => blockers
+                .push(format!("what would block a drain could not be read: {}", outcome.error_message())),
         }
     }
 }

@@ -16,7 +16,7 @@ const SUFFIX: &str = "-schedule";
 pub struct Schedule {
     /// The times, as cron writes them.
     pub cron: String,
-    /// Whose clock that is.
+    /// The time zone of those times.
     pub time_zone: Tz,
     /// What follows when an earlier run of the name has not finished.
     pub overlap: Overlap,
@@ -27,7 +27,7 @@ pub struct Schedule {
 }
 
 /// What follows when a time comes while an earlier run of the name has not finished.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Overlap {
     /// Pass that time over.
@@ -39,7 +39,7 @@ pub enum Overlap {
 }
 
 /// What follows when times have passed while no server ran the schedule, or while it was paused.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Missed {
     /// Wait for the next time.
@@ -51,29 +51,26 @@ pub enum Missed {
 /// A schedule as a run of its own, which starts the others.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Scheduled {
-    /// When.
+    /// When runs start.
     pub schedule: Schedule,
-    /// What.
+    /// What they run.
     pub definition: Definition,
 }
 
 impl Schedule {
-    /// As in Vixie cron, times of day that are spelt out come once on a day when the clocks change.
+    /// Parses a pattern. As in Vixie cron, a fixed time of day comes once on a day when the clocks change.
     pub(crate) fn pattern(cron: &str) -> Result<Cron, croner::errors::CronError> {
-        CronParser::builder()
-            .year(Year::Disallowed)
-            .fixed_time_rule(FixedTimeRule::NoWildcard)
-            .build()
-            .parse(cron)
+        let parser = CronParser::builder().year(Year::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard);
+        parser.build().parse(cron)
     }
 
-    /// Its first time after this one.
+    /// The schedule's first time after this one.
     pub fn next_after(&self, time: Time) -> Option<Time> {
         let next = Self::pattern(&self.cron).ok()?.find_next_occurrence(&self.local(time), false);
         Some(next.ok()?.to_utc())
     }
 
-    /// Its last time that is not after this one.
+    /// The schedule's last time that is not after this one.
     pub(crate) fn last_until(&self, time: Time) -> Option<Time> {
         let last = Self::pattern(&self.cron).ok()?.find_previous_occurrence(&self.local(time), true);
         Some(last.ok()?.to_utc())
@@ -87,13 +84,9 @@ impl Schedule {
 impl Definition {
     /// The run that keeps this definition's schedule, or the definition itself if it has none.
     pub fn on_schedule(mut self) -> Self {
-        match self.schedule.take() {
-            Some(schedule) => {
-                let name = format!("{}{SUFFIX}", self.name);
-                Self::bare(name, Body::Schedule(Scheduled { schedule, definition: self }.into()))
-            }
-            None => self,
-        }
+        let Some(schedule) = self.schedule.take() else { return self };
+        let name = format!("{}{SUFFIX}", self.name);
+        Self::bare(name, Body::Schedule(Scheduled { schedule, definition: self }.into()))
     }
 }
 
@@ -106,7 +99,7 @@ impl Spec for Scheduled {
         None
     }
 
-    /// What it starts is no part of it: each of those runs checks its own needs.
+    /// The definition that it starts is no part of it, because each of those runs checks its own needs.
     fn parts(&self) -> Vec<DefinitionPart<'_>> {
         Vec::new()
     }
@@ -126,7 +119,7 @@ impl Scheduled {
     /// The kind of a schedule's own run.
     pub const KIND: &str = "schedule";
 
-    /// The id of the run for one time. That no id is used twice is what makes a time fire once.
+    /// The id of the run for one time. No id can be used twice, so each time starts at most one run.
     pub(crate) fn run_id(own_id: &str, time: Time) -> String {
         format!("{}-{}", own_id.strip_suffix(SUFFIX).unwrap_or(own_id), time.format("%Y%m%dT%H%M%SZ"))
     }

@@ -2,7 +2,7 @@
 
 use crate::{prelude::*, run::moment};
 
-/// The course of a schedule. `due` is the time that an event concerns.
+/// An event of a schedule. `due` is the time that it concerns.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ScheduleEvent {
@@ -32,30 +32,28 @@ pub enum ScheduleEvent {
         due: Time,
         run: String,
     },
-    /// The timer or the look was given up.
+    /// The timer, or the search for an unfinished run, was given up.
     Dropped {},
 }
 
 impl Describe for ScheduleEvent {
     fn describe(&self) -> Description {
         match self {
-            ScheduleEvent::Planned { due } => news(format!("the next run is at {}", moment(due))),
-            ScheduleEvent::Reached {} => Description::Routine("the time has come"),
-            ScheduleEvent::Missed { due, kept: None } => {
-                news(format!("the run of {} was missed", moment(due)))
-            }
-            ScheduleEvent::Missed { due, kept: Some(kept) } => {
+            Self::Planned { due } => news(format!("the next run is at {}", moment(due))),
+            Self::Reached {} => Description::Routine("the time has come"),
+            Self::Missed { due, kept: None } => news(format!("the run of {} was missed", moment(due))),
+            Self::Missed { due, kept: Some(kept) } => {
                 news(format!("the runs from {} until just before {} were missed", moment(due), moment(kept)))
             }
-            ScheduleEvent::Looking {} => Description::Routine("looking for an unfinished run"),
-            ScheduleEvent::Cleared {} => Description::Routine("no earlier run is unfinished"),
-            ScheduleEvent::Skipped { due, unfinished } => {
+            Self::Looking {} => Description::Routine("looking for an unfinished run"),
+            Self::Cleared {} => Description::Routine("no earlier run is unfinished"),
+            Self::Skipped { due, unfinished } => {
                 news(format!("the run of {} is skipped, as run {unfinished} has not finished", moment(due)))
             }
-            ScheduleEvent::Queued { unfinished } => news(format!("waiting for run {unfinished} to finish")),
-            ScheduleEvent::Starting { .. } => Description::Routine("starting a run"),
-            ScheduleEvent::Started { run, .. } => news(format!("started run {run}")),
-            ScheduleEvent::Dropped {} => Description::Routine("no longer waiting"),
+            Self::Queued { unfinished } => news(format!("waiting for run {unfinished} to finish")),
+            Self::Starting { .. } => Description::Routine("starting a run"),
+            Self::Started { run, .. } => news(format!("started run {run}")),
+            Self::Dropped {} => Description::Routine("no longer waiting"),
         }
     }
 }

@@ -5,6 +5,22 @@ use crate::prelude::*;
 
 const GRACE: Period = Period::seconds(300);
 
+/// When a server starts a run by itself.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename = "Schedule", deny_unknown_fields)]
+pub struct WrittenSchedule {
+    /// Minute, hour, day of the month, month and day of the week, such as `30 2 * * Tue`.
+    pub cron: Text,
+    /// A zone such as `Europe/Oslo`. By default, UTC.
+    pub time_zone: Option<Text>,
+    /// What follows when an earlier run of this name has not finished. By default, `skip`.
+    pub overlap: Option<Overlap>,
+    /// What follows when times have passed with no server running. By default, `skip`.
+    pub missed: Option<Missed>,
+    /// How late a run may start without its time counting as missed. By default, 5m.
+    pub grace: Option<Text>,
+}
+
 pub fn schedule(place: Place, written: &Short<WrittenSchedule>) -> Result<Schedule, Problem> {
     let (cron, time_zone, overlap, missed, grace) = match written {
         Short::Text(cron) => (cron, &None, None, None, &None),
@@ -12,14 +28,11 @@ pub fn schedule(place: Place, written: &Short<WrittenSchedule>) -> Result<Schedu
     };
     let cron = place.fixed(cron)?;
     let example = "write minute, hour, day of the month, month and day of the week, as in `30 2 * * Tue`";
-    Schedule::pattern(&cron).map_err(|error| {
-        cron.span.problem(format!("`{cron}` is not a cron pattern: {error}")).suggest(example)
-    })?;
+    let problem = |fault: &str| cron.span.problem(format!("`{cron}` {fault}"));
+    Schedule::pattern(&cron)
+        .map_err(|it| problem(&format!("is not a cron pattern: {it}")).suggest(example))?;
     if let Some((cause, advice)) = ambiguity(&cron) {
-        return Err(cron
-            .span
-            .problem(format!("`{cron}` means different things in different systems: {cause}"))
-            .suggest(advice));
+        return Err(problem(&format!("means different things in different systems: {cause}")).suggest(advice));
     }
     if missed == Some(Missed::Run) {
         refuse("grace", grace.as_ref().map(|text| text.span), "with `missed: run` no time is too late")?;
@@ -33,7 +46,7 @@ pub fn schedule(place: Place, written: &Short<WrittenSchedule>) -> Result<Schedu
     };
     match schedule.next_after(Time::default()) {
         Some(_) => Ok(schedule),
-        None => Err(cron.span.problem(format!("`{cron}` names a day that never comes")).suggest(example)),
+        None => Err(problem("names a day that never comes").suggest(example)),
     }
 }
 
@@ -42,7 +55,7 @@ fn ambiguity(pattern: &str) -> Option<(&'static str, &'static str)> {
     let fields: Vec<&str> = pattern.split_whitespace().collect();
     let [ref times @ .., day, month, weekday] = fields[..] else { return None };
     let is_any = |field: &str| matches!(field, "*" | "?");
-    // What follows `#` or `/` is a count, and no day.
+    // What follows `#` or `/` is a count, not a day.
     let is_numbered = |part: &str| {
         part.split(['#', '/']).next().is_some_and(|days| days.contains(|c: char| c.is_ascii_digit()))
     };
@@ -62,20 +75,4 @@ fn ambiguity(pattern: &str) -> Option<(&'static str, &'static str)> {
     } else {
         None
     }
-}
-
-/// When a server starts a run by itself.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename = "Schedule", deny_unknown_fields)]
-pub struct WrittenSchedule {
-    /// Minute, hour, day of the month, month and day of the week, such as `30 2 * * Tue`.
-    pub cron: Text,
-    /// A zone such as `Europe/Oslo`. By default, UTC.
-    pub time_zone: Option<Text>,
-    /// What follows when an earlier run of this name has not finished. By default, `skip`.
-    pub overlap: Option<Overlap>,
-    /// What follows when times have passed with no server running. By default, `skip`.
-    pub missed: Option<Missed>,
-    /// How late a run may start without its time counting as missed. By default, 5m.
-    pub grace: Option<Text>,
 }

@@ -1,6 +1,6 @@
 //! A schedule: the looping run that starts another at each of its times.
 //!
-//! | Stage | Open | Next |
+//! | Stage | Open work | Next stage |
 //! |---|---|---|
 //! | idle | | planned |
 //! | planned | a timer | due |
@@ -12,8 +12,8 @@
 use super::{Overlap, ScheduleEvent, Scheduled, definition::Missed};
 use crate::{prelude::*, run::Submission};
 
-/// How often a queued time looks whether the earlier run has finished, and a store that failed is tried again.
-const LOOK_INTERVAL: Period = Period::seconds(2);
+/// How often a queued time checks whether the earlier run has finished, and a store that failed is tried again.
+const POLL_INTERVAL: Period = Period::seconds(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum ScheduleStage {
@@ -29,23 +29,25 @@ enum ScheduleStage {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ScheduleMachine {
     stage: ScheduleStage,
+    /// The time at hand, or else the last one.
     due: Time,
-    /// Whether the time that is due has waited for an earlier run, which excuses it for being late.
+    /// True if the time that is due has waited for an earlier run, which excuses it for being late.
     is_queued: bool,
+    /// The moment after which the run that is starting must not be created.
     deadline: Option<Time>,
+    /// How many runs the schedule has started.
     started: usize,
 }
 
 impl ScheduleStage {
+    /// The part of the address at which the stage's work is open. The names are stored.
     fn part(self) -> Segment {
-        Segment::Part(
-            match self {
-                Self::Looking => "looking",
-                Self::Starting => "starting",
-                _ => "waiting",
-            }
-            .into(),
-        )
+        let name = match self {
+            Self::Looking => "looking",
+            Self::Starting => "starting",
+            _ => "waiting",
+        };
+        Segment::Part(name.into())
     }
 }
 
@@ -82,13 +84,14 @@ impl Kind for ScheduleMachine {
     fn apply(&mut self, _: &Scheduled, _: &[Segment], event: &Event, _: Stamp, _: &mut Notes) -> Applied {
         let Event::Schedule(event) = event else { return Err(illegal("a schedule")) };
         self.stage = match *event {
-            ScheduleEvent::Planned { due } => {
-                (self.due, self.is_queued) = (due, false);
-                ScheduleStage::Planned
-            }
-            ScheduleEvent::Missed { kept: Some(kept), .. } => {
-                (self.due, self.is_queued) = (kept, false);
-                ScheduleStage::Due
+            ScheduleEvent::Planned { due } | ScheduleEvent::Missed { kept: Some(due), .. } => {
+                self.due = due;
+                self.is_queued = false;
+                if matches!(event, ScheduleEvent::Planned { .. }) {
+                    ScheduleStage::Planned
+                } else {
+                    ScheduleStage::Due
+                }
             }
             ScheduleEvent::Reached {} => ScheduleStage::Due,
             ScheduleEvent::Queued { .. } => {
@@ -105,21 +108,17 @@ impl Kind for ScheduleMachine {
                 self.started += 1;
                 ScheduleStage::Idle
             }
-            ScheduleEvent::Missed { kept: None, .. }
-            | ScheduleEvent::Skipped { .. }
-            | ScheduleEvent::Dropped {} => ScheduleStage::Idle,
+            ScheduleEvent::Missed { .. } | ScheduleEvent::Skipped { .. } | ScheduleEvent::Dropped {} => {
+                ScheduleStage::Idle
+            }
         };
         Ok(())
     }
 
     fn status_flags(&self) -> StatusFlags {
-        StatusFlags {
-            busy: matches!(
-                self.stage,
-                ScheduleStage::Planned | ScheduleStage::Looking | ScheduleStage::Starting
-            ),
-            ..StatusFlags::default()
-        }
+        let busy =
+            matches!(self.stage, ScheduleStage::Planned | ScheduleStage::Looking | ScheduleStage::Starting);
+        StatusFlags { busy, ..StatusFlags::default() }
     }
 
     fn decide(&self, def: &Scheduled, scope: Scope, directive: Directive) -> Option<Decision> {
@@ -135,8 +134,8 @@ impl Kind for ScheduleMachine {
             _ if directive.stop_mode != StopMode::Continue => None,
             ScheduleStage::Idle => {
                 // Counting from the last time, and not from now, shows the times that passed meanwhile as missed.
-                let due =
-                    def.schedule.next_after(if self.due == Time::default() { now } else { self.due })?;
+                let last = if self.due == Time::default() { now } else { self.due };
+                let due = def.schedule.next_after(last)?;
                 open(
                     ScheduleStage::Planned,
                     ScheduleEvent::Planned { due },
@@ -146,74 +145,67 @@ impl Kind for ScheduleMachine {
             }
             ScheduleStage::Due | ScheduleStage::Clear => {
                 let (due, rules) = (self.due, &def.schedule);
-                let deadline = (rules.missed == Missed::Skip && !self.is_queued).then(|| due + rules.grace);
+                let has_deadline = rules.missed == Missed::Skip && !self.is_queued;
+                let deadline = if has_deadline { Some(due + rules.grace) } else { None };
                 let kept = rules.last_until(now).filter(|latest| *latest > due && !self.is_queued);
                 if kept.is_some() || deadline.is_some_and(|deadline| now > deadline) {
                     Some(Decision::record(ScheduleEvent::Missed { due, kept }))
                 } else if self.stage == ScheduleStage::Due && rules.overlap != Overlap::Allow {
                     open(ScheduleStage::Looking, ScheduleEvent::Looking {}, Intent::Effect, Presence::Patient)
                 } else {
-                    open(
-                        ScheduleStage::Starting,
-                        ScheduleEvent::Starting { deadline },
-                        Intent::Effect,
-                        Presence::Urgent,
-                    )
+                    let event = ScheduleEvent::Starting { deadline };
+                    open(ScheduleStage::Starting, event, Intent::Effect, Presence::Urgent)
                 }
             }
         }
     }
 
     fn consult(&self, def: &Scheduled, scope: Scope, _: &[Segment], query: WorkQuery) -> Option<WorkReply> {
-        if let WorkQuery::Lookup = query {
-            return None;
-        }
         let (due, facts) = (self.due, scope.run);
         let run = Scheduled::run_id(facts.id, due);
-        let WorkQuery::Conclusion(ending) = query else {
-            return Some(WorkReply::Effect(match self.stage {
-                ScheduleStage::Looking => EffectRequest::Unfinished(def.definition.name.clone()),
-                _ => {
-                    let submission = Submission {
-                        id: run,
-                        uid: format!("{}{:x}", facts.uid, due.timestamp()),
-                        definition: def.definition.clone(),
-                        folder: facts.folder.to_owned(),
-                        selection: facts.selection.clone(),
-                        supersede: false,
-                        purpose: Purpose::Keep,
-                    };
-                    EffectRequest::Start {
-                        submission: submission.into(),
-                        by: facts.id.into(),
-                        deadline: self.deadline,
+        let effect_request = |_: Renderer| {
+            if self.stage == ScheduleStage::Looking {
+                return EffectRequest::Unfinished(def.definition.name.clone());
+            }
+            let submission = Submission {
+                id: run.clone(),
+                uid: format!("{}{:x}", facts.uid, due.timestamp()),
+                definition: def.definition.clone(),
+                folder: facts.folder.to_owned(),
+                selection: facts.selection.clone(),
+                supersede: false,
+                purpose: Purpose::Keep,
+            };
+            EffectRequest::Start {
+                submission: submission.into(),
+                by: facts.id.into(),
+                deadline: self.deadline,
+            }
+        };
+        query.reply_with(scope, effect_request, |ending| {
+            let again = Some(Conclusion::Again(POLL_INTERVAL));
+            let event = match (self.stage, ending) {
+                (ScheduleStage::Planned, Ending::Elapsed) => ScheduleEvent::Reached {},
+                (ScheduleStage::Looking, Ending::Outcome(Outcome::Listed(runs))) => {
+                    match runs.first().map(|it| it.id.clone()) {
+                        None => ScheduleEvent::Cleared {},
+                        Some(_) if self.is_queued => return again,
+                        Some(unfinished) if def.schedule.overlap == Overlap::Queue => {
+                            ScheduleEvent::Queued { unfinished }
+                        }
+                        Some(unfinished) => ScheduleEvent::Skipped { due, unfinished },
                     }
                 }
-            }));
-        };
-        let event = match (self.stage, ending) {
-            (ScheduleStage::Planned, Ending::Elapsed) => Some(ScheduleEvent::Reached {}),
-            (ScheduleStage::Looking, Ending::Outcome(Outcome::Listed(runs))) => {
-                match runs.first().map(|run| run.id.clone()) {
-                    None => Some(ScheduleEvent::Cleared {}),
-                    Some(_) if self.is_queued => None,
-                    Some(unfinished) if def.schedule.overlap == Overlap::Queue => {
-                        Some(ScheduleEvent::Queued { unfinished })
-                    }
-                    Some(unfinished) => Some(ScheduleEvent::Skipped { due, unfinished }),
+                (ScheduleStage::Starting, Ending::Outcome(Outcome::Done(_))) => {
+                    ScheduleEvent::Started { due, run: run.clone() }
                 }
-            }
-            (ScheduleStage::Starting, Ending::Outcome(Outcome::Done(_))) => {
-                Some(ScheduleEvent::Started { due, run })
-            }
-            (ScheduleStage::Starting, Ending::Outcome(Outcome::NotStarted)) => {
-                Some(ScheduleEvent::Missed { due, kept: None })
-            }
-            _ => None,
-        };
-        Some(WorkReply::Conclusion(
-            event.map_or(Conclusion::Again(LOOK_INTERVAL), |event| Conclusion::Event(event.into())),
-        ))
+                (ScheduleStage::Starting, Ending::Outcome(Outcome::NotStarted)) => {
+                    ScheduleEvent::Missed { due, kept: None }
+                }
+                _ => return again,
+            };
+            Some(Conclusion::Event(event.into()))
+        })
     }
 }
 
@@ -222,6 +214,7 @@ impl Inspect for ScheduleMachine {
         KindSummary::of(self.started, self.started)
     }
 
-    /// It has no steps, members or questions. Its next time shows among the run's timers.
+    /// A schedule has no steps, members or questions. Its next time shows among the run's timers.
+
     fn report(&self, _: &Scheduled, _: Scope, _: &mut Report) {}
 }

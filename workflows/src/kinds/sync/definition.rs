@@ -1,4 +1,4 @@
-//! Enrollment syncs.
+//! A sync as a run stores it.
 
 use crate::{
     prelude::*,
@@ -14,9 +14,9 @@ pub struct Sync {
     pub members: Source,
     /// Where the entries live.
     pub target: Provider,
-    /// Whose names the entries' tags have.
+    /// Whether the entries' tags have rollbook's names or InfraKit's.
     pub dialect: Dialect,
-    /// Tags that it gives to its entries. It only looks at entries that have them all.
+    /// Tags that the sync gives to its entries. It ignores any entry that lacks one of them.
     pub labels: Tags,
     /// A member's key.
     pub key: KeySelector,
@@ -28,7 +28,7 @@ pub struct Sync {
     pub keep_on_key_error: bool,
     /// Whether a round in which an entry's key fails adds nothing.
     pub hold_on_entry_key_error: bool,
-    /// How often it looks.
+    /// How often both sides are observed.
     pub every: Period,
     /// When removals wait for a person.
     pub brakes: Brakes,
@@ -82,7 +82,7 @@ impl Spec for Sync {
         KindTraits {
             looping_suffix: Some("sync"),
             owns_resources: true,
-            // It goes on adding while a brake holds, and lets go by itself when its source recovers.
+            // It goes on adding while a brake holds, and the brake lets go by itself when the source recovers.
             works_while_waiting: true,
             destroys_on_cancel: self.destroy_on_terminate,
             // A `withdraw` step runs the sync's commands there.

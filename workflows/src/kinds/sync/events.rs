@@ -1,6 +1,6 @@
 //! What can happen to a sync, and to one of its entries.
 
-use super::{Head, record::Owned};
+use super::{Head, Owned};
 use crate::{
     prelude::*,
     reconcile::QueuedChange,
@@ -10,11 +10,11 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SyncEvent {
-    /// A look at both sides began. It goes on until it has news.
+    /// An observation of both sides began. It is repeated until it finds a change.
     Looking {
         locked: bool,
     },
-    /// A look without the lock has news, so the lock is taken and the look repeated.
+    /// An observation without the lock found a change, so the lock is taken and the observation repeated.
     Drifted {},
     Read(Box<SyncObservation>),
     Failed {
@@ -48,18 +48,20 @@ pub enum SyncEvent {
     },
 }
 
-/// What a look under the lock found.
+/// What an observation under the lock found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SyncObservation {
     /// What other runs need to act for this sync, where that is not stored yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub head: Option<Head>,
+    /// The changes to the record's entries, by join key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub owned: BTreeMap<String, Option<Owned>>,
     /// What is done next. Additions and removals never share a round.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<EntryChange>,
-    pub picture: SyncView,
+    #[serde(rename = "picture")]
+    pub view: SyncView,
 }
 
 /// One change to the target.
@@ -97,13 +99,30 @@ pub enum RemovalReason {
 }
 
 impl RemovalReason {
-    /// Whether `max_removals` counts it. It does not count what rollbook has brought about itself.
+    /// True if `max_removals` counts the removal. It does not count what rollbook has brought about itself.
     pub fn is_counted(self) -> bool {
         !matches!(self, Self::Withdrawn | Self::Retired)
     }
 }
 
 impl EntryChange {
+    /// The join key of the member and its entry.
+    pub fn join(&self) -> &String {
+        let (Self::Add { join, .. } | Self::Remove { join, .. }) = self;
+        join
+    }
+
+    /// What the provider is given: the member to add, or the entry to remove.
+    pub fn item(&self) -> &Member {
+        let (Self::Add { member: item, .. } | Self::Remove { entry: item, .. }) = self;
+        item
+    }
+
+    pub fn reason(&self) -> Option<RemovalReason> {
+        if let Self::Remove { why, .. } = self { Some(*why) } else { None }
+    }
+
+    /// The member's id.
     pub fn member(&self) -> &str {
         match self {
             Self::Add { member, .. } => &member.id,
@@ -125,7 +144,7 @@ impl QueuedChange for EntryChange {
     }
 }
 
-/// All that a person would want to know of a look, besides the changes.
+/// All that a person would want to know of an observation, besides the changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SyncView {
     /// Members with a change that is still to be made, or to be seen.
@@ -136,9 +155,10 @@ pub struct SyncView {
     /// Members whose addition was sent and never listed, by their keys.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub doubtful: BTreeMap<String, String>,
-    /// What keeps it from being in step, other than a change that failed.
+    /// What keeps the sync from being in step, other than a change that failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
+    /// Entries that are not the sync's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub foreign: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -161,6 +181,7 @@ pub struct Brake {
     pub cause: String,
 }
 
+/// What can happen to one change.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EntryEvent {
@@ -178,10 +199,11 @@ pub enum EntryEvent {
         output: Output,
         retry_at: Time,
     },
-    /// Only the next listings can tell.
+    /// The outcome is not known, and only the next listings can tell.
     Unknown {
         cause: String,
     },
+    /// The call had not begun when the process stopped.
     Missed {},
     Stopping {},
     /// A person asked for a doubtful addition to be sent again.
@@ -190,50 +212,52 @@ pub enum EntryEvent {
     },
 }
 
+impl EntryEvent {
+    /// True if the change is still under way after this event.
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self, Self::Adding { .. } | Self::Removing { .. } | Self::Stopping {})
+    }
+}
+
 impl Describe for SyncEvent {
     /// A withdrawal's observation is routine, unless it has run into a brake.
     fn weight(&self, at: &Address) -> Weight {
-        match self {
-            Self::Read(observed) if at.member().is_some() && observed.picture.brake.is_none() => {
-                Weight::Routine
-            }
-            _ => Weight::News,
-        }
+        let Self::Read(observed) = self else { return Weight::News };
+        if at.member().is_some() && observed.view.brake.is_none() { Weight::Routine } else { Weight::News }
     }
+
     fn describe(&self) -> Description {
         match self {
-            SyncEvent::Looking { .. } => Description::Routine("looking at both sides"),
-            SyncEvent::Drifted {} => Description::Routine("something has changed"),
-            SyncEvent::Dropped {} => Description::Routine("no longer looking"),
-            SyncEvent::Found { .. } => Description::Routine("sync looked up"),
-            SyncEvent::Claimed { .. } => Description::Routine("claimed, so that the sync keeps it out"),
-            SyncEvent::Unclaimed { .. } => Description::Routine("no longer claimed"),
-            SyncEvent::Failed { error } => news(format!("degraded: {error}")),
-            SyncEvent::Approved { entries, .. } => {
-                news(format!("removal approved: {}", some_of(entries.iter())))
-            }
-            SyncEvent::Rejected { entries, .. } => {
-                news(format!("removal rejected: {}", some_of(entries.iter())))
-            }
-            SyncEvent::Confirmed { .. } => news("the listings are confirmed as right"),
-            SyncEvent::Read(reading) if let Some(question) = &reading.picture.question => news(question),
-            SyncEvent::Read(reading) => match (&reading.picture, reading.changes.len()) {
-                (picture, 0) if picture.outstanding.is_empty() || picture.brake.is_some() => {
-                    news(match (&picture.brake, &picture.fault) {
-                        (Some(brake), _) => format!(
-                            "a brake holds the removal of {}: {}",
-                            some_of(brake.entries.iter()),
-                            brake.cause
-                        ),
-                        (None, Some(fault)) => format!("degraded: {fault}"),
-                        (None, None) if !picture.doubtful.is_empty() => {
-                            format!("sent and never listed: {}", some_of(picture.doubtful.values()))
-                        }
-                        (None, None) => "in step".into(),
-                    })
-                }
-                _ => Description::Routine("both sides read"),
-            },
+            Self::Looking { .. } => Description::Routine("looking at both sides"),
+            Self::Drifted {} => Description::Routine("something has changed"),
+            Self::Dropped {} => Description::Routine("no longer looking"),
+            Self::Found { .. } => Description::Routine("sync looked up"),
+            Self::Claimed { .. } => Description::Routine("claimed, so that the sync keeps it out"),
+            Self::Unclaimed { .. } => Description::Routine("no longer claimed"),
+            Self::Failed { error } => news(format!("degraded: {error}")),
+            Self::Approved { entries, .. } => news(format!("removal approved: {}", some_of(entries.iter()))),
+            Self::Rejected { entries, .. } => news(format!("removal rejected: {}", some_of(entries.iter()))),
+            Self::Confirmed { .. } => news("the listings are confirmed as right"),
+            Self::Read(observed) => observed.describe(),
+        }
+    }
+}
+
+impl SyncObservation {
+    fn describe(&self) -> Description {
+        let SyncView { question, outstanding, brake, fault, doubtful, .. } = &self.view;
+        if let Some(question) = question {
+            news(question)
+        } else if !self.changes.is_empty() || !outstanding.is_empty() && brake.is_none() {
+            Description::Routine("both sides read")
+        } else if let Some(Brake { entries, cause }) = brake {
+            news(format!("a brake holds the removal of {}: {cause}", some_of(entries.iter())))
+        } else if let Some(fault) = fault {
+            news(format!("degraded: {fault}"))
+        } else if !doubtful.is_empty() {
+            news(format!("sent and never listed: {}", some_of(doubtful.values())))
+        } else {
+            news("in step")
         }
     }
 }
@@ -246,21 +270,22 @@ impl Describe for EntryEvent {
     fn weight(&self, _: &Address) -> Weight {
         if matches!(self, Self::Failed { .. }) { Weight::Trouble } else { Weight::News }
     }
+
     fn describe(&self) -> Description {
         match self {
-            EntryEvent::Adding { .. } => Description::Routine("adding"),
-            EntryEvent::Removing { .. } => Description::Routine("removing"),
-            EntryEvent::Missed {} => Description::Routine("had not begun when the engine stopped"),
-            EntryEvent::Added {} => news("added to the target"),
-            EntryEvent::Removed {} => news("removed from the target"),
-            EntryEvent::Failed { error, retry_at, .. } => {
+            Self::Adding { .. } => Description::Routine("adding"),
+            Self::Removing { .. } => Description::Routine("removing"),
+            Self::Missed {} => Description::Routine("had not begun when the engine stopped"),
+            Self::Added {} => news("added to the target"),
+            Self::Removed {} => news("removed from the target"),
+            Self::Failed { error, retry_at, .. } => {
                 news(format!("failed: {error}; trying again at {}", moment(retry_at)))
             }
-            EntryEvent::Unknown { cause } => {
+            Self::Unknown { cause } => {
                 news(format!("has an unknown outcome: {cause}; the listing will tell"))
             }
-            EntryEvent::Stopping {} => news("is being stopped"),
-            EntryEvent::Retried { .. } => news("is to be added again"),
+            Self::Stopping {} => news("is being stopped"),
+            Self::Retried { .. } => news("is to be added again"),
         }
     }
 }

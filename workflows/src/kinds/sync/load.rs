@@ -1,4 +1,4 @@
-//! Enrollment syncs.
+//! Loads a sync.
 
 use super::{
     EntrySpec, KeySelector, Sync, WrittenEnrollmentSync,
@@ -6,10 +6,7 @@ use super::{
     written::{WrittenBrakes, WrittenOnEntryKeyError, WrittenOnKeyError},
 };
 use crate::{
-    load::{
-        KnownMembers, assemble,
-        value::{is_zero, whole_number},
-    },
+    load::{KnownMembers, assemble, value},
     members,
     prelude::*,
     provider::{self, Dialect, ProviderRole, SpecForm, Tags},
@@ -26,11 +23,8 @@ pub fn load_document(
     includer: &Includer,
 ) -> Result<Definition, Problem> {
     let node = &document.node;
-    refuse(
-        "on_failure",
-        node.get("on_failure").map(|value| value.span),
-        "a sync retries each entry by itself",
-    )?;
+    let on_failure = node.get("on_failure").map(|value| value.span);
+    refuse("on_failure", on_failure, "a sync retries each entry by itself")?;
     let written: WrittenEnrollmentSync = node.read()?;
     assemble(&header!(written, None, &None), document, includer, |place, name| {
         Ok(Body::Sync(lower(library, place, name, &written, node)?.into()))
@@ -88,9 +82,8 @@ fn lower(
         hold_on_entry_key_error: written.on_entry_key_error == Some(WrittenOnEntryKeyError::Hold),
         every: optional(&written.every, |text| place.lasting(text))?.unwrap_or(EVERY),
         brakes: optional(&written.brakes, |written| brakes(place, written))?.unwrap_or(BRAKES),
-        destroy_on_terminate: optional(&written.destroy_on_terminate, |text| place.flag(text))?
-            .unwrap_or(false),
-        max_parallel: optional(&written.max_parallel, |text| place.positive(text))?.unwrap_or(MAX_PARALLEL)
+        destroy_on_terminate: optional(&written.destroy_on_terminate, |it| place.flag(it))? == Some(true),
+        max_parallel: optional(&written.max_parallel, |it| place.positive(it))?.unwrap_or(MAX_PARALLEL)
             as usize,
         plugins: Vec::new(),
     })
@@ -111,13 +104,14 @@ fn selector(place: Place, written: &Option<Text>, subject: &str) -> Result<KeySe
 }
 
 fn brakes(place: Place, written: &WrittenBrakes) -> Result<Brakes, Problem> {
-    let least =
-        optional(&written.min_members, |text| whole_number(&place.fixed(text)?, text.span, 0..=u32::MAX))?;
-    let max_removals = optional(&written.max_removals, |text| {
-        Some(place.count(text)?).filter(|&count| !is_zero(count)).ok_or_else(|| {
-            text.span.problem("the cap on removals is at least 1").suggest("write `1` or more")
-        })
-    })?;
+    let number = |text: &Text| value::whole_number(&place.fixed(text)?, text.span, 0..=u32::MAX);
+    let least = optional(&written.min_members, number)?;
+    let max_removals = optional(&written.max_removals, |text| place.count(text))?;
+    if let Some(text) = &written.max_removals
+        && max_removals.is_some_and(value::is_zero)
+    {
+        return Err(text.span.problem("the cap on removals is at least 1").suggest("write `1` or more"));
+    }
     Ok(Brakes {
         min_members: least.map_or(BRAKES.min_members, |least| least as usize),
         max_removals: max_removals.unwrap_or(BRAKES.max_removals),

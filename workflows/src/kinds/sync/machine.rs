@@ -1,20 +1,18 @@
-//! An enrollment sync: looks at a source and a target, makes one round of changes, and looks again.
+//! A sync's machine. It runs the loop of [`crate::reconcile`] over a source of members and a target.
 //!
-//! | From | Event | To |
-//! |---|---|---|
-//! | idle | looking | looking |
-//! | looking | read | a round of additions or of removals; with neither to make, at rest |
-//! | looking, at rest, without the lock | drifted | idle, wanting the lock |
-//! | looking | failed | idle; after the last attempt, a run that does not loop fails |
-//! | a round | its last entry's end, or dropped | idle |
+//! An observation leads to one round of changes, which are either all additions or all removals (see `next_round.rs`).
+//! This much is particular to a sync:
 //!
-//! A withdrawal is the same machine, narrowed to one member.
+//! - No run keeps the target's lock while it waits for a person: at a brake, about an addition that was never listed,
+//!   or about a listing that has nothing in common with the record.
+//! - A change that fails backs off by itself, and does not hold up the others. A run that does not loop fails once a
+//!   change or the observation has used up the target's attempts.
+//! - The changes that are still queued at a restart are dropped, and both sides are observed again.
+//! - There is no rollback.
+//!
+//! A withdrawal embeds this machine and narrows it to one member, which is why most methods take a [`SyncMode`].
 
-use super::{
-    Sync, SyncEvent, SyncRecord,
-    events::{EntryChange, SyncView},
-    record::Owned,
-};
+use super::{EntryChange, Owned, Sync, SyncEvent, SyncRecord, SyncView};
 use crate::{
     prelude::*,
     reconcile::{self, ChangeQueue, Reconciler, at_observation},
@@ -24,11 +22,15 @@ use crate::{
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SyncMachine {
     pub(super) reconciler: Reconciler,
+    /// The record's entries, by join key.
     pub(super) owned: BTreeMap<String, Owned>,
-    pub(super) picture: Option<SyncView>,
-    /// The entry since which a person has been asked the same thing.
-    pub(super) braked: Stamp,
+    /// What the last observation found.
+    pub(super) view: Option<SyncView>,
+    /// The event since which a person has been asked the same thing.
+    pub(super) asked: Stamp,
+    /// The entries whose removal a person has approved.
     pub(super) approved: BTreeSet<String>,
+    /// True if a person has rejected the removals that the brake holds.
     pub(super) is_rejected: bool,
     /// The question about the listings to which a person has just said yes.
     pub(super) confirmed: Option<String>,
@@ -38,8 +40,11 @@ pub struct SyncMachine {
 /// What a sync's machine is run for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SyncMode<'a> {
+    /// To keep the target in step for ever.
     Loop,
+    /// To bring the target in step once.
     Once,
+    /// To remove all of the sync's entries.
     Destroy,
     /// To take this member out.
     Withdraw(&'a str),
@@ -49,8 +54,11 @@ pub enum SyncMode<'a> {
     Enroll(&'a str),
 }
 
+/// A sync, and what its machine is run for.
+pub type SyncWithMode<'a> = (&'a Sync, SyncMode<'a>);
+
 impl<'a> SyncMode<'a> {
-    /// The member of another run that it acts for.
+    /// The member of another run that the machine acts for.
     pub(super) fn member(self) -> Option<&'a str> {
         match self {
             Self::Withdraw(id) | Self::Return(id) | Self::Enroll(id) => Some(id),
@@ -67,81 +75,6 @@ impl<'a> SyncMode<'a> {
     }
 }
 
-impl SyncMachine {
-    /// A run that loops only locks its target for a round, and no run keeps it while it waits for a person.
-    pub fn wants_lock_in(&self, mode: SyncMode) -> bool {
-        !(mode == SyncMode::Loop && self.reconciler.is_watching() || self.is_asking())
-    }
-
-    pub(super) fn is_asking(&self) -> bool {
-        let asks = |picture: &SyncView| {
-            picture.brake.is_some() && !self.is_rejected
-                || !picture.doubtful.is_empty()
-                || picture.question.is_some()
-        };
-        self.reconciler.is_settled() && self.picture.as_ref().is_some_and(asks)
-    }
-
-    /// What keeps it from being in step, and will not pass by itself within `attempts`.
-    pub(super) fn complaint(&self, attempts: u32) -> Option<String> {
-        if !self.reconciler.is_settled() {
-            return self.reconciler.error_after(attempts);
-        }
-        let picture = self.picture.as_ref()?;
-        // A change that seemed to succeed gets one more attempt, since the listing may only have lagged.
-        let exhausted = self
-            .changes
-            .backoffs
-            .iter()
-            .find(|(_, it)| it.attempts >= attempts + u32::from(it.error.is_none()));
-        let failed = exhausted.map(|(name, it)| {
-            format!("could not {name}: {}", it.error.as_deref().unwrap_or("the listing does not show it"))
-        });
-        let rejected = self.is_rejected.then(|| "the removals were rejected".to_owned());
-        failed
-            .or(rejected)
-            .or(picture.fault.clone().filter(|_| picture.outstanding.is_empty() && !self.is_asking()))
-    }
-
-    pub fn is_done_in(&self, mode: SyncMode) -> bool {
-        mode != SyncMode::Loop
-            && self.convergence() == Convergence::Converged
-            && !self.reconciler.is_observing()
-    }
-
-    pub fn decide_in(
-        &self,
-        def: &Sync,
-        mode: SyncMode,
-        scope: Scope,
-        directive: Directive,
-    ) -> Option<Decision> {
-        if self.changes.is_empty() {
-            return reconcile::decide(self, (def, mode), scope, directive);
-        }
-        // What was observed before a restart is not acted on after it.
-        let is_stale = self.reconciler.observed.seq < scope.run.attached.seq;
-        if !self.changes.pending.is_empty() && (directive.is_winding_up() || is_stale) {
-            return Some(at_observation(Decision::record(SyncEvent::Dropped {})));
-        }
-        self.decide_change(def, scope, directive)
-    }
-
-    pub fn consult_in(
-        &self,
-        def: &Sync,
-        mode: SyncMode,
-        scope: Scope,
-        at: &[Segment],
-        query: WorkQuery,
-    ) -> Option<WorkReply> {
-        match at {
-            [_, Segment::Part(key)] => self.consult_change(def, scope, key, query),
-            _ => reconcile::consult(self, (def, mode), scope, query),
-        }
-    }
-}
-
 impl Kind for SyncMachine {
     type Spec = Sync;
 
@@ -150,11 +83,11 @@ impl Kind for SyncMachine {
     }
 
     fn decide(&self, def: &Sync, scope: Scope, directive: Directive) -> Option<Decision> {
-        self.decide_in(def, SyncMode::of(scope), scope, directive)
+        self.decide_in((def, SyncMode::of(scope)), scope, directive)
     }
 
     fn consult(&self, def: &Sync, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
-        self.consult_in(def, SyncMode::of(scope), scope, at, query)
+        self.consult_in((def, SyncMode::of(scope)), scope, at, query)
     }
 
     fn wants_lock(&self, _: &Sync, scope: Scope) -> bool {
@@ -173,6 +106,7 @@ impl Kind for SyncMachine {
     fn rollback(&self) -> Option<&dyn Rollback<Sync>> {
         None
     }
+
     fn apply(
         &mut self,
         def: &Sync,
@@ -189,7 +123,7 @@ impl Kind for SyncMachine {
         match event {
             SyncEvent::Approved { entries, .. } => {
                 self.approved = entries.iter().cloned().collect();
-                self.picture.iter_mut().for_each(|picture| picture.brake = None);
+                self.view.iter_mut().for_each(|view| view.brake = None);
                 self.is_rejected = false;
                 self.reconciler.wake();
             }
@@ -205,23 +139,21 @@ impl Kind for SyncMachine {
                 self.changes.pending.clear();
             }
             SyncEvent::Failed { error } => self.reconciler.on_failed(error, stamp),
-            SyncEvent::Read(reading) => {
-                notes.extend(
-                    reading.head.as_ref().map(|head| note(SyncRecord::head_key(&def.name), Some(head))),
-                );
-                revise(&mut self.owned, &reading.owned, &SyncRecord::owned_prefix(&def.name), notes);
-                let asked = |picture: &SyncView| {
-                    (picture.brake.as_ref().map(|brake| brake.entries.clone()), picture.question.clone())
-                };
-                if self.picture.as_ref().map(asked).unwrap_or_default() != asked(&reading.picture) {
-                    (self.braked, self.is_rejected) = (stamp, false);
+            SyncEvent::Read(observed) => {
+                let (head, view) = (observed.head.as_ref(), &observed.view);
+                notes.extend(head.map(|head| note(SyncRecord::head_key(&def.name), Some(head))));
+                revise(&mut self.owned, &observed.owned, &SyncRecord::owned_prefix(&def.name), notes);
+                let question =
+                    |it: &SyncView| (it.brake.clone().map(|brake| brake.entries), it.question.clone());
+                if self.view.as_ref().map(question).unwrap_or_default() != question(view) {
+                    self.asked = stamp;
+                    self.is_rejected = false;
                 }
-                let outstanding = &reading.picture.outstanding;
-                self.changes.refill(&reading.changes, |member| outstanding.binary_search(member).is_ok());
-                self.approved.clone_from(&reading.picture.approved);
+                self.changes.refill(&observed.changes, |id| view.outstanding.binary_search(id).is_ok());
+                self.approved.clone_from(&view.approved);
                 self.confirmed = None;
-                self.picture = Some(reading.picture.clone());
-                self.reconciler.on_observed(stamp, reading.changes.is_empty());
+                self.view = Some(view.clone());
+                self.reconciler.on_observed(stamp, observed.changes.is_empty());
             }
             _ => return Err(illegal("a sync")),
         }
@@ -235,22 +167,87 @@ impl Kind for SyncMachine {
     }
 
     fn status_flags(&self) -> StatusFlags {
-        StatusFlags {
-            busy: self.reconciler.is_observing() || !self.changes.in_flight.is_empty(),
-            waiting: self.is_asking(),
-            ..StatusFlags::default()
-        }
+        let busy = self.reconciler.is_observing() || !self.changes.in_flight.is_empty();
+        StatusFlags { busy, waiting: self.is_asking(), ..StatusFlags::default() }
     }
 
     fn convergence(&self) -> Convergence {
-        let is_in_step =
-            self.reconciler.is_settled() && self.picture.as_ref().is_some_and(|it| it.outstanding.is_empty());
-        if self.complaint(1).is_some() {
+        let is_in_step = self.view.as_ref().is_some_and(|it| it.outstanding.is_empty());
+        if self.lasting_error(1).is_some() {
             Convergence::Degraded
-        } else if is_in_step && !self.is_asking() {
+        } else if is_in_step && self.reconciler.is_settled() && !self.is_asking() {
             Convergence::Converged
         } else {
             Convergence::Working
+        }
+    }
+}
+
+impl SyncMachine {
+    /// A run that loops only locks its target for a round, and no run keeps it while it waits for a person.
+    pub fn wants_lock_in(&self, mode: SyncMode) -> bool {
+        !(mode == SyncMode::Loop && self.reconciler.is_watching() || self.is_asking())
+    }
+
+    pub(super) fn is_asking(&self) -> bool {
+        let Some(view) = &self.view else { return false };
+        let is_braked = view.brake.is_some() && !self.is_rejected;
+        self.reconciler.is_settled() && (is_braked || !view.doubtful.is_empty() || view.question.is_some())
+    }
+
+    /// What keeps the sync from being in step, and has not passed by itself within `attempts`.
+    pub(super) fn lasting_error(&self, attempts: u32) -> Option<String> {
+        if !self.reconciler.is_settled() {
+            return self.reconciler.error_after(attempts);
+        }
+        let view = self.view.as_ref()?;
+        // A change that seemed to succeed gets one more attempt, since the listing may only have lagged.
+        let mut backoffs = self.changes.backoffs.iter();
+        let exhausted = backoffs.find(|(_, it)| it.attempts >= attempts + u32::from(it.error.is_none()));
+        if let Some((name, backoff)) = exhausted {
+            let error = backoff.error.as_deref().unwrap_or("the listing does not show it");
+            return Some(format!("could not {name}: {error}"));
+        }
+        if self.is_rejected {
+            return Some("the removals were rejected".into());
+        }
+        if view.outstanding.is_empty() && !self.is_asking() { view.fault.clone() } else { None }
+    }
+
+    pub fn is_done_in(&self, mode: SyncMode) -> bool {
+        let is_converged = self.convergence() == Convergence::Converged;
+        mode != SyncMode::Loop && is_converged && !self.reconciler.is_observing()
+    }
+
+    /// Decides as [`Kind::decide`] does, in the given mode.
+    pub fn decide_in(
+        &self,
+        (def, mode): SyncWithMode,
+        scope: Scope,
+        directive: Directive,
+    ) -> Option<Decision> {
+        if self.changes.is_empty() {
+            return reconcile::decide(self, (def, mode), scope, directive);
+        }
+        // What was observed before a restart is not acted on after it.
+        let is_stale = self.reconciler.observed.seq < scope.run.attached.seq;
+        if !self.changes.pending.is_empty() && (directive.is_winding_up() || is_stale) {
+            return Some(at_observation(Decision::record(SyncEvent::Dropped {})));
+        }
+        self.decide_change(def, scope, directive)
+    }
+
+    /// Answers as [`Kind::consult`] does, in the given mode.
+    pub fn consult_in(
+        &self,
+        sync: SyncWithMode,
+        scope: Scope,
+        at: &[Segment],
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
+        match at {
+            [_, Segment::Part(key)] => self.consult_change(sync.0, scope, key, query),
+            _ => reconcile::consult(self, sync, scope, query),
         }
     }
 }

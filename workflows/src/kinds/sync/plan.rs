@@ -1,6 +1,6 @@
 //! What a run of a sync would do.
 
-use super::{Sync, SyncMachine, SyncMode, events::EntryChange, observe::Comparison};
+use super::{Comparison, EntryChange, Sync, SyncMachine, SyncMode};
 use crate::{
     aws::Ec2,
     prelude::*,
@@ -29,13 +29,31 @@ impl Preview for Sync {
             return;
         }
         planner.plan.plugins.extend(self.plugins.clone());
-        match SyncMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look) {
-            Ok((plan, blockers)) => {
-                planner.plan.kinds.syncs.push(plan);
-                planner.plan.blockers.extend(blockers);
-            }
-            Err(plan_error) => planner.block(&format!("sync {}", self.name), plan_error),
+        if let Err(plan_error) = self.plan_entries(planner, at, scope) {
+            planner.block(&format!("sync {}", self.name), plan_error);
         }
+    }
+}
+
+impl Sync {
+    /// Plans what a new run would do, and what would hold it up.
+    fn plan_entries(&self, planner: &mut Planner, at: &Address, scope: Scope) -> Result<(), PlanError> {
+        let (machine, sync) = (SyncMachine::default(), (self, SyncMode::of(scope)));
+        let outcome = (planner.look)(machine.query(sync, Renderer::new(scope, at, planner.context)));
+        let Comparison { mut found, fault, question, .. } =
+            machine.compare(sync, scope, &outcome).map_err(PlanError::Error)?;
+        if let Some(plan_error) = fault.map(PlanError::Error).or(question.map(PlanError::Unrecognized)) {
+            return Err(plan_error);
+        }
+        let in_step = found.matched;
+        found.matched += found.additions.len();
+        let brake = machine.brake(sync, scope, &found).filter(|brake| !brake.entries.is_empty());
+        let brake = brake.map(|brake| format!("a brake would hold the removals: {}", brake.cause));
+        let ids = |changes: &[EntryChange]| changes.iter().map(|it| it.item().id.clone()).collect();
+        let (add, remove, name) = (ids(&found.additions), ids(&found.removals), self.name.clone());
+        planner.plan.kinds.syncs.push(SyncPlan { name, add, remove, in_step, unaccounted: found.foreign });
+        planner.plan.blockers.extend(found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake));
+        Ok(())
     }
 }
 
@@ -43,35 +61,4 @@ impl Preview for Sync {
 fn is_yet_to_be_made(source: &Source, plan: &Plan) -> bool {
     let Source::Ec2(Ec2 { scaling_group: Some(name), .. }) = source else { return false };
     plan.kinds.instance_groups.iter().any(|group| group.creates(name))
-}
-
-impl SyncMachine {
-    /// What a new run would do, and what would hold it up.
-    pub fn preview(
-        def: &Sync,
-        renderer: Renderer,
-        look: &mut dyn FnMut(EffectRequest) -> Outcome,
-    ) -> Result<(SyncPlan, Vec<String>), PlanError> {
-        let (sync, scope) = (Self::default(), renderer.scope);
-        let mode = SyncMode::of(scope);
-        let Comparison { mut found, fault, question, .. } = sync
-            .compare(def, mode, scope, &look(sync.query((def, mode), renderer)))
-            .map_err(PlanError::Error)?;
-        if let Some(plan_error) = fault.map(PlanError::Error).or(question.map(PlanError::Unrecognized)) {
-            return Err(plan_error);
-        }
-        let in_step = found.matched;
-        found.matched += found.additions.len();
-        let brake = sync.brake(def, mode, scope, &found).filter(|brake| !brake.entries.is_empty());
-        let brake = brake.map(|brake| format!("a brake would hold the removals: {}", brake.cause));
-        let id = |change: &EntryChange| match change {
-            EntryChange::Add { member: item, .. } | EntryChange::Remove { entry: item, .. } => {
-                item.id.clone()
-            }
-        };
-        let (add, remove) =
-            (found.additions.iter().map(id).collect(), found.removals.iter().map(id).collect());
-        let blockers = found.key_errors.into_iter().chain(found.entry_key_errors).chain(brake).collect();
-        Ok((SyncPlan { name: def.name.clone(), add, remove, in_step, unaccounted: found.foreign }, blockers))
-    }
 }

@@ -14,7 +14,7 @@ const CLAIM: &str = "claim/";
 #[derive(Debug, Clone, Default)]
 pub struct SyncRecord {
     pub head: Option<Head>,
-    /// The entries that the sync created or matched to a member, by key.
+    /// The entries that the sync has created or matched to a member, by join key.
     pub owned: BTreeMap<String, Owned>,
     /// The members that a run has withdrawn.
     pub withdrawn: BTreeSet<String>,
@@ -32,11 +32,14 @@ pub struct Head {
     pub is_destroyed: bool,
 }
 
+/// What is known of one of the sync's entries.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Owned {
+    /// The id of the entry's member.
     pub member: String,
-    pub standing: EntryState,
-    /// The member as the source listed it, while it should have an entry. It is restored from this if the source is down.
+    #[serde(rename = "standing")]
+    pub state: EntryState,
+    /// The member as the source last listed it. While the source is down, a lost entry is restored from this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_good: Option<Member>,
 }
@@ -61,13 +64,14 @@ pub enum EntryState {
         until: Time,
         counted: Option<Time>,
     },
-    /// It is gone and no longer the sync's, and is kept for the brake to count.
+    /// The entry is gone and no longer the sync's. The state is kept for the brake to count.
     Removed {
         counted: Time,
     },
 }
 
 impl EntryState {
+    /// When the entry's removal began, if the brake counts it.
     pub fn counted(&self) -> Option<Time> {
         match *self {
             Self::Removing { counted, .. } => counted,
@@ -77,14 +81,14 @@ impl EntryState {
     }
 }
 
-/// Whether a note's key is that of a claim by the run with this uid.
+/// True if a note's key is that of a claim by the run with this uid.
 pub fn is_claim_of(key: &str, uid: &str) -> bool {
     key.starts_with("sync/") && key.contains(&format!("/{CLAIM}{uid}/"))
 }
 
 impl SyncRecord {
     pub fn prefix(sync: &str) -> String {
-        format!("sync/{}/", serde_json::json!(sync))
+        format!("sync/{}/", json!(sync))
     }
 
     pub fn head_key(sync: &str) -> String {

@@ -48,7 +48,7 @@ impl Withdrawal {
 }
 
 impl Step {
-    /// The hold that keeps the member at hand out of a sync's target.
+    /// The step whose hold keeps the member at hand out of a sync's target.
     pub(crate) fn withdraw(name: &str, sync: &str, timeout: Option<Period>) -> Self {
         let task =
             |is_return| Withdrawal { sync: sync.to_owned(), is_return, enrolls: false }.into_task(timeout);
@@ -57,7 +57,7 @@ impl Step {
 
     /// The steps that go before a node's drain and after its replacement's gate, if it is in a sync.
     ///
-    /// The second is not left to the release of the first, which must work when the replacement is bad.
+    /// Enrolling is not left to the release of the withdrawal, which must also work when the replacement is bad.
     pub(crate) fn handover(sync: Option<&str>) -> [Option<Self>; 2] {
         let enroll = |sync: &str| Withdrawal { sync: sync.to_owned(), is_return: true, enrolls: true };
         [

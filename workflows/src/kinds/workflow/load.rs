@@ -32,16 +32,11 @@ pub fn load_document(
 ) -> Result<Definition, Problem> {
     let written: WrittenWorkflow = document.node.read()?;
     assemble(&header!(written), document, includer, |place, _| {
-        let max_parallel =
-            optional(&written.max_parallel, |text| place.positive(text))?.unwrap_or(MAX_PARALLEL);
+        let max_parallel = optional(&written.max_parallel, |it| place.positive(it))?.unwrap_or(MAX_PARALLEL);
         let steps = written.steps.node(&document.node);
         if steps.entries().is_none() {
-            refuse(
-                "max_parallel",
-                written.max_parallel.as_ref().map(|text| text.span),
-                "a list runs in order",
-            )
-            .map_err(|problem| problem.suggest(AS_A_MAP))?;
+            let span = written.max_parallel.as_ref().map(|text| text.span);
+            refuse("max_parallel", span, "a list runs in order").map_err(|it| it.suggest(AS_A_MAP))?;
         }
         let steps = UncheckedSteps::lower(library, place, steps, &[])?.finish(&mut Steps::default())?;
         Ok(Body::Workflow(Workflow { max_parallel: max_parallel as usize, steps }.into()))
