@@ -25,7 +25,7 @@ const POD_AUTHORITY: &str = "/var/run/secrets/kubernetes.io/serviceaccount/ca.cr
 /// cluster by the ARN.
 pub fn kubeconfig_mismatch(
     context: Option<&str>,
-    reported: &resources::Cluster,
+    reported: &resources::EksCluster,
 ) -> Result<Option<String>, String> {
     let is_authority = |base64: &str| {
         !reported.certificate.is_empty()

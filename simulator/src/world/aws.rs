@@ -6,8 +6,8 @@ use rollbook_engine::Time;
 use rollbook_workflows::{
     effect::Outcome,
     kinds::instance_group::resources::{
-        AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, Instance, LaunchTemplate,
-        Names, ResourceChange, ScalingGroup, Standard, launch,
+        AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, Names, ResourceChange,
+        ScalingGroup, ScalingInstance, Standard, TemplateVersion, launch,
     },
     members::Member,
 };
@@ -47,12 +47,12 @@ impl Estate {
         survey
     }
 
-    fn set_template(&mut self, name: &str, wanted: &LaunchTemplate) {
+    fn set_template(&mut self, name: &str, wanted: &TemplateVersion) {
         let mut marks = self.found.template.own.take().map(|(_, it)| it.marks).unwrap_or_default();
         let highest = marks.keys().max().copied().unwrap_or(0);
         let number = marks.iter().find(|(_, mark)| **mark == wanted.mark).map_or(highest + 1, |(it, _)| *it);
         marks.insert(number, wanted.mark.clone());
-        let default = LaunchTemplate { numbers: Some((number, highest.max(number))), ..wanted.clone() };
+        let default = TemplateVersion { numbers: Some((number, highest.max(number))), ..wanted.clone() };
         self.found.template.own = Some((name.into(), FoundTemplate { id: "lt-1".into(), default, marks }));
     }
 
@@ -172,7 +172,7 @@ impl World {
     fn capacity(&self, estate: &Estate, now: Time) -> Capacity {
         let instance = |id: &String| {
             let (node, flaw) = (self.node(id), self.flaw(id, now).map(|flaw| format!("{id}: {flaw}")));
-            Instance { id: id.clone(), weight: 1, node, flaw }
+            ScalingInstance { id: id.clone(), weight: 1, node, flaw }
         };
         let desired = estate.found.group.state().map_or(0, |group| group.desired);
         Capacity { desired, instances: estate.instances.keys().map(instance).collect() }

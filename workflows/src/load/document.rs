@@ -1,4 +1,4 @@
-//! Tells the kinds of document apart, and lowers what they all have.
+//! Picks the loader for a document's kind, and loads the fields that all kinds share.
 
 use std::path::Path;
 
@@ -15,47 +15,47 @@ use crate::{
     },
 };
 
-pub fn lower(library: &mut Library, document: &Document, caller: Includer) -> Result<Definition, Problem> {
+pub type WrittenParams = Spanned<Named<Option<Text>>>;
+
+pub fn lower(library: &mut Library, document: &Document, includer: Includer) -> Result<Definition, Problem> {
     let node = &document.node;
     if infrakit::is_infrakit(node) {
-        return infrakit::load_document(library, document, &caller);
+        return infrakit::load_document(library, document, &includer);
     }
     let add_kind = "start with `kind: workflow`, `kind: rolling-update` or `kind: enrollment-sync`";
     node.entries().ok_or_else(|| node.expected("a definition").suggest(add_kind))?;
     let kind: Text =
         node.get("kind").ok_or_else(|| node.span.problem("`kind` is missing").suggest(add_kind))?.read()?;
     if let Some((_, loader)) = LOADERS.iter().find(|(word, _)| **word == *kind) {
-        return loader(library, document, &caller);
+        return loader(library, document, &includer);
     }
-    match &*kind { "ConfigMap" | "Namespace" => Err(kind
-            .span
-            .problem(format!("a {kind} is not a definition that can run"))
-            .suggest("give it with `--with`, beside an InstanceGroup")),
-        "provider" => Err(kind.span.problem("a provider is not a definition that can run").suggest(
-            "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`",
-        )),
-        _ => Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, LOADERS.iter().map(|(word, _)| *word))),
+    if matches!(&*kind, "ConfigMap" | "Namespace") {
+        let problem = kind.span.problem(format!("a {kind} is not a definition that can run"));
+        return Err(problem.suggest("give it with `--with`, beside an InstanceGroup"));
     }
+    if &*kind == "provider" {
+        let fix = "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`";
+        return Err(kind.span.problem("a provider is not a definition that can run").suggest(fix));
+    }
+    let kinds = LOADERS.iter().map(|(word, _)| *word);
+    Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, kinds))
 }
 
 pub fn assemble(
     header: &Header,
     document: &Document,
-    caller: &Includer,
+    includer: &Includer,
     body: impl FnOnce(Place, &str) -> Result<Body, Problem>,
 ) -> Result<Definition, Problem> {
-    let parent = if let Includer::Parent { place, .. } = caller { Some(place) } else { None };
+    let parent = if let Includer::Parent { place, .. } = includer { Some(place) } else { None };
     let mut scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
-    bind_params(&mut scope, header, caller)?;
+    bind_params(&mut scope, header, includer)?;
     scope.secrets =
         header.secrets.iter().flat_map(Several::as_slice).map(value::variable).collect::<Result<_, _>>()?;
     scope.ssh = ssh_settings(header.ssh.as_deref(), parent.map(|place| place.scope), &scope.folder);
 
-    let place = Place::new(
-        &scope,
-        parent.and_then(|place| place.fleet),
-        parent.map_or(Need::Always, |place| place.need),
-    );
+    let need = parent.map_or(Need::Always, |place| place.need);
+    let place = Place::new(&scope, parent.and_then(|place| place.fleet), need);
     let name = match header.name {
         Some(name) => value::name(&place.fixed(name)?, name.span)?,
         None => value::name(&document.label, header.kind.span)?,
@@ -68,52 +68,33 @@ pub fn assemble(
     }
     let secrets = all_secrets(&scope.secrets, &body);
     let schedule_span = header.schedule.as_ref().map(|schedule| schedule.span);
-    refuse(
-        "schedule",
-        schedule_span.filter(|_| body.loops()),
-        "this run never ends, and looks as often as `every` says",
-    )?;
+    if body.loops() {
+        refuse("schedule", schedule_span, "this run never ends, and looks as often as `every` says")?;
+    }
     if parent.is_some() {
         refuse("schedule", schedule_span, "a child runs when its step does")?;
-        refuse(
-            "notify",
-            header.notify.as_ref().map(|notify| notify.span),
-            "the parent's `notify` covers its children",
-        )?;
+        let notify_span = header.notify.as_ref().map(|notify| notify.span);
+        refuse("notify", notify_span, "the parent's `notify` covers its children")?;
     }
     let schedule = optional(header.schedule, |written| schedule::schedule(place, written))?;
     let notify = optional(header.notify, |written| notify(place, written))?.unwrap_or_default();
-    Ok(Definition {
-        name,
-        params: scope.params,
-        secrets,
-        on_failure: header.on_failure,
-        schedule,
-        notify,
-        body,
-    })
+    let on_failure = header.on_failure;
+    Ok(Definition { name, params: scope.params, secrets, on_failure, schedule, notify, body })
 }
 
-fn bind_params(scope: &mut DocumentScope, header: &Header, caller: &Includer) -> Result<(), Problem> {
+fn bind_params(scope: &mut DocumentScope, header: &Header, includer: &Includer) -> Result<(), Problem> {
     let declared = header.params.as_ref().map_or(&[][..], |params| &params.0);
     let here = header.params.as_ref().map_or(header.kind.span, |params| params.span);
-    let given: Vec<(&str, Option<&String>, Span)> = match caller {
-        Includer::User(set) => set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect(),
-        Includer::Parent { params, .. } => {
-            params.iter().map(|(name, value)| (name.value.as_str(), value.as_ref(), name.span)).collect()
-        }
-    };
     let mut values = HashMap::new();
-    for (name, value, span) in given {
+    for (name, value, span) in includer.params(here) {
         let names = declared.iter().map(|(name, _)| name.value.as_str());
         if names.clone().all(|declared| declared != name) {
-            let problem = span.problem(match caller {
+            let problem = span.problem(match includer {
                 Includer::User(_) => format!("`--set {name}` names an unknown param"),
                 Includer::Parent { .. } => format!("the definition in `use` has no param `{name}`"),
             });
-            return Err(problem
-                .choose(name, names)
-                .or_suggest("declare it under that definition's `params`"));
+            let fix = "declare it under that definition's `params`";
+            return Err(problem.choose(name, names).or_suggest(fix));
         }
         values.insert(name, value);
     }
@@ -125,37 +106,35 @@ fn bind_params(scope: &mut DocumentScope, header: &Header, caller: &Includer) ->
             return Err(problem.suggest("rename one of them"));
         }
         if let Some(default) = default.as_ref().filter(|default| !mentions(default, false).is_empty()) {
-            let problem = default.span.problem("a param's default is never a template");
-            return Err(problem
-                .suggest("put the values together where they are used, or in the `params` beside `use`"));
+            let fix = "put the values together where they are used, or in the `params` beside `use`";
+            return Err(default.span.problem("a param's default is never a template").suggest(fix));
         }
         match values.get(&**name).copied().or(default.as_ref().map(|default| Some(&default.value))) {
             Some(Some(value)) => _ = scope.params.insert(name.to_string(), value.clone()),
             Some(None) => _ = scope.late_params.insert(name.to_string()),
             None => {
-                let (span, fix) = match caller {
+                let (span, fix) = match includer {
                     Includer::User(_) => (name.span, format!("pass `--set {name}=VALUE`")),
                     Includer::Parent { target, .. } => {
                         (*target, format!("add `params: {{{name}: VALUE}}` to the step"))
                     }
                 };
-                return Err(span
-                    .problem(format!("the param `{name}` is required, and is not set"))
-                    .suggest(fix));
+                let problem = span.problem(format!("the param `{name}` is required, and is not set"));
+                return Err(problem.suggest(fix));
             }
         }
     }
     Ok(())
 }
 
-/// A child reaches a host as its parent does, except where it says otherwise.
+/// Combines a document's ssh settings with its parent's. A child inherits each setting that it does not give itself.
 fn ssh_settings(own: Option<&WrittenSsh>, parent: Option<&DocumentScope>, folder: &Path) -> SshSettings {
     let setting = |written: fn(&WrittenSsh) -> &Option<Text>, inherit: &dyn Fn(&DocumentScope) -> Setting| {
         own.and_then(|own| written(own).clone()).map(Ok).or_else(|| inherit(parent?))
     };
     let config = |parent: &DocumentScope| {
         let path = inherited(parent, &parent.ssh.config)?;
-        Some(path.and_then(|path| moved(Place::new(parent, None, Need::Always), path, folder)))
+        Some(path.and_then(|path| moved(parent.top_level(), path, folder)))
     };
     SshSettings {
         host: setting(|ssh| &ssh.host, &|parent| inherited(parent, &parent.ssh.host)),
@@ -170,11 +149,14 @@ fn not_inherited(setting: &Text, reason: &str) -> Problem {
     problem.suggest("give the child an `ssh` of its own, and pass it the value as a param")
 }
 
-/// A parent's setting with the parent's params written in, since the child has others.
+/// A parent's setting with the values of the parent's params filled in, because the child has different params.
 fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
     Some(setting.clone()?.and_then(|text| {
         let value = replace_mentions(&text, false, |mention| {
-            let value = parent.params.get(mention.name).filter(|_| mention.root == Root::Params)?;
+            if mention.root != Root::Params {
+                return None;
+            }
+            let value = parent.params.get(mention.name)?;
             Some(serde_json::Value::from(value.as_str()).to_string())
         });
         if let Some(left) = mentions(&value, false).into_iter().find(|mention| mention.root != Root::Member) {
@@ -184,22 +166,19 @@ fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
     }))
 }
 
-/// A path in the parent's folder, as seen from the child's.
+/// Rewrites a path that is relative to the parent's folder, so that it is relative to the child's.
 fn moved(parent: Place, path: Text, folder: &Path) -> Result<Text, Problem> {
     let path = parent.fixed(&path).ok().filter(|path| is_literal(path)).unwrap_or(path);
-    match relative_path(folder, &parent.scope.folder) {
-        _ if path.starts_with(['/', '~']) || path.value == "none" => Ok(path),
-        Some(relative_path) => {
-            Ok(Text { value: relative_path.join(&path.value).to_string_lossy().into_owned(), ..path })
-        }
-        None => Err(not_inherited(&path, "it cannot tell where this folder is")),
+    if path.starts_with(['/', '~']) || path.value == "none" {
+        return Ok(path);
     }
+    let unknown = || not_inherited(&path, "it cannot tell where this folder is");
+    let relative = relative_path(folder, &parent.scope.folder).ok_or_else(unknown)?;
+    Ok(Text { value: relative.join(&path.value).to_string_lossy().into_owned(), ..path })
 }
 
 fn all_secrets(own: &[String], body: &Body) -> Vec<String> {
     let of_children = body.children().flat_map(|child| &child.secrets);
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     own.iter().chain(of_children).filter(|name| seen.insert(*name)).cloned().collect()
 }
-
-pub type WrittenParams = Spanned<Named<Option<Text>>>;

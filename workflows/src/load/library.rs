@@ -4,10 +4,7 @@ use std::path::{Path, PathBuf};
 
 use path_clean::clean;
 
-use super::{
-    Error, Files,
-    manifest::{class_label, supporting_label},
-};
+use super::{Error, Files};
 use crate::{
     kinds::infrakit,
     limits::{DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, USE_DEPTH},
@@ -19,7 +16,7 @@ use crate::{
     },
 };
 
-/// A parsed document that has not been lowered to a definition yet.
+/// A parsed document that has not been loaded as a definition yet.
 #[derive(Clone)]
 pub struct Document {
     pub node: Node,
@@ -43,13 +40,13 @@ struct Supporting {
     used: bool,
 }
 
-/// Lowers a document of any kind. The function is passed in to avoid a dependency cycle: kinds are made of steps,
+/// Loads a document of any kind. The function is passed in to avoid a dependency cycle: kinds are made of steps,
 /// and a step may `use` any kind.
-type Lower = fn(&mut Library, &Document, Includer) -> Result<Definition, Problem>;
+type LoadAny = fn(&mut Library, &Document, Includer) -> Result<Definition, Problem>;
 
 pub struct Library<'a> {
     files: &'a dyn Files,
-    lower: Lower,
+    load_any: LoadAny,
     /// The name and text of each file, indexed by `Span::file`.
     sources: Vec<(String, SourceText)>,
     /// The first document of each file, by the file's normalized path.
@@ -57,29 +54,25 @@ pub struct Library<'a> {
     supporting: Vec<Supporting>,
     /// Indexes into `supporting`, by the file that a document is private to and its label.
     positions: HashMap<(Option<u32>, String), usize>,
-    /// The documents being lowered, outermost first.
+    /// The documents being loaded, outermost first.
     entered: Vec<(Span, String)>,
+    used: Usage,
+}
+
+/// How much of each limit the definition has used so far.
+#[derive(Default)]
+struct Usage {
     steps: usize,
-    /// The estimated memory of the documents, and of the lists of members.
+    /// The estimated memory of the documents.
     document_bytes: usize,
+    /// The estimated memory of the lists of members.
     list_bytes: usize,
 }
 
 impl<'a> Library<'a> {
-    pub fn new(files: &'a dyn Files, lower: Lower) -> Self {
+    pub fn new(files: &'a dyn Files, load_any: LoadAny) -> Self {
         let (sources, opened, supporting, positions, entered) = Default::default();
-        Self {
-            files,
-            lower,
-            sources,
-            opened,
-            supporting,
-            positions,
-            entered,
-            steps: 0,
-            document_bytes: 0,
-            list_bytes: 0,
-        }
+        Self { files, load_any, sources, opened, supporting, positions, entered, used: Usage::default() }
     }
 
     /// Reads the files that the user named, and gives the document to run.
@@ -92,9 +85,8 @@ impl<'a> Library<'a> {
         let main = self.add_documents(file, &bytes, false).map_err(|problem| self.explain(problem))?;
         for (path, bytes) in with.iter().zip(others) {
             let first = self.add_documents(path, &bytes, false);
-            first
-                .and_then(|first| self.add_supporting(first, None))
-                .map_err(|problem| self.explain(problem))?;
+            let added = first.and_then(|first| self.add_supporting(first, None));
+            added.map_err(|problem| self.explain(problem))?;
         }
         self.entered.push((main.node.span, main.label.clone()));
         Ok(main)
@@ -152,15 +144,15 @@ impl<'a> Library<'a> {
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
         let mut nodes = infrakit::documents(source)?;
-        let facts = source.span(&source.text);
-        self.count_bytes(bytes.len() + nodes.iter().map(Node::estimated_bytes).sum::<usize>(), facts)?;
+        let whole_file = source.span(&source.text);
+        self.count_bytes(bytes.len() + nodes.iter().map(Node::estimated_bytes).sum::<usize>(), whole_file)?;
         // Manifests are written for kubectl, which needs a Namespace to come first. So move the main document to
         // the front.
         if let Some(main) = nodes.iter().position(|node| supporting_label(node).is_none()) {
             nodes[..=main].rotate_right(1);
         }
         let mut nodes = nodes.into_iter();
-        let empty = || facts.problem("the file is empty").suggest("start with `kind: workflow`");
+        let empty = || whole_file.problem("the file is empty").suggest("start with `kind: workflow`");
         let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let folder = path.parent().unwrap_or(path).to_owned();
         let first = Document { node: nodes.next().ok_or_else(empty)?, label, folder };
@@ -271,24 +263,23 @@ impl<'a> Library<'a> {
     pub fn members(&mut self, path: &Path, named_at: Span, shape: &Shape) -> Result<Vec<Member>, Problem> {
         let bytes = self.read(path, named_at)?;
         // The next list may need the whole limit for one list, so the earlier lists must leave room for it.
-        if self.list_bytes > LIST_MEMORY / 2 {
+        if self.used.list_bytes > LIST_MEMORY / 2 {
             let message =
                 format!("the lists of members before this one take over {} MiB of memory", LIST_MEMORY >> 21);
-            return Err(named_at
-                .problem(message)
-                .suggest("each `use` reads its child's list again; split the run"));
+            let fix = "each `use` reads its child's list again; split the run";
+            return Err(named_at.problem(message).suggest(fix));
         }
         let source = self.add_source(path, &bytes, LISTING_BYTES)?;
         drop(bytes);
         let members = members::read(source, shape)?;
-        self.list_bytes += source.text.len() + members.iter().map(members::member_bytes).sum::<usize>();
+        self.used.list_bytes += source.text.len() + members.iter().map(members::member_bytes).sum::<usize>();
         Ok(members)
     }
 
     /// Counts bytes towards the definition's memory limit. A large child that is used many times could exceed it.
     fn count_bytes(&mut self, bytes: usize, span: Span) -> Result<(), Problem> {
-        self.document_bytes += bytes;
-        if self.document_bytes > DEFINITION_MEMORY {
+        self.used.document_bytes += bytes;
+        if self.used.document_bytes > DEFINITION_MEMORY {
             let problem =
                 span.problem(format!("the definition stands for over {} MiB", DEFINITION_MEMORY >> 20));
             return Err(problem.suggest("each `use` counts its child again; split the run"));
@@ -296,28 +287,23 @@ impl<'a> Library<'a> {
         Ok(())
     }
 
-    /// Lowers a child, unless it is already being lowered or lies too deep.
-    pub fn enter(
-        &mut self,
-        child: &Document,
-        named_at: Span,
-        caller: Includer,
-    ) -> Result<Definition, Problem> {
-        if let Some(start) = self.entered.iter().position(|(span, _)| *span == child.node.span) {
+    /// Loads a child that is named at `span`, unless it is already being loaded or is nested too deep.
+    pub fn enter(&mut self, child: &Document, span: Span, includer: Includer) -> Result<Definition, Problem> {
+        if let Some(start) = self.entered.iter().position(|(entered, _)| *entered == child.node.span) {
             let cycle: Vec<&str> = self.entered[start..].iter().map(|(_, label)| label.as_str()).collect();
             let message =
                 format!("definitions use each other in a cycle: {} -> {}", cycle.join(" -> "), child.label);
-            return Err(named_at.problem(message).suggest("move the shared steps to a file of their own"));
+            return Err(span.problem(message).suggest("move the shared steps to a file of their own"));
         }
-        self.refuse_depth(named_at)?;
-        self.count_bytes(child.node.estimated_bytes(), named_at)?;
+        self.refuse_depth(span)?;
+        self.count_bytes(child.node.estimated_bytes(), span)?;
         self.entered.push((child.node.span, child.label.clone()));
-        let lowered = (self.lower)(self, child, caller);
+        let loaded = (self.load_any)(self, child, includer);
         self.entered.pop();
-        lowered
+        loaded
     }
 
-    /// Refuses a child of the document being lowered, if that would lie too deep.
+    /// Refuses a child of the document being loaded, if that would lie too deep.
     pub fn refuse_depth(&self, named_at: Span) -> Result<(), Problem> {
         if self.entered.len() > USE_DEPTH {
             let problem = named_at.problem(format!("`use` is nested over {USE_DEPTH} deep"));
@@ -328,18 +314,18 @@ impl<'a> Library<'a> {
 
     /// Counts steps towards the step limit. A few small files that use each other many times could exceed it.
     pub fn count_steps(&mut self, steps: usize, span: Span) -> Result<(), Problem> {
-        self.steps += steps;
+        self.used.steps += steps;
         self.foresee_steps(0, span)
     }
 
     /// The steps counted so far.
     pub fn steps(&self) -> usize {
-        self.steps
+        self.used.steps
     }
 
     /// Checks that `steps` more steps would fit in the limit, without counting them.
     pub fn foresee_steps(&self, steps: usize, span: Span) -> Result<(), Problem> {
-        if self.steps.saturating_add(steps) > STEPS {
+        if self.used.steps.saturating_add(steps) > STEPS {
             let problem = span.problem(format!("there are over {STEPS} steps in all"));
             return Err(problem.suggest("each `use` counts the steps of its child again; split the run"));
         }
@@ -375,6 +361,22 @@ fn name_of(document: &Node) -> Option<&Node> {
         return infrakit::label(document);
     }
     document.get("name").or_else(|| document.get("metadata")?.get("name"))
+}
+
+/// The name by which a node group finds an instance class: `KIND/NAME`.
+fn class_label(node: &Node) -> Option<String> {
+    let is_deckhouse = node.get("apiVersion")?.text()?.starts_with("deckhouse.io/");
+    resource_label(node, |kind| is_deckhouse && kind.ends_with("InstanceClass"))
+}
+
+/// The name by which an InstanceGroup finds a ConfigMap or a Namespace: `KIND/NAME`.
+fn supporting_label(node: &Node) -> Option<String> {
+    resource_label(node, |kind| matches!(kind, "ConfigMap" | "Namespace"))
+}
+
+fn resource_label(node: &Node, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+    let kind = node.get("kind")?.text().filter(|kind| is_wanted(kind))?;
+    Some(format!("{kind}/{}", node.get("metadata")?.get("name")?.text()?))
 }
 
 /// The relative path from one folder to another, or `None` if that depends on the working directory.

@@ -1,13 +1,13 @@
 //! Turns files into a checked [`Definition`].
 //!
-//! A file becomes a tree of nodes, a node becomes one of the types in `syntax`, and that is lowered into the
-//! model: defaults are filled in, templates are checked against their scope, and other files are included.
+//! A file is parsed into a tree of nodes, the nodes are read as the kind's `Written…` types, and those are loaded
+//! into a definition: defaults are filled in, templates are checked against their scope, and other files are
+//! included.
 
-mod caller;
 mod document;
 mod error;
+mod includer;
 mod library;
-mod manifest;
 mod notify;
 mod scope;
 mod settings;
@@ -19,8 +19,8 @@ use std::path::{Path, PathBuf};
 
 pub use self::error::Error;
 pub(crate) use self::{
-    caller::Includer,
     document::{WrittenParams, assemble, lower},
+    includer::Includer,
     library::{Document, Library},
     notify::WrittenReceivers,
     scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},
@@ -79,10 +79,9 @@ pub fn load_with_naming(
     let main = library.open(file, with)?;
     let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
     let naming = if is_named { Naming::Given } else { Naming::AfterFile };
-    let definition = lower(&mut library, &main, Includer::User(set));
-    definition
-        .and_then(|definition| library.refuse_unused().map(|()| (definition, naming)))
-        .map_err(|problem| library.explain(problem))
+    let loaded = lower(&mut library, &main, Includer::User(set));
+    let checked = loaded.and_then(|definition| library.refuse_unused().map(|()| (definition, naming)));
+    checked.map_err(|problem| library.explain(problem))
 }
 
 /// The JSON Schema of a definition, for editors.

@@ -10,26 +10,24 @@ const ALL: [Occasion; 3] = [Occasion::Waits, Occasion::Fails, Occasion::Ends];
 
 pub fn notify(place: Place, written: &Spanned<WrittenReceivers>) -> Result<Vec<Notify>, Problem> {
     let to_url = |url: &Text| Ok(Notify { on: ALL.into(), call: webhook(place, &Short::Text(url.clone()))? });
+    let item = |one: &Spanned<Short<WrittenReceiver>>| match &one.value {
+        Short::Text(url) => to_url(url),
+        Short::Map(map) => receiver(place, map, one.span),
+    };
     match &written.value {
         WrittenReceivers::Text(url) => Ok(vec![to_url(url)?]),
         WrittenReceivers::Map(one) => Ok(vec![receiver(place, one, written.span)?]),
-        WrittenReceivers::List(many) => many
-            .iter()
-            .map(|one| match &one.value {
-                Short::Text(url) => to_url(url),
-                Short::Map(map) => receiver(place, map, one.span),
-            })
-            .collect(),
+        WrittenReceivers::List(many) => many.iter().map(item).collect(),
     }
 }
 
 fn receiver(place: Place, written: &WrittenReceiver, span: Span) -> Result<Notify, Problem> {
     let on = optional(&written.on, |on| match &on.value {
         WrittenOccasions::Text(one) => Ok(vec![*one]),
-        WrittenOccasions::List(many) if many.is_empty() => Err(on
-            .span
-            .problem("this receiver would never hear anything")
-            .suggest("to hear everything, remove `on`")),
+        WrittenOccasions::List(many) if many.is_empty() => {
+            let problem = on.span.problem("this receiver would never hear anything");
+            Err(problem.suggest("to hear everything, remove `on`"))
+        }
         WrittenOccasions::List(many) => Ok(many.clone()),
     })?;
     let call = match one_of("receiver", span, [steps::http(&written.http), steps::run(&written.run)])? {
@@ -44,7 +42,9 @@ fn webhook(place: Place, written: &Short<WrittenHttp>) -> Result<Call, Problem> 
     let body = map.and_then(|map| map.body.as_ref()).map(|body| body.span);
     refuse("body", body, "the notification is the body; a `run` receiver can reshape it")?;
     let request = steps::request(place, written, "POST")?;
-    if let Some(method) = map.and_then(|map| map.method.as_ref()).filter(|_| request.method == "GET") {
+    if request.method == "GET"
+        && let Some(method) = map.and_then(|map| map.method.as_ref())
+    {
         return Err(method.span.problem("a GET cannot carry a notification").suggest("remove `method`"));
     }
     Ok(Call::Http(request.into()))

@@ -14,20 +14,28 @@ use crate::{
     },
 };
 
-/// What holds throughout one document.
+/// The names and settings that apply throughout one document.
 #[derive(Default)]
 pub struct DocumentScope {
     pub folder: PathBuf,
     pub params: BTreeMap<String, String>,
-    /// Params whose values only come as the run goes.
+    /// Params whose values are only known at run time.
     pub late_params: BTreeSet<String>,
     pub secrets: Vec<String>,
     pub ssh: SshSettings,
-    /// Whether it or a child goes over ssh.
+    /// True if the document or one of its children uses ssh.
     pub uses_ssh: Cell<bool>,
 }
 
-/// A setting that a child inherits but cannot have is a problem only if the child needs it.
+impl DocumentScope {
+    /// The top level of the document, which is always reached and has no `member`.
+    pub fn top_level(&self) -> Place<'_> {
+        Place::new(self, None, Need::Always)
+    }
+}
+
+/// An ssh setting. It holds an error if the child cannot inherit it, and that is only reported if the child needs the
+/// setting.
 pub type Setting = Option<Result<Text, Problem>>;
 
 #[derive(Default)]
@@ -40,7 +48,7 @@ pub struct SshSettings {
 
 /// What is known of the members of a rollout before it runs.
 pub struct KnownMembers<'a> {
-    /// Empty when they are listed as the run goes.
+    /// Empty if the members are only listed at run time.
     members: &'a [Member],
     /// How many of them have each field.
     fields: BTreeMap<&'a str, usize>,
@@ -71,13 +79,14 @@ impl<'a> KnownMembers<'a> {
         checked.map_err(|problem| Problem { span: Some(span), ..problem })
     }
 
-    /// A field that is always read must be in every member, and one that is read in a branch in some.
+    /// Checks a reference to a member's field. If it is always read, every member must have the field. If it is only
+    /// read in a branch, some member must.
     pub fn check_field(&self, name: &str, need: Need, span: Span) -> Result<(), Problem> {
         let having = self.fields.get(name).copied().unwrap_or(0);
         let no_field = || span.problem(format!("no member has a field `{name}`"));
         if having == 0 && field_name(name) != name {
-            return Err(no_field()
-                .suggest(format!("fields are lower_snake_case: did you mean `{}`?", field_name(name))));
+            let fix = format!("fields are lower_snake_case: did you mean `{}`?", field_name(name));
+            return Err(no_field().suggest(fix));
         }
         if having == self.members.len() || need == Need::Guarded {
             return Ok(());
@@ -85,13 +94,14 @@ impl<'a> KnownMembers<'a> {
         if having == 0 {
             return Err(no_field().choose(name, self.fields.keys().copied()));
         }
-        match self.members.iter().filter(|_| need == Need::Always).find(|member| member.text(name).is_none())
+        if need == Need::Always
+            && let Some(member) = self.members.iter().find(|member| member.text(name).is_none())
         {
-            Some(member) => Err(span
-                .problem(format!("the member `{}` has no field `{name}`", member.id))
-                .suggest(format!("give it one, or in a template write `member.{name} | default(\"\")`"))),
-            None => Ok(()),
+            let problem = span.problem(format!("the member `{}` has no field `{name}`", member.id));
+            let fix = format!("give it one, or in a template write `member.{name} | default(\"\")`");
+            return Err(problem.suggest(fix));
         }
+        Ok(())
     }
 }
 
@@ -103,24 +113,24 @@ pub struct Read {
     pub after_own_step: bool,
 }
 
-/// A position in a document, as far as templates can tell.
+/// A position in a document, with the variables that a template there may use.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
     pub scope: &'a DocumentScope,
-    /// Set where there is a `member`.
+    /// The fleet's members, if templates here may use `member`.
     pub fleet: Option<&'a KnownMembers<'a>>,
     /// How sure it is that the place is reached, given the conditions on the way to it.
     pub need: Need,
-    /// Set within a step.
+    /// Collects references to the outputs of other steps. It is only set within a step.
     reads: Option<&'a RefCell<Vec<Read>>>,
     after_own_step: bool,
-    /// Whether there is an `entry`.
+    /// True if templates here may use `entry`.
     has_entry: bool,
-    /// Why secrets may not be named, where they may not.
+    /// If templates here may not use secrets, the reason.
     no_secrets: Option<&'static str>,
 }
 
-/// A template that names only what is there.
+/// A template whose variables all exist.
 pub struct Checked {
     pub template: Template,
     /// What it renders as, if that is known before the run.
@@ -147,7 +157,7 @@ impl<'a> Place<'a> {
         Self { fleet: None, has_entry: true, ..self }
     }
 
-    /// Whether no condition stands on the way here. Behind one, params may well hold values that do not fit.
+    /// True if no condition guards this place. Behind a condition, params may hold values that would be invalid here.
     pub fn is_reached(&self) -> bool {
         self.need == Need::Always
     }
@@ -207,27 +217,22 @@ impl<'a> Place<'a> {
         let analysis = Analysis::of_template(&bracket_hyphens(text, false)).map_err(at(text.span))?;
         if let Some(late) = self.first_late(&analysis) {
             let message = format!("this is settled when the definition is read, before `{late}` is known");
-            return Err(text
-                .span
-                .problem(message)
-                .suggest("name only params whose values are fixed before the run"));
+            let fix = "name only params whose values are fixed before the run";
+            return Err(text.span.problem(message).suggest(fix));
         }
         let checked = Self { need: Need::Always, ..*self }.check(text)?;
         Ok(Text { value: checked.value.unwrap_or_default(), span: text.span })
     }
 
-    /// Evaluates over the params. A fault is no problem in a place that a condition may keep from being reached.
+    /// Evaluates with only the params known. An error is ignored if a condition may keep this place from being
+    /// reached.
     fn try_now<T>(
         &self,
         span: Span,
         evaluate: impl FnOnce(&Variables) -> Result<T, TemplateError>,
     ) -> Result<Option<T>, Problem> {
-        match evaluate(&Variables {
-            params: &self.scope.params,
-            member: None,
-            secrets: None,
-            steps: &|_| None,
-        }) {
+        let params = &self.scope.params;
+        match evaluate(&Variables { params, member: None, secrets: None, steps: &|_| None }) {
             Err(error) if self.is_reached() => Err(at(span)(error)),
             result => Ok(result.ok()),
         }
@@ -289,42 +294,35 @@ impl<'a> Place<'a> {
     fn check_secret(&self, name: Option<&str>, span: Span) -> Result<(), Problem> {
         if let Some(reason) = self.no_secrets {
             let problem = span.problem(format!("a secret cannot be named here, because {reason}"));
-            return Err(
-                problem.suggest("commands get secrets as variables, and `env` and `http` may name them")
-            );
+            let fix = "commands get secrets as variables, and `env` and `http` may name them";
+            return Err(problem.suggest(fix));
         }
         let declared = self.scope.secrets.iter().map(String::as_str);
-        match name.filter(|name| declared.clone().all(|secret| secret != *name)) {
-            Some(name) => {
-                let problem =
-                    span.problem(format!("the secret `{name}` is not declared")).choose(name, declared);
-                Err(problem.or_suggest(format!("add `secrets: [{name}]` to this definition")))
-            }
-            None => Ok(()),
+        let Some(name) = name else { return Ok(()) };
+        if declared.clone().any(|secret| secret == name) {
+            return Ok(());
         }
+        let problem = span.problem(format!("the secret `{name}` is not declared")).choose(name, declared);
+        Err(problem.or_suggest(format!("add `secrets: [{name}]` to this definition")))
     }
 
     fn note_read(&self, reference: &Reference, span: Span) -> Result<(), Problem> {
         const OUTPUTS: [&str; 2] = ["stdout", "json"];
         let reads =
             self.reads.ok_or_else(|| span.problem("there are no `steps` here").suggest("use a param"))?;
-        match &reference.path[..] {
-            [step, output, ..] if OUTPUTS.contains(&output.as_str()) => {
-                reads.borrow_mut().push(Read {
-                    step: step.clone(),
-                    span,
-                    after_own_step: self.after_own_step,
-                });
-                Ok(())
-            }
-            _ => Err(span
-                .problem(format!("`{reference}` is not the output of a step"))
-                .suggest("write `steps.NAME.stdout` or `steps.NAME.json`")),
+        if let [step, output, ..] = &reference.path[..]
+            && OUTPUTS.contains(&output.as_str())
+        {
+            reads.borrow_mut().push(Read { step: step.clone(), span, after_own_step: self.after_own_step });
+            return Ok(());
         }
+        let problem = span.problem(format!("`{reference}` is not the output of a step"));
+        Err(problem.suggest("write `steps.NAME.stdout` or `steps.NAME.json`"))
     }
 }
 
-/// Lets `steps.get-version.stdout` mean what it seems to. These values are text, so nobody means to subtract.
+/// Rewrites `steps.get-version.stdout` as `steps["get-version"].stdout`. These values are text, so a hyphen never
+/// means subtraction.
 fn bracket_hyphens(text: &str, is_expression: bool) -> String {
     replace_mentions(text, is_expression, |mention| {
         mention.name.contains('-').then(|| format!("{}[{:?}]", mention.root.word(), mention.name))

@@ -1,4 +1,4 @@
-//! What another system's controller takes from its flags, and its resources therefore do not say.
+//! Settings that another system's controller takes from its flags, so that its resources have no field for them.
 
 use crate::prelude::*;
 
@@ -6,23 +6,19 @@ use crate::prelude::*;
 pub struct Settings(BTreeMap<String, Text>);
 
 impl Settings {
-    pub fn read(caller: &Includer, kind: &str, known: &[&str], here: Span) -> Result<Self, Problem> {
-        let given: Vec<(&str, Option<&String>, Span)> = match caller {
-            Includer::User(set) => {
-                set.iter().map(|(name, value)| (name.as_str(), Some(value), here)).collect()
+    pub fn read(includer: &Includer, kind: &str, known: &[&str], here: Span) -> Result<Self, Problem> {
+        let mut settings = BTreeMap::new();
+        for (name, value, span) in includer.params(here) {
+            if !known.contains(&name) {
+                let problem = span.problem(format!("this {kind} has no setting `{name}`"));
+                return Err(problem.choose(name, known.iter().copied()));
             }
-            Includer::Parent { params, .. } => {
-                params.iter().map(|(name, value)| (name.value.as_str(), value.as_ref(), name.span)).collect()
-            }
-        };
-        let read = |(name, value, span): (&str, Option<&String>, Span)| match value {
-            _ if !known.contains(&name) => Err(span
-                .problem(format!("this {kind} has no setting `{name}`"))
-                .choose(name, known.iter().copied())),
-            Some(value) if !value.is_empty() => Ok((name.to_owned(), Text { value: value.clone(), span })),
-            _ => Err(span.problem(format!("the setting `{name}` needs a value before the run starts"))),
-        };
-        given.into_iter().map(read).collect::<Result<_, _>>().map(Self)
+            let Some(value) = value.filter(|value| !value.is_empty()) else {
+                return Err(span.problem(format!("the setting `{name}` needs a value before the run starts")));
+            };
+            settings.insert(name.to_owned(), Text { value: value.clone(), span });
+        }
+        Ok(Self(settings))
     }
 
     pub fn get(&self, name: &str) -> Option<&Text> {

@@ -65,12 +65,15 @@ pub fn variable(text: &Text) -> Result<String, Problem> {
 
 pub fn whole_number(text: &str, span: Span, range: RangeInclusive<u32>) -> Result<u32, Problem> {
     text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
-        let (least, most) = range.into_inner();
-        let bounds =
-            if most == u32::MAX { format!("{least} or more") } else { format!("from {least} to {most}") };
-        span.problem(format!("`{text}` is not a valid number here"))
-            .suggest(format!("write a whole number, {bounds}"))
+        let problem = span.problem(format!("`{text}` is not a valid number here"));
+        problem.suggest(format!("write a whole number, {}", describe_range(&range)))
     })
+}
+
+/// A range as error messages word it.
+pub fn describe_range(range: &RangeInclusive<u32>) -> String {
+    let (least, most) = (range.start(), range.end());
+    if *most == u32::MAX { format!("{least} or more") } else { format!("from {least} to {most}") }
 }
 
 impl Place<'_> {
@@ -93,13 +96,11 @@ impl Place<'_> {
         self.fixed(text)?.parse().map_err(refuse)
     }
 
-    /// A period that is more than nothing.
+    /// A period that is longer than zero.
     pub fn lasting(&self, text: &Text) -> Result<Period, Problem> {
-        Some(self.period(text)?).filter(|period| period.as_millis() > 0).ok_or_else(|| {
-            text.span
-                .problem("this duration cannot be zero")
-                .suggest("write a longer one, or leave it out for the default")
-        })
+        let fix = "write a longer one, or leave it out for the default";
+        let zero = || text.span.problem("this duration cannot be zero").suggest(fix);
+        Some(self.period(text)?).filter(|period| period.as_millis() > 0).ok_or_else(zero)
     }
 
     /// A whole number from 1.
@@ -109,11 +110,8 @@ impl Place<'_> {
 
     pub fn flag(&self, text: &Text) -> Result<bool, Problem> {
         let text = self.fixed(text)?;
-        truth_of(&text).ok_or_else(|| {
-            text.span
-                .problem(format!("`{text}` is neither true nor false"))
-                .suggest("write `true` or `false`")
-        })
+        let problem = || text.span.problem(format!("`{text}` is neither true nor false"));
+        truth_of(&text).ok_or_else(|| problem().suggest("write `true` or `false`"))
     }
 
     pub fn count(&self, text: &Text) -> Result<Count, Problem> {
@@ -164,14 +162,13 @@ impl Place<'_> {
             let city = text.rsplit('/').next().unwrap_or_default().replace(' ', "_");
             let by_city = zones()
                 .find(|zone| zone.rsplit('/').next().is_some_and(|last| last.eq_ignore_ascii_case(&city)));
-            // An abbreviation or an offset that is one letter from another is no misspelling of it.
+            // Only `Area/City` names get a spelling suggestion: abbreviations and offsets that differ by one letter
+            // are different zones.
             let meant = by_city
                 .or_else(|| closest(&text, zones()).filter(|zone| zone.contains('/') && text.contains('/')));
-            let problem = text
-                .span
-                .problem(format!("unknown time zone `{text}`"))
-                .choose(meant.unwrap_or_default(), meant);
-            problem.or_suggest("write a name such as `Europe/Oslo` or `UTC`")
+            let problem = text.span.problem(format!("unknown time zone `{text}`"));
+            let fix = "write a name such as `Europe/Oslo` or `UTC`";
+            problem.choose(meant.unwrap_or_default(), meant).or_suggest(fix)
         })
     }
 }

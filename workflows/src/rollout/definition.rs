@@ -20,6 +20,18 @@ pub struct RolloutSettings {
 }
 
 impl RolloutSettings {
+    /// The settings of a rollout that has no canary, no windows and no steps around it, and that tolerates no failure.
+    pub(crate) fn with_max_unavailable(fleet: String, members: usize) -> Self {
+        let budget = Budget {
+            max_unavailable: Count::Number(members),
+            canary: Count::Number(0),
+            approve_after_canary: false,
+            max_failures: Count::Number(0),
+            one_at_a_time: None,
+        };
+        Self { fleet, budget, windows: Vec::new(), around: Steps::default() }
+    }
+
     /// The zone that a member is shown in.
     pub(crate) fn zone_of(&self, member: &Member) -> Option<String> {
         let zone = member.text(self.budget.one_at_a_time.as_deref().unwrap_or("zone"))?;

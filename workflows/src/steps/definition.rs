@@ -144,6 +144,13 @@ impl Step {
     }
 }
 
+impl Task {
+    /// A task that is safe to send again when its outcome is unknown.
+    pub(crate) fn idempotent(action: Action, timeout: Option<Period>, retry: Retry) -> Self {
+        Self { action, timeout, retry, on_unknown: OnUnknown::Repeat }
+    }
+}
+
 /// How a step is taken back.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Undo {

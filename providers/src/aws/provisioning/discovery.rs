@@ -5,7 +5,7 @@ use rollbook_workflows::{
     kinds::instance_group::{
         Eks, Image, NodeRole, Provisioner, Provisioning,
         resources::{
-            Cluster, Discovery, ManagedKind, Names,
+            Discovery, EksCluster, ManagedKind, Names,
             aws_auth::{self, NAME, NAMESPACE},
         },
         rules::image_parameter,
@@ -52,10 +52,10 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
 
-fn cluster_of(found: &Value) -> Cluster {
+fn cluster_of(found: &Value) -> EksCluster {
     let network = &found["kubernetesNetworkConfig"];
     let cidr = if network["ipFamily"] == "ipv6" { "serviceIpv6Cidr" } else { "serviceIpv4Cidr" };
-    Cluster {
+    EksCluster {
         arn: text(&found["arn"]),
         endpoint: text(&found["endpoint"]),
         certificate: text(&found["certificateAuthority"]["data"]),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use rollbook_workflows::{
-    kinds::instance_group::resources::{Capacity, Instance, Names, Standard, launch},
+    kinds::instance_group::resources::{Capacity, Names, ScalingInstance, Standard, launch},
     kubernetes::{KubernetesOperation, NodeRef},
     members::Member,
 };
@@ -126,7 +126,7 @@ impl AwsTask<'_> {
                     self.call_cluster(poll).await.err().map(|error| error.message)
                 }
             };
-            instances.push(Instance {
+            instances.push(ScalingInstance {
                 id: id.into(),
                 weight: number(instance, "WeightedCapacity").unwrap_or(1),
                 node,

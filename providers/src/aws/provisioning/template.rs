@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rollbook_workflows::kinds::instance_group::resources::{Found, FoundTemplate, LaunchTemplate, Shift};
+use rollbook_workflows::kinds::instance_group::resources::{Found, FoundTemplate, Shift, TemplateVersion};
 use serde_json::{Value, json};
 
 use super::{
@@ -39,7 +39,7 @@ fn mark(version: &Xml) -> String {
     let [image, kind] =
         ["imageId", "instanceType"].map(|name| version.text(&format!("launchTemplateData/{name}")));
     let description = version.text("versionDescription");
-    let is_own = description.starts_with(&LaunchTemplate::mark_prefix(image, kind));
+    let is_own = description.starts_with(&TemplateVersion::mark_prefix(image, kind));
     if is_own { description.into() } else { String::new() }
 }
 
@@ -67,7 +67,7 @@ impl AwsTask<'_> {
             return Ok(None);
         };
         let data = default.get("launchTemplateData").map(|data| as_request(data, request_name));
-        let default = LaunchTemplate {
+        let default = TemplateVersion {
             mark: mark(default),
             data: data.unwrap_or_default(),
             numbers: Some(number(default, "versionNumber")?).zip(marks.keys().max().copied()),
@@ -87,7 +87,7 @@ impl AwsTask<'_> {
     pub(super) async fn change_template(
         &self,
         name: &str,
-        shift: &Shift<Option<LaunchTemplate>>,
+        shift: &Shift<Option<TemplateVersion>>,
     ) -> Result<()> {
         let fetch: Fetch<_> = &|| Box::pin(self.template(name));
         let template = self.resource(format!("launch template {name}"), fetch);
@@ -126,7 +126,7 @@ impl AwsTask<'_> {
     }
 
     /// Returns the number of a version with the wanted data, and creates that version if there is none.
-    async fn version_for(&self, found: &FoundTemplate, wanted: &LaunchTemplate) -> Result<u64> {
+    async fn version_for(&self, found: &FoundTemplate, wanted: &TemplateVersion) -> Result<u64> {
         let same = wanted.numbers.map(|(number, _)| number).filter(|number| found.marks.contains_key(number));
         let alike = found.marks.iter().rfind(|(_, mark)| !mark.is_empty() && **mark == wanted.mark);
         if let Some(number) = same.or(alike.map(|(number, _)| *number)) {

@@ -1,4 +1,4 @@
-//! An InfraKit description as a member, and back.
+//! Converts between members and InfraKit's instance descriptions.
 
 use crate::{members::TAGS_FIELD, prelude::*};
 

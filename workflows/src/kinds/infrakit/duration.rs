@@ -16,7 +16,7 @@ const UNITS: [(&str, u64); 8] = [
 /// Digits of a fraction beyond these are worth less than a nanosecond in any unit.
 const FRACTION_DIGITS: usize = 18;
 
-/// The nanoseconds in a duration such as `-1.5h30m`, or Go's words for what is wrong with it.
+/// Parses a duration such as `-1.5h30m` into nanoseconds. The error is worded as Go words it.
 pub fn nanoseconds(text: &str) -> Result<i64, String> {
     let invalid = || format!("time: invalid duration {text}");
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);

@@ -1,4 +1,4 @@
-//! InfraKit's notations: its descriptions of instances, its names, its templates, its durations and its hash.
+//! Compatibility with InfraKit: its documents, instance descriptions, plugin names, templates, durations and hash.
 
 mod description;
 pub(crate) mod duration;
@@ -13,17 +13,17 @@ pub use self::description::{description, member};
 pub(crate) use self::hash::instance_hash;
 pub(crate) use self::load::{documents, is_infrakit, label, load_document};
 
-/// `lookup` or `lookup/type`.
+/// The name of an InfraKit plugin: `lookup` or `lookup/type`.
 #[derive(Clone, Copy)]
 pub(crate) struct PluginName<'a>(pub &'a str);
 
 impl<'a> PluginName<'a> {
-    /// What its socket is named after.
+    /// The part before the slash, which names the plugin's socket.
     pub fn lookup(self) -> &'a str {
         self.0.split_once('/').map_or(self.0, |(lookup, _)| lookup)
     }
 
-    /// What follows the first slash, unless nothing does.
+    /// The part after the first slash, unless that is empty.
     pub fn subtype(self) -> Option<&'a str> {
         self.0.split_once('/').map(|(_, subtype)| subtype).filter(|subtype| !subtype.is_empty())
     }

@@ -31,18 +31,14 @@ impl Renderer<'_> {
 impl AwsOperation {
     pub(crate) fn traits(&self) -> ActionTraits<'static> {
         if self.is_read() {
-            ActionTraits::read("aws")
-        } else {
-            ActionTraits {
-                destroys_member: matches!(self, Self::Terminate(_)),
-                ..ActionTraits::change("aws")
-            }
+            return ActionTraits::read("aws");
         }
+        ActionTraits { destroys_member: matches!(self, Self::Terminate(_)), ..ActionTraits::change("aws") }
     }
 }
 
 impl<'a> Scope<'a> {
-    /// The scope of the steps that work on this site.
+    /// The scope for steps that act on this site's resources.
     pub(super) fn at_site(self, site: &'a Site) -> Self {
         Self { extension: Some(site), cluster_uid: site.cluster_uid.as_deref(), cluster: None, ..self }
     }

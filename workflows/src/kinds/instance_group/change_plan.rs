@@ -1,21 +1,16 @@
-//! From a survey to the steps of a run.
+//! Turns what discovery found into the steps of a run.
 
-use super::{
-    Provisioning,
-    events::ChangePlan,
-    resources::{AwsOperation, Discovery, Item, NODE_FIELD, ResourceDifference, Site, Upgrade, compare},
-    rules::InstanceGroupState,
-};
+use super::{Provisioning, events::ChangePlan, resources::*, rules::InstanceGroupState};
 use crate::{
     kinds::rolling_update::InPlace,
     kubernetes::{DrainPolicy, Namespaces, NodeCall, NodeVerb, OWN_NODE, TERMINATE_STEP},
     prelude::*,
-    rollout::{Budget, HEALTH_STEP, RolloutSettings},
+    rollout::{HEALTH_STEP, RolloutSettings},
     steps::{Approve, Child, Gate, Pass, Undo},
     syntax::template::Condition,
 };
 
-pub const SURVEY_STEP: &str = "survey";
+pub const DISCOVERY_STEP: &str = "survey";
 pub const CAPACITY_STEP: &str = "capacity";
 pub const UPGRADE_STEP: &str = "upgrade";
 pub const READY_STEP: &str = "ready";
@@ -28,87 +23,70 @@ const POLL_TIMEOUT: Period = Period::seconds(120);
 /// A change waits for what AWS does in its own time, such as deleting a group or upgrading a node group.
 const CHANGE_TIMEOUT: Period = Period::seconds(3600);
 
-pub fn survey(def: &Provisioning) -> Steps {
+pub fn discovery(def: &Provisioning) -> Steps {
     let task = call(AwsOperation::Survey(def.clone().into()), REQUEST_TIMEOUT);
-    in_turn([Step { exports: true, ..Step::plain(SURVEY_STEP, task) }])
+    in_order([Step { exports: true, ..Step::plain(DISCOVERY_STEP, task) }])
 }
 
 impl ChangePlan {
-    /// `printed` is the output of the survey's step.
+    /// Builds the plan from `printed`, which is the JSON that the discovery step printed.
     pub fn read(def: &Provisioning, printed: &str, is_destroying: bool) -> Result<Self, String> {
-        let survey =
+        let discovery =
             serde_json::from_str(printed).map_err(|error| format!("the survey cannot be read: {error}"))?;
-        Self::new(def, &survey, is_destroying)
+        Self::new(def, &discovery, is_destroying)
     }
 
-    pub fn new(def: &Provisioning, survey: &Discovery, is_destroying: bool) -> Result<Self, String> {
-        let ResourceDifference {
-            name,
-            exists,
-            first,
-            admission,
-            upgrade,
-            then,
-            readiness,
-            last,
-            restoration,
-            is_locked,
-            left_out,
-        } = compare(def, survey, is_destroying)?;
-        let site = Site { cluster_uid: survey.cluster_uid.clone(), ..Site::of(def) };
-        let replacing = upgrade.iter().filter(|upgrade| upgrade.outdated > 0).map(|upgrade| {
+    pub fn new(def: &Provisioning, discovery: &Discovery, is_destroying: bool) -> Result<Self, String> {
+        let diff = compare(def, discovery, is_destroying)?;
+        let site = Site { cluster_uid: discovery.cluster_uid.clone(), ..Site::of(def) };
+        let replacing = diff.upgrade.iter().filter(|upgrade| upgrade.outdated > 0).map(|upgrade| {
             format!("replace {} outdated instances, {} at a time", upgrade.outdated, upgrade.budget)
         });
-        let said = |item: &Item| item.said.clone();
-        let changes =
-            first.iter().map(said).chain(replacing).chain(then.iter().chain(&last).map(said)).collect();
-        let mut first: Vec<Step> = first.into_iter().map(change).collect();
-        if let Some((place, question)) = admission {
-            let approval = task(Action::Approve(Approve(Template::new(question.as_str()))), None);
-            first.insert(place, Step::plain("admission", approval));
+        let summary = |item: &ResourceStep| item.summary.clone();
+        let later = diff.after.iter().chain(&diff.cleanup).map(summary);
+        let changes = diff.before.iter().map(summary).chain(replacing).chain(later).collect();
+
+        let mut steps: Vec<Step> = diff.before.into_iter().map(change).collect();
+        if let Some((position, question)) = diff.admission {
+            steps.insert(position, approval("admission", &question));
         }
-        let steps = first
-            .into_iter()
-            .chain(upgrade.into_iter().flat_map(|it| replace(def, &site, it, [CAPACITY_STEP, UPGRADE_STEP])))
-            .chain(then.into_iter().map(change))
-            .chain(readiness.map(|poll| Step::plain(READY_STEP, gate(poll, def.ready_timeout))))
-            .chain(last.into_iter().map(change));
+        if let Some(upgrade) = diff.upgrade {
+            steps.extend(replace(def, &site, upgrade, [CAPACITY_STEP, UPGRADE_STEP]));
+        }
+        steps.extend(diff.after.into_iter().map(change));
+        steps.extend(diff.readiness.map(|poll| Step::plain(READY_STEP, gate(poll, def.ready_timeout))));
+        steps.extend(diff.cleanup.into_iter().map(change));
         let restoring = |upgrade| replace(def, &site, upgrade, ["restore-capacity", RESTORE_STEP]);
-        let (begins, ends) = match (exists, is_locked) {
+        let (begins, ends) = match (diff.exists, diff.is_locked) {
             _ if is_destroying => (InstanceGroupState::InitDelete, InstanceGroupState::Deleted),
             (false, _) => (InstanceGroupState::InitCreate, InstanceGroupState::Ready),
             (true, false) => (InstanceGroupState::InitUpdate, InstanceGroupState::Ready),
             (true, true) => (InstanceGroupState::InitUpdate, InstanceGroupState::Locked),
         };
-        let [resource, image] =
-            [name, survey.image.clone()].map(|text| Some(text).filter(|it| !it.is_empty()));
-        let (steps, restoration) = (in_turn(steps), in_turn(restoration.into_iter().flat_map(restoring)));
         Ok(Self {
             begins,
             ends,
-            site,
-            account: survey.account.clone(),
-            resource,
-            image,
+            account: discovery.account.clone(),
+            resource: Some(diff.name).filter(|name| !name.is_empty()),
+            image: Some(discovery.image.clone()).filter(|id| !id.is_empty()),
             changes,
-            left_out,
-            steps,
-            restoration,
+            left_out: diff.left_out,
+            steps: in_order(steps),
+            restoration: in_order(diff.restoration.into_iter().flat_map(restoring)),
+            site,
         })
     }
 }
 
-/// Every change is safe to send again, and so is every undo, whatever became of its change.
-fn change(Item { step, name, change, undo, .. }: Item) -> Step {
+/// The step for one change. A change is safe to send again, and its undo is safe whatever became of the change.
+fn change(ResourceStep { step, name, change, undo, .. }: ResourceStep) -> Step {
     let after_failure = !change.is_whole_creation();
     let task = |change| call(AwsOperation::Change(name.clone(), Box::new(change)), CHANGE_TIMEOUT);
-    Step {
-        undo: undo.map(|undo| Undo { task: task(undo), after_failure }.into()),
-        ..Step::plain(&step, task(change))
-    }
+    let undo = undo.map(|undo| Undo { task: task(undo), after_failure }.into());
+    Step { undo, ..Step::plain(&step, task(change)) }
 }
 
-/// The wait for room, and the rollout.
+/// The two steps that replace outdated instances: a wait until the budget has room, and the rollout.
 fn replace(def: &Provisioning, site: &Site, upgrade: Upgrade, [wait, roll]: [&str; 2]) -> [Step; 2] {
     let Upgrade { standard, budget, .. } = upgrade;
     let group = &standard.group;
@@ -122,19 +100,8 @@ fn replace(def: &Provisioning, site: &Site, upgrade: Upgrade, [wait, roll]: [&st
     let update = InPlace {
         members: Source::Live { call: listing, shape: Default::default(), timeout: None },
         last: None,
-        each: in_turn(each.into_iter().flatten()),
-        rollout: RolloutSettings {
-            fleet: def.fleet(),
-            budget: Budget {
-                max_unavailable: Count::Number(budget),
-                canary: Count::Number(0),
-                approve_after_canary: false,
-                max_failures: Count::Number(0),
-                one_at_a_time: None,
-            },
-            windows: Vec::new(),
-            around: Steps::default(),
-        },
+        each: in_order(each.into_iter().flatten()),
+        rollout: RolloutSettings::with_max_unavailable(def.fleet(), budget),
     };
     let definition = Definition::bare(def.name.clone(), Body::InPlace(update.into()));
     let child = Child { definition, folder: String::new(), params: Default::default() };
@@ -150,27 +117,25 @@ fn vacate(def: &Provisioning) -> [Step; 3] {
         let call = NodeCall { context: def.context.clone(), node: None, verb };
         task(Action::Call(Call::Node(call.into())), Some(timeout))
     };
-    // The definition has nowhere to say otherwise, and instance-manager ends such pods without a drain.
+    // An InstanceGroup has no field for a drain policy, and instance-manager ends such pods without a drain.
     let policy = DrainPolicy { empty_dir: Namespaces::All, unowned: Namespaces::All, skip_unreachable: true };
-    let has_node = || Some(Condition::new(format!(r#"member.{NODE_FIELD} != """#)));
-    let own = Step::plain("own-node", task(Action::Approve(Approve(Template::new(OWN_NODE))), None));
+    let has_node = Some(Condition::new(format!(r#"member.{NODE_FIELD} != """#)));
+    let cordon = Step::plain("cordon", node(NodeVerb::Cordon, REQUEST_TIMEOUT));
     let release = Some(node(NodeVerb::Uncordon, REQUEST_TIMEOUT).into());
+    let drain = Step::plain("drain", node(NodeVerb::Drain(policy), def.drain_timeout));
     [
-        Step { condition: Some(Condition::new(r#"member.own == "true""#)), ..own },
-        Step {
-            condition: has_node(),
-            release,
-            ..Step::plain("cordon", node(NodeVerb::Cordon, REQUEST_TIMEOUT))
-        },
-        Step {
-            condition: has_node(),
-            ..Step::plain("drain", node(NodeVerb::Drain(policy), def.drain_timeout))
-        },
+        Step { condition: Some(Condition::new(r#"member.own == "true""#)), ..approval("own-node", OWN_NODE) },
+        Step { condition: has_node.clone(), release, ..cordon },
+        Step { condition: has_node, ..drain },
     ]
 }
 
+fn approval(name: &str, question: &str) -> Step {
+    Step::plain(name, task(Action::Approve(Approve(Template::new(question))), None))
+}
+
 fn task(action: Action, timeout: Option<Period>) -> Task {
-    Task { action, timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Repeat }
+    Task::idempotent(action, timeout, Retry::NEVER)
 }
 
 fn call(operation: AwsOperation, timeout: Period) -> Task {
@@ -183,8 +148,8 @@ fn gate(poll: AwsOperation, timeout: Period) -> Task {
     task(Action::Check(gate.into()), Some(timeout))
 }
 
-/// One at a time, since Auto Scaling turns down a change to a group while it makes another.
-fn in_turn(steps: impl IntoIterator<Item = Step>) -> Steps {
-    // Only two steps of one name could fail this, and the comparison gives each its own.
+/// Chains the steps, because Auto Scaling refuses a change to a group while it is making another.
+fn in_order(steps: impl IntoIterator<Item = Step>) -> Steps {
+    // This can only fail if two steps have the same name, and the comparison names each step differently.
     Steps::in_order(steps).unwrap_or_default()
 }

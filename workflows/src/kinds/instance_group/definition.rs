@@ -33,7 +33,7 @@ pub struct Provisioning {
     pub resolved: Value,
     /// Where each of its values came from.
     pub origins: Vec<ValueOrigin>,
-    /// What in its files has no effect, though it seems to.
+    /// Warnings about settings in its files that have no effect.
     pub warnings: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ pub enum Provisioner {
 pub struct Eks {
     /// The fewest instances.
     pub min_size: u32,
-    /// The most, which is never below the fewest.
+    /// The most instances. It is never below `min_size`.
     pub max_size: u32,
     /// Instances replaced at once. It is never zero, and a share rounds up.
     pub max_unavailable: Count,
@@ -74,7 +74,7 @@ pub struct Eks {
     pub key_pair: Option<String>,
     /// The instances' IAM role.
     pub role: NodeRole,
-    /// The user's own tags. `instance_manager::tags` gives the full set.
+    /// The user's own tags. `rules::tags` gives the full set.
     pub tags: BTreeMap<String, String>,
     /// The launch template's tags for what it launches, by resource type.
     pub tag_specifications: BTreeMap<String, BTreeMap<String, String>>,
@@ -113,7 +113,7 @@ pub struct WarmPool {
     pub max_size: Option<u32>,
 }
 
-/// How a machine image is found. `instance_manager::image_parameter` names the parameter to read.
+/// How a machine image is found. `rules::image_parameter` names the parameter to read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Image {
@@ -151,7 +151,7 @@ pub enum NodeRole {
         /// All of the role's policies, EKS's own included. Each is an ARN, or the name of one of AWS's.
         policies: Vec<String>,
     },
-    /// Both exist, and are never changed.
+    /// The role and the instance profile exist already, and are never changed.
     Existing {
         /// The role's name.
         role: String,
@@ -175,7 +175,7 @@ pub struct Volume {
     pub throughput: Option<u32>,
     /// Whether it is encrypted, where that is not left to the account.
     pub encrypted: Option<bool>,
-    /// Whether it goes with its instance.
+    /// Whether the volume is deleted with its instance.
     pub delete_on_termination: bool,
     /// The snapshot that it starts from.
     pub snapshot: Option<String>,
@@ -197,7 +197,7 @@ pub struct Mount {
 /// How an instance joins its cluster.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bootstrap {
-    /// The node's labels, but for the one that names its image.
+    /// The node's labels, except the one that names its image.
     pub labels: BTreeMap<String, String>,
     /// The node's taints.
     pub taints: Vec<Taint>,
@@ -265,9 +265,9 @@ pub struct LifecycleHook {
     pub default_result: String,
     /// The time until that result applies.
     pub heartbeat_seconds: u32,
-    /// The ARN of the queue or topic that is told.
+    /// The ARN of the queue or topic that is notified.
     pub notification_arn: Option<String>,
-    /// The ARN of the role that may tell it.
+    /// The ARN of the role that may publish to that queue or topic.
     pub role_arn: Option<String>,
     /// Text that goes with each notification.
     pub metadata: Option<String>,
@@ -278,7 +278,7 @@ pub struct LifecycleHook {
 pub struct EksManaged {
     /// The fewest nodes.
     pub min_size: u32,
-    /// The most.
+    /// The most nodes.
     pub max_size: u32,
     /// The ARN of the nodes' role.
     pub node_role: String,
@@ -374,7 +374,7 @@ impl Spec for Provisioning {
         Some(self.fleet())
     }
 
-    /// Its steps are only made up once it has seen the account.
+    /// It has no steps yet, because those are generated after discovery.
     fn parts(&self) -> Vec<DefinitionPart<'_>> {
         vec![DefinitionPart::Aws(&ACCESS)]
     }

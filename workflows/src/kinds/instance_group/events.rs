@@ -1,20 +1,21 @@
-//! What happens in a provisioning run, besides its steps.
+//! The events of an InstanceGroup's run, besides those of its steps.
 
 use super::{resources::Site, rules::InstanceGroupState};
 use crate::{aws::Account, prelude::*};
 
-/// What came of the survey.
+/// The result of comparing the definition with what discovery found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProvisioningEvent {
     Planned(Box<ChangePlan>),
-    /// The group cannot be had as it is defined, and nothing is changed.
+    /// The definition cannot be realized in this account, so the run changes nothing.
     Refused {
         cause: String,
     },
 }
 
-/// All that a run is to do. It holds the steps themselves, so that any later version finishes the same ones.
+/// Everything that a run will do. The steps themselves are stored, so that a later version of rollbook finishes the
+/// same steps.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChangePlan {
     /// `InitCreate`, `InitUpdate` or `InitDelete`.
@@ -38,18 +39,12 @@ pub struct ChangePlan {
 
 impl Describe for ProvisioningEvent {
     fn describe(&self) -> Description {
-        let change_plan = match self {
-            ProvisioningEvent::Planned(change_plan) => change_plan,
-            ProvisioningEvent::Refused { .. } => {
-                return Description::Routine("the group cannot be had as it is defined");
-            }
+        let Self::Planned(plan) = self else {
+            return Description::Routine("the group cannot be had as it is defined");
         };
-        let changes = if change_plan.changes.is_empty() {
-            "nothing to change".into()
-        } else {
-            change_plan.changes.join("; ")
-        };
-        let left_out: String = change_plan.left_out.iter().map(|line| format!("; {line}")).collect();
-        news(format!("{}: {changes}{left_out}", change_plan.begins))
+        let changes =
+            if plan.changes.is_empty() { "nothing to change".into() } else { plan.changes.join("; ") };
+        let left_out: String = plan.left_out.iter().map(|line| format!("; {line}")).collect();
+        news(format!("{}: {changes}{left_out}", plan.begins))
     }
 }

@@ -1,24 +1,21 @@
-//! An instance-manager `InstanceGroup`: surveys the account once, and carries out the steps that follow from it.
+//! The state machine of an `InstanceGroup`. It discovers the account's resources once, plans the changes, and runs
+//! them as steps.
 //!
 //! | Part | Entered by | States |
 //! |---|---|---|
-//! | the survey | creation | `Init` |
-//! | the agenda | planned | `InitCreate`, `InitUpdate` or `InitDelete` |
+//! | discovery | creation | `Init` |
+//! | the change plan | planned | `InitCreate`, `InitUpdate` or `InitDelete` |
 //! | its changes | their steps | `ReconcileModifying`, or `Deleting` |
 //! | its rollout | `capacity`, `upgrade` | `InitUpgrade` |
 //! | the wait for its nodes | `ready` | `ReconcileModified` |
 //! | the end | the last step | `Ready`, `Locked` or `Deleted` |
 //! | any | refused; a step that fails | `Error` |
 //!
-//! A rollback undoes the changes, the last first. Once the group launches what it did before, and while
-//! all that its instances rely on is still there, the restoration replaces those that were launched since.
+//! A rollback undoes the changes in reverse order. Once the group launches what it did before, the restoration
+//! replaces the instances that were launched since. That happens before the earlier changes are undone, because those
+//! instances still rely on them.
 
-use super::{
-    Provisioning, ProvisioningEvent,
-    change_plan::{self, SURVEY_STEP},
-    events::ChangePlan,
-    resources::{SCALING_GROUP_STEP, Site, TEMPLATE_STEP},
-};
+use super::{Provisioning, change_plan, events::*, resources::*};
 use crate::{
     prelude::*,
     run::{Outputs, RunEvent},
@@ -30,7 +27,7 @@ pub(super) const LAUNCH_STEPS: [&str; 2] = [TEMPLATE_STEP, SCALING_GROUP_STEP];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ProvisioningMachine {
-    pub(super) survey: (Graph, Steps),
+    pub(super) discovery: (Graph, Steps),
     pub(super) refusal: Option<String>,
     pub(super) work: Option<PlannedWork>,
 }
@@ -39,23 +36,8 @@ pub struct ProvisioningMachine {
 pub(super) struct PlannedWork {
     pub(super) change_plan: ChangePlan,
     pub(super) graph: Graph,
-    /// It is there from the rollback on, if the run had changed what the group launches.
+    /// Set when a rollback begins, if the run had changed what the group launches.
     pub(super) restoration: Option<Graph>,
-}
-
-impl ProvisioningMachine {
-    /// Its graphs. No two of them have a step of the same name.
-    pub(super) fn parts(&self) -> impl Iterator<Item = GraphView<'_>> {
-        let work = self.work.iter().flat_map(|PlannedWork { change_plan, graph, restoration }| {
-            let restoration = restoration.as_ref().map(|graph| GraphView(graph, &change_plan.restoration));
-            [GraphView(graph, &change_plan.steps)].into_iter().chain(restoration)
-        });
-        [GraphView(&self.survey.0, &self.survey.1)].into_iter().chain(work)
-    }
-
-    pub(super) fn is_through(&self) -> bool {
-        self.work.is_some() && self.parts().all(|GraphView(graph, _)| graph.is_through() && graph.is_clean())
-    }
 }
 
 impl PlannedWork {
@@ -90,34 +72,33 @@ impl PlannedWork {
         if !is_due {
             return restore(directive.at_most(StopMode::Pause)).or_else(|| own(directive));
         }
-        // The upgrade that the rollback cut short first lets go of its nodes.
-        let restoration_directive =
-            if self.graph.status_flags().is_idle() { directive } else { directive.at_most(StopMode::Pause) };
-        own(directive.at_most(StopMode::Pause)).or_else(|| restore(restoration_directive))
+        // The upgrade that the rollback interrupted must release its nodes before the restoration begins.
+        let paused = directive.at_most(StopMode::Pause);
+        own(paused).or_else(|| restore(if self.graph.status_flags().is_idle() { directive } else { paused }))
+    }
+}
+
+impl ProvisioningMachine {
+    /// The graphs of the discovery, the changes and the restoration. Step names are unique across them.
+    pub(super) fn parts(&self) -> impl Iterator<Item = GraphView<'_>> {
+        let work = self.work.iter().flat_map(|PlannedWork { change_plan, graph, restoration }| {
+            let restoration = restoration.as_ref().map(|graph| GraphView(graph, &change_plan.restoration));
+            [GraphView(graph, &change_plan.steps)].into_iter().chain(restoration)
+        });
+        [GraphView(&self.discovery.0, &self.discovery.1)].into_iter().chain(work)
+    }
+
+    pub(super) fn is_through(&self) -> bool {
+        self.work.is_some() && self.parts().all(|GraphView(graph, _)| graph.is_through() && graph.is_clean())
     }
 }
 
 impl Kind for ProvisioningMachine {
     type Spec = Provisioning;
 
-    fn wants_lock(&self, _: &Provisioning, _: Scope) -> bool {
-        true
-    }
-
-    fn is_done(&self, _: &Provisioning, _: Scope, _: HoldPolicy) -> bool {
-        self.is_through()
-    }
-
-    fn convergence(&self) -> Convergence {
-        Convergence::Working
-    }
-
-    fn rollback(&self) -> Option<&dyn Rollback<Provisioning>> {
-        Some(self)
-    }
     fn new(def: &Provisioning) -> Self {
-        let steps = change_plan::survey(def);
-        Self { survey: (Graph::new(&steps), steps), refusal: None, work: None }
+        let steps = change_plan::discovery(def);
+        Self { discovery: (Graph::new(&steps), steps), refusal: None, work: None }
     }
 
     fn apply(
@@ -130,17 +111,14 @@ impl Kind for ProvisioningMachine {
     ) -> Applied {
         match (at, event, &mut self.work) {
             ([], Event::Provisioning(ProvisioningEvent::Planned(change_plan)), work) => {
-                *work = Some(PlannedWork {
-                    graph: Graph::new(&change_plan.steps),
-                    change_plan: (**change_plan).clone(),
-                    restoration: None,
-                });
+                let graph = Graph::new(&change_plan.steps);
+                *work = Some(PlannedWork { graph, change_plan: (**change_plan).clone(), restoration: None });
             }
             ([], Event::Provisioning(ProvisioningEvent::Refused { cause }), _) => {
                 self.refusal = Some(cause.clone())
             }
-            ([Segment::Step(name), ..], _, _) if name == SURVEY_STEP => {
-                self.survey.0.apply(&self.survey.1, at, event, stamp, notes)?;
+            ([Segment::Step(name), ..], _, _) if name == change_plan::DISCOVERY_STEP => {
+                self.discovery.0.apply(&self.discovery.1, at, event, stamp, notes)?;
             }
             (_, _, Some(work)) => work.apply(at, event, stamp, notes)?,
             (_, _, None) => return Err(illegal("a group that has not been surveyed")),
@@ -164,41 +142,52 @@ impl Kind for ProvisioningMachine {
     }
 
     fn decide(&self, def: &Provisioning, scope: Scope, directive: Directive) -> Option<Decision> {
-        let (survey, steps) = &self.survey;
-        match (&self.work, &self.refusal) {
-            (Some(work), _) => work.decide(scope, directive),
-            _ if !survey.is_through() => survey.decide(steps, scope, directive, 1),
-            _ if directive.stop_mode != StopMode::Continue => None,
-            (None, Some(cause)) => Some(Decision::record(RunEvent::Failing { cause: cause.clone() })),
-            (None, None) => {
-                let change_plan = match GraphView(survey, steps).stdout(SURVEY_STEP) {
-                    Some(printed) => ChangePlan::read(def, printed, scope.purpose().destroys()),
-                    None => Err("the survey was skipped, and nothing can be done without it".into()),
-                };
-                Some(Decision::record(match change_plan {
-                    Ok(change_plan) => ProvisioningEvent::Planned(change_plan.into()),
-                    Err(cause) => ProvisioningEvent::Refused { cause },
-                }))
-            }
+        let (discovery, steps) = &self.discovery;
+        if let Some(work) = &self.work {
+            return work.decide(scope, directive);
         }
+        if !discovery.is_through() {
+            return discovery.decide(steps, scope, directive, 1);
+        }
+        if directive.stop_mode != StopMode::Continue {
+            return None;
+        }
+        if let Some(cause) = &self.refusal {
+            return Some(Decision::record(RunEvent::Failing { cause: cause.clone() }));
+        }
+        let change_plan = match GraphView(discovery, steps).stdout(change_plan::DISCOVERY_STEP) {
+            Some(printed) => ChangePlan::read(def, printed, scope.purpose().destroys()),
+            None => Err("the survey was skipped, and nothing can be done without it".into()),
+        };
+        Some(Decision::record(match change_plan {
+            Ok(change_plan) => ProvisioningEvent::Planned(change_plan.into()),
+            Err(cause) => ProvisioningEvent::Refused { cause },
+        }))
     }
 
-    fn consult(
-        &self,
-        def: &Provisioning,
-        scope: Scope,
-        at: &[Segment],
-        query: WorkQuery,
-    ) -> Option<WorkReply> {
+    fn consult(&self, def: &Self::Spec, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         let site = self.work.as_ref().map_or_else(|| Site::of(def), |work| work.change_plan.site.clone());
         self.parts().find_map(|GraphView(graph, steps)| graph.consult(steps, scope.at_site(&site), at, query))
+    }
+
+    fn wants_lock(&self, _: &Provisioning, _: Scope) -> bool {
+        true
+    }
+
+    fn is_done(&self, _: &Provisioning, _: Scope, _: HoldPolicy) -> bool {
+        self.is_through()
+    }
+
+    fn convergence(&self) -> Convergence {
+        Convergence::Working
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<Provisioning>> {
+        Some(self)
     }
 }
 
 impl Rollback<Provisioning> for ProvisioningMachine {
-    fn may_undo_by_itself(&self) -> bool {
-        true
-    }
     fn is_undoing(&self) -> bool {
         self.work.as_ref().is_some_and(|work| work.graph.is_undoing())
     }
@@ -211,6 +200,10 @@ impl Rollback<Provisioning> for ProvisioningMachine {
 
     fn can_plan_undo(&self, _: &Provisioning) -> bool {
         self.work.is_some()
+    }
+
+    fn may_undo_by_itself(&self) -> bool {
+        true
     }
 
     fn plan_undo(&self, _: &Provisioning) -> Option<Decision> {

@@ -1,12 +1,7 @@
 //! What a run of an `InstanceGroup` would do.
 
 use super::{
-    InstanceGroupStatus, Provisioning, ProvisioningMachine,
-    definition::ValueOrigin,
-    events::ChangePlan,
-    resources::{AwsOperation, Discovery, Site},
-    rules::InstanceGroupState,
-    status::status,
+    InstanceGroupStatus, definition::*, events::ChangePlan, resources::*, rules::InstanceGroupState,
 };
 use crate::{members::LISTING_TIMEOUT, prelude::*, run::name_at};
 
@@ -43,47 +38,32 @@ impl Preview for Provisioning {
             }
             return;
         }
-        let (plan, change_plan) =
-            ProvisioningMachine::preview(self, Renderer::new(scope, at, planner.context), planner.look);
-        match change_plan {
-            Ok(change_plan) => {
-                planner.steps(&change_plan.steps, at, &[], scope.at_site(&change_plan.site), Certainty::Known)
-            }
-            Err(error) => {
-                planner.plan.blockers.push(format!("in InstanceGroup {}, {error}", plan.status.name))
-            }
+        let change_plan = self.preview(planner, at, scope);
+        match &change_plan {
+            Ok(plan) => planner.steps(&plan.steps, at, &[], scope.at_site(&plan.site), Certainty::Known),
+            Err(error) => planner.plan.blockers.push(format!("in InstanceGroup {}, {error}", self.fleet())),
         }
+        let state = change_plan.as_ref().map_or(InstanceGroupState::Error, |plan| plan.begins);
+        let status = InstanceGroupStatus::new(self, state, change_plan.as_ref().ok());
+        let plan =
+            InstanceGroupPlan { status, origins: self.origins.clone(), warnings: self.warnings.clone() };
         planner.plan.fleets.insert(self.fleet());
         planner.plan.kinds.instance_groups.push(plan);
     }
 }
 
-impl ProvisioningMachine {
-    /// What a run would do, or why it could not. Where nothing can be read, that is a creation.
-    pub fn preview(
-        def: &Provisioning,
-        renderer: Renderer,
-        look: &mut dyn FnMut(EffectRequest) -> Outcome,
-    ) -> (InstanceGroupPlan, Result<ChangePlan, String>) {
-        let (site, is_destroying) = (Site::of(def), renderer.scope.purpose().destroys());
-        let effect_request =
-            Renderer { scope: renderer.scope.at_site(&site), ..renderer }.effect(|renderer| {
-                let target = renderer.provisioning(&AwsOperation::Survey(def.clone().into()))?;
-                Ok(Work::Read(renderer.request_to(target, LISTING_TIMEOUT)?))
-            });
-        let change_plan = match look(effect_request) {
-            Outcome::Done(output) => ChangePlan::read(def, &output.stdout, is_destroying),
-            Outcome::NotStarted => ChangePlan::new(def, &Discovery::default(), false),
+impl Provisioning {
+    /// What a run would change, or why it could not. If the planner reads nothing, the group is assumed to be new.
+    fn preview(&self, planner: &mut Planner, at: &Address, scope: Scope) -> Result<ChangePlan, String> {
+        let site = Site::of(self);
+        let request = Renderer::new(scope.at_site(&site), at, planner.context).effect(|renderer| {
+            let target = renderer.provisioning(&AwsOperation::Survey(self.clone().into()))?;
+            Ok(Work::Read(renderer.request_to(target, LISTING_TIMEOUT)?))
+        });
+        match (planner.look)(request) {
+            Outcome::Done(output) => ChangePlan::read(self, &output.stdout, scope.purpose().destroys()),
+            Outcome::NotStarted => ChangePlan::new(self, &Discovery::default(), false),
             other => Err(other.error_message()),
-        };
-        let status = status(
-            def,
-            change_plan.as_ref().map_or(InstanceGroupState::Error, |it| it.begins),
-            change_plan.as_ref().ok(),
-        );
-        (
-            InstanceGroupPlan { status, origins: def.origins.clone(), warnings: def.warnings.clone() },
-            change_plan,
-        )
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What a provisioning run says of itself, and of what it would do.
+//! What `status` and `list` show for an InstanceGroup.
 
 use super::{
     Provisioning, ProvisioningMachine,
@@ -8,52 +8,6 @@ use super::{
     rules::{InstanceGroupState, is_retryable},
 };
 use crate::{aws::Account, prelude::*, run::Reversal, steps::GraphView};
-
-pub(super) fn status(
-    def: &Provisioning,
-    state: InstanceGroupState,
-    change_plan: Option<&ChangePlan>,
-) -> InstanceGroupStatus {
-    InstanceGroupStatus {
-        name: def.fleet(),
-        state,
-        retryable: is_retryable(&state.to_string()),
-        account: change_plan.and_then(|it| it.account.clone()),
-        resource: change_plan.and_then(|it| it.resource.clone()),
-        image: change_plan.and_then(|it| it.image.clone()),
-        changes: change_plan.map(|it| it.changes.clone()).unwrap_or_default(),
-        left_out: change_plan.map(|it| it.left_out.clone()).unwrap_or_default(),
-    }
-}
-
-impl ProvisioningMachine {
-    pub fn state(&self) -> InstanceGroupState {
-        let is_failing = self.refusal.is_some() || self.status_flags().failing;
-        let Some(PlannedWork { change_plan, graph, restoration }) =
-            self.work.as_ref().filter(|_| !is_failing)
-        else {
-            return if is_failing { InstanceGroupState::Error } else { InstanceGroupState::Init };
-        };
-        let has_begun =
-            |name| graph.state_of(&change_plan.steps, name).is_some_and(|it| it != State::Pending);
-        let current = change_plan.steps.get(graph.passed()).map(|step| step.name.as_str());
-        match (change_plan.begins, graph.is_undoing(), self.is_through()) {
-            (_, false, true) => change_plan.ends,
-            (InstanceGroupState::InitCreate, true, true) => InstanceGroupState::Deleted,
-            (_, true, true) => InstanceGroupState::Ready,
-            (InstanceGroupState::InitCreate, true, _) => InstanceGroupState::Deleting,
-            (_, true, _) if restoration.as_ref().is_some_and(|it| it.began() > 0 && !it.is_through()) => {
-                InstanceGroupState::InitUpgrade
-            }
-            (_, true, _) => InstanceGroupState::ReconcileModifying,
-            _ if graph.began() == 0 => change_plan.begins,
-            (InstanceGroupState::InitDelete, ..) => InstanceGroupState::Deleting,
-            _ if matches!(current, Some(CAPACITY_STEP | UPGRADE_STEP)) => InstanceGroupState::InitUpgrade,
-            _ if has_begun(READY_STEP) => InstanceGroupState::ReconcileModified,
-            _ => InstanceGroupState::ReconcileModifying,
-        }
-    }
-}
 
 /// An `InstanceGroup`, as instance-manager would report it.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -76,6 +30,50 @@ pub struct InstanceGroupStatus {
     pub left_out: Vec<String>,
 }
 
+impl InstanceGroupStatus {
+    pub(super) fn new(def: &Provisioning, state: InstanceGroupState, plan: Option<&ChangePlan>) -> Self {
+        Self {
+            name: def.fleet(),
+            state,
+            retryable: is_retryable(&state.to_string()),
+            account: plan.and_then(|it| it.account.clone()),
+            resource: plan.and_then(|it| it.resource.clone()),
+            image: plan.and_then(|it| it.image.clone()),
+            changes: plan.map(|it| it.changes.clone()).unwrap_or_default(),
+            left_out: plan.map(|it| it.left_out.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+impl ProvisioningMachine {
+    pub fn state(&self) -> InstanceGroupState {
+        if self.refusal.is_some() || self.status_flags().failing {
+            return InstanceGroupState::Error;
+        }
+        let Some(PlannedWork { change_plan, graph, restoration }) = &self.work else {
+            return InstanceGroupState::Init;
+        };
+        let has_begun =
+            |name| graph.state_of(&change_plan.steps, name).is_some_and(|it| it != State::Pending);
+        let current = change_plan.steps.get(graph.passed()).map(|step| step.name.as_str());
+        match (change_plan.begins, graph.is_undoing(), self.is_through()) {
+            (_, false, true) => change_plan.ends,
+            (InstanceGroupState::InitCreate, true, true) => InstanceGroupState::Deleted,
+            (_, true, true) => InstanceGroupState::Ready,
+            (InstanceGroupState::InitCreate, true, _) => InstanceGroupState::Deleting,
+            (_, true, _) if restoration.as_ref().is_some_and(|it| it.began() > 0 && !it.is_through()) => {
+                InstanceGroupState::InitUpgrade
+            }
+            (_, true, _) => InstanceGroupState::ReconcileModifying,
+            _ if graph.began() == 0 => change_plan.begins,
+            (InstanceGroupState::InitDelete, ..) => InstanceGroupState::Deleting,
+            _ if matches!(current, Some(CAPACITY_STEP | UPGRADE_STEP)) => InstanceGroupState::InitUpgrade,
+            _ if has_begun(READY_STEP) => InstanceGroupState::ReconcileModified,
+            _ => InstanceGroupState::ReconcileModifying,
+        }
+    }
+}
+
 impl Inspect for ProvisioningMachine {
     fn summary(&self, _: &Provisioning) -> KindSummary {
         let (done, total) =
@@ -88,22 +86,23 @@ impl Inspect for ProvisioningMachine {
         if report.detail != Detail::All {
             return;
         }
-        let mut own = status(def, self.state(), self.work.as_ref().map(|work| &work.change_plan));
-        // The image is the one that the run was to bring.
+        let change_plan = self.work.as_ref().map(|work| &work.change_plan);
+        let mut own = InstanceGroupStatus::new(def, self.state(), change_plan);
+        // The image is the one that the run was rolling out, so it no longer applies during a rollback.
         own.image.take_if(|_| self.is_undoing());
         report.kinds.instance_groups.push(own);
-        report
-            .generated_steps
-            .insert(report.at.step(), self.parts().map(|GraphView(_, steps)| steps.clone()).collect());
+        let graphs = self.parts().map(|GraphView(_, steps)| steps.clone()).collect();
+        report.generated_steps.insert(report.at.step(), graphs);
         let Some(work) = self.work.as_ref().filter(|work| !work.change_plan.restoration.is_empty()) else {
             return;
         };
-        // No instance comes back, but one like it does.
+        // A terminated instance cannot come back, but the restoration launches one like it. So the rollback lists
+        // that one step in place of the members' steps.
         let name_of =
             |step: &str| report.at.step().map_or(step.to_owned(), |outer| format!("{outer}/{step}"));
-        let (launch_steps, step, own) =
-            (LAUNCH_STEPS.map(name_of), name_of(RESTORE_STEP), report.at.member());
-        let restore = Reversal { step, member: own.map(Into::into), stays: None };
+        let launch_steps = LAUNCH_STEPS.map(name_of);
+        let member = report.at.member().map(Into::into);
+        let restore = Reversal { step: name_of(RESTORE_STEP), member, stays: None };
         let mut lines = report.reversals.split_off(first);
         lines.retain(|line| line.member == restore.member);
         let is_owed = work.restoration.as_ref().is_some_and(|graph| !graph.is_through());

@@ -6,7 +6,7 @@ use rollbook_engine::{Actor, Core, Ending, Intent, Moment, Time, Workflow, inter
 use serde_json::{Value, json};
 
 use super::{
-    resources::{AwsOperation, AwsRequest, Capacity, Discovery, Instance, ManagedKind, Names, Owner},
+    resources::{AwsOperation, AwsRequest, Capacity, Discovery, ManagedKind, Names, Owner, ScalingInstance},
     rules::{CLUSTER_TAG, NAME_TAG, NAMESPACE_TAG},
 };
 use crate::{
@@ -76,7 +76,7 @@ struct Frozen {
 impl Frozen {
     fn new(input: &Value) -> Self {
         let ids = |field: &str| serde_json::from_value::<Names>(input[field].clone()).unwrap();
-        let instance = |id: String| Instance {
+        let instance = |id: String| ScalingInstance {
             flaw: (!ids("ready").contains(&id)).then(|| "not ready".into()),
             id,
             weight: 1,

@@ -84,9 +84,9 @@ pub struct Cloud {
     pub class: Option<String>,
     /// The zones that it uses.
     pub zones: Vec<String>,
-    /// The fewest machines in each.
+    /// The fewest machines in each zone.
     pub min_per_zone: usize,
-    /// The most.
+    /// The most machines in each zone.
     pub max_per_zone: usize,
     /// The annotation `manual-rollout-id`.
     pub rollout_id: String,
@@ -100,7 +100,7 @@ pub struct Cloud {
     pub preemptible_age: Option<Period>,
 }
 
-/// Placeholder pods that keep spare nodes in being.
+/// Placeholder pods that make an autoscaler keep spare nodes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Standby {
     /// How many, outright or as a share of the group's largest size.
@@ -125,7 +125,7 @@ impl Spec for NodeGroup {
         KindTraits {
             looping_suffix: Some("nodegroup"),
             owns_resources: true,
-            // It goes on tending its nodes while a machine waits for a person.
+            // It goes on managing its nodes while a machine waits for a person.
             works_while_waiting: true,
             ..KindTraits::named("NodeGroup")
         }

@@ -1,4 +1,4 @@
-//! What can happen to a node group as a whole. Its machines' events are a group's.
+//! The events of a node group as a whole. Each zone's machines have the events of a group.
 
 use super::rules::{ClusterChange, Findings};
 use crate::prelude::*;
@@ -6,17 +6,17 @@ use crate::prelude::*;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NodeGroupEvent {
-    /// A look at the cluster began. It goes on until it has news.
+    /// An observation of the cluster began. It is repeated until it finds a change.
     Looking {
         locked: bool,
     },
-    /// A look without the lock has news, so the lock is taken and the look repeated.
+    /// An observation without the lock found a change, so the run takes the lock and observes again.
     Drifted {},
     Read(Box<NodeGroupObservation>),
     Failed {
         error: String,
     },
-    /// The look is given up, and with it the changes that have not begun.
+    /// The observation is abandoned, and so are the changes that have not begun.
     Dropped {},
     Changing {
         change: Box<ClusterChange>,
@@ -25,7 +25,7 @@ pub enum NodeGroupEvent {
     Changed {
         what: String,
     },
-    /// The object had changed meanwhile, or nobody knows what came of it. The next look tells.
+    /// The change met a conflict, or its outcome is unknown. The next observation shows whether it is still needed.
     Missed {},
     Refused {
         error: String,
@@ -36,7 +36,7 @@ pub enum NodeGroupEvent {
     },
 }
 
-/// What a look under the lock found.
+/// What an observation under the lock found.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeGroupObservation {
     /// The UID of the cluster.
@@ -44,40 +44,31 @@ pub struct NodeGroupObservation {
     /// Whether the group is being destroyed, and so no longer belongs to that cluster.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_leaving: bool,
-    /// Its changes are only those that can begin now.
+    /// What the rules found. Changes that are still in backoff are left out.
     pub found: Findings,
-    /// The keys of all the changes that are wanted.
+    /// The keys of all the changes that are wanted, including those in backoff.
     pub outstanding: Vec<String>,
 }
 
 impl Describe for NodeGroupEvent {
     fn describe(&self) -> Description {
         match self {
-            NodeGroupEvent::Looking { .. } => Description::Routine("looking at the cluster"),
-            NodeGroupEvent::Drifted {} => Description::Routine("something has changed"),
-            NodeGroupEvent::Dropped {} => Description::Routine("no longer looking"),
-            NodeGroupEvent::Changing { change } if change.is_drain() => {
-                news(format!("draining node {}", change.name))
-            }
-            NodeGroupEvent::Changing { .. } => Description::Routine("making a change"),
-            NodeGroupEvent::Stopping {} => Description::Routine("stopping a drain"),
-            NodeGroupEvent::Missed {} => {
-                Description::Routine("a change may not have been made; looking again")
-            }
-            NodeGroupEvent::Changed { what } => news(format!("done for {what}")),
-            NodeGroupEvent::Failed { error } | NodeGroupEvent::Refused { error } => {
-                news(format!("degraded: {error}"))
-            }
-            NodeGroupEvent::Excused { .. } => news("no longer counts against maxConcurrent"),
-            NodeGroupEvent::Read(reading) if reading.found.condemned.is_empty() => {
+            Self::Looking { .. } => Description::Routine("looking at the cluster"),
+            Self::Drifted {} => Description::Routine("something has changed"),
+            Self::Dropped {} => Description::Routine("no longer looking"),
+            Self::Changing { change } if change.is_drain() => news(format!("draining node {}", change.name)),
+            Self::Changing { .. } => Description::Routine("making a change"),
+            Self::Stopping {} => Description::Routine("stopping a drain"),
+            Self::Missed {} => Description::Routine("a change may not have been made; looking again"),
+            Self::Changed { what } => news(format!("done for {what}")),
+            Self::Failed { error } | Self::Refused { error } => news(format!("degraded: {error}")),
+            Self::Excused { .. } => news("no longer counts against maxConcurrent"),
+            Self::Read(observed) if observed.found.condemned.is_empty() => {
                 Description::Routine("cluster read")
             }
-            NodeGroupEvent::Read(reading) => {
-                let lines = reading
-                    .found
-                    .condemned
-                    .iter()
-                    .map(|(id, cause)| format!("{id} is to be replaced, as {cause}"));
+            Self::Read(observed) => {
+                let condemned = observed.found.condemned.iter();
+                let lines = condemned.map(|(id, cause)| format!("{id} is to be replaced, as {cause}"));
                 news(lines.collect::<Vec<_>>().join("; "))
             }
         }

@@ -1,27 +1,22 @@
-//! A Deckhouse node group: looks at the cluster, makes one round of changes, and looks again.
+//! The state machine of a Deckhouse node group. It runs the loop of [`crate::reconcile`], with these differences:
 //!
-//! | From | Event | To |
-//! |---|---|---|
-//! | idle | looking | looking |
-//! | looking | read | a round of changes; with none to make, at rest |
-//! | looking, at rest, without the lock | drifted | idle, wanting the lock |
-//! | looking | failed | idle; after the last attempt, a run that does not loop fails |
-//! | a round | the end of its last change but for drains, or dropped | idle |
+//! | Subject | Rule |
+//! |---|---|
+//! | drains | They take long, so the next observation does not wait for them. A drain that is no longer wanted is stopped. |
+//! | zones | They only act after a good observation by this process, which proves that the cluster is the right one. |
+//! | `maxConcurrent` | Node updates and the machines that the zones take down share this one budget. |
+//! | stopping | The drains are stopped, and their nodes are uncordoned. |
+//! | the end | A run that does not loop ends only on an observation that follows the last event of its zones. |
 //!
-//! Beside that, a group for each zone keeps the machines. The zones only move while the last look has found the
-//! right cluster, and only take a machine down while the node group's budget has a place for it.
+//! The changes to the cluster are patches to nodes, answers to certificate requests, drains and the standby
+//! Deployment. The machines are left to one [`GroupMachine`] for each zone, under the zone's name.
 
-use super::{
-    NodeGroup, NodeGroupEvent,
-    events::NodeGroupObservation,
-    observe::cluster_key,
-    rules::{ClusterChange, ClusterView},
-};
+use super::{NodeGroup, events::*, observe::cluster_key, rules::*};
 use crate::{
     kinds::group::{DESTROY_STEP, Group, GroupMachine},
     limits::PARALLEL_STEPS,
     prelude::*,
-    reconcile::{self, ChangeQueue, OBSERVATION_PART, Reconciler, at_observation},
+    reconcile::{self, ChangeQueue, OBSERVATION_PART, QueuedChange, Reconciler, at_observation},
     run::{RunEvent, note},
 };
 
@@ -32,22 +27,25 @@ pub const RETRY: Retry = Retry { attempts: 3, backoff: Period::seconds(1), max_b
 pub struct NodeGroupMachine {
     pub(super) reconciler: Reconciler,
     pub(super) cluster: Option<String>,
-    pub(super) picture: ClusterView,
-    /// The entry since which each node with a concern has had it.
-    pub(super) concerned: BTreeMap<String, Stamp>,
+    pub(super) view: ClusterView,
+    /// For each node with a concern, the event at which that concern was first observed.
+    pub(super) concerns_since: BTreeMap<String, Stamp>,
     pub(super) outstanding: Vec<String>,
     pub(super) changes: ChangeQueue<ClusterChange>,
-    /// How often the lifting of each node's cordon has failed, or may have, since the last look.
+    /// For each node, the attempts to uncordon it since the last observation that failed or had an unknown outcome.
     pub(super) failed_releases: BTreeMap<String, u32>,
-    /// The nodes that have been emptied since the last look.
+    /// The UIDs of the nodes that have been drained since the last observation.
     pub(super) drained: BTreeSet<String>,
-    /// The machines that it has destroyed, until their Nodes are gone too.
+    /// The machines that this run has destroyed. Each is kept here until its Node is deleted too.
     pub(super) destroyed: BTreeSet<String>,
     pub(super) last_pick: Option<Time>,
     pub(super) zones: BTreeMap<String, GroupMachine>,
-    /// The last entry of any zone.
-    pub(super) zones_moved: u64,
+    /// The sequence number of the last event in any zone.
+    pub(super) last_zone_event: u64,
 }
+
+/// A zone's name, with the state and the definition of its group.
+type Zone<'a> = (&'a str, &'a GroupMachine, &'a Group);
 
 pub(super) fn is_looping(scope: Scope) -> bool {
     scope.purpose() == Purpose::Keep
@@ -60,22 +58,19 @@ impl NodeGroup {
 }
 
 impl NodeGroupMachine {
-    pub(super) fn zones<'a>(
-        &'a self,
-        def: &'a NodeGroup,
-    ) -> impl Iterator<Item = (&'a str, &'a GroupMachine, &'a Group)> {
+    pub(super) fn zones<'a>(&'a self, def: &'a NodeGroup) -> impl Iterator<Item = Zone<'a>> {
         self.zones.iter().filter_map(|(name, zone)| Some((name.as_str(), zone, def.zone(name)?)))
     }
 
-    fn take_in(&mut self, def: &NodeGroup, reading: &NodeGroupObservation, stamp: Stamp, notes: &mut Notes) {
-        let NodeGroupObservation { cluster, is_leaving, found, outstanding } = reading;
+    fn on_observed(&mut self, def: &NodeGroup, new: &NodeGroupObservation, stamp: Stamp, notes: &mut Notes) {
+        let NodeGroupObservation { cluster, is_leaving, found, outstanding } = new;
         if self.cluster.replace(cluster.clone()).is_none() {
-            notes.push(note(cluster_key(def), Some(cluster).filter(|_| !is_leaving)));
+            notes.push(note(cluster_key(def), if *is_leaving { None } else { Some(cluster) }));
         }
-        let concerns = &found.picture.concerns;
-        self.concerned.retain(|node, _| concerns.get(node) == self.picture.concerns.get(node));
+        let concerns = &found.view.concerns;
+        self.concerns_since.retain(|node, _| concerns.get(node) == self.view.concerns.get(node));
         for node in concerns.keys() {
-            self.concerned.entry(node.clone()).or_insert(stamp);
+            self.concerns_since.entry(node.clone()).or_insert(stamp);
         }
         for id in found.condemned.keys() {
             self.zones.values_mut().for_each(|zone| zone.condemn(id));
@@ -85,7 +80,8 @@ impl NodeGroupMachine {
         self.destroyed.retain(|id| outstanding.contains(&ClusterChange::of_orphan(id).key()));
         self.drained.clear();
         self.failed_releases.clear();
-        (self.picture, self.outstanding) = (found.picture.clone(), outstanding.clone());
+        self.view = found.view.clone();
+        self.outstanding = outstanding.clone();
         // Drains take long, so the loop goes on watching beside them.
         let is_resting = found.changes.iter().all(ClusterChange::is_drain) && found.condemned.is_empty();
         self.reconciler.on_observed(stamp, is_resting);
@@ -103,59 +99,55 @@ impl NodeGroupMachine {
         self.zones(def).all(|(_, zone, def)| zone.is_done(def, scope, HoldPolicy::Release))
     }
 
-    /// What ends a run that does not loop.
-    pub(super) fn complaint(&self, def: &NodeGroup, scope: Scope) -> Option<String> {
+    /// The error that makes the run fail. A run that loops never gives up, so it has none.
+    pub(super) fn fatal_error(&self, def: &NodeGroup, scope: Scope) -> Option<String> {
         if is_looping(scope) {
             return None;
         }
         let exhausted = self.changes.backoffs.values().find(|backoff| backoff.attempts >= RETRY.attempts);
-        self.reconciler
-            .error_after(RETRY.attempts)
-            .or_else(|| exhausted?.error.clone())
-            .or_else(|| self.zones(def).find_map(|(_, zone, _)| zone.complaint(scope)))
+        let own = self.reconciler.error_after(RETRY.attempts).or_else(|| exhausted?.error.clone());
+        own.or_else(|| self.zones(def).find_map(|(_, zone, _)| zone.complaint(scope)))
     }
 
-    /// The nodes whose updates keep machines from going. One that was picked has handed its place on.
+    /// The nodes whose updates count against `maxConcurrent`. A node whose machine is to be replaced is counted by
+    /// its zone instead.
     pub(super) fn updating(&self) -> impl Iterator<Item = &String> {
         let is_picked =
             |id: &String| self.zones.values().flat_map(GroupMachine::condemned).any(|it| it == id);
-        self.picture.updating.iter().filter(move |id| !is_picked(id))
+        self.view.updating.iter().filter(move |id| !is_picked(id))
     }
 
-    /// Whether the budget has a place for one more machine to go.
+    /// True if `maxConcurrent` allows one more machine to be taken down.
     fn has_room(&self, scope: Scope) -> bool {
         let going = self.zones.values().flat_map(GroupMachine::taken);
         let taken: BTreeSet<&str> = self.updating().map(String::as_str).chain(going).collect();
-        self.reconciler.observed.seq > scope.run.epoch && taken.len() < self.picture.limit
+        self.reconciler.observed.seq > scope.run.epoch && taken.len() < self.view.limit
     }
 
-    fn go_on(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
+    fn decide_running(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
         if let Some(key) = self.running_drains().find(|key| !self.outstanding.contains(key)) {
             return Some(stop(key));
         }
-        let brief = self.changes.in_flight.values().filter(|it| !it.change.is_drain()).count();
+        let short_changes = self.changes.in_flight.values().filter(|it| !it.change.is_drain()).count();
         match self.changes.pending.front() {
-            None if brief == 0 => reconcile::decide(self, def, scope, directive),
+            None if short_changes == 0 => reconcile::decide(self, def, scope, directive),
             _ if directive.stop_mode != StopMode::Continue => None,
             // What was observed before a restart or a pause is not acted on after it.
             Some(_) if self.reconciler.observed.seq < scope.run.epoch => {
                 Some(at_observation(Decision::record(NodeGroupEvent::Dropped {})))
             }
-            Some(change) if brief < PARALLEL_STEPS => Some(begin(change)),
+            Some(change) if short_changes < PARALLEL_STEPS => Some(begin(change)),
             _ => None,
         }
     }
 
     /// The keys of the drains that have not been asked to stop.
     fn running_drains(&self) -> impl Iterator<Item = &String> {
-        self.changes
-            .in_flight
-            .iter()
-            .filter(|(_, it)| it.change.is_drain() && !it.is_stopping)
-            .map(|(key, _)| key)
+        let changes = self.changes.in_flight.iter();
+        changes.filter(|(_, it)| it.change.is_drain() && !it.is_stopping).map(|(key, _)| key)
     }
 
-    /// Stops the drains, and then lifts their cordons. One that cannot be lifted is listed as a hold.
+    /// Stops the drains, and then uncordons their nodes. A cordon that cannot be lifted is reported as a hold.
     fn wind_up(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
         if self.reconciler.is_observing() {
             return reconcile::decide(self, def, scope, directive);
@@ -169,37 +161,13 @@ impl NodeGroupMachine {
         let has_attempts = |release: &&ClusterChange| {
             self.failed_releases.get(&release.name).is_none_or(|tries| *tries < RETRY.attempts)
         };
-        self.picture.releases.iter().find(has_attempts).map(begin)
+        self.view.releases.iter().find(has_attempts).map(begin)
     }
-}
-
-fn begin(change: &ClusterChange) -> Decision {
-    let presence = if change.is_drain() { Presence::Patient } else { Presence::Urgent };
-    Decision::open(NodeGroupEvent::Changing { change: change.clone().into() }, Intent::Effect, presence)
-        .under(Segment::Part(change.key()))
-}
-
-fn stop(key: &str) -> Decision {
-    Decision::stop(NodeGroupEvent::Stopping {}).under(Segment::Part(key.into()))
 }
 
 impl Kind for NodeGroupMachine {
     type Spec = NodeGroup;
 
-    fn reopen(&mut self, _: &NodeGroup) {
-        self.reconciler.start_over();
-        self.changes.backoffs.clear();
-        self.zones.values_mut().for_each(GroupMachine::start_over);
-    }
-
-    /// It has no rollback, and its next run mends whatever this one did.
-    fn has_changed(&self, _: &NodeGroup) -> bool {
-        false
-    }
-
-    fn rollback(&self) -> Option<&dyn Rollback<NodeGroup>> {
-        None
-    }
     fn new(def: &NodeGroup) -> Self {
         let names = def.cloud.iter().flat_map(|cloud| cloud.machines.keys());
         Self { zones: names.map(|name| (name.clone(), GroupMachine::default())).collect(), ..Self::default() }
@@ -217,7 +185,7 @@ impl Kind for NodeGroupMachine {
             ([Segment::Step(name), rest @ ..], _) => {
                 let (zone, def) =
                     self.zones.get_mut(name).zip(def.zone(name)).ok_or_else(|| illegal("a zone"))?;
-                self.zones_moved = stamp.seq;
+                self.last_zone_event = stamp.seq;
                 if let ([Segment::Member(id), Segment::Step(step)], Event::Step(JobEvent::Succeeded { .. })) =
                     (rest, event)
                     && step == DESTROY_STEP
@@ -238,10 +206,10 @@ impl Kind for NodeGroupMachine {
                 self.changes.pending.clear();
             }
             NodeGroupEvent::Failed { error } => self.reconciler.on_failed(error, stamp),
-            NodeGroupEvent::Read(reading) => self.take_in(def, reading, stamp, notes),
+            NodeGroupEvent::Read(observed) => self.on_observed(def, observed, stamp, notes),
             NodeGroupEvent::Excused { node } => {
-                self.picture.excused.insert(node.clone());
-                self.picture.concerns.remove(node);
+                self.view.excused.insert(node.clone());
+                self.view.concerns.remove(node);
                 self.reconciler.wake();
             }
             NodeGroupEvent::Changing { change } => self.changes.begin((**change).clone(), stamp),
@@ -251,8 +219,8 @@ impl Kind for NodeGroupMachine {
                 self.reconciler.wake();
                 let is_made = matches!(event, NodeGroupEvent::Changed { .. });
                 if is_made {
-                    self.picture.releases.retain(|release| *release != change);
-                } else if self.picture.releases.contains(&change) {
+                    self.view.releases.retain(|release| *release != change);
+                } else if self.view.releases.contains(&change) {
                     *self.failed_releases.entry(change.name.clone()).or_default() += 1;
                 }
                 if let NodeGroupEvent::Refused { error } = event {
@@ -267,11 +235,15 @@ impl Kind for NodeGroupMachine {
         Ok(())
     }
 
+    fn reopen(&mut self, _: &NodeGroup) {
+        self.reconciler.start_over();
+        self.changes.backoffs.clear();
+        self.zones.values_mut().for_each(GroupMachine::start_over);
+    }
+
     fn status_flags(&self) -> StatusFlags {
-        let own = StatusFlags {
-            busy: self.reconciler.is_observing() || !self.changes.in_flight.is_empty(),
-            ..StatusFlags::default()
-        };
+        let busy = self.reconciler.is_observing() || !self.changes.in_flight.is_empty();
+        let own = StatusFlags { busy, ..StatusFlags::default() };
         self.zones.values().map(GroupMachine::status_flags).fold(own, |sum, zone| sum | zone)
     }
 
@@ -281,34 +253,32 @@ impl Kind for NodeGroupMachine {
     }
 
     fn is_done(&self, def: &NodeGroup, scope: Scope, _: HoldPolicy) -> bool {
-        let has_last_word = !self.reconciler.is_observing()
+        let is_confirmed = !self.reconciler.is_observing()
             && self.changes.in_flight.is_empty()
-            && self.reconciler.observed.seq > self.zones_moved;
-        !is_looping(scope) && self.is_settled() && has_last_word && self.are_zones_done(def, scope)
+            && self.reconciler.observed.seq > self.last_zone_event;
+        !is_looping(scope) && self.is_settled() && is_confirmed && self.are_zones_done(def, scope)
     }
 
     fn decide(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
-        if let Some(cause) = self.complaint(def, scope).filter(|_| directive.stop_mode == StopMode::Continue)
+        if directive.stop_mode == StopMode::Continue
+            && let Some(cause) = self.fatal_error(def, scope)
         {
             return Some(Decision::record(RunEvent::Failing { cause }));
         }
         let own = if directive.is_winding_up() {
             self.wind_up(def, scope, directive)
         } else {
-            self.go_on(def, scope, directive)
+            self.decide_running(def, scope, directive)
         };
         let is_cluster_known =
             self.reconciler.failures().is_none() && self.reconciler.observed.seq > scope.run.attached.seq;
-        own.or_else(|| {
-            let has_room = self.has_room(scope);
-            self.zones(def).filter(|_| is_cluster_known || directive.is_winding_up()).find_map(
-                |(name, zone, def)| {
-                    Some(
-                        zone.decide_within(def, scope, directive, has_room)?
-                            .under(Segment::Step(name.into())),
-                    )
-                },
-            )
+        if own.is_some() || !(is_cluster_known || directive.is_winding_up()) {
+            return own;
+        }
+        let has_room = self.has_room(scope);
+        self.zones(def).find_map(|(name, zone, def)| {
+            let decision = zone.decide_within(def, scope, directive, has_room)?;
+            Some(decision.under(Segment::Step(name.into())))
         })
     }
 
@@ -327,10 +297,8 @@ impl Kind for NodeGroupMachine {
 
     fn convergence(&self) -> Convergence {
         let has_zone = |wanted| self.zones.values().any(|zone| zone.convergence() == wanted);
-        if self.reconciler.failures().is_some()
-            || !self.changes.backoffs.is_empty()
-            || has_zone(Convergence::Degraded)
-        {
+        let is_failing = self.reconciler.failures().is_some() || !self.changes.backoffs.is_empty();
+        if is_failing || has_zone(Convergence::Degraded) {
             Convergence::Degraded
         } else if self.is_settled() && !has_zone(Convergence::Working) {
             Convergence::Converged
@@ -338,4 +306,23 @@ impl Kind for NodeGroupMachine {
             Convergence::Working
         }
     }
+
+    /// A node group has no rollback, and its next run corrects whatever this one did.
+    fn has_changed(&self, _: &NodeGroup) -> bool {
+        false
+    }
+
+    fn rollback(&self) -> Option<&dyn Rollback<NodeGroup>> {
+        None
+    }
+}
+
+fn begin(change: &ClusterChange) -> Decision {
+    let presence = if change.is_drain() { Presence::Patient } else { Presence::Urgent };
+    Decision::open(NodeGroupEvent::Changing { change: change.clone().into() }, Intent::Effect, presence)
+        .under(Segment::Part(change.key()))
+}
+
+fn stop(key: &str) -> Decision {
+    Decision::stop(NodeGroupEvent::Stopping {}).under(Segment::Part(key.into()))
 }

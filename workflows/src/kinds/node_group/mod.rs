@@ -1,4 +1,4 @@
-//! Deckhouse's `NodeGroup`: tends the nodes that carry one label, and the machines behind them.
+//! Deckhouse's `NodeGroup`: manages the nodes that carry one label, and the machines behind them.
 
 mod definition;
 mod events;

@@ -1,33 +1,21 @@
-//! One look at a node group's cluster, and the requests for the changes that follow from it.
+//! Observes a node group's cluster, and builds the requests for the changes that follow.
 
 use super::{
     NodeGroup, NodeGroupEvent, NodeGroupMachine,
     events::NodeGroupObservation,
     machine::{RETRY, is_looping},
-    rules::{self, ClusterChange, World, ZoneInstance},
+    rules::{self, ClusterChange, RuleInput, ZoneInstance},
 };
 use crate::{
-    effect::Request,
-    kinds::group::GroupMachine,
     kubernetes::{KubernetesOperation, KubernetesRequest},
     prelude::*,
     reconcile::{LockNeed, LoopEvent, Policy, QueuedChange, Reconcile, Reconciler},
     run::parse,
 };
 
-impl QueuedChange for ClusterChange {
-    fn key(&self) -> String {
-        ClusterChange::key(self)
-    }
-
-    fn subject(&self) -> String {
-        ClusterChange::key(self)
-    }
-}
-
-/// Lists come from watches, so a look costs the API server nothing.
+/// The interval between observations. Lists come from watches, so an observation costs the API server nothing.
 const EVERY: Period = Period::seconds(2);
-/// The time that those watches get to show a round's changes.
+/// The delay after a round, which lets the watches catch up with its changes.
 const AFTER_ROUND: Period = Period::millis(200);
 const REQUEST_TIMEOUT: Period = Period::seconds(30);
 const CONFLICT: i32 = 409;
@@ -36,20 +24,6 @@ const NOT_FOUND: i32 = 404;
 /// The note that ties a group's name to its cluster, for every run in the store.
 pub fn cluster_key(def: &NodeGroup) -> String {
     format!("node-group/{}/cluster", def.name)
-}
-
-impl NodeGroupMachine {
-    fn request(
-        &self,
-        def: &NodeGroup,
-        renderer: Renderer,
-        operation: KubernetesOperation,
-        timeout: Period,
-    ) -> Result<Request, String> {
-        let request =
-            KubernetesRequest { context: def.context.clone(), cluster: self.cluster.clone(), operation };
-        renderer.request_to(Target::Kubernetes(request.into()), timeout)
-    }
 }
 
 impl Reconcile<&NodeGroup> for NodeGroupMachine {
@@ -89,8 +63,8 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
     fn query(&self, def: &NodeGroup, renderer: Renderer) -> EffectRequest {
         let lists = rules::lists(def).into_iter().map(|(kind, selector)| {
             let operation = KubernetesOperation::Objects { resource: kind.resource(def), selector };
-            renderer
-                .effect(|renderer| Ok(Work::Read(self.request(def, renderer, operation, REQUEST_TIMEOUT)?)))
+            let target = self.target(def, operation);
+            renderer.effect(|renderer| Ok(Work::Read(renderer.request_to(target, REQUEST_TIMEOUT)?)))
         });
         EffectRequest::Many([EffectRequest::Notes(cluster_key(def))].into_iter().chain(lists).collect())
     }
@@ -99,25 +73,20 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
         let NodeGroupObservation { found, outstanding, .. } = observed;
         let last = self.reconciler.observed.seq;
         // A run only ends on an observation that follows the last change in its zones.
-        let is_last_word = last < self.zones_moved && self.are_zones_done(def, scope);
-        let is_same = found.picture == self.picture && *outstanding == self.outstanding;
+        let confirms_end = last < self.last_zone_event && self.are_zones_done(def, scope);
+        let is_same = found.view == self.view && *outstanding == self.outstanding;
         let has_work = !found.changes.is_empty() || !found.condemned.is_empty();
-        !is_same || has_work || last <= scope.run.epoch || is_last_word
+        !is_same || has_work || last <= scope.run.epoch || confirms_end
     }
 
-    fn observe(
-        &self,
-        def: &NodeGroup,
-        scope: Scope,
-        outcome: &Outcome,
-    ) -> Result<NodeGroupObservation, String> {
+    fn observe(&self, def: &NodeGroup, scope: Scope, outcome: &Outcome) -> Result<Self::Observed, String> {
         let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         let [Outcome::Notes(notes), listings @ ..] = &outcomes[..] else {
             return Err("the store's notes could not be read".into());
         };
         let recorded: Option<String> =
             notes.get("").map(|text| parse(&cluster_key(def), text)).transpose()?;
-        let mut world = self.world(def, scope);
+        let mut input = self.rule_input(def, scope);
         for listing in listings {
             let Outcome::Objects(cluster, objects) = listing else {
                 return Err(format!("the cluster could not be read: {}", listing.error_message()));
@@ -128,47 +97,45 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
                     def.name
                 ));
             }
-            world.cluster = cluster;
-            world.lists.push(objects);
+            input.cluster = cluster;
+            input.lists.push(objects);
         }
-        let mut found = world.examine(def);
+        let mut found = input.evaluate(def);
         let outstanding = found.changes.iter().map(ClusterChange::key).collect();
         found.changes.retain(|change| self.changes.is_due(change, scope.run.now));
-        Ok(NodeGroupObservation {
-            cluster: world.cluster.to_owned(),
-            is_leaving: world.is_destroying,
-            found,
-            outstanding,
-        })
+        let cluster = input.cluster.to_owned();
+        Ok(NodeGroupObservation { cluster, is_leaving: input.is_destroying, found, outstanding })
     }
 }
 
 impl NodeGroupMachine {
-    fn world<'a>(&'a self, def: &'a NodeGroup, scope: Scope<'a>) -> World<'a> {
+    fn rule_input<'a>(&'a self, def: &'a NodeGroup, scope: Scope<'a>) -> RuleInput<'a> {
         let machines = self.zones(def).flat_map(|(zone, group, def)| {
             let machines = group.instances(def, scope.run.host);
             machines.map(move |(id, is_replaceable)| (id, ZoneInstance { zone, is_replaceable }))
         });
-        World {
+        let listed = self.zones(def).filter(|(_, zone, _)| zone.has_looked());
+        RuleInput {
             now: scope.run.wall_clock(),
             cluster: "",
             lists: Vec::new(),
             machines: machines.collect(),
-            listed_zones: self
-                .zones(def)
-                .filter(|(_, zone, _)| zone.has_looked())
-                .map(|(name, ..)| name)
-                .collect(),
+            listed_zones: listed.map(|(name, ..)| name).collect(),
             going: self.zones.values().flat_map(|zone| zone.taken().chain(zone.condemned())).collect(),
             is_steady: self.zones.values().all(|zone| zone.convergence() == Convergence::Converged),
             destroyed: self.destroyed.iter().map(String::as_str).collect(),
             drained: self.drained.iter().map(String::as_str).collect(),
-            excused: self.picture.excused.iter().map(String::as_str).collect(),
-            granted: self.picture.granted.clone(),
+            excused: self.view.excused.iter().map(String::as_str).collect(),
+            granted: self.view.granted.clone(),
             last_pick: self.last_pick.map(|time| time + scope.run.clock_offset),
             seed: is_looping(scope).then_some(scope.run.uid),
             is_destroying: scope.purpose().destroys(),
         }
+    }
+
+    fn target(&self, def: &NodeGroup, operation: KubernetesOperation) -> Target {
+        let cluster = self.cluster.clone();
+        Target::Kubernetes(KubernetesRequest { context: def.context.clone(), cluster, operation }.into())
     }
 
     pub fn consult_change(
@@ -184,27 +151,22 @@ impl NodeGroupMachine {
         let most = if change.is_drain() { def.drain_timeout } else { REQUEST_TIMEOUT };
         let timeout =
             change.until().map_or(most, |until| Period::between(scope.run.wall_clock(), until).min(most));
-        query.reply(
-            scope,
-            |renderer| Ok(Work::Change(self.request(def, renderer, change.operation(def), timeout)?)),
-            |ending| {
-                let Ending::Outcome(outcome) = ending else { return None };
-                Some(match outcome {
-                    Outcome::Done(_) => NodeGroupEvent::Changed { what: change.describe() },
-                    Outcome::Failed { code: Some(CONFLICT | NOT_FOUND), .. } if change.is_patch() => {
-                        NodeGroupEvent::Missed {}
-                    }
-                    Outcome::Failed { .. } => NodeGroupEvent::Refused {
-                        error: format!("could not {}: {}", change.key(), outcome.error_message()),
-                    },
-                    _ => NodeGroupEvent::Missed {},
-                })
-            },
-        )
-    }
-
-    /// The machines that its zones have.
-    pub fn instances(&self) -> usize {
-        self.zones.values().map(GroupMachine::live).sum()
+        let work = |renderer: Renderer| {
+            let target = self.target(def, change.operation(def));
+            Ok(Work::Change(renderer.request_to(target, timeout)?))
+        };
+        query.reply(scope, work, |ending| {
+            let Ending::Outcome(outcome) = ending else { return None };
+            Some(match outcome {
+                Outcome::Done(_) => NodeGroupEvent::Changed { what: change.describe() },
+                Outcome::Failed { code: Some(CONFLICT | NOT_FOUND), .. } if change.is_patch() => {
+                    NodeGroupEvent::Missed {}
+                }
+                Outcome::Failed { .. } => NodeGroupEvent::Refused {
+                    error: format!("could not {}: {}", change.key(), outcome.error_message()),
+                },
+                _ => NodeGroupEvent::Missed {},
+            })
+        })
     }
 }

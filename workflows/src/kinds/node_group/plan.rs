@@ -1,11 +1,9 @@
 //! What a run of a node group would do.
 
-use super::{
-    NodeGroup, NodeGroupMachine, NodeGroupStatus, events::NodeGroupObservation, rules::ClusterChange,
-};
+use super::{NodeGroup, NodeGroupMachine, NodeGroupStatus, events::*, rules::ClusterChange};
 use crate::{prelude::*, reconcile::Reconcile};
 
-/// What a node group's first look would change in the cluster. Its machines are planned as groups.
+/// What a node group's first observation would change in the cluster. Its machines are planned as groups.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NodeGroupPlan {
     /// The group as it is.
@@ -24,11 +22,10 @@ impl Preview for NodeGroup {
         let outcome = (planner.look)(machine.query(self, Renderer::new(scope, at, planner.context)));
         match machine.observe(self, scope, &outcome) {
             Ok(NodeGroupObservation { found, .. }) => {
-                let blockers =
-                    found.picture.concerns.iter().map(|(node, concern)| concern.describe(self, node));
+                let blockers = found.view.concerns.iter().map(|(node, concern)| concern.describe(self, node));
                 planner.plan.blockers.extend(blockers);
                 planner.plan.kinds.node_groups.push(NodeGroupPlan {
-                    status: NodeGroupStatus::new(self, &found.picture, None),
+                    status: NodeGroupStatus::new(self, &found.view, None),
                     changes: found.changes.iter().map(ClusterChange::describe).collect(),
                 });
             }

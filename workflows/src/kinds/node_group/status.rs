@@ -1,62 +1,11 @@
-//! What a node group says of itself.
+//! What `status` and `list` show for a node group.
 
-use super::{
-    NodeGroup, NodeGroupEvent, NodeGroupMachine,
-    definition::NodeType,
-    rules::{ClusterView, Concern},
-};
+use super::{NodeGroupEvent, NodeGroupMachine, definition::*, rules::*};
 use crate::{
     kinds::group::GroupMachine,
     prelude::*,
     run::{AddressedHold, Hold},
 };
-
-impl NodeGroupStatus {
-    pub(super) fn new(def: &NodeGroup, picture: &ClusterView, instances: Option<usize>) -> Self {
-        let cloud = def.cloud.as_ref();
-        Self {
-            name: def.name.clone(),
-            node_type: def.node_type,
-            instance_class: cloud.and_then(|cloud| cloud.class.clone()),
-            zones: cloud.map(|cloud| cloud.zones.clone()).unwrap_or_default(),
-            runtime: def.runtime.clone(),
-            kubernetes_version: picture.kubernetes_version.clone(),
-            manual_rollout_id: cloud.map(|cloud| cloud.rollout_id.clone()).filter(|id| !id.is_empty()),
-            update_epoch: picture.epoch.to_string(),
-            checksum: picture.checksum.clone(),
-            nodes: picture.nodes,
-            ready: picture.ready,
-            up_to_date: picture.up_to_date,
-            standby: picture.standby,
-            instances: cloud.and(instances),
-            min: cloud.map(|cloud| cloud.min_per_zone * cloud.zones.len()),
-            max: cloud.map(|cloud| cloud.max_per_zone * cloud.zones.len()),
-            max_concurrent: picture.limit,
-            updating: picture.updating.iter().cloned().collect(),
-            waiting: picture.waiting.iter().cloned().collect(),
-        }
-    }
-}
-
-impl NodeGroupMachine {
-    fn report_concern(&self, def: &NodeGroup, node: &str, concern: &Concern, report: &mut Report) {
-        let (since, reason) = (
-            self.concerned.get(node).copied().unwrap_or(self.reconciler.observed),
-            concern.describe(def, node),
-        );
-        match concern {
-            Concern::Overdue | Concern::Down | Concern::Irreplaceable => {
-                report.ask(
-                    since,
-                    reason,
-                    [(Verb::Skip, Decision::record(NodeGroupEvent::Excused { node: node.into() }))],
-                );
-            }
-            Concern::Manual => report.add_wait(since, reason, vec![Concern::manual_approval(node)]),
-            Concern::Window(_) | Concern::Stranded(_) => report.tell(since, reason),
-        }
-    }
-}
 
 /// A node group's resolution, and its nodes as they were last seen.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -101,9 +50,36 @@ pub struct NodeGroupStatus {
     pub waiting: Vec<String>,
 }
 
+impl NodeGroupStatus {
+    pub(super) fn new(def: &NodeGroup, view: &ClusterView, instances: Option<usize>) -> Self {
+        let cloud = def.cloud.as_ref();
+        Self {
+            name: def.name.clone(),
+            node_type: def.node_type,
+            instance_class: cloud.and_then(|cloud| cloud.class.clone()),
+            zones: cloud.map(|cloud| cloud.zones.clone()).unwrap_or_default(),
+            runtime: def.runtime.clone(),
+            kubernetes_version: view.kubernetes_version.clone(),
+            manual_rollout_id: cloud.map(|cloud| cloud.rollout_id.clone()).filter(|id| !id.is_empty()),
+            update_epoch: view.epoch.to_string(),
+            checksum: view.checksum.clone(),
+            nodes: view.nodes,
+            ready: view.ready,
+            up_to_date: view.up_to_date,
+            standby: view.standby,
+            instances: cloud.and(instances),
+            min: cloud.map(|cloud| cloud.min_per_zone * cloud.zones.len()),
+            max: cloud.map(|cloud| cloud.max_per_zone * cloud.zones.len()),
+            max_concurrent: view.limit,
+            updating: view.updating.iter().cloned().collect(),
+            waiting: view.waiting.iter().cloned().collect(),
+        }
+    }
+}
+
 impl Inspect for NodeGroupMachine {
     fn summary(&self, _: &NodeGroup) -> KindSummary {
-        KindSummary::of(self.picture.ready, self.picture.nodes)
+        KindSummary::of(self.view.ready, self.view.nodes)
     }
     fn report(&self, def: &NodeGroup, scope: Scope, report: &mut Report) {
         if !report.is_muted {
@@ -114,22 +90,19 @@ impl Inspect for NodeGroupMachine {
                 report.degrade(backoff.since, backoff.error.as_deref().unwrap_or_default());
             }
             let updating: Vec<&String> = self.updating().collect();
-            if updating.len() >= self.picture.limit.max(1) && self.zones.values().any(GroupMachine::has_line)
-            {
+            if updating.len() >= self.view.limit.max(1) && self.zones.values().any(GroupMachine::has_line) {
                 let nodes = some_of(updating.into_iter());
-                report.tell(
-                    self.reconciler.observed,
-                    format!("no machine can go while updates use up maxConcurrent: {nodes}"),
-                );
+                let reason = format!("no machine can go while updates use up maxConcurrent: {nodes}");
+                report.tell(self.reconciler.observed, reason);
             }
-            for (number, (node, concern)) in self.picture.concerns.iter().enumerate() {
+            for (number, (node, concern)) in self.view.concerns.iter().enumerate() {
                 if report.is_full() {
                     break;
                 }
                 report.within(Segment::Member(node.clone()), |report| {
                     self.report_concern(def, node, concern, report);
                 });
-                // Several concerns can begin with one look.
+                // Several concerns can begin with one observation, so their waits need distinct ids.
                 report.questions.last_mut().into_iter().for_each(|it| it.wait.id += &format!("-{number}"));
             }
         }
@@ -137,20 +110,33 @@ impl Inspect for NodeGroupMachine {
             report.within(Segment::Step(name.into()), |report| zone.report(def, scope, report));
         }
         if report.detail == Detail::All && self.cluster.is_some() {
-            let stuck = self.picture.releases.iter().map(|release| &release.name);
+            let stuck = self.view.releases.iter().map(|release| &release.name);
             let stuck = stuck.filter(|node| self.failed_releases.contains_key(*node));
-            for node in self.picture.disrupted.iter().chain(stuck) {
-                let (step, member, fix) =
-                    ("disruption".into(), Some(node.clone()), format!("kubectl uncordon {node}"));
-                let hold = Hold { step, member, since: self.reconciler.observed.time, error: None, fix };
-                report.holds.push(AddressedHold {
-                    hold,
-                    at: report.at.clone(),
-                    is_in_use: true,
-                    is_releasing: false,
-                });
+            for node in self.view.disrupted.iter().chain(stuck) {
+                let since = self.reconciler.observed.time;
+                let fix = format!("kubectl uncordon {node}");
+                let hold =
+                    Hold { step: "disruption".into(), member: Some(node.clone()), since, error: None, fix };
+                let at = report.at.clone();
+                report.holds.push(AddressedHold { hold, at, is_in_use: true, is_releasing: false });
             }
-            report.kinds.node_groups.push(NodeGroupStatus::new(def, &self.picture, Some(self.instances())));
+            let instances = self.zones.values().map(GroupMachine::live).sum();
+            report.kinds.node_groups.push(NodeGroupStatus::new(def, &self.view, Some(instances)));
+        }
+    }
+}
+
+impl NodeGroupMachine {
+    fn report_concern(&self, def: &NodeGroup, node: &str, concern: &Concern, report: &mut Report) {
+        let since = self.concerns_since.get(node).copied().unwrap_or(self.reconciler.observed);
+        let reason = concern.describe(def, node);
+        match concern {
+            Concern::Overdue | Concern::Down | Concern::Irreplaceable => {
+                let excuse = Decision::record(NodeGroupEvent::Excused { node: node.into() });
+                report.ask(since, reason, [(Verb::Skip, excuse)]);
+            }
+            Concern::Manual => report.add_wait(since, reason, vec![Concern::manual_approval(node)]),
+            Concern::Window(_) | Concern::Stranded(_) => report.tell(since, reason),
         }
     }
 }

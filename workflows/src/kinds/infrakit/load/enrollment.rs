@@ -1,21 +1,13 @@
-//! An InfraKit enrollment.
+//! Loads an InfraKit enrollment as a sync.
 
-use super::{
-    plugin::Plugin,
-    reader::{Field, Reader, fields, given, invalid},
-};
+use super::{Field, GoReader, fields, given, plugin::Plugin, reader::invalid};
 use crate::{
     kinds::{
-        infrakit::{
-            PluginName,
-            description::{self, FIELDS},
-            duration, template,
-        },
+        infrakit::{PluginName, description, duration, template},
         sync::{BRAKES, EVERY, EntrySpec, KeySelector, Sync},
     },
     prelude::*,
     provider::{self, Dialect, ProviderRole, Tags},
-    syntax::yaml::Content,
 };
 
 const SOURCE_POLICY: &str = "SourceParseErrPolicy";
@@ -30,7 +22,7 @@ const OPTIONS: [&str; 6] = [
 ];
 
 /// An enrollment whose templates and options have been checked.
-pub struct Written {
+pub struct EnrollmentSpec {
     pub members: Source,
     instance: Plugin,
     labels: Tags,
@@ -42,24 +34,20 @@ pub struct Written {
     destroy_on_terminate: bool,
 }
 
-impl Written {
-    pub fn read(reader: Reader, properties: Field, options: Field, document: &Node) -> Result<Self, Problem> {
-        let place = |field: Field| field.or(properties).unwrap_or(document).span;
+impl EnrollmentSpec {
+    pub fn read(reader: GoReader, properties: Field, options: Field, node: &Node) -> Result<Self, Problem> {
+        let place = |field: Field| field.or(properties).unwrap_or(node).span;
         let [list, instance] = fields(properties, ["List", "Instance"])?;
         let [plugin, labels, spec, _] = fields(instance, ["Plugin", "Labels", "Properties", "Options"])?;
         let [key, entry_key, source_policy, entry_policy, every, destroy] = fields(options, OPTIONS)?;
-        reader.refuse_actions(document, &[spec, key, entry_key])?;
+        reader.refuse_actions(node, &[spec, key, entry_key])?;
         [spec, key, entry_key].into_iter().flatten().try_for_each(|node| check_templates(reader, node))?;
 
         let members = members(reader, list, place(list))?;
         let instance = Plugin::read(reader, plugin, spec, place(instance))?;
         instance.check("Instance")?;
         let (key, entry_key) = selectors(reader.text(key)?, reader.text(entry_key)?)?;
-        let every = every.map(|node| {
-            duration::positive(reader.duration(node)?).ok_or_else(|| {
-                node.span.problem("SyncInterval must be greater than 0").suggest("write one such as `5s`")
-            })
-        });
+
         Ok(Self {
             members,
             instance,
@@ -68,12 +56,12 @@ impl Written {
             entry_key,
             keep_on_key_error: is_disabled(reader.text(source_policy)?, SOURCE_POLICY, "Destroy")?,
             hold_on_entry_key_error: is_disabled(reader.text(entry_policy)?, ENTRY_POLICY, "Provision")?,
-            every: every.transpose()?.unwrap_or(EVERY),
+            every: optional(&every, |node| sync_interval(reader, node))?.unwrap_or(EVERY),
             destroy_on_terminate: reader.flag(destroy)?,
         })
     }
 
-    pub fn lower(self, library: &mut Library, place: Place, name: &Text) -> Result<Sync, Problem> {
+    pub fn load(self, library: &mut Library, place: Place, name: &Text) -> Result<Sync, Problem> {
         Ok(Sync {
             name: name.to_string(),
             members: self.members,
@@ -98,25 +86,18 @@ impl Written {
     }
 }
 
-fn check_templates(reader: Reader, node: &Node) -> Result<(), Problem> {
-    let check = |text: &str, span: Span| {
-        template::check(text).map_err(|cause| {
-            span.problem(cause).suggest(match reader.has_action(text, span) {
-                true => "correct it; if it is for InfraKit's template preprocessing, render the file first",
-                false => "write a template over `.ID`, `.LogicalID`, `.Tags` and `.Properties`",
-            })
-        })
-    };
-    match &node.content {
-        Content::Scalar(text, _) => check(text, node.span),
-        Content::List(items) => items.iter().try_for_each(|item| check_templates(reader, item)),
-        Content::Map(entries) => entries.iter().try_for_each(|entry| {
-            check(&entry.key, entry.key_span).and_then(|()| check_templates(reader, &entry.value))
-        }),
-    }
+fn check_templates(reader: GoReader, node: &Node) -> Result<(), Problem> {
+    reader.visit_text(node, &[], &|text, span| {
+        let fix = if reader.has_action(text, span) {
+            "correct it; if it is for InfraKit's template preprocessing, render the file first"
+        } else {
+            "write a template over `.ID`, `.LogicalID`, `.Tags` and `.Properties`"
+        };
+        template::check(text).map_err(|cause| span.problem(cause).suggest(fix))
+    })
 }
 
-fn members(reader: Reader, list: Field, span: Span) -> Result<Source, Problem> {
+fn members(reader: GoReader, list: Field, span: Span) -> Result<Source, Problem> {
     const FORMS: &str = "write `List: lookup/GROUP`, or a list of descriptions, which may be `[]`";
     let list = given(list).ok_or_else(|| span.problem("`List` is missing").suggest(FORMS))?;
     let Some(items) = list.items() else {
@@ -126,25 +107,27 @@ fn members(reader: Reader, list: Field, span: Span) -> Result<Source, Problem> {
     };
     let mut seen = HashSet::new();
     let member = |item: &Node| {
-        fields(Some(item), FIELDS)?;
+        fields(Some(item), description::FIELDS)?;
         let member = description::member(&reader.json(item)?).map_err(|cause| {
             invalid(item.span.problem(cause)).suggest("write `{ID: TEXT}`, with quotes round numbers")
         })?;
         if !seen.insert(member.id.clone()) {
-            return Err(item
-                .span
-                .problem(format!("duplicate id `{}`", member.id))
-                .suggest("list each member once"));
+            let problem = item.span.problem(format!("duplicate id `{}`", member.id));
+            return Err(problem.suggest("list each member once"));
         }
         Ok(member)
     };
     items.iter().map(member).collect::<Result<_, _>>().map(Source::List)
 }
 
-fn tags(reader: Reader, node: &Node) -> Result<Tags, Problem> {
-    serde_json::from_value(reader.json(node)?).map_err(|_| {
-        invalid(node.span.problem("`Labels` is not a map of text")).suggest("put each value in quotes")
-    })
+fn sync_interval(reader: GoReader, node: &Node) -> Result<Period, Problem> {
+    let zero = || node.span.problem("SyncInterval must be greater than 0").suggest("write one such as `5s`");
+    duration::positive(reader.duration(node)?).ok_or_else(zero)
+}
+
+fn tags(reader: GoReader, node: &Node) -> Result<Tags, Problem> {
+    let problem = invalid(node.span.problem("`Labels` is not a map of text"));
+    serde_json::from_value(reader.json(node)?).map_err(|_| problem.suggest("put each value in quotes"))
 }
 
 fn selectors(key: Option<Text>, entry_key: Option<Text>) -> Result<(KeySelector, KeySelector), Problem> {
@@ -162,12 +145,11 @@ fn selectors(key: Option<Text>, entry_key: Option<Text>) -> Result<(KeySelector,
 /// Whether a policy is `Disable<action>`, rather than the default `Enable<action>`.
 fn is_disabled(policy: Option<Text>, option: &str, action: &str) -> Result<bool, Problem> {
     let [enable, disable] = ["Enable", "Disable"].map(|verb| format!("{verb}{action}"));
-    match policy {
-        Some(policy) if policy.value != enable && policy.value != disable => {
-            let message =
-                format!("{option} value '{policy}' is not supported, valid values: [{enable} {disable}]");
-            Err(policy.span.problem(message).choose(&policy, [&*enable, &*disable]))
-        }
-        policy => Ok(policy.is_some_and(|policy| policy.value == disable)),
+    let Some(policy) = policy else { return Ok(false) };
+    if policy.value != enable && policy.value != disable {
+        let message =
+            format!("{option} value '{policy}' is not supported, valid values: [{enable} {disable}]");
+        return Err(policy.span.problem(message).choose(&policy, [&*enable, &*disable]));
     }
+    Ok(policy.value == disable)
 }

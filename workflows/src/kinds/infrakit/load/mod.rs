@@ -1,4 +1,4 @@
-//! InfraKit's documents, lowered into groups and syncs.
+//! Loads InfraKit's documents as groups and syncs.
 //!
 //! | Shape | Layout |
 //! |---|---|
@@ -16,8 +16,10 @@ mod reader;
 
 pub(crate) use self::file::{documents, is_infrakit, label};
 use self::{
+    enrollment::EnrollmentSpec,
     file::KINDS,
-    reader::{Field, Reader, fields, given, items},
+    group::GroupSpec,
+    reader::{Field, GoReader, fields, given, items},
 };
 use super::PluginName;
 use crate::{
@@ -25,32 +27,44 @@ use crate::{
     load::{DocumentScope, value},
     prelude::*,
     steps,
-    syntax::template::Need,
 };
 
 /// One group or enrollment of a file.
-struct Item {
+struct NamedSpec {
     /// A group's ID, or an enrollment's whole name.
     id: Text,
     /// The `metadata.name` of a spec.
     name: Option<Text>,
-    /// With their kinds, where those are given.
+    /// The specs that it depends on, each as an optional kind and a name.
     depends: Vec<(Option<Text>, Text)>,
-    written: Written,
+    body: SpecBody,
 }
 
-enum Written {
-    Group(group::Written),
-    Enrollment(enrollment::Written),
+enum SpecBody {
+    Group(GroupSpec),
+    Enrollment(EnrollmentSpec),
 }
 
-/// Lowers a document. Only a list of several takes its name from `label`.
-pub fn lower(library: &mut Library, place: Place, node: &Node, label: &str) -> Result<Definition, Problem> {
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: &Includer,
+) -> Result<Definition, Problem> {
+    if let Some((name, _, span)) = includer.params(document.node.span).first() {
+        let problem = span.problem(format!("an InfraKit document has no params, so `{name}` cannot be set"));
+        return Err(problem.suggest("write the value in the document"));
+    }
+    let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
+    load_specs(library, scope.top_level(), &document.node, &document.label)
+}
+
+/// Loads one spec, or a list of specs as a workflow. Only the workflow takes its name from `label`.
+fn load_specs(library: &mut Library, place: Place, node: &Node, label: &str) -> Result<Definition, Problem> {
     let source = library.source(node.span);
     let nodes = node.items().unwrap_or(std::slice::from_ref(node));
-    let items = nodes.iter().map(|node| Item::read(Reader::new(source, node), node));
-    let items = match <[Item; 1]>::try_from(items.collect::<Result<Vec<_>, _>>()?) {
-        Ok([only]) => return only.lower(library, place),
+    let items = nodes.iter().map(|node| NamedSpec::read(GoReader::new(source, node), node));
+    let items = match <[NamedSpec; 1]>::try_from(items.collect::<Result<Vec<_>, _>>()?) {
+        Ok([only]) => return only.load(library, place),
         Err(several) => in_order(several)?,
     };
     library.count_steps(items.len(), node.span)?;
@@ -58,7 +72,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node, label: &str) -> R
     let mut steps: Vec<Step> = Vec::new();
     for item in items {
         let kind = item.kind();
-        let definition = item.lower(library, place)?;
+        let definition = item.load(library, place)?;
         let is_taken = steps.iter().any(|step| step.name == definition.name);
         let name = if is_taken { format!("{}-{kind}", definition.name) } else { definition.name.clone() };
         let mut step = Step::plain(&name, steps::inline(definition, None));
@@ -66,14 +80,12 @@ pub fn lower(library: &mut Library, place: Place, node: &Node, label: &str) -> R
         steps.push(step);
     }
     let steps = Steps::try_from(steps).map_err(|error| node.span.problem(error.to_string()))?;
-    Ok(Definition::bare(
-        value::name(label, node.span)?,
-        Body::Workflow(Workflow { max_parallel: 1, steps }.into()),
-    ))
+    let body = Body::Workflow(Workflow { max_parallel: 1, steps }.into());
+    Ok(Definition::bare(value::name(label, node.span)?, body))
 }
 
-impl Item {
-    fn read(reader: Reader, node: &Node) -> Result<Self, Problem> {
+impl NamedSpec {
+    fn read(reader: GoReader, node: &Node) -> Result<Self, Problem> {
         if file::field(node, "kind").is_some() {
             return Self::read_spec(reader, node);
         }
@@ -84,15 +96,13 @@ impl Item {
         };
         let [id, properties] = fields(group, ["ID", "Properties"])?;
         let id = group_id(reader.text(id)?, id.unwrap_or(node).span)?;
-        let written = Written::Group(group::Written::read(reader, properties, node.span)?);
-        Ok(Self { id, name: None, depends: Vec::new(), written })
+        let body = SpecBody::Group(GroupSpec::read(reader, properties, node.span)?);
+        Ok(Self { id, name: None, depends: Vec::new(), body })
     }
 
-    fn read_spec(reader: Reader, node: &Node) -> Result<Self, Problem> {
-        let [kind, metadata, properties, options, depends, template, _] = fields(
-            Some(node),
-            ["kind", "metadata", "properties", "options", "depends", "template", "version"],
-        )?;
+    fn read_spec(reader: GoReader, node: &Node) -> Result<Self, Problem> {
+        let names = ["kind", "metadata", "properties", "options", "depends", "template", "version"];
+        let [kind, metadata, properties, options, depends, template, _] = fields(Some(node), names)?;
         let kind = reader.string(kind.unwrap_or(node))?;
         if let Some(template) = given(template) {
             let problem = template.span.problem("`template` is not supported");
@@ -101,7 +111,7 @@ impl Item {
         let [name, id, _] = fields(metadata, ["name", "id", "tags"])?;
         let named_at = name.or(metadata).unwrap_or(node).span;
         let name = reader.text(name)?;
-        let (id, written) = match &*kind {
+        let (id, body) = match &*kind {
             "group" => {
                 reader.refuse_actions(node, &[])?;
                 let segment = name.as_ref().map(|name| Text {
@@ -109,37 +119,35 @@ impl Item {
                     span: name.span,
                 });
                 let id = group_id(reader.text(id)?.or(segment), named_at)?;
-                (id, Written::Group(group::Written::read(reader, properties, node.span)?))
+                (id, SpecBody::Group(GroupSpec::read(reader, properties, node.span)?))
             }
             "enrollment" => {
                 let unnamed =
                     || named_at.problem("an enrollment needs a name").suggest("add `metadata: {name: NAME}`");
                 let name = name.clone().ok_or_else(unnamed)?;
-                (name, Written::Enrollment(enrollment::Written::read(reader, properties, options, node)?))
+                (name, SpecBody::Enrollment(EnrollmentSpec::read(reader, properties, options, node)?))
             }
-            _ => {
-                return Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, KINDS));
-            }
+            _ => return Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, KINDS)),
         };
-        Ok(Self { id, name, depends: dependencies(reader, depends)?, written })
+        Ok(Self { id, name, depends: dependencies(reader, depends)?, body })
     }
 
     fn kind(&self) -> &'static str {
-        KINDS[usize::from(matches!(self.written, Written::Enrollment(_)))]
+        if matches!(self.body, SpecBody::Group(_)) { "group" } else { "enrollment" }
     }
 
     fn is(&self, kind: Option<&str>, name: &str) -> bool {
         let is_named = *self.id == *name
             || self.name.as_deref() == Some(name)
-            || matches!(self.written, Written::Group(_)) && PluginName(name).subtype() == Some(&self.id);
+            || matches!(self.body, SpecBody::Group(_)) && PluginName(name).subtype() == Some(&self.id);
         is_named && kind.is_none_or(|kind| kind == self.kind())
     }
 
-    fn lower(self, library: &mut Library, place: Place) -> Result<Definition, Problem> {
+    fn load(self, library: &mut Library, place: Place) -> Result<Definition, Problem> {
         let name = value::flat_name(&self.id)?;
-        let body = match self.written {
-            Written::Group(group) => Body::Group(group.lower(library, place, &self.id)?.into()),
-            Written::Enrollment(enrollment) => Body::Sync(enrollment.lower(library, place, &self.id)?.into()),
+        let body = match self.body {
+            SpecBody::Group(group) => Body::Group(group.load(library, place, &self.id)?.into()),
+            SpecBody::Enrollment(enrollment) => Body::Sync(enrollment.load(library, place, &self.id)?.into()),
         };
         Ok(Definition::bare(name, body))
     }
@@ -151,16 +159,13 @@ fn group_id(id: Option<Text>, span: Span) -> Result<Text, Problem> {
     id.filter(|id| !id.is_empty()).ok_or_else(blank)
 }
 
-fn dependencies(reader: Reader, depends: Field) -> Result<Vec<(Option<Text>, Text)>, Problem> {
+fn dependencies(reader: GoReader, depends: Field) -> Result<Vec<(Option<Text>, Text)>, Problem> {
     let read = |node: &Node| {
         let [kind, name, bind] = fields(Some(node), ["kind", "name", "bind"])?;
-        if let Some(bind) =
-            given(bind).filter(|bind| bind.entries().is_none_or(|entries| !entries.is_empty()))
-        {
-            return Err(bind
-                .span
-                .problem("`bind` is not supported")
-                .suggest("write the values where they are used"));
+        let has_content = |bind: &&Node| bind.entries().is_none_or(|entries| !entries.is_empty());
+        if let Some(bind) = given(bind).filter(has_content) {
+            let problem = bind.span.problem("`bind` is not supported");
+            return Err(problem.suggest("write the values where they are used"));
         }
         let unnamed = || node.span.problem("a dependency needs a `name`").suggest("add `name:`");
         Ok((reader.text(kind)?, reader.text(name)?.ok_or_else(unnamed)?))
@@ -168,8 +173,9 @@ fn dependencies(reader: Reader, depends: Field) -> Result<Vec<(Option<Text>, Tex
     items(depends)?.iter().map(read).collect()
 }
 
-/// The file's order, but that each item follows what it depends on, and an enrollment follows its group.
-fn in_order(items: Vec<Item>) -> Result<Vec<Item>, Problem> {
+/// Sorts the specs so that each follows its dependencies, and an enrollment follows its group. Otherwise the file's
+/// order is kept.
+fn in_order(items: Vec<NamedSpec>) -> Result<Vec<NamedSpec>, Problem> {
     let find = |kind: Option<&str>, name: &str| items.iter().position(|item| item.is(kind, name));
     let mut needs = Vec::new();
     for (index, item) in items.iter().enumerate() {
@@ -181,46 +187,24 @@ fn in_order(items: Vec<Item>) -> Result<Vec<Item>, Problem> {
             find(kind.as_deref(), name).ok_or_else(|| {
                 let what = kind.as_deref().unwrap_or("group or enrollment");
                 let others = items.iter().filter(|other| other.id.span != item.id.span);
-                name.span
-                    .problem(format!("this file has no {what} `{name}`"))
-                    .choose(name, others.map(|other| &*other.id))
+                let problem = name.span.problem(format!("this file has no {what} `{name}`"));
+                problem.choose(name, others.map(|other| &*other.id))
             })
         });
         let mut own: Vec<usize> = named.collect::<Result<_, _>>()?;
-        if let Written::Enrollment(enrollment::Written { members: Source::Group(id), .. }) = &item.written {
+        if let SpecBody::Enrollment(EnrollmentSpec { members: Source::Group(id), .. }) = &item.body {
             own.extend(find(Some("group"), id));
         }
         needs.push(own);
     }
-    let mut waiting: Vec<Option<Item>> = items.into_iter().map(Some).collect();
+    let mut waiting: Vec<Option<NamedSpec>> = items.into_iter().map(Some).collect();
     let mut ordered = Vec::new();
     while let Some(next) = (0..waiting.len())
         .find(|&index| waiting[index].is_some() && needs[index].iter().all(|&need| waiting[need].is_none()))
     {
         ordered.extend(waiting[next].take());
     }
-    match waiting.iter().flatten().next() {
-        Some(Item { id, .. }) => {
-            let problem = id.span.problem(format!("`{id}` waits for dependencies that form a cycle"));
-            Err(problem.suggest("remove one of the `depends`"))
-        }
-        None => Ok(ordered),
-    }
-}
-
-pub fn load_document(
-    library: &mut Library,
-    document: &Document,
-    caller: &Includer,
-) -> Result<Definition, Problem> {
-    let param = match caller {
-        Includer::User(set) => set.first().map(|(name, _)| (name, document.node.span)),
-        Includer::Parent { params, .. } => params.first().map(|(name, _)| (&name.value, name.span)),
-    };
-    if let Some((name, span)) = param {
-        let problem = span.problem(format!("an InfraKit document has no params, so `{name}` cannot be set"));
-        return Err(problem.suggest("write the value in the document"));
-    }
-    let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
-    lower(library, Place::new(&scope, None, Need::Always), &document.node, &document.label)
+    let Some(NamedSpec { id, .. }) = waiting.iter().flatten().next() else { return Ok(ordered) };
+    let problem = id.span.problem(format!("`{id}` waits for dependencies that form a cycle"));
+    Err(problem.suggest("remove one of the `depends`"))
 }

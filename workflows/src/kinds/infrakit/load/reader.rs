@@ -8,7 +8,7 @@ use crate::{
     prelude::*,
     syntax::{
         source::SourceText,
-        yaml::{Content, Style},
+        yaml::{Content, Entry, Style},
     },
 };
 
@@ -16,29 +16,30 @@ const TRUE: [&str; 11] = ["y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE",
 const FALSE: [&str; 11] = ["n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"];
 const NOT_FINITE: [&str; 6] = [".inf", ".Inf", ".INF", ".nan", ".NaN", ".NAN"];
 
-/// A field, if it is there.
+/// The value of a field, or `None` if the field is absent.
 pub type Field<'n> = Option<&'n Node>;
 
-/// A field, unless it is null.
+type TextCheck<'a> = dyn Fn(&str, Span) -> Result<(), Problem> + 'a;
+
+/// Treats a null field as absent.
 pub fn given(field: Field) -> Field {
     field.filter(|node| !node.is_null())
 }
 
-/// A problem of the kind that InfraKit finds as it decodes.
+/// Adds the prefix that InfraKit puts on errors that it finds while decoding.
 pub fn invalid(problem: Problem) -> Problem {
     Problem { message: format!("Invalid properties: {}", problem.message), ..problem }
 }
 
-/// The fields of a map that may have no others. An absent or null map has none.
+/// Looks up the named fields of a map, and refuses any other field. An absent or null map has no fields.
 pub fn fields<'n, const N: usize>(map: Field<'n>, names: [&str; N]) -> Result<[Field<'n>; N], Problem> {
     let mut found = [None; N];
     let Some(map) = given(map) else { return Ok(found) };
     let no_map = || invalid(map.expected("a map")).suggest(format!("its fields are {}", names.join(", ")));
     for entry in map.entries().ok_or_else(no_map)? {
         let key = &*entry.key;
-        let index = names.iter().position(|name| name.eq_ignore_ascii_case(key));
-        let index = index
-            .ok_or_else(|| entry.key_span.problem(format!("unknown field `{key}`")).choose(key, names))?;
+        let unknown = || entry.key_span.problem(format!("unknown field `{key}`")).choose(key, names);
+        let index = names.iter().position(|name| name.eq_ignore_ascii_case(key)).ok_or_else(unknown)?;
         if found[index].replace(&entry.value).is_some() {
             let problem = entry.key_span.problem(format!("the field `{}` is given twice", names[index]));
             return Err(problem.suggest("remove one of the two"));
@@ -49,54 +50,58 @@ pub fn fields<'n, const N: usize>(map: Field<'n>, names: [&str; N]) -> Result<[F
 
 /// The items of a list. An absent or null one has none.
 pub fn items(list: Field<'_>) -> Result<&[Node], Problem> {
-    given(list).map_or(Ok(&[]), |node| {
-        node.items().ok_or_else(|| invalid(node.expected("a list")).suggest("put it in `[` and `]`"))
-    })
+    let Some(node) = given(list) else { return Ok(&[]) };
+    node.items().ok_or_else(|| invalid(node.expected("a list")).suggest("put it in `[` and `]`"))
 }
 
-/// Reads the values of one document.
+/// Reads the values of one document as InfraKit's Go code decodes them.
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
+pub struct GoReader<'a> {
     source: &'a SourceText,
     is_json: bool,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> GoReader<'a> {
     pub fn new(source: &'a SourceText, document: &Node) -> Self {
         Self { source, is_json: is_json(source.at(document.span)) }
     }
 
-    /// Whether text has bare delimiters as it was typed, which is how the preprocessor sees it.
+    /// True if the text has an unescaped `{{` in the file itself, which InfraKit's preprocessor would take as a
+    /// template action.
     pub fn has_action(self, text: &str, span: Span) -> bool {
         text.contains("{{") && self.source.at(span).contains("{{")
     }
 
-    /// Refuses what InfraKit's preprocessor would fill in, outside the fields that are `templates` anyway.
+    /// Refuses template actions that InfraKit's preprocessor would fill in. The fields in `templates` are exempt,
+    /// because they are rendered at run time.
     pub fn refuse_actions(self, node: &Node, templates: &[Field]) -> Result<(), Problem> {
-        let check =
-            |text, span| if self.has_action(text, span) { Err(needs_preprocessing(span)) } else { Ok(()) };
+        self.visit_text(node, templates, &|text, span| {
+            if self.has_action(text, span) { Err(needs_preprocessing(span)) } else { Ok(()) }
+        })
+    }
+
+    /// Calls `check` for every key and scalar in a node, except within the fields in `skipped`.
+    pub fn visit_text(self, node: &Node, skipped: &[Field], check: &TextCheck) -> Result<(), Problem> {
         match &node.content {
-            _ if templates.iter().flatten().any(|template| std::ptr::eq(*template, node)) => Ok(()),
+            _ if skipped.iter().flatten().any(|field| std::ptr::eq(*field, node)) => Ok(()),
             Content::Scalar(text, _) => check(text, node.span),
-            Content::List(items) => items.iter().try_for_each(|item| self.refuse_actions(item, templates)),
+            Content::List(items) => items.iter().try_for_each(|item| self.visit_text(item, skipped, check)),
             Content::Map(entries) => entries.iter().try_for_each(|entry| {
                 check(&entry.key, entry.key_span)?;
-                self.refuse_actions(&entry.value, templates)
+                self.visit_text(&entry.value, skipped, check)
             }),
         }
     }
 
-    /// Any value. Of duplicate keys, the last wins.
+    /// Reads any value as JSON. If a key is repeated, the last one wins.
     pub fn json(self, node: &Node) -> Result<Value, Problem> {
+        let pair = |entry: &Entry| Ok((self.key(&entry.key, entry.key_span)?, self.json(&entry.value)?));
         match &node.content {
             _ if node.is_null() => Ok(Value::Null),
             Content::Scalar(text, Style::Plain) => self.bare(text, node.span),
             Content::Scalar(text, _) => Ok(Value::from(&**text)),
             Content::List(items) => items.iter().map(|item| self.json(item)).collect(),
-            Content::Map(entries) => entries
-                .iter()
-                .map(|entry| Ok((self.key(&entry.key, entry.key_span)?, self.json(&entry.value)?)))
-                .collect(),
+            Content::Map(entries) => entries.iter().map(pair).collect(),
         }
     }
 
@@ -120,8 +125,9 @@ impl<'a> Reader<'a> {
         let is_numeric = text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
         let digits = if text.starts_with('.') { text.to_owned() } else { text.replace('_', "") };
         // Only JSON has a negative zero without a point.
-        let whole = integer(&digits).filter(|_| !(self.is_json && text == "-0"));
-        match whole.or_else(|| float(&digits)).filter(|_| is_numeric) {
+        let whole = if self.is_json && text == "-0" { None } else { integer(&digits) };
+        let number = if is_numeric { whole.or_else(|| float(&digits)) } else { None };
+        match number {
             Some(number) => Ok(number.into()),
             None if self.is_json || NOT_FINITE.contains(&text.strip_prefix(['+', '-']).unwrap_or(text)) => {
                 let problem = span.problem(format!("`{text}` is not a number that JSON can hold"));
@@ -151,8 +157,10 @@ impl<'a> Reader<'a> {
     pub fn integer(self, field: Field, least: i64, most: i64) -> Result<i64, Problem> {
         let Some(node) = given(field) else { return Ok(0) };
         let typed = node.text().unwrap_or_default();
-        let number = self.json(node)?.as_i64().filter(|_| !self.is_json || integer(typed).is_some());
-        number.filter(|number| (least..=most).contains(number)).ok_or_else(|| {
+        // In JSON, Go refuses `1.0` and `1e3` where it wants an integer.
+        let is_integer = !self.is_json || integer(typed).is_some();
+        let number = self.json(node)?.as_i64();
+        number.filter(|number| is_integer && (least..=most).contains(number)).ok_or_else(|| {
             let problem =
                 node.span.problem(format!("`{}` is not a valid number here", self.source.at(node.span)));
             invalid(problem).suggest(format!("write a whole number from 0 to {most}, without quotes"))
@@ -161,20 +169,16 @@ impl<'a> Reader<'a> {
 
     pub fn flag(self, field: Field) -> Result<bool, Problem> {
         let Some(node) = given(field) else { return Ok(false) };
-        self.json(node)?.as_bool().ok_or_else(|| {
-            invalid(node.expected("a truth value")).suggest("write `true` or `false`, without quotes")
-        })
+        let fix = "write `true` or `false`, without quotes";
+        self.json(node)?.as_bool().ok_or_else(|| invalid(node.expected("a truth value")).suggest(fix))
     }
 
     /// A duration in nanoseconds.
     pub fn duration(self, node: &Node) -> Result<i64, Problem> {
         let value = self.json(node)?;
-        duration::nanoseconds(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).map_err(
-            |cause| {
-                invalid(node.span.problem(cause))
-                    .suggest("write numbers with the units `ms`, `s`, `m` and `h`, such as `1m30s`")
-            },
-        )
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let fix = "write numbers with the units `ms`, `s`, `m` and `h`, such as `1m30s`";
+        duration::nanoseconds(&text).map_err(|cause| invalid(node.span.problem(cause)).suggest(fix))
     }
 }
 
@@ -186,11 +190,15 @@ fn integer(text: &str) -> Option<Number> {
         [b'0', ..] => (unsigned, 8),
         _ => (unsigned, 10),
     };
-    let size = u64::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+    if digits.starts_with('+') {
+        return None;
+    }
+    let size = u64::from_str_radix(digits, radix).ok()?;
     if text.starts_with('-') { 0i64.checked_sub_unsigned(size).map(Number::from) } else { Some(size.into()) }
 }
 
-/// A whole one becomes an integer, since Go prints it as one and a plugin may take nothing else.
+/// Parses a float. A whole number becomes an integer, because Go prints it as one and a plugin may accept nothing
+/// else.
 fn float(text: &str) -> Option<Number> {
     let number = text.parse::<f64>().ok().filter(|number| number.is_finite())?;
     let whole =

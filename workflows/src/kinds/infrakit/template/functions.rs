@@ -196,9 +196,8 @@ fn integers<const N: usize>(args: &[Value]) -> Result<[i64; N]> {
 
 fn arithmetic(args: &[Value], operation: fn(i64, i64) -> Option<i64>) -> Result<Value> {
     let [left, right] = integers(args)?;
-    operation(left, right)
-        .map(Value::Int)
-        .ok_or_else(|| exec_error(format!("it has no result for {left} and {right}")))
+    let no_result = || exec_error(format!("it has no result for {left} and {right}"));
+    operation(left, right).map(Value::Int).ok_or_else(no_result)
 }
 
 fn items(value: &Value) -> Result<&[Value]> {

@@ -50,10 +50,8 @@ fn argument(expr: &mut Expr, is_passed: bool) {
     if is_passed && matches!(expr, Expr::Dot(_) | Expr::Field(..) | Expr::Variable(..) | Expr::Chain(..)) {
         let pos = expr.pos();
         let read = CommandNode { pos, args: vec![std::mem::replace(expr, Expr::Nil(pos))] };
-        *expr = Expr::Pipe(
-            pos,
-            PipeNode { pos, decl: Vec::new(), commands: vec![read, charge(pos, 0)], is_assign: false },
-        );
+        let commands = vec![read, charge(pos, 0)];
+        *expr = Expr::Pipe(pos, PipeNode { pos, decl: Vec::new(), commands, is_assign: false });
     }
 }
 

@@ -28,9 +28,9 @@ const NAME: &str = "template";
 /// What Go's formatting functions print in place of a value that is absent or of another type.
 const PLACEHOLDERS: [&str; 2] = ["<nil>", "%!"];
 
-static COMPILED: TemplateCache<Compiled> = TemplateCache::new();
+static COMPILED: TemplateCache<GoTemplate> = TemplateCache::new();
 
-struct Compiled {
+struct GoTemplate {
     template: Template,
     /// Properties may be large, and few templates read them.
     reads_properties: bool,
@@ -50,10 +50,8 @@ pub fn check(source: &str) -> Result<(), String> {
 /// Whether a template is just `{{.ID}}`.
 pub fn is_id(source: &str) -> bool {
     let source = unescape(source);
-    source
-        .strip_prefix("{{")
-        .and_then(|rest| rest.strip_suffix("}}"))
-        .is_some_and(|action| action.trim() == ".ID")
+    let action = source.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+    action.is_some_and(|action| action.trim() == ".ID")
 }
 
 /// Renders a template, with the member's description as the dot (`.`).
@@ -64,9 +62,9 @@ pub fn render(source: &str, member: &Member) -> Result<String, String> {
     let compiled = COMPILED.get(source, compile)?;
     let dot = dot(member, compiled.reads_properties);
     let _budget = WorkBudget::open(TEMPLATE_WORK);
-    let mut output = Output::default();
+    let mut output = BoundedText::default();
     let executed = compiled.template.execute_template_fmt(&mut output, NAME, &dot);
-    let Output(text) = output;
+    let BoundedText(text) = output;
     cost::check_size(text.len()).and(executed).map_err(explain)?;
     cost::spend(text.len() * RESULT_UNITS).map_err(explain)?;
     if PLACEHOLDERS.iter().any(|mark| text.contains(mark) && !source.contains(mark)) {
@@ -77,9 +75,9 @@ pub fn render(source: &str, member: &Member) -> Result<String, String> {
 
 /// Stops the template once it has printed too much.
 #[derive(Default)]
-struct Output(String);
+struct BoundedText(String);
 
-impl fmt::Write for Output {
+impl fmt::Write for BoundedText {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         self.0.push_str(text);
         cost::check_size(self.0.len()).map_err(|_| fmt::Error)
@@ -108,7 +106,7 @@ fn explain(error: TemplateError) -> String {
     }
 }
 
-fn compile(source: &str) -> Result<Compiled, String> {
+fn compile(source: &str) -> Result<GoTemplate, String> {
     refuse_long(source)?;
     let source = unescape(source);
     let (mut tree, defines) = Parser::new(&source, "{{", "}}").and_then(Parser::parse).map_err(explain)?;
@@ -120,7 +118,7 @@ fn compile(source: &str) -> Result<Compiled, String> {
     instrument::list(&mut tree);
     let template = Template::new("").missing_key(MissingKey::Error).max_range_iters(TEMPLATE_FUEL);
     let template = functions::add(template).add_parse_tree(NAME, tree);
-    Ok(Compiled { template, reads_properties: checker.reads_properties })
+    Ok(GoTemplate { template, reads_properties: checker.reads_properties })
 }
 
 fn refuse_long(source: &str) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use data_encoding::BASE64;
 
-use super::{PREFIX, Reader, section::Section};
+use super::{GroupReader, PREFIX, Section, StringMap};
 use crate::{
     kinds::instance_group::definition::{Bootstrap, OsFamily},
     kubernetes::Taint,
@@ -19,35 +19,30 @@ const FAMILIES: [(&str, OsFamily); 4] = [
 ];
 
 /// The annotation `os-family`, or else the setting.
-pub fn os_family(reader: &Reader) -> Result<OsFamily, Problem> {
+pub fn os_family(reader: &GroupReader) -> Result<OsFamily, Problem> {
     let names = FAMILIES.map(|(name, _)| name);
     let find = |word: &str| FAMILIES.into_iter().find(|(name, _)| *name == word).map(|(_, family)| family);
     let setting = optional(&reader.settings.get("os_family"), |text| {
-        find(text)
-            .ok_or_else(|| text.span.problem(format!("unknown `os_family` `{text}`")).choose(text, names))
+        let unknown = || text.span.problem(format!("unknown `os_family` `{text}`")).choose(text, names);
+        find(text).ok_or_else(unknown)
     })?;
-    Ok(reader
-        .annotation("os-family")
-        .word(&names)?
-        .and_then(find)
-        .or(setting)
-        .unwrap_or(OsFamily::AmazonLinux2))
+    let annotated = reader.annotation("os-family").word(&names)?.and_then(find);
+    Ok(annotated.or(setting).unwrap_or(OsFamily::AmazonLinux2))
 }
 
-pub fn lower(
-    reader: &Reader,
+pub fn load(
+    reader: &GroupReader,
     configuration: &Section,
     os_family: OsFamily,
     lifecycle: &str,
 ) -> Result<Bootstrap, Problem> {
-    refuse_unfit(configuration, os_family)?;
+    refuse_unsupported(configuration, os_family)?;
     let options = configuration.get("bootstrapOptions");
     let max_pods = options.get("maxPods").unless_zero(1..=u32::MAX)?;
     if reader.is_on("custom-networking-enabled")? && max_pods.is_none() {
-        let problem = reader.annotation("custom-networking-enabled").fault("is not supported by itself");
-        return Err(problem.suggest(
-            "set `bootstrapOptions.maxPods` to (network interfaces - 1) × (addresses on each - 1) + 2",
-        ));
+        let problem = reader.annotation("custom-networking-enabled").problem("is not supported by itself");
+        let fix = "set `bootstrapOptions.maxPods` to (network interfaces - 1) × (addresses on each - 1) + 2";
+        return Err(problem.suggest(fix));
     }
     let switch = reader.settings.get("disable_windows_cluster_injection");
     let mut bootstrap = Bootstrap {
@@ -55,10 +50,7 @@ pub fn lower(
         taints: taints(&configuration.get("taints"))?,
         arguments: configuration.get("bootstrapArguments").text().unwrap_or_default(),
         max_pods,
-        container_runtime: options
-            .get("containerRuntime")
-            .word(&["containerd", "dockerd"])?
-            .map(str::to_owned),
+        container_runtime: options.get("containerRuntime").choice(&["containerd", "dockerd"])?,
         omits_cluster_details: optional(&switch, |text| reader.place.flag(text))?.unwrap_or(false),
         ..Bootstrap::default()
     };
@@ -70,16 +62,15 @@ pub fn lower(
             "PostBootstrap" => &mut bootstrap.after,
             _ if os_family == OsFamily::AmazonLinux2023 => &mut bootstrap.node_configs,
             _ => {
-                let problem = stage.fault("is `NodeConfigYaml`, which only Amazon Linux 2023 reads");
-                return Err(
-                    problem.suggest(format!("add the annotation `{PREFIX}os-family: amazonlinux2023`"))
-                );
+                let problem = stage.problem("is `NodeConfigYaml`, which only Amazon Linux 2023 reads");
+                let fix = format!("add the annotation `{PREFIX}os-family: amazonlinux2023`");
+                return Err(problem.suggest(fix));
             }
         };
         let data = decoded(item.get("data").required_text()?);
         bytes += data.len();
         if bytes > USER_DATA_BYTES {
-            let problem = item.fault(&format!("takes the user data over {} KiB", USER_DATA_BYTES >> 10));
+            let problem = item.problem(&format!("takes the user data over {} KiB", USER_DATA_BYTES >> 10));
             return Err(problem.suggest("EC2 takes no more, so have a short stage fetch the rest"));
         }
         stages.push(data);
@@ -87,32 +78,28 @@ pub fn lower(
     Ok(bootstrap)
 }
 
-/// Refuses what this operating system's user data has no way to say.
-fn refuse_unfit(configuration: &Section, os_family: OsFamily) -> Result<(), Problem> {
-    const UNFIT: &str = "is not supported on this `os-family`";
+/// Refuses settings that this operating system's user data cannot express.
+fn refuse_unsupported(configuration: &Section, os_family: OsFamily) -> Result<(), Problem> {
+    const UNSUPPORTED: &str = "is not supported on this `os-family`";
     if os_family == OsFamily::Bottlerocket {
         let fix = "give the settings as TOML, in a stage of `userData`";
-        configuration.get("bootstrapArguments").forbid(UNFIT, fix)?;
+        configuration.get("bootstrapArguments").forbid(UNSUPPORTED, fix)?;
     }
     if matches!(os_family, OsFamily::Bottlerocket | OsFamily::Windows) {
         for volume in configuration.get("volumes").items() {
-            volume.get("mountOptions").forbid(UNFIT, "mount the volume from a stage of `userData`")?;
+            volume.get("mountOptions").forbid(UNSUPPORTED, "mount the volume from a stage of `userData`")?;
         }
     }
     let runtime = configuration.get("bootstrapOptions").get("containerRuntime");
     if matches!(os_family, OsFamily::Bottlerocket | OsFamily::AmazonLinux2023)
         && runtime.text().is_some_and(|name| name.eq_ignore_ascii_case("dockerd"))
     {
-        runtime.forbid(UNFIT, "use `containerd`")?;
+        runtime.forbid(UNSUPPORTED, "use `containerd`")?;
     }
     Ok(())
 }
 
-fn labels(
-    reader: &Reader,
-    configuration: &Section,
-    lifecycle: &str,
-) -> Result<BTreeMap<String, String>, Problem> {
+fn labels(reader: &GroupReader, configuration: &Section, lifecycle: &str) -> Result<StringMap, Problem> {
     let mut labels = BTreeMap::from([(format!("{PREFIX}lifecycle"), lifecycle.to_owned())]);
     let annotation = reader.annotation("default-labels");
     let listed = annotation.text().unwrap_or_else(|| format!("{ROLE_LABEL}={}", reader.name));
@@ -133,14 +120,15 @@ fn taints(list: &Section) -> Result<Vec<Taint>, Problem> {
         let effect = item.get("effect").required_word(&["NoSchedule", "PreferNoSchedule", "NoExecute"])?;
         item.check_label(&key, &value)?;
         if taints.iter().any(|other| other.key == key && other.effect == effect) {
-            return Err(item.fault(&format!("repeats the taint `{key}:{effect}`")).suggest("keep one"));
+            return Err(item.problem(&format!("repeats the taint `{key}:{effect}`")).suggest("keep one"));
         }
         taints.push(Taint { key, value, effect: effect.to_owned(), time_added: None });
     }
     Ok(taints)
 }
 
-/// A stage is base64 if it decodes to text. A short command such as `sync` is base64 too, but of no text.
+/// Decodes a stage if it is base64 for text. A short command such as `sync` is valid base64 too, but decodes to
+/// binary data.
 fn decoded(data: String) -> String {
     let bytes = BASE64.decode(data.replace(['\r', '\n'], "").as_bytes()).ok();
     let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());

@@ -1,9 +1,6 @@
 //! The ConfigMap of boundaries, defaults and conditionals, and the Namespace that may be exempt from it.
 
-use super::{
-    PREFIX,
-    shape::{RESOURCE, Shape},
-};
+use super::{FieldType, PREFIX, RESOURCE};
 use crate::{
     kinds::instance_group::rules::{Boundary, Layer, Rule, Selector, Tree},
     prelude::*,
@@ -14,46 +11,39 @@ const USUAL_CONFIG_MAP: &str = "ConfigMap/instance-manager";
 const KEYS: [&str; 3] = ["boundaries", "defaults", "conditionals"];
 const ANNOTATIONS: &str = "metadata.annotations";
 
-/// What the ConfigMap says. Without one it is empty.
+/// The contents of the ConfigMap. The default value stands for having no ConfigMap.
 #[derive(Default)]
 pub struct Defaults {
     /// In the order in which they apply.
     pub boundaries: Vec<Boundary>,
     /// `defaults`, and then the conditionals.
-    offers: Vec<Offer>,
+    overlays: Vec<Overlay>,
     pub warnings: Vec<String>,
 }
 
-/// A partial resource, and the groups that it is for.
-struct Offer {
+/// Default values in the form of a partial resource. With a selector, they only apply to the groups that match it.
+struct Overlay {
     selector: Option<Selector>,
     layer: Layer,
     node: Node,
 }
 
 impl Defaults {
-    /// Those for a group that is written at `here`.
+    /// Finds the defaults for the group that is written at `here`.
     pub fn find(library: &mut Library, namespace: &str, here: Span) -> Result<Self, Problem> {
         let mut names: Vec<String> = library.names("ConfigMap", here).map(str::to_owned).collect();
         let name = if names.len() == 1 { names.remove(0) } else { USUAL_CONFIG_MAP.to_owned() };
         let config_map = library.resource(&Text { value: name, span: here });
-        let is_excluded = library
-            .resource(&Text { value: format!("Namespace/{namespace}"), span: here })
-            .is_some_and(|node| {
-                let excluded =
-                    at(&node, ANNOTATIONS).and_then(|it| it.get(&format!("{PREFIX}config-excluded")));
-                excluded.and_then(Node::text).is_some_and(|value| value.eq_ignore_ascii_case("true"))
-            });
-        match config_map {
-            Some(_) if is_excluded => {
-                let warning = format!(
-                    "the Namespace `{namespace}` is `config-excluded`, so the ConfigMap has no effect"
-                );
-                Ok(Self { warnings: vec![warning], ..Self::default() })
-            }
-            Some(node) => Self::read(library, &node),
-            None => Ok(Self::default()),
+        let resource = library.resource(&Text { value: format!("Namespace/{namespace}"), span: here });
+        let Some(config_map) = config_map else { return Ok(Self::default()) };
+        let key = format!("{PREFIX}config-excluded");
+        let excluded = resource.as_ref().and_then(|node| at(node, ANNOTATIONS)?.get(&key)?.text());
+        if excluded.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            let warning =
+                format!("the Namespace `{namespace}` is `config-excluded`, so the ConfigMap has no effect");
+            return Ok(Self { warnings: vec![warning], ..Self::default() });
         }
+        Self::read(library, &config_map)
     }
 
     fn read(library: &mut Library, config_map: &Node) -> Result<Self, Problem> {
@@ -74,19 +64,17 @@ impl Defaults {
         if let Some(node) = part("boundaries")? {
             defaults.read_boundaries(&node)?;
         }
-        defaults.offers.extend(part("defaults")?.map(|node| Offer {
-            selector: None,
-            layer: Layer::Defaults,
-            node,
-        }));
+        if let Some(node) = part("defaults")? {
+            defaults.overlays.push(Overlay { selector: None, layer: Layer::Defaults, node });
+        }
         if let Some(node) = part("conditionals")? {
             for item in node.items().ok_or_else(|| node.expected("a list of conditionals"))? {
-                defaults.offers.extend(conditional(item)?);
+                defaults.overlays.extend(conditional(item)?);
             }
         }
         let mut warnings = Vec::new();
-        for offer in &defaults.offers {
-            defaults.find_idle(&offer.node, &RESOURCE, "", &offer.layer, &mut warnings)?;
+        for overlay in &defaults.overlays {
+            warnings.extend(defaults.find_ineffective(&overlay.node, &RESOURCE, "", &overlay.layer)?);
         }
         defaults.warnings.extend(warnings);
         Ok(defaults)
@@ -112,16 +100,16 @@ impl Defaults {
     }
 
     /// Warns of each default that can never apply.
-    fn find_idle(
+    fn find_ineffective(
         &self,
         node: &Node,
-        shape: &Shape,
+        shape: &FieldType,
         parent: &str,
         layer: &Layer,
-        warnings: &mut Vec<String>,
-    ) -> Result<(), Problem> {
+    ) -> Result<Vec<String>, Problem> {
+        let mut warnings = Vec::new();
         if node.is_null() {
-            return Ok(());
+            return Ok(warnings);
         }
         for entry in node.entries().ok_or_else(|| node.expected("a map"))? {
             let path = format!("{parent}{}", entry.key);
@@ -133,15 +121,15 @@ impl Defaults {
                     warnings.push(format!("`{path}` in {layer} matches no field{meant}"));
                 }
                 _ if self.covers(&path) || matches!(&*path, "apiVersion" | "kind") => {}
-                Some(shape) if has_boundary || matches!(shape, Shape::Fields(_)) => {
-                    self.find_idle(&entry.value, shape, &inside, layer, warnings)?;
+                Some(shape) if has_boundary || matches!(shape, FieldType::Fields(_)) => {
+                    warnings.extend(self.find_ineffective(&entry.value, shape, &inside, layer)?);
                 }
                 Some(_) => {
                     warnings.push(format!("`{path}` in {layer} has no effect, because it is in no boundary"))
                 }
             }
         }
-        Ok(())
+        Ok(warnings)
     }
 
     fn covers(&self, path: &str) -> bool {
@@ -155,14 +143,15 @@ impl Defaults {
     /// A group's resource after the defaults.
     pub fn apply(&self, own: &Tree) -> Result<Tree, Problem> {
         // An annotation that a group may not set must not choose its conditionals either.
-        let mut vetted = own.clone();
-        let base: Vec<&Offer> = self.offers.iter().filter(|offer| offer.selector.is_none()).collect();
+        let mut restricted = own.clone();
+        let base: Vec<&Overlay> = self.overlays.iter().filter(|overlay| overlay.selector.is_none()).collect();
         for boundary in self.boundaries.iter().filter(|boundary| boundary.rule == Rule::Restricted) {
-            boundary.apply(&mut vetted, values(&base, &boundary.path)?)?;
+            boundary.apply(&mut restricted, values(&base, &boundary.path)?)?;
         }
-        let annotation = |key: &str| vetted.at(ANNOTATIONS)?.get(key)?.text();
-        let is_for_it = |offer: &&Offer| offer.selector.as_ref().is_none_or(|it| it.matches(&annotation));
-        let matching: Vec<&Offer> = self.offers.iter().filter(is_for_it).collect();
+        let annotation = |key: &str| restricted.at(ANNOTATIONS)?.get(key)?.text();
+        let is_for_it =
+            |overlay: &&Overlay| overlay.selector.as_ref().is_none_or(|it| it.matches(&annotation));
+        let matching: Vec<&Overlay> = self.overlays.iter().filter(is_for_it).collect();
         let mut resource = own.clone();
         for boundary in &self.boundaries {
             boundary.apply(&mut resource, values(&matching, &boundary.path)?)?;
@@ -170,26 +159,28 @@ impl Defaults {
         Ok(resource)
     }
 
-    /// What the ConfigMap has to do with a field that is missing.
+    /// Explains why a field is missing, if the ConfigMap's boundaries are the reason.
     pub fn explain_absence(&self, path: &str) -> Option<String> {
         if self.restricts(path) {
             return Some(format!("`{path}` is restricted, so give it in the ConfigMap's `defaults`"));
         }
-        let is_offered = self.offers.iter().any(|offer| at(&offer.node, path).is_some());
-        (is_offered && !self.covers(path)).then(|| {
-            format!(
-                "its default has no effect until a boundary lists `{path}`; add it to one, or to the group"
-            )
-        })
+        let is_offered = self.overlays.iter().any(|overlay| at(&overlay.node, path).is_some());
+        if !is_offered || self.covers(path) {
+            return None;
+        }
+        Some(format!(
+            "its default has no effect until a boundary lists `{path}`; add it to one, or to the group"
+        ))
     }
 }
 
-fn values(offers: &[&Offer], path: &str) -> Result<Vec<Tree>, Problem> {
-    let read = |offer: &&Offer| RESOURCE.at(path)?.read(at(&offer.node, path)?, &offer.layer).transpose();
-    offers.iter().filter_map(read).collect()
+fn values(overlays: &[&Overlay], path: &str) -> Result<Vec<Tree>, Problem> {
+    let read =
+        |overlay: &&Overlay| RESOURCE.at(path)?.read(at(&overlay.node, path)?, &overlay.layer).transpose();
+    overlays.iter().filter_map(read).collect()
 }
 
-fn conditional(item: &Node) -> Result<Option<Offer>, Problem> {
+fn conditional(item: &Node) -> Result<Option<Overlay>, Problem> {
     let written = section(item, &["annotationSelector", "defaults"])?.get("annotationSelector");
     let text = written.map(Node::read::<Option<Text>>);
     let text = text.transpose()?.flatten().unwrap_or(Text { value: String::new(), span: item.span });
@@ -198,19 +189,16 @@ fn conditional(item: &Node) -> Result<Option<Offer>, Problem> {
         problem.suggest("join terms such as `k=v`, `k!=v`, `k in (a,b)`, `k`, `!k` or `k>5` with commas")
     })?;
     let layer = Layer::Conditional(text.value.into());
-    Ok(item.get("defaults").map(|node| Offer { selector: Some(selector), layer, node: node.clone() }))
+    Ok(item.get("defaults").map(|node| Overlay { selector: Some(selector), layer, node: node.clone() }))
 }
 
-/// A map with no keys but these. A misspelt `restricted` would otherwise lift every restriction.
+/// Checks that a node is a map with no keys but these. A misspelt `restricted` would otherwise lift every
+/// restriction.
 fn section<'a>(node: &'a Node, keys: &[&str]) -> Result<&'a Node, Problem> {
     let entries = node.entries().ok_or_else(|| node.expected(&format!("a map of {}", keys.join(", "))))?;
-    match entries.iter().find(|entry| !keys.contains(&&*entry.key)) {
-        Some(entry) => {
-            let problem = entry.key_span.problem(format!("unknown field `{}`", entry.key));
-            Err(problem.choose(&entry.key, keys.iter().copied()))
-        }
-        None => Ok(node),
-    }
+    let Some(entry) = entries.iter().find(|entry| !keys.contains(&&*entry.key)) else { return Ok(node) };
+    let problem = entry.key_span.problem(format!("unknown field `{}`", entry.key));
+    Err(problem.choose(&entry.key, keys.iter().copied()))
 }
 
 fn at<'a>(node: &'a Node, path: &str) -> Option<&'a Node> {

@@ -1,12 +1,8 @@
 //! The section `eks`: a scaling group and its launch template.
 
-use super::{Reader, bootstrap, fill, section::Section};
+use super::{GroupReader, Section, StringMap, bootstrap, fill};
 use crate::{
-    kinds::instance_group::{
-        Eks, Image, LifecycleHook, NodeRole, WarmPool,
-        definition::{MetadataOptions, MixedInstances, Mount, Placement, Volume},
-        rules::{Branches, Tree},
-    },
+    kinds::instance_group::{definition::*, rules::*},
     load::value::whole_number,
     prelude::*,
 };
@@ -28,6 +24,7 @@ const NODE_POLICIES: [&str; 2] = ["AmazonEKSWorkerNodePolicy", "AmazonEC2Contain
 const NETWORK_POLICY: &str = "AmazonEKS_CNI_Policy";
 const LAUNCHING: &str = "autoscaling:EC2_INSTANCE_LAUNCHING";
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
+const TRANSITIONS: [&str; 4] = ["Launch", "Terminate", LAUNCHING, TERMINATING];
 const VOLUME_TYPES: [&str; 7] = ["gp2", "gp3", "io1", "io2", "sc1", "st1", "standard"];
 const TAGGABLE: [&str; 4] = ["instance", "volume", "network-interface", "spot-instances-request"];
 const PROCESSES: [&str; 9] = [
@@ -68,25 +65,20 @@ const METRICS: [&str; 20] = [
 pub fn complete(resource: &mut Tree) {
     const HOOKS: &str = "spec.eks.configuration.lifecycleHooks";
     fill(resource, "spec.eks.type", &json!("LaunchTemplate"));
-    fill(
-        resource,
-        "spec.eks.configuration.volumes",
-        &json!([{"name": "/dev/xvda", "type": "gp2", "size": 32}]),
-    );
+    let root_volume = json!([{"name": "/dev/xvda", "type": "gp2", "size": 32}]);
+    fill(resource, "spec.eks.configuration.volumes", &root_volume);
     let Some(hooks) = resource.at(HOOKS) else { return };
     let complete = |mut hook: Tree| {
         fill(&mut hook, "defaultResult", &json!("ABANDON"));
         fill(&mut hook, "heartbeatTimeout", &json!(HEARTBEAT_SECONDS));
-        let spelt_out = hook.get("lifecycle").and_then(|lifecycle| {
-            let transition = match &*lifecycle.text()?.to_ascii_lowercase() {
+        if let Some(lifecycle) = hook.get("lifecycle") {
+            let transition = match &*lifecycle.text().unwrap_or_default().to_ascii_lowercase() {
                 "launch" => LAUNCHING,
                 "terminate" => TERMINATING,
-                _ => return None,
+                _ => return hook,
             };
-            Some(Tree::from_json(&json!(transition), lifecycle.span, &lifecycle.layer))
-        });
-        if spelt_out.is_some() {
-            hook.put("lifecycle", spelt_out);
+            let spelt_out = Tree::from_json(&json!(transition), lifecycle.span, &lifecycle.layer);
+            hook.put("lifecycle", Some(spelt_out));
         }
         hook
     };
@@ -94,12 +86,11 @@ pub fn complete(resource: &mut Tree) {
     resource.put(HOOKS, Some(Tree { branches, ..hooks.clone() }));
 }
 
-pub fn lower(reader: &mut Reader, section: &Section, strategy: &Section) -> Result<Eks, Problem> {
+pub fn load(reader: &mut GroupReader, section: &Section, strategy: &Section) -> Result<Eks, Problem> {
     if section.get("type").required_word(&["LaunchTemplate", "LaunchConfiguration"])? != "LaunchTemplate" {
-        let problem = section.get("type").fault("is `LaunchConfiguration`, which is not supported");
-        return Err(
-            problem.suggest("use `type: LaunchTemplate`; AWS no longer adds to launch configurations")
-        );
+        let problem = section.get("type").problem("is `LaunchConfiguration`, which is not supported");
+        let fix = "use `type: LaunchTemplate`; AWS no longer adds to launch configurations";
+        return Err(problem.suggest(fix));
     }
     let configuration = section.get("configuration");
     let field = |name| configuration.get(name);
@@ -135,13 +126,13 @@ pub fn lower(reader: &mut Reader, section: &Section, strategy: &Section) -> Resu
         tag_specifications: tag_specifications(&field("tagSpecifications"))?,
         is_autoscaled: reader.is_on("cluster-autoscaler-enabled")?,
         volumes: named(&field("volumes"))?.iter().map(volume).collect::<Result<_, _>>()?,
-        bootstrap: bootstrap::lower(reader, &configuration, os_family, lifecycle)?,
+        bootstrap: bootstrap::load(reader, &configuration, os_family, lifecycle)?,
         spot_price,
         mixed,
         placement: placement(&field("placement"))?,
         metadata_options: MetadataOptions {
-            endpoint: options.get("httpEndpoint").word(&["enabled", "disabled"])?.map(str::to_owned),
-            tokens: options.get("httpTokens").word(&["optional", "required"])?.map(str::to_owned),
+            endpoint: options.get("httpEndpoint").choice(&["enabled", "disabled"])?,
+            tokens: options.get("httpTokens").choice(&["optional", "required"])?,
             hop_limit: options.get("httpPutHopLimit").unless_zero(1..=64)?,
         },
         licenses: licenses.texts(),
@@ -165,10 +156,8 @@ fn warm_pool(section: &Section) -> Result<Option<WarmPool>, Problem> {
         return Ok(None);
     }
     for name in ["spotPrice", "mixedInstancesPolicy"] {
-        section
-            .get("configuration")
-            .get(name)
-            .forbid("cannot go with a `warmPool`", "remove one of the two")?;
+        let field = section.get("configuration").get(name);
+        field.forbid("cannot go with a `warmPool`", "remove one of the two")?;
     }
     let min_size = pool.get("minSize").number(0..=ANY)?.unwrap_or(0);
     // AWS reads -1 as the group's largest size.
@@ -177,7 +166,7 @@ fn warm_pool(section: &Section) -> Result<Option<WarmPool>, Problem> {
     Ok(Some(WarmPool { min_size, max_size }))
 }
 
-fn image(reader: &Reader, field: &Section) -> Result<Image, Problem> {
+fn image(reader: &GroupReader, field: &Section) -> Result<Image, Problem> {
     let text = field.required_text()?;
     let setting = reader.settings.get("image_parameter");
     let parameter = reader.settings.text("image_parameter");
@@ -192,20 +181,19 @@ fn image(reader: &Reader, field: &Section) -> Result<Image, Problem> {
         None if text.starts_with("ami-") => Image::Id(text),
         _ => {
             let fix = "write an id such as `ami-0abc`, `latest`, `ssm://RELEASE` or `ssm:///A/PARAMETER`";
-            return Err(field.fault(&format!("cannot be `{text}`")).suggest(fix));
+            return Err(field.problem(&format!("cannot be `{text}`")).suggest(fix));
         }
     };
     refuse("image_parameter", setting.map(|it| it.span), "`image` is neither `latest` nor a release")?;
     Ok(image)
 }
 
-fn role(reader: &mut Reader, configuration: &Section) -> Result<NodeRole, Problem> {
+fn role(reader: &mut GroupReader, configuration: &Section) -> Result<NodeRole, Problem> {
     let (profile, own) = (configuration.get("instanceProfileName"), configuration.get("managedPolicies"));
     if let Some(role) = configuration.get("roleName").text() {
         if own.is_set() {
-            reader
-                .warnings
-                .push(format!("`managedPolicies` has no effect: the role `{role}` is never changed"));
+            let warning = format!("`managedPolicies` has no effect: the role `{role}` is never changed");
+            reader.warnings.push(warning);
         }
         return Ok(NodeRole::Existing { role, profile: profile.required_text()? });
     }
@@ -220,17 +208,14 @@ fn role(reader: &mut Reader, configuration: &Section) -> Result<NodeRole, Proble
 fn spot_price(configuration: &Section) -> Result<Option<String>, Problem> {
     let field = configuration.get("spotPrice");
     if configuration.get("mixedInstancesPolicy").is_set() {
-        field.forbid(
-            "cannot go with a `mixedInstancesPolicy`",
-            "remove it, and set that policy's `spotRatio`",
-        )?;
+        let fix = "remove it, and set that policy's `spotRatio`";
+        field.forbid("cannot go with a `mixedInstancesPolicy`", fix)?;
     }
-    match field.text() {
-        Some(text) if !text.parse::<f64>().is_ok_and(|price| price.is_normal() && price > 0.0) => {
-            Err(field.fault("is not a price").suggest("write US dollars an hour, such as `0.12`"))
-        }
-        text => Ok(text),
+    let is_price = |text: String| text.parse::<f64>().is_ok_and(|price| price.is_normal() && price > 0.0);
+    if !field.text().is_none_or(is_price) {
+        return Err(field.problem("is not a price").suggest("write US dollars an hour, such as `0.12`"));
     }
+    Ok(field.text())
 }
 
 fn mixed_instances(policy: &Section, own_type: &str) -> Result<MixedInstances, Problem> {
@@ -242,7 +227,7 @@ fn mixed_instances(policy: &Section, own_type: &str) -> Result<MixedInstances, P
     for item in types.required()?.items() {
         let name = item.get("type").required_text()?;
         if instance_types.iter().any(|(other, _)| *other == name) {
-            return Err(item.fault(&format!("repeats `{name}`")).suggest("keep one"));
+            return Err(item.problem(&format!("repeats `{name}`")).suggest("keep one"));
         }
         instance_types.push((name, item.get("weight").unless_zero(1..=999)?.unwrap_or(1)));
     }
@@ -271,15 +256,12 @@ fn placement(section: &Section) -> Result<Placement, Problem> {
     if tenancy != Some("host") {
         hosts.forbid("needs `tenancy: host`", "set that, or remove this")?;
     }
-    Ok(Placement {
-        zone: section.get("availabilityZone").text(),
-        host_resource_group: hosts.arn()?,
-        tenancy: tenancy.map(str::to_owned),
-    })
+    let zone = section.get("availabilityZone").text();
+    Ok(Placement { zone, host_resource_group: hosts.arn()?, tenancy: tenancy.map(str::to_owned) })
 }
 
-fn tag_specifications(list: &Section) -> Result<BTreeMap<String, BTreeMap<String, String>>, Problem> {
-    let mut specifications: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+fn tag_specifications(list: &Section) -> Result<BTreeMap<String, StringMap>, Problem> {
+    let mut specifications: BTreeMap<String, StringMap> = BTreeMap::new();
     for item in list.items() {
         let resource = item.get("resourceType").required_word(&TAGGABLE)?;
         specifications.entry(resource.to_owned()).or_default().extend(item.get("tags").required()?.tags()?);
@@ -289,19 +271,19 @@ fn tag_specifications(list: &Section) -> Result<BTreeMap<String, BTreeMap<String
 
 fn some_or_all(list: &Section, known: &[&'static str]) -> Result<Vec<String>, Problem> {
     let choices = [known, &["all"]].concat();
-    let words =
-        list.items().iter().map(|item| item.required_word(&choices)).collect::<Result<Vec<_>, _>>()?;
+    let items = list.items();
+    let words: Vec<_> = items.iter().map(|item| item.required_word(&choices)).collect::<Result<_, _>>()?;
     let chosen = known.iter().filter(|word| words.contains(word) || words.contains(&"all"));
     Ok(chosen.map(|word| (*word).to_owned()).collect())
 }
 
-/// The items of a list in which each has a name of its own.
+/// The items of a list, after checking that each has a unique name.
 fn named<'a>(list: &Section<'a>) -> Result<Vec<Section<'a>>, Problem> {
     let (items, mut seen) = (list.items(), HashSet::new());
     for item in &items {
         let name = item.get("name").required_text()?;
         if !seen.insert(name.to_lowercase()) {
-            return Err(item.fault(&format!("repeats the name `{name}`")).suggest("keep one"));
+            return Err(item.problem(&format!("repeats the name `{name}`")).suggest("keep one"));
         }
     }
     Ok(items)
@@ -312,7 +294,7 @@ fn volume(item: &Section) -> Result<Volume, Problem> {
     let provisioned = |name, least, types: &[&str]| match item.get(name).unless_zero(least..=ANY)? {
         Some(_) if !types.contains(&volume_type) => {
             let problem =
-                item.get(name).fault(&format!("cannot be set on a volume of the type `{volume_type}`"));
+                item.get(name).problem(&format!("cannot be set on a volume of the type `{volume_type}`"));
             Err(problem.suggest(format!("remove it, or use {}", types.join(" or "))))
         }
         number => Ok(number),
@@ -337,26 +319,20 @@ fn volume(item: &Section) -> Result<Volume, Problem> {
 fn mount(options: &Section) -> Result<Mount, Problem> {
     let path = options.get("mount").required_text()?;
     if !path.starts_with('/') || path.contains(char::is_whitespace) {
-        return Err(options.get("mount").fault("must be an absolute path without spaces"));
+        return Err(options.get("mount").problem("must be an absolute path without spaces"));
     }
-    Ok(Mount {
-        file_system: options.get("fileSystem").required_word(&["xfs", "ext4"])?.to_owned(),
-        path,
-        persists: options.get("persistance").flag().unwrap_or(true),
-    })
+    let file_system = options.get("fileSystem").required_word(&["xfs", "ext4"])?.to_owned();
+    Ok(Mount { file_system, path, persists: options.get("persistance").flag().unwrap_or(true) })
 }
 
 fn hook(item: &Section) -> Result<LifecycleHook, Problem> {
     let (notification_arn, role_arn) = (item.get("notificationArn").arn()?, item.get("roleArn").arn()?);
     if notification_arn.is_some() != role_arn.is_some() {
-        return Err(item.fault("needs both `notificationArn` and `roleArn`, or neither"));
+        return Err(item.problem("needs both `notificationArn` and `roleArn`, or neither"));
     }
     Ok(LifecycleHook {
         name: item.get("name").required_text()?,
-        transition: item
-            .get("lifecycle")
-            .required_word(&["Launch", "Terminate", LAUNCHING, TERMINATING])?
-            .into(),
+        transition: item.get("lifecycle").required_word(&TRANSITIONS)?.into(),
         default_result: item.get("defaultResult").required_word(&["ABANDON", "CONTINUE"])?.into(),
         heartbeat_seconds: item.get("heartbeatTimeout").unless_zero(30..=7200)?.unwrap_or(HEARTBEAT_SECONDS),
         notification_arn,

@@ -1,4 +1,4 @@
-//! instance-manager's `InstanceGroup`.
+//! Loads instance-manager's `InstanceGroup`.
 //!
 //! The group is read against its `shape`, the `defaults` are applied, and only the result is checked. So a
 //! boundary can supply what the group lacks, and can clear what would be refused.
@@ -11,16 +11,17 @@ mod shape;
 #[cfg(test)]
 mod tests;
 
-use self::{defaults::Defaults, eks::SETTINGS, section::Section, shape::RESOURCE};
-use super::{
-    Provisioner, Provisioning,
-    definition::{EksFargate, EksManaged, FargateSelector},
-    rules::{Layer, Tree, is_domain, is_label_value, origins},
+use self::{
+    defaults::Defaults,
+    eks::SETTINGS,
+    section::{Section, StringMap},
+    shape::{FieldType, RESOURCE},
 };
+use super::{definition::*, rules::*};
 use crate::{
     load::{DocumentScope, Settings},
     prelude::*,
-    syntax::{source::closest, template::Need},
+    syntax::source::closest,
 };
 
 const API_VERSION: &str = "instancemgr.keikoproj.io/v1alpha1";
@@ -40,8 +41,8 @@ const ANNOTATIONS: [&str; 8] = [
 const DRAIN_TIMEOUT: Period = Period::seconds(600);
 const READY_TIMEOUT: Period = Period::seconds(1200);
 
-/// What every part of a group is read with.
-struct Reader<'a> {
+/// The context in which every part of a group is read.
+struct GroupReader<'a> {
     name: String,
     annotations: Section<'a>,
     settings: Settings,
@@ -49,7 +50,7 @@ struct Reader<'a> {
     warnings: Vec<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> GroupReader<'a> {
     fn annotation(&self, name: &str) -> Section<'a> {
         self.annotations.get(&format!("{PREFIX}{name}"))
     }
@@ -58,7 +59,7 @@ impl<'a> Reader<'a> {
         Ok(self.annotation(annotation).word(&["true", "false"])? == Some("true"))
     }
 
-    /// Any other annotation may be there for a conditional to select.
+    /// Only near misses get a warning, because any other annotation may be there for a conditional to select.
     fn warn_of_misspelt_annotations(&mut self) {
         for name in self.annotations.keys().filter_map(|key| key.strip_prefix(PREFIX)) {
             let meant = closest(name, ANNOTATIONS).filter(|meant| *meant != name);
@@ -69,33 +70,22 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The group as written, the defaults for it, and the group after those.
-fn resolve(library: &mut Library, node: &Node) -> Result<(Tree, Defaults, Tree), Problem> {
-    let own = RESOURCE.read(node, &Layer::Group)?.ok_or_else(|| node.expected("an InstanceGroup"))?;
-    let namespace = own.at("metadata.namespace").and_then(Tree::text).unwrap_or(NAMESPACE);
-    let defaults = Defaults::find(library, namespace, node.span)?;
-    let resource = defaults.apply(&own)?;
-    Ok((own, defaults, resource))
-}
-
 pub fn load_document(
     library: &mut Library,
     document: &Document,
     includer: &Includer,
 ) -> Result<Definition, Problem> {
-    let group = lower(library, &document.node, includer)?;
+    let group = load_group(library, &document.node, includer)?;
     Ok(Definition::bare(group.name.clone(), Body::Provisioning(group.into())))
 }
 
-fn lower(library: &mut Library, node: &Node, caller: &Includer) -> Result<Provisioning, Problem> {
+fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result<Provisioning, Problem> {
     let (own, defaults, mut resource) = resolve(library, node)?;
     complete(&mut resource);
     let root = Section::root(&resource, &defaults);
     if root.get("apiVersion").required_text()? != API_VERSION {
-        return Err(root
-            .get("apiVersion")
-            .fault("is not supported")
-            .suggest(format!("write `{API_VERSION}`")));
+        let problem = root.get("apiVersion").problem("is not supported");
+        return Err(problem.suggest(format!("write `{API_VERSION}`")));
     }
     let (metadata, spec) = (root.get("metadata"), root.get("spec"));
     let fix = "remove it, and use `rollbook destroy` to remove the group";
@@ -107,31 +97,31 @@ fn lower(library: &mut Library, node: &Node, caller: &Includer) -> Result<Provis
 
     let known = if kind == "eks" { &SETTINGS[..] } else { &["ready_timeout"] };
     let scope = DocumentScope::default();
-    let mut reader = Reader {
+    let mut reader = GroupReader {
         name: resource_name(&metadata.get("name"))?,
         annotations: metadata.get("annotations"),
-        settings: Settings::read(caller, "InstanceGroup", known, node.span)?,
-        place: Place::new(&scope, None, Need::Always),
+        settings: Settings::read(includer, "InstanceGroup", known, node.span)?,
+        place: scope.top_level(),
         warnings: defaults.warnings.clone(),
     };
     reader.warn_of_misspelt_annotations();
     let configuration = if kind == "eks-fargate" { section.clone() } else { section.get("configuration") };
     let cluster = configuration.get("clusterName").required_text()?;
-    let unfit =
-        |fix| strategy.get("type").fault(&format!("does not go with the provisioner `{kind}`")).suggest(fix);
+    let mismatch = |fix| {
+        strategy.get("type").problem(&format!("does not go with the provisioner `{kind}`")).suggest(fix)
+    };
     let provisioner = match kind {
-        "eks" if is_managed => return Err(unfit("use `rollingUpdate`")),
-        "eks" => Provisioner::Eks(eks::lower(&mut reader, &section, &strategy)?.into()),
+        "eks" if is_managed => return Err(mismatch("use `rollingUpdate`")),
+        "eks" => Provisioner::Eks(eks::load(&mut reader, &section, &strategy)?.into()),
         "eks-managed" => {
             if !is_managed {
-                reader
-                    .warnings
-                    .push("`spec.strategy` has no effect: EKS replaces a managed group's nodes".into());
+                let warning = "`spec.strategy` has no effect: EKS replaces a managed group's nodes";
+                reader.warnings.push(warning.into());
             }
             Provisioner::Managed(managed(&section)?.into())
         }
         _ if is_managed => Provisioner::Fargate(fargate(&section)?.into()),
-        _ => return Err(unfit("use `managed`")),
+        _ => return Err(mismatch("use `managed`")),
     };
     Ok(Provisioning {
         cluster,
@@ -147,6 +137,15 @@ fn lower(library: &mut Library, node: &Node, caller: &Includer) -> Result<Provis
         name: reader.name,
         warnings: reader.warnings,
     })
+}
+
+/// Returns the group as written, the defaults for it, and the group with those defaults applied.
+fn resolve(library: &mut Library, node: &Node) -> Result<(Tree, Defaults, Tree), Problem> {
+    let own = RESOURCE.read(node, &Layer::Group)?.ok_or_else(|| node.expected("an InstanceGroup"))?;
+    let namespace = own.at("metadata.namespace").and_then(Tree::text).unwrap_or(NAMESPACE);
+    let defaults = Defaults::find(library, namespace, node.span)?;
+    let resource = defaults.apply(&own)?;
+    Ok((own, defaults, resource))
 }
 
 /// Fills in what neither the group nor the defaults gave.
@@ -175,7 +174,7 @@ fn is_managed(strategy: &Section) -> Result<bool, Problem> {
     let fix = "use `type: rollingUpdate`, which drains and awaits each node; run any steps of your own in a \
                workflow that has this group as a step's `use`";
     if word == "crd" {
-        return Err(kind.fault("is `crd`, and that strategy is not supported").suggest(fix));
+        return Err(kind.problem("is `crd`, and that strategy is not supported").suggest(fix));
     }
     if !kind.is_own() && strategy.get("crd").is_own() {
         strategy.get("crd").forbid("is not supported", fix)?;
@@ -183,20 +182,20 @@ fn is_managed(strategy: &Section) -> Result<bool, Problem> {
     Ok(word == "managed")
 }
 
-/// A name goes into a node's label and into the names of AWS resources.
+/// Checks a name or a namespace, which must be valid in a node's label and in the names of AWS resources.
 fn resource_name(field: &Section) -> Result<String, Problem> {
     let fix = "use up to 63 lower-case letters and digits, with `-` or `.` between them";
-    let name = field.text().ok_or_else(|| field.fault("is missing").suggest(fix))?;
+    let name = field.text().ok_or_else(|| field.problem("is missing").suggest(fix))?;
     if is_domain(&name) && is_label_value(&name) {
         return Ok(name);
     }
-    Err(field.fault(&format!("cannot be `{name}`")).suggest(fix))
+    Err(field.problem(&format!("cannot be `{name}`")).suggest(fix))
 }
 
 fn managed(section: &Section) -> Result<EksManaged, Problem> {
     let (min_size, max_size) = section.sizes()?;
     if max_size == 0 {
-        return Err(section.get("maxSize").fault("must be 1 or more"));
+        return Err(section.get("maxSize").problem("must be 1 or more"));
     }
     let configuration = section.get("configuration");
     let field = |name| configuration.get(name);

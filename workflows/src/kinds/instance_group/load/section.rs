@@ -5,17 +5,20 @@ use std::ops::RangeInclusive;
 use super::defaults::Defaults;
 use crate::{
     kinds::instance_group::rules::{Layer, Tree, is_label_key, is_label_value},
+    load::value::describe_range,
     prelude::*,
 };
 
 /// The tags by which a group finds its resources start with this.
 const RESERVED_TAGS: &str = "instancegroups.keikoproj.io/";
 
+pub type StringMap = BTreeMap<String, String>;
+
 /// A value whose shape has been checked, or the place where it would be.
 #[derive(Clone)]
 pub struct Section<'a> {
     tree: Option<&'a Tree>,
-    /// Its own place, or that of the nearest map round it.
+    /// The span of the value or, if it is absent, of the nearest enclosing map.
     span: Span,
     path: String,
     defaults: &'a Defaults,
@@ -48,25 +51,25 @@ impl<'a> Section<'a> {
         self.tree.is_some()
     }
 
-    /// Whether the group itself gave it.
+    /// True if the value comes from the group itself, and not from a default.
     pub fn is_own(&self) -> bool {
         self.tree.is_some_and(|tree| tree.layer == Layer::Group)
     }
 
-    /// The problem that this field is as the words say.
-    pub fn fault(&self, words: &str) -> Problem {
+    /// An error at this field. The message is the field's path, followed by `words`.
+    pub fn problem(&self, words: &str) -> Problem {
         self.span.problem(format!("`{}` {words}", self.path))
     }
 
     /// Refuses the field if it is set.
     pub fn forbid(&self, words: &str, fix: &str) -> Result<(), Problem> {
-        if self.is_set() { Err(self.fault(words).suggest(fix)) } else { Ok(()) }
+        if self.is_set() { Err(self.problem(words).suggest(fix)) } else { Ok(()) }
     }
 
     pub fn missing(&self) -> Problem {
         let fix = self.defaults.explain_absence(&self.path);
         let usual = "add it, or give the ConfigMap that has its default with `--with`";
-        self.fault("is missing").suggest(fix.unwrap_or_else(|| usual.to_owned()))
+        self.problem("is missing").suggest(fix.unwrap_or_else(|| usual.to_owned()))
     }
 
     pub fn required(self) -> Result<Self, Problem> {
@@ -83,7 +86,7 @@ impl<'a> Section<'a> {
 
     /// A list of texts, without repeats.
     pub fn texts(&self) -> Vec<String> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         self.items().iter().filter_map(Self::text).filter(|text| seen.insert(text.clone())).collect()
     }
 
@@ -97,11 +100,9 @@ impl<'a> Section<'a> {
 
     pub fn number(&self, range: RangeInclusive<u32>) -> Result<Option<u32>, Problem> {
         let Some(number) = self.integer() else { return Ok(None) };
-        let (least, most) = (*range.start(), *range.end());
-        let bounds =
-            if most == u32::MAX { format!("{least} or more") } else { format!("from {least} to {most}") };
+        let bounds = describe_range(&range);
         let within = u32::try_from(number).ok().filter(|number| range.contains(number));
-        within.map(Some).ok_or_else(|| self.fault(&format!("is {number}, and must be {bounds}")))
+        within.map(Some).ok_or_else(|| self.problem(&format!("is {number}, and must be {bounds}")))
     }
 
     /// A number for which zero means that it is left to AWS.
@@ -113,15 +114,20 @@ impl<'a> Section<'a> {
     pub fn percent(&self) -> Result<Option<u32>, Problem> {
         let Some(text) = self.text() else { return Ok(None) };
         let percent = text.strip_suffix('%').and_then(|number| number.parse().ok()).filter(|it| *it <= 100);
-        percent.map(Some).ok_or_else(|| self.fault(&format!("is `{text}`, and must be from 0% to 100%")))
+        percent.map(Some).ok_or_else(|| self.problem(&format!("is `{text}`, and must be from 0% to 100%")))
     }
 
-    /// The choice that it spells, in any letter case.
+    /// The choice that the value matches, in any letter case.
     pub fn word(&self, choices: &[&'static str]) -> Result<Option<&'static str>, Problem> {
         let Some(text) = self.text().filter(|text| !text.is_empty()) else { return Ok(None) };
         let found = choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(&text));
-        let unknown = || self.fault(&format!("cannot be `{text}`")).choose(&text, choices.iter().copied());
+        let unknown = || self.problem(&format!("cannot be `{text}`")).choose(&text, choices.iter().copied());
         found.map(Some).ok_or_else(unknown)
+    }
+
+    /// Like [`word`](Self::word), as a string for the definition.
+    pub fn choice(&self, choices: &[&'static str]) -> Result<Option<String>, Problem> {
+        Ok(self.word(choices)?.map(str::to_owned))
     }
 
     pub fn required_word(&self, choices: &[&'static str]) -> Result<&'static str, Problem> {
@@ -129,12 +135,11 @@ impl<'a> Section<'a> {
     }
 
     pub fn arn(&self) -> Result<Option<String>, Problem> {
-        match self.text() {
-            Some(text) if !text.starts_with("arn:") || text.split(':').count() < 6 => Err(self
-                .fault("is not an ARN")
-                .suggest("write `arn:PARTITION:SERVICE:REGION:ACCOUNT:RESOURCE`")),
-            text => Ok(text),
+        if self.text().is_some_and(|text| !text.starts_with("arn:") || text.split(':').count() < 6) {
+            let fix = "write `arn:PARTITION:SERVICE:REGION:ACCOUNT:RESOURCE`";
+            return Err(self.problem("is not an ARN").suggest(fix));
         }
+        Ok(self.text())
     }
 
     /// `minSize` and `maxSize`.
@@ -144,7 +149,7 @@ impl<'a> Section<'a> {
             (0, None) => Ok((0, 0)),
             (_, None) => Err(self.get("maxSize").missing()),
             (least, Some(most)) if least > most => {
-                Err(self.get("minSize").fault(&format!("is {least}, which is above `maxSize`, {most}")))
+                Err(self.get("minSize").problem(&format!("is {least}, which is above `maxSize`, {most}")))
             }
             (least, Some(most)) => Ok((least, most)),
         }
@@ -155,13 +160,12 @@ impl<'a> Section<'a> {
         if is_label_key(key) && is_label_value(value) {
             return Ok(());
         }
-        let problem = self.fault(&format!("has `{key}={value}`, which Kubernetes does not take"));
-        Err(problem.suggest(
-            "use up to 63 letters and digits, with `-`, `_` or `.` between; a key may start with `DOMAIN/`",
-        ))
+        let fix =
+            "use up to 63 letters and digits, with `-`, `_` or `.` between; a key may start with `DOMAIN/`";
+        Err(self.problem(&format!("has `{key}={value}`, which Kubernetes does not take")).suggest(fix))
     }
 
-    pub fn labels(&self) -> Result<BTreeMap<String, String>, Problem> {
+    pub fn labels(&self) -> Result<StringMap, Problem> {
         let label = |(key, value): &'a (String, Tree)| {
             let text = value.text().unwrap_or_default();
             self.within(Some(value), self.path.clone()).check_label(key, text)?;
@@ -170,16 +174,17 @@ impl<'a> Section<'a> {
         self.tree.map_or(&[][..], Tree::entries).iter().map(label).collect()
     }
 
-    pub fn tags(&self) -> Result<BTreeMap<String, String>, Problem> {
+    pub fn tags(&self) -> Result<StringMap, Problem> {
         let mut tags = BTreeMap::new();
         for tag in self.items() {
             let key = tag.get("key").required_text()?;
             if key.starts_with(RESERVED_TAGS) || key.starts_with("aws:") {
-                return Err(tag.fault(&format!("sets the reserved tag `{key}`")).suggest("remove it"));
+                return Err(tag.problem(&format!("sets the reserved tag `{key}`")).suggest("remove it"));
             }
             let value = tag.get("value").text().unwrap_or_default();
             if tags.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
-                return Err(tag.fault(&format!("gives the tag `{key}` a second value")).suggest("keep one"));
+                let problem = tag.problem(&format!("gives the tag `{key}` a second value"));
+                return Err(problem.suggest("keep one"));
             }
         }
         Ok(tags)

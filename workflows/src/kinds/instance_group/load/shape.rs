@@ -1,6 +1,6 @@
-//! The fields of an `InstanceGroup`. A group, its defaults and the paths of boundaries are all held against them.
+//! The schema of an `InstanceGroup`. A group, its defaults and the paths of boundaries are all checked against it.
 
-use Shape::*;
+use FieldType::*;
 
 use crate::{
     kinds::instance_group::rules::{Branches, Layer, Tree},
@@ -8,7 +8,7 @@ use crate::{
     syntax::{source::closest, template::truth_of, yaml::Entry},
 };
 
-pub enum Shape {
+pub enum FieldType {
     Text,
     Number,
     Flag,
@@ -18,37 +18,36 @@ pub enum Shape {
     Strings,
     /// Items with a `key` and a `value`, or a map.
     Tags,
-    List(&'static Shape),
-    Fields(&'static [(&'static str, Shape)]),
-    /// A map that says something even when it is empty.
-    Switch(&'static Shape),
-    /// What is kept as it is, only to be refused by name.
+    List(&'static FieldType),
+    Fields(&'static [(&'static str, FieldType)]),
+    /// A map whose presence turns a feature on, even if the map is empty.
+    Switch(&'static FieldType),
+    /// An unsupported field. It is kept unchecked, so that it can be refused by name later.
     Opaque,
-    /// What the API server writes, and nothing reads.
+    /// A field that the API server writes and rollbook does not read.
     Ignored,
 }
 
-const TEXTS: Shape = List(&Text);
-const TAG_LIST: Shape = List(&Fields(&[("key", Text), ("value", Text)]));
+const TEXTS: FieldType = List(&Text);
+const TAG_LIST: FieldType = List(&Fields(&[("key", Text), ("value", Text)]));
 
-pub const RESOURCE: Shape = Fields(&[
+pub const RESOURCE: FieldType = Fields(&[
     ("apiVersion", Text),
     ("kind", Text),
     ("metadata", METADATA),
-    (
-        "spec",
-        Fields(&[
-            ("provisioner", Text),
-            ("strategy", STRATEGY),
-            ("eks", EKS),
-            ("eks-managed", MANAGED),
-            ("eks-fargate", FARGATE),
-        ]),
-    ),
+    ("spec", SPEC),
     ("status", Ignored),
 ]);
 
-const METADATA: Shape = Fields(&[
+const SPEC: FieldType = Fields(&[
+    ("provisioner", Text),
+    ("strategy", STRATEGY),
+    ("eks", EKS),
+    ("eks-managed", MANAGED),
+    ("eks-fargate", FARGATE),
+]);
+
+const METADATA: FieldType = Fields(&[
     ("name", Text),
     ("namespace", Text),
     ("annotations", Strings),
@@ -66,10 +65,10 @@ const METADATA: Shape = Fields(&[
     ("uid", Ignored),
 ]);
 
-const STRATEGY: Shape =
+const STRATEGY: FieldType =
     Fields(&[("type", Text), ("rollingUpdate", Fields(&[("maxUnavailable", Count)])), ("crd", Opaque)]);
 
-const EKS: Shape = Fields(&[
+const EKS: FieldType = Fields(&[
     ("minSize", Number),
     ("maxSize", Number),
     ("type", Text),
@@ -77,7 +76,7 @@ const EKS: Shape = Fields(&[
     ("configuration", CONFIGURATION),
 ]);
 
-const CONFIGURATION: Shape = Fields(&[
+const CONFIGURATION: FieldType = Fields(&[
     ("clusterName", Text),
     ("subnets", TEXTS),
     ("securityGroups", TEXTS),
@@ -105,7 +104,7 @@ const CONFIGURATION: Shape = Fields(&[
     ("lifecycleHooks", List(&HOOK)),
 ]);
 
-const MIXED: Shape = Fields(&[
+const MIXED: FieldType = Fields(&[
     ("strategy", Text),
     ("spotPools", Number),
     ("baseCapacity", Number),
@@ -114,7 +113,7 @@ const MIXED: Shape = Fields(&[
     ("instanceTypes", List(&Fields(&[("type", Text), ("weight", Number)]))),
 ]);
 
-const VOLUME: Shape = Fields(&[
+const VOLUME: FieldType = Fields(&[
     ("name", Text),
     ("type", Text),
     ("size", Number),
@@ -126,7 +125,7 @@ const VOLUME: Shape = Fields(&[
     ("mountOptions", Fields(&[("fileSystem", Text), ("mount", Text), ("persistance", Flag)])),
 ]);
 
-const HOOK: Shape = Fields(&[
+const HOOK: FieldType = Fields(&[
     ("name", Text),
     ("lifecycle", Text),
     ("defaultResult", Text),
@@ -136,30 +135,26 @@ const HOOK: Shape = Fields(&[
     ("metadata", Text),
 ]);
 
-const MANAGED: Shape = Fields(&[
-    ("minSize", Number),
-    ("maxSize", Number),
-    (
-        "configuration",
-        Fields(&[
-            ("clusterName", Text),
-            ("nodeRole", Text),
-            ("subnets", TEXTS),
-            ("securityGroups", TEXTS),
-            ("keyPairName", Text),
-            ("instanceType", Text),
-            ("volSize", Number),
-            ("amiType", Text),
-            ("releaseVersion", Text),
-            ("version", Text),
-            ("nodeLabels", Strings),
-            ("labels", Strings),
-            ("tags", Tags),
-        ]),
-    ),
+const MANAGED: FieldType =
+    Fields(&[("minSize", Number), ("maxSize", Number), ("configuration", MANAGED_CONFIGURATION)]);
+
+const MANAGED_CONFIGURATION: FieldType = Fields(&[
+    ("clusterName", Text),
+    ("nodeRole", Text),
+    ("subnets", TEXTS),
+    ("securityGroups", TEXTS),
+    ("keyPairName", Text),
+    ("instanceType", Text),
+    ("volSize", Number),
+    ("amiType", Text),
+    ("releaseVersion", Text),
+    ("version", Text),
+    ("nodeLabels", Strings),
+    ("labels", Strings),
+    ("tags", Tags),
 ]);
 
-const FARGATE: Shape = Fields(&[
+const FARGATE: FieldType = Fields(&[
     ("clusterName", Text),
     ("podExecutionRoleArn", Text),
     ("subnets", TEXTS),
@@ -167,7 +162,7 @@ const FARGATE: Shape = Fields(&[
     ("tags", Tags),
 ]);
 
-impl Shape {
+impl FieldType {
     fn fields(&self) -> &'static [(&'static str, Self)] {
         match self {
             Fields(fields) => fields,
@@ -188,7 +183,7 @@ impl Shape {
         path.split('.').try_fold(self, Self::field)
     }
 
-    /// The path that one which matches no field most likely stands for.
+    /// Suggests the path that a misspelt or misplaced path most likely stands for.
     pub fn meant(&'static self, path: &str) -> Option<String> {
         let (parent, last) = path.rsplit_once('.').unwrap_or(("", path));
         let names = self.at(parent).map_or(&[][..], Self::fields).iter().map(|(name, _)| *name);

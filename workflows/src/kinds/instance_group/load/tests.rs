@@ -2,12 +2,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{API_VERSION, PREFIX, lower, resolve};
+use super::{API_VERSION, PREFIX, load_group, resolve};
 use crate::{
     definition::Count,
     kinds::instance_group::{
         Eks, Image, NodeRole, Provisioner, Provisioning,
-        rules::{Cluster, Tree, image_parameter, tags, user_data, vectors},
+        rules::{JoinDetails, Tree, image_parameter, tags, user_data, vectors},
     },
     load::{self, Error, Includer, Library, tests::Folder},
     syntax::{source::Problem, yaml::Node},
@@ -16,7 +16,7 @@ use crate::{
 const REQUIRED: &str =
     "clusterName: prod, subnets: [subnet-1], securityGroups: [sg-1], instanceType: m6i.large";
 const CONFIG_MAP: &str = "kind: ConfigMap\nmetadata: {name: instance-manager}\ndata:\n";
-const CLUSTER: Cluster = Cluster {
+const CLUSTER: JoinDetails = JoinDetails {
     name: "prod",
     endpoint: "https://api.example",
     certificate: "Q0E=",
@@ -37,7 +37,7 @@ fn open<T>(texts: &[&str], read: impl FnOnce(&mut Library, &Node) -> Result<T, P
 
 fn load(texts: &[&str], set: &[(&str, &str)]) -> Result<Provisioning, String> {
     let set: Vec<_> = set.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-    open(texts, |library, node| lower(library, node, &Includer::User(&set)))
+    open(texts, |library, node| load_group(library, node, &Includer::User(&set)))
         .map_err(|error| format!("{error}; {}", error.suggestion().unwrap_or_default()))
 }
 

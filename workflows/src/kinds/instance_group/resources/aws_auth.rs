@@ -1,7 +1,7 @@
 //! The entries of the ConfigMap `aws-auth` that admit a group's nodes.
 //!
-//! An annotation says which groups rely on each entry that we added. An entry goes with the last of them,
-//! and one that somebody else added is never touched.
+//! An annotation records which groups rely on each entry that rollbook added. The entry is removed when the last of
+//! those groups gives it up. An entry that somebody else added is never touched.
 
 use super::Names;
 use crate::{
@@ -24,15 +24,15 @@ const USERNAME: &str = "system:node:{{EC2PrivateDNSName}}";
 /// The ARNs of the roles in `aws-auth`, as one group sees them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Mapped {
-    /// Those that have an entry.
+    /// The roles that have an entry.
     pub present: Names,
-    /// Those that any group relies on.
+    /// The roles that any group relies on.
     pub claimed: Names,
-    /// Those that this group relies on.
+    /// The roles that this group relies on.
     pub own: Names,
 }
 
-/// A group's wish for the entry of one role.
+/// A group's request to add or to give up the entry of one role.
 #[derive(Debug, Clone)]
 pub struct Claim {
     /// The group.
@@ -81,7 +81,8 @@ pub fn revise(map: &Value, Claim { owner, role, groups }: &Claim) -> Result<Opti
     if (&after, &claims) == (&before, &old_claims) {
         return Ok(None);
     }
-    // The others' entries keep their layout and comments wherever editing the text gives the right list.
+    // Editing the text keeps the layout and comments of other entries. The list is only rewritten if the edit gives a
+    // wrong result.
     if after.is_empty() || entries(&edited).ok().as_ref() != Some(&after) {
         edited = if after.is_empty() { "[]\n".into() } else { after.iter().map(block).collect() };
     }
@@ -121,11 +122,12 @@ fn value(node: &Node) -> Value {
     }
 }
 
-/// An item of a YAML list. JSON is YAML too, and spares us its rules for quoting.
+/// Formats an entry as an item of a YAML list. Values are written as JSON, which is valid YAML and has simpler
+/// quoting.
 fn block(entry: &Value) -> String {
-    let line = |(key, value): (&String, &Value)| match key.chars().all(|c| c.is_ascii_alphabetic()) {
-        true => format!("{key}: {value}\n"),
-        false => format!("{}: {value}\n", json!(key)),
+    let line = |(key, value): (&String, &Value)| {
+        let is_plain = key.chars().all(|c| c.is_ascii_alphabetic());
+        if is_plain { format!("{key}: {value}\n") } else { format!("{}: {value}\n", json!(key)) }
     };
     let lines: Vec<String> = entry.as_object().into_iter().flatten().map(line).collect();
     if lines.is_empty() { "- {}\n".into() } else { format!("- {}", lines.join("  ")) }

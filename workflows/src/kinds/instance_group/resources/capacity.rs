@@ -1,4 +1,4 @@
-//! The instances of a scaling group, and what they allow a rollout.
+//! The instances of a scaling group, and the checks that a rollout makes on them.
 
 use std::sync::Arc;
 
@@ -16,13 +16,13 @@ pub(crate) const NODE_FIELD: &str = "node";
 pub struct Capacity {
     /// The units of capacity that it is to have. Without weights, each instance is one.
     pub desired: usize,
-    /// Those that count towards that, in service or on their way there.
-    pub instances: Vec<Instance>,
+    /// The instances that count towards the desired capacity: those in service or still launching.
+    pub instances: Vec<ScalingInstance>,
 }
 
 /// An instance of a scaling group.
 #[derive(Debug, Clone, Default)]
-pub struct Instance {
+pub struct ScalingInstance {
     /// Its id.
     pub id: String,
     /// The units of capacity that it stands for.
@@ -33,19 +33,19 @@ pub struct Instance {
     pub flaw: Option<String>,
 }
 
-/// What a rollout is owed for an instance that it has terminated.
+/// The replacement that a rollout waits for after it has terminated an instance.
 #[derive(Debug, Clone)]
 pub struct Replacement {
     /// The instances that were there before.
     pub known: Arc<BTreeSet<String>>,
-    /// How many others must be in service for one of them to be this one's.
+    /// How many new instances must be in service before this instance counts as replaced.
     pub wanted: usize,
 }
 
 impl Capacity {
     /// The instances as a listing, in which `outdated` are the ids of those to replace.
     pub fn members(&self, outdated: &Names) -> Value {
-        let member = |Instance { id, node, .. }: &Instance| {
+        let member = |ScalingInstance { id, node, .. }: &ScalingInstance| {
             let of_node = |field| node.as_ref().and_then(|node| node.text(field)).unwrap_or_default();
             json!({
                 "id": id,
@@ -75,20 +75,20 @@ impl Capacity {
     pub fn is_ready(&self) -> Result<(), String> {
         self.is_full()?;
         let flaw = self.instances.iter().find_map(|instance| instance.flaw.clone());
-        flaw.filter(|_| self.units(|instance| instance.flaw.is_none()) < self.desired).map_or(Ok(()), Err)
+        let in_service = self.units(|instance| instance.flaw.is_none());
+        if in_service < self.desired { flaw.map_or(Ok(()), Err) } else { Ok(()) }
     }
 
-    fn units(&self, counts: impl Fn(&Instance) -> bool) -> usize {
+    fn units(&self, counts: impl Fn(&ScalingInstance) -> bool) -> usize {
         self.instances.iter().filter(|instance| counts(instance)).map(|instance| instance.weight).sum()
     }
 
     fn is_full(&self) -> Result<(), String> {
-        match (self.units(|_| true), self.desired) {
-            (units, desired) if units < desired => {
-                Err(format!("the scaling group has {units} of its desired capacity of {desired}"))
-            }
-            _ => Ok(()),
+        let units = self.units(|_| true);
+        if units < self.desired {
+            return Err(format!("the scaling group has {units} of its desired capacity of {}", self.desired));
         }
+        Ok(())
     }
 
     /// Whether an instance is in service or, if it was terminated, its replacement is.
@@ -100,16 +100,17 @@ impl Capacity {
             (None, Some(Replacement { known, wanted })) => (known, *wanted),
         };
         let new: Vec<_> = self.instances.iter().filter(|it| !known.contains(&it.id)).collect();
-        let come = new.iter().filter(|instance| instance.flaw.is_none()).count();
-        // A group that has been scaled in meanwhile owes fewer. With weights, no count of instances says enough.
+        let in_service = new.iter().filter(|instance| instance.flaw.is_none()).count();
+        // A group that was scaled in meanwhile needs fewer replacements. With weights, only the total capacity can
+        // tell.
         let is_whole = self.units(|it| it.flaw.is_none() || known.contains(&it.id)) >= self.desired;
-        if is_whole || come >= wanted && self.instances.iter().all(|instance| instance.weight == 1) {
+        if is_whole || in_service >= wanted && self.instances.iter().all(|instance| instance.weight == 1) {
             return Ok(());
         }
-        let flaw = new.iter().find_map(|it| it.flaw.as_ref()).map(|flaw| format!("; {flaw}"));
+        let flaw = new.iter().find_map(|it| it.flaw.as_ref());
+        let reason = flaw.map(|flaw| format!("; {flaw}")).unwrap_or_default();
         Err(format!(
-            "{id} has no replacement yet: {come} of {wanted} new instances are in service{}",
-            flaw.unwrap_or_default()
+            "{id} has no replacement yet: {in_service} of {wanted} new instances are in service{reason}"
         ))
     }
 }
@@ -119,7 +120,7 @@ mod tests {
     use super::*;
 
     fn group(desired: usize, ids: &str) -> Capacity {
-        let instance = |id: &str| Instance {
+        let instance = |id: &str| ScalingInstance {
             id: id.trim_end_matches('!').into(),
             weight: 1,
             node: None,

@@ -3,23 +3,22 @@
 pub mod aws_auth;
 mod capacity;
 mod compare;
+mod discovery;
 mod operation;
-mod survey;
-mod wanted;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    capacity::{Capacity, Instance},
+    capacity::{Capacity, ScalingInstance},
+    discovery::{Discovery, EksCluster, Found, FoundGroup, FoundTemplate, Owner, launch},
     operation::{
-        AwsOperation, LaunchTemplate, Managed, ManagedKind, Names, Release, ResourceChange, ScalingGroup,
-        Shift, Standard, Trial,
+        AwsOperation, Managed, ManagedKind, Names, Release, ResourceChange, ScalingGroup, Shift, Standard,
+        TemplateVersion, Trial,
     },
-    survey::{Cluster, Discovery, Found, FoundGroup, FoundTemplate, Owner, launch},
 };
 pub(crate) use self::{
     capacity::{NODE_FIELD, OUTDATED_FIELD, Replacement},
-    compare::{Item, ResourceDifference, SCALING_GROUP_STEP, TEMPLATE_STEP, Upgrade, compare},
+    compare::{ResourceDiff, ResourceStep, SCALING_GROUP_STEP, TEMPLATE_STEP, Upgrade, compare},
 };
 use super::Provisioning;
 
@@ -30,23 +29,23 @@ pub struct Site {
     pub owner: Owner,
     /// The kubeconfig's context, where it is not the current one.
     pub context: Option<String>,
-    /// The UID of the cluster, if the survey found a kubeconfig for it. Without it no cluster is contacted.
+    /// The UID of the cluster, if discovery found a kubeconfig for it. Without it no cluster is contacted.
     pub cluster_uid: Option<String>,
 }
 
 impl Site {
-    /// What is known before the survey.
+    /// The site as it is known before discovery.
     pub(crate) fn of(def: &Provisioning) -> Self {
         Self { owner: Owner::of(def), context: def.context.clone(), cluster_uid: None }
     }
 }
 
-/// An operation, with all that its run adds to it.
+/// An operation, with the context that its run adds.
 #[derive(Clone)]
 pub struct AwsRequest {
-    /// Where it goes.
+    /// The group and the cluster that it is about.
     pub site: Site,
-    /// What is asked.
+    /// The operation.
     pub operation: AwsOperation,
     /// The run, whose own cordons do not count against a node.
     pub run: String,
@@ -60,6 +59,6 @@ pub struct AwsRequest {
     pub is_planning: bool,
     /// The instance, in a step that runs for each.
     pub instance: Option<String>,
-    /// What must have come in that instance's place, once it has been terminated.
+    /// The replacement to wait for, once that instance has been terminated.
     pub replacement: Option<Replacement>,
 }

@@ -13,7 +13,7 @@ pub type Names = BTreeSet<String>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AwsOperation {
-    /// Prints a `Survey` as JSON.
+    /// Discovers the group's resources, and prints a `Discovery` as JSON.
     Survey(Box<Provisioning>),
     /// Brings the resource of this name from one state to another.
     Change(String, Box<ResourceChange>),
@@ -63,7 +63,8 @@ impl<T: Clone> Shift<T> {
 }
 
 impl Shift<Names> {
-    /// What to add and what to take away, given a look that may lag behind an earlier write.
+    /// The names to add and the names to remove. `seen` is the result of a read, which may lag behind an earlier
+    /// write.
     pub fn edits<'a>(&'a self, seen: &'a Names) -> (Vec<&'a String>, Vec<&'a String>) {
         let added = self.to.iter().filter(|name| !(seen.contains(*name) && self.from.contains(*name)));
         (added.collect(), self.from.union(seen).filter(|name| !self.to.contains(*name)).collect())
@@ -83,7 +84,7 @@ pub enum ResourceChange {
     /// A role's entry in `aws-auth`, by its Kubernetes groups. The resource's name is the role's ARN.
     Mapping(Shift<Option<Vec<String>>>),
     /// A launch template, by its default version.
-    Template(Shift<Option<LaunchTemplate>>),
+    Template(Shift<Option<TemplateVersion>>),
     /// Deletes all but some versions of a launch template.
     Retention {
         /// How many stay: the default, then the former default, then the newest.
@@ -108,7 +109,8 @@ pub enum ResourceChange {
 }
 
 impl ResourceChange {
-    /// Whether it is a creation that has made nothing if it fails, as when the resource was there all along.
+    /// True for a creation that leaves nothing to undo if it fails. It may fail because the resource already exists,
+    /// and an undo would then delete that.
     pub(crate) fn is_whole_creation(&self) -> bool {
         matches!(
             self,
@@ -118,7 +120,7 @@ impl ResourceChange {
         )
     }
 
-    /// What takes it back, if anything can.
+    /// The change that undoes this one, if there is one.
     pub(crate) fn reversed(&self) -> Option<Self> {
         Some(match self {
             Self::Role(shift) => Self::Role(shift.reversed()),
@@ -139,16 +141,17 @@ impl ResourceChange {
 
 /// One version of a launch template.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LaunchTemplate {
-    /// Its description, which stands for its data since a version never changes. It is empty unless we made it.
+pub struct TemplateVersion {
+    /// The version's description, which identifies its data because a version never changes. It is empty unless
+    /// rollbook made the version.
     pub mark: String,
     /// `LaunchTemplateData`, with the names that it has in a request and every scalar as text.
     pub data: Value,
-    /// For one that was found: its number, and the template's highest at that time.
+    /// For a discovered version: its number, and the template's highest version number at that time.
     pub numbers: Option<(u64, u64)>,
 }
 
-impl LaunchTemplate {
+impl TemplateVersion {
     /// How every mark of a version with this image and instance type begins.
     pub fn mark_prefix(image: &str, instance_type: &str) -> String {
         format!("rollbook {image} {instance_type} ")
@@ -169,25 +172,26 @@ pub struct ScalingGroup {
     /// The lifecycle hooks that a new group starts with, so that its first instances pass through them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub first_hooks: Vec<LifecycleHook>,
-    /// When an update names what the group launches although that stays the same.
+    /// Whether an update names the launch template even though that is unchanged.
     pub trial: Trial,
 }
 
 impl ScalingGroup {
-    /// Whether it launches what `wanted` does. One that was found also has what AWS has filled in.
+    /// True if this group launches what `wanted` does. A discovered group may also have fields that AWS filled in.
     pub fn launches_as(&self, wanted: &Self) -> bool {
         is_met(&wanted.launch, &self.launch)
             || self.trial != Trial::Never && is_met(&self.launch, &wanted.launch)
     }
 }
 
-/// Auto Scaling tries out a launch template that an update names, and refuses one that cannot launch.
+/// When an update names the launch template. Auto Scaling tries out a template that an update names, and refuses one
+/// that cannot launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trial {
-    /// For a state that was found. A rollback returns to it while a bad version is still the default.
+    /// For a discovered state, because a rollback returns to it while a bad version is still the default.
     Never,
-    /// With any other update.
+    /// Only if the group is updated for another reason.
     Incidental,
     /// For a new default version, so that a bad one fails before any instance is terminated.
     Always,

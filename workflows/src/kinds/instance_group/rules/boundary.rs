@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{kinds::instance_group::definition::ValueOrigin, prelude::*};
 
-/// How a default meets a group's own value. Boundaries apply in this order, so the later has the last word.
+/// How a default is combined with a group's own value. Boundaries apply in this order, so a later rule wins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rule {
     Replace,
@@ -33,24 +33,25 @@ pub struct Boundary {
 }
 
 impl Boundary {
-    /// Whether a field is the one that it names, or lies within that.
+    /// True if `path` is the boundary's own path, or lies within it.
     pub fn covers(&self, path: &str) -> bool {
         path.strip_prefix(&self.path).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
     }
 
-    /// `offers` are the values at its path in the defaults, and then in each conditional that matches.
-    pub fn apply(&self, resource: &mut Tree, mut offers: Vec<Tree>) -> Result<(), Problem> {
+    /// Applies the boundary. `defaults` are the values at its path in the ConfigMap's defaults, and then in each
+    /// conditional that matches.
+    pub fn apply(&self, resource: &mut Tree, mut defaults: Vec<Tree>) -> Result<(), Problem> {
         let path = &self.path;
         let own = resource.at(path).cloned();
         let value = match self.rule {
-            Rule::Replace => own.or(offers.pop()),
-            Rule::Restricted => offers.pop(),
+            Rule::Replace => own.or(defaults.pop()),
+            Rule::Restricted => defaults.pop(),
             Rule::Merge | Rule::MergeOverride => {
                 let mut default = None;
-                for offer in offers {
-                    default = join(Some(offer), default, path, false)?;
+                for value in defaults {
+                    default = join([Some(value), default], path, false)?;
                 }
-                join(default, own, path, self.rule == Rule::MergeOverride)?
+                join([default, own], path, self.rule == Rule::MergeOverride)?
             }
         };
         resource.put(path, value);
@@ -58,13 +59,9 @@ impl Boundary {
     }
 }
 
-/// The side that wins a shared key wins between two scalars too.
-fn join(
-    first: Option<Tree>,
-    second: Option<Tree>,
-    path: &str,
-    overrides: bool,
-) -> Result<Option<Tree>, Problem> {
+/// Merges two optional values. Of two scalars, `second` wins only if it `overrides`, as it does for a key that both
+/// have.
+fn join([first, second]: [Option<Tree>; 2], path: &str, overrides: bool) -> Result<Option<Tree>, Problem> {
     match (first, second) {
         (Some(first), Some(second)) if overrides || first.scalar().is_none() => {
             merge(first, second, path, overrides).map(Some)
@@ -114,11 +111,13 @@ pub fn origins(own: &Tree, resolved: &Tree, boundaries: &[Boundary]) -> Vec<Valu
     origins
 }
 
-/// The scalars, the items of keyed lists and the other lists whole, each with its path.
+/// Flattens a resource into paths and values. A list with keys gives one value for each item, and any other list
+/// counts as one value.
 fn leaves(resource: &Tree) -> Vec<(String, &Tree)> {
     fn walk<'a>(tree: &'a Tree, path: String, found: &mut Vec<(String, &'a Tree)>) {
-        // A stage of user data may have no name.
-        match (&tree.branches, ListKey::of(&path).filter(|_| !path.ends_with("userData"))) {
+        // A stage of user data may have no name, so that list is treated as having no keys.
+        let key = if path.ends_with("userData") { None } else { ListKey::of(&path) };
+        match (&tree.branches, key) {
             (Branches::Map(entries), _) => {
                 entries.iter().for_each(|(key, value)| walk(value, format!("{path}.{key}"), found));
             }

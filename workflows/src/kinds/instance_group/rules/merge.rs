@@ -1,14 +1,12 @@
 //! Joins two values of one field.
 
-use std::collections::HashMap;
-
 use super::{Branches, Tree};
-use crate::syntax::source::Problem;
+use crate::prelude::*;
 
 /// What makes two items of a list the same item.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ListKey {
-    /// Its `key`. AWS tells letter cases apart there.
+    /// The item's `key`, which is case-sensitive in AWS.
     Tag,
     /// Its `key` and its `effect`.
     Taint,
@@ -52,29 +50,25 @@ pub fn merge(first: Tree, second: Tree, path: &str, overrides: bool) -> Result<T
             let identity = |item: &Tree| match key.and_then(|key| key.read(item)) {
                 Some(name) => (true, name),
                 None => {
-                    let mut facts = item.to_json();
-                    facts.sort_all_objects();
-                    (false, facts.to_string())
+                    let mut whole = item.to_json();
+                    whole.sort_all_objects();
+                    (false, whole.to_string())
                 }
             };
             Branches::List(union(kept, added, overrides, &identity))
         }
         _ => {
-            return Err(second
-                .span
-                .problem(format!("`{path}` has one shape here and another in its default")));
+            let message = format!("`{path}` has one shape here and another in its default");
+            return Err(second.span.problem(message));
         }
     };
     Ok(Tree { branches, ..second })
 }
 
-/// `identity` gives whether an item has a key, and then that key or else the whole item.
-fn union<T>(
-    mut kept: Vec<T>,
-    added: Vec<T>,
-    overrides: bool,
-    identity: &dyn Fn(&T) -> (bool, String),
-) -> Vec<T> {
+/// Identifies an item: `(true, key)` if the item has a key, and otherwise `(false, the whole item)`.
+type Identity<'a, T> = dyn Fn(&T) -> (bool, String) + 'a;
+
+fn union<T>(mut kept: Vec<T>, added: Vec<T>, overrides: bool, identity: &Identity<T>) -> Vec<T> {
     let mut positions: HashMap<_, _> = kept.iter().map(identity).zip(0..).collect();
     for item in added {
         let position = *positions.entry(identity(&item)).or_insert(kept.len());

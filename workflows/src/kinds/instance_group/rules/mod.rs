@@ -18,7 +18,7 @@ pub(crate) use self::{
     state::{InstanceGroupState, is_retryable},
     tags::{NAME_TAG, identity_tags, tags},
     tree::{Branches, Layer, Tree},
-    user_data::{Cluster, user_data},
+    user_data::{JoinDetails, user_data},
 };
 #[cfg(test)]
 pub(crate) use self::{

@@ -21,12 +21,12 @@ impl Selector {
             return Ok(Self(Vec::new()));
         }
         let mut is_in_set = false;
-        let spec = text.split(|c| {
+        let terms = text.split(|c| {
             is_in_set = c == '(' || is_in_set && c != ')';
             c == ',' && !is_in_set
         });
         let read = |text: &str| term(text.trim()).map_err(|cause| format!("in `{}`, {cause}", text.trim()));
-        spec.map(read).collect::<Result<_, _>>().map(Self)
+        terms.map(read).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn matches<'a>(&self, annotation: &dyn Fn(&str) -> Option<&'a str>) -> bool {

@@ -15,10 +15,8 @@ const AUTOSCALER: &str = "k8s.io/cluster-autoscaler";
 
 /// The three tags that mark a resource as this group's. One resource must carry them all.
 pub fn identity_tags(group: &Provisioning) -> BTreeMap<String, String> {
-    [(CLUSTER_TAG, &group.cluster), (NAMESPACE_TAG, &group.namespace), (NAME_TAG, &group.name)]
-        .into_iter()
-        .map(|(key, value)| (key.to_owned(), value.clone()))
-        .collect()
+    let tags = [(CLUSTER_TAG, &group.cluster), (NAMESPACE_TAG, &group.namespace), (NAME_TAG, &group.name)];
+    tags.map(|(key, value)| (key.to_owned(), value.clone())).into()
 }
 
 /// Every tag of the scaling group, node group or Fargate profile that is called `name`.

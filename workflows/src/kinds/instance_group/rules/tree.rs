@@ -2,16 +2,14 @@
 
 use std::{fmt, rc::Rc};
 
-use serde_json::Value;
+use crate::prelude::*;
 
-use crate::syntax::source::Span;
-
-/// Who gave a value.
+/// Where a value comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Layer {
     Group,
     Defaults,
-    /// With its selector, as typed.
+    /// A conditional, with its selector as it was typed.
     Conditional(Rc<str>),
     BuiltIn,
 }
@@ -42,7 +40,7 @@ pub enum Branches {
 }
 
 impl Tree {
-    /// A tree all of whose values have one place.
+    /// Converts JSON to a tree whose values all have the same span and layer.
     pub fn from_json(value: &Value, span: Span, layer: &Layer) -> Self {
         let branch = |value| Self::from_json(value, span, layer);
         let branches = match value {

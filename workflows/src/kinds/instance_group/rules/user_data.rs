@@ -2,13 +2,11 @@
 //!
 //! The text is part of the launch template, so any change to it replaces every instance of every group.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::net::Ipv4Addr;
 
-use serde_json::Value;
-
-use crate::kinds::instance_group::{
-    Eks,
-    definition::{Bootstrap, OsFamily},
+use crate::{
+    kinds::instance_group::definition::{Bootstrap, Eks, OsFamily},
+    prelude::*,
 };
 
 const IMAGE_LABEL: &str = "instancemgr.keikoproj.io/image";
@@ -37,9 +35,11 @@ if ($target -like 'Warmed:*') {
   exit 0
 }"#;
 
-/// What EKS reports of a cluster.
+type Labels = BTreeMap<String, String>;
+
+/// What an instance needs to know about a cluster to join it.
 #[derive(Debug, Clone, Copy)]
-pub struct Cluster<'a> {
+pub struct JoinDetails<'a> {
     /// Its name.
     pub name: &'a str,
     /// The URL of its API server.
@@ -51,7 +51,7 @@ pub struct Cluster<'a> {
 }
 
 /// The user data, not yet in base64, of a group whose image has the id `image`.
-pub fn user_data(eks: &Eks, cluster: &Cluster, image: &str) -> String {
+pub fn user_data(eks: &Eks, cluster: &JoinDetails, image: &str) -> String {
     let mut labels = eks.bootstrap.labels.clone();
     labels.insert(IMAGE_LABEL.to_owned(), image.to_owned());
     let lines = match eks.os_family {
@@ -63,16 +63,11 @@ pub fn user_data(eks: &Eks, cluster: &Cluster, image: &str) -> String {
     lines.iter().flat_map(|line| [line.trim_end_matches('\n'), "\n"]).collect()
 }
 
-type Labels = BTreeMap<String, String>;
-
-fn amazon_linux_2(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> {
+fn amazon_linux_2(eks: &Eks, cluster: &JoinDetails, labels: &Labels) -> Vec<String> {
     let bootstrap = &eks.bootstrap;
-    let mut command = format!(
-        "/etc/eks/bootstrap.sh {} --apiserver-endpoint {} --b64-cluster-ca {}",
-        shell(cluster.name),
-        shell(cluster.endpoint),
-        shell(cluster.certificate)
-    );
+    let [name, endpoint, ca] = [cluster.name, cluster.endpoint, cluster.certificate].map(shell);
+    let mut command =
+        format!("/etc/eks/bootstrap.sh {name} --apiserver-endpoint {endpoint} --b64-cluster-ca {ca}");
     // Given the endpoint, the script does not ask EKS, and would guess the address of the cluster's DNS.
     if let Some(cidr) = cluster.service_cidr.filter(|cidr| cidr.contains(':')) {
         command += &format!(" --ip-family ipv6 --service-ipv6-cidr {}", shell(cidr));
@@ -96,7 +91,7 @@ fn amazon_linux_2(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> 
     lines
 }
 
-fn amazon_linux_2023(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> {
+fn amazon_linux_2023(eks: &Eks, cluster: &JoinDetails, labels: &Labels) -> Vec<String> {
     const SCRIPT: &str = "text/x-shellscript; charset=\"utf-8\"";
     const NODE_CONFIG: &str = "application/node.eks.aws";
     let bootstrap = &eks.bootstrap;
@@ -135,7 +130,7 @@ fn amazon_linux_2023(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<Strin
     lines
 }
 
-fn bottlerocket(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> {
+fn bottlerocket(eks: &Eks, cluster: &JoinDetails, labels: &Labels) -> Vec<String> {
     let bootstrap = &eks.bootstrap;
     let mut lines = bootstrap.before.clone();
     if eks.warm_pool.is_some() {
@@ -162,7 +157,7 @@ fn bottlerocket(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> {
     lines
 }
 
-fn windows(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> {
+fn windows(eks: &Eks, cluster: &JoinDetails, labels: &Labels) -> Vec<String> {
     let bootstrap = &eks.bootstrap;
     let mut options = vec![("EKSClusterName", cluster.name.to_owned())];
     if !bootstrap.omits_cluster_details {
@@ -180,10 +175,8 @@ fn windows(eks: &Eks, cluster: &Cluster, labels: &Labels) -> Vec<String> {
     if eks.warm_pool.is_some() {
         lines.push(LEAVE_IF_WARMING_ON_WINDOWS.to_owned());
     }
-    lines.push(format!(
-        r#"& "$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1" {} *>&1"#,
-        options.join(" ")
-    ));
+    let options = options.join(" ");
+    lines.push(format!(r#"& "$env:ProgramFiles\Amazon\EKS\Start-EKSBootstrap.ps1" {options} *>&1"#));
     lines.extend(bootstrap.after.iter().cloned());
     lines.push("</powershell>".to_owned());
     lines
@@ -211,11 +204,9 @@ fn preparation(eks: &Eks) -> Vec<String> {
 /// The kubelet's flags for a node's labels and taints.
 fn registration(bootstrap: &Bootstrap, labels: &Labels) -> Vec<String> {
     let labels: Vec<String> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-    let mut taints: Vec<String> = bootstrap
-        .taints
-        .iter()
-        .map(|taint| format!("{}={}:{}", taint.key, taint.value, taint.effect))
-        .collect();
+    let taints =
+        bootstrap.taints.iter().map(|taint| format!("{}={}:{}", taint.key, taint.value, taint.effect));
+    let mut taints: Vec<String> = taints.collect();
     taints.sort();
     let mut flags = vec![format!("--node-labels={}", labels.join(","))];
     flags.extend((!taints.is_empty()).then(|| format!("--register-with-taints={}", taints.join(","))));
@@ -230,12 +221,13 @@ fn kubelet_arguments(bootstrap: &Bootstrap, labels: &Labels) -> String {
 }
 
 /// EKS gives the cluster's DNS the tenth address of the services' range.
-fn dns_address(cluster: &Cluster) -> Option<Ipv4Addr> {
+fn dns_address(cluster: &JoinDetails) -> Option<Ipv4Addr> {
     let network: Ipv4Addr = cluster.service_cidr?.split('/').next()?.parse().ok()?;
     Some(Ipv4Addr::from_bits(network.to_bits().checked_add(10)?))
 }
 
-/// One word for bash. A crate's choice of quotes could change in a release, and that would replace instances.
+/// Quotes text as one word for bash. This is not left to a crate, because a change in its quoting would replace every
+/// instance.
 fn shell(text: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "+-./:=_".contains(c);
     if !text.is_empty() && text.chars().all(is_plain) {
@@ -244,7 +236,7 @@ fn shell(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// A string for YAML or TOML, both of which read JSON's.
+/// Quotes text for YAML or TOML, both of which accept a JSON string.
 fn quoted(text: &str) -> String {
     Value::from(text).to_string()
 }

@@ -1,24 +1,17 @@
 //! The machines of a `CloudEphemeral` group: one group of instances for each zone.
 
-use super::{
-    one_among,
-    syntax::{Chaos, ChaosMode, CloudInstances, ManifestSpec},
-    unsupported,
-};
+use super::{require_choice, syntax::*, unsupported};
 use crate::{
     kinds::{
         group::{Allocation, Goal, Group, hash},
-        node_group::{
-            NodeGroup,
-            definition::{Cloud, Standby},
-        },
+        node_group::definition::{Cloud, NodeGroup, Standby},
     },
     kubernetes::{DrainPolicy, Namespaces, NodeCall, NodeVerb},
     limits::MEMBERS,
     load::{Settings, value::whole_number},
     prelude::*,
     provider::{self, Dialect, ProviderRole, RETRY, SpecForm},
-    rollout::{Budget, RolloutSettings},
+    rollout::RolloutSettings,
     steps::{Gate, Pass, REQUEST_TIMEOUT},
 };
 
@@ -44,19 +37,15 @@ const STANDBY_NAMESPACE: &str = "rollbook-standby";
 const STANDBY_IMAGE: &str = "registry.k8s.io/pause:3.10";
 const MAX_PARALLEL: usize = 16;
 
-pub struct Written<'a> {
+pub struct CloudLoader<'a> {
     pub spec: &'a ManifestSpec,
     pub name: &'a Text,
     pub rollout_id: Option<&'a str>,
     pub settings: &'a Settings,
 }
 
-fn number(text: &Text) -> Result<usize, Problem> {
-    Ok(whole_number(text, text.span, 0..=MEMBERS as u32)? as usize)
-}
-
-impl Written<'_> {
-    pub fn lower(&self, library: &mut Library, place: Place, group: &NodeGroup) -> Result<Cloud, Problem> {
+impl CloudLoader<'_> {
+    pub fn load(&self, library: &mut Library, place: Place, group: &NodeGroup) -> Result<Cloud, Problem> {
         let Self { spec, settings, .. } = self;
         let missing = || spec.node_type.span.problem("a CloudEphemeral group needs `cloudInstances`");
         let written = spec.cloud_instances.as_ref().ok_or_else(missing)?;
@@ -68,7 +57,9 @@ impl Written<'_> {
         }
         let surge = optional(&written.max_surge_per_zone, number)?.unwrap_or(1);
         let unavailable = optional(&written.max_unavailable_per_zone, number)?.unwrap_or(0);
-        if let Some(text) = written.max_surge_per_zone.as_ref().filter(|_| surge + unavailable == 0) {
+        if surge + unavailable == 0
+            && let Some(text) = &written.max_surge_per_zone
+        {
             let problem =
                 text.span.problem("with no surge and none unavailable, no machine could be replaced");
             return Err(problem.suggest("set `maxUnavailablePerZone: 1`"));
@@ -90,16 +81,8 @@ impl Written<'_> {
         let hash = hash(&json!([class_spec.clone().unwrap_or_else(|| json!(class)), rollout_id]));
 
         let (zones, known) = self.zones(written)?;
-        let (drain, health) =
-            (drain(group).map_err(|error| written.span.problem(error))?, self.health(place, group)?);
-        let none = Count::Number(0);
-        let budget = Budget {
-            max_unavailable: Count::Number(unavailable),
-            canary: none,
-            approve_after_canary: false,
-            max_failures: none,
-            one_at_a_time: None,
-        };
+        let drain = drain(group).map_err(|error| written.span.problem(error))?;
+        let health = self.health(place, group)?;
         let machines = known.into_iter().map(|zone| {
             // A node group's name has no dot, so no two pairs give one name.
             let name = format!("{}.{zone}", group.name);
@@ -107,10 +90,10 @@ impl Written<'_> {
             let mut spec =
                 json!({"nodeGroup": group.name, "zone": zone, "class": class, "classSpec": class_spec});
             group.node_settings.iter().for_each(|(field, value)| spec[field] = value.clone());
-            let (budget, windows) = (budget.clone(), group.windows.clone());
+            let rollout = RolloutSettings::with_max_unavailable(name.clone(), unavailable);
             let machines = Group {
                 routes: Default::default(),
-                name: name.clone(),
+                name,
                 goal: Goal { allocation: Allocation::Size(min), spec, flavor: None, hash: hash.clone() },
                 max_size: Some(max),
                 provider: provider.clone(),
@@ -123,11 +106,12 @@ impl Written<'_> {
                 own_host: settings.text("own_node"),
                 every: Some(LIST_INTERVAL),
                 plugins: Vec::new(),
-                rollout: RolloutSettings { fleet: name, budget, windows, around: Steps::default() },
+                rollout: RolloutSettings { windows: group.windows.clone(), ..rollout },
             };
             (zone, machines)
         });
         let is_preemptible = class_spec.as_ref().is_some_and(|spec| spec["preemptible"] == true);
+        let age = settings.period(place, "preemptible_age", PREEMPTIBLE_AGE);
         Ok(Cloud {
             machines: machines.collect(),
             class,
@@ -137,12 +121,11 @@ impl Written<'_> {
             rollout_id: rollout_id.to_owned(),
             standby: self.standby(place, written)?,
             chaos_minutes: optional(&spec.chaos, |chaos| chaos_minutes(place, chaos))?.flatten(),
-            preemptible_age: Some(settings.period(place, "preemptible_age", PREEMPTIBLE_AGE)?)
-                .filter(|_| is_preemptible),
+            preemptible_age: is_preemptible.then_some(age?),
         })
     }
 
-    /// The zones that it uses, and all that are known.
+    /// Returns the zones that the group uses, and all the known zones.
     fn zones(&self, written: &CloudInstances) -> Result<(Vec<String>, BTreeSet<String>), Problem> {
         let given = self.settings.get("zones");
         let known: Vec<&str> = given.iter().flat_map(|text| text.split(',')).map(str::trim).collect();
@@ -157,7 +140,7 @@ impl Written<'_> {
             }
         }
         let check = |zone: &Text| {
-            if known.is_empty() { Ok(zone.to_string()) } else { one_among(zone, "zone", &known) }
+            if known.is_empty() { Ok(zone.to_string()) } else { require_choice(zone, "zone", &known) }
         };
         let mut zones: BTreeSet<String> = own.map(check).collect::<Result<_, _>>()?;
         let mut known: BTreeSet<String> = known.iter().map(|zone| (*zone).to_owned()).collect();
@@ -171,18 +154,11 @@ impl Written<'_> {
     fn health(&self, place: Place, group: &NodeGroup) -> Result<Task, Problem> {
         let ready_for = self.settings.period(place, "ready_for", READY_FOR)?;
         let join_timeout = self.settings.period(place, "join_timeout", JOIN_TIMEOUT)?;
-        let gate = Gate {
-            poll: node_call(group, NodeVerb::Ready),
-            pass: Pass::Duration(ready_for),
-            interval: POLL_INTERVAL,
-            poll_timeout: REQUEST_TIMEOUT,
-        };
-        Ok(Task {
-            action: Action::Check(gate.into()),
-            timeout: Some(Period::millis(join_timeout.as_millis().saturating_add(ready_for.as_millis()))),
-            retry: Retry::NEVER,
-            on_unknown: OnUnknown::Repeat,
-        })
+        let poll = node_call(group, NodeVerb::Ready);
+        let pass = Pass::Duration(ready_for);
+        let gate = Gate { poll, pass, interval: POLL_INTERVAL, poll_timeout: REQUEST_TIMEOUT };
+        let timeout = Period::millis(join_timeout.as_millis().saturating_add(ready_for.as_millis()));
+        Ok(Task::idempotent(Action::Check(gate.into()), Some(timeout), Retry::NEVER))
     }
 
     fn standby(&self, place: Place, written: &CloudInstances) -> Result<Standby, Problem> {
@@ -196,37 +172,32 @@ impl Written<'_> {
     }
 }
 
+fn number(text: &Text) -> Result<usize, Problem> {
+    Ok(whole_number(text, text.span, 0..=MEMBERS as u32)? as usize)
+}
+
 fn node_call(group: &NodeGroup, verb: NodeVerb) -> Call {
     Call::Node(NodeCall { context: group.context.clone(), node: None, verb }.into())
 }
 
-/// The machine is destroyed next, so a node that has stopped reporting does not hold that up.
+/// The steps that drain a machine's node. The machine is destroyed next, so the drain does not wait for a node that
+/// has stopped reporting.
 fn drain(group: &NodeGroup) -> Result<Steps, String> {
-    let task = |verb, timeout| Task {
-        action: Action::Call(node_call(group, verb)),
-        timeout: Some(timeout),
-        retry: RETRY,
-        on_unknown: OnUnknown::Repeat,
-    };
+    let task = |verb, timeout| Task::idempotent(Action::Call(node_call(group, verb)), Some(timeout), RETRY);
     let policy = DrainPolicy { empty_dir: Namespaces::All, skip_unreachable: true, ..DrainPolicy::default() };
-    let cordon = Step {
-        release: Some(task(NodeVerb::Uncordon, REQUEST_TIMEOUT).into()),
-        ..Step::plain("cordon", task(NodeVerb::Cordon, REQUEST_TIMEOUT))
-    };
-    let drain = Step {
-        needs: vec![cordon.name.clone()],
-        ..Step::plain("drain", task(NodeVerb::Drain(policy), group.drain_timeout))
-    };
+    let mut cordon = Step::plain("cordon", task(NodeVerb::Cordon, REQUEST_TIMEOUT));
+    cordon.release = Some(task(NodeVerb::Uncordon, REQUEST_TIMEOUT).into());
+    let mut drain = Step::plain("drain", task(NodeVerb::Drain(policy), group.drain_timeout));
+    drain.needs.push(cordon.name.clone());
     Steps::try_from(vec![cordon, drain]).map_err(|error| error.to_string())
 }
 
 fn chaos_minutes(place: Place, chaos: &Chaos) -> Result<Option<u32>, Problem> {
     let minutes = optional(&chaos.period, |text| {
-        let minutes =
-            u32::try_from(place.period(text)?.as_millis() / 60_000).ok().filter(|minutes| *minutes > 0);
-        minutes.ok_or_else(|| {
-            text.span.problem("this period is under a minute").suggest("write one such as `6h`")
-        })
+        let minutes = u32::try_from(place.period(text)?.as_millis() / 60_000).ok();
+        let too_short =
+            || text.span.problem("this period is under a minute").suggest("write one such as `6h`");
+        minutes.filter(|minutes| *minutes > 0).ok_or_else(too_short)
     })?;
     Ok((chaos.mode == Some(ChaosMode::DrainAndDelete)).then(|| minutes.unwrap_or(CHAOS_MINUTES)))
 }

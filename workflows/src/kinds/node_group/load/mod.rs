@@ -6,18 +6,8 @@ mod syntax;
 
 use serde_json::Map;
 
-use self::{
-    cloud::Written,
-    syntax::{
-        ChaosMode, Disruptions, ManifestMode, ManifestNodeGroup, ManifestSpec, ManifestTaint,
-        ManifestTemplate, ManifestWindow, Unsupported,
-    },
-};
-use super::{
-    NodeGroup,
-    definition::{Approval, NodeTemplate, NodeType},
-    rules::parse_version,
-};
+use self::{cloud::CloudLoader, syntax::*};
+use super::{definition::*, rules::parse_version};
 use crate::{
     kubernetes::Taint,
     load::{
@@ -26,7 +16,7 @@ use crate::{
     },
     prelude::*,
     rollout::window::Window,
-    syntax::{forms::Named, template::Need},
+    syntax::forms::Named,
 };
 
 const API_VERSION: &str = "deckhouse.io/v1";
@@ -41,7 +31,7 @@ const SETTINGS: [&str; 5] = ["context", "kubernetes_version", "default_cri", "ch
 pub fn load_document(
     library: &mut Library,
     document: &Document,
-    caller: &Includer,
+    includer: &Includer,
 ) -> Result<Definition, Problem> {
     let node = &document.node;
     let ManifestNodeGroup { api_version, spec, .. } = node.read()?;
@@ -49,18 +39,14 @@ pub fn load_document(
         let problem = api_version.span.problem(format!("`{api_version}` is not supported"));
         return Err(problem.suggest(format!("convert it to `{API_VERSION}`")));
     }
-    unsupported(
-        "staticInstances",
-        &spec.static_instances,
-        "join the hosts yourself, with the group's label",
-    )?;
+    let fix = "join the hosts yourself, with the group's label";
+    unsupported("staticInstances", &spec.static_instances, fix)?;
     unsupported("fencing", &spec.fencing, "remove it")?;
     let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
-    let place = Place::new(&scope, None, Need::Always);
+    let place = scope.top_level();
     let is_ephemeral = *spec.node_type == NodeType::CloudEphemeral;
-    let known: Vec<&str> =
-        SETTINGS.into_iter().chain(cloud::SETTINGS.into_iter().filter(|_| is_ephemeral)).collect();
-    let settings = Settings::read(caller, "NodeGroup", &known, api_version.span)?;
+    let known = [&SETTINGS[..], if is_ephemeral { &cloud::SETTINGS } else { &[] }].concat();
+    let settings = Settings::read(includer, "NodeGroup", &known, api_version.span)?;
 
     let kubernetes_version = optional(&settings.get("kubernetes_version"), |text| {
         let problem = text.span.problem(format!("`{text}` is not a Kubernetes version"));
@@ -69,13 +55,10 @@ pub fn load_document(
     let runtime = runtime(&spec, &settings, kubernetes_version)?;
     let mut cri = spec.cri.as_ref().map(|cri| cri.value.clone()).unwrap_or_default();
     cri.insert("type".into(), json!(runtime));
-    let fields = [
-        ("cri", Some(cri)),
-        ("kubelet", spec.kubelet.clone()),
-        ("operatingSystem", spec.operating_system.clone()),
-    ];
-    let node_settings: Map<String, Value> =
-        fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))).collect();
+    let mut node_settings = Map::from_iter([("cri".to_owned(), cri.into())]);
+    for (name, value) in [("kubelet", &spec.kubelet), ("operatingSystem", &spec.operating_system)] {
+        node_settings.extend(value.clone().map(|value| (name.to_owned(), value.into())));
+    }
     let (approval, windows) = disruptions(place, &spec)?;
     let seconds =
         optional(&spec.node_drain_timeout_second, |text| whole_number(text, text.span, 1..=u32::MAX))?;
@@ -99,30 +82,26 @@ pub fn load_document(
     if is_ephemeral {
         let rollout_id =
             node.get("metadata").and_then(|it| it.get("annotations")?.get("manual-rollout-id")?.text());
-        let written = Written { spec: &spec, name: &name, rollout_id, settings: &settings };
-        group.cloud = Some(written.lower(library, place, &group)?);
+        let written = CloudLoader { spec: &spec, name: &name, rollout_id, settings: &settings };
+        group.cloud = Some(written.load(library, place, &group)?);
     } else {
         let reason = "only a CloudEphemeral group has machines that can be made and destroyed";
         refuse("cloudInstances", spec.cloud_instances.as_ref().map(|it| it.span), reason)?;
         let chaos = spec.chaos.as_ref().filter(|it| it.mode == Some(ChaosMode::DrainAndDelete));
         refuse("chaos", chaos.map(|it| it.span), reason)?;
         let mode = spec.disruptions.as_ref().and_then(|it| it.approval_mode.as_ref());
-        refuse(
-            "RollingUpdate",
-            mode.filter(|it| it.value == ManifestMode::RollingUpdate).map(|it| it.span),
-            reason,
-        )?;
+        let rolling = mode.filter(|it| it.value == ManifestMode::RollingUpdate);
+        refuse("RollingUpdate", rolling.map(|it| it.span), reason)?;
     }
     Ok(Definition::bare(name.value, Body::NodeGroup(group.into())))
 }
 
 fn unsupported(name: &str, field: &Unsupported, fix: &str) -> Result<(), Problem> {
-    field
-        .as_ref()
-        .map_or(Ok(()), |it| Err(it.span.problem(format!("`{name}` is not supported")).suggest(fix)))
+    let Some(field) = field else { return Ok(()) };
+    Err(field.span.problem(format!("`{name}` is not supported")).suggest(fix))
 }
 
-fn one_among(text: &Text, what: &str, choices: &[&str]) -> Result<String, Problem> {
+fn require_choice(text: &Text, what: &str, choices: &[&str]) -> Result<String, Problem> {
     if choices.contains(&&**text) {
         return Ok(text.value.clone());
     }
@@ -136,9 +115,8 @@ fn name(node: &Node) -> Result<Text, Problem> {
     if is_label && (1..=LONGEST_NAME).contains(&name.len()) && name.trim_matches('-') == name.value {
         return Ok(name);
     }
-    let problem = name.span.problem(format!("`{name}` cannot be the name of a NodeGroup"));
-    Err(problem
-        .suggest(format!("use up to {LONGEST_NAME} lower-case letters and digits, with `-` between them")))
+    let fix = format!("use up to {LONGEST_NAME} lower-case letters and digits, with `-` between them");
+    Err(name.span.problem(format!("`{name}` cannot be the name of a NodeGroup")).suggest(fix))
 }
 
 fn runtime(spec: &ManifestSpec, settings: &Settings, version: Option<(u32, u32)>) -> Result<String, Problem> {
@@ -147,9 +125,9 @@ fn runtime(spec: &ManifestSpec, settings: &Settings, version: Option<(u32, u32)>
         let written = cri.get("type")?;
         Some(Text { value: written.as_str().map_or(written.to_string(), str::to_owned), span: cri.span })
     });
-    let default = optional(&settings.get("default_cri"), |text| one_among(text, "runtime", &RUNTIMES))?;
+    let default = optional(&settings.get("default_cri"), |text| require_choice(text, "runtime", &RUNTIMES))?;
     let is_old = version.is_some_and(|version| version < FIRST_WITH_CONTAINERD);
-    let runtime = optional(&own, |text| one_among(text, "runtime", &RUNTIMES))?.or(default);
+    let runtime = optional(&own, |text| require_choice(text, "runtime", &RUNTIMES))?.or(default);
     let runtime = runtime.unwrap_or_else(|| if is_old { "Docker" } else { "Containerd" }.into());
     if is_old && runtime.starts_with("Containerd") {
         let problem =
@@ -166,19 +144,13 @@ fn template(written: &ManifestTemplate) -> Result<NodeTemplate, Problem> {
     };
     let mut taints: Vec<Taint> = Vec::new();
     for ManifestTaint { key, value, effect } in written.taints.iter().flatten() {
-        let effect = one_among(effect, "effect", &EFFECTS)?;
+        let effect = require_choice(effect, "effect", &EFFECTS)?;
         if taints.iter().any(|other| other.key == key.value && other.effect == effect) {
-            return Err(key
-                .span
-                .problem(format!("the taint `{key}:{effect}` is given twice"))
-                .suggest("keep one"));
+            let problem = key.span.problem(format!("the taint `{key}:{effect}` is given twice"));
+            return Err(problem.suggest("keep one"));
         }
-        taints.push(Taint {
-            key: key.to_string(),
-            value: value.clone().unwrap_or_default(),
-            effect,
-            time_added: None,
-        });
+        let value = value.clone().unwrap_or_default();
+        taints.push(Taint { key: key.to_string(), value, effect, time_added: None });
     }
     Ok(NodeTemplate { annotations: strings(&written.annotations), labels: strings(&written.labels), taints })
 }
@@ -197,16 +169,12 @@ fn disruptions(place: Place, spec: &ManifestSpec) -> Result<(Approval, Vec<Windo
     let Disruptions { approval_mode, automatic, rolling_update } = spec.disruptions.as_ref().unwrap_or(&none);
     let mode = approval_mode.as_ref().map_or(ManifestMode::Automatic, |mode| mode.value);
     let reason = "`approvalMode` is another";
-    refuse(
-        "automatic",
-        automatic.as_ref().filter(|_| mode != ManifestMode::Automatic).map(|it| it.span),
-        reason,
-    )?;
-    refuse(
-        "rollingUpdate",
-        rolling_update.as_ref().filter(|_| mode != ManifestMode::RollingUpdate).map(|it| it.span),
-        reason,
-    )?;
+    if mode != ManifestMode::Automatic {
+        refuse("automatic", automatic.as_ref().map(|it| it.span), reason)?;
+    }
+    if mode != ManifestMode::RollingUpdate {
+        refuse("rollingUpdate", rolling_update.as_ref().map(|it| it.span), reason)?;
+    }
     let drains =
         optional(&automatic.as_ref().and_then(|it| it.drain_before_approval.as_ref()), |it| place.flag(it))?;
     let approval = match mode {

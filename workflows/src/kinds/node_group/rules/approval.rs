@@ -1,6 +1,6 @@
 //! The annotations by which a node asks for an update and for a disruption, and is granted them.
 
-use super::node::Node;
+use super::node::NodeState;
 use crate::{
     kinds::node_group::{NodeGroup, definition::Approval},
     prelude::*,
@@ -16,20 +16,20 @@ const DRAINING: &str = "update.node.deckhouse.io/draining";
 const DRAINED: &str = "update.node.deckhouse.io/drained";
 const REQUESTER: &str = "bashible";
 const APPROVED_AT: &str = "rollbook/approved-at";
-/// Marks a cordon as an update's. No other is ever lifted.
+/// Marks a cordon that rollbook set for an update. No other cordon is ever lifted.
 const CORDONED: &str = "rollbook/cordoned-for-update";
 
-/// Why a node holds things up.
+/// Why a node blocks progress.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Concern {
     /// It was approved, and has not finished in time.
     Overdue,
-    /// It is not Ready, which takes the place that another waits for.
+    /// The node is not Ready, so it takes a place in `maxConcurrent` that another node waits for.
     Down,
     /// Its disruption waits for a person.
     Manual,
-    /// Its disruption waits for the window that opens then.
+    /// Its disruption waits for the window that opens at this time.
     Window(Time),
     /// It asks to be replaced, and has no machine that could be.
     Irreplaceable,
@@ -40,7 +40,7 @@ pub enum Concern {
 /// What comes of a node's request for a disruption.
 pub enum Disruption {
     Unasked,
-    /// The node was edited, to this end.
+    /// The node was edited, for this reason.
     Edited(&'static str),
     Drain,
     Replace,
@@ -51,35 +51,35 @@ pub fn limit(max_concurrent: Count, nodes: usize) -> usize {
     max_concurrent.floor(nodes).max(1)
 }
 
-pub fn approve(node: &mut Node, now: Time) {
+pub fn approve(node: &mut NodeState, now: Time) {
     node.unset(WAITING);
     node.set(APPROVED, "");
     node.set(APPROVED_AT, &now.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
 }
 
-pub fn approved_at(node: &Node) -> Option<Time> {
+pub fn approved_at(node: &NodeState) -> Option<Time> {
     node.annotations.get(APPROVED_AT)?.parse().ok()
 }
 
-/// Takes all that an update has left off a node.
-pub fn finish(node: &mut Node) {
+/// Removes the annotations and the cordon that an update has left on a node.
+pub fn finish(node: &mut NodeState) {
     for annotation in [APPROVED, APPROVED_AT, WAITING, REQUIRED, ROLLING, PERMITTED] {
         node.unset(annotation);
     }
     call_off_drain(node);
 }
 
-/// Whether it is cordoned for a disruption that has not been approved yet.
-pub fn is_draining(node: &Node) -> bool {
+/// True if the node is being drained for a disruption that has not been approved yet.
+pub fn is_draining(node: &NodeState) -> bool {
     node.annotations.get(DRAINING).is_some_and(|requester| requester == REQUESTER)
 }
 
-/// Whether it has our cordon, for a disruption that its agent may be carrying out.
-pub fn is_disrupted(node: &Node) -> bool {
+/// True if rollbook has cordoned the node for an approved disruption, which its agent may be carrying out.
+pub fn is_disrupted(node: &NodeState) -> bool {
     node.has(CORDONED) && node.has(PERMITTED)
 }
 
-pub fn call_off_drain(node: &mut Node) {
+pub fn call_off_drain(node: &mut NodeState) {
     for annotation in [DRAINING, DRAINED] {
         if node.annotations.get(annotation).is_some_and(|requester| requester == REQUESTER) {
             node.unset(annotation);
@@ -90,23 +90,24 @@ pub fn call_off_drain(node: &mut Node) {
     }
 }
 
-/// `is_alone` says that it is the group's only node, and `is_drained` that this run has just emptied it.
+/// Takes the next step for a node's request for a disruption. `is_alone` says that it is the group's only node, and
+/// `is_drained` that this run has just drained it.
 pub fn disrupt(
     def: &NodeGroup,
-    node: &mut Node,
-    phase: WindowState,
+    node: &mut NodeState,
+    window: WindowState,
     is_alone: bool,
     is_drained: bool,
 ) -> Disruption {
     let asks = node.has(REQUIRED) || node.has(ROLLING) && def.approval == Approval::RollingUpdate;
     let is_asking = asks && node.has(APPROVED) && !node.has(PERMITTED);
-    let is_open = matches!(phase, WindowState::Open { .. });
+    let is_open = matches!(window, WindowState::Open { .. });
     let drains = def.approval == Approval::Automatic { drains: true } && !(is_alone && def.name == "master");
     if is_draining(node) && !(is_asking && is_open && drains) && !node.has(PERMITTED) {
         call_off_drain(node);
         return Disruption::Edited("call its drain off");
     }
-    match (def.approval, phase) {
+    match (def.approval, window) {
         _ if !is_asking => Disruption::Unasked,
         (Approval::Manual, _) => Disruption::Held(Concern::Manual),
         (_, WindowState::Closed { until }) => Disruption::Held(Concern::Window(until)),
@@ -124,7 +125,7 @@ pub fn disrupt(
                 node.unset(DRAINING);
                 node.set(DRAINED, REQUESTER);
             }
-            // The wait for a window and for the drain was not the node's own, so its deadline starts afresh.
+            // The node is not to blame for the wait for a window and for the drain, so its deadline starts again.
             node.unset(APPROVED_AT);
             node.unset(REQUIRED);
             node.set(PERMITTED, "");

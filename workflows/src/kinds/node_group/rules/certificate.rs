@@ -12,11 +12,7 @@ use x509_parser::{
     prelude::FromDer,
 };
 
-use super::{
-    ClusterChange,
-    change::ObjectKind,
-    node::{Node, part},
-};
+use super::{ClusterChange, NodeState, ObjectKind, part};
 use crate::prelude::*;
 
 const SIGNER: &str = "kubernetes.io/kubelet-serving";
@@ -26,7 +22,7 @@ const USER_PREFIX: &str = "system:node:";
 const ADDRESS_LAG: Period = Period::seconds(10);
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
+pub enum Rejection {
     #[error("it is for another signer")]
     Signer,
     #[error("it holds no PEM block of a certificate request")]
@@ -53,14 +49,77 @@ pub enum Fault {
     ForeignAddress(String),
 }
 
-/// The names of every extension request, since a signer reads them all.
-fn names<'a>(request: &'a X509CertificationRequest) -> Result<Vec<&'a GeneralName<'a>>, Fault> {
+/// Approves or denies a pending request from one of these nodes. Any other request is left for someone else to
+/// answer.
+pub fn answer(request: &Value, nodes: &[NodeState], now: Time) -> Option<ClusterChange> {
+    if !part::<Vec<Value>>(request, "/status/conditions").is_empty() {
+        return None;
+    }
+    let asker = request["spec"]["username"].as_str()?.strip_prefix(USER_PREFIX)?;
+    let node = nodes.iter().find(|node| node.name == asker)?;
+    let is_new = now < part::<Time>(request, "/metadata/creationTimestamp") + ADDRESS_LAG;
+    let (verdict, what, message) = match check(&request["spec"], &node.addresses) {
+        Err(Rejection::Signer) => return None,
+        Err(Rejection::ForeignAddress(_)) if is_new => return None,
+        Err(rejection) => ("Denied", "deny", rejection.to_string()),
+        Ok(()) => ("Approved", "approve", format!("it matches node {asker}")),
+    };
+    let condition =
+        json!({"type": verdict, "status": "True", "reason": "RollbookNodeGroup", "message": message});
+    let name = request["metadata"]["name"].as_str()?;
+    let version = request["metadata"]["resourceVersion"].as_str()?;
+    let what = format!("{what} it, as {message}");
+    let patch = json!({"status": {"conditions": [condition]}});
+    Some(ClusterChange::guarded(ObjectKind::CertificateRequest, name, version, &what, patch))
+}
+
+/// Checks a request's `spec` against the addresses of the node that asks.
+pub fn check(spec: &Value, addresses: &[String]) -> Result<(), Rejection> {
+    let require = |holds: bool, rejection| if holds { Ok(()) } else { Err(rejection) };
+    require(spec["signerName"] == SIGNER, Rejection::Signer)?;
+    let text = BASE64.decode(part::<String>(spec, "/request").as_bytes()).map_err(|_| Rejection::Pem)?;
+    let (_, pem) = parse_x509_pem(&text).map_err(|_| Rejection::Pem)?;
+    require(pem.label == "CERTIFICATE REQUEST", Rejection::Pem)?;
+    let (_, request) = X509CertificationRequest::from_der(&pem.contents).map_err(|_| Rejection::Der)?;
+    let (subject, names) = (&request.certification_request_info.subject, names(&request)?);
+
+    let organizations: Vec<_> = subject.iter_organization().map(|it| it.as_str().ok()).collect();
+    require(organizations == [Some("system:nodes")], Rejection::Organization)?;
+    let is_address =
+        |name: &&GeneralName| matches!(name, GeneralName::DNSName(_) | GeneralName::IPAddress(_));
+    require(names.iter().any(is_address), Rejection::NoAddress)?;
+    require(!names.iter().any(|name| matches!(name, GeneralName::RFC822Name(_))), Rejection::Email)?;
+    require(names.iter().all(is_address), Rejection::Uri)?;
+    let mut usages: BTreeSet<String> = part(spec, "/usages");
+    usages.remove("key encipherment");
+    require(usages.iter().eq(["digital signature", "server auth"]), Rejection::Usages)?;
+    let common_names: Vec<_> = subject.iter_common_name().map(|it| it.as_str().ok()).collect();
+    let [Some(common_name)] = common_names[..] else { return Err(Rejection::CommonName) };
+    require(common_name.starts_with(USER_PREFIX), Rejection::CommonName)?;
+    require(spec["username"] == common_name, Rejection::Username)?;
+    request.verify_signature().map_err(|_| Rejection::Signature)?;
+    names.into_iter().try_for_each(|name| match name {
+        GeneralName::IPAddress(bytes) => {
+            let ip = ip_address(bytes).ok_or(Rejection::Der)?;
+            let is_own = addresses.iter().any(|own| own.parse() == Ok(ip));
+            require(is_own, Rejection::ForeignAddress(ip.to_string()))
+        }
+        GeneralName::DNSName(host) => require(
+            addresses.iter().any(|own| own.eq_ignore_ascii_case(host)),
+            Rejection::ForeignAddress(host.escape_default().to_string()),
+        ),
+        _ => Err(Rejection::Uri),
+    })
+}
+
+/// The subject alternative names in every extension request, since a signer reads them all.
+fn names<'a>(request: &'a X509CertificationRequest) -> Result<Vec<&'a GeneralName<'a>>, Rejection> {
     let mut names = Vec::new();
     for attribute in request.certification_request_info.iter_attributes() {
         let ParsedCriAttribute::ExtensionRequest(asked) = attribute.parsed_attribute() else { continue };
         for extension in asked.extensions.iter().filter(|it| it.oid == OID_X509_EXT_SUBJECT_ALT_NAME) {
             let ParsedExtension::SubjectAlternativeName(found) = extension.parsed_extension() else {
-                return Err(Fault::Der);
+                return Err(Rejection::Der);
             };
             names.extend(&found.general_names);
         }
@@ -69,71 +128,6 @@ fn names<'a>(request: &'a X509CertificationRequest) -> Result<Vec<&'a GeneralNam
 }
 
 fn ip_address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes)
-        .map(IpAddr::from)
-        .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
-}
-
-/// Checks a request's `spec` against the addresses of the node that asks.
-pub fn check(spec: &Value, addresses: &[String]) -> Result<(), Fault> {
-    let require = |holds: bool, fault| if holds { Ok(()) } else { Err(fault) };
-    require(spec["signerName"] == SIGNER, Fault::Signer)?;
-    let text = BASE64.decode(part::<String>(spec, "/request").as_bytes()).map_err(|_| Fault::Pem)?;
-    let (_, pem) = parse_x509_pem(&text).map_err(|_| Fault::Pem)?;
-    require(pem.label == "CERTIFICATE REQUEST", Fault::Pem)?;
-    let (_, request) = X509CertificationRequest::from_der(&pem.contents).map_err(|_| Fault::Der)?;
-    let (subject, names) = (&request.certification_request_info.subject, names(&request)?);
-
-    let organizations: Vec<_> = subject.iter_organization().map(|it| it.as_str().ok()).collect();
-    require(organizations == [Some("system:nodes")], Fault::Organization)?;
-    let is_address =
-        |name: &&GeneralName| matches!(name, GeneralName::DNSName(_) | GeneralName::IPAddress(_));
-    require(names.iter().any(is_address), Fault::NoAddress)?;
-    require(!names.iter().any(|name| matches!(name, GeneralName::RFC822Name(_))), Fault::Email)?;
-    require(names.iter().all(is_address), Fault::Uri)?;
-    let mut usages: BTreeSet<String> = part(spec, "/usages");
-    usages.remove("key encipherment");
-    require(usages.iter().eq(["digital signature", "server auth"]), Fault::Usages)?;
-    let common_names: Vec<_> = subject.iter_common_name().map(|it| it.as_str().ok()).collect();
-    let [Some(common_name)] = common_names[..] else { return Err(Fault::CommonName) };
-    require(common_name.starts_with(USER_PREFIX), Fault::CommonName)?;
-    require(spec["username"] == common_name, Fault::Username)?;
-    request.verify_signature().map_err(|_| Fault::Signature)?;
-    names.into_iter().try_for_each(|name| match name {
-        GeneralName::IPAddress(bytes) => {
-            let ip = ip_address(bytes).ok_or(Fault::Der)?;
-            require(addresses.iter().any(|own| own.parse() == Ok(ip)), Fault::ForeignAddress(ip.to_string()))
-        }
-        GeneralName::DNSName(host) => require(
-            addresses.iter().any(|own| own.eq_ignore_ascii_case(host)),
-            Fault::ForeignAddress(host.escape_default().to_string()),
-        ),
-        _ => Err(Fault::Uri),
-    })
-}
-
-/// The answer to a request that is open and comes from one of these nodes. Any other is someone else's to answer.
-pub fn answer(request: &Value, nodes: &[Node], now: Time) -> Option<ClusterChange> {
-    if !part::<Vec<Value>>(request, "/status/conditions").is_empty() {
-        return None;
-    }
-    let asker = request["spec"]["username"].as_str()?.strip_prefix(USER_PREFIX)?;
-    let node = nodes.iter().find(|node| node.name == asker)?;
-    let is_new = now < part::<Time>(request, "/metadata/creationTimestamp") + ADDRESS_LAG;
-    let (verdict, what, message) = match check(&request["spec"], &node.addresses) {
-        Err(Fault::Signer) => return None,
-        Err(Fault::ForeignAddress(_)) if is_new => return None,
-        Err(fault) => ("Denied", "deny", fault.to_string()),
-        Ok(()) => ("Approved", "approve", format!("it matches node {asker}")),
-    };
-    let condition =
-        json!({"type": verdict, "status": "True", "reason": "RollbookNodeGroup", "message": message});
-    Some(ClusterChange::guarded(
-        ObjectKind::CertificateRequest,
-        request["metadata"]["name"].as_str()?,
-        request["metadata"]["resourceVersion"].as_str()?,
-        format!("{what} it, as {message}"),
-        json!({"status": {"conditions": [condition]}}),
-    ))
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }

@@ -4,6 +4,7 @@ use crate::{
     kinds::node_group::NodeGroup,
     kubernetes::{DrainPolicy, KubernetesOperation, Namespaces, NodeRef, Resource},
     prelude::*,
+    reconcile::QueuedChange,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +14,22 @@ pub enum ObjectKind {
     CertificateRequest,
     Deployment,
     PriorityClass,
+}
+
+impl ObjectKind {
+    pub fn resource(self, def: &NodeGroup) -> Resource {
+        let (api_version, plural) = match self {
+            Self::Node => ("v1", "nodes"),
+            Self::CertificateRequest => ("certificates.k8s.io/v1", "certificatesigningrequests"),
+            Self::Deployment => ("apps/v1", "deployments"),
+            Self::PriorityClass => ("scheduling.k8s.io/v1", "priorityclasses"),
+        };
+        let namespace = match &def.cloud {
+            Some(cloud) if self == Self::Deployment => Some(cloud.standby.namespace.clone()),
+            _ => None,
+        };
+        Resource { api_version: api_version.into(), plural: plural.into(), namespace }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,33 +55,13 @@ pub enum ObjectChange {
     },
 }
 
-impl ObjectKind {
-    pub fn resource(self, def: &NodeGroup) -> Resource {
-        let (api_version, plural) = match self {
-            Self::Node => ("v1", "nodes"),
-            Self::CertificateRequest => ("certificates.k8s.io/v1", "certificatesigningrequests"),
-            Self::Deployment => ("apps/v1", "deployments"),
-            Self::PriorityClass => ("scheduling.k8s.io/v1", "priorityclasses"),
-        };
-        let cloud = def.cloud.as_ref().filter(|_| self == Self::Deployment);
-        let namespace = cloud.map(|cloud| cloud.standby.namespace.clone());
-        Resource { api_version: api_version.into(), plural: plural.into(), namespace }
-    }
-}
-
 impl ClusterChange {
     pub(super) fn new(kind: ObjectKind, name: &str, what: impl Into<String>, action: ObjectChange) -> Self {
         Self { kind, name: name.into(), what: what.into(), action }
     }
 
     /// A patch that the API server refuses if the object has changed since it was at this version.
-    pub(super) fn guarded(
-        kind: ObjectKind,
-        name: &str,
-        version: &str,
-        what: String,
-        mut patch: Value,
-    ) -> Self {
+    pub(super) fn guarded(kind: ObjectKind, name: &str, version: &str, what: &str, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = json!(version);
         Self::new(kind, name, what, ObjectChange::Patch(patch))
     }
@@ -87,13 +84,7 @@ impl ClusterChange {
         if let ObjectChange::Drain { uid, .. } = &self.action { Some(uid.clone()) } else { None }
     }
 
-    /// The same from one look to the next, and unlike that of any other change of one look.
-    pub fn key(&self) -> String {
-        let verb = if self.is_drain() { "drain" } else { "change" };
-        format!("{verb} {}", self.subject())
-    }
-
-    fn subject(&self) -> String {
+    fn object(&self) -> String {
         let kind = match self.kind {
             ObjectKind::Node => "node",
             ObjectKind::CertificateRequest => "certificate request",
@@ -104,7 +95,7 @@ impl ClusterChange {
     }
 
     pub fn describe(&self) -> String {
-        format!("{}: {}", self.subject(), self.what)
+        format!("{}: {}", self.object(), self.what)
     }
 
     pub fn operation(&self, def: &NodeGroup) -> KubernetesOperation {
@@ -123,8 +114,19 @@ impl ClusterChange {
         }
     }
 
-    /// When it must be over, if it must.
+    /// The deadline of a drain, if its window closes.
     pub fn until(&self) -> Option<Time> {
         if let ObjectChange::Drain { until, .. } = self.action { until } else { None }
+    }
+}
+
+impl QueuedChange for ClusterChange {
+    /// The key is the same from one observation to the next, and unique among the changes of one observation.
+    fn key(&self) -> String {
+        format!("{} {}", if self.is_drain() { "drain" } else { "change" }, self.object())
+    }
+
+    fn subject(&self) -> String {
+        self.key()
     }
 }

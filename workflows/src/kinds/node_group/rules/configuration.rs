@@ -3,7 +3,7 @@
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
-use super::node::{Node, part};
+use super::node::{NodeState, part};
 use crate::{kinds::node_group::NodeGroup, prelude::*};
 
 const EPOCH_SECONDS: i64 = 4 * 60 * 60;
@@ -18,7 +18,8 @@ pub struct Configuration {
     json: String,
 }
 
-/// The end of the four hours that `now` is in. They end at another moment for each group.
+/// The end of the four-hour period that `now` is in. Each group has its own offset, so that groups do not all update
+/// at once.
 pub fn update_epoch(cluster: &str, group: &str, now: i64) -> i64 {
     let fnv1a = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     let hash = cluster.bytes().chain(group.bytes()).fold(0xcbf2_9ce4_8422_2325, fnv1a);
@@ -51,13 +52,13 @@ impl Configuration {
         Self { kubernetes_version, epoch, checksum, json: wanted.to_string() }
     }
 
-    /// Puts it where the node's agent reads it.
-    pub fn publish(&self, node: &mut Node) {
+    /// Writes the configuration to the annotations that the node's agent reads.
+    pub fn publish(&self, node: &mut NodeState) {
         node.set(WANTED, &self.json);
         node.set(WANTED_CHECKSUM, &self.checksum);
     }
 
-    pub fn is_on(&self, node: &Node) -> bool {
+    pub fn is_on(&self, node: &NodeState) -> bool {
         node.annotations.get(CHECKSUM) == Some(&self.checksum)
     }
 }

@@ -5,7 +5,7 @@ mod certificate;
 mod change;
 mod configuration;
 mod deletion;
-mod examine;
+mod evaluate;
 mod node;
 mod standby;
 mod template;
@@ -18,5 +18,9 @@ pub(crate) use self::{
     approval::Concern,
     change::ClusterChange,
     configuration::parse_version,
-    examine::{ClusterView, Findings, World, ZoneInstance, lists},
+    evaluate::{ClusterView, Findings, RuleInput, ZoneInstance, lists},
+};
+use self::{
+    change::{ObjectChange, ObjectKind},
+    node::{GROUP_LABEL, NodeState, part},
 };

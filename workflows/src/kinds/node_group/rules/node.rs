@@ -10,7 +10,7 @@ pub type Strings = BTreeMap<String, String>;
 pub const GROUP_LABEL: &str = "node.deckhouse.io/group";
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Node {
+pub struct NodeState {
     pub name: String,
     pub uid: String,
     pub version: String,
@@ -27,12 +27,12 @@ pub struct Node {
     pub memory: String,
 }
 
-/// A part of an object. The API server leaves out what is empty.
+/// Reads the value at a JSON pointer, or else the default, because the API server leaves out empty values.
 pub fn part<T: DeserializeOwned + Default>(object: &Value, pointer: &str) -> T {
     object.pointer(pointer).and_then(|value| T::deserialize(value).ok()).unwrap_or_default()
 }
 
-impl Node {
+impl NodeState {
     pub fn read(object: &Value) -> Self {
         let list = |pointer| object.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
         Self {
@@ -60,12 +60,12 @@ impl Node {
         self.annotations.insert(annotation.into(), value.into());
     }
 
-    /// Whether it had the annotation.
+    /// Removes an annotation, and returns whether the node had it.
     pub fn unset(&mut self, annotation: &str) -> bool {
         self.annotations.remove(annotation).is_some()
     }
 
-    /// The merge patch that makes it `next`, if they differ.
+    /// The merge patch that turns this node into `next`, if they differ.
     pub fn patch(&self, next: &Self) -> Option<Value> {
         let differences = |before: &Strings, after: &Strings| -> Map<String, Value> {
             let keys = before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key));

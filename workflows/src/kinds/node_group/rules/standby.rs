@@ -1,13 +1,9 @@
 //! Placeholder pods of a low priority, which make an autoscaler keep spare nodes.
 
-use super::{
-    ClusterChange,
-    change::{ObjectChange, ObjectKind},
-    configuration::digest,
-    node::{GROUP_LABEL, Node, part},
-};
+use super::{ClusterChange, GROUP_LABEL, NodeState, ObjectChange, ObjectKind, configuration::digest, part};
 use crate::{
-    kinds::node_group::{NodeGroup, definition::Cloud},
+    kinds::node_group::definition::{Cloud, NodeGroup},
+    load::value::is_zero,
     prelude::*,
 };
 
@@ -41,19 +37,18 @@ pub fn thousandths(quantity: &str) -> Option<u64> {
     Some((number.parse::<f64>().ok()? * scale).round() as u64)
 }
 
-/// `held` is how many placeholders are ready.
-pub fn placeholders(cloud: &Cloud, nodes: &[Node], held: usize) -> Option<Placeholders> {
+/// The placeholders that the group should have, if any. `held` is how many are ready now.
+pub fn placeholders(cloud: &Cloud, nodes: &[NodeState], held: usize) -> Option<Placeholders> {
     let Cloud { standby, min_per_zone, max_per_zone, .. } = cloud;
-    if matches!(standby.count, Count::Number(0) | Count::Percent(0)) || min_per_zone == max_per_zone {
+    if is_zero(standby.count) || min_per_zone == max_per_zone {
         return None;
     }
     let most = max_per_zone * cloud.zones.len();
     let up = nodes.iter().filter(|node| node.is_ready && !node.is_cordoned).count();
-    let sizes = nodes
-        .iter()
-        .filter_map(|node| Some((node.created, thousandths(&node.cpu)?, thousandths(&node.memory)? / 1000)));
-    let (millicores, bytes) =
-        sizes.max().map_or((ASSUMED_MILLICORES, ASSUMED_BYTES), |(_, millicores, bytes)| (millicores, bytes));
+    let size =
+        |node: &NodeState| Some((node.created, thousandths(&node.cpu)?, thousandths(&node.memory)? / 1000));
+    let newest = nodes.iter().filter_map(size).max();
+    let (_, millicores, bytes) = newest.unwrap_or((Time::default(), ASSUMED_MILLICORES, ASSUMED_BYTES));
     let rate = u64::from(standby.rate);
     let cpu = millicores / 100 * rate;
     Some(Placeholders {
@@ -78,11 +73,8 @@ pub fn changes(
     let name = format!("standby-holder-{}", def.name);
     let present = deployments.iter().find(|it| it["metadata"]["name"] == *name);
     let Some(Placeholders { count, cpu, memory }) = wanted else {
-        return Vec::from_iter(
-            present.map(|_| {
-                ClusterChange::new(ObjectKind::Deployment, &name, "delete it", ObjectChange::Delete)
-            }),
-        );
+        let delete = ClusterChange::new(ObjectKind::Deployment, &name, "delete it", ObjectChange::Delete);
+        return if present.is_some() { vec![delete] } else { Vec::new() };
     };
     // A pod whose class does not exist is refused.
     if classes.is_empty() {
@@ -93,12 +85,8 @@ pub fn changes(
             "value": PRIORITY,
             "preemptionPolicy": "Never",
         });
-        return vec![ClusterChange::new(
-            ObjectKind::PriorityClass,
-            PRIORITY_CLASS,
-            "create it",
-            ObjectChange::Apply(class),
-        )];
+        let apply = ObjectChange::Apply(class);
+        return vec![ClusterChange::new(ObjectKind::PriorityClass, PRIORITY_CLASS, "create it", apply)];
     }
     let labels = json!({LABEL: def.name});
     let tolerations = def.template.taints.iter().map(

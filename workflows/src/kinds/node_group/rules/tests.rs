@@ -7,12 +7,12 @@ use rollbook_engine::{Period, Time};
 use serde_json::{Value, json};
 
 use super::{
-    Concern, Findings, World,
+    Concern, Findings, RuleInput,
     approval::{self, APPROVED, WAITING},
-    certificate::{self, Fault},
+    certificate::{self, Rejection},
     configuration::update_epoch,
     deletion,
-    node::{Node, Strings, are_same, part},
+    node::{NodeState, Strings, are_same, part},
     standby,
     template::{self, NO_SCALE_DOWN},
 };
@@ -74,12 +74,12 @@ fn node(name: &str, is_ready: bool, annotations: &[&str]) -> Value {
     })
 }
 
-fn world(nodes: &[Value]) -> World<'_> {
-    World { now: noon(), lists: vec![nodes], ..World::default() }
+fn world(nodes: &[Value]) -> RuleInput<'_> {
+    RuleInput { now: noon(), lists: vec![nodes], ..RuleInput::default() }
 }
 
 fn approved(found: &Findings) -> Vec<&str> {
-    found.picture.granted.keys().map(String::as_str).collect()
+    found.view.granted.keys().map(String::as_str).collect()
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn a_node_is_initialized_once_it_has_the_taints_of_the_template() {
 #[test]
 fn a_template_is_applied_with_its_history() {
     each_vector("node_template", |input, expected, name| {
-        let mut node = Node::read(&json!({"metadata": input["node"], "spec": input["node"]}));
+        let mut node = NodeState::read(&json!({"metadata": input["node"], "spec": input["node"]}));
         let node_type = serde_json::from_value(input["group"]["nodeType"].clone()).unwrap();
         template::apply(&mut node, "edge", node_type, &part(input, "/group"));
         assert!(node.unset(NO_SCALE_DOWN));
@@ -149,15 +149,15 @@ fn placeholders_are_sized_by_the_newest_node() {
         }
         let zones = part::<Vec<String>>(input, "/providerZones").join(",");
         let def = loaded(&spec.to_string(), "", &[("zones", &*zones)][..zones.len().min(1)]).unwrap();
-        let read = |node: &Value| Node {
+        let read = |node: &Value| NodeState {
             cpu: part(node, "/cpu"),
             memory: part(node, "/memory"),
             is_ready: part(node, "/ready"),
             is_cordoned: part(node, "/unschedulable"),
             created: part(node, "/created"),
-            ..Node::default()
+            ..NodeState::default()
         };
-        let nodes: Vec<Node> = input["nodes"].as_array().unwrap().iter().map(read).collect();
+        let nodes: Vec<NodeState> = input["nodes"].as_array().unwrap().iter().map(read).collect();
         let got = match def
             .cloud
             .and_then(|it| standby::placeholders(&it, &nodes, part(input, "/readyHolderPods")))
@@ -178,7 +178,7 @@ fn a_certificate_request_fails_on_its_first_fault() {
         spec["request"] = BASE64.encode(part::<String>(input, "/request").as_bytes()).into();
         let fault = certificate::check(&spec, &["w1.example.test".into(), "192.0.2.10".into()]).err();
         let got = fault.map(|fault| match fault {
-            Fault::ForeignAddress(_) => "foreignaddress".into(),
+            Rejection::ForeignAddress(_) => "foreignaddress".into(),
             fault => format!("{fault:?}").to_lowercase(),
         });
         assert_eq!(got, expected["failedCheck"].as_str().map(|check| check.replace('-', "")), "{name}");
@@ -189,17 +189,17 @@ fn a_certificate_request_fails_on_its_first_fault() {
 fn nodes_that_are_down_or_going_take_places_and_a_lagging_listing_frees_none() {
     let def = group("{nodeType: Static, update: {maxConcurrent: 2}}");
     let mut nodes = ["c", "b", "a"].map(|name| node(name, true, &[WAITING])).to_vec();
-    assert_eq!(approved(&world(&nodes).examine(&def)), ["a", "b"]);
-    assert_eq!(approved(&World { going: ["x"].into(), ..world(&nodes) }.examine(&def)), ["a"]);
+    assert_eq!(approved(&world(&nodes).evaluate(&def)), ["a", "b"]);
+    assert_eq!(approved(&RuleInput { going: ["x"].into(), ..world(&nodes) }.evaluate(&def)), ["a"]);
     let granted = [("c".to_owned(), "1".to_owned())].into();
-    assert_eq!(approved(&World { granted, ..world(&nodes) }.examine(&def)), ["a", "c"]);
+    assert_eq!(approved(&RuleInput { granted, ..world(&nodes) }.evaluate(&def)), ["a", "c"]);
 
     nodes.push(node("d", false, &[]));
-    let found = world(&nodes).examine(&def);
-    assert_eq!((approved(&found), &found.picture.concerns["d"]), (vec!["a"], &Concern::Down));
-    assert_eq!(approved(&World { excused: ["d"].into(), ..world(&nodes) }.examine(&def)), ["a", "b"]);
+    let found = world(&nodes).evaluate(&def);
+    assert_eq!((approved(&found), &found.view.concerns["d"]), (vec!["a"], &Concern::Down));
+    assert_eq!(approved(&RuleInput { excused: ["d"].into(), ..world(&nodes) }.evaluate(&def)), ["a", "b"]);
     nodes.push(node("e", false, &[WAITING]));
-    assert_eq!(approved(&world(&nodes).examine(&def)), ["e"]);
+    assert_eq!(approved(&world(&nodes).evaluate(&def)), ["e"]);
 }
 
 #[test]
@@ -210,9 +210,9 @@ fn a_drain_ends_with_its_window_and_is_called_off_after_it() {
     nodes[0]["metadata"]["annotations"]["update.node.deckhouse.io/draining"] = "bashible".into();
     nodes[0]["spec"]["unschedulable"] = true.into();
     let closes = noon() + Period::seconds(60);
-    assert_eq!(world(&nodes).examine(&def).changes[0].until(), Some(closes));
+    assert_eq!(world(&nodes).evaluate(&def).changes[0].until(), Some(closes));
 
-    let late = World { now: closes, drained: ["a"].into(), ..world(&nodes) }.examine(&def);
+    let late = RuleInput { now: closes, drained: ["a"].into(), ..world(&nodes) }.evaluate(&def);
     let change = json!(late.changes);
     assert_eq!(change[0]["action"]["patch"]["spec"], json!({"unschedulable": false}));
     assert!(!change.to_string().contains("disruption-approved"));
@@ -220,7 +220,7 @@ fn a_drain_ends_with_its_window_and_is_called_off_after_it() {
 
 #[test]
 fn chaos_replays_from_its_seed_and_keeps_to_its_period() {
-    let nodes = ["a", "b", "c"].map(|name| Node::read(&node(name, true, &[])));
+    let nodes = ["a", "b", "c"].map(|name| NodeState::read(&node(name, true, &[])));
     let draws = |seed| -> Vec<_> {
         let draw = |minute: u64| {
             deletion::chaos(seed, &nodes.each_ref(), 10, None, noon() + Period::seconds(60 * minute))

@@ -1,20 +1,18 @@
-//! What one look at an account finds of a group, and which resources are the group's own.
+//! What discovery finds of a group in an account, and how the group's own resources are recognised.
 
 use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
-use super::{LaunchTemplate, Managed, ManagedKind, Names, ScalingGroup, aws_auth::Mapped};
+use super::{Managed, ManagedKind, Names, ScalingGroup, TemplateVersion, aws_auth::Mapped};
 use crate::{
     aws::Account,
-    kinds::instance_group::{
-        LifecycleHook, Provisioning, WarmPool,
-        rules::{NAME_TAG, identity_tags},
-    },
+    kinds::instance_group::{definition::*, rules::*},
     prelude::*,
     provider::Tags,
 };
 
-/// IAM is one for all regions, and a cluster's name is only unique in its own.
+/// IAM is global, while a cluster's name is only unique in its region. So IAM resources are also tagged with the
+/// region.
 const REGION_TAG: &str = "rollbook.region";
 
 /// The longest name that IAM, EC2, Auto Scaling and EKS all take.
@@ -29,7 +27,7 @@ pub struct Owner {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    /// The tags that a resource of its own has, all of them and exactly.
+    /// The tags that mark a resource as this group's. A resource must have all of them, with exactly these values.
     pub tags: Tags,
 }
 
@@ -51,7 +49,8 @@ impl Owner {
         self.tags.iter().all(|(key, value)| tags.get(key) == Some(value))
     }
 
-    /// The names that a resource of its own may have, the preferred first. No other group has the last.
+    /// The names that the group's resource may have, in order of preference. The last ends in a hash, so no other
+    /// group has it.
     pub fn names(&self, kind: Option<ManagedKind>) -> Vec<String> {
         let Self { cluster, namespace, name, tags } = self;
         let plain = match kind {
@@ -68,19 +67,18 @@ impl Owner {
         Some(plain).filter(|plain| plain.len() <= LONGEST_NAME).into_iter().chain([unique]).collect()
     }
 
-    /// Tells its own among some resources, each with its name and its tags, from the others.
+    /// Separates the group's own resource from the others. Each resource is given with its name and its tags.
     pub fn sort<T>(&self, resources: Vec<(String, Tags, T)>) -> Result<Found<T>, String> {
         let mut found = Found::default();
         for (name, tags, resource) in resources {
-            match &found.own {
-                _ if !self.owns(&tags) => drop(found.taken.insert(name, tags.contains_key(NAME_TAG))),
-                Some((first, _)) if *first != name => {
-                    return Err(format!(
-                        "both {first} and {name} have the tags of {self}; take them off one"
-                    ));
-                }
-                _ => found.own = Some((name, resource)),
+            if !self.owns(&tags) {
+                found.taken.insert(name, tags.contains_key(NAME_TAG));
+                continue;
             }
+            if let Some((first, _)) = found.own.as_ref().filter(|(first, _)| *first != name) {
+                return Err(format!("both {first} and {name} have the tags of {self}; take them off one"));
+            }
+            found.own = Some((name, resource));
         }
         Ok(found)
     }
@@ -99,7 +97,7 @@ pub(super) fn digest(text: &str) -> String {
 /// The resources of one type that concern a group.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Found<T> {
-    /// Its own, with the name.
+    /// The name and the state of the group's own resource.
     pub own: Option<(String, T)>,
     /// The names of the others, each with whether it belongs to another group.
     pub taken: BTreeMap<String, bool>,
@@ -112,28 +110,29 @@ impl<T> Default for Found<T> {
 }
 
 impl<T> Found<T> {
-    /// The state of its own.
+    /// The state of the group's own resource.
     pub fn state(&self) -> Option<&T> {
         self.own.as_ref().map(|(_, state)| state)
     }
 
-    /// The same, with another state for its own. Without a state there is none.
+    /// Replaces the state of the group's own resource. `None` means that the resource does not exist.
     pub fn with<U>(self, state: Option<U>) -> Found<U> {
         Found { own: self.own.map(|(name, _)| name).zip(state), taken: self.taken }
     }
 }
 
-/// All that a comparison needs. A part that the group's provisioner has no use for is empty.
+/// Everything that a comparison needs. Parts that the group's provisioner does not use are empty. A step prints this
+/// as JSON, so its field names are stored.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Discovery {
-    /// Where it looked.
+    /// The account and the region that were searched.
     pub account: Option<Account>,
-    /// The second field of ARNs there.
+    /// The AWS partition, which is the second field of an ARN.
     pub partition: String,
-    /// What the definition names, and the account lacks or has twice.
+    /// Errors about things that the definition names, and that the account lacks or has twice.
     pub faults: Vec<String>,
     /// The cluster.
-    pub cluster: Cluster,
+    pub cluster: EksCluster,
     /// The UID of the cluster, if the kubeconfig leads to it.
     pub cluster_uid: Option<String>,
     /// Why the cluster is not contacted, if it is not.
@@ -160,7 +159,7 @@ pub struct Discovery {
 
 /// What EKS reports of a cluster.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Cluster {
+pub struct EksCluster {
     /// Its ARN.
     pub arn: String,
     /// The URL of its API server, which goes into user data and is never contacted.
@@ -169,7 +168,7 @@ pub struct Cluster {
     pub certificate: String,
     /// The range of its services' addresses.
     pub service_cidr: Option<String>,
-    /// Whether it admits nodes by access entries alone, and so pays no heed to `aws-auth`.
+    /// True if the cluster admits nodes by access entries alone, and ignores `aws-auth`.
     pub ignores_aws_auth: bool,
 }
 
@@ -179,25 +178,25 @@ pub struct FoundTemplate {
     /// Its id.
     pub id: String,
     /// Its default version.
-    pub default: LaunchTemplate,
+    pub default: TemplateVersion,
     /// The mark of each version.
     pub marks: BTreeMap<u64, String>,
 }
 
 impl FoundTemplate {
-    /// The launches of its versions with this mark.
+    /// The [`launch`] of each version that has this mark.
     pub fn launches(&self, mark: &str) -> Names {
         let marked = self.marks.iter().filter(|(_, found)| *found == mark);
         marked.map(|(number, _)| launch(&self.id, &number.to_string())).collect()
     }
 }
 
-/// Names what an instance was launched from.
+/// Identifies the template version that an instance was launched from.
 pub fn launch(template_id: &str, version: &str) -> String {
     format!("{template_id}:{version}")
 }
 
-/// A scaling group, with all that hangs on it.
+/// A discovered scaling group, with its processes, metrics, hooks, warm pool and instances.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FoundGroup {
     /// Its own settings.
