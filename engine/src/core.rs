@@ -185,14 +185,8 @@ impl<W: Workflow> Core<W> {
         now: Time,
     ) -> Result<(), CoreError> {
         let Decision { at, event, role, unlock, leaves_queue } = decision;
-        let entry = Entry {
-            seq: self.head() + 1,
-            time: to_log_precision(now).max(self.time()),
-            at,
-            role,
-            by: by.cloned(),
-            event,
-        };
+        let time = to_log_precision(now).max(self.time());
+        let entry = Entry { seq: self.head() + 1, time, at, role, by: by.cloned(), event };
         let illegal = |cause| CoreError::at(entry.seq, cause);
         let notes = self.state.apply(&entry).map_err(illegal)?;
         let closed = self.track(&entry).map_err(illegal)?;
@@ -294,19 +288,13 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
 
     fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError> {
         let state = W::begin(first).map_err(|cause| CoreError::at(1, cause))?;
-        Ok(Self {
-            state,
-            engine: EngineState { head: 1, time: first.time, ..EngineState::default() },
-            batch: Batch::default(),
-        })
+        let engine = EngineState { head: 1, time: first.time, ..EngineState::default() };
+        Ok(Self { state, engine, batch: Batch::default() })
     }
 
     fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
-        self.state
-            .apply(entry)
-            .and_then(|_| self.track(entry))
-            .map(drop)
-            .map_err(|cause| CoreError::at(entry.seq, cause))
+        let applied = self.state.apply(entry).and_then(|_| self.track(entry));
+        applied.map(drop).map_err(|cause| CoreError::at(entry.seq, cause))
     }
 
     fn snapshot(&self) -> Result<Vec<u8>, CoreError> {
@@ -376,10 +364,8 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
         if let Ending::Busy { .. } = ending {
             // The run has only learned who holds the lock and will wait again, so it keeps its place in the
             // queue.
-            self.batch
-                .shared
-                .extract_if(queued.., |change| matches!(change, SharedChange::Leave(_)))
-                .for_each(drop);
+            let leaves = |change: &mut SharedChange| matches!(change, SharedChange::Leave(_));
+            self.batch.shared.extract_if(queued.., leaves).for_each(drop);
         }
         Ok(None)
     }

@@ -77,9 +77,8 @@ fn closes_cycle(request: &LockRequest, waiters: &[Waiter]) -> bool {
             return true;
         }
         if seen.insert(lock) {
-            wanted.extend(
-                waiters.iter().filter(|waiter| waiter.within.contains(lock)).map(|waiter| &waiter.lock),
-            );
+            let holders = waiters.iter().filter(|waiter| waiter.within.contains(lock));
+            wanted.extend(holders.map(|waiter| &waiter.lock));
         }
     }
     false

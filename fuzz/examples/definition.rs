@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use rollbook_workflows::{definition::Definition, load::{Files, load}};
+use rollbook_workflows::{
+    definition::Definition,
+    load::{Files, load},
+};
 
 const MAIN: &str = "main.yaml";
 

@@ -5,7 +5,16 @@
 use std::collections::BTreeMap;
 
 use rollbook_engine::Period;
-use rollbook_workflows::{fuzzing, kinds::{infrakit, instance_group::resources::aws_auth::{Claim, self}, sync::KeySelector}, members::Member, syntax::template::{Condition, Template, Variables}};
+use rollbook_workflows::{
+    fuzzing,
+    kinds::{
+        infrakit,
+        instance_group::resources::aws_auth::{self, Claim},
+        sync::KeySelector,
+    },
+    members::Member,
+    syntax::template::{Condition, Template, Variables},
+};
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

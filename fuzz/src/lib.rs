@@ -87,6 +87,8 @@ pub mod report;
 #[path = "../../providers/src/command"]
 pub mod command {
     pub mod group;
+    pub mod processes;
+    pub mod shell;
     pub mod ssh;
 }
 

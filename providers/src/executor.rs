@@ -1,8 +1,5 @@
 //! Joins a [`Host`] and a store to the engine.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
-
-use async_trait::async_trait;
 use chrono::Utc;
 use futures_util::future::{BoxFuture, join_all};
 use rollbook_engine::{
@@ -12,15 +9,14 @@ use rollbook_engine::{
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
     aws::Accounts,
-    effect::{Channel, EffectRequest, Outcome, Output, Work},
-    members::Member,
+    effect::{Channel, EffectRequest, Outcome, Work},
     run::{Context, Run, Submission},
 };
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     Host,
     environment::{host_name, variable},
+    prelude::*,
     secrets::DeclaredSecrets,
 };
 
@@ -136,10 +132,10 @@ impl Executor<Run> for HostExecutor {
         &self,
         ticket: &str,
         inherited: Option<&str>,
-        effect_request: EffectRequest,
+        request: EffectRequest,
         stop: CancellationToken,
     ) -> Outcome {
-        match effect_request {
+        match request {
             EffectRequest::Lookup(channel) => {
                 self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
             }
@@ -161,17 +157,14 @@ impl Executor<Run> for HostExecutor {
             EffectRequest::Start { submission, by, deadline } => {
                 self.start(*submission, by, deadline).await.unwrap_or_else(Outcome::failed)
             }
-            EffectRequest::Many(effect_requests) => Outcome::Many(
-                join_all(
-                    effect_requests
-                        .into_iter()
-                        .map(|effect_request| self.perform(ticket, None, effect_request, stop.clone())),
-                )
-                .await,
-            ),
-            EffectRequest::Later(pause, effect_request) => {
+            EffectRequest::Many(requests) => {
+                let work =
+                    requests.into_iter().map(|request| self.perform(ticket, None, request, stop.clone()));
+                Outcome::Many(join_all(work).await)
+            }
+            EffectRequest::Later(pause, request) => {
                 tokio::time::sleep(pause.into()).await;
-                self.perform(ticket, None, *effect_request, stop).await
+                self.perform(ticket, None, *request, stop).await
             }
         }
     }

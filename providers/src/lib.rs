@@ -11,6 +11,7 @@
 mod aws;
 mod capture;
 mod command;
+mod context;
 mod environment;
 mod executor;
 mod host;
@@ -19,6 +20,7 @@ mod listing;
 mod mask;
 mod network;
 mod polling;
+mod prelude;
 mod provider;
 mod report;
 mod role;

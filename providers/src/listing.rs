@@ -1,12 +1,8 @@
 //! Turns the answer to a listing into members that hold no secret.
 
-use rollbook_workflows::members::{self, Member, Shape};
-use serde_json::Value;
+use rollbook_workflows::members::{self, Shape};
 
-use crate::{
-    mask::Mask,
-    report::{End, Report},
-};
+use crate::prelude::*;
 
 /// Parses the members that a command printed or a server sent. They are not yet [`masked`].
 pub async fn parse(report: Report, shape: &Shape, mask: &Mask) -> Result<Vec<Member>, Report> {

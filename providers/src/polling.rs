@@ -1,19 +1,15 @@
 //! Gates and fleet health checks, which turn many polls into one outcome.
 
-use std::{collections::BTreeMap, time::Duration};
-
 use futures_util::{StreamExt, stream};
-use rollbook_engine::Period;
 use rollbook_engine::internal::PeriodExt;
 use rollbook_workflows::{
-    effect::{HealthPolls, Outcome, Output, Polling, Request},
+    effect::{HealthPolls, Outcome, Polling, Request},
     limits::PARALLEL_CHECKS,
     steps::Pass,
 };
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 
-use crate::report::{End, Report};
+use crate::prelude::*;
 
 /// How often a gate notes that its process is running.
 const TICK: Duration = Duration::from_millis(500);
@@ -130,15 +126,15 @@ impl Tally {
 }
 
 /// Checks every member's health. With `until_recovery`, repeats that until at least one member is healthy.
-pub async fn survey<'a, F: Future<Output = Report>>(
-    survey: &'a HealthPolls,
+pub async fn health_check<'a, F: Future<Output = Report>>(
+    health: &'a HealthPolls,
     read: impl Fn(&'a Request) -> F,
     stop: &CancellationToken,
 ) -> Outcome {
     loop {
-        let mut reports = stream::iter(0..survey.polls.len())
+        let mut reports = stream::iter(0..health.polls.len())
             .map(|index| {
-                let (id, poll) = &survey.polls[index];
+                let (id, poll) = &health.polls[index];
                 let report = poll.as_ref().map(&read);
                 async move {
                     match report {
@@ -148,7 +144,7 @@ pub async fn survey<'a, F: Future<Output = Report>>(
                 }
             })
             .buffer_unordered(PARALLEL_CHECKS);
-        let (mut bad, mut recovered) = (BTreeMap::new(), survey.polls.is_empty());
+        let (mut bad, mut recovered) = (BTreeMap::new(), health.polls.is_empty());
         while let Some((id, report)) = reports.next().await {
             match evaluate(report.end, &report.output, None) {
                 Verdict::Good => recovered = true,
@@ -156,7 +152,7 @@ pub async fn survey<'a, F: Future<Output = Report>>(
                 Verdict::Stopped => return Outcome::Stopped(Output::default()),
             }
         }
-        let pause = match survey.until_recovery {
+        let pause = match health.until_recovery {
             Some(pause) if !recovered => pause,
             _ => return Outcome::HealthChecked(bad),
         };

@@ -1,16 +1,12 @@
 //! The secrets that this process holds for any run. Every command inherits them, so every effect masks them.
 
-use std::{
-    collections::BTreeMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{sync::Mutex, time::Instant};
 
 use rollbook_engine::runtime;
 use rollbook_storage::Store;
 use rollbook_workflows::run::SECRET_NAMES;
 
-use crate::{environment::variable, sync::lock};
+use crate::{environment::variable, prelude::*};
 
 /// Whether a value, such as `postgres`, is likely to occur as an ordinary word in the output of unrelated
 /// runs.

@@ -1,10 +1,8 @@
 //! Unix sockets whose paths are too long for a socket address.
 
-use std::{
-    io,
-    os::fd::OwnedFd,
-    path::{Path, PathBuf},
-};
+use std::os::fd::OwnedFd;
+
+use crate::prelude::*;
 
 /// A path that is short enough to connect to. It is valid for as long as this value lives.
 pub struct SocketPath {

@@ -10,7 +10,7 @@ use rollbook_storage::{Error as StoreError, RunId, Store};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Error, Executor, Reader, Session, broken, catch_panic, passivation::PassivatedRun,
+    Error, Executor, Reader, Result, Session, broken, catch_panic, passivation::PassivatedRun,
     retry_while_unreachable, tasks::Tasks, wait_for_message,
 };
 use crate::{Core, Entry, Intent, Moment, Standing, Workflow, core::CoreExt, dispatcher::Dispatcher};
@@ -54,7 +54,7 @@ pub async fn drive<W: Workflow>(
     executor: Arc<dyn Executor<W>>,
     conduct: Conduct,
     mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
-) -> Result<Reader<W>, Error> {
+) -> Result<Reader<W>> {
     loop {
         // The inner futures are boxed, so that a passivated run does not keep their memory.
         let end = Box::pin(drive_leased(session, executor.clone(), conduct.clone(), &mut observe)).await?;
@@ -71,6 +71,9 @@ pub async fn drive<W: Workflow>(
     }
 }
 
+/// The callback that sees each batch of entries once it is committed.
+type Observer<'a, W> = &'a mut (dyn FnMut(&Core<W>, &[Entry<<W as Workflow>::Event>]) + Send);
+
 /// Why `drive_leased` returned.
 enum DriveEnd<W: Workflow> {
     /// The lease has been released.
@@ -83,10 +86,7 @@ enum DriveEnd<W: Workflow> {
 ///
 /// No process picks up a finished run, so the signal would stay in the inbox and take effect at the next command.
 /// The sender of a later signal finds the run without a driver, and records the signal itself.
-async fn acquire_if_signalled<W: Workflow>(
-    store: Arc<dyn Store>,
-    run: &RunId,
-) -> Result<Option<Session<W>>, Error> {
+async fn acquire_if_signalled<W: Workflow>(store: Arc<dyn Store>, run: &RunId) -> Result<Option<Session<W>>> {
     if store.inbox(run).await.unwrap_or_default().is_empty() {
         return Ok(None);
     }
@@ -100,8 +100,8 @@ async fn drive_leased<W: Workflow>(
     mut session: Session<W>,
     executor: Arc<dyn Executor<W>>,
     conduct: Conduct,
-    observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-) -> Result<DriveEnd<W>, Error> {
+    observe: Observer<'_, W>,
+) -> Result<DriveEnd<W>> {
     let (run, head) = (session.lease.run.clone(), session.core().head());
     let (lease_guard, attached) = (session.reader.store.lease_guard(&session.lease), session.attached.take());
     let mut driver = Driver {
@@ -146,10 +146,7 @@ enum StopReason {
 
 impl<W: Workflow> Driver<W> {
     /// Drives the run, and reloads it after each conflict or outage of the store.
-    async fn drive_with_reloads(
-        &mut self,
-        observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-    ) -> Result<StopReason, Error> {
+    async fn drive_with_reloads(&mut self, observe: Observer<'_, W>) -> Result<StopReason> {
         loop {
             match self.drive_loaded(observe).await {
                 Err(error) => self.check_recoverable(error)?,
@@ -163,7 +160,7 @@ impl<W: Workflow> Driver<W> {
 
     /// Returns the error if reloading the run would not help, or if the store is unreachable and the driver
     /// has been asked to leave.
-    fn check_recoverable(&self, error: Error) -> Result<(), Error> {
+    fn check_recoverable(&self, error: Error) -> Result<()> {
         match &error {
             Error::Store(StoreError::Unreachable(_)) if !self.conduct.leave.is_cancelled() => {}
             Error::Store(StoreError::Conflict(_)) => {}
@@ -174,10 +171,7 @@ impl<W: Workflow> Driver<W> {
     }
 
     /// Drives the run from a freshly loaded state, until that state is no longer needed or a commit fails.
-    async fn drive_loaded(
-        &mut self,
-        observe: &mut (impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send),
-    ) -> Result<StopReason, Error> {
+    async fn drive_loaded(&mut self, observe: Observer<'_, W>) -> Result<StopReason> {
         let is_new = std::mem::take(&mut self.session.is_new);
         // Signals are read before attaching, because a signal may change the context that the run needs.
         let signalled = if is_new { None } else { self.session.read_inbox().await? };
@@ -253,9 +247,8 @@ impl<W: Workflow> Driver<W> {
     fn needs_this_process(&self) -> bool {
         let core = self.session.core();
         let effects = core.open().iter().filter(|(_, open)| open.intent == Intent::Effect);
-        effects
-            .filter_map(|(at, _)| core.state().lookup(at))
-            .any(|lookup| !self.executor.outlives_process(&lookup))
+        let mut lookups = effects.filter_map(|(at, _)| core.state().lookup(at));
+        lookups.any(|lookup| !self.executor.outlives_process(&lookup))
     }
 
     /// Whether the run now needs a different context, for example because a signal has changed its secrets.
@@ -267,13 +260,13 @@ impl<W: Workflow> Driver<W> {
         context.await != self.context
     }
 
-    async fn attach(&mut self) -> Result<(), Error> {
+    async fn attach(&mut self) -> Result<()> {
         let context = self.executor.context(self.session.core().state());
         self.context = context.await;
         self.session.input(|core, now| self.dispatcher.attach(core, self.executor.site(), &self.context, now))
     }
 
-    async fn reload(&mut self) -> Result<(), Error> {
+    async fn reload(&mut self) -> Result<()> {
         let store = self.session.reader.store.clone();
         // Writes are applied in order. So after this empty write, the failed commit has either been applied
         // or never will be. If it were applied after the reload, it could remove a signal from the inbox

@@ -86,6 +86,8 @@ pub enum Error {
     Refused(#[from] Refusal),
 }
 
+type Result<T, E = Error> = std::result::Result<T, E>;
+
 fn broken(run: &RunId) -> impl FnOnce(CoreError) -> Error {
     move |cause| Error::Broken { run: run.clone(), cause }
 }
@@ -94,8 +96,8 @@ fn broken(run: &RunId) -> impl FnOnce(CoreError) -> Error {
 fn catch_panic<T>(
     run: &RunId,
     seq: u64,
-    work: impl Future<Output = Result<T, Error>>,
-) -> impl Future<Output = Result<T, Error>> {
+    work: impl Future<Output = Result<T>>,
+) -> impl Future<Output = Result<T>> {
     let panicked = move |_| Err(broken(run)(CoreError::at(seq, "the process panicked at or after it")));
     AssertUnwindSafe(work).catch_unwind().map(move |result| result.unwrap_or_else(panicked))
 }

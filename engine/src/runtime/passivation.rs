@@ -6,7 +6,7 @@ use futures_util::future::OptionFuture;
 use rollbook_storage::{Error as StoreError, Store, internal::Lease};
 
 use super::{
-    Conduct, Error, Session, catch_panic, clock::Clock, retry_while_unreachable, session::release,
+    Conduct, Error, Result, Session, catch_panic, clock::Clock, retry_while_unreachable, session::release,
     wait_for_message,
 };
 use crate::{Core, Intent, Period, Time, Workflow};
@@ -53,7 +53,7 @@ impl<W: Workflow> PassivatedRun<W> {
 
     /// Waits for a timer, a signal or a request to leave, and then reloads the run. If that fails, the lease
     /// is released.
-    pub async fn activate(self: Box<Self>, conduct: &Conduct) -> Result<Session<W>, Error> {
+    pub async fn activate(self: Box<Self>, conduct: &Conduct) -> Result<Session<W>> {
         let lease_guard = self.store.lease_guard(&self.lease);
         let woken = tokio::select! {
             biased;
@@ -69,11 +69,7 @@ impl<W: Workflow> PassivatedRun<W> {
         Box::pin(self.load(woken, conduct)).await
     }
 
-    async fn load(
-        self: Box<Self>,
-        woken: Result<(), StoreError>,
-        conduct: &Conduct,
-    ) -> Result<Session<W>, Error> {
+    async fn load(self: Box<Self>, woken: Result<(), StoreError>, conduct: &Conduct) -> Result<Session<W>> {
         let Self { store, lease, context, clock, .. } = *self;
         let is_leaving = || conduct.leave.is_cancelled() || conduct.shutdown.is_cancelled();
         let once = || async {

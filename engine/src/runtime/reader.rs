@@ -7,7 +7,7 @@ use rollbook_storage::{
     internal::{Bytes, encoded_summary},
 };
 
-use super::{Error, broken};
+use super::{Result, broken};
 use crate::{
     Core, CoreError, Entry, Workflow,
     core::CoreExt,
@@ -27,7 +27,7 @@ pub struct Reader<W: Workflow> {
 
 impl<W: Workflow> Reader<W> {
     /// Loads the run's current state, starting from its snapshot if there is a usable one.
-    pub async fn load(store: Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
+    pub async fn load(store: Arc<dyn Store>, run: &RunId) -> Result<Self> {
         let snapshot = store.snapshot(run).await?;
         let restored = snapshot.and_then(|snapshot| {
             let (size, packed) = lz4_flex::block::uncompressed_size(&snapshot.state).ok()?;
@@ -50,7 +50,7 @@ impl<W: Workflow> Reader<W> {
         store: Arc<dyn Store>,
         run: &RunId,
         wanted: impl Fn(&Entry<W::Event>) -> bool + Send,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let mut page = store.read(run, 0).await?;
         let first = page.first().map_or(&[][..], |record| record);
         let core = decode_entry(1, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
@@ -71,7 +71,7 @@ impl<W: Workflow> Reader<W> {
     pub async fn catch_up(
         &mut self,
         mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         loop {
             let page = self.store.read(&self.run, self.core.head()).await?;
             if page.is_empty() {
@@ -86,7 +86,7 @@ impl<W: Workflow> Reader<W> {
         &mut self,
         page: &[Bytes],
         wanted: impl Fn(&Entry<W::Event>) -> bool,
-    ) -> Result<Vec<Entry<W::Event>>, Error> {
+    ) -> Result<Vec<Entry<W::Event>>> {
         let mut entries = Vec::with_capacity(page.len());
         for record in page {
             let entry = decode_entry(self.core.head() + 1, record).map_err(broken(&self.run))?;
@@ -116,18 +116,18 @@ pub async fn entries<W: Workflow>(
     store: &dyn Store,
     run: &RunId,
     after: u64,
-) -> Result<Vec<Entry<W::Event>>, Error> {
+) -> Result<Vec<Entry<W::Event>>> {
     let page = store.read(run, after).await?;
     let decoded = (after + 1..).zip(&page).map(|(seq, record)| decode_entry(seq, record));
     decoded.collect::<Result<_, _>>().map_err(broken(run))
 }
 
 /// Decodes the summary that is stored with a run's catalogue entry.
-pub fn summary<W: Workflow>(info: &RunInfo) -> Result<W::Summary, Error> {
+pub fn summary<W: Workflow>(info: &RunInfo) -> Result<W::Summary> {
     decode_summary::<W>(info, encoded_summary(info))
 }
 
 /// Decodes a summary of the run that `info` describes.
-pub fn decode_summary<W: Workflow>(info: &RunInfo, summary: &[u8]) -> Result<W::Summary, Error> {
+pub fn decode_summary<W: Workflow>(info: &RunInfo, summary: &[u8]) -> Result<W::Summary> {
     decode(summary).map_err(|cause| broken(&info.id)(CoreError::at(info.head, cause)))
 }

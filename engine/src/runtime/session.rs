@@ -8,7 +8,7 @@ use rollbook_storage::{
     internal::{Bytes, CellWrite, Commit, Lease, Message, Snapshot, export},
 };
 
-use super::{Error, Reader, broken, catch_panic, clock::Clock, locks};
+use super::{Reader, Result, broken, catch_panic, clock::Clock, locks};
 use crate::{
     Actor, Core, CoreError, Refusal, Standing, Time, Workflow,
     core::{Batch, CoreExt},
@@ -41,7 +41,7 @@ impl<W: Workflow> Session<W> {
         name: &str,
         first: W::Event,
         by: Actor,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self> {
         let mut core = Box::new(Core::create(first, by, Utc::now()).map_err(broken(run))?);
         let batch = core.take_batch();
         let mut commit = commit_of(run, &core, &batch).map_err(broken(run))?;
@@ -52,17 +52,12 @@ impl<W: Workflow> Session<W> {
             export::refuse_partial(&*store).await?;
         }
         let lease = created?;
-        Ok(Self {
-            clock: Clock::of(&core),
-            reader: Reader { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 },
-            lease,
-            is_new: true,
-            attached: None,
-        })
+        let reader = Reader { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 };
+        Ok(Self { clock: Clock::of(&reader.core), reader, lease, is_new: true, attached: None })
     }
 
     /// Leases a stored run and reads it.
-    pub async fn acquire(store: Arc<dyn Store>, run: &RunId) -> Result<Self, Error> {
+    pub async fn acquire(store: Arc<dyn Store>, run: &RunId) -> Result<Self> {
         let lease = store.acquire(run).await?;
         let load = async {
             export::refuse_partial(&*store).await?;
@@ -76,7 +71,7 @@ impl<W: Workflow> Session<W> {
     }
 
     /// Reads a run that is leased already.
-    pub(super) async fn load(store: Arc<dyn Store>, lease: Lease) -> Result<Self, Error> {
+    pub(super) async fn load(store: Arc<dyn Store>, lease: Lease) -> Result<Self> {
         let reader = Reader::load(store, &lease.run).await?;
         Ok(Self { clock: Clock::of(&reader.core), reader, lease, is_new: false, attached: None })
     }
@@ -87,7 +82,7 @@ impl<W: Workflow> Session<W> {
     }
 
     /// Releases the lease, and returns the state for reading.
-    pub async fn close(self) -> Result<Reader<W>, Error> {
+    pub async fn close(self) -> Result<Reader<W>> {
         release(&*self.reader.store, &self.lease).await.map(|()| self.reader)
     }
 
@@ -95,12 +90,12 @@ impl<W: Workflow> Session<W> {
     pub(super) fn input<T>(
         &mut self,
         input: impl FnOnce(&mut Core<W>, Time) -> Result<T, CoreError>,
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         input(&mut self.reader.core, self.clock.now()).map_err(broken(&self.reader.run))
     }
 
     /// Applies or refuses every signal in the inbox. Returns the id of the last message.
-    pub(super) async fn read_inbox(&mut self) -> Result<Option<u64>, Error> {
+    pub(super) async fn read_inbox(&mut self) -> Result<Option<u64>> {
         let messages = self.reader.store.inbox(&self.reader.run).await?;
         for Message { id, body } in &messages {
             let message = Some(*id);
@@ -116,7 +111,7 @@ impl<W: Workflow> Session<W> {
     }
 
     /// Makes the core's batch durable, and returns it. After an error the session must be reloaded.
-    pub(super) async fn commit(&mut self) -> Result<Batch<W::Event>, Error> {
+    pub(super) async fn commit(&mut self) -> Result<Batch<W::Event>> {
         let Reader { store, run, core, snapshot_bytes, tail_bytes } = &mut self.reader;
         let batch = core.take_batch();
         if batch.entries.is_empty() && batch.answered.is_empty() {
@@ -142,7 +137,7 @@ impl<W: Workflow> Session<W> {
 
 /// Releases a lease. An unreachable store is not an error, because the store ends the lease once it is
 /// reachable.
-pub(super) async fn release(store: &dyn Store, lease: &Lease) -> Result<(), Error> {
+pub(super) async fn release(store: &dyn Store, lease: &Lease) -> Result<()> {
     match store.release(lease).await {
         Ok(()) | Err(StoreError::Unreachable(_)) => Ok(()),
         Err(error) => Err(error.into()),

@@ -7,9 +7,9 @@ use rollbook_storage::{
     internal::{Bytes, Until},
 };
 
-use super::{Error, Reader, Session, broken, clock::Clock};
+use super::{Error, Reader, Result, Session, broken, clock::Clock};
 use crate::{
-    Actor, Core, CoreError, Refusal, Role, Workflow,
+    Actor, Core, CoreError, Entry, Refusal, Role, Workflow,
     core::CoreExt,
     entry::{decode, encode},
 };
@@ -36,7 +36,7 @@ pub async fn signal<W: Workflow>(
     signal: W::Signal,
     by: Actor,
     settle: bool,
-) -> Result<Delivery<W>, Error> {
+) -> Result<Delivery<W>> {
     reader.core.state().admit(&signal, Clock::of(&reader.core).now())?;
     let (store, run) = (reader.store.clone(), reader.run.clone());
     let mut sent = None;
@@ -65,13 +65,12 @@ pub async fn signal<W: Workflow>(
         }
         let mut answer = None;
         let is_ours = |by: &Actor| sent.is_some() && by.message == sent;
-        reader
-            .catch_up(|_, entries| {
-                if let Some(entry) = entries.iter().find(|entry| entry.by.as_ref().is_some_and(is_ours)) {
-                    answer = Some(entry.role.clone());
-                }
-            })
-            .await?;
+        let find_answer = |_: &Core<W>, entries: &[Entry<W::Event>]| {
+            if let Some(entry) = entries.iter().find(|entry| entry.by.as_ref().is_some_and(is_ours)) {
+                answer = Some(entry.role.clone());
+            }
+        };
+        reader.catch_up(find_answer).await?;
         match answer {
             Some(Some(Role::Refuses(reason))) => return Err(Refusal(reason).into()),
             None if driver.is_some() && !unread => {}
@@ -86,15 +85,12 @@ pub fn encode_signal<W: Workflow>(signal: &W::Signal, by: &Actor) -> Result<Byte
 }
 
 /// The signals in a run's inbox.
-pub async fn unread_signals<W: Workflow>(
-    store: &dyn Store,
-    run: &RunId,
-) -> Result<Vec<(Actor, W::Signal)>, Error> {
+pub async fn unread_signals<W: Workflow>(store: &dyn Store, run: &RunId) -> Result<Vec<(Actor, W::Signal)>> {
     Ok(store.inbox(run).await?.iter().filter_map(|message| decode(&message.body).ok()).collect())
 }
 
 /// Records the signals in a run's inbox. Does nothing if a process drives the run, because that process will.
-pub async fn record_inbox<W: Workflow>(store: Arc<dyn Store>, run: &RunId) -> Result<(), Error> {
+pub async fn record_inbox<W: Workflow>(store: Arc<dyn Store>, run: &RunId) -> Result<()> {
     let mut session = match Session::<W>::acquire(store, run).await {
         Err(Error::Store(StoreError::Driven { .. })) => return Ok(()),
         session => session?,
@@ -107,7 +103,7 @@ async fn record<W: Workflow>(
     session: &mut Session<W>,
     signal: Option<(&W::Signal, &Actor)>,
     settle: bool,
-) -> Result<(), Error> {
+) -> Result<()> {
     session.read_inbox().await?;
     let refusal = match signal {
         Some((signal, by)) => session.input(|core, now| core.signal(signal, by, now))?,

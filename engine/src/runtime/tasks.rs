@@ -7,7 +7,7 @@ use rollbook_storage::internal::LeaseGuard;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Executor, Reader, broken, clock::Clock, locks, retry_while_unreachable};
+use super::{Executor, Reader, Result, broken, clock::Clock, locks, retry_while_unreachable};
 use crate::{
     Address, CoreError, Ending, Workflow,
     dispatcher::{Completion, Task, TaskCommand},
@@ -25,7 +25,7 @@ pub(super) struct Tasks<W: Workflow> {
     lease_guard: LeaseGuard,
     clock: Clock,
     by_seq: HashMap<u64, RunningTask>,
-    join_set: JoinSet<Result<Completion<W::Outcome>, Error>>,
+    join_set: JoinSet<Result<Completion<W::Outcome>>>,
 }
 
 impl<W: Workflow> Tasks<W> {
@@ -85,7 +85,7 @@ impl<W: Workflow> Tasks<W> {
     }
 
     /// Waits for the next task to end. If there are no tasks, this never returns.
-    pub async fn next(&mut self) -> Result<Completion<W::Outcome>, Error> {
+    pub async fn next(&mut self) -> Result<Completion<W::Outcome>> {
         while let Some(joined) = self.join_set.join_next().await {
             if let Ok(completion) = joined {
                 return completion;

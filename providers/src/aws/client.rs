@@ -1,18 +1,9 @@
 //! A client for one AWS account and region.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
-
 use reqsign_aws_v4::Credential;
 use reqsign_core::SigningCredential;
 use rollbook_workflows::aws::{Access, Account, Accounts};
-use serde_json::{Value, json};
-use tokio::{
-    sync::Mutex,
-    time::{Instant, timeout},
-};
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     call::ApiCall,
@@ -25,7 +16,7 @@ use super::{
     transport::{ReplyBody, Transport},
     xml::Xml,
 };
-use crate::sync::lock;
+use crate::prelude::*;
 
 /// Error codes that mean that the credentials are no longer valid.
 const EXPIRED_CODES: [&str; 6] = [
@@ -40,7 +31,7 @@ const EXPIRED_CODES: [&str; 6] = [
 /// Makes clients, and caches the credentials of this process.
 #[derive(Default)]
 pub struct Aws {
-    platform: Platform,
+    pub platform: Platform,
     identities: std::sync::Mutex<HashMap<Access, Slot>>,
 }
 
@@ -63,11 +54,6 @@ pub struct Client {
 }
 
 impl Aws {
-    /// Changes the environment of a `credential_process`.
-    pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
-        self.platform.variables.0.push((name, value));
-    }
-
     /// If `expected` is given, the client refuses to call any other account or region.
     pub fn client(&self, access: &Access, expected: Option<&Account>) -> Client {
         let identity = lock(&self.identities).entry(access.clone()).or_default().clone();
@@ -129,6 +115,12 @@ impl Client {
         Ok(reservations.iter().flat_map(|reservation| reservation.items("instancesSet")).cloned().collect())
     }
 
+    /// The Auto Scaling groups that `DescribeAutoScalingGroups` lists for `input`.
+    pub async fn scaling_groups(&self, input: Value) -> Result<Vec<Xml>> {
+        let call = ApiCall::read(Service::AutoScaling, "DescribeAutoScalingGroups", input);
+        self.list(&call, "AutoScalingGroups").await
+    }
+
     async fn send(&self, call: &ApiCall) -> Result<ReplyBody> {
         let identity = self.identity().await?;
         let result = Box::pin(identity.transport.send(call, &identity.credential)).await;
@@ -151,11 +143,8 @@ impl Client {
         *slot = Some(identity.clone());
         match &self.expected {
             Some(expected) if !is_expected(&identity) => {
-                let found = &identity.account;
-                Err(format!(
-                    "the credentials and the region lead to AWS {found}, and not to the recorded {expected}"
-                )
-                .into())
+                let found = format!("the credentials and the region lead to AWS {}", identity.account);
+                Err(format!("{found}, and not to the recorded {expected}").into())
             }
             _ => Ok(identity),
         }
@@ -166,10 +155,9 @@ impl Client {
         let settings = Settings::load(&context, &self.access).await?;
         let transport = Transport { platform: self.platform.clone(), context, settings };
         let credential = credentials::find(&transport, &self.access).await?;
-        let caller =
-            transport.send(&ApiCall::read(Service::Sts, "GetCallerIdentity", json!({})), &credential).await?;
-        let account =
-            Account { id: caller.xml.required("Account")?.into(), region: transport.settings.region.clone() };
+        let call = ApiCall::read(Service::Sts, "GetCallerIdentity", json!({}));
+        let id = transport.send(&call, &credential).await?.xml.required("Account")?.into();
+        let account = Account { id, region: transport.settings.region.clone() };
         Ok(Identity { transport, credential, account, since: Instant::now() })
     }
 }

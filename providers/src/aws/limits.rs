@@ -1,8 +1,6 @@
 //! Limits and timeouts for calls to AWS.
 
-use std::time::Duration;
-
-use rollbook_engine::{Period, Retry};
+use crate::prelude::*;
 
 /// Retries of throttled calls and transient errors. `AWS_MAX_ATTEMPTS` overrides the number of attempts.
 pub const RETRY: Retry =

@@ -15,7 +15,7 @@ mod settings;
 mod transport;
 mod xml;
 
-pub(crate) use self::poller::{Poller, with_timeout};
+pub(crate) use self::poller::Poller;
 pub use self::{
     call::ApiCall,
     client::{Aws, Client},

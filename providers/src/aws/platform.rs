@@ -1,6 +1,6 @@
 //! Gives reqsign its access to files, variables, commands, HTTP and hashes.
 
-use std::{collections::HashMap, fmt, path::PathBuf, process::Stdio, sync::Arc};
+use std::{fmt, process::Stdio};
 
 use bytes::Bytes;
 use reqsign_core::{
@@ -12,6 +12,7 @@ use super::limits;
 use crate::{
     environment::{Overrides, variable},
     network::Http,
+    prelude::*,
 };
 
 #[derive(Clone, Default)]

@@ -80,10 +80,9 @@ impl Service {
     pub(super) fn paging(self) -> (&'static str, &'static str) {
         match self {
             Self::Ec2 => ("nextToken", "NextToken"),
-            Self::Eks => ("nextToken", "nextToken"),
             Self::Elb => ("NextMarker", "Marker"),
             Self::Iam => ("Marker", "Marker"),
-            Self::AutoScaling | Self::Sts | Self::Ssm => ("NextToken", "NextToken"),
+            _ => ("NextToken", "NextToken"),
         }
     }
 

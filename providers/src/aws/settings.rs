@@ -24,18 +24,15 @@ impl Settings {
     pub async fn load(context: &Context, access: &Access) -> Result<Self> {
         let name = access.profile.clone().or_else(|| context.env_var("AWS_PROFILE"));
         let profile = profile(context, name.as_deref().unwrap_or("default")).await?;
-        let region = access.region.as_deref().or(profile.region()).map(str::to_owned).ok_or_else(|| {
-            AwsError::failed("no AWS region is set: set AWS_REGION, or `region` in the profile")
-        })?;
+        let region = access.region.as_deref().or(profile.region()).map(str::to_owned);
+        let region = region.ok_or("no AWS region is set: set AWS_REGION, or `region` in the profile")?;
         if !Access::is_region(&region) {
             return Err(format!("`{region}` is not the name of an AWS region").into());
         }
         let sources = Sources { context, profile: &profile, services: services(context, &profile).await? };
         let attempts = match sources.get("max_attempts") {
             Some(text) => text.parse().ok().filter(|count| *count > 0).ok_or_else(|| {
-                AwsError::failed(format!(
-                    "AWS_MAX_ATTEMPTS or max_attempts is `{text}`, and must be 1 or more"
-                ))
+                format!("AWS_MAX_ATTEMPTS or max_attempts is `{text}`, and must be 1 or more")
             })?,
             None => limits::RETRY.attempts,
         };
@@ -110,10 +107,10 @@ impl Sources<'_> {
             };
             // The error does not quote the URL, which may hold a password.
             let url = Url::parse(&text).ok().filter(is_plain).ok_or_else(|| {
-                AwsError::failed(format!(
+                format!(
                     "{variable}, AWS_ENDPOINT_URL or the profile's endpoint_url must be \
                      http:// or https:// and a host, with no user and no query"
-                ))
+                )
             })?;
             return Ok(url.as_str().trim_end_matches('/').into());
         }

@@ -1,14 +1,11 @@
 //! Starts an engine's keeper, and carries messages to and from it.
 
 use std::{
-    collections::HashMap,
+    ffi::OsStr,
     fs::File,
-    io,
     os::fd::AsRawFd,
-    path::{Path, PathBuf},
     process::Stdio,
     sync::atomic::{AtomicU64, Ordering},
-    time::Duration,
 };
 
 use tokio::{
@@ -17,14 +14,13 @@ use tokio::{
         Mutex,
         mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
     },
-    time::timeout,
 };
 
 use super::{
     job::Job,
     protocol::{ARGUMENT, Hello, Inbox, JobUpdate, KeeperRequest, Outbox, VERSION},
 };
-use crate::environment::Overrides;
+use crate::{environment::Overrides, prelude::*};
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -75,20 +71,20 @@ impl KeeperClient {
         Ok(JobHandle { number, requests, progress, stop_on_drop })
     }
 
-    pub fn program(&self) -> Command {
+    /// Starts the keeper's program with this `argv[0]`, which selects its role. Returns the pipes to and from it.
+    pub fn spawn(&self, name: &OsStr) -> io::Result<(ChildStdin, ChildStdout)> {
         let held = PathBuf::from(format!("/proc/self/fd/{}", self.program.as_raw_fd()));
         let mut command = Command::new(if held.exists() { &held } else { &self.path });
-        command.arg0(&self.path).arg(ARGUMENT);
+        command.arg0(name).arg(ARGUMENT);
         self.variables.apply(&mut command);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        command
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let pipes = child.stdin.take().zip(child.stdout.take());
+        tokio::spawn(async move { child.wait().await });
+        pipes.ok_or(io::ErrorKind::BrokenPipe.into())
     }
 
     async fn start_keeper(&self) -> io::Result<UnboundedSender<Envelope>> {
-        let mut child = self.program().spawn()?;
-        let pipes = child.stdin.take().zip(child.stdout.take());
-        tokio::spawn(async move { child.wait().await });
-        let (input, output) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        let (input, output) = self.spawn(self.path.as_os_str())?;
         let (mut outbox, mut inbox) = (Outbox::new(input), Inbox::new(output));
 
         let greeting = async {

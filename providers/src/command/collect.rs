@@ -1,14 +1,10 @@
 //! Recovers the result of a command from the spool, when no keeper can report it.
 
-use std::time::Duration;
-
 use chrono::Utc;
-use rollbook_engine::{Period, Retry, internal::uptime};
-use tokio::time::sleep;
-use tokio_util::sync::CancellationToken;
+use rollbook_engine::internal::uptime;
 
 use super::spool::{EntryState, Error, Lock, Spool, Started, peek};
-use crate::report::{End, Report};
+use crate::prelude::*;
 
 const POLL: Retry = Retry::endless(Period::millis(5), Period::millis(100));
 
@@ -27,7 +23,7 @@ pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &Cancellatio
             Ok(Some(EntryState::Started(started))) if started.group.is_leader_alive() => {
                 if let Some(end) = reason_to_end(&started, stop) {
                     let end = started.group.end(end).await;
-                    let report = end.with(peek(spool.folder(), ticket).unwrap_or_default());
+                    let report = end.with(peek(&spool.folder, ticket).unwrap_or_default());
                     // Record the result for the next engine, in case this one dies before committing it.
                     if let Ok(Lock::Taken(mut entry)) = spool.lock(ticket) {
                         let _ = entry.end(&report);
@@ -48,7 +44,7 @@ pub async fn collect(spool: &Spool, ticket: &str, site: &str, stop: &Cancellatio
         polls += 1;
         sleep(POLL.pause(polls).into()).await;
     };
-    end.with(peek(spool.folder(), ticket).unwrap_or_default())
+    end.with(peek(&spool.folder, ticket).unwrap_or_default())
 }
 
 /// Returns `None` while a keeper holds the entry. Returns `Unstarted` only if the command has not started and

@@ -26,7 +26,7 @@ pub const GRACE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Group {
     /// The id of the group, and of the process that leads it.
-    id: i32,
+    pub id: i32,
     /// The leader's start time, which tells the leader from a later process with the same id.
     #[serde(rename = "birth")]
     start_time: Option<u64>,
@@ -53,10 +53,6 @@ impl Group {
             Some(process) => process.running && self.start_time.is_none_or(|time| time == process.start_time),
             None => self.pid().is_some_and(|pid| test_kill_process(pid) != Err(Errno::SRCH)),
         }
-    }
-
-    pub fn id(&self) -> i32 {
-        self.id
     }
 
     /// Whether a process in the group was started with this `NAME=value`. Once the leader is gone, only such

@@ -1,20 +1,11 @@
 //! A command, ready for the keeper.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::ffi::OsString;
 
-use rollbook_engine::Period;
-use rollbook_workflows::{
-    definition::Command,
-    effect::{Effect, Request},
-};
-use serde::{Deserialize, Serialize};
+use rollbook_workflows::{definition::Command, effect::Effect};
 
 use super::ssh::{self, SshSession, SshTarget};
-use crate::report::Purpose;
+use crate::prelude::*;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
@@ -41,42 +32,25 @@ pub enum Input {
 }
 
 impl Job {
-    pub fn local(
-        command: &Command,
-        stdin: Option<&str>,
-        request: &Request,
-        effect: &Effect,
-        purpose: Purpose,
-    ) -> Result<Self, String> {
+    pub fn local(command: &Command, stdin: Option<&str>, context: Context) -> Result<Self, String> {
         if matches!(command, Command::Arguments(arguments) if arguments.is_empty()) {
             return Err("the command names no program".into());
         }
         let input = stdin.map_or(Input::Empty, |text| Input::Text(text.to_owned()));
-        let job = Self::new(command.clone(), input, request, effect, purpose)?;
-        Ok(Self { env: variables(request, effect)?, ..job })
+        let job = Self::new(command.clone(), input, context)?;
+        Ok(Self { env: variables(context)?, ..job })
     }
 
     /// The variables are set only on the remote host, because locally they could change what the ssh client
     /// does.
-    pub fn remote(
-        script: &str,
-        login: &SshTarget,
-        request: &Request,
-        effect: &Effect,
-        purpose: Purpose,
-    ) -> Result<Self, String> {
-        let session = SshSession::new(script, &variables(request, effect)?)?;
+    pub fn remote(script: &str, login: &SshTarget, context: Context) -> Result<Self, String> {
+        let session = SshSession::new(script, &variables(context)?)?;
         let command = Command::Arguments(ssh::arguments(login, &session)?);
-        Ok(Self { delegates: true, ..Self::new(command, Input::Ssh(session), request, effect, purpose)? })
+        Ok(Self { delegates: true, ..Self::new(command, Input::Ssh(session), context)? })
     }
 
-    fn new(
-        command: Command,
-        input: Input,
-        request: &Request,
-        effect: &Effect,
-        purpose: Purpose,
-    ) -> Result<Self, String> {
+    fn new(command: Command, input: Input, context: Context) -> Result<Self, String> {
+        let Context { effect, request, purpose, .. } = context;
         Ok(Self {
             ticket: if let Purpose::Change(ticket) = purpose { Some(ticket.to_owned()) } else { None },
             listing: purpose == Purpose::List,
@@ -98,7 +72,7 @@ pub fn folder(effect: &Effect) -> Result<PathBuf, String> {
 }
 
 /// The command's environment. Fails on names and values that a shell would drop or read as code.
-pub fn variables(request: &Request, effect: &Effect) -> Result<BTreeMap<String, String>, String> {
+pub fn variables(Context { effect, request, .. }: Context) -> Result<BTreeMap<String, String>, String> {
     let check = |(name, value): (&String, &String)| {
         let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
         if !starts_well || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {

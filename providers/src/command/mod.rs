@@ -29,15 +29,11 @@ pub mod shell;
 mod spool;
 mod ssh;
 
-use std::{
-    collections::HashSet,
-    path::{Path, PathBuf},
-    sync::Mutex,
-};
-
-use tokio_util::sync::CancellationToken;
+use std::sync::Mutex;
 
 use self::{client::KeeperClient, protocol::JobUpdate, spool::Spool};
+use crate::prelude::*;
+
 pub use self::{
     group::Group,
     job::{Job, folder, variables},
@@ -45,10 +41,6 @@ pub use self::{
     protocol::ARGUMENT,
     spool::{Error, Leftovers, boot_id, peek, private},
     ssh::SshTarget,
-};
-use crate::{
-    report::{End, Report},
-    sync::lock,
 };
 
 /// The program that this process runs, even if its file has been replaced since.
@@ -58,8 +50,8 @@ pub fn this_program() -> std::io::Result<PathBuf> {
 
 /// The engine's side of the keeper and the spool.
 pub struct Commands {
-    spool: Spool,
-    client: KeeperClient,
+    pub spool: Spool,
+    pub client: KeeperClient,
     /// The tickets that this process has reserved or collected. Other effects leave nothing in the spool.
     spooled: Mutex<HashSet<String>>,
 }
@@ -68,25 +60,8 @@ impl Commands {
     pub fn new(spool: &Path, keeper: &Path) -> Result<Self, Error> {
         let spool = Spool::open(spool)?;
         let client =
-            KeeperClient::new(keeper, spool.folder()).map_err(Error::at("open the program", keeper))?;
+            KeeperClient::new(keeper, &spool.folder).map_err(Error::at("open the program", keeper))?;
         Ok(Self { spool, client, spooled: Mutex::default() })
-    }
-
-    pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
-        self.client.variables.0.push((name, value));
-    }
-
-    pub fn site(&self) -> &str {
-        self.spool.site()
-    }
-
-    pub fn spool(&self) -> &Path {
-        self.spool.folder()
-    }
-
-    /// The keeper's program, for a process with another role.
-    pub fn program(&self) -> tokio::process::Command {
-        self.client.program()
     }
 
     /// Creates the spool entry which says that a ticket's command has not started. The entry is created only
@@ -119,7 +94,7 @@ impl Commands {
             }
             return match self.submit(job, stop).await {
                 Some(report) => report,
-                None => self.collect(&ticket, self.site(), stop).await,
+                None => self.collect(&ticket, &self.spool.site, stop).await,
             };
         }
         // The keeper's death says nothing about the member that is being checked, so a read is tried once

@@ -1,14 +1,14 @@
 //! The messages between an engine and its keeper. Both are the same version, and no message is stored.
 
-use std::{ffi::OsString, io};
+use std::ffi::OsString;
 
 use futures_util::{SinkExt, StreamExt};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::{group::Group, job::Job};
-use crate::report::Report;
+use crate::prelude::*;
 
 pub const ARGUMENT: &str = "__keeper";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -11,20 +11,15 @@
 //! not prove that the command never started.
 
 use std::{
-    collections::HashMap,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
-    io::{self, ErrorKind, Read, Write},
+    io::{ErrorKind, Read, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-    time::Duration,
 };
 
-use rollbook_engine::{Period, Time};
-use rollbook_workflows::effect::Output;
-use serde::{Deserialize, Serialize};
+use rollbook_engine::Time;
 
 use super::group::Group;
-use crate::report::Report;
+use crate::prelude::*;
 
 const ID: &str = "spool.id";
 const OUTPUT: &str = "out";
@@ -91,10 +86,10 @@ pub enum EntryState {
 }
 
 pub struct Spool {
-    folder: PathBuf,
+    pub folder: PathBuf,
     id: String,
     boot: String,
-    site: String,
+    pub site: String,
     _shared_lock: Option<File>,
 }
 
@@ -131,14 +126,6 @@ impl Spool {
             _ => Err(error),
         });
         created.map_err(|cause| Error { action: "write", path: self.folder.join(ticket), cause })
-    }
-
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
-    pub fn site(&self) -> &str {
-        &self.site
     }
 
     /// Whether `site` is this spool during this boot. Only then does a reservation show that nothing was started.
@@ -424,8 +411,8 @@ mod tests {
     fn a_spool_that_was_made_anew_proves_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let spool = Spool::open(folder.path()).unwrap();
-        assert!(spool.covers(Spool::open(folder.path()).unwrap().site()));
+        assert!(spool.covers(&Spool::open(folder.path()).unwrap().site));
         fs::remove_dir_all(folder.path()).unwrap();
-        assert!(!Spool::open(folder.path()).unwrap().covers(spool.site()));
+        assert!(!Spool::open(folder.path()).unwrap().covers(&spool.site));
     }
 }

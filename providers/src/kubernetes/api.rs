@@ -1,25 +1,26 @@
 //! Single calls to an API server.
 
-use std::{collections::HashMap, env, time::Duration};
+use std::env;
 
 use kube::{
     Client, Config,
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams},
+    api::{GetParams, ListParams},
     config::{AuthInfo, KubeConfigOptions},
     core::{Request, request},
 };
 use rollbook_workflows::kubernetes::Resource;
-use serde_json::Value;
-use tokio::time::timeout;
 
 use super::{
     error::{ErrorKind, KubeError, Result, found},
     object::text,
 };
-use crate::environment::{Overrides, variable};
+use crate::{
+    environment::{Overrides, variable},
+    prelude::*,
+};
 
 pub const PAGE: u32 = 500;
-const MANAGER: &str = "rollbook";
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Longer than the API server's timeout for admission webhooks, so that the error names a slow webhook.
@@ -32,6 +33,9 @@ pub fn resource(api_version: &str, plural: &str, namespace: Option<&str>) -> Res
 pub fn is_in_pod() -> bool {
     variable("KUBERNETES_SERVICE_HOST").is_some()
 }
+
+/// A request as kube builds it, which fails for an invalid name.
+type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone)]
 pub struct KubeApi(pub Client);
@@ -74,9 +78,7 @@ impl KubeApi {
             match page.get_mut("items") {
                 Some(Value::Array(items)) => objects.append(items),
                 Some(Value::Null) => {}
-                _ => {
-                    return Err(format!("cannot list {}: the answer is no list", resource.plural).into());
-                }
+                _ => return Err(format!("cannot list {}: the answer is no list", resource.plural).into()),
             }
             match text(&page, "/metadata/continue") {
                 "" => return Ok(objects),
@@ -85,53 +87,10 @@ impl KubeApi {
         }
     }
 
-    pub async fn patch(
-        &self,
-        resource: &Resource,
-        name: &str,
-        part: Option<&str>,
-        patch: &Value,
-    ) -> Result<()> {
-        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        let request = match part {
-            Some(part) => collection(resource).patch_subresource(part, name, &params, &Patch::Merge(patch)),
-            None => collection(resource).patch(name, &params, &Patch::Merge(patch)),
-        };
-        self.send("patch", resource, part, request).await.map(drop)
-    }
-
-    pub async fn apply(&self, resource: &Resource, name: &str, object: &Value) -> Result<()> {
-        let params = PatchParams::apply(MANAGER).force();
-        let request = collection(resource).patch(name, &params, &Patch::Apply(object));
-        self.send("patch", resource, None, request).await.map(drop)
-    }
-
-    pub async fn create(&self, resource: &Resource, name: &str, part: &str, body: &Value) -> Result<()> {
-        let body = body.to_string().into_bytes();
-        let request = collection(resource).create_subresource(part, name, &PostParams::default(), body);
-        self.send("create", resource, Some(part), request).await.map(drop)
-    }
-
-    pub async fn insert(&self, resource: &Resource, object: &Value) -> Result<()> {
-        let request = collection(resource).create(&PostParams::default(), object.to_string().into_bytes());
-        self.send("create", resource, None, request).await.map(drop)
-    }
-
-    pub async fn delete(&self, resource: &Resource, name: &str) -> Result<()> {
-        let request = collection(resource).delete(name, &DeleteParams::background());
-        found(self.send("delete", resource, None, request).await).map(drop)
-    }
-
-    async fn send(
-        &self,
-        verb: &str,
-        resource: &Resource,
-        part: Option<&str>,
-        request: Result<http::Request<Vec<u8>>, request::Error>,
-    ) -> Result<Value> {
+    pub async fn send(&self, verb: &str, of: &Resource, part: Option<&str>, request: Built) -> Result<Value> {
         let call = match part {
-            Some(part) => format!("{verb} {}/{part}", resource.plural),
-            None => format!("{verb} {}", resource.plural),
+            Some(part) => format!("{verb} {}/{part}", of.plural),
+            None => format!("{verb} {}", of.plural),
         };
         let request = request.map_err(|error| KubeError::permanent(format!("cannot {call}: {error}")))?;
         let timed_out =
@@ -165,7 +124,7 @@ pub fn unusable(what: &str, error: impl ToString) -> KubeError {
     format!("cannot use {what}: {}", error.to_string().lines().next().unwrap_or_default()).into()
 }
 
-fn collection(Resource { api_version, plural, namespace }: &Resource) -> Request {
+pub fn collection(Resource { api_version, plural, namespace }: &Resource) -> Request {
     let root = if api_version.contains('/') { "apis" } else { "api" };
     Request::new(match namespace {
         Some(namespace) => format!("/{root}/{api_version}/namespaces/{namespace}/{plural}"),

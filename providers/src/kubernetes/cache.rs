@@ -3,12 +3,7 @@
 //! A cache is discarded at its watch's first error, and the next reader lists again. A cache is never read
 //! while it is behind one of this process's own writes.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    mem,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{mem, sync::Mutex};
 
 use futures_util::{StreamExt, stream::BoxStream};
 use kube::{
@@ -16,18 +11,14 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use rollbook_workflows::kubernetes::Resource;
-use serde_json::Value;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     api::{KubeApi, PAGE},
     error::{ErrorKind, KubeError, Result},
     object::{name, namespace, text},
 };
-use crate::sync::lock;
+use crate::prelude::*;
 
 /// A cache that nobody has read for this long is dropped, together with its watch.
 const IDLE: Duration = Duration::from_secs(10 * 60);

@@ -2,17 +2,20 @@
 
 use std::{fs, sync::Arc};
 
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use rollbook_workflows::kubernetes::Resource;
 use serde_json::Value;
 
 use super::{
-    api::{KubeApi, is_in_pod, resource},
+    Kubernetes,
+    api::{KubeApi, collection, is_in_pod, resource},
     cache::{Caches, Key, ListKey, Objects},
-    error::{KubeError, Result},
+    error::{KubeError, Result, found},
     object::{text, uid},
 };
-use crate::environment::{Overrides, host_name, variable};
+use crate::environment::{host_name, variable};
 
+const MANAGER: &str = "rollbook";
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 pub struct Cluster {
@@ -26,16 +29,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub async fn connect(
-        context: Option<String>,
-        caches: Arc<Caches>,
-        variables: &Overrides,
-    ) -> Result<Self> {
-        let api = KubeApi::open(context.clone(), variables).await?;
+    pub async fn connect(context: Option<String>, shared: &Kubernetes) -> Result<Self> {
+        let api = KubeApi::open(context.clone(), &shared.variables).await?;
         let system = api.get(&resource("v1", "namespaces", None), "kube-system").await?;
         let uid = system.as_ref().map(uid).filter(|uid| !uid.is_empty());
         let uid = uid.ok_or_else(|| KubeError::permanent("the cluster has no namespace kube-system"))?.into();
-        Ok(Self { api, uid, own_pod: own_pod(), context, caches })
+        Ok(Self { api, uid, own_pod: own_pod(), context, caches: shared.caches.clone() })
     }
 
     /// Reads a cached list. Only the first read calls the API server.
@@ -50,17 +49,50 @@ impl Cluster {
         self.caches.read(&self.api, query, read).await
     }
 
-    /// Performs `write`, and makes later cached reads wait for its result, or for the change that it
-    /// conflicted with.
-    pub async fn write(
-        &self,
-        resource: &Resource,
-        name: &str,
-        write: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
-        let result = write.await;
+    /// Makes later cached reads wait for a write to this object, or for the change that the write conflicted with.
+    pub fn invalidate(&self, resource: &Resource, name: &str) {
         self.caches.written(&self.uid, resource, name);
-        result
+    }
+
+    /// Merges `patch` into an object, or into its subresource `part`.
+    pub async fn patch(&self, of: &Resource, name: &str, part: Option<&str>, patch: &Value) -> Result<()> {
+        let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
+        let request = match part {
+            Some(part) => collection(of).patch_subresource(part, name, &params, &Patch::Merge(patch)),
+            None => collection(of).patch(name, &params, &Patch::Merge(patch)),
+        };
+        let result = self.api.send("patch", of, part, request).await;
+        self.invalidate(of, name);
+        result.map(drop)
+    }
+
+    pub async fn apply(&self, resource: &Resource, name: &str, object: &Value) -> Result<()> {
+        let params = PatchParams::apply(MANAGER).force();
+        let request = collection(resource).patch(name, &params, &Patch::Apply(object));
+        let result = self.api.send("patch", resource, None, request).await;
+        self.invalidate(resource, name);
+        result.map(drop)
+    }
+
+    pub async fn evict(&self, pods: &Resource, name: &str, eviction: &Value) -> Result<()> {
+        let body = eviction.to_string().into_bytes();
+        let request = collection(pods).create_subresource("eviction", name, &PostParams::default(), body);
+        let result = self.api.send("create", pods, Some("eviction"), request).await;
+        self.invalidate(pods, name);
+        result.map(drop)
+    }
+
+    pub async fn delete(&self, resource: &Resource, name: &str) -> Result<()> {
+        let request = collection(resource).delete(name, &DeleteParams::background());
+        let result = self.api.send("delete", resource, None, request).await;
+        self.invalidate(resource, name);
+        found(result).map(drop)
+    }
+
+    /// Creates an object. No cached list is invalidated.
+    pub async fn create(&self, resource: &Resource, object: &Value) -> Result<()> {
+        let request = collection(resource).create(&PostParams::default(), object.to_string().into_bytes());
+        self.api.send("create", resource, None, request).await.map(drop)
     }
 
     /// The name of the node that runs this process. Off the cluster this is the host name, which matches no
@@ -75,16 +107,6 @@ impl Cluster {
             return Ok(text(&pod, "/spec/nodeName").into());
         }
         Ok(host_name().to_lowercase())
-    }
-
-    pub async fn patch(
-        &self,
-        resource: &Resource,
-        name: &str,
-        part: Option<&str>,
-        patch: &Value,
-    ) -> Result<()> {
-        self.write(resource, name, self.api.patch(resource, name, part, patch)).await
     }
 }
 

@@ -113,8 +113,7 @@ async fn evict(cluster: &Cluster, pod: &Value, log: &mut Vec<String>) -> Result<
         "metadata": {"namespace": namespace(pod), "name": name(pod)},
         "deleteOptions": {"preconditions": {"uid": uid(pod)}},
     });
-    let request = cluster.api.create(&collection, name(pod), "eviction", &eviction);
-    let Err(error) = cluster.write(&collection, name(pod), request).await else {
+    let Err(error) = cluster.evict(&collection, name(pod), &eviction).await else {
         log.push(format!("evicted {}", title(pod)));
         return Ok(None);
     };

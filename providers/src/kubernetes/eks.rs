@@ -66,14 +66,12 @@ pub fn kubeconfig_mismatch(
 pub(super) async fn map_role(cluster: &Cluster, claim: &Claim) -> Result<()> {
     let maps = resource("v1", "configmaps", Some(NAMESPACE));
     let map = cluster.api.get(&maps, NAME).await?.unwrap_or_default();
-    let Some(mut fields) = aws_auth::revise(&map, claim)? else {
-        return Ok(());
-    };
+    let Some(mut fields) = aws_auth::revise(&map, claim)? else { return Ok(()) };
     let written = if map.is_null() {
         fields["apiVersion"] = json!("v1");
         fields["kind"] = json!("ConfigMap");
         fields["metadata"]["name"] = json!(NAME);
-        cluster.api.insert(&maps, &fields).await
+        cluster.create(&maps, &fields).await
     } else {
         fields["metadata"]["resourceVersion"] = map["metadata"]["resourceVersion"].clone();
         cluster.patch(&maps, NAME, None, &fields).await

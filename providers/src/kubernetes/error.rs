@@ -42,11 +42,8 @@ impl KubeError {
         match error {
             kube::Error::Api(status) => Self::refused(call, status),
             kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => {
-                let cause = root_cause(&error);
-                Self::new(
-                    ErrorKind::NoResponse,
-                    format!("cannot {call}: no answer from the cluster: {cause}"),
-                )
+                let message = format!("cannot {call}: no answer from the cluster: {}", root_cause(&error));
+                Self::new(ErrorKind::NoResponse, message)
             }
             _ => Self::permanent(format!("cannot {call}: {error}")),
         }

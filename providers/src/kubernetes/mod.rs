@@ -12,33 +12,19 @@ mod nodes;
 mod object;
 mod pods;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
-
-use rollbook_engine::{Period, Retry};
-use rollbook_workflows::{
-    effect::Output,
-    kubernetes::{KubernetesOperation, KubernetesRequest},
-    members::Member,
+use rollbook_workflows::kubernetes::{
+    KubernetesOperation::{self, *},
+    KubernetesRequest,
 };
-use serde_json::Value;
-use tokio::{
-    sync::Mutex,
-    time::{Instant, sleep, timeout},
-};
-use tokio_util::sync::CancellationToken;
+use tokio::{sync::Mutex, time::Instant};
 
+pub use self::api::resource;
 use self::{
     cache::Caches,
     cluster::Cluster,
     error::{ErrorKind, KubeError, Result},
 };
-use crate::{
-    capture::Capture,
-    environment::Overrides,
-    mask::Mask,
-    report::{End, Report},
-    sync::lock,
-};
+use crate::{capture::Capture, environment::Overrides, prelude::*};
 
 const RETRY: Retry = Retry::endless(Period::millis(100), Period::seconds(2));
 
@@ -50,7 +36,8 @@ const READ_RETRY_LIMIT: Duration = Duration::from_secs(10);
 pub struct Kubernetes {
     clusters: std::sync::Mutex<HashMap<Option<String>, Slot>>,
     caches: Arc<Caches>,
-    variables: Overrides,
+    /// Changes to the environment of a kubeconfig's credential plugin.
+    pub variables: Overrides,
 }
 
 type Slot = Arc<Mutex<Option<Arc<Cluster>>>>;
@@ -64,28 +51,18 @@ pub enum Reply {
 }
 
 impl Kubernetes {
-    /// Changes the environment of a kubeconfig's credential plugin.
-    pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
-        self.variables.0.push((name, value));
-    }
-
     /// Carries out a request. The reply is not yet masked, and is `Nothing` unless the request succeeded.
-    pub async fn send(
-        &self,
-        request: &KubernetesRequest,
-        limit: Period,
-        mask: &Mask,
-        stop: &CancellationToken,
-    ) -> (Report, Reply) {
+    pub async fn send(&self, request: &KubernetesRequest, context: Context<'_>) -> (Report, Reply) {
+        let limit = context.request.timeout;
         let (mut log, mut latest) = (Vec::new(), None);
         let attempts = timeout(limit.into(), self.send_with_retry(request, &mut log, &mut latest));
-        let (end, reply) = match stop.run_until_cancelled(attempts).await {
+        let (end, reply) = match context.stop.run_until_cancelled(attempts).await {
             Some(Ok(Ok(reply))) => (End::Done, reply),
             Some(Ok(Err(error))) => (failure(error), Reply::Nothing),
             Some(Err(_)) => (timed_out(&request.operation, limit, latest), Reply::Nothing),
             None => (End::Stopped, Reply::Nothing),
         };
-        let mut capture = Capture::new(mask, false);
+        let mut capture = Capture::new(context.mask, false);
         for line in log.iter().filter(|line| !line.is_empty()) {
             capture.push(format!("{line}\n").as_bytes());
         }
@@ -138,9 +115,7 @@ impl Kubernetes {
         let mut slot = slot.lock().await;
         let cluster = match slot.take() {
             Some(cluster) => cluster,
-            None => Arc::new(
-                Cluster::connect(request.context.clone(), self.caches.clone(), &self.variables).await?,
-            ),
+            None => Arc::new(Cluster::connect(request.context.clone(), self).await?),
         };
         // A connection to the wrong cluster is not kept, because the user may fix the kubeconfig before the
         // next request.
@@ -170,54 +145,40 @@ fn mismatch(request: &KubernetesRequest, Cluster { uid, .. }: &Cluster) -> Optio
 
 async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut Vec<String>) -> Result<Reply> {
     match operation {
-        KubernetesOperation::Nodes(selector) => {
-            return nodes::list(cluster, selector).await.map(Reply::Members);
-        }
-        KubernetesOperation::Objects { resource, selector } => {
+        Nodes(selector) => return nodes::list(cluster, selector).await.map(Reply::Members),
+        Objects { resource, selector } => {
             let objects = cluster.watched(resource, selector, |all| all.values().cloned().collect()).await?;
             return Ok(Reply::Objects(cluster.uid.clone(), objects));
         }
-        KubernetesOperation::Get(resource, name) => {
+        Get(resource, name) => {
             let object = cluster.api.get(resource, name).await?;
             return Ok(Reply::Objects(cluster.uid.clone(), Vec::from_iter(object)));
         }
-        KubernetesOperation::MapRole(claim) => eks::map_role(cluster, claim).await?,
-        KubernetesOperation::InService { node, owner } => {
-            nodes::in_service(cluster, node, Some(owner)).await?
-        }
-        KubernetesOperation::Ready(node) => nodes::in_service(cluster, node, None).await?,
-        KubernetesOperation::Replaced { node, selector, known, wanted } => {
+        MapRole(claim) => eks::map_role(cluster, claim).await?,
+        InService { node, owner } => nodes::in_service(cluster, node, Some(owner)).await?,
+        Ready(node) => nodes::in_service(cluster, node, None).await?,
+        Replaced { node, selector, known, wanted } => {
             nodes::replaced(cluster, node, selector, known, *wanted).await?;
         }
-        KubernetesOperation::Cordon { node, owner, may_be_absent } => {
+        Cordon { node, owner, may_be_absent } => {
             log.push(nodes::cordon(cluster, node, owner, *may_be_absent).await?)
         }
-        KubernetesOperation::Uncordon { node, is_doomed: true, .. } => {
+        Uncordon { node, is_doomed: true, .. } => {
             log.push(format!("node {} stays cordoned, because its instance is terminated", node.name))
         }
-        KubernetesOperation::Uncordon { node, owner, .. } => {
-            log.push(nodes::uncordon(cluster, node, owner).await?)
+        Uncordon { node, owner, .. } => log.push(nodes::uncordon(cluster, node, owner).await?),
+        Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
+        Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),
+        Patch { resource, name, subresource, patch } => {
+            cluster.patch(resource, name, *subresource, patch).await?
         }
-        KubernetesOperation::Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
-        KubernetesOperation::Blockers(names, policy) => {
-            log.extend(drain::blockers(cluster, names, policy).await?)
-        }
-        KubernetesOperation::Patch { resource, name, subresource, patch } => {
-            cluster.patch(resource, name, *subresource, patch).await?;
-        }
-        KubernetesOperation::Apply(resource, object) => {
-            let name = object::name(object);
-            cluster.write(resource, name, cluster.api.apply(resource, name, object)).await?;
-        }
-        KubernetesOperation::Delete(resource, name) => {
-            cluster.write(resource, name, cluster.api.delete(resource, name)).await?;
-        }
+        Apply(resource, object) => cluster.apply(resource, object::name(object), object).await?,
+        Delete(resource, name) => cluster.delete(resource, name).await?,
     }
     Ok(Reply::Nothing)
 }
 
 fn is_change(operation: &KubernetesOperation) -> bool {
-    use KubernetesOperation::{Blockers, Get, InService, Nodes, Objects, Ready, Replaced};
     !matches!(
         operation,
         Nodes(_) | Get(..) | Objects { .. } | InService { .. } | Ready(_) | Replaced { .. } | Blockers(..)
@@ -235,7 +196,7 @@ fn failure(error: KubeError) -> End {
 fn timed_out(operation: &KubernetesOperation, limit: Period, latest: Option<KubeError>) -> End {
     let latest =
         latest.unwrap_or_else(|| KubeError::new(ErrorKind::NoResponse, "no answer from the cluster"));
-    if let KubernetesOperation::Drain(node, _) = operation {
+    if let Drain(node, _) = operation {
         return End::failed(format!("node {} is not empty after {limit}: {}", node.name, latest.message));
     }
     let message = format!("timed out after {limit}: {}", latest.message);

@@ -1,12 +1,6 @@
 //! Nodes: as members, their health, and their cordons.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use rollbook_workflows::{
-    kubernetes::{NodeRef, Resource},
-    members::Member,
-};
-use serde_json::{Value, json};
+use rollbook_workflows::kubernetes::{NodeRef, Resource};
 
 use super::{
     api::resource,
@@ -15,6 +9,7 @@ use super::{
     error::{KubeError, Result},
     object::{is_cordoned, is_ready, is_terminating, items, name, readiness, text, uid},
 };
+use crate::prelude::*;
 
 /// The annotation that names the run which cordoned a node.
 const OWNER: &str = "rollbook/cordoned-by";
@@ -61,9 +56,8 @@ pub async fn list(cluster: &Cluster, selector: &str) -> Result<Vec<Member>> {
 
 fn member(node: &Value, cluster: &str, own: &str) -> Member {
     let labels = node["metadata"]["labels"].as_object().cloned().unwrap_or_default();
-    let address = ["InternalIP", "ExternalIP", "Hostname"]
-        .iter()
-        .find_map(|kind| items(node, "/status/addresses").iter().find(|address| address["type"] == *kind));
+    let of_kind = |kind| items(node, "/status/addresses").iter().find(|address| address["type"] == kind);
+    let address = ["InternalIP", "ExternalIP", "Hostname"].into_iter().find_map(of_kind);
     let is_control_plane = CONTROL_PLANE.iter().any(|label| labels.contains_key(*label));
     let texts = [
         ("cluster", cluster),
@@ -110,41 +104,39 @@ pub async fn replaced(
     let counts = |new: &&Value| {
         !known.contains(uid(new)) && is_ready(new) && !is_cordoned(new) && !is_terminating(new)
     };
-    match cluster.watched(&nodes(), selector, |all| all.values().filter(counts).count()).await? {
-        count if count >= wanted => Ok(()),
-        count => {
-            Err(format!("node {} has no replacement yet: {count} of {wanted} new nodes are Ready", node.name)
-                .into())
-        }
+    let count = cluster.watched(&nodes(), selector, |all| all.values().filter(counts).count()).await?;
+    if count >= wanted {
+        return Ok(());
     }
+    Err(format!("node {} has no replacement yet: {count} of {wanted} new nodes are Ready", node.name).into())
 }
 
 /// Returns a line for the step's output, which may be empty.
 pub async fn cordon(cluster: &Cluster, node: &NodeRef, owner: &str, may_be_absent: bool) -> Result<String> {
     match fetch(cluster, node).await? {
-        None if may_be_absent => unchanged(cluster, node, "is not there").await,
+        None if may_be_absent => unchanged(cluster, node, "is not there"),
         None => Err(format!("node {} is gone", node.name).into()),
         Some(object) if !is_cordoned(&object) => set_cordon(cluster, &object, Some(owner)).await,
-        Some(object) if is_owned(&object, owner) => unchanged(cluster, node, "").await,
-        Some(_) => unchanged(cluster, node, "was cordoned already, and not by this run").await,
+        Some(object) if is_owned(&object, owner) => unchanged(cluster, node, ""),
+        Some(_) => unchanged(cluster, node, "was cordoned already, and not by this run"),
     }
 }
 
 /// Returns a line for the step's output, which may be empty.
 pub async fn uncordon(cluster: &Cluster, node: &NodeRef, owner: &str) -> Result<String> {
     match fetch(cluster, node).await? {
-        None => unchanged(cluster, node, "is gone").await,
+        None => unchanged(cluster, node, "is gone"),
         Some(object) if is_owned(&object, owner) => set_cordon(cluster, &object, None).await,
         Some(object) if is_cordoned(&object) => {
-            unchanged(cluster, node, "stays cordoned, because this run did not cordon it").await
+            unchanged(cluster, node, "stays cordoned, because this run did not cordon it")
         }
-        Some(_) => unchanged(cluster, node, "").await,
+        Some(_) => unchanged(cluster, node, ""),
     }
 }
 
 /// Invalidates the cached node although nothing is written, because an earlier attempt may have written it.
-async fn unchanged(cluster: &Cluster, node: &NodeRef, note: &str) -> Result<String> {
-    cluster.write(&nodes(), &node.name, async { Ok(()) }).await?;
+fn unchanged(cluster: &Cluster, node: &NodeRef, note: &str) -> Result<String> {
+    cluster.invalidate(&nodes(), &node.name);
     Ok(if note.is_empty() { String::new() } else { format!("node {} {note}", node.name) })
 }
 

@@ -1,14 +1,11 @@
 //! What each pod means for a drain.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use rollbook_workflows::kubernetes::DrainPolicy;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::object::{is_ready, is_terminating, items, name, namespace, text};
+use crate::prelude::*;
 
 /// Such as `pod shop/web-1`.
 pub fn title(pod: &Value) -> String {

@@ -2,7 +2,7 @@
 
 mod pool;
 
-use std::{error::Error, net::IpAddr, path::Path, sync::Arc};
+use std::{error::Error, net::IpAddr};
 
 use bytes::Bytes;
 use reqwest::{
@@ -10,20 +10,12 @@ use reqwest::{
     header::{HeaderName, HeaderValue, LOCATION},
     redirect::Policy,
 };
-use rollbook_engine::Period;
-use rollbook_workflows::effect::Output;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::{net::TcpStream, sync::OnceCell, time::timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::{net::TcpStream, sync::OnceCell};
 
 use self::pool::{Connection, Pool};
-use crate::{
-    capture::Capture,
-    mask::Mask,
-    report::{End, Purpose, Report},
-    socket::SocketPath,
-};
+use crate::{capture::Capture, prelude::*, socket::SocketPath};
 
 const REDIRECTS: usize = 10;
 
@@ -74,14 +66,8 @@ pub struct ExchangeError {
 type BoxError = Box<dyn Error + Send + Sync>;
 
 impl Http {
-    pub async fn send(
-        &self,
-        call: &HttpCall<'_>,
-        limit: Period,
-        mask: &Mask,
-        stop: &CancellationToken,
-    ) -> Report {
-        let mut mask = mask.clone();
+    pub async fn send(&self, call: &HttpCall<'_>, limit: Period, context: Context<'_>) -> Report {
+        let mut mask = context.mask.clone();
         if !mask.is_empty()
             && let Some(credentials) = call.basic_credentials()
         {
@@ -117,7 +103,7 @@ impl Http {
             }
             Ok::<_, BoxError>(End::Done)
         };
-        let result = stop.run_until_cancelled(timeout(limit.into(), exchange)).await;
+        let result = context.stop.run_until_cancelled(timeout(limit.into(), exchange)).await;
 
         // The URL is shown as it was given, since the mask would miss a secret that parsing has escaped.
         let place = match call.socket {

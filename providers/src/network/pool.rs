@@ -5,18 +5,17 @@
 //! keep connections open: some close at once without saying so.
 
 use std::{
-    collections::HashMap,
     sync::{
-        Arc, Mutex,
+        Mutex,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use reqwest::{Client, ClientBuilder};
 use tower::util::MapResponseLayer;
 
-use crate::sync::lock;
+use crate::prelude::*;
 
 /// A connection that has been idle for longer is closed.
 const MAX_IDLE_TIME: Duration = Duration::from_millis(100);

@@ -1,23 +1,9 @@
 //! A provider made of the user's own commands.
 
-use std::collections::BTreeMap;
+use rollbook_workflows::{definition::Command, limits::VARIABLE_BYTES, members::Shape};
 
-use async_trait::async_trait;
-use rollbook_workflows::{
-    definition::Command,
-    effect::Output,
-    limits::VARIABLE_BYTES,
-    members::{Member, Shape},
-    provider::Tags,
-};
-use serde_json::{Value, json};
-
-use super::contract::{Context, NewMember, Provider, Result};
-use crate::{
-    command::Job,
-    listing,
-    report::{End, Report},
-};
+use super::contract::{NewMember, Provider, Result};
+use crate::{command::Job, listing, prelude::*};
 
 pub struct UserCommands<'a> {
     pub list: &'a Command,
@@ -29,13 +15,12 @@ pub struct UserCommands<'a> {
 
 impl UserCommands<'_> {
     async fn run(&self, command: &Command, new: Option<&NewMember<'_>>) -> Result<Report> {
-        let Context { commands, effect, request, purpose, stop, .. } = self.context;
         let stdin = new.map(|new| format!("{}\n", input(new)));
-        let mut job = Job::local(command, stdin.as_deref(), request, effect, purpose).map_err(End::failed)?;
+        let mut job = Job::local(command, stdin.as_deref(), self.context).map_err(End::failed)?;
         if let Some(new) = new {
             job.env.extend(variables(new).map_err(End::failed)?);
         }
-        commands.run(Job { delegates: true, ..job }, stop).await.succeeded()
+        self.context.host.commands.run(Job { delegates: true, ..job }, self.context.stop).await.succeeded()
     }
 }
 

@@ -1,24 +1,8 @@
-//! The trait that every provider implements, and the context that a provider is given.
+//! The trait that every provider implements, and the member that a provider is asked to create.
 
-use std::collections::BTreeMap;
+use rollbook_workflows::members::variable_name;
 
-use async_trait::async_trait;
-use rollbook_workflows::{
-    aws::Access,
-    effect::{Effect, Output, Request},
-    members::{Member, variable_name},
-    provider::Tags,
-};
-use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
-
-use crate::{
-    aws::{self, Aws, Client},
-    command::Commands,
-    mask::Mask,
-    network::Http,
-    report::{End, Purpose, Report},
-};
+use crate::prelude::*;
 
 /// The result of a provider call. An error is the report of any end other than success.
 pub type Result<T, E = Report> = std::result::Result<T, E>;
@@ -88,35 +72,5 @@ impl NewMember<'_> {
             Some((name, _)) => Err(format!("the variable {name} holds a NUL byte")),
             None => Ok(variables),
         }
-    }
-}
-
-/// One request to a provider, and the host's clients for carrying it out.
-#[derive(Clone, Copy)]
-pub struct Context<'a> {
-    pub commands: &'a Commands,
-    pub http: &'a Http,
-    pub aws: &'a Aws,
-    pub effect: &'a Effect,
-    pub request: &'a Request,
-    pub purpose: Purpose<'a>,
-    pub mask: &'a Mask,
-    pub stop: &'a CancellationToken,
-}
-
-impl Context<'_> {
-    /// A client that calls only the account which the run has recorded.
-    pub fn aws_client(&self, access: &Access) -> Client {
-        self.aws.client(access, self.effect.accounts.get(access))
-    }
-
-    /// Runs `work` under the request's timeout and stop token.
-    pub async fn on_aws<T>(&self, work: impl Future<Output = aws::Result<T>>) -> Result<T> {
-        aws::with_timeout(self.request.timeout, self.stop, work).await
-    }
-
-    /// The output of a create that made `id`.
-    pub fn created(&self, id: &str) -> Output {
-        Output { stdout: self.mask.text(id), stderr: String::new() }
     }
 }

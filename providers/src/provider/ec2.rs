@@ -1,20 +1,13 @@
 //! EC2 instances as members.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use async_trait::async_trait;
 use data_encoding::BASE64;
-use rollbook_workflows::{
-    aws::{self, Launch, STATE_FILTER},
-    effect::Output,
-    members::Member,
-    provider::Tags,
-};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use rollbook_workflows::aws::{self, Launch, STATE_FILTER};
 
-use super::contract::{self, Context, NewMember, Provider};
-use crate::aws::{ApiCall, AwsError, Client, Delivery, Poller, Result, Service, Xml, limits, none_if};
+use super::contract::{self, NewMember, Provider};
+use crate::{
+    aws::{ApiCall, AwsError, Client, Delivery, Poller, Result, Service, Xml, limits, none_if},
+    prelude::*,
+};
 
 /// The states that are listed. They include `stopped`, or a group would leave stopped instances behind.
 const ALIVE: [&str; 4] = ["pending", "running", "stopping", "stopped"];
@@ -52,14 +45,14 @@ impl Provider for Ec2<'_> {
     async fn create(&self, new: &NewMember<'_>) -> contract::Result<Output> {
         let work = async {
             let id = self.launch(new).await?;
-            self.await_running(&id).await.map(|()| self.context.created(&id))
+            self.await_running(&id).await.map(|()| self.context.output(&id))
         };
         self.context.on_aws(work).await
     }
 
     async fn destroy(&self, member: &Member, _is_replaced: bool) -> contract::Result<Output> {
         let what = self.context.on_aws(self.terminate(&member.id)).await?;
-        Ok(Output { stdout: self.context.mask.text(&format!("{} {what}\n", member.id)), ..Output::default() })
+        Ok(self.context.output(&format!("{} {what}\n", member.id)))
     }
 }
 
@@ -85,15 +78,11 @@ impl<'a> Ec2<'a> {
             filters.insert(format!("tag:{SCALING_GROUP_TAG}"), vec![group.clone()]);
             in_service = Some(self.in_service(group).await?);
         }
-        let filters =
-            Vec::from_iter(filters.iter().map(|(name, values)| json!({"Name": name, "Value": values})));
+        let filters = filters.iter().map(|(name, values)| json!({"Name": name, "Value": values}));
+        let input = json!({"Filter": Vec::from_iter(filters), "MaxResults": limits::INSTANCES_PER_PAGE});
         // An instance can be on two pages of a listing that changed while it was read.
         let mut members = BTreeMap::new();
-        for instance in self
-            .client
-            .instances(json!({"Filter": filters, "MaxResults": limits::INSTANCES_PER_PAGE}))
-            .await?
-        {
+        for instance in self.client.instances(input).await? {
             let id = instance.required("instanceId")?;
             if in_service.as_ref().is_none_or(|ids| ids.contains(id)) {
                 members.insert(id.to_owned(), member(id, &instance));
@@ -103,9 +92,8 @@ impl<'a> Ec2<'a> {
     }
 
     async fn in_service(&self, name: &str) -> Result<BTreeSet<String>> {
-        let input = json!({"AutoScalingGroupNames": [name]});
-        let call = ApiCall::read(Service::AutoScaling, "DescribeAutoScalingGroups", input);
-        let Some(group) = self.client.list(&call, "AutoScalingGroups").await?.pop() else {
+        let Some(group) = self.client.scaling_groups(json!({"AutoScalingGroupNames": [name]})).await?.pop()
+        else {
             let account = self.client.account().await?;
             return Err(format!("there is no scaling group `{name}` in {account}").into());
         };
@@ -170,9 +158,9 @@ impl<'a> Ec2<'a> {
     /// Terminates the instance through its scaling group, so that the group's hooks run. Returns `false` if
     /// the instance is no longer in a group.
     async fn terminate_in_group(&self, id: &str) -> Result<bool> {
-        let look =
-            ApiCall::read(Service::AutoScaling, "DescribeAutoScalingInstances", json!({"InstanceIds": [id]}));
-        let found = self.client.list(&look, "AutoScalingInstances").await?.pop();
+        let input = json!({"InstanceIds": [id]});
+        let call = ApiCall::read(Service::AutoScaling, "DescribeAutoScalingInstances", input);
+        let found = self.client.list(&call, "AutoScalingInstances").await?.pop();
         match found.as_ref().map_or("Detached", |instance| instance.text("LifecycleState")) {
             state if state.contains("Terminat") => return Ok(true),
             state if state.starts_with("Detach") || state.starts_with("Warmed") => return Ok(false),

@@ -3,14 +3,13 @@
 //! A create ends once the target is healthy, and a destroy once it has drained. A target that is still
 //! registering or draining is listed as incomplete, so that after a crash either operation can continue.
 
-use std::collections::BTreeMap;
+use rollbook_workflows::aws;
 
-use async_trait::async_trait;
-use rollbook_workflows::{aws, effect::Output, members::Member, provider::Tags};
-use serde_json::{Value, json};
-
-use super::contract::{self, Context, NewMember, Provider};
-use crate::aws::{ApiCall, AwsError, Client, Poller, Result, Service, limits, none_if};
+use super::contract::{self, NewMember, Provider};
+use crate::{
+    aws::{ApiCall, AwsError, Client, Poller, Result, Service, limits, none_if},
+    prelude::*,
+};
 
 pub struct Elb<'a> {
     def: &'a aws::Elb,
@@ -56,7 +55,7 @@ impl Provider for Elb<'_> {
         let id = new.spec["id"].as_str().or(new.member.map(|member| &*member.id));
         let id =
             id.ok_or_else(|| AwsError::failed("a target stands for a member, so only a sync can add one"))?;
-        self.context.on_aws(self.register(id)).await.map(|()| self.context.created(id))
+        self.context.on_aws(self.register(id)).await.map(|()| self.context.output(id))
     }
 
     async fn destroy(&self, member: &Member, _is_replaced: bool) -> contract::Result<Output> {

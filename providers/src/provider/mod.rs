@@ -9,9 +9,8 @@ mod infrakit;
 mod process;
 
 use rollbook_workflows::{
-    effect::{Creation, Output, ProviderOperation},
-    members::Member,
-    provider::{Backend, Flavor, Tags},
+    effect::{Creation, ProviderOperation},
+    provider::{Backend, Flavor},
 };
 
 use self::{
@@ -23,11 +22,9 @@ use self::{
     infrakit::{Flavors, InstancePlugin},
     process::Processes,
 };
-pub use self::{
-    contract::Context,
-    process::{launcher, relay},
-};
-use crate::report::{End, Report};
+use crate::prelude::*;
+
+pub use self::process::{launcher, relay};
 
 fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Result<Box<dyn Provider + 'a>> {
     if context.stop.is_cancelled() {

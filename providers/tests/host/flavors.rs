@@ -1,4 +1,4 @@
-//! The built-in flavors, and flavors in gates and surveys.
+//! The built-in flavors, and flavors in gates and health checks.
 
 use std::{
     fs,
@@ -28,7 +28,7 @@ tests![
     a_combo_prepares_each_part_from_the_same_input_and_merges_in_order,
     a_combo_reports_the_first_health_that_is_not_healthy,
     a_combo_drains_every_part_whatever_fails,
-    gates_and_surveys_take_only_healthy_for_good,
+    gates_and_health_checks_take_only_healthy_for_good,
 ];
 
 const FLAVOR: &str = "flavor-vanilla";
@@ -126,7 +126,7 @@ async fn a_combo_drains_every_part_whatever_fails() {
     assert_eq!(last.calls().len(), 3);
 }
 
-async fn gates_and_surveys_take_only_healthy_for_good() {
+async fn gates_and_health_checks_take_only_healthy_for_good() {
     let (bed, polls) = (Bed::new(), AtomicU8::new(0));
     let server =
         Server::answering(FLAVOR, move |request| match request["params"]["Instance"]["ID"].as_str() {

@@ -1,4 +1,4 @@
-//! Gates and surveys.
+//! Gates and health checks.
 
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,8 @@ tests![
     an_overdue_gate_gets_one_unbroken_run,
     unlike_waits_for_other_text,
     a_stop_ends_a_gate_between_polls,
-    a_survey_names_the_unhealthy_and_limits_its_polls,
-    a_survey_can_wait_for_a_recovery,
+    a_health_check_names_the_unhealthy_and_limits_its_polls,
+    a_health_check_can_wait_for_a_recovery,
 ];
 
 /// A gate whose script finds the number of the poll in `$n`.
@@ -94,7 +94,7 @@ fn polls(count: usize, script: &str) -> Vec<(String, Result<Request, String>)> {
     (0..count).map(|id| (format!("m{id}"), Ok(shell(&format!("id={id}; {script}"))))).collect()
 }
 
-async fn a_survey_names_the_unhealthy_and_limits_its_polls() {
+async fn a_health_check_names_the_unhealthy_and_limits_its_polls() {
     let bed = Bed::new();
     let polls = polls(2 * PARALLEL_CHECKS, "[ -e go ] || echo >> early; await go; [ $id != 40 ]");
     let release = async {
@@ -107,9 +107,9 @@ async fn a_survey_names_the_unhealthy_and_limits_its_polls() {
     assert_eq!(bed.read("early").len(), PARALLEL_CHECKS);
 }
 
-async fn a_survey_can_wait_for_a_recovery() {
+async fn a_health_check_can_wait_for_a_recovery() {
     let polls = polls(2, "echo >> $id; [ $id = 1 ] && [ $(wc -l < $id) -eq 3 ]");
-    let survey = HealthPolls { polls, until_recovery: Some(Period::millis(1)) };
-    let outcome = Bed::new().perform(Work::HealthCheck(survey)).await;
+    let health = HealthPolls { polls, until_recovery: Some(Period::millis(1)) };
+    let outcome = Bed::new().perform(Work::HealthCheck(health)).await;
     assert_eq!(outcome, Outcome::HealthChecked([("m0".into(), "exit status 1".into())].into()));
 }

@@ -14,7 +14,7 @@ use super::frame::{Checkpoint, Extent};
 use super::manifest::LogSegment;
 use super::position::Position;
 use super::scan::{Scan, ScanItem};
-use super::state_error::StateError;
+use super::state_error::Result;
 use super::tables::{Pruned, Tables};
 use crate::{Bytes, Cell, Error, Query, RunId};
 
@@ -32,17 +32,8 @@ pub fn assess_damage(
     // An index from before the last prune describes a different log, and is ignored.
     let saved_index = saved_index.and_then(|tables| Some((tables.progress.checkpoint?, tables)));
     let saved_index = saved_index.filter(|(checkpoint, _)| Some(checkpoint.at) >= scan.start());
-    let mut assessment = Assessment {
-        tables: Tables::empty(),
-        copy,
-        checkpoint: saved_index.as_ref().map(|(checkpoint, _)| *checkpoint),
-        has_gaps: false,
-        uncovered_gap: None,
-        runs: BTreeMap::new(),
-        cells: HashMap::new(),
-        inconsistencies: Vec::new(),
-        notes: Vec::new(),
-    };
+    let checkpoint = saved_index.as_ref().map(|(checkpoint, _)| *checkpoint);
+    let mut assessment = Assessment { copy, checkpoint, ..Assessment::default() };
     let mut agrees = None;
     let end = scan.run(&mut |found| {
         match found {
@@ -83,6 +74,7 @@ struct LastKnown {
     is_cut: bool,
 }
 
+#[derive(Default)]
 struct Assessment<'a> {
     /// The tables that result from all intact changes.
     tables: Tables,
@@ -108,7 +100,7 @@ impl Assessment<'_> {
         }
     }
 
-    fn entry(&mut self, extent: Extent, entry: LogEntry) -> Result<(), StateError> {
+    fn entry(&mut self, extent: Extent, entry: LogEntry) -> Result<()> {
         let mut intact = Vec::new();
         for change in entry.changes {
             if self.admit(extent.at, &change)? {
@@ -124,7 +116,7 @@ impl Assessment<'_> {
 
     /// Notes what a change reveals about its run, and returns whether it is consistent with the changes kept
     /// so far.
-    fn admit(&mut self, at: Position, change: &Change) -> Result<bool, StateError> {
+    fn admit(&mut self, at: Position, change: &Change) -> Result<bool> {
         let (run, follows) = match change {
             Change::Create { run, .. } => (run, !self.tables.is_taken(run)?),
             Change::Lease { run, .. } => (run, self.tables.head(run)?.is_some()),
@@ -166,14 +158,14 @@ impl Assessment<'_> {
     }
 
     fn lost_request(&mut self, run: &str) {
-        self.notes.push(format!(
-            "a request that an operator sent to run {run} is lost, unless the run had read it"
-        ));
+        let note =
+            format!("a request that an operator sent to run {run} is lost, unless the run had read it");
+        self.notes.push(note);
     }
 
     /// Uses the saved index to find, and where possible restore, what the gaps before its checkpoint have
     /// lost.
-    fn merge_index(&mut self, saved_index: &Tables, checkpoint: Checkpoint) -> Result<(), StateError> {
+    fn merge_index(&mut self, saved_index: &Tables, checkpoint: Checkpoint) -> Result<()> {
         let mut changes = vec![saved_index.counters()];
         for run in saved_index.runs(&Query::default())? {
             let (theirs, ours) = (saved_index.known(&run)?, self.tables.head(&run)?);
@@ -210,11 +202,11 @@ impl Assessment<'_> {
     }
 
     /// Adds a change that is not a commit, and so needs no position in the log.
-    fn add(&mut self, change: Change) -> Result<(), StateError> {
+    fn add(&mut self, change: Change) -> Result<()> {
         self.entry(Extent { at: NOWHERE, bytes: 0 }, LogEntry { origin: None, changes: vec![change] })
     }
 
-    fn finish(mut self, findings: &mut Findings) -> Result<(), StateError> {
+    fn finish(mut self, findings: &mut Findings) -> Result<()> {
         for (run, LastKnown { at, seq, summary, is_cut }) in std::mem::take(&mut self.runs) {
             let is_exact = self.uncovered_gap.is_none_or(|uncovered_gap| uncovered_gap <= at);
             if !is_cut && (is_exact || summary.is_some()) {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::StreamExt;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::call::{self, Answer, Job, Read, StoreCall};
 use super::codec;
@@ -21,8 +21,8 @@ use crate::{Error, locked};
 
 /// One connection to the writer. When the connection ends, its unanswered jobs are dropped.
 pub struct Client {
+    _task: AbortOnDropHandle<()>,
     calls: Arc<Calls>,
-    task: JoinHandle<()>,
 }
 
 struct Calls {
@@ -49,19 +49,15 @@ impl Client {
     /// Connects to the writer. Returns `None` if no process is listening at the moment.
     pub async fn connect(dir: &Path) -> Result<Option<Self>, Error> {
         use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
-
+        const NOT_LISTENING: [ErrorKind; 4] = [NotFound, ConnectionRefused, ConnectionReset, WouldBlock];
         let stream = match async { UnixStream::connect(&SocketAddress::of(dir)?.path).await }.await {
-            Err(cause)
-                if matches!(cause.kind(), NotFound | ConnectionRefused | ConnectionReset | WouldBlock) =>
-            {
-                return Ok(None);
-            }
+            Err(cause) if NOT_LISTENING.contains(&cause.kind()) => return Ok(None),
             connected => connected.map_err(failed("connect to", &wire::socket_path(dir)))?,
         };
         let (outgoing, queued) = mpsc::unbounded_channel();
         let calls = Arc::new(Calls { dir: dir.to_owned(), outgoing, callers: Mutex::default() });
         let task = tokio::spawn(Connection(calls.clone()).run(stream, queued));
-        Ok(Some(Self { calls, task }))
+        Ok(Some(Self { calls, _task: AbortOnDropHandle::new(task) }))
     }
 
     pub fn submit(&self, job: Job) -> CallGuard {
@@ -71,12 +67,6 @@ impl Client {
 
     pub fn has_ended(&self) -> bool {
         locked(&self.calls.callers).ended
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

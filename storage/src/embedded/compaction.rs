@@ -9,7 +9,7 @@ use super::entry::Change;
 use super::limits::COPY_BYTES;
 use super::log::Log;
 use super::position::Position;
-use super::state_error::StateError;
+use super::state_error::Result;
 use super::tables::Tables;
 
 pub struct Compaction {
@@ -21,13 +21,13 @@ pub struct Compaction {
 }
 
 impl Compaction {
-    pub fn start(live: &mut Log) -> Result<Self, StateError> {
+    pub fn start(live: &mut Log) -> Result<Self> {
         Ok(Self { next: live.start(), end: live.end(), copy: LogCopy::new(live.draft()?) })
     }
 
     /// Copies one slice, and returns true if the copy is complete. Each slice grows by the amount written
     /// since the last one, so the copy always catches up.
-    pub fn advance(&mut self, live: &mut Log, tables: &Tables) -> Result<bool, StateError> {
+    pub fn advance(&mut self, live: &mut Log, tables: &Tables) -> Result<bool> {
         let mut budget = COPY_BYTES + live.end().offset.saturating_sub(self.end.offset);
         self.end = live.end();
         while budget > 0 {
@@ -42,14 +42,14 @@ impl Compaction {
     }
 
     /// Replaces the manifest. Nothing may have been committed since the last slice.
-    pub fn finish(mut self, live: &Tables) -> Result<LogCopy, StateError> {
+    pub fn finish(mut self, live: &Tables) -> Result<LogCopy> {
         self.copy.finish(live.counters())?;
         Ok(self.copy)
     }
 
     /// Keeps only the changes that still matter. A run that is pruned after its copying began is kept until
     /// the next compaction.
-    fn live_changes(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>, StateError> {
+    fn live_changes(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>> {
         let (copied, mut kept, mut is_new) = (&self.copy.tables, Vec::new(), false);
         let mut cells = std::collections::HashSet::new();
         for change in changes {

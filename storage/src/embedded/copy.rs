@@ -3,7 +3,7 @@
 use super::entry::{Change, LogEntry};
 use super::limits::COPY_BYTES;
 use super::log::Log;
-use super::state_error::StateError;
+use super::state_error::Result;
 use super::tables::Tables;
 
 pub struct LogCopy {
@@ -16,12 +16,12 @@ pub struct LogCopy {
 impl LogCopy {
     /// `log` must be empty.
     pub fn new(log: Log) -> Self {
-        Self { log, tables: Tables::empty() }
+        Self { log, tables: Tables::default() }
     }
 
     /// Adds the changes as one entry. A commit's link to the run's previous entry is rewritten for the new
     /// log.
-    pub fn add(&mut self, mut changes: Vec<Change>) -> Result<(), StateError> {
+    pub fn add(&mut self, mut changes: Vec<Change>) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
         }
@@ -39,7 +39,7 @@ impl LogCopy {
     }
 
     /// Makes the new log durable, and writes the manifest that puts it in use.
-    pub fn finish(&mut self, counters: Change) -> Result<(), StateError> {
+    pub fn finish(&mut self, counters: Change) -> Result<()> {
         self.add(vec![counters])?;
         self.log.commit()?;
         Ok(self.log.adopt()?)

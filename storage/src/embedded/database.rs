@@ -13,7 +13,7 @@ use super::files;
 use super::limits::{
     BUNDLE_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_CLOSE_TRIES, SLED_REOPEN_BYTES,
 };
-use super::state_error::{StateError, catch_sled_panic};
+use super::state_error::{Result, StateError, catch_sled_panic};
 use crate::Error;
 
 /// The key under which the current bundles' checksums are stored. It sorts after every bundle's key.
@@ -57,7 +57,7 @@ pub struct Database {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<Self, StateError> {
+    pub fn open(path: &Path) -> Result<Self> {
         if !path.is_dir() {
             files::remove(path)?;
             files::create_folder(path)?;
@@ -83,15 +83,15 @@ impl Database {
     }
 
     /// The bundle whose range includes `key`, and its checksum.
-    pub fn bundle(&self, key: &[u8]) -> Result<(Bundle, u32), StateError> {
+    pub fn bundle(&self, key: &[u8]) -> Result<(Bundle, u32)> {
         self.bundle_with(key, |_| true)
     }
 
-    pub fn row(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StateError> {
+    pub fn row(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
         Ok(self.bundle_with(key, |other| other == key)?.0.rows.remove(key))
     }
 
-    fn bundle_with(&self, key: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Result<(Bundle, u32), StateError> {
+    fn bundle_with(&self, key: &[u8], wanted: impl Fn(&[u8]) -> bool) -> Result<(Bundle, u32)> {
         let sums = self.sums.read().unwrap_or_else(PoisonError::into_inner);
         self.with(|trees| trees.bundles.get_gt(key))?
             .and_then(|(end, value)| Some((Bundle::decode(&end, &value, wanted)?, bundle::sum(&value))))
@@ -101,14 +101,14 @@ impl Database {
             .ok_or_else(|| StateError::damaged("rows are missing, stale or fail their checksum"))
     }
 
-    pub fn snapshot(&self, run: &str) -> Result<Option<Vec<u8>>, StateError> {
+    pub fn snapshot(&self, run: &str) -> Result<Option<Vec<u8>>> {
         let stored = self.with(|trees| trees.snapshots.get(run))?;
         Ok(stored.and_then(|stored| bundle::verified(run.as_bytes(), &stored).map(<[u8]>::to_vec)))
     }
 
     /// Writes a layer's rows atomically, and then its snapshots. In that order, no snapshot is ever ahead of
     /// the rows.
-    pub fn write(&self, layer: &Layer) -> Result<(), StateError> {
+    pub fn write(&self, layer: &Layer) -> Result<()> {
         let mut bytes = self.store(self.repack(&layer.rows)?)?;
         self.with(|trees| {
             for (run, snapshot) in &layer.snapshots {
@@ -124,7 +124,7 @@ impl Database {
     }
 
     /// Stores the bundles atomically, and returns the number of bytes written.
-    fn store(&self, Repacked { bundles, merged, replaced }: Repacked) -> Result<usize, StateError> {
+    fn store(&self, Repacked { bundles, merged, replaced }: Repacked) -> Result<usize> {
         let mut sums = self.sums.read().unwrap_or_else(PoisonError::into_inner).clone();
         sums.extend(bundles.iter().map(|(_, value)| bundle::sum(value)));
         sums.sort_unstable();
@@ -148,7 +148,7 @@ impl Database {
         *self.sums.write().unwrap_or_else(PoisonError::into_inner) = sums;
     }
 
-    fn repack(&self, rows: &Rows) -> Result<Repacked, StateError> {
+    fn repack(&self, rows: &Rows) -> Result<Repacked> {
         let mut repacked = Repacked::default();
         let mut changes = rows.iter().peekable();
         while let Some((key, _)) = changes.peek() {
@@ -178,7 +178,7 @@ impl Database {
 
     /// Reopens sled to keep the next open fast. sled saves its page table only when it opens, and the next
     /// open reads everything that was written since.
-    fn reopen(&self) -> Result<(), StateError> {
+    fn reopen(&self) -> Result<()> {
         let mut trees = self.trees.write().unwrap_or_else(PoisonError::into_inner);
         self.bytes_since_open.store(0, Relaxed);
         *trees = Some(catch_sled_panic(&self.path, || {
@@ -188,7 +188,7 @@ impl Database {
         Ok(())
     }
 
-    fn with<T>(&self, work: impl FnOnce(&Trees) -> sled::Result<T>) -> Result<T, StateError> {
+    fn with<T>(&self, work: impl FnOnce(&Trees) -> sled::Result<T>) -> Result<T> {
         let trees = self.trees.read().unwrap_or_else(PoisonError::into_inner);
         let trees = trees.as_ref().ok_or_else(|| StateError::damaged("it could not be reopened"))?;
         catch_sled_panic(&self.path, || work(trees)).inspect_err(|_| self.failed.store(true, Relaxed))

@@ -125,9 +125,9 @@ impl Handle {
             *role = match Lock::take(&self.dir)? {
                 Some(lock) => {
                     let started = Writer::start(&self.dir, self.id, lock);
-                    Some(Role::Writer(
-                        started.inspect_err(|_| HandoverRequest::to_this_process(&self.dir).complete())?,
-                    ))
+                    let complete_handover =
+                        |_: &Error| HandoverRequest::to_this_process(&self.dir).complete();
+                    Some(Role::Writer(started.inspect_err(complete_handover)?))
                 }
                 None => Client::connect(&self.dir).await?.map(Role::Client),
             };

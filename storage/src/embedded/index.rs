@@ -13,7 +13,7 @@ use super::bundle::{Bundle, END};
 use super::codec;
 use super::database::{self, Database, Layer, Rows};
 use super::limits::OVERLAY_BYTES;
-use super::state_error::StateError;
+use super::state_error::{Result, StateError};
 use crate::{Error, Snapshot};
 
 pub fn path(dir: &Path) -> PathBuf {
@@ -32,11 +32,11 @@ pub struct Index {
     /// The layer that was last flushed to the database. It is kept afterwards, so that busy runs never wait
     /// for sled.
     flushed: Arc<Layer>,
-    flusher: Option<JoinHandle<Result<(), StateError>>>,
+    flusher: Option<JoinHandle<Result<()>>>,
 }
 
 impl Index {
-    pub fn open(path: &Path) -> Result<Self, StateError> {
+    pub fn open(path: &Path) -> Result<Self> {
         let mut index = Self::default();
         index.database = Some(Arc::new(Database::open(path)?));
         Ok(index)
@@ -48,7 +48,7 @@ impl Index {
 
     /// Writes an in-memory index to `path`, replacing what is there. If that fails, the index stays in
     /// memory.
-    pub fn move_to(&mut self, path: &Path) -> Result<(), StateError> {
+    pub fn move_to(&mut self, path: &Path) -> Result<()> {
         database::discard(path)?;
         let written =
             Database::open(path).and_then(|database| database.write(&self.fresh).map(|()| database));
@@ -59,7 +59,7 @@ impl Index {
     }
 
     /// Copies all rows into an in-memory index.
-    pub fn to_memory(&self) -> Result<Self, StateError> {
+    pub fn to_memory(&self) -> Result<Self> {
         let (mut index, mut from) = (Self::default(), Vec::new());
         while from != END {
             let bundle = self.bundle(&from)?;
@@ -75,7 +75,7 @@ impl Index {
         self.fresh.rows.iter().filter_map(|(key, value)| Some((&key[..], value.as_deref()?)))
     }
 
-    fn bundle(&self, key: &[u8]) -> Result<Bundle, StateError> {
+    fn bundle(&self, key: &[u8]) -> Result<Bundle> {
         self.database.as_ref().map_or_else(|| Ok(Bundle::empty()), |database| Ok(database.bundle(key)?.0))
     }
 
@@ -84,7 +84,7 @@ impl Index {
         [&self.flushed.rows, &self.fresh.rows, &self.staged]
     }
 
-    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>, StateError> {
+    pub fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Result<Option<T>> {
         match (self.layers().iter().rev().find_map(|rows| rows.get(key)), &self.database) {
             (Some(change), _) => change.as_deref().map(decode).transpose(),
             (None, Some(database)) => database.row(key)?.as_deref().map(decode).transpose(),
@@ -93,12 +93,7 @@ impl Index {
     }
 
     /// The first `limit` rows from the key `from` on, as far as their keys start with `prefix`.
-    pub fn scan<T: DeserializeOwned>(
-        &self,
-        prefix: &[u8],
-        from: &[u8],
-        limit: usize,
-    ) -> Result<Vec<T>, StateError> {
+    pub fn scan<T: DeserializeOwned>(&self, prefix: &[u8], from: &[u8], limit: usize) -> Result<Vec<T>> {
         let (mut found, mut from) = (Vec::new(), from.to_vec());
         while found.len() < limit && from != END && from.starts_with(prefix) {
             let bundle = self.bundle(&from)?;
@@ -139,7 +134,7 @@ impl Index {
         self.staged.clear();
     }
 
-    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>, StateError> {
+    pub fn snapshot(&self, run: &str) -> Result<Option<Snapshot>> {
         let decode = |bytes: &[u8]| codec::decode(bytes).ok().map(|(seq, state)| Snapshot { seq, state });
         match (self.fresh.snapshots.get(run).or_else(|| self.flushed.snapshots.get(run)), &self.database) {
             (None, Some(database)) => Ok(database.snapshot(run)?.and_then(|bytes| decode(&bytes))),
@@ -167,7 +162,7 @@ impl Index {
     }
 
     /// Waits for the previous flush to end, and then starts writing the committed changes to the database.
-    pub fn start_flush(&mut self) -> Result<(), StateError> {
+    pub fn start_flush(&mut self) -> Result<()> {
         let Some(database) = self.database.clone() else { return Ok(()) };
         self.finish_flush()?;
         self.flushed = Arc::new(std::mem::take(&mut self.fresh));
@@ -180,7 +175,7 @@ impl Index {
         Ok(())
     }
 
-    pub fn finish_flush(&mut self) -> Result<(), StateError> {
+    pub fn finish_flush(&mut self) -> Result<()> {
         let Some(flusher) = self.flusher.take() else { return Ok(()) };
         flusher.join().unwrap_or_else(|_| Err(StateError::damaged("a write was cut short")))
     }
@@ -193,6 +188,6 @@ impl Drop for Index {
     }
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StateError> {
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     codec::decode(bytes).map_err(StateError::damaged)
 }

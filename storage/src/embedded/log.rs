@@ -276,22 +276,15 @@ impl Log {
         self.manifest.disk.replace(&torn_path, &tail)?;
         self.file(at.segment)?.cut(at.offset)?;
         self.manifest.set_last_length(at.offset);
-        tracing::warn!(
-            "{} ended in an unfinished write; its {} bytes were moved to {}",
-            path.display(),
-            tail.len(),
-            torn_path.display()
-        );
+        let (path, torn_path, bytes) = (path.display(), torn_path.display(), tail.len());
+        tracing::warn!("{path} ended in an unfinished write; its {bytes} bytes were moved to {torn_path}");
         Ok(())
     }
 
     fn entries(&self, frame: Position, body: &[u8]) -> Result<Vec<(Extent, LogEntry)>, Error> {
         let (entries, taken) = frame::entries(body, frame.plus(HEADER_BYTES));
-        if taken == body.len() as u64 {
-            Ok(entries)
-        } else {
-            Err(self.damage(frame.plus(HEADER_BYTES + taken)))
-        }
+        let end = frame.plus(HEADER_BYTES + taken);
+        if taken == body.len() as u64 { Ok(entries) } else { Err(self.damage(end)) }
     }
 
     pub fn damage(&self, at: Position) -> Error {

@@ -123,11 +123,8 @@ fn write_refusal(dir: &Path) -> Result<Option<Error>, Error> {
         if let Err(cause) = allowed
             && matches!(cause.kind(), ErrorKind::ReadOnlyFilesystem | ErrorKind::PermissionDenied)
         {
-            let cause = failed("write", &path)(cause);
-            return Ok(Some(Error::Unusable(format!(
-                "the store in {} is read-only: {cause}",
-                dir.display()
-            ))));
+            let (dir, cause) = (dir.display(), failed("write", &path)(cause));
+            return Ok(Some(Error::Unusable(format!("the store in {dir} is read-only: {cause}"))));
         }
     }
     Ok(None)

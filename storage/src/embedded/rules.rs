@@ -6,7 +6,7 @@ use std::path::Path;
 use super::call::Write;
 use super::entry::{Change, HandleId, Owner};
 use super::liveness;
-use super::state_error::StateError;
+use super::state_error::Result;
 use super::tables::{Head, Tables};
 use crate::{CellWrite, Commit, Error, Query, RunId};
 
@@ -21,12 +21,8 @@ pub struct Rules<'a> {
 
 impl Rules<'_> {
     /// Returns the changes that a write makes. Nothing is modified here, so a refused write leaves no trace.
-    pub fn decide(&self, caller: Option<HandleId>, write: &Write) -> Result<Vec<Change>, StateError> {
-        let lease = |run: &RunId, epoch, owner: Option<&Owner>| Change::Lease {
-            run: run.0.clone(),
-            epoch,
-            owner: owner.cloned(),
-        };
+    pub fn decide(&self, caller: Option<HandleId>, write: &Write) -> Result<Vec<Change>> {
+        let lease = |run: &RunId, epoch, owner| Change::Lease { run: run.0.clone(), epoch, owner };
         match write {
             Write::Create { run, name, first, owner } => {
                 if self.tables.is_taken(&run.0)? {
@@ -34,7 +30,7 @@ impl Rules<'_> {
                 }
                 let number = self.tables.progress.last_run + 1;
                 let create = Change::Create { run: run.0.clone(), name: name.clone(), number };
-                let mut changes = vec![create, lease(run, 1, Some(owner))];
+                let mut changes = vec![create, lease(run, 1, Some(owner.clone()))];
                 changes.extend(self.commit(run, &Head::default(), first)?);
                 Ok(changes)
             }
@@ -42,7 +38,7 @@ impl Rules<'_> {
                 let head = self.head(run)?;
                 match self.driver(&head)? {
                     Some(Owner { driver, .. }) => Err(Error::Driven { run: run.clone(), driver }.into()),
-                    None => Ok(vec![lease(run, head.epoch + 1, Some(owner))]),
+                    None => Ok(vec![lease(run, head.epoch + 1, Some(owner.clone()))]),
                 }
             }
             Write::Release(held) => Ok(match self.tables.head(&held.run.0)? {
@@ -80,7 +76,7 @@ impl Rules<'_> {
     }
 
     /// Those of the runs that the call with this token has pruned.
-    pub fn pruned_by(&self, runs: &[RunId], token: u64) -> Result<Vec<RunId>, StateError> {
+    pub fn pruned_by(&self, runs: &[RunId], token: u64) -> Result<Vec<RunId>> {
         let mut pruned = Vec::new();
         for run in distinct(runs) {
             if self.tables.pruned(&run.0)?.is_some_and(|row| row.token == token) {
@@ -91,7 +87,7 @@ impl Rules<'_> {
     }
 
     /// The head of a run that a caller has named, or the error for an unknown or pruned run.
-    pub fn head(&self, run: &RunId) -> Result<Head, StateError> {
+    pub fn head(&self, run: &RunId) -> Result<Head> {
         match self.tables.head(&run.0)? {
             Some(head) => Ok(head),
             None if self.tables.pruned(&run.0)?.is_some() => Err(Error::Pruned(run.clone()).into()),
@@ -114,7 +110,7 @@ impl Rules<'_> {
 
     /// Returns the undriven runs that match the query, newest first. Also returns the live handles that drive
     /// the other unfinished runs.
-    pub fn undriven(&self, query: &Query) -> Result<(Vec<String>, Vec<HandleId>), StateError> {
+    pub fn undriven(&self, query: &Query) -> Result<(Vec<String>, Vec<HandleId>)> {
         let (mut absent, mut alive) = (vec![None], Vec::new());
         for owner in self.tables.owners()? {
             if self.is_alive(owner)? { alive.push(owner) } else { absent.push(Some(owner)) }
@@ -134,7 +130,7 @@ impl Rules<'_> {
         Ok((found.into_iter().take(limit).map(|row| row.run).collect(), alive))
     }
 
-    fn commit(&self, run: &RunId, head: &Head, commit: &Commit) -> Result<Vec<Change>, StateError> {
+    fn commit(&self, run: &RunId, head: &Head, commit: &Commit) -> Result<Vec<Change>> {
         if commit.after != head.seq {
             return Err(Error::Conflict(format!("run {run}")).into());
         }
@@ -151,7 +147,7 @@ impl Rules<'_> {
         Ok(changes)
     }
 
-    fn cells(&self, writes: &[CellWrite]) -> Result<Vec<Change>, StateError> {
+    fn cells(&self, writes: &[CellWrite]) -> Result<Vec<Change>> {
         let (mut changes, mut written) = (Vec::new(), HashMap::new());
         for (version, CellWrite { key, expect, value }) in
             (self.tables.progress.last_cell_version + 1..).zip(writes)

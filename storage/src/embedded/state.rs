@@ -13,7 +13,7 @@ use super::limits::{INDEX_RETRY, UNINDEXED_BYTES};
 use super::liveness;
 use super::log::Log;
 use super::rules::Rules;
-use super::state_error::StateError;
+use super::state_error::{Result, StateError};
 use super::tables::{Head, Tables};
 use crate::{Bytes, Contents, Error, Lease, Query, RunId, RunInfo, Snapshot};
 
@@ -48,11 +48,7 @@ pub struct State {
 
 impl State {
     /// Opens the log and the index, and replays the part of the log that the index lacks.
-    pub fn open(
-        disk: &Disk,
-        own_handle: HandleId,
-        index: impl FnOnce() -> Result<Index, StateError>,
-    ) -> Result<Self, StateError> {
+    pub fn open(disk: &Disk, own_handle: HandleId, index: impl FnOnce() -> Result<Index>) -> Result<Self> {
         let mut log = Log::open(disk)?;
         let tables = Tables::load(index()?)?;
         if let Some(checkpoint) = tables.progress.checkpoint
@@ -84,7 +80,7 @@ impl State {
         Ok(state)
     }
 
-    fn replay(&mut self) -> Result<(), StateError> {
+    fn replay(&mut self) -> Result<()> {
         while let Some(entries) = self.log.replay()? {
             for (extent, entry) in entries {
                 self.unindexed_bytes += extent.bytes;
@@ -98,7 +94,7 @@ impl State {
 
     /// Brings a read-only state up to date with what other processes have committed. Returns false if the log
     /// has been replaced, in which case the state must be opened again.
-    pub fn catch_up(&mut self) -> Result<bool, StateError> {
+    pub fn catch_up(&mut self) -> Result<bool> {
         if !self.log.refresh()? {
             return Ok(false);
         }
@@ -118,19 +114,15 @@ impl State {
     }
 
     pub fn rules(&self) -> Rules<'_> {
-        Rules {
-            dir: &self.disk.dir,
-            tables: &self.tables,
-            own_handle: self.own_handle,
-            seen_alive: self.seen_alive.as_ref(),
-        }
+        let Self { disk, tables, own_handle, seen_alive, .. } = self;
+        Rules { dir: &disk.dir, tables, own_handle: *own_handle, seen_alive: seen_alive.as_ref() }
     }
 
     /// Validates the writes in order, and commits the valid ones with one sync.
     pub fn write<'a>(
         &mut self,
         writes: impl Iterator<Item = (Option<Origin>, &'a Write)>,
-    ) -> Result<Vec<Answer>, StateError> {
+    ) -> Result<Vec<Answer>> {
         self.disk.writable()?;
         let (before, mut answers) = (self.tables.progress.clone(), Vec::new());
         for (origin, write) in writes {
@@ -153,7 +145,7 @@ impl State {
         Ok(answers)
     }
 
-    fn reply(&self, write: &Write, given: u64) -> Result<Reply, StateError> {
+    fn reply(&self, write: &Write, given: u64) -> Result<Reply> {
         Ok(match write {
             Write::Create { run, .. } | Write::Acquire { run, .. } => {
                 Reply::Lease(Lease { run: run.clone(), epoch: given })
@@ -164,7 +156,7 @@ impl State {
         })
     }
 
-    fn stage(&mut self, origin: Option<Origin>, write: &Write) -> Result<u64, StateError> {
+    fn stage(&mut self, origin: Option<Origin>, write: &Write) -> Result<u64> {
         if let Some(origin) = origin
             && let Some(receipts) = self.tables.progress.receipts.get(&origin.handle)
         {
@@ -197,7 +189,7 @@ impl State {
         Ok(given)
     }
 
-    pub fn read(&mut self, read: &Read) -> Result<Reply, StateError> {
+    pub fn read(&mut self, read: &Read) -> Result<Reply> {
         Ok(match read {
             Read::Ready => Reply::Done,
             Read::Records { run, after } => Reply::Records(self.records(run, *after)?),
@@ -225,7 +217,7 @@ impl State {
         })
     }
 
-    fn contents(&self) -> Result<Contents, StateError> {
+    fn contents(&self) -> Result<Contents> {
         let mut runs = Vec::new();
         for run in self.tables.runs(&Query::default())?.into_iter().rev() {
             let head = self.tables.known(&run)?;
@@ -236,13 +228,13 @@ impl State {
         Ok(Contents { runs, pruned, cells: self.tables.cells("")? })
     }
 
-    fn info(&self, id: RunId, head: Head) -> Result<RunInfo, StateError> {
+    fn info(&self, id: RunId, head: Head) -> Result<RunInfo> {
         let driver = self.rules().driver(&head)?.map(|owner| owner.driver);
         let Head { name, number, seq, summary, finished, .. } = head;
         Ok(RunInfo { id, name, number, head: seq, summary, finished, driver })
     }
 
-    fn records(&mut self, run: &RunId, after: u64) -> Result<Vec<Bytes>, StateError> {
+    fn records(&mut self, run: &RunId, after: u64) -> Result<Vec<Bytes>> {
         let head = self.rules().head(run)?;
         let mut next = if after < head.seq { self.tables.page_end(&head, after)? } else { None };
         let mut newest_first = Vec::new();
@@ -260,7 +252,7 @@ impl State {
     }
 
     /// Keeps a snapshot, unless it claims records that the run does not have.
-    pub fn save_snapshot(&mut self, run: &RunId, snapshot: &Snapshot) -> Result<(), StateError> {
+    pub fn save_snapshot(&mut self, run: &RunId, snapshot: &Snapshot) -> Result<()> {
         if snapshot.seq <= self.rules().head(run)?.seq {
             self.tables.index.save_snapshot(&run.0, snapshot);
         }
@@ -269,7 +261,7 @@ impl State {
 
     /// Does one slice of compaction, and returns true if no space is left to reclaim. After an error, the
     /// next call starts from the beginning.
-    pub fn compact(&mut self) -> Result<bool, StateError> {
+    pub fn compact(&mut self) -> Result<bool> {
         if self.compaction.is_some() || self.tables.progress.needs_compaction {
             self.compact_slice().inspect_err(|_| _ = self.log.remove_stale_segments())?;
         }
@@ -280,7 +272,7 @@ impl State {
         Ok(is_done)
     }
 
-    fn compact_slice(&mut self) -> Result<(), StateError> {
+    fn compact_slice(&mut self) -> Result<()> {
         let mut compaction = self.compaction.take().map_or_else(|| Compaction::start(&mut self.log), Ok)?;
         if !compaction.advance(&mut self.log, &self.tables)? {
             self.compaction = Some(compaction);
@@ -312,7 +304,7 @@ impl State {
 
     /// Flushes the index if it is far behind the log. This blocks only if memory would otherwise grow without
     /// bound.
-    pub fn index_if_behind(&mut self) -> Result<(), StateError> {
+    pub fn index_if_behind(&mut self) -> Result<()> {
         let index = &self.tables.index;
         let is_behind = index.is_full() || (self.unindexed_bytes >= UNINDEXED_BYTES && !index.is_flushing());
         if is_behind && !index.is_in_memory() {
@@ -322,7 +314,7 @@ impl State {
     }
 
     /// Starts bringing the index on disk up to date.
-    pub fn index(&mut self) -> Result<(), StateError> {
+    pub fn index(&mut self) -> Result<()> {
         if !self.has_unindexed() || self.retry_index_at.is_some_and(|at| Instant::now() < at) {
             return Ok(());
         }
@@ -342,7 +334,7 @@ impl State {
         Ok(())
     }
 
-    pub fn close(mut self) -> Result<(), StateError> {
+    pub fn close(mut self) -> Result<()> {
         if self.compaction.take().is_some() {
             // The next open deletes whatever this leaves of the draft.
             let _ = self.log.remove_stale_segments();

@@ -11,6 +11,8 @@ use std::thread;
 use super::files;
 use crate::Error;
 
+pub type Result<T, E = StateError> = std::result::Result<T, E>;
+
 pub enum StateError {
     /// The index cannot be trusted. The text completes "the index …".
     Index(String),
@@ -48,7 +50,7 @@ thread_local! {
 
 /// Runs calls to the sled database at `path`. sled often panics on damaged data, so a panic is caught, not
 /// printed, and reported as a damaged index.
-pub fn catch_sled_panic<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result<T, StateError> {
+pub fn catch_sled_panic<T>(path: &Path, work: impl FnOnce() -> sled::Result<T>) -> Result<T> {
     static HOOK: Once = Once::new();
     // The hook cannot be changed by a thread that is unwinding.
     if !thread::panicking() {

@@ -9,7 +9,7 @@ use super::frame::{Checkpoint, Extent};
 use super::index::Index;
 use super::limits::PAGE_BYTES;
 use super::position::Position;
-use super::state_error::StateError;
+use super::state_error::{Result, StateError};
 use crate::{Bytes, Cell, Message, Query};
 
 /// Increase this whenever a key or a row changes shape, including [`Cell`] and [`Message`]. An index with
@@ -74,19 +74,21 @@ pub struct Tables {
     pub last_indexed_owner: Option<Option<HandleId>>,
 }
 
+impl Default for Tables {
+    /// Creates empty tables in memory.
+    fn default() -> Self {
+        let progress = Progress { layout: LAYOUT, ..Progress::default() };
+        Self { index: Index::default(), progress, last_indexed_owner: None }
+    }
+}
+
 impl Tables {
-    pub fn load(index: Index) -> Result<Self, StateError> {
+    pub fn load(index: Index) -> Result<Self> {
         let progress = index.get(PROGRESS)?.unwrap_or(Progress { layout: LAYOUT, ..Progress::default() });
         if progress.layout != LAYOUT {
             return Err(StateError::Index("was written by another version of rollbook".into()));
         }
         Ok(Self { index, progress, last_indexed_owner: None })
-    }
-
-    /// Creates empty tables in memory.
-    pub fn empty() -> Self {
-        let progress = Progress { layout: LAYOUT, ..Progress::default() };
-        Self { index: Index::default(), progress, last_indexed_owner: None }
     }
 
     /// Prepares the rows for saving. They must include every entry up to `checkpoint` and none after it.
@@ -110,25 +112,25 @@ impl Tables {
         Change::Counters { last_run, last_cell_version, receipts }
     }
 
-    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>, StateError> {
+    pub fn pruned(&self, run: &str) -> Result<Option<Pruned>> {
         self.index.get(&pruned_key(run))
     }
 
-    pub fn all_pruned(&self) -> Result<Vec<Pruned>, StateError> {
+    pub fn all_pruned(&self) -> Result<Vec<Pruned>> {
         self.index.scan(&pruned_key(""), &pruned_key(""), usize::MAX)
     }
 
     /// Whether a run has this id, or had it.
-    pub fn is_taken(&self, run: &str) -> Result<bool, StateError> {
+    pub fn is_taken(&self, run: &str) -> Result<bool> {
         Ok(self.head(run)?.is_some() || self.pruned(run)?.is_some())
     }
 
-    pub fn head(&self, run: &str) -> Result<Option<Head>, StateError> {
+    pub fn head(&self, run: &str) -> Result<Option<Head>> {
         self.index.get(&head_key(run))
     }
 
     /// The ids of the runs that a query selects, newest first.
-    pub fn runs(&self, query: &Query) -> Result<Vec<String>, StateError> {
+    pub fn runs(&self, query: &Query) -> Result<Vec<String>> {
         let Some(newest) = query.before.map_or(Some(u64::MAX), |before| before.checked_sub(1)) else {
             return Ok(Vec::new());
         };
@@ -137,7 +139,7 @@ impl Tables {
     }
 
     /// The handles that own unfinished runs.
-    pub fn owners(&self) -> Result<Vec<HandleId>, StateError> {
+    pub fn owners(&self) -> Result<Vec<HandleId>> {
         let (mut owners, mut next) = (Vec::new(), Some(0));
         while let Some(from) = next {
             let first: Option<Owned> = self.index.scan(LEASED, &owned_prefix(Some(from)), 1)?.pop();
@@ -149,24 +151,19 @@ impl Tables {
     }
 
     /// An owner's unfinished runs with a number up to `newest`, newest first.
-    pub fn owned(
-        &self,
-        owner: Option<HandleId>,
-        newest: u64,
-        limit: usize,
-    ) -> Result<Vec<Owned>, StateError> {
+    pub fn owned(&self, owner: Option<HandleId>, newest: u64, limit: usize) -> Result<Vec<Owned>> {
         let list = owned_prefix(owner);
         self.index.scan(&list, &numbered(&list, !newest), limit)
     }
 
     /// The position of the last entry in the page that contains record `after + 1`. Commits link only
     /// backwards, so a read starts there.
-    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>, StateError> {
+    pub fn page_end(&self, head: &Head, after: u64) -> Result<Option<Position>> {
         let pages = page_prefix(head);
         Ok(self.index.scan(&pages, &numbered(&pages, after + 1), 1)?.pop().or(head.last))
     }
 
-    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>, StateError> {
+    pub fn messages(&self, head: &Head, after: u64, limit: usize) -> Result<Vec<Message>> {
         if head.last_message <= after {
             return Ok(Vec::new());
         }
@@ -174,23 +171,23 @@ impl Tables {
         self.index.scan(&inbox, &numbered(&inbox, after + 1), limit)
     }
 
-    pub fn cell(&self, key: &str) -> Result<Option<Cell>, StateError> {
+    pub fn cell(&self, key: &str) -> Result<Option<Cell>> {
         self.index.get(&cell_key(key))
     }
 
     /// A cell's version, where 0 is "absent".
-    pub fn cell_version(&self, key: &str) -> Result<u64, StateError> {
+    pub fn cell_version(&self, key: &str) -> Result<u64> {
         Ok(self.cell(key)?.map_or(0, |cell| cell.version))
     }
 
-    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>, StateError> {
+    pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>> {
         let prefix = cell_key(prefix);
         self.index.scan(&prefix, &prefix, usize::MAX)
     }
 
     /// Applies an entry, both when it is first written and when it is replayed. Returns the epoch or message
     /// id that the entry gives its caller, or 0.
-    pub fn apply(&mut self, extent: Extent, entry: LogEntry) -> Result<u64, StateError> {
+    pub fn apply(&mut self, extent: Extent, entry: LogEntry) -> Result<u64> {
         let mut given = 0;
         for change in entry.changes {
             if let Change::Lease { epoch: number, .. } | Change::Message { id: number, .. } = change {
@@ -207,7 +204,7 @@ impl Tables {
         Ok(given)
     }
 
-    fn change(&mut self, extent: Extent, change: Change) -> Result<(), StateError> {
+    fn change(&mut self, extent: Extent, change: Change) -> Result<()> {
         match change {
             Change::Create { run, name, number } => {
                 self.progress.last_run = self.progress.last_run.max(number);
@@ -309,7 +306,7 @@ impl Tables {
 
     /// The head of a run that must exist because the log or a list names it. A missing head means a damaged
     /// index.
-    pub fn known(&self, run: &str) -> Result<Head, StateError> {
+    pub fn known(&self, run: &str) -> Result<Head> {
         self.head(run)?.ok_or_else(|| StateError::Index(format!("has lost run {run}")))
     }
 }

@@ -39,9 +39,8 @@ pub struct Local;
 impl Volume for Local {
     fn open(&self, path: &Path, access: Access) -> io::Result<Box<dyn VolumeFile>> {
         let is_new = access == Access::Create;
-        Ok(Box::new(
-            files::private().write(access != Access::Read).create(is_new).truncate(is_new).open(path)?,
-        ))
+        let file = files::private().write(access != Access::Read).create(is_new).truncate(is_new).open(path);
+        Ok(Box::new(file?))
     }
 
     fn length(&self, path: &Path) -> io::Result<u64> {

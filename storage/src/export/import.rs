@@ -168,11 +168,8 @@ impl<'a> Import<'a> {
                 chunk.iter().map(|(lease, commit)| store.append(lease, commit.clone())).collect();
             try_join_all(appends).await?;
         }
-        let markers = vec![
-            write(IMPORTING, Some(self.marker), None),
-            write(IMPORTED, None, Some(checksum.into_bytes().into())),
-        ];
-        store.write_cells(markers).await?;
+        let done = write(IMPORTED, None, Some(checksum.into_bytes().into()));
+        store.write_cells(vec![write(IMPORTING, Some(self.marker), None), done]).await?;
         self.done.extend(self.reopenings.drain(..).map(|(lease, _)| lease));
         self.release().await
     }
@@ -263,9 +260,8 @@ impl<'a> Import<'a> {
             match self.store.acquire(run).await {
                 Err(StoreError::Driven { driver, .. }) => {
                     tracing::warn!("waiting for the earlier import, by {driver}, to lose its lease");
-                    self.store
-                        .wait(Until::RunMoves { run: run.clone(), head: u64::MAX, driven: true })
-                        .await?;
+                    let released = Until::RunMoves { run: run.clone(), head: u64::MAX, driven: true };
+                    self.store.wait(released).await?;
                 }
                 result => return result,
             }

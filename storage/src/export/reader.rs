@@ -46,11 +46,8 @@ impl<'a> ExportReader<'a> {
         let text = self.text(LINE_BYTES)?;
         if text.last() != Some(&b'\n') {
             let is_long = text.len() as u64 == LINE_BYTES;
-            return Err(self.damage(if is_long {
-                "it is longer than 1 GiB"
-            } else {
-                "the export is cut short"
-            }));
+            let cause = if is_long { "it is longer than 1 GiB" } else { "the export is cut short" };
+            return Err(self.damage(cause));
         }
         let line = serde_json::from_slice(&text).map_err(|error| {
             let message = error.to_string();

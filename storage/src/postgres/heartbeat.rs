@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::limits::{RENEWALS, RETRY_TIMEOUT, SHORTEST_RENEWAL_TIMEOUT, TRUSTED_SHARE};
 use super::pool::{Attempts, ConnectionPool, QueryError};
@@ -44,24 +44,20 @@ struct HeartbeatStatus {
 }
 
 pub struct Heartbeat {
+    task: AbortOnDropHandle<()>,
     pool: ConnectionPool,
     status: watch::Receiver<HeartbeatStatus>,
     /// Wakes the task, which then creates the row or renews it early.
     wakeup: Arc<Notify>,
-    task: AbortHandle,
 }
 
 impl Heartbeat {
     pub fn new(pool: ConnectionPool, name: &str) -> Self {
         let (status_sender, status) = watch::channel(HeartbeatStatus::default());
         let wakeup = Arc::new(Notify::new());
-        let task = HeartbeatTask {
-            pool: pool.clone(),
-            name: name.to_owned(),
-            status_sender,
-            wakeup: wakeup.clone(),
-        };
-        Self { pool, status, wakeup, task: tokio::spawn(task.run()).abort_handle() }
+        let name = name.to_owned();
+        let task = HeartbeatTask { pool: pool.clone(), name, status_sender, wakeup: wakeup.clone() };
+        Self { pool, status, wakeup, task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 
     /// Waits until this process has a row whose lease is valid, and returns its identity.
@@ -77,12 +73,10 @@ impl Heartbeat {
                 }
                 (_, last_error) => {
                     self.wakeup.notify_one();
-                    timeout_at(deadline, status.changed())
-                        .await
-                        .map_err(|_| {
-                            self.pool.error(last_error.unwrap_or(QueryError::Timeout(RETRY_TIMEOUT)))
-                        })?
-                        .map_err(|_| self.pool.closed())?;
+                    let timed_out =
+                        |_| self.pool.error(last_error.unwrap_or(QueryError::Timeout(RETRY_TIMEOUT)));
+                    let changed = timeout_at(deadline, status.changed()).await.map_err(timed_out)?;
+                    changed.map_err(|_| self.pool.closed())?;
                     is_fresh = true;
                 }
             }
@@ -111,12 +105,6 @@ impl Heartbeat {
         while status.changed().await.is_ok() {}
         self.pool.close();
         status.borrow().identity.as_ref().map(|identity| identity.id)
-    }
-}
-
-impl Drop for Heartbeat {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 

@@ -194,15 +194,12 @@ impl ConnectionPool {
 
     pub fn error(&self, failure: QueryError) -> Error {
         let target = &self.target;
-        match failure {
-            QueryError::Unconnected { cause, .. } | QueryError::Transient(cause) => {
-                Error::Unreachable(format!("{target}: {cause}"))
-            }
-            QueryError::Timeout(time) => {
-                Error::Unreachable(format!("{target}: no answer in {} seconds", time.as_secs()))
-            }
-            QueryError::Refused(cause) => Error::Unusable(format!("{target}: {cause}")),
-        }
+        let cause = match failure {
+            QueryError::Unconnected { cause, .. } | QueryError::Transient(cause) => cause,
+            QueryError::Timeout(time) => format!("no answer in {} seconds", time.as_secs()),
+            QueryError::Refused(cause) => return Error::Unusable(format!("{target}: {cause}")),
+        };
+        Error::Unreachable(format!("{target}: {cause}"))
     }
 
     pub fn closed(&self) -> Error {

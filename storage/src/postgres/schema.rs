@@ -20,11 +20,8 @@ pub async fn exists(pool: &ConnectionPool) -> Result<bool, Error> {
 pub async fn prepare(pool: &ConnectionPool) -> Result<String, Error> {
     loop {
         let found = exists(pool).await?;
-        let rows = if found {
-            pool.query("SELECT version, id, current_setting('fsync') FROM rollbook.store", &[]).await?
-        } else {
-            Vec::new()
-        };
+        let sql = "SELECT version, id, current_setting('fsync') FROM rollbook.store";
+        let rows = if found { pool.query(sql, &[]).await? } else { Vec::new() };
         let (version, target) = (rows.first().map_or(Ok(0), |row| column(row, 0))?, &pool.target);
         match rows.first() {
             Some(row) if version == VERSION => {
@@ -41,9 +38,8 @@ pub async fn prepare(pool: &ConnectionPool) -> Result<String, Error> {
                 )));
             }
             _ if found && version < 1 => {
-                return Err(Error::Unusable(format!(
-                    "{target}: the table rollbook.store has lost its version"
-                )));
+                let error = format!("{target}: the table rollbook.store has lost its version");
+                return Err(Error::Unusable(error));
             }
             _ => pool.script(&script()).await.map_err(|failure| pool.error(failure))?,
         }

@@ -34,6 +34,8 @@ const KEYWORDS: [(&str, Option<&str>); 16] = [
     ("lease_seconds", None),
 ];
 
+const UNKNOWN_SSLMODE: &str = "sslmode must be disable, allow, prefer, require, verify-ca or verify-full";
+
 /// Where a local server's socket is on Debian and Red Hat, and elsewhere.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
@@ -123,11 +125,7 @@ impl Target {
             "prefer" => (&[SslMode::Prefer, SslMode::Disable], tls::Check::Nothing),
             "allow" => (&[SslMode::Disable, SslMode::Prefer], tls::Check::Nothing),
             "disable" => (&[SslMode::Disable], tls::Check::Nothing),
-            _ => {
-                return Err(
-                    "sslmode must be disable, allow, prefer, require, verify-ca or verify-full".into()
-                );
-            }
+            _ => return Err(UNKNOWN_SSLMODE.into()),
         };
         let mut identity = None;
         if mode != "disable"
@@ -153,11 +151,8 @@ impl Target {
             }
             let modes = if is_socket { &[SslMode::Disable] } else { modes };
             hosts.push(modes.iter().map(|mode| config.clone().ssl_mode(*mode).clone()).collect());
-            names.push(if host.contains(':') {
-                format!("[{host}]:{port}")
-            } else {
-                format!("{host}:{port}")
-            });
+            let host = if host.contains(':') { format!("[{host}]") } else { host };
+            names.push(format!("{host}:{port}"));
         }
 
         let term = settings.seconds("lease_seconds", LEASE_SECONDS)?;
@@ -229,10 +224,8 @@ fn hosts_and_ports(settings: &Settings) -> Result<Vec<(String, u16)>, String> {
 
 fn stored_password(file: &Path, login: [&str; 4]) -> Option<String> {
     if std::fs::metadata(file).ok()?.permissions().mode() & 0o077 != 0 {
-        tracing::warn!(
-            "{} is passed over, because others may read it; `chmod 600` mends that",
-            file.display()
-        );
+        let file = file.display();
+        tracing::warn!("{file} is passed over, because others may read it; `chmod 600` mends that");
         return None;
     }
     passfile::password(&std::fs::read_to_string(file).ok()?, login)

@@ -48,9 +48,8 @@ pub fn connector(check: Check, identity: Option<(PathBuf, PathBuf)>) -> Result<M
         None => builder.with_no_client_auth(),
         Some((certificate, file)) => {
             let key = PrivateKeyDer::from_pem_file(&file).map_err(|error| unusable(&file, &error))?;
-            builder
-                .with_client_auth_cert(certificates(&certificate)?, key)
-                .map_err(|error| unusable(&file, &error))?
+            let chain = certificates(&certificate)?;
+            builder.with_client_auth_cert(chain, key).map_err(|error| unusable(&file, &error))?
         }
     }))
 }

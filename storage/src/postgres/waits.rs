@@ -89,9 +89,8 @@ impl WaitChecker {
     /// Schedules a check of the waits on these topics.
     pub fn wake(&self, topics: impl IntoIterator<Item = TopicHash>) {
         let Registry { parked, due, .. } = &mut *locked(&self.registry);
-        due.extend(
-            topics.into_iter().filter(|topic| *topic == TopicHash::ANYTHING || parked.contains_key(topic)),
-        );
+        let is_awaited = |topic: &TopicHash| *topic == TopicHash::ANYTHING || parked.contains_key(topic);
+        due.extend(topics.into_iter().filter(is_awaited));
         if !due.is_empty() {
             self.wakeup.notify_one();
         }

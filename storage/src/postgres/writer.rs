@@ -7,9 +7,9 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_postgres::types::ToSql;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::{Batch, BatchWrite, STATEMENT, WriteKind, WriteOutcome};
 use super::limits::{
@@ -34,11 +34,11 @@ enum WriterMessage {
 }
 
 pub struct BatchWriter {
+    task: AbortOnDropHandle<()>,
     pool: ConnectionPool,
     messages: mpsc::UnboundedSender<WriterMessage>,
     /// Why the last attempt to send the current batch failed.
     last_error: Arc<Mutex<Option<QueryError>>>,
-    task: AbortHandle,
 }
 
 /// A write that a caller is waiting for. If the caller is dropped, any lease that the write was granted is
@@ -80,15 +80,13 @@ impl BatchWriter {
             unannounced: HashSet::new(),
             announced: Instant::now(),
         };
-        Self { pool, messages, last_error, task: tokio::spawn(task.run(inbox)).abort_handle() }
+        Self { pool, messages, last_error, task: AbortOnDropHandle::new(tokio::spawn(task.run(inbox))) }
     }
 
     pub async fn write(&self, write: Arc<BatchWrite>) -> Result<WriteOutcome, Error> {
         if write.size() > WRITE_BYTES {
-            return Err(Error::Unusable(format!(
-                "one write cannot be larger than {} MiB",
-                WRITE_BYTES >> 20
-            )));
+            let most = WRITE_BYTES >> 20;
+            return Err(Error::Unusable(format!("one write cannot be larger than {most} MiB")));
         }
         let (caller, answer) = oneshot::channel();
         let queued = QueuedWrite { write: write.clone(), caller: Some(caller) };
@@ -112,12 +110,6 @@ impl BatchWriter {
         let _ = timeout(CLOSE_TIMEOUT, flushed).await;
         self.task.abort();
         self.pool.close();
-    }
-}
-
-impl Drop for BatchWriter {
-    fn drop(&mut self) {
-        self.task.abort();
     }
 }
 
@@ -169,9 +161,8 @@ impl WriterTask {
             && bytes < BATCH_BYTES
             && let Some(job) = self.queue.pop_front()
         {
-            if job.write.kind == WriteKind::Release
-                || job.caller.as_ref().is_none_or(|caller| !caller.is_closed())
-            {
+            let is_abandoned = job.caller.as_ref().is_some_and(|caller| caller.is_closed());
+            if job.write.kind == WriteKind::Release || !is_abandoned {
                 bytes += job.write.size();
                 jobs.push(job);
             }

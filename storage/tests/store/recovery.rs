@@ -181,7 +181,7 @@ async fn a_snapshot_outlives_a_restart_and_a_log_that_lost_its_end_is_refused() 
 }
 
 #[tokio::test]
-async fn a_torn_tail_is_saved_aside_and_writing_goes_on() {
+async fn a_torn_tail_is_saved_apart_and_writing_goes_on() {
     for kept in [1, 19, 20, 45] {
         let (dir, first_frame) = two_frames().await;
         drop_index(dir.path());
@@ -192,9 +192,9 @@ async fn a_torn_tail_is_saved_aside_and_writing_goes_on() {
         store.append(&store.acquire(&id("r")).await.unwrap(), commit(1, &["again"])).await.unwrap();
         store.close().await;
         let files = fs::read_dir(dir.path().join("log")).unwrap().map(|file| file.unwrap().path());
-        let aside: Vec<_> =
+        let saved: Vec<_> =
             files.filter(|path| path.extension().unwrap() == "torn").flat_map(fs::read).collect();
-        assert_eq!(aside, [tail]);
+        assert_eq!(saved, [tail]);
         drop_index(dir.path());
         assert_eq!(records(&open(dir.path()).await, "r", 0).await, ["first", "again"]);
     }

@@ -43,10 +43,8 @@ pub fn refuse_conflict(source: &SourceText, host: &str, entries: &[Rc<HostEntry>
             format!("{value} in line {}", source.position(entry.span).0)
         };
         let (first, last) = (describe(first), describe(second));
-        let problem = second
-            .span
-            .problem(format!("the host `{host}` has two values of `{}`: {first} and {last}", names[0]));
-        return Err(problem.suggest(
+        let message = format!("the host `{host}` has two values of `{}`: {first} and {last}", names[0]);
+        return Err(second.span.problem(message).suggest(
             "if these are two machines, give each its own name, as in `app-1 ansible_host=192.0.2.1 ansible_port=2201`",
         ));
     }

@@ -58,9 +58,8 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
         if let Some((name, suffix)) = section(line) {
             const SUFFIXES: [&str; 3] = ["hosts", "vars", "children"];
             if !SUFFIXES.contains(&suffix) {
-                return Err(span
-                    .problem(format!("unknown kind of section `{suffix}`"))
-                    .choose(suffix, SUFFIXES));
+                let problem = span.problem(format!("unknown kind of section `{suffix}`"));
+                return Err(problem.choose(suffix, SUFFIXES));
             }
             group = inventory.group(name, span)?;
             section_kind = suffix;

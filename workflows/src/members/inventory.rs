@@ -208,13 +208,8 @@ fn split_port(pattern: &str) -> (&str, Option<&str>) {
     (bare.filter(|address| is_address(address)).unwrap_or(host), port)
 }
 
-/// Expands the ranges in a pattern. Each host counts for `host_bytes` in `expanded`, before any host is allocated.
-fn expand(
-    pattern: &str,
-    span: Span,
-    host_bytes: usize,
-    expanded: &mut usize,
-) -> Result<Vec<String>, Problem> {
+/// Expands the ranges in a pattern. Each host counts for `per_host` in `expanded`, before any host is allocated.
+fn expand(pattern: &str, span: Span, per_host: usize, expanded: &mut usize) -> Result<Vec<String>, Problem> {
     let malformed = || {
         let problem = span.problem(format!("`{pattern}` is neither a host nor a range of hosts"));
         problem.suggest("write a range as `web[01:20]`, `web[1:9:2]` or `db-[a:f]`")
@@ -236,7 +231,7 @@ fn expand(
     if rest.contains([']', '=', ',']) || (rest.ends_with(':') && !rest.ends_with("::")) {
         return Err(malformed());
     }
-    count_expansion(expanded, hosts.saturating_mul(host_bytes), span)?;
+    count_expansion(expanded, hosts.saturating_mul(per_host), span)?;
     let name = |index: usize| {
         let (mut name, mut period) = (String::new(), hosts);
         for (before, values) in &ranges {
@@ -281,15 +276,9 @@ pub fn is_inventory(document: &Node) -> bool {
         && entries.iter().all(|entry| entry.value.text().is_none() || entry.value.is_null())
 }
 
-pub fn read(
-    source: &SourceText,
-    document: &Node,
-    builder: ListBuilder,
-    shape: &Shape,
-) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::new(source, builder);
+pub fn read(mut inventory: Inventory, document: &Node, shape: &Shape) -> Result<Vec<Member>, Problem> {
     for entry in entries(document)?.iter().filter(|entry| &*entry.key != "_meta") {
-        read_group(&mut inventory, &entry.key, entry.key_span, Some(&entry.value))?;
+        read_group(&mut inventory, (&entry.key, entry.key_span, Some(&entry.value)))?;
     }
     if let Some(hostvars) = document.get("_meta").and_then(|meta| meta.get("hostvars")) {
         read_hosts(&mut inventory, hostvars, None)?;
@@ -297,20 +286,15 @@ pub fn read(
     inventory.members(shape)
 }
 
-fn read_group(
-    inventory: &mut Inventory,
-    name: &str,
-    span: Span,
-    body: Option<&Node>,
-) -> Result<usize, Problem> {
+fn read_group(inventory: &mut Inventory, (name, span, body): NamedNode) -> Result<usize, Problem> {
     let group = inventory.group(name, span)?;
     for Entry { key, key_span, value } in body.map(entries).transpose()?.unwrap_or_default() {
         match &**key {
             "hosts" => read_hosts(inventory, value, Some(group))?,
             "vars" => inventory.add_vars(group, vars(value)?, *key_span)?,
             "children" => {
-                for (name, span, body) in named(value)? {
-                    let child = read_group(inventory, name, span, body)?;
+                for node @ (_, span, _) in named(value)? {
+                    let child = read_group(inventory, node)?;
                     inventory.add_child(group, child, span)?;
                 }
             }

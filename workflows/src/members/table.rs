@@ -22,10 +22,8 @@ const SEP_PREFIX: &str = "sep=";
 
 fn names_id(header: &str, delimiter: char, shape: &Shape) -> bool {
     let is_words = |cell: &str| cell.chars().all(|c| c.is_alphanumeric() || " _-.\"".contains(c));
-    header
-        .split(delimiter)
-        .take(COLUMNS)
-        .any(|cell| (shape.id.is_some() || is_words(cell)) && shape.names_id(cell))
+    let mut cells = header.split(delimiter).take(COLUMNS);
+    cells.any(|cell| (shape.id.is_some() || is_words(cell)) && shape.names_id(cell))
 }
 
 /// Whether this line is a header with an id column, which may be its only column.
@@ -65,9 +63,8 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
     for (index, name) in columns.iter_mut().enumerate().filter(|(_, name)| name.is_empty()) {
         *name = format!("column_{}", index + 1);
     }
-    let id_field = shape
-        .id_field(|field| columns.iter().any(|column| column == field))
-        .ok_or_else(|| shape.no_id(span, columns[..named].iter().map(String::as_str)))?;
+    let id_field = shape.id_field(|field| columns.iter().any(|column| column == field));
+    let id_field = id_field.ok_or_else(|| shape.no_id(span, columns[..named].iter().map(String::as_str)))?;
     let id_column = columns.iter().position(|column| *column == id_field).unwrap_or_default();
     // Merged cells leave gaps in a row of group headings.
     let has_gaps = rows.filled() < written;
@@ -131,9 +128,8 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
             let line = source.position(source.span(header)).0;
             let problem =
                 span.problem(format!("this may be a member, but it is above the header in line {line}"));
-            return Err(
-                problem.suggest("move the header to the top, or start this line with `#` if it is a title")
-            );
+            let fix = "move the header to the top, or start this line with `#` if it is a title";
+            return Err(problem.suggest(fix));
         }
     }
     Ok(builder.members)

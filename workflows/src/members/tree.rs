@@ -61,7 +61,7 @@ pub fn read(source: &SourceText, documents: Vec<Node>, shape: &Shape) -> Result<
     if let [only] = &documents[..]
         && inventory::is_inventory(only)
     {
-        return inventory::read(source, only, builder, shape);
+        return inventory::read(inventory::Inventory::new(source, builder), only, shape);
     }
     let mut items = Vec::new();
     for document in &documents {

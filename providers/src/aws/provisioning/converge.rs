@@ -13,6 +13,9 @@ pub const ENDLESS: Period = Period::seconds(u64::MAX);
 /// A call to AWS that can be repeated.
 pub type Fetch<'a, T> = &'a (dyn Fn() -> BoxFuture<'a, Result<T>> + Sync);
 
+/// A call that reads one resource, and returns `None` if the resource is absent.
+pub type Observe<'a, T> = Fetch<'a, Option<Observed<T>>>;
+
 /// A resource as one read found it.
 pub struct Observed<T> {
     pub tags: Tags,
@@ -44,7 +47,7 @@ pub struct OwnedResource<'a, T> {
     pub owner: Owner,
     /// The number of the step's current attempt, from 1.
     pub attempt: u32,
-    pub fetch: Fetch<'a, Option<Observed<T>>>,
+    pub fetch: Observe<'a, T>,
 }
 
 impl<T> OwnedResource<'_, T> {
@@ -138,11 +141,7 @@ pub enum Pattern {
 }
 
 impl AwsTask<'_> {
-    pub(super) fn resource<'a, T>(
-        &self,
-        title: String,
-        fetch: Fetch<'a, Option<Observed<T>>>,
-    ) -> OwnedResource<'a, T> {
+    pub(super) fn resource<'a, T>(&self, title: String, fetch: Observe<'a, T>) -> OwnedResource<'a, T> {
         OwnedResource { title, owner: self.request.site.owner.clone(), attempt: self.request.attempt, fetch }
     }
 

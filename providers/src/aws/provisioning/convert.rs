@@ -2,10 +2,12 @@
 
 use std::str::FromStr;
 
-use rollbook_workflows::{kinds::instance_group::resources::Names, provider::Tags};
-use serde_json::{Value, json};
+use rollbook_workflows::kinds::instance_group::resources::Names;
 
-use crate::aws::{AwsError, Result, Xml};
+use crate::{
+    aws::{AwsError, Result, Xml},
+    prelude::*,
+};
 
 /// Reads a list of tags. EC2 spells the field names in lower case, and the other services capitalize them.
 pub fn tags_at(xml: &Xml, path: &str) -> Tags {
@@ -20,6 +22,10 @@ pub fn tag_list(tags: &Tags) -> Value {
 /// Collects one field from each item.
 pub fn column<'a>(items: impl IntoIterator<Item = &'a Xml>, field: &str) -> Names {
     items.into_iter().map(|item| item.text(field).to_owned()).collect()
+}
+
+pub fn join(names: &Names, separator: &str) -> String {
+    Vec::from_iter(names.iter().cloned()).join(separator)
 }
 
 pub fn number<T: FromStr>(xml: &Xml, path: &str) -> Result<T> {

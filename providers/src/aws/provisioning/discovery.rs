@@ -10,14 +10,18 @@ use rollbook_workflows::{
         },
         rules::image_parameter,
     },
-    kubernetes::{KubernetesOperation, Resource},
+    kubernetes::KubernetesOperation,
 };
 use serde_json::{Value, json};
 
-use super::{AwsTask, convert::column, eks::ABSENT};
+use super::{
+    AwsTask,
+    convert::{column, join},
+    eks::ABSENT,
+};
 use crate::{
     aws::{ApiCall, Partition, Result, Service, none_if},
-    kubernetes::{Reply, eks::kubeconfig_mismatch},
+    kubernetes::{Reply, eks::kubeconfig_mismatch, resource},
 };
 
 /// How to look up one kind of VPC resource by name.
@@ -65,12 +69,12 @@ fn cluster_of(found: &Value) -> EksCluster {
 }
 
 impl AwsTask<'_> {
-    pub(super) async fn survey(&self, def: &Provisioning) -> Result<Discovery> {
+    pub(super) async fn discover(&self, def: &Provisioning) -> Result<Discovery> {
         let account = self.aws.account().await?;
         let call = ApiCall::read(Service::Eks, "DescribeCluster", json!({}))
             .at(Method::GET, &["clusters", &def.cluster]);
         let cluster = none_if(ABSENT, self.aws.json(&call).await)?.map(|reply| reply["cluster"].clone());
-        let mut survey = Discovery {
+        let mut found = Discovery {
             partition: Partition::of(&account.region).name.into(),
             cluster: cluster.as_ref().map(cluster_of).unwrap_or_default(),
             account: Some(account.clone()),
@@ -78,47 +82,45 @@ impl AwsTask<'_> {
         };
         match &cluster {
             _ if self.request.is_destroying => {}
-            Some(cluster) => self.resolve(def, cluster, &mut survey).await?,
-            None => survey.faults.push(format!("AWS {account} has no EKS cluster {}", def.cluster)),
+            Some(cluster) => self.resolve(def, cluster, &mut found).await?,
+            None => found.faults.push(format!("AWS {account} has no EKS cluster {}", def.cluster)),
         }
         match &def.provisioner {
             Provisioner::Eks(_) => {
-                survey.role = self.find_role().await?;
-                survey.profile = self.find_profile().await?;
-                survey.template = self.find_template().await?;
-                survey.group = self.find_group().await?;
+                found.role = self.find_role().await?;
+                found.profile = self.find_profile().await?;
+                found.template = self.find_template().await?;
+                found.group = self.find_group().await?;
                 if cluster.is_some() {
-                    self.read_aws_auth(def, &mut survey).await?;
+                    self.read_aws_auth(def, &mut found).await?;
                 }
             }
-            Provisioner::Managed(_) => survey.managed = self.find_managed(ManagedKind::NodeGroup).await?,
+            Provisioner::Managed(_) => found.managed = self.find_managed(ManagedKind::NodeGroup).await?,
             Provisioner::Fargate(_) => {
-                survey.role = self.find_role().await?;
-                survey.managed = self.find_managed(ManagedKind::FargateProfile).await?;
+                found.role = self.find_role().await?;
+                found.managed = self.find_managed(ManagedKind::FargateProfile).await?;
             }
         }
-        Ok(survey)
+        Ok(found)
     }
 
     /// Resolves the subnets, security groups, image and instance profile that the definition names.
-    async fn resolve(&self, def: &Provisioning, cluster: &Value, survey: &mut Discovery) -> Result<()> {
+    async fn resolve(&self, def: &Provisioning, cluster: &Value, found: &mut Discovery) -> Result<()> {
         let (subnets, groups) = match &def.provisioner {
             Provisioner::Eks(eks) => (&eks.subnets, &eks.security_groups[..]),
             Provisioner::Managed(group) => (&group.subnets, &group.security_groups[..]),
             Provisioner::Fargate(profile) => (&profile.subnets, &[][..]),
         };
         let vpc = cluster["resourcesVpcConfig"]["vpcId"].as_str();
-        survey.subnets = self.ids(&SUBNET, subnets, vpc, &mut survey.faults).await?;
-        survey.security_groups = self.ids(&SECURITY_GROUP, groups, vpc, &mut survey.faults).await?;
+        found.subnets = self.ids(&SUBNET, subnets, vpc, &mut found.faults).await?;
+        found.security_groups = self.ids(&SECURITY_GROUP, groups, vpc, &mut found.faults).await?;
         let Provisioner::Eks(eks) = &def.provisioner else { return Ok(()) };
-        survey.image = self.image(eks, &text(&cluster["version"]), &mut survey.faults).await?;
+        found.image = self.image(eks, &text(&cluster["version"]), &mut found.faults).await?;
         if let NodeRole::Existing { role, profile } = &eks.role {
             match self.profile(profile).await? {
                 Some(seen) if seen.state.contains(role) => {}
-                Some(_) => {
-                    survey.faults.push(format!("instance profile {profile} does not hold role {role}"))
-                }
-                None => survey.faults.push(format!("there is no instance profile {profile}")),
+                Some(_) => found.faults.push(format!("instance profile {profile} does not hold role {role}")),
+                None => found.faults.push(format!("there is no instance profile {profile}")),
             }
         }
         Ok(())
@@ -139,8 +141,8 @@ impl AwsTask<'_> {
                 continue;
             }
             // A filter takes `*` and `?` as wildcards.
-            let (literal, mut found) =
-                (name.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?"), Names::new());
+            let literal = name.replace('\\', r"\\").replace('*', r"\*").replace('?', r"\?");
+            let mut found = Names::new();
             for filter in kind.filters {
                 let filters = [(*filter, literal.as_str())].into_iter().chain(vpc.map(|vpc| ("vpc-id", vpc)));
                 let filters: Value =
@@ -151,8 +153,7 @@ impl AwsTask<'_> {
             match found.len() {
                 1 => ids.append(&mut found),
                 0 => faults.push(format!("the cluster's VPC has no {noun} named {name}")),
-                _ => faults
-                    .push(format!("the {noun} name {name} fits {}", Vec::from_iter(found).join(" and "))),
+                _ => faults.push(format!("the {noun} name {name} fits {}", join(&found, " and "))),
             }
         }
         Ok(ids)
@@ -172,9 +173,8 @@ impl AwsTask<'_> {
         let is_arm = column(kind.items("processorInfo/supportedArchitectures"), "").contains("arm64");
         let name = image_parameter(eks, version, if is_arm { "arm64" } else { "x86_64" }).unwrap_or_default();
         let call = ApiCall::read(Service::Ssm, "GetParameter", json!({"Name": name}));
-        let id = none_if("ParameterNotFound", self.aws.json(&call).await)?
-            .map(|it| text(&it["Parameter"]["Value"]));
-        let id = id.filter(|id| id.starts_with("ami-"));
+        let reply = none_if("ParameterNotFound", self.aws.json(&call).await)?;
+        let id = reply.map(|it| text(&it["Parameter"]["Value"])).filter(|id| id.starts_with("ami-"));
         if id.is_none() {
             faults.push(format!("no parameter {name} holds the id of an image"));
         }
@@ -182,21 +182,20 @@ impl AwsTask<'_> {
     }
 
     /// Reads `aws-auth`, if the user's kubeconfig is for this cluster.
-    async fn read_aws_auth(&self, def: &Provisioning, survey: &mut Discovery) -> Result<()> {
-        survey.unreached = kubeconfig_mismatch(def.context.as_deref(), &survey.cluster)?;
-        if survey.unreached.is_some() {
+    async fn read_aws_auth(&self, def: &Provisioning, found: &mut Discovery) -> Result<()> {
+        found.unreached = kubeconfig_mismatch(def.context.as_deref(), &found.cluster)?;
+        if found.unreached.is_some() {
             return Ok(());
         }
         // A connection that was opened before the kubeconfig last changed may lead to another cluster.
-        self.kubernetes.disconnect(def.context.as_deref());
-        let (api_version, plural, namespace) = ("v1".into(), "configmaps".into(), Some(NAMESPACE.into()));
-        let get = KubernetesOperation::Get(Resource { api_version, plural, namespace }, NAME.into());
+        self.context.host.kubernetes.disconnect(def.context.as_deref());
+        let get = KubernetesOperation::Get(resource("v1", "configmaps", Some(NAMESPACE)), NAME.into());
         let Reply::Objects(uid, mut maps) = self.call_cluster(get).await? else {
             return Err("the cluster gave no aws-auth".into());
         };
         let owner = self.request.site.owner.to_string();
-        survey.mapped = aws_auth::read(&maps.pop().unwrap_or_default(), &owner)?;
-        survey.cluster_uid = Some(uid);
+        found.mapped = aws_auth::read(&maps.pop().unwrap_or_default(), &owner)?;
+        found.cluster_uid = Some(uid);
         Ok(())
     }
 }

@@ -1,16 +1,16 @@
 //! Managed node groups and Fargate profiles.
 
-use std::collections::BTreeMap;
-
 use http::Method;
 use rollbook_workflows::kinds::instance_group::resources::{Found, Managed, ManagedKind, Release, Shift};
-use serde_json::{Value, json};
 
 use super::{
     AwsTask,
     converge::{ENDLESS, ErrorRules, Fetch, Observed, OnError::*, Pattern::*, poll_until, retry_write},
 };
-use crate::aws::{ApiCall, AwsError, Result, Service::Eks, none_if};
+use crate::{
+    aws::{ApiCall, AwsError, Result, Service::Eks, none_if},
+    prelude::*,
+};
 
 pub const ABSENT: &str = "ResourceNotFoundException";
 
@@ -26,9 +26,8 @@ const CREATION_RULES: ErrorRules = &[
 /// The names that the EKS API uses for one kind of resource.
 struct ApiNames {
     path: &'static str,
+    /// The key of the resource in a reply. With `Name` or `Arn` appended, it is the key of the name or the ARN.
     object: &'static str,
-    name: &'static str,
-    arn: &'static str,
     describe: &'static str,
     create: &'static str,
     delete: &'static str,
@@ -39,8 +38,6 @@ fn api_names(kind: ManagedKind) -> ApiNames {
         ManagedKind::NodeGroup => ApiNames {
             path: "node-groups",
             object: "nodegroup",
-            name: "nodegroupName",
-            arn: "nodegroupArn",
             describe: "DescribeNodegroup",
             create: "CreateNodegroup",
             delete: "DeleteNodegroup",
@@ -48,8 +45,6 @@ fn api_names(kind: ManagedKind) -> ApiNames {
         ManagedKind::FargateProfile => ApiNames {
             path: "fargate-profiles",
             object: "fargateProfile",
-            name: "fargateProfileName",
-            arn: "fargateProfileArn",
             describe: "DescribeFargateProfile",
             create: "CreateFargateProfile",
             delete: "DeleteFargateProfile",
@@ -102,13 +97,10 @@ fn issues(resource: &Value) -> String {
 
 /// Returns the entries to set and the keys to remove. `earlier` holds the map as it was planned from, and as
 /// it is now.
-fn edits<'a>(
-    earlier: [&'a BTreeMap<String, String>; 2],
-    wanted: &'a BTreeMap<String, String>,
-) -> (BTreeMap<&'a String, &'a String>, Vec<&'a String>) {
+fn edits(earlier: [&Tags; 2], wanted: &Tags) -> (Tags, BTreeSet<String>) {
     let set = wanted.iter().filter(|(key, value)| earlier.iter().any(|it| it.get(*key) != Some(value)));
     let gone = earlier.iter().flat_map(|it| it.keys()).filter(|key| !wanted.contains_key(*key));
-    (set.collect(), Vec::from_iter(gone.collect::<std::collections::BTreeSet<_>>()))
+    (set.map(|(key, value)| (key.clone(), value.clone())).collect(), gone.cloned().collect())
 }
 
 impl AwsTask<'_> {
@@ -167,16 +159,13 @@ impl AwsTask<'_> {
                 let delete = self.eks(api.delete, Method::DELETE, &[api.path, name], json!({}));
                 self.apply_eks(delete, &[(Code(ABSENT), Ignore), (Code(IN_USE), RetryBusy)]).await?;
                 let has_failed = |seen: &Observed<Value>| seen.state["status"] == "DELETE_FAILED";
-                match poll_until(ENDLESS, fetch, |seen| seen.as_ref().is_none_or(has_failed)).await? {
-                    Some(seen) => {
-                        Err(format!("EKS could not delete {kind} {name}{}", issues(&seen.state)).into())
-                    }
-                    None => Ok(()),
-                }
+                let left = poll_until(ENDLESS, fetch, |seen| seen.as_ref().is_none_or(has_failed)).await?;
+                let Some(seen) = left else { return Ok(()) };
+                Err(format!("EKS could not delete {kind} {name}{}", issues(&seen.state)).into())
             }
             (None, Some(wanted)) => {
                 let mut input = wanted.fixed.clone();
-                input[api.name] = name.into();
+                input[format!("{}Name", api.object)] = name.into();
                 input["tags"] = json!(wanted.tags);
                 input["clientRequestToken"] = self.token("creation").into();
                 if let Some((min, max)) = wanted.sizes {
@@ -186,15 +175,15 @@ impl AwsTask<'_> {
                     input["releaseVersion"] = json!(wanted.release.image);
                 }
                 let create = self.eks(api.create, Method::POST, &[api.path], input);
-                resource
-                    .create(Box::pin(async { self.apply_eks(create, CREATION_RULES).await.map(drop) }))
-                    .await
+                let creation = async { self.apply_eks(create, CREATION_RULES).await.map(drop) };
+                resource.create(Box::pin(creation)).await
             }
             (Some(former), Some(wanted)) => {
                 let found = resource.existing().await?;
                 let seen = state(&found);
                 self.configure(name, &found, [former, &seen], wanted).await?;
-                self.retag(found[api.arn].as_str().unwrap_or_default(), [former, &seen], wanted).await
+                let arn = found[format!("{}Arn", api.object)].as_str().unwrap_or_default();
+                self.retag(arn, [former, &seen], wanted).await
             }
         }
     }

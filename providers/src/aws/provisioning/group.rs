@@ -1,20 +1,20 @@
 //! Auto Scaling groups, with their processes, metrics, lifecycle hooks and warm pools.
 
-use std::collections::BTreeMap;
-
 use rollbook_workflows::kinds::instance_group::{
     LifecycleHook, WarmPool,
     resources::{Found, FoundGroup, Names, ScalingGroup, Shift, Trial},
 };
-use serde_json::{Value, json};
 
 use super::{
     AwsTask,
     converge::{ENDLESS, ErrorRules, Fetch, Observed, OnError::*, Pattern::*, await_settled, poll_until},
-    convert::{as_request, column, number, optional, tags_at},
+    convert::{as_request, column, join, number, optional, tags_at},
     instances::{members, reported_launch},
 };
-use crate::aws::{ApiCall, Result, Service::AutoScaling, Xml};
+use crate::{
+    aws::{ApiCall, Result, Service::AutoScaling, Xml},
+    prelude::*,
+};
 
 type Hooks = BTreeMap<String, LifecycleHook>;
 
@@ -50,11 +50,9 @@ fn seen(group: Xml) -> Observed<Xml> {
 }
 
 fn settings(group: &Xml) -> Result<ScalingGroup> {
-    let kinds = ["MixedInstancesPolicy", "LaunchTemplate", "LaunchConfigurationName"];
-    let launch =
-        kinds.into_iter().map(|kind| (kind, group.get(kind).map(|it| as_request(it, str::to_owned))));
-    let mut launch: Value =
-        launch.filter(|(_, value)| value.as_ref().is_some_and(|it| !it.is_null())).take(1).collect();
+    let kinds = ["MixedInstancesPolicy", "LaunchTemplate", "LaunchConfigurationName"].into_iter();
+    let given = kinds.filter_map(|kind| Some((kind, as_request(group.get(kind)?, str::to_owned))));
+    let mut launch: Value = given.filter(|(_, value)| !value.is_null()).take(1).collect();
     // A request takes a template's name or its id, and a reply has both.
     for path in ["/LaunchTemplate", "/MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification"] {
         let template = launch.pointer_mut(path).and_then(Value::as_object_mut);
@@ -101,23 +99,21 @@ fn group_input(group: &ScalingGroup, has_launch: bool) -> Value {
     let mut input = if has_launch { group.launch.clone() } else { json!({}) };
     input["MinSize"] = group.sizes.0.into();
     input["MaxSize"] = group.sizes.1.into();
-    input["VPCZoneIdentifier"] = Vec::from_iter(group.subnets.iter().cloned()).join(",").into();
+    input["VPCZoneIdentifier"] = join(&group.subnets, ",").into();
     input
 }
 
-fn tag_input<'a>(group: &str, tags: impl Iterator<Item = (&'a String, &'a (String, bool))>) -> Vec<Value> {
-    let tag = |(key, (value, is_propagated)): (&String, &(String, bool))| json!({"ResourceId": group, "ResourceType": "auto-scaling-group", "Key": key, "Value": value, "PropagateAtLaunch": is_propagated});
-    tags.map(tag).collect()
+/// A tag's key, its value, and whether the group's instances get the tag too.
+type Tag<'a> = (&'a String, &'a (String, bool));
+
+fn tag_input<'a>(group: &str, tags: impl IntoIterator<Item = Tag<'a>>) -> Vec<Value> {
+    let tag = |(key, (value, is_propagated)): Tag| json!({"ResourceId": group, "ResourceType": "auto-scaling-group", "Key": key, "Value": value, "PropagateAtLaunch": is_propagated});
+    tags.into_iter().map(tag).collect()
 }
 
 impl AwsTask<'_> {
-    async fn groups(&self, input: Value) -> Result<Vec<Xml>> {
-        let call = ApiCall::read(AutoScaling, "DescribeAutoScalingGroups", input);
-        self.aws.list(&call, "AutoScalingGroups").await
-    }
-
     async fn group(&self, name: &str) -> Result<Option<Observed<Xml>>> {
-        Ok(self.groups(json!({"AutoScalingGroupNames": [name]})).await?.pop().map(seen))
+        Ok(self.aws.scaling_groups(json!({"AutoScalingGroupNames": [name]})).await?.pop().map(seen))
     }
 
     /// Reads the scaling group, which must exist and have the owner's tags.
@@ -142,12 +138,12 @@ impl AwsTask<'_> {
         let owner = &self.request.site.owner;
         let filters =
             owner.tags.iter().map(|(key, value)| json!({"Name": format!("tag:{key}"), "Values": [value]}));
-        let tagged = self.groups(json!({"Filters": filters.collect::<Value>()})).await?;
+        let tagged = self.aws.scaling_groups(json!({"Filters": filters.collect::<Value>()})).await?;
         let mut groups = Vec::new();
         // A search by tags may lag further behind than a read by name.
-        for name in
-            column(&tagged, "AutoScalingGroupName").into_iter().chain(owner.names(None)).collect::<Names>()
-        {
+        let mut names = column(&tagged, "AutoScalingGroupName");
+        names.extend(owner.names(None));
+        for name in names {
             groups.extend(self.group(&name).await?);
         }
         let staying = groups.into_iter().filter(|it| !it.is_deleting || self.request.is_destroying);
@@ -209,7 +205,7 @@ impl AwsTask<'_> {
             *price = Value::Null;
         }
         input["DesiredCapacity"] = wanted.sizes.0.into();
-        input["Tags"] = tag_input(name, wanted.tags.iter()).into();
+        input["Tags"] = tag_input(name, &wanted.tags).into();
         if !wanted.first_hooks.is_empty() {
             input["LifecycleHookSpecificationList"] = wanted.first_hooks.iter().map(hook_input).collect();
         }
@@ -237,8 +233,7 @@ impl AwsTask<'_> {
         let gone: BTreeMap<_, _> = old.filter(|(key, _)| !wanted.tags.contains_key(*key)).collect();
         let new =
             wanted.tags.iter().filter(|(key, tag)| earlier.iter().any(|it| it.tags.get(*key) != Some(tag)));
-        let edits =
-            [("DeleteTags", tag_input(name, gone.into_iter())), ("CreateOrUpdateTags", tag_input(name, new))];
+        let edits = [("DeleteTags", tag_input(name, gone)), ("CreateOrUpdateTags", tag_input(name, new))];
         for (action, tags) in edits.into_iter().filter(|(_, tags)| !tags.is_empty()) {
             let call = ApiCall::write(AutoScaling, action, json!({"Tags": tags}));
             self.apply(call.idempotent(), SETTING_RULES).await?;
@@ -326,13 +321,10 @@ impl AwsTask<'_> {
 
     async fn warm_pool(&self, group: &str) -> Result<Option<Observed<WarmPool>>> {
         let reply = self.aws.query(&read("DescribeWarmPool", group)).await?;
-        let Some(pool) = reply.get("WarmPoolConfiguration").filter(|pool| !pool.children.is_empty()) else {
-            return Ok(None);
-        };
-        let state = WarmPool {
-            min_size: number(pool, "MinSize").unwrap_or(0),
-            max_size: number(pool, "MaxGroupPreparedCapacity").ok(),
-        };
+        let pool = reply.get("WarmPoolConfiguration").filter(|pool| !pool.children.is_empty());
+        let Some(pool) = pool else { return Ok(None) };
+        let min_size = number(pool, "MinSize").unwrap_or(0);
+        let state = WarmPool { min_size, max_size: number(pool, "MaxGroupPreparedCapacity").ok() };
         let is_deleting = pool.text("Status") == "PendingDelete";
         Ok(Some(Observed { tags: BTreeMap::new(), is_deleting, state }))
     }

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::{
     AwsTask,
     converge::{
-        ErrorRules, Fetch, Observed, OnError::*, OwnedResource, Pattern::*, await_settled, retry_write,
+        ErrorRules, Fetch, Observe, Observed, OnError::*, OwnedResource, Pattern::*, await_settled,
+        retry_write,
     },
     convert::{column, tag_list, tags_at},
 };
@@ -27,11 +28,8 @@ impl AwsTask<'_> {
         Ok(self.request.site.owner.in_region(&self.aws.account().await?.region))
     }
 
-    async fn iam_resource<'a, T>(
-        &self,
-        title: String,
-        fetch: Fetch<'a, Option<Observed<T>>>,
-    ) -> Result<OwnedResource<'a, T>> {
+    /// Like `resource`, for IAM, where the owner also names the region.
+    async fn in_iam<'a, T>(&self, title: String, fetch: Observe<'a, T>) -> Result<OwnedResource<'a, T>> {
         Ok(OwnedResource { owner: self.iam_owner().await?, ..self.resource(title, fetch) })
     }
 
@@ -79,7 +77,7 @@ impl AwsTask<'_> {
     /// Creates a role that `service` may assume. Deletes the role if `service` is `None`.
     pub(super) async fn change_role(&self, name: &str, service: Option<&str>) -> Result<()> {
         let fetch: Fetch<_> = &|| Box::pin(self.role(name));
-        let role = self.iam_resource(format!("role {name}"), fetch).await?;
+        let role = self.in_iam(format!("role {name}"), fetch).await?;
         let Some(service) = service else {
             if role.before_removal().await?.is_some() {
                 self.detach(name, self.policies(name).await?.iter().collect()).await?;
@@ -99,7 +97,7 @@ impl AwsTask<'_> {
 
     pub(super) async fn change_policies(&self, name: &str, shift: &Shift<Names>) -> Result<()> {
         let fetch: Fetch<_> = &|| Box::pin(self.role(name));
-        let role = self.iam_resource(format!("role {name}"), fetch).await?;
+        let role = self.in_iam(format!("role {name}"), fetch).await?;
         if !shift.to.is_empty() {
             role.existing().await?;
         } else if role.before_removal().await?.is_none() {
@@ -132,7 +130,7 @@ impl AwsTask<'_> {
     /// Makes sure that the profile exists with these roles. Deletes the profile if `roles` is `None`.
     pub(super) async fn change_profile(&self, name: &str, roles: Option<&Names>) -> Result<()> {
         let fetch: Fetch<_> = &|| Box::pin(self.profile(name));
-        let profile = self.iam_resource(format!("instance profile {name}"), fetch).await?;
+        let profile = self.in_iam(format!("instance profile {name}"), fetch).await?;
         let Some(roles) = roles else {
             if profile.before_removal().await?.is_some() {
                 retry_write(&|| Box::pin(self.delete_profile(name)), REMOVAL_RULES).await?;

@@ -1,16 +1,9 @@
 //! The instances of a scaling group, with their nodes.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
-
 use rollbook_workflows::{
     kinds::instance_group::resources::{Capacity, Names, ScalingInstance, Standard, launch},
     kubernetes::{KubernetesOperation, NodeRef},
-    members::Member,
 };
-use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
@@ -21,7 +14,7 @@ use super::{
 use crate::{
     aws::{ApiCall, Delivery, Result, Service, Xml, limits},
     kubernetes::Reply,
-    sync::lock,
+    prelude::*,
 };
 
 /// Caches the latest read of each run's scaling groups, so that polling all their instances costs one call.
@@ -56,11 +49,10 @@ impl AwsTask<'_> {
         let input = json!({"Filter": [{"Name": "tag:aws:autoscaling:groupName", "Value": [group]}], "MaxResults": limits::INSTANCES_PER_PAGE});
         for instance in &self.aws.instances(input).await? {
             let tags = tags_at(instance, "tagSet");
-            if let (Some(known), Some(id), Some(version)) = (
-                launches.get_mut(instance.text("instanceId")),
-                tags.get("aws:ec2launchtemplate:id"),
-                tags.get("aws:ec2launchtemplate:version"),
-            ) {
+            if let Some(known) = launches.get_mut(instance.text("instanceId"))
+                && let Some(id) = tags.get("aws:ec2launchtemplate:id")
+                && let Some(version) = tags.get("aws:ec2launchtemplate:version")
+            {
                 *known = launch(id, version);
             }
         }
@@ -104,10 +96,7 @@ impl AwsTask<'_> {
     /// Reads the state of each instance and its node. A cordon by `run` does not count against a node. If
     /// `run` is `None`, no cordon does.
     async fn capacity(&self, group: &Xml, run: Option<&str>) -> Result<Capacity> {
-        let nodes = match &self.request.site.cluster_uid {
-            Some(_) => Some(self.nodes().await?),
-            None => None,
-        };
+        let nodes = if self.request.site.cluster_uid.is_some() { Some(self.nodes().await?) } else { None };
         let mut instances = Vec::new();
         for instance in members(group) {
             let [id, state, health] =
@@ -126,12 +115,8 @@ impl AwsTask<'_> {
                     self.call_cluster(poll).await.err().map(|error| error.message)
                 }
             };
-            instances.push(ScalingInstance {
-                id: id.into(),
-                weight: number(instance, "WeightedCapacity").unwrap_or(1),
-                node,
-                flaw,
-            });
+            let weight = number(instance, "WeightedCapacity").unwrap_or(1);
+            instances.push(ScalingInstance { id: id.into(), weight, node, flaw });
         }
         Ok(Capacity { desired: number(group, "DesiredCapacity")?, instances })
     }
@@ -151,7 +136,7 @@ impl AwsTask<'_> {
     }
 
     fn slot(&self, group: &str) -> Slot {
-        let mut slots = lock(&self.snapshots.0);
+        let mut slots = lock(&self.context.host.snapshots.0);
         slots.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|it| is_fresh(&it)));
         slots.entry((self.request.run.clone(), group.into())).or_default().clone()
     }

@@ -13,39 +13,28 @@ mod iam;
 mod instances;
 mod template;
 
-use rollbook_engine::Period;
 use rollbook_workflows::{
-    effect::Output,
     kinds::instance_group::resources::{AwsOperation, AwsRequest, ResourceChange, aws_auth::Claim},
     kubernetes::{KubernetesOperation, KubernetesRequest},
 };
-use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio_util::sync::CancellationToken;
+
+use super::{AwsError, Client, Result};
+use crate::{kubernetes::Reply, prelude::*};
 
 pub use self::instances::Snapshots;
-use super::{AwsError, Client, Result, with_timeout};
-use crate::{
-    kubernetes::{Kubernetes, Reply},
-    mask::Mask,
-    report::{End, Report},
-};
 
-/// One provisioning request, with the clients for its account and its cluster.
+/// One provisioning request, with the client for its account.
 pub struct AwsTask<'a> {
     pub aws: Client,
-    pub kubernetes: &'a Kubernetes,
-    pub snapshots: &'a Snapshots,
     pub request: &'a AwsRequest,
-    pub timeout: Period,
-    pub mask: &'a Mask,
-    pub stop: &'a CancellationToken,
+    pub context: Context<'a>,
 }
 
 impl AwsTask<'_> {
     pub async fn send(&self) -> Report {
-        match with_timeout(self.timeout, self.stop, self.operate()).await {
-            Err(_) if self.stop.is_cancelled() => End::Stopped.into(),
+        match self.context.on_aws(self.operate()).await {
+            Err(_) if self.context.stop.is_cancelled() => End::Stopped.into(),
             Ok(report) | Err(report) => report,
         }
     }
@@ -53,24 +42,20 @@ impl AwsTask<'_> {
     async fn operate(&self) -> Result<Report> {
         match &self.request.operation {
             AwsOperation::Survey(def) => {
-                let stdout = json!(Box::pin(self.survey(def)).await?).to_string();
+                let stdout = json!(Box::pin(self.discover(def)).await?).to_string();
                 return Ok(End::Done.with(Output { stdout, ..Output::default() }));
             }
             AwsOperation::Instances(standard) => {
                 let (capacity, outdated) = self.find_outdated(standard).await?;
-                return Ok(Report {
-                    listing: capacity.members(&outdated).to_string().into(),
-                    ..End::Done.into()
-                });
+                let listing = capacity.members(&outdated).to_string().into();
+                return Ok(Report { listing, ..End::Done.into() });
             }
             AwsOperation::Room(standard, budget) => {
                 let (capacity, outdated) = self.find_outdated(standard).await?;
                 capacity.has_room(&outdated, *budget)?;
             }
             AwsOperation::Health(group) => {
-                let (capacity, replacement) =
-                    (self.snapshot(group).await?, self.request.replacement.as_ref());
-                capacity.health(self.instance()?, replacement)?;
+                self.snapshot(group).await?.health(self.instance()?, self.request.replacement.as_ref())?;
             }
             AwsOperation::Ready(group) => self.readiness(group).await?.is_ready()?,
             AwsOperation::Terminate(group) => self.terminate(group, self.instance()?).await?,
@@ -79,7 +64,8 @@ impl AwsTask<'_> {
                 match (Box::pin(self.change(name, change)).await, &**change) {
                     // Failing to delete old template versions does no harm, and the next run tries again.
                     (Err(error), ResourceChange::Retention { .. }) => {
-                        let stderr = self.mask.text(&format!("old versions stay: {}\n", error.message));
+                        let stderr =
+                            self.context.mask.text(&format!("old versions stay: {}\n", error.message));
                         return Ok(End::Done.with(Output { stderr, ..Output::default() }));
                     }
                     (result, _) => result?,
@@ -125,8 +111,7 @@ impl AwsTask<'_> {
         let site = &self.request.site;
         let request =
             KubernetesRequest { context: site.context.clone(), cluster: site.cluster_uid.clone(), operation };
-        let (report, reply) =
-            Box::pin(self.kubernetes.send(&request, self.timeout, self.mask, self.stop)).await;
+        let (report, reply) = Box::pin(self.context.host.kubernetes.send(&request, self.context)).await;
         match report.end {
             End::Done => Ok(reply),
             End::Failed { error, .. } | End::Unknown { reason: error, .. } => Err(AwsError::failed(error)),

@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 
 use rollbook_workflows::kinds::instance_group::resources::{Found, FoundTemplate, Shift, TemplateVersion};
-use serde_json::{Value, json};
 
 use super::{
     AwsTask,
     converge::{ErrorRules, Fetch, Observed, OnError::*, Pattern::*, await_settled, retry_write},
     convert::{as_request, number, tag_list, tags_at},
 };
-use crate::aws::{ApiCall, AwsError, Result, Service::Ec2, Xml, limits, none_if};
+use crate::{
+    aws::{ApiCall, AwsError, Result, Service::Ec2, Xml, limits, none_if},
+    prelude::*,
+};
 
 const NO_NAME: &str = "InvalidLaunchTemplateName.NotFoundException";
 const NO_ID: &str = "InvalidLaunchTemplateId.NotFound";
@@ -59,7 +61,7 @@ impl AwsTask<'_> {
             return Ok(None);
         };
         let marks = versions.iter().map(|version| Ok((number(version, "versionNumber")?, mark(version))));
-        let marks: std::collections::BTreeMap<u64, String> = marks.collect::<Result<_>>()?;
+        let marks: BTreeMap<u64, String> = marks.collect::<Result<_>>()?;
         let wanted = template.text("defaultVersionNumber");
         let default = versions.iter().find(|version| version.text("defaultVersion") == "true");
         // The two listings lag independently. A template that only one of them shows counts as absent.

@@ -4,7 +4,7 @@ mod drain;
 mod pipes;
 mod supervise;
 
-use std::{collections::HashMap, io, os::fd::AsFd, path::Path, process::ExitCode, sync::Arc};
+use std::{os::fd::AsFd, process::ExitCode};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 use tokio::{
@@ -12,13 +12,13 @@ use tokio::{
     sync::{Semaphore, mpsc::unbounded_channel},
     task::JoinSet,
 };
-use tokio_util::sync::CancellationToken;
 
 use self::{drain::Drain, supervise::Keeper};
 use super::{
     protocol::{Hello, Inbox, JobUpdate, KeeperRequest, Outbox, VERSION},
     spool::Spool,
 };
+use crate::prelude::*;
 
 /// Each job needs three pipes, its spool entry and a descriptor for its process.
 const FILES_PER_JOB: u64 = 5;

@@ -1,8 +1,7 @@
 //! A running command's input and output.
 
-use std::{collections::VecDeque, future::pending, io, os::fd::AsFd, pin::pin};
+use std::{collections::VecDeque, future::pending, os::fd::AsFd, pin::pin};
 
-use rollbook_workflows::effect::Output;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::{Child, ChildStderr, ChildStdin, ChildStdout},
@@ -15,8 +14,7 @@ use crate::{
         job::{Input, Job},
         ssh::{Markers, Segment},
     },
-    mask::Mask,
-    report::End,
+    prelude::*,
 };
 
 const READ_BYTES: usize = 32 * 1024;

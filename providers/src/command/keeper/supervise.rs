@@ -1,24 +1,20 @@
 //! Runs one command, from claiming its spool entry to recording its result.
 
 use std::{
-    io,
     os::unix::process::ExitStatusExt,
-    path::Path,
     pin::pin,
     process::{ExitStatus, Stdio},
-    time::Duration,
 };
 
 use chrono::Utc;
 use rollbook_engine::{Time, internal::uptime};
-use rollbook_workflows::{definition::Command, effect::Output};
+use rollbook_workflows::definition::Command;
 use rustix::process::Signal;
 use tokio::{
     process::Child,
     sync::{Semaphore, mpsc::UnboundedSender},
-    time::{Instant, sleep, timeout},
+    time::Instant,
 };
-use tokio_util::sync::CancellationToken;
 
 use super::{drain::Drain, pipes::Pipes};
 use crate::{
@@ -30,8 +26,8 @@ use crate::{
         spool::{Entry, Error, Lock, Spool, Started},
         ssh,
     },
-    mask::Mask,
-    report::{End, KILLED_STATUS, Report},
+    prelude::*,
+    report::KILLED_STATUS,
 };
 
 /// How often a running change publishes its output, and checks whether another engine has asked it to stop.
@@ -80,15 +76,9 @@ impl Keeper {
                 if entry.is_none() {
                     let _ = self.replies.send((number, JobUpdate::ReadStarted(group)));
                 }
-                let running = Running {
-                    job,
-                    entry: entry.as_mut(),
-                    child,
-                    group,
-                    pipes,
-                    at: (Utc::now(), uptime()),
-                    released: false,
-                };
+                let at = (Utc::now(), uptime());
+                let running =
+                    Running { job, entry: entry.as_mut(), child, group, pipes, at, released: false };
                 running.run_to_end(stop, &self.drain).await
             }
             Err(error) => {
@@ -248,13 +238,8 @@ impl Running<'_, '_> {
     /// Records in the spool that the command is starting. From here on, it may have had an effect.
     fn release(&mut self) -> Result<(), Error> {
         let (at, uptime) = self.at;
-        let started = Started {
-            group: self.group,
-            at,
-            uptime: Some(uptime),
-            timeout: self.job.timeout,
-            remote: self.job.delegates,
-        };
+        let Job { timeout, delegates, .. } = *self.job;
+        let started = Started { group: self.group, at, uptime: Some(uptime), timeout, remote: delegates };
         if let Some(entry) = &mut self.entry {
             entry.start(&started)?;
         }
@@ -318,10 +303,9 @@ impl Running<'_, '_> {
             let _ = child.wait().await;
             std::future::pending().await
         };
-        self.pipes
-            .during(async {
-                tokio::select! { end = group.end(end) => end, never = reap => never }
-            })
-            .await
+        let ended = async {
+            tokio::select! { end = group.end(end) => end, never = reap => never }
+        };
+        self.pipes.during(ended).await
     }
 }

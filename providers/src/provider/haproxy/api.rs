@@ -1,27 +1,18 @@
 //! HAProxy's runtime API: one line on each connection, and text in reply.
 
 use std::{
-    collections::HashMap,
     fmt::Display,
-    io,
     net::{IpAddr, SocketAddr},
-    time::Duration,
 };
 
-use rollbook_engine::Period;
 use rollbook_workflows::limits::LISTING_BYTES;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpStream, UnixStream},
-    time::timeout,
 };
 
-use crate::{
-    provider::contract::{Context, Result},
-    report::{End, Report},
-    socket::SocketPath,
-};
+use crate::{prelude::*, provider::contract::Result, socket::SocketPath};
 
 /// The time between two polls of a server's state.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -44,9 +35,8 @@ pub struct Name<'a>(&'a str);
 impl<'a> Name<'a> {
     pub fn new(name: &'a str) -> Result<Self, End> {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) {
-            return Err(End::failed(format!(
-                "{name:?} cannot be a name in HAProxy: use letters, digits and `-_.:`"
-            )));
+            let error = format!("{name:?} cannot be a name in HAProxy: use letters, digits and `-_.:`");
+            return Err(End::failed(error));
         }
         Ok(Self(name))
     }

@@ -6,17 +6,13 @@
 
 mod api;
 
-use std::{net::SocketAddr, time::Duration};
+use std::net::SocketAddr;
 
-use async_trait::async_trait;
-use rollbook_engine::Period;
-use rollbook_workflows::{effect::Output, members::Member, provider::Tags};
-use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use self::api::{Name, POLL_INTERVAL, RuntimeApi, Server};
-use super::contract::{Context, NewMember, Provider, Result};
-use crate::report::End;
+use super::contract::{NewMember, Provider, Result};
+use crate::prelude::*;
 
 /// The longest wait for a new server to pass its health check.
 const CHECK_TIMEOUT: Period = Period::seconds(30);
@@ -28,20 +24,13 @@ pub struct Haproxy<'a> {
 }
 
 impl<'a> Haproxy<'a> {
-    pub fn new(
-        socket: &'a str,
-        backend: &'a str,
-        options: &'a str,
-        context: Context<'a>,
-    ) -> Result<Self, End> {
+    pub fn new(socket: &'a str, backend: &'a str, options: &'a str, context: Context<'a>) -> Result<Self> {
         // White space becomes single spaces. `<<` would start a payload, and `\` hide the line's end.
         let options: Vec<_> = options.split_whitespace().collect();
-        if let Some(word) =
-            options.iter().find(|word| word.contains(|c: char| c.is_control() || ";\\<".contains(c)))
-        {
-            return Err(End::failed(format!(
-                "the HAProxy option {word:?} holds `;`, `\\`, `<` or a control character"
-            )));
+        let is_unsafe = |c: char| c.is_control() || ";\\<".contains(c);
+        if let Some(word) = options.iter().find(|word| word.contains(is_unsafe)) {
+            let error = format!("the HAProxy option {word:?} holds `;`, `\\`, `<` or a control character");
+            return Err(End::failed(error).into());
         }
         let api = RuntimeApi { socket, backend: Name::new(backend)?, context };
         Ok(Self { api, options, started: Instant::now() })
@@ -180,7 +169,7 @@ impl Provider for Haproxy<'_> {
             let agent = if server.has_agent { format!("; enable agent {path}") } else { String::new() };
             self.execute(format!("set server {path} state ready{agent}")).await?;
         }
-        Ok(self.api.context.created(id))
+        Ok(self.api.context.output(id))
     }
 
     async fn destroy(&self, member: &Member, _is_replaced: bool) -> Result<Output> {

@@ -2,10 +2,8 @@
 
 use rollbook_workflows::{
     kinds::{group::Allocation, infrakit::description},
-    members::Member,
     provider::Flavor,
 };
-use serde_json::json;
 
 use super::{
     builtin::{self, BuiltIn},
@@ -13,8 +11,8 @@ use super::{
     spec::{self, Spec},
 };
 use crate::{
-    provider::contract::{Context, NewMember, Result},
-    report::End,
+    prelude::*,
+    provider::contract::{NewMember, Result},
 };
 
 const HEALTHY: i64 = 1;
@@ -47,8 +45,8 @@ impl<'a> Flavors<'a> {
                 }
                 Some(BuiltIn::Combo) => {
                     is_combo = true;
-                    pending
-                        .extend(builtin::combo(&flavor.properties).map_err(End::failed)?.into_iter().rev());
+                    let flavors = builtin::combo(&flavor.properties).map_err(End::failed)?;
+                    pending.extend(flavors.into_iter().rev());
                 }
                 None => parts.push(Part::Plugin(flavor)),
             }

@@ -5,19 +5,16 @@ mod flavor;
 mod rpc;
 mod spec;
 
-use std::collections::HashSet;
+use rollbook_workflows::kinds::infrakit;
 
-use async_trait::async_trait;
-use rollbook_workflows::{effect::Output, kinds::infrakit, members::Member, provider::Tags};
-use serde_json::{Value, json};
-
-pub use self::flavor::Flavors;
 use self::{
     rpc::{INSTANCE, Plugin},
     spec::Spec,
 };
-use super::contract::{Context, NewMember, Provider, Result};
-use crate::report::End;
+use super::contract::{NewMember, Provider, Result};
+use crate::prelude::*;
+
+pub use self::flavor::Flavors;
 
 pub struct InstancePlugin<'a> {
     pub name: &'a str,
@@ -61,7 +58,7 @@ impl Provider for InstancePlugin<'_> {
         let params = json!({"Spec": Spec::of(new)});
         let id: Option<String> = self.connect().await?.change("Provision", params, "ID").await?;
         let no_id = || End::unanswered(format!("the plugin '{}' gave neither an id nor an error", self.name));
-        Ok(self.context.created(&id.filter(|id| !id.trim().is_empty()).ok_or_else(no_id)?))
+        Ok(self.context.output(&id.filter(|id| !id.trim().is_empty()).ok_or_else(no_id)?))
     }
 
     async fn destroy(&self, member: &Member, is_replaced: bool) -> Result<Output> {

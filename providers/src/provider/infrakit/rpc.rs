@@ -1,24 +1,11 @@
 //! Finds an InfraKit plugin, and calls it over JSON-RPC.
 
-use std::{
-    ffi::OsString,
-    fs,
-    io::ErrorKind,
-    os::unix::fs::FileTypeExt,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsString, fs, io::ErrorKind, os::unix::fs::FileTypeExt};
 
-use rollbook_engine::Period;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::net::UnixStream;
 
-use crate::{
-    network::HttpCall,
-    provider::contract::{Context, Result},
-    report::{End, Purpose, Report},
-    socket::SocketPath,
-};
+use crate::{network::HttpCall, prelude::*, provider::contract::Result, socket::SocketPath};
 
 const TIMEOUT_VARIABLE: &str = "INFRAKIT_CLIENT_TIMEOUT";
 
@@ -65,7 +52,7 @@ impl<'a> Plugin<'a> {
             || format!("there is no socket `{lookup}` and no `{lookup}.listen` in {}", folder.display());
         let endpoint =
             discover(&folder, lookup).and_then(|found| found.ok_or_else(absent)).map_err(missing)?;
-        let plugin = Self { name, interface, endpoint, timeout: timeout(context)?, context };
+        let plugin = Self { name, interface, endpoint, timeout: call_timeout(context)?, context };
 
         let hello = plugin.send("Handshake.Hello", json!({}), Purpose::Read).await;
         let hello = hello.map_err(|report| match report.end {
@@ -114,7 +101,6 @@ impl<'a> Plugin<'a> {
     }
 
     async fn send(&self, method: &str, params: Value, purpose: Purpose<'_>) -> Result<Value> {
-        let Context { http, mask, stop, .. } = self.context;
         let is_change = matches!(purpose, Purpose::Change(_));
         // Each connection carries one call, so the id can be constant.
         let body = json!({"jsonrpc": "2.0", "method": method, "params": params, "id": 1}).to_string();
@@ -128,9 +114,10 @@ impl<'a> Plugin<'a> {
             whole: true,
             socket: self.endpoint.socket.as_deref(),
         };
-        let Report { end, listing: reply, .. } = http.send(&call, self.timeout, mask, stop).await;
+        let Report { end, listing, .. } =
+            self.context.host.http.send(&call, self.timeout, self.context).await;
         let answer = match end {
-            End::Done => self.result(method, &reply),
+            End::Done => self.result(method, &listing),
             // The plugin continues a call after its client has disconnected or a gateway has timed out, so
             // the outcome is unknown.
             End::Stopped if is_change => {
@@ -198,7 +185,7 @@ fn folder(context: Context) -> Option<PathBuf> {
     given.or_else(|| under("INFRAKIT_HOME", "plugins")).or_else(|| under("HOME", ".infrakit/plugins"))
 }
 
-fn timeout(context: Context) -> Result<Period, End> {
+fn call_timeout(context: Context) -> Result<Period, End> {
     let Some(text) = variable(TIMEOUT_VARIABLE, context) else { return Ok(context.request.timeout) };
     let limit = text.to_string_lossy().parse::<Period>();
     let limit = limit.map_err(|error| End::failed(format!("{TIMEOUT_VARIABLE}: {error}")))?;

@@ -1,10 +1,8 @@
 //! InfraKit's `Spec` and `Allocation` as JSON, where any empty value may be null.
 
-use rollbook_workflows::{kinds::group::Allocation, provider::Tags};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use rollbook_workflows::kinds::group::Allocation;
 
-use crate::provider::contract::NewMember;
+use crate::{prelude::*, provider::contract::NewMember};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

@@ -1,32 +1,29 @@
 //! The launcher: a process that writes its own record, and then execs the instance's program.
 
 use std::{
-    collections::{BTreeMap, HashSet},
     error::Error,
     ffi::OsString,
     fs::File,
-    io::{self, Write},
+    io::Write,
     net::{Ipv4Addr, TcpListener},
     os::{
         fd::{AsFd, OwnedFd},
         unix::process::CommandExt,
     },
-    path::Path,
     process::{self, ExitCode, Stdio},
 };
 
-use rollbook_workflows::{
-    definition::Command,
-    provider::{Dialect, Tags},
-};
-use serde::{Deserialize, Serialize};
+use rollbook_workflows::{definition::Command, provider::Dialect};
 use sha2::{Digest, Sha256};
 
 use super::{
     records::{ID_VARIABLE, ProcessRecord, Records},
     relay,
 };
-use crate::command::{Group, boot_id, shell};
+use crate::{
+    command::{Group, boot_id, shell},
+    prelude::*,
+};
 
 /// The `argv[0]` that makes the keeper's program run as a launcher.
 pub const NAME: &str = "launcher";
@@ -55,10 +52,8 @@ type LaunchResult = Result<String, String>;
 /// Returns the last result that a launcher has printed.
 pub(super) fn parse_result(printed: &[u8]) -> LaunchResult {
     let results = serde_json::Deserializer::from_slice(printed).into_iter::<LaunchResult>();
-    results
-        .map_while(Result::ok)
-        .last()
-        .unwrap_or_else(|| Err("the process died before it could start its program".into()))
+    let last = results.map_while(Result::ok).last();
+    last.unwrap_or_else(|| Err("the process died before it could start its program".into()))
 }
 
 /// The launcher's entry point.
@@ -108,9 +103,8 @@ fn launch(announce: impl Fn(&str)) -> Result<(), Box<dyn Error>> {
     let log: OwnedFd = if masked.is_empty() {
         log.into()
     } else {
-        relay::start(log, &masked)
-            .map_err(|error| format!("cannot start the process that masks its log: {error}"))?
-            .into()
+        let relay = relay::start(log, &masked);
+        relay.map_err(|error| format!("cannot start the process that masks its log: {error}"))?.into()
     };
     announce(&record.id);
     let error = process::Command::new(&program)

@@ -8,25 +8,17 @@ pub mod launcher;
 mod records;
 pub mod relay;
 
-use std::io;
-
-use async_trait::async_trait;
-use rollbook_engine::Period;
-use rollbook_workflows::{definition::Command, effect::Output, members::Member, provider::Tags};
-use serde_json::json;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    time::timeout,
-};
+use rollbook_workflows::definition::Command;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use self::{
     launcher::Launch,
     records::{ProcessRecord, Records},
 };
-use super::contract::{Context, NewMember, Provider, Result};
+use super::contract::{NewMember, Provider, Result};
 use crate::{
     command::{self, Error},
-    report::End,
+    prelude::*,
 };
 
 pub struct Processes<'a> {
@@ -37,7 +29,7 @@ pub struct Processes<'a> {
 
 impl Processes<'_> {
     fn records(&self) -> Records {
-        Records::beside(self.context.commands.spool())
+        Records::beside(&self.context.host.commands.spool.folder)
     }
 
     /// Runs `work` on a blocking thread, since reading `/proc` and waiting for the lock both block.
@@ -53,14 +45,9 @@ impl Processes<'_> {
     /// Starts a launcher, and returns what it has printed by the time that it execs the program or exits.
     async fn launch(&self, launch: &Launch) -> Result<Vec<u8>> {
         let input_json = serde_json::to_vec(launch).map_err(End::failed)?;
-        let start = || {
-            let mut child = self.context.commands.program().arg0(launcher::NAME).spawn()?;
-            let pipes = child.stdin.take().zip(child.stdout.take());
-            tokio::spawn(async move { child.wait().await });
-            pipes.ok_or(io::Error::from(io::ErrorKind::BrokenPipe))
-        };
+        let pipes = self.context.host.commands.client.spawn(launcher::NAME.as_ref());
         let (mut input, mut output) =
-            start().map_err(|error| End::failed(format!("cannot start a process: {error}")))?;
+            pipes.map_err(|error| End::failed(format!("cannot start a process: {error}")))?;
         let exchange = async {
             // A write error means that the launcher has died, which its empty output then shows.
             let _ = input.write_all(&input_json).await;
@@ -69,14 +56,13 @@ impl Processes<'_> {
             output.read_to_end(&mut printed).await.map(|_| printed)
         };
         let limit = self.context.request.timeout;
-        match self.context.stop.run_until_cancelled(timeout(limit.into(), exchange)).await {
-            Some(Ok(Ok(printed))) => Ok(printed),
-            Some(Ok(Err(error))) => {
-                Err(End::interrupted(format!("cannot hear from the process: {error}")).into())
-            }
-            Some(Err(_)) => Err(End::unanswered(format!("the process did not start within {limit}")).into()),
-            None => Err(End::interrupted("stopped while the process was starting").into()),
-        }
+        let end = match self.context.stop.run_until_cancelled(timeout(limit.into(), exchange)).await {
+            Some(Ok(Ok(printed))) => return Ok(printed),
+            Some(Ok(Err(error))) => End::interrupted(format!("cannot hear from the process: {error}")),
+            Some(Err(_)) => End::unanswered(format!("the process did not start within {limit}")),
+            None => End::interrupted("stopped while the process was starting"),
+        };
+        Err(end.into())
     }
 }
 
@@ -90,8 +76,8 @@ impl Provider for Processes<'_> {
     }
 
     async fn create(&self, new: &NewMember<'_>) -> Result<Output> {
-        let Context { effect, request, .. } = self.context;
-        let mut env = command::variables(request, effect).map_err(End::failed)?;
+        let effect = self.context.effect;
+        let mut env = command::variables(self.context).map_err(End::failed)?;
         env.extend(new.variables().map_err(End::failed)?);
         let launch = Launch {
             records: self.records(),
@@ -104,7 +90,7 @@ impl Provider for Processes<'_> {
             masked: effect.masked_texts().cloned().collect(),
         };
         let id = launcher::parse_result(&self.launch(&launch).await?).map_err(End::failed)?;
-        Ok(self.context.created(&id))
+        Ok(self.context.output(&id))
     }
 
     async fn destroy(&self, member: &Member, _is_replaced: bool) -> Result<Output> {
@@ -122,7 +108,7 @@ fn member(record: ProcessRecord, records: &Records) -> Member {
     let fields = [
         ("address", json!(format!("127.0.0.1:{}", record.port))),
         ("port", json!(record.port.to_string())),
-        ("pid", json!(record.group.id().to_string())),
+        ("pid", json!(record.group.id.to_string())),
         ("log", json!(records.log(&record.id).to_string_lossy())),
         ("tags", json!(record.tags)),
     ];

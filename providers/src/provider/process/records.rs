@@ -10,16 +10,15 @@ use std::{
     cmp::Reverse,
     ffi::OsString,
     fs::{self, DirBuilder, File},
-    io::{self, ErrorKind, Write},
+    io::{ErrorKind, Write},
     os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use rollbook_workflows::provider::Tags;
-use serde::{Deserialize, Serialize};
-
-use crate::command::{Error, Group, boot_id, private};
+use crate::{
+    command::{Error, Group, boot_id, private},
+    prelude::*,
+};
 
 /// The variable that holds a process's id.
 pub const ID_VARIABLE: &str = "MEMBER_ID";

@@ -186,9 +186,8 @@ fn refuse_long(source: &str, is_expression: bool) -> Result<(), TemplateError> {
         }
         match token {
             Token::Ident(name) if name.len() > NAME_BYTES => {
-                return Err(TemplateError::new(format!(
-                    "a name in the template has over {NAME_BYTES} bytes"
-                )));
+                let message = format!("a name in the template has over {NAME_BYTES} bytes");
+                return Err(TemplateError::new(message));
             }
             Token::VariableStart | Token::BlockStart => operators = branches,
             Token::Ident("elif") => branches += 1,

@@ -19,12 +19,8 @@ use minijinja::{
     value::{Serde, ValueKind},
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
 
-pub(crate) use self::{
-    analysis::{Analysis, Need, Reference, Root},
-    mention::{Mention, mentions, replace_mentions},
-    size::{ITEM_BYTES, Size},
-};
 use self::{
     budget::{WorkBudget, spend},
     sandbox::Program,
@@ -34,6 +30,12 @@ use crate::{
     limits::{OUTPUT_BYTES, TEMPLATE_FUEL, TEMPLATE_WORK},
     members::Member,
     syntax::cache::TemplateCache,
+};
+
+pub(crate) use self::{
+    analysis::{Analysis, Need, Reference, Root},
+    mention::{Mention, mentions, replace_mentions},
+    size::{ITEM_BYTES, Size},
 };
 
 /// Text that may hold `{{ … }}`.
@@ -132,11 +134,7 @@ impl Template {
 
     /// A template that renders as exactly this text.
     pub(crate) fn literal(text: &str) -> Self {
-        Self(if is_literal(text) {
-            text.to_owned()
-        } else {
-            format!("{{{{ {} }}}}", serde_json::Value::from(text))
-        })
+        Self(if is_literal(text) { text.to_owned() } else { format!("{{{{ {} }}}}", Json::from(text)) })
     }
 
     /// The source text.
@@ -182,10 +180,7 @@ pub fn paths(text: &str) -> Vec<Vec<String>> {
 }
 
 /// A JSON value with each string in it rendered as a template. Keys stay as they are.
-pub fn render_json(
-    value: &serde_json::Value,
-    variables: &Variables,
-) -> Result<serde_json::Value, TemplateError> {
+pub fn render_json(value: &Json, variables: &Variables) -> Result<Json, TemplateError> {
     map_strings(value, false, &|source| render(source, variables))
 }
 
@@ -193,20 +188,18 @@ pub fn render_json(
 ///
 /// The templates that `change` renders share one budget.
 pub(crate) fn map_strings<E>(
-    value: &serde_json::Value,
+    value: &Json,
     with_keys: bool,
     change: &impl Fn(&str) -> Result<String, E>,
-) -> Result<serde_json::Value, E> {
+) -> Result<Json, E> {
     use serde_json::Value::{Array, Object, String};
     let _budget = WorkBudget::open(TEMPLATE_WORK);
+    let new_key = |key: &str| if with_keys { change(key) } else { Ok(key.to_owned()) };
     let inner = |item| map_strings(item, with_keys, change);
     match value {
         String(text) => change(text).map(String),
         Array(items) => items.iter().map(inner).collect(),
-        Object(entries) => entries
-            .iter()
-            .map(|(key, item)| Ok((if with_keys { change(key)? } else { key.clone() }, inner(item)?)))
-            .collect(),
+        Object(entries) => entries.iter().map(|(key, item)| Ok((new_key(key)?, inner(item)?))).collect(),
         other => Ok(other.clone()),
     }
 }
@@ -244,9 +237,8 @@ impl Compiled {
         static COMPILED: TemplateCache<Compiled> = TemplateCache::new();
         COMPILED.get(source, |source| {
             let analysis = Analysis::of_template(source)?;
-            Program::of_template(&analysis.source)
-                .map(|program| Self { analysis, program })
-                .map_err(|error| TemplateError::new(error.to_string()))
+            let program = Program::of_template(&analysis.source);
+            Ok(Self { analysis, program: program.map_err(|error| TemplateError::new(error.to_string()))? })
         })
     }
 }
@@ -328,7 +320,7 @@ fn context(analysis: &Analysis, variables: &Variables) -> Value {
         }
         Value::from_pairs(reads_json.into_iter().filter_map(|(name, reads_json): (&str, bool)| {
             let stdout = (variables.steps)(name)?.trim();
-            let json = if reads_json { serde_json::from_str::<serde_json::Value>(stdout).ok() } else { None };
+            let json = if reads_json { serde_json::from_str::<Json>(stdout).ok() } else { None };
             let json = json.map(|json| ("json", Value::from(Serde(json))));
             Some((name, Value::from_pairs([("stdout", Value::from(stdout))].into_iter().chain(json))))
         }))

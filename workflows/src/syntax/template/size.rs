@@ -26,10 +26,7 @@ impl Size {
 
     /// The size of two values side by side.
     pub fn plus(self, other: Self) -> Self {
-        Self {
-            text: self.text + other.text,
-            items: self.items + other.items,
-            depth: self.depth.max(other.depth),
-        }
+        let depth = self.depth.max(other.depth);
+        Self { text: self.text + other.text, items: self.items + other.items, depth }
     }
 }

@@ -173,9 +173,8 @@ impl<'de> Deserializer<'de> for &Node {
         };
         if !variants.contains(&shape) {
             let wanted: Vec<&str> = shapes().map(|&(_, words)| words).collect();
-            return Err(self
-                .expected(&wanted.join(" or "))
-                .suggest("if it is meant as text, put it in quotes"));
+            let problem = self.expected(&wanted.join(" or "));
+            return Err(problem.suggest("if it is meant as text, put it in quotes"));
         }
         visitor.visit_enum(MapAccessDeserializer::new(MapDeserializer::new([(shape, self)].into_iter())))
     }

@@ -40,7 +40,7 @@ pub fn parse_with_duplicates(source: &SourceText) -> Result<Vec<Node>, Problem> 
 }
 
 fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> Result<(), Problem> {
-    builder.facts = source.span(part);
+    builder.part = source.span(part);
     for event in Parser::new_from_str(part) {
         let (event, span) = event.map_err(|error| builder.malformed(&error))?;
         let place = builder.span(span.start, span.end);
@@ -59,23 +59,16 @@ fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> 
                     return Err(place.problem("there is a NUL character").suggest("remove it"));
                 }
                 let node = Node { span: place, content: Content::Scalar(text.into(), style) };
-                builder.add(
-                    node,
-                    ExpandedSize { bytes: size_of::<Node>() + text.len(), depth: 0 },
-                    anchor_id,
-                )?;
+                let size = ExpandedSize { bytes: size_of::<Node>() + text.len(), depth: 0 };
+                builder.add(node, size, anchor_id)?;
             }
-            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+            Event::SequenceStart { anchor_id: anchor, .. }
+            | Event::MappingStart { anchor_id: anchor, .. } => {
                 let size = ExpandedSize { bytes: size_of::<Node>(), depth: 1 };
                 let max_children =
                     if matches!(event, Event::MappingStart { .. }) { 2 * ITEMS } else { ITEMS };
-                builder.open.push(OpenCollection {
-                    span: place,
-                    anchor: anchor_id,
-                    children: Vec::new(),
-                    max_children,
-                    size,
-                });
+                let open = OpenCollection { span: place, anchor, children: Vec::new(), max_children, size };
+                builder.open.push(open);
             }
             Event::SequenceEnd { .. } => builder.close(place, |items| Ok(Content::List(items.into())))?,
             Event::MappingEnd { .. } => builder.close(place, map)?,
@@ -117,7 +110,8 @@ struct OpenCollection {
 
 #[derive(Default)]
 struct Builder {
-    facts: Span,
+    /// The span of the text that is being parsed.
+    part: Span,
     open: Vec<OpenCollection>,
     anchors: HashMap<usize, (Node, ExpandedSize)>,
     aliased_bytes: usize,
@@ -127,8 +121,8 @@ struct Builder {
 
 impl Builder {
     fn span(&self, start: Marker, end: Marker) -> Span {
-        let offset = |marker: Marker| self.facts.start + marker.byte_offset().unwrap_or(0) as u32;
-        Span { file: self.facts.file, start: offset(start), end: offset(end) }
+        let offset = |marker: Marker| self.part.start + marker.byte_offset().unwrap_or(0) as u32;
+        Span { file: self.part.file, start: offset(start), end: offset(end) }
     }
 
     fn malformed(&self, error: &ScanError) -> Problem {
@@ -189,11 +183,8 @@ impl Builder {
     }
 
     fn alias(&mut self, anchor: usize, place: Span) -> Result<(), Problem> {
-        let (node, size) = self
-            .anchors
-            .get(&anchor)
-            .cloned()
-            .ok_or_else(|| place.problem("an alias is inside its own anchor"))?;
+        let anchored = self.anchors.get(&anchor).cloned();
+        let (node, size) = anchored.ok_or_else(|| place.problem("an alias is inside its own anchor"))?;
         self.aliased_bytes += size.bytes;
         if self.aliased_bytes > ALIAS_BYTES {
             return Err(place.problem(format!("the aliases stand for over {} MiB", ALIAS_BYTES >> 20)));

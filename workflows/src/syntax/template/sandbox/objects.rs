@@ -101,9 +101,8 @@ impl Namespace {
             spend(attributes.len().unwrap_or(0) * 16 * ITEM_BYTES)?;
             measure_value(&attributes)?;
             let pairs = attributes.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten();
-            namespace
-                .attributes()
-                .extend(pairs.filter_map(|(name, value)| Some((name.as_str()?.into(), value))));
+            let named = pairs.filter_map(|(name, value)| Some((name.as_str()?.into(), value)));
+            namespace.attributes().extend(named);
         }
         Ok(Value::from_object(namespace))
     }
