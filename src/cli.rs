@@ -40,7 +40,9 @@ impl Cli {
             Command::Serve(_) => Some("`serve` takes a --store, and no --server"),
             _ => is_typed("store").then_some("give --store or --server, not both"),
         };
-        if let Some(conflict) = conflict.filter(|_| is_typed("server")) {
+        if is_typed("server")
+            && let Some(conflict) = conflict
+        {
             Self::command().error(ErrorKind::ArgumentConflict, conflict).exit();
         }
         cli.options.connection.server.take_if(|server| conflict.is_some() || server.is_empty());

@@ -1,4 +1,4 @@
-//! How the program ends.
+//! The program's errors and exit codes.
 
 use std::{io, process::ExitCode};
 
@@ -16,7 +16,7 @@ pub enum Exit {
     Waiting = 3,
     Store = 4,
     /// The run finished with members failed or skipped, or with holds in force.
-    Blemished = 5,
+    Incomplete = 5,
     Interrupted = 130,
     Terminated = 143,
 }
@@ -25,7 +25,7 @@ impl Exit {
     /// Of two runs' codes, the one that needs attention sooner.
     pub fn worst(self, other: Self) -> Self {
         use Exit::*;
-        let order = [Terminated, Interrupted, Store, Usage, Failure, Waiting, Blemished];
+        let order = [Terminated, Interrupted, Store, Usage, Failure, Waiting, Incomplete];
         order.into_iter().find(|exit| [self, other].contains(exit)).unwrap_or(Success)
     }
 }
@@ -43,7 +43,7 @@ pub enum Error {
     /// A run or a step was named that does not exist.
     #[error("{0}")]
     Missing(String),
-    /// The request is sound, but what has happened so far forbids it.
+    /// The request is valid, but conflicts with the state of the store.
     #[error("{0}")]
     Conflict(String),
     /// The server is out of reach, or cannot use its store.
@@ -77,14 +77,14 @@ impl Error {
     }
 
     /// Whether the store was out of reach, so that another try may succeed.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Engine(runtime::Error::Store(rollbook_storage::Error::Unreachable(_))))
     }
 
-    /// The exit code that it leads to.
+    /// The exit code for this error.
     pub fn exit(&self) -> Exit {
         match self {
-            // Whoever read our output has seen enough.
+            // The reader has closed the pipe, as `head` does, and that is no failure.
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => Exit::Success,
             Self::Io(_) => Exit::Failure,
             Self::Usage(_) | Self::Definition(_) | Self::Engine(runtime::Error::Refused(_)) => Exit::Usage,

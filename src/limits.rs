@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Runs or events in a page, unless the request says how many.
-pub const USUAL_PAGE: usize = 100;
+pub const DEFAULT_PAGE: usize = 100;
 /// The most runs or events in a page.
 pub const LONGEST_PAGE: usize = 10_000;
 /// How many of the store's own pages a page of history draws on, which bounds it in bytes.
@@ -17,7 +17,7 @@ pub const OUTPUT_LINES_SHOWN: usize = 20;
 
 /// Bytes in a request's body.
 pub const BODY_BYTES: usize = 16 << 20;
-/// Bytes of a body that earn their sender another second.
+/// A client gets another second to send its body for each this many bytes.
 pub const BODY_BYTES_A_SECOND: f64 = 65_536.0;
 /// Bytes in a request's line and headers.
 pub const HEADER_BYTES: usize = 64 << 10;
@@ -26,7 +26,7 @@ pub const CONNECTIONS: u64 = 4096;
 /// Connections that the kernel queues beyond those.
 pub const BACKLOG: u32 = 1024;
 /// How long a connection may go without showing a token while others wait for its place.
-pub const STRANGER_GRACE: Duration = Duration::from_secs(1);
+pub const ANONYMOUS_GRACE: Duration = Duration::from_secs(1);
 /// How long the rest of a refused request is read, so that its sender gets the answer and not a reset.
 pub const LINGER: Duration = Duration::from_secs(2);
 /// How long answers under way have once the server is told to stop.
@@ -48,22 +48,22 @@ pub const SHORTEST_TOKEN: usize = 16;
 pub const PARALLEL_CLAIMS: usize = 16;
 /// The pause after a call to the store, or a connection, has failed.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
-/// How long a run that cannot be read is set aside.
-pub const SET_ASIDE: Duration = Duration::from_secs(600);
-/// The same, for one that the store has refused to read or write.
-pub const STORE_ASIDE: Duration = Duration::from_secs(15);
+/// How long a server quarantines a run that cannot be read.
+pub const QUARANTINE: Duration = Duration::from_secs(600);
+/// How long a server quarantines a run that the store has refused to read or write.
+pub const STORE_QUARANTINE: Duration = Duration::from_secs(15);
 
 /// How often a server prunes within its retention time. Each prune may copy the whole store.
 pub const PRUNES_A_RETENTION: u32 = 10;
-/// The least pause between those prunes.
+/// The shortest pause between those prunes.
 pub const SHORTEST_PRUNE_PAUSE: Duration = Duration::from_secs(1);
-/// The longest.
+/// The longest pause between those prunes.
 pub const LONGEST_PRUNE_PAUSE: Duration = Duration::from_secs(86_400);
 
 /// How long a client waits for a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long it waits for a word from the server, and how long it tries to get a lost stream back.
-pub const SERVER_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a client waits for data from the server, and how long it tries to reconnect a lost stream.
+pub const SERVER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How long a server that is told to stop waits for its steps' requests. Kubernetes kills a pod after 30 seconds.
 pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
@@ -71,4 +71,4 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 /// Progress and log lines that may wait for a reader. Further ones are left out.
 pub const UNREAD_OUTPUT_BYTES: usize = 8 << 20;
 /// How long a process that was told to leave waits for that reader.
-pub const LAST_OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+pub const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);

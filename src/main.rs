@@ -8,6 +8,7 @@ mod commands;
 mod error;
 mod limits;
 mod operations;
+mod prelude;
 mod remote;
 mod server;
 mod terminal;
@@ -18,7 +19,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::error::Exit;
 
-/// It takes a fifth off a busy server's processor time.
+/// This allocator saves a fifth of a busy server's processor time.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -29,7 +30,7 @@ fn main() -> ExitCode {
     let cli = cli::Cli::read();
     trace(&cli);
     let is_server = matches!(cli.command, cli::Command::Serve(_));
-    // A definition is walked on the stack, and a server does that away from the main thread.
+    // Definitions are walked recursively, and a server does that on worker threads, so they need large stacks.
     let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(8 << 20).enable_all().build();
     let result = runtime.map_err(error::Error::from).and_then(|runtime| {
         let result = runtime.block_on(commands::execute(cli));
@@ -39,7 +40,7 @@ fn main() -> ExitCode {
     });
     let exit = result.unwrap_or_else(terminal::report);
     let was_told_to_leave = is_server || matches!(exit, Exit::Interrupted | Exit::Terminated);
-    terminal::stderr::drain(if was_told_to_leave { limits::LAST_OUTPUT_PATIENCE } else { Duration::MAX });
+    terminal::stderr::drain(if was_told_to_leave { limits::LAST_OUTPUT_TIMEOUT } else { Duration::MAX });
     exit.into()
 }
 

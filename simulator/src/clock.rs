@@ -1,37 +1,35 @@
-//! Time, which only moves from one planned thing to the next.
+//! Simulated time, which jumps from one timer to the next.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Time;
+use crate::prelude::*;
 
 pub struct Clock<T> {
     now: Time,
-    /// Things planned for one moment happen in the order in which they were planned.
-    agenda: BTreeMap<(Time, u64), T>,
-    planned: u64,
+    /// Timers that are due at the same time fire in the order in which they were set.
+    timers: BTreeMap<(Time, u64), T>,
+    last_timer: u64,
 }
 
 impl<T> Clock<T> {
     pub fn new(now: Time) -> Self {
-        Self { now, agenda: BTreeMap::new(), planned: 0 }
+        Self { now, timers: BTreeMap::new(), last_timer: 0 }
     }
 
     pub fn now(&self) -> Time {
         self.now
     }
 
-    /// Gives a number that no other plan has.
-    pub fn plan(&mut self, time: Time, thing: T) -> u64 {
-        self.planned += 1;
-        self.agenda.insert((time.max(self.now), self.planned), thing);
-        self.planned
+    /// Sets a timer, and returns its unique number.
+    pub fn set(&mut self, time: Time, event: T) -> u64 {
+        self.last_timer += 1;
+        self.timers.insert((time.max(self.now), self.last_timer), event);
+        self.last_timer
     }
 
-    /// Moves on to the next plan that is still `wanted`, going by its number.
+    /// Advances to the next timer that `wanted` accepts. Earlier timers count as cancelled, and are dropped.
     pub fn next(&mut self, wanted: impl Fn(u64, &T) -> bool) -> Option<T> {
-        let mut plans = std::iter::from_fn(|| self.agenda.pop_first());
-        let ((time, _), thing) = plans.find(|((_, number), thing)| wanted(*number, thing))?;
+        let mut due = std::iter::from_fn(|| self.timers.pop_first());
+        let ((time, _), event) = due.find(|((_, number), event)| wanted(*number, event))?;
         self.now = time;
-        Some(thing)
+        Some(event)
     }
 }

@@ -1,36 +1,39 @@
-//! Every limit on a simulation. Work is counted in entries, polls and listed members.
+//! Every limit on a simulation. Work is counted in events, polls and listed members.
 
-use rollbook_engine::Period;
+use crate::prelude::*;
 
 /// The most members that a rehearsal makes up.
 pub const MADE_UP_MEMBERS: u64 = 100_000;
 
-/// Members of a fleet on which failures and power cuts are rehearsed, besides any that a step needs.
+/// The size of the sample on which failures and power cuts are rehearsed. A member that is the only one to reach some
+/// step is kept too.
 pub const SAMPLE_MEMBERS: usize = 12;
 
-/// Members of a list above which a rehearsal leaves out the surveys, each of which polls them all.
-pub const SURVEYED_MEMBERS: usize = 200;
+/// For a list with more members than this, a rehearsal leaves out the fleet's health checks, since each polls every
+/// member.
+pub const HEALTH_CHECKED_MEMBERS: usize = 200;
 
-/// Work for the run without faults.
+/// The work allowed for the run without faults.
 pub const CLEAN_WORK: u64 = 6_000_000;
 
-/// Work for one run with faults.
+/// The work allowed for one run with faults.
 pub const TRIAL_WORK: u64 = 200_000;
 
-/// Work after which no further run under random faults is begun, and after which the faults of one stop.
-pub const STORMS_WORK: u64 = 8000;
+/// After this much work, no further run under random faults starts. It is also how long the faults of one such run
+/// last.
+pub const CHAOS_WORK: u64 = 8000;
 
-/// Work after which no further step's failure and power cut are rehearsed.
+/// After this much work, the failures and power cuts of the remaining steps are not rehearsed.
 pub const STEPS_WORK: u64 = 600_000;
 
-/// Runs under random faults in one rehearsal, if [`STORMS_WORK`] lasts for as many.
-pub const STORMS: usize = 10;
+/// The most runs under random faults in one rehearsal. [`CHAOS_WORK`] may allow fewer.
+pub const CHAOS_RUNS: usize = 10;
 
-/// Items in a made-up list that a template indexes.
+/// The most items in a made-up list that a template indexes.
 pub const MADE_UP_ITEMS: usize = 100;
 
-/// The least pause after a look without news, in a run whose duration is of no interest.
+/// The shortest pause after an observation that found no change, in a run whose duration is not reported.
 pub const UNTIMED_PAUSE: Period = Period::seconds(120);
 
-/// The longest pause to which polls without news are stretched.
-pub const LONGEST_STRETCH: Period = Period::seconds(300);
+/// The longest pause to which polls back off while nothing changes.
+pub const LONGEST_BACKOFF: Period = Period::seconds(300);

@@ -1,16 +1,16 @@
 //! The store: logs, inboxes, locks and notes. A commit lands whole or not at all.
 
-use std::collections::BTreeMap;
-
 use rollbook_engine::{
-    Address, Core, Entry, Moment,
-    internal::{Batch, CoreExt, SharedChange, Waiter},
+    Moment,
+    internal::{Batch, SharedChange, Waiter},
 };
-use rollbook_workflows::run::{Event, Run, Signal};
 
-/// Keeps logs in another form than as entries, so that a restart reads what a real store would give it.
-pub trait Medium {
-    /// Takes in a commit. `live` is the core that made it, and `rested` the moment at which that ran out of decisions.
+use crate::prelude::*;
+
+/// Stores logs in an encoded form, so that a restart reads what a real store would give it.
+pub trait LogBackend {
+    /// Stores a commit. `live` is the core that made it, and `rested` is the moment at which that core had nothing more
+    /// to decide.
     fn write(
         &mut self,
         run: usize,
@@ -37,7 +37,7 @@ pub struct Store {
     pub locks: BTreeMap<String, usize>,
     pub waiters: BTreeMap<(usize, Address), Waiter>,
     pub notes: BTreeMap<String, String>,
-    pub medium: Option<Box<dyn Medium>>,
+    pub backend: Option<Box<dyn LogBackend>>,
 }
 
 impl Store {
@@ -69,13 +69,13 @@ impl Store {
     }
 
     pub fn load(&mut self, run: usize) -> Result<Core<Run>, String> {
-        if let Some(medium) = &mut self.medium {
-            return medium.read(run);
+        if let Some(backend) = &mut self.backend {
+            return backend.read(run);
         }
         let (first, rest) = self.logs[run].entries.split_first().ok_or("the log is empty")?;
-        let replayed = Core::begin(first)
-            .and_then(|mut core| rest.iter().try_for_each(|entry| core.replay(entry)).map(|()| core));
-        replayed.map_err(|error| error.to_string())
+        let mut core = Core::begin(first).map_err(|error| error.to_string())?;
+        rest.iter().try_for_each(|entry| core.replay(entry)).map_err(|error| error.to_string())?;
+        Ok(core)
     }
 
     /// The notes whose keys start with `prefix`, by the rest of their keys.

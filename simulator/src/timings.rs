@@ -1,19 +1,14 @@
 //! How long steps took in earlier runs.
 
-use std::collections::BTreeMap;
+use crate::{prelude::*, task_info::verb_label};
 
-use rollbook_engine::{Period, Time};
-use rollbook_workflows::run::Line;
-
-use crate::scene::{Phase, verb_label};
-
-/// What is assumed of a command or a call that no earlier run has timed.
+/// The assumed duration of a command or a request that no earlier run has timed.
 pub const COMMAND: Period = Period::seconds(10);
 
-/// The same for a machine to boot, whether it is new or rebooted.
+/// The assumed time for a new or rebooted machine to boot.
 pub const BOOT: Period = Period::seconds(60);
 
-/// What a poll or a listing takes.
+/// The duration of a poll or a listing.
 pub const READ: Period = Period::millis(100);
 
 /// The times of attempts that succeeded, by step.
@@ -25,27 +20,23 @@ pub struct Timings {
 }
 
 impl Timings {
-    /// Takes in one whole line of a history. Runs go one after the other.
+    /// Reads one full line of a history. All lines of one run must come before those of the next.
     pub fn learn(&mut self, line: &Line) {
         let (kind, step, time) = (line.r#type.as_str(), line.step.as_deref().unwrap_or_default(), line.time);
-        let (label, is_end) = match kind {
+        let label = match kind {
             "run_created" => {
                 self.runs += 1;
                 return self.under_way.clear();
             }
-            "step_started" | "step_succeeded" | "step_found" => {
-                (Phase::Do.label(step), kind != "step_started")
-            }
-            "undo_started" | "undo_succeeded" => (Phase::Undo.label(step), kind != "undo_started"),
-            "release_started" | "release_succeeded" => {
-                (Phase::Release.label(step), kind != "release_started")
-            }
-            "entry_adding" | "entry_added" => (verb_label(step, "add"), kind != "entry_adding"),
-            "entry_removing" | "entry_removed" => (verb_label(step, "remove"), kind != "entry_removing"),
+            "step_started" | "step_succeeded" | "step_found" => Phase::Do.label(step),
+            "undo_started" | "undo_succeeded" => Phase::Undo.label(step),
+            "release_started" | "release_succeeded" => Phase::Release.label(step),
+            "entry_adding" | "entry_added" => verb_label(step, "add"),
+            "entry_removing" | "entry_removed" => verb_label(step, "remove"),
             _ => return,
         };
         let attempt = (label, line.member.clone());
-        if !is_end {
+        if kind.ends_with("_started") || matches!(kind, "entry_adding" | "entry_removing") {
             self.under_way.insert(attempt, time);
         } else if let Some(began) = self.under_way.remove(&attempt) {
             self.taken.entry(attempt.0).or_default().push(Period::between(began, time));

@@ -2,11 +2,11 @@
 
 use clap::CommandFactory;
 
-use super::Call;
+use super::Invocation;
 use crate::{
-    cli::{Cli, File, Folder, GraphFormat, GraphSubject, Members},
-    error::Error,
-    operations::{Draft, Graph, Proposal, Validated},
+    cli::{Cli, File, Folder, GraphFormat, GraphSubject},
+    operations::{Proposal, Validated},
+    prelude::*,
     terminal,
 };
 
@@ -21,7 +21,7 @@ fn warn(draft: &Draft) {
     }
 }
 
-impl Call {
+impl Invocation {
     /// Reads a definition for the store or the server that is to have it.
     pub(super) fn draft(&self, proposal: Proposal) -> Result<Draft, Error> {
         let draft = if self.options.connection.server.is_some() { proposal.pack() } else { proposal.read() };
@@ -35,20 +35,17 @@ impl Call {
             return self.printer.print(&Validated::of(&definition), String::new);
         }
         let verdict = format!("{} is valid: {} {}\n", path.display(), definition.kind(), definition.name);
-        terminal::raw(terminal::harmless(&verdict).as_bytes())
+        terminal::raw(terminal::sanitize(&verdict).as_bytes())
     }
 
     pub(super) async fn plan(&self, file: File, members: Members, folder: Folder) -> Result<(), Error> {
         let draft = self.draft(Proposal { folder: folder.dir, ..proposal(file, members) })?;
-        let plan = self.desk().await?.plan(&draft).await?;
+        let plan = self.client().await?.plan(&draft).await?;
         self.printer.print(&plan, || terminal::plan::render(&plan))
     }
 
-    pub(super) async fn graph(
-        &self,
-        GraphSubject { subject, inputs }: GraphSubject,
-        format: Option<GraphFormat>,
-    ) -> Result<(), Error> {
+    pub(super) async fn graph(&self, of: GraphSubject, format: Option<GraphFormat>) -> Result<(), Error> {
+        let GraphSubject { subject, inputs } = of;
         if self.printer.json && format.is_some() {
             return Err(Error::Usage("give --format or --json, not both".into()));
         }
@@ -60,9 +57,9 @@ impl Call {
             let draft = proposal(File { file: subject, inputs }, Members::default()).read()?;
             (Graph::of(&draft.submission), Vec::new())
         } else {
-            let desk = self.desk().await?;
-            let status = desk.status(&subject.to_string_lossy(), None).await?;
-            (desk.graph(&status.id).await?, status.steps)
+            let client = self.client().await?;
+            let status = client.status(&subject.to_string_lossy(), None).await?;
+            (client.graph(&status.id).await?, status.steps)
         };
         self.printer.print(&graph, || match format.unwrap_or_default() {
             GraphFormat::Dot => terminal::graph::dot(&graph.name, &graph.steps, &states),

@@ -1,24 +1,18 @@
-//! The commands that start a run or stay with one.
+//! The commands that start a run or follow one.
 
-use chrono::Utc;
 use futures_util::future::join_all;
-use rollbook_engine::runtime::Conduct;
-use rollbook_storage::{RunId, RunInfo};
-use rollbook_workflows::{
-    kinds::schedule::Scheduled,
-    run::{Purpose, State},
-};
+use rollbook_workflows::kinds::schedule::Scheduled;
 
 use super::{
-    Call, Interrupts,
+    Interrupts, Invocation,
+    client::{Client, Followed, LastSeen},
     definitions::proposal,
-    desk::{Desk, Part, Parting},
     operate::confirm,
 };
 use crate::{
-    cli::{Destroy, Members, Resume, Start},
-    error::{Error, Exit},
-    operations::{Accepted, Action, Draft, Observer, Order, Outcome, Proposal, Role, Steered, Submitted},
+    cli::{Destroy, Resume, Start},
+    operations::{Accepted, Action, Outcome, Proposal, Role, Submitted},
+    prelude::*,
     terminal::{self, note, progress::Progress},
 };
 
@@ -26,17 +20,17 @@ fn proposal_of(Start { file, folder, id, once, supersede, members, why }: Start)
     Proposal { folder: folder.dir, id, once, supersede, reason: why.reason, ..proposal(file, members) }
 }
 
-impl Call {
+impl Invocation {
     pub(super) async fn submit(&self, start: Start) -> Result<(), Error> {
         let draft = self.draft(proposal_of(start))?;
-        let desk = self.desk().await?;
-        let Submitted { accepted, session } = desk.submit(&draft).await?;
+        let client = self.client().await?;
+        let Submitted { accepted, session } = client.submit(&draft).await?;
         if let Some(session) = session {
             session.close().await?;
         }
         let Accepted { id, outcome, lacking, .. } = &accepted;
         if let Some(lacking) = lacking {
-            let place = if matches!(desk, Desk::Server(_)) { "on the server" } else { "here" };
+            let place = if matches!(client, Client::Server(_)) { "on the server" } else { "here" };
             note(format!(
                 "warning: {place}, {lacking}. A run waits until a process that has it takes the run up."
             ));
@@ -46,10 +40,10 @@ impl Call {
             Outcome::Existing => "exists already, with this definition",
             Outcome::Redefined | Outcome::Handed => "has this definition now",
         };
-        note(match desk {
+        note(match client {
             _ if draft.is_for_schedule() => format!("Schedule {id} {remark}. A server starts its runs."),
-            Desk::Server(_) => format!("Run {id} {remark}. `rollbook wait {id}` follows it."),
-            Desk::Store(book) => match book.find(&id.0).await? {
+            Client::Server(_) => format!("Run {id} {remark}. `rollbook wait {id}` follows it."),
+            Client::Store(service) => match service.find(&id.0).await? {
                 RunInfo { finished: true, .. } => format!("Run {id} {remark}, and has ended."),
                 RunInfo { driver: Some(driver), .. } => format!("Run {id} {remark}, and {driver} drives it."),
                 _ => format!("Run {id} {remark}. `rollbook resume {id}` carries it on."),
@@ -62,19 +56,12 @@ impl Call {
         self.start(self.draft(Proposal { attended: true, ..proposal_of(start) })?, stay).await
     }
 
-    pub(super) async fn destroy(
-        &self,
-        Destroy { file, folder, yes, supersede, stay, why }: Destroy,
-    ) -> Result<Exit, Error> {
-        let draft = self.draft(Proposal {
-            folder: folder.dir,
-            destroy: true,
-            attended: true,
-            supersede,
-            reason: why.reason,
-            ..proposal(file, Members::default())
-        })?;
-        terminal::styled_note(&terminal::plan::destruction(&self.desk().await?.plan(&draft).await?));
+    pub(super) async fn destroy(&self, arguments: Destroy) -> Result<Exit, Error> {
+        let Destroy { file, folder, yes, supersede, stay, why } = arguments;
+        let of_file =
+            Proposal { folder: folder.dir, reason: why.reason, ..proposal(file, Members::default()) };
+        let draft = self.draft(Proposal { destroy: true, attended: true, supersede, ..of_file })?;
+        terminal::styled_note(&terminal::plan::destruction(&self.client().await?.plan(&draft).await?));
         if !yes && !confirm(&format!("Destroy all that {} owns?", draft.submission.definition.name)).await? {
             return Ok(Exit::Failure);
         }
@@ -82,14 +69,11 @@ impl Call {
     }
 
     async fn start(&self, draft: Draft, stay: bool) -> Result<Exit, Error> {
-        let desk = self.desk().await?;
+        let client = self.client().await?;
         let interrupts = Interrupts::new()?;
-        let Submitted { accepted: Accepted { id, outcome, .. }, session } = desk.submit(&draft).await?;
-        let submission = &draft.submission;
-        if outcome == Outcome::Redefined
-            && submission.purpose == Purpose::Keep
-            && !submission.definition.body.loops()
-        {
+        let Submitted { accepted: Accepted { id, outcome, .. }, session } = client.submit(&draft).await?;
+        let ends_now = draft.submission.purpose == Purpose::Keep && !draft.submission.definition.body.loops();
+        if outcome == Outcome::Redefined && ends_now {
             note(format!(
                 "Run {id} was supervising. This definition has no `every`, so it ends once it has converged."
             ));
@@ -98,22 +82,20 @@ impl Call {
         drop(draft);
         let role = match session {
             Some(session) => Role::Creator(session),
-            None if outcome == Outcome::Handed => Role::Witness,
+            None if outcome == Outcome::Handed => Role::UntilConverged,
             None => Role::Driver,
         };
-        self.attend(vec![Part { id, role, is_new: outcome == Outcome::Created }], stay, false, interrupts)
-            .await
+        let followed = Followed { id, role, is_new: outcome == Outcome::Created };
+        self.follow(vec![followed], stay, false, interrupts).await
     }
 
-    pub(super) async fn resume(
-        &self,
-        Resume { run, all, detach, dir, stay, why }: Resume,
-    ) -> Result<Exit, Error> {
-        let desk = self.desk().await?;
+    pub(super) async fn resume(&self, arguments: Resume) -> Result<Exit, Error> {
+        let Resume { run, all, detach, dir, stay, why } = arguments;
+        let client = self.client().await?;
         let interrupts = Interrupts::new()?;
         let resume = async |run: &str| {
             let order = Order { reason: why.reason.clone(), folder: dir.clone(), ..Order::default() };
-            let Steered { id, kind, finished, .. } = desk.steer(run, Action::Resume, order).await?;
+            let Receipt { id, kind, finished, .. } = client.control(run, Action::Resume, order).await?;
             let is_for_a_server = kind == Scheduled::KIND && !finished && !detach;
             if is_for_a_server {
                 note(format!("Run {id} is a schedule, and goes on while a server runs."));
@@ -124,7 +106,7 @@ impl Call {
         match run {
             Some(run) => ids.extend(resume(&run).await?),
             None => {
-                for RunId(run) in desk.resumable().await? {
+                for RunId(run) in client.resumable().await? {
                     match resume(&run).await {
                         Ok(id) => ids.extend(id),
                         Err(error) => exit = exit.worst(terminal::report(error)),
@@ -139,35 +121,35 @@ impl Call {
         if all && ids.is_empty() && exit == Exit::Success {
             note("No run is waiting to be resumed.");
         }
-        let parts = ids.into_iter().map(|id| Part { id, role: Role::Driver, is_new: false }).collect();
-        Ok(exit.worst(self.attend(parts, stay.wait, all, interrupts).await?))
+        let runs = ids.into_iter().map(|id| Followed { id, role: Role::Driver, is_new: false }).collect();
+        Ok(exit.worst(self.follow(runs, stay.wait, all, interrupts).await?))
     }
 
     pub(super) async fn wait(&self, run: &str, stay: bool) -> Result<Exit, Error> {
-        let id = self.desk().await?.find(run).await?;
-        self.attend(vec![Part { id, role: Role::Follower, is_new: false }], stay, false, Interrupts::new()?)
-            .await
+        let followed =
+            Followed { id: self.client().await?.find(run).await?, role: Role::Follower, is_new: false };
+        self.follow(vec![followed], stay, false, Interrupts::new()?).await
     }
 
-    async fn attend(
+    async fn follow(
         &self,
-        parts: Vec<Part>,
+        runs: Vec<Followed>,
         stay: bool,
         as_list: bool,
         mut interrupts: Interrupts,
     ) -> Result<Exit, Error> {
-        let (desk, conduct) = (self.desk().await?, Conduct::new(stay, Default::default()));
-        let ids: Vec<RunId> = parts.iter().map(|part| part.id.clone()).collect();
-        let is_driving = matches!(desk, Desk::Store(_))
-            && parts.iter().any(|part| matches!(part.role, Role::Creator(_) | Role::Driver));
-        let is_witness = parts.iter().any(|part| matches!(part.role, Role::Witness));
+        let (client, conduct) = (self.client().await?, Conduct::new(stay, Default::default()));
+        let ids: Vec<RunId> = runs.iter().map(|followed| followed.id.clone()).collect();
+        let is_driving = matches!(client, Client::Store(_))
+            && runs.iter().any(|followed| matches!(followed.role, Role::Creator(_) | Role::Driver));
+        let until_converged = runs.iter().any(|followed| matches!(followed.role, Role::UntilConverged));
         let progress = Progress::new(&ids);
-        let attend = |part| desk.attend(part, conduct.clone(), &progress);
-        let mut attending = std::pin::pin!(join_all(parts.into_iter().map(attend)));
+        let follow = |followed| client.follow(followed, conduct.clone(), &progress);
+        let mut following = std::pin::pin!(join_all(runs.into_iter().map(follow)));
         let mut interrupted = None;
         let results = loop {
             tokio::select! {
-                results = &mut attending => break results,
+                results = &mut following => break results,
                 exit = interrupts.next() => {
                     if interrupted.replace(exit).is_some() {
                         progress.finish();
@@ -186,13 +168,13 @@ impl Call {
         let (mut statuses, mut exit) = (Vec::new(), Exit::Success);
         for result in results {
             exit = exit.worst(match result {
-                Ok(parting) => {
-                    let exit = match parting.verdict.filter(|_| is_witness) {
-                        Some(true) => Exit::Success,
-                        Some(false) => Exit::Failure,
-                        None => exit_of(&parting, interrupted),
+                Ok(last_seen) => {
+                    let exit = match last_seen.in_step {
+                        Some(true) if until_converged => Exit::Success,
+                        Some(false) if until_converged => Exit::Failure,
+                        _ => exit_of(&last_seen, interrupted),
                     };
-                    statuses.push(parting.status);
+                    statuses.push(last_seen.status);
                     exit
                 }
                 Err(error) => terminal::report(error),
@@ -209,10 +191,10 @@ impl Call {
     }
 }
 
-fn exit_of(Parting { status, is_finished, .. }: &Parting, interrupted: Option<Exit>) -> Exit {
+fn exit_of(LastSeen { status, is_finished, .. }: &LastSeen, interrupted: Option<Exit>) -> Exit {
     match status.summary.state {
         _ if !is_finished => interrupted.unwrap_or(Exit::Waiting),
-        State::Succeeded if status.is_blemished() => Exit::Blemished,
+        State::Succeeded if status.is_blemished() => Exit::Incomplete,
         State::Succeeded => Exit::Success,
         _ => Exit::Failure,
     }

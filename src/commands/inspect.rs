@@ -1,40 +1,34 @@
 //! The commands that show runs.
 
-use std::{
-    cell::{Cell, RefCell},
-    io::IsTerminal,
-};
+use std::cell::Cell;
 
-use chrono::{Local, NaiveDateTime, NaiveTime, Utc};
-use rollbook_storage::RunId;
-use rollbook_workflows::run::Line;
+use chrono::{NaiveDateTime, NaiveTime};
 use serde_json::json;
 
-use super::Call;
+use super::Invocation;
 use crate::{
     cli::Place,
-    error::Error,
-    operations::{At, HistoryQuery, Listed, LogQuery, RunQuery},
+    prelude::*,
     terminal::{self, note},
 };
 
 const LATEST: usize = 50;
 
-impl Call {
+impl Invocation {
     pub(super) async fn list(&self, all: bool) -> Result<(), Error> {
-        let desk = self.desk().await?;
-        let latest = desk.runs(&RunQuery { limit: Some(LATEST), ..RunQuery::default() }).await?;
+        let client = self.client().await?;
+        let latest = client.runs(&RunQuery { limit: Some(LATEST), ..RunQuery::default() }).await?;
         let mut runs = latest.runs;
         if latest.next.is_some() {
             let older = RunQuery { unfinished: !all, before: latest.next, ..RunQuery::default() };
-            runs.extend(desk.every_run(older).await?);
+            runs.extend(client.every_run(older).await?);
         }
         self.printer.print(&runs, || terminal::status::list(&runs, Utc::now()))
     }
 
     pub(super) async fn status(&self, run: &str, at: Option<&str>) -> Result<(), Error> {
         let at = at.map(parse_at).transpose()?;
-        let status = self.desk().await?.status(run, at).await?;
+        let status = self.client().await?.status(run, at).await?;
         let now = if at.is_some() { status.summary.updated } else { Utc::now() };
         self.printer.print(&status, || terminal::status::render(&status, now))
     }
@@ -49,7 +43,7 @@ impl Call {
         let query = HistoryQuery { member, step, brief, ..HistoryQuery::default() };
         let Some(run) = run else { return self.history_of_every_run(query).await };
         let text = |line: &Line| match self.printer.json {
-            true => terminal::harmless_json(format!("{}\n", json!(line))),
+            true => terminal::sanitize_json(format!("{}\n", json!(line))),
             false => terminal::line::in_history(line),
         };
         let shown = Cell::new(0);
@@ -57,7 +51,7 @@ impl Call {
             shown.set(shown.get() + lines.len());
             terminal::raw(lines.iter().map(text).collect::<String>())
         };
-        self.desk().await?.recount(run, query, follow, self.printer.json, &print).await?;
+        self.client().await?.read_history(run, query, follow, self.printer.json, &print).await?;
         if shown.get() == 0 {
             note(format!("No event matches; `rollbook status {run}` names the members and the steps."));
         }
@@ -66,13 +60,15 @@ impl Call {
 
     /// The events that a query admits in any run, in the order of their times.
     async fn history_of_every_run(&self, query: HistoryQuery) -> Result<(), Error> {
-        let (desk, found) = (self.desk().await?, RefCell::new(Vec::new()));
-        for Listed { id: RunId(run), .. } in desk.every_run(RunQuery::default()).await?.into_iter().rev() {
+        let (client, found) = (self.client().await?, RefCell::new(Vec::new()));
+        for RunSummary { id: RunId(run), .. } in
+            client.every_run(RunQuery::default()).await?.into_iter().rev()
+        {
             let keep = |lines: Vec<Line>| {
                 found.borrow_mut().extend(lines.into_iter().map(|line| (run.clone(), line)));
                 Ok(())
             };
-            desk.recount(&run, query.clone(), false, self.printer.json, &keep).await?;
+            client.read_history(&run, query.clone(), false, self.printer.json, &keep).await?;
         }
         let mut found = found.into_inner();
         found.sort_by_key(|(_, line)| line.time);
@@ -84,20 +80,18 @@ impl Call {
         }
         let text = |(run, mut line): (String, Line)| {
             line.fields.insert("run_id".into(), run.into());
-            terminal::harmless_json(format!("{}\n", json!(line)))
+            terminal::sanitize_json(format!("{}\n", json!(line)))
         };
         terminal::raw(found.into_iter().map(text).collect::<String>())
     }
 
     pub(super) async fn logs(&self, run: &str, step: String, member: Option<String>) -> Result<(), Error> {
         let query = LogQuery { step, member };
-        let logs = self.desk().await?.logs(run, &query).await?;
+        let logs = self.client().await?.logs(run, &query).await?;
         if logs.is_empty() {
             let LogQuery { step, member } = query;
-            note(format!(
-                "Step {step} has not run{}.",
-                member.map(|member| format!(" on {member}")).unwrap_or_default()
-            ));
+            let on = member.map(|member| format!(" on {member}")).unwrap_or_default();
+            note(format!("Step {step} has not run{on}."));
         }
         if self.printer.json {
             return self.printer.print(&logs, String::new);
@@ -110,12 +104,12 @@ impl Call {
         for log in &printed {
             if printed.len() > 1 {
                 let member = log.member.as_ref().map(|member| format!("{member}: ")).unwrap_or_default();
-                terminal::raw(terminal::harmless(&format!("==> {member}{} <==\n", log.message)).as_bytes())?;
+                terminal::raw(terminal::sanitize(&format!("==> {member}{} <==\n", log.message)).as_bytes())?;
             }
             for stream in [&log.stdout, &log.stderr].into_iter().filter(|stream| !stream.is_empty()) {
                 // A file or a pipe gets the output as it was printed.
                 let stream =
-                    if std::io::stdout().is_terminal() { terminal::harmless(stream) } else { stream.into() };
+                    if std::io::stdout().is_terminal() { terminal::sanitize(stream) } else { stream.into() };
                 terminal::raw(format!("{}\n", stream.strip_suffix('\n').unwrap_or(&stream)))?;
             }
         }
@@ -136,9 +130,7 @@ fn parse_at(text: &str) -> Result<At, Error> {
             dated.or_else(|| Some(Local::now().date_naive().and_time(text.parse::<NaiveTime>().ok()?)))?;
         Some(naive.and_local_timezone(Local).latest()?.to_utc())
     };
-    local().map(At::Time).ok_or_else(|| {
-        Error::Usage(format!(
-            "--at `{text}` is neither an event's number nor a time such as `22:15` or `2026-03-01 22:15:30`"
-        ))
-    })
+    let time = "a time such as `22:15` or `2026-03-01 22:15:30`";
+    let refusal = || Error::Usage(format!("--at `{text}` is neither an event's number nor {time}"));
+    local().map(At::Time).ok_or_else(refusal)
 }

@@ -1,8 +1,8 @@
-//! The signals that ask the program to leave.
+//! The signals that ask the program to exit.
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::error::Exit;
+use crate::prelude::*;
 
 /// SIGINT and SIGTERM, which from here on no longer end the process by themselves.
 pub struct Interrupts([tokio::signal::unix::Signal; 2]);

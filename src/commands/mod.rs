@@ -1,48 +1,47 @@
-//! Each command: its arguments in, its result printed, its exit code out.
+//! Carries out each command: reads its arguments, prints its result and returns its exit code.
 
+mod client;
 mod definitions;
-mod desk;
 mod foreground;
 mod inspect;
 mod interrupts;
+mod maintenance;
 mod operate;
 mod rehearse;
 mod transfer;
-mod upkeep;
 
-use rollbook_workflows::run::Verb;
 use serde_json::json;
 
-use self::{desk::Desk, interrupts::Interrupts};
+use self::{client::Client, interrupts::Interrupts};
 use crate::{
     cli::{Cli, Command, Options, StoreCommand},
-    error::{Error, Exit},
-    operations::{Action, Book, Location, Order},
+    operations::Action,
+    prelude::*,
     remote::Remote,
     server::{Server, Settings},
     terminal::{Printer, note},
 };
 
-/// What every command has at hand. The store is only opened by those that need it.
-struct Call {
+/// What every command can use. The store is only opened by the commands that need it.
+struct Invocation {
     options: Options,
     printer: Printer,
-    absence: Absence,
-    desk: tokio::sync::OnceCell<Desk>,
+    missing_store: MissingStore,
+    client: tokio::sync::OnceCell<Client>,
 }
 
 /// What a command does where there is no store.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Absence {
-    /// It makes one.
+enum MissingStore {
+    /// The command creates the store.
     Create,
-    /// It finds no runs, and says why, since `--store` may be mistyped.
+    /// The command finds no runs and says why, since `--store` may be mistyped.
     Mention,
-    /// It needs none.
+    /// The command needs no store.
     Ignore,
 }
 
-impl Absence {
+impl MissingStore {
     fn of(command: &Command) -> Self {
         match command {
             Command::Run { .. } | Command::Submit(_) | Command::Destroy(_) | Command::Serve(_) => {
@@ -54,60 +53,60 @@ impl Absence {
     }
 }
 
-impl Call {
-    async fn desk(&self) -> Result<&Desk, Error> {
+impl Invocation {
+    async fn client(&self) -> Result<&Client, Error> {
         let Options { store, connection, .. } = &self.options;
         let open = async || match &connection.server {
-            Some(url) => Remote::new(url, connection, store.as_deref()).map(Desk::Server),
-            None if self.absence == Absence::Create => Book::open(store.as_deref()).await.map(Desk::Store),
+            Some(url) => Remote::new(url, connection, store.as_deref()).map(Client::Server),
+            None if self.missing_store == MissingStore::Create => {
+                Service::open(store.as_deref()).await.map(Client::Store)
+            }
             None => {
-                let book = Book::open_existing(store.as_deref()).await?;
-                if book.is_stand_in() && self.absence == Absence::Mention {
-                    note(format!(
-                        "There is no store in {}. The first run makes it.",
-                        Location::of(store.as_deref())?
-                    ));
+                let service = Service::open_existing(store.as_deref()).await?;
+                if service.is_placeholder() && self.missing_store == MissingStore::Mention {
+                    let location = Location::of(store.as_deref())?;
+                    note(format!("There is no store in {location}. The first run makes it."));
                 }
-                Ok(Desk::Store(book))
+                Ok(Client::Store(service))
             }
         };
-        self.desk.get_or_try_init(open).await
+        self.client.get_or_try_init(open).await
     }
 
     /// The store, for a command that no server can carry out.
-    async fn book(&self) -> Result<&Book, Error> {
-        match self.desk().await? {
-            Desk::Store(book) => Ok(book),
-            Desk::Server(_) => Err(Error::Usage("this command needs the store itself; give --store".into())),
+    async fn service(&self) -> Result<&Service, Error> {
+        match self.client().await? {
+            Client::Store(service) => Ok(service),
+            Client::Server(_) => Err(needs_store()),
         }
     }
 
     async fn serve(&self, settings: Settings) -> Result<(), Error> {
-        let book = self.book().await?.clone();
+        let service = self.service().await?.clone();
         let mut interrupts = Interrupts::new()?;
-        let server = Server::bind(book, settings, self.options.store.as_deref()).await?;
+        let server = Server::bind(service, settings, self.options.store.as_deref()).await?;
         let (url, token_file) = (server.url(), server.token_file());
-        // A server needs nobody to read its output.
+        // A server keeps running even if nobody reads its output.
         drop(self.printer.print(&json!({"url": url, "token_file": token_file}), || url.to_owned()));
         server.run(async || _ = interrupts.next().await).await
     }
 }
 
+fn needs_store() -> Error {
+    Error::Usage("this command needs the store itself; give --store".into())
+}
+
 pub async fn execute(Cli { command, options }: Cli) -> Result<Exit, Error> {
-    let call = Call {
-        printer: Printer { json: options.json },
-        options,
-        absence: Absence::of(&command),
-        desk: Default::default(),
-    };
+    let (printer, missing_store) = (Printer { json: options.json }, MissingStore::of(&command));
+    let call = Invocation { options, printer, missing_store, client: Default::default() };
     let result = dispatch(&call, command).await;
-    if let Some(Desk::Store(book)) = call.desk.get() {
-        book.close().await;
+    if let Some(Client::Store(service)) = call.client.get() {
+        service.close().await;
     }
     result
 }
 
-async fn dispatch(call: &Call, command: Command) -> Result<Exit, Error> {
+async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
     match command {
         Command::Run { start, stay } => return call.run(start, stay.wait).await,
         Command::Destroy(destroy) => return call.destroy(destroy).await,

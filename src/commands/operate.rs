@@ -1,23 +1,16 @@
-//! The commands with which an operator steers a run.
+//! The commands with which an operator controls a run.
 
-use std::io::IsTerminal;
-
-use rollbook_workflows::run::Verb;
-
-use super::{Call, Desk};
+use super::{Client, Invocation};
 use crate::{
     cli::{Answer, Operator},
-    error::{Error, Exit},
-    operations::{Action, Order, RollbackQuery, Steered},
+    operations::Action,
+    prelude::*,
     terminal::{self, note},
 };
 
-impl Call {
-    pub(super) async fn answer(
-        &self,
-        verb: Verb,
-        Answer { operator, wait_id, place, all }: Answer,
-    ) -> Result<(), Error> {
+impl Invocation {
+    pub(super) async fn answer(&self, verb: Verb, answer: Answer) -> Result<(), Error> {
+        let Answer { operator, wait_id, place, all } = answer;
         let order = Order { wait: wait_id, member: place.member, step: place.step, all, ..Order::default() };
         self.operate(operator, Action::Answer(verb), order).await
     }
@@ -29,10 +22,10 @@ impl Call {
         yes: bool,
         ignore_windows: bool,
     ) -> Result<Exit, Error> {
-        let desk = self.desk().await?;
-        // A name may come to mean another run while the person thinks.
-        let id = desk.find(&operator.run.run).await?.0;
-        let plan = desk.rollback_plan(&id, &RollbackQuery { vet: !only_plan, ignore_windows }).await?;
+        let client = self.client().await?;
+        // Resolve the name now, since it may refer to a newer run by the time the person confirms.
+        let id = client.find(&operator.run.run).await?.0;
+        let plan = client.rollback_plan(&id, &RollbackQuery { vet: !only_plan, ignore_windows }).await?;
         let text = || terminal::plan::rollback(&plan);
         if only_plan {
             return self.printer.print(&plan, text).map(|()| Exit::Success);
@@ -46,17 +39,12 @@ impl Call {
         Ok(Exit::Success)
     }
 
-    pub(super) async fn operate(
-        &self,
-        operator: Operator,
-        action: Action,
-        order: Order,
-    ) -> Result<(), Error> {
-        let desk = self.desk().await?;
-        let steered =
-            desk.steer(&operator.run.run, action, Order { reason: operator.why.reason, ..order }).await?;
-        let Steered { id, state, driver, finished, unread, .. } = &steered;
-        self.printer.print(&steered, || match driver {
+    pub(super) async fn operate(&self, args: Operator, action: Action, order: Order) -> Result<(), Error> {
+        let client = self.client().await?;
+        let receipt =
+            client.control(&args.run.run, action, Order { reason: args.why.reason, ..order }).await?;
+        let Receipt { id, state, driver, finished, unread, .. } = &receipt;
+        self.printer.print(&receipt, || match driver {
             _ if *finished => format!("Recorded. Run {id} has ended: {state}."),
             Some(driver) if *unread => {
                 format!("Recorded, but {driver}, which drives run {id}, has not read it yet.")
@@ -65,7 +53,9 @@ impl Call {
                 format!("Recorded. Run {id} starts nothing new until: rollbook resume {id}")
             }
             Some(driver) => format!("Recorded. Run {id} is driven by {driver}."),
-            None if matches!(desk, Desk::Server(_)) => format!("Recorded. The server carries run {id} on."),
+            None if matches!(client, Client::Server(_)) => {
+                format!("Recorded. The server carries run {id} on.")
+            }
             None => format!("Recorded. No engine drives run {id}; to carry on: rollbook resume {id}"),
         })
     }

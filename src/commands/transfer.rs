@@ -2,26 +2,21 @@
 
 use std::{
     fs::File,
-    io::{self, BufReader, BufWriter, IsTerminal, Seek},
+    io::{self, BufReader, BufWriter, Seek},
     os::fd::AsFd,
-    sync::Arc,
 };
 
-use rollbook_engine::{Actor, internal};
-use rollbook_storage::{
-    Query, Store,
-    internal::{
-        export::{self, ExportCounts, Imported},
-        store_exists,
-    },
+use rollbook_engine::internal;
+use rollbook_storage::internal::{
+    export::{self, ExportCounts, Imported},
+    store_exists,
 };
-use rollbook_workflows::run::{Run, Signal};
 use serde_json::json;
 
-use super::Call;
+use super::Invocation;
 use crate::{
-    error::Error,
-    operations::{Location, no_store, user},
+    operations::{no_store, user},
+    prelude::*,
     terminal::note,
 };
 
@@ -29,14 +24,14 @@ impl From<export::Error> for Error {
     fn from(error: export::Error) -> Self {
         match error {
             export::Error::Store(error) => error.into(),
-            // Not passed on as it is, since a broken pipe would count as a success.
+            // The cause is wrapped, since a bare broken pipe would count as a success.
             export::Error::Stream(cause) => io::Error::other(format!("the export broke off: {cause}")).into(),
             export::Error::Damaged { .. } | export::Error::Occupied(_) => Self::Usage(error.to_string()),
         }
     }
 }
 
-fn words(ExportCounts { runs, unfinished, records }: ExportCounts) -> String {
+fn describe(ExportCounts { runs, unfinished, records }: ExportCounts) -> String {
     let ending = |count| if count == 1 { "" } else { "s" };
     format!("{runs} run{} ({unfinished} unfinished) with {records} event{}", ending(runs), ending(records))
 }
@@ -53,11 +48,8 @@ fn input() -> io::Result<File> {
         Ok(copy)
     });
     copy.map_err(|cause| {
-        let folder = std::env::temp_dir();
-        io::Error::other(format!(
-            "cannot copy the input to a temporary file in {}: {cause}",
-            folder.display()
-        ))
+        let folder = std::env::temp_dir().display().to_string();
+        io::Error::other(format!("cannot copy the input to a temporary file in {folder}: {cause}"))
     })
 }
 
@@ -66,7 +58,7 @@ async fn fill(store: &Arc<dyn Store>, mut input: BufReader<File>) -> Result<Impo
     let warning = internal::encode_signal::<Run>(&Signal::Imported, &Actor::new(user(), None))
         .map_err(io::Error::other)?;
     let imported = export::import(&**store, &mut input, Some(warning)).await?;
-    // They are held up already. This makes `list` say so.
+    // The import's signal already pauses these runs. Recording it now makes `list` show that.
     for run in store.list(Query { unfinished: true, ..Query::default() }).await? {
         if let Err(error) = internal::record_inbox::<Run>(store.clone(), &run.id).await {
             tracing::warn!("{error}");
@@ -75,15 +67,16 @@ async fn fill(store: &Arc<dyn Store>, mut input: BufReader<File>) -> Result<Impo
     Ok(imported)
 }
 
-impl Call {
+impl Invocation {
     fn location(&self) -> Result<Location, Error> {
         if self.options.connection.server.is_some() {
-            return Err(Error::Usage("this command needs the store itself; give --store".into()));
+            return Err(super::needs_store());
         }
         Location::of(self.options.store.as_deref())
     }
 
-    /// A mistyped folder would give a backup or a check of nothing, and say that all is well.
+    /// The store's location, if the store exists. Otherwise a mistyped folder would give an empty backup or check, and
+    /// report success.
     pub(super) fn existing_location(&self) -> Result<Location, Error> {
         let location = self.location()?;
         if let Location::Folder(folder) = &location
@@ -105,15 +98,14 @@ impl Call {
         if output.get_ref().metadata()?.is_file() {
             output.get_ref().sync_all().map_err(export::Error::Stream)?;
         }
-        note(format!("Exported {}.", words(counts)));
+        note(format!("Exported {}.", describe(counts)));
         Ok(())
     }
 
     pub(super) async fn import(&self) -> Result<(), Error> {
         if io::stdin().is_terminal() {
-            return Err(Error::Usage(
-                "give the export on standard input: rollbook store import < FILE".into(),
-            ));
+            let fix = "give the export on standard input: rollbook store import < FILE";
+            return Err(Error::Usage(fix.into()));
         }
         let location = self.location()?;
         let input = BufReader::new(input()?);
@@ -133,7 +125,7 @@ then `rollbook resume` it.\nUse only this store from now on: a run that goes on 
         let ExportCounts { runs, unfinished, records } = counts;
         let result = json!({"imported": is_new, "runs": runs, "unfinished": unfinished, "events": records});
         self.printer.print(&result, || match is_new {
-            true => format!("Imported {}.", words(counts)),
+            true => format!("Imported {}.", describe(counts)),
             false => "The store was filled from this export before, and is left as it is.".into(),
         })
     }

@@ -1,28 +1,22 @@
-//! What a new run must not share with the runs that the store has: their work, or their name.
-
-use std::{path::Path, time::Duration};
+//! Refuses a new run that would repeat the work of a stored run, or take its name.
 
 use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
-use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, internal::Until};
-use rollbook_workflows::{
-    load::Naming,
-    run::{Purpose, Run, State, Submission},
-};
+use rollbook_workflows::load::Naming;
 
-use super::{Book, Draft};
-use crate::error::Error;
+use super::named;
+use crate::prelude::*;
 
 /// How many of a name's latest runs are searched for one of a kind.
 const RUNS_SEARCHED: usize = 20;
 
-/// How long the later of two equal runs, which were submitted at the same moment, has to give way.
-const GIVING_WAY: Duration = Duration::from_secs(5);
+/// How long to wait for the later of two equal runs, submitted at the same moment, to cancel itself.
+const DUPLICATE_GRACE: Duration = Duration::from_secs(5);
 
-fn twice(twin: &RunInfo) -> Error {
-    let (id, summary) = (&twin.id, runtime::summary::<Run>(twin));
-    let state = summary.map_or(State::Running, |summary| summary.state.given(twin.driver.is_some()));
-    let fix = match twin.driver {
+fn duplicate_error(duplicate: &RunInfo) -> Error {
+    let (id, summary) = (&duplicate.id, runtime::summary::<Run>(duplicate));
+    let state = summary.map_or(State::Running, |summary| summary.state.given(duplicate.driver.is_some()));
+    let fix = match duplicate.driver {
         Some(_) if matches!(state, State::Running | State::Pending) => {
             format!("`rollbook wait {id}` follows it")
         }
@@ -49,8 +43,9 @@ fn refuse_other_folder(id: &RunId, earlier: &Submission, submission: &Submission
     )))
 }
 
-impl Book {
-    /// Refuses what would be taken for another run. `submission` is the draft's own, or that of its schedule.
+impl Service {
+    /// Refuses a submission that would be confused with another run. `submission` is the draft's own, or that of its
+    /// schedule.
     pub(super) async fn admit(&self, draft: &Draft, submission: &Submission) -> Result<(), Error> {
         self.refuse_namesake(draft, submission).await?;
         let id = RunId(submission.id.clone());
@@ -58,19 +53,19 @@ impl Book {
             Err(StoreError::NoRun(_) | StoreError::Pruned(_)) => None,
             info => Some(info?),
         };
-        // A run that exists under its id is reported or carried on, and so is no second one.
-        let twin =
-            if existing.is_some() { None } else { self.twins(&id, submission).await?.into_iter().next() };
-        if let Some(info) = existing
-            .as_ref()
-            .or(twin.as_ref())
-            .filter(|info| draft.naming == Naming::AfterFile && info.name == submission.definition.name)
+        // A run that exists under this id is reported or resumed, so it is no duplicate.
+        let duplicates =
+            if existing.is_some() { Vec::new() } else { self.duplicates(&id, submission).await? };
+        if draft.naming == Naming::AfterFile
+            && let Some(info) = existing.as_ref().or(duplicates.first())
+            && info.name == submission.definition.name
         {
             refuse_other_folder(&info.id, self.read(&info.id).await?.core().state().latest(), submission)?;
         }
-        twin.map_or(Ok(()), |twin| Err(twice(&twin)))
+        duplicates.first().map_or(Ok(()), |duplicate| Err(duplicate_error(duplicate)))
     }
-    /// Whether a run was submitted to do the same as this.
+
+    /// True if a stored run has the same definition, selection and purpose as this submission.
     pub(super) async fn has_work_of(&self, run: &RunId, submission: &Submission) -> Result<bool, Error> {
         let reader = self.read(run).await?;
         let work = |it: &Submission| (it.selection.clone(), it.purpose == Purpose::Destroy);
@@ -79,40 +74,40 @@ impl Book {
     }
 
     /// The other unfinished runs that take the same members through the same steps.
-    async fn twins(&self, own: &RunId, submission: &Submission) -> Result<Vec<RunInfo>, Error> {
-        let mut twins = Vec::new();
+    async fn duplicates(&self, own: &RunId, submission: &Submission) -> Result<Vec<RunInfo>, Error> {
+        let mut duplicates = Vec::new();
         if submission.definition.updates_in_place() && !submission.supersede {
-            let query = Query {
-                name: Some(submission.definition.name.clone()),
-                unfinished: true,
-                ..Query::default()
-            };
+            let query = Query { unfinished: true, ..named(&submission.definition.name) };
             for info in self.store.list(query).await? {
                 if info.id != *own && !has_ended(&info) && self.has_work_of(&info.id, submission).await? {
-                    twins.push(info);
+                    duplicates.push(info);
                 }
             }
         }
-        Ok(twins)
+        Ok(duplicates)
     }
 
-    /// Looks again once the run is stored, since two that are submitted at once both pass the first look.
-    pub(super) async fn refuse_racing_twin(&self, own: &RunId, submission: &Submission) -> Result<(), Error> {
-        for mut twin in self.twins(own, submission).await? {
-            // The later one gives way, unless it looked before this one was there.
-            if twin.number > self.store.info(own).await?.number {
+    /// Checks for duplicates again once the run is stored, since two runs submitted at once both pass the first check.
+    pub(super) async fn refuse_racing_duplicate(
+        &self,
+        own: &RunId,
+        submission: &Submission,
+    ) -> Result<(), Error> {
+        for mut duplicate in self.duplicates(own, submission).await? {
+            // The later run cancels itself, unless it checked before this one was stored.
+            if duplicate.number > self.store.info(own).await?.number {
                 let ending = async {
-                    while !has_ended(&twin) {
-                        let (run, driven) = (twin.id.clone(), twin.driver.is_some());
-                        self.store.wait(Until::RunMoves { run, head: twin.head, driven }).await?;
-                        twin = self.store.info(&twin.id).await?;
+                    while !has_ended(&duplicate) {
+                        let (run, driven) = (duplicate.id.clone(), duplicate.driver.is_some());
+                        self.store.wait(Until::RunMoves { run, head: duplicate.head, driven }).await?;
+                        duplicate = self.store.info(&duplicate.id).await?;
                     }
                     Ok::<_, Error>(())
                 };
-                tokio::time::timeout(GIVING_WAY, ending).await.unwrap_or(Ok(()))?;
+                tokio::time::timeout(DUPLICATE_GRACE, ending).await.unwrap_or(Ok(()))?;
             }
-            if runtime::summary::<Run>(&twin)?.state != State::Cancelled {
-                return Err(twice(&twin));
+            if runtime::summary::<Run>(&duplicate)?.state != State::Cancelled {
+                return Err(duplicate_error(&duplicate));
             }
         }
         Ok(())
@@ -132,10 +127,10 @@ impl Book {
         if draft.naming == Naming::Given && !relies_on_folder {
             return Ok(());
         }
-        let latest = Query { name: Some(name.clone()), limit: Some(RUNS_SEARCHED), ..Query::default() };
-        let mut runs = self.store.list(latest).await?;
+        let mut runs = self.store.list(Query { limit: Some(RUNS_SEARCHED), ..named(name) }).await?;
         runs.retain(|info| runtime::summary::<Run>(info).is_ok_and(|it| it.kind == kind));
-        // One that was cancelled may have been another environment's, which stopped to ask.
+        // Cancelled runs go last. Such a run may have come from another environment, and been cancelled when it stopped
+        // to ask.
         runs.sort_by_key(|info| runtime::summary::<Run>(info).is_ok_and(|it| it.state == State::Cancelled));
         let Some(info) = looping.or(runs.into_iter().next()) else { return Ok(()) };
         let reader = self.read(&info.id).await?;
@@ -162,12 +157,8 @@ impl Book {
     }
 
     /// Refuses to give a looping run a definition that lists nothing of what the run keeps, such as that of another environment.
-    pub(super) async fn refuse_foreign_redefinition(
-        &self,
-        draft: &Draft,
-        submission: &Submission,
-    ) -> Result<(), Error> {
-        let definition = &submission.definition;
+    pub(super) async fn check_redefinition(&self, draft: &Draft, new: &Submission) -> Result<(), Error> {
+        let definition = &new.definition;
         if !definition.body.traits().owns_resources {
             return Ok(());
         }

@@ -1,30 +1,26 @@
 //! Verifying a store, and salvaging a damaged one.
 
-use std::path::{Path, PathBuf};
-
-use rollbook_engine::internal::{break_locks, decode_summary};
 use rollbook_engine::{
-    Actor,
-    runtime::{self, Reader},
+    internal::{break_locks, decode_summary},
+    runtime,
 };
 use rollbook_storage::{
-    Embedded, Error as StoreError, Query, RunId,
+    Embedded,
     internal::{self, Findings, Loss},
 };
-use rollbook_workflows::run::{Hold, Quarantine, Run, Signal, State};
-use serde::Serialize;
+use rollbook_workflows::run::{Hold, Quarantine};
 
-use super::{Book, user};
-use crate::error::Error;
+use super::user;
+use crate::prelude::*;
 
 /// What this host keeps beside the log: the results of commands, and the records of the `process` provider.
-const BESIDE: [&str; 2] = ["spool", "processes"];
+const HOST_FOLDERS: [&str; 2] = ["spool", "processes"];
 
 /// What a check found.
 #[derive(Default, Serialize)]
 pub struct Checked {
     pub ok: bool,
-    /// How many runs were replayed, and their events. None is while the log is damaged.
+    /// How many runs and events were replayed. Nothing is replayed while the log is damaged.
     pub runs: usize,
     pub events: u64,
     #[serde(flatten)]
@@ -40,20 +36,20 @@ pub struct Unreadable {
     pub error: String,
 }
 
-/// The new store.
+/// The new store that a salvage has made.
 #[derive(Serialize)]
 pub struct Salvage {
     pub folder: PathBuf,
-    pub set_aside: Vec<SetAside>,
+    pub set_aside: Vec<QuarantinedRun>,
     /// The locks of runs of which nothing is left.
     pub unlocked: Vec<String>,
 }
 
 #[derive(Serialize)]
-pub struct SetAside {
+pub struct QuarantinedRun {
     pub run: RunId,
     pub state: State,
-    /// As of its last event that is left.
+    /// The run's holds, as of its last surviving event.
     pub holds: Vec<Hold>,
 }
 
@@ -63,8 +59,8 @@ async fn blocking<T: Send + 'static>(
     Ok(tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)??)
 }
 
-/// Verifies a store, which is in `folder` if it is embedded.
-/// One whose log is damaged is not opened, so all stays as it is for a salvage.
+/// Verifies a store, which is in `folder` if it is embedded. A store with a damaged log is not opened, so that it stays
+/// unchanged for a salvage.
 pub async fn check(store: Option<&Path>, folder: Option<PathBuf>) -> Result<Checked, Error> {
     let mut checked = Checked::default();
     if let Some(folder) = folder.clone() {
@@ -74,19 +70,21 @@ pub async fn check(store: Option<&Path>, folder: Option<PathBuf>) -> Result<Chec
     if !findings.is_usable() {
         return Ok(checked);
     }
-    if let Some(folder) = folder.filter(|_| findings.index.is_some() || !findings.damage.is_empty()) {
+    if let Some(folder) = folder
+        && (findings.index.is_some() || !findings.damage.is_empty())
+    {
         let store = Embedded::open(&folder, "a check").await?;
         if !store.is_read_only() {
             internal::repair(&store).await?;
         }
     }
-    let book = Book::open_existing(store).await?;
-    if book.is_stand_in() {
-        book.close().await;
+    let service = Service::open_existing(store).await?;
+    if service.is_placeholder() {
+        service.close().await;
         return Err(super::no_store(&super::Location::of(store)?));
     }
-    let replayed = book.replay_all(&mut checked).await;
-    book.close().await;
+    let replayed = service.replay_all(&mut checked).await;
+    service.close().await;
     replayed.map(|()| checked)
 }
 
@@ -95,17 +93,15 @@ pub async fn salvage(from: &Path, into: &Path) -> Result<Checked, Error> {
     let refuse = |problem: &str| Error::Usage(format!("--salvage {}: {problem}", into.display()));
     let from = from.canonicalize().map_err(|error| refuse(&format!("{}: {error}", from.display())))?;
     let folder = std::path::absolute(into).map_err(|error| refuse(&error.to_string()))?;
-    if folder
-        .ancestors()
-        .find_map(|path| path.canonicalize().ok())
-        .is_some_and(|real| real.starts_with(&from))
-    {
+    let nearest_existing = folder.ancestors().find_map(|path| path.canonicalize().ok());
+    if nearest_existing.is_some_and(|real| real.starts_with(&from)) {
         return Err(refuse("it is inside the store"));
     }
     if folder.exists() && !folder.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
         return Err(refuse("it must be a new or empty folder"));
     }
-    // Until its runs are set aside the new store would repeat their work, so it is made where nobody opens it.
+    // Until its damaged runs are quarantined, the new store would repeat their work. So it is built where no process
+    // opens it.
     let draft = folder.join("unfinished");
     let salvaged = salvage_through(from, &draft, folder).await;
     if salvaged.is_err() {
@@ -116,31 +112,31 @@ pub async fn salvage(from: &Path, into: &Path) -> Result<Checked, Error> {
 
 async fn salvage_through(from: PathBuf, draft: &Path, folder: PathBuf) -> Result<Checked, Error> {
     let into = draft.to_owned();
-    let findings = blocking(move || internal::salvage(&from, &into, &BESIDE)).await?;
+    let findings = blocking(move || internal::salvage(&from, &into, &HOST_FOLDERS)).await?;
     let mut checked = Checked { findings, ..Checked::default() };
     let mut salvage = Salvage { folder: folder.clone(), set_aside: Vec::new(), unlocked: Vec::new() };
-    let book = Book::open(Some(draft)).await?;
+    let service = Service::open(Some(draft)).await?;
     let done = async {
         for loss in &checked.findings.losses {
-            book.set_aside(loss, &mut salvage).await?;
+            service.quarantine(loss, &mut salvage).await?;
         }
-        book.replay_all(&mut checked).await
+        service.replay_all(&mut checked).await
     }
     .await;
-    book.close().await;
+    service.close().await;
     done?;
     let draft = draft.to_owned();
     blocking(move || internal::relocate(&draft, &folder)).await?;
     Ok(Checked { salvage: Some(salvage), ..checked })
 }
 
-impl Book {
+impl Service {
     async fn replay_all(&self, checked: &mut Checked) -> Result<(), Error> {
         for info in self.store.list(Query::default()).await? {
             let replayed = Reader::<Run>::replay(self.store.clone(), &info.id, |_| true).await;
-            let error = match replayed
-                .and_then(|reader| runtime::summary::<Run>(&info).map(|_| reader.core().head()))
-            {
+            let head =
+                replayed.and_then(|reader| runtime::summary::<Run>(&info).map(|_| reader.core().head()));
+            let error = match head {
                 Ok(head) if head < info.head => format!("its history ends at event {head} of {}", info.head),
                 Ok(head) => {
                     checked.runs += 1;
@@ -157,7 +153,7 @@ impl Book {
         Ok(())
     }
 
-    async fn set_aside(&self, loss: &Loss, salvage: &mut Salvage) -> Result<(), Error> {
+    async fn quarantine(&self, loss: &Loss, salvage: &mut Salvage) -> Result<(), Error> {
         let (store, run) = (&*self.store, &loss.run);
         let holders = runtime::holders(store).await?.into_iter();
         let locks: Vec<_> = holders.filter(|(_, holder)| *holder == run.0).map(|(lock, _)| lock).collect();
@@ -181,12 +177,8 @@ impl Book {
         };
         let by = Actor::new(user(), Some("the store was salvaged".into()));
         runtime::signal(reader, signal, by, false).await?;
-        let status = self.status(&run.0, None).await?;
-        salvage.set_aside.push(SetAside {
-            run: run.clone(),
-            state: status.summary.state,
-            holds: status.holds,
-        });
+        let Status { summary, holds, .. } = self.status(&run.0, None).await?;
+        salvage.set_aside.push(QuarantinedRun { run: run.clone(), state: summary.state, holds });
         Ok(())
     }
 }

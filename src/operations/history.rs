@@ -1,25 +1,24 @@
 //! Reading a run's events: a page, or all of them as they come.
 
-use rollbook_engine::{Entry, runtime};
-use rollbook_storage::{RunId, internal::Until};
-use rollbook_workflows::run::{Event, Line, Run, Weight};
+use rollbook_engine::runtime;
 use serde_json::json;
 
-use super::{Book, HistoryPage, HistoryQuery, page_size};
-use crate::{error::Error, limits::HISTORY_READS};
+use super::{HistoryPage, page_size};
+use crate::{limits::HISTORY_READS, prelude::*};
 
-/// A place in a run's history, from which it is read on.
+/// A position in a run's history, from which to continue reading.
 pub struct Cursor {
-    book: Book,
+    service: Service,
     run: RunId,
-    /// The last entry that has been read.
+    /// The last event that has been read.
     pub after: u64,
 }
 
 impl Cursor {
-    /// The next entries. There are none only at the end, which with `follow` comes when the run is finished.
+    /// The next events. The result is empty only at the end of the history, which with `follow` means that the run has
+    /// finished.
     pub async fn next(&mut self, follow: bool) -> Result<Vec<Entry<Event>>, Error> {
-        let (store, run) = (&*self.book.store, &self.run);
+        let (store, run) = (&*self.service.store, &self.run);
         loop {
             let page = runtime::entries::<Run>(store, run, self.after).await?;
             self.after += page.len() as u64;
@@ -37,16 +36,14 @@ impl Cursor {
 }
 
 impl HistoryQuery {
-    /// Whether its filters let an entry through.
+    /// True if an event passes the query's filters.
     pub fn admits(&self, entry: &Entry<Event>) -> bool {
-        let is_within = |step: &str, wanted: &str| {
+        let is_within = |wanted: &str| {
+            let Some(step) = entry.at.step() else { return false };
             step.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         self.member.as_deref().is_none_or(|member| entry.at.member() == Some(member))
-            && self
-                .step
-                .as_deref()
-                .is_none_or(|wanted| entry.at.step().is_some_and(|it| is_within(&it, wanted)))
+            && self.step.as_deref().is_none_or(is_within)
             && !(self.brief && Line::brief(entry).weight == Weight::Routine && entry.by.is_none())
             && self.search.as_deref().is_none_or(|text| mentions(entry, &text.to_lowercase()))
     }
@@ -59,10 +56,10 @@ fn mentions(entry: &Entry<Event>, text: &str) -> bool {
     words.chain(output).any(|words| words.to_lowercase().contains(text))
 }
 
-impl Book {
+impl Service {
     pub fn cursor(&self, run: RunId, after: u64) -> Cursor {
-        // No run gets that far, and a store may count in signed numbers.
-        Cursor { book: self.clone(), run, after: after.min(u64::MAX >> 2) }
+        // The cap keeps the number valid for a store that uses signed integers. No run gets that far.
+        Cursor { service: self.clone(), run, after: after.min(u64::MAX >> 2) }
     }
 
     pub async fn history(&self, run: &str, query: &HistoryQuery) -> Result<HistoryPage, Error> {
@@ -83,8 +80,8 @@ impl Book {
         Ok(HistoryPage { events, next: None })
     }
 
-    /// Shows `visit` all that the query admits. A line has its event's own fields only with `in_full`.
-    pub async fn recount(
+    /// Passes `visit` every line that matches the query. A line has its event's own fields only with `in_full`.
+    pub async fn read_history(
         &self,
         run: &str,
         query: HistoryQuery,

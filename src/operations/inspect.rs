@@ -1,44 +1,28 @@
 //! Reading runs.
 
-use chrono::Utc;
-use rollbook_engine::internal::unread_signals;
-use rollbook_engine::{
-    Entry, Intent,
-    runtime::{self, Reader},
-};
-use rollbook_storage::{Query, RunInfo};
-use rollbook_workflows::{
-    effect::Output,
-    run::{Event, Line, Run, Status},
-};
+use rollbook_engine::{Intent, internal::unread_signals, runtime};
+use rollbook_providers::peek;
+use rollbook_workflows::effect::Output;
 
-use super::{At, Book, Graph, Listed, LogQuery, Logged, RunPage, RunQuery, page_size};
-use crate::{error::Error, limits::USUAL_PAGE};
+use super::{RunPage, StepLog, page_size};
+use crate::{limits::DEFAULT_PAGE, prelude::*};
 
-impl Book {
+impl Service {
     /// A page of runs. One that cannot be read is left out, with a warning.
     pub async fn runs(&self, query: &RunQuery) -> Result<RunPage, Error> {
         let limit = page_size(query.limit)?;
         let unfinished = query.unfinished || query.state.is_some_and(|state| !state.is_final());
         let (mut runs, mut before, mut last) = (Vec::new(), query.before, None);
-        let batch = limit.max(USUAL_PAGE) + 1;
+        let batch = limit.max(DEFAULT_PAGE) + 1;
         loop {
-            let asked = Query {
-                name: query.name.clone(),
-                unfinished,
-                before,
-                limit: Some(batch),
-                ..Query::default()
-            };
+            let name = query.name.clone();
+            let asked = Query { name, unfinished, before, limit: Some(batch), ..Query::default() };
             let infos = self.store.list(asked).await?;
             let is_last = infos.len() < batch;
             for info in infos {
                 before = Some(info.number);
-                let Ok(mut summary) =
-                    runtime::summary::<Run>(&info).inspect_err(|error| tracing::warn!("{error}"))
-                else {
-                    continue;
-                };
+                let summary = runtime::summary::<Run>(&info).inspect_err(|error| tracing::warn!("{error}"));
+                let Ok(mut summary) = summary else { continue };
                 summary.state = summary.state.given(info.driver.is_some());
                 if query.state.is_some_and(|state| state != summary.state)
                     || query.kind.as_ref().is_some_and(|kind| *kind != summary.kind)
@@ -49,7 +33,7 @@ impl Book {
                     return Ok(RunPage { runs, next: last });
                 }
                 last = before;
-                runs.push(Listed { id: info.id, name: info.name, summary });
+                runs.push(RunSummary { id: info.id, name: info.name, summary });
             }
             if is_last {
                 return Ok(RunPage { runs, next: None });
@@ -98,45 +82,36 @@ impl Book {
     }
 
     /// What each attempt of a step printed, with what one that still runs has printed so far.
-    pub async fn logs(&self, run: &str, LogQuery { step, member }: &LogQuery) -> Result<Vec<Logged>, Error> {
+    pub async fn logs(&self, run: &str, LogQuery { step, member }: &LogQuery) -> Result<Vec<StepLog>, Error> {
         let is_meant = |at: &rollbook_engine::Address| {
             at.step().as_ref() == Some(step)
                 && member.as_deref().is_none_or(|member| at.member() == Some(member))
         };
         let id = self.find(run).await?.id;
         let (reader, mut cursor) = (self.read(&id).await?, self.cursor(id.clone(), 0));
-        let mut logs = Vec::new();
+        let (head, mut logs) = (reader.core().head(), Vec::new());
         while let entries @ [_, ..] = &cursor.next(false).await?[..] {
-            for entry in
-                entries.iter().filter(|entry| entry.seq <= reader.core().head() && is_meant(&entry.at))
-            {
+            for entry in entries.iter().filter(|entry| entry.seq <= head && is_meant(&entry.at)) {
                 if let Some(Output { stdout, stderr }) = entry.event.output().cloned() {
                     let Line { member, message, time, .. } = Line::brief(entry);
-                    logs.push(Logged { member, message, time: Some(time), stdout, stderr });
+                    logs.push(StepLog { member, message, time: Some(time), stdout, stderr });
                 }
             }
         }
+        let core = reader.core();
         for (at, open) in
-            reader.core().open().iter().filter(|(at, open)| open.intent == Intent::Effect && is_meant(at))
+            core.open().iter().filter(|(at, open)| open.intent == Intent::Effect && is_meant(at))
         {
-            let Output { stdout, stderr } =
-                rollbook_providers::peek(&self.spool, &reader.core().ticket(open)).unwrap_or_default();
-            logs.push(Logged {
-                member: at.member().map(str::to_owned),
-                message: "under way".into(),
-                time: None,
-                stdout,
-                stderr,
-            });
+            let Output { stdout, stderr } = peek(&self.spool, &core.ticket(open)).unwrap_or_default();
+            let member = at.member().map(str::to_owned);
+            logs.push(StepLog { member, message: "under way".into(), time: None, stdout, stderr });
         }
         if logs.is_empty() {
-            let steps = reader.core().state().outline();
+            let steps = core.state().outline();
             if !steps.iter().any(|known| known.name == *step) {
                 let names: Vec<&str> = steps.iter().take(20).map(|known| known.name.as_str()).collect();
-                return Err(Error::Missing(format!(
-                    "run {id} has no step `{step}`; it has {}",
-                    names.join(", ")
-                )));
+                let names = names.join(", ");
+                return Err(Error::Missing(format!("run {id} has no step `{step}`; it has {names}")));
             }
         }
         Ok(logs)

@@ -1,19 +1,14 @@
 //! Which store `--store` names, and what belongs to it on this host.
 
-use std::{
-    fmt,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, os::unix::ffi::OsStrExt};
 
 use rollbook_providers::host_name;
 use rollbook_storage::{
-    Embedded, Postgres, Store, Target,
+    Embedded, Postgres, Target,
     internal::{has_password, store_id, without_password},
 };
 
-use crate::error::Error;
+use crate::prelude::*;
 
 /// A store that is not open yet.
 pub enum Location {
@@ -24,8 +19,8 @@ pub enum Location {
 pub fn default_folder() -> Result<PathBuf, Error> {
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|state| state.is_absolute());
     let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    let homeless = || Error::Usage("there is no home folder for rollbook's state; set XDG_STATE_HOME".into());
-    Ok(state.ok_or_else(homeless)?.join("rollbook"))
+    let no_home = || Error::Usage("there is no home folder for rollbook's state; set XDG_STATE_HOME".into());
+    Ok(state.ok_or_else(no_home)?.join("rollbook"))
 }
 
 pub fn no_store(location: &impl fmt::Display) -> Error {
@@ -34,6 +29,9 @@ pub fn no_store(location: &impl fmt::Display) -> Error {
 
 /// A store, and the folder on this host for its spool.
 pub type Opened = (Arc<dyn Store>, PathBuf);
+
+/// Environment variables for commands, each with its new value, or `None` to remove it.
+pub type Variables = Vec<(&'static str, Option<String>)>;
 
 fn driver() -> String {
     format!("process {} on {}", std::process::id(), host_name())
@@ -57,18 +55,15 @@ impl Location {
     pub fn of(store: Option<&Path>) -> Result<Self, Error> {
         let Some(store) = store else { return default_folder().map(Self::Folder) };
         let text = store.to_string_lossy();
+        let refuse = |error: &dyn fmt::Display| Error::Usage(format!("--store: {error}"));
         // A mistyped URL must not become a folder with a password in its name.
         if ["postgres:", "postgresql:"].iter().any(|scheme| text.starts_with(scheme))
             || ["://", "password="].iter().any(|sign| text.contains(sign))
         {
             let target = Target::new(&text, &|name| std::env::var(name).ok());
-            return Ok(Self::Database(
-                target.map_err(|error| Error::Usage(format!("--store: {error}")))?.into(),
-            ));
+            return Ok(Self::Database(target.map_err(|error| refuse(&error))?.into()));
         }
-        std::path::absolute(store)
-            .map(Self::Folder)
-            .map_err(|error| Error::Usage(format!("--store: {error}")))
+        std::path::absolute(store).map(Self::Folder).map_err(|error| refuse(&error))
     }
 
     /// Opens the store, and makes it if there is none.
@@ -92,7 +87,7 @@ impl Location {
     }
 
     /// The variables that would give commands the store's password, each with what they get in its place.
-    pub fn censored_variables(&self) -> Vec<(&'static str, Option<String>)> {
+    pub fn censored_variables(&self) -> Variables {
         let mut variables = Vec::new();
         if let Some(url) = std::env::var("ROLLBOOK_STORE").ok().and_then(|url| without_password(&url)) {
             variables.push(("ROLLBOOK_STORE", Some(url)));

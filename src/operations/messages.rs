@@ -4,13 +4,9 @@ use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, SecondsFormat};
 use rollbook_engine::Time;
-use rollbook_storage::RunId;
-use rollbook_workflows::run::{Line, PlannedStep, State, Summary};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::limits::LONGEST_PAGE;
+use crate::{limits::LONGEST_PAGE, prelude::*};
 
 /// Which runs to list.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -34,8 +30,7 @@ pub struct RunQuery {
 
 /// A run's line in a list.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "RunSummary")]
-pub struct Listed {
+pub struct RunSummary {
     /// Its id.
     #[schemars(with = "String")]
     pub id: RunId,
@@ -49,7 +44,7 @@ pub struct Listed {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct RunPage {
     /// The runs, newest first.
-    pub runs: Vec<Listed>,
+    pub runs: Vec<RunSummary>,
     /// The `before` of the next page, if there is one.
     pub next: Option<u64>,
 }
@@ -129,7 +124,7 @@ pub struct LogQuery {
 /// What one attempt printed.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Log")]
-pub struct Logged {
+pub struct StepLog {
     /// The member that it was for.
     pub member: Option<String>,
     /// How it ended, or that it has not.
@@ -232,8 +227,7 @@ pub struct Order {
 
 /// A run just after an operator's request was recorded.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "Receipt")]
-pub struct Steered {
+pub struct Receipt {
     /// Its id.
     #[schemars(with = "String")]
     pub id: RunId,

@@ -1,8 +1,9 @@
 //! What can be done to a store and its runs. Nothing here prints.
 
 mod admission;
-mod attend;
 mod check;
+mod control;
+mod follow;
 mod history;
 mod inspect;
 mod location;
@@ -11,70 +12,70 @@ mod observer;
 mod proposal;
 mod prune;
 mod queue;
-mod steer;
 mod submit;
 mod watch;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
-
-use rollbook_engine::runtime::{self, Reader};
+use location::{Opened, Variables, default_folder};
+use rollbook_engine::runtime;
 use rollbook_providers::{Host, HostExecutor, has_ended, host_name};
-use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store, internal::export};
-use rollbook_workflows::run::Run;
+use rollbook_storage::internal::export;
 
 use crate::{
-    error::Error,
-    limits::{LONGEST_PAGE, USUAL_PAGE},
+    limits::{DEFAULT_PAGE, LONGEST_PAGE},
+    prelude::*,
 };
+
 pub use check::{Checked, Salvage, check, salvage};
+pub use control::Action;
 pub use location::{Location, no_store};
-use location::{Opened, default_folder};
 pub use messages::*;
 pub use observer::{Observer, Role};
 pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
-pub use steer::Action;
 pub use submit::Submitted;
-pub use watch::{Gauge, News, Sighting, WatchQuery};
+pub use watch::{Gauge, News, ProgressUpdate, WatchQuery};
 
-/// An open store, with this host's way to the outside.
+/// The operations on an open store, with this host's executor for effects.
 #[derive(Clone)]
-pub struct Book {
+pub struct Service {
     store: Arc<dyn Store>,
-    outside: Arc<HostExecutor>,
+    executor: Arc<HostExecutor>,
     spool: PathBuf,
-    /// The folder of a store that stands in for one which does not exist.
-    stand_in: Option<Arc<tempfile::TempDir>>,
+    /// The temporary folder of the empty store that is used when the real store does not exist.
+    placeholder: Option<Arc<tempfile::TempDir>>,
 }
 
 /// The person at this terminal, as a history names them.
 pub fn user() -> String {
+    let variable = |name| std::env::var(name).ok().filter(|user| !user.is_empty());
     let user = ["SUDO_USER", "USER", "LOGNAME"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
-    let user = user
+        .into_iter()
+        .find_map(variable)
         .or_else(|| uzers::get_current_username()?.into_string().ok())
         .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
     format!("{user}@{}", host_name())
 }
 
-/// Where a server that is given no tokens keeps the one that it makes.
+/// The file in which a server keeps the token that it generates when it is given none.
 pub fn token_file(store: Option<&Path>) -> Result<PathBuf, Error> {
     let folder = store.filter(|store| !store.to_string_lossy().contains("://"));
-    Ok(std::path::absolute(folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?)?
-        .join("token"))
+    let folder = folder.map_or_else(default_folder, |folder| Ok(folder.to_owned()))?;
+    Ok(std::path::absolute(folder)?.join("token"))
+}
+
+/// The query for the runs with this name, newest first.
+fn named(name: &str) -> Query {
+    Query { name: Some(name.to_owned()), ..Query::default() }
 }
 
 fn page_size(limit: Option<usize>) -> Result<usize, Error> {
-    Some(limit.unwrap_or(USUAL_PAGE))
-        .filter(|limit| (1..=LONGEST_PAGE).contains(limit))
-        .ok_or_else(|| Error::Usage(format!("`limit` must be from 1 to {LONGEST_PAGE}")))
+    match limit.unwrap_or(DEFAULT_PAGE) {
+        limit @ 1..=LONGEST_PAGE => Ok(limit),
+        _ => Err(Error::Usage(format!("`limit` must be from 1 to {LONGEST_PAGE}"))),
+    }
 }
 
-impl Book {
+impl Service {
     /// Opens a store, and makes it if there is none.
     pub async fn open(store: Option<&Path>) -> Result<Self, Error> {
         let location = Location::of(store)?;
@@ -82,7 +83,7 @@ impl Book {
         Self::new(location.open().await?, censored).await
     }
 
-    /// Opens a store. Where there is none, an empty one stands in for it until this is dropped.
+    /// Opens a store. If there is none, an empty temporary store is used until the service is dropped.
     pub async fn open_existing(store: Option<&Path>) -> Result<Self, Error> {
         let location = Location::of(store)?;
         let censored = location.censored_variables();
@@ -90,23 +91,25 @@ impl Book {
             return Self::new(opened, censored).await;
         }
         let folder = tempfile::tempdir()?;
-        let book = Self::new(Location::Folder(folder.path().into()).open().await?, censored).await?;
-        Ok(Self { stand_in: Some(folder.into()), ..book })
+        let service = Self::new(Location::Folder(folder.path().into()).open().await?, censored).await?;
+        Ok(Self { placeholder: Some(folder.into()), ..service })
     }
 
-    pub fn is_stand_in(&self) -> bool {
-        self.stand_in.is_some()
+    pub fn is_placeholder(&self) -> bool {
+        self.placeholder.is_some()
     }
 
-    async fn new(
-        (store, folder): Opened,
-        censored: Vec<(&'static str, Option<String>)>,
-    ) -> Result<Self, Error> {
+    async fn new((store, folder): Opened, censored: Variables) -> Result<Self, Error> {
         export::refuse_partial(&*store).await?;
         let spool = folder.join("spool");
         let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
         censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
-        Ok(Self { outside: Arc::new(HostExecutor::new(host, store.clone())), store, spool, stand_in: None })
+        Ok(Self {
+            executor: Arc::new(HostExecutor::new(host, store.clone())),
+            store,
+            spool,
+            placeholder: None,
+        })
     }
 
     pub fn store(&self) -> &Arc<dyn Store> {
@@ -124,24 +127,15 @@ impl Book {
             Err(pruned @ StoreError::Pruned(_)) => pruned.into(),
             found => return Ok(found?),
         };
-        let latest = self
-            .store
-            .list(Query { name: Some(run.to_owned()), limit: Some(1), ..Query::default() })
-            .await?
-            .pop();
-        let looping = match latest.as_ref().filter(|latest| has_ended(latest)) {
-            Some(_) => self.looping(run, None).await?,
-            None => None,
-        };
+        let latest = self.store.list(Query { limit: Some(1), ..named(run) }).await?.pop();
+        let looping =
+            if latest.as_ref().is_some_and(has_ended) { self.looping(run, None).await? } else { None };
         looping.or(latest).ok_or(missing)
     }
 
     /// The looping run with this name that has not ended, and of this kind if one is given.
     async fn looping(&self, name: &str, kind: Option<&str>) -> Result<Option<RunInfo>, Error> {
-        let runs = self
-            .store
-            .list(Query { name: Some(name.to_owned()), unfinished: true, ..Query::default() })
-            .await?;
+        let runs = self.store.list(Query { unfinished: true, ..named(name) }).await?;
         let loops = |info: &RunInfo| {
             runtime::summary::<Run>(info).is_ok_and(|it| it.loops && kind.is_none_or(|kind| kind == it.kind))
         };

@@ -1,36 +1,35 @@
-//! Who hears of a run, and what part this process has in it.
+//! Observers of a run, and the roles that this process can have in it.
 
-use rollbook_engine::{Core, Entry, runtime::Session};
-use rollbook_storage::RunId;
-use rollbook_workflows::run::{Event, Run};
+use crate::prelude::*;
 
-/// Hears of a run as it goes.
+/// Receives a run's events as they are committed.
 pub trait Observer: Send + Sync {
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]);
     fn remark(&self, _text: &str) {}
 
-    /// This process no longer drives the run.
+    /// Called when this process stops driving the run.
     fn left(&self, _run: &RunId) {}
 
-    /// Whether its process stays with a run that has ended until the last notification is delivered.
+    /// True if the process keeps driving a run that has ended until its last notification is delivered.
     fn stays_for_notifications(&self) -> bool {
         false
     }
 
-    /// Whether it is also to hear of a run that its own supersedes, which this process then drives if it must.
-    fn minds_others(&self) -> bool {
+    /// True if the observer also receives the events of a run that its own run supersedes. This process then drives
+    /// that run if no other does.
+    fn observes_superseded(&self) -> bool {
         false
     }
 }
 
 /// How this process takes part in a run.
 pub enum Role {
-    /// It has just created the run.
+    /// The process has just created the run, and has its lease.
     Creator(Session<Run>),
-    /// It drives the run whenever no other process does.
+    /// The process drives the run whenever no other process does.
     Driver,
-    /// It never drives the run.
+    /// The process never drives the run.
     Follower,
-    /// The same, and it leaves once the looping run has converged or cannot.
-    Witness,
+    /// The process never drives the run, and leaves once the looping run has converged or cannot.
+    UntilConverged,
 }

@@ -1,23 +1,19 @@
-//! From files, on this disk or in a request, to a run that is not stored yet.
+//! Turns files, on this disk or in a request, into a run that is not stored yet.
 
 use std::{
-    cell::RefCell,
     collections::BTreeMap,
     io::{self, Read},
-    path::{Path, PathBuf},
 };
 
 use rollbook_workflows::{
     definition::Definition,
     limits::LISTING_BYTES,
     load::{self, Files, Naming},
-    run::{self, Purpose, Selection, Submission},
+    run::{self, Selection},
 };
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::{Graph, Validated, real_folder};
-use crate::error::Error;
+use super::{Validated, real_folder};
+use crate::prelude::*;
 
 const LONGEST_ID: usize = 128;
 
@@ -30,7 +26,7 @@ pub struct Proposal {
     /// Which of the files is the definition.
     pub file: PathBuf,
     /// The definition and every file that it includes, by path. No other file is read.
-    pub files: BTreeMap<PathBuf, Contents>,
+    pub files: BTreeMap<PathBuf, FileContents>,
     /// Which of the files hold supporting documents.
     #[serde(default)]
     pub with: Vec<PathBuf>,
@@ -66,13 +62,12 @@ pub struct Proposal {
 /// A file's text, or its bytes if it is not UTF-8.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a file's text, or a list of its bytes")]
-#[schemars(rename = "FileContents")]
-pub enum Contents {
+pub enum FileContents {
     Text(String),
     Bytes(Vec<u8>),
 }
 
-/// A proposal, with the run that it comes to.
+/// A proposal, with the submission that was loaded from it.
 pub struct Draft {
     pub proposal: Proposal,
     pub submission: Submission,
@@ -80,7 +75,7 @@ pub struct Draft {
 }
 
 /// Reads files from the local disk. With a map, it also keeps the text of each file, to send to a server.
-struct Disk(Option<RefCell<BTreeMap<PathBuf, Contents>>>);
+struct Disk(Option<RefCell<BTreeMap<PathBuf, FileContents>>>);
 
 impl Files for Disk {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
@@ -90,7 +85,7 @@ impl Files for Disk {
         if let Some(copies) = &self.0 {
             // The loader decodes in the same way and refuses malformed text, so a lossy copy is never sent.
             let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-            copies.borrow_mut().insert(path.to_owned(), Contents::Text(text.into_owned()));
+            copies.borrow_mut().insert(path.to_owned(), FileContents::Text(text.into_owned()));
         }
         Ok(bytes)
     }
@@ -101,28 +96,29 @@ impl Files for Disk {
 }
 
 /// The files of a request.
-struct Carried<'a> {
-    files: &'a BTreeMap<PathBuf, Contents>,
+struct RequestFiles<'a> {
+    files: &'a BTreeMap<PathBuf, FileContents>,
     sees_environment: bool,
 }
 
-impl Files for Carried<'_> {
+impl Files for RequestFiles<'_> {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let spelt_otherwise = || {
             let wanted = path_clean::clean(path);
             self.files
                 .iter()
-                .find_map(|(path, contents)| (path_clean::clean(path) == wanted).then_some(contents))
+                .find(|(path, _)| path_clean::clean(path) == wanted)
+                .map(|(_, contents)| contents)
         };
         match self.files.get(path).or_else(spelt_otherwise) {
-            Some(Contents::Text(text)) => Ok(text.clone().into_bytes()),
-            Some(Contents::Bytes(bytes)) => Ok(bytes.clone()),
+            Some(FileContents::Text(text)) => Ok(text.clone().into_bytes()),
+            Some(FileContents::Bytes(bytes)) => Ok(bytes.clone()),
             None => Err(io::Error::new(io::ErrorKind::NotFound, "it is not among the request's `files`")),
         }
     }
 
     fn variable(&self, name: &str) -> Option<String> {
-        std::env::var(name).ok().filter(|_| self.sees_environment)
+        if self.sees_environment { std::env::var(name).ok() } else { None }
     }
 }
 
@@ -146,23 +142,23 @@ impl Proposal {
 
     /// Reads the definition from the files that it carries, to run it here.
     pub fn unpack(self) -> Result<Draft, Error> {
-        let definition = self.load(&Carried { files: &self.files, sees_environment: true })?;
+        let definition = self.load(&RequestFiles { files: &self.files, sees_environment: true })?;
         let folder = real_folder(self.folder.as_deref().unwrap_or(Path::new("."))).map_err(|error| {
-            Error::Usage(format!(
-                "on the server, {error}; name a folder there with --dir, or `folder` in the API"
-            ))
+            let fix = "name a folder there with --dir, or `folder` in the API";
+            Error::Usage(format!("on the server, {error}; {fix}"))
         })?;
         self.draft(definition, folder)
     }
 
-    /// The same, only to look at it. This learns nothing of the host.
+    /// Reads the definition from the files that the proposal carries, only to inspect it. This reads nothing from the
+    /// host.
     pub fn examine(self) -> Result<Draft, Error> {
-        let definition = self.load(&Carried { files: &self.files, sees_environment: false })?;
+        let definition = self.load(&RequestFiles { files: &self.files, sees_environment: false })?;
         self.draft(definition, String::new())
     }
 
     fn load_from_disk(&mut self, disk: &Disk) -> Result<(Definition, Naming), Error> {
-        // The way from one file's folder to another's can only be worked out between absolute paths.
+        // The relative path from one file's folder to another's can only be computed from absolute paths.
         if !self.with.is_empty() {
             for path in self.with.iter_mut().chain([&mut self.file]) {
                 *path = Path::new(&folder_of(path)?).join(path.file_name().unwrap_or_default());
@@ -180,10 +176,8 @@ impl Proposal {
         selection.check(&definition).map_err(Error::Usage)?;
         let purpose = match (self.destroy, self.once) {
             (true, _) if !definition.body.traits().owns_resources => {
-                return Err(Error::Usage(format!(
-                    "{} owns nothing to destroy: only a group, a sync or a provisioning run does",
-                    self.file.display()
-                )));
+                let rule = "only a group, a sync or a provisioning run does";
+                return Err(Error::Usage(format!("{} owns nothing to destroy: {rule}", self.file.display())));
             }
             (true, _) => Purpose::Destroy,
             (false, true) => Purpose::Once,
@@ -204,12 +198,12 @@ impl Proposal {
 }
 
 impl Draft {
-    /// Whether submitting it sets a schedule, as against starting a run now.
+    /// True if submitting the draft sets a schedule, and false if it starts a run now.
     pub fn is_for_schedule(&self) -> bool {
         self.submission.definition.schedule.is_some() && self.submission.purpose == Purpose::Keep
     }
 
-    /// The run that keeps its schedule.
+    /// The submission of the run that maintains the draft's schedule.
     pub(super) fn schedule(&self) -> Result<Submission, Error> {
         let file = self.proposal.file.display();
         if self.proposal.attended {
@@ -221,7 +215,7 @@ impl Draft {
         }
         let definition = self.submission.definition.clone().on_schedule();
         let id = new_id(&definition);
-        // Under two ids, two first submissions at once would make two schedules.
+        // If the id could be chosen, two first submissions at once could make two schedules.
         if self.proposal.id.as_ref().is_some_and(|given| *given != id) {
             return Err(Error::Usage(format!("{file} has a schedule, whose id is always {id}; give no id")));
         }

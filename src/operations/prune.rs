@@ -1,26 +1,16 @@
 //! Dropping runs that ended long ago.
 
-use std::collections::HashMap;
-
-use chrono::Utc;
-use rollbook_engine::{
-    Period, Workflow,
-    runtime::{self, Reader},
-};
+use rollbook_engine::runtime;
 use rollbook_providers::Leftovers;
-use rollbook_storage::{Query, RunId};
-use rollbook_workflows::run::Run;
-use serde::Serialize;
 
-use super::Book;
-use crate::error::Error;
+use crate::prelude::*;
 
 /// What a prune did, or would do.
 #[derive(Default, Serialize)]
 pub struct Pruning {
     pub dry_run: bool,
     pub pruned: Vec<RunId>,
-    /// Runs that are old enough, and stay all the same.
+    /// Runs that are old enough to prune, but are kept.
     pub kept: Vec<Kept>,
     /// How many runs have ended too recently.
     pub recent: usize,
@@ -34,8 +24,8 @@ pub struct Kept {
     pub reason: String,
 }
 
-impl Book {
-    /// Drops the runs that ended more than `age` ago, but for those that someone may still have to act on.
+impl Service {
+    /// Drops the runs that ended more than `age` ago, except those that someone may still have to act on.
     pub async fn prune(&self, age: Period, dry_run: bool) -> Result<Pruning, Error> {
         let holders = runtime::holders(&*self.store).await?;
         let locks: HashMap<_, _> = holders.into_iter().map(|(lock, run)| (run, lock)).collect();

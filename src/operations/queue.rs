@@ -1,24 +1,18 @@
-//! What a process does about the runs that hold the fleets which its own run waits for.
+//! Watches the runs that hold the fleets which this process's run is waiting for.
 
 use std::{
     collections::BTreeSet,
     sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use rollbook_engine::{
-    Actor, Core, Entry, Intent, LockRequest, Role as EntryRole,
-    runtime::{self, Conduct},
-};
-use rollbook_storage::{Error as StoreError, RunId};
-use rollbook_workflows::run::{Event, Run, Signal};
+use rollbook_engine::{Intent, LockRequest, Role as EntryRole, runtime};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Book, Observer, Role, user};
-use crate::error::Error;
+use super::{Role, user};
+use crate::prelude::*;
 
-/// How long a holder may be without an engine before it is clear that only a person can free its fleet.
+/// How long a holder may go without a process before it is clear that only a person can free its fleet.
 const HOLDER_GRACE: Duration = Duration::from_secs(15);
 const HOLDER_POLL: Duration = Duration::from_millis(250);
 
@@ -26,7 +20,7 @@ const HOLDER_POLL: Duration = Duration::from_millis(250);
 #[derive(Clone, Default, PartialEq)]
 struct Queued {
     holders: BTreeSet<RunId>,
-    /// Whether it has nothing else to do.
+    /// True if the waiting run has nothing else to do.
     is_idle: bool,
     /// Whether the run was submitted to supersede the holders.
     supersede: bool,
@@ -57,7 +51,7 @@ impl QueueWatch {
 }
 
 impl Queued {
-    /// Brings it up to date after a commit, and says whether it changed.
+    /// Updates the holders after a commit, and returns true if anything changed.
     fn update(&mut self, core: &Core<Run>, entries: &[Entry<Event>]) -> bool {
         let may_queue = |entry: &Entry<Event>| {
             matches!(entry.role, Some(EntryRole::Attaches { .. } | EntryRole::Opens(Intent::Lock(_), _)))
@@ -65,34 +59,26 @@ impl Queued {
         if self.holders.is_empty() && !entries.iter().any(may_queue) {
             return false;
         }
-        let holders: Vec<RunId> = core
-            .open()
-            .values()
-            .filter_map(|open| match &open.intent {
-                Intent::Lock(LockRequest { holder: Some(holder), .. })
-                    if *holder != core.state().submission().id =>
-                {
-                    Some(RunId(holder.clone()))
-                }
-                _ => None,
-            })
-            .collect();
+        let holder = |intent: &Intent| match intent {
+            Intent::Lock(LockRequest { holder, .. }) => holder.clone(),
+            _ => None,
+        };
+        let holders = core.open().values().filter_map(|open| holder(&open.intent));
+        let holders: Vec<RunId> =
+            holders.filter(|id| *id != core.state().submission().id).map(RunId).collect();
         if holders.is_empty() {
             return std::mem::take(self) != Self::default();
         }
         let is_idle = core.activity().patient + core.activity().urgent == holders.len();
-        let now = Self {
-            holders: holders.into_iter().collect(),
-            is_idle,
-            supersede: core.state().latest().supersede,
-        };
+        let supersede = core.state().latest().supersede;
+        let now = Self { holders: holders.into_iter().collect(), is_idle, supersede };
         std::mem::replace(self, now) != *self
     }
 }
 
-impl Book {
+impl Service {
     /// Supersedes the holders if told to. Returns once the run waits only for holders that nothing drives.
-    pub(super) fn mind_queue<'a>(
+    pub(super) fn watch_queue<'a>(
         &'a self,
         run: &'a str,
         queue: &'a QueueWatch,
@@ -103,21 +89,21 @@ impl Book {
             let mut last_driven = Instant::now();
             loop {
                 let Queued { holders, is_idle, supersede } = queue.queued().clone();
-                let mut is_deserted = is_idle && !holders.is_empty() && !conduct.stay;
+                let mut is_undriven = is_idle && !holders.is_empty() && !conduct.stay;
                 for holder in &holders {
-                    let look = async move {
+                    let check = async move {
                         if supersede {
                             Box::pin(self.supersede(holder, run, conduct, observer)).await?;
                         }
-                        Ok::<_, Error>(is_deserted && self.store.info(holder).await?.driver.is_none())
+                        Ok::<_, Error>(is_undriven && self.store.info(holder).await?.driver.is_none())
                     };
-                    is_deserted = match look.await {
-                        // It went while nothing drove this run, which is about to find the fleet free.
+                    is_undriven = match check.await {
+                        // The holder was pruned while nothing drove this run, which is about to find the fleet free.
                         Err(Error::Engine(runtime::Error::Store(StoreError::Pruned(_)))) => false,
                         seen => seen?,
                     };
                 }
-                if !is_deserted {
+                if !is_undriven {
                     last_driven = Instant::now();
                 } else if last_driven.elapsed() > HOLDER_GRACE {
                     for holder in &holders {
@@ -146,12 +132,12 @@ impl Book {
         observer: &dyn Observer,
     ) -> Result<(), Error> {
         let by = Actor::new(user(), Some(format!("superseded by run {run}")));
-        let (book, reader) = (self.clone(), self.read(holder).await?);
+        let (service, reader) = (self.clone(), self.read(holder).await?);
         // This future is dropped when the queued run ends, which must not leave the holder leased and undriven.
         let cancel =
-            tokio::spawn(async move { book.signal(reader, Signal::Cancel { gently: true }, by).await });
+            tokio::spawn(async move { service.signal(reader, Signal::Cancel { gently: true }, by).await });
         match cancel.await.map_err(std::io::Error::other)? {
-            // It has ended by itself in the meantime.
+            // The holder has ended by itself in the meantime.
             Err(Error::Engine(runtime::Error::Refused(_))) => return Ok(()),
             delivery => drop(delivery?),
         }
@@ -160,14 +146,17 @@ impl Book {
         ));
         let mut conduct = conduct.clone();
         conduct.stay = true;
-        let (role, observer) =
-            if observer.minds_others() { (Role::Driver, observer) } else { (Role::Follower, &Deaf as _) };
-        self.attend(holder, role, conduct, observer).await.map(drop)
+        let (role, observer) = if observer.observes_superseded() {
+            (Role::Driver, observer)
+        } else {
+            (Role::Follower, &Silent as _)
+        };
+        self.follow(holder, role, conduct, observer).await.map(drop)
     }
 }
 
-struct Deaf;
+struct Silent;
 
-impl Observer for Deaf {
+impl Observer for Silent {
     fn committed(&self, _: &Core<Run>, _: &[Entry<Event>]) {}
 }

@@ -1,17 +1,12 @@
 //! Storing a run, or saying what it would do.
 
-use chrono::Utc;
-use rollbook_engine::{
-    Actor,
-    runtime::{self, Executor, Session},
-};
+use rollbook_engine::runtime::{self, Executor};
 use rollbook_providers::has_ended;
-use rollbook_storage::{Error as StoreError, RunId, RunInfo};
-use rollbook_workflows::run::{self, Plan, Purpose, Run, Signal, Submission};
+use rollbook_workflows::run;
 use tokio_util::sync::CancellationToken;
 
-use super::{Accepted, Book, Draft, Outcome, proposal::new_id};
-use crate::error::Error;
+use super::{Accepted, Outcome, proposal::new_id};
+use crate::prelude::*;
 
 /// What became of a submission.
 pub struct Submitted {
@@ -21,12 +16,13 @@ pub struct Submitted {
 }
 
 impl Submitted {
-    fn found(id: RunId, outcome: Outcome) -> Self {
+    fn new(id: RunId, outcome: Outcome) -> Self {
         Self { accepted: Accepted { id, outcome, lacking: None, state: None }, session: None }
     }
 }
 
-/// What this process lacks for a run. One that could only wait is better not stored at all, if someone is there to be told.
+/// What this process lacks for a run, such as a secret. If a person is attending, that is an error, since the stored
+/// run could only wait.
 fn check_context(Draft { proposal, submission, .. }: &Draft) -> Result<Option<String>, Error> {
     match rollbook_providers::context(submission).lacking {
         Some(lacking) if proposal.attended => Err(Error::Usage(lacking)),
@@ -34,19 +30,19 @@ fn check_context(Draft { proposal, submission, .. }: &Draft) -> Result<Option<St
     }
 }
 
-impl Book {
+impl Service {
     /// Stores a run in the name of `who`.
     pub async fn submit(&self, draft: &Draft, who: String) -> Result<Submitted, Error> {
         let Draft { proposal, submission, .. } = draft;
         let (is_named, by) = (proposal.id.is_some(), Actor::new(who, proposal.reason.clone()));
-        let schedule = draft.is_for_schedule().then(|| draft.schedule()).transpose()?;
+        let schedule = if draft.is_for_schedule() { Some(draft.schedule()?) } else { None };
         let submission = schedule.as_ref().unwrap_or(submission);
         let lacking = check_context(draft)?;
         self.admit(draft, submission).await?;
-        self.refuse_foreign_redefinition(draft, submission).await?;
+        self.check_redefinition(draft, submission).await?;
         let mut submitted = self.create(submission, is_named, by.clone()).await?;
         if submitted.session.is_some()
-            && let Err(refusal) = self.refuse_racing_twin(&submitted.accepted.id, submission).await
+            && let Err(refusal) = self.refuse_racing_duplicate(&submitted.accepted.id, submission).await
         {
             if let Some(session) = submitted.session {
                 let by = Actor::new(by.who, Some("the same run was submitted at the same moment".into()));
@@ -78,20 +74,22 @@ impl Book {
             let first = Submission { id: id.0.clone(), ..submission.clone() }.into();
             match Session::create(self.store.clone(), &id, &definition.name, first, by.clone()).await {
                 Ok(session) => {
-                    let accepted = Accepted { id, outcome: Outcome::Created, lacking: None, state: None };
-                    return Ok(Submitted { accepted, session: Some(session) });
+                    return Ok(Submitted { session: Some(session), ..Submitted::new(id, Outcome::Created) });
                 }
                 Err(runtime::Error::Store(StoreError::Exists(_))) => {}
                 Err(error) => return Err(error.into()),
             }
-            // Among enough runs of one name, two draw the same id. A looping name has only the one.
+            // With enough runs of one name, two get the same random id, so draw another. A looping name always has the
+            // same id.
             let other = new_id(definition);
             if !is_named && other != drawn {
-                (id, drawn) = (RunId(other.clone()), other);
+                id = RunId(other.clone());
+                drawn = other;
                 continue;
             }
             match self.store.info(&id).await {
-                // Its ids go on in a row, so that two processes still come to the same one.
+                // After a prune the looping run's ids are numbered in sequence, so that two processes still choose the
+                // same one.
                 Err(StoreError::Pruned(_)) if !is_named => generation += 1,
                 info => break info?,
             }
@@ -107,7 +105,7 @@ impl Book {
                 let fix = "leave that out, and `rollbook cancel` the run that holds the fleet";
                 return Err(Error::Conflict(format!("run {id} was started without --supersede; {fix}")));
             }
-            Ok(Submitted::found(id, Outcome::Existing))
+            Ok(Submitted::new(id, Outcome::Existing))
         } else {
             let fix = format!("give another --id, or `rollbook resume {id}` for that one");
             Err(Error::Conflict(format!("run {id} exists with another definition or purpose; {fix}")))
@@ -121,12 +119,12 @@ impl Book {
         let is_kept_up = goes_on && stored.purpose == Purpose::Keep && info.driver.is_some();
         let is_handed = submission.purpose == Purpose::Once && is_kept_up;
         if goes_on && (&stored.definition, stored.purpose) == (&submission.definition, submission.purpose) {
-            return Ok(Submitted::found(info.id, Outcome::Existing));
+            return Ok(Submitted::new(info.id, Outcome::Existing));
         }
         let purpose = if is_handed { Purpose::Keep } else { submission.purpose };
-        self.signal(reader, Signal::Redefine(Submission { purpose, ..submission.clone() }.into()), by)
-            .await?;
-        Ok(Submitted::found(info.id, if is_handed { Outcome::Handed } else { Outcome::Redefined }))
+        let next = Submission { purpose, ..submission.clone() };
+        self.signal(reader, Signal::Redefine(next.into()), by).await?;
+        Ok(Submitted::new(info.id, if is_handed { Outcome::Handed } else { Outcome::Redefined }))
     }
 
     /// Reads the world, and says what a run would do.
@@ -142,13 +140,13 @@ impl Book {
     pub(super) async fn preview(&self, draft: &Draft) -> Result<Plan, Error> {
         check_context(draft)?;
         let submission = draft.submission.clone();
-        self.outside.learn_secrets().await;
-        let (outside, tokio) = (self.outside.clone(), tokio::runtime::Handle::current());
+        self.executor.learn_secrets().await;
+        let (executor, tokio) = (self.executor.clone(), tokio::runtime::Handle::current());
         let planning = tokio::task::spawn_blocking(move || {
-            let mut look = |effect| {
-                tokio.block_on(outside.perform(&submission.uid, None, effect, CancellationToken::new()))
+            let mut observe = |effect| {
+                tokio.block_on(executor.perform(&submission.uid, None, effect, CancellationToken::new()))
             };
-            run::plan(&submission, &rollbook_providers::context(&submission), Utc::now(), &mut look)
+            run::plan(&submission, &rollbook_providers::context(&submission), Utc::now(), &mut observe)
         });
         let mut plan = planning.await.map_err(std::io::Error::other)?;
         for fleet in &plan.fleets {

@@ -1,17 +1,14 @@
-//! What someone who stays with a run is shown, in a form that can cross a network.
+//! The progress of a run as its followers see it, in a form that can cross a network.
 
 use std::collections::BTreeSet;
 
-use rollbook_engine::{Core, Entry, Standing, Workflow, runtime::Reader};
-use rollbook_storage::internal::Until;
-use rollbook_workflows::run::{Event, Line, Progress, Run, Weight};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use rollbook_engine::Standing;
+use rollbook_workflows::run::{Activity, Progress};
 
-use super::{Book, attend::is_tireless, history::Cursor};
+use super::{follow::works_while_waiting, history::Cursor};
 use crate::{
-    error::Error,
     limits::{OUTPUT_LINES_SHOWN, UNDER_WAY_SHOWN},
+    prelude::*,
 };
 
 /// An event that is more than bookkeeping.
@@ -29,7 +26,7 @@ pub struct News {
 impl News {
     pub fn of(entry: &Entry<Event>) -> Option<Self> {
         let line = Some(Line::brief(entry)).filter(|line| line.weight > Weight::Routine)?;
-        let printed = entry.event.output().filter(|_| line.weight == Weight::Trouble);
+        let printed = if line.weight == Weight::Trouble { entry.event.output() } else { None };
         let streams = printed.into_iter().flat_map(|output| [&output.stdout, &output.stderr]);
         let output = streams.flat_map(|stream| {
             stream.lines().skip(stream.lines().count().saturating_sub(OUTPUT_LINES_SHOWN))
@@ -52,12 +49,9 @@ pub struct Gauge {
 impl Gauge {
     pub fn of(core: &Core<Run>) -> Self {
         let summary = core.state().summary(core.activity());
-        let named: BTreeSet<String> = Run::activity(core)
-            .filter_map(|work| {
-                Some([work.member, Some(work.step?)].into_iter().flatten().collect::<Vec<_>>().join("  "))
-            })
-            .take(UNDER_WAY_SHOWN + 1)
-            .collect();
+        let name = |work: Activity| Some(work.member.map_or(String::new(), |id| id + "  ") + &work.step?);
+        let named: BTreeSet<String> =
+            Run::activity(core).filter_map(name).take(UNDER_WAY_SHOWN + 1).collect();
         let more = (named.len() > UNDER_WAY_SHOWN).then(|| "…".to_owned());
         let under_way = named.into_iter().take(UNDER_WAY_SHOWN).chain(more).collect();
         Self { progress: summary.progress, waits_for: summary.waits_for, under_way }
@@ -74,8 +68,7 @@ pub struct WatchQuery {
 
 /// What has happened since the last sighting, and how the run stands.
 #[derive(Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "ProgressUpdate")]
-pub struct Sighting {
+pub struct ProgressUpdate {
     /// The last event that the news covers.
     pub seq: u64,
     /// The news.
@@ -99,48 +92,48 @@ pub struct Outlook {
     pub in_step: Option<bool>,
 }
 
-/// Follows a run at its caller's pace, and holds nothing up meanwhile.
+/// Follows a run as fast as its caller reads, and never delays the run.
 pub struct Watch {
-    book: Book,
+    service: Service,
     reader: Reader<Run>,
     cursor: Cursor,
-    is_told: bool,
+    is_caught_up: bool,
 }
 
-impl Book {
+impl Service {
     pub async fn watch(&self, run: &str, after: Option<u64>) -> Result<Watch, Error> {
         let reader = self.read(&self.find(run).await?.id).await?;
         let head = reader.core().head();
         let cursor = self.cursor(reader.run().clone(), after.map_or(head, |after| after.min(head)));
-        Ok(Watch { book: self.clone(), reader, cursor, is_told: false })
+        Ok(Watch { service: self.clone(), reader, cursor, is_caught_up: false })
     }
 }
 
 impl Watch {
-    /// The next sighting, or `None` after that of the finished run.
-    pub async fn next(&mut self) -> Result<Option<Sighting>, Error> {
-        let (store, run) = (&self.book.store, self.reader.run().clone());
-        while self.is_told {
+    /// The next update, or `None` after the one that shows the run finished.
+    pub async fn next(&mut self) -> Result<Option<ProgressUpdate>, Error> {
+        let (store, run) = (&self.service.store, self.reader.run().clone());
+        while self.is_caught_up {
             if self.reader.core().standing() == Standing::Finished {
                 return Ok(None);
             }
             let (info, head) = (store.info(&run).await?, self.cursor.after);
-            self.is_told = info.head == head;
-            if self.is_told {
+            self.is_caught_up = info.head == head;
+            if self.is_caught_up {
                 store.wait(Until::RunMoves { run: run.clone(), head, driven: info.driver.is_some() }).await?;
             }
         }
         let news = self.cursor.next(false).await?.iter().filter_map(News::of).collect();
         self.reader.catch_up(|_, _| {}).await?;
         let core = self.reader.core();
-        self.is_told = core.head() == self.cursor.after;
-        let outlook = self.is_told.then(|| Outlook {
+        self.is_caught_up = core.head() == self.cursor.after;
+        let outlook = self.is_caught_up.then(|| Outlook {
             gauge: Gauge::of(core),
             finished: core.state().is_finished(),
             waiting: core.standing() == Standing::Stalled,
-            works_while_waiting: is_tireless(core.state().latest()),
+            works_while_waiting: works_while_waiting(core.state().latest()),
             in_step: core.state().convergence().is_in_step(),
         });
-        Ok(Some(Sighting { seq: self.cursor.after, news, outlook }))
+        Ok(Some(ProgressUpdate { seq: self.cursor.after, news, outlook }))
     }
 }

@@ -13,12 +13,12 @@ use tokio_rustls::rustls::crypto::ring;
 use super::Connection;
 use crate::{
     error::Error,
-    limits::{BODY_BYTES, CONNECT_TIMEOUT, SERVER_PATIENCE},
+    limits::{BODY_BYTES, CONNECT_TIMEOUT, SERVER_TIMEOUT},
     operations::{self, Problem},
-    terminal::harmless,
+    terminal::sanitize,
 };
 
-pub struct Client {
+pub struct HttpClient {
     http: reqwest::Client,
     base: Url,
     authorization: HeaderValue,
@@ -53,7 +53,7 @@ fn root_cause(error: &reqwest::Error) -> String {
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
-impl Client {
+impl HttpClient {
     pub fn new(url: &str, connection: &Connection, store: Option<&Path>) -> Result<Self, Error> {
         let is_plain = |url: &Url| {
             matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
@@ -116,7 +116,7 @@ impl Client {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T, Error> {
-        self.decode(&self.fetch(self.request(Method::GET, path, query)?.timeout(SERVER_PATIENCE), "").await?)
+        self.decode(&self.fetch(self.request(Method::GET, path, query)?.timeout(SERVER_TIMEOUT), "").await?)
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -159,7 +159,7 @@ impl Client {
             return Err(self.failed(format_args!("answered {status}")));
         };
         let hint = suggestion.map(|suggestion| format!("; {suggestion}")).unwrap_or_default();
-        let text = harmless(&(detail + &hint)).into_owned();
+        let text = sanitize(&(detail + &hint)).into_owned();
         Err(if status.is_client_error() { Error::Usage(text) } else { Error::Server(text) })
     }
 

@@ -11,13 +11,13 @@ use std::{
 use clap::Args;
 use rollbook_workflows::run::{Line, Plan, RollbackPlan, Status};
 
-use self::client::Client;
+use self::client::HttpClient;
 use crate::{
     error::Error,
-    limits::{LONGEST_PAGE, SERVER_PATIENCE},
+    limits::{LONGEST_PAGE, SERVER_TIMEOUT},
     operations::{
-        Accepted, Action, At, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Logged, Order,
-        RollbackQuery, RunPage, RunQuery, Sighting, StatusQuery, Steered, WatchQuery,
+        Accepted, Action, At, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Order, ProgressUpdate,
+        Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, WatchQuery,
     },
     terminal::note,
 };
@@ -35,13 +35,13 @@ pub struct Connection {
     ca_cert: Option<PathBuf>,
 }
 
-pub struct Remote(Client);
+pub struct Remote(HttpClient);
 
 impl Remote {
     /// Makes a client without contacting the server. `store` is where a server on this host may have left its
     /// token.
     pub fn new(url: &str, connection: &Connection, store: Option<&Path>) -> Result<Self, Error> {
-        Client::new(url, connection, store).map(Self)
+        HttpClient::new(url, connection, store).map(Self)
     }
 
     /// This request has no timeout, because planning takes as long as the definition's own timeouts allow.
@@ -50,11 +50,11 @@ impl Remote {
     }
 
     pub async fn submit(&self, draft: &Draft) -> Result<Accepted, Error> {
-        self.0.post(&["runs"], &draft.proposal, Some(SERVER_PATIENCE)).await
+        self.0.post(&["runs"], &draft.proposal, Some(SERVER_TIMEOUT)).await
     }
 
-    pub async fn steer(&self, run: &str, action: Action, order: &Order) -> Result<Steered, Error> {
-        self.0.post(&["runs", run, action.name()], order, Some(SERVER_PATIENCE)).await
+    pub async fn control(&self, run: &str, action: Action, order: &Order) -> Result<Receipt, Error> {
+        self.0.post(&["runs", run, action.name()], order, Some(SERVER_TIMEOUT)).await
     }
 
     pub async fn runs(&self, query: &RunQuery) -> Result<RunPage, Error> {
@@ -69,7 +69,7 @@ impl Remote {
         self.0.get(&["runs", run, "graph"], &()).await
     }
 
-    pub async fn logs(&self, run: &str, query: &LogQuery) -> Result<Vec<Logged>, Error> {
+    pub async fn logs(&self, run: &str, query: &LogQuery) -> Result<Vec<StepLog>, Error> {
         self.0.get(&["runs", run, "logs"], query).await
     }
 
@@ -78,7 +78,7 @@ impl Remote {
     }
 
     /// Passes `visit` every history line that matches the query. The server sends every line in full.
-    pub async fn recount(
+    pub async fn read_history(
         &self,
         run: &str,
         mut query: HistoryQuery,
@@ -110,7 +110,7 @@ impl Remote {
         run: &str,
         after: Option<u64>,
         remark: &dyn Fn(&str),
-        visit: &mut dyn FnMut(Sighting) -> ControlFlow<()>,
+        visit: &mut dyn FnMut(ProgressUpdate) -> ControlFlow<()>,
     ) -> Result<(), Error> {
         let mut show = |data: &str| self.0.decode(data.as_bytes()).map(&mut *visit);
         self.0.follow(&["runs", run, "progress"], &WatchQuery { after }, remark, &mut show).await

@@ -7,10 +7,10 @@ use serde::Serialize;
 use sse_core::{SseDecoder, SseEvent};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::client::Client;
+use super::client::HttpClient;
 use crate::{
     error::Error,
-    limits::{RETRY_PAUSE, SERVER_PATIENCE},
+    limits::{RETRY_PAUSE, SERVER_TIMEOUT},
 };
 
 type Visit<'a> = &'a mut dyn FnMut(&str) -> Result<ControlFlow<()>, Error>;
@@ -23,7 +23,7 @@ struct Position {
     lost_at: Option<Instant>,
 }
 
-impl Client {
+impl HttpClient {
     /// Passes `visit` the data of each event once, until the stream ends or `visit` breaks.
     pub async fn follow(
         &self,
@@ -44,7 +44,7 @@ impl Client {
                     remark(&format!("{error}; still trying"));
                     position.lost_at = Some(Instant::now());
                 }
-                (Err(Error::Server(_)), Some(since)) if since.elapsed() < SERVER_PATIENCE => {}
+                (Err(Error::Server(_)), Some(since)) if since.elapsed() < SERVER_TIMEOUT => {}
                 (Err(error), _) => return Err(error),
             }
             sleep(RETRY_PAUSE).await;
@@ -59,11 +59,11 @@ impl Client {
         visit: Visit<'_>,
     ) -> Result<Result<(), Error>, Error> {
         let silent = |_| self.failed("has gone silent");
-        let mut response = timeout(SERVER_PATIENCE, self.send(request, "")).await.map_err(silent)??;
-        // An event holds a whole history entry, which can exceed the decoder's default limit of 512 KiB.
+        let mut response = timeout(SERVER_TIMEOUT, self.send(request, "")).await.map_err(silent)??;
+        // A server-sent event holds a whole history event, which can exceed the decoder's default limit of 512 KiB.
         let mut decoder = SseDecoder::with_limit(NonZeroUsize::MAX);
         loop {
-            let chunk = timeout(SERVER_PATIENCE, response.chunk()).await.map_err(silent)?;
+            let chunk = timeout(SERVER_TIMEOUT, response.chunk()).await.map_err(silent)?;
             let Some(mut chunk) = chunk.map_err(|error| self.request_error(&error, ""))? else {
                 return Ok(Ok(()));
             };

@@ -22,8 +22,8 @@ use crate::{
     error::Error,
     limits::{HEALTH_TIMEOUT, LONGEST_WAIT},
     operations::{
-        Accepted, Action, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Logged, Order, Outcome,
-        Proposal, RollbackQuery, RunPage, RunQuery, Sighting, StatusQuery, Submitted, Validated, WatchQuery,
+        Accepted, Action, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Order, Outcome, ProgressUpdate,
+        Proposal, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Submitted, Validated, WatchQuery,
         is_id,
     },
 };
@@ -77,11 +77,11 @@ pub fn routes() -> Vec<Route> {
         Route::new("GET /api/v1/runs/{run}/rollback", Read, "rollback_plan", "Say what a rollback would do", rollback_plan),
     ];
     routes.extend(ACTIONS.map(|(action, summary)| {
-        let steer = move |request: ApiRequest, order: Order| async move {
-            request.app.book.steer(&request.run, action, order, request.who()).await.map(Json)
+        let control = move |request: ApiRequest, order: Order| async move {
+            request.app.service.control(&request.run, action, order, request.who()).await.map(Json)
         };
         let line = format!("POST /api/v1/runs/{{run}}/{}", action.name());
-        Route::new(&line, Operate, action.name(), summary, steer).with_fields(action.fields())
+        Route::new(&line, Operate, action.name(), summary, control).with_fields(action.fields())
     }));
     routes
 }
@@ -95,14 +95,14 @@ struct Health {
 
 /// This route needs no token, so the error does not say where the store is or what is wrong with it.
 async fn health(request: ApiRequest, _: NoInput) -> JsonResult<Health> {
-    match tokio::time::timeout(HEALTH_TIMEOUT, request.app.book.store().cell("health")).await {
+    match tokio::time::timeout(HEALTH_TIMEOUT, request.app.service.store().cell("health")).await {
         Ok(Ok(_)) => Ok(Json(Health { status: "ok" })),
         _ => Err(Error::Server("the store does not answer".into())),
     }
 }
 
 async fn metrics(request: ApiRequest, _: NoInput) -> Result<OpenMetrics, Error> {
-    request.app.metrics.scrape(&request.app.book).await.map(OpenMetrics)
+    request.app.metrics.scrape(&request.app.service).await.map(OpenMetrics)
 }
 
 async fn me(request: ApiRequest, _: NoInput) -> JsonResult<Caller> {
@@ -136,7 +136,7 @@ async fn graph_definition(request: ApiRequest, proposal: Proposal) -> JsonResult
 }
 
 async fn plan(request: ApiRequest, proposal: Proposal) -> JsonResult<Plan> {
-    request.app.book.plan(&load(&request, || proposal.unpack()).await?).await.map(Json)
+    request.app.service.plan(&load(&request, || proposal.unpack()).await?).await.map(Json)
 }
 
 async fn destroy(request: ApiRequest, proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
@@ -151,7 +151,7 @@ async fn submit(request: ApiRequest, mut proposal: Proposal) -> Result<(StatusCo
     if draft.is_for_schedule() && !is_named {
         draft.proposal.id = None;
     }
-    let Submitted { mut accepted, session } = request.app.book.submit(&draft, request.who()).await?;
+    let Submitted { mut accepted, session } = request.app.service.submit(&draft, request.who()).await?;
     drop(draft);
     let settled = session.map(|session| request.app.supervisor.drive(session));
     if let Some(limit) = request.header(PREFER).as_deref().and_then(preferred_wait) {
@@ -179,17 +179,17 @@ fn id_for(key: &str) -> Option<String> {
 }
 
 async fn list(request: ApiRequest, query: RunQuery) -> JsonResult<RunPage> {
-    request.app.book.runs(&query).await.map(Json)
+    request.app.service.runs(&query).await.map(Json)
 }
 
 async fn status(request: ApiRequest, StatusQuery { at }: StatusQuery) -> JsonResult<Status> {
     let at = at.map(|at| at.parse()).transpose();
     let at = at.map_err(|_| Error::Usage("`at` is neither an event's number nor an RFC 3339 time".into()))?;
-    request.app.book.status(&request.run, at).await.map(Json)
+    request.app.service.status(&request.run, at).await.map(Json)
 }
 
 async fn history(request: ApiRequest, query: HistoryQuery) -> JsonResult<HistoryPage> {
-    request.app.book.history(&request.run, &query).await.map(Json)
+    request.app.service.history(&request.run, &query).await.map(Json)
 }
 
 fn resumed(request: &ApiRequest, after: Option<u64>) -> Result<Option<u64>, Error> {
@@ -198,8 +198,9 @@ fn resumed(request: &ApiRequest, after: Option<u64>) -> Result<Option<u64>, Erro
 }
 
 async fn events(request: ApiRequest, query: HistoryQuery) -> Result<EventStream<Line>, Error> {
-    let (book, limit) = (&request.app.book, query.limit.unwrap_or(usize::MAX));
-    let cursor = book.cursor(book.find(&request.run).await?.id, resumed(&request, query.after)?.unwrap_or(0));
+    let (service, limit) = (&request.app.service, query.limit.unwrap_or(usize::MAX));
+    let cursor =
+        service.cursor(service.find(&request.run).await?.id, resumed(&request, query.after)?.unwrap_or(0));
     let pages = stream::try_unfold((cursor, query), async |(mut cursor, query)| {
         let entries = cursor.next(true).await?;
         if entries.is_empty() {
@@ -213,22 +214,22 @@ async fn events(request: ApiRequest, query: HistoryQuery) -> Result<EventStream<
     Ok(EventStream::new(pages.try_flatten().take(limit).boxed()))
 }
 
-async fn progress(request: ApiRequest, query: WatchQuery) -> Result<EventStream<Sighting>, Error> {
-    let watch = request.app.book.watch(&request.run, resumed(&request, query.after)?).await?;
-    let sightings = stream::try_unfold(watch, async |mut watch| {
-        Ok(watch.next().await?.map(|sighting| ((sighting.seq, json!(sighting).to_string()), watch)))
+async fn progress(request: ApiRequest, query: WatchQuery) -> Result<EventStream<ProgressUpdate>, Error> {
+    let watch = request.app.service.watch(&request.run, resumed(&request, query.after)?).await?;
+    let updates = stream::try_unfold(watch, async |mut watch| {
+        Ok(watch.next().await?.map(|update| ((update.seq, json!(update).to_string()), watch)))
     });
-    Ok(EventStream::new(sightings.boxed()))
+    Ok(EventStream::new(updates.boxed()))
 }
 
-async fn logs(request: ApiRequest, query: LogQuery) -> JsonResult<Vec<Logged>> {
-    request.app.book.logs(&request.run, &query).await.map(Json)
+async fn logs(request: ApiRequest, query: LogQuery) -> JsonResult<Vec<StepLog>> {
+    request.app.service.logs(&request.run, &query).await.map(Json)
 }
 
 async fn graph(request: ApiRequest, _: NoInput) -> JsonResult<Graph> {
-    request.app.book.graph(&request.run).await.map(Json)
+    request.app.service.graph(&request.run).await.map(Json)
 }
 
 async fn rollback_plan(request: ApiRequest, query: RollbackQuery) -> JsonResult<RollbackPlan> {
-    request.app.book.rollback_plan(&request.run, &query).await.map(Json)
+    request.app.service.rollback_plan(&request.run, &query).await.map(Json)
 }

@@ -34,7 +34,7 @@ use tokio_util::{either::Either, sync::CancellationToken};
 use super::{Settings, lock, tokens::Tokens};
 use crate::{
     error::Error,
-    limits::{BACKLOG, CONNECTIONS, HEADER_BYTES, LINGER, RETRY_PAUSE, STRANGER_GRACE},
+    limits::{ANONYMOUS_GRACE, BACKLOG, CONNECTIONS, HEADER_BYTES, LINGER, RETRY_PAUSE},
 };
 
 pub struct Listener {
@@ -114,11 +114,11 @@ impl Shared {
     /// lock out clients that have a token.
     async fn acquire_slot(&self, free: &Arc<Semaphore>) -> OwnedSemaphorePermit {
         loop {
-            if let Ok(Ok(permit)) = timeout(STRANGER_GRACE / 4, free.clone().acquire_owned()).await {
+            if let Ok(Ok(permit)) = timeout(ANONYMOUS_GRACE / 4, free.clone().acquire_owned()).await {
                 return permit;
             }
             let anonymous = lock(&self.anonymous);
-            let overdue = anonymous.values().take_while(|(since, _)| since.elapsed() > STRANGER_GRACE);
+            let overdue = anonymous.values().take_while(|(since, _)| since.elapsed() > ANONYMOUS_GRACE);
             overdue.for_each(|(_, evict)| evict.cancel());
         }
     }

@@ -26,7 +26,7 @@ use rollbook_workflows::{
 use super::lock;
 use crate::{
     error::Error,
-    operations::{Book, Observer},
+    operations::{Observer, Service},
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -89,9 +89,9 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Returns all metrics in the OpenMetrics text format.
-    pub async fn scrape(&self, book: &Book) -> Result<String, Error> {
+    pub async fn scrape(&self, service: &Service) -> Result<String, Error> {
         let mut present = Registry::with_prefix("rollbook");
-        self.count_runs(book, &mut present).await?;
+        self.count_runs(service, &mut present).await?;
 
         let (syncs, now) = (Family::<Labels, Gauge<f64, AtomicU64>>::default(), Utc::now());
         for (name, time) in lock(&self.driven).values().filter_map(|run| run.good_round.as_ref()) {
@@ -116,17 +116,17 @@ impl Metrics {
         Ok(text)
     }
 
-    async fn count_runs(&self, book: &Book, present: &mut Registry) -> Result<(), Error> {
+    async fn count_runs(&self, service: &Service, present: &mut Registry) -> Result<(), Error> {
         let [runs, members] = std::array::from_fn(|_| Family::<Labels, Gauge>::default());
         let unreadable = Gauge::<i64>::default();
         UNFINISHED.into_iter().for_each(|state| drop(runs.get_or_create(&state_label(state))));
         let mut member_counts = self.member_counts.lock().await;
-        let infos = book.store().list(Query { unfinished: true, ..Query::default() }).await?;
+        let infos = service.store().list(Query { unfinished: true, ..Query::default() }).await?;
         let mut earlier = std::mem::take(&mut *member_counts);
         for info in infos {
             let counts = match earlier.remove(&info.id).filter(|counts| counts.head == info.head) {
                 Some(counts) => Some(counts),
-                None => MemberCounts::take(book, &info).await,
+                None => MemberCounts::take(service, &info).await,
             };
             let Some((counts, summary)) = counts.zip(runtime::summary::<Run>(&info).ok()) else {
                 unreadable.inc();
@@ -149,8 +149,8 @@ impl Metrics {
 }
 
 impl MemberCounts {
-    async fn take(book: &Book, info: &RunInfo) -> Option<Self> {
-        let reader = book.read(&info.id).await.ok()?;
+    async fn take(service: &Service, info: &RunInfo) -> Option<Self> {
+        let reader = service.read(&info.id).await.ok()?;
         let status = Run::status(reader.core(), None, true, Utc::now());
         let mut members = BTreeMap::new();
         for member in &status.members {
@@ -201,7 +201,7 @@ impl Observer for Metrics {
             lock(&self.instance_groups).insert(submission.definition.name.clone(), reached.to_string());
         }
         if let Body::Sync(sync) = &submission.definition.body {
-            // An empty commit is an observation too: a sync that finds no change writes no entry.
+            // An empty commit is an observation too: a sync that finds no change writes no event.
             let has_observed =
                 entries.is_empty() || entries.iter().any(|entry| matches!(entry.event, Event::Sync(_)));
             let (_, time) = run.good_round.get_or_insert_with(|| (sync.name.clone(), now));

@@ -37,7 +37,7 @@ use self::{
 use crate::{
     error::Error,
     limits::{PARALLEL_LOADS, SHUTDOWN_GRACE, STOP_GRACE},
-    operations::{self, Book, Observer, Problem},
+    operations::{self, Observer, Problem, Service},
 };
 
 #[derive(Args)]
@@ -76,7 +76,7 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 
 /// The state that all requests share.
 struct App {
-    book: Book,
+    service: Service,
     supervisor: Arc<Supervisor>,
     metrics: Arc<Metrics>,
     /// Reading a definition can take much memory, so only a few are read at once.
@@ -96,7 +96,7 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn bind(book: Book, settings: Settings, store: Option<&Path>) -> Result<Self, Error> {
+    pub async fn bind(service: Service, settings: Settings, store: Option<&Path>) -> Result<Self, Error> {
         let (tokens, token_file) = match &settings.tokens {
             Some(file) => (Tokens::read(file)?, None),
             None => {
@@ -115,11 +115,11 @@ impl Server {
         let metrics = Arc::new(Metrics::default());
         let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(RunLogger), metrics.clone()];
         let app = App {
-            supervisor: Arc::new(Supervisor::new(book.clone(), observers, stop.clone())),
+            supervisor: Arc::new(Supervisor::new(service.clone(), observers, stop.clone())),
             loads: Arc::new(Semaphore::new(PARALLEL_LOADS)),
             client_timeout: settings.client_timeout,
             metrics,
-            book,
+            service,
         };
         let (url, origins) = (format!("{scheme}://{}", listener.address), OriginCheck::new(&settings));
         Ok(Self { app: Arc::new(app), listener, origins, url, token_file, retain: settings.retain, stop })
@@ -145,7 +145,7 @@ impl Server {
         let result = tokio::select! {
             () = stop_signal() => Ok(()),
             error = app.supervisor.run() => Err(error),
-            never = Box::pin(retention::prune_forever(&app.book, retain)) => never,
+            never = Box::pin(retention::prune_forever(&app.service, retain)) => never,
         };
         tracing::info!("stopping; requests under way are awaited, and commands go on");
         if result.is_ok() {
@@ -156,7 +156,7 @@ impl Server {
             }
         }
         stop.cancel();
-        app.book.close().await;
+        app.service.close().await;
         drop(tokio::time::timeout(STOP_GRACE, serving).await);
         result
     }

@@ -6,14 +6,14 @@ use rollbook_engine::Period;
 
 use crate::{
     limits::{LONGEST_PRUNE_PAUSE, PRUNES_A_RETENTION, SHORTEST_PRUNE_PAUSE},
-    operations::Book,
+    operations::Service,
 };
 
 /// Never returns. A prune that fails is logged, and tried again after the next interval.
-pub async fn prune_forever(book: &Book, retain: Option<Period>) -> ! {
+pub async fn prune_forever(service: &Service, retain: Option<Period>) -> ! {
     loop {
         let Some(retain) = retain else { std::future::pending().await };
-        match book.prune(retain, false).await {
+        match service.prune(retain, false).await {
             Ok(pruning) if pruning.pruned.is_empty() => {}
             Ok(pruning) => tracing::info!(runs = pruning.pruned.len(), kept = pruning.kept.len(), "pruned"),
             Err(error) => tracing::warn!("cannot prune: {error}"),

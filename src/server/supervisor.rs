@@ -23,16 +23,16 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::lock;
 use crate::{
     error::Error,
-    limits::{PARALLEL_CLAIMS, RETRY_PAUSE, SET_ASIDE, STORE_ASIDE},
-    operations::{Book, Observer},
+    limits::{PARALLEL_CLAIMS, QUARANTINE, RETRY_PAUSE, STORE_QUARANTINE},
+    operations::{Observer, Service},
 };
 
 /// Receives a run's state when the run first ends, pauses or waits for a person.
 pub type SettledReceiver = oneshot::Receiver<State>;
 
 pub struct Supervisor {
-    book: Book,
-    /// Each observer is told once of every entry that this server commits while it drives a run.
+    service: Service,
+    /// Each observer is told once of every event that this server commits while it drives a run.
     observers: Vec<Arc<dyn Observer>>,
     /// The runs that this server will not claim after an error, and until when.
     quarantined: Mutex<HashMap<RunId, Instant>>,
@@ -46,9 +46,9 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(book: Book, observers: Vec<Arc<dyn Observer>>, stop: CancellationToken) -> Self {
+    pub fn new(service: Service, observers: Vec<Arc<dyn Observer>>, stop: CancellationToken) -> Self {
         let (quarantined, store_suspect, shutdown, drivers) = Default::default();
-        Self { book, observers, quarantined, store_suspect, shutdown, drivers, stop }
+        Self { service, observers, quarantined, store_suspect, shutdown, drivers, stop }
     }
 
     /// Stops starting new work, and returns once every request in flight has its outcome in the store.
@@ -70,7 +70,7 @@ impl Supervisor {
     async fn await_store_failure(&self) -> StoreError {
         loop {
             self.store_suspect.notified().await;
-            if let Err(error @ StoreError::Unusable(_)) = self.book.store().write_cells(Vec::new()).await {
+            if let Err(error @ StoreError::Unusable(_)) = self.service.store().write_cells(Vec::new()).await {
                 return error;
             }
         }
@@ -109,13 +109,13 @@ impl Supervisor {
     /// submitted. A server that wins a lease is busy reading that run while the others go on to the next,
     /// which spreads the runs over the servers.
     async fn claim_all(self: &Arc<Self>) -> Result<(), StoreError> {
-        let infos = self.book.store().list(Query { undriven: true, ..Query::default() }).await?;
+        let infos = self.service.store().list(Query { undriven: true, ..Query::default() }).await?;
         let runs: Vec<RunId> = {
             let (mut quarantined, now) = (lock(&self.quarantined), Instant::now());
             quarantined.retain(|_, until| *until > now);
             infos.into_iter().rev().map(|info| info.id).filter(|run| !quarantined.contains_key(run)).collect()
         };
-        let claim = async |run: RunId| match Session::acquire(self.book.store().clone(), &run).await {
+        let claim = async |run: RunId| match Session::acquire(self.service.store().clone(), &run).await {
             Ok(session) => drop(self.drive(session)),
             Err(error) => self.quarantine(run, error.into()),
         };
@@ -129,7 +129,7 @@ impl Supervisor {
             (quarantined.keys().cloned().collect(), quarantined.values().min().copied())
         };
         tokio::select! {
-            found = self.book.store().wait(Until::Undriven { except }) => found,
+            found = self.service.store().wait(Until::Undriven { except }) => found,
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => Ok(()),
         }
     }
@@ -144,7 +144,7 @@ impl Supervisor {
             tokio::select! {
                 biased;
                 () = this.stop.cancelled() => {}
-                driven = this.book.drive(session, &conduct, &driver) => if let Err(error) = driven {
+                driven = this.service.drive(session, &conduct, &driver) => if let Err(error) = driven {
                     this.quarantine(run.clone(), error);
                 },
             }
@@ -161,7 +161,7 @@ impl Supervisor {
         settled: Option<SettledReceiver>,
         limit: Duration,
     ) -> Result<State, Error> {
-        let store = self.book.store();
+        let store = self.service.store();
         let fetch_state = async || {
             let info = store.info(run).await?;
             Ok::<_, Error>((runtime::summary::<Run>(&info)?.state.given(info.driver.is_some()), info))
@@ -199,7 +199,7 @@ impl Supervisor {
                 // A store error, such as a full disk, is likely to clear sooner than an error in the run
                 // itself.
                 let is_store = matches!(error, Error::Engine(runtime::Error::Store(_)));
-                let pause = if is_store { STORE_ASIDE } else { SET_ASIDE };
+                let pause = if is_store { STORE_QUARANTINE } else { QUARANTINE };
                 tracing::error!(%run, "{error}; the run is set aside for {}s", pause.as_secs());
                 pause
             }

@@ -1,8 +1,9 @@
 //! A dependency graph as DOT or Mermaid. Nodes are numbered, so a name is only ever a label.
 
-use std::collections::HashMap;
+use rollbook_workflows::run::StepStatus;
 
-use rollbook_workflows::run::{PlannedStep, StepStatus};
+use super::join_present;
+use crate::prelude::*;
 
 fn labels(steps: &[PlannedStep], states: &[StepStatus]) -> Vec<[String; 2]> {
     let states: HashMap<&str, _> = states.iter().map(|step| (step.name.as_str(), step.state)).collect();
@@ -13,12 +14,13 @@ fn labels(steps: &[PlannedStep], states: &[StepStatus]) -> Vec<[String; 2]> {
             step.takes_hold.then(|| "hold".to_owned()),
             states.get(step.name.as_str()).map(ToString::to_string),
         ];
-        [step.name.replace('\n', " "), notes.into_iter().flatten().collect::<Vec<_>>().join(", ")]
+        [step.name.replace('\n', " "), join_present(notes, ", ")]
     };
     steps.iter().map(label).collect()
 }
 
-/// Each edge, and whether it leads from a `use` step into its child and not from a step to one that needs it.
+/// The edges. The flag is true for one from a `use` step into its child, and false for one from a step to a step that
+/// needs it.
 fn edges(steps: &[PlannedStep]) -> Vec<(usize, usize, bool)> {
     let nodes: HashMap<&str, usize> =
         steps.iter().enumerate().map(|(node, step)| (step.name.as_str(), node)).collect();
@@ -26,7 +28,11 @@ fn edges(steps: &[PlannedStep]) -> Vec<(usize, usize, bool)> {
     for (node, step) in steps.iter().enumerate() {
         edges.extend(step.needs.iter().filter_map(|need| Some((*nodes.get(need.as_str())?, node, false))));
         let mut parents = step.name.rmatch_indices('/').filter_map(|(end, _)| nodes.get(&step.name[..end]));
-        edges.extend(parents.next().filter(|_| step.needs.is_empty()).map(|&parent| (parent, node, true)));
+        if let Some(&parent) = parents.next()
+            && step.needs.is_empty()
+        {
+            edges.push((parent, node, true));
+        }
     }
     edges
 }

@@ -1,21 +1,18 @@
 //! One event as one line of text.
 
-use chrono::Local;
-use rollbook_workflows::run::Line;
+use super::{columns, join_present, sanitize};
+use crate::prelude::*;
 
-use super::{columns, harmless};
-
-/// Who it concerns, what happened, and on whose word.
+/// An event as a sentence: its member and step, what happened, and who asked for it.
 pub fn sentence(line: &Line) -> String {
-    let subject =
-        [&line.member, &line.step].into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join(" ");
+    let subject = join_present([line.member.clone(), line.step.clone()], " ");
     let subject = if subject.is_empty() { subject } else { subject + ": " };
     let by = match (&line.by, &line.reason) {
         (Some(by), Some(reason)) => format!(" (by {by}: {reason})"),
         (Some(by), None) => format!(" (by {by})"),
         _ => String::new(),
     };
-    harmless(&format!("{subject}{}{by}", line.message)).replace('\n', " ")
+    sanitize(&format!("{subject}{}{by}", line.message)).replace('\n', " ")
 }
 
 pub fn in_history(line: &Line) -> String {

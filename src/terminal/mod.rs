@@ -1,6 +1,7 @@
 //! Output. Results go to stdout; progress, remarks and errors go to stderr.
 
 pub mod graph;
+mod kinds;
 pub mod line;
 pub mod plan;
 pub mod progress;
@@ -10,13 +11,12 @@ pub mod status;
 pub mod stderr;
 pub mod store;
 
-use std::{borrow::Cow, fmt::Display, io::Write, time::Duration};
+use std::{borrow::Cow, fmt::Display, io::Write};
 
 use comfy_table::{Table, presets};
 use miette::{GraphicalReportHandler, GraphicalTheme, ThemeStyles};
-use serde::Serialize;
 
-use crate::error::{Error, Exit};
+use crate::prelude::*;
 
 /// Prints a command's result in the form that was asked for.
 pub struct Printer {
@@ -26,7 +26,7 @@ pub struct Printer {
 impl Printer {
     pub fn print(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Error> {
         let text = if self.json {
-            harmless_json(serde_json::to_string_pretty(result).map_err(std::io::Error::other)?)
+            sanitize_json(serde_json::to_string_pretty(result).map_err(std::io::Error::other)?)
         } else {
             text()
         };
@@ -41,7 +41,7 @@ pub fn raw(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
     Ok(stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush())?)
 }
 
-/// Tells the user of an error, and gives the exit code.
+/// Prints an error, and returns its exit code.
 pub fn report(error: Error) -> Exit {
     match &error {
         _ if error.exit() == Exit::Success => {}
@@ -51,14 +51,14 @@ pub fn report(error: Error) -> Exit {
     error.exit()
 }
 
-/// An error with the lines that it is about. It has colours, unless those lines have control characters of their own.
+/// Renders an error with its source lines. It has colours, unless those lines have control characters of their own.
 fn draw(error: &dyn miette::Diagnostic) -> Option<String> {
     let render = |handler: GraphicalReportHandler| {
         let mut drawn = String::new();
         handler.with_wrap_lines(false).render_report(&mut drawn, error).ok().map(|()| drawn)
     };
     let colourless = GraphicalTheme { styles: ThemeStyles::none(), ..GraphicalTheme::default() };
-    match harmless(&render(GraphicalReportHandler::new_themed(colourless).with_links(false))?) {
+    match sanitize(&render(GraphicalReportHandler::new_themed(colourless).with_links(false))?) {
         Cow::Borrowed(_) => render(GraphicalReportHandler::new()),
         Cow::Owned(cleaned) => Some(cleaned),
     }
@@ -66,32 +66,31 @@ fn draw(error: &dyn miette::Diagnostic) -> Option<String> {
 
 /// Writes a line to stderr.
 pub fn note(text: impl Display) {
-    styled_note(&harmless(&text.to_string()));
+    styled_note(&sanitize(&text.to_string()));
 }
 
-/// The same for text with styles of rollbook's own, whose other parts are harmless already.
+/// Writes a line with rollbook's own styles to stderr. The caller must have sanitized any other text in it.
 pub fn styled_note(text: &str) {
     drop(stderr::Stderr.write_all(format!("{}\n", text.trim_end()).as_bytes()));
 }
 
 pub fn prompt(text: &str) {
-    drop(stderr::Stderr.write_all(harmless(text).as_bytes()));
+    drop(stderr::Stderr.write_all(sanitize(text).as_bytes()));
     stderr::drain(Duration::MAX);
 }
 
 /// The same JSON, with those control characters escaped that JSON allows and a terminal obeys.
-pub fn harmless_json(json: String) -> String {
+pub fn sanitize_json(json: String) -> String {
     let is_harmful = |character: char| ('\u{7f}'..='\u{9f}').contains(&character);
     if !json.contains(is_harmful) {
         return json;
     }
-    json.chars()
-        .map(|it| if is_harmful(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() })
-        .collect()
+    let escape = |it| if is_harmful(it) { format!("\\u{:04x}", u32::from(it)) } else { it.into() };
+    json.chars().map(escape).collect()
 }
 
 /// Text from a member list or a command, without the control characters that would redraw the screen.
-pub fn harmless(text: &str) -> Cow<'_, str> {
+pub fn sanitize(text: &str) -> Cow<'_, str> {
     let is_harmful = |character: char| character.is_control() && !matches!(character, '\n' | '\t');
     if text.contains(is_harmful) {
         console::strip_ansi_codes(text).replace(is_harmful, "").into()
@@ -103,9 +102,8 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 /// Rows as aligned columns.
 fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .add_rows(rows.into_iter().map(|row| row.map(|cell| harmless(&cell).into_owned())));
+    let rows = rows.into_iter().map(|row| row.map(|cell| sanitize(&cell).into_owned()));
+    table.load_style(presets::NOTHING).add_rows(rows);
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
@@ -113,7 +111,17 @@ fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String;
 }
 
 fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    lines.into_iter().map(|line| format!("  {}\n", harmless(line.as_ref()))).collect()
+    lines.into_iter().map(|line| format!("  {}\n", sanitize(line.as_ref()))).collect()
+}
+
+/// The parts that are present, joined by `separator`.
+fn join_present<const N: usize>(parts: [Option<String>; N], separator: &str) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(separator)
+}
+
+/// A step's name, after that of its member if it has one.
+fn member_step(member: &Option<String>, step: &str) -> String {
+    member.as_ref().map_or(step.to_owned(), |member| format!("{member} {step}"))
 }
 
 /// A heading with its lines, or nothing if there are none.

@@ -1,12 +1,11 @@
 //! What a rehearsal found.
 
-use rollbook_engine::internal::PeriodExt;
-use rollbook_simulator::{Aftermath, Place, Rehearsal, Storms};
-use rollbook_workflows::run::State;
+use rollbook_simulator::{ChaosRuns, FailureOutlook, Place, Rehearsal};
 
-use super::{columns, harmless, lines, section};
+use super::{columns, join_present, lines, sanitize, section};
+use crate::prelude::*;
 
-/// Names in one line. The JSON has them all.
+/// The most names shown in one line. The JSON has them all.
 const SHOWN: usize = 8;
 
 fn some_of<T: AsRef<str>>(names: &[T], between: &str) -> String {
@@ -20,16 +19,17 @@ fn some_of<T: AsRef<str>>(names: &[T], between: &str) -> String {
 }
 
 pub fn render(found: &Rehearsal) -> String {
-    let failures = found.failures.iter().map(|failure| [failure.place.step.clone(), aftermath(failure)]);
+    let failures =
+        found.failures.iter().map(|failure| [failure.place.step.clone(), failure_outlook(failure)]);
     let asking: Vec<&String> =
         found.power_cuts.iter().filter(|cut| cut.needs_person).map(|cut| &cut.step).collect();
     let power_cut = match &asking[..] {
         _ if found.power_cuts.is_empty() => String::new(),
         [] => "  No step needs a person.\n".into(),
-        _ => format!("  A person must say whether these were done: {}\n", harmless(&some_of(&asking, ", "))),
+        _ => format!("  A person must say whether these were done: {}\n", sanitize(&some_of(&asking, ", "))),
     };
     [
-        format!("Rehearsal of {} {}. Nothing real was touched.\n\n", found.kind, harmless(&found.name)),
+        format!("Rehearsal of {} {}. Nothing real was touched.\n\n", found.kind, sanitize(&found.name)),
         columns("  ", outline(found).into_iter().filter(|[_, text]| !text.is_empty())),
         section("Goes wrong even without a fault", lines(&found.problems)),
         section("If a step fails", columns("  ", failures)),
@@ -68,7 +68,7 @@ fn outline(found: &Rehearsal) -> Vec<[String; 2]> {
     rows.into_iter().chain(approvals).map(|(name, text)| [name.to_owned(), text]).collect()
 }
 
-fn aftermath(failure: &Aftermath) -> String {
+fn failure_outlook(failure: &FailureOutlook) -> String {
     let places = |places: &[Place]| {
         let name = |place: &Place| match &place.member {
             Some(member) if place.member != failure.place.member => format!("{} on {member}", place.step),
@@ -93,10 +93,10 @@ fn aftermath(failure: &Aftermath) -> String {
         (failure.extra_instances > 0).then(|| format!("extra instances: {}", failure.extra_instances)),
         (failure.extra_instances < 0).then(|| format!("missing instances: {}", -failure.extra_instances)),
     ];
-    left.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    join_present(left, "; ")
 }
 
-fn storms(Storms { runs, crashes, failures, violations }: &Storms, seed: u64) -> String {
+fn storms(ChaosRuns { runs, crashes, failures, violations }: &ChaosRuns, seed: u64) -> String {
     let verdict = if violations.is_empty() { "No guarantee was broken." } else { "These went wrong:" };
     let head =
         format!("  Runs: {runs}, crashes: {crashes}, failures: {failures} (--seed {seed}). {verdict}\n");

@@ -69,7 +69,7 @@ fn write_queue() {
     }
 }
 
-/// Waits until all has been written, or for `patience` at most.
-pub fn drain(patience: Duration) {
-    drop(CHANGED.wait_timeout_while(queue(), patience, |it| it.is_writing || !it.bytes.is_empty()));
+/// Waits until everything has been written, or for `timeout` at most.
+pub fn drain(timeout: Duration) {
+    drop(CHANGED.wait_timeout_while(queue(), timeout, |it| it.is_writing || !it.bytes.is_empty()));
 }

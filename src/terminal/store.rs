@@ -1,11 +1,12 @@
 //! What `store check` and `store prune` say.
 
 use indicatif::HumanBytes;
-use rollbook_engine::Period;
-use rollbook_workflows::run::State;
 
 use super::{columns, lines, section};
-use crate::operations::{Checked, Pruning, Salvage};
+use crate::{
+    operations::{Checked, Pruning, Salvage},
+    prelude::*,
+};
 
 fn runs(count: usize) -> String {
     format!("{count} {}", if count == 1 { "run" } else { "runs" })
@@ -17,10 +18,8 @@ pub fn checked(checked: &Checked) -> String {
     let replayed = format!("{} with {} events", runs(checked.runs), checked.events);
     let verdict = match salvage {
         Some(Salvage { folder, .. }) => {
-            format!(
-                "{} has {replayed}. Use it in place of the original, which is unchanged.",
-                folder.display()
-            )
+            let folder = folder.display();
+            format!("{folder} has {replayed}. Use it in place of the original, which is unchanged.")
         }
         None if !findings.is_usable() => {
             "The store is damaged, and was left as it is. Restore a backup, or copy all that \
@@ -32,17 +31,13 @@ pub fn checked(checked: &Checked) -> String {
         }
         None if !findings.damage.is_empty() => format!("The damage is mended. Replayed {replayed}."),
         None if findings.segments > 0 => {
-            format!(
-                "The store is sound. Read {} of log, and replayed {replayed}.",
-                HumanBytes(findings.bytes)
-            )
+            let size = HumanBytes(findings.bytes);
+            format!("The store is sound. Read {size} of log, and replayed {replayed}.")
         }
         None => format!("The store is sound. Replayed {replayed}."),
     };
-    let index = findings
-        .index
-        .iter()
-        .map(|it| format!("the index {it}{}", if is_mended { ", and was rebuilt" } else { "" }));
+    let rebuilt = if is_mended { ", and was rebuilt" } else { "" };
+    let index = findings.index.iter().map(|problem| format!("the index {problem}{rebuilt}"));
     let unlocked = salvage.iter().flat_map(|salvage| &salvage.unlocked);
     let unlocked = unlocked
         .map(|lock| format!("{lock} is unlocked, since nothing is left of the run that was changing it"));
@@ -76,21 +71,14 @@ fn set_aside(salvage: &Salvage) -> String {
 pub fn pruning(pruning: &Pruning, age: Period) -> String {
     let Pruning { dry_run, pruned, kept, recent, unfinished } = pruning;
     let kept = columns("  ", kept.iter().map(|kept| [kept.id.to_string(), kept.reason.clone()]));
-    let listed = if *dry_run {
-        section("To prune", lines(pruned.iter().map(ToString::to_string)))
-    } else {
-        String::new()
-    };
+    let listed = if *dry_run { lines(pruned.iter().map(ToString::to_string)) } else { String::new() };
     let mut verdict = format!("{} {}.", if *dry_run { "Would prune" } else { "Pruned" }, runs(pruned.len()));
     if *recent > 0 {
         verdict += &format!(" Kept {} that ended within {age} (see --older-than).", runs(*recent));
     }
     if *unfinished > 0 {
-        verdict += &format!(
-            " Kept {} that {} not ended.",
-            runs(*unfinished),
-            if *unfinished == 1 { "has" } else { "have" }
-        );
+        let have = if *unfinished == 1 { "has" } else { "have" };
+        verdict += &format!(" Kept {} that {have} not ended.", runs(*unfinished));
     }
-    format!("{listed}{}\n{verdict}", section("Kept", kept)).trim_start().to_owned()
+    (section("To prune", listed) + &section("Kept", kept) + "\n" + &verdict).trim_start().to_owned()
 }

@@ -185,3 +185,25 @@ fn examples_of_the_other_kinds_come_to_their_end() {
         assert_ne!(found["failures"], json!([]), "{example}");
     }
 }
+
+#[test]
+fn ec2_members_are_made_up_like_those_of_a_command() {
+    let rehearse = |bed: Bed| bed.json("rehearse job.yaml --members 3");
+    let ec2 = "members: {ec2: {tags: {role: web}}}";
+    let update = rehearse(Bed::roll(ec2));
+    assert_eq!(update["order"], json!(["member-1", "member-2", "member-3"]), "{update:#}");
+
+    let target = "target: {commands: {list: act list, create: act create, destroy: act destroy}}";
+    let sync_of = |members: &str| rehearse(Bed::with(&format!("kind: enrollment-sync\n{members}\n{target}")));
+    let (sync, listed) = (sync_of(ec2), sync_of("members: {run: act members}"));
+    // The target starts empty, so the sync adds entries only if its source lists members.
+    assert_eq!(sync["steps"][0]["name"], "add", "{sync:#}");
+    for field in ["order", "steps", "failures", "assumptions"] {
+        assert_eq!(sync[field], listed[field], "{field}");
+    }
+
+    for found in [update, sync] {
+        assert_eq!(json!([found["complete"], found["problems"]]), json!([true, []]), "{found:#}");
+        assert!(assumes(&found, "The 3 members are made up"), "{found:#}");
+    }
+}

@@ -1,8 +1,9 @@
 //! What a rehearsal finds. The JSON of these types is part of the interface.
 
-use rollbook_engine::Period;
 use rollbook_workflows::run::State;
 use serde::{Serialize, Serializer};
+
+use crate::prelude::*;
 
 fn seconds<S: Serializer>(period: &(impl Into<Option<Period>> + Copy), to: S) -> Result<S::Ok, S::Error> {
     let period: Option<Period> = (*period).into();
@@ -16,37 +17,37 @@ pub struct Rehearsal {
     pub kind: String,
     /// The definition's name.
     pub name: String,
-    /// The seed that gives the same again.
+    /// The seed that reproduces this rehearsal.
     pub seed: u64,
     /// Whether the run without faults came to its end. If not, the order is only its beginning.
     #[serde(rename = "complete")]
     pub is_complete: bool,
-    /// The steps, as they first start.
+    /// The steps, in the order in which they first start.
     pub steps: Vec<StepOutlook>,
-    /// The members, as they first start.
+    /// The members, in the order in which they first start.
     pub order: Vec<String>,
     /// The most members of any one fleet that are out of service at once.
     pub most_down: usize,
     /// Each fleet.
     pub fleets: Vec<FleetOutlook>,
-    /// The time from now to its end, if people answer at once.
+    /// The time from now until the run ends, if people answer at once.
     #[serde(rename = "duration_seconds", serialize_with = "seconds")]
     pub duration: Period,
-    /// How much of that goes on waiting for windows.
+    /// How much of the duration is spent waiting for windows.
     #[serde(rename = "window_wait_seconds", serialize_with = "seconds")]
     pub window_wait: Period,
     /// How many earlier runs the times of steps come from.
     pub earlier_runs: usize,
     /// What people are asked when nothing goes wrong.
     pub approvals: Vec<String>,
-    /// What goes wrong although no fault is made.
+    /// What goes wrong even though no fault is injected.
     pub problems: Vec<String>,
     /// What follows when each step fails.
-    pub failures: Vec<Aftermath>,
+    pub failures: Vec<FailureOutlook>,
     /// What follows when the power goes during each change.
-    pub power_cuts: Vec<Doubt>,
+    pub power_cuts: Vec<PowerCutOutlook>,
     /// Runs under random faults.
-    pub storms: Storms,
+    pub storms: ChaosRuns,
     /// What was assumed or made up, in words.
     pub assumptions: Vec<String>,
 }
@@ -89,11 +90,11 @@ pub struct Place {
 
 /// The world once a step has failed in every attempt, on the first member to reach it.
 #[derive(Debug, Clone, Serialize)]
-pub struct Aftermath {
+pub struct FailureOutlook {
     /// What failed.
     #[serde(flatten)]
     pub place: Place,
-    /// The state of the run then. One that loops is `running`, and keeps trying.
+    /// The state of the run afterwards. A run that loops is `running`, and keeps trying.
     pub state: State,
     /// The members that are left out of service.
     pub down: Vec<String>,
@@ -109,25 +110,25 @@ pub struct Aftermath {
 
 /// What becomes of a change during which the power goes.
 #[derive(Debug, Clone, Serialize)]
-pub struct Doubt {
+pub struct PowerCutOutlook {
     /// The step.
     pub step: String,
     /// Whether the resumed run has to ask, either if the change was made or if it was not.
     pub needs_person: bool,
-    /// What it asks.
+    /// The question that the run asks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<String>,
 }
 
 /// Runs under random crashes and failures, in which a person does what `status` says.
 #[derive(Debug, Clone, Default, Serialize)]
-pub struct Storms {
+pub struct ChaosRuns {
     /// How many there were.
     pub runs: usize,
     /// The kills and power cuts in them.
     pub crashes: u64,
     /// The changes that failed in them.
     pub failures: u64,
-    /// The promises that were broken in them.
+    /// The guarantees that were broken in them.
     pub violations: Vec<String>,
 }

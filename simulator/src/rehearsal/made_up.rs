@@ -1,19 +1,18 @@
 //! What stands in for the parts of the world that a definition only names.
 
-use std::{collections::BTreeMap, io, path::Path};
+use std::{io, path::Path};
 
 use rollbook_workflows::{
-    definition::Definition,
-    kinds::Body,
+    definition::Command,
     load::{Files, load},
-    members::{Member, Source},
+    steps::Call,
     syntax::template,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{limits::MADE_UP_ITEMS, parts};
+use crate::{kinds, limits::MADE_UP_ITEMS, parts, prelude::*};
 
-/// The values that a definition's templates read. Each is 1, which does for a text, a number, a port and a truth.
+/// The values that a definition's templates read. Each is 1, which is valid as a text, a number, a port and a boolean.
 #[derive(Default)]
 pub struct Values {
     pub fields: BTreeMap<String, Value>,
@@ -31,26 +30,23 @@ impl Values {
                 [root, field, rest @ ..] if root == "member" && field != "id" => {
                     grow(fields.entry(field.clone()).or_default(), rest, json!("1"))
                 }
-                [root, step, rest @ ..] if root == "steps" => grow(
-                    outputs.entry(step.clone()).or_default(),
-                    rest.get(1..).unwrap_or_default(),
-                    json!(1),
-                ),
+                [root, step, rest @ ..] if root == "steps" => {
+                    let within = rest.get(1..).unwrap_or_default();
+                    grow(outputs.entry(step.clone()).or_default(), within, json!(1))
+                }
                 _ => {}
             }
         }
         for definition in parts::definitions(definition) {
-            if let Body::InPlace(update) = &definition.body {
-                fields.extend(update.rollout.budget.one_at_a_time.clone().map(|field| (field, json!("1"))));
-            }
+            let field = kinds::facts(&definition.body).budget_field;
+            fields.extend(field.map(|field| (field.clone(), json!("1"))));
         }
         Self { fields, outputs: outputs.into_iter().map(|(step, json)| (step, json.to_string())).collect() }
     }
 
     pub fn members(&self, count: usize) -> Vec<Member> {
-        (1..=count)
-            .map(|number| Member { id: format!("member-{number}"), fields: self.fields.clone() })
-            .collect()
+        let member = |number| Member { id: format!("member-{number}"), fields: self.fields.clone() };
+        (1..=count).map(member).collect()
     }
 }
 
@@ -63,7 +59,7 @@ fn gather(value: &Value, paths: &mut Vec<Vec<String>>) {
     }
 }
 
-/// Gives a value something at this path.
+/// Puts `leaf` at this path in a value, unless something is there, and creates the lists and objects on the way.
 fn grow(value: &mut Value, path: &[String], leaf: Value) {
     let Some((key, rest)) = path.split_first() else {
         if value.is_null() {
@@ -92,8 +88,16 @@ impl Files for Text {
     }
 }
 
-fn read(document: Value) -> Option<Definition> {
-    load(Path::new("made-up.json"), &[], &[], &Text(document.to_string())).ok()
+fn load_named(name: &str, document: Value) -> Option<Definition> {
+    let mut definition = load(Path::new("made-up.json"), &[], &[], &Text(document.to_string())).ok()?;
+    kinds::set_name(&mut definition.body, name);
+    Some(definition)
+}
+
+/// A source that the simulated world answers with its inventory.
+pub fn inventory_source() -> Source {
+    let call = Call::Run(Command::Shell("made-up members".into()));
+    Source::Live { call, shape: Default::default(), timeout: None }
 }
 
 fn provider(of: &str) -> Value {
@@ -104,20 +108,14 @@ fn provider(of: &str) -> Value {
 /// A group that a source of members names.
 pub fn group(name: &str, size: usize) -> Option<Definition> {
     let group = json!({"size": size, "provider": provider(&format!("group {name}"))});
-    let mut definition = read(json!({"kind": "rolling-update", "group": group}))?;
-    if let Body::Group(group) = &mut definition.body {
-        (group.name, group.rollout.fleet) = (name.to_owned(), name.to_owned());
-    }
-    Some(definition)
+    load_named(name, json!({"kind": "rolling-update", "group": group}))
 }
 
 /// A sync that a `withdraw` step names.
 pub fn sync(name: &str, members: Source) -> Option<Definition> {
     let (target, brakes) = (provider(&format!("sync {name}")), json!({"min_members": 0}));
-    let mut definition =
-        read(json!({"kind": "enrollment-sync", "members": ["a"], "target": target, "brakes": brakes}))?;
-    if let Body::Sync(sync) = &mut definition.body {
-        (sync.name, sync.members) = (name.to_owned(), members);
-    }
+    let document = json!({"kind": "enrollment-sync", "members": ["a"], "target": target, "brakes": brakes});
+    let mut definition = load_named(name, document)?;
+    *kinds::parts_mut(&mut definition.body).source? = members;
     Some(definition)
 }

@@ -2,65 +2,61 @@
 //! each change, and a few under random faults.
 
 mod findings;
+mod fixture;
 mod made_up;
-mod stage;
-mod troubles;
+mod trials;
 
-use std::collections::{BTreeMap, BTreeSet};
+use rollbook_workflows::{kinds::contract::Convergence, rollout::HEALTH_STEP, run::State};
 
-use rollbook_engine::{Address, Period, Segment, Standing, Time};
-use rollbook_workflows::{
-    definition::Definition,
-    kinds::contract::Convergence,
-    rollout::HEALTH_STEP,
-    run::{Event, Line, Signal, SignalTarget, State, Verb, Wait},
+use self::{
+    fixture::{Fixture, UNCHECKED_GATE},
+    trials::FaultTrials,
+};
+use crate::{
+    checker::FleetUsage,
+    limits::{CLEAN_WORK, SAMPLE_MEMBERS},
+    prelude::*,
+    simulation::{RunNumber, Simulation, suggested_fix},
+    task_info::label,
+    timings::{BOOT, COMMAND, Timings},
 };
 
 pub use self::findings::*;
-use self::{
-    stage::{Stage, UNSURVEYED},
-    troubles::Troubles,
-};
-use crate::{
-    limits::{CLEAN_WORK, SAMPLE_MEMBERS},
-    scene::{Phase, label},
-    simulation::{RunNumber, Simulation, remedy},
-    timings::{BOOT, COMMAND, Timings},
-};
+pub(crate) use self::fixture::{EARLIER_HASH, Sampler, Setup};
 
 /// The one run of each simulation.
 const RUN: RunNumber = 0;
 
-/// What a rehearsal goes by, besides the definition.
-pub struct Casting {
+/// The inputs of a rehearsal, besides the definition.
+pub struct RehearsalOptions {
     /// Decides a random order, and the random faults.
     pub seed: u64,
-    /// How many members a source has that only the real world could list.
+    /// How many members to make up for a source that only the real world could list.
     pub members: usize,
-    /// What earlier runs took.
+    /// How long steps took in earlier runs.
     pub timings: Timings,
     /// When the run would start.
     pub now: Time,
 }
 
-/// The person in a rehearsal, who approves all that is asked and goes past a step that cannot work.
+/// The simulated operator, who approves every request and skips any step that cannot work.
 #[derive(Default)]
-struct Person {
+struct Operator {
     /// The questions, by step.
     approvals: BTreeMap<Option<String>, String>,
     /// The failures, by step.
     problems: BTreeMap<Option<String>, String>,
 }
 
-impl Person {
+impl Operator {
     fn answer(&mut self, wait: &Wait) -> Option<Signal> {
-        let signal = remedy(wait)?;
+        let signal = suggested_fix(wait)?;
         if is_approval(&signal) {
             self.approvals.entry(wait.step.clone()).or_insert_with(|| wait.reason.clone());
             return Some(signal);
         }
         self.problems.entry(wait.step.clone()).or_insert_with(|| wait.reason.clone());
-        go_past(wait)
+        skip_step(wait)
     }
 }
 
@@ -68,12 +64,12 @@ fn is_approval(signal: &Signal) -> bool {
     matches!(signal, Signal::Answer { verb: Verb::Approve, .. })
 }
 
-fn go_past(wait: &Wait) -> Option<Signal> {
+fn skip_step(wait: &Wait) -> Option<Signal> {
     let target = SignalTarget { step: Some(wait.step.clone()?), all: true, ..SignalTarget::default() };
     Some(Signal::Answer { verb: Verb::Skip, target })
 }
 
-fn has_arrived(simulation: &Simulation) -> bool {
+fn is_complete(simulation: &Simulation) -> bool {
     simulation.has_ended(RUN)
         || simulation.is_at_rest(RUN) && simulation.world.unsettled_nodes().next().is_none()
 }
@@ -83,51 +79,57 @@ fn has_stopped(simulation: &Simulation) -> bool {
     let core = simulation.core(RUN);
     let is_degraded =
         core.state().convergence() == Convergence::Degraded && core.activity() == Default::default();
-    has_arrived(simulation) || simulation.is_left_waiting(RUN) || is_degraded
+    is_complete(simulation) || simulation.is_left_waiting(RUN) || is_degraded
 }
 
 /// Runs a definition on a simulated fleet, and says what came of it.
-pub fn rehearse(definition: &Definition, casting: &Casting) -> Rehearsal {
+pub fn rehearse(definition: &Definition, options: &RehearsalOptions) -> Rehearsal {
     let (kind, name) = (definition.kind().into(), definition.name.clone());
-    let mut found = Rehearsal { kind, name, seed: casting.seed, ..Rehearsal::default() };
-    let mut stage = Stage::new(definition.clone(), casting.members, casting.now);
-    let form = stage::for_clean_run(&mut stage);
-    let mut person = Person::default();
-    let Some(clean) = play(&stage, form.clone(), casting, &mut person) else {
+    let mut found = Rehearsal { kind, name, seed: options.seed, ..Rehearsal::default() };
+    let mut fixture = Fixture::new(definition.clone(), options.members, options.now);
+    let variant = fixture::for_clean_run(&mut fixture);
+    let mut operator = Operator::default();
+    let Some(clean) = play(&fixture, variant.clone(), options, &mut operator) else {
         found.problems.push("the run cannot be started".into());
         return found;
     };
-    found.take_in(&clean, casting);
-    let windowless = stage::without_windows(form.clone());
-    if let Some(open) =
-        (windowless != form).then(|| play(&stage, windowless, casting, &mut Person::default())).flatten()
+    found.record_clean_run(&clean, options);
+    let windowless = fixture::without_windows(variant.clone());
+    if windowless != variant
+        && let Some(open) = play(&fixture, windowless, options, &mut Operator::default())
     {
-        found.window_wait =
-            Period::between(casting.now + duration(&open, casting.now), casting.now + found.duration);
+        let end_without_windows = options.now + duration(&open, options.now);
+        found.window_wait = Period::between(end_without_windows, options.now + found.duration);
     }
     let needed = clean.tasks.iter().filter_map(|task| task.member.as_ref()).collect();
-    let (sample, is_cut) = stage::sample(definition.clone(), casting.members, &needed);
-    let small = Stage::new(sample, casting.members.min(SAMPLE_MEMBERS), casting.now);
-    Troubles { stage: &small, casting, person: &person, work: 0 }.rehearse(&clean, &mut found);
+    let (sample, is_cut) = fixture::sample(definition.clone(), options.members, &needed);
+    let small = Fixture::new(sample, options.members.min(SAMPLE_MEMBERS), options.now);
+    FaultTrials { fixture: &small, options, operator: &operator, work: 0 }.rehearse(&clean, &mut found);
 
-    found.approvals = person.approvals.into_values().collect();
-    found.problems.extend(person.problems.into_values());
-    let mut assumptions: Vec<String> = stage.assumptions.into_iter().collect();
+    found.approvals = operator.approvals.into_values().collect();
+    found.problems.extend(operator.problems.into_values());
+    let mut assumptions: Vec<String> = fixture.assumptions.into_iter().collect();
     assumptions.extend(assumed(definition, &clean, &found));
     assumptions.extend(is_cut.then(|| format!("Faults were tried on about {SAMPLE_MEMBERS} members.")));
     found.assumptions.splice(..0, assumptions);
     found
 }
 
-fn play(stage: &Stage, form: Definition, casting: &Casting, person: &mut Person) -> Option<Simulation> {
-    let mut simulation = stage.begin(form, casting, casting.seed)?;
-    let gate = simulation.timings.iter().map(|(step, time)| (step.replace(HEALTH_STEP, UNSURVEYED), *time));
+fn play(
+    fixture: &Fixture,
+    variant: Definition,
+    options: &RehearsalOptions,
+    operator: &mut Operator,
+) -> Option<Simulation> {
+    let mut simulation = fixture.begin(variant, options, options.seed)?;
+    let gate =
+        simulation.timings.iter().map(|(step, time)| (step.replace(HEALTH_STEP, UNCHECKED_GATE), *time));
     simulation.timings.extend(gate.collect::<Vec<_>>());
-    simulation.attend(CLEAN_WORK, &mut |wait| person.answer(wait), &has_stopped);
+    simulation.run_until(CLEAN_WORK, &mut |wait| operator.answer(wait), &has_stopped);
     Some(simulation)
 }
 
-/// A run that was too large to finish is taken to go on at the same pace.
+/// How long the run took. If it was too large to finish, the rest is assumed to go at the same rate.
 fn duration(simulation: &Simulation, start: Time) -> Period {
     let core = simulation.core(RUN);
     let (spent, progress) = (Period::between(start, core.time()), core.state().progress());
@@ -141,32 +143,32 @@ fn outermost_member(at: &Address) -> Option<&str> {
     at.0.iter().find_map(|segment| if let Segment::Member(id) = segment { Some(id.as_str()) } else { None })
 }
 
-fn shown(step: &str) -> String {
-    step.replace(UNSURVEYED, HEALTH_STEP)
+fn display_name(step: &str) -> String {
+    step.replace(UNCHECKED_GATE, HEALTH_STEP)
 }
 
 impl Rehearsal {
-    fn take_in(&mut self, clean: &Simulation, casting: &Casting) {
-        self.is_complete = has_arrived(clean);
-        self.duration = duration(clean, casting.now);
+    fn record_clean_run(&mut self, clean: &Simulation, options: &RehearsalOptions) {
+        self.is_complete = is_complete(clean);
+        self.duration = duration(clean, options.now);
         self.steps = steps(clean);
-        self.earlier_runs =
-            if self.steps.iter().any(|step| step.measured.is_some()) { casting.timings.runs() } else { 0 };
-        let watches = || clean.judge.watches.values();
-        // What a withdrawal does for others is no turn of theirs.
+        if self.steps.iter().any(|step| step.measured.is_some()) {
+            self.earlier_runs = options.timings.runs();
+        }
+        let fleets = || clean.checker.fleets.values();
+        // Only the outermost member counts, since a withdrawal may add entries for members whose turn it is not.
         let members = clean.history(RUN).iter().filter_map(|entry| outermost_member(&entry.at));
         let mut seen = BTreeSet::new();
-        let members = members.chain(watches().flat_map(|watch| &watch.order).map(String::as_str));
+        let members = members.chain(fleets().flat_map(|usage| &usage.order).map(String::as_str));
         self.order = members.filter(|id| seen.insert(*id)).map(str::to_owned).collect();
-        for watch in watches() {
-            let (name, order) = (watch.fleet.clone(), watch.order.clone());
+        for &FleetUsage { ref fleet, ref order, most_down, most_extra, .. } in fleets() {
             self.fleets.push(FleetOutlook {
-                name,
-                order,
-                most_down: watch.most_down,
-                most_extra: watch.most_extra,
+                name: fleet.clone(),
+                order: order.clone(),
+                most_down,
+                most_extra,
             });
-            self.most_down = self.most_down.max(watch.most_down);
+            self.most_down = self.most_down.max(most_down);
         }
         let status = clean.status(RUN);
         if !has_stopped(clean) {
@@ -177,16 +179,12 @@ impl Rehearsal {
             self.problems.extend(status.waits.into_iter().map(|wait| wait.reason));
         }
         self.problems.extend(status.cause);
-        self.problems.extend(
-            status
-                .members
-                .into_iter()
-                .find_map(|member| (member.state == State::Failed).then_some(member.note?)),
-        );
+        let failed = status.members.into_iter().filter(|member| member.state == State::Failed);
+        self.problems.extend(failed.filter_map(|member| member.note).take(1));
     }
 }
 
-/// The steps that do something themselves, as against running a child.
+/// The steps that do something themselves. Those that only run a child are left out.
 fn steps(clean: &Simulation) -> Vec<StepOutlook> {
     let (mut steps, mut places) = (Vec::<StepOutlook>::new(), BTreeMap::new());
     for entry in clean.history(RUN) {
@@ -195,19 +193,16 @@ fn steps(clean: &Simulation) -> Vec<StepOutlook> {
             continue;
         }
         let step = entry.at.step().unwrap_or_default();
-        let is_withdrawal = !step.is_empty()
-            && places.contains_key(&step)
-            && matches!(entry.at.0.last(), Some(Segment::Part(_)));
-        let Some(name) = label(&entry.at, Phase::of(&entry.event), &step).filter(|_| !is_withdrawal) else {
+        let is_part = matches!(entry.at.0.last(), Some(Segment::Part(_)));
+        // The changes of a withdrawal count as its `withdraw` step.
+        if is_part && !step.is_empty() && places.contains_key(&step) {
             continue;
-        };
+        }
+        let Some(name) = label(&entry.at, Phase::of(&entry.event), &step) else { continue };
         let place = *places.entry(name.clone()).or_insert(steps.len());
         if place == steps.len() {
-            steps.push(StepOutlook {
-                measured: clean.timings.get(&name).copied(),
-                name: shown(&name),
-                is_skipped: true,
-            });
+            let measured = clean.timings.get(&name).copied();
+            steps.push(StepOutlook { name: display_name(&name), is_skipped: true, measured });
         }
         if steps[place].is_skipped {
             steps[place].is_skipped = Line::full(entry).r#type == "step_skipped";
@@ -221,7 +216,7 @@ fn steps(clean: &Simulation) -> Vec<StepOutlook> {
 fn assumed(definition: &Definition, clean: &Simulation, found: &Rehearsal) -> Vec<String> {
     let labels = clean.tasks.iter().filter_map(|task| task.label.as_ref());
     let untimed: Vec<String> =
-        labels.filter(|label| !clean.timings.contains_key(*label)).map(|it| shown(it)).collect();
+        labels.filter(|label| !clean.timings.contains_key(*label)).map(|it| display_name(it)).collect();
     let usual = format!("a command takes {COMMAND}, a boot {BOOT}, and a gate passes as soon as it can.");
     let times = match &untimed[..] {
         [] => None,
@@ -238,15 +233,15 @@ fn assumed(definition: &Definition, clean: &Simulation, found: &Rehearsal) -> Ve
     let has_made_up_members =
         clean.world.inventory.first().is_some_and(|first| found.order.contains(&first.id))
             || clean.world.cluster.len() + clean.world.groups.len() > 0;
-    [
-        times,
-        (!outputs.is_empty())
-            .then(|| format!("What {} print is made up: every value is 1.", outputs.join(", "))),
-        (has_made_up_members && !fields.is_empty())
-            .then(|| format!("Made-up members have 1 as their {}.", fields.join(", "))),
-        (!definition.secrets.is_empty()).then(|| "Secrets have made-up values.".into()),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+    let mut assumed = Vec::from_iter(times);
+    if !outputs.is_empty() {
+        assumed.push(format!("What {} print is made up: every value is 1.", outputs.join(", ")));
+    }
+    if has_made_up_members && !fields.is_empty() {
+        assumed.push(format!("Made-up members have 1 as their {}.", fields.join(", ")));
+    }
+    if !definition.secrets.is_empty() {
+        assumed.push("Secrets have made-up values.".into());
+    }
+    assumed
 }

@@ -3,93 +3,88 @@
 //! Each run has a process of its own, and all are on one host. A process that ends before its run does is
 //! followed by another.
 
-mod calls;
-mod flight;
+mod changes;
 mod operator;
 mod process;
 mod reads;
 mod schedules;
+mod task_state;
 mod wall_clock;
 
-use std::collections::BTreeMap;
-
 use chrono::TimeDelta;
-use rollbook_engine::{
-    Actor, Core, Entry, Period, Standing, Time,
-    internal::{CoreExt, with_message},
-};
-use rollbook_workflows::run::{Event, Run, Status, Submission};
+use rollbook_engine::{Actor, internal::with_message};
+use rollbook_workflows::run::Status;
 
-pub use self::operator::remedy;
-use self::{calls::Call, process::Process};
+use self::{changes::Change, process::RunSlot};
 use crate::{
-    chance::{Dice, Fault, Faults},
+    checker::{Checker, Violation},
     clock::Clock,
-    judge::{Check, Judge, Violation},
-    limits::LONGEST_STRETCH,
-    scene::Scene,
-    store::{Log, Medium, Store},
-    world::World,
+    faults::{FaultRates, Rng},
+    limits::LONGEST_BACKOFF,
+    prelude::*,
+    store::{Log, LogBackend, Store},
 };
+
+pub use self::operator::suggested_fix;
 
 /// A run's place in the order of submission, from 0.
 pub type RunNumber = usize;
 
-/// One seeded course of events.
+/// One simulation. The same seed always gives the same events.
 pub struct Simulation {
-    /// The trouble to make from now on.
-    pub faults: Faults,
+    /// The faults to inject from now on.
+    pub faults: FaultRates,
     /// The fleet.
     pub world: World,
-    /// Whether polls without news come less and less often, which lets long waits pass quickly.
-    pub stretches_polls: bool,
+    /// True if polls back off while nothing changes, which lets long waits pass quickly.
+    pub backs_off: bool,
     /// The times of steps, where they are known.
     pub(crate) timings: BTreeMap<String, Period>,
-    /// The least pause after a look without news.
-    pub(crate) least_pause: Period,
-    pub(crate) aim: Option<Aim>,
-    /// Each task that has had an effect, in order, with the first member that it had one on.
-    pub(crate) tasks: Vec<Scene>,
-    pub(crate) judge: Judge,
-    labels: std::collections::BTreeSet<String>,
-    clock: Clock<Happening>,
+    /// The shortest pause after an observation that found no change.
+    pub(crate) min_pause: Period,
+    pub(crate) injection: Option<Injection>,
+    /// The first task with each label, in the order in which they were launched.
+    pub(crate) tasks: Vec<TaskInfo>,
+    pub(crate) checker: Checker,
+    labels: BTreeSet<String>,
+    clock: Clock<Wakeup>,
     /// How far the system clock is ahead of the true time.
     clock_offset: TimeDelta,
-    dice: Dice,
+    rng: Rng,
     store: Store,
-    processes: Vec<Process>,
+    slots: Vec<RunSlot>,
     /// The changes that are under way, and the results that the keeper holds, by ticket.
-    calls: BTreeMap<String, Call>,
+    changes: BTreeMap<String, Change>,
     /// How often the host has lost power.
     boots: u32,
     seen: BTreeMap<Fault, u64>,
     work: u64,
 }
 
-/// Trouble for one task, on the first member that comes to it.
-pub struct Aim {
+/// A fault to inject into one task, on the first member that reaches it.
+pub struct Injection {
     pub label: String,
-    pub blow: Blow,
-    /// Set once it has struck.
+    pub injected: InjectedFault,
+    /// The member that was hit, if the task has one. The outer option is set once the fault has been injected.
     pub victim: Option<Option<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Blow {
+pub enum InjectedFault {
     /// Every attempt fails.
     Failure,
-    /// The power goes while the first is under way.
+    /// The power is cut during the first attempt.
     PowerCut { takes_effect: bool },
 }
 
-enum Happening {
+enum Wakeup {
     Nothing,
     Start(RunNumber),
     Turn(RunNumber),
-    /// The work that this entry opened moves on.
+    /// The task that this event started moves to its next state.
     Wake(RunNumber, u64),
     /// The change with this ticket begins or ends.
-    Call(String),
+    Change(String),
 }
 
 fn actor(message: Option<u64>) -> Actor {
@@ -100,21 +95,21 @@ impl Simulation {
     /// A simulation with no run yet, and no faults.
     pub fn new(seed: u64, world: World, now: Time) -> Self {
         Self {
-            faults: Faults::default(),
+            faults: FaultRates::default(),
             world,
-            stretches_polls: true,
+            backs_off: true,
             timings: BTreeMap::new(),
-            least_pause: Period::default(),
-            aim: None,
+            min_pause: Period::default(),
+            injection: None,
             tasks: Vec::new(),
-            judge: Judge::default(),
+            checker: Checker::default(),
             labels: Default::default(),
             clock: Clock::new(now),
             clock_offset: TimeDelta::zero(),
-            dice: Dice::new(seed),
+            rng: Rng::new(seed),
             store: Store::default(),
-            processes: Vec::new(),
-            calls: BTreeMap::new(),
+            slots: Vec::new(),
+            changes: BTreeMap::new(),
             boots: 0,
             seen: BTreeMap::new(),
             work: 0,
@@ -122,57 +117,57 @@ impl Simulation {
     }
 
     /// Another simulation, which starts at `now` from the world and the notes that this one's runs have left.
-    pub fn sequel(&self, seed: u64, now: Time) -> Self {
-        let mut sequel = Self::new(seed, self.world.clone(), now);
-        sequel.world.take_stock();
-        sequel.store.notes.clone_from(&self.store.notes);
-        sequel
+    pub fn fork(&self, seed: u64, now: Time) -> Self {
+        let mut fork = Self::new(seed, self.world.clone(), now);
+        fork.world.reset_baseline();
+        fork.store.notes.clone_from(&self.store.notes);
+        fork
     }
 
-    /// Keeps the logs in a medium. It must be given before the first run.
-    pub fn store_in(&mut self, medium: Box<dyn Medium>) {
-        self.store.medium = Some(medium);
+    /// Keeps the logs in a backend. Call this before submitting the first run.
+    pub fn store_in(&mut self, backend: Box<dyn LogBackend>) {
+        self.store.backend = Some(backend);
     }
 
-    /// Stores a run, and has a process take it up.
+    /// Stores a run, and starts a process for it.
     pub fn submit(&mut self, submission: Submission) -> Result<RunNumber, Violation> {
-        self.world.meet(&submission);
+        self.world.register(&submission);
         let core = Core::create(submission.into(), actor(None), self.now())
             .map_err(|error| Violation { check: Check::State, detail: error.to_string() })?;
-        let run = self.processes.len();
+        let run = self.slots.len();
         self.store.logs.push(Log::default());
-        self.processes.push(Process::new(core));
-        let batch = self.processes[run].core.take_batch();
+        self.slots.push(RunSlot::new(core));
+        let batch = self.slots[run].core.take_batch();
         self.append(run, &batch, None);
         self.restart(run);
         Ok(run)
     }
 
-    /// Lets the next thing happen. Returns false if nothing will, until a person acts.
+    /// Handles the next timer. Returns false if there is none, so that nothing happens until a person acts.
     pub fn step(&mut self) -> bool {
-        let (processes, calls) = (&self.processes, &self.calls);
-        let next = self.clock.next(|plan, happening| match happening {
-            Happening::Nothing | Happening::Start(_) => true,
-            Happening::Turn(run) => processes[*run].engine.as_ref().is_some_and(|it| it.turn == Some(plan)),
-            Happening::Wake(run, seq) => processes[*run].flight(*seq).is_some_and(|it| it.plan == plan),
-            Happening::Call(ticket) => calls.get(ticket).is_some_and(|it| it.plan == plan),
+        let (slots, changes) = (&self.slots, &self.changes);
+        let next = self.clock.next(|timer, wakeup| match wakeup {
+            Wakeup::Nothing | Wakeup::Start(_) => true,
+            Wakeup::Turn(run) => slots[*run].process.as_ref().is_some_and(|it| it.turn == Some(timer)),
+            Wakeup::Wake(run, seq) => slots[*run].task(*seq).is_some_and(|it| it.timer == timer),
+            Wakeup::Change(ticket) => changes.get(ticket).is_some_and(|it| it.timer == timer),
         });
         self.work += 1;
         match next {
-            Some(Happening::Start(run)) => self.start(run),
-            Some(Happening::Turn(run)) => self.turn(run),
-            Some(Happening::Wake(run, seq)) => self.wake(run, seq),
-            Some(Happening::Call(ticket)) => self.advance_call(&ticket),
-            Some(Happening::Nothing) => {}
+            Some(Wakeup::Start(run)) => self.start(run),
+            Some(Wakeup::Turn(run)) => self.turn(run),
+            Some(Wakeup::Wake(run, seq)) => self.wake(run, seq),
+            Some(Wakeup::Change(ticket)) => self.advance_change(&ticket),
+            Some(Wakeup::Nothing) => {}
             None => return false,
         }
         true
     }
 
-    /// Lets all happen that falls within this period.
+    /// Handles every timer within this period.
     pub fn pass_time(&mut self, period: Period) {
         let end = self.now() + period;
-        self.clock.plan(end, Happening::Nothing);
+        self.clock.set(end, Wakeup::Nothing);
         while self.now() < end && self.step() {}
     }
 
@@ -183,12 +178,12 @@ impl Simulation {
 
     /// The runs.
     pub fn runs(&self) -> std::ops::Range<RunNumber> {
-        0..self.processes.len()
+        0..self.slots.len()
     }
 
-    /// A run as its log has it.
+    /// A run's state, as of the end of its log.
     pub fn core(&self, run: RunNumber) -> &Core<Run> {
-        &self.processes[run].core
+        &self.slots[run].core
     }
 
     /// What `status` would say of a run.
@@ -199,6 +194,11 @@ impl Simulation {
     /// A run's history.
     pub fn history(&self, run: RunNumber) -> &[Entry<Event>] {
         &self.store.logs[run].entries
+    }
+
+    /// The submission that created a run.
+    fn submission(&self, run: RunNumber) -> &Submission {
+        self.core(run).state().submission()
     }
 
     /// Whether a run has ended, with no signal on its way to it.
@@ -213,17 +213,17 @@ impl Simulation {
 
     /// The steps whose holds are in force in the world.
     pub fn holds(&self) -> impl Iterator<Item = &String> {
-        self.judge.holds.keys().map(|(_, step, _)| step)
+        self.checker.holds.keys().map(|(_, step, _)| step)
     }
 
-    /// The first promise that was broken.
+    /// The first guarantee that was broken.
     pub fn violation(&self) -> Option<&Violation> {
-        self.judge.violation.as_ref()
+        self.checker.violation.as_ref()
     }
 
     /// Whether a person has skipped a step or given a member up.
     pub fn is_overruled(&self) -> bool {
-        self.judge.is_overruled
+        self.checker.is_overruled
     }
 
     /// How often each fault has come about.
@@ -236,36 +236,43 @@ impl Simulation {
         self.work
     }
 
-    fn note(&mut self, fault: Fault) {
+    fn count(&mut self, fault: Fault) {
         *self.seen.entry(fault).or_default() += 1;
     }
 
-    /// Draws whether a fault of this likelihood comes about.
-    fn suffers(&mut self, probability: f64, fault: Fault) -> bool {
-        let does = self.dice.chance(probability);
+    /// Draws whether a fault with this probability occurs, and counts it if so.
+    fn occurs(&mut self, probability: f64, fault: Fault) -> bool {
+        let does = self.rng.chance(probability);
         if does {
-            self.note(fault);
+            self.count(fault);
         }
         does
     }
 
-    /// No time at all, or with bad luck up to `longest`.
+    /// Draws a delay: usually none, and otherwise up to `longest`.
     fn delay(&mut self, longest: Period) -> Period {
-        if self.dice.chance(self.faults.delay) { self.dice.within(longest) } else { Period::default() }
+        if self.rng.chance(self.faults.delay) { self.rng.within(longest) } else { Period::default() }
     }
 
     /// The pause before the next poll of a wait that began `since`.
-    fn stretched(&self, pause: Period, since: Time) -> Period {
-        let stretch = Period::millis(Period::between(since, self.now()).as_millis() / 4).min(LONGEST_STRETCH);
-        if self.stretches_polls { pause.max(stretch) } else { pause }
+    fn backed_off(&self, pause: Period, since: Time) -> Period {
+        let backoff = Period::millis(Period::between(since, self.now()).as_millis() / 4).min(LONGEST_BACKOFF);
+        if self.backs_off { pause.max(backoff) } else { pause }
     }
 
-    /// The blow that is aimed at this work, if one is.
-    fn blow(&mut self, scene: &Scene) -> Option<Blow> {
-        let aim =
-            self.aim.as_mut().filter(|aim| scene.label.as_ref() == Some(&aim.label) && !scene.is_redo)?;
-        let is_first = aim.victim.is_none();
-        let is_victim = *aim.victim.get_or_insert_with(|| scene.member.clone()) == scene.member;
-        (is_first || is_victim && aim.blow == Blow::Failure).then_some(aim.blow)
+    /// How long this task took in earlier runs.
+    fn measured(&self, info: &TaskInfo) -> Option<Period> {
+        self.timings.get(info.label.as_ref()?).copied()
+    }
+
+    /// The fault to inject into this task, if there is one.
+    fn injected_fault(&mut self, info: &TaskInfo) -> Option<InjectedFault> {
+        let injection = self
+            .injection
+            .as_mut()
+            .filter(|injection| info.label.as_ref() == Some(&injection.label) && !info.is_redo)?;
+        let is_first = injection.victim.is_none();
+        let is_victim = *injection.victim.get_or_insert_with(|| info.member.clone()) == info.member;
+        (is_first || is_victim && injection.injected == InjectedFault::Failure).then_some(injection.injected)
     }
 }

@@ -1,16 +1,13 @@
-//! A person who looks after the runs, and knows of them only what `status` says.
+//! A simulated operator, who knows only what `status` says about the runs.
 
-use rollbook_engine::{Standing, Workflow};
-use rollbook_workflows::{
-    kinds::contract::Convergence,
-    run::{Signal, SignalTarget, Verb, Wait},
-};
+use rollbook_engine::Workflow;
+use rollbook_workflows::kinds::contract::Convergence;
 
 use super::{RunNumber, Simulation};
-use crate::{timings::BOOT, world::Luck};
+use crate::{prelude::*, timings::BOOT};
 
-/// The signal that a wait's own advice stands for, if it is one.
-pub fn remedy(wait: &Wait) -> Option<Signal> {
+/// The signal that the command suggested by a wait would send, if it sends one.
+pub fn suggested_fix(wait: &Wait) -> Option<Signal> {
     let target = SignalTarget { waits: vec![wait.id.clone()], all: true, ..SignalTarget::default() };
     let of_member = SignalTarget { member: wait.member.clone(), all: true, ..SignalTarget::default() };
     Some(match wait.fix.strip_prefix("rollbook ")?.split(' ').next()? {
@@ -24,9 +21,9 @@ pub fn remedy(wait: &Wait) -> Option<Signal> {
 }
 
 impl Simulation {
-    /// Goes on until `is_over`, and puts each new wait to `answer`. Returns false if that takes more than
-    /// `work`, or would never come.
-    pub fn attend(
+    /// Runs until `is_over` is true, and passes each new wait to `answer`. Returns false if that takes more than
+    /// `work`, or if nothing more can happen.
+    pub fn run_until(
         &mut self,
         work: u64,
         answer: &mut dyn FnMut(&Wait) -> Option<Signal>,
@@ -34,7 +31,7 @@ impl Simulation {
     ) -> bool {
         let limit = self.work + work;
         while self.work < limit {
-            self.runs().for_each(|run| self.look_after(run, answer));
+            self.runs().for_each(|run| self.answer_waits(run, answer));
             if is_over(self) {
                 return true;
             }
@@ -45,12 +42,12 @@ impl Simulation {
         false
     }
 
-    /// Whether only a person can move a run on, and none has anything more to say to it.
+    /// True if only a person can move a run on, and the operator has already seen all its waits.
     pub(crate) fn is_left_waiting(&self, run: RunNumber) -> bool {
-        let process = &self.processes[run];
-        process.core.standing() == Standing::Stalled
-            && !process.has_news
-            && process.engine.as_ref().is_some_and(|engine| engine.turn.is_none())
+        let slot = &self.slots[run];
+        slot.core.standing() == Standing::Stalled
+            && !slot.is_unseen
+            && slot.process.as_ref().is_some_and(|process| process.turn.is_none())
     }
 
     /// Whether a run has ended, or loops and has nothing left to do.
@@ -65,8 +62,8 @@ impl Simulation {
                 && !is_unread
     }
 
-    fn look_after(&mut self, run: RunNumber, answer: &mut dyn FnMut(&Wait) -> Option<Signal>) {
-        if !self.store.logs[run].inbox.is_empty() || !std::mem::take(&mut self.processes[run].has_news) {
+    fn answer_waits(&mut self, run: RunNumber, answer: &mut dyn FnMut(&Wait) -> Option<Signal>) {
+        if !self.store.logs[run].inbox.is_empty() || !std::mem::take(&mut self.slots[run].is_unseen) {
             return;
         }
         let core = self.core(run);
@@ -80,12 +77,11 @@ impl Simulation {
         let status = self.status(run);
         self.work += status.members.len() as u64;
         for wait in &status.waits {
-            if let Some(node) =
-                wait.fix.strip_prefix("kubectl annotate node ").and_then(|it| it.split(' ').next())
-            {
-                let (luck, now) = (Luck { recovery: BOOT, ..Luck::default() }, self.now());
-                self.world.permit(node, luck, now);
-                self.judge.disrupt(run, node, &self.tasks, &self.world, now);
+            let annotated = wait.fix.strip_prefix("kubectl annotate node ");
+            if let Some(node) = annotated.and_then(|arguments| arguments.split(' ').next()) {
+                let (impact, now) = (Impact { recovery: BOOT, ..Impact::default() }, self.now());
+                self.world.permit(node, impact, now);
+                self.checker.disrupt(run, node, &self.tasks, &self.world, now);
             }
         }
         if let Some(signal) = status.waits.iter().find_map(answer) {
@@ -93,8 +89,8 @@ impl Simulation {
         }
     }
 
-    /// Has the person look at every run again.
-    pub fn look_again(&mut self) {
-        self.processes.iter_mut().for_each(|process| process.has_news = true);
+    /// Makes the operator check every run again.
+    pub fn recheck_runs(&mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.is_unseen = true);
     }
 }

@@ -1,116 +1,94 @@
-//! Work that changes nothing: listings, probes, surveys and gates.
+//! Tasks that change nothing: listings, probes, health checks and gates.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
-    effect::{
-        EffectRequest, HealthPolls, Outcome, Output, Polling, ProviderOperation, Request, Target, Work,
-    },
+    effect::{HealthPolls, Polling, Work},
     limits::PARALLEL_CHECKS,
-    members::Member,
     steps::Pass,
 };
 
 use super::{
-    Blow, Simulation,
-    calls::failure,
-    flight::{Reading, Stage},
+    InjectedFault, Simulation,
+    changes::failure,
+    task_state::{ReadTask, TaskState},
 };
-use crate::{
-    chance::Fault,
-    scene::{Role, Scene},
-    timings::READ,
-    world::{Luck, printed},
-};
+use crate::{prelude::*, timings::READ, world::printed};
 
 impl Simulation {
-    pub(super) fn begin_reading(
-        &mut self,
-        seq: u64,
-        scene: Scene,
-        effect_request: EffectRequest,
-        pause: Period,
-    ) {
-        let (began, effect_request) = match effect_request {
-            EffectRequest::Later(further, effect_request) => (self.now() + pause + further, *effect_request),
-            effect_request => (self.now() + pause, effect_request),
+    pub(super) fn begin_read(&mut self, seq: u64, info: TaskInfo, effect: EffectRequest, pause: Period) {
+        let (began, effect) = match effect {
+            EffectRequest::Later(further, effect) => (self.now() + pause + further, *effect),
+            effect => (self.now() + pause, effect),
         };
-        let mut is_doomed = false;
-        if let EffectRequest::One(effect) = &effect_request
-            && let Work::Gate(gate) = &effect.work
+        let mut must_fail = false;
+        if let EffectRequest::One(one) = &effect
+            && let Work::Gate(gate) = &one.work
         {
-            is_doomed = self.blow(&scene) == Some(Blow::Failure);
-            if let Some(member) = scene.member.as_ref().filter(|_| is_doomed && scene.role == Role::Health) {
+            must_fail = self.injected_fault(&info) == Some(InjectedFault::Failure);
+            if must_fail && let (Some(member), Role::Health) = (&info.member, info.role) {
                 let subject = self.world.subject(&gate.poll, member, true).to_owned();
-                self.world.spoil(&subject);
+                self.world.break_member(&subject);
             }
-            is_doomed |= scene.role != Role::Health && self.suffers(self.faults.failure, Fault::ReadFailed);
+            must_fail |= info.role != Role::Health && self.occurs(self.faults.failure, Fault::ReadFailed);
         }
-        let run = scene.run;
-        self.pass(
-            run,
-            seq,
-            Stage::Reading(Reading { scene, effect_request, began, good: None, is_doomed }.into()),
-            Some(began),
-        );
+        let reading = ReadTask { info, effect, began, good: None, must_fail };
+        self.set_state(reading.info.run, seq, TaskState::Reading(reading.into()), Some(began));
     }
 
-    pub(super) fn go_on_reading(&mut self, seq: u64, mut reading: Box<Reading>) {
-        let (run, now) = (reading.scene.run, self.now());
-        let Reading { scene, effect_request, began, good, is_doomed } = &mut *reading;
-        let result = match effect_request {
-            EffectRequest::One(effect) => match &effect.work {
-                Work::Gate(gate) => self.poll_gate(scene, gate, *began, good, *is_doomed),
-                Work::HealthCheck(survey @ HealthPolls { until_recovery: Some(pause), .. }) => {
-                    match self.survey(survey) {
-                        bad if !bad.is_empty() && bad.len() == survey.polls.len() => {
-                            Err(now + self.stretched(*pause, *began))
+    pub(super) fn continue_read(&mut self, seq: u64, mut reading: Box<ReadTask>) {
+        let (run, now) = (reading.info.run, self.now());
+        let ReadTask { info, effect, began, good, must_fail } = &mut *reading;
+        let result = match effect {
+            EffectRequest::One(one) => match &one.work {
+                Work::Gate(gate) => self.poll_gate(info, gate, *began, good, *must_fail),
+                Work::HealthCheck(check @ HealthPolls { until_recovery: Some(pause), .. }) => {
+                    match self.check_health(check) {
+                        bad if !bad.is_empty() && bad.len() == check.polls.len() => {
+                            Err(now + self.backed_off(*pause, *began))
                         }
                         bad => Ok((Outcome::HealthChecked(bad), now + READ)),
                     }
                 }
-                Work::HealthCheck(survey) => {
-                    let rounds = survey.polls.len().div_ceil(PARALLEL_CHECKS) as u64;
-                    Ok((Outcome::HealthChecked(self.survey(survey)), now + READ.times(rounds)))
+                Work::HealthCheck(check) => {
+                    let rounds = check.polls.len().div_ceil(PARALLEL_CHECKS) as u64;
+                    Ok((Outcome::HealthChecked(self.check_health(check)), now + READ.times(rounds)))
                 }
-                Work::Read(_) if scene.role != Role::Reboot => {
-                    let known = scene.label.as_ref().and_then(|label| self.timings.get(label)).copied();
-                    Ok((self.read(scene, effect_request), now + known.unwrap_or(READ)))
+                Work::Read(_) if info.role != Role::Reboot => {
+                    let time = self.measured(info).unwrap_or(READ);
+                    Ok((self.read(info, effect), now + time))
                 }
-                _ => Ok((self.read(scene, effect_request), now + READ)),
+                _ => Ok((self.read(info, effect), now + READ)),
             },
-            _ => Ok((self.read(scene, effect_request), now + READ)),
+            _ => Ok((self.read(info, effect), now + READ)),
         };
         match result {
             Ok((outcome, time)) => {
                 if matches!(outcome, Outcome::Failed { .. }) {
-                    self.judge.setback(scene);
+                    self.checker.attempt_failed(info);
                 }
                 self.reply(run, seq, outcome, time)
             }
-            Err(again) => self.pass(run, seq, Stage::Reading(reading), Some(again)),
+            Err(again) => self.set_state(run, seq, TaskState::Reading(reading), Some(again)),
         }
     }
 
-    /// The outcome and its time, or when to poll again.
+    /// Polls a gate once. Returns the outcome and its time, or as the error the time of the next poll.
     fn poll_gate(
         &mut self,
-        scene: &Scene,
+        info: &TaskInfo,
         gate: &Polling,
         began: Time,
         good: &mut Option<(u32, Time)>,
-        is_doomed: bool,
+        must_fail: bool,
     ) -> Result<(Outcome, Time), Time> {
         let (now, deadline) = (self.now(), began + gate.time_left);
         let is_overdue = deadline == began;
-        let outcome = match &scene.member {
-            _ if is_doomed || !is_overdue && now >= deadline => failure(),
-            _ if gate.unlike.is_some() => printed(self.world.boot_id(scene)),
-            Some(member) if scene.role == Role::Health => self.poll(&gate.poll, member, true),
-            _ => self.ask(scene, &gate.poll),
+        let outcome = match &info.member {
+            _ if must_fail || !is_overdue && now >= deadline => failure(),
+            _ if gate.unlike.is_some() => printed(self.world.boot_id(info)),
+            Some(member) if info.role == Role::Health => self.poll(&gate.poll, member, true),
+            _ => self.ask(info, &gate.poll),
         };
-        let mut pause = self.stretched(gate.interval.max(READ), began);
+        let mut pause = self.backed_off(gate.interval.max(READ), began);
         if matches!(&outcome, Outcome::Done(output) if gate.unlike.as_ref() != Some(&output.stdout)) {
             let (count, since) = good.get_or_insert((0, now));
             *count += 1;
@@ -120,9 +98,8 @@ impl Simulation {
                     pause = pause.times(4).min(Period::between(now, *since + wanted)).max(Period::millis(1))
                 }
                 _ => {
-                    let known = scene.label.as_ref().and_then(|label| self.timings.get(label));
-                    let known = known.filter(|_| scene.role != Role::Reboot).copied().unwrap_or_default();
-                    return Ok((outcome, (now + READ).max(began + known)));
+                    let measured = if info.role == Role::Reboot { None } else { self.measured(info) };
+                    return Ok((outcome, (now + READ).max(began + measured.unwrap_or_default())));
                 }
             }
         } else if is_overdue || now >= deadline {
@@ -133,9 +110,9 @@ impl Simulation {
         Err(if is_overdue { now + pause } else { (now + pause).min(deadline) })
     }
 
-    fn read(&mut self, scene: &Scene, effect_request: &EffectRequest) -> Outcome {
-        let work = match effect_request {
-            EffectRequest::One(effect) => &effect.work,
+    fn read(&mut self, info: &TaskInfo, effect: &EffectRequest) -> Outcome {
+        let work = match effect {
+            EffectRequest::One(one) => &one.work,
             EffectRequest::Notes(prefix) => {
                 let notes = self.store.notes_under(prefix);
                 self.work += notes.len() as u64;
@@ -143,20 +120,20 @@ impl Simulation {
             }
             EffectRequest::Unfinished(name) => return Outcome::Listed(self.unfinished(name)),
             EffectRequest::Start { submission, deadline, .. } => {
-                return self.start_scheduled(scene.run, submission, *deadline);
+                return self.start_scheduled(info.run, submission, *deadline);
             }
             EffectRequest::Lookup(_) => return Outcome::failed("nothing was inherited"),
-            EffectRequest::Many(effect_requests) => {
-                return Outcome::Many(effect_requests.iter().map(|it| self.read(scene, it)).collect());
+            EffectRequest::Many(effects) => {
+                return Outcome::Many(effects.iter().map(|it| self.read(info, it)).collect());
             }
-            EffectRequest::Later(_, effect_request) => return self.read(scene, effect_request),
+            EffectRequest::Later(_, effect) => return self.read(info, effect),
         };
         let outcome = match work {
             Work::Settled(outcome) => outcome.clone(),
-            Work::HealthCheck(survey) => Outcome::HealthChecked(self.survey(survey)),
-            _ if self.suffers(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
+            Work::HealthCheck(check) => Outcome::HealthChecked(self.check_health(check)),
+            _ if self.occurs(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
             Work::List(request, _) => self.list(request),
-            Work::Probe(request) => match (self.judge.was_done(request), &request.target) {
+            Work::Probe(request) => match (self.checker.was_done(request), &request.target) {
                 (Some(true), _) => printed(""),
                 (None, _) => failure(),
                 (Some(false), target) => {
@@ -164,11 +141,11 @@ impl Simulation {
                     Outcome::Failed { error: "not done".into(), code, output: Output::default() }
                 }
             },
-            Work::Read(_) if scene.role == Role::Reboot => printed(self.world.boot_id(scene)),
-            Work::Read(_) if self.blow(scene) == Some(Blow::Failure) => failure(),
-            Work::Read(request) => match (&scene.label, &scene.member) {
+            Work::Read(_) if info.role == Role::Reboot => printed(self.world.boot_id(info)),
+            Work::Read(_) if self.injected_fault(info) == Some(InjectedFault::Failure) => failure(),
+            Work::Read(request) => match (&info.label, &info.member) {
                 (None, Some(member)) => self.poll(request, member, false),
-                _ => self.ask(scene, request),
+                _ => self.ask(info, request),
             },
             Work::Change(_) | Work::Gate(_) => Outcome::failed("it is not a single read"),
         };
@@ -182,7 +159,7 @@ impl Simulation {
 
     /// What the cluster or AWS says, if the request is for one of them.
     fn answer(&mut self, request: &Request) -> Option<Outcome> {
-        self.world.answer(request, Luck::default(), self.clock.now())
+        self.world.answer(request, Impact::default(), self.clock.now())
     }
 
     fn list(&mut self, request: &Request) -> Outcome {
@@ -191,50 +168,49 @@ impl Simulation {
         {
             let (listed, lags) = self.world.list(backend, tags, self.now());
             if lags {
-                self.note(Fault::ListingLagged);
+                self.count(Fault::ListingLagged);
             }
-            return self.shown(listed);
+            return self.listing(listed);
         }
         self.answer(request).unwrap_or_else(|| {
-            self.judge.relist(&self.world.inventory);
-            self.shown(self.world.inventory.clone())
+            self.checker.relist(&self.world.inventory);
+            self.listing(self.world.inventory.clone())
         })
     }
 
-    /// What a listing that succeeds shows of these members.
-    fn shown(&mut self, members: Vec<Member>) -> Outcome {
+    /// The outcome of a successful listing of these members. It is empty while that fault is injected.
+    fn listing(&mut self, members: Vec<Member>) -> Outcome {
         if self.now() < self.world.listings_empty_until && !members.is_empty() {
-            self.note(Fault::ListingEmpty);
+            self.count(Fault::ListingEmpty);
             return Outcome::Listed(Vec::new());
         }
         Outcome::Listed(members)
     }
 
     /// A read that is not about a member's health.
-    fn ask(&mut self, scene: &Scene, request: &Request) -> Outcome {
-        self.answer(request).unwrap_or_else(|| self.world.output(scene))
+    fn ask(&mut self, info: &TaskInfo, request: &Request) -> Outcome {
+        self.answer(request).unwrap_or_else(|| self.world.output(info))
     }
 
     fn poll(&mut self, request: &Request, member: &str, is_gate: bool) -> Outcome {
-        // A scaling group is read whole.
+        // A poll of a scaling group reads all its instances, and costs as much.
         self.work +=
             if let Target::Provisioning(_) = request.target { self.world.cluster.len() as u64 } else { 1 };
         self.answer(request).unwrap_or_else(|| {
-            let flaw = self.world.flaw(self.world.subject(request, member, is_gate), self.now());
-            flaw.map_or(printed("1"), Outcome::failed)
+            let problem = self.world.health_error(self.world.subject(request, member, is_gate), self.now());
+            problem.map_or(printed("1"), Outcome::failed)
         })
     }
 
-    /// The members whose poll is bad.
-    fn survey(&mut self, survey: &HealthPolls) -> BTreeMap<String, String> {
-        let cause = |(id, poll): &(String, Result<Request, String>)| match poll
-            .as_ref()
-            .map(|it| self.poll(it, id, false))
-        {
-            Ok(Outcome::Failed { error, .. }) => Some((id.clone(), error)),
-            Ok(_) => None,
-            Err(error) => Some((id.clone(), error.clone())),
-        };
-        survey.polls.iter().filter_map(cause).collect()
+    /// Polls every member, and returns the error of each that fails.
+    fn check_health(&mut self, check: &HealthPolls) -> BTreeMap<String, String> {
+        let mut failed = BTreeMap::new();
+        for (id, poll) in &check.polls {
+            match poll.as_ref().map(|request| self.poll(request, id, false)).map_err(String::clone) {
+                Ok(Outcome::Failed { error, .. }) | Err(error) => drop(failed.insert(id.clone(), error)),
+                Ok(_) => {}
+            }
+        }
+        failed
     }
 }

@@ -1,10 +1,9 @@
 //! The system clock, which may be set while runs go on.
 
 use chrono::TimeDelta;
-use rollbook_engine::{Ending, Period, Time};
 
-use super::{RunNumber, Simulation, flight::Stage};
-use crate::chance::Fault;
+use super::{RunNumber, Simulation, task_state::TaskState};
+use crate::prelude::*;
 
 const LARGEST_STEP: Period = Period::seconds(600);
 
@@ -16,17 +15,20 @@ impl Simulation {
 
     /// Draws whether the system clock is set at this point.
     pub(super) fn may_step_clock(&mut self) {
-        if !self.suffers(self.faults.clock_step, Fault::ClockStepped) {
+        if !self.occurs(self.faults.clock_step, Fault::ClockStepped) {
             return;
         }
-        let step = TimeDelta::milliseconds(self.dice.within(LARGEST_STEP).as_millis().cast_signed());
-        self.clock_offset += if self.dice.chance(0.5) { step } else { -step };
-        self.wake_where(|stage| matches!(stage, Stage::Alarm(_)));
+        let step = TimeDelta::milliseconds(self.rng.within(LARGEST_STEP).as_millis().cast_signed());
+        self.clock_offset += if self.rng.chance(0.5) { step } else { -step };
+        self.wake_where(|state| matches!(state, TaskState::Alarm(_)));
     }
 
     pub(super) fn await_alarm(&mut self, run: RunNumber, seq: u64, until: Time) {
-        let stage =
-            if self.wall_clock() >= until { Stage::Ended(Ending::Elapsed) } else { Stage::Alarm(until) };
-        self.pass(run, seq, stage, Some(until - self.clock_offset));
+        let state = if self.wall_clock() >= until {
+            TaskState::Ended(Ending::Elapsed)
+        } else {
+            TaskState::Alarm(until)
+        };
+        self.set_state(run, seq, state, Some(until - self.clock_offset));
     }
 }

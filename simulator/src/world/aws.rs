@@ -1,30 +1,24 @@
 //! The resources of instance groups on AWS. A scaling group's instances are nodes of the cluster.
 
-use std::collections::BTreeMap;
-
-use rollbook_engine::Time;
-use rollbook_workflows::{
-    effect::Outcome,
-    kinds::instance_group::resources::{
-        AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, Names, ResourceChange,
-        ScalingGroup, ScalingInstance, Standard, TemplateVersion, launch,
-    },
-    members::Member,
+use rollbook_workflows::kinds::instance_group::resources::{
+    AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, Names, ResourceChange,
+    ScalingGroup, ScalingInstance, Standard, TemplateVersion, launch,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Luck, World, cluster::UID, printed};
+use super::{Impact, World, cluster::UID, printed};
+use crate::prelude::*;
 
-/// All that one group has.
+/// The AWS resources of one instance group.
 #[derive(Clone, Default)]
-pub struct Estate {
-    /// What a survey finds, but for the instances.
+pub struct GroupResources {
+    /// What discovery finds, except for the instances.
     found: Discovery,
     /// What each instance was launched from.
     instances: BTreeMap<String, String>,
 }
 
-impl Estate {
+impl GroupResources {
     /// What a new instance is launched from.
     fn launch(&self) -> String {
         let template = self.found.template.state();
@@ -38,13 +32,13 @@ impl Estate {
         self.instances.iter().filter(|(_, from)| !current.contains(*from)).map(|(id, _)| id.clone()).collect()
     }
 
-    fn survey(&self) -> Discovery {
+    fn discovery(&self) -> Discovery {
         let (image, partition, cluster_uid) = ("ami-1".into(), "aws".into(), Some(UID.into()));
-        let mut survey = Discovery { image, partition, cluster_uid, ..self.found.clone() };
-        if let Some((_, group)) = &mut survey.group.own {
+        let mut discovery = Discovery { image, partition, cluster_uid, ..self.found.clone() };
+        if let Some((_, group)) = &mut discovery.group.own {
             self.instances.values().for_each(|from| *group.launches.entry(from.clone()).or_default() += 1);
         }
-        survey
+        discovery
     }
 
     fn set_template(&mut self, name: &str, wanted: &TemplateVersion) {
@@ -61,8 +55,8 @@ impl Estate {
         let (settings, desired) = (settings.clone(), settings.sizes.0 as usize);
         let new =
             FoundGroup { settings, desired, processes, metrics, hooks, warm_pool, launches, warm_launches };
-        self.found.group.own.get_or_insert_with(|| (name.into(), new.clone())).1.settings =
-            new.settings.clone();
+        let (_, group) = self.found.group.own.get_or_insert_with(|| (name.into(), new.clone()));
+        group.settings = new.settings;
     }
 
     fn change(&mut self, name: &str, change: &ResourceChange) {
@@ -106,76 +100,72 @@ impl Estate {
 impl World {
     /// How many resources all instance groups have, and how many of their instances are outdated.
     pub fn aws_resources(&self) -> (usize, usize) {
-        let count = |Estate { found, .. }: &Estate| {
+        let count = |GroupResources { found, .. }: &GroupResources| {
             let Discovery { role, profile, template, group, managed, mapped, .. } = found;
-            let own =
-                [role.own.is_some(), profile.own.is_some(), template.own.is_some(), group.own.is_some()];
-            own.into_iter().chain([managed.own.is_some()]).filter(|it| *it).count() + mapped.present.len()
+            let launching = [template.own.is_some(), group.own.is_some(), managed.own.is_some()];
+            let own = [role.own.is_some(), profile.own.is_some()].into_iter().chain(launching);
+            own.filter(|exists| *exists).count() + mapped.present.len()
         };
-        (
-            self.estates.values().map(count).sum(),
-            self.estates.values().map(|it| it.outdated(None).len()).sum(),
-        )
+        let outdated = self.aws_groups.values().map(|it| it.outdated(None).len()).sum();
+        (self.aws_groups.values().map(count).sum(), outdated)
     }
 
-    pub(super) fn provision(&mut self, request: &AwsRequest, luck: Luck, now: Time) -> Outcome {
+    pub(super) fn provision(&mut self, request: &AwsRequest, impact: Impact, now: Time) -> Outcome {
         let owner = request.site.owner.to_string();
-        let mut estate = self.estates.remove(&owner).unwrap_or_default();
+        let mut resources = self.aws_groups.remove(&owner).unwrap_or_default();
         let verdict = |result: Result<(), String>| result.map_or_else(Outcome::failed, |()| printed(""));
+        let capacity = || self.capacity(&resources, now);
         let instance = request.instance.as_deref().unwrap_or_default();
         let outcome = match &request.operation {
-            AwsOperation::Survey(_) => printed(json!(estate.survey()).to_string()),
+            AwsOperation::Survey(_) => printed(json!(resources.discovery()).to_string()),
             AwsOperation::Change(name, change) => {
-                estate.change(name, change);
-                self.scale(&mut estate, now);
+                resources.change(name, change);
+                self.scale(&mut resources, now);
                 printed("")
             }
             AwsOperation::Terminate(_) => {
-                if estate.instances.remove(instance).is_some() {
-                    let launch = estate.launch();
-                    estate
-                        .instances
-                        .extend(self.terminate(instance, luck.recovery, now).map(|id| (id, launch)));
+                if resources.instances.remove(instance).is_some()
+                    && let Some(successor) = self.terminate(instance, impact.recovery, now)
+                {
+                    resources.instances.insert(successor, resources.launch());
                 }
                 printed("")
             }
-            AwsOperation::Instances(standard) => Outcome::Listed(members(
-                self.capacity(&estate, now).members(&estate.outdated(Some(standard))),
-            )),
+            AwsOperation::Instances(standard) => {
+                Outcome::Listed(members(capacity().members(&resources.outdated(Some(standard)))))
+            }
             AwsOperation::Room(standard, budget) => {
-                verdict(self.capacity(&estate, now).has_room(&estate.outdated(Some(standard)), *budget))
+                verdict(capacity().has_room(&resources.outdated(Some(standard)), *budget))
             }
-            AwsOperation::Health(_) => {
-                verdict(self.capacity(&estate, now).health(instance, request.replacement.as_ref()))
-            }
-            AwsOperation::Ready(_) => verdict(self.capacity(&estate, now).is_ready()),
+            AwsOperation::Health(_) => verdict(capacity().health(instance, request.replacement.as_ref())),
+            AwsOperation::Ready(_) => verdict(capacity().is_ready()),
             AwsOperation::Active(..) => printed(""),
         };
-        self.estates.insert(owner, estate);
+        self.aws_groups.insert(owner, resources);
         outcome
     }
 
-    /// Gives a new scaling group its instances, and takes those of one that is deleted.
-    fn scale(&mut self, estate: &mut Estate, now: Time) {
-        let desired = estate.found.group.state().map_or(0, |group| group.desired);
-        while estate.instances.len() < desired {
-            estate.instances.insert(self.cluster.grow(now), estate.launch());
+    /// Launches or removes instances until a scaling group has its desired size, which is 0 once it is deleted.
+    fn scale(&mut self, resources: &mut GroupResources, now: Time) {
+        let desired = resources.found.group.state().map_or(0, |group| group.desired);
+        while resources.instances.len() < desired {
+            resources.instances.insert(self.cluster.grow(now), resources.launch());
         }
-        while estate.instances.len() > desired
-            && let Some((id, _)) = estate.instances.pop_first()
+        while resources.instances.len() > desired
+            && let Some((id, _)) = resources.instances.pop_first()
         {
             self.cluster.lose(&id);
             self.gone.insert(id);
         }
     }
 
-    fn capacity(&self, estate: &Estate, now: Time) -> Capacity {
+    fn capacity(&self, resources: &GroupResources, now: Time) -> Capacity {
         let instance = |id: &String| {
-            let (node, flaw) = (self.node(id), self.flaw(id, now).map(|flaw| format!("{id}: {flaw}")));
-            ScalingInstance { id: id.clone(), weight: 1, node, flaw }
+            let flaw = self.health_error(id, now).map(|error| format!("{id}: {error}"));
+            ScalingInstance { id: id.clone(), weight: 1, node: self.node(id), flaw }
         };
-        let desired = estate.found.group.state().map_or(0, |group| group.desired);
-        Capacity { desired, instances: estate.instances.keys().map(instance).collect() }
+        let desired = resources.found.group.state().map_or(0, |group| group.desired);
+        Capacity { desired, instances: resources.instances.keys().map(instance).collect() }
     }
 }
 

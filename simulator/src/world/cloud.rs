@@ -1,27 +1,25 @@
 //! Providers: the instances of groups and the entries of syncs, behind listings that lag.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use rollbook_engine::{Period, Time};
 use rollbook_workflows::{
     effect::Creation,
     kinds::{
-        group::{Allocation, Group},
+        group::Allocation,
         sync::{KeySelector, Sync},
     },
-    members::Member,
     provider::{Backend, KEY_TAG, Provider, Tags},
 };
 use serde_json::json;
 
-use super::{Luck, World};
-use crate::scene::Scene;
+use super::{Impact, World};
+use crate::prelude::*;
 
-/// All that one provider has.
+/// The instances or entries of one provider.
 #[derive(Clone)]
 pub struct Account {
     provider: Provider,
-    /// The sync whose target it is.
+    /// The sync that has this provider as its target.
     pub sync: Option<Arc<Sync>>,
     items: BTreeMap<String, Item>,
 }
@@ -30,7 +28,7 @@ pub struct Account {
 struct Item {
     member: Member,
     listed_from: Time,
-    /// Set once it is destroyed.
+    /// When listings stop showing the item. It is set once the item is destroyed.
     listed_until: Option<Time>,
 }
 
@@ -45,8 +43,8 @@ impl Account {
         self.sync.as_ref().is_some_and(|sync| sync.entry_key == KeySelector::Id)
     }
 
-    /// What a create would come to without making anything.
-    pub fn twin(&self, creation: &Creation) -> Option<&Member> {
+    /// The existing item that a create would return in place of making a new one.
+    pub fn duplicate(&self, creation: &Creation) -> Option<&Member> {
         match &creation.member {
             Some(member) if self.is_keyed() => {
                 self.items.get(&member.id).filter(|item| item.listed_until.is_none()).map(|item| &item.member)
@@ -70,7 +68,7 @@ impl World {
         self.accounts.iter().filter(is_its).flat_map(Account::existing).collect()
     }
 
-    /// Puts an entry that is no sync's into a target.
+    /// Adds an entry that belongs to no sync to a target.
     pub fn add_entry(&mut self, target: &Provider, id: &str) {
         let member = Member { id: id.to_owned(), fields: BTreeMap::new() };
         let item = Item { member, listed_from: Time::default(), listed_until: None };
@@ -84,20 +82,25 @@ impl World {
             Allocation::LogicalIds(ids) => ids.iter().cloned().map(Some).collect(),
         };
         for logical_id in logical_ids {
-            let tags =
-                [(dialect.group_tag(), name.clone()), (dialect.hash_tag(), goal.hash.clone())].into_iter();
-            let tags = tags.chain(logical_id.clone().map(|id| (dialect.logical_id_tag(), id)));
+            let mut tags = Tags::from([(dialect.group_tag().into(), name.clone())]);
+            tags.insert(dialect.hash_tag().into(), goal.hash.clone());
+            tags.extend(logical_id.clone().map(|id| (dialect.logical_id_tag().into(), id)));
             let (key, spec) = (format!("made-up-{}", self.made), json!({}));
-            let tags = tags.map(|(tag, value)| (tag.to_owned(), value)).collect();
             let creation = Creation { key, spec, tags, logical_id, member: None, flavor: None };
-            self.create(&Scene::default(), &provider.backend, &creation, Luck::default(), Time::default());
+            self.create(
+                &TaskInfo::default(),
+                &provider.backend,
+                &creation,
+                Impact::default(),
+                Time::default(),
+            );
         }
     }
 
-    /// Ends an instance without any run's doing.
+    /// Terminates an instance from outside any run.
     pub fn vanish(&mut self, id: &str, now: Time) {
-        for herd in self.groups.values_mut() {
-            herd.vanished += usize::from(herd.live.contains_key(id));
+        for state in self.groups.values_mut() {
+            state.vanished += usize::from(state.live.contains_key(id));
         }
         self.destroy(id, None, 0, now);
     }
@@ -128,25 +131,26 @@ impl World {
         (listed, lags)
     }
 
-    /// Gives the id.
+    /// Creates an instance or an entry, and returns its id.
     pub(super) fn create(
         &mut self,
-        scene: &Scene,
+        info: &TaskInfo,
         backend: &Backend,
         creation: &Creation,
-        luck: Luck,
+        impact: Impact,
         now: Time,
     ) -> String {
         let Some(account) = self.accounts.iter_mut().find(|it| it.provider.backend == *backend) else {
             return String::new();
         };
-        if let Some(twin) = account.twin(creation) {
-            return twin.id.clone();
+        if let Some(duplicate) = account.duplicate(creation) {
+            return duplicate.id.clone();
         }
         self.made += 1;
-        let herd = self.groups.iter_mut().find(|(name, herd)| creation.tags.get(herd.tag) == Some(name));
-        let herd = herd.filter(|_| creation.member.is_none());
-        let id = match (&creation.member, &herd) {
+        let is_tagged =
+            |name: &String, tag| creation.member.is_none() && creation.tags.get(tag) == Some(name);
+        let state = self.groups.iter_mut().find(|(name, state)| is_tagged(name, state.tag));
+        let id = match (&creation.member, &state) {
             (Some(member), _) if account.is_keyed() => member.id.clone(),
             (None, Some((name, _))) => format!("{name}-{}", self.made),
             _ => format!("entry-{}", self.made),
@@ -158,17 +162,16 @@ impl World {
         } else {
             *tags = json!(creation.tags);
         }
-        let item =
-            Item { member: member.clone(), listed_from: now + account.lag(luck.lag), listed_until: None };
-        account.items.insert(id.clone(), item);
-        if let Some((_, herd)) = herd {
-            herd.live.insert(id.clone(), member);
-            if let Some(pool) = &herd.pool {
+        let listed_from = now + account.lag(impact.lag);
+        account.items.insert(id.clone(), Item { member: member.clone(), listed_from, listed_until: None });
+        if let Some((_, state)) = state {
+            state.live.insert(id.clone(), member);
+            if let Some(pool) = &state.pool {
                 self.cluster.join(&id, Some(pool), now, false);
             }
-            self.successors.extend(scene.member.clone().map(|seat| (seat, id.clone())));
-            if scene.fleet.as_ref().is_some_and(|fleet| fleet.has_gate) {
-                self.restart(&id, luck, now);
+            self.successors.extend(info.member.clone().map(|old| (old, id.clone())));
+            if info.fleet.as_ref().is_some_and(|fleet| fleet.has_gate) {
+                self.restart(&id, impact, now);
             }
         }
         id
@@ -185,9 +188,10 @@ impl World {
             if let Some(item) = account.items.get_mut(id) {
                 item.listed_until.get_or_insert(until);
             }
-            if account.sync.is_none() && self.groups.values_mut().any(|herd| herd.live.remove(id).is_some()) {
+            if account.sync.is_none() && self.groups.values_mut().any(|state| state.live.remove(id).is_some())
+            {
                 self.gone.insert(id.to_owned());
-                self.ailing.remove(id);
+                self.unhealthy.remove(id);
                 self.back_at.remove(id);
             }
         }

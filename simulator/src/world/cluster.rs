@@ -1,16 +1,10 @@
 //! A Kubernetes cluster with one pool of nodes, an autoscaler, and Deckhouse's agent on each node.
 
-use std::collections::BTreeMap;
+use rollbook_workflows::kubernetes::{NodeRef, Resource};
+use serde_json::json;
 
-use rollbook_engine::{Period, Time};
-use rollbook_workflows::{
-    effect::{Outcome, Output},
-    kubernetes::{KubernetesOperation, NodeRef, Resource},
-    members::Member,
-};
-use serde_json::{Value, json};
-
-use super::{Luck, World, printed};
+use super::{Impact, World, printed};
+use crate::prelude::*;
 
 pub const UID: &str = "simulated-cluster";
 const NODES: &str = "nodes";
@@ -27,18 +21,18 @@ pub struct Cluster {
     nodes: BTreeMap<String, Node>,
     /// All other objects, by their type's plural and their name.
     objects: BTreeMap<(String, String), Value>,
-    /// Nodes that have ever joined.
+    /// How many nodes have ever joined.
     joined: usize,
 }
 
 #[derive(Clone)]
 struct Node {
-    /// Its metadata and spec.
+    /// The node's metadata and spec.
     object: Value,
     version: u64,
-    /// The run whose cordon it has.
+    /// The run that cordoned the node.
     cordoned_by: Option<String>,
-    /// Whether its agent needs a disruption to take up a configuration.
+    /// True if the node's agent needs a disruption to apply a new configuration.
     is_stale: bool,
 }
 
@@ -57,10 +51,11 @@ impl Node {
 
     fn cordon(&mut self, owner: Option<&str>) {
         self.object["spec"]["unschedulable"] = owner.is_some().into();
-        (self.cordoned_by, self.version) = (owner.map(str::to_owned), self.version + 1);
+        self.cordoned_by = owner.map(str::to_owned);
+        self.version += 1;
     }
 
-    /// Lets its agent answer what was written. Returns whether the agent takes the node down.
+    /// Lets the node's agent react to a patch. Returns true if the agent takes the node down.
     fn react(&mut self) -> bool {
         self.version += 1;
         let disrupts = self.is_stale && self.has(PERMITTED);
@@ -86,14 +81,14 @@ impl Cluster {
         self.nodes.insert(name.to_owned(), Node { object, version: 1, cordoned_by: None, is_stale });
     }
 
-    /// Has a new node join, and gives its name.
+    /// Adds a new node, and returns its name.
     pub fn grow(&mut self, now: Time) -> String {
         let name = format!("node-{}", self.joined + 1);
         self.join(&name, None, now, false);
         name
     }
 
-    /// Returns whether there was such a node.
+    /// Removes a node, and returns true if it existed.
     pub fn lose(&mut self, name: &str) -> bool {
         self.nodes.remove(name).is_some()
     }
@@ -116,9 +111,8 @@ impl Cluster {
     }
 
     fn find(&self, node: &NodeRef) -> Option<&Node> {
-        self.nodes
-            .get(&node.name)
-            .filter(|found| node.uid.as_ref().is_none_or(|uid| uid == found.text("uid")))
+        let found = self.nodes.get(&node.name)?;
+        node.uid.as_ref().is_none_or(|uid| uid == found.text("uid")).then_some(found)
     }
 }
 
@@ -142,15 +136,15 @@ impl World {
     }
 
     /// Approves a node's disruption, as a person would.
-    pub(crate) fn permit(&mut self, name: &str, luck: Luck, now: Time) {
-        self.patch_node(name, &json!({"metadata": {"annotations": {PERMITTED: ""}}}), luck, now);
+    pub(crate) fn permit(&mut self, name: &str, impact: Impact, now: Time) {
+        self.patch_node(name, &json!({"metadata": {"annotations": {PERMITTED: ""}}}), impact, now);
     }
 
-    /// Ends a node's machine. Gives the name of the one that the autoscaler makes for it.
+    /// Terminates a node's machine. Returns the name of the replacement that the autoscaler makes.
     pub(super) fn terminate(&mut self, name: &str, recovery: Period, now: Time) -> Option<String> {
         let successor = self.cluster.lose(name).then(|| self.cluster.grow(now))?;
         self.back_at.extend([name.to_owned(), successor.clone()].map(|name| (name, now + recovery)));
-        self.ailing.remove(name);
+        self.unhealthy.remove(name);
         self.gone.insert(name.to_owned());
         Some(successor)
     }
@@ -159,9 +153,10 @@ impl World {
         self.cluster.nodes.get(name).map(|node| self.member(node))
     }
 
-    pub(super) fn operate(&mut self, operation: &KubernetesOperation, luck: Luck, now: Time) -> Outcome {
-        let verdict = |name: &str, flaw: Option<&str>| {
-            flaw.map_or(printed(""), |flaw| Outcome::failed(format!("node {name}: {flaw}")))
+    pub(super) fn operate(&mut self, operation: &KubernetesOperation, impact: Impact, now: Time) -> Outcome {
+        let verdict = |name: &str, health_error: Option<&str>| {
+            health_error
+                .map_or(printed(""), |health_error| Outcome::failed(format!("node {name}: {health_error}")))
         };
         match operation {
             KubernetesOperation::Nodes(_) => {
@@ -170,17 +165,19 @@ impl World {
             KubernetesOperation::Objects { resource, selector } => {
                 Outcome::Objects(UID.into(), self.objects(resource, selector, now))
             }
-            KubernetesOperation::Ready(node) => verdict(&node.name, self.flaw(&node.name, now)),
+            KubernetesOperation::Ready(node) => verdict(&node.name, self.health_error(&node.name, now)),
             KubernetesOperation::InService { node, owner } => {
                 let is_anothers = |it: &Node| it.is_cordoned() && it.cordoned_by.as_ref() != Some(owner);
                 let cordon = self.cluster.find(node).is_some_and(is_anothers).then_some("it is cordoned");
-                verdict(&node.name, self.flaw(&node.name, now).or(cordon))
+                verdict(&node.name, self.health_error(&node.name, now).or(cordon))
             }
             KubernetesOperation::Replaced { node, known, wanted, .. } => {
                 let has_come = |(name, new): &(&String, &Node)| {
-                    !known.contains(new.text("uid")) && self.flaw(name, now).is_none() && !new.is_cordoned()
+                    !known.contains(new.text("uid"))
+                        && self.health_error(name, now).is_none()
+                        && !new.is_cordoned()
                 };
-                let is_replaced = self.flaw(&node.name, now).is_some()
+                let is_replaced = self.health_error(&node.name, now).is_some()
                     && self.cluster.nodes.iter().filter(has_come).count() >= *wanted;
                 verdict(&node.name, (!is_replaced).then_some("it has no replacement yet"))
             }
@@ -199,7 +196,7 @@ impl World {
                 printed("")
             }
             KubernetesOperation::Patch { resource, name, patch, .. } if resource.plural == NODES => {
-                self.patch_node(name, patch, luck, now)
+                self.patch_node(name, patch, impact, now)
             }
             KubernetesOperation::Apply(resource, object) => {
                 let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
@@ -215,19 +212,16 @@ impl World {
         }
     }
 
-    fn patch_node(&mut self, name: &str, patch: &Value, luck: Luck, now: Time) -> Outcome {
-        let refuse = |code| Outcome::Failed {
-            error: format!("status {code}"),
-            code: Some(code),
-            output: Output::default(),
-        };
+    fn patch_node(&mut self, name: &str, patch: &Value, impact: Impact, now: Time) -> Outcome {
+        let output = Output::default();
+        let refuse = |code| Outcome::Failed { error: format!("status {code}"), code: Some(code), output };
         let Some(node) = self.cluster.nodes.get_mut(name) else { return refuse(404) };
         if patch["metadata"]["resourceVersion"].as_str().is_some_and(|it| it != node.version.to_string()) {
             return refuse(409);
         }
         merge(&mut node.object, patch);
         if node.react() {
-            self.restart(name, luck, now);
+            self.restart(name, impact, now);
         }
         printed("")
     }
@@ -258,7 +252,8 @@ impl World {
             return of_type.map(|(_, object)| object).filter(|it| is_selected(it)).cloned().collect();
         }
         let whole = |(name, node): (&String, &Node)| {
-            let (mut object, ready) = (node.object.clone(), self.flaw(name, now).map_or("True", |_| "False"));
+            let (mut object, ready) =
+                (node.object.clone(), self.health_error(name, now).map_or("True", |_| "False"));
             object["metadata"]["resourceVersion"] = node.version.to_string().into();
             object["status"] = json!({
                 "conditions": [{"type": "Ready", "status": ready}],

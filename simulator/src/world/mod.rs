@@ -4,25 +4,12 @@ mod aws;
 mod cloud;
 mod cluster;
 
-use std::collections::{BTreeMap, BTreeSet};
+use self::{aws::GroupResources, cluster::Cluster};
+use crate::{kinds, parts, prelude::*};
 
-use rollbook_engine::{Period, Time};
-use rollbook_workflows::{
-    effect::{Outcome, Output, ProviderOperation, Request, Target},
-    kinds::Body,
-    members::Member,
-    run::{Purpose, Submission},
-};
-use serde_json::Value;
-
-use self::{aws::Estate, cluster::Cluster};
 pub use self::{cloud::Account, cluster::disrupted_node};
-use crate::{
-    parts,
-    scene::{Phase, Role, Scene},
-};
 
-/// All that is outside rollbook. A machine that it has not heard of is healthy.
+/// Everything outside rollbook. A machine is healthy unless it is recorded here as unhealthy.
 #[derive(Clone, Default)]
 pub struct World {
     /// What every live source of members lists.
@@ -35,26 +22,27 @@ pub struct World {
     pub(crate) fields: BTreeMap<String, Value>,
     /// What steps print, by their own names.
     pub(crate) outputs: BTreeMap<String, String>,
-    ailing: BTreeMap<String, Ailment>,
-    /// When a machine that was changed, made or terminated is back, itself or in its replacement.
+    unhealthy: BTreeMap<String, Unhealthy>,
+    /// When each machine that was changed, created or terminated is in service again, itself or through its
+    /// replacement.
     back_at: BTreeMap<String, Time>,
     gone: BTreeSet<String>,
     boots: BTreeMap<String, u32>,
     accounts: Vec<Account>,
-    pub(crate) groups: BTreeMap<String, Herd>,
+    pub(crate) groups: BTreeMap<String, GroupState>,
     /// The instance last made for each member of a round.
     successors: BTreeMap<String, String>,
     pub(crate) cluster: Cluster,
-    /// By the names of their instance groups.
-    estates: BTreeMap<String, Estate>,
-    /// Instances and entries made so far.
+    /// The AWS resources, by the name of their instance group.
+    aws_groups: BTreeMap<String, GroupResources>,
+    /// How many instances and entries have been created.
     made: usize,
 }
 
 /// Why a machine is unhealthy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ailment {
-    /// It was so before any run began.
+pub enum Unhealthy {
+    /// It was unhealthy before any run began.
     Old,
     Chance,
     /// A run's change broke it.
@@ -63,21 +51,21 @@ pub enum Ailment {
 
 /// One group of instances.
 #[derive(Clone)]
-pub struct Herd {
+pub struct GroupState {
     pub live: BTreeMap<String, Member>,
-    /// The smallest and the largest size that it has had or been asked for.
+    /// The smallest and the largest size that the group has had or been asked for.
     pub sizes: (usize, usize),
-    /// Instances that ended by themselves.
+    /// How many instances were terminated from outside any run.
     pub vanished: usize,
     tag: &'static str,
-    /// The node group that its machines join.
+    /// The node group that the group's machines join.
     pool: Option<String>,
 }
 
-/// How a change turns out.
+/// The randomly drawn side effects of a change.
 #[derive(Clone, Copy, Default)]
-pub struct Luck {
-    /// The part of its provider's `settle` for which listings lag, in percent.
+pub struct Impact {
+    /// How long listings lag behind the change, as a percentage of the provider's `settle`.
     pub lag: u64,
     /// The time that a machine takes to come back.
     pub recovery: Period,
@@ -90,148 +78,149 @@ pub fn printed(stdout: impl Into<String>) -> Outcome {
 
 impl World {
     /// Makes a machine unhealthy until it is changed or healed. With `is_old`, every run must count it as down.
-    pub fn sicken(&mut self, id: &str, is_old: bool) {
-        self.ailing.entry(id.to_owned()).or_insert(if is_old { Ailment::Old } else { Ailment::Chance });
+    pub fn make_unhealthy(&mut self, id: &str, is_old: bool) {
+        self.unhealthy.entry(id.to_owned()).or_insert(if is_old {
+            Unhealthy::Old
+        } else {
+            Unhealthy::Chance
+        });
     }
 
     /// Makes every machine healthy.
     pub fn heal(&mut self) {
-        self.ailing.clear();
+        self.unhealthy.clear();
     }
 
     /// The instances that a group has.
     pub fn instances(&self, group: &str) -> Vec<&Member> {
-        self.groups.get(group).iter().flat_map(|herd| herd.live.values()).collect()
+        self.groups.get(group).iter().flat_map(|state| state.live.values()).collect()
     }
 
-    /// Learns of the providers and groups that a run will use.
-    pub(crate) fn meet(&mut self, submission: &Submission) {
+    /// Registers the providers and groups that a run will use.
+    pub(crate) fn register(&mut self, submission: &Submission) {
         for definition in parts::definitions(&submission.definition) {
-            if let Body::Sync(sync) = &definition.body {
-                self.open_account(&sync.target).sync = Some(sync.as_ref().clone().into());
+            let facts = kinds::facts(&definition.body);
+            if let Some(sync) = facts.sync {
+                self.open_account(&sync.target).sync = Some(sync.clone().into());
             }
-            for group in parts::groups(&definition.body) {
+            for group in facts.groups {
                 self.open_account(&group.provider);
-                let pool = matches!(definition.body, Body::NodeGroup(_)).then(|| definition.name.clone());
+                let pool = facts.joins_cluster.then(|| definition.name.clone());
                 let (tag, size) = (group.dialect.group_tag(), group.goal.allocation.size());
-                let herd = Herd { live: BTreeMap::new(), sizes: (size, size), vanished: 0, tag, pool };
-                let herd = self.groups.entry(group.name.clone()).or_insert(herd);
+                let state = GroupState { live: BTreeMap::new(), sizes: (size, size), vanished: 0, tag, pool };
+                let state = self.groups.entry(group.name.clone()).or_insert(state);
                 let least =
-                    if submission.purpose == Purpose::Destroy { 0 } else { size.min(herd.live.len()) };
-                herd.sizes = (herd.sizes.0.min(least), herd.sizes.1.max(size));
+                    if submission.purpose == Purpose::Destroy { 0 } else { size.min(state.live.len()) };
+                state.sizes = (state.sizes.0.min(least), state.sizes.1.max(size));
             }
         }
     }
 
-    /// Takes the world as it is for the one that the next runs start from.
-    pub(crate) fn take_stock(&mut self) {
-        for herd in self.groups.values_mut() {
-            (herd.sizes, herd.vanished) = ((herd.live.len(), herd.live.len()), 0);
+    /// Makes the present size of each group the baseline that later runs are checked against.
+    pub(crate) fn reset_baseline(&mut self) {
+        for state in self.groups.values_mut() {
+            state.sizes = (state.live.len(), state.live.len());
+            state.vanished = 0;
         }
     }
 
-    /// Why a health poll of this machine is bad, if it is.
-    pub(crate) fn flaw(&self, id: &str, now: Time) -> Option<&'static str> {
-        match self.ailing.get(id) {
+    /// Why a health poll of this machine fails, if it does.
+    pub(crate) fn health_error(&self, id: &str, now: Time) -> Option<&'static str> {
+        match self.unhealthy.get(id) {
             _ if self.gone.contains(id) => Some("it is gone"),
             Some(_) => Some("it is unhealthy"),
             None => (!self.is_back(id, now)).then_some("it is starting"),
         }
     }
 
-    /// Whether nothing that a run did keeps this machine's place empty.
+    /// True unless a run has broken this machine, or it is still recovering from a change.
     pub(crate) fn is_back(&self, id: &str, now: Time) -> bool {
-        self.ailing.get(id) != Some(&Ailment::Broken) && self.back_at.get(id).is_none_or(|at| *at <= now)
+        self.unhealthy.get(id) != Some(&Unhealthy::Broken) && self.back_at.get(id).is_none_or(|at| *at <= now)
     }
 
     pub(crate) fn is_gone(&self, id: &str) -> bool {
         self.gone.contains(id)
     }
 
-    pub(crate) fn long_ailing(&self) -> impl Iterator<Item = &String> {
-        self.ailing.iter().filter(|(_, ailment)| **ailment == Ailment::Old).map(|(id, _)| id)
+    pub(crate) fn unhealthy_from_start(&self) -> impl Iterator<Item = &String> {
+        self.unhealthy.iter().filter(|(_, cause)| **cause == Unhealthy::Old).map(|(id, _)| id)
     }
 
-    pub(crate) fn spoil(&mut self, id: &str) {
-        self.ailing.insert(id.to_owned(), Ailment::Broken);
+    pub(crate) fn break_member(&mut self, id: &str) {
+        self.unhealthy.insert(id.to_owned(), Unhealthy::Broken);
     }
 
-    /// The machine that a poll for a member is about. A URL does not say, and a gate is about the new instance.
+    /// The machine that a health poll for a member is about. An HTTP request does not name it. A gate, or a poll for a
+    /// member that is gone, is then taken to be about the member's replacement.
     pub(crate) fn subject<'a>(&'a self, poll: &'a Request, member: &'a str, is_gate: bool) -> &'a str {
         match (&poll.target, poll.env.get("MEMBER_ID")) {
             (Target::FlavorHealth(_, member), _) => &member.id,
             (_, Some(id)) => id,
-            _ => self
-                .successors
-                .get(member)
-                .filter(|_| is_gate || self.is_gone(member))
-                .map_or(member, |id| id),
+            _ if is_gate || self.is_gone(member) => self.successors.get(member).map_or(member, |id| id),
+            _ => member,
         }
     }
 
-    pub(crate) fn boot_id(&self, scene: &Scene) -> String {
-        format!("boot-{}", self.boots.get(scene.member.as_ref().unwrap_or(&scene.step)).unwrap_or(&0))
+    pub(crate) fn boot_id(&self, info: &TaskInfo) -> String {
+        format!("boot-{}", self.boots.get(info.member.as_ref().unwrap_or(&info.step)).unwrap_or(&0))
     }
 
-    pub(crate) fn output(&self, scene: &Scene) -> Outcome {
-        let name = scene.step.rsplit('/').next().unwrap_or_default();
+    pub(crate) fn output(&self, info: &TaskInfo) -> Outcome {
+        let name = info.step.rsplit('/').next().unwrap_or_default();
         printed(self.outputs.get(name).map_or("1", String::as_str))
     }
 
     /// Carries out a request, if it is for the cluster or for AWS.
-    pub(crate) fn answer(&mut self, request: &Request, luck: Luck, now: Time) -> Option<Outcome> {
+    pub(crate) fn answer(&mut self, request: &Request, impact: Impact, now: Time) -> Option<Outcome> {
         match &request.target {
-            Target::Kubernetes(asked) => Some(self.operate(&asked.operation, luck, now)),
-            Target::Provisioning(asked) => Some(self.provision(asked, luck, now)),
+            Target::Kubernetes(asked) => Some(self.operate(&asked.operation, impact, now)),
+            Target::Provisioning(asked) => Some(self.provision(asked, impact, now)),
             _ => None,
         }
     }
 
     /// Makes a change.
-    pub(crate) fn apply(&mut self, scene: &Scene, request: &Request, luck: Luck, now: Time) -> Outcome {
-        if let Some(outcome) = self.answer(request, luck, now) {
+    pub(crate) fn apply(&mut self, info: &TaskInfo, request: &Request, impact: Impact, now: Time) -> Outcome {
+        if let Some(outcome) = self.answer(request, impact, now) {
             return outcome;
         }
         match &request.target {
-            Target::Provider(backend, operation) if scene.role != Role::Terminate => {
+            Target::Provider(backend, operation) if info.role != Role::Terminate => {
                 return match &**operation {
                     ProviderOperation::Create(creation) => {
-                        printed(self.create(scene, backend, creation, luck, now))
+                        printed(self.create(info, backend, creation, impact, now))
                     }
                     ProviderOperation::Destroy { member, .. } => {
-                        self.destroy(&member.id, Some(backend), luck.lag, now);
+                        self.destroy(&member.id, Some(backend), impact.lag, now);
                         printed("")
                     }
                     _ => printed(""),
                 };
             }
-            Target::Http { body: Some(body), .. } if scene.step.is_empty() => self.notices.push(body.clone()),
+            Target::Http { body: Some(body), .. } if info.step.is_empty() => self.notices.push(body.clone()),
             _ => {}
         }
-        if scene.role == Role::Reboot {
-            *self.boots.entry(scene.member.clone().unwrap_or_else(|| scene.step.clone())).or_default() += 1;
+        if info.role == Role::Reboot {
+            *self.boots.entry(info.member.clone().unwrap_or_else(|| info.step.clone())).or_default() += 1;
         }
-        if let Some((id, fleet)) = scene.member.as_ref().zip(scene.fleet.as_ref()) {
-            match scene.role {
-                Role::Terminate => drop(self.terminate(id, luck.recovery, now)),
-                // Without a gate nothing could tell that a member is not back, so there it always is.
-                Role::Plain | Role::Reboot
-                    if fleet.has_gate && fleet.group.is_none() && scene.phase != Phase::Release =>
-                {
-                    self.restart(id, luck, now)
-                }
+        if let Some((id, fleet)) = info.member.as_ref().zip(info.fleet.as_ref()) {
+            // Without a health gate nothing could tell that a member is not back, so it never goes down.
+            let restarts = fleet.has_gate && fleet.group.is_none() && info.phase != Phase::Release;
+            match info.role {
+                Role::Terminate => drop(self.terminate(id, impact.recovery, now)),
+                Role::Plain | Role::Reboot if restarts => self.restart(id, impact, now),
                 _ => {}
             }
         }
-        self.output(scene)
+        self.output(info)
     }
 
-    fn restart(&mut self, id: &str, luck: Luck, now: Time) {
-        self.back_at.insert(id.to_owned(), now + luck.recovery);
-        if luck.breaks {
-            self.spoil(id);
+    fn restart(&mut self, id: &str, impact: Impact, now: Time) {
+        self.back_at.insert(id.to_owned(), now + impact.recovery);
+        if impact.breaks {
+            self.break_member(id);
         } else {
-            self.ailing.remove(id);
+            self.unhealthy.remove(id);
         }
     }
 }

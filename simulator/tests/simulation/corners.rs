@@ -1,7 +1,7 @@
 //! Corners that seeds have led to, each reached on purpose.
 
 use rollbook_engine::Period;
-use rollbook_simulator::{Faults, Simulation, remedy};
+use rollbook_simulator::{FaultRates, Simulation, suggested_fix};
 use rollbook_workflows::run::{Line, Purpose, Signal, SignalTarget, State, Verb};
 
 use crate::{
@@ -44,7 +44,7 @@ impl Script {
             let mut news = it.history(run)[seen.replace(it.history(run).len())..].iter().map(Line::full);
             news.any(|line| line.r#type == event || line.message.starts_with(event))
         };
-        assert!(self.simulation.attend(WORK, &mut |_| None, &has_come), "no {event}");
+        assert!(self.simulation.run_until(WORK, &mut |_| None, &has_come), "no {event}");
     }
 
     fn fail_changes(&mut self) {
@@ -52,7 +52,7 @@ impl Script {
     }
 
     fn calm(&mut self) {
-        self.simulation.faults = Faults::default();
+        self.simulation.faults = FaultRates::default();
     }
 
     fn signal(&mut self, signal: Signal) {
@@ -63,8 +63,8 @@ impl Script {
     #[track_caller]
     fn ends(&mut self, state: State) -> Vec<String> {
         let run = self.run;
-        self.simulation.look_again();
-        let has_ended = self.simulation.attend(WORK, &mut remedy, &|it| it.has_ended(run));
+        self.simulation.recheck_runs();
+        let has_ended = self.simulation.run_until(WORK, &mut suggested_fix, &|it| it.has_ended(run));
         let lines = self.simulation.history(run).iter().map(Line::brief);
         let story: String =
             lines.map(|it| format!("{:?} {:?} {}\n", it.member, it.step, it.message)).collect();
@@ -244,8 +244,8 @@ fn removals_that_are_approved_after_a_rejection_leave_the_sync_in_step() {
     script.until("a brake holds");
     script.signal(Signal::Answer { verb: Verb::Reject, target: SignalTarget::default() });
     script.until("sync_rejected");
-    script.simulation.look_again();
-    assert!(script.simulation.attend(WORK, &mut remedy, &|it| it.is_at_rest(0)));
+    script.simulation.recheck_runs();
+    assert!(script.simulation.run_until(WORK, &mut suggested_fix, &|it| it.is_at_rest(0)));
     assert_eq!(script.simulation.world.entries("job").len(), 3);
 }
 

@@ -6,7 +6,7 @@ use rollbook_engine::{
     Core, Entry, Moment, Workflow,
     internal::{CoreExt, decode_entry, encode_entry},
 };
-use rollbook_simulator::{Dice, Medium};
+use rollbook_simulator::{LogBackend, Rng};
 use rollbook_workflows::run::{Event, Run};
 
 /// How often a commit is followed by a snapshot.
@@ -20,7 +20,7 @@ pub struct Disk {
     /// What the last load had to read.
     pub bytes_loaded: usize,
     pub snapshots_loaded: u64,
-    dice: Dice,
+    rng: Rng,
 }
 
 #[derive(Default, Clone, PartialEq, Debug)]
@@ -31,7 +31,7 @@ pub struct Stored {
 
 impl Encoded {
     pub fn new(seed: u64) -> Self {
-        let disk = Disk { runs: Vec::new(), bytes_loaded: 0, snapshots_loaded: 0, dice: Dice::new(seed) };
+        let disk = Disk { runs: Vec::new(), bytes_loaded: 0, snapshots_loaded: 0, rng: Rng::new(seed) };
         Self(Rc::new(RefCell::new(disk)))
     }
 
@@ -68,7 +68,7 @@ fn agree(what: &str, other: &Core<Run>, live: &Core<Run>, snapshot: &[u8]) -> Re
     Ok(())
 }
 
-impl Medium for Encoded {
+impl LogBackend for Encoded {
     fn write(
         &mut self,
         run: usize,
@@ -76,10 +76,10 @@ impl Medium for Encoded {
         live: &Core<Run>,
         rested: Option<Moment>,
     ) -> Result<(), String> {
-        let Disk { runs, dice, .. } = &mut *self.0.borrow_mut();
+        let Disk { runs, rng, .. } = &mut *self.0.borrow_mut();
         runs.resize_with(runs.len().max(run + 1), Stored::default);
         runs[run].records.extend(entries.iter().map(|entry| encode_entry(entry).unwrap()));
-        if !dice.chance(SNAPSHOTS) {
+        if !rng.chance(SNAPSHOTS) {
             return Ok(());
         }
         let snapshot = live.snapshot().unwrap();

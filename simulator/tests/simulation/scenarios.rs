@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, io, path::Path};
 
-use rollbook_simulator::{Dice, World};
+use rollbook_simulator::{Rng, World};
 use rollbook_workflows::{
     definition::Definition,
     kinds::Body,
@@ -97,19 +97,19 @@ pub fn world(first: &Definition) -> World {
     world
 }
 
-fn pick<'a>(dice: &mut Dice, options: &[&'a str]) -> &'a str {
-    dice.pick(options).unwrap()
+fn pick<'a>(rng: &mut Rng, options: &[&'a str]) -> &'a str {
+    rng.pick(options).unwrap()
 }
 
-fn on_failure(dice: &mut Dice) -> &'static str {
-    pick(dice, &["pause", "pause", "fail", "rollback"])
+fn on_failure(rng: &mut Rng) -> &'static str {
+    pick(rng, &["pause", "pause", "fail", "rollback"])
 }
 
 const HEALTH: &str = "health: {run: healthy, timeout: 30s, interval: 5s}";
 const LISTED: &str = "[{id: a, zone: 1}, {id: b, zone: 1}, {id: c, zone: 2}, {id: d, zone: 2}]";
 
-fn workflow(dice: &mut Dice) -> String {
-    let policy = on_failure(dice);
+fn workflow(rng: &mut Rng) -> String {
+    let policy = on_failure(rng);
     format!(
         "kind: workflow
 on_failure: {policy}
@@ -136,10 +136,10 @@ steps:
     )
 }
 
-fn in_place(dice: &mut Dice) -> String {
-    let members = pick(dice, &[LISTED, "{run: inventory}"]);
+fn in_place(rng: &mut Rng) -> String {
+    let members = pick(rng, &[LISTED, "{run: inventory}"]);
     let budget = pick(
-        dice,
+        rng,
         &[
             "{max_unavailable: 1}",
             "{max_unavailable: 50%, max_failures: 1}",
@@ -147,7 +147,7 @@ fn in_place(dice: &mut Dice) -> String {
         ],
     );
     let each = pick(
-        dice,
+        rng,
         &[
             "[{run: out, release: in}, {ssh: patch, undo: back, on_unknown: repeat}]",
             "[{run: out, release: in}, {check: {run: idle, timeout: 20s}}, {use: {kind: workflow, steps: [{run: stop, release: start}, {run: patch, undo: back}]}}]",
@@ -155,16 +155,15 @@ fn in_place(dice: &mut Dice) -> String {
         ],
     );
     let around =
-        pick(dice, &["", "windows: [{from: '00:00', to: '00:02'}]\naround: [{run: mute, release: unmute}]"]);
-    let policy = on_failure(dice);
+        pick(rng, &["", "windows: [{from: '00:00', to: '00:02'}]\naround: [{run: mute, release: unmute}]"]);
+    let policy = on_failure(rng);
     format!(
         "kind: rolling-update\nsecrets: [TOKEN]\non_failure: {policy}\nmembers: {members}\nbudget: {budget}\neach: {each}\n{HEALTH}\n{around}"
     )
 }
 
-fn schedule(dice: &mut Dice) -> String {
-    let (overlap, missed) =
-        (pick(dice, &["skip", "queue", "allow"]), pick(dice, &["run", "skip, grace: 20s"]));
+fn schedule(rng: &mut Rng) -> String {
+    let (overlap, missed) = (pick(rng, &["skip", "queue", "allow"]), pick(rng, &["run", "skip, grace: 20s"]));
     format!(
         "kind: rolling-update\nschedule: {{cron: '*/2 * * * *', overlap: {overlap}, missed: {missed}}}\n\
              members: [a, b]\neach: [{{run: out, release: in}}, {{run: patch, undo: back}}]"
@@ -183,9 +182,9 @@ fn crossed(outer: &str, inner: &str) -> String {
     )
 }
 
-fn provider(dice: &mut Dice, name: &str) -> String {
+fn provider(rng: &mut Rng, name: &str) -> String {
     let commands = format!("commands: {{list: {name}, create: create, destroy: destroy}}, settle: 30s");
-    match dice.below(4) {
+    match rng.below(4) {
         0 => format!("{{infrakit: {name}, settle: 30s}}"),
         1 => format!("{{{commands}, deduplicates: true}}"),
         _ => format!("{{{commands}}}"),
@@ -193,9 +192,9 @@ fn provider(dice: &mut Dice, name: &str) -> String {
 }
 
 /// A group as it was, and as two later definitions have it.
-fn groups(dice: &mut Dice, drain: &str) -> [String; 3] {
-    let provider = provider(dice, "cloud");
-    let (size, budget) = *dice
+fn groups(rng: &mut Rng, drain: &str) -> [String; 3] {
+    let provider = provider(rng, "cloud");
+    let (size, budget) = *rng
         .pick(&[
             ("size: 3", "{max_surge: 1, max_unavailable: 0}"),
             ("size: 3", "{max_surge: 1, max_unavailable: 1, canary: 1, max_failures: 1}"),
@@ -203,7 +202,7 @@ fn groups(dice: &mut Dice, drain: &str) -> [String; 3] {
             ("logical_ids: [x, y]", "{max_unavailable: 1}"),
         ])
         .unwrap();
-    let (every, policy) = (pick(dice, &["", "every: 20s"]), on_failure(dice));
+    let (every, policy) = (pick(rng, &["", "every: 20s"]), on_failure(rng));
     let group = |version, drain: &str| {
         format!(
             "kind: rolling-update\nname: web\ngroup: {{{size}, spec: {{v: {version}}}, provider: {provider}{drain}}}\n"
@@ -216,18 +215,18 @@ fn groups(dice: &mut Dice, drain: &str) -> [String; 3] {
     [group(1, ""), later(2), later(3)]
 }
 
-fn sync(dice: &mut Dice, members: &str) -> String {
-    let target = provider(dice, "dns");
-    let key = pick(dice, &["", "entry_key: \"{{ entry.tags['rollbook.member'] }}\""]);
-    let brakes = pick(dice, &["{max_removals: 1, per: 10m}", "{min_members: 2, max_removals: 50%}"]);
+fn sync(rng: &mut Rng, members: &str) -> String {
+    let target = provider(rng, "dns");
+    let key = pick(rng, &["", "entry_key: \"{{ entry.tags['rollbook.member'] }}\""]);
+    let brakes = pick(rng, &["{max_removals: 1, per: 10m}", "{min_members: 2, max_removals: 50%}"]);
     format!(
         "kind: enrollment-sync\nname: dns\nsecrets: [TOKEN]\nmembers: {members}\ntarget: {target}\nevery: 20s\nbrakes: {brakes}\n{key}\n"
     )
 }
 
-fn node_replacement(dice: &mut Dice) -> String {
-    let budget = pick(dice, &["{max_unavailable: 1}", "{max_unavailable: 2, max_failures: 1}"]);
-    let (every, policy) = (pick(dice, &["", "every: 1m"]), on_failure(dice));
+fn node_replacement(rng: &mut Rng) -> String {
+    let budget = pick(rng, &["{max_unavailable: 1}", "{max_unavailable: 2, max_failures: 1}"]);
+    let (every, policy) = (pick(rng, &["", "every: 1m"]), on_failure(rng));
     format!(
         "kind: node-replacement\non_failure: {policy}\nnodes: {{older_than: 1000d, order: random}}\n\
          terminate: {{run: terminate}}\nreplacement_timeout: 3m\nbudget: {budget}\n{every}"
@@ -256,8 +255,8 @@ fn cloud_nodes(rollout: u8) -> String {
     ) + "---\nkind: provider\nname: web\ncommands: {list: cloud, create: create, destroy: destroy}\nsettle: 30s"
 }
 
-fn static_nodes(dice: &mut Dice) -> String {
-    let (mode, most) = (pick(dice, &["Automatic", "Automatic", "Manual"]), 1 + dice.below(2));
+fn static_nodes(rng: &mut Rng) -> String {
+    let (mode, most) = (pick(rng, &["Automatic", "Automatic", "Manual"]), 1 + rng.below(2));
     node_group(
         &format!(
             "{{nodeType: Static, update: {{maxConcurrent: {most}}}, disruptions: {{approvalMode: {mode}}}}}"
@@ -284,14 +283,14 @@ spec:
 }
 
 impl Scenario {
-    pub fn drawn(kind: Kind, dice: &mut Dice) -> Self {
+    pub fn random(kind: Kind, rng: &mut Rng) -> Self {
         let of = |first: String| Self { first: vec![first], ..Self::default() };
         let after = |earlier: String, first| Self { earlier: vec![earlier], ..of(first) };
         match kind {
-            Kind::Workflow => of(workflow(dice)),
+            Kind::Workflow => of(workflow(rng)),
             Kind::InPlace => {
-                let update = in_place(dice);
-                Self { rival: dice.chance(0.3).then(|| update.clone()), may_ail: true, ..of(update) }
+                let update = in_place(rng);
+                Self { rival: rng.chance(0.3).then(|| update.clone()), may_ail: true, ..of(update) }
             }
             Kind::CrossedLocks => Self {
                 first: vec![crossed("x", "y"), crossed("y", "x")],
@@ -299,54 +298,54 @@ impl Scenario {
                 ..Self::default()
             },
             Kind::Group => {
-                let [earlier, update, rival] = groups(dice, "{run: out, release: in}");
-                let scenario = if dice.chance(0.2) { of(update) } else { after(earlier, update) };
-                Self { rival: dice.chance(0.3).then_some(rival), ..scenario }
+                let [earlier, update, rival] = groups(rng, "{run: out, release: in}");
+                let scenario = if rng.chance(0.2) { of(update) } else { after(earlier, update) };
+                Self { rival: rng.chance(0.3).then_some(rival), ..scenario }
             }
             Kind::Sync => {
-                let earlier = sync(dice, "{run: inventory}");
-                let first = earlier.clone() + pick(dice, &["", "", "destroy_on_terminate: true"]);
-                let scenario = if dice.chance(0.3) { of(first) } else { after(earlier.clone(), first) };
+                let earlier = sync(rng, "{run: inventory}");
+                let first = earlier.clone() + pick(rng, &["", "", "destroy_on_terminate: true"]);
+                let scenario = if rng.chance(0.3) { of(first) } else { after(earlier.clone(), first) };
                 Self { rival: Some(earlier), has_churn: true, ..scenario }
             }
-            Kind::Withdrawal if dice.chance(0.3) => {
+            Kind::Withdrawal if rng.chance(0.3) => {
                 let ([earlier, update, _], sync) =
-                    (groups(dice, "{withdraw: dns}"), sync(dice, "{group: web}"));
+                    (groups(rng, "{withdraw: dns}"), sync(rng, "{group: web}"));
                 Self { earlier: vec![earlier, sync.clone()], first: vec![update, sync], ..Self::default() }
             }
             Kind::Withdrawal => {
-                let (sync, most) = (sync(dice, "[a, b, c]"), 1 + dice.below(2));
+                let (sync, most) = (sync(rng, "[a, b, c]"), 1 + rng.below(2));
                 let update = format!(
                     "kind: rolling-update\nmembers: [a, b]\nbudget: {{max_unavailable: {most}}}\n\
                      each: [{{withdraw: dns}}, {{run: patch, undo: back}}]\n{HEALTH}"
                 );
                 Self { earlier: vec![sync.clone()], first: vec![update, sync], ..Self::default() }
             }
-            Kind::Schedule => of(schedule(dice)),
-            Kind::NodeReplacement => of(node_replacement(dice)),
+            Kind::Schedule => of(schedule(rng)),
+            Kind::NodeReplacement => of(node_replacement(rng)),
             Kind::Infrakit => Self {
                 earlier: vec![infrakit_group(1), ENROLLMENT.into()],
                 first: vec![infrakit_group(2), ENROLLMENT.into()],
-                rival: dice.chance(0.3).then(|| infrakit_group(3)),
+                rival: rng.chance(0.3).then(|| infrakit_group(3)),
                 ..Self::default()
             },
-            Kind::NodeGroup if dice.chance(0.4) => after(cloud_nodes(1), cloud_nodes(2)),
-            Kind::NodeGroup => of(static_nodes(dice)),
+            Kind::NodeGroup if rng.chance(0.4) => after(cloud_nodes(1), cloud_nodes(2)),
+            Kind::NodeGroup => of(static_nodes(rng)),
             Kind::Provisioning => {
-                let most = 1 + dice.below(2);
+                let most = 1 + rng.below(2);
                 let [earlier, update] = ["m5.large", "m6i.large"].map(|it| instance_group(it, most));
-                if dice.chance(0.3) { of(update) } else { after(earlier, update) }
+                if rng.chance(0.3) { of(update) } else { after(earlier, update) }
             }
             Kind::Destroy => {
-                let (earlier, doomed) = match dice.below(6) {
+                let (earlier, doomed) = match rng.below(6) {
                     5 => (instance_group("m5.large", 1), instance_group("m5.large", 1)),
                     0 => (cloud_nodes(1), cloud_nodes(1)),
                     1 | 2 => {
-                        let sync = sync(dice, "{run: inventory}");
+                        let sync = sync(rng, "{run: inventory}");
                         (sync.clone(), sync)
                     }
                     _ => {
-                        let [earlier, doomed, _] = groups(dice, "{run: out, release: in}");
+                        let [earlier, doomed, _] = groups(rng, "{run: out, release: in}");
                         (earlier, doomed)
                     }
                 };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use rollbook_engine::{Period, Time};
-use rollbook_simulator::{Check, Dice, Faults, RunNumber, Simulation, Violation, remedy};
+use rollbook_simulator::{Check, FaultRates, Rng, RunNumber, Simulation, Violation, suggested_fix};
 use rollbook_workflows::{
     definition::Definition,
     kinds::{Body, group::Group},
@@ -30,7 +30,7 @@ pub struct Trial {
     /// The signals that were sent in the storm, by name.
     pub signals: BTreeSet<&'static str>,
     scenario: Scenario,
-    dice: Dice,
+    rng: Rng,
     has_vanished: bool,
     has_emptied_listings: bool,
 }
@@ -54,7 +54,7 @@ fn past(scenario: &Scenario) -> Rc<Simulation> {
             let run = past
                 .submit(submission(format!("earlier-{number}"), definition(text), Purpose::Once))
                 .unwrap();
-            assert!(past.attend(PATIENCE, &mut remedy, &|past| past.has_ended(run)), "{text}");
+            assert!(past.run_until(PATIENCE, &mut suggested_fix, &|past| past.has_ended(run)), "{text}");
             assert_eq!(
                 (past.status(run).summary.state, past.violation()),
                 (State::Succeeded, None),
@@ -75,10 +75,10 @@ fn object<T>(check: Check, detail: String) -> Result<T, Violation> {
 
 impl Trial {
     pub fn new(seed: u64) -> Self {
-        let (kind, mut dice) = (KINDS[seed as usize % KINDS.len()], Dice::new(!seed));
-        let scenario = Scenario::drawn(kind, &mut dice);
+        let (kind, mut rng) = (KINDS[seed as usize % KINDS.len()], Rng::new(!seed));
+        let scenario = Scenario::random(kind, &mut rng);
         let (mut simulation, medium) =
-            (past(&scenario).sequel(seed, start()), Encoded::new(dice.below(u64::MAX)));
+            (past(&scenario).fork(seed, start()), Encoded::new(rng.below(u64::MAX)));
         simulation.store_in(Box::new(medium.clone()));
         Self {
             kind,
@@ -86,7 +86,7 @@ impl Trial {
             medium,
             signals: BTreeSet::new(),
             scenario,
-            dice,
+            rng,
             has_vanished: false,
             has_emptied_listings: false,
         }
@@ -124,36 +124,36 @@ impl Trial {
     }
 
     fn storm(&mut self) -> Result<(), Violation> {
-        if self.scenario.may_ail && self.dice.chance(0.3) {
-            self.simulation.world.sicken(self.dice.pick(&MEMBERS).unwrap(), true);
+        if self.scenario.may_ail && self.rng.chance(0.3) {
+            self.simulation.world.make_unhealthy(self.rng.pick(&MEMBERS).unwrap(), true);
         }
         let purpose = if self.scenario.destroys { Purpose::Destroy } else { Purpose::Keep };
         for text in self.scenario.first.clone() {
             self.submit(definition(&text).on_schedule(), purpose)?;
         }
-        self.simulation.faults = Faults::drawn(&mut self.dice);
-        let meddling = *self.dice.pick(&[0.0, 0.01, 0.04]).unwrap();
-        let mishaps = if self.scenario.has_churn { 0.05 } else { *self.dice.pick(&[0.0, 0.01]).unwrap() };
-        for _ in 0..20 + self.dice.below(250) {
+        self.simulation.faults = FaultRates::random(&mut self.rng);
+        let meddling = *self.rng.pick(&[0.0, 0.01, 0.04]).unwrap();
+        let mishaps = if self.scenario.has_churn { 0.05 } else { *self.rng.pick(&[0.0, 0.01]).unwrap() };
+        for _ in 0..20 + self.rng.below(250) {
             let is_idle = !self.simulation.step();
-            let run = self.dice.below(self.simulation.runs().len() as u64) as usize;
+            let run = self.rng.below(self.simulation.runs().len() as u64) as usize;
             let is_stalled = self.simulation.core(run).standing() == rollbook_engine::Standing::Stalled;
-            if is_idle || self.dice.chance(if is_stalled { 0.2 } else { meddling }) {
+            if is_idle || self.rng.chance(if is_stalled { 0.2 } else { meddling }) {
                 self.meddle(run);
             }
-            if self.dice.chance(mishaps) {
+            if self.rng.chance(mishaps) {
                 self.mishap();
             }
             // With no record of what there was, nobody could tell that a listing is wrong.
-            if !self.scenario.earlier.is_empty() && !self.has_emptied_listings && self.dice.chance(0.004) {
+            if !self.scenario.earlier.is_empty() && !self.has_emptied_listings && self.rng.chance(0.004) {
                 self.has_emptied_listings = true;
                 self.simulation.world.listings_empty_until =
-                    self.simulation.now() + self.dice.within(Period::seconds(300));
+                    self.simulation.now() + self.rng.within(Period::seconds(300));
             }
-            if let Some(rival) = self.scenario.rival.take_if(|_| self.dice.chance(0.01)) {
+            if let Some(rival) = self.scenario.rival.take_if(|_| self.rng.chance(0.01)) {
                 self.compete(definition(&rival))?;
             }
-            if self.simulation.violation().is_some() || is_idle && self.dice.chance(0.2) {
+            if self.simulation.violation().is_some() || is_idle && self.rng.chance(0.2) {
                 break;
             }
         }
@@ -163,13 +163,10 @@ impl Trial {
     fn compete(&mut self, rival: Definition) -> Result<(), Violation> {
         if !rival.body.loops() {
             let plain = submission(format!("run-{}", self.simulation.runs().len()), rival, Purpose::Keep);
-            return self
-                .simulation
-                .submit(Submission { supersede: self.dice.chance(0.5), ..plain })
-                .map(drop);
+            return self.simulation.submit(Submission { supersede: self.rng.chance(0.5), ..plain }).map(drop);
         }
         let purpose =
-            *self.dice.pick(&[Purpose::Keep, Purpose::Keep, Purpose::Once, Purpose::Destroy]).unwrap();
+            *self.rng.pick(&[Purpose::Keep, Purpose::Keep, Purpose::Once, Purpose::Destroy]).unwrap();
         self.signals.insert("redefine");
         self.simulation.signal(0, Signal::Redefine(submission(String::new(), rival, purpose).into()));
         Ok(())
@@ -178,37 +175,37 @@ impl Trial {
     fn mishap(&mut self) {
         let (now, world) = (self.simulation.now(), &mut self.simulation.world);
         let instances: Vec<String> = world.instances("web").iter().map(|it| it.id.clone()).collect();
-        let id = *self.dice.pick(&MEMBERS).unwrap();
-        match self.dice.pick(&instances) {
-            _ if self.scenario.has_churn && self.dice.chance(0.15) => world.inventory.clear(),
+        let id = *self.rng.pick(&MEMBERS).unwrap();
+        match self.rng.pick(&instances) {
+            _ if self.scenario.has_churn && self.rng.chance(0.15) => world.inventory.clear(),
             _ if self.scenario.has_churn => match world.inventory.iter().position(|member| member.id == id) {
                 Some(index) => drop(world.inventory.remove(index)),
                 None => world.inventory.push(member(id)),
             },
-            Some(instance) if self.dice.chance(0.5) => {
+            Some(instance) if self.rng.chance(0.5) => {
                 world.vanish(instance, now);
                 self.has_vanished = true;
             }
-            instance => world.sicken(instance.map_or(id, String::as_str), false),
+            instance => world.make_unhealthy(instance.map_or(id, String::as_str), false),
         }
     }
 
     /// Sends any signal at all, and most often one that the run asks for.
     fn meddle(&mut self, run: RunNumber) {
-        let (status, dice) = (self.simulation.status(run), &mut self.dice);
-        let (wait, all) = (dice.pick(&status.waits), SignalTarget { all: true, ..SignalTarget::default() });
+        let (status, rng) = (self.simulation.status(run), &mut self.rng);
+        let (wait, all) = (rng.pick(&status.waits), SignalTarget { all: true, ..SignalTarget::default() });
         let answer = |verb, target| Signal::Answer { verb, target };
-        let (name, signal) = match dice.below(24) {
-            8.. if let Some(signal) = wait.and_then(remedy) => ("remedy", signal),
+        let (name, signal) = match rng.below(24) {
+            8.. if let Some(signal) = wait.and_then(suggested_fix) => ("remedy", signal),
             8.. if status.summary.state == State::Paused => ("unpause", Signal::Unpause),
             number => match number % 12 {
-                0 | 8 => ("cancel", Signal::Cancel { gently: dice.chance(0.3) }),
-                1 | 9 => ("rollback", Signal::Rollback { ignore_windows: dice.chance(0.5) }),
+                0 | 8 => ("cancel", Signal::Cancel { gently: rng.chance(0.3) }),
+                1 | 9 => ("rollback", Signal::Rollback { ignore_windows: rng.chance(0.5) }),
                 2 | 10 => ("pause", Signal::Pause),
-                3 | 11 => ("release", Signal::Release { target: all, forget: dice.chance(0.3) }),
+                3 | 11 => ("release", Signal::Release { target: all, forget: rng.chance(0.3) }),
                 4 => ("reject", answer(Verb::Reject, all)),
                 5 => {
-                    let member = dice.pick(&status.members).map(|member| member.id.clone());
+                    let member = rng.pick(&status.members).map(|member| member.id.clone());
                     ("skip a member", answer(Verb::Skip, SignalTarget { member, ..SignalTarget::default() }))
                 }
                 6 => (
@@ -226,12 +223,12 @@ impl Trial {
 
     /// Follows each wait's own advice until `is_over`. A member may only be given up if a person or the loss of
     /// an instance has made its step impossible, and a run only cancelled if another stands in its way.
-    fn attend(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
+    fn run_until(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
         let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
         let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
         let mut tries = BTreeMap::new();
         let mut answer = |wait: &Wait| {
-            let signal = remedy(wait)?;
+            let signal = suggested_fix(wait)?;
             let tried = tries.entry((wait.step.clone(), wait.member.clone())).or_insert(0);
             *tried += 1;
             let is_in_anothers_way =
@@ -244,8 +241,8 @@ impl Trial {
                 may_give_up && *tried > 2 && wait.member.is_some() && wait.fix.contains("retry");
             Some(if is_hopeless { Signal::Answer { verb: Verb::Skip, target } } else { signal })
         };
-        self.simulation.look_again();
-        if self.simulation.attend(PATIENCE, &mut answer, &|it| it.violation().is_some() || is_over(it)) {
+        self.simulation.recheck_runs();
+        if self.simulation.run_until(PATIENCE, &mut answer, &|it| it.violation().is_some() || is_over(it)) {
             return self.simulation.violation().cloned().map_or(Ok(()), Err);
         }
         let waits = self.simulation.runs().flat_map(|run| self.simulation.status(run).waits);
@@ -259,19 +256,19 @@ impl Trial {
         for run in self.simulation.runs() {
             self.simulation.signal(run, Signal::Cancel { gently: false });
         }
-        self.attend("a cancelled run does not end", &|it| it.runs().all(|run| it.has_ended(run)))
+        self.run_until("a cancelled run does not end", &|it| it.runs().all(|run| it.has_ended(run)))
     }
 
     fn calm(&mut self) -> Result<(), Violation> {
-        self.simulation.faults = Faults::default();
+        self.simulation.faults = FaultRates::default();
         self.simulation.world.heal();
         self.simulation.world.listings_empty_until = Time::default();
         if self.kind == Kind::Schedule {
             self.simulation.signal(0, Signal::Cancel { gently: false });
-            self.attend("a cancelled schedule does not end", &|it| it.has_ended(0))?;
+            self.run_until("a cancelled schedule does not end", &|it| it.has_ended(0))?;
         }
-        if self.dice.chance(0.75) {
-            self.attend("a run does not come to rest", &|it| it.runs().all(|run| it.is_at_rest(run)))?;
+        if self.rng.chance(0.75) {
+            self.run_until("a run does not come to rest", &|it| it.runs().all(|run| it.is_at_rest(run)))?;
         }
         self.cancel_all()?;
         for run in self.simulation.runs() {
@@ -279,7 +276,7 @@ impl Trial {
             for _ in 0..2 {
                 let target = SignalTarget { all: true, ..SignalTarget::default() };
                 self.simulation.signal(run, Signal::Release { target, forget: false });
-                self.attend("a release does not end", &|it| it.has_ended(run))?;
+                self.run_until("a release does not end", &|it| it.has_ended(run))?;
             }
         }
         let (end, notices) = (self.simulation.status(0).summary.state, &self.simulation.world.notices);
@@ -300,19 +297,19 @@ impl Trial {
 
     /// One more run of each definition must leave the world exactly as it says.
     fn count(&mut self) -> Result<(), Violation> {
-        let destroys = self.scenario.destroys || self.dice.chance(0.7);
+        let destroys = self.scenario.destroys || self.rng.chance(0.7);
         for text in self.scenario.first.clone() {
             let definition = definition(&text);
             let is_static = matches!(&definition.body, Body::NodeGroup(group) if group.cloud.is_none());
             let is_settled = |it: &Simulation| it.world.unsettled_nodes().next().is_none();
             if is_static {
                 let run = self.submit(definition, Purpose::Keep)?;
-                self.attend("the nodes are not all updated", &|it| it.is_at_rest(run) && is_settled(it))?;
+                self.run_until("the nodes are not all updated", &|it| it.is_at_rest(run) && is_settled(it))?;
             } else if definition.body.traits().owns_resources {
                 self.simulation.pass_time(Period::seconds(180));
                 let run =
                     self.submit(definition.clone(), if destroys { Purpose::Destroy } else { Purpose::Once })?;
-                self.attend("the last run does not end", &|it| it.has_ended(run))?;
+                self.run_until("the last run does not end", &|it| it.has_ended(run))?;
                 self.compare(&definition, destroys)?;
             } else if !is_settled(&self.simulation) {
                 return object(Check::Hold, "a node is left cordoned".into());

@@ -1,7 +1,7 @@
 //! A sync that has nothing to do costs nothing, however long that lasts.
 
 use rollbook_engine::Period;
-use rollbook_simulator::{Simulation, remedy};
+use rollbook_simulator::{Simulation, suggested_fix};
 use rollbook_workflows::run::Purpose;
 
 use crate::{
@@ -22,7 +22,7 @@ every: 1h
 fn an_idle_year_adds_nothing_to_the_history_or_to_a_restart() {
     let (sync, medium) = (definition(SYNC), Encoded::new(0));
     let mut simulation = Simulation::new(0, world(&sync), start());
-    simulation.stretches_polls = false;
+    simulation.backs_off = false;
     simulation.store_in(Box::new(medium.clone()));
     let run = simulation.submit(submission("dns".into(), sync, Purpose::Keep)).unwrap();
     let days = |days: u64| Period::seconds(days * 86_400);
@@ -36,7 +36,7 @@ fn an_idle_year_adds_nothing_to_the_history_or_to_a_restart() {
     simulation.pass_time(days(1));
     let (_, events_of_a_restart) = restart(&mut simulation);
     let bytes_of_a_restart = {
-        rollbook_simulator::Medium::read(&mut medium.clone(), run).unwrap();
+        rollbook_simulator::LogBackend::read(&mut medium.clone(), run).unwrap();
         medium.0.borrow().bytes_loaded
     };
     let (stored, work) = (medium.0.borrow().runs.clone(), simulation.work());
@@ -48,7 +48,11 @@ fn an_idle_year_adds_nothing_to_the_history_or_to_a_restart() {
 
     simulation.world.inventory.push(member("late"));
     assert!(
-        simulation.attend(1000, &mut remedy, &|it| it.world.entries("dns").iter().any(|it| it.id == "late"))
+        simulation.run_until(1000, &mut suggested_fix, &|it| it
+            .world
+            .entries("dns")
+            .iter()
+            .any(|it| it.id == "late"))
     );
     assert_eq!(simulation.violation(), None);
 }

@@ -12,7 +12,8 @@ use crate::harness::*;
 
 /// Checks every vector of a section, and names all that fail. Those in `differing` must exist.
 fn each_vector(section: &str, differing: &[&str], check: fn(&Value)) {
-    let vectors = fs::read_to_string(format!("{CHECKOUT}/workflows/src/kinds/infrakit/vectors.json")).unwrap();
+    let vectors =
+        fs::read_to_string(format!("{CHECKOUT}/workflows/src/kinds/infrakit/vectors.json")).unwrap();
     let vectors = serde_json::from_str::<Value>(&vectors).unwrap()[section].take();
     let names = column(&vectors, "name");
     assert!(differing.iter().all(|name| names.contains(name)));

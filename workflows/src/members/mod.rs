@@ -18,7 +18,7 @@ mod tree;
 
 use std::borrow::Cow;
 
-pub use self::source::Source;
+pub use self::source::{MemberOrigin, Source};
 pub(crate) use self::{
     builder::field_name,
     format::read,

@@ -51,7 +51,7 @@ pub(crate) use self::{
     plan::{Certainty, PlanError, Planner, name_at},
     report::{AddressedHold, Detail, Report, some_of, wait_id},
     scope::{Caller, Outputs, Rendered, Renderer, RunFacts, Scope, WorkQuery, WorkReply},
-    status::{BudgetStatus, Limits, Reversal},
+    status::{BudgetStatus, Limits},
     wording::{Describe, Description, moment, news},
 };
 pub use self::{
@@ -62,7 +62,8 @@ pub use self::{
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{
-        Hold, MemberStatus, Progress, RollbackPlan, State, Status, StepStatus, Summary, Verb, Wait, WindDown,
+        Activity, Hold, MemberStatus, Progress, Reversal, RollbackPlan, State, Status, StepStatus, Summary,
+        Verb, Wait, WindDown,
     },
     submission::{Purpose, Selection, Submission},
 };

@@ -19,13 +19,13 @@ mod tests;
 #[cfg(test)]
 pub(crate) use self::actions::{Http, Ssh};
 pub use self::{
-    actions::{Action, Pass},
+    actions::{Action, Call, Pass},
     definition::{OnUnknown, Step, Steps},
 };
 pub(crate) use self::{
     actions::{
-        ActionTraits, Approve, Call, Child, ClusterMemory, Gate, NodeContext, Perform, Start, field,
-        node_name, traits::Repeat,
+        ActionTraits, Approve, Child, ClusterMemory, Gate, NodeContext, Perform, Start, field, node_name,
+        traits::Repeat,
     },
     attempt::Attempt,
     dag::{Cycle, Dag},

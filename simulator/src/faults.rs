@@ -1,42 +1,43 @@
-//! The one source of chance, and what it can bring about.
+//! The seeded random number generator, and the faults that it injects.
 
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
-use rollbook_engine::Period;
+
+use crate::prelude::*;
 
 /// Random numbers that are the same for one seed on every machine.
-pub struct Dice(Xoshiro256PlusPlus);
+pub struct Rng(Xoshiro256PlusPlus);
 
-impl Dice {
-    /// Dice with this seed.
+impl Rng {
+    /// Creates a generator with this seed.
     pub fn new(seed: u64) -> Self {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    /// True with this probability.
+    /// Returns true with this probability.
     pub fn chance(&mut self, probability: f64) -> bool {
         probability > 0.0 && self.0.random::<f64>() < probability
     }
 
-    /// A number below `bound`, or 0 if there is none.
+    /// Returns a number below `bound`, or 0 if `bound` is 0.
     pub fn below(&mut self, bound: u64) -> u64 {
         self.0.random_range(0..bound.max(1))
     }
 
-    /// One of some items, if there are any.
+    /// Picks one of the items, if there are any.
     pub fn pick<'a, T>(&mut self, items: &'a [T]) -> Option<&'a T> {
         items.get(self.below(items.len() as u64) as usize)
     }
 
-    /// A period shorter than `longest`.
+    /// Returns a period shorter than `longest`.
     pub fn within(&mut self, longest: Period) -> Period {
         Period::millis(self.below(longest.as_millis()))
     }
 }
 
-/// How likely each kind of trouble is. By default there is none.
+/// The probability of each kind of fault. By default there are no faults.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Faults {
-    /// Before and after each append, and as each change begins and ends: a kill, a power cut or a Ctrl-C.
+pub struct FaultRates {
+    /// A kill, a power cut or a Ctrl-C. It is drawn before and after each append, and as each change begins and ends.
     pub crash: f64,
     /// An append gets no answer, and may have landed.
     pub store: f64,
@@ -50,14 +51,14 @@ pub struct Faults {
     pub delay: f64,
     /// A process starts without its run's secrets.
     pub missing_secret: f64,
-    /// Before a process's turn: the system clock is set forward or back.
+    /// The system clock is set forward or back before a process's turn.
     pub clock_step: f64,
 }
 
-impl Faults {
+impl FaultRates {
     /// A random mix. Leaving some kinds out lets runs get far enough for the others to matter.
-    pub fn drawn(dice: &mut Dice) -> Self {
-        let mut rate = |most: f64| most * [0.0, 0.3, 1.0][dice.below(3) as usize];
+    pub fn random(rng: &mut Rng) -> Self {
+        let mut rate = |most: f64| most * [0.0, 0.3, 1.0][rng.below(3) as usize];
         Self {
             crash: rate(0.04),
             store: rate(0.04),
@@ -71,14 +72,14 @@ impl Faults {
     }
 }
 
-/// Something that went wrong in a simulation, or that came of that.
+/// A fault that was injected, or a consequence of one. A simulation counts each.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     /// A process was killed. Its commands lived on.
     Kill,
     /// The host went down, with its processes, its commands and their results.
     PowerCut,
-    /// A process was asked to leave.
+    /// A process was asked to exit, as by Ctrl-C.
     Leave,
     /// A crash came between deciding and the append.
     CrashBeforeAppend,

@@ -1,18 +1,13 @@
 //! An operator's requests.
 
-use std::path::Path;
-
-use chrono::Utc;
-use rollbook_engine::internal::unread_signals;
 use rollbook_engine::{
-    Actor, Workflow,
-    runtime::{self, Delivery, Reader},
+    internal::unread_signals,
+    runtime::{self, Delivery},
 };
-use rollbook_storage::{RunId, RunInfo};
-use rollbook_workflows::run::{LockMemo, RollbackPlan, Run, Signal, SignalTarget, State, Summary, Verb};
+use rollbook_workflows::run::{LockMemo, SignalTarget};
 
-use super::{Book, Order, RollbackQuery, Steered, real_folder};
-use crate::error::Error;
+use super::real_folder;
+use crate::prelude::*;
 
 /// What an operator can do to a run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +33,7 @@ impl Action {
         }
     }
 
-    /// The fields of an [`Order`] that mean something to it.
+    /// The fields of an [`Order`] that this action reads.
     pub fn fields(self) -> &'static [&'static str] {
         match self {
             Self::Pause | Self::Cancel => &["reason"],
@@ -50,39 +45,38 @@ impl Action {
     }
 }
 
-impl Book {
+impl Service {
     /// Records what `who` asks of a run.
-    pub async fn steer(
+    pub async fn control(
         &self,
         run: &str,
         action: Action,
         order: Order,
         who: String,
-    ) -> Result<Steered, Error> {
+    ) -> Result<Receipt, Error> {
         let Order { reason, wait, member, step, all, forget, ignore_windows, folder } = order;
         let folder = folder.map(|folder| real_folder(Path::new(&folder))).transpose()?;
         let (info, by) = (self.find(run).await?, Actor::new(who, reason));
         if action == Action::Resume
             && folder.is_none()
-            && let Some(steered) = merely_undriven(&info)
+            && let Some(receipt) = receipt_if_undriven(&info)
         {
-            return Ok(steered);
+            return Ok(receipt);
         }
         let reader = self.read(&info.id).await?;
         let target = SignalTarget { waits: Vec::from_iter(wait), member, step, all };
         let signal = match action {
-            Action::Resume => return Ok(steered(self.resume(info, reader, folder, by).await?)),
+            Action::Resume => return Ok(receipt(self.resume(info, reader, folder, by).await?)),
             Action::Pause => Signal::Pause,
             Action::Cancel => Signal::Cancel { gently: false },
             Action::Rollback => {
-                let plan = reader.core().state().rollback_plan();
-                self.vet_rollback(&info.id, &plan).await?;
+                self.validate_rollback(&info.id, &reader.core().state().rollback_plan()).await?;
                 Signal::Rollback { ignore_windows }
             }
             Action::Release => Signal::Release { target, forget },
             Action::Answer(verb) => Signal::Answer { verb, target },
         };
-        Ok(steered(self.signal(reader, signal, by).await?))
+        Ok(receipt(self.signal(reader, signal, by).await?))
     }
 
     async fn resume(
@@ -93,8 +87,8 @@ impl Book {
         by: Actor,
     ) -> Result<Delivery<Run>, Error> {
         let mut delivery = Delivery { reader, driver: info.driver, unread: false };
-        if let Some(folder) =
-            folder.filter(|folder| *folder != delivery.reader.core().state().latest().folder)
+        if let Some(folder) = folder
+            && folder != delivery.reader.core().state().latest().folder
         {
             delivery = self.signal(delivery.reader, Signal::Move { folder }, by.clone()).await?;
         }
@@ -102,7 +96,7 @@ impl Book {
         let is_about_to_pause =
             unread.iter().any(|(_, signal)| matches!(signal, Signal::Pause | Signal::Imported));
         let run = delivery.reader.core().state();
-        // A driver that stays looks again for what the run lacks only when a signal comes.
+        // A driver that stays checks again for what the run lacks only when a signal comes.
         if run.is_paused()
             || is_about_to_pause
             || run.lacking().is_some() && delivery.driver.is_some() && !info.finished
@@ -128,7 +122,7 @@ impl Book {
     pub async fn rollback_plan(&self, run: &str, query: &RollbackQuery) -> Result<RollbackPlan, Error> {
         let reader = self.read(&self.find(run).await?.id).await?;
         let plan = reader.core().state().rollback_plan();
-        self.vet_rollback(reader.run(), &plan).await?;
+        self.validate_rollback(reader.run(), &plan).await?;
         if query.vet {
             let signal = Signal::Rollback { ignore_windows: query.ignore_windows };
             reader.core().state().admit(&signal, Utc::now())?;
@@ -136,8 +130,8 @@ impl Book {
         Ok(plan)
     }
 
-    /// It is refused once a later run has changed one of the fleets.
-    async fn vet_rollback(&self, run: &RunId, plan: &RollbackPlan) -> Result<(), Error> {
+    /// Refuses a rollback if a later run has changed one of the fleets.
+    async fn validate_rollback(&self, run: &RunId, plan: &RollbackPlan) -> Result<(), Error> {
         for fleet in &plan.fleets {
             let memo = LockMemo::read(runtime::memo(&*self.store, fleet).await?.as_deref());
             if let Some(reason) = memo.forbids_rollback(fleet, &run.0) {
@@ -148,22 +142,20 @@ impl Book {
     }
 }
 
-/// A run that needs nothing but a driver. Whoever takes it up reads it, and a large one is slow to read twice.
-fn merely_undriven(info: &RunInfo) -> Option<Steered> {
+/// The receipt for a run that only needs a driver. It is made from the summary, since the driver will load the run
+/// anyway and a large run is slow to load twice.
+fn receipt_if_undriven(info: &RunInfo) -> Option<Receipt> {
     let Summary { kind, state, .. } = runtime::summary::<Run>(info).ok()?;
-    (state == State::Running && info.driver.is_none()).then(|| Steered {
-        id: info.id.clone(),
-        kind,
-        state: State::Interrupted,
-        driver: None,
-        finished: false,
-        unread: false,
-    })
+    if state != State::Running || info.driver.is_some() {
+        return None;
+    }
+    let (id, state) = (info.id.clone(), State::Interrupted);
+    Some(Receipt { id, kind, state, driver: None, finished: false, unread: false })
 }
 
-fn steered(Delivery { reader, driver, unread }: Delivery<Run>) -> Steered {
+fn receipt(Delivery { reader, driver, unread }: Delivery<Run>) -> Receipt {
     let core = reader.core();
     let Summary { kind, state, .. } = core.state().summary(core.activity());
     let state = state.given(driver.is_some());
-    Steered { id: reader.run().clone(), kind, state, driver, finished: core.state().is_finished(), unread }
+    Receipt { id: reader.run().clone(), kind, state, driver, finished: core.state().is_finished(), unread }
 }

@@ -1,17 +1,9 @@
 //! `store check` and `store prune`.
 
-use std::path::Path;
+use super::Invocation;
+use crate::{operations, prelude::*, terminal};
 
-use rollbook_engine::Period;
-
-use super::Call;
-use crate::{
-    error::{Error, Exit},
-    operations::{self, Location},
-    terminal,
-};
-
-impl Call {
+impl Invocation {
     pub(super) async fn check(&self, salvage: Option<&Path>) -> Result<Exit, Error> {
         let folder = match self.existing_location()? {
             Location::Folder(folder) => Some(folder),
@@ -28,7 +20,7 @@ impl Call {
     }
 
     pub(super) async fn prune(&self, age: Period, dry_run: bool) -> Result<(), Error> {
-        let pruning = self.book().await?.prune(age, dry_run).await?;
+        let pruning = self.service().await?.prune(age, dry_run).await?;
         self.printer.print(&pruning, || terminal::store::pruning(&pruning, age))
     }
 }
