@@ -194,7 +194,7 @@ impl Invocation {
 fn exit_of(LastSeen { status, is_finished, .. }: &LastSeen, interrupted: Option<Exit>) -> Exit {
     match status.summary.state {
         _ if !is_finished => interrupted.unwrap_or(Exit::Waiting),
-        State::Succeeded if status.is_blemished() => Exit::Incomplete,
+        State::Succeeded if status.needs_attention() => Exit::Incomplete,
         State::Succeeded => Exit::Success,
         _ => Exit::Failure,
     }

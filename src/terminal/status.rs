@@ -45,7 +45,7 @@ pub fn list(runs: &[RunSummary], now: Time) -> String {
 fn headline(status: &Status) -> String {
     let state = console::style(status.summary.state).bold();
     let state = match status.summary.state {
-        State::Succeeded if !status.is_blemished() => state.green(),
+        State::Succeeded if !status.needs_attention() => state.green(),
         State::Failed | State::Cancelled | State::RolledBack => state.red(),
         State::Running | State::Pending => state,
         _ => state.yellow(),

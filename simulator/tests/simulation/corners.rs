@@ -206,7 +206,7 @@ fn a_terminated_node_uses_up_the_budget_in_the_next_attempt_of_its_rollout() {
     MEMBERS.iter().for_each(|id| script.simulation.world.add_node(id, None));
     script.until("step_expired");
     script.ends(State::Succeeded);
-    assert!(!script.simulation.status(script.run).is_blemished());
+    assert!(!script.simulation.status(script.run).needs_attention());
 }
 
 const NODES: &str =

@@ -78,7 +78,7 @@ async fn assert_refuses_writes(store: &Embedded, dir: &Path) {
         store.write_cells(Vec::new()).await.unwrap_err(),
         store.save_snapshot(&run, Snapshot { seq: 1, state: bytes("state") }).await.unwrap_err(),
         store.prune(&[run]).await.unwrap_err(),
-        internal::repair(&store).await.unwrap_err(),
+        internal::repair(store).await.unwrap_err(),
     ];
     let words = format!("the store in {} is read-only", dir.canonicalize().unwrap().display());
     for error in errors {

@@ -58,12 +58,12 @@ pub struct WrittenTerminateEc2 {
 }
 
 pub fn access(place: Place, region: &Option<Text>, profile: &Option<Text>) -> Result<Access, Problem> {
-    let region = optional(region, |text| place.filled(text))?;
+    let region = optional(region, |text| place.non_empty(text))?;
     if let Some(region) = region.as_ref().filter(|region| !Access::is_region(region)) {
         let problem = region.span.problem(format!("`{region}` is not the name of a region"));
         return Err(problem.suggest("write one such as `eu-west-1`"));
     }
-    let profile = optional(profile, |text| Ok(place.filled(text)?.value))?;
+    let profile = optional(profile, |text| Ok(place.non_empty(text)?.value))?;
     Ok(Access { region: region.map(|text| text.value), profile })
 }
 
@@ -76,7 +76,7 @@ pub fn elb(place: Place, written: &Short<WrittenElb>) -> Result<Backend, Problem
         Short::Text(name) => (name, &None, Access::default()),
         Short::Map(map) => (&map.target_group, &map.port, access(place, &map.region, &map.profile)?),
     };
-    let name = place.filled(name)?;
+    let name = place.non_empty(name)?;
     match name.split(':').collect::<Vec<_>>()[..] {
         [_] => {}
         ["arn", _, "elasticloadbalancing", region, _, resource] if resource.starts_with("targetgroup/") => {
@@ -98,7 +98,7 @@ pub fn source(place: Place, written: &Spanned<WrittenInstances>) -> Result<Sourc
     let mut filters = BTreeMap::new();
     add_filters(place, "tag:", &written.tags, &mut filters)?;
     add_filters(place, "", &written.filters, &mut filters)?;
-    let scaling_group = optional(&written.scaling_group, |text| Ok(place.filled(text)?.value))?;
+    let scaling_group = optional(&written.scaling_group, |text| Ok(place.non_empty(text)?.value))?;
     if filters.is_empty() && scaling_group.is_none() {
         let problem = written.span.problem("this would select every instance in the region");
         return Err(problem.suggest("add `tags`, `filters` or `scaling_group`"));
@@ -114,7 +114,7 @@ fn add_filters(
     filters: &mut BTreeMap<String, Vec<String>>,
 ) -> Result<(), Problem> {
     for (name, values) in written.iter().flat_map(|named| &named.0) {
-        let values = values.as_slice().iter().map(|text| Ok(place.filled(text)?.value));
+        let values = values.as_slice().iter().map(|text| Ok(place.non_empty(text)?.value));
         let values = values.collect::<Result<Vec<_>, Problem>>()?;
         if values.is_empty() {
             return Err(name.span.problem(format!("`{name}` has no value")).suggest("give it at least one"));

@@ -198,7 +198,7 @@ pub(crate) trait Inspect: Kind {
 pub(crate) struct KindSummary {
     pub progress: Progress,
     /// How many members have failed, and how many were skipped, if the kind keeps count as it goes.
-    pub setbacks: Option<(usize, usize)>,
+    pub failed_and_skipped: Option<(usize, usize)>,
     /// The state that another system would give it.
     pub provisioning: Option<InstanceGroupState>,
 }

@@ -45,7 +45,7 @@ pub fn source(
     control_plane: &Option<Text>,
 ) -> Result<Nodes, Problem> {
     Ok(Nodes {
-        context: optional(context, |text| Ok(place.filled(text)?.value))?,
+        context: optional(context, |text| Ok(place.non_empty(text)?.value))?,
         selector: optional(&selector, |text| Ok(place.fixed(text)?.value))?.unwrap_or_default(),
         control_plane: optional(control_plane, |text| place.flag(text))?.unwrap_or(false),
         ..Nodes::default()
@@ -76,7 +76,7 @@ pub fn action(
         refuse("cordon", Some(written.span), "`empty_dir`, `unowned` and `unreachable` go with `drain`")?;
     }
     Ok(NodeCall {
-        context: optional(&options.context, |text| Ok(place.filled(text)?.value))?,
+        context: optional(&options.context, |text| Ok(place.non_empty(text)?.value))?,
         node: optional(&node, |text| place.visible().template(text))?,
         verb: if is_drain { NodeVerb::Drain(policy) } else { NodeVerb::Cordon },
     })
@@ -89,7 +89,7 @@ pub fn policy(
     unreachable: &Option<WrittenUnreachable>,
 ) -> Result<DrainPolicy, Problem> {
     let namespaces = |written: &Option<Several>| {
-        let names = written.iter().flat_map(Several::as_slice).map(|text| place.filled(text));
+        let names = written.iter().flat_map(Several::as_slice).map(|text| place.non_empty(text));
         let names = names.collect::<Result<Vec<_>, _>>()?;
         Ok::<_, Problem>(match (written, names.first().and_then(|name| truth_of(name))) {
             (Some(Several::Text(_)), Some(true)) => Namespaces::All,

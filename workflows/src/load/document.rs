@@ -17,7 +17,11 @@ use crate::{
 
 pub type WrittenParams = Spanned<Named<Option<Text>>>;
 
-pub fn lower(library: &mut Library, document: &Document, includer: Includer) -> Result<Definition, Problem> {
+pub fn load_document(
+    library: &mut Library,
+    document: &Document,
+    includer: Includer,
+) -> Result<Definition, Problem> {
     let node = &document.node;
     if infrakit::is_infrakit(node) {
         return infrakit::load_document(library, document, &includer);

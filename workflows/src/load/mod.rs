@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::error::Error;
 pub(crate) use self::{
-    document::{WrittenParams, assemble, lower},
+    document::{WrittenParams, assemble, load_document},
     includer::Includer,
     library::{Document, Library},
     notify::WrittenReceivers,
@@ -75,11 +75,11 @@ pub fn load_with_naming(
     files: &dyn Files,
 ) -> Result<(Definition, Naming), Error> {
     let _budget = WorkBudget::open(DEFINITION_TEMPLATE_WORK);
-    let mut library = Library::new(files, lower);
+    let mut library = Library::new(files, load_document);
     let main = library.open(file, with)?;
     let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
     let naming = if is_named { Naming::Given } else { Naming::AfterFile };
-    let loaded = lower(&mut library, &main, Includer::User(set));
+    let loaded = load_document(&mut library, &main, Includer::User(set));
     let checked = loaded.and_then(|definition| library.refuse_unused().map(|()| (definition, naming)));
     checked.map_err(|problem| library.explain(problem))
 }

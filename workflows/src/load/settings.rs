@@ -30,6 +30,6 @@ impl Settings {
     }
 
     pub fn period(&self, place: Place, name: &str, default: Period) -> Result<Period, Problem> {
-        self.0.get(name).map_or(Ok(default), |text| place.lasting(text))
+        self.0.get(name).map_or(Ok(default), |text| place.positive_period(text))
     }
 }

@@ -78,7 +78,7 @@ pub fn describe_range(range: &RangeInclusive<u32>) -> String {
 
 impl Place<'_> {
     /// Text that is not blank.
-    pub fn filled(&self, text: &Text) -> Result<Text, Problem> {
+    pub fn non_empty(&self, text: &Text) -> Result<Text, Problem> {
         let blank = || text.span.problem("this is empty").suggest("give it a value");
         Some(self.fixed(text)?).filter(|text| !text.trim().is_empty()).ok_or_else(blank)
     }
@@ -97,7 +97,7 @@ impl Place<'_> {
     }
 
     /// A period that is longer than zero.
-    pub fn lasting(&self, text: &Text) -> Result<Period, Problem> {
+    pub fn positive_period(&self, text: &Text) -> Result<Period, Problem> {
         let fix = "write a longer one, or leave it out for the default";
         let zero = || text.span.problem("this duration cannot be zero").suggest(fix);
         Some(self.period(text)?).filter(|period| period.as_millis() > 0).ok_or_else(zero)

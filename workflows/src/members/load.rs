@@ -56,7 +56,7 @@ enum Origin<'a> {
 }
 
 /// Loads the value of `members`.
-pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
+pub fn load(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
     let listing: WrittenListing = match &node.content {
         Content::Map(_) => node.read()?,
         Content::List(_) => {
@@ -91,7 +91,7 @@ pub fn lower(library: &mut Library, place: Place, node: &Node) -> Result<Source,
     if run.is_none() && http.is_none() {
         refuse("timeout", span_of(timeout), "it goes with `run` or `http`")?;
     }
-    let timeout = optional(timeout, |text| place.lasting(text))?;
+    let timeout = optional(timeout, |text| place.positive_period(text))?;
     let shape = shape(place, &listing)?;
     match one_of("source", node.span, choices)? {
         Origin::File(text) => {

@@ -23,7 +23,7 @@ pub(crate) use self::{
     builder::field_name,
     format::read,
     host::{NumericHost, check_host},
-    load::{WrittenMembers, lower, reread},
+    load::{WrittenMembers, load, reread},
     memory::member_bytes,
     source::LISTING_TIMEOUT,
 };

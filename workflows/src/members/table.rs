@@ -67,7 +67,7 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
     let id_field = id_field.ok_or_else(|| shape.no_id(span, columns[..named].iter().map(String::as_str)))?;
     let id_column = columns.iter().position(|column| *column == id_field).unwrap_or_default();
     // Merged cells leave gaps in a row of group headings.
-    let has_gaps = rows.filled() < written;
+    let has_gaps = rows.non_empty() < written;
     let has_numbers =
         rows.cells.iter().flat_map(|cell| cell.split(['-', '.'])).any(|it| it.parse::<u64>().is_ok());
     let mut builder = ListBuilder::new(source);
@@ -100,11 +100,11 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
         if fields == headings {
             return Err(span.problem("this row repeats the header").suggest("remove it"));
         }
-        if builder.members.is_empty() && has_gaps && rows.filled() > 1 && non_member::is_heading(id) {
+        if builder.members.is_empty() && has_gaps && rows.non_empty() > 1 && non_member::is_heading(id) {
             let problem = span.problem("this looks like a second row of headings, not like a member");
             return Err(problem.suggest("keep one row of headings, with a name for every column"));
         }
-        footer = if named > 1 && rows.filled() == 1 { Some(span) } else { None };
+        footer = if named > 1 && rows.non_empty() == 1 { Some(span) } else { None };
         builder.push_record(&id_field, fields, span)?;
     }
     if let (Some(span), Some((last, others))) = (footer, builder.members.split_last())
@@ -121,7 +121,7 @@ pub fn read(source: &SourceText, first: &str, shape: &Shape) -> Result<Vec<Membe
                 !builder.members.is_empty()
                     && (above.cells.len() > 1 || non_member::is_prose_among(above.cell(0), &builder.members))
             }
-            id => above.filled() < named.max(2) && non_member::is_prose_among(id, &builder.members),
+            id => above.non_empty() < named.max(2) && non_member::is_prose_among(id, &builder.members),
         };
         // A supposed header that holds numbers is more likely a member, so the rows above it cannot be skipped.
         if !is_title || has_numbers {
@@ -153,7 +153,7 @@ impl<'a> Rows<'a> {
         self.cells.get(index).unwrap_or_default().trim()
     }
 
-    fn filled(&self) -> usize {
+    fn non_empty(&self) -> usize {
         self.cells.iter().filter(|cell| !cell.trim().is_empty()).count()
     }
 

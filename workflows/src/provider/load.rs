@@ -99,7 +99,7 @@ pub struct WrittenPlugin {
 }
 
 /// Loads the value of `provider` or `target`.
-pub fn lower(
+pub fn load(
     library: &mut Library,
     place: Place,
     node: &Node,
@@ -226,7 +226,7 @@ fn build(
         folder: folder.to_string_lossy().into_owned(),
         settle: optional(settle, |text| place.period(text))?.unwrap_or(default.settle),
         is_known_to_lag: settle.is_some(),
-        timeout: optional(timeout, |text| place.lasting(text))?.unwrap_or(default.timeout),
+        timeout: optional(timeout, |text| place.positive_period(text))?.unwrap_or(default.timeout),
         retry: optional(retry, |retry| steps::retry(place, retry, RETRY))?.unwrap_or(RETRY),
         deduplicates: optional(deduplicates, |text| place.flag(text))?.unwrap_or(default.deduplicates),
         backend: default.backend,
@@ -256,7 +256,7 @@ fn process(place: Place, written: &Short<WrittenProcess>) -> Result<Backend, Pro
 }
 
 fn haproxy(place: Place, written: &WrittenHaproxy) -> Result<Backend, Problem> {
-    let backend = place.filled(&written.backend)?;
+    let backend = place.non_empty(&written.backend)?;
     if !backend.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) {
         let problem = backend.span.problem(format!("`{backend}` is not the name of an HAProxy backend"));
         return Err(problem.suggest("use letters, digits, `-`, `_`, `.` and `:`"));
@@ -267,7 +267,7 @@ fn haproxy(place: Place, written: &WrittenHaproxy) -> Result<Backend, Problem> {
         return Err(problem.suggest("write the options on one line, with spaces between them"));
     }
     Ok(Backend::Haproxy {
-        socket: place.filled(&written.socket)?.value,
+        socket: place.non_empty(&written.socket)?.value,
         backend: backend.value,
         options: options.as_deref().unwrap_or(HAPROXY_OPTIONS).trim().to_owned(),
     })

@@ -8,7 +8,7 @@ impl Limits {
         let budget = &spec.def.budget;
         let max_surge = spec.max_surge.ceil(size);
         let max_unavailable = budget.max_unavailable.floor(size).max(usize::from(max_surge == 0));
-        let is_budgeted = matches!(spec.route, Strategy::Update | Strategy::Replace);
+        let is_budgeted = matches!(spec.strategy, Strategy::Update | Strategy::Replace);
         let affordable = if is_budgeted { max_unavailable + max_surge } else { usize::MAX };
         Self {
             max_unavailable,
@@ -42,8 +42,8 @@ impl Limits {
     /// The member to take next. A canary that is updated in place must be healthy, or its result would prove nothing.
     pub(super) fn next(self, queue: &MemberQueue) -> Option<&MemberState> {
         let is_canary =
-            |member: &&MemberState| member.route == Strategy::Update && self.is_in_canary(&queue.counts);
-        queue.healthy_in_queue().next().filter(is_canary).or_else(|| queue.line().next())
+            |member: &&MemberState| member.strategy == Strategy::Update && self.is_in_canary(&queue.counts);
+        queue.healthy_in_queue().next().filter(is_canary).or_else(|| queue.waiting().next())
     }
 
     /// The strategy with which the budget lets a member be taken now, if there is one.
@@ -54,13 +54,13 @@ impl Limits {
     pub(super) fn afford(self, counts: &MemberCounts, member: &MemberState) -> Option<Strategy> {
         let others_down = if member.is_already_down() { 0 } else { counts.already_down };
         let cost = counts.taken + counts.lost + others_down;
-        match member.route {
+        match member.strategy {
             Strategy::Replace | Strategy::Surge if counts.surging < self.max_surge => Some(Strategy::Surge),
             Strategy::Replace | Strategy::Swap if cost < self.max_unavailable => Some(Strategy::Swap),
-            Strategy::Update | Strategy::Spare if cost < self.max_unavailable.max(1) => Some(member.route),
+            Strategy::Update | Strategy::Spare if cost < self.max_unavailable.max(1) => Some(member.strategy),
             // A member to remove is surplus, but only while the members that stay are healthy.
-            Strategy::Remove if others_down < self.max_unavailable.max(1) => Some(member.route),
-            Strategy::Add | Strategy::Label => Some(member.route),
+            Strategy::Remove if others_down < self.max_unavailable.max(1) => Some(member.strategy),
+            Strategy::Add | Strategy::Label => Some(member.strategy),
             _ => None,
         }
     }

@@ -90,8 +90,8 @@ impl Strategy {
 #[serde(rename_all = "snake_case")]
 pub enum MemberEvent {
     Started {
-        #[serde(default, skip_serializing_if = "Strategy::is_update")]
-        route: Strategy,
+        #[serde(rename = "route", default, skip_serializing_if = "Strategy::is_update")]
+        strategy: Strategy,
     },
     /// Nothing had been done to the member yet, so it is queued again.
     Returned {},
@@ -121,7 +121,7 @@ pub enum MemberEvent {
 impl Describe for MemberEvent {
     fn describe(&self) -> Description {
         news(match self {
-            Self::Started { route } => match route {
+            Self::Started { strategy } => match strategy {
                 Strategy::Add => "is being added",
                 Strategy::Remove => "is being removed",
                 Strategy::Surge => "is being replaced, its successor first",

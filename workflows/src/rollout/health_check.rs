@@ -65,7 +65,7 @@ impl HealthCheck {
     }
 
     pub fn is_fresh(&self, spec: RolloutSpec, run: &RunFacts) -> bool {
-        let is_needed = spec.health.is_some() && spec.route.takes_member_down();
+        let is_needed = spec.health.is_some() && spec.strategy.takes_member_down();
         !is_needed || self.last.is_some_and(|last| last.is_fresh(run))
     }
 

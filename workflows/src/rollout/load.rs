@@ -36,7 +36,7 @@ pub fn rollout(
     let budget = budget(place, fleet, written.budget.as_ref().unwrap_or(&WrittenBudget::default()))?;
     let windows = optional(written.windows, |written| windows(place, written))?.unwrap_or_default();
     let around = optional(written.around, |steps| {
-        UncheckedSteps::lower(library, place, steps.node(node), reserved)?.finish(&mut Steps::default())
+        UncheckedSteps::load(library, place, steps.node(node), reserved)?.finish(&mut Steps::default())
     })?;
     let fleet = fleet_name.unwrap_or_else(|| name.to_owned());
     Ok(RolloutSettings { fleet, budget, windows, around: around.unwrap_or_default() })

@@ -54,7 +54,7 @@ pub struct RolloutSpec<'a> {
     /// The gate whose poll tells whether a member is up.
     pub health: Option<&'a Gate>,
     /// What is done with the members.
-    pub route: Strategy,
+    pub strategy: Strategy,
     /// Members that may exist beyond the fleet's size.
     pub max_surge: Count,
     /// Members that may be under way at once, whatever the budget allows.
@@ -67,7 +67,7 @@ pub struct RolloutSpec<'a> {
 
 /// The steps that a member goes through, for each strategy.
 pub trait MemberSteps {
-    fn steps(&self, route: Strategy) -> &Steps;
+    fn steps(&self, strategy: Strategy) -> &Steps;
 }
 
 impl MemberSteps for Steps {
@@ -83,7 +83,7 @@ impl<'a> RolloutSpec<'a> {
             def,
             steps,
             health,
-            route: Strategy::Update,
+            strategy: Strategy::Update,
             max_surge: Count::Number(0),
             max_parallel: usize::MAX,
             has_canary: true,
@@ -91,13 +91,13 @@ impl<'a> RolloutSpec<'a> {
         }
     }
 
-    pub fn steps(self, route: Strategy) -> &'a Steps {
-        self.steps.steps(route)
+    pub fn steps(self, strategy: Strategy) -> &'a Steps {
+        self.steps.steps(strategy)
     }
 
     /// A rollout that takes no member down waits for no window.
     fn windows(self) -> &'a [Window] {
-        if self.route.takes_member_down() { &self.def.windows } else { &[] }
+        if self.strategy.takes_member_down() { &self.def.windows } else { &[] }
     }
 }
 
@@ -217,7 +217,7 @@ impl Rollout {
         let is_rejected = self.canary == Canary::Rejected;
         let own = StatusFlags {
             busy: self.window.is_some(),
-            waiting: matches!(self.canary, Canary::Asked { .. }) && self.queue.line().len() > 0,
+            waiting: matches!(self.canary, Canary::Asked { .. }) && self.queue.waiting().len() > 0,
             failing: is_rejected,
             rejected: is_rejected,
             ..StatusFlags::default()
@@ -248,14 +248,15 @@ impl Rollout {
     /// Whether every member has had its turn, with no failure left to answer.
     fn is_over(&self) -> bool {
         let counts = &self.queue.counts;
-        self.queue.line().len() + counts.running + counts.resumable == 0 && !self.queue.status_flags().failing
+        self.queue.waiting().len() + counts.running + counts.resumable == 0
+            && !self.queue.status_flags().failing
     }
 
     pub fn is_done(&self) -> bool {
         self.is_over()
             && self.status_flags().is_idle()
             && self.around.is_clean()
-            && (!self.is_undoing() || self.around.is_through())
+            && (!self.is_undoing() || self.around.is_complete())
     }
 
     pub fn progress(&self) -> Progress {
@@ -270,7 +271,7 @@ impl Rollout {
             spec.steps(Strategy::Update).iter().any(|step| step.undo.is_some() || step.child().is_some());
         let is_taken = |member: &&MemberState| {
             let has_undo =
-                member.graph.as_ref().is_some_and(|graph| graph.is_undoable(spec.steps(member.route)));
+                member.graph.as_ref().is_some_and(|graph| graph.is_undoable(spec.steps(member.strategy)));
             let is_unfit = member.state == State::Failed && member.flags.verdict != Verdict::Fit;
             !member.flags.is_skipped
                 && (has_undo || can_repair && (is_unfit || member.status_flags().holding))
@@ -298,7 +299,7 @@ impl Rollout {
         listing: impl Fn() -> Precondition,
     ) -> Option<Decision> {
         let around = &spec.def.around;
-        let is_around_held = self.around.is_through() && !self.around.has_lifted(around);
+        let is_around_held = self.around.is_complete() && !self.around.has_lifted(around);
         let member_directive = if directive.is_winding_up() || !self.is_over() {
             directive
         } else if self.is_undoing() {
@@ -331,8 +332,8 @@ impl Rollout {
         }
         let (is_anyone_next, is_observing) = match self.turn(spec, scope, may_go, is_open, listing) {
             Turn::Decided(decision) => return Some(*decision),
-            Turn::Take(member, route) if is_around_held => {
-                return Some(member.address(Decision::record(MemberEvent::Started { route })));
+            Turn::Take(member, strategy) if is_around_held => {
+                return Some(member.address(Decision::record(MemberEvent::Started { strategy })));
             }
             Turn::Take(..) => (true, false),
             Turn::Observing => (false, true),
@@ -340,7 +341,7 @@ impl Rollout {
         };
 
         let is_needed = is_anyone_next || may_go && self.queue.counts.resumable > 0;
-        if is_needed && self.around.is_through() && self.around.status_flags().is_idle() && !is_around_held {
+        if is_needed && self.around.is_complete() && self.around.status_flags().is_idle() && !is_around_held {
             let redo = self.around.retakes(around, |_| true);
             return Some(at_around(Decision::record(GraphEvent::Retaking { redo })));
         }
@@ -380,7 +381,7 @@ impl Rollout {
             Some(_) if is_idle && !self.around.status_flags().busy => {
                 return Some(at_around(self.around.plan_undo(&spec.def.around, false, None)));
             }
-            _ if self.around.is_through() => directive,
+            _ if self.around.is_complete() => directive,
             _ => directive.at_most(StopMode::FinishCommands),
         };
         self.decide_around(spec, scope, if is_idle { directive } else { directive.with(HoldPolicy::Keep) })
@@ -423,7 +424,7 @@ impl Rollout {
             return Turn::Nobody;
         }
         if spec.def.budget.approve_after_canary && limits.canary > 0 && !limits.is_in_canary(counts) {
-            let remaining = self.queue.line().len();
+            let remaining = self.queue.waiting().len();
             match self.canary {
                 Canary::Approved => {}
                 Canary::Asked { remaining: asked, .. } if asked == remaining => return Turn::Nobody,
@@ -450,13 +451,13 @@ impl Rollout {
         match (limits.afford(counts, member), self.health_check.stage) {
             (None, HealthCheckStage::Idle) if !is_under_way => act(HealthCheck::block(counts.seen_down > 0)),
             (None, _) if !is_under_way => Turn::Nobody,
-            (Some(route), HealthCheckStage::Idle) if is_its_wave => Turn::Take(member, route),
+            (Some(strategy), HealthCheckStage::Idle) if is_its_wave => Turn::Take(member, strategy),
             _ => unblock(),
         }
     }
 
     /// The polls of a health check.
-    pub fn survey_work(&self, spec: RolloutSpec, renderer: Renderer) -> Work {
+    pub fn health_check_work(&self, spec: RolloutSpec, renderer: Renderer) -> Work {
         self.health_check.work(&self.queue, spec, renderer)
     }
 
@@ -497,9 +498,9 @@ impl Rollout {
         match at {
             [Segment::Member(id)] => member(id)?.consult_assessment(spec, inner, query),
             [Segment::Member(id), rest @ ..] => {
-                let MemberState { member, graph, route, .. } = member(id)?;
+                let MemberState { member, graph, strategy, .. } = member(id)?;
                 graph.as_ref()?.consult(
-                    spec.steps(*route),
+                    spec.steps(*strategy),
                     Scope { member: Some(member), ..inner },
                     rest,
                     query,
@@ -510,7 +511,7 @@ impl Rollout {
                 Some(WorkReply::Conclusion(Conclusion::Event(WindowEvent::Passed {}.into())))
             }
             _ => {
-                let work = |renderer: Renderer| Ok(self.survey_work(spec, renderer));
+                let work = |renderer: Renderer| Ok(self.health_check_work(spec, renderer));
                 query.reply(inner, work, |ending| self.health_check.conclude(&self.queue, ending))
             }
         }

@@ -23,7 +23,7 @@ use crate::{limits::PARALLEL_STEPS, prelude::*};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MemberState {
     pub member: Member,
-    pub route: Strategy,
+    pub strategy: Strategy,
     pub state: State,
     /// The event that gave the member that state.
     pub since: Stamp,
@@ -85,7 +85,7 @@ impl MemberState {
     pub fn new(member: Member, rank: usize, wave: Wave, since: Stamp) -> Self {
         Self {
             member,
-            route: Strategy::Update,
+            strategy: Strategy::Update,
             state: State::Pending,
             since,
             graph: None,
@@ -109,7 +109,7 @@ impl MemberState {
     /// A member that only counts towards the budget.
     pub fn kept(member: Member, since: Stamp) -> Self {
         let queued = Self::new(member, 0, Wave::default(), since);
-        Self { route: Strategy::Keep, state: State::Succeeded, rank: None, ..queued }
+        Self { strategy: Strategy::Keep, state: State::Succeeded, rank: None, ..queued }
     }
 
     pub fn apply(
@@ -126,7 +126,7 @@ impl MemberState {
                 self.flags.needs_undo = false;
             }
             let graph = self.graph.as_mut().ok_or_else(|| illegal("a member that has not started"))?;
-            return graph.apply(spec.steps(self.route), at, event, stamp, notes);
+            return graph.apply(spec.steps(self.strategy), at, event, stamp, notes);
         };
         let state = match event {
             MemberEvent::Started { .. } | MemberEvent::Resumed {} => State::Running,
@@ -139,14 +139,14 @@ impl MemberState {
         };
         let before = std::mem::replace(&mut self.state, state);
         match event {
-            MemberEvent::Started { route } => {
-                if std::mem::replace(&mut self.route, *route) != *route {
+            MemberEvent::Started { strategy } => {
+                if std::mem::replace(&mut self.strategy, *strategy) != *strategy {
                     self.graph = None;
                 }
-                let graph = self.graph.get_or_insert_with(|| Graph::new(spec.steps(*route)).into());
+                let graph = self.graph.get_or_insert_with(|| Graph::new(spec.steps(*strategy)).into());
                 if self.flags.is_halted && !self.flags.needs_undo {
-                    graph.reopen(spec.steps(*route));
-                    graph.reopen_releases(spec.steps(*route));
+                    graph.reopen(spec.steps(*strategy));
+                    graph.reopen_releases(spec.steps(*strategy));
                 }
                 self.rank = None;
                 self.note = None;
@@ -162,7 +162,7 @@ impl MemberState {
                 self.note = None;
                 self.flags = MemberFlags::default();
             }
-            MemberEvent::Skipped { cause } => self.excuse(cause),
+            MemberEvent::Skipped { cause } => self.skip(cause),
             MemberEvent::Halted {} => self.flags.is_halted = true,
             MemberEvent::Assessing {} => self.flags.verdict = Verdict::Assessing,
             MemberEvent::Assessed { fit: true, .. } => self.flags.verdict = Verdict::Fit,
@@ -178,7 +178,7 @@ impl MemberState {
     }
 
     /// Marks the member as skipped. One that has finished keeps its state, and only leaves the budget's count.
-    pub fn excuse(&mut self, cause: &str) {
+    pub fn skip(&mut self, cause: &str) {
         if !matches!(self.state, State::Succeeded | State::RolledBack) {
             self.state = State::Skipped;
         }
@@ -204,8 +204,8 @@ impl MemberState {
     /// True if a health check polls this member. The health of the others is known from their steps, or does not
     /// count.
     pub fn is_health_checked(&self) -> bool {
-        let is_gone = matches!(self.route, Strategy::Add | Strategy::Label)
-            || self.route == Strategy::Remove && self.state != State::Pending;
+        let is_gone = matches!(self.strategy, Strategy::Add | Strategy::Label)
+            || self.strategy == Strategy::Remove && self.state != State::Pending;
         !(self.flags.is_skipped || is_gone || matches!(self.state, State::Running | State::Failed))
     }
 
@@ -221,7 +221,8 @@ impl MemberState {
     /// True if one of the member's steps has failed, or the release of one of its holds.
     pub fn has_failure(&self) -> bool {
         let Some(graph) = &self.graph else { return false };
-        graph.status_flags().failing || graph.is_through() && graph.is_clean() && graph.status_flags().holding
+        graph.status_flags().failing
+            || graph.is_complete() && graph.is_clean() && graph.status_flags().holding
     }
 
     pub fn status_flags(&self) -> StatusFlags {
@@ -260,13 +261,13 @@ impl MemberState {
                 if directive.is_winding_up() && is_stuck { halt } else { None }
             }),
             State::Failed if directive.is_winding_up() => halt,
-            State::Failed => graph.decide(spec.steps(self.route), scope, pause, PARALLEL_STEPS),
+            State::Failed => graph.decide(spec.steps(self.strategy), scope, pause, PARALLEL_STEPS),
             _ => None,
         }
     }
 
     fn run(&self, graph: &Graph, spec: RolloutSpec, scope: Scope, tolerated: bool) -> Option<Decision> {
-        let steps = spec.steps(self.route);
+        let steps = spec.steps(self.strategy);
         if self.flags.needs_undo {
             return Some(graph.plan_undo(steps, true, spec.health.map(|_| HEALTH_STEP)));
         }
@@ -282,9 +283,9 @@ impl MemberState {
                 tolerated,
             }));
         }
-        let holds = if graph.is_through() { HoldPolicy::Release } else { HoldPolicy::Keep };
+        let holds = if graph.is_complete() { HoldPolicy::Release } else { HoldPolicy::Keep };
         let decision = graph.decide(steps, scope, Directive::new(StopMode::Continue, holds), PARALLEL_STEPS);
-        if decision.is_some() || !graph.is_through() || !graph.is_clean() {
+        if decision.is_some() || !graph.is_complete() || !graph.is_clean() {
             return decision;
         }
         let end = if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
@@ -293,7 +294,7 @@ impl MemberState {
 
     /// Stops a halted member's steps, and decides whether its holds are released.
     fn wind_up(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
-        let (graph, steps) = (self.graph.as_ref()?, spec.steps(self.route));
+        let (graph, steps) = (self.graph.as_ref()?, spec.steps(self.strategy));
         let is_ending = directive.is_winding_up() && directive.holds != HoldPolicy::Keep;
         let is_given_up = self.flags.is_skipped || self.state == State::Failed;
         // A member that failed or was skipped keeps its holds, unless the run is cancelled and the member is fit.
@@ -323,7 +324,7 @@ impl MemberState {
     /// One poll of the health gate for this member, or for its successor once that has replaced it.
     pub fn poll(&self, spec: RolloutSpec, renderer: Renderer) -> Result<Request, String> {
         let gate = spec.health.ok_or("the rollout has no health gate")?;
-        let view = self.graph.as_ref().map(|graph| GraphView(graph, spec.steps(self.route)));
+        let view = self.graph.as_ref().map(|graph| GraphView(graph, spec.steps(self.strategy)));
         let successor = if self.state == State::Succeeded { self.created() } else { None };
         let scope = Scope { member: successor.or(Some(&self.member)), ..renderer.scope };
         let scope = view.as_ref().map_or(scope, |view| scope.within(view));
@@ -349,7 +350,7 @@ impl MemberState {
 
 /// Decides whether a halted member is fit to lose its holds. If its steps cannot tell, starts a health poll.
 fn assess(graph: &Graph, steps: &Steps, spec: RolloutSpec) -> Decision {
-    let (fit, cause) = if graph.is_through() {
+    let (fit, cause) = if graph.is_complete() {
         (true, "all its steps passed")
     } else if graph.has_destroyed(steps) {
         (true, "it is destroyed")

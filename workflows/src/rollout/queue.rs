@@ -60,8 +60,8 @@ pub struct MemberCounts {
 impl MemberCounts {
     fn count(&mut self, member: &MemberState, sign: isize) {
         let is_seen_down = member.is_health_checked() && member.down.is_some();
-        let is_kept = member.route == Strategy::Keep;
-        let is_surge = member.route == Strategy::Surge;
+        let is_kept = member.strategy == Strategy::Keep;
+        let is_surge = member.strategy == Strategy::Surge;
         let is_pending = member.state == State::Pending;
         let is_failed = member.state == State::Failed && !member.flags.is_skipped;
         let is_surging = is_surge && (member.state == State::Running || is_failed);
@@ -136,7 +136,7 @@ impl MemberQueue {
     ///
     /// In a rollback, a member that is `down` is taken even while no window is open.
     pub fn of_round<'a>(
-        route: Strategy,
+        strategy: Strategy,
         members: &'a [Member],
         others: impl Iterator<Item = &'a Member>,
         down: impl Fn(&str) -> Option<&'a str>,
@@ -147,13 +147,14 @@ impl MemberQueue {
         let others = others.filter(|member| !taken.contains(&member.id));
         let kept = others.map(|member| MemberState::kept(member.clone(), stamp));
         let queued = members.iter().enumerate().map(|(rank, member)| MemberState {
-            route,
+            strategy,
             ..MemberState::new(member.clone(), rank, Wave::default(), stamp)
         });
         let mut all = Vec::from_iter(queued.chain(kept));
         for member in &mut all {
             member.down = down(member.id()).map(Box::from);
-            member.flags.is_impaired = is_undoing && member.down.is_some() && member.route != Strategy::Keep;
+            member.flags.is_impaired =
+                is_undoing && member.down.is_some() && member.strategy != Strategy::Keep;
         }
         all.into()
     }
@@ -166,7 +167,7 @@ impl MemberQueue {
         stamp: Stamp,
     ) -> Self {
         let failed = members.map(|(member, cause)| MemberState {
-            route: Strategy::Surge,
+            strategy: Strategy::Surge,
             state: State::Failed,
             note: cause.map(Box::from),
             flags: MemberFlags { is_halted: true, ..MemberFlags::default() },
@@ -184,7 +185,7 @@ impl MemberQueue {
     }
 
     /// Empties the queue, so that no further member is taken.
-    pub fn cut(&mut self) {
+    pub fn take_no_more(&mut self) {
         while let Some(position) = self.queued.first().copied() {
             self.change(position.node, |member| member.rank = None);
         }
@@ -216,7 +217,7 @@ impl MemberQueue {
     }
 
     /// The queued members, first to last.
-    pub fn line(&self) -> impl ExactSizeIterator<Item = &MemberState> {
+    pub fn waiting(&self) -> impl ExactSizeIterator<Item = &MemberState> {
         self.queued.iter().map(|position| &self.members[position.node])
     }
 

@@ -35,7 +35,7 @@ impl Rollout {
             let rollout = report.at.step();
             report.within(Segment::Member(member.id().to_owned()), |report| {
                 self.report_member(member, spec, scope.within(&view), report);
-                if member.route != Strategy::Keep {
+                if member.strategy != Strategy::Keep {
                     report.members.push(member.status(spec, rollout));
                 }
                 let blocked_id = blocked.map(wait_id).unwrap_or_default();
@@ -58,7 +58,7 @@ impl Rollout {
         report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines).chain(of_around));
 
         if let Canary::Asked { since, remaining } = self.canary
-            && self.queue.line().len() > 0
+            && self.queue.waiting().len() > 0
         {
             let question = format!("the canary has passed; go on with the other {remaining}?");
             let wait = wait_id(since);
@@ -105,7 +105,7 @@ impl Rollout {
         let (first_question, first_reversal) = (report.questions.len(), report.reversals.len());
         if let Some(graph) = &member.graph {
             let scope = Scope { member: Some(&member.member), ..scope };
-            let steps = spec.steps(member.route);
+            let steps = spec.steps(member.strategy);
             report.muted_if(member.flags.is_halted, |report| graph.report(steps, scope, report));
         }
         // The member's id is that of the old instance, but its health gate polls the new one.
@@ -146,7 +146,7 @@ impl Rollout {
             let cause =
                 member.down.as_deref().or(member.note.as_deref()).unwrap_or("it was left out of service");
             let (id, limits) = (member.id(), self.limits(spec));
-            let (condition, limit, budget) = match (member.route, member.state) {
+            let (condition, limit, budget) = match (member.strategy, member.state) {
                 (Strategy::Surge, State::Failed) => ("has failed", "max_surge", limits.max_surge),
                 _ => ("is down", "max_unavailable", limits.max_unavailable),
             };
@@ -168,14 +168,16 @@ impl Rollout {
     /// Lists each member step once, in the state that most needs attention.
     fn report_steps(&self, spec: RolloutSpec, report: &mut Report) {
         use State::*;
-        let surges = spec.route == Strategy::Replace && self.limits(spec).max_surge > 0;
-        let usual = if surges { Strategy::Surge } else { spec.route };
+        let surges = spec.strategy == Strategy::Replace && self.limits(spec).max_surge > 0;
+        let usual = if surges { Strategy::Surge } else { spec.strategy };
         let steps = spec.steps(usual);
         for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
-            let counted =
-                self.queue.iter().filter(|member| !member.flags.is_skipped && member.route != Strategy::Keep);
+            let counted = self
+                .queue
+                .iter()
+                .filter(|member| !member.flags.is_skipped && member.strategy != Strategy::Keep);
             let state_in =
-                |member: &MemberState| member.graph.as_ref()?.state_of(spec.steps(member.route), name);
+                |member: &MemberState| member.graph.as_ref()?.state_of(spec.steps(member.strategy), name);
             let states: Vec<State> = counted.map(|member| state_in(member).unwrap_or_default()).collect();
             let done = states.iter().filter(|state| matches!(state, Succeeded | Skipped)).count();
             let by_urgency = [Failed, Waiting, Running, Cancelled, RolledBack, Pending, Succeeded];
@@ -196,14 +198,16 @@ impl MemberState {
             (Some(note), ..) => Some(note.to_string()),
             (_, Some(cause), _) if self.is_health_checked() => Some(format!("down: {cause}")),
             _ if self.state == State::Running => None,
-            (.., Some(created)) if self.route == Strategy::Add => Some(format!("it is {}", created.id)),
+            (.., Some(created)) if self.strategy == Strategy::Add => Some(format!("it is {}", created.id)),
             (.., Some(created)) => Some(format!("its successor is {}", created.id)),
-            _ if self.route == Strategy::Remove && self.state == State::Succeeded => Some("removed".into()),
+            _ if self.strategy == Strategy::Remove && self.state == State::Succeeded => {
+                Some("removed".into())
+            }
             _ => None,
         };
         let is_waiting = self.state == State::Running && self.status_flags().waiting;
         let state = if is_waiting { State::Waiting } else { self.state };
-        let step = self.graph.as_ref().and_then(|graph| graph.current_step(spec.steps(self.route)));
+        let step = self.graph.as_ref().and_then(|graph| graph.current_step(spec.steps(self.strategy)));
         let (step, zone) = (step.map(str::to_owned), spec.def.zone_of(&self.member));
         MemberStatus { id: self.id().to_owned(), state, since: self.since.time, rollout, zone, step, note }
     }

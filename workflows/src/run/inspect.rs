@@ -102,9 +102,9 @@ impl Run {
     }
 
     /// How many members have failed, and how many were skipped. Those of children are counted at the end.
-    pub(super) fn setbacks(&self, own: &KindSummary) -> (usize, usize) {
-        if own.setbacks.is_some() || self.ended().is_none() {
-            return own.setbacks.unwrap_or_default();
+    pub(super) fn failed_and_skipped(&self, own: &KindSummary) -> (usize, usize) {
+        if own.failed_and_skipped.is_some() || self.ended().is_none() {
+            return own.failed_and_skipped.unwrap_or_default();
         }
         let members = self.report(Detail::All, self.last.time).members;
         let count = |state| members.iter().filter(|member| member.state == state).count();
@@ -150,7 +150,7 @@ impl Run {
         });
         let mut waits = self.report(Detail::FirstWait, self.last.time).questions.into_iter();
         let own = self.machine.summary(self.definition());
-        let (failed, skipped) = self.setbacks(&own);
+        let (failed, skipped) = self.failed_and_skipped(&own);
         Summary {
             failed,
             skipped,

@@ -79,9 +79,9 @@ pub fn plan(
     submission: &Submission,
     context: &Context,
     now: Time,
-    look: &mut dyn FnMut(EffectRequest) -> Outcome,
+    read: &mut dyn FnMut(EffectRequest) -> Outcome,
 ) -> Plan {
-    let planner = Planner { plan: Plan::default(), context, look, generated_steps: GeneratedSteps::new() };
+    let planner = Planner { plan: Plan::default(), context, read, generated_steps: GeneratedSteps::new() };
     planner.run(submission, now)
 }
 
@@ -91,8 +91,8 @@ pub fn outline(submission: &Submission) -> Vec<PlannedStep> {
 }
 
 pub(super) fn outline_with(submission: &Submission, generated_steps: GeneratedSteps) -> Vec<PlannedStep> {
-    let (context, look) = (&Context::default(), &mut |_| Outcome::NotStarted);
-    Planner { plan: Plan::default(), context, look, generated_steps }.run(submission, Time::default()).steps
+    let (context, read) = (&Context::default(), &mut |_| Outcome::NotStarted);
+    Planner { plan: Plan::default(), context, read, generated_steps }.run(submission, Time::default()).steps
 }
 
 /// Gathers a plan, in one walk over a definition and its children.
@@ -100,7 +100,7 @@ pub struct Planner<'a> {
     pub plan: Plan,
     pub context: &'a Context,
     /// Carries out a read.
-    pub look: &'a mut dyn FnMut(EffectRequest) -> Outcome,
+    pub read: &'a mut dyn FnMut(EffectRequest) -> Outcome,
     /// The step graphs that a run has already generated, which then need no read.
     pub generated_steps: GeneratedSteps,
 }

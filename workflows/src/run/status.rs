@@ -150,7 +150,7 @@ pub struct Status {
 
 impl Status {
     /// True if a member failed or was skipped, or a hold is still in force.
-    pub fn is_blemished(&self) -> bool {
+    pub fn needs_attention(&self) -> bool {
         !self.holds.is_empty()
             || self.members.iter().any(|member| matches!(member.state, State::Failed | State::Skipped))
     }

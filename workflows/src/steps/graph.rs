@@ -204,7 +204,7 @@ impl Graph {
     }
 
     /// True if the graph has run all that it was to run: every step, or in a rollback the whole script.
-    pub fn is_through(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.script.is_empty() && (self.is_undoing || self.schedule.unpassed() == 0)
     }
 
@@ -369,7 +369,7 @@ impl Graph {
 
     /// The step whose hold is to be released now. Holds are released one at a time, the last taken first.
     fn next_release(&self, directive: Directive) -> Option<StepIndex> {
-        let is_over = directive.is_winding_up() || self.is_through();
+        let is_over = directive.is_winding_up() || self.is_complete();
         let due = match directive.holds {
             _ if !self.releasing.is_empty() => return None,
             HoldPolicy::Release if !is_over && self.is_undoing => None,

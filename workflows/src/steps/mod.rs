@@ -35,7 +35,7 @@ pub(crate) use self::{
     job::{AttemptPhase, Job},
     load::{
         AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall, WrittenGate,
-        WrittenHttp, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, lower,
+        WrittenHttp, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, load,
         one_of, request, retry, run,
     },
 };

@@ -47,7 +47,7 @@ pub struct Group {
     pub rollout: RolloutSettings,
     /// The step graphs that are made from the fields above when they are first needed.
     #[serde(skip)]
-    pub(crate) routes: StrategySteps,
+    pub(crate) steps_cache: StrategySteps,
 }
 
 /// Each strategy's steps. This is a cache, so it never makes two groups unequal.
@@ -150,7 +150,7 @@ impl Group {
     /// The rollout spec for a first round with this strategy.
     pub(super) fn spec(&self, strategy: Strategy) -> RolloutSpec<'_> {
         RolloutSpec {
-            route: strategy,
+            strategy,
             max_surge: self.max_surge,
             max_parallel: self.max_parallel,
             has_canary: matches!(strategy, Strategy::Add | Strategy::Replace),

@@ -26,10 +26,10 @@ impl GroupMachine {
     }
 
     /// True if an instance is queued to be replaced or removed.
-    pub fn has_line(&self) -> bool {
+    pub fn has_queue(&self) -> bool {
         self.round
             .as_ref()
-            .is_some_and(|it| it.strategy != Strategy::Add && it.rollout.queue.line().len() > 0)
+            .is_some_and(|it| it.strategy != Strategy::Add && it.rollout.queue.waiting().len() > 0)
     }
 
     /// The instances that have not been destroyed, each with whether it could be condemned.
@@ -47,12 +47,12 @@ impl GroupMachine {
     }
 
     /// True once an observation has been recorded.
-    pub fn has_looked(&self) -> bool {
+    pub fn has_observed(&self) -> bool {
         self.before.is_some()
     }
 
     /// The error that fails a run that is to converge once: its observations have used up their attempts.
-    pub fn complaint(&self, scope: Scope) -> Option<String> {
+    pub fn fatal_error(&self, scope: Scope) -> Option<String> {
         if scope.purpose() != Purpose::Once || self.is_undoing {
             return None;
         }

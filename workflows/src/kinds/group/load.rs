@@ -43,7 +43,7 @@ pub struct WrittenGroup {
 }
 
 /// Loads the update at `node`, whose `group` is at `group_node`.
-pub fn lower(
+pub fn load(
     library: &mut Library,
     place: Place,
     name: &str,
@@ -56,7 +56,7 @@ pub fn lower(
     let allocation = allocation(place, &written, group_node.span)?;
     let spec = optional(&written.spec, |spec| place.fixed_tree(spec.node(group_node)))?;
     let provider_node = written.provider.node(group_node);
-    let provider = provider::lower(library, place, provider_node, ProviderRole::Instances)?;
+    let provider = provider::load(library, place, provider_node, ProviderRole::Instances)?;
     let spec = match provider.capabilities().spec {
         SpecForm::Ec2Launch => aws::launch(spec.as_ref(), group_node.span)?,
         SpecForm::Free | SpecForm::Address | SpecForm::TargetId => {
@@ -77,7 +77,7 @@ pub fn lower(
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
     let mut rollout = rollout::rollout(library, place, name, &fleet, update.into(), node, &RESERVED)?;
     let drain = optional(&written.drain, |steps| {
-        let steps = UncheckedSteps::lower(library, per_member, steps.node(group_node), &RESERVED)?;
+        let steps = UncheckedSteps::load(library, per_member, steps.node(group_node), &RESERVED)?;
         steps.finish(&mut rollout.around)
     })?;
     if drain.is_none() {
@@ -92,7 +92,7 @@ pub fn lower(
     let max_parallel = optional(&written.max_parallel, |text| place.positive(text))?;
     let own_host = optional(&written.own_host, |text| Ok(place.fixed(text)?.value))?;
     Ok(Group {
-        routes: Default::default(),
+        steps_cache: Default::default(),
         name: name.to_owned(),
         goal: Goal { allocation, hash: hash(&spec), spec, flavor: None },
         max_size: None,
@@ -104,7 +104,7 @@ pub fn lower(
         max_surge,
         max_parallel: max_parallel.unwrap_or(MAX_PARALLEL) as usize,
         own_host: own_host.filter(|host| !host.is_empty()),
-        every: optional(&update.every, |text| place.lasting(text))?,
+        every: optional(&update.every, |text| place.positive_period(text))?,
         plugins: Vec::new(),
         rollout,
     })

@@ -67,7 +67,7 @@ pub struct GroupMachine {
     /// The fields of each instance that last changed, and when.
     pub(super) changed: BTreeMap<String, (BTreeSet<String>, Time)>,
     /// True if the last observation only led to another.
-    pub(super) is_looking_again: bool,
+    pub(super) is_observing_again: bool,
     /// Since when the listing has had none of these instances, which are all that are known.
     pub(super) unlisted: Option<(Stamp, Vec<String>)>,
     /// The instances that a person has said are gone.
@@ -139,7 +139,7 @@ impl Kind for GroupMachine {
             if let ([Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) = (at, event)
                 && round.keys.contains_key(id)
             {
-                round.rollout.queue.cut();
+                round.rollout.queue.take_no_more();
             }
             self.has_begun = true;
             if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
@@ -157,7 +157,7 @@ impl Kind for GroupMachine {
                 let round = self.round_mut()?;
                 round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
                 if !missing.is_empty() {
-                    round.rollout.queue.cut();
+                    round.rollout.queue.take_no_more();
                 }
             }
             GroupEvent::Dropped {} => {
@@ -297,7 +297,7 @@ impl GroupMachine {
         }
         self.unlisted = None;
         self.confirmed_gone.clear();
-        self.is_looking_again = observed.next == Next::Look;
+        self.is_observing_again = observed.next == Next::Look;
         self.note_changed_fields(&observed.changes, stamp.time);
         self.record.version.clone_from(&observed.recorded);
         let mut changes = observed.changes.clone();
@@ -412,12 +412,12 @@ impl GroupMachine {
                 let result = (member_state.state, member_state.note.as_deref().map(str::to_owned));
                 // An instance that was to fill a place stays for a person to inspect. A surged one is removed as
                 // surplus.
-                if matches!(member_state.route, Strategy::Add | Strategy::Swap) {
+                if matches!(member_state.strategy, Strategy::Add | Strategy::Swap) {
                     self.is_short = true;
                     self.passed_over.extend(member_state.created().map(|it| (it.id.clone(), result.clone())));
                 }
                 self.passed_over.insert(member_state.member.id.clone(), result);
-            } else if matches!(member_state.route, Strategy::Label | Strategy::Spare)
+            } else if matches!(member_state.strategy, Strategy::Label | Strategy::Spare)
                 && member_state.state == State::Succeeded
             {
                 self.visited.insert(member_state.member.id.clone());
@@ -471,7 +471,7 @@ impl GroupMachine {
             } else {
                 directive
             };
-            if round.checking.is_some() && (directive.is_winding_up() || rollout.queue.line().len() == 0) {
+            if round.checking.is_some() && (directive.is_winding_up() || rollout.queue.waiting().len() == 0) {
                 return Some(at_observation(Decision::abandon(GroupEvent::Dropped {})));
             }
             let may_go_on = has_room || *strategy == Strategy::Add;
@@ -486,7 +486,7 @@ impl GroupMachine {
         }
         // Out of attempts, a run that neither loops nor fails waits until a person answers or a process restarts.
         let is_unanswered = self.exhausted().is_some_and(|streak| streak.since.seq > scope.run.epoch);
-        if is_unanswered && !self.is_looping(def, scope) && self.complaint(scope).is_none() {
+        if is_unanswered && !self.is_looping(def, scope) && self.fatal_error(scope).is_none() {
             return None;
         }
         reconcile::decide(self, def, scope, directive)

@@ -18,7 +18,7 @@ mod unlisted;
 pub(crate) use self::{
     action::Provide,
     events::GroupEvent,
-    load::{WrittenGroup, hash, logical_ids, lower},
+    load::{WrittenGroup, hash, load, logical_ids},
     machine::GroupMachine,
     record::{GroupRecord, RETIRED, recently_retired},
 };

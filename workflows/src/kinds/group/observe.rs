@@ -44,7 +44,7 @@ impl Reconcile<&Group> for GroupMachine {
             is_asking: self.is_asking(),
             is_background: false,
             is_done: self.is_done(def, scope, HoldPolicy::Release),
-            fatal_error: self.complaint(scope),
+            fatal_error: self.fatal_error(scope),
         }
     }
 
@@ -130,7 +130,7 @@ impl Reconcile<&Group> for GroupMachine {
         let mut is_all_polled = true;
         for (id, instance) in record.instances.iter_mut().filter(|(_, instance)| instance.is_live()) {
             let polled = self.record.instances.get(id).filter(|known| {
-                known.is_live() && (known.member == instance.member || self.is_looking_again)
+                known.is_live() && (known.member == instance.member || self.is_observing_again)
             });
             if def.gate().is_some() && polled.is_none() {
                 is_all_polled = false;

@@ -60,7 +60,7 @@ impl Group {
         let (mut machine, scope) = (GroupMachine::default(), renderer.scope);
         // The first observation finds the instances, and the second polls their health.
         for _ in 0..2 {
-            let outcome = (planner.look)(machine.query(self, renderer));
+            let outcome = (planner.read)(machine.query(self, renderer));
             let observed = machine.observe(self, scope, &outcome).map_err(PlanError::Error)?;
             if let Next::Unlisted { ids, .. } = &observed.next {
                 let ids = some_of(ids.iter());

@@ -52,7 +52,7 @@ impl GroupMachine {
     fn report_members(&self, def: &Group, scope: Scope, first: usize, report: &mut Report) {
         let mut shown = BTreeSet::from_iter(report.members[first..].iter().map(|it| it.id.clone()));
         let queued = self.round.iter().flat_map(|round| round.rollout.queue.iter());
-        let created = queued.filter(|it| it.route != Strategy::Keep).filter_map(|it| it.created());
+        let created = queued.filter(|it| it.strategy != Strategy::Keep).filter_map(|it| it.created());
         shown.extend(created.map(|instance| instance.id.clone()));
         let status = |id: &String, state, note| MemberStatus {
             id: id.clone(),

@@ -12,7 +12,7 @@ const LABEL_STEP: &str = "label";
 
 impl MemberSteps for Group {
     fn steps(&self, strategy: Strategy) -> &Steps {
-        let [add, remove, surge, swap, spare, label] = self.routes.0.get_or_init(|| self.build_steps());
+        let [add, remove, surge, swap, spare, label] = self.steps_cache.0.get_or_init(|| self.build_steps());
         match strategy {
             Strategy::Add => add,
             Strategy::Remove => remove,

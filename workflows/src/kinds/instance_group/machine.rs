@@ -68,7 +68,7 @@ impl PlannedWork {
         let Some(restoring) = &self.restoration else { return own(directive) };
         let restore = |directive| restoring.decide(restoration, scope, directive, 1);
         let first_launch_step = LAUNCH_STEPS.iter().find_map(|name| steps.find(name));
-        let is_due = !restoring.is_through() && self.graph.next_in_script() < first_launch_step;
+        let is_due = !restoring.is_complete() && self.graph.next_in_script() < first_launch_step;
         if !is_due {
             return restore(directive.at_most(StopMode::Pause)).or_else(|| own(directive));
         }
@@ -88,8 +88,8 @@ impl ProvisioningMachine {
         [GraphView(&self.discovery.0, &self.discovery.1)].into_iter().chain(work)
     }
 
-    pub(super) fn is_through(&self) -> bool {
-        self.work.is_some() && self.parts().all(|GraphView(graph, _)| graph.is_through() && graph.is_clean())
+    pub(super) fn is_complete(&self) -> bool {
+        self.work.is_some() && self.parts().all(|GraphView(graph, _)| graph.is_complete() && graph.is_clean())
     }
 }
 
@@ -146,7 +146,7 @@ impl Kind for ProvisioningMachine {
         if let Some(work) = &self.work {
             return work.decide(scope, directive);
         }
-        if !discovery.is_through() {
+        if !discovery.is_complete() {
             return discovery.decide(steps, scope, directive, 1);
         }
         if directive.stop_mode != StopMode::Continue {
@@ -175,7 +175,7 @@ impl Kind for ProvisioningMachine {
     }
 
     fn is_done(&self, _: &Provisioning, _: Scope, _: HoldPolicy) -> bool {
-        self.is_through()
+        self.is_complete()
     }
 
     fn convergence(&self) -> Convergence {
@@ -194,7 +194,7 @@ impl Rollback<Provisioning> for ProvisioningMachine {
 
     fn is_undoable(&self, _: &Provisioning) -> bool {
         self.work.as_ref().is_some_and(|PlannedWork { change_plan, graph, restoration }| {
-            graph.is_undoable(&change_plan.steps) || restoration.as_ref().is_some_and(|it| !it.is_through())
+            graph.is_undoable(&change_plan.steps) || restoration.as_ref().is_some_and(|it| !it.is_complete())
         })
     }
 

@@ -60,7 +60,7 @@ impl Provisioning {
             let target = renderer.provisioning(&AwsOperation::Survey(self.clone().into()))?;
             Ok(Work::Read(renderer.request_to(target, LISTING_TIMEOUT)?))
         });
-        match (planner.look)(request) {
+        match (planner.read)(request) {
             Outcome::Done(output) => ChangePlan::read(self, &output.stdout, scope.purpose().destroys()),
             Outcome::NotStarted => ChangePlan::new(self, &Discovery::default(), false),
             other => Err(other.error_message()),

@@ -56,12 +56,12 @@ impl ProvisioningMachine {
         let has_begun =
             |name| graph.state_of(&change_plan.steps, name).is_some_and(|it| it != State::Pending);
         let current = change_plan.steps.get(graph.passed()).map(|step| step.name.as_str());
-        match (change_plan.begins, graph.is_undoing(), self.is_through()) {
+        match (change_plan.begins, graph.is_undoing(), self.is_complete()) {
             (_, false, true) => change_plan.ends,
             (InstanceGroupState::InitCreate, true, true) => InstanceGroupState::Deleted,
             (_, true, true) => InstanceGroupState::Ready,
             (InstanceGroupState::InitCreate, true, _) => InstanceGroupState::Deleting,
-            (_, true, _) if restoration.as_ref().is_some_and(|it| it.began() > 0 && !it.is_through()) => {
+            (_, true, _) if restoration.as_ref().is_some_and(|it| it.began() > 0 && !it.is_complete()) => {
                 InstanceGroupState::InitUpgrade
             }
             (_, true, _) => InstanceGroupState::ReconcileModifying,
@@ -105,7 +105,7 @@ impl Inspect for ProvisioningMachine {
         let restore = Reversal { step: name_of(RESTORE_STEP), member, stays: None };
         let mut lines = report.reversals.split_off(first);
         lines.retain(|line| line.member == restore.member);
-        let is_owed = work.restoration.as_ref().is_some_and(|graph| !graph.is_through());
+        let is_owed = work.restoration.as_ref().is_some_and(|graph| !graph.is_complete());
         let last_launch_step = lines.iter().rposition(|line| launch_steps.contains(&line.step));
         if let Some(place) = last_launch_step.map(|place| place + 1).or(is_owed.then_some(0)) {
             lines.insert(place, restore);

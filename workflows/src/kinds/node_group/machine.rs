@@ -106,7 +106,7 @@ impl NodeGroupMachine {
         }
         let exhausted = self.changes.backoffs.values().find(|backoff| backoff.attempts >= RETRY.attempts);
         let own = self.reconciler.error_after(RETRY.attempts).or_else(|| exhausted?.error.clone());
-        own.or_else(|| self.zones(def).find_map(|(_, zone, _)| zone.complaint(scope)))
+        own.or_else(|| self.zones(def).find_map(|(_, zone, _)| zone.fatal_error(scope)))
     }
 
     /// The nodes whose updates count against `maxConcurrent`. A node whose machine is to be replaced is counted by

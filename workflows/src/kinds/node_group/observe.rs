@@ -114,7 +114,7 @@ impl NodeGroupMachine {
             let machines = group.instances(def, scope.run.host);
             machines.map(move |(id, is_replaceable)| (id, ZoneInstance { zone, is_replaceable }))
         });
-        let listed = self.zones(def).filter(|(_, zone, _)| zone.has_looked());
+        let listed = self.zones(def).filter(|(_, zone, _)| zone.has_observed());
         RuleInput {
             now: scope.run.wall_clock(),
             cluster: "",

@@ -19,7 +19,7 @@ impl Preview for NodeGroup {
             return;
         }
         let machine = NodeGroupMachine::new(self);
-        let outcome = (planner.look)(machine.query(self, Renderer::new(scope, at, planner.context)));
+        let outcome = (planner.read)(machine.query(self, Renderer::new(scope, at, planner.context)));
         match machine.observe(self, scope, &outcome) {
             Ok(NodeGroupObservation { found, .. }) => {
                 let blockers = found.view.concerns.iter().map(|(node, concern)| concern.describe(self, node));

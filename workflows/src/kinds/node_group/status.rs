@@ -90,7 +90,7 @@ impl Inspect for NodeGroupMachine {
                 report.degrade(backoff.since, backoff.error.as_deref().unwrap_or_default());
             }
             let updating: Vec<&String> = self.updating().collect();
-            if updating.len() >= self.view.limit.max(1) && self.zones.values().any(GroupMachine::has_line) {
+            if updating.len() >= self.view.limit.max(1) && self.zones.values().any(GroupMachine::has_queue) {
                 let nodes = some_of(updating.into_iter());
                 let reason = format!("no machine can go while updates use up maxConcurrent: {nodes}");
                 report.tell(self.reconciler.observed, reason);

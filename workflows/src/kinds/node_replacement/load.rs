@@ -30,11 +30,11 @@ pub fn load_document(
 ) -> Result<Definition, Problem> {
     let written: WrittenNodeReplacement = document.node.read()?;
     assemble(&header!(written), document, includer, |place, name| {
-        Ok(Body::InPlace(lower(library, place, name, &written, &document.node)?.into()))
+        Ok(Body::InPlace(load(library, place, name, &written, &document.node)?.into()))
     })
 }
 
-fn lower(
+fn load(
     library: &mut Library,
     place: Place,
     name: &str,
@@ -52,7 +52,7 @@ fn lower(
         older_than: optional(&nodes.older_than, |text| place.period(text))?,
         is_shuffled: nodes.order == Some(WrittenOrder::Random),
         are_replaced: true,
-        every: optional(every, |text| place.lasting(text))?,
+        every: optional(every, |text| place.positive_period(text))?,
         ..source(place, nodes.selector.as_ref(), &nodes.context, &nodes.control_plane)?
     });
     let anyone = KnownMembers::new(&[]);
@@ -63,9 +63,9 @@ fn lower(
     let default = WrittenNodeDrain::default();
     let drain = written.drain.as_ref().unwrap_or(&default);
     let policy = policy(place, &drain.empty_dir, &drain.unowned, &drain.unreachable)?;
-    let deadline = optional(&drain.timeout, |text| place.lasting(text))?.unwrap_or(DRAIN_TIMEOUT);
+    let deadline = optional(&drain.timeout, |text| place.positive_period(text))?.unwrap_or(DRAIN_TIMEOUT);
     let dead = optional(&drain.dead, |text| dead_step(per_member, text))?;
-    let timeout = optional(&written.replacement_timeout, |text| place.lasting(text))?;
+    let timeout = optional(&written.replacement_timeout, |text| place.positive_period(text))?;
     let own = task(Action::Approve(Approve(Template::new(OWN_NODE))), None);
     let cordon = NodeCall { context: None, node: None, verb: NodeVerb::Cordon };
     let if_alive = dead.as_ref().map(|_| Condition::new(r#"steps.dead.stdout != "dead""#));
@@ -100,13 +100,13 @@ fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, P
     if node.get("ec2").is_some() {
         let WrittenTerminateEc2 { ec2, timeout, retry } = node.read()?;
         let access = aws::access(place, &ec2.region, &ec2.profile)?;
-        let timeout = optional(&timeout, |text| place.lasting(text))?.unwrap_or(REQUEST_TIMEOUT);
+        let timeout = optional(&timeout, |text| place.positive_period(text))?.unwrap_or(REQUEST_TIMEOUT);
         let retry = optional(&retry, |retry| steps::retry(place, retry, RETRY))?.unwrap_or(RETRY);
         let action = Action::Call(Call::TerminateEc2(access.into()));
         return Ok(Step::plain(TERMINATE_STEP, Task { retry, ..task(action, Some(timeout)) }));
     }
     let reads = RefCell::default();
-    let step = steps::lower(library, place.in_step(&reads), TERMINATE_STEP.into(), &node.read()?, node)?;
+    let step = steps::load(library, place.in_step(&reads), TERMINATE_STEP.into(), &node.read()?, node)?;
     match reads.take().first() {
         Some(read) => Err(read.span.problem("no step before `terminate` has output to read")),
         None => Ok(step),

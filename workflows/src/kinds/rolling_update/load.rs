@@ -58,7 +58,7 @@ pub fn load_document(
         let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
         let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;
         Ok(match group {
-            Some(_) => Body::Group(group::lower(library, place, name, &written, node, fleet)?.into()),
+            Some(_) => Body::Group(group::load(library, place, name, &written, node, fleet)?.into()),
             None => Body::InPlace(in_place(library, place, name, &written, node, fleet)?.into()),
         })
     })
@@ -78,13 +78,13 @@ fn in_place(
     refuse("every", written.every.as_ref().map(|text| text.span), "only a `group` is supervised")?;
     let no_steps = || node.span.problem("`each` is missing").suggest("add `each:`");
     let each = written.each.as_ref().ok_or_else(no_steps)?;
-    let mut members = members::lower(library, place, members_node)?;
+    let mut members = members::load(library, place, members_node)?;
     let fleet = KnownMembers::of(&members);
     let per_member = Place::new(place.scope, Some(&fleet), place.need);
 
     let last = optional(&written.last, |text| Ok(per_member.condition(text)?.0))?;
     let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
-    let mut each = UncheckedSteps::lower(library, per_member, each.node(node), &RESERVED)?;
+    let mut each = UncheckedSteps::load(library, per_member, each.node(node), &RESERVED)?;
     optional(&written.health, |gate| each.push_health(per_member, gate))?;
     if written.health.is_none() && members.nodes().is_some() {
         each.push_gate(kubernetes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());

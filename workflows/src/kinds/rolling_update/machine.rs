@@ -118,7 +118,7 @@ impl Kind for InPlaceMachine {
 
     fn decide(&self, def: &InPlace, scope: Scope, directive: Directive) -> Option<Decision> {
         let is_needless = directive.is_winding_up()
-            || self.rollout.as_ref().is_some_and(|rollout| rollout.queue.line().len() == 0);
+            || self.rollout.as_ref().is_some_and(|rollout| rollout.queue.waiting().len() == 0);
         match (&self.stage, &self.rollout) {
             (ListingStage::Listing(_), _) if is_needless => {
                 Some(at_listing(Decision::abandon(ListingEvent::Dropped {})))
@@ -222,7 +222,7 @@ impl InPlaceMachine {
                     });
                 }
                 for id in gone {
-                    queue.change(queue.find(id)?, |member_state| member_state.excuse("no longer listed"));
+                    queue.change(queue.find(id)?, |member_state| member_state.skip("no longer listed"));
                 }
                 *size = size.saturating_sub(gone.len());
                 self.last = Some(ReadTiming { began, ended: stamp });

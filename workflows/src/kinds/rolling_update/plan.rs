@@ -23,7 +23,7 @@ impl Planner<'_> {
     fn rollout(&mut self, def: &InPlace, at: &Address, scope: Scope) {
         let (fleet, spec) = (&def.rollout.fleet, def.spec());
         let renderer = Renderer::new(scope, at, self.context);
-        let listing = (self.look)(def.members.effect(renderer));
+        let listing = (self.read)(def.members.effect(renderer));
         let (members, kept, last) = match InPlaceMachine::default().conclude_listing(def, scope, &listing) {
             ListingEvent::Read { members, kept, last, .. } => (members, kept, last),
             ListingEvent::Failed { error } => {
@@ -36,7 +36,7 @@ impl Planner<'_> {
         let mut down = BTreeMap::new();
         if spec.health.is_some()
             && let Outcome::HealthChecked(found) =
-                (self.look)(renderer.effect(|renderer| Ok(rollout.survey_work(spec, renderer))))
+                (self.read)(renderer.effect(|renderer| Ok(rollout.health_check_work(spec, renderer))))
         {
             down = found;
         }
@@ -73,7 +73,7 @@ impl Planner<'_> {
         let operation = KubernetesOperation::Blockers(names, policy.clone());
         let target = Target::Kubernetes(KubernetesRequest { context, cluster: None, operation }.into());
         let outcome =
-            (self.look)(renderer.effect(|it| Ok(Work::Read(it.request_to(target, LISTING_TIMEOUT)?))));
+            (self.read)(renderer.effect(|it| Ok(Work::Read(it.request_to(target, LISTING_TIMEOUT)?))));
         let blockers = &mut self.plan.blockers;
         match outcome {
             Outcome::Done(output) => blockers.extend(output.stdout.lines().map(str::to_owned)),

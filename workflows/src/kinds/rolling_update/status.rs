@@ -11,8 +11,8 @@ impl Inspect for InPlaceMachine {
         let Some(rollout) = &self.rollout else {
             return KindSummary::of(0, def.members.fixed_members().map_or(0, <[_]>::len));
         };
-        let setbacks = Some((rollout.queue.counts.failed, rollout.queue.counts.skipped));
-        KindSummary { progress: rollout.progress(), setbacks, provisioning: None }
+        let failed_and_skipped = Some((rollout.queue.counts.failed, rollout.queue.counts.skipped));
+        KindSummary { progress: rollout.progress(), failed_and_skipped, provisioning: None }
     }
 
     fn report(&self, def: &InPlace, scope: Scope, report: &mut Report) {

@@ -42,7 +42,7 @@ pub fn schedule(place: Place, written: &Short<WrittenSchedule>) -> Result<Schedu
         time_zone: optional(time_zone, |text| place.time_zone(text))?.unwrap_or(chrono_tz::UTC),
         overlap: overlap.unwrap_or(Overlap::Skip),
         missed: missed.unwrap_or(Missed::Skip),
-        grace: optional(grace, |text| place.lasting(text))?.unwrap_or(GRACE),
+        grace: optional(grace, |text| place.positive_period(text))?.unwrap_or(GRACE),
     };
     match schedule.next_after(Time::default()) {
         Some(_) => Ok(schedule),

@@ -215,6 +215,5 @@ impl Inspect for ScheduleMachine {
     }
 
     /// A schedule has no steps, members or questions. Its next time shows among the run's timers.
-
     fn report(&self, _: &Scheduled, _: Scope, _: &mut Report) {}
 }

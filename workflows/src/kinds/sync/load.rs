@@ -27,11 +27,11 @@ pub fn load_document(
     refuse("on_failure", on_failure, "a sync retries each entry by itself")?;
     let written: WrittenEnrollmentSync = node.read()?;
     assemble(&header!(written, None, &None), document, includer, |place, name| {
-        Ok(Body::Sync(lower(library, place, name, &written, node)?.into()))
+        Ok(Body::Sync(load(library, place, name, &written, node)?.into()))
     })
 }
 
-fn lower(
+fn load(
     library: &mut Library,
     place: Place,
     name: &str,
@@ -40,9 +40,9 @@ fn lower(
 ) -> Result<Sync, Problem> {
     let members = match written.members.node(node) {
         list if list.items().is_some_and(<[_]>::is_empty) => Source::List(Vec::new()),
-        other => members::lower(library, place, other)?,
+        other => members::load(library, place, other)?,
     };
-    let target = provider::lower(library, place, written.target.node(node), ProviderRole::Entries)?;
+    let target = provider::load(library, place, written.target.node(node), ProviderRole::Entries)?;
     let fleet = KnownMembers::of(&members);
     let per_member = Place::new(place.scope, Some(&fleet), place.need).stored();
     let spec = match (&written.spec, target.capabilities().spec) {
@@ -80,7 +80,7 @@ fn lower(
         spec: EntrySpec::Jinja(spec),
         keep_on_key_error: written.on_key_error == Some(WrittenOnKeyError::Keep),
         hold_on_entry_key_error: written.on_entry_key_error == Some(WrittenOnEntryKeyError::Hold),
-        every: optional(&written.every, |text| place.lasting(text))?.unwrap_or(EVERY),
+        every: optional(&written.every, |text| place.positive_period(text))?.unwrap_or(EVERY),
         brakes: optional(&written.brakes, |written| brakes(place, written))?.unwrap_or(BRAKES),
         destroy_on_terminate: optional(&written.destroy_on_terminate, |it| place.flag(it))? == Some(true),
         max_parallel: optional(&written.max_parallel, |it| place.positive(it))?.unwrap_or(MAX_PARALLEL)
@@ -115,6 +115,6 @@ fn brakes(place: Place, written: &WrittenBrakes) -> Result<Brakes, Problem> {
     Ok(Brakes {
         min_members: least.map_or(BRAKES.min_members, |least| least as usize),
         max_removals: max_removals.unwrap_or(BRAKES.max_removals),
-        per: optional(&written.per, |text| place.lasting(text))?.unwrap_or(BRAKES.per),
+        per: optional(&written.per, |text| place.positive_period(text))?.unwrap_or(BRAKES.per),
     })
 }

@@ -39,7 +39,7 @@ impl Sync {
     /// Plans what a new run would do, and what would hold it up.
     fn plan_entries(&self, planner: &mut Planner, at: &Address, scope: Scope) -> Result<(), PlanError> {
         let (machine, sync) = (SyncMachine::default(), (self, SyncMode::of(scope)));
-        let outcome = (planner.look)(machine.query(sync, Renderer::new(scope, at, planner.context)));
+        let outcome = (planner.read)(machine.query(sync, Renderer::new(scope, at, planner.context)));
         let Comparison { mut found, fault, question, .. } =
             machine.compare(sync, scope, &outcome).map_err(PlanError::Error)?;
         if let Some(plan_error) = fault.map(PlanError::Error).or(question.map(PlanError::Unrecognized)) {

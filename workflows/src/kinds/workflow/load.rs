@@ -38,7 +38,7 @@ pub fn load_document(
             let span = written.max_parallel.as_ref().map(|text| text.span);
             refuse("max_parallel", span, "a list runs in order").map_err(|it| it.suggest(AS_A_MAP))?;
         }
-        let steps = UncheckedSteps::lower(library, place, steps, &[])?.finish(&mut Steps::default())?;
+        let steps = UncheckedSteps::load(library, place, steps, &[])?.finish(&mut Steps::default())?;
         Ok(Body::Workflow(Workflow { max_parallel: max_parallel as usize, steps }.into()))
     })
 }

@@ -47,7 +47,7 @@ impl Kind for WorkflowMachine {
     /// A workflow that is told to keep its holds is done without releasing them.
     fn is_done(&self, _: &Workflow, _: Scope, holds: HoldPolicy) -> bool {
         let may_keep_holds = holds == HoldPolicy::Keep && self.0.status_flags().is_idle();
-        self.0.is_through() && (self.0.is_clean() || may_keep_holds)
+        self.0.is_complete() && (self.0.is_clean() || may_keep_holds)
     }
 
     fn convergence(&self) -> Convergence {

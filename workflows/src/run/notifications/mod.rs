@@ -211,7 +211,7 @@ impl Run {
         let cause =
             if matches!(state, State::Failed | State::RolledBack) { self.machine.cause() } else { None };
         let report = self.report(Detail::All, self.last.time);
-        let (failed, skipped) = self.setbacks(&self.machine.summary(self.definition()));
+        let (failed, skipped) = self.failed_and_skipped(&self.machine.summary(self.definition()));
         let still_changed = self.still_changed(report.reversals).len();
         let counts = [
             (failed + skipped, "members failed or skipped"),

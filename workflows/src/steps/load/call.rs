@@ -132,12 +132,12 @@ impl<'a> Calls<'a> {
         let tcp = ("tcp", gate.tcp.as_ref().map(|tcp| (tcp.span, WrittenCall::Tcp(tcp))));
         let poll = one_of("poll", gate.span, [http(&gate.http), tcp, run(&gate.run), ssh(&gate.ssh)])?;
         let poll = self.call(place, poll, gate.host.as_ref())?;
-        let lasting = |field| optional(field, |text| place.lasting(text));
+        let positive_period = |field| optional(field, |text| place.positive_period(text));
         if step_timeout.is_some() {
             refuse("timeout", gate.timeout.as_ref().map(|text| text.span), "the step has one too")?;
         }
-        let timeout = lasting(&gate.timeout)?.or(step_timeout).unwrap_or(REQUEST_TIMEOUT);
-        let interval = lasting(&gate.interval)?.unwrap_or(POLL_INTERVAL);
+        let timeout = positive_period(&gate.timeout)?.or(step_timeout).unwrap_or(REQUEST_TIMEOUT);
+        let interval = positive_period(&gate.interval)?.unwrap_or(POLL_INTERVAL);
         let (pass, least, span) = match (&gate.count, &gate.duration) {
             (Some(_), Some(duration)) => {
                 let problem = duration.span.problem("a gate takes `count` or `duration`, never both");
@@ -148,7 +148,7 @@ impl<'a> Calls<'a> {
                 (Pass::Count(count), interval.times(u64::from(count) - 1), text.span)
             }
             (None, Some(text)) => {
-                let duration = place.lasting(text)?;
+                let duration = place.positive_period(text)?;
                 (Pass::Duration(duration), duration, text.span)
             }
             (None, None) => (Pass::Count(1), Period::default(), gate.span),
@@ -158,7 +158,7 @@ impl<'a> Calls<'a> {
                 format!("this gate can never pass: it needs {least}, and times out after {timeout}");
             return Err(span.problem(message).suggest("give it a longer `timeout`"));
         }
-        let poll_timeout = lasting(&gate.poll_timeout)?.unwrap_or(POLL_TIMEOUT);
+        let poll_timeout = positive_period(&gate.poll_timeout)?.unwrap_or(POLL_TIMEOUT);
         Ok((Action::Check(Box::new(Gate { poll, pass, interval, poll_timeout })), timeout))
     }
 }

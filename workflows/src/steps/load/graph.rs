@@ -26,7 +26,7 @@ pub struct UncheckedSteps {
 
 impl UncheckedSteps {
     /// Loads a list or a map of steps, none of which may have a reserved name.
-    pub fn lower(
+    pub fn load(
         library: &mut Library,
         place: Place,
         node: &Node,
@@ -69,7 +69,7 @@ impl UncheckedSteps {
                 return Err(problem.suggest("choose another name"));
             }
             let step =
-                step::lower(library, place.in_step(&reads), value::name(&name, name.span)?, &step, node)?;
+                step::load(library, place.in_step(&reads), value::name(&name, name.span)?, &step, node)?;
             draft.push(step, name.span, needs, reads.take());
             // The first use of a definition shows how many steps its other uses will add, so the limit is checked
             // early.

@@ -13,6 +13,6 @@ pub(crate) use self::{
     },
     graph::{AS_A_MAP, UncheckedSteps},
     keywords::{StepLoader, WrittenStep},
-    step::{inline, lower, retry},
+    step::{inline, load, retry},
     written::{WrittenGate, WrittenHttp, WrittenRetry, WrittenSsh, WrittenSteps},
 };

@@ -11,7 +11,7 @@ use crate::{load::value, prelude::*, steps::Undo};
 type WrittenOnUnknown = Option<Spanned<Short<WrittenProbing, WrittenAnswer>>>;
 
 /// Loads a step, except for its `needs` and `exports`, which the graph fills in.
-pub fn lower(
+pub fn load(
     library: &mut Library,
     mut place: Place,
     name: String,
@@ -28,7 +28,7 @@ pub fn lower(
         refuse("params", params, "it goes with `use`; a command takes `env`")?;
     }
     let calls = Calls::new(step.host.as_ref());
-    let given = optional(&step.timeout, |text| place.lasting(text))?;
+    let given = optional(&step.timeout, |text| place.positive_period(text))?;
     let (name, calls) = (name.as_str(), &calls);
     let mut loader =
         StepLoader { library, place, name, written: step, node, calls, timeout: given, release: None };
@@ -178,7 +178,7 @@ impl Reversing<'_> {
         let task = self.inheriting(calls.call(place, written, map.host.as_ref())?);
         let follow_up = FollowUp { calls, place, action: &task.action, host: map.host.as_ref() };
         Ok(Task {
-            timeout: optional(&map.timeout, |text| place.lasting(text))?.or(task.timeout),
+            timeout: optional(&map.timeout, |text| place.positive_period(text))?.or(task.timeout),
             retry: optional(&map.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(task.retry),
             on_unknown: follow_up.on_unknown(&map.on_unknown, task.on_unknown)?,
             action: task.action,

@@ -85,7 +85,7 @@ impl GroupSpec {
         let flavor = flavor.map(|Plugin { name, properties }| Flavor { plugin: name.value, properties });
 
         Ok(Group {
-            routes: Default::default(),
+            steps_cache: Default::default(),
             name: id.to_string(),
             provider: provider::for_plugin(library, place, &instance.name, ProviderRole::Instances)?,
             dialect: Dialect::Infrakit,

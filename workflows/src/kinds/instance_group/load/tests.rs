@@ -29,7 +29,7 @@ fn open<T>(texts: &[&str], read: impl FnOnce(&mut Library, &Node) -> Result<T, P
         ["group.yaml", "a.yaml", "b.yaml"].into_iter().zip(texts.iter().copied()).collect();
     let with: Vec<PathBuf> = files[1..].iter().map(|(name, _)| name.into()).collect();
     let folder = Folder(&files);
-    let mut library = Library::new(&folder, load::lower);
+    let mut library = Library::new(&folder, load::load_document);
     let main = library.open(Path::new("group.yaml"), &with)?;
     let read = read(&mut library, &main.node);
     read.and_then(|read| library.refuse_unused().map(|()| read)).map_err(|problem| library.explain(problem))

@@ -92,7 +92,7 @@ impl CloudLoader<'_> {
             group.node_settings.iter().for_each(|(field, value)| spec[field] = value.clone());
             let rollout = RolloutSettings::with_max_unavailable(name.clone(), unavailable);
             let machines = Group {
-                routes: Default::default(),
+                steps_cache: Default::default(),
                 name,
                 goal: Goal { allocation: Allocation::Size(min), spec, flavor: None, hash: hash.clone() },
                 max_size: Some(max),
