@@ -21,7 +21,7 @@ use crate::{
     task_info::{GroupBudget, Walk},
 };
 
-/// The address segment under which a rollout's `before` and `after` steps run.
+/// The address segment under which a rollout's `around` steps run.
 const AROUND: &str = "around";
 const CORDON_STEP: &str = "cordon";
 

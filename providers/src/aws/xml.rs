@@ -19,7 +19,10 @@ pub struct Xml {
 impl Xml {
     /// Returns the root element, or `None` if `text` is not a complete document or nests too deeply.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        Self::copy(Document::parse(text.trim_start()).ok()?.root_element(), limits::XML_DEPTH)
+        Self::copy(
+            Document::parse(&without_control_characters(text.trim_start())).ok()?.root_element(),
+            limits::XML_DEPTH,
+        )
     }
 
     /// Copies `node`, which borrows from the response body. Returns `None` if it nests more than `max_depth` deep.
@@ -54,9 +57,28 @@ impl Xml {
     }
 }
 
+/// XML forbids most control characters, even as references. AWS may still echo one that a user put in a tag.
+fn without_control_characters(text: &str) -> String {
+    let is_forbidden = |code: u32| code < 0x20 && ![0x9, 0xa, 0xd].contains(&code);
+    let mut pieces = text.split("&#");
+    let mut clean = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let (number, rest) = piece.split_once(';').unwrap_or_default();
+        let code = number.strip_prefix('x').map_or(number.parse(), |hex| u32::from_str_radix(hex, 16));
+        clean.extend(if code.is_ok_and(is_forbidden) { ["\u{fffd}", rest] } else { ["&#", piece] });
+    }
+    clean.replace(|character: char| is_forbidden(character.into()), "\u{fffd}")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_control_character_in_a_tag_does_not_spoil_the_reply() {
+        let root = Xml::parse("<r>a&#x1b;b&#1;c\u{7}d&#xA;</r>").unwrap();
+        assert_eq!(root.text(""), "a\u{fffd}b\u{fffd}c\u{fffd}d\n");
+    }
 
     #[test]
     fn text_keeps_its_spaces_and_references() {

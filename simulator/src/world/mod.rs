@@ -175,7 +175,13 @@ impl World {
         match &request.target {
             Target::Kubernetes(asked) => Some(self.operate(&asked.operation, impact, now)),
             Target::Provisioning(asked) => Some(self.provision(asked, impact, now)),
-            _ => None,
+            Target::Local { .. }
+            | Target::Ssh { .. }
+            | Target::Http { .. }
+            | Target::Tcp(_)
+            | Target::Provider(..)
+            | Target::FlavorDrain(..)
+            | Target::FlavorHealth(..) => None,
         }
     }
 

@@ -19,6 +19,9 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
     if non_member::is_markup(first) {
         return Err(not_a_member(first, source.span(first), "HTML, XML or Markdown"));
     }
+    if first.starts_with("// ") {
+        return Err(not_a_member(first, source.span(first), "a comment, which only `#` starts"));
+    }
     let extension = shape.extension.as_deref().map(str::to_ascii_lowercase);
     match extension.as_deref() {
         Some("csv" | "tsv") => table::read(source, first, shape),
@@ -32,7 +35,10 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
             }
         }
         _ if is_yaml(first) => tree::read(source, yaml::parse(source, &source.text)?, shape),
-        _ if table::has_id_column(first, shape) => table::read(source, first, shape),
+        // Excel names its separator in a first line of this form.
+        _ if first.starts_with("sep=") || table::has_id_column(first, shape) => {
+            table::read(source, first, shape)
+        }
         _ if first.starts_with('"') => read_quoted(source, first, shape),
         _ if source.lines().any(ini::is_inventory_line) => ini::read(source, shape),
         // Lines of ids have neither commas nor a field that `id:` could name.

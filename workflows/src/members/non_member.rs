@@ -94,8 +94,8 @@ pub fn refuse_formula_errors(source: &SourceText) -> Result<(), Problem> {
 /// Whether a text consists only of heading words. `PrivateDns` is a heading, but `private-dns` may be a host.
 pub fn is_heading(text: &str) -> bool {
     let is_heading_word = |word: &str| {
-        matches!(word, "private" | "public")
-            || HEADINGS.iter().any(|heading| matches!(word.strip_prefix(heading), Some("" | "s" | "es")))
+        matches!(word, "private" | "public" | "addresses")
+            || HEADINGS.iter().any(|heading| matches!(word.strip_prefix(heading), Some("" | "s")))
     };
     text.len() <= NAME_BYTES
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_'))

@@ -27,8 +27,10 @@ pub fn is_status(text: &str) -> bool {
     let has_code = text.split_once(' ').is_some_and(|(code, words)| {
         code.len() == 3 && matches!(code.parse(), Ok(400..600_u16)) && words.starts_with(char::is_alphabetic)
     });
-    // In lower case, these reason phrases are plausible host names.
-    let is_host_name = matches!(text, "conflict" | "found" | "gone" | "locked");
+    // These reason phrases are plausible host names, unless they are spelt just as a server spells them.
+    let is_like = |word: &str| word.eq_ignore_ascii_case(text);
+    let is_host_name =
+        is_like("found") || ["Conflict", "Gone", "Locked"].iter().any(|word| is_like(word) && *word != text);
     let is_phrase = !is_host_name && PHRASES.iter().any(|phrase| phrase.eq_ignore_ascii_case(text));
     has_code || is_phrase || text.starts_with("HTTP/")
 }

@@ -349,3 +349,17 @@ fn an_inventory_may_not_give_one_host_two_addresses() {
     let same = parsed("[a]\nw:22\n[b]\nw\n[c]\nw ansible_port=22").map(records);
     assert_eq!(same, Ok(json!([["w", {"ansible_port": "22", "groups": ["a", "b", "c"]}]])));
 }
+
+#[test]
+fn a_spreadsheets_separator_line_or_a_comment_is_never_a_member() {
+    for text in ["sep=|\nname|zone\na|1", "// a=b\n[web]\na", "// x=1\n{\"id\":\"a\"}"] {
+        assert!(parsed(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_host_may_be_named_almost_like_an_error_or_a_heading() {
+    for id in ["Found", "GONE", "LOCKED", "ides"] {
+        assert_eq!(parsed(&format!("{id}\nb")).unwrap()[0].id, id);
+    }
+}

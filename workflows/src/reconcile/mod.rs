@@ -27,6 +27,8 @@ pub(crate) use self::{
 };
 use crate::prelude::*;
 
+use crate::run::RunFacts;
+
 /// The part of a machine's address at which its observation is open. The name is stored.
 pub const OBSERVATION_PART: &str = "look";
 
@@ -45,6 +47,8 @@ pub struct Reconciler {
     pub observed: Stamp,
     /// The observations that have failed since.
     failures: Option<FailureStreak>,
+    /// True if an observation has failed since then. Unlike `failures`, this outlasts a drift.
+    has_failed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -140,11 +144,13 @@ impl Reconciler {
     }
 
     pub fn on_observed(&mut self, stamp: Stamp, is_resting: bool) {
-        *self = Self { stage: LoopStage::Idle, is_resting, observed: stamp, failures: None };
+        *self =
+            Self { stage: LoopStage::Idle, is_resting, observed: stamp, failures: None, has_failed: false };
     }
 
     pub fn on_failed(&mut self, error: &str, stamp: Stamp) {
         self.stage = LoopStage::Idle;
+        self.has_failed = true;
         self.failures = Some(FailureStreak::after(self.failures.take(), error, stamp));
     }
 
@@ -164,6 +170,11 @@ impl Reconciler {
     pub fn start_over(&mut self) {
         self.wake();
         self.forget_failures();
+    }
+
+    /// True if this process has recorded an observation, and none has failed since.
+    pub fn is_current(&self, run: &RunFacts) -> bool {
+        !self.has_failed && self.observed.seq > run.attached.seq
     }
 
     pub fn is_observing(&self) -> bool {

@@ -1,9 +1,10 @@
 //! Given these events, the reconcile loop decides this. A sync stands for the kinds that run it.
 
+use super::Reconciler;
 use crate::{
     effect::Outcome,
     members::Member,
-    run::{Signal, tests::Given},
+    run::{RunFacts, Signal, Stamp, tests::Given},
 };
 
 const NOTHING: [&str; 0] = [];
@@ -85,4 +86,18 @@ fn a_cancel_drops_the_observation() {
         run.signal(Signal::Cancel { gently: false }),
         ["run_cancelling", "sync_dropped", "run_cancelled"]
     );
+}
+
+#[test]
+fn after_a_failure_the_last_observation_is_not_current_until_another_is_recorded() {
+    let submission = Given::submission("{kind: workflow, steps: [{run: x}]}");
+    let (facts, at) =
+        (RunFacts::new(&submission, "", Default::default()), |seq| Stamp { seq, ..Stamp::default() });
+    let mut reconciler = Reconciler::default();
+    reconciler.on_observed(at(1), true);
+    reconciler.on_failed("down", at(2));
+    reconciler.on_drifted();
+    assert!(!reconciler.is_current(&facts));
+    reconciler.on_observed(at(4), true);
+    assert!(reconciler.is_current(&facts));
 }

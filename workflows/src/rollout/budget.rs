@@ -53,7 +53,7 @@ impl Limits {
     /// fleet whose gate fails until it is updated.
     pub(super) fn afford(self, counts: &MemberCounts, member: &MemberState) -> Option<Strategy> {
         let others_down = if member.is_already_down() { 0 } else { counts.already_down };
-        let cost = counts.taken + counts.lost + others_down;
+        let cost = counts.taken + counts.down_after_change + others_down;
         match member.strategy {
             Strategy::Replace | Strategy::Surge if counts.surging < self.max_surge => Some(Strategy::Surge),
             Strategy::Replace | Strategy::Swap if cost < self.max_unavailable => Some(Strategy::Swap),

@@ -24,7 +24,7 @@
 //! | the canary is under way | Only `canary` members are taken. For an update in place, healthy ones go first. |
 //! | the canary is rejected | The rollout is failing, and the run fails or rolls back without asking again. |
 //! | the window closes | Members under way finish. Then the holds of `around` are released until the next window. |
-//! | a rollback begins (`Undoing`) | The changed members are queued again: those that are down, then the last changed. |
+//! | a rollback begins (`Undoing`) | The changed members are queued again: those that are down, then the last begun. |
 //! | | There is no canary, and no failure is tolerated. The `around` steps are undone last. |
 //! | every member has had its turn | The health check and the window's timer end, and the holds of `around` are released. |
 //!
@@ -154,15 +154,15 @@ impl Rollout {
     ) -> Applied {
         match (at, event) {
             ([Segment::Member(id), rest @ ..], _) => {
-                let (node, running) = (self.queue.find(id)?, self.queue.counts.running);
-                self.queue.change(node, |member| member.apply(spec, node, rest, event, stamp, notes))?;
+                let (index, running) = (self.queue.find(id)?, self.queue.counts.running);
+                self.queue.change(index, |member| member.apply(spec, index, rest, event, stamp, notes))?;
                 if self.queue.counts.running < running {
                     self.last_end = stamp.seq;
                 }
                 let is_start =
                     matches!(event, Event::Member(MemberEvent::Started { .. } | MemberEvent::Resumed {}));
                 if is_start && rest.is_empty() {
-                    self.wave = self.queue[node].wave;
+                    self.wave = self.queue[index].wave;
                     self.has_begun = true;
                 }
             }
@@ -182,8 +182,8 @@ impl Rollout {
             (_, Event::Canary(CanaryEvent::Approved { .. })) => self.canary = Canary::Approved,
             (_, Event::Canary(CanaryEvent::Rejected { .. })) => self.canary = Canary::Rejected,
             (_, Event::Rollout(RolloutEvent::Undoing { members })) => {
-                for node in 0..self.queue.len() {
-                    self.queue.change(node, |member| member.rank = None);
+                for index in 0..self.queue.len() {
+                    self.queue.change(index, |member| member.rank = None);
                 }
                 for (rank, id) in members.iter().enumerate() {
                     self.queue.change(self.queue.find(id)?, |member| {
@@ -202,9 +202,9 @@ impl Rollout {
 
     /// Queues the members that failed or were cancelled again. Each goes on from where it stopped.
     pub fn reopen(&mut self, spec: RolloutSpec) {
-        for node in 0..self.queue.len() {
-            if matches!(self.queue[node].state, State::Failed | State::Cancelled) {
-                self.queue.change(node, |member| member.requeue(node));
+        for index in 0..self.queue.len() {
+            if matches!(self.queue[index].state, State::Failed | State::Cancelled) {
+                self.queue.change(index, |member| member.requeue(index));
             }
         }
         self.around.reopen(&spec.def.around);
@@ -299,7 +299,7 @@ impl Rollout {
         listing: impl Fn() -> Precondition,
     ) -> Option<Decision> {
         let around = &spec.def.around;
-        let is_around_held = self.around.is_complete() && !self.around.has_lifted(around);
+        let is_around_held = self.around.is_complete() && !self.around.has_released_hold(around);
         let member_directive = if directive.is_winding_up() || !self.is_over() {
             directive
         } else if self.is_undoing() {
@@ -309,8 +309,8 @@ impl Rollout {
         };
         let view = GraphView(&self.around, around);
         let tolerate = self.limits(spec).tolerates_failure(&self.queue.counts);
-        let decision = self.queue.flag_counts.next(member_directive, scope.run.epoch, |node| {
-            let member = &self.queue[node];
+        let decision = self.queue.flag_counts.next(member_directive, scope.run.epoch, |index| {
+            let member = &self.queue[index];
             Some(member.address(member.decide(spec, scope.within(&view), member_directive, tolerate)?))
         });
         if decision.is_some() {
@@ -358,7 +358,7 @@ impl Rollout {
         if counts.resumable == 0 {
             return None;
         }
-        let mut live = self.queue.flag_counts.live().map(|node| &self.queue[node]);
+        let mut live = self.queue.flag_counts.live().map(|index| &self.queue[index]);
         live.find(|member| member.is_resumable() && (counts.running == 0 || member.wave == self.wave))
     }
 
@@ -412,13 +412,13 @@ impl Rollout {
     ) -> Turn<'_> {
         let (limits, counts) = (self.limits(spec), &self.queue.counts);
         let act = |decision: Decision| Turn::Decided(decision.into());
-        let unblock = || match self.health_check.stage {
+        let end_blocked_wait = || match self.health_check.stage {
             HealthCheckStage::Blocked { .. } => self.health_check.stop().map_or(Turn::Nobody, act),
             _ => Turn::Nobody,
         };
         let member = match limits.next(&self.queue) {
             Some(member) if !self.status_flags().failing => member,
-            _ => return unblock(),
+            _ => return end_blocked_wait(),
         };
         if !may_go {
             return Turn::Nobody;
@@ -432,8 +432,8 @@ impl Rollout {
             }
         }
         // A member that this run left out of service is taken even while no window is open.
-        if !limits.has_room(counts) || !(is_open || member.flags.is_impaired) {
-            return unblock();
+        if !limits.has_room(counts) || !(is_open || member.flags.was_left_down) {
+            return end_blocked_wait();
         }
         if let HealthCheckStage::Checking(_) = self.health_check.stage {
             return Turn::Observing;
@@ -452,7 +452,7 @@ impl Rollout {
             (None, HealthCheckStage::Idle) if !is_under_way => act(HealthCheck::block(counts.seen_down > 0)),
             (None, _) if !is_under_way => Turn::Nobody,
             (Some(strategy), HealthCheckStage::Idle) if is_its_wave => Turn::Take(member, strategy),
-            _ => unblock(),
+            _ => end_blocked_wait(),
         }
     }
 
@@ -468,15 +468,15 @@ impl Rollout {
         down: &BTreeMap<String, String>,
     ) -> (Vec<String>, bool) {
         let limits = self.limits(spec);
-        for node in 0..self.queue.len() {
-            let cause = down.get(self.queue[node].id());
-            self.queue.change(node, |member| member.down = cause.map(|cause| cause.as_str().into()));
+        for index in 0..self.queue.len() {
+            let cause = down.get(self.queue[index].id());
+            self.queue.change(index, |member| member.down = cause.map(|cause| cause.as_str().into()));
         }
         let (mut order, mut is_blocked) = (Vec::new(), false);
-        while let Some(Ok(node)) = limits.next(&self.queue).map(|member| self.queue.find(member.id())) {
-            is_blocked |= limits.afford(&self.queue.counts, &self.queue[node]).is_none();
-            order.push(self.queue[node].member.id.clone());
-            self.queue.change(node, |member| {
+        while let Some(Ok(index)) = limits.next(&self.queue).map(|member| self.queue.find(member.id())) {
+            is_blocked |= limits.afford(&self.queue.counts, &self.queue[index]).is_none();
+            order.push(self.queue[index].member.id.clone());
+            self.queue.change(index, |member| {
                 member.state = State::Succeeded;
                 member.rank = None;
                 member.down = None;

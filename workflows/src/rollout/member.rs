@@ -61,7 +61,7 @@ pub struct MemberFlags {
     /// The member's failure was within `max_failures`, so the rollout goes on.
     pub is_tolerated: bool,
     /// The member is queued, and an earlier pass left it out of service.
-    pub is_impaired: bool,
+    pub was_left_down: bool,
     /// The member no longer counts against the budget, and is not touched again.
     pub is_skipped: bool,
     /// No further step of the member starts.
@@ -115,7 +115,7 @@ impl MemberState {
     pub fn apply(
         &mut self,
         spec: RolloutSpec,
-        node: usize,
+        index: usize,
         at: &[Segment],
         event: &Event,
         stamp: Stamp,
@@ -152,7 +152,7 @@ impl MemberState {
                 self.note = None;
                 self.flags = MemberFlags { needs_undo: self.flags.needs_undo, ..MemberFlags::default() };
             }
-            MemberEvent::Returned {} => self.rank = Some(node),
+            MemberEvent::Returned {} => self.rank = Some(index),
             MemberEvent::Succeeded {} | MemberEvent::RolledBack {} => self.down = None,
             MemberEvent::Failed { error, tolerated } => {
                 self.note = Some(error.as_str().into());
@@ -190,7 +190,7 @@ impl MemberState {
     /// Queues a member again after an earlier pass has dealt with it.
     pub fn requeue(&mut self, rank: usize) {
         let is_unfinished = matches!(self.state, State::Failed | State::Cancelled);
-        self.flags.is_impaired |= is_unfinished && self.flags.verdict != Verdict::Fit;
+        self.flags.was_left_down |= is_unfinished && self.flags.verdict != Verdict::Fit;
         self.flags = MemberFlags { verdict: Verdict::None, has_failed: false, ..self.flags };
         self.state = State::Pending;
         self.rank = Some(rank);
@@ -198,15 +198,15 @@ impl MemberState {
 
     /// True if the member is out of service already, so that taking it costs no availability.
     pub fn is_already_down(&self) -> bool {
-        self.down.is_some() || self.flags.is_impaired
+        self.down.is_some() || self.flags.was_left_down
     }
 
     /// True if a health check polls this member. The health of the others is known from their steps, or does not
     /// count.
     pub fn is_health_checked(&self) -> bool {
-        let is_gone = matches!(self.strategy, Strategy::Add | Strategy::Label)
+        let is_not_polled = matches!(self.strategy, Strategy::Add | Strategy::Label)
             || self.strategy == Strategy::Remove && self.state != State::Pending;
-        !(self.flags.is_skipped || is_gone || matches!(self.state, State::Running | State::Failed))
+        !(self.flags.is_skipped || is_not_polled || matches!(self.state, State::Running | State::Failed))
     }
 
     pub fn created(&self) -> Option<&Member> {

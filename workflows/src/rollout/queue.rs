@@ -26,7 +26,7 @@ struct QueuePosition {
     is_healthy: bool,
     zone: usize,
     rank: usize,
-    node: usize,
+    index: usize,
 }
 
 /// How many members are in each condition.
@@ -40,7 +40,7 @@ pub struct MemberCounts {
     /// Only there to count towards the budget.
     pub kept: usize,
     /// Out of service after this run changed them: failed, or seen down since.
-    pub lost: usize,
+    pub down_after_change: usize,
     /// Out of service, and either not taken yet or still waiting for the successor that a surge creates.
     pub already_down: usize,
     /// Down according to their last health poll.
@@ -71,7 +71,7 @@ impl MemberCounts {
             (&mut self.taken, member.state == State::Running && !is_surge),
             (&mut self.surging, is_surging),
             (&mut self.kept, is_kept),
-            (&mut self.lost, is_failed && !is_surge || is_seen_down && !is_pending && !is_kept),
+            (&mut self.down_after_change, is_failed && !is_surge || is_seen_down && !is_pending && !is_kept),
             (&mut self.already_down, is_down_untaken || is_seen_down && is_kept),
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, member.state == State::Succeeded && !is_kept),
@@ -90,8 +90,8 @@ impl From<Vec<MemberState>> for MemberQueue {
     fn from(members: Vec<MemberState>) -> Self {
         let by_id = members.iter().map(|member| member.id().to_owned()).zip(0..).collect();
         let mut queue = Self { members, by_id, ..Self::default() };
-        for node in 0..queue.members.len() {
-            queue.enter(node, StatusFlags::default());
+        for index in 0..queue.members.len() {
+            queue.enter(index, StatusFlags::default());
         }
         queue
     }
@@ -153,7 +153,7 @@ impl MemberQueue {
         let mut all = Vec::from_iter(queued.chain(kept));
         for member in &mut all {
             member.down = down(member.id()).map(Box::from);
-            member.flags.is_impaired =
+            member.flags.was_left_down =
                 is_undoing && member.down.is_some() && member.strategy != Strategy::Keep;
         }
         all.into()
@@ -187,43 +187,49 @@ impl MemberQueue {
     /// Empties the queue, so that no further member is taken.
     pub fn take_no_more(&mut self) {
         while let Some(position) = self.queued.first().copied() {
-            self.change(position.node, |member| member.rank = None);
+            self.change(position.index, |member| member.rank = None);
         }
     }
 
     /// Changes a member's state, and updates the queue and the counts to match.
-    pub fn change<T>(&mut self, node: usize, change: impl FnOnce(&mut MemberState) -> T) -> T {
-        let flags = self.members[node].status_flags();
-        self.counts.count(&self.members[node], -1);
-        if let Some(position) = self.position(node) {
+    pub fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut MemberState) -> T) -> T {
+        let flags = self.members[index].status_flags();
+        self.counts.count(&self.members[index], -1);
+        if let Some(position) = self.position(index) {
             self.queued.remove(&position);
         }
-        let result = change(&mut self.members[node]);
-        self.enter(node, flags);
+        let result = change(&mut self.members[index]);
+        self.enter(index, flags);
         result
     }
 
-    fn enter(&mut self, node: usize, earlier: StatusFlags) {
-        self.counts.count(&self.members[node], 1);
-        self.queued.extend(self.position(node));
-        self.flag_counts.update(node, earlier, self.members[node].status_flags());
+    fn enter(&mut self, index: usize, earlier: StatusFlags) {
+        self.counts.count(&self.members[index], 1);
+        self.queued.extend(self.position(index));
+        self.flag_counts.update(index, earlier, self.members[index].status_flags());
     }
 
-    fn position(&self, node: usize) -> Option<QueuePosition> {
-        let member = &self.members[node];
+    fn position(&self, index: usize) -> Option<QueuePosition> {
+        let member = &self.members[index];
         // A rollback ignores waves, and follows the order that it recorded.
         let Wave { is_last, zone } = if member.flags.needs_undo { Wave::default() } else { member.wave };
-        Some(QueuePosition { is_last, is_healthy: !member.is_already_down(), zone, rank: member.rank?, node })
+        Some(QueuePosition {
+            is_last,
+            is_healthy: !member.is_already_down(),
+            zone,
+            rank: member.rank?,
+            index,
+        })
     }
 
     /// The queued members, first to last.
     pub fn waiting(&self) -> impl ExactSizeIterator<Item = &MemberState> {
-        self.queued.iter().map(|position| &self.members[position.node])
+        self.queued.iter().map(|position| &self.members[position.index])
     }
 
     /// The healthy queued members, without those that must wait for all others.
     pub fn healthy_in_queue(&self) -> impl Iterator<Item = &MemberState> {
         let positions = self.queued.range(QueuePosition { is_healthy: true, ..QueuePosition::default() }..);
-        positions.take_while(|position| !position.is_last).map(|position| &self.members[position.node])
+        positions.take_while(|position| !position.is_last).map(|position| &self.members[position.index])
     }
 }

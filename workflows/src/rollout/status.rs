@@ -30,8 +30,8 @@ impl Rollout {
 
         let view = GraphView(&self.around, &spec.def.around);
         let mut reversals = Vec::new();
-        let mut visit = |node: usize, report: &mut Report| {
-            let member = &self.queue[node];
+        let mut visit = |index: usize, report: &mut Report| {
+            let member = &self.queue[index];
             let rollout = report.at.step();
             report.within(Segment::Member(member.id().to_owned()), |report| {
                 self.report_member(member, spec, scope.within(&view), report);
@@ -41,7 +41,7 @@ impl Rollout {
                 let blocked_id = blocked.map(wait_id).unwrap_or_default();
                 if let Some(question) = report.questions.last_mut().filter(|last| last.wait.id == blocked_id)
                 {
-                    question.wait.id += &format!("-{node}");
+                    question.wait.id += &format!("-{index}");
                 }
             });
             let lines = report.reversals.split_off(first_reversal);
@@ -50,9 +50,9 @@ impl Rollout {
         };
         // `all` stops the walk as soon as the report is full.
         if report.detail == Detail::All || blocked.is_some() {
-            (0..self.queue.len()).all(|node| visit(node, report));
+            (0..self.queue.len()).all(|index| visit(index, report));
         } else {
-            self.queue.flag_counts.waiting().all(|node| visit(node, report));
+            self.queue.flag_counts.waiting().all(|index| visit(index, report));
         }
         reversals.sort_by_key(|(began, _)| std::cmp::Reverse(*began));
         report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines).chain(of_around));
@@ -171,7 +171,7 @@ impl Rollout {
         let surges = spec.strategy == Strategy::Replace && self.limits(spec).max_surge > 0;
         let usual = if surges { Strategy::Surge } else { spec.strategy };
         let steps = spec.steps(usual);
-        for name in steps.dag().order().into_iter().map(|node| &steps[node].name) {
+        for name in steps.dag().order().into_iter().map(|index| &steps[index].name) {
             let counted = self
                 .queue
                 .iter()

@@ -57,6 +57,7 @@ events!(
     Steps(GraphEvent),
     Fleet(FleetEvent),
     Listing(ListingEvent),
+    // The health check of a rollout. `survey` is its stored name.
     Survey(HealthCheckEvent),
     Window(WindowEvent),
     Canary(CanaryEvent),

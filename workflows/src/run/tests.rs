@@ -45,19 +45,15 @@ fn place(at: &Address) -> String {
 }
 
 impl Given {
-    /// A run that no process has taken up yet.
-    pub fn definition(text: &str) -> Self {
+    pub fn submission(text: &str) -> Submission {
         let definition = load_all(&[(MAIN, text)], &[]).unwrap();
         let (folder, selection, supersede, purpose) = Default::default();
-        let submission = Submission {
-            id: "run".into(),
-            uid: "uid".into(),
-            definition,
-            folder,
-            selection,
-            supersede,
-            purpose,
-        };
+        Submission { id: "run".into(), uid: "uid".into(), definition, folder, selection, supersede, purpose }
+    }
+
+    /// A run that no process has taken up yet. Its clock shows noon on 1 January 2030.
+    pub fn definition(text: &str) -> Self {
+        let submission = Self::submission(text);
         let now = "2030-01-01T12:00:00Z".parse().unwrap();
         let mut core = Core::create(submission.into(), operator(), now).unwrap();
         core.take_batch();
@@ -100,6 +96,11 @@ impl Given {
     #[track_caller]
     pub fn answer(&mut self, verb: Verb) -> Vec<String> {
         self.signal(Signal::Answer { verb, target: SignalTarget::default() })
+    }
+
+    /// The timer, alarm or effect that is open at this place.
+    pub fn open_at(&self, at: &str) -> Option<&Intent> {
+        self.core.open().iter().find(|(address, _)| place(address) == at).map(|(_, open)| &open.intent)
     }
 
     pub fn holds_lock(&self) -> bool {

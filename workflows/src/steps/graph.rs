@@ -56,9 +56,9 @@ pub struct Graph {
     /// The last event of a step with [`Repeat::BeforeEachDisruption`], unless another step has started since.
     #[serde(default, skip_serializing_if = "is_default")]
     before_disruption_seq: Option<u64>,
-    /// The last event of a step with [`Repeat::AfterRestart`], or 0 if there is none.
+    /// The last event of each step with [`Repeat::AfterRestart`] that has begun.
     #[serde(default, skip_serializing_if = "is_default")]
-    after_restart_seq: u64,
+    after_restart_seqs: BTreeMap<StepIndex, u64>,
     /// The instance that one of the steps has created. Steps with [`Step::is_about_created`] act on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created: Option<Box<Member>>,
@@ -119,7 +119,7 @@ impl Graph {
                     _ => {}
                 }
                 if repeat == Repeat::AfterRestart {
-                    self.after_restart_seq = stamp.seq;
+                    self.after_restart_seqs.insert(node, stamp.seq);
                 }
                 let is_next_in_script =
                     job_event.is_some_and(|(kind, _)| self.script.front() == Some(&(node, kind)));
@@ -158,8 +158,9 @@ impl Graph {
         let result = change(step);
         self.active = self.active + is_active(step) - was_active;
         self.flag_counts.update(node, flags, step.status_flags(&def[node]));
-        self.has_lost_hold |=
-            was_held && step.is_lifted(&def[node]) && (self.is_undoing || !self.schedule.is_clear(node));
+        self.has_lost_hold |= was_held
+            && step.is_hold_released(&def[node])
+            && (self.is_undoing || !self.schedule.is_clear(node));
         match step.state {
             State::Pending => self.schedule.put_back(node),
             State::Succeeded | State::Skipped => {
@@ -333,27 +334,26 @@ impl Graph {
 
     /// The steps with [`Repeat::AfterRestart`] that `next` relies on, if they last ran before a restart or an answer.
     ///
-    /// `next` relies on such a step if `next` destroys the member, or is the first lasting disruption after that
-    /// step.
+    /// `next` relies on such a step if it follows that step directly, if it is the first lasting change since, or if it
+    /// destroys the member.
     fn repeats_after_restart(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
-        let is_stale = self.after_restart_seq != 0 && self.after_restart_seq < scope.run.epoch;
-        if !is_stale || !def[next].traits().is_lasting_disruption() {
+        let stale =
+            self.after_restart_seqs.iter().filter(|(_, seq)| **seq < scope.run.epoch).map(|(node, _)| *node);
+        let mut stale: Vec<StepIndex> = stale.collect();
+        stale.retain(|&node| self.steps[node].impact == Impact::Done && !self.steps[node].is_waived);
+        if stale.is_empty() {
             return Vec::new();
         }
-        let earlier = def.dag().ancestors([next]);
-        let earlier = || (0..def.len()).filter(|node| *node != next && earlier.contains(node));
-        let changes = earlier().filter(|&node| {
-            self.steps[node].impact > Impact::None && def[node].traits().is_lasting_disruption()
+        let (traits, earlier) = (def[next].traits(), def.dag().ancestors([next]));
+        let changes =
+            earlier.iter().filter(|&&node| node != next && self.steps[node].has_changed(&def[node]));
+        let last_change = changes.map(|&node| self.steps[node].began).max().unwrap_or(0);
+        stale.retain(|&node| {
+            let is_first_change = traits.is_lasting_disruption() && self.steps[node].began > last_change;
+            let follows_directly = def.dag().parents(next).any(|parent| parent == node);
+            follows_directly || traits.destroys_member || is_first_change && earlier.contains(&node)
         });
-        let last_change = changes.map(|node| self.steps[node].began).max().unwrap_or(0);
-        let is_relied_on = |&node: &StepIndex| {
-            let step = &self.steps[node];
-            def[node].traits().repeat == Repeat::AfterRestart
-                && step.impact == Impact::Done
-                && !step.is_waived
-                && (def[next].traits().destroys_member || step.began > last_change)
-        };
-        earlier().filter(is_relied_on).map(|node| def[node].name.clone()).collect()
+        stale.into_iter().map(|node| def[node].name.clone()).collect()
     }
 
     /// The holds with [`Repeat::BeforeEachDisruption`], if `next` is disruptive and they have not just been checked.
@@ -389,15 +389,15 @@ impl Graph {
             let is_gate = step.impact == Impact::Done
                 && matches!(def[node].traits().repeat, Repeat::WithHold | Repeat::AfterRestart)
                 && def.dag().parents(node).any(|parent| retaken.contains(&parent));
-            let is_lacking = step.is_lifted(&def[node]) || step.retake() != Impact::None;
+            let is_lacking = step.is_hold_released(&def[node]) || step.retake() != Impact::None;
             (is_lacking || is_gate) && wanted(node) && retaken.insert(node)
         };
         def.dag().order().into_iter().filter(is_retaken).map(|node| def[node].name.clone()).collect()
     }
 
     /// True if a hold that was taken has since been released, or is being released.
-    pub fn has_lifted(&self, def: &Steps) -> bool {
-        self.any_step(def, StepState::is_lifted)
+    pub fn has_released_hold(&self, def: &Steps) -> bool {
+        self.any_step(def, StepState::is_hold_released)
     }
 
     /// The steps that a rollback undoes, the last begun first.

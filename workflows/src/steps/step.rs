@@ -398,7 +398,7 @@ impl StepState {
 
     /// True if the step took a hold that can no longer be relied on. A step that failed and was skipped counts as
     /// having taken its hold, because a person may have done that by hand.
-    pub fn is_lifted(&self, def: &Step) -> bool {
+    pub fn is_hold_released(&self, def: &Step) -> bool {
         def.release.is_some()
             && matches!((self.impact, self.state), (Impact::Done, _) | (Impact::Failed, State::Skipped))
             && self.hold.as_ref().is_none_or(|hold| hold.release.is_some())

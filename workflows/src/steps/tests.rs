@@ -1,5 +1,7 @@
 //! Given these events, the step machine decides this.
 
+use rollbook_engine::Intent;
+
 use crate::{
     effect::Outcome,
     run::{
@@ -26,6 +28,7 @@ fn a_failure_backs_off_while_attempts_are_left_and_then_waits_for_a_person() {
     let mut run = workflow("{a: {run: x, retry: 2}}");
     run.start();
     assert_eq!(run.outcome("a", Outcome::failed("no")), ["a step_failed", "a step_delayed"]);
+    assert_eq!(run.open_at("a"), Some(&Intent::Timer("2030-01-01T12:00:01Z".parse().unwrap())));
     assert_eq!(run.timer("a"), ["a step_due", "a step_started"]);
     assert_eq!(run.outcome("a", Outcome::failed("no")), ["a step_failed"]);
     assert_eq!(run.answer(Verb::Retry), ["a step_retried", "a step_started"]);
@@ -93,4 +96,28 @@ fn after_a_restart_a_drain_is_repeated_before_the_change_that_follows_it_whateve
         run.outcome_before_crash(name, done());
         assert_eq!(run.start(), ["last step_started"]);
     }
+}
+
+#[test]
+fn a_hold_between_a_drain_and_the_change_does_not_use_up_the_repeat() {
+    let mut run =
+        workflow("[{name: drain, drain: n}, {name: mute, run: x, release: y}, {name: end, run: x}]");
+    run.start();
+    run.outcome("drain", done());
+    run.outcome_before_crash("mute", done());
+    assert_eq!(run.start(), ["steps_retaking", "drain redo_started"]);
+}
+
+#[test]
+fn each_drain_is_repeated_for_the_step_that_needs_it_whatever_its_action() {
+    let mut run =
+        workflow("{a: {drain: a}, b: {drain: b}, patch: {run: x, needs: a}, end: {approve: ok, needs: b}}");
+    run.start();
+    run.outcome_before_crash("a", done());
+    run.outcome_before_crash("b", done());
+    assert_eq!(run.start(), ["steps_retaking", "a redo_started"]);
+    assert_eq!(
+        run.outcome("a", done()),
+        ["a redo_succeeded", "patch step_started", "steps_retaking", "b redo_started"]
+    );
 }

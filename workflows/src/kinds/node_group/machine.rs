@@ -270,8 +270,7 @@ impl Kind for NodeGroupMachine {
         } else {
             self.decide_running(def, scope, directive)
         };
-        let is_cluster_known =
-            self.reconciler.failures().is_none() && self.reconciler.observed.seq > scope.run.attached.seq;
+        let is_cluster_known = self.reconciler.is_current(scope.run);
         if own.is_some() || !(is_cluster_known || directive.is_winding_up()) {
             return own;
         }

@@ -16,6 +16,10 @@ use crate::{
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct WithdrawalMachine {
+    /// Copied from the definition that this machine was made from. A step passes its own child's definition to every
+    /// later call, even while the machine is the one for the step's release.
+    is_return: bool,
+    enrolls: bool,
     /// True while the sync's record is being read.
     is_finding: bool,
     /// The head of the sync's record, once that has been read. The inner `None` means that there is no such sync.
@@ -31,8 +35,8 @@ pub struct WithdrawalMachine {
 impl Kind for WithdrawalMachine {
     type Spec = Withdrawal;
 
-    fn new(_: &Withdrawal) -> Self {
-        Self::default()
+    fn new(def: &Withdrawal) -> Self {
+        Self { is_return: def.is_return, enrolls: def.enrolls, ..Self::default() }
     }
 
     fn convergence(&self) -> Convergence {
@@ -106,7 +110,7 @@ impl Kind for WithdrawalMachine {
             return if directive.is_winding_up() { Some(drop) } else { None };
         }
         if self.found.is_some() && self.claim.is_some() {
-            return self.as_sync(def, scope, |sync, scope| self.sync.decide_in(sync, scope, directive));
+            return self.as_sync(scope, |sync, scope| self.sync.decide_in(sync, scope, directive));
         }
         if directive.stop_mode != StopMode::Continue {
             return None;
@@ -117,7 +121,7 @@ impl Kind for WithdrawalMachine {
         let find = SyncEvent::Looking { locked: false };
         match &self.found {
             None => Some(at_observation(Decision::open(find, Intent::Effect, scope.presence_of_wait()))),
-            Some(_) if def.is_return => Some(Decision::record(SyncEvent::Unclaimed { claim })),
+            Some(_) if self.is_return => Some(Decision::record(SyncEvent::Unclaimed { claim })),
             Some(None) => fail(format!("no sync named {} has run with this store", def.sync)),
             Some(Some(_)) => Some(Decision::record(SyncEvent::Claimed { claim, id })),
         }
@@ -141,7 +145,7 @@ impl Kind for WithdrawalMachine {
             return query.reply_with(scope, |_| EffectRequest::Notes(key.clone()), conclude);
         }
         let head = self.head()?;
-        self.as_sync(def, scope, |sync, scope| {
+        self.as_sync(scope, |sync, scope| {
             let WorkQuery::Effect(address, context) = query else {
                 return self.sync.consult_in(sync, scope, at, query);
             };
@@ -190,15 +194,10 @@ impl WithdrawalMachine {
     }
 
     /// Runs `visit` in the scope that the sync's own run would have.
-    fn as_sync<T>(
-        &self,
-        def: &Withdrawal,
-        scope: Scope,
-        visit: impl FnOnce(SyncWithMode, Scope) -> Option<T>,
-    ) -> Option<T> {
+    fn as_sync<T>(&self, scope: Scope, visit: impl FnOnce(SyncWithMode, Scope) -> Option<T>) -> Option<T> {
         let (head, id) = (self.head()?, self.id_in_sync(scope.member?));
         let facts = RunFacts { folder: &head.folder, ..*scope.run };
-        let mode = match (def.is_return, def.enrolls) {
+        let mode = match (self.is_return, self.enrolls) {
             (false, _) => SyncMode::Withdraw(&id),
             (true, false) => SyncMode::Return(&id),
             (true, true) => SyncMode::Enroll(&id),

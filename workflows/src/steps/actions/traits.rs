@@ -101,8 +101,9 @@ impl ActionTraits<'_> {
 /// How an attempt begins. All but `opens` is recorded in [`JobEvent::Started`].
 #[derive(Default)]
 pub(crate) struct Start {
-    /// The effect or timer to open.
+    /// The effect or timer to open. A wait for a time of day is an `Intent::Alarm`, counted from `wall_clock()`.
     pub opens: Option<(Intent, Presence)>,
+    /// When the attempt is over, in the run's own time.
     pub deadline: Option<Time>,
     /// What a person is asked.
     pub question: Option<String>,
