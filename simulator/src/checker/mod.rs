@@ -267,7 +267,13 @@ impl Checker {
         let step_key = (run, step.unwrap_or_default(), member.clone());
         self.suspected.extend(member.clone().map(|member| (run, member)));
         match r#type.rsplit('_').next().unwrap_or_default() {
-            "retried" | "requested" => drop(self.retried.insert(step_key)),
+            "retried" | "requested" => {
+                // Asked whether to send an entry again, the operator first makes sure that the target's listing works.
+                if r#type == "entry_retried" {
+                    world.listings_empty_until = Time::default();
+                }
+                self.retried.insert(step_key);
+            }
             "forgotten" => {
                 member.iter().for_each(|member| world.cluster.uncordon(member));
                 self.release(step_key);

@@ -67,6 +67,10 @@ impl Perform for Provide {
         let (job, scope) = (attempt.job, attempt.scope);
         let (group, goal, member) = (&*self.group, scope.extension::<Goal>()?, scope.member?);
         let is_listing = self.is_listing(job);
+        if is_listing && renderer.context.lacking.is_some() {
+            // A cancel goes on without the run's secrets. The listing must then fail, or it would be started for ever.
+            return attempt.work(renderer, |_| Ok(Work::Settled(Outcome::NotStarted)));
+        }
         let operation = match self.provision {
             _ if is_listing => ProviderOperation::List(group.tags()),
             Provision::Create => ProviderOperation::Create(creation(group, goal, member, &job.key_in(scope))),

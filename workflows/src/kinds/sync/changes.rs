@@ -161,8 +161,13 @@ fn owned_after(def: &Sync, in_flight: &InFlight<EntryChange>, event: &EntryEvent
         }
         EntryChange::Remove { why, .. } => {
             let counted = why.is_counted().then_some(began.time);
-            // A removal that failed may have been made all the same, so the brake goes on counting it.
-            let until = if matches!(event, EntryEvent::Failed { .. }) { Some(now) } else { until };
+            // A removal that failed may have been made all the same. So the brake goes on counting it, and does not
+            // rely on the entry for as long as the listing may lag.
+            let until = if matches!(event, EntryEvent::Failed { .. }) {
+                Some(now + lag_after_failure(def))
+            } else {
+                until
+            };
             until.map_or(EntryState::Listed, |until| EntryState::Removing { until, counted })
         }
     };

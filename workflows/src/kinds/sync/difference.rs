@@ -221,7 +221,10 @@ impl Sync {
             || tagged.is_some()
             || state.is_some_and(|it| !matches!(it, EntryState::Removed { .. }));
         let state = match state {
-            Some(state @ EntryState::Adding { until, .. }) if pair.entries.is_empty() && now < *until => {
+            // A create may yet show its entry, even one that failed. If it were forgotten, the next could make a second.
+            Some(state @ (EntryState::Adding { until, .. } | EntryState::Failed { settled: until, .. }))
+                if pair.entries.is_empty() && now < *until =>
+            {
                 found.departing.extend(member.map(str::to_owned));
                 state.clone()
             }
