@@ -55,6 +55,9 @@ impl<W: Workflow> PassivatedRun<W> {
     /// is released.
     pub async fn activate(self: Box<Self>, conduct: &Conduct) -> Result<Session<W>> {
         let lease_guard = self.store.lease_guard(&self.lease);
+        // Boxed, so that a run pays only for the sleeps that it has.
+        let timer = self.timer.map(|until| Box::pin(self.clock.clone().timer(until)));
+        let alarm = self.alarm.map(|until| Box::pin(self.clock.clone().alarm(until)));
         let woken = tokio::select! {
             biased;
             () = conduct.shutdown.cancelled() => {
@@ -63,8 +66,8 @@ impl<W: Workflow> PassivatedRun<W> {
             () = lease_guard.ended() => Err(StoreError::Fenced(self.lease.run.clone())),
             arrived = wait_for_message(&self.store, &self.lease.run, self.last_message) => arrived,
             () = conduct.leave.cancelled() => Ok(()),
-            Some(()) = OptionFuture::from(self.timer.map(|until| self.clock.clone().timer(until))) => Ok(()),
-            Some(()) = OptionFuture::from(self.alarm.map(|until| self.clock.clone().alarm(until))) => Ok(()),
+            Some(()) = OptionFuture::from(timer) => Ok(()),
+            Some(()) = OptionFuture::from(alarm) => Ok(()),
         };
         Box::pin(self.load(woken, conduct)).await
     }

@@ -128,6 +128,10 @@ impl Checker {
     pub fn launched(&mut self, info: &TaskInfo) {
         if info.step.rsplit('/').next() == Some(DESTROY_STEP) {
             self.doomed.extend(info.member.clone());
+            // A crash can come between the record of a destroy and its launch, and a sync may act on the record.
+            self.relist(&Vec::from_iter(
+                info.member.clone().map(|id| Member { id, fields: BTreeMap::new() }),
+            ));
         }
         if info.role == Role::Withdrawal {
             self.removals.claimed.extend(info.member.clone());
