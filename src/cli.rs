@@ -203,6 +203,43 @@ pub enum Command {
     Retry(Answer),
     /// Give a member up, or with --step go on past a step
     Skip(Answer),
+    /// Take members out of service for work by hand, under the same budgets as any run
+    #[command(subcommand)]
+    Permit(PermitCommand),
+    /// Show members across all runs: who has each out and why, and its last change
+    Members {
+        /// Only these members
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
+        /// Only those in this scope
+        #[arg(long, value_name = "NAME")]
+        scope: Option<String>,
+        /// Only those that are out
+        #[arg(long)]
+        out: bool,
+        /// Only those whose last change failed, or was given up
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Start no run and take no member until `unfreeze`. Members under way finish
+    Freeze {
+        /// End it at this RFC 3339 time, or after this duration
+        #[arg(long, value_name = "TIME")]
+        until: Option<String>,
+        /// Freeze only this fleet
+        #[arg(long, value_name = "NAME")]
+        fleet: Option<String>,
+        #[command(flatten)]
+        why: Why,
+    },
+    /// Lift the freeze of the whole store, or of a fleet
+    Unfreeze {
+        /// The fleet whose freeze to lift
+        #[arg(long, value_name = "NAME")]
+        fleet: Option<String>,
+        #[command(flatten)]
+        why: Why,
+    },
     /// Remove what a group, a sync or a provisioning run owns
     Destroy(Destroy),
     /// Drive every unfinished run, and offer the API and the web page
@@ -217,6 +254,57 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+}
+
+#[derive(Subcommand)]
+pub enum PermitCommand {
+    /// Take the members' permits, all or none; exit 3 if they cannot be had
+    Acquire {
+        #[command(flatten)]
+        members: PermitMembers,
+        /// Wait until they can be had
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        freeze: BreakFreeze,
+    },
+    /// Give permits back. A member still counts as down until it passes its budgets' `health`
+    Release {
+        #[command(flatten)]
+        members: PermitMembers,
+        /// The command of a `permit run` on another host has ended, or that host is gone
+        #[arg(long)]
+        assume_ended: bool,
+    },
+    /// Wait for the permits, run a command, and exit as it does. They go back only if it succeeds
+    Run {
+        #[command(flatten)]
+        members: PermitMembers,
+        #[command(flatten)]
+        freeze: BreakFreeze,
+        /// The command, with its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct PermitMembers {
+    /// The members' ids
+    #[arg(required = true, value_name = "MEMBER")]
+    pub members: Vec<String>,
+    /// The scope of those ids
+    #[arg(long, value_name = "NAME")]
+    pub scope: Option<String>,
+    #[command(flatten)]
+    pub why: Why,
+}
+
+#[derive(Args)]
+pub struct BreakFreeze {
+    /// Go past the freezes that are in force. It needs --reason, and is recorded
+    #[arg(long, requires = "reason")]
+    pub break_freeze: bool,
 }
 
 #[derive(Subcommand)]
@@ -320,6 +408,8 @@ pub struct Start {
     #[command(flatten)]
     pub members: Members,
     #[command(flatten)]
+    pub freeze: BreakFreeze,
+    #[command(flatten)]
     pub why: Why,
 }
 
@@ -355,6 +445,8 @@ pub struct Resume {
     /// The definition's folder, if it has moved
     #[arg(long)]
     pub dir: Option<String>,
+    #[command(flatten)]
+    pub freeze: BreakFreeze,
     #[command(flatten)]
     pub stay: Stay,
     #[command(flatten)]

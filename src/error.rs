@@ -8,17 +8,19 @@ use rollbook_workflows::load;
 /// The exit codes, which are part of the interface.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    Success = 0,
+    Success,
     /// The run failed, was cancelled or was rolled back.
-    Failure = 1,
-    Usage = 2,
+    Failure,
+    Usage,
     /// Only a person can move the run on.
-    Waiting = 3,
-    Store = 4,
+    Waiting,
+    Store,
     /// The run finished with members failed or skipped, or with holds in force.
-    Incomplete = 5,
-    Interrupted = 130,
-    Terminated = 143,
+    Incomplete,
+    Interrupted,
+    Terminated,
+    /// `permit run` exits as its command did.
+    OfCommand(u8),
 }
 
 impl Exit {
@@ -32,7 +34,17 @@ impl Exit {
 
 impl From<Exit> for ExitCode {
     fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+        Self::from(match exit {
+            Exit::Success => 0,
+            Exit::Failure => 1,
+            Exit::Usage => 2,
+            Exit::Waiting => 3,
+            Exit::Store => 4,
+            Exit::Incomplete => 5,
+            Exit::Interrupted => 130,
+            Exit::Terminated => 143,
+            Exit::OfCommand(code) => code,
+        })
     }
 }
 
@@ -46,6 +58,9 @@ pub enum Error {
     /// The request is valid, but conflicts with the state of the store.
     #[error("{0}")]
     Conflict(String),
+    /// The caller's role does not allow the request.
+    #[error("{0}")]
+    Forbidden(String),
     /// The server is out of reach, or cannot use its store.
     #[error("{0}")]
     Server(String),
@@ -88,7 +103,7 @@ impl Error {
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => Exit::Success,
             Self::Io(_) => Exit::Failure,
             Self::Usage(_) | Self::Definition(_) | Self::Engine(runtime::Error::Refused(_)) => Exit::Usage,
-            Self::Missing(_) | Self::Conflict(_) => Exit::Usage,
+            Self::Missing(_) | Self::Conflict(_) | Self::Forbidden(_) => Exit::Usage,
             Self::Engine(runtime::Error::Store(rollbook_storage::Error::Pruned(_))) => Exit::Usage,
             Self::Engine(_) | Self::Spool(_) | Self::Server(_) => Exit::Store,
         }

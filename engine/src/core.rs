@@ -13,8 +13,8 @@ use chrono::TimeDelta;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Activity, Actor, Address, Conclusion, Decision, Ending, Entry, IllegalEvent, Intent, Moment, Note,
-    Period, Presence, Refusal, Role, Standing, Time, Workflow,
+    Activity, Actor, Address, CheckedNote, Conclusion, Decision, Ending, Entry, IllegalEvent, Intent, Moment,
+    Note, Period, Presence, Refusal, Role, Standing, Time, Workflow,
     entry::{decode, encode},
 };
 
@@ -67,13 +67,16 @@ pub struct Batch<E> {
     pub answered: Vec<u64>,
     /// The changes that the entries make to locks and notes, in order.
     pub shared: Vec<SharedChange>,
+    /// The writes to notes that the commit depends on. They are made before the other changes.
+    pub checked: Vec<CheckedNote>,
     /// The work that the entries close.
     pub closed: Vec<Open>,
 }
 
 impl<E> Default for Batch<E> {
     fn default() -> Self {
-        Self { entries: Vec::new(), answered: Vec::new(), shared: Vec::new(), closed: Vec::new() }
+        let (entries, answered, shared, checked, closed) = Default::default();
+        Self { entries, answered, shared, checked, closed }
     }
 }
 
@@ -184,7 +187,13 @@ impl<W: Workflow> Core<W> {
         by: Option<&Actor>,
         now: Time,
     ) -> Result<(), CoreError> {
-        let Decision { at, event, role, unlock, leaves_queue } = decision;
+        let Decision { at, event, role, unlock, leaves_queue, checked } = decision;
+        for note in checked {
+            let is_repeated_check = note.text.is_none() && self.batch.checked.contains(&note);
+            if !is_repeated_check {
+                self.batch.checked.push(note);
+            }
+        }
         let time = to_log_precision(now).max(self.time());
         let entry = Entry { seq: self.head() + 1, time, at, role, by: by.cloned(), event };
         let illegal = |cause| CoreError::at(entry.seq, cause);
@@ -251,6 +260,9 @@ pub trait CoreExt<W: Workflow>: Sized {
 
     /// Records that the system clock is `offset` ahead of the run's own time, unless the log says so already.
     fn note_clock(&mut self, offset: TimeDelta, now: Time) -> Result<(), CoreError>;
+
+    /// Records that the last commit was refused, and that it depended on notes which may have changed.
+    fn note_outdated(&mut self, now: Time) -> Result<(), CoreError>;
 
     /// Applies a signal, or returns why it was refused. If the signal came through the inbox, the refusal is
     /// also recorded, because the sender learns of it from the log.
@@ -322,6 +334,10 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
         let Some(event) = self.state.clock_stepped(offset) else { return Ok(()) };
         let role = Some(Role::StepsClock { offset_millis: offset.num_milliseconds() });
         self.record(Decision { role, ..Decision::record(event) }, None, now)
+    }
+
+    fn note_outdated(&mut self, now: Time) -> Result<(), CoreError> {
+        self.state.outdated().map_or(Ok(()), |event| self.record(Decision::record(event), None, now))
     }
 
     fn signal(&mut self, signal: &W::Signal, by: &Actor, now: Time) -> Result<Option<Refusal>, CoreError> {

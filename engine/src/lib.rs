@@ -25,6 +25,7 @@ pub use self::{
     core::{Core, CoreError, Open},
     entry::{Actor, Entry, Intent, LockRequest, Presence, Role},
     workflow::{
-        Activity, Conclusion, Decision, Ending, IllegalEvent, Moment, Note, Refusal, Standing, Workflow,
+        Activity, CheckedNote, Conclusion, Decision, Ending, IllegalEvent, Moment, Note, Refusal, Standing,
+        Workflow,
     },
 };

@@ -11,8 +11,10 @@ use crate::{Ending, LockRequest, Period, Time};
 pub struct Waiter {
     /// The run that waits.
     pub run: String,
-    lock: String,
-    within: Vec<String>,
+    /// The lock that it waits for.
+    pub lock: String,
+    /// What it holds and cannot give back until it has that lock.
+    pub within: Vec<String>,
     since: Time,
 }
 

@@ -68,6 +68,13 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
         None
     }
 
+    /// The event for a commit that was refused because a [`CheckedNote`] in it had changed.
+    ///
+    /// A workflow that checks notes needs this event, to read them again before it repeats its decision.
+    fn outdated(&self) -> Option<Self::Event> {
+        None
+    }
+
     /// Turns the result of the work at an address into a conclusion. Returns `None` if no work is expected
     /// there.
     fn conclude(
@@ -102,12 +109,19 @@ pub struct Decision<E> {
     pub(crate) role: Option<Role>,
     pub(crate) unlock: Option<String>,
     pub(crate) leaves_queue: bool,
+    pub(crate) checked: Vec<CheckedNote>,
 }
 
 impl<E> Decision<E> {
+    /// The event that would be recorded.
+    pub fn event(&self) -> &E {
+        &self.event
+    }
+
     /// Only records the event.
     pub fn record(event: impl Into<E>) -> Self {
-        Self { at: Address::default(), event: event.into(), role: None, unlock: None, leaves_queue: false }
+        let (at, role, unlock, leaves_queue, checked) = Default::default();
+        Self { at, event: event.into(), role, unlock, leaves_queue, checked }
     }
 
     /// Starts work.
@@ -134,6 +148,12 @@ impl<E> Decision<E> {
     /// place.
     pub fn leaving_queue(self) -> Self {
         Self { leaves_queue: true, ..self }
+    }
+
+    /// Makes the decision also write these notes. It is only committed if each still has its version.
+    pub fn checking(mut self, notes: impl IntoIterator<Item = CheckedNote>) -> Self {
+        self.checked.extend(notes);
+        self
     }
 
     /// Prefixes the decision's address with `segment`. A parent calls this on the decisions of its parts.
@@ -182,6 +202,24 @@ impl Note {
     /// Creates the memo of a lock, which later holders receive when they take the lock.
     pub fn on_lock(lock: &str, text: String) -> Self {
         Self { key: memo_key(lock), text: Some(text) }
+    }
+}
+
+/// A write to a note that is only made if nobody has written the note since it was read.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, serde::Deserialize)]
+pub struct CheckedNote {
+    /// The key under which the note is stored.
+    pub key: String,
+    /// The version that was read, where 0 means that the note was absent.
+    pub version: u64,
+    /// The note's new text. `None` removes the note.
+    pub text: Option<String>,
+}
+
+impl CheckedNote {
+    /// Only checks that there is no note with this key.
+    pub fn absent(key: String) -> Self {
+        Self { key, version: 0, text: None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Joins a [`Host`] and a store to the engine.
 
+use std::sync::Weak;
+
 use chrono::Utc;
 use futures_util::future::{BoxFuture, join_all};
 use rollbook_engine::{
@@ -10,12 +12,14 @@ use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
     aws::Accounts,
     effect::{Channel, EffectRequest, Outcome, Work},
+    permits::{self, PermitCache},
     run::{Context, Run, Submission},
 };
 
 use crate::{
     Host,
     environment::{host_name, variable},
+    permits::{Asker, release_holds},
     prelude::*,
     secrets::DeclaredSecrets,
 };
@@ -23,8 +27,11 @@ use crate::{
 /// Carries out a run's effects: on this host, or in the store for those that concern other runs.
 pub struct HostExecutor {
     host: Host,
-    store: Arc<dyn Store>,
+    pub(crate) store: Arc<dyn Store>,
     secrets: DeclaredSecrets,
+    permits: PermitCache,
+    /// The executor itself, with which it drives a run whose holds another has inherited.
+    this: Weak<Self>,
 }
 
 /// Builds this process's context for a run: the values of its secrets, and anything missing that the run
@@ -57,8 +64,16 @@ pub fn has_ended(info: &RunInfo) -> bool {
 
 impl HostExecutor {
     /// Joins a host and a store.
-    pub fn new(host: Host, store: Arc<dyn Store>) -> Self {
-        Self { host, store, secrets: DeclaredSecrets::default() }
+    pub fn new(host: Host, store: Arc<dyn Store>) -> Arc<Self> {
+        let (secrets, permits) = Default::default();
+        Arc::new_cyclic(|this| Self { host, store, secrets, permits, this: this.clone() })
+    }
+
+    async fn release(&self, run: String, member: String, heir: String) -> Result<(), String> {
+        let executor = self.this.upgrade().ok_or("rollbook is exiting")?;
+        let releasing = tokio::spawn(release_holds(executor, RunId(run), member, heir));
+        let left = releasing.await.map_err(|panic| panic.to_string())?.map_err(|error| error.to_string())?;
+        left.map_or(Ok(()), Err)
     }
 
     /// Learns which variables the store's runs have declared as secrets, so that every effect masks them.
@@ -135,7 +150,24 @@ impl Executor<Run> for HostExecutor {
         request: EffectRequest,
         stop: CancellationToken,
     ) -> Outcome {
+        let asker = Asker { executor: self, ticket, stop: &stop };
+        let done = |()| Outcome::Done(Output::default());
         match request {
+            EffectRequest::Permits(request) => {
+                Outcome::Answered(Box::pin(permits::ask(&request, &asker, &self.permits)).await.into())
+            }
+            EffectRequest::Freezes(scope) => {
+                let freeze = Box::pin(permits::frozen(&scope, &asker)).await;
+                freeze.map_or_else(Outcome::failed, |freeze| Outcome::Frozen(freeze.map(Box::new)))
+            }
+            EffectRequest::Announce(budget) => {
+                Box::pin(permits::announce(budget.as_ref(), &asker, &self.permits))
+                    .await
+                    .map_or_else(Outcome::failed, done)
+            }
+            EffectRequest::Release { run, member, by } => {
+                self.release(run, member, by).await.map_or_else(Outcome::failed, done)
+            }
             EffectRequest::Lookup(channel) => {
                 self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
             }

@@ -3,8 +3,8 @@
 use futures_util::{StreamExt, stream};
 use rollbook_engine::internal::PeriodExt;
 use rollbook_workflows::{
-    effect::{HealthPolls, Outcome, Polling, Request},
-    limits::PARALLEL_CHECKS,
+    effect::{HealthPolls, Outcome, Polling, Request, Target},
+    limits::{PARALLEL_CHECKS, PARALLEL_HANDSHAKES, POLLS_TO_CONFIRM},
     steps::Pass,
 };
 use tokio::time::Instant;
@@ -16,6 +16,9 @@ const TICK: Duration = Duration::from_millis(500);
 
 /// A longer gap between two ticks means that the process was stopped or its host frozen.
 const STALL: Duration = Duration::from_secs(2);
+
+/// The pause before a bad poll is repeated, so that a moment's trouble does not spoil both.
+const PAUSE_BEFORE_REPEAT: Duration = Duration::from_millis(250);
 
 /// Polls until the gate passes or its time is up. `read` must return when `stop` is cancelled.
 pub async fn gate<'a, F: Future<Output = Report>>(
@@ -131,35 +134,69 @@ pub async fn health_check<'a, F: Future<Output = Report>>(
     read: impl Fn(&'a Request) -> F,
     stop: &CancellationToken,
 ) -> Outcome {
-    loop {
-        let mut reports = stream::iter(0..health.polls.len())
-            .map(|index| {
-                let (id, poll) = &health.polls[index];
-                let report = poll.as_ref().map(&read);
-                async move {
-                    match report {
-                        Ok(report) => (id, report.await),
-                        Err(error) => (id, End::failed(error).into()),
-                    }
+    let checking = async {
+        loop {
+            let bad = check_once(health, &read).await?;
+            match health.until_recovery {
+                Some(pause) if !bad.is_empty() && bad.len() == health.polls.len() => {
+                    stop.run_until_cancelled(sleep(pause.into())).await?
                 }
-            })
-            .buffer_unordered(PARALLEL_CHECKS);
-        let (mut bad, mut recovered) = (BTreeMap::new(), health.polls.is_empty());
-        while let Some((id, report)) = reports.next().await {
-            match evaluate(report.end, &report.output, None) {
-                Verdict::Good => recovered = true,
-                Verdict::Bad(cause, _) => drop(bad.insert(id.clone(), cause)),
-                Verdict::Stopped => return Outcome::Stopped(Output::default()),
+                _ => return Some(bad),
             }
         }
-        let pause = match health.until_recovery {
-            Some(pause) if !recovered => pause,
-            _ => return Outcome::HealthChecked(bad),
-        };
-        if stop.run_until_cancelled(sleep(pause.into())).await.is_none() {
-            return Outcome::Stopped(Output::default());
+    };
+    checking.await.map_or(Outcome::Stopped(Output::default()), Outcome::HealthChecked)
+}
+
+/// Returns the members that are down, each with the cause, or `None` if the check was stopped.
+///
+/// Those that were down before are polled first. Their polls may take until their timeout, and the results of the
+/// others should be fresh at the end.
+async fn check_once<'a, F: Future<Output = Report>>(
+    health: &'a HealthPolls,
+    read: &impl Fn(&'a Request) -> F,
+) -> Option<BTreeMap<String, String>> {
+    let is_ssh = matches!(health.polls.first(), Some((_, Ok(Request { target: Target::Ssh { .. }, .. }))));
+    let parallel = if is_ssh { PARALLEL_HANDSHAKES } else { PARALLEL_CHECKS };
+    let (known, others) =
+        (0..health.polls.len()).partition(|&index| health.known_down.contains(&health.polls[index].0));
+    let known = poll_all(health, known, parallel, read).await?;
+    let mut bad = poll_all(health, others, parallel, read).await?;
+    for _ in 1..POLLS_TO_CONFIRM {
+        if !bad.is_empty() {
+            sleep(PAUSE_BEFORE_REPEAT).await;
+            bad = poll_all(health, bad.into_keys().collect(), PARALLEL_HANDSHAKES, read).await?;
         }
     }
+    Some(known.into_iter().chain(bad).map(|(index, cause)| (health.polls[index].0.clone(), cause)).collect())
+}
+
+/// Makes the polls at these positions, and returns the bad ones with their causes.
+async fn poll_all<'a, F: Future<Output = Report>>(
+    health: &'a HealthPolls,
+    positions: Vec<usize>,
+    parallel: usize,
+    read: &impl Fn(&'a Request) -> F,
+) -> Option<BTreeMap<usize, String>> {
+    let poll = |index: usize| {
+        let report = health.polls[index].1.as_ref().map(read);
+        async move {
+            match report {
+                Ok(report) => (index, report.await),
+                Err(error) => (index, End::failed(error).into()),
+            }
+        }
+    };
+    let (mut reports, mut bad) =
+        (stream::iter(positions).map(poll).buffer_unordered(parallel), BTreeMap::new());
+    while let Some((index, report)) = reports.next().await {
+        match evaluate(report.end, &report.output, None) {
+            Verdict::Good => {}
+            Verdict::Bad(cause, _) => _ = bad.insert(index, cause),
+            Verdict::Stopped => return None,
+        }
+    }
+    Some(bad)
 }
 
 enum Verdict {

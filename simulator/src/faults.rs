@@ -53,6 +53,8 @@ pub struct FaultRates {
     pub missing_secret: f64,
     /// The system clock is set forward or back before a process's turn.
     pub clock_step: f64,
+    /// A health poll of a healthy member fails.
+    pub lost_poll: f64,
 }
 
 impl FaultRates {
@@ -68,6 +70,7 @@ impl FaultRates {
             delay: rate(0.8),
             missing_secret: rate(0.5),
             clock_step: rate(0.03),
+            lost_poll: rate(0.3),
         }
     }
 }
@@ -125,4 +128,10 @@ pub enum Fault {
     ListingEmpty,
     /// A run cancelled the one that held its fleet.
     Superseded,
+    /// A health poll of a healthy member failed.
+    PollLost,
+    /// An append was refused, because a permit or a freeze had changed since the run read them.
+    PermitConflict,
+    /// A run had the holds released that an earlier one had left.
+    Inherited,
 }

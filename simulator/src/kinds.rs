@@ -16,10 +16,18 @@ use rollbook_workflows::{
 };
 
 use crate::{
+    checker::{InForce, SharedLimit},
     prelude::*,
     rehearsal::{EARLIER_HASH, Sampler, Setup},
     task_info::{GroupBudget, Walk},
 };
+
+/// The kinds that only put something into force. They have no steps, and are never rehearsed.
+macro_rules! standing {
+    () => {
+        Body::Budget(_) | Body::HandPermit(_) | Body::Freeze(_)
+    };
+}
 
 /// The address segment under which a rollout's `around` steps run.
 const AROUND: &str = "around";
@@ -36,8 +44,10 @@ pub struct Facts<'a> {
     pub sync: Option<&'a Sync>,
     /// The name of the sync that it withdraws a member from.
     pub withdraws_from: Option<&'a String>,
-    /// A field that its budget reads, and that made-up members must therefore have.
-    pub budget_field: Option<&'a String>,
+    /// The fields that its budget reads, and that made-up members must therefore have.
+    pub budget_fields: Vec<&'a String>,
+    /// The scope and the members of an update in place that lists them itself.
+    pub fixed_list: Option<(&'a str, &'a [Member])>,
     /// True if it must start no run while an earlier one is unfinished.
     pub forbids_overlap: bool,
 }
@@ -45,7 +55,16 @@ pub struct Facts<'a> {
 pub fn facts(body: &Body) -> Facts<'_> {
     let none = Facts::default();
     match body {
-        Body::InPlace(update) => Facts { budget_field: update.rollout.budget.one_at_a_time.as_ref(), ..none },
+        Body::InPlace(update) => {
+            let (budget, scope) =
+                (&update.rollout.budget, update.rollout.scope.as_deref().unwrap_or_default());
+            let budget_fields = budget.one_at_a_time.iter().chain(budget.max_per.keys()).collect();
+            Facts {
+                budget_fields,
+                fixed_list: update.members.fixed_members().map(|list| (scope, list)),
+                ..none
+            }
+        }
         Body::Group(group) => Facts { groups: vec![group], ..none },
         Body::Sync(sync) => Facts { sync: Some(sync), ..none },
         Body::NodeGroup(nodes) => {
@@ -53,7 +72,53 @@ pub fn facts(body: &Body) -> Facts<'_> {
         }
         Body::Withdrawal(withdrawal) => Facts { withdraws_from: Some(&withdrawal.sync), ..none },
         Body::Schedule(run) => Facts { forbids_overlap: run.schedule.overlap != Overlap::Allow, ..none },
-        Body::Workflow(_) | Body::Provisioning(_) => none,
+        Body::Workflow(_) | Body::Provisioning(_) | standing!() => none,
+    }
+}
+
+fn ids(source: &Source) -> Option<Vec<String>> {
+    Some(source.fixed_members()?.iter().map(|member| member.id.clone()).collect())
+}
+
+/// The limit of an update in place of plain members. `inventory` is the size of a list that it does not give itself.
+pub fn own_limit(body: &Body, inventory: usize) -> Option<SharedLimit> {
+    match body {
+        Body::InPlace(update) if update.members.nodes().is_none() => {
+            let members = ids(&update.members);
+            Some(SharedLimit {
+                name: format!("the budget of fleet {}", update.rollout.fleet),
+                most_down: update
+                    .rollout
+                    .budget
+                    .most_down(members.as_ref().map_or(inventory, Vec::len))
+                    .max(1),
+                has_gate: update.each.find(HEALTH_STEP).is_some(),
+                members,
+            })
+        }
+        Body::Workflow(_) | Body::InPlace(_) | Body::Group(_) | Body::Sync(_) | Body::NodeGroup(_) => None,
+        Body::Provisioning(_) | Body::Withdrawal(_) | Body::Schedule(_) | standing!() => None,
+    }
+}
+
+/// What a run of a standing kind has in force, while it has anything.
+pub fn in_force(body: &Body) -> Option<InForce> {
+    match body {
+        Body::Budget(budget) => {
+            let members = ids(&budget.members)?;
+            let (name, most_down) =
+                (format!("budget {}", budget.name), budget.limit(members.len()).max_unavailable);
+            Some(InForce::Budget(SharedLimit {
+                name,
+                members: Some(members),
+                most_down,
+                has_gate: budget.health.is_some(),
+            }))
+        }
+        Body::HandPermit(permit) => Some(InForce::Permits(permit.members.clone())),
+        Body::Freeze(freeze) => Some(InForce::Freeze { fleet: freeze.fleet.clone(), until: freeze.until }),
+        Body::Workflow(_) | Body::InPlace(_) | Body::Group(_) | Body::Sync(_) | Body::NodeGroup(_) => None,
+        Body::Provisioning(_) | Body::Withdrawal(_) | Body::Schedule(_) => None,
     }
 }
 
@@ -79,7 +144,11 @@ pub fn parts_mut(body: &mut Body) -> PartsMut<'_> {
             PartsMut { steps: Some(&mut group.rollout.around), each: Some(&mut group.drain), ..none }
         }
         Body::Sync(sync) => PartsMut { source: Some(&mut sync.members), ..none },
-        Body::NodeGroup(_) | Body::Provisioning(_) | Body::Withdrawal(_) | Body::Schedule(_) => none,
+        Body::NodeGroup(_)
+        | Body::Provisioning(_)
+        | Body::Withdrawal(_)
+        | Body::Schedule(_)
+        | standing!() => none,
     }
 }
 
@@ -92,7 +161,7 @@ pub fn set_name(body: &mut Body, name: &str) {
         }
         Body::Sync(sync) => sync.name = name.to_owned(),
         Body::Workflow(_) | Body::InPlace(_) | Body::NodeGroup(_) | Body::Provisioning(_) => {}
-        Body::Withdrawal(_) | Body::Schedule(_) => {}
+        Body::Withdrawal(_) | Body::Schedule(_) | standing!() => {}
     }
 }
 
@@ -119,7 +188,7 @@ pub fn simplify(body: &mut Body, setup: &mut Setup) {
             }
         }
         Body::Workflow(_) | Body::InPlace(_) | Body::Group(_) | Body::NodeGroup(_) => {}
-        Body::Withdrawal(_) | Body::Schedule(_) => {}
+        Body::Withdrawal(_) | Body::Schedule(_) | standing!() => {}
     }
 }
 
@@ -143,7 +212,7 @@ pub fn populate(definition: &Definition, setup: &mut Setup) {
             setup.assume(setup.made_up("nodes") + " Each asks for an update with a disruption.");
         }
         Body::Workflow(_) | Body::InPlace(_) | Body::Group(_) | Body::Sync(_) | Body::NodeGroup(_) => {}
-        Body::Withdrawal(_) | Body::Schedule(_) => {}
+        Body::Withdrawal(_) | Body::Schedule(_) | standing!() => {}
     }
 }
 
@@ -159,7 +228,8 @@ pub fn clear_windows(body: &mut Body) {
         | Body::Sync(_)
         | Body::Provisioning(_)
         | Body::Withdrawal(_)
-        | Body::Schedule(_) => {}
+        | Body::Schedule(_)
+        | standing!() => {}
     }
 }
 
@@ -176,7 +246,7 @@ pub fn shrink(body: &mut Body, sampler: &mut Sampler) {
                 eks.min_size = sampler.cap(eks.min_size as usize) as u32;
             }
         }
-        Body::Workflow(_) | Body::Withdrawal(_) | Body::Schedule(_) => {}
+        Body::Workflow(_) | Body::Withdrawal(_) | Body::Schedule(_) | standing!() => {}
     }
 }
 
@@ -191,7 +261,12 @@ pub fn enter(walk: &mut Walk) {
         Body::NodeGroup(nodes) => walk.fleet = Some(Fleet::of_nodes(nodes, None, walk.path.clone())),
         // The work of a withdrawal counts as that of the `withdraw` step, so the walk stays at that step.
         Body::Withdrawal(_) => return,
-        Body::InPlace(_) | Body::Group(_) | Body::Sync(_) | Body::Provisioning(_) | Body::Schedule(_) => {}
+        Body::InPlace(_)
+        | Body::Group(_)
+        | Body::Sync(_)
+        | Body::Provisioning(_)
+        | Body::Schedule(_)
+        | standing!() => {}
     }
     walk.step = None;
 }
@@ -221,7 +296,7 @@ pub fn descend(walk: &mut Walk, segment: &Segment) {
             walk.fleet = Fleet::of_instances(group, walk.passed.join("/"))
         }
         Body::InPlace(_) | Body::Group(_) | Body::NodeGroup(_) | Body::Provisioning(_) => {}
-        Body::Workflow(_) | Body::Sync(_) | Body::Withdrawal(_) | Body::Schedule(_) => {}
+        Body::Workflow(_) | Body::Sync(_) | Body::Withdrawal(_) | Body::Schedule(_) | standing!() => {}
     }
 }
 
@@ -235,7 +310,7 @@ pub fn role(body: &Body, step: Option<&str>) -> Role {
         Body::Provisioning(_) if step == Some(TERMINATE_STEP) => Role::Terminate,
         Body::InPlace(_) if step == Some(TERMINATE_STEP) && replaces_nodes => Role::Terminate,
         Body::Workflow(_) | Body::InPlace(_) | Body::Group(_) | Body::Sync(_) => Role::Plain,
-        Body::NodeGroup(_) | Body::Provisioning(_) | Body::Schedule(_) => Role::Plain,
+        Body::NodeGroup(_) | Body::Provisioning(_) | Body::Schedule(_) | standing!() => Role::Plain,
     }
 }
 
@@ -245,14 +320,21 @@ impl Fleet {
             name: update.rollout.fleet.clone(),
             path,
             has_gate: update.each.find(HEALTH_STEP).is_some(),
-            most_down: Some(update.rollout.budget.max_unavailable),
+            most_down: Some(match (update.rollout.budget.min_available, update.members.fixed_members()) {
+                (None, _) => update.rollout.budget.max_unavailable,
+                (Some(_), Some(members)) => Count::Number(update.rollout.budget.most_down(members.len())),
+                (Some(_), None) => Count::Percent(100),
+            }),
             size: update.members.fixed_members().map(<[Member]>::len),
             group: None,
         }
     }
 
     fn of_group(group: &Group, path: String) -> Self {
-        let (max_unavailable, max_surge) = (group.rollout.budget.max_unavailable, group.max_surge);
+        let (budget, max_surge) = (&group.rollout.budget, group.max_surge);
+        let beyond_least =
+            budget.min_available.map(|_| Count::Number(budget.most_down(group.goal.allocation.size())));
+        let max_unavailable = beyond_least.unwrap_or(budget.max_unavailable);
         Self {
             name: group.rollout.fleet.clone(),
             path,

@@ -4,7 +4,10 @@ use std::ops::ControlFlow;
 
 use crate::{
     limits::LONGEST_PAGE,
-    operations::{Action, ProgressUpdate, Role, RunPage, StepLog, Submitted, user},
+    operations::{
+        Accepted, Action, BudgetRecord, CommandNews, FreezeProposal, MemberQuery, MemberRecord,
+        PermitProposal, PermitRelease, ProgressUpdate, Role, RunPage, StepLog, Submitted, Unfreeze, user,
+    },
     prelude::*,
     remote::Remote,
     terminal::progress::Progress,
@@ -42,8 +45,29 @@ macro_rules! either {
     )*};
 }
 
+/// Forwards the operations that a store records in the name of this user, and a server in that of the token.
+macro_rules! as_user {
+    ($($name:ident($($argument:ident: $type:ty),*) -> $answer:ty;)*) => {$(
+        pub async fn $name(&self, $($argument: $type),*) -> Result<$answer, Error> {
+            match self {
+                Self::Store(service) => service.$name($($argument),*, user()).await,
+                Self::Server(remote) => remote.$name($(&$argument),*).await,
+            }
+        }
+    )*};
+}
+
 impl Client {
+    as_user! {
+        release_permits(release: PermitRelease) -> Vec<Receipt>;
+        report_command(run: &str, news: CommandNews) -> Receipt;
+        freeze(proposal: FreezeProposal) -> Accepted;
+        unfreeze(unfreeze: Unfreeze) -> Vec<Receipt>;
+    }
+
     either! {
+        members(query: &MemberQuery) -> Vec<MemberRecord>;
+        budgets() -> Vec<BudgetRecord>;
         plan(draft: &Draft) -> Plan;
         runs(query: &RunQuery) -> RunPage;
         status(run: &str, at: Option<At>) -> Status;
@@ -104,6 +128,15 @@ impl Client {
         match self {
             Self::Store(service) => service.submit(draft, user()).await,
             Self::Server(remote) => Ok(Submitted { accepted: remote.submit(draft).await?, session: None }),
+        }
+    }
+
+    pub async fn acquire(&self, proposal: PermitProposal) -> Result<Submitted, Error> {
+        match self {
+            Self::Store(service) => service.acquire(proposal, user()).await,
+            Self::Server(remote) => {
+                Ok(Submitted { accepted: remote.acquire(&proposal).await?, session: None })
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 
-use super::Invocation;
+use super::{Invocation, permits::inherited_permit};
 use crate::{
     cli::{Cli, File, Folder, GraphFormat, GraphSubject},
     operations::{Proposal, Validated},
@@ -12,7 +12,7 @@ use crate::{
 
 pub fn proposal(File { file, inputs }: File, Members { only, exclude }: Members) -> Proposal {
     let set = inputs.set.into_iter().collect();
-    Proposal { file, with: inputs.with, set, only, exclude, ..Proposal::default() }
+    Proposal { file, with: inputs.with, set, only, exclude, under: inherited_permit(), ..Proposal::default() }
 }
 
 fn warn(draft: &Draft) {

@@ -16,8 +16,17 @@ use crate::{
     terminal::{self, note, progress::Progress},
 };
 
-fn proposal_of(Start { file, folder, id, once, supersede, members, why }: Start) -> Proposal {
-    Proposal { folder: folder.dir, id, once, supersede, reason: why.reason, ..proposal(file, members) }
+fn proposal_of(Start { file, folder, id, once, supersede, members, freeze, why }: Start) -> Proposal {
+    let break_freeze = freeze.break_freeze;
+    Proposal {
+        folder: folder.dir,
+        id,
+        once,
+        supersede,
+        break_freeze,
+        reason: why.reason,
+        ..proposal(file, members)
+    }
 }
 
 impl Invocation {
@@ -42,6 +51,7 @@ impl Invocation {
         };
         note(match client {
             _ if draft.is_for_schedule() => format!("Schedule {id} {remark}. A server starts its runs."),
+            _ if accepted.state == Some(State::InForce) => format!("Run {id} {remark}, and is in force."),
             Client::Server(_) => format!("Run {id} {remark}. `rollbook wait {id}` follows it."),
             Client::Store(service) => match service.find(&id.0).await? {
                 RunInfo { finished: true, .. } => format!("Run {id} {remark}, and has ended."),
@@ -90,11 +100,13 @@ impl Invocation {
     }
 
     pub(super) async fn resume(&self, arguments: Resume) -> Result<Exit, Error> {
-        let Resume { run, all, detach, dir, stay, why } = arguments;
+        let Resume { run, all, detach, dir, freeze, stay, why } = arguments;
         let client = self.client().await?;
         let interrupts = Interrupts::new()?;
         let resume = async |run: &str| {
-            let order = Order { reason: why.reason.clone(), folder: dir.clone(), ..Order::default() };
+            let break_freeze = freeze.break_freeze;
+            let order =
+                Order { reason: why.reason.clone(), folder: dir.clone(), break_freeze, ..Order::default() };
             let Receipt { id, kind, finished, .. } = client.control(run, Action::Resume, order).await?;
             let is_for_a_server = kind == Scheduled::KIND && !finished && !detach;
             if is_for_a_server {
@@ -193,6 +205,7 @@ impl Invocation {
 
 fn exit_of(LastSeen { status, is_finished, .. }: &LastSeen, interrupted: Option<Exit>) -> Exit {
     match status.summary.state {
+        State::InForce => Exit::Success,
         _ if !is_finished => interrupted.unwrap_or(Exit::Waiting),
         State::Succeeded if status.needs_attention() => Exit::Incomplete,
         State::Succeeded => Exit::Success,

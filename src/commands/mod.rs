@@ -7,6 +7,7 @@ mod inspect;
 mod interrupts;
 mod maintenance;
 mod operate;
+mod permits;
 mod rehearse;
 mod transfer;
 
@@ -14,8 +15,8 @@ use serde_json::json;
 
 use self::{client::Client, interrupts::Interrupts};
 use crate::{
-    cli::{Cli, Command, Options, StoreCommand},
-    operations::Action,
+    cli::{Cli, Command, Options, PermitCommand, StoreCommand},
+    operations::{Action, MemberQuery, Unfreeze},
     prelude::*,
     remote::Remote,
     server::{Server, Settings},
@@ -47,6 +48,8 @@ impl MissingStore {
             Command::Run { .. } | Command::Submit(_) | Command::Destroy(_) | Command::Serve(_) => {
                 Self::Create
             }
+            Command::Permit(PermitCommand::Acquire { .. } | PermitCommand::Run { .. })
+            | Command::Freeze { .. } => Self::Create,
             Command::Plan { .. } | Command::Rehearse(_) => Self::Ignore,
             _ => Self::Mention,
         }
@@ -114,6 +117,17 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
         Command::Wait { run, stay } => return call.wait(&run.run, stay.wait).await,
         Command::Rollback { operator, plan, yes, ignore_windows } => {
             return call.rollback(operator, plan, yes, ignore_windows).await;
+        }
+        Command::Permit(command) => return Box::pin(call.permit(command)).await,
+        Command::Members { ids, scope, out, failed } => {
+            let ids = (!ids.is_empty()).then(|| ids.join(","));
+            call.members(MemberQuery { ids, scope, out, failed }).await
+        }
+        Command::Freeze { until, fleet, why } => {
+            Box::pin(call.freeze(until.as_deref(), fleet, why.reason)).await
+        }
+        Command::Unfreeze { fleet, why } => {
+            Box::pin(call.unfreeze(Unfreeze { fleet, reason: why.reason })).await
         }
         Command::Validate(file) => call.validate(file),
         Command::Plan { file, members, folder } => call.plan(file, members, folder).await,

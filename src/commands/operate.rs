@@ -41,8 +41,16 @@ impl Invocation {
 
     pub(super) async fn operate(&self, args: Operator, action: Action, order: Order) -> Result<(), Error> {
         let client = self.client().await?;
+        let given_up = order.member.clone().filter(|_| action == Action::Answer(Verb::Skip) && order.step.is_none());
         let receipt =
             client.control(&args.run.run, action, Order { reason: args.why.reason, ..order }).await?;
+        if let Some(member) = given_up
+            && client.status(&receipt.id.0, None).await.is_ok_and(|status| !status.budgets.is_empty())
+        {
+            terminal::note(format!(
+                "{member} no longer counts against this run's budget. A standing budget still counts it."
+            ));
+        }
         let Receipt { id, state, driver, finished, unread, .. } = &receipt;
         self.printer.print(&receipt, || match driver {
             _ if *finished => format!("Recorded. Run {id} has ended: {state}."),

@@ -1,20 +1,69 @@
-//! `rehearse`: a definition on a simulated fleet. Of the real world it only reads the times of earlier runs.
+//! `rehearse`: a definition on a simulated fleet. Of the real world it only reads the store: the times of earlier
+//! runs, the standing budgets, and which members are out.
 
 use chrono::SubsecRound;
-use rollbook_simulator::{RehearsalOptions, Timings, rehearse};
-use rollbook_workflows::definition::Definition;
+use rollbook_simulator::{MemberOut, RehearsalOptions, StoreLimits, Timings, rehearse};
+use rollbook_workflows::{
+    definition::{Count, Definition},
+    kinds::budget::StandingBudget,
+    members::{Member, Source},
+};
 
 use super::{Invocation, definitions::proposal};
-use crate::{cli::Rehearse, limits::TIMED_RUNS, prelude::*, terminal};
+use crate::{
+    cli::Rehearse,
+    limits::TIMED_RUNS,
+    operations::{BudgetRecord, MemberQuery},
+    prelude::*,
+    terminal,
+};
+
+/// A budget that keeps to the same limits, and checks nothing.
+fn without_checks(
+    BudgetRecord { name, scope, max_unavailable, max_per, members, .. }: BudgetRecord,
+) -> StandingBudget {
+    let member = |(id, values): (String, std::collections::BTreeMap<String, String>)| Member {
+        id,
+        fields: values.into_iter().map(|(field, value)| (field, value.into())).collect(),
+    };
+    StandingBudget {
+        name,
+        members: Source::List(members.into_iter().map(member).collect()),
+        scope: Some(scope),
+        max_unavailable: Count::Number(max_unavailable),
+        min_available: None,
+        max_per,
+        health: None,
+        allow: None,
+    }
+}
 
 impl Invocation {
     pub(super) async fn rehearse(&self, Rehearse { file, members, seed }: Rehearse) -> Result<(), Error> {
         let definition = proposal(file, Members::default()).read()?.submission.definition;
-        let timings = self.timings(&definition).await?;
+        if definition.body.traits().is_standing {
+            return Err(Error::Usage(
+                "a budget runs nothing; submit it, and rehearse a rollout of its members".into(),
+            ));
+        }
+        let (timings, limits) = (self.timings(&definition).await?, self.limits().await?);
         let now = Utc::now().trunc_subsecs(0);
-        let found =
-            rehearse(&definition, &RehearsalOptions { seed, members: members as usize, timings, now });
+        let found = rehearse(
+            &definition,
+            &RehearsalOptions { seed, members: members as usize, timings, limits, now },
+        );
         self.printer.print(&found, || terminal::rehearsal::render(&found))
+    }
+
+    async fn limits(&self) -> Result<StoreLimits, Error> {
+        let client = self.client().await?;
+        let out = client.members(&MemberQuery { out: true, ..MemberQuery::default() }).await?.into_iter();
+        Ok(StoreLimits {
+            budgets: client.budgets().await?.into_iter().map(without_checks).collect(),
+            out: out
+                .map(|it| MemberOut { scope: it.scope, id: it.id, holder: it.holder.unwrap_or_default() })
+                .collect(),
+        })
     }
 
     async fn timings(&self, definition: &Definition) -> Result<Timings, Error> {

@@ -6,7 +6,7 @@ use rollbook_engine::{
 };
 use rollbook_workflows::run::{LockMemo, SignalTarget};
 
-use super::real_folder;
+use super::{proposal::check_break_freeze, real_folder};
 use crate::prelude::*;
 
 /// What an operator can do to a run.
@@ -37,7 +37,7 @@ impl Action {
     pub fn fields(self) -> &'static [&'static str] {
         match self {
             Self::Pause | Self::Cancel => &["reason"],
-            Self::Resume => &["reason", "folder"],
+            Self::Resume => &["reason", "folder", "break_freeze"],
             Self::Rollback => &["reason", "ignore_windows"],
             Self::Release => &["reason", "member", "step", "all", "forget"],
             Self::Answer(_) => &["reason", "wait", "member", "step", "all"],
@@ -54,9 +54,13 @@ impl Service {
         order: Order,
         who: String,
     ) -> Result<Receipt, Error> {
-        let Order { reason, wait, member, step, all, forget, ignore_windows, folder } = order;
+        let Order { reason, wait, member, step, all, forget, ignore_windows, folder, break_freeze } = order;
+        check_break_freeze(break_freeze, &reason)?;
         let folder = folder.map(|folder| real_folder(Path::new(&folder))).transpose()?;
         let (info, by) = (self.find(run).await?, Actor::new(who, reason));
+        if break_freeze && !info.finished {
+            self.signal(self.read(&info.id).await?, Signal::BreakFreeze, by.clone()).await?;
+        }
         if action == Action::Resume
             && folder.is_none()
             && let Some(receipt) = receipt_if_undriven(&info)
@@ -114,7 +118,7 @@ impl Service {
     ) -> Result<Delivery<Run>, Error> {
         let signal = reader.core().state().pin(signal, Utc::now() - reader.core().clock_offset())?;
         // A run with nothing to stop or release ends on the spot, and needs no `resume` to let go of its fleet.
-        let settle = matches!(signal, Signal::Cancel { .. });
+        let settle = matches!(signal, Signal::Cancel { .. } | Signal::Permit(_));
         Ok(Box::pin(runtime::signal(reader, signal, by, settle)).await?)
     }
 
@@ -153,7 +157,7 @@ fn receipt_if_undriven(info: &RunInfo) -> Option<Receipt> {
     Some(Receipt { id, kind, state, driver: None, finished: false, unread: false })
 }
 
-fn receipt(Delivery { reader, driver, unread }: Delivery<Run>) -> Receipt {
+pub(super) fn receipt(Delivery { reader, driver, unread }: Delivery<Run>) -> Receipt {
     let core = reader.core();
     let Summary { kind, state, .. } = core.state().summary(core.activity());
     let state = state.given(driver.is_some());

@@ -84,6 +84,12 @@ impl Service {
         observer: &dyn Observer,
     ) -> Result<Reader<Run>, Error> {
         let run = session.core().state().latest().id.clone();
+        let registering = self
+            .registered
+            .get_or_try_init(|| Box::pin(with_retries(conduct, || self.register_earlier_runs())));
+        if let Err(error) = Box::pin(registering).await {
+            return Box::pin(session.close()).await.map_err(Error::from).and(Err(error));
+        }
         let mut conduct = conduct.clone();
         conduct.stay |= works_while_waiting(session.core().state().latest());
         conduct.leave = conduct.leave.child_token();

@@ -223,6 +223,8 @@ pub struct Order {
     pub ignore_windows: bool,
     /// The folder that the definition has moved to. It needs the role `submit`.
     pub folder: Option<String>,
+    /// Go past the freezes that are in force. It needs a `reason`, and the role `submit`.
+    pub break_freeze: bool,
 }
 
 /// A run just after an operator's request was recorded.

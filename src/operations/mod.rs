@@ -7,8 +7,10 @@ mod follow;
 mod history;
 mod inspect;
 mod location;
+mod members;
 mod messages;
 mod observer;
+mod permits;
 mod proposal;
 mod prune;
 mod queue;
@@ -28,8 +30,10 @@ use crate::{
 pub use check::{Checked, Salvage, check, salvage};
 pub use control::Action;
 pub use location::{Location, no_store};
+pub use members::{BudgetRecord, MemberQuery, MemberRecord};
 pub use messages::*;
 pub use observer::{Observer, Role};
+pub use permits::{CommandNews, FreezeProposal, PermitProposal, PermitRelease, Unfreeze, has_command_ended};
 pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
 pub use submit::Submitted;
@@ -41,6 +45,8 @@ pub struct Service {
     store: Arc<dyn Store>,
     executor: Arc<HostExecutor>,
     spool: PathBuf,
+    /// Set once this process knows that the ledger has the members which runs of earlier releases have out.
+    registered: Arc<tokio::sync::OnceCell<()>>,
     /// The temporary folder of the empty store that is used when the real store does not exist.
     placeholder: Option<Arc<tempfile::TempDir>>,
 }
@@ -105,7 +111,8 @@ impl Service {
         let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
         censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
         Ok(Self {
-            executor: Arc::new(HostExecutor::new(host, store.clone())),
+            executor: HostExecutor::new(host, store.clone()),
+            registered: Arc::default(),
             store,
             spool,
             placeholder: None,

@@ -33,3 +33,10 @@ pub enum Role {
     /// The process never drives the run, and leaves once the looping run has converged or cannot.
     UntilConverged,
 }
+
+/// Shows nothing.
+pub struct Silent;
+
+impl Observer for Silent {
+    fn committed(&self, _: &Core<Run>, _: &[Entry<Event>]) {}
+}

@@ -55,6 +55,11 @@ pub struct Proposal {
     /// Act as `run` does and `submit` does not: refuse a run that lacks a secret, and move one that exists to `folder`.
     #[serde(default)]
     pub attended: bool,
+    /// Go past the freezes that are in force. It needs a `reason`.
+    #[serde(default)]
+    pub break_freeze: bool,
+    /// The id of the `permit run` whose permits the run shares.
+    pub under: Option<String>,
     /// Why, for the history.
     pub reason: Option<String>,
 }
@@ -190,9 +195,26 @@ impl Proposal {
             );
             return Err(Error::Usage(format!("`{id}` cannot be a run's id: {rule}")));
         }
-        let uid = format!("{:024x}", rand::random::<u128>() >> 32);
-        let submission =
-            Submission { id, uid, definition, folder, selection, supersede: self.supersede, purpose };
+        check_break_freeze(self.break_freeze, &self.reason)?;
+        if definition.body.traits().is_standing && (self.once || self.supersede || id != new_id(&definition))
+        {
+            let (file, id) = (self.file.display(), new_id(&definition));
+            return Err(Error::Usage(format!(
+                "{file} is in force as the run {id}; give no --id, --once or --supersede"
+            )));
+        }
+        let (supersede, breaks_freeze, under) = (self.supersede, self.break_freeze, self.under.clone());
+        let submission = Submission {
+            id,
+            uid: new_uid(),
+            definition,
+            folder,
+            selection,
+            supersede,
+            purpose,
+            breaks_freeze,
+            under,
+        };
         Ok(Draft { proposal: self, submission, naming })
     }
 }
@@ -212,6 +234,11 @@ impl Draft {
         }
         if self.proposal.supersede {
             return Err(Error::Usage(format!("{file} has a schedule, whose runs supersede no others")));
+        }
+        if self.proposal.break_freeze {
+            return Err(Error::Usage(format!(
+                "{file} has a schedule, whose runs break no freeze; --once runs it now"
+            )));
         }
         let definition = self.submission.definition.clone().on_schedule();
         let id = new_id(&definition);
@@ -255,10 +282,20 @@ pub fn is_id(id: &str) -> bool {
     (1..=LONGEST_ID).contains(&id.len()) && !id.starts_with(['-', '.']) && id.chars().all(is_id_character)
 }
 
+pub(super) fn check_break_freeze(break_freeze: bool, reason: &Option<String>) -> Result<(), Error> {
+    if break_freeze && reason.as_ref().is_none_or(|reason| reason.trim().is_empty()) {
+        return Err(Error::Usage("going past a freeze needs a reason".into()));
+    }
+    Ok(())
+}
+
+pub(super) fn new_uid() -> String {
+    format!("{:024x}", rand::random::<u128>() >> 32)
+}
+
 pub(super) fn new_id(definition: &Definition) -> String {
-    let named = definition.body.spec().scheduled().unwrap_or(definition);
-    let name: String =
-        named.name.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
+    let written = definition.body.spec().written_name().unwrap_or(&definition.name);
+    let name: String = written.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
     // Two processes that start one looping name at once must come to the same id.
     let suffix = match definition.body.traits().looping_suffix {
         Some(suffix) => suffix.to_owned(),

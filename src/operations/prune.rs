@@ -56,6 +56,7 @@ impl Service {
         }
         if !dry_run {
             pruning.pruned = self.drop_runs(&pruning.pruned).await?;
+            self.forget_destroyed(&pruning.pruned).await?;
         }
         Ok(pruning)
     }

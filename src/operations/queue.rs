@@ -9,7 +9,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use rollbook_engine::{Intent, LockRequest, Role as EntryRole, runtime};
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Role, user};
+use super::{Role, observer::Silent, user};
 use crate::prelude::*;
 
 /// How long a holder may go without a process before it is clear that only a person can free its fleet.
@@ -153,10 +153,4 @@ impl Service {
         };
         self.follow(holder, role, conduct, observer).await.map(drop)
     }
-}
-
-struct Silent;
-
-impl Observer for Silent {
-    fn committed(&self, _: &Core<Run>, _: &[Entry<Event>]) {}
 }

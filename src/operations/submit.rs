@@ -25,7 +25,9 @@ impl Submitted {
 /// run could only wait.
 fn check_context(Draft { proposal, submission, .. }: &Draft) -> Result<Option<String>, Error> {
     match rollbook_providers::context(submission).lacking {
-        Some(lacking) if proposal.attended => Err(Error::Usage(lacking)),
+        Some(lacking) if proposal.attended || submission.definition.body.traits().is_standing => {
+            Err(Error::Usage(lacking))
+        }
         lacking => Ok(lacking),
     }
 }
@@ -40,6 +42,10 @@ impl Service {
         let lacking = check_context(draft)?;
         self.admit(draft, submission).await?;
         self.check_redefinition(draft, submission).await?;
+        let is_standing = submission.definition.body.traits().is_standing;
+        if is_standing && let Some(blocker) = self.preview(draft).await?.blockers.into_iter().next() {
+            return Err(Error::Conflict(format!("nothing was stored, because {blocker}")));
+        }
         let mut submitted = self.create(submission, is_named, by.clone()).await?;
         if submitted.session.is_some()
             && let Err(refusal) = self.refuse_racing_duplicate(&submitted.accepted.id, submission).await
@@ -55,14 +61,32 @@ impl Service {
         if may_move && submitted.accepted.outcome == Outcome::Existing {
             let (reader, folder) = (self.read(&submitted.accepted.id).await?, submission.folder.clone());
             if folder != reader.core().state().latest().folder {
-                self.signal(reader, Signal::Move { folder }, by).await?;
+                self.signal(reader, Signal::Move { folder }, by.clone()).await?;
             }
+        }
+        if submission.breaks_freeze && submitted.accepted.outcome == Outcome::Existing {
+            let reader = self.read(&submitted.accepted.id).await?;
+            if !reader.core().state().is_finished() {
+                self.signal(reader, Signal::BreakFreeze, by).await?;
+            }
+        }
+        if is_standing
+            && let Summary { state, waits_for, .. } = self.establish(&mut submitted).await?
+            && state != State::InForce
+        {
+            let (id, cause) = (&submitted.accepted.id, waits_for.unwrap_or_default());
+            return Err(Error::Conflict(format!("run {id} is {state}: {cause}")));
         }
         Ok(submitted)
     }
 
     /// `is_named` says whether the user chose the submission's id.
-    async fn create(&self, submission: &Submission, is_named: bool, by: Actor) -> Result<Submitted, Error> {
+    pub(super) async fn create(
+        &self,
+        submission: &Submission,
+        is_named: bool,
+        by: Actor,
+    ) -> Result<Submitted, Error> {
         let (mut id, definition) = (RunId(submission.id.clone()), &submission.definition);
         if (definition.body.traits().owns_resources || definition.body.loops())
             && let Some(info) = self.looping(&definition.name, Some(definition.kind())).await?

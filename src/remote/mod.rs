@@ -16,8 +16,10 @@ use crate::{
     error::Error,
     limits::{LONGEST_PAGE, SERVER_TIMEOUT},
     operations::{
-        Accepted, Action, At, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Order, ProgressUpdate,
-        Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, WatchQuery,
+        Accepted, Action, At, BudgetRecord, CommandNews, Draft, FreezeProposal, Graph, HistoryPage,
+        HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, PermitProposal, PermitRelease,
+        ProgressUpdate, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Unfreeze,
+        WatchQuery,
     },
     terminal::note,
 };
@@ -55,6 +57,35 @@ impl Remote {
 
     pub async fn control(&self, run: &str, action: Action, order: &Order) -> Result<Receipt, Error> {
         self.0.post(&["runs", run, action.name()], order, Some(SERVER_TIMEOUT)).await
+    }
+
+    /// This request has no timeout, because it takes as long as the standing budgets' checks do.
+    pub async fn acquire(&self, proposal: &PermitProposal) -> Result<Accepted, Error> {
+        self.0.post(&["permits"], proposal, None).await
+    }
+
+    pub async fn release_permits(&self, release: &PermitRelease) -> Result<Vec<Receipt>, Error> {
+        self.0.post(&["permits", "release"], release, Some(SERVER_TIMEOUT)).await
+    }
+
+    pub async fn report_command(&self, run: &str, news: &CommandNews) -> Result<Receipt, Error> {
+        self.0.post(&["runs", run, "command"], news, Some(SERVER_TIMEOUT)).await
+    }
+
+    pub async fn freeze(&self, proposal: &FreezeProposal) -> Result<Accepted, Error> {
+        self.0.post(&["freeze"], proposal, Some(SERVER_TIMEOUT)).await
+    }
+
+    pub async fn unfreeze(&self, unfreeze: &Unfreeze) -> Result<Vec<Receipt>, Error> {
+        self.0.post(&["unfreeze"], unfreeze, Some(SERVER_TIMEOUT)).await
+    }
+
+    pub async fn members(&self, query: &MemberQuery) -> Result<Vec<MemberRecord>, Error> {
+        self.0.get(&["members"], query).await
+    }
+
+    pub async fn budgets(&self) -> Result<Vec<BudgetRecord>, Error> {
+        self.0.get(&["budgets"], &()).await
     }
 
     pub async fn runs(&self, query: &RunQuery) -> Result<RunPage, Error> {

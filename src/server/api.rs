@@ -22,9 +22,10 @@ use crate::{
     error::Error,
     limits::{HEALTH_TIMEOUT, LONGEST_WAIT},
     operations::{
-        Accepted, Action, Draft, Graph, HistoryPage, HistoryQuery, LogQuery, Order, Outcome, ProgressUpdate,
-        Proposal, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Submitted, Validated, WatchQuery,
-        is_id,
+        Accepted, Action, BudgetRecord, CommandNews, Draft, FreezeProposal, Graph, HistoryPage, HistoryQuery,
+        LogQuery, MemberQuery, MemberRecord, Order, Outcome, PermitProposal, PermitRelease, ProgressUpdate,
+        Proposal, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Submitted, Unfreeze,
+        Validated, WatchQuery, is_id,
     },
 };
 
@@ -75,9 +76,20 @@ pub fn routes() -> Vec<Route> {
         Route::new("GET /api/v1/runs/{run}/logs", Read, "logs", "Show a step's output", logs),
         Route::new("GET /api/v1/runs/{run}/graph", Read, "graph", "Show a run's steps", graph),
         Route::new("GET /api/v1/runs/{run}/rollback", Read, "rollback_plan", "Say what a rollback would do", rollback_plan),
+        Route::new("GET /api/v1/members", Read, "members", "Show members across all runs", members),
+        Route::new("GET /api/v1/budgets", Read, "budgets", "List the standing budgets that are in force", budgets),
+        Route::new("POST /api/v1/permits", Operate, "acquire_permits", "Take permits for work by hand", acquire)
+            .with_fields(&["members", "scope", "wait", "program", "under", "break_freeze", "reason"]),
+        Route::new("POST /api/v1/permits/release", Operate, "release_permits", "Give permits back", release_permits),
+        Route::new("POST /api/v1/runs/{run}/command", Operate, "report_command", "Say that the command under a run's permits is running, or has ended", report_command),
+        Route::new("POST /api/v1/freeze", Operate, "freeze", "Start no run and take no member", freeze),
+        Route::new("POST /api/v1/unfreeze", Submit, "unfreeze", "Lift a freeze", unfreeze),
     ];
     routes.extend(ACTIONS.map(|(action, summary)| {
         let control = move |request: ApiRequest, order: Order| async move {
+            if action == Action::Cancel && request.caller.as_ref().is_some_and(|caller| caller.role < Submit) {
+                request.app.service.refuse_lifting(&request.run).await?;
+            }
             request.app.service.control(&request.run, action, order, request.who()).await.map(Json)
         };
         let line = format!("POST /api/v1/runs/{{run}}/{}", action.name());
@@ -232,4 +244,40 @@ async fn graph(request: ApiRequest, _: NoInput) -> JsonResult<Graph> {
 
 async fn rollback_plan(request: ApiRequest, query: RollbackQuery) -> JsonResult<RollbackPlan> {
     request.app.service.rollback_plan(&request.run, &query).await.map(Json)
+}
+
+async fn members(request: ApiRequest, query: MemberQuery) -> JsonResult<Vec<MemberRecord>> {
+    request.app.service.members(&query).await.map(Json)
+}
+
+async fn budgets(request: ApiRequest, _: NoInput) -> JsonResult<Vec<BudgetRecord>> {
+    request.app.service.budgets().await.map(Json)
+}
+
+async fn acquire(
+    request: ApiRequest,
+    proposal: PermitProposal,
+) -> Result<(StatusCode, Json<Accepted>), Error> {
+    let Submitted { accepted, session } = request.app.service.acquire(proposal, request.who()).await?;
+    drop(session.map(|session| request.app.supervisor.drive(session)));
+    Ok((StatusCode::CREATED, Json(accepted)))
+}
+
+async fn release_permits(request: ApiRequest, release: PermitRelease) -> JsonResult<Vec<Receipt>> {
+    request.app.service.release_permits(release, request.who()).await.map(Json)
+}
+
+async fn report_command(request: ApiRequest, news: CommandNews) -> JsonResult<Receipt> {
+    request.app.service.report_command(&request.run, news, request.who()).await.map(Json)
+}
+
+async fn freeze(
+    request: ApiRequest,
+    proposal: FreezeProposal,
+) -> Result<(StatusCode, Json<Accepted>), Error> {
+    Ok((StatusCode::CREATED, Json(request.app.service.freeze(proposal, request.who()).await?)))
+}
+
+async fn unfreeze(request: ApiRequest, unfreeze: Unfreeze) -> JsonResult<Vec<Receipt>> {
+    request.app.service.unfreeze(unfreeze, request.who()).await.map(Json)
 }

@@ -1,7 +1,7 @@
 //! `/metrics`. Gauges of runs and members describe the whole store; all else is what this server has seen.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Mutex, atomic::AtomicU64},
 };
 
@@ -11,7 +11,7 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
-        gauge::Gauge,
+        gauge::{ConstGauge, Gauge},
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
@@ -31,8 +31,8 @@ use crate::{
 
 type Labels = Vec<(&'static str, String)>;
 
-const UNFINISHED: [State; 5] =
-    [State::Pending, State::Running, State::Interrupted, State::Waiting, State::Paused];
+const UNFINISHED: [State; 6] =
+    [State::Pending, State::Running, State::Interrupted, State::Waiting, State::Paused, State::InForce];
 const ENDED: [State; 4] = [State::Succeeded, State::Failed, State::Cancelled, State::RolledBack];
 
 pub struct Metrics {
@@ -92,6 +92,7 @@ impl Metrics {
     pub async fn scrape(&self, service: &Service) -> Result<String, Error> {
         let mut present = Registry::with_prefix("rollbook");
         self.count_runs(service, &mut present).await?;
+        count_permits(service, &mut present).await?;
 
         let (syncs, now) = (Family::<Labels, Gauge<f64, AtomicU64>>::default(), Utc::now());
         for (name, time) in lock(&self.driven).values().filter_map(|run| run.good_round.as_ref()) {
@@ -146,6 +147,40 @@ impl Metrics {
         present.register("members", "The members of the runs that have not ended", members);
         Ok(())
     }
+}
+
+async fn count_permits(service: &Service, present: &mut Registry) -> Result<(), Error> {
+    let (ledger, now) = (service.ledger().await?, Utc::now());
+    let out = BTreeSet::from_iter(ledger.permits().map(|held| (&held.holder.scope, &held.permit.id)));
+    let oldest = ledger.permits().map(|held| seconds(held.permit.since, now)).fold(0.0, f64::max);
+    let [in_budgets, sizes, frozen] = std::array::from_fn(|_| Family::<Labels, Gauge>::default());
+    for budget in service.budgets().await? {
+        in_budgets.get_or_create(&vec![("name", budget.name.clone())]).set(budget.out.len() as i64);
+        sizes.get_or_create(&vec![("name", budget.name)]).set(budget.max_unavailable as i64);
+    }
+    frozen.get_or_create(&vec![("fleet", String::new())]).set(0);
+    for freeze in ledger.freezes.iter().filter(|freeze| freeze.until.is_none_or(|until| until > now)) {
+        frozen.get_or_create(&vec![("fleet", freeze.fleet.clone().unwrap_or_default())]).set(1);
+    }
+    present.register("members_out", "Members that are out under a permit", ConstGauge::new(out.len() as i64));
+    present.register(
+        "permit_oldest_age_seconds",
+        "Since the oldest permit was taken",
+        ConstGauge::new(oldest),
+    );
+    present.register(
+        "permit_waiters",
+        "Runs and people that wait for a permit",
+        ConstGauge::new(ledger.waiting() as i64),
+    );
+    present.register("budget_max_unavailable", "Members that a standing budget lets be out or down", sizes);
+    present.register(
+        "budget_members_out",
+        "A standing budget's members that are out under a permit",
+        in_budgets,
+    );
+    present.register("frozen", "1 for a fleet that is frozen; the empty name is the whole store", frozen);
+    Ok(())
 }
 
 impl MemberCounts {

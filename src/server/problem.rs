@@ -42,6 +42,7 @@ impl From<Error> for Problem {
                 };
             }
             Error::Usage(_) => StatusCode::BAD_REQUEST,
+            Error::Forbidden(_) => StatusCode::FORBIDDEN,
             Error::Missing(_) | Error::Engine(runtime::Error::Store(StoreError::NoRun(_))) => {
                 StatusCode::NOT_FOUND
             }

@@ -266,8 +266,8 @@ impl Route {
                 .into());
             }
             // Changing the folder changes which programs a run executes, so it needs the same role as
-            // submitting.
-            if field == "folder" {
+            // submitting. So does going past a freeze.
+            if field == "folder" || field == "break_freeze" {
                 require(caller, Role::Submit)?;
             }
         }

@@ -211,7 +211,7 @@ impl Supervisor {
 
 /// Whether the run has ended, or only a person can move it on.
 fn is_settled(state: State) -> bool {
-    state.is_final() || matches!(state, State::Waiting | State::Paused)
+    state.is_final() || matches!(state, State::Waiting | State::Paused | State::InForce)
 }
 
 /// Observes one run, and forwards to the server's observers.

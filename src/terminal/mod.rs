@@ -3,6 +3,7 @@
 pub mod graph;
 mod kinds;
 pub mod line;
+pub mod members;
 pub mod plan;
 pub mod progress;
 pub mod rehearsal;

@@ -22,9 +22,11 @@ pub fn render(plan: &Plan) -> String {
         format!("{} {}\n", plan.kind, sanitize(&plan.name)),
         section(&format!("Next runs, in {zone}"), lines(times)),
         kinds::plan(&plan.kinds, plan.rollouts.iter().map(rollout).collect()),
+        section("Standing budgets", lines(&plan.standing_budgets)),
         section("Plugins", lines(&plan.plugins)),
         section("Steps", columns("  ", plan.steps.iter().map(step))),
         section("Cannot be undone", lines(&plan.irreversible)),
+        section("Warnings", lines(&plan.warnings)),
         section("Blockers", blockers),
     ]
     .concat()
@@ -37,6 +39,7 @@ fn rollout(rollout: &PlannedRollout) -> String {
         let notes = [
             (position < limits.canary).then(|| "canary".to_owned()),
             last.contains(id).then(|| "last".to_owned()),
+            rollout.out.contains(id).then(|| "out".to_owned()),
             rollout.down.get(id).map(|cause| format!("down: {cause}")),
         ];
         [(position + 1).to_string(), id.clone(), join_present(notes, "; ")]

@@ -9,7 +9,7 @@ use crate::prelude::*;
 /// A longer list shows only the rows that need attention, and at most this many.
 const ROWS_SHOWN: usize = 40;
 
-fn age(since: Time, now: Time) -> String {
+pub(super) fn age(since: Time, now: Time) -> String {
     Period::seconds(Period::between(since, now).as_millis() / 1000).rounded().to_string()
 }
 
@@ -47,7 +47,7 @@ fn headline(status: &Status) -> String {
     let state = match status.summary.state {
         State::Succeeded if !status.needs_attention() => state.green(),
         State::Failed | State::Cancelled | State::RolledBack => state.red(),
-        State::Running | State::Pending => state,
+        State::Running | State::Pending | State::InForce => state,
         _ => state.yellow(),
     };
     let counts = match &status.members[..] {

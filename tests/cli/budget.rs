@@ -77,7 +77,7 @@ fn a_gate_that_passes_only_on_the_new_version_does_not_take_the_whole_fleet() {
         members: [a, b, c, d, e]
         budget: {max_unavailable: 2}
         each: [{run: act drain, release: act enable}, {run: touch $MEMBER_ID.new}]
-        health: {run: test -e $MEMBER_ID.new}
+        health: {run: test -e $MEMBER_ID.new, after_update: true}
         ",
     );
     bed.ok("run job.yaml");

@@ -240,7 +240,7 @@ health: {run: act poll, interval: 10ms, timeout: 1s}
 fn holds_in_a_members_child_go_only_after_its_gate() {
     let bed = Bed::with(SHARED_STEPS);
     bed.ok("run job.yaml");
-    assert_eq!(bed.ledger().acts("a"), "poll drain patch post poll enable");
+    assert_eq!(bed.ledger().acts("a"), "poll drain patch post poll enable poll");
 }
 
 #[test]

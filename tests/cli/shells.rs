@@ -6,9 +6,9 @@ use crate::harness::*;
 
 #[test]
 fn a_pipe_that_fails_at_its_start_passes_no_gate() {
-    let bed = Bed::with(
-        "kind: rolling-update\nmembers: [a, b]\neach: [{run: act patch}]\nhealth: {run: '(exit 7) | cat', timeout: 300ms}",
-    );
+    let gate = "health: {run: '(exit 7) | cat', timeout: 300ms, after_update: true}";
+    let bed =
+        Bed::with(&format!("kind: rolling-update\nmembers: [a, b]\neach: [{{run: act patch}}]\n{gate}"));
     bed.exits(3, "run job.yaml").says("exit status 7");
     bed.saw("patch a");
 }

@@ -129,7 +129,11 @@ fn a_new_instance_is_enrolled_before_the_old_one_leaves_and_is_drained() {
 #[test]
 fn two_rollouts_that_withdraw_one_member_keep_it_out_until_both_are_done() {
     let bed = bed("a");
-    bed.write("other.yaml", "kind: rolling-update\nmembers: [a]\neach: [{withdraw: job}, {run: act tune}]");
+    // In one scope, the second rollout would wait for the member's permit.
+    bed.write(
+        "other.yaml",
+        "kind: rolling-update\nscope: tuning\nmembers: [a]\neach: [{withdraw: job}, {run: act tune}]",
+    );
     let roll = bed.spawn_until("run roll.yaml", "patch a");
     bed.ok("run other.yaml");
     assert_eq!(bed.records(), "b");

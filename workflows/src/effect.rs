@@ -14,6 +14,7 @@ use crate::{
     kubernetes::KubernetesRequest,
     limits::OUTPUT_BYTES,
     members::Shape,
+    permits::{Answer, Freeze, FreezeScope, PermitRequest},
     prelude::*,
     provider::{Backend, Flavor, Tags},
     steps::Pass,
@@ -39,6 +40,21 @@ pub enum EffectRequest {
         by: String,
         /// The last moment at which it may be stored.
         deadline: Option<Time>,
+    },
+    /// Asks the ledger for permits. The outcome is `Answered`.
+    Permits(Box<PermitRequest>),
+    /// Asks whether a freeze holds something up. The outcome is `Frozen`.
+    Freezes(FreezeScope),
+    /// Makes every holder of permits notice a new freeze, or the standing budget with this name.
+    Announce(Option<String>),
+    /// Has an ended run release the holds that it left on a member. The outcome is `Done` once they are gone.
+    Release {
+        /// The run.
+        run: String,
+        /// Its id for the member.
+        member: String,
+        /// The run that has inherited the member.
+        by: String,
     },
     /// Several requests that only read. The outcome is `Many`, in the same order.
     Many(Vec<EffectRequest>),
@@ -264,6 +280,9 @@ pub struct Polling {
 pub struct HealthPolls {
     /// A poll for each member, by id, or why it has none and so cannot count as healthy.
     pub polls: Vec<(String, Result<Request, String>)>,
+    /// The members that were down at the last check. They are polled first, and once. A bad poll of any other member is
+    /// repeated before that member counts as down.
+    pub known_down: BTreeSet<String>,
     /// If set, the polls are repeated with this pause, and the check only ends once one of the members is healthy.
     pub until_recovery: Option<Period>,
 }
@@ -299,6 +318,10 @@ pub enum Outcome {
     Listed(Vec<Member>),
     /// The members whose poll was not good, each with the cause.
     HealthChecked(BTreeMap<String, String>),
+    /// What the ledger says to a request for permits.
+    Answered(Box<Answer>),
+    /// The freeze that holds something up, if one does.
+    Frozen(Option<Box<Freeze>>),
     /// Notes, by the rest of their keys.
     Notes(BTreeMap<String, String>),
     /// Kubernetes objects, with the UID of their cluster.

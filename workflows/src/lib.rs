@@ -20,6 +20,7 @@ pub mod kubernetes;
 pub mod limits;
 pub mod load;
 pub mod members;
+pub mod permits;
 mod prelude;
 #[cfg(test)]
 mod properties;

@@ -1,5 +1,7 @@
 //! Every limit on what rollbook reads and keeps.
 
+use rollbook_engine::Period;
+
 /// Bytes kept of each of a step's two output streams. The middle of a longer one is cut, with a marker.
 pub const OUTPUT_BYTES: usize = 256 * 1024;
 
@@ -23,6 +25,25 @@ pub const PARALLEL_STEPS: usize = 16;
 
 /// Members whose health is read at the same time.
 pub const PARALLEL_CHECKS: usize = 32;
+
+/// The same, over ssh or for polls that are repeated. By default sshd drops handshakes beyond 10, as on a jump host.
+pub const PARALLEL_HANDSHAKES: usize = 8;
+
+/// Bad polls in a row after which a member counts as down.
+pub const POLLS_TO_CONFIRM: usize = 3;
+
+/// The most members in a fleet that is polled whole before each take.
+pub const SMALL_FLEET: usize = 32;
+
+/// Of a larger fleet, the members that were updated last and that are polled before each take. As many of the next
+/// members in the queue are polled too.
+pub const POLLED_RECENT: usize = 8;
+
+/// Of a larger fleet, the further members that are polled before each take, in turn.
+pub const POLLED_IN_TURN: usize = 16;
+
+/// How long after its end a health check, or a grant of a permit, can be acted on.
+pub const FRESH_FOR: Period = Period::seconds(5);
 
 /// Units of work, each about one operation, that rendering one template may take.
 pub const TEMPLATE_FUEL: u64 = 1_000_000;

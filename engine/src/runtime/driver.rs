@@ -179,6 +179,9 @@ impl<W: Workflow> Driver<W> {
         if must_attach || signalled.is_some() && self.is_context_outdated().await {
             self.attach().await?;
         }
+        if self.session.is_outdated {
+            self.session.input(Core::note_outdated)?;
+        }
         let mut last_message = signalled.unwrap_or(0);
         let (store, run) = (self.session.reader.store.clone(), self.session.lease.run.clone());
         let wait_for = |after| maybe_done(wait_for_message(&store, &run, after));
@@ -273,7 +276,8 @@ impl<W: Workflow> Driver<W> {
         // unnoticed.
         retry_while_unreachable(|| store.write_cells(Vec::new())).await?;
         let loaded = Session::load(store, self.session.lease.clone()).await?;
-        self.session = Session { clock: self.session.clock.clone(), ..loaded };
+        self.session =
+            Session { clock: self.session.clock.clone(), is_outdated: self.session.is_outdated, ..loaded };
         let commands = self.dispatcher.reloaded(self.session.core());
         self.tasks.execute(&self.session.reader, commands);
         Ok(())

@@ -14,7 +14,7 @@ use rollbook_storage::{
 
 use super::retry_while_unreachable;
 use crate::{
-    Address, Ending, LockRequest,
+    Address, CheckedNote, Ending, LockRequest,
     core::SharedChange,
     queue::{LockStep, QUEUE_POLL_INTERVAL, Waiter, memo_key, next_lock_step},
 };
@@ -45,6 +45,35 @@ pub(super) fn write(run: &RunId, change: &SharedChange) -> CellWrite {
         SharedChange::Note(note) => (note_key(&note.key), None, note.text.as_ref()),
     };
     CellWrite { key, expect, value: value.map(|value| value.clone().into_bytes().into()) }
+}
+
+pub(super) fn checked_write(CheckedNote { key, version, text }: &CheckedNote) -> CellWrite {
+    let value = text.clone().map(|text| text.into_bytes().into());
+    CellWrite { key: note_key(key), expect: Some(*version), value }
+}
+
+/// Writes notes outside any run's commit, all or none. Returns false if one of them has another version by now.
+pub async fn write_notes(store: &dyn Store, notes: &[CheckedNote]) -> Result<bool, Error> {
+    match retry_while_unreachable(|| store.write_cells(notes.iter().map(checked_write).collect())).await {
+        Err(Error::Conflict(_)) => Ok(false),
+        written => written.map(|()| true),
+    }
+}
+
+/// Like [`notes`], with the version of each note. All are read at one moment.
+pub async fn versioned_notes(
+    store: &dyn Store,
+    prefix: &str,
+) -> Result<BTreeMap<String, (u64, String)>, Error> {
+    let prefix = note_key(prefix);
+    let cells = retry_while_unreachable(|| store.cells(&prefix)).await?;
+    let entry = |cell: &Cell| Some((cell.key.strip_prefix(&prefix)?.to_owned(), (cell.version, text(cell))));
+    Ok(cells.iter().filter_map(entry).collect())
+}
+
+/// The places in the queues of all locks.
+pub async fn waiters(store: &dyn Store) -> Result<Vec<Waiter>, Error> {
+    Ok(texts(store, WAITERS).await?.values().filter_map(|text| serde_json::from_str(text).ok()).collect())
 }
 
 /// The run that holds a lock.

@@ -29,6 +29,8 @@ pub struct Session<W: Workflow> {
     pub(super) clock: Clock,
     /// Whether this process has just created the run, in which case the inbox need not be read first.
     pub(super) is_new: bool,
+    /// Whether the store has refused a commit that depended on the versions of notes.
+    pub(super) is_outdated: bool,
     /// The context with which this process attached to the run, if it did so before the run was passivated.
     pub(super) attached: Option<Box<W::Context>>,
 }
@@ -53,7 +55,14 @@ impl<W: Workflow> Session<W> {
         }
         let lease = created?;
         let reader = Reader { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 };
-        Ok(Self { clock: Clock::of(&reader.core), reader, lease, is_new: true, attached: None })
+        Ok(Self {
+            clock: Clock::of(&reader.core),
+            reader,
+            lease,
+            is_new: true,
+            is_outdated: false,
+            attached: None,
+        })
     }
 
     /// Leases a stored run and reads it.
@@ -73,7 +82,14 @@ impl<W: Workflow> Session<W> {
     /// Reads a run that is leased already.
     pub(super) async fn load(store: Arc<dyn Store>, lease: Lease) -> Result<Self> {
         let reader = Reader::load(store, &lease.run).await?;
-        Ok(Self { clock: Clock::of(&reader.core), reader, lease, is_new: false, attached: None })
+        Ok(Self {
+            clock: Clock::of(&reader.core),
+            reader,
+            lease,
+            is_new: false,
+            is_outdated: false,
+            attached: None,
+        })
     }
 
     /// The run's state.
@@ -119,7 +135,9 @@ impl<W: Workflow> Session<W> {
         }
         let commit = commit_of(run, core, &batch).map_err(broken(run))?;
         *tail_bytes += size(&commit);
-        store.append(&self.lease, commit).await?;
+        let appended = store.append(&self.lease, commit).await;
+        self.is_outdated = matches!(appended, Err(StoreError::Conflict(_))) && !batch.checked.is_empty();
+        appended?;
         tracing::debug!(%run, head = core.head(), entries = batch.entries.len(), "committed");
 
         if *tail_bytes > SHORTEST_SNAPSHOT_TAIL.max(*snapshot_bytes / SNAPSHOT_TO_TAIL) {
@@ -148,13 +166,14 @@ fn commit_of<W: Workflow>(run: &RunId, core: &Core<W>, batch: &Batch<W::Event>) 
     let summary =
         encode(&core.state().summary(core.activity())).map_err(|cause| CoreError::at(core.head(), cause))?;
     let records = batch.entries.iter().map(|entry| encode_entry(entry).map(Bytes::from));
+    let checked = batch.checked.iter().map(locks::checked_write);
     Ok(Commit {
         after: core.head() - batch.entries.len() as u64,
         records: records.collect::<Result<_, _>>()?,
         summary: summary.into(),
         finished: core.standing() == Standing::Finished,
         answered: batch.answered.clone(),
-        cells: batch.shared.iter().map(|change| locks::write(run, change)).collect(),
+        cells: checked.chain(batch.shared.iter().map(|change| locks::write(run, change))).collect(),
     })
 }
 

@@ -34,6 +34,7 @@ use std::sync::Mutex;
 use self::{client::KeeperClient, protocol::JobUpdate, spool::Spool};
 use crate::prelude::*;
 
+pub(crate) use self::processes::Process;
 pub use self::{
     group::Group,
     job::{Job, folder, variables},

@@ -101,15 +101,22 @@ async fn a_health_check_names_the_unhealthy_and_limits_its_polls() {
         until(|| bed.read("early").len() >= PARALLEL_CHECKS).await;
         bed.change(shell("touch go")).await;
     };
-    let (outcome, ()) =
-        tokio::join!(bed.perform(Work::HealthCheck(HealthPolls { polls, until_recovery: None })), release);
+    let (outcome, ()) = tokio::join!(
+        bed.perform(Work::HealthCheck(HealthPolls {
+            polls,
+            known_down: Default::default(),
+            until_recovery: None
+        })),
+        release
+    );
     assert_eq!(outcome, Outcome::HealthChecked([("m40".into(), "exit status 1".into())].into()));
     assert_eq!(bed.read("early").len(), PARALLEL_CHECKS);
 }
 
 async fn a_health_check_can_wait_for_a_recovery() {
     let polls = polls(2, "echo >> $id; [ $id = 1 ] && [ $(wc -l < $id) -eq 3 ]");
-    let health = HealthPolls { polls, until_recovery: Some(Period::millis(1)) };
+    let health =
+        HealthPolls { polls, known_down: Default::default(), until_recovery: Some(Period::millis(1)) };
     let outcome = Bed::new().perform(Work::HealthCheck(health)).await;
     assert_eq!(outcome, Outcome::HealthChecked([("m0".into(), "exit status 1".into())].into()));
 }

@@ -69,6 +69,9 @@ impl Checker {
         if world.is_gone(member) || excused.contains(member) {
             return;
         }
+        let is_accepted = self.shared.accepted.contains(&(info.run, member.to_owned()));
+        let is_counted = |id: &&String| self.shared.is_listed(info.run, id) && !excused.contains(*id);
+        let ill: Vec<&String> = world.unhealthy_from_start().filter(is_counted).collect();
         let usage = self.usage(info.run, fleet);
         usage.recovering.remove(member);
         let was_down = usage.down.contains_key(member);
@@ -79,7 +82,10 @@ impl Checker {
         usage.refresh(|id| world.is_back(id, now) || excused.contains(id));
         let is_first = usage.taken.insert(member.to_owned());
         usage.order.extend(is_first.then(|| member.to_owned()));
-        let in_place = in_place(usage, fleet, is_first, &excused, world);
+        // Members that were unhealthy from the start count only at a member's first change. One that was admitted while
+        // unhealthy may have recovered by its second.
+        let ill = if is_first && !is_accepted && fleet.has_gate { &ill[..] } else { &[] };
+        let in_place = in_place(usage, fleet, ill, &excused, world);
         let in_group =
             fleet.group.as_ref().and_then(|budget| in_group(usage, budget, excused.len(), world, now));
         // Taking a member that is already unhealthy costs no budget.
@@ -94,7 +100,7 @@ impl Checker {
 fn in_place(
     usage: &mut FleetUsage,
     fleet: &Fleet,
-    is_first: bool,
+    ill: &[&String],
     excused: &BTreeSet<String>,
     world: &World,
 ) -> Option<String> {
@@ -105,14 +111,10 @@ fn in_place(
     if fleet.group.is_none() {
         usage.most_down = usage.most_down.max(usage.down.len());
     }
-    // Members that were unhealthy from the start count only at a member's first change. One that was admitted while
-    // unhealthy may have recovered by its second.
-    let counts =
-        |id: &&String| is_first && fleet.has_gate && !usage.down.contains_key(*id) && !excused.contains(*id);
-    let down: Vec<&String> = usage.down.keys().chain(world.unhealthy_from_start().filter(counts)).collect();
+    let down: BTreeSet<&String> = usage.down.keys().chain(ill.iter().copied()).collect();
     let most = budget.floor(usage.size).max(1);
-    // Replacements cannot be told apart, so the replacement of a member that was given up may be counted for another.
-    let stand_ins = excused.iter().filter(|id| world.is_gone(id)).count();
+    // Replacements cannot be told apart. Once a person has given two members up, that of the first may count for another.
+    let stand_ins = excused.iter().filter(|id| world.is_gone(id)).count().saturating_sub(1);
     (down.len() > most + stand_ins).then(|| format!("so that {down:?} are down, and {most} may be"))
 }
 

@@ -3,15 +3,19 @@
 
 mod budget;
 mod providers;
+mod shared;
 
 use std::fmt;
 
 use rollbook_workflows::{kinds::group::DESTROY_STEP, run::Status};
 
-use self::providers::Removals;
+use self::{providers::Removals, shared::Shared};
 use crate::{prelude::*, world::disrupted_node};
 
-pub use self::budget::FleetUsage;
+pub use self::{
+    budget::FleetUsage,
+    shared::{InForce, SharedLimit},
+};
 
 /// A guarantee that a simulation checks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,14 +26,16 @@ pub enum Check {
     Repeat,
     /// No instance or entry is made twice.
     Double,
-    /// Groups and targets end with what they should have, and no lock stays taken.
+    /// Groups and targets end with what they should have, and no lock or permit stays taken.
     Leak,
     /// No healthy member is taken down past the budget, and no group grows past its surge.
     Budget,
     /// No entry is removed past a brake, and none that is not the sync's.
     Brake,
-    /// One run changes a fleet at a time.
+    /// One run changes a fleet, or a member, at a time.
     Lock,
+    /// No member is taken during a freeze, except by a rollback.
+    Freeze,
     /// A schedule starts no run beside an unfinished one, unless it allows that.
     Overlap,
     /// A hold is in force while it is needed, is released unless there is cause to keep it, and is otherwise listed.
@@ -90,6 +96,7 @@ pub struct Checker {
     /// The instances that a run has set out to destroy, which no longer count towards a group's size.
     doomed: BTreeSet<String>,
     removals: Removals,
+    shared: Shared,
     /// The step that took each member out of a sync's target.
     withdrawn: BTreeMap<String, StepKey>,
 }
@@ -149,6 +156,7 @@ impl Checker {
             self.violate(Check::Repeat, format!("{} was done, and is sent again", describe(info)));
         }
         if info.phase == Phase::Release {
+            self.check_release(info);
             return self.holds.get_mut(&step_key(info)).into_iter().for_each(|was_tried| *was_tried = true);
         }
         for hold in &info.relies_on {
@@ -172,6 +180,7 @@ impl Checker {
         if let Some(member) = &info.member
             && providers::disturbs(info, request)
         {
+            self.check_shared(info, member, world, now);
             self.take_down(info, member, ticket, world, now);
             if info.role == Role::Hold && info.phase == Phase::Do {
                 self.take_down(info, member, &info.step, world, now);
@@ -292,6 +301,10 @@ impl Checker {
             }
             // By confirming, the operator says that the listings are right again.
             "confirmed" => world.listings_empty_until = Time::default(),
+            "approved" if r#type == "survey_approved" => {
+                let members = fields.get("members").and_then(Value::as_array).into_iter().flatten();
+                self.shared.accepted.extend(members.filter_map(|id| Some((run, id.as_str()?.to_owned()))));
+            }
             "approved" => {
                 let entries = fields.get("entries").and_then(Value::as_array).into_iter().flatten();
                 self.removals.approved.extend(entries.filter_map(|id| id.as_str()).map(str::to_owned));

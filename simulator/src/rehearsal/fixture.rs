@@ -1,14 +1,13 @@
 //! The world in which a definition is rehearsed, and the variants of the definition that are run in it.
 
 use rollbook_workflows::{
-    kinds::group::Allocation,
+    kinds::{budget::StandingBudget, group::Allocation},
     members::MemberOrigin,
     rollout::{Budget, HEALTH_STEP},
-    run::Selection,
 };
 
 use super::{
-    RehearsalOptions,
+    MemberOut, RehearsalOptions, ledger,
     made_up::{self, Values},
 };
 use crate::{
@@ -31,8 +30,7 @@ pub struct Fixture {
 }
 
 fn submission(id: &str, definition: Definition, seed: u64, purpose: Purpose) -> Submission {
-    let (uid, folder, selection) = (format!("{id}-{seed}"), ".".into(), Selection::default());
-    Submission { id: id.into(), uid, definition, folder, selection, supersede: false, purpose }
+    Submission { purpose, ..Submission::new(id.into(), format!("{id}-{seed}"), definition, ".".into()) }
 }
 
 impl Fixture {
@@ -59,6 +57,23 @@ impl Fixture {
             }
         }
         Self { definition, past, assumptions }
+    }
+
+    /// Takes these members out, and puts these standing budgets into force.
+    pub fn limited(mut self, out: &[&MemberOut], budgets: &[&StandingBudget]) -> Self {
+        let holders = ledger::holders(out).into_iter().map(|definition| (ledger::HOLDER, definition));
+        let budgets = budgets.iter().map(|budget| ("budget", (*budget).clone().definition()));
+        for (number, (name, definition)) in holders.chain(budgets).enumerate() {
+            if let Ok(run) =
+                self.past.submit(submission(&format!("{name}-{number}"), definition, 0, Purpose::Keep))
+            {
+                let is_settled = |past: &Simulation| past.core(run).standing() != Standing::Working;
+                self.past.run_until(CLEAN_WORK, &mut |_| None, &is_settled);
+            }
+        }
+        // Their permits say that they are out, and nothing is known of their health.
+        self.past.world.heal();
+        self
     }
 
     /// Starts a simulation whose only run is this variant of the definition.
@@ -273,7 +288,8 @@ impl Sampler<'_> {
 
 /// Turns the percentages of a budget into numbers, for a fleet of this size.
 fn resolve(budget: &mut Budget, size: usize) {
-    budget.max_unavailable = Count::Number(budget.max_unavailable.floor(size));
+    let beyond_least = budget.min_available.take().map(|least| size.saturating_sub(least.ceil(size)));
+    budget.max_unavailable = Count::Number(beyond_least.unwrap_or(budget.max_unavailable.floor(size)));
     budget.max_failures = Count::Number(budget.max_failures.floor(size));
     budget.canary = Count::Number(budget.canary.ceil(size));
 }

@@ -38,8 +38,8 @@ impl Values {
             }
         }
         for definition in parts::definitions(definition) {
-            let field = kinds::facts(&definition.body).budget_field;
-            fields.extend(field.map(|field| (field.clone(), json!("1"))));
+            let read = kinds::facts(&definition.body).budget_fields;
+            fields.extend(read.into_iter().map(|field| (field.clone(), json!("1"))));
         }
         Self { fields, outputs: outputs.into_iter().map(|(step, json)| (step, json.to_string())).collect() }
     }

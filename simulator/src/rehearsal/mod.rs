@@ -3,6 +3,7 @@
 
 mod findings;
 mod fixture;
+mod ledger;
 mod made_up;
 mod trials;
 
@@ -21,8 +22,11 @@ use crate::{
     timings::{BOOT, COMMAND, Timings},
 };
 
-pub use self::findings::*;
 pub(crate) use self::fixture::{EARLIER_HASH, Sampler, Setup};
+pub use self::{
+    findings::*,
+    ledger::{MemberOut, StoreLimits},
+};
 
 /// The one run of each simulation.
 const RUN: RunNumber = 0;
@@ -35,6 +39,8 @@ pub struct RehearsalOptions {
     pub members: usize,
     /// How long steps took in earlier runs.
     pub timings: Timings,
+    /// What else in the store limits the run.
+    pub limits: StoreLimits,
     /// When the run would start.
     pub now: Time,
 }
@@ -46,6 +52,8 @@ struct Operator {
     approvals: BTreeMap<Option<String>, String>,
     /// The failures, by step.
     problems: BTreeMap<Option<String>, String>,
+    /// True if the run could not go on until the members that others have out had come back.
+    has_awaited_permits: bool,
 }
 
 impl Operator {
@@ -86,7 +94,8 @@ fn has_stopped(simulation: &Simulation) -> bool {
 pub fn rehearse(definition: &Definition, options: &RehearsalOptions) -> Rehearsal {
     let (kind, name) = (definition.kind().into(), definition.name.clone());
     let mut found = Rehearsal { kind, name, seed: options.seed, ..Rehearsal::default() };
-    let mut fixture = Fixture::new(definition.clone(), options.members, options.now);
+    let (budgets, out) = (options.limits.budgets_met(definition), options.limits.out_met(definition));
+    let mut fixture = Fixture::new(definition.clone(), options.members, options.now).limited(&out, &budgets);
     let variant = fixture::for_clean_run(&mut fixture);
     let mut operator = Operator::default();
     let Some(clean) = play(&fixture, variant.clone(), options, &mut operator) else {
@@ -103,12 +112,21 @@ pub fn rehearse(definition: &Definition, options: &RehearsalOptions) -> Rehearsa
     }
     let needed = clean.tasks.iter().filter_map(|task| task.member.as_ref()).collect();
     let (sample, is_cut) = fixture::sample(definition.clone(), options.members, &needed);
-    let small = Fixture::new(sample, options.members.min(SAMPLE_MEMBERS), options.now);
+    let small = Fixture::new(sample, options.members.min(SAMPLE_MEMBERS), options.now).limited(&[], &budgets);
     FaultTrials { fixture: &small, options, operator: &operator, work: 0 }.rehearse(&clean, &mut found);
 
     found.approvals = operator.approvals.into_values().collect();
     found.problems.extend(operator.problems.into_values());
     let mut assumptions: Vec<String> = fixture.assumptions.into_iter().collect();
+    assumptions.extend(
+        budgets.iter().map(|it| format!("Budget {} applies, and its `health` and `allow` pass.", it.name)),
+    );
+    let holders = Vec::from_iter(out.iter().map(|it| format!("{} (run {})", it.id, it.holder))).join(", ");
+    if operator.has_awaited_permits {
+        found.problems.push(format!("it cannot finish until members that are out have come back: {holders}"));
+    } else if !out.is_empty() {
+        assumptions.push(format!("These members stay out: {holders}."));
+    }
     assumptions.extend(assumed(definition, &clean, &found));
     assumptions.extend(is_cut.then(|| format!("Faults were tried on about {SAMPLE_MEMBERS} members.")));
     found.assumptions.splice(..0, assumptions);
@@ -126,6 +144,13 @@ fn play(
         simulation.timings.iter().map(|(step, time)| (step.replace(HEALTH_STEP, UNCHECKED_GATE), *time));
     simulation.timings.extend(gate.collect::<Vec<_>>());
     simulation.run_until(CLEAN_WORK, &mut |wait| operator.answer(wait), &has_stopped);
+    let is_for_permit = |wait: &Wait| wait.reason.contains(&format!("(run {}", ledger::HOLDER));
+    if simulation.status(RUN).waits.iter().any(is_for_permit) {
+        operator.has_awaited_permits = true;
+        simulation.free_permits(ledger::HOLDER);
+        simulation.signal(RUN, Signal::Unpause);
+        simulation.run_until(CLEAN_WORK, &mut |wait| operator.answer(wait), &has_stopped);
+    }
     Some(simulation)
 }
 

@@ -5,6 +5,7 @@
 
 mod changes;
 mod operator;
+mod permits;
 mod process;
 mod reads;
 mod schedules;
@@ -121,6 +122,7 @@ impl Simulation {
         let mut fork = Self::new(seed, self.world.clone(), now);
         fork.world.reset_baseline();
         fork.store.notes.clone_from(&self.store.notes);
+        fork.store.last_version = self.store.last_version;
         fork
     }
 

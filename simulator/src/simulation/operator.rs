@@ -9,7 +9,12 @@ use crate::{prelude::*, timings::BOOT};
 /// The signal that the command suggested by a wait would send, if it sends one.
 pub fn suggested_fix(wait: &Wait) -> Option<Signal> {
     let target = SignalTarget { waits: vec![wait.id.clone()], all: true, ..SignalTarget::default() };
-    let of_member = SignalTarget { member: wait.member.clone(), all: true, ..SignalTarget::default() };
+    let named = wait.fix.split_once(" --member ").map(|(_, member)| member.to_owned());
+    let of_member = SignalTarget {
+        member: named.filter(|it| !it.contains(['\'', ' '])).or(wait.member.clone()),
+        all: true,
+        ..SignalTarget::default()
+    };
     Some(match wait.fix.strip_prefix("rollbook ")?.split(' ').next()? {
         "approve" => Signal::Answer { verb: Verb::Approve, target },
         "reject" => Signal::Answer { verb: Verb::Reject, target },
@@ -55,6 +60,7 @@ impl Simulation {
         let (core, is_unread) = (self.core(run), !self.store.logs[run].inbox.is_empty());
         let state = core.state();
         self.has_ended(run)
+            || state.is_in_force() && !is_unread
             || state.latest().definition.body.loops()
                 && state.latest().purpose == Default::default()
                 && state.convergence() == Convergence::Converged
@@ -84,9 +90,16 @@ impl Simulation {
                 self.checker.disrupt(run, node, &self.tasks, &self.world, now);
             }
         }
-        if let Some(signal) = status.waits.iter().find_map(answer) {
-            self.signal(run, signal);
+        if let Some((wait, signal)) = status.waits.iter().find_map(|wait| Some((wait, answer(wait)?))) {
+            // Only a suggestion to release holds can be about another run.
+            let is_release = matches!(signal, Signal::Release { .. });
+            self.signal(self.addressee(wait).filter(|_| is_release).unwrap_or(run), signal);
         }
+    }
+
+    /// The run that the command suggested by a wait is for.
+    pub fn addressee(&self, wait: &Wait) -> Option<RunNumber> {
+        self.find(wait.fix.split(' ').nth(2)?)
     }
 
     /// Makes the operator check every run again.

@@ -1,5 +1,7 @@
 //! The process that drives a run: the engine's own dispatcher, with a simulated store and simulated crashes.
 
+use std::rc::Rc;
+
 use rollbook_engine::{
     CoreError, LockRequest, Moment, Workflow,
     internal::{
@@ -7,7 +9,7 @@ use rollbook_engine::{
         memo_key, next_lock_step,
     },
 };
-use rollbook_workflows::{effect::Work, run::Context};
+use rollbook_workflows::{effect::Work, permits::PermitCache, run::Context};
 
 use super::{RunNumber, Simulation, Wakeup, actor, task_state::TaskState};
 use crate::prelude::*;
@@ -32,6 +34,9 @@ pub struct Process {
     pub turn: Option<u64>,
     is_leaving: bool,
     lacks_secrets: bool,
+    /// True if the store has refused its last commit, and that depended on the versions of notes.
+    is_outdated: bool,
+    pub permits: Rc<PermitCache>,
 }
 
 /// A task that a process has started.
@@ -58,13 +63,18 @@ impl RunSlot {
             let lacking = Some(format!("the secret {name} is not set"));
             return Context { host: "simulation".into(), lacking, ..Context::default() };
         }
-        Context {
-            host: "simulation".into(),
-            is_simulated: true,
-            variable: Some(|_| Some(SECRET.into())),
-            secrets: secrets.iter().map(|name| (name.clone(), SECRET.into())).collect(),
-            ..Context::default()
-        }
+        full_context(&self.core.state().latest().definition)
+    }
+}
+
+/// The context of a process that has all that a definition needs.
+pub fn full_context(definition: &Definition) -> Context {
+    Context {
+        host: "simulation".into(),
+        is_simulated: true,
+        variable: Some(|_| Some(SECRET.into())),
+        secrets: definition.secrets.iter().map(|name| (name.clone(), SECRET.into())).collect(),
+        ..Context::default()
     }
 }
 
@@ -84,8 +94,8 @@ impl Simulation {
         let now = self.now();
         let recorded = self.read_inbox(run).and_then(|()| {
             let core = &mut self.slots[run].core;
-            let settles =
-                core.signal(&signal, &actor(None), now)?.is_none() && matches!(signal, Signal::Cancel { .. });
+            let settles = core.signal(&signal, &actor(None), now)?.is_none()
+                && matches!(signal, Signal::Cancel { .. } | Signal::Permit(_));
             if settles { core.advance_idle(now).map(drop) } else { Ok(()) }
         });
         let batch = self.slots[run].core.take_batch();
@@ -162,8 +172,9 @@ impl Simulation {
             let (dispatcher, tasks) = (Dispatcher::new(self.core(run)), BTreeMap::new());
             let lacks_secrets = !self.core(run).state().latest().definition.secrets.is_empty()
                 && self.occurs(self.faults.missing_secret, Fault::SecretMissing);
+            let (turn, is_leaving, is_outdated, permits) = Default::default();
             self.slots[run].process =
-                Some(Process { dispatcher, tasks, turn: None, is_leaving: false, lacks_secrets });
+                Some(Process { dispatcher, tasks, turn, is_leaving, lacks_secrets, is_outdated, permits });
             self.turn(run);
         }
     }
@@ -201,6 +212,9 @@ impl Simulation {
         if process.dispatcher.must_attach(core) {
             process.dispatcher.attach(core, site, &context, now)?;
         }
+        if std::mem::take(&mut process.is_outdated) {
+            core.note_outdated(now)?;
+        }
         core.note_clock(self.clock_offset, now)?;
         let moment = Moment { now, leaving: process.is_leaving };
         // A person who sees that a secret is missing starts another process.
@@ -229,6 +243,7 @@ impl Simulation {
         let core = self.core(run);
         let problem = match core.standing() {
             Standing::Working if core.open().is_empty() => "has nothing open, and waits for nobody",
+            Standing::Stalled if core.state().is_in_force() => return,
             Standing::Stalled if core.state().summary(core.activity()).waits_for.is_none() => {
                 "waits for a person, and does not say for what"
             }
@@ -258,11 +273,16 @@ impl Simulation {
 
     /// Returns true if the store accepted the batch.
     pub(super) fn append(&mut self, run: RunNumber, batch: &Batch<Event>, rested: Option<Moment>) -> bool {
-        if !self.store.append(run, batch) {
-            self.count(Fault::LockConflict);
+        if let Err(conflict) = self.store.append(run, batch) {
+            self.count(conflict);
+            self.slots[run]
+                .process
+                .iter_mut()
+                .for_each(|process| process.is_outdated = !batch.checked.is_empty());
             return false;
         }
         self.work += batch.entries.len() as u64;
+        let wall_clock = self.wall_clock();
         let RunSlot { core, is_unseen, .. } = &mut self.slots[run];
         *is_unseen = true;
         if let Some(backend) = &mut self.store.backend
@@ -273,6 +293,7 @@ impl Simulation {
         for entry in batch.entries.iter().filter(|entry| entry.by.is_some() && entry.seq > 1) {
             self.checker.operator_event(run, entry, &mut self.world);
         }
+        self.checker.committed(run, core, &batch.entries, &mut self.world, wall_clock);
         if core.standing() == Standing::Finished {
             if !core.open().is_empty() {
                 self.checker.violate(Check::End, "a run has ended with work open".into());
@@ -399,6 +420,7 @@ impl Simulation {
         match std::mem::replace(&mut task.state, TaskState::Done) {
             TaskState::Queued(request) => self.queue(run, seq, at, request),
             TaskState::Reading(reading) => self.continue_read(seq, reading),
+            TaskState::Asking(asking) => self.continue_request(seq, asking),
             TaskState::Alarm(until) => self.await_alarm(run, seq, until),
             TaskState::Ended(ending) => {
                 if let Some(process) = &mut self.slots[run].process {
@@ -438,7 +460,7 @@ impl Simulation {
                 (TaskState::Queued(request), Some(now + QUEUE_POLL_INTERVAL))
             }
             LockStep::Free(_) => {
-                let memo = self.store.notes.get(&memo_key(&request.name)).cloned();
+                let memo = self.store.notes.get(&memo_key(&request.name)).map(|(_, text)| text.clone());
                 (TaskState::Ended(Ending::Locked { memo }), Some(now))
             }
             LockStep::Join(waiter) => {

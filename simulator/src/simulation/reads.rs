@@ -2,13 +2,14 @@
 
 use rollbook_workflows::{
     effect::{HealthPolls, Polling, Work},
-    limits::PARALLEL_CHECKS,
+    limits::{PARALLEL_CHECKS, POLLS_TO_CONFIRM},
     steps::Pass,
 };
 
 use super::{
     InjectedFault, Simulation,
     changes::failure,
+    permits::is_request,
     task_state::{ReadTask, TaskState},
 };
 use crate::{prelude::*, timings::READ, world::printed};
@@ -38,6 +39,15 @@ impl Simulation {
         let (run, now) = (reading.info.run, self.now());
         let ReadTask { info, effect, began, good, must_fail } = &mut *reading;
         let result = match effect {
+            request if is_request(request) => {
+                let asking = self.begin_request(info, request.clone());
+                return self.continue_request(seq, asking);
+            }
+            EffectRequest::Release { run, member, .. } => {
+                let is_asked = good.replace((0, now)).is_some();
+                let outcome = self.release_inherited(run, member, is_asked);
+                outcome.map(|outcome| (outcome, now)).ok_or(now + self.backed_off(READ, *began))
+            }
             EffectRequest::One(one) => match &one.work {
                 Work::Gate(gate) => self.poll_gate(info, gate, *began, good, *must_fail),
                 Work::HealthCheck(check @ HealthPolls { until_recovery: Some(pause), .. }) => {
@@ -110,7 +120,7 @@ impl Simulation {
         Err(if is_overdue { now + pause } else { (now + pause).min(deadline) })
     }
 
-    fn read(&mut self, info: &TaskInfo, effect: &EffectRequest) -> Outcome {
+    pub(super) fn read(&mut self, info: &TaskInfo, effect: &EffectRequest) -> Outcome {
         let work = match effect {
             EffectRequest::One(one) => &one.work,
             EffectRequest::Notes(prefix) => {
@@ -123,6 +133,16 @@ impl Simulation {
                 return self.start_scheduled(info.run, submission, *deadline);
             }
             EffectRequest::Lookup(_) => return Outcome::failed("nothing was inherited"),
+            EffectRequest::Release { .. } => return Outcome::failed("it is not a single read"),
+            // Among several reads, a request is answered at once.
+            EffectRequest::Permits(_) | EffectRequest::Freezes(_) | EffectRequest::Announce(_) => {
+                let mut asking = self.begin_request(info, effect.clone());
+                loop {
+                    if let Ok(outcome) = self.advance_request(&mut asking) {
+                        return outcome;
+                    }
+                }
+            }
             EffectRequest::Many(effects) => {
                 return Outcome::Many(effects.iter().map(|it| self.read(info, it)).collect());
             }
@@ -133,6 +153,7 @@ impl Simulation {
             Work::HealthCheck(check) => Outcome::HealthChecked(self.check_health(check)),
             _ if self.occurs(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
             Work::List(request, _) => self.list(request),
+            Work::Probe(request) if request.env.contains_key("MEMBERS_OUT") => printed(""),
             Work::Probe(request) => match (self.checker.was_done(request), &request.target) {
                 (Some(true), _) => printed(""),
                 (None, _) => failure(),
@@ -206,10 +227,20 @@ impl Simulation {
     fn check_health(&mut self, check: &HealthPolls) -> BTreeMap<String, String> {
         let mut failed = BTreeMap::new();
         for (id, poll) in &check.polls {
-            match poll.as_ref().map(|request| self.poll(request, id, false)).map_err(String::clone) {
-                Ok(Outcome::Failed { error, .. }) | Err(error) => drop(failed.insert(id.clone(), error)),
-                Ok(_) => {}
+            let mut error = None;
+            for _ in 0..if check.known_down.contains(id) { 1 } else { POLLS_TO_CONFIRM } {
+                error =
+                    match poll.as_ref().map(|request| self.poll(request, id, false)).map_err(String::clone) {
+                        Ok(Outcome::Failed { error, .. }) | Err(error) => Some(error),
+                        Ok(_) => self
+                            .occurs(self.faults.lost_poll, Fault::PollLost)
+                            .then(|| "the poll was lost".into()),
+                    };
+                if error.is_none() {
+                    break;
+                }
             }
+            failed.extend(error.map(|error| (id.clone(), error)));
         }
         failed
     }

@@ -2,11 +2,13 @@
 
 use rollbook_engine::LockRequest;
 
+use super::permits::Asking;
 use crate::prelude::*;
 
 pub enum TaskState {
     Queued(LockRequest),
     Reading(Box<ReadTask>),
+    Asking(Box<Asking>),
     /// The task waits for the system clock to show this time.
     Alarm(Time),
     /// The task waits for the change with this ticket.

@@ -44,7 +44,8 @@ pub struct World {
 pub enum Unhealthy {
     /// It was unhealthy before any run began.
     Old,
-    Chance,
+    /// It fell ill by itself at this time.
+    Chance(Time),
     /// A run's change broke it.
     Broken,
 }
@@ -77,13 +78,29 @@ pub fn printed(stdout: impl Into<String>) -> Outcome {
 }
 
 impl World {
-    /// Makes a machine unhealthy until it is changed or healed. With `is_old`, every run must count it as down.
-    pub fn make_unhealthy(&mut self, id: &str, is_old: bool) {
-        self.unhealthy.entry(id.to_owned()).or_insert(if is_old {
-            Unhealthy::Old
-        } else {
-            Unhealthy::Chance
-        });
+    /// Makes a machine unhealthy until it is changed or healed. `since` is when it fell ill, unless that was before
+    /// any run began.
+    pub fn make_unhealthy(&mut self, id: &str, since: Option<Time>) {
+        self.unhealthy.entry(id.to_owned()).or_insert(since.map_or(Unhealthy::Old, Unhealthy::Chance));
+    }
+
+    /// Takes a machine out of service, as a person who has its permit does.
+    pub(crate) fn stop(&mut self, id: &str) {
+        self.break_member(id);
+    }
+
+    /// Starts a machine again, which is back in service after `recovery`.
+    pub fn start(&mut self, id: &str, recovery: Period, now: Time) {
+        self.restart(id, Impact { recovery, ..Impact::default() }, now);
+    }
+
+    /// True if a machine is down, and a poll at the time `polled` must have shown that. One that fell ill by itself may
+    /// go unnoticed for `grace`.
+    pub(crate) fn is_down_since(&self, id: &str, polled: Time, grace: Period, now: Time) -> bool {
+        match self.unhealthy.get(id) {
+            Some(Unhealthy::Chance(since)) => *since + grace < polled,
+            _ => self.health_error(id, now).is_some(),
+        }
     }
 
     /// Makes every machine healthy.

@@ -11,7 +11,13 @@ use crate::{
 fn kinds_without_an_example_are_rehearsed_to_their_end_with_a_failure_and_a_power_cut() {
     for kind in [Kind::CrossedLocks, Kind::Withdrawal, Kind::Infrakit, Kind::NodeGroup] {
         let text = &Scenario::random(kind, &mut Rng::new(0)).first[0];
-        let options = RehearsalOptions { seed: 0, members: 2, timings: Timings::default(), now: start() };
+        let options = RehearsalOptions {
+            seed: 0,
+            members: 2,
+            timings: Timings::default(),
+            limits: Default::default(),
+            now: start(),
+        };
         let found = rehearse(&definition(text), &options);
         assert!(
             found.is_complete && found.problems.is_empty() && found.storms.violations.is_empty(),

@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::HashMap, io, path::Path};
 use rollbook_simulator::{Rng, World};
 use rollbook_workflows::{
     definition::Definition,
-    kinds::Body,
+    kinds::{Body, freeze::FreezeOrder, hand_permit::HandPermit},
     load::{Files, load},
     members::Member,
 };
@@ -24,9 +24,10 @@ pub enum Kind {
     Provisioning,
     Destroy,
     Schedule,
+    Shared,
 }
 
-pub const KINDS: [Kind; 12] = {
+pub const KINDS: [Kind; 13] = {
     use Kind::*;
     [
         Workflow,
@@ -41,6 +42,7 @@ pub const KINDS: [Kind; 12] = {
         Provisioning,
         Destroy,
         Schedule,
+        Shared,
     ]
 };
 
@@ -58,6 +60,8 @@ pub struct Scenario {
     pub has_churn: bool,
     /// Whether a member may be unhealthy from the start.
     pub may_ail: bool,
+    /// Runs, standing budgets, permits by hand and freezes over the same members, which may each come at any moment.
+    pub neighbours: Vec<Definition>,
 }
 
 struct Only<'a>(&'a str);
@@ -160,6 +164,58 @@ fn in_place(rng: &mut Rng) -> String {
     format!(
         "kind: rolling-update\nsecrets: [TOKEN]\non_failure: {policy}\nmembers: {members}\nbudget: {budget}\neach: {each}\n{HEALTH}\n{around}"
     )
+}
+
+/// An update of some of the members that all runs of a shared scenario draw from.
+fn shared_update(rng: &mut Rng, fleet: &str) -> String {
+    let members = pick(rng, &["[a, b, c]", "[d, c, b]", "[c, a]", "{run: inventory}"]);
+    let budget = pick(
+        rng,
+        &["{max_unavailable: 1}", "{max_unavailable: 2, max_failures: 1}", "{max_unavailable: 100%}"],
+    );
+    let each = pick(
+        rng,
+        &[
+            "[{run: out, release: in}, {run: patch, undo: back}]",
+            "[{run: out, release: in}, {run: patch, undo: back}]",
+            "[{run: patch, undo: back}]",
+            "[{approve: go?}, {run: patch, undo: back}]",
+        ],
+    );
+    let (policy, health) =
+        (pick(rng, &["pause", "fail", "fail", "rollback"]), pick(rng, &[HEALTH, HEALTH, ""]));
+    format!(
+        "kind: rolling-update\nname: {fleet}\non_failure: {policy}\nmembers: {members}\nbudget: {budget}\neach: {each}\n{health}"
+    )
+}
+
+fn standing_budget(rng: &mut Rng, name: &str) -> String {
+    let limit = pick(
+        rng,
+        &[
+            "members: [a, b, c, d]\nmin_available: 3",
+            "members: [a, b, c]",
+            "members: [b, c, d]\nmax_unavailable: 2",
+        ],
+    );
+    let (health, allow) = (pick(rng, &[HEALTH, HEALTH, ""]), pick(rng, &["", "allow: {run: ok-to-stop}"]));
+    format!("kind: budget\nname: {name}\n{limit}\n{health}\n{allow}")
+}
+
+fn neighbour(rng: &mut Rng) -> Definition {
+    match rng.below(8) {
+        0..4 => {
+            let fleet = pick(rng, &["x", "y", "z"]);
+            definition(&shared_update(rng, fleet))
+        }
+        4..7 => {
+            let members = pick(rng, &["a", "b", "c", "d", "a d"]).split(' ').map(Into::into).collect();
+            HandPermit { members, scope: String::new(), waits: rng.chance(0.5), program: None }.definition()
+        }
+        _ => {
+            FreezeOrder { fleet: rng.chance(0.3).then(|| "x".into()), until: None, reason: None }.definition()
+        }
+    }
 }
 
 fn schedule(rng: &mut Rng) -> String {
@@ -322,6 +378,19 @@ impl Scenario {
                 Self { earlier: vec![sync.clone()], first: vec![update, sync], ..Self::default() }
             }
             Kind::Schedule => of(schedule(rng)),
+            Kind::Shared => {
+                let (mut first, mut neighbours) =
+                    (vec![shared_update(rng, "x"), shared_update(rng, "y")], Vec::new());
+                for name in ["one", "two"] {
+                    match (standing_budget(rng, name), rng.below(3)) {
+                        (budget, 0) => first.push(budget),
+                        (budget, 1) => neighbours.push(definition(&budget)),
+                        _ => {}
+                    }
+                }
+                neighbours.extend((0..4).map(|_| neighbour(rng)));
+                Self { first, neighbours, may_ail: true, ..Self::default() }
+            }
             Kind::NodeReplacement => of(node_replacement(rng)),
             Kind::Infrakit => Self {
                 earlier: vec![infrakit_group(1), ENROLLMENT.into()],

@@ -121,6 +121,7 @@ fn every_kind_keeps_its_promises_under_every_fault() {
             }
             Kind::Infrakit => &[ListingLagged, ListingEmpty, ReplyLost, MemberBroken, ReadFailed],
             Kind::Schedule => &[Collected, LockBusy],
+            Kind::Shared => &[PollLost, PermitConflict, Inherited, MemberBroken, LockBusy],
             Kind::Sync | Kind::Destroy => &[ListingLagged, ListingEmpty, ReplyLost, ReadFailed],
             Kind::Withdrawal => &[ListingLagged, LockBusy, MemberBroken],
             Kind::NodeReplacement | Kind::NodeGroup | Kind::Provisioning => &[ReplyLost, ReadFailed],

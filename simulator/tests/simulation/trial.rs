@@ -10,9 +10,9 @@ use rollbook_engine::{Period, Time};
 use rollbook_simulator::{Check, FaultRates, Rng, RunNumber, Simulation, Violation, suggested_fix};
 use rollbook_workflows::{
     definition::Definition,
-    kinds::{Body, group::Group},
+    kinds::{Body, group::Group, hand_permit::PermitOrder},
     members::Source,
-    run::{Line, Purpose, Selection, Signal, SignalTarget, State, Submission, Verb, Wait},
+    run::{Line, Purpose, Signal, SignalTarget, State, Submission, Verb, Wait},
 };
 
 use crate::{
@@ -40,8 +40,7 @@ pub fn start() -> Time {
 }
 
 pub fn submission(id: String, definition: Definition, purpose: Purpose) -> Submission {
-    let (uid, folder, selection) = (id.clone(), ".".into(), Selection::default());
-    Submission { id, uid, definition, folder, selection, supersede: false, purpose }
+    Submission { purpose, ..Submission::new(id.clone(), id, definition, ".".into()) }
 }
 
 /// The simulation in which a scenario's earlier definitions have converged. It is the same for every seed.
@@ -111,7 +110,10 @@ impl Trial {
                 [member, step, by.map(|_| "(a person)".into())].into_iter().flatten().collect::<Vec<_>>();
             format!("{} run-{run} {seq} {type} {}: {message}\n", time.format("%d %T%.3f"), place.join(" "))
         };
-        let definitions = self.scenario.first.join("\n---\n");
+        let later = simulation.runs().skip(self.scenario.first.len()).filter(|_| self.kind == Kind::Shared);
+        let later = later.map(|run| serde_json::json!(simulation.core(run).state().submission()).to_string());
+        let definitions =
+            self.scenario.first.iter().cloned().chain(later).collect::<Vec<_>>().join("\n---\n");
         format!("{definitions}\n{}", lines.into_iter().map(line).collect::<String>())
     }
 
@@ -125,7 +127,7 @@ impl Trial {
 
     fn storm(&mut self) -> Result<(), Violation> {
         if self.scenario.may_ail && self.rng.chance(0.3) {
-            self.simulation.world.make_unhealthy(self.rng.pick(&MEMBERS).unwrap(), true);
+            self.simulation.world.make_unhealthy(self.rng.pick(&MEMBERS).unwrap(), None);
         }
         let purpose = if self.scenario.destroys { Purpose::Destroy } else { Purpose::Keep };
         for text in self.scenario.first.clone() {
@@ -134,7 +136,7 @@ impl Trial {
         self.simulation.faults = FaultRates::random(&mut self.rng);
         let meddling = *self.rng.pick(&[0.0, 0.01, 0.04]).unwrap();
         let mishaps = if self.scenario.has_churn { 0.05 } else { *self.rng.pick(&[0.0, 0.01]).unwrap() };
-        for _ in 0..20 + self.rng.below(250) {
+        for _ in 0..20 + self.rng.below(if self.kind == Kind::Shared { 1000 } else { 300 }) {
             let is_idle = !self.simulation.step();
             let run = self.rng.below(self.simulation.runs().len() as u64) as usize;
             let is_stalled = self.simulation.core(run).standing() == rollbook_engine::Standing::Stalled;
@@ -152,6 +154,13 @@ impl Trial {
             }
             if let Some(rival) = self.scenario.rival.take_if(|_| self.rng.chance(0.01)) {
                 self.compete(definition(&rival))?;
+            }
+            if !self.scenario.neighbours.is_empty() && self.rng.chance(if is_idle { 0.5 } else { 0.01 }) {
+                let neighbour = self.scenario.neighbours.remove(0);
+                self.submit(neighbour, Purpose::Keep)?;
+            }
+            if self.rng.chance(0.1) {
+                self.end_by_hand(run);
             }
             if self.simulation.violation().is_some() || is_idle && self.rng.chance(0.2) {
                 break;
@@ -172,6 +181,23 @@ impl Trial {
         Ok(())
     }
 
+    /// Lifts a freeze, or ends the work under permits that were taken by hand.
+    fn end_by_hand(&mut self, run: RunNumber) {
+        let state = self.simulation.core(run).state();
+        match state.submission().definition.body.clone() {
+            Body::Freeze(_) => self.simulation.signal(run, Signal::Cancel { gently: false }),
+            Body::HandPermit(permit) if state.is_in_force() => {
+                let (now, members) = (self.simulation.now(), permit.members);
+                members.iter().for_each(|id| {
+                    self.simulation.world.start(id, self.rng.within(Period::seconds(20)), now)
+                });
+                self.simulation
+                    .signal(run, Signal::Permit(PermitOrder::Release { members, has_command_ended: false }));
+            }
+            _ => {}
+        }
+    }
+
     fn mishap(&mut self) {
         let (now, world) = (self.simulation.now(), &mut self.simulation.world);
         let instances: Vec<String> = world.instances("web").iter().map(|it| it.id.clone()).collect();
@@ -186,7 +212,7 @@ impl Trial {
                 world.vanish(instance, now);
                 self.has_vanished = true;
             }
-            instance => world.make_unhealthy(instance.map_or(id, String::as_str), false),
+            instance => world.make_unhealthy(instance.map_or(id, String::as_str), Some(now)),
         }
     }
 
@@ -218,7 +244,9 @@ impl Trial {
         if self.simulation.core(run).state().pin(signal.clone(), self.simulation.now()).is_ok() {
             self.signals.insert(name);
         }
-        self.simulation.signal(run, signal);
+        let is_for_other = name == "remedy" && matches!(signal, Signal::Release { .. });
+        let other = wait.and_then(|wait| self.simulation.addressee(wait)).filter(|_| is_for_other);
+        self.simulation.signal(other.unwrap_or(run), signal);
     }
 
     /// Follows each wait's own advice until `is_over`. A member may only be given up if a person or the loss of
@@ -231,8 +259,12 @@ impl Trial {
             let signal = suggested_fix(wait)?;
             let tried = tries.entry((wait.step.clone(), wait.member.clone())).or_insert(0);
             *tried += 1;
-            let is_in_anothers_way =
-                ["waits for a fleet that this run holds", "roll that one back first", "was submitted later"];
+            let is_in_anothers_way = [
+                "waits for a fleet that this run holds",
+                "roll that one back first",
+                "was submitted later",
+                "would never end",
+            ];
             if *tried > 1 && is_in_anothers_way.iter().any(|words| wait.reason.contains(words)) {
                 return Some(Signal::Cancel { gently: false });
             }
@@ -259,6 +291,23 @@ impl Trial {
         self.run_until("a cancelled run does not end", &|it| it.runs().all(|run| it.has_ended(run)))
     }
 
+    /// Lifts every freeze, and gives every permit back that was taken by hand or is still asked for.
+    fn finish_work_by_hand(&mut self) -> Result<(), Violation> {
+        let is_by_hand = |it: &Simulation, run| {
+            matches!(it.core(run).state().submission().definition.body, Body::Freeze(_) | Body::HandPermit(_))
+        };
+        for run in self.simulation.runs() {
+            if is_by_hand(&self.simulation, run) {
+                self.simulation.signal(run, Signal::Cancel { gently: false });
+            }
+        }
+        self.run_until("work by hand does not end", &|it| {
+            it.runs().all(|run| !is_by_hand(it, run) || it.has_ended(run))
+        })?;
+        self.simulation.world.heal();
+        Ok(())
+    }
+
     fn calm(&mut self) -> Result<(), Violation> {
         self.simulation.faults = FaultRates::default();
         self.simulation.world.heal();
@@ -266,6 +315,9 @@ impl Trial {
         if self.kind == Kind::Schedule {
             self.simulation.signal(0, Signal::Cancel { gently: false });
             self.run_until("a cancelled schedule does not end", &|it| it.has_ended(0))?;
+        }
+        if self.kind == Kind::Shared {
+            self.finish_work_by_hand()?;
         }
         if self.rng.chance(0.75) {
             self.run_until("a run does not come to rest", &|it| it.runs().all(|run| it.is_at_rest(run)))?;
@@ -288,6 +340,9 @@ impl Trial {
         }
         if let Some(step) = self.simulation.holds().find(|step| *step != "disruption") {
             return object(Check::Hold, format!("`release` has left the hold of {step}"));
+        }
+        if let Some(note) = self.simulation.ledger_notes().next() {
+            return object(Check::Leak, format!("all runs have ended, and the ledger still has {note}"));
         }
         match self.simulation.locks().next() {
             Some(lock) => object(Check::Leak, format!("all runs have ended, and {lock} is locked")),

@@ -15,6 +15,7 @@ const STATES = [
   "running",
   "pending",
   "interrupted",
+  "in-force",
   "succeeded",
   "failed",
   "cancelled",

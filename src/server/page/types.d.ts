@@ -8,6 +8,7 @@ type State =
   | "interrupted"
   | "waiting"
   | "paused"
+  | "in-force"
   | "succeeded"
   | "failed"
   | "cancelled"

@@ -7,6 +7,7 @@ mod aws;
 mod balancer;
 mod clock;
 mod cluster;
+pub mod etcd;
 mod ledger;
 #[path = "../../beds/postgres.rs"]
 mod postgres;
@@ -40,6 +41,7 @@ pub use self::{
     aws::{Aws, Mishap},
     balancer::{Balancer, get, get_from},
     cluster::Cluster,
+    etcd::Etcd,
     postgres::{Database, PASSWORD, Relay},
     process::{Process, Said},
     recorded::from_recorded,

@@ -36,6 +36,11 @@ impl Process {
         self.child.id()
     }
 
+    /// Its exit code, if it has exited.
+    pub fn code(&mut self) -> Option<i32> {
+        self.child.try_wait().unwrap()?.code()
+    }
+
     /// What it has printed so far.
     pub fn said(&self) -> Said {
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();

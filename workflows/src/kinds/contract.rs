@@ -11,8 +11,11 @@
 //! Only what most kinds lack altogether has a default.
 
 use crate::{
-    aws::Access, kinds::instance_group::rules::InstanceGroupState, prelude::*, provider::Provider,
-    run::Progress,
+    aws::Access,
+    kinds::instance_group::rules::InstanceGroupState,
+    prelude::*,
+    provider::Provider,
+    run::{Progress, Signal},
 };
 
 /// Turns a document into a checked definition.
@@ -32,6 +35,11 @@ pub trait Spec {
     /// The definition that it starts runs of, if it is a schedule.
     fn scheduled(&self) -> Option<&Definition> {
         None
+    }
+
+    /// The name that its file gives, if its run has a name of its own.
+    fn written_name(&self) -> Option<&str> {
+        self.scheduled().map(|definition| definition.name.as_str())
     }
 
     /// What in its files has no effect, though it seems to.
@@ -68,6 +76,11 @@ pub struct KindTraits {
     pub destroys_on_cancel: bool,
     /// True if other runs use its folder, also after its own run has ended.
     pub shares_folder: bool,
+    /// True if its run puts something into force, which then needs no process. Whoever stores such a run also drives it
+    /// that far.
+    pub is_standing: bool,
+    /// True if its run starts during a freeze.
+    pub starts_in_freeze: bool,
     /// How it relates to the step that runs it as a child.
     pub as_child: ChildRole,
 }
@@ -83,6 +96,8 @@ impl KindTraits {
             works_while_waiting: false,
             destroys_on_cancel: false,
             shares_folder: false,
+            is_standing: false,
+            starts_in_freeze: false,
             as_child: ChildRole::Independent,
         }
     }
@@ -156,6 +171,16 @@ pub(crate) trait Kind {
 
     /// Its rollback. A kind that has none is only stopped.
     fn rollback(&self) -> Option<&dyn Rollback<Self::Spec>>;
+
+    /// True while what a standing kind has put into force stays so. See [`KindTraits::is_standing`].
+    fn is_in_force(&self) -> bool {
+        false
+    }
+
+    /// Answers a signal that has a meaning of its own for this kind. All others are left to the run.
+    fn admit(&self, _def: &Self::Spec, _signal: &Signal) -> Option<Result<Vec<Decision>, Refusal>> {
+        None
+    }
 
     /// True if a child of it holds a lock that other members of its parent's rollout may need.
     fn child_has_lock(&self) -> bool {

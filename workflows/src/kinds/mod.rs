@@ -2,8 +2,11 @@
 //!
 //! A kind implements the traits in `contract.rs`. `docs/architecture.md` says how to add one.
 
+pub mod budget;
 pub mod contract;
+pub mod freeze;
 pub mod group;
+pub mod hand_permit;
 pub mod infrakit;
 pub mod instance_group;
 pub mod node_group;
@@ -15,8 +18,11 @@ mod withdrawal;
 mod workflow;
 
 use self::{
+    budget::{BudgetMachine, StandingBudget, WrittenStandingBudget},
     contract::Loader,
+    freeze::{FreezeMachine, FreezeOrder},
     group::{Group, GroupMachine, PlannedGroup},
+    hand_permit::{HandPermit, HandPermitMachine},
     instance_group::{InstanceGroupPlan, InstanceGroupStatus, Provisioning, ProvisioningMachine},
     node_group::{NodeGroup, NodeGroupMachine, NodeGroupPlan, NodeGroupStatus},
     node_replacement::WrittenNodeReplacement,
@@ -101,6 +107,12 @@ kinds! {
     Withdrawal(Withdrawal) => WithdrawalMachine,
     /// The run that starts a definition at the times of its `schedule`.
     Schedule(Scheduled) => ScheduleMachine,
+    /// `kind: budget`.
+    Budget(StandingBudget) => BudgetMachine,
+    /// The run of `rollbook permit`.
+    HandPermit(HandPermit) => HandPermitMachine,
+    /// The run of `rollbook freeze`.
+    Freeze(FreezeOrder) => FreezeMachine,
 }
 
 /// Declares the loader for each word that may follow `kind:`. rollbook's own documents also have a JSON Schema.
@@ -118,6 +130,7 @@ documents! {
         "workflow" => workflow::load_document as WrittenWorkflow,
         "rolling-update" => rolling_update::load_document as WrittenRollingUpdate,
         "enrollment-sync" => sync::load_document as WrittenEnrollmentSync,
+        "budget" => budget::load_document as WrittenStandingBudget,
         "node-replacement" => node_replacement::load_document as WrittenNodeReplacement;
     foreign:
         "group" => infrakit::load_document,

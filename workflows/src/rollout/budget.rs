@@ -1,15 +1,52 @@
 //! A budget in numbers of members, and which member may be taken under it.
 
-use super::{MemberQueue, RolloutSpec, Strategy, member::MemberState, queue::MemberCounts};
-use crate::run::Limits;
+use super::{
+    MemberQueue, RolloutSpec, Strategy,
+    member::MemberState,
+    queue::{Absence, Absent, MemberCounts},
+};
+use crate::{permits::OutElsewhere, run::Limits};
+
+/// Which unavailable members a question about the budget counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Counting {
+    /// Those that this rollout has out, or has seen down.
+    Own,
+    /// Also those that others have out.
+    WithOthers,
+    /// Also those that have come back since the last health check began.
+    All,
+}
+
+/// How many unavailable members count against taking this one.
+fn cost(mut absent: Absent, member: &MemberState, counting: Counting) -> usize {
+    absent.count(member.absence(), -1);
+    let elsewhere = if counting >= Counting::WithOthers { absent[Absence::Elsewhere] } else { 0 };
+    let unconfirmed = if counting == Counting::All { absent[Absence::Unconfirmed] } else { 0 };
+    let others = match member.flags.elsewhere {
+        // The member is out of service already, so taking it changes nothing for the others.
+        _ if member.flags.was_left_down && (member.down.is_some() || member.status_flags().holding) => 0,
+        Some(OutElsewhere::Left) => 0,
+        Some(OutElsewhere::Shared) if member.flags.is_accepted => 0,
+        Some(OutElsewhere::Shared) => absent[Absence::Down],
+        // A group replaces instances that are down. It would soon find out if the check were at fault.
+        _ if member.flags.is_accepted || member.strategy != Strategy::Update && member.is_already_down() => {
+            elsewhere
+        }
+        _ => absent[Absence::Down] + elsewhere,
+    };
+    // A member to remove is surplus, so only the members that stay count.
+    if member.strategy == Strategy::Remove { others } else { absent[Absence::Own] + unconfirmed + others }
+}
 
 impl Limits {
     pub(crate) fn new(spec: RolloutSpec, size: usize) -> Self {
         let budget = &spec.def.budget;
         let max_surge = spec.max_surge.ceil(size);
-        let max_unavailable = budget.max_unavailable.floor(size).max(usize::from(max_surge == 0));
+        let max_unavailable =
+            budget.most_down(size).max(usize::from(max_surge == 0 && budget.min_available.is_none()));
         let is_budgeted = matches!(spec.strategy, Strategy::Update | Strategy::Replace);
-        let affordable = if is_budgeted { max_unavailable + max_surge } else { usize::MAX };
+        let affordable = if is_budgeted { (max_unavailable + max_surge).max(1) } else { usize::MAX };
         Self {
             max_unavailable,
             max_surge,
@@ -40,28 +77,83 @@ impl Limits {
     }
 
     /// The member to take next. A canary that is updated in place must be healthy, or its result would prove nothing.
-    pub(super) fn next(self, queue: &MemberQueue) -> Option<&MemberState> {
+    pub(super) fn next<'a>(self, spec: RolloutSpec, queue: &'a MemberQueue) -> Option<&'a MemberState> {
+        let first = queue.waiting().next()?;
         let is_canary =
-            |member: &&MemberState| member.strategy == Strategy::Update && self.is_in_canary(&queue.counts);
-        queue.healthy_in_queue().next().filter(is_canary).or_else(|| queue.waiting().next())
+            first.strategy == Strategy::Update && self.is_in_canary(&queue.counts) && !first.goes_first();
+        let preferred = queue.healthy_in_queue().next().filter(|_| is_canary).unwrap_or(first);
+        let fits = |member: &&MemberState| full_value(spec, queue, member, Counting::WithOthers).is_none();
+        let may_stand_in =
+            |member: &&MemberState| member.wave == preferred.wave && !(is_canary && member.is_already_down());
+        let stand_ins = queue.first_of_each_value().filter(may_stand_in);
+        std::iter::once(preferred).chain(stand_ins).find(fits).or(Some(preferred))
     }
 
     /// The strategy with which the budget lets a member be taken now, if there is one.
     ///
-    /// Members that were down before they were taken do not hold back another such member, because taking it costs no
-    /// availability. Members that this run took down always count. Otherwise a bad change could run through a whole
-    /// fleet whose gate fails until it is updated.
-    pub(super) fn afford(self, counts: &MemberCounts, member: &MemberState) -> Option<Strategy> {
-        let others_down = if member.is_already_down() { 0 } else { counts.already_down };
-        let cost = counts.taken + counts.down_after_change + others_down;
+    /// In an update in place, a member that is down costs nothing only if all that are down fit in the budget. If more
+    /// are down, the check may be what is broken, and the member may be serving.
+    pub(super) fn afford(
+        self,
+        spec: RolloutSpec,
+        queue: &MemberQueue,
+        member: &MemberState,
+        counting: Counting,
+    ) -> Option<Strategy> {
+        let cost = cost(queue.counts.absent, member, counting);
+        let fits = |most: usize| cost < most && full_value(spec, queue, member, counting).is_none();
+        let is_out = member.flags.was_left_down || member.flags.elsewhere == Some(OutElsewhere::Left);
         match member.strategy {
-            Strategy::Replace | Strategy::Surge if counts.surging < self.max_surge => Some(Strategy::Surge),
-            Strategy::Replace | Strategy::Swap if cost < self.max_unavailable => Some(Strategy::Swap),
-            Strategy::Update | Strategy::Spare if cost < self.max_unavailable.max(1) => Some(member.strategy),
-            // A member to remove is surplus, but only while the members that stay are healthy.
-            Strategy::Remove if others_down < self.max_unavailable.max(1) => Some(member.strategy),
+            Strategy::Replace | Strategy::Surge if queue.counts.surging < self.max_surge => {
+                Some(Strategy::Surge)
+            }
+            Strategy::Replace | Strategy::Swap if fits(self.max_unavailable) => Some(Strategy::Swap),
+            Strategy::Update if fits(self.max_unavailable.max(is_out.into())) => Some(member.strategy),
+            Strategy::Spare | Strategy::Remove if fits(self.max_unavailable.max(1)) => Some(member.strategy),
             Strategy::Add | Strategy::Label => Some(member.strategy),
             _ => None,
         }
     }
+
+    /// True if a member under way may go on after a wait for a person. Only members that are down can have used up the
+    /// room that it was taken in.
+    pub(super) fn may_go_on(self, spec: RolloutSpec, queue: &MemberQueue, member: &MemberState) -> bool {
+        let cost = match member.strategy {
+            Strategy::Surge if !member.is_already_down() => queue.counts.seen_down,
+            _ => cost(queue.counts.absent, member, Counting::WithOthers),
+        };
+        let fits = cost < self.max_unavailable.max(1)
+            && full_value(spec, queue, member, Counting::WithOthers).is_none();
+        fits || queue.counts.seen_down == 0 || member.flags.is_accepted
+    }
+
+    /// The limit that leaves no room for this member, in words.
+    pub(super) fn describe(
+        self,
+        spec: RolloutSpec,
+        queue: &MemberQueue,
+        member: Option<&MemberState>,
+    ) -> String {
+        let full = member.and_then(|member| full_value(spec, queue, member, Counting::WithOthers));
+        match (full, spec.def.budget.min_available) {
+            (Some((field, value, most)), _) => format!("max_per of {most} with {field} {value}"),
+            (None, Some(least)) => format!("min_available of {least}"),
+            (None, None) => format!("max_unavailable of {}", self.max_unavailable),
+        }
+    }
+}
+
+/// The first field of `max_per` that has no room for this member, with the member's value and the limit.
+fn full_value<'a>(
+    spec: RolloutSpec<'a>,
+    queue: &MemberQueue,
+    member: &'a MemberState,
+    counting: Counting,
+) -> Option<(&'a str, &'a str, usize)> {
+    let limits = spec.def.budget.max_per.iter().zip(&member.values).enumerate();
+    limits.into_iter().find_map(|(position, ((field, count), value))| {
+        let (size, absent) = queue.with_value(position, value);
+        let most = count.floor(size).max(1);
+        (cost(absent, member, counting) >= most).then_some((field.as_str(), &**value, most))
+    })
 }

@@ -17,6 +17,12 @@ pub struct RolloutSettings {
     pub windows: Vec<Window>,
     /// Steps before the first member, whose holds last as long as members are being taken.
     pub around: Steps,
+    /// Keeps its members apart from others with the same ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
+    /// True if `health` passes only on members that are updated, so that no other is polled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after_update: bool,
 }
 
 impl RolloutSettings {
@@ -28,8 +34,17 @@ impl RolloutSettings {
             approve_after_canary: false,
             max_failures: Count::Number(0),
             one_at_a_time: None,
+            min_available: None,
+            max_per: BTreeMap::new(),
         };
-        Self { fleet, budget, windows: Vec::new(), around: Steps::default() }
+        Self {
+            fleet,
+            budget,
+            windows: Vec::new(),
+            around: Steps::default(),
+            scope: None,
+            after_update: false,
+        }
     }
 
     /// The zone that a member is shown in.
@@ -42,7 +57,7 @@ impl RolloutSettings {
 /// How many members may be down, and may fail.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Budget {
-    /// Members that may be down at once.
+    /// Members that may be down at once, unless `min_available` is set.
     pub max_unavailable: Count,
     /// Healthy members that go first, alone.
     pub canary: Count,
@@ -52,4 +67,18 @@ pub struct Budget {
     pub max_failures: Count,
     /// A field: all members with one value of it are finished before the next value.
     pub one_at_a_time: Option<String>,
+    /// Members that must stay in service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_available: Option<Count>,
+    /// For each of these fields, the members with one value of it that may be down at once.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub max_per: BTreeMap<String, Count>,
+}
+
+impl Budget {
+    /// How many members of a fleet of this size may be down at once.
+    pub fn most_down(&self, size: usize) -> usize {
+        self.min_available
+            .map_or(self.max_unavailable.floor(size), |least| size.saturating_sub(least.ceil(size)))
+    }
 }

@@ -6,7 +6,11 @@ use crate::{prelude::*, run::moment};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HealthCheckEvent {
-    Started {},
+    /// With `is_sample`, only a few members of a large fleet are polled.
+    Started {
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_sample: bool,
+    },
     /// Members that are down use up the budget. They are watched until one recovers.
     Blocked {
         is_watching: bool,
@@ -15,6 +19,14 @@ pub enum HealthCheckEvent {
     Read {
         down: BTreeMap<String, String>,
         up: Vec<String>,
+        /// The members that `--exclude` names and that were down from the start. They leave the budget's count.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        excluded: Vec<String>,
+    },
+    /// A person lets these members be taken, or go on, although too many are down.
+    Approved {
+        wait: String,
+        members: Vec<String>,
     },
     Dropped {},
 }
@@ -103,6 +115,15 @@ pub enum MemberEvent {
     },
     /// The member goes on, because its failure was answered.
     Resumed {},
+    /// The budget still has room for the member, after a wait for a person.
+    Rechecked {},
+    /// The member has passed, and the holds that an earlier run left on it are being released.
+    HandingBack {
+        run: String,
+    },
+    HandedBack {
+        error: Option<String>,
+    },
     /// The member is given up, and no longer counts against the budget.
     Skipped {
         cause: String,
@@ -137,6 +158,10 @@ impl Describe for MemberEvent {
             Self::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
             Self::Failed { error, tolerated: false } => format!("failed: {error}"),
             Self::Resumed {} => "goes on".into(),
+            Self::Rechecked {} => return Description::Routine("the budget still has room for it"),
+            Self::HandingBack { run } => format!("releasing the holds that run {run} left"),
+            Self::HandedBack { error: None } => "lost the holds that it inherited".into(),
+            Self::HandedBack { error: Some(error) } => format!("keeps the holds that it inherited: {error}"),
             Self::Skipped { cause } => format!("skipped: {cause}"),
             Self::Halted {} => return Description::Routine("halted"),
             Self::Assessing {} => return Description::Routine("reading its health"),
@@ -149,9 +174,18 @@ impl Describe for MemberEvent {
 impl Describe for HealthCheckEvent {
     fn describe(&self) -> Description {
         match self {
-            Self::Started {} => Description::Routine("reading the members' health"),
+            Self::Started { .. } => Description::Routine("reading the members' health"),
+            Self::Approved { members, .. } => news(format!(
+                "approved although more are down than the budget allows: {}",
+                some_of(members.iter())
+            )),
+            Self::Read { down, excluded, .. } if !excluded.is_empty() => news(format!(
+                "seen down: {}; excluded, and so not counted against the budget: {}",
+                some_of(down.keys()),
+                some_of(excluded.iter())
+            )),
             Self::Blocked { .. } => news("members that are down use up the budget; waiting"),
-            Self::Read { down, up } => match (some_of(down.keys()), some_of(up.iter())) {
+            Self::Read { down, up, .. } => match (some_of(down.keys()), some_of(up.iter())) {
                 _ if down.is_empty() && up.is_empty() => Description::Routine("health read, with no change"),
                 (down, _) if up.is_empty() => news(format!("seen down: {down}")),
                 (_, up) if down.is_empty() => news(format!("seen up again: {up}")),

@@ -1,13 +1,16 @@
-//! When an observation, such as a listing or a health check, is too old to justify taking a member down.
+//! When a listing is too old to justify taking a member down.
 
-use crate::prelude::*;
+use crate::{limits::FRESH_FOR, prelude::*};
 
-const SHORTEST_LIFE: Period = Period::seconds(5);
-
-/// An observation stays fresh for this many times as long as it took. That caps the share of time spent on observing.
+/// A listing stays fresh for this many times as long as it took. That caps the share of time spent on listing.
 const LIFE_PER_COST: u64 = 10;
 
-/// The events that began and ended an observation.
+/// How long a listing stays fresh, if it took this long.
+pub fn listing_life(cost: Period) -> Period {
+    cost.times(LIFE_PER_COST).max(FRESH_FOR)
+}
+
+/// The events that began and ended a listing or a health check.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ReadTiming {
     pub began: Stamp,
@@ -15,18 +18,20 @@ pub struct ReadTiming {
 }
 
 impl ReadTiming {
-    /// True if the observation is recent, and no restart or operator's request has come since.
-    pub fn is_fresh(&self, run: &RunFacts) -> bool {
+    /// True if the listing was recent at the time `as_of`, and no restart or operator's request has come since.
+    pub fn is_fresh(&self, run: &RunFacts, as_of: Time) -> bool {
         let cost = Period::between(self.began.time.max(run.attached.time), self.ended.time);
-        self.ended.seq > run.epoch && run.now < self.ended.time + cost.times(LIFE_PER_COST).max(SHORTEST_LIFE)
+        self.ended.seq > run.epoch && as_of < self.ended.time + listing_life(cost)
     }
 }
 
 /// A kind's own condition for taking a member.
 pub enum Precondition {
     Met,
-    /// Work to meet the condition is under way, or waits for a person.
+    /// Work to meet the condition is under way.
     Pending,
+    /// The condition waits for a person, or for other work to end.
+    Held,
     /// This decision is the next step towards meeting the condition.
     Needs(Box<Decision>),
 }

@@ -11,13 +11,14 @@ use crate::{
     members::field_name,
     prelude::*,
     steps::{UncheckedSteps, WrittenSteps},
-    syntax::template::Need,
+    syntax::{forms::Named, template::Need},
 };
 
 /// The fields that every kind with a rollout has.
 #[derive(Clone, Copy)]
 pub struct WrittenRollout<'a> {
     pub fleet: &'a Option<Text>,
+    pub scope: &'a Option<Text>,
     pub budget: &'a Option<WrittenBudget>,
     pub windows: &'a Option<Spanned<Vec<WrittenWindow>>>,
     pub around: &'a Option<WrittenSteps>,
@@ -39,28 +40,75 @@ pub fn rollout(
         UncheckedSteps::load(library, place, steps.node(node), reserved)?.finish(&mut Steps::default())
     })?;
     let fleet = fleet_name.unwrap_or_else(|| name.to_owned());
-    Ok(RolloutSettings { fleet, budget, windows, around: around.unwrap_or_default() })
+    let scope = optional(written.scope, |text| value::name(&place.fixed(text)?, text.span))?;
+    Ok(RolloutSettings {
+        fleet,
+        budget,
+        windows,
+        around: around.unwrap_or_default(),
+        scope,
+        after_update: false,
+    })
+}
+
+/// Loads the name of a field that every member must have.
+fn member_field(place: Place, fleet: &KnownMembers, text: &Text) -> Result<String, Problem> {
+    let field = field_name(&place.fixed(text)?);
+    if let Some(bare) = text.strip_prefix("member.") {
+        return Err(text.span.problem("this takes the bare name of a field").choose(bare, [bare]));
+    }
+    fleet.check_field(&field, Need::Always, text.span).map(|()| field)
+}
+
+pub fn max_per(
+    place: Place,
+    fleet: &KnownMembers,
+    written: &Spanned<Named<Text>>,
+) -> Result<BTreeMap<String, Count>, Problem> {
+    if written.0.is_empty() {
+        return Err(written
+            .span
+            .problem("this names no field")
+            .suggest("write a field and a count, as in `{shard: 1}`"));
+    }
+    let limit = |(field, text): &(Text, Text)| match place.count(text)? {
+        count if is_zero(count) => {
+            Err(text.span.problem("no member could ever be taken").suggest("write `1` or more"))
+        }
+        count => Ok((member_field(place, fleet, field)?, count)),
+    };
+    written.0.iter().map(limit).collect()
 }
 
 pub fn budget(place: Place, fleet: &KnownMembers, written: &WrittenBudget) -> Result<Budget, Problem> {
     let count =
         |field, default| Ok(optional(field, |text| place.count(text))?.unwrap_or(Count::Number(default)));
 
+    if written.max_unavailable.is_some() {
+        refuse(
+            "min_available",
+            written.min_available.as_ref().map(|text| text.span),
+            "`max_unavailable` is set",
+        )?;
+    }
+    let usual = match (&written.max_surge, &written.max_per) {
+        (Some(_), _) => Count::Number(0),
+        (None, Some(_)) => Count::Percent(100),
+        (None, None) => Count::Number(1),
+    };
     let budget = Budget {
-        max_unavailable: count(&written.max_unavailable, written.max_surge.is_none().into())?,
+        max_unavailable: optional(&written.max_unavailable, |text| place.count(text))?.unwrap_or(usual),
+        min_available: optional(&written.min_available, |text| place.count(text))?,
+        max_per: optional(&written.max_per, |written| max_per(place, fleet, written))?.unwrap_or_default(),
         canary: count(&written.canary, 0)?,
         approve_after_canary: optional(&written.approve_after_canary, |text| place.flag(text))?
             .unwrap_or(false),
         max_failures: count(&written.max_failures, 0)?,
-        one_at_a_time: optional(&written.one_at_a_time, |text| {
-            let field = field_name(&place.fixed(text)?);
-            if let Some(bare) = text.strip_prefix("member.") {
-                return Err(text.span.problem("this takes the bare name of a field").choose(bare, [bare]));
-            }
-            fleet.check_field(&field, Need::Always, text.span).map(|()| field)
-        })?,
+        one_at_a_time: optional(&written.one_at_a_time, |text| member_field(place, fleet, text))?,
     };
-    let is_stuck = is_zero(budget.max_unavailable) && is_zero(count(&written.max_surge, 0)?);
+    let is_stuck = budget.min_available.is_none()
+        && is_zero(budget.max_unavailable)
+        && is_zero(count(&written.max_surge, 0)?);
     if is_stuck && let Some(text) = written.max_unavailable.as_ref().or(written.max_surge.as_ref()) {
         let problem =
             text.span.problem("with `max_unavailable` at 0 and no surge, no member could ever be updated");
@@ -104,8 +152,12 @@ fn days(place: Place, written: &Spanned<Several>) -> Result<Vec<chrono::Weekday>
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename = "Budget", deny_unknown_fields)]
 pub struct WrittenBudget {
-    /// Members that may be down at once. By default 1, or 0 beside `max_surge`. A share rounds down.
+    /// Members that may be down at once. By default 1, 0 beside `max_surge`, or all beside `max_per`. A share rounds down.
     pub max_unavailable: Option<Text>,
+    /// In place of `max_unavailable`, the members that must stay in service. A share rounds up.
+    pub min_available: Option<Text>,
+    /// For a field, the members with one value of it that may be down at once, as in `{shard: 1}`.
+    pub max_per: Option<Spanned<Named<Text>>>,
     /// With `group`: instances that may exist beyond its size. By default, none. A share rounds up.
     pub max_surge: Option<Text>,
     /// Healthy members that go first, alone. By default, none.

@@ -8,39 +8,49 @@
 //! | 1 | every failure is answered or tolerated, and the stop mode is `Continue` | wait |
 //! | 2 | past the canary, a person has approved (with `approve_after_canary`) | record `CanaryEvent::Waiting` |
 //! | 3 | there is room: fewer than `at_once` are running, and the canary is not full | wait |
-//! | 4 | a window is open, or this run has left the member out of service | wait for the window's timer |
-//! | 5 | no health check is running | wait |
-//! | 6 | the kind's own [`Precondition`], such as a fresh listing | record what the kind needs |
-//! | 7 | the last health check is fresh | record `HealthCheckEvent::Started` |
-//! | 8 | the budget affords the member | wait; with nobody under way, record `HealthCheckEvent::Blocked` |
-//! | 9 | nobody is under way, or the member is of their [`Wave`] and none waits to be resumed | wait |
-//! | 10 | the `around` steps have passed, and their holds are in force | run them, or record `Retaking` |
+//! | 4 | nobody is under way, or the member is of their [`Wave`] and none waits to be resumed | wait |
+//! | 5 | a window is open, or this run has left the member out of service | wait for the window's timer |
+//! | 6 | no health check is running | wait |
+//! | 7 | the kind's own [`Precondition`], such as a fresh listing | record what the kind needs |
+//! | 8 | the ledger of [permits](crate::permits) has nothing against it | register, ask, and wait |
+//! | 9 | the last health check is fresh, and followed the last member's end | record `HealthCheckEvent::Started` |
+//! | 10 | the budget affords the member | wait; with nobody under way, record `HealthCheckEvent::Blocked` |
+//! | 11 | the `around` steps have passed, and their holds are in force | run them, or record `Retaking` |
+//! | 12 | the member's permit is granted | ask, and wait |
 //!
 //! | When | What happens |
 //! |---|---|
 //! | a member fails, within `max_failures` | The rollout goes on. The member keeps its holds, and counts as down. |
 //! | a member fails, beyond that or as a canary | No member is taken. Those under way go on, and `on_failure` applies. |
 //! | a person retries or skips the failed step | The member is `Resumed` before another is taken, even outside a window. |
+//! | a member has waited for a person | Conditions 8 to 12 are checked again before its next step, and it is `Rechecked`. |
 //! | the canary is under way | Only `canary` members are taken. For an update in place, healthy ones go first. |
 //! | the canary is rejected | The rollout is failing, and the run fails or rolls back without asking again. |
 //! | the window closes | Members under way finish. Then the holds of `around` are released until the next window. |
 //! | a rollback begins (`Undoing`) | The changed members are queued again: those that are down, then the last begun. |
 //! | | There is no canary, and no failure is tolerated. The `around` steps are undone last. |
-//! | every member has had its turn | The health check and the window's timer end, and the holds of `around` are released. |
+//! | every member has had its turn | All are polled once more. While one that was updated in place is down, the rollout waits. |
+//! | | Then the window's timer ends, the holds of `around` are released, and the rollout leaves the ledger. |
 //!
 //! For example, take the hosts a, b and c, with `canary: 1` and `max_unavailable: 2`. A health check finds all three
-//! up, and a is taken alone. Once a has succeeded, b and c are taken together. If b now fails, c still finishes, and
+//! up, and a is taken alone. Once a has succeeded and all are polled again, b and c are taken together. If b now fails, c still finishes, and
 //! the run waits for a person. If that person asks for a rollback, b is taken first because it is down, then c, then
 //! a.
 
 use super::{
     CanaryEvent, MemberEvent, MemberQueue, Precondition, RolloutEvent, RolloutSettings, Strategy,
     WindowEvent,
-    health_check::{HealthCheck, HealthCheckStage},
+    admission::{Conditions, Turn},
+    health_check::HealthCheck,
     member::{MemberState, Verdict, Wave},
     window::{self, Window, WindowState},
 };
-use crate::{limits::PARALLEL_STEPS, prelude::*, steps::Gate};
+use crate::{
+    limits::PARALLEL_STEPS,
+    permits::{PERMITS_PART, PermitProgress, Permits},
+    prelude::*,
+    steps::Gate,
+};
 
 /// The step name under which the `around` steps are addressed. The name is stored.
 pub const AROUND: &str = "around";
@@ -63,6 +73,12 @@ pub struct RolloutSpec<'a> {
     pub has_canary: bool,
     /// The failures that count against `max_failures` from the start.
     pub earlier_failures: usize,
+    /// True if the members are the nodes of a cluster, or the instances that those run on.
+    pub are_nodes: bool,
+    /// True if the steps of an update end each member, for something else to replace it.
+    pub replaces: bool,
+    /// True if the kind rolls back by going forward to an earlier goal.
+    pub is_rollback: bool,
 }
 
 /// The steps that a member goes through, for each strategy.
@@ -88,6 +104,9 @@ impl<'a> RolloutSpec<'a> {
             max_parallel: usize::MAX,
             has_canary: true,
             earlier_failures: 0,
+            are_nodes: false,
+            replaces: false,
+            is_rollback: false,
         }
     }
 
@@ -109,6 +128,13 @@ pub struct Rollout {
     pub size: usize,
     pub(super) around: Graph,
     pub(super) health_check: HealthCheck,
+    pub(super) permits: Permits,
+    /// The members that other holders have out.
+    pub(super) elsewhere: Vec<usize>,
+    /// The members that other runs know by another id, by that id.
+    pub(super) aliases: BTreeMap<String, usize>,
+    /// True once the rollout has given back the permits of members that did not finish.
+    pub(super) has_closed: bool,
     /// The window event whose timer is open.
     pub(super) window: Option<(WindowEvent, Stamp)>,
     pub(super) canary: Canary,
@@ -141,6 +167,7 @@ pub(super) struct RollbackProgress {
 
 impl Rollout {
     pub fn new(spec: RolloutSpec, queue: MemberQueue) -> Self {
+        let queue = queue.with_values(&spec.def.budget.max_per);
         Self { size: queue.len(), queue, around: Graph::new(&spec.def.around), ..Self::default() }
     }
 
@@ -159,12 +186,18 @@ impl Rollout {
                 if self.queue.counts.running < running {
                     self.last_end = stamp.seq;
                 }
-                let is_start =
-                    matches!(event, Event::Member(MemberEvent::Started { .. } | MemberEvent::Resumed {}));
-                if is_start && rest.is_empty() {
-                    self.wave = self.queue[index].wave;
-                    self.has_begun = true;
+                let own = if let ([], Event::Member(event)) = (rest, event) { Some(event) } else { None };
+                match own {
+                    Some(MemberEvent::Started { .. } | MemberEvent::Resumed {}) => {
+                        self.wave = self.queue[index].wave;
+                        self.has_begun = true;
+                    }
+                    Some(MemberEvent::Succeeded {} | MemberEvent::RolledBack {}) if spec.health.is_some() => {
+                        self.health_check.on_member_ended(&mut self.queue, index, stamp)
+                    }
+                    _ => {}
                 }
+                self.follow_member(spec, index, own, stamp, notes);
             }
             ([Segment::Step(_), rest @ ..], _) => {
                 self.around.apply(&spec.def.around, rest, event, stamp, notes)?;
@@ -173,9 +206,18 @@ impl Rollout {
                     undo.is_around_planned = true;
                 }
             }
-            (_, Event::Survey(event)) => self.health_check.apply(&mut self.queue, event, stamp)?,
+            (_, Event::Survey(event)) => {
+                self.health_check.apply(&mut self.queue, event, stamp)?;
+                self.revise_entry(spec, notes);
+            }
+            (_, Event::Permit(event)) => self.apply_permits(spec, event, stamp, notes)?,
             (_, Event::Window(WindowEvent::Passed {})) => self.window = None,
-            (_, Event::Window(event)) => self.window = Some((event.clone(), stamp)),
+            (_, Event::Window(event)) => {
+                self.window = Some((event.clone(), stamp));
+                if let WindowEvent::Closed { .. } = event {
+                    self.health_check.forget();
+                }
+            }
             (_, &Event::Canary(CanaryEvent::Waiting { remaining })) => {
                 self.canary = Canary::Asked { since: stamp, remaining }
             }
@@ -186,10 +228,9 @@ impl Rollout {
                     self.queue.change(index, |member| member.rank = None);
                 }
                 for (rank, id) in members.iter().enumerate() {
-                    self.queue.change(self.queue.find(id)?, |member| {
-                        member.requeue(rank);
-                        member.flags.needs_undo = true;
-                    });
+                    let index = self.queue.find(id)?;
+                    self.requeue(spec, index, rank);
+                    self.queue.change(index, |member| member.flags.needs_undo = true);
                 }
                 self.around.reopen(&spec.def.around);
                 self.undo = Some(RollbackProgress { members: members.len(), is_around_planned: false });
@@ -200,11 +241,22 @@ impl Rollout {
         Ok(())
     }
 
+    fn requeue(&mut self, spec: RolloutSpec, index: usize, rank: usize) {
+        // Anything may have happened to a member since its permit went back, so only a poll can say that it is down.
+        let is_unknown = self.has_closed
+            && spec.health.is_some()
+            && !self.permits.held().contains_key(self.queue[index].id());
+        self.queue.change(index, |member| {
+            member.requeue(rank);
+            member.flags.was_left_down &= !is_unknown;
+        });
+    }
+
     /// Queues the members that failed or were cancelled again. Each goes on from where it stopped.
     pub fn reopen(&mut self, spec: RolloutSpec) {
         for index in 0..self.queue.len() {
             if matches!(self.queue[index].state, State::Failed | State::Cancelled) {
-                self.queue.change(index, |member| member.requeue(index));
+                self.requeue(spec, index, index);
             }
         }
         self.around.reopen(&spec.def.around);
@@ -222,7 +274,17 @@ impl Rollout {
             rejected: is_rejected,
             ..StatusFlags::default()
         };
-        own | self.queue.status_flags() | self.around.status_flags() | self.health_check.status_flags()
+        let permits = self.permits.status_flags();
+        let permits = StatusFlags { release_asks: permits.waiting && self.to_reclaim().is_some(), ..permits };
+        own | self.queue.status_flags()
+            | self.around.status_flags()
+            | self.health_check.status_flags()
+            | permits
+    }
+
+    /// True if a member, an `around` step or the canary has a failure that nobody has answered.
+    pub(super) fn has_failure(&self) -> bool {
+        self.canary == Canary::Rejected || (self.queue.status_flags() | self.around.status_flags()).failing
     }
 
     pub fn limits(&self, spec: RolloutSpec) -> Limits {
@@ -246,10 +308,16 @@ impl Rollout {
     }
 
     /// Whether every member has had its turn, with no failure left to answer.
-    fn is_over(&self) -> bool {
+    pub(super) fn has_had_turns(&self) -> bool {
         let counts = &self.queue.counts;
         self.queue.waiting().len() + counts.running + counts.resumable == 0
             && !self.queue.status_flags().failing
+    }
+
+    /// Whether every member has had its turn, and none that was updated in place is down.
+    fn is_over(&self) -> bool {
+        let is_verified = self.health_check.has_seen_last_update() && self.queue.counts.updated_down == 0;
+        self.has_had_turns() && (is_verified || self.is_undoing())
     }
 
     pub fn is_done(&self) -> bool {
@@ -290,14 +358,17 @@ impl Rollout {
         Decision::record(RolloutEvent::Undoing { members })
     }
 
-    /// The next event to record. `listing` is the kind's own condition for taking a member.
+    /// The next event to record. `listing` is the kind's own condition for taking a member, as of some moment.
     pub fn decide(
         &self,
         spec: RolloutSpec,
         scope: Scope,
         directive: Directive,
-        listing: impl Fn() -> Precondition,
+        listing: impl Fn(Time) -> Precondition,
     ) -> Option<Decision> {
+        if self.is_unregistered(spec, directive.is_winding_up()) {
+            return Some(self.register(spec, scope));
+        }
         let around = &spec.def.around;
         let is_around_held = self.around.is_complete() && !self.around.has_released_hold(around);
         let member_directive = if directive.is_winding_up() || !self.is_over() {
@@ -310,14 +381,17 @@ impl Rollout {
         let view = GraphView(&self.around, around);
         let tolerate = self.limits(spec).tolerates_failure(&self.queue.counts);
         let decision = self.queue.flag_counts.next(member_directive, scope.run.epoch, |index| {
-            let member = &self.queue[index];
+            let member = Some(&self.queue[index]).filter(|member| !self.is_left(member))?;
             Some(member.address(member.decide(spec, scope.within(&view), member_directive, tolerate)?))
         });
         if decision.is_some() {
             return decision;
         }
+        if let Some(member) = self.to_reclaim() {
+            return self.permits.take(&self.want(spec), vec![member.id().to_owned()], scope);
+        }
         if member_directive.is_winding_up() {
-            return self.wind_up(spec, scope, directive);
+            return self.wind_up(spec, scope, directive).or_else(|| self.leave_ledger(scope, directive));
         }
 
         let phase = window::phase(spec.windows(), scope.run.wall_clock());
@@ -330,15 +404,22 @@ impl Rollout {
         if may_resume && let Some(member) = self.resumable() {
             return Some(member.address(Decision::record(MemberEvent::Resumed {})));
         }
-        let (is_anyone_next, is_observing) = match self.turn(spec, scope, may_go, is_open, listing) {
+        let turn = self.turn(spec, scope, Conditions { may_go, is_window_open: is_open }, listing);
+        let (is_anyone_next, is_observing) = match turn {
             Turn::Decided(decision) => return Some(*decision),
-            Turn::Take(member, strategy) if is_around_held => {
-                return Some(member.address(Decision::record(MemberEvent::Started { strategy })));
+            Turn::Take(member, strategy) if is_around_held || member.flags.must_recheck => {
+                return self.take(spec, scope, member, strategy);
             }
             Turn::Take(..) => (true, false),
             Turn::Observing => (false, true),
             Turn::Nobody => (false, false),
         };
+        if !is_observing && let Some(decision) = self.permits.drop_request() {
+            return Some(decision);
+        }
+        // A freeze is a closed window.
+        let is_frozen = self.permits.obstacle().is_some_and(|obstacle| obstacle.freeze.is_some());
+        let (is_open, is_observing) = (is_open && !is_frozen, is_observing && !is_frozen);
 
         let is_needed = is_anyone_next || may_go && self.queue.counts.resumable > 0;
         if is_needed && self.around.is_complete() && self.around.status_flags().is_idle() && !is_around_held {
@@ -350,6 +431,39 @@ impl Rollout {
         let holds = if !is_needed && !is_open && is_idle { HoldPolicy::Suspend } else { HoldPolicy::Keep };
         let stop_mode = if is_needed { StopMode::Continue } else { StopMode::Pause };
         self.decide_around(spec, scope, Directive::new(stop_mode, holds))
+    }
+
+    /// Takes a member, or lets it go on, once its permit is granted.
+    fn take(
+        &self,
+        spec: RolloutSpec,
+        scope: Scope,
+        member: &MemberState,
+        strategy: Strategy,
+    ) -> Option<Decision> {
+        let event = if member.flags.must_recheck {
+            MemberEvent::Rechecked {}
+        } else {
+            MemberEvent::Started { strategy }
+        };
+        let decision = member.address(Decision::record(event));
+        if !strategy.takes_member_down() {
+            return Some(decision);
+        }
+        match self.permits.grant(&self.want(spec), scope) {
+            PermitProgress::Done(versions) => Some(decision.checking(versions)),
+            PermitProgress::Needs(asking) => Some(*asking),
+            PermitProgress::Pending | PermitProgress::Refused => None,
+        }
+    }
+
+    /// Once the rollout has wound up for good, gives back the permits of all members that have no hold in force.
+    fn leave_ledger(&self, scope: Scope, directive: Directive) -> Option<Decision> {
+        let may_go_on = directive.is_winding_up() && directive.holds == HoldPolicy::Keep;
+        if may_go_on || !self.status_flags().is_idle() {
+            return None;
+        }
+        self.permits.close().or_else(|| self.permits.leave().filter(|_| scope.run.has_ended))
     }
 
     /// A member whose failure has been answered, and which is of the wave under way.
@@ -368,7 +482,7 @@ impl Rollout {
 
     /// Once no further member will be taken, ends the health check, the window's timer and the `around` steps.
     pub(super) fn wind_up(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
-        if let Some(decision) = self.health_check.stop() {
+        if let Some(decision) = self.health_check.stop().or_else(|| self.permits.drop_request()) {
             return Some(decision);
         }
         if self.window.is_some() {
@@ -401,90 +515,6 @@ impl Rollout {
         Some(at_window(Decision::open(event, Intent::Alarm(until), Presence::Background)))
     }
 
-    /// Checks conditions 1 to 9 of the module's table for the next member of the queue.
-    fn turn(
-        &self,
-        spec: RolloutSpec,
-        scope: Scope,
-        may_go: bool,
-        is_open: bool,
-        listing: impl Fn() -> Precondition,
-    ) -> Turn<'_> {
-        let (limits, counts) = (self.limits(spec), &self.queue.counts);
-        let act = |decision: Decision| Turn::Decided(decision.into());
-        let end_blocked_wait = || match self.health_check.stage {
-            HealthCheckStage::Blocked { .. } => self.health_check.stop().map_or(Turn::Nobody, act),
-            _ => Turn::Nobody,
-        };
-        let member = match limits.next(&self.queue) {
-            Some(member) if !self.status_flags().failing => member,
-            _ => return end_blocked_wait(),
-        };
-        if !may_go {
-            return Turn::Nobody;
-        }
-        if spec.def.budget.approve_after_canary && limits.canary > 0 && !limits.is_in_canary(counts) {
-            let remaining = self.queue.waiting().len();
-            match self.canary {
-                Canary::Approved => {}
-                Canary::Asked { remaining: asked, .. } if asked == remaining => return Turn::Nobody,
-                _ => return act(Decision::record(CanaryEvent::Waiting { remaining })),
-            }
-        }
-        // A member that this run left out of service is taken even while no window is open.
-        if !limits.has_room(counts) || !(is_open || member.flags.was_left_down) {
-            return end_blocked_wait();
-        }
-        if let HealthCheckStage::Checking(_) = self.health_check.stage {
-            return Turn::Observing;
-        }
-        match listing() {
-            Precondition::Met => {}
-            Precondition::Pending => return Turn::Observing,
-            Precondition::Needs(decision) => return Turn::Decided(decision),
-        }
-        if !self.health_check.is_fresh(spec, scope.run) {
-            return act(self.health_check.stop().unwrap_or_else(HealthCheck::start));
-        }
-        let is_under_way = counts.running + counts.resumable > 0;
-        let is_its_wave = !is_under_way || member.wave == self.wave && counts.resumable == 0;
-        match (limits.afford(counts, member), self.health_check.stage) {
-            (None, HealthCheckStage::Idle) if !is_under_way => act(HealthCheck::block(counts.seen_down > 0)),
-            (None, _) if !is_under_way => Turn::Nobody,
-            (Some(strategy), HealthCheckStage::Idle) if is_its_wave => Turn::Take(member, strategy),
-            _ => end_blocked_wait(),
-        }
-    }
-
-    /// The polls of a health check.
-    pub fn health_check_work(&self, spec: RolloutSpec, renderer: Renderer) -> Work {
-        self.health_check.work(&self.queue, spec, renderer)
-    }
-
-    /// The order in which the members would be taken if each succeeded, and whether the budget would block.
-    pub fn rehearse_order(
-        &mut self,
-        spec: RolloutSpec,
-        down: &BTreeMap<String, String>,
-    ) -> (Vec<String>, bool) {
-        let limits = self.limits(spec);
-        for index in 0..self.queue.len() {
-            let cause = down.get(self.queue[index].id());
-            self.queue.change(index, |member| member.down = cause.map(|cause| cause.as_str().into()));
-        }
-        let (mut order, mut is_blocked) = (Vec::new(), false);
-        while let Some(Ok(index)) = limits.next(&self.queue).map(|member| self.queue.find(member.id())) {
-            is_blocked |= limits.afford(&self.queue.counts, &self.queue[index]).is_none();
-            order.push(self.queue[index].member.id.clone());
-            self.queue.change(index, |member| {
-                member.state = State::Succeeded;
-                member.rank = None;
-                member.down = None;
-            });
-        }
-        (order, is_blocked)
-    }
-
     pub fn consult(
         &self,
         spec: RolloutSpec,
@@ -496,7 +526,7 @@ impl Rollout {
         let inner = scope.within(&view);
         let member = |id: &str| Some(&self.queue[self.queue.find(id).ok()?]);
         match at {
-            [Segment::Member(id)] => member(id)?.consult_assessment(spec, inner, query),
+            [Segment::Member(id)] => member(id)?.consult_own(spec, inner, query),
             [Segment::Member(id), rest @ ..] => {
                 let MemberState { member, graph, strategy, .. } = member(id)?;
                 graph.as_ref()?.consult(
@@ -510,9 +540,13 @@ impl Rollout {
             [Segment::Part(part)] if part == WINDOW => {
                 Some(WorkReply::Conclusion(Conclusion::Event(WindowEvent::Passed {}.into())))
             }
+            [Segment::Part(part)] if part == PERMITS_PART => {
+                self.permits.consult(|| self.want(spec), scope, query)
+            }
             _ => {
-                let work = |renderer: Renderer| Ok(self.health_check_work(spec, renderer));
-                query.reply(inner, work, |ending| self.health_check.conclude(&self.queue, ending))
+                let work = |renderer: Renderer| Ok(self.health_check.work(&self.queue, spec, renderer));
+                query
+                    .reply(inner, work, |ending| self.health_check.conclude(&self.queue, spec, scope, ending))
             }
         }
     }
@@ -524,15 +558,4 @@ fn at_around(decision: Decision) -> Decision {
 
 fn at_window(decision: Decision) -> Decision {
     decision.under(Segment::Part(WINDOW.into()))
-}
-
-/// What the rollout can do about the next member of its queue.
-enum Turn<'a> {
-    /// The member may be taken with this strategy, once the `around` steps are in force.
-    Take(&'a MemberState, Strategy),
-    /// This decision must be recorded first.
-    Decided(Box<Decision>),
-    /// A listing or a health check must finish first.
-    Observing,
-    Nobody,
 }

@@ -4,6 +4,8 @@
 //! |---|---|---|---|
 //! | `Pending` | `Started` | the rollout takes the member | `Running` |
 //! | `Running` | `Returned` | a process restarted before any step had done anything | `Pending` |
+//! | `Running` | `Rechecked` | it has waited for a person, and the budget still has room for it | `Running` |
+//! | `Running` | `HandingBack`, `HandedBack` | its steps have passed, and it has inherited holds | `Running` |
 //! | `Running` | `Succeeded` | all steps have passed, and the holds are released | `Succeeded` |
 //! | `Running` | `RolledBack` | the same, for its rollback | `RolledBack` |
 //! | `Running` | `Failed` | a step or a release has failed | `Failed`; the holds stay |
@@ -16,8 +18,8 @@
 //! A rollback, or another attempt of the rollout's own step, puts members back to `Pending` with
 //! [`MemberState::requeue`].
 
-use super::{HEALTH_STEP, MemberEvent, RolloutSpec, Strategy};
-use crate::{limits::PARALLEL_STEPS, prelude::*};
+use super::{HEALTH_STEP, MemberEvent, RolloutSpec, Strategy, queue::Absence};
+use crate::{limits::PARALLEL_STEPS, permits::OutElsewhere, prelude::*};
 
 /// A member, and how far it is in its rollout.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,6 +45,21 @@ pub struct MemberState {
     pub note: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub flags: MemberFlags,
+    /// The member's values of the fields that `max_per` names.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub values: Box<[Box<str>]>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited: Option<Box<InheritedHolds>>,
+}
+
+/// The holds that ended runs have left on a member. They are released once it has passed its gate.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct InheritedHolds {
+    /// Each run, with its own id for the member.
+    pub runs: Vec<(String, String)>,
+    is_releasing: bool,
+    /// Why the holds of the first run could not be released, and since when that is known.
+    pub error: Option<(String, Stamp)>,
 }
 
 /// A set of members that may be under way together.
@@ -69,6 +86,18 @@ pub struct MemberFlags {
     /// The member is to be rolled back, and its graph has no plan for that yet.
     pub needs_undo: bool,
     pub verdict: Verdict,
+    /// How another holder has the member out.
+    pub elsewhere: Option<OutElsewhere>,
+    /// A person lets the member be taken although too many are down.
+    pub is_accepted: bool,
+    /// A standing budget has found the member down.
+    pub is_down_for_budget: bool,
+    /// The member has passed its gate, and has not been polled since.
+    pub is_unconfirmed: bool,
+    /// The member has waited for a person, and starts no step until the budget has been checked again.
+    pub must_recheck: bool,
+    /// Taking the member only restores what was there, so a freeze does not hold it up.
+    pub is_repair: bool,
 }
 
 /// Whether the holds of a member that did not finish may be released.
@@ -79,6 +108,18 @@ pub enum Verdict {
     Assessing,
     Fit,
     Unfit,
+}
+
+impl MemberFlags {
+    /// The flags that outlast the start of a turn.
+    fn lasting(self) -> Self {
+        Self {
+            elsewhere: self.elsewhere,
+            is_accepted: self.is_accepted,
+            is_repair: self.is_repair,
+            ..Self::default()
+        }
+    }
 }
 
 impl MemberState {
@@ -94,6 +135,8 @@ impl MemberState {
             down: None,
             note: None,
             flags: MemberFlags::default(),
+            values: Box::default(),
+            inherited: None,
         }
     }
 
@@ -113,6 +156,29 @@ impl MemberState {
     }
 
     pub fn apply(
+        &mut self,
+        spec: RolloutSpec,
+        index: usize,
+        at: &[Segment],
+        event: &Event,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        let has_waited = self.state == State::Failed || self.status_flags().waiting;
+        self.apply_event(spec, index, at, event, stamp, notes)?;
+        if self.state != State::Running
+            || matches!(event.as_job(), Some((JobKind::Do, JobEvent::Started { .. })))
+        {
+            self.flags.must_recheck = false;
+        } else if has_waited && !self.status_flags().waiting && self.strategy.takes_member_down() {
+            let steps = spec.steps(self.strategy);
+            self.flags.must_recheck =
+                self.graph.as_ref().is_some_and(|graph| graph.has_disruption_left(steps));
+        }
+        Ok(())
+    }
+
+    fn apply_event(
         &mut self,
         spec: RolloutSpec,
         index: usize,
@@ -150,17 +216,29 @@ impl MemberState {
                 }
                 self.rank = None;
                 self.note = None;
-                self.flags = MemberFlags { needs_undo: self.flags.needs_undo, ..MemberFlags::default() };
+                self.flags = MemberFlags { needs_undo: self.flags.needs_undo, ..self.flags.lasting() };
             }
             MemberEvent::Returned {} => self.rank = Some(index),
-            MemberEvent::Succeeded {} | MemberEvent::RolledBack {} => self.down = None,
+            MemberEvent::Succeeded {} | MemberEvent::RolledBack {} => self.recover(),
+            MemberEvent::Rechecked {} => self.flags.must_recheck = false,
+            MemberEvent::HandingBack { .. } => {
+                let inherited =
+                    self.inherited.as_mut().ok_or_else(|| illegal("a member that inherits nothing"))?;
+                inherited.is_releasing = true;
+                inherited.error = None;
+            }
+            MemberEvent::HandedBack { error } => {
+                let InheritedHolds { runs, .. } = *self.inherited.take().unwrap_or_default();
+                self.inherit(runs.into_iter().skip(error.is_none().into()).collect());
+                self.inherited.iter_mut().for_each(|it| it.error = error.clone().map(|error| (error, stamp)));
+            }
             MemberEvent::Failed { error, tolerated } => {
                 self.note = Some(error.as_str().into());
                 self.flags = MemberFlags { has_failed: true, is_tolerated: *tolerated, ..self.flags };
             }
             MemberEvent::Resumed {} => {
                 self.note = None;
-                self.flags = MemberFlags::default();
+                self.flags = self.flags.lasting();
             }
             MemberEvent::Skipped { cause } => self.skip(cause),
             MemberEvent::Halted {} => self.flags.is_halted = true,
@@ -177,6 +255,32 @@ impl MemberState {
         Ok(())
     }
 
+    /// Notes that the member is healthy.
+    pub fn recover(&mut self) {
+        self.down = None;
+        self.flags = MemberFlags { is_accepted: false, is_down_for_budget: false, ..self.flags };
+    }
+
+    /// Makes the member inherit the holds of these runs.
+    pub fn inherit(&mut self, runs: Vec<(String, String)>) {
+        self.inherited =
+            (!runs.is_empty()).then(|| InheritedHolds { runs, ..InheritedHolds::default() }.into());
+    }
+
+    pub fn is_handing_back(&self) -> bool {
+        self.inherited.as_ref().is_some_and(|inherited| inherited.is_releasing)
+    }
+
+    /// Has the holds of the first run that it inherits from released.
+    pub fn hand_back(&self) -> Option<Decision> {
+        let (run, _) = self.inherited.as_ref()?.runs.first()?;
+        Some(Decision::open(MemberEvent::HandingBack { run: run.clone() }, Intent::Effect, Presence::Urgent))
+    }
+
+    pub fn is_fit(&self) -> bool {
+        self.flags.verdict == Verdict::Fit
+    }
+
     /// Marks the member as skipped. One that has finished keeps its state, and only leaves the budget's count.
     pub fn skip(&mut self, cause: &str) {
         if !matches!(self.state, State::Succeeded | State::RolledBack) {
@@ -191,7 +295,8 @@ impl MemberState {
     pub fn requeue(&mut self, rank: usize) {
         let is_unfinished = matches!(self.state, State::Failed | State::Cancelled);
         self.flags.was_left_down |= is_unfinished && self.flags.verdict != Verdict::Fit;
-        self.flags = MemberFlags { verdict: Verdict::None, has_failed: false, ..self.flags };
+        self.flags =
+            MemberFlags { verdict: Verdict::None, has_failed: false, is_unconfirmed: false, ..self.flags };
         self.state = State::Pending;
         self.rank = Some(rank);
     }
@@ -201,11 +306,41 @@ impl MemberState {
         self.down.is_some() || self.flags.was_left_down
     }
 
+    /// True if the member is taken before any that is in service, because it keeps the budget from those.
+    pub fn goes_first(&self) -> bool {
+        let MemberFlags { is_accepted, is_down_for_budget, elsewhere, .. } = self.flags;
+        elsewhere != Some(OutElsewhere::Busy)
+            && (is_accepted || is_down_for_budget || elsewhere == Some(OutElsewhere::Left))
+    }
+
+    pub fn is_seen_down(&self) -> bool {
+        self.is_health_checked() && self.down.is_some()
+    }
+
+    /// Why the member counts against the budget, if it does.
+    pub fn absence(&self) -> Option<Absence> {
+        let is_under_way =
+            self.state == State::Running || self.state == State::Failed && !self.flags.is_skipped;
+        let is_untaken = self.state == State::Pending || self.strategy == Strategy::Keep;
+        Some(match self.strategy {
+            // It stays in service until its successor has passed.
+            Strategy::Surge if is_under_way => self.is_already_down().then_some(Absence::Down)?,
+            _ if is_under_way => Absence::Own,
+            _ if self.flags.is_skipped => return None,
+            _ if self.state == State::Pending && self.flags.was_left_down => Absence::Down,
+            _ if self.is_seen_down() && is_untaken => Absence::Down,
+            _ if self.is_seen_down() => Absence::Own,
+            _ if self.flags.is_unconfirmed => Absence::Unconfirmed,
+            _ => self.flags.elsewhere.and(Some(Absence::Elsewhere))?,
+        })
+    }
+
     /// True if a health check polls this member. The health of the others is known from their steps, or does not
     /// count.
     pub fn is_health_checked(&self) -> bool {
         let is_not_polled = matches!(self.strategy, Strategy::Add | Strategy::Label)
-            || self.strategy == Strategy::Remove && self.state != State::Pending;
+            || self.strategy == Strategy::Remove && self.state != State::Pending
+            || self.flags.elsewhere > Some(OutElsewhere::Shared);
         !(self.flags.is_skipped || is_not_polled || matches!(self.state, State::Running | State::Failed))
     }
 
@@ -231,14 +366,17 @@ impl MemberState {
             _ if self.flags.is_halted => {
                 StatusFlags { busy: self.flags.verdict == Verdict::Assessing, ..StatusFlags::default() }
             }
-            State::Running => StatusFlags { open: true, waiting: steps.waiting, ..StatusFlags::default() },
+            State::Running => {
+                let waiting = steps.waiting || self.inherited.as_ref().is_some_and(|it| it.error.is_some());
+                StatusFlags { open: true, waiting, ..StatusFlags::default() }
+            }
             State::Failed => {
                 let halts_run = self.has_failure() && !self.flags.is_tolerated;
                 StatusFlags { open: true, waiting: halts_run, failing: halts_run, ..StatusFlags::default() }
             }
             _ => StatusFlags::default(),
         };
-        steps.muted() | own
+        steps.muted() | StatusFlags { busy: own.busy || self.is_handing_back(), ..own }
     }
 
     /// The member's next decision. `tolerate` is true if a failure now would be within `max_failures`.
@@ -254,6 +392,7 @@ impl MemberState {
         let halt = Some(Decision::record(MemberEvent::Halted {}));
         let pause = Directive::new(StopMode::Pause, HoldPolicy::Keep);
         match self.state {
+            _ if self.is_handing_back() => None,
             _ if self.flags.is_halted => self.wind_up(spec, scope, directive),
             State::Running if directive.stop_mode > StopMode::FinishMembers => halt,
             State::Running => self.run(graph, spec, scope, tolerate).or_else(|| {
@@ -269,7 +408,8 @@ impl MemberState {
     fn run(&self, graph: &Graph, spec: RolloutSpec, scope: Scope, tolerated: bool) -> Option<Decision> {
         let steps = spec.steps(self.strategy);
         if self.flags.needs_undo {
-            return Some(graph.plan_undo(steps, true, spec.health.map(|_| HEALTH_STEP)));
+            let can_pass = spec.health.is_some() && !spec.def.after_update;
+            return Some(graph.plan_undo(steps, true, can_pass.then_some(HEALTH_STEP)));
         }
         // The member was taken before a restart, and the window or the fleet's health may have changed since.
         if self.since.seq < scope.run.attached.seq && !graph.is_undoing() && graph.is_untouched() {
@@ -284,9 +424,13 @@ impl MemberState {
             }));
         }
         let holds = if graph.is_complete() { HoldPolicy::Release } else { HoldPolicy::Keep };
-        let decision = graph.decide(steps, scope, Directive::new(StopMode::Continue, holds), PARALLEL_STEPS);
+        let stop_mode = if self.flags.must_recheck { StopMode::Pause } else { StopMode::Continue };
+        let decision = graph.decide(steps, scope, Directive::new(stop_mode, holds), PARALLEL_STEPS);
         if decision.is_some() || !graph.is_complete() || !graph.is_clean() {
             return decision;
+        }
+        if let Some(inherited) = &self.inherited {
+            return self.hand_back().filter(|_| inherited.error.is_none());
         }
         let end = if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
         Some(Decision::record(end))
@@ -332,8 +476,17 @@ impl MemberState {
         Renderer { scope, at: &at, ..renderer }.request(&gate.poll, gate.poll_timeout)
     }
 
-    /// Gives the health poll that assesses a halted member, or says what its outcome means.
-    pub fn consult_assessment(&self, spec: RolloutSpec, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
+    /// Gives the release of inherited holds or the poll that assesses a halted member, or says what its outcome means.
+    pub fn consult_own(&self, spec: RolloutSpec, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
+        if let Some(inherited) = self.inherited.as_ref().filter(|inherited| inherited.is_releasing) {
+            let (run, member) = inherited.runs.first()?.clone();
+            let release = |_: Renderer| EffectRequest::Release { run, member, by: scope.run.id.to_owned() };
+            return query.reply_with(scope, release, |ending| {
+                let Ending::Outcome(outcome) = ending else { return None };
+                let error = (!matches!(outcome, Outcome::Done(_))).then(|| outcome.error_message());
+                Some(Conclusion::Event(MemberEvent::HandedBack { error }.into()))
+            });
+        }
         let conclude = |ending: &Ending<Outcome>| {
             let (fit, cause) = match ending {
                 Ending::Outcome(Outcome::Done(_)) => (true, "it is healthy".into()),

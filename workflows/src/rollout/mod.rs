@@ -1,5 +1,6 @@
 //! The rollout: takes members through a graph of steps, a few at a time, under an availability budget.
 
+mod admission;
 mod budget;
 mod definition;
 mod events;
@@ -8,6 +9,8 @@ mod health_check;
 mod load;
 mod machine;
 mod member;
+mod permits;
+mod plan;
 mod queue;
 mod status;
 #[cfg(test)]
@@ -17,12 +20,12 @@ pub(crate) mod window;
 pub(crate) use self::{
     definition::RolloutSettings,
     events::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, Strategy, WindowEvent},
-    freshness::{Precondition, ReadTiming},
-    load::{WrittenBudget, WrittenRollout, WrittenWindow, rollout},
+    freshness::{Precondition, ReadTiming, listing_life},
+    load::{WrittenBudget, WrittenRollout, WrittenWindow, max_per, rollout},
     machine::{AROUND, MemberSteps, Rollout, RolloutSpec},
     queue::MemberQueue,
 };
 pub use self::{
     definition::{Budget, HEALTH_STEP},
-    status::PlannedRollout,
+    plan::PlannedRollout,
 };

@@ -3,10 +3,14 @@
 use serde::Serializer;
 
 use super::{
-    Strategy,
+    RolloutSpec, Strategy,
     member::{MemberFlags, MemberState, Wave},
 };
-use crate::{prelude::*, run::FlagCounts};
+use crate::{
+    permits::{Limit, OutElsewhere},
+    prelude::*,
+    run::{FlagCounts, set_membership},
+};
 
 /// The members of a rollout. A snapshot stores only `members`, and the other fields are rebuilt from it.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -15,34 +19,85 @@ pub struct MemberQueue {
     members: Vec<MemberState>,
     by_id: HashMap<String, usize>,
     queued: BTreeSet<QueuePosition>,
+    /// With `max_per`, the queued members that have each combination of values, and the first of each.
+    queued_by_values: HashMap<Box<[Box<str>]>, BTreeSet<QueuePosition>>,
+    firsts: BTreeSet<QueuePosition>,
+    /// For each field of `max_per` and each of its values, how many members have it and how many of those are absent.
+    by_value: Vec<HashMap<Box<str>, (usize, Absent)>>,
+    seen_down: BTreeSet<usize>,
+    skipped: BTreeSet<usize>,
+    to_recheck: BTreeSet<usize>,
     pub flag_counts: FlagCounts,
     pub counts: MemberCounts,
 }
 
-/// Sorts in the order in which members are taken. A member that is down goes before a healthy one.
+/// Sorts in the order in which members are taken.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct QueuePosition {
     is_last: bool,
-    is_healthy: bool,
+    urgency: Urgency,
     zone: usize,
     rank: usize,
     index: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// See [`MemberState::goes_first`].
+    #[default]
+    First,
+    Down,
+    Healthy,
+    /// Another holder has it out, and the rest need not wait for that.
+    Busy,
+}
+
+/// Why a member counts against the budget.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    /// This rollout has taken it, and it is under way, has failed, or has been seen down since.
+    Own,
+    /// It is down, and has not been taken out by this rollout.
+    Down,
+    /// Another holder has it out.
+    Elsewhere,
+    /// It has come back since the last health check began.
+    Unconfirmed,
+}
+
+/// How many members count against the budget, for each reason.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Absent([usize; 4]);
+
+impl Absent {
+    pub fn count(&mut self, absence: Option<Absence>, sign: isize) {
+        if let Some(count) = absence.map(|absence| &mut self.0[absence as usize]) {
+            *count = count.saturating_add_signed(sign);
+        }
+    }
+}
+
+impl std::ops::Index<Absence> for Absent {
+    type Output = usize;
+
+    fn index(&self, absence: Absence) -> &usize {
+        &self.0[absence as usize]
+    }
 }
 
 /// How many members are in each condition.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MemberCounts {
     pub running: usize,
-    /// Running, and therefore out of service.
-    pub taken: usize,
+    /// Running, and waiting for the budget to be checked again.
+    pub to_recheck: usize,
+    pub absent: Absent,
     /// With a successor beside them, or a create under way for one.
     pub surging: usize,
     /// Only there to count towards the budget.
     pub kept: usize,
-    /// Out of service after this run changed them: failed, or seen down since.
-    pub down_after_change: usize,
-    /// Out of service, and either not taken yet or still waiting for the successor that a surge creates.
-    pub already_down: usize,
+    /// Updated in place, and seen down since.
+    pub updated_down: usize,
     /// Down according to their last health poll.
     pub seen_down: usize,
     pub succeeded: usize,
@@ -59,20 +114,18 @@ pub struct MemberCounts {
 
 impl MemberCounts {
     fn count(&mut self, member: &MemberState, sign: isize) {
-        let is_seen_down = member.is_health_checked() && member.down.is_some();
+        let is_seen_down = member.is_seen_down();
         let is_kept = member.strategy == Strategy::Keep;
-        let is_surge = member.strategy == Strategy::Surge;
-        let is_pending = member.state == State::Pending;
         let is_failed = member.state == State::Failed && !member.flags.is_skipped;
-        let is_surging = is_surge && (member.state == State::Running || is_failed);
-        let is_down_untaken = (is_pending || is_surging) && member.is_already_down();
+        let is_surging = member.strategy == Strategy::Surge && (member.state == State::Running || is_failed);
+        let is_updated = member.strategy == Strategy::Update && member.state == State::Succeeded;
+        self.absent.count(member.absence(), sign);
         for (count, holds) in [
             (&mut self.running, member.state == State::Running),
-            (&mut self.taken, member.state == State::Running && !is_surge),
+            (&mut self.to_recheck, member.flags.must_recheck),
             (&mut self.surging, is_surging),
             (&mut self.kept, is_kept),
-            (&mut self.down_after_change, is_failed && !is_surge || is_seen_down && !is_pending && !is_kept),
-            (&mut self.already_down, is_down_untaken || is_seen_down && is_kept),
+            (&mut self.updated_down, is_seen_down && is_updated),
             (&mut self.seen_down, is_seen_down),
             (&mut self.succeeded, member.state == State::Succeeded && !is_kept),
             (&mut self.failures, member.flags.has_failed),
@@ -176,6 +229,19 @@ impl MemberQueue {
         self.members.into_iter().chain(failed).collect::<Vec<_>>().into()
     }
 
+    /// Gives each member its values of the fields that `max_per` names.
+    pub fn with_values(mut self, max_per: &BTreeMap<String, Count>) -> Self {
+        for index in 0..if max_per.is_empty() { 0 } else { self.len() } {
+            self.change(index, |member| member.read_values(max_per));
+        }
+        self
+    }
+
+    /// How many members have this value of the field at this position in `max_per`, and how many of those are absent.
+    pub fn with_value(&self, position: usize, value: &str) -> (usize, Absent) {
+        self.by_value.get(position).and_then(|values| values.get(value)).copied().unwrap_or_default()
+    }
+
     pub fn status_flags(&self) -> StatusFlags {
         self.flag_counts.status_flags()
     }
@@ -194,32 +260,55 @@ impl MemberQueue {
     /// Changes a member's state, and updates the queue and the counts to match.
     pub fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut MemberState) -> T) -> T {
         let flags = self.members[index].status_flags();
-        self.counts.count(&self.members[index], -1);
-        if let Some(position) = self.position(index) {
-            self.queued.remove(&position);
-        }
+        self.index(index, false);
         let result = change(&mut self.members[index]);
         self.enter(index, flags);
         result
     }
 
     fn enter(&mut self, index: usize, earlier: StatusFlags) {
-        self.counts.count(&self.members[index], 1);
-        self.queued.extend(self.position(index));
-        self.flag_counts.update(index, earlier, self.members[index].status_flags());
+        self.index(index, true);
+        let member = &self.members[index];
+        self.flag_counts.update(index, earlier, member.status_flags());
+        set_membership(&mut self.seen_down, index, member.is_seen_down());
+        set_membership(&mut self.skipped, index, member.flags.is_skipped);
+        set_membership(&mut self.to_recheck, index, member.flags.must_recheck);
+    }
+
+    /// Puts a member into the counts and the queue, or takes it out of them.
+    fn index(&mut self, index: usize, is_in: bool) {
+        let (member, sign) = (&self.members[index], if is_in { 1 } else { -1 });
+        self.counts.count(member, sign);
+        self.by_value.resize_with(self.by_value.len().max(member.values.len()), HashMap::new);
+        for (values, value) in self.by_value.iter_mut().zip(&member.values) {
+            let (size, absent) = values.entry(value.clone()).or_default();
+            *size = size.saturating_add_signed(sign);
+            absent.count(member.absence(), sign);
+        }
+        let Some(position) = self.position(index) else { return };
+        set_membership(&mut self.queued, position, is_in);
+        if !member.values.is_empty() {
+            let alike = self.queued_by_values.entry(member.values.clone()).or_default();
+            if let Some(first) = alike.first() {
+                self.firsts.remove(first);
+            }
+            set_membership(alike, position, is_in);
+            self.firsts.extend(alike.first());
+        }
     }
 
     fn position(&self, index: usize) -> Option<QueuePosition> {
         let member = &self.members[index];
         // A rollback ignores waves, and follows the order that it recorded.
         let Wave { is_last, zone } = if member.flags.needs_undo { Wave::default() } else { member.wave };
-        Some(QueuePosition {
-            is_last,
-            is_healthy: !member.is_already_down(),
-            zone,
-            rank: member.rank?,
-            index,
-        })
+        let urgency = match member.flags.elsewhere {
+            _ if member.goes_first() => Urgency::First,
+            Some(OutElsewhere::Busy) => Urgency::Busy,
+            _ if member.is_already_down() => Urgency::Down,
+            _ => Urgency::Healthy,
+        };
+        let is_last = is_last && urgency != Urgency::First;
+        Some(QueuePosition { is_last, urgency, zone, rank: member.rank?, index })
     }
 
     /// The queued members, first to last.
@@ -229,7 +318,36 @@ impl MemberQueue {
 
     /// The healthy queued members, without those that must wait for all others.
     pub fn healthy_in_queue(&self) -> impl Iterator<Item = &MemberState> {
-        let positions = self.queued.range(QueuePosition { is_healthy: true, ..QueuePosition::default() }..);
+        let positions =
+            self.queued.range(QueuePosition { urgency: Urgency::Healthy, ..QueuePosition::default() }..);
         positions.take_while(|position| !position.is_last).map(|position| &self.members[position.index])
+    }
+
+    /// With `max_per`, the first queued member of each combination of values, first to last.
+    pub fn first_of_each_value(&self) -> impl Iterator<Item = &MemberState> {
+        self.firsts.iter().map(|position| &self.members[position.index])
+    }
+
+    /// The members whose last health poll was bad.
+    pub fn seen_down(&self) -> impl Iterator<Item = &MemberState> {
+        self.seen_down.iter().map(|&index| &self.members[index])
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = &MemberState> {
+        self.skipped.iter().map(|&index| &self.members[index])
+    }
+
+    /// The next member that waits for the budget to be checked again. One that may be out of service goes first,
+    /// since the others may have to wait for it.
+    pub fn to_recheck(&self, spec: RolloutSpec) -> Option<&MemberState> {
+        let members = self.to_recheck.iter().map(|&index| &self.members[index]);
+        members.min_by_key(|member| !member.may_be_disrupted(spec))
+    }
+}
+
+impl MemberState {
+    /// Reads the member's values of the fields that `max_per` names.
+    pub fn read_values(&mut self, max_per: &BTreeMap<String, Count>) {
+        self.values = Limit::values(max_per, &self.member).into_iter().map(Box::from).collect();
     }
 }

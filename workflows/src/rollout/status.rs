@@ -1,8 +1,8 @@
-//! What a rollout adds to a run's report and to a plan.
+//! What a rollout adds to a run's report.
 
 use super::{
-    AROUND, CanaryEvent, HEALTH_STEP, MemberEvent, Rollout, RolloutSpec, Strategy, WindowEvent,
-    machine::Canary, member::MemberState,
+    AROUND, CanaryEvent, HEALTH_STEP, HealthCheckEvent, MemberEvent, Rollout, RolloutSpec, Strategy,
+    WindowEvent, health_check::at_health_check, machine::Canary, member::MemberState,
 };
 use crate::{
     prelude::*,
@@ -28,20 +28,31 @@ impl Rollout {
             report.budgets.push(BudgetStatus { rollout: report.at.step(), limits: self.limits(spec) });
         }
 
+        if self.is_unregistered(spec, scope.run.has_ended) && report.detail == Detail::All {
+            report.unregistered.push(report.address(self.register(spec, scope)));
+        }
+        let reclaimed = self.to_reclaim();
+        if !report.is_muted || reclaimed.is_some() {
+            self.permits.report(reclaimed.or_else(|| self.candidate(spec)).map(MemberState::id), report);
+        }
+        let is_doubting = blocked.is_some_and(|since| self.report_doubt(spec, since, report));
+
         let view = GraphView(&self.around, &spec.def.around);
         let mut reversals = Vec::new();
         let mut visit = |index: usize, report: &mut Report| {
             let member = &self.queue[index];
             let rollout = report.at.step();
             report.within(Segment::Member(member.id().to_owned()), |report| {
+                let first_question = report.questions.len();
                 self.report_member(member, spec, scope.within(&view), report);
+                if let Some(since) = blocked.filter(|_| report.questions.len() == first_question) {
+                    self.report_blocking(member, spec, since, is_doubting, report);
+                    report.questions[first_question..]
+                        .iter_mut()
+                        .for_each(|it| it.wait.id += &format!("-{index}"));
+                }
                 if member.strategy != Strategy::Keep {
                     report.members.push(member.status(spec, rollout));
-                }
-                let blocked_id = blocked.map(wait_id).unwrap_or_default();
-                if let Some(question) = report.questions.last_mut().filter(|last| last.wait.id == blocked_id)
-                {
-                    question.wait.id += &format!("-{index}");
                 }
             });
             let lines = report.reversals.split_off(first_reversal);
@@ -57,6 +68,9 @@ impl Rollout {
         reversals.sort_by_key(|(began, _)| std::cmp::Reverse(*began));
         report.reversals.extend(reversals.into_iter().flat_map(|(_, lines)| lines).chain(of_around));
 
+        if let Some(since) = blocked {
+            self.report_blocked(spec, since, report);
+        }
         if let Canary::Asked { since, remaining } = self.canary
             && self.queue.waiting().len() > 0
         {
@@ -135,33 +149,125 @@ impl Rollout {
                 reversal.stays = Some("its member was skipped".into());
             }
         }
-        let is_done =
-            matches!(member.state, State::Succeeded | State::RolledBack) && !member.is_already_down();
+        if let Some((inherited, retry)) = member.inherited.as_ref().zip(member.hand_back())
+            && let Some(((error, since), (run, _))) = inherited.error.as_ref().zip(inherited.runs.first())
+            && !member.flags.is_halted
+        {
+            let reason =
+                format!("the holds that run {run} left on {} could not be released: {error}", member.id());
+            let others = [format!("rollbook status {run}"), report.command("skip")];
+            if let Some(question) = report.ask(*since, reason, [(Verb::Retry, retry)]) {
+                question.wait.alternatives.extend(others);
+            }
+        }
+        let is_done = matches!(member.state, State::Succeeded | State::RolledBack)
+            && !member.is_already_down()
+            && member.flags.elsewhere.is_none();
         if !(report.is_muted || member.flags.is_skipped || is_done) {
             report.skippable.push(report.at.clone());
         }
-        let is_down = member.state == State::Failed || member.is_health_checked() && member.is_already_down();
-        let is_blocking = is_down && !member.flags.is_skipped && report.questions.len() == first_question;
-        if is_blocking && let Some(since) = blocked {
-            let cause =
-                member.down.as_deref().or(member.note.as_deref()).unwrap_or("it was left out of service");
-            let (id, limits) = (member.id(), self.limits(spec));
-            let (condition, limit, budget) = match (member.strategy, member.state) {
-                (Strategy::Surge, State::Failed) => ("has failed", "max_surge", limits.max_surge),
-                _ => ("is down", "max_unavailable", limits.max_unavailable),
-            };
-            let reason =
-                format!("{id} {condition} ({cause}), and {limit} of {budget} leaves no room for another");
-            let skip = Decision::record(MemberEvent::Skipped { cause: "a person gave it up".into() });
-            // The health check is addressed from the rollout, which is one level above this member.
-            let member_segment = report.at.0.pop();
-            let check_again = self.health_check.stop().map(|decision| report.address(decision));
-            report.at.0.extend(member_segment);
-            let retry = report.command("retry");
-            if let Some(question) = report.ask(since, reason, [(Verb::Skip, skip)]) {
-                question.answers.extend(check_again.map(|decision| (Verb::Retry, decision)));
-                question.wait.alternatives.push(retry);
+    }
+
+    /// Asks what to do if more members are down than the budget allows, and some are still to be updated in place.
+    /// Returns true if it asks.
+    fn report_doubt(&self, spec: RolloutSpec, since: Stamp, report: &mut Report) -> bool {
+        let Some(next) = self.candidate(spec).filter(|next| next.state == State::Pending) else {
+            return false;
+        };
+        let (limits, down) = (self.limits(spec), self.queue.counts.seen_down);
+        let members =
+            Vec::from_iter(self.queue.seen_down().filter(|it| it.is_doubtful()).map(|it| it.id().to_owned()));
+        if members.is_empty()
+            || limits.max_unavailable == 0
+            || down <= limits.max_unavailable && !next.is_doubtful()
+        {
+            return false;
+        }
+        let cause = self.queue.seen_down().find_map(|member| member.down.as_deref()).unwrap_or_default();
+        let reason = format!(
+            "{down} members are down ({cause}), which is more than {} allows. The check may be broken, and they may \
+             be serving. Take {} all the same? If `health` passes only on updated members, give it `after_update: true`",
+            limits.describe(spec, &self.queue, Some(next)),
+            some_of(members.iter()),
+        );
+        let approve =
+            at_health_check(Decision::record(HealthCheckEvent::Approved { wait: wait_id(since), members }));
+        let check_again = self.health_check.stop().map(|decision| (Verb::Retry, decision));
+        report.ask(since, reason, [(Verb::Approve, approve)].into_iter().chain(check_again));
+        true
+    }
+
+    /// Adds the wait for one member that uses up the budget, if this one does.
+    fn report_blocking(
+        &self,
+        member: &MemberState,
+        spec: RolloutSpec,
+        since: Stamp,
+        is_doubting: bool,
+        report: &mut Report,
+    ) {
+        let next = self.candidate(spec);
+        let is_down = match next {
+            Some(_) => {
+                member.state == State::Failed || member.is_health_checked() && member.is_already_down()
             }
+            None => member.is_seen_down() && member.strategy != Strategy::Keep,
+        };
+        if !is_down || member.flags.is_skipped {
+            return;
+        }
+        let cause = member.down.as_deref().or(member.note.as_deref()).unwrap_or("it was left out of service");
+        let (id, limits) = (member.id(), self.limits(spec));
+        let reason = match (member.strategy, member.state) {
+            _ if next.is_none() => {
+                format!("{id} is down since its update ({cause}), so the rollout cannot succeed")
+            }
+            (Strategy::Surge, State::Failed) => {
+                format!(
+                    "{id} has failed ({cause}), and max_surge of {} leaves no room for another",
+                    limits.max_surge
+                )
+            }
+            _ => format!(
+                "{id} is down ({cause}), and {} leaves no room for another",
+                limits.describe(spec, &self.queue, next)
+            ),
+        };
+        let skip = Decision::record(MemberEvent::Skipped { cause: "a person gave it up".into() });
+        let is_doubted = is_doubting && member.is_doubtful();
+        let approve = HealthCheckEvent::Approved { wait: wait_id(since), members: vec![id.to_owned()] };
+        let approve = is_doubted.then(|| (Verb::Approve, at_health_check(Decision::record(approve))));
+        let of_rollout =
+            self.health_check.stop().map(|decision| (Verb::Retry, decision)).into_iter().chain(approve);
+        // The health check is addressed from the rollout, which is one level above this member.
+        let member_segment = report.at.0.pop();
+        let of_rollout = Vec::from_iter(of_rollout.map(|(verb, decision)| (verb, report.address(decision))));
+        report.at.0.extend(member_segment);
+        let retry = report.command("retry");
+        if let Some(question) = report.ask(since, reason, [(Verb::Skip, skip)]) {
+            question.answers.extend(of_rollout);
+            question.wait.alternatives.push(retry);
+            question.is_optional = is_doubted;
+        }
+    }
+
+    /// Adds the waits of a blocked rollout that are about its next member, and not about one that is down.
+    fn report_blocked(&self, spec: RolloutSpec, since: Stamp, report: &mut Report) {
+        let (Some(next), limits) = (self.candidate(spec), self.limits(spec)) else { return };
+        if next.flags.must_recheck {
+            let members = vec![next.id().to_owned()];
+            let approve = Decision::record(HealthCheckEvent::Approved { wait: wait_id(since), members });
+            let reason = format!(
+                "others have gone down while {} waited for a person; should it go on all the same?",
+                next.id()
+            );
+            if let Some(question) = report.ask(since, reason, [(Verb::Approve, at_health_check(approve))]) {
+                question.wait.member = Some(next.id().to_owned());
+            }
+        } else if limits.max_unavailable + limits.max_surge == 0 && !report.is_muted {
+            let limit = limits.describe(spec, &self.queue, None);
+            let reason = format!("the fleet has {} members, so {limit} lets none be taken", self.size);
+            report.add_wait(since, reason, report.run_commands(&["cancel"]));
         }
     }
 
@@ -192,6 +298,12 @@ impl Rollout {
 }
 
 impl MemberState {
+    /// True if the member seems to be down before its update in place, and no person has said that it may be taken.
+    fn is_doubtful(&self) -> bool {
+        let is_due = self.strategy == Strategy::Update && self.rank.is_some();
+        is_due && self.is_seen_down() && !self.flags.is_accepted && !self.flags.was_left_down
+    }
+
     fn status(&self, spec: RolloutSpec, rollout: Option<String>) -> MemberStatus {
         let note = match (&self.note, &self.down, self.created()) {
             _ if self.flags.needs_undo && self.state == State::Pending => Some("not rolled back yet".into()),
@@ -211,23 +323,4 @@ impl MemberState {
         let (step, zone) = (step.map(str::to_owned), spec.def.zone_of(&self.member));
         MemberStatus { id: self.id().to_owned(), state, since: self.since.time, rollout, zone, step, note }
     }
-}
-
-/// One rolling update of a plan.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct PlannedRollout {
-    /// The `use` step that it runs as.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rollout: Option<String>,
-    /// The fleet that it locks.
-    pub fleet: String,
-    /// Its budget, in numbers of members.
-    #[serde(flatten)]
-    pub limits: Limits,
-    /// The members, in the order in which they would be taken.
-    pub order: Vec<String>,
-    /// The members that wait for all others.
-    pub last: Vec<String>,
-    /// The members whose health poll is bad, each with the cause.
-    pub down: BTreeMap<String, String>,
 }

@@ -3,17 +3,21 @@
 //! These types are the stored format. A new field needs a default, and no event changes its meaning.
 //! An event's type in a history is its two variant names joined, as in `step_started`.
 
-use super::notifications::NotificationEvent;
+use super::{freeze::StartEvent, notifications::NotificationEvent};
 use crate::{
     aws::Accounts,
     kinds::{
+        budget::BudgetEvent,
+        freeze::FreezeEvent,
         group::GroupEvent,
+        hand_permit::HandEvent,
         instance_group::ProvisioningEvent,
         node_group::NodeGroupEvent,
         rolling_update::ListingEvent,
         schedule::ScheduleEvent,
         sync::{EntryEvent, SyncEvent},
     },
+    permits::PermitEvent,
     prelude::*,
     rollout::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, WindowEvent},
 };
@@ -67,7 +71,12 @@ events!(
     Sync(SyncEvent),
     Entry(EntryEvent),
     Provisioning(ProvisioningEvent),
-    NodeGroup(NodeGroupEvent)
+    NodeGroup(NodeGroupEvent),
+    Permit(PermitEvent),
+    Start(StartEvent),
+    Budget(BudgetEvent),
+    Hand(HandEvent),
+    Freeze(FreezeEvent)
 );
 
 impl From<Refusal> for Event {
@@ -123,6 +132,10 @@ pub enum RunEvent {
         ignore_windows: bool,
     },
     IgnoringWindows {},
+    /// A person lets the run go past the freezes that are in force now.
+    BreakingFreeze {},
+    /// The store refused a commit, because a permit or a freeze had changed since the run last read them.
+    Outdated {},
     Succeeded {},
     Failed {
         cause: String,

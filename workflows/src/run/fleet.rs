@@ -161,7 +161,7 @@ impl FleetLock {
             Lock::Wanted { holder, is_open: false, .. } => holder.clone(),
             _ => return None,
         };
-        let request = LockRequest { name: name.to_owned(), within: scope.inherited_fleets(), holder };
+        let request = LockRequest { name: name.to_owned(), within: scope.kept_while_waiting(), holder };
         let presence = if is_brief { scope.presence_of_wait() } else { Presence::Patient };
         let event = FleetEvent::Wanted { fleet: name.to_owned() };
         Some(here(Decision::open(event, Intent::Lock(request), presence)))

@@ -32,6 +32,7 @@ impl Run {
         if let Some(since) = self.paused {
             report.tell(since, "it is paused".into());
         }
+        self.start.report(&mut report);
         self.in_scope(now, |scope| self.machine.report(self.definition(), scope, &mut report));
         if self.is_blocked_by_holds() {
             report.await_holds(self.last, "the new definition");
@@ -144,6 +145,7 @@ impl Run {
     pub(super) fn summarize(&self, activity: rollbook_engine::Activity) -> Summary {
         let state = self.ended().unwrap_or(match self.own_standing(activity) {
             _ if self.is_paused() => State::Paused,
+            Standing::Stalled if self.is_in_force() => State::InForce,
             Standing::Stalled => State::Waiting,
             _ if self.attached.is_none() || self.machine.is_queued(self.definition()) => State::Pending,
             _ => State::Running,

@@ -20,7 +20,10 @@
 //!
 //! A `use` step holds a machine of its own, which is the only recursion in a run.
 
-use super::fleet::{FLEET, FleetLock, Lock};
+use super::{
+    Signal,
+    fleet::{FLEET, FleetLock, Lock},
+};
 use crate::{definition::OnFailure, kinds::KindState, prelude::*};
 
 /// The state of one definition within a run.
@@ -157,6 +160,15 @@ impl Machine {
 
     pub fn has_lock(&self) -> bool {
         self.fleet.lock == Lock::Held || with_kind!(&self.body, |kind| kind.child_has_lock())
+    }
+
+    pub fn is_in_force(&self) -> bool {
+        self.is_going() && with_kind!(&self.body, |kind| kind.is_in_force())
+    }
+
+    /// Answers a signal that has a meaning of its own for the machine's kind.
+    pub fn admit(&self, def: &Definition, signal: &Signal) -> Option<Result<Vec<Decision>, Refusal>> {
+        with_kind!(&self.body, &def.body, |kind, spec| kind.admit(spec, signal))
     }
 
     pub fn convergence(&self) -> Convergence {

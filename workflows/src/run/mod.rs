@@ -19,6 +19,7 @@
 mod directive;
 mod events;
 mod fleet;
+mod freeze;
 mod history;
 mod inspect;
 mod lifecycle;
@@ -49,7 +50,7 @@ pub(crate) use self::{
     lifecycle::Machine,
     notes::{Notes, difference, note, parse, present, revise, section},
     plan::{Certainty, PlanError, Planner, name_at},
-    report::{AddressedHold, Detail, Report, some_of, wait_id},
+    report::{AddressedHold, Detail, Report, flag, some_of, wait_id},
     scope::{Caller, Outputs, Rendered, Renderer, RunFacts, Scope, WorkQuery, WorkReply},
     status::{BudgetStatus, Limits},
     wording::{Describe, Description, moment, news},
@@ -67,8 +68,13 @@ pub use self::{
     },
     submission::{Purpose, Selection, Submission},
 };
-use self::{lifecycle::Phase, notifications::Notifications, quarantine::Quarantined};
-use crate::{aws::Accounts, prelude::*};
+use self::{
+    freeze::{FREEZE_PART, StartCheck},
+    lifecycle::Phase,
+    notifications::Notifications,
+    quarantine::Quarantined,
+};
+use crate::{aws::Accounts, permits::PermitEvent, prelude::*};
 
 /// The prefix of the notes that name each secret which a run of the store has declared. They hold no values.
 ///
@@ -102,6 +108,11 @@ pub struct Run {
     /// Set from an import until a person resumes the run. Unlike a pause, this also stops the members under way.
     imported: Option<Stamp>,
     ignore_windows: bool,
+    /// See [`RunFacts::outdated`].
+    outdated: u64,
+    /// See [`RunFacts::freeze_broken`].
+    freeze_broken: Option<Time>,
+    start: StartCheck,
     notifications: Notifications,
     /// Set while the run is quarantined. Its machine then takes no more events.
     quarantined: Option<Box<Quarantined>>,
@@ -130,7 +141,12 @@ impl Run {
     }
 
     fn status_flags(&self) -> StatusFlags {
-        self.machine.status_flags(&self.submission.definition)
+        self.machine.status_flags(&self.submission.definition) | self.start.status_flags()
+    }
+
+    /// True if the run is a standing budget, a freeze or a permit taken by hand, and that applies now.
+    pub fn is_in_force(&self) -> bool {
+        self.next.is_none() && self.quarantined.is_none() && self.machine.is_in_force()
     }
 
     fn definition(&self) -> &Definition {
@@ -162,6 +178,10 @@ impl Run {
             epoch: self.epoch,
             attached: self.attached.unwrap_or_default(),
             ignore_windows: self.ignore_windows,
+            outdated: self.outdated,
+            freeze_broken: self.freeze_broken,
+            has_ended: self.machine.ended().is_some(),
+            is_redefined: self.next.is_some(),
             ..RunFacts::new(&self.submission, &self.host, now)
         };
         visit(Scope::new(&facts, &self.definition().params))
@@ -172,6 +192,8 @@ impl Run {
     pub fn lacking(&self) -> Option<&str> {
         match (self.machine.ended(), self.machine.phase) {
             (None, Phase::Cancelling { .. }) => None,
+            // Others make a standing budget's checks, and nothing else that stands has a command of its own.
+            _ if self.is_in_force() => None,
             _ => self.lacking.as_deref(),
         }
     }
@@ -207,7 +229,8 @@ impl Run {
             || self.is_blocked_by_holds()
             || self.next.is_none() && self.machine.is_halted_by_failure();
         let flags = self.status_flags();
-        let is_asking = (self.next.is_none() && flags.waiting || flags.release_asks) && activity.patient == 0;
+        let is_waiting = self.next.is_none() && flags.waiting || flags.release_asks || self.is_in_force();
+        let is_asking = is_waiting && activity.patient == 0;
         match activity.urgent {
             _ if self.is_finished() => Standing::Finished,
             0 if is_held_up || is_asking => Standing::Stalled,
@@ -240,10 +263,15 @@ impl Run {
                 self.next.iter_mut().for_each(|next| next.folder.clone_from(folder));
             }
             RunEvent::IgnoringWindows {} => self.ignore_windows = true,
+            RunEvent::BreakingFreeze {} => self.break_freeze(stamp),
+            RunEvent::Outdated {} => self.outdated = stamp.seq,
             RunEvent::Refused { .. } => {}
             RunEvent::Redefined(next) => {
                 if next.purpose.destroys() {
                     self.unpause();
+                }
+                if next.breaks_freeze {
+                    self.break_freeze(stamp);
                 }
                 self.next = Some(next.clone());
                 self.submitted = stamp.time;
@@ -271,6 +299,11 @@ impl Run {
         true
     }
 
+    fn break_freeze(&mut self, stamp: Stamp) {
+        self.freeze_broken =
+            Some(stamp.time + TimeDelta::try_milliseconds(self.clock_offset_millis).unwrap_or_default());
+    }
+
     fn unpause(&mut self) {
         self.paused = None;
         self.imported = None;
@@ -278,6 +311,9 @@ impl Run {
 
     fn consult(&self, at: &Address, query: WorkQuery, now: Time) -> Option<WorkReply> {
         self.in_scope(now, |scope| {
+            if matches!(&at.0[..], [Segment::Part(part)] if part == FREEZE_PART) {
+                return self.start.consult(self.definition().body.spec().lock(), scope, query);
+            }
             let delivery = self.consult_delivery(scope, at, query);
             delivery.or_else(|| self.machine.consult(self.definition(), scope, &at.0, query))
         })
@@ -316,6 +352,9 @@ impl Workflow for Run {
             accounts: Accounts::default(),
             paused: None,
             ignore_windows: false,
+            outdated: 0,
+            freeze_broken: submission.breaks_freeze.then_some(first.time),
+            start: StartCheck::new(&submission.definition),
             notifications: Notifications::default(),
             quarantined: None,
         })
@@ -338,9 +377,19 @@ impl Workflow for Run {
             self.notifications.apply(&self.submission.definition, entry, event)?;
             return Ok(notes);
         }
+        if let Event::Start(event) = &entry.event {
+            self.start.apply(event, stamp);
+            return Ok(notes);
+        }
+        let had_ended = self.machine.ended().is_some();
         let is_own = matches!((&entry.at.0[..], &entry.event), ([], Event::Run(event)) if self.apply_own(event, stamp));
         if !is_own {
             self.machine.apply(&self.submission.definition, &entry.at.0, &entry.event, stamp, &mut notes)?;
+            self.start.has_passed = true;
+        }
+        // Parts that had nothing to decide are asked again, since they may now have permits to leave to others.
+        if !had_ended && self.machine.ended().is_some() {
+            self.epoch = entry.seq;
         }
         if self.ended().is_none() {
             self.notifications.forget_end();
@@ -370,10 +419,17 @@ impl Workflow for Run {
         }
         let stop_mode = if moment.leaving || self.is_paused() { StopMode::Pause } else { StopMode::Continue };
         let directive = Directive::new(stop_mode, HoldPolicy::Release);
-        let own = self.in_scope(moment.now, |scope| match self.next {
-            _ if self.lacking().is_some() => None,
-            Some(_) => self.machine.make_way(self.definition(), scope),
-            None => self.machine.decide(self.definition(), scope, directive),
+        let own = self.in_scope(moment.now, |scope| {
+            let machine = || match self.next {
+                Some(_) => self.machine.make_way(self.definition(), scope),
+                None => self.machine.decide(self.definition(), scope, directive),
+            };
+            // Leaving permits for others to inherit needs neither a secret nor the folder.
+            let needs_nothing = |it: &Decision| matches!(it.event(), Event::Permit(PermitEvent::Left {}));
+            match self.lacking() {
+                Some(_) => scope.run.has_ended.then(machine)?.filter(needs_nothing),
+                None => self.start.decide(scope.run, machine),
+            }
         });
         own.or_else(|| self.notify(moment.now, moment.leaving))
     }
@@ -395,6 +451,10 @@ impl Workflow for Run {
 
     fn clock_stepped(&self, offset: TimeDelta) -> Option<Event> {
         Some(RunEvent::ClockStepped { offset_millis: offset.num_milliseconds() }.into())
+    }
+
+    fn outdated(&self) -> Option<Event> {
+        Some(RunEvent::Outdated {}.into())
     }
 
     fn conclude(&self, at: &Address, ending: &Ending<Outcome>, now: Time) -> Option<Conclusion<Event>> {

@@ -5,6 +5,7 @@ use chrono_tz::Tz;
 use super::{Caller, Context, report::GeneratedSteps};
 use crate::{
     kinds::KindPlans,
+    permits::FreezeScope,
     prelude::*,
     rollout::{
         AROUND, PlannedRollout, RolloutSettings,
@@ -52,6 +53,12 @@ pub struct Plan {
     pub plugins: Vec<String>,
     /// What would hold the run up as things stand.
     pub blockers: Vec<String>,
+    /// What holds nothing up, and may not be what was meant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// The standing budgets that have members which the run would change.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub standing_budgets: BTreeSet<String>,
     /// The steps that change something and have neither an undo nor a release.
     pub irreversible: Vec<String>,
 }
@@ -129,6 +136,13 @@ impl Planner<'_> {
         self.plan.times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
         self.plan.time_zone = def.schedule.as_ref().map(|schedule| schedule.time_zone);
         self.plan.blockers.extend(self.context.lacking.clone());
+        let freezes =
+            FreezeScope { fleet: def.body.spec().lock(), broken: submission.breaks_freeze.then_some(now) };
+        if !def.body.traits().starts_in_freeze
+            && let Outcome::Frozen(Some(freeze)) = (self.read)(EffectRequest::Freezes(freezes))
+        {
+            self.plan.blockers.push(freeze.describe());
+        }
         self.definition(def, &Address::default(), Scope::new(&facts, &def.params), Certainty::Known);
         self.plan
     }

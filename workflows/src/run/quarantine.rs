@@ -10,7 +10,7 @@
 //! | ended | `Redefine` | a fresh machine, with new keys |
 
 use super::{Quarantine, Run, Signal};
-use crate::{kinds::sync::is_claim_of, prelude::*};
+use crate::{kinds::sync::is_claim_of, permits::is_note_of, prelude::*};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Quarantined {
@@ -72,9 +72,9 @@ impl Quarantined {
 }
 
 impl Run {
-    /// Whether the note with this key is a claim of this run on a member of a sync.
+    /// Whether the note with this key is a claim of this run on a member of a sync, or one of its permits.
     pub fn has_claim(&self, key: &str) -> bool {
-        is_claim_of(key, &self.submission.uid)
+        is_claim_of(key, &self.submission.uid) || is_note_of(key, &self.submission.uid)
     }
 
     /// Applies an event if it concerns the quarantine. Returns false if the run must apply it as usual.

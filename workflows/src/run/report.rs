@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::{BudgetStatus, Hold, MemberStatus, Reversal, StepStatus, Wait};
-use crate::{kinds::KindStatuses, prelude::*};
+use crate::{kinds::KindStatuses, permits::Freeze, prelude::*};
 
 /// How much of the run is walked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,8 @@ pub struct Report<'a> {
     pub generated_steps: GeneratedSteps,
     /// The children that release a hold and wait for an answer, in parts of the run that are otherwise muted.
     pub asking_releases: Vec<Address>,
+    /// The decisions that would enter the members that are out in the ledger, where it lacks them.
+    pub unregistered: Vec<Decision>,
 }
 
 impl<'a> Report<'a> {
@@ -156,6 +158,17 @@ impl<'a> Report<'a> {
         self.add_wait(since, format!("degraded: {fault}"), self.run_commands(&["wait", "cancel"]));
     }
 
+    /// Adds a wait for the end of a freeze.
+    pub fn frozen(&mut self, since: Stamp, freeze: &Freeze) {
+        let go_past = format!("rollbook resume {} --break-freeze --reason TEXT", self.run);
+        self.add_wait(since, freeze.describe(), vec![freeze.fix(), go_past]);
+    }
+
+    /// A command for this member, that can be pasted into a shell.
+    pub fn member_command(&self, name: &str, member: &str) -> String {
+        format!("rollbook {name} {}{}", self.run, flag("member", member))
+    }
+
     /// Adds the wait of a run that only a server drives, so that `resume` would not help.
     pub fn await_server(&mut self, since: Stamp) {
         let commands = vec!["rollbook serve".into(), format!("rollbook cancel {}", self.run)];
@@ -216,7 +229,8 @@ pub fn wait_id(since: Stamp) -> String {
     format!("w{}", since.seq)
 }
 
-fn flag(name: &str, value: &str) -> String {
+/// An option with its value, after a space, that can be pasted into a shell.
+pub fn flag(name: &str, value: &str) -> String {
     let quoted = shlex::try_quote(value).unwrap_or(Cow::Borrowed(value));
     format!(" --{name}{}{quoted}", if value.starts_with('-') { '=' } else { ' ' })
 }

@@ -1,7 +1,7 @@
 //! What an operator can ask of a run.
 
 use super::Quarantine;
-use crate::prelude::*;
+use crate::{kinds::hand_permit::PermitOrder, prelude::*};
 
 /// An operator's request. It is stored while it waits in an inbox.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -46,6 +46,12 @@ pub enum Signal {
         /// How the run is known to have ended.
         ended: Option<State>,
     },
+    /// Go past the freezes that are in force now.
+    BreakFreeze,
+    /// Enter the members that the run has out in the ledger, because an earlier release began it.
+    Register,
+    /// Something about permits that were taken by hand.
+    Permit(PermitOrder),
     /// Answer waits.
     Answer {
         /// The answer.
@@ -60,7 +66,8 @@ impl Signal {
     pub fn command(&self) -> &'static str {
         match self {
             Self::Pause => "pause",
-            Self::Unpause | Self::Move { .. } => "resume",
+            Self::Unpause | Self::Move { .. } | Self::BreakFreeze | Self::Register => "resume",
+            Self::Permit(_) => "permit",
             Self::Imported => "store import",
             Self::Cancel { .. } => "cancel",
             Self::Rollback { .. } => "rollback",

@@ -22,6 +22,8 @@ pub enum State {
     Waiting,
     /// A person has paused it.
     Paused,
+    /// It is a standing budget, a freeze or a permit taken by hand, and applies without any engine.
+    InForce,
     /// It has done its work.
     Succeeded,
     /// It has failed.

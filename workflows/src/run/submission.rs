@@ -19,6 +19,20 @@ pub struct Submission {
     pub supersede: bool,
     /// What it is for.
     pub purpose: Purpose,
+    /// Whether it goes past the freezes that are in force when it is submitted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub breaks_freeze: bool,
+    /// The id of the `permit run` that started it, and whose permits it shares.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<String>,
+}
+
+impl Submission {
+    /// A submission without any option.
+    pub fn new(id: String, uid: String, definition: Definition, folder: String) -> Self {
+        let (selection, supersede, purpose, breaks_freeze, under) = Default::default();
+        Self { id, uid, definition, folder, selection, supersede, purpose, breaks_freeze, under }
+    }
 }
 
 /// What a run is for, if its kind loops or owns resources. Other kinds simply run.

@@ -6,14 +6,16 @@ use rollbook_engine::{
 
 use super::{Context, Line, Run, Signal, SignalTarget, Submission, Verb};
 use crate::{
-    effect::{Outcome, Output},
+    effect::{EffectRequest, Outcome, Output},
     load::tests::{MAIN, load_all},
+    permits::{Answer, PERMITS_PART, PermitRequest, Verdict},
 };
 
 /// A run, of which a test plays the outside world.
 ///
 /// Every method that gives it an input returns what it records next: one line for each event, made of the member,
-/// the step and the event's type. Events of the fleet lock are left out, and the lock is always free.
+/// the step and the event's type. Events of the fleet lock and of permits are left out: the lock is always free, and
+/// the run is alone in its store.
 pub struct Given {
     core: Core<Run>,
     now: Time,
@@ -29,6 +31,17 @@ pub fn unknown() -> Outcome {
         interrupted: false,
         output: Output::default(),
     }
+}
+
+/// The ledger's answer to a run that is alone in its store.
+pub fn alone(request: &PermitRequest) -> Outcome {
+    let verdict = match (request.waiter.is_rollback, request.is_final) {
+        (false, _) => Verdict::Alone,
+        (true, false) => Verdict::Ready,
+        (true, true) => Verdict::Granted { versions: Vec::new(), inherited: Vec::new() },
+    };
+    let (need, waiter, (seen, taken, budgets)) = (request.need, request.waiter.clone(), Default::default());
+    Outcome::Answered(Answer { need, waiter, seen, taken, budgets, verdict }.into())
 }
 
 fn operator() -> Actor {
@@ -47,8 +60,7 @@ fn place(at: &Address) -> String {
 impl Given {
     pub fn submission(text: &str) -> Submission {
         let definition = load_all(&[(MAIN, text)], &[]).unwrap();
-        let (folder, selection, supersede, purpose) = Default::default();
-        Submission { id: "run".into(), uid: "uid".into(), definition, folder, selection, supersede, purpose }
+        Submission::new("run".into(), "uid".into(), definition, String::new())
     }
 
     /// A run that no process has taken up yet. Its clock shows noon on 1 January 2030.
@@ -120,7 +132,7 @@ impl Given {
         loop {
             self.core.advance(Moment { now: self.now, leaving: false }).unwrap();
             for line in self.core.take_batch().entries.iter().map(Line::full) {
-                if !line.r#type.starts_with("fleet_") {
+                if !line.r#type.starts_with("fleet_") && !line.r#type.starts_with("permit_") {
                     lines.push(
                         [line.member, line.step, Some(line.r#type)]
                             .into_iter()
@@ -129,6 +141,12 @@ impl Given {
                             .join(" "),
                     );
                 }
+            }
+            let effect = |at| self.core.state().effect(at, &Context::default());
+            let asking = self.core.open().keys().find(|at| place(at) == PERMITS_PART).and_then(effect);
+            if let Some(EffectRequest::Permits(request)) = asking {
+                self.end(PERMITS_PART, &Ending::Outcome(alone(&request)));
+                continue;
             }
             let lock = self.core.open().iter().find(|(_, open)| matches!(open.intent, Intent::Lock(_)));
             let Some((at, seq)) = lock.map(|(at, open)| (at.clone(), open.seq)) else { return lines };

@@ -22,6 +22,10 @@ fn refuse<T>(reason: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal(reason.into()))
 }
 
+fn non_empty(decisions: Vec<Decision>) -> Result<Vec<Decision>, Refusal> {
+    if decisions.is_empty() { refuse("there is nothing for this request to change") } else { Ok(decisions) }
+}
+
 /// The first few of some lines, one below the other.
 fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
     const SHOWN: usize = 10;
@@ -50,6 +54,8 @@ impl Run {
             }
             (Signal::Imported, _) => RunEvent::Imported {},
             _ if let Some(quarantined) = &self.quarantined => return quarantined.validate(id, signal),
+            (Signal::Register, _) => return non_empty(self.report(Detail::All, now).unregistered),
+            (_, None) if let Some(answer) = self.machine.admit(self.definition(), signal) => return answer,
             (Signal::Unpause, _) if self.imported.is_some() => RunEvent::Unpaused {},
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
@@ -74,7 +80,9 @@ impl Run {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
                 }
             }
-            (Signal::Cancel { gently: false }, _) if release_asks => return Ok(self.give_up_releases(now)),
+            (Signal::Cancel { gently: false }, _) if release_asks => {
+                return non_empty(self.give_up_releases(now));
+            }
             (Signal::Answer { verb, target }, _) if release_asks => return self.answer(*verb, target, now),
             (Signal::Cancel { gently: false }, Some(_)) if !self.notifications.is_empty() => {
                 return Ok(vec![Decision::record(NotificationEvent::Dropped {})]);
@@ -84,6 +92,8 @@ impl Run {
             (Signal::Pause, None) if matches!(phase, Phase::Failing | Phase::Cancelling { .. }) => {
                 return refuse(format!("run {id} is ending, and cannot be paused"));
             }
+            (Signal::Permit(_), None) => return refuse(format!("run {id} has taken no permit by hand")),
+            (Signal::BreakFreeze, None) => RunEvent::BreakingFreeze {},
             (Signal::Pause, None) => RunEvent::Paused {},
             (Signal::Unpause, None) => RunEvent::Unpaused {},
             (Signal::Cancel { gently }, None) => {

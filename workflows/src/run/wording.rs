@@ -44,12 +44,17 @@ impl Describe for RunEvent {
     /// The end of a child is routine, because its step reports that too.
     fn weight(&self, at: &Address) -> Weight {
         let is_end = matches!(self, Self::Succeeded {} | Self::Failed { .. } | Self::Cancelled {});
-        if is_end && !at.0.is_empty() { Weight::Routine } else { Weight::News }
+        if is_end && !at.0.is_empty() || *self == (Self::Outdated {}) {
+            Weight::Routine
+        } else {
+            Weight::News
+        }
     }
     fn describe(&self) -> Description {
         news(match self {
             Self::Created(submission) => {
-                format!("created: {} {}", submission.definition.kind(), submission.definition.name)
+                let freeze = if submission.breaks_freeze { ", to go past any freeze" } else { "" };
+                format!("created: {} {}{freeze}", submission.definition.kind(), submission.definition.name)
             }
             Self::Started { lacking: Some(lacking), .. } | Self::Resumed { lacking: Some(lacking), .. } => {
                 format!("cannot go on: {lacking}")
@@ -59,6 +64,11 @@ impl Describe for RunEvent {
                 accounts.iter().fold(verb.into(), |words, (_, account)| format!("{words}, on AWS {account}"))
             }
             Self::Redefined(next) if next.purpose.destroys() => "removing what it owns".into(),
+            Self::Redefined(next) if next.breaks_freeze => {
+                "given a new definition, to go past any freeze".into()
+            }
+            Self::BreakingFreeze {} => "goes past the freezes that are in force".into(),
+            Self::Outdated {} => "permits or freezes have changed, and are read again".into(),
             Self::Redefined(_) => "given a new definition".into(),
             Self::ClockStepped { offset_millis } => {
                 let offset =

@@ -241,6 +241,27 @@ impl Graph {
         self.steps.iter().zip(def.iter()).any(|(step, def)| test(step, def))
     }
 
+    /// True if a step that takes its member out of service is still to run, to be repeated or to be undone.
+    pub fn has_disruption_left(&self, def: &Steps) -> bool {
+        let is_due =
+            |step: &StepState| !self.is_undoing && !matches!(step.state, State::Succeeded | State::Skipped);
+        self.any_step(def, |step, def| is_due(step) && def.traits().is_disruptive)
+            || self.script.iter().any(|&(node, _)| def[node].traits().is_disruptive)
+    }
+
+    /// True if a step may have taken its member out of service.
+    pub fn may_have_disrupted(&self, def: &Steps) -> bool {
+        self.any_step(def, |step, def| step.hold.is_some() || step.began > 0 && def.traits().is_disruptive)
+    }
+
+    /// True if a hold is known to be in force: its step succeeded, and no release has been tried.
+    pub fn has_certain_hold(&self) -> bool {
+        let is_untried = |step: &StepState| step.hold.as_ref().is_some_and(|hold| hold.release.is_none());
+        self.steps
+            .iter()
+            .any(|step| step.impact == Impact::Done && step.retake() == Impact::None && is_untried(step))
+    }
+
     pub fn has_lock(&self) -> bool {
         self.flag_counts.live().any(|node| self.steps[node].has_lock())
     }

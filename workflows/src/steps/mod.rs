@@ -24,8 +24,8 @@ pub use self::{
 };
 pub(crate) use self::{
     actions::{
-        ActionTraits, Approve, Child, ClusterMemory, Gate, NodeContext, Perform, Start, field, node_name,
-        traits::Repeat,
+        ActionTraits, Approve, Child, ClusterMemory, Gate, NodeContext, Perform, Start, cluster_of, field,
+        node_name, traits::Repeat,
     },
     attempt::Attempt,
     dag::{Cycle, Dag},
@@ -36,6 +36,6 @@ pub(crate) use self::{
     load::{
         AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall, WrittenGate,
         WrittenHttp, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, load,
-        one_of, request, retry, run,
+        one_of, request, retry, run, ssh,
     },
 };

@@ -141,7 +141,8 @@ impl Kind for GroupMachine {
             {
                 round.rollout.queue.take_no_more();
             }
-            self.has_begun = true;
+            // Asking for a permit changes nothing.
+            self.has_begun |= !matches!(event, Event::Permit(_));
             if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
                 let changes = self.follow_step(def, id, step, event, stamp.time);
                 self.record.change(&def.name, &changes, notes);
@@ -252,11 +253,11 @@ impl Rollback<Group> for GroupMachine {
 
 impl GroupRound {
     /// A round takes no member down on the strength of a stale listing.
-    fn precondition(&self, scope: Scope) -> Precondition {
+    fn precondition(&self, scope: Scope, as_of: Time) -> Precondition {
         if self.checking.is_some() {
             return Precondition::Pending;
         }
-        if !self.strategy.takes_member_down() || self.listed.is_fresh(scope.run) {
+        if !self.strategy.takes_member_down() || self.listed.is_fresh(scope.run, as_of) {
             return Precondition::Met;
         }
         let check = Decision::open(GroupEvent::Checking {}, Intent::Effect, Presence::Patient);
@@ -270,6 +271,7 @@ impl GroupMachine {
         RolloutSpec {
             has_canary: first.has_canary && !self.is_proven && !self.is_undoing,
             earlier_failures: if self.is_undoing { usize::MAX } else { self.failures },
+            is_rollback: self.is_undoing,
             ..first
         }
     }
@@ -339,8 +341,14 @@ impl GroupMachine {
             (State::Failed, note) => Some((member, note.as_deref())),
             _ => None,
         });
-        let queue = MemberQueue::of_round(strategy, members, others, down, self.is_undoing, stamp)
+        let mut queue = MemberQueue::of_round(strategy, members, others, down, self.is_undoing, stamp)
             .with_failed_surges(failed.take(extra), stamp);
+        for (index, member) in members.iter().enumerate() {
+            let is_broken = |it: &Instance| it.down.is_some() || it.service != Service::Serving;
+            let instance = self.record.instances.get(&member.id);
+            let is_repair = instance.is_some_and(|it| is_broken(it) && def.is_current(self.goal(def), it));
+            queue.change(index, |member| member.flags.is_repair = is_repair);
+        }
         let mut rollout = Rollout::new(self.spec(def, strategy), queue);
         rollout.size = size;
         let (keys, listed) = (BTreeMap::new(), ReadTiming { began: stamp, ended: stamp });
@@ -475,7 +483,8 @@ impl GroupMachine {
                 return Some(at_observation(Decision::abandon(GroupEvent::Dropped {})));
             }
             let may_go_on = has_room || *strategy == Strategy::Add;
-            let precondition = || if may_go_on { round.precondition(scope) } else { Precondition::Pending };
+            let precondition =
+                |as_of| if may_go_on { round.precondition(scope, as_of) } else { Precondition::Held };
             let decision = rollout.decide(self.spec(def, *strategy), scope, directive, precondition);
             let flags = rollout.status_flags();
             let is_over = flags.is_idle() && (*is_stale || rollout.is_done() && !directive.is_winding_up());

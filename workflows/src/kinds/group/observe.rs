@@ -68,10 +68,13 @@ impl Reconcile<&Group> for GroupMachine {
         let _budget = WorkBudget::for_members(self.record.instances.len());
         let polled = if def.gate().is_some() { self.record.live().collect() } else { Vec::new() };
         let polls = polled.iter().map(|it| (it.member.id.clone(), poll(&it.member))).collect();
+        let known_down =
+            polled.iter().filter(|it| it.down.is_some()).map(|it| it.member.id.clone()).collect();
         let mut effects = vec![
             renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
             EffectRequest::Notes(GroupRecord::prefix(&def.name)),
-            renderer.effect(|_| Ok(Work::HealthCheck(HealthPolls { polls, until_recovery: None }))),
+            renderer
+                .effect(|_| Ok(Work::HealthCheck(HealthPolls { polls, known_down, until_recovery: None }))),
         ];
         let has_plugins = def.goal.flavor.is_some() || def.provider.capabilities().is_plugin;
         if has_plugins && self.before.is_none() && !renderer.scope.purpose().destroys() {

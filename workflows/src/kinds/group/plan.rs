@@ -39,6 +39,20 @@ impl Preview for Group {
     }
 }
 
+impl GroupMachine {
+    /// Adds to the plan what the first instance to go would wait for.
+    fn plan_permits(&self, def: &Group, planner: &mut Planner, renderer: Renderer) {
+        if let Some(round) = self.round.as_ref().filter(|round| round.strategy.takes_member_down()) {
+            round.rollout.clone().plan_permits(
+                self.spec(def, round.strategy),
+                planner,
+                renderer.scope,
+                |_, _| {},
+            );
+        }
+    }
+}
+
 impl Group {
     fn limits(&self) -> Limits {
         Limits::new(self.spec(Strategy::Replace), self.goal.allocation.size())
@@ -69,6 +83,7 @@ impl Group {
             }
             machine.on_observed(self, &observed, Stamp::default(), &mut Vec::new());
         }
+        machine.plan_permits(self, planner, renderer);
         Ok(PlannedGroup {
             name: self.name.clone(),
             fleet: self.rollout.fleet.clone(),

@@ -16,7 +16,7 @@ use crate::{
     load::{Files, load},
     members::{self, Shape},
     provider::Tags,
-    run::{Context, Purpose, Run, Selection, Submission},
+    run::{Context, Run, Submission},
 };
 
 fn vectors(group: &str) -> Vec<Value> {
@@ -136,9 +136,7 @@ impl Frozen {
 
     /// Runs until nothing more happens, and says whether the run has ended.
     fn play(&mut self, definition: Definition) -> bool {
-        let (id, uid, folder, selection) = ("job".into(), "uid".into(), ".".into(), Selection::default());
-        let submission =
-            Submission { id, uid, definition, folder, selection, supersede: false, purpose: Purpose::Keep };
+        let submission = Submission::new("job".into(), "uid".into(), definition, ".".into());
         let (now, context) = (Time::default(), Context::default());
         let actor = Actor::new("test".into(), None);
         let mut core = Core::<Run>::create(submission.into(), actor, now).unwrap();
@@ -150,6 +148,9 @@ impl Frozen {
                 let ending = match (open.intent, core.state().effect(&at, &context)) {
                     (Intent::Effect, Some(EffectRequest::One(effect))) => {
                         Ending::Outcome(self.perform(effect.work)?)
+                    }
+                    (_, Some(EffectRequest::Permits(request))) => {
+                        Ending::Outcome(crate::run::tests::alone(&request))
                     }
                     _ => Ending::Locked { memo: None },
                 };
@@ -166,9 +167,9 @@ fn a_rollout_takes_the_batches_of_the_vectors_and_never_a_ready_instance_past_th
     for vector in vectors("rolling_step") {
         let mut group = Frozen::new(&vector["input"]);
         let done = group.play(definition("shop", "web", &vector["input"]["maxUnavailable"]));
-        // With no node ready, one instance goes at no cost, and unlike upstream no second follows it.
+        // With more nodes down than the budget allows, the check may be at fault, so unlike upstream a person is asked.
         let expected = match vector["name"].as_str() {
-            Some("replacement not ready") => &json!({"done": false, "terminated": []}),
+            Some("replacement not ready" | "no node ready") => &json!({"done": false, "terminated": []}),
             _ => &vector["expected"],
         };
         assert_eq!(&json!({"done": done, "terminated": group.terminated}), expected, "{}", vector["name"]);

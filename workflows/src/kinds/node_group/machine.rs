@@ -15,6 +15,7 @@ use super::{NodeGroup, events::*, observe::cluster_key, rules::*};
 use crate::{
     kinds::group::{DESTROY_STEP, Group, GroupMachine},
     limits::PARALLEL_STEPS,
+    permits::{PERMITS_PART, Permits},
     prelude::*,
     reconcile::{self, ChangeQueue, OBSERVATION_PART, QueuedChange, Reconciler, at_observation},
     run::{RunEvent, note},
@@ -42,6 +43,9 @@ pub struct NodeGroupMachine {
     pub(super) zones: BTreeMap<String, GroupMachine>,
     /// The sequence number of the last event in any zone.
     pub(super) last_zone_event: u64,
+    pub(super) permits: Permits,
+    /// The nodes that are registered for permits.
+    pub(super) registered_names: BTreeSet<String>,
 }
 
 /// A zone's name, with the state and the definition of its group.
@@ -85,6 +89,7 @@ impl NodeGroupMachine {
         // Drains take long, so the loop goes on watching beside them.
         let is_resting = found.changes.iter().all(ClusterChange::is_drain) && found.condemned.is_empty();
         self.reconciler.on_observed(stamp, is_resting);
+        self.follow_updates(stamp, notes);
     }
 
     pub(super) fn needs_lock(&self, scope: Scope) -> bool {
@@ -92,7 +97,7 @@ impl NodeGroupMachine {
     }
 
     fn is_settled(&self) -> bool {
-        self.reconciler.is_settled() && self.outstanding.is_empty()
+        self.reconciler.is_settled() && self.outstanding.is_empty() && self.view.wanted.is_none()
     }
 
     pub(super) fn are_zones_done(&self, def: &NodeGroup, scope: Scope) -> bool {
@@ -194,6 +199,10 @@ impl Kind for NodeGroupMachine {
                 }
                 return zone.apply(def, rest, event, stamp, notes);
             }
+            (_, Event::Permit(event)) => {
+                self.apply_permits(event, stamp, notes);
+                return Ok(());
+            }
             ([Segment::Part(key)], Event::NodeGroup(event)) => (key.as_str(), event),
             (_, Event::NodeGroup(event)) => ("", event),
             _ => return Err(illegal("a node group")),
@@ -243,7 +252,7 @@ impl Kind for NodeGroupMachine {
 
     fn status_flags(&self) -> StatusFlags {
         let busy = self.reconciler.is_observing() || !self.changes.in_flight.is_empty();
-        let own = StatusFlags { busy, ..StatusFlags::default() };
+        let own = StatusFlags { busy, ..StatusFlags::default() } | self.permits.status_flags();
         self.zones.values().map(GroupMachine::status_flags).fold(own, |sum, zone| sum | zone)
     }
 
@@ -270,6 +279,7 @@ impl Kind for NodeGroupMachine {
         } else {
             self.decide_running(def, scope, directive)
         };
+        let own = own.or_else(|| self.decide_permits(def, scope, directive));
         let is_cluster_known = self.reconciler.is_current(scope.run);
         if own.is_some() || !(is_cluster_known || directive.is_winding_up()) {
             return own;
@@ -287,6 +297,7 @@ impl Kind for NodeGroupMachine {
                 let scope = Scope { cluster_uid: self.cluster.as_deref(), ..scope };
                 self.zones.get(name)?.consult(def.zone(name)?, scope, rest, query)
             }
+            [Segment::Part(key)] if key == PERMITS_PART => self.permits.consult(|| self.want(), scope, query),
             [Segment::Part(key)] if key != OBSERVATION_PART => {
                 self.consult_change(def, scope, &self.changes.in_flight.get(key)?.change, query)
             }

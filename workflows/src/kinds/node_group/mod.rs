@@ -5,6 +5,7 @@ mod events;
 mod load;
 mod machine;
 mod observe;
+mod permits;
 mod plan;
 mod rules;
 mod status;

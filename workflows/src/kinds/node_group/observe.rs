@@ -127,6 +127,8 @@ impl NodeGroupMachine {
             drained: self.drained.iter().map(String::as_str).collect(),
             excused: self.view.excused.iter().map(String::as_str).collect(),
             granted: self.view.granted.clone(),
+            permitted: (!scope.run.is_planning)
+                .then(|| self.permits.held().keys().map(String::as_str).collect()),
             last_pick: self.last_pick.map(|time| time + scope.run.clock_offset),
             seed: is_looping(scope).then_some(scope.run.uid),
             is_destroying: scope.purpose().destroys(),

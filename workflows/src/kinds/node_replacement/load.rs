@@ -57,7 +57,7 @@ fn load(
     });
     let anyone = KnownMembers::new(&[]);
     let per_member = Place::new(place.scope, Some(&anyone), place.need);
-    let settings = WrittenRollout { fleet, budget, windows, around };
+    let settings = WrittenRollout { fleet, scope: &None, budget, windows, around };
     let rollout = rollout::rollout(library, place, name, &anyone, settings, node, &[AROUND])?;
 
     let default = WrittenNodeDrain::default();

@@ -14,6 +14,11 @@ pub fn is_own(member: &Member) -> bool {
 }
 
 impl Nodes {
+    /// False for a node of the control plane, unless those are asked for.
+    pub(crate) fn includes(&self, node: &Member) -> bool {
+        self.control_plane || field(node, "control_plane").is_none_or(|flag| flag != "true")
+    }
+
     /// Splits a listing into the nodes to take, in order, and those that only count towards the budget.
     pub(crate) fn choose(
         &self,
@@ -22,9 +27,7 @@ impl Nodes {
         scope: Scope,
     ) -> (Vec<Member>, Vec<Member>) {
         let counts = |node: &&Member| {
-            let is_worker = field(node, "control_plane").is_none_or(|flag| flag != "true");
-            (is_worker || self.control_plane)
-                && field(node, "uid").is_none_or(|uid| !memory.passed_over.contains(&uid))
+            self.includes(node) && field(node, "uid").is_none_or(|uid| !memory.passed_over.contains(&uid))
         };
         let is_due = |node: &Member| {
             let created = field(node, "created").and_then(|created| created.parse::<Time>().ok());

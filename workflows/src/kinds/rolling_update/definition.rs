@@ -52,7 +52,12 @@ impl InPlace {
             Action::Check(gate) => Some(&**gate),
             _ => None,
         });
-        RolloutSpec::new(&self.rollout, &self.each, health)
+        let are_nodes = self.nodes().is_some() || self.is_scaling_group();
+        RolloutSpec {
+            are_nodes,
+            replaces: self.replaces(),
+            ..RolloutSpec::new(&self.rollout, &self.each, health)
+        }
     }
 
     /// The rollout for a first listing. `kept` only count towards the budget, and `last` wait for all others.

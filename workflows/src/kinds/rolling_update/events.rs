@@ -11,7 +11,7 @@ pub enum ListingEvent {
     Read {
         members: Vec<Member>,
         last: Vec<String>,
-        /// Nodes that only count towards the budget.
+        /// Members that only count towards the budget.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         kept: Vec<Member>,
         /// The UIDs of all the nodes listed, and of their cluster.

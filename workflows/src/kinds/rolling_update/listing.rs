@@ -34,13 +34,19 @@ impl InPlaceMachine {
     /// The first listing, which fixes the members of the round.
     fn first(&self, def: &InPlace, scope: Scope, listed: &[Member]) -> Result<ListingEvent, String> {
         let is_outdated = |member: &Member| field(member, OUTDATED_FIELD).is_some_and(|flag| flag == "true");
-        let (members, kept) = match def.nodes() {
+        let (mut members, mut kept) = match def.nodes() {
             Some(nodes) => nodes.choose(listed, &self.memory, scope),
             None if def.is_scaling_group() => listed.iter().cloned().partition(is_outdated),
             None => (listed.to_vec(), Vec::new()),
         };
         let known = listed.iter().filter_map(|member| def.identity(member)).collect();
-        let members = if scope.caller.is_none() { scope.run.selection.narrow(&members)? } else { members };
+        if scope.caller.is_none() && *scope.run.selection != Default::default() {
+            // The members that are left out still count against the budget.
+            let selected = scope.run.selection.narrow(&members)?;
+            let ids = BTreeSet::from_iter(selected.iter().map(|member| &member.id));
+            kept.extend(members.into_iter().filter(|member| !ids.contains(&member.id)));
+            members = selected;
+        }
         let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
         Ok(ListingEvent::Read { last: last_of(def, scope, &members)?, members, kept, known, cluster })
     }
@@ -56,11 +62,13 @@ impl InPlaceMachine {
         let is_new = |it: &&Member| def.identity(it).is_some_and(|id| !self.memory.known.contains(&id));
         let terminated = BTreeSet::from_iter(&self.memory.terminated);
         let unskipped = || queue.iter().filter(|member_state| !member_state.flags.is_skipped);
-        let taken = unskipped().filter(|member_state| {
-            member_state.graph.is_some() && member_state.state != State::Pending
-                || terminated.contains(&member_state.member.id)
+        let under_way = unskipped().filter(|member_state| {
+            member_state.graph.is_some()
+                && member_state.state != State::Pending
+                && !terminated.contains(&member_state.member.id)
         });
-        let spare = listed.iter().filter(is_new).count().saturating_sub(taken.count());
+        let spare =
+            listed.iter().filter(is_new).count().saturating_sub(self.owed(def).len() + under_way.count());
         let listed: HashMap<&str, &Member> = listed.iter().map(|it| (it.id.as_str(), it)).collect();
         if !def.replaces()
             && !queue.iter().any(|member_state| listed.contains_key(member_state.member.id.as_str()))
@@ -80,7 +88,7 @@ impl InPlaceMachine {
                 // A member that the run has terminated uses up the budget until its replacement has passed the gate.
                 None if terminated.contains(&known.id) => {}
                 // The run's own hold may be what hides a member from the listing, so only a person gives that one up.
-                None if member_state.status_flags().holding => {}
+                None if member_state.status_flags().holding || member_state.flags.elsewhere.is_some() => {}
                 None if !is_replaced || is_pending => gone.push(known.id.clone()),
                 _ => {}
             }
@@ -98,6 +106,9 @@ fn last_of(def: &InPlace, scope: Scope, members: &[Member]) -> Result<Vec<String
             && member.text(field).is_none()
         {
             return Err(format!("{} has no field `{field}`, which one_at_a_time names", member.id));
+        }
+        if let Some(field) = def.rollout.budget.max_per.keys().find(|field| member.text(field).is_none()) {
+            return Err(format!("{} has no field `{field}`, which max_per names", member.id));
         }
         let scope = Scope { member: Some(member), ..scope };
         let judged = def.last.as_ref().map(|last| scope.evaluate(None, |variables| last.holds(variables)));

@@ -25,6 +25,8 @@ document! {
         pub ssh: Option<Spanned<WrittenSsh>>,
         /// What it locks against other runs. By default, its name.
         pub fleet: Option<Text>,
+        /// Keeps its members apart from others with the same ids. By default an id names one machine in the whole store.
+        pub scope: Option<Text>,
         /// A list of ids or of maps with an id, or where to get one.
         pub members: Option<WrittenMembers>,
         /// In place of `members` and `each`: instances that are replaced, not changed.
@@ -57,6 +59,15 @@ pub fn load_document(
         let members = written.members.as_ref().map(|field| (field.span(), field.node(node)));
         let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
         let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;
+        if group.is_some() {
+            let after_update =
+                written.health.as_ref().and_then(|gate| Some(gate.after_update.as_ref()?.span));
+            refuse(
+                "after_update",
+                after_update,
+                "a group must know whether its present instances are healthy",
+            )?;
+        }
         Ok(match group {
             Some(_) => Body::Group(group::load(library, place, name, &written, node, fleet)?.into()),
             None => Body::InPlace(in_place(library, place, name, &written, node, fleet)?.into()),
@@ -86,6 +97,8 @@ fn in_place(
     let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
     let mut each = UncheckedSteps::load(library, per_member, each.node(node), &RESERVED)?;
     optional(&written.health, |gate| each.push_health(per_member, gate))?;
+    let after_update = written.health.as_ref().and_then(|gate| gate.after_update.as_ref());
+    rollout.after_update = after_update.map_or(Ok(false), |text| place.flag(text))?;
     if written.health.is_none() && members.nodes().is_some() {
         each.push_gate(kubernetes::health(REQUEST_TIMEOUT), members_node.span, Vec::new());
     }
@@ -98,7 +111,9 @@ fn in_place(
 }
 
 impl<'a> From<&'a WrittenRollingUpdate> for WrittenRollout<'a> {
-    fn from(WrittenRollingUpdate { fleet, budget, windows, around, .. }: &'a WrittenRollingUpdate) -> Self {
-        Self { fleet, budget, windows, around }
+    fn from(
+        WrittenRollingUpdate { fleet, scope, budget, windows, around, .. }: &'a WrittenRollingUpdate,
+    ) -> Self {
+        Self { fleet, scope, budget, windows, around }
     }
 }

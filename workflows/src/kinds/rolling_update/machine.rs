@@ -12,7 +12,7 @@ use crate::{
     kubernetes::TERMINATE_STEP,
     prelude::*,
     reconcile::{self, Reconciler},
-    rollout::{Precondition, ReadTiming, Rollout},
+    rollout::{HEALTH_STEP, Precondition, ReadTiming, Rollout},
     steps::{ClusterMemory, NodeContext, field},
 };
 
@@ -85,7 +85,9 @@ impl Kind for InPlaceMachine {
         notes: &mut Notes,
     ) -> Applied {
         if let ([Segment::Part(_)], Event::Listing(event)) = (at, event) {
-            return self.apply_listing(def, event, stamp);
+            self.apply_listing(def, event, stamp)?;
+            self.rollout.iter_mut().for_each(|rollout| rollout.revise_entry(def.spec(), notes));
+            return Ok(());
         }
         let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
         rollout.apply(def.spec(), at, event, stamp, notes)?;
@@ -127,7 +129,8 @@ impl Kind for InPlaceMachine {
                 Some(at_listing(Decision::record(ListingEvent::Dropped {})))
             }
             (_, Some(rollout)) => {
-                let decision = rollout.decide(def.spec(), scope, directive, || self.precondition(def, scope));
+                let decision = rollout
+                    .decide(def.spec(), scope, directive, |as_of| self.precondition(def, scope, as_of));
                 let loops = def.every(scope).is_some() && !directive.is_winding_up() && !rollout.is_undoing();
                 if decision.is_none() && loops && rollout.is_done() && !self.is_blocked_by_holds() {
                     return Some(at_listing(Decision::record(ListingEvent::Resting { fault: None })));
@@ -135,7 +138,7 @@ impl Kind for InPlaceMachine {
                 decision
             }
             (_, None) if def.every(scope).is_some() => reconcile::decide(self, def, scope, directive),
-            (_, None) => match self.precondition(def, scope) {
+            (_, None) => match self.precondition(def, scope, scope.run.now) {
                 Precondition::Needs(listing) if directive.stop_mode == StopMode::Continue => Some(*listing),
                 _ => None,
             },
@@ -218,6 +221,7 @@ impl InPlaceMachine {
                 for member in changed {
                     queue.change(queue.find(&member.id)?, |member_state| {
                         member_state.member = member.clone();
+                        member_state.read_values(&def.rollout.budget.max_per);
                         member_state.wave.is_last = last.contains(&member.id);
                     });
                 }
@@ -237,16 +241,16 @@ impl InPlaceMachine {
     }
 
     /// Whether the listing is current enough for a member to be taken, and what starts a new one if it is not.
-    fn precondition(&self, def: &InPlace, scope: Scope) -> Precondition {
+    fn precondition(&self, def: &InPlace, scope: Scope, as_of: Time) -> Precondition {
         // Taking a member down can move the role that `last` selects, so each member that ends makes the listing stale.
         let is_current = |(rollout, read): (&Rollout, ReadTiming)| {
             let is_outdated = def.last.is_some() && read.began.seq <= rollout.last_end;
-            rollout.is_undoing() || read.is_fresh(scope.run) && !is_outdated
+            rollout.is_undoing() || read.is_fresh(scope.run, as_of) && !is_outdated
         };
         let decision = match (&self.stage, def.members.fixed_members()) {
             (ListingStage::Listing(_), _) => return Precondition::Pending,
             (ListingStage::Failed { since, .. }, _) if since.seq > scope.run.epoch => {
-                return Precondition::Pending;
+                return Precondition::Held;
             }
             (_, Some(_)) if self.rollout.is_some() => return Precondition::Met,
             (_, Some(members)) => Decision::record(self.listed(def, scope, members)),
@@ -258,14 +262,27 @@ impl InPlaceMachine {
         Precondition::Needs(at_listing(decision).into())
     }
 
+    /// The terminated members that are each owed a new node, in the order of their termination.
+    ///
+    /// New nodes cannot be told apart, so a member that was given up before its replacement came is still owed one, or
+    /// that would pass for another's. It is written off once a later member has been given up too.
+    pub(super) fn owed(&self, def: &InPlace) -> Vec<&str> {
+        let is_given_up = |id: &&str| {
+            let member = self.rollout.as_ref().and_then(|it| Some(&it.queue[it.queue.find(id).ok()?]));
+            let gate = member.and_then(|member| member.graph.as_ref()?.state_of(&def.each, HEALTH_STEP));
+            gate == Some(State::Skipped)
+                || gate != Some(State::Succeeded) && member.is_none_or(|it| it.flags.is_skipped)
+        };
+        let mut terminated: Vec<&str> = self.memory.terminated.iter().map(String::as_str).collect();
+        let last_given_up = terminated.iter().copied().rfind(is_given_up);
+        terminated.retain(|id| !is_given_up(id) || Some(*id) == last_given_up);
+        terminated
+    }
+
     /// Runs `visit` in a scope that knows the cluster, if the members are nodes.
     pub fn in_cluster<T>(&self, def: &InPlace, scope: Scope, visit: impl FnOnce(Scope) -> T) -> T {
-        let is_unskipped = |id: &&String| {
-            self.rollout.iter().any(|it| it.queue.find(id).is_ok_and(|node| !it.queue[node].flags.is_skipped))
-        };
         // Each terminated node is owed one more new node than the one before it.
-        let terminated = self.memory.terminated.iter().filter(is_unskipped);
-        let owed = terminated.map(String::as_str).zip(1 + self.memory.spare..).collect();
+        let owed = self.owed(def).into_iter().zip(1 + self.memory.spare..).collect();
         let has_nodes = def.nodes().is_some() || def.is_scaling_group();
         let cluster = has_nodes.then(|| NodeContext { def: def.nodes(), memory: &self.memory, owed });
         visit(Scope { cluster: cluster.as_ref().or(scope.cluster), ..scope })

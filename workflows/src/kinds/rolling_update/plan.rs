@@ -7,7 +7,7 @@ use crate::{
     members::LISTING_TIMEOUT,
     prelude::*,
     rollout::PlannedRollout,
-    steps::node_name,
+    steps::{field, node_name},
 };
 
 impl Preview for InPlace {
@@ -32,22 +32,9 @@ impl Planner<'_> {
             }
             _ => return,
         };
-        let mut rollout = def.start_rollout(&members, &kept, &last, Stamp::default());
-        let mut down = BTreeMap::new();
-        if spec.health.is_some()
-            && let Outcome::HealthChecked(found) =
-                (self.read)(renderer.effect(|renderer| Ok(rollout.health_check_work(spec, renderer))))
-        {
-            down = found;
-        }
-        let limits = rollout.limits(spec);
-        let (order, is_blocked) = rollout.rehearse_order(spec, &down);
-        if is_blocked {
-            let (names, most) = (Vec::from_iter(down.keys().cloned()).join(", "), limits.max_unavailable);
-            let blocker =
-                format!("in fleet {fleet}, those that are down use up max_unavailable of {most}: {names}");
-            self.plan.blockers.push(blocker);
-        }
+        let rollout = def.start_rollout(&members, &kept, &last, Stamp::default());
+        let planned = PlannedRollout { last, ..rollout.plan(spec, self, at, scope) };
+        self.plan.warnings.extend(shared_addresses(def, members.iter().chain(&kept), renderer));
         for step in def.each.iter() {
             let Action::Call(Call::Node(call)) = &step.task.action else { continue };
             if call.node.is_some() {
@@ -57,13 +44,12 @@ impl Planner<'_> {
             let names = if def.is_scaling_group() {
                 members.iter().filter(is_named).map(node_name).collect()
             } else {
-                order.clone()
+                planned.order.clone()
             };
             self.drain_blockers(def, call, names, renderer);
         }
         self.plan.fleets.insert(fleet.clone());
-        let (rollout, fleet) = (at.step(), fleet.clone());
-        self.plan.rollouts.push(PlannedRollout { rollout, fleet, limits, order, last, down });
+        self.plan.rollouts.push(planned);
     }
 
     /// If the call is a drain, adds what would block it on the nodes with these names.
@@ -81,4 +67,41 @@ impl Planner<'_> {
                 .push(format!("what would block a drain could not be read: {}", outcome.error_message())),
         }
     }
+}
+
+/// A warning for each address that several members have. Permits go by id, so those could be taken at once.
+fn shared_addresses<'a>(
+    def: &InPlace,
+    members: impl Iterator<Item = &'a Member>,
+    renderer: Renderer,
+) -> Vec<String> {
+    let ssh = def
+        .each
+        .iter()
+        .find_map(|step| if let Action::Call(Call::Ssh(ssh)) = &step.task.action { Some(ssh) } else { None });
+    let address = |member: &Member| {
+        let renderer = Renderer { scope: Scope { member: Some(member), ..renderer.scope }, ..renderer };
+        match ssh.map(|ssh| renderer.ssh(ssh, "")) {
+            Some(Ok(Target::Ssh { host, port, .. })) if host != member.id => {
+                Some(port.map_or(host.clone(), |port| format!("{host}:{port}")))
+            }
+            _ => ["address", "ansible_host", "host"].into_iter().find_map(|name| field(member, name)).map(
+                |host| {
+                    ["port", "ansible_port"]
+                        .into_iter()
+                        .find_map(|name| field(member, name))
+                        .map_or(host.clone(), |port| format!("{host}:{port}"))
+                },
+            ),
+        }
+    };
+    let mut by_address = BTreeMap::<String, Vec<&String>>::new();
+    for member in members {
+        by_address.entry(address(member).unwrap_or_else(|| member.id.clone())).or_default().push(&member.id);
+    }
+    // The address is not shown, because a template may have made it from a secret.
+    let warning = |ids: Vec<&String>| {
+        format!("{} share an address, and count as different machines", some_of(ids.into_iter()))
+    };
+    by_address.into_values().filter(|ids| ids.len() > 1).map(warning).collect()
 }

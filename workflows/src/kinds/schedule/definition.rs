@@ -92,7 +92,11 @@ impl Definition {
 
 impl Spec for Scheduled {
     fn traits(&self) -> KindTraits {
-        KindTraits { looping_suffix: Some("schedule"), ..KindTraits::named(Self::KIND) }
+        KindTraits {
+            looping_suffix: Some("schedule"),
+            starts_in_freeze: true,
+            ..KindTraits::named(Self::KIND)
+        }
     }
 
     fn lock(&self) -> Option<String> {

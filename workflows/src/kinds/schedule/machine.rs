@@ -4,13 +4,13 @@
 //! |---|---|---|
 //! | idle | | planned |
 //! | planned | a timer | due |
-//! | due | | idle, if the time is missed; else looking, or clear if overlap is allowed |
-//! | looking | a read of the unfinished runs | clear; idle, if the time is skipped; due, to queue |
+//! | due | | idle, if the time is missed; else looking |
+//! | looking | a read of the freezes and the unfinished runs | clear; idle, if the time is skipped or missed; due, to queue |
 //! | clear | | starting; idle, if the time is missed by now |
 //! | starting | the creation of the run, which its id makes safe to repeat | idle |
 
 use super::{Overlap, ScheduleEvent, Scheduled, definition::Missed};
-use crate::{prelude::*, run::Submission};
+use crate::{permits::FreezeScope, prelude::*, run::Submission};
 
 /// How often a queued time checks whether the earlier run has finished, and a store that failed is tried again.
 const POLL_INTERVAL: Period = Period::seconds(2);
@@ -150,7 +150,7 @@ impl Kind for ScheduleMachine {
                 let kept = rules.last_until(now).filter(|latest| *latest > due && !self.is_queued);
                 if kept.is_some() || deadline.is_some_and(|deadline| now > deadline) {
                     Some(Decision::record(ScheduleEvent::Missed { due, kept }))
-                } else if self.stage == ScheduleStage::Due && rules.overlap != Overlap::Allow {
+                } else if self.stage == ScheduleStage::Due {
                     open(ScheduleStage::Looking, ScheduleEvent::Looking {}, Intent::Effect, Presence::Patient)
                 } else {
                     let event = ScheduleEvent::Starting { deadline };
@@ -165,17 +165,13 @@ impl Kind for ScheduleMachine {
         let run = Scheduled::run_id(facts.id, due);
         let effect_request = |_: Renderer| {
             if self.stage == ScheduleStage::Looking {
-                return EffectRequest::Unfinished(def.definition.name.clone());
+                let freezes = FreezeScope { fleet: def.definition.body.spec().lock(), broken: None };
+                let unfinished = EffectRequest::Unfinished(def.definition.name.clone());
+                return EffectRequest::Many(vec![EffectRequest::Freezes(freezes), unfinished]);
             }
-            let submission = Submission {
-                id: run.clone(),
-                uid: format!("{}{:x}", facts.uid, due.timestamp()),
-                definition: def.definition.clone(),
-                folder: facts.folder.to_owned(),
-                selection: facts.selection.clone(),
-                supersede: false,
-                purpose: Purpose::Keep,
-            };
+            let uid = format!("{}{:x}", facts.uid, due.timestamp());
+            let plain = Submission::new(run.clone(), uid, def.definition.clone(), facts.folder.to_owned());
+            let submission = Submission { selection: facts.selection.clone(), ..plain };
             EffectRequest::Start {
                 submission: submission.into(),
                 by: facts.id.into(),
@@ -186,8 +182,19 @@ impl Kind for ScheduleMachine {
             let again = Some(Conclusion::Again(POLL_INTERVAL));
             let event = match (self.stage, ending) {
                 (ScheduleStage::Planned, Ending::Elapsed) => ScheduleEvent::Reached {},
-                (ScheduleStage::Looking, Ending::Outcome(Outcome::Listed(runs))) => {
-                    match runs.first().map(|it| it.id.clone()) {
+                (ScheduleStage::Looking, Ending::Outcome(Outcome::Many(outcomes))) => {
+                    let [Outcome::Frozen(freeze), Outcome::Listed(runs)] = &outcomes[..] else {
+                        return again;
+                    };
+                    let is_frozen = freeze.is_some() && !def.definition.body.traits().starts_in_freeze;
+                    match runs
+                        .first()
+                        .map(|it| it.id.clone())
+                        .filter(|_| def.schedule.overlap != Overlap::Allow)
+                    {
+                        // With `missed: run`, one run starts for all the times once the freeze is over.
+                        _ if is_frozen && def.schedule.missed == Missed::Run => return again,
+                        _ if is_frozen => ScheduleEvent::Missed { due, kept: None },
                         None => ScheduleEvent::Cleared {},
                         Some(_) if self.is_queued => return again,
                         Some(unfinished) if def.schedule.overlap == Overlap::Queue => {

@@ -82,6 +82,7 @@ impl Spec for Sync {
         KindTraits {
             looping_suffix: Some("sync"),
             owns_resources: true,
+            starts_in_freeze: true,
             // It goes on adding while a brake holds, and the brake lets go by itself when the source recovers.
             works_while_waiting: true,
             destroys_on_cancel: self.destroy_on_terminate,

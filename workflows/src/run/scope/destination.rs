@@ -44,9 +44,7 @@ mod tests {
     /// Why there is no request for this call to the member `id`.
     fn refusal(call: &Call, id: &str) -> Option<String> {
         let definition = load(Path::new("a.yaml"), &[], &[], &AnyWorkflow).unwrap();
-        let (uid, folder, selection, supersede, purpose) = Default::default();
-        let submission =
-            Submission { id: "a".into(), uid, definition, folder, selection, supersede, purpose };
+        let submission = Submission::new("a".into(), String::new(), definition, String::new());
         let run = RunFacts::new(&submission, "", Time::default());
         let member = Member { id: id.into(), fields: Default::default() };
         let scope = Scope { member: Some(&member), ..Scope::new(&run, &submission.definition.params) };

@@ -13,6 +13,7 @@ use crate::{
     effect::{Effect, ProviderOperation},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::variable_name,
+    permits::permit_resource,
     prelude::*,
     provider::Provider,
     steps::NodeContext,
@@ -76,6 +77,15 @@ pub struct RunFacts<'a> {
     /// The event with which the present process took the run up.
     pub attached: Stamp,
     pub ignore_windows: bool,
+    /// The sequence number of the last event that says that the store refused a commit for its checked notes.
+    pub outdated: u64,
+    /// When a person has let the run go past the freezes that were then in force.
+    pub freeze_broken: Option<Time>,
+    /// The `permit run` whose permits the run shares.
+    pub under: Option<&'a str>,
+    pub has_ended: bool,
+    /// True while the run winds up to go on with another definition.
+    pub is_redefined: bool,
 }
 
 impl<'a> RunFacts<'a> {
@@ -100,6 +110,11 @@ impl<'a> RunFacts<'a> {
             epoch: 0,
             attached: Stamp::default(),
             ignore_windows: false,
+            outdated: 0,
+            freeze_broken: None,
+            under: submission.under.as_deref(),
+            has_ended: false,
+            is_redefined: false,
         }
     }
 
@@ -168,6 +183,19 @@ impl<'a> Scope<'a> {
     pub fn inherited_fleets(&self) -> Vec<String> {
         let callers = std::iter::successors(self.caller, |caller| caller.scope.caller);
         callers.filter_map(|caller| caller.scope.fleet.map(str::to_owned)).collect()
+    }
+
+    /// The fleets that this machine's ancestors have locked, and the permits of the members that it runs for.
+    pub fn kept_while_waiting(&self) -> Vec<String> {
+        let callers = std::iter::successors(self.caller, |caller| caller.scope.caller);
+        let members = BTreeSet::from_iter(callers.filter_map(|caller| Some(&caller.scope.member?.id)));
+        let permits = members.into_iter().map(|id| permit_resource(self.run.id, id));
+        self.inherited_fleets().into_iter().chain(permits).collect()
+    }
+
+    /// Names the holders of permits that keep to one limit by themselves: a node group and its zones.
+    pub fn team(&self) -> Option<String> {
+        self.cluster_uid.and(self.fleet).map(|fleet| format!("{} {fleet}", self.run.uid))
     }
 
     /// What the run is for. A child always runs once, even if its kind can loop.

@@ -26,6 +26,8 @@ pub enum Pass {
 }
 
 pub fn load(written: &Spanned<WrittenGate>, step: &mut StepLoader) -> Result<Action, Problem> {
+    let after_update = written.after_update.as_ref().map(|text| text.span);
+    refuse("after_update", after_update, "a `check` is only polled when its step runs")?;
     let (action, timeout) = step.calls.gate(step.place, written, step.timeout)?;
     step.timeout = Some(timeout);
     Ok(action)

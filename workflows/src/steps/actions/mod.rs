@@ -23,7 +23,7 @@ pub(crate) use self::{
     check::Gate,
     child::Child,
     http::Http,
-    node::{ClusterMemory, NodeContext, field, node_name},
+    node::{ClusterMemory, NodeContext, cluster_of, field, node_name},
     ssh::Ssh,
     traits::{ActionTraits, Perform, Start},
 };

@@ -38,6 +38,11 @@ pub fn field(member: &Member, name: &str) -> Option<String> {
     member.text(name).filter(|text| !text.is_empty()).map(|text| text.into_owned())
 }
 
+/// The UID of the cluster that these nodes, or the nodes on these instances, were listed from.
+pub fn cluster_of<'a>(mut members: impl Iterator<Item = &'a Member>) -> Option<String> {
+    members.find_map(|member| field(member, "cluster"))
+}
+
 /// The name of the node that a listed member is, or that runs on it.
 pub fn node_name(member: &Member) -> String {
     field(member, NODE_FIELD).unwrap_or_else(|| member.id.clone())

@@ -10,6 +10,7 @@ mod written;
 pub(crate) use self::{
     call::{
         COMMAND_TIMEOUT, Calls, Choice, REQUEST_TIMEOUT, WrittenCall, command, http, one_of, request, run,
+        ssh,
     },
     graph::{AS_A_MAP, UncheckedSteps},
     keywords::{StepLoader, WrittenStep},

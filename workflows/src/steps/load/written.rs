@@ -70,6 +70,8 @@ pub struct WrittenGate {
     pub poll_timeout: Option<Text>,
     /// The time that the gate has to pass. By default, 5m.
     pub timeout: Option<Text>,
+    /// For the `health` of an update in place: whether it passes only on updated members, so that no other is polled.
+    pub after_update: Option<Text>,
 }
 
 /// How often to try, and how long to wait in between.

@@ -61,6 +61,8 @@ pub struct RuleInput<'a> {
     pub excused: BTreeSet<&'a str>,
     /// The last observation's [`ClusterView::granted`].
     pub granted: BTreeMap<String, String>,
+    /// The nodes whose permits the run has. With `None`, an approval needs no permit.
+    pub permitted: Option<BTreeSet<&'a str>>,
     /// When a machine was last picked for its age or by chance.
     pub last_pick: Option<Time>,
     /// The seed for chaos deletions. `None` turns them off.
@@ -94,6 +96,14 @@ pub struct ClusterView {
     pub releases: Vec<ClusterChange>,
     /// The nodes whose cordon stays until their update is seen to finish, even if the run ends.
     pub disrupted: BTreeSet<String>,
+    /// The next node to approve, which lacks only its permit, with the number of places that are free for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wanted: Option<(String, usize)>,
+    /// While a node is wanted or updating, the names of all nodes, and of those that are not Ready.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub names: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub down: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -282,7 +292,9 @@ impl RuleInput<'_> {
             let (node, name) = (draft.found, draft.found.name.as_str());
             let cost = taken.len() + if node.is_ready { down.len() } else { 0 };
             let is_held = self.going.contains(name) || view.excused.contains(name);
-            if is_granted(node) || cost < view.limit && !is_held {
+            let (has_room, has_permit) =
+                (cost < view.limit && !is_held, self.permitted.as_ref().is_none_or(|it| it.contains(name)));
+            if is_granted(node) || has_room && has_permit {
                 draft.edit("approve its update", |next| approval::approve(next, self.now));
                 down.remove(name);
                 taken.insert(name);
@@ -290,7 +302,17 @@ impl RuleInput<'_> {
                 view.granted.insert(name.into(), node.version.clone());
             } else {
                 view.waiting.insert(name.into());
+                if has_room {
+                    view.wanted.get_or_insert((name.into(), view.limit - cost));
+                }
             }
+        }
+        if view.wanted.is_some() || !view.updating.is_empty() {
+            view.names = drafts.iter().map(|draft| draft.found.name.clone()).collect();
+            view.down = down.iter().map(|name| (*name).into()).collect();
+        }
+        if view.wanted.is_some() {
+            return 0;
         }
         if !view.waiting.is_empty() && taken.len() < view.limit {
             view.concerns.extend(down.iter().map(|name| ((*name).into(), Concern::Down)));

@@ -1,0 +1,281 @@
+//! Permits that are taken by hand, and freezes.
+
+use rollbook_engine::{Time, runtime};
+use rollbook_providers::is_alive;
+use rollbook_workflows::{
+    definition::Definition,
+    kinds::{
+        freeze::FreezeOrder,
+        hand_permit::{HandPermit, PermitOrder},
+    },
+    permits::{PermitState, ProcessId},
+};
+
+use super::{
+    Accepted, BudgetRecord, Role, Submitted,
+    control::receipt,
+    observer::Silent,
+    proposal::{check_break_freeze, new_id, new_uid},
+};
+use crate::prelude::*;
+
+/// Permits to take for work by hand, all or none.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PermitProposal {
+    /// The members' ids.
+    pub members: Vec<String>,
+    /// The scope of those ids.
+    pub scope: Option<String>,
+    /// Wait for the permits. Without this the answer has `state`: `in-force`, or `failed` if they cannot be had now.
+    #[serde(default)]
+    pub wait: bool,
+    /// The name of the program that the caller will run under the permits. They go back if it has not started within a
+    /// minute of the grant.
+    pub program: Option<String>,
+    /// The id of the `permit run` whose permits this shares.
+    pub under: Option<String>,
+    /// Go past the freezes that are in force. It needs a `reason`, and the role `submit`.
+    #[serde(default)]
+    pub break_freeze: bool,
+    /// Why, for the history.
+    pub reason: Option<String>,
+}
+
+/// Permits to give back.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PermitRelease {
+    /// The members' ids.
+    pub members: Vec<String>,
+    /// The scope of those ids.
+    pub scope: Option<String>,
+    /// The command that ran under the permits, on another host than the server's, is known to have ended.
+    #[serde(default)]
+    pub assume_ended: bool,
+    /// Why, for the history.
+    pub reason: Option<String>,
+}
+
+/// News of the command that runs under a run's permits. It has one of the two fields.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommandNews {
+    /// The command counts as running for as long as any of these processes is.
+    pub processes: Option<Vec<ProcessId>>,
+    /// It has ended with this status. The permits go back if that is 0.
+    pub exit_status: Option<u8>,
+}
+
+/// A freeze to set.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FreezeProposal {
+    /// Freeze only this fleet.
+    pub fleet: Option<String>,
+    /// When it ends by itself.
+    pub until: Option<Time>,
+    /// Why, for the history and for those whom it holds up.
+    pub reason: Option<String>,
+}
+
+/// Which freezes to lift.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Unfreeze {
+    /// Those of this fleet. By default, those of the whole store.
+    pub fleet: Option<String>,
+    /// Why, for the history.
+    pub reason: Option<String>,
+}
+
+fn check_ids(members: &mut Vec<String>) -> Result<(), Error> {
+    members.sort();
+    members.dedup();
+    match members.iter().find(|id| id.is_empty() || id.contains(|c: char| c == ',' || c.is_control())) {
+        Some(id) => {
+            Err(Error::Usage(format!("{id:?} is no member's id; give each id as an argument of its own")))
+        }
+        None if members.is_empty() => Err(Error::Usage("name at least one member".into())),
+        None => Ok(()),
+    }
+}
+
+/// Refuses to release permits while the command that they cover may be running. Returns true if it is known not to be.
+pub fn has_command_ended(id: &str, processes: &[ProcessId]) -> Result<bool, Error> {
+    match processes.iter().find(|process| is_alive(process) == Some(true)) {
+        Some(ProcessId { host, pid, .. }) => Err(Error::Conflict(format!(
+            "the permit for {id} covers a command that is still running, as process {pid} on {host}"
+        ))),
+        None => Ok(processes.iter().all(|process| is_alive(process) == Some(false))),
+    }
+}
+
+impl Service {
+    /// Drives a standing run until it is in force or cannot be, unless another process does that.
+    pub(super) async fn establish(&self, submitted: &mut Submitted) -> Result<Summary, Error> {
+        let role = submitted.session.take().map_or(Role::Driver, Role::Creator);
+        let reader = Box::pin(self.follow(&submitted.accepted.id, role, Conduct::default(), &Silent)).await?;
+        let summary = reader.core().state().summary(reader.core().activity());
+        submitted.accepted.state = Some(summary.state);
+        Ok(summary)
+    }
+
+    /// The submission of a run that has no file. It runs no command, so any folder that always exists will do.
+    fn submission_of(definition: Definition) -> Submission {
+        Submission::new(new_id(&definition), new_uid(), definition, "/".into())
+    }
+
+    /// Stores the run that takes permits by hand. Unless that is to wait, it has them or has failed when this returns.
+    pub async fn acquire(&self, proposal: PermitProposal, who: String) -> Result<Submitted, Error> {
+        let PermitProposal { mut members, scope, wait, program, under, break_freeze, reason } = proposal;
+        check_ids(&mut members)?;
+        check_break_freeze(break_freeze, &reason)?;
+        if scope.is_none() {
+            self.refuse_ids_of_other_scopes(&members).await?;
+        }
+        let definition =
+            HandPermit { members, scope: scope.unwrap_or_default(), waits: wait, program }.definition();
+        let submission = Submission { breaks_freeze: break_freeze, under, ..Self::submission_of(definition) };
+        let mut submitted = self.create(&submission, false, Actor::new(who, reason)).await?;
+        if !wait {
+            self.establish(&mut submitted).await?;
+        }
+        Ok(submitted)
+    }
+
+    /// Refuses an id that only has a budget in another scope. A permit without that scope would obey none.
+    async fn refuse_ids_of_other_scopes(&self, members: &[String]) -> Result<(), Error> {
+        let budgets = self.budgets().await?;
+        for id in members {
+            let mut having = budgets.iter().filter(|budget| budget.members.contains_key(id));
+            if having.clone().all(|budget| !budget.scope.is_empty())
+                && let Some(BudgetRecord { name, scope, .. }) = having.next()
+            {
+                return Err(Error::Usage(format!(
+                    "{id} is a member of budget {name}, in the scope {scope}.\n\
+                     If you mean that one, add --scope {scope}. If you mean another machine, add --scope ''"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives permits back that were taken by hand. Nothing is changed unless all of them can be.
+    pub async fn release_permits(&self, release: PermitRelease, who: String) -> Result<Vec<Receipt>, Error> {
+        let PermitRelease { mut members, scope, assume_ended, reason } = release;
+        check_ids(&mut members)?;
+        let (ledger, scope) = (self.ledger().await?, scope.unwrap_or_default());
+        let mut by_run = HashMap::<&String, (Vec<String>, bool)>::new();
+        for id in members {
+            let permits = Vec::from_iter(ledger.permits().filter(|it| it.permit.id == id));
+            let mut by_hand =
+                permits.iter().filter(|it| it.holder.scope == scope && it.holder.fleet.is_none()).peekable();
+            if by_hand.peek().is_none() {
+                return Err(Error::Missing(match permits.first() {
+                    Some(held) => format!(
+                        "nobody has taken {id} by hand in this scope; {}: {}",
+                        held.describe(),
+                        held.fix()
+                    ),
+                    None => {
+                        format!("nobody has a permit for {id}; `rollbook members --out` shows who is out")
+                    }
+                }));
+            }
+            for held in by_hand {
+                let (members, has_ended) = by_run.entry(&held.holder.run).or_default();
+                if let PermitState::Command(processes) = &held.permit.state {
+                    *has_ended = has_command_ended(&id, processes)? || assume_ended;
+                    if !*has_ended {
+                        let host = processes.first().map_or("another host", |process| &process.host);
+                        return Err(Error::Conflict(format!(
+                            "the permit for {id} covers a command on {host}, which may still be running.\n\
+                             Release it from there. If that host is gone, add --assume-ended"
+                        )));
+                    }
+                }
+                members.push(id.clone());
+            }
+        }
+        let mut receipts = Vec::new();
+        for (run, (members, has_command_ended)) in by_run {
+            let order = PermitOrder::Release { members, has_command_ended };
+            receipts
+                .push(self.order(run, Signal::Permit(order), Actor::new(who.clone(), reason.clone())).await?);
+        }
+        Ok(receipts)
+    }
+
+    /// Records that the command under a run's permits is running, or has ended.
+    pub async fn report_command(&self, run: &str, news: CommandNews, who: String) -> Result<Receipt, Error> {
+        let order = match news {
+            CommandNews { processes: Some(processes), exit_status: None } => PermitOrder::Running(processes),
+            CommandNews { processes: None, exit_status: Some(status) } => PermitOrder::Exited(status),
+            _ => return Err(Error::Usage("give one of `processes` and `exit_status`".into())),
+        };
+        self.order(run, Signal::Permit(order), Actor::new(who, None)).await
+    }
+
+    async fn order(&self, run: &str, signal: Signal, by: Actor) -> Result<Receipt, Error> {
+        Ok(receipt(self.signal(self.read(&self.find(run).await?.id).await?, signal, by).await?))
+    }
+
+    /// Sets a freeze. It holds every run up by the time that this returns.
+    pub async fn freeze(
+        &self,
+        FreezeProposal { fleet, until, reason }: FreezeProposal,
+        who: String,
+    ) -> Result<Accepted, Error> {
+        if let Some(until) = until.filter(|until| *until <= Utc::now()) {
+            return Err(Error::Usage(format!("the freeze would end at {until}, which has passed")));
+        }
+        if fleet.as_deref() == Some("") {
+            return Err(Error::Usage(
+                "the fleet's name is empty; to freeze the whole store, give none".into(),
+            ));
+        }
+        let submission =
+            Self::submission_of(FreezeOrder { fleet, until, reason: reason.clone() }.definition());
+        let mut submitted = self.create(&submission, false, Actor::new(who, reason)).await?;
+        self.establish(&mut submitted).await?;
+        Ok(submitted.accepted)
+    }
+
+    /// Refuses to cancel a freeze or a standing budget, for a caller who may not change what those allow.
+    pub async fn refuse_lifting(&self, run: &str) -> Result<(), Error> {
+        let (id, ledger) = (self.find(run).await?.id.0, self.ledger().await?);
+        if ledger.freezes.iter().any(|it| it.run == id) || ledger.budgets.values().any(|it| it.run == id) {
+            return Err(Error::Forbidden(format!(
+                "ending run {id} lifts a limit, and that needs the role submit"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Lifts the freezes of a fleet, or those of the whole store.
+    pub async fn unfreeze(
+        &self,
+        Unfreeze { fleet, reason }: Unfreeze,
+        who: String,
+    ) -> Result<Vec<Receipt>, Error> {
+        let freezes = self.ledger().await?.freezes;
+        let mut receipts = Vec::new();
+        for freeze in freezes.iter().filter(|freeze| freeze.fleet == fleet) {
+            let by = Actor::new(who.clone(), reason.clone());
+            match self.order(&freeze.run, Signal::Cancel { gently: false }, by).await {
+                // Its time has run out meanwhile.
+                Err(Error::Engine(runtime::Error::Refused(_))) => {}
+                receipt => receipts.push(receipt?),
+            }
+        }
+        match freezes.iter().find(|freeze| freeze.until.is_none_or(|until| until > Utc::now())) {
+            Some(other) if receipts.is_empty() && other.fleet != fleet => Err(Error::Missing(format!(
+                "there is no such freeze, but {}: {}",
+                other.describe(),
+                other.fix()
+            ))),
+            _ => Ok(receipts),
+        }
+    }
+}

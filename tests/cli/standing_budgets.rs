@@ -1,0 +1,164 @@
+//! `kind: budget`: a limit that every run and every permit obeys.
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const HEALTH: &str = r#"health: {run: 'test ! -e "$MEMBER_ID.dead"', interval: 50ms, timeout: 500ms}"#;
+
+/// A bed with the budget `db` in force, and a `job.yaml` that would take all its members at once.
+fn guarded(fields: &str) -> Bed {
+    let bed = Bed::roll("members: [a, b, c]\nbudget: {max_unavailable: 100%}");
+    bed.write("listed", "a\nb\nc\n");
+    bed.write("db.yaml", &format!("kind: budget\nname: db\n{fields}"));
+    bed.ok("submit db.yaml");
+    bed
+}
+
+#[test]
+fn a_loose_rollout_keeps_to_the_budget_until_its_owner_changes_or_ends_it() {
+    let bed = guarded("members: [a, b, c]\nmin_available: 2");
+    assert_eq!(bed.status("db-budget").state(), "in-force");
+    bed.ok("plan job.yaml").says("db");
+    assert_eq!(bed.json("rehearse job.yaml")["fleets"][0]["most_down"], 1);
+    let engine = bed.spawn_until("run job.yaml", "patch a");
+    engine.await_words("budget db");
+    bed.saw("drain a, patch a");
+
+    bed.stall("patch b");
+    bed.write("db.yaml", "kind: budget\nname: db\nmembers: [a, b, c]\nmax_unavailable: 2");
+    bed.ok("submit db.yaml");
+    bed.await_line("patch b");
+    engine.await_words("at most 2");
+    assert_eq!(bed.ledger().acts("c"), "");
+
+    bed.ok("cancel db-budget");
+    bed.await_line("enable c");
+    ["patch a", "patch b"].iter().for_each(|line| bed.unstall(line));
+    engine.exits(0);
+}
+
+#[test]
+fn a_budget_binds_a_run_that_was_under_way_before_it() {
+    let bed = Bed::roll("members: [a, b, c]");
+    let engine = bed.spawn_until("run job.yaml", "patch a");
+    bed.write("db.yaml", &format!("kind: budget\nname: db\nmembers: [b, c, z]\n{HEALTH}"));
+    bed.touch("z.dead");
+    bed.ok("submit db.yaml");
+    bed.unstall("patch a");
+    engine.exits(3).says("budget db has no room").says("down: z");
+    bed.saw("drain a, patch a, enable a");
+}
+
+#[test]
+fn no_answer_and_no_exclusion_gets_past_a_member_that_the_budget_finds_down() {
+    let bed = guarded(&format!("members: [a, b, c]\n{HEALTH}"));
+    bed.touch("c.dead");
+    assert!(bed.json("plan job.yaml --exclude c")["blockers"].to_string().contains("budget db"));
+    bed.exits(3, "run job.yaml --exclude c").says("down: c");
+    bed.exits(2, "approve job");
+    bed.exits(3, "permit acquire a").says("down: c");
+    bed.saw("");
+    bed.remove("c.dead");
+    bed.ok("resume job");
+    assert_eq!((bed.ledger().members("patch"), bed.ledger().peak("drain", "enable")), ("a b".into(), 1));
+}
+
+#[test]
+fn a_rollout_without_a_gate_of_its_own_takes_the_member_that_the_budget_finds_down_first() {
+    let bed = guarded(&format!("members: [a, b, c]\n{HEALTH}"));
+    bed.write(
+        "job.yaml",
+        "kind: rolling-update\nmembers: [a, b, c]\neach: [{run: act patch; rm -f $MEMBER_ID.dead}]",
+    );
+    bed.touch("c.dead");
+    bed.ok("run job.yaml");
+    bed.saw("patch c, patch a, patch b");
+}
+
+#[test]
+fn a_member_that_was_given_back_counts_until_it_passes_the_budgets_health() {
+    let bed = guarded(&format!("members: [a, b, c]\n{}", HEALTH.replace("500ms", "5m")));
+    bed.ok("permit run a -- touch a.dead");
+    let next = bed.spawn("permit run b -- act play");
+    next.await_words("down: a");
+    bed.saw("");
+    bed.remove("a.dead");
+    next.exits(0);
+    bed.saw("play");
+}
+
+#[test]
+fn allow_is_asked_for_each_member_with_those_that_are_out_or_down() {
+    let allow = r#"allow: {run: 'act "ask [$MEMBERS_OUT]"'}"#;
+    let bed = guarded(&format!("members: [a, b, c, d]\nmax_unavailable: 4\n{HEALTH}\n{allow}"));
+    bed.touch("d.dead");
+    bed.ok("permit acquire a b");
+    bed.saw("ask [d] a, ask [a d] b");
+    bed.spoil("ask [a b d] c");
+    bed.exits(3, "permit acquire c").says("ask [a b d] c is broken");
+    let waiting = bed.spawn("permit acquire c --wait");
+    waiting.await_words("refuses c");
+    bed.mend("ask [a b d] c");
+    waiting.exits(0);
+}
+
+#[test]
+fn a_member_that_a_listing_lacks_counts_as_down_until_a_person_confirms_that_it_is_gone() {
+    let bed = guarded("members: {run: cat listed}");
+    bed.write("listed", "a\nb\n");
+    bed.exits(3, "permit acquire a").says("no longer listed: c").says("rollbook skip db-budget --member c");
+    bed.ok("skip db-budget --member c");
+    bed.ok("permit acquire a");
+}
+
+#[test]
+fn an_asker_that_cannot_list_or_check_is_refused_those_members_only() {
+    let bed = guarded("members: {run: cat listed}");
+    bed.remove("listed");
+    bed.exits(3, "permit acquire a").says("could not be listed");
+    bed.ok("permit acquire stranger");
+
+    let bed = Bed::with(&format!("kind: budget\nname: db\nsecrets: [TOKEN]\nmembers: [a, b]\n{HEALTH}"));
+    bed.set_env("TOKEN", "hunter2-hunter2");
+    bed.ok("submit job.yaml");
+    bed.unset_env("TOKEN");
+    bed.exits(3, "permit acquire a").says("TOKEN");
+    bed.ok("permit acquire stranger");
+}
+
+#[test]
+fn a_member_in_two_budgets_obeys_both_and_max_per_counts_by_field() {
+    let bed = guarded("members: [a, b]");
+    bed.write("racks.csv", "id,rack\nb,one\nc,one\nd,two\n");
+    bed.write("racks.yaml", "kind: budget\nname: racks\nmembers: {file: racks.csv}\nmax_per: {rack: 1}");
+    bed.ok("submit racks.yaml");
+    bed.ok("permit acquire b");
+    bed.exits(3, "permit acquire a").says("budget db");
+    bed.exits(3, "permit acquire c").says("with rack one");
+    bed.ok("permit acquire d");
+}
+
+#[test]
+fn members_that_waited_for_approval_go_on_one_by_one_under_a_budget_that_came_later() {
+    let bed = Bed::with(
+        "kind: rolling-update\nmembers: [a, b]\nbudget: {max_unavailable: 2}\n\
+         each: [{approve: go?}, {run: act drain, release: act enable}]",
+    );
+    bed.exits(3, "run job.yaml");
+    bed.write("db.yaml", "kind: budget\nname: db\nmembers: [a, b]");
+    bed.ok("submit db.yaml");
+    bed.ok("approve job --all");
+    bed.ok("resume job");
+    assert_eq!((bed.ledger().len(), bed.ledger().peak("drain", "enable")), (4, 1));
+}
+
+#[test]
+fn of_many_who_ask_at_once_only_as_many_get_a_permit_as_the_budget_allows() {
+    let ids = ["a", "b", "c", "d", "e", "f"];
+    let bed = guarded(&format!("members: {}\nmax_unavailable: 2\n{HEALTH}", json!(ids)));
+    let askers = ids
+        .map(|id| bed.spawn(&format!("permit run {id} -- sh -c 'act stop {id}; sleep 0.1; act start {id}'")));
+    askers.into_iter().for_each(|asker| drop(asker.exits(0)));
+    assert!(bed.ledger().len() == 12 && bed.ledger().peak("stop", "start") <= 2);
+}

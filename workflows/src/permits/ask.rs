@@ -1,0 +1,91 @@
+//! The requests that a process makes to the ledger: for permits, for the freezes, and to announce a change.
+
+use rollbook_engine::CheckedNote;
+
+use super::{
+    Answer, FREEZE_MARKER, Freeze, FreezeScope, LEDGER, Ledger, Obstacle, Outside, PermitCache,
+    PermitRequest, Verdict, checks::Checks, ledger::FREEZES, standing::LoadedBudget, view::View,
+};
+use crate::prelude::*;
+
+/// How often a request reads the ledger again because it has changed, before it reports that and is repeated.
+const READS: usize = 32;
+
+/// Answers a request.
+pub async fn ask(request: &PermitRequest, outside: &impl Outside, cache: &PermitCache) -> Answer {
+    let (mut checks, mut obstacle) = (Checks::new(), Obstacle::default());
+    obstacle.reason = "the permits keep changing while they are read".into();
+    for _ in 0..READS {
+        match attempt(request, &mut checks, outside, cache).await {
+            Ok(Some(answer)) => return answer,
+            Ok(None) => {}
+            Err(reason) => {
+                obstacle = Obstacle {
+                    reason,
+                    needs_person: true,
+                    fixes: vec!["rollbook store check".into()],
+                    ..obstacle
+                };
+                break;
+            }
+        }
+    }
+    let (need, waiter, seen) =
+        (request.need, request.waiter.clone(), request.seen.clone().unwrap_or_default());
+    Answer { need, waiter, seen, taken: Vec::new(), budgets: Vec::new(), verdict: Verdict::Wait(obstacle) }
+}
+
+/// Makes every holder ask again before its next take, because a standing budget or a freeze has come into force.
+pub async fn announce(
+    budget: Option<&String>,
+    outside: &impl Outside,
+    cache: &PermitCache,
+) -> Result<(), String> {
+    let mut alerted = BTreeSet::new();
+    loop {
+        let ledger = Ledger::read(outside.notes(LEDGER).await?)?;
+        if let Some(name) = budget.filter(|name| ledger.budgets.contains_key(*name))
+            && LoadedBudget::load(name, &ledger, true, outside, cache).await?.is_none()
+        {
+            continue;
+        }
+        let mut is_complete = true;
+        for key in ledger.holders.keys() {
+            if alerted.contains(key) || outside.write(&ledger.alert(key)).await? {
+                alerted.insert(key.clone());
+            } else {
+                is_complete = false;
+            }
+        }
+        if is_complete {
+            return Ok(());
+        }
+    }
+}
+
+/// The freeze that holds something up, if there is one.
+pub async fn frozen(scope: &FreezeScope, outside: &impl Outside) -> Result<Option<Freeze>, String> {
+    let notes = outside.notes(FREEZES).await?.into_iter().map(|(key, note)| (format!("freeze/{key}"), note));
+    let (ledger, now) = (Ledger::read(notes.collect())?, outside.wall_clock());
+    let version = ledger.version_of(FREEZE_MARKER);
+    if version > 0 && ledger.freezes.iter().all(|freeze| freeze.until.is_some_and(|until| until <= now)) {
+        outside.write(&[CheckedNote { key: FREEZE_MARKER.into(), version, text: None }]).await?;
+    }
+    Ok(scope.first(&ledger.freezes, now))
+}
+
+/// Reads the ledger once. Returns `None` if it must be read again.
+async fn attempt(
+    request: &PermitRequest,
+    checks: &mut Checks,
+    outside: &impl Outside,
+    cache: &PermitCache,
+) -> Result<Option<Answer>, String> {
+    let ledger = Ledger::read(outside.notes(LEDGER).await?)?;
+    let Some(view) = View::new(request, &ledger, outside, cache).await? else { return Ok(None) };
+    let mut waiter = request.waiter.clone();
+    let Some(verdict) = view.verdict(&mut waiter, checks).await? else { return Ok(None) };
+    let budgets = view.budgets.iter().filter(|(_, overlaps)| *overlaps).map(|(it, _)| it.name.clone());
+    let (need, taken) = (request.need, ledger.version(&request.key).taken);
+    Ok(Some(Answer { need, waiter, taken, budgets: budgets.collect(), seen: view.seen, verdict }))
+}

@@ -1,0 +1,133 @@
+//! The queue for permits: who goes first, whether a wait needs a person, and whether it would ever end.
+
+use std::time::Duration;
+
+use super::{
+    Ledger, Outside, PermitCache, PermitRequest, PermitState,
+    ledger::{HeldPermit, Waiter},
+};
+use crate::{prelude::*, run::moment};
+
+/// How long a holder may go without a process, as in a restart, before only a person can move it on.
+const HOLDER_GRACE: Duration = Duration::from_secs(15);
+
+impl Waiter {
+    /// Rollbacks go first, and then those who asked first.
+    pub(super) fn rank<'a>(&self, key: &'a str) -> (bool, Time, &'a str) {
+        (!self.is_rollback, self.since, key)
+    }
+
+    /// True if the waiter might be served now. One that cannot be holds up nobody behind it.
+    pub(super) fn may_be_served(&self, ledger: &Ledger) -> bool {
+        let is_held = |held: &HeldPermit| self.blockers.get(&held.resource()) == Some(&held.permit.since);
+        self.is_ready || ledger.permits().filter(is_held).count() < self.blockers.len()
+    }
+}
+
+impl HeldPermit<'_> {
+    /// Who has the member out, and since when.
+    pub fn describe(&self) -> String {
+        let (id, run, since) = (&self.permit.id, &self.holder.run, moment(&self.permit.since));
+        match (&self.permit.state, &self.holder.fleet) {
+            (PermitState::Left, _) => {
+                format!("run {run} has ended, and left {id} out with a hold since {since}")
+            }
+            (_, None) => format!("run {run} has {id} out by hand since {since}"),
+            _ => format!("run {run} has {id} out since {since}"),
+        }
+    }
+
+    /// What keeps the member out, in words.
+    pub fn cause(&self) -> &'static str {
+        match (&self.permit.state, &self.holder.fleet) {
+            (PermitState::Command(_), _) => "a command has been started on it",
+            (_, None) => "taken by hand",
+            (PermitState::Working | PermitState::Rechecking, _) => "under way",
+            (PermitState::Failed, _) => "it has failed, or was skipped",
+            (PermitState::Waiting, _) => "it waits for a person",
+            (PermitState::HandingBack, _) => "the holds that it inherited are being released",
+            (PermitState::Left, _) => "its run has ended, and left a hold in force",
+        }
+    }
+
+    /// The command that leads to the permit being given back.
+    pub fn fix(&self) -> String {
+        let quoted = |text| shlex::try_quote(text).unwrap_or(text.into());
+        let (run, scope, member) = (&self.holder.run, &self.holder.scope, quoted(self.member));
+        match (&self.permit.state, &self.holder.fleet) {
+            (PermitState::Left, _) => format!("rollbook release {run} --member {member}"),
+            (_, None) if scope.is_empty() => format!("rollbook permit release {member}"),
+            (_, None) => format!("rollbook permit release {member} --scope {}", quoted(scope)),
+            _ => format!("rollbook status {run}"),
+        }
+    }
+
+    /// True if the permit will not be given back until a person acts.
+    pub(super) async fn needs_person(&self, outside: &impl Outside, cache: &PermitCache) -> bool {
+        let is_working = match &self.permit.state {
+            PermitState::Waiting | PermitState::Left => return true,
+            PermitState::Command(processes) => return !processes.iter().any(|it| outside.may_be_alive(it)),
+            PermitState::Working | PermitState::HandingBack => true,
+            PermitState::Failed | PermitState::Rechecking => false,
+        };
+        let Some(run) = outside.run(&self.holder.run).await else { return true };
+        let undriven = cache.lasted(format!("undriven {}", self.holder.run), !run.is_driven, outside);
+        undriven > HOLDER_GRACE || run.state == State::Waiting || run.state == State::Paused && !is_working
+    }
+}
+
+/// One who waits for any of some locks and permits, and keeps others meanwhile.
+struct Node<'a> {
+    key: &'a str,
+    /// The place in the queue, if it waits for permits and not for a lock.
+    waiter: Option<&'a Waiter>,
+    wants: Vec<&'a String>,
+    keeps: BTreeSet<String>,
+}
+
+/// True if all that the asker waits for is kept by others who wait, in the end, for each other or for the asker.
+/// Only the last to ask among them is told so, since one failure frees the rest.
+pub(super) async fn would_deadlock(
+    request: &PermitRequest,
+    own: &Waiter,
+    ledger: &Ledger,
+    outside: &impl Outside,
+) -> Result<bool, String> {
+    let lock_waiters = outside.lock_waiters().await?;
+    let others = ledger.waiters.iter().filter(|(key, _)| **key != request.key);
+    let mut nodes = Vec::new();
+    for (key, waiter) in others.chain([(&request.key, own)]) {
+        // A failed member's permit only goes back when its rollout ends.
+        let failed = ledger.permits().filter(|it| it.key == key && it.permit.state == PermitState::Failed);
+        let keeps = waiter.within.iter().cloned().chain(failed.map(|it| it.resource())).collect();
+        nodes.push(Node { key, waiter: Some(waiter), wants: waiter.blockers.keys().collect(), keeps });
+    }
+    for waiter in &lock_waiters {
+        let keeps = waiter.within.iter().cloned().collect();
+        nodes.push(Node { key: "", waiter: None, wants: vec![&waiter.lock], keeps });
+    }
+    // Whoever wants something that no waiter keeps may yet be served, and then keeps nothing from the rest.
+    loop {
+        let (before, kept) = (nodes.len(), BTreeSet::from_iter(nodes.iter().flat_map(|it| it.keeps.clone())));
+        nodes.retain(|node| !node.wants.is_empty() && node.wants.iter().all(|want| kept.contains(*want)));
+        if nodes.len() == before {
+            break;
+        }
+    }
+    let Some(asker) = nodes.iter().position(|node| node.key == request.key) else { return Ok(false) };
+    let in_cycle =
+        reachable(&nodes, asker).into_iter().filter(|&node| reachable(&nodes, node).contains(&asker));
+    let last = in_cycle.filter_map(|node| Some((nodes[node].waiter?.rank(nodes[node].key), node))).max();
+    Ok(last.is_some_and(|(_, node)| node == asker))
+}
+
+/// The nodes that one waits for, directly or through others.
+fn reachable(nodes: &[Node], from: usize) -> BTreeSet<usize> {
+    let (mut found, mut pending) = (BTreeSet::new(), vec![from]);
+    while let Some(node) = pending.pop() {
+        let is_awaited =
+            |other: &usize| nodes[node].wants.iter().any(|want| nodes[*other].keeps.contains(*want));
+        pending.extend((0..nodes.len()).filter(is_awaited).filter(|&other| found.insert(other)));
+    }
+    found
+}

@@ -1,0 +1,334 @@
+//! The work that an asker does for a standing budget: listing its members, polling them, and running its `allow`.
+
+use std::{sync::Arc, time::Duration};
+
+use rollbook_engine::CheckedNote;
+use sha2::{Digest, Sha256};
+
+use super::{
+    BudgetEntry, Change, ChangeState, Ledger, Limit, MemberList, Outside, PermitCache, budget_notes,
+    ledger::Version,
+};
+use crate::{
+    effect::{HealthPolls, Polling},
+    kinds::budget::StandingBudget,
+    limits::{POLLED_IN_TURN, SMALL_FLEET},
+    prelude::*,
+    rollout::{HEALTH_STEP, listing_life},
+    run::{Context, parse},
+    steps::Pass,
+    syntax::template::budget::WorkBudget,
+};
+
+/// A budget's last good list. It is stored, as JSON.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct StoredList {
+    /// The hash of the source. A budget whose owner changes the source starts a new list.
+    source: String,
+    members: Vec<Member>,
+    /// Those of the members that a later listing lacked. They count as down.
+    missing: BTreeSet<String>,
+    /// The number of the last confirmation in [`BudgetEntry::gone`] that has been acted on.
+    confirmed: u64,
+}
+
+/// A standing budget with its list, as one process has read them.
+pub struct LoadedBudget {
+    pub name: String,
+    submission: Arc<Submission>,
+    def: Arc<StandingBudget>,
+    /// The versions of the budget's entry and of its list, at which this was read.
+    versions: [u64; 2],
+    /// When a listing must be made again, by the steady clock.
+    stale_at: Duration,
+    stored: StoredList,
+    positions: HashMap<String, usize>,
+    pub list: MemberList,
+    pub limit: Limit,
+    /// Why this process cannot list the members.
+    pub error: Option<String>,
+}
+
+/// What a budget's polls have found.
+#[derive(Clone, Default)]
+pub struct Health {
+    /// The members that are down, each with the cause.
+    pub down: BTreeMap<String, String>,
+    /// Those of them that have just been given back, and may still be starting.
+    pub returning: BTreeSet<String>,
+    /// Where the next polls start.
+    pub cursor: usize,
+}
+
+/// The prefix of the notes that [`stored_budget`] takes.
+pub fn budget_prefix(name: &str) -> String {
+    format!("budget/{name}/")
+}
+
+/// A standing budget and its last good list, from the notes under its prefix. There is none if it has just ended.
+pub fn stored_budget(
+    notes: &BTreeMap<String, String>,
+) -> Result<Option<(StandingBudget, Vec<Member>)>, String> {
+    let submission: Option<Submission> =
+        notes.get("definition").map(|text| parse("definition", text)).transpose()?;
+    let list: Option<StoredList> = notes.get("list").map(|text| parse("list", text)).transpose()?;
+    let budget = submission.and_then(|submission| StandingBudget::of(&submission.definition).cloned());
+    Ok(budget.map(|budget| (budget, list.unwrap_or_default().members)))
+}
+
+async fn read_note<T: serde::de::DeserializeOwned>(
+    key: &str,
+    outside: &impl Outside,
+) -> Result<Option<T>, String> {
+    outside.notes(key).await?.get("").map(|(_, text)| parse(key, text)).transpose()
+}
+
+impl LoadedBudget {
+    /// Reads a budget, and lists its members if that is due. With `may_write`, a list that has changed is stored.
+    /// Returns `None` if the ledger must be read again.
+    pub async fn load(
+        name: &String,
+        ledger: &Ledger,
+        may_write: bool,
+        outside: &impl Outside,
+        cache: &PermitCache,
+    ) -> Result<Option<Arc<Self>>, String> {
+        let (keys, began) = (budget_notes(name), outside.steady_clock());
+        let versions = [&keys.entry, &keys.listed].map(|key| ledger.version_of(key));
+        if let Some(cached) =
+            cache.budgets.get(name).filter(|it| it.versions == versions && began < it.stale_at)
+        {
+            return Ok(Some(cached));
+        }
+        let Some(submission) = read_note::<Submission>(&keys.definition, outside).await? else {
+            return Ok(None);
+        };
+        let def =
+            StandingBudget::of(&submission.definition).ok_or(format!("budget {name} cannot be read"))?;
+        let stored: StoredList = read_note(&keys.list, outside).await?.unwrap_or_default();
+        let mut budget = Self {
+            name: name.clone(),
+            def: def.clone().into(),
+            submission: submission.into(),
+            versions,
+            stale_at: Duration::MAX,
+            stored: StoredList::default(),
+            positions: HashMap::new(),
+            list: MemberList::default(),
+            limit: Limit { max_unavailable: 0, max_per: BTreeMap::new() },
+            error: None,
+        };
+        let listed = budget.list_members(&stored, &ledger.budgets[name], outside).await;
+        let is_changed = listed.as_ref().is_ok_and(|listed| *listed != stored);
+        if budget.def.members.fixed_members().is_none() {
+            let took =
+                outside.steady_clock().saturating_sub(began).as_millis().try_into().unwrap_or(u64::MAX);
+            budget.stale_at = outside.steady_clock() + Duration::from(listing_life(Period::millis(took)));
+        }
+        budget.error = listed.clone().err();
+        budget.set_list(listed.unwrap_or(stored));
+        if !is_changed {
+            return Ok(Some(cache.budgets.put(name.clone(), budget.into())));
+        }
+        if !may_write {
+            return Ok(Some(budget.into()));
+        }
+        let list_version = outside.notes(&keys.list).await?.get("").map_or(0, |(version, _)| *version);
+        let text = serde_json::to_string(&budget.stored).ok();
+        let writes = [
+            ledger.touch(keys.entry),
+            CheckedNote { key: keys.list, version: list_version, text },
+            CheckedNote { key: keys.listed, version: versions[1], text: Some("true".into()) },
+            ledger.raise(&keys.owner, &ledger.version(&keys.owner)),
+        ];
+        outside.write(&writes).await.map(|_| None)
+    }
+
+    fn set_list(&mut self, stored: StoredList) {
+        let max_per = &self.def.max_per;
+        let values = |member| Limit::values(max_per, member).into_iter().map(String::from).collect();
+        self.list = stored.members.iter().map(|member| (member.id.clone(), values(member))).collect();
+        self.positions = stored.members.iter().map(|member| member.id.clone()).zip(0..).collect();
+        self.limit = self.def.limit(stored.members.len());
+        self.stored = stored;
+    }
+
+    /// Lists the members, and keeps those of the last good list that have gone missing.
+    async fn list_members(
+        &self,
+        earlier: &StoredList,
+        entry: &BudgetEntry,
+        outside: &impl Outside,
+    ) -> Result<StoredList, String> {
+        let mut members = match self.def.members.fixed_members() {
+            Some(members) => members.to_vec(),
+            None => {
+                let listing =
+                    self.render(&self.context(outside)?, |renderer| self.def.members.effect(renderer));
+                self.def.listed(&outside.read(listing).await)?
+            }
+        };
+        if self.def.scope_of(&members) != entry.scope {
+            return Err("the kubeconfig leads to another cluster than the budget's".into());
+        }
+        let source = data_encoding::HEXLOWER.encode(&Sha256::digest(json!(self.def.members).to_string()));
+        let (listed, mut missing) =
+            (BTreeSet::from_iter(members.iter().map(|it| it.id.clone())), BTreeSet::new());
+        for member in earlier.members.iter().filter(|it| earlier.source == source && !listed.contains(&it.id))
+        {
+            let is_confirmed = entry.gone.get(&member.id).is_some_and(|seq| *seq > earlier.confirmed);
+            if !is_confirmed && !was_destroyed(&entry.scope, &member.id, outside).await? {
+                missing.insert(member.id.clone());
+                members.push(member.clone());
+            }
+        }
+        members.sort_by(|a, b| a.id.cmp(&b.id));
+        let confirmed = entry.gone.values().copied().max().unwrap_or_default();
+        Ok(StoredList { source, members, missing, confirmed })
+    }
+
+    /// Names this list for as long as it does not change.
+    pub fn list_name(&self) -> String {
+        format!("{} {:?}", self.name, self.versions)
+    }
+
+    /// True if a later listing may have other members.
+    pub fn is_live(&self) -> bool {
+        self.def.members.fixed_members().is_none()
+    }
+
+    /// True if the budget has the member, or has never been listed and so may have any.
+    pub fn may_have(&self, id: &str) -> bool {
+        self.list.contains(id) || self.stored.members.is_empty()
+    }
+
+    pub fn missing(&self) -> &BTreeSet<String> {
+        &self.stored.missing
+    }
+
+    /// The pause before a refusal is checked again.
+    pub fn interval(&self) -> Period {
+        self.def.gate().map_or(Period::seconds(2), |gate| gate.interval)
+    }
+
+    /// How long a member that was given back may take to pass before a person is needed.
+    pub fn time_to_pass(&self) -> Duration {
+        self.def.health.as_ref().and_then(|health| health.timeout).unwrap_or_default().into()
+    }
+
+    fn context(&self, outside: &impl Outside) -> Result<Context, String> {
+        let context = outside.context(&self.submission);
+        context.lacking.clone().map_or(Ok(context), Err)
+    }
+
+    /// Renders an effect as the budget's own run would, with its folder, its params and its secrets.
+    fn render(&self, context: &Context, effect: impl FnOnce(Renderer) -> EffectRequest) -> EffectRequest {
+        let facts = RunFacts::new(&self.submission, &context.host, Time::default());
+        let at = Address::default().join(Segment::Step(HEALTH_STEP.into()));
+        effect(Renderer::new(Scope::new(&facts, &self.submission.definition.params), &at, context))
+    }
+
+    fn request(&self, renderer: Renderer, id: &str, call: &Call, timeout: Period) -> Result<Request, String> {
+        let member = self.positions.get(id).map(|&position| &self.stored.members[position]);
+        Renderer { scope: Scope { member, ..renderer.scope }, ..renderer }.request(call, timeout)
+    }
+
+    /// Polls the members that are not `out`. Of a large list it polls only the `wanted` ones, those that were taken or
+    /// down, and a few more in turn, unless `polls_all` is set.
+    pub async fn poll(
+        &self,
+        version: &Version,
+        out: &BTreeSet<&str>,
+        wanted: &[&str],
+        polls_all: bool,
+        outside: &impl Outside,
+    ) -> Result<Health, String> {
+        let Some(gate) = self.def.gate() else { return Ok(Health::default()) };
+        let (context, members) = (self.context(outside)?, &self.stored.members);
+        let count = if polls_all || members.len() <= SMALL_FLEET { members.len() } else { POLLED_IN_TURN };
+        let in_turn = (0..count).map(|offset| members[(version.cursor + offset) % members.len()].id.as_str());
+        let suspects = version.taken.iter().chain(&version.down).map(String::as_str);
+        let mut ids: BTreeSet<&str> = in_turn.chain(suspects).chain(wanted.iter().copied()).collect();
+        ids.retain(|id| self.list.contains(id) && !out.contains(id) && !self.stored.missing.contains(*id));
+        let check = self.render(&context, |renderer| {
+            renderer.effect(|renderer| {
+                let _budget = WorkBudget::for_members(members.len());
+                let poll =
+                    |id: &&str| (id.to_string(), self.request(renderer, id, &gate.poll, gate.poll_timeout));
+                let (polls, known_down) = (ids.iter().map(poll).collect(), version.down.clone());
+                Ok(Work::HealthCheck(HealthPolls { polls, known_down, until_recovery: None }))
+            })
+        });
+        let mut down = match outside.read(check).await {
+            Outcome::HealthChecked(down) => down,
+            outcome => return Err(outcome.error_message()),
+        };
+        // A member that was given back must pass the whole gate. With no time left, a gate fails at the first bad poll.
+        for id in version.taken.iter().filter(|id| ids.contains(id.as_str()) && gate.pass != Pass::Count(1)) {
+            if down.contains_key(id) {
+                continue;
+            }
+            let passing = self.render(&context, |renderer| {
+                renderer.effect(|renderer| {
+                    let poll = self.request(renderer, id, &gate.poll, gate.poll_timeout)?;
+                    let (pass, interval, time_left) = (gate.pass, gate.interval, Period::default());
+                    Ok(Work::Gate(Polling { poll, pass, interval, time_left, unlike: None }))
+                })
+            });
+            match outside.read(passing).await {
+                Outcome::Done(_) => {}
+                outcome => _ = down.insert(id.clone(), outcome.error_message()),
+            }
+        }
+        let returning = version.taken.iter().filter(|id| down.contains_key(*id)).cloned().collect();
+        Ok(Health { down, returning, cursor: (version.cursor + count) % members.len().max(1) })
+    }
+
+    /// What the version note says once `wanted` have been granted.
+    pub fn next_version(
+        &self,
+        version: &Version,
+        health: &Health,
+        out: &BTreeSet<&str>,
+        wanted: &[&str],
+    ) -> Version {
+        if self.def.health.is_none() {
+            return Version::default();
+        }
+        let unproven = version.taken.iter().map(String::as_str);
+        let unproven = unproven.filter(|id| out.contains(id) || health.down.contains_key(*id));
+        let taken: BTreeSet<&str> =
+            unproven.chain(out.iter().copied()).chain(wanted.iter().copied()).collect();
+        let taken = taken.into_iter().filter(|id| self.list.contains(id)).map(str::to_owned).collect();
+        Version { taken, down: health.down.keys().cloned().collect(), cursor: health.cursor }
+    }
+
+    /// Asks the budget's `allow` whether a member may go. Returns why not, if it refuses.
+    pub async fn veto(
+        &self,
+        id: &str,
+        others: &BTreeSet<&str>,
+        outside: &impl Outside,
+    ) -> Result<Option<String>, String> {
+        let Some((call, timeout)) = &self.def.allow else { return Ok(None) };
+        let asking = self.render(&self.context(outside)?, |renderer| {
+            renderer.effect(|renderer| {
+                let mut request = self.request(renderer, id, call, *timeout)?;
+                request.env.insert("MEMBERS_OUT".into(), Vec::from_iter(others.iter().copied()).join(" "));
+                Ok(Work::Probe(request))
+            })
+        });
+        Ok(match outside.read(asking).await {
+            Outcome::Done(_) => None,
+            outcome => Some(outcome.error_message()),
+        })
+    }
+}
+
+/// True if the last thing that a run did to this member was to destroy it, so that nobody needs to confirm that.
+async fn was_destroyed(scope: &str, id: &str, outside: &impl Outside) -> Result<bool, String> {
+    let changes = outside.notes(&Change::prefix(scope, id)).await?;
+    let last = changes.iter().max_by_key(|(_, (version, _))| *version);
+    let last = last.map(|(key, (_, text))| parse::<Change>(key, text)).transpose()?;
+    Ok(last.is_some_and(|change| change.state == ChangeState::Destroyed))
+}

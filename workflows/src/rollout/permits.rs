@@ -1,0 +1,298 @@
+//! A rollout as a holder of permits: what it registers, what it asks for, and which members it has out.
+
+use std::borrow::Cow;
+
+use super::{MemberEvent, Rollout, RolloutSpec, Strategy, budget::Counting, member::MemberState};
+use crate::{
+    permits::{
+        ChangeState, Holder, Limit, MemberList, Need, OutElsewhere, Outage, PermitEvent, PermitState, Want,
+    },
+    prelude::*,
+    steps::{cluster_of, node_name},
+};
+
+impl RolloutSpec<'_> {
+    /// The id by which other runs know a member. An instance in a cluster goes by the name of its node.
+    pub(super) fn permit_id(self, member: &Member) -> Cow<'_, str> {
+        if self.are_nodes { node_name(member).into() } else { member.id.as_str().into() }
+    }
+}
+
+impl Rollout {
+    /// The rollout's entry in the ledger, without its run and its list.
+    pub(super) fn entry(&self, spec: RolloutSpec, scope: Scope) -> Holder {
+        let cluster = if spec.are_nodes { cluster_of(self.queue.iter().map(|it| &it.member)) } else { None };
+        let mut entry = Holder {
+            fleet: Some(scope.fleet.unwrap_or(&spec.def.fleet).to_owned()),
+            scope: spec
+                .def
+                .scope
+                .clone()
+                .or(cluster)
+                .or(scope.cluster_uid.map(str::to_owned))
+                .unwrap_or_default(),
+            team: scope.team(),
+            ..Holder::default()
+        };
+        self.count_into(spec, &mut entry);
+        entry
+    }
+
+    /// Writes what others need to keep to this rollout's limit into its entry.
+    fn count_into(&self, spec: RolloutSpec, entry: &mut Holder) {
+        let id = |member: &MemberState| spec.permit_id(&member.member).into_owned();
+        let (max_unavailable, max_per) = (self.limits(spec).max_unavailable, spec.def.budget.max_per.clone());
+        entry.limit = Some(Limit { max_unavailable, max_per });
+        entry.down = self.queue.seen_down().map(id).collect();
+        entry.skipped = self.queue.skipped().map(id).collect();
+    }
+
+    /// Brings the rollout's entry up to date, after a member was skipped or seen down.
+    pub fn revise_entry(&mut self, spec: RolloutSpec, notes: &mut Notes) {
+        let mut permits = std::mem::take(&mut self.permits);
+        permits.revise(notes, |entry| self.count_into(spec, entry));
+        self.permits = permits;
+    }
+
+    pub(super) fn register(&self, spec: RolloutSpec, scope: Scope) -> Decision {
+        self.permits.register(self.entry(spec, scope), scope)
+    }
+
+    /// True if the rollout has members out that the ledger does not know of, as in a run that an earlier release began.
+    pub(super) fn is_unregistered(&self, spec: RolloutSpec, is_ending: bool) -> bool {
+        let counts = &self.queue.counts;
+        let has_failed = self.queue.status_flags().holding || counts.failed > 0 && !is_ending;
+        !self.permits.is_registered()
+            && spec.strategy.takes_member_down()
+            && (counts.running > 0 || has_failed && !self.permits.is_closed())
+    }
+
+    pub(super) fn list_entries<'a>(
+        &'a self,
+        spec: RolloutSpec<'a>,
+    ) -> impl Iterator<Item = (Cow<'a, str>, Vec<Cow<'a, str>>)> {
+        self.queue.iter().map(move |it| {
+            (spec.permit_id(&it.member), it.values.iter().map(|it| Cow::from(&**it)).collect())
+        })
+    }
+
+    /// A member that the ended run has left out, and whose holds a person now wants released.
+    pub(super) fn to_reclaim(&self) -> Option<&MemberState> {
+        if !self.queue.status_flags().releasing {
+            return None;
+        }
+        let mut live = self.queue.flag_counts.live().map(|index| &self.queue[index]);
+        live.find(|member| self.is_left(member) && member.status_flags().releasing)
+    }
+
+    /// True if another run may have inherited the member, so that nothing is done to it without asking.
+    pub(super) fn is_left(&self, member: &MemberState) -> bool {
+        self.permits.held().get(member.id()).is_some_and(|permit| permit.state == PermitState::Left)
+    }
+
+    /// What the rollout asks the ledger for now.
+    pub(super) fn want(&self, spec: RolloutSpec) -> Want {
+        let Some(member) = self.to_reclaim().or_else(|| self.candidate(spec)) else { return Want::default() };
+        let need = match member.state {
+            _ if self.to_reclaim().is_some() => Need::Release,
+            State::Running if self.permits.held().contains_key(member.id()) => Need::GoOn,
+            _ => Need::Take,
+        };
+        let limits = self.limits(spec);
+        let fits = |counting| limits.afford(spec, &self.queue, member, counting).is_some();
+        let is_new = need == Need::Take && member.state == State::Pending;
+        let lacks_room = is_new && fits(Counting::Own) && !fits(Counting::WithOthers);
+        Want {
+            need,
+            members: vec![spec.permit_id(&member.member).into_owned()],
+            lacks_room: lacks_room.then(|| limits.describe(spec, &self.queue, Some(member))),
+            changed: (is_new && (self.is_undoing() || spec.is_rollback)).then_some(member.since.time),
+            is_repair: member.flags.is_repair,
+        }
+    }
+
+    pub(super) fn index_of(&self, permit_id: &str) -> Option<usize> {
+        self.aliases.get(permit_id).copied().or_else(|| self.queue.find(permit_id).ok())
+    }
+
+    pub(super) fn name_nodes(&mut self, spec: RolloutSpec) {
+        let ids = self.queue.iter().map(|it| (spec.permit_id(&it.member), it.id())).zip(0..);
+        self.aliases =
+            ids.filter(|((id, own), _)| id != own).map(|((id, _), index)| (id.into_owned(), index)).collect();
+    }
+
+    pub(super) fn apply_permits(
+        &mut self,
+        spec: RolloutSpec,
+        event: &PermitEvent,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) -> Applied {
+        let (mut permits, was_closed) = (std::mem::take(&mut self.permits), self.has_closed);
+        permits.apply(event, stamp, notes, || MemberList::encode(self.list_entries(spec)));
+        self.permits = permits;
+        match event {
+            PermitEvent::Registered { .. } => {
+                self.name_nodes(spec);
+                for index in 0..if self.has_begun { self.queue.len() } else { 0 } {
+                    let is_adopted = !was_closed || self.queue[index].state == State::Running;
+                    self.update_permit(spec, index, is_adopted, stamp, notes);
+                }
+            }
+            PermitEvent::Answered(answer) => {
+                self.note_elsewhere(&answer.seen.out);
+                for index in Vec::from_iter(answer.taken.iter().filter_map(|id| self.index_of(id))) {
+                    self.health_check.poll_next_time(index);
+                }
+                // A standing budget may only have room for the members that it has found down.
+                for index in Vec::from_iter(answer.waiter.down.iter().filter_map(|id| self.index_of(id))) {
+                    self.queue.change(index, |member| member.flags.is_down_for_budget = true);
+                }
+                match answer.obstacle() {
+                    Some(obstacle) if obstacle.freeze.is_some() => self.health_check.forget(),
+                    // The answer has put another member first, for which the rollout may not have to wait.
+                    Some(_) if self.want(spec).members != answer.waiter.members => {
+                        self.permits.forget_answer()
+                    }
+                    _ => {}
+                }
+            }
+            PermitEvent::Taken { members } => {
+                for id in members {
+                    self.update_permit(spec, self.queue.find(id)?, true, stamp, notes);
+                }
+            }
+            PermitEvent::Closed {} | PermitEvent::Left {} => {
+                self.has_closed = true;
+                for id in Vec::from_iter(self.permits.held().keys().cloned()) {
+                    self.update_permit(spec, self.queue.find(&id)?, false, stamp, notes);
+                }
+            }
+            PermitEvent::Asking { .. } | PermitEvent::Dropped {} | PermitEvent::Approved { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// Marks the members that others have out, and unmarks those that they have given back.
+    pub(super) fn note_elsewhere(&mut self, out: &BTreeMap<String, OutElsewhere>) {
+        let now: BTreeMap<usize, OutElsewhere> =
+            out.iter().filter_map(|(id, how)| Some((self.index_of(id)?, *how))).collect();
+        let earlier = std::mem::replace(&mut self.elsewhere, now.keys().copied().collect());
+        for index in earlier.into_iter().chain(now.keys().copied()) {
+            let how = now.get(&index).copied();
+            self.queue.change(index, |member| {
+                member.flags.elsewhere = how;
+                member.down.take_if(|_| how > Some(OutElsewhere::Shared));
+            });
+            self.health_check.poll_next_time(index);
+        }
+    }
+
+    /// Brings a member's records up to date after one of its events. `event` is given if it is the member's own.
+    pub(super) fn follow_member(
+        &mut self,
+        spec: RolloutSpec,
+        index: usize,
+        event: Option<&MemberEvent>,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) {
+        let is_take = matches!(event, Some(MemberEvent::Started { .. } | MemberEvent::Rechecked {}));
+        if is_take {
+            let inherited = self.permits.on_taken(stamp, notes);
+            if !inherited.is_empty() || matches!(event, Some(MemberEvent::Started { .. })) {
+                self.queue.change(index, |member| member.inherit(inherited));
+            }
+        }
+        let member = &self.queue[index];
+        let (graph, steps) = (member.graph.as_ref(), spec.steps(member.strategy));
+        let change = match event {
+            Some(MemberEvent::Succeeded {})
+                if spec.replaces || graph.is_some_and(|it| it.has_destroyed(steps)) =>
+            {
+                Some(ChangeState::Destroyed)
+            }
+            Some(MemberEvent::Succeeded {} | MemberEvent::RolledBack {}) => {
+                Some(ChangeState::Ended(member.state))
+            }
+            Some(MemberEvent::Failed { .. } | MemberEvent::Halted {} | MemberEvent::Skipped { .. })
+                if member.since == stamp && graph.is_some_and(|graph| graph.has_changed(steps)) =>
+            {
+                Some(ChangeState::Ended(member.state))
+            }
+            _ => None,
+        };
+        if let Some(state) = change {
+            self.permits.note_change(&spec.permit_id(&member.member), state, stamp, notes);
+        }
+        self.update_permit(spec, index, is_take, stamp, notes);
+        if let Some(MemberEvent::Skipped { .. }) = event {
+            self.revise_entry(spec, notes);
+        }
+    }
+
+    /// Records what keeps a member out, or gives its permit back. Only with `is_take` can it get one, or have one back
+    /// that the run had left.
+    fn update_permit(
+        &mut self,
+        spec: RolloutSpec,
+        index: usize,
+        is_take: bool,
+        stamp: Stamp,
+        notes: &mut Notes,
+    ) {
+        let member = &self.queue[index];
+        if !is_take && !self.permits.held().contains_key(member.id()) {
+            return;
+        }
+        let state = member.permit_state(self.permits.is_closed());
+        let state = if self.is_left(member) && !is_take { state.and(Some(PermitState::Left)) } else { state };
+        let outage = match (&state, &member.graph) {
+            (Some(PermitState::Left), Some(graph)) if graph.has_certain_hold() => Outage::Certain,
+            (Some(PermitState::Waiting | PermitState::Rechecking), _) if !member.may_be_disrupted(spec) => {
+                Outage::NotBegun
+            }
+            _ => Outage::Possible,
+        };
+        self.permits.set(member.id(), &spec.permit_id(&member.member), state, stamp, notes);
+        self.permits.set_outage(member.id(), outage, notes);
+        if is_take && member.state != State::Running {
+            // The member was passed over while its permit was left, so it must be asked for decisions again.
+            self.queue.change(index, |_| ());
+        }
+    }
+}
+
+impl MemberState {
+    /// True if a step of this rollout may have taken the member out of service.
+    pub(super) fn may_be_disrupted(&self, spec: RolloutSpec) -> bool {
+        self.graph.as_ref().is_some_and(|graph| graph.may_have_disrupted(spec.steps(self.strategy)))
+    }
+
+    /// What keeps the member out, if anything does. Once the rollout `is_closed`, only a hold can.
+    fn permit_state(&self, is_closed: bool) -> Option<PermitState> {
+        let flags = self.status_flags();
+        let is_unfinished = match self.state {
+            State::Failed | State::Cancelled => !self.is_fit(),
+            State::Pending => self.flags.was_left_down,
+            _ => false,
+        };
+        match self.state {
+            _ if self.graph.is_none()
+                || self.strategy == Strategy::Keep
+                || !self.strategy.takes_member_down() =>
+            {
+                None
+            }
+            State::Running if self.is_handing_back() => Some(PermitState::HandingBack),
+            _ if flags.waiting => Some(PermitState::Waiting),
+            State::Running if self.flags.must_recheck && !flags.busy => Some(PermitState::Rechecking),
+            State::Running => Some(PermitState::Working),
+            _ if flags.busy || flags.releasing => Some(PermitState::Working),
+            _ if flags.holding || is_unfinished && !is_closed && !self.flags.is_skipped => {
+                Some(PermitState::Failed)
+            }
+            _ => None,
+        }
+    }
+}

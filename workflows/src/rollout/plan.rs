@@ -1,0 +1,162 @@
+//! What a rollout adds to a plan.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::{HealthCheckEvent, Rollout, RolloutSpec, budget::Counting};
+use crate::{
+    permits::{FreezeScope, Holder, Need, OutElsewhere, PermitRequest},
+    prelude::*,
+};
+
+/// One rolling update of a plan.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedRollout {
+    /// The `use` step that it runs as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// The fleet that it locks.
+    pub fleet: String,
+    /// Its budget, in numbers of members.
+    #[serde(flatten)]
+    pub limits: Limits,
+    /// The members, in the order in which they would be taken.
+    pub order: Vec<String>,
+    /// The members that wait for all others.
+    pub last: Vec<String>,
+    /// The members whose health poll is bad, each with the cause.
+    pub down: BTreeMap<String, String>,
+    /// The members that are out under a permit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub out: Vec<String>,
+}
+
+impl Rollout {
+    /// Reads the permits and the members' health, and adds to the plan what would hold the rollout up.
+    pub fn plan(
+        mut self,
+        spec: RolloutSpec,
+        planner: &mut Planner,
+        at: &Address,
+        scope: Scope,
+    ) -> PlannedRollout {
+        let (fleet, limits) = (spec.def.fleet.clone(), self.limits(spec));
+        let mut down = BTreeMap::new();
+        self.plan_permits(spec, planner, scope, |rollout, planner| {
+            down = rollout.plan_health(spec, planner, at, scope)
+        });
+        let out = Vec::from_iter(self.elsewhere.iter().map(|&index| self.queue[index].id().to_owned()));
+        let counted = Vec::from_iter(self.queue.seen_down().map(|member| member.id().to_owned()));
+        let (order, blocked_by) = self.rehearse_order(spec);
+        planner.plan.blockers.extend(blocked_by.map(|limit| match &counted[..] {
+            [] => format!("fleet {fleet} has {} members, so {limit} lets none be taken", self.size),
+            _ => format!("in fleet {fleet}, those that are down use up {limit}: {}", counted.join(", ")),
+        }));
+        PlannedRollout { rollout: at.step(), fleet, limits, order, last: Vec::new(), down, out }
+    }
+
+    /// Reads which members are out, lets `check` read their health, and adds what the first would wait for.
+    pub fn plan_permits(
+        &mut self,
+        spec: RolloutSpec,
+        planner: &mut Planner,
+        scope: Scope,
+        check: impl FnOnce(&mut Self, &mut Planner),
+    ) {
+        self.name_nodes(spec);
+        let mut request = self.planned_request(spec, scope);
+        if let Outcome::Answered(answer) = (planner.read)(EffectRequest::Permits(request.clone().into())) {
+            self.note_elsewhere(&answer.seen.out);
+            planner.plan.standing_budgets.extend(answer.budgets);
+            request.seen = Some(answer.seen);
+        }
+        check(self, planner);
+        self.plan_first_permit(spec, request, planner);
+    }
+
+    /// Polls the members, and returns those that are down.
+    fn plan_health(
+        &mut self,
+        spec: RolloutSpec,
+        planner: &mut Planner,
+        at: &Address,
+        scope: Scope,
+    ) -> BTreeMap<String, String> {
+        if spec.health.is_none() {
+            return BTreeMap::new();
+        }
+        let renderer = Renderer::new(scope, at, planner.context);
+        let outcome = (planner.read)(renderer.effect(|it| Ok(self.health_check.work(&self.queue, spec, it))));
+        let event = self.health_check.conclude(&self.queue, spec, scope, &Ending::Outcome(outcome));
+        let Some(read @ HealthCheckEvent::Read { down, excluded, .. }) = &event else {
+            return BTreeMap::new();
+        };
+        let left_out = |id| format!("{id} is excluded and down, so it does not count against the budget");
+        planner.plan.warnings.extend(excluded.iter().map(left_out));
+        // The event names only members of the queue, so it fits.
+        let _ = self.health_check.apply(&mut self.queue, read, Stamp::default());
+        down.clone()
+    }
+
+    fn planned_request(&self, spec: RolloutSpec, scope: Scope) -> PermitRequest {
+        let owned = |(id, values): (Cow<str>, Vec<Cow<str>>)| {
+            (id.into(), values.into_iter().map(Into::into).collect())
+        };
+        let holder = Holder { run: scope.run.id.to_owned(), ..self.entry(spec, scope) };
+        PermitRequest {
+            freezes: FreezeScope { fleet: holder.fleet.clone(), broken: None },
+            holder,
+            planned: Some(Arc::new(self.list_entries(spec).map(owned).collect())),
+            polls_all: true,
+            ignores_freeze: true,
+            under: scope.run.under.map(str::to_owned),
+            ..PermitRequest::default()
+        }
+    }
+
+    /// Adds what the first member would wait for, and the permits that later members would wait for.
+    fn plan_first_permit(&self, spec: RolloutSpec, mut request: PermitRequest, planner: &mut Planner) {
+        let is_held = |index: &&usize| {
+            let member = &self.queue[**index];
+            member.rank.is_some() && member.flags.elsewhere > Some(OutElsewhere::Shared)
+        };
+        let want = self.want(spec);
+        let held = self
+            .elsewhere
+            .iter()
+            .filter(is_held)
+            .map(|&index| spec.permit_id(&self.queue[index].member).into());
+        let later = Vec::from_iter(held.filter(|id| !want.members.contains(id)));
+        request.need = Need::Take;
+        for (members, lacks_room) in [(want.members, want.lacks_room), (later, None)] {
+            request.lacks_room = lacks_room;
+            request.waiter.members = members;
+            if !request.waiter.members.is_empty()
+                && let Outcome::Answered(answer) =
+                    (planner.read)(EffectRequest::Permits(request.clone().into()))
+                && let Some(obstacle) = answer.obstacle()
+            {
+                planner.plan.blockers.push(obstacle.explain());
+            }
+        }
+    }
+
+    /// The order in which the members would be taken if each succeeded, and the first limit that would block one.
+    fn rehearse_order(&mut self, spec: RolloutSpec) -> (Vec<String>, Option<String>) {
+        let (limits, mut order, mut blocked_by) = (self.limits(spec), Vec::new(), None);
+        while let Some(Ok(index)) = limits.next(spec, &self.queue).map(|member| self.queue.find(member.id()))
+        {
+            let member = &self.queue[index];
+            if blocked_by.is_none() && limits.afford(spec, &self.queue, member, Counting::Own).is_none() {
+                blocked_by = Some(limits.describe(spec, &self.queue, Some(member)));
+            }
+            order.push(member.id().to_owned());
+            self.queue.change(index, |member| {
+                member.state = State::Succeeded;
+                member.rank = None;
+                member.down = None;
+                member.flags.elsewhere = None;
+            });
+        }
+        (order, blocked_by)
+    }
+}
