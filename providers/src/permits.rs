@@ -2,7 +2,7 @@
 
 use chrono::Utc;
 use rollbook_engine::{
-    Actor, CheckedNote, Standing, Time,
+    Actor, CheckedNote, Core, Standing, Time,
     internal::{Waiter, uptime, versioned_notes, waiters, write_notes},
     runtime::{self, Conduct, Executor, Reader, Session},
 };
@@ -101,12 +101,20 @@ pub async fn release_holds(
     }
     let reader = loop {
         match Session::<Run>::acquire(store.clone(), &run).await {
-            Ok(session) => break runtime::drive(session, executor, Conduct::default(), |_, _| {}).await?,
+            Ok(session) => {
+                let conduct = Conduct::default();
+                let leave = conduct.leave.clone();
+                let observe =
+                    |core: &Core<Run>, _: &[_]| _ = core.state().has_moved_on().then(|| leave.cancel());
+                break runtime::drive(session, executor, conduct, observe).await?;
+            }
             Err(runtime::Error::Store(StoreError::Driven { .. })) => {}
             Err(error) => return Err(error),
         }
         let reader = Reader::<Run>::load(store.clone(), &run).await?;
-        if reader.core().standing() != Standing::Working && reader.core().open().is_empty() {
+        let is_at_rest = reader.core().standing() != Standing::Working && reader.core().open().is_empty();
+        // A rollback of that run would wait for the heir's permit, so the heir must not wait for its end.
+        if is_at_rest || reader.core().state().has_moved_on() {
             break reader;
         }
         store.wait(Until::RunMoves { run: run.clone(), head: reader.core().head(), driven: true }).await?;

@@ -41,7 +41,8 @@ impl Invocation {
 
     pub(super) async fn operate(&self, args: Operator, action: Action, order: Order) -> Result<(), Error> {
         let client = self.client().await?;
-        let given_up = order.member.clone().filter(|_| action == Action::Answer(Verb::Skip) && order.step.is_none());
+        let given_up =
+            order.member.clone().filter(|_| action == Action::Answer(Verb::Skip) && order.step.is_none());
         let receipt =
             client.control(&args.run.run, action, Order { reason: args.why.reason, ..order }).await?;
         if let Some(member) = given_up

@@ -34,6 +34,8 @@ pub struct Shared {
     own: BTreeMap<usize, SharedLimit>,
     /// When a run last let each member go ahead, until its next change reaches the world.
     admitted: BTreeMap<(usize, String), Time>,
+    /// When a run took each member that it has disrupted and not finished with. A later budget lets that one finish.
+    unfinished: BTreeMap<(usize, String), Time>,
     /// The members that a person has let go ahead, although too many were down.
     pub accepted: BTreeSet<(usize, String)>,
 }
@@ -66,8 +68,12 @@ impl Checker {
             if r#type == "member_started" {
                 self.check_freeze(run, core, &member, wall);
             }
-            if r#type == "member_started" || r#type == "member_rechecked" {
-                self.shared.admitted.insert((run, member), now);
+            match r#type.as_str() {
+                "member_started" | "member_rechecked" => _ = self.shared.admitted.insert((run, member), now),
+                "member_succeeded" | "member_rolled_back" => {
+                    _ = self.shared.unfinished.remove(&(run, member))
+                }
+                _ => {}
             }
         }
         let Some(in_force) = kinds::in_force(body).filter(|_| core.state().is_in_force()) else {
@@ -82,6 +88,7 @@ impl Checker {
             for member in members {
                 self.check_freeze(run, core, member, wall);
                 self.check_take(run, member, now, world, now);
+                self.note_returns(world, now);
                 world.stop(member);
             }
         }
@@ -112,7 +119,14 @@ impl Checker {
             let members = if let InForce::Permits(members) = in_force { &members[..] } else { &[] };
             members.iter().map(|member| (*run, member))
         });
-        by_runs.chain(by_hand).collect()
+        let holds = self.holds.keys().filter(|(run, ..)| self.shared.own.contains_key(run));
+        let held = holds.filter_map(|(run, _, member)| Some((*run, member.as_ref()?)));
+        by_runs.chain(by_hand).chain(held).collect()
+    }
+
+    /// Notes which members are back in service, before somebody else takes one of them down again.
+    fn note_returns(&mut self, world: &World, now: Time) {
+        self.fleets.values_mut().for_each(|usage| usage.refresh(|id| world.is_back(id, now)));
     }
 
     /// Checks a change that is about to take a member out of service.
@@ -129,7 +143,9 @@ impl Checker {
         }
         if let Some(admitted) = self.shared.admitted.remove(&(info.run, member.to_owned())) {
             self.check_take(info.run, member, admitted, world, now);
+            self.shared.unfinished.entry((info.run, member.to_owned())).or_insert(admitted);
         }
+        self.note_returns(world, now);
     }
 
     /// Checks that a release does not come in the middle of another run's change.
@@ -152,8 +168,9 @@ impl Checker {
             return;
         }
         let is_accepted = self.shared.accepted.contains(&(run, member.to_owned()));
+        let taken = self.shared.unfinished.get(&(run, member.to_owned())).copied().unwrap_or(admitted);
         let standing = self.shared.in_force.iter().filter_map(|(of, (since, in_force))| match in_force {
-            InForce::Budget(limit) if *since < admitted => Some((of, limit, limit.has_gate)),
+            InForce::Budget(limit) if *since < taken => Some((of, limit, limit.has_gate)),
             _ => None,
         });
         // Another run's limit binds while that run has a member out, and counts what is out.
@@ -163,11 +180,11 @@ impl Checker {
         let passed = standing.chain(of_runs).find_map(|(of, limit, counts_health)| {
             let inventory = || world.inventory.iter().map(|member| member.id.clone()).collect();
             let mut down: Vec<String> = limit.members.clone().unwrap_or_else(inventory);
-            if !down.iter().any(|id| id == member) {
-                return None;
-            }
             let is_excused =
                 |id: &String| self.shared.own.contains_key(of) && self.excused.contains(&(*of, id.clone()));
+            if !down.iter().any(|id| id == member && !is_excused(id)) {
+                return None;
+            }
             let is_ill =
                 |id: &String| counts_health && world.is_down_since(id, admitted, TIME_TO_NOTICE, now);
             down.retain(|id| {

@@ -46,6 +46,12 @@ pub const KINDS: [Kind; 13] = {
     ]
 };
 
+impl Kind {
+    pub fn of(seed: u64) -> Self {
+        KINDS[seed as usize % KINDS.len()]
+    }
+}
+
 #[derive(Default)]
 pub struct Scenario {
     /// Definitions that have converged once before the trial begins.

@@ -49,10 +49,14 @@ fn play(seed: u64) -> (Trial, Result<(), String>) {
 /// Plays the seeds from `first` on, for as long as `goes_on`.
 fn sweep(first: u64, goes_on: impl Fn(u64) -> bool + Sync) -> Coverage {
     let (next, coverage) = (AtomicU64::new(first), Mutex::new(Coverage::default()));
+    let only = std::env::var("ROLLBOOK_SOAK_KIND").ok();
     let work = || {
         for seed in
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| goes_on(*seed))
         {
+            if only.as_ref().is_some_and(|kind| *kind != format!("{:?}", Kind::of(seed))) {
+                continue;
+            }
             let (Trial { kind, simulation, medium, signals, .. }, result) = play(seed);
             let mut coverage = coverage.lock().unwrap();
             coverage.seeds += 1;

@@ -17,7 +17,7 @@ use rollbook_workflows::{
 
 use crate::{
     medium::Encoded,
-    scenarios::{self, KINDS, Kind, MEMBERS, Scenario, definition, member},
+    scenarios::{self, Kind, MEMBERS, Scenario, definition, member},
 };
 
 /// Work within which the runs must come to rest, once the faults have stopped.
@@ -74,7 +74,7 @@ fn object<T>(check: Check, detail: String) -> Result<T, Violation> {
 
 impl Trial {
     pub fn new(seed: u64) -> Self {
-        let (kind, mut rng) = (KINDS[seed as usize % KINDS.len()], Rng::new(!seed));
+        let (kind, mut rng) = (Kind::of(seed), Rng::new(!seed));
         let scenario = Scenario::random(kind, &mut rng);
         let (mut simulation, medium) =
             (past(&scenario).fork(seed, start()), Encoded::new(rng.below(u64::MAX)));

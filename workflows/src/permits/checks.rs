@@ -56,7 +56,13 @@ impl<'a, O: Outside> View<'a, O> {
         let (name, version) = (&budget.name, self.ledger.version(&budget_notes(&budget.name).owner));
         let mut out = self.out();
         out.retain(|id| budget.list.contains(id) && !wanted.contains(id));
-        *health = budget.poll(&version, &out, wanted, self.request.polls_all, self.outside).await?;
+        let mut unpolled = self.out_unless_standing_still();
+        unpolled.retain(|id| out.contains(id));
+        *health = budget.poll(&version, &unpolled, wanted, self.request.polls_all, self.outside).await?;
+        // A member that is out under a permit, and that the budget itself finds down, can lose nothing more.
+        if wanted.iter().all(|id| self.out().contains(id) && health.down.contains_key(*id)) {
+            return Ok(None);
+        }
         let is_starting = |id: &String| {
             let is_returning = health.returning.contains(id);
             let lasted = self.cache.lasted(format!("returning {name} {id}"), is_returning, self.outside);
@@ -66,11 +72,15 @@ impl<'a, O: Outside> View<'a, O> {
         let mut unavailable = out.clone();
         unavailable.extend(health.down.keys().chain(budget.missing()).map(String::as_str));
         // The members that are out have been counted already, so only those that are down can change the answer.
-        let is_any_down = unavailable.iter().any(|id| !out.contains(id) && !wanted.contains(id));
+        let is_any_down = unavailable.iter().any(|id| {
+            !unpolled.contains(id)
+                && !wanted.contains(id)
+                && (!out.contains(id) || health.down.contains_key(*id))
+        });
         if let Some(excess) = budget.limit.excess(&budget.list, &unavailable, wanted).filter(|_| is_any_down)
         {
             let is_counted =
-                |id: &&String| excess.counted.contains(id.as_str()) && !out.contains(id.as_str());
+                |id: &&String| excess.counted.contains(id.as_str()) && !unpolled.contains(id.as_str());
             let down: Vec<&String> = health.down.keys().filter(is_counted).collect();
             let missing: Vec<&String> = budget.missing().iter().filter(is_counted).collect();
             let mut reason = format!("budget {name} has no room ({})", excess.limit);

@@ -126,8 +126,12 @@ impl Permits {
                     }
                     _ => self.last = None,
                 }
+                self.unregister_if_done(notes);
             }
-            PermitEvent::Approved { members, .. } => self.approved.extend(members.iter().cloned()),
+            PermitEvent::Approved { members, .. } => {
+                self.approved.extend(members.iter().cloned());
+                self.forget_answer();
+            }
             PermitEvent::Taken { .. } => _ = self.on_taken(stamp, notes),
             PermitEvent::Closed {} => {
                 self.is_closed = true;
@@ -157,6 +161,7 @@ impl Permits {
         let same_wait = earlier.filter(|it| reason(&it.answer) == reason(answer));
         let waiting_since = same_wait.map_or(stamp, |it| it.waiting_since);
         self.last = Some(Answered { began, ended: stamp, waiting_since, answer: answer.clone() });
+        self.unregister_if_done(notes);
     }
 
     fn set_place(&mut self, place: Option<&Waiter>, notes: &mut Notes) {
@@ -492,8 +497,8 @@ impl Permits {
         let first = report.questions.len();
         match &answer.verdict {
             Verdict::Deadlock(cause) => {
-                let retry = here(Decision::record(PermitEvent::Dropped {}));
-                if let Some(question) = report.ask(*since, cause.clone(), [(Verb::Retry, retry)]) {
+                let retry = self.drop_request().map(|decision| (Verb::Retry, decision));
+                if let Some(question) = report.ask(*since, cause.clone(), retry) {
                     question.is_failure = true;
                 }
             }

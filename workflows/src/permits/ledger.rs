@@ -66,7 +66,7 @@ pub struct Permit {
 }
 
 /// Whether a member whose permit is held is really out of service.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outage {
     /// No step has disrupted it yet.
@@ -96,6 +96,13 @@ pub enum PermitState {
     HandingBack,
     /// The run has ended, and has left a hold in force.
     Left,
+}
+
+impl PermitState {
+    /// True if no step will disrupt the member until its holder has asked again.
+    pub(crate) fn stands_still(&self) -> bool {
+        matches!(self, Self::Failed | Self::Waiting | Self::Rechecking | Self::Left)
+    }
 }
 
 /// Names a process for as long as it lives.

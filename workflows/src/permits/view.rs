@@ -121,21 +121,22 @@ impl<'a, O: Outside> View<'a, O> {
     /// not keep each other from going on, since they would wait for each other for ever under a budget that came later.
     pub fn out_unless_standing_still(&self) -> BTreeSet<&'a str> {
         let is_asked = |it: &&HeldPermit| it.key == self.request.key && self.wanted.contains(&&*it.permit.id);
-        let asker = self.permits.iter().find(is_asked).filter(|_| self.request.need == Need::GoOn);
+        let asker = self.permits.iter().find(is_asked);
         let gives_way = |it: &HeldPermit| {
-            matches!(it.permit.state, PermitState::Waiting | PermitState::Rechecking)
-                && it.holder.fleet.is_some()
-                && asker.is_some_and(|asker| {
-                    it.permit.outage == Outage::NotBegun || asker.permit.outage != Outage::NotBegun
-                })
+            let is_of_live_run = it.holder.fleet.is_some() && it.permit.state != PermitState::Left;
+            is_of_live_run
+                && it.permit.state.stands_still()
+                && asker.is_some_and(|asker| it.permit.outage <= asker.permit.outage)
         };
         self.permits.iter().filter(|it| !gives_way(it)).map(|it| it.permit.id.as_str()).collect()
     }
 
-    /// True if an ended run has left a hold on the member, but cannot tell whether that keeps it out of service.
-    pub fn may_be_serving(&self, id: &str) -> bool {
-        let is_doubtful =
-            |it: &HeldPermit| it.permit.state == PermitState::Left && it.permit.outage != Outage::Certain;
+    /// True if the member's permits are held, but no holder can tell that it is out of service.
+    fn may_be_serving(&self, id: &str) -> bool {
+        let is_doubtful = |it: &HeldPermit| {
+            matches!(it.permit.state, PermitState::Left | PermitState::Failed)
+                && it.permit.outage != Outage::Certain
+        };
         self.request.need == Need::Take
             && self.permits.iter().filter(|it| it.permit.id == id).all(is_doubtful)
     }
@@ -160,11 +161,18 @@ impl<'a, O: Outside> View<'a, O> {
         some_of(self.request.waiter.members.iter())
     }
 
-    /// The permits of the members for which `is_meant` holds, without the asker's own on those that it asks for.
+    /// The permits of the members for which `is_meant` holds, without the asker's own on those that it asks for,
+    /// and without those that have been inherited.
     pub fn permits_of(&self, is_meant: impl Fn(&str) -> bool) -> Vec<HeldPermit<'a>> {
         let is_asked =
             |it: &HeldPermit| it.key == self.request.key && self.wanted.contains(&it.permit.id.as_str());
-        self.permits.iter().copied().filter(|it| is_meant(&it.permit.id) && !is_asked(it)).collect()
+        let is_inherited = |it: &HeldPermit| {
+            let is_heir =
+                |heir: &HeldPermit| heir.permit.id == it.permit.id && heir.permit.state != PermitState::Left;
+            it.permit.state == PermitState::Left && self.permits.iter().any(is_heir)
+        };
+        let is_named = |it: &HeldPermit| is_meant(&it.permit.id) && !is_asked(it) && !is_inherited(it);
+        self.permits.iter().copied().filter(is_named).collect()
     }
 
     pub fn others_on_wanted(&self) -> impl Iterator<Item = &HeldPermit<'a>> {

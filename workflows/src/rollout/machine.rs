@@ -235,6 +235,7 @@ impl Rollout {
                 self.around.reopen(&spec.def.around);
                 self.undo = Some(RollbackProgress { members: members.len(), is_around_planned: false });
                 self.canary = Canary::Approved;
+                self.update_permits(spec, stamp, notes)?;
             }
             _ => return Err(illegal("a rollout")),
         }

@@ -309,8 +309,10 @@ impl MemberState {
     /// True if the member is taken before any that is in service, because it keeps the budget from those.
     pub fn goes_first(&self) -> bool {
         let MemberFlags { is_accepted, is_down_for_budget, elsewhere, .. } = self.flags;
+        let is_held_out =
+            self.flags.was_left_down && self.graph.as_ref().is_some_and(|it| it.has_certain_hold());
         elsewhere != Some(OutElsewhere::Busy)
-            && (is_accepted || is_down_for_budget || elsewhere == Some(OutElsewhere::Left))
+            && (is_accepted || is_down_for_budget || is_held_out || elsewhere == Some(OutElsewhere::Left))
     }
 
     pub fn is_seen_down(&self) -> bool {
@@ -327,6 +329,7 @@ impl MemberState {
             Strategy::Surge if is_under_way => self.is_already_down().then_some(Absence::Down)?,
             _ if is_under_way => Absence::Own,
             _ if self.flags.is_skipped => return None,
+            _ if self.flags.elsewhere > Some(OutElsewhere::Shared) => Absence::Elsewhere,
             _ if self.state == State::Pending && self.flags.was_left_down => Absence::Down,
             _ if self.is_seen_down() && is_untaken => Absence::Down,
             _ if self.is_seen_down() => Absence::Own,

@@ -164,9 +164,7 @@ impl Rollout {
             }
             PermitEvent::Closed {} | PermitEvent::Left {} => {
                 self.has_closed = true;
-                for id in Vec::from_iter(self.permits.held().keys().cloned()) {
-                    self.update_permit(spec, self.queue.find(&id)?, false, stamp, notes);
-                }
+                self.update_permits(spec, stamp, notes)?;
             }
             PermitEvent::Asking { .. } | PermitEvent::Dropped {} | PermitEvent::Approved { .. } => {}
         }
@@ -231,6 +229,14 @@ impl Rollout {
         }
     }
 
+    /// Gives back the permits of the members that nothing keeps out any more.
+    pub(super) fn update_permits(&mut self, spec: RolloutSpec, stamp: Stamp, notes: &mut Notes) -> Applied {
+        for id in Vec::from_iter(self.permits.held().keys().cloned()) {
+            self.update_permit(spec, self.queue.find(&id)?, false, stamp, notes);
+        }
+        Ok(())
+    }
+
     /// Records what keeps a member out, or gives its permit back. Only with `is_take` can it get one, or have one back
     /// that the run had left.
     fn update_permit(
@@ -245,15 +251,12 @@ impl Rollout {
         if !is_take && !self.permits.held().contains_key(member.id()) {
             return;
         }
-        let state = member.permit_state(self.permits.is_closed());
+        // A rollback that has not queued a halted member will not touch it again.
+        let is_passed_over = self.is_undoing() && member.flags.is_halted && member.rank.is_none();
+        let state = member.permit_state(self.permits.is_closed() || is_passed_over);
         let state = if self.is_left(member) && !is_take { state.and(Some(PermitState::Left)) } else { state };
-        let outage = match (&state, &member.graph) {
-            (Some(PermitState::Left), Some(graph)) if graph.has_certain_hold() => Outage::Certain,
-            (Some(PermitState::Waiting | PermitState::Rechecking), _) if !member.may_be_disrupted(spec) => {
-                Outage::NotBegun
-            }
-            _ => Outage::Possible,
-        };
+        let stands_still = state.as_ref().is_some_and(PermitState::stands_still);
+        let outage = if stands_still { member.outage(spec) } else { Outage::Possible };
         self.permits.set(member.id(), &spec.permit_id(&member.member), state, stamp, notes);
         self.permits.set_outage(member.id(), outage, notes);
         if is_take && member.state != State::Running {
@@ -264,13 +267,17 @@ impl Rollout {
 }
 
 impl MemberState {
-    /// True if a step of this rollout may have taken the member out of service.
-    pub(super) fn may_be_disrupted(&self, spec: RolloutSpec) -> bool {
-        self.graph.as_ref().is_some_and(|graph| graph.may_have_disrupted(spec.steps(self.strategy)))
+    /// Whether the steps of this rollout have taken the member out of service.
+    pub(super) fn outage(&self, spec: RolloutSpec) -> Outage {
+        match &self.graph {
+            Some(graph) if graph.has_certain_hold() => Outage::Certain,
+            Some(graph) if graph.may_have_disrupted(spec.steps(self.strategy)) => Outage::Possible,
+            _ => Outage::NotBegun,
+        }
     }
 
-    /// What keeps the member out, if anything does. Once the rollout `is_closed`, only a hold can.
-    fn permit_state(&self, is_closed: bool) -> Option<PermitState> {
+    /// What keeps the member out, if anything does. Once the rollout `is_done_with` it, only a hold can.
+    fn permit_state(&self, is_done_with: bool) -> Option<PermitState> {
         let flags = self.status_flags();
         let is_unfinished = match self.state {
             State::Failed | State::Cancelled => !self.is_fit(),
@@ -289,7 +296,7 @@ impl MemberState {
             State::Running if self.flags.must_recheck && !flags.busy => Some(PermitState::Rechecking),
             State::Running => Some(PermitState::Working),
             _ if flags.busy || flags.releasing => Some(PermitState::Working),
-            _ if flags.holding || is_unfinished && !is_closed && !self.flags.is_skipped => {
+            _ if flags.holding || is_unfinished && !is_done_with && !self.flags.is_skipped => {
                 Some(PermitState::Failed)
             }
             _ => None,

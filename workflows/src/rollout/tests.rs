@@ -95,6 +95,8 @@ fn no_healthy_member_is_taken_while_one_that_was_changed_is_down() {
     run.outcome_before_crash("a health", done());
     assert_eq!(run.start(), ["a member_succeeded", "survey_started"]);
     assert_eq!(run.outcome("survey", down(&["a"])), ["survey_read", "survey_blocked"]);
+    // Only a was watched, so what is known of the others is old by now.
+    assert_eq!(run.outcome("survey", down(&[])), ["survey_read", "survey_started"]);
     assert_eq!(run.outcome("survey", down(&[])), ["survey_read", "b member_started", "b patch step_started"]);
 }
 

@@ -215,6 +215,11 @@ impl Run {
         }
     }
 
+    /// True if the run has taken up other work since its end, such as a rollback, and is releasing no hold.
+    pub fn has_moved_on(&self) -> bool {
+        self.ended().is_none() && !self.status_flags().releasing
+    }
+
     /// True if holds that could not be released keep the run from going on with its next definition.
     fn is_blocked_by_holds(&self) -> bool {
         let flags = self.status_flags();
