@@ -276,7 +276,7 @@ pub enum PermitCommand {
         #[arg(long)]
         assume_ended: bool,
     },
-    /// Wait for the permits, run a command, and exit as it does. They go back only if it succeeds
+    /// Run a command under the members' permits, which go back only if it succeeds
     Run {
         #[command(flatten)]
         members: PermitMembers,

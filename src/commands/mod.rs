@@ -36,6 +36,8 @@ struct Invocation {
 enum MissingStore {
     /// The command creates the store.
     Create,
+    /// The command creates the store and says so, since it would protect nothing in a mistyped `--store`.
+    CreateAndMention,
     /// The command finds no runs and says why, since `--store` may be mistyped.
     Mention,
     /// The command needs no store.
@@ -49,7 +51,7 @@ impl MissingStore {
                 Self::Create
             }
             Command::Permit(PermitCommand::Acquire { .. } | PermitCommand::Run { .. })
-            | Command::Freeze { .. } => Self::Create,
+            | Command::Freeze { .. } => Self::CreateAndMention,
             Command::Plan { .. } | Command::Rehearse(_) => Self::Ignore,
             _ => Self::Mention,
         }
@@ -66,6 +68,14 @@ impl Invocation {
             }
             None => {
                 let service = Service::open_existing(store.as_deref()).await?;
+                if service.is_placeholder() && self.missing_store == MissingStore::CreateAndMention {
+                    let location = Location::of(store.as_deref())?;
+                    note(format!(
+                        "warning: there was no store in {location}, so this one is new, and has no runs or budgets"
+                    ));
+                    service.close().await;
+                    return Service::open(store.as_deref()).await.map(Client::Store);
+                }
                 if service.is_placeholder() && self.missing_store == MissingStore::Mention {
                     let location = Location::of(store.as_deref())?;
                     note(format!("There is no store in {location}. The first run makes it."));

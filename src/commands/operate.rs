@@ -48,9 +48,7 @@ impl Invocation {
         if let Some(member) = given_up
             && client.status(&receipt.id.0, None).await.is_ok_and(|status| !status.budgets.is_empty())
         {
-            terminal::note(format!(
-                "{member} no longer counts against this run's budget. A standing budget still counts it."
-            ));
+            terminal::note(format!("{member} no longer counts against this run's budget."));
         }
         let Receipt { id, state, driver, finished, unread, .. } = &receipt;
         self.printer.print(&receipt, || match driver {

@@ -54,9 +54,26 @@ impl Invocation {
     pub(super) async fn permit(&self, command: PermitCommand) -> Result<Exit, Error> {
         match command {
             PermitCommand::Acquire { members, wait, freeze } => {
-                let proposal = PermitProposal { wait, ..proposal(members, freeze.break_freeze) };
-                let (status, exit) = self.acquire(proposal, &mut Interrupts::new()?).await?;
-                self.printer.print(&status, || terminal::status::outcome(&status, Utc::now()))?;
+                let proposal =
+                    PermitProposal { wait, confirm: wait, ..proposal(members, freeze.break_freeze) };
+                let members = proposal.members.join(", ");
+                let (mut status, exit) = self.acquire(proposal, &mut Interrupts::new()?).await?;
+                if wait && exit == Exit::Success {
+                    self.client().await?.report_command(&status.id, CommandNews::default()).await?;
+                    status = self.client().await?.status(&status.id, None).await?;
+                }
+                self.printer.print(&status, || {
+                    match status.waits.first().filter(|_| exit == Exit::Success) {
+                        Some(wait) => {
+                            let text = format!(
+                                "Run {} has the permit for {members}. When you are done: {}",
+                                status.id, wait.fix
+                            );
+                            terminal::sanitize(&text).into()
+                        }
+                        None => terminal::status::outcome(&status, Utc::now()),
+                    }
+                })?;
                 Ok(exit)
             }
             PermitCommand::Release { members, assume_ended } => {
@@ -103,8 +120,12 @@ impl Invocation {
     async fn release_permits(&self, members: PermitMembers, mut assume_ended: bool) -> Result<(), Error> {
         let (client, PermitMembers { members, scope, why }) = (self.client().await?, members);
         // A server cannot see this host's processes.
-        let query =
-            MemberQuery { ids: Some(members.join(",")), scope: scope.clone(), out: true, failed: false };
+        let query = MemberQuery {
+            ids: Some(members.join(",")),
+            scope: Some(scope.clone().unwrap_or_default()),
+            out: true,
+            failed: false,
+        };
         let mut have_ended = true;
         for record in client.members(&query).await? {
             have_ended &= has_command_ended(&record.id, &record.processes)?;

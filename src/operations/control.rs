@@ -67,6 +67,9 @@ impl Service {
         {
             return Ok(receipt);
         }
+        if let Some(member) = member.as_ref().filter(|_| action == Action::Answer(Verb::Skip)) {
+            self.refuse_listed(&info.id, member).await?;
+        }
         let reader = self.read(&info.id).await?;
         let target = SignalTarget { waits: Vec::from_iter(wait), member, step, all };
         let signal = match action {

@@ -9,7 +9,7 @@ use rollbook_engine::{
 };
 use rollbook_workflows::definition::Count;
 use rollbook_workflows::permits::{
-    Change, ChangeState, LEDGER, Ledger, PermitState, ProcessId, budget_prefix, stored_budget,
+    Change, ChangeState, LEDGER, Ledger, PermitState, ProcessId, StoredBudget, budget_prefix, stored_budget,
 };
 
 use super::user;
@@ -86,6 +86,8 @@ pub struct BudgetRecord {
     pub members: BTreeMap<String, BTreeMap<String, String>>,
     /// Those of them that are out under a permit.
     pub out: BTreeSet<String>,
+    /// Those of them that a later listing lacked. They count as down.
+    pub missing: BTreeSet<String>,
 }
 
 /// What the records of members need from one run.
@@ -111,7 +113,11 @@ impl Service {
         let (ledger, mut budgets) = (self.ledger().await?, Vec::new());
         for (name, entry) in &ledger.budgets {
             let notes = runtime::notes(&*self.store, &budget_prefix(name)).await?;
-            let Some((budget, list)) = stored_budget(&notes).map_err(unreadable)? else { continue };
+            let Some(StoredBudget { budget, limit, members: list, missing }) =
+                stored_budget(&notes).map_err(unreadable)?
+            else {
+                continue;
+            };
             let mut members = BTreeMap::new();
             for member in &list {
                 let value = |field: &String| Some((field.clone(), member.text(field)?.into_owned()));
@@ -122,7 +128,8 @@ impl Service {
                 name: name.clone(),
                 run: entry.run.clone(),
                 scope: entry.scope.clone(),
-                max_unavailable: budget.limit(list.len()).max_unavailable,
+                max_unavailable: limit.max_unavailable,
+                missing,
                 max_per: budget.max_per,
                 out: in_scope
                     .map(|held| held.permit.id.clone())
@@ -172,6 +179,7 @@ impl Service {
 
     /// Every member that a run has changed, that is out, or that a standing budget has.
     pub async fn members(&self, query: &MemberQuery) -> Result<Vec<MemberRecord>, Error> {
+        self.warn_of_earlier_runs().await?;
         let ids: Option<BTreeSet<&str>> = query.ids.as_ref().map(|ids| ids.split(',').collect());
         let (ledger, mut records) = (self.ledger().await?, BTreeMap::<(String, String), MemberRecord>::new());
         for (_, subject, Change { run, state, .. }) in self.changes().await? {
@@ -242,28 +250,45 @@ impl Service {
         Ok(())
     }
 
-    /// Enters the members that runs of earlier releases have out in the ledger, unless that has been done.
-    pub(super) async fn register_earlier_runs(&self) -> Result<(), Error> {
+    /// The runs of earlier releases that have members out which the ledger lacks, or `None` if all have been entered.
+    async fn earlier_runs(&self) -> Result<Option<Vec<RunInfo>>, Error> {
         if !runtime::notes(&*self.store, ALL_REGISTERED).await?.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        let mut is_complete = true;
+        let mut runs = Vec::new();
         for info in self.store.list(Query::default()).await? {
             let may_have_members_out =
                 runtime::summary::<Run>(&info).is_ok_and(|it| it.holding || !info.finished);
-            if !may_have_members_out {
-                continue;
-            }
             // A run that cannot be read fails alone.
-            let Ok(reader) = self.read(&info.id).await else { continue };
-            if reader.core().state().admit(&Signal::Register, Utc::now()).is_err() {
-                continue;
+            if may_have_members_out
+                && let Ok(reader) = self.read(&info.id).await
+                && reader.core().state().admit(&Signal::Register, Utc::now()).is_ok()
+            {
+                runs.push(info);
             }
+        }
+        Ok(Some(runs))
+    }
+
+    /// Says that a command which only reads cannot count the members of such runs.
+    pub(super) async fn warn_of_earlier_runs(&self) -> Result<(), Error> {
+        for RunInfo { id, .. } in self.earlier_runs().await?.into_iter().flatten() {
+            tracing::warn!(
+                "run {id} of an earlier release has members out, which are not shown until any run has been started or resumed"
+            );
+        }
+        Ok(())
+    }
+
+    /// Enters the members that runs of earlier releases have out in the ledger, unless that has been done.
+    pub(super) async fn register_earlier_runs(&self) -> Result<(), Error> {
+        let (Some(runs), mut is_complete) = (self.earlier_runs().await?, true) else { return Ok(()) };
+        for info in runs {
             // A run's own driver registers it, as soon as that has all it needs.
             is_complete &= info.driver.is_none();
             if info.driver.is_none() {
                 let by = Actor::new(user(), Some("an earlier release began this run".into()));
-                match runtime::signal(reader, Signal::Register, by, info.finished).await {
+                match runtime::signal(self.read(&info.id).await?, Signal::Register, by, info.finished).await {
                     Ok(_) | Err(runtime::Error::Refused(_)) => {}
                     Err(error) => return Err(error.into()),
                 }

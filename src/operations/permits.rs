@@ -1,5 +1,7 @@
 //! Permits that are taken by hand, and freezes.
 
+use std::collections::BTreeSet;
+
 use rollbook_engine::{Time, runtime};
 use rollbook_providers::is_alive;
 use rollbook_workflows::{
@@ -8,7 +10,7 @@ use rollbook_workflows::{
         freeze::FreezeOrder,
         hand_permit::{HandPermit, PermitOrder},
     },
-    permits::{PermitState, ProcessId},
+    permits::{Change, MemberList, PermitState, ProcessId},
 };
 
 use super::{
@@ -30,6 +32,9 @@ pub struct PermitProposal {
     /// Wait for the permits. Without this the answer has `state`: `in-force`, or `failed` if they cannot be had now.
     #[serde(default)]
     pub wait: bool,
+    /// Give the permits back unless the caller reports, within a minute of the grant, that it is still there.
+    #[serde(default)]
+    pub confirm: bool,
     /// The name of the program that the caller will run under the permits. They go back if it has not started within a
     /// minute of the grant.
     pub program: Option<String>,
@@ -57,7 +62,7 @@ pub struct PermitRelease {
     pub reason: Option<String>,
 }
 
-/// News of the command that runs under a run's permits. It has one of the two fields.
+/// News of the command that runs under a run's permits. With neither field, it confirms permits that were asked for with `confirm`.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CommandNews {
@@ -128,14 +133,21 @@ impl Service {
 
     /// Stores the run that takes permits by hand. Unless that is to wait, it has them or has failed when this returns.
     pub async fn acquire(&self, proposal: PermitProposal, who: String) -> Result<Submitted, Error> {
-        let PermitProposal { mut members, scope, wait, program, under, break_freeze, reason } = proposal;
+        let PermitProposal { mut members, scope, wait, confirm, program, under, break_freeze, reason } =
+            proposal;
         check_ids(&mut members)?;
         check_break_freeze(break_freeze, &reason)?;
         if scope.is_none() {
             self.refuse_ids_of_other_scopes(&members).await?;
         }
-        let definition =
-            HandPermit { members, scope: scope.unwrap_or_default(), waits: wait, program }.definition();
+        let definition = HandPermit {
+            members,
+            scope: scope.unwrap_or_default(),
+            waits: wait,
+            must_confirm: confirm,
+            program,
+        }
+        .definition();
         let submission = Submission { breaks_freeze: break_freeze, under, ..Self::submission_of(definition) };
         let mut submitted = self.create(&submission, false, Actor::new(who, reason)).await?;
         if !wait {
@@ -144,21 +156,41 @@ impl Service {
         Ok(submitted)
     }
 
-    /// Refuses an id that only has a budget in another scope. A permit without that scope would obey none.
+    /// Refuses an id that the store only knows in another scope, where a permit without that scope would bind nobody.
     async fn refuse_ids_of_other_scopes(&self, members: &[String]) -> Result<(), Error> {
-        let budgets = self.budgets().await?;
+        let (budgets, mut lists) = (self.budgets().await?, Vec::new());
+        for (scope, key) in self.ledger().await?.lists() {
+            if let Some(text) = runtime::notes(&*self.store, &key).await?.get("") {
+                lists.push((scope.to_owned(), MemberList::decode(&key, text).map_err(StoreError::Unusable)?));
+            }
+        }
         for id in members {
-            let mut having = budgets.iter().filter(|budget| budget.members.contains_key(id));
-            if having.clone().all(|budget| !budget.scope.is_empty())
-                && let Some(BudgetRecord { name, scope, .. }) = having.next()
-            {
+            let changes = runtime::notes(&*self.store, &Change::prefix_of_id(id)).await?;
+            let scope_in =
+                |key: &String| serde_json::Deserializer::from_str(key).into_iter::<String>().next()?.ok();
+            let mut scopes = BTreeSet::from_iter(changes.keys().filter_map(scope_in));
+            scopes.extend(budgets.iter().filter(|it| it.members.contains_key(id)).map(|it| it.scope.clone()));
+            scopes.extend(lists.iter().filter(|(_, list)| list.contains(id)).map(|(scope, _)| scope.clone()));
+            if let Some(scope) = scopes.first().filter(|scope| !scope.is_empty()) {
                 return Err(Error::Usage(format!(
-                    "{id} is a member of budget {name}, in the scope {scope}.\n\
+                    "this store knows {id} only in the scope {scope}.\n\
                      If you mean that one, add --scope {scope}. If you mean another machine, add --scope ''"
                 )));
             }
         }
         Ok(())
+    }
+
+    /// Refuses to confirm that a member has gone from a standing budget whose last listing had it.
+    pub(super) async fn refuse_listed(&self, run: &RunId, member: &String) -> Result<(), Error> {
+        match self.budgets().await?.into_iter().find(|budget| budget.run == run.0) {
+            Some(BudgetRecord { name, missing, .. }) if !missing.contains(member) => {
+                Err(Error::Usage(format!(
+                    "budget {name} is not missing {member}; to take a member out of a budget, change its `members`"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Gives permits back that were taken by hand. Nothing is changed unless all of them can be.
@@ -170,7 +202,7 @@ impl Service {
         for id in members {
             let permits = Vec::from_iter(ledger.permits().filter(|it| it.permit.id == id));
             let mut by_hand =
-                permits.iter().filter(|it| it.holder.scope == scope && it.holder.fleet.is_none()).peekable();
+                permits.iter().filter(|it| it.holder.scope == scope && it.holder.is_by_hand()).peekable();
             if by_hand.peek().is_none() {
                 return Err(Error::Missing(match permits.first() {
                     Some(held) => format!(
@@ -212,7 +244,8 @@ impl Service {
         let order = match news {
             CommandNews { processes: Some(processes), exit_status: None } => PermitOrder::Running(processes),
             CommandNews { processes: None, exit_status: Some(status) } => PermitOrder::Exited(status),
-            _ => return Err(Error::Usage("give one of `processes` and `exit_status`".into())),
+            CommandNews { processes: None, exit_status: None } => PermitOrder::Confirm,
+            _ => return Err(Error::Usage("give at most one of `processes` and `exit_status`".into())),
         };
         self.order(run, Signal::Permit(order), Actor::new(who, None)).await
     }
@@ -235,6 +268,14 @@ impl Service {
                 "the fleet's name is empty; to freeze the whole store, give none".into(),
             ));
         }
+        if let Some(fleet) = &fleet
+            && runtime::memo(&*self.store, fleet).await?.is_none()
+            && runtime::holder(&*self.store, fleet).await?.is_none()
+        {
+            tracing::warn!(
+                "no run has changed a fleet named {fleet}; `rollbook plan FILE` shows a definition's fleet"
+            );
+        }
         let submission =
             Self::submission_of(FreezeOrder { fleet, until, reason: reason.clone() }.definition());
         let mut submitted = self.create(&submission, false, Actor::new(who, reason)).await?;
@@ -242,12 +283,12 @@ impl Service {
         Ok(submitted.accepted)
     }
 
-    /// Refuses to cancel a freeze or a standing budget, for a caller who may not change what those allow.
+    /// Refuses to end or loosen a freeze or a standing budget, for a caller who may not change what those allow.
     pub async fn refuse_lifting(&self, run: &str) -> Result<(), Error> {
         let (id, ledger) = (self.find(run).await?.id.0, self.ledger().await?);
         if ledger.freezes.iter().any(|it| it.run == id) || ledger.budgets.values().any(|it| it.run == id) {
             return Err(Error::Forbidden(format!(
-                "ending run {id} lifts a limit, and that needs the role submit"
+                "run {id} is a limit, and lifting or loosening one needs the role submit"
             )));
         }
         Ok(())

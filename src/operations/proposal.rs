@@ -196,6 +196,12 @@ impl Proposal {
             return Err(Error::Usage(format!("`{id}` cannot be a run's id: {rule}")));
         }
         check_break_freeze(self.break_freeze, &self.reason)?;
+        if self.break_freeze && definition.body.traits().starts_in_freeze {
+            let (file, kind) = (self.file.display(), definition.body.traits().name);
+            return Err(Error::Usage(format!(
+                "{file}: `kind: {kind}` starts in a freeze anyway; give no --break-freeze"
+            )));
+        }
         if definition.body.traits().is_standing && (self.once || self.supersede || id != new_id(&definition))
         {
             let (file, id) = (self.file.display(), new_id(&definition));

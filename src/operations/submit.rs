@@ -153,6 +153,7 @@ impl Service {
 
     /// Reads the world, and says what a run would do.
     pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
+        self.warn_of_earlier_runs().await?;
         let mut plan = self.preview(draft).await?;
         match self.admit(draft, &draft.submission).await {
             Err(Error::Conflict(refusal)) => plan.blockers.insert(0, refusal.replace('\n', " ")),

@@ -79,7 +79,7 @@ pub fn routes() -> Vec<Route> {
         Route::new("GET /api/v1/members", Read, "members", "Show members across all runs", members),
         Route::new("GET /api/v1/budgets", Read, "budgets", "List the standing budgets that are in force", budgets),
         Route::new("POST /api/v1/permits", Operate, "acquire_permits", "Take permits for work by hand", acquire)
-            .with_fields(&["members", "scope", "wait", "program", "under", "break_freeze", "reason"]),
+            .with_fields(&["members", "scope", "wait", "confirm", "program", "under", "break_freeze", "reason"]),
         Route::new("POST /api/v1/permits/release", Operate, "release_permits", "Give permits back", release_permits),
         Route::new("POST /api/v1/runs/{run}/command", Operate, "report_command", "Say that the command under a run's permits is running, or has ended", report_command),
         Route::new("POST /api/v1/freeze", Operate, "freeze", "Start no run and take no member", freeze),
@@ -87,7 +87,7 @@ pub fn routes() -> Vec<Route> {
     ];
     routes.extend(ACTIONS.map(|(action, summary)| {
         let control = move |request: ApiRequest, order: Order| async move {
-            if action == Action::Cancel && request.caller.as_ref().is_some_and(|caller| caller.role < Submit) {
+            if matches!(action, Action::Cancel | Action::Answer(Verb::Skip)) && request.caller.as_ref().is_some_and(|caller| caller.role < Submit) {
                 request.app.service.refuse_lifting(&request.run).await?;
             }
             request.app.service.control(&request.run, action, order, request.who()).await.map(Json)

@@ -58,6 +58,10 @@ fn a_recorded_rolling_update_keeps_its_lock_and_asks_about_the_step_that_lost_po
         |bed| {
             bed.write_roll("job.yaml", "members: [a]");
             assert!(bed.json("plan job.yaml")["blockers"].to_string().contains("locked by run patch"));
+            // Its member counts before any process has taken the run up again.
+            bed.exits(3, "permit acquire b").says("run patch has b out");
+            bed.exits(3, "permit acquire c").says("the budget of run patch");
+            assert!(bed.read("store/manifest").starts_with("rollbook store format 2\n"));
             bed.exits(3, "resume patch --dir .");
             bed.saw("");
             bed.ok("retry patch");
@@ -155,4 +159,52 @@ fn a_recorded_schedule_fires_at_the_time_that_it_had_planned() {
             bed.await_line("job-20300102T030000Z");
         },
     );
+}
+
+#[test]
+fn a_recorded_budget_permit_and_freeze_are_still_in_force() {
+    from_recorded(
+        "permits",
+        &[],
+        bed,
+        |bed| {
+            bed.write("db.yaml", "kind: budget\nname: db\nmembers: [a, b, c, d]\nmax_unavailable: 2");
+            bed.ok("submit db.yaml");
+            bed.write_roll("job.yaml", "members: [a, b]\non_failure: fail");
+            bed.spoil("patch a");
+            bed.exits(1, "run job.yaml --id failed");
+            bed.ok("permit acquire d");
+            bed.ok("freeze");
+            bed.exits(3, "run job.yaml --id held");
+        },
+        |bed| {
+            bed.exits(3, "resume held --dir .").says("frozen");
+            bed.ok("unfreeze");
+            bed.exits(3, "permit acquire c").says("budget db has no room");
+            bed.ok("permit release d");
+            bed.exits(1, "resume failed --dir .");
+            bed.ok("resume held");
+            bed.saw("drain a, patch a, enable a, enable a, drain b, patch b, enable b");
+        },
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_database_of_the_first_schema_is_upgraded_and_its_run_is_counted() {
+    let (database, bed) = (Database::start(""), Bed::new());
+    let mut copy =
+        bed.program("cp", &format!("-R '{CHECKOUT}/tests/stores/format-1/rolling-update/store' ."));
+    assert!(copy.status().unwrap().success());
+    bed.write("export", &bed.ok("store export").stdout);
+    bed.set_env("ROLLBOOK_STORE", &database.url(""));
+    crate::transfers::import(&bed, "export").exits(0);
+    database.sql("UPDATE rollbook.store SET version = 1");
+
+    bed.exits(3, "permit acquire b").says("run patch has b out");
+    assert_eq!(database.sql("SELECT version FROM rollbook.store"), "2");
+    bed.exits(3, "resume patch --dir .");
+    bed.ok("retry patch");
+    bed.ok("resume patch");
+    bed.saw("patch b, enable b, drain c, patch c, enable c");
 }

@@ -86,7 +86,7 @@ fn rollbacks_releases_syncs_and_repairs_go_on() {
     bed.remove("cloud/i01");
     bed.await_line("create i04");
     bed.saw("drain a, revert a, enable a, add a, create i04");
-    bed.ok("submit job.yaml --set image=v2");
+    bed.ok("submit job.yaml --set image=v2 --set size=4");
     bed.await_status("job", "the freeze", |status| status.mentions("frozen"));
     assert_eq!(bed.images(), "v1 v1 v1");
 }

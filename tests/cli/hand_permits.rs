@@ -109,3 +109,68 @@ fn a_server_takes_permits_shows_members_and_counts_them() {
     until("the permit to go back", || bed.json("members --out") == json!([]));
     bed.saw("play");
 }
+
+#[test]
+fn a_wait_of_the_command_for_its_own_permits_fails_at_once() {
+    let (bed, rollbook) = (Bed::roll("members: [b]"), env!("CARGO_BIN_EXE_rollbook"));
+    bed.write("db.yaml", "kind: budget\nname: db\nmembers: [a, b]");
+    bed.ok("submit db.yaml");
+    bed.exits(1, &format!("permit run a -- {rollbook} run job.yaml")).says("would never end");
+    bed.ok("permit release a");
+
+    bed.write_roll("job.yaml", "members: [a]");
+    let inner = format!("sh -c 'act play; {rollbook} run job.yaml --set version=3'");
+    let command = bed.spawn_until(&format!("permit run a -- {inner}"), "play");
+    let holder_of_the_lock = bed.spawn("run job.yaml");
+    holder_of_the_lock.await_words("must wait");
+    bed.unstall("play");
+    holder_of_the_lock.exits(1).says("would never end");
+    command.exits(0);
+}
+
+#[test]
+fn nested_commands_share_all_their_permits_and_nobody_else_shares_a_runs() {
+    let (bed, rollbook) = (Bed::roll("members: [a]"), env!("CARGO_BIN_EXE_rollbook"));
+    bed.ok(&format!("permit run a -- {rollbook} permit run b -- {rollbook} run job.yaml"));
+    bed.clear_ledger();
+    let _roll = bed.spawn_until("run job.yaml --id roll", "patch a");
+    bed.set_env("ROLLBOOK_PERMIT", "roll");
+    bed.exits(3, "permit acquire a").says("run roll has a out");
+}
+
+#[test]
+fn a_permit_that_is_granted_after_its_asker_was_killed_goes_back() {
+    let bed = Bed::new();
+    bed.set_clock("2030-01-01T12:00:00Z");
+    bed.ok("permit acquire a");
+    let waiting = bed.spawn("permit acquire a --wait");
+    waiting.await_words("must wait");
+    waiting.kill();
+    bed.ok("permit release a");
+    let mut server = bed.serve("");
+    bed.await_event("permit", "hand_offered");
+    server.kill();
+    bed.set_clock("2030-01-01T12:10:00Z");
+    server.restart();
+    until("the permit to go back", || bed.json("members --out") == json!([]));
+}
+
+#[test]
+fn an_id_that_is_only_known_in_another_scope_needs_a_scope() {
+    let bed = Bed::roll("members: [a]\nscope: shards");
+    let roll = bed.spawn_until("run job.yaml", "patch a");
+    bed.exits(2, "permit acquire a").says("--scope shards");
+    bed.unstall("patch a");
+    roll.exits(0);
+    bed.exits(2, "permit acquire a").says("--scope shards");
+    bed.ok("permit acquire a --scope ''");
+}
+
+#[test]
+fn a_permit_or_a_freeze_says_when_it_has_made_the_store() {
+    for command in ["permit acquire a", "freeze"] {
+        let bed = Bed::new();
+        bed.ok(command).says("there was no store");
+        bed.ok("freeze --fleet wbe").omits("there was no store").says("no run has changed a fleet named wbe");
+    }
+}

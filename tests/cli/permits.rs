@@ -133,7 +133,7 @@ fn a_drained_member_counts_until_its_hold_is_released_or_forgotten_and_its_run_i
         let bed = left_drained("");
         bed.exits(3, "run job.yaml --id v2 --only c").says("rollbook release v1 --member b");
         bed.ok("store prune --older-than 0s");
-        assert_eq!(bed.status("v1").holds(), "b drain");
+        assert_eq!(bed.status("v1").holds(), "drain b");
         bed.ok(&format!("release v1 --member b {option}"));
         bed.exits(1, "resume v1");
         bed.ok("resume v2");
@@ -259,4 +259,58 @@ fn a_group_waits_for_an_instance_that_a_person_has_out() {
     bed.ok("permit release i01");
     bed.ok("resume --all");
     assert_eq!((bed.images(), bed.json("members --out")), ("v2 v2 v2".into(), json!([])));
+}
+
+#[test]
+fn a_member_that_a_listing_hides_while_another_has_it_out_still_counts_and_has_its_turn() {
+    let bed = Bed::roll("members: {run: cat listed}\nbudget: {canary: 1, approve_after_canary: true}");
+    bed.write("listed", "a\nb\nc\n");
+    bed.exits(3, "run job.yaml");
+    bed.ok("permit acquire b");
+    bed.write("listed", "a\nc\n");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("has b out by hand");
+    assert_eq!(bed.ledger().members("patch"), "a");
+    bed.write("listed", "a\nb\nc\n");
+    bed.ok("permit release b");
+    bed.ok("resume job");
+    assert_eq!(bed.ledger().members("patch"), "a b c");
+}
+
+#[test]
+fn the_canary_is_a_share_of_the_members_that_only_chooses() {
+    let bed = Bed::roll(
+        "members: {run: seq 12}\nbudget: {max_unavailable: 25%, canary: 25%, approve_after_canary: true}",
+    );
+    bed.exits(3, "run job.yaml --only 1,2,3").says("the canary has passed");
+    assert_eq!(bed.ledger().members("patch"), "1");
+}
+
+#[test]
+fn a_later_child_asks_for_the_hold_that_an_earlier_one_has_left() {
+    let bed = Bed::workflow("steps: [{name: one, use: first.yaml}, {name: two, use: second.yaml}]");
+    bed.write_roll("first.yaml", "members: [a, b]\nbudget: {max_unavailable: 2, max_failures: 1}");
+    bed.write("second.yaml", "kind: rolling-update\nmembers: [a]\neach: [{run: act tune}]");
+    bed.spoil("patch a");
+    bed.exits(3, "run job.yaml --id both").says("rollbook release both --member a");
+    bed.ok("release both --member a");
+    bed.exits(5, "resume both");
+    assert_eq!(bed.ledger().acts("a"), "drain patch enable tune");
+}
+
+#[test]
+fn a_later_run_of_the_fleet_can_exclude_a_member_that_was_left_drained() {
+    let bed = left_drained("");
+    bed.ok("run job.yaml --exclude b").says("does not count against the budget");
+    assert_eq!((bed.ledger().members("patch"), bed.status("v1").holds()), ("a c".into(), "drain b".into()));
+}
+
+#[test]
+fn what_an_ended_run_saw_down_binds_nobody() {
+    let bed = Bed::roll("members: [a, b, c]\non_failure: fail\nbudget: {max_unavailable: 2}");
+    bed.touch("c.down");
+    bed.spoil("patch a");
+    bed.exits(1, "run job.yaml --only a");
+    bed.remove("c.down");
+    bed.ok("permit acquire b");
 }

@@ -162,3 +162,109 @@ fn of_many_who_ask_at_once_only_as_many_get_a_permit_as_the_budget_allows() {
     askers.into_iter().for_each(|asker| drop(asker.exits(0)));
     assert!(bed.ledger().len() == 12 && bed.ledger().peak("stop", "start") <= 2);
 }
+
+#[test]
+fn a_budget_of_none_lets_nobody_go() {
+    for limit in ["max_unavailable: 0", "max_unavailable: 0%", "min_available: 100%"] {
+        guarded(&format!("members: [a, b, c]\n{limit}")).exits(3, "permit acquire a").says("at most 0");
+    }
+}
+
+#[test]
+fn a_successor_that_is_not_ready_makes_no_room() {
+    let health = json!({"run": "test ! -e $MEMBER_ID.starting", "interval": "50ms"});
+    let bed = Bed::grown(json!({"budget": {"max_unavailable": 3}, "health": health}));
+    bed.write(
+        "db.yaml",
+        "kind: budget\nname: db\nmembers: {run: act list >/dev/null; ls cloud}\nmin_available: 2",
+    );
+    bed.ok("submit db.yaml");
+    bed.touch("i04.starting");
+    let engine = bed.spawn("run job.yaml --set image=v2");
+    bed.await_line("create i04");
+    until("the budget to list the successor", || bed.json("members").to_string().contains("i04"));
+    let listings = bed.ledger().count("list");
+    until("the budget to list again", || bed.ledger().count("list") > listings);
+    assert_eq!(bed.ledger().members("destroy"), "i01");
+    bed.remove("i04.starting");
+    engine.exits(0);
+    assert_eq!(bed.images(), "v2 v2 v2");
+}
+
+#[test]
+fn a_field_that_differs_in_every_listing_holds_nobody_up() {
+    let bed =
+        guarded(r#"members: {run: 'printf "[{\"id\": \"a\", \"seen\": \"%s\"}, {\"id\": \"b\"}]" $$'}"#);
+    bed.ok("run job.yaml");
+}
+
+#[test]
+fn the_polls_come_after_a_returning_members_gate() {
+    let poll = "act poll; test ! -e $MEMBER_ID.dead";
+    let bed = guarded(&format!("members: [a, b, c]\nhealth: {{run: '{poll}', count: 2, interval: 10ms}}"));
+    bed.ok("permit run a -- true");
+    bed.clear_ledger();
+    let asker = bed.spawn_until("permit acquire b", "poll a");
+    bed.touch("c.dead");
+    bed.unstall("poll a");
+    asker.exits(3).says("down: c");
+}
+
+#[test]
+fn a_tolerated_failure_that_fills_the_budget_waits_for_a_person() {
+    let bed = guarded("members: [a, b, c]");
+    bed.write_roll(
+        "job.yaml",
+        "members: [a, b]\non_failure: rollback\nbudget: {max_unavailable: 2, max_failures: 1}",
+    );
+    bed.spoil("patch a");
+    bed.exits(3, "run job.yaml --id roll").says("rollbook retry roll --member a");
+    bed.mend("patch a");
+    bed.ok("retry roll --member a");
+    bed.ok("resume roll");
+    bed.saw("drain a, patch a, patch a, enable a, drain b, patch b, enable b");
+}
+
+#[test]
+fn askers_for_whom_there_is_room_all_get_their_permits_without_wait() {
+    let bed = guarded(&format!("members: [a, b, c, d]\nmax_unavailable: 4\n{HEALTH}"));
+    let askers = ["a", "b", "c", "d"].map(|id| bed.spawn(&format!("permit acquire {id}")));
+    askers.into_iter().for_each(|asker| drop(asker.exits(0)));
+}
+
+#[test]
+fn only_members_that_are_missing_can_be_confirmed_gone() {
+    let bed = guarded("members: {run: cat listed}");
+    bed.write("listed", "a\n");
+    bed.exits(3, "permit acquire a");
+    bed.exits(2, "skip db-budget --member a").says("is not missing a");
+    bed.ok("skip db-budget --member b");
+    bed.ok("skip db-budget --member c");
+    bed.ok("permit acquire a");
+}
+
+#[test]
+fn a_loop_of_permits_polls_a_large_fleet_whole_only_once() {
+    let web = Web::start(|_, _| Some((200, "")));
+    let bed = guarded(&format!("members: {{run: seq 300}}\nhealth: {{http: 'http://{}/'}}", web.address));
+    (1..=4).for_each(|id| drop(bed.ok(&format!("permit run {id} -- true"))));
+    assert!((300..400).contains(&web.requests().len()), "{}", web.requests().len());
+}
+
+#[test]
+fn an_allow_over_http_gets_the_members_that_are_out_in_a_header() {
+    let web = Web::start(|_, _| Some((200, "")));
+    let bed = guarded(&format!(
+        "members: [a, b, c]\nmax_unavailable: 2\nallow: {{http: 'http://{}/'}}",
+        web.address
+    ));
+    bed.ok("permit acquire a b");
+    assert_eq!(web.requests()[1].headers["rollbook-members-out"], "a");
+}
+
+#[test]
+fn a_rehearsal_says_that_it_must_wait_for_a_member_that_is_out() {
+    let bed = guarded("members: [a, b, c]");
+    bed.ok("permit acquire a");
+    bed.ok("rehearse job.yaml").says("cannot finish until members that are out have come back: a");
+}

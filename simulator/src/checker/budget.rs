@@ -11,6 +11,8 @@ pub struct FleetUsage {
     pub down: BTreeMap<String, BTreeSet<String>>,
     /// The members in `down` that have no hold or running change left, and only have to come back.
     recovering: BTreeSet<String>,
+    /// The members that were down when a rollout without a gate took them. It cannot know whether they come back.
+    found_down: BTreeSet<String>,
     /// The members that the rollout has taken down, in order.
     pub order: Vec<String>,
     taken: BTreeSet<String>,
@@ -72,6 +74,7 @@ impl Checker {
         let is_accepted = self.shared.accepted.contains(&(info.run, member.to_owned()));
         let is_counted = |id: &&String| self.shared.is_listed(info.run, id) && !excused.contains(*id);
         let ill: Vec<&String> = world.unhealthy_from_start().filter(is_counted).collect();
+        let is_in_place = self.shared.own.contains_key(&info.run);
         let usage = self.usage(info.run, fleet);
         usage.recovering.remove(member);
         let was_down = usage.down.contains_key(member);
@@ -79,7 +82,11 @@ impl Checker {
         if was_down {
             return;
         }
-        usage.refresh(|id| world.is_back(id, now) || excused.contains(id));
+        let found_down = usage.found_down.clone();
+        usage.refresh(|id| world.is_back(id, now) || excused.contains(id) || found_down.contains(id));
+        if !fleet.has_gate && is_in_place && !world.is_back(member, now) {
+            usage.found_down.insert(member.to_owned());
+        }
         let is_first = usage.taken.insert(member.to_owned());
         usage.order.extend(is_first.then(|| member.to_owned()));
         // Members that were unhealthy from the start count only at a member's first change. One that was admitted while

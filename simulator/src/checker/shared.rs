@@ -31,7 +31,7 @@ pub struct Shared {
     /// What each run has in force, and since when.
     in_force: BTreeMap<usize, (Time, InForce)>,
     /// The limit of each run that is one update in place.
-    own: BTreeMap<usize, SharedLimit>,
+    pub own: BTreeMap<usize, SharedLimit>,
     /// When a run last let each member go ahead, until its next change reaches the world.
     admitted: BTreeMap<(usize, String), Time>,
     /// When a run took each member that it has disrupted and not finished with. A later budget lets that one finish.

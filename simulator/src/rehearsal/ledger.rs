@@ -57,7 +57,7 @@ impl StoreLimits {
 pub(super) fn holders(out: &[&MemberOut]) -> Vec<Definition> {
     let in_scope = |scope: &String| {
         let members = out.iter().filter(|it| it.scope == *scope).map(|it| it.id.clone()).collect();
-        HandPermit { members, scope: scope.clone(), waits: false, program: None }.definition()
+        HandPermit { members, scope: scope.clone(), ..HandPermit::default() }.definition()
     };
     BTreeSet::from_iter(out.iter().map(|member| &member.scope)).into_iter().map(in_scope).collect()
 }

@@ -144,7 +144,7 @@ fn play(
         simulation.timings.iter().map(|(step, time)| (step.replace(HEALTH_STEP, UNCHECKED_GATE), *time));
     simulation.timings.extend(gate.collect::<Vec<_>>());
     simulation.run_until(CLEAN_WORK, &mut |wait| operator.answer(wait), &has_stopped);
-    let is_for_permit = |wait: &Wait| wait.reason.contains(&format!("(run {}", ledger::HOLDER));
+    let is_for_permit = |wait: &Wait| wait.reason.contains(&format!("run {}-", ledger::HOLDER));
     if simulation.status(RUN).waits.iter().any(is_for_permit) {
         operator.has_awaited_permits = true;
         simulation.free_permits(ledger::HOLDER);

@@ -18,6 +18,9 @@ pub fn suggested_fix(wait: &Wait) -> Option<Signal> {
     Some(match wait.fix.strip_prefix("rollbook ")?.split(' ').next()? {
         "approve" => Signal::Answer { verb: Verb::Approve, target },
         "reject" => Signal::Answer { verb: Verb::Reject, target },
+        "retry" if wait.reason.contains("must wait") => {
+            Signal::Answer { verb: Verb::Retry, target: of_member }
+        }
         "retry" => Signal::Answer { verb: Verb::Retry, target },
         "skip" => Signal::Answer { verb: Verb::Skip, target: of_member },
         "release" => Signal::Release { target: of_member, forget: false },
@@ -91,9 +94,8 @@ impl Simulation {
             }
         }
         if let Some((wait, signal)) = status.waits.iter().find_map(|wait| Some((wait, answer(wait)?))) {
-            // Only a suggestion to release holds can be about another run.
-            let is_release = matches!(signal, Signal::Release { .. });
-            self.signal(self.addressee(wait).filter(|_| is_release).unwrap_or(run), signal);
+            let is_suggested = Some(&signal) == suggested_fix(wait).as_ref();
+            self.signal(self.addressee(wait).filter(|_| is_suggested).unwrap_or(run), signal);
         }
     }
 

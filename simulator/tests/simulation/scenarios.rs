@@ -216,7 +216,7 @@ fn neighbour(rng: &mut Rng) -> Definition {
         }
         4..7 => {
             let members = pick(rng, &["a", "b", "c", "d", "a d"]).split(' ').map(Into::into).collect();
-            HandPermit { members, scope: String::new(), waits: rng.chance(0.5), program: None }.definition()
+            HandPermit { members, waits: rng.chance(0.5), ..HandPermit::default() }.definition()
         }
         _ => {
             FreezeOrder { fleet: rng.chance(0.3).then(|| "x".into()), until: None, reason: None }.definition()

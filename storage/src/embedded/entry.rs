@@ -1,4 +1,4 @@
-//! The entries of the log, in format 1. These names are stored on disk, so changing one needs a new format.
+//! The entries of the log, in formats 1 and 2. These names are stored on disk, so changing one needs a new format.
 //!
 //! Entries record outcomes, such as the new epoch or version, so replay makes no decisions.
 

@@ -151,6 +151,10 @@ impl Log {
         if body.is_empty() {
             return Ok(());
         }
+        if self.manifest.is_outdated {
+            self.sync_last_seal()?;
+            self.manifest.save()?;
+        }
         let at = self.next_frame();
         if at != self.next {
             // The manifest is about to record a length that includes the last seal.

@@ -10,7 +10,8 @@ use super::disk::Disk;
 use super::volume::Access;
 use crate::Error;
 
-const FORMAT: u64 = 1;
+/// Format 2 has the layout of format 1. Its number keeps out the releases that would ignore permits and freezes.
+const FORMAT: u64 = 2;
 const TITLE: &str = "rollbook store format ";
 
 /// The advice that ends every error message about damage.
@@ -25,6 +26,8 @@ pub struct Manifest {
     pub segments: Vec<LogSegment>,
     /// How much of the last segment was on disk when the manifest was written.
     pub synced_length: u64,
+    /// True if the file on disk names an earlier format.
+    pub is_outdated: bool,
     /// Whether this manifest belongs to a compaction and has not been saved yet.
     is_draft: bool,
 }
@@ -92,7 +95,7 @@ pub fn parse(bytes: &[u8]) -> Result<(u64, Vec<LogSegment>), ManifestError> {
     // A later format may change everything except the first line.
     match text.lines().next().and_then(|line| line.strip_prefix(TITLE)?.parse::<u64>().ok()) {
         Some(format) if format > FORMAT => Err(ManifestError::Newer(format)),
-        Some(FORMAT) => parse_lines(&text).ok_or(ManifestError::Damaged),
+        Some(1..) => parse_lines(&text).ok_or(ManifestError::Damaged),
         _ => Err(ManifestError::Damaged),
     }
 }
@@ -121,12 +124,16 @@ impl Manifest {
     /// On a read-only disk, whatever a crash or a prune has left behind stays where it is.
     pub fn open(disk: &Disk) -> Result<Self, Error> {
         let path = path(&disk.dir);
-        let (salt, segments) = match disk.read(&path)? {
+        let bytes = disk.read(&path)?;
+        let is_outdated =
+            bytes.as_ref().is_some_and(|it| !it.starts_with(format!("{TITLE}{FORMAT}\n").as_bytes()));
+        let (salt, segments) = match bytes {
             Some(bytes) => parse(&bytes).map_err(|unreadable| unreadable.error(&disk.dir))?,
             None => (rand::random(), Vec::new()),
         };
         let synced_length = segments.last().map_or(0, |last| last.length);
-        let mut manifest = Self { disk: disk.clone(), salt, segments, synced_length, is_draft: false };
+        let mut manifest =
+            Self { disk: disk.clone(), salt, segments, synced_length, is_outdated, is_draft: false };
         let present = LogSegment::present(disk)?;
         manifest.match_files(&present)?;
         if manifest.segments.is_empty() {
@@ -145,7 +152,8 @@ impl Manifest {
     /// The manifest of an empty log that is to replace this one.
     pub fn draft(&self) -> Result<Self, Error> {
         let (disk, salt) = (self.disk.clone(), self.salt);
-        let mut draft = Self { disk, salt, segments: Vec::new(), synced_length: 0, is_draft: true };
+        let mut draft =
+            Self { disk, salt, segments: Vec::new(), synced_length: 0, is_outdated: false, is_draft: true };
         draft.add_segment(self.last().number + 1)?;
         Ok(draft)
     }
@@ -190,6 +198,7 @@ impl Manifest {
         self.disk.replace(&path(&self.disk.dir), text.as_bytes())?;
         self.synced_length = self.last().length;
         self.is_draft = false;
+        self.is_outdated = false;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The lines of an export, in format 1. These names are stored in backups, so changing one needs a new
+//! The lines of an export, in formats 1 and 2. These names are stored in backups, so changing one needs a new
 //! format.
 
 use std::io::{self, Write};
@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::ExportCounts;
 use crate::{Bytes, RunId};
 
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 
 /// The first line, which has this shape in every format.
 #[derive(Serialize, Deserialize)]

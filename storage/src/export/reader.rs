@@ -31,7 +31,7 @@ impl<'a> ExportReader<'a> {
         let text = reader.text(HEADER_BYTES)?;
         reader.hasher.update(&text);
         match serde_json::from_slice(&text) {
-            Ok(Header { rollbook_export: FORMAT }) => Ok(reader),
+            Ok(Header { rollbook_export: 1..=FORMAT }) => Ok(reader),
             Ok(Header { rollbook_export: format }) if format > FORMAT => Err(reader.damage(format!(
                 "it has format {format}, and this rollbook reads {FORMAT}; upgrade rollbook"
             ))),

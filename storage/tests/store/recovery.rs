@@ -241,9 +241,9 @@ async fn a_newer_damaged_or_missing_manifest_is_refused() {
     let (dir, _) = two_frames().await;
     let (path, good) =
         (dir.path().join("manifest"), fs::read_to_string(dir.path().join("manifest")).unwrap());
-    fs::write(&path, good.replace("format 1", "format 2")).unwrap();
+    fs::write(&path, good.replace("format 2", "format 3")).unwrap();
     assert!(
-        refusal(dir.path()).await.contains("is in format 2, and this version of rollbook reads format 1")
+        refusal(dir.path()).await.contains("is in format 3, and this version of rollbook reads format 2")
     );
     fs::write(&path, good.replace("segment 1", "segment 2")).unwrap();
     assert!(refusal(dir.path()).await.contains("manifest is damaged"));

@@ -4,6 +4,7 @@ mod inventory_sync;
 mod patch_hosts;
 mod refresh_nodes;
 mod replace_from_ci;
+mod restart_quorum;
 mod storage_cluster;
 
 use std::{fs, ops::Deref, os::unix::fs::symlink, process::Command};

@@ -14,7 +14,7 @@ const READS: usize = 32;
 /// Answers a request.
 pub async fn ask(request: &PermitRequest, outside: &impl Outside, cache: &PermitCache) -> Answer {
     let (mut checks, mut obstacle) = (Checks::new(), Obstacle::default());
-    obstacle.reason = "the permits keep changing while they are read".into();
+    (obstacle.reason, obstacle.is_brief) = ("the permits keep changing while they are read".into(), true);
     for _ in 0..READS {
         match attempt(request, &mut checks, outside, cache).await {
             Ok(Some(answer)) => return answer,
@@ -24,7 +24,7 @@ pub async fn ask(request: &PermitRequest, outside: &impl Outside, cache: &Permit
                     reason,
                     needs_person: true,
                     fixes: vec!["rollbook store check".into()],
-                    ..obstacle
+                    ..Obstacle::default()
                 };
                 break;
             }
@@ -42,7 +42,7 @@ pub async fn announce(
     cache: &PermitCache,
 ) -> Result<(), String> {
     let mut alerted = BTreeSet::new();
-    loop {
+    for _ in 0..READS {
         let ledger = Ledger::read(outside.notes(LEDGER).await?)?;
         if let Some(name) = budget.filter(|name| ledger.budgets.contains_key(*name))
             && LoadedBudget::load(name, &ledger, true, outside, cache).await?.is_none()
@@ -61,6 +61,7 @@ pub async fn announce(
             return Ok(());
         }
     }
+    Err("the members or the permits keep changing while they are read".into())
 }
 
 /// The freeze that holds something up, if there is one.
@@ -74,7 +75,8 @@ pub async fn frozen(scope: &FreezeScope, outside: &impl Outside) -> Result<Optio
     Ok(scope.first(&ledger.freezes, now))
 }
 
-/// Reads the ledger once. Returns `None` if it must be read again.
+/// Reads the ledger once. Returns `None` if it must be read again: because it has changed meanwhile, because this
+/// attempt has written to it, or because a standing budget's checks have been made and have taken time.
 async fn attempt(
     request: &PermitRequest,
     checks: &mut Checks,

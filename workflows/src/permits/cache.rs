@@ -20,6 +20,8 @@ pub struct PermitCache {
     overlaps: Recent<[String; 2], bool>,
     pub(super) budgets: Recent<String, Arc<LoadedBudget>>,
     first_seen: Recent<String, Duration>,
+    /// The members that were given back and have passed a budget's gate, each after that budget's name and version.
+    pub(super) passed: Recent<(String, u64, String), ()>,
 }
 
 /// A map that forgets the entry that was used longest ago.
@@ -40,6 +42,10 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
         self.entries().get(key).cloned()
     }
 
+    pub fn remove(&self, key: &K) {
+        self.entries().pop(key);
+    }
+
     pub fn put(&self, key: K, value: V) -> V {
         self.entries().put(key, value.clone());
         value
@@ -49,7 +55,13 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
 impl Default for PermitCache {
     fn default() -> Self {
         let (lists, budgets) = (Recent::new(LISTS), Recent::new(FACTS));
-        Self { lists, overlaps: Recent::new(FACTS), budgets, first_seen: Recent::new(FACTS) }
+        Self {
+            lists,
+            overlaps: Recent::new(FACTS),
+            budgets,
+            first_seen: Recent::new(FACTS),
+            passed: Recent::new(FACTS),
+        }
     }
 }
 
@@ -81,7 +93,7 @@ impl PermitCache {
     pub(super) fn lasted(&self, condition: String, holds: bool, outside: &impl Outside) -> Duration {
         let now = outside.steady_clock();
         if !holds {
-            self.first_seen.entries().pop(&condition);
+            self.first_seen.remove(&condition);
             return Duration::ZERO;
         }
         now.saturating_sub(*self.first_seen.entries().get_or_insert(condition, || now))

@@ -31,6 +31,10 @@ pub enum PermitEvent {
     },
     /// The holder takes no more members, and keeps only the permits of those with a hold in force.
     Closed {},
+    /// A person says that these members, which the ended run had kept permits for, are back in service.
+    Returned {
+        members: Vec<String>,
+    },
     /// The run has ended, so another may inherit the permits that it keeps.
     Left {},
 }
@@ -52,6 +56,9 @@ impl Describe for PermitEvent {
                 news(format!("approved to take over {}", some_of(members.iter())))
             }
             Self::Taken { members } => news(format!("has the permit for {}", some_of(members.iter()))),
+            Self::Returned { members } => {
+                news(format!("gave back the permit for {}", some_of(members.iter())))
+            }
             Self::Closed {} => Description::Routine("no more permits needed"),
             Self::Left {} => Description::Routine("members with a hold in force stay out"),
         }

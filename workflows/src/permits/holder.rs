@@ -17,7 +17,6 @@ use super::{
     Answer, Change, ChangeState, FreezeScope, Holder, Need, Obstacle, OutElsewhere, Outage, Permit,
     PermitEvent, PermitRequest, PermitState, Verdict,
     ledger::{Waiter, holder_key, list_key, permit_key, queue_key, version_key},
-    permit_resource,
 };
 use crate::{limits::FRESH_FOR, prelude::*};
 
@@ -70,6 +69,8 @@ pub struct Want {
     pub changed: Option<Time>,
     /// True if it only restores what was there, which goes on in a freeze.
     pub is_repair: bool,
+    /// True if the owner can have the holds released that an ended run has left on a member.
+    pub can_inherit: bool,
 }
 
 /// How far a holder is towards what its owner wants.
@@ -137,7 +138,12 @@ impl Permits {
                 self.is_closed = true;
                 self.last = None;
                 self.since = None;
+                // It polls no more, so it would never learn that they have recovered.
+                self.revise(notes, |holder| holder.down.clear());
                 self.unregister_if_done(notes);
+            }
+            PermitEvent::Returned { members } => {
+                members.iter().for_each(|id| self.set(id, id, None, stamp, notes))
             }
             PermitEvent::Left {} => {
                 for (member, permit) in self.held.clone() {
@@ -324,7 +330,8 @@ impl Permits {
     pub fn register(&self, entry: Holder, scope: Scope) -> Decision {
         let list = format!("{}-{}", scope.run.uid, scope.run.head + 1);
         let name = self.registered.as_ref().map_or(list.clone(), |(key, _)| key.clone());
-        let record = Holder { run: scope.run.id.to_owned(), list, ..entry }.into();
+        let (run, under) = (scope.run.id.to_owned(), scope.run.under.map(str::to_owned));
+        let record = Holder { run, under, list, ..entry }.into();
         here(Decision::record(PermitEvent::Registered { name, record }))
     }
 
@@ -339,7 +346,8 @@ impl Permits {
         here(Decision::open(PermitEvent::Asking { is_final }, Intent::Effect, presence))
     }
 
-    /// Asks until the ledger has nothing against what the owner wants. The owner's own checks come next.
+    /// Asks until the ledger has nothing against what the owner wants. The owner's own checks come next. A request
+    /// from before a restart or a person's answer is dropped, and made again.
     pub fn clearance(&self, want: &Want, scope: Scope) -> Progress<()> {
         let needs = |decision: Decision| Progress::Needs(decision.into());
         let Some((began, _)) = self.asking else {
@@ -438,19 +446,16 @@ impl Permits {
         let ((key, holder), run) = (self.registered.clone()?, scope.run);
         let mut within = scope.kept_while_waiting();
         within.extend(scope.fleet.map(str::to_owned));
-        // The command of a `permit run` ends only when this run does.
-        let shared = run.under.zip(self.answer()).into_iter().flat_map(|(under, answer)| {
-            let ids = answer.seen.out.iter().filter(|(_, how)| **how == OutElsewhere::Shared);
-            ids.map(move |(id, _)| permit_resource(under, id))
-        });
-        within.extend(shared);
+
         let is_rollback = want.changed.is_some();
+        let refusal = self.answer().filter(|answer| answer.obstacle().is_some_and(|it| it.recheck.is_some()));
         Some(PermitRequest {
             need: want.need,
             seen: self.answer().map(|answer| answer.seen.clone()),
             is_final: self.asking?.1,
             lacks_room: want.lacks_room,
-            was_refused: self.obstacle().is_some_and(|it| it.recheck.is_some()),
+            refused: refusal.map(|answer| answer.waiter.down.clone()),
+            can_inherit: want.can_inherit,
             polls_all: self.last_grant <= run.epoch,
             freezes: FreezeScope { fleet: holder.fleet.clone(), broken: run.freeze_broken },
             ignores_freeze: want.need != Need::Take
@@ -459,7 +464,7 @@ impl Permits {
                 || scope.member.is_some(),
             changed: want.changed,
             is_approved: want.members.iter().all(|id| self.approved.contains(id)),
-            under: run.under.map(str::to_owned),
+
             waiter: Waiter {
                 since: self.since?,
                 is_rollback,

@@ -11,9 +11,9 @@
 //! | `permits/freeze/KEY` | [`Freeze`] |
 //! | `list/LIST/` | a holder's [`MemberList`](super::MemberList), which never changes |
 //! | `budget/NAME/definition`, `budget/NAME/list` | a standing budget's submission, and its last good list |
-//! | `changed/["SCOPE","ID"]FLEET` | [`Change`] |
+//! | `changed/["ID","SCOPE"]FLEET` | [`Change`] |
 //!
-//! Everything under `permits/` is read at once for each request, so nothing there grows with a fleet.
+//! Everything under `permits/` is read at once for each request, so it names only members that are out, down or skipped.
 
 use rollbook_engine::CheckedNote;
 
@@ -43,12 +43,22 @@ pub struct Holder {
     /// Holders of one team, such as the zones of a node group, keep to a common limit by themselves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub team: Option<String>,
+    /// The `permit run` whose command has started its run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub under: Option<String>,
     /// The members that it has last seen down.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub down: BTreeSet<String>,
     /// The members that a person has taken out of its count.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub skipped: BTreeSet<String>,
+}
+
+impl Holder {
+    /// True if a person takes its permits, with `rollbook permit`.
+    pub fn is_by_hand(&self) -> bool {
+        self.fleet.is_none()
+    }
 }
 
 /// The record that a holder has a member out.
@@ -86,8 +96,10 @@ pub enum PermitState {
     Working,
     /// A command is working on it, under `permit run`. These are the command and the process that waits for it.
     Command(Vec<ProcessId>),
-    /// It has failed or was skipped, and its run goes on with other members.
+    /// It has failed, and its run goes on with other members.
     Failed,
+    /// Its run goes on but will do no more for it, and a hold is in force.
+    Stranded,
     /// A person must act before it can return.
     Waiting,
     /// A person has acted, and the holder is asking whether the member may go on.
@@ -101,7 +113,7 @@ pub enum PermitState {
 impl PermitState {
     /// True if no step will disrupt the member until its holder has asked again.
     pub(crate) fn stands_still(&self) -> bool {
-        matches!(self, Self::Failed | Self::Waiting | Self::Rechecking | Self::Left)
+        matches!(self, Self::Failed | Self::Stranded | Self::Waiting | Self::Rechecking | Self::Left)
     }
 }
 
@@ -128,6 +140,9 @@ pub struct Version {
     /// For a standing budget, the place in its list at which the next polls start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cursor: usize,
+    /// For a standing budget, when its members were last polled for a grant.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub polled: Option<Time>,
 }
 
 /// A holder's place in the queue for permits.
@@ -205,12 +220,19 @@ impl Change {
 
     /// The prefix of the notes with one member's changes. The rest of a key is the fleet.
     pub fn prefix(scope: &str, id: &str) -> String {
-        format!("{}{}", Self::PREFIX, json!([scope, id]))
+        format!("{}{}", Self::PREFIX, json!([id, scope]))
+    }
+
+    /// The prefix of the notes with the changes of the members that have this id, in any scope. The rest of a key
+    /// starts with the scope, as JSON.
+    pub fn prefix_of_id(id: &str) -> String {
+        format!("{}[{},", Self::PREFIX, json!(id))
     }
 
     /// The scope and the member's id in a key from which [`PREFIX`](Self::PREFIX) has been removed.
     pub fn subject(key: &str) -> Option<(String, String)> {
-        serde_json::Deserializer::from_str(key).into_iter().next()?.ok()
+        let (id, scope) = serde_json::Deserializer::from_str(key).into_iter().next()?.ok()?;
+        Some((scope, id))
     }
 }
 
@@ -267,6 +289,11 @@ impl BudgetNotes {
 /// Names a permit among the fleet locks, in the search for waits that would never end. A lock's name has no newline.
 pub fn permit_resource(run: &str, member: &str) -> String {
     format!("{run}\n{member}")
+}
+
+/// Names all the permits of a `permit run` in that search, with those of the ones that it was started under.
+pub fn all_permits_resource(run: &str) -> String {
+    permit_resource(run, "")
 }
 
 /// Whether the note with this key belongs to a holder or a freeze of the run with this uid.
@@ -336,6 +363,21 @@ impl Ledger {
         self.permits.iter().filter_map(|(key, member, permit)| {
             Some(HeldPermit { key, holder: self.holders.get(key)?, member, permit })
         })
+    }
+
+    /// The permits that cover the command of a `permit run`, and the commands of those that it was started under.
+    pub(super) fn covering<'a>(&'a self, run: Option<&'a str>) -> Vec<HeldPermit<'a>> {
+        let outer = |run: &&str| self.holders.values().find(|it| it.run == *run)?.under.as_deref();
+        let runs = BTreeSet::from_iter(std::iter::successors(run, outer).take(self.holders.len()));
+        let covers = |it: &HeldPermit| {
+            runs.contains(&*it.holder.run) && matches!(it.permit.state, PermitState::Command(_))
+        };
+        self.permits().filter(covers).collect()
+    }
+
+    /// Each holder's scope, with the key of the note that has its [`MemberList`](super::MemberList).
+    pub fn lists(&self) -> impl Iterator<Item = (&str, String)> {
+        self.holders.values().map(|holder| (holder.scope.as_str(), list_key(&holder.list)))
     }
 
     /// How many holders have something in their way.

@@ -73,7 +73,8 @@ impl MemberList {
         serde_json::to_string(&Vec::from_iter(members)).unwrap_or_default()
     }
 
-    pub(crate) fn decode(key: &str, text: &str) -> Result<Self, String> {
+    /// Reads the stored form of a list, which is in the note with this key.
+    pub fn decode(key: &str, text: &str) -> Result<Self, String> {
         Ok(Self::from_iter(parse::<Vec<(String, Vec<String>)>>(key, text)?))
     }
 

@@ -49,10 +49,10 @@ pub use self::{
     limit::{Limit, MemberList},
     outside::{Outside, RunCondition, VersionedNotes},
     request::{Answer, FreezeScope, Need, Obstacle, OutElsewhere, PermitRequest, Verdict},
-    standing::{budget_prefix, stored_budget},
+    standing::{StoredBudget, budget_prefix, stored_budget},
 };
 pub(crate) use self::{
     events::PermitEvent,
     holder::{PERMITS_PART, Permits, Progress as PermitProgress, Want},
-    ledger::{BudgetEntry, FREEZE_MARKER, budget_notes, freeze_key, permit_resource},
+    ledger::{BudgetEntry, FREEZE_MARKER, all_permits_resource, budget_notes, freeze_key, permit_resource},
 };

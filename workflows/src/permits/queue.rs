@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use rollbook_engine::internal::Waiter as LockWaiter;
+
 use super::{
-    Ledger, Outside, PermitCache, PermitRequest, PermitState,
+    Ledger, Outside, PermitCache, PermitRequest, PermitState, all_permits_resource,
     ledger::{HeldPermit, Waiter},
 };
 use crate::{prelude::*, run::moment};
@@ -43,7 +45,8 @@ impl HeldPermit<'_> {
             (PermitState::Command(_), _) => "a command has been started on it",
             (_, None) => "taken by hand",
             (PermitState::Working | PermitState::Rechecking, _) => "under way",
-            (PermitState::Failed, _) => "it has failed, or was skipped",
+            (PermitState::Failed, _) => "it has failed",
+            (PermitState::Stranded, _) => "its run has given it up, with a hold in force",
             (PermitState::Waiting, _) => "it waits for a person",
             (PermitState::HandingBack, _) => "the holds that it inherited are being released",
             (PermitState::Left, _) => "its run has ended, and left a hold in force",
@@ -55,7 +58,10 @@ impl HeldPermit<'_> {
         let quoted = |text| shlex::try_quote(text).unwrap_or(text.into());
         let (run, scope, member) = (&self.holder.run, &self.holder.scope, quoted(self.member));
         match (&self.permit.state, &self.holder.fleet) {
-            (PermitState::Left, _) => format!("rollbook release {run} --member {member}"),
+            (PermitState::Left | PermitState::Stranded, _) => {
+                format!("rollbook release {run} --member {member}")
+            }
+            (PermitState::Failed, _) => format!("rollbook retry {run} --member {member}"),
             (_, None) if scope.is_empty() => format!("rollbook permit release {member}"),
             (_, None) => format!("rollbook permit release {member} --scope {}", quoted(scope)),
             _ => format!("rollbook status {run}"),
@@ -65,7 +71,7 @@ impl HeldPermit<'_> {
     /// True if the permit will not be given back until a person acts.
     pub(super) async fn needs_person(&self, outside: &impl Outside, cache: &PermitCache) -> bool {
         let is_working = match &self.permit.state {
-            PermitState::Waiting | PermitState::Left => return true,
+            PermitState::Waiting | PermitState::Stranded | PermitState::Left => return true,
             PermitState::Command(processes) => return !processes.iter().any(|it| outside.may_be_alive(it)),
             PermitState::Working | PermitState::HandingBack => true,
             PermitState::Failed | PermitState::Rechecking => false,
@@ -85,25 +91,58 @@ struct Node<'a> {
     keeps: BTreeSet<String>,
 }
 
-/// True if all that the asker waits for is kept by others who wait, in the end, for each other or for the asker.
-/// Only the last to ask among them is told so, since one failure frees the rest.
-pub(super) async fn would_deadlock(
+/// Why waiters keep each other waiting.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cycle {
+    /// Each keeps a lock or a permit for the very work that waits, so one of them must fail.
+    Deadlock,
+    /// They keep the permits of members that have failed, which a person can retry or skip.
+    FailedMembers,
+}
+
+/// Finds out whether all that the asker waits for is kept by others who wait, in the end, for each other or for the
+/// asker. Only the last to ask among them is told so, since that one can free the rest.
+pub(super) async fn find_cycle(
     request: &PermitRequest,
     own: &Waiter,
     ledger: &Ledger,
     outside: &impl Outside,
-) -> Result<bool, String> {
+) -> Result<Option<Cycle>, String> {
     let lock_waiters = outside.lock_waiters().await?;
+    let exists =
+        |cycle: &Cycle| closes_cycle(request, own, ledger, &lock_waiters, *cycle == Cycle::FailedMembers);
+    Ok([Cycle::Deadlock, Cycle::FailedMembers].into_iter().find(exists))
+}
+
+fn closes_cycle(
+    request: &PermitRequest,
+    own: &Waiter,
+    ledger: &Ledger,
+    lock_waiters: &[LockWaiter],
+    counts_failed: bool,
+) -> bool {
+    let kept_within = |within: &[String]| {
+        let under = ledger
+            .holders
+            .values()
+            .map(|it| &*it.run)
+            .find(|run| within.contains(&all_permits_resource(run)));
+        BTreeSet::from_iter(
+            within.iter().cloned().chain(ledger.covering(under).iter().map(HeldPermit::resource)),
+        )
+    };
     let others = ledger.waiters.iter().filter(|(key, _)| **key != request.key);
     let mut nodes = Vec::new();
     for (key, waiter) in others.chain([(&request.key, own)]) {
         // A failed member's permit only goes back when its rollout ends.
-        let failed = ledger.permits().filter(|it| it.key == key && it.permit.state == PermitState::Failed);
-        let keeps = waiter.within.iter().cloned().chain(failed.map(|it| it.resource())).collect();
+        let failed = ledger
+            .permits()
+            .filter(|it| counts_failed && it.key == key && it.permit.state == PermitState::Failed);
+        let keeps = kept_within(&waiter.within).into_iter().chain(failed.map(|it| it.resource())).collect();
         nodes.push(Node { key, waiter: Some(waiter), wants: waiter.blockers.keys().collect(), keeps });
     }
-    for waiter in &lock_waiters {
-        let keeps = waiter.within.iter().cloned().collect();
+    for waiter in lock_waiters {
+        let keeps = kept_within(&waiter.within);
         nodes.push(Node { key: "", waiter: None, wants: vec![&waiter.lock], keeps });
     }
     // Whoever wants something that no waiter keeps may yet be served, and then keeps nothing from the rest.
@@ -114,11 +153,11 @@ pub(super) async fn would_deadlock(
             break;
         }
     }
-    let Some(asker) = nodes.iter().position(|node| node.key == request.key) else { return Ok(false) };
+    let Some(asker) = nodes.iter().position(|node| node.key == request.key) else { return false };
     let in_cycle =
         reachable(&nodes, asker).into_iter().filter(|&node| reachable(&nodes, node).contains(&asker));
     let last = in_cycle.filter_map(|node| Some((nodes[node].waiter?.rank(nodes[node].key), node))).max();
-    Ok(last.is_some_and(|(_, node)| node == asker))
+    last.is_some_and(|(_, node)| node == asker)
 }
 
 /// The nodes that one waits for, directly or through others.

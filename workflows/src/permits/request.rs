@@ -86,8 +86,11 @@ pub struct PermitRequest {
     pub is_final: bool,
     /// Its own limit in words, if that has no room beside the members that others have out.
     pub lacks_room: Option<String>,
-    /// True if a standing budget's checks refused it last time. They are then repeated before its own.
-    pub was_refused: bool,
+    /// Set if a standing budget's checks refused it last time, to the members that were down. The checks are then
+    /// repeated before its own.
+    pub refused: Option<BTreeSet<String>>,
+    /// True if it can have the holds released that an ended run has left on a member.
+    pub can_inherit: bool,
     /// True if a standing budget must poll all its members, as after a restart.
     pub polls_all: bool,
     /// The freezes that hold it up.
@@ -98,8 +101,6 @@ pub struct PermitRequest {
     pub changed: Option<Time>,
     /// True if a person has approved taking the member over from another run.
     pub is_approved: bool,
-    /// The `permit run` whose permits it shares.
-    pub under: Option<String>,
 }
 
 /// How another holder has a member out. A member with several permits counts as the last of these that applies.
@@ -172,6 +173,9 @@ pub struct Obstacle {
     pub fixes: Vec<String>,
     /// True if it will not clear by itself.
     pub needs_person: bool,
+    /// True if it is only another request that is being served at this moment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_brief: bool,
     /// True if `approve` ends it.
     pub is_question: bool,
     /// The freeze, if it is one.

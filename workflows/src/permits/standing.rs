@@ -6,8 +6,7 @@ use rollbook_engine::CheckedNote;
 use sha2::{Digest, Sha256};
 
 use super::{
-    BudgetEntry, Change, ChangeState, Ledger, Limit, MemberList, Outside, PermitCache, budget_notes,
-    ledger::Version,
+    Change, ChangeState, Ledger, Limit, MemberList, Outside, PermitCache, budget_notes, ledger::Version,
 };
 use crate::{
     effect::{HealthPolls, Polling},
@@ -28,7 +27,10 @@ struct StoredList {
     members: Vec<Member>,
     /// Those of the members that a later listing lacked. They count as down.
     missing: BTreeSet<String>,
-    /// The number of the last confirmation in [`BudgetEntry::gone`] that has been acted on.
+    /// The number of members that the limit is worked out from. It does not grow while a member is out or missing,
+    /// because a newcomer may then be a successor that is not ready.
+    size: usize,
+    /// The number of the last confirmation in [`BudgetEntry::gone`](super::BudgetEntry) that has been acted on.
     confirmed: u64,
 }
 
@@ -54,8 +56,7 @@ pub struct LoadedBudget {
 pub struct Health {
     /// The members that are down, each with the cause.
     pub down: BTreeMap<String, String>,
-    /// Those of them that have just been given back, and may still be starting.
-    pub returning: BTreeSet<String>,
+
     /// Where the next polls start.
     pub cursor: usize,
 }
@@ -65,15 +66,26 @@ pub fn budget_prefix(name: &str) -> String {
     format!("budget/{name}/")
 }
 
+/// A standing budget with its last good list, as the store has them.
+pub struct StoredBudget {
+    /// The budget.
+    pub budget: StandingBudget,
+    /// Its limit for that list.
+    pub limit: Limit,
+    /// The list.
+    pub members: Vec<Member>,
+    /// Those of the members that a later listing lacked.
+    pub missing: BTreeSet<String>,
+}
+
 /// A standing budget and its last good list, from the notes under its prefix. There is none if it has just ended.
-pub fn stored_budget(
-    notes: &BTreeMap<String, String>,
-) -> Result<Option<(StandingBudget, Vec<Member>)>, String> {
+pub fn stored_budget(notes: &BTreeMap<String, String>) -> Result<Option<StoredBudget>, String> {
     let submission: Option<Submission> =
         notes.get("definition").map(|text| parse("definition", text)).transpose()?;
     let list: Option<StoredList> = notes.get("list").map(|text| parse("list", text)).transpose()?;
     let budget = submission.and_then(|submission| StandingBudget::of(&submission.definition).cloned());
-    Ok(budget.map(|budget| (budget, list.unwrap_or_default().members)))
+    let StoredList { members, missing, size, .. } = list.unwrap_or_default();
+    Ok(budget.map(|budget| StoredBudget { limit: budget.limit(size), budget, members, missing }))
 }
 
 async fn read_note<T: serde::de::DeserializeOwned>(
@@ -97,6 +109,7 @@ impl LoadedBudget {
         let versions = [&keys.entry, &keys.listed].map(|key| ledger.version_of(key));
         if let Some(cached) =
             cache.budgets.get(name).filter(|it| it.versions == versions && began < it.stale_at)
+            && !cached.has_lost_destroyed(&ledger.budgets[name].scope, outside).await?
         {
             return Ok(Some(cached));
         }
@@ -118,8 +131,9 @@ impl LoadedBudget {
             limit: Limit { max_unavailable: 0, max_per: BTreeMap::new() },
             error: None,
         };
-        let listed = budget.list_members(&stored, &ledger.budgets[name], outside).await;
-        let is_changed = listed.as_ref().is_ok_and(|listed| *listed != stored);
+        let listed = budget.list_members(&stored, ledger, outside).await;
+        let is_changed =
+            listed.as_ref().is_ok_and(|listed| budget.essence(listed) != budget.essence(&stored));
         if budget.def.members.fixed_members().is_none() {
             let took =
                 outside.steady_clock().saturating_sub(began).as_millis().try_into().unwrap_or(u64::MAX);
@@ -144,12 +158,29 @@ impl LoadedBudget {
         outside.write(&writes).await.map(|_| None)
     }
 
+    /// What of a list matters to the limit. Other fields, such as a time of last contact, may differ in every listing.
+    fn essence<'a>(&self, list: &'a StoredList) -> impl PartialEq + use<'a> {
+        let members =
+            Vec::from_iter(list.members.iter().map(|it| (&it.id, Limit::values(&self.def.max_per, it))));
+        (&list.source, members, &list.missing, list.size, list.confirmed)
+    }
+
+    /// True if a member that the list is missing has turned out to be destroyed by a run.
+    async fn has_lost_destroyed(&self, scope: &str, outside: &impl Outside) -> Result<bool, String> {
+        for id in self.stored.missing.iter().filter(|_| self.error.is_none()) {
+            if was_destroyed(scope, id, outside).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn set_list(&mut self, stored: StoredList) {
         let max_per = &self.def.max_per;
         let values = |member| Limit::values(max_per, member).into_iter().map(String::from).collect();
         self.list = stored.members.iter().map(|member| (member.id.clone(), values(member))).collect();
         self.positions = stored.members.iter().map(|member| member.id.clone()).zip(0..).collect();
-        self.limit = self.def.limit(stored.members.len());
+        self.limit = self.def.limit(stored.size);
         self.stored = stored;
     }
 
@@ -157,9 +188,10 @@ impl LoadedBudget {
     async fn list_members(
         &self,
         earlier: &StoredList,
-        entry: &BudgetEntry,
+        ledger: &Ledger,
         outside: &impl Outside,
     ) -> Result<StoredList, String> {
+        let entry = &ledger.budgets[&self.name];
         let mut members = match self.def.members.fixed_members() {
             Some(members) => members.to_vec(),
             None => {
@@ -184,7 +216,14 @@ impl LoadedBudget {
         }
         members.sort_by(|a, b| a.id.cmp(&b.id));
         let confirmed = entry.gone.values().copied().max().unwrap_or_default();
-        Ok(StoredList { source, members, missing, confirmed })
+        let mut out = ledger.permits().filter(|it| it.holder.scope == entry.scope);
+        let is_whole = missing.is_empty() && !out.any(|it| listed.contains(&it.permit.id));
+        let size = if is_whole || earlier.source != source {
+            members.len()
+        } else {
+            members.len().min(earlier.size)
+        };
+        Ok(StoredList { source, members, missing, size, confirmed })
     }
 
     /// Names this list for as long as it does not change.
@@ -200,6 +239,16 @@ impl LoadedBudget {
     /// True if the budget has the member, or has never been listed and so may have any.
     pub fn may_have(&self, id: &str) -> bool {
         self.list.contains(id) || self.stored.members.is_empty()
+    }
+
+    /// True if the last listing had this member.
+    pub fn is_listed(&self, id: &str) -> bool {
+        self.list.contains(id) && !self.stored.missing.contains(id)
+    }
+
+    /// True if one good poll is not enough to pass the budget's gate.
+    pub fn has_slow_gate(&self) -> bool {
+        self.def.gate().is_some_and(|gate| gate.pass != Pass::Count(1))
     }
 
     pub fn missing(&self) -> &BTreeSet<String> {
@@ -233,13 +282,13 @@ impl LoadedBudget {
         Renderer { scope: Scope { member, ..renderer.scope }, ..renderer }.request(call, timeout)
     }
 
-    /// Polls the members that are not `out`. Of a large list it polls only the `wanted` ones, those that were taken or
+    /// Polls the members that are not `out`. Of a large list it polls only the `suspects`, those that were taken or
     /// down, and a few more in turn, unless `polls_all` is set.
     pub async fn poll(
         &self,
         version: &Version,
         out: &BTreeSet<&str>,
-        wanted: &[&str],
+        suspects: Vec<&str>,
         polls_all: bool,
         outside: &impl Outside,
     ) -> Result<Health, String> {
@@ -247,9 +296,9 @@ impl LoadedBudget {
         let (context, members) = (self.context(outside)?, &self.stored.members);
         let count = if polls_all || members.len() <= SMALL_FLEET { members.len() } else { POLLED_IN_TURN };
         let in_turn = (0..count).map(|offset| members[(version.cursor + offset) % members.len()].id.as_str());
-        let suspects = version.taken.iter().chain(&version.down).map(String::as_str);
-        let mut ids: BTreeSet<&str> = in_turn.chain(suspects).chain(wanted.iter().copied()).collect();
-        ids.retain(|id| self.list.contains(id) && !out.contains(id) && !self.stored.missing.contains(*id));
+        let unproven = version.taken.iter().chain(&version.down).map(String::as_str);
+        let mut ids: BTreeSet<&str> = in_turn.chain(unproven).chain(suspects).collect();
+        ids.retain(|id| self.is_listed(id) && !out.contains(id));
         let check = self.render(&context, |renderer| {
             renderer.effect(|renderer| {
                 let _budget = WorkBudget::for_members(members.len());
@@ -259,29 +308,25 @@ impl LoadedBudget {
                 Ok(Work::HealthCheck(HealthPolls { polls, known_down, until_recovery: None }))
             })
         });
-        let mut down = match outside.read(check).await {
-            Outcome::HealthChecked(down) => down,
-            outcome => return Err(outcome.error_message()),
-        };
-        // A member that was given back must pass the whole gate. With no time left, a gate fails at the first bad poll.
-        for id in version.taken.iter().filter(|id| ids.contains(id.as_str()) && gate.pass != Pass::Count(1)) {
-            if down.contains_key(id) {
-                continue;
+        match outside.read(check).await {
+            Outcome::HealthChecked(down) => {
+                Ok(Health { down, cursor: (version.cursor + count) % members.len().max(1) })
             }
-            let passing = self.render(&context, |renderer| {
-                renderer.effect(|renderer| {
-                    let poll = self.request(renderer, id, &gate.poll, gate.poll_timeout)?;
-                    let (pass, interval, time_left) = (gate.pass, gate.interval, Period::default());
-                    Ok(Work::Gate(Polling { poll, pass, interval, time_left, unlike: None }))
-                })
-            });
-            match outside.read(passing).await {
-                Outcome::Done(_) => {}
-                outcome => _ = down.insert(id.clone(), outcome.error_message()),
-            }
+            outcome => Err(outcome.error_message()),
         }
-        let returning = version.taken.iter().filter(|id| down.contains_key(*id)).cloned().collect();
-        Ok(Health { down, returning, cursor: (version.cursor + count) % members.len().max(1) })
+    }
+
+    /// Has a member pass the budget's whole gate. That is given no time to spare, so it fails at the first bad poll.
+    pub async fn pass_gate(&self, id: &str, outside: &impl Outside) -> Result<Outcome, String> {
+        let gate = self.def.gate().ok_or("it has no `health`")?;
+        let passing = self.render(&self.context(outside)?, |renderer| {
+            renderer.effect(|renderer| {
+                let poll = self.request(renderer, id, &gate.poll, gate.poll_timeout)?;
+                let (pass, interval, time_left) = (gate.pass, gate.interval, Period::default());
+                Ok(Work::Gate(Polling { poll, pass, interval, time_left, unlike: None }))
+            })
+        });
+        Ok(outside.read(passing).await)
     }
 
     /// What the version note says once `wanted` have been granted.
@@ -300,7 +345,7 @@ impl LoadedBudget {
         let taken: BTreeSet<&str> =
             unproven.chain(out.iter().copied()).chain(wanted.iter().copied()).collect();
         let taken = taken.into_iter().filter(|id| self.list.contains(id)).map(str::to_owned).collect();
-        Version { taken, down: health.down.keys().cloned().collect(), cursor: health.cursor }
+        Version { taken, down: health.down.keys().cloned().collect(), cursor: health.cursor, polled: None }
     }
 
     /// Asks the budget's `allow` whether a member may go. Returns why not, if it refuses.
@@ -314,7 +359,11 @@ impl LoadedBudget {
         let asking = self.render(&self.context(outside)?, |renderer| {
             renderer.effect(|renderer| {
                 let mut request = self.request(renderer, id, call, *timeout)?;
-                request.env.insert("MEMBERS_OUT".into(), Vec::from_iter(others.iter().copied()).join(" "));
+                let out = Vec::from_iter(others.iter().copied()).join(" ");
+                if let Target::Http { headers, .. } = &mut request.target {
+                    headers.push(("Rollbook-Members-Out".into(), out.clone()));
+                }
+                request.env.insert("MEMBERS_OUT".into(), out);
                 Ok(Work::Probe(request))
             })
         });

@@ -17,7 +17,7 @@ use super::{
     Verdict, budget_notes,
     checks::{Checked, Checks},
     ledger::{HeldPermit, Version, Waiter, version_key},
-    queue::would_deadlock,
+    queue::{Cycle, find_cycle},
     view::View,
 };
 use crate::{limits::SMALL_FLEET, prelude::*, run::parse};
@@ -57,7 +57,11 @@ impl<'a, O: Outside> View<'a, O> {
         let is_final =
             request.planned.is_some() || request.is_final && request.seen.as_ref() == Some(&self.seen);
         let wanted = self.newly_out();
-        for budget in self.budgets_of(&wanted).into_iter().filter(|_| is_final || request.was_refused) {
+        for budget in self
+            .budgets_of(&wanted)
+            .into_iter()
+            .filter(|budget| is_final || request.refused.is_some() || budget.has_slow_gate())
+        {
             let version = self.ledger.version_of(&version_key(&budget_notes(&budget.name).owner));
             let out: BTreeSet<String> =
                 self.out().into_iter().filter(|id| budget.list.contains(id)).map(Into::into).collect();
@@ -82,7 +86,12 @@ impl<'a, O: Outside> View<'a, O> {
         if let Some(run) = self.earlier_waiter(&wanted, checks).await {
             let reason = format!("{} must wait for run {run}, which asked first", self.subject());
             let fixes = vec![format!("rollbook status {run}")];
-            return Ok(Some(Verdict::Wait(Obstacle { reason, fixes, ..Obstacle::default() })));
+            return Ok(Some(Verdict::Wait(Obstacle {
+                reason,
+                fixes,
+                is_brief: true,
+                ..Obstacle::default()
+            })));
         }
         Ok(Some(if is_final { self.grant(&wanted, checks) } else { Verdict::Ready }))
     }
@@ -99,7 +108,11 @@ impl<'a, O: Outside> View<'a, O> {
     fn holders_in_the_way(&self) -> Vec<HeldPermit<'a>> {
         let need = self.request.need;
         let is_in_the_way = |it: &&HeldPermit| {
-            let awaits_release = need == Need::Release && it.permit.state == PermitState::HandingBack;
+            let is_handing_back = |it: &HeldPermit| it.permit.state == PermitState::HandingBack;
+            // The heir has found the member healthy, and waits for this release.
+            let awaits_release = need == Need::Release
+                && self.others_on_wanted().any(is_handing_back)
+                && (is_handing_back(it) || it.permit.state.stands_still());
             need != Need::GoOn && self.how_out(it) == OutElsewhere::Busy && !awaits_release
         };
         self.others_on_wanted().filter(is_in_the_way).copied().collect()
@@ -142,9 +155,18 @@ impl<'a, O: Outside> View<'a, O> {
             ))
         };
         let of_holder = |cause: String, holder: &'a Holder, list: &MemberList| {
+            // What a person has told a later run of a fleet also goes for the runs of that fleet that have ended.
+            let is_skipped = |id: &str| {
+                holder.skipped.contains(id)
+                    || holder.fleet == request.holder.fleet && request.holder.skipped.contains(id)
+            };
             let unavailable = holder.down.iter().map(String::as_str).chain(out.iter().copied());
-            let unavailable = unavailable.filter(|id| !holder.skipped.contains(*id)).collect();
-            excess(cause, holder.limit.as_ref()?, list, &unavailable)
+            let unavailable = unavailable.filter(|id| !is_skipped(id)).collect();
+            let (mut limit, blockers) = excess(cause, holder.limit.as_ref()?, list, &unavailable)?;
+            if !holder.down.is_empty() {
+                limit += &format!("; down: {}", some_of(holder.down.iter()));
+            }
+            Some((limit, blockers))
         };
         let of_budgets = || {
             let mut budgets = self.budgets_of(&wanted).into_iter().filter(|budget| budget.error.is_none());
@@ -175,7 +197,9 @@ impl<'a, O: Outside> View<'a, O> {
 
     async fn need_person(&self, blockers: &[HeldPermit<'_>]) -> bool {
         for held in blockers {
-            if !held.needs_person(self.outside, self.cache).await {
+            // The asker cannot end while it waits, and only then would it give a failed member's permit back.
+            let is_own_failure = held.key == self.request.key && held.permit.state == PermitState::Failed;
+            if !is_own_failure && !held.needs_person(self.outside, self.cache).await {
                 return false;
             }
         }
@@ -190,7 +214,8 @@ impl<'a, O: Outside> View<'a, O> {
     ) -> Result<Verdict, String> {
         waiter.blockers = blockers.iter().map(|it| (it.resource(), it.permit.since)).collect();
         let reason = self.reason(blockers, limit.as_deref());
-        if would_deadlock(self.request, waiter, self.ledger, self.outside).await? {
+        let cycle = find_cycle(self.request, waiter, self.ledger, self.outside).await?;
+        if cycle == Some(Cycle::Deadlock) {
             return Ok(Verdict::Deadlock(format!(
                 "{reason}. That would never end, because the holder waits for this run"
             )));
@@ -200,7 +225,7 @@ impl<'a, O: Outside> View<'a, O> {
         Ok(Verdict::Wait(Obstacle {
             reason,
             fixes,
-            needs_person: self.need_person(blockers).await,
+            needs_person: cycle.is_some() || self.need_person(blockers).await,
             ..Obstacle::default()
         }))
     }
@@ -253,6 +278,7 @@ impl<'a, O: Outside> View<'a, O> {
             let mut next = self.ledger.version(&owner);
             if let Some(checked) = checks.get(&budget.name) {
                 next = budget.next_version(&next, &checked.health, &self.out(), newly_out);
+                next.polled = Some(self.outside.wall_clock());
             }
             versions.push(self.ledger.raise(&owner, &next));
         }

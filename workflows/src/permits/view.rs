@@ -26,6 +26,8 @@ pub(super) struct View<'a, O> {
     pub budgets: Vec<(Arc<LoadedBudget>, bool)>,
     /// The permits of the scope.
     pub permits: Vec<HeldPermit<'a>>,
+    /// The permits of the `permit run` that the asker was started under.
+    covering: Vec<HeldPermit<'a>>,
     /// The asker's list, unless nobody else is in its scope.
     pub own_list: Arc<MemberList>,
     pub seen: Seen,
@@ -59,6 +61,7 @@ impl<'a, O: Outside> View<'a, O> {
             neighbours: BTreeMap::new(),
             budgets: Vec::new(),
             permits: ledger.permits().filter(|it| it.holder.scope == own.scope).collect(),
+            covering: ledger.covering(own.under.as_deref()),
             own_list,
             seen: Seen { version: ledger.version_of(&version_key(&request.key)), out: BTreeMap::new() },
         };
@@ -105,10 +108,10 @@ impl<'a, O: Outside> View<'a, O> {
 
     pub fn how_out(&self, held: &HeldPermit) -> OutElsewhere {
         let is_shared = self.request.waiter.within.contains(&held.resource())
-            || self.request.under.as_ref() == Some(&held.holder.run);
+            || self.covering.iter().any(|it| it.key == held.key);
         match held.permit.state {
             _ if is_shared => OutElsewhere::Shared,
-            PermitState::Left if self.request.holder.fleet.is_some() => OutElsewhere::Left,
+            PermitState::Left if self.request.can_inherit => OutElsewhere::Left,
             _ => OutElsewhere::Busy,
         }
     }
@@ -123,7 +126,7 @@ impl<'a, O: Outside> View<'a, O> {
         let is_asked = |it: &&HeldPermit| it.key == self.request.key && self.wanted.contains(&&*it.permit.id);
         let asker = self.permits.iter().find(is_asked);
         let gives_way = |it: &HeldPermit| {
-            let is_of_live_run = it.holder.fleet.is_some() && it.permit.state != PermitState::Left;
+            let is_of_live_run = !it.holder.is_by_hand() && it.permit.state != PermitState::Left;
             is_of_live_run
                 && it.permit.state.stands_still()
                 && asker.is_some_and(|asker| it.permit.outage <= asker.permit.outage)
@@ -134,7 +137,7 @@ impl<'a, O: Outside> View<'a, O> {
     /// True if the member's permits are held, but no holder can tell that it is out of service.
     fn may_be_serving(&self, id: &str) -> bool {
         let is_doubtful = |it: &HeldPermit| {
-            matches!(it.permit.state, PermitState::Left | PermitState::Failed)
+            matches!(it.permit.state, PermitState::Left | PermitState::Failed | PermitState::Stranded)
                 && it.permit.outage != Outage::Certain
         };
         self.request.need == Need::Take

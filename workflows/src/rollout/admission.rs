@@ -1,7 +1,7 @@
 //! Whether a rollout may take its next member. `machine.rs` lists the conditions.
 
 use super::{
-    CanaryEvent, Precondition, Rollout, RolloutSpec, Strategy,
+    CanaryEvent, MemberEvent, Precondition, Rollout, RolloutSpec, Strategy,
     budget::Counting,
     health_check::{HealthCheck, HealthCheckStage},
     machine::Canary,
@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     limits::FRESH_FOR,
-    permits::{Need, PermitProgress},
+    permits::{Need, OutElsewhere, PermitProgress},
     prelude::*,
 };
 
@@ -80,6 +80,16 @@ impl Rollout {
         self.admit(spec, scope, Some(member), listing)
     }
 
+    /// A member that `--exclude` names, and on which an ended run had left a hold when this rollout began.
+    fn excluded_while_left_out(&self, scope: Scope) -> Option<&MemberState> {
+        let mut out = self.elsewhere.iter().map(|&index| &self.queue[index]);
+        out.find(|member| {
+            member.flags.elsewhere == Some(OutElsewhere::Left)
+                && !(member.flags.is_skipped || self.has_begun || scope.caller.is_some())
+                && scope.run.selection.exclude.contains(&member.member.id)
+        })
+    }
+
     fn is_anyone_under_way(&self) -> bool {
         let counts = &self.queue.counts;
         counts.running + counts.resumable > counts.to_recheck
@@ -145,6 +155,11 @@ impl Rollout {
                 }
             }
             HealthCheckStage::Idle => {}
+        }
+        if let Some(member) = self.excluded_while_left_out(scope) {
+            let cause =
+                "it is excluded and was left out of service, so it does not count against the budget".into();
+            return act(member.address(Decision::record(MemberEvent::Skipped { cause })));
         }
         // A member that has ended may have made room, and the request under way does not know that.
         if self.permits.is_asking_since(self.last_end) {

@@ -40,8 +40,9 @@ fn cost(mut absent: Absent, member: &MemberState, counting: Counting) -> usize {
 }
 
 impl Limits {
-    pub(crate) fn new(spec: RolloutSpec, size: usize) -> Self {
-        let budget = &spec.def.budget;
+    /// The limits for a fleet of this size. The canary and the failures are shares of those that are not `left_out`.
+    pub(crate) fn new(spec: RolloutSpec, size: usize, left_out: usize) -> Self {
+        let (budget, chosen) = (&spec.def.budget, size.saturating_sub(left_out));
         let max_surge = spec.max_surge.ceil(size);
         let max_unavailable =
             budget.most_down(size).max(usize::from(max_surge == 0 && budget.min_available.is_none()));
@@ -50,8 +51,8 @@ impl Limits {
         Self {
             max_unavailable,
             max_surge,
-            canary: if spec.has_canary { budget.canary.ceil(size).min(size) } else { 0 },
-            max_failures: budget.max_failures.floor(size).saturating_sub(spec.earlier_failures),
+            canary: if spec.has_canary { budget.canary.ceil(chosen).min(chosen) } else { 0 },
+            max_failures: budget.max_failures.floor(chosen).saturating_sub(spec.earlier_failures),
             at_once: spec.max_parallel.min(affordable),
         }
     }

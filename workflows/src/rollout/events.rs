@@ -184,6 +184,9 @@ impl Describe for HealthCheckEvent {
                 some_of(down.keys()),
                 some_of(excluded.iter())
             )),
+            Self::Blocked { is_watching: false } => {
+                news("the budget has no room for another member; waiting")
+            }
             Self::Blocked { .. } => news("members that are down use up the budget; waiting"),
             Self::Read { down, up, .. } => match (some_of(down.keys()), some_of(up.iter())) {
                 _ if down.is_empty() && up.is_empty() => Description::Routine("health read, with no change"),

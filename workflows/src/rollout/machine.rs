@@ -126,6 +126,8 @@ pub struct Rollout {
     pub queue: MemberQueue,
     /// The size of the fleet, of which the budget's percentages are taken.
     pub size: usize,
+    /// How many members of the fleet a person has left out of this run.
+    pub left_out: usize,
     pub(super) around: Graph,
     pub(super) health_check: HealthCheck,
     pub(super) permits: Permits,
@@ -289,7 +291,7 @@ impl Rollout {
     }
 
     pub fn limits(&self, spec: RolloutSpec) -> Limits {
-        let limits = Limits::new(spec, self.size);
+        let limits = Limits::new(spec, self.size, self.left_out);
         if self.undo.is_some() { limits.for_undo() } else { limits }
     }
 

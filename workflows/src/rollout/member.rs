@@ -81,6 +81,8 @@ pub struct MemberFlags {
     pub was_left_down: bool,
     /// The member no longer counts against the budget, and is not touched again.
     pub is_skipped: bool,
+    /// It was skipped before its turn, only because a listing lacked it.
+    pub is_unlisted: bool,
     /// No further step of the member starts.
     pub is_halted: bool,
     /// The member is to be rolled back, and its graph has no plan for that yet.
@@ -289,6 +291,21 @@ impl MemberState {
         self.note = Some(self.note.as_ref().map_or(cause.into(), |note| format!("{cause}; {note}").into()));
         self.flags = MemberFlags { is_skipped: true, is_halted: true, ..self.flags };
         self.rank = None;
+    }
+
+    /// Skips a member that a listing lacks.
+    pub fn unlist(&mut self) {
+        self.flags.is_unlisted = self.graph.is_none();
+        self.skip("no longer listed");
+    }
+
+    /// Takes that back, because another holder has the member out, which is why the listing lacks it.
+    pub fn relist(&mut self, rank: usize) {
+        self.note = None;
+        self.flags = MemberFlags { is_unlisted: false, is_skipped: false, is_halted: false, ..self.flags };
+        if self.state == State::Skipped {
+            (self.state, self.rank) = (State::Pending, Some(rank));
+        }
     }
 
     /// Queues a member again after an earlier pass has dealt with it.

@@ -92,7 +92,9 @@ impl Rollout {
 
     /// What the rollout asks the ledger for now.
     pub(super) fn want(&self, spec: RolloutSpec) -> Want {
-        let Some(member) = self.to_reclaim().or_else(|| self.candidate(spec)) else { return Want::default() };
+        let Some(member) = self.to_reclaim().or_else(|| self.candidate(spec)) else {
+            return Want { can_inherit: true, ..Want::default() };
+        };
         let need = match member.state {
             _ if self.to_reclaim().is_some() => Need::Release,
             State::Running if self.permits.held().contains_key(member.id()) => Need::GoOn,
@@ -108,6 +110,7 @@ impl Rollout {
             lacks_room: lacks_room.then(|| limits.describe(spec, &self.queue, Some(member))),
             changed: (is_new && (self.is_undoing() || spec.is_rollback)).then_some(member.since.time),
             is_repair: member.flags.is_repair,
+            can_inherit: true,
         }
     }
 
@@ -140,7 +143,11 @@ impl Rollout {
                 }
             }
             PermitEvent::Answered(answer) => {
+                let size = self.size;
                 self.note_elsewhere(&answer.seen.out);
+                if self.size != size {
+                    self.revise_entry(spec, notes);
+                }
                 for index in Vec::from_iter(answer.taken.iter().filter_map(|id| self.index_of(id))) {
                     self.health_check.poll_next_time(index);
                 }
@@ -166,7 +173,10 @@ impl Rollout {
                 self.has_closed = true;
                 self.update_permits(spec, stamp, notes)?;
             }
-            PermitEvent::Asking { .. } | PermitEvent::Dropped {} | PermitEvent::Approved { .. } => {}
+            PermitEvent::Asking { .. }
+            | PermitEvent::Dropped {}
+            | PermitEvent::Approved { .. }
+            | PermitEvent::Returned { .. } => {}
         }
         Ok(())
     }
@@ -178,6 +188,10 @@ impl Rollout {
         let earlier = std::mem::replace(&mut self.elsewhere, now.keys().copied().collect());
         for index in earlier.into_iter().chain(now.keys().copied()) {
             let how = now.get(&index).copied();
+            if how.is_some() && self.queue[index].flags.is_unlisted && !self.is_undoing() {
+                self.queue.change(index, |member| member.relist(index));
+                self.size += 1;
+            }
             self.queue.change(index, |member| {
                 member.flags.elsewhere = how;
                 member.down.take_if(|_| how > Some(OutElsewhere::Shared));
@@ -296,6 +310,7 @@ impl MemberState {
             State::Running if self.flags.must_recheck && !flags.busy => Some(PermitState::Rechecking),
             State::Running => Some(PermitState::Working),
             _ if flags.busy || flags.releasing => Some(PermitState::Working),
+            _ if flags.holding && (is_done_with || self.flags.is_skipped) => Some(PermitState::Stranded),
             _ if flags.holding || is_unfinished && !is_done_with && !self.flags.is_skipped => {
                 Some(PermitState::Failed)
             }

@@ -101,14 +101,15 @@ impl Rollout {
         let owned = |(id, values): (Cow<str>, Vec<Cow<str>>)| {
             (id.into(), values.into_iter().map(Into::into).collect())
         };
-        let holder = Holder { run: scope.run.id.to_owned(), ..self.entry(spec, scope) };
+        let (run, under) = (scope.run.id.to_owned(), scope.run.under.map(str::to_owned));
+        let holder = Holder { run, under, ..self.entry(spec, scope) };
         PermitRequest {
             freezes: FreezeScope { fleet: holder.fleet.clone(), broken: None },
             holder,
             planned: Some(Arc::new(self.list_entries(spec).map(owned).collect())),
             polls_all: true,
             ignores_freeze: true,
-            under: scope.run.under.map(str::to_owned),
+            can_inherit: true,
             ..PermitRequest::default()
         }
     }

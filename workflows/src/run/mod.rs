@@ -284,6 +284,7 @@ impl Run {
             RunEvent::Renewed {} => {
                 if let Some(next) = self.next.take() {
                     self.machine = Machine::new(&next.definition, Default::default());
+                    self.start = StartCheck::new(&next.definition);
                     self.submission = *next;
                     self.ignore_windows = false;
                 }

@@ -10,7 +10,11 @@
 //! | ended | `Redefine` | a fresh machine, with new keys |
 
 use super::{Quarantine, Run, Signal};
-use crate::{kinds::sync::is_claim_of, permits::is_note_of, prelude::*};
+use crate::{
+    kinds::{budget::StandingBudget, sync::is_claim_of},
+    permits::{budget_notes, is_note_of},
+    prelude::*,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Quarantined {
@@ -72,9 +76,12 @@ impl Quarantined {
 }
 
 impl Run {
-    /// Whether the note with this key is a claim of this run on a member of a sync, or one of its permits.
+    /// Whether the note with this key is a claim of this run on a member of a sync, one of its permits, or its budget.
     pub fn has_claim(&self, key: &str) -> bool {
-        is_claim_of(key, &self.submission.uid) || is_note_of(key, &self.submission.uid)
+        let budget = StandingBudget::of(self.definition()).map(|budget| budget_notes(&budget.name).all());
+        is_claim_of(key, &self.submission.uid)
+            || is_note_of(key, &self.submission.uid)
+            || budget.is_some_and(|keys| keys.iter().any(|it| it == key))
     }
 
     /// Applies an event if it concerns the quarantine. Returns false if the run must apply it as usual.

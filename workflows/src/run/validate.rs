@@ -55,7 +55,11 @@ impl Run {
             (Signal::Imported, _) => RunEvent::Imported {},
             _ if let Some(quarantined) = &self.quarantined => return quarantined.validate(id, signal),
             (Signal::Register, _) => return non_empty(self.report(Detail::All, now).unregistered),
-            (_, None) if let Some(answer) = self.machine.admit(self.definition(), signal) => return answer,
+            (_, None) | (Signal::Release { .. }, _)
+                if let Some(answer) = self.machine.admit(self.definition(), signal) =>
+            {
+                return answer;
+            }
             (Signal::Unpause, _) if self.imported.is_some() => RunEvent::Unpaused {},
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),

@@ -234,10 +234,10 @@ fn a_last_frame_that_is_whole_and_cannot_be_read_is_damage_to_a_check_as_to_an_o
 fn a_newer_format_is_refused_and_left_as_it_is() {
     let mut harness = store(1);
     let path = manifest::path(&harness.path(""));
-    harness.volume.machine().spoil(&path, |bytes| *bytes = b"rollbook store format 2\nanything".to_vec());
+    harness.volume.machine().spoil(&path, |bytes| *bytes = b"rollbook store format 3\nanything".to_vec());
     let steps = harness.volume.machine().steps;
     for error in [harness.check().unwrap_err(), harness.write().unwrap_err()] {
-        assert!(error.to_string().contains("is in format 2, and this version"), "{error}");
+        assert!(error.to_string().contains("is in format 3, and this version"), "{error}");
     }
     assert_eq!(harness.volume.machine().steps, steps);
 }

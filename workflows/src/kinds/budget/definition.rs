@@ -72,7 +72,7 @@ impl StandingBudget {
     pub fn limit(&self, size: usize) -> Limit {
         let max_unavailable = match self.min_available {
             Some(least) => size.saturating_sub(least.ceil(size)),
-            None if self.max_unavailable == Count::Number(0) => 0,
+            None if self.max_unavailable.ceil(size) == 0 => 0,
             None => self.max_unavailable.floor(size).max(1),
         };
         Limit { max_unavailable, max_per: self.max_per.clone() }

@@ -72,7 +72,7 @@ impl Kind for BudgetMachine {
             BudgetEvent::Confirmed { gone } => {
                 self.entry.gone.extend(gone.iter().map(|id| (id.clone(), stamp.seq)));
                 notes.push(note(keys.entry, Some(&self.entry)));
-                BudgetStage::Published
+                BudgetStage::InForce
             }
             BudgetEvent::Withdrawn {} => {
                 notes.extend(keys.all().map(|key| Note { key, text: None }));

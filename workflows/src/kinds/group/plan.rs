@@ -55,7 +55,7 @@ impl GroupMachine {
 
 impl Group {
     fn limits(&self) -> Limits {
-        Limits::new(self.spec(Strategy::Replace), self.goal.allocation.size())
+        Limits::new(self.spec(Strategy::Replace), self.goal.allocation.size(), 0)
     }
 
     /// Plans what becomes of each instance.

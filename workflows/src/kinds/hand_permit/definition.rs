@@ -3,7 +3,7 @@
 use crate::{permits::ProcessId, prelude::*};
 
 /// Permits that a person takes, all or none.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct HandPermit {
     /// The members' ids.
     pub members: Vec<String>,
@@ -11,6 +11,9 @@ pub struct HandPermit {
     pub scope: String,
     /// Whether it waits for them. Otherwise the run fails if it cannot have them at once.
     pub waits: bool,
+    /// True if the permits go back unless whoever asked says, within a minute, that they are still there to use them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub must_confirm: bool,
     /// For `permit run`, the name of the program. The command line runs it, and says when it starts and ends.
     pub program: Option<String>,
 }
@@ -19,6 +22,8 @@ pub struct HandPermit {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PermitOrder {
+    /// Whoever asked for the permits is still there to use them.
+    Confirm,
     /// The command is running. It counts as running for as long as any of these processes is.
     Running(Vec<ProcessId>),
     /// The command has ended with this exit status. The permits go back if that is 0.

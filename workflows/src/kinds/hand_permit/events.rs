@@ -5,10 +5,11 @@ use crate::{permits::ProcessId, prelude::*};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HandEvent {
-    /// The permits wait for the command to start.
+    /// The permits wait for whoever asked, who may have gone meanwhile.
     Offered {},
-    /// The command has not started in time, so the permits go back.
+    /// Nobody has come for them in time, so they go back.
     Lapsed {},
+    Confirmed {},
     Running {
         processes: Vec<ProcessId>,
     },
@@ -23,8 +24,9 @@ pub enum HandEvent {
 impl Describe for HandEvent {
     fn describe(&self) -> Description {
         match self {
-            Self::Offered {} => Description::Routine("waiting for the command to start"),
-            Self::Lapsed {} => news("the command has not started, so the permits go back"),
+            Self::Offered {} => Description::Routine("waiting for whoever asked to use the permits"),
+            Self::Lapsed {} => news("whoever asked has gone, so the permits go back"),
+            Self::Confirmed {} => Description::Routine("the permits are in use"),
             Self::Running { processes } if processes.len() == 1 => {
                 Description::Routine("starting the command")
             }

@@ -2,8 +2,8 @@
 //!
 //! | Stage | The permits | Next |
 //! |---|---|---|
-//! | asking | are asked for, all at once | held; for `permit run`, granted; the run fails if it cannot wait |
-//! | granted, offered | wait for the command line, which may have died meanwhile | running, or they go back after a minute |
+//! | asking | are asked for, all at once | held; after a wait, granted; the run fails if it cannot wait |
+//! | granted, offered | wait for the command line, which may have died meanwhile | running or held, or they go back after a minute |
 //! | running | cover the command | they go back if it succeeds, and are otherwise held |
 //! | held | stay until they are released | the run ends with the last |
 
@@ -86,19 +86,23 @@ impl Kind for HandPermitMachine {
                 let list = || MemberList::encode(def.members.iter().map(|id| (id.into(), Vec::new())));
                 self.permits.apply(event, stamp, notes, list);
                 let PermitEvent::Taken { members } = event else { return Ok(()) };
-                let has_command = def.program.is_some();
+                let is_offered = def.program.is_some() || def.must_confirm;
                 self.set(
                     members,
-                    Some(if has_command { PermitState::Working } else { PermitState::Waiting }),
+                    Some(if is_offered { PermitState::Working } else { PermitState::Waiting }),
                     stamp,
                     notes,
                 );
-                if has_command { HandStage::Granted } else { HandStage::Held }
+                if is_offered { HandStage::Granted } else { HandStage::Held }
+            }
+            Event::Hand(HandEvent::Confirmed {}) => {
+                self.set(&held, Some(PermitState::Waiting), stamp, notes);
+                HandStage::Held
             }
             Event::Hand(HandEvent::Offered {}) => HandStage::Offered,
             Event::Hand(HandEvent::Lapsed {}) => {
                 self.give_back(&held, stamp, notes);
-                self.failure = Some("its command was never started".into());
+                self.failure = Some("whoever asked for the permits had gone when they were granted".into());
                 HandStage::Held
             }
             Event::Hand(HandEvent::Running { processes }) => {
@@ -148,7 +152,10 @@ impl Kind for HandPermitMachine {
                 Some(self.permits.register(Holder { scope: def.scope.clone(), ..Holder::default() }, scope))
             }
             HandStage::Asking => {
-                match (self.permits.obstacle().filter(|_| !def.waits), self.permits.deadlock()) {
+                match (
+                    self.permits.obstacle().filter(|it| !def.waits && !it.is_brief),
+                    self.permits.deadlock(),
+                ) {
                     (Some(obstacle), _) => {
                         let fix =
                             obstacle.freeze.as_ref().map(Freeze::fix).or(obstacle.fixes.first().cloned());
@@ -186,6 +193,7 @@ impl Kind for HandPermitMachine {
             (Signal::Permit(PermitOrder::Running(processes)), HandStage::Granted | HandStage::Offered | HandStage::Running) => {
                 Ok(HandEvent::Running { processes: processes.clone() })
             }
+            (Signal::Permit(PermitOrder::Confirm), HandStage::Granted | HandStage::Offered) => Ok(HandEvent::Confirmed {}),
             (Signal::Permit(PermitOrder::Exited(status)), HandStage::Running) => Ok(HandEvent::Exited { status: *status }),
             (Signal::Cancel { .. } | Signal::Permit(PermitOrder::Release { has_command_ended: false, .. }), HandStage::Running) => {
                 Err("a command has been started under these permits; once it has ended, `rollbook permit release` gives them back".into())
@@ -263,6 +271,9 @@ impl Inspect for HandPermitMachine {
             _ if held.is_empty() => return,
             (HandStage::Held, Some(failure)) => format!("the permits for {members} stay, because {failure}"),
             (HandStage::Held, None) => format!("the permits for {members} stay until they are released"),
+            _ if def.must_confirm => {
+                format!("the permits for {members} go back unless whoever asked is still there")
+            }
             _ => format!("the permits for {members} go back if {program} succeeds"),
         };
         let scope_flag = ["--scope", &def.scope].into_iter().filter(|_| !def.scope.is_empty());

@@ -18,7 +18,7 @@ use crate::{
     permits::{PERMITS_PART, Permits},
     prelude::*,
     reconcile::{self, ChangeQueue, OBSERVATION_PART, QueuedChange, Reconciler, at_observation},
-    run::{RunEvent, note},
+    run::{RunEvent, Signal, note},
 };
 
 /// For observations and changes alike. A run that loops goes on past the last attempt, at the longest backoff.
@@ -125,7 +125,10 @@ impl NodeGroupMachine {
     /// True if `maxConcurrent` allows one more machine to be taken down.
     fn has_room(&self, scope: Scope) -> bool {
         let going = self.zones.values().flat_map(GroupMachine::taken);
-        let taken: BTreeSet<&str> = self.updating().map(String::as_str).chain(going).collect();
+        // A node that asks for its permit, or has just got it, is about to be approved.
+        let approved = self.view.wanted.iter().map(|(node, _)| node).chain(self.permits.held().keys());
+        let taken: BTreeSet<&str> =
+            self.updating().chain(approved).map(String::as_str).chain(going).collect();
         self.reconciler.observed.seq > scope.run.epoch && taken.len() < self.view.limit
     }
 
@@ -250,9 +253,15 @@ impl Kind for NodeGroupMachine {
         self.zones.values_mut().for_each(GroupMachine::start_over);
     }
 
+    fn admit(&self, _: &NodeGroup, signal: &Signal) -> Option<Result<Vec<Decision>, Refusal>> {
+        let Signal::Release { target, .. } = signal else { return None };
+        self.give_back(target.member.as_ref()).map(|decision| Ok(vec![decision]))
+    }
+
     fn status_flags(&self) -> StatusFlags {
         let busy = self.reconciler.is_observing() || !self.changes.in_flight.is_empty();
-        let own = StatusFlags { busy, ..StatusFlags::default() } | self.permits.status_flags();
+        let holding = self.left_out().next().is_some();
+        let own = StatusFlags { busy, holding, ..StatusFlags::default() } | self.permits.status_flags();
         self.zones.values().map(GroupMachine::status_flags).fold(own, |sum, zone| sum | zone)
     }
 

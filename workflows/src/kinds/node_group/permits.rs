@@ -26,14 +26,31 @@ impl NodeGroupMachine {
                 self.view.wanted = None;
                 self.reconciler.wake();
             }
-            // Nothing would give a permit back once the run has ended.
+            // A node's agent goes on with a disruption without the run, so only a person can say that it is over.
             PermitEvent::Closed {} => {
                 for node in Vec::from_iter(self.permits.held().keys().cloned()) {
-                    self.permits.set(&node, &node, None, stamp, notes);
+                    let state = self.view.disrupted.contains(&node).then_some(PermitState::Left);
+                    self.permits.set(&node, &node, state, stamp, notes);
                 }
             }
             _ => {}
         }
+    }
+
+    /// The nodes that were being disrupted when the run stopped, and whose permits it has kept.
+    pub(super) fn left_out(&self) -> impl Iterator<Item = &String> {
+        self.permits
+            .held()
+            .iter()
+            .filter(|(_, permit)| permit.state == PermitState::Left)
+            .map(|(node, _)| node)
+    }
+
+    /// Gives back the permits that the run has kept, for one node or for all.
+    pub(super) fn give_back(&self, node: Option<&String>) -> Option<Decision> {
+        let members =
+            Vec::from_iter(self.left_out().filter(|it| node.is_none_or(|node| node == *it)).cloned());
+        (!members.is_empty()).then(|| Decision::record(PermitEvent::Returned { members }))
     }
 
     /// Keeps a permit for each node that the last observation found updating, and for no other.
@@ -92,7 +109,8 @@ impl NodeGroupMachine {
         let is_needed =
             self.view.wanted.is_some() || self.updating().next().is_some() || !self.permits.held().is_empty();
         if directive.is_winding_up() || !is_needed || self.is_done(def, scope, directive.holds) {
-            return self.permits.close();
+            // The next definition's machine takes the permits again at its first look at the nodes.
+            return self.permits.close().or_else(|| self.give_back(None).filter(|_| scope.run.is_redefined));
         }
         if !self.view.names.is_empty()
             && (!self.permits.is_open() || self.registered_names != self.view.names)

@@ -65,11 +65,14 @@ impl InPlace {
         &self,
         due: &[Member],
         kept: &[Member],
+        left_out: usize,
         last: &[String],
         stamp: Stamp,
     ) -> Rollout {
         let one_at_a_time = self.rollout.budget.one_at_a_time.as_deref();
-        Rollout::new(self.spec(), MemberQueue::new(due, kept, last, one_at_a_time, stamp))
+        let mut rollout = Rollout::new(self.spec(), MemberQueue::new(due, kept, last, one_at_a_time, stamp));
+        rollout.left_out = left_out;
+        rollout
     }
 
     pub(crate) fn nodes(&self) -> Option<&Nodes> {

@@ -14,6 +14,9 @@ pub enum ListingEvent {
         /// Members that only count towards the budget.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         kept: Vec<Member>,
+        /// How many of those are kept because `--only` or `--exclude` leaves them out.
+        #[serde(default, skip_serializing_if = "is_default")]
+        left_out: usize,
         /// The UIDs of all the nodes listed, and of their cluster.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         known: Vec<String>,

@@ -40,6 +40,7 @@ impl InPlaceMachine {
             None => (listed.to_vec(), Vec::new()),
         };
         let known = listed.iter().filter_map(|member| def.identity(member)).collect();
+        let due = members.len();
         if scope.caller.is_none() && *scope.run.selection != Default::default() {
             // The members that are left out still count against the budget.
             let selected = scope.run.selection.narrow(&members)?;
@@ -48,7 +49,15 @@ impl InPlaceMachine {
             members = selected;
         }
         let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
-        Ok(ListingEvent::Read { last: last_of(def, scope, &members)?, members, kept, known, cluster })
+        let left_out = due - members.len();
+        Ok(ListingEvent::Read {
+            last: last_of(def, scope, &members)?,
+            members,
+            kept,
+            left_out,
+            known,
+            cluster,
+        })
     }
 
     /// A later listing, which can change or excuse members but adds none.

@@ -204,8 +204,8 @@ impl InPlaceMachine {
                     .extend(given_up.filter_map(|member_state| field(&member_state.member, "uid")));
                 self.rollout = None;
             }
-            ListingEvent::Read { members, last, kept, known, cluster } => {
-                self.rollout = Some(def.start_rollout(members, kept, last, stamp));
+            ListingEvent::Read { members, last, kept, left_out, known, cluster } => {
+                self.rollout = Some(def.start_rollout(members, kept, *left_out, last, stamp));
                 self.has_rounds = def.nodes().is_some_and(|nodes| nodes.every.is_some());
                 self.last = Some(ReadTiming { began, ended: stamp });
                 self.memory.known = BTreeSet::from_iter(known.iter().cloned()).into();
@@ -226,7 +226,7 @@ impl InPlaceMachine {
                     });
                 }
                 for id in gone {
-                    queue.change(queue.find(id)?, |member_state| member_state.skip("no longer listed"));
+                    queue.change(queue.find(id)?, |member_state| member_state.unlist());
                 }
                 *size = size.saturating_sub(gone.len());
                 self.last = Some(ReadTiming { began, ended: stamp });

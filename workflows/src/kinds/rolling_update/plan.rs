@@ -24,15 +24,16 @@ impl Planner<'_> {
         let (fleet, spec) = (&def.rollout.fleet, def.spec());
         let renderer = Renderer::new(scope, at, self.context);
         let listing = (self.read)(def.members.effect(renderer));
-        let (members, kept, last) = match InPlaceMachine::default().conclude_listing(def, scope, &listing) {
-            ListingEvent::Read { members, kept, last, .. } => (members, kept, last),
-            ListingEvent::Failed { error } => {
-                let blocker = format!("the members of fleet {fleet} could not be listed: {error}");
-                return self.plan.blockers.push(blocker);
-            }
-            _ => return,
-        };
-        let rollout = def.start_rollout(&members, &kept, &last, Stamp::default());
+        let (members, kept, left_out, last) =
+            match InPlaceMachine::default().conclude_listing(def, scope, &listing) {
+                ListingEvent::Read { members, kept, left_out, last, .. } => (members, kept, left_out, last),
+                ListingEvent::Failed { error } => {
+                    let blocker = format!("the members of fleet {fleet} could not be listed: {error}");
+                    return self.plan.blockers.push(blocker);
+                }
+                _ => return,
+            };
+        let rollout = def.start_rollout(&members, &kept, left_out, &last, Stamp::default());
         let planned = PlannedRollout { last, ..rollout.plan(spec, self, at, scope) };
         self.plan.warnings.extend(shared_addresses(def, members.iter().chain(&kept), renderer));
         for step in def.each.iter() {

@@ -13,7 +13,7 @@ use crate::{
     effect::{Effect, ProviderOperation},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::variable_name,
-    permits::permit_resource,
+    permits::{all_permits_resource, permit_resource},
     prelude::*,
     provider::Provider,
     steps::NodeContext,
@@ -185,12 +185,17 @@ impl<'a> Scope<'a> {
         callers.filter_map(|caller| caller.scope.fleet.map(str::to_owned)).collect()
     }
 
-    /// The fleets that this machine's ancestors have locked, and the permits of the members that it runs for.
+    /// The fleets that this machine's ancestors have locked, the permits of the members that it runs for, and those
+    /// of the `permit run` that waits for this run.
     pub fn kept_while_waiting(&self) -> Vec<String> {
         let callers = std::iter::successors(self.caller, |caller| caller.scope.caller);
         let members = BTreeSet::from_iter(callers.filter_map(|caller| Some(&caller.scope.member?.id)));
         let permits = members.into_iter().map(|id| permit_resource(self.run.id, id));
-        self.inherited_fleets().into_iter().chain(permits).collect()
+        self.inherited_fleets()
+            .into_iter()
+            .chain(permits)
+            .chain(self.run.under.map(all_permits_resource))
+            .collect()
     }
 
     /// Names the holders of permits that keep to one limit by themselves: a node group and its zones.
