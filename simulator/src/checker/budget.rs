@@ -95,9 +95,11 @@ impl Checker {
         let in_place = in_place(usage, fleet, ill, &excused, world);
         let in_group =
             fleet.group.as_ref().and_then(|budget| in_group(usage, budget, excused.len(), world, now));
-        // Taking a member that is already unhealthy costs no budget.
+        // Taking a member costs no budget if it is unhealthy already, or another run's hold keeps it out of service.
+        let is_held = self.holds.keys().any(|(run, _, id)| *run != info.run && id.as_deref() == Some(member));
         if let Some(excess) = in_place.or(in_group)
             && world.health_error(member, now).is_none()
+            && !is_held
         {
             self.violate(Check::Budget, format!("{member} was taken down in fleet {}, {excess}", fleet.name));
         }

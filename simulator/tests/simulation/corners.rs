@@ -229,6 +229,21 @@ fn a_node_group_that_is_cancelled_as_it_approves_a_disruption_lists_the_cordon()
     assert_eq!(script.ends(State::Cancelled), ["a"]);
 }
 
+#[test]
+fn a_node_that_is_being_disrupted_keeps_its_permit_after_a_cancel_until_a_person_releases_it() {
+    let mut script = Script::new(NODES, Purpose::Keep);
+    script.until("done for node a: approve its disruption");
+    script.signal(CANCEL);
+    script.ends(State::Cancelled);
+    assert!(
+        script.simulation.ledger_notes().any(|key| key.starts_with("permits/out/") && key.ends_with("/a"))
+    );
+    let target = SignalTarget { member: Some("a".into()), ..SignalTarget::default() };
+    script.signal(Signal::Release { target, forget: false });
+    script.ends(State::Cancelled);
+    assert_eq!(script.simulation.ledger_notes().count(), 0);
+}
+
 const BRAKED: &str = "
 kind: enrollment-sync
 members: {run: inventory}

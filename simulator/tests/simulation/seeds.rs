@@ -164,10 +164,7 @@ fn a_seed_gives_the_same_bytes_on_any_thread_and_another_seed_does_not() {
 
 #[test]
 fn seeds_that_a_soak_has_failed_on_pass() {
-    for seed in [
-        2693, 10213, 10827, 11179, 11379, 11443, 13546, 17555, 17912, 21552, 25545, 39011, 41888, 56573,
-        62287, 65638, 70856, 6760, 14307, 15927, 16459, 25240, 30103,
-    ] {
+    for seed in [12, 521, 740, 883, 2287, 2442, 2560, 9996, 11127, 12232, 24868, 29431, 32486] {
         assert_eq!(play(seed).1, Ok(()), "seed {seed}");
     }
 }

@@ -239,6 +239,10 @@ impl Rollout {
         }
         self.update_permit(spec, index, is_take, stamp, notes);
         if let Some(MemberEvent::Skipped { .. }) = event {
+            // The skip may have made room.
+            if self.permits.obstacle().is_some() {
+                self.permits.forget_answer();
+            }
             self.revise_entry(spec, notes);
         }
     }
