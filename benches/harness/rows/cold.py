@@ -55,15 +55,33 @@ def looked_at(bench: Bench, store: Path, count: int, _: Path) -> Sample:
     return {key: statistics.median(values) for key, values in times.items()}
 
 
+def granted(bench: Bench, store: Path, place: Path) -> Sample:
+    """Times a permit from its request to its return, under a standing budget."""
+    program: list[str | Path] = [bench.program, "--store", store]
+    (place / "budget.yaml").write_text("kind: budget\nname: five\nmembers: [a, b, c, d, e]\n")
+    output_of([*program, "submit", place / "budget.yaml"])
+    times = []
+    for number in range(STARTS):
+        began = time.monotonic()
+        output_of([*program, "permit", "run", "a", "--", "touch", place / str(number)])
+        times.append((time.monotonic() - began) * 1000)
+        require((place / str(number)).exists(), "the command under the permit did not run")
+    output_of([*program, "cancel", "five-budget"])
+    return {"grant_ms": statistics.median(times)}
+
+
 def cold(bench: Bench) -> list[Line]:
     many = bench.scaled(LARGE, least=2 * FEW_RUNS)
     with ExitStack() as stack:
-        stores = {}
+        stores, grants = {}, {}
         for count in (FEW_RUNS, many):
             place = stack.enter_context(folder("cold"))
             fill(bench, place, count)
             stores[str(count)] = Trial(partial(looked_at, bench, place / "store", count))
+            grants[str(count)] = Trial(partial(granted, bench, place / "store"))
         small, large = bench.compare("cold", stores).values()
+        for figures, more in zip((small, large), bench.compare("grant", grants).values(), strict=True):
+            figures.update(more)
 
     def line(work: str, key: str) -> Line:
         figure = f"{large[key]:.1f} ms ({large[key] / small[key]:.2f}×)"
@@ -73,4 +91,5 @@ def cold(bench: Bench) -> list[Line]:
     for command in ("list", "status"):
         lines.append(line(f"`{command}` from cold, with {many:,} finished runs stored", f"{command}_cached_ms"))
         lines.append(line("The same with the store out of the page cache", f"{command}_uncached_ms"))
+    lines.append(line(f"`permit run` under a standing budget, with {many:,} finished runs stored", "grant_ms"))
     return lines

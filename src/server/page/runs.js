@@ -25,6 +25,7 @@ const STATES = [
 /** @type {[string, (run: Listed) => boolean][]} */
 const SECTIONS = [
   ["Waiting for a person", (run) => run.state === "waiting" || run.state === "paused"],
+  ["In force", (run) => run.state === "in-force"],
   ["Under way", (run) => !hasEnded(run.state)],
   ["Ended", () => true],
 ];

@@ -46,6 +46,12 @@ const ACTIONS = {
     effect:
       "The run stops for good, and nothing is undone. Its holds are released, but for those of members left changed and unhealthy.",
   },
+  lift: {
+    label: "End",
+    route: "cancel",
+    kind: "danger",
+    effect: "It no longer applies, so runs may take the members that it kept from them.",
+  },
   rollback: {
     label: "Roll back",
     route: "rollback",

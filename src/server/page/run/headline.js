@@ -39,6 +39,7 @@ export function headline(scene) {
       ]);
       redraw(actions, [state, feed.isPast], () => {
         const subject = `${kind} ${name} (${id})`;
+        if (state === "in-force") return [actionButton(feed, "lift", subject)];
         return [
           !hasEnded(state) && actionButton(feed, state === "paused" ? "resume" : "pause", subject),
           !hasEnded(state) && actionButton(feed, "cancel", subject),
