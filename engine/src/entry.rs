@@ -133,9 +133,13 @@ pub fn decode_entry<E: DeserializeOwned>(seq: u64, bytes: &[u8]) -> Result<Entry
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
-    let mut bytes = vec![FORMAT];
-    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| error.to_string())?;
-    Ok(bytes)
+    let mut bytes = Vec::new();
+    encode_into(&mut bytes, value).map(|()| bytes)
+}
+
+pub(crate) fn encode_into(to: &mut impl std::io::Write, value: &impl Serialize) -> Result<(), String> {
+    to.write_all(&[FORMAT]).map_err(|error| error.to_string())?;
+    rmp_serde::encode::write_named(to, value).map_err(|error| error.to_string())
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

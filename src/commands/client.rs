@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use crate::{
     limits::LONGEST_PAGE,
     operations::{
-        Accepted, Action, BudgetRecord, CommandNews, FreezeProposal, MemberQuery, MemberRecord,
+        Action, BudgetRecord, CommandNews, FreezeProposal, FreezeSet, MemberQuery, MemberRecord,
         PermitProposal, PermitRelease, ProgressUpdate, Role, RunPage, StepLog, Submitted, Unfreeze, user,
     },
     prelude::*,
@@ -61,7 +61,7 @@ impl Client {
     as_user! {
         release_permits(release: PermitRelease) -> Vec<Receipt>;
         report_command(run: &str, news: CommandNews) -> Receipt;
-        freeze(proposal: FreezeProposal) -> Accepted;
+        freeze(proposal: FreezeProposal) -> FreezeSet;
         unfreeze(unfreeze: Unfreeze) -> Vec<Receipt>;
     }
 

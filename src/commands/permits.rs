@@ -14,8 +14,8 @@ use crate::{
     cli::{PermitCommand, PermitMembers},
     limits::RETRY_PAUSE,
     operations::{
-        Action, CommandNews, FreezeProposal, MemberQuery, PermitProposal, PermitRelease, Role, Submitted,
-        Unfreeze, has_command_ended,
+        Action, CommandNews, FreezeProposal, FreezeSet, MemberQuery, PermitProposal, PermitRelease, Role,
+        Submitted, Unfreeze, has_command_ended,
     },
     prelude::*,
     terminal::{self, note, progress::Progress},
@@ -92,7 +92,17 @@ impl Invocation {
         interrupts: &mut Interrupts,
     ) -> Result<(Status, Exit), Error> {
         let (client, waits) = (self.client().await?, proposal.wait);
+        let (members, scope) = (proposal.members.clone(), proposal.scope.clone().unwrap_or_default());
         let Submitted { accepted, session } = client.acquire(proposal).await?;
+        // A mistyped id or scope would get a permit that protects nothing.
+        let budgets = client.budgets().await.unwrap_or_default();
+        for id in members.iter().filter(|_| !budgets.is_empty()) {
+            if !budgets.iter().any(|budget| budget.scope == scope && budget.members.contains_key(id)) {
+                note(format!(
+                    "warning: no standing budget has `{id}` in this scope; `rollbook members` shows the ids"
+                ));
+            }
+        }
         let (id, mut interrupted) = (accepted.id, None);
         if waits {
             let (conduct, progress) = (Conduct::default(), Progress::new(std::slice::from_ref(&id)));
@@ -245,16 +255,22 @@ impl Invocation {
         reason: Option<String>,
     ) -> Result<(), Error> {
         let (client, until) = (self.client().await?, until.map(end_of_freeze).transpose()?);
-        let status =
-            client.status(&client.freeze(FreezeProposal { fleet, until, reason }).await?.id.0, None).await?;
-        self.printer.print(&status, || terminal::status::outcome(&status, Utc::now()))
+        let FreezeSet { run, warning } = client.freeze(FreezeProposal { fleet, until, reason }).await?;
+        warning.into_iter().for_each(|warning| note(format!("warning: {warning}")));
+        let status = client.status(&run.id.0, None).await?;
+        self.printer.print(&status, || match status.waits.first() {
+            Some(wait) => {
+                terminal::sanitize(&format!("Now {}. To lift it: {}", wait.reason, wait.fix)).into()
+            }
+            None => terminal::status::outcome(&status, Utc::now()),
+        })
     }
 
     pub(super) async fn unfreeze(&self, unfreeze: Unfreeze) -> Result<(), Error> {
         let receipts = self.client().await?.unfreeze(unfreeze).await?;
         self.printer.print(&receipts, || match &receipts[..] {
             [] => "There was no freeze.".into(),
-            _ => "The freeze is lifted. A server carries its runs on; for the others: rollbook resume --all"
+            _ => "The freeze is lifted. A server carries on the runs that it held. Without one, `rollbook list` shows them."
                 .into(),
         })
     }

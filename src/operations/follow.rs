@@ -84,10 +84,8 @@ impl Service {
         observer: &dyn Observer,
     ) -> Result<Reader<Run>, Error> {
         let run = session.core().state().latest().id.clone();
-        let registering = self
-            .registered
-            .get_or_try_init(|| Box::pin(with_retries(conduct, || self.register_earlier_runs())));
-        if let Err(error) = Box::pin(registering).await {
+        let register = || with_retries(conduct, || self.register_earlier_runs());
+        if let Err(error) = Box::pin(self.registered.get_or_try_init(register)).await {
             return Box::pin(session.close()).await.map_err(Error::from).and(Err(error));
         }
         let mut conduct = conduct.clone();

@@ -33,7 +33,9 @@ pub use location::{Location, no_store};
 pub use members::{BudgetRecord, MemberQuery, MemberRecord};
 pub use messages::*;
 pub use observer::{Observer, Role};
-pub use permits::{CommandNews, FreezeProposal, PermitProposal, PermitRelease, Unfreeze, has_command_ended};
+pub use permits::{
+    CommandNews, FreezeProposal, FreezeSet, PermitProposal, PermitRelease, Unfreeze, has_command_ended,
+};
 pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
 pub use submit::Submitted;

@@ -84,6 +84,16 @@ pub struct FreezeProposal {
     pub reason: Option<String>,
 }
 
+/// A freeze that has been set.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct FreezeSet {
+    #[serde(flatten)]
+    pub run: Accepted,
+    /// Why it may not hold up what it was meant to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
 /// Which freezes to lift.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -259,7 +269,7 @@ impl Service {
         &self,
         FreezeProposal { fleet, until, reason }: FreezeProposal,
         who: String,
-    ) -> Result<Accepted, Error> {
+    ) -> Result<FreezeSet, Error> {
         if let Some(until) = until.filter(|until| *until <= Utc::now()) {
             return Err(Error::Usage(format!("the freeze would end at {until}, which has passed")));
         }
@@ -268,19 +278,20 @@ impl Service {
                 "the fleet's name is empty; to freeze the whole store, give none".into(),
             ));
         }
+        let mut warning = None;
         if let Some(fleet) = &fleet
             && runtime::memo(&*self.store, fleet).await?.is_none()
             && runtime::holder(&*self.store, fleet).await?.is_none()
         {
-            tracing::warn!(
+            warning = Some(format!(
                 "no run has changed a fleet named {fleet}; `rollbook plan FILE` shows a definition's fleet"
-            );
+            ));
         }
         let submission =
             Self::submission_of(FreezeOrder { fleet, until, reason: reason.clone() }.definition());
         let mut submitted = self.create(&submission, false, Actor::new(who, reason)).await?;
         self.establish(&mut submitted).await?;
-        Ok(submitted.accepted)
+        Ok(FreezeSet { run: submitted.accepted, warning })
     }
 
     /// Refuses to end or loosen a freeze or a standing budget, for a caller who may not change what those allow.

@@ -16,8 +16,8 @@ use crate::{
     error::Error,
     limits::{LONGEST_PAGE, SERVER_TIMEOUT},
     operations::{
-        Accepted, Action, At, BudgetRecord, CommandNews, Draft, FreezeProposal, Graph, HistoryPage,
-        HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, PermitProposal, PermitRelease,
+        Accepted, Action, At, BudgetRecord, CommandNews, Draft, FreezeProposal, FreezeSet, Graph,
+        HistoryPage, HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, PermitProposal, PermitRelease,
         ProgressUpdate, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Unfreeze,
         WatchQuery,
     },
@@ -72,7 +72,7 @@ impl Remote {
         self.0.post(&["runs", run, "command"], news, Some(SERVER_TIMEOUT)).await
     }
 
-    pub async fn freeze(&self, proposal: &FreezeProposal) -> Result<Accepted, Error> {
+    pub async fn freeze(&self, proposal: &FreezeProposal) -> Result<FreezeSet, Error> {
         self.0.post(&["freeze"], proposal, Some(SERVER_TIMEOUT)).await
     }
 

@@ -22,10 +22,10 @@ use crate::{
     error::Error,
     limits::{HEALTH_TIMEOUT, LONGEST_WAIT},
     operations::{
-        Accepted, Action, BudgetRecord, CommandNews, Draft, FreezeProposal, Graph, HistoryPage, HistoryQuery,
-        LogQuery, MemberQuery, MemberRecord, Order, Outcome, PermitProposal, PermitRelease, ProgressUpdate,
-        Proposal, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Submitted, Unfreeze,
-        Validated, WatchQuery, is_id,
+        Accepted, Action, BudgetRecord, CommandNews, Draft, FreezeProposal, FreezeSet, Graph, HistoryPage,
+        HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, Outcome, PermitProposal, PermitRelease,
+        ProgressUpdate, Proposal, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Submitted,
+        Unfreeze, Validated, WatchQuery, is_id,
     },
 };
 
@@ -274,7 +274,7 @@ async fn report_command(request: ApiRequest, news: CommandNews) -> JsonResult<Re
 async fn freeze(
     request: ApiRequest,
     proposal: FreezeProposal,
-) -> Result<(StatusCode, Json<Accepted>), Error> {
+) -> Result<(StatusCode, Json<FreezeSet>), Error> {
     Ok((StatusCode::CREATED, Json(request.app.service.freeze(proposal, request.who()).await?)))
 }
 

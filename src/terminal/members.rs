@@ -8,6 +8,7 @@ use crate::operations::{MemberQuery, MemberRecord};
 pub fn render(records: &[MemberRecord], query: &MemberQuery, now: Time) -> String {
     if records.is_empty() {
         let nobody = match (query.out, query.failed) {
+            (false, false) if query.scope.is_some() => "No member is known in that scope.",
             (true, false) => "No member is out.",
             (false, true) => "No member's last change has failed.",
             (true, true) => "No member is out after a change that failed.",

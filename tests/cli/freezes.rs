@@ -101,3 +101,16 @@ fn a_scheduled_time_in_a_freeze_counts_as_missed() {
     bed.await_event("job-schedule", "schedule_missed");
     bed.saw("");
 }
+
+#[test]
+fn a_hotfix_supersedes_the_release_that_the_freeze_has_stopped() {
+    let bed = Bed::roll("members: [a, b]");
+    let release = bed.spawn_until("run job.yaml --id release", "patch a");
+    bed.ok("freeze");
+    bed.unstall("patch a");
+    release.exits(3);
+    bed.ok("run job.yaml --set version=3 --supersede --break-freeze --reason hotfix");
+    bed.ok("unfreeze");
+    bed.ok("resume --all");
+    assert_eq!(bed.read("a.version") + &bed.read("b.version"), "3\n3\n");
+}

@@ -268,3 +268,12 @@ fn a_rehearsal_says_that_it_must_wait_for_a_member_that_is_out() {
     bed.ok("permit acquire a");
     bed.ok("rehearse job.yaml").says("cannot finish until members that are out have come back: a");
 }
+
+#[test]
+fn a_forgotten_scope_and_a_mistyped_id_get_a_warning() {
+    let bed = guarded("members: [a, b, c]\nscope: pg");
+    bed.ok("plan job.yaml").says("add `scope: pg`");
+    bed.ok("run job.yaml").says("budget db does not bind this run");
+    bed.ok("permit acquire a --scope gp").says("no standing budget has `a`");
+    bed.ok("permit acquire a --scope pg").omits("warning");
+}

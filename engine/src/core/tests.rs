@@ -86,7 +86,9 @@ fn a_busy_lock_keeps_the_place_in_the_queue_and_the_notes_of_its_event() {
 fn a_snapshot_with_another_layout_is_ignored() {
     let core = waiting_for_lock();
     let restore = |engine: u32, workflow: &str| {
-        Core::<Noting>::restore(&encode(&(engine, workflow, &core.engine, &core.state)).unwrap())
+        Core::<Noting>::restore(
+            &crate::entry::encode(&(engine, workflow, &core.engine, &core.state)).unwrap(),
+        )
     };
     assert_eq!(restore(ENGINE_LAYOUT, Noting::LAYOUT).unwrap().open(), core.open());
     assert!(restore(ENGINE_LAYOUT + 1, Noting::LAYOUT).is_none());

@@ -11,6 +11,7 @@ mod passivation;
 pub(crate) mod reader;
 mod session;
 pub(crate) mod signal;
+mod snapshot;
 mod tasks;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};

@@ -24,7 +24,7 @@ fn four_members_stay_up_whoever_asks() {
     certs.exits(0);
 
     guide.enter(0, "rollbook permit acquire etcd-3 --reason 'disk swap'", &[]);
-    guide.enter(3, "rollbook permit acquire etcd-4", &["try: rollbook permit release etcd-3"]);
+    guide.enter(3, "rollbook permit acquire etcd-4", &["try: rollbook members --out"]);
     guide.enter(0, "rollbook permit release etcd-3", &["Gave back the permit for etcd-3."]);
 
     guide.enter(0, "./cluster crash etcd-2", &[]);

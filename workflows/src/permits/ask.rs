@@ -3,8 +3,9 @@
 use rollbook_engine::CheckedNote;
 
 use super::{
-    Answer, FREEZE_MARKER, Freeze, FreezeScope, LEDGER, Ledger, Obstacle, Outside, PermitCache,
-    PermitRequest, Verdict, checks::Checks, ledger::FREEZES, standing::LoadedBudget, view::View,
+    Answer, BudgetEntry, FREEZE_MARKER, Freeze, FreezeScope, LEDGER, Ledger, Obstacle, Outside, PermitCache,
+    PermitRequest, Verdict, budget_prefix, checks::Checks, ledger::FREEZES, standing::LoadedBudget,
+    stored_budget, view::View,
 };
 use crate::prelude::*;
 
@@ -32,7 +33,8 @@ pub async fn ask(request: &PermitRequest, outside: &impl Outside, cache: &Permit
     }
     let (need, waiter, seen) =
         (request.need, request.waiter.clone(), request.seen.clone().unwrap_or_default());
-    Answer { need, waiter, seen, taken: Vec::new(), budgets: Vec::new(), verdict: Verdict::Wait(obstacle) }
+    let (taken, budgets, warnings) = Default::default();
+    Answer { need, waiter, seen, taken, budgets, warnings, verdict: Verdict::Wait(obstacle) }
 }
 
 /// Makes every holder ask again before its next take, because a standing budget or a freeze has come into force.
@@ -89,5 +91,38 @@ async fn attempt(
     let Some(verdict) = view.verdict(&mut waiter, checks).await? else { return Ok(None) };
     let budgets = view.budgets.iter().filter(|(_, overlaps)| *overlaps).map(|(it, _)| it.name.clone());
     let (need, taken) = (request.need, ledger.version(&request.key).taken);
-    Ok(Some(Answer { need, waiter, taken, budgets: budgets.collect(), seen: view.seen, verdict }))
+    let warnings =
+        if request.is_first { forgotten_scopes(request, &ledger, outside, cache).await? } else { Vec::new() };
+    Ok(Some(Answer { need, waiter, taken, budgets: budgets.collect(), warnings, seen: view.seen, verdict }))
+}
+
+/// Warns of the standing budgets that a run would obey, if its definition had not left their `scope` out.
+async fn forgotten_scopes(
+    request: &PermitRequest,
+    ledger: &Ledger,
+    outside: &impl Outside,
+    cache: &PermitCache,
+) -> Result<Vec<String>, String> {
+    let (holder, mut warnings) = (&request.holder, Vec::new());
+    let is_unscoped = holder.scope.is_empty() && !holder.is_by_hand();
+    for (name, BudgetEntry { scope, .. }) in
+        ledger.budgets.iter().filter(|(_, it)| is_unscoped && !it.scope.is_empty())
+    {
+        let own = if request.planned.is_some() {
+            request.planned.clone()
+        } else {
+            cache.list(&holder.list, outside).await?
+        };
+        let notes =
+            outside.notes(&budget_prefix(name)).await?.into_iter().map(|(key, (_, text))| (key, text));
+        let Some((own, budget)) = own.zip(stored_budget(&notes.collect())?) else { continue };
+        let shared = Vec::from_iter(budget.members.iter().map(|it| &it.id).filter(|id| own.contains(id)));
+        if !shared.is_empty() {
+            warnings.push(format!(
+                "budget {name} does not bind this run, although it also lists {}; if those are the same machines, add `scope: {scope}`",
+                some_of(shared.into_iter())
+            ));
+        }
+    }
+    Ok(warnings)
 }

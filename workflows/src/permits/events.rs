@@ -44,6 +44,9 @@ impl Describe for PermitEvent {
         match self {
             Self::Registered { .. } => Description::Routine("members registered for permits"),
             Self::Asking { .. } => Description::Routine("asking for permits"),
+            Self::Answered(answer) if !answer.warnings.is_empty() => {
+                news(format!("warning: {}", answer.warnings.join("; ")))
+            }
             Self::Answered(answer) => match &answer.verdict {
                 Verdict::Alone => Description::Routine("nobody else has an interest in the members"),
                 Verdict::Ready => Description::Routine("permits read"),

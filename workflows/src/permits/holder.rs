@@ -42,6 +42,7 @@ pub struct Permits {
     /// When the holder first asked for the members that it still waits for.
     since: Option<Time>,
     is_queued: bool,
+    has_been_answered: bool,
     /// The sequence number of its last take that rested on a grant.
     last_grant: u64,
     /// The members that a person has let it take over.
@@ -155,6 +156,7 @@ impl Permits {
 
     fn on_answered(&mut self, answer: &Answer, stamp: Stamp, notes: &mut Notes) {
         let began = self.asking.take().map_or(stamp, |(began, _)| began);
+        self.has_been_answered = true;
         let earlier = self.last.take();
         if answer.verdict != Verdict::Alone && earlier.as_ref().is_none_or(|it| it.answer.seen != answer.seen)
         {
@@ -452,6 +454,7 @@ impl Permits {
         Some(PermitRequest {
             need: want.need,
             seen: self.answer().map(|answer| answer.seen.clone()),
+            is_first: !self.has_been_answered,
             is_final: self.asking?.1,
             lacks_room: want.lacks_room,
             refused: refusal.map(|answer| answer.waiter.down.clone()),
@@ -511,11 +514,14 @@ impl Permits {
                 let (question, members) = (obstacle.explain(), answer.waiter.members.clone());
                 let event =
                     PermitEvent::Approved { wait: wait_id(*since), question: question.clone(), members };
-                let skip = member.map(|member| report.member_command("skip", member));
+                // A member with a hold stays out if it is skipped, and may then leave no room for the others.
+                let skip = member
+                    .filter(|_| obstacle.fixes.is_empty())
+                    .map(|member| report.member_command("skip", member));
                 if let Some(question) =
                     report.ask(*since, question, [(Verb::Approve, here(Decision::record(event)))])
                 {
-                    question.wait.alternatives.extend(skip);
+                    question.wait.alternatives.extend(skip.into_iter().chain(obstacle.fixes.clone()));
                 }
             }
             Verdict::Wait(Obstacle { freeze: Some(freeze), .. }) => report.frozen(*since, freeze),

@@ -70,7 +70,9 @@ impl Limit {
 impl MemberList {
     /// The stored form of a list.
     pub(crate) fn encode<'a>(members: impl Iterator<Item = (Cow<'a, str>, Vec<Cow<'a, str>>)>) -> String {
-        serde_json::to_string(&Vec::from_iter(members)).unwrap_or_default()
+        let mut text = serde_json::Serializer::new(Vec::new());
+        let written = serde::Serializer::collect_seq(&mut text, members).ok();
+        written.and_then(|()| String::from_utf8(text.into_inner()).ok()).unwrap_or_default()
     }
 
     /// Reads the stored form of a list, which is in the note with this key.

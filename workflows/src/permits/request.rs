@@ -82,6 +82,8 @@ pub struct PermitRequest {
     pub waiter: Waiter,
     /// What its last answer said of the ledger. Its own checks rest on that, so a grant needs it to be unchanged.
     pub seen: Option<Seen>,
+    /// True if the holder has had no answer yet.
+    pub is_first: bool,
     /// True if its own checks are done, so that it asks for the grant itself.
     pub is_final: bool,
     /// Its own limit in words, if that has no room beside the members that others have out.
@@ -137,6 +139,9 @@ pub struct Answer {
     pub taken: Vec<String>,
     /// The standing budgets that have members of its list.
     pub budgets: Vec<String>,
+    /// For a first request without a scope, a warning for each standing budget that has its ids in another scope.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// The result.
     pub verdict: Verdict,
 }

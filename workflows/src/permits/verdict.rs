@@ -47,8 +47,9 @@ impl<'a, O: Outside> View<'a, O> {
         if !holders.is_empty() {
             return self.wait_for(None, &holders, waiter).await.map(Some);
         }
-        if let Some(reason) = self.question().await? {
-            let obstacle = Obstacle { reason, needs_person: true, is_question: true, ..Obstacle::default() };
+        if let Some((reason, fixes)) = self.question().await? {
+            let obstacle =
+                Obstacle { reason, fixes, needs_person: true, is_question: true, ..Obstacle::default() };
             return Ok(Some(Verdict::Wait(obstacle)));
         }
         if let Some((limit, blockers)) = self.limit_in_the_way() {
@@ -118,8 +119,8 @@ impl<'a, O: Outside> View<'a, O> {
         self.others_on_wanted().filter(is_in_the_way).copied().collect()
     }
 
-    /// What a person must approve before the member is taken, if anything.
-    async fn question(&self) -> Result<Option<String>, String> {
+    /// What a person must approve before the member is taken, if anything, and what else they can do.
+    async fn question(&self) -> Result<Option<(String, Vec<String>)>, String> {
         let PermitRequest { holder, need: Need::Take, is_approved: false, changed, .. } = self.request else {
             return Ok(None);
         };
@@ -127,18 +128,19 @@ impl<'a, O: Outside> View<'a, O> {
             |it: &&HeldPermit| self.how_out(it) == OutElsewhere::Left && it.holder.fleet != holder.fleet;
         if let Some(held) = self.others_on_wanted().find(is_foreign) {
             let hold = held.describe();
-            return Ok(Some(format!(
-                "{hold}; should this run take it over, and release that hold once it is healthy?"
-            )));
+            let question =
+                format!("{hold}; should this run take it over, and release that hold once it is healthy?");
+            return Ok(Some((question, vec![held.fix(), held.fix() + " --forget"])));
         }
         let Some((id, changed)) = self.wanted.first().zip(*changed) else { return Ok(None) };
         // The fleet's lock has already refused a rollback after a later run of the same fleet.
         for (fleet, (_, text)) in self.outside.notes(&Change::prefix(&holder.scope, id)).await? {
             let Change { run, time, .. } = parse(&fleet, &text)?;
             if Some(fleet) != holder.fleet && run != holder.run && time > changed {
-                return Ok(Some(format!(
+                let question = format!(
                     "run {run} has changed {id} since this run did; should it be rolled back all the same?"
-                )));
+                );
+                return Ok(Some((question, Vec::new())));
             }
         }
         Ok(None)

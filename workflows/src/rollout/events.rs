@@ -160,7 +160,7 @@ impl Describe for MemberEvent {
             Self::Resumed {} => "goes on".into(),
             Self::Rechecked {} => return Description::Routine("the budget still has room for it"),
             Self::HandingBack { run } => format!("releasing the holds that run {run} left"),
-            Self::HandedBack { error: None } => "lost the holds that it inherited".into(),
+            Self::HandedBack { error: None } => "the holds that an earlier run left are released".into(),
             Self::HandedBack { error: Some(error) } => format!("keeps the holds that it inherited: {error}"),
             Self::Skipped { cause } => format!("skipped: {cause}"),
             Self::Halted {} => return Description::Routine("halted"),

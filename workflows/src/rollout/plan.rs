@@ -64,7 +64,9 @@ impl Rollout {
     ) {
         self.name_nodes(spec);
         let mut request = self.planned_request(spec, scope);
-        if let Outcome::Answered(answer) = (planner.read)(EffectRequest::Permits(request.clone().into())) {
+        let first = PermitRequest { is_first: true, ..request.clone() };
+        if let Outcome::Answered(answer) = (planner.read)(EffectRequest::Permits(first.into())) {
+            planner.plan.warnings.extend(answer.warnings);
             self.note_elsewhere(&answer.seen.out);
             planner.plan.standing_budgets.extend(answer.budgets);
             request.seen = Some(answer.seen);

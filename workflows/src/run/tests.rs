@@ -40,8 +40,9 @@ pub fn alone(request: &PermitRequest) -> Outcome {
         (true, false) => Verdict::Ready,
         (true, true) => Verdict::Granted { versions: Vec::new(), inherited: Vec::new() },
     };
-    let (need, waiter, (seen, taken, budgets)) = (request.need, request.waiter.clone(), Default::default());
-    Outcome::Answered(Answer { need, waiter, seen, taken, budgets, verdict }.into())
+    let (need, waiter, (seen, taken, budgets, warnings)) =
+        (request.need, request.waiter.clone(), Default::default());
+    Outcome::Answered(Answer { need, waiter, seen, taken, budgets, warnings, verdict }.into())
 }
 
 fn operator() -> Actor {

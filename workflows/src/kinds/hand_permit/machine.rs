@@ -159,6 +159,10 @@ impl Kind for HandPermitMachine {
                     (Some(obstacle), _) => {
                         let fix =
                             obstacle.freeze.as_ref().map(Freeze::fix).or(obstacle.fixes.first().cloned());
+                        // Another person's permit is for that person to release.
+                        let is_anothers = |fix: &String| fix.starts_with("rollbook permit release");
+                        let fix = fix
+                            .map(|fix| if is_anothers(&fix) { "rollbook members --out".into() } else { fix });
                         Some(fail(
                             obstacle.explain() + &fix.map(|fix| format!("; try: {fix}")).unwrap_or_default(),
                         ))
@@ -272,7 +276,7 @@ impl Inspect for HandPermitMachine {
             (HandStage::Held, Some(failure)) => format!("the permits for {members} stay, because {failure}"),
             (HandStage::Held, None) => format!("the permits for {members} stay until they are released"),
             _ if def.must_confirm => {
-                format!("the permits for {members} go back unless whoever asked is still there")
+                format!("whoever asked for the permits for {members} has not come for them")
             }
             _ => format!("the permits for {members} go back if {program} succeeds"),
         };
