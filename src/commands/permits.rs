@@ -59,7 +59,12 @@ impl Invocation {
                 let members = proposal.members.join(", ");
                 let (mut status, exit) = self.acquire(proposal, &mut Interrupts::new()?).await?;
                 if wait && exit == Exit::Success {
-                    self.client().await?.report_command(&status.id, CommandNews::default()).await?;
+                    if self.client().await?.report_command(&status.id, CommandNews::default()).await?.unread {
+                        return Err(Error::Server(format!(
+                            "the engine of run {} does not answer, so do not rely on its permits",
+                            status.id
+                        )));
+                    }
                     status = self.client().await?.status(&status.id, None).await?;
                 }
                 self.printer.print(&status, || {

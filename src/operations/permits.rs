@@ -2,16 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use rollbook_engine::{Time, runtime};
+use rollbook_engine::{
+    Time,
+    runtime::{self, Executor},
+};
 use rollbook_providers::is_alive;
 use rollbook_workflows::{
     definition::Definition,
+    effect::EffectRequest,
     kinds::{
         freeze::FreezeOrder,
         hand_permit::{HandPermit, PermitOrder},
     },
     permits::{Change, MemberList, PermitState, ProcessId},
 };
+
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Accepted, BudgetRecord, Role, Submitted,
@@ -193,6 +199,13 @@ impl Service {
 
     /// Refuses to confirm that a member has gone from a standing budget whose last listing had it.
     pub(super) async fn refuse_listed(&self, run: &RunId, member: &String) -> Result<(), Error> {
+        let Some((name, _)) = self.ledger().await?.budgets.into_iter().find(|(_, it)| it.run == run.0) else {
+            return Ok(());
+        };
+        // This lists the budget's members again, and stores the list.
+        self.executor
+            .perform(&new_uid(), None, EffectRequest::Announce(Some(name)), CancellationToken::new())
+            .await;
         match self.budgets().await?.into_iter().find(|budget| budget.run == run.0) {
             Some(BudgetRecord { name, missing, .. }) if !missing.contains(member) => {
                 Err(Error::Usage(format!(

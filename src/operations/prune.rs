@@ -30,6 +30,7 @@ impl Service {
         let holders = runtime::holders(&*self.store).await?;
         let locks: HashMap<_, _> = holders.into_iter().map(|(lock, run)| (run, lock)).collect();
         let (mut pruning, now) = (Pruning { dry_run, ..Pruning::default() }, Utc::now());
+        let ledger = self.ledger().await?;
         for info in self.store.list(Query::default()).await? {
             let id = info.id.clone();
             let reason = match (runtime::summary::<Run>(&info), locks.get(&id.0), &info.driver) {
@@ -44,6 +45,9 @@ impl Service {
                 (Err(error), ..) => error.to_string(),
                 (Ok(summary), ..) if summary.holding => {
                     format!("it has holds in force; `rollbook release {id}` ends them")
+                }
+                _ if let Some(held) = ledger.permits().find(|it| it.holder.run == id.0) => {
+                    format!("it has {} out; `{}` ends that", held.permit.id, held.fix())
                 }
                 (_, Some(lock), _) => format!("it has the lock on {lock}"),
                 (_, _, Some(driver)) => format!("{driver} has it"),

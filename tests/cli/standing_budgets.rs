@@ -236,7 +236,6 @@ fn askers_for_whom_there_is_room_all_get_their_permits_without_wait() {
 fn only_members_that_are_missing_can_be_confirmed_gone() {
     let bed = guarded("members: {run: cat listed}");
     bed.write("listed", "a\n");
-    bed.exits(3, "permit acquire a");
     bed.exits(2, "skip db-budget --member a").says("is not missing a");
     bed.ok("skip db-budget --member b");
     bed.ok("skip db-budget --member c");
@@ -276,4 +275,50 @@ fn a_forgotten_scope_and_a_mistyped_id_get_a_warning() {
     bed.ok("run job.yaml").says("budget db does not bind this run");
     bed.ok("permit acquire a --scope gp").says("no standing budget has `a`");
     bed.ok("permit acquire a --scope pg").omits("warning");
+}
+
+#[test]
+fn a_check_that_finds_everybody_down_lets_no_member_go_on() {
+    let bed = guarded(&format!("members: [a, b, c]\n{HEALTH}"));
+    for (id, first) in [("untouched", "{approve: go?}"), ("touched", "{run: 'true'}, {approve: go?}")] {
+        bed.write(
+            "job.yaml",
+            &format!("kind: rolling-update\nmembers: [a]\neach: [{first}, {{run: act reboot}}]"),
+        );
+        bed.exits(3, &format!("run job.yaml --id {id}"));
+        ["a.dead", "b.dead", "c.dead"].iter().for_each(|file| bed.touch(file));
+        bed.ok(&format!("approve {id}"));
+        bed.exits(3, &format!("resume {id}")).says("budget db has no room");
+        bed.ok(&format!("cancel {id}"));
+        ["a.dead", "b.dead", "c.dead"].iter().for_each(|file| bed.remove(file));
+    }
+    bed.saw("");
+}
+
+#[test]
+fn a_newcomer_widens_no_share_while_a_member_is_out() {
+    let bed = Bed::with("kind: budget\nname: db\nmembers: {run: cat listed.json}\nmax_per: {zone: 50%}");
+    let list = |ids: &str| {
+        let members = Vec::from_iter(ids.split(' ').map(|id| json!({"id": id, "zone": "one"})));
+        bed.write("listed.json", &json!(members).to_string());
+    };
+    list("a b c");
+    bed.ok("submit job.yaml");
+    bed.ok("permit acquire a");
+    list("a b c d");
+    bed.exits(3, "permit acquire b").says("at most 1 with zone one");
+    bed.ok("permit release a");
+    bed.ok("permit acquire a b");
+}
+
+#[test]
+fn a_refusal_by_allow_in_a_large_fleet_keeps_polling_the_member_that_is_down() {
+    let allow = r#"allow: {run: 'act "ask [$MEMBERS_OUT]"; test -z "$MEMBERS_OUT"'}"#;
+    let bed = guarded(&format!("members: {{run: seq 10 49}}\nmax_unavailable: 5\n{HEALTH}\n{allow}"));
+    bed.touch("45.dead");
+    let waiting = bed.spawn("permit acquire 10 --wait");
+    until("three refusals", || bed.ledger().len() >= 3);
+    assert_eq!(bed.ledger().count("ask [] 10"), 0);
+    bed.remove("45.dead");
+    waiting.exits(0);
 }

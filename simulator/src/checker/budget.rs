@@ -82,6 +82,7 @@ impl Checker {
         if was_down {
             return;
         }
+        usage.found_down.retain(|id| !world.is_back(id, now));
         let found_down = usage.found_down.clone();
         usage.refresh(|id| world.is_back(id, now) || excused.contains(id) || found_down.contains(id));
         if !fleet.has_gate && is_in_place && !world.is_back(member, now) {

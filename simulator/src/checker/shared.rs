@@ -76,6 +76,14 @@ impl Checker {
                 _ => {}
             }
         }
+        // Only a hold keeps a member out once its rollout has ended.
+        if entries.iter().any(|entry| {
+            matches!(entry.event, Event::Permit(_)) && Line::full(entry).r#type == "permit_closed"
+        }) {
+            let is_held =
+                |id: &String| self.holds.keys().any(|(of, _, it)| *of == run && it.as_ref() == Some(id));
+            self.shared.unfinished.retain(|(of, id), _| *of != run || is_held(id));
+        }
         let Some(in_force) = kinds::in_force(body).filter(|_| core.state().is_in_force()) else {
             self.shared.in_force.remove(&run);
             return;

@@ -244,6 +244,22 @@ fn a_node_that_is_being_disrupted_keeps_its_permit_after_a_cancel_until_a_person
     assert_eq!(script.simulation.ledger_notes().count(), 0);
 }
 
+#[test]
+fn a_node_that_is_being_disrupted_keeps_its_permit_through_a_new_definition() {
+    let mut script = Script::new(NODES, Purpose::Keep);
+    script.until("done for node a: approve its disruption");
+    let next = submission(
+        String::new(),
+        definition(&NODES.replace("web}", "web, labels: {new: x}}")),
+        Purpose::Once,
+    );
+    script.signal(Signal::Redefine(next.into()));
+    script.until("run_renewed");
+    assert!(
+        script.simulation.ledger_notes().any(|key| key.starts_with("permits/out/") && key.ends_with("/a"))
+    );
+}
+
 const BRAKED: &str = "
 kind: enrollment-sync
 members: {run: inventory}

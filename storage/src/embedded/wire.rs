@@ -16,8 +16,8 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use super::call::{Answer, StoreCall};
 use super::{codec, liveness};
 
-/// Increase this whenever a message changes shape. The writer's first message is this number alone.
-pub const PROTOCOL: u32 = 4;
+/// Increase this whenever a message changes shape, or the store's format does. The writer's first message is this number alone.
+pub const PROTOCOL: u32 = 5;
 const SOCKET: &str = "socket";
 
 #[derive(Serialize, Deserialize)]

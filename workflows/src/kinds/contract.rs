@@ -13,6 +13,7 @@
 use crate::{
     aws::Access,
     kinds::instance_group::rules::InstanceGroupState,
+    permits::Permits,
     prelude::*,
     provider::Provider,
     run::{Progress, Signal},
@@ -179,6 +180,11 @@ pub(crate) trait Kind {
 
     /// Answers a signal that has a meaning of its own for this kind. All others are left to the run.
     fn admit(&self, _def: &Self::Spec, _signal: &Signal) -> Option<Result<Vec<Decision>, Refusal>> {
+        None
+    }
+
+    /// The permits that pass to the next definition's machine, because their members stay out without the run.
+    fn lasting_permits(&mut self) -> Option<&mut Permits> {
         None
     }
 

@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 
 use super::{
-    Obstacle, Outside, budget_notes,
+    Obstacle, Outage, Outside, budget_notes,
     ledger::version_key,
     standing::{Health, LoadedBudget},
     view::View,
@@ -64,10 +64,7 @@ impl<'a, O: Outside> View<'a, O> {
         }
         let failing = self.await_returning(budget).await?;
         *health = self.poll(budget, wanted, &failing).await?;
-        // A member that is out under a permit, and that the budget itself finds down, can lose nothing more.
-        if wanted.iter().all(|id| self.out().contains(id) && health.down.contains_key(*id)) {
-            return Ok(None);
-        }
+
         if let Some(refusal) = self.lack_of_room(budget, wanted, health) {
             return Ok(Some(refusal));
         }
@@ -78,7 +75,10 @@ impl<'a, O: Outside> View<'a, O> {
             if let Some(detail) = budget.veto(id, &unavailable, self.outside).await? {
                 let (reason, detail) =
                     (format!("the `allow` of budget {} refuses {id}", budget.name), Some(detail));
-                return Ok(Some((Obstacle { reason, detail, ..Obstacle::default() }, BTreeSet::new())));
+                return Ok(Some((
+                    Obstacle { reason, detail, ..Obstacle::default() },
+                    health.down.keys().cloned().collect(),
+                )));
             }
             unavailable.insert(id);
         }
@@ -163,6 +163,17 @@ impl<'a, O: Outside> View<'a, O> {
         let (name, version) = (&budget.name, self.ledger.version(&budget_notes(&budget.name).owner));
         let (out, unpolled, unavailable) =
             (self.out(), self.unpolled(wanted), self.unavailable(budget, wanted, health));
+        // A member that its holder has disrupted, and that the budget finds down, can lose nothing more. But if more
+        // others are down than the limit allows, the check may be what is broken.
+        let is_disrupted = |id: &str| {
+            self.permits.iter().any(|it| it.permit.id == id && it.permit.outage != Outage::NotBegun)
+        };
+        if wanted.iter().all(|id| is_disrupted(id) && health.down.contains_key(*id))
+            && health.down.keys().filter(|id| !out.contains(id.as_str())).count()
+                <= budget.limit.max_unavailable
+        {
+            return None;
+        }
         let is_starting = |id: &String| {
             let is_returning = health.down.contains_key(id);
             let lasted = self.cache.lasted(format!("returning {name} {id}"), is_returning, self.outside);

@@ -85,6 +85,18 @@ impl MemberList {
         self.values.contains_key(id)
     }
 
+    /// How many members have each value, after the field's position. A share in `max_per` is worked out from these.
+    pub(super) fn sizes(&self) -> Vec<((usize, String), usize)> {
+        Vec::from_iter(BTreeMap::from_iter(self.sizes.clone()))
+    }
+
+    /// Lowers those numbers to earlier ones.
+    pub(super) fn limit_sizes(&mut self, earlier: &[((usize, String), usize)]) {
+        for (value, most) in earlier {
+            self.sizes.entry(value.clone()).and_modify(|size| *size = (*size).min(*most));
+        }
+    }
+
     fn len(&self) -> usize {
         self.values.len()
     }

@@ -30,6 +30,9 @@ struct StoredList {
     /// The number of members that the limit is worked out from. It does not grow while a member is out or missing,
     /// because a newcomer may then be a successor that is not ready.
     size: usize,
+    /// The same for each value of the fields that `max_per` names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    sizes: Vec<((usize, String), usize)>,
     /// The number of the last confirmation in [`BudgetEntry::gone`](super::BudgetEntry) that has been acted on.
     confirmed: u64,
 }
@@ -162,7 +165,7 @@ impl LoadedBudget {
     fn essence<'a>(&self, list: &'a StoredList) -> impl PartialEq + use<'a> {
         let members =
             Vec::from_iter(list.members.iter().map(|it| (&it.id, Limit::values(&self.def.max_per, it))));
-        (&list.source, members, &list.missing, list.size, list.confirmed)
+        (&list.source, members, &list.missing, list.size, &list.sizes, list.confirmed)
     }
 
     /// True if a member that the list is missing has turned out to be destroyed by a run.
@@ -175,10 +178,16 @@ impl LoadedBudget {
         Ok(false)
     }
 
+    fn member_list(&self, members: &[Member], sizes: &[((usize, String), usize)]) -> MemberList {
+        let values =
+            |member| Limit::values(&self.def.max_per, member).into_iter().map(String::from).collect();
+        let mut list: MemberList = members.iter().map(|member| (member.id.clone(), values(member))).collect();
+        list.limit_sizes(sizes);
+        list
+    }
+
     fn set_list(&mut self, stored: StoredList) {
-        let max_per = &self.def.max_per;
-        let values = |member| Limit::values(max_per, member).into_iter().map(String::from).collect();
-        self.list = stored.members.iter().map(|member| (member.id.clone(), values(member))).collect();
+        self.list = self.member_list(&stored.members, &stored.sizes);
         self.positions = stored.members.iter().map(|member| member.id.clone()).zip(0..).collect();
         self.limit = self.def.limit(stored.size);
         self.stored = stored;
@@ -218,12 +227,12 @@ impl LoadedBudget {
         let confirmed = entry.gone.values().copied().max().unwrap_or_default();
         let mut out = ledger.permits().filter(|it| it.holder.scope == entry.scope);
         let is_whole = missing.is_empty() && !out.any(|it| listed.contains(&it.permit.id));
-        let size = if is_whole || earlier.source != source {
-            members.len()
-        } else {
-            members.len().min(earlier.size)
+        let (size, sizes) = match is_whole || earlier.source != source {
+            true => (members.len(), &[][..]),
+            false => (members.len().min(earlier.size), &earlier.sizes[..]),
         };
-        Ok(StoredList { source, members, missing, size, confirmed })
+        let sizes = self.member_list(&members, sizes).sizes();
+        Ok(StoredList { source, members, missing, size, sizes, confirmed })
     }
 
     /// Names this list for as long as it does not change.

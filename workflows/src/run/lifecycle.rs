@@ -109,6 +109,15 @@ impl Machine {
         Ok(())
     }
 
+    /// Starts afresh on a new definition.
+    pub fn renew(&mut self, def: &Definition) {
+        let mut earlier = std::mem::replace(self, Self::new(def, Default::default()));
+        let permits = with_kind!(&mut earlier.body, |kind| kind.lasting_permits());
+        if let Some((earlier, own)) = permits.zip(with_kind!(&mut self.body, |kind| kind.lasting_permits())) {
+            std::mem::swap(earlier, own);
+        }
+    }
+
     /// Begins a rollback, even of a machine that has ended.
     pub fn roll_back(&mut self) {
         self.restart(Phase::Halting);

@@ -283,7 +283,7 @@ impl Run {
             }
             RunEvent::Renewed {} => {
                 if let Some(next) = self.next.take() {
-                    self.machine = Machine::new(&next.definition, Default::default());
+                    self.machine.renew(&next.definition);
                     self.start = StartCheck::new(&next.definition);
                     self.submission = *next;
                     self.ignore_windows = false;

@@ -255,13 +255,17 @@ impl Kind for NodeGroupMachine {
 
     fn admit(&self, _: &NodeGroup, signal: &Signal) -> Option<Result<Vec<Decision>, Refusal>> {
         let Signal::Release { target, .. } = signal else { return None };
-        self.give_back(target.member.as_ref()).map(|decision| Ok(vec![decision]))
+        let is_meant = target.step.is_none() && (target.member.is_some() || target.all);
+        self.give_back(target.member.as_ref()).filter(|_| is_meant).map(|decision| Ok(vec![decision]))
+    }
+
+    fn lasting_permits(&mut self) -> Option<&mut Permits> {
+        Some(&mut self.permits)
     }
 
     fn status_flags(&self) -> StatusFlags {
         let busy = self.reconciler.is_observing() || !self.changes.in_flight.is_empty();
-        let holding = self.left_out().next().is_some();
-        let own = StatusFlags { busy, holding, ..StatusFlags::default() } | self.permits.status_flags();
+        let own = StatusFlags { busy, ..StatusFlags::default() } | self.permits.status_flags();
         self.zones.values().map(GroupMachine::status_flags).fold(own, |sum, zone| sum | zone)
     }
 

@@ -109,8 +109,8 @@ impl NodeGroupMachine {
         let is_needed =
             self.view.wanted.is_some() || self.updating().next().is_some() || !self.permits.held().is_empty();
         if directive.is_winding_up() || !is_needed || self.is_done(def, scope, directive.holds) {
-            // The next definition's machine takes the permits again at its first look at the nodes.
-            return self.permits.close().or_else(|| self.give_back(None).filter(|_| scope.run.is_redefined));
+            // No command could reach a child's permits once it has ended.
+            return self.permits.close().or_else(|| self.give_back(None).filter(|_| scope.caller.is_some()));
         }
         if !self.view.names.is_empty()
             && (!self.permits.is_open() || self.registered_names != self.view.names)

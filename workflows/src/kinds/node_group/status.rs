@@ -115,7 +115,10 @@ impl Inspect for NodeGroupMachine {
             let stuck = stuck.filter(|node| self.failed_releases.contains_key(*node));
             for node in self.view.disrupted.iter().chain(stuck) {
                 let since = self.reconciler.observed.time;
-                let fix = format!("kubectl uncordon {node}");
+                let mut fix = format!("kubectl uncordon {node}");
+                if self.left_out().any(|it| it == node) {
+                    fix += &format!(" && {}", report.member_command("release", node));
+                }
                 let hold =
                     Hold { step: "disruption".into(), member: Some(node.clone()), since, error: None, fix };
                 let at = report.at.clone();
