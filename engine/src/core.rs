@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Activity, Actor, Address, CheckedNote, Conclusion, Decision, Ending, Entry, IllegalEvent, Intent, Moment,
     Note, Period, Presence, Refusal, Role, Standing, Time, Workflow,
-    entry::{decode, encode_into},
+    entry::{decode, encode_sized},
 };
 
 /// The most entries in one commit, so that a long series of decisions without effects is written in pieces.
@@ -250,13 +250,8 @@ pub trait CoreExt<W: Workflow>: Sized {
     fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError>;
 
     /// Encodes the workflow's state and the engine's. The batch must have been committed first.
-    fn write_snapshot(&self, to: &mut impl std::io::Write) -> Result<(), CoreError>;
-
-    /// The bytes that [`write_snapshot`](Self::write_snapshot) writes.
-    fn snapshot(&self) -> Result<Vec<u8>, CoreError> {
-        let mut bytes = Vec::new();
-        self.write_snapshot(&mut bytes).map(|()| bytes)
-    }
+    /// The buffer starts with room for `capacity` bytes, since growing a large one leaves as much garbage again.
+    fn snapshot(&self, capacity: usize) -> Result<Vec<u8>, CoreError>;
 
     /// Restores a core from a snapshot. Returns `None` if the snapshot is damaged or has another layout.
     fn restore(snapshot: &[u8]) -> Option<Self>;
@@ -315,9 +310,9 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
         applied.map(drop).map_err(|cause| CoreError::at(entry.seq, cause))
     }
 
-    fn write_snapshot(&self, to: &mut impl std::io::Write) -> Result<(), CoreError> {
+    fn snapshot(&self, capacity: usize) -> Result<Vec<u8>, CoreError> {
         let snapshot = (ENGINE_LAYOUT, W::LAYOUT, &self.engine, &self.state);
-        encode_into(to, &snapshot).map_err(|cause| CoreError::at(self.head(), cause))
+        encode_sized(&snapshot, capacity).map_err(|cause| CoreError::at(self.head(), cause))
     }
 
     fn restore(snapshot: &[u8]) -> Option<Self> {

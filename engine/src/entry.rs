@@ -133,13 +133,15 @@ pub fn decode_entry<E: DeserializeOwned>(seq: u64, bytes: &[u8]) -> Result<Entry
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    encode_into(&mut bytes, value).map(|()| bytes)
+    encode_sized(value, 1)
 }
 
-pub(crate) fn encode_into(to: &mut impl std::io::Write, value: &impl Serialize) -> Result<(), String> {
-    to.write_all(&[FORMAT]).map_err(|error| error.to_string())?;
-    rmp_serde::encode::write_named(to, value).map_err(|error| error.to_string())
+/// Encodes a value into a buffer that starts with room for `capacity` bytes.
+pub(crate) fn encode_sized(value: &impl Serialize, capacity: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::with_capacity(capacity);
+    bytes.push(FORMAT);
+    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| error.to_string())?;
+    Ok(bytes)
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

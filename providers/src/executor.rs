@@ -19,10 +19,21 @@ use rollbook_workflows::{
 use crate::{
     Host,
     environment::{host_name, variable},
-    permits::{Asker, release_holds},
+    permits::Asker,
     prelude::*,
     secrets::DeclaredSecrets,
 };
+
+/// Has an ended run release its holds on a member, for the heir that is named last. Gives why any is still in force.
+///
+/// The program supplies this, because it drives a run, and compiling a second driver into this crate costs 10 MB.
+pub type ReleaseHolds = fn(
+    Arc<HostExecutor>,
+    Arc<dyn Store>,
+    RunId,
+    String,
+    String,
+) -> BoxFuture<'static, Result<Option<String>, runtime::Error>>;
 
 /// Carries out a run's effects: on this host, or in the store for those that concern other runs.
 pub struct HostExecutor {
@@ -32,6 +43,7 @@ pub struct HostExecutor {
     permits: PermitCache,
     /// The executor itself, with which it drives a run whose holds another has inherited.
     this: Weak<Self>,
+    release_holds: ReleaseHolds,
 }
 
 /// Builds this process's context for a run: the values of its secrets, and anything missing that the run
@@ -64,14 +76,15 @@ pub fn has_ended(info: &RunInfo) -> bool {
 
 impl HostExecutor {
     /// Joins a host and a store.
-    pub fn new(host: Host, store: Arc<dyn Store>) -> Arc<Self> {
+    pub fn new(host: Host, store: Arc<dyn Store>, release_holds: ReleaseHolds) -> Arc<Self> {
         let (secrets, permits) = Default::default();
-        Arc::new_cyclic(|this| Self { host, store, secrets, permits, this: this.clone() })
+        Arc::new_cyclic(|this| Self { host, store, secrets, permits, this: this.clone(), release_holds })
     }
 
     async fn release(&self, run: String, member: String, heir: String) -> Result<(), String> {
         let executor = self.this.upgrade().ok_or("rollbook is exiting")?;
-        let releasing = tokio::spawn(release_holds(executor, RunId(run), member, heir));
+        let releasing =
+            tokio::spawn((self.release_holds)(executor, self.store.clone(), RunId(run), member, heir));
         let left = releasing.await.map_err(|panic| panic.to_string())?.map_err(|error| error.to_string())?;
         left.map_or(Ok(()), Err)
     }

@@ -32,7 +32,7 @@ mod sync;
 pub use aws::throttled_calls;
 pub use command::{Error, Leftovers, peek};
 pub use environment::host_name;
-pub use executor::{HostExecutor, context, has_ended};
+pub use executor::{HostExecutor, ReleaseHolds, context, has_ended};
 pub use host::Host;
 pub use permits::{is_alive, process_id};
 pub use role::keeper_main;

@@ -5,6 +5,7 @@ mod check;
 mod control;
 mod follow;
 mod history;
+mod inheritance;
 mod inspect;
 mod location;
 mod members;
@@ -113,7 +114,9 @@ impl Service {
         let mut host = Host::new(spool.clone(), std::env::current_exe()?)?;
         censored.into_iter().for_each(|(name, value)| host.set_variable(name, value));
         Ok(Self {
-            executor: HostExecutor::new(host, store.clone()),
+            executor: HostExecutor::new(host, store.clone(), |executor, store, run, member, heir| {
+                Box::pin(inheritance::release_holds(executor, store, run, member, heir))
+            }),
             registered: Arc::default(),
             store,
             spool,

@@ -106,7 +106,7 @@ fn the_encoding_of_a_snapshot_changes_only_with_the_engine_layout() {
         core.record(Decision::open(Event, intent, presence).under(segment), None, NOW).unwrap();
     }
     let checksum = core
-        .snapshot()
+        .snapshot(0)
         .unwrap()
         .iter()
         .fold(0u64, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));

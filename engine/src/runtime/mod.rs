@@ -11,7 +11,6 @@ mod passivation;
 pub(crate) mod reader;
 mod session;
 pub(crate) mod signal;
-mod snapshot;
 mod tasks;
 
 use std::{panic::AssertUnwindSafe, sync::Arc};

@@ -29,7 +29,15 @@ impl<W: Workflow> Reader<W> {
     /// Loads the run's current state, starting from its snapshot if there is a usable one.
     pub async fn load(store: Arc<dyn Store>, run: &RunId) -> Result<Self> {
         let snapshot = store.snapshot(run).await?;
-        let restored = snapshot.and_then(|snapshot| super::snapshot::unpack(&snapshot.state));
+        let restored = snapshot.and_then(|snapshot| {
+            let (size, packed) = lz4_flex::block::uncompressed_size(&snapshot.state).ok()?;
+            // LZ4 compresses by a factor of 255 at most. A larger size is damage, and must not be allocated.
+            if size / 255 > packed.len() {
+                return None;
+            }
+            let state = lz4_flex::block::decompress(packed, size).ok()?;
+            Some((Core::restore(&state)?.into(), state.len()))
+        });
         let Some((core, snapshot_bytes)) = restored else { return Self::replay(store, run, |_| true).await };
         let mut reader = Self { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 };
         reader.catch_up(|_, _| {}).await?;

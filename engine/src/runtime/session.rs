@@ -141,9 +141,10 @@ impl<W: Workflow> Session<W> {
         tracing::debug!(%run, head = core.head(), entries = batch.entries.len(), "committed");
 
         if *tail_bytes > SHORTEST_SNAPSHOT_TAIL.max(*snapshot_bytes / SNAPSHOT_TO_TAIL) {
-            let (state, size) = super::snapshot::pack(core).map_err(broken(run))?;
-            (*snapshot_bytes, *tail_bytes) = (size, 0);
-            let state = state.into();
+            let state = core.snapshot(*snapshot_bytes + *tail_bytes).map_err(broken(run))?;
+            *snapshot_bytes = state.len();
+            *tail_bytes = 0;
+            let state = lz4_flex::block::compress_prepend_size(&{ state }).into();
             if let Err(error) = store.save_snapshot(run, Snapshot { seq: core.head(), state }).await {
                 tracing::info!(%run, %error, "no snapshot was kept");
             }

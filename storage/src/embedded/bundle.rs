@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::codec::checksum;
-use super::limits::BUNDLE_BYTES;
+use super::limits::{BUNDLE_BYTES, LARGE_ROW_BYTES};
 
 /// A key that sorts after every row's key.
 pub const END: &[u8] = &[0xff];
@@ -42,13 +42,14 @@ impl Bundle {
     }
 
     /// Encodes the rows as sled keys and values. A bundle that has grown too large is split into even pieces.
+    /// A very large row starts a piece, so that it is not rewritten with the rows before it.
     pub fn encode(&self) -> Vec<(Vec<u8>, Vec<u8>)> {
         let total = self.bytes();
         let share = total / (total / BUNDLE_BYTES + 1);
         let (mut pieces, mut piece, mut filled) = (Vec::new(), Vec::new(), 0);
         put(&mut piece, &self.start);
         for (key, value) in &self.rows {
-            if filled > share {
+            if filled > share || filled > 0 && value.len() > LARGE_ROW_BYTES {
                 pieces.push((key.clone(), checksummed(key, &piece)));
                 piece.clear();
                 filled = 0;

@@ -11,7 +11,8 @@ use std::sync::{PoisonError, RwLock};
 use super::bundle::{self, Bundle, END};
 use super::files;
 use super::limits::{
-    BUNDLE_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_CLOSE_TRIES, SLED_REOPEN_BYTES,
+    BUNDLE_BYTES, LARGE_ROW_BYTES, RETRIES, RETRY_PAUSE, SLED_CACHE_BYTES, SLED_CLOSE_TRIES,
+    SLED_REOPEN_BYTES,
 };
 use super::state_error::{Result, StateError, catch_sled_panic};
 use crate::Error;
@@ -167,6 +168,9 @@ impl Database {
                 // A small bundle is merged with the next one, so that a scan never has to read many empty
                 // bundles.
                 let (mut next, sum) = self.bundle(&bundle.end)?;
+                if next.bytes() > LARGE_ROW_BYTES && !bundle.rows.is_empty() {
+                    break;
+                }
                 repacked.replaced.push(sum);
                 repacked.merged.push(std::mem::replace(&mut bundle.end, next.end));
                 bundle.rows.append(&mut next.rows);

@@ -28,8 +28,10 @@ pub const INDEX_DELAY: Duration = Duration::from_secs(1);
 pub const INDEX_RETRY: Duration = Duration::from_secs(60);
 /// The size at which a bundle of index rows is split.
 pub const BUNDLE_BYTES: usize = 4 << 10;
+/// A row of this size, such as a large fleet's list, gets a bundle of its own.
+pub const LARGE_ROW_BYTES: usize = 4 * BUNDLE_BYTES;
 /// sled's page cache.
-pub const SLED_CACHE_BYTES: u64 = 16 << 20;
+pub const SLED_CACHE_BYTES: u64 = 4 << 20;
 /// How much is written to sled before it is reopened, which bounds its own recovery.
 pub const SLED_REOPEN_BYTES: usize = 4 << 20;
 
