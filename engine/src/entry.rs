@@ -133,7 +133,7 @@ pub fn decode_entry<E: DeserializeOwned>(seq: u64, bytes: &[u8]) -> Result<Entry
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
-    encode_sized(value, 1)
+    encode_sized(value, 256)
 }
 
 /// Encodes a value into a buffer that starts with room for `capacity` bytes.

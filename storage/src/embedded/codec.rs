@@ -5,7 +5,10 @@ use serde::de::DeserializeOwned;
 
 /// Encodes with field names, so that a later release can add fields.
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
-    rmp_serde::to_vec_named(value).expect("plain data always encodes into memory")
+    // Most commits fit, so the buffer seldom has to grow.
+    let mut bytes = Vec::with_capacity(4 << 10);
+    rmp_serde::encode::write_named(&mut bytes, value).expect("plain data always encodes into memory");
+    bytes
 }
 
 /// Encodes without field names. This is for index rows, which are rebuilt when their layout changes.
