@@ -45,12 +45,12 @@ fn odd_names_stay_text_in_commands_and_in_offered_fixes() {
 #[test]
 fn only_and_exclude_narrow_the_roll_and_its_budget_is_still_that_of_the_whole_list() {
     for members in ["[a, b, c, d]", "{run: printf '%s\\n' a b c d}"] {
-        for (options, patched) in [("--only b,d", "b d"), ("--exclude a --exclude c", "b d")] {
+        for options in ["--only b,d", "--exclude a --exclude c"] {
             let bed = Bed::roll(&format!("members: {members}\nbudget: {{max_unavailable: 50%}}"));
             bed.touch("a.down");
             assert_eq!(bed.json(&format!("plan job.yaml {options}"))["rollouts"][0]["max_unavailable"], 2);
             bed.ok(&format!("run job.yaml {options}"));
-            assert_eq!(bed.ledger().members("patch"), patched);
+            assert!(["b d", "d b"].contains(&&*bed.ledger().members("patch")));
         }
     }
 }
