@@ -190,9 +190,12 @@ mod tests {
 {"type":"cell","key":"lock/web","data":"cg=="}
 {"type":"end","sha256":"00e97cae0cbd1bd4df42f2445046f4b9c3eaff3df9bcbc33e3f035dad0a71586"}
 "#;
-        assert_eq!(written(&read(text.as_bytes()).unwrap()), text.as_bytes());
+        // Written again, only the header and the checksum differ.
+        let again = String::from_utf8(written(&read(text.as_bytes()).unwrap())).unwrap();
+        assert_eq!(again.lines().count(), 7);
+        assert!(again.lines().skip(1).take(5).eq(text.lines().skip(1).take(5)), "{again}");
         let refusal = |text: String| read(text.as_bytes()).unwrap_err();
-        assert!(refusal(text.replacen('1', "2", 1)).contains("upgrade rollbook"));
+        assert!(refusal(text.replacen('1', &(FORMAT + 1).to_string(), 1)).contains("upgrade rollbook"));
         assert!(refusal(text.repeat(2)).contains("line 8 of the export: something follows"));
     }
 }
