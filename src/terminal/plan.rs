@@ -16,8 +16,8 @@ pub fn render(plan: &Plan) -> String {
         [step.name.clone(), step.action.clone(), join_present(notes, "; ")]
     };
     let blockers = if plan.blockers.is_empty() { "  none\n".into() } else { lines(&plan.blockers) };
-    let zone = plan.time_zone.unwrap_or_default();
-    let times = plan.times.iter().map(|time| time.with_timezone(&zone).format("%a %F %T %:z").to_string());
+    let zone = plan.time_zone.clone().unwrap_or_default();
+    let times = plan.times.iter().map(|time| zone.local(*time).format("%a %F %T %:z").to_string());
     [
         format!("{} {}\n", plan.kind, sanitize(&plan.name)),
         section(&format!("Next runs, in {zone}"), lines(times)),
@@ -53,7 +53,9 @@ fn rollout(rollout: &PlannedRollout) -> String {
 }
 
 pub fn destruction(plan: &Plan) -> String {
-    let text = kinds::destruction(&plan.kinds) + &section("Blockers", lines(&plan.blockers));
+    let text = kinds::destruction(&plan.kinds)
+        + &section("Warnings", lines(&plan.warnings))
+        + &section("Blockers", lines(&plan.blockers));
     if text.is_empty() { "It owns nothing.".into() } else { text.trim_start().into() }
 }
 

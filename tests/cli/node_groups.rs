@@ -559,3 +559,62 @@ fn a_recorded_node_group_takes_up_its_new_definition() {
         },
     );
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn nodes_that_another_controller_made_are_not_doubled_unasked() {
+    let group = Group::of_nodes("foreign", 2, "");
+    group.define_cloud("minPerZone: 2, maxPerZone: 2", "", "", "");
+    let doubt = "already has 2 nodes that are none of rollbook's machines";
+    assert!(group.bed.json("plan group.yaml")["blockers"].to_string().contains(doubt));
+    group.bed.exits(3, &format!("run group.yaml --once {QUICKLY}")).says(doubt);
+    assert_eq!(group.verbs(), "");
+    group.bed.ok("approve foreign-nodegroup");
+    group.bed.ok("resume foreign-nodegroup");
+    assert_eq!(group.verbs(), "create create");
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_class_or_zones_that_are_left_out_replace_no_machine_unasked_and_are_not_said_to_be_destroyed() {
+    let group = Group::new("omitted");
+    group.define_cloud("zones: [a], minPerZone: 1, maxPerZone: 1", "", "cores: 2", "");
+    group.once(QUICKLY);
+    let whole = group.bed.read("group.yaml");
+    let is_class = |line: &&str| line.contains("kind: TestInstanceClass, metadata");
+    let without_class = whole.replace(&format!("---\n{}\n", whole.lines().find(is_class).unwrap()), "");
+    for (text, doubt) in [
+        (without_class, "the instance class TestInstanceClass/small is not given"),
+        (whole.replace("zones: [a], ", ""), "none of rollbook's machines in its zones"),
+    ] {
+        group.bed.write("group.yaml", &text);
+        assert!(group.bed.json("plan group.yaml")["blockers"].to_string().contains(doubt));
+        group.bed.exits(3, &format!("run group.yaml --once {QUICKLY}")).says(doubt);
+        assert_eq!(group.verbs(), "create");
+    }
+    group.bed.exits(1, "destroy group.yaml --yes").says("zone a");
+    assert_eq!(group.nodes().len(), 1);
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_pod_with_scratch_data_keeps_its_machine_unless_its_loss_is_allowed() {
+    let group = Group::new("cache");
+    let define = |class| group.define_cloud("minPerZone: 1, maxPerZone: 1", "", class, "");
+    define("cores: 2");
+    group.once(QUICKLY);
+    let owner =
+        json!({"apiVersion": "example.com/v1", "kind": "App", "name": "web", "uid": "1", "controller": true});
+    let metadata = json!({"name": "cache", "namespace": "default", "ownerReferences": [owner]});
+    let volumes = json!([{"name": "data", "emptyDir": {}}]);
+    let spec = json!({"nodeName": group.names()[0], "containers": [{"name": "c", "image": "none"}], "volumes": volumes});
+    cluster()
+        .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string());
+    define("cores: 4");
+    let loss = "pod default/cache would lose its emptyDir data";
+    group.bed.ok("plan group.yaml").says(loss);
+    group.bed.exits(3, &format!("run group.yaml --once {QUICKLY}")).says(loss);
+    assert_eq!(group.verbs(), "create create");
+    group.once(&format!("{QUICKLY} --set drain_empty_dir=default"));
+    assert_eq!(group.verbs(), "create create destroy");
+}

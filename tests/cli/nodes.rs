@@ -2,6 +2,7 @@
 
 mod drains;
 mod ec2;
+mod kubeconfigs;
 mod pool;
 mod relay;
 

@@ -202,3 +202,29 @@ fn the_password_is_in_no_output_and_no_commands_environment() {
     bed.exits(4, &format!("list --store {bare}")).says("password");
     assert!(!std::fs::read_to_string(database.path("log")).unwrap().contains(PASSWORD));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL and PgBouncer"]
+fn a_pooler_in_transaction_mode_is_refused_at_the_start_and_one_in_session_mode_works() {
+    let (database, bed) = (Database::start(""), Bed::workflow("steps: [{run: act one}]"));
+    // PgBouncer refuses to run as root, and listens only on a socket in this folder.
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
+    let (place, server) =
+        (folder.path().display(), format!("host=127.0.0.1 port={} dbname=postgres", database.port));
+    let pools = ["transaction", "session"]
+        .map(|mode| format!("{mode} = {server} user=rollbook password={PASSWORD} pool_mode={mode}"));
+    let settings = format!("unix_socket_dir = {place}\nauth_type = any\nignore_startup_parameters = options");
+    bed.write("pooler.ini", &format!("[databases]\n{}\n[pgbouncer]\n{settings}\n", pools.join("\n")));
+    std::fs::copy(bed.path("pooler.ini"), folder.path().join("pooler.ini")).unwrap();
+    let user = if rustix::process::getuid().is_root() { "-u nobody" } else { "" };
+    let _pooler =
+        Process::start(&bed, bed.program("/usr/sbin/pgbouncer", &format!("{user} '{place}/pooler.ini'")));
+    until("the pooler to listen", || folder.path().join(".s.PGSQL.6432").exists());
+
+    let store = |mode| format!("--store 'postgres:///{mode}?host={place}&port=6432&user=rollbook'");
+    bed.exits(4, &format!("run job.yaml {}", store("transaction"))).says("a pooler in transaction mode");
+    bed.saw("");
+    bed.ok(&format!("run job.yaml {}", store("session")));
+    bed.saw("one");
+}

@@ -102,6 +102,19 @@ fn a_window_keeps_local_time_across_a_daylight_saving_change() {
 }
 
 #[test]
+fn a_window_follows_the_hosts_rules_for_its_zone() {
+    let bed = nightly("2030-01-08T12:00:00Z");
+    // A TZif file in which the zone is always five hours ahead of UTC.
+    let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
+    let rules = [b"TZif", &[0; 16][..], &counts, &(5 * 3600_u32).to_be_bytes(), b"\0\0NEW\0"].concat();
+    bed.touch("zones/Europe/Oslo");
+    std::fs::write(bed.path("zones/Europe/Oslo"), rules).unwrap();
+    bed.set_env("TZDIR", bed.path("zones").to_str().unwrap());
+    let _engine = bed.spawn("run job.yaml");
+    await_closed_until(&bed, "2030-01-08T17:00:00Z");
+}
+
+#[test]
 fn a_failed_member_is_retried_outside_the_window_but_no_other_starts() {
     let bed = nightly("2030-01-09T00:50:00Z");
     bed.spoil("patch a");

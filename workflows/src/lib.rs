@@ -30,3 +30,6 @@ pub mod rollout;
 pub mod run;
 pub mod steps;
 pub mod syntax;
+mod time_zone;
+
+pub use self::time_zone::Zone;

@@ -11,6 +11,7 @@ pub(crate) use serde::{Deserialize, Serialize};
 pub(crate) use serde_json::{Value, json};
 
 pub(crate) use crate::{
+    Zone,
     aws::Access,
     definition::{Command, Count, Definition},
     effect::{Channel, EffectRequest, Outcome, Output, Request, Target, Work},

@@ -5,12 +5,11 @@
 
 use reqsign_aws_v4::{
     AssumeRoleWithWebIdentityCredentialProvider, Credential, ECSCredentialProvider, EnvCredentialProvider,
-    IMDSv2CredentialProvider, ProcessCredentialProvider, Profile, ProfileCredentialProvider,
-    SSOCredentialProvider,
+    IMDSv2CredentialProvider, Profile, ProfileCredentialProvider, SSOCredentialProvider,
 };
 use reqsign_core::ProvideCredentialDyn;
 use rollbook_workflows::aws::Access;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     call::ApiCall,
@@ -22,6 +21,22 @@ use super::{
 };
 
 const SESSION_NAME: &str = "rollbook";
+
+/// The settings by which a profile names an identity.
+pub const IDENTITY_SETTINGS: [&str; 12] = [
+    "aws_access_key_id",
+    "aws_secret_access_key",
+    "credential_process",
+    "credential_source",
+    "login_session",
+    "role_arn",
+    "source_profile",
+    "sso_account_id",
+    "sso_role_name",
+    "sso_session",
+    "sso_start_url",
+    "web_identity_token_file",
+];
 
 type Source = dyn ProvideCredentialDyn<Credential = Credential>;
 type Found = Result<Option<Credential>>;
@@ -35,13 +50,14 @@ pub async fn find(transport: &Transport, access: &Access) -> Result<Credential> 
         }
         let variable = |name| transport.context.env_var(name);
         if profile.get("role_arn").is_none()
-            && let (Some(role), Some(file)) =
-                (variable("AWS_ROLE_ARN"), variable("AWS_WEB_IDENTITY_TOKEN_FILE"))
-            && let Some(credential) =
-                from_web_identity(transport, &role, &file, variable("AWS_ROLE_SESSION_NAME").as_deref())
-                    .await?
+            && let Some(file) = variable("AWS_WEB_IDENTITY_TOKEN_FILE")
         {
-            return Ok(credential);
+            let role = variable("AWS_ROLE_ARN")
+                .ok_or("AWS_WEB_IDENTITY_TOKEN_FILE is set, and AWS_ROLE_ARN is not")?;
+            let session = variable("AWS_ROLE_SESSION_NAME");
+            let found = from_web_identity(transport, &role, &file, session.as_deref()).await?;
+            return found
+                .ok_or_else(|| format!("the web identity in {file} gives no AWS credentials").into());
         }
     }
     if let Some(credential) = from_profile(transport, profile, 0).await? {
@@ -51,6 +67,7 @@ pub async fn find(transport: &Transport, access: &Access) -> Result<Credential> 
     if profile.name() != "default" && profile.get("region").is_none() {
         return Err(missing_profile(profile));
     }
+    settings::check_no_identity_is_hidden(&transport.context).await?;
     if let Some(credential) = from_container(transport).await? {
         return Ok(credential);
     }
@@ -84,7 +101,15 @@ async fn from_environment(transport: &Transport) -> Found {
 }
 
 async fn from_container(transport: &Transport) -> Found {
-    load_from(transport, "the container's endpoint", &ECSCredentialProvider::new()).await
+    let (source, mut failures) = (ECSCredentialProvider::new(), 0);
+    loop {
+        let found = load_from(transport, "the container's endpoint", &source).await;
+        failures += 1;
+        if found.is_ok() || failures >= limits::CONTAINER_RETRY.attempts {
+            return found;
+        }
+        tokio::time::sleep(limits::CONTAINER_RETRY.pause(failures).into()).await;
+    }
 }
 
 /// Sends no request if `AWS_EC2_METADATA_DISABLED` is `true`.
@@ -118,10 +143,59 @@ async fn from_profile(transport: &Transport, profile: &Profile, depth: usize) ->
     if keys.is_some() {
         return Ok(keys);
     }
-    match load_from(transport, &place, &SSOCredentialProvider::new().with_profile(name)).await? {
-        None => load_from(transport, &place, &ProcessCredentialProvider::new().with_profile(name)).await,
-        found => Ok(found),
+    if let Some(found) =
+        load_from(transport, &place, &SSOCredentialProvider::new().with_profile(name)).await?
+    {
+        return Ok(Some(found));
     }
+    if profile.get("login_session").is_some() {
+        return Err(format!(
+            "the AWS profile `{name}` has login_session, which rollbook cannot use; give another profile \
+             `credential_process = aws configure export-credentials --profile {name}`"
+        )
+        .into());
+    }
+    if let Some(command) = profile.get("credential_process") {
+        let found = from_process(transport, command).await;
+        return found
+            .map(Some)
+            .map_err(|cause| format!("cannot get AWS credentials from {place}: {cause}").into());
+    }
+    match IDENTITY_SETTINGS.iter().find(|setting| profile.get(setting).is_some()) {
+        Some(setting) => {
+            Err(format!("the AWS profile `{name}` has {setting}, and lacks what goes with it").into())
+        }
+        None => Ok(None),
+    }
+}
+
+/// Runs a `credential_process`. reqsign would find it only in the config file, and would not split it as a shell does.
+async fn from_process(transport: &Transport, command: &str) -> Result<Credential, String> {
+    let words = shlex::split(command).unwrap_or_default();
+    let (program, arguments) =
+        words.split_first().ok_or("its credential_process is empty, or has an open quote")?;
+    let arguments = Vec::from_iter(arguments.iter().map(String::as_str));
+    let output =
+        transport.context.command_execute(program, &arguments).await.map_err(|error| error.to_string())?;
+    if !output.success() {
+        return Err(format!(
+            "{program} exited with {}: {}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr)
+        ));
+    }
+    // No error quotes the output, which is a secret.
+    let printed: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+    let text = |field: &str| printed[field].as_str().map(str::to_owned);
+    let (Some(access_key_id), Some(secret_access_key), Some(1)) =
+        (text("AccessKeyId"), text("SecretAccessKey"), printed["Version"].as_u64())
+    else {
+        return Err(format!(
+            "{program} printed no JSON with `Version: 1`, `AccessKeyId` and `SecretAccessKey`"
+        ));
+    };
+    let expires_in = text("Expiration").and_then(|time| time.parse().ok());
+    Ok(Credential { access_key_id, secret_access_key, session_token: text("SessionToken"), expires_in })
 }
 
 async fn from_role(transport: &Transport, profile: &Profile, role: &str, depth: usize) -> Found {

@@ -39,8 +39,12 @@ pub const INSTANCES_PER_PAGE: u32 = 1000;
 /// The most instances that one create may launch and lose, over all its attempts.
 pub const LAUNCHES_PER_KEY: u32 = 100;
 
-/// The longest wait for a new target to pass its load balancer's health check.
-pub const TARGET_CHECK: Period = Period::seconds(300);
+/// How many of a scaling group's latest activities are searched for its last launch.
+pub const ACTIVITIES: u32 = 20;
+
+/// How often a container's endpoint is asked for credentials, since its agent may still be starting.
+pub const CONTAINER_RETRY: Retry =
+    Retry { attempts: 3, backoff: Period::seconds(1), max_backoff: Period::seconds(1) };
 
 /// The longest wait for eventual consistency: for a read to show a write, or for one service to see what
 /// another has created.

@@ -7,6 +7,7 @@ use rollbook_engine::Retry;
 use rollbook_workflows::aws::Access;
 
 use super::{
+    credentials::IDENTITY_SETTINGS,
     error::{AwsError, Result},
     limits,
     service::{Partition, Service},
@@ -22,7 +23,8 @@ pub struct Settings {
 
 impl Settings {
     pub async fn load(context: &Context, access: &Access) -> Result<Self> {
-        let name = access.profile.clone().or_else(|| context.env_var("AWS_PROFILE"));
+        let named = || context.env_var("AWS_PROFILE").or_else(|| context.env_var("AWS_DEFAULT_PROFILE"));
+        let name = access.profile.clone().or_else(named);
         let profile = profile(context, name.as_deref().unwrap_or("default")).await?;
         let region = access.region.as_deref().or(profile.region()).map(str::to_owned);
         let region = region.ok_or("no AWS region is set: set AWS_REGION, or `region` in the profile")?;
@@ -52,11 +54,34 @@ pub async fn profile(context: &Context, name: &str) -> Result<Profile> {
 /// The section that the profile's `services` names.
 async fn services(context: &Context, profile: &Profile) -> Result<Option<Profile>> {
     let Some(name) = profile.get("services") else { return Ok(None) };
-    let path = context.env_var("AWS_CONFIG_FILE").unwrap_or_else(|| "~/.aws/config".into());
-    // reqsign can look up a section by its exact name only in a credentials file, so the config is read as
-    // one.
-    let section = SharedConfig::new().with_credentials_file(path).with_profile(format!("services {name}"));
-    section.load(context).await.map(Some).map_err(unreadable)
+    config_section(context, &format!("services {name}")).await.map(Some)
+}
+
+/// The path of the config file or the credentials file.
+fn path(context: &Context, variable: &str, name: &str) -> String {
+    context.env_var(variable).unwrap_or_else(|| format!("~/.aws/{name}"))
+}
+
+/// reqsign can look up a section by its exact name only in a credentials file, so the config is read as one.
+async fn config_section(context: &Context, name: &str) -> Result<Profile> {
+    let section = SharedConfig::new().with_credentials_file(path(context, "AWS_CONFIG_FILE", "config"));
+    section.with_profile(name).load(context).await.map_err(unreadable)
+}
+
+/// Fails if the files may name an identity that reqsign has passed over: it takes a file that it cannot read for an empty
+/// one, and does not know the heading `[profile default]`.
+pub async fn check_no_identity_is_hidden(context: &Context) -> Result<()> {
+    for (variable, name) in [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")] {
+        let Some(path) = context.expand_home_dir(&path(context, variable, name)) else { continue };
+        if std::path::Path::new(&path).exists() {
+            context.file_read(&path).await.map_err(unreadable)?;
+        }
+    }
+    let section = config_section(context, "profile default").await?;
+    if IDENTITY_SETTINGS.iter().any(|setting| section.get(setting).is_some()) {
+        return Err("the AWS config file has the heading `[profile default]`; write `[default]`".into());
+    }
+    Ok(())
 }
 
 fn unreadable(error: reqsign_core::Error) -> AwsError {

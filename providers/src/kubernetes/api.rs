@@ -1,27 +1,20 @@
 //! Single calls to an API server.
 
-use std::env;
-
 use kube::{
-    Client, Config,
+    Client,
     api::{GetParams, ListParams},
-    config::{AuthInfo, KubeConfigOptions},
     core::{Request, request},
 };
 use rollbook_workflows::kubernetes::Resource;
 
 use super::{
     error::{ErrorKind, KubeError, Result, found},
+    kubeconfig,
     object::text,
 };
-use crate::{
-    environment::{Overrides, variable},
-    prelude::*,
-};
+use crate::{environment::Overrides, prelude::*};
 
 pub const PAGE: u32 = 500;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Longer than the API server's timeout for admission webhooks, so that the error names a slow webhook.
 const CALL_TIMEOUT: Duration = Duration::from_secs(35);
@@ -30,38 +23,20 @@ pub fn resource(api_version: &str, plural: &str, namespace: Option<&str>) -> Res
     Resource { api_version: api_version.into(), plural: plural.into(), namespace: namespace.map(Into::into) }
 }
 
-pub fn is_in_pod() -> bool {
-    variable("KUBERNETES_SERVICE_HOST").is_some()
-}
-
 /// A request as kube builds it, which fails for an invalid name.
 type Built = Result<http::Request<Vec<u8>>, request::Error>;
 
 #[derive(Clone)]
-pub struct KubeApi(pub Client);
+pub struct KubeApi {
+    pub client: Client,
+    /// What is added to the error if the cluster rejects the credentials.
+    renewal_hint: &'static str,
+}
 
 impl KubeApi {
-    /// Connects to a cluster. A broken kubeconfig is an error and does not fall back to the pod's service
-    /// account, which may belong to another cluster.
     pub async fn open(context: Option<String>, variables: &Overrides) -> Result<Self> {
-        let has_file = variable("KUBECONFIG").is_some()
-            || env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
-        let mut config = if has_file || context.is_some() {
-            let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-            Config::from_kubeconfig(&options).await.map_err(|error| unusable("the kubeconfig", error))?
-        } else if is_in_pod() {
-            Config::incluster().map_err(|error| unusable("the pod's service account", error))?
-        } else {
-            return Err("no cluster is configured: set KUBECONFIG, or write ~/.kube/config".into());
-        };
-        override_plugins(&mut config.auth_info, variables);
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // The client's own retries would hide a disruption budget's refusal.
-        config.default_retry = false;
-        // This may run a credential plugin, and wait for it.
-        let client = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
-        let client = client.map_err(|error| unusable("the cluster's settings", error))?;
-        client.map(Self).map_err(|error| unusable("the cluster's settings", error))
+        let (client, renewal_hint) = kubeconfig::client(context, variables).await?;
+        Ok(Self { client, renewal_hint })
     }
 
     pub async fn get(&self, resource: &Resource, name: &str) -> Result<Option<Value>> {
@@ -95,33 +70,14 @@ impl KubeApi {
         let request = request.map_err(|error| KubeError::permanent(format!("cannot {call}: {error}")))?;
         let timed_out =
             |_| KubeError::new(ErrorKind::NoResponse, format!("cannot {call}: no answer from the cluster"));
-        let result = timeout(CALL_TIMEOUT, self.0.request(request)).await.map_err(timed_out)?;
-        result.map_err(|error| KubeError::of(&call, error))
-    }
-}
-
-/// Applies the overrides to credential plugins, except for variables that the kubeconfig itself sets.
-fn override_plugins(auth: &mut AuthInfo, Overrides(variables): &Overrides) {
-    for (name, value) in variables {
-        if let Some(provider) = &mut auth.auth_provider {
-            provider.config.entry("cmd-drop-env".into()).or_default().push_str(&format!(" {name}"));
-        }
-        let Some(exec) = &mut auth.exec else { continue };
-        let given = exec.env.get_or_insert_default();
-        match value {
-            _ if given.iter().any(|it| it.get("name").is_some_and(|own| own == name)) => {}
-            Some(value) => {
-                let pairs = [("name".into(), name.to_string()), ("value".into(), value.clone())];
-                given.push(HashMap::from(pairs));
+        let result = timeout(CALL_TIMEOUT, self.client.request(request)).await.map_err(timed_out)?;
+        result.map_err(|error| match KubeError::of(&call, error) {
+            error if error.code() == Some(401) => {
+                KubeError { message: error.message + self.renewal_hint, ..error }
             }
-            None => exec.drop_env.get_or_insert_default().push(name.to_string()),
-        }
+            error => error,
+        })
     }
-}
-
-/// Keeps only the first line of `error`, because the others may quote a file of credentials.
-pub fn unusable(what: &str, error: impl ToString) -> KubeError {
-    format!("cannot use {what}: {}", error.to_string().lines().next().unwrap_or_default()).into()
 }
 
 pub fn collection(Resource { api_version, plural, namespace }: &Resource) -> Request {

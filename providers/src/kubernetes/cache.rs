@@ -157,8 +157,8 @@ async fn start(api: &KubeApi, ListKey { resource, selector, .. }: &ListKey) -> R
     let (group, version) = (group.into(), version.into());
     let kind = ApiResource { group, version, api_version, kind: String::new(), plural: plural.clone() };
     let objects = match namespace {
-        Some(namespace) => kube::Api::namespaced_with(api.0.clone(), &namespace, &kind),
-        None => kube::Api::all_with(api.0.clone(), &kind),
+        Some(namespace) => kube::Api::namespaced_with(api.client.clone(), &namespace, &kind),
+        None => kube::Api::all_with(api.client.clone(), &kind),
     };
     let config = watcher::Config::default().labels(selector).page_size(PAGE).timeout(WATCH_SECONDS);
     let mut events: Events = watcher(objects, config).boxed();

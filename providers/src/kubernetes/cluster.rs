@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::{
     Kubernetes,
-    api::{KubeApi, collection, is_in_pod, resource},
+    api::{KubeApi, collection, resource},
     cache::{Caches, Key, ListKey, Objects},
     error::{KubeError, Result, found},
+    kubeconfig::is_in_pod,
     object::{text, uid},
 };
 use crate::environment::{host_name, variable};

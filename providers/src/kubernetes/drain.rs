@@ -1,6 +1,8 @@
 //! Empties a node by evictions alone: no pod is deleted, and no finalizer removed.
 
-use rollbook_workflows::kubernetes::{DrainPolicy, NAME_TAKEN, NodeRef};
+use std::collections::HashSet;
+
+use rollbook_workflows::kubernetes::{DrainPolicy, EVICTIONS, NAME_TAKEN, NodeRef, WARNING};
 use serde_json::{Value, json};
 
 use super::{
@@ -14,6 +16,9 @@ use super::{
 
 /// How many obstacles a one-line error names.
 const MAX_NAMED: usize = 3;
+
+const ALLOWANCES: &str = "move such pods, or allow their loss with the drain's `empty_dir` or `unowned` (for an \
+                          InstanceGroup or a NodeGroup, `--set drain_empty_dir=` or `drain_unowned=` and the namespaces)";
 
 /// Up to this many nodes, listing pods node by node is cheaper than listing those of the whole cluster.
 const PER_NODE_LIST_LIMIT: usize = 20;
@@ -46,11 +51,36 @@ fn summary(obstacles: &[String]) -> String {
     }
 }
 
+/// What one drain has seen in its rounds so far, by UID.
+#[derive(Default)]
+pub struct DrainProgress {
+    /// The pods that it must see gone.
+    pods: HashSet<String>,
+    /// Their controllers.
+    controllers: HashSet<String>,
+}
+
+impl DrainProgress {
+    /// Takes on the pods that are new, and returns apart those that have only come in place of an evicted one. A
+    /// controller whose pods tolerate the cordon would put them back for ever.
+    fn admit(&mut self, listed: Vec<Value>) -> (Vec<Value>, Vec<Value>) {
+        let has_returned = |pod: &Value| {
+            !self.pods.contains(uid(pod))
+                && pods::controller_uid(pod).is_some_and(|it| self.controllers.contains(it))
+        };
+        let (returned, due): (Vec<_>, Vec<_>) = listed.into_iter().partition(has_returned);
+        self.pods.extend(due.iter().map(|pod| uid(pod).to_owned()));
+        self.controllers.extend(due.iter().filter_map(pods::controller_uid).map(str::to_owned));
+        (due, returned)
+    }
+}
+
 /// Evicts the pods that can be evicted now. While any remain, this returns a transient error that says why.
 pub async fn round(
     cluster: &Cluster,
     node: &NodeRef,
     policy: &DrainPolicy,
+    progress: &mut DrainProgress,
     log: &mut Vec<String>,
 ) -> Result<()> {
     let Some(object) = nodes::named(cluster, &node.name).await? else {
@@ -68,14 +98,17 @@ pub async fn round(
         log.push(format!("node {} has stopped reporting, so its drain is skipped", node.name));
         return Ok(());
     }
-    let mut evictable = evictable(cluster, Some(&node.name)).await?;
+    let (mut evictable, returned) = progress.admit(evictable(cluster, Some(&node.name)).await?);
     if evictable.is_empty() {
-        log.push(format!("node {} is empty", node.name));
+        log.extend(
+            returned.iter().map(|pod| format!("{} has come in spite of the cordon, and stays", title(pod))),
+        );
+        log.push(format!("node {} is {}", node.name, if returned.is_empty() { "empty" } else { "drained" }));
         return Ok(());
     }
     let losses: Vec<_> = evictable.iter().flat_map(|pod| pods::losses(pod, policy)).collect();
     if !losses.is_empty() {
-        let error = KubeError::permanent(summary(&losses));
+        let error = KubeError::permanent(format!("{}; {ALLOWANCES}", summary(&losses)));
         log.extend(losses);
         return Err(error);
     }
@@ -135,7 +168,8 @@ async fn evict(cluster: &Cluster, pod: &Value, log: &mut Vec<String>) -> Result<
     }
 }
 
-/// Returns one line for each thing that would block a drain of these nodes. This changes nothing.
+/// Returns one line for each thing that would block a drain of these nodes, and lines that begin with [`WARNING`] or
+/// [`EVICTIONS`]. This changes nothing.
 pub async fn blockers(cluster: &Cluster, names: &[String], policy: &DrainPolicy) -> Result<Vec<String>> {
     let budgets = budgets(cluster, None).await?;
     let mut all = Vec::new();
@@ -157,7 +191,17 @@ pub async fn blockers(cluster: &Cluster, names: &[String], policy: &DrainPolicy)
             Some(true) if !evictable.is_empty() => lines.push(unreachable(name)),
             Some(_) => {}
         }
+        if !evictable.is_empty() {
+            let titles = Vec::from_iter(evictable.iter().map(title));
+            lines.push(format!("{EVICTIONS}node {name} is drained of {}", summary(&titles)));
+        }
         for pod in evictable {
+            if pods::tolerates_cordon(pod) {
+                let pod = title(pod);
+                lines.push(format!(
+                    "{WARNING}node {name}: {pod} tolerates the cordon, so it may come back after the drain"
+                ));
+            }
             // A finalizer on a running pod is ordinary: every Job's pod has one.
             let held = if is_terminating(pod) { pods::finalizers(pod) } else { None };
             let found = pods::losses(pod, policy).into_iter().chain(pods::refusal(pod, &budgets)).chain(held);

@@ -8,6 +8,7 @@ mod cluster;
 mod drain;
 pub mod eks;
 mod error;
+mod kubeconfig;
 mod nodes;
 mod object;
 mod pods;
@@ -22,6 +23,7 @@ pub use self::api::resource;
 use self::{
     cache::Caches,
     cluster::Cluster,
+    drain::DrainProgress,
     error::{ErrorKind, KubeError, Result},
 };
 use crate::{capture::Capture, environment::Overrides, prelude::*};
@@ -75,9 +77,9 @@ impl Kubernetes {
         log: &mut Vec<String>,
         latest: &mut Option<KubeError>,
     ) -> Result<Reply> {
-        let (start, mut failures) = (Instant::now(), 0);
+        let (start, mut failures, mut drain) = (Instant::now(), 0, DrainProgress::default());
         loop {
-            let error = match self.attempt(request, log).await {
+            let error = match self.attempt(request, &mut drain, log).await {
                 Err(error) if error.kind != ErrorKind::Permanent => error,
                 // An API server that has just started denies calls until it has read the RBAC rules.
                 Err(error) if error.code() == Some(403) && latest.as_ref().is_some_and(is_outage) => {
@@ -123,12 +125,17 @@ impl Kubernetes {
         Ok(cluster)
     }
 
-    async fn attempt(&self, request: &KubernetesRequest, log: &mut Vec<String>) -> Result<Reply> {
+    async fn attempt(
+        &self,
+        request: &KubernetesRequest,
+        drain: &mut DrainProgress,
+        log: &mut Vec<String>,
+    ) -> Result<Reply> {
         let cluster = self.connect(request).await?;
         if let Some(error) = mismatch(request, &cluster) {
             return Err(KubeError::permanent(error));
         }
-        let result = operate(&cluster, &request.operation, log).await;
+        let result = operate(&cluster, &request.operation, drain, log).await;
         // Reconnect next time: the credentials may have been renewed, or another cluster may answer at this
         // address.
         if result.as_ref().is_err_and(|error| is_outage(error) || error.code() == Some(401)) {
@@ -143,7 +150,12 @@ fn mismatch(request: &KubernetesRequest, Cluster { uid, .. }: &Cluster) -> Optio
     Some(format!("the kubeconfig leads to another cluster: its kube-system is {uid}, and not {recorded}"))
 }
 
-async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut Vec<String>) -> Result<Reply> {
+async fn operate(
+    cluster: &Cluster,
+    operation: &KubernetesOperation,
+    drain: &mut DrainProgress,
+    log: &mut Vec<String>,
+) -> Result<Reply> {
     match operation {
         Nodes(selector) => return nodes::list(cluster, selector).await.map(Reply::Members),
         Objects { resource, selector } => {
@@ -167,7 +179,8 @@ async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut V
             log.push(format!("node {} stays cordoned, because its instance is terminated", node.name))
         }
         Uncordon { node, owner, .. } => log.push(nodes::uncordon(cluster, node, owner).await?),
-        Drain(node, policy) => drain::round(cluster, node, policy, log).await?,
+        Identify(node) => log.extend(nodes::successor(cluster, node).await?),
+        Drain(node, policy) => drain::round(cluster, node, policy, drain, log).await?,
         Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),
         Patch { resource, name, subresource, patch } => {
             cluster.patch(resource, name, *subresource, patch).await?
@@ -181,7 +194,14 @@ async fn operate(cluster: &Cluster, operation: &KubernetesOperation, log: &mut V
 fn is_change(operation: &KubernetesOperation) -> bool {
     !matches!(
         operation,
-        Nodes(_) | Get(..) | Objects { .. } | InService { .. } | Ready(_) | Replaced { .. } | Blockers(..)
+        Nodes(_)
+            | Get(..)
+            | Objects { .. }
+            | InService { .. }
+            | Ready(_)
+            | Identify(_)
+            | Replaced { .. }
+            | Blockers(..)
     )
 }
 

@@ -1,6 +1,6 @@
 //! Nodes: as members, their health, and their cordons.
 
-use rollbook_workflows::kubernetes::{NodeRef, Resource};
+use rollbook_workflows::kubernetes::{NAME_TAKEN, NodeRef, Resource};
 
 use super::{
     api::resource,
@@ -31,6 +31,12 @@ fn is_owned(object: &Value, owner: &str) -> bool {
 /// Whichever node has this name now.
 pub async fn named(cluster: &Cluster, name: &str) -> Result<Option<Value>> {
     cluster.api.get(&nodes(), name).await
+}
+
+/// Returns a line for the step's output if another node has taken this one's name.
+pub async fn successor(cluster: &Cluster, node: &NodeRef) -> Result<Option<String>> {
+    let other = named(cluster, &node.name).await?.filter(|object| !is_same(node, object));
+    Ok(other.map(|_| format!("node {} is gone, and {NAME_TAKEN}", node.name)))
 }
 
 /// Reads the node from the API server. Returns `None` if it is gone, or another node has taken its name.

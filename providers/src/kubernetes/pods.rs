@@ -16,9 +16,24 @@ fn controller(pod: &Value) -> Option<&Value> {
     items(pod, "/metadata/ownerReferences").iter().find(|owner| owner["controller"] == true)
 }
 
-/// Whether a drain must evict this pod. DaemonSet, mirror and finished pods may stay.
+/// The UID of the pod's controller, if it has one.
+pub fn controller_uid(pod: &Value) -> Option<&str> {
+    controller(pod)?["uid"].as_str()
+}
+
+/// True if the pod's controller may put its successor on the same node, although that is cordoned.
+pub fn tolerates_cordon(pod: &Value) -> bool {
+    let tolerates = |it: &Value| {
+        matches!(text(it, "/key"), "" | "node.kubernetes.io/unschedulable")
+            && matches!(text(it, "/effect"), "" | "NoSchedule")
+    };
+    controller(pod).is_some() && items(pod, "/spec/tolerations").iter().any(tolerates)
+}
+
+/// Whether a drain must see this pod gone. DaemonSet, mirror and finished pods may stay. But an evicted pod reaches its
+/// last phase before its volumes are unmounted, so it counts until it is deleted.
 pub fn needs_eviction(pod: &Value) -> bool {
-    !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed")
+    (is_terminating(pod) || !matches!(text(pod, "/status/phase"), "Succeeded" | "Failed"))
         && pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
         && controller(pod).is_none_or(|owner| owner["kind"] != "DaemonSet")
 }

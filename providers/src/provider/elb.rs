@@ -7,7 +7,7 @@ use rollbook_workflows::aws;
 
 use super::contract::{self, NewMember, Provider};
 use crate::{
-    aws::{ApiCall, AwsError, Client, Poller, Result, Service, limits, none_if},
+    aws::{ApiCall, AwsError, Client, Poller, Result, Service, none_if},
     prelude::*,
 };
 
@@ -117,7 +117,7 @@ impl<'a> Elb<'a> {
     async fn register(&self, id: &str) -> Result<()> {
         let arn = self.arn().await?;
         self.change("RegisterTargets", &arn, id, self.def.port).await?;
-        let limit = limits::TARGET_CHECK.min(self.context.request.timeout);
+        let limit = self.context.request.timeout;
         let (mut poller, mut last) = (Poller::new(limit), "not listed".to_owned());
         while poller.wait().await {
             for target in self.targets_of(&arn, id).await? {

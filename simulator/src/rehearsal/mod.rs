@@ -251,7 +251,8 @@ fn assumed(definition: &Definition, clean: &Simulation, found: &Rehearsal) -> Ve
             Some(format!("No earlier run has times for {step} and {} more, so {usual}", more.len()))
         }
     };
-    let outputs = clean.world.outputs.keys().filter(|step| !["drain", "dead"].contains(&step.as_str()));
+    let outputs =
+        clean.world.outputs.keys().filter(|step| !["drain", "dead", "identity"].contains(&step.as_str()));
     let outputs: Vec<&str> = outputs.map(String::as_str).collect();
     let fields: Vec<&str> =
         clean.world.fields.keys().map(String::as_str).filter(|field| *field != "own").collect();

@@ -51,12 +51,22 @@ impl GroupResources {
     }
 
     fn set_group(&mut self, name: &str, settings: &ScalingGroup) {
-        let (processes, metrics, hooks, warm_pool, launches, warm_launches) = Default::default();
+        let (processes, metrics, hooks, warm_pool, launches, warm_launches, subnets) = Default::default();
         let (settings, desired) = (settings.clone(), settings.sizes.0 as usize);
-        let new =
-            FoundGroup { settings, desired, processes, metrics, hooks, warm_pool, launches, warm_launches };
+        let new = FoundGroup {
+            settings,
+            desired,
+            processes,
+            metrics,
+            hooks,
+            warm_pool,
+            launches,
+            warm_launches,
+            subnets,
+        };
         let (_, group) = self.found.group.own.get_or_insert_with(|| (name.into(), new.clone()));
         group.settings = new.settings;
+        resize(group, group.settings.sizes);
     }
 
     fn change(&mut self, name: &str, change: &ResourceChange) {
@@ -85,6 +95,7 @@ impl GroupResources {
                 Some(settings) => self.set_group(name, settings),
                 None => *own = None,
             },
+            (ResourceChange::Sizes(shift), Some((_, group))) => resize(group, shift.to),
             (ResourceChange::Processes(shift), Some((_, group))) => group.processes.clone_from(&shift.to),
             (ResourceChange::Metrics(shift), Some((_, group))) => group.metrics.clone_from(&shift.to),
             (ResourceChange::Hooks(shift), Some((_, group))) => group.hooks.clone_from(&shift.to),
@@ -131,6 +142,27 @@ impl World {
                 }
                 printed("")
             }
+            AwsOperation::Remove(_, size) => {
+                if resources.instances.remove(instance).is_some() {
+                    self.cluster.lose(instance);
+                    self.gone.insert(instance.into());
+                    resources
+                        .found
+                        .group
+                        .own
+                        .iter_mut()
+                        .for_each(|(_, it)| it.desired -= usize::from(it.desired > *size));
+                    self.scale(&mut resources, now);
+                }
+                printed("")
+            }
+            AwsOperation::Surplus(_, size) => {
+                Outcome::Listed(members(capacity().surplus(&resources.outdated(None), *size)))
+            }
+            AwsOperation::HealthOrGone(_) => {
+                verdict(capacity().health_or_gone(instance, request.replacement.is_some()))
+            }
+            AwsOperation::NodeCount(_) => printed(resources.instances.len().to_string()),
             AwsOperation::Instances(standard) => {
                 Outcome::Listed(members(capacity().members(&resources.outdated(Some(standard)))))
             }
@@ -148,7 +180,8 @@ impl World {
     /// Launches or removes instances until a scaling group has its desired size, which is 0 once it is deleted.
     fn scale(&mut self, resources: &mut GroupResources, now: Time) {
         let desired = resources.found.group.state().map_or(0, |group| group.desired);
-        while resources.instances.len() < desired {
+        let launches = resources.found.group.state().is_none_or(|group| !group.processes.contains("Launch"));
+        while launches && resources.instances.len() < desired {
             resources.instances.insert(self.cluster.grow(now), resources.launch());
         }
         while resources.instances.len() > desired
@@ -162,11 +195,20 @@ impl World {
     fn capacity(&self, resources: &GroupResources, now: Time) -> Capacity {
         let instance = |id: &String| {
             let flaw = self.health_error(id, now).map(|error| format!("{id}: {error}"));
-            ScalingInstance { id: id.clone(), weight: 1, node: self.node(id), flaw }
+            ScalingInstance { id: id.clone(), weight: 1, zone: String::new(), node: self.node(id), flaw }
         };
         let desired = resources.found.group.state().map_or(0, |group| group.desired);
-        Capacity { desired, instances: resources.instances.keys().map(instance).collect() }
+        Capacity {
+            desired,
+            instances: resources.instances.keys().map(instance).collect(),
+            launch_error: None,
+        }
     }
+}
+
+fn resize(group: &mut FoundGroup, (least, most): (u32, u32)) {
+    group.settings.sizes = (least, most);
+    group.desired = group.desired.max(least as usize).min(most as usize);
 }
 
 fn members(listing: Value) -> Vec<Member> {

@@ -327,7 +327,8 @@ fn static_nodes(rng: &mut Rng) -> String {
     )
 }
 
-fn instance_group(instance_type: &str, most: u64) -> String {
+/// A group of `size` instances, of which `most` may be down.
+fn instance_group(instance_type: &str, most: u64, size: u64) -> String {
     format!(
         "apiVersion: instancemgr.keikoproj.io/v1alpha1
 kind: InstanceGroup
@@ -337,10 +338,9 @@ spec:
   strategy: {{rollingUpdate: {{maxUnavailable: {most}}}}}
   eks:
     minSize: {size}
-    maxSize: 3
+    maxSize: {size}
     configuration: {{clusterName: c, subnets: [a], securityGroups: [b], instanceType: {instance_type}, image: latest}}
-",
-        size = most + 1
+"
     )
 }
 
@@ -408,12 +408,13 @@ impl Scenario {
             Kind::NodeGroup => of(static_nodes(rng)),
             Kind::Provisioning => {
                 let most = 1 + rng.below(2);
-                let [earlier, update] = ["m5.large", "m6i.large"].map(|it| instance_group(it, most));
+                let earlier = instance_group("m5.large", most, most + 1 + rng.below(3));
+                let update = instance_group("m6i.large", most, most + 1);
                 if rng.chance(0.3) { of(update) } else { after(earlier, update) }
             }
             Kind::Destroy => {
                 let (earlier, doomed) = match rng.below(6) {
-                    5 => (instance_group("m5.large", 1), instance_group("m5.large", 1)),
+                    5 => (instance_group("m5.large", 1, 2), instance_group("m5.large", 1, 2)),
                     0 => (cloud_nodes(1), cloud_nodes(1)),
                     1 | 2 => {
                         let sync = sync(rng, "{run: inventory}");

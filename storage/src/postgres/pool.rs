@@ -2,6 +2,7 @@
 //!
 //! Every statement is a transaction by itself, so a client that freezes holds no lock.
 
+use std::collections::BTreeSet;
 use std::error::Error as _;
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use deadpool_postgres::ClientWrapper;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, ToSql};
-use tokio_postgres::{AsyncMessage, Config, Row};
+use tokio_postgres::{AsyncMessage, Config, Row, SimpleQueryMessage};
 
 use super::limits::{BACKOFF, RETRY_TIMEOUT, STATEMENT_TIMEOUT};
 use super::target::Target;
@@ -137,12 +138,12 @@ impl ConnectionPool {
         Ok(Self { connections, target: target.clone() })
     }
 
-    /// Makes the first connection. A failure is retried only if the server reports that it is busy.
+    /// Makes the first connections. A failure is retried only if the server reports that it is busy.
     pub async fn connect_first(&self) -> Result<(), QueryError> {
         let (start, mut attempts) = (Instant::now(), Attempts::default());
         loop {
-            match self.connection().await {
-                Ok(_) => return Ok(()),
+            match self.check_sessions().await {
+                Ok(()) => return Ok(()),
                 Err(failure @ QueryError::Unconnected { busy: true, .. })
                     if start.elapsed() < RETRY_TIMEOUT =>
                 {
@@ -150,6 +151,30 @@ impl ConnectionPool {
                 }
                 Err(failure) => return Err(failure),
             }
+        }
+    }
+
+    /// Fails if a pooler shares the server's sessions between transactions. A session's settings, prepared statements and
+    /// notifications would then be lost in the middle of a run.
+    ///
+    /// Such a pooler gives itself away when two connections reach one server process, or one connection reaches two.
+    async fn check_sessions(&self) -> Result<(), QueryError> {
+        let (clients, mut processes) =
+            ([self.connection().await?, self.connection().await?], BTreeSet::new());
+        let time = STATEMENT_TIMEOUT.max_backoff.into();
+        for client in [0, 0, 1, 1, 0] {
+            let answer = timeout(time, clients[client].simple_query("SELECT pg_backend_pid()")).await;
+            for message in answer.map_err(|_| QueryError::Timeout(time))?? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    processes.insert((row.get(0).map(str::to_owned), client));
+                }
+            }
+        }
+        match Vec::from_iter(processes)[..] {
+            [(ref first, _), (ref second, _)] if first != second => Ok(()),
+            _ => Err(QueryError::Refused(
+                "it is reached through a pooler in transaction mode; connect directly, or set `pool_mode = session`".into(),
+            )),
         }
     }
 

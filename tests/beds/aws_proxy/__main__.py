@@ -23,11 +23,11 @@ os.environ.update(
 def main() -> None:
     from moto.moto_server.threaded_moto_server import ThreadedMotoServer
 
-    from .provisioning import mend_user_data
+    from . import scaling
     from .server import Control
     from .wire import Moto
 
-    mend_user_data()
+    scaling.install()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     moto = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
     moto.start()

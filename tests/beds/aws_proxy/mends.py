@@ -1,12 +1,12 @@
 """Where moto differs from what AWS documents, and rollbook depends on the difference."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from xml.etree.ElementTree import Element
 
+from .eks import Eks
 from .provisioning import Provisioning
-from .wire import Moto, Object, Reply, Request, element, error, of_tree
+from .wire import Moto, Object, Reply, Request, element, error, of_json, of_tree
 
 TOKEN_LENGTH = 64
 
@@ -18,6 +18,7 @@ class Mends:
         self.moto = moto
         self.settings = settings
         self.provisioning = Provisioning(moto.send, settings)
+        self.eks = Eks(moto.send, settings)
         self.tokens: dict[tuple[str, str], tuple[Object, Reply]] = {}
         # The template version that each instance of a scaling group was launched from.
         self.versions: dict[str, str] = {}
@@ -55,9 +56,9 @@ class Mends:
             "elasticloadbalancing:DeregisterTargets": self.deregister,
             "elasticloadbalancing:DescribeTargetHealth": self.target_health,
             "ssm:GetParameter": self.parameter,
-            "eks:DescribeCluster": self.describe_cluster,
         }
-        reply = mends.get(request.action, self.provisioning.send)(request)
+        onward = self.eks.send if request.service == "eks" else self.provisioning.send
+        reply = mends.get(request.action, onward)(request)
         if request.is_write and (
             request.service == "autoscaling" or request.operation == "TerminateInstances"
         ):
@@ -107,10 +108,14 @@ class Mends:
 
     def terminate_in_group(self, request: Request) -> Reply:
         wanted = request.input["InstanceId"]
-        if not any(
-            found.text == wanted for group in self.groups(request) for found in group.iter("InstanceId")
-        ):
+        groups = self.groups(request)
+        group = next((it for it in groups if wanted in [found.text for found in it.iter("InstanceId")]), None)
+        if group is None:
             message = f"Instance Id not found - No managed instance found for instance ID: {wanted}"
+            return error(request, 400, "ValidationError", message)
+        is_at_least = group.findtext("DesiredCapacity") == group.findtext("MinSize")
+        if is_at_least and request.input["ShouldDecrementDesiredCapacity"] == "true":
+            message = "Terminating instance without replacement will violate group's min size constraint."
             return error(request, 400, "ValidationError", message)
         return self.moto.send(request)
 
@@ -198,12 +203,4 @@ class Mends:
         if name not in self.settings["parameters"]:
             return error(request, 400, "ParameterNotFound", "")
         found = {"Name": name, "Type": "String", "Value": self.settings["parameters"][name], "Version": 1}
-        return Reply(200, json.dumps({"Parameter": found}).encode())
-
-    def describe_cluster(self, request: Request) -> Reply:
-        reply = self.moto.send(request)
-        if not reply.is_ok:
-            return reply
-        body = json.loads(reply.body)
-        body["cluster"].update(self.settings["cluster"])
-        return Reply(200, json.dumps(body).encode())
+        return of_json({"Parameter": found})

@@ -1,9 +1,8 @@
 """The calls of provisioning that moto lacks, and the time that AWS takes over some others."""
 
-import json
 from collections import Counter
-from urllib.parse import unquote
 
+from .scaling import LAUNCH_ERRORS
 from .views import Send
 from .wire import Object, Reply, Request, element, error, of_tree
 
@@ -11,24 +10,8 @@ from .wire import Object, Reply, Request, element, error, of_tree
 LOOKS = 2
 
 
-def mend_user_data() -> None:
-    """moto fails an assertion when a scaling group launches any but a template's first version."""
-    from moto.ec2.models.launch_templates import LaunchTemplateVersion
-    from moto.ec2.utils import parse_user_data
-
-    def user_data(version: LaunchTemplateVersion) -> object:
-        given = version.data.get("UserData")
-        return given and parse_user_data(str(given))
-
-    setattr(LaunchTemplateVersion, "user_data", property(user_data))
-
-
 def done(request: Request) -> Reply:
     return of_tree(element(f"{request.operation}Response", {}))
-
-
-def of_json(body: Object) -> Reply:
-    return Reply(200, json.dumps(body).encode())
 
 
 class Provisioning:
@@ -40,9 +23,6 @@ class Provisioning:
         self.refusals: Counter[str] = Counter()
         # The deletion of each scaling group that is going, and how often it has been seen since.
         self.deletions: dict[str, tuple[Request, int]] = {}
-        # The fields of each node group that moto cannot change, by its name.
-        self.node_groups: dict[str, Object] = {}
-        self.update: Object = {}
 
     def send(self, request: Request) -> Reply:
         mends: dict[str, Send] = {
@@ -53,11 +33,7 @@ class Provisioning:
             "autoscaling:CreateAutoScalingGroup": self.create_group,
             "autoscaling:DeleteAutoScalingGroup": self.delete_group,
             "autoscaling:DescribeAutoScalingGroups": self.describe_groups,
-            "eks:DescribeNodegroup": self.describe_node_group,
-            "eks:UpdateNodegroupVersion": self.update_version,
-            "eks:DescribeUpdate": self.describe_update,
-            "eks:TagResource": self.retag,
-            "eks:UntagResource": self.retag,
+            "autoscaling:DescribeScalingActivities": self.describe_activities,
         }
         return mends.get(request.action, self.onward)(request)
 
@@ -126,28 +102,8 @@ class Provisioning:
                 group.append(element("Status", "Delete in progress"))
         return of_tree(root)
 
-    def describe_node_group(self, request: Request) -> Reply:
-        reply = self.onward(request)
-        if not reply.is_ok:
-            return reply
-        group = json.loads(reply.body)["nodegroup"]
-        changed = self.node_groups.setdefault(group["nodegroupName"], {"tags": group["tags"]})
-        return of_json({"nodegroup": {**group, **changed}})
-
-    def update_version(self, request: Request) -> Reply:
-        self.update = {"name": request.path.split("/")[-2], "version": request.input["version"], "looks": 0}
-        return of_json({"update": {"id": "1", "status": "InProgress"}})
-
-    def describe_update(self, request: Request) -> Reply:
-        self.update["looks"] += 1
-        if self.update["looks"] <= LOOKS:
-            return of_json({"update": {"id": "1", "status": "InProgress"}})
-        self.node_groups[self.update["name"]]["version"] = self.update["version"]
-        return of_json({"update": {"id": "1", "status": "Successful"}})
-
-    def retag(self, request: Request) -> Reply:
-        arn, _, removed = unquote(request.path).partition("?tagKeys=")
-        tags = self.node_groups[arn.split("/")[-2]]["tags"]
-        tags.update(request.input.get("tags", {}))
-        tags.pop(removed, None)
-        return of_json({})
+    def describe_activities(self, request: Request) -> Reply:
+        cause = LAUNCH_ERRORS.get(request.account)
+        failure = {"Description": "Launching a new EC2 instance.", "StatusCode": "Failed", "StatusMessage": cause}
+        result = {"DescribeScalingActivitiesResult": {"Activities": {"member": failure} if cause else {}}}
+        return of_tree(element("DescribeScalingActivitiesResponse", result))

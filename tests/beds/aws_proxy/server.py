@@ -16,9 +16,10 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
-from . import checks
+from . import boot, checks
 from .faults import Faults, Rule, refusal
 from .mends import Mends
+from .scaling import LAUNCH_ERRORS
 from .views import Lag, Pages
 from .wire import JSON_SERVICES, Moto, Object, Reply, Request, error
 
@@ -78,6 +79,7 @@ class Proxy(Server):
         self.settings: Object = {
             "target_reports": 2,
             "slow": False,
+            "checks_user_data": True,
             "parameters": {},
             "cluster": {"endpoint": "https://127.0.0.1:1"},
         }
@@ -119,6 +121,9 @@ class Proxy(Server):
             reply = refusal(rule, request) if rule else None
             if complaint := checks.complaint(request):
                 reply = error(request, 400, "NotInTheApiModel", complaint)
+            user_data = self.settings["checks_user_data"] and request.input.get("LaunchTemplateData.UserData")
+            if user_data and (complaint := boot.complaint(user_data)):
+                reply = error(request, 400, "NoKubeletWouldStart", complaint)
             if not reply and effect not in ("drop_request", "hold_request"):
                 reply = self.pages.send(request, partial(self.lag.send, onward=self.mended))
             self.faults.record(request, reply, rule)
@@ -181,7 +186,12 @@ class Proxy(Server):
                     self.lag.requests = order
                 case "parameters" | "cluster":
                     self.settings[command].update(order)
-                case "target_reports" | "slow":
+                case "launch_error":
+                    LAUNCH_ERRORS[self.account] = order
+                case "boots":
+                    with self.moto.lock:
+                        return boot.outcomes(self.account, order, self.mends[self.account, order].eks)
+                case "target_reports" | "slow" | "checks_user_data":
                     self.settings[command] = order
                 case _:
                     raise ValueError(f"there is no command {command}")

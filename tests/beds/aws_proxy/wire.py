@@ -67,6 +67,10 @@ def of_tree(root: Element) -> Reply:
     return Reply(200, ElementTree.tostring(root))
 
 
+def of_json(body: Object) -> Reply:
+    return Reply(200, json.dumps(body).encode())
+
+
 def element(tag: str, content: str | Object) -> Element:
     made = Element(tag)
     if isinstance(content, str):

@@ -94,8 +94,10 @@ fn a_source_that_is_broken_is_named_and_no_other_is_tried() {
     cloud.write("printed", r#"{"Version": "a-secret-in-the-wrong-place"}"#);
     for (lines, cause) in [
         (String::new(), "the AWS profile `it` is missing"),
-        ("credential_process = false".into(), "credential process failed with status 1"),
-        ("credential_process = cat printed".into(), "failed to parse credential process output"),
+        ("credential_process = false".into(), "false exited with 1"),
+        ("credential_process = cat printed".into(), "cat printed no JSON with `Version: 1`"),
+        ("login_session = arn:aws:iam::999999999999:user/ops".into(), "has login_session"),
+        ("aws_access_key_id = AKIAHALF".into(), "has aws_access_key_id, and lacks what goes with it"),
         (format!("{role}\nsource_profile = it"), "a cycle of source profiles"),
         (format!("{role}\nsource_profile = default\nmfa_serial = 1"), "mfa_serial"),
         (format!("{role}\ncredential_source = Environment"), "gives nothing"),
@@ -105,6 +107,38 @@ fn a_source_that_is_broken_is_named_and_no_other_is_tried() {
         cloud.exits(3, "resume job").says(cause).omits("a-secret");
     }
     assert_eq!(cloud.aws.calls(), [Value::Null; 0]);
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn the_default_profile_never_gives_way_to_a_containers_identity_and_that_is_asked_three_times() {
+    let cloud = keyless();
+    let [own, container] = [(); 2].map(|()| cloud.aws.keys(None));
+    let printed = |keys: &Value| {
+        json!({"Version": 1, "AccessKeyId": keys["key"], "SecretAccessKey": keys["secret"], "Token": "", "Expiration": "2100-01-01T00:00:00Z"})
+            .to_string()
+    };
+    let body = &*printed(&container).leak();
+    let agent = Web::start(move |_, before| Some(if before < 2 { (503, "starting") } else { (200, body) }));
+    cloud.set_env("AWS_CONTAINER_CREDENTIALS_FULL_URI", &format!("http://{}/credentials", agent.address));
+    cloud.set_env("AWS_REGION", Aws::REGION);
+    cloud.write("my keys", &printed(&own));
+    let process = "credential_process = cat 'my keys'";
+    let last_account = || cloud.aws.calls().pop().unwrap()["account"].take();
+
+    cloud.write(".aws/credentials", "[default]\nlogin_session = arn:aws:iam::999999999999:user/ops");
+    cloud.ok("plan job.yaml").says("has login_session");
+    cloud.write(".aws/credentials", &format!("[default]\n{process}"));
+    cloud.ok("plan job.yaml");
+    assert_eq!(last_account(), own["account"]);
+    cloud.remove(".aws/credentials");
+    cloud.write(".aws/config", &format!("[profile default]\n{process}"));
+    cloud.ok("plan job.yaml").says("write `[default]`");
+    agent.saw("");
+
+    cloud.remove(".aws/config");
+    cloud.ok("plan job.yaml");
+    assert_eq!((last_account(), agent.requests().len()), (container["account"].clone(), 3));
 }
 
 #[test]

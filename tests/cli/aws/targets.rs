@@ -100,6 +100,27 @@ fn a_target_that_does_not_become_healthy_is_taken_out_again() {
 
 #[test]
 #[ignore = "needs moto"]
+fn a_target_has_all_of_the_providers_timeout_to_become_healthy() {
+    let (cloud, arn) = balanced("instance");
+    let id = cloud.launch("web");
+    cloud.aws.set("target_reports", json!(Aws::ALWAYS));
+    cloud.enroll("{elb: web, retry: 1}");
+    cloud.set_clock(&chrono::Utc::now().to_rfc3339());
+    let engine = cloud.spawn("run lb.yaml --once");
+    cloud.await_looks_after(REGISTER);
+    // In steps, so that no request under way meets its own timeout.
+    for _ in 0..7 {
+        let calls = cloud.aws.calls().len();
+        cloud.let_pass(chrono::TimeDelta::seconds(50));
+        until("another look", || cloud.aws.calls().len() > calls);
+    }
+    cloud.aws.set("target_reports", json!(0));
+    engine.exits(0);
+    assert_eq!((cloud.aws.writes(), cloud.targets(&arn)), (vec![REGISTER.into()], healthy(&[id], 80)));
+}
+
+#[test]
+#[ignore = "needs moto"]
 fn the_last_healthy_target_is_not_removed() {
     let (cloud, arn) = balanced("instance");
     let [serving, stopped] = ["web", "web"].map(|role| cloud.launch(role));

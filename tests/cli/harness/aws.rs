@@ -1,7 +1,7 @@
 //! An AWS account in moto, behind a fault proxy of the test's own. See `tests/beds/aws_proxy`.
 //!
 //! The proxy also refuses a request whose signature botocore would not have made, or that has a parameter
-//! which AWS's API model lacks.
+//! which AWS's API model lacks, or a launch template whose user data has flags that the real kubelet refuses.
 
 use std::{
     io::{self, BufRead, BufReader, Write},
@@ -42,6 +42,7 @@ pub enum Mishap {
 }
 
 /// An account that has a VPC and three images.
+#[derive(Clone)]
 pub struct Aws {
     port: u16,
     pub account: String,
@@ -143,6 +144,12 @@ impl Aws {
         all.filter(|instance| instance["State"]["Name"] != "terminated").cloned().collect()
     }
 
+    /// What has come of each running instance's boot, as `{id, role, fault, has_access_entry, reads_aws_auth}`.
+    /// With a `fault`, no kubelet runs on it.
+    pub fn boots(&self) -> Vec<Value> {
+        serde_json::from_value(self.order("boots", &Self::REGION.into())).unwrap()
+    }
+
     /// rollbook's calls, each `{action, input, account, region, is_write, is_done, is_faulted}`.
     pub fn calls(&self) -> Vec<Value> {
         serde_json::from_value(self.order("calls", &Value::Null)).unwrap()
@@ -197,6 +204,8 @@ impl Aws {
     /// - `target_reports`: how often a load balancer's target is reported `initial` or `draining`. It starts at 2.
     /// - `parameters`: adds SSM parameters under `/aws/`, by name.
     /// - `cluster`: replaces fields of DescribeCluster's answer, such as `endpoint`.
+    /// - `launch_error`: why no scaling group can launch an instance.
+    /// - `checks_user_data`: if false, the kubelet's flags are not checked before an instance boots.
     pub fn set(&self, setting: &str, value: Value) {
         self.order(setting, &value);
     }

@@ -1,4 +1,5 @@
-/* Preloaded, this shifts the wall clock by the seconds in the file that CLOCK_SHIFT names. */
+/* Preloaded, this shifts the wall clock by the seconds in the file that CLOCK_SHIFT names.
+   TIMER_SHIFT does the same for the clock that timeouts go by. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -7,7 +8,7 @@
 
 int clock_gettime(clockid_t clock, struct timespec *time) {
     int result = syscall(SYS_clock_gettime, clock, time);
-    const char *path = clock == CLOCK_REALTIME ? getenv("CLOCK_SHIFT") : NULL;
+    const char *path = clock == CLOCK_REALTIME ? getenv("CLOCK_SHIFT") : clock == CLOCK_MONOTONIC ? getenv("TIMER_SHIFT") : NULL;
     int file = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file >= 0) {
         char seconds[32] = {0};

@@ -17,9 +17,17 @@ impl Bed {
             assert!(built.unwrap().success());
             self.set_env("LD_PRELOAD", library.to_str().unwrap());
             self.set_env("CLOCK_SHIFT", self.path("shift").to_str().unwrap());
+            self.set_env("TIMER_SHIFT", self.path("timer-shift").to_str().unwrap());
         }
         let time: DateTime<Utc> = time.parse().unwrap();
         self.write("shift", &(time.timestamp() - Utc::now().timestamp()).to_string());
+    }
+
+    /// Lets time pass at once, for timeouts too. [`Self::set_clock`] must have been called.
+    pub fn let_pass(&self, time: TimeDelta) {
+        self.set_clock(&(self.now() + time).to_rfc3339());
+        let seconds = self.read("timer-shift").parse().unwrap_or(0) + time.num_seconds();
+        self.write("timer-shift", &seconds.to_string());
     }
 
     pub fn now(&self) -> DateTime<Utc> {

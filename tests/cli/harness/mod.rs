@@ -96,11 +96,17 @@ pub fn within(patience: Duration, what: &str, mut check: impl FnMut() -> bool) {
 pub struct Bed {
     root: TempDir,
     env: RefCell<BTreeMap<String, String>>,
+    /// The `--set` that goes with each file.
+    settings: RefCell<BTreeMap<String, String>>,
 }
 
 impl Bed {
     pub fn new() -> Self {
-        let bed = Self { root: tempfile::tempdir().unwrap(), env: RefCell::default() };
+        let bed = Self {
+            root: tempfile::tempdir().unwrap(),
+            env: RefCell::default(),
+            settings: RefCell::default(),
+        };
         for folder in ["stalled", "broken", "output"] {
             fs::create_dir(bed.path(folder)).unwrap();
         }
@@ -173,11 +179,23 @@ impl Bed {
         self.env.borrow_mut().remove(name);
     }
 
+    /// Adds `--set SETTING` to each command that names this file from now on. `None` ends that.
+    pub fn always_set(&self, file: &str, setting: Option<&str>) {
+        let mut settings = self.settings.borrow_mut();
+        settings.remove(file);
+        settings.extend(setting.map(|setting| (file.into(), setting.into())));
+    }
+
     /// The program with these arguments, which are split as a shell would split them.
     pub fn command(&self, arguments: &str) -> Command {
         // The variable lets the same tests try an installed program.
         let other = std::env::var("ROLLBOOK_TEST_PROGRAM");
-        self.program(other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_rollbook")), arguments)
+        let mut command = self.program(other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_rollbook")), arguments);
+        if let Some(setting) = arguments.split(' ').find_map(|word| self.settings.borrow().get(word).cloned())
+        {
+            command.args(["--set", &setting]);
+        }
+        command
     }
 
     pub fn program(&self, program: &str, arguments: &str) -> Command {

@@ -101,7 +101,8 @@ fn play_cloud_controller(aws: &Aws, cluster: &Cluster, stop: &Receiver<()>) {
 /// Puts a pod that its budget keeps in place on an instance's node.
 fn pin_pod(cluster: &Cluster, instance: &str) {
     let spec = json!({"nodeName": format!("ip-{instance}"), "containers": [{"name": "c", "image": "none"}]});
-    let metadata = json!({"name": "cart", "namespace": "default", "labels": {"app": "cart"}});
+    let owner = json!({"apiVersion": "example.com/v1", "kind": "App", "name": "cart", "uid": "1", "controller": true});
+    let metadata = json!({"name": "cart", "namespace": "default", "labels": {"app": "cart"}, "ownerReferences": [owner]});
     cluster
         .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string());
     cluster.kubectl("create pdb cart --selector app=cart --min-available 1");
@@ -200,6 +201,12 @@ fn export(guide: &Guide) {
 #[ignore = "needs moto"]
 fn a_replacement_that_cannot_join_stops_the_rollout_through_a_crash_and_is_rolled_back() {
     let (guide, aws) = account();
+    guide.write(
+        "refresh.yaml",
+        &guide
+            .read("refresh.yaml")
+            .replace("drain_timeout: \"{{ params.drain_timeout }}\"", "no_cluster: true"),
+    );
     provision(&guide, &aws);
     guide.enter(0, USE_NEW_IMAGE, &[]);
     guide.exits(3, "run refresh.yaml");

@@ -164,6 +164,84 @@ fn a_finalizer_is_named_at_the_deadline_and_never_removed() {
     assert_eq!((pool.evictions(), pool.terminated()), (vec!["web-1 201".into()], String::new()));
 }
 
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_pod_that_tolerates_the_cordon_is_named_and_evicted_once() {
+    let pool = Pool::new("tolerant", 1);
+    let mut deployment = pool.workload("Deployment", "agent");
+    deployment["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    let mut slow = pool.pod("slow", 1);
+    slow["metadata"]["finalizers"] = json!(["example.com/slow"]);
+    pool.create([deployment, slow]);
+    pool.await_ready_pods(2);
+    pool.ok("plan job.yaml").says("tolerates the cordon, so it may come back");
+    let agents = || pool.kubectl("get pods -l app=agent --field-selector status.phase=Running -o name");
+    let first = agents();
+
+    let engine = pool.spawn("run job.yaml");
+    until("the pod to come back", || !agents().is_empty() && !agents().contains(&first));
+    pool.kubectl(r#"patch pod slow --type merge -p '{"metadata": {"finalizers": null}}'"#);
+    engine.exits(0);
+    assert_eq!(pool.evictions().len(), 2);
+    pool.ok("logs job drain").says("has come in spite of the cordon");
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn an_evicted_pod_counts_until_it_is_deleted_and_not_only_until_it_has_ended() {
+    let pool = Pool::new("unmount", 1);
+    let mut pod = pool.pod("web-1", 1);
+    pod["metadata"]["annotations"] = json!({"stand-in/frozen": "true"});
+    pod["metadata"]["finalizers"] = json!(["example.com/volume"]);
+    pool.create([pod]);
+    pool.define("", "drain: {timeout: 2s}");
+    pool.exits(3, "run job.yaml");
+    pool.kubectl(r#"patch pod web-1 --subresource status -p '{"status": {"phase": "Succeeded"}}'"#);
+    pool.ok("retry job");
+    pool.exits(3, "resume job").says("pod unmount/web-1");
+    assert_eq!(pool.terminated(), "");
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn after_a_restart_the_drain_is_repeated_before_each_step_that_disrupts_the_node() {
+    let pool = Pool::new("again", 1);
+    let each = "[cordon: true, drain: true, run: act patch, {name: wait, approve: Reboot?}, run: act reboot]";
+    pool.write(
+        "job.yaml",
+        &format!("kind: rolling-update\nmembers: {{kubernetes: pool=again}}\neach: {each}"),
+    );
+    pool.exits(3, "run job.yaml").says("Reboot?");
+    pool.create([pool.pod("late", 1)]);
+    pool.ok("approve job");
+    let _engine = pool.spawn_until("resume job", "reboot again-1");
+    assert_eq!(
+        (pool.kubectl("get pods -o name"), pool.evictions()),
+        (String::new(), vec!["late 201".into()])
+    );
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_name_that_another_machine_has_taken_is_not_terminated_after_a_drain_that_did_not_run() {
+    let skipped = guarded(Cluster::shared(), "taken-skipped", 1);
+    skipped.define("", "drain: {timeout: 1s}");
+    skipped.exits(3, "run job.yaml");
+    skipped.ok("skip job --step drain");
+    let dead = unreachable("taken-dead", "{dead: act dead}");
+    dead.spawn_until("run job.yaml", "dead taken-dead-1").kill();
+
+    for (pool, node) in [(skipped, "taken-skipped-1"), (dead, "taken-dead-1")] {
+        pool.kubectl(&format!("delete node {node}"));
+        pool.cluster.apply(&pool.read("node.json").replace("NAME", node));
+        if node.contains("dead") {
+            pool.unstall("dead taken-dead-1");
+        }
+        pool.ok("resume job");
+        assert_eq!((pool.terminated(), pool.nodes()), (String::new(), node.into()));
+    }
+}
+
 /// One node that has stopped reporting, with a pod.
 fn unreachable<'a>(name: &'a str, drain: &str) -> Pool<'a> {
     let pool = Pool::new(name, 0);

@@ -69,3 +69,14 @@ fn a_node_whose_instance_is_not_in_this_account_does_not_count_as_terminated() {
         assert_eq!(cloud.aws.writes(), [""; 0]);
     }
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane and moto"]
+fn a_fargate_node_is_a_blocker_and_is_not_drained() {
+    let cloud = Cloud::new();
+    let pool = pool("fargate", &cloud, &["aws:///eu-west-1a/0a1b2c/fargate-ip-10-0-1-7.internal".into()]);
+    pool.create([pool.pod("web-1", 1)]);
+    assert!(pool.blockers()[0].contains("cannot terminate a node that is no EC2 instance: fargate-1"));
+    pool.exits(3, "run job.yaml").says("compute-type!=fargate");
+    assert!(pool.ever_cordoned().is_empty() && pool.evictions().is_empty());
+}

@@ -16,6 +16,7 @@ impl<'a> Nodes<'a> {
     fn new(account: &'a Account) -> Self {
         let cluster = Cluster::start(0);
         cluster.admit(account);
+        account.always_set("web.yaml", None);
         cluster.kubectl(&format!("apply -f '{CHECKOUT}/examples/aws/aws-auth-rbac.yaml'"));
         let server = cluster.kubectl("config view -o jsonpath={.clusters[0].cluster.server}");
         account.aws.set("cluster", json!({"endpoint": server}));
@@ -68,7 +69,9 @@ fn nodes_are_admitted_awaited_and_drained_and_a_rollback_replaces_one_that_never
     let old = known.clone();
     for id in &old {
         let spec = json!({"nodeName": format!("ip-{id}"), "containers": [{"name": "c", "image": "none"}]});
-        let metadata = json!({"name": id, "namespace": "default", "labels": {"app": "web"}});
+        let owner = json!({"apiVersion": "example.com/v1", "kind": "App", "name": "web", "uid": "1", "controller": true});
+        let metadata =
+            json!({"name": id, "namespace": "default", "labels": {"app": "web"}, "ownerReferences": [owner]});
         nodes.cluster.apply(
             &json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string(),
         );
@@ -123,7 +126,12 @@ fn neither_the_endpoint_that_aws_reports_nor_a_kubeconfigs_other_cluster_is_cont
     let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [reported, other] = listeners.each_ref().map(|it| format!("https://{}", it.local_addr().unwrap()));
     account.aws.set("cluster", json!({"endpoint": reported}));
-    account.ok("run web.yaml");
+    account.always_set("web.yaml", None);
+    account.ok("run web.yaml").says("nodes are neither drained nor awaited, because there is no kubeconfig");
+    account.ok("rollback web --yes");
+    account.exits(3, "resume web").says("and its instances, undrained?");
+    account.ok("cancel web");
+    account.exits(1, "resume web");
 
     let config = json!({
         "current-context": "staging",
@@ -134,8 +142,8 @@ fn neither_the_endpoint_that_aws_reports_nor_a_kubeconfigs_other_cluster_is_cont
     account.write(".kube/config", &config.to_string());
     account.use_image(1);
     account.ok("plan web.yaml").says("context staging is for another cluster").omits("drain ");
-    account.ok("run web.yaml");
-    account.ok("status web").says("nodes are neither drained nor awaited");
+    account.exits(1, "run web.yaml").says("2 instances would be replaced");
+    account.ok("run web.yaml --set no_cluster=true").says("nodes are neither drained nor awaited");
     assert_eq!(account.images(), [1, 1]);
     for listener in listeners {
         listener.set_nonblocking(true).unwrap();

@@ -107,7 +107,9 @@ fn a_version_that_cannot_launch_stops_the_run_before_any_instance_goes() {
     let before = account.instance_ids();
     account.use_image(1);
     account.aws.inject(Mishap::Fail(400, "ValidationError"), "autoscaling:Update*", 0, Aws::ALWAYS);
-    account.exits(3, "run web.yaml").says("step scaling-group failed");
+    account.exits(3, "run web.yaml").says("step scaling-group failed").says("is its default again");
+    let templates = account.aws.ask("ec2", "describe_launch_templates", json!({}));
+    assert_eq!(templates["LaunchTemplates"][0]["DefaultVersionNumber"], 1);
     assert_eq!(account.roll_back("web"), ["ModifyLaunchTemplate", "DeleteLaunchTemplateVersions"]);
     assert_eq!(account.instance_ids(), before);
 }
@@ -238,6 +240,6 @@ fn what_has_the_name_and_lacks_the_tags_is_never_changed_or_removed() {
     account
         .exits(1, "run web.yaml")
         .says("the scaling group prod-shop-web exists, and lacks this group's tags");
-    account.ok("destroy web.yaml --yes");
+    account.exits(1, "destroy web.yaml --yes").says("scaling group prod-shop-web remains").omits("Deleted");
     assert_eq!(aws.writes(), [""; 0]);
 }

@@ -11,7 +11,7 @@ fn a_group_is_created_as_defined_then_left_alone_and_destroyed_to_the_last_resou
     account.furnish();
     account.configure(json!({"volumes": [{"name": "/dev/xvda", "type": "gp3", "size": 50}]}));
     assert_eq!(account.writes_of("plan web.yaml"), [""; 0]);
-    account.ok("plan web.yaml").says("create scaling group prod-shop-web").says("there is no kubeconfig");
+    account.ok("plan web.yaml").says("create scaling group prod-shop-web").says("no_cluster is set");
     account.ok("run web.yaml").says("succeeded (Ready)").says("is not mapped in aws-auth");
     account.assert_one_of_each();
 
@@ -27,6 +27,7 @@ fn a_group_is_created_as_defined_then_left_alone_and_destroyed_to_the_last_resou
     );
     let instance = &account.aws.instances()[0];
     assert_eq!((tags(instance)["team"], tags(instance)["KubernetesCluster"]), ("shop", "prod"));
+    assert_eq!(tags(instance)["kubernetes.io/cluster/prod"], "owned");
     let data = &account.versions()[0]["LaunchTemplateData"];
     assert_eq!(data["SecurityGroupIds"], json!([account.aws.security_group]));
     assert_eq!(data["BlockDeviceMappings"][0]["Ebs"]["VolumeSize"], 50);
@@ -202,15 +203,11 @@ fn what_does_not_resolve_fails_the_run_by_name_before_any_write() {
 fn a_given_role_is_never_changed_and_the_own_one_goes_once_no_instance_has_it() {
     let account = Account::with_web();
     account.ok("run web.yaml");
-    account.aws.ask("iam", "create_role", json!({"RoleName": "theirs", "AssumeRolePolicyDocument": "{}"}));
-    account.aws.ask("iam", "create_instance_profile", json!({"InstanceProfileName": "theirs"}));
-    account.aws.ask(
-        "iam",
-        "add_role_to_instance_profile",
-        json!({"InstanceProfileName": "theirs", "RoleName": "theirs"}),
-    );
+    account.plant_role("theirs");
     account.configure(json!({"roleName": "theirs", "instanceProfileName": "theirs"}));
-    let writes = account.writes_of("run web.yaml");
+    account.exits(3, "run web.yaml").says("Does the cluster admit nodes with the new role");
+    account.ok("approve web");
+    let writes = account.writes_of("resume web");
     let last = |action: &str| writes.iter().rposition(|it| it == action).unwrap();
     assert!(last(TERMINATE) < last("RemoveRoleFromInstanceProfile"), "{writes:?}");
     account.ok("destroy web.yaml --yes");
@@ -260,7 +257,7 @@ fn a_group_runs_as_a_step_and_is_rolled_back_with_its_workflow() {
     let account = Account::with_web();
     account.write(
         "job.yaml",
-        "kind: workflow\nsteps: [{name: nodes, use: web.yaml}, {name: test, run: act test}]",
+        "kind: workflow\nsteps: [{name: nodes, use: web.yaml, params: {no_cluster: true}}, {name: test, run: act test}]",
     );
     account.ok("plan job.yaml").says("nodes/scaling-group");
     account.ok("run job.yaml");
@@ -270,7 +267,7 @@ fn a_group_runs_as_a_step_and_is_rolled_back_with_its_workflow() {
     account.use_image(1);
     account.write(
         "job.yaml",
-        "kind: workflow\non_failure: rollback\nsteps: [{name: nodes, use: web.yaml}, {run: exit 1}]",
+        "kind: workflow\non_failure: rollback\nsteps: [{name: nodes, use: web.yaml, params: {no_cluster: true}}, {run: exit 1}]",
     );
     account.exits(1, "run job.yaml").says("rolled-back");
     assert_eq!(account.aws.writes().iter().filter(|action| action.ends_with(TERMINATE)).count(), 4);

@@ -2,8 +2,12 @@
 
 mod cluster;
 mod faults;
+mod fleet;
+mod images;
 mod lifecycle;
 mod managed;
+mod nodes;
+mod roles;
 
 use std::{collections::BTreeMap, ops::Deref};
 
@@ -64,7 +68,7 @@ impl Account {
         Self { aws, bed }
     }
 
-    /// The same, with `web.yaml` for two instances of the first image.
+    /// The same, with `web.yaml` for two instances of the first image, which have no cluster to join.
     fn with_web() -> Self {
         let account = Self::new();
         account.define("shop", "web");
@@ -81,6 +85,7 @@ impl Account {
         });
         let eks = json!({"minSize": 2, "maxSize": 4, "configuration": configuration});
         self.define_as(namespace, name, json!({"provisioner": "eks", "eks": eks}));
+        self.always_set(&format!("{name}.yaml"), Some("no_cluster=true"));
     }
 
     fn define_as(&self, namespace: &str, name: &str, spec: Value) {
@@ -105,6 +110,28 @@ impl Account {
 
     fn use_image(&self, number: usize) {
         self.configure(json!({"image": self.aws.images[number]}));
+    }
+
+    fn resize(&self, least: usize, most: usize) {
+        self.edit(json!({"spec": {"eks": {"minSize": least, "maxSize": most}}}));
+    }
+
+    /// Makes an image, and gives its id.
+    fn register(&self, name: &str) -> String {
+        text(&self.aws.ask("ec2", "register_image", json!({"Name": name}))["ImageId"]).into()
+    }
+
+    /// Makes a role and an instance profile of this name, and gives the role's ARN.
+    fn plant_role(&self, name: &str) -> String {
+        let role =
+            self.aws.ask("iam", "create_role", json!({"RoleName": name, "AssumeRolePolicyDocument": "{}"}));
+        self.aws.ask("iam", "create_instance_profile", json!({"InstanceProfileName": name}));
+        self.aws.ask(
+            "iam",
+            "add_role_to_instance_profile",
+            json!({"InstanceProfileName": name, "RoleName": name}),
+        );
+        text(&role["Role"]["Arn"]).into()
     }
 
     /// Gives `web` each thing that hangs on a scaling group.
@@ -133,7 +160,7 @@ impl Account {
             "MinSize": 2,
             "MaxSize": 4,
             "LaunchTemplate": {"LaunchTemplateName": "old", "Version": "$Latest"},
-            "VPCZoneIdentifier": self.aws.subnets[0],
+            "VPCZoneIdentifier": self.aws.subnets.join(","),
             "Tags": if is_tagged { &tags[..] } else { &[] },
         });
         self.aws.ask("autoscaling", "create_auto_scaling_group", group);

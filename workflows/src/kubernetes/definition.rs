@@ -51,6 +51,8 @@ pub enum NodeVerb {
     Drain(DrainPolicy),
     /// Asks whether it is in service or, once it has been terminated, whether its replacement is.
     Health,
+    /// Asks whether another node has taken its name.
+    Identify,
     /// Asks whether it is Ready, cordoned or not.
     Ready,
 }

@@ -2,12 +2,15 @@
 
 use super::{DrainPolicy, Namespaces, NodeCall, NodeVerb, Nodes};
 use crate::{
+    load::Settings,
     prelude::*,
     steps::{Gate, Pass, REQUEST_TIMEOUT},
     syntax::template::truth_of,
 };
 
 pub const DRAIN_TIMEOUT: Period = Period::seconds(600);
+/// The options of a drain, for resources that have no field for them.
+pub const DRAIN_SETTINGS: [&str; 3] = ["drain_empty_dir", "drain_unowned", "drain_unreachable"];
 const POLL_INTERVAL: Period = Period::seconds(1);
 const POLL_TIMEOUT: Period = Period::seconds(30);
 
@@ -99,6 +102,27 @@ pub fn policy(
     };
     let skip_unreachable = *unreachable == Some(WrittenUnreachable::Skip);
     Ok(DrainPolicy { empty_dir: namespaces(empty_dir)?, unowned: namespaces(unowned)?, skip_unreachable })
+}
+
+impl DrainPolicy {
+    /// Reads [`DRAIN_SETTINGS`]. Namespaces are separated by commas.
+    pub(crate) fn from_settings(settings: &Settings) -> Result<Self, Problem> {
+        let [empty_dir, unowned, unreachable] = DRAIN_SETTINGS.map(|name| settings.get(name));
+        let namespaces = |text: &Text| match truth_of(text) {
+            Some(true) => Namespaces::All,
+            Some(false) => Namespaces::default(),
+            None => Namespaces::Only(text.split(',').map(|name| name.trim().to_owned()).collect()),
+        };
+        if let Some(text) = unreachable.filter(|text| !["wait", "skip"].contains(&text.value.as_str())) {
+            let problem = text.span.problem(format!("`drain_unreachable` cannot be `{text}`"));
+            return Err(problem.choose(text, ["wait", "skip"]));
+        }
+        Ok(Self {
+            empty_dir: empty_dir.map(namespaces).unwrap_or_default(),
+            unowned: unowned.map(namespaces).unwrap_or_default(),
+            skip_unreachable: unreachable.is_some_and(|text| text.value.as_str() == "skip"),
+        })
+    }
 }
 
 /// A task that is not retried, and is safe to repeat if its outcome is unknown.

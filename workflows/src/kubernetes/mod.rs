@@ -2,6 +2,7 @@
 
 mod definition;
 mod load;
+mod plan;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -11,14 +12,20 @@ pub use self::definition::{DrainPolicy, TERMINATE_STEP};
 pub(crate) use self::{
     definition::{Namespaces, NodeCall, NodeVerb, Nodes, OWN_NODE, Taint},
     load::{
-        DRAIN_TIMEOUT, WrittenNodeStep, WrittenUnreachable, action, call, health, policy, source, task,
-        uncordon,
+        DRAIN_SETTINGS, DRAIN_TIMEOUT, WrittenNodeStep, WrittenUnreachable, action, call, health, policy,
+        source, task, uncordon,
     },
 };
 use crate::kinds::instance_group::resources::aws_auth::Claim;
 
-/// What a drain prints when its node is gone and another has the name. A node replacement then terminates nothing.
+/// What is printed of a node that is gone while another has the name. A node replacement then terminates nothing.
 pub const NAME_TAKEN: &str = "another node has its name";
+
+/// How a line of [`KubernetesOperation::Blockers`] begins if it is only a warning.
+pub const WARNING: &str = "warning: ";
+
+/// How such a line begins if it names the pods that a drain would evict.
+pub const EVICTIONS: &str = "evictions: ";
 
 /// A request to a cluster.
 #[derive(Clone)]
@@ -58,6 +65,8 @@ pub enum KubernetesOperation {
     },
     /// Succeeds if the node is Ready. It is a `Work::Read`.
     Ready(NodeRef),
+    /// Prints [`NAME_TAKEN`] if another node has this one's name. It is a `Work::Read`.
+    Identify(NodeRef),
     /// Succeeds if the node is gone or no longer Ready, and enough others have come. It is a `Work::Read`.
     Replaced {
         /// The node that was terminated.

@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 
 use chrono::{NaiveTime, Weekday};
-use chrono_tz::{TZ_VARIANTS, Tz};
 use rollbook_engine::PeriodError;
 
 use crate::{
@@ -155,10 +154,11 @@ impl Place<'_> {
         })
     }
 
-    pub fn time_zone(&self, text: &Text) -> Result<Tz, Problem> {
+    pub fn time_zone(&self, text: &Text) -> Result<Zone, Problem> {
         let text = self.fixed(text)?;
-        text.parse().map_err(|_| {
-            let zones = || TZ_VARIANTS.iter().map(|zone| zone.name());
+        Zone::try_from(text.value.clone()).map_err(|unknown| {
+            let names = Zone::names();
+            let zones = || names.iter().map(String::as_str);
             let city = text.rsplit('/').next().unwrap_or_default().replace(' ', "_");
             let by_city = zones()
                 .find(|zone| zone.rsplit('/').next().is_some_and(|last| last.eq_ignore_ascii_case(&city)));
@@ -166,7 +166,7 @@ impl Place<'_> {
             // are different zones.
             let meant = by_city
                 .or_else(|| closest(&text, zones()).filter(|zone| zone.contains('/') && text.contains('/')));
-            let problem = text.span.problem(format!("unknown time zone `{text}`"));
+            let problem = text.span.problem(unknown);
             let fix = "write a name such as `Europe/Oslo` or `UTC`";
             problem.choose(meant.unwrap_or_default(), meant).or_suggest(fix)
         })

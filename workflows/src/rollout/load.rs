@@ -133,7 +133,7 @@ pub fn windows(place: Place, written: &Spanned<Vec<WrittenWindow>>) -> Result<Ve
             days: optional(&window.days, |written| days(place, written))?.unwrap_or(WEEK.to_vec()),
             from: place.time_of_day(&window.from)?,
             to: if ends_at_midnight { NaiveTime::MIN } else { place.time_of_day(&window.to)? },
-            time_zone: optional(&window.time_zone, |text| place.time_zone(text))?.unwrap_or(chrono_tz::UTC),
+            time_zone: optional(&window.time_zone, |text| place.time_zone(text))?.unwrap_or_default(),
         })
     };
     written.iter().map(window).collect()

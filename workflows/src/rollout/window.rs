@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use chrono::{Datelike, NaiveDateTime, TimeDelta, TimeZone};
+use chrono::{Datelike, NaiveDateTime, TimeDelta};
 
 use crate::prelude::*;
 
@@ -16,7 +16,7 @@ pub struct Window {
     /// When it closes.
     pub to: chrono::NaiveTime,
     /// Whose clock that is.
-    pub time_zone: chrono_tz::Tz,
+    pub time_zone: Zone,
 }
 
 /// Whether members may be taken at some moment, and when that changes.
@@ -80,8 +80,7 @@ impl Window {
     /// The first moment at which the clock shows this time, or jumps past it.
     fn reached(&self, time: NaiveDateTime) -> Option<Time> {
         (0..=24 * 60).find_map(|minutes| {
-            let shown = time.checked_add_signed(TimeDelta::minutes(minutes))?;
-            Some(self.time_zone.from_local_datetime(&shown).earliest()?.to_utc())
+            self.time_zone.first_showing(time.checked_add_signed(TimeDelta::minutes(minutes))?)
         })
     }
 }
@@ -106,7 +105,7 @@ mod tests {
             days,
             from: from.parse().unwrap(),
             to: to.parse().unwrap(),
-            time_zone: chrono_tz::Europe::Oslo,
+            time_zone: "Europe/Oslo".to_owned().try_into().unwrap(),
         }
     }
 

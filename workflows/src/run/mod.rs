@@ -50,7 +50,7 @@ pub(crate) use self::{
     lifecycle::Machine,
     notes::{Notes, difference, note, parse, present, revise, section},
     plan::{Certainty, PlanError, Planner, name_at},
-    report::{AddressedHold, Detail, Report, flag, some_of, wait_id},
+    report::{AddressedHold, Detail, Report, flag, wait_id},
     scope::{Caller, Outputs, Rendered, Renderer, RunFacts, Scope, WorkQuery, WorkReply},
     status::{BudgetStatus, Limits},
     wording::{Describe, Description, moment, news},
@@ -60,6 +60,7 @@ pub use self::{
     fleet::LockMemo,
     history::{Line, Weight},
     plan::{Plan, PlannedStep, outline, plan},
+    report::some_of,
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{

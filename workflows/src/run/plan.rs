@@ -1,7 +1,5 @@
 //! What a run would do, from an observation of the world that changes nothing.
 
-use chrono_tz::Tz;
-
 use super::{Caller, Context, report::GeneratedSteps};
 use crate::{
     kinds::KindPlans,
@@ -35,7 +33,7 @@ pub struct Plan {
     /// The zone in which its schedule is written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
-    pub time_zone: Option<Tz>,
+    pub time_zone: Option<Zone>,
     /// The steps, in an order in which they could run.
     pub steps: Vec<PlannedStep>,
     /// The rolling updates: the definition itself, or its children.
@@ -134,7 +132,7 @@ impl Planner<'_> {
         self.plan.kind = def.kind().into();
         self.plan.name = def.name.clone();
         self.plan.times = std::iter::successors(next(&now), next).take(TIMES_SHOWN).collect();
-        self.plan.time_zone = def.schedule.as_ref().map(|schedule| schedule.time_zone);
+        self.plan.time_zone = def.schedule.as_ref().map(|schedule| schedule.time_zone.clone());
         self.plan.blockers.extend(self.context.lacking.clone());
         let freezes =
             FreezeScope { fleet: def.body.spec().lock(), broken: submission.breaks_freeze.then_some(now) };

@@ -332,6 +332,14 @@ impl Graph {
                     let redo = self.retakes(def, |node| relied_on.contains(&node));
                     Some(Decision::record(GraphEvent::Retaking { redo }))
                 }
+                JobKind::Redo if self.has_lost_hold && self.lacks_hold(def, node) => {
+                    let relied_on = def.dag().ancestors(self.script.iter().map(|&(node, _)| node));
+                    let is_needed =
+                        |node| relied_on.contains(&node) || !self.is_undoing && !self.schedule.is_clear(node);
+                    let is_due = |node| self.script.contains(&(node, JobKind::Redo));
+                    let redo = self.retakes(def, |node| is_needed(node) && !is_due(node));
+                    Some(Decision::record(GraphEvent::Retaking { redo }))
+                }
                 _ => start(node, kind),
             };
         }
@@ -353,10 +361,16 @@ impl Graph {
         start(node, JobKind::Do)
     }
 
+    /// True if the step may disrupt its member, and an earlier step's hold has been released.
+    fn lacks_hold(&self, def: &Steps, step: StepIndex) -> bool {
+        let is_released = |&node: &StepIndex| node != step && self.steps[node].is_hold_released(&def[node]);
+        def[step].traits().is_disruptive && def.dag().ancestors([step]).iter().any(is_released)
+    }
+
     /// The steps with [`Repeat::AfterRestart`] that `next` relies on, if they last ran before a restart or an answer.
     ///
-    /// `next` relies on such a step if it follows that step directly, if it is the first lasting change since, or if it
-    /// destroys the member.
+    /// `next` relies on such a step if it follows that step directly, if it comes later and may disrupt the member, or
+    /// if it destroys the member.
     fn repeats_after_restart(&self, def: &Steps, next: StepIndex, scope: Scope) -> Vec<String> {
         let stale =
             self.after_restart_seqs.iter().filter(|(_, seq)| **seq < scope.run.epoch).map(|(node, _)| *node);
@@ -366,13 +380,11 @@ impl Graph {
             return Vec::new();
         }
         let (traits, earlier) = (def[next].traits(), def.dag().ancestors([next]));
-        let changes =
-            earlier.iter().filter(|&&node| node != next && self.steps[node].has_changed(&def[node]));
-        let last_change = changes.map(|&node| self.steps[node].began).max().unwrap_or(0);
         stale.retain(|&node| {
-            let is_first_change = traits.is_lasting_disruption() && self.steps[node].began > last_change;
             let follows_directly = def.dag().parents(next).any(|parent| parent == node);
-            follows_directly || traits.destroys_member || is_first_change && earlier.contains(&node)
+            follows_directly
+                || traits.destroys_member
+                || traits.is_lasting_disruption() && earlier.contains(&node)
         });
         stale.into_iter().map(|node| def[node].name.clone()).collect()
     }

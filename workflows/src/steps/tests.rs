@@ -5,7 +5,7 @@ use rollbook_engine::Intent;
 use crate::{
     effect::Outcome,
     run::{
-        Signal, Verb,
+        Signal, SignalTarget, Verb,
         tests::{Given, done, unknown},
     },
 };
@@ -80,7 +80,7 @@ fn a_rollback_undoes_the_last_step_first() {
 }
 
 #[test]
-fn after_a_restart_a_drain_is_repeated_before_the_change_that_follows_it_whatever_that_is_named() {
+fn after_a_restart_a_drain_is_repeated_before_each_later_change_whatever_that_is_named() {
     for name in ["terminate", "reimage"] {
         let mut run = workflow(&format!(
             "[{{name: drain, drain: n}}, {{name: {name}, run: x}}, {{name: last, run: x}}]"
@@ -92,10 +92,25 @@ fn after_a_restart_a_drain_is_repeated_before_the_change_that_follows_it_whateve
             run.outcome("drain", done()),
             ["drain redo_succeeded".to_owned(), format!("{name} step_started")]
         );
-        // By now the node may be back in service, as the definition intends.
         run.outcome_before_crash(name, done());
-        assert_eq!(run.start(), ["last step_started"]);
+        assert_eq!(run.start(), ["steps_retaking", "drain redo_started"]);
     }
+}
+
+#[test]
+fn a_drain_that_is_being_repeated_does_not_go_on_once_its_cordon_was_released() {
+    let mut run = workflow("[{name: cordon, cordon: n}, {name: drain, drain: n}, {name: end, run: x}]");
+    run.start();
+    run.outcome("cordon", done());
+    run.outcome_before_crash("drain", done());
+    assert_eq!(run.start(), ["steps_retaking", "drain redo_started"]);
+    run.outcome("drain", Outcome::failed("a pod stays"));
+    let all = SignalTarget { all: true, ..SignalTarget::default() };
+    run.signal(Signal::Release { target: all, forget: false });
+    run.outcome("cordon", done());
+    let events = run.answer(Verb::Retry);
+    assert_eq!(events.last().unwrap(), "cordon redo_started", "{events:?}");
+    assert_eq!(run.outcome("cordon", done()), ["cordon redo_succeeded", "drain redo_started"]);
 }
 
 #[test]

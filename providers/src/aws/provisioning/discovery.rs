@@ -5,10 +5,11 @@ use rollbook_workflows::{
     kinds::instance_group::{
         Eks, Image, NodeRole, Provisioner, Provisioning,
         resources::{
-            Discovery, EksCluster, ManagedKind, Names,
-            aws_auth::{self, NAME, NAMESPACE},
+            Discovery, EksCluster, ManagedKind, Names, Site,
+            aws_auth::{self, Mapped, NAME, NAMESPACE},
+            role_name,
         },
-        rules::image_parameter,
+        rules::{ImageDetails, image_parameters},
     },
     kubernetes::KubernetesOperation,
 };
@@ -21,7 +22,11 @@ use super::{
 };
 use crate::{
     aws::{ApiCall, Partition, Result, Service, none_if},
-    kubernetes::{Reply, eks::kubeconfig_mismatch, resource},
+    kubernetes::{
+        Reply,
+        eks::{Route, route},
+        resource,
+    },
 };
 
 /// How to look up one kind of VPC resource by name.
@@ -59,12 +64,15 @@ fn text(value: &Value) -> String {
 fn cluster_of(found: &Value) -> EksCluster {
     let network = &found["kubernetesNetworkConfig"];
     let cidr = if network["ipFamily"] == "ipv6" { "serviceIpv6Cidr" } else { "serviceIpv4Cidr" };
+    let mode = text(&found["accessConfig"]["authenticationMode"]);
     EksCluster {
+        version: text(&found["version"]),
+        has_access_entries: mode.starts_with("API"),
         arn: text(&found["arn"]),
         endpoint: text(&found["endpoint"]),
         certificate: text(&found["certificateAuthority"]["data"]),
         service_cidr: network[cidr].as_str().map(Into::into),
-        ignores_aws_auth: found["accessConfig"]["authenticationMode"] == "API",
+        ignores_aws_auth: mode == "API",
     }
 }
 
@@ -85,21 +93,35 @@ impl AwsTask<'_> {
             Some(cluster) => self.resolve(def, cluster, &mut found).await?,
             None => found.faults.push(format!("AWS {account} has no EKS cluster {}", def.cluster)),
         }
-        match &def.provisioner {
-            Provisioner::Eks(_) => {
-                found.role = self.find_role().await?;
-                found.profile = self.find_profile().await?;
-                found.template = self.find_template().await?;
-                found.group = self.find_group().await?;
-                if cluster.is_some() {
-                    self.read_aws_auth(def, &mut found).await?;
-                }
+        let (kind, selectors) = match &def.provisioner {
+            Provisioner::Eks(_) => (None, Vec::new()),
+            Provisioner::Managed(_) => (Some(ManagedKind::NodeGroup), Vec::new()),
+            Provisioner::Fargate(profile) => (Some(ManagedKind::FargateProfile), profile.selectors()),
+        };
+        for other in [ManagedKind::NodeGroup, ManagedKind::FargateProfile] {
+            let (managed, untagged) = self.find_managed(other, &selectors).await?;
+            if kind == Some(other) {
+                (found.managed, found.untagged) = (managed, untagged);
+            } else {
+                found.of_other_provisioners.extend(managed.own.map(|(name, _)| format!("{other} {name}")));
             }
-            Provisioner::Managed(_) => found.managed = self.find_managed(ManagedKind::NodeGroup).await?,
-            Provisioner::Fargate(_) => {
-                found.role = self.find_role().await?;
-                found.managed = self.find_managed(ManagedKind::FargateProfile).await?;
+        }
+        let group = self.find_group().await?;
+        if kind.is_some() {
+            found.of_other_provisioners.extend(group.own.map(|(name, _)| format!("scaling group {name}")));
+        } else {
+            (found.group, found.profile) = (group, self.find_profile().await?);
+            found.template = self.find_template().await?;
+            if cluster.is_some() {
+                self.read_admissions(def, &mut found).await?;
             }
+        }
+        if kind != Some(ManagedKind::NodeGroup) {
+            found.role = self.find_role().await?;
+        }
+        if let Some((role, _)) = found.role.own.as_ref().filter(|_| self.request.is_destroying) {
+            let others = self.role_users(role).await?.into_iter().filter(|user| !user.is_own);
+            found.role_users = others.map(|user| user.name).collect();
         }
         Ok(found)
     }
@@ -115,11 +137,26 @@ impl AwsTask<'_> {
         found.subnets = self.ids(&SUBNET, subnets, vpc, &mut found.faults).await?;
         found.security_groups = self.ids(&SECURITY_GROUP, groups, vpc, &mut found.faults).await?;
         let Provisioner::Eks(eks) = &def.provisioner else { return Ok(()) };
-        found.image = self.image(eks, &text(&cluster["version"]), &mut found.faults).await?;
+        if !found.subnets.is_empty() {
+            let input = json!({"Filter": [{"Name": "subnet-id", "Value": found.subnets}]});
+            let subnets =
+                self.aws.list(&ApiCall::read(Service::Ec2, SUBNET.action, input), SUBNET.list).await?;
+            found.zones = subnets
+                .iter()
+                .map(|it| (it.text(SUBNET.id).into(), it.text("availabilityZone").into()))
+                .collect();
+        }
+        self.find_image(eks, found).await?;
         if let NodeRole::Existing { role, profile } = &eks.role {
-            match self.profile(profile).await? {
-                Some(seen) if seen.state.contains(role) => {}
-                Some(_) => found.faults.push(format!("instance profile {profile} does not hold role {role}")),
+            match self
+                .roles_in(profile)
+                .await?
+                .map(|arns| arns.into_iter().find(|arn| role_name(arn) == role))
+            {
+                Some(Some(arn)) => found.given_role = Some(arn),
+                Some(None) => {
+                    found.faults.push(format!("instance profile {profile} does not hold role {role}"))
+                }
                 None => found.faults.push(format!("there is no instance profile {profile}")),
             }
         }
@@ -159,43 +196,85 @@ impl AwsTask<'_> {
         Ok(ids)
     }
 
-    async fn image(&self, eks: &Eks, version: &str, faults: &mut Vec<String>) -> Result<String> {
-        if let Image::Id(id) = &eks.image {
-            return Ok(id.clone());
+    async fn find_image(&self, eks: &Eks, found: &mut Discovery) -> Result<()> {
+        match &eks.image {
+            Image::Id(id) => found.image = id.clone(),
+            Image::Lookup { .. } => self.look_image_up(eks, found).await?,
         }
+        if found.image.is_empty() || found.published_family.is_some() {
+            return Ok(());
+        }
+        let call = ApiCall::read(Service::Ec2, "DescribeImages", json!({"ImageId": [found.image]}));
+        let images = match self.aws.list(&call, "imagesSet").await {
+            Err(error) if error.code.starts_with("InvalidAMIID.") => Vec::new(),
+            images => images?,
+        };
+        found.is_image_missing = images.is_empty();
+        if let Some(image) = images.first() {
+            found.image_details = ImageDetails {
+                name: image.text("name").into(),
+                description: image.text("description").into(),
+                is_windows: image.text("platform").eq_ignore_ascii_case("windows"),
+            };
+        }
+        Ok(())
+    }
+
+    async fn look_image_up(&self, eks: &Eks, found: &mut Discovery) -> Result<()> {
         let input = json!({"InstanceType": [eks.instance_type]});
         let call = ApiCall::read(Service::Ec2, "DescribeInstanceTypes", input);
         let types = none_if("InvalidInstanceType", self.aws.list(&call, "instanceTypeSet").await)?;
         let Some(kind) = types.iter().flatten().next() else {
-            faults.push(format!("there is no instance type {}", eks.instance_type));
-            return Ok(String::new());
+            found.faults.push(format!("there is no instance type {}", eks.instance_type));
+            return Ok(());
         };
         let is_arm = column(kind.items("processorInfo/supportedArchitectures"), "").contains("arm64");
-        let name = image_parameter(eks, version, if is_arm { "arm64" } else { "x86_64" }).unwrap_or_default();
-        let call = ApiCall::read(Service::Ssm, "GetParameter", json!({"Name": name}));
-        let reply = none_if("ParameterNotFound", self.aws.json(&call).await)?;
-        let id = reply.map(|it| text(&it["Parameter"]["Value"])).filter(|id| id.starts_with("ami-"));
-        if id.is_none() {
-            faults.push(format!("no parameter {name} holds the id of an image"));
+        let parameters =
+            image_parameters(eks, &found.cluster.version, if is_arm { "arm64" } else { "x86_64" });
+        for (name, family) in &parameters {
+            let call = ApiCall::read(Service::Ssm, "GetParameter", json!({"Name": name}));
+            let reply = none_if("ParameterNotFound", self.aws.json(&call).await)?;
+            if let Some(id) =
+                reply.map(|it| text(&it["Parameter"]["Value"])).filter(|id| id.starts_with("ami-"))
+            {
+                (found.image, found.published_family) = (id, *family);
+                return Ok(());
+            }
         }
-        Ok(id.unwrap_or_default())
+        let names = Vec::from_iter(parameters.into_iter().map(|(name, _)| name)).join(" or ");
+        found.faults.push(format!("no parameter {names} holds the id of an image"));
+        Ok(())
     }
 
-    /// Reads `aws-auth`, if the user's kubeconfig is for this cluster.
-    async fn read_aws_auth(&self, def: &Provisioning, found: &mut Discovery) -> Result<()> {
-        found.unreached = kubeconfig_mismatch(def.context.as_deref(), &found.cluster)?;
-        if found.unreached.is_some() {
-            return Ok(());
+    /// Reads the access entries and, if the user's kubeconfig leads to the cluster, `aws-auth`.
+    async fn read_admissions(&self, def: &Provisioning, found: &mut Discovery) -> Result<()> {
+        if found.cluster.has_access_entries {
+            found.access_entries = self.access_entries().await?;
         }
+        let unwanted = Route::None("no_cluster is set".into());
+        match if def.no_cluster { unwanted } else { route(def.context.as_deref(), &found.cluster)? } {
+            Route::AsGiven => {}
+            Route::Context(name) => found.context = Some(name),
+            Route::None(cause) => {
+                found.unreached = Some(cause);
+                return Ok(());
+            }
+        }
+        let site =
+            Site { context: found.context.clone().or(def.context.clone()), ..self.request.site.clone() };
         // A connection that was opened before the kubeconfig last changed may lead to another cluster.
-        self.context.host.kubernetes.disconnect(def.context.as_deref());
+        self.context.host.kubernetes.disconnect(site.context.as_deref());
+        let (uid, mapped) = self.read_aws_auth(&site).await?;
+        (found.cluster_uid, found.mapped) = (Some(uid), mapped);
+        Ok(())
+    }
+
+    /// Returns the UID of the cluster, and what its `aws-auth` holds.
+    pub(super) async fn read_aws_auth(&self, site: &Site) -> Result<(String, Mapped)> {
         let get = KubernetesOperation::Get(resource("v1", "configmaps", Some(NAMESPACE)), NAME.into());
-        let Reply::Objects(uid, mut maps) = self.call_cluster(get).await? else {
+        let Reply::Objects(uid, mut maps) = self.call_cluster_at(site, get).await? else {
             return Err("the cluster gave no aws-auth".into());
         };
-        let owner = self.request.site.owner.to_string();
-        found.mapped = aws_auth::read(&maps.pop().unwrap_or_default(), &owner)?;
-        found.cluster_uid = Some(uid);
-        Ok(())
+        Ok((uid, aws_auth::read(&maps.pop().unwrap_or_default(), &site.owner.to_string())?))
     }
 }

@@ -1,7 +1,9 @@
 //! Managed node groups and Fargate profiles.
 
 use http::Method;
-use rollbook_workflows::kinds::instance_group::resources::{Found, Managed, ManagedKind, Release, Shift};
+use rollbook_workflows::kinds::instance_group::resources::{
+    Found, Managed, ManagedKind, Names, Owner, Release, Shift,
+};
 
 use super::{
     AwsTask,
@@ -15,7 +17,7 @@ use crate::{
 pub const ABSENT: &str = "ResourceNotFoundException";
 
 /// EKS makes one change at a time to a node group, and to all the Fargate profiles of a cluster.
-const IN_USE: &str = "ResourceInUseException";
+pub const IN_USE: &str = "ResourceInUseException";
 
 const CREATION_RULES: ErrorRules = &[
     (Message("already exists"), Ignore),
@@ -52,7 +54,7 @@ fn api_names(kind: ManagedKind) -> ApiNames {
     }
 }
 
-fn texts(map: &Value) -> BTreeMap<String, String> {
+pub fn texts(map: &Value) -> BTreeMap<String, String> {
     let entries = map.as_object().into_iter().flatten();
     entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect()
 }
@@ -79,6 +81,7 @@ fn state(found: &Value) -> Managed {
     Managed {
         fixed,
         sizes: size("minSize").zip(size("maxSize")),
+        desired: size("desiredSize"),
         labels: texts(&found["labels"]),
         release: Release { kubernetes: text("version"), image: text("releaseVersion") },
         tags: texts(&found["tags"]).into_iter().filter(|(key, _)| !key.starts_with("aws:")).collect(),
@@ -105,12 +108,28 @@ fn edits(earlier: [&Tags; 2], wanted: &Tags) -> (Tags, BTreeSet<String>) {
 
 impl AwsTask<'_> {
     /// An idempotent call to a path under the group's cluster.
-    fn eks(&self, action: &'static str, method: Method, path: &[&str], input: Value) -> ApiCall {
+    pub(super) fn eks(&self, action: &'static str, method: Method, path: &[&str], input: Value) -> ApiCall {
         let path = [&["clusters", self.request.site.owner.cluster.as_str()], path].concat();
         ApiCall::write(Eks, action, input).idempotent().at(method, &path)
     }
 
-    async fn apply_eks(&self, call: ApiCall, rules: ErrorRules) -> Result<Value> {
+    /// The names in a listing under the group's cluster, from all its pages. A cluster that is gone has none.
+    pub(super) async fn list_eks(&self, action: &'static str, path: &str, field: &str) -> Result<Names> {
+        let (mut names, mut token) = (Names::new(), Value::Null);
+        loop {
+            let call = self.eks(action, Method::GET, &[path], json!({"nextToken": token}));
+            let page = none_if(ABSENT, self.aws.json(&call).await)?.unwrap_or_default();
+            names.extend(
+                page[field].as_array().into_iter().flatten().filter_map(Value::as_str).map(Into::into),
+            );
+            match page["nextToken"].as_str() {
+                None | Some("") => return Ok(names),
+                Some(next) => token = next.into(),
+            }
+        }
+    }
+
+    pub(super) async fn apply_eks(&self, call: ApiCall, rules: ErrorRules) -> Result<Value> {
         Ok(retry_write(&|| Box::pin(self.aws.json(&call)), rules).await?.unwrap_or_default())
     }
 
@@ -125,14 +144,60 @@ impl AwsTask<'_> {
         }))
     }
 
-    pub(super) async fn find_managed(&self, kind: ManagedKind) -> Result<Found<Managed>> {
-        let (owner, mut all) = (&self.request.site.owner, Vec::new());
-        for name in owner.names(Some(kind)) {
-            let seen =
-                self.managed(kind, &name).await?.filter(|it| !it.is_deleting || self.request.is_destroying);
-            all.extend(seen.map(|seen| (name, seen.tags, state(&seen.state))));
+    /// The resources that may be the group's, by name. A Fargate profile that it has taken over may have any name.
+    pub(super) async fn all_managed(&self, kind: ManagedKind) -> Result<Vec<(String, Observed<Value>)>> {
+        let mut names = Names::from_iter(self.request.site.owner.names(Some(kind)));
+        if kind == ManagedKind::FargateProfile {
+            names = self.list_eks("ListFargateProfiles", api_names(kind).path, "fargateProfileNames").await?;
         }
-        owner.sort(all).map_err(AwsError::failed)
+        let mut all = Vec::new();
+        for name in names {
+            all.extend(self.managed(kind, &name).await?.map(|seen| (name, seen)));
+        }
+        Ok(all)
+    }
+
+    /// Finds the group's own resource. Also returns those without any group's tags that have one of its names, or
+    /// exactly these selectors.
+    pub(super) async fn find_managed(
+        &self,
+        kind: ManagedKind,
+        selectors: &[Value],
+    ) -> Result<(Found<Managed>, Vec<(String, Managed)>)> {
+        let owner = &self.request.site.owner;
+        let mut all = self.all_managed(kind).await?;
+        all.retain(|(_, seen)| !seen.is_deleting || self.request.is_destroying);
+        let all = Vec::from_iter(all.into_iter().map(|(name, seen)| (name, seen.tags, state(&seen.state))));
+        let selects_alike = |found: &Managed| {
+            let found = found.fixed["selectors"].as_array().map_or(&[][..], Vec::as_slice);
+            !found.is_empty()
+                && found.iter().all(|it| selectors.contains(it))
+                && selectors.iter().all(|it| found.contains(it))
+        };
+        let untagged = all.iter().filter(|(name, tags, found)| {
+            !Owner::is_any(tags) && (owner.names(Some(kind)).contains(name) || selects_alike(found))
+        });
+        let untagged = untagged.map(|(name, _, found)| (name.clone(), found.clone())).collect();
+        Ok((owner.sort(all).map_err(AwsError::failed)?, untagged))
+    }
+
+    /// Gives a resource the group's tags, or takes them off.
+    pub(super) async fn change_ownership(&self, kind: ManagedKind, name: &str, is_owned: bool) -> Result<()> {
+        let owner = &self.request.site.owner;
+        let seen = self
+            .managed(kind, name)
+            .await?
+            .filter(|seen| owner.owns(&seen.tags) || !Owner::is_any(&seen.tags));
+        let arn =
+            seen.as_ref().and_then(|seen| seen.state[format!("{}Arn", api_names(kind).object)].as_str());
+        match (arn, is_owned) {
+            (Some(arn), true) => self.edit_tags(arn, owner.tags.clone(), Names::new()).await,
+            (Some(arn), false) => {
+                self.edit_tags(arn, Tags::new(), owner.tags.keys().cloned().collect()).await
+            }
+            (None, true) => Err(format!("{kind} {name} is gone, or has become another group's").into()),
+            (None, false) => Ok(()),
+        }
     }
 
     pub(super) async fn active(&self, kind: ManagedKind, name: &str) -> Result<()> {
@@ -181,29 +246,34 @@ impl AwsTask<'_> {
             (Some(former), Some(wanted)) => {
                 let found = resource.existing().await?;
                 let seen = state(&found);
-                self.configure(name, &found, [former, &seen], wanted).await?;
+                self.configure(name, [former, &seen], wanted).await?;
                 let arn = found[format!("{}Arn", api.object)].as_str().unwrap_or_default();
-                self.retag(arn, [former, &seen], wanted).await
+                let (set, gone) = edits([&former.tags, &seen.tags], &wanted.tags);
+                self.edit_tags(arn, set, gone).await
             }
         }
     }
 
-    async fn configure(
-        &self,
-        name: &str,
-        found: &Value,
-        earlier: [&Managed; 2],
-        wanted: &Managed,
-    ) -> Result<()> {
+    async fn configure(&self, name: &str, earlier: [&Managed; 2], wanted: &Managed) -> Result<()> {
         let (set, gone) = edits(earlier.map(|it| &it.labels), &wanted.labels);
         let sizes = if earlier.iter().all(|it| it.sizes == wanted.sizes) { None } else { wanted.sizes };
         if sizes.is_none() && set.is_empty() && gone.is_empty() {
             return Ok(());
         }
+        let present = earlier[1].desired.unwrap_or_default();
+        if let Some((_, max)) =
+            sizes.filter(|(_, max)| present > wanted.desired.unwrap_or_default().max(*max))
+        {
+            return Err(format!(
+                "node group {name} has grown to {present} nodes, and a maxSize of {max} would have EKS end {} of them; \
+                 cancel this run and start one with that size, which asks first",
+                present - max
+            )
+            .into());
+        }
         let scaling = sizes.map(|(min, max)| {
             // The autoscaler owns the desired size, so it is sent only if the new bounds would exclude it.
-            let present = found["scalingConfig"]["desiredSize"].as_u64().unwrap_or_default();
-            let desired = Some(present.max(min.into()).min(max.into())).filter(|desired| *desired != present);
+            let desired = Some(present.max(min).min(max)).filter(|desired| *desired != present);
             json!({"minSize": min, "maxSize": max, "desiredSize": desired})
         });
         let (set, gone) = (Some(set).filter(|it| !it.is_empty()), Some(gone).filter(|it| !it.is_empty()));
@@ -213,8 +283,7 @@ impl AwsTask<'_> {
         self.update(name, "UpdateNodegroupConfig", "update-config", input).await
     }
 
-    async fn retag(&self, arn: &str, earlier: [&Managed; 2], wanted: &Managed) -> Result<()> {
-        let (set, gone) = edits(earlier.map(|it| &it.tags), &wanted.tags);
+    pub(super) async fn edit_tags(&self, arn: &str, set: Tags, gone: Names) -> Result<()> {
         let call = |action, method, input| {
             ApiCall::write(Eks, action, input).idempotent().at(method, &["tags", arn])
         };
@@ -235,7 +304,9 @@ impl AwsTask<'_> {
         if release.is_met_by(&state(&found).release) {
             return Ok(());
         }
-        let input = json!({"version": release.kubernetes, "releaseVersion": release.image});
+        // Without a version, EKS would also move the nodes to the cluster's.
+        let version = release.kubernetes.as_deref().or(found["version"].as_str());
+        let input = json!({"version": version, "releaseVersion": release.image});
         self.update(name, "UpdateNodegroupVersion", "update-version", input).await
     }
 

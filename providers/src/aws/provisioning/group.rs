@@ -2,7 +2,7 @@
 
 use rollbook_workflows::kinds::instance_group::{
     LifecycleHook, WarmPool,
-    resources::{Found, FoundGroup, Names, ScalingGroup, Shift, Trial},
+    resources::{Found, FoundGroup, Names, NewDefault, ScalingGroup, Shift, Trial},
 };
 
 use super::{
@@ -10,6 +10,7 @@ use super::{
     converge::{ENDLESS, ErrorRules, Fetch, Observed, OnError::*, Pattern::*, await_settled, poll_until},
     convert::{as_request, column, join, number, optional, tags_at},
     instances::{members, reported_launch},
+    template::marked,
 };
 use crate::{
     aws::{ApiCall, Result, Service::AutoScaling, Xml},
@@ -71,6 +72,7 @@ fn settings(group: &Xml) -> Result<ScalingGroup> {
         tags: group.items("Tags").map(tag).filter(|(key, _)| !key.starts_with("aws:")).collect(),
         first_hooks: Vec::new(),
         trial: Trial::Never,
+        new_default: None,
     })
 }
 
@@ -123,7 +125,7 @@ impl AwsTask<'_> {
 
     /// Like `own_group`. With `only_removes`, a group that is gone or being deleted gives `None`, not an
     /// error.
-    async fn group_to_set(&self, name: &str, only_removes: bool) -> Result<Option<Xml>> {
+    pub(super) async fn group_to_set(&self, name: &str, only_removes: bool) -> Result<Option<Xml>> {
         if !only_removes {
             return self.own_group(name).await.map(Some);
         }
@@ -150,9 +152,11 @@ impl AwsTask<'_> {
         let named = staying.map(|it| (it.state.text("AutoScalingGroupName").to_owned(), it.tags, it.state));
         let found = owner.sort(named.collect())?;
         let Some((name, group)) = &found.own else { return Ok(found.with(None)) };
-        let (pool, mut launches) = (self.warm_pool(name).await?, BTreeMap::new());
-        for launch in self.launches(name, members(group)).await?.into_values() {
-            *launches.entry(launch).or_default() += 1;
+        let (pool, mut launches, mut subnets) =
+            (self.warm_pool(name).await?, BTreeMap::new(), BTreeMap::new());
+        for origin in self.origins(name, members(group)).await?.into_values() {
+            *launches.entry(origin.launch).or_default() += 1;
+            *subnets.entry(origin.subnet).or_default() += 1;
         }
         let state = FoundGroup {
             settings: settings(group)?,
@@ -162,6 +166,7 @@ impl AwsTask<'_> {
             hooks: self.hooks(name).await?,
             warm_pool: pool.as_ref().filter(|pool| !pool.is_deleting).map(|pool| pool.state),
             launches,
+            subnets,
             warm_launches: if pool.is_some() { self.warm_launches(name).await? } else { Names::new() },
         };
         Ok(found.with(Some(state)))
@@ -185,7 +190,11 @@ impl AwsTask<'_> {
             }
             (None, Some(wanted)) => group.create(Box::pin(self.create_group(name, wanted))).await,
             (Some(former), Some(wanted)) => {
-                self.update_group(name, [former, &settings(&group.existing().await?)?], wanted).await?;
+                let present = settings(&group.existing().await?)?;
+                if wanted.sizes.1 < present.sizes.1 {
+                    self.check_fits(name, wanted.sizes.1).await?;
+                }
+                self.update_group(name, [former, &present], wanted).await?;
                 // Later steps compare the instances with the desired capacity, which new sizes may have
                 // changed.
                 group.await_change(|it| settings(it).is_ok_and(|shown| shown.sizes == wanted.sizes)).await?;
@@ -196,6 +205,36 @@ impl AwsTask<'_> {
                     .await
             }
         }
+    }
+
+    pub(super) async fn change_sizes(&self, name: &str, sizes: (u32, u32)) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.group(name));
+        let group = self.resource(format!("scaling group {name}"), fetch);
+        if sizes.1 < settings(&group.existing().await?)?.sizes.1 {
+            self.check_fits(name, sizes.1).await?;
+        }
+        let input = json!({"MinSize": sizes.0, "MaxSize": sizes.1});
+        self.apply(write("UpdateAutoScalingGroup", name, input), LAUNCH_RULES).await?;
+        group.await_change(|it| settings(it).is_ok_and(|shown| shown.sizes == sizes)).await
+    }
+
+    /// Sends an update that has Auto Scaling try a new default version out. If it fails, the former one is put back.
+    async fn try_out(
+        &self,
+        update: ApiCall,
+        NewDefault { template, mark, former }: &NewDefault,
+    ) -> Result<()> {
+        if self.request.attempt > 1 {
+            self.set_default_version(template, |found| marked(found, mark)).await?;
+        }
+        let Err(mut error) = self.apply(update, LAUNCH_RULES).await else { return Ok(()) };
+        error.message += &match self.set_default_version(template, |_| Some(*former)).await {
+            Ok(()) => format!("; version {former} of the launch template is its default again"),
+            Err(other) => {
+                format!("; the group may be unable to launch until you roll back: {}", other.message)
+            }
+        };
+        Err(error)
     }
 
     async fn create_group(&self, name: &str, wanted: &ScalingGroup) -> Result<()> {
@@ -226,8 +265,11 @@ impl AwsTask<'_> {
         let is_resized = earlier.iter().any(|it| (it.sizes, &it.subnets) != (wanted.sizes, &wanted.subnets));
         if relaunches || is_resized || wanted.trial == Trial::Always {
             let has_launch = relaunches || wanted.trial != Trial::Never;
-            self.apply(write("UpdateAutoScalingGroup", name, group_input(wanted, has_launch)), LAUNCH_RULES)
-                .await?;
+            let update = write("UpdateAutoScalingGroup", name, group_input(wanted, has_launch));
+            match &wanted.new_default {
+                Some(new_default) => self.try_out(update, new_default).await?,
+                None => self.apply(update, LAUNCH_RULES).await?,
+            }
         }
         let old = earlier.iter().flat_map(|it| &it.tags);
         let gone: BTreeMap<_, _> = old.filter(|(key, _)| !wanted.tags.contains_key(*key)).collect();

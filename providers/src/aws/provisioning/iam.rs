@@ -23,6 +23,10 @@ fn write(action: &'static str, input: Value) -> ApiCall {
     ApiCall::write(Iam, action, input).idempotent()
 }
 
+fn get_profile(name: &str) -> ApiCall {
+    ApiCall::read(Iam, "GetInstanceProfile", json!({"InstanceProfileName": name}))
+}
+
 impl AwsTask<'_> {
     async fn iam_owner(&self) -> Result<Owner> {
         Ok(self.request.site.owner.in_region(&self.aws.account().await?.region))
@@ -39,6 +43,17 @@ impl AwsTask<'_> {
         Ok(reply.map(|reply| Observed { tags: tags_at(&reply, "Role/Tags"), is_deleting: false, state: () }))
     }
 
+    pub(super) async fn owns_role(&self, name: &str) -> Result<bool> {
+        let owner = self.iam_owner().await?;
+        Ok(self.role(name).await?.is_some_and(|seen| owner.owns(&seen.tags)))
+    }
+
+    /// The ARNs of an instance profile's roles, if the profile exists.
+    pub(super) async fn roles_in(&self, profile: &str) -> Result<Option<Names>> {
+        let reply = none_if(ABSENT, self.aws.query(&get_profile(profile)).await)?;
+        Ok(reply.map(|reply| column(reply.items("InstanceProfile/Roles"), "Arn")))
+    }
+
     async fn policies(&self, role: &str) -> Result<Names> {
         let call = ApiCall::read(Iam, "ListAttachedRolePolicies", json!({"RoleName": role}));
         let policies = none_if(ABSENT, self.aws.list(&call, "AttachedPolicies").await)?;
@@ -47,8 +62,7 @@ impl AwsTask<'_> {
 
     /// Reads an instance profile. The state is the set of its roles.
     pub(super) async fn profile(&self, name: &str) -> Result<Option<Observed<Names>>> {
-        let call = ApiCall::read(Iam, "GetInstanceProfile", json!({"InstanceProfileName": name}));
-        Ok(none_if(ABSENT, self.aws.query(&call).await)?.map(|reply| Observed {
+        Ok(none_if(ABSENT, self.aws.query(&get_profile(name)).await)?.map(|reply| Observed {
             tags: tags_at(&reply, "InstanceProfile/Tags"),
             is_deleting: false,
             state: column(reply.items("InstanceProfile/Roles"), "RoleName"),

@@ -1,15 +1,19 @@
 //! The instances of a scaling group, with their nodes.
 
 use rollbook_workflows::{
-    kinds::instance_group::resources::{Capacity, Names, ScalingInstance, Standard, launch},
+    kinds::instance_group::resources::{
+        AwsOperation::{Instances, Room},
+        Capacity, Names, ScalingInstance, Standard, launch,
+    },
     kubernetes::{KubernetesOperation, NodeRef},
+    run::some_of,
 };
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     AwsTask,
     converge::{Fetch, Observed, OnError::*, Pattern::*, poll_until},
-    convert::{number, optional, tags_at},
+    convert::{column, number, optional, tags_at},
 };
 use crate::{
     aws::{ApiCall, Delivery, Result, Service, Xml, limits},
@@ -40,23 +44,104 @@ pub fn reported_launch(instance: &Xml) -> String {
     })
 }
 
+/// Where an instance came from.
+pub struct Origin {
+    /// What it was launched from.
+    pub launch: String,
+    /// Its subnet, which is empty until EC2 lists the instance.
+    pub subnet: String,
+}
+
 impl AwsTask<'_> {
-    /// Maps each instance to what it was launched from. EC2's own tags take precedence once EC2 lists the
-    /// instance.
-    pub(super) async fn launches(&self, group: &str, members: Vec<&Xml>) -> Result<BTreeMap<String, String>> {
-        let mut launches: BTreeMap<_, _> =
-            members.into_iter().map(|it| (it.text("InstanceId").to_owned(), reported_launch(it))).collect();
+    /// The origin of each instance. EC2's own tags take precedence once EC2 lists the instance.
+    pub(super) async fn origins(&self, group: &str, members: Vec<&Xml>) -> Result<BTreeMap<String, Origin>> {
+        let reported = |it: &Xml| Origin { launch: reported_launch(it), subnet: String::new() };
+        let mut origins: BTreeMap<_, _> =
+            members.into_iter().map(|it| (it.text("InstanceId").to_owned(), reported(it))).collect();
         let input = json!({"Filter": [{"Name": "tag:aws:autoscaling:groupName", "Value": [group]}], "MaxResults": limits::INSTANCES_PER_PAGE});
         for instance in &self.aws.instances(input).await? {
+            let Some(origin) = origins.get_mut(instance.text("instanceId")) else { continue };
+            origin.subnet = instance.text("subnetId").into();
             let tags = tags_at(instance, "tagSet");
-            if let Some(known) = launches.get_mut(instance.text("instanceId"))
-                && let Some(id) = tags.get("aws:ec2launchtemplate:id")
+            if let Some(id) = tags.get("aws:ec2launchtemplate:id")
                 && let Some(version) = tags.get("aws:ec2launchtemplate:version")
             {
-                *known = launch(id, version);
+                origin.launch = launch(id, version);
             }
         }
-        Ok(launches)
+        Ok(origins)
+    }
+
+    /// Fails unless the group launches what its outdated instances are to be replaced with.
+    pub(super) async fn check_launch(&self, Standard { group, template }: &Standard) -> Result<()> {
+        let Some((name, mark)) = template else { return Ok(()) };
+        let current = self.template(name).await?.map(|seen| seen.state.launches(mark)).unwrap_or_default();
+        let present = self.present_launch(&self.own_group(group).await?).await?;
+        if present.is_some_and(|launch| current.contains(&launch)) {
+            return Ok(());
+        }
+        Err(format!("scaling group {group} does not launch the wanted version of launch template {name}")
+            .into())
+    }
+
+    /// The listing in which the instances above `size` are to go.
+    pub(super) async fn surplus(&self, group: &str, size: usize) -> Result<Value> {
+        let (mut capacity, outdated) =
+            self.find_outdated(&Standard { group: group.into(), template: None }).await?;
+        // Auto Scaling ends the rest of a group that is emptied, so those that never joined need not be taken in turn.
+        capacity.instances.retain(|instance| size > 0 || self.may_have_node(instance));
+        Ok(capacity.surplus(&outdated, size))
+    }
+
+    fn may_have_node(&self, instance: &ScalingInstance) -> bool {
+        instance.node.is_some() || self.request.site.cluster_uid.is_none()
+    }
+
+    pub(super) async fn node_count(&self, group: &str) -> Result<usize> {
+        let Some(group) = self.group_to_set(group, true).await? else { return Ok(0) };
+        Ok(self.capacity(&group, None).await?.instances.iter().filter(|it| self.may_have_node(it)).count())
+    }
+
+    /// Fails if a largest size of `most` would have Auto Scaling end an instance that may have pods.
+    pub(super) async fn check_fits(&self, name: &str, most: u32) -> Result<()> {
+        let at_risk: Fetch<Vec<String>> = &|| {
+            Box::pin(async move {
+                let group = self.own_group(name).await?;
+                let capacity = self.capacity(&group, None).await?;
+                let is_over = capacity.size() > most as usize;
+                let in_service = capacity.instances.iter().filter(|it| is_over && self.may_have_node(it));
+                let on_standby =
+                    group.items("Instances").filter(|it| most == 0 && it.text("LifecycleState") == "Standby");
+                Ok(in_service.map(|it| it.id.clone()).chain(column(on_standby, "InstanceId")).collect())
+            })
+        };
+        let ids = poll_until(limits::SETTLING, at_risk, Vec::is_empty).await?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        Err(format!(
+            "with a maxSize of {most}, Auto Scaling would end instances of scaling group {name} undrained ({}); cancel \
+             this run and start another with that size, which drains them first",
+            some_of(ids.iter())
+        )
+        .into())
+    }
+
+    /// Why the group's last launch failed, if it did. Faults of quota, capacity or keys show nowhere else.
+    async fn launch_error(&self, group: &str) -> Option<String> {
+        let input = json!({"AutoScalingGroupName": group, "MaxRecords": limits::ACTIVITIES});
+        let reply = match self
+            .aws
+            .query(&ApiCall::read(Service::AutoScaling, "DescribeScalingActivities", input))
+            .await
+        {
+            Ok(reply) => reply,
+            Err(error) => return Some(format!("its activities cannot be read: {}", error.message)),
+        };
+        // The newest comes first.
+        let last = reply.items("Activities").find(|it| it.text("Description").starts_with("Launching"))?;
+        let has_failed = matches!(last.text("StatusCode"), "Failed" | "Cancelled");
+        has_failed.then(|| format!("its last launch failed: {}", last.text("StatusMessage")))
     }
 
     /// The group's capacity, and the ids of its outdated instances.
@@ -68,11 +153,14 @@ impl AwsTask<'_> {
         };
         // Without a current version every instance would count as outdated, and so would each replacement.
         let current: Names = current.unwrap_or_default();
-        if current.is_empty() && !self.request.is_planning {
+        if current.is_empty()
+            && !self.request.is_planning
+            && matches!(self.request.operation, Instances(_) | Room(..))
+        {
             return Err(format!("the launch template version for {} is not there", standard.group).into());
         }
-        let launches = self.launches(&standard.group, members(&group)).await?;
-        let outdated = launches.into_iter().filter(|(_, launch)| !current.contains(launch)).map(|(id, _)| id);
+        let origins = self.origins(&standard.group, members(&group)).await?;
+        let outdated = origins.into_iter().filter(|(_, it)| !current.contains(&it.launch)).map(|(id, _)| id);
         Ok((self.capacity(&group, Some(&self.request.run)).await?, outdated.collect()))
     }
 
@@ -116,9 +204,15 @@ impl AwsTask<'_> {
                 }
             };
             let weight = number(instance, "WeightedCapacity").unwrap_or(1);
-            instances.push(ScalingInstance { id: id.into(), weight, node, flaw });
+            let zone = instance.text("AvailabilityZone").into();
+            instances.push(ScalingInstance { id: id.into(), weight, zone, node, flaw });
         }
-        Ok(Capacity { desired: number(group, "DesiredCapacity")?, instances })
+        let mut capacity =
+            Capacity { desired: number(group, "DesiredCapacity")?, instances, launch_error: None };
+        if capacity.size() < capacity.desired {
+            capacity.launch_error = self.launch_error(group.text("AutoScalingGroupName")).await;
+        }
+        Ok(capacity)
     }
 
     /// The cluster's nodes, by the ids of their instances.
@@ -158,12 +252,28 @@ impl AwsTask<'_> {
         Ok(members(&self.own_group(group).await?).iter().all(|instance| instance.text("InstanceId") != id))
     }
 
-    pub(super) async fn terminate(&self, group: &str, id: &str) -> Result<()> {
+    /// Terminates an instance. It is replaced, unless the group is to shrink to `size` and has not yet.
+    pub(super) async fn terminate(&self, group: &str, id: &str, size: Option<usize>) -> Result<()> {
         let fetch: Fetch<bool> = &|| Box::pin(self.has_left(group, id));
         if fetch().await? {
             return Ok(());
         }
-        let input = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": false});
+        if self.request.site.cluster_uid.is_some()
+            && let Some(node) = self.nodes().await?.get(id)
+            && node.text("uid").as_deref() != self.request.node_uid.as_deref()
+        {
+            let fix = "cancel this run, and start another";
+            return Err(format!(
+                "{id} has registered the node {}, which this run has not drained; {fix}",
+                node.id
+            )
+            .into());
+        }
+        let decrements = match size {
+            Some(size) => number::<usize>(&self.own_group(group).await?, "DesiredCapacity")? > size,
+            None => false,
+        };
+        let input = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": decrements});
         let call = ApiCall::write(Service::AutoScaling, "TerminateInstanceInAutoScalingGroup", input);
         let result = self.apply(call, &[(Code("ScalingActivityInProgress"), RetryBusy)]).await;
         *self.slot(group).lock().await = None;

@@ -4,6 +4,7 @@
 //! behind writes. So an idempotent write is sent even if a read suggests that it is not needed, and a
 //! creation ends only once a read shows the resource.
 
+mod access;
 mod converge;
 mod convert;
 mod discovery;
@@ -14,7 +15,7 @@ mod instances;
 mod template;
 
 use rollbook_workflows::{
-    kinds::instance_group::resources::{AwsOperation, AwsRequest, ResourceChange, aws_auth::Claim},
+    kinds::instance_group::resources::{AwsOperation, AwsRequest, ResourceChange, Shift, Site},
     kubernetes::{KubernetesOperation, KubernetesRequest},
 };
 use sha2::{Digest, Sha256};
@@ -47,10 +48,15 @@ impl AwsTask<'_> {
             }
             AwsOperation::Instances(standard) => {
                 let (capacity, outdated) = self.find_outdated(standard).await?;
-                let listing = capacity.members(&outdated).to_string().into();
-                return Ok(Report { listing, ..End::Done.into() });
+                return Ok(listed(&capacity.members(&outdated)));
+            }
+            AwsOperation::Surplus(group, size) => return Ok(listed(&self.surplus(group, *size).await?)),
+            AwsOperation::NodeCount(group) => {
+                let stdout = self.node_count(group).await?.to_string();
+                return Ok(End::Done.with(Output { stdout, ..Output::default() }));
             }
             AwsOperation::Room(standard, budget) => {
+                self.check_launch(standard).await?;
                 let (capacity, outdated) = self.find_outdated(standard).await?;
                 capacity.has_room(&outdated, *budget)?;
             }
@@ -58,9 +64,18 @@ impl AwsTask<'_> {
                 self.snapshot(group).await?.health(self.instance()?, self.request.replacement.as_ref())?;
             }
             AwsOperation::Ready(group) => self.readiness(group).await?.is_ready()?,
-            AwsOperation::Terminate(group) => self.terminate(group, self.instance()?).await?,
+            AwsOperation::HealthOrGone(group) => {
+                self.snapshot(group)
+                    .await?
+                    .health_or_gone(self.instance()?, self.request.replacement.is_some())?;
+            }
+            AwsOperation::Terminate(group) => self.terminate(group, self.instance()?, None).await?,
+            AwsOperation::Remove(group, size) => self.terminate(group, self.instance()?, Some(*size)).await?,
             AwsOperation::Active(kind, name) => self.active(*kind, name).await?,
             AwsOperation::Change(name, change) => {
+                if let Some(output) = Box::pin(self.spare_if_in_use(name, change)).await? {
+                    return Ok(End::Done.with(output));
+                }
                 match (Box::pin(self.change(name, change)).await, &**change) {
                     // Failing to delete old template versions does no harm, and the next run tries again.
                     (Err(error), ResourceChange::Retention { .. }) => {
@@ -89,11 +104,13 @@ impl AwsTask<'_> {
             ResourceChange::WarmPool(shift) => self.change_warm_pool(name, shift).await,
             ResourceChange::Managed(kind, shift) => self.change_managed(*kind, name, shift).await,
             ResourceChange::Release(release) => self.change_release(name, release).await,
-            ResourceChange::Mapping(shift) => {
-                let owner = self.request.site.owner.to_string();
-                let claim = Claim { owner, role: name.into(), groups: shift.to.clone() };
-                self.call_cluster(KubernetesOperation::MapRole(claim)).await.map(drop)
+            ResourceChange::Sizes(shift) => self.change_sizes(name, shift.to).await,
+            ResourceChange::Ownership(kind, shift) => self.change_ownership(*kind, name, shift.to).await,
+            ResourceChange::Mapping(shift) => self.map_role(name, shift.to.clone(), false).await,
+            ResourceChange::AccessEntry(Shift { to: Some(kind), .. }) => {
+                self.claim_access_entry(name, kind).await
             }
+            ResourceChange::AccessEntry(_) => self.give_up_access_entry(name, false).await,
         }
     }
 
@@ -108,7 +125,10 @@ impl AwsTask<'_> {
     }
 
     async fn call_cluster(&self, operation: KubernetesOperation) -> Result<Reply> {
-        let site = &self.request.site;
+        self.call_cluster_at(&self.request.site, operation).await
+    }
+
+    async fn call_cluster_at(&self, site: &Site, operation: KubernetesOperation) -> Result<Reply> {
         let request =
             KubernetesRequest { context: site.context.clone(), cluster: site.cluster_uid.clone(), operation };
         let (report, reply) = Box::pin(self.context.host.kubernetes.send(&request, self.context)).await;
@@ -118,4 +138,8 @@ impl AwsTask<'_> {
             End::NotStarted | End::Stopped => Err("it was stopped".into()),
         }
     }
+}
+
+fn listed(members: &Value) -> Report {
+    Report { listing: members.to_string().into(), ..End::Done.into() }
 }

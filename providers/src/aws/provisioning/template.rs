@@ -45,6 +45,11 @@ fn mark(version: &Xml) -> String {
     if is_own { description.into() } else { String::new() }
 }
 
+/// The newest version with this mark.
+pub fn marked(found: &FoundTemplate, wanted: &str) -> Option<u64> {
+    found.marks.iter().rfind(|(_, mark)| !mark.is_empty() && *mark == wanted).map(|(number, _)| *number)
+}
+
 fn default_of(found: &FoundTemplate) -> Option<u64> {
     found.default.numbers.map(|(number, _)| number)
 }
@@ -115,9 +120,7 @@ impl AwsTask<'_> {
         };
         let found = template.existing().await?;
         let version = self.version_for(&found, wanted).await?;
-        let input = json!({"LaunchTemplateId": found.id, "SetDefaultVersion": version});
-        self.apply(write("ModifyLaunchTemplate", input), VERSIONS_RULES).await?;
-        template.await_change(|found| default_of(found) == Some(version)).await?;
+        self.set_default_version(name, |_| Some(version)).await?;
         // Only a rollback sets `numbers`. A rollback also deletes the versions that its run had added.
         let Some((_, highest)) = wanted.numbers else { return Ok(()) };
         let marks = template.existing().await?.marks;
@@ -127,11 +130,26 @@ impl AwsTask<'_> {
         self.delete_versions(&found.id, added.collect()).await
     }
 
+    /// Makes the version that `choose` gives the template's default.
+    pub(super) async fn set_default_version(
+        &self,
+        name: &str,
+        choose: impl FnOnce(&FoundTemplate) -> Option<u64>,
+    ) -> Result<()> {
+        let fetch: Fetch<_> = &|| Box::pin(self.template(name));
+        let template = self.resource(format!("launch template {name}"), fetch);
+        let found = template.existing().await?;
+        let version =
+            choose(&found).ok_or_else(|| format!("launch template {name} has lost its new version"))?;
+        let input = json!({"LaunchTemplateId": found.id, "SetDefaultVersion": version});
+        self.apply(write("ModifyLaunchTemplate", input), VERSIONS_RULES).await?;
+        template.await_change(|found| default_of(found) == Some(version)).await
+    }
+
     /// Returns the number of a version with the wanted data, and creates that version if there is none.
     async fn version_for(&self, found: &FoundTemplate, wanted: &TemplateVersion) -> Result<u64> {
         let same = wanted.numbers.map(|(number, _)| number).filter(|number| found.marks.contains_key(number));
-        let alike = found.marks.iter().rfind(|(_, mark)| !mark.is_empty() && **mark == wanted.mark);
-        if let Some(number) = same.or(alike.map(|(number, _)| *number)) {
+        if let Some(number) = same.or(marked(found, &wanted.mark)) {
             return Ok(number);
         }
         let input = json!({

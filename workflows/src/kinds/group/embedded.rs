@@ -41,6 +41,11 @@ impl GroupMachine {
         })
     }
 
+    /// True if a live instance was made from another spec than the definition's.
+    pub fn has_outdated(&self, def: &Group) -> bool {
+        self.record.live().any(|instance| !def.is_current(&def.goal, instance))
+    }
+
     /// The number of live instances.
     pub fn live(&self) -> usize {
         self.record.live().count()

@@ -2,6 +2,7 @@
 
 use super::{Difference, Group, GroupMachine, Next};
 use crate::{
+    kubernetes::{NodeCall, NodeVerb},
     prelude::*,
     reconcile::Reconcile,
     rollout::{MemberSteps, Strategy},
@@ -58,19 +59,19 @@ impl Group {
         Limits::new(self.spec(Strategy::Replace), self.goal.allocation.size(), 0)
     }
 
-    /// Plans what becomes of each instance.
-    pub(crate) fn plan_instances(&self, planner: &mut Planner, at: &Address, scope: Scope) {
+    /// Plans what becomes of each instance. Returns the group as it was observed, unless that failed.
+    pub(crate) fn plan_instances(
+        &self,
+        planner: &mut Planner,
+        at: &Address,
+        scope: Scope,
+    ) -> Option<GroupMachine> {
         planner.plan.plugins.extend(self.plugins.clone());
-        match self.preview(Renderer::new(scope, at, planner.context), planner) {
-            Ok(planned) => {
-                planner.plan.fleets.insert(self.rollout.fleet.clone());
-                planner.plan.kinds.groups.push(planned);
-            }
-            Err(plan_error) => planner.block(&format!("group {}", self.name), plan_error),
-        }
+        let previewed = self.preview(Renderer::new(scope, at, planner.context), planner);
+        previewed.map_err(|plan_error| planner.block(&format!("group {}", self.name), plan_error)).ok()
     }
 
-    fn preview(&self, renderer: Renderer, planner: &mut Planner) -> Result<PlannedGroup, PlanError> {
+    fn preview(&self, renderer: Renderer, planner: &mut Planner) -> Result<GroupMachine, PlanError> {
         let (mut machine, scope) = (GroupMachine::default(), renderer.scope);
         // The first observation finds the instances, and the second polls their health.
         for _ in 0..2 {
@@ -84,14 +85,23 @@ impl Group {
             machine.on_observed(self, &observed, Stamp::default(), &mut Vec::new());
         }
         machine.plan_permits(self, planner, renderer);
-        Ok(PlannedGroup {
+        let difference = machine.difference(self, scope, &self.goal, &machine.record);
+        for step in self.drain.iter() {
+            let Action::Call(Call::Node(call)) = &step.task.action else { continue };
+            let NodeCall { node: None, verb: NodeVerb::Drain(policy), context } = &**call else { continue };
+            let replaced = if self.skip_drain { &[][..] } else { &difference.replace };
+            planner.preview_drain(context.clone(), [&difference.remove, replaced].concat(), policy, renderer);
+        }
+        planner.plan.fleets.insert(self.rollout.fleet.clone());
+        planner.plan.kinds.groups.push(PlannedGroup {
             name: self.name.clone(),
             fleet: self.rollout.fleet.clone(),
             size: self.goal.allocation.size(),
             hash: self.goal.hash.clone(),
             limits: self.limits(),
-            difference: machine.difference(self, scope, &self.goal, &machine.record),
-            unaccounted: machine.unaccounted.into_iter().collect(),
-        })
+            difference,
+            unaccounted: machine.unaccounted.iter().cloned().collect(),
+        });
+        Ok(machine)
     }
 }

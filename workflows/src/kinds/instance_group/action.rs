@@ -1,7 +1,7 @@
 //! The action of an `InstanceGroup`'s own steps: one request to AWS about its resources.
 
 use super::resources::{AwsOperation, AwsRequest, Replacement, Site};
-use crate::prelude::*;
+use crate::{prelude::*, steps::field};
 
 impl Renderer<'_> {
     pub fn provisioning(&self, operation: &AwsOperation) -> Result<Target, String> {
@@ -22,6 +22,7 @@ impl Renderer<'_> {
             is_destroying: self.scope.purpose().destroys(),
             is_planning: run.is_planning,
             instance: member.map(|member| member.id.clone()),
+            node_uid: member.and_then(|member| field(member, "uid")),
             replacement,
         };
         Ok(Target::Provisioning(request.into()))
@@ -33,7 +34,7 @@ impl AwsOperation {
         if self.is_read() {
             return ActionTraits::read("aws");
         }
-        ActionTraits { destroys_member: matches!(self, Self::Terminate(_)), ..ActionTraits::change("aws") }
+        ActionTraits { destroys_member: self.ends_instance(), ..ActionTraits::change("aws") }
     }
 }
 

@@ -2,10 +2,18 @@
 
 use std::fmt;
 
-use crate::{aws::Access, kubernetes::Taint, prelude::*};
+use crate::{
+    aws::Access,
+    kubernetes::{DrainPolicy, Taint},
+    prelude::*,
+};
 
 /// A group's file has no place for a region or a profile, so both come from the environment.
 pub static ACCESS: Access = Access { region: None, profile: None };
+
+/// What is said of a group that has `bootstrapArguments` and Amazon Linux 2023.
+pub const IGNORED_ARGUMENTS: &str = "`bootstrapArguments` has no effect on Amazon Linux 2023, as in instance-manager; \
+                                     give the kubelet its flags in a `NodeConfigYaml` stage of `userData`";
 
 /// Worker capacity for one EKS cluster.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +33,12 @@ pub struct Provisioning {
     /// The sync that an instance leaves before it is replaced, and that its replacement joins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withdraw: Option<String>,
+    /// The setting `no_cluster`: there is no cluster to drain, so none is contacted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub no_cluster: bool,
+    /// What a drain may lose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: DrainPolicy,
     /// The time that one attempt at a drain has.
     pub drain_timeout: Period,
     /// The time that new capacity has to become ready.
@@ -68,8 +82,8 @@ pub struct Eks {
     pub instance_type: String,
     /// The machine image.
     pub image: Image,
-    /// The operating system on that image.
-    pub os_family: OsFamily,
+    /// The operating system on that image, unless it is left to discovery.
+    pub os_family: Option<OsFamily>,
     /// The EC2 key pair.
     pub key_pair: Option<String>,
     /// The instances' IAM role.
@@ -113,7 +127,7 @@ pub struct WarmPool {
     pub max_size: Option<u32>,
 }
 
-/// How a machine image is found. `rules::image_parameter` names the parameter to read.
+/// How a machine image is found. `rules::image_parameters` names the parameters to read.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Image {
@@ -140,6 +154,27 @@ pub enum OsFamily {
     Bottlerocket,
     /// Windows Server.
     Windows,
+}
+
+impl OsFamily {
+    pub(super) const ALL: [Self; 4] =
+        [Self::AmazonLinux2, Self::AmazonLinux2023, Self::Bottlerocket, Self::Windows];
+
+    /// Its name in the annotation `os-family`.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::AmazonLinux2 => "amazonlinux2",
+            Self::AmazonLinux2023 => "amazonlinux2023",
+            Self::Bottlerocket => "bottlerocket",
+            Self::Windows => "windows",
+        }
+    }
+}
+
+impl fmt::Display for OsFamily {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
 }
 
 /// The IAM role of a group's instances.
@@ -315,6 +350,13 @@ pub struct EksFargate {
     pub selectors: Vec<FargateSelector>,
     /// The user's own tags.
     pub tags: BTreeMap<String, String>,
+}
+
+impl EksFargate {
+    /// Its selectors, as EKS takes and reports them.
+    pub fn selectors(&self) -> Vec<Value> {
+        self.selectors.iter().map(|it| json!({"namespace": it.namespace, "labels": it.labels})).collect()
+    }
 }
 
 /// Pods in one namespace that carry some labels.

@@ -32,8 +32,12 @@ pub struct ChangePlan {
     pub changes: Vec<String>,
     /// What the run does not do, and why.
     pub left_out: Vec<String>,
+    /// What a destroy cannot remove, and why. The run then fails at its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remains: Vec<String>,
     pub steps: Steps,
-    /// The steps with which a rollback replaces instances, once the group launches what it did before.
+    /// The steps with which a rollback replaces instances, once the group launches what it did before. If the run
+    /// creates the group, they empty it.
     pub restoration: Steps,
 }
 

@@ -5,17 +5,17 @@
 //! |---|---|---|
 //! | discovery | creation | `Init` |
 //! | the change plan | planned | `InitCreate`, `InitUpdate` or `InitDelete` |
-//! | its changes | their steps | `ReconcileModifying`, or `Deleting` |
+//! | its questions and its changes | their steps | `ReconcileModifying`, or `Deleting` |
 //! | its rollout | `capacity`, `upgrade` | `InitUpgrade` |
 //! | the wait for its nodes | `ready` | `ReconcileModified` |
 //! | the end | the last step | `Ready`, `Locked` or `Deleted` |
-//! | any | refused; a step that fails | `Error` |
+//! | any | refused; a step that fails; a destroy that leaves something | `Error` |
 //!
 //! A rollback undoes the changes in reverse order. Once the group launches what it did before, the restoration
 //! replaces the instances that were launched since. That happens before the earlier changes are undone, because those
-//! instances still rely on them.
+//! instances still rely on them. If the run created the group, the restoration comes first, and drains its nodes.
 
-use super::{Provisioning, change_plan, events::*, resources::*};
+use super::{Provisioning, events::*, resources::*, rules::InstanceGroupState, steps};
 use crate::{
     prelude::*,
     run::{Outputs, RunEvent},
@@ -38,9 +38,40 @@ pub(super) struct PlannedWork {
     pub(super) graph: Graph,
     /// Set when a rollback begins, if the run had changed what the group launches.
     pub(super) restoration: Option<Graph>,
+    /// For each step that did not remove its resource, what stays and why.
+    pub(super) kept: BTreeMap<String, String>,
 }
 
 impl PlannedWork {
+    /// What was to be removed and is still there, with the reasons.
+    pub(super) fn remains(&self) -> impl Iterator<Item = &String> {
+        self.change_plan.remains.iter().chain(self.kept.values())
+    }
+
+    /// True if the run was to delete the group, has done all that it can, and has left something.
+    pub(super) fn falls_short(&self) -> bool {
+        let deletes = self.change_plan.ends == InstanceGroupState::Deleted;
+        deletes && self.graph.is_complete() && self.graph.is_clean() && self.remains().next().is_some()
+    }
+
+    /// A change prints something only if it leaves its resource, because that is in use.
+    fn note_kept(&mut self, name: &str, event: &Event) {
+        let steps = &self.change_plan.steps;
+        let action = steps.find(name).map(|step| &steps[step].task.action);
+        let Some(Action::Call(Call::Provisioning(operation))) = action else { return };
+        let AwsOperation::Change(resource, _) = &**operation else { return };
+        let is_skipped = self.graph.state_of(steps, name) == Some(State::Skipped);
+        match event.as_job() {
+            Some((_, JobEvent::Succeeded { output })) if output.stdout.is_empty() => self.kept.remove(name),
+            Some((_, JobEvent::Succeeded { output })) => {
+                self.kept.insert(name.into(), output.stdout.trim().into())
+            }
+            _ if is_skipped && self.change_plan.ends == InstanceGroupState::Deleted => self
+                .kept
+                .insert(name.into(), format!("{resource} may remain, because the step {name} was skipped")),
+            _ => None,
+        };
+    }
     fn apply(&mut self, at: &[Segment], event: &Event, stamp: Stamp, notes: &mut Notes) -> Applied {
         let ChangePlan { steps, restoration, .. } = &self.change_plan;
         match (at, event, &mut self.restoration) {
@@ -54,12 +85,18 @@ impl PlannedWork {
             }
             ([], Event::Steps(GraphEvent::Undoing { .. }), Some(graph)) => graph.reopen(restoration),
             ([], Event::Steps(GraphEvent::Undoing { undo, .. }), graph) => {
-                let relaunches = undo.iter().any(|step| LAUNCH_STEPS.contains(&step.as_str()));
+                let causes =
+                    if self.change_plan.creates() { &[SCALING_GROUP_STEP][..] } else { &LAUNCH_STEPS };
+                let relaunches = undo.iter().any(|step| causes.contains(&step.as_str()));
                 *graph = (relaunches && !restoration.is_empty()).then(|| Graph::new(restoration));
             }
             _ => {}
         }
-        self.graph.apply(steps, at, event, stamp, notes)
+        self.graph.apply(steps, at, event, stamp, notes)?;
+        if let [Segment::Step(name)] = at {
+            self.note_kept(name, event);
+        }
+        Ok(())
     }
 
     fn decide(&self, scope: Scope, directive: Directive) -> Option<Decision> {
@@ -68,7 +105,8 @@ impl PlannedWork {
         let Some(restoring) = &self.restoration else { return own(directive) };
         let restore = |directive| restoring.decide(restoration, scope, directive, 1);
         let first_launch_step = LAUNCH_STEPS.iter().find_map(|name| steps.find(name));
-        let is_due = !restoring.is_complete() && self.graph.next_in_script() < first_launch_step;
+        let is_its_turn = self.change_plan.creates() || self.graph.next_in_script() < first_launch_step;
+        let is_due = !restoring.is_complete() && is_its_turn;
         if !is_due {
             return restore(directive.at_most(StopMode::Pause)).or_else(|| own(directive));
         }
@@ -81,7 +119,7 @@ impl PlannedWork {
 impl ProvisioningMachine {
     /// The graphs of the discovery, the changes and the restoration. Step names are unique across them.
     pub(super) fn parts(&self) -> impl Iterator<Item = GraphView<'_>> {
-        let work = self.work.iter().flat_map(|PlannedWork { change_plan, graph, restoration }| {
+        let work = self.work.iter().flat_map(|PlannedWork { change_plan, graph, restoration, .. }| {
             let restoration = restoration.as_ref().map(|graph| GraphView(graph, &change_plan.restoration));
             [GraphView(graph, &change_plan.steps)].into_iter().chain(restoration)
         });
@@ -97,7 +135,7 @@ impl Kind for ProvisioningMachine {
     type Spec = Provisioning;
 
     fn new(def: &Provisioning) -> Self {
-        let steps = change_plan::discovery(def);
+        let steps = steps::discovery(def);
         Self { discovery: (Graph::new(&steps), steps), refusal: None, work: None }
     }
 
@@ -112,12 +150,13 @@ impl Kind for ProvisioningMachine {
         match (at, event, &mut self.work) {
             ([], Event::Provisioning(ProvisioningEvent::Planned(change_plan)), work) => {
                 let graph = Graph::new(&change_plan.steps);
-                *work = Some(PlannedWork { graph, change_plan: (**change_plan).clone(), restoration: None });
+                let change_plan = (**change_plan).clone();
+                *work = Some(PlannedWork { graph, change_plan, restoration: None, kept: BTreeMap::new() });
             }
             ([], Event::Provisioning(ProvisioningEvent::Refused { cause }), _) => {
                 self.refusal = Some(cause.clone())
             }
-            ([Segment::Step(name), ..], _, _) if name == change_plan::DISCOVERY_STEP => {
+            ([Segment::Step(name), ..], _, _) if name == steps::DISCOVERY_STEP => {
                 self.discovery.0.apply(&self.discovery.1, at, event, stamp, notes)?;
             }
             (_, _, Some(work)) => work.apply(at, event, stamp, notes)?,
@@ -144,6 +183,10 @@ impl Kind for ProvisioningMachine {
     fn decide(&self, def: &Provisioning, scope: Scope, directive: Directive) -> Option<Decision> {
         let (discovery, steps) = &self.discovery;
         if let Some(work) = &self.work {
+            if work.falls_short() && directive.stop_mode == StopMode::Continue {
+                let cause = Vec::from_iter(work.remains().map(String::as_str)).join("; ");
+                return Some(Decision::record(RunEvent::Failing { cause }));
+            }
             return work.decide(scope, directive);
         }
         if !discovery.is_complete() {
@@ -155,7 +198,7 @@ impl Kind for ProvisioningMachine {
         if let Some(cause) = &self.refusal {
             return Some(Decision::record(RunEvent::Failing { cause: cause.clone() }));
         }
-        let change_plan = match GraphView(discovery, steps).stdout(change_plan::DISCOVERY_STEP) {
+        let change_plan = match GraphView(discovery, steps).stdout(steps::DISCOVERY_STEP) {
             Some(printed) => ChangePlan::read(def, printed, scope.purpose().destroys()),
             None => Err("the survey was skipped, and nothing can be done without it".into()),
         };
@@ -175,7 +218,7 @@ impl Kind for ProvisioningMachine {
     }
 
     fn is_done(&self, _: &Provisioning, _: Scope, _: HoldPolicy) -> bool {
-        self.is_complete()
+        self.is_complete() && !self.work.as_ref().is_some_and(PlannedWork::falls_short)
     }
 
     fn convergence(&self) -> Convergence {
@@ -193,7 +236,7 @@ impl Rollback<Provisioning> for ProvisioningMachine {
     }
 
     fn is_undoable(&self, _: &Provisioning) -> bool {
-        self.work.as_ref().is_some_and(|PlannedWork { change_plan, graph, restoration }| {
+        self.work.as_ref().is_some_and(|PlannedWork { change_plan, graph, restoration, .. }| {
             graph.is_undoable(&change_plan.steps) || restoration.as_ref().is_some_and(|it| !it.is_complete())
         })
     }

@@ -10,11 +10,14 @@ mod plan;
 pub mod resources;
 pub mod rules;
 mod status;
+mod steps;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
-    definition::{ACCESS, Eks, Image, LifecycleHook, NodeRole, Provisioner, Provisioning, WarmPool},
+    definition::{
+        ACCESS, Eks, Image, LifecycleHook, NodeRole, OsFamily, Provisioner, Provisioning, WarmPool,
+    },
     plan::InstanceGroupPlan,
     status::InstanceGroupStatus,
 };

@@ -2,10 +2,11 @@
 
 use super::{
     Provisioning, ProvisioningMachine,
-    change_plan::{CAPACITY_STEP, READY_STEP, RESTORE_STEP, UPGRADE_STEP},
     events::ChangePlan,
     machine::{LAUNCH_STEPS, PlannedWork},
+    resources::SCALING_GROUP_STEP,
     rules::{InstanceGroupState, is_retryable},
+    steps::{CAPACITY_STEP, EVACUATE_STEP, READY_STEP, RESTORE_STEP, UPGRADE_STEP},
 };
 use crate::{aws::Account, prelude::*, run::Reversal, steps::GraphView};
 
@@ -40,7 +41,7 @@ impl InstanceGroupStatus {
             resource: plan.and_then(|it| it.resource.clone()),
             image: plan.and_then(|it| it.image.clone()),
             changes: plan.map(|it| it.changes.clone()).unwrap_or_default(),
-            left_out: plan.map(|it| it.left_out.clone()).unwrap_or_default(),
+            left_out: plan.map(|it| [&it.left_out[..], &it.remains].concat()).unwrap_or_default(),
         }
     }
 }
@@ -50,14 +51,18 @@ impl ProvisioningMachine {
         if self.refusal.is_some() || self.status_flags().failing {
             return InstanceGroupState::Error;
         }
-        let Some(PlannedWork { change_plan, graph, restoration }) = &self.work else {
+        let Some(work @ PlannedWork { change_plan, graph, restoration, .. }) = &self.work else {
             return InstanceGroupState::Init;
         };
         let has_begun =
             |name| graph.state_of(&change_plan.steps, name).is_some_and(|it| it != State::Pending);
         let current = change_plan.steps.get(graph.passed()).map(|step| step.name.as_str());
         match (change_plan.begins, graph.is_undoing(), self.is_complete()) {
+            _ if work.falls_short() => InstanceGroupState::Error,
             (_, false, true) => change_plan.ends,
+            (InstanceGroupState::InitCreate, true, true) if work.remains().next().is_some() => {
+                InstanceGroupState::Error
+            }
             (InstanceGroupState::InitCreate, true, true) => InstanceGroupState::Deleted,
             (_, true, true) => InstanceGroupState::Ready,
             (InstanceGroupState::InitCreate, true, _) => InstanceGroupState::Deleting,
@@ -90,6 +95,7 @@ impl Inspect for ProvisioningMachine {
         let mut own = InstanceGroupStatus::new(def, self.state(), change_plan);
         // The image is the one that the run was rolling out, so it no longer applies during a rollback.
         own.image.take_if(|_| self.is_undoing());
+        own.left_out.extend(self.work.iter().flat_map(|work| work.kept.values().cloned()));
         report.kinds.instance_groups.push(own);
         let graphs = self.parts().map(|GraphView(_, steps)| steps.clone()).collect();
         report.generated_steps.insert(report.at.step(), graphs);
@@ -102,12 +108,18 @@ impl Inspect for ProvisioningMachine {
             |step: &str| report.at.step().map_or(step.to_owned(), |outer| format!("{outer}/{step}"));
         let launch_steps = LAUNCH_STEPS.map(name_of);
         let member = report.at.member().map(Into::into);
-        let restore = Reversal { step: name_of(RESTORE_STEP), member, stays: None };
+        let creates = work.change_plan.creates();
+        let step = name_of(if creates { EVACUATE_STEP } else { RESTORE_STEP });
+        let restore = Reversal { step, member, stays: None };
         let mut lines = report.reversals.split_off(first);
         lines.retain(|line| line.member == restore.member);
         let is_owed = work.restoration.as_ref().is_some_and(|graph| !graph.is_complete());
         let last_launch_step = lines.iter().rposition(|line| launch_steps.contains(&line.step));
-        if let Some(place) = last_launch_step.map(|place| place + 1).or(is_owed.then_some(0)) {
+        let place = match creates {
+            true => lines.iter().any(|line| line.step == name_of(SCALING_GROUP_STEP)).then_some(0),
+            false => last_launch_step.map(|place| place + 1),
+        };
+        if let Some(place) = place.or(is_owed.then_some(0)) {
             lines.insert(place, restore);
         }
         report.reversals.extend(lines);

@@ -80,12 +80,13 @@ impl Frozen {
             flaw: (!ids("ready").contains(&id)).then(|| "not ready".into()),
             id,
             weight: 1,
+            zone: String::new(),
             node: None,
         };
         let (desired, instances) =
             (input["desired"].as_u64().unwrap() as usize, ids("instances").into_iter().map(instance));
         Self {
-            capacity: Capacity { desired, instances: instances.collect() },
+            capacity: Capacity { desired, instances: instances.collect(), launch_error: None },
             outdated: ids("outdated"),
             terminated: Vec::new(),
         }

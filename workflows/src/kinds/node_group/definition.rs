@@ -2,7 +2,12 @@
 
 use serde_json::Map;
 
-use crate::{kinds::group::Group, kubernetes::Taint, prelude::*, rollout::window::Window};
+use crate::{
+    kinds::group::Group,
+    kubernetes::{DrainPolicy, Taint},
+    prelude::*,
+    rollout::window::Window,
+};
 
 /// The nodes that carry one group's label, and the machines behind them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +34,9 @@ pub struct NodeGroup {
     pub approval: Approval,
     /// When nodes may be disrupted. None listed means at any time.
     pub windows: Vec<Window>,
+    /// What a drain may lose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: DrainPolicy,
     /// The time that one attempt at a drain has.
     pub drain_timeout: Period,
     /// The time that an approved node has to finish.

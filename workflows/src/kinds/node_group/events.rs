@@ -1,6 +1,9 @@
 //! The events of a node group as a whole. Each zone's machines have the events of a group.
 
-use super::rules::{ClusterChange, Findings};
+use super::{
+    doubt::Doubt,
+    rules::{ClusterChange, Findings},
+};
 use crate::prelude::*;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +37,10 @@ pub enum NodeGroupEvent {
     Excused {
         node: String,
     },
+    /// A person has let the zones go on in spite of this.
+    Accepted {
+        doubt: Doubt,
+    },
 }
 
 /// What an observation under the lock found.
@@ -62,6 +69,7 @@ impl Describe for NodeGroupEvent {
             Self::Missed {} => Description::Routine("a change may not have been made; looking again"),
             Self::Changed { what } => news(format!("done for {what}")),
             Self::Failed { error } | Self::Refused { error } => news(format!("degraded: {error}")),
+            Self::Accepted { .. } => news("its machines may be made and replaced"),
             Self::Excused { .. } => news("no longer counts against maxConcurrent"),
             Self::Read(observed) if observed.found.condemned.is_empty() => {
                 Description::Routine("cluster read")

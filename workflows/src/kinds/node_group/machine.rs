@@ -4,6 +4,7 @@
 //! |---|---|
 //! | drains | They take long, so the next observation does not wait for them. A drain that is no longer wanted is stopped. |
 //! | zones | They only act after a good observation by this process, which proves that the cluster is the right one. |
+//! | doubts | While a person is asked one of the questions in `doubt.rs`, the zones do nothing. |
 //! | `maxConcurrent` | Node updates and the machines that the zones take down share this one budget. |
 //! | stopping | The drains are stopped, and their nodes are uncordoned. |
 //! | the end | A run that does not loop ends only on an observation that follows the last event of its zones. |
@@ -11,7 +12,7 @@
 //! The changes to the cluster are patches to nodes, answers to certificate requests, drains and the standby
 //! Deployment. The machines are left to one [`GroupMachine`] for each zone, under the zone's name.
 
-use super::{NodeGroup, events::*, observe::cluster_key, rules::*};
+use super::{NodeGroup, doubt::Doubt, events::*, observe::cluster_key, rules::*};
 use crate::{
     kinds::group::{DESTROY_STEP, Group, GroupMachine},
     limits::PARALLEL_STEPS,
@@ -46,6 +47,11 @@ pub struct NodeGroupMachine {
     pub(super) permits: Permits,
     /// The nodes that are registered for permits.
     pub(super) registered_names: BTreeSet<String>,
+    /// True if the run destroys the group.
+    pub(super) is_leaving: bool,
+    /// What a person is asked, with the reason in words, and since when.
+    pub(super) doubt: Option<((Doubt, String), Stamp)>,
+    pub(super) accepted: BTreeSet<Doubt>,
 }
 
 /// A zone's name, with the state and the definition of its group.
@@ -90,6 +96,8 @@ impl NodeGroupMachine {
         let is_resting = found.changes.iter().all(ClusterChange::is_drain) && found.condemned.is_empty();
         self.reconciler.on_observed(stamp, is_resting);
         self.follow_updates(stamp, notes);
+        self.is_leaving = *is_leaving;
+        self.update_doubt(def, stamp);
     }
 
     pub(super) fn needs_lock(&self, scope: Scope) -> bool {
@@ -104,6 +112,14 @@ impl NodeGroupMachine {
         self.zones(def).all(|(_, zone, def)| zone.is_done(def, scope, HoldPolicy::Release))
     }
 
+    /// True if the run does not loop, and an observation has confirmed that it has nothing left to do.
+    fn is_at_end(&self, def: &NodeGroup, scope: Scope) -> bool {
+        let is_confirmed = !self.reconciler.is_observing()
+            && self.changes.in_flight.is_empty()
+            && self.reconciler.observed.seq > self.last_zone_event;
+        !is_looping(scope) && self.is_settled() && is_confirmed && self.are_zones_done(def, scope)
+    }
+
     /// The error that makes the run fail. A run that loops never gives up, so it has none.
     pub(super) fn fatal_error(&self, def: &NodeGroup, scope: Scope) -> Option<String> {
         if is_looping(scope) {
@@ -111,6 +127,10 @@ impl NodeGroupMachine {
         }
         let exhausted = self.changes.backoffs.values().find(|backoff| backoff.attempts >= RETRY.attempts);
         let own = self.reconciler.error_after(RETRY.attempts).or_else(|| exhausted?.error.clone());
+        // A destroy that cannot reach some machines removes the others, and then fails.
+        let stranded =
+            self.view.concerns.iter().next().filter(|_| self.is_leaving && self.is_at_end(def, scope));
+        let own = own.or_else(|| stranded.map(|(node, concern)| concern.describe(def, node)));
         own.or_else(|| self.zones(def).find_map(|(_, zone, _)| zone.fatal_error(scope)))
     }
 
@@ -191,7 +211,7 @@ impl Kind for NodeGroupMachine {
     ) -> Applied {
         let (key, event) = match (at, event) {
             ([Segment::Step(name), rest @ ..], _) => {
-                let (zone, def) =
+                let (zone, group) =
                     self.zones.get_mut(name).zip(def.zone(name)).ok_or_else(|| illegal("a zone"))?;
                 self.last_zone_event = stamp.seq;
                 if let ([Segment::Member(id), Segment::Step(step)], Event::Step(JobEvent::Succeeded { .. })) =
@@ -200,7 +220,9 @@ impl Kind for NodeGroupMachine {
                 {
                     self.destroyed.insert(id.clone());
                 }
-                return zone.apply(def, rest, event, stamp, notes);
+                zone.apply(group, rest, event, stamp, notes)?;
+                self.update_doubt(def, stamp);
+                return Ok(());
             }
             (_, Event::Permit(event)) => {
                 self.apply_permits(event, stamp, notes);
@@ -219,6 +241,10 @@ impl Kind for NodeGroupMachine {
             }
             NodeGroupEvent::Failed { error } => self.reconciler.on_failed(error, stamp),
             NodeGroupEvent::Read(observed) => self.on_observed(def, observed, stamp, notes),
+            NodeGroupEvent::Accepted { doubt } => {
+                self.accepted.insert(*doubt);
+                self.update_doubt(def, stamp);
+            }
             NodeGroupEvent::Excused { node } => {
                 self.view.excused.insert(node.clone());
                 self.view.concerns.remove(node);
@@ -265,7 +291,8 @@ impl Kind for NodeGroupMachine {
 
     fn status_flags(&self) -> StatusFlags {
         let busy = self.reconciler.is_observing() || !self.changes.in_flight.is_empty();
-        let own = StatusFlags { busy, ..StatusFlags::default() } | self.permits.status_flags();
+        let own = StatusFlags { busy, waiting: self.doubt.is_some(), ..StatusFlags::default() }
+            | self.permits.status_flags();
         self.zones.values().map(GroupMachine::status_flags).fold(own, |sum, zone| sum | zone)
     }
 
@@ -275,10 +302,7 @@ impl Kind for NodeGroupMachine {
     }
 
     fn is_done(&self, def: &NodeGroup, scope: Scope, _: HoldPolicy) -> bool {
-        let is_confirmed = !self.reconciler.is_observing()
-            && self.changes.in_flight.is_empty()
-            && self.reconciler.observed.seq > self.last_zone_event;
-        !is_looping(scope) && self.is_settled() && is_confirmed && self.are_zones_done(def, scope)
+        self.is_at_end(def, scope) && (!self.is_leaving || self.view.concerns.is_empty())
     }
 
     fn decide(&self, def: &NodeGroup, scope: Scope, directive: Directive) -> Option<Decision> {
@@ -294,7 +318,7 @@ impl Kind for NodeGroupMachine {
         };
         let own = own.or_else(|| self.decide_permits(def, scope, directive));
         let is_cluster_known = self.reconciler.is_current(scope.run);
-        if own.is_some() || !(is_cluster_known || directive.is_winding_up()) {
+        if own.is_some() || !(is_cluster_known && self.doubt.is_none() || directive.is_winding_up()) {
             return own;
         }
         let has_room = self.has_room(scope);

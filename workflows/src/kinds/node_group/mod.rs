@@ -1,6 +1,7 @@
 //! Deckhouse's `NodeGroup`: manages the nodes that carry one label, and the machines behind them.
 
 mod definition;
+mod doubt;
 mod events;
 mod load;
 mod machine;

@@ -89,6 +89,10 @@ impl Inspect for NodeGroupMachine {
             for backoff in self.changes.backoffs.values() {
                 report.degrade(backoff.since, backoff.error.as_deref().unwrap_or_default());
             }
+            if let Some(((doubt, reason), since)) = &self.doubt {
+                let accept = Decision::record(NodeGroupEvent::Accepted { doubt: *doubt });
+                report.ask(*since, format!("{reason}. If that is meant, approve"), [(Verb::Approve, accept)]);
+            }
             self.permits.report(self.view.wanted.as_ref().map(|(node, _)| node.as_str()), report);
             let updating: Vec<&String> = self.updating().collect();
             if updating.len() >= self.view.limit.max(1) && self.zones.values().any(GroupMachine::has_queue) {

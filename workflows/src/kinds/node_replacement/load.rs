@@ -74,7 +74,8 @@ fn load(
     let [withdraw, enroll] = Step::handover(sync.as_ref().map(|sync| sync.value.as_str()));
     let is_own = Some(Condition::new(r#"member.own == "true""#));
     // A command that goes by the node's name would otherwise end the node's successor.
-    let has_name = format!("steps.drain is undefined or {NAME_TAKEN:?} not in steps.drain.stdout");
+    let has_name = format!("steps.identity is undefined or {NAME_TAKEN:?} not in steps.identity.stdout");
+    let identity = call(NodeCall { verb: NodeVerb::Identify, ..cordon.clone() }, REQUEST_TIMEOUT);
     let terminate = terminate(library, per_member, written.terminate.node(node))?;
     let release = Some(uncordon(&cordon).into());
     let drain = call(NodeCall { verb: NodeVerb::Drain(policy), ..cordon.clone() }, deadline);
@@ -83,7 +84,8 @@ fn load(
         Some(Step { release, ..Step::plain("cordon", call(cordon, REQUEST_TIMEOUT)) }),
         withdraw,
         dead,
-        Some(Step { condition: if_alive, exports: true, ..Step::plain("drain", drain) }),
+        Some(Step { condition: if_alive, ..Step::plain("drain", drain) }),
+        Some(Step { exports: true, ..Step::plain("identity", identity) }),
         Some(Step { condition: Some(Condition::new(has_name)), ..terminate }),
         Some(Step::plain(HEALTH_STEP, health(timeout.unwrap_or(REPLACEMENT_TIMEOUT)))),
         enroll,

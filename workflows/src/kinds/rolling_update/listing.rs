@@ -2,6 +2,7 @@
 
 use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
+    aws::instance_of,
     kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
     prelude::*,
     rollout::MemberQueue,
@@ -48,6 +49,7 @@ impl InPlaceMachine {
             kept.extend(members.into_iter().filter(|member| !ids.contains(&member.id)));
             members = selected;
         }
+        refuse_unendable(def, &members)?;
         let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
         let left_out = due - members.len();
         Ok(ListingEvent::Read {
@@ -104,6 +106,23 @@ impl InPlaceMachine {
         }
         Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone, spare })
     }
+}
+
+/// Fails if `ec2` is to terminate a node that is no EC2 instance, such as one on Fargate. It would be drained in vain.
+fn refuse_unendable(def: &InPlace, nodes: &[Member]) -> Result<(), String> {
+    let uses_ec2 =
+        def.each.iter().any(|step| matches!(step.task.action, Action::Call(Call::TerminateEc2(_))));
+    let is_instance = |node: &Member| field(node, "provider_id").is_some_and(|id| instance_of(&id).is_some());
+    let others =
+        Vec::from_iter(nodes.iter().filter(|node| uses_ec2 && !is_instance(node)).map(|node| &node.id));
+    if others.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "`ec2` cannot terminate a node that is no EC2 instance: {}. Leave such nodes out in `nodes.selector`, as \
+         `eks.amazonaws.com/compute-type!=fargate` does for Fargate",
+        some_of(others.into_iter())
+    ))
 }
 
 /// Those of these members that wait for all others.

@@ -3,8 +3,7 @@
 use super::{InPlace, InPlaceMachine, ListingEvent};
 use crate::{
     kinds::instance_group::resources::NODE_FIELD,
-    kubernetes::{KubernetesOperation, KubernetesRequest, NodeCall, NodeVerb},
-    members::LISTING_TIMEOUT,
+    kubernetes::{NodeCall, NodeVerb},
     prelude::*,
     rollout::PlannedRollout,
     steps::{field, node_name},
@@ -38,35 +37,18 @@ impl Planner<'_> {
         self.plan.warnings.extend(shared_addresses(def, members.iter().chain(&kept), renderer));
         for step in def.each.iter() {
             let Action::Call(Call::Node(call)) = &step.task.action else { continue };
-            if call.node.is_some() {
-                continue;
-            }
+            let NodeCall { node: None, verb: NodeVerb::Drain(policy), context } = &**call else { continue };
             let is_named = |member: &&Member| member.text(NODE_FIELD).is_some_and(|it| !it.is_empty());
             let names = if def.is_scaling_group() {
                 members.iter().filter(is_named).map(node_name).collect()
             } else {
                 planned.order.clone()
             };
-            self.drain_blockers(def, call, names, renderer);
+            let context = context.clone().or_else(|| def.nodes()?.context.clone());
+            self.preview_drain(context, names, policy, renderer);
         }
         self.plan.fleets.insert(fleet.clone());
         self.plan.rollouts.push(planned);
-    }
-
-    /// If the call is a drain, adds what would block it on the nodes with these names.
-    fn drain_blockers(&mut self, def: &InPlace, call: &NodeCall, names: Vec<String>, renderer: Renderer) {
-        let NodeVerb::Drain(policy) = &call.verb else { return };
-        let context = call.context.clone().or_else(|| def.nodes()?.context.clone());
-        let operation = KubernetesOperation::Blockers(names, policy.clone());
-        let target = Target::Kubernetes(KubernetesRequest { context, cluster: None, operation }.into());
-        let outcome =
-            (self.read)(renderer.effect(|it| Ok(Work::Read(it.request_to(target, LISTING_TIMEOUT)?))));
-        let blockers = &mut self.plan.blockers;
-        match outcome {
-            Outcome::Done(output) => blockers.extend(output.stdout.lines().map(str::to_owned)),
-            _ => blockers
-                .push(format!("what would block a drain could not be read: {}", outcome.error_message())),
-        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! When a definition runs by itself.
 
-use chrono_tz::Tz;
 use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule, Year},
@@ -17,7 +16,7 @@ pub struct Schedule {
     /// The times, as cron writes them.
     pub cron: String,
     /// The time zone of those times.
-    pub time_zone: Tz,
+    pub time_zone: Zone,
     /// What follows when an earlier run of the name has not finished.
     pub overlap: Overlap,
     /// What follows when a time is found to have passed.
@@ -66,18 +65,15 @@ impl Schedule {
 
     /// The schedule's first time after this one.
     pub fn next_after(&self, time: Time) -> Option<Time> {
-        let next = Self::pattern(&self.cron).ok()?.find_next_occurrence(&self.local(time), false);
-        Some(next.ok()?.to_utc())
+        let next = Self::pattern(&self.cron).ok()?.find_next_occurrence(&self.time_zone.zoned(time)?, false);
+        Time::from_timestamp(next.ok()?.timestamp().as_second(), 0)
     }
 
     /// The schedule's last time that is not after this one.
     pub(crate) fn last_until(&self, time: Time) -> Option<Time> {
-        let last = Self::pattern(&self.cron).ok()?.find_previous_occurrence(&self.local(time), true);
-        Some(last.ok()?.to_utc())
-    }
-
-    fn local(&self, time: Time) -> chrono::DateTime<Tz> {
-        chrono::SubsecRound::trunc_subsecs(time, 0).with_timezone(&self.time_zone)
+        let last =
+            Self::pattern(&self.cron).ok()?.find_previous_occurrence(&self.time_zone.zoned(time)?, true);
+        Time::from_timestamp(last.ok()?.timestamp().as_second(), 0)
     }
 }
 
@@ -135,8 +131,13 @@ mod tests {
 
     fn times(cron: &str, from: &str, count: usize) -> Vec<String> {
         let (overlap, missed, grace) = (Overlap::Skip, Missed::Skip, Period::default());
-        let schedule =
-            Schedule { cron: cron.into(), time_zone: chrono_tz::Europe::Oslo, overlap, missed, grace };
+        let schedule = Schedule {
+            cron: cron.into(),
+            time_zone: "Europe/Oslo".to_owned().try_into().unwrap(),
+            overlap,
+            missed,
+            grace,
+        };
         let from: Time = format!("2026-{from}:00.5Z").parse().unwrap();
         let times = std::iter::successors(schedule.next_after(from), |time| schedule.next_after(*time));
         let agree = |time: &Time| assert_eq!(schedule.last_until(*time + Period::seconds(59)), Some(*time));

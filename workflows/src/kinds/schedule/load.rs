@@ -39,7 +39,7 @@ pub fn schedule(place: Place, written: &Short<WrittenSchedule>) -> Result<Schedu
     }
     let schedule = Schedule {
         cron: cron.to_string(),
-        time_zone: optional(time_zone, |text| place.time_zone(text))?.unwrap_or(chrono_tz::UTC),
+        time_zone: optional(time_zone, |text| place.time_zone(text))?.unwrap_or_default(),
         overlap: overlap.unwrap_or(Overlap::Skip),
         missed: missed.unwrap_or(Missed::Skip),
         grace: optional(grace, |text| place.positive_period(text))?.unwrap_or(GRACE),

@@ -72,6 +72,7 @@ impl Renderer<'_> {
             (NodeVerb::Cordon, _) => KubernetesOperation::Cordon { node, owner, may_be_absent },
             (NodeVerb::Uncordon, _) => KubernetesOperation::Uncordon { node, owner, is_doomed },
             (NodeVerb::Drain(policy), _) => KubernetesOperation::Drain(node, policy.clone()),
+            (NodeVerb::Identify, _) => KubernetesOperation::Identify(node),
             (NodeVerb::Ready, _) => KubernetesOperation::Ready(node),
             (NodeVerb::Health, None) => KubernetesOperation::InService { node, owner },
             (NodeVerb::Health, Some((cluster, wanted))) => KubernetesOperation::Replaced {
@@ -116,6 +117,9 @@ impl NodeCall {
                 default_timeout: Some(DRAIN_TIMEOUT),
                 ..change("drain")
             },
+            NodeVerb::Identify => {
+                ActionTraits { repeat: Repeat::AfterRestart, ..ActionTraits::read("check") }
+            }
             NodeVerb::Health | NodeVerb::Ready => ActionTraits::read("check"),
         }
     }

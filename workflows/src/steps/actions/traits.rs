@@ -63,7 +63,7 @@ pub(crate) enum Repeat {
     Never,
     /// When the hold that it follows is taken again, as a gate is.
     WithHold,
-    /// Then too, and after a restart or an answer before the change that relies on it. A drain is: meanwhile the
+    /// Then too, and after a restart or an answer before any change that relies on it. A drain is: meanwhile the
     /// node may have been uncordoned, or the kubeconfig may name another cluster.
     AfterRestart,
     /// Before each disruptive step of its member, for as long as its hold is in force. A withdrawal is, because a load

@@ -4,39 +4,38 @@ use data_encoding::BASE64;
 
 use super::{GroupReader, PREFIX, Section, StringMap};
 use crate::{
-    kinds::instance_group::definition::{Bootstrap, OsFamily},
+    kinds::instance_group::definition::{Bootstrap, IGNORED_ARGUMENTS, OsFamily},
     kubernetes::Taint,
     limits::USER_DATA_BYTES,
     prelude::*,
 };
 
 const ROLE_LABEL: &str = "node.kubernetes.io/role";
-const FAMILIES: [(&str, OsFamily); 4] = [
-    ("amazonlinux2", OsFamily::AmazonLinux2),
-    ("amazonlinux2023", OsFamily::AmazonLinux2023),
-    ("bottlerocket", OsFamily::Bottlerocket),
-    ("windows", OsFamily::Windows),
-];
-
 /// The annotation `os-family`, or else the setting.
-pub fn os_family(reader: &GroupReader) -> Result<OsFamily, Problem> {
-    let names = FAMILIES.map(|(name, _)| name);
-    let find = |word: &str| FAMILIES.into_iter().find(|(name, _)| *name == word).map(|(_, family)| family);
+pub fn os_family(reader: &GroupReader) -> Result<Option<OsFamily>, Problem> {
+    let names = OsFamily::ALL.map(OsFamily::name);
+    let find = |word: &str| OsFamily::ALL.into_iter().find(|family| family.name() == word);
     let setting = optional(&reader.settings.get("os_family"), |text| {
         let unknown = || text.span.problem(format!("unknown `os_family` `{text}`")).choose(text, names);
         find(text).ok_or_else(unknown)
     })?;
     let annotated = reader.annotation("os-family").word(&names)?.and_then(find);
-    Ok(annotated.or(setting).unwrap_or(OsFamily::AmazonLinux2))
+    Ok(annotated.or(setting))
 }
 
 pub fn load(
-    reader: &GroupReader,
+    reader: &mut GroupReader,
     configuration: &Section,
-    os_family: OsFamily,
+    os_family: Option<OsFamily>,
     lifecycle: &str,
 ) -> Result<Bootstrap, Problem> {
-    refuse_unsupported(configuration, os_family)?;
+    optional(&os_family, |family| refuse_unsupported(configuration, *family))?;
+    let arguments = configuration.get("bootstrapArguments");
+    if os_family != Some(OsFamily::AmazonLinux2023) {
+        check_label_flags(&arguments)?;
+    } else if arguments.is_set() {
+        reader.warnings.push(IGNORED_ARGUMENTS.into());
+    }
     let options = configuration.get("bootstrapOptions");
     let max_pods = options.get("maxPods").unless_zero(1..=u32::MAX)?;
     if reader.is_on("custom-networking-enabled")? && max_pods.is_none() {
@@ -48,7 +47,7 @@ pub fn load(
     let mut bootstrap = Bootstrap {
         labels: labels(reader, configuration, lifecycle)?,
         taints: taints(&configuration.get("taints"))?,
-        arguments: configuration.get("bootstrapArguments").text().unwrap_or_default(),
+        arguments: arguments.text().unwrap_or_default(),
         max_pods,
         container_runtime: options.get("containerRuntime").choice(&["containerd", "dockerd"])?,
         omits_cluster_details: optional(&switch, |text| reader.place.flag(text))?.unwrap_or(false),
@@ -60,7 +59,7 @@ pub fn load(
         let stages = match stage.required_word(&["PreBootstrap", "PostBootstrap", "NodeConfigYaml"])? {
             "PreBootstrap" => &mut bootstrap.before,
             "PostBootstrap" => &mut bootstrap.after,
-            _ if os_family == OsFamily::AmazonLinux2023 => &mut bootstrap.node_configs,
+            _ if os_family == Some(OsFamily::AmazonLinux2023) => &mut bootstrap.node_configs,
             _ => {
                 let problem = stage.problem("is `NodeConfigYaml`, which only Amazon Linux 2023 reads");
                 let fix = format!("add the annotation `{PREFIX}os-family: amazonlinux2023`");
@@ -103,14 +102,31 @@ fn labels(reader: &GroupReader, configuration: &Section, lifecycle: &str) -> Res
     let mut labels = BTreeMap::from([(format!("{PREFIX}lifecycle"), lifecycle.to_owned())]);
     let annotation = reader.annotation("default-labels");
     let listed = annotation.text().unwrap_or_else(|| format!("{ROLE_LABEL}={}", reader.name));
+    labels.extend(listed_labels(&annotation, &listed)?);
+    labels.extend(configuration.get("labels").labels()?);
+    Ok(labels)
+}
+
+/// Reads `a=b,c=d`, which is all or part of `field`.
+fn listed_labels(field: &Section, listed: &str) -> Result<StringMap, Problem> {
+    let mut labels = StringMap::new();
     for label in listed.split(',').map(str::trim).filter(|label| !label.is_empty()) {
         let (key, value) = label.split_once('=').unwrap_or((label, ""));
         let value = value.trim_matches('"');
-        annotation.check_label(key, value)?;
+        field.check_node_label(key, value)?;
         labels.insert(key.to_owned(), value.to_owned());
     }
-    labels.extend(configuration.get("labels").labels()?);
     Ok(labels)
+}
+
+/// Checks the labels that the kubelet's own arguments give.
+fn check_label_flags(arguments: &Section) -> Result<(), Problem> {
+    let text = arguments.text().unwrap_or_default();
+    for rest in text.split("--node-labels").skip(1) {
+        let listed = rest.trim_start_matches('=').split_whitespace().next().unwrap_or_default();
+        listed_labels(arguments, listed.trim_matches(['"', '\'']))?;
+    }
+    Ok(())
 }
 
 fn taints(list: &Section) -> Result<Vec<Taint>, Problem> {

@@ -7,8 +7,9 @@ use crate::{
     prelude::*,
 };
 
-pub const SETTINGS: [&str; 8] = [
+pub const SETTINGS: [&str; 9] = [
     "context",
+    "no_cluster",
     "withdraw",
     "drain_timeout",
     "ready_timeout",

@@ -19,6 +19,7 @@ use self::{
 };
 use super::{definition::*, rules::*};
 use crate::{
+    kubernetes::{DRAIN_SETTINGS, DRAIN_TIMEOUT, DrainPolicy},
     load::{DocumentScope, Settings},
     prelude::*,
     syntax::source::closest,
@@ -38,7 +39,6 @@ const ANNOTATIONS: [&str; 8] = [
     "custom-networking-host-pods",
     "custom-networking-prefix-assignment-enabled",
 ];
-const DRAIN_TIMEOUT: Period = Period::seconds(600);
 const READY_TIMEOUT: Period = Period::seconds(1200);
 
 /// The context in which every part of a group is read.
@@ -95,12 +95,12 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
     let kind = spec.get("provisioner").required_word(&PROVISIONERS)?;
     let section = spec.get(kind).required()?;
 
-    let known = if kind == "eks" { &SETTINGS[..] } else { &["ready_timeout"] };
+    let known = if kind == "eks" { [&SETTINGS[..], &DRAIN_SETTINGS].concat() } else { vec!["ready_timeout"] };
     let scope = DocumentScope::default();
     let mut reader = GroupReader {
         name: resource_name(&metadata.get("name"))?,
         annotations: metadata.get("annotations"),
-        settings: Settings::read(includer, "InstanceGroup", known, node.span)?,
+        settings: Settings::read(includer, "InstanceGroup", &known, node.span)?,
         place: scope.top_level(),
         warnings: defaults.warnings.clone(),
     };
@@ -123,7 +123,20 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
         _ if is_managed => Provisioner::Fargate(fargate(&section)?.into()),
         _ => return Err(mismatch("use `managed`")),
     };
+    let no_cluster =
+        optional(&reader.settings.get("no_cluster"), |text| reader.place.flag(text))? == Some(true);
+    if no_cluster {
+        for name in ["context", "drain_timeout"].into_iter().chain(DRAIN_SETTINGS) {
+            refuse(
+                name,
+                reader.settings.get(name).map(|text| text.span),
+                "with `no_cluster`, nothing is drained",
+            )?;
+        }
+    }
     Ok(Provisioning {
+        no_cluster,
+        drain: DrainPolicy::from_settings(&reader.settings)?,
         cluster,
         namespace: resource_name(&metadata.get("namespace"))?,
         provisioner,

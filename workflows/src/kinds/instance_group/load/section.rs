@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::defaults::Defaults;
 use crate::{
-    kinds::instance_group::rules::{Layer, Tree, is_label_key, is_label_value},
+    kinds::instance_group::rules::{Layer, Tree, is_kubelet_label, is_label_key, is_label_value},
     load::value::describe_range,
     prelude::*,
 };
@@ -155,7 +155,7 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// Refuses a label or a taint that a kubelet would not start with.
+    /// Refuses a label or a taint that is not well formed.
     pub fn check_label(&self, key: &str, value: &str) -> Result<(), Problem> {
         if is_label_key(key) && is_label_value(value) {
             return Ok(());
@@ -165,10 +165,21 @@ impl<'a> Section<'a> {
         Err(self.problem(&format!("has `{key}={value}`, which Kubernetes does not take")).suggest(fix))
     }
 
+    /// Refuses a node's label that a kubelet would not start with.
+    pub fn check_node_label(&self, key: &str, value: &str) -> Result<(), Problem> {
+        self.check_label(key, value)?;
+        if is_kubelet_label(key) {
+            return Ok(());
+        }
+        let problem = self.problem(&format!("has the label `{key}`, with which the kubelet does not start"));
+        Err(problem
+            .suggest("use a key under `node.kubernetes.io/`, or one outside `kubernetes.io` and `k8s.io`"))
+    }
+
     pub fn labels(&self) -> Result<StringMap, Problem> {
         let label = |(key, value): &'a (String, Tree)| {
             let text = value.text().unwrap_or_default();
-            self.within(Some(value), self.path.clone()).check_label(key, text)?;
+            self.within(Some(value), self.path.clone()).check_node_label(key, text)?;
             Ok((key.clone(), text.to_owned()))
         };
         self.tree.map_or(&[][..], Tree::entries).iter().map(label).collect()

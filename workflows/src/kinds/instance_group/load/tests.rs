@@ -7,7 +7,7 @@ use crate::{
     definition::Count,
     kinds::instance_group::{
         Eks, Image, NodeRole, Provisioner, Provisioning,
-        rules::{JoinDetails, Tree, image_parameter, tags, user_data, vectors},
+        rules::{JoinDetails, Tree, image_parameters, tags, user_data, vectors},
     },
     load::{self, Error, Includer, Library, tests::Folder},
     syntax::{source::Problem, yaml::Node},
@@ -286,6 +286,9 @@ fn what_is_wrong_or_unsupported_is_refused_by_name() {
         ),
         (group("", "suspendProcesses: [Lunch]"), "did you mean `Launch`?"),
         (group("", "labels: {a: \"b' c\"}"), "which Kubernetes does not take"),
+        (group("", "labels: {node-role.kubernetes.io/worker: ''}"), "with which the kubelet does not start"),
+        (group("@default-labels: a.k8s.io/b=c", ""), "with which the kubelet does not start"),
+        (group("", "bootstrapArguments: --node-labels=kubernetes.io/role=a"), "the kubelet does not start"),
         (group("", "tags: [{key: instancegroups.keikoproj.io/InstanceGroup, value: db}]"), "reserved tag"),
         (group("", "roleName: nodes"), "instanceProfileName` is missing"),
         (volume("type: gp3, iops: 99"), "iops` is 99, and must be 100 or more"),
@@ -322,6 +325,7 @@ fn annotations_and_settings_reach_the_model() {
         json!({
             "Name": "mine",
             "KubernetesCluster": "prod",
+            "kubernetes.io/cluster/prod": "owned",
             "instancegroups.keikoproj.io/ClusterName": "prod",
             "instancegroups.keikoproj.io/Namespace": "team",
             "instancegroups.keikoproj.io/InstanceGroup": "web",
@@ -367,7 +371,8 @@ fn an_image_is_looked_up_where_aws_publishes_it_or_where_the_user_says() {
         ("ssm:///ours/id", ("context", "x"), "/ours/id"),
     ] {
         let eks = eks(&group("", &format!("image: '{image}'")), &[set]);
-        assert_eq!(image_parameter(&eks, "1.31", "arm64").as_deref(), Some(parameter));
+        let parameters = image_parameters(&eks, "1.31", "arm64");
+        assert_eq!(Vec::from_iter(parameters.iter().map(|(name, _)| name)), [parameter]);
     }
 }
 
@@ -377,7 +382,11 @@ fn rendered(family: &str, fields: &str, set: &[(&str, &str)]) -> String {
   userData: [{{stage: PostBootstrap, data: last}}, {{stage: prebootstrap, data: Zmlyc3Q=}}]"
     );
     let eks = eks(&group(&format!("@os-family: {family}, @default-labels: a=b"), &fields), set);
-    user_data(&eks, &CLUSTER, "ami-1").replace(PREFIX, "@")
+    user_data_of(&eks).replace(PREFIX, "@")
+}
+
+fn user_data_of(eks: &Eks) -> String {
+    user_data(eks, eks.os_family.unwrap(), &CLUSTER, "ami-1")
 }
 
 // Any change to these texts replaces every instance of every group.
@@ -419,7 +428,6 @@ spec:
     flags:
       - "--node-labels=a=b,@image=ami-1,@lifecycle=normal"
       - "--register-with-taints=k=v:NoSchedule"
-      - "--v=2"
 
 --rollbook-part
 Content-Type: text/x-shellscript; charset="utf-8"
@@ -479,7 +487,7 @@ fn only_a_group_with_a_warm_pool_holds_its_nodes_back() {
         ("bottlerocket", "should-wait"),
     ] {
         let plain = group(&format!("@os-family: {family}"), "");
-        let holds = |text: &str| user_data(&eks(text, &[]), &CLUSTER, "ami-1").contains(sign);
+        let holds = |text: &str| user_data_of(&eks(text, &[])).contains(sign);
         assert!(holds(&plain.replace("maxSize", "warmPool: {}, maxSize")) && !holds(&plain), "{family}");
     }
 }

@@ -26,7 +26,7 @@ const USERNAME: &str = "system:node:{{EC2PrivateDNSName}}";
 pub struct Mapped {
     /// The roles that have an entry.
     pub present: Names,
-    /// The roles that any group relies on.
+    /// The roles that another group relies on.
     pub claimed: Names,
     /// The roles that this group relies on.
     pub own: Names,
@@ -41,6 +41,8 @@ pub struct Claim {
     pub role: String,
     /// The Kubernetes groups of its nodes. Without them, the group no longer needs the entry.
     pub groups: Option<Vec<String>>,
+    /// True if the entry stays when the group gives it up, because something outside rollbook has come to rely on it.
+    pub keeps_entry: bool,
 }
 
 /// Reads the ConfigMap, which is null if there is none.
@@ -51,12 +53,19 @@ pub fn read(map: &Value, owner: &str) -> Result<Mapped, String> {
     Ok(Mapped {
         present: entries.iter().filter_map(|entry| entry["rolearn"].as_str()).map(Into::into).collect(),
         own: own.collect(),
-        claimed: claims.into_keys().collect(),
+        claimed: claims
+            .iter()
+            .filter(|(_, owners)| owners.iter().any(|it| it != owner))
+            .map(|(role, _)| role.clone())
+            .collect(),
     })
 }
 
 /// The ConfigMap's fields that a claim changes, if it changes any.
-pub fn revise(map: &Value, Claim { owner, role, groups }: &Claim) -> Result<Option<Value>, String> {
+pub fn revise(
+    map: &Value,
+    Claim { owner, role, groups, keeps_entry }: &Claim,
+) -> Result<Option<Value>, String> {
     let (before, old_claims) = (entries(text(map))?, claims(map)?);
     let (mut after, mut claims) = (before.clone(), old_claims.clone());
     let is_for_role = |entry: &Value| entry["rolearn"] == role.as_str();
@@ -73,8 +82,10 @@ pub fn revise(map: &Value, Claim { owner, role, groups }: &Claim) -> Result<Opti
         (None, entry) => {
             if claims.get_mut(role).is_some_and(|owners| owners.remove(owner) && owners.is_empty()) {
                 claims.remove(role);
-                after.retain(|entry| !is_for_role(entry));
-                edited = entry.map_or(edited.clone(), |entry| edited.replace(&block(entry), ""));
+                if !keeps_entry {
+                    after.retain(|entry| !is_for_role(entry));
+                    edited = entry.map_or(edited.clone(), |entry| edited.replace(&block(entry), ""));
+                }
             }
         }
     }
@@ -145,7 +156,9 @@ mod tests {
 
     fn claim(map: &Value, owner: &str, role: &str, is_wanted: bool) -> Value {
         let groups = is_wanted.then(|| vec!["system:nodes".into()]);
-        revise(map, &Claim { owner: owner.into(), role: role.into(), groups }).unwrap().unwrap_or(map.clone())
+        revise(map, &Claim { owner: owner.into(), role: role.into(), groups, keeps_entry: false })
+            .unwrap()
+            .unwrap_or(map.clone())
     }
 
     #[test]

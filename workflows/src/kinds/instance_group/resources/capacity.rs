@@ -18,6 +18,8 @@ pub struct Capacity {
     pub desired: usize,
     /// The instances that count towards the desired capacity: those in service or still launching.
     pub instances: Vec<ScalingInstance>,
+    /// Why its last launch failed, if it lacks instances.
+    pub launch_error: Option<String>,
 }
 
 /// An instance of a scaling group.
@@ -27,6 +29,8 @@ pub struct ScalingInstance {
     pub id: String,
     /// The units of capacity that it stands for.
     pub weight: usize,
+    /// Its availability zone.
+    pub zone: String,
     /// Its node, as a cluster lists it.
     pub node: Option<Member>,
     /// Why it is not in service, if it is not.
@@ -59,6 +63,35 @@ impl Capacity {
         self.instances.iter().map(member).collect()
     }
 
+    /// The instances as a listing, in which those above `size` are to go.
+    ///
+    /// Each is taken from the fullest zone, or Auto Scaling would end others to even the zones out. Within a zone, those
+    /// that are down go first, then the outdated, and the one that runs this process last.
+    pub fn surplus(&self, outdated: &Names, size: usize) -> Value {
+        let (mut staying, mut going) = (Vec::from_iter(&self.instances), Names::new());
+        let mut zones = BTreeMap::<&str, usize>::new();
+        staying.iter().for_each(|instance| *zones.entry(&instance.zone).or_default() += 1);
+        let mut units = self.units(|_| true);
+        while units > size {
+            let urgency = |it: &ScalingInstance| {
+                let is_own =
+                    it.node.as_ref().and_then(|node| node.text("own")).is_some_and(|own| own == "true");
+                (zones.get(it.zone.as_str()), !is_own, it.flaw.is_some(), outdated.contains(&it.id))
+            };
+            let Some(next) = (0..staying.len()).max_by_key(|&index| urgency(staying[index])) else { break };
+            let instance = staying.swap_remove(next);
+            zones.entry(&instance.zone).and_modify(|count| *count -= 1);
+            units -= instance.weight;
+            going.insert(instance.id.clone());
+        }
+        self.members(&going)
+    }
+
+    /// The units of capacity that its instances stand for.
+    pub fn size(&self) -> usize {
+        self.units(|_| true)
+    }
+
     /// Whether the group has launched all that it should, and those that will stay leave room in the budget.
     ///
     /// A group that cannot launch could not replace an instance either.
@@ -86,9 +119,23 @@ impl Capacity {
     fn is_full(&self) -> Result<(), String> {
         let units = self.units(|_| true);
         if units < self.desired {
-            return Err(format!("the scaling group has {units} of its desired capacity of {}", self.desired));
+            let (desired, cause) = (self.desired, self.launch_cause().unwrap_or_default());
+            return Err(format!("the scaling group has {units} of its desired capacity of {desired}{cause}"));
         }
         Ok(())
+    }
+
+    fn launch_cause(&self) -> Option<String> {
+        self.launch_error.as_ref().map(|error| format!("; {error}"))
+    }
+
+    /// Whether an instance is in service or, if it was terminated, has left the group.
+    pub fn health_or_gone(&self, id: &str, is_terminated: bool) -> Result<(), String> {
+        match self.instances.iter().find(|instance| instance.id == id) {
+            Some(_) if is_terminated => Err(format!("{id} is still in the scaling group")),
+            Some(instance) => instance.flaw.clone().map_or(Ok(()), Err),
+            None => Ok(()),
+        }
     }
 
     /// Whether an instance is in service or, if it was terminated, its replacement is.
@@ -108,7 +155,7 @@ impl Capacity {
             return Ok(());
         }
         let flaw = new.iter().find_map(|it| it.flaw.as_ref());
-        let reason = flaw.map(|flaw| format!("; {flaw}")).unwrap_or_default();
+        let reason = self.launch_cause().or(flaw.map(|flaw| format!("; {flaw}"))).unwrap_or_default();
         Err(format!(
             "{id} has no replacement yet: {in_service} of {wanted} new instances are in service{reason}"
         ))
@@ -123,10 +170,25 @@ mod tests {
         let instance = |id: &str| ScalingInstance {
             id: id.trim_end_matches('!').into(),
             weight: 1,
+            zone: id[..1].into(),
             node: None,
             flaw: id.ends_with('!').then(|| "down".into()),
         };
-        Capacity { desired, instances: ids.split(' ').map(instance).collect() }
+        Capacity { desired, instances: ids.split(' ').map(instance).collect(), launch_error: None }
+    }
+
+    #[test]
+    fn a_surplus_leaves_the_zones_even_and_takes_what_is_down_or_outdated_first() {
+        let going = |ids, size| {
+            let listing = group(0, ids).surplus(&["a2".to_owned()].into(), size);
+            let going = listing.as_array().unwrap().iter().filter(|it| it[OUTDATED_FIELD] == "true");
+            going.map(|it| it["id"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(going("a1 a2 a3 b1!", 3), "a2");
+        assert_eq!(going("a1 a2 a3! b1", 2), "a2 a3");
+        assert_eq!(going("a1 a2 b1! b2", 2), "a2 b1");
+        assert_eq!(going("a1 b1", 2), "");
+        assert_eq!(going("a1 b1", 0), "a1 b1");
     }
 
     #[test]

@@ -15,6 +15,9 @@ use crate::{
 /// region.
 const REGION_TAG: &str = "rollbook.region";
 
+/// How the keys begin of the tags that say which groups rely on an access entry that rollbook made.
+const CLAIM_TAG: &str = "rollbook.group/";
+
 /// The longest name that IAM, EC2, Auto Scaling and EKS all take.
 const LONGEST_NAME: usize = 63;
 
@@ -67,12 +70,22 @@ impl Owner {
         Some(plain).filter(|plain| plain.len() <= LONGEST_NAME).into_iter().chain([unique]).collect()
     }
 
+    /// The key of the tag by which the group relies on an access entry.
+    pub fn claim_tag(&self) -> String {
+        format!("{CLAIM_TAG}{}", self.names(None).pop().unwrap_or_default())
+    }
+
+    /// Whether a resource with these tags is some group's.
+    pub fn is_any(tags: &Tags) -> bool {
+        tags.contains_key(NAME_TAG)
+    }
+
     /// Separates the group's own resource from the others. Each resource is given with its name and its tags.
     pub fn sort<T>(&self, resources: Vec<(String, Tags, T)>) -> Result<Found<T>, String> {
         let mut found = Found::default();
         for (name, tags, resource) in resources {
             if !self.owns(&tags) {
-                found.taken.insert(name, tags.contains_key(NAME_TAG));
+                found.taken.insert(name, Self::is_any(&tags));
                 continue;
             }
             if let Some((first, _)) = found.own.as_ref().filter(|(first, _)| *first != name) {
@@ -124,6 +137,7 @@ impl<T> Found<T> {
 /// Everything that a comparison needs. Parts that the group's provisioner does not use are empty. A step prints this
 /// as JSON, so its field names are stored.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Discovery {
     /// The account and the region that were searched.
     pub account: Option<Account>,
@@ -135,12 +149,28 @@ pub struct Discovery {
     pub cluster: EksCluster,
     /// The UID of the cluster, if the kubeconfig leads to it.
     pub cluster_uid: Option<String>,
+    /// The kubeconfig's context for the cluster, if that is neither the current one nor given.
+    pub context: Option<String>,
     /// Why the cluster is not contacted, if it is not.
     pub unreached: Option<String>,
     /// What its `aws-auth` holds.
     pub mapped: Mapped,
+    /// Its access entries, by the ARN of their role.
+    pub access_entries: BTreeMap<String, AccessEntry>,
     /// The id of the image.
     pub image: String,
+    /// The image's operating system, if its id comes from a parameter that AWS publishes.
+    pub published_family: Option<OsFamily>,
+    /// What EC2 says of any other image.
+    pub image_details: ImageDetails,
+    /// True if EC2 does not know the image.
+    pub is_image_missing: bool,
+    /// The zone of each subnet that the definition names.
+    pub zones: BTreeMap<String, String>,
+    /// The ARN of the role that `roleName` names.
+    pub given_role: Option<String>,
+    /// For a destroy: what uses the group's own role, besides the group.
+    pub role_users: Names,
     /// The ids of the subnets.
     pub subnets: Names,
     /// The ids of the security groups.
@@ -155,11 +185,46 @@ pub struct Discovery {
     pub group: Found<FoundGroup>,
     /// The node group or the Fargate profile.
     pub managed: Found<Managed>,
+    /// The node groups or Fargate profiles that have no group's tags and may be this one's, by name. instance-manager
+    /// does not tag those that it makes.
+    pub untagged: Vec<(String, Managed)>,
+    /// The resources with the group's tags that its provisioner does not make, such as `node group web`.
+    pub of_other_provisioners: Vec<String>,
+}
+
+/// What admits a role to a cluster without `aws-auth`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AccessEntry {
+    /// Its type, such as `EC2_LINUX`.
+    pub kind: String,
+    /// True if rollbook made it, and another group relies on it.
+    pub is_claimed: bool,
+    /// True if this group relies on it.
+    pub is_own: bool,
+}
+
+impl AccessEntry {
+    /// An entry of this type and with these tags, as `owner` sees it.
+    pub fn new(kind: &str, tags: &Tags, owner: &Owner) -> Self {
+        let own = owner.claim_tag();
+        let is_claimed = tags.keys().any(|key| key.starts_with(CLAIM_TAG) && *key != own);
+        Self { kind: kind.into(), is_claimed, is_own: tags.contains_key(&own) }
+    }
+}
+
+/// The name in the ARN of a role.
+pub fn role_name(arn: &str) -> &str {
+    arn.rsplit('/').next().unwrap_or(arn)
 }
 
 /// What EKS reports of a cluster.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct EksCluster {
+    /// Its version of Kubernetes, such as `1.31`.
+    pub version: String,
+    /// True if it admits roles by access entries.
+    pub has_access_entries: bool,
     /// Its ARN.
     pub arn: String,
     /// The URL of its API server, which goes into user data and is never contacted.
@@ -215,4 +280,14 @@ pub struct FoundGroup {
     pub launches: BTreeMap<String, usize>,
     /// The launches of the instances in its warm pool.
     pub warm_launches: Names,
+    /// How many of its instances are in each subnet.
+    #[serde(default)]
+    pub subnets: BTreeMap<String, usize>,
+}
+
+impl FoundGroup {
+    /// The number of its instances.
+    pub fn size(&self) -> usize {
+        self.launches.values().sum()
+    }
 }

@@ -10,15 +10,20 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     capacity::{Capacity, ScalingInstance},
-    discovery::{Discovery, EksCluster, Found, FoundGroup, FoundTemplate, Owner, launch},
+    discovery::{
+        AccessEntry, Discovery, EksCluster, Found, FoundGroup, FoundTemplate, Owner, launch, role_name,
+    },
     operation::{
-        AwsOperation, Managed, ManagedKind, Names, Release, ResourceChange, ScalingGroup, Shift, Standard,
-        TemplateVersion, Trial,
+        AwsOperation, Managed, ManagedKind, Names, NewDefault, Release, ResourceChange, ScalingGroup, Shift,
+        Standard, TemplateVersion, Trial,
     },
 };
 pub(crate) use self::{
     capacity::{NODE_FIELD, OUTDATED_FIELD, Replacement},
-    compare::{ResourceDiff, ResourceStep, SCALING_GROUP_STEP, TEMPLATE_STEP, Upgrade, compare},
+    compare::{
+        LAUNCH, Question, ResourceDiff, ResourceStep, SCALING_GROUP_STEP, Shrink, TEMPLATE_STEP, Upgrade,
+        compare,
+    },
 };
 use super::Provisioning;
 
@@ -59,6 +64,8 @@ pub struct AwsRequest {
     pub is_planning: bool,
     /// The instance, in a step that runs for each.
     pub instance: Option<String>,
+    /// The UID of that instance's node, if it had one when it was listed.
+    pub node_uid: Option<String>,
     /// The replacement to wait for, once that instance has been terminated.
     pub replacement: Option<Replacement>,
 }

@@ -25,6 +25,14 @@ pub enum AwsOperation {
     Health(String),
     /// Terminates the instance, and leaves this scaling group to replace it.
     Terminate(String),
+    /// Lists a scaling group's instances, of which those above this size are to go. See `Capacity::surplus`.
+    Surplus(String, usize),
+    /// Terminates the instance, and lowers this scaling group's desired capacity unless that is down to this size.
+    Remove(String, usize),
+    /// Succeeds if the instance of this scaling group is in service, or has left it.
+    HealthOrGone(String),
+    /// Prints how many instances of this scaling group have a node, or may have one. A group that is gone has none.
+    NodeCount(String),
     /// Succeeds if this scaling group has all its instances in service.
     Ready(String),
     /// Succeeds if this node group or Fargate profile is active.
@@ -34,7 +42,12 @@ pub enum AwsOperation {
 impl AwsOperation {
     /// Whether it changes nothing.
     pub fn is_read(&self) -> bool {
-        !matches!(self, Self::Change(..) | Self::Terminate(_))
+        !matches!(self, Self::Change(..)) && !self.ends_instance()
+    }
+
+    /// Whether it terminates the instance at hand.
+    pub fn ends_instance(&self) -> bool {
+        matches!(self, Self::Terminate(_) | Self::Remove(..))
     }
 }
 
@@ -83,6 +96,8 @@ pub enum ResourceChange {
     Profile(Shift<Option<Names>>),
     /// A role's entry in `aws-auth`, by its Kubernetes groups. The resource's name is the role's ARN.
     Mapping(Shift<Option<Vec<String>>>),
+    /// A role's access entry, by its type. The resource's name is the role's ARN.
+    AccessEntry(Shift<Option<String>>),
     /// A launch template, by its default version.
     Template(Shift<Option<TemplateVersion>>),
     /// Deletes all but some versions of a launch template.
@@ -94,6 +109,8 @@ pub enum ResourceChange {
     },
     /// A scaling group.
     Group(Shift<Option<ScalingGroup>>),
+    /// Its fewest instances, and its most.
+    Sizes(Shift<(u32, u32)>),
     /// Its suspended processes.
     Processes(Shift<Names>),
     /// Its metrics.
@@ -104,6 +121,8 @@ pub enum ResourceChange {
     WarmPool(Shift<Option<WarmPool>>),
     /// A node group or a Fargate profile.
     Managed(ManagedKind, Shift<Option<Managed>>),
+    /// Whether a node group or a Fargate profile has the group's tags.
+    Ownership(ManagedKind, Shift<bool>),
     /// Has EKS replace the nodes of a node group.
     Release(Release),
 }
@@ -120,6 +139,21 @@ impl ResourceChange {
         )
     }
 
+    /// The role that this change to the resource `name` would take from whatever uses that role, if it would.
+    pub fn withdrawn_role<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        match self {
+            Self::Role(Shift { to: None, .. }) => Some(name),
+            Self::Policies(shift) if shift.to.is_empty() => Some(name),
+            Self::Profile(Shift { from, to }) if to.as_ref().is_none_or(Names::is_empty) => {
+                from.as_ref()?.first().map(String::as_str)
+            }
+            Self::Mapping(Shift { to: None, .. }) | Self::AccessEntry(Shift { to: None, .. }) => {
+                Some(super::role_name(name))
+            }
+            _ => None,
+        }
+    }
+
     /// The change that undoes this one, if there is one.
     pub(crate) fn reversed(&self) -> Option<Self> {
         Some(match self {
@@ -127,6 +161,9 @@ impl ResourceChange {
             Self::Policies(shift) => Self::Policies(shift.reversed()),
             Self::Profile(shift) => Self::Profile(shift.reversed()),
             Self::Mapping(shift) => Self::Mapping(shift.reversed()),
+            Self::AccessEntry(shift) => Self::AccessEntry(shift.reversed()),
+            Self::Sizes(shift) => Self::Sizes(shift.reversed()),
+            Self::Ownership(kind, shift) => Self::Ownership(*kind, shift.reversed()),
             Self::Template(shift) => Self::Template(shift.reversed()),
             Self::Group(shift) => Self::Group(shift.reversed()),
             Self::Processes(shift) => Self::Processes(shift.reversed()),
@@ -174,6 +211,21 @@ pub struct ScalingGroup {
     pub first_hooks: Vec<LifecycleHook>,
     /// Whether an update names the launch template even though that is unchanged.
     pub trial: Trial,
+    /// The change of the template's default version that an update tries out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub new_default: Option<NewDefault>,
+}
+
+/// A launch template's new default version. If Auto Scaling refuses it, the former one is put back, or the group could
+/// launch nothing.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NewDefault {
+    /// The template's name.
+    pub template: String,
+    /// The mark of the new version.
+    pub mark: String,
+    /// The number of the former default version.
+    pub former: u64,
 }
 
 impl ScalingGroup {
@@ -220,6 +272,9 @@ pub struct Managed {
     pub fixed: Value,
     /// A node group's fewest nodes, and its most.
     pub sizes: Option<(u32, u32)>,
+    /// A node group's desired size at the time of discovery. No change has EKS end more nodes than it would have then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub desired: Option<u32>,
     /// Its nodes' labels.
     pub labels: BTreeMap<String, String>,
     /// What its nodes run.

@@ -11,10 +11,11 @@ mod tests;
 mod tree;
 mod user_data;
 
-pub use self::image::image_parameter;
+pub use self::image::{ImageDetails, image_parameters};
 pub(crate) use self::{
     boundary::{Boundary, Rule, origins},
-    selector::{Selector, is_domain, is_label_key, is_label_value},
+    image::default_families,
+    selector::{Selector, is_domain, is_kubelet_label, is_label_key, is_label_value},
     state::{InstanceGroupState, is_retryable},
     tags::{NAME_TAG, identity_tags, tags},
     tree::{Branches, Layer, Tree},

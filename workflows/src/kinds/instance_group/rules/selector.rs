@@ -110,3 +110,24 @@ pub fn is_label_key(text: &str) -> bool {
     };
     !name.is_empty() && is_label_value(name)
 }
+
+/// Whether a kubelet may give its node a label with this key. It exits on most that Kubernetes keeps for itself.
+pub fn is_kubelet_label(key: &str) -> bool {
+    const ALLOWED: [&str; 10] = [
+        "kubernetes.io/hostname",
+        "kubernetes.io/os",
+        "kubernetes.io/arch",
+        "beta.kubernetes.io/os",
+        "beta.kubernetes.io/arch",
+        "beta.kubernetes.io/instance-type",
+        "topology.kubernetes.io/zone",
+        "topology.kubernetes.io/region",
+        "failure-domain.beta.kubernetes.io/zone",
+        "failure-domain.beta.kubernetes.io/region",
+    ];
+    let domain = format!(".{}", key.split_once('/').map_or("", |(domain, _)| domain));
+    let is_under = |parents: [&str; 2]| parents.iter().any(|parent| domain.ends_with(parent));
+    !is_under([".kubernetes.io", ".k8s.io"])
+        || is_under([".node.kubernetes.io", ".kubelet.kubernetes.io"])
+        || ALLOWED.contains(&key)
+}

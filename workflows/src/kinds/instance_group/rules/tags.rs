@@ -28,6 +28,7 @@ pub fn tags(group: &Provisioning, name: &str) -> BTreeMap<String, String> {
         Provisioner::Eks(eks) => {
             tags.insert("Name".to_owned(), name.to_owned());
             tags.insert("KubernetesCluster".to_owned(), group.cluster.clone());
+            tags.insert(format!("kubernetes.io/cluster/{}", group.cluster), "owned".to_owned());
             if eks.is_autoscaled {
                 tags.insert(format!("{AUTOSCALER}/enabled"), "true".to_owned());
                 tags.insert(format!("{AUTOSCALER}/{}", group.cluster), "owned".to_owned());

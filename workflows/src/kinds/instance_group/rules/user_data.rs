@@ -51,10 +51,10 @@ pub struct JoinDetails<'a> {
 }
 
 /// The user data, not yet in base64, of a group whose image has the id `image`.
-pub fn user_data(eks: &Eks, cluster: &JoinDetails, image: &str) -> String {
+pub fn user_data(eks: &Eks, family: OsFamily, cluster: &JoinDetails, image: &str) -> String {
     let mut labels = eks.bootstrap.labels.clone();
     labels.insert(IMAGE_LABEL.to_owned(), image.to_owned());
-    let lines = match eks.os_family {
+    let lines = match family {
         OsFamily::AmazonLinux2 => amazon_linux_2(eks, cluster, &labels),
         OsFamily::AmazonLinux2023 => amazon_linux_2023(eks, cluster, &labels),
         OsFamily::Bottlerocket => bottlerocket(eks, cluster, &labels),
@@ -105,9 +105,7 @@ fn amazon_linux_2023(eks: &Eks, cluster: &JoinDetails, labels: &Labels) -> Vec<S
     config.push("  kubelet:".to_owned());
     config.extend(bootstrap.max_pods.map(|most| format!("    config:\n      maxPods: {most}")));
     config.push("    flags:".to_owned());
-    let own = bootstrap.arguments.split_whitespace().map(str::to_owned);
-    let flags = registration(bootstrap, labels).into_iter().chain(own);
-    config.extend(flags.map(|flag| format!("      - {}", quoted(&flag))));
+    config.extend(registration(bootstrap, labels).iter().map(|flag| format!("      - {}", quoted(flag))));
 
     let mut script = preparation(eks);
     if eks.warm_pool.is_some() {

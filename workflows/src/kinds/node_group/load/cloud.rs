@@ -6,7 +6,7 @@ use crate::{
         group::{Allocation, Goal, Group, hash},
         node_group::definition::{Cloud, NodeGroup, Standby},
     },
-    kubernetes::{DrainPolicy, Namespaces, NodeCall, NodeVerb},
+    kubernetes::{NodeCall, NodeVerb},
     limits::MEMBERS,
     load::{Settings, value::whole_number},
     prelude::*,
@@ -180,14 +180,12 @@ fn node_call(group: &NodeGroup, verb: NodeVerb) -> Call {
     Call::Node(NodeCall { context: group.context.clone(), node: None, verb }.into())
 }
 
-/// The steps that drain a machine's node. The machine is destroyed next, so the drain does not wait for a node that
-/// has stopped reporting.
+/// The steps that drain a machine's node.
 fn drain(group: &NodeGroup) -> Result<Steps, String> {
     let task = |verb, timeout| Task::idempotent(Action::Call(node_call(group, verb)), Some(timeout), RETRY);
-    let policy = DrainPolicy { empty_dir: Namespaces::All, skip_unreachable: true, ..DrainPolicy::default() };
     let mut cordon = Step::plain("cordon", task(NodeVerb::Cordon, REQUEST_TIMEOUT));
     cordon.release = Some(task(NodeVerb::Uncordon, REQUEST_TIMEOUT).into());
-    let mut drain = Step::plain("drain", task(NodeVerb::Drain(policy), group.drain_timeout));
+    let mut drain = Step::plain("drain", task(NodeVerb::Drain(group.drain.clone()), group.drain_timeout));
     drain.needs.push(cordon.name.clone());
     Steps::try_from(vec![cordon, drain]).map_err(|error| error.to_string())
 }

@@ -9,7 +9,7 @@ use serde_json::Map;
 use self::{cloud::CloudLoader, syntax::*};
 use super::{definition::*, rules::parse_version};
 use crate::{
-    kubernetes::Taint,
+    kubernetes::{DRAIN_SETTINGS, DrainPolicy, Taint},
     load::{
         DocumentScope, Settings,
         value::{WEEK, is_zero, whole_number},
@@ -45,7 +45,7 @@ pub fn load_document(
     let scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
     let place = scope.top_level();
     let is_ephemeral = *spec.node_type == NodeType::CloudEphemeral;
-    let known = [&SETTINGS[..], if is_ephemeral { &cloud::SETTINGS } else { &[] }].concat();
+    let known = [&SETTINGS[..], &DRAIN_SETTINGS, if is_ephemeral { &cloud::SETTINGS } else { &[] }].concat();
     let settings = Settings::read(includer, "NodeGroup", &known, api_version.span)?;
 
     let kubernetes_version = optional(&settings.get("kubernetes_version"), |text| {
@@ -75,6 +75,7 @@ pub fn load_document(
         max_concurrent: max_concurrent(place, &spec)?,
         approval,
         windows,
+        drain: DrainPolicy::from_settings(&settings)?,
         drain_timeout: Period::seconds(seconds.unwrap_or(DRAIN_SECONDS).into()),
         update_timeout: settings.period(place, "update_timeout", UPDATE_TIMEOUT)?,
         cloud: None,
@@ -189,7 +190,7 @@ fn disruptions(place: Place, spec: &ManifestSpec) -> Result<(Approval, Vec<Windo
             days: if days.is_empty() { WEEK.into() } else { days },
             from: place.time_of_day(&written.from)?,
             to: place.time_of_day(&written.to)?,
-            time_zone: chrono_tz::UTC,
+            time_zone: Zone::default(),
         })
     };
     let windows = automatic.iter().map(|it| &it.windows).chain(rolling_update.iter().map(|it| &it.windows));

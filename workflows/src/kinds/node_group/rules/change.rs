@@ -2,7 +2,7 @@
 
 use crate::{
     kinds::node_group::NodeGroup,
-    kubernetes::{DrainPolicy, KubernetesOperation, Namespaces, NodeRef, Resource},
+    kubernetes::{KubernetesOperation, NodeRef, Resource},
     prelude::*,
     reconcile::QueuedChange,
 };
@@ -107,10 +107,9 @@ impl ClusterChange {
             }
             ObjectChange::Apply(object) => KubernetesOperation::Apply(resource, object.clone()),
             ObjectChange::Delete => KubernetesOperation::Delete(resource, name),
-            ObjectChange::Drain { uid, .. } => KubernetesOperation::Drain(
-                NodeRef { name, uid: Some(uid.clone()) },
-                DrainPolicy { empty_dir: Namespaces::All, ..DrainPolicy::default() },
-            ),
+            ObjectChange::Drain { uid, .. } => {
+                KubernetesOperation::Drain(NodeRef { name, uid: Some(uid.clone()) }, def.drain.clone())
+            }
         }
     }
 

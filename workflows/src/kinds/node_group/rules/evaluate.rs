@@ -104,6 +104,9 @@ pub struct ClusterView {
     pub names: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub down: BTreeSet<String>,
+    /// The names of all nodes, if the group makes machines and none of its nodes is marked as one in a known zone.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub foreign: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -138,6 +141,12 @@ impl NodeEdit<'_> {
     }
 }
 
+/// The concern about a node whose machine is in a zone that the definition does not know.
+fn stranded(def: &NodeGroup, node: &NodeState) -> Option<Concern> {
+    let is_known = |zone: &&String| def.cloud.iter().any(|cloud| cloud.machines.contains_key(*zone));
+    node.annotations.get(MACHINE_ZONE).filter(|zone| !is_known(zone)).cloned().map(Concern::Stranded)
+}
+
 impl RuleInput<'_> {
     fn list(&self, index: usize) -> &[Value] {
         self.lists.get(index).copied().unwrap_or_default()
@@ -164,12 +173,18 @@ impl RuleInput<'_> {
         let changes = orphans.iter().filter(|node| !node.is_terminating).map(delete).collect();
         let mut found = Findings { view, changes, ..Findings::default() };
         if let Some(cloud) = &def.cloud {
+            let is_own = |node: &NodeState| node.has(MACHINE_ZONE) && stranded(def, node).is_none();
+            if !nodes.iter().any(is_own) && self.machines.is_empty() && !self.is_destroying {
+                found.view.foreign = nodes.iter().map(|node| node.name.clone()).collect();
+            }
             let held = standby::held(self.list(3));
             let wanted = if self.is_destroying { None } else { standby::placeholders(cloud, &nodes, held) };
             found.view.standby = wanted.is_some().then_some(held);
             found.changes.extend(standby::changes(def, cloud, wanted.as_ref(), self.list(3), self.list(4)));
         }
         if self.is_destroying {
+            found.view.concerns =
+                nodes.iter().filter_map(|it| Some((it.name.clone(), stranded(def, it)?))).collect();
             return found;
         }
         let window = window::phase(&def.windows, self.now);
@@ -218,9 +233,7 @@ impl RuleInput<'_> {
         } else if node.has(APPROVED) && approval::approved_at(node).is_none() {
             draft.edit("start its deadline", |next| approval::approve(next, self.now));
         }
-        let is_known = |zone: &&String| def.cloud.iter().any(|cloud| cloud.machines.contains_key(*zone));
-        let stranded = node.annotations.get(MACHINE_ZONE).filter(|zone| !is_known(zone));
-        let mut concern = stranded.cloned().map(Concern::Stranded);
+        let mut concern = stranded(def, node);
         let is_late =
             approval::approved_at(&draft.next).is_some_and(|at| self.now >= at + def.update_timeout);
         if is_late && draft.next.has(APPROVED) && !self.excused.contains(name) && !self.going.contains(name) {

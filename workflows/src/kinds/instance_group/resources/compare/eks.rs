@@ -1,15 +1,13 @@
 //! The comparison for `provisioner: eks`.
 
-use super::{Comparer, StepList, creation, differing, edit, removal, step_for};
+use super::{Comparer, Question, StepList, differing, edit, removal};
 use crate::{
     kinds::instance_group::{definition::*, resources::*},
     prelude::*,
 };
 
-const EC2: &str = "ec2.amazonaws.com";
-
-/// A terminated instance is only replaced while neither is suspended.
-const LAUNCH: &str = "Launch";
+/// A terminated instance is only replaced while neither of these processes is suspended.
+pub const LAUNCH: &str = "Launch";
 const TERMINATE: &str = "Terminate";
 
 impl Comparer<'_> {
@@ -19,16 +17,29 @@ impl Comparer<'_> {
         let template_name = discovery.template.name("launch template", self.owner.names(None))?;
         let mut diff = ResourceDiff::new(&name, found.is_some());
 
-        let (role, profile) = self.identity(eks, &mut diff.before)?;
-        self.admit(eks, &role, &mut diff);
-        diff.admission = self.admission(eks, &role, &profile).map(|question| (diff.before.len(), question));
-        let template = self.wanted_template(eks, &profile);
+        let family = self.os_family(eks, &mut diff)?;
+        if let Some(cause) = &discovery.unreached {
+            diff.left_out.push(format!("nodes are neither drained nor awaited, because {cause}"));
+        }
+        let identity = self.identity(eks, &mut diff.before)?;
+        self.admit(eks, &identity, family, &mut diff)?;
+        let template = self.wanted_template(eks, family, &identity.profile)?;
         let group = self.wanted_scaling_group(eks, &name, &template_name);
         let processes: Names = eks.suspended_processes.iter().cloned().collect();
+        match found {
+            Some(found) => self.resize(eks, found, &group, &mut diff)?,
+            None if self.def.no_cluster => {}
+            None => {
+                let sizes = Shift { from: group.sizes, to: (0, 0) };
+                let budget = eks.max_unavailable.ceil(eks.min_size as usize).max(1);
+                diff.evacuation =
+                    Some(Shrink { group: name.clone(), sizes, processes: processes.clone(), budget });
+            }
+        }
 
         let current = discovery.template.state().map(|it| it.launches(&template.mark)).unwrap_or_default();
         let launches = found.iter().flat_map(|group| &group.launches);
-        let outdated =
+        let outdated: usize =
             launches.filter(|(launch, _)| !current.contains(*launch)).map(|(_, count)| count).sum();
         let new_template = self.template(&template_name, &template);
         let launches_anew =
@@ -52,18 +63,31 @@ impl Comparer<'_> {
         if needs_upgrade && let Some(found) = found {
             // The warm pool is emptied first, because it would supply outdated instances as replacements.
             diff.before.extend(warm_pool("empty-warm-pool", &name, pool.take(), None));
+            if outdated > 0 {
+                self.require_cluster(&format!("{outdated} instances would be replaced"))?;
+            }
             let template = Some((template_name.clone(), template.mark.clone()));
             let standard = Standard { group: name.clone(), template };
-            let budget = budget(eks, found);
-            diff.upgrade = Some(Upgrade { standard, budget, outdated });
-            if launches_anew && can_replace(&found.processes) {
-                diff.restoration = Some(Upgrade { standard: self.former(&name, &group), budget, outdated });
+            let (budget, outdated) = (budget(eks, found), outdated.min(eks.max_size as usize));
+            // A group that is empty now may have instances by the time of the upgrade, or of a rollback.
+            if self.may_end_instances() {
+                diff.upgrade = Some(Upgrade { standard, budget, outdated });
+                if launches_anew && can_replace(&found.processes) {
+                    diff.restoration =
+                        Some(Upgrade { standard: self.former(&name, &group), budget, outdated });
+                }
             }
         }
 
         let is_relaunched = new_template.is_some();
+        let former = discovery.template.state().and_then(|it| it.default.numbers).filter(|_| is_relaunched);
+        let new_default = former.map(|(former, _)| NewDefault {
+            template: template_name.clone(),
+            mark: template.mark.clone(),
+            former,
+        });
         diff.before.extend(new_template);
-        diff.before.extend(self.settings(&name, group, is_relaunched));
+        diff.before.extend(self.settings(&name, ScalingGroup { new_default, ..group }, is_relaunched));
         self.attachments(eks, &name, processes.clone(), &mut diff.before);
         diff.after.extend(warm_pool("warm-pool", &name, pool, eks.warm_pool));
         if processes.contains(LAUNCH) {
@@ -72,62 +96,54 @@ impl Comparer<'_> {
             diff.readiness = Some(AwsOperation::Ready(name));
         }
         if !diff.is_locked {
-            self.remove_former_identity(eks, &role, &profile, &mut diff.cleanup);
+            self.remove_former_identity(&identity, family, &mut diff.cleanup);
         }
         diff.cleanup.extend(self.retention(eks, &template_name, current.is_empty()));
         Ok(diff)
     }
 
-    /// Plans the instances' role and instance profile, and returns their names.
-    fn identity(&self, eks: &Eks, steps: &mut StepList) -> Result<(String, String), String> {
-        let role = match &eks.role {
-            NodeRole::Existing { role, profile } => return Ok((role.clone(), profile.clone())),
-            NodeRole::Owned { policies } => self.role(EC2, policies, steps)?,
-        };
-        let name = self.discovery.profile.name("instance profile", self.iam_names())?;
-        let shift = Shift { from: self.discovery.profile.state().cloned(), to: Some([role.clone()].into()) };
-        let summary = match shift.from {
-            Some(_) => format!("put role {role} in instance profile {name}"),
-            None => format!("create instance profile {name}"),
-        };
-        if shift.from != shift.to {
-            steps.push(step_for("instance-profile", summary, &name, ResourceChange::Profile(shift)));
-        }
-        Ok((role, name))
+    fn may_end_instances(&self) -> bool {
+        self.discovery.unreached.is_none() || self.def.no_cluster
     }
 
-    /// Maps the role in `aws-auth` before any instance has it, so that the first instance can join the cluster.
-    fn admit(&self, eks: &Eks, role: &str, diff: &mut ResourceDiff) {
-        let (arn, mapped) = (self.role_arn(role), &self.discovery.mapped);
-        if let Some(cause) = &self.discovery.unreached {
-            diff.left_out.push(format!(
-                "{cause}, so nodes are neither drained nor awaited, health is the scaling group's, and {arn} is not mapped in aws-auth"
-            ));
-        }
-        if self.discovery.cluster.ignores_aws_auth {
-            diff.left_out.push(format!("the cluster does not read aws-auth, so {arn} needs an access entry"));
-        } else if self.discovery.cluster_uid.is_some()
-            && (!mapped.present.contains(&arn) || mapped.claimed.contains(&arn) && !mapped.own.contains(&arn))
-        {
-            let change = ResourceChange::Mapping(creation(node_groups(eks)));
-            diff.before.push(step_for("aws-auth", format!("map {arn} in aws-auth"), &arn, change));
+    /// Fails if the cluster cannot be reached, unless the group is said to have none. `harm` is what the run would do.
+    fn require_cluster(&self, harm: &str) -> Result<(), String> {
+        match &self.discovery.unreached {
+            Some(cause) if !self.may_end_instances() => Err(format!(
+                "{harm}, and no node can be drained or checked, because {cause}. Give rollbook a kubeconfig for the \
+                 cluster, as `aws eks update-kubeconfig --name {}` writes it. If there is no cluster to drain, add \
+                 `--set no_cluster=true`",
+                self.def.cluster
+            )),
+            _ => Ok(()),
         }
     }
 
-    /// The question to ask before instances get a new role while the cluster cannot be reached. An instance that
-    /// cannot join would then pass for healthy, and the rollout would replace every instance with one like it.
-    fn admission(&self, eks: &Eks, role: &str, profile: &str) -> Option<String> {
-        let cause = self.discovery.unreached.as_ref()?;
-        let has_instances = self.discovery.group.state().is_some_and(|group| !group.launches.is_empty());
-        let template = self.discovery.template.state();
-        let is_in_use = template.is_some_and(|it| it.default.data["IamInstanceProfile"]["Name"] == profile);
-        if !matches!(eks.role, NodeRole::Owned { .. }) || !has_instances || is_in_use {
-            return None;
+    /// Plans for the instances that the group's new settings would cost.
+    fn resize(
+        &self,
+        eks: &Eks,
+        found: &FoundGroup,
+        wanted: &ScalingGroup,
+        diff: &mut ResourceDiff,
+    ) -> Result<(), String> {
+        let name = &diff.name;
+        if let Some(harm) = self.rebalancing(eks, found, wanted) {
+            self.require_cluster("Auto Scaling would replace instances")?;
+            let text = format!("Change scaling group {name}? {harm}. A rollback has the same effect");
+            diff.questions.push(Question { step: "rebalance", text });
         }
-        let arn = self.role_arn(role);
-        Some(format!(
-            "Does the cluster admit nodes with the new role {arn}? Map it in aws-auth or give it an access entry first: {cause}, so no node is checked"
-        ))
+        if found.desired.max(found.size()) <= eks.max_size as usize {
+            return Ok(());
+        }
+        self.require_cluster("instances above the new maxSize would be terminated")?;
+        if eks.max_size == 0 {
+            let text =
+                format!("Remove every instance of scaling group {name}? Its maxSize is 0, or is not given");
+            diff.questions.push(Question { step: "empty", text });
+        }
+        diff.shrink = Some(shrink(eks, name, found, wanted.sizes));
+        Ok(())
     }
 
     fn template(&self, name: &str, wanted: &TemplateVersion) -> Option<ResourceStep> {
@@ -149,7 +165,7 @@ impl Comparer<'_> {
             None => format!("create launch template {name}"),
         };
         let change = ResourceChange::Template(Shift { from, to: Some(wanted.clone()) });
-        Some(step_for(TEMPLATE_STEP, summary, name, change))
+        Some(ResourceStep::new(TEMPLATE_STEP, summary, name, change))
     }
 
     fn settings(&self, name: &str, wanted: ScalingGroup, is_relaunched: bool) -> Option<ResourceStep> {
@@ -167,7 +183,7 @@ impl Comparer<'_> {
                 format!("update scaling group {name}: {}", parts?)
             }
         };
-        Some(step_for(
+        Some(ResourceStep::new(
             SCALING_GROUP_STEP,
             summary,
             name,
@@ -213,67 +229,57 @@ impl Comparer<'_> {
             ResourceChange::Retention { keep, former: found.default.numbers.map(|(number, _)| number) };
         let summary = format!("delete all but {keep} of the versions of launch template {name}");
         let has_too_many = found.marks.len() + usize::from(adds_version) > keep;
-        has_too_many.then(|| step_for("template-versions", summary, name, change))
+        has_too_many.then(|| ResourceStep::new("template-versions", summary, name, change))
     }
 
-    /// Removes what the group made for its instances before it was given another role.
-    fn remove_former_identity(&self, eks: &Eks, role: &str, profile: &str, steps: &mut StepList) {
-        self.unmap("old-", eks, Some(&self.role_arn(role)), steps);
-        let Some((own_role, _)) = &self.discovery.role.own else { return };
-        if own_role != role && self.discovery.profile.own.as_ref().is_none_or(|(name, _)| name != profile) {
-            self.remove_profile("old-", steps);
-            self.remove_role("old-", EC2, steps);
-        }
-    }
-
-    fn unmap(&self, prefix: &str, eks: &Eks, kept: Option<&String>, steps: &mut StepList) {
-        for (number, arn) in (1..).zip(self.discovery.mapped.own.iter().filter(|arn| Some(*arn) != kept)) {
-            let step =
-                if number == 1 { format!("{prefix}aws-auth") } else { format!("{prefix}aws-auth-{number}") };
-            let summary = format!("take {arn} out of aws-auth, unless another group relies on it");
-            steps.push(step_for(&step, summary, arn, ResourceChange::Mapping(removal(node_groups(eks)))));
-        }
-    }
-
-    fn remove_profile(&self, prefix: &str, steps: &mut StepList) {
-        let Some((name, roles)) = &self.discovery.profile.own else { return };
-        let step = format!("{prefix}instance-profile");
-        let change = ResourceChange::Profile(removal(roles.clone()));
-        steps.push(step_for(&step, format!("delete instance profile {name}"), name, change));
-    }
-
-    pub(super) fn remove_scaling_group(&self, eks: &Eks) -> ResourceDiff {
+    pub(super) fn remove_scaling_group(&self, eks: &Eks) -> Result<ResourceDiff, String> {
         let mut diff = ResourceDiff::for_removal(&self.discovery.group);
+        if diff.exists || self.discovery.role.own.is_some() {
+            self.require_cluster("the group would be destroyed")?;
+        }
         if let Some((name, found)) = &self.discovery.group.own {
-            let count: usize = found.launches.values().sum();
-            let summary = format!("delete scaling group {name}, and its {count} instances");
-
+            let count = found.size();
+            let mut summary = format!("delete scaling group {name}");
+            if self.discovery.cluster_uid.is_some() {
+                diff.shrink = Some(shrink(eks, name, found, (0, 0)));
+            } else {
+                summary += &format!(", and its {count} instances, undrained");
+            }
             diff.before.extend(warm_pool("warm-pool", name, found.warm_pool, None));
             diff.before.extend(hooks(name, found.hooks.clone(), &[]));
             let change = ResourceChange::Group(removal(found.settings.clone()));
-            diff.before.push(step_for(SCALING_GROUP_STEP, summary, name, change));
+            diff.before.push(ResourceStep::new(SCALING_GROUP_STEP, summary, name, change));
         }
         if let Some((name, found)) = &self.discovery.template.own {
             let change = ResourceChange::Template(removal(found.default.clone()));
-            diff.before.push(step_for(TEMPLATE_STEP, format!("delete launch template {name}"), name, change));
+            diff.before.push(ResourceStep::new(
+                TEMPLATE_STEP,
+                format!("delete launch template {name}"),
+                name,
+                change,
+            ));
         }
-        self.unmap("", eks, None, &mut diff.before);
-        self.remove_profile("", &mut diff.before);
-        self.remove_role("", EC2, &mut diff.before);
+        self.remove_identity(&mut diff.before);
         if let Some(cause) = &self.discovery.unreached {
-            diff.left_out.push(format!("{cause}, so aws-auth stays as it is"));
+            diff.left_out.push(format!("aws-auth stays as it is, because {cause}"));
         }
-        diff
+        diff.remains.extend(
+            self.discovery
+                .group
+                .untagged()
+                .map(|name| format!("scaling group {name} remains, because it lacks this group's tags")),
+        );
+        Ok(diff)
     }
+}
+
+fn shrink(eks: &Eks, name: &str, found: &FoundGroup, sizes: (u32, u32)) -> Shrink {
+    let sizes = Shift { from: found.settings.sizes, to: sizes };
+    Shrink { group: name.into(), sizes, processes: found.processes.clone(), budget: budget(eks, found) }
 }
 
 fn can_replace(suspended: &Names) -> bool {
     !(suspended.contains(LAUNCH) || suspended.contains(TERMINATE))
-}
-
-fn node_groups(eks: &Eks) -> Vec<String> {
-    let windows = (eks.os_family == OsFamily::Windows).then_some("eks:kube-proxy-windows");
-    ["system:bootstrappers", "system:nodes"].into_iter().chain(windows).map(Into::into).collect()
 }
 
 fn hooks(name: &str, from: BTreeMap<String, LifecycleHook>, to: &[LifecycleHook]) -> Option<ResourceStep> {
@@ -282,17 +288,18 @@ fn hooks(name: &str, from: BTreeMap<String, LifecycleHook>, to: &[LifecycleHook]
     let summary = put.map(|hook| format!("put hook {}", hook.name));
     let gone = from.keys().filter(|name| !to.contains_key(*name)).map(|name| format!("delete hook {name}"));
     let summary = summary.chain(gone).collect::<Vec<_>>().join("; ");
-    (from != to)
-        .then(|| step_for("lifecycle-hooks", summary, name, ResourceChange::Hooks(Shift { from, to })))
+    (from != to).then(|| {
+        ResourceStep::new("lifecycle-hooks", summary, name, ResourceChange::Hooks(Shift { from, to }))
+    })
 }
 
 fn warm_pool(step: &str, name: &str, from: Option<WarmPool>, to: Option<WarmPool>) -> Option<ResourceStep> {
     let summary = to
         .map_or("delete the warm pool".into(), |to| format!("keep a warm pool of at least {}", to.min_size));
-    (from != to).then(|| step_for(step, summary, name, ResourceChange::WarmPool(Shift { from, to })))
+    (from != to).then(|| ResourceStep::new(step, summary, name, ResourceChange::WarmPool(Shift { from, to })))
 }
 
 /// How many instances may be replaced at once. A percentage rounds up, and the desired capacity is the upper limit.
 fn budget(eks: &Eks, found: &FoundGroup) -> usize {
-    eks.max_unavailable.ceil(found.launches.values().sum()).min(found.desired).max(1)
+    eks.max_unavailable.ceil(found.size()).min(found.desired).max(1)
 }

@@ -1,11 +1,18 @@
 //! Compares what discovery found with the definition, and lists the changes in the order in which they must be made.
 
 mod eks;
+mod identity;
+mod image;
 mod managed;
+mod rebalance;
 mod wanted;
 
+pub use self::eks::LAUNCH;
 use super::{AwsOperation, Discovery, Found, ManagedKind, Names, Owner, ResourceChange, Shift, Standard};
-use crate::kinds::instance_group::{Provisioner, Provisioning};
+use crate::{
+    kinds::instance_group::{Provisioner, Provisioning},
+    prelude::some_of,
+};
 
 pub const TEMPLATE_STEP: &str = "launch-template";
 pub const SCALING_GROUP_STEP: &str = "scaling-group";
@@ -16,10 +23,14 @@ pub struct ResourceDiff {
     /// The name of the scaling group, node group or Fargate profile.
     pub name: String,
     pub exists: bool,
+    /// What a person must approve before anything is changed.
+    pub questions: Vec<Question>,
+    /// The removal of instances that the group is no longer to have, which comes first.
+    pub shrink: Option<Shrink>,
     /// The changes before instances are replaced.
     pub before: Vec<ResourceStep>,
     /// A question that a person must approve, and how many of the changes in `before` come before it.
-    pub admission: Option<(usize, String)>,
+    pub admission: Option<(usize, Question)>,
     pub upgrade: Option<Upgrade>,
     /// The changes after instances are replaced.
     pub after: Vec<ResourceStep>,
@@ -29,15 +40,34 @@ pub struct ResourceDiff {
     pub cleanup: Vec<ResourceStep>,
     /// What a rollback has to replace, once the group launches what it did before.
     pub restoration: Option<Upgrade>,
+    /// How a rollback empties a group that the run has created.
+    pub evacuation: Option<Shrink>,
     /// Whether outdated instances stay.
     pub is_locked: bool,
     /// What the run does not do, and why.
     pub left_out: Vec<String>,
+    /// What a destroy cannot remove, and why.
+    pub remains: Vec<String>,
 }
 
 impl ResourceDiff {
     fn new(name: &str, exists: bool) -> Self {
         Self { name: name.into(), exists, ..Self::default() }
+    }
+
+    /// What the run changes, in words and in order.
+    pub fn summaries(&self) -> Vec<String> {
+        let asking = self.questions.iter().map(|question| format!("ask: {}", question.text));
+        let shrinking = self.shrink.iter().map(|Shrink { sizes, budget, .. }| match sizes.to.1 {
+            0 => format!("drain and terminate every instance, {budget} at a time"),
+            size => format!("drain and terminate the instances above {size}, {budget} at a time"),
+        });
+        let replacing = self.upgrade.iter().filter(|upgrade| upgrade.outdated > 0).map(|upgrade| {
+            format!("replace {} outdated instances, {} at a time", upgrade.outdated, upgrade.budget)
+        });
+        let summary = |item: &ResourceStep| item.summary.clone();
+        let later = self.after.iter().chain(&self.cleanup).map(summary);
+        asking.chain(shrinking).chain(self.before.iter().map(summary)).chain(replacing).chain(later).collect()
     }
 
     fn for_removal<T>(found: &Found<T>) -> Self {
@@ -57,7 +87,32 @@ pub struct ResourceStep {
     pub undo: Option<ResourceChange>,
 }
 
+impl ResourceStep {
+    pub fn new(step: &str, summary: String, name: &str, change: ResourceChange) -> Self {
+        Self { step: step.into(), summary, name: name.into(), undo: change.reversed(), change }
+    }
+}
+
 type StepList = Vec<ResourceStep>;
+
+/// A step that waits for `approve`.
+#[derive(Debug)]
+pub struct Question {
+    pub step: &'static str,
+    pub text: String,
+}
+
+/// The removal of the instances above a smaller size.
+#[derive(Debug)]
+pub struct Shrink {
+    pub group: String,
+    /// The group's fewest instances, and its most.
+    pub sizes: Shift<(u32, u32)>,
+    /// The processes that are suspended anyway.
+    pub processes: Names,
+    /// How many instances may be down at once.
+    pub budget: usize,
+}
 
 /// The replacement of outdated instances.
 #[derive(Debug)]
@@ -74,9 +129,15 @@ pub fn compare(def: &Provisioning, discovery: &Discovery, destroys: bool) -> Res
     if !discovery.faults.is_empty() {
         return Err(discovery.faults.join("; "));
     }
+    if let Some(other) = discovery.of_other_provisioners.first().filter(|_| !destroys) {
+        return Err(format!(
+            "the group already has {other}, from another provisioner; destroy that with its own file, or give this \
+             group another name"
+        ));
+    }
     let comparer = Comparer { def, discovery, owner: Owner::of(def) };
     let mut difference = match &def.provisioner {
-        Provisioner::Eks(eks) if destroys => comparer.remove_scaling_group(eks),
+        Provisioner::Eks(eks) if destroys => comparer.remove_scaling_group(eks)?,
         Provisioner::Eks(eks) => comparer.scaling_group(eks)?,
         Provisioner::Managed(_) if destroys => comparer.remove_managed(ManagedKind::NodeGroup),
         Provisioner::Managed(group) => comparer.node_group(group)?,
@@ -86,6 +147,16 @@ pub fn compare(def: &Provisioning, discovery: &Discovery, destroys: bool) -> Res
     // A destroy has no undo: the resources would come back empty, with the same names but other identities.
     if destroys {
         difference.before.iter_mut().for_each(|step| step.undo = None);
+        let others = discovery.of_other_provisioners.iter();
+        difference
+            .remains
+            .extend(others.map(|other| format!("{other} remains, because another provisioner made it")));
+        if let Some((role, _)) = discovery.role.own.as_ref().filter(|_| !discovery.role_users.is_empty()) {
+            let users = some_of(discovery.role_users.iter());
+            difference
+                .left_out
+                .push(format!("role {role} and all that goes with it stay while it is in use: {users}"));
+        }
     }
     Ok(difference)
 }
@@ -114,7 +185,7 @@ impl Comparer<'_> {
         let found = self.discovery.role.state();
         if found.is_none() {
             let change = ResourceChange::Role(creation(service.into()));
-            steps.push(step_for("role", format!("create role {name}"), &name, change));
+            steps.push(ResourceStep::new("role", format!("create role {name}"), &name, change));
         }
         let prefix = format!("arn:{}:iam::aws:policy/", self.discovery.partition);
         let arn = |policy: &String| {
@@ -133,12 +204,8 @@ impl Comparer<'_> {
         let step = format!("{prefix}policies");
         steps.extend(edit(&step, ["attach", "detach"], name, shift, ResourceChange::Policies));
         let change = ResourceChange::Role(removal(service.into()));
-        steps.push(step_for(&format!("{prefix}role"), format!("delete role {name}"), name, change));
+        steps.push(ResourceStep::new(&format!("{prefix}role"), format!("delete role {name}"), name, change));
     }
-}
-
-fn step_for(step: &str, summary: String, name: &str, change: ResourceChange) -> ResourceStep {
-    ResourceStep { step: step.into(), summary, name: name.into(), undo: change.reversed(), change }
 }
 
 fn creation<T>(state: T) -> Shift<Option<T>> {
@@ -164,7 +231,7 @@ fn edit(
     };
     let parts = [(add, to.difference(from).collect()), (remove, from.difference(to).collect())];
     let summary: Vec<String> = parts.into_iter().filter_map(listed).collect();
-    (!summary.is_empty()).then(|| step_for(step, summary.join("; "), name, change(shift)))
+    (!summary.is_empty()).then(|| ResourceStep::new(step, summary.join("; "), name, change(shift)))
 }
 
 /// The names of the parts that differ, if any does.
@@ -179,6 +246,14 @@ impl<T> Found<T> {
         let own = self.own.as_ref().map(|(name, _)| name.clone());
         let name = own.or_else(|| names.iter().find(|name| !self.taken.contains_key(*name)).cloned());
         name.ok_or_else(|| format!("the {what} {} exists, and lacks this group's tags", names.join(" or ")))
+    }
+
+    /// The resources that have one of the group's names and no group's tags, unless the group has one of its own.
+    fn untagged(&self) -> impl Iterator<Item = &String> {
+        self.taken
+            .iter()
+            .filter(|(_, is_anothers)| self.own.is_none() && !**is_anothers)
+            .map(|(name, _)| name)
     }
 
     /// Like `name`, for a resource that provides capacity. If a resource without any group's tags has one of the

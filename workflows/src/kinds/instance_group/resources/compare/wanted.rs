@@ -5,6 +5,7 @@ use data_encoding::BASE64;
 use super::Comparer;
 use crate::{
     kinds::instance_group::{definition::*, resources::*, rules::*},
+    limits::USER_DATA_BYTES,
     prelude::*,
     provider::Tags,
 };
@@ -14,11 +15,24 @@ use crate::{
 const DEFAULT_VERSION: &str = "$Default";
 
 impl Comparer<'_> {
-    pub(super) fn wanted_template(&self, eks: &Eks, profile: &str) -> TemplateVersion {
+    pub(super) fn wanted_template(
+        &self,
+        eks: &Eks,
+        family: OsFamily,
+        profile: &str,
+    ) -> Result<TemplateVersion, String> {
         let found = &self.discovery;
         let EksCluster { endpoint, certificate, service_cidr, .. } = &found.cluster;
         let service_cidr = service_cidr.as_deref();
         let cluster = JoinDetails { name: &self.def.cluster, endpoint, certificate, service_cidr };
+        let user_data = user_data(eks, family, &cluster, &found.image);
+        if user_data.len() > USER_DATA_BYTES {
+            return Err(format!(
+                "the user data has {} bytes with the cluster's details, and EC2 takes {USER_DATA_BYTES}; have a short \
+                 stage of `userData` fetch the rest",
+                user_data.len()
+            ));
+        }
         let tagged = |(kind, tags): (&String, &Tags)| {
             let tags: Value = tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect();
             json!({"ResourceType": kind, "Tag": tags})
@@ -31,7 +45,7 @@ impl Comparer<'_> {
             "IamInstanceProfile": {"Name": profile},
             "SecurityGroupId": found.security_groups,
             "KeyName": eks.key_pair,
-            "UserData": BASE64.encode(user_data(eks, &cluster, &found.image).as_bytes()),
+            "UserData": BASE64.encode(user_data.as_bytes()),
             "BlockDeviceMapping": eks.volumes.iter().map(volume).collect::<Value>(),
             "InstanceMarketOptions": spot.map(|price| json!({"MarketType": "spot", "SpotOptions": {"MaxPrice": price}})),
             "LicenseSpecification": eks.licenses.iter().map(|arn| json!({"LicenseConfigurationArn": arn})).collect::<Value>(),
@@ -49,7 +63,7 @@ impl Comparer<'_> {
         }));
         let prefix = TemplateVersion::mark_prefix(&found.image, &eks.instance_type);
         let mark = prefix + &discovery::digest(&data.to_string())[..32];
-        TemplateVersion { mark, data, numbers: None }
+        Ok(TemplateVersion { mark, data, numbers: None })
     }
 
     pub(super) fn wanted_scaling_group(&self, eks: &Eks, name: &str, template: &str) -> ScalingGroup {
@@ -81,6 +95,7 @@ impl Comparer<'_> {
             tags: tags(self.def, name).into_iter().map(|(key, value)| (key, (value, true))).collect(),
             first_hooks: if self.discovery.group.own.is_none() { eks.hooks.clone() } else { Vec::new() },
             trial: Trial::Incidental,
+            new_default: None,
         }
     }
 
@@ -96,6 +111,7 @@ impl Comparer<'_> {
                 "remoteAccess": group.key_pair.as_ref().map(|key| json!({"ec2SshKey": key, "sourceSecurityGroups": sources})),
             }),
             sizes: Some((group.min_size, group.max_size)),
+            desired: None,
             labels: group.labels.clone(),
             release: Release { kubernetes: group.version.clone(), image: group.release_version.clone() },
             tags: tags(self.def, name),
@@ -103,12 +119,10 @@ impl Comparer<'_> {
     }
 
     pub(super) fn wanted_fargate_profile(&self, profile: &EksFargate, name: &str, role: &str) -> Managed {
-        let selectors =
-            profile.selectors.iter().map(|it| json!({"namespace": it.namespace, "labels": it.labels}));
         let fixed = json!({
             "podExecutionRoleArn": role,
             "subnets": Some(&self.discovery.subnets).filter(|subnets| !subnets.is_empty()),
-            "selectors": selectors.collect::<Value>(),
+            "selectors": profile.selectors(),
         });
         Managed { fixed, tags: tags(self.def, name), ..Managed::default() }
     }
