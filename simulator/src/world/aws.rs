@@ -1,7 +1,7 @@
 //! The resources of instance groups on AWS. A scaling group's instances are nodes of the cluster.
 
 use rollbook_workflows::kinds::instance_group::resources::{
-    AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, Names, ResourceChange,
+    AwsOperation, AwsRequest, Capacity, Discovery, FoundGroup, FoundTemplate, LAUNCH, Names, ResourceChange,
     ScalingGroup, ScalingInstance, Standard, TemplateVersion, launch,
 };
 use serde_json::json;
@@ -24,6 +24,10 @@ impl GroupResources {
         let template = self.found.template.state();
         let default = template.and_then(|it| Some(launch(&it.id, &it.default.numbers?.0.to_string())));
         default.unwrap_or_default()
+    }
+
+    fn may_launch(&self) -> bool {
+        self.found.group.state().is_none_or(|group| !group.processes.contains(LAUNCH))
     }
 
     fn outdated(&self, standard: Option<&Standard>) -> Names {
@@ -134,6 +138,10 @@ impl World {
                 self.scale(&mut resources, now);
                 printed("")
             }
+            AwsOperation::Terminate(_) if !resources.may_launch() => {
+                self.end_instance(&mut resources, instance);
+                printed("")
+            }
             AwsOperation::Terminate(_) => {
                 if resources.instances.remove(instance).is_some()
                     && let Some(successor) = self.terminate(instance, impact.recovery, now)
@@ -143,15 +151,10 @@ impl World {
                 printed("")
             }
             AwsOperation::Remove(_, size) => {
-                if resources.instances.remove(instance).is_some() {
-                    self.cluster.lose(instance);
-                    self.gone.insert(instance.into());
-                    resources
-                        .found
-                        .group
-                        .own
-                        .iter_mut()
-                        .for_each(|(_, it)| it.desired -= usize::from(it.desired > *size));
+                if self.end_instance(&mut resources, instance)
+                    && let Some((_, group)) = &mut resources.found.group.own
+                {
+                    group.desired -= usize::from(group.desired > *size);
                     self.scale(&mut resources, now);
                 }
                 printed("")
@@ -177,11 +180,17 @@ impl World {
         outcome
     }
 
+    /// Ends an instance and launches no other. Returns false if it had ended before.
+    fn end_instance(&mut self, resources: &mut GroupResources, id: &str) -> bool {
+        self.cluster.lose(id);
+        self.gone.insert(id.into());
+        resources.instances.remove(id).is_some()
+    }
+
     /// Launches or removes instances until a scaling group has its desired size, which is 0 once it is deleted.
     fn scale(&mut self, resources: &mut GroupResources, now: Time) {
         let desired = resources.found.group.state().map_or(0, |group| group.desired);
-        let launches = resources.found.group.state().is_none_or(|group| !group.processes.contains("Launch"));
-        while launches && resources.instances.len() < desired {
+        while resources.may_launch() && resources.instances.len() < desired {
             resources.instances.insert(self.cluster.grow(now), resources.launch());
         }
         while resources.instances.len() > desired
@@ -202,6 +211,7 @@ impl World {
             desired,
             instances: resources.instances.keys().map(instance).collect(),
             launch_error: None,
+            is_launch_suspended: !resources.may_launch(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use rollbook_workflows::{
     kinds::instance_group::resources::{
         AwsOperation::{Instances, Room},
-        Capacity, Names, ScalingInstance, Standard, launch,
+        Capacity, LAUNCH, Names, ScalingInstance, Standard, launch,
     },
     kubernetes::{KubernetesOperation, NodeRef},
     run::some_of,
@@ -207,8 +207,9 @@ impl AwsTask<'_> {
             let zone = instance.text("AvailabilityZone").into();
             instances.push(ScalingInstance { id: id.into(), weight, zone, node, flaw });
         }
-        let mut capacity =
-            Capacity { desired: number(group, "DesiredCapacity")?, instances, launch_error: None };
+        let is_launch_suspended = column(group.items("SuspendedProcesses"), "ProcessName").contains(LAUNCH);
+        let desired = number(group, "DesiredCapacity")?;
+        let mut capacity = Capacity { desired, instances, launch_error: None, is_launch_suspended };
         if capacity.size() < capacity.desired {
             capacity.launch_error = self.launch_error(group.text("AutoScalingGroupName")).await;
         }

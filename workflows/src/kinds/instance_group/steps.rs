@@ -62,7 +62,7 @@ impl Rollouts<'_> {
     /// The step that takes a group down to a smaller size, one drained instance after another.
     ///
     /// Nothing is launched meanwhile, or an autoscaler would answer the evicted pods with new instances. It is a child,
-    /// so that this hold ends with it.
+    /// so that this hold ends with it. The last step resumes launches too, because a release that fails stops nothing.
     pub fn shrink(&self, name: &str, Shrink { group, sizes, processes, budget }: Shrink) -> Step {
         let Shift { from: (least, most), to: (new_least, size) } = sizes;
         let lowered = (least.min(new_least), most);
@@ -70,12 +70,16 @@ impl Rollouts<'_> {
             let resizing = ResourceChange::Sizes(Shift { from, to });
             (from != to).then(|| change(ResourceStep::new(step, String::new(), &group, resizing)))
         };
-        let suspend = (!processes.contains(LAUNCH)).then(|| {
-            let to = processes.iter().cloned().chain([LAUNCH.to_owned()]).collect();
-            let suspension = ResourceChange::Processes(Shift { from: processes.clone(), to });
-            let release = suspension.reversed().map(|resumption| change_task(&group, resumption).into());
-            Step { release, ..Step::plain("suspend-launch", change_task(&group, suspension)) }
-        });
+        let with_launch: Names = processes.iter().cloned().chain([LAUNCH.to_owned()]).collect();
+        let switch = |from: &Names, to: &Names| {
+            change_task(&group, ResourceChange::Processes(Shift { from: from.clone(), to: to.clone() }))
+        };
+        let (suspension, resumption) = (switch(&processes, &with_launch), switch(&with_launch, &processes));
+        let [suspend, resume] = [
+            Step { release: Some(resumption.clone().into()), ..Step::plain("suspend-launch", suspension) },
+            Step::plain("resume-launch", resumption),
+        ]
+        .map(|step| (processes != with_launch).then_some(step));
         let listing = AwsOperation::Surplus(group.clone(), size as usize);
         let ending =
             [AwsOperation::Remove(group.clone(), size as usize), AwsOperation::HealthOrGone(group.clone())];
@@ -84,6 +88,7 @@ impl Rollouts<'_> {
             resize("min-size", (least, most), lowered),
             Some(self.rollout("surplus", listing, ending, budget)),
             resize("max-size", lowered, (lowered.0, size)),
+            resume,
         ];
         let steps = in_order(steps.into_iter().flatten());
         self.child(name, Body::Workflow(Workflow { max_parallel: 1, steps }.into()))

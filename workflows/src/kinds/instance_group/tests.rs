@@ -86,7 +86,12 @@ impl Frozen {
         let (desired, instances) =
             (input["desired"].as_u64().unwrap() as usize, ids("instances").into_iter().map(instance));
         Self {
-            capacity: Capacity { desired, instances: instances.collect(), launch_error: None },
+            capacity: Capacity {
+                desired,
+                instances: instances.collect(),
+                launch_error: None,
+                is_launch_suspended: false,
+            },
             outdated: ids("outdated"),
             terminated: Vec::new(),
         }

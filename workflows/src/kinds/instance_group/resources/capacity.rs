@@ -20,6 +20,8 @@ pub struct Capacity {
     pub instances: Vec<ScalingInstance>,
     /// Why its last launch failed, if it lacks instances.
     pub launch_error: Option<String>,
+    /// True if its process `Launch` is suspended.
+    pub is_launch_suspended: bool,
 }
 
 /// An instance of a scaling group.
@@ -96,6 +98,11 @@ impl Capacity {
     ///
     /// A group that cannot launch could not replace an instance either.
     pub fn has_room(&self, outdated: &Names, budget: usize) -> Result<(), String> {
+        if self.is_launch_suspended && !outdated.is_empty() {
+            return Err(
+                "the scaling group's process Launch is suspended, so it would replace no instance".into()
+            );
+        }
         self.is_full()?;
         let staying = self.instances.iter().filter(|instance| !outdated.contains(&instance.id));
         match staying.filter_map(|instance| instance.flaw.clone()).nth(budget.saturating_sub(1)) {
@@ -174,7 +181,12 @@ mod tests {
             node: None,
             flaw: id.ends_with('!').then(|| "down".into()),
         };
-        Capacity { desired, instances: ids.split(' ').map(instance).collect(), launch_error: None }
+        Capacity {
+            desired,
+            instances: ids.split(' ').map(instance).collect(),
+            launch_error: None,
+            is_launch_suspended: false,
+        }
     }
 
     #[test]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     capacity::{Capacity, ScalingInstance},
+    compare::LAUNCH,
     discovery::{
         AccessEntry, Discovery, EksCluster, Found, FoundGroup, FoundTemplate, Owner, launch, role_name,
     },
@@ -21,8 +22,7 @@ pub use self::{
 pub(crate) use self::{
     capacity::{NODE_FIELD, OUTDATED_FIELD, Replacement},
     compare::{
-        LAUNCH, Question, ResourceDiff, ResourceStep, SCALING_GROUP_STEP, Shrink, TEMPLATE_STEP, Upgrade,
-        compare,
+        Question, ResourceDiff, ResourceStep, SCALING_GROUP_STEP, Shrink, TEMPLATE_STEP, Upgrade, compare,
     },
 };
 use super::Provisioning;
