@@ -17,8 +17,9 @@ use super::{
 /// How many obstacles a one-line error names.
 const MAX_NAMED: usize = 3;
 
-const ALLOWANCES: &str = "move such pods, or allow their loss with the drain's `empty_dir` or `unowned` (for an \
-                          InstanceGroup or a NodeGroup, `--set drain_empty_dir=` or `drain_unowned=` and the namespaces)";
+const ALLOWANCES: &str = "move such pods and retry, or allow their loss and run the file again with `--supersede`. \
+                          That takes the drain's `empty_dir` or `unowned`, or for an InstanceGroup or a NodeGroup \
+                          `--set drain_empty_dir=NAMESPACE` or `--set drain_unowned=NAMESPACE`";
 
 /// Up to this many nodes, listing pods node by node is cheaper than listing those of the whole cluster.
 const PER_NODE_LIST_LIMIT: usize = 20;
@@ -66,6 +67,7 @@ impl DrainProgress {
     fn admit(&mut self, listed: Vec<Value>) -> (Vec<Value>, Vec<Value>) {
         let has_returned = |pod: &Value| {
             !self.pods.contains(uid(pod))
+                && pods::tolerates_cordon(pod)
                 && pods::controller_uid(pod).is_some_and(|it| self.controllers.contains(it))
         };
         let (returned, due): (Vec<_>, Vec<_>) = listed.into_iter().partition(has_returned);
@@ -193,7 +195,7 @@ pub async fn blockers(cluster: &Cluster, names: &[String], policy: &DrainPolicy)
         }
         if !evictable.is_empty() {
             let titles = Vec::from_iter(evictable.iter().map(title));
-            lines.push(format!("{EVICTIONS}node {name} is drained of {}", summary(&titles)));
+            lines.push(format!("{EVICTIONS}the drain of node {name} evicts {}", summary(&titles)));
         }
         for pod in evictable {
             if pods::tolerates_cordon(pod) {

@@ -67,10 +67,12 @@ impl GroupResources {
             launches,
             warm_launches,
             subnets,
+            is_deleting: false,
         };
         let (_, group) = self.found.group.own.get_or_insert_with(|| (name.into(), new.clone()));
-        group.settings = new.settings;
-        resize(group, group.settings.sizes);
+        let sizes = new.settings.sizes;
+        group.settings = ScalingGroup { sizes: group.settings.sizes, ..new.settings };
+        resize(group, sizes);
     }
 
     fn change(&mut self, name: &str, change: &ResourceChange) {
@@ -154,11 +156,16 @@ impl World {
                 if self.end_instance(&mut resources, instance)
                     && let Some((_, group)) = &mut resources.found.group.own
                 {
-                    group.desired -= usize::from(group.desired > *size);
+                    group.desired -= usize::from(group.desired > *size as usize);
+                    resize(group, (group.settings.sizes.0, *size));
                     self.scale(&mut resources, now);
                 }
                 printed("")
             }
+            AwsOperation::Fits(_, size) if capacity().exceeds(*size as usize) => {
+                Outcome::failed("it is still larger")
+            }
+            AwsOperation::Fits(..) => printed(""),
             AwsOperation::Surplus(_, size) => {
                 Outcome::Listed(members(capacity().surplus(&resources.outdated(None), *size)))
             }
@@ -216,9 +223,10 @@ impl World {
     }
 }
 
+/// As in the real provider, the largest size is never set below the present one.
 fn resize(group: &mut FoundGroup, (least, most): (u32, u32)) {
-    group.settings.sizes = (least, most);
-    group.desired = group.desired.max(least as usize).min(most as usize);
+    group.settings.sizes = (least, most.max(group.desired as u32));
+    group.desired = group.desired.max(least as usize);
 }
 
 fn members(listing: Value) -> Vec<Member> {

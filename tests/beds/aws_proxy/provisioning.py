@@ -25,6 +25,9 @@ class Provisioning:
         self.deletions: dict[str, tuple[Request, int]] = {}
 
     def send(self, request: Request) -> Reply:
+        is_going = request.input.get("AutoScalingGroupName") in self.deletions
+        if is_going and request.operation in ("SuspendProcesses", "UpdateAutoScalingGroup"):
+            return error(request, 400, "ValidationError", "The AutoScaling group is pending delete.")
         mends: dict[str, Send] = {
             "ec2:DeleteLaunchTemplateVersions": self.delete_versions,
             "ec2:DescribeLaunchTemplateVersions": self.describe_versions,

@@ -243,3 +243,15 @@ fn what_has_the_name_and_lacks_the_tags_is_never_changed_or_removed() {
     account.exits(1, "destroy web.yaml --yes").says("scaling group prod-shop-web remains").omits("Deleted");
     assert_eq!(aws.writes(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs moto"]
+fn a_scaling_group_that_has_lost_a_tag_keeps_its_launch_template() {
+    let account = Account::with_web();
+    account.ok("run web.yaml");
+    let key = "instancegroups.keikoproj.io/InstanceGroup";
+    let tag = json!({"ResourceId": "prod-shop-web", "ResourceType": "auto-scaling-group", "Key": key});
+    account.aws.ask("autoscaling", "delete_tags", json!({"Tags": [tag]}));
+    account.exits(1, "destroy web.yaml --yes").says("remains with all that it may use");
+    account.assert_one_of_each();
+}

@@ -52,9 +52,13 @@ fn a_cluster_that_is_too_new_for_amazon_linux_2_gets_amazon_linux_2023() {
 #[ignore = "needs moto"]
 fn an_upgrade_of_the_cluster_does_not_change_the_user_data_for_an_image_that_works() {
     let account = Account::with_web();
+    account.configure(json!({"image": account.register("eks-general-20231104")}));
     account.ok("run web.yaml");
     account.aws.set("cluster", json!({"version": "1.33"}));
     assert_eq!(account.writes_of("run web.yaml"), [""; 0]);
+    account.use_image(1);
+    account.ok("run web.yaml");
+    account.assert_kubelets_run();
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn a_new_image_rolls_the_instances_unless_upgrades_are_locked_and_old_versions_g
     assert_eq!(account.writes_of("run web.yaml"), [""; 0]);
 
     account.edit(lock("false"));
-    assert_eq!(account.writes_of("run web.yaml"), [TERMINATE, TERMINATE]);
+    assert_eq!(account.writes_of("run web.yaml"), ["UpdateAutoScalingGroup", TERMINATE, TERMINATE]);
     assert_eq!(account.images(), [2, 2]);
 }
 
@@ -162,6 +162,21 @@ fn rolling_an_update_back_brings_back_the_image_and_keeps_what_the_first_run_mad
     account.roll_back("first");
     account.assert_empty();
     assert_eq!(account.state("first"), "Deleted");
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn a_rollback_keeps_the_larger_size_of_a_group_that_has_grown_and_still_brings_back_the_image() {
+    let account = Account::with_web();
+    account.ok("run web.yaml");
+    account.use_image(1);
+    account.resize(2, 9);
+    account.ok("run web.yaml");
+    let growth = json!({"AutoScalingGroupName": "prod-shop-web", "DesiredCapacity": 5});
+    account.aws.ask("autoscaling", "set_desired_capacity", growth);
+    account.roll_back("web");
+    account.ok("status web").says("is 5 and not 4, because it has grown");
+    assert_eq!((account.images(), &account.group()["MaxSize"]), (vec![0; 5], &json!(5)));
 }
 
 #[test]

@@ -27,6 +27,7 @@ fn a_managed_node_group_is_created_once_updated_in_place_and_destroyed() {
 
     let edit = |patch| account.edit(json!({"spec": {"eks-managed": patch}}));
     edit(json!({"minSize": 2, "configuration": {"nodeLabels": {"team": null, "tier": "front"}}}));
+    account.ok("plan web.yaml").says("remove the label team");
     assert_eq!(account.writes_of("run web.yaml"), ["UpdateNodegroupConfig"]);
     let group = described().unwrap();
     assert_eq!(group["scalingConfig"], json!({"minSize": 2, "maxSize": 3, "desiredSize": 2}));

@@ -135,12 +135,14 @@ fn a_lower_max_size_drains_the_surplus_through_a_crash_and_leaves_the_zones_even
 
 #[test]
 #[ignore = "needs moto and a Kubernetes control plane"]
-fn a_shrink_that_is_stuck_is_rolled_back_and_the_group_launches_again() {
+fn a_shrink_that_is_stuck_lets_the_group_heal_but_not_grow_and_is_rolled_back() {
     let fleet = Fleet::running("stuck-shrink", 2);
     fleet.resize(1, 1);
     let going = text(&fleet.json("plan web.yaml")["rollouts"][0]["order"][0]).to_owned();
     fleet.pin(&going);
     fleet.exits(3, "run web.yaml --set drain_timeout=2s").says("pod stuck-shrink/db cannot be evicted");
+    assert_eq!(sorted(&fleet.group()["SuspendedProcesses"], "ProcessName"), ["AZRebalance"]);
+    assert_eq!(fleet.group()["MaxSize"], 2);
     fleet.roll_back("web");
     let group = fleet.group();
     assert_eq!(json!([group["MinSize"], group["MaxSize"], group["SuspendedProcesses"]]), json!([2, 6, []]));
@@ -192,4 +194,47 @@ fn an_instance_whose_node_is_new_since_its_drain_was_skipped_is_not_terminated()
     fleet.ok("skip web --step upgrade/drain");
     fleet.exits(3, "resume web").says("which this run has not drained");
     assert_eq!(fleet.instance_ids(), instances);
+}
+
+#[test]
+#[ignore = "needs moto and a Kubernetes control plane"]
+fn a_destroy_that_is_cancelled_halfway_leaves_the_zones_even_and_another_waits_for_a_deletion_under_way() {
+    let fleet = Fleet::running("halfway", 4);
+    fleet.aws.inject(Mishap::HoldReply, "autoscaling:Terminate*", 1, 1);
+    let engine = fleet.spawn("destroy web.yaml --yes");
+    fleet.aws.await_mishap();
+    fleet.ok("pause web");
+    fleet.aws.heal();
+    engine.exits(3);
+    fleet.ok("cancel web");
+    fleet.exits(1, "resume web");
+    fleet.exits(2, "rollback web --yes");
+    assert_eq!(sorted(&fleet.group()["Instances"], "AvailabilityZone"), ["eu-west-1a", "eu-west-1b"]);
+    fleet.assert_kept(2);
+
+    fleet.aws.set("slow", true.into());
+    fleet.aws.inject(Mishap::HoldReply, "autoscaling:DeleteAutoScalingGroup", 0, 1);
+    let engine = fleet.spawn("destroy web.yaml --yes");
+    fleet.aws.await_mishap();
+    engine.kill();
+    fleet.aws.heal();
+    fleet.ok("destroy web.yaml --yes --supersede").omits("shrink");
+    fleet.assert_empty();
+}
+
+#[test]
+#[ignore = "needs moto and a Kubernetes control plane"]
+fn skipping_each_step_of_a_destroy_that_fails_costs_no_node_and_nothing_that_it_needs() {
+    let fleet = Fleet::running("skipper", 1);
+    let before = fleet.inventory();
+    fleet.pin(&fleet.instance_ids()[0]);
+    fleet.exits(3, "destroy web.yaml --yes --set drain_timeout=1s");
+    fleet.ok("skip web --all");
+    for step in ["shrink/fits", "scaling-group"] {
+        fleet.exits(3, "resume web").says("may still have pods");
+        fleet.ok(&format!("skip web --step {step}"));
+    }
+    fleet.exits(1, "resume web").says("launch template prod-skipper-web stays");
+    assert_eq!((fleet.inventory(), fleet.kubectl("get pods -o name")), (before, "pod/db".into()));
+    fleet.assert_kept(0);
 }

@@ -99,7 +99,7 @@ fn a_destroy_drains_and_says_beforehand_what_it_disturbs_and_what_it_leaves() {
         text(&fleet.aws.ask("ec2", "run_instances", launch)["Instances"][0]["InstanceId"]).to_owned();
     fleet
         .exits(2, "destroy web.yaml")
-        .says(&format!("node {pinned} is drained of pod destroyed/db"))
+        .says(&format!("the drain of node {pinned} evicts pod destroyed/db"))
         .says("under the disruption budget db")
         .says(&format!("stay while it is in use: {stranger}"));
     fleet
@@ -170,4 +170,20 @@ fn an_access_entry_goes_with_the_last_group_that_relies_on_it_and_never_if_a_per
     account.ok("run web.yaml");
     account.ok("destroy web.yaml --yes");
     assert_eq!(account.access_entries(), ["theirs EC2_LINUX"]);
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn a_role_stays_for_another_scaling_group_that_has_no_instance_yet() {
+    let account = Account::with_web();
+    account.ok("run web.yaml");
+    account.write("twin.yaml", &account.read("web.yaml"));
+    account.use_role(Some("prod-shop-web"));
+    account.edit(json!({"metadata": {"name": "empty"}}));
+    account.resize(0, 4);
+    account.ok("run web.yaml");
+    account
+        .exits(1, "destroy twin.yaml --yes --set no_cluster=true")
+        .says("in use: scaling group prod-shop-empty");
+    assert_eq!(account.whole_roles(), ["prod-shop-web"]);
 }

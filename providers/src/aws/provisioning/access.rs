@@ -1,9 +1,9 @@
-//! What admits a role to the cluster, and what uses a role. Nothing is taken from a role that is in use.
+//! What admits a role to the cluster, and what uses a role or a launch template. Nothing in use is removed.
 
 use http::Method;
 use rollbook_workflows::{
     kinds::instance_group::resources::{
-        AccessEntry, ManagedKind, Names, ResourceChange,
+        AccessEntry, ManagedKind, Names, ResourceChange, Shift,
         aws_auth::{Claim, NAME},
         role_name,
     },
@@ -13,9 +13,11 @@ use rollbook_workflows::{
 
 use super::{
     AwsTask,
-    converge::{Fetch, OnError::*, Pattern::*, poll_until},
-    convert::{column, tags_at},
+    converge::{Fetch, Observed, OnError::*, Pattern::*, poll_until},
+    convert::{column, optional, tags_at},
     eks::{ABSENT, IN_USE, texts},
+    group::seen,
+    instances::template_of,
 };
 use crate::{
     aws::{ApiCall, Result, Service, Xml, limits, none_if},
@@ -27,7 +29,7 @@ const ENTRIES: &str = "access-entries";
 /// The states of an instance that runs, or may run again.
 const LIVE_STATES: [&str; 4] = ["pending", "running", "stopping", "stopped"];
 
-/// An instance or a Fargate profile that has a role.
+/// An instance or a Fargate profile that has a role, or a scaling group that launches instances with it.
 pub struct RoleUser {
     pub name: String,
     /// True if it has the group's tags.
@@ -59,6 +61,9 @@ impl AwsTask<'_> {
             let is_leaving = group.is_some_and(|group| !staying[group].contains(id));
             users.push(RoleUser { name: id.into(), is_own: owner.owns(&tags), is_leaving });
         }
+        if !profiles.is_empty() {
+            users.extend(self.groups_launching(&profiles).await?);
+        }
         for (name, profile) in self.all_managed(ManagedKind::FargateProfile).await? {
             if profile.state["podExecutionRoleArn"].as_str().map(role_name) == Some(role) {
                 let name = format!("Fargate profile {name}");
@@ -72,6 +77,57 @@ impl AwsTask<'_> {
         Ok(users)
     }
 
+    /// All scaling groups of the region that are not being deleted.
+    async fn staying_groups(&self) -> Result<Vec<Observed<Xml>>> {
+        let groups = self.aws.scaling_groups(json!({})).await?;
+        Ok(groups.into_iter().map(seen).filter(|group| !group.is_deleting).collect())
+    }
+
+    /// Says that a launch template stays, if a scaling group launches from it.
+    async fn spare_template(&self, name: &str) -> Result<Option<Output>> {
+        let users: Fetch<Names> = &|| {
+            Box::pin(async move {
+                let groups = self.staying_groups().await?;
+                let launches =
+                    |group: &&Xml| template_of(group).is_some_and(|it| it.text("LaunchTemplateName") == name);
+                Ok(column(groups.iter().map(|group| &group.state).filter(launches), "AutoScalingGroupName"))
+            })
+        };
+        let users = poll_until(limits::SETTLING, users, Names::is_empty).await?;
+        let stdout = format!(
+            "launch template {name} stays, because it is in use: scaling group {}",
+            some_of(users.iter())
+        );
+        Ok((!users.is_empty()).then(|| Output { stdout, ..Output::default() }))
+    }
+
+    /// The scaling groups whose launch template names one of the instance profiles with these ARNs.
+    async fn groups_launching(&self, profiles: &Names) -> Result<Vec<RoleUser>> {
+        let mut users = Vec::new();
+        for group in self.staying_groups().await? {
+            let Some(given) = template_of(&group.state) else { continue };
+            let Some(template) = self.template(given.text("LaunchTemplateName")).await? else { continue };
+            let version = optional(given, "Version").unwrap_or("$Default".into());
+            let input = json!({"LaunchTemplateId": template.state.id, "LaunchTemplateVersion": [version]});
+            let call = ApiCall::read(Service::Ec2, "DescribeLaunchTemplateVersions", input);
+            let versions = match self.aws.list(&call, "launchTemplateVersionSet").await {
+                Err(error) if error.code.starts_with("InvalidLaunchTemplateId.") => continue,
+                versions => versions?,
+            };
+            let named = versions.iter().filter_map(|it| it.get("launchTemplateData/iamInstanceProfile"));
+            let is_among = |it: &Xml| {
+                profiles.iter().any(|arn| arn == it.text("arn") || role_name(arn) == it.text("name"))
+            };
+            if named.into_iter().any(is_among) {
+                let name = format!("scaling group {}", group.state.text("AutoScalingGroupName"));
+                // The group's own is listed for a while after it has been deleted, or given another role.
+                let is_own = self.request.site.owner.owns(&group.tags);
+                users.push(RoleUser { name, is_own, is_leaving: is_own });
+            }
+        }
+        Ok(users)
+    }
+
     /// The instances that a scaling group has and is not terminating.
     async fn staying_in(&self, group: &str) -> Result<Names> {
         let groups = self.aws.scaling_groups(json!({"AutoScalingGroupNames": [group]})).await?;
@@ -79,13 +135,16 @@ impl AwsTask<'_> {
         Ok(column(groups.iter().flat_map(|group| group.items("Instances")).filter(stays), "InstanceId"))
     }
 
-    /// Takes the place of a change that would take something from a role in use. Returns `None` if the change may be made.
+    /// Takes the place of a change that would remove something in use. Returns `None` if the change may be made.
     /// Otherwise the output's `stdout` says what the group still has, which a later run removes.
     pub(super) async fn spare_if_in_use(
         &self,
         name: &str,
         change: &ResourceChange,
     ) -> Result<Option<Output>> {
+        if let ResourceChange::Template(Shift { to: None, .. }) = change {
+            return self.spare_template(name).await;
+        }
         let Some(role) = change.withdrawn_role(name) else { return Ok(None) };
         let (what, is_shared) = match change {
             ResourceChange::Mapping(_) => {

@@ -2,7 +2,7 @@
 
 use rollbook_workflows::kinds::instance_group::{
     LifecycleHook, WarmPool,
-    resources::{Found, FoundGroup, Names, NewDefault, ScalingGroup, Shift, Trial},
+    resources::{Found, FoundGroup, Names, NewDefault, ResourceChange, ScalingGroup, Shift, Trial},
 };
 
 use super::{
@@ -46,7 +46,7 @@ fn read(action: &'static str, group: &str) -> ApiCall {
     ApiCall::read(AutoScaling, action, json!({"AutoScalingGroupName": group}))
 }
 
-fn seen(group: Xml) -> Observed<Xml> {
+pub fn seen(group: Xml) -> Observed<Xml> {
     Observed { tags: tags_at(&group, "Tags"), is_deleting: !group.text("Status").is_empty(), state: group }
 }
 
@@ -167,6 +167,7 @@ impl AwsTask<'_> {
             warm_pool: pool.as_ref().filter(|pool| !pool.is_deleting).map(|pool| pool.state),
             launches,
             subnets,
+            is_deleting: seen(group.clone()).is_deleting,
             warm_launches: if pool.is_some() { self.warm_launches(name).await? } else { Names::new() },
         };
         Ok(found.with(Some(state)))
@@ -178,6 +179,10 @@ impl AwsTask<'_> {
         match (&shift.from, &shift.to) {
             (_, None) => {
                 if let Some(seen) = group.before_removal().await?.filter(|seen| !seen.is_deleting) {
+                    // A person may have skipped the steps that were to drain the nodes.
+                    if self.request.site.cluster_uid.is_some() {
+                        self.check_fits(name, 0).await?;
+                    }
                     if processes(&seen.state).contains("Terminate") {
                         let resume =
                             write("ResumeProcesses", name, json!({"ScalingProcesses": ["Terminate"]}));
@@ -191,9 +196,6 @@ impl AwsTask<'_> {
             (None, Some(wanted)) => group.create(Box::pin(self.create_group(name, wanted))).await,
             (Some(former), Some(wanted)) => {
                 let present = settings(&group.existing().await?)?;
-                if wanted.sizes.1 < present.sizes.1 {
-                    self.check_fits(name, wanted.sizes.1).await?;
-                }
                 self.update_group(name, [former, &present], wanted).await?;
                 // Later steps compare the instances with the desired capacity, which new sizes may have
                 // changed.
@@ -207,15 +209,38 @@ impl AwsTask<'_> {
         }
     }
 
-    pub(super) async fn change_sizes(&self, name: &str, sizes: (u32, u32)) -> Result<()> {
-        let fetch: Fetch<_> = &|| Box::pin(self.group(name));
-        let group = self.resource(format!("scaling group {name}"), fetch);
-        if sizes.1 < settings(&group.existing().await?)?.sizes.1 {
-            self.check_fits(name, sizes.1).await?;
+    /// Sets the smallest size, if one is given, and the largest as near to `most` as it can be without ending a node.
+    pub(super) async fn resize(&self, name: &str, least: Option<u32>, most: u32) -> Result<()> {
+        let most = self.excess(name, most).await?.map_or(most, |(size, _)| size);
+        self.apply(
+            write("UpdateAutoScalingGroup", name, json!({"MinSize": least, "MaxSize": most})),
+            LAUNCH_RULES,
+        )
+        .await
+    }
+
+    /// Takes the place of an update whose largest size would end nodes, because the group has grown since the survey or
+    /// since the run that is rolled back. The rest of the update is made, and the output's `stdout` says what is not.
+    pub(super) async fn update_if_too_large(
+        &self,
+        name: &str,
+        change: &ResourceChange,
+    ) -> Result<Option<Output>> {
+        let ResourceChange::Group(Shift { from: from @ Some(_), to: Some(wanted) }) = change else {
+            return Ok(None);
+        };
+        let (least, most) = wanted.sizes;
+        if most >= settings(&self.own_group(name).await?)?.sizes.1 {
+            return Ok(None);
         }
-        let input = json!({"MinSize": sizes.0, "MaxSize": sizes.1});
-        self.apply(write("UpdateAutoScalingGroup", name, input), LAUNCH_RULES).await?;
-        group.await_change(|it| settings(it).is_ok_and(|shown| shown.sizes == sizes)).await
+        let Some((size, _)) = self.excess(name, most).await? else { return Ok(None) };
+        let to = Some(ScalingGroup { sizes: (least, size), ..wanted.clone() });
+        self.change_group(name, &Shift { from: from.clone(), to }).await?;
+        let stdout = format!(
+            "the maxSize of scaling group {name} is {size} and not {most}, because it has grown; a run with the lower size \
+             drains the surplus"
+        );
+        Ok(Some(Output { stdout, ..Output::default() }))
     }
 
     /// Sends an update that has Auto Scaling try a new default version out. If it fails, the former one is put back.

@@ -44,6 +44,12 @@ pub fn reported_launch(instance: &Xml) -> String {
     })
 }
 
+/// How a scaling group names its launch template, if it has one.
+pub fn template_of(group: &Xml) -> Option<&Xml> {
+    let mixed = group.get("MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification");
+    mixed.or(group.get("LaunchTemplate")).filter(|it| !it.children.is_empty())
+}
+
 /// Where an instance came from.
 pub struct Origin {
     /// What it was launched from.
@@ -102,26 +108,28 @@ impl AwsTask<'_> {
         Ok(self.capacity(&group, None).await?.instances.iter().filter(|it| self.may_have_node(it)).count())
     }
 
-    /// Fails if a largest size of `most` would have Auto Scaling end an instance that may have pods.
+    /// If a largest size of `most` would have Auto Scaling end instances that may have pods, returns the lowest size that
+    /// would not, and those instances.
+    pub(super) async fn excess(&self, name: &str, most: u32) -> Result<Option<(u32, Names)>> {
+        let group = self.own_group(name).await?;
+        let capacity = self.capacity(&group, None).await?;
+        let is_over = capacity.exceeds(most as usize);
+        let in_service = capacity.instances.iter().filter(|it| is_over && self.may_have_node(it));
+        let on_standby =
+            group.items("Instances").filter(|it| most == 0 && it.text("LifecycleState") == "Standby");
+        let ids: Names = in_service.map(|it| it.id.clone()).chain(column(on_standby, "InstanceId")).collect();
+        let size = capacity.size().max(capacity.desired).min(number(&group, "MaxSize")?) as u32;
+        Ok((!ids.is_empty()).then_some((size.max(most), ids)))
+    }
+
     pub(super) async fn check_fits(&self, name: &str, most: u32) -> Result<()> {
-        let at_risk: Fetch<Vec<String>> = &|| {
-            Box::pin(async move {
-                let group = self.own_group(name).await?;
-                let capacity = self.capacity(&group, None).await?;
-                let is_over = capacity.size() > most as usize;
-                let in_service = capacity.instances.iter().filter(|it| is_over && self.may_have_node(it));
-                let on_standby =
-                    group.items("Instances").filter(|it| most == 0 && it.text("LifecycleState") == "Standby");
-                Ok(in_service.map(|it| it.id.clone()).chain(column(on_standby, "InstanceId")).collect())
-            })
-        };
-        let ids = poll_until(limits::SETTLING, at_risk, Vec::is_empty).await?;
-        if ids.is_empty() {
+        let excess: Fetch<_> = &|| Box::pin(self.excess(name, most));
+        let Some((_, ids)) = poll_until(limits::SETTLING, excess, Option::is_none).await? else {
             return Ok(());
-        }
+        };
         Err(format!(
-            "with a maxSize of {most}, Auto Scaling would end instances of scaling group {name} undrained ({}); cancel \
-             this run and start another with that size, which drains them first",
+            "scaling group {name} has more than {most} instances, and these may still have pods: {}. They were skipped, have \
+             come since, or are on standby. Clear what blocks their drain, cancel this run, and give its command again",
             some_of(ids.iter())
         )
         .into())
@@ -165,8 +173,7 @@ impl AwsTask<'_> {
     }
 
     async fn present_launch(&self, group: &Xml) -> Result<Option<String>> {
-        let mixed = group.get("MixedInstancesPolicy/LaunchTemplate/LaunchTemplateSpecification");
-        let Some(given) = mixed.or(group.get("LaunchTemplate")).filter(|it| !it.children.is_empty()) else {
+        let Some(given) = template_of(group) else {
             return Ok(optional(group, "LaunchConfigurationName"));
         };
         let Some(Observed { state: found, .. }) = self.template(given.text("LaunchTemplateName")).await?
@@ -254,7 +261,7 @@ impl AwsTask<'_> {
     }
 
     /// Terminates an instance. It is replaced, unless the group is to shrink to `size` and has not yet.
-    pub(super) async fn terminate(&self, group: &str, id: &str, size: Option<usize>) -> Result<()> {
+    pub(super) async fn terminate(&self, group: &str, id: &str, size: Option<u32>) -> Result<()> {
         let fetch: Fetch<bool> = &|| Box::pin(self.has_left(group, id));
         if fetch().await? {
             return Ok(());
@@ -271,7 +278,7 @@ impl AwsTask<'_> {
             .into());
         }
         let decrements = match size {
-            Some(size) => number::<usize>(&self.own_group(group).await?, "DesiredCapacity")? > size,
+            Some(size) => number::<u32>(&self.own_group(group).await?, "DesiredCapacity")? > size,
             None => false,
         };
         let input = json!({"InstanceId": id, "ShouldDecrementDesiredCapacity": decrements});

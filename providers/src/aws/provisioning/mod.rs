@@ -70,10 +70,17 @@ impl AwsTask<'_> {
                     .health_or_gone(self.instance()?, self.request.replacement.is_some())?;
             }
             AwsOperation::Terminate(group) => self.terminate(group, self.instance()?, None).await?,
-            AwsOperation::Remove(group, size) => self.terminate(group, self.instance()?, Some(*size)).await?,
+            AwsOperation::Remove(group, size) => {
+                self.terminate(group, self.instance()?, Some(*size)).await?;
+                self.resize(group, None, *size).await?;
+            }
+            AwsOperation::Fits(group, size) => self.check_fits(group, *size).await?,
             AwsOperation::Active(kind, name) => self.active(*kind, name).await?,
             AwsOperation::Change(name, change) => {
                 if let Some(output) = Box::pin(self.spare_if_in_use(name, change)).await? {
+                    return Ok(End::Done.with(output));
+                }
+                if let Some(output) = Box::pin(self.update_if_too_large(name, change)).await? {
                     return Ok(End::Done.with(output));
                 }
                 match (Box::pin(self.change(name, change)).await, &**change) {
@@ -104,7 +111,7 @@ impl AwsTask<'_> {
             ResourceChange::WarmPool(shift) => self.change_warm_pool(name, shift).await,
             ResourceChange::Managed(kind, shift) => self.change_managed(*kind, name, shift).await,
             ResourceChange::Release(release) => self.change_release(name, release).await,
-            ResourceChange::Sizes(shift) => self.change_sizes(name, shift.to).await,
+            ResourceChange::Sizes(shift) => self.resize(name, Some(shift.to.0), shift.to.1).await,
             ResourceChange::Ownership(kind, shift) => self.change_ownership(*kind, name, shift.to).await,
             ResourceChange::Mapping(shift) => self.map_role(name, shift.to.clone(), false).await,
             ResourceChange::AccessEntry(Shift { to: Some(kind), .. }) => {

@@ -61,37 +61,27 @@ impl Rollouts<'_> {
 
     /// The step that takes a group down to a smaller size, one drained instance after another.
     ///
-    /// Nothing is launched meanwhile, or an autoscaler would answer the evicted pods with new instances. It is a child,
-    /// so that this hold ends with it. The last step resumes launches too, because a release that fails stops nothing.
-    pub fn shrink(&self, name: &str, Shrink { group, sizes, processes, budget }: Shrink) -> Step {
-        let Shift { from: (least, most), to: (new_least, size) } = sizes;
-        let lowered = (least.min(new_least), most);
-        let resize = |step, from, to| {
-            let resizing = ResourceChange::Sizes(Shift { from, to });
-            (from != to).then(|| change(ResourceStep::new(step, String::new(), &group, resizing)))
-        };
-        let with_launch: Names = processes.iter().cloned().chain([LAUNCH.to_owned()]).collect();
-        let switch = |from: &Names, to: &Names| {
-            change_task(&group, ResourceChange::Processes(Shift { from: from.clone(), to: to.clone() }))
-        };
-        let (suspension, resumption) = (switch(&processes, &with_launch), switch(&with_launch, &processes));
-        let [suspend, resume] = [
-            Step { release: Some(resumption.clone().into()), ..Step::plain("suspend-launch", suspension) },
-            Step::plain("resume-launch", resumption),
-        ]
-        .map(|step| (processes != with_launch).then_some(step));
+    /// The largest size follows the instances down, or an autoscaler would answer the evicted pods with new ones.
+    /// `AZRebalance` is suspended meanwhile, since it ends instances itself. The step is a child, so that this hold ends
+    /// with it.
+    pub fn shrink(&self, name: &str, Shrink { group, sizes, processes, budget, has_undo }: Shrink) -> Step {
+        let size = sizes.to.1;
+        let to = processes.iter().cloned().chain([REBALANCE.to_owned()]).collect();
+        let suspend = (!processes.contains(REBALANCE)).then(|| {
+            let suspension = ResourceChange::Processes(Shift { from: processes, to });
+            let release = suspension.reversed().map(|resumption| change_task(&group, resumption).into());
+            Step { release, ..Step::plain("suspend-rebalance", change_task(&group, suspension)) }
+        });
+        let mut resize = ResourceStep::new("sizes", String::new(), &group, ResourceChange::Sizes(sizes));
+        resize.undo.take_if(|_| !has_undo);
         let listing = AwsOperation::Surplus(group.clone(), size as usize);
-        let ending =
-            [AwsOperation::Remove(group.clone(), size as usize), AwsOperation::HealthOrGone(group.clone())];
-        let steps = [
-            suspend,
-            resize("min-size", (least, most), lowered),
-            Some(self.rollout("surplus", listing, ending, budget)),
-            resize("max-size", lowered, (lowered.0, size)),
-            resume,
-        ];
-        let steps = in_order(steps.into_iter().flatten());
-        self.child(name, Body::Workflow(Workflow { max_parallel: 1, steps }.into()))
+        let ending = [AwsOperation::Remove(group.clone(), size), AwsOperation::HealthOrGone(group.clone())];
+        let steps = suspend.into_iter().chain([
+            change(resize),
+            self.rollout("surplus", listing, ending, budget),
+            Step::plain("fits", call(AwsOperation::Fits(group, size), REQUEST_TIMEOUT)),
+        ]);
+        self.child(name, Body::Workflow(Workflow { max_parallel: 1, steps: in_order(steps) }.into()))
     }
 
     /// The steps with which a rollback empties a group that its run created. Without the cluster, it asks.

@@ -65,28 +65,38 @@ impl Capacity {
         self.instances.iter().map(member).collect()
     }
 
-    /// The instances as a listing, in which those above `size` are to go.
+    /// The instances as a listing, in which those above `size` are to go, in order.
     ///
-    /// Each is taken from the fullest zone, or Auto Scaling would end others to even the zones out. Within a zone, those
-    /// that are down go first, then the outdated, and the one that runs this process last.
+    /// Each is taken from the fullest zone, so that the zones are even wherever the run stops. Otherwise Auto Scaling would
+    /// end instances to make them so. Within a zone, those that are down go first, then the outdated, and the one that runs
+    /// this process last.
     pub fn surplus(&self, outdated: &Names, size: usize) -> Value {
-        let (mut staying, mut going) = (Vec::from_iter(&self.instances), Names::new());
+        let (mut staying, mut going) = (Vec::from_iter(&self.instances), Vec::new());
         let mut zones = BTreeMap::<&str, usize>::new();
         staying.iter().for_each(|instance| *zones.entry(&instance.zone).or_default() += 1);
-        let mut units = self.units(|_| true);
-        while units > size {
+        let mut units = self.size();
+        loop {
             let urgency = |it: &ScalingInstance| {
                 let is_own =
                     it.node.as_ref().and_then(|node| node.text("own")).is_some_and(|own| own == "true");
                 (zones.get(it.zone.as_str()), !is_own, it.flaw.is_some(), outdated.contains(&it.id))
             };
-            let Some(next) = (0..staying.len()).max_by_key(|&index| urgency(staying[index])) else { break };
+            let spare = (0..staying.len()).filter(|&index| units >= size + staying[index].weight);
+            let Some(next) = spare.max_by_key(|&index| urgency(staying[index])) else { break };
             let instance = staying.swap_remove(next);
             zones.entry(&instance.zone).and_modify(|count| *count -= 1);
             units -= instance.weight;
-            going.insert(instance.id.clone());
+            going.push(instance);
         }
-        self.members(&going)
+        let ids = going.iter().map(|instance| instance.id.clone()).collect();
+        let instances = going.into_iter().chain(staying).cloned().collect();
+        Self { instances, launch_error: None, ..*self }.members(&ids)
+    }
+
+    /// True if Auto Scaling would end an instance to come down to this size. It never goes below the size to do so.
+    pub fn exceeds(&self, size: usize) -> bool {
+        let units = self.size();
+        self.instances.iter().any(|instance| units >= size + instance.weight)
     }
 
     /// The units of capacity that its instances stand for.
@@ -197,10 +207,18 @@ mod tests {
             going.map(|it| it["id"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(going("a1 a2 a3 b1!", 3), "a2");
-        assert_eq!(going("a1 a2 a3! b1", 2), "a2 a3");
-        assert_eq!(going("a1 a2 b1! b2", 2), "a2 b1");
+        assert_eq!(going("a1 a2 a3! b1", 2), "a3 a2");
+        assert_eq!(going("a1 a2 b1! b2", 2), "b1 a2");
         assert_eq!(going("a1 b1", 2), "");
-        assert_eq!(going("a1 b1", 0), "a1 b1");
+        assert_eq!(going("a1 a2 b1! b2", 0), "b1 a2 b2 a1");
+    }
+
+    #[test]
+    fn heavy_instances_may_overshoot_a_size_by_less_than_one_of_them() {
+        let mut group = group(5, "a1 a2 a3");
+        group.instances.iter_mut().for_each(|instance| instance.weight = 2);
+        assert!(!group.exceeds(5) && group.exceeds(4));
+        assert_eq!(group.surplus(&Names::new(), 3).to_string().matches("true").count(), 1);
     }
 
     #[test]

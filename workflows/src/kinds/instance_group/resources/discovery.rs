@@ -283,6 +283,9 @@ pub struct FoundGroup {
     /// How many of its instances are in each subnet.
     #[serde(default)]
     pub subnets: BTreeMap<String, usize>,
+    /// True if its deletion has begun. Auto Scaling then takes no other change to it.
+    #[serde(default)]
+    pub is_deleting: bool,
 }
 
 impl FoundGroup {

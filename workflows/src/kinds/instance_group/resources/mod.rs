@@ -22,7 +22,8 @@ pub use self::{
 pub(crate) use self::{
     capacity::{NODE_FIELD, OUTDATED_FIELD, Replacement},
     compare::{
-        Question, ResourceDiff, ResourceStep, SCALING_GROUP_STEP, Shrink, TEMPLATE_STEP, Upgrade, compare,
+        Question, REBALANCE, ResourceDiff, ResourceStep, SCALING_GROUP_STEP, Shrink, TEMPLATE_STEP, Upgrade,
+        compare,
     },
 };
 use super::Provisioning;

@@ -27,8 +27,10 @@ pub enum AwsOperation {
     Terminate(String),
     /// Lists a scaling group's instances, of which those above this size are to go. See `Capacity::surplus`.
     Surplus(String, usize),
-    /// Terminates the instance, and lowers this scaling group's desired capacity unless that is down to this size.
-    Remove(String, usize),
+    /// Terminates the instance, and lowers this scaling group's desired capacity and largest size towards this size.
+    Remove(String, u32),
+    /// Succeeds if this scaling group can have this largest size without ending a node.
+    Fits(String, u32),
     /// Succeeds if the instance of this scaling group is in service, or has left it.
     HealthOrGone(String),
     /// Prints how many instances of this scaling group have a node, or may have one. A group that is gone has none.
@@ -109,7 +111,7 @@ pub enum ResourceChange {
     },
     /// A scaling group.
     Group(Shift<Option<ScalingGroup>>),
-    /// Its fewest instances, and its most.
+    /// Its fewest instances, and its most. Here and in `Group`, the most is never set so low that a node would be ended.
     Sizes(Shift<(u32, u32)>),
     /// Its suspended processes.
     Processes(Shift<Names>),

@@ -26,12 +26,15 @@ const PUBLISHED_NAMES: [(&str, OsFamily); 6] = [
     ("bottlerocket-aws-k8s-", OsFamily::Bottlerocket),
 ];
 
-/// Words by which people name their own images, without spaces or punctuation. The first that matches counts.
-const HINTS: [(&str, OsFamily); 5] = [
+/// Words by which people name their own images.
+const HINTS: [(&str, OsFamily); 8] = [
     ("al2023", OsFamily::AmazonLinux2023),
     ("amazonlinux2023", OsFamily::AmazonLinux2023),
+    ("amazon linux 2023", OsFamily::AmazonLinux2023),
     ("bottlerocket", OsFamily::Bottlerocket),
+    ("al2", OsFamily::AmazonLinux2),
     ("amazonlinux2", OsFamily::AmazonLinux2),
+    ("amazon linux 2", OsFamily::AmazonLinux2),
     ("amzn2", OsFamily::AmazonLinux2),
 ];
 
@@ -56,8 +59,9 @@ impl ImageDetails {
     /// The operating system that its name or its description mentions.
     pub fn likely_family(&self) -> Option<OsFamily> {
         [&self.name, &self.description].into_iter().find_map(|text| {
-            let letters = text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "");
-            HINTS.iter().find(|(word, _)| letters.contains(word)).map(|(_, family)| *family)
+            let words =
+                format!(" {} ", text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), " "));
+            HINTS.iter().find(|(hint, _)| words.contains(&format!(" {hint} "))).map(|(_, family)| *family)
         })
     }
 }

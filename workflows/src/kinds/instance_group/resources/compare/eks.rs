@@ -32,8 +32,8 @@ impl Comparer<'_> {
             None => {
                 let sizes = Shift { from: group.sizes, to: (0, 0) };
                 let budget = eks.max_unavailable.ceil(eks.min_size as usize).max(1);
-                diff.evacuation =
-                    Some(Shrink { group: name.clone(), sizes, processes: processes.clone(), budget });
+                let (group, processes) = (name.clone(), processes.clone());
+                diff.evacuation = Some(Shrink { group, sizes, processes, budget, has_undo: false });
             }
         }
 
@@ -87,7 +87,9 @@ impl Comparer<'_> {
             former,
         });
         diff.before.extend(new_template);
-        diff.before.extend(self.settings(&name, ScalingGroup { new_default, ..group }, is_relaunched));
+        // An earlier run may have stopped between making a version the default and having Auto Scaling try it.
+        let needs_trial = is_relaunched || diff.upgrade.is_some() && outdated > 0;
+        diff.before.extend(self.settings(&name, ScalingGroup { new_default, ..group }, needs_trial));
         self.attachments(eks, &name, processes.clone(), &mut diff.before);
         diff.after.extend(warm_pool("warm-pool", &name, pool, eks.warm_pool));
         if processes.contains(LAUNCH) {
@@ -142,7 +144,13 @@ impl Comparer<'_> {
                 format!("Remove every instance of scaling group {name}? Its maxSize is 0, or is not given");
             diff.questions.push(Question { step: "empty", text });
         }
-        diff.shrink = Some(shrink(eks, name, found, wanted.sizes));
+        // An instance that weighs more than 1 may take the desired capacity below the final size, for a while.
+        let weights = eks.mixed.iter().flat_map(|mixed| &mixed.instance_types).map(|(_, weight)| *weight);
+        let least = eks
+            .min_size
+            .min(found.settings.sizes.0)
+            .saturating_sub(weights.max().unwrap_or(1).saturating_sub(1));
+        diff.shrink = Some(Shrink { has_undo: true, ..shrink(eks, name, found, (least, eks.max_size)) });
         Ok(())
     }
 
@@ -168,8 +176,8 @@ impl Comparer<'_> {
         Some(ResourceStep::new(TEMPLATE_STEP, summary, name, change))
     }
 
-    fn settings(&self, name: &str, wanted: ScalingGroup, is_relaunched: bool) -> Option<ResourceStep> {
-        let wanted = if is_relaunched { ScalingGroup { trial: Trial::Always, ..wanted } } else { wanted };
+    fn settings(&self, name: &str, wanted: ScalingGroup, needs_trial: bool) -> Option<ResourceStep> {
+        let wanted = if needs_trial { ScalingGroup { trial: Trial::Always, ..wanted } } else { wanted };
         let from = self.discovery.group.state().map(|found| found.settings.clone());
         let summary = match &from {
             None => format!("create scaling group {name}"),
@@ -178,7 +186,7 @@ impl Comparer<'_> {
                     ("sizes", found.sizes != wanted.sizes),
                     ("subnets", found.subnets != wanted.subnets),
                     ("tags", found.tags != wanted.tags),
-                    ("what it launches", is_relaunched || !found.launches_as(&wanted)),
+                    ("what it launches", needs_trial || !found.launches_as(&wanted)),
                 ]);
                 format!("update scaling group {name}: {}", parts?)
             }
@@ -234,16 +242,23 @@ impl Comparer<'_> {
 
     pub(super) fn remove_scaling_group(&self, eks: &Eks) -> Result<ResourceDiff, String> {
         let mut diff = ResourceDiff::for_removal(&self.discovery.group);
+        // Such a group may have lost a tag, and still launch from the template.
+        if let Some(name) = self.discovery.group.untagged().next() {
+            diff.remains.push(format!(
+                "scaling group {name} remains with all that it may use, because it lacks this group's tags"
+            ));
+            return Ok(diff);
+        }
         if diff.exists || self.discovery.role.own.is_some() {
             self.require_cluster("the group would be destroyed")?;
         }
         if let Some((name, found)) = &self.discovery.group.own {
             let count = found.size();
             let mut summary = format!("delete scaling group {name}");
-            if self.discovery.cluster_uid.is_some() {
-                diff.shrink = Some(shrink(eks, name, found, (0, 0)));
-            } else {
+            if self.discovery.cluster_uid.is_none() {
                 summary += &format!(", and its {count} instances, undrained");
+            } else if !found.is_deleting {
+                diff.shrink = Some(shrink(eks, name, found, (0, 0)));
             }
             diff.before.extend(warm_pool("warm-pool", name, found.warm_pool, None));
             diff.before.extend(hooks(name, found.hooks.clone(), &[]));
@@ -263,19 +278,14 @@ impl Comparer<'_> {
         if let Some(cause) = &self.discovery.unreached {
             diff.left_out.push(format!("aws-auth stays as it is, because {cause}"));
         }
-        diff.remains.extend(
-            self.discovery
-                .group
-                .untagged()
-                .map(|name| format!("scaling group {name} remains, because it lacks this group's tags")),
-        );
         Ok(diff)
     }
 }
 
 fn shrink(eks: &Eks, name: &str, found: &FoundGroup, sizes: (u32, u32)) -> Shrink {
     let sizes = Shift { from: found.settings.sizes, to: sizes };
-    Shrink { group: name.into(), sizes, processes: found.processes.clone(), budget: budget(eks, found) }
+    let (processes, budget) = (found.processes.clone(), budget(eks, found));
+    Shrink { group: name.into(), sizes, processes, budget, has_undo: false }
 }
 
 fn can_replace(suspended: &Names) -> bool {

@@ -1,6 +1,7 @@
 //! Which operating system the user data is written for.
 
 use data_encoding::BASE64;
+use serde_json::Value;
 
 use super::Comparer;
 use crate::kinds::instance_group::{definition::*, resources::*, rules::default_families};
@@ -11,7 +12,9 @@ impl Comparer<'_> {
     /// Fails if the image cannot be launched, or would not understand the user data.
     pub(super) fn os_family(&self, eks: &Eks, diff: &mut ResourceDiff) -> Result<OsFamily, String> {
         let Discovery { image, image_details, published_family, cluster, .. } = self.discovery;
-        let launched = self.launched_family();
+        let template = self.discovery.template.state().map(|it| &it.default.data);
+        let former = template.and_then(family_of);
+        let launched = former.filter(|_| template.is_some_and(|data| data["ImageId"] == **image));
         if self.discovery.is_image_missing && launched.is_none() {
             return Err(format!("there is no image {image} that this account may launch"));
         }
@@ -25,7 +28,7 @@ impl Comparer<'_> {
             }
             (Some(given), _) => given,
             (None, _) => {
-                let found = certain.or_else(|| image_details.likely_family()).or(launched);
+                let found = certain.or(launched).or_else(|| image_details.likely_family()).or(former);
                 let found = found.unwrap_or(default_families(&cluster.version)[0]);
                 if !suits(eks, found) {
                     return Err(format!(
@@ -47,20 +50,16 @@ impl Comparer<'_> {
         }
         Ok(family)
     }
+}
 
-    /// The operating system for which the launch template has user data, if it already has the wanted image.
-    fn launched_family(&self) -> Option<OsFamily> {
-        let data = &self.discovery.template.state()?.default.data;
-        if data["ImageId"] != self.discovery.image.as_str() {
-            return None;
-        }
-        Some(match &BASE64.decode(data["UserData"].as_str()?.as_bytes()).ok()?[..] {
-            text if text.starts_with(b"#!") => OsFamily::AmazonLinux2,
-            text if text.starts_with(b"MIME-Version") => OsFamily::AmazonLinux2023,
-            text if text.starts_with(b"<powershell>") => OsFamily::Windows,
-            _ => OsFamily::Bottlerocket,
-        })
-    }
+/// The operating system for which a launch template's user data is written.
+fn family_of(data: &Value) -> Option<OsFamily> {
+    Some(match &BASE64.decode(data["UserData"].as_str()?.as_bytes()).ok()?[..] {
+        text if text.starts_with(b"#!") => OsFamily::AmazonLinux2,
+        text if text.starts_with(b"MIME-Version") => OsFamily::AmazonLinux2023,
+        text if text.starts_with(b"<powershell>") => OsFamily::Windows,
+        _ => OsFamily::Bottlerocket,
+    })
 }
 
 /// Whether a group that names no operating system can be written for this one. Its stages are then shell text.

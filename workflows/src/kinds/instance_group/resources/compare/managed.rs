@@ -143,7 +143,14 @@ fn managed(
                 ("labels", found.labels != wanted.labels),
                 ("tags", found.tags != wanted.tags),
             ]);
-            parts.map(|parts| format!("update {kind} {name}: {parts}"))
+            let lost = [("label", &found.labels, &wanted.labels), ("tag", &found.tags, &wanted.tags)];
+            let lost = lost.into_iter().flat_map(|(what, found, wanted)| {
+                found
+                    .keys()
+                    .filter(|key| !wanted.contains_key(*key))
+                    .map(move |key| format!("; remove the {what} {key}"))
+            });
+            parts.map(|parts| format!("update {kind} {name}: {parts}{}", String::from_iter(lost)))
         }
     };
     let change = ResourceChange::Managed(kind, Shift { from, to: Some(wanted) });

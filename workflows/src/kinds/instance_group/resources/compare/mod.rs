@@ -7,7 +7,7 @@ mod managed;
 mod rebalance;
 mod wanted;
 
-pub use self::eks::LAUNCH;
+pub use self::{eks::LAUNCH, rebalance::REBALANCE};
 use super::{AwsOperation, Discovery, Found, ManagedKind, Names, Owner, ResourceChange, Shift, Standard};
 use crate::{
     kinds::instance_group::{Provisioner, Provisioning},
@@ -112,6 +112,8 @@ pub struct Shrink {
     pub processes: Names,
     /// How many instances may be down at once.
     pub budget: usize,
+    /// True if a rollback returns the group to its former sizes.
+    pub has_undo: bool,
 }
 
 /// The replacement of outdated instances.

@@ -6,7 +6,8 @@ use crate::{
     prelude::*,
 };
 
-const REBALANCE: &str = "AZRebalance";
+/// The process by which Auto Scaling evens out a group's zones.
+pub const REBALANCE: &str = "AZRebalance";
 const DISTRIBUTION: &str = "/MixedInstancesPolicy/InstancesDistribution";
 const OVERRIDES: &str = "/MixedInstancesPolicy/LaunchTemplate/Overrides";
 
