@@ -488,7 +488,9 @@ impl GroupMachine {
             let decision = rollout.decide(self.spec(def, *strategy), scope, directive, precondition);
             let flags = rollout.status_flags();
             let is_over = flags.is_idle() && (*is_stale || rollout.is_done() && !directive.is_winding_up());
-            if decision.is_none() && is_over && !flags.holding {
+            // A rollout that may yet go on stays in the ledger, and only the rollout can take itself out.
+            let may_go_on = directive.is_winding_up() && directive.holds == HoldPolicy::Keep;
+            if decision.is_none() && is_over && !flags.holding && !may_go_on {
                 return Some(at_observation(Decision::record(GroupEvent::RoundEnded {})));
             }
             return decision;
