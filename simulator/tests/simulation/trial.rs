@@ -250,10 +250,12 @@ impl Trial {
     }
 
     /// Follows each wait's own advice until `is_over`. A member may only be given up if a person or the loss of
-    /// an instance has made its step impossible, and a run only cancelled if another stands in its way.
+    /// an instance has made its step impossible, and a run only cancelled if another stands in its way, or if it says
+    /// so after a person has skipped something.
     fn run_until(&mut self, what: &str, is_over: &dyn Fn(&Simulation) -> bool) -> Result<(), Violation> {
         let has_meddled = ["release", "skip a step"].iter().any(|signal| self.signals.contains(signal));
         let may_give_up = self.simulation.is_overruled() || has_meddled || self.has_vanished;
+        let has_skipped = self.signals.iter().any(|signal| signal.starts_with("skip"));
         let mut tries = BTreeMap::new();
         let mut answer = |wait: &Wait| {
             let signal = suggested_fix(wait)?;
@@ -265,7 +267,10 @@ impl Trial {
                 "was submitted later",
                 "would never end",
             ];
-            if *tried > 1 && is_in_anothers_way.iter().any(|words| wait.reason.contains(words)) {
+            let is_told_to = has_skipped && wait.reason.contains("cancel this run");
+            if *tried > 1
+                && (is_told_to || is_in_anothers_way.iter().any(|words| wait.reason.contains(words)))
+            {
                 return Some(Signal::Cancel { gently: false });
             }
             let target = SignalTarget { member: wait.member.clone(), ..SignalTarget::default() };
