@@ -87,6 +87,11 @@ pub struct Options {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a definition to start from, or list the templates
+    Init {
+        /// The template, which is written to TEMPLATE.yaml
+        template: Option<String>,
+    },
     /// Check a definition, contacting nothing
     Validate(File),
     /// Read the world and say what a run would do, changing nothing
@@ -104,6 +109,21 @@ pub enum Command {
     Run {
         #[command(flatten)]
         start: Start,
+        #[command(flatten)]
+        stay: Stay,
+    },
+    /// Run one command on every member over ssh, and show like answers together
+    Exec(Exec),
+    /// Start a new run of an ended run's definition and parameters
+    Rerun {
+        #[command(flatten)]
+        operator: Operator,
+        /// Only the members that failed, were skipped, were rolled back or were not reached
+        #[arg(long)]
+        failed: bool,
+        /// The new run's id. One that exists is carried on or reported, and never started again
+        #[arg(long)]
+        id: Option<String>,
         #[command(flatten)]
         stay: Stay,
     },
@@ -146,15 +166,26 @@ pub enum Command {
         #[arg(short, long, requires = "run")]
         follow: bool,
     },
-    /// Show a step's output
+    /// Show what a step has printed
     Logs {
         #[command(flatten)]
         run: RunName,
-        /// The step's name
-        step: String,
+        /// The step's name [default: the steps that have failed or are running]
+        step: Option<String>,
         /// Only for this member
         #[arg(long, value_name = "ID", allow_hyphen_values = true)]
         member: Option<String>,
+        /// Keep printing until the run has ended or needs a person
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Write a run up for a change ticket: who, what, when, the approvals, and each member's result
+    Report {
+        #[command(flatten)]
+        run: RunName,
+        /// The form to write in [default: markdown]
+        #[arg(long, value_enum)]
+        format: Option<ReportFormat>,
     },
     /// Draw the dependency graph of a definition or a run
     Graph {
@@ -375,10 +406,10 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 
 #[derive(Args, Default)]
 pub struct Members {
-    /// Only these members, separated by commas
+    /// Only these members, separated by commas. `*` stands for any text
     #[arg(long, value_name = "IDS", value_delimiter = ',')]
     pub only: Vec<String>,
-    /// All members but these, separated by commas
+    /// All members but these, separated by commas. `*` stands for any text
     #[arg(long, value_name = "IDS", value_delimiter = ',')]
     pub exclude: Vec<String>,
 }
@@ -411,6 +442,36 @@ pub struct Start {
     pub freeze: BreakFreeze,
     #[command(flatten)]
     pub why: Why,
+}
+
+#[derive(Args)]
+pub struct Exec {
+    /// An Ansible inventory, or any other file of members
+    #[arg(long, value_name = "FILE", required_unless_present = "members", conflicts_with = "members")]
+    pub hosts: Option<String>,
+    /// The members, separated by commas
+    #[arg(long, value_name = "IDS", value_delimiter = ',')]
+    pub members: Vec<String>,
+    /// Only the hosts that this Ansible host pattern matches
+    #[arg(long, value_name = "PATTERN", conflicts_with = "members")]
+    pub limit: Option<String>,
+    /// How many members at once [default: 64, or 1 with --rolling]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub parallel: Option<u32>,
+    /// Run it as root, through sudo
+    #[arg(long)]
+    pub sudo: bool,
+    /// A file to read in place of your ssh config
+    #[arg(long, value_name = "FILE")]
+    pub ssh_config: Option<String>,
+    /// For a command that disrupts its member: take each one's permit, and stop at a failure
+    #[arg(long)]
+    pub rolling: bool,
+    #[command(flatten)]
+    pub why: Why,
+    /// Shell text, or a program with its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
 }
 
 #[derive(Args)]
@@ -512,4 +573,13 @@ pub enum GraphFormat {
     Dot,
     /// Mermaid
     Mermaid,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum ReportFormat {
+    /// For a ticket
+    #[default]
+    Markdown,
+    /// For a spreadsheet, with a line for each member
+    Csv,
 }

@@ -72,3 +72,6 @@ pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 pub const UNREAD_OUTPUT_BYTES: usize = 8 << 20;
 /// How long a process that was told to leave waits for that reader.
 pub const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How often the output of running steps is read, for `logs --follow` and for a progress bar.
+pub const OUTPUT_POLL_INTERVAL: Duration = Duration::from_millis(500);

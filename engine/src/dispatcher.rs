@@ -237,8 +237,11 @@ fn start<W: Workflow>(
         Intent::Alarm(until) => Task::Alarm(*until),
         Intent::Lock(request) => Task::Lock(request.clone()),
         Intent::Effect => {
-            let (lookup, inherited) =
-                if is_inherited { (core.state().lookup(at), Some(open.site.clone())) } else { (None, None) };
+            let (lookup, inherited) = if is_inherited {
+                (core.state().recovery(at, context), Some(open.site.clone()))
+            } else {
+                (None, None)
+            };
             let effect = lookup.or_else(|| core.state().effect(at, context));
             let effect = effect.ok_or_else(|| CoreError::at(open.seq, "it opened no known effect"))?;
             Task::Effect { effect, ticket: core.ticket(open), inherited, pause }

@@ -60,6 +60,12 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
         None
     }
 
+    /// The effect that a process performs in place of an open one that it inherits. By default that is the
+    /// [`lookup`](Self::lookup). A workflow can give a better one here if the context has what that needs.
+    fn recovery(&self, at: &Address, _context: &Self::Context) -> Option<Self::Effect> {
+        self.lookup(at)
+    }
+
     /// The event for a step of the system clock, which is now `offset` ahead of the run's own time.
     ///
     /// Only a workflow that reads a calendar needs this event. The system clock shows [`Moment::now`] plus

@@ -6,9 +6,10 @@ use std::sync::LazyLock;
 
 use rollbook_fuzz::{
     capture::Capture,
-    command::ssh::{Segment, SshSession},
+    
     embedded::bundle::{self, Bundle, END},
     export::{format::Line, reader::ExportReader},
+    markers::{Markers, Segment},
     mask::Mask,
     postgres::{passfile, url},
 };
@@ -17,13 +18,10 @@ use rollbook_fuzz::{
 const SECRETS: [&str; 3] = ["hunter2", "er2-and-more", "abab"];
 
 static MASK: LazyLock<Mask> = LazyLock::new(|| Mask::new(&SECRETS.map(String::from)).unwrap());
-static SESSION: LazyLock<SshSession> =
-    LazyLock::new(|| serde_json::from_str(r#"{"nonce": "7", "program": ""}"#).unwrap());
-
 /// Checks that the result does not depend on how a stream is split into chunks, and that no secret gets through.
 fn read_in_pieces(bytes: &[u8]) {
     let read = |size: usize| {
-        let (mut capture, mut markers) = (Capture::new(&MASK, false), SESSION.markers());
+        let (mut capture, mut markers) = (Capture::new(&MASK, false), Markers::new("7"));
         let (mut text, mut marks) = (Vec::new(), Vec::new());
         for piece in bytes.chunks(size) {
             capture.push(piece);

@@ -84,13 +84,8 @@ pub mod mask;
 #[path = "../../providers/src/report.rs"]
 pub mod report;
 
-#[path = "../../providers/src/command"]
-pub mod command {
-    pub mod group;
-    pub mod processes;
-    pub mod shell;
-    pub mod ssh;
-}
+#[path = "../../providers/src/command/ssh/markers.rs"]
+pub mod markers;
 
 /// Whether an input may hold a range of thousands of hosts. Such a range is valid, but would use up the fuzzing
 /// time.

@@ -10,7 +10,7 @@ use rollbook_workflows::{
 use crate::{
     Host,
     aws::{self, provisioning::AwsTask},
-    command::{Job, SshTarget},
+    command::Job,
     kubernetes::Reply,
     listing,
     network::{self, HttpCall},
@@ -81,10 +81,7 @@ impl Context<'_> {
         };
         let report = match &request.target {
             Target::Local { command, stdin } => run(Job::local(command, stdin.as_deref(), self)).await,
-            Target::Ssh { script, host, user, port, config } => {
-                let login = SshTarget { host, user: user.as_deref(), port: *port, config: config.as_deref() };
-                run(Job::remote(script, &login, self)).await
-            }
+            Target::Ssh(remote) => Box::pin(host.commands.run_remote(remote, self)).await,
             Target::Http { method, url, headers, body, expect } => {
                 let body = body.as_deref();
                 let whole = purpose == Purpose::List;

@@ -37,7 +37,8 @@ pub type ReleaseHolds = fn(
 
 /// Carries out a run's effects: on this host, or in the store for those that concern other runs.
 pub struct HostExecutor {
-    host: Host,
+    /// Where its effects are carried out.
+    pub host: Host,
     pub(crate) store: Arc<dyn Store>,
     secrets: DeclaredSecrets,
     permits: PermitCache,
@@ -183,6 +184,10 @@ impl Executor<Run> for HostExecutor {
             }
             EffectRequest::Lookup(channel) => {
                 self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
+            }
+            EffectRequest::Collect(mut effect) => {
+                effect.sensitive.extend(self.secrets.values());
+                Box::pin(self.host.collect(ticket, inherited.unwrap_or_default(), *effect, stop)).await
             }
             // A change that another process may have sent is never sent again, even if the workflow asks for
             // that.

@@ -1,6 +1,6 @@
 //! Carries out effects.
 
-use rollbook_workflows::effect::{Channel, Effect, Outcome, Work};
+use rollbook_workflows::effect::{Channel, Effect, Outcome, Request, Target, Work};
 
 use crate::{
     aws::{Aws, provisioning::Snapshots},
@@ -13,7 +13,7 @@ use crate::{
 
 /// Carries out effects on behalf of all the runs of one process.
 pub struct Host {
-    pub(crate) commands: Commands,
+    pub(crate) commands: Arc<Commands>,
     pub(crate) http: Http,
     pub(crate) kubernetes: Kubernetes,
     pub(crate) aws: Aws,
@@ -28,7 +28,7 @@ impl Host {
     /// `__keeper`. It starts with the first command, and again if it dies. On Linux the file is held open,
     /// so replacing it on disk changes nothing for this process.
     pub fn new(spool: PathBuf, keeper: PathBuf) -> Result<Self, Error> {
-        let commands = Commands::new(&spool, &keeper)?;
+        let commands = Commands::new(&spool, &keeper)?.into();
         let (http, kubernetes, aws, snapshots) = Default::default();
         Ok(Self { commands, http, kubernetes, aws, snapshots })
     }
@@ -37,7 +37,10 @@ impl Host {
     pub fn set_variable(&mut self, name: &'static str, value: Option<String>) {
         self.aws.platform.variables.0.push((name, value.clone()));
         self.kubernetes.variables.0.push((name, value.clone()));
-        self.commands.client.variables.0.push((name, value));
+        // Nothing else has the commands until the host is used.
+        if let Some(commands) = Arc::get_mut(&mut self.commands) {
+            commands.client.variables.0.push((name, value));
+        }
     }
 
     /// Identifies this spool during this boot. Record the site before an intent: only at the same site does
@@ -68,6 +71,30 @@ impl Host {
         .into()
     }
 
+    /// Like [`Self::look_up`] for a command. If `effect` is a change over ssh and the spool has no result, its host is asked.
+    pub async fn collect(
+        &self,
+        ticket: &str,
+        site: &str,
+        effect: Effect,
+        stop: CancellationToken,
+    ) -> Outcome {
+        let (Work::Change(request @ Request { target: Target::Ssh(remote), .. }), Ok(mask)) =
+            (&effect.work, &Mask::new(effect.masked_texts()))
+        else {
+            return self.look_up(ticket, site, Channel::Command, stop).await;
+        };
+        let context = Context {
+            host: self,
+            effect: &effect,
+            request,
+            purpose: Purpose::Change(ticket),
+            mask,
+            stop: &stop,
+        };
+        self.commands.collect_remote(ticket, site, remote, context).await.masked(mask).into()
+    }
+
     /// Carries out `effect`. `ticket` is made of `a-z`, `0-9` and `-`, and is unique to one attempt.
     ///
     /// `stop` ends the work. Dropping the future ends it too, unless it is a command that changes something.
@@ -85,7 +112,7 @@ impl Host {
             Work::Probe(request) => check(request).await.into(),
             Work::Gate(gate) => match context(&gate.poll, Purpose::Check).permanent_error().await {
                 Some(error) => Outcome::failed(error),
-                None => polling::gate(gate, check, stop).await,
+                None => polling::gate(gate, check, |state| self.commands.show(ticket, state), stop).await,
             },
             Work::HealthCheck(health) => polling::health_check(health, check, stop).await,
             Work::List(request, shape) => match context(request, Purpose::List).list(shape).await {
@@ -96,8 +123,18 @@ impl Host {
         }
     }
 
-    /// Deletes the spool's files for `ticket`. Call this only after the outcome is committed.
+    /// Deletes the files for `ticket`, in the spool and on its host. Call this only after the outcome is committed.
     pub fn forget(&self, ticket: &str) {
         self.commands.forget(ticket);
+    }
+
+    /// Deletes what killed processes have left on other hosts for the run with this uid, which has ended.
+    pub fn forget_run(&self, uid: &str) {
+        self.commands.remove_folders_of(uid);
+    }
+
+    /// Waits a moment for files on other hosts to be deleted. Call this before the process exits.
+    pub async fn close(&self) {
+        self.commands.finish_removals().await;
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, stream};
 use rollbook_engine::internal::PeriodExt;
 use rollbook_workflows::{
-    effect::{HealthPolls, Outcome, Polling, Request, Target},
+    effect::{HealthPolls, Outcome, Polling, Request},
     limits::{PARALLEL_CHECKS, PARALLEL_HANDSHAKES, POLLS_TO_CONFIRM},
     steps::Pass,
 };
@@ -21,9 +21,12 @@ const STALL: Duration = Duration::from_secs(2);
 const PAUSE_BEFORE_REPEAT: Duration = Duration::from_millis(250);
 
 /// Polls until the gate passes or its time is up. `read` must return when `stop` is cancelled.
+///
+/// `show` is told why the gate has not passed yet.
 pub async fn gate<'a, F: Future<Output = Report>>(
     polling: &'a Polling,
     read: impl Fn(&'a Request) -> F,
+    show: impl Fn(String),
     stop: &CancellationToken,
 ) -> Outcome {
     let overdue = polling.time_left == Period::default();
@@ -41,6 +44,7 @@ pub async fn gate<'a, F: Future<Output = Report>>(
                 pause = Duration::ZERO;
             }
             Verdict::Bad(error, code) => {
+                show(format!("not passing: {}", output.explain(&error)));
                 tally = Tally { good: None, bad: Some((error, code, output)) };
                 if overdue {
                     break;
@@ -57,6 +61,7 @@ pub async fn gate<'a, F: Future<Output = Report>>(
                     }
                     _ => return Outcome::Done(output),
                 }
+                show("passing, and not yet for long enough".into());
             }
         }
         match watch.during(stop.run_until_cancelled(sleep(pause))).await {
@@ -156,12 +161,10 @@ async fn check_once<'a, F: Future<Output = Report>>(
     health: &'a HealthPolls,
     read: &impl Fn(&'a Request) -> F,
 ) -> Option<BTreeMap<String, String>> {
-    let is_ssh = matches!(health.polls.first(), Some((_, Ok(Request { target: Target::Ssh { .. }, .. }))));
-    let parallel = if is_ssh { PARALLEL_HANDSHAKES } else { PARALLEL_CHECKS };
     let (known, others) =
         (0..health.polls.len()).partition(|&index| health.known_down.contains(&health.polls[index].0));
-    let known = poll_all(health, known, parallel, read).await?;
-    let mut bad = poll_all(health, others, parallel, read).await?;
+    let known = poll_all(health, known, PARALLEL_CHECKS, read).await?;
+    let mut bad = poll_all(health, others, PARALLEL_CHECKS, read).await?;
     for _ in 1..POLLS_TO_CONFIRM {
         if !bad.is_empty() {
             sleep(PAUSE_BEFORE_REPEAT).await;
@@ -214,7 +217,9 @@ fn evaluate(end: End, output: &Output, unlike: Option<&str>) -> Verdict {
         }
         (End::Done, _) => Verdict::Good,
         (End::Failed { error, code }, _) => Verdict::Bad(error, code),
-        (End::Unknown { reason, .. }, _) => Verdict::Bad(reason, None),
+        (End::Unknown { reason, .. } | End::Disconnected { cause: reason, .. }, _) => {
+            Verdict::Bad(reason, None)
+        }
         (End::NotStarted | End::Stopped, _) => Verdict::Stopped,
     }
 }

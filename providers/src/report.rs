@@ -39,10 +39,21 @@ pub struct Report {
 #[serde(rename_all = "snake_case")]
 pub enum End {
     Done,
-    Failed { error: String, code: Option<i32> },
-    Unknown { reason: String, interrupted: bool },
+    Failed {
+        error: String,
+        code: Option<i32>,
+    },
+    Unknown {
+        reason: String,
+        interrupted: bool,
+    },
     NotStarted,
     Stopped,
+    /// An ssh session has ended without a result. If its script was sent, the host may have one.
+    Disconnected {
+        cause: String,
+        was_sent: bool,
+    },
 }
 
 impl End {
@@ -104,15 +115,26 @@ impl Report {
 
     /// Masks the cause. The output was masked as it arrived.
     pub fn masked(mut self, mask: &Mask) -> Self {
-        if let End::Failed { error: cause, .. } | End::Unknown { reason: cause, .. } = &mut self.end {
+        if let End::Failed { error: cause, .. }
+        | End::Unknown { reason: cause, .. }
+        | End::Disconnected { cause, .. } = &mut self.end
+        {
             *cause = mask.text(cause);
+        }
+        self
+    }
+
+    /// The result of an ssh session, if no other is going to follow it.
+    pub fn settled(mut self) -> Self {
+        if let End::Disconnected { cause, was_sent } = self.end {
+            self.end = if was_sent { End::unanswered(cause) } else { End::failed(cause) };
         }
         self
     }
 
     /// Turns an unknown outcome into a failure, which is right for a request that changes nothing.
     pub fn of_read(mut self) -> Self {
-        if let End::Unknown { reason, .. } = self.end {
+        if let End::Unknown { reason, .. } | End::Disconnected { cause: reason, .. } = self.end {
             self.end = End::failed(reason);
         }
         self
@@ -127,6 +149,7 @@ impl From<Report> for Outcome {
             End::Unknown { reason, interrupted } => Self::Unknown { reason, interrupted, output },
             End::NotStarted => Self::NotStarted,
             End::Stopped => Self::Stopped(output),
+            End::Disconnected { .. } => end.with(output).settled().into(),
         }
     }
 }

@@ -7,7 +7,7 @@ use rollbook_workflows::{
         Body,
         instance_group::{Provisioner, Provisioning},
         node_group::NodeGroup,
-        rolling_update::InPlace,
+        rolling_update::{InPlace, PREPARE},
         schedule::Overlap,
         sync::{KeySelector, Sync},
     },
@@ -278,6 +278,14 @@ pub fn descend(walk: &mut Walk, segment: &Segment) {
     let is_around = matches!(segment, Segment::Step(name) if name == AROUND);
     match &walk.definition.body {
         Body::InPlace(update) if is_around => walk.graph = Some(&update.rollout.around),
+        Body::InPlace(update)
+            if let Some(preparation) = &update.preparation
+                && matches!(segment, Segment::Step(name) if name == PREPARE) =>
+        {
+            walk.graph = Some(&preparation.steps);
+            walk.is_preparing = true;
+        }
+        Body::InPlace(_) if walk.is_preparing => {}
         Body::InPlace(update) if is_member => {
             walk.graph = Some(&update.each);
             walk.fleet = Some(Fleet::in_place(update, path));

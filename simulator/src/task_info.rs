@@ -44,6 +44,8 @@ pub enum Role {
     Reboot,
     Terminate,
     Health,
+    /// It disrupts nothing.
+    Preparation,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -54,6 +56,8 @@ pub struct TaskInfo {
     pub phase: Phase,
     /// True if the step has been done before, as when a rollback passes a gate again.
     pub is_redo: bool,
+    /// True if the task is an `only_if`.
+    pub asks_need: bool,
     pub role: Role,
     pub step: String,
     /// Names the task in timings and reports. A read that belongs to no step has no label.
@@ -102,13 +106,24 @@ pub struct Walk<'a> {
     pub zone: Option<&'a Group>,
     pub graph: Option<&'a Steps>,
     pub step: Option<&'a Step>,
+    /// True within the steps that run on members before any is taken.
+    pub is_preparing: bool,
     pub fleet: Option<Fleet>,
 }
 
 impl<'a> Walk<'a> {
     fn along(definition: &'a Definition, at: &'a Address) -> Self {
         let (path, passed) = Default::default();
-        let mut walk = Self { definition, path, passed, zone: None, graph: None, step: None, fleet: None };
+        let mut walk = Self {
+            definition,
+            path,
+            passed,
+            zone: None,
+            graph: None,
+            step: None,
+            is_preparing: false,
+            fleet: None,
+        };
         kinds::enter(&mut walk);
         for segment in &at.0 {
             match (segment, walk.graph) {
@@ -150,6 +165,9 @@ impl TaskInfo {
             intended: opening.time,
             phase,
             is_redo: matches!(opening.event, Event::Redo(_)),
+            asks_need: walk.step.is_some_and(|step| step.only_if.is_some())
+                && Line::full(opening).r#type == "step_checking"
+                || task.is_some_and(|task| matches!(task.action, Action::OnlyIf(_))),
             role: role(&walk, task.map(|task| &task.action), at),
             label: label(at, phase, &step),
             member: at.member().map(str::to_owned),
@@ -167,6 +185,7 @@ fn role(walk: &Walk, action: Option<&Action>, at: &Address) -> Role {
     let is_member_step = matches!(at.0[..], [.., Segment::Member(_), Segment::Step(_)]);
     match kinds::role(&walk.definition.body, name) {
         Role::Withdrawal => Role::Withdrawal,
+        _ if walk.is_preparing => Role::Preparation,
         _ if matches!(action, Some(Action::Reboot(_))) => Role::Reboot,
         _ if walk.step.is_some_and(|step| step.release.is_some()) => Role::Hold,
         _ if is_member_step && name == Some(HEALTH_STEP) => Role::Health,

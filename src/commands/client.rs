@@ -6,7 +6,8 @@ use crate::{
     limits::LONGEST_PAGE,
     operations::{
         Action, BudgetRecord, CommandNews, FreezeProposal, FreezeSet, MemberQuery, MemberRecord,
-        PermitProposal, PermitRelease, ProgressUpdate, Role, RunPage, StepLog, Submitted, Unfreeze, user,
+        PermitProposal, PermitRelease, ProgressUpdate, Rerun, Role, RunPage, StepLog, Submitted, Unfreeze,
+        user,
     },
     prelude::*,
     remote::Remote,
@@ -128,6 +129,15 @@ impl Client {
         match self {
             Self::Store(service) => service.submit(draft, user()).await,
             Self::Server(remote) => Ok(Submitted { accepted: remote.submit(draft).await?, session: None }),
+        }
+    }
+
+    pub async fn rerun(&self, run: &str, rerun: Rerun) -> Result<Submitted, Error> {
+        match self {
+            Self::Store(service) => service.rerun(run, rerun, user()).await,
+            Self::Server(remote) => {
+                Ok(Submitted { accepted: remote.rerun(run, &rerun).await?, session: None })
+            }
         }
     }
 

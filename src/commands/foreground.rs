@@ -11,9 +11,13 @@ use super::{
 };
 use crate::{
     cli::{Destroy, Resume, Start},
-    operations::{Accepted, Action, Outcome, Proposal, Role, Submitted},
+    limits::OUTPUT_POLL_INTERVAL,
+    operations::{Accepted, Action, Outcome, Proposal, Rerun, Role, Submitted},
     prelude::*,
-    terminal::{self, note, progress::Progress},
+    terminal::{
+        self, note,
+        progress::{Display, Progress},
+    },
 };
 
 fn proposal_of(Start { file, folder, id, once, supersede, members, freeze, why }: Start) -> Proposal {
@@ -78,25 +82,38 @@ impl Invocation {
         self.start(draft, stay.wait).await
     }
 
+    pub(super) async fn rerun(&self, run: &str, rerun: Rerun, stay: bool) -> Result<Exit, Error> {
+        let (client, interrupts) = (self.client().await?, Interrupts::new()?);
+        self.follow(vec![client.rerun(run, rerun).await?.into()], stay, false, interrupts).await
+    }
+
+    /// Runs a draft, and leaves it to the caller to show the result. With `is_silent`, no event is printed either.
+    pub(super) async fn start_quietly(
+        &self,
+        draft: Draft,
+        is_silent: bool,
+    ) -> Result<(Option<Status>, Exit), Error> {
+        let (client, interrupts) = (self.client().await?, Interrupts::new()?);
+        let runs = vec![client.submit(&draft).await?.into()];
+        let (mut statuses, exit) =
+            self.follow_to_rest(runs, Display { stay: false, is_silent }, interrupts).await?;
+        Ok((statuses.pop(), exit))
+    }
+
     async fn start(&self, draft: Draft, stay: bool) -> Result<Exit, Error> {
         let client = self.client().await?;
         let interrupts = Interrupts::new()?;
-        let Submitted { accepted: Accepted { id, outcome, .. }, session } = client.submit(&draft).await?;
+        let submitted = client.submit(&draft).await?;
+        let Accepted { id, outcome, .. } = &submitted.accepted;
         let ends_now = draft.submission.purpose == Purpose::Keep && !draft.submission.definition.body.loops();
-        if outcome == Outcome::Redefined && ends_now {
+        if *outcome == Outcome::Redefined && ends_now {
             note(format!(
                 "Run {id} was supervising. This definition has no `every`, so it ends once it has converged."
             ));
         }
         // The run has its own copy, which may hold 100,000 members.
         drop(draft);
-        let role = match session {
-            Some(session) => Role::Creator(session),
-            None if outcome == Outcome::Handed => Role::UntilConverged,
-            None => Role::Driver,
-        };
-        let followed = Followed { id, role, is_new: outcome == Outcome::Created };
-        self.follow(vec![followed], stay, false, interrupts).await
+        self.follow(vec![submitted.into()], stay, false, interrupts).await
     }
 
     pub(super) async fn resume(&self, arguments: Resume) -> Result<Exit, Error> {
@@ -148,25 +165,47 @@ impl Invocation {
         runs: Vec<Followed>,
         stay: bool,
         as_list: bool,
-        mut interrupts: Interrupts,
+        interrupts: Interrupts,
     ) -> Result<Exit, Error> {
-        let (client, conduct) = (self.client().await?, Conduct::new(stay, Default::default()));
+        let (statuses, exit) =
+            self.follow_to_rest(runs, Display { stay, is_silent: false }, interrupts).await?;
+        let text = || statuses.iter().map(|status| terminal::status::outcome(status, Utc::now())).collect();
+        // The exit code says what became of the run, whether or not anyone still reads the output.
+        drop(match &statuses[..] {
+            [status] if !as_list => self.printer.print(status, text),
+            [] if !as_list || matches!(exit, Exit::Interrupted | Exit::Terminated) => Ok(()),
+            _ => self.printer.print(&statuses, text),
+        });
+        Ok(exit)
+    }
+
+    /// Follows runs until each has ended or needs a person. After a second interrupt there are no statuses.
+    async fn follow_to_rest(
+        &self,
+        runs: Vec<Followed>,
+        display: Display,
+        mut interrupts: Interrupts,
+    ) -> Result<(Vec<Status>, Exit), Error> {
+        let (client, conduct) = (self.client().await?, Conduct::new(display.stay, Default::default()));
         let ids: Vec<RunId> = runs.iter().map(|followed| followed.id.clone()).collect();
         let is_driving = matches!(client, Client::Store(_))
             && runs.iter().any(|followed| matches!(followed.role, Role::Creator(_) | Role::Driver));
         let until_converged = runs.iter().any(|followed| matches!(followed.role, Role::UntilConverged));
-        let progress = Progress::new(&ids);
+        let spool = if let Client::Store(service) = client { Some(service.spool().to_owned()) } else { None };
+        let progress = Progress::new(&ids, display, spool);
+        let mut redraws = tokio::time::interval(OUTPUT_POLL_INTERVAL);
         let follow = |followed| client.follow(followed, conduct.clone(), &progress);
         let mut following = std::pin::pin!(join_all(runs.into_iter().map(follow)));
         let mut interrupted = None;
         let results = loop {
             tokio::select! {
                 results = &mut following => break results,
+                _ = redraws.tick() => progress.redraw(),
                 exit = interrupts.next() => {
                     if interrupted.replace(exit).is_some() {
                         progress.finish();
                         ids.iter().for_each(|id| note(format!("Left at once; commands under way go on. To carry on: rollbook resume {id}")));
-                        return Ok(exit);
+                        return Ok((Vec::new(), exit));
                     }
                     if is_driving {
                         progress.remark("Finishing what is under way. Interrupt again to leave at once.");
@@ -192,14 +231,18 @@ impl Invocation {
                 Err(error) => terminal::report(error),
             });
         }
-        let text = || statuses.iter().map(|status| terminal::status::outcome(status, Utc::now())).collect();
-        // The exit code says what became of the run, whether or not anyone still reads the output.
-        drop(match &statuses[..] {
-            [status] if !as_list => self.printer.print(status, text),
-            [] if !as_list => Ok(()),
-            _ => self.printer.print(&statuses, text),
-        });
-        Ok(exit)
+        Ok((statuses, exit))
+    }
+}
+
+impl From<Submitted> for Followed {
+    fn from(Submitted { accepted: Accepted { id, outcome, .. }, session }: Submitted) -> Self {
+        let role = match session {
+            Some(session) => Role::Creator(session),
+            None if outcome == Outcome::Handed => Role::UntilConverged,
+            None => Role::Driver,
+        };
+        Self { id, role, is_new: outcome == Outcome::Created }
     }
 }
 

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::Invocation;
 use crate::{
-    cli::Place,
+    cli::{Place, ReportFormat},
     prelude::*,
-    terminal::{self, note},
+    terminal::{self, change_record::ChangeRecord, note},
 };
 
 const LATEST: usize = 50;
@@ -85,35 +85,24 @@ impl Invocation {
         terminal::raw(found.into_iter().map(text).collect::<String>())
     }
 
-    pub(super) async fn logs(&self, run: &str, step: String, member: Option<String>) -> Result<(), Error> {
-        let query = LogQuery { step, member };
-        let logs = self.client().await?.logs(run, &query).await?;
-        if logs.is_empty() {
-            let LogQuery { step, member } = query;
-            let on = member.map(|member| format!(" on {member}")).unwrap_or_default();
-            note(format!("Step {step} has not run{on}."));
+    pub(super) async fn report(&self, run: &str, format: Option<ReportFormat>) -> Result<(), Error> {
+        if self.printer.json && format.is_some() {
+            return Err(Error::Usage("give --format or --json, not both".into()));
         }
-        if self.printer.json {
-            return self.printer.print(&logs, String::new);
-        }
-        let printed: Vec<_> =
-            logs.iter().filter(|log| !(log.stdout.is_empty() && log.stderr.is_empty())).collect();
-        if printed.is_empty() && !logs.is_empty() {
-            note(format!("The step has printed nothing. `rollbook history {run}` says how it went."));
-        }
-        for log in &printed {
-            if printed.len() > 1 {
-                let member = log.member.as_ref().map(|member| format!("{member}: ")).unwrap_or_default();
-                terminal::raw(terminal::sanitize(&format!("==> {member}{} <==\n", log.message)).as_bytes())?;
-            }
-            for stream in [&log.stdout, &log.stderr].into_iter().filter(|stream| !stream.is_empty()) {
-                // A file or a pipe gets the output as it was printed.
-                let stream =
-                    if std::io::stdout().is_terminal() { terminal::sanitize(stream) } else { stream.into() };
-                terminal::raw(format!("{}\n", stream.strip_suffix('\n').unwrap_or(&stream)))?;
-            }
-        }
-        Ok(())
+        let client = self.client().await?;
+        let record = RefCell::new(ChangeRecord::new(client.status(run, None).await?));
+        let add = |lines: Vec<Line>| {
+            lines.into_iter().for_each(|line| record.borrow_mut().add(line));
+            Ok(())
+        };
+        let id = record.borrow().id.clone();
+        client.read_history(&id, HistoryQuery::default(), false, true, &add).await?;
+        let record = record.into_inner();
+        let text = match format.unwrap_or_default() {
+            ReportFormat::Markdown => record.markdown(),
+            ReportFormat::Csv => record.csv()?,
+        };
+        self.printer.print(&record, || text)
     }
 }
 

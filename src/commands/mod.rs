@@ -2,9 +2,12 @@
 
 mod client;
 mod definitions;
+mod exec;
 mod foreground;
+mod init;
 mod inspect;
 mod interrupts;
+mod logs;
 mod maintenance;
 mod operate;
 mod permits;
@@ -16,7 +19,7 @@ use serde_json::json;
 use self::{client::Client, interrupts::Interrupts};
 use crate::{
     cli::{Cli, Command, Options, PermitCommand, StoreCommand},
-    operations::{Action, MemberQuery, Unfreeze},
+    operations::{Action, MemberQuery, Rerun, Unfreeze},
     prelude::*,
     remote::Remote,
     server::{Server, Settings},
@@ -47,9 +50,11 @@ enum MissingStore {
 impl MissingStore {
     fn of(command: &Command) -> Self {
         match command {
-            Command::Run { .. } | Command::Submit(_) | Command::Destroy(_) | Command::Serve(_) => {
-                Self::Create
-            }
+            Command::Run { .. }
+            | Command::Exec(_)
+            | Command::Submit(_)
+            | Command::Destroy(_)
+            | Command::Serve(_) => Self::Create,
             Command::Permit(PermitCommand::Acquire { .. } | PermitCommand::Run { .. })
             | Command::Freeze { .. } => Self::CreateAndMention,
             Command::Plan { .. } | Command::Rehearse(_) => Self::Ignore,
@@ -122,6 +127,11 @@ pub async fn execute(Cli { command, options }: Cli) -> Result<Exit, Error> {
 async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
     match command {
         Command::Run { start, stay } => return call.run(start, stay.wait).await,
+        Command::Exec(exec) => return Box::pin(call.exec(exec)).await,
+        Command::Rerun { operator, failed, id, stay } => {
+            let rerun = Rerun { failed, id, under: permits::inherited_permit(), reason: operator.why.reason };
+            return Box::pin(call.rerun(&operator.run.run, rerun, stay.wait)).await;
+        }
         Command::Destroy(destroy) => return call.destroy(destroy).await,
         Command::Resume(resume) => return call.resume(resume).await,
         Command::Wait { run, stay } => return call.wait(&run.run, stay.wait).await,
@@ -139,6 +149,7 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
         Command::Unfreeze { fleet, why } => {
             Box::pin(call.unfreeze(Unfreeze { fleet, reason: why.reason })).await
         }
+        Command::Init { template } => call.init(template),
         Command::Validate(file) => call.validate(file),
         Command::Plan { file, members, folder } => call.plan(file, members, folder).await,
         Command::Rehearse(rehearse) => call.rehearse(rehearse).await,
@@ -158,7 +169,15 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
         Command::History { run, place, brief, follow } => {
             call.history(run.as_deref(), place, brief, follow).await
         }
-        Command::Logs { run, step, member } => call.logs(&run.run, step, member).await,
+        Command::Logs { run, step, member, follow } => {
+            let query = LogQuery { step, member, after: None };
+            if follow {
+                Box::pin(call.follow_logs(&run.run, query)).await
+            } else {
+                call.logs(&run.run, query).await
+            }
+        }
+        Command::Report { run, format } => Box::pin(call.report(&run.run, format)).await,
         Command::Pause(operator) => call.operate(operator, Action::Pause, Order::default()).await,
         Command::Cancel(operator) => call.operate(operator, Action::Cancel, Order::default()).await,
         Command::Release { operator, place, all, forget } => {

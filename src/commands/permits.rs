@@ -18,7 +18,10 @@ use crate::{
         Submitted, Unfreeze, has_command_ended,
     },
     prelude::*,
-    terminal::{self, note, progress::Progress},
+    terminal::{
+        self, note,
+        progress::{Display, Progress},
+    },
 };
 
 /// The variable in which `permit run` names its run, so that the runs which its command starts share its permits.
@@ -110,7 +113,10 @@ impl Invocation {
         }
         let (id, mut interrupted) = (accepted.id, None);
         if waits {
-            let (conduct, progress) = (Conduct::default(), Progress::new(std::slice::from_ref(&id)));
+            let (conduct, progress) = (
+                Conduct::default(),
+                Progress::new(std::slice::from_ref(&id), Display { stay: false, is_silent: false }, None),
+            );
             let followed =
                 Followed { id: id.clone(), role: session.map_or(Role::Driver, Role::Creator), is_new: true };
             let mut following = std::pin::pin!(client.follow(followed, conduct.clone(), &progress));

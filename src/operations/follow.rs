@@ -106,13 +106,22 @@ impl Service {
             Box::pin(with_retries(&conduct, || self.watch_queue(&run, &queue, &conduct, observer))).await
         };
         let watched = tokio::select! {
-            driven = &mut driving => return Ok(driven?),
+            driven = &mut driving => return Ok(self.tidied(driven?)),
             watched = watching => watched,
         };
         // The driver must finish even after an error, since only the driver gives the lease back.
         conduct.leave.cancel();
         let driven = driving.await?;
-        watched.map(|()| driven)
+        watched.map(|()| self.tidied(driven))
+    }
+
+    /// If a run has ended, starts to remove what killed processes have left for it on other hosts.
+    fn tidied(&self, reader: Reader<Run>) -> Reader<Run> {
+        let run = reader.core().state();
+        if run.is_finished() && run.submission().definition.uses_ssh() {
+            self.executor.host.forget_run(&run.submission().uid);
+        }
+        reader
     }
 
     /// Follows a run without driving it. The flag is true if it is time to leave, and false if this process should

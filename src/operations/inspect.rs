@@ -82,19 +82,34 @@ impl Service {
     }
 
     /// What each attempt of a step printed, with what one that still runs has printed so far.
-    pub async fn logs(&self, run: &str, LogQuery { step, member }: &LogQuery) -> Result<Vec<StepLog>, Error> {
+    pub async fn logs(
+        &self,
+        run: &str,
+        LogQuery { step, member, after }: &LogQuery,
+    ) -> Result<Vec<StepLog>, Error> {
         let is_meant = |at: &rollbook_engine::Address| {
-            at.step().as_ref() == Some(step)
+            at.step().is_some_and(|name| step.as_ref().is_none_or(|step| *step == name))
                 && member.as_deref().is_none_or(|member| at.member() == Some(member))
         };
         let id = self.find(run).await?.id;
-        let (reader, mut cursor) = (self.read(&id).await?, self.cursor(id.clone(), 0));
+        let (reader, mut cursor) = (self.read(&id).await?, self.cursor(id.clone(), after.unwrap_or(0)));
         let (head, mut logs) = (reader.core().head(), Vec::new());
+        let only_failures = step.is_none() && after.is_none();
         while let entries @ [_, ..] = &cursor.next(false).await?[..] {
             for entry in entries.iter().filter(|entry| entry.seq <= head && is_meant(&entry.at)) {
                 if let Some(Output { stdout, stderr }) = entry.event.output().cloned() {
-                    let Line { member, message, time, .. } = Line::brief(entry);
-                    logs.push(StepLog { member, message, time: Some(time), stdout, stderr });
+                    let Line { member, step, message, time, weight, .. } = Line::brief(entry);
+                    if weight == Weight::Trouble || !only_failures {
+                        logs.push(StepLog {
+                            step: step.unwrap_or_default(),
+                            seq: Some(entry.seq),
+                            member,
+                            message,
+                            time: Some(time),
+                            stdout,
+                            stderr,
+                        });
+                    }
                 }
             }
         }
@@ -104,9 +119,17 @@ impl Service {
         {
             let Output { stdout, stderr } = peek(&self.spool, &core.ticket(open)).unwrap_or_default();
             let member = at.member().map(str::to_owned);
-            logs.push(StepLog { member, message: "under way".into(), time: None, stdout, stderr });
+            logs.push(StepLog {
+                step: at.step().unwrap_or_default(),
+                seq: None,
+                member,
+                message: "under way".into(),
+                time: None,
+                stdout,
+                stderr,
+            });
         }
-        if logs.is_empty() {
+        if let Some(step) = step.as_ref().filter(|_| logs.is_empty()) {
             let steps = core.state().outline();
             if !steps.iter().any(|known| known.name == *step) {
                 let names: Vec<&str> = steps.iter().take(20).map(|known| known.name.as_str()).collect();

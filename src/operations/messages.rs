@@ -112,19 +112,26 @@ pub struct HistoryPage {
 }
 
 /// Whose output to show.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogQuery {
-    /// The step's name.
-    pub step: String,
+    /// The step's name. The default is the steps that have failed or are running, or with `after` every step.
+    pub step: Option<String>,
     /// Only for this member.
     pub member: Option<String>,
+    /// Only the attempts that are running, or that have ended after the event with this `seq`.
+    pub after: Option<u64>,
 }
 
 /// What one attempt printed.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "Log")]
 pub struct StepLog {
+    /// Its step.
+    #[serde(default)]
+    pub step: String,
+    /// The event that ended it.
+    pub seq: Option<u64>,
     /// The member that it was for.
     pub member: Option<String>,
     /// How it ended, or that it has not.

@@ -3,6 +3,7 @@
 mod admission;
 mod check;
 mod control;
+mod files;
 mod follow;
 mod history;
 mod inheritance;
@@ -15,6 +16,7 @@ mod permits;
 mod proposal;
 mod prune;
 mod queue;
+mod rerun;
 mod submit;
 mod watch;
 
@@ -30,6 +32,7 @@ use crate::{
 
 pub use check::{Checked, Salvage, check, salvage};
 pub use control::Action;
+pub use files::FileContents;
 pub use location::{Location, no_store};
 pub use members::{BudgetRecord, MemberQuery, MemberRecord};
 pub use messages::*;
@@ -39,8 +42,9 @@ pub use permits::{
 };
 pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
+pub use rerun::Rerun;
 pub use submit::Submitted;
-pub use watch::{Gauge, News, ProgressUpdate, WatchQuery};
+pub use watch::{Gauge, News, ProgressUpdate, WatchQuery, Work};
 
 /// The operations on an open store, with this host's executor for effects.
 #[derive(Clone)]
@@ -128,8 +132,14 @@ impl Service {
         &self.store
     }
 
+    /// The folder in which commands on this host leave their output.
+    pub fn spool(&self) -> &Path {
+        &self.spool
+    }
+
     pub async fn close(&self) {
         self.store.close().await;
+        self.executor.host.close().await;
     }
 
     /// The run with this id, or else the latest with this name. A looping run that goes on counts as the latest.

@@ -1,18 +1,18 @@
 //! Turns files, on this disk or in a request, into a run that is not stored yet.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Read},
-};
+use std::collections::BTreeMap;
 
 use rollbook_workflows::{
     definition::Definition,
-    limits::LISTING_BYTES,
     load::{self, Files, Naming},
     run::{self, Selection},
 };
 
-use super::{Validated, real_folder};
+use super::{
+    Validated,
+    files::{Disk, FileContents, RequestFiles},
+    real_folder,
+};
 use crate::prelude::*;
 
 const LONGEST_ID: usize = 128;
@@ -64,14 +64,6 @@ pub struct Proposal {
     pub reason: Option<String>,
 }
 
-/// A file's text, or its bytes if it is not UTF-8.
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a file's text, or a list of its bytes")]
-pub enum FileContents {
-    Text(String),
-    Bytes(Vec<u8>),
-}
-
 /// A proposal, with the submission that was loaded from it.
 pub struct Draft {
     pub proposal: Proposal,
@@ -79,67 +71,17 @@ pub struct Draft {
     pub naming: Naming,
 }
 
-/// Reads files from the local disk. With a map, it also keeps the text of each file, to send to a server.
-struct Disk(Option<RefCell<BTreeMap<PathBuf, FileContents>>>);
-
-impl Files for Disk {
-    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        // Reading one byte past the largest limit is enough to refuse a file, even an endless one such as a device.
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(LISTING_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        if let Some(copies) = &self.0 {
-            // The loader decodes in the same way and refuses malformed text, so a lossy copy is never sent.
-            let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-            copies.borrow_mut().insert(path.to_owned(), FileContents::Text(text.into_owned()));
-        }
-        Ok(bytes)
-    }
-
-    fn variable(&self, name: &str) -> Option<String> {
-        std::env::var(name).ok()
-    }
-}
-
-/// The files of a request.
-struct RequestFiles<'a> {
-    files: &'a BTreeMap<PathBuf, FileContents>,
-    sees_environment: bool,
-}
-
-impl Files for RequestFiles<'_> {
-    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        let spelt_otherwise = || {
-            let wanted = path_clean::clean(path);
-            self.files
-                .iter()
-                .find(|(path, _)| path_clean::clean(path) == wanted)
-                .map(|(_, contents)| contents)
-        };
-        match self.files.get(path).or_else(spelt_otherwise) {
-            Some(FileContents::Text(text)) => Ok(text.clone().into_bytes()),
-            Some(FileContents::Bytes(bytes)) => Ok(bytes.clone()),
-            None => Err(io::Error::new(io::ErrorKind::NotFound, "it is not among the request's `files`")),
-        }
-    }
-
-    fn variable(&self, name: &str) -> Option<String> {
-        if self.sees_environment { std::env::var(name).ok() } else { None }
-    }
-}
-
 impl Proposal {
     /// Reads the definition from this host's disk, to run it here.
     pub fn read(mut self) -> Result<Draft, Error> {
-        let definition = self.load_from_disk(&Disk(None))?;
+        let definition = self.load_from_disk(false)?;
         let folder = self.folder.as_deref().map_or_else(|| folder_of(&self.file), real_folder)?;
         self.draft(definition, folder)
     }
 
     /// Reads the definition from this host's disk, and fills in all that a server needs to do the same.
     pub fn pack(mut self) -> Result<Draft, Error> {
-        let disk = Disk(Some(RefCell::default()));
-        let definition = self.load_from_disk(&disk)?;
-        self.files = disk.0.unwrap_or_default().into_inner();
+        let definition = self.load_from_disk(true)?;
         let folder = folder_of(&self.file)?;
         self.folder.get_or_insert_with(|| folder.clone().into());
         self.draft(definition, folder)
@@ -162,22 +104,31 @@ impl Proposal {
         self.draft(definition, String::new())
     }
 
-    fn load_from_disk(&mut self, disk: &Disk) -> Result<(Definition, Naming), Error> {
+    /// The files that the proposal has already are not read again. With `keeps_copies` it gets the others too.
+    fn load_from_disk(&mut self, keeps_copies: bool) -> Result<(Definition, Naming), Error> {
         // The relative path from one file's folder to another's can only be computed from absolute paths.
         if !self.with.is_empty() {
             for path in self.with.iter_mut().chain([&mut self.file]) {
                 *path = Path::new(&folder_of(path)?).join(path.file_name().unwrap_or_default());
             }
         }
-        self.load(disk)
+        let disk = Disk { known: std::mem::take(&mut self.files).into(), keeps_copies };
+        let loaded = self.load(&disk);
+        self.files = disk.known.into_inner();
+        loaded
     }
 
     fn load(&self, files: &dyn Files) -> Result<(Definition, Naming), Error> {
         Ok(load::load_with_naming(&self.file, &self.with, &Vec::from_iter(self.set.clone()), files)?)
     }
 
-    fn draft(self, (definition, naming): (Definition, Naming), folder: String) -> Result<Draft, Error> {
-        let selection = Selection { only: self.only.clone(), exclude: self.exclude.clone() };
+    pub(super) fn draft(
+        self,
+        (definition, naming): (Definition, Naming),
+        folder: String,
+    ) -> Result<Draft, Error> {
+        let selection =
+            Selection { only: self.only.clone(), exclude: self.exclude.clone(), unfinished: Vec::new() };
         selection.check(&definition).map_err(Error::Usage)?;
         let purpose = match (self.destroy, self.once) {
             (true, _) if !definition.body.traits().owns_resources => {
@@ -262,7 +213,9 @@ impl Validated {
         Self {
             kind: definition.kind(),
             name: definition.name.clone(),
-            resolved: spec.resolved().cloned().unwrap_or_else(|| serde_json::json!(definition)),
+            resolved: spec.resolved().cloned().unwrap_or_else(|| {
+                serde_json::json!(Definition { files: Default::default(), ..definition.clone() })
+            }),
             warnings: definition.warnings(),
             hash: spec.instance_hash().map(str::to_owned),
         }

@@ -1,13 +1,12 @@
 //! The progress of a run as its followers see it, in a form that can cross a network.
 
-use std::collections::BTreeSet;
-
-use rollbook_engine::Standing;
-use rollbook_workflows::run::{Activity, Progress};
+use rollbook_engine::{Address, Open, Standing};
+use rollbook_providers::peek;
+use rollbook_workflows::run::Progress;
 
 use super::{follow::works_while_waiting, history::Cursor};
 use crate::{
-    limits::{OUTPUT_LINES_SHOWN, UNDER_WAY_SHOWN},
+    limits::{OUTPUT_LINES_SHOWN, OUTPUT_POLL_INTERVAL, UNDER_WAY_SHOWN},
     prelude::*,
 };
 
@@ -44,17 +43,60 @@ pub struct Gauge {
     pub waits_for: Option<String>,
     /// Some of the work under way, and `…` if there is more.
     pub under_way: Vec<String>,
+    /// More about each of those steps.
+    #[serde(default)]
+    pub work: Vec<Work>,
+    /// The commands that move it on, while only a person can.
+    #[serde(default)]
+    pub commands: Vec<String>,
+}
+
+/// A step that is under way.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Work {
+    /// Its member and its name.
+    pub name: String,
+    /// The event that began it.
+    pub seq: u64,
+    /// The last line that it has printed. Of a gate, why its last poll was bad.
+    pub last_line: Option<String>,
+    #[serde(skip)]
+    ticket: String,
 }
 
 impl Gauge {
+    /// The gauge without any output.
     pub fn of(core: &Core<Run>) -> Self {
         let summary = core.state().summary(core.activity());
-        let name = |work: Activity| Some(work.member.map_or(String::new(), |id| id + "  ") + &work.step?);
-        let named: BTreeSet<String> =
-            Run::activity(core).filter_map(name).take(UNDER_WAY_SHOWN + 1).collect();
-        let more = (named.len() > UNDER_WAY_SHOWN).then(|| "…".to_owned());
-        let under_way = named.into_iter().take(UNDER_WAY_SHOWN).chain(more).collect();
-        Self { progress: summary.progress, waits_for: summary.waits_for, under_way }
+        let work_at = |(at, open): (&Address, &Open)| {
+            let name = at.member().map_or(String::new(), |id| format!("{id}  ")) + &at.step()?;
+            Some(Work { name, seq: open.seq, last_line: None, ticket: core.ticket(open) })
+        };
+        let mut work = Vec::from_iter(core.open().iter().filter_map(work_at).take(UNDER_WAY_SHOWN + 1));
+        let more = (work.len() > UNDER_WAY_SHOWN).then(|| "…".to_owned());
+        work.truncate(UNDER_WAY_SHOWN);
+        work.sort_by(|first, second| first.name.cmp(&second.name));
+        let under_way = work.iter().map(|work| work.name.clone()).chain(more).collect();
+        let commands =
+            if core.standing() == Standing::Stalled { core.state().commands_to_go_on() } else { Vec::new() };
+        Self { progress: summary.progress, waits_for: summary.waits_for, under_way, work, commands }
+    }
+
+    pub fn read_output(&mut self, spool: &Path) {
+        for work in &mut self.work {
+            work.last_line = work.read_last_line(spool);
+        }
+    }
+}
+
+impl Work {
+    fn read_last_line(&self, spool: &Path) -> Option<String> {
+        const LONGEST: usize = 200;
+        let output = peek(spool, &self.ticket)?;
+        // A progress meter goes back to the start of its line.
+        let mut lines =
+            [&output.stdout, &output.stderr].into_iter().flat_map(|stream| stream.rsplit(['\n', '\r']));
+        lines.find(|line| !line.trim().is_empty()).map(|line| line.chars().take(LONGEST).collect())
     }
 }
 
@@ -98,6 +140,8 @@ pub struct Watch {
     reader: Reader<Run>,
     cursor: Cursor,
     is_caught_up: bool,
+    /// The steps under way, as the last update had them.
+    work: Vec<Work>,
 }
 
 impl Service {
@@ -105,11 +149,28 @@ impl Service {
         let reader = self.read(&self.find(run).await?.id).await?;
         let head = reader.core().head();
         let cursor = self.cursor(reader.run().clone(), after.map_or(head, |after| after.min(head)));
-        Ok(Watch { service: self.clone(), reader, cursor, is_caught_up: false })
+        Ok(Watch { service: self.clone(), reader, cursor, is_caught_up: false, work: Vec::new() })
     }
 }
 
+/// Waits until one of these steps has another last line.
+async fn new_output(shown: &[Work], spool: &Path) {
+    while !shown.is_empty() {
+        tokio::time::sleep(OUTPUT_POLL_INTERVAL).await;
+        if shown.iter().any(|work| work.read_last_line(spool) != work.last_line) {
+            return;
+        }
+    }
+    std::future::pending().await
+}
+
 impl Watch {
+    fn gauge(&self) -> Gauge {
+        let mut gauge = Gauge::of(self.reader.core());
+        gauge.read_output(&self.service.spool);
+        gauge
+    }
+
     /// The next update, or `None` after the one that shows the run finished.
     pub async fn next(&mut self) -> Result<Option<ProgressUpdate>, Error> {
         let (store, run) = (&self.service.store, self.reader.run().clone());
@@ -120,7 +181,10 @@ impl Watch {
             let (info, head) = (store.info(&run).await?, self.cursor.after);
             self.is_caught_up = info.head == head;
             if self.is_caught_up {
-                store.wait(Until::RunMoves { run: run.clone(), head, driven: info.driver.is_some() }).await?;
+                tokio::select! {
+                    moved = store.wait(Until::RunMoves { run: run.clone(), head, driven: info.driver.is_some() }) => moved?,
+                    () = new_output(&self.work, &self.service.spool) => break,
+                }
             }
         }
         let news = self.cursor.next(false).await?.iter().filter_map(News::of).collect();
@@ -128,12 +192,13 @@ impl Watch {
         let core = self.reader.core();
         self.is_caught_up = core.head() == self.cursor.after;
         let outlook = self.is_caught_up.then(|| Outlook {
-            gauge: Gauge::of(core),
+            gauge: self.gauge(),
             finished: core.state().is_finished(),
             waiting: core.standing() == Standing::Stalled,
             works_while_waiting: works_while_waiting(core.state().latest()),
             in_step: core.state().convergence().is_in_step(),
         });
+        self.work = outlook.as_ref().map(|outlook| outlook.gauge.work.clone()).unwrap_or_default();
         Ok(Some(ProgressUpdate { seq: self.cursor.after, news, outlook }))
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     operations::{
         Accepted, Action, At, BudgetRecord, CommandNews, Draft, FreezeProposal, FreezeSet, Graph,
         HistoryPage, HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, PermitProposal, PermitRelease,
-        ProgressUpdate, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Unfreeze,
+        ProgressUpdate, Receipt, Rerun, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Unfreeze,
         WatchQuery,
     },
     terminal::note,
@@ -53,6 +53,10 @@ impl Remote {
 
     pub async fn submit(&self, draft: &Draft) -> Result<Accepted, Error> {
         self.0.post(&["runs"], &draft.proposal, Some(SERVER_TIMEOUT)).await
+    }
+
+    pub async fn rerun(&self, run: &str, rerun: &Rerun) -> Result<Accepted, Error> {
+        self.0.post(&["runs", run, "rerun"], rerun, Some(SERVER_TIMEOUT)).await
     }
 
     pub async fn control(&self, run: &str, action: Action, order: &Order) -> Result<Receipt, Error> {

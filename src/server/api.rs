@@ -24,8 +24,8 @@ use crate::{
     operations::{
         Accepted, Action, BudgetRecord, CommandNews, Draft, FreezeProposal, FreezeSet, Graph, HistoryPage,
         HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, Outcome, PermitProposal, PermitRelease,
-        ProgressUpdate, Proposal, Receipt, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Submitted,
-        Unfreeze, Validated, WatchQuery, is_id,
+        ProgressUpdate, Proposal, Receipt, Rerun, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog,
+        Submitted, Unfreeze, Validated, WatchQuery, is_id,
     },
 };
 
@@ -66,6 +66,7 @@ pub fn routes() -> Vec<Route> {
             .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
         Route::new("POST /api/v1/runs", Submit, "submit", "Store a run, and start it", submit)
             .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
+        Route::new("POST /api/v1/runs/{run}/rerun", Submit, "rerun", "Start a new run of an ended run's definition", rerun),
         Route::new("GET /api/v1/runs", Read, "list", "List runs, newest first", list),
         Route::new("GET /api/v1/runs/{run}", Read, "status", "Show a run, now or as it was", status),
         Route::new("GET /api/v1/runs/{run}/history", Read, "history", "Show a page of a run's events", history),
@@ -171,8 +172,18 @@ async fn submit(request: ApiRequest, mut proposal: Proposal) -> Result<(StatusCo
         // The run exists even if the wait fails, and an error would invite the client to submit it again.
         accepted.state = request.disconnected.run_until_cancelled(rest).await.and_then(Result::ok);
     }
-    let status = if accepted.outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
-    Ok((status, Json(accepted)))
+    Ok(answer_for(accepted))
+}
+
+async fn rerun(request: ApiRequest, rerun: Rerun) -> Result<(StatusCode, Json<Accepted>), Error> {
+    let Submitted { accepted, session } =
+        request.app.service.rerun(&request.run, rerun, request.who()).await?;
+    drop(session.map(|session| request.app.supervisor.drive(session)));
+    Ok(answer_for(accepted))
+}
+
+fn answer_for(accepted: Accepted) -> (StatusCode, Json<Accepted>) {
+    (if accepted.outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK }, Json(accepted))
 }
 
 /// Parses `Prefer: wait=SECONDS`. As RFC 7240 requires, a preference that is not understood is ignored.

@@ -1,5 +1,7 @@
 //! Output. Results go to stdout; progress, remarks and errors go to stderr.
 
+pub mod answers;
+pub mod change_record;
 pub mod graph;
 mod kinds;
 pub mod line;
@@ -46,7 +48,11 @@ pub fn raw(bytes: impl AsRef<[u8]>) -> Result<(), Error> {
 pub fn report(error: Error) -> Exit {
     match &error {
         _ if error.exit() == Exit::Success => {}
-        Error::Definition(error) if let Some(drawn) = draw(error) => styled_note(&drawn),
+        Error::Definition(errors) => {
+            for error in errors.all() {
+                draw(error).map_or_else(|| note(format!("error: {error}")), |drawn| styled_note(&drawn));
+            }
+        }
         _ => note(format!("error: {error}")),
     }
     error.exit()
@@ -101,7 +107,7 @@ pub fn sanitize(text: &str) -> Cow<'_, str> {
 }
 
 /// Rows as aligned columns.
-fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn columns<const N: usize>(indent: &str, rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     let rows = rows.into_iter().map(|row| row.map(|cell| sanitize(&cell).into_owned()));
     table.load_style(presets::NOTHING).add_rows(rows);

@@ -42,7 +42,12 @@ fn rollout(rollout: &PlannedRollout) -> String {
             rollout.out.contains(id).then(|| "out".to_owned()),
             rollout.down.get(id).map(|cause| format!("down: {cause}")),
         ];
-        [(position + 1).to_string(), id.clone(), join_present(notes, "; ")]
+        let address = rollout.addresses.get(id).filter(|address| *address != id).cloned();
+        [
+            (position + 1).to_string(),
+            id.clone(),
+            join_present([address, Some(join_present(notes, "; "))], "  "),
+        ]
     });
     let budget = format!(
         "  members {size}, max_unavailable {}, canary {}, max_failures {}\n",

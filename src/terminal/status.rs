@@ -42,7 +42,7 @@ pub fn list(runs: &[RunSummary], now: Time) -> String {
     columns("", [heading].into_iter().chain(rows))
 }
 
-fn headline(status: &Status) -> String {
+pub fn headline(status: &Status) -> String {
     let state = console::style(status.summary.state).bold();
     let state = match status.summary.state {
         State::Succeeded if !status.needs_attention() => state.green(),
@@ -98,7 +98,7 @@ fn table<T, const N: usize>(
 }
 
 fn is_notable(state: State) -> bool {
-    !matches!(state, State::Pending | State::Succeeded | State::RolledBack)
+    !matches!(state, State::Pending | State::Succeeded | State::Unchanged | State::RolledBack)
 }
 
 fn waits(status: &Status, now: Time) -> String {

@@ -116,7 +116,7 @@ impl Drop for Database {
 
 /// A way to a database that a test can spoil.
 pub struct Relay {
-    port: u16,
+    pub port: u16,
     state: Arc<State>,
 }
 
@@ -130,9 +130,13 @@ struct State {
 
 impl Relay {
     pub fn to(database: &Database) -> Self {
+        Self::to_port(database.port)
+    }
+
+    pub fn to_port(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let relay = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        let (state, port) = (Arc::downgrade(&relay.state), database.port);
+        let state = Arc::downgrade(&relay.state);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Some(state) = state.upgrade() else { return };

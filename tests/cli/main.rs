@@ -25,6 +25,7 @@ mod groups;
 mod hand_permits;
 mod health;
 mod holds;
+mod hosts;
 mod http;
 mod infrakit;
 mod inspection;

@@ -47,6 +47,7 @@ fn a_remote_step_is_collected_after_a_kill() {
     bed.saw("patch a, patch b");
 }
 
+/// The host loses the step's folder, as it would in a reboot, and the connection with it.
 fn drop_during_patch(on_unknown: &str) -> (Bed, Sshd, Process) {
     let (bed, sshd) = roll(&format!(
         "
@@ -58,6 +59,9 @@ fn drop_during_patch(on_unknown: &str) -> (Bed, Sshd, Process) {
         "
     ));
     let engine = bed.spawn_until("run job.yaml", "patch a");
+    for folder in bed.left_on_hosts() {
+        std::fs::rename(bed.path("remote-tmp").join(&folder), bed.path(folder)).unwrap();
+    }
     sshd.drop_connections();
     bed.unstall("patch a");
     (bed, sshd, engine)
@@ -65,19 +69,21 @@ fn drop_during_patch(on_unknown: &str) -> (Bed, Sshd, Process) {
 
 #[test]
 #[ignore = "needs sshd"]
-fn a_dropped_connection_asks_and_keeps_the_member_drained() {
+fn a_host_that_has_lost_a_result_asks_and_keeps_the_member_drained() {
     let (bed, _sshd, engine) = drop_during_patch("ask");
     engine.exits(3);
     bed.saw("drain a, patch a");
-    assert_eq!(bed.status("job").waits_for("unknown")["member"], "a");
-    bed.ok("skip job --step patch");
+    let status = bed.status("job");
+    let it_did_finish = text(&status.waits_for("If it did finish, skip the step")["alternatives"][0]);
+    assert!(it_did_finish.ends_with("--member a --step patch"), "{it_did_finish}");
+    bed.ok(it_did_finish.trim_start_matches("rollbook "));
     bed.ok("resume job");
     bed.saw("drain a, patch a, enable a, drain b, patch b, enable b");
 }
 
 #[test]
 #[ignore = "needs sshd"]
-fn a_dropped_connection_repeats_a_step_that_allows_it() {
+fn a_step_whose_result_is_lost_is_repeated_if_it_allows_that() {
     let (bed, _sshd, engine) = drop_during_patch("repeat");
     engine.exits(0);
     bed.saw("drain a, patch a, patch a, enable a, drain b, patch b, enable b");
@@ -85,7 +91,7 @@ fn a_dropped_connection_repeats_a_step_that_allows_it() {
 
 #[test]
 #[ignore = "needs sshd"]
-fn a_dropped_connection_is_probed_on_the_other_host() {
+fn a_step_whose_result_is_lost_is_probed_on_the_other_host() {
     let (bed, _sshd, engine) = drop_during_patch(r#"{probe: 'test -n "$SSH_CONNECTION" && act probe'}"#);
     engine.exits(0);
     bed.saw("drain a, patch a, probe a, enable a, drain b, patch b, enable b");

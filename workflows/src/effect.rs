@@ -3,10 +3,11 @@
 //! An effect is rendered from a run's state each time it is needed and is never stored, so it may hold
 //! the values of secrets. An outcome is stored, so it never does.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Arc};
 
 use crate::{
     aws::Accounts,
+    definition::has_word,
     kinds::{
         group::{Allocation, Goal},
         instance_group::resources::AwsRequest,
@@ -27,6 +28,8 @@ pub enum EffectRequest {
     One(Box<Effect>),
     /// Looks up the result of a change that an earlier process may have sent. Nothing is rendered for it.
     Lookup(Channel),
+    /// Like a `Lookup` of this change over ssh, but its host is asked if the spool has no result. The change is not sent.
+    Collect(Box<Effect>),
     /// Reads the notes in the store whose keys have this prefix. The outcome is `Notes`.
     Notes(String),
     /// Lists the unfinished runs with this name. The outcome is `Listed`.
@@ -134,18 +137,7 @@ pub enum Target {
         stdin: Option<String>,
     },
     /// Shell text on another host.
-    Ssh {
-        /// The text.
-        script: String,
-        /// The host, which may be any text at all.
-        host: String,
-        /// The user.
-        user: Option<String>,
-        /// The port.
-        port: Option<u16>,
-        /// A file to read in place of the user's ssh config.
-        config: Option<String>,
-    },
+    Ssh(Box<Remote>),
     /// An HTTP request.
     Http {
         /// The method.
@@ -173,6 +165,47 @@ pub enum Target {
     FlavorHealth(Box<Flavor>, Member),
 }
 
+/// Shell text for another host.
+#[derive(Clone)]
+pub struct Remote {
+    /// The text.
+    pub script: String,
+    /// How the host is reached.
+    pub login: Login,
+    /// The user to run it as, through `sudo`.
+    pub sudo: Option<String>,
+    /// Its standard input, which is otherwise empty. Only a change has any.
+    pub input: Option<Arc<[u8]>>,
+    /// True for a read that must not use the present connection to the host, which may have been rebooted.
+    pub needs_new_connection: bool,
+}
+
+/// How ssh reaches a host. What is not given comes from its config.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Login {
+    /// The host, which may be any text at all.
+    pub host: String,
+    /// The user.
+    pub user: Option<String>,
+    /// The port.
+    pub port: Option<u16>,
+    /// A file to read in place of the user's ssh config.
+    pub config: Option<String>,
+    /// Further arguments for the client, from an inventory.
+    pub arguments: Vec<String>,
+}
+
+impl std::fmt::Display for Login {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        match self.port {
+            Some(port) if self.host.contains(':') => write!(f, "{user}[{}]:{port}", self.host),
+            Some(port) => write!(f, "{user}{}:{port}", self.host),
+            None => write!(f, "{user}{}", self.host),
+        }
+    }
+}
+
 impl Target {
     /// True if the target is a command. A change then outlives the process, and its result can be collected later.
     pub fn is_command(&self) -> bool {
@@ -191,7 +224,8 @@ impl Target {
     /// The size of the text of its command.
     pub(crate) fn command_bytes(&self) -> usize {
         match self {
-            Self::Local { command: Command::Shell(text), .. } | Self::Ssh { script: text, .. } => text.len(),
+            Self::Local { command: Command::Shell(text), .. } => text.len(),
+            Self::Ssh(remote) => remote.script.len(),
             Self::Local { command: Command::Arguments(arguments), .. } => {
                 arguments.iter().map(String::len).sum()
             }
@@ -203,7 +237,10 @@ impl Target {
     pub(crate) fn mentions(&self, variable: &str) -> bool {
         match self {
             Self::Local { command, .. } => command.mentions(variable),
-            Self::Ssh { script, .. } => script.contains(variable),
+            Self::Ssh(remote) => {
+                let input = remote.input.as_deref().map(String::from_utf8_lossy).unwrap_or_default();
+                has_word(&remote.script, variable) || has_word(&input, variable)
+            }
             Self::Provider(backend, operation) => match (&**backend, &**operation) {
                 (Backend::Commands { create, .. }, ProviderOperation::Create(_)) => create.mentions(variable),
                 (Backend::Commands { destroy, .. }, ProviderOperation::Destroy { .. }) => {
@@ -382,7 +419,7 @@ impl Output {
     }
 
     /// An error, followed by the last line of standard error where that adds to it.
-    pub(crate) fn explain(&self, error: &str) -> String {
+    pub fn explain(&self, error: &str) -> String {
         match self.stderr.lines().map(str::trim).rfind(|line| !line.is_empty()) {
             // The ssh client's failure quotes the line that matters already.
             Some(line) if !error.contains(line) && !error.starts_with("ssh: ") => {

@@ -48,14 +48,15 @@ pub struct Header<'a> {
     pub notify: &'a Option<Spanned<WrittenReceivers>>,
     pub on_failure: Option<OnFailure>,
     pub ssh: &'a Option<Spanned<WrittenSsh>>,
+    pub sudo: &'a Option<Text>,
 }
 
 /// Borrows the [`Header`] of a document that `document!` has declared.
 macro_rules! header {
     ($written:ident) => {
-        header!($written, $written.on_failure, &$written.ssh)
+        header!($written, $written.on_failure, &$written.ssh, &$written.sudo)
     };
-    ($written:ident, $on_failure:expr, $ssh:expr) => {
+    ($written:ident, $on_failure:expr, $ssh:expr, $sudo:expr) => {
         $crate::header::Header {
             kind: &$written.kind,
             name: &$written.name,
@@ -65,6 +66,7 @@ macro_rules! header {
             notify: &$written.notify,
             on_failure: $on_failure,
             ssh: $ssh,
+            sudo: $sudo,
         }
     };
 }

@@ -26,7 +26,7 @@ pub const PARALLEL_STEPS: usize = 16;
 /// Members whose health is read at the same time.
 pub const PARALLEL_CHECKS: usize = 32;
 
-/// The same, over ssh or for polls that are repeated. By default sshd drops handshakes beyond 10, as on a jump host.
+/// New ssh connections at once, and polls that are repeated. By default sshd drops handshakes beyond 10, as on a jump host.
 pub const PARALLEL_HANDSHAKES: usize = 8;
 
 /// Bad polls in a row after which a member counts as down.
@@ -133,3 +133,14 @@ pub const USER_DATA_BYTES: usize = 16 * 1024;
 
 /// Bytes in a part of a spec that a `create` command also gets as a variable. Linux refuses twice this size.
 pub const VARIABLE_BYTES: usize = 64 * 1024;
+
+/// The files of a definition's `copy` and `script` steps together.
+pub const STORED_FILE_BYTES: usize = 16 * 1024 * 1024;
+
+/// The files in a folder that is copied or read as an inventory, and how deep its folders may be nested.
+pub const FOLDER_FILES: usize = 10_000;
+/// See [`FOLDER_FILES`].
+pub const FOLDER_DEPTH: usize = 32;
+
+/// The errors that one reading of a definition reports.
+pub const ERRORS: usize = 20;

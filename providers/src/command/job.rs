@@ -4,14 +4,17 @@ use std::ffi::OsString;
 
 use rollbook_workflows::{definition::Command, effect::Effect};
 
-use super::ssh::{self, SshSession, SshTarget};
+use super::ssh::{Route, Session};
 use crate::prelude::*;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Job {
     /// Set for a change, which has an entry in the spool and outlives the engine.
     pub ticket: Option<String>,
+    /// For a job without a ticket: the ticket whose output it shows.
+    pub output_of: Option<String>,
     pub listing: bool,
+    /// What a job on this host runs.
     pub command: Command,
     pub folder: OsString,
     pub env: BTreeMap<String, String>,
@@ -19,6 +22,8 @@ pub struct Job {
     /// The values to mask.
     pub secrets: Vec<String>,
     pub timeout: Period,
+    /// The time that a script on another host has. The job that follows it may have more.
+    pub script_timeout: Period,
     /// Whether the command hands its work to another system, where the work may go on after the command is
     /// killed.
     pub delegates: bool,
@@ -28,7 +33,9 @@ pub struct Job {
 pub enum Input {
     Empty,
     Text(String),
-    Ssh(SshSession),
+    Ssh(Session),
+    /// Shell text for the shell that an ssh connection has anyway.
+    Errand(Route, String),
 }
 
 impl Job {
@@ -37,31 +44,54 @@ impl Job {
             return Err("the command names no program".into());
         }
         let input = stdin.map_or(Input::Empty, |text| Input::Text(text.to_owned()));
-        let job = Self::new(command.clone(), input, context)?;
-        Ok(Self { env: variables(context)?, ..job })
+        Ok(Self {
+            ticket: if let Purpose::Change(ticket) = context.purpose {
+                Some(ticket.to_owned())
+            } else {
+                None
+            },
+            command: command.clone(),
+            env: variables(context)?,
+            ..Self::for_request(input, folder(context.effect)?.into(), context)
+        })
     }
 
     /// The variables are set only on the remote host, because locally they could change what the ssh client
     /// does.
-    pub fn remote(script: &str, login: &SshTarget, context: Context) -> Result<Self, String> {
-        let session = SshSession::new(script, &variables(context)?)?;
-        let command = Command::Arguments(ssh::arguments(login, &session)?);
-        Ok(Self { delegates: true, ..Self::new(command, Input::Ssh(session), context)? })
+    pub fn remote(session: Session, context: Context) -> Self {
+        let folder = session.route.folder.clone();
+        Self { delegates: true, ..Self::for_request(Input::Ssh(session), folder, context) }
     }
 
-    fn new(command: Command, input: Input, context: Context) -> Result<Self, String> {
-        let Context { effect, request, purpose, .. } = context;
-        Ok(Self {
-            ticket: if let Purpose::Change(ticket) = purpose { Some(ticket.to_owned()) } else { None },
-            listing: purpose == Purpose::List,
+    pub fn errand(route: &Route, text: String, timeout: Period) -> Self {
+        Self::plain(Input::Errand(route.clone(), text), route.folder.clone(), timeout)
+    }
+
+    fn for_request(
+        input: Input,
+        folder: OsString,
+        Context { effect, request, purpose, .. }: Context,
+    ) -> Self {
+        let (listing, secrets) = (purpose == Purpose::List, effect.masked_texts().cloned().collect());
+        Self { listing, secrets, ..Self::plain(input, folder, request.timeout) }
+    }
+
+    fn plain(input: Input, folder: OsString, timeout: Period) -> Self {
+        let (ticket, output_of, listing, env, secrets, delegates) = Default::default();
+        let (command, script_timeout) = (Command::Arguments(Vec::new()), timeout);
+        Self {
+            ticket,
+            output_of,
+            listing,
             command,
-            folder: folder(effect)?.into(),
-            env: BTreeMap::new(),
+            folder,
+            env,
             input,
-            secrets: effect.masked_texts().cloned().collect(),
-            timeout: request.timeout,
-            delegates: false,
-        })
+            secrets,
+            timeout,
+            script_timeout,
+            delegates,
+        }
     }
 }
 

@@ -5,7 +5,7 @@
 //!
 //! 1. claims the ticket, by locking that entry;
 //! 2. starts a shell in a new process `group`, which waits for a line on its input;
-//! 3. notes the group in the entry, and only then sends that line (or, for `ssh`, the script);
+//! 3. notes the group in the entry, and only then sends that line (or, for [`ssh`], the script);
 //! 4. adds the result to the entry, unlocks it, and answers the engine.
 //!
 //! Whichever process dies, and whenever, `collect` can tell from the entry what happened:
@@ -31,7 +31,7 @@ mod ssh;
 
 use std::sync::Mutex;
 
-use self::{client::KeeperClient, protocol::JobUpdate, spool::Spool};
+use self::{client::KeeperClient, protocol::JobUpdate, spool::Spool, ssh::HostFolders};
 use crate::prelude::*;
 
 pub(crate) use self::processes::Process;
@@ -41,7 +41,6 @@ pub use self::{
     keeper::keeper_main,
     protocol::ARGUMENT,
     spool::{Error, Leftovers, boot_id, peek, private},
-    ssh::SshTarget,
 };
 
 /// The program that this process runs, even if its file has been replaced since.
@@ -55,6 +54,7 @@ pub struct Commands {
     pub client: KeeperClient,
     /// The tickets that this process has reserved or collected. Other effects leave nothing in the spool.
     spooled: Mutex<HashSet<String>>,
+    host_folders: HostFolders,
 }
 
 impl Commands {
@@ -62,7 +62,7 @@ impl Commands {
         let spool = Spool::open(spool)?;
         let client =
             KeeperClient::new(keeper, &spool.folder).map_err(Error::at("open the program", keeper))?;
-        Ok(Self { spool, client, spooled: Mutex::default() })
+        Ok(Self { spool, client, spooled: Mutex::default(), host_folders: HostFolders::default() })
     }
 
     /// Creates the spool entry which says that a ticket's command has not started. The entry is created only
@@ -75,7 +75,14 @@ impl Commands {
         Ok(())
     }
 
-    pub fn forget(&self, ticket: &str) {
+    /// Shows a line as the output so far of work that is no command. It is only for people, so an error is ignored.
+    pub fn show(&self, ticket: &str, line: String) {
+        lock(&self.spooled).insert(ticket.to_owned());
+        let _ = self.spool.publish_output(ticket, &Output { stdout: line + "\n", ..Output::default() });
+    }
+
+    pub fn forget(self: &Arc<Self>, ticket: &str) {
+        self.remove_folder(ticket);
         if lock(&self.spooled).remove(ticket) {
             self.spool.forget(ticket);
         }

@@ -6,6 +6,7 @@
 //! | `TICKET` | an entry: its reservation, and then a tombstone or one JSON [`Record`] a line |
 //! | `TICKET.out` | the output so far of a command that takes its time |
 //! | `TICKET.stop` | nothing: it asks another engine's keeper to stop the command |
+//! | `TICKET.host` | how to reach the host that may have a folder for the command, until that is removed |
 //!
 //! Nothing is synced to disk. Within one boot every write is visible, but after a reboot a missing line does
 //! not prove that the command never started.
@@ -18,13 +19,14 @@ use std::{
 
 use rollbook_engine::Time;
 
-use super::group::Group;
+use super::{group::Group, ssh::Route};
 use crate::prelude::*;
 
 const ID: &str = "spool.id";
 const OUTPUT: &str = "out";
 const NEXT_OUTPUT: &str = "new";
 const STOP: &str = "stop";
+const ROUTE: &str = "host";
 
 /// The content of an entry that nobody has claimed.
 const RESERVED: &[u8] = b"+";
@@ -165,6 +167,36 @@ impl Spool {
         private().write(true).open(entry_path(&self.folder, ticket)?.with_extension(STOP)).map(drop)
     }
 
+    /// Writes a command's output so far where [`peek`] finds it.
+    pub fn publish_output(&self, ticket: &str, output: &Output) -> io::Result<()> {
+        let path = entry_path(&self.folder, ticket)?;
+        let next = path.with_extension(NEXT_OUTPUT);
+        private().write(true).truncate(true).open(&next)?.write_all(&serde_json::to_vec(output)?)?;
+        fs::rename(next, path.with_extension(OUTPUT))
+    }
+
+    /// If this fails, the folder on the host is only left behind should this process be killed too.
+    pub fn note_route(&self, ticket: &str, route: &Route) {
+        let write = || {
+            let path = entry_path(&self.folder, ticket)?.with_extension(ROUTE);
+            private().write(true).truncate(true).open(path)?.write_all(&serde_json::to_vec(route)?)
+        };
+        let _ = write();
+    }
+
+    /// The routes that are noted for the run with this uid, by ticket.
+    pub fn routes_of(&self, uid: &str) -> Vec<(String, Route)> {
+        let route = |path: PathBuf| {
+            let ticket = path.file_name()?.to_str()?.strip_suffix(ROUTE)?.strip_suffix('.')?.to_owned();
+            Some((ticket, serde_json::from_slice(&fs::read(path).ok()?).ok()?))
+        };
+        Leftovers::list(&self.folder).0.remove(uid).into_iter().flatten().filter_map(route).collect()
+    }
+
+    pub fn forget_route(&self, ticket: &str) {
+        let _ = entry_path(&self.folder, ticket).and_then(|path| fs::remove_file(path.with_extension(ROUTE)));
+    }
+
     /// Deletes a ticket's files. Deleting a tombstone is safe, since no keeper starts a command whose entry
     /// is missing.
     pub fn forget(&self, ticket: &str) {
@@ -247,13 +279,6 @@ impl Entry<'_> {
         encoded.and_then(|()| self.file.write_all(&line)).map_err(Error::at("write", &self.path))
     }
 
-    /// Writes the output so far where [`peek`] finds it.
-    pub fn publish_output(&self, output: &Output) -> io::Result<()> {
-        let next = self.path.with_extension(NEXT_OUTPUT);
-        private().write(true).truncate(true).open(&next)?.write_all(&serde_json::to_vec(output)?)?;
-        fs::rename(next, self.path.with_extension(OUTPUT))
-    }
-
     pub fn is_asked_to_stop(&self) -> bool {
         self.path.with_extension(STOP).exists()
     }
@@ -263,9 +288,12 @@ impl Entry<'_> {
 /// `None` if the spool has no output for it.
 pub fn peek(spool: &Path, ticket: &str) -> Option<Output> {
     let path = entry_path(spool, ticket).ok()?;
-    match last_record(&fs::read(&path).ok()?) {
-        Some(Record { ended: Some(report), .. }) => Some(report.output),
-        _ => serde_json::from_slice(&fs::read(path.with_extension(OUTPUT)).ok()?).ok(),
+    let published = || serde_json::from_slice(&fs::read(path.with_extension(OUTPUT)).ok()?).ok();
+    match last_record(&fs::read(&path).unwrap_or_default()).and_then(|record| record.ended) {
+        // Another session has gone on from there.
+        Some(Report { end: End::Disconnected { .. }, output, .. }) => published().or(Some(output)),
+        Some(report) => Some(report.output),
+        None => published(),
     }
 }
 
@@ -361,7 +389,6 @@ mod tests {
     use std::time::SystemTime;
 
     use super::*;
-    use crate::report::End;
 
     fn state(spool: &Spool, ticket: &str) -> EntryState {
         let Lock::Taken(mut entry) = spool.lock(ticket).unwrap() else {

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use rollbook_workflows::effect::{Outcome, Request, Target, Work};
+use rollbook_workflows::effect::{Login, Outcome, Remote, Request, Work};
 use tokio::net::TcpListener;
 
 use crate::{bed::*, network::closed_port, sshd};
@@ -13,7 +13,8 @@ tests![
     secrets_and_the_script_are_in_no_argument,
     a_host_that_was_never_reached_is_a_failure,
     an_unknown_host_key_is_refused,
-    a_lost_connection_is_unknown_and_the_script_runs_on,
+    a_change_is_collected_after_a_lost_connection_and_a_read_is_repeated,
+    all_commands_for_a_host_share_one_connection,
     a_timeout_is_unknown_and_ends_the_script,
     a_stop_ends_the_script,
     a_remote_daemon_does_not_hold_up_its_script_and_survives,
@@ -37,8 +38,9 @@ impl Sshd {
         {
             fs::write(bed.path(name), text).unwrap();
         }
-        let server =
-            format!("SetEnv HOME={folder}\nBanner {folder}/banner\nForceCommand exec /bin/sh {folder}/login");
+        let server = format!(
+            "SetEnv HOME={folder} TMPDIR={folder}\nBanner {folder}/banner\nForceCommand exec /bin/sh {folder}/login"
+        );
         let client = "RequestTTY force\nRemoteCommand false";
         Self { server: sshd::Sshd::in_folder(bed.folder.path(), &server, client), bed }
     }
@@ -53,8 +55,11 @@ impl Sshd {
 }
 
 fn ssh(host: &str, port: u16, text: &str) -> Request {
-    let config = Some("ssh_config".into());
-    request(Target::Ssh { script: script(text), host: host.into(), user: None, port: Some(port), config })
+    let login =
+        Login { host: host.into(), port: Some(port), config: Some("ssh_config".into()), ..Login::default() };
+    request(
+        Remote { script: script(text), login, sudo: None, input: None, needs_new_connection: false }.into(),
+    )
 }
 
 async fn a_script_gives_its_own_status_and_nothing_of_the_login() {
@@ -109,18 +114,30 @@ async fn an_unknown_host_key_is_refused() {
     assert!(!sshd.bed.path("ran").exists());
 }
 
-async fn a_lost_connection_is_unknown_and_the_script_runs_on() {
+async fn a_change_is_collected_after_a_lost_connection_and_a_read_is_repeated() {
     let sshd = Sshd::start(Bed::new());
     let cut = async |name| {
         sshd.bed.line(name).await;
         sshd.server.drop_connections();
+        sshd.bed.touch(&format!("{name}-go"));
     };
-    let script = "echo > change; await go; head -c 1000000 /dev/zero && echo yes > finished";
-    assert_unknown(&tokio::join!(sshd.change(script), cut("change")).0, false);
-    let read = sshd.bed.perform(Work::Read(sshd.request("echo > read; await go")));
-    assert_failed(&tokio::join!(read, cut("read")).0, "session ended");
-    sshd.bed.touch("go");
-    assert_eq!(sshd.bed.line("finished").await, "yes");
+    let script = "echo before; echo once >> change; await change-go; echo after; echo warning >&2; exit 7";
+    let outcome = tokio::join!(sshd.change(script), cut("change")).0;
+    assert_eq!(
+        (outcome, &*sshd.bed.read("change")),
+        (exited(7, printed("before\nafter\n", "warning\n")), "once\n")
+    );
+    let read = sshd.bed.perform(Work::Read(sshd.request("echo > read; await read-go; echo answer")));
+    assert_eq!(tokio::join!(read, cut("read")).0, done("answer\n"));
+}
+
+async fn all_commands_for_a_host_share_one_connection() {
+    let sshd = Sshd::start(Bed::new());
+    for _ in 0..3 {
+        assert_eq!(sshd.change("echo changed").await, done("changed\n"));
+        assert_eq!(sshd.bed.perform(Work::Read(sshd.request("echo read"))).await, done("read\n"));
+    }
+    assert_eq!(sshd.server.connections(), 1);
 }
 
 async fn a_timeout_is_unknown_and_ends_the_script() {

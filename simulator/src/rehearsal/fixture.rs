@@ -111,6 +111,12 @@ impl Setup {
         definition.schedule = None;
         definition.notify = Default::default();
         kinds::simplify(&mut definition.body, self);
+        if let Some(source) =
+            kinds::parts_mut(&mut definition.body).source.filter(|source| *source.whole() != **source)
+        {
+            self.assume("Every made-up member passes `where` and `limit`.".into());
+            *source = source.whole().clone();
+        }
         // The simulated world answers a command or a URL with its inventory. Any other inventory is replaced by a command.
         if let Some(source) = kinds::parts_mut(&mut definition.body).source
             && is_inventory(source)

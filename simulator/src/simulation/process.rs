@@ -385,9 +385,15 @@ impl Simulation {
         if info.label.as_ref().is_some_and(|label| self.labels.insert(label.clone())) {
             self.tasks.push(info.clone());
         }
-        if let (EffectRequest::Lookup(channel), Some(site)) = (&effect_request, &inherited) {
+        // A simulated host keeps no result of its own, which is the worst that can befall a real one.
+        let channel = match &effect_request {
+            EffectRequest::Lookup(channel) => Some(*channel),
+            EffectRequest::Collect(_) => Some(rollbook_workflows::effect::Channel::Command),
+            _ => None,
+        };
+        if let (Some(channel), Some(site)) = (channel, &inherited) {
             self.set_state(run, seq, TaskState::Changing(ticket.clone()), None);
-            return self.collect(&ticket, seq, site, &info, *channel);
+            return self.collect(&ticket, seq, site, &info, channel);
         }
         if let EffectRequest::One(effect) = &effect_request
             && let Work::Change(request) = &effect.work

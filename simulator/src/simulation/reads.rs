@@ -132,7 +132,9 @@ impl Simulation {
             EffectRequest::Start { submission, deadline, .. } => {
                 return self.start_scheduled(info.run, submission, *deadline);
             }
-            EffectRequest::Lookup(_) => return Outcome::failed("nothing was inherited"),
+            EffectRequest::Lookup(_) | EffectRequest::Collect(_) => {
+                return Outcome::failed("nothing was inherited");
+            }
             EffectRequest::Release { .. } => return Outcome::failed("it is not a single read"),
             // Among several reads, a request is answered at once.
             EffectRequest::Permits(_) | EffectRequest::Freezes(_) | EffectRequest::Announce(_) => {
@@ -162,6 +164,12 @@ impl Simulation {
                     Outcome::Failed { error: "not done".into(), code, output: Output::default() }
                 }
             },
+            Work::Read(_)
+                if info.asks_need
+                    && info.member.as_ref().is_some_and(|id| self.world.needless.contains(id)) =>
+            {
+                Outcome::Failed { error: "not needed".into(), code: Some(1), output: Output::default() }
+            }
             Work::Read(_) if info.role == Role::Reboot => printed(self.world.boot_id(info)),
             Work::Read(_) if self.injected_fault(info) == Some(InjectedFault::Failure) => failure(),
             Work::Read(request) => match (&info.label, &info.member) {

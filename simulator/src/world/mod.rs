@@ -14,6 +14,8 @@ pub use self::{cloud::Account, cluster::disrupted_node};
 pub struct World {
     /// What every live source of members lists.
     pub inventory: Vec<Member>,
+    /// The members for which every `only_if` says no.
+    pub needless: BTreeSet<String>,
     /// The notifications that have arrived.
     pub notices: Vec<String>,
     /// Until this time every listing of members, instances or entries succeeds and is empty, as with the wrong account.

@@ -96,6 +96,7 @@ pub const MEMBERS: [&str; 4] = ["a", "b", "c", "d"];
 pub fn world(first: &Definition) -> World {
     let mut world = World::default();
     world.inventory = MEMBERS.map(member).into();
+    world.needless = ["a".into()].into();
     match &first.body {
         Body::Sync(sync) => world.add_entry(&sync.target, "foreign"),
         Body::NodeGroup(group) if group.cloud.is_none() => {
@@ -116,6 +117,7 @@ fn on_failure(rng: &mut Rng) -> &'static str {
 }
 
 const HEALTH: &str = "health: {run: healthy, timeout: 30s, interval: 5s}";
+const PREPARATION: &str = "\nonly_if: {ssh: is-old}\nprepare: [{ssh: download, retry: 2}]\nmax_parallel: 2";
 const LISTED: &str = "[{id: a, zone: 1}, {id: b, zone: 1}, {id: c, zone: 2}, {id: d, zone: 2}]";
 
 fn workflow(rng: &mut Rng) -> String {
@@ -351,7 +353,11 @@ impl Scenario {
         match kind {
             Kind::Workflow => of(workflow(rng)),
             Kind::InPlace => {
-                let update = in_place(rng);
+                let mut update = in_place(rng);
+                // The draw is made on a copy, so that it does not change what the rest of the seed is.
+                if rng.clone().chance(0.4) {
+                    update = update.replace("undo: back", "undo: back, only_if: is-old") + PREPARATION;
+                }
                 Self { rival: rng.chance(0.3).then(|| update.clone()), may_ail: true, ..of(update) }
             }
             Kind::CrossedLocks => Self {

@@ -182,6 +182,12 @@ impl Bed {
         kill_process(keepers[0].0, signal).unwrap();
     }
 
+    /// Kills the keepers that there are, if any.
+    pub fn kill_keepers(&self) {
+        let keepers = self.processes().into_iter().filter(|(_, name)| name == "keeper");
+        keepers.for_each(|(pid, _)| _ = kill_process(pid, Signal::KILL));
+    }
+
     /// Kills engines, keepers and commands. All are frozen first, so that none sees another die.
     pub fn kill_everything(&self) {
         while let processes @ [_, ..] = &self.processes()[..] {

@@ -15,8 +15,13 @@ pub enum Command {
 impl Command {
     pub(crate) fn mentions(&self, variable: &str) -> bool {
         match self {
-            Self::Shell(text) => text.contains(variable),
-            Self::Arguments(arguments) => arguments.iter().any(|argument| argument.contains(variable)),
+            Self::Shell(text) => has_word(text, variable),
+            Self::Arguments(arguments) => arguments.iter().any(|argument| has_word(argument, variable)),
         }
     }
+}
+
+/// Whether a text has this name as a whole word, and not only as a part of a longer name.
+pub(crate) fn has_word(text: &str, name: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == name)
 }

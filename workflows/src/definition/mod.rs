@@ -4,10 +4,19 @@
 
 mod command;
 mod count;
+mod files;
 mod notify;
 
-pub(crate) use self::notify::{Notify, Occasion};
-pub use self::{command::Command, count::Count};
+pub use self::{
+    command::Command,
+    count::Count,
+    files::{FileHash, StoredFiles},
+};
+pub(crate) use self::{
+    command::has_word,
+    files::hash,
+    notify::{Notify, Occasion},
+};
 use crate::{kinds::schedule::Schedule, prelude::*};
 
 /// One document of any kind.
@@ -27,6 +36,9 @@ pub struct Definition {
     /// The receivers of its runs' notifications.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Notify>,
+    /// The files of its own and its children's `copy` and `script` steps. A child has none itself.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: StoredFiles,
     /// What its kind adds.
     pub body: Body,
 }
@@ -76,10 +88,32 @@ impl Definition {
     }
     /// Warnings about settings that have no effect, in its files or its children's. Each is given once.
     pub fn warnings(&self) -> Vec<String> {
-        let all =
-            self.body.spec().warnings().iter().cloned().chain(self.body.children().flat_map(Self::warnings));
+        let has_variables = !self.params.is_empty() || !self.secrets.is_empty();
+        let sudo_warnings = self.body.steps().filter(|step| has_variables && runs_script_under_sudo(step)).map(|step| {
+            format!("step {} calls `sudo` on a script, which then lacks the step's variables; `sudo: true` keeps them", step.name)
+        });
+        let all = self
+            .body
+            .spec()
+            .warnings()
+            .iter()
+            .cloned()
+            .chain(sudo_warnings)
+            .chain(self.body.children().flat_map(Self::warnings));
         let mut seen = HashSet::new();
         all.filter(|warning| seen.insert(warning.clone())).collect()
+    }
+
+    /// True if one of its steps, or of a child's, may change something over ssh.
+    pub fn uses_ssh(&self) -> bool {
+        let tasks = |step: &Step| {
+            let mut all =
+                [Some(&step.task), step.undo.as_ref().map(|undo| &undo.task), step.release.as_deref()]
+                    .into_iter()
+                    .flatten();
+            all.any(|task| task.action.ssh().is_some())
+        };
+        self.body.steps().any(tasks) || self.body.children().any(Self::uses_ssh)
     }
 
     /// True if each run of it, or of a child, takes the members through their steps again.
@@ -89,14 +123,22 @@ impl Definition {
 
     /// A definition without params or secrets, which leaves a failure to its parent.
     pub(crate) fn bare(name: String, body: Body) -> Self {
-        let (params, secrets, on_failure, schedule, notify) = Default::default();
-        Self { name, params, secrets, on_failure, schedule, notify, body }
+        let (params, secrets, on_failure, schedule, notify, files) = Default::default();
+        Self { name, params, secrets, on_failure, schedule, notify, files, body }
     }
 
     /// The word after `kind:`.
     pub fn kind(&self) -> &'static str {
         self.body.traits().name
     }
+}
+
+/// Whether a step over ssh has `sudo` right before the path of a script.
+fn runs_script_under_sudo(step: &Step) -> bool {
+    let words =
+        Vec::from_iter(step.task.action.ssh().into_iter().flat_map(|ssh| ssh.script.split_whitespace()));
+    let is_script = |word: &str| word.starts_with("./") || word.ends_with(".sh");
+    words.windows(2).any(|pair| pair[0].rsplit('/').next() == Some("sudo") && is_script(pair[1]))
 }
 
 /// What follows a failure that no retry or budget covers.

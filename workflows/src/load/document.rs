@@ -11,7 +11,7 @@ use crate::{
     steps::WrittenSsh,
     syntax::{
         forms::Named,
-        template::{Need, Root, is_literal, mentions, replace_mentions},
+        template::{Need, Root, is_literal, mentions},
     },
 };
 
@@ -25,6 +25,10 @@ pub fn load_document(
     let node = &document.node;
     if infrakit::is_infrakit(node) {
         return infrakit::load_document(library, document, &includer);
+    }
+    if node.items().is_some_and(|plays| plays.iter().any(|play| play.get("hosts").is_some())) {
+        let fix = "start from `rollbook init`: a play is a `kind: rolling-update`, with `members` for `hosts` and `each` for `tasks`";
+        return Err(node.span.problem("this is an Ansible playbook, not a definition").suggest(fix));
     }
     let add_kind = "start with `kind: workflow`, `kind: rolling-update` or `kind: enrollment-sync`";
     node.entries().ok_or_else(|| node.expected("a definition").suggest(add_kind))?;
@@ -56,7 +60,7 @@ pub fn assemble(
     bind_params(&mut scope, header, includer)?;
     scope.secrets =
         header.secrets.iter().flat_map(Several::as_slice).map(value::variable).collect::<Result<_, _>>()?;
-    scope.ssh = ssh_settings(header.ssh.as_deref(), parent.map(|place| place.scope), &scope.folder);
+    scope.ssh = ssh_settings(header, parent.map(|place| place.scope), &scope.folder);
 
     let need = parent.map_or(Need::Always, |place| place.need);
     let place = Place::new(&scope, parent.and_then(|place| place.fleet), need);
@@ -67,6 +71,7 @@ pub fn assemble(
     let body = body(place, &name)?;
     if !scope.uses_ssh.get() {
         refuse("ssh", header.ssh.as_ref().map(|ssh| ssh.span), "no step or gate goes over ssh")?;
+        refuse("sudo", header.sudo.as_ref().map(|sudo| sudo.span), "no step or gate goes over ssh")?;
     } else if let Some(parent) = parent {
         parent.scope.uses_ssh.set(true);
     }
@@ -83,7 +88,14 @@ pub fn assemble(
     let schedule = optional(header.schedule, |written| schedule::schedule(place, written))?;
     let notify = optional(header.notify, |written| notify(place, written))?.unwrap_or_default();
     let on_failure = header.on_failure;
-    Ok(Definition { name, params: scope.params, secrets, on_failure, schedule, notify, body })
+    Ok(Definition {
+        params: scope.params,
+        secrets,
+        on_failure,
+        schedule,
+        notify,
+        ..Definition::bare(name, body)
+    })
 }
 
 fn bind_params(scope: &mut DocumentScope, header: &Header, includer: &Includer) -> Result<(), Problem> {
@@ -132,7 +144,8 @@ fn bind_params(scope: &mut DocumentScope, header: &Header, includer: &Includer) 
 }
 
 /// Combines a document's ssh settings with its parent's. A child inherits each setting that it does not give itself.
-fn ssh_settings(own: Option<&WrittenSsh>, parent: Option<&DocumentScope>, folder: &Path) -> SshSettings {
+fn ssh_settings(header: &Header, parent: Option<&DocumentScope>, folder: &Path) -> SshSettings {
+    let own = header.ssh.as_deref();
     let setting = |written: fn(&WrittenSsh) -> &Option<Text>, inherit: &dyn Fn(&DocumentScope) -> Setting| {
         own.and_then(|own| written(own).clone()).map(Ok).or_else(|| inherit(parent?))
     };
@@ -145,6 +158,7 @@ fn ssh_settings(own: Option<&WrittenSsh>, parent: Option<&DocumentScope>, folder
         user: setting(|ssh| &ssh.user, &|parent| inherited(parent, &parent.ssh.user)),
         port: setting(|ssh| &ssh.port, &|parent| inherited(parent, &parent.ssh.port)),
         config: setting(|ssh| &ssh.config, &config),
+        sudo: header.sudo.clone().map(Ok).or_else(|| inherited(parent?, &parent?.ssh.sudo)),
     }
 }
 
@@ -156,13 +170,7 @@ fn not_inherited(setting: &Text, reason: &str) -> Problem {
 /// A parent's setting with the values of the parent's params filled in, because the child has different params.
 fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
     Some(setting.clone()?.and_then(|text| {
-        let value = replace_mentions(&text, false, |mention| {
-            if mention.root != Root::Params {
-                return None;
-            }
-            let value = parent.params.get(mention.name)?;
-            Some(serde_json::Value::from(value.as_str()).to_string())
-        });
+        let value = parent.with_params(&text, false);
         if let Some(left) = mentions(&value, false).into_iter().find(|mention| mention.root != Root::Member) {
             return Err(not_inherited(&text, &format!("it does not see `{}`", &value[left.range])));
         }

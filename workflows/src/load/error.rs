@@ -20,12 +20,20 @@ struct Details {
     message: String,
     suggestion: Option<String>,
     snippet: Option<(NamedSource<String>, SourceSpan)>,
+    others: Vec<Error>,
 }
 
 impl Error {
     pub(super) fn unreadable(file: String, cause: &std::io::Error) -> Self {
         let message = format!("cannot read it: {cause}");
-        Self(Box::new(Details { file, position: None, message, suggestion: None, snippet: None }))
+        Self(Box::new(Details {
+            file,
+            position: None,
+            message,
+            suggestion: None,
+            snippet: None,
+            others: Vec::new(),
+        }))
     }
 
     pub(super) fn new(file: &str, source: &SourceText, problem: Problem) -> Self {
@@ -39,7 +47,23 @@ impl Error {
         let fits_screen = context.all(|line| line.len() <= SHOWN_LINE);
         let snippet = fits_screen.then(|| (NamedSource::new(file, text.clone()), (start, length).into()));
         let position = Some(source.position(span));
-        Self(Box::new(Details { file: file.to_owned(), position, message, suggestion, snippet }))
+        Self(Box::new(Details {
+            file: file.to_owned(),
+            position,
+            message,
+            suggestion,
+            snippet,
+            others: Vec::new(),
+        }))
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.0.others.push(other);
+    }
+
+    /// This error, and the others that the definition has.
+    pub fn all(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.0.others)
     }
 
     /// The file that contains the error, which may be one that the definition includes.

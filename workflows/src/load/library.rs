@@ -6,9 +6,12 @@ use path_clean::clean;
 
 use super::{Error, Files};
 use crate::{
+    definition::{FileHash, StoredFiles},
     kinds::infrakit,
-    limits::{DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, USE_DEPTH},
-    members::{self, Shape},
+    limits::{
+        DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, STORED_FILE_BYTES, USE_DEPTH,
+    },
+    members,
     prelude::*,
     syntax::{
         source::{SourceText, closest},
@@ -45,7 +48,9 @@ struct Supporting {
 type LoadAny = fn(&mut Library, &Document, Includer) -> Result<Definition, Problem>;
 
 pub struct Library<'a> {
-    files: &'a dyn Files,
+    pub(super) files: &'a dyn Files,
+    /// The files that steps send to hosts.
+    pub(super) stored: StoredFiles,
     load_any: LoadAny,
     /// The name and text of each file, indexed by `Span::file`.
     sources: Vec<(String, SourceText)>,
@@ -71,8 +76,18 @@ struct Usage {
 
 impl<'a> Library<'a> {
     pub fn new(files: &'a dyn Files, load_any: LoadAny) -> Self {
-        let (sources, opened, supporting, positions, entered) = Default::default();
-        Self { files, load_any, sources, opened, supporting, positions, entered, used: Usage::default() }
+        let (sources, opened, supporting, positions, entered, stored) = Default::default();
+        Self {
+            files,
+            stored,
+            load_any,
+            sources,
+            opened,
+            supporting,
+            positions,
+            entered,
+            used: Usage::default(),
+        }
     }
 
     /// Reads the files that the user named, and gives the document to run.
@@ -252,15 +267,42 @@ impl<'a> Library<'a> {
         Ok((document, relative.map(Path::to_owned).unwrap_or_default()))
     }
 
-    fn read(&self, path: &Path, named_at: Span) -> Result<Vec<u8>, Problem> {
+    pub fn read(&self, path: &Path, named_at: Span) -> Result<Vec<u8>, Problem> {
         self.files.read(path).map_err(|cause| {
             let problem = named_at.problem(format!("cannot read {}: {cause}", path.display()));
             problem.suggest("a path is relative to the file that names it")
         })
     }
 
-    /// Reads a file of members.
-    pub fn members(&mut self, path: &Path, named_at: Span, shape: &Shape) -> Result<Vec<Member>, Problem> {
+    /// Keeps a file for the run.
+    pub fn store(&mut self, bytes: Vec<u8>, named_at: Span) -> Result<FileHash, Problem> {
+        let hash = self.stored.add(bytes);
+        if self.stored.bytes() > STORED_FILE_BYTES {
+            let problem = named_at.problem(format!(
+                "the files of `copy` and `script` are over {} MiB in all",
+                STORED_FILE_BYTES >> 20
+            ));
+            return Err(problem.suggest("they are stored with the run; have a step download what is large"));
+        }
+        Ok(hash)
+    }
+
+    /// True if loading the definition once more could exceed a limit that it is within by itself.
+    pub fn is_large(&self) -> bool {
+        let Usage { steps, document_bytes, list_bytes } = self.used;
+        steps > STEPS / 4
+            || document_bytes > DEFINITION_MEMORY / 4
+            || list_bytes > LIST_MEMORY / 8
+            || self.stored.bytes() > STORED_FILE_BYTES
+    }
+
+    /// Counts the memory of members that have been read from files.
+    pub fn count_members(&mut self, members: &[Member]) {
+        self.used.list_bytes += members.iter().map(members::member_bytes).sum::<usize>();
+    }
+
+    /// Reads a file that has members, or their variables.
+    pub fn list_source(&mut self, path: &Path, named_at: Span) -> Result<&SourceText, Problem> {
         let bytes = self.read(path, named_at)?;
         // The next list may need the whole limit for one list, so the earlier lists must leave room for it.
         if self.used.list_bytes > LIST_MEMORY / 2 {
@@ -269,11 +311,8 @@ impl<'a> Library<'a> {
             let fix = "each `use` reads its child's list again; split the run";
             return Err(named_at.problem(message).suggest(fix));
         }
-        let source = self.add_source(path, &bytes, LISTING_BYTES)?;
-        drop(bytes);
-        let members = members::read(source, shape)?;
-        self.used.list_bytes += source.text.len() + members.iter().map(members::member_bytes).sum::<usize>();
-        Ok(members)
+        self.used.list_bytes += bytes.len();
+        Ok(self.add_source(path, &bytes, LISTING_BYTES)?)
     }
 
     /// Counts bytes towards the definition's memory limit. A large child that is used many times could exceed it.

@@ -6,16 +6,22 @@
 
 mod document;
 mod error;
+mod folders;
 mod includer;
 mod library;
 mod notify;
+mod recovery;
 mod scope;
 mod settings;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod value;
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+};
 
 pub use self::error::Error;
 pub(crate) use self::{
@@ -29,15 +35,33 @@ pub(crate) use self::{
 use crate::{
     definition::Definition,
     kinds::WrittenDocument,
-    limits::DEFINITION_TEMPLATE_WORK,
+    limits::{DEFINITION_TEMPLATE_WORK, ERRORS},
     provider::WrittenProvider,
-    syntax::{forms::Either, template::budget::WorkBudget},
+    syntax::{
+        forms::Either,
+        source::Span,
+        template::budget::{self, WorkBudget},
+    },
 };
+
+/// A file or a folder within a folder.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct FolderEntry {
+    /// Its name.
+    pub name: OsString,
+    /// True if it is a folder, or a link to one.
+    pub is_folder: bool,
+}
 
 /// Where the files come from.
 pub trait Files {
     /// The contents of a file.
-    fn read(&self, path: &Path) -> std::io::Result<Vec<u8>>;
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
+
+    /// What a folder has. If the path is no folder, the error is `NotFound` or `NotADirectory`.
+    fn list(&self, _folder: &Path) -> io::Result<Vec<FolderEntry>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
 
     /// The value of an environment variable. Only InfraKit's groups read any.
     fn variable(&self, _name: &str) -> Option<String> {
@@ -80,8 +104,38 @@ pub fn load_with_naming(
     let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
     let naming = if is_named { Naming::Given } else { Naming::AfterFile };
     let loaded = load_document(&mut library, &main, Includer::User(set));
-    let checked = loaded.and_then(|definition| library.refuse_unused().map(|()| (definition, naming)));
-    checked.map_err(|problem| library.explain(problem))
+    match loaded.and_then(|definition| library.refuse_unused().map(|()| definition)) {
+        Ok(definition) => Ok((Definition { files: library.stored, ..definition }, naming)),
+        Err(problem) => {
+            let (fault, mut error) = (problem.span, library.explain(problem));
+            add_further_errors(&mut error, library, main, fault, set);
+            Err(error)
+        }
+    }
+}
+
+/// Loads a document again and again, each time without one more of its faults.
+fn add_further_errors(
+    error: &mut Error,
+    mut library: Library,
+    mut main: Document,
+    first: Option<Span>,
+    set: &[(String, String)],
+) {
+    let mut faults = Vec::from_iter(first);
+    while faults.len() < ERRORS
+        && !library.is_large()
+        && let Some(node) = faults.last().and_then(|&fault| recovery::repaired(&main.node, fault))
+    {
+        main.node = node;
+        let Err(problem) = load_document(&mut library, &main, Includer::User(set)) else { return };
+        let Some(fault) = problem.span.filter(|fault| !faults.contains(fault)) else { return };
+        if recovery::may_follow_from_repair(&main.node, &problem) || budget::spend(0).is_err() {
+            return;
+        }
+        faults.push(fault);
+        error.add(library.explain(problem));
+    }
 }
 
 /// The JSON Schema of a definition, for editors.

@@ -32,7 +32,7 @@ fn receiver(place: Place, written: &WrittenReceiver, span: Span) -> Result<Notif
     })?;
     let call = match one_of("receiver", span, [steps::http(&written.http), steps::run(&written.run)])? {
         WrittenCall::Http(http) => webhook(place, http)?,
-        other => Calls::new(None).call(place, other, None)?,
+        other => Calls::default().call(place, other, None)?,
     };
     Ok(Notify { on: on.unwrap_or(ALL.into()), call })
 }

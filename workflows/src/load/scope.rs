@@ -6,7 +6,8 @@ use std::{
 };
 
 use crate::{
-    members::field_name,
+    definition::has_word,
+    members::{field_name, variable_name},
     prelude::*,
     syntax::template::{
         Analysis, Compiled, Condition, Need, Reference, Root, TemplateError, Variables, is_literal,
@@ -32,6 +33,14 @@ impl DocumentScope {
     pub fn top_level(&self) -> Place<'_> {
         Place::new(self, None, Need::Always)
     }
+
+    /// A template or a condition, with the values of this document's params in place of their names.
+    pub fn with_params(&self, text: &str, is_expression: bool) -> String {
+        replace_mentions(text, is_expression, |mention| {
+            let value = self.params.get(mention.name).filter(|_| mention.root == Root::Params)?;
+            Some(Value::from(value.as_str()).to_string())
+        })
+    }
 }
 
 /// An ssh setting. It holds an error if the child cannot inherit it, and that is only reported if the child needs the
@@ -44,6 +53,7 @@ pub struct SshSettings {
     pub user: Setting,
     pub port: Setting,
     pub config: Setting,
+    pub sudo: Setting,
 }
 
 /// What is known of the members of a rollout before it runs.
@@ -52,6 +62,9 @@ pub struct KnownMembers<'a> {
     members: &'a [Member],
     /// How many of them have each field.
     fields: BTreeMap<&'a str, usize>,
+    /// For each field that is unresolved in some member which is to be changed, one such member.
+    unresolved: BTreeMap<&'a str, &'a Member>,
+    has_checked_addresses: Cell<bool>,
     /// The fields that steps connect to.
     pub host_fields: RefCell<BTreeSet<String>>,
 }
@@ -59,10 +72,24 @@ pub struct KnownMembers<'a> {
 impl<'a> KnownMembers<'a> {
     pub fn new(members: &'a [Member]) -> Self {
         let mut fields = BTreeMap::from([("id", members.len())]);
-        for name in members.iter().flat_map(|member| member.fields.keys()) {
-            *fields.entry(name.as_str()).or_default() += 1;
+        let mut unresolved = BTreeMap::new();
+        for member in members {
+            for name in
+                member.listed_fields().map(|(name, _)| name.as_str()).chain(member.unresolved_fields())
+            {
+                *fields.entry(name).or_default() += 1;
+            }
+            if !member.is_outside_limit() {
+                unresolved.extend(member.unresolved_fields().map(|name| (name, member)));
+            }
         }
-        Self { members, fields, host_fields: RefCell::default() }
+        Self {
+            members,
+            fields,
+            unresolved,
+            has_checked_addresses: Cell::default(),
+            host_fields: RefCell::default(),
+        }
     }
 
     pub fn of(source: &'a Source) -> Self {
@@ -79,9 +106,23 @@ impl<'a> KnownMembers<'a> {
         checked.map_err(|problem| Problem { span: Some(span), ..problem })
     }
 
+    /// Refuses a member that is to be changed, and whose inventory does not say how ssh reaches it.
+    pub fn check_addresses(&self, span: Span) -> Result<(), Problem> {
+        let mut members = self.members.iter().filter(|member| !member.is_outside_limit());
+        if self.has_checked_addresses.replace(true) {
+            return Ok(());
+        }
+        members
+            .try_for_each(|member| member.connection().host().map(drop))
+            .map_err(|error| span.problem(error))
+    }
+
     /// Checks a reference to a member's field. If it is always read, every member must have the field. If it is only
     /// read in a branch, some member must.
     pub fn check_field(&self, name: &str, need: Need, span: Span) -> Result<(), Problem> {
+        if let Some(member) = self.unresolved.get(name).filter(|_| need != Need::Sometimes) {
+            member.refuse_unresolved(name).map_err(|error| span.problem(error))?;
+        }
         let having = self.fields.get(name).copied().unwrap_or(0);
         let no_field = || span.problem(format!("no member has a field `{name}`"));
         if having == 0 && field_name(name) != name {
@@ -95,7 +136,10 @@ impl<'a> KnownMembers<'a> {
             return Err(no_field().choose(name, self.fields.keys().copied()));
         }
         if need == Need::Always
-            && let Some(member) = self.members.iter().find(|member| member.text(name).is_none())
+            && let Some(member) = self
+                .members
+                .iter()
+                .find(|member| member.text(name).is_none() && member.unresolved(name).is_none())
         {
             let problem = span.problem(format!("the member `{}` has no field `{name}`", member.id));
             let fix = format!("give it one, or in a template write `member.{name} | default(\"\")`");
@@ -170,6 +214,15 @@ impl<'a> Place<'a> {
     /// This place, for a result that becomes an argument of `ssh`.
     pub fn visible(self) -> Self {
         Self { no_secrets: Some("the result shows in the list of processes"), ..self }
+    }
+
+    /// Refuses a command that names a variable whose value the inventory does not give.
+    pub fn refuse_unresolved(&self, command: &str, span: Span) -> Result<(), Problem> {
+        let unresolved = self.fleet.iter().filter(|_| self.is_reached()).flat_map(|fleet| &fleet.unresolved);
+        let mut named = unresolved.filter(|(name, _)| has_word(command, &variable_name("MEMBER", name)));
+        named
+            .try_for_each(|(name, member)| member.refuse_unresolved(name))
+            .map_err(|error| span.problem(error))
     }
 
     pub fn template(&self, text: &Text) -> Result<Template, Problem> {
@@ -271,7 +324,7 @@ impl<'a> Place<'a> {
             (Root::Member, name) => {
                 let fleet = self.fleet.ok_or_else(|| {
                     let problem = span.problem("there is no `member` here");
-                    problem.suggest("only a rolling update's `each`, `drain`, `health` and `last` have one; elsewhere `ssh` needs a `host`")
+                    problem.suggest("only a rolling update's `each`, `prepare`, `only_if`, `drain`, `health` and `last` have one; elsewhere `ssh` needs a `host`")
                 })?;
                 let guards = |other: &Reference| other.need == Need::Guarded && other.name() == name;
                 let need =

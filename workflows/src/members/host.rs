@@ -13,7 +13,8 @@ pub struct NumericHost(pub String);
 impl Member {
     /// Refuses this member if `field`, which steps connect to, holds a number in place of a host.
     pub(crate) fn check_host(&self, field: &str) -> Result<(), Problem> {
-        let Some(Err(error)) = self.text(field).map(|host| check_host(&host)) else { return Ok(()) };
+        let host = self.text(field).filter(|_| field != "id" || !self.has_address());
+        let Some(Err(error)) = host.map(|host| check_host(&host)) else { return Ok(()) };
         let suggestion = match field {
             "id" => "name the field that holds the host, as with `id: name` under `members`",
             _ => "use the field that holds the host's name or address",

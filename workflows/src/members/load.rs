@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Shape, field_name, tree};
+use super::{Filter, Shape, ansible, field_name, format::FORMATS, tree};
 use crate::{
     aws::{self, WrittenInstances},
     definition::Command,
@@ -12,7 +12,7 @@ use crate::{
     steps::{self, Calls, Choice, WrittenCall, WrittenHttp, one_of},
     syntax::{
         forms::{Either, Later, Named},
-        yaml::Content,
+        yaml::{Content, Style},
     },
 };
 
@@ -24,7 +24,7 @@ pub type WrittenMembers = Later<Either<Vec<WrittenMember>, WrittenListing>>;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename = "Listing", deny_unknown_fields)]
 pub struct WrittenListing {
-    /// A file, which is read with the definition.
+    /// A file or an inventory folder, which is read with the definition.
     pub file: Option<Text>,
     /// A command that prints them.
     pub run: Option<Spanned<Several>>,
@@ -42,8 +42,15 @@ pub struct WrittenListing {
     pub control_plane: Option<Text>,
     /// EC2 instances, by their tags, filters or scaling group.
     pub ec2: Option<Spanned<WrittenInstances>>,
-    /// The field that holds the id. By default `id`, `name`, `host` or `hostname`.
+    /// The field that holds the id, or a path such as `metadata.name`. By default `id`, `name`, `host` or `hostname`.
     pub id: Option<Text>,
+    /// `csv`, `tsv`, `json`, `yaml`, `ini` or `lines`. By default, the file's extension or the content decides.
+    pub format: Option<Text>,
+    /// A condition on `member`. Only those for which it holds are in the fleet.
+    #[serde(rename = "where")]
+    pub condition: Option<Text>,
+    /// An Ansible host pattern. Only those that it matches are changed, and the budget still counts the others.
+    pub limit: Option<Text>,
 }
 
 /// The one field of a listing that says where its members come from.
@@ -55,13 +62,20 @@ enum Origin<'a> {
     Call(WrittenCall<'a>),
 }
 
-/// Loads the value of `members`.
+/// Loads the value of `members`, for a kind that works on all of them.
 pub fn load(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
+    refuse("limit", node.get("limit").map(|limit| limit.span), "only a rolling update leaves members out")
+        .map_err(|problem| problem.suggest("write a condition, as `where: '\"web\" in member.groups'`"))?;
+    load_with_limit(library, place, node)
+}
+
+/// Loads the value of `members`.
+pub fn load_with_limit(library: &mut Library, place: Place, node: &Node) -> Result<Source, Problem> {
     let listing: WrittenListing = match &node.content {
         Content::Map(_) => node.read()?,
         Content::List(_) => {
-            let items = place.fixed_tree(node)?;
-            let members = tree::from_items(items.items().unwrap_or_default(), &Shape::default())?;
+            let items = with_ranges_expanded(place.fixed_tree(node)?.items().unwrap_or_default())?;
+            let members = tree::from_items(&items, &Shape::default())?;
             return listed(members, node.span);
         }
         Content::Scalar(text, _) => {
@@ -69,12 +83,74 @@ pub fn load(library: &mut Library, place: Place, node: &Node) -> Result<Source, 
             return Err(node.expected("a list or a map").suggest(forms));
         }
     };
+    let source = whole_source(library, place, &listing, node)?;
+    filtered(place, source, &listing)
+}
+
+/// Replaces each id that has a range, such as `web-[01:40]`, by the ids that it stands for.
+fn with_ranges_expanded(items: &[Node]) -> Result<Vec<Node>, Problem> {
+    let (mut expanded, mut bytes) = (Vec::new(), 0);
+    for item in items {
+        match item.text().filter(|text| ansible::ini::has_range(text)) {
+            Some(text) => {
+                let ids =
+                    ansible::ranges::expand(text, item.span, size_of::<Member>() + text.len(), &mut bytes)?;
+                expanded.extend(
+                    ids.into_iter().map(|id| Node {
+                        span: item.span,
+                        content: Content::Scalar(id.into(), Style::Quoted),
+                    }),
+                );
+            }
+            None => expanded.push(item.clone()),
+        }
+    }
+    Ok(expanded)
+}
+
+/// Applies `where` and `limit` to a list now, and has them applied to any other source at each listing.
+fn filtered(
+    place: Place,
+    source: Source,
+    WrittenListing { condition, limit, .. }: &WrittenListing,
+) -> Result<Source, Problem> {
+    let Some(&Text { span, .. }) = condition.as_ref().or(limit.as_ref()) else { return Ok(source) };
+    let filter = Filter::load(place, &source, condition, limit)?;
+    let Source::List(members) = source else { return Ok(Source::Filtered(source.into(), filter)) };
+    let members = filter.apply(members).map_err(|error| span.problem(error))?;
+    if members.iter().all(Member::is_outside_limit) {
+        return Err(span
+            .problem("this leaves no member")
+            .suggest("compare it with the members that `rollbook plan` shows without it"));
+    }
+    Ok(Source::List(members))
+}
+
+fn whole_source(
+    library: &mut Library,
+    place: Place,
+    listing: &WrittenListing,
+    node: &Node,
+) -> Result<Source, Problem> {
     fn live(choice: Choice<WrittenCall<'_>>) -> Choice<Origin<'_>> {
         (choice.0, choice.1.map(|(span, call)| (span, Origin::Call(call))))
     }
     // Every field is named here, so that a new source cannot be left out of the choices below.
-    let WrittenListing { file, run, http, group, kubernetes, ec2, timeout, context, control_plane, id } =
-        &listing;
+    let WrittenListing {
+        file,
+        run,
+        http,
+        group,
+        kubernetes,
+        ec2,
+        timeout,
+        context,
+        control_plane,
+        id,
+        format,
+        condition: _,
+        limit: _,
+    } = listing;
     let choices = [
         ("file", file.as_ref().map(|path| (path.span, Origin::File(path)))),
         live(steps::run(run)),
@@ -91,12 +167,17 @@ pub fn load(library: &mut Library, place: Place, node: &Node) -> Result<Source, 
     if run.is_none() && http.is_none() {
         refuse("timeout", span_of(timeout), "it goes with `run` or `http`")?;
     }
+    if run.is_none() && http.is_none() && file.is_none() {
+        refuse("format", span_of(format), "it goes with `file`, `run` or `http`")?;
+    }
     let timeout = optional(timeout, |text| place.positive_period(text))?;
-    let shape = shape(place, &listing)?;
+    let shape = shape(place, listing)?;
     match one_of("source", node.span, choices)? {
         Origin::File(text) => {
             let path = place.scope.folder.join(place.fixed(text)?.value);
-            listed(library.members(&path, text.span, &shape)?, text.span)
+            let (members, _) = ansible::files::read(library, place, &path, text.span, &shape)?;
+            library.count_members(&members);
+            listed(members, text.span)
         }
         Origin::Group(name) => {
             refuse("id", span_of(id), "a group's members have their ids")?;
@@ -113,25 +194,42 @@ pub fn load(library: &mut Library, place: Place, node: &Node) -> Result<Source, 
             aws::source(place, written)
         }
         Origin::Call(written) => {
-            Ok(Source::Live { call: Calls::new(None).call(place, written, None)?, shape, timeout })
+            Ok(Source::Live { call: Calls::default().call(place, written, None)?, shape, timeout })
         }
     }
 }
 
 /// The same source, but a file is read again for each listing, as a sync needs it to be.
-pub fn reread(place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
+pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) -> Result<Source, Problem> {
     let Content::Map(_) = node.content else { return Ok(source) };
     let listing: WrittenListing = node.read()?;
     let Some(path) = &listing.file else { return Ok(source) };
-    let command = Command::Arguments(vec!["cat".into(), "--".into(), place.fixed(path)?.value]);
-    Ok(Source::Live { call: Call::Run(command), shape: shape(place, &listing)?, timeout: None })
+    let (Text { value: path, span }, shape) = (place.fixed(path)?, shape(place, &listing)?);
+    let is_inventory =
+        source.fixed_members().unwrap_or_default().iter().any(|member| member.fields.contains_key("groups"));
+    if is_inventory && ansible::files::read(library, place, &place.scope.folder.join(&path), span, &shape)?.1
+    {
+        let problem = span.problem(
+            "a sync reads one file again and again, and this inventory has its hosts or variables in several",
+        );
+        return Err(
+            problem.suggest(format!("write `run: ansible-inventory -i {path} --list` in place of `file`"))
+        );
+    }
+    let command = Command::Arguments(vec!["cat".into(), "--".into(), path]);
+    filtered(place, Source::Live { call: Call::Run(command), shape, timeout: None }, &listing)
 }
 
 fn shape(place: Place, listing: &WrittenListing) -> Result<Shape, Problem> {
-    let id = optional(&listing.id, |text| Ok(field_name(&place.fixed(text)?)))?;
+    let id = optional(&listing.id, |text| place.fixed(text))?
+        .map(|id| if id.contains('.') { id.value } else { field_name(&id) });
+    let format = optional(&listing.format, |text| match place.fixed(text)?.value {
+        format if FORMATS.contains(&format.as_str()) => Ok(format),
+        format => Err(text.span.problem(format!("unknown format `{format}`")).choose(&format, FORMATS)),
+    })?;
     let path = optional(&listing.file, |text| place.fixed(text))?;
     let extension = path.and_then(|path| Some(Path::new(&path.value).extension()?.to_str()?.to_owned()));
-    Ok(Shape { id, extension, ..Shape::default() })
+    Ok(Shape { id, extension: format.or(extension), ..Shape::default() })
 }
 
 fn listed(members: Vec<Member>, span: Span) -> Result<Source, Problem> {

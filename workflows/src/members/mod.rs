@@ -1,11 +1,10 @@
 //! Members of a fleet, and the parsers for lists of members.
 
+mod ansible;
 mod builder;
+mod filter;
 mod format;
 mod host;
-mod host_entry;
-mod ini;
-mod inventory;
 mod load;
 mod memory;
 mod non_member;
@@ -15,22 +14,35 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod unresolved;
 
 use std::borrow::Cow;
 
-pub use self::source::{MemberOrigin, Source};
+use self::format::read;
 pub(crate) use self::{
+    ansible::pattern::wildcard,
     builder::field_name,
-    format::read,
     host::{NumericHost, check_host},
-    load::{WrittenMembers, load, reread},
+    load::{WrittenMembers, load, load_with_limit, reread},
     memory::member_bytes,
     source::LISTING_TIMEOUT,
+};
+pub use self::{
+    filter::Filter,
+    source::{MemberOrigin, Source},
 };
 use crate::{limits::LISTING_BYTES, prelude::*, syntax::source::SourceText};
 
 /// The field that holds a member's tags.
 pub(crate) const TAGS_FIELD: &str = "tags";
+
+/// Marks a member that an earlier run has begun to change, and has not finished.
+pub(crate) const UNFINISHED_FIELD: &str = "_is_unfinished";
+
+/// Whether a field is one of rollbook's own marks on a member. No list can have such a field, and no step sees it.
+pub(crate) fn is_reserved(field: &str) -> bool {
+    field.starts_with('_')
+}
 
 /// One machine of a fleet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -45,10 +57,10 @@ pub struct Member {
 /// How to read a list of members.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
-    /// The field that holds the id, if it is not a default one such as `id` or `name`.
+    /// The field that holds the id, if it is not a default one such as `id` or `name`. With dots, it is a path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// The extension of the list's file. A known extension decides the format.
+    /// The `format` of the list, or else the extension of its file. A known extension decides the format.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extension: Option<String>,
     /// The fields that steps use as a host to connect to; `id` means the member's id. A bare number in one of these
@@ -72,9 +84,14 @@ impl Member {
         }
     }
 
+    /// The fields that its list gave it.
+    pub(crate) fn listed_fields(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.fields.iter().filter(|(name, _)| !is_reserved(name))
+    }
+
     /// `MEMBER_ID`, and `MEMBER_<FIELD>` for each field.
     pub fn variables(&self) -> impl Iterator<Item = (String, String)> {
-        let fields = self.fields.iter().filter(|(name, _)| *name != "id");
+        let fields = self.listed_fields().filter(|(name, _)| *name != "id");
         let fields = fields.map(|(name, value)| (variable_name("MEMBER", name), text_of(value).into_owned()));
         [("MEMBER_ID".to_owned(), self.id.clone())].into_iter().chain(fields)
     }

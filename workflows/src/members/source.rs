@@ -1,6 +1,6 @@
 //! Reading a source of members.
 
-use super::Shape;
+use super::{Filter, Shape, ansible::connection::ARGUMENTS, unresolved};
 use crate::{
     aws::{Access, Ec2},
     effect::ProviderOperation,
@@ -34,6 +34,8 @@ pub enum Source {
     Kubernetes(Nodes),
     /// EC2 instances.
     Ec2(Ec2),
+    /// Another source that is read as the run goes, with its `where` and its `limit`.
+    Filtered(Box<Source>, Filter),
 }
 
 /// What the rest of rollbook needs to know about a source.
@@ -75,12 +77,22 @@ impl Source {
             Self::Live { .. } => plain(MemberOrigin::Inventory, false),
             Self::Group(name) => plain(MemberOrigin::Group(name), true),
             Self::Kubernetes(nodes) => plain(MemberOrigin::Cluster(nodes), false),
+            Self::Filtered(whole, _) => whole.capabilities(),
             Self::Ec2(ec2) => SourceCapabilities {
                 lists_ec2_instances: true,
                 aws: Some(&ec2.access),
                 ..plain(MemberOrigin::Inventory, false)
             },
         }
+    }
+
+    /// The source without its filter.
+    pub fn whole(&self) -> &Self {
+        if let Self::Filtered(whole, _) = self { whole } else { self }
+    }
+
+    pub(crate) fn whole_mut(&mut self) -> &mut Self {
+        if let Self::Filtered(whole, _) = self { whole } else { self }
     }
 
     /// The members, if the definition itself lists them.
@@ -119,12 +131,17 @@ impl Source {
                 list(Target::Provider(Backend::Ec2(ec2.clone()).into(), operation.into()))
             }
             Self::Group(name) => EffectRequest::Notes(GroupRecord::prefix(name)),
+            Self::Filtered(whole, _) => whole.effect(renderer),
         }
     }
 
     /// The members in the outcome of [`effect`](Self::effect). A listing that failed is an error, never an empty list.
     pub(crate) fn members(&self, outcome: &Outcome) -> Result<Vec<Member>, String> {
         match (self, outcome) {
+            (Self::Filtered(whole, filter), _) => filter.apply(whole.members(outcome)?),
+            (Self::Live { call: Call::Http(_), .. }, Outcome::Listed(members)) => {
+                Ok(members.iter().cloned().map(without_ssh_arguments).collect())
+            }
             (Self::Group(name), Outcome::Notes(notes)) if notes.is_empty() => {
                 Err(format!("no run in this store has made a group named {name}"))
             }
@@ -133,4 +150,14 @@ impl Source {
             _ => Err(outcome.error_message()),
         }
     }
+}
+
+/// Whoever answers at a URL must not be able to start a program on this host.
+fn without_ssh_arguments(mut member: Member) -> Member {
+    for name in ARGUMENTS {
+        if member.text(name).is_some_and(|text| !text.is_empty()) {
+            unresolved::mark(&mut member.fields, name, "from a URL, and could start a program on this host");
+        }
+    }
+    member
 }

@@ -61,7 +61,7 @@ impl Rollout {
         if !conditions.may_go {
             return Turn::Nobody;
         }
-        if spec.def.budget.approve_after_canary && limits.canary > 0 && !limits.is_in_canary(counts) {
+        if spec.def.budget.approve_after_canary && limits.canary > 0 && counts.succeeded >= limits.canary {
             let remaining = self.queue.waiting().len();
             match self.canary {
                 Canary::Approved => {}

@@ -63,7 +63,7 @@ impl Limits {
     }
 
     pub(super) fn is_in_canary(self, counts: &MemberCounts) -> bool {
-        counts.succeeded < self.canary
+        counts.proven < self.canary
     }
 
     /// A canary is there to stop the run, so its failure is never tolerated.
@@ -73,7 +73,7 @@ impl Limits {
 
     /// True if one more member may be under way, whichever member that is.
     pub(super) fn has_room(self, counts: &MemberCounts) -> bool {
-        let is_canary_full = self.is_in_canary(counts) && counts.succeeded + counts.running >= self.canary;
+        let is_canary_full = self.is_in_canary(counts) && counts.proven + counts.running >= self.canary;
         counts.running < self.at_once && !is_canary_full
     }
 
@@ -111,7 +111,7 @@ impl Limits {
             Strategy::Replace | Strategy::Swap if fits(self.max_unavailable) => Some(Strategy::Swap),
             Strategy::Update if fits(self.max_unavailable.max(is_out.into())) => Some(member.strategy),
             Strategy::Spare | Strategy::Remove if fits(self.max_unavailable.max(1)) => Some(member.strategy),
-            Strategy::Add | Strategy::Label => Some(member.strategy),
+            Strategy::Add | Strategy::Label | Strategy::Prepare => Some(member.strategy),
             _ => None,
         }
     }

@@ -85,12 +85,14 @@ pub enum Strategy {
     Spare,
     /// Adopts it, by tagging it with the hash of the current spec.
     Label,
+    /// Runs steps that disrupt nothing, ahead of its update.
+    Prepare,
 }
 
 impl Strategy {
     /// False if every member stays in service.
     pub fn takes_member_down(self) -> bool {
-        !matches!(self, Self::Add | Self::Label)
+        !matches!(self, Self::Add | Self::Label | Self::Prepare)
     }
     pub(crate) fn is_update(&self) -> bool {
         *self == Self::Update
@@ -108,6 +110,8 @@ pub enum MemberEvent {
     /// Nothing had been done to the member yet, so it is queued again.
     Returned {},
     Succeeded {},
+    /// The member needed nothing, and no step has changed it.
+    Unchanged {},
     RolledBack {},
     Failed {
         error: String,
@@ -149,11 +153,13 @@ impl Describe for MemberEvent {
                 Strategy::Swap => "is being replaced",
                 Strategy::Spare => "is only drained, because it runs this engine",
                 Strategy::Label => "is being adopted",
+                Strategy::Prepare => return Description::Routine("started"),
                 Strategy::Update | Strategy::Keep | Strategy::Replace => "started",
             }
             .into(),
             Self::Returned {} => "is untouched, and waits its turn again".into(),
             Self::Succeeded {} => "succeeded".into(),
+            Self::Unchanged {} => "needs nothing, and is unchanged".into(),
             Self::RolledBack {} => "rolled back".into(),
             Self::Failed { error, tolerated: true } => format!("failed, within max_failures: {error}"),
             Self::Failed { error, tolerated: false } => format!("failed: {error}"),

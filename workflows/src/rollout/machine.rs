@@ -194,7 +194,9 @@ impl Rollout {
                         self.wave = self.queue[index].wave;
                         self.has_begun = true;
                     }
-                    Some(MemberEvent::Succeeded {} | MemberEvent::RolledBack {}) if spec.health.is_some() => {
+                    Some(
+                        MemberEvent::Succeeded {} | MemberEvent::Unchanged {} | MemberEvent::RolledBack {},
+                    ) if spec.health.is_some() => {
                         self.health_check.on_member_ended(&mut self.queue, index, stamp)
                     }
                     _ => {}
@@ -241,6 +243,17 @@ impl Rollout {
             }
             _ => return Err(illegal("a rollout")),
         }
+        Ok(())
+    }
+
+    /// Makes a queued member one that only counts towards the budget, because its preparation has ended as it has.
+    pub fn leave_out(&mut self, prepared: &MemberState) -> Applied {
+        let index = self.queue.find(prepared.id())?;
+        self.left_out += usize::from(prepared.flags.is_unchanged);
+        self.queue.change(index, |member| {
+            (member.strategy, member.state, member.rank) = (Strategy::Keep, State::Succeeded, None);
+            member.flags.has_failed = prepared.flags.has_failed && !prepared.flags.is_skipped;
+        });
         Ok(())
     }
 

@@ -7,6 +7,7 @@
 //! | `Running` | `Rechecked` | it has waited for a person, and the budget still has room for it | `Running` |
 //! | `Running` | `HandingBack`, `HandedBack` | its steps have passed, and it has inherited holds | `Running` |
 //! | `Running` | `Succeeded` | all steps have passed, and the holds are released | `Succeeded` |
+//! | `Running` | `Unchanged` | the same, or `only_if` has said no, and nothing has changed it | `Succeeded`; no canary |
 //! | `Running` | `RolledBack` | the same, for its rollback | `RolledBack` |
 //! | `Running` | `Failed` | a step or a release has failed | `Failed`; the holds stay |
 //! | `Failed` | `Resumed` | a person has answered the failure | `Running` |
@@ -19,7 +20,7 @@
 //! [`MemberState::requeue`].
 
 use super::{HEALTH_STEP, MemberEvent, RolloutSpec, Strategy, queue::Absence};
-use crate::{limits::PARALLEL_STEPS, permits::OutElsewhere, prelude::*};
+use crate::{limits::PARALLEL_STEPS, permits::OutElsewhere, prelude::*, steps::ONLY_IF_STEP};
 
 /// A member, and how far it is in its rollout.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -100,6 +101,12 @@ pub struct MemberFlags {
     pub must_recheck: bool,
     /// Taking the member only restores what was there, so a freeze does not hold it up.
     pub is_repair: bool,
+    /// The member needed nothing.
+    #[serde(default)]
+    pub is_unchanged: bool,
+    /// A condition has skipped a change, and the steps that ran may only have been its checks.
+    #[serde(default)]
+    pub may_be_unchanged: bool,
 }
 
 /// Whether the holds of a member that did not finish may be released.
@@ -199,7 +206,7 @@ impl MemberState {
         let state = match event {
             MemberEvent::Started { .. } | MemberEvent::Resumed {} => State::Running,
             MemberEvent::Returned {} => State::Pending,
-            MemberEvent::Succeeded {} => State::Succeeded,
+            MemberEvent::Succeeded {} | MemberEvent::Unchanged {} => State::Succeeded,
             MemberEvent::RolledBack {} => State::RolledBack,
             MemberEvent::Failed { .. } => State::Failed,
             MemberEvent::Halted {} if self.state == State::Running => State::Cancelled,
@@ -221,7 +228,11 @@ impl MemberState {
                 self.flags = MemberFlags { needs_undo: self.flags.needs_undo, ..self.flags.lasting() };
             }
             MemberEvent::Returned {} => self.rank = Some(index),
-            MemberEvent::Succeeded {} | MemberEvent::RolledBack {} => self.recover(),
+            MemberEvent::Succeeded {} | MemberEvent::Unchanged {} | MemberEvent::RolledBack {} => {
+                self.flags.is_unchanged = *event == MemberEvent::Unchanged {};
+                self.flags.may_be_unchanged = self.was_passed_over(spec, true);
+                self.recover();
+            }
             MemberEvent::Rechecked {} => self.flags.must_recheck = false,
             MemberEvent::HandingBack { .. } => {
                 let inherited =
@@ -255,6 +266,17 @@ impl MemberState {
             self.since = stamp;
         }
         Ok(())
+    }
+
+    fn was_passed_over(&self, spec: RolloutSpec, may_be_checks: bool) -> bool {
+        let steps = spec.steps(self.strategy);
+        self.strategy == Strategy::Update
+            && self.graph.as_ref().is_some_and(|it| it.was_passed_over(steps, may_be_checks))
+    }
+
+    /// True if the member has passed its preparation, and needs its update.
+    pub fn is_prepared(&self) -> bool {
+        self.state == State::Succeeded && !self.flags.is_unchanged
     }
 
     /// Notes that the member is healthy.
@@ -358,7 +380,7 @@ impl MemberState {
     /// True if a health check polls this member. The health of the others is known from their steps, or does not
     /// count.
     pub fn is_health_checked(&self) -> bool {
-        let is_not_polled = matches!(self.strategy, Strategy::Add | Strategy::Label)
+        let is_not_polled = !self.strategy.takes_member_down()
             || self.strategy == Strategy::Remove && self.state != State::Pending
             || self.flags.elsewhere > Some(OutElsewhere::Shared);
         !(self.flags.is_skipped || is_not_polled || matches!(self.state, State::Running | State::Failed))
@@ -431,6 +453,9 @@ impl MemberState {
             let can_pass = spec.health.is_some() && !spec.def.after_update;
             return Some(graph.plan_undo(steps, true, can_pass.then_some(HEALTH_STEP)));
         }
+        if self.strategy == Strategy::Prepare && graph.is_needless(steps, ONLY_IF_STEP) {
+            return Some(Decision::record(MemberEvent::Unchanged {}));
+        }
         // The member was taken before a restart, and the window or the fleet's health may have changed since.
         if self.since.seq < scope.run.attached.seq && !graph.is_undoing() && graph.is_untouched() {
             return Some(Decision::record(MemberEvent::Returned {}));
@@ -452,8 +477,11 @@ impl MemberState {
         if let Some(inherited) = &self.inherited {
             return self.hand_back().filter(|_| inherited.error.is_none());
         }
-        let end = if graph.is_undoing() { MemberEvent::RolledBack {} } else { MemberEvent::Succeeded {} };
-        Some(Decision::record(end))
+        Some(Decision::record(match graph.is_undoing() {
+            true => MemberEvent::RolledBack {},
+            false if self.was_passed_over(spec, false) => MemberEvent::Unchanged {},
+            false => MemberEvent::Succeeded {},
+        }))
     }
 
     /// Stops a halted member's steps, and decides whether its holds are released.

@@ -13,7 +13,7 @@ use crate::{
 
 impl RolloutSpec<'_> {
     /// The id by which other runs know a member. An instance in a cluster goes by the name of its node.
-    pub(super) fn permit_id(self, member: &Member) -> Cow<'_, str> {
+    pub fn permit_id(self, member: &Member) -> Cow<'_, str> {
         if self.are_nodes { node_name(member).into() } else { member.id.as_str().into() }
     }
 }

@@ -23,6 +23,9 @@ pub struct PlannedRollout {
     pub order: Vec<String>,
     /// The members that wait for all others.
     pub last: Vec<String>,
+    /// Where the steps over ssh reach each member, as `USER@HOST:PORT`. What is left out comes from the ssh config.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<String, String>,
     /// The members whose health poll is bad, each with the cause.
     pub down: BTreeMap<String, String>,
     /// The members that are out under a permit.
@@ -51,7 +54,16 @@ impl Rollout {
             [] => format!("fleet {fleet} has {} members, so {limit} lets none be taken", self.size),
             _ => format!("in fleet {fleet}, those that are down use up {limit}: {}", counted.join(", ")),
         }));
-        PlannedRollout { rollout: at.step(), fleet, limits, order, last: Vec::new(), down, out }
+        PlannedRollout {
+            rollout: at.step(),
+            fleet,
+            limits,
+            order,
+            last: Vec::new(),
+            addresses: BTreeMap::new(),
+            down,
+            out,
+        }
     }
 
     /// Reads which members are out, lets `check` read their health, and adds what the first would wait for.
@@ -64,8 +76,7 @@ impl Rollout {
     ) {
         self.name_nodes(spec);
         let mut request = self.planned_request(spec, scope);
-        let first = PermitRequest { is_first: true, ..request.clone() };
-        if let Outcome::Answered(answer) = (planner.read)(EffectRequest::Permits(first.into())) {
+        if let Outcome::Answered(answer) = (planner.read)(self.read_ledger(spec, scope)) {
             planner.plan.warnings.extend(answer.warnings);
             self.note_elsewhere(&answer.seen.out);
             planner.plan.standing_budgets.extend(answer.budgets);
@@ -97,6 +108,11 @@ impl Rollout {
         // The event names only members of the queue, so it fits.
         let _ = self.health_check.apply(&mut self.queue, read, Stamp::default());
         down.clone()
+    }
+
+    /// The read that says which members others have out. It changes nothing in the ledger.
+    pub fn read_ledger(&self, spec: RolloutSpec, scope: Scope) -> EffectRequest {
+        EffectRequest::Permits(PermitRequest { is_first: true, ..self.planned_request(spec, scope) }.into())
     }
 
     fn planned_request(&self, spec: RolloutSpec, scope: Scope) -> PermitRequest {

@@ -100,7 +100,10 @@ pub struct MemberCounts {
     pub updated_down: usize,
     /// Down according to their last health poll.
     pub seen_down: usize,
+    /// Those that have succeeded, without those that needed nothing.
     pub succeeded: usize,
+    /// Those of them that were certainly changed, and so count as canaries.
+    pub proven: usize,
     /// Those that count against `max_failures`.
     pub failures: usize,
     /// Those that are shown as failed, and as skipped.
@@ -119,6 +122,7 @@ impl MemberCounts {
         let is_failed = member.state == State::Failed && !member.flags.is_skipped;
         let is_surging = member.strategy == Strategy::Surge && (member.state == State::Running || is_failed);
         let is_updated = member.strategy == Strategy::Update && member.state == State::Succeeded;
+        let has_succeeded = member.state == State::Succeeded && !is_kept && !member.flags.is_unchanged;
         self.absent.count(member.absence(), sign);
         for (count, holds) in [
             (&mut self.running, member.state == State::Running),
@@ -127,7 +131,8 @@ impl MemberCounts {
             (&mut self.kept, is_kept),
             (&mut self.updated_down, is_seen_down && is_updated),
             (&mut self.seen_down, is_seen_down),
-            (&mut self.succeeded, member.state == State::Succeeded && !is_kept),
+            (&mut self.succeeded, has_succeeded),
+            (&mut self.proven, has_succeeded && !member.flags.may_be_unchanged),
             (&mut self.failures, member.flags.has_failed),
             (&mut self.failed, member.state == State::Failed && !is_kept),
             (&mut self.skipped, member.state == State::Skipped && !is_kept),

@@ -281,7 +281,15 @@ impl Rollout {
             let counted = self
                 .queue
                 .iter()
-                .filter(|member| !member.flags.is_skipped && member.strategy != Strategy::Keep);
+                .filter(|member| !member.flags.is_skipped && member.strategy != Strategy::Keep)
+                // A step is only counted for the members that need it.
+                .filter(|member| {
+                    !member.flags.is_unchanged
+                        && !member
+                            .graph
+                            .as_ref()
+                            .is_some_and(|it| it.is_needless(spec.steps(member.strategy), name))
+                });
             let state_in =
                 |member: &MemberState| member.graph.as_ref()?.state_of(spec.steps(member.strategy), name);
             let states: Vec<State> = counted.map(|member| state_in(member).unwrap_or_default()).collect();
@@ -318,9 +326,24 @@ impl MemberState {
             _ => None,
         };
         let is_waiting = self.state == State::Running && self.status_flags().waiting;
-        let state = if is_waiting { State::Waiting } else { self.state };
+        let state = match self.state {
+            _ if is_waiting => State::Waiting,
+            State::Succeeded if self.flags.is_unchanged => State::Unchanged,
+            state => state,
+        };
         let step = self.graph.as_ref().and_then(|graph| graph.current_step(spec.steps(self.strategy)));
         let (step, zone) = (step.map(str::to_owned), spec.def.zone_of(&self.member));
-        MemberStatus { id: self.id().to_owned(), state, since: self.since.time, rollout, zone, step, note }
+        let is_changed = self.strategy.takes_member_down()
+            && self.graph.as_ref().is_some_and(|graph| graph.has_changed(spec.steps(self.strategy)));
+        MemberStatus {
+            id: self.id().to_owned(),
+            state,
+            since: self.since.time,
+            rollout,
+            zone,
+            step,
+            is_changed,
+            note,
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::{
         hand_permit::HandEvent,
         instance_group::ProvisioningEvent,
         node_group::NodeGroupEvent,
-        rolling_update::ListingEvent,
+        rolling_update::{ListingEvent, PreparationEvent},
         schedule::ScheduleEvent,
         sync::{EntryEvent, SyncEvent},
     },
@@ -61,6 +61,7 @@ events!(
     Steps(GraphEvent),
     Fleet(FleetEvent),
     Listing(ListingEvent),
+    Preparation(PreparationEvent),
     // The health check of a rollout. `survey` is its stored name.
     Survey(HealthCheckEvent),
     Window(WindowEvent),

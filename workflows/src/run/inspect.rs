@@ -43,6 +43,13 @@ impl Run {
         report
     }
 
+    /// The commands that answer the first thing which the run waits for.
+    pub fn commands_to_go_on(&self) -> Vec<String> {
+        let mut questions = self.report(Detail::FirstWait, self.last.time).questions.into_iter();
+        let first = questions.find(|question| !question.is_optional).map(|question| question.wait);
+        first.map(|wait| [vec![wait.fix], wait.alternatives].concat()).unwrap_or_default()
+    }
+
     /// The run's steps, including those that its kinds have generated as it ran.
     pub fn outline(&self) -> Vec<PlannedStep> {
         plan::outline_with(&self.submission, self.report(Detail::All, self.last.time).generated_steps)

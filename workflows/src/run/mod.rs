@@ -456,6 +456,20 @@ impl Workflow for Run {
         if let WorkReply::Effect(request) = reply { Some(request) } else { None }
     }
 
+    fn recovery(&self, at: &Address, context: &Context) -> Option<EffectRequest> {
+        let lookup = self.lookup(at)?;
+        // Output from the host could not be masked without the secrets.
+        let is_command = matches!(lookup, EffectRequest::Lookup(Channel::Command));
+        match (is_command && context.lacking.is_none()).then(|| self.effect(at, context)).flatten() {
+            Some(EffectRequest::One(effect))
+                if matches!(&effect.work, Work::Change(Request { target: Target::Ssh(_), .. })) =>
+            {
+                Some(EffectRequest::Collect(effect))
+            }
+            _ => Some(lookup),
+        }
+    }
+
     fn clock_stepped(&self, offset: TimeDelta) -> Option<Event> {
         Some(RunEvent::ClockStepped { offset_millis: offset.num_milliseconds() }.into())
     }

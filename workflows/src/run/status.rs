@@ -34,6 +34,8 @@ pub enum State {
     RolledBack,
     /// It was passed over. Only steps and members are.
     Skipped,
+    /// It needed nothing. Only members do.
+    Unchanged,
 }
 
 impl State {
@@ -176,6 +178,9 @@ pub struct MemberStatus {
     /// The step that it is at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
+    /// Whether a step has changed it for good, or may have. Only the process that reads the run knows this.
+    #[serde(skip)]
+    pub is_changed: bool,
     /// Why it failed, was skipped or counts as down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -216,7 +221,7 @@ pub struct StepStatus {
     pub name: String,
     /// Its state.
     pub state: State,
-    /// For a step of each member, how many have passed it.
+    /// For a step of each member, how many have passed it, of those whose conditions have not skipped it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
     /// Why it failed.

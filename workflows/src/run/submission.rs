@@ -1,6 +1,6 @@
 //! A submission: a definition, and how it is to be run. These types are part of the stored format.
 
-use crate::prelude::*;
+use crate::{members::wildcard, prelude::*};
 
 /// What a user submitted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -60,10 +60,13 @@ impl Purpose {
 /// Narrows a rolling update to some of its members.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Selection {
-    /// If any are named, only these.
+    /// If any are named, only these. Here and in `exclude`, `*` stands for any text.
     pub only: Vec<String>,
     /// Not these.
     pub exclude: Vec<String>,
+    /// The members that the run which this one repeats has begun and not finished. No `only_if` passes them over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<String>,
 }
 
 impl Selection {
@@ -86,12 +89,28 @@ impl Selection {
     /// The selected members. An id that names none is an error, since a typo would change the wrong hosts.
     pub(crate) fn narrow(&self, members: &[Member]) -> Result<Vec<Member>, String> {
         let listed: BTreeSet<&String> = members.iter().map(|member| &member.id).collect();
-        if let Some(unknown) = self.only.iter().chain(&self.exclude).find(|id| !listed.contains(id)) {
-            return Err(format!("`{unknown}` was given to --only or --exclude, and is not a member"));
-        }
-        let (only, exclude) = (BTreeSet::from_iter(&self.only), BTreeSet::from_iter(&self.exclude));
+        let matching = |words: &[String]| -> Result<BTreeSet<&String>, String> {
+            let mut ids = BTreeSet::new();
+            for word in words {
+                let matches = match listed.get(word) {
+                    Some(&id) => vec![id],
+                    None => {
+                        let pattern = wildcard(word)?;
+                        listed.iter().copied().filter(|id| pattern.is_match(id)).collect()
+                    }
+                };
+                if matches.is_empty() {
+                    return Err(format!("`{word}` was given to --only or --exclude, and is not a member"));
+                }
+                ids.extend(matches);
+            }
+            Ok(ids)
+        };
+        let (only, exclude) = (matching(&self.only)?, matching(&self.exclude)?);
         let is_selected = |member: &&Member| {
-            (only.is_empty() || only.contains(&member.id)) && !exclude.contains(&member.id)
+            (only.is_empty() || only.contains(&member.id))
+                && !exclude.contains(&member.id)
+                && !member.is_outside_limit()
         };
         Ok(members.iter().filter(is_selected).cloned().collect())
     }

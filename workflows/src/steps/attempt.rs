@@ -13,8 +13,16 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// Gives the effect that the job has open, or says what its end means.
-    pub fn consult(self, env: &BTreeMap<String, Template>, query: WorkQuery) -> Option<WorkReply> {
-        let (job, action) = (self.job, self.task.action.performer());
+    pub fn consult(self, step: &Step, query: WorkQuery) -> Option<WorkReply> {
+        let (job, action, env) = (self.job, self.task.action.performer(), &step.env);
+        if let Some(check) = step.only_if.as_ref().filter(|_| job.stage == JobStage::Checking) {
+            let read = |renderer: Renderer| check.read(Renderer { env: Some(env), ..renderer });
+            return query.reply(self.scope, read, |ending| match ending {
+                Ending::Outcome(Outcome::NotStarted) => Some(job.kind.event(JobEvent::Missed {})),
+                Ending::Outcome(outcome) => Some(job.kind.event(check.verdict(self, outcome))),
+                _ => None,
+            });
+        }
         let probe = match (&job.stage, &self.task.on_unknown) {
             (JobStage::Probing { .. }, OnUnknown::Probe(probe)) => Some(probe),
             _ => None,
@@ -96,7 +104,7 @@ impl Attempt<'_> {
 }
 
 fn probed(probe: &Call, outcome: &Outcome) -> JobEvent {
-    let not_done = if matches!(probe, Call::Http(_)) { 404 } else { 1 };
+    let not_done = probe.status_for_no();
     let (done, output) = match outcome {
         Outcome::Done(output) => (Some(true), output.clone()),
         Outcome::Failed { code, output, .. } => ((*code == Some(not_done)).then_some(false), output.clone()),

@@ -2,7 +2,7 @@
 
 use serde::Serializer;
 
-use super::{Cycle, Dag, dag::StepIndex};
+use super::{Cycle, Dag, actions::only_if::OnlyIf, dag::StepIndex};
 use crate::{prelude::*, syntax::template::Condition};
 
 /// Steps with unique names, whose needs exist and form no cycle.
@@ -107,6 +107,9 @@ pub struct Step {
     /// When this is false the step is skipped, and its dependents still run.
     #[serde(default, rename = "if", skip_serializing_if = "Option::is_none")]
     pub condition: Option<Condition>,
+    /// A read before its first attempt, which skips the step if that is not needed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_if: Option<Box<OnlyIf>>,
     /// Variables for all of its commands, and for a child's.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, Template>,
@@ -130,8 +133,19 @@ pub struct Step {
 impl Step {
     /// A step without any of the options.
     pub(crate) fn plain(name: &str, task: Task) -> Self {
-        let (needs, condition, env, undo, release, exports, is_about_created) = Default::default();
-        Self { name: name.to_owned(), needs, condition, env, task, undo, release, exports, is_about_created }
+        let (needs, condition, only_if, env, undo, release, exports, is_about_created) = Default::default();
+        Self {
+            name: name.to_owned(),
+            needs,
+            condition,
+            only_if,
+            env,
+            task,
+            undo,
+            release,
+            exports,
+            is_about_created,
+        }
     }
 
     pub(crate) fn traits(&self) -> ActionTraits<'_> {

@@ -47,6 +47,14 @@ pub enum JobEvent {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         key: Option<String>,
     },
+    /// The step's `only_if` began.
+    Checking {},
+    /// An `only_if` has answered. A step that is not needed is skipped.
+    Checked {
+        is_needed: bool,
+        #[serde(default, skip_serializing_if = "Output::is_empty")]
+        output: Output,
+    },
     Succeeded {
         #[serde(default, skip_serializing_if = "Output::is_empty")]
         output: Output,
@@ -166,6 +174,7 @@ impl Describe for JobEvent {
             | Self::Unknown { output, .. }
             | Self::Cancelled { output, .. }
             | Self::Sent { output, .. }
+            | Self::Checked { output, .. }
             | Self::Probed { output, .. } => Some(output),
             _ => None,
         }
@@ -173,7 +182,9 @@ impl Describe for JobEvent {
 
     fn weight(&self, _: &Address) -> Weight {
         match self {
-            Self::Started { question: None, .. } | Self::Succeeded { .. } => Weight::Step,
+            Self::Started { question: None, .. } | Self::Succeeded { .. } | Self::Checked { .. } => {
+                Weight::Step
+            }
             Self::Failed { .. } | Self::Unknown { .. } => Weight::Trouble,
             _ => Weight::News,
         }
@@ -193,6 +204,9 @@ impl Describe for JobEvent {
             Self::Missed {} => "had not begun when the engine stopped".into(),
             Self::Delayed { .. } => return Description::Routine("backing off"),
             Self::Due {} => return Description::Routine("due again"),
+            Self::Checking {} => return Description::Routine("running its `only_if`"),
+            Self::Checked { is_needed: true, .. } => "is needed".into(),
+            Self::Checked { is_needed: false, .. } => "is not needed".into(),
             Self::Probing {} => "is probed".into(),
             Self::Probed { done: Some(true), .. } => "was done, its probe says".into(),
             Self::Probed { done: Some(false), .. } => "was not done, its probe says".into(),

@@ -237,6 +237,18 @@ impl Graph {
         self.any_step(def, StepState::has_changed)
     }
 
+    /// True if this step's own condition has skipped it.
+    pub fn is_needless(&self, def: &Steps, name: &str) -> bool {
+        def.find(name).is_some_and(|node| self.steps[node].is_needless)
+    }
+
+    /// True if a condition has skipped a step that changes something, and no step has changed anything. With
+    /// `may_be_checks`, a step whose output another reads counts as changing nothing.
+    pub fn was_passed_over(&self, def: &Steps, may_be_checks: bool) -> bool {
+        self.any_step(def, |step, def| step.is_needless && def.traits().leaves_change)
+            && !self.any_step(def, |step, def| step.has_changed(def) && !(may_be_checks && def.exports))
+    }
+
     fn any_step(&self, def: &Steps, test: impl Fn(&StepState, &Step) -> bool) -> bool {
         self.steps.iter().zip(def.iter()).any(|(step, def)| test(step, def))
     }

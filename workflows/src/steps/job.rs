@@ -3,11 +3,13 @@
 //!
 //! | From [`JobStage`] | [`JobEvent`] | To |
 //! |---|---|---|
+//! | `Queued` | `Checking` | `Checking`, if the step has an `only_if` that has not answered yet |
+//! | `Checking` | `Checked` | `Queued` if the step is needed, else [`End::Skipped`] |
 //! | `Queued` | `Started` | `Running`, or `Approving` if the action asks a question |
 //! | `Queued` | `Failed` | `Failed`: the step's condition or a template could not be evaluated |
 //! | `Queued` | `Waiting` | `Asking`: an undo or a redo would follow an unknown outcome |
 //! | `Running` | `Succeeded`, `Found` | [`End::Done`] |
-//! | `Running`, `Approving` | `Failed` | `BackingOff` while `retry` allows another attempt, else `Failed` |
+//! | `Running`, `Approving`, `Checking` | `Failed` | `BackingOff` while `retry` allows another attempt, else `Failed` |
 //! | `Running` | `Unknown` | `Unknown` |
 //! | `Running` | `Missed` | `Queued`, without using up an attempt; `Between` if the change was sent already |
 //! | `Running` | `Looked`, `Sent` | `Between` two [phases](AttemptPhase) of the attempt |
@@ -50,6 +52,9 @@ pub struct Job {
     /// The error from sending the change, and whether the other side reported it. A release that failed while it was
     /// `Asking` keeps its question here.
     pub send_error: Option<(String, bool)>,
+    /// True once the step's `only_if` has said go. It is not asked again, since half of the work may change its answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_needed: bool,
 }
 
 /// Where a job is. The module's documentation has the transitions.
@@ -58,6 +63,8 @@ pub enum JobStage {
     /// The job waits for its graph to start an attempt.
     #[default]
     Queued,
+    /// The step's `only_if` is running.
+    Checking,
     Running,
     /// The job waits for a person to approve or reject.
     Approving {
@@ -142,7 +149,14 @@ impl Job {
             | JobEvent::Approved { .. }
             | JobEvent::Found { .. }
             | JobEvent::Probed { done: Some(true), .. } => return Some(End::Done),
-            JobEvent::Skipped { .. } | JobEvent::Forgotten {} => return Some(End::Skipped),
+            JobEvent::Skipped { .. }
+            | JobEvent::Forgotten {}
+            | JobEvent::Checked { is_needed: false, .. } => return Some(End::Skipped),
+            JobEvent::Checking {} => JobStage::Checking,
+            JobEvent::Checked { is_needed: true, .. } => {
+                self.is_needed = true;
+                JobStage::Queued
+            }
             JobEvent::Cancelled { cut_short, .. } => {
                 self.stage = JobStage::Cancelled { cut_short: *cut_short };
                 return Some(End::Cancelled);
@@ -232,7 +246,7 @@ impl Job {
             JobStage::Running | JobStage::Stopping if !runs_child => true,
             JobStage::Running | JobStage::Approving { .. } => self.deadline.is_some(),
             JobStage::BackingOff { is_timed, .. } => is_timed,
-            JobStage::Probing { .. } => true,
+            JobStage::Probing { .. } | JobStage::Checking => true,
             _ => false,
         }
     }
@@ -343,7 +357,7 @@ impl Job {
             JobStage::Probing { .. } if stop_mode < StopMode::Abort => None,
             JobStage::Between if is_confirming && stop_mode < StopMode::Abort => Some(self.next_phase()),
             JobStage::Running | JobStage::Between => cancel(is_confirming),
-            JobStage::Approving { .. } | JobStage::BackingOff { .. } => cancel(false),
+            JobStage::Approving { .. } | JobStage::BackingOff { .. } | JobStage::Checking => cancel(false),
             JobStage::Unknown { .. } | JobStage::Probing { .. } | JobStage::Asking { .. } => cancel(true),
         }
     }

@@ -25,7 +25,7 @@ pub use self::{
 pub(crate) use self::{
     actions::{
         ActionTraits, Approve, Child, ClusterMemory, Gate, NodeContext, Perform, Start, cluster_of, field,
-        node_name, traits::Repeat,
+        node_name, only_if::ONLY_IF_STEP, traits::Repeat,
     },
     attempt::Attempt,
     dag::{Cycle, Dag},
@@ -35,7 +35,7 @@ pub(crate) use self::{
     job::{AttemptPhase, Job},
     load::{
         AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall, WrittenGate,
-        WrittenHttp, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http, inline, load,
-        one_of, request, retry, run, ssh,
+        WrittenHttp, WrittenProbe, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http,
+        inline, load, one_of, request, retry, run, ssh,
     },
 };

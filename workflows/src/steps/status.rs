@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     prelude::*,
-    run::{AddressedHold, Hold, Reversal, StepStatus},
+    run::{AddressedHold, Hold, Reversal, StepStatus, flag},
 };
 
 impl Graph {
@@ -170,7 +170,14 @@ impl Job {
                 }
             }
             JobStage::Asking { question } => {
-                _ = report.ask(self.since, format!("{subject} {question}"), answers)
+                // With a member, a plain `skip` gives the whole member up.
+                let step = report.at.member().and(report.at.step()).map(|step| flag("step", &step));
+                let it_did_finish = step.map(|step| report.command("skip") + &step);
+                let reason =
+                    format!("{subject} {question}. If it did finish, skip the step; if not, retry it");
+                if let Some(question) = report.ask(self.since, reason, answers) {
+                    question.wait.alternatives.splice(..0, it_did_finish);
+                }
             }
             JobStage::Failed { error, .. } => {
                 if let Some(question) = report.ask(self.since, format!("{subject} failed: {error}"), answers)

@@ -18,6 +18,9 @@ pub struct StepState {
     /// True if the step was ever skipped. It is then not repeated after a restart or before a disruption.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_waived: bool,
+    /// True if the step's `if` or `only_if` has skipped it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_needless: bool,
     /// The sequence number of the first event of the step's action, or 0 before that.
     pub began: u64,
     /// The job for the step's action or its undo.
@@ -130,7 +133,11 @@ impl StepState {
             return Ok(());
         }
         let mut job = self.job.take().filter(|job| job.kind == kind).unwrap_or_else(|| Job::new(kind).into());
+        // A person can only skip a job that has failed or asks.
+        let is_unasked =
+            kind == JobKind::Do && !matches!(job.stage, JobStage::Failed { .. } | JobStage::Asking { .. });
         let end = job.apply(event, stamp);
+        self.is_needless |= is_unasked && end == Some(End::Skipped);
         match event {
             JobEvent::Started { params, .. } => {
                 self.error = None;
@@ -169,7 +176,7 @@ impl StepState {
             }
             _ => {}
         }
-        self.is_waived |= matches!(event, JobEvent::Skipped { .. });
+        self.is_waived |= end == Some(End::Skipped);
         let is_kept = end.is_none() || kind == JobKind::Do && end == Some(End::Cancelled);
         self.job = is_kept.then_some(job);
         Ok(())
@@ -296,6 +303,13 @@ impl StepState {
                 Err(error) => return job.record(JobEvent::final_failure(error)),
             }
         }
+        if kind == JobKind::Do && def.only_if.is_some() && !job.is_needed {
+            return Decision::open(
+                kind.event(JobEvent::Checking {}),
+                Intent::Effect,
+                scope.presence_of_wait(),
+            );
+        }
         let undo_needs_certainty = def.undo.as_ref().is_some_and(|undo| !undo.after_failure)
             && def.task.on_unknown != OnUnknown::Repeat;
         let doubt = match kind {
@@ -384,7 +398,7 @@ impl StepState {
             return self.in_child(def, scope, |child, def, scope| child.consult(def, scope, rest, query));
         }
         let job = self.release().filter(|job| job.status_flags(false).busy).or(self.job.as_deref())?;
-        Attempt { job, task: def.task_of(job.kind)?, scope }.consult(&def.env, query)
+        Attempt { job, task: def.task_of(job.kind)?, scope }.consult(def, query)
     }
 
     pub fn is_releasing(&self) -> bool {

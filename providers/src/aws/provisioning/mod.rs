@@ -141,7 +141,9 @@ impl AwsTask<'_> {
         let (report, reply) = Box::pin(self.context.host.kubernetes.send(&request, self.context)).await;
         match report.end {
             End::Done => Ok(reply),
-            End::Failed { error, .. } | End::Unknown { reason: error, .. } => Err(AwsError::failed(error)),
+            End::Failed { error, .. }
+            | End::Unknown { reason: error, .. }
+            | End::Disconnected { cause: error, .. } => Err(AwsError::failed(error)),
             End::NotStarted | End::Stopped => Err("it was stopped".into()),
         }
     }

@@ -1,5 +1,6 @@
 //! The process that starts an engine's commands, and stays until the last of them has ended.
 
+mod connections;
 mod drain;
 mod pipes;
 mod supervise;
@@ -13,7 +14,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::{drain::Drain, supervise::Keeper};
+use self::{connections::Connections, drain::Drain, supervise::Keeper};
 use super::{
     protocol::{Hello, Inbox, JobUpdate, KeeperRequest, Outbox, VERSION},
     spool::Spool,
@@ -24,6 +25,9 @@ use crate::prelude::*;
 const FILES_PER_JOB: u64 = 5;
 const SPARE_FILES: u64 = 32;
 const MAX_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
+
+/// How often the keeper looks for ssh connections that are no longer used.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The entry point of the keeper and of its drain.
 pub fn keeper_main() -> ExitCode {
@@ -68,7 +72,15 @@ async fn serve() -> io::Result<()> {
         }
     });
     let job_slots = Semaphore::new(job_slots as usize);
-    let keeper = Arc::new(Keeper { spool, drain: Drain::default(), file_limit, job_slots, replies });
+    let keeper = Arc::new(Keeper {
+        spool,
+        drain: Drain::default(),
+        connections: Connections::new(),
+        file_limit,
+        job_slots,
+        replies,
+    });
+    let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
 
     let engine_gone = CancellationToken::new();
     let (mut jobs, mut stops) = (JoinSet::new(), HashMap::new());
@@ -88,11 +100,13 @@ async fn serve() -> io::Result<()> {
                 None => break,
             },
             Some(Ok(number)) = jobs.join_next() => drop(stops.remove(&number)),
+            _ = sweeps.tick() => keeper.connections.close_idle(),
         }
     }
     engine_gone.cancel();
     keeper.job_slots.close();
     while jobs.join_next().await.is_some() {}
+    keeper.connections.close_all().await;
     Ok(())
 }
 

@@ -62,9 +62,9 @@ impl Pipes {
         self.stdout.ready
     }
 
-    /// The exit status of the script on the other host.
-    pub fn remote_status(&self) -> Option<i32> {
-        self.stdout.status
+    /// The word by which the other host has said how its script ended.
+    pub fn remote_status(&self) -> Option<&str> {
+        self.stdout.status.as_deref()
     }
 
     /// Whether all of the remote script's output has arrived.
@@ -140,14 +140,14 @@ struct Stream<P> {
     /// passed.
     remote: Option<(Markers, Option<Capture>)>,
     ready: bool,
-    status: Option<i32>,
+    status: Option<String>,
 }
 
 impl<P: AsyncRead + AsFd + Unpin> Stream<P> {
     fn new(pipe: P, job: &Job, mask: &Mask, listing: bool) -> Self {
         let remote = match &job.input {
             Input::Ssh(session) => Some((session.markers(), Some(Capture::new(mask, listing)))),
-            Input::Empty | Input::Text(_) => None,
+            Input::Empty | Input::Text(_) | Input::Errand(..) => None,
         };
         let (buffer, capture) = (Vec::with_capacity(READ_BYTES), Capture::new(mask, listing));
         Self { pipe: Some(pipe), buffer, capture, remote, ready: false, status: None }
@@ -166,7 +166,7 @@ impl<P: AsyncRead + AsFd + Unpin> Stream<P> {
             for piece in markers.split(&self.buffer) {
                 match piece {
                     Segment::Text(text) => self.capture.push(&text),
-                    Segment::Exited(status) => self.status = Some(status),
+                    Segment::Ended(status) => self.status = Some(status),
                     Segment::Ready => {
                         self.ready = true;
                         if let Some(fresh) = after_login.take() {

@@ -16,7 +16,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{drain::Drain, pipes::Pipes};
+use super::{connections::Connections, drain::Drain, pipes::Pipes};
 use crate::{
     command::{
         group::{GRACE, GROUP_VARIABLE, Group},
@@ -24,7 +24,7 @@ use crate::{
         protocol::JobUpdate,
         shell,
         spool::{Entry, Error, Lock, Spool, Started},
-        ssh,
+        ssh::{self, Session, SessionKind},
     },
     prelude::*,
     report::KILLED_STATUS,
@@ -37,10 +37,14 @@ const TICK: Duration = Duration::from_millis(250);
 /// for ever.
 const SSH_EXIT_GRACE: Duration = Duration::from_secs(1);
 
+/// How often a session is opened, each time on a new connection, until it reaches a shell.
+const SESSION_TRIES: usize = 3;
+
 /// What all jobs share.
 pub struct Keeper {
     pub spool: Spool,
     pub drain: Drain,
+    pub connections: Connections,
     /// The engine's limit on open files. Commands get this limit, not the keeper's raised one.
     pub file_limit: Option<u64>,
     /// Limits the concurrent jobs to what the limit on open files allows.
@@ -71,19 +75,14 @@ impl Keeper {
             Some(Ok(_)) => return JobUpdate::Claimed,
             Some(Err(error)) => return failure(error.to_string()),
         };
-        let report = match self.spawn(job, &mask) {
-            Ok((child, group, pipes)) => {
-                if entry.is_none() {
-                    let _ = self.replies.send((number, JobUpdate::ReadStarted(group)));
-                }
-                let at = (Utc::now(), uptime());
-                let running =
-                    Running { job, entry: entry.as_mut(), child, group, pipes, at, released: false };
-                running.run_to_end(stop, &self.drain).await
+        let report = match &job.input {
+            Input::Errand(route, text) => {
+                let errand = self.connections.run_errand(route, text, job.timeout);
+                stop.run_until_cancelled(errand).await.unwrap_or(End::Stopped.into())
             }
-            Err(error) => {
-                let folder = Path::new(&job.folder).display();
-                End::failed(format!("cannot start a command in {folder}: {error}")).into()
+            Input::Ssh(session) => self.run_session(number, job, session, entry.as_mut(), &mask, stop).await,
+            Input::Empty | Input::Text(_) => {
+                self.run_command(number, job, &job.command, entry.as_mut(), &mask, stop).await
             }
         };
         let report = report.masked(&mask);
@@ -94,8 +93,66 @@ impl Keeper {
         JobUpdate::Ended(report)
     }
 
+    async fn run_session(
+        &self,
+        number: u64,
+        job: &Job,
+        session: &Session,
+        mut entry: Option<&mut Entry<'_>>,
+        mask: &Mask,
+        stop: &CancellationToken,
+    ) -> Report {
+        let mut tries = 0;
+        loop {
+            let connecting = self.connections.get(&session.route, job.timeout, session.needs_new_connection);
+            let connection = match stop.run_until_cancelled(connecting).await {
+                Some(Ok(connection)) => connection,
+                Some(Err(end)) => return end.into(),
+                None => return End::NotStarted.into(),
+            };
+            let command = Command::Arguments([&connection.arguments[..], &[session.greeting()]].concat());
+            let began = Instant::now();
+            let report = self.run_command(number, job, &command, entry.as_deref_mut(), mask, stop).await;
+            connection.touch();
+            if !matches!(report.end, End::Disconnected { was_sent: false, .. }) {
+                return report;
+            }
+            // The link may have gone since the connection was last used.
+            connection.close();
+            tries += 1;
+            if tries == SESSION_TRIES || began.elapsed() >= Duration::from(job.timeout) {
+                return report;
+            }
+        }
+    }
+
+    async fn run_command(
+        &self,
+        number: u64,
+        job: &Job,
+        command: &Command,
+        entry: Option<&mut Entry<'_>>,
+        mask: &Mask,
+        stop: &CancellationToken,
+    ) -> Report {
+        match self.spawn(job, command, mask) {
+            Ok((child, group, pipes)) => {
+                if entry.is_none() {
+                    let _ = self.replies.send((number, JobUpdate::ReadStarted(group)));
+                }
+                let (at, spool) = ((Utc::now(), uptime()), &self.spool);
+                let running = Running { job, spool, entry, child, group, pipes, at, released: false };
+                running.run_to_end(stop, &self.drain).await
+            }
+            Err(error) => {
+                let folder = Path::new(&job.folder).display();
+                End::failed(format!("cannot start a command in {folder}: {error}")).into()
+            }
+        }
+    }
+
     /// Starts a shell that runs the command once it has read a line. The shell exits if its input ends first.
-    fn spawn(&self, job: &Job, mask: &Mask) -> io::Result<(Child, Group, Pipes)> {
+    fn spawn(&self, job: &Job, command: &Command, mask: &Mask) -> io::Result<(Child, Group, Pipes)> {
         // The preamble shares the script's first line, so that the shell's errors have the right line
         // numbers.
         let mut script = format!("read -r _ || exit; export {GROUP_VARIABLE}=$$; ");
@@ -103,7 +160,7 @@ impl Keeper {
         if matches!(job.input, Input::Empty) {
             script.push_str("exec </dev/null; ");
         }
-        let (text, arguments) = match &job.command {
+        let (text, arguments) = match command {
             Command::Shell(text) => (shell::strict(text), &[][..]),
             Command::Arguments(arguments) => (r#"exec "$@""#.to_owned(), &arguments[..]),
         };
@@ -123,8 +180,14 @@ impl Keeper {
     }
 }
 
+/// Whether SIGKILL ended a command, or a child whose status its shell has passed on.
+fn was_killed(status: ExitStatus) -> bool {
+    status.signal() == Some(Signal::KILL.as_raw()) || status.code() == Some(KILLED_STATUS)
+}
+
 struct Running<'a, 'spool> {
     job: &'a Job,
+    spool: &'a Spool,
     entry: Option<&'a mut Entry<'spool>>,
     child: Child,
     group: Group,
@@ -153,7 +216,7 @@ impl Running<'_, '_> {
             (ended, _) => ended,
         };
         let end = match ended {
-            WaitEnd::Exited(status) if self.released && self.was_killed(status) => {
+            WaitEnd::Exited(status) if self.released && !self.is_remote() && was_killed(status) => {
                 // The killed command's children must not keep running beside a second attempt.
                 self.end_group(End::killed()).await
             }
@@ -177,7 +240,9 @@ impl Running<'_, '_> {
             }
         };
         self.pipes.read_remaining(drain);
-        let end = self.pipes.overflow().or(self.pipes.remote_status().map(End::exited)).unwrap_or(end);
+        let reported =
+            self.pipes.remote_status().map(|word| ssh::programs::ending(word, self.job.script_timeout));
+        let end = self.pipes.overflow().or(reported).unwrap_or(end);
         let (output, listing) = self.pipes.finish();
         Report { end, output, listing }
     }
@@ -185,7 +250,8 @@ impl Running<'_, '_> {
     async fn watch(&mut self, stop: &CancellationToken) -> Result<WaitEnd, Error> {
         self.begin()?;
         let (mut deadline, mut tick) = (pin!(sleep(self.job.timeout.into())), pin!(sleep(TICK)));
-        let mut has_new_output = false;
+        let (mut has_new_output, shown_as) =
+            (false, self.job.ticket.as_ref().or(self.job.output_of.as_ref()));
         loop {
             tokio::select! {
                 status = self.child.wait() => {
@@ -195,13 +261,13 @@ impl Running<'_, '_> {
                 printed = self.pipes.advance() => has_new_output |= printed,
                 () = &mut deadline => return Ok(WaitEnd::Abort(self.timed_out())),
                 () = stop.cancelled() => return Ok(WaitEnd::Abort(self.stopped())),
-                () = &mut tick, if self.entry.is_some() => {
+                () = &mut tick, if shown_as.is_some() => {
                     tick.as_mut().reset(Instant::now() + TICK);
-                    if let Some(entry) = &self.entry {
-                        if entry.is_asked_to_stop() {
-                            return Ok(WaitEnd::Abort(self.stopped()));
-                        }
-                        has_new_output = has_new_output && entry.publish_output(&self.pipes.output()).is_err();
+                    if self.entry.as_ref().is_some_and(|entry| entry.is_asked_to_stop()) {
+                        return Ok(WaitEnd::Abort(self.stopped()));
+                    }
+                    if let Some(ticket) = shown_as.filter(|_| has_new_output) {
+                        has_new_output = self.spool.publish_output(ticket, &self.pipes.output()).is_err();
                     }
                 }
             }
@@ -216,7 +282,10 @@ impl Running<'_, '_> {
                 && !self.released
             {
                 self.release()?;
-                self.pipes.input.send(session.program.as_bytes());
+                self.pipes.input.send(&session.input);
+                if session.kind == SessionKind::Upload {
+                    self.pipes.input.close_when_sent();
+                }
             }
         }
     }
@@ -247,25 +316,35 @@ impl Running<'_, '_> {
         Ok(())
     }
 
-    /// Whether SIGKILL ended the command, or a child whose status its shell has passed on.
-    fn was_killed(&self, status: ExitStatus) -> bool {
-        status.signal() == Some(Signal::KILL.as_raw())
-            || !self.is_remote() && status.code() == Some(KILLED_STATUS)
+    fn session_kind(&self) -> Option<SessionKind> {
+        if let Input::Ssh(session) = &self.job.input { Some(session.kind) } else { None }
     }
 
     fn is_remote(&self) -> bool {
-        matches!(self.job.input, Input::Ssh(_))
+        self.session_kind().is_some()
     }
 
     fn stopped(&self) -> End {
-        if self.released { End::Stopped } else { End::NotStarted }
+        match self.session_kind() {
+            _ if !self.released => End::NotStarted,
+            Some(SessionKind::Change) => self.disconnected("the session was closed, to stop the script"),
+            _ => End::Stopped,
+        }
     }
 
     fn timed_out(&self) -> End {
-        if self.released {
-            return End::timed_out(self.job.timeout, self.job.delegates);
+        let Job { timeout, delegates, .. } = *self.job;
+        match self.session_kind() {
+            _ if !self.released => {
+                self.disconnected(format!("ssh did not reach a shell on the host within {timeout}"))
+            }
+            Some(SessionKind::Change) => self.disconnected("the host did not report an end in time"),
+            _ => End::timed_out(timeout, delegates),
         }
-        End::failed(format!("ssh did not reach a shell on the host within {}", self.job.timeout))
+    }
+
+    fn disconnected(&self, cause: impl ToString) -> End {
+        End::Disconnected { cause: cause.to_string(), was_sent: self.released }
     }
 
     /// The result for this exit status. The caller prefers a remote script's own status, if there is one.
@@ -276,17 +355,21 @@ impl Running<'_, '_> {
         }
         let Output { stdout, stderr } = self.pipes.output();
         if self.released {
-            return End::unanswered("the ssh session ended before the script reported its exit status");
+            return self.disconnected("the ssh session ended before the script reported its exit status");
         }
         let cause = ssh::failure_cause(stdout.lines().chain(stderr.lines()))
             .map_or_else(|| status.to_string(), str::to_owned);
-        End::failed(format!("ssh: {cause}"))
+        self.disconnected(format!("ssh: {cause}"))
     }
 
-    /// Killing the ssh client would leave the script running, so the remote shell is first asked to stop it.
+    /// Killing the ssh client would leave the script of a read running, so the remote shell is first asked to stop it.
     async fn stop_remote(&mut self) {
         let give_up = Instant::now() + GRACE + SSH_EXIT_GRACE;
-        while self.is_remote() && self.released && self.pipes.input.is_sent() && Instant::now() < give_up {
+        while self.session_kind() == Some(SessionKind::Read)
+            && self.released
+            && self.pipes.input.is_sent()
+            && Instant::now() < give_up
+        {
             // The request is repeated, because a shell that is still reading its program swallows the input
             // after it.
             self.pipes.input.send(ssh::STOP);

@@ -111,7 +111,7 @@ impl<'a> Flavors<'a> {
             };
             match drain.await.map_or_else(|report| report.end, |()| End::Done) {
                 End::Done => {}
-                End::Failed { error, .. } => causes.push(error),
+                End::Failed { error, .. } | End::Disconnected { cause: error, .. } => causes.push(error),
                 End::Unknown { reason, interrupted } => {
                     causes.push(reason);
                     unknown = Some(interrupted);

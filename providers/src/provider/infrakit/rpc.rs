@@ -126,7 +126,9 @@ impl<'a> Plugin<'a> {
             End::Failed { error, code: Some(500..) } => Err(End::unanswered(format!("{method}: {error}"))),
             End::Stopped | End::NotStarted => Err(End::NotStarted),
             End::Failed { error, code } => Err(End::Failed { error: format!("{method}: {error}"), code }),
-            End::Unknown { reason, .. } => Err(End::unanswered(format!("{method}: {reason}"))),
+            End::Unknown { reason, .. } | End::Disconnected { cause: reason, .. } => {
+                Err(End::unanswered(format!("{method}: {reason}")))
+            }
         };
         answer.map_err(Report::from).map_err(|report| if is_change { report } else { report.of_read() })
     }

@@ -33,6 +33,8 @@ document! {
         pub allow: Option<Spanned<WrittenAllow>>,
         /// How `ssh` reaches a member.
         pub ssh: Option<Spanned<WrittenSsh>>,
+        /// Runs every command over ssh through `sudo`: `true` for root, or a user.
+        pub sudo: Option<Text>,
     }
 }
 
@@ -67,13 +69,14 @@ pub fn load_document(
         written.schedule.as_ref().map(|it| it.span),
         "a budget is in force until it is cancelled",
     )?;
-    let definition = assemble(&header!(written, None, &written.ssh), document, includer, |place, name| {
-        let name = value::flat_name(&Text {
-            value: name.into(),
-            span: written.name.as_ref().unwrap_or(&written.kind).span,
+    let definition =
+        assemble(&header!(written, None, &written.ssh, &written.sudo), document, includer, |place, name| {
+            let name = value::flat_name(&Text {
+                value: name.into(),
+                span: written.name.as_ref().unwrap_or(&written.kind).span,
+            })?;
+            Ok(Body::Budget(load(library, place, name, &written, node)?.into()))
         })?;
-        Ok(Body::Budget(load(library, place, name, &written, node)?.into()))
-    })?;
     // The run has a name of its own, so that it is not taken for a rollout of the same service.
     Ok(Definition { name: format!("{}{SUFFIX}", definition.name), ..definition })
 }
@@ -87,7 +90,7 @@ fn load(
 ) -> Result<StandingBudget, Problem> {
     let members = members::load(library, place, written.members.node(node))?;
     let fleet = KnownMembers::of(&members);
-    let (per_member, calls) = (Place::new(place.scope, Some(&fleet), place.need), Calls::new(None));
+    let (per_member, calls) = (Place::new(place.scope, Some(&fleet), place.need), Calls::default());
     if written.max_unavailable.is_some() {
         refuse(
             "min_available",

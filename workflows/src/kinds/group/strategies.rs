@@ -17,7 +17,9 @@ impl MemberSteps for Group {
             Strategy::Add => add,
             Strategy::Remove => remove,
             Strategy::Surge => surge,
-            Strategy::Swap | Strategy::Replace | Strategy::Update | Strategy::Keep => swap,
+            Strategy::Swap | Strategy::Replace | Strategy::Update | Strategy::Prepare | Strategy::Keep => {
+                swap
+            }
             Strategy::Spare => spare,
             Strategy::Label => label,
         }

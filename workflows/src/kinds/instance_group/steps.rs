@@ -118,6 +118,7 @@ impl Rollouts<'_> {
         let each = [own, cordon, withdraw, drain, Some(terminate), Some(health), enroll];
         let call = Call::Provisioning(listing.into());
         let update = InPlace {
+            preparation: None,
             members: Source::Live { call, shape: Default::default(), timeout: None },
             last: None,
             each: in_order(each.into_iter().flatten()),

@@ -91,7 +91,7 @@ fn load(
         enroll,
     ];
     let each = Steps::in_order(list.into_iter().flatten()).map_err(|it| node.span.problem(it.to_string()))?;
-    Ok(InPlace { members, last: None, each, rollout })
+    Ok(InPlace { members, last: None, each, rollout, preparation: None })
 }
 
 fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, Problem> {
@@ -117,10 +117,10 @@ fn terminate(library: &mut Library, place: Place, node: &Node) -> Result<Step, P
 
 /// The step that asks whether the machine is stopped. Only a yes counts, so an error leaves the node to be drained.
 fn dead_step(place: Place, text: &Text) -> Result<Step, Problem> {
-    let (calls, span) = (Calls::new(None), text.span);
+    let (calls, span) = (Calls::default(), text.span);
     // The text is checked as the user wrote it, before it is wrapped.
     calls.call(place, WrittenCall::Run(&Spanned { value: Several::Text(text.clone()), span }), None)?;
     let script = format!("if (\n{}\n) >&2; then echo dead; else echo alive; fi", text.value);
-    let action = Action::Call(calls.local(&Several::Text(Text { value: script, span }), span)?);
+    let action = Action::Call(calls.local(place, &Several::Text(Text { value: script, span }), span)?);
     Ok(Step { exports: true, ..Step::plain("dead", task(action, Some(REQUEST_TIMEOUT))) })
 }

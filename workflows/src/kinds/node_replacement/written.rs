@@ -18,6 +18,8 @@ document! {
         pub on_failure: Option<OnFailure>,
         /// How `ssh` reaches a node.
         pub ssh: Option<Spanned<WrittenSsh>>,
+        /// Runs every command over ssh through `sudo`: `true` for root, or a user.
+        pub sudo: Option<Text>,
         /// What it locks against other runs. By default, its name.
         pub fleet: Option<Text>,
         /// Which nodes.

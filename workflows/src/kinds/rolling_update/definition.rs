@@ -1,5 +1,6 @@
 //! A rolling update in place, as a run stores it.
 
+use super::Preparation;
 use crate::{
     kubernetes::Nodes,
     prelude::*,
@@ -19,6 +20,9 @@ pub struct InPlace {
     pub each: Steps,
     /// The budget, the windows and the steps around the rollout.
     pub rollout: RolloutSettings,
+    /// What happens on all members before the first is taken. With this, `each` may be empty.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preparation: Option<Preparation>,
 }
 
 impl Spec for InPlace {
@@ -38,11 +42,9 @@ impl Spec for InPlace {
     }
 
     fn parts(&self) -> Vec<DefinitionPart<'_>> {
-        vec![
-            DefinitionPart::Source(&self.members),
-            DefinitionPart::Steps(&self.rollout.around),
-            DefinitionPart::Steps(&self.each),
-        ]
+        let prepare = self.preparation.iter().map(|preparation| &preparation.steps);
+        let steps = prepare.chain([&self.rollout.around, &self.each]).map(DefinitionPart::Steps);
+        [DefinitionPart::Source(&self.members)].into_iter().chain(steps).collect()
     }
 }
 

@@ -6,6 +6,7 @@ use crate::{
     kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
     prelude::*,
     rollout::MemberQueue,
+    run::Selection,
     steps::field,
     syntax::template::budget::WorkBudget,
 };
@@ -42,9 +43,10 @@ impl InPlaceMachine {
         };
         let known = listed.iter().filter_map(|member| def.identity(member)).collect();
         let due = members.len();
-        if scope.caller.is_none() && *scope.run.selection != Default::default() {
+        let selection = if scope.caller.is_none() { scope.run.selection } else { &Selection::default() };
+        if *selection != Selection::default() || members.iter().any(Member::is_outside_limit) {
             // The members that are left out still count against the budget.
-            let selected = scope.run.selection.narrow(&members)?;
+            let selected = selection.narrow(&members)?;
             let ids = BTreeSet::from_iter(selected.iter().map(|member| &member.id));
             kept.extend(members.into_iter().filter(|member| !ids.contains(&member.id)));
             members = selected;

@@ -4,10 +4,12 @@
 //! change or excuse members but adds none (see `listing.rs`). A listing that fails waits for a person or a restart,
 //! and also counts as a failure of the run if it was the first.
 //!
+//! With `only_if` or `prepare`, all members are prepared before the rollout begins (see `preparation.rs`).
+//!
 //! Only a node replacement with `every` runs the loop of [`crate::reconcile`], and only between its rounds (see
 //! `observe.rs`). The listing is then the loop's observation, and a node that is due starts the next round.
 
-use super::{InPlace, ListingEvent};
+use super::{InPlace, ListingEvent, preparation::PreparationState};
 use crate::{
     kubernetes::TERMINATE_STEP,
     prelude::*,
@@ -25,6 +27,8 @@ pub struct InPlaceMachine {
     /// When the last good listing was made.
     pub(super) last: Option<ReadTiming>,
     pub rollout: Option<Rollout>,
+    #[serde(default)]
+    pub(super) preparation: PreparationState,
     pub(super) memory: ClusterMemory,
     /// The loop that a looping node replacement runs between its rounds.
     pub(super) reconciler: Reconciler,
@@ -51,6 +55,7 @@ impl Kind for InPlaceMachine {
     }
 
     fn reopen(&mut self, def: &InPlace) {
+        self.preparation.reopen(def);
         if let Some(rollout) = &mut self.rollout {
             rollout.reopen(def.spec());
         }
@@ -89,6 +94,9 @@ impl Kind for InPlaceMachine {
             self.rollout.iter_mut().for_each(|rollout| rollout.revise_entry(def.spec(), notes));
             return Ok(());
         }
+        if let Some((preparation, rest)) = def.within_preparation(at) {
+            return self.apply_preparation(preparation, rest, event, stamp, notes);
+        }
         let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
         rollout.apply(def.spec(), at, event, stamp, notes)?;
         if let ([Segment::Member(id), Segment::Step(step)], Event::Step(_)) = (at, event)
@@ -108,14 +116,18 @@ impl Kind for InPlaceMachine {
         let failing = has_failed && self.rollout.is_none();
         let busy = matches!(self.stage, ListingStage::Listing(_));
         let waiting = has_failed || self.is_blocked_by_holds();
-        let own = StatusFlags { busy, waiting, failing, ..StatusFlags::default() };
+        let own = StatusFlags { busy, waiting, failing, ..StatusFlags::default() }
+            | self.preparation.status_flags();
         self.rollout.as_ref().map_or(own, |rollout| own | rollout.status_flags())
     }
 
     fn is_done(&self, def: &InPlace, scope: Scope, _: HoldPolicy) -> bool {
         let is_last_round = |rollout: &Rollout| def.every(scope).is_none() || rollout.is_undoing();
-        self.rollout.as_ref().is_some_and(|it| is_last_round(it) && it.is_done())
-            && self.status_flags().is_idle()
+        let rollout = match self.preparing(def) {
+            Some(_) => self.preparation.rollout.as_ref().filter(|_| def.each.is_empty()),
+            None => self.rollout.as_ref(),
+        };
+        rollout.is_some_and(|it| is_last_round(it) && it.is_done()) && self.status_flags().is_idle()
     }
 
     fn decide(&self, def: &InPlace, scope: Scope, directive: Directive) -> Option<Decision> {
@@ -128,6 +140,7 @@ impl Kind for InPlaceMachine {
             (ListingStage::Failed { .. }, _) if is_needless => {
                 Some(at_listing(Decision::record(ListingEvent::Dropped {})))
             }
+            _ if self.preparing(def).is_some() => self.decide_preparation(def, scope, directive),
             (_, Some(rollout)) => {
                 let decision = rollout
                     .decide(def.spec(), scope, directive, |as_of| self.precondition(def, scope, as_of));
@@ -147,6 +160,9 @@ impl Kind for InPlaceMachine {
 
     fn consult(&self, def: &InPlace, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
         self.in_cluster(def, scope, |scope| {
+            if let Some((_, rest)) = def.within_preparation(at) {
+                return self.consult_preparation(def, scope, rest, query);
+            }
             if !matches!(at, [Segment::Part(part)] if part == LISTING) {
                 return self.rollout.as_ref()?.consult(def.spec(), scope, at, query);
             }

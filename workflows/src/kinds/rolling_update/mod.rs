@@ -7,9 +7,12 @@ mod load;
 mod machine;
 mod observe;
 mod plan;
+mod preparation;
 mod status;
 
 pub use self::definition::InPlace;
+pub(crate) use self::preparation::PreparationEvent;
+pub use self::preparation::{PREPARE, Preparation};
 pub(crate) use self::{
     events::ListingEvent,
     load::{WrittenRollingUpdate, load_document},

@@ -11,8 +11,12 @@ impl Inspect for InPlaceMachine {
         let Some(rollout) = &self.rollout else {
             return KindSummary::of(0, def.members.fixed_members().map_or(0, <[_]>::len));
         };
-        let failed_and_skipped = Some((rollout.queue.counts.failed, rollout.queue.counts.skipped));
-        KindSummary { progress: rollout.progress(), failed_and_skipped, provisioning: None }
+        let prepared = self.preparation.rollout.as_ref();
+        let counts = || prepared.into_iter().chain([rollout]).map(|rollout| &rollout.queue.counts);
+        let failed_and_skipped =
+            Some((counts().map(|it| it.failed).sum(), counts().map(|it| it.skipped).sum()));
+        let current = prepared.filter(|_| self.preparing(def).is_some()).unwrap_or(rollout);
+        KindSummary { progress: current.progress(), failed_and_skipped, provisioning: None }
     }
 
     fn report(&self, def: &InPlace, scope: Scope, report: &mut Report) {
@@ -28,9 +32,12 @@ impl Inspect for InPlaceMachine {
         {
             report.degrade(streak.began, &format!("the nodes could not be listed: {}", streak.error));
         }
-        if let Some(rollout) = &self.rollout {
+        // Until a preparation has ended, it has every member that the rollout has.
+        let is_prepared = self.preparation.rollout.is_none() || self.preparation.has_ended;
+        if let Some(rollout) = self.rollout.as_ref().filter(|_| is_prepared) {
             rollout.report(def.spec(), scope, report);
         }
+        self.report_preparation(def, scope, report);
         if let Some(listing) = self.last
             && self.is_blocked_by_holds()
             && !report.is_muted

@@ -26,7 +26,7 @@ pub fn load_document(
     let on_failure = node.get("on_failure").map(|value| value.span);
     refuse("on_failure", on_failure, "a sync retries each entry by itself")?;
     let written: WrittenEnrollmentSync = node.read()?;
-    assemble(&header!(written, None, &None), document, includer, |place, name| {
+    assemble(&header!(written, None, &None, &None), document, includer, |place, name| {
         Ok(Body::Sync(load(library, place, name, &written, node)?.into()))
     })
 }
@@ -73,7 +73,7 @@ fn load(
         name: name.to_owned(),
         key: selector(per_member, &written.key, "member")?,
         entry_key: selector(place.for_entry().stored(), &written.entry_key, "entry")?,
-        members: members::reread(place, written.members.node(node), members.clone())?,
+        members: members::reread(library, place, written.members.node(node), members.clone())?,
         target,
         dialect: Dialect::Rollbook,
         labels: Tags::new(),

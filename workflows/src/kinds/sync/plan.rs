@@ -59,6 +59,6 @@ impl Sync {
 
 /// True if an earlier step makes the scaling group that this source lists, so that it cannot be listed yet.
 fn is_yet_to_be_made(source: &Source, plan: &Plan) -> bool {
-    let Source::Ec2(Ec2 { scaling_group: Some(name), .. }) = source else { return false };
+    let Source::Ec2(Ec2 { scaling_group: Some(name), .. }) = source.whole() else { return false };
     plan.kinds.instance_groups.iter().any(|group| group.creates(name))
 }

@@ -16,6 +16,8 @@ document! {
         pub on_failure: Option<OnFailure>,
         /// How `ssh` and `reboot` reach a host.
         pub ssh: Option<Spanned<WrittenSsh>>,
+        /// Runs every command over ssh through `sudo`: `true` for root, or a user.
+        pub sudo: Option<Text>,
         /// How many steps may run at once. By default, 16.
         pub max_parallel: Option<Text>,
         /// The steps. A list runs in order, and a map is a graph joined by `needs`.

@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn no_request_goes_to_a_number() {
-        let ssh = Ssh { script: "x".into(), host: None, user: None, port: None, config: None };
+        let ssh = Ssh { script: "x".into(), ..Ssh::default() };
         let tcp = Call::Tcp(Template::new("{{ member.id }}:22"));
         for call in [Call::Ssh(ssh.into()), tcp, get("http://{{ member.id }}/", 0, "")] {
             assert!(refusal(&call, "182").unwrap().starts_with("`182` is a number"));

@@ -10,6 +10,7 @@ use chrono::TimeDelta;
 use super::Selection;
 use crate::{
     aws::Accounts,
+    definition::StoredFiles,
     effect::{Effect, ProviderOperation},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::variable_name,
@@ -56,6 +57,7 @@ pub struct RunFacts<'a> {
     pub selection: &'a Selection,
     pub purpose: Purpose,
     pub secrets: &'a [String],
+    pub files: &'a StoredFiles,
     pub accounts: &'a Accounts,
     /// The host of the process that last took the run up.
     pub host: &'a str,
@@ -99,6 +101,7 @@ impl<'a> RunFacts<'a> {
             selection,
             purpose: *purpose,
             secrets: &definition.secrets,
+            files: &definition.files,
             accounts: Accounts::NONE,
             host,
             now,
@@ -352,6 +355,9 @@ impl<'a> Renderer<'a> {
     pub fn request_to(&self, target: Target, timeout: Period) -> Result<Request, String> {
         let is_command = matches!(target, Target::Local { .. } | Target::Ssh { .. } | Target::Provider(..));
         let mut env = if is_command { self.variables()? } else { BTreeMap::new() };
+        if let Some(member) = self.scope.member {
+            member.refuse_mention(|name| !env.contains_key(name) && target.mentions(name))?;
+        }
         for (name, _) in env.extract_if(.., |name, value| name.len() + value.len() > LONGEST_VARIABLE_BYTES) {
             if !name.starts_with("MEMBER_") || target.mentions(&name) {
                 return Err(too_long_for_a_variable(&name));

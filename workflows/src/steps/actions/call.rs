@@ -3,6 +3,10 @@
 use crate::prelude::*;
 
 impl Call {
+    /// The exit status or the HTTP status by which a check says no.
+    pub(crate) fn status_for_no(&self) -> i32 {
+        if matches!(self, Self::Http(_)) { 404 } else { 1 }
+    }
     /// How a change that it makes is sent.
     pub(crate) fn channel(&self) -> Channel {
         if self.traits().is_command { Channel::Command } else { Channel::Request }

@@ -7,11 +7,14 @@ pub(crate) mod approve;
 mod call;
 pub(crate) mod check;
 pub(crate) mod child;
+pub(crate) mod copy;
 mod ec2;
 pub(crate) mod http;
 pub(crate) mod node;
+pub(crate) mod only_if;
 pub(crate) mod reboot;
 pub(crate) mod run;
+pub(crate) mod script;
 pub(crate) mod sleep;
 pub(crate) mod ssh;
 pub(crate) mod traits;
@@ -27,7 +30,7 @@ pub(crate) use self::{
     ssh::Ssh,
     traits::{ActionTraits, Perform, Start},
 };
-use self::{reboot::Reboot, sleep::Sleep};
+use self::{copy::Copy, only_if::OnlyIf, reboot::Reboot, script::Script, sleep::Sleep};
 use crate::{
     kinds::{group::Provide, instance_group::resources::AwsOperation},
     kubernetes::NodeCall,
@@ -39,12 +42,14 @@ use crate::{
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
-    /// `run`, `ssh` or `http`.
+    /// `run`, `ssh`, `script`, `copy` or `http`.
     Call(Call),
     /// Sends this command, and waits for the host's boot id to change.
     Reboot(Reboot),
     /// Polls until a gate passes or the task's timeout ends.
     Check(Box<Gate>),
+    /// Finds out whether a member needs its update.
+    OnlyIf(OnlyIf),
     /// Waits this long.
     Sleep(Sleep),
     /// Puts this question to a person.
@@ -62,10 +67,23 @@ impl Action {
             Self::Call(call) => call,
             Self::Reboot(reboot) => reboot,
             Self::Check(gate) => &**gate,
+            Self::OnlyIf(check) => check,
             Self::Sleep(sleep) => sleep,
             Self::Approve(approve) => approve,
             Self::Use(child) => &**child,
             Self::Provide(provide) => provide,
+        }
+    }
+
+    /// How it reaches its host, if it works over ssh.
+    pub(crate) fn ssh(&self) -> Option<&Ssh> {
+        match self {
+            Self::Call(Call::Ssh(ssh) | Call::Restore(ssh))
+            | Self::Reboot(Reboot(ssh))
+            | Self::OnlyIf(OnlyIf(Call::Ssh(ssh))) => Some(ssh),
+            Self::Call(Call::Script(script)) => Some(&script.ssh),
+            Self::Call(Call::Copy(copy)) => Some(&copy.ssh),
+            _ => None,
         }
     }
 }
@@ -78,6 +96,12 @@ pub enum Call {
     Run(Command),
     /// A command on another host.
     Ssh(Box<Ssh>),
+    /// A stored file that runs on another host.
+    Script(Box<Script>),
+    /// Files for another host.
+    Copy(Box<Copy>),
+    /// Restores what its step's `copy` has replaced.
+    Restore(Box<Ssh>),
     /// An HTTP request.
     Http(Box<Http>),
     /// A connection to `host:port`.
@@ -104,6 +128,8 @@ impl Call {
         match self {
             Self::Run(_) => run::traits(),
             Self::Ssh(_) => ActionTraits::command("ssh"),
+            Self::Script(_) => ActionTraits::command("script"),
+            Self::Copy(_) | Self::Restore(_) => ActionTraits::command("copy"),
             Self::Http(http) => http.traits(),
             Self::Tcp(_) => ActionTraits::read("tcp"),
             Self::Node(call) => call.traits(),
@@ -119,7 +145,10 @@ impl Call {
         let member = || renderer.scope.member.cloned().ok_or("a flavor needs a member");
         match self {
             Self::Run(command) => Ok(Target::Local { command: command.clone(), stdin: None }),
-            Self::Ssh(ssh) => renderer.ssh(ssh, &ssh.script),
+            Self::Ssh(ssh) => renderer.remote(ssh, &ssh.script).map(Target::from),
+            Self::Script(script) => renderer.script(script),
+            Self::Copy(copy) => renderer.copy(copy),
+            Self::Restore(ssh) => renderer.restore(ssh),
             Self::Http(http) => renderer.http(http),
             Self::Tcp(address) => Ok(Target::Tcp(renderer.destination(renderer.text(address)?)?)),
             Self::Node(call) => renderer.node(call),
@@ -129,4 +158,9 @@ impl Call {
             Self::FlavorHealth(flavor) => Ok(Target::FlavorHealth(flavor.clone(), member()?)),
         }
     }
+}
+
+/// Words as a shell reads them, whatever they hold.
+fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
 }

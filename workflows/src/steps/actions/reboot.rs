@@ -1,7 +1,7 @@
 //! `reboot`: sends a command over ssh, and waits for the host's boot id to change.
 
 use crate::{
-    effect::Polling,
+    effect::{Polling, Remote},
     prelude::*,
     steps::{
         AttemptPhase,
@@ -35,7 +35,10 @@ pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
         }
         None => written.clone(),
     };
-    Ok(Action::Reboot(Reboot(step.calls.remote(step.place, &script, None)?)))
+    let mut ssh = step.calls.remote(step.place, &script, None)?;
+    // The usual command becomes root by itself, whichever user the other steps run as.
+    ssh.sudo.take_if(|_| script.value == REBOOT && step.written.sudo.is_none());
+    Ok(Action::Reboot(Reboot(ssh)))
 }
 
 /// An attempt has three phases: it reads the boot id, sends the command, and polls until the id has changed.
@@ -51,15 +54,18 @@ impl Perform for Reboot {
     fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
         let (ssh, timeout) = (&self.0, attempt.timeout());
         attempt.work(renderer, |renderer| {
-            let read_boot_id =
-                || renderer.request_to(renderer.ssh(ssh, READ_BOOT_ID)?, BOOT_POLL_TIMEOUT.min(timeout));
+            let read_boot_id = |needs_new_connection| {
+                let remote =
+                    Remote { sudo: None, needs_new_connection, ..renderer.remote(ssh, READ_BOOT_ID)? };
+                renderer.request_to(remote.into(), BOOT_POLL_TIMEOUT.min(timeout))
+            };
             Ok(match attempt.job.attempt_phase {
-                AttemptPhase::Prepare => Work::Read(read_boot_id()?),
+                AttemptPhase::Prepare => Work::Read(read_boot_id(false)?),
                 AttemptPhase::Send => {
-                    Work::Change(renderer.request_to(renderer.ssh(ssh, &ssh.script)?, timeout)?)
+                    Work::Change(renderer.request_to(renderer.remote(ssh, &ssh.script)?.into(), timeout)?)
                 }
                 AttemptPhase::Confirm => Work::Gate(Polling {
-                    poll: read_boot_id()?,
+                    poll: read_boot_id(true)?,
                     pass: Pass::Count(1),
                     interval: BOOT_POLL_INTERVAL,
                     time_left: attempt.time_left(),

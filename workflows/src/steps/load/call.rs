@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{WrittenGate, WrittenHttp, host, written::WrittenBody};
+use super::{WrittenGate, WrittenHttp, WrittenProbe, host, written::WrittenBody};
 use crate::{
     load::{Checked, Setting, value::whole_number},
     members::{field_name, variable_name},
@@ -10,9 +10,9 @@ use crate::{
     steps::actions::{
         check::{Gate, Pass},
         http::{Http, HttpBody},
-        ssh::Ssh,
+        ssh::{Ssh, names_member},
     },
-    syntax::template::{Mention, Root, mentions},
+    syntax::template::{Mention, Root, mentions, truth_of},
 };
 
 pub const COMMAND_TIMEOUT: Period = Period::seconds(3600);
@@ -62,15 +62,35 @@ pub fn one_of<T, const N: usize>(what: &str, owner: Span, choices: [Choice<T>; N
 }
 
 /// Loads the calls of one step, and notes which of the step's options they use.
+#[derive(Default)]
 pub struct Calls<'a> {
     host: Option<&'a Text>,
+    sudo: Option<&'a Text>,
     pub used_host: Cell<bool>,
+    pub uses_ssh: Cell<bool>,
     pub has_command: Cell<bool>,
 }
 
 impl<'a> Calls<'a> {
-    pub fn new(host: Option<&'a Text>) -> Self {
-        Self { host, used_host: Cell::new(false), has_command: Cell::new(false) }
+    /// For a step with this `host` and this `sudo`.
+    pub fn new(host: Option<&'a Text>, sudo: Option<&'a Text>) -> Self {
+        Self { host, sudo, ..Self::default() }
+    }
+
+    /// Loads a check that is one of `run`, `ssh` and `http`. `host` is where the action goes that it is about.
+    pub fn probe(
+        &self,
+        place: Place,
+        map: &WrittenProbe,
+        span: Span,
+        host: Option<&Text>,
+    ) -> Result<Call, Problem> {
+        let written = one_of("action", span, [run(&map.run), ssh(&map.ssh), http(&map.http)])?;
+        with_sudo(
+            place,
+            self.call(place, written, map.host.as_ref().or(map.ssh.as_ref().and(host)))?,
+            &map.sudo,
+        )
     }
 
     /// Loads a call. `host` is the host that was written beside it, if any.
@@ -79,37 +99,47 @@ impl<'a> Calls<'a> {
             refuse("host", host.map(|host| host.span), "it goes with `ssh`")?;
         }
         Ok(match written {
-            WrittenCall::Run(run) => self.local(&run.value, run.span)?,
+            WrittenCall::Run(run) => self.local(place, &run.value, run.span)?,
             WrittenCall::Ssh(text) => Call::Ssh(self.remote(place, text, host)?),
             WrittenCall::Http(http) => Call::Http(request(place, http, "GET")?.into()),
             WrittenCall::Tcp(address) => Call::Tcp(tcp(place, address)?),
         })
     }
 
-    pub fn local(&self, written: &Several, span: Span) -> Result<Call, Problem> {
+    pub fn local(&self, place: Place, written: &Several, span: Span) -> Result<Call, Problem> {
+        written.as_slice().iter().try_for_each(|text| place.refuse_unresolved(text, text.span))?;
         self.has_command.set(true);
         command(written, span).map(Call::Run)
     }
 
     pub fn remote(&self, place: Place, text: &Text, host: Option<&Text>) -> Result<Box<Ssh>, Problem> {
+        place.refuse_unresolved(text, text.span)?;
+        let connection = self.connection(place, text.span, host)?;
+        Ok(Ssh { script: script(text)?, ..connection }.into())
+    }
+
+    /// Where and as whom the call at `span` runs over ssh. The result has no script yet.
+    pub fn connection(&self, place: Place, span: Span, host: Option<&Text>) -> Result<Ssh, Problem> {
         self.has_command.set(true);
+        self.uses_ssh.set(true);
         self.used_host.set(self.used_host.get() || host.is_none());
         place.scope.uses_ssh.set(true);
         let (place, settings) = (place.visible(), &place.scope.ssh);
         let check = |setting: &Setting| {
             optional(&setting.clone().transpose()?, |text| Ok((not_empty(place, text)?, text.span)))
         };
-        let host = match host.or(self.host) {
+        let own_host = host.or(self.host);
+        let host = match own_host {
             Some(host) => Some((not_empty(place, host)?, host.span)),
             None => check(&settings.host)?,
         };
         match &host {
             Some((host, span)) => host::check(place, host, *span)?,
-            None => host::check_field(place, "id", text.span)?,
+            None => host::check_member(place, span)?,
         }
         let host = host.map(|(host, _)| host);
         if host.is_none() && place.fleet.is_none() {
-            let problem = text.span.problem("there is no member here, so `ssh` needs a host");
+            let problem = span.problem("there is no member here, so `ssh` needs a host");
             return Err(problem.suggest("add `host:` to the step, or `ssh: {host: …}` to the definition"));
         }
         let port = check(&settings.port)?;
@@ -119,7 +149,11 @@ impl<'a> Calls<'a> {
         let settled = |Checked { template, value }| value.map_or(template, |value| Template::literal(&value));
         let [user, port, config] =
             [check(&settings.user)?, port, check(&settings.config)?].map(|setting| Some(settled(setting?.0)));
-        Ok(Box::new(Ssh { script: script(text)?, host: host.map(settled), user, port, config }))
+        let sudo = self.sudo.cloned().map(Ok).or_else(|| settings.sudo.clone()).transpose()?;
+        let sudo = optional(&sudo, |text| sudo_user(place, text))?.flatten();
+        let host = host.map(settled);
+        let is_other_host = own_host.is_some() && host.as_ref().is_some_and(names_member);
+        Ok(Ssh { script: String::new(), host, user, port, config, sudo, is_other_host })
     }
 
     /// Loads a gate. Its timeout may be written on its step instead.
@@ -131,7 +165,7 @@ impl<'a> Calls<'a> {
     ) -> Result<(Action, Period), Problem> {
         let tcp = ("tcp", gate.tcp.as_ref().map(|tcp| (tcp.span, WrittenCall::Tcp(tcp))));
         let poll = one_of("poll", gate.span, [http(&gate.http), tcp, run(&gate.run), ssh(&gate.ssh)])?;
-        let poll = self.call(place, poll, gate.host.as_ref())?;
+        let poll = with_sudo(place, self.call(place, poll, gate.host.as_ref())?, &gate.sudo)?;
         let positive_period = |field| optional(field, |text| place.positive_period(text));
         if step_timeout.is_some() {
             refuse("timeout", gate.timeout.as_ref().map(|text| text.span), "the step has one too")?;
@@ -161,6 +195,25 @@ impl<'a> Calls<'a> {
         let poll_timeout = positive_period(&gate.poll_timeout)?.unwrap_or(POLL_TIMEOUT);
         Ok((Action::Check(Box::new(Gate { poll, pass, interval, poll_timeout })), timeout))
     }
+}
+
+/// Gives a call the `sudo` that is written beside it.
+pub fn with_sudo(place: Place, mut call: Call, sudo: &Option<Text>) -> Result<Call, Problem> {
+    match (&mut call, sudo) {
+        (Call::Ssh(ssh), Some(text)) => ssh.sudo = sudo_user(place, text)?,
+        _ => refuse("sudo", sudo.as_ref().map(|text| text.span), "it goes with `ssh`")?,
+    }
+    Ok(call)
+}
+
+/// The user that a `sudo` field names. `true` is root, and `false` is nobody.
+fn sudo_user(place: Place, text: &Text) -> Result<Option<Template>, Problem> {
+    let Checked { template, value } = place.visible().check(text)?;
+    Ok(match value.as_deref().map(|value| (truth_of(value), value)) {
+        Some((Some(is_on), _)) => is_on.then(|| Template::literal("root")),
+        Some((None, user)) => Some(Template::literal(user)),
+        None => Some(template),
+    })
 }
 
 fn not_empty(place: Place, text: &Text) -> Result<Checked, Problem> {

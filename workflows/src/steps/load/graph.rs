@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 
-use super::{Calls, WrittenGate, WrittenStep, step};
+use super::{Calls, WrittenGate, WrittenProbe, WrittenStep, step};
 use crate::{
     load::{Read, value},
     prelude::*,
     rollout::HEALTH_STEP,
-    steps::{Cycle, Dag, dag::StepIndex, definition::StepsError},
+    steps::{Cycle, Dag, ONLY_IF_STEP, actions::only_if::OnlyIf, dag::StepIndex, definition::StepsError},
     syntax::yaml::Content,
 };
 
@@ -106,10 +106,61 @@ impl UncheckedSteps {
         self.steps.push(Step { needs, ..step });
     }
 
+    /// Refuses the steps that have no place in `prepare`, which holds no permit and is not rolled back.
+    pub fn restrict_to_preparation(&mut self) -> Result<(), Problem> {
+        for (step, (span, _)) in self.steps.iter_mut().zip(&self.spans) {
+            if let Action::Call(Call::Copy(copy)) = &mut step.task.action
+                && std::mem::take(&mut copy.keeps_backup)
+            {
+                step.undo = None;
+            }
+            let fault = match &step.task.action {
+                Action::Reboot(_) | Action::Use(_) | Action::Call(Call::Node(_)) => {
+                    "may take its member out of service"
+                }
+                _ if step.release.is_some() => "takes a hold",
+                _ if step.undo.is_some() => "has an `undo`, which no rollback would run",
+                _ => continue,
+            };
+            let problem =
+                span.problem(format!("`prepare` runs on all members at once, and this step {fault}"));
+            return Err(problem.suggest("move it to `each`"));
+        }
+        Ok(())
+    }
+
+    /// Adds a rolling update's `only_if` before all the other steps.
+    pub fn put_only_if_first(
+        &mut self,
+        place: Place,
+        check: &Spanned<Short<WrittenProbe>>,
+    ) -> Result<(), Problem> {
+        let Short::Map(map) = &check.value else {
+            let problem = check.span.problem("bare text here does not say where it runs");
+            return Err(
+                problem.suggest("write `{ssh: COMMAND}` for each member, or `{run: COMMAND}` for this host")
+            );
+        };
+        let action = Action::OnlyIf(OnlyIf(Calls::default().probe(place, map, check.span, None)?));
+        for (step, (_, need_spans)) in
+            self.steps.iter_mut().zip(&mut self.spans).filter(|(step, _)| step.needs.is_empty())
+        {
+            step.needs.push(ONLY_IF_STEP.into());
+            need_spans.push(check.span);
+        }
+        self.push(
+            Step::plain(ONLY_IF_STEP, Task::idempotent(action, None, Retry::NEVER)),
+            check.span,
+            Vec::new(),
+            Vec::new(),
+        );
+        Ok(())
+    }
+
     /// Adds a rollout's health gate after all the other steps.
     pub fn push_health(&mut self, place: Place, gate: &Spanned<WrittenGate>) -> Result<(), Problem> {
         let reads = RefCell::default();
-        let (action, timeout) = Calls::new(None).gate(place.in_step(&reads), gate, None)?;
+        let (action, timeout) = Calls::default().gate(place.in_step(&reads), gate, None)?;
         let task =
             Task { action, timeout: Some(timeout), retry: Retry::NEVER, on_unknown: OnUnknown::Repeat };
         self.push_gate(task, gate.span, reads.take());
@@ -147,7 +198,7 @@ impl UncheckedSteps {
             };
             if !graph[source].traits().has_output {
                 let problem = read.span.problem(format!("the step `{name}` has no output"));
-                return Err(problem.suggest("only `run`, `ssh` and `http` steps have one"));
+                return Err(problem.suggest("only `run`, `ssh`, `script`, `copy` and `http` steps have one"));
             }
             graph.export(source);
         }

@@ -22,6 +22,15 @@ pub fn check(place: Place, target: &Checked, span: Span) -> Result<(), Problem> 
     }
 }
 
+/// Checks every member's own address.
+pub fn check_member(place: Place, span: Span) -> Result<(), Problem> {
+    check_field(place, "id", span)?;
+    match place.fleet {
+        Some(fleet) if place.is_reached() => fleet.check_addresses(span),
+        _ => Ok(()),
+    }
+}
+
 /// Checks a field that a step connects to, in every member.
 pub fn check_field(place: Place, field: &str, span: Span) -> Result<(), Problem> {
     match place.fleet {

@@ -1,13 +1,16 @@
 //! The keyword of each action, and the function that loads it.
 
 use super::{
-    Calls, WrittenGate, WrittenHttp, WrittenRetry, one_of,
+    Calls, WrittenGate, WrittenHttp, WrittenProbe, WrittenRetry, one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
     kubernetes::WrittenNodeStep,
     prelude::*,
-    steps::actions::{approve, check, child, http, node, reboot, run, sleep, ssh, withdraw},
+    steps::{
+        Undo,
+        actions::{approve, check, child, copy, http, node, reboot, run, script, sleep, ssh, withdraw},
+    },
     syntax::forms::Named,
 };
 
@@ -19,6 +22,10 @@ pub struct WrittenStep {
     pub run: Option<Spanned<Several>>,
     /// Runs shell text on the member, or on `host`.
     pub ssh: Option<Text>,
+    /// Runs a local file on the member, or on `host`, by its own `#!` line. A list is the file and its arguments.
+    pub script: Option<Spanned<Several>>,
+    /// Puts a file or a folder on the member, or on `host`. A rollback restores what was there.
+    pub copy: Option<Spanned<copy::WrittenCopy>>,
     /// Reboots over ssh and waits for a new boot id: `true`, or the command that does it.
     pub reboot: Option<Text>,
     /// Sends a request. A bare URL is a GET.
@@ -45,6 +52,10 @@ pub struct WrittenStep {
     /// A condition. When it is false the step is skipped, and its dependents still run.
     #[serde(rename = "if")]
     pub condition: Option<Text>,
+    /// A read-only check. Exit status 1 skips the step. Bare text runs where the step runs.
+    pub only_if: Option<Spanned<Short<WrittenProbe>>>,
+    /// For its commands over ssh: `true`, `false`, or the user to run them as. By default, as the definition says.
+    pub sudo: Option<Text>,
     /// Environment variables for its commands.
     pub env: Option<Spanned<Named<Text>>>,
     /// The host for its commands over ssh.
@@ -76,6 +87,10 @@ pub struct StepLoader<'a, 'files> {
     pub timeout: Option<Period>,
     /// Set by an action that is a hold which releases itself.
     pub release: Option<Box<Task>>,
+    /// Set by an action that undoes itself.
+    pub undo: Option<Box<Undo>>,
+    /// What follows an unknown outcome, unless the step says.
+    pub on_unknown: OnUnknown,
 }
 
 impl StepLoader<'_, '_> {
@@ -105,12 +120,14 @@ pub fn action_of<'a>(step: &'a WrittenStep, span: Span) -> Result<LoadAction<'a>
     // Every field is named here, so that a new keyword cannot be left without its loader.
     #[rustfmt::skip]
     let WrittenStep {
-        run: _, ssh: _, reboot: _, http: _, check: _, sleep: _, approve: _, child: _, withdraw: _, cordon: _, drain: _,
-        name: _, needs: _, condition: _, env: _, host: _, params: _, timeout: _, retry: _, on_unknown: _, undo: _, release: _,
+        run: _, ssh: _, script: _, copy: _, reboot: _, http: _, check: _, sleep: _, approve: _, child: _, withdraw: _, cordon: _, drain: _,
+        name: _, needs: _, condition: _, only_if: _, sudo: _, env: _, host: _, params: _, timeout: _, retry: _, on_unknown: _, undo: _, release: _,
     } = step;
     let choices = [
         choice!("run", step.run, run::load),
         choice!("ssh", step.ssh, ssh::load),
+        choice!("script", step.script, script::load),
+        choice!("copy", step.copy, copy::load),
         choice!("reboot", step.reboot, reboot::load),
         choice!("http", step.http, http::load),
         choice!("check", step.check, check::load),

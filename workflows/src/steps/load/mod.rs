@@ -15,5 +15,5 @@ pub(crate) use self::{
     graph::{AS_A_MAP, UncheckedSteps},
     keywords::{StepLoader, WrittenStep},
     step::{inline, load, retry},
-    written::{WrittenGate, WrittenHttp, WrittenRetry, WrittenSsh, WrittenSteps},
+    written::{WrittenGate, WrittenHttp, WrittenProbe, WrittenRetry, WrittenSsh, WrittenSteps},
 };

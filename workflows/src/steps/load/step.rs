@@ -1,12 +1,16 @@
 //! One step: its action, its options, and what reverses it.
 
 use super::{
-    Calls, WrittenRetry, WrittenStep, call,
+    Calls, WrittenProbe, WrittenRetry, WrittenStep, call,
     keywords::action_of,
     one_of,
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
-use crate::{load::value, prelude::*, steps::Undo};
+use crate::{
+    load::value,
+    prelude::*,
+    steps::{Undo, actions::only_if::OnlyIf},
+};
 
 type WrittenOnUnknown = Option<Spanned<Short<WrittenProbing, WrittenAnswer>>>;
 
@@ -27,17 +31,28 @@ pub fn load(
         let params = step.params.as_ref().map(|params| params.span);
         refuse("params", params, "it goes with `use`; a command takes `env`")?;
     }
-    let calls = Calls::new(step.host.as_ref());
+    let calls = Calls::new(step.host.as_ref(), step.sudo.as_ref());
     let given = optional(&step.timeout, |text| place.positive_period(text))?;
     let (name, calls) = (name.as_str(), &calls);
-    let mut loader =
-        StepLoader { library, place, name, written: step, node, calls, timeout: given, release: None };
+    let mut loader = StepLoader {
+        library,
+        place,
+        name,
+        written: step,
+        node,
+        calls,
+        timeout: given,
+        release: None,
+        undo: None,
+        on_unknown: OnUnknown::Ask,
+    };
     let action = load_action(&mut loader)?;
     let timeout = loader.timeout.or(action.performer().traits().default_timeout);
     let follow_up = FollowUp { calls, place, action: &action, host: None };
+    let only_if = optional(&step.only_if, |check| follow_up.check(check).map(|call| Box::new(OnlyIf(call))))?;
     let task = Task {
         retry: optional(&step.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(Retry::NEVER),
-        on_unknown: follow_up.on_unknown(&step.on_unknown, OnUnknown::Ask)?,
+        on_unknown: follow_up.on_unknown(&step.on_unknown, loader.on_unknown)?,
         action,
         timeout,
     };
@@ -62,6 +77,9 @@ pub fn load(
     if !calls.used_host.get() {
         refuse("host", step.host.as_ref().map(|host| host.span), "nothing in this step goes there over ssh")?;
     }
+    if !calls.uses_ssh.get() {
+        refuse("sudo", step.sudo.as_ref().map(|sudo| sudo.span), "nothing in this step goes over ssh")?;
+    }
     if !calls.has_command.get() && !matches!(task.action, Action::Use(_)) {
         refuse("env", step.env.as_ref().map(|env| env.span), "this step runs no command")?;
     }
@@ -69,7 +87,8 @@ pub fn load(
     for (name, text) in step.env.iter().flat_map(|env| &env.0) {
         env.insert(value::variable(name)?, place.template(text)?);
     }
-    Ok(Step { condition, env, undo, release: loader.release.or(release), ..Step::plain(name, task) })
+    let (undo, release) = (undo.or(loader.undo), loader.release.or(release));
+    Ok(Step { condition, only_if, env, undo, release, ..Step::plain(name, task) })
 }
 
 /// The task that runs a definition as a child, in its parent's folder.
@@ -100,7 +119,7 @@ pub fn retry(place: Place, written: &Short<WrittenRetry>, default: Retry) -> Res
     Ok(retry)
 }
 
-/// Loads a call that follows an action: its probe, its `undo` or its `release`.
+/// Loads a call that goes with an action: its `only_if`, its probe, its `undo` or its `release`.
 #[derive(Clone, Copy)]
 struct FollowUp<'a> {
     calls: &'a Calls<'a>,
@@ -118,31 +137,31 @@ impl FollowUp<'_> {
             let problem = text.span.problem("bare text here is a command, and this is a URL");
             return Err(problem.suggest("write `{http: URL}`, or `{http: {method: POST, url: URL}}`"));
         }
-        match action {
-            Action::Call(Call::Ssh(_)) | Action::Reboot(_) => calls.remote(place, text, host).map(Call::Ssh),
-            _ => calls.local(&Several::Text(text.clone()), text.span),
+        match action.ssh() {
+            Some(_) => calls.remote(place, text, host).map(Call::Ssh),
+            None => calls.local(place, &Several::Text(text.clone()), text.span),
+        }
+    }
+
+    fn check(self, written: &Spanned<Short<WrittenProbe>>) -> Result<Call, Problem> {
+        match &written.value {
+            Short::Text(text) => self.bare(text),
+            Short::Map(map) => self.calls.probe(self.place, map, written.span, self.host),
         }
     }
 
     fn on_unknown(self, written: &WrittenOnUnknown, default: OnUnknown) -> Result<OnUnknown, Problem> {
-        let Self { calls, place, action, host } = self;
+        let action = self.action;
         if let Some(reason) = action.performer().traits().never_unknown {
             refuse("on_unknown", written.as_ref().map(|written| written.span), reason)?;
             return Ok(if matches!(action, Action::Use(_)) { default } else { OnUnknown::Repeat });
         }
-        let probe = match written.as_deref() {
-            None => return Ok(default),
-            Some(Short::Text(WrittenAnswer::Ask)) => return Ok(OnUnknown::Ask),
-            Some(Short::Text(WrittenAnswer::Repeat)) => return Ok(OnUnknown::Repeat),
-            Some(Short::Map(probing)) => &probing.probe,
-        };
-        let map = match &probe.value {
-            Short::Text(text) => return self.bare(text).map(OnUnknown::Probe),
-            Short::Map(map) => map,
-        };
-        let choices = [call::run(&map.run), call::ssh(&map.ssh), call::http(&map.http)];
-        let host = map.host.as_ref().or(map.ssh.as_ref().and(host));
-        calls.call(place, one_of("action", probe.span, choices)?, host).map(OnUnknown::Probe)
+        match written.as_deref() {
+            None => Ok(default),
+            Some(Short::Text(WrittenAnswer::Ask)) => Ok(OnUnknown::Ask),
+            Some(Short::Text(WrittenAnswer::Repeat)) => Ok(OnUnknown::Repeat),
+            Some(Short::Map(probing)) => self.check(&probing.probe).map(OnUnknown::Probe),
+        }
     }
 }
 
@@ -175,7 +194,11 @@ impl Reversing<'_> {
         let FollowUp { calls, place, .. } = self.step;
         let written =
             one_of("action", span, [call::run(&map.run), call::ssh(&map.ssh), call::http(&map.http)])?;
-        let task = self.inheriting(calls.call(place, written, map.host.as_ref())?);
+        let task = self.inheriting(call::with_sudo(
+            place,
+            calls.call(place, written, map.host.as_ref())?,
+            &map.sudo,
+        )?);
         let follow_up = FollowUp { calls, place, action: &task.action, host: map.host.as_ref() };
         Ok(Task {
             timeout: optional(&map.timeout, |text| place.positive_period(text))?.or(task.timeout),

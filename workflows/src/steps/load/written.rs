@@ -12,7 +12,7 @@ pub type WrittenSteps = Later<Either<Vec<WrittenStep>, Named<WrittenStep>>>;
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename = "Ssh", deny_unknown_fields)]
 pub struct WrittenSsh {
-    /// The host. By default, the member's id.
+    /// The host. By default the member's `ansible_host`, or else its id.
     pub host: Option<Text>,
     /// The user to log in as.
     pub user: Option<Text>,
@@ -60,6 +60,8 @@ pub struct WrittenGate {
     pub ssh: Option<Text>,
     /// The host for `ssh`.
     pub host: Option<Text>,
+    /// For `ssh`: `true`, `false`, or the user to run it as. By default, as the step or the definition says.
+    pub sudo: Option<Text>,
     /// Good polls in a row that pass the gate. By default, 1.
     pub count: Option<Text>,
     /// In place of `count`, how long the polls must all be good.
@@ -116,6 +118,8 @@ pub struct WrittenProbe {
     pub http: Option<Spanned<Short<WrittenHttp>>>,
     /// The host for `ssh`. By default, the step's.
     pub host: Option<Text>,
+    /// For `ssh`: `true`, `false`, or the user to run it as. By default, as the step or the definition says.
+    pub sudo: Option<Text>,
 }
 
 /// An `undo` or a `release`: one of `run`, `ssh` and `http`, with its options.
@@ -130,6 +134,8 @@ pub struct WrittenReversal {
     pub http: Option<Spanned<Short<WrittenHttp>>>,
     /// The host for `ssh`. By default, the step's.
     pub host: Option<Text>,
+    /// For `ssh`: `true`, `false`, or the user to run it as. By default, as the step or the definition says.
+    pub sudo: Option<Text>,
     /// The time that one attempt has. By default the step's, if the step is a command.
     pub timeout: Option<Text>,
     /// A number of attempts, or a policy. By default, the step's.

@@ -28,7 +28,7 @@ use self::{
 use crate::{
     effect::Output,
     limits::{OUTPUT_BYTES, TEMPLATE_FUEL, TEMPLATE_WORK},
-    members::Member,
+    members::{Member, is_reserved},
     syntax::cache::TemplateCache,
 };
 
@@ -249,6 +249,10 @@ fn evaluate<T>(
     run: impl FnOnce(&str, Value) -> Result<T, minijinja::Error>,
 ) -> Result<T, TemplateError> {
     refuse_cut_output(analysis, variables)?;
+    if let Some(member) = variables.member {
+        let mut uses = analysis.references.iter().filter(|reference| reference.root == Root::Member);
+        uses.try_for_each(|reference| member.refuse_use(reference.name())).map_err(TemplateError::new)?;
+    }
     let context = context(analysis, variables);
     let undefined = |need| {
         let mut needed = analysis.references.iter().filter(|reference| reference.need == need);
@@ -307,7 +311,7 @@ fn context(analysis: &Analysis, variables: &Variables) -> Value {
         }))
     };
     let member = |root, member: &Member| {
-        let fields = analysis.named_in(root, &member.fields);
+        let fields = analysis.named_in(root, &member.fields).filter(|(name, _)| !is_reserved(name));
         let fields = fields.map(|(name, value)| (name, Value::from(Serde(value))));
         Value::from_pairs(fields.chain([("id", Value::from(member.id.as_str()))]))
     };

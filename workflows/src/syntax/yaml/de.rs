@@ -15,23 +15,13 @@ use serde::{
     forward_to_deserialize_any,
 };
 
-use super::{Content, Entry, Node, Style};
+use super::{Content, Entry, Node, Style, hints::hint};
 use crate::syntax::source::{Problem, Span};
 
 const SPANNED: &str = "$Spanned";
 
 /// The variant names that select by the shape of a node, each with its wording for error messages.
 const SHAPES: [(&str, &str); 3] = [("Text", "text"), ("List", "a list"), ("Map", "a map")];
-
-/// Our field names, each with the names that other tools use for it. They are only used for suggestions.
-const SYNONYMS: [(&str, &[&str]); 6] = [
-    ("needs", &["after", "depends", "depends_on", "dependsOn", "dependencies", "requires"]),
-    ("run", &["cmd", "command", "exec", "script", "shell"]),
-    ("if", &["condition", "when"]),
-    ("retry", &["retries"]),
-    ("undo", &["rollback"]),
-    ("members", &["hosts", "inventory"]),
-];
 
 impl Node {
     /// Reads a `T` from this node.
@@ -113,8 +103,11 @@ impl<'de> Deserializer<'de> for &Node {
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
-        let quote = "text that holds `: `, or starts with `[` or `{`, needs quotes";
-        visitor.visit_str(self.text().ok_or_else(|| self.expected("text").suggest(quote))?)
+        let fix = match self.items() {
+            Some([_, _, ..]) => "this field takes only one value",
+            _ => "text that holds `: `, or starts with `[` or `{`, needs quotes",
+        };
+        visitor.visit_str(self.text().ok_or_else(|| self.expected("text").suggest(fix))?)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
@@ -252,9 +245,11 @@ impl<'de> MapAccess<'de> for Entries<'_> {
 fn check_field(Entry { key, key_span, value }: &Entry, fields: &[&str]) -> Result<(), Problem> {
     let key = &**key;
     if !fields.contains(&key) {
-        let synonym = SYNONYMS.iter().find(|(ours, theirs)| fields.contains(ours) && theirs.contains(&key));
         let problem = key_span.problem(format!("unknown field `{key}`"));
-        return Err(problem.choose(synonym.map_or(key, |(ours, _)| ours), fields.iter().copied()));
+        return Err(match hint(key, fields) {
+            Some(hint) => problem.suggest(hint),
+            None => problem.choose(key, fields.iter().copied()),
+        });
     }
     if matches!(value.content, Content::Scalar(_, Style::Omitted)) {
         let problem = key_span.problem(format!("`{key}` has no value"));

@@ -4,6 +4,7 @@
 //! typed where text is expected.
 
 mod de;
+mod hints;
 mod parse;
 #[cfg(test)]
 mod tests;
@@ -12,7 +13,7 @@ use std::rc::Rc;
 
 pub(crate) use self::{
     de::Spanned,
-    parse::{parse, parse_parts, parse_with_duplicates},
+    parse::{UNSAFE_KEY, VAULT_KEY, parse, parse_ansible, parse_parts, parse_with_duplicates},
 };
 use crate::syntax::source::{Problem, Span};
 

@@ -32,6 +32,17 @@ pub fn parse_parts<'s>(
     Ok(builder.documents)
 }
 
+/// The keys by which Ansible's JSON marks what its YAML tags as `!vault` and `!unsafe`.
+pub const VAULT_KEY: &str = "__ansible_vault";
+pub const UNSAFE_KEY: &str = "__ansible_unsafe";
+
+/// The documents of one of Ansible's files. A text with one of its tags becomes a map, as in its JSON.
+pub fn parse_ansible(source: &SourceText) -> Result<Vec<Node>, Problem> {
+    let mut builder = Builder { is_for_ansible: true, ..Builder::default() };
+    build(&mut builder, source, &source.text, |children| map(children, false))?;
+    Ok(builder.documents)
+}
+
 /// The documents of a file in which a map may repeat a key.
 pub fn parse_with_duplicates(source: &SourceText) -> Result<Vec<Node>, Problem> {
     let mut builder = Builder::default();
@@ -45,7 +56,13 @@ fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> 
         let (event, span) = event.map_err(|error| builder.malformed(&error))?;
         let place = builder.span(span.start, span.end);
         let is_tagged = event.tag().is_some();
-        if let Some(tag) = event.tag() {
+        let mark = match event.tag().map(Tag::to_string).as_deref() {
+            _ if !builder.is_for_ansible || !matches!(event, Event::Scalar { .. }) => None,
+            Some("!vault" | "!vault-encrypted") => Some(VAULT_KEY),
+            Some("!unsafe") => Some(UNSAFE_KEY),
+            _ => None,
+        };
+        if let Some(tag) = event.tag().filter(|_| mark.is_none()) {
             refuse_tag(tag, builder.span(span.tag_start().unwrap_or(span.start), span.end))?;
         }
         match event {
@@ -58,7 +75,12 @@ fn build(builder: &mut Builder, source: &SourceText, part: &str, map: Build) -> 
                 if text.contains('\0') {
                     return Err(place.problem("there is a NUL character").suggest("remove it"));
                 }
-                let node = Node { span: place, content: Content::Scalar(text.into(), style) };
+                let mut node = Node { span: place, content: Content::Scalar(text.into(), style) };
+                if let Some(key) = mark {
+                    node.content = Content::Map(
+                        [Entry { key: key.into(), key_span: place, value: node.clone() }].into(),
+                    );
+                }
                 let size = ExpandedSize { bytes: size_of::<Node>() + text.len(), depth: 0 };
                 builder.add(node, size, anchor_id)?;
             }
@@ -117,6 +139,7 @@ struct Builder {
     aliased_bytes: usize,
     nodes: usize,
     documents: Vec<Node>,
+    is_for_ansible: bool,
 }
 
 impl Builder {

@@ -1,13 +1,18 @@
 //! Ansible inventories in INI form.
 
 use super::{
-    Shape,
-    builder::ListBuilder,
     inventory::{Group, Inventory, is_implicit},
-    non_member::{self, not_a_member},
-    server_error,
+    python,
 };
-use crate::{limits::INI_LINE_BYTES, prelude::*, syntax::source::SourceText};
+use crate::{
+    limits::INI_LINE_BYTES,
+    members::{
+        non_member::{self, not_a_member},
+        server_error,
+    },
+    prelude::*,
+    syntax::source::SourceText,
+};
 
 /// The group and the suffix of a line such as `[web]` or `[web:vars]`.
 pub fn section(line: &str) -> Option<(&str, &str)> {
@@ -22,10 +27,15 @@ pub fn section(line: &str) -> Option<(&str, &str)> {
 /// Whether the line can only come from an inventory: a section, a range of hosts, or a host with a variable.
 pub fn is_inventory_line(line: &str) -> bool {
     let mut words = line.split_whitespace();
-    let inside = words.next().and_then(|host| host.split_once('[')?.1.split_once(']'));
-    let has_range = inside
-        .is_some_and(|(inside, _)| inside.contains(':') && inside.parse::<std::net::Ipv6Addr>().is_err());
-    section(line).is_some() || has_range || words.next().and_then(assignment).is_some()
+    section(line).is_some()
+        || words.next().is_some_and(has_range)
+        || words.next().and_then(assignment).is_some()
+}
+
+/// Whether the name of a host has a range, as `web[01:20]` does.
+pub fn has_range(host: &str) -> bool {
+    let inside = host.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
+    inside.is_some_and(|(inside, _)| inside.contains(':') && inside.parse::<std::net::Ipv6Addr>().is_err())
 }
 
 fn assignment(text: &str) -> Option<(&str, &str)> {
@@ -34,19 +44,24 @@ fn assignment(text: &str) -> Option<(&str, &str)> {
     (!key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || c == '_')).then_some((key, value))
 }
 
-/// Strips the quotes and the trailing comment from the value of a group variable.
-fn unquoted_value(value: &str) -> &str {
-    let is_end = |rest: &str| rest.trim().is_empty() || rest.trim_start().starts_with('#');
-    let unquoted = ['"', '\''].into_iter().find_map(|quote| {
-        let inside = value.trim().strip_prefix(quote)?;
-        inside.match_indices(quote).find(|&(at, _)| is_end(&inside[at + 1..])).map(|(at, _)| &inside[..at])
-    });
-    unquoted.unwrap_or_else(|| value.trim().split(" #").next().unwrap_or_default().trim_end())
+/// The line of a host, up to its comment. Any `#` outside quotes starts one, also within a word.
+fn without_comment(line: &str) -> &str {
+    let (mut quote, mut is_escaped) = (None, false);
+    let starts_comment = |character: char| {
+        match (quote, character) {
+            _ if std::mem::take(&mut is_escaped) => {}
+            (None | Some('"'), '\\') => is_escaped = true,
+            (None, '"' | '\'') => quote = Some(character),
+            (None, '#') => return true,
+            _ => quote = quote.filter(|quote| *quote != character),
+        }
+        false
+    };
+    line.split(starts_comment).next().unwrap_or_default()
 }
 
-pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> {
-    let mut inventory = Inventory::new(source, ListBuilder::new(source));
-    let mut defined = BTreeSet::new();
+/// Adds the groups and the hosts of a file to an inventory.
+pub fn read(inventory: &mut Inventory, source: &SourceText) -> Result<(), Problem> {
     let mut group = inventory.group("ungrouped", source.span(&source.text))?;
     let mut section_kind = "hosts";
     for line in source.lines().filter(|line| !line.starts_with(';')) {
@@ -63,15 +78,13 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
             }
             group = inventory.group(name, span)?;
             section_kind = suffix;
-            if section_kind != "vars" {
-                defined.insert(name);
-            }
+            inventory.groups[group].is_defined |= section_kind != "vars";
         } else if section_kind == "vars" {
             let (key, value) = assignment(line).ok_or_else(|| no_assignment(line))?;
-            inventory.add_vars(group, vec![(key.to_owned(), unquoted_value(value).into())], span)?;
+            inventory.add_vars(group, vec![(key.to_owned(), python::value(value.trim()))], span)?;
         } else {
-            let words =
-                shlex::split(line).ok_or_else(|| span.problem("a quote in this line is never closed"))?;
+            let words = shlex::split(without_comment(line))
+                .ok_or_else(|| span.problem("a quote in this line is never closed"))?;
             let Some((name, rest)) = words.split_first() else { continue };
             if section_kind == "children" {
                 if !rest.is_empty() {
@@ -89,15 +102,16 @@ pub fn read(source: &SourceText, shape: &Shape) -> Result<Vec<Member>, Problem> 
             }
             let vars = rest.iter().map(|word| {
                 let (key, value) = assignment(word).ok_or_else(|| no_assignment(word))?;
-                Ok((key.to_owned(), value.into()))
+                Ok((key.to_owned(), python::value(value)))
             });
             inventory.add_hosts(name, Some(group), vars.collect::<Result<_, Problem>>()?, span)?;
         }
     }
-    for Group { name, span, .. } in &inventory.groups {
-        if !is_implicit(name) && !defined.contains(&**name) {
-            return Err(span.problem(format!("there is no group `{name}`")).choose(name, defined));
+    let defined = inventory.groups.iter().filter(|group| group.is_defined).map(|group| group.name.as_str());
+    match inventory.groups.iter().find(|group| !group.is_defined && !is_implicit(&group.name)) {
+        Some(Group { name, span, .. }) => {
+            Err(span.problem(format!("there is no group `{name}`")).choose(name, defined))
         }
+        None => Ok(()),
     }
-    inventory.members(shape)
 }

@@ -2,11 +2,8 @@
 
 use std::rc::Rc;
 
-use super::text_of;
+use super::vars::{Var, Vars};
 use crate::{prelude::*, syntax::source::SourceText};
-
-/// Variables in the order in which they were set, so that a later one wins.
-pub type Vars = Vec<(String, Value)>;
 
 /// The variables that say where a host is, each with its older name.
 const ADDRESS: [[&str; 2]; 2] = [["ansible_host", "ansible_ssh_host"], ["ansible_port", "ansible_ssh_port"]];
@@ -19,7 +16,7 @@ pub struct HostEntry {
 }
 
 impl HostEntry {
-    fn value(&self, names: [&str; 2]) -> Option<&Value> {
+    fn value(&self, names: [&str; 2]) -> Option<&Var> {
         self.vars.iter().rev().find(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| value)
     }
 }
@@ -27,9 +24,8 @@ impl HostEntry {
 /// Refuses a host that is named with two addresses or two ports. Ansible would make one host of the two machines.
 pub fn refuse_conflict(source: &SourceText, host: &str, entries: &[Rc<HostEntry>]) -> Result<(), Problem> {
     for names in ADDRESS {
-        let differ = |&(first, second): &(&Rc<HostEntry>, &Rc<HostEntry>)| {
-            first.value(names).map(text_of) != second.value(names).map(text_of)
-        };
+        let differ =
+            |&(first, second): &(&Rc<HostEntry>, &Rc<HostEntry>)| first.value(names) != second.value(names);
         let setting = entries.iter().filter(|entry| entry.value(names).is_some());
         // Repeating a host without an address in another group only adds it to that group. Within one group, the
         // repeat would mean the default address or port, so it conflicts with an explicit one.
@@ -39,7 +35,7 @@ pub fn refuse_conflict(source: &SourceText, host: &str, entries: &[Rc<HostEntry>
             continue;
         };
         let describe = |entry: &HostEntry| {
-            let value = entry.value(names).map_or("none".into(), text_of);
+            let value = entry.value(names).map_or("none".into(), Var::text);
             format!("{value} in line {}", source.position(entry.span).0)
         };
         let (first, last) = (describe(first), describe(second));

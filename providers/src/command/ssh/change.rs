@@ -1,0 +1,242 @@
+//! The engine's side of a command over ssh: it starts the command, and connects again until it has the result.
+//!
+//! 1. The change's folder is reserved on the host, and any input is uploaded to it. Both can be repeated.
+//! 2. The keeper starts the script under the ticket, as it would a local command, and follows it.
+//! 3. If that gives no result, for whatever reason, this or any later process collects it from the host.
+//! 4. Once the result is committed, the folder is removed.
+
+use std::sync::Mutex;
+
+use rollbook_workflows::effect::Remote;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use super::{
+    Route, Session, SessionKind,
+    programs::{self, Script},
+};
+use crate::{
+    command::{
+        Commands,
+        job::{Job, folder, variables},
+    },
+    prelude::*,
+};
+
+/// How often something that can be repeated is tried, if the connection is lost while it is under way.
+const TRIES: usize = 5;
+
+/// How long a host may stay out of reach before the outcome of its script is unknown, and the same once the script is to
+/// be stopped.
+const UNREACHABLE: Duration = Duration::from_secs(600);
+const UNREACHABLE_WHEN_STOPPING: Duration = Duration::from_secs(120);
+const RECONNECT: Retry = Retry::endless(Period::millis(100), Period::seconds(5));
+
+/// The host enforces a script's timeout. This is how much longer it may take to end the script and say so.
+const TIME_TO_END: Duration = Duration::from_secs(30);
+
+/// The time that a host has to make or remove a folder, with the connection.
+const ERRAND_TIMEOUT: Period = Period::seconds(60);
+
+/// How long a process that is about to exit waits for folders to be removed.
+const LAST_REMOVALS: Duration = Duration::from_secs(5);
+
+/// The folders that this process knows of on other hosts, by ticket, and the removals that are under way.
+#[derive(Default)]
+pub struct HostFolders {
+    routes: Mutex<HashMap<String, Route>>,
+    removals: TaskTracker,
+}
+
+fn route(remote: &Remote, context: Context) -> Result<Route, String> {
+    let route = Route { folder: folder(context.effect)?.into(), login: remote.login.clone() };
+    if remote.script.contains('\0') {
+        return Err("the script holds a NUL byte".into());
+    }
+    route.arguments(&[]).map(|_| route)
+}
+
+fn with_time_to_end(timeout: Period) -> Period {
+    Period::millis(timeout.as_millis().saturating_add(TIME_TO_END.as_millis() as u64))
+}
+
+/// True if the report says for certain what has become of a change.
+fn is_certain(report: &Report) -> bool {
+    matches!(
+        report.end,
+        End::Done | End::Failed { .. } | End::NotStarted | End::Disconnected { was_sent: false, .. }
+    )
+}
+
+impl Commands {
+    /// Runs a script on another host.
+    pub async fn run_remote(&self, remote: &Remote, context: Context<'_>) -> Report {
+        let (route, env) = match route(remote, context).and_then(|route| Ok((route, variables(context)?))) {
+            Ok(prepared) => prepared,
+            Err(error) => return End::failed(error).into(),
+        };
+        let script = Script { text: &remote.script, env: &env, sudo: remote.sudo.as_deref() };
+        let report = if let Purpose::Change(ticket) = context.purpose {
+            self.change(ticket, &route, &script, remote.input.as_deref(), context)
+                .await
+                .unwrap_or_else(|report| report)
+        } else {
+            let mut session = Session::new(&route, SessionKind::Read, |marker| script.read(marker).into());
+            session.needs_new_connection = remote.needs_new_connection;
+            self.repeating(Job::remote(session, context), context.stop).await
+        };
+        report.settled()
+    }
+
+    /// Finds the result of a change whose intent an earlier process logged under `site`.
+    pub async fn collect_remote(
+        &self,
+        ticket: &str,
+        site: &str,
+        remote: &Remote,
+        context: Context<'_>,
+    ) -> Report {
+        let report = self.collect(ticket, site, context.stop).await;
+        let Ok(route) = route(remote, context) else { return report.settled() };
+        self.note_folder(ticket, &route);
+        self.follow(ticket, &route, report, context).await.settled()
+    }
+
+    /// Runs a job that may be repeated, again if the connection is lost.
+    async fn repeating(&self, job: Job, stop: &CancellationToken) -> Report {
+        for _ in 1..TRIES {
+            let report = self.run(job.clone(), stop).await;
+            if !matches!(report.end, End::Disconnected { was_sent: true, .. }) {
+                return report;
+            }
+        }
+        self.run(job, stop).await
+    }
+
+    /// An error is the result of a change that has not started.
+    async fn change(
+        &self,
+        ticket: &str,
+        route: &Route,
+        script: &Script<'_>,
+        input: Option<&[u8]>,
+        context: Context<'_>,
+    ) -> Result<Report, Report> {
+        let Context { request, stop, .. } = context;
+        let unstarted = |report: Report| match report.of_read().end {
+            End::Stopped => Report::from(End::NotStarted),
+            end => end.into(),
+        };
+        self.note_folder(ticket, route);
+        let reserve = Job::errand(route, programs::reserve(ticket), ERRAND_TIMEOUT.min(request.timeout));
+        let folder = match self.repeating(reserve, stop).await {
+            Report { end: End::Done, output, .. } => output.stdout.trim_end_matches('\n').to_owned(),
+            Report { end: End::Failed { code: Some(_), .. }, .. } => {
+                let places = "$TMPDIR, /tmp, /var/tmp and $HOME";
+                return Err(End::failed(format!(
+                    "the host has no folder in which to keep the step's result: none of {places} can be written to"
+                ))
+                .into());
+            }
+            other => return Err(unstarted(other)),
+        };
+        let file = format!("{folder}/input");
+        if let Some(bytes) = input {
+            let upload =
+                Session::new(route, SessionKind::Upload, |_| [file.as_bytes(), b"\n", bytes].concat());
+            let report = self.repeating(Job::remote(upload, context), stop).await;
+            if !matches!(report.end, End::Done) {
+                return Err(Report { output: report.output.clone(), ..unstarted(report) });
+            }
+        }
+        let file = input.map(|_| file.as_str());
+        let start = |marker: &str| script.start(marker, &folder, file, request.timeout).into();
+        let job = Job {
+            ticket: Some(ticket.to_owned()),
+            timeout: with_time_to_end(request.timeout),
+            ..Job::remote(Session::new(route, SessionKind::Change, start), context)
+        };
+        let report = self.run(job, stop).await;
+        Ok(self.follow(ticket, route, report, context).await)
+    }
+
+    /// Asks the host about a change until it has said how that ended, unless `first` says so already.
+    async fn follow(&self, ticket: &str, route: &Route, first: Report, context: Context<'_>) -> Report {
+        if is_certain(&first) {
+            return first;
+        }
+        let Context { request, stop, .. } = context;
+        let (began, time) = (Instant::now(), Duration::from(with_time_to_end(request.timeout)));
+        let (mut reached, mut failures, mut output) = (began, 0, first.output);
+        loop {
+            let stops = stop.is_cancelled();
+            let session = Session::new(route, SessionKind::Change, |marker| {
+                programs::collect(marker, ticket, stops).into()
+            });
+            let job = Job {
+                timeout: with_time_to_end(request.timeout),
+                output_of: Some(ticket.to_owned()),
+                ..Job::remote(session, context)
+            };
+            // A stop ends only the session that does not pass it on.
+            let report = self.run(job, &if stops { CancellationToken::new() } else { stop.clone() }).await;
+            if !report.output.is_empty() && !matches!(report.end, End::Disconnected { was_sent: false, .. }) {
+                output = report.output;
+            }
+            let cause = match report.end {
+                End::Disconnected { cause, was_sent: false } | End::Failed { error: cause, code: None } => {
+                    cause
+                }
+                End::Disconnected { cause, was_sent: true } => {
+                    (reached, failures) = (Instant::now(), 0);
+                    cause
+                }
+                End::NotStarted | End::Unknown { .. } if !stops && stop.is_cancelled() => continue,
+                end => return end.with(output),
+            };
+            let patience = if stops { UNREACHABLE_WHEN_STOPPING } else { UNREACHABLE };
+            if reached.elapsed() > patience || began.elapsed() > time {
+                let cause =
+                    format!("the connection was lost, and its result could not be collected: {cause}");
+                return End::unanswered(cause).with(output);
+            }
+            failures += 1;
+            sleep(RECONNECT.pause(failures).into()).await;
+        }
+    }
+
+    /// Notes that a host may have a folder for this ticket, also for a later process if this one is killed.
+    fn note_folder(&self, ticket: &str, route: &Route) {
+        lock(&self.host_folders.routes).insert(ticket.to_owned(), route.clone());
+        self.spool.note_route(ticket, route);
+    }
+
+    /// Starts to remove the folder of a change whose result is committed, if it has one.
+    pub(in crate::command) fn remove_folder(self: &Arc<Self>, ticket: &str) {
+        if let Some(route) = lock(&self.host_folders.routes).remove(ticket) {
+            self.remove_at(ticket.to_owned(), route);
+        }
+    }
+
+    /// Starts to remove the folders that killed processes have left for a run, which has ended.
+    pub fn remove_folders_of(self: &Arc<Self>, uid: &str) {
+        self.spool.routes_of(uid).into_iter().for_each(|(ticket, route)| self.remove_at(ticket, route));
+    }
+
+    fn remove_at(self: &Arc<Self>, ticket: String, route: Route) {
+        let this = self.clone();
+        self.host_folders.removals.spawn(async move {
+            let job = Job::errand(&route, programs::remove(&ticket), ERRAND_TIMEOUT);
+            // A host that was never reached has no folder, and one that is down is tried again at the run's end.
+            if this.repeating(job, &CancellationToken::new()).await.succeeded().is_ok() {
+                this.spool.forget_route(&ticket);
+            }
+        });
+    }
+
+    /// Waits a moment for the removals that are under way.
+    pub async fn finish_removals(&self) {
+        self.host_folders.removals.close();
+        let _ = timeout(LAST_REMOVALS, self.host_folders.removals.wait()).await;
+    }
+}

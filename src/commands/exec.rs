@@ -1,0 +1,90 @@
+//! `exec`: one command on every member, as a run whose definition is made here.
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{Invocation, permits::inherited_permit};
+use crate::{
+    cli::Exec,
+    operations::{FileContents, Proposal},
+    prelude::*,
+    terminal::{self, answers::Answers},
+};
+
+/// The name under which errors show the definition.
+const FILE: &str = "(rollbook exec)";
+const STEP: &str = "command";
+
+/// A template that renders as this text.
+fn literally(text: &str) -> String {
+    if text.contains('{') { format!("{{{{ {} }}}}", json!(text)) } else { text.to_owned() }
+}
+
+fn definition(
+    Exec { hosts, members, limit, parallel, sudo, ssh_config, rolling, command, .. }: &Exec,
+) -> Result<String, Error> {
+    let mut members = match hosts {
+        Some(file) => json!({"file": literally(file)}),
+        None => json!(Vec::from_iter(members.iter().map(|id| literally(id)))),
+    };
+    if let Some(pattern) = limit {
+        members["limit"] = literally(pattern).into();
+    }
+    // As with ssh, one word is shell text. Several keep their boundaries.
+    let text = match &command[..] {
+        [text] => text.clone(),
+        words => shlex::try_join(words.iter().map(String::as_str))
+            .map_err(|error| Error::Usage(error.to_string()))?,
+    };
+    // Only the same command for the same members has to wait for this one.
+    let hash = Sha256::digest(json!([text, members]).to_string());
+    let fleet = format!("exec-{}", String::from_iter(hash[..4].iter().map(|byte| format!("{byte:02x}"))));
+    let steps = json!([{"name": STEP, "ssh": text}]);
+    let mut definition =
+        json!({"kind": "rolling-update", "name": "exec", "fleet": fleet, "members": members, "sudo": sudo});
+    if *rolling {
+        definition["each"] = steps;
+        definition["budget"] = json!({"max_unavailable": parallel.unwrap_or(1)});
+    } else {
+        definition["prepare"] = steps;
+        definition["budget"] = json!({"max_failures": "100%"});
+        if let Some(parallel) = parallel {
+            definition["max_parallel"] = json!(parallel);
+        }
+    }
+    if let Some(file) = ssh_config {
+        definition["ssh"] = json!({"config": literally(file)});
+    }
+    Ok(format!("{definition:#}"))
+}
+
+impl Invocation {
+    pub(super) async fn exec(&self, exec: Exec) -> Result<Exit, Error> {
+        let files = [(FILE.into(), FileContents::Text(definition(&exec)?))].into();
+        let (reason, under) = (exec.why.reason, inherited_permit());
+        let draft = self.draft(Proposal {
+            file: FILE.into(),
+            files,
+            attended: true,
+            reason,
+            under,
+            ..Proposal::default()
+        })?;
+        let (status, exit) = self.start_quietly(draft, !exec.rolling).await?;
+        let Some(status) = status else { return Ok(exit) };
+        let step = if exec.rolling { STEP.to_owned() } else { format!("prepare/{STEP}") };
+        let logs = self
+            .client()
+            .await?
+            .logs(&status.id, &LogQuery { step: Some(step), ..LogQuery::default() })
+            .await?;
+        let answers = Answers::of(&status, logs);
+        // The exit code says what became of the run, whether or not anyone still reads the output.
+        drop(self.printer.print(&answers, || answers.render()));
+        terminal::styled_note(&match status.summary.state.is_final() {
+            true => terminal::status::headline(&status),
+            false => terminal::status::outcome(&status, Utc::now()),
+        });
+        Ok(exit)
+    }
+}

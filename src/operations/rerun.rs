@@ -1,0 +1,99 @@
+//! A new run of a stored run's definition.
+
+use rollbook_workflows::{
+    load::Naming,
+    run::{MemberStatus, Selection},
+};
+
+use super::{Proposal, Submitted};
+use crate::prelude::*;
+
+/// How to run a definition again.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rerun {
+    /// Only the members that failed, were skipped, were rolled back or were not reached.
+    pub failed: bool,
+    /// The new run's id. One that exists with the same work is reported, and never started again.
+    pub id: Option<String>,
+    /// The id of the `permit run` whose permits the run shares.
+    pub under: Option<String>,
+    /// Why, for the history.
+    pub reason: Option<String>,
+}
+
+impl Service {
+    pub async fn rerun(
+        &self,
+        run: &str,
+        Rerun { failed, id, under, reason }: Rerun,
+        who: String,
+    ) -> Result<Submitted, Error> {
+        let reader = self.read(&self.find(run).await?.id).await?;
+        let Submission { definition, folder, mut selection, purpose, .. } =
+            reader.core().state().latest().clone();
+        let Status { id: earlier, summary, members, .. } = self.status_of(reader).await?;
+        let traits = definition.body.traits();
+        if traits.owns_resources
+            || traits.starts_in_freeze
+            || traits.is_standing
+            || definition.body.loops()
+            || definition.body.steps().next().is_none()
+        {
+            let fix = "give its file to `rollbook run`, which works from what there is now";
+            return Err(Error::Usage(format!(
+                "run {earlier} is of the kind {}, which is not run again: {fix}",
+                traits.name
+            )));
+        }
+        if !summary.state.is_final() {
+            return Err(Error::Conflict(format!(
+                "run {earlier} is {}, so a new run could change its members twice.\n\
+                 `rollbook status {earlier}` says what moves it on, and `rollbook cancel {earlier}` ends it",
+                summary.state
+            )));
+        }
+        if failed && !traits.repeats_work {
+            return Err(Error::Usage(format!(
+                "--failed is for a rolling update, and run {earlier} is a {}",
+                traits.name
+            )));
+        }
+        // A run that ended before it had listed its members has reached none of them.
+        if failed && !members.is_empty() {
+            selection = remaining(members, &selection);
+            if selection.only.is_empty() {
+                return Err(Error::Conflict(format!(
+                    "every member of run {earlier} has succeeded or needed nothing"
+                )));
+            }
+        } else if !failed {
+            selection.unfinished = remaining(members, &selection).unfinished;
+        }
+        let reason = Some(reason.unwrap_or_else(|| format!("a rerun of {earlier}")));
+        let proposal = Proposal {
+            id,
+            reason,
+            under,
+            once: purpose == Purpose::Once || definition.schedule.is_some(),
+            ..Proposal::default()
+        };
+        let mut draft = proposal.draft((definition, Naming::Given), folder)?;
+        draft.submission.selection = selection;
+        self.submit(&draft, who).await
+    }
+}
+
+/// The members that lack the run's change. Those that were excluded stay so, since that may excuse one that is down.
+fn remaining(mut members: Vec<MemberStatus>, earlier: &Selection) -> Selection {
+    members.retain(|member| {
+        member.rollout.is_none() && !matches!(member.state, State::Succeeded | State::Unchanged)
+    });
+    let is_half_done = |member: &&MemberStatus| member.is_changed || earlier.unfinished.contains(&member.id);
+    let unfinished = members.iter().filter(is_half_done).map(|member| member.id.clone()).collect();
+    Selection {
+        only: members.into_iter().map(|member| member.id).collect(),
+        exclude: earlier.exclude.clone(),
+        unfinished,
+    }
+}

@@ -1,0 +1,250 @@
+//! The output of `report`: who changed what and when, for a change ticket.
+
+use std::collections::BTreeMap;
+
+use chrono::SecondsFormat;
+use rollbook_engine::Time;
+use serde_json::Value;
+
+use super::{line::sentence, member_step, sanitize};
+use crate::prelude::*;
+
+#[derive(Serialize)]
+pub struct ChangeRecord {
+    pub id: String,
+    name: String,
+    kind: String,
+    state: State,
+    cause: Option<String>,
+    submitted_by: Option<String>,
+    reason: Option<String>,
+    params: BTreeMap<String, String>,
+    submitted: Time,
+    ended: Option<Time>,
+    /// The approvals, and all else that people have asked of the run.
+    decisions: Vec<Decision>,
+    members: Vec<Row>,
+    /// The steps that are not a member's.
+    steps: Vec<Row>,
+    holds: Vec<String>,
+    /// The position of each row, by its member or else by its step.
+    #[serde(skip)]
+    positions: HashMap<(Option<String>, Option<String>), usize>,
+    #[serde(skip)]
+    head: u64,
+}
+
+#[derive(Serialize)]
+struct Decision {
+    time: Time,
+    by: String,
+    what: String,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    name: String,
+    state: State,
+    started: Option<Time>,
+    ended: Option<Time>,
+    seconds: Option<f64>,
+    note: Option<String>,
+}
+
+impl Row {
+    fn new(name: String, state: State, note: Option<String>) -> Self {
+        Self { name, state, started: None, ended: None, seconds: None, note }
+    }
+
+    fn note_event(&mut self, line: &Line) {
+        if line.r#type.ends_with("_started") {
+            self.started.get_or_insert(line.time);
+        }
+        if let Some(started) = self.started.filter(|_| self.state.is_final() || self.state == State::Skipped)
+        {
+            self.ended = Some(line.time);
+            self.seconds = Some(Period::between(started, line.time).as_millis() as f64 / 1000.0);
+        }
+    }
+
+    fn cells(&self, duration: impl Fn(f64) -> String) -> [String; 6] {
+        let Self { name, state, started, ended, seconds, note } = self;
+        let [started, ended] = [started, ended].map(|time| time.map(moment).unwrap_or_default());
+        [
+            name.clone(),
+            state.to_string(),
+            started,
+            ended,
+            seconds.map(duration).unwrap_or_default(),
+            note.clone().unwrap_or_default(),
+        ]
+    }
+}
+
+fn moment(time: Time) -> String {
+    time.to_rfc3339_opts(SecondsFormat::Secs, true)
+}
+
+impl ChangeRecord {
+    /// A record without the facts that only the run's history has.
+    pub fn new(Status { id, name, summary, cause, members, mut steps, holds, seq, .. }: Status) -> Self {
+        steps.retain(|step| step.progress.is_none());
+        let of_members =
+            members.iter().map(|member| (Some(member.id.clone()), member.rollout.clone())).zip(0..);
+        let positions =
+            of_members.chain(steps.iter().map(|step| (None, Some(step.name.clone()))).zip(0..)).collect();
+        let name_in = |id: String, rollout: Option<String>| {
+            rollout.map_or(id.clone(), |rollout| format!("{id} ({rollout})"))
+        };
+        Self {
+            id,
+            name,
+            kind: summary.kind,
+            state: summary.state,
+            cause,
+            submitted_by: None,
+            reason: None,
+            params: BTreeMap::new(),
+            submitted: summary.created,
+            ended: summary.state.is_final().then_some(summary.updated),
+            decisions: Vec::new(),
+            members: members
+                .into_iter()
+                .map(|it| Row::new(name_in(it.id, it.rollout), it.state, it.note))
+                .collect(),
+            steps: steps.into_iter().map(|step| Row::new(step.name, step.state, step.error)).collect(),
+            holds: holds.iter().map(|hold| member_step(&hold.member, &hold.step)).collect(),
+            positions,
+            head: seq,
+        }
+    }
+
+    /// Takes in one line of the history, with its event's own fields.
+    pub fn add(&mut self, line: Line) {
+        let is_own = line.r#type.starts_with(if line.member.is_some() { "member_" } else { "step_" });
+        let position = self.positions.get(&(line.member.clone(), line.step.clone())).filter(|_| is_own);
+        match position {
+            _ if line.seq > self.head => return,
+            Some(&position) if line.member.is_some() => self.members[position].note_event(&line),
+            Some(&position) => self.steps[position].note_event(&line),
+            None => {}
+        }
+        if line.seq == 1 {
+            let params =
+                line.fields.get("definition").and_then(|definition| definition["params"].as_object());
+            let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+            self.params =
+                params.into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect();
+            (self.submitted_by, self.reason) = (line.by, line.reason);
+        } else if let Some(by) = line.by.clone().filter(|_| line.r#type != "run_refused") {
+            let (time, reason) = (line.time, line.reason.clone());
+            self.decisions.push(Decision { time, by, what: sentence(&Line { by: None, ..line }), reason });
+        }
+    }
+
+    pub fn markdown(&self) -> String {
+        let params = Vec::from_iter(self.params.iter().map(|(name, value)| format!("{name}={value}")));
+        let facts = [
+            ("Definition", Some(format!("{} {}", self.kind, self.name))),
+            ("Result", Some(self.state.to_string())),
+            ("Cause", self.cause.clone()),
+            ("Submitted by", self.submitted_by.clone()),
+            ("Reason", self.reason.clone()),
+            ("Parameters", (!params.is_empty()).then(|| params.join(", "))),
+            ("Submitted", Some(moment(self.submitted))),
+            ("Ended", self.ended.map(moment)),
+            ("Holds in force", (!self.holds.is_empty()).then(|| self.holds.join(", "))),
+        ];
+        let facts = facts
+            .into_iter()
+            .filter_map(|(name, value)| Some(format!("- {name}: {}\n", escape_markdown(&value?))));
+        let decision = |it: &Decision| {
+            [moment(it.time), it.by.clone(), it.what.clone(), it.reason.clone().unwrap_or_default()]
+        };
+        let duration = |seconds: f64| Period::millis((seconds * 1000.0) as u64).rounded().to_string();
+        let rows = |heading: &str, what: &str, rows: &[Row]| {
+            table(
+                heading,
+                [what, "Result", "Started", "Ended", "Duration", "Note"],
+                rows.iter().map(|row| row.cells(duration)),
+            )
+        };
+        [
+            format!("# Run {}\n\n{}", escape_markdown(&self.id), String::from_iter(facts)),
+            table(
+                "Approvals and other decisions",
+                ["When", "Who", "What", "Reason"],
+                self.decisions.iter().map(decision),
+            ),
+            rows("Members", "Member", &self.members),
+            rows("Steps", "Step", &self.steps),
+        ]
+        .concat()
+    }
+
+    /// A line for each member, or for each step if the run has no members.
+    pub fn csv(&self) -> std::io::Result<String> {
+        let (what, rows) =
+            if self.members.is_empty() { ("step", &self.steps) } else { ("member", &self.members) };
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record([
+            what,
+            "result",
+            "started",
+            "ended",
+            "seconds",
+            "note",
+            "run",
+            "submitted_by",
+            "decisions",
+        ])?;
+        let decisions = Vec::from_iter(
+            self.decisions.iter().map(|it| format!("{} {}: {}", moment(it.time), it.by, it.what)),
+        );
+        let of_run = [self.id.clone(), self.submitted_by.clone().unwrap_or_default(), decisions.join("; ")];
+        for row in rows {
+            writer.write_record(
+                row.cells(|seconds| seconds.to_string())
+                    .iter()
+                    .chain(&of_run)
+                    .map(|cell| escape_formula(cell)),
+            )?;
+        }
+        String::from_utf8(writer.into_inner().map_err(|error| error.into_error())?)
+            .map_err(std::io::Error::other)
+    }
+}
+
+fn table<const N: usize>(
+    heading: &str,
+    columns: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows = String::from_iter(
+        rows.map(|row| format!("| {} |\n", row.map(|cell| escape_markdown(&cell)).join(" | "))),
+    );
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\n## {heading}\n\n| {} |\n{}|\n{rows}", columns.join(" | "), "|---".repeat(N))
+    }
+}
+
+/// Text on one line, in which nothing is markup, HTML, a link or the end of a cell.
+fn escape_markdown(text: &str) -> String {
+    let escape = |character: char| match character {
+        '\n' | '\t' => " ".to_owned(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '$' | '@' => {
+            format!("\\{character}")
+        }
+        _ => character.into(),
+    };
+    String::from_iter(sanitize(text).chars().map(escape)).replace("://", "\\://")
+}
+
+/// A cell that a spreadsheet shows as text, and does not calculate.
+fn escape_formula(cell: &str) -> String {
+    let cell = sanitize(cell);
+    if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.into() }
+}
