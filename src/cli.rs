@@ -179,7 +179,7 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
-    /// Write a run up for a change ticket: who, what, when, the approvals, and each member's result
+    /// Write a run up for a change ticket, with its approvals and its members
     Report {
         #[command(flatten)]
         run: RunName,

@@ -60,6 +60,11 @@ fn definition(
 
 impl Invocation {
     pub(super) async fn exec(&self, exec: Exec) -> Result<Exit, Error> {
+        if let Some(file) = exec.hosts.as_ref().filter(|file| !Path::new(file).exists()) {
+            return Err(Error::Usage(format!(
+                "--hosts takes a file, and there is no {file}; for a list of hosts, give --members"
+            )));
+        }
         let files = [(FILE.into(), FileContents::Text(definition(&exec)?))].into();
         let (reason, under) = (exec.why.reason, inherited_permit());
         let draft = self.draft(Proposal {

@@ -35,8 +35,13 @@ fn news<'a>(shown: &mut String, stream: &'a str, is_whole: bool) -> &'a str {
     }
     // Long output is cut in its middle, so what was shown is then found by its end.
     let end = &shown[shown.floor_char_boundary(shown.len().saturating_sub(1024))..];
-    let new =
-        stream.strip_prefix(shown.as_str()).or_else(|| Some(stream.rsplit_once(end)?.1)).unwrap_or(stream);
+    let lines = |text| str::split_inclusive(text, '\n');
+    let same: usize =
+        lines(stream).zip(lines(shown)).take_while(|(new, old)| new == old).map(|(line, _)| line.len()).sum();
+    let new = stream
+        .strip_prefix(shown.as_str())
+        .or_else(|| Some(stream[same..].rsplit_once(end)?.1))
+        .unwrap_or(&stream[same..]);
     stream.clone_into(shown);
     new
 }
@@ -48,8 +53,9 @@ impl Invocation {
         match &query.step {
             _ if !logs.is_empty() => {}
             Some(step) => note(format!("Step {step} has not run{on}.")),
+            None if query.member.is_some() => note(format!("No step has run{on}.")),
             None => note(format!(
-                "No step has failed or is running{on}. For another's output: rollbook logs {run} STEP"
+                "No step has failed or is running. For another's output: rollbook logs {run} STEP"
             )),
         }
         if self.printer.json {
@@ -90,7 +96,10 @@ impl Invocation {
                 if has_ended {
                     shown.remove(&key);
                 }
-                if log.stdout.is_empty() && log.stderr.is_empty() {
+                let has_failed = log.message.contains("failed") || log.message.contains("unknown outcome");
+                if has_failed {
+                    last_heading = None;
+                } else if log.stdout.is_empty() && log.stderr.is_empty() {
                     continue;
                 }
                 if self.printer.json {
@@ -98,7 +107,7 @@ impl Invocation {
                     continue;
                 }
                 if last_heading.replace(key.clone()) != Some(key)
-                    && (log.member.is_some() || query.step.is_none())
+                    && (log.member.is_some() || query.step.is_none() || has_failed)
                 {
                     terminal::raw(heading(&log, &query))?;
                 }
@@ -128,6 +137,7 @@ mod tests {
         assert_eq!(news(shown, "one\ntw", false), "one\n");
         assert_eq!(news(shown, "one\ntwo\n", false), "two\n");
         assert_eq!(news(shown, "one\n", false), "");
-        assert_eq!(news(shown, "one\ntwo\nthree", true), "three");
+        assert_eq!(news(shown, "one\n[cut]\nnine\n", false), "[cut]\nnine\n");
+        assert_eq!(news(shown, "one\n[cut]\nnine\nten", true), "ten");
     }
 }

@@ -94,7 +94,7 @@ impl Service {
         let id = self.find(run).await?.id;
         let (reader, mut cursor) = (self.read(&id).await?, self.cursor(id.clone(), after.unwrap_or(0)));
         let (head, mut logs) = (reader.core().head(), Vec::new());
-        let only_failures = step.is_none() && after.is_none();
+        let only_failures = step.is_none() && member.is_none() && after.is_none();
         while let entries @ [_, ..] = &cursor.next(false).await?[..] {
             for entry in entries.iter().filter(|entry| entry.seq <= head && is_meant(&entry.at)) {
                 if let Some(Output { stdout, stderr }) = entry.event.output().cloned() {

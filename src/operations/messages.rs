@@ -115,7 +115,7 @@ pub struct HistoryPage {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LogQuery {
-    /// The step's name. The default is the steps that have failed or are running, or with `after` every step.
+    /// The step's name. The default is the steps that have failed or are running, or with `member` or `after` every step.
     pub step: Option<String>,
     /// Only for this member.
     pub member: Option<String>,

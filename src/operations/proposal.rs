@@ -127,8 +127,7 @@ impl Proposal {
         (definition, naming): (Definition, Naming),
         folder: String,
     ) -> Result<Draft, Error> {
-        let selection =
-            Selection { only: self.only.clone(), exclude: self.exclude.clone(), unfinished: Vec::new() };
+        let selection = Selection { only: self.only.clone(), exclude: self.exclude.clone(), is_rerun: false };
         selection.check(&definition).map_err(Error::Usage)?;
         let purpose = match (self.destroy, self.once) {
             (true, _) if !definition.body.traits().owns_resources => {

@@ -1,11 +1,13 @@
 //! A new run of a stored run's definition.
 
+use std::collections::HashSet;
+
 use rollbook_workflows::{
     load::Naming,
     run::{MemberStatus, Selection},
 };
 
-use super::{Proposal, Submitted};
+use super::{Proposal, Submitted, named};
 use crate::prelude::*;
 
 /// How to run a definition again.
@@ -61,15 +63,14 @@ impl Service {
         }
         // A run that ended before it had listed its members has reached none of them.
         if failed && !members.is_empty() {
-            selection = remaining(members, &selection);
+            selection.only = self.remaining(&earlier, members).await?;
             if selection.only.is_empty() {
                 return Err(Error::Conflict(format!(
-                    "every member of run {earlier} has succeeded or needed nothing"
+                    "every member of run {earlier} has succeeded or needed nothing, there or in a later run"
                 )));
             }
-        } else if !failed {
-            selection.unfinished = remaining(members, &selection).unfinished;
         }
+        selection.is_rerun = selection != Selection::default();
         let reason = Some(reason.unwrap_or_else(|| format!("a rerun of {earlier}")));
         let proposal = Proposal {
             id,
@@ -82,18 +83,25 @@ impl Service {
         draft.submission.selection = selection;
         self.submit(&draft, who).await
     }
-}
 
-/// The members that lack the run's change. Those that were excluded stay so, since that may excuse one that is down.
-fn remaining(mut members: Vec<MemberStatus>, earlier: &Selection) -> Selection {
-    members.retain(|member| {
-        member.rollout.is_none() && !matches!(member.state, State::Succeeded | State::Unchanged)
-    });
-    let is_half_done = |member: &&MemberStatus| member.is_changed || earlier.unfinished.contains(&member.id);
-    let unfinished = members.iter().filter(is_half_done).map(|member| member.id.clone()).collect();
-    Selection {
-        only: members.into_iter().map(|member| member.id).collect(),
-        exclude: earlier.exclude.clone(),
-        unfinished,
+    /// The members that lack a run's change, and have not had it from another run of the same definition since.
+    async fn remaining(&self, run: &str, mut members: Vec<MemberStatus>) -> Result<Vec<String>, Error> {
+        members.retain(|member| {
+            member.rollout.is_none() && !matches!(member.state, State::Succeeded | State::Unchanged)
+        });
+        let earlier = self.find(run).await?;
+        let (reader, mut repaired) = (self.read(&earlier.id).await?, HashSet::new());
+        for later in
+            self.store.list(named(&earlier.name)).await?.into_iter().filter(|it| it.number > earlier.number)
+        {
+            let later = self.read(&later.id).await?;
+            if later.core().state().latest().definition == reader.core().state().latest().definition {
+                let members = self.status_of(later).await?.members.into_iter();
+                repaired.extend(
+                    members.filter(|member| member.state == State::Succeeded).map(|member| member.id),
+                );
+            }
+        }
+        Ok(members.into_iter().map(|member| member.id).filter(|id| !repaired.contains(id)).collect())
     }
 }

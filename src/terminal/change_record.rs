@@ -1,12 +1,13 @@
 //! The output of `report`: who changed what and when, for a change ticket.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::SecondsFormat;
 use rollbook_engine::Time;
+use rollbook_workflows::kinds::rolling_update::PREPARE;
 use serde_json::Value;
 
-use super::{line::sentence, member_step, sanitize};
+use super::{line::sentence, member_step, sanitize, status::count_states};
 use crate::prelude::*;
 
 #[derive(Serialize)]
@@ -19,6 +20,8 @@ pub struct ChangeRecord {
     submitted_by: Option<String>,
     reason: Option<String>,
     params: BTreeMap<String, String>,
+    /// The name of each step of the definition, and what it does.
+    actions: Vec<[String; 2]>,
     submitted: Time,
     ended: Option<Time>,
     /// The approvals, and all else that people have asked of the run.
@@ -30,6 +33,9 @@ pub struct ChangeRecord {
     /// The position of each row, by its member or else by its step.
     #[serde(skip)]
     positions: HashMap<(Option<String>, Option<String>), usize>,
+    /// The positions of the members that have only been prepared so far.
+    #[serde(skip)]
+    prepared: BTreeSet<usize>,
     #[serde(skip)]
     head: u64,
 }
@@ -61,7 +67,9 @@ impl Row {
         if line.r#type.ends_with("_started") {
             self.started.get_or_insert(line.time);
         }
-        if let Some(started) = self.started.filter(|_| self.state.is_final() || self.state == State::Skipped)
+        if let Some(started) = self
+            .started
+            .filter(|_| self.state.is_final() || matches!(self.state, State::Skipped | State::Unchanged))
         {
             self.ended = Some(line.time);
             self.seconds = Some(Period::between(started, line.time).as_millis() as f64 / 1000.0);
@@ -106,6 +114,7 @@ impl ChangeRecord {
             submitted_by: None,
             reason: None,
             params: BTreeMap::new(),
+            actions: Vec::new(),
             submitted: summary.created,
             ended: summary.state.is_final().then_some(summary.updated),
             decisions: Vec::new(),
@@ -116,6 +125,7 @@ impl ChangeRecord {
             steps: steps.into_iter().map(|step| Row::new(step.name, step.state, step.error)).collect(),
             holds: holds.iter().map(|hold| member_step(&hold.member, &hold.step)).collect(),
             positions,
+            prepared: BTreeSet::new(),
             head: seq,
         }
     }
@@ -123,7 +133,20 @@ impl ChangeRecord {
     /// Takes in one line of the history, with its event's own fields.
     pub fn add(&mut self, line: Line) {
         let is_own = line.r#type.starts_with(if line.member.is_some() { "member_" } else { "step_" });
-        let position = self.positions.get(&(line.member.clone(), line.step.clone())).filter(|_| is_own);
+        let mut position = self.positions.get(&(line.member.clone(), line.step.clone())).filter(|_| is_own);
+        // A member's times are those of its preparation, until its update begins.
+        if let (Some(&position), "member_started") = (position, &*line.r#type)
+            && self.prepared.remove(&position)
+        {
+            self.members[position].started = None;
+        } else if is_own
+            && position.is_none()
+            && line.member.is_some()
+            && line.step.as_deref() == Some(PREPARE)
+        {
+            position = self.positions.get(&(line.member.clone(), None));
+            self.prepared.extend(position);
+        }
         match position {
             _ if line.seq > self.head => return,
             Some(&position) if line.member.is_some() => self.members[position].note_event(&line),
@@ -136,6 +159,10 @@ impl ChangeRecord {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
             self.params =
                 params.into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect();
+            line.fields
+                .get("definition")
+                .into_iter()
+                .for_each(|definition| gather_actions(definition, &mut self.actions));
             (self.submitted_by, self.reason) = (line.by, line.reason);
         } else if let Some(by) = line.by.clone().filter(|_| line.r#type != "run_refused") {
             let (time, reason) = (line.time, line.reason.clone());
@@ -148,6 +175,10 @@ impl ChangeRecord {
         let facts = [
             ("Definition", Some(format!("{} {}", self.kind, self.name))),
             ("Result", Some(self.state.to_string())),
+            (
+                "Members",
+                (!self.members.is_empty()).then(|| count_states(self.members.iter().map(|row| row.state))),
+            ),
             ("Cause", self.cause.clone()),
             ("Submitted by", self.submitted_by.clone()),
             ("Reason", self.reason.clone()),
@@ -172,6 +203,7 @@ impl ChangeRecord {
         };
         [
             format!("# Run {}\n\n{}", escape_markdown(&self.id), String::from_iter(facts)),
+            table("What it runs", ["Step", "Action"], self.actions.iter().cloned()),
             table(
                 "Approvals and other decisions",
                 ["When", "Who", "What", "Reason"],
@@ -199,9 +231,10 @@ impl ChangeRecord {
             "submitted_by",
             "decisions",
         ])?;
-        let decisions = Vec::from_iter(
-            self.decisions.iter().map(|it| format!("{} {}: {}", moment(it.time), it.by, it.what)),
-        );
+        let decisions = Vec::from_iter(self.decisions.iter().map(|Decision { time, by, what, reason }| {
+            let reason = reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+            format!("{} {by}: {what}{reason}", moment(*time))
+        }));
         let of_run = [self.id.clone(), self.submitted_by.clone().unwrap_or_default(), decisions.join("; ")];
         for row in rows {
             writer.write_record(
@@ -214,6 +247,32 @@ impl ChangeRecord {
         String::from_utf8(writer.into_inner().map_err(|error| error.into_error())?)
             .map_err(std::io::Error::other)
     }
+}
+
+/// Finds the steps in the JSON of a stored definition, each with its command, or else with the name of its action.
+fn gather_actions(json: &Value, actions: &mut Vec<[String; 2]>) {
+    if let Some((name, action)) = json["name"].as_str().zip(json.pointer("/task/action")) {
+        let (keyword, detail) =
+            action.get("call").unwrap_or(action).as_object().and_then(|it| it.iter().next()).unzip();
+        let shown = ["/script", "/shell", "/arguments", "/to", "/url", ""].iter().find_map(|path| {
+            let value = detail?
+                .pointer(path)
+                .filter(|value| !value.is_object() && keyword.is_some_and(|it| it != "reboot"))?;
+            Some(format!(": {}", value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+        });
+        if keyword.is_some_and(|keyword| keyword != "recheck") {
+            actions
+                .push([name.to_owned(), keyword.cloned().unwrap_or_default() + &shown.unwrap_or_default()]);
+        }
+    }
+    // A preparation is stored after the steps that it comes before.
+    let mut parts = Vec::from_iter(json.as_object().into_iter().flatten());
+    parts.sort_by_key(|(key, _)| *key != "preparation");
+    parts
+        .into_iter()
+        .map(|(_, part)| part)
+        .chain(json.as_array().into_iter().flatten())
+        .for_each(|part| gather_actions(part, actions));
 }
 
 fn table<const N: usize>(
@@ -235,7 +294,7 @@ fn table<const N: usize>(
 fn escape_markdown(text: &str) -> String {
     let escape = |character: char| match character {
         '\n' | '\t' => " ".to_owned(),
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '$' | '@' => {
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '$' => {
             format!("\\{character}")
         }
         _ => character.into(),

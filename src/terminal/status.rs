@@ -66,7 +66,7 @@ pub fn headline(status: &Status) -> String {
     format!("{} {state}{word}{course}{counts}\n{cause}", status.id)
 }
 
-fn count_states(states: impl Iterator<Item = State>) -> String {
+pub(super) fn count_states(states: impl Iterator<Item = State>) -> String {
     let mut counts: Vec<(State, usize)> = Vec::new();
     for state in states {
         match counts.iter_mut().find(|(counted, _)| *counted == state) {

@@ -126,6 +126,7 @@ struct State {
     /// How often it has been cut. A connection never outlives a cut.
     cuts: AtomicUsize,
     trap: Mutex<Option<Vec<u8>>>,
+    silence: Mutex<Option<Vec<u8>>>,
 }
 
 impl Relay {
@@ -169,6 +170,11 @@ impl Relay {
         *self.state.trap.lock().unwrap() = Some(words.into());
     }
 
+    /// The open connections go silent with the next request that has these bytes.
+    pub fn go_silent_at(&self, words: &str) {
+        *self.state.silence.lock().unwrap() = Some(words.into());
+    }
+
     pub fn has_lost_reply(&self) -> bool {
         self.state.trap.lock().unwrap().is_none()
     }
@@ -194,6 +200,7 @@ impl State {
             pump(client, server, &|piece| {
                 let is_in = |words: &mut Vec<u8>| piece.windows(words.len()).any(|part| part == words);
                 is_doomed.fetch_or(self.trap.lock().unwrap().take_if(is_in).is_some(), SeqCst);
+                self.cuts.fetch_add(self.silence.lock().unwrap().take_if(is_in).is_some().into(), SeqCst);
                 true
             });
         });

@@ -123,7 +123,10 @@ def ten_thousand_members_are_drawn_once_and_read_far_less_often_than_they_change
         "kind": "rolling-update",
         "members": [{"id": f"m{number}", "zone": f"z{number // 2500}"} for number in range(10_000)],
         "budget": {"max_unavailable": 100, "canary": 1, "approve_after_canary": True},
-        "each": [{"name": "rest", "sleep": "1ms"}, {"name": "patch", "if": "member.id == 'm1500'", "run": "act patch"}],
+        "each": [
+            {"name": "rest", "sleep": "1ms"},
+            {"name": "patch", "if": "member.id in ['m0', 'm1500']", "run": "act patch"},
+        ],
     }
     visit.switch("broken", "patch m1500", True)
     visit.submit("job", json.dumps(definition), "waiting")

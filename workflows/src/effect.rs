@@ -221,6 +221,20 @@ impl Target {
         }
     }
 
+    /// The text of a step's command, with that of its script.
+    pub(crate) fn command_text(&self) -> String {
+        match self {
+            Self::Local { command: Command::Shell(text), .. } => text.clone(),
+            Self::Local { command: Command::Arguments(arguments), .. } => arguments.join(" "),
+            Self::Ssh(remote) => {
+                let script =
+                    remote.input.as_deref().filter(|input| input.starts_with(b"#!")).unwrap_or_default();
+                format!("{} {}", remote.script, String::from_utf8_lossy(script))
+            }
+            _ => String::new(),
+        }
+    }
+
     /// The size of the text of its command.
     pub(crate) fn command_bytes(&self) -> usize {
         match self {
@@ -236,11 +250,7 @@ impl Target {
     /// Whether the text of its command names this variable.
     pub(crate) fn mentions(&self, variable: &str) -> bool {
         match self {
-            Self::Local { command, .. } => command.mentions(variable),
-            Self::Ssh(remote) => {
-                let input = remote.input.as_deref().map(String::from_utf8_lossy).unwrap_or_default();
-                has_word(&remote.script, variable) || has_word(&input, variable)
-            }
+            Self::Local { .. } | Self::Ssh(_) => has_word(&self.command_text(), variable),
             Self::Provider(backend, operation) => match (&**backend, &**operation) {
                 (Backend::Commands { create, .. }, ProviderOperation::Create(_)) => create.mentions(variable),
                 (Backend::Commands { destroy, .. }, ProviderOperation::Destroy { .. }) => {

@@ -42,9 +42,9 @@ pub fn strict(text: &str) -> String {
         (name, _) if OTHER_SHELLS.contains(&name) => format!("set -e; set -o pipefail; {text}"),
         // Some programs, such as node, only read a script from a file that has a name.
         _ => {
-            let cleanup = r#"trap 'rm -f "$script"' EXIT; trap 'exit 143' TERM"#;
+            let cleanup = r#"trap 'rm -f "$rollbook_script"' EXIT; trap 'exit 143' TERM"#;
             return format!(
-                "script=$(mktemp) || exit; {cleanup}; cat >\"$script\" {}{command} \"$script\"",
+                "rollbook_script=$(mktemp) || exit; {cleanup}; cat >\"$rollbook_script\" {}{command} \"$rollbook_script\"",
                 here_document(text)
             );
         }

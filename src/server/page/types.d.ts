@@ -13,7 +13,8 @@ type State =
   | "failed"
   | "cancelled"
   | "rolled-back"
-  | "skipped";
+  | "skipped"
+  | "unchanged";
 
 /** A step, a member, or one member's step. */
 interface Place {

@@ -44,8 +44,9 @@ fn rerun_takes_only_what_is_left_with_the_stored_definition_here_or_on_a_server(
     bed.ok(&server.remote("rerun first --failed --id second"));
     bed.saw("patch-2 a, patch-2 b, patch-2 b, patch-2 c");
     bed.exits(2, "rerun second --failed").says("every member of run second has succeeded");
+    bed.exits(2, "rerun first --failed").says("there or in a later run");
     bed.remove("a.done");
-    bed.ok("rerun first").says("2 succeeded, 1 unchanged");
+    bed.ok("rerun first").says("1 succeeded, 2 unchanged");
 }
 
 #[test]
@@ -64,6 +65,7 @@ fn a_report_has_who_what_when_and_keeps_a_members_text_as_text() {
     bed.ok("resume march");
     let report = bed.ok("report march");
     report.says("- Submitted by: tester").says("- Reason: CHG-7").says("- Parameters: version=2");
+    report.says("- Members: 3 succeeded").says("| drain | run: act drain |");
     report.says("| canary approved | looks fine |").says(r"| \<b\>\|\*x\* | succeeded | 20");
     let table = bed.ok("report march --format csv").stdout;
     let rows = Vec::from_iter(csv::Reader::from_reader(table.as_bytes()).into_records().map(Result::unwrap));
@@ -84,7 +86,10 @@ fn logs_follows_running_output_and_without_a_step_shows_what_failed() {
     follower.await_words("one");
     bed.unstall("patch");
     engine.exits(3);
-    assert_eq!(follower.exits(0).stdout, "==> patch: under way <==\none\ntwo\n");
+    assert_eq!(
+        follower.exits(0).stdout,
+        "==> patch: under way <==\none\n==> patch: failed: exit status 4 <==\ntwo\n"
+    );
     assert_eq!(bed.ok("logs job").stdout, "==> patch: failed: exit status 4 <==\none\ntwo\n");
 }
 

@@ -71,6 +71,28 @@ fn a_copy_is_exact_keeps_modes_and_its_rollback_restores_what_was_there() {
 
 #[test]
 #[ignore = "needs sshd"]
+fn a_copy_says_what_it_has_changed_also_when_it_is_repeated_and_keeps_no_backup_of_the_rest() {
+    let (bed, _sshd) = Bed::over_ssh(
+        "members: [{id: a, port: 81}]\neach: [{name: conf, copy: {template: conf.j2, to: conf, mode: '0600'}}]",
+    );
+    bed.write("conf.j2", "port={{ member.port }}\r\n");
+    bed.write("remote/conf", "port=81\n");
+    // The first attempt is killed right after it has moved the file.
+    bed.write(
+        "mv/mv",
+        "#!/bin/sh\n/bin/mv \"$@\"; if [ \"$1\" = -f ] && [ $ROLLBOOK_ATTEMPT = 1 ]; then kill -9 $PPID; fi",
+    );
+    fs::set_permissions(bed.path("mv/mv"), Permissions::from_mode(0o755)).unwrap();
+    bed.write("login", &bed.read("login").replace("PATH='", &format!("PATH='{}:", bed.path("mv").display())));
+    bed.ok("run job.yaml").says("started, attempt 2");
+    bed.ok("logs job conf").says("changed /");
+    bed.ok("run job.yaml");
+    bed.ok("logs job conf").says("same /");
+    assert_eq!(tree(&bed, "remote/.local/state/rollbook/backups").matches(".path").count(), 1);
+}
+
+#[test]
+#[ignore = "needs sshd"]
 fn a_copy_that_fails_changes_nothing() {
     let (bed, _sshd) = Bed::over_ssh("members: [a]\neach: [{copy: {from: conf, to: etc}}]");
     for name in ["conf/a", "conf/new/b", "conf/z", "remote/etc/a", "remote/etc/z/kept"] {

@@ -102,6 +102,31 @@ fn an_encrypted_file_may_have_any_variable_that_a_host_lacks() {
 }
 
 #[test]
+fn a_plain_secret_in_a_file_of_variables_is_not_stored_and_an_encrypted_one_is_never_empty() {
+    let bed = update("{file: hosts}", "each: [{run: act $MEMBER_TOKEN_TTL}]");
+    bed.write("hosts", "[db]\na");
+    bed.write("group_vars/all.yml", "{db_password: hunter2, apiTokens: [hunter2], token_ttl: 5}");
+    bed.ok("run job.yaml");
+    bed.ok("history job --json").omits("hunter2");
+    bed.write("group_vars/db.yml", "$ANSIBLE_VAULT;1.1;AES256\n3031");
+    bed.write("job.yaml", &bed.read("job.yaml").replace("TOKEN_TTL", "APP_DIR"));
+    bed.exits(3, "run job.yaml").says("`app_dir` of a cannot be used");
+    bed.saw("5 a");
+}
+
+#[test]
+fn a_pattern_goes_by_real_groups_and_a_later_listing_can_narrow_it() {
+    let bed = Bed::roll("members: {run: cat hosts, limit: 'all:!db'}\nlast: 'false'");
+    bed.write("hosts", "[web]\nw1\nw2\nw3\n[db]\ndb\ndb2 groups=wheel");
+    assert_eq!(order(&bed, ""), "w1 w2 w3");
+    let engine = bed.spawn_until("run job.yaml", "patch w1");
+    bed.write("hosts", &(bed.read("hosts") + "\nw2"));
+    bed.unstall("patch w1");
+    engine.exits(0);
+    assert_eq!(bed.ledger().members("patch"), "w1 w3");
+}
+
+#[test]
 fn where_defines_the_fleet_and_limit_only_narrows_what_is_changed() {
     for source in ["file: hosts", "run: cat hosts"] {
         let bed = Bed::roll(&format!(

@@ -131,6 +131,18 @@ fn a_second_server_with_another_spool_collects_what_the_first_started() {
     assert_eq!(bed.left_on_hosts(), [""; 0]);
 }
 
+#[test]
+#[ignore = "needs sshd"]
+fn a_link_that_goes_silent_during_the_key_exchange_is_made_again() {
+    let (bed, sshd) = Bed::over_ssh("members: [a]\neach: [{ssh: act patch}]");
+    let link = Relay::to_port(sshd.port);
+    bed.write("ssh_config", &format!("Port {}\n{}", link.port, bed.read("ssh_config")));
+    link.go_silent_at("curve25519-sha256");
+    bed.spawn("run job.yaml").exits_within(PATIENCE * 2, 0);
+    bed.saw("patch a");
+    assert_eq!(sshd.connections(), 2);
+}
+
 /// The step says when it is ended. Its connection is dropped while it runs.
 fn reconnected(options: &str) -> (Bed, Sshd, Process) {
     let (bed, sshd) = Bed::over_ssh(&format!(
@@ -210,4 +222,35 @@ fn sudo_keeps_the_variables_never_prompts_and_can_differ_by_step() {
     bed.saw("root 2 'x' swordfish a, postgres a, login a, undo as root a");
     bed.spoil("sudo");
     bed.exits(3, "run job.yaml").says("a password is required");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_sudo_that_refuses_is_a_failure_and_never_a_checks_no() {
+    let (bed, _sshd) = Bed::over_ssh(
+        "members: [a, b]\nsudo: true\nonly_if: {ssh: test $MEMBER_ID = b}\non_failure: fail\neach: [{ssh: exit 126}]",
+    );
+    bed.exits(1, "run job.yaml").says("1 unchanged").says("exit status 126");
+    bed.spoil("sudo");
+    bed.exits(1, "run job.yaml --only a").says("`only_if` could not tell").says("a password is required");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_step_that_empties_the_temporary_folder_has_its_result_and_its_timeout() {
+    let (bed, _sshd) = Bed::over_ssh(
+        "
+        members: [a]
+        each:
+          - {name: clean, ssh: 'rm -r \"$TMPDIR\"/.rollbook-*; echo cleaned'}
+          - {ssh: 'rm -r \"$TMPDIR\"/.rollbook-*; trap \"act ended\" TERM; act patch', timeout: 3s}
+        ",
+    );
+    // With a wrapper at login, the script's shell does not lead its process group.
+    bed.write("login", &(bed.read("login").replace("exec /bin/sh", "/bin/sh") + "; exit"));
+    bed.stall("patch a");
+    bed.exits(3, "run job.yaml").says("unknown outcome");
+    bed.await_no_process();
+    bed.saw("patch a, ended a");
+    bed.ok("logs job clean").says("cleaned");
 }

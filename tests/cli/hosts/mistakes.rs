@@ -55,6 +55,8 @@ fn what_would_disrupt_or_be_ignored_is_refused() {
         ("sudo: true\neach: [{run: x}]", "no step or gate goes over ssh"),
         ("each: [{run: x, sudo: true}]", "nothing in this step goes over ssh"),
         ("max_parallel: 3\neach: [{run: x}]", "`budget.max_unavailable` says"),
+        ("each: [{ssh: 'echo {{ inventory_hostname }}'}]", "write \"$MEMBER_ID\""),
+        ("each: [{copy: {from: a.conf.j2, to: a.conf}}]", "write `template: a.conf.j2`"),
         ("each: [{copy: {content: x, to: y, mode: rw}}]", "is not a mode"),
     ] {
         Bed::with(&format!("kind: rolling-update\nmembers: [a]\n{fields}"))

@@ -80,6 +80,42 @@ fn a_member_that_an_earlier_run_left_drained_is_needed_whatever_only_if_says() {
 }
 
 #[test]
+fn a_member_that_another_run_has_updated_since_its_check_is_checked_again() {
+    let bed = roll("");
+    bed.write("other.yaml", &bed.read("job.yaml").replace("act download", "'true'"));
+    let engine = bed.spawn_until("run job.yaml", "download d");
+    bed.ok("run other.yaml --only a,b");
+    bed.unstall("download d");
+    engine.exits(0).says("2 unchanged, 2 succeeded");
+    assert_eq!((&*bed.ledger().members("drain"), &*bed.ledger().members("patch")), ("a b c d", "a b c d"));
+}
+
+#[test]
+fn without_a_gate_a_member_that_does_not_answer_its_check_counts_as_down() {
+    let bed = Bed::with(&format!(
+        "kind: rolling-update\nmembers: [a, b]\n{ONLY_IF}\nbudget: {{max_failures: 1}}\neach: [{{run: act patch}}]"
+    ));
+    bed.touch("a.unsure");
+    bed.exits(3, "run job.yaml").says("a is down");
+    bed.saw("");
+    bed.ok("skip job --member a");
+    bed.exits(5, "resume job");
+    bed.saw("patch b");
+}
+
+#[test]
+fn an_approval_before_any_certain_change_is_asked_for_again() {
+    let each = "[{name: needs, run: 'test $MEMBER_ID = a && echo no || echo yes'}, {if: steps.needs.stdout, run: act patch}]";
+    let bed = Bed::with(&format!(
+        "kind: rolling-update\nmembers: [a, b, c]\nbudget: {{canary: 1, approve_after_canary: true}}\neach: {each}"
+    ));
+    bed.exits(3, "run job.yaml").says("may have needed no change");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("the canary has passed; go on with the other 1?");
+    bed.saw("patch b");
+}
+
+#[test]
 fn a_preparation_is_carried_on_after_a_kill_and_ended_by_a_cancel() {
     let bed = roll("");
     bed.spawn_until("run job.yaml", "download b").kill();
@@ -113,7 +149,10 @@ fn a_steps_only_if_skips_it_and_takes_no_hold_and_is_not_asked_again_after_a_fai
 #[test]
 fn a_member_whose_change_was_skipped_is_no_canary() {
     let by_if = r#"[{name: needs, run: 'test $MEMBER_ID = a && echo no || echo yes'}, {name: patch, if: steps.needs.stdout, run: act patch}]"#;
+    let in_child =
+        "[{name: patch, use: {kind: workflow, steps: [{only_if: test $MEMBER_ID != a, run: act patch}]}}]";
     for (each, state) in [
+        (in_child, "unchanged"),
         (by_if, "succeeded"),
         ("[{name: patch, only_if: test $MEMBER_ID != a, run: act patch}]", "unchanged"),
     ] {

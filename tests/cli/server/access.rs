@@ -28,6 +28,7 @@ fn every_route_refuses_a_missing_token_and_too_weak_a_role() {
                     continue;
                 }
                 ("get", _) | ("post", "validate" | "graph") => 0,
+                ("post", "rerun") => 2,
                 ("post", _) if path.contains("{run}") || path.contains("permits") => 1,
                 ("post", "freeze") => 1,
                 _ => 2,

@@ -23,5 +23,10 @@ impl Command {
 
 /// Whether a text has this name as a whole word, and not only as a part of a longer name.
 pub(crate) fn has_word(text: &str, name: &str) -> bool {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').any(|word| word == name)
+    words(text).any(|word| word == name)
+}
+
+/// The parts of a text that could be the names of variables.
+pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
 }

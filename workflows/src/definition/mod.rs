@@ -13,7 +13,7 @@ pub use self::{
     files::{FileHash, StoredFiles},
 };
 pub(crate) use self::{
-    command::has_word,
+    command::{has_word, words},
     files::hash,
     notify::{Notify, Occasion},
 };
@@ -114,6 +114,12 @@ impl Definition {
             all.any(|task| task.action.ssh().is_some())
         };
         self.body.steps().any(tasks) || self.body.children().any(Self::uses_ssh)
+    }
+
+    /// True if one of its steps, or of a child's, has an `if` or an `only_if`.
+    pub(crate) fn has_conditions(&self) -> bool {
+        self.body.steps().any(|step| step.condition.is_some() || step.only_if.is_some())
+            || self.body.children().any(Self::has_conditions)
     }
 
     /// True if each run of it, or of a child, takes the members through their steps again.

@@ -274,6 +274,13 @@ impl<'a> Library<'a> {
         })
     }
 
+    /// Reads a file of text that becomes a part of the definition.
+    pub fn text(&mut self, path: &Path, named_at: Span) -> Result<&SourceText, Problem> {
+        let bytes = self.read(path, named_at)?;
+        self.count_bytes(bytes.len(), named_at)?;
+        Ok(self.add_source(path, &bytes, DEFINITION_BYTES)?)
+    }
+
     /// Keeps a file for the run.
     pub fn store(&mut self, bytes: Vec<u8>, named_at: Span) -> Result<FileHash, Problem> {
         let hash = self.stored.add(bytes);

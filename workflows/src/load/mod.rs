@@ -130,11 +130,13 @@ fn add_further_errors(
         main.node = node;
         let Err(problem) = load_document(&mut library, &main, Includer::User(set)) else { return };
         let Some(fault) = problem.span.filter(|fault| !faults.contains(fault)) else { return };
-        if recovery::may_follow_from_repair(&main.node, &problem) || budget::spend(0).is_err() {
+        if budget::spend(0).is_err() {
             return;
         }
         faults.push(fault);
-        error.add(library.explain(problem));
+        if !recovery::may_follow_from_repair(&main.node, &problem) {
+            error.add(library.explain(problem));
+        }
     }
 }
 

@@ -302,8 +302,8 @@ impl<'a> Place<'a> {
     fn check_names(&self, analysis: &Analysis, span: Span) -> Result<(), Problem> {
         if let Some(name) = analysis.unknown.first() {
             let problem = span.problem(format!("unknown variable `{name}`"));
-            if self.scope.params.contains_key(name) {
-                return Err(problem.suggest(format!("did you mean `params.{name}`?")));
+            if let Some((root, name)) = self.qualified(name) {
+                return Err(problem.suggest(format!("did you mean `{}.{name}`?", root.word())));
             }
             return Err(problem.choose(name, Root::ALL.map(Root::word)));
         }
@@ -332,6 +332,36 @@ impl<'a> Place<'a> {
                 name.map_or(Ok(()), |name| fleet.check_field(name, need.max(self.need), span))
             }
         })
+    }
+
+    /// What a variable is called here, that Ansible would know by this bare name.
+    fn qualified<'n>(&self, name: &'n str) -> Option<(Root, &'n str)> {
+        match self.fleet {
+            _ if self.scope.params.contains_key(name) => Some((Root::Params, name)),
+            Some(_) if name == "inventory_hostname" => Some((Root::Member, "id")),
+            Some(fleet) if name != "id" && fleet.fields.contains_key(name) => Some((Root::Member, name)),
+            _ => None,
+        }
+    }
+
+    /// Refuses shell text that has one of the definition's variables as a playbook would, such as `{{ role }}`.
+    pub fn refuse_bare_variables(&self, text: &Text) -> Result<(), Problem> {
+        let names = text
+            .split("{{")
+            .skip(1)
+            .filter_map(|rest| Some(rest.split_once("}}")?.0.split('|').next()?.trim()));
+        let Some((written, (root, name))) =
+            names.into_iter().find_map(|name| Some((name, self.qualified(name)?)))
+        else {
+            return Ok(());
+        };
+        let variable = variable_name(if root == Root::Params { "PARAM" } else { "MEMBER" }, name);
+        let problem = text.span.problem(format!(
+            "a command is never a template, so `{{{{ {written} }}}}` would not be filled in"
+        ));
+        Err(problem.suggest(format!(
+            "write \"${variable}\"; if the braces are meant, put `''` between the first two"
+        )))
     }
 
     fn check_param(&self, name: &str, span: Span) -> Result<(), Problem> {

@@ -1,8 +1,7 @@
 //! Variables of an inventory whose values rollbook cannot work out. A member keeps only their names and the reason, and
 //! each is an error where it is used.
 
-use super::{Member, variable_name};
-use crate::prelude::*;
+use crate::{definition::words, prelude::*};
 
 /// The field that maps their names to the reasons. No field of a list starts with `_`.
 const FIELD: &str = "_unresolved";
@@ -44,10 +43,20 @@ impl Member {
         }
     }
 
-    /// Refuses a command that names the variable of an unresolved field.
-    pub(crate) fn refuse_mention(&self, mentions: impl Fn(&str) -> bool) -> Result<(), String> {
-        let mut named = self.unresolved_fields().filter(|field| mentions(&variable_name("MEMBER", field)));
-        named.try_for_each(|field| self.refuse_unresolved(field))
+    /// Refuses a command that names the variable of an unresolved field, unless its step sets that in `env`.
+    pub(crate) fn refuse_mention(
+        &self,
+        target: &Target,
+        env: &BTreeMap<String, String>,
+    ) -> Result<(), String> {
+        if !self.fields.contains_key(FIELD) {
+            return Ok(());
+        }
+        let text = target.command_text();
+        let lacking = words(&text)
+            .filter(|word| !env.contains_key(*word))
+            .filter_map(|word| word.strip_prefix("MEMBER_"));
+        lacking.into_iter().try_for_each(|name| self.refuse_use(Some(&name.to_lowercase())))
     }
 
     fn unusable(&self, field: &str, reason: &str) -> String {

@@ -68,7 +68,7 @@ impl Limits {
 
     /// A canary is there to stop the run, so its failure is never tolerated.
     pub(super) fn tolerates_failure(self, counts: &MemberCounts) -> bool {
-        !self.is_in_canary(counts) && counts.failures < self.max_failures
+        counts.succeeded >= self.canary && counts.failures < self.max_failures
     }
 
     /// True if one more member may be under way, whichever member that is.

@@ -184,7 +184,12 @@ impl Rollout {
         match (at, event) {
             ([Segment::Member(id), rest @ ..], _) => {
                 let (index, running) = (self.queue.find(id)?, self.queue.counts.running);
+                let was_in_canary = self.limits(spec).is_in_canary(&self.queue.counts);
                 self.queue.change(index, |member| member.apply(spec, index, rest, event, stamp, notes))?;
+                // An approval that was given before any member had certainly changed is asked for again.
+                if was_in_canary && !self.limits(spec).is_in_canary(&self.queue.counts) {
+                    self.canary = Canary::Unasked;
+                }
                 if self.queue.counts.running < running {
                     self.last_end = stamp.seq;
                 }
@@ -247,12 +252,18 @@ impl Rollout {
     }
 
     /// Makes a queued member one that only counts towards the budget, because its preparation has ended as it has.
-    pub fn leave_out(&mut self, prepared: &MemberState) -> Applied {
+    /// With `is_down` it counts as unavailable until a person skips it.
+    pub fn leave_out(&mut self, prepared: &MemberState, is_down: bool) -> Applied {
         let index = self.queue.find(prepared.id())?;
         self.left_out += usize::from(prepared.flags.is_unchanged);
         self.queue.change(index, |member| {
-            (member.strategy, member.state, member.rank) = (Strategy::Keep, State::Succeeded, None);
-            member.flags.has_failed = prepared.flags.has_failed && !prepared.flags.is_skipped;
+            member.keep();
+            if is_down {
+                (member.state, member.note, member.flags.is_halted) =
+                    (State::Failed, prepared.note.clone(), true);
+            }
+            member.flags.has_failed = prepared.flags.has_failed;
+            member.flags.is_skipped = prepared.flags.is_skipped;
         });
         Ok(())
     }

@@ -274,6 +274,11 @@ impl MemberState {
             && self.graph.as_ref().is_some_and(|it| it.was_passed_over(steps, may_be_checks))
     }
 
+    /// Makes a queued member one that only counts towards the budget.
+    pub fn keep(&mut self) {
+        (self.strategy, self.state, self.rank) = (Strategy::Keep, State::Succeeded, None);
+    }
+
     /// True if the member has passed its preparation, and needs its update.
     pub fn is_prepared(&self) -> bool {
         self.state == State::Succeeded && !self.flags.is_unchanged
@@ -453,7 +458,14 @@ impl MemberState {
             let can_pass = spec.health.is_some() && !spec.def.after_update;
             return Some(graph.plan_undo(steps, true, can_pass.then_some(HEALTH_STEP)));
         }
-        if self.strategy == Strategy::Prepare && graph.is_needless(steps, ONLY_IF_STEP) {
+        let is_check =
+            |node: usize| matches!(steps[node].task.action, Action::OnlyIf(_) | Action::Recheck(_));
+        if graph.is_needless(steps, ONLY_IF_STEP)
+            && steps.find(ONLY_IF_STEP).is_some_and(is_check)
+            && self.inherited.is_none()
+            && !graph.has_changed(steps)
+            && !graph.status_flags().open
+        {
             return Some(Decision::record(MemberEvent::Unchanged {}));
         }
         // The member was taken before a restart, and the window or the fleet's health may have changed since.

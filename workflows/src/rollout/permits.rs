@@ -20,7 +20,7 @@ impl RolloutSpec<'_> {
 
 impl Rollout {
     /// The rollout's entry in the ledger, without its run and its list.
-    pub(super) fn entry(&self, spec: RolloutSpec, scope: Scope) -> Holder {
+    pub fn entry(&self, spec: RolloutSpec, scope: Scope) -> Holder {
         let cluster = if spec.are_nodes { cluster_of(self.queue.iter().map(|it| &it.member)) } else { None };
         let mut entry = Holder {
             fleet: Some(scope.fleet.unwrap_or(&spec.def.fleet).to_owned()),

@@ -74,7 +74,12 @@ impl Rollout {
         if let Canary::Asked { since, remaining } = self.canary
             && self.queue.waiting().len() > 0
         {
-            let question = format!("the canary has passed; go on with the other {remaining}?");
+            let question = match self.limits(spec).is_in_canary(&self.queue.counts) {
+                true => format!(
+                    "the canary has passed, but may have needed no change; go on with the other {remaining}, until one is certainly changed?"
+                ),
+                false => format!("the canary has passed; go on with the other {remaining}?"),
+            };
             let wait = wait_id(since);
             let approve =
                 Decision::record(CanaryEvent::Approved { wait: wait.clone(), question: question.clone() });
@@ -318,6 +323,9 @@ impl MemberState {
             (Some(note), ..) => Some(note.to_string()),
             (_, Some(cause), _) if self.is_health_checked() => Some(format!("down: {cause}")),
             _ if self.state == State::Running => None,
+            _ if self.flags.may_be_unchanged && !self.flags.is_unchanged && spec.def.budget.canary.ceil(1) > 0 => {
+                Some("no canary: an `if` skipped a change, and the steps that ran may be its checks; `only_if` would tell".into())
+            }
             (.., Some(created)) if self.strategy == Strategy::Add => Some(format!("it is {}", created.id)),
             (.., Some(created)) => Some(format!("its successor is {}", created.id)),
             _ if self.strategy == Strategy::Remove && self.state == State::Succeeded => {
@@ -333,17 +341,6 @@ impl MemberState {
         };
         let step = self.graph.as_ref().and_then(|graph| graph.current_step(spec.steps(self.strategy)));
         let (step, zone) = (step.map(str::to_owned), spec.def.zone_of(&self.member));
-        let is_changed = self.strategy.takes_member_down()
-            && self.graph.as_ref().is_some_and(|graph| graph.has_changed(spec.steps(self.strategy)));
-        MemberStatus {
-            id: self.id().to_owned(),
-            state,
-            since: self.since.time,
-            rollout,
-            zone,
-            step,
-            is_changed,
-            note,
-        }
+        MemberStatus { id: self.id().to_owned(), state, since: self.since.time, rollout, zone, step, note }
     }
 }

@@ -178,9 +178,7 @@ pub struct MemberStatus {
     /// The step that it is at.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
-    /// Whether a step has changed it for good, or may have. Only the process that reads the run knows this.
-    #[serde(skip)]
-    pub is_changed: bool,
+
     /// Why it failed, was skipped or counts as down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,

@@ -64,9 +64,9 @@ pub struct Selection {
     pub only: Vec<String>,
     /// Not these.
     pub exclude: Vec<String>,
-    /// The members that the run which this one repeats has begun and not finished. No `only_if` passes them over.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub unfinished: Vec<String>,
+    /// True if the ids are those of an earlier run, so that one which is no longer listed is no typo.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_rerun: bool,
 }
 
 impl Selection {
@@ -99,8 +99,10 @@ impl Selection {
                         listed.iter().copied().filter(|id| pattern.is_match(id)).collect()
                     }
                 };
-                if matches.is_empty() {
-                    return Err(format!("`{word}` was given to --only or --exclude, and is not a member"));
+                if matches.is_empty() && !self.is_rerun {
+                    return Err(format!(
+                        "`{word}` was given to --only or --exclude, and is not a member; for a group of an inventory, write `limit` under `members`"
+                    ));
                 }
                 ids.extend(matches);
             }
@@ -108,7 +110,7 @@ impl Selection {
         };
         let (only, exclude) = (matching(&self.only)?, matching(&self.exclude)?);
         let is_selected = |member: &&Member| {
-            (only.is_empty() || only.contains(&member.id))
+            (self.only.is_empty() || only.contains(&member.id))
                 && !exclude.contains(&member.id)
                 && !member.is_outside_limit()
         };

@@ -16,11 +16,17 @@ impl Attempt<'_> {
     pub fn consult(self, step: &Step, query: WorkQuery) -> Option<WorkReply> {
         let (job, action, env) = (self.job, self.task.action.performer(), &step.env);
         if let Some(check) = step.only_if.as_ref().filter(|_| job.stage == JobStage::Checking) {
-            let read = |renderer: Renderer| check.read(Renderer { env: Some(env), ..renderer });
-            return query.reply(self.scope, read, |ending| match ending {
-                Ending::Outcome(Outcome::NotStarted) => Some(job.kind.event(JobEvent::Missed {})),
-                Ending::Outcome(outcome) => Some(job.kind.event(check.verdict(self, outcome))),
-                _ => None,
+            let read = |renderer: Renderer| {
+                self.request(Renderer { env: Some(env), ..renderer }, |it| check.read(it))
+            };
+            return query.reply_with(self.scope, read, |ending| {
+                let Ending::Outcome(outcome) = ending else { return None };
+                let event = if *outcome == Outcome::NotStarted {
+                    JobEvent::Missed {}
+                } else {
+                    check.verdict(self, outcome)
+                };
+                Some(Conclusion::Event(job.kind.event(event)))
             });
         }
         let probe = match (&job.stage, &self.task.on_unknown) {
@@ -76,11 +82,15 @@ impl Attempt<'_> {
 
     /// The effect for some work. New work fails at once if this process lacks a secret or the run's folder.
     pub fn work(self, renderer: Renderer, work: impl FnOnce(Renderer) -> Rendered) -> Option<EffectRequest> {
-        let is_new = !self.is_inherited() && self.job.stage == JobStage::Running;
-        Some(renderer.effect(|renderer| match &renderer.context.lacking {
+        Some(self.request(renderer, work))
+    }
+
+    fn request(self, renderer: Renderer, work: impl FnOnce(Renderer) -> Rendered) -> EffectRequest {
+        let is_new = !self.is_inherited() && matches!(self.job.stage, JobStage::Running | JobStage::Checking);
+        renderer.effect(|renderer| match &renderer.context.lacking {
             Some(lacking) if is_new => Ok(Work::Settled(Outcome::failed(lacking))),
             _ => work(renderer),
-        }))
+        })
     }
 
     /// The event for a failure of this attempt, with the time of the next if the step's `retry` allows one.

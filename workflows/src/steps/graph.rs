@@ -245,8 +245,10 @@ impl Graph {
     /// True if a condition has skipped a step that changes something, and no step has changed anything. With
     /// `may_be_checks`, a step whose output another reads counts as changing nothing.
     pub fn was_passed_over(&self, def: &Steps, may_be_checks: bool) -> bool {
-        self.any_step(def, |step, def| step.is_needless && def.traits().leaves_change)
-            && !self.any_step(def, |step, def| step.has_changed(def) && !(may_be_checks && def.exports))
+        let has_conditions = |child: &Child| child.definition.has_conditions();
+        self.any_step(def, |step, def| {
+            step.is_needless && def.traits().leaves_change || def.child().is_some_and(has_conditions)
+        }) && !self.any_step(def, |step, def| step.has_changed(def) && !(may_be_checks && def.exports))
     }
 
     fn any_step(&self, def: &Steps, test: impl Fn(&StepState, &Step) -> bool) -> bool {

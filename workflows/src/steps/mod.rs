@@ -25,7 +25,9 @@ pub use self::{
 pub(crate) use self::{
     actions::{
         ActionTraits, Approve, Child, ClusterMemory, Gate, NodeContext, Perform, Start, cluster_of, field,
-        node_name, only_if::ONLY_IF_STEP, traits::Repeat,
+        node_name,
+        only_if::{FirstCheck, ONLY_IF_STEP, OnlyIf, Recheck},
+        traits::Repeat,
     },
     attempt::Attempt,
     dag::{Cycle, Dag},

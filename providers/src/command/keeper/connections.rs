@@ -40,11 +40,19 @@ const HANDSHAKE_TURN: Duration = Duration::from_secs(3);
 /// The time to reach a shell, beyond which the link is taken to be silent.
 const LOGIN_TIME: Duration = Duration::from_secs(30);
 
-/// How a handshake that the other side has cut off is tried again, and how ssh says that it was.
+/// How a handshake that was cut off or went silent is tried again, and how ssh says that it was. A silence after the
+/// banner is "Connection to HOST port N timed out", while a host that is down is "connect to host …", and is not retried.
 const HANDSHAKES: Retry =
     Retry { attempts: 5, backoff: Period::millis(200), max_backoff: Period::seconds(2) };
-const CUT_OFF: [&str; 6] =
-    ["reset", "closed", "Broken pipe", "banner exchange", "not responding", "did not reach a shell"];
+const CUT_OFF: [&str; 7] = [
+    "reset",
+    "closed",
+    "Broken pipe",
+    "banner exchange",
+    "Connection to ",
+    "not responding",
+    "did not reach a shell",
+];
 
 /// The time that a client has to exit, and to close its pipes after that.
 const EXIT_TIME: Duration = Duration::from_secs(1);

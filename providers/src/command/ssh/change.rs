@@ -83,7 +83,7 @@ impl Commands {
         } else {
             let mut session = Session::new(&route, SessionKind::Read, |marker| script.read(marker).into());
             session.needs_new_connection = remote.needs_new_connection;
-            self.repeating(Job::remote(session, context), context.stop).await
+            self.repeating(|| Job::remote(session.clone(), context), context.stop).await
         };
         report.settled()
     }
@@ -103,14 +103,14 @@ impl Commands {
     }
 
     /// Runs a job that may be repeated, again if the connection is lost.
-    async fn repeating(&self, job: Job, stop: &CancellationToken) -> Report {
+    async fn repeating(&self, mut job: impl FnMut() -> Job, stop: &CancellationToken) -> Report {
         for _ in 1..TRIES {
-            let report = self.run(job.clone(), stop).await;
+            let report = self.run(job(), stop).await;
             if !matches!(report.end, End::Disconnected { was_sent: true, .. }) {
                 return report;
             }
         }
-        self.run(job, stop).await
+        self.run(job(), stop).await
     }
 
     /// An error is the result of a change that has not started.
@@ -129,7 +129,7 @@ impl Commands {
         };
         self.note_folder(ticket, route);
         let reserve = Job::errand(route, programs::reserve(ticket), ERRAND_TIMEOUT.min(request.timeout));
-        let folder = match self.repeating(reserve, stop).await {
+        let folder = match self.repeating(|| reserve.clone(), stop).await {
             Report { end: End::Done, output, .. } => output.stdout.trim_end_matches('\n').to_owned(),
             Report { end: End::Failed { code: Some(_), .. }, .. } => {
                 let places = "$TMPDIR, /tmp, /var/tmp and $HOME";
@@ -140,11 +140,15 @@ impl Commands {
             }
             other => return Err(unstarted(other)),
         };
-        let file = format!("{folder}/input");
+        let mut file = String::new();
         if let Some(bytes) = input {
-            let upload =
-                Session::new(route, SessionKind::Upload, |_| [file.as_bytes(), b"\n", bytes].concat());
-            let report = self.repeating(Job::remote(upload, context), stop).await;
+            // Each try has its own file, since a link that was given up may yet deliver a part of an earlier one.
+            let upload = || {
+                file = format!("{folder}/input-{:08x}", rand::random::<u32>());
+                let input = |_: &str| [file.as_bytes(), b"\n", bytes].concat();
+                Job::remote(Session::new(route, SessionKind::Upload, input), context)
+            };
+            let report = self.repeating(upload, stop).await;
             if !matches!(report.end, End::Done) {
                 return Err(Report { output: report.output.clone(), ..unstarted(report) });
             }
@@ -195,7 +199,7 @@ impl Commands {
                 end => return end.with(output),
             };
             let patience = if stops { UNREACHABLE_WHEN_STOPPING } else { UNREACHABLE };
-            if reached.elapsed() > patience || began.elapsed() > time {
+            if reached.elapsed() > patience || began.elapsed() > time.saturating_add(UNREACHABLE) {
                 let cause =
                     format!("the connection was lost, and its result could not be collected: {cause}");
                 return End::unanswered(cause).with(output);
@@ -228,7 +232,7 @@ impl Commands {
         self.host_folders.removals.spawn(async move {
             let job = Job::errand(&route, programs::remove(&ticket), ERRAND_TIMEOUT);
             // A host that was never reached has no folder, and one that is down is tried again at the run's end.
-            if this.repeating(job, &CancellationToken::new()).await.succeeded().is_ok() {
+            if this.repeating(|| job.clone(), &CancellationToken::new()).await.succeeded().is_ok() {
                 this.spool.forget_route(&ticket);
             }
         });

@@ -44,6 +44,13 @@ const SIGNAL: &str = r#"for file in /proc/[0-9]*/stat; do
 done
 kill -"$1" -"$2""#;
 
+/// Sets `group` to this shell's process group. The shell does not lead that if a wrapper at login has started it.
+const FIND_GROUP: &str = r#"group=$$; { read -r line </proc/$$/stat; } 2>/dev/null && set -- ${line##*) } && [ "$3" -gt 1 ] && group=$3"#;
+
+/// Exits with the last status, but with 126 for 1 and the other way round. This is done on both sides of `sudo`, so the
+/// script's status arrives as it was. But the 1 with which `sudo` refuses becomes 126, and no check takes it for a no.
+const SWAP: &str = r#"set -- $?; [ $1 != 1 ] || exit 126; [ $1 != 126 ] || exit 1; exit $1"#;
+
 /// Copies what is new in the output, and reports an end. The files stay open, so each call goes on where the last stopped.
 const FOLLOW: &str = r#"copy() { [ ! -s "$d/out" ] || cat <&5; [ ! -s "$d/err" ] || cat <&6 >&2; }
 report() { echo "$marker $1" >&2; echo "$marker $1"; exit; }
@@ -71,21 +78,29 @@ impl Script<'_> {
             in_line(&strict(self.text))
         ));
         let reader = quote("rollbook_newline='\n'; IFS= read -r rollbook_line && eval \"$rollbook_line\"");
+        let start = match self.sudo {
+            Some(_) => format!(
+                "(as_user /bin/sh -c {} sh {reader}); {SWAP}",
+                quote(&format!(r#"trap : TERM; /bin/sh -c "$1" sh; {SWAP}"#))
+            ),
+            None => format!("as_user /bin/sh -c {reader} sh"),
+        };
         let (as_user, signal_as_user) = match self.sudo.map(quote) {
             // A host that is reached as that user may well have no sudo.
             Some(user) => (
                 format!(
                     r#"command -v sudo >/dev/null || [ "$(id -un)" != {user} ] && set -- sudo -n -H -u {user} -- "$@"; "#
                 ),
-                r#"(as_user /bin/sh -c "$signal" sh "$1" $$); "#,
+                r#"(as_user /bin/sh -c "$signal" sh "$1" $group); "#,
             ),
             None => (String::new(), ""),
         };
         format!(
             r#"as_user() {{ {as_user}exec "$@"; }}
-run() {{ {{ printf '%s\n' {line}; [ $# = 0 ] || cat "$@"; }} | as_user /bin/sh -c {reader} sh; }}
+run() {{ {{ printf '%s\n' {line}; [ $# = 0 ] || cat "$@"; }} | {{ trap : TERM; {start}; }}; }}
+{FIND_GROUP}
 signal={}
-signal() {{ {signal_as_user}set -- "$1" $$; eval "$signal"; }}"#,
+signal() {{ {signal_as_user}set -- "$1" $group; eval "$signal"; }}"#,
             quote(SIGNAL)
         )
     }
@@ -116,7 +131,8 @@ exit
     ///
     /// The script writes to the folder and not to the session, so a silent link does not hold it up. `watch` enforces
     /// the timeout and a stop, and has the output copied every second. It also sees to `done` if a daemon that the script
-    /// has left keeps the output open.
+    /// has left keeps the output open. If the script removes the folder, as by emptying `/tmp`, the session still gets its
+    /// status.
     pub fn start(&self, marker: &str, folder: &str, input: Option<&str>, timeout: Period) -> String {
         let (functions, folder, input) =
             (self.functions(), quote(folder), input.map(quote).unwrap_or_default());
@@ -133,11 +149,11 @@ keep() {{
 watch() {{
     trap '' TERM PIPE
     seconds=0 has_exited=
-    while sleep 1 && [ -d "$d" ] && [ ! -e "$d/done" ]; do
+    while sleep 1 && [ ! -e "$d/done" ]; do
         seconds=$((seconds + 1))
         set -- "$d"/exit-*
         if [ -n "$has_exited" ]; then
-            true >"$d/done"
+            true >"$d/done"; echo; exit
         elif [ -e "$1" ]; then
             has_exited=yes
         elif [ -e "$d/stop" ] || [ $seconds -ge {limit} ]; then
@@ -153,12 +169,23 @@ trap : TERM
 {{
     trap : TERM
     watch &
-    {{ {{ trap : TERM; run {input} 4>&-; true >"$d/exit-$?"; }} 2>&1 >&4 | keep err >/dev/null 4>&-; }} 4>&1 | keep out >/dev/null
-    true >"$d/done"; echo
-}} </dev/null 2>/dev/null | while read -r _; do
-    [ ! -e "$d/done" ] || [ -e "$d/ending" ] || finish
-    copy
-done 5<"$d/out" 6<"$d/err"
+    exec 7>&1
+    {{ {{
+        trap : TERM; run {input} 4>&- 7>&-; status=$?; true 2>/dev/null >"$d/exit-$status"
+        [ -d "$d" ] || echo $status >&7
+    }} 2>&1 >&4 | keep err >/dev/null 4>&- 7>&-; }} 4>&1 | keep out >/dev/null 7>&-
+    true >"$d/done"
+    [ -e "$d/ending" ] || kill -KILL $!
+    echo
+}} </dev/null 2>/dev/null | {{
+    status=
+    while read -r word; do
+        [ ! -e "$d/done" ] || [ -e "$d/ending" ] || finish
+        status=${{word:-$status}}
+        copy
+    done
+    [ -z "$status" ] || {{ cat <&5; cat <&6 >&2; report $status; }}
+}} 5<"$d/out" 6<"$d/err"
 exit
 }}
 "#
@@ -173,15 +200,17 @@ fn find(ticket: &str) -> String {
     )
 }
 
-/// Makes the folder of a ticket, unless it is there, and prints its path.
+/// Makes the folder of a ticket, unless it is there, and prints its path. It removes nothing from one that is there:
+/// a link that was given up may deliver this while the script is running.
 pub fn reserve(ticket: &str) -> String {
     format!(
         r#"umask 077; {READ_BOOT}; {}
-[ -z "$d" ] || rm -rf "$d"
+fill() {{ {{ [ -s "$d/boot" ] || echo "$boot" >"$d/boot"; }} && true >>"$d/out" && true >>"$d/err" && echo "$d"; }} 2>/dev/null
+[ -z "$d" ] || {{ fill; exit; }}
 for d in {PLACES}; do
     d=$d/.rollbook-{ticket}
     mkdir "$d" 2>/dev/null || continue
-    if {{ echo "$boot" >"$d/boot" && true >"$d/out" && true >"$d/err"; }} 2>/dev/null; then echo "$d"; exit; fi
+    fill && exit
     rm -rf "$d"
 done
 exit 1"#,
@@ -252,6 +281,23 @@ mod tests {
     };
 
     use super::*;
+
+    #[test]
+    fn a_reservation_that_arrives_late_leaves_the_folder_as_it_is() {
+        let place = tempfile::tempdir().unwrap();
+        let reserve = || {
+            let printed = Command::new("/bin/sh")
+                .args(["-c", &reserve("t")])
+                .env("TMPDIR", place.path())
+                .output()
+                .unwrap();
+            std::path::PathBuf::from(String::from_utf8(printed.stdout).unwrap().trim())
+        };
+        let folder = reserve();
+        ["claim", "out"].iter().for_each(|name| std::fs::write(folder.join(name), "kept").unwrap());
+        assert_eq!(reserve(), folder);
+        assert!(["claim", "out"].iter().all(|name| std::fs::read(folder.join(name)).unwrap() == b"kept"));
+    }
 
     #[test]
     fn no_part_of_a_program_runs_without_the_rest() {

@@ -18,6 +18,7 @@ const BY_URGENCY = [
   "cancelled",
   "rolled-back",
   "succeeded",
+  "unchanged",
   "pending",
 ];
 

@@ -18,6 +18,7 @@ const ENDINGS = {
   missed: "interrupted",
   cancelled: "cancelled",
   skipped: "skipped",
+  checked: "skipped",
 };
 
 /** A stretch with no event is shortened on the axis only if it is longer than this. */

@@ -55,7 +55,6 @@ impl GroupMachine {
         let created = queued.filter(|it| it.strategy != Strategy::Keep).filter_map(|it| it.created());
         shown.extend(created.map(|instance| instance.id.clone()));
         let status = |id: &String, state, note| MemberStatus {
-            is_changed: false,
             id: id.clone(),
             state,
             since: self.reconciler.observed.time,

@@ -261,7 +261,6 @@ impl Inspect for HandPermitMachine {
             let (rollout, zone, step, note) = Default::default();
             let since = self.since.time;
             report.members.push(MemberStatus {
-                is_changed: false,
                 id: id.clone(),
                 state: State::InForce,
                 since,

@@ -47,6 +47,9 @@ impl InPlaceMachine {
         if *selection != Selection::default() || members.iter().any(Member::is_outside_limit) {
             // The members that are left out still count against the budget.
             let selected = selection.narrow(&members)?;
+            if selected.is_empty() && def.nodes().is_none() {
+                return Err("`limit`, --only and --exclude leave no member".into());
+            }
             let ids = BTreeSet::from_iter(selected.iter().map(|member| &member.id));
             kept.extend(members.into_iter().filter(|member| !ids.contains(&member.id)));
             members = selected;

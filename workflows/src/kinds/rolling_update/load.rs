@@ -10,8 +10,8 @@ use crate::{
     prelude::*,
     rollout::{AROUND, HEALTH_STEP, RolloutSettings, WrittenBudget, WrittenRollout, WrittenWindow, rollout},
     steps::{
-        ONLY_IF_STEP, REQUEST_TIMEOUT, UncheckedSteps, WrittenGate, WrittenProbe, WrittenSsh, WrittenSteps,
-        one_of,
+        Calls, ONLY_IF_STEP, OnlyIf, REQUEST_TIMEOUT, Recheck, UncheckedSteps, WrittenGate, WrittenProbe,
+        WrittenSsh, WrittenSteps, one_of,
     },
     syntax::{forms::Later, template::Need},
 };
@@ -119,12 +119,16 @@ fn in_place(
 
     let last = optional(&written.last, |text| Ok(per_member.condition(text)?.0))?;
     let mut rollout = rollout(library, place, name, &fleet, written.into(), node, &RESERVED)?;
-    let preparation = preparation(library, per_member, written, node, &rollout)?;
-    let reserved = [&RESERVED[..], preparation.as_ref().map_or(&[], |_| &[PREPARE])].concat();
+    let only_if = optional(&written.only_if, |check| Ok((only_if(per_member, check)?, check.span)))?;
+    let preparation = preparation(library, per_member, written, node, &rollout, only_if.clone())?;
+    let reserved = [&RESERVED[..], preparation.as_ref().map_or(&[], |_| &[PREPARE, ONLY_IF_STEP])].concat();
     let each = optional(&written.each, |each| {
         UncheckedSteps::load(library, per_member, each.node(node), &reserved)
     })?;
     let mut each = each.unwrap_or_default();
+    if let Some((check, span)) = only_if.filter(|_| written.each.is_some()) {
+        each.put_only_if_first(Action::Recheck(Recheck(check)), span);
+    }
     optional(&written.health, |gate| each.push_health(per_member, gate))?;
     let after_update = written.health.as_ref().and_then(|gate| gate.after_update.as_ref());
     rollout.after_update = after_update.map_or(Ok(false), |text| place.flag(text))?;
@@ -156,12 +160,23 @@ fn refuse_without_each(written: &WrittenRollingUpdate, node: &Node) -> Result<()
     of_update.chain(of_budget).try_for_each(|entry| refuse(&entry.key, Some(entry.key_span), reason))
 }
 
+fn only_if(place: Place, check: &Spanned<Short<WrittenProbe>>) -> Result<OnlyIf, Problem> {
+    let Short::Map(map) = &check.value else {
+        let problem = check.span.problem("bare text here does not say where it runs");
+        return Err(
+            problem.suggest("write `{ssh: COMMAND}` for each member, or `{run: COMMAND}` for this host")
+        );
+    };
+    Calls::default().probe(place, map, check.span, None).map(OnlyIf)
+}
+
 fn preparation(
     library: &mut Library,
     place: Place,
     written: &WrittenRollingUpdate,
     node: &Node,
     update: &RolloutSettings,
+    only_if: Option<(OnlyIf, Span)>,
 ) -> Result<Option<Preparation>, Problem> {
     if written.only_if.is_none() && written.prepare.is_none() {
         return Ok(None);
@@ -172,7 +187,9 @@ fn preparation(
     })?;
     let mut steps = steps.unwrap_or_default();
     steps.restrict_to_preparation()?;
-    optional(&written.only_if, |check| steps.put_only_if_first(place, check))?;
+    if let Some((check, span)) = only_if {
+        steps.put_only_if_first(Action::OnlyIf(check), span);
+    }
     let max_parallel =
         optional(&written.max_parallel, |text| place.positive(text))?.unwrap_or(PARALLEL_MEMBERS) as usize;
     let mut settings = RolloutSettings::with_max_unavailable(update.fleet.clone(), 1);

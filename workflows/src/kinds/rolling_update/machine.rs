@@ -95,7 +95,7 @@ impl Kind for InPlaceMachine {
             return Ok(());
         }
         if let Some((preparation, rest)) = def.within_preparation(at) {
-            return self.apply_preparation(preparation, rest, event, stamp, notes);
+            return self.apply_preparation(def.spec(), preparation, rest, event, stamp, notes);
         }
         let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a rolling update with no members yet"))?;
         rollout.apply(def.spec(), at, event, stamp, notes)?;
@@ -239,6 +239,9 @@ impl InPlaceMachine {
                         member_state.member = member.clone();
                         member_state.read_values(&def.rollout.budget.max_per);
                         member_state.wave.is_last = last.contains(&member.id);
+                        if member.is_outside_limit() && member_state.graph.is_none() {
+                            member_state.keep();
+                        }
                     });
                 }
                 for id in gone {
@@ -301,7 +304,8 @@ impl InPlaceMachine {
         let owed = self.owed(def).into_iter().zip(1 + self.memory.spare..).collect();
         let has_nodes = def.nodes().is_some() || def.is_scaling_group();
         let cluster = has_nodes.then(|| NodeContext { def: def.nodes(), memory: &self.memory, owed });
-        visit(Scope { cluster: cluster.as_ref().or(scope.cluster), ..scope })
+        let extension = self.preparation.first_check.as_ref().map(|check| check as _).or(scope.extension);
+        visit(Scope { cluster: cluster.as_ref().or(scope.cluster), extension, ..scope })
     }
 }
 

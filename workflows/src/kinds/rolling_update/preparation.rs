@@ -7,10 +7,10 @@
 use super::{InPlace, InPlaceMachine};
 use crate::{
     members::UNFINISHED_FIELD,
-    permits::OutElsewhere,
+    permits::{Change, ChangeState, OutElsewhere},
     prelude::*,
     rollout::{MemberQueue, Precondition, Rollout, RolloutSettings, RolloutSpec, Strategy},
-    steps::ONLY_IF_STEP,
+    steps::{FirstCheck, ONLY_IF_STEP},
 };
 
 /// The step name under which the preparation is addressed. The name is stored.
@@ -38,12 +38,15 @@ impl Preparation {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PreparationEvent {
-    /// The ledger of permits is being read, for members that an earlier run has left out of service.
+    /// The ledger of permits is being read, for members that an earlier run has left out of service or half changed.
     Reading {},
     Dropped {},
     /// The members in `unfinished` are needed, whatever `only_if` would say.
     Started {
         unfinished: Vec<String>,
+        /// The scope in which the ledger has the members.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        ledger_scope: String,
     },
     /// Every member has had its turn, and this many go on to their update.
     Ended {
@@ -56,8 +59,8 @@ impl Describe for PreparationEvent {
         match self {
             Self::Reading {} => Description::Routine("reading which members are out of service"),
             Self::Dropped {} => Description::Routine("reading dropped"),
-            Self::Started { unfinished } if unfinished.is_empty() => Description::Routine("started"),
-            Self::Started { unfinished } => news(format!(
+            Self::Started { unfinished, .. } if unfinished.is_empty() => Description::Routine("started"),
+            Self::Started { unfinished, .. } => news(format!(
                 "left unfinished by an earlier run, and so needed: {}",
                 some_of(unfinished.iter())
             )),
@@ -71,6 +74,7 @@ impl Describe for PreparationEvent {
 pub struct PreparationState {
     is_reading: bool,
     pub rollout: Option<Rollout>,
+    pub first_check: Option<FirstCheck>,
     pub has_ended: bool,
 }
 
@@ -111,6 +115,7 @@ impl InPlaceMachine {
 
     pub(super) fn apply_preparation(
         &mut self,
+        spec: RolloutSpec,
         def: &Preparation,
         at: &[Segment],
         event: &Event,
@@ -125,7 +130,12 @@ impl InPlaceMachine {
         state.is_reading = matches!(event, PreparationEvent::Reading {});
         match event {
             PreparationEvent::Reading {} | PreparationEvent::Dropped {} => {}
-            PreparationEvent::Started { unfinished } => {
+            PreparationEvent::Started { unfinished, ledger_scope } => {
+                state.first_check = Some(FirstCheck {
+                    time: stamp.time,
+                    ledger_scope: ledger_scope.clone(),
+                    are_nodes: spec.are_nodes,
+                });
                 let unfinished = BTreeSet::from_iter(unfinished);
                 let members = Vec::from_iter(update.queue.waiting().map(|queued| {
                     let mut member = queued.member.clone();
@@ -144,7 +154,11 @@ impl InPlaceMachine {
                 let mut left = prepared.queue.to_vec();
                 left.retain(|member| !member.is_prepared());
                 for member in &left {
-                    update.leave_out(member)?;
+                    // A member that did not answer its check may be down, and without a gate no poll would find out.
+                    let is_unanswered =
+                        member.graph.as_ref().and_then(|it| it.state_of(&def.steps, ONLY_IF_STEP))
+                            == Some(State::Failed);
+                    update.leave_out(member, is_unanswered && spec.health.is_none())?;
                 }
                 prepared.queue = left.into();
             }
@@ -167,7 +181,10 @@ impl InPlaceMachine {
             None if preparation.steps.find(ONLY_IF_STEP).is_some() => {
                 Some(Decision::open(PreparationEvent::Reading {}, Intent::Effect, Presence::Patient))
             }
-            None => Some(Decision::record(PreparationEvent::Started { unfinished: Vec::new() })),
+            None => Some(Decision::record(PreparationEvent::Started {
+                unfinished: Vec::new(),
+                ledger_scope: String::new(),
+            })),
             Some(rollout) => {
                 rollout.decide(preparation.spec(), scope, directive, |_| Precondition::Met).or_else(|| {
                     let goes_on = rollout.is_done() && !def.each.is_empty() && !directive.is_winding_up();
@@ -190,26 +207,35 @@ impl InPlaceMachine {
             return rollout.consult(def.preparation.as_ref()?.spec(), scope, at, query);
         }
         let update = self.rollout.as_ref()?;
-        query.reply_with(
-            scope,
-            |_| update.read_ledger(def.spec(), scope),
-            |ending| {
-                let Ending::Outcome(Outcome::Answered(answer)) = ending else {
-                    return Some(Conclusion::Event(PreparationEvent::Dropped {}.into()));
-                };
-                let is_left = |member: &Member| {
-                    answer.seen.out.get(&*def.spec().permit_id(member)) == Some(&OutElsewhere::Left)
-                };
-                let failed_before = BTreeSet::from_iter(
-                    scope.run.selection.unfinished.iter().filter(|_| scope.caller.is_none()),
-                );
-                let members = update.queue.waiting().map(|queued| &queued.member);
-                let unfinished =
-                    members.filter(|member| is_left(member) || failed_before.contains(&member.id));
-                let unfinished = unfinished.map(|member| member.id.clone()).collect();
-                Some(Conclusion::Event(PreparationEvent::Started { unfinished }.into()))
-            },
-        )
+        let (spec, changes) = (def.spec(), EffectRequest::Notes(Change::PREFIX.into()));
+        let read = |_: Renderer| EffectRequest::Many(vec![update.read_ledger(spec, scope), changes]);
+        query.reply_with(scope, read, |ending| {
+            let outcomes =
+                if let Ending::Outcome(Outcome::Many(outcomes)) = ending { &outcomes[..] } else { &[] };
+            let [Outcome::Answered(answer), Outcome::Notes(changes)] = outcomes else {
+                return Some(Conclusion::Event(PreparationEvent::Dropped {}.into()));
+            };
+            let entry = update.entry(spec, scope);
+            let is_unfinished = |member: &&Member| {
+                let id = spec.permit_id(member);
+                let key = Change::prefix(&entry.scope, &id) + entry.fleet.as_deref().unwrap_or_default();
+                let last = changes
+                    .get(&key[Change::PREFIX.len()..])
+                    .and_then(|text| serde_json::from_str::<Change>(text).ok());
+                answer.seen.out.get(&*id) == Some(&OutElsewhere::Left)
+                    || last.is_some_and(|it| {
+                        matches!(
+                            it.state,
+                            ChangeState::Ended(State::Failed | State::Cancelled | State::Skipped)
+                        )
+                    })
+            };
+            let members = update.queue.waiting().map(|queued| &queued.member);
+            let unfinished = members.filter(is_unfinished).map(|member| member.id.clone()).collect();
+            Some(Conclusion::Event(
+                PreparationEvent::Started { unfinished, ledger_scope: entry.scope }.into(),
+            ))
+        })
     }
 
     /// Reports the members that are being prepared, or afterwards those that got no further.

@@ -20,6 +20,43 @@ fn assert_unlisted(bytes: &[u8], words: &str) {
 }
 
 #[test]
+fn files_and_folders_that_are_too_large_are_refused() {
+    /// `wide` has very many files, `deep` has itself, and any other file is too large.
+    struct Vast(&'static str);
+
+    impl crate::load::Files for Vast {
+        fn read(&self, path: &std::path::Path) -> std::io::Result<Vec<u8>> {
+            let definition =
+                format!("{{kind: workflow, steps: [{{copy: {{from: {}, to: x}}, host: h}}]}}", self.0);
+            Ok(if path.ends_with("a.yaml") {
+                definition.into()
+            } else {
+                vec![0; crate::limits::STORED_FILE_BYTES + 1]
+            })
+        }
+
+        fn list(&self, folder: &std::path::Path) -> std::io::Result<Vec<crate::load::FolderEntry>> {
+            let entry =
+                |name: String| crate::load::FolderEntry { is_folder: name == "deep", name: name.into() };
+            match folder.file_name().and_then(|name| name.to_str()) {
+                Some("wide") => {
+                    Ok((0..=crate::limits::FOLDER_FILES).map(|number| entry(number.to_string())).collect())
+                }
+                Some("deep") => Ok(vec![entry("deep".into())]),
+                _ => Err(std::io::ErrorKind::NotFound.into()),
+            }
+        }
+    }
+
+    for (from, limit) in
+        [("large", "over 16 MiB in all"), ("wide", "over 10000 files"), ("deep", "nested over 32 deep")]
+    {
+        let error = crate::load::load("a.yaml".as_ref(), &[], &[], &Vast(from)).unwrap_err();
+        assert!(error.message().contains(limit), "{error}");
+    }
+}
+
+#[test]
 fn a_file_that_is_too_big_is_not_parsed() {
     assert_refused(&"[".repeat(DEFINITION_BYTES + 1), "it is over 64 MiB");
     assert_unlisted(&vec![0; LISTING_BYTES + 1], "it is over 256 MiB");

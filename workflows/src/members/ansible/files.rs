@@ -13,7 +13,7 @@ use super::{
 use crate::{
     members::{
         Shape,
-        builder::ListBuilder,
+        builder::{ListBuilder, field_name},
         format::{self, Listing},
         unresolved::ANY_OTHER,
     },
@@ -144,5 +144,32 @@ fn vars_in(source: &SourceText, file: &Path) -> Result<Vars, Problem> {
         let reason = format!("not set in any readable file, and may be in the encrypted file {name}");
         return Ok(vec![(ANY_OTHER.to_owned(), Var::Unresolved(reason.into()))]);
     }
-    Ok(yaml::parse_ansible(source)?.iter().map(document::vars).collect::<Result<Vec<_>, _>>()?.concat())
+    let mut vars =
+        yaml::parse_ansible(source)?.iter().map(document::vars).collect::<Result<Vec<_>, _>>()?.concat();
+    for (_, var) in
+        vars.iter_mut().filter(|(key, var)| is_named_like_secret(key) && matches!(var, Var::Known(_)))
+    {
+        *var = Var::Unresolved("named like a secret, and would be stored with the run".into());
+    }
+    Ok(vars)
+}
+
+fn is_named_like_secret(key: &str) -> bool {
+    const ENDINGS: [&str; 11] = [
+        "password",
+        "passwd",
+        "pass",
+        "passphrase",
+        "pw",
+        "secret",
+        "token",
+        "api_key",
+        "access_key",
+        "secret_key",
+        "private_key",
+    ];
+    let name = format!("_{}", field_name(key));
+    ENDINGS
+        .iter()
+        .any(|ending| name.trim_end_matches('s').ends_with(&format!("_{}", ending.trim_end_matches('s'))))
 }

@@ -12,6 +12,8 @@ const ADDRESS: [[&str; 2]; 2] = [["ansible_host", "ansible_ssh_host"], ["ansible
 pub struct HostEntry {
     pub span: Span,
     pub group: Option<usize>,
+    /// True if the first variable is the port that follows the host's name.
+    pub has_port: bool,
     pub vars: Vars,
 }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::{
     host_entry::{HostEntry, refuse_conflict},
+    pattern::TRUE_GROUPS,
     ranges::{expand, split_port},
     vars::{self, Var, Vars},
 };
@@ -146,7 +147,7 @@ impl Inventory {
         vars.shrink_to_fit();
         self.builder.memory.add_overhead(ENTRY_MEMORY + vars::memory(&vars), span)?;
         let each = HOST_BYTES + pattern.len() + vars::length(&vars);
-        let entry = Rc::new(HostEntry { span, group, vars });
+        let entry = Rc::new(HostEntry { span, group, has_port: port.is_some(), vars });
         for name in expand(pattern, span, each, &mut self.bytes)? {
             match self.host_positions.get(name.as_str()) {
                 Some(&position) => self.hosts[position].entries.push(entry.clone()),
@@ -228,9 +229,14 @@ impl Inventory {
                 );
             }
             let host_vars = folders.iter().filter_map(|folder| folder.hosts.get(&*name));
-            layers.extend(entries.iter().map(|entry| &entry.vars).chain(host_vars.clone()));
-            let winners: BTreeMap<_, _> =
-                layers.into_iter().flatten().map(|(key, var)| (key.as_str(), var)).collect();
+            // As in Ansible, a port after the host's name only counts where the host is first named.
+            let own = entries
+                .iter()
+                .enumerate()
+                .map(|(position, entry)| &entry.vars[usize::from(position > 0 && entry.has_port)..]);
+            let layers =
+                layers.into_iter().map(Vec::as_slice).chain(own).chain(host_vars.clone().map(Vec::as_slice));
+            let winners: BTreeMap<_, _> = layers.flatten().map(|(key, var)| (key.as_str(), var)).collect();
             let has_address =
                 ["ansible_host", "ansible_ssh_host"].iter().any(|key| winners.contains_key(key));
             let mut fields = vars::fields(winners, &mut builder, span)?;
@@ -240,9 +246,11 @@ impl Inventory {
                 unresolved::mark(&mut fields, "ansible_host", &encrypted.text());
             }
             let names = within.iter().map(|group| group.name.as_str()).filter(|name| !is_implicit(name));
-            if !fields.contains_key("groups") {
-                let mut names: Vec<Value> = names.map(Value::from).collect();
-                names.shrink_to_fit();
+            let mut names: Vec<Value> = names.map(Value::from).collect();
+            names.shrink_to_fit();
+            if fields.contains_key("groups") {
+                fields.insert(TRUE_GROUPS.into(), names.into());
+            } else {
                 builder.set(&mut fields, "groups", names.into(), span)?;
             }
             match &shape.id {

@@ -4,6 +4,9 @@ use regex::Regex;
 
 use crate::prelude::*;
 
+/// The field with a host's groups, if a variable has taken the name `groups`.
+pub const TRUE_GROUPS: &str = "_groups";
+
 /// One part of a pattern.
 struct Term<'a> {
     /// `&`, `!`, or nothing.
@@ -97,7 +100,12 @@ impl<'a> HostPattern<'a> {
 impl Term<'_> {
     fn matches(&self, members: &[Member]) -> Result<Vec<bool>, String> {
         let is_in_group = |member: &Member| {
-            let groups = member.fields.get("groups").and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+            let groups = member
+                .fields
+                .get(TRUE_GROUPS)
+                .or(member.fields.get("groups"))
+                .and_then(Value::as_array)
+                .map_or(&[][..], Vec::as_slice);
             let mut names = groups
                 .iter()
                 .filter_map(Value::as_str)
@@ -105,12 +113,13 @@ impl Term<'_> {
                 .chain(groups.is_empty().then_some("ungrouped"));
             names.any(|name| self.regex.is_match(name))
         };
-        // A host's own name wins over a group's.
-        let is_host = members.iter().any(|member| member.id == self.text);
+        // In a part without a sign, a host's own name wins over a group's.
+        let is_host = self.sign.is_empty() && members.iter().any(|member| member.id == self.text);
         let is_wild = self.text.starts_with('~') || self.text.contains(['.', '?', '*', '[']);
+        let is_group = members.iter().any(is_in_group);
         let is_match = |member: &Member| match is_host {
             true => member.id == self.text,
-            false => is_in_group(member) || is_wild && self.regex.is_match(&member.id),
+            false => is_in_group(member) || (is_wild || !is_group) && self.regex.is_match(&member.id),
         };
         let matches = Vec::from_iter(members.iter().map(is_match));
         matches

@@ -356,7 +356,7 @@ impl<'a> Renderer<'a> {
         let is_command = matches!(target, Target::Local { .. } | Target::Ssh { .. } | Target::Provider(..));
         let mut env = if is_command { self.variables()? } else { BTreeMap::new() };
         if let Some(member) = self.scope.member {
-            member.refuse_mention(|name| !env.contains_key(name) && target.mentions(name))?;
+            member.refuse_mention(&target, &env)?;
         }
         for (name, _) in env.extract_if(.., |name, value| name.len() + value.len() > LONGEST_VARIABLE_BYTES) {
             if !name.starts_with("MEMBER_") || target.mentions(&name) {

@@ -19,7 +19,7 @@ restore() {
         if [ -e "$old" ] || [ -L "$old" ]; then
             temporary=${file%/*}/.rollbook-old-$ROLLBOOK_KEY
             rm -f "$temporary"
-            cp -pP "$old" "$temporary"
+            cp -a "$old" "$temporary"
             mv -f "$temporary" "$file"
         else
             rm -f "$file"

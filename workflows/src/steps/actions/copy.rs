@@ -29,6 +29,8 @@ pub struct WrittenCopy {
     pub from: Option<Text>,
     /// In place of `from`: the file's text, as a template.
     pub content: Option<Text>,
+    /// In place of `from`: a file that has such a template.
+    pub template: Option<Text>,
     /// The path on the host.
     pub to: Text,
     /// The mode of each file, in octal. By default that of the file which it replaces, or else 0644.
@@ -118,12 +120,24 @@ impl Renderer<'_> {
 
 pub fn load(written: &Spanned<WrittenCopy>, step: &mut StepLoader) -> Result<Action, Problem> {
     let place = step.place;
-    let source = match (&written.from, &written.content) {
-        (Some(from), None) => stored(step.library, place, from)?,
-        (None, Some(content)) => CopySource::Content(place.template(content)?),
+    let source = match (&written.from, &written.content, &written.template) {
+        (Some(from), None, None) if from.ends_with(".j2") && !written.to.ends_with(".j2") => {
+            let problem =
+                from.span.problem("`from` copies a file as it is, and this one is named like a template");
+            return Err(problem.suggest(format!("write `template: {from}` to have it filled in")));
+        }
+        (Some(from), None, None) => stored(step.library, place, from)?,
+        (None, Some(content), None) => CopySource::Content(place.template(content)?),
+        (None, None, Some(file)) => {
+            let path = place.scope.folder.join(place.non_empty(file)?.value);
+            let source = step.library.text(&path, file.span)?;
+            CopySource::Content(
+                place.template(&Text { value: source.text.clone(), span: source.span(&source.text) })?,
+            )
+        }
         _ => {
-            let problem = written.span.problem("a `copy` takes either `from` or `content`");
-            return Err(problem.suggest("write `from: FILE` or `content: TEXT`"));
+            let problem = written.span.problem("a `copy` takes one of `from`, `content` and `template`");
+            return Err(problem.suggest("write `from: FILE`, `content: TEXT` or `template: FILE`"));
         }
     };
     if written.to.trim().is_empty() {

@@ -17,7 +17,10 @@ clean_up() {
 }
 trap clean_up EXIT
 trap 'exit 143' TERM
+# The input may hold secrets, so it has a name only while it arrives.
 cat >"$work/input"
+exec 3<"$work/input"
+rm "$work/input"
 if [ -n "$backup_name" ]; then
     find_backups
     find "$backups" -mindepth 1 -maxdepth 1 -mtime +90 -exec rm -rf {} + 2>/dev/null || :
@@ -43,25 +46,40 @@ while read -r size <&3 && IFS= read -r name <&3; do
     temporary=${file%/*}/$new-$count
     rm -f "$temporary"
     # A file that is replaced keeps its mode and its owner.
-    if [ -f "$file" ]; then cp -p "$file" "$temporary"; kept=u+w; else (umask 077; true >"$temporary"); kept=$new_mode; fi
+    if [ -f "$file" ]; then cp -aL "$file" "$temporary"; kept=u+w; else (umask 077; true >"$temporary"); kept=$new_mode; fi
     case $(ls -l "$temporary") in -?-*) chmod u+w "$temporary"; kept=u-w ;; esac
+    [ -z "$mode" ] || chmod 600 "$temporary"
     true >"$temporary"
     [ "$size" = 0 ] || dd bs="$size" count=1 <&3 >"$temporary" 2>"$work/errors" || fail "cannot write $file: $(cat "$work/errors")"
     [ $(($(wc -c <"$temporary"))) = "$size" ] || fail "only a part of $file has arrived"
     [ -z "$owner" ] || chown "$owner" "$temporary"
     chmod "${mode:-$kept}" "$temporary"
-done 3<"$work/input"
+done
 
+mode_and_owner() {
+    set -f
+    set -- $(ls -dln "$1")
+    echo "$1 $3 $4"
+}
 while [ "$placed" -lt "$count" ]; do
     placed=$((placed + 1))
     IFS= read -r file <"$work/$placed"
-    # The backup of an earlier attempt has what was there before the step.
-    if [ -n "$backup" ] && [ ! -e "$backup/$placed.path" ]; then
-        rm -f "$backup/$placed"
-        if [ -e "$file" ] || [ -L "$file" ]; then cp -pP "$file" "$backup/$placed"; fi
-        cp "$work/$placed" "$backup/next" && mv "$backup/next" "$backup/$placed.path"
+    temporary=${file%/*}/$new-$placed
+    if [ -n "$backup" ] && [ -e "$backup/$placed.path" ]; then
+        # An earlier attempt has begun to replace it, and has kept what was there before the step.
+        word=changed
+    elif cmp -s "$temporary" "$file" && [ "$(mode_and_owner "$temporary")" = "$(mode_and_owner "$file")" ]; then
+        # Without a backup, nothing says what an earlier attempt has done.
+        if [ -z "$backup" ] && [ "$ROLLBOOK_ATTEMPT" != 1 ]; then word=changed; else word=same; fi
+    else
+        word=changed
+        if [ -n "$backup" ]; then
+            rm -f "$backup/$placed"
+            if [ -e "$file" ] || [ -L "$file" ]; then cp -a "$file" "$backup/$placed"; fi
+            cp "$work/$placed" "$backup/next"
+            mv "$backup/next" "$backup/$placed.path"
+        fi
     fi
-    if cmp -s "${file%/*}/$new-$placed" "$file"; then word=same; else word=changed; fi
-    mv -f "${file%/*}/$new-$placed" "$file"
+    [ "$word" = same ] || mv -f "$temporary" "$file"
     printf '%s %s\n' "$word" "$file"
 done

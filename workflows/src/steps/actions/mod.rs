@@ -30,7 +30,13 @@ pub(crate) use self::{
     ssh::Ssh,
     traits::{ActionTraits, Perform, Start},
 };
-use self::{copy::Copy, only_if::OnlyIf, reboot::Reboot, script::Script, sleep::Sleep};
+use self::{
+    copy::Copy,
+    only_if::{OnlyIf, Recheck},
+    reboot::Reboot,
+    script::Script,
+    sleep::Sleep,
+};
 use crate::{
     kinds::{group::Provide, instance_group::resources::AwsOperation},
     kubernetes::NodeCall,
@@ -50,6 +56,8 @@ pub enum Action {
     Check(Box<Gate>),
     /// Finds out whether a member needs its update.
     OnlyIf(OnlyIf),
+    /// Finds that out again, if another run has updated the member since.
+    Recheck(Recheck),
     /// Waits this long.
     Sleep(Sleep),
     /// Puts this question to a person.
@@ -68,6 +76,7 @@ impl Action {
             Self::Reboot(reboot) => reboot,
             Self::Check(gate) => &**gate,
             Self::OnlyIf(check) => check,
+            Self::Recheck(check) => check,
             Self::Sleep(sleep) => sleep,
             Self::Approve(approve) => approve,
             Self::Use(child) => &**child,

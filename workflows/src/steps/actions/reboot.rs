@@ -36,8 +36,8 @@ pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
         None => written.clone(),
     };
     let mut ssh = step.calls.remote(step.place, &script, None)?;
-    // The usual command becomes root by itself, whichever user the other steps run as.
-    ssh.sudo.take_if(|_| script.value == REBOOT && step.written.sudo.is_none());
+    // The usual command becomes root by itself, if the other steps run as another user.
+    ssh.sudo.take_if(|user| user.as_str() != "root" && script.value == REBOOT && step.written.sudo.is_none());
     Ok(Action::Reboot(Reboot(ssh)))
 }
 

@@ -3,13 +3,13 @@
 use super::{Ssh, shell_words};
 use crate::{definition::FileHash, effect::Remote, prelude::*, steps::command};
 
-/// Saves its input as a file, and runs its arguments, in which `$script` is that file. The interpreter is named, so
+/// Saves its input as a file, and runs its arguments, in which `$rollbook_script` is that file. The interpreter is named, so
 /// the folder may be mounted `noexec`.
-const RUN: &str = r#"for folder in "${TMPDIR:-/tmp}" /tmp /var/tmp "$HOME"; do
-    script=$(mktemp "$folder/.rollbook-script-XXXXXX" 2>/dev/null) && break
+const RUN: &str = r#"for rollbook_folder in "${TMPDIR:-/tmp}" /tmp /var/tmp "$HOME"; do
+    rollbook_script=$(mktemp "$rollbook_folder/.rollbook-script-XXXXXX" 2>/dev/null) && break
 done
-trap 'rm -f "$script"' EXIT; trap 'exit 143' TERM
-cat >"$script""#;
+trap 'rm -f "$rollbook_script"' EXIT; trap 'exit 143' TERM
+cat >"$rollbook_script""#;
 
 /// A stored file, and the shell text that runs it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub fn load(written: &Spanned<Several>, step: &mut StepLoader) -> Result<Action,
     step.place.refuse_unresolved(&String::from_utf8_lossy(&bytes), path.span)?;
     let (interpreter, arguments) =
         (shell_words(interpreter), shell_words(arguments.iter().map(|text| text.value.as_str())));
-    let script = format!("{RUN}\n{interpreter} \"$script\" {arguments} </dev/null");
+    let script = format!("{RUN}\n{interpreter} \"$rollbook_script\" {arguments} </dev/null");
     let ssh = Ssh { script, ..step.calls.connection(step.place, written.span, None)? };
     Ok(Action::Call(Call::Script(Script { file: step.library.store(bytes, path.span)?, ssh }.into())))
 }

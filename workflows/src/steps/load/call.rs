@@ -114,6 +114,7 @@ impl<'a> Calls<'a> {
 
     pub fn remote(&self, place: Place, text: &Text, host: Option<&Text>) -> Result<Box<Ssh>, Problem> {
         place.refuse_unresolved(text, text.span)?;
+        place.refuse_bare_variables(text)?;
         let connection = self.connection(place, text.span, host)?;
         Ok(Ssh { script: script(text)?, ..connection }.into())
     }

@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 
-use super::{Calls, WrittenGate, WrittenProbe, WrittenStep, step};
+use super::{Calls, WrittenGate, WrittenStep, step};
 use crate::{
     load::{Read, value},
     prelude::*,
     rollout::HEALTH_STEP,
-    steps::{Cycle, Dag, ONLY_IF_STEP, actions::only_if::OnlyIf, dag::StepIndex, definition::StepsError},
+    steps::{Cycle, Dag, ONLY_IF_STEP, dag::StepIndex, definition::StepsError},
     syntax::yaml::Content,
 };
 
@@ -129,32 +129,20 @@ impl UncheckedSteps {
         Ok(())
     }
 
-    /// Adds a rolling update's `only_if` before all the other steps.
-    pub fn put_only_if_first(
-        &mut self,
-        place: Place,
-        check: &Spanned<Short<WrittenProbe>>,
-    ) -> Result<(), Problem> {
-        let Short::Map(map) = &check.value else {
-            let problem = check.span.problem("bare text here does not say where it runs");
-            return Err(
-                problem.suggest("write `{ssh: COMMAND}` for each member, or `{run: COMMAND}` for this host")
-            );
-        };
-        let action = Action::OnlyIf(OnlyIf(Calls::default().probe(place, map, check.span, None)?));
+    /// Adds the step for a rolling update's `only_if`, which is written at `span`, before all the other steps.
+    pub fn put_only_if_first(&mut self, action: Action, span: Span) {
         for (step, (_, need_spans)) in
             self.steps.iter_mut().zip(&mut self.spans).filter(|(step, _)| step.needs.is_empty())
         {
             step.needs.push(ONLY_IF_STEP.into());
-            need_spans.push(check.span);
+            need_spans.push(span);
         }
         self.push(
             Step::plain(ONLY_IF_STEP, Task::idempotent(action, None, Retry::NEVER)),
-            check.span,
+            span,
             Vec::new(),
             Vec::new(),
         );
-        Ok(())
     }
 
     /// Adds a rollout's health gate after all the other steps.

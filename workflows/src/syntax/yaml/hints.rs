@@ -6,7 +6,9 @@ const HINTS: &[(&str, &[&str], &str)] = &[
     // In a step.
     ("reboot", &["shell", "command", "cmd", "exec", "raw"], "write `ssh:` to run it on the member, or `run:` to run it on this host"),
     ("reboot", &["apt", "dnf", "yum", "package", "service", "systemd", "systemd_service", "file", "lineinfile", "user"], "there are no modules: write the command after `ssh:`, as `rollbook init` shows"),
-    ("reboot", &["template"], "write `copy: {content: TEMPLATE, to: PATH}`"),
+    ("reboot", &["template"], "write `copy: {template: FILE, to: PATH}`"),
+    ("reboot", &["loop", "with_items"], "write a loop in the shell text, or a step for each item"),
+    ("reboot", &["notify"], "name this step, and give a later one `if: '\"changed \" in steps.NAME.stdout'` after a `copy`, or an `only_if`"),
     ("reboot", &["uri"], "did you mean `http`?"),
     ("reboot", &["wait_for", "wait_for_connection", "until"], "write `check: {tcp: HOST:PORT}`, or `check: {ssh: COMMAND}`"),
     ("reboot", &["pause"], "write `sleep: 30s`, or `approve: QUESTION`"),
@@ -32,6 +34,7 @@ const HINTS: &[(&str, &[&str], &str)] = &[
     ("each", &["when"], "write `only_if: {ssh: COMMAND}`, or `where: CONDITION` under `members`"),
     ("each", &["limit", "where"], "it goes under `members`"),
     ("steps", &["tasks"], "did you mean `steps`?"),
+    ("params", &["handlers"], "write them as the last steps, each with an `if` or an `only_if`"),
     ("params", &["vars"], "did you mean `params`?"),
     ("schedule", &["remote_user"], "write `ssh: {user: USER}`"),
     ("schedule", &["gather_facts"], "remove it: no facts are gathered"),
