@@ -49,6 +49,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
 fn every_definition_in_the_reference_is_valid() {
     let bed = Bed::new();
     bed.write("hosts.csv", "id\nweb-1\n");
+    bed.write("inventory.ini", "[web]\nweb-1\n");
     let mut definitions = 0;
     for (page, text) in pages(&["docs"]) {
         let blocks = text.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
