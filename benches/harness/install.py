@@ -20,6 +20,7 @@ PEERS = {
         "npm": ["@restatedev/restate-server@1.8.1", "@restatedev/restate-sdk@1.17.2"],
     },
     "Ansible": {"pip": ["ansible-core==2.19.15"]},
+    "pyinfra": {"pip": ["pyinfra==3.10.0"]},
     "DBOS": {"pip": ["dbos==3.9.0"]},
     "Temporal": {"conda": ["temporalio-cli=1.7.0"], "pip": ["temporalio==1.38.0"]},
 }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..bench import Bench, Line
-from . import cold, commands, idle, recovery, size, steps, syncs
+from . import cold, commands, hosts, idle, recovery, size, steps, syncs
 
 ENGINES = ("Restate", "DBOS", "Temporal")
 
@@ -20,6 +20,7 @@ ROWS = {
     "syncs": Row(syncs.syncs),
     "xargs": Row(commands.xargs),
     "ansible": Row(commands.ansible, ("Ansible",)),
+    "ssh": Row(hosts.over_ssh, ("Ansible", "pyinfra")),
     "roll": Row(size.large_roll),
     "chain": Row(size.chain),
     "join": Row(size.join),
