@@ -15,7 +15,7 @@ use crate::{
     listing,
     network::{self, HttpCall},
     prelude::*,
-    provider,
+    provider, silence,
 };
 
 /// One request, with everything that is needed to carry it out.
@@ -43,6 +43,15 @@ impl Context<'_> {
             }
             (report, _) => report.of_read().masked(self.mask).into(),
         }
+    }
+
+    /// Reads an answer whole. The purpose must be [`Purpose::List`].
+    pub async fn fetch(self) -> Outcome {
+        let mut report = self.send().await;
+        if matches!(report.end, End::Done) {
+            report.output.stdout = self.mask.text(&String::from_utf8_lossy(&report.listing));
+        }
+        report.into()
     }
 
     /// Returns an error that polling cannot fix, so that a gate fails at once instead of at its deadline.
@@ -82,12 +91,15 @@ impl Context<'_> {
         let report = match &request.target {
             Target::Local { command, stdin } => run(Job::local(command, stdin.as_deref(), self)).await,
             Target::Ssh(remote) => Box::pin(host.commands.run_remote(remote, self)).await,
-            Target::Http { method, url, headers, body, expect } => {
-                let body = body.as_deref();
-                let whole = purpose == Purpose::List;
+            Target::Http { method, url, headers, body, expect, assertion } => {
+                let (body, whole) = (body.as_deref(), purpose == Purpose::List);
                 let call = HttpCall { method, url, headers, body, expect, purpose, whole, socket: None };
-                host.http.send(&call, request.timeout, self).await
+                match assertion {
+                    Some(assertion) => host.http.send_and_test(call, assertion, self).await,
+                    None => host.http.send(&call, request.timeout, self).await,
+                }
             }
+            Target::Silence(request) => Box::pin(silence::send(request, self)).await,
             Target::Tcp(address) => network::connect(address, request.timeout, stop).await.into(),
             Target::Provider(backend, operation) => {
                 Box::pin(provider::operate(backend, operation, self)).await

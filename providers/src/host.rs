@@ -109,6 +109,7 @@ impl Host {
         match &effect.work {
             Work::Change(request) => context(request, Purpose::Change(ticket)).send().await.into(),
             Work::Read(request) => context(request, Purpose::Read).read().await,
+            Work::Fetch(request) => context(request, Purpose::List).fetch().await,
             Work::Probe(request) => check(request).await.into(),
             Work::Gate(gate) => match context(&gate.poll, Purpose::Check).permanent_error().await {
                 Some(error) => Outcome::failed(error),

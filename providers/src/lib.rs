@@ -26,6 +26,7 @@ mod provider;
 mod report;
 mod role;
 mod secrets;
+mod silence;
 mod socket;
 mod sync;
 

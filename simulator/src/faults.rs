@@ -131,6 +131,8 @@ pub enum Fault {
     Superseded,
     /// A health poll of a healthy member failed.
     PollLost,
+    /// A guard's poll had no data.
+    NoData,
     /// An append was refused, because a permit or a freeze had changed since the run read them.
     PermitConflict,
     /// A run had the holds released that an earlier one had left.

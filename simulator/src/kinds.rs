@@ -3,6 +3,7 @@
 //! Every match here lists all kinds and has no wildcard arm, so a new kind does not compile until it is handled.
 
 use rollbook_workflows::{
+    guards::Guard,
     kinds::{
         Body,
         instance_group::{Provisioner, Provisioning},
@@ -12,7 +13,7 @@ use rollbook_workflows::{
         sync::{KeySelector, Sync},
     },
     kubernetes::TERMINATE_STEP,
-    rollout::HEALTH_STEP,
+    rollout::{Budget, HEALTH_STEP},
 };
 
 use crate::{
@@ -50,6 +51,10 @@ pub struct Facts<'a> {
     pub fixed_list: Option<(&'a str, &'a [Member])>,
     /// True if it must start no run while an earlier one is unfinished.
     pub forbids_overlap: bool,
+    pub guards: &'a [Guard],
+    pub has_waves: bool,
+    /// The budget of an update in place.
+    pub budget: Option<&'a Budget>,
 }
 
 pub fn facts(body: &Body) -> Facts<'_> {
@@ -61,18 +66,27 @@ pub fn facts(body: &Body) -> Facts<'_> {
             let budget_fields = budget.one_at_a_time.iter().chain(budget.max_per.keys()).collect();
             Facts {
                 budget_fields,
+                guards: &update.rollout.guards,
+                has_waves: update.rollout.has_waves(),
+                budget: Some(budget),
                 fixed_list: update.members.fixed_members().map(|list| (scope, list)),
                 ..none
             }
         }
-        Body::Group(group) => Facts { groups: vec![group], ..none },
+        Body::Group(group) => Facts {
+            groups: vec![group],
+            guards: &group.rollout.guards,
+            has_waves: group.rollout.has_waves(),
+            ..none
+        },
+        Body::Workflow(workflow) => Facts { guards: &workflow.guards, ..none },
         Body::Sync(sync) => Facts { sync: Some(sync), ..none },
         Body::NodeGroup(nodes) => {
             Facts { groups: nodes.zone_groups().collect(), joins_cluster: true, ..none }
         }
         Body::Withdrawal(withdrawal) => Facts { withdraws_from: Some(&withdrawal.sync), ..none },
         Body::Schedule(run) => Facts { forbids_overlap: run.schedule.overlap != Overlap::Allow, ..none },
-        Body::Workflow(_) | Body::Provisioning(_) | standing!() => none,
+        Body::Provisioning(_) | standing!() => none,
     }
 }
 

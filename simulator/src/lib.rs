@@ -24,8 +24,8 @@ pub use checker::{Check, Violation};
 pub use faults::{Fault, FaultRates, Rng};
 pub use limits::MADE_UP_MEMBERS;
 pub use rehearsal::{
-    ChaosRuns, FailureOutlook, FleetOutlook, MemberOut, Place, PowerCutOutlook, Rehearsal, RehearsalOptions,
-    StepOutlook, StoreLimits, rehearse,
+    BadRelease, ChaosRuns, FailureOutlook, FleetOutlook, MemberOut, Place, PowerCutOutlook, Rehearsal,
+    RehearsalOptions, StepOutlook, StoreLimits, rehearse,
 };
 pub use simulation::{RunNumber, Simulation, suggested_fix};
 pub use store::LogBackend;

@@ -1,6 +1,9 @@
 //! What a task is for, as derived from the definition alone. The world uses this to decide what a command does.
 
+use std::rc::Rc;
+
 use rollbook_workflows::{
+    guards::Guard,
     rollout::HEALTH_STEP,
     steps::{Action, OnUnknown, Step},
 };
@@ -44,6 +47,8 @@ pub enum Role {
     Reboot,
     Terminate,
     Health,
+    /// It disrupts nothing, and only a hold with a lease is taken by it.
+    Silence,
     /// It disrupts nothing.
     Preparation,
 }
@@ -70,6 +75,8 @@ pub struct TaskInfo {
     pub relies_on: Vec<String>,
     /// True if the task's run removes everything that it owns.
     pub is_destroying: bool,
+    /// The guard that the task polls, and the members that its definition lists itself.
+    pub guard: Option<Rc<(Guard, Vec<String>)>>,
 }
 
 #[derive(Debug, Clone)]
@@ -160,6 +167,11 @@ impl TaskInfo {
             walk.graph.is_some_and(|graph| graph.find(name).is_some_and(|node| graph[node].release.is_some()))
         };
         let relies_on = walk.step.iter().flat_map(|step| &step.needs).filter(is_hold);
+        let facts = kinds::facts(&walk.definition.body);
+        let guard = Guard::find(facts.guards, &at.0[at.0.len().saturating_sub(1)..]).map(|index| {
+            let members = facts.fixed_list.iter().flat_map(|(_, list)| *list).map(|member| member.id.clone());
+            Rc::new((facts.guards[index].clone(), members.collect()))
+        });
         Self {
             run,
             intended: opening.time,
@@ -169,7 +181,8 @@ impl TaskInfo {
                 && Line::full(opening).r#type == "step_checking"
                 || task.is_some_and(|task| matches!(task.action, Action::OnlyIf(_))),
             role: role(&walk, task.map(|task| &task.action), at),
-            label: label(at, phase, &step),
+            label: label(at, phase, &step).filter(|_| guard.is_none()),
+            guard,
             member: at.member().map(str::to_owned),
             may_repeat: task.is_none_or(|task| task.on_unknown == OnUnknown::Repeat),
             relies_on: relies_on.map(sibling).collect(),
@@ -187,6 +200,7 @@ fn role(walk: &Walk, action: Option<&Action>, at: &Address) -> Role {
         Role::Withdrawal => Role::Withdrawal,
         _ if walk.is_preparing => Role::Preparation,
         _ if matches!(action, Some(Action::Reboot(_))) => Role::Reboot,
+        _ if matches!(action, Some(Action::Silence(_))) => Role::Silence,
         _ if walk.step.is_some_and(|step| step.release.is_some()) => Role::Hold,
         _ if is_member_step && name == Some(HEALTH_STEP) => Role::Health,
         role => role,

@@ -10,6 +10,10 @@ use serde_json::Value;
 use super::{line::sentence, member_step, sanitize, status::count_states};
 use crate::prelude::*;
 
+/// The events that say how a run's waves and guards went.
+const OBSERVATIONS: [&str; 6] =
+    ["guard_good", "guard_bad", "guard_no_data", "guard_tripped", "wave_baking", "wave_passed"];
+
 #[derive(Serialize)]
 pub struct ChangeRecord {
     pub id: String,
@@ -26,6 +30,9 @@ pub struct ChangeRecord {
     ended: Option<Time>,
     /// The approvals, and all else that people have asked of the run.
     decisions: Vec<Decision>,
+    /// What its guards found, and when its waves passed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waves: Vec<Observation>,
     members: Vec<Row>,
     /// The steps that are not a member's.
     steps: Vec<Row>,
@@ -46,6 +53,12 @@ struct Decision {
     by: String,
     what: String,
     reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Observation {
+    time: Time,
+    what: String,
 }
 
 #[derive(Serialize)]
@@ -118,6 +131,7 @@ impl ChangeRecord {
             submitted: summary.created,
             ended: summary.state.is_final().then_some(summary.updated),
             decisions: Vec::new(),
+            waves: Vec::new(),
             members: members
                 .into_iter()
                 .map(|it| Row::new(name_in(it.id, it.rollout), it.state, it.note))
@@ -167,6 +181,8 @@ impl ChangeRecord {
         } else if let Some(by) = line.by.clone().filter(|_| line.r#type != "run_refused") {
             let (time, reason) = (line.time, line.reason.clone());
             self.decisions.push(Decision { time, by, what: sentence(&Line { by: None, ..line }), reason });
+        } else if OBSERVATIONS.contains(&line.r#type.as_str()) {
+            self.waves.push(Observation { time: line.time, what: sentence(&line) });
         }
     }
 
@@ -208,6 +224,11 @@ impl ChangeRecord {
                 "Approvals and other decisions",
                 ["When", "Who", "What", "Reason"],
                 self.decisions.iter().map(decision),
+            ),
+            table(
+                "Waves and guards",
+                ["When", "What"],
+                self.waves.iter().map(|it| [moment(it.time), it.what.clone()]),
             ),
             rows("Members", "Member", &self.members),
             rows("Steps", "Step", &self.steps),

@@ -97,7 +97,7 @@ fn actions(actions: &[(&str, &[String])]) -> String {
 }
 
 fn group_plan(
-    PlannedGroup { name, size, hash, limits, difference, unaccounted, .. }: &PlannedGroup,
+    PlannedGroup { name, size, hash, limits, waves, difference, unaccounted, .. }: &PlannedGroup,
 ) -> String {
     let budget = format!(
         "  size {size}, hash {hash}, max_unavailable {}, max_surge {}, canary {}, max_failures {}\n",
@@ -114,7 +114,7 @@ fn group_plan(
         ("spare, as it runs this engine", difference.spared.as_slice()),
     ]);
     let rows = if rows.trim().is_empty() { "  nothing to do\n".into() } else { rows };
-    section(&format!("Group {}", sanitize(name)), budget + &rows)
+    section(&format!("Group {}", sanitize(name)), budget + &super::plan::waves(waves) + &rows)
         + &section("No run accounts for", lines(unaccounted))
 }
 

@@ -1,6 +1,10 @@
 //! What a run, or a rollback, would do.
 
-use rollbook_workflows::{rollout::PlannedRollout, run::Reversal};
+use rollbook_workflows::{
+    guards::PlannedGuard,
+    rollout::{PlannedRollout, PlannedWaves},
+    run::Reversal,
+};
 
 use super::{columns, join_present, kinds, lines, member_step, sanitize, section};
 use crate::prelude::*;
@@ -15,6 +19,7 @@ pub fn render(plan: &Plan) -> String {
         ];
         [step.name.clone(), step.action.clone(), join_present(notes, "; ")]
     };
+    let guard = |guard: &PlannedGuard| [guard.name.clone(), guard.verdict.to_string(), guard.note.clone()];
     let blockers = if plan.blockers.is_empty() { "  none\n".into() } else { lines(&plan.blockers) };
     let zone = plan.time_zone.clone().unwrap_or_default();
     let times = plan.times.iter().map(|time| zone.local(*time).format("%a %F %T %:z").to_string());
@@ -22,6 +27,7 @@ pub fn render(plan: &Plan) -> String {
         format!("{} {}\n", plan.kind, sanitize(&plan.name)),
         section(&format!("Next runs, in {zone}"), lines(times)),
         kinds::plan(&plan.kinds, plan.rollouts.iter().map(rollout).collect()),
+        section("Guards, as they are now", columns("  ", plan.guards.iter().map(guard))),
         section("Standing budgets", lines(&plan.standing_budgets)),
         section("Plugins", lines(&plan.plugins)),
         section("Steps", columns("  ", plan.steps.iter().map(step))),
@@ -32,11 +38,28 @@ pub fn render(plan: &Plan) -> String {
     .concat()
 }
 
+/// The line for a rollout's waves, if it has any.
+pub(super) fn waves(PlannedWaves { sizes, least_seconds }: &PlannedWaves) -> String {
+    let least = (*least_seconds > 0)
+        .then(|| format!("; warm-ups and bakes take at least {}", Period::seconds(*least_seconds)));
+    match &Vec::from_iter(sizes.iter().map(usize::to_string))[..] {
+        [] => String::new(),
+        [_] => format!("  one wave{}\n", least.unwrap_or_default()),
+        [first @ .., last] => {
+            format!("  waves of {} and {last} members{}\n", first.join(", "), least.unwrap_or_default())
+        }
+    }
+}
+
 fn rollout(rollout: &PlannedRollout) -> String {
+    let sizes = if rollout.waves.sizes.len() > 1 { &rollout.waves.sizes[..] } else { &[] };
+    let mut wave_numbers =
+        sizes.iter().zip(1..).flat_map(|(size, number)| std::iter::repeat_n(number, *size));
     let (limits, size) = (rollout.limits, rollout.order.len());
     let last: std::collections::HashSet<&String> = rollout.last.iter().collect();
     let rows = rollout.order.iter().enumerate().map(|(position, id)| {
         let notes = [
+            wave_numbers.next().map(|number: usize| format!("wave {number}")),
             (position < limits.canary).then(|| "canary".to_owned()),
             last.contains(id).then(|| "last".to_owned()),
             rollout.out.contains(id).then(|| "out".to_owned()),
@@ -54,7 +77,10 @@ fn rollout(rollout: &PlannedRollout) -> String {
         limits.max_unavailable, limits.canary, limits.max_failures
     );
     let step = rollout.rollout.as_ref().map(|step| format!(", in step {step}")).unwrap_or_default();
-    section(&format!("Fleet {}{step}", sanitize(&rollout.fleet)), budget + &columns("  ", rows))
+    section(
+        &format!("Fleet {}{step}", sanitize(&rollout.fleet)),
+        budget + &waves(&rollout.waves) + &columns("  ", rows),
+    )
 }
 
 pub fn destruction(plan: &Plan) -> String {

@@ -1,6 +1,6 @@
 //! What a rehearsal found.
 
-use rollbook_simulator::{ChaosRuns, FailureOutlook, Place, Rehearsal};
+use rollbook_simulator::{BadRelease, ChaosRuns, FailureOutlook, Place, Rehearsal};
 
 use super::{columns, join_present, lines, sanitize, section};
 use crate::prelude::*;
@@ -32,6 +32,10 @@ pub fn render(found: &Rehearsal) -> String {
         format!("Rehearsal of {} {}. Nothing real was touched.\n\n", found.kind, sanitize(&found.name)),
         columns("  ", outline(found).into_iter().filter(|[_, text]| !text.is_empty())),
         section("Goes wrong even without a fault", lines(&found.problems)),
+        section(
+            "If the release is bad, and passes `health`",
+            lines(found.bad_release.as_ref().map(bad_release)),
+        ),
         section("If a step fails", columns("  ", failures)),
         section("If the power goes during a step", power_cut),
         section("Under random crashes and failures", storms(&found.storms, found.seed)),
@@ -66,6 +70,13 @@ fn outline(found: &Rehearsal) -> Vec<[String; 2]> {
     ];
     let approvals = found.approvals.iter().map(|question| ("Waits while", question.clone()));
     rows.into_iter().chain(approvals).map(|(name, text)| [name.to_owned(), text]).collect()
+}
+
+fn bad_release(BadRelease { reached, of, stopped_by }: &BadRelease) -> String {
+    match stopped_by {
+        Some(guard) => format!("It reaches {reached} of {of} members before guard {guard} stops it."),
+        None => format!("It reaches {reached} of {of} members, and no guard stops it."),
+    }
 }
 
 fn failure_outlook(failure: &FailureOutlook) -> String {

@@ -1,7 +1,10 @@
 //! The output of `status` and `list`, and the summary at the end of a foreground run.
 
 use rollbook_engine::Time;
-use rollbook_workflows::run::{Activity, Hold, MemberStatus, Progress, StepStatus, Wait, WindDown};
+use rollbook_workflows::{
+    guards::GuardStatus,
+    run::{Activity, Hold, MemberStatus, Progress, StepStatus, Wait, WaveStatus, WindDown},
+};
 
 use super::{columns, join_present, kinds, lines, member_step, plan::reversal, sanitize, section};
 use crate::prelude::*;
@@ -142,6 +145,28 @@ fn members(members: &[MemberStatus], now: Time) -> String {
     section("Members", table(members, is_shown, row))
 }
 
+/// The wave that an unfinished run is in, and what its guards say.
+fn waves_and_guards(status: &Status, now: Time) -> String {
+    let wave = status.wave.as_ref().filter(|_| !status.summary.state.is_final() && status.course.is_none());
+    let wave = wave.map(|WaveStatus { number, of, bake_until, .. }| {
+        let until = bake_until.map(|until| {
+            format!(", which bakes until {} at the earliest", until.with_timezone(&Local).format("%F %T"))
+        });
+        format!("wave {number} of {of}{}\n", until.unwrap_or_default())
+    });
+    let end = if status.summary.state.is_final() { status.summary.updated } else { now };
+    let row = |guard: &GuardStatus| {
+        let name = join_present([guard.rollout.clone(), Some(guard.name.clone())], "/");
+        [
+            name,
+            guard.verdict.to_string(),
+            format!("for {}", age(guard.since, now.min(end))),
+            guard.note.clone(),
+        ]
+    };
+    wave.unwrap_or_default() + &section("Guards", table(&status.guards, |_| true, row))
+}
+
 /// What a foreground command leaves on the screen: the state, and whatever needs a person.
 pub fn outcome(status: &Status, now: Time) -> String {
     let is_left = |member: &&MemberStatus| matches!(member.state, State::Failed | State::Skipped);
@@ -165,6 +190,7 @@ pub fn render(status: &Status, now: Time) -> String {
     [
         headline(status),
         about,
+        waves_and_guards(status, now),
         kinds::status(&status.kinds),
         section("Asked for, and not yet read by the run's engine", lines(&status.unread)),
         waits(status, now),

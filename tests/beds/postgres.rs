@@ -171,6 +171,7 @@ impl Relay {
     }
 
     /// The open connections go silent with the next request that has these bytes.
+    #[allow(dead_code, reason = "only the tests of ssh use it")]
     pub fn go_silent_at(&self, words: &str) {
         *self.state.silence.lock().unwrap() = Some(words.into());
     }

@@ -22,6 +22,7 @@ mod failover;
 mod foreground;
 mod freezes;
 mod groups;
+mod guards;
 mod hand_permits;
 mod health;
 mod holds;

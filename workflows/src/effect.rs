@@ -21,6 +21,8 @@ use crate::{
     steps::Pass,
 };
 
+pub use crate::steps::Assertion;
+
 /// What one open intent asks for.
 #[derive(Clone)]
 pub enum EffectRequest {
@@ -103,6 +105,8 @@ pub enum Work {
     Change(Request),
     /// A request that changes nothing. It never has an unknown outcome: no answer is a failure.
     Read(Request),
+    /// A read over HTTP whose answer is needed whole. That is masked but not cut, so it must not be stored.
+    Fetch(Request),
     /// A read that asks whether a change was made. Like a gate's poll, it does not follow a redirect to another page.
     Probe(Request),
     /// Polls until a gate passes (`Done`) or its deadline comes (`Failed`).
@@ -150,7 +154,11 @@ pub enum Target {
         body: Option<String>,
         /// The statuses that count as success. None listed means any from 200 to 299.
         expect: Vec<u16>,
+        /// What else must be true of the answer.
+        assertion: Option<Box<Assertion>>,
     },
+    /// A silence in Alertmanager.
+    Silence(Box<SilenceRequest>),
     /// A TCP connection to `host:port`.
     Tcp(String),
     /// A provider. Its commands and relative paths start from the effect's folder.
@@ -163,6 +171,36 @@ pub enum Target {
     FlavorDrain(Box<Flavor>, Member),
     /// Asks an InfraKit flavor about this member. Only "healthy" is a success.
     FlavorHealth(Box<Flavor>, Member),
+}
+
+/// Something to do about one step's silence in Alertmanager.
+#[derive(Clone)]
+pub struct SilenceRequest {
+    /// The server, without a `/` at its end.
+    pub url: String,
+    /// The headers of each request.
+    pub headers: Vec<(String, String)>,
+    /// The labels of the alerts to silence.
+    pub labels: BTreeMap<String, String>,
+    /// Tells the step's silence from all others.
+    pub comment: String,
+    /// How long the silence is to last from now.
+    pub lease: Period,
+    /// What to do.
+    pub operation: SilenceOperation,
+}
+
+/// What is done about a silence. Each can be repeated safely.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SilenceOperation {
+    /// Extends the silence, or makes it.
+    Set,
+    /// Extends it, if it is in force.
+    Renew,
+    /// Ends it now.
+    End,
+    /// Ends it once the alerts that began under it have resolved, or have had the time to.
+    EndOnceResolved,
 }
 
 /// Shell text for another host.
@@ -213,6 +251,7 @@ impl Target {
             Self::Local { .. } | Self::Ssh { .. } => true,
             Self::Provider(backend, _) => backend.capabilities().channel == Channel::Command,
             Self::Http { .. }
+            | Self::Silence(_)
             | Self::Tcp(_)
             | Self::Kubernetes(_)
             | Self::Provisioning(_)

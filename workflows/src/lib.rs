@@ -14,6 +14,7 @@ pub mod definition;
 pub mod effect;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
+pub mod guards;
 #[macro_use]
 pub mod kinds;
 pub mod kubernetes;

@@ -10,6 +10,7 @@ use reqwest::{
     header::{HeaderName, HeaderValue, LOCATION},
     redirect::Policy,
 };
+use rollbook_workflows::effect::Assertion;
 use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::{net::TcpStream, sync::OnceCell};
@@ -67,6 +68,52 @@ type BoxError = Box<dyn Error + Send + Sync>;
 
 impl Http {
     pub async fn send(&self, call: &HttpCall<'_>, limit: Period, context: Context<'_>) -> Report {
+        self.send_for_status(call, limit, context).await.0
+    }
+
+    /// Sends a request whose answer must also pass an assertion.
+    pub async fn send_and_test(
+        &self,
+        call: HttpCall<'_>,
+        assertion: &Assertion,
+        context: Context<'_>,
+    ) -> Report {
+        let every_status = Vec::from_iter(100..600);
+        let expect =
+            if call.expect.is_empty() && assertion.tests_status() { &every_status } else { call.expect };
+        let call = HttpCall { whole: true, expect, ..call };
+        let (mut report, status) =
+            Box::pin(self.send_for_status(&call, context.request.timeout, context)).await;
+        let body = std::mem::take(&mut report.listing);
+        if let (End::Done, Some(status)) = (&report.end, status) {
+            let quoted: String = report
+                .output
+                .stdout
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+                .chars()
+                .take(200)
+                .collect();
+            let answer = format!("HTTP status {status}, {quoted}");
+            report.end = match assertion.holds(status, &String::from_utf8_lossy(&body)) {
+                Ok(true) => End::Done,
+                Ok(false) => End::Failed {
+                    error: format!("`{assertion}` is false for: {answer}"),
+                    code: Some(status.into()),
+                },
+                Err(error) => End::failed(format!("{error}; the answer was: {answer}")),
+            };
+        }
+        report
+    }
+
+    async fn send_for_status(
+        &self,
+        call: &HttpCall<'_>,
+        limit: Period,
+        context: Context<'_>,
+    ) -> (Report, Option<u16>) {
         let mut mask = context.mask.clone();
         if !mask.is_empty()
             && let Some(credentials) = call.basic_credentials()
@@ -74,7 +121,7 @@ impl Http {
             mask = mask.with(&[credentials]).unwrap_or(mask);
         }
         let mut body = Capture::new(&mask, call.whole);
-        let (mut status_error, mut used) = (None, None);
+        let (mut status, mut status_error, mut used) = (None, None, None);
         let exchange = async {
             let socket = call.socket.map(SocketPath::new).transpose()?;
             let url = Url::parse(call.url)?;
@@ -91,7 +138,7 @@ impl Http {
                 }
                 error.without_url()
             })?;
-            status_error = call.status_error(&response);
+            (status, status_error) = (Some(response.status().as_u16()), call.status_error(&response));
             while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
                 body.push(&piece);
                 if let Some(overflow) = body.overflow() {
@@ -121,7 +168,7 @@ impl Http {
             None => End::NotStarted,
         });
         let (stdout, listing) = body.finish();
-        Report { end, output: Output { stdout, stderr: String::new() }, listing }
+        (Report { end, output: Output { stdout, stderr: String::new() }, listing }, status)
     }
 
     /// Sends `request` once on a new connection, and returns the response whatever its status. No redirect is

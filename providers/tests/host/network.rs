@@ -112,6 +112,7 @@ pub fn http(method: &str, url: &str) -> Request {
         headers: vec![],
         body: None,
         expect: vec![],
+        assertion: None,
     })
 }
 

@@ -4,12 +4,13 @@
 mod budget;
 mod providers;
 mod shared;
+mod waves;
 
 use std::fmt;
 
 use rollbook_workflows::{kinds::group::DESTROY_STEP, run::Status};
 
-use self::{providers::Removals, shared::Shared};
+use self::{providers::Removals, shared::Shared, waves::WaveRecord};
 use crate::{prelude::*, world::disrupted_node};
 
 pub use self::{
@@ -36,6 +37,8 @@ pub enum Check {
     Lock,
     /// No member is taken during a freeze, except by a rollback.
     Freeze,
+    /// No member starts while a guard has no data, or before the last wave has baked, and no bad release succeeds.
+    Wave,
     /// A schedule starts no run beside an unfinished one, unless it allows that.
     Overlap,
     /// A hold is in force while it is needed, is released unless there is cause to keep it, and is otherwise listed.
@@ -81,6 +84,8 @@ pub struct Checker {
     /// The holds in force, each with whether a release has been tried.
     pub holds: BTreeMap<StepKey, bool>,
     released: BTreeSet<StepKey>,
+    /// The steps that set a silence, which there is never cause to keep.
+    silences: BTreeSet<String>,
     /// The steps that a person has had tried again.
     retried: BTreeSet<StepKey>,
     /// The members that a person has given up, or let go past a step.
@@ -96,6 +101,8 @@ pub struct Checker {
     /// The instances that a run has set out to destroy, which no longer count towards a group's size.
     doomed: BTreeSet<String>,
     removals: Removals,
+    /// By run.
+    waves: BTreeMap<usize, WaveRecord>,
     shared: Shared,
     /// The step that took each member out of a sync's target.
     withdrawn: BTreeMap<String, StepKey>,
@@ -140,6 +147,7 @@ impl Checker {
                 info.member.clone().map(|id| Member { id, fields: BTreeMap::new() }),
             ));
         }
+        self.silences.extend((info.role == Role::Silence).then(|| info.step.clone()));
         if info.role == Role::Withdrawal {
             self.removals.claimed.extend(info.member.clone());
             self.released.remove(&step_key(info));
@@ -171,7 +179,7 @@ impl Checker {
                 self.violate(Check::Lock, format!("two runs are changing fleet {}", fleet.name));
             }
         }
-        if info.role == Role::Hold && info.phase == Phase::Do {
+        if matches!(info.role, Role::Hold | Role::Silence) && info.phase == Phase::Do {
             self.holds.insert(step_key(info), false);
             self.released.remove(&step_key(info));
         } else {
@@ -200,10 +208,11 @@ impl Checker {
     /// Records a change that has taken effect.
     pub fn applied(&mut self, info: &TaskInfo, request: &Request, world: &World, now: Time) {
         self.done.extend(key(request).cloned());
+        self.note_wave_change(info, now);
         match (info.phase, info.role) {
             (Phase::Release, _) => self.release(step_key(info)),
             (Phase::Undo, _) => drop(self.changed.remove(&step_key(info))),
-            (Phase::Do, Role::Hold | Role::Withdrawal) => {}
+            (Phase::Do, Role::Hold | Role::Silence | Role::Withdrawal) => {}
             (Phase::Do, _) => {
                 let name = info.label.clone().unwrap_or_default();
                 self.changed.insert((info.run, name, info.member.clone()));
@@ -279,6 +288,7 @@ impl Checker {
         let member = member.or(fields.get("node").and_then(|node| node.as_str()).map(str::to_owned));
         let step_key = (run, step.unwrap_or_default(), member.clone());
         self.suspected.extend(member.clone().map(|member| (run, member)));
+        self.note_wave_answer(run, &r#type);
         match r#type.rsplit('_').next().unwrap_or_default() {
             "retried" | "requested" => {
                 // Asked whether to send an entry again, the operator first makes sure that the target's listing works.
@@ -315,11 +325,13 @@ impl Checker {
 
     /// Checks that a run which has ended lists every hold that is in force, and had cause to keep it.
     pub fn close(&mut self, run: usize, status: &Status) {
+        self.check_end_of_waves(run, status);
         let listed: BTreeSet<_> = status.holds.iter().map(|hold| (&hold.step, &hold.member)).collect();
         let own = self.holds.iter().filter(|((of, ..), _)| *of == run);
         let mut violations = own.filter_map(|((_, step, member), was_tried)| {
             let has_cause =
                 member.as_ref().is_some_and(|member| self.suspected.contains(&(run, member.clone())));
+            let has_cause = has_cause && !self.silences.contains(step);
             let problem = if listed.contains(&(step, member)) {
                 (!was_tried && !has_cause).then_some("was kept without cause")?
             } else {

@@ -29,7 +29,7 @@ pub fn disturbs(info: &TaskInfo, request: &Request) -> bool {
                 && info.role != Role::Withdrawal
                 && info.fleet.as_ref().is_some_and(|fleet| fleet.group.is_some())
         }
-        _ => info.role != Role::Preparation,
+        _ => !matches!(info.role, Role::Preparation | Role::Silence),
     }
 }
 

@@ -42,6 +42,9 @@ pub struct Rehearsal {
     pub approvals: Vec<String>,
     /// What goes wrong even though no fault is injected.
     pub problems: Vec<String>,
+    /// How far a release gets that passes its health gate and is bad for every guard, if there are waves or guards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bad_release: Option<BadRelease>,
     /// What follows when each step fails.
     pub failures: Vec<FailureOutlook>,
     /// What follows when the power goes during each change.
@@ -50,6 +53,17 @@ pub struct Rehearsal {
     pub storms: ChaosRuns,
     /// What was assumed or made up, in words.
     pub assumptions: Vec<String>,
+}
+
+/// How far a bad release gets.
+#[derive(Debug, Clone, Serialize)]
+pub struct BadRelease {
+    /// The members that it is put on.
+    pub reached: usize,
+    /// The members that a good release is put on.
+    pub of: usize,
+    /// The guard that stops it.
+    pub stopped_by: Option<String>,
 }
 
 /// One step of the run without faults.

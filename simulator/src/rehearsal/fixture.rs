@@ -208,6 +208,8 @@ fn as_before(group: &Group) -> Group {
     before.health = None;
     before.every = None;
     before.rollout.around = Steps::default();
+    before.rollout.guards.clear();
+    before.rollout.budget.bake = None;
     before
 }
 

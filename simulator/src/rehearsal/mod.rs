@@ -1,4 +1,4 @@
-//! Rehearsing a definition: one run without faults, one for the failure of each step, two for a power cut in
+//! Rehearsing a definition: one run without faults, one of a bad release, one for the failure of each step, two for a power cut in
 //! each change, and a few under random faults.
 
 mod findings;
@@ -6,6 +6,8 @@ mod fixture;
 mod ledger;
 mod made_up;
 mod trials;
+
+use std::cell::{Cell, OnceCell};
 
 use rollbook_workflows::{kinds::contract::Convergence, rollout::HEALTH_STEP, run::State};
 
@@ -15,7 +17,9 @@ use self::{
 };
 use crate::{
     checker::FleetUsage,
+    kinds,
     limits::{CLEAN_WORK, SAMPLE_MEMBERS},
+    parts,
     prelude::*,
     simulation::{RunNumber, Simulation, suggested_fix},
     task_info::label,
@@ -103,6 +107,7 @@ pub fn rehearse(definition: &Definition, options: &RehearsalOptions) -> Rehearsa
         return found;
     };
     found.record_clean_run(&clean, options);
+    found.bad_release = bad_release(&fixture, variant.clone(), options, &clean);
     let windowless = fixture::without_windows(variant.clone());
     if windowless != variant
         && let Some(open) = play(&fixture, windowless, options, &mut Operator::default())
@@ -152,6 +157,37 @@ fn play(
         simulation.run_until(CLEAN_WORK, &mut |wait| operator.answer(wait), &has_stopped);
     }
     Some(simulation)
+}
+
+/// Plays a release that is bad on every member that has it, until a guard trips. Every question is approved.
+fn bad_release(
+    fixture: &Fixture,
+    variant: Definition,
+    options: &RehearsalOptions,
+    clean: &Simulation,
+) -> Option<BadRelease> {
+    let facts = Vec::from_iter(parts::definitions(&variant).into_iter().map(|part| kinds::facts(&part.body)));
+    let of = clean.world.monitoring.carriers();
+    if of == 0 || facts.iter().all(|facts| !facts.has_waves && facts.guards.is_empty()) {
+        return None;
+    }
+    let mut simulation = fixture.begin(variant.clone(), options, options.seed)?;
+    simulation.world.monitoring.is_release_bad = true;
+    // How soon a guard notices depends on its true interval.
+    simulation.backs_off = false;
+    let (mut operator, seen, stopped_by) = (Operator::default(), Cell::new(0), OnceCell::new());
+    let is_over = |it: &Simulation| {
+        let news = it.history(RUN)[seen.replace(it.history(RUN).len())..].iter();
+        let mut trips = news.filter(|entry| matches!(entry.event, Event::Guard(_))).map(Line::full);
+        if let Some(trip) = trips.find(|line| line.r#type == "guard_tripped") {
+            stopped_by.get_or_init(|| trip.fields["guard"].as_str().unwrap_or_default().to_owned());
+        }
+        has_stopped(it)
+    };
+    let mut answer = |wait: &Wait| stopped_by.get().is_none().then(|| operator.answer(wait))?;
+    let has_ended = simulation.run_until(CLEAN_WORK, &mut answer, &is_over);
+    let (reached, stopped_by) = (simulation.world.monitoring.carriers(), stopped_by.into_inner());
+    (has_ended || stopped_by.is_some()).then_some(BadRelease { reached, of, stopped_by })
 }
 
 /// How long the run took. If it was too large to finish, the rest is assumed to go at the same rate.
@@ -265,6 +301,12 @@ fn assumed(definition: &Definition, clean: &Simulation, found: &Rehearsal) -> Ve
     }
     if has_made_up_members && !fields.is_empty() {
         assumed.push(format!("Made-up members have 1 as their {}.", fields.join(", ")));
+    }
+    if parts::definitions(definition).iter().any(|part| !kinds::facts(&part.body).guards.is_empty()) {
+        assumed.push(
+            "Guards always have data. They are good, or with a bad release bad as soon as a member has it."
+                .into(),
+        );
     }
     if !definition.secrets.is_empty() {
         assumed.push("Secrets have made-up values.".into());

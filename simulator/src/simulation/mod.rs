@@ -208,6 +208,13 @@ impl Simulation {
         self.core(run).standing() == Standing::Finished && self.store.logs[run].inbox.is_empty()
     }
 
+    /// From now on every guard has data, and is good.
+    pub fn mend_monitoring(&mut self) {
+        self.world.monitoring.down_until = Time::default();
+        self.world.monitoring.is_release_bad = false;
+        self.checker.forget_bad_release();
+    }
+
     /// The locks that are taken.
     pub fn locks(&self) -> impl Iterator<Item = &String> {
         self.store.locks.keys()

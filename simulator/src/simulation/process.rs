@@ -382,6 +382,13 @@ impl Simulation {
         };
         let info = TaskInfo::new(run, self.submission(run), opening);
         self.checker.launched(&info);
+        if inherited.is_none() {
+            self.checker.check_wave(
+                &info,
+                &self.slots[run].core.state().submission().definition,
+                &self.world,
+            );
+        }
         if info.label.as_ref().is_some_and(|label| self.labels.insert(label.clone())) {
             self.tasks.push(info.clone());
         }

@@ -2,6 +2,7 @@
 
 use rollbook_workflows::{
     effect::{HealthPolls, Polling, Work},
+    guards::Guard,
     limits::{PARALLEL_CHECKS, POLLS_TO_CONFIRM},
     steps::Pass,
 };
@@ -153,6 +154,9 @@ impl Simulation {
         let outcome = match work {
             Work::Settled(outcome) => outcome.clone(),
             Work::HealthCheck(check) => Outcome::HealthChecked(self.check_health(check)),
+            Work::Fetch(request) | Work::Probe(request) if let Some(guard) = &info.guard => {
+                self.poll_guard(info, guard, request)
+            }
             _ if self.occurs(self.faults.failure / 2.0, Fault::ReadFailed) => failure(),
             Work::List(request, _) => self.list(request),
             Work::Probe(request) if request.env.contains_key("MEMBERS_OUT") => printed(""),
@@ -170,13 +174,14 @@ impl Simulation {
             {
                 Outcome::Failed { error: "not needed".into(), code: Some(1), output: Output::default() }
             }
+            Work::Read(Request { target: Target::Silence(_), .. }) => printed(""),
             Work::Read(_) if info.role == Role::Reboot => printed(self.world.boot_id(info)),
             Work::Read(_) if self.injected_fault(info) == Some(InjectedFault::Failure) => failure(),
             Work::Read(request) => match (&info.label, &info.member) {
                 (None, Some(member)) => self.poll(request, member, false),
                 _ => self.ask(info, request),
             },
-            Work::Change(_) | Work::Gate(_) => Outcome::failed("it is not a single read"),
+            Work::Change(_) | Work::Gate(_) | Work::Fetch(_) => Outcome::failed("it is not a single read"),
         };
         self.work += match &outcome {
             Outcome::Listed(members) => members.len() as u64,
@@ -184,6 +189,26 @@ impl Simulation {
             _ => 0,
         };
         outcome
+    }
+
+    fn poll_guard(
+        &mut self,
+        info: &TaskInfo,
+        (guard, listed): &(Guard, Vec<String>),
+        request: &Request,
+    ) -> Outcome {
+        let now = self.now();
+        let has_data = now >= self.world.monitoring.down_until;
+        self.checker.note_guard_poll(info.run, &guard.name, has_data, now);
+        if !has_data {
+            self.count(Fault::NoData);
+            return Outcome::failed("the monitoring is down");
+        }
+        let instances = self.world.groups.values().flat_map(|group| group.live.keys());
+        let mut members = BTreeSet::from_iter(listed.iter().chain(instances));
+        members.extend(self.world.inventory.iter().map(|member| &member.id));
+        self.work += if guard.metric().is_some() { members.len() as u64 / 16 } else { 0 };
+        self.world.monitoring.answer(guard, request, members, now + self.clock_offset, self.clock_offset)
     }
 
     /// What the cluster or AWS says, if the request is for one of them.

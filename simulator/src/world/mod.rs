@@ -3,11 +3,12 @@
 mod aws;
 mod cloud;
 mod cluster;
+mod monitoring;
 
 use self::{aws::GroupResources, cluster::Cluster};
 use crate::{kinds, parts, prelude::*};
 
-pub use self::{cloud::Account, cluster::disrupted_node};
+pub use self::{cloud::Account, cluster::disrupted_node, monitoring::Monitoring};
 
 /// Everything outside rollbook. A machine is healthy unless it is recorded here as unhealthy.
 #[derive(Clone, Default)]
@@ -16,6 +17,8 @@ pub struct World {
     pub inventory: Vec<Member>,
     /// The members for which every `only_if` says no.
     pub needless: BTreeSet<String>,
+    /// What guards are told.
+    pub monitoring: Monitoring,
     /// The notifications that have arrived.
     pub notices: Vec<String>,
     /// Until this time every listing of members, instances or entries succeeds and is empty, as with the wrong account.
@@ -137,6 +140,7 @@ impl World {
 
     /// Makes the present size of each group the baseline that later runs are checked against.
     pub(crate) fn reset_baseline(&mut self) {
+        self.monitoring = Monitoring::default();
         for state in self.groups.values_mut() {
             state.sizes = (state.live.len(), state.live.len());
             state.vanished = 0;
@@ -197,6 +201,7 @@ impl World {
             Target::Local { .. }
             | Target::Ssh { .. }
             | Target::Http { .. }
+            | Target::Silence(_)
             | Target::Tcp(_)
             | Target::Provider(..)
             | Target::FlavorDrain(..)
@@ -213,7 +218,11 @@ impl World {
             Target::Provider(backend, operation) if info.role != Role::Terminate => {
                 return match &**operation {
                     ProviderOperation::Create(creation) => {
-                        printed(self.create(info, backend, creation, impact, now))
+                        let id = self.create(info, backend, creation, impact, now);
+                        if creation.member.is_none() {
+                            self.monitoring.put_release_on(&id, now);
+                        }
+                        printed(id)
                     }
                     ProviderOperation::Destroy { member, .. } => {
                         self.destroy(&member.id, Some(backend), impact.lag, now);
@@ -224,6 +233,17 @@ impl World {
             }
             Target::Http { body: Some(body), .. } if info.step.is_empty() => self.notices.push(body.clone()),
             _ => {}
+        }
+        let is_in_place = info.fleet.as_ref().is_none_or(|fleet| fleet.group.is_none());
+        if is_in_place
+            && !info.step.is_empty()
+            && matches!(info.role, Role::Plain | Role::Reboot | Role::Terminate)
+        {
+            match (info.phase, &info.member) {
+                (Phase::Do, Some(id)) => self.monitoring.put_release_on(id, now),
+                (Phase::Undo, Some(id)) => self.monitoring.take_release_off(id),
+                _ => {}
+            }
         }
         if info.role == Role::Reboot {
             *self.boots.entry(info.member.clone().unwrap_or_else(|| info.step.clone())).or_default() += 1;

@@ -66,6 +66,8 @@ pub struct Scenario {
     pub has_churn: bool,
     /// Whether a member may be unhealthy from the start.
     pub may_ail: bool,
+    /// Whether it has guards, so that the release may be bad and the monitoring may go down.
+    pub is_guarded: bool,
     /// Runs, standing budgets, permits by hand and freezes over the same members, which may each come at any moment.
     pub neighbours: Vec<Definition>,
 }
@@ -346,7 +348,55 @@ spec:
     )
 }
 
+fn guards(rng: &mut Rng, has_members: bool) -> String {
+    let label = if has_members { pick(rng, &["}", ", member_label: host}, warm_up: 20s"]) } else { "}" };
+    let second =
+        pick(rng, &["", ", smoke: {run: smoke, failures: 1}", ", pages: {alertmanager: {url: 'http://am'}}"]);
+    format!(
+        "\nguards: {{errors: {{prometheus: {{url: 'http://p', query: q{label}, max: 1, no_data_timeout: 2m}}{second}}}"
+    )
+}
+
 impl Scenario {
+    /// Adds waves, guards and silences, to the kinds that can have them.
+    pub fn guard(&mut self, kind: Kind, rng: &mut Rng) {
+        const SILENCE: &str = "silence: {alertmanager: 'http://am', match: {service: web}}";
+        let waves = pick(
+            rng,
+            &[
+                "waves: [1, 2], bake: 1m",
+                "waves: [1, 75%], bake: 40s, approve_after_wave: true",
+                "waves: [2]",
+                "bake: 1m",
+            ],
+        );
+        let guards = match kind {
+            Kind::InPlace | Kind::Group if rng.chance(0.15) => String::new(),
+            Kind::InPlace | Kind::Group => guards(rng, true),
+            Kind::Workflow | Kind::NodeReplacement => guards(rng, false),
+            _ => return,
+        };
+        let has_silences = rng.chance(0.6);
+        for text in self.first.iter_mut().chain(&mut self.rival) {
+            let waves = if text.contains("approve_after_canary") {
+                waves.replace(", approve_after_wave: true", "")
+            } else {
+                waves.into()
+            };
+            *text = text.replace("\nbudget: {", &format!("\nbudget: {{{waves}, ")) + &guards;
+            if kind == Kind::Workflow {
+                *text += "\nfleet: app";
+            }
+            if has_silences {
+                *text = text
+                    .replace("\neach: [", &format!("\neach: [{{{SILENCE}}}, "))
+                    .replace("{run: stop, release: start}", &format!("{{{SILENCE}}}"))
+                    .replace("drain: [", &format!("drain: [{{{SILENCE}}}, "))
+                    .replace("run: mute, release: unmute", SILENCE);
+            }
+        }
+        self.is_guarded = true;
+    }
     pub fn random(kind: Kind, rng: &mut Rng) -> Self {
         let of = |first: String| Self { first: vec![first], ..Self::default() };
         let after = |earlier: String, first| Self { earlier: vec![earlier], ..of(first) };

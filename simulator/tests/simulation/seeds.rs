@@ -134,6 +134,9 @@ fn every_kind_keeps_its_promises_under_every_fault() {
             everywhere.iter().chain(own).filter(|it| !coverage.faults[&kind].contains(it)).collect();
         assert!(missing.is_empty(), "{kind:?} never met with {missing:?}");
     }
+    for kind in [Kind::Workflow, Kind::InPlace, Kind::Group, Kind::NodeReplacement] {
+        assert!(coverage.faults[&kind].contains(&NoData), "{kind:?}");
+    }
     for kind in [Kind::Workflow, Kind::InPlace, Kind::Group] {
         let ends =
             [State::Cancelled, State::Failed, State::RolledBack, State::Succeeded].map(|it| it.to_string());

@@ -17,11 +17,14 @@ use rollbook_workflows::{
 
 use crate::{
     medium::Encoded,
-    scenarios::{self, Kind, MEMBERS, Scenario, definition, member},
+    scenarios::{self, KINDS, Kind, MEMBERS, Scenario, definition, member},
 };
 
 /// Work within which the runs must come to rest, once the faults have stopped.
 const PATIENCE: u64 = 8000;
+
+/// One in so many seeds of a kind that can have them has waves, guards and silences.
+const GUARDED_EVERY: u64 = 4;
 
 pub struct Trial {
     pub kind: Kind,
@@ -75,7 +78,10 @@ fn object<T>(check: Check, detail: String) -> Result<T, Violation> {
 impl Trial {
     pub fn new(seed: u64) -> Self {
         let (kind, mut rng) = (Kind::of(seed), Rng::new(!seed));
-        let scenario = Scenario::random(kind, &mut rng);
+        let mut scenario = Scenario::random(kind, &mut rng);
+        if seed / KINDS.len() as u64 % GUARDED_EVERY == GUARDED_EVERY - 1 {
+            scenario.guard(kind, &mut rng);
+        }
         let (mut simulation, medium) =
             (past(&scenario).fork(seed, start()), Encoded::new(rng.below(u64::MAX)));
         simulation.store_in(Box::new(medium.clone()));
@@ -133,6 +139,7 @@ impl Trial {
         for text in self.scenario.first.clone() {
             self.submit(definition(&text).on_schedule(), purpose)?;
         }
+        self.simulation.world.monitoring.is_release_bad = self.scenario.is_guarded && self.rng.chance(0.4);
         self.simulation.faults = FaultRates::random(&mut self.rng);
         let meddling = *self.rng.pick(&[0.0, 0.01, 0.04]).unwrap();
         let mishaps = if self.scenario.has_churn { 0.05 } else { *self.rng.pick(&[0.0, 0.01]).unwrap() };
@@ -145,6 +152,10 @@ impl Trial {
             }
             if self.rng.chance(mishaps) {
                 self.mishap();
+            }
+            if self.scenario.is_guarded && self.rng.chance(0.01) {
+                self.simulation.world.monitoring.down_until =
+                    self.simulation.now() + self.rng.within(Period::seconds(400));
             }
             // With no record of what there was, nobody could tell that a listing is wrong.
             if !self.scenario.earlier.is_empty() && !self.has_emptied_listings && self.rng.chance(0.004) {
@@ -317,6 +328,7 @@ impl Trial {
         self.simulation.faults = FaultRates::default();
         self.simulation.world.heal();
         self.simulation.world.listings_empty_until = Time::default();
+        self.simulation.mend_monitoring();
         if self.kind == Kind::Schedule {
             self.simulation.signal(0, Signal::Cancel { gently: false });
             self.run_until("a cancelled schedule does not end", &|it| it.has_ended(0))?;

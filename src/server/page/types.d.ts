@@ -114,6 +114,8 @@ interface Status extends Listed {
   course?: "failing" | "cancelling" | "rolling-back";
   members: Member[];
   budgets: (Limits & { rollout?: string })[];
+  wave?: { number: number; of: number; bake_until?: string };
+  guards?: { name: string; verdict: "good" | "bad" | "no-data"; note: string }[];
   steps: Step[];
   waits: Wait[];
   holds: Hold[];

@@ -1,5 +1,6 @@
 //! The stories of `docs/guides/`, each on its example's own files and with the commands that the guide prints.
 
+mod guarded_deploy;
 mod inventory_sync;
 mod patch_hosts;
 mod refresh_nodes;

@@ -262,6 +262,17 @@ impl<'a> Place<'a> {
         Ok((condition, needs.fold(self.need.max(Need::Sometimes), Need::max)))
     }
 
+    /// An `assert`: a condition on the answer to an HTTP request.
+    pub fn assertion(&self, text: &Text) -> Result<Condition, Problem> {
+        let condition = Condition::new(bracket_hyphens(text, true));
+        let analysis = Analysis::of_assertion(condition.as_str()).map_err(at(text.span))?;
+        if !analysis.names(Root::Response) {
+            let problem = text.span.problem("this does not read the answer, so it would always say the same");
+            return Err(problem.suggest("test `response.status`, `response.text` or `response.json`"));
+        }
+        Self { reads: None, ..self.stored() }.check_names(&analysis, text.span).map(|()| condition)
+    }
+
     /// Renders a value that the definition itself is built from.
     pub fn fixed(&self, text: &Text) -> Result<Text, Problem> {
         if is_literal(text) {
@@ -312,6 +323,11 @@ impl<'a> Place<'a> {
             (Root::Params, None) => Ok(()),
             (Root::Secrets, name) => self.check_secret(name, span),
             (Root::Steps, _) => self.note_read(reference, span),
+            (Root::Response, Some("status" | "text" | "json")) => Ok(()),
+            (Root::Response, _) => {
+                let problem = span.problem(format!("`{reference}` is no part of an answer"));
+                Err(problem.suggest("write `response.status`, `response.text` or `response.json`"))
+            }
             (Root::Entry, name) if self.has_entry => {
                 name.map_or(Ok(()), |name| KnownMembers::new(&[]).check_field(name, reference.need, span))
             }

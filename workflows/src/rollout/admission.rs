@@ -54,8 +54,10 @@ impl Rollout {
         }
         let (limits, counts) = (self.limits(spec), &self.queue.counts);
         let member = match limits.next(spec, &self.queue) {
-            Some(member) if !self.has_failure() => member,
-            None if self.has_had_turns() && conditions.may_go => return self.verify(spec, scope),
+            Some(member) if !self.has_failure() && self.wave_allows_member(spec, scope) => member,
+            None if self.has_had_turns() && self.has_baked() && conditions.may_go => {
+                return self.verify(spec, scope);
+            }
             _ => return self.end_blocked_wait(),
         };
         if !conditions.may_go {
@@ -69,10 +71,11 @@ impl Rollout {
                 _ => return act(Decision::record(CanaryEvent::Waiting { remaining })),
             }
         }
-        let is_its_wave = !self.is_anyone_under_way() || member.wave == self.wave && counts.resumable == 0;
+        let is_its_cohort =
+            !self.is_anyone_under_way() || member.cohort == self.cohort && counts.resumable == 0;
         // A member that this run left out of service is taken even while no window is open.
         if !limits.has_room(counts)
-            || !is_its_wave
+            || !is_its_cohort
             || !(conditions.is_window_open || member.flags.was_left_down)
         {
             return self.end_blocked_wait();

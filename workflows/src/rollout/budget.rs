@@ -51,7 +51,7 @@ impl Limits {
         Self {
             max_unavailable,
             max_surge,
-            canary: if spec.has_canary { budget.canary.ceil(chosen).min(chosen) } else { 0 },
+            canary: if spec.has_canary { budget.first_wave(chosen).min(chosen) } else { 0 },
             max_failures: budget.max_failures.floor(chosen).saturating_sub(spec.earlier_failures),
             at_once: spec.max_parallel.min(affordable),
         }
@@ -84,8 +84,9 @@ impl Limits {
             first.strategy == Strategy::Update && self.is_in_canary(&queue.counts) && !first.goes_first();
         let preferred = queue.healthy_in_queue().next().filter(|_| is_canary).unwrap_or(first);
         let fits = |member: &&MemberState| full_value(spec, queue, member, Counting::WithOthers).is_none();
-        let may_stand_in =
-            |member: &&MemberState| member.wave == preferred.wave && !(is_canary && member.is_already_down());
+        let may_stand_in = |member: &&MemberState| {
+            member.cohort == preferred.cohort && !(is_canary && member.is_already_down())
+        };
         let stand_ins = queue.first_of_each_value().filter(may_stand_in);
         std::iter::once(preferred).chain(stand_ins).find(fits).or(Some(preferred))
     }

@@ -1,7 +1,7 @@
 //! A rollout's settings as a run stores them. These types are part of the stored format.
 
 use super::window::Window;
-use crate::prelude::*;
+use crate::{guards::Guard, prelude::*};
 
 /// The name of the step that a rollout's `health` becomes.
 pub const HEALTH_STEP: &str = "health";
@@ -23,6 +23,9 @@ pub struct RolloutSettings {
     /// True if `health` passes only on members that are updated, so that no other is polled.
     #[serde(default, skip_serializing_if = "is_default")]
     pub after_update: bool,
+    /// What watches the service, from before the first member to the end of the last bake.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<Guard>,
 }
 
 impl RolloutSettings {
@@ -36,6 +39,9 @@ impl RolloutSettings {
             one_at_a_time: None,
             min_available: None,
             max_per: BTreeMap::new(),
+            waves: Vec::new(),
+            bake: None,
+            approve_after_wave: false,
         };
         Self {
             fleet,
@@ -44,7 +50,16 @@ impl RolloutSettings {
             around: Steps::default(),
             scope: None,
             after_update: false,
+            guards: Vec::new(),
         }
+    }
+
+    /// True if anything happens at the end of a wave. A canary alone needs none of that.
+    pub fn has_waves(&self) -> bool {
+        !self.budget.waves.is_empty()
+            || self.budget.bake.is_some()
+            || self.budget.approve_after_wave
+            || !self.guards.is_empty()
     }
 
     /// The zone that a member is shown in.
@@ -73,9 +88,35 @@ pub struct Budget {
     /// For each of these fields, the members with one value of it that may be down at once.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub max_per: BTreeMap<String, Count>,
+    /// The running total of members at the end of each wave but the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waves: Vec<Count>,
+    /// How long each wave serves before the next starts, or the run ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bake: Option<Period>,
+    /// Whether a person must approve each wave but the first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approve_after_wave: bool,
 }
 
 impl Budget {
+    /// The members of the first wave, which are the canaries, in a fleet of this size. Without waves there are none.
+    pub fn first_wave(&self, size: usize) -> usize {
+        let mut counts = [self.canary].into_iter().chain(self.waves.first().copied());
+        counts.find_map(|count| Some(count.ceil(size)).filter(|first| *first > 0)).unwrap_or(0)
+    }
+
+    /// The running total at the end of each wave, when `changed` members of a fleet of this size are to be changed.
+    pub fn wave_totals(&self, size: usize, changed: usize) -> Vec<usize> {
+        let mut totals = Vec::new();
+        for total in [&self.canary].into_iter().chain(&self.waves).map(|count| count.ceil(size)) {
+            if total > totals.last().copied().unwrap_or(0) && total < changed {
+                totals.push(total);
+            }
+        }
+        totals.push(changed);
+        totals
+    }
     /// How many members of a fleet of this size may be down at once.
     pub fn most_down(&self, size: usize) -> usize {
         self.min_available

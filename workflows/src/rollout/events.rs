@@ -54,6 +54,47 @@ pub enum CanaryEvent {
     Rejected { wait: String, question: String },
 }
 
+/// What can happen to a wave once its members have had their turns. `waves.rs` has the transitions.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaveEvent {
+    Warming {
+        wave: usize,
+        of: usize,
+        until: Time,
+    },
+    Baking {
+        wave: usize,
+        of: usize,
+        bake: Period,
+    },
+    /// The bake's clock runs.
+    Counting {
+        until: Time,
+    },
+    /// The timer has ended, and the bake has counted this much in all.
+    Counted {
+        total: Period,
+    },
+    Passed {
+        wave: usize,
+        of: usize,
+    },
+    /// A person is asked whether this wave may start.
+    Waiting {
+        wave: usize,
+        of: usize,
+    },
+    Approved {
+        wait: String,
+        question: String,
+    },
+    Rejected {
+        wait: String,
+        question: String,
+    },
+}
+
 /// A change to a rollout as a whole.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -224,6 +265,23 @@ impl Describe for CanaryEvent {
             Self::Approved { .. } => news("canary approved"),
             Self::Rejected { .. } => news("canary rejected"),
         }
+    }
+}
+
+impl Describe for WaveEvent {
+    fn describe(&self) -> Description {
+        news(match self {
+            Self::Warming { wave, of, until } => {
+                format!("wave {wave} of {of} warms up until {}", moment(until))
+            }
+            Self::Baking { wave, of, bake } => format!("wave {wave} of {of} bakes for {bake}"),
+            Self::Counting { .. } => return Description::Routine("the bake's clock runs"),
+            Self::Counted { .. } => return Description::Routine("the bake's clock is read"),
+            Self::Passed { wave, of } => format!("wave {wave} of {of} has passed"),
+            Self::Waiting { wave, of } => format!("wave {wave} of {of} waits for approval"),
+            Self::Approved { .. } => "the next wave is approved".into(),
+            Self::Rejected { .. } => "the next wave is rejected".into(),
+        })
     }
 }
 

@@ -142,7 +142,8 @@ impl HealthCheck {
             self.stage,
             HealthCheckStage::Checking(_) | HealthCheckStage::Blocked { is_watching: true, .. }
         );
-        StatusFlags { busy, waiting: self.blocked_since().is_some(), ..StatusFlags::default() }
+        let waiting = self.blocked_since().is_some();
+        StatusFlags { busy, waiting, troubled: waiting, ..StatusFlags::default() }
     }
 
     /// The event since which members that are down have used up the budget, if they do.

@@ -1,9 +1,10 @@
-//! Loads the fields that every kind with a rollout has: `fleet`, `budget`, `windows` and `around`.
+//! Loads the fields that every kind with a rollout has: `fleet`, `budget`, `windows`, `around` and `guards`.
 
 use chrono::NaiveTime;
 
 use super::{Budget, RolloutSettings, window::Window};
 use crate::{
+    guards::{GuardedMembers, WrittenGuards, guards},
     load::{
         KnownMembers,
         value::{self, WEEK, is_zero},
@@ -22,6 +23,9 @@ pub struct WrittenRollout<'a> {
     pub budget: &'a Option<WrittenBudget>,
     pub windows: &'a Option<Spanned<Vec<WrittenWindow>>>,
     pub around: &'a Option<WrittenSteps>,
+    pub guards: &'a Option<WrittenGuards>,
+    /// What the kind does to the members.
+    pub guarded: GuardedMembers,
 }
 
 pub fn rollout(
@@ -41,6 +45,7 @@ pub fn rollout(
     })?;
     let fleet = fleet_name.unwrap_or_else(|| name.to_owned());
     let scope = optional(written.scope, |text| value::name(&place.fixed(text)?, text.span))?;
+    let guards = guards(place, written.guards, written.guarded, budget.bake.is_some())?;
     Ok(RolloutSettings {
         fleet,
         budget,
@@ -48,6 +53,7 @@ pub fn rollout(
         around: around.unwrap_or_default(),
         scope,
         after_update: false,
+        guards,
     })
 }
 
@@ -103,6 +109,9 @@ pub fn budget(place: Place, fleet: &KnownMembers, written: &WrittenBudget) -> Re
         canary: count(&written.canary, 0)?,
         approve_after_canary: optional(&written.approve_after_canary, |text| place.flag(text))?
             .unwrap_or(false),
+        waves: optional(&written.waves, |written| waves(place, written))?.unwrap_or_default(),
+        bake: optional(&written.bake, |text| place.period(text))?.filter(|bake| bake.as_millis() > 0),
+        approve_after_wave: optional(&written.approve_after_wave, |text| place.flag(text))?.unwrap_or(false),
         max_failures: count(&written.max_failures, 0)?,
         one_at_a_time: optional(&written.one_at_a_time, |text| member_field(place, fleet, text))?,
     };
@@ -114,12 +123,51 @@ pub fn budget(place: Place, fleet: &KnownMembers, written: &WrittenBudget) -> Re
             text.span.problem("with `max_unavailable` at 0 and no surge, no member could ever be updated");
         return Err(problem.suggest("write `1` or more"));
     }
-    if budget.approve_after_canary && is_zero(budget.canary) {
+    if budget.approve_after_wave {
+        let span = |field: &Option<Text>| field.as_ref().map(|text| text.span);
+        let of_canary = span(&written.approve_after_canary).filter(|_| budget.approve_after_canary);
+        refuse("approve_after_canary", of_canary, "`approve_after_wave` asks after the canary too")?;
+        let of_wave = span(&written.approve_after_wave).filter(|_| budget.first_wave(1) == 0);
+        refuse("approve_after_wave", of_wave, "there is only one wave")
+            .map_err(|problem| problem.suggest("add `waves: [1, 50%]`"))?;
+    }
+    if budget.approve_after_canary && budget.first_wave(1) == 0 {
         let span = written.approve_after_canary.as_ref().map(|text| text.span);
         refuse("approve_after_canary", span, "there is no canary")
             .map_err(|problem| problem.suggest("add `canary: 1`"))?;
     }
     Ok(budget)
+}
+
+fn waves(place: Place, written: &Spanned<Several>) -> Result<Vec<Count>, Problem> {
+    let mut waves: Vec<Count> = Vec::new();
+    for text in written.as_slice() {
+        let count = place.count(text)?;
+        if is_zero(count) {
+            return Err(text.span.problem("a wave cannot be empty").suggest("write `1` or more"));
+        }
+        let is_reached = |earlier: &Count| match (*earlier, count) {
+            (Count::Number(earlier), Count::Number(this))
+            | (Count::Percent(earlier), Count::Percent(this)) => earlier >= this,
+            (earlier, _) => earlier == Count::Percent(100),
+        };
+        if let Some(earlier) = waves.iter().find(|earlier| is_reached(earlier)) {
+            let problem = text.span.problem(format!(
+                "waves are running totals, so one of {count} cannot follow one of {earlier}"
+            ));
+            return Err(
+                problem.suggest("write how many are updated by the end of each wave, as in `[1, 10%, 50%]`")
+            );
+        }
+        waves.push(count);
+    }
+    if waves.is_empty() {
+        return Err(written
+            .span
+            .problem("this lists no waves")
+            .suggest("write them as `[1, 10%, 50%]`, or remove `waves`"));
+    }
+    Ok(waves)
 }
 
 pub fn windows(place: Place, written: &Spanned<Vec<WrittenWindow>>) -> Result<Vec<Window>, Problem> {
@@ -164,6 +212,12 @@ pub struct WrittenBudget {
     pub canary: Option<Text>,
     /// Whether a person must approve before the rest follow the canary.
     pub approve_after_canary: Option<Text>,
+    /// How many members are updated by the end of each wave, such as `[1, 10%, 50%]`. The rest are the last wave.
+    pub waves: Option<Spanned<Several>>,
+    /// How long each wave serves before the next starts or the run ends, such as `15m`.
+    pub bake: Option<Text>,
+    /// Whether a person must approve after each wave but the last.
+    pub approve_after_wave: Option<Text>,
     /// Failed members that the whole run tolerates. By default, none.
     pub max_failures: Option<Text>,
     /// A field. All members with one value of it are finished before the next value.

@@ -5,10 +5,10 @@
 //!
 //! | | Condition | Until it holds |
 //! |---|---|---|
-//! | 1 | every failure is answered or tolerated, and the stop mode is `Continue` | wait |
+//! | 1 | every failure is answered or tolerated, the wave has room, the guards are good, and the stop mode is `Continue` | wait; see `waves.rs` |
 //! | 2 | past the canary, a person has approved (with `approve_after_canary`) | record `CanaryEvent::Waiting` |
 //! | 3 | there is room: fewer than `at_once` are running, and the canary is not full | wait |
-//! | 4 | nobody is under way, or the member is of their [`Wave`] and none waits to be resumed | wait |
+//! | 4 | nobody is under way, or the member is of their [`Cohort`] and none waits to be resumed | wait |
 //! | 5 | a window is open, or this run has left the member out of service | wait for the window's timer |
 //! | 6 | no health check is running | wait |
 //! | 7 | the kind's own [`Precondition`], such as a fresh listing | record what the kind needs |
@@ -29,7 +29,7 @@
 //! | the window closes | Members under way finish. Then the holds of `around` are released until the next window. |
 //! | a rollback begins (`Undoing`) | The changed members are queued again: those that are down, then the last begun. |
 //! | | There is no canary, and no failure is tolerated. The `around` steps are undone last. |
-//! | every member has had its turn | All are polled once more. While one that was updated in place is down, the rollout waits. |
+//! | every member has had its turn | The last wave bakes, and all are polled once more. While one that was updated in place is down, the rollout waits. |
 //! | | Then the window's timer ends, the holds of `around` are released, and the rollout leaves the ledger. |
 //!
 //! For example, take the hosts a, b and c, with `canary: 1` and `max_unavailable: 2`. A health check finds all three
@@ -38,14 +38,16 @@
 //! a.
 
 use super::{
-    CanaryEvent, MemberEvent, MemberQueue, Precondition, RolloutEvent, RolloutSettings, Strategy,
+    CanaryEvent, MemberEvent, MemberQueue, Precondition, RolloutEvent, RolloutSettings, Strategy, Waves,
     WindowEvent,
     admission::{Conditions, Turn},
     health_check::HealthCheck,
-    member::{MemberState, Verdict, Wave},
+    member::{Cohort, MemberState, Verdict},
+    waves::BAKE_PART,
     window::{self, Window, WindowState},
 };
 use crate::{
+    guards::Guard,
     limits::PARALLEL_STEPS,
     permits::{PERMITS_PART, PermitProgress, Permits},
     prelude::*,
@@ -71,6 +73,8 @@ pub struct RolloutSpec<'a> {
     pub max_parallel: usize,
     /// False if the change needs no canary, or has passed one already.
     pub has_canary: bool,
+    /// False if the change is no new release, such as a repair or a removal, so that it has no waves and no guards.
+    pub is_release: bool,
     /// The failures that count against `max_failures` from the start.
     pub earlier_failures: usize,
     /// True if the members are the nodes of a cluster, or the instances that those run on.
@@ -103,6 +107,7 @@ impl<'a> RolloutSpec<'a> {
             max_surge: Count::Number(0),
             max_parallel: usize::MAX,
             has_canary: true,
+            is_release: true,
             earlier_failures: 0,
             are_nodes: false,
             replaces: false,
@@ -140,8 +145,9 @@ pub struct Rollout {
     /// The window event whose timer is open.
     pub(super) window: Option<(WindowEvent, Stamp)>,
     pub(super) canary: Canary,
-    /// The wave of the member that started last.
-    pub(super) wave: Wave,
+    pub waves: Waves,
+    /// The cohort of the member that started last.
+    pub(super) cohort: Cohort,
     /// The sequence number of the event with which a member last stopped running.
     pub last_end: u64,
     pub has_begun: bool,
@@ -170,7 +176,8 @@ pub(super) struct RollbackProgress {
 impl Rollout {
     pub fn new(spec: RolloutSpec, queue: MemberQueue) -> Self {
         let queue = queue.with_values(&spec.def.budget.max_per);
-        Self { size: queue.len(), queue, around: Graph::new(&spec.def.around), ..Self::default() }
+        let (around, waves) = (Graph::new(&spec.def.around), Waves::new(&spec.def.guards));
+        Self { size: queue.len(), queue, around, waves, ..Self::default() }
     }
 
     pub fn apply(
@@ -196,13 +203,20 @@ impl Rollout {
                 let own = if let ([], Event::Member(event)) = (rest, event) { Some(event) } else { None };
                 match own {
                     Some(MemberEvent::Started { .. } | MemberEvent::Resumed {}) => {
-                        self.wave = self.queue[index].wave;
+                        self.cohort = self.queue[index].cohort;
                         self.has_begun = true;
                     }
                     Some(
                         MemberEvent::Succeeded {} | MemberEvent::Unchanged {} | MemberEvent::RolledBack {},
                     ) if spec.health.is_some() => {
                         self.health_check.on_member_ended(&mut self.queue, index, stamp)
+                    }
+                    _ => {}
+                }
+                match own {
+                    Some(MemberEvent::Started { .. }) => self.waves.on_member_started(stamp),
+                    Some(MemberEvent::Succeeded {}) if self.has_waves(spec) => {
+                        self.waves.on_member_updated(stamp)
                     }
                     _ => {}
                 }
@@ -220,6 +234,8 @@ impl Rollout {
                 self.revise_entry(spec, notes);
             }
             (_, Event::Permit(event)) => self.apply_permits(spec, event, stamp, notes)?,
+            (_, Event::Guard(event)) => self.waves.apply_guard(&spec.def.guards, at, event, stamp)?,
+            (_, Event::Wave(event)) => self.apply_wave(spec, event, stamp),
             (_, Event::Window(WindowEvent::Passed {})) => self.window = None,
             (_, Event::Window(event)) => {
                 self.window = Some((event.clone(), stamp));
@@ -287,6 +303,7 @@ impl Rollout {
             }
         }
         self.around.reopen(&spec.def.around);
+        self.waves.reopen();
         if self.canary != Canary::Approved {
             self.canary = Canary::Unasked;
         }
@@ -307,11 +324,23 @@ impl Rollout {
             | self.around.status_flags()
             | self.health_check.status_flags()
             | permits
+            | self.wave_flags()
     }
 
-    /// True if a member, an `around` step or the canary has a failure that nobody has answered.
+    fn wave_flags(&self) -> StatusFlags {
+        let flags = self.waves.status_flags(self.queue.waiting().len() > 0);
+        if self.is_undoing() { flags.muted() } else { flags }
+    }
+
+    /// True if no bake is still to come, and no guard has stopped the rollout.
+    pub(super) fn has_baked(&self) -> bool {
+        self.is_undoing() || self.waves.are_settled()
+    }
+
+    /// True if a member, an `around` step, the canary or a guard has a failure that nobody has answered.
     pub(super) fn has_failure(&self) -> bool {
-        self.canary == Canary::Rejected || (self.queue.status_flags() | self.around.status_flags()).failing
+        self.canary == Canary::Rejected
+            || (self.queue.status_flags() | self.around.status_flags() | self.wave_flags()).failing
     }
 
     pub fn limits(&self, spec: RolloutSpec) -> Limits {
@@ -344,7 +373,7 @@ impl Rollout {
     /// Whether every member has had its turn, and none that was updated in place is down.
     fn is_over(&self) -> bool {
         let is_verified = self.health_check.has_seen_last_update() && self.queue.counts.updated_down == 0;
-        self.has_had_turns() && (is_verified || self.is_undoing())
+        self.has_had_turns() && self.has_baked() && (is_verified || self.is_undoing())
     }
 
     pub fn is_done(&self) -> bool {
@@ -397,7 +426,9 @@ impl Rollout {
             return Some(self.register(spec, scope));
         }
         let around = &spec.def.around;
-        let is_around_held = self.around.is_complete() && !self.around.has_released_hold(around);
+        let stale_leases = self.around.stale_leases(around, scope.run);
+        let is_around_held =
+            self.around.is_complete() && !self.around.has_released_hold(around) && stale_leases.is_empty();
         let member_directive = if directive.is_winding_up() || !self.is_over() {
             directive
         } else if self.is_undoing() {
@@ -426,6 +457,9 @@ impl Rollout {
             return Some(timer);
         }
         let is_open = matches!(phase, WindowState::Open { .. }) || scope.run.ignore_windows;
+        if let Some(decision) = self.decide_waves(spec, scope, is_open) {
+            return Some(decision);
+        }
         let may_go = directive.stop_mode == StopMode::Continue;
         let may_resume = may_go && is_around_held;
         if may_resume && let Some(member) = self.resumable() {
@@ -448,16 +482,22 @@ impl Rollout {
         let is_frozen = self.permits.obstacle().is_some_and(|obstacle| obstacle.freeze.is_some());
         let (is_open, is_observing) = (is_open && !is_frozen, is_observing && !is_frozen);
 
-        let is_needed = is_anyone_next || may_go && self.queue.counts.resumable > 0;
+        let (counts, is_troubled) = (&self.queue.counts, self.status_flags().troubled);
+        let has_unsilenced = counts.running > 0 && !is_troubled && self.around.lacks_lease(around, scope.run);
+        let is_needed = is_anyone_next || may_go && (counts.resumable > 0 || has_unsilenced);
         if is_needed && self.around.is_complete() && self.around.status_flags().is_idle() && !is_around_held {
-            let redo = self.around.retakes(around, |_| true);
+            let redo = [self.around.retakes(around, |_| true), stale_leases].concat();
             return Some(at_around(Decision::record(GraphEvent::Retaking { redo })));
         }
         // The holds of `around` stay during an observation, which would be stale by the time they were taken again.
         let is_idle = self.queue.counts.running == 0 && !self.queue.status_flags().busy && !is_observing;
         let holds = if !is_needed && !is_open && is_idle { HoldPolicy::Suspend } else { HoldPolicy::Keep };
         let stop_mode = if is_needed { StopMode::Continue } else { StopMode::Pause };
-        self.decide_around(spec, scope, Directive::new(stop_mode, holds))
+        let is_blocked = self.health_check.blocked_since().is_some();
+        let ends_leases = !is_needed
+            && (is_blocked || !is_observing)
+            && (is_troubled || self.is_between_waves(spec, scope.run.now));
+        self.decide_around(spec, scope, Directive { stop_mode, holds, ends_leases })
     }
 
     /// Takes a member, or lets it go on, once its permit is granted.
@@ -493,23 +533,24 @@ impl Rollout {
         self.permits.close().or_else(|| self.permits.leave().filter(|_| scope.run.has_ended))
     }
 
-    /// A member whose failure has been answered, and which is of the wave under way.
+    /// A member whose failure has been answered, and which is of the cohort under way.
     fn resumable(&self) -> Option<&MemberState> {
         let counts = &self.queue.counts;
         if counts.resumable == 0 {
             return None;
         }
         let mut live = self.queue.flag_counts.live().map(|index| &self.queue[index]);
-        live.find(|member| member.is_resumable() && (counts.running == 0 || member.wave == self.wave))
+        live.find(|member| member.is_resumable() && (counts.running == 0 || member.cohort == self.cohort))
     }
 
     fn decide_around(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
         self.around.decide(&spec.def.around, scope, directive, PARALLEL_STEPS).map(at_around)
     }
 
-    /// Once no further member will be taken, ends the health check, the window's timer and the `around` steps.
+    /// Once no further member will be taken, ends the guards, the health check, the timers and the `around` steps.
     pub(super) fn wind_up(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {
-        if let Some(decision) = self.health_check.stop().or_else(|| self.permits.drop_request()) {
+        let stop = self.waves.stop(&spec.def.guards).or_else(|| self.health_check.stop());
+        if let Some(decision) = stop.or_else(|| self.permits.drop_request()) {
             return Some(decision);
         }
         if self.window.is_some() {
@@ -566,6 +607,9 @@ impl Rollout {
             [Segment::Step(_), rest @ ..] => self.around.consult(&spec.def.around, scope, rest, query),
             [Segment::Part(part)] if part == WINDOW => {
                 Some(WorkReply::Conclusion(Conclusion::Event(WindowEvent::Passed {}.into())))
+            }
+            [Segment::Part(part)] if part == BAKE_PART || Guard::find(&spec.def.guards, at).is_some() => {
+                self.consult_waves(spec, scope, at, query)
             }
             [Segment::Part(part)] if part == PERMITS_PART => {
                 self.permits.consult(|| self.want(spec), scope, query)

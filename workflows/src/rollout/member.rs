@@ -37,7 +37,7 @@ pub struct MemberState {
     #[serde(default, skip_serializing_if = "is_default")]
     pub rank: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub wave: Wave,
+    pub cohort: Cohort,
     /// Why the member's last health poll failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub down: Option<Box<str>>,
@@ -65,7 +65,7 @@ pub struct InheritedHolds {
 
 /// A set of members that may be under way together.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Wave {
+pub struct Cohort {
     /// True for the members that wait for all others.
     pub is_last: bool,
     /// Numbers the values of the field `one_at_a_time`, in the order in which they are listed.
@@ -132,7 +132,7 @@ impl MemberFlags {
 }
 
 impl MemberState {
-    pub fn new(member: Member, rank: usize, wave: Wave, since: Stamp) -> Self {
+    pub fn new(member: Member, rank: usize, cohort: Cohort, since: Stamp) -> Self {
         Self {
             member,
             strategy: Strategy::Update,
@@ -140,7 +140,7 @@ impl MemberState {
             since,
             graph: None,
             rank: Some(rank),
-            wave,
+            cohort,
             down: None,
             note: None,
             flags: MemberFlags::default(),
@@ -160,7 +160,7 @@ impl MemberState {
 
     /// A member that only counts towards the budget.
     pub fn kept(member: Member, since: Stamp) -> Self {
-        let queued = Self::new(member, 0, Wave::default(), since);
+        let queued = Self::new(member, 0, Cohort::default(), since);
         Self { strategy: Strategy::Keep, state: State::Succeeded, rank: None, ..queued }
     }
 
@@ -415,11 +415,17 @@ impl MemberState {
             }
             State::Running => {
                 let waiting = steps.waiting || self.inherited.as_ref().is_some_and(|it| it.error.is_some());
-                StatusFlags { open: true, waiting, ..StatusFlags::default() }
+                StatusFlags { open: true, waiting, troubled: steps.troubled, ..StatusFlags::default() }
             }
             State::Failed => {
                 let halts_run = self.has_failure() && !self.flags.is_tolerated;
-                StatusFlags { open: true, waiting: halts_run, failing: halts_run, ..StatusFlags::default() }
+                StatusFlags {
+                    open: true,
+                    waiting: halts_run,
+                    failing: halts_run,
+                    troubled: halts_run,
+                    ..StatusFlags::default()
+                }
             }
             _ => StatusFlags::default(),
         };

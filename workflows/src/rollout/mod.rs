@@ -15,17 +15,19 @@ mod queue;
 mod status;
 #[cfg(test)]
 mod tests;
+mod waves;
 pub(crate) mod window;
 
 pub(crate) use self::{
     definition::RolloutSettings,
-    events::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, Strategy, WindowEvent},
+    events::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, Strategy, WaveEvent, WindowEvent},
     freshness::{Precondition, ReadTiming, listing_life},
     load::{WrittenBudget, WrittenRollout, WrittenWindow, max_per, rollout},
     machine::{AROUND, MemberSteps, Rollout, RolloutSpec},
     queue::MemberQueue,
+    waves::Waves,
 };
 pub use self::{
     definition::{Budget, HEALTH_STEP},
-    plan::PlannedRollout,
+    plan::{PlannedRollout, PlannedWaves},
 };

@@ -4,6 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::{HealthCheckEvent, Rollout, RolloutSpec, budget::Counting};
 use crate::{
+    guards::{FEWEST_TO_COMPARE, Guard},
     permits::{FreezeScope, Holder, Need, OutElsewhere, PermitRequest},
     prelude::*,
 };
@@ -21,6 +22,9 @@ pub struct PlannedRollout {
     pub limits: Limits,
     /// The members, in the order in which they would be taken.
     pub order: Vec<String>,
+    /// Its waves.
+    #[serde(flatten)]
+    pub waves: PlannedWaves,
     /// The members that wait for all others.
     pub last: Vec<String>,
     /// Where the steps over ssh reach each member, as `USER@HOST:PORT`. What is left out comes from the ssh config.
@@ -31,6 +35,50 @@ pub struct PlannedRollout {
     /// The members that are out under a permit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub out: Vec<String>,
+}
+
+/// The waves of a rollout, if it has waves, a bake or guards.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct PlannedWaves {
+    /// How many members each wave has.
+    #[serde(default, rename = "waves", skip_serializing_if = "Vec::is_empty")]
+    pub sizes: Vec<usize>,
+    /// The seconds that its warm-ups and bakes take together, so that it cannot be done in less.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub least_seconds: u64,
+}
+
+impl Planner<'_> {
+    /// Plans the waves in which `changed` of `chosen` members go. `size` is that of the whole fleet.
+    pub(crate) fn waves(
+        &mut self,
+        spec: RolloutSpec,
+        size: usize,
+        chosen: usize,
+        changed: usize,
+    ) -> PlannedWaves {
+        let def = spec.def;
+        if !def.has_waves() || changed == 0 {
+            return PlannedWaves::default();
+        }
+        let totals = def.budget.wave_totals(chosen, changed);
+        if totals[0] + FEWEST_TO_COMPARE > size {
+            self.plan.warnings.extend(def.guards.iter().filter(|guard| guard.compares()).map(|guard| {
+                format!("guard {} can compare no wave, since that needs {FEWEST_TO_COMPARE} members not yet updated", guard.name)
+            }));
+        }
+        let each = Guard::longest_warm_up(&def.guards)
+            .as_millis()
+            .saturating_add(def.budget.bake.unwrap_or_default().as_millis());
+        PlannedWaves {
+            sizes: totals
+                .iter()
+                .zip([&0].into_iter().chain(&totals))
+                .map(|(total, before)| total - before)
+                .collect(),
+            least_seconds: each.saturating_mul(totals.len() as u64).div_ceil(1000),
+        }
+    }
 }
 
 impl Rollout {
@@ -49,6 +97,9 @@ impl Rollout {
         });
         let out = Vec::from_iter(self.elsewhere.iter().map(|&index| self.queue[index].id().to_owned()));
         let counted = Vec::from_iter(self.queue.seen_down().map(|member| member.id().to_owned()));
+        let changed = Vec::from_iter(self.queue.waiting().map(|queued| &queued.member));
+        let waves = planner.waves(spec, self.size, self.size.saturating_sub(self.left_out), changed.len());
+        planner.guards(&spec.def.guards, &changed, at, scope);
         let (order, blocked_by) = self.rehearse_order(spec);
         planner.plan.blockers.extend(blocked_by.map(|limit| match &counted[..] {
             [] => format!("fleet {fleet} has {} members, so {limit} lets none be taken", self.size),
@@ -59,6 +110,7 @@ impl Rollout {
             fleet,
             limits,
             order,
+            waves,
             last: Vec::new(),
             addresses: BTreeMap::new(),
             down,

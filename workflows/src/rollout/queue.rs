@@ -4,7 +4,7 @@ use serde::Serializer;
 
 use super::{
     RolloutSpec, Strategy,
-    member::{MemberFlags, MemberState, Wave},
+    member::{Cohort, MemberFlags, MemberState},
 };
 use crate::{
     permits::{Limit, OutElsewhere},
@@ -104,6 +104,8 @@ pub struct MemberCounts {
     pub succeeded: usize,
     /// Those of them that were certainly changed, and so count as canaries.
     pub proven: usize,
+    /// Those that have had their turn, however it ended, without those that needed nothing.
+    pub reached: usize,
     /// Those that count against `max_failures`.
     pub failures: usize,
     /// Those that are shown as failed, and as skipped.
@@ -123,8 +125,10 @@ impl MemberCounts {
         let is_surging = member.strategy == Strategy::Surge && (member.state == State::Running || is_failed);
         let is_updated = member.strategy == Strategy::Update && member.state == State::Succeeded;
         let has_succeeded = member.state == State::Succeeded && !is_kept && !member.flags.is_unchanged;
+        let has_ended = member.rank.is_none() && member.state != State::Running;
         self.absent.count(member.absence(), sign);
         for (count, holds) in [
+            (&mut self.reached, has_ended && member.graph.is_some() && !member.flags.is_unchanged),
             (&mut self.running, member.state == State::Running),
             (&mut self.to_recheck, member.flags.must_recheck),
             (&mut self.surging, is_surging),
@@ -137,7 +141,7 @@ impl MemberCounts {
             (&mut self.failed, member.state == State::Failed && !is_kept),
             (&mut self.skipped, member.state == State::Skipped && !is_kept),
             (&mut self.resumable, member.is_resumable()),
-            (&mut self.ended, member.rank.is_none() && member.state != State::Running),
+            (&mut self.ended, has_ended),
         ] {
             *count = count.saturating_add_signed(sign * isize::from(holds));
         }
@@ -184,7 +188,7 @@ impl MemberQueue {
         let queued = members.iter().enumerate().map(|(rank, member)| {
             let next = zones.len();
             let zone = *zones.entry(zone_field.and_then(|field| member.text(field))).or_insert(next);
-            MemberState::new(member.clone(), rank, Wave { is_last: last.contains(&member.id), zone }, stamp)
+            MemberState::new(member.clone(), rank, Cohort { is_last: last.contains(&member.id), zone }, stamp)
         });
         let kept = kept.iter().map(|member| MemberState::kept(member.clone(), stamp));
         Vec::from_iter(queued.chain(kept)).into()
@@ -206,7 +210,7 @@ impl MemberQueue {
         let kept = others.map(|member| MemberState::kept(member.clone(), stamp));
         let queued = members.iter().enumerate().map(|(rank, member)| MemberState {
             strategy,
-            ..MemberState::new(member.clone(), rank, Wave::default(), stamp)
+            ..MemberState::new(member.clone(), rank, Cohort::default(), stamp)
         });
         let mut all = Vec::from_iter(queued.chain(kept));
         for member in &mut all {
@@ -304,8 +308,9 @@ impl MemberQueue {
 
     fn position(&self, index: usize) -> Option<QueuePosition> {
         let member = &self.members[index];
-        // A rollback ignores waves, and follows the order that it recorded.
-        let Wave { is_last, zone } = if member.flags.needs_undo { Wave::default() } else { member.wave };
+        // A rollback ignores cohorts, and follows the order that it recorded.
+        let Cohort { is_last, zone } =
+            if member.flags.needs_undo { Cohort::default() } else { member.cohort };
         let urgency = match member.flags.elsewhere {
             _ if member.goes_first() => Urgency::First,
             Some(OutElsewhere::Busy) => Urgency::Busy,

@@ -2,11 +2,16 @@
 
 use super::{
     AROUND, CanaryEvent, HEALTH_STEP, HealthCheckEvent, MemberEvent, Rollout, RolloutSpec, Strategy,
-    WindowEvent, health_check::at_health_check, machine::Canary, member::MemberState,
+    WaveEvent, WindowEvent,
+    health_check::at_health_check,
+    machine::Canary,
+    member::MemberState,
+    waves::{Approval, at_bake},
 };
 use crate::{
+    guards::FEWEST_TO_COMPARE,
     prelude::*,
-    run::{BudgetStatus, Hold, MemberStatus, StepStatus},
+    run::{BudgetStatus, Hold, MemberStatus, StepStatus, WaveStatus},
 };
 
 impl Rollout {
@@ -86,6 +91,9 @@ impl Rollout {
             let reject = Decision::record(CanaryEvent::Rejected { wait, question: question.clone() });
             report.ask(since, question, [(Verb::Approve, approve), (Verb::Reject, reject)]);
         }
+        if spec.is_release && spec.def.has_waves() {
+            report.muted_if(self.is_undoing(), |report| self.report_waves(spec, scope, report));
+        }
         if let Some((WindowEvent::Closed { until }, since)) = &self.window
             && !report.is_muted
             && !scope.run.ignore_windows
@@ -93,6 +101,43 @@ impl Rollout {
             self.report_stuck_around(spec, scope, *since, report);
             let reason = format!("no window is open until {}", until.format("%a %Y-%m-%d %H:%M UTC"));
             report.add_wait(*since, reason, report.run_commands(&["wait", "cancel"]));
+        }
+    }
+
+    fn report_waves(&self, spec: RolloutSpec, scope: Scope, report: &mut Report) {
+        let (wave, of) = self.wave_number(spec);
+        let uncompared = self.too_few_to_compare(spec).filter(|_| !self.is_undoing()).map(|rest| {
+            format!("wave {wave} cannot be compared, since that needs {FEWEST_TO_COMPARE} members not yet updated and there are {rest}")
+        });
+        self.waves.guards.report(&spec.def.guards, uncompared, report);
+        if report.at.member().is_none() && report.wave.as_ref().is_none_or(|other| other.is_over) {
+            let bake_until = self.bake_until(spec, scope.run);
+            report.wave = Some(WaveStatus { number: wave, of, bake_until, is_over: self.is_done() });
+        }
+        match self.waves.approval {
+            Approval::Asked(since) if self.queue.waiting().len() > 0 => {
+                let question = format!(
+                    "wave {} of {of} has passed; go on with the next?",
+                    wave.saturating_sub(1).max(1)
+                );
+                let approve = WaveEvent::Approved { wait: wait_id(since), question: question.clone() };
+                let reject = WaveEvent::Rejected { wait: wait_id(since), question: question.clone() };
+                let answers = [(Verb::Approve, approve), (Verb::Reject, reject)];
+                report.ask(
+                    since,
+                    question,
+                    answers.map(|(verb, event)| (verb, at_bake(Decision::record(event)))),
+                );
+            }
+            Approval::Rejected(since) => {
+                let ask_again = at_bake(Decision::record(WaveEvent::Waiting { wave, of }));
+                if let Some(question) =
+                    report.ask(since, format!("wave {wave} of {of} was rejected"), [(Verb::Retry, ask_again)])
+                {
+                    question.is_failure = true;
+                }
+            }
+            Approval::NotNeeded | Approval::Due | Approval::Asked(_) => {}
         }
     }
 
@@ -323,7 +368,7 @@ impl MemberState {
             (Some(note), ..) => Some(note.to_string()),
             (_, Some(cause), _) if self.is_health_checked() => Some(format!("down: {cause}")),
             _ if self.state == State::Running => None,
-            _ if self.flags.may_be_unchanged && !self.flags.is_unchanged && spec.def.budget.canary.ceil(1) > 0 => {
+            _ if self.flags.may_be_unchanged && !self.flags.is_unchanged && spec.def.budget.first_wave(1) > 0 => {
                 Some("no canary: an `if` skipped a change, and the steps that ran may be its checks; `only_if` would tell".into())
             }
             (.., Some(created)) if self.strategy == Strategy::Add => Some(format!("it is {}", created.id)),

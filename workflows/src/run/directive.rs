@@ -29,6 +29,8 @@ pub struct Stamp {
 pub struct Directive {
     pub stop_mode: StopMode,
     pub holds: HoldPolicy,
+    /// True if the holds that have a lease are to end now, whatever `holds` says.
+    pub ends_leases: bool,
 }
 
 /// How much work may go on, from most to least. From `FinishMembers` on, the part is winding up.
@@ -62,7 +64,7 @@ pub enum HoldPolicy {
 
 impl Directive {
     pub const fn new(stop_mode: StopMode, holds: HoldPolicy) -> Self {
-        Self { stop_mode, holds }
+        Self { stop_mode, holds, ends_leases: false }
     }
 
     pub fn is_winding_up(self) -> bool {
@@ -92,6 +94,8 @@ pub struct StatusFlags {
     pub failing: bool,
     /// That failure is a person's rejection.
     pub rejected: bool,
+    /// Something may be broken: there is a failure or an unknown outcome, which is waiting for a person.
+    pub troubled: bool,
     /// A hold is in force.
     pub holding: bool,
     /// This part must release a hold when the time comes, and has not tried to yet.
@@ -104,14 +108,17 @@ pub struct StatusFlags {
     pub release_asks: bool,
 }
 
+const FLAGS: usize = 11;
+
 impl StatusFlags {
-    fn each_mut(&mut self) -> [&mut bool; 10] {
+    fn each_mut(&mut self) -> [&mut bool; FLAGS] {
         [
             &mut self.busy,
             &mut self.open,
             &mut self.waiting,
             &mut self.failing,
             &mut self.rejected,
+            &mut self.troubled,
             &mut self.holding,
             &mut self.must_release,
             &mut self.releasing,
@@ -120,11 +127,11 @@ impl StatusFlags {
         ]
     }
 
-    fn to_array(mut self) -> [bool; 10] {
+    fn to_array(mut self) -> [bool; FLAGS] {
         self.each_mut().map(|flag| *flag)
     }
 
-    fn from_array(values: [bool; 10]) -> Self {
+    fn from_array(values: [bool; FLAGS]) -> Self {
         let mut flags = Self::default();
         flags.each_mut().into_iter().zip(values).for_each(|(flag, value)| *flag = value);
         flags
@@ -132,7 +139,7 @@ impl StatusFlags {
 
     /// These flags without the questions and failures, for a part that is winding up or has ended.
     pub fn muted(self) -> Self {
-        Self { waiting: self.release_asks, failing: false, rejected: false, ..self }
+        Self { waiting: self.release_asks, failing: false, rejected: false, troubled: false, ..self }
     }
 
     pub fn is_idle(self) -> bool {
@@ -152,7 +159,7 @@ impl std::ops::BitOr for StatusFlags {
 /// The sum of the status flags of a node's parts, and which of those parts may have something to decide.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FlagCounts {
-    counts: [u32; 10],
+    counts: [u32; FLAGS],
     /// The parts that have any flag set.
     live: BTreeSet<usize>,
     /// Those that wait for a person or for a lock.

@@ -3,9 +3,10 @@
 //! These types are the stored format. A new field needs a default, and no event changes its meaning.
 //! An event's type in a history is its two variant names joined, as in `step_started`.
 
-use super::{freeze::StartEvent, notifications::NotificationEvent};
+use super::{freeze::StartEvent, leases::LeaseEvent, notifications::NotificationEvent};
 use crate::{
     aws::Accounts,
+    guards::GuardEvent,
     kinds::{
         budget::BudgetEvent,
         freeze::FreezeEvent,
@@ -19,7 +20,7 @@ use crate::{
     },
     permits::PermitEvent,
     prelude::*,
-    rollout::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, WindowEvent},
+    rollout::{CanaryEvent, HealthCheckEvent, MemberEvent, RolloutEvent, WaveEvent, WindowEvent},
 };
 
 /// Declares [`Event`] from the list of event families, with a conversion from each family.
@@ -66,6 +67,9 @@ events!(
     Survey(HealthCheckEvent),
     Window(WindowEvent),
     Canary(CanaryEvent),
+    Wave(WaveEvent),
+    Guard(GuardEvent),
+    Lease(LeaseEvent),
     Rollout(RolloutEvent),
     Member(MemberEvent),
     Group(GroupEvent),

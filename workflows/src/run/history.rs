@@ -6,11 +6,12 @@ use crate::prelude::*;
 
 /// The fields of events that a history shows. The others are internal.
 #[rustfmt::skip]
-const SHOWN_FIELDS: [&str; 32] = [
+const SHOWN_FIELDS: [&str; 38] = [
     "attempt", "cause", "deadline", "definition", "done", "down", "due", "entries", "entry",
-    "error", "fleet", "folder", "gone", "holder", "host", "instance", "key", "lacking",
-    "members", "node", "output", "params", "question", "retry_at", "run", "selection",
-    "state", "tolerated", "unfinished", "until", "up", "wait",
+    "error", "fleet", "folder", "gone", "guard", "holder", "host", "instance", "key", "lacking",
+    "members", "node", "of", "output", "params", "question", "retry_at", "run", "selection",
+    "state", "tolerated", "unfinished", "until", "up", "value", "values", "verdict",
+    "wait", "wave",
 ];
 
 /// One line of a run's history. Its JSON is part of the interface.

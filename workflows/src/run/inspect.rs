@@ -91,6 +91,8 @@ impl Run {
             course: run.wind_down(),
             members: report.members,
             budgets: report.budgets,
+            wave: report.wave,
+            guards: report.guards,
             steps: report.steps,
             waits: report.questions.into_iter().map(Question::into_wait).collect(),
             holds: report.holds.into_iter().map(|held| held.hold).collect(),

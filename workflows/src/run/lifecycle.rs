@@ -207,7 +207,7 @@ impl Machine {
             flags = flags.muted();
         } else if self.phase != Phase::Forward || def.on_failure.is_some() {
             // This machine deals with the failure itself, so its parent must not act on it.
-            flags = StatusFlags { waiting: flags.waiting, ..flags.muted() };
+            flags = StatusFlags { waiting: flags.waiting, troubled: flags.troubled, ..flags.muted() };
         }
         flags.must_release &= def.body.traits().as_child == ChildRole::SharesHolds;
         flags.open |= self.ended.is_none();
@@ -259,7 +259,7 @@ impl Machine {
         if self.ended.is_some() {
             let shares_holds = scope.member.is_some() && role == ChildRole::SharesHolds;
             let holds = if shares_holds { directive.holds } else { HoldPolicy::Leave };
-            return body(Directive::new(StopMode::FinishCommands, holds));
+            return body(Directive { stop_mode: StopMode::FinishCommands, holds, ..directive });
         }
         // Stops the body, and ends with `event` once the body is idle. A parent that winds up decides how it stops.
         let wind_up = |stop_mode, event| {

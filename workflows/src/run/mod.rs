@@ -22,6 +22,7 @@ mod fleet;
 mod freeze;
 mod history;
 mod inspect;
+mod leases;
 mod lifecycle;
 mod notes;
 mod notifications;
@@ -65,12 +66,13 @@ pub use self::{
     signal::{Signal, SignalTarget},
     status::{
         Activity, Hold, MemberStatus, Progress, Reversal, RollbackPlan, State, Status, StepStatus, Summary,
-        Verb, Wait, WindDown,
+        Verb, Wait, WaveStatus, WindDown,
     },
     submission::{Purpose, Selection, Submission},
 };
 use self::{
     freeze::{FREEZE_PART, StartCheck},
+    leases::Leases,
     lifecycle::Phase,
     notifications::Notifications,
     quarantine::Quarantined,
@@ -115,6 +117,7 @@ pub struct Run {
     freeze_broken: Option<Time>,
     start: StartCheck,
     notifications: Notifications,
+    leases: Leases,
     /// Set while the run is quarantined. Its machine then takes no more events.
     quarantined: Option<Box<Quarantined>>,
 }
@@ -286,6 +289,7 @@ impl Run {
                 if let Some(next) = self.next.take() {
                     self.machine.renew(&next.definition);
                     self.start = StartCheck::new(&next.definition);
+                    self.leases = std::mem::take(&mut self.leases).of(&next.definition);
                     self.submission = *next;
                     self.ignore_windows = false;
                 }
@@ -321,7 +325,8 @@ impl Run {
             if matches!(&at.0[..], [Segment::Part(part)] if part == FREEZE_PART) {
                 return self.start.consult(self.definition().body.spec().lock(), scope, query);
             }
-            let delivery = self.consult_delivery(scope, at, query);
+            let delivery =
+                self.consult_delivery(scope, at, query).or_else(|| self.consult_renewal(scope, at, query));
             delivery.or_else(|| self.machine.consult(self.definition(), scope, &at.0, query))
         })
     }
@@ -363,6 +368,7 @@ impl Workflow for Run {
             freeze_broken: submission.breaks_freeze.then_some(first.time),
             start: StartCheck::new(&submission.definition),
             notifications: Notifications::default(),
+            leases: Leases::default().of(&submission.definition),
             quarantined: None,
         })
     }
@@ -382,6 +388,10 @@ impl Workflow for Run {
         }
         if let Event::Notification(event) = &entry.event {
             self.notifications.apply(&self.submission.definition, entry, event)?;
+            return Ok(notes);
+        }
+        if let Event::Lease(event) = &entry.event {
+            self.leases.apply(event);
             return Ok(notes);
         }
         if let Event::Start(event) = &entry.event {
@@ -438,7 +448,7 @@ impl Workflow for Run {
                 None => self.start.decide(scope.run, machine),
             }
         });
-        own.or_else(|| self.notify(moment.now, moment.leaving))
+        own.or_else(|| self.decide_renewal()).or_else(|| self.notify(moment.now, moment.leaving))
     }
 
     fn effect(&self, at: &Address, context: &Context) -> Option<EffectRequest> {

@@ -2,6 +2,7 @@
 
 use super::{Caller, Context, report::GeneratedSteps};
 use crate::{
+    guards::PlannedGuard,
     kinds::KindPlans,
     permits::FreezeScope,
     prelude::*,
@@ -38,6 +39,9 @@ pub struct Plan {
     pub steps: Vec<PlannedStep>,
     /// The rolling updates: the definition itself, or its children.
     pub rollouts: Vec<PlannedRollout>,
+    /// What each guard says now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<PlannedGuard>,
     /// The first of the blockers that says that a listing has nothing in common with its record.
     #[serde(skip)]
     pub unrecognized: Option<String>,

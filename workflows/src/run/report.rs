@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::{BudgetStatus, Hold, MemberStatus, Reversal, StepStatus, Wait};
-use crate::{kinds::KindStatuses, permits::Freeze, prelude::*};
+use super::{BudgetStatus, Hold, MemberStatus, Reversal, StepStatus, Wait, WaveStatus};
+use crate::{guards::GuardStatus, kinds::KindStatuses, permits::Freeze, prelude::*};
 
 /// How much of the run is walked.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,6 +64,9 @@ pub struct Report<'a> {
     pub steps: Vec<StepStatus>,
     pub members: Vec<MemberStatus>,
     pub budgets: Vec<BudgetStatus>,
+    /// The wave of the rollout that is under way, or else of the last that has begun.
+    pub wave: Option<WaveStatus>,
+    pub guards: Vec<GuardStatus>,
     /// The members that a person may give up.
     pub skippable: Vec<Address>,
     pub reversals: Vec<Reversal>,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::{
+    guards::GuardStatus,
     kinds::{KindStatuses, instance_group::rules::InstanceGroupState},
     prelude::*,
 };
@@ -131,6 +132,12 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     /// The budget of each rollout that has listed its members.
     pub budgets: Vec<BudgetStatus>,
+    /// The wave that it is in, if it has waves, a bake or guards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<WaveStatus>,
+    /// Its guards, once they have been polled.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub guards: Vec<GuardStatus>,
     /// Its steps. One that each member goes through is listed once.
     pub steps: Vec<StepStatus>,
     /// What it waits for.
@@ -194,6 +201,22 @@ pub struct BudgetStatus {
     /// The budget, in numbers of members.
     #[serde(flatten)]
     pub limits: Limits,
+}
+
+/// How far a rollout is through its waves.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "Wave")]
+pub struct WaveStatus {
+    /// The wave's number, from 1.
+    pub number: usize,
+    /// How many waves there are.
+    pub of: usize,
+    /// The earliest end of its bake, while the bake's clock runs or its members are warming up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bake_until: Option<Time>,
+    /// True once the rollout is done.
+    #[serde(skip)]
+    pub(crate) is_over: bool,
 }
 
 /// A budget resolved for a fleet of some size.

@@ -143,7 +143,7 @@ pub enum JobEvent {
     Skipped {
         cause: String,
     },
-    /// A person asked for a hold to be released.
+    /// The hold is to be released before its time: a person has asked, or it has a lease and something may be broken.
     Requested {},
     /// A person has released a hold by other means.
     Forgotten {},

@@ -5,6 +5,7 @@
 //!
 //! | When | Decision |
 //! |---|---|
+//! | a hold with a lease must end, or be taken again (see `leases.rs`) | `Requested` of its release, or `Retaking` |
 //! | a step's job or child has something to decide | that decision |
 //! | no release is running, and one is queued or due under the [`HoldPolicy`] | start `Release`, of the hold taken last |
 //! | the stop mode is not `Continue` | none |
@@ -58,7 +59,7 @@ pub struct Graph {
     before_disruption_seq: Option<u64>,
     /// The last event of each step with [`Repeat::AfterRestart`] that has begun.
     #[serde(default, skip_serializing_if = "is_default")]
-    after_restart_seqs: BTreeMap<StepIndex, u64>,
+    pub(super) after_restart_seqs: BTreeMap<StepIndex, u64>,
     /// The instance that one of the steps has created. Steps with [`Step::is_about_created`] act on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created: Option<Box<Member>>,
@@ -309,6 +310,12 @@ impl Graph {
         let flags = self.status_flags();
         let directive = if flags.failing { directive.at_most(StopMode::Pause) } else { directive };
 
+        let directive = Directive { ends_leases: directive.ends_leases || flags.troubled, ..directive };
+        let has_leases = self.leases(def).next().is_some();
+        if has_leases && let Some(decision) = self.decide_leases(def, scope, directive) {
+            return Some(decision);
+        }
+
         let is_undone = self.is_undoing && self.script.is_empty();
         let asked_under = if is_undone { directive.at_most(StopMode::Abort) } else { directive };
         let decision = self.flag_counts.next(asked_under, scope.run.epoch, |node| {
@@ -332,7 +339,8 @@ impl Graph {
         if let Some(node) = self.next_release(directive) {
             return start(node, JobKind::Release);
         }
-        if directive.stop_mode != StopMode::Continue {
+        // A step that started now would need the leases that have just been ended.
+        if directive.stop_mode != StopMode::Continue || has_leases && directive.ends_leases {
             return None;
         }
         if let Some(&(node, kind)) = self.script.front() {
@@ -373,6 +381,37 @@ impl Graph {
             return Some(Decision::record(GraphEvent::Retaking { redo }));
         }
         start(node, JobKind::Do)
+    }
+
+    /// Ends the leases if something may be broken, and takes them again as soon as the work goes on.
+    fn decide_leases(&self, def: &Steps, scope: Scope, directive: Directive) -> Option<Decision> {
+        if directive.ends_leases || directive.holds == HoldPolicy::Leave {
+            return self.end_lease(def, directive.holds == HoldPolicy::Leave);
+        }
+        // The script may only be changed while none of its jobs has begun.
+        let can_retake = self
+            .script
+            .front()
+            .is_none_or(|&(node, kind)| kind == JobKind::Undo && self.steps[node].job.is_none());
+        let flags = self.status_flags();
+        if directive.stop_mode != StopMode::Continue
+            || flags.waiting
+            || flags.releasing
+            || !can_retake
+            || self.is_complete()
+        {
+            return None;
+        }
+        let is_needed = |node| !self.is_undoing && !self.schedule.is_clear(node);
+        let is_lost = self
+            .leases(def)
+            .any(|(node, _)| is_needed(node) && self.steps[node].is_hold_released(&def[node]));
+        let redo = match self.has_lost_hold {
+            true if is_lost => self.retakes(def, is_needed),
+            true => return None,
+            false => self.stale_leases(def, scope.run),
+        };
+        (!redo.is_empty()).then(|| Decision::record(GraphEvent::Retaking { redo }))
     }
 
     /// True if the step may disrupt its member, and an earlier step's hold has been released.

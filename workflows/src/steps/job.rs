@@ -55,6 +55,9 @@ pub struct Job {
     /// True once the step's `only_if` has said go. It is not asked again, since half of the work may change its answer.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_needed: bool,
+    /// True for a release that comes before its time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_requested: bool,
 }
 
 /// Where a job is. The module's documentation has the transitions.
@@ -189,6 +192,7 @@ impl Job {
             JobEvent::Delayed { until } => JobStage::BackingOff { until: *until, is_timed: true },
             JobEvent::Due {} | JobEvent::Probed { done: Some(false), .. } => JobStage::Queued,
             JobEvent::Retried {} | JobEvent::Requested {} => {
+                self.is_requested |= *event == JobEvent::Requested {};
                 self.forget_failures();
                 JobStage::Queued
             }
@@ -258,6 +262,8 @@ impl Job {
             open: self.is_active(),
             waiting: failing || matches!(self.stage, JobStage::Approving { .. } | JobStage::Asking { .. }),
             failing,
+            troubled: self.kind != JobKind::Release
+                && (failing || matches!(self.stage, JobStage::Asking { .. })),
             rejected: matches!(self.stage, JobStage::Failed { is_rejection: true, .. }),
             ..StatusFlags::default()
         }

@@ -10,6 +10,7 @@ mod definition;
 mod events;
 mod graph;
 mod job;
+mod leases;
 mod load;
 mod status;
 mod step;
@@ -17,15 +18,15 @@ mod step;
 mod tests;
 
 #[cfg(test)]
-pub(crate) use self::actions::{Http, Ssh};
+pub(crate) use self::actions::Ssh;
 pub use self::{
-    actions::{Action, Call, Pass},
+    actions::{Action, Call, Pass, http::Assertion},
     definition::{OnUnknown, Step, Steps},
 };
 pub(crate) use self::{
     actions::{
-        ActionTraits, Approve, Child, ClusterMemory, Gate, NodeContext, Perform, Start, cluster_of, field,
-        node_name,
+        ActionTraits, Approve, Child, ClusterMemory, Gate, Http, NodeContext, Perform, Start, cluster_of,
+        field, node_name,
         only_if::{FirstCheck, ONLY_IF_STEP, OnlyIf, Recheck},
         traits::Repeat,
     },
@@ -36,8 +37,9 @@ pub(crate) use self::{
     graph::{Graph, GraphView},
     job::{AttemptPhase, Job},
     load::{
-        AS_A_MAP, Calls, Choice, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall, WrittenGate,
-        WrittenHttp, WrittenProbe, WrittenRetry, WrittenSsh, WrittenStep, WrittenSteps, command, http,
-        inline, load, one_of, request, retry, run, ssh,
+        AS_A_MAP, Calls, Choice, POLL_TIMEOUT, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall,
+        WrittenGate, WrittenHttp, WrittenPoll, WrittenProbe, WrittenRetry, WrittenSsh, WrittenStep,
+        WrittenSteps, command, http, inline, load, one_of, request, retry, run, server, ssh,
     },
+    step::LEASE,
 };

@@ -4,12 +4,16 @@
 
 use super::job::{End, JobStage};
 use crate::{
+    effect::SilenceOperation,
     prelude::*,
     run::{Caller, Machine},
 };
 
 /// The part of an address that leads from a step to its child. The name is stored.
 pub const CHILD: &str = "child";
+
+/// The part of an address that leads from a step to the renewal of its hold's lease.
+pub const LEASE: &str = "lease";
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct StepState {
@@ -358,6 +362,9 @@ impl StepState {
             }
             None => Directive::new(StopMode::Abort, holds),
         };
+        // A child that is still running knows best what its own leases are for.
+        let child_directive =
+            Directive { ends_leases: directive.ends_leases && has_child_ended, ..child_directive };
         let of_child =
             self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_directive));
         if let Some(decision) = of_child {
@@ -394,11 +401,25 @@ impl StepState {
     }
 
     pub fn consult(&self, def: &Step, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
+        if matches!(at, [Segment::Part(part)] if part == LEASE) {
+            return self.renewal(def, scope, query);
+        }
         if let [Segment::Part(_), rest @ ..] = at {
             return self.in_child(def, scope, |child, def, scope| child.consult(def, scope, rest, query));
         }
         let job = self.release().filter(|job| job.status_flags(false).busy).or(self.job.as_deref())?;
         Attempt { job, task: def.task_of(job.kind)?, scope }.consult(def, query)
+    }
+
+    /// The effect that renews the step's hold, if that has a lease and is to stay.
+    fn renewal(&self, def: &Step, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
+        let Action::Silence(silence) = &def.task.action else { return None };
+        self.hold.as_ref().filter(|hold| hold.release.is_none() && self.impact == Impact::Done)?;
+        // It is no `Work::Change`, which is sent only once and recorded each time.
+        let renew = |renderer: Renderer| {
+            silence.request(renderer, SilenceOperation::Renew, def.task.timeout).map(Work::Read)
+        };
+        query.reply(scope, renew, |_| None::<Event>)
     }
 
     pub fn is_releasing(&self) -> bool {

@@ -133,7 +133,7 @@ export function fleet(scene) {
       const inputs = [status, scene.feed.line(status.seq), only, find.value, scene.selected.member];
       if (inputs.every((input, index) => input === drawn[index])) return;
       drawn = inputs;
-      const { members, budgets, unaccounted, node_groups: groups = [] } = status;
+      const { members, budgets, wave, guards = [], unaccounted, node_groups: groups = [] } = status;
       element.hidden = members.length + unaccounted.length + groups.length === 0;
       find.hidden = members.length === 0;
       const words = find.value.trim().toLowerCase();
@@ -141,7 +141,9 @@ export function fleet(scene) {
       drawLegend(members);
       drawZones(shown);
       write(none, members.length > 0 && shown.length === 0 ? "No member matches." : "");
-      redraw(notes, [budgets, groups], () => [
+      redraw(notes, [budgets, wave, guards, groups], () => [
+        wave && h("p", {}, `Wave ${wave.number} of ${wave.of}${wave.bake_until ? ", baking" : ""}`),
+        guards.map((it) => h("p", {}, `Guard ${it.name} (${it.verdict.replace("-", " ")}): ${it.note}`)),
         budgets.map((it) => h("p", {}, `Budget${it.rollout ? ` of ${it.rollout}` : ""}: ${budget(it)}`)),
         groups.map((it) => h("p", {}, `Node group ${it.name}: ${nodeCensus(it)}`)),
       ]);

@@ -154,6 +154,7 @@ impl Group {
             max_surge: self.max_surge,
             max_parallel: self.max_parallel,
             has_canary: matches!(strategy, Strategy::Add | Strategy::Replace),
+            is_release: matches!(strategy, Strategy::Add | Strategy::Replace),
             ..RolloutSpec::new(&self.rollout, self, self.gate())
         }
     }

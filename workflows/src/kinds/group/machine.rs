@@ -21,6 +21,7 @@ use crate::{
     reconcile::{self, FailureStreak, OBSERVATION_PART, Reconciler, at_observation},
     rollout::{
         HEALTH_STEP, MemberEvent, MemberQueue, Precondition, ReadTiming, Rollout, RolloutSpec, Strategy,
+        Waves,
     },
 };
 
@@ -48,6 +49,8 @@ pub struct GroupMachine {
     pub(super) is_short: bool,
     /// True if the goal has passed its canary.
     pub(super) is_proven: bool,
+    /// How far earlier rounds have got through the waves, if the group has any.
+    pub(super) waves: Option<Waves>,
     /// How many members have failed in earlier rounds.
     pub(super) failures: usize,
     /// How many instances the run has set out to add.
@@ -80,6 +83,8 @@ pub(super) struct GroupRound {
     pub(super) rollout: Rollout,
     /// The keys of its creates, by member.
     keys: BTreeMap<String, String>,
+    /// True if it goes on with the group's waves.
+    has_waves: bool,
     /// True if the round belongs to a goal that has been given up.
     pub(super) is_stale: bool,
     /// When the listing that the round acts on was made.
@@ -141,8 +146,8 @@ impl Kind for GroupMachine {
             {
                 round.rollout.queue.take_no_more();
             }
-            // Asking for a permit changes nothing.
-            self.has_begun |= !matches!(event, Event::Permit(_));
+            // Asking for a permit changes nothing, and neither does a guard.
+            self.has_begun |= !matches!(event, Event::Permit(_) | Event::Guard(_));
             if let ([Segment::Member(id), Segment::Step(step)], Event::Step(event)) = (at, event) {
                 let changes = self.follow_step(def, id, step, event, stamp.time);
                 self.record.change(&def.name, &changes, notes);
@@ -270,6 +275,8 @@ impl GroupMachine {
         let first = def.spec(strategy);
         RolloutSpec {
             has_canary: first.has_canary && !self.is_proven && !self.is_undoing,
+            // A guard must not keep a group from healing, least of all when the service is bad for want of instances.
+            is_release: first.is_release && !self.has_converged && !self.is_undoing,
             earlier_failures: if self.is_undoing { usize::MAX } else { self.failures },
             is_rollback: self.is_undoing,
             ..first
@@ -351,8 +358,13 @@ impl GroupMachine {
         }
         let mut rollout = Rollout::new(self.spec(def, strategy), queue);
         rollout.size = size;
+        let has_waves = self.spec(def, strategy).is_release && def.rollout.has_waves();
+        if has_waves && let Some(waves) = self.waves.take() {
+            rollout.waves = waves;
+        }
         let (keys, listed) = (BTreeMap::new(), ReadTiming { began: stamp, ended: stamp });
-        self.round = Some(GroupRound { strategy, rollout, keys, is_stale: false, listed, checking: None });
+        self.round =
+            Some(GroupRound { strategy, rollout, keys, has_waves, is_stale: false, listed, checking: None });
         self.added += if strategy == Strategy::Add { members.len() } else { 0 };
     }
 
@@ -412,7 +424,16 @@ impl GroupMachine {
     }
 
     fn end_round(&mut self, def: &Group) {
-        let Some(round) = self.round.take().filter(|round| !round.is_stale) else { return };
+        let Some(round) = self.round.take() else { return };
+        if round.has_waves {
+            let waves = self.waves.insert(round.rollout.waves_for_next_round());
+            if round.is_stale && !self.is_undoing {
+                waves.reopen();
+            }
+        }
+        if round.is_stale {
+            return;
+        }
         self.is_proven |= round.rollout.is_past_canary(self.spec(def, round.strategy));
         self.failures += round.rollout.queue.counts.failures;
         for member_state in round.rollout.queue.iter() {

@@ -5,7 +5,7 @@ use crate::{
     kubernetes::{NodeCall, NodeVerb},
     prelude::*,
     reconcile::Reconcile,
-    rollout::{MemberSteps, Strategy},
+    rollout::{MemberSteps, PlannedWaves, Strategy},
     run::{Limits, PlanError},
 };
 
@@ -23,6 +23,9 @@ pub struct PlannedGroup {
     /// Its budget, in numbers of instances.
     #[serde(flatten)]
     pub limits: Limits,
+    /// Its waves.
+    #[serde(flatten)]
+    pub waves: PlannedWaves,
     /// What it would do.
     #[serde(flatten)]
     pub difference: Difference,
@@ -93,10 +96,18 @@ impl Group {
             planner.preview_drain(context.clone(), [&difference.remove, replaced].concat(), policy, renderer);
         }
         planner.plan.fleets.insert(self.rollout.fleet.clone());
+        let (size, changed) =
+            (self.goal.allocation.size(), difference.create.len() + difference.replace.len());
+        let waves = planner.waves(self.spec(Strategy::Replace), size, size, changed);
+        if changed > 0 {
+            let live = Vec::from_iter(machine.record.live().map(|instance| &instance.member));
+            planner.guards(&self.rollout.guards, &live, renderer.at, scope);
+        }
         planner.plan.kinds.groups.push(PlannedGroup {
+            waves,
             name: self.name.clone(),
             fleet: self.rollout.fleet.clone(),
-            size: self.goal.allocation.size(),
+            size,
             hash: self.goal.hash.clone(),
             limits: self.limits(),
             difference,

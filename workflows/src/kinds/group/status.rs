@@ -26,6 +26,9 @@ impl Inspect for GroupMachine {
             let spec = self.spec(def, round.strategy);
             report.muted_if(round.is_stale, |report| round.rollout.report(spec, scope, report));
         }
+        if let Some(waves) = &self.waves {
+            report.muted_if(true, |report| waves.guards.report(&def.rollout.guards, None, report));
+        }
         match (self.reconciler.failures(), self.rest()) {
             _ if report.is_muted => {}
             _ if self.is_blocked_by_holds() => report.await_holds(self.reconciler.observed, "the next round"),

@@ -81,7 +81,7 @@ impl Rollouts<'_> {
             self.rollout("surplus", listing, ending, budget),
             Step::plain("fits", call(AwsOperation::Fits(group, size), REQUEST_TIMEOUT)),
         ]);
-        self.child(name, Body::Workflow(Workflow { max_parallel: 1, steps: in_order(steps) }.into()))
+        self.child(name, Body::Workflow(Workflow::sequential(in_order(steps)).into()))
     }
 
     /// The steps with which a rollback empties a group that its run created. Without the cluster, it asks.

@@ -117,7 +117,7 @@ impl Frozen {
     fn perform(&mut self, work: Work) -> Option<Outcome> {
         let done = Outcome::Done(Output::default());
         match work {
-            Work::Read(_) | Work::Probe(_) => {
+            Work::Read(_) | Work::Probe(_) | Work::Fetch(_) => {
                 Some(surveyed(self.capacity.instances.len(), self.capacity.desired, false))
             }
             Work::List(..) => {

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     aws::{self, WrittenTerminateEc2},
+    guards::GuardedMembers,
     kinds::rolling_update::InPlace,
     kubernetes::{
         DRAIN_TIMEOUT, NAME_TAKEN, NodeCall, NodeVerb, Nodes, OWN_NODE, TERMINATE_STEP, call, health, policy,
@@ -41,7 +42,7 @@ fn load(
     written: &WrittenNodeReplacement,
     node: &Node,
 ) -> Result<InPlace, Problem> {
-    let WrittenNodeReplacement { nodes, fleet, budget, windows, around, every, .. } = written;
+    let WrittenNodeReplacement { nodes, fleet, budget, windows, around, guards, every, .. } = written;
     if nodes.older_than.is_none() {
         let span = every.as_ref().map(|text| text.span);
         refuse("every", span, "without `older_than` it would replace the replacements")?;
@@ -57,7 +58,8 @@ fn load(
     });
     let anyone = KnownMembers::new(&[]);
     let per_member = Place::new(place.scope, Some(&anyone), place.need);
-    let settings = WrittenRollout { fleet, scope: &None, budget, windows, around };
+    let guarded = GuardedMembers::Unknown("the new nodes are not this run's members");
+    let settings = WrittenRollout { fleet, scope: &None, budget, windows, around, guards, guarded };
     let rollout = rollout::rollout(library, place, name, &anyone, settings, node, &[AROUND])?;
 
     let default = WrittenNodeDrain::default();

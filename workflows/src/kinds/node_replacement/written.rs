@@ -3,6 +3,7 @@
 use crate::{
     aws::WrittenTerminateEc2,
     definition::OnFailure,
+    guards::WrittenGuards,
     kubernetes::WrittenUnreachable,
     prelude::*,
     rollout::{WrittenBudget, WrittenWindow},
@@ -36,6 +37,8 @@ document! {
         pub every: Option<Text>,
         /// How many nodes may be out of service, and may fail.
         pub budget: Option<WrittenBudget>,
+        /// Checks of the whole service, by name, which stop the run if that gets worse.
+        pub guards: Option<WrittenGuards>,
         /// When nodes may be taken. By default, at any time.
         pub windows: Option<Spanned<Vec<WrittenWindow>>>,
         /// Steps before the first node. Their holds are released at the end, and between windows.

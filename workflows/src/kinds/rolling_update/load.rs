@@ -3,6 +3,7 @@
 use super::{InPlace, PREPARE, Preparation};
 use crate::{
     definition::OnFailure,
+    guards::{GuardedMembers, WrittenGuards},
     kinds::group::{self, WrittenGroup},
     kubernetes,
     load::{KnownMembers, assemble},
@@ -45,6 +46,8 @@ document! {
         pub last: Option<Text>,
         /// How many members may be down, and may fail.
         pub budget: Option<WrittenBudget>,
+        /// Checks of the whole service, by name. They stop a release that passes `health` and is bad all the same.
+        pub guards: Option<WrittenGuards>,
         /// When members may be taken. By default, at any time.
         pub windows: Option<Spanned<Vec<WrittenWindow>>>,
         /// Steps before the first member. Their holds are released at the end, and between windows.
@@ -154,7 +157,8 @@ fn refuse_without_each(written: &WrittenRollingUpdate, node: &Node) -> Result<()
         .unwrap_or_default()
         .iter()
         .filter(|it| &*it.key != "max_failures");
-    let is_about_taking = |key: &str| ["health", "windows", "around", "last", "scope"].contains(&key);
+    let is_about_taking =
+        |key: &str| ["health", "windows", "around", "last", "scope", "guards"].contains(&key);
     let of_update = node.entries().unwrap_or_default().iter().filter(|it| is_about_taking(&it.key));
     let reason = "without `each`, no member is taken";
     of_update.chain(of_budget).try_for_each(|entry| refuse(&entry.key, Some(entry.key_span), reason))
@@ -199,8 +203,9 @@ fn preparation(
 
 impl<'a> From<&'a WrittenRollingUpdate> for WrittenRollout<'a> {
     fn from(
-        WrittenRollingUpdate { fleet, scope, budget, windows, around, .. }: &'a WrittenRollingUpdate,
+        WrittenRollingUpdate { fleet, scope, budget, windows, around, guards, group, .. }: &'a WrittenRollingUpdate,
     ) -> Self {
-        Self { fleet, scope, budget, windows, around }
+        let guarded = if group.is_some() { GuardedMembers::Created } else { GuardedMembers::Updated };
+        Self { fleet, scope, budget, windows, around, guards, guarded }
     }
 }

@@ -238,7 +238,7 @@ impl InPlaceMachine {
                     queue.change(queue.find(&member.id)?, |member_state| {
                         member_state.member = member.clone();
                         member_state.read_values(&def.rollout.budget.max_per);
-                        member_state.wave.is_last = last.contains(&member.id);
+                        member_state.cohort.is_last = last.contains(&member.id);
                         if member.is_outside_limit() && member_state.graph.is_none() {
                             member_state.keep();
                         }

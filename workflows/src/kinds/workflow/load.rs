@@ -3,7 +3,8 @@
 use super::Workflow;
 use crate::{
     definition::OnFailure,
-    load::assemble,
+    guards::{GuardedMembers, WrittenGuards, guards},
+    load::{assemble, value},
     prelude::*,
     steps::{AS_A_MAP, UncheckedSteps, WrittenSsh, WrittenSteps},
 };
@@ -18,6 +19,10 @@ document! {
         pub ssh: Option<Spanned<WrittenSsh>>,
         /// Runs every command over ssh through `sudo`: `true` for root, or a user.
         pub sudo: Option<Text>,
+        /// A fleet to lock from its start to its end. Children with that fleet run under this lock. By default, none.
+        pub fleet: Option<Text>,
+        /// Checks of the whole service, by name, which stop the run if that gets worse.
+        pub guards: Option<WrittenGuards>,
         /// How many steps may run at once. By default, 16.
         pub max_parallel: Option<Text>,
         /// The steps. A list runs in order, and a map is a graph joined by `needs`.
@@ -41,6 +46,9 @@ pub fn load_document(
             refuse("max_parallel", span, "a list runs in order").map_err(|it| it.suggest(AS_A_MAP))?;
         }
         let steps = UncheckedSteps::load(library, place, steps, &[])?.finish(&mut Steps::default())?;
-        Ok(Body::Workflow(Workflow { max_parallel: max_parallel as usize, steps }.into()))
+        let fleet = optional(&written.fleet, |text| value::name(&place.fixed(text)?, text.span))?;
+        let guards =
+            guards(place, &written.guards, GuardedMembers::Unknown("a workflow has no members"), false)?;
+        Ok(Body::Workflow(Workflow { max_parallel: max_parallel as usize, steps, fleet, guards }.into()))
     })
 }

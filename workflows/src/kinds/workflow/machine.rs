@@ -1,16 +1,51 @@
-//! A workflow's machine, which is one step graph.
+//! A workflow's machine, which is one step graph under its guards.
+//!
+//! No step starts while a guard is not good, and the workflow only ends once a poll after its last step is good too.
 
 use super::Workflow;
-use crate::{prelude::*, steps::Graph};
+use crate::{
+    guards::{Guard, Guards, Watch},
+    prelude::*,
+    steps::Graph,
+};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct WorkflowMachine(Graph);
+pub struct WorkflowMachine {
+    graph: Graph,
+    #[serde(default, skip_serializing_if = "Guards::is_empty")]
+    guards: Guards,
+    /// The number of the event with which the last step passed, or 0 before that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    completed: u64,
+    has_begun: bool,
+}
+
+impl WorkflowMachine {
+    fn watch<'a>(&self, def: &'a Workflow, run: &RunFacts) -> Watch<'a> {
+        Watch {
+            guards: &def.guards,
+            has_begun: self.has_begun,
+            fresh_after: run.epoch.max(self.completed),
+            comparison: None,
+        }
+    }
+
+    /// True if the guards have nothing against going on. They never hold up a rollback.
+    fn may_go_on(&self, def: &Workflow, run: &RunFacts) -> bool {
+        self.graph.is_undoing() || self.guards.allow(&self.watch(def, run))
+    }
+}
 
 impl Kind for WorkflowMachine {
     type Spec = Workflow;
 
     fn new(def: &Workflow) -> Self {
-        Self(Graph::new(&def.steps))
+        Self {
+            graph: Graph::new(&def.steps),
+            guards: Guards::new(&def.guards),
+            completed: 0,
+            has_begun: false,
+        }
     }
 
     fn apply(
@@ -21,23 +56,48 @@ impl Kind for WorkflowMachine {
         stamp: Stamp,
         notes: &mut Notes,
     ) -> Applied {
-        self.0.apply(&def.steps, at, event, stamp, notes)
+        if let ([Segment::Part(_)], Event::Guard(event)) = (at, event) {
+            return self.guards.apply(&def.guards, at, event, stamp);
+        }
+        self.graph.apply(&def.steps, at, event, stamp, notes)?;
+        self.has_begun = true;
+        if self.completed == 0 && self.graph.is_complete() {
+            self.completed = stamp.seq;
+        }
+        Ok(())
     }
 
     fn reopen(&mut self, def: &Workflow) {
-        self.0.reopen(&def.steps);
+        self.graph.reopen(&def.steps);
+        self.guards.reopen();
     }
 
     fn decide(&self, def: &Workflow, scope: Scope, directive: Directive) -> Option<Decision> {
-        self.0.decide(&def.steps, scope, directive, def.max_parallel)
+        let may_go_on = self.may_go_on(def, scope.run);
+        let is_over =
+            directive.is_winding_up() || self.graph.is_undoing() || self.graph.is_complete() && may_go_on;
+        let of_guards = if is_over {
+            self.guards.stop(&def.guards)
+        } else {
+            self.guards.decide(&self.watch(def, scope.run))
+        };
+        of_guards.or_else(|| {
+            let directive = if may_go_on { directive } else { directive.at_most(StopMode::Pause) };
+            let ends_leases = directive.ends_leases || self.status_flags().troubled;
+            self.graph.decide(&def.steps, scope, Directive { ends_leases, ..directive }, def.max_parallel)
+        })
     }
 
     fn consult(&self, def: &Workflow, scope: Scope, at: &[Segment], query: WorkQuery) -> Option<WorkReply> {
-        self.0.consult(&def.steps, scope, at, query)
+        if Guard::find(&def.guards, at).is_some() {
+            return self.guards.consult(&self.watch(def, scope.run), &Vec::new, scope, at, query);
+        }
+        self.graph.consult(&def.steps, scope, at, query)
     }
 
     fn status_flags(&self) -> StatusFlags {
-        self.0.status_flags()
+        let guards = self.guards.status_flags();
+        self.graph.status_flags() | if self.graph.is_undoing() { guards.muted() } else { guards }
     }
 
     fn wants_lock(&self, _: &Workflow, _: Scope) -> bool {
@@ -45,9 +105,12 @@ impl Kind for WorkflowMachine {
     }
 
     /// A workflow that is told to keep its holds is done without releasing them.
-    fn is_done(&self, _: &Workflow, _: Scope, holds: HoldPolicy) -> bool {
-        let may_keep_holds = holds == HoldPolicy::Keep && self.0.status_flags().is_idle();
-        self.0.is_complete() && (self.0.is_clean() || may_keep_holds)
+    fn is_done(&self, def: &Workflow, scope: Scope, holds: HoldPolicy) -> bool {
+        let may_keep_holds = holds == HoldPolicy::Keep && self.graph.status_flags().is_idle();
+        self.graph.is_complete()
+            && (self.graph.is_clean() || may_keep_holds)
+            && self.may_go_on(def, scope.run)
+            && !self.guards.status_flags().busy
     }
 
     fn convergence(&self) -> Convergence {
@@ -55,7 +118,7 @@ impl Kind for WorkflowMachine {
     }
 
     fn has_changed(&self, def: &Workflow) -> bool {
-        self.0.has_changed(&def.steps)
+        self.graph.has_changed(&def.steps)
     }
 
     fn rollback(&self) -> Option<&dyn Rollback<Workflow>> {
@@ -63,13 +126,13 @@ impl Kind for WorkflowMachine {
     }
 
     fn child_has_lock(&self) -> bool {
-        self.0.has_lock()
+        self.graph.has_lock()
     }
 }
 
 impl Rollback<Workflow> for WorkflowMachine {
     fn is_undoing(&self) -> bool {
-        self.0.is_undoing()
+        self.graph.is_undoing()
     }
 
     fn can_plan_undo(&self, _: &Workflow) -> bool {
@@ -77,7 +140,7 @@ impl Rollback<Workflow> for WorkflowMachine {
     }
 
     fn is_undoable(&self, def: &Workflow) -> bool {
-        self.0.is_undoable(&def.steps)
+        self.graph.is_undoable(&def.steps)
     }
 
     fn may_undo_by_itself(&self) -> bool {
@@ -85,16 +148,17 @@ impl Rollback<Workflow> for WorkflowMachine {
     }
 
     fn plan_undo(&self, def: &Workflow) -> Option<Decision> {
-        Some(self.0.plan_undo(&def.steps, false, None))
+        Some(self.graph.plan_undo(&def.steps, false, None))
     }
 }
 
 impl Inspect for WorkflowMachine {
     fn summary(&self, def: &Workflow) -> KindSummary {
-        KindSummary::of(self.0.passed(), def.steps.len())
+        KindSummary::of(self.graph.passed(), def.steps.len())
     }
 
     fn report(&self, def: &Workflow, scope: Scope, report: &mut Report) {
-        self.0.report(&def.steps, scope, report);
+        self.graph.report(&def.steps, scope, report);
+        report.muted_if(self.graph.is_undoing(), |report| self.guards.report(&def.guards, None, report));
     }
 }

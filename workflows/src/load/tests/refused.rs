@@ -219,3 +219,60 @@ fn a_file_that_cannot_be_read() {
     assert_eq!((error.file(), error.line(), error.column()), (MAIN, None, None));
     assert!(error.to_string().starts_with("ops/main.yaml: cannot read it"));
 }
+
+#[test]
+fn a_faulty_wave_guard_or_silence() {
+    let query = "prometheus: {url: 'http://p', query: q, member_label: host}";
+    for (fields, message, suggestion) in [
+        ("budget: {waves: [5, §2]}".into(), "running totals", "[1, 10%, 50%]"),
+        ("budget: {waves: [50%, 3, §50%]}".into(), "running totals", "[1, 10%, 50%]"),
+        ("budget: {waves: [§0]}".into(), "empty", "1"),
+        ("budget: {bake: 1m, approve_after_wave: §true}".into(), "only one wave", "waves"),
+        ("guards: {g: §{interval: 1s}}".into(), "no poll", "prometheus"),
+        (format!("guards: {{g: §{{{query}}}}}"), "which values", "`max`"),
+        (format!("guards: {{g: {{{query}, max: §5%}}}}"), "not a number", "0.05"),
+        (format!("guards: {{g: {{{query}, worse_than_rest: §20%}}}}"), "during a bake", "bake: 15m"),
+        (format!("guards: {{g: {{{query}, worse_than_rest: §0.2}}}}"), "not a share", "20%"),
+        (
+            format!("guards: {{g: {{{query}, worse_than_rest: 20%, failures: §2}}}}"),
+            "one bad comparison",
+            "remove",
+        ),
+        (
+            "guards: {g: {prometheus: {url: 'http://p', query: q}, max: 1, warm_up: §1m}}".into(),
+            "member_label",
+            "remove",
+        ),
+        (
+            "guards: {g: {prometheus: {url: §'http://p/api/v1/query', query: q}, max: 1}}".into(),
+            "own URL",
+            "http://p",
+        ),
+        ("guards: {g: {run: x, max: §1}}".into(), "goes with `prometheus`", "remove"),
+        ("guards: {g: {run: x, assert: §response.text}}".into(), "goes with `http`", "remove"),
+        (
+            "guards: {g: {http: 'http://h', assert: §response.body}}".into(),
+            "no part of an answer",
+            "response.text",
+        ),
+        (
+            "guards: {g: {http: 'http://h', assert: §'true'}}".into(),
+            "does not read the answer",
+            "response.json",
+        ),
+        (
+            "guards: {g: {alertmanager: {url: 'http://a', match: {host: §'web.*'}}}}".into(),
+            "pattern",
+            "one value",
+        ),
+        ("around: [{silence: §{alertmanager: 'http://a'}}]".into(), "every alert", "match"),
+        (
+            "around: [{http: {url: 'http://h', assert: §response.text}}]".to_owned(),
+            "a gate or a guard",
+            "remove",
+        ),
+    ] {
+        let text = format!("kind: rolling-update\nmembers: [a]\neach: [{{run: x}}]\n{fields}");
+        assert_refused(&[(MAIN, &text)], &[], message, suggestion);
+    }
+}

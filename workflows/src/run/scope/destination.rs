@@ -56,7 +56,10 @@ mod tests {
     fn get(url: &str, headers: usize, value: &str) -> Call {
         let headers = (0..headers).map(|index| (format!("h{index}"), Template::new(value))).collect();
         let url = Template::new(url);
-        Call::Http(Http { method: "GET".into(), url, headers, body: None, expect: Vec::new() }.into())
+        Call::Http(
+            Http { method: "GET".into(), url, headers, body: None, expect: Vec::new(), assertion: None }
+                .into(),
+        )
     }
 
     #[test]

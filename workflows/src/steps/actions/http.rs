@@ -3,7 +3,7 @@
 use crate::{
     prelude::*,
     steps::{WrittenCall, WrittenHttp},
-    syntax::template::map_strings,
+    syntax::template::{Condition, Variables, map_strings},
 };
 
 /// An HTTP request.
@@ -19,6 +19,37 @@ pub struct Http {
     pub body: Option<HttpBody>,
     /// The statuses that count as success. None listed means any from 200 to 299.
     pub expect: Vec<u16>,
+    /// What else must be true of the answer to a gate's or a guard's poll.
+    #[serde(default, rename = "assert", skip_serializing_if = "Option::is_none")]
+    pub assertion: Option<Condition>,
+}
+
+/// A condition on an HTTP answer, with the other variables that it may read.
+#[derive(Clone)]
+pub struct Assertion {
+    condition: Condition,
+    params: BTreeMap<String, String>,
+    member: Option<Member>,
+}
+
+impl Assertion {
+    /// Whether it holds for this answer. It is an error if it reads what the answer lacks.
+    pub fn holds(&self, status: u16, text: &str) -> Result<bool, String> {
+        let variables =
+            Variables { params: &self.params, member: self.member.as_ref(), secrets: None, steps: &|_| None };
+        self.condition.holds_for_response(&variables, status, text).map_err(|error| error.to_string())
+    }
+
+    /// True if it says for itself which statuses are good.
+    pub fn tests_status(&self) -> bool {
+        self.condition.reads_response_status()
+    }
+}
+
+impl std::fmt::Display for Assertion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.condition.as_str())
+    }
 }
 
 /// The body of an HTTP request.
@@ -32,7 +63,7 @@ pub enum HttpBody {
 }
 
 impl Renderer<'_> {
-    pub(super) fn http(&self, http: &Http) -> Result<Target, String> {
+    pub(crate) fn http(&self, http: &Http) -> Result<Target, String> {
         let headers = http.headers.iter().map(|(name, value)| Ok((name.clone(), self.text(value)?)));
         let mut headers = headers.collect::<Result<Vec<_>, String>>()?;
         let mut default = |name: &str, value: String| {
@@ -53,7 +84,18 @@ impl Renderer<'_> {
             }
         };
         let (method, expect) = (http.method.clone(), http.expect.clone());
-        Ok(Target::Http { method, url: self.destination(self.text(&http.url)?)?, headers, body, expect })
+        let assertion = http.assertion.clone().map(|condition| {
+            Assertion { condition, params: self.scope.params.clone(), member: self.scope.member.cloned() }
+                .into()
+        });
+        Ok(Target::Http {
+            method,
+            url: self.destination(self.text(&http.url)?)?,
+            headers,
+            body,
+            expect,
+            assertion,
+        })
     }
 }
 

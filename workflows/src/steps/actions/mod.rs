@@ -15,6 +15,7 @@ pub(crate) mod only_if;
 pub(crate) mod reboot;
 pub(crate) mod run;
 pub(crate) mod script;
+pub(crate) mod silence;
 pub(crate) mod sleep;
 pub(crate) mod ssh;
 pub(crate) mod traits;
@@ -35,6 +36,7 @@ use self::{
     only_if::{OnlyIf, Recheck},
     reboot::Reboot,
     script::Script,
+    silence::Silence,
     sleep::Sleep,
 };
 use crate::{
@@ -58,6 +60,8 @@ pub enum Action {
     OnlyIf(OnlyIf),
     /// Finds that out again, if another run has updated the member since.
     Recheck(Recheck),
+    /// Silences alerts in Alertmanager, or as a release ends that silence.
+    Silence(Box<Silence>),
     /// Waits this long.
     Sleep(Sleep),
     /// Puts this question to a person.
@@ -77,6 +81,7 @@ impl Action {
             Self::Check(gate) => &**gate,
             Self::OnlyIf(check) => check,
             Self::Recheck(check) => check,
+            Self::Silence(silence) => &**silence,
             Self::Sleep(sleep) => sleep,
             Self::Approve(approve) => approve,
             Self::Use(child) => &**child,

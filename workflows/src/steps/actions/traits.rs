@@ -47,6 +47,8 @@ pub(crate) struct ActionTraits<'a> {
     pub is_local: bool,
     /// True if later steps can read what it printed.
     pub has_output: bool,
+    /// True if its hold lapses unless it is renewed, and must end as soon as something may be broken.
+    pub has_lease: bool,
     pub repeat: Repeat,
     /// The time that one attempt has, unless its step says.
     pub default_timeout: Option<Period>,

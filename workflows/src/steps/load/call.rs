@@ -12,13 +12,16 @@ use crate::{
         http::{Http, HttpBody},
         ssh::{Ssh, names_member},
     },
-    syntax::template::{Mention, Root, mentions, truth_of},
+    syntax::{
+        forms::Named,
+        template::{Mention, Root, mentions, truth_of},
+    },
 };
 
 pub const COMMAND_TIMEOUT: Period = Period::seconds(3600);
 pub const REQUEST_TIMEOUT: Period = Period::seconds(300);
 const POLL_INTERVAL: Period = Period::seconds(2);
-const POLL_TIMEOUT: Period = Period::seconds(10);
+pub const POLL_TIMEOUT: Period = Period::seconds(10);
 
 /// One of the ways in which a call is written.
 #[derive(Clone, Copy)]
@@ -27,6 +30,18 @@ pub enum WrittenCall<'a> {
     Ssh(&'a Text),
     Http(&'a Spanned<Short<WrittenHttp>>),
     Tcp(&'a Text),
+}
+
+/// The fields that say what a gate or a guard polls.
+#[derive(Clone, Copy)]
+pub struct WrittenPoll<'a> {
+    pub http: &'a Option<Spanned<Short<WrittenHttp>>>,
+    pub assert: &'a Option<Text>,
+    pub tcp: &'a Option<Text>,
+    pub run: &'a Option<Spanned<Several>>,
+    pub ssh: &'a Option<Text>,
+    pub host: &'a Option<Text>,
+    pub sudo: &'a Option<Text>,
 }
 
 /// A field that could be the action, with its place and content if it is there.
@@ -157,6 +172,27 @@ impl<'a> Calls<'a> {
         Ok(Ssh { script: String::new(), host, user, port, config, sudo, is_other_host })
     }
 
+    /// Loads the poll of the gate or the guard at `span`.
+    pub fn poll(&self, place: Place, span: Span, written: WrittenPoll) -> Result<Call, Problem> {
+        let tcp = ("tcp", written.tcp.as_ref().map(|tcp| (tcp.span, WrittenCall::Tcp(tcp))));
+        let beside = written.assert.as_ref();
+        let call = match one_of("poll", span, [http(written.http), tcp, run(written.run), ssh(written.ssh)])?
+        {
+            WrittenCall::Http(http) => {
+                refuse("host", written.host.as_ref().map(|host| host.span), "it goes with `ssh`")?;
+                let within = assertion_within(http);
+                refuse("assert", beside.and(within).map(|text| text.span), "there is one beside `http` too")?;
+                let assertion = optional(&beside.or(within), |text| place.assertion(text))?;
+                Call::Http(Http { assertion, ..request_without_assertion(place, http, "GET")? }.into())
+            }
+            other => {
+                refuse("assert", beside.map(|text| text.span), "it goes with `http`")?;
+                self.call(place, other, written.host.as_ref())?
+            }
+        };
+        with_sudo(place, call, written.sudo)
+    }
+
     /// Loads a gate. Its timeout may be written on its step instead.
     pub fn gate(
         &self,
@@ -164,9 +200,8 @@ impl<'a> Calls<'a> {
         gate: &Spanned<WrittenGate>,
         step_timeout: Option<Period>,
     ) -> Result<(Action, Period), Problem> {
-        let tcp = ("tcp", gate.tcp.as_ref().map(|tcp| (tcp.span, WrittenCall::Tcp(tcp))));
-        let poll = one_of("poll", gate.span, [http(&gate.http), tcp, run(&gate.run), ssh(&gate.ssh)])?;
-        let poll = with_sudo(place, self.call(place, poll, gate.host.as_ref())?, &gate.sudo)?;
+        let WrittenGate { http, assert, tcp, run, ssh, host, sudo, .. } = &gate.value;
+        let poll = self.poll(place, gate.span, WrittenPoll { http, assert, tcp, run, ssh, host, sudo })?;
         let positive_period = |field| optional(field, |text| place.positive_period(text));
         if step_timeout.is_some() {
             refuse("timeout", gate.timeout.as_ref().map(|text| text.span), "the step has one too")?;
@@ -254,7 +289,7 @@ fn refuse_template(text: &Text, proviso: &str) -> Result<(), Problem> {
         Root::Params => variable(variable_name("PARAM", name)),
         Root::Member | Root::Entry => variable(variable_name("MEMBER", &field_name(name))),
         Root::Secrets => variable(name.to_owned()),
-        Root::Steps => format!(
+        Root::Steps | Root::Response => format!(
             "add `env: {{OUTPUT: \"{{{{ steps.{name}.stdout }}}}\"}}` and {}",
             variable("OUTPUT".into())
         ),
@@ -291,27 +326,14 @@ fn url(place: Place, text: &Text) -> Result<Template, Problem> {
     Err(problem.suggest("start it with `http://` or `https://`"))
 }
 
-pub fn request(place: Place, written: &Short<WrittenHttp>, default_method: &str) -> Result<Http, Problem> {
-    const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PURGE"];
-    let plain = |text| {
-        let (headers, body, expect) = Default::default();
-        Ok(Http { method: default_method.to_owned(), url: url(place, text)?, headers, body, expect })
-    };
-    let http = match written {
-        Short::Text(text) => return plain(text),
-        Short::Map(http) => http,
-    };
-    let mut request = plain(&http.url)?;
-    if let Some(method) = optional(&http.method, |text| place.fixed(text))? {
-        request.method = method.to_ascii_uppercase();
-        let is_word = !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());
-        let is_slip = METHODS.iter().any(|known| strsim::osa_distance(known, &request.method) == 1);
-        if !METHODS.contains(&request.method.as_str()) && (is_slip || !is_word) {
-            return Err(method.span.problem(format!("unknown method `{method}`")).choose(&method, METHODS));
-        }
-    }
-    let mut seen = BTreeMap::new();
-    for (name, value) in http.headers.iter().flat_map(|headers| &headers.0) {
+fn assertion_within(written: &Short<WrittenHttp>) -> Option<&Text> {
+    if let Short::Map(http) = written { http.assert.as_ref() } else { None }
+}
+
+/// A GET of this URL with these headers.
+pub fn server(place: Place, address: &Text, written: &Option<Named<Text>>) -> Result<Http, Problem> {
+    let (mut headers, mut seen) = (BTreeMap::new(), BTreeMap::new());
+    for (name, value) in written.iter().flat_map(|headers| &headers.0) {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c);
         if name.is_empty() || !name.chars().all(is_allowed) {
             let problem = name.span.problem(format!("`{name}` is not the name of a header"));
@@ -321,7 +343,46 @@ pub fn request(place: Place, written: &Short<WrittenHttp>, default_method: &str)
             let problem = name.span.problem(format!("`{other}` and `{name}` are the same header"));
             return Err(problem.suggest("keep one of them"));
         }
-        request.headers.insert(name.to_string(), place.template(value)?);
+        headers.insert(name.to_string(), place.template(value)?);
+    }
+    Ok(Http {
+        method: "GET".into(),
+        url: url(place, address)?,
+        headers,
+        body: None,
+        expect: Vec::new(),
+        assertion: None,
+    })
+}
+
+pub fn request(place: Place, written: &Short<WrittenHttp>, default_method: &str) -> Result<Http, Problem> {
+    refuse(
+        "assert",
+        assertion_within(written).map(|text| text.span),
+        "it goes with a gate or a guard, such as a `check` step",
+    )?;
+    request_without_assertion(place, written, default_method)
+}
+
+fn request_without_assertion(
+    place: Place,
+    written: &Short<WrittenHttp>,
+    default_method: &str,
+) -> Result<Http, Problem> {
+    const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "PURGE"];
+    let plain = |url, headers| Ok(Http { method: default_method.to_owned(), ..server(place, url, headers)? });
+    let http = match written {
+        Short::Text(text) => return plain(text, &None),
+        Short::Map(http) => http,
+    };
+    let mut request = plain(&http.url, &http.headers)?;
+    if let Some(method) = optional(&http.method, |text| place.fixed(text))? {
+        request.method = method.to_ascii_uppercase();
+        let is_word = !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());
+        let is_slip = METHODS.iter().any(|known| strsim::osa_distance(known, &request.method) == 1);
+        if !METHODS.contains(&request.method.as_str()) && (is_slip || !is_word) {
+            return Err(method.span.problem(format!("unknown method `{method}`")).choose(&method, METHODS));
+        }
     }
     request.body = optional(&http.body, |body| match &body.value {
         _ if request.method == "GET" => {

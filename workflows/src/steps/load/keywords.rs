@@ -9,7 +9,9 @@ use crate::{
     prelude::*,
     steps::{
         Undo,
-        actions::{approve, check, child, copy, http, node, reboot, run, script, sleep, ssh, withdraw},
+        actions::{
+            approve, check, child, copy, http, node, reboot, run, script, silence, sleep, ssh, withdraw,
+        },
     },
     syntax::forms::Named,
 };
@@ -41,6 +43,8 @@ pub struct WrittenStep {
     pub child: Option<child::WrittenUse>,
     /// Takes the member out of the target of the sync with this name, as a hold.
     pub withdraw: Option<Text>,
+    /// Silences alerts in Alertmanager, as a hold that lapses if rollbook is gone and ends if something fails.
+    pub silence: Option<Spanned<silence::WrittenSilence>>,
     /// Cordons a Kubernetes node, as a hold: `true` for the member, or a node's name.
     pub cordon: Option<Spanned<Short<WrittenNodeStep>>>,
     /// Evicts the pods of a cordoned node and waits until they are gone: `true` for the member, or a node's name.
@@ -120,7 +124,7 @@ pub fn action_of<'a>(step: &'a WrittenStep, span: Span) -> Result<LoadAction<'a>
     // Every field is named here, so that a new keyword cannot be left without its loader.
     #[rustfmt::skip]
     let WrittenStep {
-        run: _, ssh: _, script: _, copy: _, reboot: _, http: _, check: _, sleep: _, approve: _, child: _, withdraw: _, cordon: _, drain: _,
+        run: _, ssh: _, script: _, copy: _, reboot: _, http: _, check: _, sleep: _, approve: _, child: _, withdraw: _, silence: _, cordon: _, drain: _,
         name: _, needs: _, condition: _, only_if: _, sudo: _, env: _, host: _, params: _, timeout: _, retry: _, on_unknown: _, undo: _, release: _,
     } = step;
     let choices = [
@@ -135,6 +139,7 @@ pub fn action_of<'a>(step: &'a WrittenStep, span: Span) -> Result<LoadAction<'a>
         choice!("approve", step.approve, approve::load),
         choice!("use", step.child, child::load, |written| written.span()),
         choice!("withdraw", step.withdraw, withdraw::load),
+        choice!("silence", step.silence, silence::load),
         choice!("cordon", step.cordon, node::load_cordon),
         choice!("drain", step.drain, node::load_drain),
     ];

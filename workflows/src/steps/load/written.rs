@@ -36,6 +36,8 @@ pub struct WrittenHttp {
     pub body: Option<Spanned<WrittenBody>>,
     /// The statuses that count as success. By default, 200 to 299.
     pub expect: Option<Several>,
+    /// In a gate or a guard: a condition over `response.status`, `response.text` and `response.json`.
+    pub assert: Option<Text>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -52,6 +54,8 @@ pub enum WrittenBody {
 pub struct WrittenGate {
     /// A request that must succeed.
     pub http: Option<Spanned<Short<WrittenHttp>>>,
+    /// For `http`: a condition over `response.status`, `response.text` and `response.json`.
+    pub assert: Option<Text>,
     /// A `host:port` that must take a connection.
     pub tcp: Option<Text>,
     /// A command that must exit with 0.

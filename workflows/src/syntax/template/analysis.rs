@@ -31,9 +31,12 @@ pub(crate) enum Root {
     Entry,
     Secrets,
     Steps,
+    /// Only in an `assert`. Anywhere else it is an ordinary name, which a template may set.
+    Response,
 }
 
 impl Root {
+    /// Those that every template knows.
     pub const ALL: [Self; 5] = [Self::Params, Self::Member, Self::Entry, Self::Secrets, Self::Steps];
 
     pub fn word(self) -> &'static str {
@@ -43,6 +46,7 @@ impl Root {
             Self::Entry => "entry",
             Self::Secrets => "secrets",
             Self::Steps => "steps",
+            Self::Response => "response",
         }
     }
 }
@@ -73,23 +77,28 @@ impl Reference {
         self.path.first().map(String::as_str)
     }
 
-    fn of(expr: &Expr) -> Option<Self> {
+    fn of(expr: &Expr, has_response: bool) -> Option<Self> {
         let (inner, key) = match expr {
             Expr::Var(var) => {
-                let root = Root::ALL.into_iter().find(|root| root.word() == var.id)?;
+                let mut roots = Root::ALL.into_iter().chain(has_response.then_some(Root::Response));
+                let root = roots.find(|root| root.word() == var.id)?;
                 return Some(Self { root, path: Vec::new(), need: Need::Always });
             }
             Expr::GetAttr(get) => (&get.expr, get.name.to_owned()),
             Expr::GetItem(get) => (&get.expr, constant(&get.subscript_expr)?.to_string()),
             _ => return None,
         };
-        let mut reference = Self::of(inner)?;
+        let mut reference = Self::of(inner, has_response)?;
         reference.path.push(key);
         Some(reference)
     }
 
     fn is_text(&self) -> bool {
-        self.root != Root::Steps || self.path.get(1).is_some_and(|key| key == "stdout")
+        match self.root {
+            Root::Steps => self.path.get(1).is_some_and(|key| key == "stdout"),
+            Root::Response => self.name() == Some("text"),
+            _ => true,
+        }
     }
 }
 
@@ -127,10 +136,19 @@ impl Analysis {
     }
 
     pub fn of_condition(source: &str) -> Result<Self, TemplateError> {
+        Self::of_expression(source, false)
+    }
+
+    /// A condition that may also read `response`.
+    pub fn of_assertion(source: &str) -> Result<Self, TemplateError> {
+        Self::of_expression(source, true)
+    }
+
+    fn of_expression(source: &str, has_response: bool) -> Result<Self, TemplateError> {
         const FORM: &str = "write an expression without braces, such as `params.version != \"dev\"`";
         refuse_long(source, true)?;
         let tree = parse_expr(source).map_err(|error| syntax_error("condition", &error).suggest(FORM))?;
-        let mut analyzer = Analyzer::default();
+        let mut analyzer = Analyzer { has_response, ..Analyzer::default() };
         analyzer.tested(&tree, Need::Always);
         analyzer.finish(source)
     }
@@ -210,6 +228,7 @@ fn syntax_error(what: &str, error: &minijinja::Error) -> TemplateError {
 
 #[derive(Default)]
 struct Analyzer<'s> {
+    has_response: bool,
     references: Vec<Reference>,
     variables: Vec<&'s str>,
     locals: BTreeSet<&'s str>,
@@ -298,7 +317,7 @@ impl<'s> Analyzer<'s> {
 
     fn bind(&mut self, target: &Expr<'s>) {
         match target {
-            Expr::Var(var) if Reference::of(target).is_some() => {
+            Expr::Var(var) if Reference::of(target, self.has_response).is_some() => {
                 self.refuse(format!("a template cannot set `{}`", var.id), "choose another name");
             }
             Expr::Var(var) => _ = self.locals.insert(var.id),
@@ -341,7 +360,7 @@ impl<'s> Analyzer<'s> {
     }
 
     fn value(&mut self, expr: &Expr<'s>, need: Need) {
-        if let Some(reference) = Reference::of(expr) {
+        if let Some(reference) = Reference::of(expr, self.has_response) {
             return self.references.push(Reference { need, ..reference });
         }
         match expr {
@@ -407,7 +426,9 @@ impl<'s> Analyzer<'s> {
             Expr::GetAttr(get) => self.value(&get.expr, need),
             Expr::GetItem(get) => self.values([&get.expr, &get.subscript_expr], need),
             Expr::Call(call) => {
-                if let (Expr::GetAttr(method), Some(_)) = (&call.expr, Reference::of(&call.expr)) {
+                if let (Expr::GetAttr(method), Some(_)) =
+                    (&call.expr, Reference::of(&call.expr, self.has_response))
+                {
                     let instead = "use a filter or a test, such as `| upper` or `is startingwith(\"a\")`";
                     self.refuse(format!("values have no methods such as `{}()`", method.name), instead);
                 }
@@ -422,7 +443,9 @@ impl<'s> Analyzer<'s> {
 
     fn refuse_mixing(&mut self, left: &Expr, right: &Expr) {
         for (text, other) in [(left, right), (right, left)] {
-            let Some(text) = Reference::of(text).filter(Reference::is_text) else { continue };
+            let Some(text) = Reference::of(text, self.has_response).filter(Reference::is_text) else {
+                continue;
+            };
             let Some(constant) = constant(other) else { continue };
             let constant = match constant.kind() {
                 ValueKind::Seq => constant.get_item_by_index(0).unwrap_or_default(),

@@ -162,10 +162,32 @@ impl Condition {
     /// Evaluates the condition. A text result must spell a boolean, such as `yes` or `false`; other text is an
     /// error.
     pub fn holds(&self, variables: &Variables) -> Result<bool, TemplateError> {
-        evaluate(&Analysis::of_condition(&self.0)?, variables, |source, context| {
-            truth(&Program::of_condition(source)?.evaluate(context)?)
-        })
+        evaluate(&Analysis::of_condition(&self.0)?, variables, None, test)
     }
+
+    /// Evaluates an `assert`, which may read the answer to an HTTP request as `response`.
+    pub(crate) fn holds_for_response(
+        &self,
+        variables: &Variables,
+        status: u16,
+        text: &str,
+    ) -> Result<bool, TemplateError> {
+        let json = serde_json::from_str::<Json>(text).ok().map(|json| ("json", Value::from(Serde(json))));
+        let fields = [("status", Value::from(status)), ("text", Value::from(text.trim()))];
+        let response = Value::from_pairs(fields.into_iter().chain(json));
+        evaluate(&Analysis::of_assertion(&self.0)?, variables, Some(response), test)
+    }
+
+    /// Whether an `assert` reads `response.status`.
+    pub(crate) fn reads_response_status(&self) -> bool {
+        let mut references =
+            Analysis::of_assertion(&self.0).into_iter().flat_map(|analysis| analysis.references);
+        references.any(|reference| reference.root == Root::Response && reference.name() == Some("status"))
+    }
+}
+
+fn test(source: &str, context: Value) -> Result<bool, minijinja::Error> {
+    truth(&Program::of_condition(source)?.evaluate(context)?)
 }
 
 /// The variables that a template or a condition names, each as its constant keys: `["steps", "a", "json", "id"]`.
@@ -223,7 +245,7 @@ fn render(source: &str, variables: &Variables) -> Result<String, TemplateError> 
         return Ok(source.to_owned());
     }
     let Compiled { analysis, program } = &*Compiled::of(source)?;
-    evaluate(analysis, variables, |_, context| program.render(context))
+    evaluate(analysis, variables, None, |_, context| program.render(context))
 }
 
 /// A template that is ready to render.
@@ -246,6 +268,7 @@ impl Compiled {
 fn evaluate<T>(
     analysis: &Analysis,
     variables: &Variables,
+    response: Option<Value>,
     run: impl FnOnce(&str, Value) -> Result<T, minijinja::Error>,
 ) -> Result<T, TemplateError> {
     refuse_cut_output(analysis, variables)?;
@@ -253,7 +276,7 @@ fn evaluate<T>(
         let mut uses = analysis.references.iter().filter(|reference| reference.root == Root::Member);
         uses.try_for_each(|reference| member.refuse_use(reference.name())).map_err(TemplateError::new)?;
     }
-    let context = context(analysis, variables);
+    let context = context(analysis, variables, response);
     let undefined = |need| {
         let mut needed = analysis.references.iter().filter(|reference| reference.need == need);
         needed.find_map(|reference| explain_undefined(reference, &context, variables))
@@ -302,7 +325,7 @@ fn refuse_cut_output(analysis: &Analysis, variables: &Variables) -> Result<(), T
 }
 
 /// Builds the context from only the variables that the template refers to, so the cost does not grow with the run.
-fn context(analysis: &Analysis, variables: &Variables) -> Value {
+fn context(analysis: &Analysis, variables: &Variables, response: Option<Value>) -> Value {
     let texts = |root, map: &BTreeMap<String, String>| {
         Value::from_pairs(analysis.named_in(root, map).map(|(name, text)| {
             // If this uses the budget up, the template fails as it starts.
@@ -329,15 +352,20 @@ fn context(analysis: &Analysis, variables: &Variables) -> Value {
             Some((name, Value::from_pairs([("stdout", Value::from(stdout))].into_iter().chain(json))))
         }))
     };
-    Value::from_pairs(Root::ALL.into_iter().filter(|&root| analysis.names(root)).filter_map(|root| {
-        let value = match root {
-            Root::Params => texts(root, variables.params),
-            Root::Member | Root::Entry => member(root, variables.member?),
-            Root::Secrets => texts(root, variables.secrets?),
-            Root::Steps => steps(),
-        };
-        Some((root.word(), value))
-    }))
+    Value::from_pairs(
+        Root::ALL.into_iter().chain([Root::Response]).filter(|&root| analysis.names(root)).filter_map(
+            |root| {
+                let value = match root {
+                    Root::Params => texts(root, variables.params),
+                    Root::Member | Root::Entry => member(root, variables.member?),
+                    Root::Secrets => texts(root, variables.secrets?),
+                    Root::Steps => steps(),
+                    Root::Response => response.clone()?,
+                };
+                Some((root.word(), value))
+            },
+        ),
+    )
 }
 
 fn explain_undefined(reference: &Reference, context: &Value, variables: &Variables) -> Option<TemplateError> {
@@ -352,6 +380,7 @@ fn explain_undefined(reference: &Reference, context: &Value, variables: &Variabl
     let cause = match (reference.root, depth, variables.member) {
         (Root::Steps, 1, _) => ": that step was skipped, or has not succeeded".to_owned(),
         (Root::Steps, 2, _) if reference.path[1] == "json" => ": that step's output is not JSON".to_owned(),
+        (Root::Response, 1, _) => ": the answer is not JSON".to_owned(),
         (root @ (Root::Member | Root::Entry), _, Some(item)) => format!(" for {} `{}`", root.word(), item.id),
         _ => String::new(),
     };

@@ -80,7 +80,7 @@ fn load_specs(library: &mut Library, place: Place, node: &Node, label: &str) -> 
         steps.push(step);
     }
     let steps = Steps::try_from(steps).map_err(|error| node.span.problem(error.to_string()))?;
-    let body = Body::Workflow(Workflow { max_parallel: 1, steps }.into());
+    let body = Body::Workflow(Workflow::sequential(steps).into());
     Ok(Definition::bare(value::name(label, node.span)?, body))
 }
 

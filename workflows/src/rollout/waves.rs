@@ -1,0 +1,388 @@
+//! Waves: a rollout stops after so many members, and lets them serve for a while under the eyes of its guards.
+//!
+//! | [`Phase`] | Lasts until | Then |
+//! |---|---|---|
+//! | `Taking` | the wave's members have had their turns | |
+//! | `Warming` | the guards judge the member that came back last | |
+//! | `Ready` | | `Baking` is recorded |
+//! | `Baking` | `bake` has been counted | |
+//! | `Confirming` | every guard is good, by a poll that began after that | `Passed`, and with `approve_after_wave` a question |
+//!
+//! With guards, a bake only counts the time in which this process polled them and they had data. Good polls are not
+//! recorded, so the time is counted in slices, and a crash loses at most the slice under way.
+
+use chrono::TimeDelta;
+
+use super::{Rollout, RolloutSpec, Strategy, WaveEvent, member::MemberState};
+use crate::{
+    guards::{
+        ComparedPeriods, FEWEST_TO_COMPARE, Guard, GuardEvent, Guards, Subject, SubjectStage, THIRDS, Watch,
+    },
+    prelude::*,
+};
+
+/// The part of a rollout's address at which its waves' timer is open. The name is stored.
+pub const BAKE_PART: &str = "bake";
+
+/// A bake is counted in slices of about this length, and a long one in this many.
+const SLICE: Period = Period::seconds(60);
+const MOST_SLICES: u64 = 30;
+
+/// How far a rollout is through its waves. A group hands this from each round to the next.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Waves {
+    pub guards: Guards,
+    /// The members that earlier rounds have reached.
+    earlier: usize,
+    /// How many members had been reached when the last wave passed, and the number of that event.
+    passed: (usize, u64),
+    /// When the first member of this wave was taken.
+    began: Option<Time>,
+    /// When a member last came back updated, unless it has baked since.
+    last_return: Option<Time>,
+    /// The number of the last event that brought the wave nearer to its end.
+    last_progress: u64,
+    bake: Option<Bake>,
+    /// The open timer: the event that started it, and when it ends.
+    timer: Option<(Stamp, Time)>,
+    pub(super) approval: Approval,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+struct Bake {
+    since: Time,
+    counted: Period,
+}
+
+/// The approval that lets the next wave start.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Approval {
+    #[default]
+    NotNeeded,
+    Due,
+    Asked(Stamp),
+    Rejected(Stamp),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Taking,
+    Warming(Time),
+    Ready,
+    Baking(Period),
+    Confirming,
+}
+
+pub(super) fn at_bake(decision: Decision) -> Decision {
+    decision.under(Segment::Part(BAKE_PART.into()))
+}
+
+impl Waves {
+    pub fn new(guards: &[Guard]) -> Self {
+        Self { guards: Guards::new(guards), ..Self::default() }
+    }
+
+    /// Forgets what has stopped the rollout, and the bake that it was in.
+    pub fn reopen(&mut self) {
+        self.guards.reopen();
+        self.bake = None;
+        if self.approval != Approval::NotNeeded {
+            self.approval = Approval::Due;
+        }
+    }
+
+    pub(super) fn on_member_started(&mut self, stamp: Stamp) {
+        self.began.get_or_insert(stamp.time);
+    }
+
+    pub(super) fn on_member_updated(&mut self, stamp: Stamp) {
+        (self.last_return, self.last_progress, self.bake) = (Some(stamp.time), stamp.seq, None);
+    }
+
+    pub(super) fn apply_guard(
+        &mut self,
+        guards: &[Guard],
+        at: &[Segment],
+        event: &GuardEvent,
+        stamp: Stamp,
+    ) -> Applied {
+        // A bake in which a guard has tripped has shown nothing good.
+        if matches!(event, GuardEvent::Retried { .. }) && self.guards.status_flags().failing {
+            self.bake = None;
+        }
+        self.guards.apply(guards, at, event, stamp)
+    }
+
+    pub(super) fn status_flags(&self, has_more_members: bool) -> StatusFlags {
+        let is_rejected = matches!(self.approval, Approval::Rejected(_));
+        let waiting = is_rejected || has_more_members && matches!(self.approval, Approval::Asked(_));
+        let own = StatusFlags {
+            busy: self.timer.is_some(),
+            waiting,
+            failing: is_rejected,
+            rejected: is_rejected,
+            ..StatusFlags::default()
+        };
+        own | self.guards.status_flags()
+    }
+
+    /// True if every member that was updated has baked, and nothing has stopped the rollout.
+    pub(super) fn are_settled(&self) -> bool {
+        self.last_return.is_none() && !self.status_flags(false).failing
+    }
+
+    /// Ends the timer and the polls.
+    pub(super) fn stop(&self, guards: &[Guard]) -> Option<Decision> {
+        self.stop_timer(self.counted()).or_else(|| self.guards.stop(guards))
+    }
+
+    fn counted(&self) -> Period {
+        self.bake.map(|bake| bake.counted).unwrap_or_default()
+    }
+
+    fn stop_timer(&self, total: Period) -> Option<Decision> {
+        self.timer.map(|_| at_bake(Decision::abandon(WaveEvent::Counted { total })))
+    }
+
+    /// What the bake has counted if its timer ends at this time.
+    fn counted_at(&self, end: Time, spec: RolloutSpec, run: &RunFacts) -> Period {
+        let is_watched = |since: Stamp| spec.def.guards.is_empty() || since.seq > run.attached.seq;
+        let timer = self.timer.filter(|(since, _)| is_watched(*since) && self.bake.is_some());
+        let slice =
+            timer.map(|(since, until)| Period::between(since.time, end.min(until))).unwrap_or_default();
+        Period::millis(self.counted().as_millis().saturating_add(slice.as_millis()))
+    }
+}
+
+impl Rollout {
+    /// True if waves, bakes and guards apply now. They never hold up a rollback.
+    pub(super) fn has_waves(&self, spec: RolloutSpec) -> bool {
+        spec.is_release && spec.def.has_waves() && !self.is_undoing()
+    }
+
+    /// The state for a group's next round to go on from.
+    pub fn waves_for_next_round(&self) -> Waves {
+        Waves { earlier: self.reached(), ..self.waves.clone() }
+    }
+
+    /// How many members have had their turn, without those that needed nothing.
+    fn reached(&self) -> usize {
+        self.waves.earlier + self.queue.counts.reached
+    }
+
+    /// The running total at the end of each wave. The last is all the members that the rollout has reached or will.
+    pub(super) fn wave_totals(&self, spec: RolloutSpec) -> Vec<usize> {
+        let all = self.reached() + self.queue.counts.running + self.queue.waiting().len();
+        spec.def.budget.wave_totals(self.size.saturating_sub(self.left_out), all)
+    }
+
+    /// The number of the wave under way, from 1, and how many waves there are.
+    pub(super) fn wave_number(&self, spec: RolloutSpec) -> (usize, usize) {
+        let totals = self.wave_totals(spec);
+        let passed = totals.iter().filter(|total| **total <= self.waves.passed.0).count();
+        ((passed + 1).min(totals.len()), totals.len())
+    }
+
+    /// How many more members this wave may take.
+    fn room_in_wave(&self, spec: RolloutSpec) -> usize {
+        let (counts, passed) = (&self.queue.counts, self.waves.passed.0);
+        // A failure is no canary, so it does not fill the first wave.
+        let done = if passed == 0 { self.waves.earlier + counts.succeeded } else { self.reached() };
+        let total = self.wave_totals(spec).into_iter().find(|total| *total > passed).unwrap_or(usize::MAX);
+        total.saturating_sub(done + counts.running).min(self.queue.waiting().len())
+    }
+
+    fn phase(&self, spec: RolloutSpec, now: Time) -> Phase {
+        let counts = &self.queue.counts;
+        if counts.running + counts.resumable + self.room_in_wave(spec) > 0
+            || self.queue.status_flags().failing
+        {
+            return Phase::Taking;
+        }
+        let Some(last_return) = self.waves.last_return else { return Phase::Confirming };
+        let warm = last_return + Guard::longest_warm_up(&spec.def.guards);
+        match (self.waves.bake, spec.def.budget.bake) {
+            (None, _) if now < warm => Phase::Warming(warm),
+            (None, Some(_)) => Phase::Ready,
+            (Some(bake), Some(length)) if bake.counted < length => Phase::Baking(length),
+            _ => Phase::Confirming,
+        }
+    }
+
+    /// True while a wave's members only serve, so that no silence should hide their alerts.
+    pub(super) fn is_between_waves(&self, spec: RolloutSpec, now: Time) -> bool {
+        self.has_waves(spec) && spec.def.budget.bake.is_some() && self.phase(spec, now) != Phase::Taking
+    }
+
+    /// How many members are not yet updated, if those are too few to compare a wave with.
+    pub(super) fn too_few_to_compare(&self, spec: RolloutSpec) -> Option<usize> {
+        let rest = self.queue.waiting().len() - self.room_in_wave(spec) + self.queue.counts.kept;
+        (rest < FEWEST_TO_COMPARE).then_some(rest)
+    }
+
+    fn watch<'a>(&self, spec: RolloutSpec<'a>, run: &RunFacts) -> Watch<'a> {
+        let (waves, phase) = (&self.waves, self.phase(spec, run.now));
+        let comparison = || {
+            let (bake, length, began) = (waves.bake?, spec.def.budget.bake?, waves.began?);
+            let third = u128::from(bake.counted.as_millis()) * u128::from(THIRDS)
+                / u128::from(length.as_millis().max(1));
+            let earlier = began.checked_sub_signed(TimeDelta::from_std(length.into()).ok()?)?;
+            let [earlier, began, since] = [earlier, began, bake.since].map(|time| time + run.clock_offset);
+            let periods = ComparedPeriods { before: (earlier, began), during: (since, run.wall_clock()) };
+            (phase != Phase::Taking && self.too_few_to_compare(spec).is_none())
+                .then_some(((third as u32).min(THIRDS), periods))
+        };
+        Watch {
+            guards: &spec.def.guards,
+            has_begun: self.has_begun || waves.earlier > 0,
+            fresh_after: run.epoch.max(if phase == Phase::Confirming { waves.last_progress } else { 0 }),
+            comparison: comparison(),
+        }
+    }
+
+    fn subjects(&self) -> Vec<Subject<'_>> {
+        self.queue.iter().filter_map(|member| member.as_subject(self.waves.passed.1)).collect()
+    }
+
+    /// True if nothing about waves or guards keeps the next member from being taken.
+    pub(super) fn wave_allows_member(&self, spec: RolloutSpec, scope: Scope) -> bool {
+        !self.has_waves(spec)
+            || self.room_in_wave(spec) > 0
+                && self.waves.approval == Approval::NotNeeded
+                && self.waves.guards.allow(&self.watch(spec, scope.run))
+    }
+
+    /// Polls the guards, and takes a wave whose members have had their turns through its bake.
+    pub(super) fn decide_waves(
+        &self,
+        spec: RolloutSpec,
+        scope: Scope,
+        is_window_open: bool,
+    ) -> Option<Decision> {
+        let (waves, run) = (&self.waves, scope.run);
+        let is_too_early = !self.has_begun && !is_window_open;
+        if !self.has_waves(spec) || is_too_early || self.has_had_turns() && waves.last_return.is_none() {
+            return waves.stop(&spec.def.guards);
+        }
+        let (phase, watch, has_data) =
+            (self.phase(spec, run.now), self.watch(spec, run), waves.guards.have_data(run));
+        let keeps_timer = match phase {
+            Phase::Warming(_) => true,
+            Phase::Baking(_) => {
+                has_data
+                    && waves
+                        .timer
+                        .is_some_and(|(since, _)| spec.def.guards.is_empty() || since.seq > run.attached.seq)
+            }
+            Phase::Taking | Phase::Ready | Phase::Confirming => false,
+        };
+        if !keeps_timer && waves.timer.is_some() {
+            let counted = waves.counted_at(run.now, spec, run).as_millis();
+            let unnoticed = waves.guards.unnoticed_gap(&spec.def.guards).as_millis();
+            return waves.stop_timer(Period::millis(counted.saturating_sub(unnoticed)));
+        }
+        if let Some(decision) = waves.guards.decide(&watch) {
+            return Some(decision);
+        }
+        let (wave, of) = self.wave_number(spec);
+        let timer = |event, until| Decision::open(event, Intent::Timer(until), Presence::Patient);
+        let decision = match phase {
+            _ if waves.timer.is_some() || waves.status_flags(false).failing => return None,
+            Phase::Taking if waves.approval == Approval::Due && self.queue.waiting().len() > 0 => {
+                Decision::record(WaveEvent::Waiting { wave, of })
+            }
+            Phase::Warming(until) => timer(WaveEvent::Warming { wave, of, until }, until),
+            Phase::Ready => Decision::record(WaveEvent::Baking { wave, of, bake: spec.def.budget.bake? }),
+            Phase::Baking(length) if has_data => {
+                let until = run.now + next_slice(waves.counted(), length, !spec.def.guards.is_empty());
+                timer(WaveEvent::Counting { until }, until)
+            }
+            Phase::Confirming if waves.guards.allow(&watch) => {
+                Decision::record(WaveEvent::Passed { wave, of })
+            }
+            Phase::Taking | Phase::Baking(_) | Phase::Confirming => return None,
+        };
+        Some(at_bake(decision))
+    }
+
+    pub(super) fn apply_wave(&mut self, spec: RolloutSpec, event: &WaveEvent, stamp: Stamp) {
+        let (reached, waves) = (self.reached(), &mut self.waves);
+        match *event {
+            WaveEvent::Warming { until, .. } | WaveEvent::Counting { until } => {
+                waves.timer = Some((stamp, until))
+            }
+            WaveEvent::Baking { .. } => {
+                waves.bake = Some(Bake { since: stamp.time, counted: Period::default() });
+                waves.guards.begin_bake();
+            }
+            WaveEvent::Counted { total } => {
+                (waves.timer, waves.last_progress) = (None, stamp.seq);
+                waves.bake.iter_mut().for_each(|bake| bake.counted = total);
+            }
+            WaveEvent::Passed { .. } => {
+                (waves.passed, waves.began, waves.last_return, waves.bake) =
+                    ((reached, stamp.seq), None, None, None);
+                waves.approval =
+                    if spec.def.budget.approve_after_wave { Approval::Due } else { Approval::NotNeeded };
+                waves.guards.begin_wave();
+                self.health_check.forget();
+            }
+            WaveEvent::Waiting { .. } => waves.approval = Approval::Asked(stamp),
+            WaveEvent::Approved { .. } => waves.approval = Approval::NotNeeded,
+            WaveEvent::Rejected { .. } => waves.approval = Approval::Rejected(stamp),
+        }
+    }
+
+    /// Gives a guard's poll, or says what the end of that or of the timer means.
+    pub(super) fn consult_waves(
+        &self,
+        spec: RolloutSpec,
+        scope: Scope,
+        at: &[Segment],
+        query: WorkQuery,
+    ) -> Option<WorkReply> {
+        if matches!(at, [Segment::Part(part)] if part == BAKE_PART) {
+            let total = self.waves.counted_at(Time::MAX_UTC, spec, scope.run);
+            return Some(WorkReply::Conclusion(Conclusion::Event(WaveEvent::Counted { total }.into())));
+        }
+        self.waves.guards.consult(&self.watch(spec, scope.run), &|| self.subjects(), scope, at, query)
+    }
+
+    /// When the wave's bake ends by the system clock, if its clock is running and nothing stops it.
+    pub(super) fn bake_until(&self, spec: RolloutSpec, run: &RunFacts) -> Option<Time> {
+        let ((since, until), length) = (self.waves.timer?, spec.def.budget.bake?);
+        let left = Period::millis(length.as_millis().saturating_sub(self.waves.counted().as_millis()));
+        let from = if self.waves.bake.is_some() { since.time } else { until };
+        (from + left).checked_add_signed(run.clock_offset)
+    }
+}
+
+/// The time until a bake next records how far it is. With guards, each third of it is such a moment.
+fn next_slice(counted: Period, length: Period, has_guards: bool) -> Period {
+    let thirds = u64::from(THIRDS);
+    let slices = if has_guards {
+        (length.as_millis() / SLICE.as_millis()).clamp(thirds, MOST_SLICES) / thirds * thirds
+    } else {
+        1
+    };
+    let [counted, length, slices] = [counted.as_millis(), length.as_millis().max(1), slices].map(u128::from);
+    let end = ((counted * slices / length + 1) * length).div_ceil(slices);
+    Period::millis((end - counted) as u64)
+}
+
+impl MemberState {
+    /// The member as guards see it, or its successor once that has replaced it. `wave_began` is an event's number.
+    fn as_subject(&self, wave_began: u64) -> Option<Subject<'_>> {
+        let stage = match self.state {
+            _ if self.flags.is_skipped => SubjectStage::Unjudged,
+            _ if self.graph.is_none() || self.flags.is_unchanged => SubjectStage::Untouched,
+            State::Succeeded => {
+                SubjectStage::Updated { since: self.since.time, is_in_wave: self.since.seq > wave_began }
+            }
+            _ => SubjectStage::Unjudged,
+        };
+        let successor = self.created().filter(|_| matches!(stage, SubjectStage::Updated { .. }));
+        let member = successor.or((self.strategy != Strategy::Add).then_some(&self.member))?;
+        Some(Subject { member, stage })
+    }
+}
