@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 fn map_a_role(text: &str) {
     let map = json!({"data": {"mapRoles": text}});
     let Ok(mut wanted) = aws_auth::read(&map, "web").map(|mapped| mapped.present) else { return };
-    let claim = Claim { owner: "web".into(), role: "arn:web".into(), groups: Some(vec!["nodes".into()]) };
+    let claim = Claim { owner: "web".into(), role: "arn:web".into(), groups: Some(vec!["nodes".into()]), keeps_entry: false };
     wanted.insert(claim.role.clone());
     let revised = aws_auth::revise(&map, &claim).unwrap().unwrap_or(map);
     assert_eq!(aws_auth::read(&revised, "web").unwrap().present, wanted);

@@ -29,6 +29,7 @@ struct Silence {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Alert {
+    labels: BTreeMap<String, String>,
     starts_at: DateTime<Utc>,
     status: Status,
 }
@@ -49,7 +50,7 @@ struct Saved {
 
 pub async fn send(request: &SilenceRequest, context: Context<'_>) -> Report {
     let done = Alertmanager { request, context }.operate().await;
-    done.map_or_else(|report| report, |()| End::Done.into())
+    done.map_or_else(|report| report, |stdout| End::Done.with(Output { stdout, ..Output::default() }))
 }
 
 struct Alertmanager<'a> {
@@ -58,7 +59,7 @@ struct Alertmanager<'a> {
 }
 
 impl Alertmanager<'_> {
-    async fn operate(&self) -> Result<(), Report> {
+    async fn operate(&self) -> Result<String, Report> {
         let mut own: Vec<Silence> = self.call("GET", &format!("silences?{}", self.filter()), None).await?;
         own.retain(|silence| silence.comment == self.request.comment && silence.status.state != "expired");
         // If there are two, every operation keeps the same one.
@@ -67,7 +68,7 @@ impl Alertmanager<'_> {
             SilenceOperation::Set => Some(self.save(own.first()).await?),
             SilenceOperation::Renew => match own.first() {
                 Some(silence) => Some(self.extend(silence).await?),
-                None => None,
+                None => return Ok(self.request.comment.clone()),
             },
             SilenceOperation::EndOnceResolved if let Some(silence) = own.first() => {
                 self.await_resolved(silence).await?;
@@ -78,7 +79,7 @@ impl Alertmanager<'_> {
         for silence in own.iter().filter(|silence| Some(&silence.id) != kept.as_ref()) {
             self.delete(&silence.id).await?;
         }
-        Ok(())
+        Ok(String::new())
     }
 
     /// Narrows a listing by the labels whose values every version of Alertmanager parses alike.
@@ -127,11 +128,16 @@ impl Alertmanager<'_> {
         let (began, mut extended) = (Instant::now(), None::<Instant>);
         while began.elapsed() < TIME_TO_RESOLVE.min(lease) {
             let alerts: Vec<Alert> = self.call("GET", &format!("alerts?{}", self.filter()), None).await?;
-            if !alerts
+            let mut firing = alerts
                 .iter()
-                .any(|alert| alert.starts_at >= start && alert.status.silenced_by.contains(&silence.id))
-            {
-                break;
+                .filter(|alert| alert.starts_at >= start && alert.status.silenced_by.contains(&silence.id));
+            let Some(alert) = firing.next() else { break };
+            if let Purpose::Change(ticket) = self.context.purpose {
+                let name = alert.labels.get("alertname").map_or("an alert", String::as_str);
+                self.context
+                    .host
+                    .commands
+                    .show(ticket, format!("waiting for {name} to resolve, so that it pages nobody"));
             }
             if extended.is_none_or(|at| at.elapsed() > lease / 2) {
                 self.extend(silence).await?;

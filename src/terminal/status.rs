@@ -2,7 +2,7 @@
 
 use rollbook_engine::Time;
 use rollbook_workflows::{
-    guards::GuardStatus,
+    guards::{GuardStatus, GuardVerdict},
     run::{Activity, Hold, MemberStatus, Progress, StepStatus, Wait, WaveStatus, WindDown},
 };
 
@@ -154,7 +154,7 @@ fn waves_and_guards(status: &Status, now: Time) -> String {
         });
         format!("wave {number} of {of}{}\n", until.unwrap_or_default())
     });
-    let end = if status.summary.state.is_final() { status.summary.updated } else { now };
+    let end = if status.driver.is_some() { now } else { status.summary.updated };
     let row = |guard: &GuardStatus| {
         let name = join_present([guard.rollout.clone(), Some(guard.name.clone())], "/");
         [
@@ -164,7 +164,8 @@ fn waves_and_guards(status: &Status, now: Time) -> String {
             guard.note.clone(),
         ]
     };
-    wave.unwrap_or_default() + &section("Guards", table(&status.guards, |_| true, row))
+    let heading = if status.driver.is_some() { "Guards" } else { "Guards, when they were last polled" };
+    wave.unwrap_or_default() + &section(heading, table(&status.guards, |_| true, row))
 }
 
 /// What a foreground command leaves on the screen: the state, and whatever needs a person.
@@ -172,7 +173,13 @@ pub fn outcome(status: &Status, now: Time) -> String {
     let is_left = |member: &&MemberStatus| matches!(member.state, State::Failed | State::Skipped);
     let left: Vec<MemberStatus> = status.members.iter().filter(is_left).cloned().collect();
     let kinds = kinds::outcome(&status.kinds);
-    [headline(status), kinds, waits(status, now), members(&left, now), in_force(status, now)].concat()
+    let is_waived = |guard: &&GuardStatus| {
+        status.summary.state == State::Succeeded && guard.verdict != GuardVerdict::Good
+    };
+    let waived =
+        status.guards.iter().filter(is_waived).map(|guard| format!("{}: {}", guard.name, guard.note));
+    let waived = section("Guards that were waived, and not good again by the end", lines(waived));
+    [headline(status), kinds, waived, waits(status, now), members(&left, now), in_force(status, now)].concat()
 }
 
 pub fn render(status: &Status, now: Time) -> String {

@@ -81,7 +81,7 @@ fn a_guard_that_is_bad_from_the_start_is_waived_only_until_it_is_good() {
         bed.json("plan job.yaml")["blockers"],
         json!(["guard smoke is bad: exit status 1: errors 20%"])
     );
-    bed.exits(3, "run job.yaml --id job").says("Nothing has been changed yet");
+    bed.exits(3, "run job.yaml --id job").says("has yet to begin its changes");
     bed.exits(3, "resume job");
     bed.saw("");
     bed.ok("approve job");
@@ -133,6 +133,7 @@ fn an_assertion_judges_the_whole_answer_and_passes_nothing_that_is_missing() {
     let long = format!(r#"{{"padding": "{}", "errors": 1}}"#, "x".repeat(300_000)).leak();
     let web = Web::start(|line, _| match line {
         "GET /empty" => Some((200, r#"{"data": {"result": []}}"#)),
+        "GET /text" => Some((200, r#"{"up": "0", "lag": null}"#)),
         "GET /long" => Some((200, &*long)),
         "GET /down" => Some((503, r#"{"errors": 0}"#)),
         _ => Some((200, "<html>")),
@@ -140,6 +141,10 @@ fn an_assertion_judges_the_whole_answer_and_passes_nothing_that_is_missing() {
     for (path, assertion, failure) in [
         ("empty", "response.json.data.result | length > 0", Some("is false for: HTTP status 200")),
         ("empty", "response.json.errors | int < 5", Some("`response.json.errors` is undefined")),
+        ("text", "response.json.up >= 18", Some("text is compared with a number")),
+        ("text", "response.json.up != 0", Some("text is compared with a number")),
+        ("text", "response.json.lag < 5", Some("null is compared with a number")),
+        ("text", "response.json.up | float == 0", None),
         ("page", "response.json.errors < 5", Some("the answer is not JSON")),
         ("down", "response.json.errors < 5", Some("HTTP status 503")),
         ("down", "response.status == 503", None),
@@ -192,6 +197,63 @@ fn a_group_is_replaced_in_waves_and_rolled_back_by_its_guard() {
     bed.touch("bad");
     engine.exits(1).says("guard smoke has tripped");
     assert_eq!(bed.images(), before);
+}
+
+/// A group of four that goes to a new image in waves, under a guard that is bad while the file `bad` exists.
+fn next_group(budget: serde_json::Value, more: serde_json::Value) -> serde_json::Value {
+    let guards = json!({"smoke": {"run": "test ! -e bad", "interval": "50ms"}});
+    let mut next: serde_json::Value = group(
+        json!({"name": "job", "params": {"image": "v2", "size": 4}, "budget": budget, "guards": guards}),
+    )
+    .parse()
+    .unwrap();
+    next.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    next
+}
+
+#[test]
+fn a_group_that_is_tried_again_still_owes_its_last_bake() {
+    let bed = Bed::grown(json!({"group": {"size": 4}}));
+    let child = next_group(json!({"max_unavailable": 4, "bake": "1h"}), json!({"on_failure": "fail"}));
+    let retry = json!({"attempts": 2, "backoff": "10ms"});
+    bed.write(
+        "next.yaml",
+        &json!({"kind": "workflow", "steps": [{"use": child, "retry": retry}]}).to_string(),
+    );
+    let engine = bed.spawn("run next.yaml --id next");
+    bed.await_event("next", "wave_counting");
+    bed.touch("bad");
+    engine.exits(3).says("guard smoke has tripped");
+    assert_eq!(bed.events("next", "guard_tripped").len(), 2);
+}
+
+#[test]
+fn a_groups_canary_that_is_given_up_is_no_first_wave() {
+    let bed = Bed::grown(json!({"group": {"size": 4}}));
+    let health = json!({"health": {"run": "cloud healthy", "interval": "50ms", "timeout": "1s"}});
+    bed.write(
+        "next.yaml",
+        &next_group(json!({"max_surge": 4, "waves": [1], "bake": "1h"}), health).to_string(),
+    );
+    bed.touch("i05.down");
+    bed.exits(3, "run next.yaml --id next");
+    let member = text(&bed.status("next").waits()[0]["member"]).to_owned();
+    bed.ok(&format!("skip next --member {member}"));
+    let _engine = bed.spawn("resume next");
+    until("the bake of a good canary", || {
+        bed.status("next")["wave"]["bake_until"].is_string()
+            && bed.events("next", "member_succeeded").len() > 1
+    });
+    assert_eq!((bed.images().matches("v2").count(), bed.events("next", "wave_passed").len()), (1, 0));
+}
+
+#[test]
+fn no_guard_keeps_a_group_from_healing_or_growing() {
+    let bed = Bed::grown(json!({"guards": {"smoke": {"run": "test ! -e bad"}}}));
+    bed.touch("bad");
+    bed.remove("cloud/i01");
+    bed.ok("run job.yaml --set size=4");
+    assert_eq!(bed.instances().split(' ').count(), 4);
 }
 
 #[test]

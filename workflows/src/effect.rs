@@ -195,7 +195,7 @@ pub struct SilenceRequest {
 pub enum SilenceOperation {
     /// Extends the silence, or makes it.
     Set,
-    /// Extends it, if it is in force.
+    /// Extends it, if it is in force. If it is not, the output is its comment.
     Renew,
     /// Ends it now.
     End,

@@ -28,10 +28,10 @@ pub(crate) use crate::{
     },
     members::{Member, Source},
     run::{
-        Applied, Certainty, Decision, Describe, Description, Detail, Directive, Event, HoldPolicy, Limits,
-        Notes, Planner, Progress, Purpose, Renderer, Report, RunEvent, RunFacts, Scope, Stamp, State,
-        StatusFlags, StopMode, Submission, Verb, Weight, WorkQuery, WorkReply, illegal, is_default, news,
-        some_of, wait_id,
+        Applied, Certainty, Decision, Describe, Description, Detail, Directive, Event, HoldPolicy,
+        LeasePolicy, Limits, Notes, Planner, Progress, Purpose, Renderer, Report, RunEvent, RunFacts, Scope,
+        Stamp, State, StatusFlags, StopMode, Submission, Verb, Weight, WorkQuery, WorkReply, illegal,
+        is_default, news, some_of, wait_id,
     },
     steps::{
         Action, ActionTraits, Attempt, Call, Child, Graph, GraphEvent, GraphView, Job, JobEvent, JobKind,

@@ -263,6 +263,10 @@ impl Checker {
 
     /// Records that an attempt failed or may have failed. A failed release counts as tried.
     pub fn attempt_failed(&mut self, info: &TaskInfo) {
+        // A silence that is no longer renewed lapses by itself.
+        if info.role == Role::Silence && info.phase == Phase::Release {
+            self.holds.remove(&step_key(info));
+        }
         self.suspect(info);
         if let Some(was_tried) = self.holds.get_mut(&step_key(info)) {
             *was_tried |= info.phase == Phase::Release;

@@ -237,6 +237,23 @@ fn a_host_left_broken_pages_and_so_does_a_restart_without_a_silence() {
 
 #[test]
 #[ignore = "needs HAProxy, Prometheus and Alertmanager"]
+fn a_silence_around_the_waves_pages_nobody_and_hides_nothing_from_a_bake() {
+    let lab = Lab::up();
+    let text = lab.read("deploy.yaml");
+    let step = text.lines().find(|line| line.contains("name: silence")).unwrap();
+    let around = format!("around:\n{}\neach:", step.replace("host: \"{{ member.id }}\"", "service: web"));
+    lab.vary(&[(&format!("each:\n{step}"), &around)]);
+    let engine = lab.spawn("run job.yaml --id deploy");
+    lab.await_status("deploy", "the second bake", |status| {
+        status["wave"]["number"] == 2 && status["wave"]["bake_until"].is_string()
+    });
+    lab.assert_nothing_is_left();
+    lab.tell("stop web-20");
+    engine.await_words("guard pages has tripped");
+}
+
+#[test]
+#[ignore = "needs HAProxy, Prometheus and Alertmanager"]
 fn a_silence_outlasts_its_lease_while_the_run_is_driven_and_lapses_after_a_kill() {
     let (lab, mut rng) = (Lab::up(), seeded());
     let silence = format!(
@@ -261,6 +278,13 @@ fn a_silence_outlasts_its_lease_while_the_run_is_driven_and_lapses_after_a_kill(
         assert_eq!(silence["id"], first["id"]);
         time(&silence["endsAt"]) > time(&first["endsAt"]) + TimeDelta::seconds(8)
     });
+    lab.tell("stop alertmanager");
+    lab.await_event("deploy", "lease_failed");
+    assert!(lab.json("plan job.yaml")["blockers"].to_string().contains("cannot reach Alertmanager"));
+    // It was killed, and has forgotten the silence.
+    lab.tell("start alertmanager");
+    lab.await_event("deploy", "lease_lapsed");
+    until("the silence to be back", || lab.silences().len() == 1);
     engine.kill();
     until("the silence to lapse", || lab.silences().is_empty());
     let engine = lab.spawn("resume deploy");

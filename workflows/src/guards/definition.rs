@@ -107,6 +107,14 @@ impl Guard {
     }
 }
 
+impl Metric {
+    /// The longest range in its query, as in `rate(x[5m])`.
+    pub(crate) fn longest_range(&self) -> Option<Period> {
+        let ranges = self.query.as_str().split('[').skip(1).filter_map(|rest| rest.split([']', ':']).next());
+        ranges.filter_map(|range| range.parse().ok()).max()
+    }
+}
+
 impl AlertMatch {
     /// The labels with their values. An empty value is refused, since it would match every alert that lacks the label.
     pub(crate) fn render_labels(&self, scope: Scope) -> Result<BTreeMap<String, String>, String> {

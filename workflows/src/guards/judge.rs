@@ -67,7 +67,16 @@ pub fn call(call: &Call, outcome: &Outcome) -> Judgement {
         (_, Outcome::Failed { code, .. }) => code.is_some_and(|code| !CANNOT_RUN.contains(&code)),
         _ => false,
     };
-    Judgement::new(if is_bad { GuardVerdict::Bad } else { GuardVerdict::NoData }, outcome.error_message())
+    let cause = match outcome {
+        // A check in the style of Nagios gives its reason on standard output.
+        Outcome::Failed { error, output, .. }
+            if output.stderr.trim().is_empty() && !matches!(call, Call::Http(_)) =>
+        {
+            Output { stderr: output.stdout.clone(), ..Output::default() }.explain(error)
+        }
+        _ => outcome.error_message(),
+    };
+    Judgement::new(if is_bad { GuardVerdict::Bad } else { GuardVerdict::NoData }, cause)
 }
 
 /// Judges the alerts that are neither silenced nor inhibited. Any that has all of `labels` is bad.
@@ -82,7 +91,7 @@ pub fn alerts(labels: &BTreeMap<String, String>, outcome: &Outcome) -> Result<Ju
     alerts.retain(|alert| labels.iter().all(|(name, value)| alert.labels.get(name) == Some(value)));
     let name = |Alert { labels: mut all }| {
         let name = all.remove("alertname").unwrap_or_default();
-        all.retain(|label, _| !labels.contains_key(label));
+
         if all.is_empty() { name } else { name + &Series { labels: all, values: Vec::new() }.name() }
     };
     let names = BTreeSet::from_iter(alerts.into_iter().map(name));
@@ -101,9 +110,10 @@ pub fn metric(
     outcome: &Outcome,
 ) -> Result<Judgement, String> {
     let (series, mut dead) = match outcome {
-        Outcome::Many(outcomes) if let [values, targets] = &outcomes[..] => {
-            (prometheus::series(values)?, prometheus::series(targets).unwrap_or_default())
-        }
+        Outcome::Many(outcomes) if let [values, targets] = &outcomes[..] => (
+            prometheus::series(values)?,
+            prometheus::any_series(targets).map_err(|error| format!("`up` cannot be read: {error}"))?,
+        ),
         _ => (prometheus::series(outcome)?, Vec::new()),
     };
     dead.retain(|target| {
@@ -116,7 +126,7 @@ pub fn metric(
             let example = series.first().map(Series::name).filter(|name| name.starts_with('{'));
             let example = example.unwrap_or_else(|| "no labels".into());
             return Err(format!(
-                "no series has a label `{label}` that names a member; the first has {example}"
+                "no series has a label `{label}` that names a member; the first has {example}. If its values are no ids, give each member its own in a field `{label}`"
             ));
         }
         let is_warm = |subject: &&Subject| matches!(subject.stage, SubjectStage::Updated { since, .. } if since + metric.warm_up <= now);

@@ -2,6 +2,7 @@
 
 use super::{AlertMatch, Guard, GuardSource, Metric, Rule};
 use crate::{
+    definition::has_word,
     load::value,
     prelude::*,
     steps::{Calls, Http, POLL_TIMEOUT, WrittenHttp, WrittenPoll, one_of, server},
@@ -164,6 +165,11 @@ fn guard(
             WrittenPoll { http, assert, tcp, run, ssh, host, sudo },
         )?),
     };
+    let commands = run.iter().flat_map(|run| run.as_slice()).chain(ssh);
+    if let Some(text) = commands.clone().find(|text| place.fleet.is_none() && has_word(text, "MEMBER_ID")) {
+        let problem = text.span.problem("a guard watches the whole service, so it has no `MEMBER_ID`");
+        return Err(problem.suggest("check each member in `health`, or use `prometheus` with `member_label`"));
+    }
     let period = |field| optional(field, |text| place.positive_period(text));
     let interval = period(&written.interval)?.unwrap_or(INTERVAL);
     let usual_failures = if written.worse_than_rest.is_some() { 1 } else { FAILURES };

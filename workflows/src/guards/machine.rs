@@ -59,6 +59,8 @@ pub(super) struct Reading {
     pub since: Stamp,
     /// The event with which a person was asked about missing data.
     pub overdue: Option<Stamp>,
+    /// How many of those polls were recorded.
+    recorded: u32,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -67,6 +69,9 @@ pub(super) struct Trip {
     pub since: Stamp,
     pub is_rejection: bool,
 }
+
+/// After this many polls without data in a row, another cause is no news.
+const CAUSES_RECORDED: u32 = 5;
 
 /// The thirds that a bake has.
 pub const THIRDS: u32 = 3;
@@ -127,12 +132,18 @@ impl Guards {
         self.0.iter().all(|state| state.is_watching && state.has_verdict(run.attached.seq, has_data))
     }
 
-    /// How long a guard may have been without data before its poll found that out.
-    pub fn unnoticed_gap(&self, guards: &[Guard]) -> Period {
-        let is_blind =
-            |state: &GuardState| state.reading.as_ref().is_some_and(|it| it.verdict == GuardVerdict::NoData);
-        let blind = self.0.iter().zip(guards).filter(|(state, _)| is_blind(state));
-        blind.map(|(_, guard)| guard.interval).max().unwrap_or_default()
+    /// How long a guard may have been without data before its poll found that out, if one did after the event `seq`.
+    pub fn unnoticed_gap(&self, guards: &[Guard], seq: u64) -> Period {
+        let has_gone_blind = |state: &GuardState| {
+            state.answered.is_some_and(|poll| poll.third == 0)
+                && state
+                    .objection()
+                    .is_some_and(|it| it.verdict == GuardVerdict::NoData && it.since.seq > seq)
+        };
+        let blind = self.0.iter().zip(guards).filter(|(state, _)| has_gone_blind(state));
+        let gaps =
+            blind.map(|(_, guard)| guard.interval.as_millis().saturating_add(guard.poll_timeout.as_millis()));
+        Period::millis(gaps.max().unwrap_or_default())
     }
 
     pub fn decide(&self, watch: &Watch) -> Option<Decision> {
@@ -235,8 +246,9 @@ impl GuardState {
             self.waived.clear();
         }
         let earlier = self.reading.take().filter(|earlier| earlier.verdict == verdict);
-        let (since, overdue) = earlier.map_or((stamp, None), |earlier| (earlier.since, earlier.overdue));
-        self.reading = Some(Reading { verdict, finding: finding.clone(), since, overdue });
+        let (since, overdue, recorded) =
+            earlier.map_or((stamp, None, 1), |it| (it.since, it.overdue, it.recorded.saturating_add(1)));
+        self.reading = Some(Reading { verdict, finding: finding.clone(), since, overdue, recorded });
     }
 
     /// The verdict in force, if it holds the run up.
@@ -310,7 +322,9 @@ impl GuardState {
         finding.counts = verdict == GuardVerdict::Bad && watch.has_begun && !self.waived.contains(&verdict);
         let same = self.reading.as_ref().filter(|earlier| earlier.verdict == verdict);
         let is_repeat = same.is_some_and(|earlier| match verdict {
-            GuardVerdict::NoData => earlier.finding.cause == finding.cause,
+            GuardVerdict::NoData => {
+                earlier.finding.cause == finding.cause || earlier.recorded >= CAUSES_RECORDED
+            }
             // The first value is news, as when the first member has warmed up.
             _ => earlier.finding.value.is_some() || finding.value.is_none(),
         });

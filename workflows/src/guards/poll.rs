@@ -23,11 +23,7 @@ impl Guard {
     /// One poll, or with `periods` the queries for a comparison.
     pub(super) fn poll(&self, renderer: Renderer, periods: Option<ComparedPeriods>) -> EffectRequest {
         let fetch = |renderer: Renderer, server: &Http, path: &str| {
-            let mut target = renderer.http(server)?;
-            if let Target::Http { url, .. } = &mut target {
-                *url = format!("{}/{path}", url.trim_end_matches('/'));
-            }
-            renderer.request_to(target, self.poll_timeout).map(Work::Fetch)
+            renderer.request_to(renderer.http_below(server, path)?, self.poll_timeout).map(Work::Fetch)
         };
         let ask = |metric: &Metric, query: &Template, range: Option<(Time, Time)>| {
             renderer.effect(|renderer| {

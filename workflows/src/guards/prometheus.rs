@@ -36,6 +36,12 @@ struct AnsweredSeries {
 
 /// The series in the outcome of a query, or why there are none.
 pub fn series(outcome: &Outcome) -> Result<Vec<Series>, String> {
+    let empty = "the query's result is empty: Prometheus has no such samples now, a name is misspelt, or the query filters with a comparison such as `> 1`";
+    Some(any_series(outcome)?).filter(|series| !series.is_empty()).ok_or_else(|| empty.into())
+}
+
+/// The series in the outcome of a query whose result may be empty.
+pub fn any_series(outcome: &Outcome) -> Result<Vec<Series>, String> {
     let body = match outcome {
         Outcome::Done(output) => &output.stdout,
         Outcome::Failed { error, output, .. } => {
@@ -59,10 +65,6 @@ pub fn series(outcome: &Outcome) -> Result<Vec<Series>, String> {
     // A warning is how Prometheus says that it has left something out, such as what a remote store did not send.
     match warnings.first() {
         Some(warning) => Err(format!("the result may be incomplete: {warning}")),
-        None if series.is_empty() => {
-            Err("the query's result is empty; check its names, and that it has no comparison such as `> 1`"
-                .into())
-        }
         None => Ok(series),
     }
 }
@@ -104,11 +106,10 @@ impl<'a> SeriesByMember<'a> {
         index
     }
 
-    /// The series whose label is the member's id, or else its field of the label's name, or else its id and a port.
+    /// The series whose label is the member's id, or else its field of the label's name. Either may have a port added.
     pub fn of(&self, member: &Member) -> &[&'a Series] {
-        let by_field = || self.by_value.get(&*member.text(self.label)?);
-        let found =
-            self.by_value.get(&*member.id).or_else(by_field).or_else(|| self.by_host.get(&*member.id));
+        let named = |name: &str| self.by_value.get(name).or_else(|| self.by_host.get(name));
+        let found = named(&member.id).or_else(|| named(&member.text(self.label)?));
         found.map_or(&[], Vec::as_slice)
     }
 }

@@ -94,7 +94,7 @@ impl GuardState {
                 }
                 _ => {
                     let reason = format!(
-                        "{state}. Nothing has been changed yet; approve to go on without it until it is good, as for a fix"
+                        "{state}. The run has yet to begin its changes; approve to go on without it until it is good, as for a fix"
                     );
                     report.ask(since, reason, [approve, reject])
                 }

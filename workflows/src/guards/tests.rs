@@ -81,6 +81,11 @@ fn whatever_does_not_show_a_value_is_no_data() {
         (BY_MEMBER, vector(&[("a", "NaN")]), "no current value for a"),
         (BY_MEMBER, vector(&[("x", "0")]), "no series has a label `host` that names a member"),
         (BY_MEMBER, Outcome::Many(vec![vector(&[("a", "0")]), dead]), "a, whose target"),
+        (
+            BY_MEMBER,
+            Outcome::Many(vec![vector(&[("a", "0")]), Outcome::failed("HTTP status 503")]),
+            "`up` cannot be read",
+        ),
         ("{ssh: x, host: h}", Outcome::failed("ssh: no route"), "no route"),
         (
             "{run: x}",
@@ -101,7 +106,12 @@ fn an_alert_is_bad_if_it_has_every_label() {
     let guard = "{alertmanager: {url: 'http://a', match: {service: web, env: prod}}}";
     let alert = |env| json!({"labels": {"alertname": "Slow", "service": "web", "env": env, "host": "c"}});
     assert_verdict(guard, printed(json!([alert("test")])), GuardVerdict::Good, "no alert");
-    assert_verdict(guard, printed(json!([alert("prod")])), GuardVerdict::Bad, r#"firing: Slow{host="c"}"#);
+    assert_verdict(
+        guard,
+        printed(json!([alert("prod")])),
+        GuardVerdict::Bad,
+        r#"firing: Slow{env="prod", host="c""#,
+    );
 }
 
 #[test]
@@ -181,11 +191,90 @@ fn a_bake_counts_neither_a_crash_nor_a_time_without_data() {
     let mut run = baking("}");
     run.timer("bake");
     assert_eq!(run.start(), ["wave_counted", "guard_dropped", "guard_polling"]);
-    assert_eq!(run.outcome("guard g", blind()), ["guard_no_data", "guard_polling"]);
-    assert_eq!(run.open_at("bake"), None);
     assert_eq!(run.outcome("guard g", done()), ["guard_good", "guard_polling", "wave_counting"]);
     assert_eq!(bake(&mut run, 2), CONFIRMING);
+    // The data may have been missing for an interval and a poll's timeout, which are baked again.
+    assert_eq!(run.outcome("guard g", blind()), ["guard_no_data", "wave_counted", "guard_polling"]);
+    assert_eq!(run.open_at("bake"), None);
+    assert_eq!(run.outcome("guard g", done()), ["guard_good", "guard_polling", "wave_counting"]);
+    assert_eq!(run.open_at("bake"), Some(&Intent::Timer("2030-01-01T12:03:30Z".parse().unwrap())));
+}
+
+#[test]
+fn a_last_wave_that_only_has_tolerated_failures_is_watched_too() {
+    let mut run = baking(", max_failures: 2}");
+    bake(&mut run, 3);
+    run.outcome("guard g", done());
+    run.outcome("b patch", bad());
+    assert_eq!(run.outcome("c patch", bad())[2..], ["wave_baking", "wave_counting"]);
+}
+
+#[test]
+fn a_member_that_was_not_disrupted_only_goes_on_once_the_guards_are_good() {
+    let mut run = Given::definition(
+        "{kind: rolling-update, members: [a], each: [{name: ask, approve: go}, {name: patch, run: x}], guards: {g: {run: z}}}",
+    );
+    run.start();
+    run.outcome("guard g", done());
+    assert_eq!(run.answer(Verb::Approve), ["a ask step_approved", "guard_dropped", "guard_polling"]);
     assert_eq!(run.outcome("guard g", blind()), ["guard_no_data", "guard_polling"]);
+    assert_eq!(run.outcome("guard g", done()).last().unwrap(), "a patch step_started");
+}
+
+#[test]
+fn a_workflows_guard_neither_holds_up_nor_interrupts_a_childs_rollback() {
+    let child = "{kind: rolling-update, on_failure: rollback, members: [a, b], each: [{name: patch, run: x, undo: y}]}";
+    let mut run = Given::definition(&format!(
+        "{{kind: workflow, guards: {{g: {{run: z}}}}, steps: [{{name: roll, use: {child}}}]}}"
+    ));
+    run.start();
+    run.outcome("guard g", done());
+    run.outcome("a roll/patch", done());
+    run.outcome("guard g", bad());
+    assert!(run.outcome("b roll/patch", bad()).contains(&"a roll/patch undo_started".into()));
+    assert_eq!(run.open_at("guard g"), None);
+}
+
+const SILENCE: &str = "{name: mute, silence: {alertmanager: 'http://a', match: {service: web}}, retry: 1}";
+
+#[test]
+fn the_last_poll_follows_the_end_of_a_silence() {
+    let guarded = |kind: &str| {
+        let mut run = Given::definition(&format!("{{guards: {{g: {{run: z}}}}, {kind}}}"));
+        run.start();
+        run.outcome("guard g", done());
+        run
+    };
+    let mut run = guarded(&format!("kind: workflow, steps: [{SILENCE}, {{name: patch, run: x}}]"));
+    run.outcome("mute", done());
+    run.outcome("patch", done());
+    run.outcome("guard g", done());
+    assert_eq!(run.outcome("mute", done()), ["mute release_succeeded", "guard_polling"]);
+
+    let mut run = guarded(&format!(
+        "kind: rolling-update, members: [a], around: [{SILENCE}], each: [{{name: patch, run: x}}]"
+    ));
+    run.outcome("around/mute", done());
+    assert_eq!(run.outcome("a patch", done())[2..], ["around/mute release_started"]);
+    assert_eq!(run.outcome("around/mute", done())[1..], ["guard_dropped", "guard_polling"]);
+    assert_eq!(run.outcome("guard g", bad()), ["guard_bad", "guard_polling"]);
+}
+
+#[test]
+fn a_rollback_goes_on_without_its_silence_if_alertmanager_is_down() {
+    let mut run = Given::definition(&format!(
+        "{{kind: rolling-update, members: [a], each: [{SILENCE}, {{name: patch, run: x, undo: y}}]}}"
+    ));
+    run.start();
+    run.outcome("a mute", done());
+    run.outcome("a patch", done());
+    for _ in 0..2 {
+        run.outcome("a mute", blind());
+        run.timer("a mute");
+    }
+    assert_eq!(run.outcome("a mute", blind())[..2], ["a mute release_skipped", "a member_succeeded"]);
+    run.signal(crate::run::Signal::Rollback { ignore_windows: false });
+    assert_eq!(run.outcome("a mute", blind()), ["a mute redo_skipped", "a patch undo_started"]);
 }
 
 #[test]

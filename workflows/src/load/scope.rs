@@ -340,7 +340,7 @@ impl<'a> Place<'a> {
             (Root::Member, name) => {
                 let fleet = self.fleet.ok_or_else(|| {
                     let problem = span.problem("there is no `member` here");
-                    problem.suggest("only a rolling update's `each`, `prepare`, `only_if`, `drain`, `health` and `last` have one; elsewhere `ssh` needs a `host`")
+                    problem.suggest("only a rolling update's `each`, `prepare`, `only_if`, `drain`, `health` and `last` have one; elsewhere `ssh` needs a `host`, and a guard's query a `member_label`")
                 })?;
                 let guards = |other: &Reference| other.need == Need::Guarded && other.name() == name;
                 let need =

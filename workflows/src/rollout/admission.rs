@@ -50,6 +50,9 @@ impl Rollout {
         listing: impl Fn(Time) -> Precondition,
     ) -> Turn<'_> {
         if let Some(member) = self.queue.to_recheck(spec) {
+            if !self.guards_let_go_on(spec, scope, member) {
+                return self.end_blocked_wait();
+            }
             return self.admit(spec, scope, Some(member), |_| Precondition::Met);
         }
         let (limits, counts) = (self.limits(spec), &self.queue.counts);

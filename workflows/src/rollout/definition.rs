@@ -56,10 +56,12 @@ impl RolloutSettings {
 
     /// True if anything happens at the end of a wave. A canary alone needs none of that.
     pub fn has_waves(&self) -> bool {
-        !self.budget.waves.is_empty()
-            || self.budget.bake.is_some()
-            || self.budget.approve_after_wave
-            || !self.guards.is_empty()
+        !self.budget.waves.is_empty() || self.budget.approve_after_wave || self.watches_waves()
+    }
+
+    /// True if a wave must show that it serves well.
+    pub(super) fn watches_waves(&self) -> bool {
+        self.budget.bake.is_some() || !self.guards.is_empty()
     }
 
     /// The zone that a member is shown in.

@@ -79,6 +79,9 @@ pub enum WaveEvent {
     Passed {
         wave: usize,
         of: usize,
+        /// True if it has a guard that compares, and too few members were left to compare it with.
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_uncompared: bool,
     },
     /// A person is asked whether this wave may start.
     Waiting {
@@ -277,7 +280,10 @@ impl Describe for WaveEvent {
             Self::Baking { wave, of, bake } => format!("wave {wave} of {of} bakes for {bake}"),
             Self::Counting { .. } => return Description::Routine("the bake's clock runs"),
             Self::Counted { .. } => return Description::Routine("the bake's clock is read"),
-            Self::Passed { wave, of } => format!("wave {wave} of {of} has passed"),
+            Self::Passed { wave, of, is_uncompared: false } => format!("wave {wave} of {of} has passed"),
+            Self::Passed { wave, of, .. } => {
+                format!("wave {wave} of {of} has passed, with too few members left to compare it with")
+            }
             Self::Waiting { wave, of } => format!("wave {wave} of {of} waits for approval"),
             Self::Approved { .. } => "the next wave is approved".into(),
             Self::Rejected { .. } => "the next wave is rejected".into(),

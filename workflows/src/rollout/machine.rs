@@ -215,7 +215,9 @@ impl Rollout {
                 }
                 match own {
                     Some(MemberEvent::Started { .. }) => self.waves.on_member_started(stamp),
-                    Some(MemberEvent::Succeeded {}) if self.has_waves(spec) => {
+                    Some(
+                        MemberEvent::Succeeded {} | MemberEvent::Failed { .. } | MemberEvent::Skipped { .. },
+                    ) if self.queue.counts.running < running && self.has_waves(spec) => {
                         self.waves.on_member_updated(stamp)
                     }
                     _ => {}
@@ -224,6 +226,7 @@ impl Rollout {
             }
             ([Segment::Step(_), rest @ ..], _) => {
                 self.around.apply(&spec.def.around, rest, event, stamp, notes)?;
+                self.waves.on_hold_changed(stamp);
                 let is_plan = rest.is_empty() && matches!(event, Event::Steps(GraphEvent::Undoing { .. }));
                 if is_plan && let Some(undo) = &mut self.undo {
                     undo.is_around_planned = true;
@@ -334,7 +337,8 @@ impl Rollout {
 
     /// True if no bake is still to come, and no guard has stopped the rollout.
     pub(super) fn has_baked(&self) -> bool {
-        self.is_undoing() || self.waves.are_settled()
+        let is_left_to_next_round = self.waves.is_cut_short && !self.waves.status_flags(false).failing;
+        self.is_undoing() || self.waves.are_settled() || is_left_to_next_round
     }
 
     /// True if a member, an `around` step, the canary or a guard has a failure that nobody has answered.
@@ -426,9 +430,7 @@ impl Rollout {
             return Some(self.register(spec, scope));
         }
         let around = &spec.def.around;
-        let stale_leases = self.around.stale_leases(around, scope.run);
-        let is_around_held =
-            self.around.is_complete() && !self.around.has_released_hold(around) && stale_leases.is_empty();
+        let is_around_held = self.around.is_complete() && !self.around.has_released_hold(around);
         let member_directive = if directive.is_winding_up() || !self.is_over() {
             directive
         } else if self.is_undoing() {
@@ -462,7 +464,7 @@ impl Rollout {
         }
         let may_go = directive.stop_mode == StopMode::Continue;
         let may_resume = may_go && is_around_held;
-        if may_resume && let Some(member) = self.resumable() {
+        if may_resume && let Some(member) = self.resumable(spec, scope) {
             return Some(member.address(Decision::record(MemberEvent::Resumed {})));
         }
         let turn = self.turn(spec, scope, Conditions { may_go, is_window_open: is_open }, listing);
@@ -483,10 +485,10 @@ impl Rollout {
         let (is_open, is_observing) = (is_open && !is_frozen, is_observing && !is_frozen);
 
         let (counts, is_troubled) = (&self.queue.counts, self.status_flags().troubled);
-        let has_unsilenced = counts.running > 0 && !is_troubled && self.around.lacks_lease(around, scope.run);
+        let has_unsilenced = counts.running > 0 && !is_troubled && self.around.lacks_lease(around);
         let is_needed = is_anyone_next || may_go && (counts.resumable > 0 || has_unsilenced);
         if is_needed && self.around.is_complete() && self.around.status_flags().is_idle() && !is_around_held {
-            let redo = [self.around.retakes(around, |_| true), stale_leases].concat();
+            let redo = self.around.retakes(around, |_| true);
             return Some(at_around(Decision::record(GraphEvent::Retaking { redo })));
         }
         // The holds of `around` stay during an observation, which would be stale by the time they were taken again.
@@ -494,10 +496,12 @@ impl Rollout {
         let holds = if !is_needed && !is_open && is_idle { HoldPolicy::Suspend } else { HoldPolicy::Keep };
         let stop_mode = if is_needed { StopMode::Continue } else { StopMode::Pause };
         let is_blocked = self.health_check.blocked_since().is_some();
-        let ends_leases = !is_needed
-            && (is_blocked || !is_observing)
-            && (is_troubled || self.is_between_waves(spec, scope.run.now));
-        self.decide_around(spec, scope, Directive { stop_mode, holds, ends_leases })
+        let leases = match is_needed {
+            false if is_troubled && (is_blocked || !is_observing) => LeasePolicy::End,
+            false if self.must_unsilence(spec, scope.run.now) => LeasePolicy::Release,
+            _ => LeasePolicy::Keep,
+        };
+        self.decide_around(spec, scope, Directive { leases, ..Directive::new(stop_mode, holds) })
     }
 
     /// Takes a member, or lets it go on, once its permit is granted.
@@ -534,13 +538,17 @@ impl Rollout {
     }
 
     /// A member whose failure has been answered, and which is of the cohort under way.
-    fn resumable(&self) -> Option<&MemberState> {
+    fn resumable(&self, spec: RolloutSpec, scope: Scope) -> Option<&MemberState> {
         let counts = &self.queue.counts;
         if counts.resumable == 0 {
             return None;
         }
         let mut live = self.queue.flag_counts.live().map(|index| &self.queue[index]);
-        live.find(|member| member.is_resumable() && (counts.running == 0 || member.cohort == self.cohort))
+        live.find(|member| {
+            member.is_resumable()
+                && (counts.running == 0 || member.cohort == self.cohort)
+                && self.guards_let_go_on(spec, scope, member)
+        })
     }
 
     fn decide_around(&self, spec: RolloutSpec, scope: Scope, directive: Directive) -> Option<Decision> {

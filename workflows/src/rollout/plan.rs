@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use super::{HealthCheckEvent, Rollout, RolloutSpec, budget::Counting};
 use crate::{
-    guards::{FEWEST_TO_COMPARE, Guard},
+    guards::{FEWEST_TO_COMPARE, Guard, Metric},
     permits::{FreezeScope, Holder, Need, OutElsewhere, PermitRequest},
     prelude::*,
 };
@@ -70,6 +70,16 @@ impl Planner<'_> {
         let each = Guard::longest_warm_up(&def.guards)
             .as_millis()
             .saturating_add(def.budget.bake.unwrap_or_default().as_millis());
+        for guard in &def.guards {
+            if let Some(range) =
+                guard.metric().and_then(Metric::longest_range).filter(|range| range.as_millis() > each)
+            {
+                self.plan.warnings.push(format!(
+                    "guard {} looks back {range}, which is longer than a wave's warm-up and bake, so it mostly judges the time before the update",
+                    guard.name
+                ));
+            }
+        }
         PlannedWaves {
             sizes: totals
                 .iter()

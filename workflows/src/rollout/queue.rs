@@ -260,7 +260,7 @@ impl MemberQueue {
     }
 
     /// Empties the queue, so that no further member is taken.
-    pub fn take_no_more(&mut self) {
+    pub(super) fn take_no_more(&mut self) {
         while let Some(position) = self.queued.first().copied() {
             self.change(position.index, |member| member.rank = None);
         }

@@ -3,6 +3,7 @@
 //! | [`Phase`] | Lasts until | Then |
 //! |---|---|---|
 //! | `Taking` | the wave's members have had their turns | |
+//! | `Unsilencing` | the silences in `around` have ended, which would hide alerts from the guards | |
 //! | `Warming` | the guards judge the member that came back last | |
 //! | `Ready` | | `Baking` is recorded |
 //! | `Baking` | `bake` has been counted | |
@@ -18,6 +19,7 @@ use crate::{
     guards::{
         ComparedPeriods, FEWEST_TO_COMPARE, Guard, GuardEvent, Guards, Subject, SubjectStage, THIRDS, Watch,
     },
+    permits::Outage,
     prelude::*,
 };
 
@@ -34,11 +36,15 @@ pub struct Waves {
     pub guards: Guards,
     /// The members that earlier rounds have reached.
     earlier: usize,
+    /// The instances that they have put in service, and when.
+    earlier_updated: BTreeMap<String, Time>,
     /// How many members had been reached when the last wave passed, and the number of that event.
     passed: (usize, u64),
+    /// True once the rest of the members are left to a group's next round, which goes on with the same wave.
+    pub(super) is_cut_short: bool,
     /// When the first member of this wave was taken.
     began: Option<Time>,
-    /// When a member last came back updated, unless it has baked since.
+    /// When a member's update last ended, well or not, unless the wave has passed since.
     last_return: Option<Time>,
     /// The number of the last event that brought the wave nearer to its end.
     last_progress: u64,
@@ -67,6 +73,7 @@ pub(super) enum Approval {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Taking,
+    Unsilencing,
     Warming(Time),
     Ready,
     Baking(Period),
@@ -99,6 +106,11 @@ impl Waves {
         (self.last_return, self.last_progress, self.bake) = (Some(stamp.time), stamp.seq, None);
     }
 
+    /// Notes that the guards may see something else from now on, as when a silence has ended.
+    pub(super) fn on_hold_changed(&mut self, stamp: Stamp) {
+        self.last_progress = stamp.seq;
+    }
+
     pub(super) fn apply_guard(
         &mut self,
         guards: &[Guard],
@@ -127,7 +139,7 @@ impl Waves {
     }
 
     /// True if every member that was updated has baked, and nothing has stopped the rollout.
-    pub(super) fn are_settled(&self) -> bool {
+    pub fn are_settled(&self) -> bool {
         self.last_return.is_none() && !self.status_flags(false).failing
     }
 
@@ -160,9 +172,20 @@ impl Rollout {
         spec.is_release && spec.def.has_waves() && !self.is_undoing()
     }
 
+    /// Takes no further member, and leaves the wave under way for a group's next round to finish.
+    pub fn cut_short(&mut self) {
+        self.queue.take_no_more();
+        self.waves.is_cut_short = true;
+    }
+
     /// The state for a group's next round to go on from.
     pub fn waves_for_next_round(&self) -> Waves {
-        Waves { earlier: self.reached(), ..self.waves.clone() }
+        let mut waves = Waves { earlier: self.reached(), is_cut_short: false, ..self.waves.clone() };
+        let updated = self.queue.iter().filter(|member| member.state == State::Succeeded);
+        waves
+            .earlier_updated
+            .extend(updated.filter_map(|member| Some((member.created()?.id.clone(), member.since.time))));
+        waves
     }
 
     /// How many members have had their turn, without those that needed nothing.
@@ -187,7 +210,8 @@ impl Rollout {
     fn room_in_wave(&self, spec: RolloutSpec) -> usize {
         let (counts, passed) = (&self.queue.counts, self.waves.passed.0);
         // A failure is no canary, so it does not fill the first wave.
-        let done = if passed == 0 { self.waves.earlier + counts.succeeded } else { self.reached() };
+        let done =
+            if passed == 0 { self.waves.earlier_updated.len() + counts.succeeded } else { self.reached() };
         let total = self.wave_totals(spec).into_iter().find(|total| *total > passed).unwrap_or(usize::MAX);
         total.saturating_sub(done + counts.running).min(self.queue.waiting().len())
     }
@@ -196,12 +220,16 @@ impl Rollout {
         let counts = &self.queue.counts;
         if counts.running + counts.resumable + self.room_in_wave(spec) > 0
             || self.queue.status_flags().failing
+            || self.waves.is_cut_short
         {
             return Phase::Taking;
         }
         let Some(last_return) = self.waves.last_return else { return Phase::Confirming };
         let warm = last_return + Guard::longest_warm_up(&spec.def.guards);
         match (self.waves.bake, spec.def.budget.bake) {
+            (None, _) if spec.def.watches_waves() && self.around.has_lease(&spec.def.around) => {
+                Phase::Unsilencing
+            }
             (None, _) if now < warm => Phase::Warming(warm),
             (None, Some(_)) => Phase::Ready,
             (Some(bake), Some(length)) if bake.counted < length => Phase::Baking(length),
@@ -209,9 +237,9 @@ impl Rollout {
         }
     }
 
-    /// True while a wave's members only serve, so that no silence should hide their alerts.
-    pub(super) fn is_between_waves(&self, spec: RolloutSpec, now: Time) -> bool {
-        self.has_waves(spec) && spec.def.budget.bake.is_some() && self.phase(spec, now) != Phase::Taking
+    /// True if the wave's members are to serve now, and a silence would hide their alerts.
+    pub(super) fn must_unsilence(&self, spec: RolloutSpec, now: Time) -> bool {
+        self.has_waves(spec) && self.phase(spec, now) == Phase::Unsilencing
     }
 
     /// How many members are not yet updated, if those are too few to compare a wave with.
@@ -241,7 +269,15 @@ impl Rollout {
     }
 
     fn subjects(&self) -> Vec<Subject<'_>> {
-        self.queue.iter().filter_map(|member| member.as_subject(self.waves.passed.1)).collect()
+        self.queue.iter().filter_map(|member| member.as_subject(&self.waves)).collect()
+    }
+
+    /// True if the guards have nothing against a member that has waited for a person. One that may be out of service
+    /// goes on whatever they say.
+    pub(super) fn guards_let_go_on(&self, spec: RolloutSpec, scope: Scope, member: &MemberState) -> bool {
+        !self.has_waves(spec)
+            || member.outage(spec) != Outage::NotBegun
+            || self.waves.guards.allow(&self.watch(spec, scope.run))
     }
 
     /// True if nothing about waves or guards keeps the next member from being taken.
@@ -261,7 +297,8 @@ impl Rollout {
     ) -> Option<Decision> {
         let (waves, run) = (&self.waves, scope.run);
         let is_too_early = !self.has_begun && !is_window_open;
-        if !self.has_waves(spec) || is_too_early || self.has_had_turns() && waves.last_return.is_none() {
+        let is_over = self.has_had_turns() && (waves.last_return.is_none() || self.waves.is_cut_short);
+        if !self.has_waves(spec) || is_too_early || is_over {
             return waves.stop(&spec.def.guards);
         }
         let (phase, watch, has_data) =
@@ -274,12 +311,16 @@ impl Rollout {
                         .timer
                         .is_some_and(|(since, _)| spec.def.guards.is_empty() || since.seq > run.attached.seq)
             }
-            Phase::Taking | Phase::Ready | Phase::Confirming => false,
+            Phase::Taking | Phase::Unsilencing | Phase::Ready | Phase::Confirming => false,
         };
+        let unnoticed = waves.guards.unnoticed_gap(&spec.def.guards, waves.last_progress).as_millis();
+        let total =
+            Period::millis(waves.counted_at(run.now, spec, run).as_millis().saturating_sub(unnoticed));
         if !keeps_timer && waves.timer.is_some() {
-            let counted = waves.counted_at(run.now, spec, run).as_millis();
-            let unnoticed = waves.guards.unnoticed_gap(&spec.def.guards).as_millis();
-            return waves.stop_timer(Period::millis(counted.saturating_sub(unnoticed)));
+            return waves.stop_timer(total);
+        }
+        if waves.timer.is_none() && total < waves.counted() {
+            return Some(at_bake(Decision::record(WaveEvent::Counted { total })));
         }
         if let Some(decision) = waves.guards.decide(&watch) {
             return Some(decision);
@@ -298,9 +339,11 @@ impl Rollout {
                 timer(WaveEvent::Counting { until }, until)
             }
             Phase::Confirming if waves.guards.allow(&watch) => {
-                Decision::record(WaveEvent::Passed { wave, of })
+                let is_uncompared =
+                    spec.def.guards.iter().any(Guard::compares) && self.too_few_to_compare(spec).is_some();
+                Decision::record(WaveEvent::Passed { wave, of, is_uncompared })
             }
-            Phase::Taking | Phase::Baking(_) | Phase::Confirming => return None,
+            Phase::Taking | Phase::Unsilencing | Phase::Baking(_) | Phase::Confirming => return None,
         };
         Some(at_bake(decision))
     }
@@ -371,13 +414,18 @@ fn next_slice(counted: Period, length: Period, has_guards: bool) -> Period {
 }
 
 impl MemberState {
-    /// The member as guards see it, or its successor once that has replaced it. `wave_began` is an event's number.
-    fn as_subject(&self, wave_began: u64) -> Option<Subject<'_>> {
+    /// The member as guards see it, or its successor once that has replaced it.
+    fn as_subject(&self, waves: &Waves) -> Option<Subject<'_>> {
         let stage = match self.state {
             _ if self.flags.is_skipped => SubjectStage::Unjudged,
+            _ if self.strategy == Strategy::Keep
+                && let Some(&since) = waves.earlier_updated.get(self.id()) =>
+            {
+                SubjectStage::Updated { since, is_in_wave: false }
+            }
             _ if self.graph.is_none() || self.flags.is_unchanged => SubjectStage::Untouched,
             State::Succeeded => {
-                SubjectStage::Updated { since: self.since.time, is_in_wave: self.since.seq > wave_began }
+                SubjectStage::Updated { since: self.since.time, is_in_wave: self.since.seq > waves.passed.1 }
             }
             _ => SubjectStage::Unjudged,
         };

@@ -29,8 +29,20 @@ pub struct Stamp {
 pub struct Directive {
     pub stop_mode: StopMode,
     pub holds: HoldPolicy,
-    /// True if the holds that have a lease are to end now, whatever `holds` says.
-    pub ends_leases: bool,
+    pub leases: LeasePolicy,
+    /// True if only a guard has caused the pause. A part that is rolling back then goes on.
+    pub is_guards_pause: bool,
+}
+
+/// What becomes of the holds that have a lease, before [`HoldPolicy`] would release them.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LeasePolicy {
+    #[default]
+    Keep,
+    /// They are released as after work that has succeeded.
+    Release,
+    /// They end at once, because something may be broken.
+    End,
 }
 
 /// How much work may go on, from most to least. From `FinishMembers` on, the part is winding up.
@@ -64,7 +76,7 @@ pub enum HoldPolicy {
 
 impl Directive {
     pub const fn new(stop_mode: StopMode, holds: HoldPolicy) -> Self {
-        Self { stop_mode, holds, ends_leases: false }
+        Self { stop_mode, holds, leases: LeasePolicy::Keep, is_guards_pause: false }
     }
 
     pub fn is_winding_up(self) -> bool {
@@ -73,7 +85,29 @@ impl Directive {
 
     /// This directive, allowing no more work than `stop_mode` does.
     pub fn at_most(self, stop_mode: StopMode) -> Self {
-        Self { stop_mode: self.stop_mode.max(stop_mode), ..self }
+        Self { stop_mode: self.stop_mode.max(stop_mode), is_guards_pause: false, ..self }
+    }
+
+    /// This directive, paused by a guard.
+    pub fn paused_by_guard(self) -> Self {
+        match self.stop_mode {
+            StopMode::Continue => Self { stop_mode: StopMode::Pause, is_guards_pause: true, ..self },
+            _ => self,
+        }
+    }
+
+    /// This directive, for a part that is rolling back.
+    pub fn for_rollback(self) -> Self {
+        if self.is_guards_pause {
+            Self { stop_mode: StopMode::Continue, is_guards_pause: false, ..self }
+        } else {
+            self
+        }
+    }
+
+    /// This directive, for a part in which something may be broken if `is_troubled`.
+    pub fn ending_leases_if(self, is_troubled: bool) -> Self {
+        if is_troubled { Self { leases: LeasePolicy::End, ..self } } else { self }
     }
 
     pub fn with(self, holds: HoldPolicy) -> Self {
@@ -96,6 +130,8 @@ pub struct StatusFlags {
     pub rejected: bool,
     /// Something may be broken: there is a failure or an unknown outcome, which is waiting for a person.
     pub troubled: bool,
+    /// A child is rolling back.
+    pub undoing: bool,
     /// A hold is in force.
     pub holding: bool,
     /// This part must release a hold when the time comes, and has not tried to yet.
@@ -108,7 +144,7 @@ pub struct StatusFlags {
     pub release_asks: bool,
 }
 
-const FLAGS: usize = 11;
+const FLAGS: usize = 12;
 
 impl StatusFlags {
     fn each_mut(&mut self) -> [&mut bool; FLAGS] {
@@ -119,6 +155,7 @@ impl StatusFlags {
             &mut self.failing,
             &mut self.rejected,
             &mut self.troubled,
+            &mut self.undoing,
             &mut self.holding,
             &mut self.must_release,
             &mut self.releasing,

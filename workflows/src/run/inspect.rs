@@ -81,6 +81,10 @@ impl Run {
         report.members.iter_mut().for_each(|member| member.state = member.state.given(is_driven));
         report.steps.iter_mut().for_each(|step| step.state = step.state.given(is_driven));
         summary.state = summary.state.given(is_driven);
+        // A bake under guards only counts while they are polled.
+        if !is_driven && !report.guards.is_empty() {
+            report.wave.iter_mut().for_each(|wave| wave.bake_until = None);
+        }
         Status {
             id: id.clone(),
             name: run.definition().name.clone(),

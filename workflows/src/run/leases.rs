@@ -1,10 +1,14 @@
 //! Renews the holds that have a lease, for as long as a process drives the run.
 //!
-//! One effect renews them all, and is repeated without a record. It only extends what is in force, so it cannot bring
-//! back a hold that was released while it was under way.
+//! One effect renews them all, and is repeated without a record. It is prepared before its pause, so it only
+//! extends what is in force, or it could bring back a hold that was released meanwhile. If it finds that a hold has
+//! lapsed, the next renewal takes that again, without a pause.
 
-use super::Run;
-use crate::{prelude::*, steps::LEASE};
+use super::{AddressedHold, Run};
+use crate::{
+    prelude::*,
+    steps::{LEASE, silence_comment},
+};
 
 /// The part of the run's address at which the renewal is open. The name is stored.
 const RENEWAL: &str = "silences";
@@ -18,6 +22,7 @@ const RENEWALS_PER_LEASE: u64 = 4;
 pub enum LeaseEvent {
     Renewing {},
     Failed { error: String },
+    Lapsed {},
     Recovered {},
     Stopped {},
 }
@@ -27,7 +32,8 @@ impl Describe for LeaseEvent {
         match self {
             Self::Renewing {} => Description::Routine("renewing the silences"),
             Self::Failed { error } => news(format!("a silence could not be renewed, and may lapse: {error}")),
-            Self::Recovered {} => news("the silences are being renewed again"),
+            Self::Lapsed {} => news("a silence has lapsed, and is set again"),
+            Self::Recovered {} => news("no silence lacks its renewal any more"),
             Self::Stopped {} => Description::Routine("no silence is left to renew"),
         }
     }
@@ -39,6 +45,9 @@ pub struct Leases {
     shortest: Option<Period>,
     is_renewing: bool,
     is_failing: bool,
+    pub has_lapsed: bool,
+    /// The number of the last event that says how a renewal went.
+    last_result: u64,
 }
 
 fn shortest_lease(def: &Definition) -> Option<Period> {
@@ -54,10 +63,12 @@ impl Leases {
         Self { shortest: shortest_lease(def), ..self }
     }
 
-    pub fn apply(&mut self, event: &LeaseEvent) {
+    pub fn apply(&mut self, event: &LeaseEvent, stamp: Stamp) {
         self.is_renewing = *event == LeaseEvent::Renewing {};
         if !self.is_renewing {
             self.is_failing = matches!(event, LeaseEvent::Failed { .. });
+            self.has_lapsed = *event == LeaseEvent::Lapsed {};
+            self.last_result = stamp.seq;
         }
     }
 }
@@ -83,9 +94,12 @@ impl Run {
         if !matches!(&at.0[..], [Segment::Part(part)] if part == RENEWAL) {
             return None;
         }
+        let Leases { shortest, is_failing, has_lapsed, last_result, .. } = self.leases;
+        let pause = Period::millis(shortest.unwrap_or_default().as_millis() / RENEWALS_PER_LEASE);
+        let pauses_first = last_result > scope.run.attached.seq && !has_lapsed;
+        let holds = || self.own_report(Detail::All, scope.run.now).holds.into_iter();
         let renew_all = |renderer: Renderer| {
-            let holds = self.own_report(Detail::All, scope.run.now).holds.into_iter();
-            let renewals = holds.filter_map(|held| {
+            let renewals = holds().filter_map(|held| {
                 let at = held.at.join(Segment::Part(LEASE.into()));
                 match self.machine.consult(
                     self.definition(),
@@ -97,22 +111,28 @@ impl Run {
                     WorkReply::Conclusion(_) => None,
                 }
             });
-            EffectRequest::Many(renewals.collect())
+            let all = EffectRequest::Many(renewals.collect());
+            if pauses_first { EffectRequest::Later(pause, all.into()) } else { all }
         };
         query.reply_with(scope, renew_all, |ending| {
             let outcomes =
                 if let Ending::Outcome(Outcome::Many(outcomes)) = ending { &outcomes[..] } else { &[] };
             let failure = outcomes.iter().find(|outcome| matches!(outcome, Outcome::Failed { .. }));
-            Some(match (failure, self.leases.is_failing, self.leases.shortest) {
-                (.., None) => Conclusion::Event(LeaseEvent::Stopped {}.into()),
-                (Some(failure), false, _) => {
-                    Conclusion::Event(LeaseEvent::Failed { error: failure.error_message() }.into())
-                }
-                (None, true, _) => Conclusion::Event(LeaseEvent::Recovered {}.into()),
-                (.., Some(lease)) => {
-                    Conclusion::Again(Period::millis(lease.as_millis() / RENEWALS_PER_LEASE))
-                }
-            })
+            let missing = BTreeSet::from_iter(outcomes.iter().filter_map(|outcome| match outcome {
+                Outcome::Done(output) if !output.stdout.is_empty() => Some(&output.stdout),
+                _ => None,
+            }));
+            let is_missing = |held: AddressedHold| {
+                !held.is_releasing && missing.contains(&silence_comment(scope.run, &held.at))
+            };
+            let event = match failure {
+                _ if shortest.is_none() => LeaseEvent::Stopped {},
+                _ if !missing.is_empty() && holds().any(is_missing) => LeaseEvent::Lapsed {},
+                Some(failure) if !is_failing => LeaseEvent::Failed { error: failure.error_message() },
+                None if is_failing || has_lapsed => LeaseEvent::Recovered {},
+                _ => return Some(Conclusion::Again(if pauses_first { Period::default() } else { pause })),
+            };
+            Some(Conclusion::Event(event.into()))
         })
     }
 }

@@ -211,6 +211,7 @@ impl Machine {
         }
         flags.must_release &= def.body.traits().as_child == ChildRole::SharesHolds;
         flags.open |= self.ended.is_none();
+        flags.undoing |= self.ended.is_none() && matches!(self.phase, Phase::Halting | Phase::Undoing);
         flags.waiting |= self.is_overtaken();
         flags | self.fleet.status_flags()
     }
@@ -254,12 +255,17 @@ impl Machine {
     /// The next event to record. `directive` is what the parent, or the run, allows.
     pub fn decide(&self, def: &Definition, scope: Scope, directive: Directive) -> Option<Decision> {
         let scope = self.scope(scope);
+        let is_undoing = matches!(self.phase, Phase::Halting | Phase::Undoing);
+        let directive = if is_undoing { directive.for_rollback() } else { directive };
         let body = |directive| self.kind_decide(def, scope, directive);
         let role = def.body.traits().as_child;
         if self.ended.is_some() {
             let shares_holds = scope.member.is_some() && role == ChildRole::SharesHolds;
             let holds = if shares_holds { directive.holds } else { HoldPolicy::Leave };
-            return body(Directive { stop_mode: StopMode::FinishCommands, holds, ..directive });
+            return body(Directive {
+                leases: directive.leases,
+                ..Directive::new(StopMode::FinishCommands, holds)
+            });
         }
         // Stops the body, and ends with `event` once the body is idle. A parent that winds up decides how it stops.
         let wind_up = |stop_mode, event| {

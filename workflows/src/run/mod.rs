@@ -44,8 +44,8 @@ use rollbook_engine::{Moment, Standing, Workflow};
 
 pub(crate) use self::{
     directive::{
-        Applied, Decision, Directive, FlagCounts, HoldPolicy, Stamp, StatusFlags, StopMode, illegal,
-        is_default, set_membership,
+        Applied, Decision, Directive, FlagCounts, HoldPolicy, LeasePolicy, Stamp, StatusFlags, StopMode,
+        illegal, is_default, set_membership,
     },
     events::RunEvent,
     lifecycle::Machine,
@@ -186,6 +186,7 @@ impl Run {
             freeze_broken: self.freeze_broken,
             has_ended: self.machine.ended().is_some(),
             is_redefined: self.next.is_some(),
+            has_lapsed_lease: self.leases.has_lapsed,
             ..RunFacts::new(&self.submission, &self.host, now)
         };
         visit(Scope::new(&facts, &self.definition().params))
@@ -391,7 +392,7 @@ impl Workflow for Run {
             return Ok(notes);
         }
         if let Event::Lease(event) = &entry.event {
-            self.leases.apply(event);
+            self.leases.apply(event, stamp);
             return Ok(notes);
         }
         if let Event::Start(event) = &entry.event {

@@ -206,6 +206,9 @@ impl Planner<'_> {
                 takes_hold: step.release.is_some(),
                 condition: step.condition.as_ref().map(|condition| condition.as_str().to_owned()),
             });
+            if let Action::Silence(silence) = &step.task.action {
+                self.reach_alertmanager(silence, &at.join(Segment::Step(step.name.clone())), scope);
+            }
             if let Some(child) = step.child() {
                 let caller = Caller { scope, env: &step.env, folder: &child.folder };
                 let certainty =

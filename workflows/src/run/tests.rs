@@ -8,7 +8,7 @@ use super::{Context, Line, Run, Signal, SignalTarget, Submission, Verb};
 use crate::{
     effect::{EffectRequest, Outcome, Output},
     load::tests::{MAIN, load_all},
-    permits::{Answer, PERMITS_PART, PermitRequest, Verdict},
+    permits::{Answer, PermitRequest, Verdict},
 };
 
 /// A run, of which a test plays the outside world.
@@ -144,9 +144,12 @@ impl Given {
                 }
             }
             let effect = |at| self.core.state().effect(at, &Context::default());
-            let asking = self.core.open().keys().find(|at| place(at) == PERMITS_PART).and_then(effect);
-            if let Some(EffectRequest::Permits(request)) = asking {
-                self.end(PERMITS_PART, &Ending::Outcome(alone(&request)));
+            let asking = self.core.open().iter().find_map(|(at, open)| match effect(at)? {
+                EffectRequest::Permits(request) => Some((at.clone(), open.seq, request)),
+                _ => None,
+            });
+            if let Some((at, seq, request)) = asking {
+                self.core.conclude(&at, seq, &Ending::Outcome(alone(&request)), self.now).unwrap();
                 continue;
             }
             let lock = self.core.open().iter().find(|(_, open)| matches!(open.intent, Intent::Lock(_)));

@@ -40,7 +40,7 @@ use crate::{
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Graph {
     pub(super) steps: Vec<StepState>,
-    schedule: Scheduler,
+    pub(super) schedule: Scheduler,
     #[serde(default, skip_serializing_if = "FlagCounts::is_blank")]
     pub(super) flag_counts: FlagCounts,
     /// The number of jobs that count against `max_parallel`.
@@ -53,7 +53,7 @@ pub struct Graph {
     is_undoing: bool,
     /// True if a hold was released while a step that depends on it had yet to pass, or during a rollback.
     #[serde(default, skip_serializing_if = "is_default")]
-    has_lost_hold: bool,
+    pub(super) has_lost_hold: bool,
     /// The last event of a step with [`Repeat::BeforeEachDisruption`], unless another step has started since.
     #[serde(default, skip_serializing_if = "is_default")]
     before_disruption_seq: Option<u64>,
@@ -310,7 +310,7 @@ impl Graph {
         let flags = self.status_flags();
         let directive = if flags.failing { directive.at_most(StopMode::Pause) } else { directive };
 
-        let directive = Directive { ends_leases: directive.ends_leases || flags.troubled, ..directive };
+        let directive = directive.ending_leases_if(flags.troubled);
         let has_leases = self.leases(def).next().is_some();
         if has_leases && let Some(decision) = self.decide_leases(def, scope, directive) {
             return Some(decision);
@@ -340,7 +340,7 @@ impl Graph {
             return start(node, JobKind::Release);
         }
         // A step that started now would need the leases that have just been ended.
-        if directive.stop_mode != StopMode::Continue || has_leases && directive.ends_leases {
+        if directive.stop_mode != StopMode::Continue || has_leases && directive.leases != LeasePolicy::Keep {
             return None;
         }
         if let Some(&(node, kind)) = self.script.front() {
@@ -381,37 +381,6 @@ impl Graph {
             return Some(Decision::record(GraphEvent::Retaking { redo }));
         }
         start(node, JobKind::Do)
-    }
-
-    /// Ends the leases if something may be broken, and takes them again as soon as the work goes on.
-    fn decide_leases(&self, def: &Steps, scope: Scope, directive: Directive) -> Option<Decision> {
-        if directive.ends_leases || directive.holds == HoldPolicy::Leave {
-            return self.end_lease(def, directive.holds == HoldPolicy::Leave);
-        }
-        // The script may only be changed while none of its jobs has begun.
-        let can_retake = self
-            .script
-            .front()
-            .is_none_or(|&(node, kind)| kind == JobKind::Undo && self.steps[node].job.is_none());
-        let flags = self.status_flags();
-        if directive.stop_mode != StopMode::Continue
-            || flags.waiting
-            || flags.releasing
-            || !can_retake
-            || self.is_complete()
-        {
-            return None;
-        }
-        let is_needed = |node| !self.is_undoing && !self.schedule.is_clear(node);
-        let is_lost = self
-            .leases(def)
-            .any(|(node, _)| is_needed(node) && self.steps[node].is_hold_released(&def[node]));
-        let redo = match self.has_lost_hold {
-            true if is_lost => self.retakes(def, is_needed),
-            true => return None,
-            false => self.stale_leases(def, scope.run),
-        };
-        (!redo.is_empty()).then(|| Decision::record(GraphEvent::Retaking { redo }))
     }
 
     /// True if the step may disrupt its member, and an earlier step's hold has been released.

@@ -1,48 +1,56 @@
 //! What a graph does about holds that have a lease, as a silence has.
 //!
 //! Such a hold ends as soon as something may be broken, so that the alert reaches a person. It is taken again when the
-//! work goes on, and after a restart, since it may have lapsed meanwhile.
+//! work goes on. `run/leases.rs` renews it meanwhile.
 
-use super::{dag::StepIndex, step::Impact};
+use super::dag::StepIndex;
 use crate::prelude::*;
 
 impl Graph {
-    /// The steps with a lease that have begun, each with its last event.
-    pub(super) fn leases<'a>(&'a self, def: &'a Steps) -> impl Iterator<Item = (StepIndex, u64)> + 'a {
-        self.after_restart_seqs
-            .iter()
-            .map(|(&node, &seq)| (node, seq))
-            .filter(|(node, _)| def[*node].traits().has_lease)
+    /// The steps with a lease that have begun.
+    pub(super) fn leases<'a>(&'a self, def: &'a Steps) -> impl Iterator<Item = StepIndex> + 'a {
+        self.after_restart_seqs.keys().copied().filter(|node| def[*node].traits().has_lease)
     }
 
-    /// Asks for the release of a lease that is in force. Only with `is_final` is that of a step which has failed meant.
-    pub(super) fn end_lease(&self, def: &Steps, is_final: bool) -> Option<Decision> {
-        let (node, _) = self.leases(def).find(|&(node, _)| {
+    /// True if a lease is in force, unless its release has failed.
+    pub fn has_lease(&self, def: &Steps) -> bool {
+        let is_in_force =
+            |node: StepIndex| self.steps[node].hold.as_ref().is_some_and(|hold| hold.error().is_none());
+        self.leases(def).any(is_in_force)
+    }
+
+    /// True if a lease has been ended.
+    pub fn lacks_lease(&self, def: &Steps) -> bool {
+        self.leases(def).any(|node| self.steps[node].is_hold_released(&def[node]))
+    }
+
+    /// Ends the leases that are to end, or takes them again as soon as the work goes on.
+    pub(super) fn decide_leases(&self, def: &Steps, scope: Scope, directive: Directive) -> Option<Decision> {
+        let is_final = directive.holds == HoldPolicy::Leave;
+        if directive.leases == LeasePolicy::Keep && !is_final {
+            return self.retake_leases(def, directive);
+        }
+        // A step that has failed may be tried again, and keeps its hold for that.
+        let node = self.leases(def).find(|&node| {
             let step = &self.steps[node];
             step.hold.as_ref().is_some_and(|hold| hold.release.is_none())
                 && step.job.as_ref().is_none_or(|job| is_final && !job.is_active())
         })?;
-        Some(
-            Decision::record(Event::Release(JobEvent::Requested {}))
-                .under(Segment::Step(def[node].name.clone())),
-        )
-    }
-
-    /// True if a lease has been ended, or may have lapsed.
-    pub fn lacks_lease(&self, def: &Steps, run: &RunFacts) -> bool {
-        self.leases(def).any(|(node, _)| self.steps[node].is_hold_released(&def[node]))
-            || !self.stale_leases(def, run).is_empty()
-    }
-
-    /// The steps whose leases an earlier process took, and which are still needed.
-    pub fn stale_leases(&self, def: &Steps, run: &RunFacts) -> Vec<String> {
-        let is_stale = |&(node, seq): &(StepIndex, u64)| {
-            let step = &self.steps[node];
-            seq < run.attached.seq
-                && step.impact == Impact::Done
-                && step.job.is_none()
-                && step.hold.as_ref().is_some_and(|hold| hold.release.is_none())
+        let decision = match directive.leases {
+            LeasePolicy::Release => self.steps[node].start(&def[node], JobKind::Release, scope),
+            LeasePolicy::Keep | LeasePolicy::End => Decision::record(Event::Release(JobEvent::Requested {})),
         };
-        self.leases(def).filter(is_stale).map(|(node, _)| def[node].name.clone()).collect()
+        Some(decision.under(Segment::Step(def[node].name.clone())))
+    }
+
+    /// Other holds are taken again before the next step. A lease cannot wait for that, since a child may go on first.
+    fn retake_leases(&self, def: &Steps, directive: Directive) -> Option<Decision> {
+        let flags = self.status_flags();
+        let is_going = directive.stop_mode == StopMode::Continue && !flags.waiting && !flags.releasing;
+        let is_needed = |node| !self.schedule.is_clear(node);
+        let is_lost = |node: StepIndex| is_needed(node) && self.steps[node].is_hold_released(&def[node]);
+        let has_script = self.is_undoing() || self.next_in_script().is_some();
+        (is_going && self.has_lost_hold && !has_script && self.leases(def).any(is_lost))
+            .then(|| Decision::record(GraphEvent::Retaking { redo: self.retakes(def, is_needed) }))
     }
 }

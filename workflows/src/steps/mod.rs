@@ -28,6 +28,7 @@ pub(crate) use self::{
         ActionTraits, Approve, Child, ClusterMemory, Gate, Http, NodeContext, Perform, Start, cluster_of,
         field, node_name,
         only_if::{FirstCheck, ONLY_IF_STEP, OnlyIf, Recheck},
+        silence::silence_comment,
         traits::Repeat,
     },
     attempt::Attempt,

@@ -363,8 +363,8 @@ impl StepState {
             None => Directive::new(StopMode::Abort, holds),
         };
         // A child that is still running knows best what its own leases are for.
-        let child_directive =
-            Directive { ends_leases: directive.ends_leases && has_child_ended, ..child_directive };
+        let leases = if has_child_ended { directive.leases } else { LeasePolicy::Keep };
+        let child_directive = Directive { leases, ..child_directive };
         let of_child =
             self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_directive));
         if let Some(decision) = of_child {
@@ -415,10 +415,11 @@ impl StepState {
     fn renewal(&self, def: &Step, scope: Scope, query: WorkQuery) -> Option<WorkReply> {
         let Action::Silence(silence) = &def.task.action else { return None };
         self.hold.as_ref().filter(|hold| hold.release.is_none() && self.impact == Impact::Done)?;
+        let operation =
+            if scope.run.has_lapsed_lease { SilenceOperation::Set } else { SilenceOperation::Renew };
         // It is no `Work::Change`, which is sent only once and recorded each time.
-        let renew = |renderer: Renderer| {
-            silence.request(renderer, SilenceOperation::Renew, def.task.timeout).map(Work::Read)
-        };
+        let renew =
+            |renderer: Renderer| silence.request(renderer, operation, def.task.timeout).map(Work::Read);
         query.reply(scope, renew, |_| None::<Event>)
     }
 

@@ -144,7 +144,7 @@ impl Kind for GroupMachine {
             if let ([Segment::Member(id)], Event::Member(MemberEvent::Skipped { .. })) = (at, event)
                 && round.keys.contains_key(id)
             {
-                round.rollout.queue.take_no_more();
+                round.rollout.cut_short();
             }
             // Asking for a permit changes nothing, and neither does a guard.
             self.has_begun |= !matches!(event, Event::Permit(_) | Event::Guard(_));
@@ -163,7 +163,7 @@ impl Kind for GroupMachine {
                 let round = self.round_mut()?;
                 round.listed = ReadTiming { began: round.checking.take().unwrap_or(stamp), ended: stamp };
                 if !missing.is_empty() {
-                    round.rollout.queue.take_no_more();
+                    round.rollout.cut_short();
                 }
             }
             GroupEvent::Dropped {} => {
@@ -275,12 +275,25 @@ impl GroupMachine {
         let first = def.spec(strategy);
         RolloutSpec {
             has_canary: first.has_canary && !self.is_proven && !self.is_undoing,
-            // A guard must not keep a group from healing, least of all when the service is bad for want of instances.
-            is_release: first.is_release && !self.has_converged && !self.is_undoing,
+            is_release: first.is_release && self.is_releasing(def),
             earlier_failures: if self.is_undoing { usize::MAX } else { self.failures },
             is_rollback: self.is_undoing,
             ..first
         }
+    }
+
+    /// True while the run brings a spec that the group has not converged to before. Only then has it waves and guards,
+    /// which must not keep it from healing or growing when the service is bad for want of instances.
+    pub(super) fn is_releasing(&self, def: &Group) -> bool {
+        let earlier = self.before.as_ref().and_then(|before| before.version.as_ref());
+        !self.has_converged
+            && !self.is_undoing
+            && earlier.is_none_or(|version| version.goal.hash != def.goal.hash)
+    }
+
+    /// True if a round was given up before its last instances had baked.
+    pub(super) fn owes_bake(&self, def: &Group) -> bool {
+        self.is_releasing(def) && self.waves.as_ref().is_some_and(|waves| !waves.are_settled())
     }
 
     /// What the last observation led to, if that was not work and nothing has happened since.

@@ -96,8 +96,9 @@ impl Group {
             planner.preview_drain(context.clone(), [&difference.remove, replaced].concat(), policy, renderer);
         }
         planner.plan.fleets.insert(self.rollout.fleet.clone());
-        let (size, changed) =
-            (self.goal.allocation.size(), difference.create.len() + difference.replace.len());
+        let size = self.goal.allocation.size();
+        let changed =
+            if machine.is_releasing(self) { difference.create.len() + difference.replace.len() } else { 0 };
         let waves = planner.waves(self.spec(Strategy::Replace), size, size, changed);
         if changed > 0 {
             let live = Vec::from_iter(machine.record.live().map(|instance| &instance.member));

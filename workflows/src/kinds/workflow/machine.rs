@@ -14,7 +14,7 @@ pub struct WorkflowMachine {
     graph: Graph,
     #[serde(default, skip_serializing_if = "Guards::is_empty")]
     guards: Guards,
-    /// The number of the event with which the last step passed, or 0 before that.
+    /// The number of the event with which the last step passed, or a hold was released after that. It is 0 before.
     #[serde(default, skip_serializing_if = "is_default")]
     completed: u64,
     has_begun: bool,
@@ -61,7 +61,8 @@ impl Kind for WorkflowMachine {
         }
         self.graph.apply(&def.steps, at, event, stamp, notes)?;
         self.has_begun = true;
-        if self.completed == 0 && self.graph.is_complete() {
+        let is_release = matches!(event, Event::Release(JobEvent::Succeeded { .. }));
+        if self.graph.is_complete() && (self.completed == 0 || is_release) {
             self.completed = stamp.seq;
         }
         Ok(())
@@ -73,18 +74,20 @@ impl Kind for WorkflowMachine {
     }
 
     fn decide(&self, def: &Workflow, scope: Scope, directive: Directive) -> Option<Decision> {
+        // A child's rollback may be what mends the service, so no guard stops or interrupts it.
+        let is_undoing = self.graph.is_undoing() || self.graph.status_flags().undoing;
         let may_go_on = self.may_go_on(def, scope.run);
-        let is_over =
-            directive.is_winding_up() || self.graph.is_undoing() || self.graph.is_complete() && may_go_on;
+        let is_over = directive.is_winding_up() || is_undoing || self.graph.is_complete() && may_go_on;
         let of_guards = if is_over {
             self.guards.stop(&def.guards)
         } else {
             self.guards.decide(&self.watch(def, scope.run))
         };
         of_guards.or_else(|| {
-            let directive = if may_go_on { directive } else { directive.at_most(StopMode::Pause) };
-            let ends_leases = directive.ends_leases || self.status_flags().troubled;
-            self.graph.decide(&def.steps, scope, Directive { ends_leases, ..directive }, def.max_parallel)
+            let is_unwatched = is_undoing && !self.graph.is_undoing() && !def.guards.is_empty();
+            let directive = if may_go_on && !is_unwatched { directive } else { directive.paused_by_guard() };
+            let directive = directive.ending_leases_if(self.status_flags().troubled);
+            self.graph.decide(&def.steps, scope, directive, def.max_parallel)
         })
     }
 

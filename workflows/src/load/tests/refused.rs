@@ -55,7 +55,7 @@ fn a_faulty_step() {
     for (steps, message, suggestion) in [
         ("§[]", "no steps", "run"),
         ("[§./deploy]", "expected a step", "- run:"),
-        ("[§{timeout: 1s}]", "no action", "run, ssh, reboot"),
+        ("[§{timeout: 1s}]", "no action", "run, ssh, script"),
         ("[{sleep: 1s, run: §x}]", "both `sleep` and `run`", "two steps"),
         ("[{run: x, §tiemout: 1s}]", "unknown field", "`timeout`"),
         ("[{run: x, §depends_on: a}]", "unknown field", "`needs`"),
@@ -247,6 +247,12 @@ fn a_faulty_wave_guard_or_silence() {
             "guards: {g: {prometheus: {url: §'http://p/api/v1/query', query: q}, max: 1}}".into(),
             "own URL",
             "http://p",
+        ),
+        ("guards: {g: {run: §check $MEMBER_ID}}".into(), "whole service", "`health`"),
+        (
+            "guards: {g: {prometheus: {url: 'http://p', query: q, §max: 1}}}".into(),
+            "unknown field",
+            "one level up",
         ),
         ("guards: {g: {run: x, max: §1}}".into(), "goes with `prometheus`", "remove"),
         ("guards: {g: {run: x, assert: §response.text}}".into(), "goes with `http`", "remove"),

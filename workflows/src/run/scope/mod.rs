@@ -88,6 +88,8 @@ pub struct RunFacts<'a> {
     pub has_ended: bool,
     /// True while the run winds up to go on with another definition.
     pub is_redefined: bool,
+    /// True if a hold's lease was found to have run out, so that the next renewal takes it again.
+    pub has_lapsed_lease: bool,
 }
 
 impl<'a> RunFacts<'a> {
@@ -118,6 +120,7 @@ impl<'a> RunFacts<'a> {
             under: submission.under.as_deref(),
             has_ended: false,
             is_redefined: false,
+            has_lapsed_lease: false,
         }
     }
 

@@ -63,6 +63,14 @@ pub enum HttpBody {
 }
 
 impl Renderer<'_> {
+    /// A request for a path below a server's base URL.
+    pub(crate) fn http_below(&self, server: &Http, path: &str) -> Result<Target, String> {
+        let mut target = self.http(server)?;
+        if let Target::Http { url, .. } = &mut target {
+            *url = format!("{}/{path}", url.trim_end_matches('/'));
+        }
+        Ok(target)
+    }
     pub(crate) fn http(&self, http: &Http) -> Result<Target, String> {
         let headers = http.headers.iter().map(|(name, value)| Ok((name.clone(), self.text(value)?)));
         let mut headers = headers.collect::<Result<Vec<_>, String>>()?;

@@ -1,6 +1,6 @@
 //! `silence`: mutes alerts in Alertmanager, as a hold with a lease.
 //!
-//! The silence ends by itself one lease after it was last renewed (see `run/leases.rs`). Its comment has a key that is
+//! The silence ends by itself one lease after it was last renewed (see `run/leases.rs`). Its comment is
 //! the same for every attempt of the step, so setting it again finds the one that is there.
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 const LEASE: Period = Period::seconds(300);
 const SHORTEST_LEASE: Period = Period::seconds(1);
 const TIMEOUT: Period = Period::seconds(30);
-const RELEASE_RETRY: Retry = Retry { attempts: 3, ..Retry::NEVER };
+const RETRY: Retry = Retry { attempts: 3, ..Retry::NEVER };
 
 /// The alerts to silence, and for how long at a time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,9 +53,18 @@ pub fn load(written: &Spanned<WrittenSilence>, step: &mut StepLoader) -> Result<
         lease => Ok(lease),
     })?;
     let action = Action::Silence(Silence { alerts, lease: lease.unwrap_or(LEASE) }.into());
-    step.release =
-        Some(Task::idempotent(action.clone(), step.timeout.or(Some(TIMEOUT)), RELEASE_RETRY).into());
+    step.release = Some(Task::idempotent(action.clone(), step.timeout.or(Some(TIMEOUT)), RETRY).into());
+    step.retry = RETRY;
     Ok(action)
+}
+
+/// The comment of the silence that the step at this address sets. Later releases must find it by the same text.
+pub fn silence_comment(run: &RunFacts, at: &Address) -> String {
+    let names = at.0.iter().filter_map(|segment| match segment {
+        Segment::Step(name) | Segment::Member(name) => Some(name.as_str()),
+        Segment::Part(_) => None,
+    });
+    format!("rollbook run {}, {} ({})", run.id, Vec::from_iter(names).join("/"), run.uid)
 }
 
 impl Silence {
@@ -66,12 +75,6 @@ impl Silence {
         operation: SilenceOperation,
         timeout: Option<Period>,
     ) -> Result<Request, String> {
-        let (run, at) = (renderer.scope.run, renderer.at);
-        let names = at.0.iter().filter_map(|segment| match segment {
-            Segment::Step(name) | Segment::Member(name) => Some(name.as_str()),
-            Segment::Part(_) => None,
-        });
-        let place = Vec::from_iter(names).join("/");
         let Target::Http { url, headers, .. } = renderer.http(&self.alerts.server)? else {
             return Err("it has no URL".into());
         };
@@ -79,11 +82,28 @@ impl Silence {
             url: url.trim_end_matches('/').to_owned(),
             headers,
             labels: self.alerts.render_labels(renderer.scope)?,
-            comment: format!("rollbook run {}, {place} ({})", run.id, run.uid),
+            comment: silence_comment(renderer.scope.run, renderer.at),
             lease: self.lease,
             operation,
         };
         renderer.request_to(Target::Silence(silence.into()), timeout.unwrap_or(TIMEOUT))
+    }
+}
+
+impl Planner<'_> {
+    /// Adds a blocker if the silence's Alertmanager does not answer. One whose URL is a member's is not asked.
+    pub(crate) fn reach_alertmanager(&mut self, silence: &Silence, at: &Address, scope: Scope) {
+        let outcome = (self.read)(Renderer::new(scope, at, self.context).effect(|renderer| {
+            match renderer.http_below(&silence.alerts.server, "api/v2/status") {
+                Ok(target) => renderer.request_to(target, TIMEOUT).map(Work::Read),
+                Err(_) => Ok(Work::Settled(Outcome::NotStarted)),
+            }
+        }));
+        if let Outcome::Failed { error, .. } = outcome {
+            self.plan
+                .blockers
+                .push(format!("step {} cannot reach Alertmanager: {error}", at.step().unwrap_or_default()));
+        }
     }
 }
 
@@ -115,7 +135,23 @@ impl Perform for Silence {
     }
 
     fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
-        attempt.conclude_plainly(ending)
+        let failure = match ending {
+            Ending::Outcome(Outcome::Failed { error, output, .. }) => attempt.failure(error, output),
+            Ending::Outcome(Outcome::Unknown { reason, interrupted: false, output }) => {
+                attempt.failure(reason, output)
+            }
+            _ => return attempt.conclude_plainly(ending),
+        };
+        // Once a member's work has begun, a page too many or too late is no reason to keep it out of service.
+        Some(Conclusion::Event(match (attempt.job.kind, failure) {
+            (JobKind::Redo, JobEvent::Failed { error, retry_at: None, .. }) => {
+                JobEvent::Skipped { cause: format!("{error}; going on without the silence") }
+            }
+            (JobKind::Release, JobEvent::Failed { error, retry_at: None, .. }) => JobEvent::Skipped {
+                cause: format!("{error}; the silence lapses by itself within {}", self.lease),
+            },
+            (_, failure) => failure,
+        }))
     }
 
     fn recover(&self, _: &Job) -> Option<Channel> {

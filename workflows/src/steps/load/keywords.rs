@@ -93,6 +93,8 @@ pub struct StepLoader<'a, 'files> {
     pub release: Option<Box<Task>>,
     /// Set by an action that undoes itself.
     pub undo: Option<Box<Undo>>,
+    /// What follows a failure, unless the step says.
+    pub retry: Retry,
     /// What follows an unknown outcome, unless the step says.
     pub on_unknown: OnUnknown,
 }

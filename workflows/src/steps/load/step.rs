@@ -44,6 +44,7 @@ pub fn load(
         timeout: given,
         release: None,
         undo: None,
+        retry: Retry::NEVER,
         on_unknown: OnUnknown::Ask,
     };
     let action = load_action(&mut loader)?;
@@ -51,7 +52,7 @@ pub fn load(
     let follow_up = FollowUp { calls, place, action: &action, host: None };
     let only_if = optional(&step.only_if, |check| follow_up.check(check).map(|call| Box::new(OnlyIf(call))))?;
     let task = Task {
-        retry: optional(&step.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(Retry::NEVER),
+        retry: optional(&step.retry, |written| retry(place, written, Retry::NEVER))?.unwrap_or(loader.retry),
         on_unknown: follow_up.on_unknown(&step.on_unknown, loader.on_unknown)?,
         action,
         timeout,

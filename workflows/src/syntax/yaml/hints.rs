@@ -25,6 +25,9 @@ const HINTS: &[(&str, &[&str], &str)] = &[
     ("content", &["src"], "did you mean `from`?"),
     ("content", &["dest"], "did you mean `to`?"),
     ("content", &["group"], "write `owner: USER:GROUP`"),
+    // In a guard's `prometheus`, and in a guard.
+    ("member_label", &["min", "max", "worse_than_rest", "warm_up", "interval", "failures"], "it goes one level up, beside `prometheus`"),
+    ("no_data_timeout", &["member_label", "query", "url"], "it goes within `prometheus`"),
     // At the top of a document.
     ("members", &["hosts", "inventory"], "write `members: {file: INVENTORY, limit: PATTERN}`, or `members: [HOST, …]`"),
     ("max_parallel", &["hosts", "inventory"], "write `kind: rolling-update`, with `members: {file: INVENTORY}` and its steps in `each`"),

@@ -11,7 +11,7 @@ use super::{
     calls::{FILTER, METHOD, TEST, needs_no_check},
     measure::text_length,
     objects::SET_ATTRIBUTE,
-    operators::{ARE_LISTS, CHECK_NEW_VALUE, COMPARE, INDEX, JOIN, READ_ALL, SCAN, SEARCH},
+    operators::{ARE_LISTS, CHECK_NEW_VALUE, COMPARE, INDEX, JOIN, ORDER, READ_ALL, SCAN, SEARCH},
 };
 
 /// Tells MiniJinja to look a filter or a test up by its name each time.
@@ -61,10 +61,11 @@ fn checked(instruction: Instruction<'_>, has_small_operand: bool, at: u32) -> Ve
     let filter = |name| ApplyFilter(name, Some(1), UNCACHED);
     let charge = |name, operands| vec![BuildTuple(Some(operands)), filter(name), UnpackList(operands)];
     let (before, after) = match instruction {
-        Eq | Ne | Lt | Lte | Gt | Gte | Add if has_small_operand => (vec![], None),
-        Eq | Ne | Lt | Lte | Gt | Gte => (charge(COMPARE, 2), None),
+        Add if has_small_operand => (vec![], None),
+        Eq | Ne => (charge(COMPARE, 2), None),
+        Lt | Lte | Gt | Gte => (charge(ORDER, 2), None),
         In => (charge(SEARCH, 2), None),
-        CompareAndPreserve(_) => (charge(READ_ALL, 2), None),
+        CompareAndPreserve(_) => ([charge(READ_ALL, 2), charge(COMPARE, 2)].concat(), None),
         GetItem => (charge(INDEX, 2), None),
         PushLoop(_) | UnpackList(_) => (charge(SCAN, 1), None),
         Slice => (charge(SCAN, 4), Some(CHECK_NEW_VALUE)),

@@ -35,8 +35,8 @@ use crate::limits::{TEMPLATE_FUEL, TEMPLATE_WORK};
 /// folding.
 pub const NOT_CONSTANT: &str = "_not_constant";
 
-/// The inserted checks use fuel too, so a template gets twice the documented amount.
-const FUEL: u64 = 2 * TEMPLATE_FUEL;
+/// The inserted checks use fuel too, so a template gets three times the documented amount.
+const FUEL: u64 = 3 * TEMPLATE_FUEL;
 
 /// The units of work that one unit of fuel stands for.
 const FUEL_UNITS: usize = 16;

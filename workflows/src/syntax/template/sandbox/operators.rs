@@ -1,7 +1,7 @@
 //! The checks on operators and literals.
 
 use minijinja::{
-    Environment, Error, Value,
+    Environment, Error, ErrorKind, Value,
     value::{Tuple, ValueKind},
 };
 
@@ -22,6 +22,7 @@ pub const JOIN: &str = "$join";
 /// Filters that charge the budget for an instruction. Each takes a tuple of the operands and returns them in
 /// reverse, because unpacking the tuple reverses them again.
 pub const COMPARE: &str = "$compare";
+pub const ORDER: &str = "$order";
 pub const SEARCH: &str = "$search";
 pub const INDEX: &str = "$index";
 pub const SCAN: &str = "$scan";
@@ -36,8 +37,9 @@ pub fn install(environment: &mut Environment<'static>) {
         [left, right] => List::join(left, right),
         _ => Ok(Value::UNDEFINED),
     });
-    let charges: [(&str, Charge); 5] = [
-        (COMPARE, compare),
+    let charges: [(&str, Charge); 6] = [
+        (COMPARE, |operands| refuse_number_as_text(operands).and_then(|()| compare(operands))),
+        (ORDER, |operands| refuse_unordered(operands).and_then(|()| compare(operands))),
         (SEARCH, search),
         (INDEX, index),
         (SCAN, scan),
@@ -65,6 +67,25 @@ fn are_lists(operands: &[Value]) -> Result<bool, Error> {
         return measure_all(operands).map(|_| false);
     }
     Ok(operands.iter().all(is_sequence))
+}
+
+/// An API may send a number as text, as Prometheus does. Jinja would never find that equal to a number.
+fn refuse_number_as_text(operands: &[Value]) -> Result<(), Error> {
+    let is_digits = |value: &Value| {
+        value.as_str().is_some_and(|text| text.len() <= 32 && text.parse::<f64>().is_ok_and(f64::is_finite))
+    };
+    if operands.iter().any(is_digits) { refuse_unordered(operands) } else { Ok(()) }
+}
+
+/// MiniJinja would find any text greater than any number, and null smaller, whatever they are.
+fn refuse_unordered(operands: &[Value]) -> Result<(), Error> {
+    let has = |kind| operands.iter().any(|value| value.kind() == kind);
+    let detail = match has(ValueKind::Number) {
+        true if has(ValueKind::String) => "text is compared with a number; convert it with `| float`",
+        true if has(ValueKind::None) => "null is compared with a number",
+        _ => return Ok(()),
+    };
+    Err(Error::new(ErrorKind::InvalidOperation, detail))
 }
 
 /// A comparison stops at the end of the smaller operand, so it is enough to charge for one operand.
