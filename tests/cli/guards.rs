@@ -143,6 +143,12 @@ fn an_assertion_judges_the_whole_answer_and_passes_nothing_that_is_missing() {
         ("empty", "response.json.errors | int < 5", Some("`response.json.errors` is undefined")),
         ("text", "response.json.up >= 18", Some("text is compared with a number")),
         ("text", "response.json.up != 0", Some("text is compared with a number")),
+        (
+            "text",
+            "[response.json.up] | select(\">\", 5) | list | length == 0",
+            Some("text is compared with a number"),
+        ),
+        ("text", "response.json.lag < 5 < 10", Some("null is compared with a number")),
         ("text", "response.json.lag < 5", Some("null is compared with a number")),
         ("text", "response.json.up | float == 0", None),
         ("page", "response.json.errors < 5", Some("the answer is not JSON")),
@@ -186,10 +192,8 @@ fn a_secret_reaches_prometheus_and_never_the_history() {
 fn a_group_is_replaced_in_waves_and_rolled_back_by_its_guard() {
     let bed = Bed::grown(json!({"group": {"size": 4}}));
     let before = bed.images();
-    bed.clear_ledger();
-    let guards = json!({"smoke": {"run": "test ! -e bad", "interval": "50ms"}});
     let budget = json!({"max_unavailable": 4, "waves": [1], "bake": "1h"});
-    bed.write("next.yaml", &group(json!({"group": {"size": 4, "spec": {"image": "v2"}}, "budget": budget, "guards": guards, "on_failure": "rollback"})));
+    bed.write("next.yaml", &next_group(budget, json!({"on_failure": "rollback"})).to_string());
     bed.ok("plan next.yaml").says("waves of 1 and 3 members");
     let engine = bed.spawn("run next.yaml --id next");
     bed.await_event("next", "wave_counting");
@@ -228,6 +232,47 @@ fn a_group_that_is_tried_again_still_owes_its_last_bake() {
 }
 
 #[test]
+fn so_does_the_next_run_of_a_group_whose_last_bake_was_cut_short() {
+    let bed = Bed::grown(json!({"group": {"size": 4}}));
+    let next = |bake| next_group(json!({"max_unavailable": 4, "bake": bake}), json!({"on_failure": "fail"}));
+    bed.write("next.yaml", &next("1h").to_string());
+    let engine = bed.spawn("run next.yaml --id cut");
+    bed.await_event("cut", "wave_counting");
+    bed.touch("bad");
+    engine.exits(1).says("guard smoke has tripped");
+    bed.clear_ledger();
+
+    bed.write("next.yaml", &next("200ms").to_string());
+    bed.ok("plan next.yaml").says("guard smoke");
+    bed.exits(3, "run next.yaml --id second").says("guard smoke is bad");
+    bed.remove("bad");
+    bed.ok("resume second");
+    bed.ok("run next.yaml --id third");
+    assert_eq!(["second", "third"].map(|run| bed.events(run, "wave_passed").len()), [1, 0]);
+    bed.saw("");
+}
+
+#[test]
+fn a_workflows_guard_that_has_tripped_lets_a_childs_rollback_finish() {
+    let bed = Bed::with(
+        "kind: workflow
+guards: {smoke: {run: test ! -e bad, interval: 50ms}}
+steps:
+  - use:
+      kind: rolling-update
+      on_failure: rollback
+      members: [a, b]
+      health: {run: 'true', count: 2, interval: 50ms}
+      each: [{run: 'test $MEMBER_ID = a || { touch bad; until test -e fail; do sleep 0.05; done; false; }', undo: act undo}]",
+    );
+    let engine = bed.spawn("run job.yaml --id job");
+    bed.await_event("job", "guard_tripped");
+    bed.touch("fail");
+    engine.exits(3);
+    assert_eq!(bed.events("job", "member_rolled_back").len(), 2);
+}
+
+#[test]
 fn a_groups_canary_that_is_given_up_is_no_first_wave() {
     let bed = Bed::grown(json!({"group": {"size": 4}}));
     let health = json!({"health": {"run": "cloud healthy", "interval": "50ms", "timeout": "1s"}});
@@ -254,6 +299,9 @@ fn no_guard_keeps_a_group_from_healing_or_growing() {
     bed.remove("cloud/i01");
     bed.ok("run job.yaml --set size=4");
     assert_eq!(bed.instances().split(' ').count(), 4);
+    bed.ok("run job.yaml --set size=0");
+    bed.ok("run job.yaml --set size=2 --set image=v2");
+    assert_eq!(bed.images().matches("v2").count(), 2);
 }
 
 #[test]

@@ -55,13 +55,17 @@ impl Lab {
         (1..=20).map(|host| self.read(&format!(".lab/web-{host:02}")).lines().count() - 1).sum()
     }
 
-    /// The silences that have not expired, as Alertmanager lists them.
-    fn silences(&self) -> Vec<Value> {
+    /// What Alertmanager lists: its `silences` or its `alerts`.
+    fn alertmanager(&self, listing: &str) -> Vec<Value> {
         let (mut connection, mut answer) = (TcpStream::connect((&*self.front, 9093)).unwrap(), String::new());
-        connection.write_all(b"GET /api/v2/silences HTTP/1.0\r\n\r\n").unwrap();
+        write!(connection, "GET /api/v2/{listing} HTTP/1.0\r\n\r\n").unwrap();
         connection.read_to_string(&mut answer).unwrap();
-        let all: Vec<Value> = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
-        all.into_iter().filter(|silence| silence["status"]["state"] != "expired").collect()
+        serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+
+    /// The silences that are in force.
+    fn silences(&self) -> Vec<Value> {
+        self.alertmanager("silences").into_iter().filter(|it| it["status"]["state"] != "expired").collect()
     }
 
     /// Kills the engine at a random moment within `longest` milliseconds, and starts another.
@@ -250,6 +254,29 @@ fn a_silence_around_the_waves_pages_nobody_and_hides_nothing_from_a_bake() {
     lab.assert_nothing_is_left();
     lab.tell("stop web-20");
     engine.await_words("guard pages has tripped");
+}
+
+#[test]
+#[ignore = "needs HAProxy, Prometheus and Alertmanager"]
+fn a_rollback_does_not_wait_for_an_alert_that_only_it_can_resolve() {
+    let lab = Lab::up();
+    let silence = format!("{{alertmanager: 'http://{}:9093', match: {{service: web}}}}", lab.front);
+    lab.write(
+        "job.yaml",
+        &format!(
+            "kind: rolling-update\nmembers: [a]\non_failure: rollback\naround: [{{silence: {silence}}}]
+guards: {{smoke: {{run: test ! -e bad, interval: 50ms}}}}
+each: [{{run: until test -e go; do sleep 0.05; done, undo: touch undone}}]"
+        ),
+    );
+    let _engine = lab.spawn("run job.yaml --id deploy");
+    until("the silence", || lab.silences().len() == 1);
+    lab.tell("stop web-20");
+    until("the alert", || lab.alertmanager("alerts").iter().any(|it| it["status"]["state"] == "suppressed"));
+    lab.touch("go");
+    until("the wait", || lab.ok("logs deploy").has("to resolve, so that it pages nobody"));
+    lab.touch("bad");
+    until("the undo", || lab.path("undone").exists());
 }
 
 #[test]

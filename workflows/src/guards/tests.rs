@@ -201,6 +201,32 @@ fn a_bake_counts_neither_a_crash_nor_a_time_without_data() {
 }
 
 #[test]
+fn a_bake_goes_on_even_if_every_other_poll_has_no_data() {
+    let mut run = baking("}");
+    for _ in 0..6 {
+        run.wait(15);
+        run.outcome("guard g", blind());
+        run.wait(15);
+        run.outcome("guard g", done());
+    }
+    // Six spells of 15 seconds with data have counted half each, so 15 seconds of the first minute are left.
+    assert_eq!(run.open_at("bake"), Some(&Intent::Timer("2030-01-01T12:03:15Z".parse().unwrap())));
+}
+
+#[test]
+fn a_member_that_failed_fills_no_wave() {
+    let mut run = Given::definition(
+        "{kind: rolling-update, members: [a, b, c, d, e], each: [{name: patch, run: x}], budget: {max_unavailable: 5, waves: [1, 2]}}",
+    );
+    run.start();
+    run.outcome("a patch", bad());
+    assert_eq!(run.answer(Verb::Skip).last().unwrap(), "b patch step_started");
+    let started = |lines: Vec<String>| lines.iter().filter(|line| line.ends_with("member_started")).count();
+    assert_eq!(started(run.outcome("b patch", done())), 1);
+    assert_eq!(started(run.outcome("c patch", done())), 2);
+}
+
+#[test]
 fn a_last_wave_that_only_has_tolerated_failures_is_watched_too() {
     let mut run = baking(", max_failures: 2}");
     bake(&mut run, 3);
@@ -260,21 +286,80 @@ fn the_last_poll_follows_the_end_of_a_silence() {
     assert_eq!(run.outcome("guard g", bad()), ["guard_bad", "guard_polling"]);
 }
 
-#[test]
-fn a_rollback_goes_on_without_its_silence_if_alertmanager_is_down() {
+/// A run whose only member has been patched, and whose silence is being released.
+fn unsilencing() -> Given {
     let mut run = Given::definition(&format!(
         "{{kind: rolling-update, members: [a], each: [{SILENCE}, {{name: patch, run: x, undo: y}}]}}"
     ));
     run.start();
     run.outcome("a mute", done());
+    assert_eq!(run.outcome("a patch", done())[1..], ["a mute release_started"]);
+    run
+}
+
+#[test]
+fn a_silence_that_cannot_be_ended_is_waited_out_except_by_a_rollback() {
+    let mut run = unsilencing();
+    for _ in 0..17 {
+        assert_eq!(run.outcome("a mute", blind()), ["a mute release_failed", "a mute release_delayed"]);
+        run.timer("a mute");
+    }
+    assert_eq!(run.outcome("a mute", blind())[..2], ["a mute release_skipped", "a member_succeeded"]);
+
+    run.signal(crate::run::Signal::Rollback { ignore_windows: false });
+    assert_eq!(run.outcome("a mute", blind()), ["a mute redo_skipped", "a patch undo_started"]);
     run.outcome("a patch", done());
     for _ in 0..2 {
         run.outcome("a mute", blind());
         run.timer("a mute");
     }
-    assert_eq!(run.outcome("a mute", blind())[..2], ["a mute release_skipped", "a member_succeeded"]);
-    run.signal(crate::run::Signal::Rollback { ignore_windows: false });
-    assert_eq!(run.outcome("a mute", blind()), ["a mute redo_skipped", "a patch undo_started"]);
+    assert_eq!(run.outcome("a mute", blind())[..2], ["a mute release_skipped", "a member_rolled_back"]);
+}
+
+#[test]
+fn a_rollback_does_not_wait_for_the_bad_releases_alerts_to_resolve() {
+    let mut run = unsilencing();
+    let halting = run.signal(crate::run::Signal::Rollback { ignore_windows: false });
+    assert_eq!(halting.last().unwrap(), "a mute release_stopping");
+    let stopped = Outcome::Stopped(Output::default());
+    assert_eq!(run.outcome("a mute", stopped), ["a mute release_requested", "a mute release_started"]);
+    assert_eq!(run.outcome("a mute", done()).last().unwrap(), "a mute redo_started");
+}
+
+#[test]
+fn a_member_that_is_only_silenced_waits_for_the_guards_too() {
+    let mut run = Given::definition(&format!(
+        "{{kind: rolling-update, members: [a], each: [{SILENCE}, {{name: ask, approve: go}}, {{name: patch, run: x}}], guards: {{g: {{run: z}}}}}}"
+    ));
+    run.start();
+    run.outcome("guard g", done());
+    run.outcome("a mute", done());
+    run.answer(Verb::Approve);
+    assert_eq!(run.outcome("guard g", bad()), ["guard_bad", "guard_polling"]);
+}
+
+#[test]
+fn a_silence_around_ends_before_a_person_is_asked_about_a_wave_or_a_parents_trip() {
+    let roll = |budget: &str| {
+        format!(
+            "{{kind: rolling-update, members: [a, b], around: [{SILENCE}], each: [{{name: patch, run: x}}], budget: {{{budget}}}}}"
+        )
+    };
+    let mut run = Given::definition(&roll("waves: [1], approve_after_wave: true"));
+    run.start();
+    run.outcome("around/mute", done());
+    assert_eq!(run.outcome("a patch", done())[2..], ["around/mute release_started"]);
+    assert_eq!(run.outcome("around/mute", done()).last().unwrap(), "wave_waiting");
+
+    let mut run = Given::definition(&format!(
+        "{{kind: workflow, guards: {{g: {{run: z, failures: 1}}}}, steps: [{{name: roll, use: {}}}]}}",
+        roll("")
+    ));
+    run.start();
+    run.outcome("guard g", done());
+    run.outcome("roll/around/mute", done());
+    assert_eq!(run.outcome("guard g", bad()), ["guard_bad", "guard_tripped"]);
+    assert_eq!(run.outcome("a roll/patch", done()).last().unwrap(), "roll/around/mute release_started");
 }
 
 #[test]

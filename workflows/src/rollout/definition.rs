@@ -60,7 +60,7 @@ impl RolloutSettings {
     }
 
     /// True if a wave must show that it serves well.
-    pub(super) fn watches_waves(&self) -> bool {
+    pub fn watches_waves(&self) -> bool {
         self.budget.bake.is_some() || !self.guards.is_empty()
     }
 

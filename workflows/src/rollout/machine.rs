@@ -498,6 +498,7 @@ impl Rollout {
         let is_blocked = self.health_check.blocked_since().is_some();
         let leases = match is_needed {
             false if is_troubled && (is_blocked || !is_observing) => LeasePolicy::End,
+            false if directive.leases == LeasePolicy::End && counts.running == 0 => LeasePolicy::End,
             false if self.must_unsilence(spec, scope.run.now) => LeasePolicy::Release,
             _ => LeasePolicy::Keep,
         };

@@ -104,8 +104,7 @@ pub struct MemberCounts {
     pub succeeded: usize,
     /// Those of them that were certainly changed, and so count as canaries.
     pub proven: usize,
-    /// Those that have had their turn, however it ended, without those that needed nothing.
-    pub reached: usize,
+
     /// Those that count against `max_failures`.
     pub failures: usize,
     /// Those that are shown as failed, and as skipped.
@@ -128,7 +127,6 @@ impl MemberCounts {
         let has_ended = member.rank.is_none() && member.state != State::Running;
         self.absent.count(member.absence(), sign);
         for (count, holds) in [
-            (&mut self.reached, has_ended && member.graph.is_some() && !member.flags.is_unchanged),
             (&mut self.running, member.state == State::Running),
             (&mut self.to_recheck, member.flags.must_recheck),
             (&mut self.surging, is_surging),

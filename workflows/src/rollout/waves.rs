@@ -34,11 +34,11 @@ const MOST_SLICES: u64 = 30;
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Waves {
     pub guards: Guards,
-    /// The members that earlier rounds have reached.
+    /// How many members earlier rounds have updated.
     earlier: usize,
     /// The instances that they have put in service, and when.
     earlier_updated: BTreeMap<String, Time>,
-    /// How many members had been reached when the last wave passed, and the number of that event.
+    /// How many members had been updated when the last wave passed, and the number of that event.
     passed: (usize, u64),
     /// True once the rest of the members are left to a group's next round, which goes on with the same wave.
     pub(super) is_cut_short: bool,
@@ -54,10 +54,12 @@ pub struct Waves {
     pub(super) approval: Approval,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 struct Bake {
     since: Time,
     counted: Period,
+    /// What it had counted when a guard last went without data.
+    counted_by_last_gap: Period,
 }
 
 /// The approval that lets the next wave start.
@@ -178,9 +180,16 @@ impl Rollout {
         self.waves.is_cut_short = true;
     }
 
+    /// Begins with a wave of instances that an earlier run has updated, and did not see through their bake.
+    pub fn take_over_bake(&mut self, stamp: Stamp) {
+        self.waves.earlier_updated =
+            self.queue.iter().map(|member| (member.id().to_owned(), stamp.time)).collect();
+        self.waves.on_member_updated(stamp);
+    }
+
     /// The state for a group's next round to go on from.
     pub fn waves_for_next_round(&self) -> Waves {
-        let mut waves = Waves { earlier: self.reached(), is_cut_short: false, ..self.waves.clone() };
+        let mut waves = Waves { earlier: self.updated(), is_cut_short: false, ..self.waves.clone() };
         let updated = self.queue.iter().filter(|member| member.state == State::Succeeded);
         waves
             .earlier_updated
@@ -188,14 +197,14 @@ impl Rollout {
         waves
     }
 
-    /// How many members have had their turn, without those that needed nothing.
-    fn reached(&self) -> usize {
-        self.waves.earlier + self.queue.counts.reached
+    /// How many members have been updated. One that failed shows nothing about the release, so it fills no wave.
+    fn updated(&self) -> usize {
+        self.waves.earlier + self.queue.counts.succeeded
     }
 
-    /// The running total at the end of each wave. The last is all the members that the rollout has reached or will.
+    /// The running total at the end of each wave. The last is all the members that the rollout has updated or will.
     pub(super) fn wave_totals(&self, spec: RolloutSpec) -> Vec<usize> {
-        let all = self.reached() + self.queue.counts.running + self.queue.waiting().len();
+        let all = self.updated() + self.queue.counts.running + self.queue.waiting().len();
         spec.def.budget.wave_totals(self.size.saturating_sub(self.left_out), all)
     }
 
@@ -209,11 +218,9 @@ impl Rollout {
     /// How many more members this wave may take.
     fn room_in_wave(&self, spec: RolloutSpec) -> usize {
         let (counts, passed) = (&self.queue.counts, self.waves.passed.0);
-        // A failure is no canary, so it does not fill the first wave.
-        let done =
-            if passed == 0 { self.waves.earlier_updated.len() + counts.succeeded } else { self.reached() };
+
         let total = self.wave_totals(spec).into_iter().find(|total| *total > passed).unwrap_or(usize::MAX);
-        total.saturating_sub(done + counts.running).min(self.queue.waiting().len())
+        total.saturating_sub(self.updated() + counts.running).min(self.queue.waiting().len())
     }
 
     fn phase(&self, spec: RolloutSpec, now: Time) -> Phase {
@@ -226,10 +233,9 @@ impl Rollout {
         }
         let Some(last_return) = self.waves.last_return else { return Phase::Confirming };
         let warm = last_return + Guard::longest_warm_up(&spec.def.guards);
+        let is_watched = spec.def.watches_waves() || spec.def.budget.approve_after_wave;
         match (self.waves.bake, spec.def.budget.bake) {
-            (None, _) if spec.def.watches_waves() && self.around.has_lease(&spec.def.around) => {
-                Phase::Unsilencing
-            }
+            (None, _) if is_watched && self.around.has_lease(&spec.def.around) => Phase::Unsilencing,
             (None, _) if now < warm => Phase::Warming(warm),
             (None, Some(_)) => Phase::Ready,
             (Some(bake), Some(length)) if bake.counted < length => Phase::Baking(length),
@@ -314,8 +320,10 @@ impl Rollout {
             Phase::Taking | Phase::Unsilencing | Phase::Ready | Phase::Confirming => false,
         };
         let unnoticed = waves.guards.unnoticed_gap(&spec.def.guards, waves.last_progress).as_millis();
-        let total =
-            Period::millis(waves.counted_at(run.now, spec, run).as_millis().saturating_sub(unnoticed));
+        let counted = waves.counted_at(run.now, spec, run).as_millis();
+        // At least half of the time since the last gap counts, so that a bake ends even if many polls lack data.
+        let least = counted.midpoint(waves.bake.map_or(0, |bake| bake.counted_by_last_gap.as_millis()));
+        let total = Period::millis(counted.saturating_sub(unnoticed).max(least));
         if !keeps_timer && waves.timer.is_some() {
             return waves.stop_timer(total);
         }
@@ -349,22 +357,28 @@ impl Rollout {
     }
 
     pub(super) fn apply_wave(&mut self, spec: RolloutSpec, event: &WaveEvent, stamp: Stamp) {
-        let (reached, waves) = (self.reached(), &mut self.waves);
+        let (updated, waves) = (self.updated(), &mut self.waves);
         match *event {
             WaveEvent::Warming { until, .. } | WaveEvent::Counting { until } => {
                 waves.timer = Some((stamp, until))
             }
             WaveEvent::Baking { .. } => {
-                waves.bake = Some(Bake { since: stamp.time, counted: Period::default() });
+                waves.bake = Some(Bake { since: stamp.time, ..Bake::default() });
                 waves.guards.begin_bake();
             }
             WaveEvent::Counted { total } => {
+                let gap = waves.guards.unnoticed_gap(&spec.def.guards, waves.last_progress);
                 (waves.timer, waves.last_progress) = (None, stamp.seq);
-                waves.bake.iter_mut().for_each(|bake| bake.counted = total);
+                if let Some(bake) = &mut waves.bake {
+                    bake.counted = total;
+                    if gap > Period::default() {
+                        bake.counted_by_last_gap = total;
+                    }
+                }
             }
             WaveEvent::Passed { .. } => {
                 (waves.passed, waves.began, waves.last_return, waves.bake) =
-                    ((reached, stamp.seq), None, None, None);
+                    ((updated, stamp.seq), None, None, None);
                 waves.approval =
                     if spec.def.budget.approve_after_wave { Approval::Due } else { Approval::NotNeeded };
                 waves.guards.begin_wave();

@@ -249,7 +249,8 @@ impl Machine {
     }
 
     fn scope<'a>(&'a self, outer: Scope<'a>) -> Scope<'a> {
-        Scope { params: &self.params, fleet: self.fleet.name.as_deref(), ..outer }
+        let is_going_forward = outer.is_going_forward && self.phase == Phase::Forward;
+        Scope { params: &self.params, fleet: self.fleet.name.as_deref(), is_going_forward, ..outer }
     }
 
     /// The next event to record. `directive` is what the parent, or the run, allows.

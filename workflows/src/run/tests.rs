@@ -92,10 +92,15 @@ impl Given {
         self.end(at, &Ending::Outcome(outcome));
     }
 
+    /// Time passes, and nothing else happens.
+    pub fn wait(&mut self, seconds: u64) {
+        self.now = self.now + Period::seconds(seconds);
+    }
+
     /// The timer at this place runs out.
     #[track_caller]
     pub fn timer(&mut self, at: &str) -> Vec<String> {
-        self.now = self.now + Period::seconds(60);
+        self.wait(60);
         self.end(at, &Ending::Elapsed);
         self.decisions()
     }

@@ -266,15 +266,21 @@ impl Graph {
 
     /// True if a step may have taken its member out of service.
     pub fn may_have_disrupted(&self, def: &Steps) -> bool {
-        self.any_step(def, |step, def| step.hold.is_some() || step.began > 0 && def.traits().is_disruptive)
+        self.any_step(def, |step, def| {
+            step.hold.is_some() && !step.has_lease() || step.began > 0 && def.traits().is_disruptive
+        })
     }
 
-    /// True if a hold is known to be in force: its step succeeded, and no release has been tried.
+    /// True if a hold is known to be in force: its step succeeded, and no release has been tried. A lease does not
+    /// count, since it keeps nothing out of service.
     pub fn has_certain_hold(&self) -> bool {
         let is_untried = |step: &StepState| step.hold.as_ref().is_some_and(|hold| hold.release.is_none());
-        self.steps
-            .iter()
-            .any(|step| step.impact == Impact::Done && step.retake() == Impact::None && is_untried(step))
+        self.steps.iter().any(|step| {
+            step.impact == Impact::Done
+                && step.retake() == Impact::None
+                && is_untried(step)
+                && !step.has_lease()
+        })
     }
 
     pub fn has_lock(&self) -> bool {

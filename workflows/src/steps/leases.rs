@@ -3,7 +3,7 @@
 //! Such a hold ends as soon as something may be broken, so that the alert reaches a person. It is taken again when the
 //! work goes on. `run/leases.rs` renews it meanwhile.
 
-use super::dag::StepIndex;
+use super::{dag::StepIndex, job::JobStage};
 use crate::prelude::*;
 
 impl Graph {
@@ -26,6 +26,13 @@ impl Graph {
 
     /// Ends the leases that are to end, or takes them again as soon as the work goes on.
     pub(super) fn decide_leases(&self, def: &Steps, scope: Scope, directive: Directive) -> Option<Decision> {
+        let is_halting =
+            directive.stop_mode == StopMode::FinishCommands && directive.holds == HoldPolicy::Keep;
+        if (is_halting || directive.leases == LeasePolicy::End)
+            && let Some(decision) = self.hurry_release(def)
+        {
+            return Some(decision);
+        }
         let is_final = directive.holds == HoldPolicy::Leave;
         if directive.leases == LeasePolicy::Keep && !is_final {
             return self.retake_leases(def, directive);
@@ -41,6 +48,21 @@ impl Graph {
             LeasePolicy::Keep | LeasePolicy::End => Decision::record(Event::Release(JobEvent::Requested {})),
         };
         Some(decision.under(Segment::Step(def[node].name.clone())))
+    }
+
+    /// Cuts short a release that waits for alerts to resolve. They may only resolve through the rollback that is due.
+    fn hurry_release(&self, def: &Steps) -> Option<Decision> {
+        self.leases(def).find_map(|node| {
+            let release = self.steps[node].hold.as_ref()?.release.as_ref().filter(|job| !job.is_requested)?;
+            let decision = match release.stage {
+                JobStage::Running => Decision::stop(Event::Release(JobEvent::Stopping {})),
+                JobStage::BackingOff { .. } | JobStage::Queued => {
+                    release.close(false, JobEvent::Requested {})
+                }
+                _ => return None,
+            };
+            Some(decision.under(Segment::Step(def[node].name.clone())))
+        })
     }
 
     /// Other holds are taken again before the next step. A lease cannot wait for that, since a child may go on first.

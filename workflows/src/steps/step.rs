@@ -59,6 +59,9 @@ pub enum Impact {
 pub struct HoldState {
     pub since: Stamp,
     pub release: Option<Job>,
+    /// True if it lapses by itself, as a silence does.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_lease: bool,
     /// What is known of an attempt to take the hold again, until such an attempt succeeds.
     pub retake: Impact,
 }
@@ -147,7 +150,9 @@ impl StepState {
                 self.error = None;
                 if kind != JobKind::Undo && def.release.is_some() {
                     let since = self.hold.as_ref().map_or(stamp, |hold| hold.since);
-                    self.hold = Some(HoldState { since, release: None, retake: Impact::None }.into());
+                    let has_lease = def.traits().has_lease;
+                    self.hold =
+                        Some(HoldState { since, release: None, has_lease, retake: Impact::None }.into());
                 }
                 if def.runs_child(kind)
                     && let Some(used) = def.child()
@@ -362,8 +367,13 @@ impl StepState {
             }
             None => Directive::new(StopMode::Abort, holds),
         };
-        // A child that is still running knows best what its own leases are for.
-        let leases = if has_child_ended { directive.leases } else { LeasePolicy::Keep };
+        // A child that is at work, or has trouble of its own, knows best what its leases are for.
+        let is_paused_by_others = || {
+            let flags = self.status_flags(def);
+            directive.stop_mode == StopMode::Pause && !flags.troubled && !flags.undoing
+        };
+        let is_followed = has_child_ended || directive.leases == LeasePolicy::End && is_paused_by_others();
+        let leases = if is_followed { directive.leases } else { LeasePolicy::Keep };
         let child_directive = Directive { leases, ..child_directive };
         let of_child =
             self.in_child(def, scope, |child, def, scope| child.decide(def, scope, child_directive));
@@ -421,6 +431,10 @@ impl StepState {
         let renew =
             |renderer: Renderer| silence.request(renderer, operation, def.task.timeout).map(Work::Read);
         query.reply(scope, renew, |_| None::<Event>)
+    }
+
+    pub fn has_lease(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.has_lease)
     }
 
     pub fn is_releasing(&self) -> bool {

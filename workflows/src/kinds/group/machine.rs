@@ -100,6 +100,21 @@ pub(super) struct Before {
     pub(super) size: usize,
 }
 
+impl Before {
+    fn of(def: &Group, record: &GroupRecord, recorded: Option<&Version>) -> Self {
+        // The record may be another environment's, so a rollback only returns to a spec that was in service.
+        let is_in_service = |Version { goal, .. }: &&Version| {
+            goal.allocation.size() == 0 || record.live().any(|it| def.is_current(goal, it))
+        };
+        Self { version: recorded.filter(is_in_service).cloned(), size: record.live().count() }
+    }
+
+    /// True if the group had instances, and had not converged to this spec.
+    fn is_superseded_by(&self, goal: &Goal) -> bool {
+        self.size > 0 && self.version.as_ref().is_none_or(|version| version.goal.hash != goal.hash)
+    }
+}
+
 impl Kind for GroupMachine {
     type Spec = Group;
 
@@ -283,17 +298,19 @@ impl GroupMachine {
     }
 
     /// True while the run brings a spec that the group has not converged to before. Only then has it waves and guards,
-    /// which must not keep it from healing or growing when the service is bad for want of instances.
+    /// which must not keep it from starting, healing or growing when the service is bad for want of instances.
     pub(super) fn is_releasing(&self, def: &Group) -> bool {
-        let earlier = self.before.as_ref().and_then(|before| before.version.as_ref());
-        !self.has_converged
-            && !self.is_undoing
-            && earlier.is_none_or(|version| version.goal.hash != def.goal.hash)
+        let is_new = |before: &Before| before.is_superseded_by(&def.goal);
+        !self.has_converged && !self.is_undoing && self.before.as_ref().is_none_or(is_new)
     }
 
-    /// True if a round was given up before its last instances had baked.
-    pub(super) fn owes_bake(&self, def: &Group) -> bool {
-        self.is_releasing(def) && self.waves.as_ref().is_some_and(|waves| !waves.are_settled())
+    /// True if the instances have the spec, and this run or an earlier one was stopped before they had baked.
+    pub(super) fn owes_bake(&self, def: &Group, record: &GroupRecord) -> bool {
+        let is_new = self.before.is_some()
+            || Before::of(def, record, record.version.as_ref()).is_superseded_by(&def.goal);
+        let is_unbaked =
+            self.waves.as_ref().map_or(def.rollout.watches_waves(), |waves| !waves.are_settled());
+        is_new && is_unbaked && self.is_releasing(def) && record.live().next().is_some()
     }
 
     /// What the last observation led to, if that was not work and nothing has happened since.
@@ -328,13 +345,8 @@ impl GroupMachine {
             changes.version.get_or_insert_with(|| observed.recorded.clone());
         }
         self.record.change(&def.name, &changes, notes);
-        // The record may be another environment's, so a rollback only returns to a spec that was in service.
-        let is_in_service = |Version { goal, .. }: &Version| {
-            goal.allocation.size() == 0 || self.record.live().any(|it| def.is_current(goal, it))
-        };
         if self.before.is_none() {
-            self.before =
-                Some(Before { version: observed.recorded.clone().filter(is_in_service), size: self.live() });
+            self.before = Some(Before::of(def, &self.record, observed.recorded.as_ref()));
         }
         self.is_final = observed.is_final;
         self.goal_override = observed.adopted.clone().or(self.goal_override.take());
@@ -374,6 +386,8 @@ impl GroupMachine {
         let has_waves = self.spec(def, strategy).is_release && def.rollout.has_waves();
         if has_waves && let Some(waves) = self.waves.take() {
             rollout.waves = waves;
+        } else if has_waves && members.is_empty() {
+            rollout.take_over_bake(stamp);
         }
         let (keys, listed) = (BTreeMap::new(), ReadTiming { began: stamp, ended: stamp });
         self.round =

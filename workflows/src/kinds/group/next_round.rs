@@ -88,7 +88,7 @@ impl GroupMachine {
             round(Strategy::Replace, &replace)
         } else if !spare.is_empty() && !scope.purpose().destroys() {
             round(Strategy::Spare, &spare)
-        } else if self.owes_bake(def) && !scope.purpose().destroys() {
+        } else if self.owes_bake(def, record) && !scope.purpose().destroys() {
             round(Strategy::Replace, &[])
         } else {
             Next::InStep

@@ -97,8 +97,11 @@ impl Group {
         }
         planner.plan.fleets.insert(self.rollout.fleet.clone());
         let size = self.goal.allocation.size();
-        let changed =
-            if machine.is_releasing(self) { difference.create.len() + difference.replace.len() } else { 0 };
+        let changed = match difference.create.len() + difference.replace.len() {
+            0 if machine.owes_bake(self, &machine.record) => machine.live(),
+            count if machine.is_releasing(self) => count,
+            _ => 0,
+        };
         let waves = planner.waves(self.spec(Strategy::Replace), size, size, changed);
         if changed > 0 {
             let live = Vec::from_iter(machine.record.live().map(|instance| &instance.member));

@@ -30,6 +30,11 @@ impl WorkflowMachine {
         }
     }
 
+    /// True while the workflow or a child rolls back. That may be what mends the service, so no guard stops it.
+    fn has_rollback(&self) -> bool {
+        self.graph.is_undoing() || self.graph.status_flags().undoing
+    }
+
     /// True if the guards have nothing against going on. They never hold up a rollback.
     fn may_go_on(&self, def: &Workflow, run: &RunFacts) -> bool {
         self.graph.is_undoing() || self.guards.allow(&self.watch(def, run))
@@ -74,8 +79,7 @@ impl Kind for WorkflowMachine {
     }
 
     fn decide(&self, def: &Workflow, scope: Scope, directive: Directive) -> Option<Decision> {
-        // A child's rollback may be what mends the service, so no guard stops or interrupts it.
-        let is_undoing = self.graph.is_undoing() || self.graph.status_flags().undoing;
+        let is_undoing = self.has_rollback();
         let may_go_on = self.may_go_on(def, scope.run);
         let is_over = directive.is_winding_up() || is_undoing || self.graph.is_complete() && may_go_on;
         let of_guards = if is_over {
@@ -100,7 +104,7 @@ impl Kind for WorkflowMachine {
 
     fn status_flags(&self) -> StatusFlags {
         let guards = self.guards.status_flags();
-        self.graph.status_flags() | if self.graph.is_undoing() { guards.muted() } else { guards }
+        self.graph.status_flags() | if self.has_rollback() { guards.muted() } else { guards }
     }
 
     fn wants_lock(&self, _: &Workflow, _: Scope) -> bool {
@@ -162,6 +166,6 @@ impl Inspect for WorkflowMachine {
 
     fn report(&self, def: &Workflow, scope: Scope, report: &mut Report) {
         self.graph.report(&def.steps, scope, report);
-        report.muted_if(self.graph.is_undoing(), |report| self.guards.report(&def.guards, None, report));
+        report.muted_if(self.has_rollback(), |report| self.guards.report(&def.guards, None, report));
     }
 }

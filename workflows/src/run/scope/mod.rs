@@ -143,6 +143,8 @@ pub struct Scope<'a> {
     pub member: Option<&'a Member>,
     /// The steps of the nearest graph, then those of a rollout's `around`.
     pub outputs: [Option<&'a dyn Outputs>; 2],
+    /// False if this machine, or one above it, is rolling back or winding up.
+    pub is_going_forward: bool,
     /// The fleet that the nearest machine has locked.
     pub fleet: Option<&'a str>,
     pub caller: Option<&'a Caller<'a>>,
@@ -168,6 +170,7 @@ impl<'a> Scope<'a> {
             params,
             member: None,
             outputs: [None; 2],
+            is_going_forward: true,
             fleet: None,
             caller: None,
             cluster: None,

@@ -7,6 +7,7 @@ use crate::{
     effect::{SilenceOperation, SilenceRequest},
     guards::{AlertMatch, alert_match},
     prelude::*,
+    steps::job::JobStage,
     syntax::forms::Named,
 };
 
@@ -14,6 +15,11 @@ const LEASE: Period = Period::seconds(300);
 const SHORTEST_LEASE: Period = Period::seconds(1);
 const TIMEOUT: Period = Period::seconds(30);
 const RETRY: Retry = Retry { attempts: 3, ..Retry::NEVER };
+
+/// A silence that cannot be ended is tried this often in the time of one lease.
+const TRIES_PER_LEASE: u32 = 12;
+/// That many tries outlast the silence, even if a renewal that was under way has added a quarter of a lease.
+const TRIES_UNTIL_LAPSED: u32 = TRIES_PER_LEASE * 5 / 4;
 
 /// The alerts to silence, and for how long at a time.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -68,6 +74,22 @@ pub fn silence_comment(run: &RunFacts, at: &Address) -> String {
 }
 
 impl Silence {
+    /// What follows once a release has used up its usual attempts. Work that goes forward waits until the silence has
+    /// ended or lapsed, or a guard could take the quiet for health.
+    fn after_failed_release(&self, attempt: Attempt, error: String, output: Output) -> JobEvent {
+        let Attempt { job, scope, .. } = attempt;
+        if job.is_requested || !scope.is_going_forward {
+            JobEvent::Skipped {
+                cause: format!("{error}; the silence lapses by itself within {}", self.lease),
+            }
+        } else if job.failures + 1 < RETRY.attempts + TRIES_UNTIL_LAPSED {
+            let pause = Period::millis(self.lease.as_millis() / u64::from(TRIES_PER_LEASE));
+            JobEvent::Failed { error, output, retry_at: Some(scope.run.now + pause) }
+        } else {
+            JobEvent::Skipped { cause: format!("{error}; the silence has lapsed by now") }
+        }
+    }
+
     /// The request for the step at the renderer's address.
     pub(crate) fn request(
         &self,
@@ -124,8 +146,10 @@ impl Perform for Silence {
     }
 
     fn effect(&self, attempt: Attempt, renderer: Renderer) -> Option<EffectRequest> {
+        // The wait for alerts extends the silence, which must not happen while it is left to lapse.
+        let is_overdue = attempt.job.failures >= RETRY.attempts;
         let operation = match attempt.job.kind {
-            JobKind::Release if attempt.job.is_requested => SilenceOperation::End,
+            JobKind::Release if attempt.job.is_requested || is_overdue => SilenceOperation::End,
             JobKind::Release => SilenceOperation::EndOnceResolved,
             JobKind::Do | JobKind::Redo | JobKind::Undo => SilenceOperation::Set,
         };
@@ -135,7 +159,11 @@ impl Perform for Silence {
     }
 
     fn conclude(&self, attempt: Attempt, ending: &Ending<Outcome>) -> Option<Conclusion<JobEvent>> {
+        let is_hurried = attempt.job.kind == JobKind::Release && attempt.job.stage == JobStage::Stopping;
         let failure = match ending {
+            Ending::Outcome(Outcome::Done(_)) => return attempt.conclude_plainly(ending),
+            // The wait for alerts was cut short, and the silence is still to be ended.
+            _ if is_hurried => return Some(Conclusion::Event(JobEvent::Requested {})),
             Ending::Outcome(Outcome::Failed { error, output, .. }) => attempt.failure(error, output),
             Ending::Outcome(Outcome::Unknown { reason, interrupted: false, output }) => {
                 attempt.failure(reason, output)
@@ -147,9 +175,9 @@ impl Perform for Silence {
             (JobKind::Redo, JobEvent::Failed { error, retry_at: None, .. }) => {
                 JobEvent::Skipped { cause: format!("{error}; going on without the silence") }
             }
-            (JobKind::Release, JobEvent::Failed { error, retry_at: None, .. }) => JobEvent::Skipped {
-                cause: format!("{error}; the silence lapses by itself within {}", self.lease),
-            },
+            (JobKind::Release, JobEvent::Failed { error, output, retry_at: None }) => {
+                self.after_failed_release(attempt, error, output)
+            }
             (_, failure) => failure,
         }))
     }

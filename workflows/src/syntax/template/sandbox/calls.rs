@@ -161,6 +161,13 @@ fn test(state: &mut State, name: &str, args: &[Value]) -> Result<bool, Error> {
         _ if name == "sameas" || name.ends_with("with") => measure_all(args).map(drop)?,
         _ => operators::compare(args)?,
     }
+    match name {
+        "eq" | "equalto" | "==" | "ne" | "!=" => operators::refuse_number_as_text(args)?,
+        "lt" | "lessthan" | "<" | "le" | "<=" | "gt" | "greaterthan" | ">" | "ge" | ">=" => {
+            operators::refuse_unordered(args)?
+        }
+        _ => {}
+    }
     state.perform_test(name, args)
 }
 

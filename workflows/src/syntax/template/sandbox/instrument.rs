@@ -65,7 +65,7 @@ fn checked(instruction: Instruction<'_>, has_small_operand: bool, at: u32) -> Ve
         Eq | Ne => (charge(COMPARE, 2), None),
         Lt | Lte | Gt | Gte => (charge(ORDER, 2), None),
         In => (charge(SEARCH, 2), None),
-        CompareAndPreserve(_) => ([charge(READ_ALL, 2), charge(COMPARE, 2)].concat(), None),
+        CompareAndPreserve(_) => ([charge(READ_ALL, 2), charge(ORDER, 2)].concat(), None),
         GetItem => (charge(INDEX, 2), None),
         PushLoop(_) | UnpackList(_) => (charge(SCAN, 1), None),
         Slice => (charge(SCAN, 4), Some(CHECK_NEW_VALUE)),

@@ -70,7 +70,7 @@ fn are_lists(operands: &[Value]) -> Result<bool, Error> {
 }
 
 /// An API may send a number as text, as Prometheus does. Jinja would never find that equal to a number.
-fn refuse_number_as_text(operands: &[Value]) -> Result<(), Error> {
+pub fn refuse_number_as_text(operands: &[Value]) -> Result<(), Error> {
     let is_digits = |value: &Value| {
         value.as_str().is_some_and(|text| text.len() <= 32 && text.parse::<f64>().is_ok_and(f64::is_finite))
     };
@@ -78,7 +78,7 @@ fn refuse_number_as_text(operands: &[Value]) -> Result<(), Error> {
 }
 
 /// MiniJinja would find any text greater than any number, and null smaller, whatever they are.
-fn refuse_unordered(operands: &[Value]) -> Result<(), Error> {
+pub fn refuse_unordered(operands: &[Value]) -> Result<(), Error> {
     let has = |kind| operands.iter().any(|value| value.kind() == kind);
     let detail = match has(ValueKind::Number) {
         true if has(ValueKind::String) => "text is compared with a number; convert it with `| float`",
