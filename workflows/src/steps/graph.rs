@@ -438,7 +438,9 @@ impl Graph {
             HoldPolicy::Release | HoldPolicy::Suspend if self.status_flags().is_idle() => self.held.last(),
             _ => None,
         };
-        self.queued.last().or(due).map(|&(_, node)| node)
+        // A lease may still be being taken again when the last step that needs it passes.
+        let is_being_taken = |node: &StepIndex| self.steps[*node].job.as_deref().is_some_and(Job::is_active);
+        self.queued.last().or(due.filter(|(_, node)| !is_being_taken(node))).map(|&(_, node)| node)
     }
 
     /// The steps to redo: each `wanted` hold that was taken and may no longer be in force, with the steps after it
