@@ -20,8 +20,9 @@ use crate::{
     scenarios::{self, KINDS, Kind, MEMBERS, Scenario, definition, member},
 };
 
-/// Work within which the runs must come to rest, once the faults have stopped.
-const PATIENCE: u64 = 8000;
+/// Work within which the runs must come to rest, once the faults have stopped. A run whose daily window fits one member
+/// takes days, and polls its guards all the while.
+const PATIENCE: u64 = 24_000;
 
 /// One in so many seeds of a kind that can have them has waves, guards and silences.
 const GUARDED_EVERY: u64 = 4;
