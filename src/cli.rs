@@ -8,7 +8,10 @@ use clap::{
 };
 use rollbook_simulator::MADE_UP_MEMBERS;
 
-use crate::{remote::Connection, server::Settings};
+use crate::{
+    remote::Connection,
+    server::{Settings, controller::ManifestOptions},
+};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -275,6 +278,8 @@ pub enum Command {
     Destroy(Destroy),
     /// Drive every unfinished run, and offer the API and the web page
     Serve(Settings),
+    /// Print what a Kubernetes cluster needs to run `serve --watch`, for `kubectl apply`
+    Manifests(ManifestOptions),
     /// Check, prune, export or import the store
     #[command(subcommand)]
     Store(StoreCommand),
@@ -363,7 +368,7 @@ pub enum StoreCommand {
 
 #[derive(Args)]
 pub struct File {
-    /// The definition, in YAML or JSON
+    /// The definition, in YAML or JSON. `-` reads standard input
     pub file: PathBuf,
     #[command(flatten)]
     pub inputs: Inputs,
@@ -400,7 +405,7 @@ pub struct Inputs {
     pub with: Vec<PathBuf>,
 }
 
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write it as NAME=VALUE")
 }
 

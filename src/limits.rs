@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rollbook_engine::{Period, Retry};
+
 /// Runs or events in a page, unless the request says how many.
 pub const DEFAULT_PAGE: usize = 100;
 /// The most runs or events in a page.
@@ -59,6 +61,21 @@ pub const PRUNES_A_RETENTION: u32 = 10;
 pub const SHORTEST_PRUNE_PAUSE: Duration = Duration::from_secs(1);
 /// The longest pause between those prunes.
 pub const LONGEST_PRUNE_PAUSE: Duration = Duration::from_secs(86_400);
+
+/// The pauses of the controller while the cluster or the store is out of reach.
+pub const CONTROLLER_RETRY: Retry = Retry::endless(Period::millis(500), Period::seconds(30));
+/// The pause before the controller reports on a run that has moved, so that a busy run costs few calls.
+pub const CONTROLLER_PASS_PAUSE: Duration = Duration::from_millis(500);
+/// The first pause before it looks again at a resource that is in trouble. Each next one is twice as long.
+pub const FIRST_RECHECK: Duration = Duration::from_secs(5);
+/// Groups that it compares with their AWS account at the same time.
+pub const PARALLEL_DRIFT_CHECKS: usize = 5;
+/// Runs that it starts in a row for drift that does not go away. Something else may be undoing their work.
+pub const MENDS_IN_A_ROW: u32 = 3;
+/// Waits that a resource's status spells out.
+pub const WAITS_IN_STATUS: usize = 3;
+/// Bytes in the message of a Kubernetes Event.
+pub const EVENT_MESSAGE_BYTES: usize = 1024;
 
 /// How long a client waits for a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

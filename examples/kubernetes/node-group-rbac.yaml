@@ -22,7 +22,7 @@ rules:
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get, list, watch]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/approval], verbs: [patch]}
   - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: [kubernetes.io/kubelet-serving], verbs: [approve]}
-  # The rest of this file is only for CloudEphemeral groups.
+  # The rest of this file is only for groups that have a provider.
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], resourceNames: [rollbook-standby], verbs: [create, patch]}
@@ -48,5 +48,19 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {name: standby, namespace: rollbook-standby}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: standby}
+subjects:
+  - {kind: ServiceAccount, name: node-groups, namespace: rollbook}
+---
+# Only for groups with a `priority`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: rollbook-priorities, namespace: kube-system}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-priority-expander], verbs: [list, watch, create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: rollbook-priorities, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rollbook-priorities}
 subjects:
   - {kind: ServiceAccount, name: node-groups, namespace: rollbook}

@@ -19,6 +19,7 @@ use rollbook_workflows::{
 use crate::{
     Host,
     environment::{host_name, variable},
+    kubernetes::is_in_pod,
     permits::Asker,
     prelude::*,
     secrets::DeclaredSecrets,
@@ -61,7 +62,8 @@ pub fn context(submission: &Submission) -> Context {
         None => None,
     };
     Context {
-        host: host_name(),
+        // A pod's host name is its own, and not that of the machine that a group must spare.
+        host: variable("NODE_NAME").filter(|_| is_in_pod()).unwrap_or_else(host_name),
         variable: Some(variable),
         secrets,
         accounts: Accounts::default(),
@@ -215,6 +217,11 @@ impl Executor<Run> for HostExecutor {
             EffectRequest::Later(pause, request) => {
                 tokio::time::sleep(pause.into()).await;
                 self.perform(ticket, None, *request, stop).await
+            }
+            EffectRequest::OnChange { lists, longest, read } => {
+                _ = tokio::time::timeout(longest.into(), Box::pin(self.host.kubernetes.await_change(lists)))
+                    .await;
+                self.perform(ticket, None, *read, stop).await
             }
         }
     }

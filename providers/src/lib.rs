@@ -35,5 +35,6 @@ pub use command::{Error, Leftovers, peek};
 pub use environment::host_name;
 pub use executor::{HostExecutor, ReleaseHolds, context, has_ended};
 pub use host::Host;
+pub use kubernetes::{Connection, KubeError, ObjectList, resource};
 pub use permits::{is_alive, process_id};
 pub use role::keeper_main;

@@ -67,7 +67,7 @@ impl Invocation {
         }
         let files = [(FILE.into(), FileContents::Text(definition(&exec)?))].into();
         let (reason, under) = (exec.why.reason, inherited_permit());
-        let draft = self.draft(Proposal {
+        let mut drafts = self.drafts(Proposal {
             file: FILE.into(),
             files,
             attended: true,
@@ -75,7 +75,7 @@ impl Invocation {
             under,
             ..Proposal::default()
         })?;
-        let (status, exit) = self.start_quietly(draft, !exec.rolling).await?;
+        let (status, exit) = self.start_quietly(drafts.remove(0), !exec.rolling).await?;
         let Some(status) = status else { return Ok(exit) };
         let step = if exec.rolling { STEP.to_owned() } else { format!("prepare/{STEP}") };
         let logs = self

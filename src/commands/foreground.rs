@@ -33,11 +33,23 @@ fn proposal_of(Start { file, folder, id, once, supersede, members, freeze, why }
     }
 }
 
+fn names(drafts: &[Draft]) -> String {
+    Vec::from_iter(drafts.iter().map(|draft| draft.submission.definition.name.as_str())).join(", ")
+}
+
 impl Invocation {
     pub(super) async fn submit(&self, start: Start) -> Result<(), Error> {
-        let draft = self.draft(proposal_of(start))?;
+        let mut stored = Vec::new();
+        for draft in self.drafts(proposal_of(start))? {
+            stored.push(self.store(&draft).await?);
+        }
+        self.print_each(&stored, |accepted| accepted.id.to_string())
+    }
+
+    /// Submits a draft, leaves its run to others, and says who carries it on.
+    async fn store(&self, draft: &Draft) -> Result<Accepted, Error> {
         let client = self.client().await?;
-        let Submitted { accepted, session } = client.submit(&draft).await?;
+        let Submitted { accepted, session } = client.submit(draft).await?;
         if let Some(session) = session {
             session.close().await?;
         }
@@ -63,23 +75,26 @@ impl Invocation {
                 _ => format!("Run {id} {remark}. `rollbook resume {id}` carries it on."),
             },
         });
-        self.printer.print(&accepted, || id.to_string())
+        Ok(accepted)
     }
 
     pub(super) async fn run(&self, start: Start, stay: bool) -> Result<Exit, Error> {
-        self.start(self.draft(Proposal { attended: true, ..proposal_of(start) })?, stay).await
+        self.start(self.drafts(Proposal { attended: true, ..proposal_of(start) })?, stay).await
     }
 
     pub(super) async fn destroy(&self, arguments: Destroy) -> Result<Exit, Error> {
         let Destroy { file, folder, yes, supersede, stay, why } = arguments;
         let of_file =
             Proposal { folder: folder.dir, reason: why.reason, ..proposal(file, Members::default()) };
-        let draft = self.draft(Proposal { destroy: true, attended: true, supersede, ..of_file })?;
-        terminal::styled_note(&terminal::plan::destruction(&self.client().await?.plan(&draft).await?));
-        if !yes && !confirm(&format!("Destroy all that {} owns?", draft.submission.definition.name)).await? {
+        let drafts = self.drafts(Proposal { destroy: true, attended: true, supersede, ..of_file })?;
+        for draft in &drafts {
+            terminal::styled_note(&terminal::plan::destruction(&self.client().await?.plan(draft).await?));
+        }
+        let owner = if drafts.len() > 1 { "each of " } else { "" };
+        if !yes && !confirm(&format!("Destroy all that {owner}{} owns?", names(&drafts))).await? {
             return Ok(Exit::Failure);
         }
-        self.start(draft, stay.wait).await
+        self.start(drafts, stay.wait).await
     }
 
     pub(super) async fn rerun(&self, run: &str, rerun: Rerun, stay: bool) -> Result<Exit, Error> {
@@ -100,10 +115,39 @@ impl Invocation {
         Ok((statuses.pop(), exit))
     }
 
-    async fn start(&self, draft: Draft, stay: bool) -> Result<Exit, Error> {
-        let client = self.client().await?;
-        let interrupts = Interrupts::new()?;
-        let submitted = client.submit(&draft).await?;
+    /// Runs a file's definitions. Those that end go one after another, so that a bad change stops at the first of
+    /// them. Those that loop then run side by side.
+    async fn start(&self, mut drafts: Vec<Draft>, stay: bool) -> Result<Exit, Error> {
+        let loops = |draft: &Draft| {
+            draft.submission.purpose == Purpose::Keep && draft.submission.definition.body.loops()
+        };
+        drafts.sort_by_key(loops);
+        let (as_list, mut statuses, mut exit) = (drafts.len() > 1, Vec::new(), Exit::Success);
+        while !drafts.is_empty() && exit == Exit::Success {
+            let (interrupts, mut runs) = (Interrupts::new()?, Vec::new());
+            let count = if loops(&drafts[0]) { drafts.len() } else { 1 };
+            // Each draft is dropped once its run has a copy, which may hold 100,000 members.
+            for draft in drafts.drain(..count) {
+                runs.push(self.begin(&draft).await?);
+            }
+            let (ended, code) =
+                self.follow_to_rest(runs, Display { stay, is_silent: false }, interrupts).await?;
+            statuses.extend(ended);
+            exit = code;
+        }
+        self.print_outcomes(&statuses, exit, as_list);
+        if !drafts.is_empty() {
+            note(format!(
+                "These were not started: {}. Give the command again once that run has ended.",
+                names(&drafts)
+            ));
+        }
+        Ok(exit)
+    }
+
+    /// Submits a draft whose run this process is about to follow.
+    async fn begin(&self, draft: &Draft) -> Result<Followed, Error> {
+        let submitted = self.client().await?.submit(draft).await?;
         let Accepted { id, outcome, .. } = &submitted.accepted;
         let ends_now = draft.submission.purpose == Purpose::Keep && !draft.submission.definition.body.loops();
         if *outcome == Outcome::Redefined && ends_now {
@@ -111,9 +155,7 @@ impl Invocation {
                 "Run {id} was supervising. This definition has no `every`, so it ends once it has converged."
             ));
         }
-        // The run has its own copy, which may hold 100,000 members.
-        drop(draft);
-        self.follow(vec![submitted.into()], stay, false, interrupts).await
+        Ok(submitted.into())
     }
 
     pub(super) async fn resume(&self, arguments: Resume) -> Result<Exit, Error> {
@@ -169,14 +211,18 @@ impl Invocation {
     ) -> Result<Exit, Error> {
         let (statuses, exit) =
             self.follow_to_rest(runs, Display { stay, is_silent: false }, interrupts).await?;
+        self.print_outcomes(&statuses, exit, as_list);
+        Ok(exit)
+    }
+
+    fn print_outcomes(&self, statuses: &[Status], exit: Exit, as_list: bool) {
         let text = || statuses.iter().map(|status| terminal::status::outcome(status, Utc::now())).collect();
         // The exit code says what became of the run, whether or not anyone still reads the output.
-        drop(match &statuses[..] {
+        drop(match statuses {
             [status] if !as_list => self.printer.print(status, text),
             [] if !as_list || matches!(exit, Exit::Interrupted | Exit::Terminated) => Ok(()),
             _ => self.printer.print(&statuses, text),
         });
-        Ok(exit)
     }
 
     /// Follows runs until each has ended or needs a person. After a second interrupt there are no statuses.

@@ -162,6 +162,7 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
         }
         Command::Store(StoreCommand::Export) => Box::pin(call.export()).await,
         Command::Store(StoreCommand::Import) => Box::pin(call.import()).await,
+        Command::Manifests(options) => call.manifests(options),
         Command::Schema => call.schema(),
         Command::Completions { shell } => call.completions(shell),
         Command::List { all } => call.list(all).await,

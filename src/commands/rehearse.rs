@@ -6,6 +6,7 @@ use rollbook_simulator::{MemberOut, RehearsalOptions, StoreLimits, Timings, rehe
 use rollbook_workflows::{
     definition::{Count, Definition},
     kinds::budget::StandingBudget,
+    load::Reading,
     members::{Member, Source},
 };
 
@@ -40,19 +41,19 @@ fn without_checks(
 
 impl Invocation {
     pub(super) async fn rehearse(&self, Rehearse { file, members, seed }: Rehearse) -> Result<(), Error> {
-        let definition = proposal(file, Members::default()).read()?.submission.definition;
-        if definition.body.traits().is_standing {
-            return Err(Error::Usage(
-                "a budget runs nothing; submit it, and rehearse a rollout of its members".into(),
-            ));
+        let mut findings = Vec::new();
+        for draft in proposal(file, Members::default()).read(Reading::ToRun)? {
+            let definition = draft.submission.definition;
+            if definition.body.traits().is_standing {
+                return Err(Error::Usage(
+                    "a budget runs nothing; submit it, and rehearse a rollout of its members".into(),
+                ));
+            }
+            let (timings, limits) = (self.timings(&definition).await?, self.limits().await?);
+            let (members, now) = (members as usize, Utc::now().trunc_subsecs(0));
+            findings.push(rehearse(&definition, &RehearsalOptions { seed, members, timings, limits, now }));
         }
-        let (timings, limits) = (self.timings(&definition).await?, self.limits().await?);
-        let now = Utc::now().trunc_subsecs(0);
-        let found = rehearse(
-            &definition,
-            &RehearsalOptions { seed, members: members as usize, timings, limits, now },
-        );
-        self.printer.print(&found, || terminal::rehearsal::render(&found))
+        self.print_each(&findings, terminal::rehearsal::render)
     }
 
     async fn limits(&self) -> Result<StoreLimits, Error> {

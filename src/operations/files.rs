@@ -14,7 +14,7 @@ use rollbook_workflows::{
 use crate::prelude::*;
 
 /// A file's text, or its bytes if it is not UTF-8.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a file's text, or a list of its bytes")]
 pub enum FileContents {
     Text(String),
@@ -22,12 +22,22 @@ pub enum FileContents {
 }
 
 impl FileContents {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Text)
+    }
     fn to_bytes(&self) -> Vec<u8> {
         match self {
             Self::Text(text) => text.clone().into_bytes(),
             Self::Bytes(bytes) => bytes.clone(),
         }
     }
+}
+
+/// Reading one byte past the largest limit is enough to refuse a file, even an endless one such as a device.
+pub fn read_within_limit(file: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(LISTING_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// Reads files from the local disk.
@@ -43,13 +53,9 @@ impl Files for Disk {
         if let Some(contents) = self.known.borrow().get(path) {
             return Ok(contents.to_bytes());
         }
-        // Reading one byte past the largest limit is enough to refuse a file, even an endless one such as a device.
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(LISTING_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        let bytes = read_within_limit(std::fs::File::open(path)?)?;
         if self.keeps_copies {
-            let copy = String::from_utf8(bytes.clone())
-                .map_or_else(|error| FileContents::Bytes(error.into_bytes()), FileContents::Text);
-            self.known.borrow_mut().insert(path.to_owned(), copy);
+            self.known.borrow_mut().insert(path.to_owned(), FileContents::new(bytes.clone()));
         }
         Ok(bytes)
     }

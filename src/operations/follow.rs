@@ -170,6 +170,8 @@ mod tests {
     use tempfile::TempDir;
     use tokio::{runtime::Handle, task::block_in_place};
 
+    use rollbook_workflows::load::Reading;
+
     use super::*;
     use crate::operations::{HistoryQuery, Proposal};
 
@@ -187,7 +189,7 @@ mod tests {
         let file = folder.path().join("job.yaml");
         std::fs::write(&file, "kind: workflow\nsteps: [{sleep: 1ms}]").unwrap();
         let service = Service::open(Some(&folder.path().join("store"))).await.unwrap();
-        let draft = Proposal { file, ..Proposal::default() }.read().unwrap();
+        let draft = Proposal { file, ..Proposal::default() }.read(Reading::ToRun).unwrap().remove(0);
         let submitted = service.submit(&draft, "tester".into()).await.unwrap();
         (folder, service, submitted.accepted.id, submitted.session.unwrap())
     }

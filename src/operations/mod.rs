@@ -22,7 +22,7 @@ mod watch;
 
 use location::{Opened, Variables, default_folder};
 use rollbook_engine::runtime;
-use rollbook_providers::{Host, HostExecutor, has_ended, host_name};
+use rollbook_providers::{Connection, Host, HostExecutor, KubeError, has_ended, host_name};
 use rollbook_storage::internal::export;
 
 use crate::{
@@ -130,6 +130,11 @@ impl Service {
 
     pub fn store(&self) -> &Arc<dyn Store> {
         &self.store
+    }
+
+    /// Reaches the Kubernetes cluster of this context, or else of the current one or of this process's pod.
+    pub async fn connect_to_cluster(&self, context: Option<String>) -> Result<Connection, KubeError> {
+        Connection::open(&self.executor.host, context).await
     }
 
     /// The folder in which commands on this host leave their output.

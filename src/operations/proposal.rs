@@ -4,21 +4,24 @@ use std::collections::BTreeMap;
 
 use rollbook_workflows::{
     definition::Definition,
-    load::{self, Files, Naming},
+    load::{self, Files, Loaded, Naming, Reading},
     run::{self, Selection},
 };
 
 use super::{
     Validated,
-    files::{Disk, FileContents, RequestFiles},
+    files::{Disk, FileContents, RequestFiles, read_within_limit},
     real_folder,
 };
 use crate::prelude::*;
 
 const LONGEST_ID: usize = 128;
 
+/// The name under which errors show a file that was given as `-`.
+const STANDARD_INPUT: &str = "(standard input)";
+
 /// A definition, and how to run it.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(example = serde_json::json!({"file": "nap.yaml", "files": {"nap.yaml": "kind: workflow\nsteps: [{sleep: 1s}]"}}))]
 #[schemars(rename = "Submission")]
@@ -30,6 +33,9 @@ pub struct Proposal {
     /// Which of the files hold supporting documents.
     #[serde(default)]
     pub with: Vec<PathBuf>,
+    /// Which resource to run, if the file has several: `NodeGroup/NAME` or `InstanceGroup/NAMESPACE/NAME`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
     /// The values of parameters.
     #[serde(default)]
     pub set: BTreeMap<String, String>,
@@ -72,54 +78,110 @@ pub struct Draft {
 }
 
 impl Proposal {
-    /// Reads the definition from this host's disk, to run it here.
-    pub fn read(mut self) -> Result<Draft, Error> {
-        let definition = self.load_from_disk(false)?;
+    /// Reads the definitions from this host's disk, for use here.
+    pub fn read(mut self, reading: Reading) -> Result<Vec<Draft>, Error> {
+        let loaded = self.load_from_disk(reading, false)?;
         let folder = self.folder.as_deref().map_or_else(|| folder_of(&self.file), real_folder)?;
-        self.draft(definition, folder)
+        self.drafts(loaded, folder)
     }
 
-    /// Reads the definition from this host's disk, and fills in all that a server needs to do the same.
-    pub fn pack(mut self) -> Result<Draft, Error> {
-        let definition = self.load_from_disk(true)?;
+    /// Reads the definitions from this host's disk, and fills in all that a server needs to do the same.
+    pub fn pack(mut self) -> Result<Vec<Draft>, Error> {
+        let loaded = self.load_from_disk(Reading::ToRun, true)?;
         let folder = folder_of(&self.file)?;
         self.folder.get_or_insert_with(|| folder.clone().into());
-        self.draft(definition, folder)
+        self.drafts(loaded, folder)
     }
 
     /// Reads the definition from the files that it carries, to run it here.
     pub fn unpack(self) -> Result<Draft, Error> {
-        let definition = self.load(&RequestFiles { files: &self.files, sees_environment: true })?;
+        let loaded =
+            self.load_chosen(Reading::ToRun, &RequestFiles { files: &self.files, sees_environment: true })?;
         let folder = real_folder(self.folder.as_deref().unwrap_or(Path::new("."))).map_err(|error| {
             let fix = "name a folder there with --dir, or `folder` in the API";
             Error::Usage(format!("on the server, {error}; {fix}"))
         })?;
-        self.draft(definition, folder)
+        self.draft(loaded, folder)
     }
 
     /// Reads the definition from the files that the proposal carries, only to inspect it. This reads nothing from the
     /// host.
     pub fn examine(self) -> Result<Draft, Error> {
-        let definition = self.load(&RequestFiles { files: &self.files, sees_environment: false })?;
-        self.draft(definition, String::new())
+        let loaded = self
+            .load_chosen(Reading::ToCheck, &RequestFiles { files: &self.files, sees_environment: false })?;
+        self.draft(loaded, String::new())
     }
 
     /// The files that the proposal has already are not read again. With `keeps_copies` it gets the others too.
-    fn load_from_disk(&mut self, keeps_copies: bool) -> Result<(Definition, Naming), Error> {
+    fn load_from_disk(&mut self, reading: Reading, keeps_copies: bool) -> Result<Vec<Loaded>, Error> {
         // The relative path from one file's folder to another's can only be computed from absolute paths.
-        if !self.with.is_empty() {
-            for path in self.with.iter_mut().chain([&mut self.file]) {
+        let needs_absolute_paths = !self.with.is_empty();
+        let mut has_read_input = false;
+        for path in self.with.iter_mut().chain([&mut self.file]) {
+            let is_input = path == Path::new("-");
+            if is_input && std::mem::replace(&mut has_read_input, true) {
+                return Err(Error::Usage(
+                    "only one file can be `-`, since standard input is read once".into(),
+                ));
+            }
+            if is_input {
+                *path = STANDARD_INPUT.into();
+            }
+            if needs_absolute_paths {
                 *path = Path::new(&folder_of(path)?).join(path.file_name().unwrap_or_default());
+            }
+            if is_input {
+                self.files.insert(path.clone(), FileContents::new(read_within_limit(std::io::stdin())?));
             }
         }
         let disk = Disk { known: std::mem::take(&mut self.files).into(), keeps_copies };
-        let loaded = self.load(&disk);
+        let loaded = self.load(reading, &disk);
         self.files = disk.known.into_inner();
         loaded
     }
 
-    fn load(&self, files: &dyn Files) -> Result<(Definition, Naming), Error> {
-        Ok(load::load_with_naming(&self.file, &self.with, &Vec::from_iter(self.set.clone()), files)?)
+    fn load(&self, reading: Reading, files: &dyn Files) -> Result<Vec<Loaded>, Error> {
+        Ok(load::load_all(&self.file, &self.with, &Vec::from_iter(self.set.clone()), reading, files)?)
+    }
+
+    /// The only definition in the file, or the one that `resource` names.
+    fn load_chosen(&self, reading: Reading, files: &dyn Files) -> Result<(Definition, Naming), Error> {
+        let mut all = self.load(reading, files)?;
+        let labels = Vec::from_iter(all.iter().filter_map(|it| it.resource.clone()));
+        all.retain(|it| self.resource.is_none() || it.resource == self.resource);
+        match <[Loaded; 1]>::try_from(all) {
+            Ok([Loaded { definition, naming, .. }]) => Ok((definition, naming)),
+            Err(_) if labels.is_empty() => {
+                Err(Error::Usage("`resource` is only for a file of Kubernetes resources".into()))
+            }
+            Err(_) => Err(Error::Usage(format!(
+                "one request is for one resource of {}; set `resource` to one of {}",
+                self.file.display(),
+                labels.join(", ")
+            ))),
+        }
+    }
+
+    fn drafts(self, mut loaded: Vec<Loaded>, folder: String) -> Result<Vec<Draft>, Error> {
+        if self.file.ends_with(STANDARD_INPUT) && loaded.iter().any(|it| it.naming == Naming::AfterFile) {
+            return Err(Error::Usage(
+                "a definition from standard input has no file to be named after; give it a `name:`".into(),
+            ));
+        }
+        if loaded.len() == 1 {
+            let Loaded { definition, naming, .. } = loaded.remove(0);
+            return Ok(vec![self.draft((definition, naming), folder)?]);
+        }
+        if self.id.is_some() {
+            return Err(Error::Usage(format!(
+                "{} has several resources, each with a run of its own; give no --id",
+                self.file.display()
+            )));
+        }
+        let draft = |Loaded { definition, naming, resource }| {
+            Self { resource, ..self.clone() }.draft((definition, naming), folder.clone())
+        };
+        loaded.into_iter().map(draft).collect()
     }
 
     pub(super) fn draft(
@@ -170,6 +232,7 @@ impl Proposal {
             purpose,
             breaks_freeze,
             under,
+            revision: 0,
         };
         Ok(Draft { proposal: self, submission, naming })
     }

@@ -162,7 +162,8 @@ impl Service {
         Ok(plan)
     }
 
-    pub(super) async fn preview(&self, draft: &Draft) -> Result<Plan, Error> {
+    /// Like [`Self::plan`], without asking whether the store would take the run.
+    pub async fn preview(&self, draft: &Draft) -> Result<Plan, Error> {
         check_context(draft)?;
         let submission = draft.submission.clone();
         self.executor.learn_secrets().await;

@@ -6,6 +6,7 @@
 
 mod api;
 mod connections;
+pub mod controller;
 mod metrics;
 mod openapi;
 mod origin;
@@ -31,8 +32,8 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    connections::Listener, metrics::Metrics, origin::OriginCheck, run_log::RunLogger, supervisor::Supervisor,
-    tokens::Tokens,
+    connections::Listener, controller::ControllerOptions, metrics::Metrics, origin::OriginCheck,
+    run_log::RunLogger, supervisor::Supervisor, tokens::Tokens,
 };
 use crate::{
     error::Error,
@@ -66,6 +67,8 @@ pub struct Settings {
     /// Prune the runs that ended longer ago than this, such as 90d [default: keep every run]
     #[arg(long, env = "ROLLBOOK_RETAIN", value_name = "DURATION")]
     retain: Option<Period>,
+    #[command(flatten)]
+    controller: ControllerOptions,
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
@@ -92,11 +95,13 @@ pub struct Server {
     url: String,
     token_file: Option<PathBuf>,
     retain: Option<Period>,
+    controller: Option<ControllerOptions>,
     stop: CancellationToken,
 }
 
 impl Server {
     pub async fn bind(service: Service, settings: Settings, store: Option<&Path>) -> Result<Self, Error> {
+        let controller = settings.controller.clone().prepare()?;
         let (tokens, token_file) = match &settings.tokens {
             Some(file) => (Tokens::read(file)?, None),
             None => {
@@ -122,7 +127,16 @@ impl Server {
             service,
         };
         let (url, origins) = (format!("{scheme}://{}", listener.address), OriginCheck::new(&settings));
-        Ok(Self { app: Arc::new(app), listener, origins, url, token_file, retain: settings.retain, stop })
+        Ok(Self {
+            app: Arc::new(app),
+            listener,
+            origins,
+            url,
+            token_file,
+            retain: settings.retain,
+            controller,
+            stop,
+        })
     }
 
     pub fn url(&self) -> &str {
@@ -139,12 +153,13 @@ impl Server {
     /// Steps' requests that are in flight then get a grace period, which a second signal cuts short. After
     /// that the server drops its runs as a crash would, which is safe and quick, and ends their leases.
     pub async fn run(self, mut stop_signal: impl AsyncFnMut()) -> Result<(), Error> {
-        let Self { app, listener, origins, url, token_file, retain, stop } = self;
+        let Self { app, listener, origins, url, token_file, retain, controller, stop } = self;
         tracing::info!(url, token_file = token_file.as_deref().and_then(Path::to_str), "listening");
         let serving = tokio::spawn(listener.serve(router(app.clone(), origins), stop.clone()));
         let result = tokio::select! {
             () = stop_signal() => Ok(()),
             error = app.supervisor.run() => Err(error),
+            error = Box::pin(controller::run(app.service.clone(), controller)) => Err(error),
             never = Box::pin(retention::prune_forever(&app.service, retain)) => never,
         };
         tracing::info!("stopping; requests under way are awaited, and commands go on");

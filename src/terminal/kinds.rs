@@ -122,7 +122,7 @@ fn node_group_plan(NodeGroupPlan { status, changes }: &NodeGroupPlan) -> String 
     node_group(status) + &section("Changes in the cluster", lines(changes))
 }
 
-fn instance_group_plan(InstanceGroupPlan { status, origins, warnings }: &InstanceGroupPlan) -> String {
+fn instance_group_plan(InstanceGroupPlan { status, origins, warnings, .. }: &InstanceGroupPlan) -> String {
     let origins = lines(origins.iter().map(ToString::to_string));
     instance_group(status) + &section("Values", origins) + &section("Warnings", lines(warnings))
 }

@@ -34,7 +34,7 @@ fn every_example_is_valid() {
     }
     files.retain(|file| file.extension().is_some_and(|end| end == "yaml"));
     // These are for kubectl, and the tests on a control plane apply them.
-    files.retain(|file| !file.to_string_lossy().ends_with("rbac.yaml"));
+    files.retain(|file| !["rbac.yaml", "-job.yaml"].iter().any(|end| file.to_string_lossy().ends_with(end)));
     assert!(files.len() >= 5);
     for file in files {
         bed.ok(&format!("validate '{}'", file.display()));

@@ -34,6 +34,7 @@ mod instance_groups;
 mod jobs;
 mod leaks;
 mod locks;
+mod manifests;
 mod manual;
 mod members;
 mod namesakes;

@@ -1,5 +1,7 @@
 //! Deckhouse's node groups, on a real control plane and under the rules of `node-group-rbac.yaml` alone.
 
+mod controller;
+
 use std::{path::PathBuf, process::Command, sync::LazyLock};
 
 use serde_json::{Value, json};
@@ -8,6 +10,8 @@ use crate::harness::*;
 
 const UPDATE: &str = "update.node.deckhouse.io";
 const QUICKLY: &str = "--set ready_for=100ms";
+
+const PROVIDER: &str = "{kind: provider, name: small, settle: 1s, commands: {list: sh cloud list, create: sh cloud create, destroy: sh cloud destroy}}";
 
 /// A machine is a file, and registers its Node. The Node outlives it, as it would in a cloud.
 const CLOUD: &str = r#"
@@ -74,7 +78,7 @@ impl Group {
         let reference = "classReference: {kind: TestInstanceClass, name: small}";
         let rest = format!(
             "---\n{{apiVersion: deckhouse.io/v1, kind: TestInstanceClass, metadata: {{name: small}}, spec: {{{class}}}}}\n\
-             ---\n{{kind: provider, name: small, settle: 1s, commands: {{list: sh cloud list, create: sh cloud create, destroy: sh cloud destroy}}}}"
+             ---\n{PROVIDER}"
         );
         let spec = format!("nodeType: CloudEphemeral, cloudInstances: {{{reference}, {instances}}}, {spec}");
         self.write(&format!("{{manual-rollout-id: '{rollout_id}'}}"), &spec, &rest);
@@ -617,4 +621,47 @@ fn a_pod_with_scratch_data_keeps_its_machine_unless_its_loss_is_allowed() {
     assert_eq!(group.verbs(), "create create");
     group.once(&format!("{QUICKLY} --set drain_empty_dir=default"));
     assert_eq!(group.verbs(), "create create destroy");
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn static_instances_are_joined_and_given_back_by_the_groups_provider() {
+    let group = Group::new("hosts");
+    // The provider takes the first free host, so one that was given back comes again under the same id.
+    let first_free = "for id in $GROUP-1 $GROUP-2; do test -e machines/$id || break; done";
+    group.bed.write("cloud", &CLOUD.replace("id=$GROUP-${ROLLBOOK_KEY##*-}", first_free));
+    let keep = |count: usize, role: &str| {
+        let spec = format!(
+            "nodeType: Static, staticInstances: {{count: {count}, labelSelector: {{matchLabels: {{role: {role}}}}}}}"
+        );
+        group.write("{}", &spec, &format!("---\n{}", PROVIDER.replace("small", "hosts")));
+        group.once(QUICKLY);
+        assert_eq!(group.names().len(), count);
+    };
+    keep(1, "worker");
+    let request: Value = serde_json::from_str(&group.bed.read("machines/hosts-1")).unwrap();
+    assert_eq!(request["spec"]["labelSelector"]["matchLabels"], json!({"role": "worker"}));
+    keep(2, "spare");
+    keep(1, "spare");
+    keep(2, "spare");
+    keep(0, "spare");
+    assert_eq!(group.verbs(), "create create destroy create destroy destroy");
+    assert_eq!(group.bed.read("cloud.log").matches("cordoned=true").count(), 3);
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_priority_is_put_among_the_autoscalers_and_taken_out_again() {
+    const MAP: &str = "configmap cluster-autoscaler-priority-expander -n kube-system";
+    let group = Group::new("cheap");
+    let keep = |priority: &str| {
+        group.define_cloud(&format!("minPerZone: 0, maxPerZone: 1, {priority}"), "", "", "");
+        group.once("");
+        cluster().kubectl(&format!("get {MAP} -o jsonpath={{.data.priorities}}"))
+    };
+    assert_eq!(keep("priority: 50"), "1: [\".*\"]\n50: [\"^cheap\\\\..+$\"]");
+    let edited = json!({"data": {"priorities": "10:\n  - .*spot.*\n50:\n  - ^cheap\\..+$\n"}});
+    cluster().kubectl(&format!("patch {MAP} -p '{edited}'"));
+    assert_eq!(keep("priority: 10"), "10: [\".*spot.*\",\"^cheap\\\\..+$\"]");
+    assert_eq!(keep(""), "10: [\".*spot.*\"]");
 }

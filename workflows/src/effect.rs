@@ -65,6 +65,15 @@ pub enum EffectRequest {
     Many(Vec<EffectRequest>),
     /// A request that only reads, after a pause.
     Later(Period, Box<EffectRequest>),
+    /// A request that only reads, once there may be something new to read. It may also be made sooner.
+    OnChange {
+        /// Listings of Kubernetes objects. The wait ends when one changes, or if one has in the last few seconds.
+        lists: Vec<KubernetesRequest>,
+        /// The longest wait.
+        longest: Period,
+        /// The request.
+        read: Box<EffectRequest>,
+    },
 }
 
 /// How a change is made, which decides what a later process can find out about it.

@@ -19,6 +19,7 @@ pub const PAGE: u32 = 500;
 /// Longer than the API server's timeout for admission webhooks, so that the error names a slow webhook.
 const CALL_TIMEOUT: Duration = Duration::from_secs(35);
 
+/// A type of object, in one namespace or in all.
 pub fn resource(api_version: &str, plural: &str, namespace: Option<&str>) -> Resource {
     Resource { api_version: api_version.into(), plural: plural.into(), namespace: namespace.map(Into::into) }
 }

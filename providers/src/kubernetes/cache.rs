@@ -10,7 +10,7 @@ use kube::{
     api::{ApiResource, DynamicObject},
     runtime::watcher::{self, Event, watcher},
 };
-use rollbook_workflows::kubernetes::Resource;
+use rollbook_workflows::kubernetes::{Resource, Selection};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -29,11 +29,16 @@ const WATCH_SECONDS: u32 = 30;
 /// How long a watch may lag behind a write before the list is read afresh.
 const LAG: Duration = Duration::from_secs(2);
 
+/// A change counts as new for this long after its first reader has seen it. That covers the other readers of the list,
+/// which pause between one read and their wait for the next.
+const NEW_FOR: Duration = Duration::from_secs(5);
+
 /// After more writes than this, listing again is cheaper than checking each written object.
 const WRITES_CHECKED: usize = 16;
 
 /// A namespace, which may be empty, and a name.
 pub type Key = (String, String);
+/// Objects by their namespaces and names.
 pub type Objects = BTreeMap<Key, Value>;
 type Events = BoxStream<'static, watcher::Result<Event<DynamicObject>>>;
 type Watched = watch::Receiver<Result<Objects>>;
@@ -45,7 +50,7 @@ pub struct ListKey {
     /// Contexts of one cluster may have different permissions, so they do not share a cache.
     pub context: Option<String>,
     pub resource: Resource,
-    pub selector: String,
+    pub selection: Selection,
 }
 
 #[derive(Default)]
@@ -55,6 +60,8 @@ struct Cache {
     copy: tokio::sync::Mutex<Option<Watched>>,
     written: Mutex<BTreeSet<Key>>,
     last_read: Mutex<Instant>,
+    /// When a read last found that the list had changed.
+    last_change: Mutex<Instant>,
 }
 
 impl Caches {
@@ -65,18 +72,35 @@ impl Caches {
         // The slot stays empty if this read fails or is cancelled. The next reader then lists again, and so
         // sees the writes that were just taken from `written`.
         let mut kept = slot.take();
-        if let Some(copy) = &mut kept
+        if let Some(copy) = &kept
             && !catch_up(api, &list, copy, written).await?
         {
             kept = None;
         }
-        let copy = match kept {
+        let is_new = kept.is_none();
+        let mut copy = match kept {
             Some(copy) => copy,
-            None => start(api, &list).await?,
+            None => start(api, &list.resource, &list.selection).await?,
         };
-        let seen = copy.borrow().as_ref().map(read).map_err(KubeError::clone)?;
+        let seen = {
+            let objects = copy.borrow_and_update();
+            if is_new || objects.has_changed() {
+                *lock(&cache.last_change) = Instant::now();
+            }
+            objects.as_ref().map(read).map_err(KubeError::clone)?
+        };
         *slot = Some(copy);
         Ok(seen)
+    }
+
+    /// Waits until the list changes, or its watch fails. It does not wait if the list is not cached, or has just changed.
+    pub async fn await_change(&self, list: &ListKey) {
+        let cache = self.find(list);
+        let copy = cache.copy.lock().await.clone();
+        let is_old = lock(&cache.last_change).elapsed() > NEW_FOR;
+        if let Some(mut copy) = copy.filter(|_| is_old) {
+            _ = copy.changed().await;
+        }
     }
 
     /// Notes that an object may have been written.
@@ -96,8 +120,8 @@ impl Caches {
         let mut caches = lock(&self.0);
         let cache = caches.entry(list.clone()).or_insert_with(|| {
             self.drop_when_idle(list.clone());
-            let last_read = Mutex::new(Instant::now());
-            Arc::new(Cache { copy: tokio::sync::Mutex::default(), written: Mutex::default(), last_read })
+            let ((copy, written), now) = (Default::default(), Instant::now());
+            Arc::new(Cache { copy, written, last_read: now.into(), last_change: now.into() })
         });
         *lock(&cache.last_read) = Instant::now();
         cache.clone()
@@ -122,19 +146,25 @@ impl Caches {
 /// Waits until the cache shows the written objects as the server does. Returns whether the cache is usable.
 ///
 /// The server is asked because only it knows whether a write took an object into the selection, or out of it.
-async fn catch_up(api: &KubeApi, list: &ListKey, copy: &mut Watched, written: BTreeSet<Key>) -> Result<bool> {
+async fn catch_up(api: &KubeApi, list: &ListKey, copy: &Watched, written: BTreeSet<Key>) -> Result<bool> {
     if written.len() > WRITES_CHECKED {
         return Ok(false);
     }
     for key in written {
         let namespace = Some(key.0.clone()).filter(|namespace| !namespace.is_empty());
         let resource = Resource { namespace, ..list.resource.clone() };
-        let latest = api.list(&resource, &list.selector, &format!("metadata.name={}", key.1)).await?;
+        let labels = match &list.selection {
+            Selection::Labels(labels) => labels,
+            Selection::Name(name) if *name == key.1 => "",
+            Selection::Name(_) => continue,
+        };
+        let latest = api.list(&resource, labels, &format!("metadata.name={}", key.1)).await?;
         let agrees = |objects: &Objects| match (objects.get(&key), latest.first()) {
             (Some(held), Some(latest)) => is_as_new(held, latest),
             (held, latest) => held.is_none() && latest.is_none(),
         };
-        if timeout(LAG, copy.wait_for(|state| state.as_ref().map_or(true, agrees))).await.is_err() {
+        // The clone leaves the change unseen, for `read` to note.
+        if timeout(LAG, copy.clone().wait_for(|state| state.as_ref().map_or(true, agrees))).await.is_err() {
             return Ok(false);
         }
     }
@@ -151,7 +181,7 @@ fn is_as_new(held: &Value, latest: &Value) -> bool {
 }
 
 /// Lists the objects, and then watches them until the returned receiver is dropped.
-async fn start(api: &KubeApi, ListKey { resource, selector, .. }: &ListKey) -> Result<Watched> {
+pub async fn start(api: &KubeApi, resource: &Resource, selection: &Selection) -> Result<Watched> {
     let Resource { api_version, plural, namespace } = resource.clone();
     let (group, version) = api_version.split_once('/').unwrap_or(("", &api_version));
     let (group, version) = (group.into(), version.into());
@@ -160,7 +190,11 @@ async fn start(api: &KubeApi, ListKey { resource, selector, .. }: &ListKey) -> R
         Some(namespace) => kube::Api::namespaced_with(api.client.clone(), &namespace, &kind),
         None => kube::Api::all_with(api.client.clone(), &kind),
     };
-    let config = watcher::Config::default().labels(selector).page_size(PAGE).timeout(WATCH_SECONDS);
+    let config = watcher::Config::default().page_size(PAGE).timeout(WATCH_SECONDS);
+    let config = match selection {
+        Selection::Labels(labels) => config.labels(labels),
+        Selection::Name(name) => config.fields(&format!("metadata.name={name}")),
+    };
     let mut events: Events = watcher(objects, config).boxed();
     let mut listed = Objects::new();
     loop {

@@ -3,7 +3,7 @@
 use std::{fs, sync::Arc};
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
-use rollbook_workflows::kubernetes::Resource;
+use rollbook_workflows::kubernetes::{Resource, Selection};
 use serde_json::Value;
 
 use super::{
@@ -12,7 +12,7 @@ use super::{
     cache::{Caches, Key, ListKey, Objects},
     error::{KubeError, Result, found},
     kubeconfig::is_in_pod,
-    object::{text, uid},
+    object::{name, text, uid},
 };
 use crate::environment::{host_name, variable};
 
@@ -42,11 +42,11 @@ impl Cluster {
     pub async fn watched<T>(
         &self,
         resource: &Resource,
-        selector: &str,
+        selection: Selection,
         read: impl FnOnce(&Objects) -> T,
     ) -> Result<T> {
         let (cluster, context) = (self.uid.clone(), self.context.clone());
-        let query = ListKey { cluster, context, resource: resource.clone(), selector: selector.into() };
+        let query = ListKey { cluster, context, resource: resource.clone(), selection };
         self.caches.read(&self.api, query, read).await
     }
 
@@ -56,7 +56,7 @@ impl Cluster {
     }
 
     /// Merges `patch` into an object, or into its subresource `part`.
-    pub async fn patch(&self, of: &Resource, name: &str, part: Option<&str>, patch: &Value) -> Result<()> {
+    pub async fn patch(&self, of: &Resource, name: &str, part: Option<&str>, patch: &Value) -> Result<Value> {
         let params = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
         let request = match part {
             Some(part) => collection(of).patch_subresource(part, name, &params, &Patch::Merge(patch)),
@@ -64,7 +64,7 @@ impl Cluster {
         };
         let result = self.api.send("patch", of, part, request).await;
         self.invalidate(of, name);
-        result.map(drop)
+        result
     }
 
     pub async fn apply(&self, resource: &Resource, name: &str, object: &Value) -> Result<()> {
@@ -90,10 +90,11 @@ impl Cluster {
         found(result).map(drop)
     }
 
-    /// Creates an object. No cached list is invalidated.
     pub async fn create(&self, resource: &Resource, object: &Value) -> Result<()> {
         let request = collection(resource).create(&PostParams::default(), object.to_string().into_bytes());
-        self.api.send("create", resource, None, request).await.map(drop)
+        let result = self.api.send("create", resource, None, request).await;
+        self.invalidate(resource, name(object));
+        result.map(drop)
     }
 
     /// The name of the node that runs this process. Off the cluster this is the host name, which matches no

@@ -89,7 +89,7 @@ pub(super) async fn map_role(cluster: &Cluster, claim: &Claim) -> Result<()> {
         cluster.create(&maps, &fields).await
     } else {
         fields["metadata"]["resourceVersion"] = map["metadata"]["resourceVersion"].clone();
-        cluster.patch(&maps, NAME, None, &fields).await
+        cluster.patch(&maps, NAME, None, &fields).await.map(drop)
     };
     written.map_err(KubeError::retry_on_conflict)
 }

@@ -8,16 +8,18 @@ use crate::network::root_cause;
 
 pub type Result<T, E = KubeError> = std::result::Result<T, E>;
 
-#[derive(Clone)]
+/// Why a call to a cluster failed.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
 pub struct KubeError {
     /// The cause in one line.
     pub message: String,
-    pub kind: ErrorKind,
+    pub(super) kind: ErrorKind,
     /// The API server's status, if the server rejected the request.
-    pub status: Option<Box<Status>>,
+    pub(super) status: Option<Box<Status>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorKind {
     /// A retry would fail in the same way.
     Permanent,
@@ -28,17 +30,17 @@ pub enum ErrorKind {
 }
 
 impl KubeError {
-    pub fn new(kind: ErrorKind, error: impl AsRef<str>) -> Self {
+    pub(super) fn new(kind: ErrorKind, error: impl AsRef<str>) -> Self {
         let message = error.as_ref().split_whitespace().collect::<Vec<_>>().join(" ");
         Self { message, kind, status: None }
     }
 
-    pub fn permanent(error: impl AsRef<str>) -> Self {
+    pub(super) fn permanent(error: impl AsRef<str>) -> Self {
         Self::new(ErrorKind::Permanent, error)
     }
 
     /// `call` is a verb and a resource in the words of RBAC rules, such as `list pods`.
-    pub fn of(call: &str, error: kube::Error) -> Self {
+    pub(super) fn of(call: &str, error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::refused(call, status),
             kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => {
@@ -49,7 +51,7 @@ impl KubeError {
         }
     }
 
-    pub fn refused(call: &str, status: Box<Status>) -> Self {
+    pub(super) fn refused(call: &str, status: Box<Status>) -> Self {
         let is_transient = matches!(status.code, 408 | 410 | 429 | 500..);
         let kind = if is_transient { ErrorKind::Transient } else { ErrorKind::Permanent };
         let error = match status.code {
@@ -60,25 +62,31 @@ impl KubeError {
     }
 
     /// Makes a 404 or 409 transient. The object changed after it was read, so the next attempt reads it again.
-    pub fn retry_on_conflict(self) -> Self {
+    pub(super) fn retry_on_conflict(self) -> Self {
         match self.code() {
             Some(404 | 409) => Self { kind: ErrorKind::Transient, ..self },
             _ => self,
         }
     }
 
+    /// True if the same call would fail again, as with a kubeconfig that cannot be read.
+    pub fn is_permanent(&self) -> bool {
+        self.kind == ErrorKind::Permanent
+    }
+
+    /// The HTTP status with which the API server refused the call, if it did.
     pub fn code(&self) -> Option<u16> {
         self.status.as_ref().map(|status| status.code)
     }
 
     /// The message of the server's cause with this reason.
-    pub fn cause(&self, reason: &str) -> Option<&str> {
+    pub(super) fn cause(&self, reason: &str) -> Option<&str> {
         let causes = &self.status.as_ref()?.details.as_ref()?.causes;
         causes.iter().find(|cause| cause.reason == reason).map(|cause| cause.message.as_str())
     }
 
     /// How long the server asked the client to wait before a retry.
-    pub fn retry_after(&self) -> Duration {
+    pub(super) fn retry_after(&self) -> Duration {
         let details = self.status.as_ref().and_then(|status| status.details.as_ref());
         Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()))
     }

@@ -5,26 +5,31 @@
 mod api;
 mod cache;
 mod cluster;
+mod connection;
 mod drain;
 pub mod eks;
 mod error;
 mod kubeconfig;
 mod nodes;
-mod object;
+pub mod object;
 mod pods;
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use rollbook_workflows::kubernetes::{
     KubernetesOperation::{self, *},
     KubernetesRequest,
 };
 use tokio::{sync::Mutex, time::Instant};
 
-pub use self::api::resource;
+pub use self::{
+    api::resource, cache::Objects as ObjectList, connection::Connection, error::KubeError,
+    kubeconfig::is_in_pod,
+};
 use self::{
-    cache::Caches,
+    cache::{Caches, ListKey},
     cluster::Cluster,
     drain::DrainProgress,
-    error::{ErrorKind, KubeError, Result},
+    error::{ErrorKind, Result},
 };
 use crate::{capture::Capture, environment::Overrides, prelude::*};
 
@@ -57,7 +62,7 @@ impl Kubernetes {
     pub async fn send(&self, request: &KubernetesRequest, context: Context<'_>) -> (Report, Reply) {
         let limit = context.request.timeout;
         let (mut log, mut latest) = (Vec::new(), None);
-        let attempts = timeout(limit.into(), self.send_with_retry(request, &mut log, &mut latest));
+        let attempts = timeout(limit.into(), self.send_with_retry(request, false, &mut log, &mut latest));
         let (end, reply) = match context.stop.run_until_cancelled(attempts).await {
             Some(Ok(Ok(reply))) => (End::Done, reply),
             Some(Ok(Err(error))) => (failure(error), Reply::Nothing),
@@ -71,9 +76,25 @@ impl Kubernetes {
         (end.with(Output { stdout: capture.finish().0, stderr: String::new() }), reply)
     }
 
+    /// Carries out a read, for however long the cluster is out of reach.
+    pub async fn send_patiently(&self, request: &KubernetesRequest) -> Result<Reply> {
+        self.send_with_retry(request, true, &mut Vec::new(), &mut None).await
+    }
+
+    /// Waits until one of these listings may have something new. It makes no call.
+    pub async fn await_change(&self, lists: Vec<KubernetesRequest>) {
+        let changes = lists.into_iter().map(|KubernetesRequest { context, cluster, operation }| async move {
+            if let (Some(cluster), Objects(resource, selection)) = (cluster, operation) {
+                self.caches.await_change(&ListKey { cluster, context, resource, selection }).await;
+            }
+        });
+        FuturesUnordered::from_iter(changes).next().await;
+    }
+
     async fn send_with_retry(
         &self,
         request: &KubernetesRequest,
+        is_patient: bool,
         log: &mut Vec<String>,
         latest: &mut Option<KubeError>,
     ) -> Result<Reply> {
@@ -89,7 +110,7 @@ impl Kubernetes {
                 }
                 result => return result,
             };
-            if !is_change(&request.operation) && start.elapsed() > READ_RETRY_LIMIT {
+            if !is_patient && !is_change(&request.operation) && start.elapsed() > READ_RETRY_LIMIT {
                 return Err(error);
             }
             let asked = latest.insert(error).retry_after();
@@ -100,7 +121,8 @@ impl Kubernetes {
 
     /// Returns an error message if the request would go to a different cluster than the one that it names.
     pub async fn mismatch(&self, request: &KubernetesRequest) -> Option<String> {
-        mismatch(request, &*self.connect(request).await.ok()?)
+        let recorded = request.cluster.as_deref();
+        mismatch(recorded, &*self.connect(&request.context, recorded).await.ok()?)
     }
 
     /// Drops the connection for this context, so that the next request reads the kubeconfig again.
@@ -108,20 +130,21 @@ impl Kubernetes {
         lock(&self.clusters).remove(&context.map(str::to_owned));
     }
 
-    fn slot(&self, request: &KubernetesRequest) -> Slot {
-        lock(&self.clusters).entry(request.context.clone()).or_default().clone()
+    fn slot(&self, context: &Option<String>) -> Slot {
+        lock(&self.clusters).entry(context.clone()).or_default().clone()
     }
 
-    async fn connect(&self, request: &KubernetesRequest) -> Result<Arc<Cluster>> {
-        let slot = self.slot(request);
+    /// `recorded` is the UID of the cluster that the context should lead to.
+    async fn connect(&self, context: &Option<String>, recorded: Option<&str>) -> Result<Arc<Cluster>> {
+        let slot = self.slot(context);
         let mut slot = slot.lock().await;
         let cluster = match slot.take() {
             Some(cluster) => cluster,
-            None => Arc::new(Cluster::connect(request.context.clone(), self).await?),
+            None => Arc::new(Cluster::connect(context.clone(), self).await?),
         };
         // A connection to the wrong cluster is not kept, because the user may fix the kubeconfig before the
         // next request.
-        *slot = if mismatch(request, &cluster).is_none() { Some(cluster.clone()) } else { None };
+        *slot = if mismatch(recorded, &cluster).is_none() { Some(cluster.clone()) } else { None };
         Ok(cluster)
     }
 
@@ -131,22 +154,34 @@ impl Kubernetes {
         drain: &mut DrainProgress,
         log: &mut Vec<String>,
     ) -> Result<Reply> {
-        let cluster = self.connect(request).await?;
-        if let Some(error) = mismatch(request, &cluster) {
+        let call =
+            |cluster: Arc<Cluster>| async move { operate(&cluster, &request.operation, drain, log).await };
+        self.with_cluster(&request.context, request.cluster.as_deref(), call).await
+    }
+
+    /// Makes a call to the cluster of this context, unless that is another than the one with the UID `recorded`.
+    async fn with_cluster<T, F: Future<Output = Result<T>>>(
+        &self,
+        context: &Option<String>,
+        recorded: Option<&str>,
+        call: impl FnOnce(Arc<Cluster>) -> F,
+    ) -> Result<T> {
+        let cluster = self.connect(context, recorded).await?;
+        if let Some(error) = mismatch(recorded, &cluster) {
             return Err(KubeError::permanent(error));
         }
-        let result = operate(&cluster, &request.operation, drain, log).await;
+        let result = call(cluster.clone()).await;
         // Reconnect next time: the credentials may have been renewed, or another cluster may answer at this
         // address.
         if result.as_ref().is_err_and(|error| is_outage(error) || error.code() == Some(401)) {
-            self.slot(request).lock().await.take_if(|held| Arc::ptr_eq(held, &cluster));
+            self.slot(context).lock().await.take_if(|held| Arc::ptr_eq(held, &cluster));
         }
         result
     }
 }
 
-fn mismatch(request: &KubernetesRequest, Cluster { uid, .. }: &Cluster) -> Option<String> {
-    let recorded = request.cluster.as_ref().filter(|recorded| *recorded != uid)?;
+fn mismatch(recorded: Option<&str>, Cluster { uid, .. }: &Cluster) -> Option<String> {
+    let recorded = recorded.filter(|recorded| recorded != uid)?;
     Some(format!("the kubeconfig leads to another cluster: its kube-system is {uid}, and not {recorded}"))
 }
 
@@ -158,8 +193,9 @@ async fn operate(
 ) -> Result<Reply> {
     match operation {
         Nodes(selector) => return nodes::list(cluster, selector).await.map(Reply::Members),
-        Objects { resource, selector } => {
-            let objects = cluster.watched(resource, selector, |all| all.values().cloned().collect()).await?;
+        Objects(resource, selection) => {
+            let objects =
+                cluster.watched(resource, selection.clone(), |all| all.values().cloned().collect()).await?;
             return Ok(Reply::Objects(cluster.uid.clone(), objects));
         }
         Get(resource, name) => {
@@ -183,9 +219,13 @@ async fn operate(
         Drain(node, policy) => drain::round(cluster, node, policy, drain, log).await?,
         Blockers(names, policy) => log.extend(drain::blockers(cluster, names, policy).await?),
         Patch { resource, name, subresource, patch } => {
-            cluster.patch(resource, name, *subresource, patch).await?
+            cluster.patch(resource, name, *subresource, patch).await?;
         }
         Apply(resource, object) => cluster.apply(resource, object::name(object), object).await?,
+        Create(resource, object) => match cluster.create(resource, object).await {
+            Err(error) if error.code() == Some(409) => {}
+            result => result?,
+        },
         Delete(resource, name) => cluster.delete(resource, name).await?,
     }
     Ok(Reply::Nothing)
@@ -196,7 +236,7 @@ fn is_change(operation: &KubernetesOperation) -> bool {
         operation,
         Nodes(_)
             | Get(..)
-            | Objects { .. }
+            | Objects(..)
             | InService { .. }
             | Ready(_)
             | Identify(_)

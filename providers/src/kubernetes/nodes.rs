@@ -1,6 +1,6 @@
 //! Nodes: as members, their health, and their cordons.
 
-use rollbook_workflows::kubernetes::{NAME_TAKEN, NodeRef, Resource};
+use rollbook_workflows::kubernetes::{NAME_TAKEN, NodeRef, Resource, Selection};
 
 use super::{
     api::resource,
@@ -51,13 +51,17 @@ pub async fn with_cached<T>(
     read: impl FnOnce(&Value) -> T,
 ) -> Result<Option<T>> {
     let key = (String::new(), node.name.clone());
-    cluster.watched(&nodes(), "", |all| all.get(&key).filter(|object| is_same(node, object)).map(read)).await
+    cluster
+        .watched(&nodes(), Selection::Labels(String::new()), |all| {
+            all.get(&key).filter(|object| is_same(node, object)).map(read)
+        })
+        .await
 }
 
 pub async fn list(cluster: &Cluster, selector: &str) -> Result<Vec<Member>> {
     let own = cluster.own_node().await?;
     let members = |all: &Objects| all.values().map(|node| member(node, &cluster.uid, &own)).collect();
-    cluster.watched(&nodes(), selector, members).await
+    cluster.watched(&nodes(), Selection::Labels(selector.into()), members).await
 }
 
 fn member(node: &Value, cluster: &str, own: &str) -> Member {
@@ -110,7 +114,9 @@ pub async fn replaced(
     let counts = |new: &&Value| {
         !known.contains(uid(new)) && is_ready(new) && !is_cordoned(new) && !is_terminating(new)
     };
-    let count = cluster.watched(&nodes(), selector, |all| all.values().filter(counts).count()).await?;
+    let count = cluster
+        .watched(&nodes(), Selection::Labels(selector.into()), |all| all.values().filter(counts).count())
+        .await?;
     if count >= wanted {
         return Ok(());
     }

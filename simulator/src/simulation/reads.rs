@@ -149,7 +149,9 @@ impl Simulation {
             EffectRequest::Many(effects) => {
                 return Outcome::Many(effects.iter().map(|it| self.read(info, it)).collect());
             }
-            EffectRequest::Later(_, effect) => return self.read(info, effect),
+            EffectRequest::Later(_, effect) | EffectRequest::OnChange { read: effect, .. } => {
+                return self.read(info, effect);
+            }
         };
         let outcome = match work {
             Work::Settled(outcome) => outcome.clone(),

@@ -182,6 +182,14 @@ impl World {
             AwsOperation::Health(_) => verdict(capacity().health(instance, request.replacement.as_ref())),
             AwsOperation::Ready(_) => verdict(capacity().is_ready()),
             AwsOperation::Active(..) => printed(""),
+            // The other controller keeps to its own budget, which is not rollbook's to check.
+            AwsOperation::Delegate(standard, _) => {
+                for id in resources.outdated(Some(standard)) {
+                    self.end_instance(&mut resources, &id);
+                    self.scale(&mut resources, now);
+                }
+                printed("")
+            }
         };
         self.aws_groups.insert(owner, resources);
         outcome

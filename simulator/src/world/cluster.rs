@@ -1,6 +1,6 @@
 //! A Kubernetes cluster with one pool of nodes, an autoscaler, and Deckhouse's agent on each node.
 
-use rollbook_workflows::kubernetes::{NodeRef, Resource};
+use rollbook_workflows::kubernetes::{NodeRef, Resource, Selection};
 use serde_json::json;
 
 use super::{Impact, World, printed};
@@ -162,7 +162,8 @@ impl World {
             KubernetesOperation::Nodes(_) => {
                 Outcome::Listed(self.cluster.nodes.values().map(|it| self.member(it)).collect())
             }
-            KubernetesOperation::Objects { resource, selector } => {
+            KubernetesOperation::Objects(_, Selection::Name(_)) => Outcome::Objects(UID.into(), Vec::new()),
+            KubernetesOperation::Objects(resource, Selection::Labels(selector)) => {
                 Outcome::Objects(UID.into(), self.objects(resource, selector, now))
             }
             KubernetesOperation::Ready(node) => verdict(&node.name, self.health_error(&node.name, now)),

@@ -6,7 +6,7 @@ use std::{
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
-    sync::{Condvar, LazyLock, Mutex},
+    sync::{Arc, Condvar, LazyLock, Mutex},
 };
 
 use serde_json::Value;
@@ -26,8 +26,8 @@ pub struct Cluster {
 
 impl Cluster {
     /// The cluster of all tests that keep to nodes, labels and namespaces of their own. It starts with no node.
-    pub fn shared() -> &'static Self {
-        static SHARED: LazyLock<Cluster> = LazyLock::new(|| Cluster::up(0, false));
+    pub fn shared() -> &'static Arc<Self> {
+        static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(|| Cluster::up(0, false).into());
         &SHARED
     }
 
@@ -51,6 +51,11 @@ impl Cluster {
     /// Applies an example's rules, and gives the path of a kubeconfig for their service account.
     pub fn grant(&self, example: &str, account: &str) -> PathBuf {
         self.kubectl(&format!("apply -f '{CHECKOUT}/examples/kubernetes/{example}'"));
+        self.kubeconfig_of(account)
+    }
+
+    /// The path of a kubeconfig for a service account in the namespace `rollbook`.
+    pub fn kubeconfig_of(&self, account: &str) -> PathBuf {
         let mut config: Value = serde_json::from_slice(&fs::read(self.admin()).unwrap()).unwrap();
         let token = self.kubectl(&format!("create token {account} -n rollbook --duration 24h"));
         config["users"][0]["user"]["token"] = token.into();
@@ -80,6 +85,12 @@ impl Cluster {
     #[track_caller]
     pub fn apply(&self, manifests: &str) {
         output(&mut self.command("apply --server-side --validate=false -f -"), &unindent(manifests));
+    }
+
+    /// Applies manifests as a user does, with every field checked against its schema.
+    #[track_caller]
+    pub fn apply_strictly(&self, manifests: &str) {
+        output(&mut self.command("apply -f -"), manifests);
     }
 
     /// Waits until what `get` gives passes `check`.

@@ -7,6 +7,7 @@ mod aws;
 mod balancer;
 mod clock;
 mod cluster;
+mod controller;
 pub mod etcd;
 mod ledger;
 #[path = "../../beds/postgres.rs"]

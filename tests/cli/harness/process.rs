@@ -36,6 +36,19 @@ impl Process {
         self.child.id()
     }
 
+    /// The processor time that it and its ended children have used, in hundredths of a second.
+    pub fn processor_ticks(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        stat.rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .skip(11)
+            .take(4)
+            .map(|ticks| ticks.parse::<u64>().unwrap())
+            .sum()
+    }
+
     /// Its exit code, if it has exited.
     pub fn code(&mut self) -> Option<i32> {
         self.child.try_wait().unwrap()?.code()

@@ -80,3 +80,45 @@ fn a_fargate_node_is_a_blocker_and_is_not_drained() {
     pool.exits(3, "run job.yaml").says("compute-type!=fargate");
     assert!(pool.ever_cordoned().is_empty() && pool.evictions().is_empty());
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane and moto"]
+fn the_example_job_gets_a_pod_whose_successor_carries_its_run_on_and_asks_before_its_own_node() {
+    let (cluster, cloud) = (Cluster::start(0), Cloud::new());
+    let (pool, ids) = (Pool::on(&cluster, "workers", 2), [cloud.launch("node"), cloud.launch("node")]);
+    cloud.aws.admit(&pool);
+    for (number, id) in (1..).zip(&ids) {
+        let patch = json!({"spec": {"providerID": format!("aws:///eu-west-1a/{id}")}});
+        pool.kubectl(&format!("patch node workers-{number} -p '{patch}'"));
+    }
+    cluster.apply_strictly(include_str!("../../../examples/kubernetes/replace-nodes-job.yaml"));
+    cluster.await_get("pods -n rollbook", |pods| pods["items"][0].is_object());
+
+    // What the kubelet would make of the pod, on the first node.
+    let pod = &cluster.get("pods -n rollbook")["items"][0];
+    let uid = text(&pod["metadata"]["labels"]["batch.kubernetes.io/controller-uid"]);
+    let arguments =
+        Vec::from_iter(pod["spec"]["containers"][0]["args"].as_array().unwrap().iter().map(text)).join(" ");
+    let arguments = arguments.replace("$(JOB_UID)", uid).replace("/etc/rollbook/", "");
+    pool.write(
+        "workers.yaml",
+        text(&cluster.get("configmap replace-nodes -n rollbook")["data"]["workers.yaml"]),
+    );
+    pool.set_env("NODE_NAME", "workers-1");
+    let replace = |number: usize| {
+        until("the instance to end", || !cloud.ids().contains(&ids[number - 1]));
+        pool.kubectl(&format!("delete node workers-{number}"));
+        cluster.apply(&pool.read("node.json").replace("NAME", &format!("workers-{number}-new")));
+    };
+
+    let first = pool.spawn(&arguments);
+    replace(2);
+    first.kill();
+    let second = pool.spawn(&arguments);
+    second.await_words("rollbook approve");
+    assert_eq!(cloud.ids(), ids[..1]);
+    pool.ok("approve workers");
+    replace(1);
+    second.exits(0);
+    assert_eq!((pool.runs(), cloud.aws.writes().len()), ("workers succeeded".into(), 2));
+}

@@ -82,3 +82,54 @@ fn a_wait_for_an_instance_shows_why_it_cannot_be_launched() {
     account.exits(3, "run web.yaml --set ready_timeout=3s").says(cause);
     assert_eq!(account.images(), [0]);
 }
+
+#[test]
+#[ignore = "needs moto"]
+fn an_instance_pool_has_the_like_types_and_custom_networking_counts_pods_by_the_smallest() {
+    let account = Account::with_web();
+    let user_data = || {
+        let versions = account.versions();
+        let latest = list(&versions).iter().find(|version| version["DefaultVersion"] == true).unwrap();
+        let encoded = text(&latest["LaunchTemplateData"]["UserData"]);
+        let decoded = account.program("sh", &format!("-c 'echo {encoded} | base64 -d'")).output().unwrap();
+        String::from_utf8(decoded.stdout).unwrap()
+    };
+    let annotate = |name: &str, value: &str| {
+        account.edit(json!({"metadata": {"annotations": {format!("instancemgr.keikoproj.io/custom-networking-{name}"): value}}}));
+    };
+    annotate("enabled", "true");
+    account.configure(json!({"mixedInstancesPolicy": {"instancePool": "SubFamilyFlexible"}}));
+    account.ok("run web.yaml");
+    let group = account.group();
+    let types = column(&group["MixedInstancesPolicy"]["LaunchTemplate"]["Overrides"], "InstanceType");
+    assert_eq!(types.join(" "), "m5.large m5a.large m5ad.large m5d.large m5dn.large m5n.large m5zn.large");
+    // Each has 3 interfaces of 10 addresses.
+    assert!(user_data().contains("--max-pods=20"), "{}", user_data());
+    assert_eq!(account.writes_of("run web.yaml"), [""; 0]);
+
+    annotate("host-pods", "4");
+    account.configure(
+        json!({"mixedInstancesPolicy": {"instancePool": null, "instanceTypes": [{"type": "t3.small"}]}}),
+    );
+    account.ok("run web.yaml");
+    assert!(user_data().contains("--max-pods=10"), "{}", user_data());
+    annotate("prefix-assignment-enabled", "true");
+    account.ok("run web.yaml");
+    assert!(user_data().contains("--max-pods=100"), "{}", user_data());
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn the_groups_of_one_file_are_run_in_turn_and_the_first_that_fails_stops_the_rest() {
+    let account = Account::with_web();
+    let named = |name: &str| account.read("web.yaml").replace("\"web\"", &format!("\"{name}\""));
+    let groups = [named("a"), named("b").replace("\"nodes\"", "\"unknown\""), named("c")];
+    account.write("all.yaml", &groups.join("\n---\n"));
+    account.exits(1, "run all.yaml --set no_cluster=true").says("These were not started: c");
+    assert_eq!(sorted(&account.groups(), "AutoScalingGroupName"), ["prod-shop-a"]);
+    assert_eq!(
+        column(&account.json("destroy all.yaml --set no_cluster=true --yes"), "provisioning"),
+        ["Deleted"; 3]
+    );
+    account.assert_empty();
+}

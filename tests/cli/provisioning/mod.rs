@@ -1,6 +1,7 @@
 //! `InstanceGroup`s on an emulated AWS account, judged through boto3.
 
 mod cluster;
+mod controller;
 mod faults;
 mod fleet;
 mod images;
@@ -8,6 +9,7 @@ mod lifecycle;
 mod managed;
 mod nodes;
 mod roles;
+mod upgrades;
 
 use std::{collections::BTreeMap, ops::Deref};
 

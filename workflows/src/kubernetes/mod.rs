@@ -2,19 +2,25 @@
 
 mod definition;
 mod load;
+mod names;
 mod plan;
+pub mod schema;
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
-pub use self::definition::{DrainPolicy, TERMINATE_STEP};
+pub use self::{
+    definition::{DrainPolicy, TERMINATE_STEP},
+    names::is_domain,
+};
 pub(crate) use self::{
     definition::{Namespaces, NodeCall, NodeVerb, Nodes, OWN_NODE, Taint},
     load::{
         DRAIN_SETTINGS, DRAIN_TIMEOUT, WrittenNodeStep, WrittenUnreachable, action, call, health, policy,
         source, task, uncordon,
     },
+    names::{LABEL_RULE, is_label_key, is_label_value},
 };
 use crate::kinds::instance_group::resources::aws_auth::Claim;
 
@@ -100,13 +106,8 @@ pub enum KubernetesOperation {
     Drain(NodeRef, DrainPolicy),
     /// Prints one line for each thing that would block the drain of these nodes. It is a `Work::Read`.
     Blockers(Vec<String>, DrainPolicy),
-    /// Lists objects, which is `Outcome::Objects`. It is a `Work::Read`.
-    Objects {
-        /// Their type.
-        resource: Resource,
-        /// A label selector, which may be empty.
-        selector: String,
-    },
+    /// Lists objects from a watch, which is `Outcome::Objects`. It is a `Work::Read`.
+    Objects(Resource, Selection),
     /// Reads an object by name, which is `Outcome::Objects` with one or none. It is a `Work::Read`.
     Get(Resource, String),
     /// Adds a role to `aws-auth`, or takes it out.
@@ -124,8 +125,19 @@ pub enum KubernetesOperation {
     },
     /// Creates or updates a whole object, by server-side apply.
     Apply(Resource, Value),
+    /// Creates an object, and succeeds if there is one with its name.
+    Create(Resource, Value),
     /// Deletes an object by name, and succeeds if there is none.
     Delete(Resource, String),
+}
+
+/// Which objects of a type are meant.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Selection {
+    /// Those that a label selector selects. An empty one selects all.
+    Labels(String),
+    /// The one with this name. RBAC rules can allow that alone.
+    Name(String),
 }
 
 /// A type of object, and the namespace if it has those.

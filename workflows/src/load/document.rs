@@ -2,7 +2,9 @@
 
 use std::path::Path;
 
-use super::{DocumentScope, Setting, library::relative_path, notify::notify, scope::SshSettings, value};
+use super::{
+    DocumentScope, Setting, library::relative_path, manifest, notify::notify, scope::SshSettings, value,
+};
 use crate::{
     header::Header,
     kinds::{LOADERS, infrakit, schedule},
@@ -40,6 +42,10 @@ pub fn load_document(
     if matches!(&*kind, "ConfigMap" | "Namespace") {
         let problem = kind.span.problem(format!("a {kind} is not a definition that can run"));
         return Err(problem.suggest("give it with `--with`, beside an InstanceGroup"));
+    }
+    if manifest::is_instance_class(node) {
+        let problem = kind.span.problem("an instance class is not a definition that can run");
+        return Err(problem.suggest("give it with `--with`, beside a NodeGroup"));
     }
     if &*kind == "provider" {
         let fix = "name it as a group's `provider` or a sync's `target`, and put it after that definition or give it with `--with`";

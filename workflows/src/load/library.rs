@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use path_clean::clean;
 
-use super::{Error, Files};
+use super::{Error, Files, Reading, manifest};
 use crate::{
     definition::{FileHash, StoredFiles},
     kinds::infrakit,
@@ -51,6 +51,9 @@ pub struct Library<'a> {
     pub(super) files: &'a dyn Files,
     /// The files that steps send to hosts.
     pub(super) stored: StoredFiles,
+    pub reading: Reading,
+    /// If the settings are for several resources, the names of those that one of them has taken.
+    pub(super) shared_settings: Option<BTreeSet<String>>,
     load_any: LoadAny,
     /// The name and text of each file, indexed by `Span::file`.
     sources: Vec<(String, SourceText)>,
@@ -80,6 +83,8 @@ impl<'a> Library<'a> {
         Self {
             files,
             stored,
+            reading: Reading::default(),
+            shared_settings: None,
             load_any,
             sources,
             opened,
@@ -90,21 +95,45 @@ impl<'a> Library<'a> {
         }
     }
 
-    /// Reads the files that the user named, and gives the document to run.
-    pub fn open(&mut self, file: &Path, with: &[PathBuf]) -> Result<Document, Error> {
+    /// Reads the files that the user named, and gives the documents to run. There is at least one.
+    pub fn open(&mut self, file: &Path, with: &[PathBuf]) -> Result<Vec<Document>, Error> {
         let read = |path: &Path| {
             self.files.read(path).map_err(|cause| Error::unreadable(path.display().to_string(), &cause))
         };
         let bytes = read(file)?;
         let others: Vec<Vec<u8>> = with.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
-        let main = self.add_documents(file, &bytes, false).map_err(|problem| self.explain(problem))?;
+        let mains = self.add_main_file(file, &bytes).map_err(|problem| self.explain(problem))?;
         for (path, bytes) in with.iter().zip(others) {
             let first = self.add_documents(path, &bytes, false);
             let added = first.and_then(|first| self.add_supporting(first, None));
             added.map_err(|problem| self.explain(problem))?;
         }
-        self.entered.push((main.node.span, main.label.clone()));
-        Ok(main)
+        self.entered.push((mains[0].node.span, mains[0].label.clone()));
+        Ok(mains)
+    }
+
+    /// Parses the file to run. If it begins with a Kubernetes group, each of its groups is run by itself.
+    fn add_main_file(&mut self, path: &Path, bytes: &[u8]) -> Result<Vec<Document>, Problem> {
+        let (first, rest) = self.parse_file(path, bytes)?;
+        let mut labels = Vec::from_iter(manifest::group_label(&first.node));
+        let mut mains = vec![first];
+        for document in rest {
+            match manifest::group_label(&document.node).filter(|_| !labels.is_empty()) {
+                Some(label) if labels.contains(&label) => {
+                    return Err(document
+                        .node
+                        .span
+                        .problem(format!("the file has {label} twice"))
+                        .suggest("keep one"));
+                }
+                Some(label) => {
+                    labels.push(label);
+                    mains.push(document);
+                }
+                None => self.add_later_document(document, false)?,
+            }
+        }
+        Ok(mains)
     }
 
     pub fn explain(&self, problem: Problem) -> Error {
@@ -157,13 +186,18 @@ impl<'a> Library<'a> {
 
     /// Parses a file and returns its first document. The others are registered as supporting documents.
     fn add_documents(&mut self, path: &Path, bytes: &[u8], private: bool) -> Result<Document, Problem> {
+        let (first, rest) = self.parse_file(path, bytes)?;
+        rest.into_iter().try_for_each(|document| self.add_later_document(document, private))?;
+        Ok(first)
+    }
+
+    /// Returns a file's first document that can run, and its others.
+    fn parse_file(&mut self, path: &Path, bytes: &[u8]) -> Result<(Document, Vec<Document>), Problem> {
         let source = self.add_source(path, bytes, DEFINITION_BYTES)?;
-        let mut nodes = infrakit::documents(source)?;
+        let mut nodes = manifest::without_lists(infrakit::documents(source)?);
         let whole_file = source.span(&source.text);
         self.count_bytes(bytes.len() + nodes.iter().map(Node::estimated_bytes).sum::<usize>(), whole_file)?;
-        // Manifests are written for kubectl, which needs a Namespace to come first. So move the main document to
-        // the front.
-        if let Some(main) = nodes.iter().position(|node| supporting_label(node).is_none()) {
+        if let Some(main) = nodes.iter().position(|node| !manifest::is_supporting(node)) {
             nodes[..=main].rotate_right(1);
         }
         let mut nodes = nodes.into_iter();
@@ -171,24 +205,25 @@ impl<'a> Library<'a> {
         let label = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let folder = path.parent().unwrap_or(path).to_owned();
         let first = Document { node: nodes.next().ok_or_else(empty)?, label, folder };
-        for node in nodes {
-            if name_of(&node).is_none() {
-                let problem = node.span.problem("a document after the first needs a `name`");
-                return Err(problem.suggest("name it, and run it from a step with `use: NAME`"));
-            }
-            let private_to = private.then_some(node.span.file);
-            self.add_supporting(Document { node, ..first.clone() }, private_to)?;
-        }
         self.opened.insert(clean(path), first.clone());
-        Ok(first)
+        let rest = nodes.map(|node| Document { node, ..first.clone() }).collect();
+        Ok((first, rest))
+    }
+
+    fn add_later_document(&mut self, document: Document, private: bool) -> Result<(), Problem> {
+        let span = document.node.span;
+        if name_of(&document.node).is_none() {
+            let problem = span.problem("a document after the first needs a `name`");
+            return Err(problem.suggest("name it, and run it from a step with `use: NAME`"));
+        }
+        self.add_supporting(document, private.then_some(span.file))
     }
 
     fn add_supporting(&mut self, mut document: Document, private_to: Option<u32>) -> Result<(), Problem> {
         let name = name_of(&document.node);
         let span = name.unwrap_or(&document.node).span;
         if let Some(name) = name.and_then(Node::text) {
-            let qualified = class_label(&document.node).or_else(|| supporting_label(&document.node));
-            document.label = qualified.unwrap_or_else(|| name.to_owned());
+            document.label = manifest::supporting_label(&document.node).unwrap_or_else(|| name.to_owned());
         }
         if self.find(&document.label, private_to).is_some() {
             let problem = span.problem(format!("two supporting documents are named `{}`", document.label));
@@ -391,7 +426,7 @@ impl<'a> Library<'a> {
             }
             Some("Namespace") => "give the Namespace that an InstanceGroup's `metadata.namespace` names, or leave it out".to_owned(),
             Some("ConfigMap") => "an InstanceGroup takes one ConfigMap: the only one, or the one named `instance-manager`".to_owned(),
-            _ if class_label(&document.node).is_some() => {
+            _ if manifest::is_instance_class(&document.node) => {
                 "name its kind and its name in the NodeGroup's `classReference`, or leave it out".to_owned()
             }
             kind if is_looping || kind == Some("enrollment-sync") => {
@@ -407,22 +442,6 @@ fn name_of(document: &Node) -> Option<&Node> {
         return infrakit::label(document);
     }
     document.get("name").or_else(|| document.get("metadata")?.get("name"))
-}
-
-/// The name by which a node group finds an instance class: `KIND/NAME`.
-fn class_label(node: &Node) -> Option<String> {
-    let is_deckhouse = node.get("apiVersion")?.text()?.starts_with("deckhouse.io/");
-    resource_label(node, |kind| is_deckhouse && kind.ends_with("InstanceClass"))
-}
-
-/// The name by which an InstanceGroup finds a ConfigMap or a Namespace: `KIND/NAME`.
-fn supporting_label(node: &Node) -> Option<String> {
-    resource_label(node, |kind| matches!(kind, "ConfigMap" | "Namespace"))
-}
-
-fn resource_label(node: &Node, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
-    let kind = node.get("kind")?.text().filter(|kind| is_wanted(kind))?;
-    Some(format!("{kind}/{}", node.get("metadata")?.get("name")?.text()?))
 }
 
 /// The relative path from one folder to another, or `None` if that depends on the working directory.

@@ -9,6 +9,7 @@ mod error;
 mod folders;
 mod includer;
 mod library;
+mod manifest;
 mod notify;
 mod recovery;
 mod scope;
@@ -18,6 +19,7 @@ pub(crate) mod tests;
 pub(crate) mod value;
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
     io,
     path::{Path, PathBuf},
@@ -32,6 +34,7 @@ pub(crate) use self::{
     scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},
     settings::Settings,
 };
+pub use crate::syntax::source::closest;
 use crate::{
     definition::Definition,
     kinds::WrittenDocument,
@@ -39,7 +42,7 @@ use crate::{
     provider::WrittenProvider,
     syntax::{
         forms::Either,
-        source::Span,
+        source::{Problem, Span},
         template::budget::{self, WorkBudget},
     },
 };
@@ -69,17 +72,17 @@ pub trait Files {
     }
 }
 
-/// Reads the first document in `file`, with the supporting documents in `with` and the params in `set`.
-///
-/// The folder of a document from `with` is worked out from the paths alone, so give them all in one form:
-/// absolute, or relative to one folder.
-pub fn load(
-    file: &Path,
-    with: &[PathBuf],
-    set: &[(String, String)],
-    files: &dyn Files,
-) -> Result<Definition, Error> {
-    load_with_naming(file, with, set, files).map(|(definition, _)| definition)
+/// What a file is read for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Reading {
+    /// To run it.
+    #[default]
+    ToRun,
+    /// Only to check or draw it, so that a node group needs no provider.
+    ToCheck,
+    /// To run a resource that a cluster's user has applied. The settings and the supporting documents are the
+    /// controller's, and may be meant for other resources.
+    ForController,
 }
 
 /// Where a definition's name comes from.
@@ -91,27 +94,66 @@ pub enum Naming {
     AfterFile,
 }
 
-/// Like [`load`], and also says where the name comes from.
-pub fn load_with_naming(
+/// One definition of a file.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    /// The definition.
+    pub definition: Definition,
+    /// Where its name comes from.
+    pub naming: Naming,
+    /// If it is a Kubernetes resource, what tells it from the file's others: `KIND/NAME` or `KIND/NAMESPACE/NAME`.
+    pub resource: Option<String>,
+}
+
+/// Reads the first definition in `file` to run it. See [`load_all`].
+pub fn load(
     file: &Path,
     with: &[PathBuf],
     set: &[(String, String)],
     files: &dyn Files,
-) -> Result<(Definition, Naming), Error> {
+) -> Result<Definition, Error> {
+    load_all(file, with, set, Reading::ToRun, files).map(|mut all| all.swap_remove(0).definition)
+}
+
+/// Reads the definition in `file`, with the supporting documents in `with` and the params in `set`. A file of
+/// Kubernetes resources has one definition for each of its groups.
+///
+/// The folder of a document from `with` is worked out from the paths alone, so give them all in one form:
+/// absolute, or relative to one folder.
+pub fn load_all(
+    file: &Path,
+    with: &[PathBuf],
+    set: &[(String, String)],
+    reading: Reading,
+    files: &dyn Files,
+) -> Result<Vec<Loaded>, Error> {
     let _budget = WorkBudget::open(DEFINITION_TEMPLATE_WORK);
     let mut library = Library::new(files, load_document);
-    let main = library.open(file, with)?;
-    let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
-    let naming = if is_named { Naming::Given } else { Naming::AfterFile };
-    let loaded = load_document(&mut library, &main, Includer::User(set));
-    match loaded.and_then(|definition| library.refuse_unused().map(|()| definition)) {
-        Ok(definition) => Ok((Definition { files: library.stored, ..definition }, naming)),
-        Err(problem) => {
-            let (fault, mut error) = (problem.span, library.explain(problem));
-            add_further_errors(&mut error, library, main, fault, set);
-            Err(error)
-        }
+    let mains = library.open(file, with)?;
+    library.reading = reading;
+    library.shared_settings = (reading == Reading::ForController || mains.len() > 1).then(BTreeSet::new);
+    let mut all = Vec::new();
+    for main in &mains {
+        let definition = match load_document(&mut library, main, Includer::User(set)) {
+            Ok(definition) => Definition { files: std::mem::take(&mut library.stored), ..definition },
+            Err(problem) => return Err(explain_all(problem, library, main.clone(), set)),
+        };
+        let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
+        let naming = if is_named { Naming::Given } else { Naming::AfterFile };
+        all.push(Loaded { definition, naming, resource: manifest::group_label(&main.node) });
     }
+    if reading != Reading::ForController {
+        let unused = settings::refuse_unused(&library, set, mains[0].node.span);
+        unused.and_then(|()| library.refuse_unused()).map_err(|problem| library.explain(problem))?;
+    }
+    Ok(all)
+}
+
+/// The error for a problem, with the document's further faults.
+fn explain_all(problem: Problem, library: Library, main: Document, set: &[(String, String)]) -> Error {
+    let (fault, mut error) = (problem.span, library.explain(problem));
+    add_further_errors(&mut error, library, main, fault, set);
+    error
 }
 
 /// Loads a document again and again, each time without one more of its faults.

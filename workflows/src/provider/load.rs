@@ -143,7 +143,12 @@ pub fn for_plugin(
             return Ok(bound);
         }
     }
-    Ok(with_defaults(Backend::Infrakit { plugin: plugin.to_string() }))
+    Ok(unbound(plugin))
+}
+
+/// The provider for a name that no document has, which is the InfraKit plugin of that name.
+pub fn unbound(name: &str) -> Provider {
+    with_defaults(Backend::Infrakit { plugin: name.into() })
 }
 
 fn named(

@@ -2,7 +2,7 @@
 
 mod load;
 
-pub(crate) use self::load::{ProviderUse, RETRY, WrittenProvider, by_name, for_plugin, load};
+pub(crate) use self::load::{ProviderUse, RETRY, WrittenProvider, by_name, for_plugin, load, unbound};
 use crate::{
     aws::{Access, Ec2, Elb},
     definition::Command,

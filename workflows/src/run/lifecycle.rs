@@ -359,10 +359,18 @@ impl Machine {
     }
 
     /// Winds up so that a new definition can take this one's place: commands finish, and then the holds are released.
-    pub fn make_way(&self, def: &Definition, scope: Scope) -> Option<Decision> {
+    /// With `gently`, the members under way finish first.
+    pub fn make_way(&self, def: &Definition, scope: Scope, gently: bool) -> Option<Decision> {
         let scope = self.scope(scope);
         let body = |stop_mode, holds| self.kind_decide(def, scope, Directive::new(stop_mode, holds));
         let flags = self.kind_flags();
+        if gently {
+            let finishing =
+                self.fleet.leave_queue().or_else(|| body(StopMode::FinishMembers, HoldPolicy::Keep));
+            if finishing.is_some() || flags.busy {
+                return finishing;
+            }
+        }
         let halting = self.fleet.leave_queue().or_else(|| body(StopMode::FinishCommands, HoldPolicy::Keep));
         if halting.is_some() {
             return halting;

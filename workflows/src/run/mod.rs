@@ -438,8 +438,8 @@ impl Workflow for Run {
         let stop_mode = if moment.leaving || self.is_paused() { StopMode::Pause } else { StopMode::Continue };
         let directive = Directive::new(stop_mode, HoldPolicy::Release);
         let own = self.in_scope(moment.now, |scope| {
-            let machine = || match self.next {
-                Some(_) => self.machine.make_way(self.definition(), scope),
+            let machine = || match &self.next {
+                Some(next) => self.machine.make_way(self.definition(), scope, next.revision > 0),
                 None => self.machine.decide(self.definition(), scope, directive),
             };
             // Leaving permits for others to inherit needs neither a secret nor the folder.

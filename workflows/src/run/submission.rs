@@ -25,13 +25,16 @@ pub struct Submission {
     /// The id of the `permit run` that started it, and whose permits it shares.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub under: Option<String>,
+    /// Counts up with each submission that the controller makes for a resource. It is 0 for any other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u64,
 }
 
 impl Submission {
     /// A submission without any option.
     pub fn new(id: String, uid: String, definition: Definition, folder: String) -> Self {
-        let (selection, supersede, purpose, breaks_freeze, under) = Default::default();
-        Self { id, uid, definition, folder, selection, supersede, purpose, breaks_freeze, under }
+        let (selection, supersede, purpose, breaks_freeze, under, revision) = Default::default();
+        Self { id, uid, definition, folder, selection, supersede, purpose, breaks_freeze, under, revision }
     }
 }
 

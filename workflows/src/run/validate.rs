@@ -62,6 +62,9 @@ impl Run {
             }
             (Signal::Unpause, _) if self.imported.is_some() => RunEvent::Unpaused {},
             (Signal::Release { target, forget }, _) => return self.release(target, *forget, now),
+            (Signal::Redefine(next), _) if (1..=self.latest().revision).contains(&next.revision) => {
+                return refuse(format!("another server has given run {id} this definition, or a later one"));
+            }
             (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
             (Signal::Cancel { gently: false }, None) if self.destroys_on_cancel() => {
                 self.redefine(self.latest(), Purpose::Terminate)

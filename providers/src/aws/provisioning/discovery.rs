@@ -9,7 +9,7 @@ use rollbook_workflows::{
             aws_auth::{self, Mapped, NAME, NAMESPACE},
             role_name,
         },
-        rules::{ImageDetails, image_parameters},
+        rules::{ImageDetails, InstanceType, generation, image_parameters},
     },
     kubernetes::KubernetesOperation,
 };
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use super::{
     AwsTask,
-    convert::{column, join},
+    convert::{column, join, number},
     eks::ABSENT,
 };
 use crate::{
@@ -147,6 +147,9 @@ impl AwsTask<'_> {
                 .collect();
         }
         self.find_image(eks, found).await?;
+        if eks.custom_networking.is_some() || eks.mixed.as_ref().is_some_and(|mixed| mixed.has_pool) {
+            self.find_instance_types(eks, found).await?;
+        }
         if let NodeRole::Existing { role, profile } = &eks.role {
             match self
                 .roles_in(profile)
@@ -194,6 +197,33 @@ impl AwsTask<'_> {
             }
         }
         Ok(ids)
+    }
+
+    /// Reads the facts of each type that the region has in the generations of the group's types.
+    async fn find_instance_types(&self, eks: &Eks, found: &mut Discovery) -> Result<()> {
+        let patterns: Names = eks.instance_types().map(|name| format!("{}*", generation(name))).collect();
+        let input = json!({"Filter": [{"Name": "instance-type", "Value": patterns}]});
+        let call = ApiCall::read(Service::Ec2, "DescribeInstanceTypes", input);
+        for kind in &self.aws.list(&call, "instanceTypeSet").await? {
+            let default_card = kind.text("networkInfo/defaultNetworkCardIndex");
+            let card =
+                kind.items("networkInfo/networkCards").find(|it| it.text("networkCardIndex") == default_card);
+            let facts = InstanceType {
+                cpus: number(kind, "vCpuInfo/defaultVCpus")?,
+                memory_mib: number(kind, "memoryInfo/sizeInMiB")?,
+                architectures: column(kind.items("processorInfo/supportedArchitectures"), ""),
+                interfaces: number(
+                    card.or(kind.get("networkInfo")).unwrap_or(kind),
+                    "maximumNetworkInterfaces",
+                )?,
+                addresses: number(kind, "networkInfo/ipv4AddressesPerInterface")?,
+            };
+            found.instance_types.insert(kind.text("instanceType").into(), facts);
+        }
+        if !found.instance_types.contains_key(&eks.instance_type) {
+            found.faults.push(format!("there is no instance type {}", eks.instance_type));
+        }
+        Ok(())
     }
 
     async fn find_image(&self, eks: &Eks, found: &mut Discovery) -> Result<()> {

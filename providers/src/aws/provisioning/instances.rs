@@ -2,7 +2,7 @@
 
 use rollbook_workflows::{
     kinds::instance_group::resources::{
-        AwsOperation::{Instances, Room},
+        AwsOperation::{Delegate, Instances, Room},
         Capacity, LAUNCH, Names, ScalingInstance, Standard, launch,
     },
     kubernetes::{KubernetesOperation, NodeRef},
@@ -163,7 +163,7 @@ impl AwsTask<'_> {
         let current: Names = current.unwrap_or_default();
         if current.is_empty()
             && !self.request.is_planning
-            && matches!(self.request.operation, Instances(_) | Room(..))
+            && matches!(self.request.operation, Instances(_) | Room(..) | Delegate(..))
         {
             return Err(format!("the launch template version for {} is not there", standard.group).into());
         }

@@ -13,6 +13,7 @@ mod group;
 mod iam;
 mod instances;
 mod template;
+mod upgrade;
 
 use rollbook_workflows::{
     kinds::instance_group::resources::{AwsOperation, AwsRequest, ResourceChange, Shift, Site},
@@ -73,6 +74,9 @@ impl AwsTask<'_> {
             AwsOperation::Remove(group, size) => {
                 self.terminate(group, self.instance()?, Some(*size)).await?;
                 self.resize(group, None, *size).await?;
+            }
+            AwsOperation::Delegate(standard, upgrade) => {
+                Box::pin(self.delegate_upgrade(standard, upgrade)).await?
             }
             AwsOperation::Fits(group, size) => self.check_fits(group, *size).await?,
             AwsOperation::Active(kind, name) => self.active(*kind, name).await?,

@@ -6,9 +6,7 @@ use crate::prelude::*;
 impl ChangePlan {
     /// Builds the plan from `printed`, which is the JSON that the discovery step printed.
     pub fn read(def: &Provisioning, printed: &str, is_destroying: bool) -> Result<Self, String> {
-        let discovery =
-            serde_json::from_str(printed).map_err(|error| format!("the survey cannot be read: {error}"))?;
-        Self::new(def, &discovery, is_destroying)
+        Self::new(def, &Discovery::read(printed)?, is_destroying)
     }
 
     pub fn new(def: &Provisioning, discovery: &Discovery, is_destroying: bool) -> Result<Self, String> {

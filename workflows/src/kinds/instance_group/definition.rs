@@ -116,6 +116,77 @@ pub struct Eks {
     pub hooks: Vec<LifecycleHook>,
     /// The newest versions of the launch template that are kept; at least one.
     pub template_versions: u32,
+    /// Set if another controller replaces the outdated instances.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crd: Option<CrdStrategy>,
+    /// Set if the most pods on a node follow from its network interfaces.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_networking: Option<CustomNetworking>,
+}
+
+impl Eks {
+    /// The instance types that it names.
+    pub fn instance_types(&self) -> impl Iterator<Item = &String> {
+        let mixed = self.mixed.iter().flat_map(|mixed| &mixed.instance_types).map(|(name, _)| name);
+        mixed.chain([&self.instance_type])
+    }
+
+    /// `normal`, `spot` or `mixed`, as instance-manager tells groups apart.
+    pub fn lifecycle(&self) -> &'static str {
+        lifecycle(self.mixed.as_ref(), self.spot_price.is_some())
+    }
+}
+
+pub(super) fn lifecycle(mixed: Option<&MixedInstances>, has_spot_price: bool) -> &'static str {
+    match mixed {
+        Some(mixed) if mixed.spot_percent > 0 => "mixed",
+        _ if has_spot_price => "spot",
+        _ => "normal",
+    }
+}
+
+/// The `crd` strategy. `rules::upgrade` renders its resource.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CrdStrategy {
+    /// The resource, as a Go template of YAML.
+    pub template: String,
+    /// True if the resource must be in the group's namespace, because that namespace's user wrote the template.
+    pub is_confined: bool,
+    /// The plural of its kind.
+    pub plural: String,
+    /// The JSON pointer to its status.
+    pub status_pointer: String,
+    /// The status of one that has succeeded, in any letter case.
+    pub success: String,
+    /// The status of one that has failed.
+    pub failure: String,
+    /// What becomes of an earlier one that is still under way.
+    pub concurrency: Concurrency,
+    /// How often another is submitted after a failure.
+    pub max_retries: u32,
+    /// The time that all of them have.
+    pub timeout: Period,
+}
+
+/// The `concurrencyPolicy` of the `crd` strategy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Concurrency {
+    /// The earlier resource is awaited.
+    Forbid,
+    /// It is deleted.
+    Replace,
+    /// It goes on beside the new one.
+    Allow,
+}
+
+/// The VPC CNI's custom networking, in which pods get no address of a node's first interface.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CustomNetworking {
+    /// The pods on a node's own network, which need no address.
+    pub host_pods: u32,
+    /// True if interfaces are given prefixes in place of single addresses.
+    pub has_prefixes: bool,
 }
 
 /// The sizes of a warm pool.
@@ -265,6 +336,9 @@ pub struct MixedInstances {
     pub spot_percent: u32,
     /// Each instance type with its weight. The group's own type is among them.
     pub instance_types: Vec<(String, u32)>,
+    /// True if discovery adds the types that are like the group's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_pool: bool,
 }
 
 /// Where instances are placed. What is missing is left to AWS.
@@ -402,7 +476,8 @@ impl fmt::Display for ValueOrigin {
 }
 
 impl Provisioning {
-    pub(crate) fn fleet(&self) -> String {
+    /// Its cluster, namespace and name, which together identify its resources.
+    pub fn fleet(&self) -> String {
         format!("{}/{}/{}", self.cluster, self.namespace, self.name)
     }
 }

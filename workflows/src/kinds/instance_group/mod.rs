@@ -6,6 +6,7 @@ mod definition;
 mod events;
 mod load;
 mod machine;
+mod observation;
 mod plan;
 pub mod resources;
 pub mod rules;
@@ -16,8 +17,11 @@ mod tests;
 
 pub use self::{
     definition::{
-        ACCESS, Eks, Image, LifecycleHook, NodeRole, OsFamily, Provisioner, Provisioning, WarmPool,
+        ACCESS, Concurrency, Eks, Image, LifecycleHook, NodeRole, OsFamily, Provisioner, Provisioning,
+        WarmPool,
     },
+    load::{setting_names, spec_schema},
+    observation::Observation,
     plan::InstanceGroupPlan,
     status::InstanceGroupStatus,
 };

@@ -1,7 +1,8 @@
 //! What a run of an `InstanceGroup` would do.
 
 use super::{
-    InstanceGroupStatus, definition::*, events::ChangePlan, resources::*, rules::InstanceGroupState,
+    InstanceGroupStatus, Observation, definition::*, events::ChangePlan, resources::*,
+    rules::InstanceGroupState,
 };
 use crate::{members::LISTING_TIMEOUT, prelude::*, run::name_at};
 
@@ -15,6 +16,9 @@ pub struct InstanceGroupPlan {
     pub origins: Vec<ValueOrigin>,
     /// What in its files has no effect, though it seems to.
     pub warnings: Vec<String>,
+    /// What was found of it, or why no run could be made of it. The plan of a destroy finds nothing.
+    #[serde(skip)]
+    pub observation: Option<Result<Observation, String>>,
 }
 
 impl InstanceGroupPlan {
@@ -38,32 +42,73 @@ impl Preview for Provisioning {
             }
             return;
         }
-        let change_plan = self.preview(planner, at, scope);
+        let discovery = self.discover(planner, at, scope);
+        let change_plan = match discovery.as_ref().map_err(String::clone) {
+            Ok(Some(found)) => ChangePlan::new(self, found, scope.purpose().destroys()),
+            Ok(None) => ChangePlan::new(self, &Discovery::default(), false),
+            Err(error) => Err(error),
+        };
+        let observation = match (&change_plan, &discovery) {
+            (Err(error), _) => Some(Err(error.clone())),
+            (Ok(plan), Ok(Some(found))) if !scope.purpose().destroys() => {
+                Some(self.observe(found, planner, at, scope.at_site(&plan.site)))
+            }
+            _ => None,
+        };
         match &change_plan {
             Ok(plan) => planner.steps(&plan.steps, at, &[], scope.at_site(&plan.site), Certainty::Known),
             Err(error) => planner.plan.blockers.push(format!("in InstanceGroup {}, {error}", self.fleet())),
         }
         let state = change_plan.as_ref().map_or(InstanceGroupState::Error, |plan| plan.begins);
         let status = InstanceGroupStatus::new(self, state, change_plan.as_ref().ok());
-        let plan =
-            InstanceGroupPlan { status, origins: self.origins.clone(), warnings: self.warnings.clone() };
+        let (origins, warnings) = (self.origins.clone(), self.warnings.clone());
+        let plan = InstanceGroupPlan { status, origins, warnings, observation };
         planner.plan.fleets.insert(self.fleet());
         planner.plan.kinds.instance_groups.push(plan);
     }
 }
 
 impl Provisioning {
-    /// What a run would change, or why it could not. If the planner reads nothing, the group is assumed to be new.
-    fn preview(&self, planner: &mut Planner, at: &Address, scope: Scope) -> Result<ChangePlan, String> {
-        let site = Site::of(self);
-        let request = Renderer::new(scope.at_site(&site), at, planner.context).effect(|renderer| {
-            let target = renderer.provisioning(&AwsOperation::Survey(self.clone().into()))?;
-            Ok(Work::Read(renderer.request_to(target, LISTING_TIMEOUT)?))
-        });
-        match (planner.read)(request) {
-            Outcome::Done(output) => ChangePlan::read(self, &output.stdout, scope.purpose().destroys()),
-            Outcome::NotStarted => ChangePlan::new(self, &Discovery::default(), false),
+    /// Returns `None` if the planner reads nothing. The group is then taken to be new.
+    fn discover(
+        &self,
+        planner: &mut Planner,
+        at: &Address,
+        scope: Scope,
+    ) -> Result<Option<Discovery>, String> {
+        match ask(&AwsOperation::Survey(self.clone().into()), planner, at, scope.at_site(&Site::of(self))) {
+            Outcome::Done(output) => Discovery::read(&output.stdout).map(Some),
+            Outcome::NotStarted => Ok(None),
             other => Err(other.error_message()),
         }
     }
+
+    /// A run that has nothing to change still waits until the group is in service, so the plan warns if it is not.
+    fn observe(
+        &self,
+        found: &Discovery,
+        planner: &mut Planner,
+        at: &Address,
+        scope: Scope,
+    ) -> Result<Observation, String> {
+        let (mut observation, poll) = Observation::new(self, found)?;
+        if observation.drift.is_empty()
+            && let failure @ (Outcome::Failed { .. } | Outcome::Unknown { .. }) =
+                ask(&poll, planner, at, scope)
+        {
+            let cause = observation.unready.insert(failure.error_message());
+            planner
+                .plan
+                .warnings
+                .push(format!("InstanceGroup {} is not all in service: {cause}", self.fleet()));
+        }
+        Ok(observation)
+    }
+}
+
+fn ask(read: &AwsOperation, planner: &mut Planner, at: &Address, scope: Scope) -> Outcome {
+    let request = Renderer::new(scope, at, planner.context).effect(|renderer| {
+        Ok(Work::Read(renderer.request_to(renderer.provisioning(read)?, LISTING_TIMEOUT)?))
+    });
+    (planner.read)(request)
 }

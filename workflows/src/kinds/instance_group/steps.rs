@@ -48,15 +48,21 @@ pub struct Rollouts<'a> {
 }
 
 impl Rollouts<'_> {
-    /// The two steps that replace outdated instances: a wait until the budget has room, and the rollout.
-    pub fn replace(&self, Upgrade { standard, budget, .. }: Upgrade, [wait, roll]: [&str; 2]) -> [Step; 2] {
+    /// The two steps that replace outdated instances: a wait until the budget has room, and the rollout or the
+    /// resource of the `crd` strategy.
+    pub fn replace(
+        &self,
+        Upgrade { standard, budget, resource, .. }: Upgrade,
+        [wait, roll]: [&str; 2],
+    ) -> [Step; 2] {
         let group = || standard.group.clone();
         let listing = AwsOperation::Instances(standard.clone());
         let ending = [AwsOperation::Terminate(group()), AwsOperation::Health(group())];
-        [
-            Step::plain(wait, gate(AwsOperation::Room(standard.clone(), budget), self.def.ready_timeout)),
-            self.rollout(roll, listing, ending, budget),
-        ]
+        let room =
+            Step::plain(wait, gate(AwsOperation::Room(standard.clone(), budget), self.def.ready_timeout));
+        let Some(resource) = resource else { return [room, self.rollout(roll, listing, ending, budget)] };
+        let timeout = resource.strategy.timeout;
+        [room, Step::plain(roll, call(AwsOperation::Delegate(standard, resource.into()), timeout))]
     }
 
     /// The step that takes a group down to a smaller size, one drained instance after another.

@@ -24,7 +24,7 @@ pub struct NodeGroup {
     pub runtime: String,
     /// The highest Kubernetes version for its nodes, as major and minor.
     pub kubernetes_version: Option<(u32, u32)>,
-    /// The fields that are for whatever configures a node: `cri`, `kubelet` and `operatingSystem`.
+    /// The fields that are for whatever configures a node: `cri`, `kubelet`, `operatingSystem` and `gpu`.
     pub node_settings: Map<String, Value>,
     /// The configuration checksum, where something else works it out.
     pub checksum: Option<String>,
@@ -43,6 +43,15 @@ pub struct NodeGroup {
     pub update_timeout: Period,
     /// Its machines, if it makes them.
     pub cloud: Option<Cloud>,
+    /// Its priority for the cluster autoscaler, which grows the group with the highest first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i64>,
+    /// The autoscaler's namespace, if that is not `kube-system`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub autoscaler_namespace: Option<String>,
+    /// What it lacks to run, if its file was only checked.
+    #[serde(skip)]
+    pub warnings: Vec<String>,
 }
 
 /// Where a group's nodes come from.
@@ -85,7 +94,7 @@ pub enum Approval {
     RollingUpdate,
 }
 
-/// The machines of a `CloudEphemeral` group.
+/// The machines of a `CloudEphemeral` group, or the hosts of `staticInstances`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Cloud {
     /// The instance class, as `KIND/NAME`.
@@ -122,6 +131,9 @@ pub struct Standby {
 }
 
 impl NodeGroup {
+    pub(super) fn autoscaler_namespace(&self) -> &str {
+        self.autoscaler_namespace.as_deref().unwrap_or("kube-system")
+    }
     /// The group of machines in each known zone.
     pub fn zone_groups(&self) -> impl Iterator<Item = &Group> {
         self.cloud.iter().flat_map(|cloud| cloud.machines.values())
@@ -145,5 +157,9 @@ impl Spec for NodeGroup {
 
     fn parts(&self) -> Vec<DefinitionPart<'_>> {
         self.zone_groups().flat_map(Spec::parts).collect()
+    }
+
+    fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 }

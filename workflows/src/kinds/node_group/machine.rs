@@ -12,7 +12,13 @@
 //! The changes to the cluster are patches to nodes, answers to certificate requests, drains and the standby
 //! Deployment. The machines are left to one [`GroupMachine`] for each zone, under the zone's name.
 
-use super::{NodeGroup, doubt::Doubt, events::*, observe::cluster_key, rules::*};
+use super::{
+    NodeGroup,
+    doubt::Doubt,
+    events::*,
+    observe::{PRIORITY_NOTE, cluster_key},
+    rules::*,
+};
 use crate::{
     kinds::group::{DESTROY_STEP, Group, GroupMachine},
     limits::PARALLEL_STEPS,
@@ -76,6 +82,9 @@ impl NodeGroupMachine {
         let NodeGroupObservation { cluster, is_leaving, found, outstanding } = new;
         if self.cluster.replace(cluster.clone()).is_none() {
             notes.push(note(cluster_key(def), if *is_leaving { None } else { Some(cluster) }));
+        }
+        if found.view.has_priority != self.view.has_priority {
+            notes.push(note(cluster_key(def) + PRIORITY_NOTE, found.view.has_priority.then_some(&true)));
         }
         let concerns = &found.view.concerns;
         self.concerns_since.retain(|node, _| concerns.get(node) == self.view.concerns.get(node));

@@ -15,5 +15,10 @@ mod status;
 pub(crate) use self::rules::parse_version;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::rules::thousandths;
-pub use self::{definition::NodeGroup, plan::NodeGroupPlan, status::NodeGroupStatus};
+pub use self::{
+    definition::NodeGroup,
+    load::{setting_names, spec_schema},
+    plan::NodeGroupPlan,
+    status::NodeGroupStatus,
+};
 pub(crate) use self::{events::NodeGroupEvent, load::load_document, machine::NodeGroupMachine};

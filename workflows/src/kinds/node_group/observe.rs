@@ -4,7 +4,7 @@ use super::{
     NodeGroup, NodeGroupEvent, NodeGroupMachine,
     events::NodeGroupObservation,
     machine::{RETRY, is_looping},
-    rules::{self, ClusterChange, RuleInput, ZoneInstance},
+    rules::{self, ClusterChange, ClusterView, RuleInput, ZoneInstance},
 };
 use crate::{
     kubernetes::{KubernetesOperation, KubernetesRequest},
@@ -15,6 +15,9 @@ use crate::{
 
 /// The interval between observations. Lists come from watches, so an observation costs the API server nothing.
 const EVERY: Period = Period::seconds(2);
+/// The longest wait for a change in the lists, while the group is at rest. What only depends on the time, such as a new
+/// epoch, can be this late.
+const AT_REST: Period = Period::seconds(25);
 /// The delay after a round, which lets the watches catch up with its changes.
 const AFTER_ROUND: Period = Period::millis(200);
 const REQUEST_TIMEOUT: Period = Period::seconds(30);
@@ -25,6 +28,10 @@ const NOT_FOUND: i32 = 404;
 pub fn cluster_key(def: &NodeGroup) -> String {
     format!("node-group/{}/cluster", def.name)
 }
+
+/// What follows [`cluster_key`] in the key of the note that says that the autoscaler's priorities may name the group.
+/// Without it, a group that has no priority does not read them, and so needs no right to.
+pub const PRIORITY_NOTE: &str = "/priority";
 
 impl Reconcile<&NodeGroup> for NodeGroupMachine {
     type Observed = NodeGroupObservation;
@@ -61,12 +68,21 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
     }
 
     fn query(&self, def: &NodeGroup, renderer: Renderer) -> EffectRequest {
-        let lists = rules::lists(def).into_iter().map(|(kind, selector)| {
-            let operation = KubernetesOperation::Objects { resource: kind.resource(def), selector };
-            let target = self.target(def, operation);
+        let lists = rules::lists(def, self.reads_priorities(def)).into_iter();
+        let lists = Vec::from_iter(lists.map(|(kind, selection)| {
+            self.request(def, KubernetesOperation::Objects(kind.resource(def), selection))
+        }));
+        let reads = lists.iter().map(|list| {
+            let target = Target::Kubernetes(list.clone().into());
             renderer.effect(|renderer| Ok(Work::Read(renderer.request_to(target, REQUEST_TIMEOUT)?)))
         });
-        EffectRequest::Many([EffectRequest::Notes(cluster_key(def))].into_iter().chain(lists).collect())
+        let read =
+            EffectRequest::Many([EffectRequest::Notes(cluster_key(def))].into_iter().chain(reads).collect());
+        if self.is_at_rest(renderer.scope) {
+            EffectRequest::OnChange { lists, longest: AT_REST, read: read.into() }
+        } else {
+            read
+        }
     }
 
     fn is_news(&self, def: &NodeGroup, scope: Scope, observed: &NodeGroupObservation) -> bool {
@@ -101,7 +117,14 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
             input.lists.push(objects);
         }
         let mut found = input.evaluate(def);
-        let outstanding = found.changes.iter().map(ClusterChange::key).collect();
+        let mut outstanding = Vec::new();
+        if self.reads_priorities(def) {
+            input.evaluate_priority(def, &mut found)?;
+        } else if notes.contains_key(PRIORITY_NOTE) {
+            found.view.has_priority = true;
+            outstanding.push("read the autoscaler's priorities".into());
+        }
+        outstanding.extend(found.changes.iter().map(ClusterChange::key));
         found.changes.retain(|change| self.changes.is_due(change, scope.run.now));
         let cluster = input.cluster.to_owned();
         Ok(NodeGroupObservation { cluster, is_leaving: input.is_destroying, found, outstanding })
@@ -109,6 +132,22 @@ impl Reconcile<&NodeGroup> for NodeGroupMachine {
 }
 
 impl NodeGroupMachine {
+    fn reads_priorities(&self, def: &NodeGroup) -> bool {
+        def.priority.is_some() || self.view.has_priority
+    }
+    /// True if no node and no machine has anything under way or waits for anything, so that no deadline is near.
+    fn is_at_rest(&self, scope: Scope) -> bool {
+        let ClusterView { updating, waiting, concerns, .. } = &self.view;
+        is_looping(scope)
+            && self.reconciler.is_settled()
+            && self.reconciler.observed.seq > scope.run.epoch
+            && self.outstanding.is_empty()
+            && updating.is_empty()
+            && waiting.is_empty()
+            && concerns.is_empty()
+            && self.zones.values().all(|zone| zone.convergence() == Convergence::Converged)
+    }
+
     fn rule_input<'a>(&'a self, def: &'a NodeGroup, scope: Scope<'a>) -> RuleInput<'a> {
         let machines = self.zones(def).flat_map(|(zone, group, def)| {
             let machines = group.instances(def, scope.run.host);
@@ -135,9 +174,8 @@ impl NodeGroupMachine {
         }
     }
 
-    fn target(&self, def: &NodeGroup, operation: KubernetesOperation) -> Target {
-        let cluster = self.cluster.clone();
-        Target::Kubernetes(KubernetesRequest { context: def.context.clone(), cluster, operation }.into())
+    fn request(&self, def: &NodeGroup, operation: KubernetesOperation) -> KubernetesRequest {
+        KubernetesRequest { context: def.context.clone(), cluster: self.cluster.clone(), operation }
     }
 
     pub fn consult_change(
@@ -154,7 +192,7 @@ impl NodeGroupMachine {
         let timeout =
             change.until().map_or(most, |until| Period::between(scope.run.wall_clock(), until).min(most));
         let work = |renderer: Renderer| {
-            let target = self.target(def, change.operation(def));
+            let target = Target::Kubernetes(self.request(def, change.operation(def)).into());
             Ok(Work::Change(renderer.request_to(target, timeout)?))
         };
         query.reply(scope, work, |ending| {

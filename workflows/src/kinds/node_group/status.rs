@@ -48,6 +48,9 @@ pub struct NodeGroupStatus {
     pub updating: Vec<String>,
     /// The nodes that wait for that.
     pub waiting: Vec<String>,
+    /// The nodes that wait for a person to approve their disruption.
+    #[serde(default)]
+    pub awaiting_disruption: Vec<String>,
 }
 
 impl NodeGroupStatus {
@@ -73,6 +76,12 @@ impl NodeGroupStatus {
             max_concurrent: view.limit,
             updating: view.updating.iter().cloned().collect(),
             waiting: view.waiting.iter().cloned().collect(),
+            awaiting_disruption: view
+                .concerns
+                .iter()
+                .filter(|(_, it)| **it == Concern::Manual)
+                .map(|(node, _)| node.clone())
+                .collect(),
         }
     }
 }

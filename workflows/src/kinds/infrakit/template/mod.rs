@@ -44,7 +44,7 @@ fn unescape(source: &str) -> String {
 
 /// Checks for errors that every member would hit: bad syntax, an unknown function or an unknown field.
 pub fn check(source: &str) -> Result<(), String> {
-    compile(source).map(drop)
+    compile_for_description(source).map(drop)
 }
 
 /// Whether a template is just `{{.ID}}`.
@@ -59,11 +59,19 @@ pub fn render(source: &str, member: &Member) -> Result<String, String> {
     if !source.contains(['{', '}']) {
         return Ok(source.to_owned());
     }
-    let compiled = COMPILED.get(source, compile)?;
-    let dot = dot(member, compiled.reads_properties);
+    let compiled = COMPILED.get(source, compile_for_description)?;
+    execute(source, &compiled, &dot(member, compiled.reads_properties))
+}
+
+/// Renders a template over any data, as instance-manager does for its `crd` strategy.
+pub fn render_data(source: &str, data: &serde_json::Value) -> Result<String, String> {
+    execute(source, &compile(source, false)?, &functions::decoded(data))
+}
+
+fn execute(source: &str, compiled: &GoTemplate, dot: &Value) -> Result<String, String> {
     let _budget = WorkBudget::open(TEMPLATE_WORK);
     let mut output = BoundedText::default();
-    let executed = compiled.template.execute_template_fmt(&mut output, NAME, &dot);
+    let executed = compiled.template.execute_template_fmt(&mut output, NAME, dot);
     let BoundedText(text) = output;
     cost::check_size(text.len()).and(executed).map_err(explain)?;
     cost::spend(text.len() * RESULT_UNITS).map_err(explain)?;
@@ -106,14 +114,17 @@ fn explain(error: TemplateError) -> String {
     }
 }
 
-fn compile(source: &str) -> Result<GoTemplate, String> {
+fn compile_for_description(source: &str) -> Result<GoTemplate, String> {
+    compile(&unescape(source), true)
+}
+
+fn compile(source: &str, is_for_description: bool) -> Result<GoTemplate, String> {
     refuse_long(source)?;
-    let source = unescape(source);
-    let (mut tree, defines) = Parser::new(&source, "{{", "}}").and_then(Parser::parse).map_err(explain)?;
+    let (mut tree, defines) = Parser::new(source, "{{", "}}").and_then(Parser::parse).map_err(explain)?;
     if !defines.is_empty() {
         return Err(NO_NAMED_TEMPLATES.to_owned());
     }
-    let mut checker = NameChecker::default();
+    let mut checker = NameChecker { is_for_description, reads_properties: false };
     checker.list(&tree, true)?;
     instrument::list(&mut tree);
     let template = Template::new("").missing_key(MissingKey::Error).max_range_iters(TEMPLATE_FUEL);
@@ -138,8 +149,9 @@ const NO_NAMED_TEMPLATES: &str = "`define`, `block` and `template` are not suppo
 /// Checks the names in a template.
 ///
 /// In its methods, `at_top` is true while the dot is still the description, outside any `range` or `with` body.
-#[derive(Default)]
 struct NameChecker {
+    /// Only then are the fields known.
+    is_for_description: bool,
     reads_properties: bool,
 }
 
@@ -184,6 +196,7 @@ impl NameChecker {
         let first = path.first().map(AsRef::as_ref);
         self.reads_properties |= matches!(first, None | Some("Properties"));
         match (first, path.len()) {
+            _ if !self.is_for_description => Ok(()),
             (Some(name), _) if !FIELDS.contains(&name) => {
                 Err(unknown("a description has no field", name, FIELDS.into_iter()))
             }

@@ -4,13 +4,31 @@ use data_encoding::BASE64;
 
 use super::{GroupReader, PREFIX, Section, StringMap};
 use crate::{
-    kinds::instance_group::definition::{Bootstrap, IGNORED_ARGUMENTS, OsFamily},
+    kinds::instance_group::definition::{Bootstrap, CustomNetworking, IGNORED_ARGUMENTS, OsFamily},
     kubernetes::Taint,
     limits::USER_DATA_BYTES,
     prelude::*,
 };
 
 const ROLE_LABEL: &str = "node.kubernetes.io/role";
+/// kube-proxy and the VPC CNI.
+const HOST_PODS: u32 = 2;
+
+/// The annotations of custom networking, unless `maxPods` says how many pods a node takes.
+pub fn custom_networking(
+    reader: &GroupReader,
+    configuration: &Section,
+) -> Result<Option<CustomNetworking>, Problem> {
+    let max_pods = configuration.get("bootstrapOptions").get("maxPods").unless_zero(1..=u32::MAX)?;
+    if !reader.is_on("custom-networking-enabled")? || max_pods.is_some() {
+        return Ok(None);
+    }
+    let written = reader.annotation("custom-networking-host-pods");
+    let host_pods =
+        optional(&written.text(), |text| text.parse().map_err(|_| written.problem("is not a whole number")))?;
+    let has_prefixes = reader.is_on("custom-networking-prefix-assignment-enabled")?;
+    Ok(Some(CustomNetworking { host_pods: host_pods.unwrap_or(HOST_PODS), has_prefixes }))
+}
 /// The annotation `os-family`, or else the setting.
 pub fn os_family(reader: &GroupReader) -> Result<Option<OsFamily>, Problem> {
     let names = OsFamily::ALL.map(OsFamily::name);
@@ -38,11 +56,6 @@ pub fn load(
     }
     let options = configuration.get("bootstrapOptions");
     let max_pods = options.get("maxPods").unless_zero(1..=u32::MAX)?;
-    if reader.is_on("custom-networking-enabled")? && max_pods.is_none() {
-        let problem = reader.annotation("custom-networking-enabled").problem("is not supported by itself");
-        let fix = "set `bootstrapOptions.maxPods` to (network interfaces - 1) × (addresses on each - 1) + 2";
-        return Err(problem.suggest(fix));
-    }
     let switch = reader.settings.get("disable_windows_cluster_injection");
     let mut bootstrap = Bootstrap {
         labels: labels(reader, configuration, lifecycle)?,

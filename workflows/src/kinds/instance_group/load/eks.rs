@@ -7,12 +7,13 @@ use crate::{
     prelude::*,
 };
 
-pub const SETTINGS: [&str; 9] = [
+pub const SETTINGS: [&str; 10] = [
     "context",
     "no_cluster",
     "withdraw",
     "drain_timeout",
     "ready_timeout",
+    "upgrade_timeout",
     "config_retention",
     "image_parameter",
     "os_family",
@@ -100,11 +101,14 @@ pub fn load(reader: &mut GroupReader, section: &Section, strategy: &Section) -> 
     let mixed = Some(field("mixedInstancesPolicy")).filter(Section::is_set);
     let mixed = optional(&mixed, |policy| mixed_instances(policy, &instance_type))?;
     let spot_price = spot_price(&configuration)?;
-    let lifecycle = match &mixed {
-        Some(mixed) if mixed.spot_percent > 0 => "mixed",
-        _ if spot_price.is_some() => "spot",
-        _ => "normal",
-    };
+    let lifecycle = lifecycle(mixed.as_ref(), spot_price.is_some());
+    if field("mixedInstancesPolicy").get("instancePool").is_set()
+        && mixed.as_ref().is_some_and(|it| !it.has_pool)
+    {
+        reader
+            .warnings
+            .push("`instancePool` has no effect beside `instanceTypes`, as in instance-manager".into());
+    }
     let os_family = bootstrap::os_family(reader)?;
     let retention =
         optional(&reader.settings.get("config_retention"), |it| whole_number(it, it.span, 0..=ANY))?;
@@ -141,6 +145,8 @@ pub fn load(reader: &mut GroupReader, section: &Section, strategy: &Section) -> 
         metrics: some_or_all(&field("metricsCollection"), &METRICS)?,
         hooks: named(&field("lifecycleHooks"))?.iter().map(hook).collect::<Result<_, _>>()?,
         template_versions: retention.filter(|count| *count > 0).unwrap_or(TEMPLATE_VERSIONS),
+        crd: None,
+        custom_networking: bootstrap::custom_networking(reader, &configuration)?,
     })
 }
 
@@ -169,7 +175,7 @@ fn warm_pool(section: &Section) -> Result<Option<WarmPool>, Problem> {
 
 fn image(reader: &GroupReader, field: &Section) -> Result<Image, Problem> {
     let text = field.required_text()?;
-    let setting = reader.settings.get("image_parameter");
+    let setting = reader.settings.get("image_parameter").filter(|_| !reader.settings.are_shared);
     let parameter = reader.settings.text("image_parameter");
     let image = match text.strip_prefix("ssm://") {
         None if text.eq_ignore_ascii_case("latest") => return Ok(Image::Lookup { release: None, parameter }),
@@ -221,11 +227,9 @@ fn spot_price(configuration: &Section) -> Result<Option<String>, Problem> {
 
 fn mixed_instances(policy: &Section, own_type: &str) -> Result<MixedInstances, Problem> {
     let types = policy.get("instanceTypes");
-    if !types.is_set() {
-        policy.get("instancePool").forbid("is not supported", "list the types under `instanceTypes`")?;
-    }
+    let has_pool = policy.get("instancePool").word(&["SubFamilyFlexible"])?.is_some() && !types.is_set();
     let mut instance_types: Vec<(String, u32)> = Vec::new();
-    for item in types.required()?.items() {
+    for item in if has_pool { Vec::new() } else { types.required()?.items() } {
         let name = item.get("type").required_text()?;
         if instance_types.iter().any(|(other, _)| *other == name) {
             return Err(item.problem(&format!("repeats `{name}`")).suggest("keep one"));
@@ -248,6 +252,7 @@ fn mixed_instances(policy: &Section, own_type: &str) -> Result<MixedInstances, P
         base_capacity: policy.get("baseCapacity").number(0..=ANY)?.unwrap_or(0),
         spot_percent: ratio.percent()?.or(ratio.number(0..=100)?).unwrap_or(0),
         instance_types,
+        has_pool,
     })
 }
 

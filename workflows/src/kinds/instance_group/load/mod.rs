@@ -4,6 +4,7 @@
 //! boundary can supply what the group lacks, and can clear what would be refused.
 
 mod bootstrap;
+mod crd;
 mod defaults;
 mod eks;
 mod section;
@@ -19,8 +20,8 @@ use self::{
 };
 use super::{definition::*, rules::*};
 use crate::{
-    kubernetes::{DRAIN_SETTINGS, DRAIN_TIMEOUT, DrainPolicy},
-    load::{DocumentScope, Settings},
+    kubernetes::{DRAIN_SETTINGS, DRAIN_TIMEOUT, DrainPolicy, is_domain, is_label_value},
+    load::{DocumentScope, Reading, Settings},
     prelude::*,
     syntax::source::closest,
 };
@@ -44,6 +45,9 @@ const READY_TIMEOUT: Period = Period::seconds(1200);
 /// The context in which every part of a group is read.
 struct GroupReader<'a> {
     name: String,
+    namespace: String,
+    /// True if the group's author is a user of the cluster, and not the one who runs rollbook.
+    is_for_controller: bool,
     annotations: Section<'a>,
     settings: Settings,
     place: Place<'a>,
@@ -70,6 +74,16 @@ impl<'a> GroupReader<'a> {
     }
 }
 
+/// The schema of `spec`, for a CustomResourceDefinition.
+pub fn spec_schema() -> Value {
+    shape::SPEC.schema()
+}
+
+/// The names of the settings that any `InstanceGroup` has.
+pub fn setting_names() -> Vec<&'static str> {
+    [&SETTINGS[..], &DRAIN_SETTINGS].concat()
+}
+
 pub fn load_document(
     library: &mut Library,
     document: &Document,
@@ -91,16 +105,20 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
     let fix = "remove it, and use `rollbook destroy` to remove the group";
     metadata.get("deletionTimestamp").forbid("is not supported", fix)?;
     let strategy = spec.get("strategy");
-    let is_managed = is_managed(&strategy)?;
+    let strategy_type = strategy_type(&strategy)?;
+    let is_managed = strategy_type == "managed";
     let kind = spec.get("provisioner").required_word(&PROVISIONERS)?;
     let section = spec.get(kind).required()?;
 
-    let known = if kind == "eks" { [&SETTINGS[..], &DRAIN_SETTINGS].concat() } else { vec!["ready_timeout"] };
+    let mut known = if kind == "eks" { setting_names() } else { vec!["ready_timeout"] };
+    known.retain(|name| *name != "upgrade_timeout" || strategy_type == "crd");
     let scope = DocumentScope::default();
     let mut reader = GroupReader {
         name: resource_name(&metadata.get("name"))?,
+        namespace: resource_name(&metadata.get("namespace"))?,
+        is_for_controller: library.reading == Reading::ForController,
         annotations: metadata.get("annotations"),
-        settings: Settings::read(includer, "InstanceGroup", &known, node.span)?,
+        settings: Settings::read(library, includer, "InstanceGroup", &known, node.span)?,
         place: scope.top_level(),
         warnings: defaults.warnings.clone(),
     };
@@ -111,8 +129,12 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
         strategy.get("type").problem(&format!("does not go with the provisioner `{kind}`")).suggest(fix)
     };
     let provisioner = match kind {
-        "eks" if is_managed => return Err(mismatch("use `rollingUpdate`")),
-        "eks" => Provisioner::Eks(eks::load(&mut reader, &section, &strategy)?.into()),
+        "eks" if is_managed => return Err(mismatch("use `rollingUpdate` or `crd`")),
+        "eks" => {
+            let crd =
+                (strategy_type == "crd").then(|| crd::load(&reader, &strategy.get("crd"))).transpose()?;
+            Provisioner::Eks(Eks { crd, ..eks::load(&mut reader, &section, &strategy)? }.into())
+        }
         "eks-managed" => {
             if !is_managed {
                 let warning = "`spec.strategy` has no effect: EKS replaces a managed group's nodes";
@@ -138,7 +160,6 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
         no_cluster,
         drain: DrainPolicy::from_settings(&reader.settings)?,
         cluster,
-        namespace: resource_name(&metadata.get("namespace"))?,
         provisioner,
         locks_upgrades: reader.is_on("lock-upgrades")?,
         context: reader.settings.text("context"),
@@ -148,6 +169,7 @@ fn load_group(library: &mut Library, node: &Node, includer: &Includer) -> Result
         resolved: resource.to_json(),
         origins: origins(&own, &resource, &defaults.boundaries),
         name: reader.name,
+        namespace: reader.namespace,
         warnings: reader.warnings,
     })
 }
@@ -181,18 +203,15 @@ fn fill(tree: &mut Tree, path: &str, value: &Value) {
     }
 }
 
-fn is_managed(strategy: &Section) -> Result<bool, Problem> {
+fn strategy_type(strategy: &Section) -> Result<&'static str, Problem> {
     let kind = strategy.get("type");
     let word = kind.required_word(&["rollingUpdate", "managed", "crd"])?;
-    let fix = "use `type: rollingUpdate`, which drains and awaits each node; run any steps of your own in a \
-               workflow that has this group as a step's `use`";
-    if word == "crd" {
-        return Err(kind.problem("is `crd`, and that strategy is not supported").suggest(fix));
+    if word != "crd" && !kind.is_own() && strategy.get("crd").is_own() {
+        strategy
+            .get("crd")
+            .forbid(&format!("has no effect under the strategy `{word}`"), "add `type: crd`")?;
     }
-    if !kind.is_own() && strategy.get("crd").is_own() {
-        strategy.get("crd").forbid("is not supported", fix)?;
-    }
-    Ok(word == "managed")
+    Ok(word)
 }
 
 /// Checks a name or a namespace, which must be valid in a node's label and in the names of AWS resources.

@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use super::defaults::Defaults;
 use crate::{
-    kinds::instance_group::rules::{Layer, Tree, is_kubelet_label, is_label_key, is_label_value},
+    kinds::instance_group::rules::{Layer, Tree, is_kubelet_label},
+    kubernetes::{LABEL_RULE, is_label_key, is_label_value},
     load::value::describe_range,
     prelude::*,
 };
@@ -160,9 +161,7 @@ impl<'a> Section<'a> {
         if is_label_key(key) && is_label_value(value) {
             return Ok(());
         }
-        let fix =
-            "use up to 63 letters and digits, with `-`, `_` or `.` between; a key may start with `DOMAIN/`";
-        Err(self.problem(&format!("has `{key}={value}`, which Kubernetes does not take")).suggest(fix))
+        Err(self.problem(&format!("has `{key}={value}`, which Kubernetes does not take")).suggest(LABEL_RULE))
     }
 
     /// Refuses a node's label that a kubelet would not start with.

@@ -4,6 +4,7 @@ use FieldType::*;
 
 use crate::{
     kinds::instance_group::rules::{Branches, Layer, Tree},
+    kubernetes::schema,
     prelude::*,
     syntax::{source::closest, template::truth_of, yaml::Entry},
 };
@@ -18,6 +19,8 @@ pub enum FieldType {
     Strings,
     /// Items with a `key` and a `value`, or a map.
     Tags,
+    /// The same, or items that are maps of tags, as instance-manager has them for Fargate.
+    TagMaps,
     List(&'static FieldType),
     Fields(&'static [(&'static str, FieldType)]),
     /// A map whose presence turns a feature on, even if the map is empty.
@@ -29,7 +32,8 @@ pub enum FieldType {
 }
 
 const TEXTS: FieldType = List(&Text);
-const TAG_LIST: FieldType = List(&Fields(&[("key", Text), ("value", Text)]));
+const TAG: FieldType = Fields(&[("key", Text), ("value", Text)]);
+const TAG_LIST: FieldType = List(&TAG);
 
 pub const RESOURCE: FieldType = Fields(&[
     ("apiVersion", Text),
@@ -39,7 +43,7 @@ pub const RESOURCE: FieldType = Fields(&[
     ("status", Ignored),
 ]);
 
-const SPEC: FieldType = Fields(&[
+pub const SPEC: FieldType = Fields(&[
     ("provisioner", Text),
     ("strategy", STRATEGY),
     ("eks", EKS),
@@ -66,7 +70,17 @@ const METADATA: FieldType = Fields(&[
 ]);
 
 const STRATEGY: FieldType =
-    Fields(&[("type", Text), ("rollingUpdate", Fields(&[("maxUnavailable", Count)])), ("crd", Opaque)]);
+    Fields(&[("type", Text), ("rollingUpdate", Fields(&[("maxUnavailable", Count)])), ("crd", CRD)]);
+
+const CRD: FieldType = Fields(&[
+    ("spec", Text),
+    ("crdName", Text),
+    ("concurrencyPolicy", Text),
+    ("maxRetries", Number),
+    ("statusJSONPath", Text),
+    ("statusSuccessString", Text),
+    ("statusFailureString", Text),
+]);
 
 const EKS: FieldType = Fields(&[
     ("minSize", Number),
@@ -159,7 +173,7 @@ const FARGATE: FieldType = Fields(&[
     ("podExecutionRoleArn", Text),
     ("subnets", TEXTS),
     ("selectors", List(&Fields(&[("namespace", Text), ("labels", Strings)]))),
-    ("tags", Tags),
+    ("tags", TagMaps),
 ]);
 
 impl FieldType {
@@ -175,6 +189,23 @@ impl FieldType {
         match self {
             Strings => Some(&Text),
             _ => self.fields().iter().find(|(field, _)| *field == name).map(|(_, shape)| shape),
+        }
+    }
+
+    /// The structural schema of this shape. No field is required, since the defaults may give it.
+    pub fn schema(&self) -> Value {
+        match self {
+            Text => json!({"type": "string"}),
+            Number => json!({"type": "integer"}),
+            Flag => json!({"type": "boolean"}),
+            Count => schema::number_or_text(),
+            Strings => json!({"type": "object", "additionalProperties": Text.schema()}),
+            Tags | TagMaps | Opaque | Ignored => schema::anything(),
+            List(item) => json!({"type": "array", "items": item.schema()}),
+            Fields(_) | Switch(_) => {
+                let fields = self.fields().iter().map(|(name, field)| (*name, field.schema()));
+                json!({"type": "object", "properties": Value::from_iter(fields)})
+            }
         }
     }
 
@@ -218,7 +249,19 @@ impl FieldType {
                 scalar(number.into())
             }
             Flag => scalar(truth_of(text("true or false")?).ok_or_else(|| invalid("true or false"))?.into()),
-            Tags => match Strings.read(node, layer) {
+            TagMaps if let Some(items) = node.items() => {
+                let mut tags = Vec::new();
+                for item in items {
+                    // An item with just `key` and `value` is one tag, as for the other provisioners.
+                    match TAG.read(item, layer) {
+                        Ok(Some(tag)) if tag.get("key").is_some() => tags.push(tag),
+                        _ if item.entries().is_none() => return Err(item.expected("a map of tags")),
+                        _ => tags.extend(Tags.read(item, layer)?.iter().flat_map(Tree::items).cloned()),
+                    }
+                }
+                (!tags.is_empty()).then_some(Branches::List(tags))
+            }
+            Tags | TagMaps => match Strings.read(node, layer) {
                 Ok(map) => map.map(|map| {
                     let tag = |(key, value): &(String, Tree)| {
                         Tree::from_json(&json!({"key": key, "value": value.text()}), value.span, layer)

@@ -31,7 +31,7 @@ fn open<T>(texts: &[&str], read: impl FnOnce(&mut Library, &Node) -> Result<T, P
     let folder = Folder(&files);
     let mut library = Library::new(&folder, load::load_document);
     let main = library.open(Path::new("group.yaml"), &with)?;
-    let read = read(&mut library, &main.node);
+    let read = read(&mut library, &main[0].node);
     read.and_then(|read| library.refuse_unused().map(|()| read)).map_err(|problem| library.explain(problem))
 }
 
@@ -258,13 +258,24 @@ fn a_fault_in_the_config_map_has_its_place_there() {
 fn what_is_wrong_or_unsupported_is_refused_by_name() {
     let volume = |fields: &str| group("", &format!("volumes: [{{name: /dev/xvda, {fields}}}]"));
     let spec = |fields: &str| group("", "").replace("provisioner: eks,", fields);
+    let upgrading = spec(
+        "provisioner: eks, strategy: {type: crd, crd: {crdName: ups, statusJSONPath: .status.phase, statusSuccessString: good, \
+         statusFailureString: bad, spec: '{apiVersion: example.com/v1, kind: Up, metadata: {name: {{ .InstanceGroup.Name }} }}'}},",
+    );
+    load(&[&upgrading], &[]).unwrap();
+    let crd = |old: &str, new: &str| upgrading.replace(old, new);
     for (text, words) in [
         (group("", "keyPair: x"), "group.yaml:5:3: unknown field `keyPair`; did you mean `keyPairName`?"),
         (spec(""), "`spec.provisioner` is missing"),
-        (
-            spec("strategy: {type: CRD, crd: {crdName: x}},"),
-            "strategy is not supported; use `type: rollingUpdate`",
-        ),
+        (spec("provisioner: eks, strategy: {type: CRD, crd: {crdName: x}},"), "statusJSONPath` is missing"),
+        (crd("type: crd, ", ""), "has no effect under the strategy `rollingUpdate`; add `type: crd`"),
+        (crd("crdName:", "maxRetries: -1, crdName:"), "maxRetries"),
+        (crd(".status.phase", "'.status.all[0]'"), "is not a path of fields"),
+        (crd("String: bad", "String: GOOD"), "is the same as `statusSuccessString`"),
+        (crd("example.com/v1", "v1"), "of a custom resource"),
+        (crd("example.com/v1", "rbac.authorization.k8s.io/v1"), "of a custom resource"),
+        (crd(".InstanceGroup.Name", ".InstanceGroup.Nome"), "Nome"),
+        (crd(".InstanceGroup.Name", "env `HOME`"), "env"),
         (spec("provisioner: eks, strategy: {type: managed},"), "does not go with the provisioner `eks`"),
         (spec("provisioner: eks-fargate,"), "`spec.eks-fargate` is missing"),
         (
@@ -272,10 +283,13 @@ fn what_is_wrong_or_unsupported_is_refused_by_name() {
             "use `type: LaunchTemplate`",
         ),
         (
-            group("", "mixedInstancesPolicy: {instancePool: SubFamilyFlexible}"),
-            "instancePool` is not supported; list",
+            group("", "mixedInstancesPolicy: {instancePool: SubFamilyFlexibel}"),
+            "did you mean `SubFamilyFlexible`?",
         ),
-        (group("@custom-networking-enabled: 'true'", ""), "set `bootstrapOptions.maxPods`"),
+        (
+            group("@custom-networking-enabled: 'true', @custom-networking-host-pods: few", ""),
+            "is not a whole number",
+        ),
         (group("@os-family: window", ""), "did you mean `windows`?"),
         (group("@lock-upgrades: 'yes'", ""), "cannot be `yes`"),
         (group("@os-family: bottlerocket", "bootstrapArguments: --v=2"), "not supported on this `os-family`"),
@@ -349,6 +363,11 @@ fn managed_groups_and_fargate_profiles_load() {
         "provisioner: eks-fargate, eks-fargate: {clusterName: prod, selectors: [{namespace: 'ci-*'}]}";
     let provisioner = json!(load(&[&resource("", fargate)], &[]).unwrap().provisioner);
     assert_eq!(provisioner["fargate"]["selectors"], json!([{"namespace": "ci-*", "labels": {}}]));
+    for tags in ["[{team: web, tier: a}]", "[{team: web}, {key: tier, value: a}]", "{team: web, tier: a}"] {
+        let tagged = resource("", &fargate.replace("selectors:", &format!("tags: {tags}, selectors:")));
+        let provisioner = json!(load(&[&tagged], &[]).unwrap().provisioner);
+        assert_eq!(provisioner["fargate"]["tags"], json!({"team": "web", "tier": "a"}), "{tags}");
+    }
     let rolling = resource("", &format!("strategy: {{type: rollingUpdate}}, {fargate}"));
     assert!(load(&[&rolling], &[]).unwrap_err().ends_with("use `managed`"));
 }

@@ -165,6 +165,9 @@ pub struct Discovery {
     pub image_details: ImageDetails,
     /// True if EC2 does not know the image.
     pub is_image_missing: bool,
+    /// The instance types of the group's generations, if it has an instance pool or custom networking.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub instance_types: BTreeMap<String, InstanceType>,
     /// The zone of each subnet that the definition names.
     pub zones: BTreeMap<String, String>,
     /// The ARN of the role that `roleName` names.
@@ -190,6 +193,13 @@ pub struct Discovery {
     pub untagged: Vec<(String, Managed)>,
     /// The resources with the group's tags that its provisioner does not make, such as `node group web`.
     pub of_other_provisioners: Vec<String>,
+}
+
+impl Discovery {
+    /// Reads the JSON that a discovery has printed.
+    pub(crate) fn read(printed: &str) -> Result<Self, String> {
+        serde_json::from_str(printed).map_err(|error| format!("the survey cannot be read: {error}"))
+    }
 }
 
 /// What admits a role to a cluster without `aws-auth`.

@@ -1,7 +1,7 @@
 //! What a step of an `InstanceGroup` asks of AWS: the states of its resources, and the changes between them.
 
 use crate::{
-    kinds::instance_group::{LifecycleHook, Provisioning, WarmPool},
+    kinds::instance_group::{LifecycleHook, Provisioning, WarmPool, rules::UpgradeResource},
     prelude::*,
     provider::Tags,
 };
@@ -25,6 +25,8 @@ pub enum AwsOperation {
     Health(String),
     /// Terminates the instance, and leaves this scaling group to replace it.
     Terminate(String),
+    /// Has another controller replace the instances that are not of this standard, and waits until it has.
+    Delegate(Standard, Box<UpgradeResource>),
     /// Lists a scaling group's instances, of which those above this size are to go. See `Capacity::surplus`.
     Surplus(String, usize),
     /// Terminates the instance, and lowers this scaling group's desired capacity and largest size towards this size.
@@ -44,7 +46,7 @@ pub enum AwsOperation {
 impl AwsOperation {
     /// Whether it changes nothing.
     pub fn is_read(&self) -> bool {
-        !matches!(self, Self::Change(..)) && !self.ends_instance()
+        !matches!(self, Self::Change(..) | Self::Delegate(..)) && !self.ends_instance()
     }
 
     /// Whether it terminates the instance at hand.
@@ -139,6 +141,11 @@ impl ResourceChange {
                 | Self::Group(Shift { from: None, .. })
                 | Self::Managed(_, Shift { from: None, .. })
         )
+    }
+
+    /// True if EKS replaces nodes for it.
+    pub(crate) fn replaces_nodes(&self) -> bool {
+        matches!(self, Self::Release(_))
     }
 
     /// The role that this change to the resource `name` would take from whatever uses that role, if it would.

@@ -2,6 +2,7 @@
 
 mod boundary;
 mod image;
+mod instance_types;
 mod merge;
 mod selector;
 mod state;
@@ -9,17 +10,25 @@ mod tags;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod upgrade;
 mod user_data;
 
-pub use self::image::{ImageDetails, image_parameters};
 pub(crate) use self::{
     boundary::{Boundary, Rule, origins},
     image::default_families,
-    selector::{Selector, is_domain, is_kubelet_label, is_label_key, is_label_value},
-    state::{InstanceGroupState, is_retryable},
+    instance_types::like_types,
+    selector::{Selector, is_kubelet_label},
+    state::is_retryable,
     tags::{NAME_TAG, identity_tags, tags},
     tree::{Branches, Layer, Tree},
+    upgrade::UpgradeFacts,
     user_data::{JoinDetails, user_data},
+};
+pub use self::{
+    image::{ImageDetails, image_parameters},
+    instance_types::{InstanceType, generation},
+    state::InstanceGroupState,
+    upgrade::{UpgradeProgress, UpgradeResource},
 };
 #[cfg(test)]
 pub(crate) use self::{

@@ -1,5 +1,7 @@
 //! Kubernetes label selectors, which a conditional applies to a group's annotations.
 
+use crate::kubernetes::{is_label_key, is_label_value};
+
 /// Terms that must all hold.
 #[derive(Debug, PartialEq)]
 pub struct Selector(Vec<(String, Test)>);
@@ -83,32 +85,6 @@ fn test(text: &str) -> Result<Test, String> {
         "in" => Test::In(set()?),
         _ => Test::NotIn(set()?),
     })
-}
-
-/// Whether Kubernetes takes this as the value of a label.
-pub fn is_label_value(text: &str) -> bool {
-    text.len() <= 63
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        && text.trim_matches(['-', '_', '.']) == text
-}
-
-/// Whether Kubernetes takes this as the name of a resource, or as the prefix of a key.
-pub fn is_domain(text: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-            && part.trim_matches('-') == part
-    };
-    text.len() <= 253 && text.split('.').all(is_part)
-}
-
-/// Whether Kubernetes takes this as the key of a label, a taint or an annotation.
-pub fn is_label_key(text: &str) -> bool {
-    let name = match text.split_once('/') {
-        Some((prefix, name)) if is_domain(prefix) => name,
-        _ => text,
-    };
-    !name.is_empty() && is_label_value(name)
 }
 
 /// Whether a kubelet may give its node a label with this key. It exits on most that Kubernetes keeps for itself.

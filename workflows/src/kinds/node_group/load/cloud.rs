@@ -1,6 +1,7 @@
-//! The machines of a `CloudEphemeral` group: one group of instances for each zone.
+//! The machines of a group, as one group of instances for each zone. A `CloudEphemeral` group has them made, and one
+//! with `staticInstances` has hosts joined.
 
-use super::{require_choice, syntax::*, unsupported};
+use super::{require_choice, syntax::*};
 use crate::{
     kinds::{
         group::{Allocation, Goal, Group, hash},
@@ -8,22 +9,16 @@ use crate::{
     },
     kubernetes::{NodeCall, NodeVerb},
     limits::MEMBERS,
-    load::{Settings, value::whole_number},
+    load::{Reading, Settings, value::whole_number},
     prelude::*,
-    provider::{self, Dialect, ProviderRole, RETRY, SpecForm},
+    provider::{self, Dialect, Provider, ProviderRole, RETRY, SpecForm},
     rollout::RolloutSettings,
     steps::{Gate, Pass, REQUEST_TIMEOUT},
 };
 
-pub const SETTINGS: [&str; 7] = [
-    "zones",
-    "own_node",
-    "ready_for",
-    "join_timeout",
-    "preemptible_age",
-    "standby_namespace",
-    "standby_image",
-];
+pub const MACHINE_SETTINGS: [&str; 3] = ["own_node", "ready_for", "join_timeout"];
+pub const CLOUD_SETTINGS: [&str; 5] =
+    ["zones", "preemptible_age", "standby_namespace", "standby_image", "autoscaler_namespace"];
 
 const ONLY_ZONE: &str = "default";
 const READY_FOR: Period = Period::seconds(300);
@@ -44,12 +39,23 @@ pub struct CloudLoader<'a> {
     pub settings: &'a Settings,
 }
 
+/// What the zones of a group have in common.
+struct ZoneTemplate {
+    provider: Provider,
+    /// What a create's `spec` has, besides the group, the zone and the settings for the node's agent.
+    fields: Value,
+    /// A machine that was made under another hash is replaced.
+    hash: String,
+    surge: usize,
+    unavailable: usize,
+}
+
 impl CloudLoader<'_> {
-    pub fn load(&self, library: &mut Library, place: Place, group: &NodeGroup) -> Result<Cloud, Problem> {
+    /// Gives a `CloudEphemeral` group its machines.
+    pub fn load(&self, library: &mut Library, place: Place, group: &mut NodeGroup) -> Result<(), Problem> {
         let Self { spec, settings, .. } = self;
         let missing = || spec.node_type.span.problem("a CloudEphemeral group needs `cloudInstances`");
         let written = spec.cloud_instances.as_ref().ok_or_else(missing)?;
-        unsupported("priority", &written.priority, "set it in the cluster autoscaler")?;
         let (min, max) = (number(&written.min_per_zone)?, number(&written.max_per_zone)?);
         if min > max {
             let problem = written.min_per_zone.span.problem("`minPerZone` is above `maxPerZone`");
@@ -68,11 +74,7 @@ impl CloudLoader<'_> {
         let reference = written.class_reference.as_ref();
         let class = reference.map(|it| format!("{}/{}", it.kind, it.name));
         let class_name = reference.map_or(self.name, |it| &it.name);
-        let provider = provider::by_name(library, place, class_name, ProviderRole::Instances)?;
-        if provider.capabilities().spec == SpecForm::Ec2Launch {
-            let problem = class_name.span.problem("`ec2` cannot make a machine from an instance class");
-            return Err(problem.suggest("bind the class to a provider with `commands`"));
-        }
+        let provider = bound_provider(library, place, class_name, group)?;
         let label = Text { value: class.clone().unwrap_or_default(), span: class_name.span };
         let resource = library.resource(&label);
         let class_spec: Option<Value> =
@@ -81,47 +83,94 @@ impl CloudLoader<'_> {
         let hash = hash(&json!([class_spec.clone().unwrap_or_else(|| json!(class)), rollout_id]));
 
         let (zones, known) = self.zones(written)?;
-        let drain = drain(group).map_err(|error| written.span.problem(error))?;
-        let health = self.health(place, group)?;
+        let fields = json!({"class": class, "classSpec": class_spec});
+        let template = ZoneTemplate { provider, fields, hash, surge, unavailable };
         let machines = known.into_iter().map(|zone| {
-            // A node group's name has no dot, so no two pairs give one name.
-            let name = format!("{}.{zone}", group.name);
-            let (min, max) = if zones.contains(&zone) { (min, max) } else { (0, 0) };
-            let mut spec =
-                json!({"nodeGroup": group.name, "zone": zone, "class": class, "classSpec": class_spec});
-            group.node_settings.iter().for_each(|(field, value)| spec[field] = value.clone());
-            let rollout = RolloutSettings::with_max_unavailable(name.clone(), unavailable);
-            let machines = Group {
-                steps_cache: Default::default(),
-                name,
-                goal: Goal { allocation: Allocation::Size(min), spec, flavor: None, hash: hash.clone() },
-                max_size: Some(max),
-                provider: provider.clone(),
-                dialect: Dialect::Rollbook,
-                drain: drain.clone(),
-                skip_drain: false,
-                health: Some(health.clone()),
-                max_surge: Count::Number(surge),
-                max_parallel: MAX_PARALLEL,
-                own_host: settings.text("own_node"),
-                every: Some(LIST_INTERVAL),
-                plugins: Vec::new(),
-                rollout: RolloutSettings { windows: group.windows.clone(), ..rollout },
-            };
-            (zone, machines)
+            let sizes = if zones.contains(&zone) { (min, max) } else { (0, 0) };
+            Ok((zone.clone(), self.zone(place, group, &template, &zone, sizes)?))
         });
         let is_preemptible = class_spec.as_ref().is_some_and(|spec| spec["preemptible"] == true);
         let age = settings.period(place, "preemptible_age", PREEMPTIBLE_AGE);
-        Ok(Cloud {
-            machines: machines.collect(),
+        group.cloud = Some(Cloud {
+            machines: machines.collect::<Result<_, Problem>>()?,
             class,
             zones,
             min_per_zone: min,
             max_per_zone: max,
             rollout_id: rollout_id.to_owned(),
-            standby: self.standby(place, written)?,
+            standby: self.standby(place, Some(written))?,
             chaos_minutes: optional(&spec.chaos, |chaos| chaos_minutes(place, chaos))?.flatten(),
             preemptible_age: is_preemptible.then_some(age?),
+        });
+        Ok(())
+    }
+
+    /// Gives a group the hosts of `staticInstances`. With no host and no provider, the field has no effect.
+    pub fn load_static(
+        &self,
+        library: &mut Library,
+        place: Place,
+        written: &StaticInstances,
+        group: &mut NodeGroup,
+    ) -> Result<(), Problem> {
+        let count = optional(&written.count, number)?.unwrap_or(0);
+        if count == 0 && !has_provider(library, self.name) {
+            return Ok(());
+        }
+        // The hosts are few, so there is no surge. A new selector only picks the next host, and replaces none.
+        let template = ZoneTemplate {
+            provider: bound_provider(library, place, self.name, group)?,
+            fields: json!({"labelSelector": written.label_selector}),
+            hash: hash(&json!("staticInstances")),
+            surge: 0,
+            unavailable: 1,
+        };
+        let hosts = self.zone(place, group, &template, ONLY_ZONE, (count, count))?;
+        group.cloud = Some(Cloud {
+            machines: [(ONLY_ZONE.to_owned(), hosts)].into(),
+            class: None,
+            zones: vec![ONLY_ZONE.to_owned()],
+            min_per_zone: count,
+            max_per_zone: count,
+            rollout_id: String::new(),
+            standby: self.standby(place, None)?,
+            chaos_minutes: None,
+            preemptible_age: None,
+        });
+        Ok(())
+    }
+
+    fn zone(
+        &self,
+        place: Place,
+        group: &NodeGroup,
+        template: &ZoneTemplate,
+        zone: &str,
+        (min, max): (usize, usize),
+    ) -> Result<Group, Problem> {
+        // A node group's name has no dot, so no two pairs give one name.
+        let name = format!("{}.{zone}", group.name);
+        let mut spec = json!({"nodeGroup": group.name, "zone": zone});
+        for (field, value) in template.fields.as_object().into_iter().flatten().chain(&group.node_settings) {
+            spec[field] = value.clone();
+        }
+        let rollout = RolloutSettings::with_max_unavailable(name.clone(), template.unavailable);
+        Ok(Group {
+            steps_cache: Default::default(),
+            name,
+            goal: Goal { allocation: Allocation::Size(min), spec, flavor: None, hash: template.hash.clone() },
+            max_size: Some(max),
+            provider: template.provider.clone(),
+            dialect: Dialect::Rollbook,
+            drain: drain(group).map_err(|error| self.name.span.problem(error))?,
+            skip_drain: false,
+            health: Some(self.health(place, group)?),
+            max_surge: Count::Number(template.surge),
+            max_parallel: MAX_PARALLEL,
+            own_host: self.settings.text("own_node"),
+            every: Some(LIST_INTERVAL),
+            plugins: Vec::new(),
+            rollout: RolloutSettings { windows: group.windows.clone(), ..rollout },
         })
     }
 
@@ -161,15 +210,42 @@ impl CloudLoader<'_> {
         Ok(Task::idempotent(Action::Check(gate.into()), Some(timeout), Retry::NEVER))
     }
 
-    fn standby(&self, place: Place, written: &CloudInstances) -> Result<Standby, Problem> {
-        let rate = written.standby_holder.as_ref().and_then(|holder| holder.overprovisioning_rate.as_ref());
+    fn standby(&self, place: Place, written: Option<&Spanned<CloudInstances>>) -> Result<Standby, Problem> {
+        let rate = written.and_then(|it| it.standby_holder.as_ref()?.overprovisioning_rate.as_ref());
+        let count = written.and_then(|it| it.standby.as_ref());
         Ok(Standby {
-            count: optional(&written.standby, |text| place.count(text))?.unwrap_or(Count::Number(0)),
+            count: optional(&count, |text| place.count(text))?.unwrap_or(Count::Number(0)),
             rate: optional(&rate, |text| whole_number(text, text.span, 1..=80))?.unwrap_or(STANDBY_RATE),
             namespace: self.settings.text("standby_namespace").unwrap_or_else(|| STANDBY_NAMESPACE.into()),
             image: self.settings.text("standby_image").unwrap_or_else(|| STANDBY_IMAGE.into()),
         })
     }
+}
+
+fn has_provider(library: &Library, name: &Text) -> bool {
+    library.names("provider", name.span).any(|known| known == name.value)
+}
+
+/// The provider with this name. A file that is only checked may lack it, and then gets a warning.
+fn bound_provider(
+    library: &mut Library,
+    place: Place,
+    name: &Text,
+    group: &mut NodeGroup,
+) -> Result<Provider, Problem> {
+    if library.reading == Reading::ToCheck && library.names("provider", name.span).next().is_none() {
+        group.warnings.push(format!(
+            "node group {} needs a `kind: provider` named `{name}` to run; put it in the file, or give it with `--with`",
+            group.name
+        ));
+        return Ok(provider::unbound(name));
+    }
+    let provider = provider::by_name(library, place, name, ProviderRole::Instances)?;
+    if provider.capabilities().spec == SpecForm::Ec2Launch {
+        let problem = name.span.problem("`ec2` cannot make a node group's machines");
+        return Err(problem.suggest("use a provider with `commands`"));
+    }
+    Ok(provider)
 }
 
 fn number(text: &Text) -> Result<usize, Problem> {

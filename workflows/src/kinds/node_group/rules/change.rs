@@ -14,6 +14,8 @@ pub enum ObjectKind {
     CertificateRequest,
     Deployment,
     PriorityClass,
+    /// The cluster autoscaler's ConfigMap of priorities.
+    Priorities,
 }
 
 impl ObjectKind {
@@ -23,9 +25,11 @@ impl ObjectKind {
             Self::CertificateRequest => ("certificates.k8s.io/v1", "certificatesigningrequests"),
             Self::Deployment => ("apps/v1", "deployments"),
             Self::PriorityClass => ("scheduling.k8s.io/v1", "priorityclasses"),
+            Self::Priorities => ("v1", "configmaps"),
         };
         let namespace = match &def.cloud {
             Some(cloud) if self == Self::Deployment => Some(cloud.standby.namespace.clone()),
+            _ if self == Self::Priorities => Some(def.autoscaler_namespace().into()),
             _ => None,
         };
         Resource { api_version: api_version.into(), plural: plural.into(), namespace }
@@ -90,6 +94,7 @@ impl ClusterChange {
             ObjectKind::CertificateRequest => "certificate request",
             ObjectKind::Deployment => "Deployment",
             ObjectKind::PriorityClass => "PriorityClass",
+            ObjectKind::Priorities => "ConfigMap",
         };
         format!("{kind} {}", self.name)
     }

@@ -6,12 +6,13 @@ use super::{
     approval::{self, APPROVED, Disruption, WAITING},
     certificate,
     configuration::Configuration,
-    deletion,
+    deletion, priority,
     standby::{self, LABEL},
     template::{self, CONTROL_PLANE_ROLE},
 };
 use crate::{
     kinds::node_group::NodeGroup,
+    kubernetes::Selection,
     prelude::*,
     rollout::window::{self, WindowState},
 };
@@ -19,8 +20,8 @@ use crate::{
 /// Marks a Node as that of one of the group's machines, so that it can be deleted once the machine is gone.
 const MACHINE_ZONE: &str = "rollbook/machine-zone";
 
-/// The objects that an observation lists, each with its label selector, in the order of [`RuleInput::lists`].
-pub fn lists(def: &NodeGroup) -> Vec<(ObjectKind, String)> {
+/// The objects that an observation lists, in the order of [`RuleInput::lists`]. The priorities come last.
+pub fn lists(def: &NodeGroup, with_priorities: bool) -> Vec<(ObjectKind, Selection)> {
     let mut lists = vec![
         (ObjectKind::Node, format!("{GROUP_LABEL}={}", def.name)),
         (ObjectKind::Node, CONTROL_PLANE_ROLE.to_owned()),
@@ -30,7 +31,9 @@ pub fn lists(def: &NodeGroup) -> Vec<(ObjectKind, String)> {
         lists.push((ObjectKind::Deployment, format!("{}={}", LABEL, def.name)));
         lists.push((ObjectKind::PriorityClass, LABEL.to_owned()));
     }
-    lists
+    let priorities =
+        with_priorities.then(|| (ObjectKind::Priorities, Selection::Name(priority::CONFIG_MAP.into())));
+    lists.into_iter().map(|(kind, labels)| (kind, Selection::Labels(labels))).chain(priorities).collect()
 }
 
 /// A machine that has not been destroyed. Its id is the name of its Node.
@@ -107,6 +110,9 @@ pub struct ClusterView {
     /// The names of all nodes, if the group makes machines and none of its nodes is marked as one in a known zone.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub foreign: BTreeSet<String>,
+    /// True if the autoscaler's priorities have an entry for the group, or are to get one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_priority: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -199,6 +205,15 @@ impl RuleInput<'_> {
             self.pick(def, &nodes, free, &mut found);
         }
         found
+    }
+
+    /// Adds the change to the autoscaler's priorities, which are the last list.
+    pub fn evaluate_priority(&self, def: &NodeGroup, found: &mut Findings) -> Result<(), String> {
+        let wanted = def.priority.filter(|_| !self.is_destroying);
+        let change = priority::change(def, wanted, self.lists.last().and_then(|list| list.first()))?;
+        found.view.has_priority = wanted.is_some() || change.is_some();
+        found.changes.extend(change);
+        Ok(())
     }
 
     /// True if the node's machine is gone. A listing can be wrong, so a Ready node only counts if this run destroyed

@@ -7,6 +7,7 @@ mod configuration;
 mod deletion;
 mod evaluate;
 mod node;
+mod priority;
 mod standby;
 mod template;
 #[cfg(test)]

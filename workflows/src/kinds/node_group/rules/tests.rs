@@ -265,8 +265,8 @@ fn the_runtime_and_the_zones_are_resolved() {
 fn what_cannot_be_resolved_or_honoured_is_refused() {
     let chaos = cloud("").replacen('{', "{chaos: {period: 0m}, ", 1);
     for (spec, set, words) in [
-        ("{nodeType: Static, fencing: {mode: Watchdog}}", None, "`fencing` is not supported"),
-        ("{nodeType: Static, gpu: {}}", None, "`gpu`"),
+        ("{nodeType: Static, fencing: {mode: Watchdog}}", None, "rollbook fences no node"),
+        ("{nodeType: Static, gpu: {sharing: Shared}}", None, "`Shared`"),
         ("{nodeType: Static, chaos: {mode: DrainAndDelete}}", None, "`chaos` means nothing"),
         (
             "{nodeType: Static, disruptions: {approvalMode: Manual, automatic: {}}}",

@@ -2,7 +2,11 @@
 
 use super::{Comparer, Question, StepList, differing, edit, removal};
 use crate::{
-    kinds::instance_group::{definition::*, resources::*},
+    kinds::instance_group::{
+        definition::*,
+        resources::*,
+        rules::{UpgradeFacts, UpgradeResource},
+    },
     prelude::*,
 };
 
@@ -70,11 +74,20 @@ impl Comparer<'_> {
             let standard = Standard { group: name.clone(), template };
             let (budget, outdated) = (budget(eks, found), outdated.min(eks.max_size as usize));
             // A group that is empty now may have instances by the time of the upgrade, or of a rollback.
-            if self.may_end_instances() {
-                diff.upgrade = Some(Upgrade { standard, budget, outdated });
+            if eks.crd.is_some() && self.def.no_cluster && outdated > 0 {
+                return Err(format!(
+                    "{outdated} instances are outdated, and the `crd` strategy needs a cluster to replace them"
+                ));
+            }
+            if self.may_end_instances() && (eks.crd.is_none() || !self.def.no_cluster) {
+                let resource = self.upgrade_resource(eks, &name, &template_name, &discovery.image)?;
+                diff.upgrade = Some(Upgrade { standard, budget, outdated, resource });
                 if launches_anew && can_replace(&found.processes) {
+                    let image = discovery.template.state().and_then(|it| it.default.data["ImageId"].as_str());
+                    let resource =
+                        self.upgrade_resource(eks, &name, &template_name, image.unwrap_or_default())?;
                     diff.restoration =
-                        Some(Upgrade { standard: self.former(&name, &group), budget, outdated });
+                        Some(Upgrade { standard: self.former(&name, &group), budget, outdated, resource });
                 }
             }
         }
@@ -102,6 +115,20 @@ impl Comparer<'_> {
         }
         diff.cleanup.extend(self.retention(eks, &template_name, current.is_empty()));
         Ok(diff)
+    }
+
+    fn upgrade_resource(
+        &self,
+        eks: &Eks,
+        scaling_group: &str,
+        template: &str,
+        image: &str,
+    ) -> Result<Option<UpgradeResource>, String> {
+        let Provisioning { cluster, namespace, name, .. } = self.def;
+        let sizes = (eks.min_size, eks.max_size);
+        let facts = UpgradeFacts { cluster, namespace, name, sizes, image, scaling_group, template };
+        let rendered = eks.crd.as_ref().map(|strategy| strategy.render(&facts)).transpose();
+        rendered.map_err(|cause| format!("`spec.strategy.crd.spec` cannot be submitted: {cause}"))
     }
 
     fn may_end_instances(&self) -> bool {

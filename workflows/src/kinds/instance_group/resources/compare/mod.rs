@@ -3,6 +3,7 @@
 mod eks;
 mod identity;
 mod image;
+mod instance_types;
 mod managed;
 mod rebalance;
 mod wanted;
@@ -10,7 +11,7 @@ mod wanted;
 pub use self::{eks::LAUNCH, rebalance::REBALANCE};
 use super::{AwsOperation, Discovery, Found, ManagedKind, Names, Owner, ResourceChange, Shift, Standard};
 use crate::{
-    kinds::instance_group::{Provisioner, Provisioning},
+    kinds::instance_group::{Provisioner, Provisioning, rules::UpgradeResource},
     prelude::some_of,
 };
 
@@ -63,7 +64,14 @@ impl ResourceDiff {
             size => format!("drain and terminate the instances above {size}, {budget} at a time"),
         });
         let replacing = self.upgrade.iter().filter(|upgrade| upgrade.outdated > 0).map(|upgrade| {
-            format!("replace {} outdated instances, {} at a time", upgrade.outdated, upgrade.budget)
+            match &upgrade.resource {
+                Some(resource) => {
+                    format!("submit a {} to replace {} outdated instances", resource.kind(), upgrade.outdated)
+                }
+                None => {
+                    format!("replace {} outdated instances, {} at a time", upgrade.outdated, upgrade.budget)
+                }
+            }
         });
         let summary = |item: &ResourceStep| item.summary.clone();
         let later = self.after.iter().chain(&self.cleanup).map(summary);
@@ -124,6 +132,8 @@ pub struct Upgrade {
     pub budget: usize,
     /// How many outdated instances discovery found.
     pub outdated: usize,
+    /// Under the `crd` strategy, the resource that has another controller replace them.
+    pub resource: Option<UpgradeResource>,
 }
 
 /// Fails if the definition cannot be realized in this account. The run then changes nothing.
@@ -140,7 +150,7 @@ pub fn compare(def: &Provisioning, discovery: &Discovery, destroys: bool) -> Res
     let comparer = Comparer { def, discovery, owner: Owner::of(def) };
     let mut difference = match &def.provisioner {
         Provisioner::Eks(eks) if destroys => comparer.remove_scaling_group(eks)?,
-        Provisioner::Eks(eks) => comparer.scaling_group(eks)?,
+        Provisioner::Eks(eks) => comparer.scaling_group(&comparer.with_instance_types(eks)?)?,
         Provisioner::Managed(_) if destroys => comparer.remove_managed(ManagedKind::NodeGroup),
         Provisioner::Managed(group) => comparer.node_group(group)?,
         Provisioner::Fargate(_) if destroys => comparer.remove_managed(ManagedKind::FargateProfile),

@@ -1,0 +1,107 @@
+//! `serve --watch nodegroups`, on a control plane of its own and under the printed RBAC rules alone.
+
+use std::time::Duration;
+
+use rand::RngExt;
+
+use super::*;
+
+const GROUP: &str = "ng pool";
+
+fn group(tier: &str, least: usize) -> String {
+    format!(
+        "apiVersion: deckhouse.io/v1\nkind: NodeGroup\nmetadata: {{name: pool}}\nspec:\n  nodeType: CloudEphemeral\n  \
+         cloudInstances: {{classReference: {{kind: TestInstanceClass, name: small}}, minPerZone: {least}, maxPerZone: 4, standby: 1, priority: 5}}\n  \
+         nodeTemplate: {{labels: {{tier: {tier}}}}}\n  gpu: {{sharing: Exclusive}}\n"
+    )
+}
+
+fn class(flavor: &str) -> String {
+    format!(
+        "apiVersion: deckhouse.io/v1\nkind: TestInstanceClass\nmetadata: {{name: small}}\nspec: {{flavor: {flavor}}}"
+    )
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_group_is_applied_changed_and_deleted_through_ten_kills_and_a_restart_of_the_api_server() {
+    let (cluster, bed, mut rng) = (Cluster::start(0), Bed::new(), seeded());
+    bed.set_env("GROUP", "pool");
+    // A machine's kubelet goes on trying while the API server is away.
+    bed.write("cloud", &format!("kubectl() {{ until env kubectl get --raw /readyz >&2; do sleep 0.2; done; env kubectl \"$@\"; }}\n{CLOUD}"));
+    bed.write("provider.yaml", PROVIDER);
+    let options =
+        format!("--watch nodegroups --instance-class TestInstanceClass --with provider.yaml {QUICKLY}");
+    let arguments = cluster.install(&bed, &options);
+    let (mut server, _second) = (bed.serve(&arguments), bed.serve(&arguments));
+    let mut kill = |times| {
+        for _ in 0..times {
+            std::thread::sleep(Duration::from_millis(rng.random_range(0..1000)));
+            server.restart();
+        }
+    };
+    let nodes = || cluster.kubectl("get nodes -o jsonpath={.items[*].metadata.labels.tier}");
+    let machines =
+        || bed.program("sh", "cloud list").output().map(|it| String::from_utf8(it.stdout).unwrap()).unwrap();
+
+    cluster.apply_strictly(&group("web", 2));
+    let status = cluster.await_reason(GROUP, "Invalid", "there is no TestInstanceClass named `small`");
+    assert_eq!(
+        [&status["error"], &status["conditionSummary"]["ready"]],
+        [&status["conditions"][0]["message"], &json!("False")]
+    );
+    cluster.apply_strictly(&class("m1"));
+    kill(3);
+    cluster.kubectl("wait ng pool --for condition=Ready --timeout 120s");
+    until("the template", || nodes() == "web web");
+    cluster.await_reason(GROUP, "Ready", "2 of 2 nodes");
+    let table = cluster.kubectl("get ng --no-headers");
+    assert_eq!(
+        table.split_whitespace().take(9).collect::<Vec<_>>().join(" "),
+        "pool CloudEphemeral 2 2 0 2 2 2 4"
+    );
+
+    cluster.apply_strictly(&group("api", 2));
+    kill(2);
+    until("the new template", || nodes() == "api api");
+    cluster.apply_strictly(&class("m2"));
+    kill(2);
+    until("a new machine", || machines().contains("m2"));
+    cluster.restart_api(|| {});
+    kill(1);
+    until("the old machines to go", || !machines().contains("m1") && nodes() == "api api");
+    cluster.await_reason(GROUP, "Ready", "2 of 2 nodes");
+
+    // A resource that goes with its definition leaves its machines, and finds them again.
+    let before = machines();
+    cluster.kubectl("delete crd nodegroups.deckhouse.io --timeout 60s");
+    bed.await_state("pool-nodegroup", "cancelled");
+    cluster.install(&bed, &options);
+    cluster.apply_strictly(&group("api", 2));
+    cluster.await_reason(GROUP, "Ready", "2 of 2 nodes");
+    assert_eq!(machines(), before);
+
+    cluster.kubectl("delete ng pool --wait=false");
+    kill(2);
+    cluster.await_gone(GROUP);
+    assert_eq!([machines().trim(), &nodes(), &cluster.kubectl("get deployments -A -o name")], ["[]", "", ""]);
+    let log = bed.read("cloud.log");
+    assert_eq!(
+        [
+            log.matches("create ").count(),
+            log.matches("destroy ").count(),
+            log.matches("cordoned=true").count()
+        ],
+        [4; 3]
+    );
+    assert_eq!(
+        (bed.runs(), bed.events("pool-nodegroup", "run_redefined").len()),
+        ("pool succeeded".into(), 4)
+    );
+    assert!(
+        !cluster
+            .kubectl("get configmap cluster-autoscaler-priority-expander -n kube-system -o yaml")
+            .contains("pool")
+    );
+    assert_eq!(cluster.refused_calls(), [""; 0]);
+}
