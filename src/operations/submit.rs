@@ -142,7 +142,11 @@ impl Service {
         let goes_on = !has_ended(&info);
         let is_kept_up = goes_on && stored.purpose == Purpose::Keep && info.driver.is_some();
         let is_handed = submission.purpose == Purpose::Once && is_kept_up;
-        if goes_on && (&stored.definition, stored.purpose) == (&submission.definition, submission.purpose) {
+        // The controller submits a revision again if it has died before it could note the first time.
+        let is_repeated = submission.revision > 0 && submission.revision == stored.revision;
+        if (goes_on || is_repeated)
+            && (&stored.definition, stored.purpose) == (&submission.definition, submission.purpose)
+        {
             return Ok(Submitted::new(info.id, Outcome::Existing));
         }
         let purpose = if is_handed { Purpose::Keep } else { submission.purpose };

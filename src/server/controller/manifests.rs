@@ -54,8 +54,7 @@ fn upgrade_resource(text: &str) -> Result<[String; 3], &'static str> {
     parts.filter(|parts| parts.iter().all(|part| is_domain(part))).ok_or("write it as NAMESPACE/PLURAL.GROUP")
 }
 
-/// The objects, in an order in which they can be applied. The definitions come first, so that deleting them all in the
-/// same order destroys no group.
+/// The objects, in an order in which they can be applied.
 pub fn manifests(mut options: ManifestOptions) -> Result<Vec<Value>, Error> {
     if options.controller.watch.is_empty() {
         options.controller.watch = vec![Kind::InstanceGroups, Kind::NodeGroups];

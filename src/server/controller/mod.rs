@@ -39,8 +39,8 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use self::kinds::Kind;
 pub use self::manifests::{ManifestOptions, manifests};
+use self::{kinds::Kind, record::ServerSettings};
 use crate::{
     cli::assignment,
     limits::{CONTROLLER_RETRY, PARALLEL_DRIFT_CHECKS},
@@ -161,6 +161,7 @@ struct Controller {
     service: Service,
     cluster: Connection,
     options: ControllerOptions,
+    settings: ServerSettings,
     /// A message on its channel wakes a resource's worker.
     workers: Mutex<BTreeMap<Key, mpsc::Sender<()>>>,
     /// The kinds of instance class that are watched, because a NodeGroup has named them.
@@ -187,8 +188,17 @@ pub async fn run(service: Service, options: Option<ControllerOptions>) -> Error 
     };
     let (workers, watched_classes, stop) = Default::default();
     let drift_checks = Semaphore::new(PARALLEL_DRIFT_CHECKS);
-    let controller =
-        Arc::new(Controller { service, cluster, options, workers, watched_classes, drift_checks, stop });
+    let settings = ServerSettings { values: options.settings(), started: Utc::now() };
+    let controller = Arc::new(Controller {
+        service,
+        cluster,
+        options,
+        settings,
+        workers,
+        watched_classes,
+        drift_checks,
+        stop,
+    });
     let _stop_on_drop = controller.stop.clone().drop_guard();
     tracing::info!(cluster = controller.cluster.uid(), "watching");
     controller.start_watches();

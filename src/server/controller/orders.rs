@@ -1,12 +1,15 @@
 //! Orders a resource's runs, stores them, and has them make way for the next.
 
-use rollbook_workflows::{kinds::instance_group::Observation, run::WindDown};
+use rollbook_workflows::{
+    kinds::instance_group::{Observation, rules::InstanceGroupState},
+    run::WindDown,
+};
 
 use super::{
-    kinds::Kind,
+    kinds::{Kind, instance_groups},
     pass::Outcome,
     record::{Inputs, RunOrder},
-    report::{Phase, Standing},
+    report::{Phase, Standing, open_steps},
     situation::{RunView, Situation},
     worker::{DriftCheck, Interruption, Result, Worker},
 };
@@ -27,54 +30,78 @@ impl Worker {
             let id = &run.info.id;
             if run.is_paused {
                 let message = format!(
-                    "run {id} is paused, and the change waits for it. To go on: rollbook resume {id}"
+                    "run {id} is paused, and {} waits for it. To go on: rollbook resume {id}",
+                    now.request()
                 );
                 return Ok(Outcome::Stands(Standing::new(Phase::Waiting, message)));
             }
             if !draft.submission.definition.body.loops() {
-                return self.supersede(now, order, run).await;
+                return self.supersede(now, order, run, draft).await;
             }
         }
-        let is_own_change = now.own_order().is_none_or(|order| order.inputs.generation != inputs.generation);
-        let needs_turn = match self.observe(now, &inputs, draft).await {
+        let ends_instances = match self.observe(now, &inputs, draft).await {
             Some(Err(refusal)) => return Ok(Outcome::Stands(Standing::new(Phase::Blocked, refusal))),
-            observation => {
-                !is_own_change && observation.is_some_and(|it| it.is_ok_and(|it| it.ends_instances))
-            }
+            observation => observation.is_some_and(|it| it.is_ok_and(|it| it.ends_instances)),
+        };
+        // A group keeps its turn through a change of its own, since the shared change is still a part of that.
+        let needs_turn = match now.own_order().filter(|_| ends_instances) {
+            Some(order) => order.has_turn || !self.is_own_change(&order.inputs, &inputs).await,
+            None => false,
         };
         self.order(now, inputs, draft, needs_turn, 0).await
     }
 
+    /// True if the resource itself has changed, and not only what it shares with others.
+    async fn is_own_change(&self, old: &Inputs, new: &Inputs) -> bool {
+        let documents = new.documents.iter().take(1).chain(old.documents.iter().skip(1)).cloned().collect();
+        !old.has_request_of(new) || self.resolve_differently(old, &Inputs { documents, ..old.clone() }).await
+    }
+
     /// Has a run end once its members under way have finished. A person's rollback is left to finish.
-    async fn supersede(&self, now: &Situation, order: &RunOrder, run: &RunView) -> Result<Outcome> {
+    async fn supersede(
+        &self,
+        now: &Situation,
+        order: &RunOrder,
+        run: &RunView,
+        next: &Draft,
+    ) -> Result<Outcome> {
         if !order.is_superseded {
             return self.amend(now, RunOrder { is_superseded: true, ..order.clone() }).await;
         }
-        if run.status.course.is_none() && run.status.unread.is_empty() {
-            self.cancel_gently(run, "has changed").await?;
+        // Another controller's upgrade goes on by itself, and the next run deals with it as its `concurrencyPolicy` says.
+        let hands_over = run.status.summary.provisioning == Some(InstanceGroupState::InitUpgrade)
+            && next.submission.purpose == Purpose::Keep
+            && [&run.latest.0, &next.submission.definition]
+                .into_iter()
+                .all(instance_groups::delegates_upgrades);
+        if run.status.course.is_none()
+            && run.status.unread.is_empty()
+            && self.cancel(run, !hands_over, "has changed").await?
+        {
             return Ok(Outcome::Changed);
         }
-        let (id, mut standing) = (&run.info.id, Standing::of_run(self.key.kind, run, false));
-        if standing.phase == Phase::Reconciling {
+        let (id, mut standing) = (&run.info.id, Standing::of_run(self.key.kind, run, now.is_deleted()));
+        if standing.phase != Phase::Waiting {
             let work = if run.status.course == Some(WindDown::RollingBack) {
                 "its rollback"
             } else {
                 "the members under way"
             };
-            standing.message = format!("the change takes over once run {id} has finished {work}");
+            standing.message =
+                format!("{} takes over once run {id} has finished {work}{}", now.request(), open_steps(run));
         }
         Ok(Outcome::Stands(standing))
     }
 
-    pub(super) async fn cancel_gently(&self, run: &RunView, what_happened: &str) -> Result<()> {
+    /// Returns false if the run refuses, because it has just ended or is quarantined.
+    pub(super) async fn cancel(&self, run: &RunView, gently: bool, what_happened: &str) -> Result<bool> {
         let (service, by) = (
             &self.controller.service,
             Actor::new(ACTOR.into(), Some(format!("{} {what_happened}", self.key))),
         );
-        match service.signal(service.read(&run.info.id).await?, Signal::Cancel { gently: true }, by).await {
-            // It has ended by itself in the meantime.
-            Err(Error::Engine(rollbook_engine::runtime::Error::Refused(_))) => Ok(()),
-            delivery => Ok(delivery.map(drop)?),
+        match service.signal(service.read(&run.info.id).await?, Signal::Cancel { gently }, by).await {
+            Err(Error::Engine(rollbook_engine::runtime::Error::Refused(_))) => Ok(false),
+            delivery => Ok(delivery.map(|_| true)?),
         }
     }
 
@@ -97,8 +124,8 @@ impl Worker {
         };
         let drift = found.drift.join("; ");
         Ok(Outcome::Stands(match () {
-            () if drift.is_empty() && order.mends > 0 => {
-                return self.amend(now, RunOrder { mends: 0, ..order.clone() }).await;
+            () if drift.is_empty() && (order.mends > 0 || order.has_turn) => {
+                return self.amend(now, RunOrder { mends: 0, has_turn: false, ..order.clone() }).await;
             }
             () if drift.is_empty() => Standing::at_rest(&found),
             () if order.end.as_ref().is_some_and(|end| end.needs_attention) => {
@@ -155,7 +182,9 @@ impl Worker {
         let turn = if needs_turn && !has_turn { Some(controller.read_turn().await?) } else { None };
         if let Some((turn, holder)) = turn.as_ref().and_then(|turn| Some((turn, turn.holder.as_ref()?))) {
             let message = format!(
-                "a change that groups share replaces instances in one at a time, and now in {holder}"
+                "a change that groups share replaces instances in one at a time, and has yet to succeed in {holder}. \
+                 To go ahead without that, run: {}",
+                self.rerun_command()
             );
             return Ok(Outcome::StandsUntil(
                 Standing::new(Phase::Queued, message),
@@ -177,7 +206,9 @@ impl Worker {
             end: None,
         };
         let mut record = now.record.clone();
-        (record.revision, record.order) = (record.revision + 1, Some(order));
+        // The time puts it above the revisions that a looping run has from an earlier cluster.
+        record.revision = (record.revision + 1).max(Utc::now().timestamp_millis().unsigned_abs());
+        record.order = Some(order);
         controller.write_record(&self.key, &now.record, &record, turn.as_ref()).await?;
         Ok(Outcome::Changed)
     }
@@ -209,7 +240,10 @@ impl Worker {
                 }
                 Ok(Ok(submitted.accepted.id))
             }
-            Err(Error::Engine(rollbook_engine::runtime::Error::Refused(_))) => Err(Interruption::Conflict),
+            Err(error @ Error::Engine(rollbook_engine::runtime::Error::Refused(_))) => {
+                let is_outdated = self.controller.read_record(&self.key).await?.revision != revision;
+                if is_outdated { Err(Interruption::Conflict) } else { Ok(Err(error.to_string())) }
+            }
             Err(error @ Error::Engine(_)) => Err(error.into()),
             Err(error) => Ok(Err(error.to_string().replace('\n', " "))),
         }

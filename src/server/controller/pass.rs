@@ -4,7 +4,8 @@
 //! |---|---|
 //! | the resource is gone, or is going without our finalizer | stops a looping run, forgets the resource, and destroys nothing |
 //! | an order's run is not stored | stores it |
-//! | the run has ended, and the record does not say so | notes that, and gives the turn back |
+//! | the run has ended, and the record does not say so | notes that, and after a success gives the turn back |
+//! | the resource has lost its finalizer | puts that back |
 //! | the resource is going with its CustomResourceDefinition, or has been destroyed | removes the finalizer |
 //! | the resource cannot be loaded | reports that, and leaves the run as it is |
 //! | its inputs have changed, and a run that ends is under way | cancels that, once its members under way have finished |
@@ -15,8 +16,9 @@ use rollbook_providers::resource;
 use serde_json::{Value, json};
 
 use super::{
-    kinds::Subject,
-    record::{Inputs, RunOrder},
+    Key,
+    kinds::{Kind, Subject, node_groups},
+    record::{Inputs, RunEnd, RunOrder},
     report::{Phase, Standing},
     situation::{RunView, Situation},
     text,
@@ -86,22 +88,30 @@ impl Worker {
     async fn advance(&mut self, now: &Situation, loaded: &mut Option<Draft>) -> Result<Outcome> {
         let mut refusal = None;
         match (&now.record.order, now.run.as_ref().map(RunView::end)) {
-            (Some(order), _) if !order.is_stored => match self.store_run(now.record.revision, order).await? {
-                Ok(run) => {
-                    return self
-                        .amend(now, RunOrder { run: Some(run), is_stored: true, ..order.clone() })
-                        .await;
+            // An order for an earlier resource of this name may be a destroy, and is dropped.
+            (Some(order), _) if !order.is_stored && now.own_order().is_some() => {
+                match self.store_run(now.record.revision, order).await? {
+                    Ok(run) => {
+                        return self
+                            .amend(now, RunOrder { run: Some(run), is_stored: true, ..order.clone() })
+                            .await;
+                    }
+                    Err(cause) => refusal = Some(cause),
                 }
-                Err(cause) => refusal = Some(cause),
-            },
+            }
             (Some(order), Some(end)) if end != order.end => {
-                let has_turn = order.has_turn && end.is_none();
+                let has_turn = order.has_turn && !end.as_ref().is_some_and(RunEnd::is_clean);
                 return self.amend(now, RunOrder { end, has_turn, ..order.clone() }).await;
             }
             _ => {}
         }
+        // `kubectl replace` drops it.
+        if now.own_order().is_some() && !self.has_finalizer(&now.object) {
+            self.set_finalizer(&now.object, true).await?;
+            return Ok(Outcome::Changed);
+        }
         let is_destroying = now.own_order().is_some_and(|order| order.inputs.destroys);
-        if now.is_deleted() && !is_destroying && self.is_definition_going().await? {
+        if now.is_deleted() && !is_destroying && self.goes_with_its_type(&now.object).await? {
             tracing::warn!("{} goes with its CustomResourceDefinition; nothing is destroyed", self.key);
             self.set_finalizer(&now.object, false).await?;
             return Ok(Outcome::Changed);
@@ -110,6 +120,9 @@ impl Worker {
             Ok((inputs, draft)) => (inputs, &*loaded.insert(draft)),
             Err(cause) => return Ok(Outcome::Stands(Standing::new(Phase::Invalid, cause))),
         };
+        if let Some(cause) = Kind::foreign_claim(&self.controller, &draft.submission.definition).await? {
+            return Ok(Outcome::Stands(Standing::new(Phase::Blocked, cause)));
+        }
         let order = match now.own_order() {
             Some(order) if !self.has_changed(now, order, &inputs, draft).await => order,
             _ => return self.replace_run(now, inputs, draft).await,
@@ -148,43 +161,56 @@ impl Worker {
     /// The inputs and the draft of the run that the resource calls for, or why it cannot have one.
     async fn wanted(&self, now: &Situation) -> Result<std::result::Result<(Inputs, Draft), String>> {
         let (metadata, kind) = (&now.object["metadata"], self.key.kind);
-        // What was made is what must go, whatever the resource has been changed to since.
-        let documents = match now.own_order().filter(|_| now.is_deleted()) {
+        let generation = metadata["generation"].as_i64().unwrap_or_default();
+        // What was made is what must go, whatever the resource has been changed to since. Only once that has failed
+        // does an edit count, so that the destroy can be mended.
+        let is_mended = |order: &RunOrder| {
+            let has_failed =
+                !order.is_stored || order.end.as_ref().is_some_and(|end| end.state != State::Succeeded);
+            order.inputs.destroys && has_failed && order.inputs.generation != generation
+        };
+        let documents = match now.own_order().filter(|order| now.is_deleted() && !is_mended(order)) {
             Some(order) => order.inputs.documents.clone(),
             None => match kind.documents(&self.controller, &now.object).await? {
                 Ok(documents) => documents,
                 Err(cause) => return Ok(Err(cause)),
             },
         };
+        let own = &self.controller.settings;
+        let ordered = now.own_order().map(|order| &order.inputs.settings);
         let inputs = Inputs {
             uid: text(&metadata["uid"]).into(),
-            generation: metadata["generation"].as_i64().unwrap_or_default(),
+            generation,
             rerun: text(&metadata["annotations"][RERUN]).into(),
             destroys: now.is_deleted(),
             documents,
-            settings: self.controller.options.settings(),
+            settings: ordered
+                .filter(|it| it.values == own.values || it.started > own.started)
+                .unwrap_or(own)
+                .clone(),
         };
         let draft = self.load(&inputs).await.and_then(|draft| {
-            match (now.own_order().and_then(|it| it.fleet.as_ref()), draft.submission.definition.body.spec().lock()) {
+            let next = &draft.submission.definition;
+            match (now.own_order().and_then(|it| it.fleet.as_ref()), next.body.spec().lock()) {
                 (Some(made), Some(wanted)) if *made != wanted => Err(format!(
                     "it was made as {made}, which would be left behind if it became {wanted}; change it back, or delete it"
                 )),
-                _ => Ok(draft),
+                _ => now.run.as_ref().and_then(|run| node_groups::abandonment(run, next)).map_or(Ok(draft), Err),
             }
         });
         Ok(draft.map(|draft| (inputs, draft)))
     }
 
     pub(super) async fn load(&self, inputs: &Inputs) -> std::result::Result<Draft, String> {
-        let mut draft = self.controller.load(self.key.kind, &inputs.documents, &inputs.settings).await?;
+        let mut draft =
+            self.controller.load(self.key.kind, &inputs.documents, &inputs.settings.values).await?;
         draft.submission.purpose = if inputs.destroys { Purpose::Destroy } else { Purpose::Keep };
         Ok(draft)
     }
 
     /// True if the resource calls for another run than the one that was ordered.
     async fn has_changed(&self, now: &Situation, order: &RunOrder, inputs: &Inputs, draft: &Draft) -> bool {
-        let request = |it: &Inputs| (it.generation, it.destroys, it.rerun.clone());
-        if order.is_superseded || request(&order.inputs) != request(inputs) {
+        if order.is_superseded || !order.inputs.has_request_of(inputs) {
             return true;
         }
         let definition = &draft.submission.definition;
@@ -196,10 +222,13 @@ impl Worker {
         {
             return true;
         }
-        // Most annotations, and most of the ConfigMap, make no difference to one group.
-        let essence = |draft: &Draft| self.key.kind.essence(&draft.submission.definition);
-        order.inputs != *inputs
-            && self.load(&order.inputs).await.ok().map(|it| essence(&it)) != Some(essence(draft))
+        self.resolve_differently(&order.inputs, inputs).await
+    }
+
+    /// Most annotations, and most of the ConfigMap, make no difference to one group.
+    pub(super) async fn resolve_differently(&self, old: &Inputs, new: &Inputs) -> bool {
+        let essence = |draft: Draft| self.key.kind.essence(&draft.submission.definition);
+        old != new && self.load(old).await.ok().map(essence) != self.load(new).await.ok().map(essence)
     }
 
     /// Lets go of a resource that is no longer there. A run that ends is left to do so.
@@ -207,7 +236,7 @@ impl Worker {
         if let Some(run) = now.unfinished_run() {
             let is_endless = run.status.summary.loops && !run.latest.1.destroys();
             if is_endless && run.status.course.is_none() && run.status.unread.is_empty() && !run.is_paused {
-                self.cancel_gently(run, "is no longer in the cluster; its machines stay").await?;
+                self.cancel(run, true, "is no longer in the cluster; its machines stay").await?;
             }
             return Ok(Next::Wait { changes, is_troubled: false });
         }
@@ -221,24 +250,30 @@ impl Worker {
 
     /// The standing of a resource that gets no further run by itself. `what` follows the words "run ID".
     pub(super) fn stopped(&self, order: &RunOrder, what: &str) -> Standing {
-        let (key, id) = (&self.key, order.run.as_ref().map_or("", |id| &id.0));
-        let namespace =
-            if key.namespace.is_empty() { String::new() } else { format!(" -n {}", key.namespace) };
-        let annotate = format!(
-            "kubectl annotate {} {}{namespace} --overwrite {RERUN}=$(date +%s)",
-            key.kind.names().plural,
-            key.name
-        );
-        let other_way = if order.inputs.destroys { "" } else { "change the resource, or " };
-        Standing::new(Phase::Stopped, format!("run {id} {what}. For another run, {other_way}run: {annotate}"))
+        let (id, command) = (order.run.as_ref().map_or("", |id| &id.0), self.rerun_command());
+        Standing::new(
+            Phase::Stopped,
+            format!("run {id} {what}. For another run, change the resource, or run: {command}"),
+        )
+    }
+
+    pub(super) fn rerun_command(&self) -> String {
+        let Key { kind, namespace, name } = &self.key;
+        let namespace = if namespace.is_empty() { String::new() } else { format!(" -n {namespace}") };
+        format!("kubectl annotate {} {name}{namespace} --overwrite {RERUN}=$(date +%s)", kind.names().plural)
     }
 
     /// True if the resource is only being deleted because its type is. The API server then deletes every resource of it.
-    async fn is_definition_going(&self) -> Result<bool> {
+    /// If a person cuts that short, the resources come back with the type, and are older than it.
+    async fn goes_with_its_type(&self, object: &Value) -> Result<bool> {
         let definitions = resource("apiextensions.k8s.io/v1", "customresourcedefinitions", None);
         let definition =
             self.controller.cluster.get(&definitions, &self.key.kind.names().full_name()).await?;
-        Ok(definition.is_none_or(|it| it["metadata"]["deletionTimestamp"].is_string()))
+        let deleted = text(&object["metadata"]["deletionTimestamp"]);
+        Ok(definition.is_none_or(|it| {
+            it["metadata"]["deletionTimestamp"].is_string()
+                || deleted < text(&it["metadata"]["creationTimestamp"])
+        }))
     }
 
     pub(super) fn has_finalizer(&self, object: &Value) -> bool {

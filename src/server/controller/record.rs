@@ -13,7 +13,7 @@ use crate::prelude::*;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
-    /// Counts the orders. It outlasts the resource, since a looping run refuses a definition with an old revision.
+    /// Grows with each order. It outlasts the resource, since a looping run refuses a definition with an old revision.
     pub revision: u64,
     /// The latest order, unless the resource is gone.
     pub order: Option<RunOrder>,
@@ -33,7 +33,7 @@ pub struct RunOrder {
     pub fleet: Option<String>,
     /// True once the controller has decided to cancel the run for a newer one.
     pub is_superseded: bool,
-    /// True while it has the [`Turn`].
+    /// True while it has the [`Turn`]. Only a run that succeeds gives that back.
     pub has_turn: bool,
     /// How many runs in a row have been ordered for drift, with no check between them that found none.
     pub mends: u32,
@@ -51,7 +51,21 @@ pub struct Inputs {
     pub destroys: bool,
     /// The resource, and then its supporting documents.
     pub documents: Vec<Value>,
-    pub settings: BTreeMap<String, String>,
+    pub settings: ServerSettings,
+}
+
+impl Inputs {
+    /// True if the resource's author has asked for nothing new between the two.
+    pub fn has_request_of(&self, other: &Self) -> bool {
+        (self.generation, self.destroys, &self.rerun) == (other.generation, other.destroys, &other.rerun)
+    }
+}
+
+/// A server's `--set`. Of two servers that differ, as while they are being replaced, the one that started later counts.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct ServerSettings {
+    pub values: BTreeMap<String, String>,
+    pub started: rollbook_engine::Time,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -60,6 +74,12 @@ pub struct RunEnd {
     pub cause: Option<String>,
     /// True if a member failed or was skipped, or a hold was left in force.
     pub needs_attention: bool,
+}
+
+impl RunEnd {
+    pub fn is_clean(&self) -> bool {
+        self.state == State::Succeeded && !self.needs_attention
+    }
 }
 
 /// The right to end instances for a change that the resource's author did not make, such as a new default image. One

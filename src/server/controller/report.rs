@@ -66,7 +66,7 @@ impl Standing {
             return kind
                 .settled(run)
                 .filter(|_| !destroys)
-                .unwrap_or_else(|| Self::new(at_work, format!("run {id} is under way")));
+                .unwrap_or_else(|| Self::new(at_work, format!("run {id} is under way{}", open_steps(run))));
         }
         let describe =
             |Wait { reason, fix, .. }: &Wait| format!("{}. Next: {fix}", reason.trim_end_matches('.'));
@@ -85,6 +85,16 @@ impl Standing {
             None => Self::new(Phase::Ready, "it is as defined, and in service"),
         }
     }
+}
+
+/// The steps that a run's first members are at, after a colon. It is empty if there are none.
+pub fn open_steps(run: &RunView) -> String {
+    let steps = run.status.activity.iter().filter_map(|work| {
+        let member = work.member.as_ref().map(|id| format!(" of {id}")).unwrap_or_default();
+        Some(format!("{}{member}", work.step.as_ref().filter(|_| work.member.is_some())?))
+    });
+    let steps = Vec::from_iter(steps.take(WAITS_IN_STATUS));
+    if steps.is_empty() { String::new() } else { format!(": {}", steps.join(", ")) }
 }
 
 /// A condition, as `kubectl wait` reads it.
@@ -118,6 +128,8 @@ pub struct CommonStatus {
     /// The id of the latest run.
     run: Option<String>,
     conditions: Vec<Condition>,
+    /// What in the resource or its defaults has no effect, though it seems to.
+    warnings: Option<Vec<String>>,
 }
 
 /// Something that a status has come to say, as an Event.
@@ -159,8 +171,16 @@ impl Controller {
             condition.last_transition_time = same.map_or(&now, |it| &it.last_transition_time).clone();
         }
         let run = subject.run.map(|run| run.status.id.clone()).or(before.run);
-        let common =
-            json!(CommonStatus { observed_generation: metadata["generation"].as_i64(), run, conditions });
+        let warnings = subject.definition.map(|it| it.warnings()).filter(|warnings| !warnings.is_empty());
+        let untold =
+            warnings.iter().flatten().filter(|it| !before.warnings.iter().flatten().any(|told| told == *it));
+        news.extend(untold.map(|it| News {
+            reason: "NoEffect".into(),
+            message: it.clone(),
+            is_warning: true,
+        }));
+        let observed_generation = metadata["generation"].as_i64();
+        let common = json!(CommonStatus { observed_generation, run, conditions, warnings });
         status.extend(common.as_object().cloned().unwrap_or_default());
         if status.iter().all(|(field, value)| old[field] == *value) {
             return Ok(object.clone());

@@ -46,6 +46,11 @@ impl Situation {
         self.object["metadata"]["deletionTimestamp"].is_string()
     }
 
+    /// What the resource's author has asked for, in a message's words.
+    pub fn request(&self) -> &'static str {
+        if self.is_deleted() { "the deletion" } else { "the change" }
+    }
+
     /// The record's order, unless that was for an earlier resource of the same name.
     pub fn own_order(&self) -> Option<&RunOrder> {
         self.record.order.as_ref().filter(|order| self.object["metadata"]["uid"] == *order.inputs.uid)

@@ -66,8 +66,11 @@ def on_demand(group: Any) -> int:
 
 def update(group: Any, **given: Any) -> None:
     """New sizes bound the desired capacity. A new share of spot instances, or new subnets, cost instances."""
-    if not given["launch_template"] and not given["launch_config_name"]:
-        given["mixed_instances_policy"] = given["mixed_instances_policy"] or group.mixed_instances_policy
+    kept = group.mixed_instances_policy
+    if kept and not any(given[it] for it in ("launch_template", "launch_config_name", "mixed_instances_policy")):
+        # moto forgets a policy that an update leaves out. It stores the template's id and name, and takes only one.
+        kept["LaunchTemplate"]["LaunchTemplateSpecification"].pop("LaunchTemplateId", None)
+        given["mixed_instances_policy"] = kept
     least, most = (getattr(group, it) if given[it] is None else given[it] for it in ("min_size", "max_size"))
     if given["desired_capacity"] is None:
         given["desired_capacity"] = min(max(group.desired_capacity, least), most)

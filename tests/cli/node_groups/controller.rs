@@ -81,6 +81,11 @@ fn a_group_is_applied_changed_and_deleted_through_ten_kills_and_a_restart_of_the
     cluster.await_reason(GROUP, "Ready", "2 of 2 nodes");
     assert_eq!(machines(), before);
 
+    // The deletion goes by the last definition that was taken, and so still finds the machines.
+    cluster.kubectl(
+        r#"patch ng pool --type merge -p '{"spec": {"nodeType": "Static", "cloudInstances": null}}'"#,
+    );
+    cluster.await_reason(GROUP, "Invalid", "its 2 machines would be left behind");
     cluster.kubectl("delete ng pool --wait=false");
     kill(2);
     cluster.await_gone(GROUP);
@@ -104,4 +109,23 @@ fn a_group_is_applied_changed_and_deleted_through_ten_kills_and_a_restart_of_the
             .contains("pool")
     );
     assert_eq!(cluster.refused_calls(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_name_that_the_store_has_in_one_cluster_is_only_taken_in_another_if_it_was_deleted() {
+    let bed = Bed::new();
+    let group = |name| {
+        format!(
+            "---\n{{apiVersion: deckhouse.io/v1, kind: NodeGroup, metadata: {{name: {name}}}, spec: {{nodeType: Static}}}}"
+        )
+    };
+    for (reason, words) in [("Ready", ""), ("Blocked", "in another cluster")] {
+        let cluster = Cluster::start(0);
+        let _server = bed.serve(&cluster.install(&bed, "--watch nodegroups"));
+        ["pool", "spare"].into_iter().for_each(|name| cluster.apply_strictly(&group(name)));
+        cluster.await_reason(GROUP, reason, words);
+        cluster.await_reason("ng spare", "Ready", "");
+        cluster.kubectl("delete ng spare --timeout 60s");
+    }
 }

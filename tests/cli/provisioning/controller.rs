@@ -10,14 +10,14 @@ const WEB: &str = "ig web -n shop";
 const LOCK: &str = "instancemgr.keikoproj.io/lock-upgrades";
 
 /// A fleet in the namespace `shop` whose cluster has the controller's manifests, with the arguments for `serve`.
-fn installed(options: &str) -> (Fleet, String) {
+pub(super) fn installed(options: &str) -> (Fleet, String) {
     let fleet = Fleet::on(Arc::new(Cluster::start(0)), "shop");
     let arguments = fleet.cluster.install(&fleet, &format!("--watch instancegroups {options}"));
     (fleet, arguments)
 }
 
 impl Fleet {
-    fn apply(&self, file: &str) {
+    pub(super) fn apply(&self, file: &str) {
         self.cluster.apply_strictly(&self.read(file));
     }
 
@@ -107,6 +107,9 @@ fn a_group_is_applied_rolled_locked_and_deleted_through_ten_kills_and_a_restart_
         assert!(described.split_once("Events:").unwrap().1.contains(reason), "{described}");
     }
 
+    // This drops the finalizer, and makes no new generation.
+    fleet.kubectl(&format!("replace -f {}", fleet.path("web.yaml").display()));
+    cluster.await_get(WEB, |group| group["metadata"]["finalizers"][0].is_string());
     fleet.kubectl("delete ig web --wait=false");
     kill(2);
     cluster.await_gone(WEB);
@@ -121,7 +124,9 @@ fn a_group_is_applied_rolled_locked_and_deleted_through_ten_kills_and_a_restart_
 #[ignore = "needs moto and a Kubernetes control plane"]
 fn two_servers_make_one_run_of_each_change_and_the_next_waits_for_the_node_under_way() {
     let (fleet, arguments) = installed("--namespace shop --check-every 1s");
-    let (cluster, _servers) = (&fleet.cluster, [fleet.serve(&arguments), fleet.serve(&arguments)]);
+    // The servers differ, as while they are being replaced, and the later one's setting counts.
+    let cluster = &fleet.cluster;
+    let _servers = [fleet.serve(&arguments), fleet.serve(&format!("{arguments} --set ready_timeout=30m"))];
     fleet.apply("web.yaml");
     cluster.await_reason(WEB, "Ready", "");
     fleet.undrained();
@@ -136,11 +141,16 @@ fn two_servers_make_one_run_of_each_change_and_the_next_waits_for_the_node_under
         (true, writes, 0)
     );
 
+    fleet.kubectl("annotate ig web instancemgr.keikoproj.io/lock-upgrade=true");
+    until("a warning", || {
+        fleet.kubectl("get events --field-selector reason=NoEffect").contains("lock-upgrades")
+    });
+
     let first = fleet.instance_ids()[0].clone();
     fleet.pin(&first);
     fleet.use_image(1);
     fleet.apply("web.yaml");
-    cluster.await_get(&format!("node {first}"), |node| node["spec"]["unschedulable"] == true);
+    cluster.await_reason(WEB, "Reconciling", &format!("upgrade/drain of {first}"));
     fleet.use_image(2);
     fleet.apply("web.yaml");
     cluster.await_reason(WEB, "Reconciling", "has finished the members under way");
@@ -221,8 +231,22 @@ fn the_defaults_bind_every_group_and_only_a_groups_own_deletion_destroys_it() {
     fleet.kubectl("create pdb db --selector app=db --min-available 2");
     fleet.default_image(1);
     until("one group to queue", || fleet.kubectl("get ig").contains("Queued"));
-    assert_eq!(fleet.runs().matches(',').count(), 2);
+    // The second stays behind the first if a person stops that.
+    let is_web_first = fleet.kubectl("get ig api").contains("Queued");
+    let [first, second] = if is_web_first { ["web", "api"] } else { ["api", "web"] };
+    let await_one = |name, reason, words| cluster.await_reason(&format!("ig {name} -n shop"), reason, words);
+    await_one(first, "Reconciling", "");
+    fleet.ok(&format!("cancel {first}"));
+    let stopped = await_one(first, "Stopped", "cancelled");
     fleet.kubectl("delete pdb db");
+    server.restart();
+    fleet.kubectl(&format!(
+        "patch ig {second} --subresource status --type merge -p '{{\"status\": {{\"conditions\": []}}}}'"
+    ));
+    fleet.kubectl(&format!("annotate ig {second} team=shop"));
+    await_one(second, "Queued", &format!("has yet to succeed in InstanceGroup shop/{first}"));
+    assert_eq!(fleet.runs().matches(',').count(), 2);
+    fleet.follow_message(&stopped);
     until("the new image", || fleet.images() == [1, 1]);
     await_both("Ready", "");
     fleet.assert_kept(1);
@@ -239,9 +263,28 @@ fn the_defaults_bind_every_group_and_only_a_groups_own_deletion_destroys_it() {
     fleet.default_image(1);
     cluster.await_reason("ig api -n shop", "Ready", "");
     cluster.kubectl("annotate namespace shop instancemgr.keikoproj.io/config-excluded=true");
-    until("the group's own image", || fleet.images() == [2]);
+    until("the group's own image", || fleet.images() == [2] && fleet.runs().ends_with("succeeded"));
     cluster.await_reason("ig api -n shop", "Ready", "");
 
+    // A person who cuts the deletion of the type short gets the resource back with it, half deleted.
+    let (before, runs) = (fleet.inventory(), fleet.runs());
+    server.process().signal(Signal::STOP);
+    let definition = "crd instancegroups.instancemgr.keikoproj.io";
+    cluster.kubectl(&format!("delete {definition} --wait=false"));
+    cluster.await_get("ig api -n shop", |group| group["metadata"]["deletionTimestamp"].is_string());
+    let second = chrono::Utc::now().timestamp();
+    cluster
+        .kubectl(&format!("patch {definition} --type merge -p '{{\"metadata\": {{\"finalizers\": null}}}}'"));
+    cluster.await_gone(definition);
+    until("the next second", || chrono::Utc::now().timestamp() > second);
+    cluster.install(&fleet, "--watch instancegroups --config-namespace default");
+    assert_eq!(fleet.kubectl("get ig -o name"), "instancegroup.instancemgr.keikoproj.io/api");
+    server.restart();
+    cluster.await_gone("ig api -n shop");
+    assert_eq!((fleet.inventory(), fleet.runs()), (before, runs));
+
+    fleet.apply("api.yaml");
+    cluster.await_reason("ig api -n shop", "Ready", "");
     let (before, runs) = (fleet.inventory(), fleet.runs());
     cluster.kubectl("delete crd instancegroups.instancemgr.keikoproj.io --timeout 60s");
     server.restart();

@@ -116,6 +116,8 @@ fn an_instance_pool_has_the_like_types_and_custom_networking_counts_pods_by_the_
     annotate("prefix-assignment-enabled", "true");
     account.ok("run web.yaml");
     assert!(user_data().contains("--max-pods=100"), "{}", user_data());
+    account.ok("destroy web.yaml --yes");
+    account.assert_empty();
 }
 
 #[test]

@@ -27,6 +27,13 @@ fn outdated(name: &'static str, fields: Value) -> Fleet {
     let fleet = Fleet::new(name);
     fleet.kubectl("create role refresh --resource refreshes.example.com --verb list,watch,create,delete");
     fleet.kubectl("create rolebinding refresh --role refresh --serviceaccount rollbook:rollbook");
+    fleet.edit(strategy(fields));
+    fleet.start();
+    fleet.use_image(1);
+    fleet
+}
+
+fn strategy(fields: Value) -> Value {
     let template = "apiVersion: example.com/v1\nkind: Refresh\nmetadata: {generateName: web-, namespace: {{ .InstanceGroup.Namespace }} }\n\
                     spec: {group: {{ .InstanceGroup.Status.ActiveScalingGroupName }}, most: {{ .InstanceGroup.Spec.EKSSpec.MaxSize }} }";
     let mut crd = json!({
@@ -37,10 +44,7 @@ fn outdated(name: &'static str, fields: Value) -> Fleet {
         "statusFailureString": "error",
     });
     merge(&mut crd, fields);
-    fleet.edit(json!({"spec": {"strategy": {"type": "crd", "crd": crd}}}));
-    fleet.start();
-    fleet.use_image(1);
-    fleet
+    json!({"spec": {"strategy": {"type": "crd", "crd": crd}}})
 }
 
 impl Fleet {
@@ -132,4 +136,31 @@ fn an_earlier_resource_that_is_still_active_is_awaited_or_replaced() {
     fleet.replace_instances();
     fleet.end_refresh(&fleet.await_refresh(1), "Done");
     engine.exits(0);
+}
+
+#[test]
+#[ignore = "needs moto and a Kubernetes control plane"]
+fn under_the_controller_a_corrected_image_does_not_wait_for_the_upgrade_to_the_bad_one() {
+    let (fleet, arguments) = super::controller::installed("--upgrade-resource shop/refreshes.example.com");
+    fleet.cluster.apply(DEFINITION);
+    let _server = fleet.serve(&arguments);
+    fleet.edit(strategy(json!({"concurrencyPolicy": "replace"})));
+    let apply = |image| {
+        fleet.use_image(image);
+        fleet.apply("web.yaml");
+    };
+    apply(0);
+    fleet.cluster.await_reason("ig web -n shop", "Ready", "");
+    apply(1);
+    let bad = fleet.await_refresh(1);
+    apply(2);
+    until("another resource", || fleet.refreshes().first().is_some_and(|it| it["metadata"]["name"] != *bad));
+    fleet.replace_instances();
+    fleet.end_refresh(&fleet.await_refresh(1), "done");
+    fleet.cluster.await_reason("ig web -n shop", "Ready", "");
+    assert_eq!(
+        (fleet.images(), fleet.runs()),
+        (vec![2, 2], "web succeeded, web cancelled, web succeeded".into())
+    );
+    assert_eq!(fleet.cluster.refused_calls(), [""; 0]);
 }

@@ -107,6 +107,12 @@ pub fn essence(definition: &Definition) -> Definition {
     essence
 }
 
+/// True under the `crd` strategy.
+pub fn delegates_upgrades(definition: &Definition) -> bool {
+    let Body::Provisioning(group) = &definition.body else { return false };
+    matches!(&group.provisioner, Provisioner::Eks(eks) if eks.crd.is_some())
+}
+
 pub fn status(Subject { standing, definition, run, observation }: &Subject, old: &Value) -> KindStatus {
     // What is not known just now stays as it was last seen.
     let mut status: GroupStatus = serde_json::from_value(old.clone()).unwrap_or_default();

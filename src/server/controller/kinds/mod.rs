@@ -4,10 +4,11 @@ pub mod instance_groups;
 pub mod node_groups;
 
 use clap::ValueEnum;
+use rollbook_engine::runtime;
 use rollbook_providers::resource;
 use rollbook_workflows::{
     definition::Definition,
-    kinds::{instance_group, instance_group::Observation, node_group},
+    kinds::{Body, instance_group, instance_group::Observation, node_group},
     kubernetes::Resource,
 };
 use serde_json::{Map, Value, json};
@@ -127,6 +128,21 @@ impl Kind {
             Self::InstanceGroups => instance_groups::essence(definition),
             Self::NodeGroups => definition.clone(),
         }
+    }
+
+    /// Says so if the definition's run would be that of a resource in another cluster. Only a looping run is found by its
+    /// name.
+    pub(super) async fn foreign_claim(
+        controller: &Controller,
+        definition: &Definition,
+    ) -> Result<Option<String>, Error> {
+        let Body::NodeGroup(group) = &definition.body else { return Ok(None) };
+        let notes = runtime::notes(&**controller.service.store(), &node_group::cluster_key(group)).await?;
+        let own = json!(controller.cluster.uid()).to_string();
+        let other = notes.get("").filter(|uid| **uid != own);
+        Ok(other.map(|uid| {
+            format!("the store has a node group of this name in another cluster, {uid}; give each cluster a store of its own")
+        }))
     }
 
     /// What the plan of a run that ends has found, or why that run would be refused.

@@ -3,7 +3,8 @@
 use chrono::SecondsFormat;
 use rollbook_providers::resource;
 use rollbook_workflows::{
-    kinds::node_group::NodeGroupStatus,
+    definition::Definition,
+    kinds::{Body, node_group::NodeGroupStatus},
     kubernetes::{Selection, is_domain, schema::structural_schema},
     run::MemberStatus,
 };
@@ -131,6 +132,16 @@ pub(in crate::server::controller) async fn supports(
                 .ok_or(format!("there is no {kind} named `{name}`")))
         }
     }
+}
+
+/// Why a group cannot have this definition next: it no longer says how to reach the machines that its run has made.
+pub fn abandonment(run: &RunView, next: &Definition) -> Option<String> {
+    let machines = run.status.kinds.node_groups.first()?.instances.filter(|count| *count > 0)?;
+    matches!(&next.body, Body::NodeGroup(group) if group.cloud.is_none()).then(|| {
+        format!(
+            "its {machines} machines would be left behind; change it back, and first bring their number to 0"
+        )
+    })
 }
 
 fn desired(group: &NodeGroupStatus) -> Option<usize> {

@@ -18,6 +18,7 @@ pub(crate) use self::rules::thousandths;
 pub use self::{
     definition::NodeGroup,
     load::{setting_names, spec_schema},
+    observe::cluster_key,
     plan::NodeGroupPlan,
     status::NodeGroupStatus,
 };
