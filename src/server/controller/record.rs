@@ -184,3 +184,27 @@ impl Controller {
         Ok(has_them || is_noted)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Stores have records in this form, so it may only gain fields that have defaults.
+    #[test]
+    fn a_stored_record_is_read_whole() {
+        let settings = json!({"values": {"no_cluster": "true"}, "started": "2027-01-01T00:00:00Z"});
+        let stored = json!({"revision": 7, "order": {
+            "inputs": {"uid": "u", "generation": 2, "rerun": "", "destroys": false, "documents": [{"kind": "InstanceGroup"}], "settings": settings},
+            "run": "web-1",
+            "is_stored": true,
+            "fleet": "prod/shop/web",
+            "is_superseded": false,
+            "has_turn": true,
+            "mends": 1,
+            "end": {"state": "failed", "cause": "a quota", "needs_attention": false},
+        }});
+        assert_eq!(json!(serde_json::from_value::<Record>(stored.clone()).unwrap()), stored);
+    }
+}

@@ -129,3 +129,28 @@ fn a_name_that_the_store_has_in_one_cluster_is_only_taken_in_another_if_it_was_d
         cluster.kubectl("delete ng spare --timeout 60s");
     }
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane"]
+fn a_machine_that_cannot_be_made_shows_in_the_status_with_the_command_to_try_again() {
+    let (cluster, bed) = (Cluster::start(0), Bed::new());
+    bed.set_env("GROUP", "pool");
+    bed.write(
+        "cloud",
+        &format!("[ $1 = list -o -e paid ] || {{ echo quota exceeded >&2; exit 1; }}\n{CLOUD}"),
+    );
+    bed.write("provider.yaml", PROVIDER);
+    let options =
+        format!("--watch nodegroups --instance-class TestInstanceClass --with provider.yaml {QUICKLY}");
+    let _server = bed.serve(&cluster.install(&bed, &options));
+    cluster.apply_strictly(&format!("{}\n---\n{}", class("m1"), group("web", 1)));
+    let retry = "retry pool-nodegroup --member new-1";
+    let status = cluster.await_reason(GROUP, "Waiting", retry);
+    for field in ["lastMachineFailures", "error"] {
+        assert!(status[field].to_string().contains("quota exceeded"), "{status}");
+    }
+    bed.write("paid", "");
+    bed.ok(retry);
+    let status = cluster.await_reason(GROUP, "Ready", "1 of 1 nodes");
+    assert_eq!([&status["lastMachineFailures"], &status["error"]], [&json!([]), &json!("")]);
+}
