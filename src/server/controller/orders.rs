@@ -44,8 +44,10 @@ impl Worker {
             observation => observation.is_some_and(|it| it.is_ok_and(|it| it.ends_instances)),
         };
         // A group keeps its turn through a change of its own, since the shared change is still a part of that.
-        let needs_turn = match now.own_order().filter(|_| ends_instances) {
-            Some(order) => order.has_turn || !self.is_own_change(&order.inputs, &inputs).await,
+        let needs_turn = match now.own_order().filter(|_| !inputs.destroys) {
+            Some(order) => {
+                order.has_turn || ends_instances && !self.is_own_change(&order.inputs, &inputs).await
+            }
             None => false,
         };
         self.order(now, inputs, draft, needs_turn, 0).await
@@ -70,6 +72,7 @@ impl Worker {
         }
         // Another controller's upgrade goes on by itself, and the next run deals with it as its `concurrencyPolicy` says.
         let hands_over = run.status.summary.provisioning == Some(InstanceGroupState::InitUpgrade)
+            && run.status.waits.is_empty()
             && next.submission.purpose == Purpose::Keep
             && [&run.latest.0, &next.submission.definition]
                 .into_iter()
@@ -232,7 +235,13 @@ impl Worker {
             _ if order.mends > 0 => format!("{} has drifted", self.key),
             inputs => format!("{}, generation {}", self.key, inputs.generation),
         });
-        match self.controller.service.submit(&draft, ACTOR.into()).await {
+        let submit = || self.controller.service.submit(&draft, ACTOR.into());
+        let submitted = match submit().await {
+            // Another server may have stored this very order in the meantime, which a second try finds.
+            Err(Error::Engine(rollbook_engine::runtime::Error::Refused(_))) => submit().await,
+            first => first,
+        };
+        match submitted {
             Ok(submitted) => {
                 // Any server takes the run up from here.
                 if let Some(session) = submitted.session {

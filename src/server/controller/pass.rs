@@ -162,12 +162,14 @@ impl Worker {
     async fn wanted(&self, now: &Situation) -> Result<std::result::Result<(Inputs, Draft), String>> {
         let (metadata, kind) = (&now.object["metadata"], self.key.kind);
         let generation = metadata["generation"].as_i64().unwrap_or_default();
-        // What was made is what must go, whatever the resource has been changed to since. Only once that has failed
-        // does an edit count, so that the destroy can be mended.
+        let rerun = text(&metadata["annotations"][RERUN]);
+        // What was made is what must go, whatever the resource has been changed to since. An edit only counts once that
+        // has failed, or a person asks for another run, so that a destroy can be mended.
         let is_mended = |order: &RunOrder| {
             let has_failed =
                 !order.is_stored || order.end.as_ref().is_some_and(|end| end.state != State::Succeeded);
-            order.inputs.destroys && has_failed && order.inputs.generation != generation
+            order.inputs.rerun != rerun
+                || order.inputs.destroys && has_failed && order.inputs.generation != generation
         };
         let documents = match now.own_order().filter(|order| now.is_deleted() && !is_mended(order)) {
             Some(order) => order.inputs.documents.clone(),
@@ -181,7 +183,7 @@ impl Worker {
         let inputs = Inputs {
             uid: text(&metadata["uid"]).into(),
             generation,
-            rerun: text(&metadata["annotations"][RERUN]).into(),
+            rerun: rerun.into(),
             destroys: now.is_deleted(),
             documents,
             settings: ordered

@@ -172,13 +172,6 @@ impl Controller {
         }
         let run = subject.run.map(|run| run.status.id.clone()).or(before.run);
         let warnings = subject.definition.map(|it| it.warnings()).filter(|warnings| !warnings.is_empty());
-        let untold =
-            warnings.iter().flatten().filter(|it| !before.warnings.iter().flatten().any(|told| told == *it));
-        news.extend(untold.map(|it| News {
-            reason: "NoEffect".into(),
-            message: it.clone(),
-            is_warning: true,
-        }));
         let observed_generation = metadata["generation"].as_i64();
         let common = json!(CommonStatus { observed_generation, run, conditions, warnings });
         status.extend(common.as_object().cloned().unwrap_or_default());
@@ -187,6 +180,14 @@ impl Controller {
         }
         let patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}, "status": status});
         let written = self.cluster.patch(&key.resource(), &key.name, Some("status"), &patch).await?;
+        // Only what the status has kept is told, since an older definition of the resource drops the field.
+        let kept = written["status"]["warnings"].as_array().into_iter().flatten().map(text);
+        let untold = kept.filter(|it| !before.warnings.iter().flatten().any(|told| told == it));
+        news.extend(untold.map(|it| News {
+            reason: "NoEffect".into(),
+            message: it.into(),
+            is_warning: true,
+        }));
         for news in news {
             self.tell(key, metadata, news, &now).await;
         }

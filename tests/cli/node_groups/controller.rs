@@ -132,7 +132,7 @@ fn a_name_that_the_store_has_in_one_cluster_is_only_taken_in_another_if_it_was_d
 
 #[test]
 #[ignore = "needs a Kubernetes control plane"]
-fn a_machine_that_cannot_be_made_shows_in_the_status_with_the_command_to_try_again() {
+fn a_machine_that_cannot_be_made_or_removed_shows_in_the_status_with_the_way_on() {
     let (cluster, bed) = (Cluster::start(0), Bed::new());
     bed.set_env("GROUP", "pool");
     bed.write(
@@ -153,4 +153,19 @@ fn a_machine_that_cannot_be_made_shows_in_the_status_with_the_command_to_try_aga
     bed.ok(retry);
     let status = cluster.await_reason(GROUP, "Ready", "1 of 1 nodes");
     assert_eq!([&status["lastMachineFailures"], &status["error"]], [&json!([]), &json!("")]);
+
+    // A destroy that cannot reach the machines fails, and the mended resource gets another.
+    let zones = |zones: &str| {
+        cluster.kubectl(&format!(r#"patch ng pool --type merge -p '{{"spec": {{"cloudInstances": {{"zones": {zones}, "minPerZone": 0}}}}}}'"#))
+    };
+    zones(r#"["other"]"#);
+    cluster.await_reason(GROUP, "Waiting", "");
+    cluster.kubectl("delete ng pool --wait=false");
+    cluster.await_reason(GROUP, "Stopped", "unknown zone");
+    zones("null");
+    cluster.await_gone(GROUP);
+    assert_eq!(
+        (bed.read("cloud.log").matches("destroy ").count(), cluster.kubectl("get nodes -o name")),
+        (1, String::new())
+    );
 }

@@ -124,9 +124,7 @@ fn a_group_is_applied_rolled_locked_and_deleted_through_ten_kills_and_a_restart_
 #[ignore = "needs moto and a Kubernetes control plane"]
 fn two_servers_make_one_run_of_each_change_and_the_next_waits_for_the_node_under_way() {
     let (fleet, arguments) = installed("--namespace shop --check-every 1s");
-    // The servers differ, as while they are being replaced, and the later one's setting counts.
-    let cluster = &fleet.cluster;
-    let _servers = [fleet.serve(&arguments), fleet.serve(&format!("{arguments} --set ready_timeout=30m"))];
+    let (cluster, _servers) = (&fleet.cluster, [fleet.serve(&arguments), fleet.serve(&arguments)]);
     fleet.apply("web.yaml");
     cluster.await_reason(WEB, "Ready", "");
     fleet.undrained();
@@ -179,6 +177,12 @@ fn two_servers_make_one_run_of_each_change_and_the_next_waits_for_the_node_under
     fleet.follow_message(&cluster.await_reason(WEB, "Waiting", "Remove every instance"));
     assert_eq!(cluster.await_reason(WEB, "Ready", "")["currentMax"], 0);
     assert_eq!((fleet.runs(), fleet.images()), ("web succeeded".into(), vec![]));
+
+    // Servers differ while they are being replaced. The newest one's setting counts, and the others leave it so.
+    let _newest = fleet.serve(&format!("{arguments} --set ready_timeout=30m"));
+    until("a run for the setting", || fleet.runs() == "web succeeded, web succeeded");
+    (0..3).for_each(|_| fleet.await_passes());
+    assert_eq!(fleet.runs(), "web succeeded, web succeeded");
     assert_eq!(cluster.refused_calls(), [""; 0]);
 }
 
