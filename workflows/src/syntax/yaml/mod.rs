@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 pub(crate) use self::{
     de::Spanned,
-    parse::{UNSAFE_KEY, VAULT_KEY, parse, parse_ansible, parse_parts, parse_with_duplicates},
+    parse::{UNSAFE_KEY, VAULT_KEY, parse, parse_ansible, parse_parts, parse_text, parse_with_duplicates},
 };
 use crate::syntax::source::{Problem, Span};
 

@@ -6,7 +6,7 @@ use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, Ta
 
 use super::{Content, Entry, Node, Style};
 use crate::{
-    limits::{ALIAS_BYTES, ITEMS, NESTING, NODES},
+    limits::{ALIAS_BYTES, DEFINITION_BYTES, ITEMS, NESTING, NODES},
     syntax::source::{Problem, SourceText, Span},
 };
 
@@ -18,6 +18,13 @@ type Build = fn(Vec<Node>) -> Result<Content, Problem>;
 /// The documents in `part`, which is a slice of the source. Empty ones are left out.
 pub fn parse(source: &SourceText, part: &str) -> Result<Vec<Node>, Problem> {
     parse_parts(source, [Ok(part)])
+}
+
+/// Parses YAML that is in no file, such as a value in a ConfigMap.
+pub fn parse_text(text: &str) -> Result<Vec<Node>, Problem> {
+    let (source, decoded) = SourceText::decode(0, text.as_bytes(), DEFINITION_BYTES);
+    decoded?;
+    parse(&source, &source.text)
 }
 
 /// The documents in several slices of the source, which count against the limits together.

@@ -5,12 +5,8 @@
 
 use super::Names;
 use crate::{
-    limits::DEFINITION_BYTES,
     prelude::*,
-    syntax::{
-        source::SourceText,
-        yaml::{self, Content},
-    },
+    syntax::yaml::{self, Content},
 };
 
 /// The ConfigMap's namespace.
@@ -111,9 +107,7 @@ fn claims(map: &Value) -> Result<BTreeMap<String, Names>, String> {
 }
 
 fn entries(text: &str) -> Result<Vec<Value>, String> {
-    let (source, decoded) = SourceText::decode(0, text.as_bytes(), DEFINITION_BYTES);
-    let documents = decoded.and_then(|()| yaml::parse(&source, &source.text));
-    match documents.as_deref() {
+    match yaml::parse_text(text).as_deref() {
         Ok([]) => Ok(Vec::new()),
         Ok([list]) if list.is_null() => Ok(Vec::new()),
         Ok([Node { content: Content::List(items), .. }]) if items.iter().all(|it| it.entries().is_some()) => {

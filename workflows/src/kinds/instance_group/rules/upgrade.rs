@@ -3,9 +3,8 @@
 use crate::{
     kinds::{infrakit::template::render_data, instance_group::definition::CrdStrategy},
     kubernetes::{Resource, is_domain, is_label_value},
-    limits::DEFINITION_BYTES,
     prelude::*,
-    syntax::{source::SourceText, yaml},
+    syntax::yaml,
 };
 
 /// The annotation that names the scaling group which a resource upgrades. instance-manager writes it too.
@@ -100,9 +99,7 @@ impl CrdStrategy {
 }
 
 fn parse(text: &str) -> Result<Value, String> {
-    let (source, decoded) = SourceText::decode(0, text.as_bytes(), DEFINITION_BYTES);
-    let documents = decoded.and_then(|()| yaml::parse(&source, &source.text));
-    match &documents.map_err(|problem| format!("it is not YAML: {problem}"))?[..] {
+    match &yaml::parse_text(text).map_err(|problem| format!("it is not YAML: {problem}"))?[..] {
         [only] if only.entries().is_some() => only.read().map_err(|problem| problem.to_string()),
         _ => Err("it must be one resource".into()),
     }

@@ -1,12 +1,7 @@
 //! A group's entry in the ConfigMap of the cluster autoscaler's priority expander, which all groups share.
 
 use super::{ClusterChange, ObjectChange, ObjectKind, part};
-use crate::{
-    kinds::node_group::NodeGroup,
-    limits::DEFINITION_BYTES,
-    prelude::*,
-    syntax::{source::SourceText, yaml},
-};
+use crate::{kinds::node_group::NodeGroup, prelude::*, syntax::yaml};
 
 /// The autoscaler only reads a ConfigMap of this name.
 pub const CONFIG_MAP: &str = "cluster-autoscaler-priority-expander";
@@ -60,9 +55,7 @@ pub fn change(
 }
 
 fn parse(text: &str) -> Result<Priorities, Problem> {
-    let (source, decoded) = SourceText::decode(0, text.as_bytes(), DEFINITION_BYTES);
-    decoded?;
-    let documents = yaml::parse(&source, &source.text)?;
+    let documents = yaml::parse_text(text)?;
     let Some(document) = documents.first() else { return Ok(Priorities::new()) };
     let entries = document.entries().ok_or_else(|| document.expected("a map"))?.iter().map(|entry| {
         let priority =
