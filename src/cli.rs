@@ -100,7 +100,7 @@ pub enum Command {
     /// Read the world and say what a run would do, changing nothing
     Plan {
         #[command(flatten)]
-        file: File,
+        source: FileOrRunbook,
         #[command(flatten)]
         members: Members,
         #[command(flatten)]
@@ -115,6 +115,8 @@ pub enum Command {
         #[command(flatten)]
         stay: Stay,
     },
+    /// List the definitions that a server offers by name, with their parameters
+    Runbooks,
     /// Run one command on every member over ssh, and show like answers together
     Exec(Exec),
     /// Start a new run of an ended run's definition and parameters
@@ -230,7 +232,13 @@ pub enum Command {
         forget: bool,
     },
     /// Let a run go past a gate or a brake
-    Approve(Answer),
+    Approve {
+        #[command(flatten)]
+        answer: Answer,
+        /// Do not ask first. On a terminal, an approval under a rule is shown and then confirmed
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Refuse to let a run go past a gate or a brake
     Reject(Answer),
     /// Try again after a failure or an unknown outcome
@@ -375,6 +383,18 @@ pub struct File {
 }
 
 #[derive(Args)]
+pub struct FileOrRunbook {
+    /// The definition, in YAML or JSON. `-` reads standard input
+    #[arg(required_unless_present = "runbook")]
+    pub file: Option<PathBuf>,
+    /// One of the server's runbooks, in place of a file
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["file", "with", "dir"])]
+    pub runbook: Option<String>,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+#[derive(Args)]
 pub struct Rehearse {
     #[command(flatten)]
     pub file: File,
@@ -429,7 +449,7 @@ pub struct Folder {
 #[derive(Args)]
 pub struct Start {
     #[command(flatten)]
-    pub file: File,
+    pub source: FileOrRunbook,
     #[command(flatten)]
     pub folder: Folder,
     /// The run's id. One that exists is carried on or reported, and never started again

@@ -3,6 +3,7 @@
 use std::{io, process::ExitCode};
 
 use rollbook_engine::{Refusal, runtime};
+use rollbook_providers::FileError;
 use rollbook_workflows::load;
 
 /// The exit codes, which are part of the interface.
@@ -77,6 +78,15 @@ pub enum Error {
 impl From<rollbook_storage::Error> for Error {
     fn from(error: rollbook_storage::Error) -> Self {
         Self::Engine(error.into())
+    }
+}
+
+impl From<FileError> for Error {
+    fn from(error: FileError) -> Self {
+        match error {
+            FileError::Store(error) => error.into(),
+            FileError::Lost(cause) => Self::Conflict(cause),
+        }
     }
 }
 

@@ -17,8 +17,10 @@ pub const UNDER_WAY_SHOWN: usize = 8;
 /// Lines of each of a failed step's streams that are shown as it fails.
 pub const OUTPUT_LINES_SHOWN: usize = 20;
 
-/// Bytes in a request's body.
-pub const BODY_BYTES: usize = 16 << 20;
+/// Bytes in a request's body. A definition's files fit in it, in base64.
+pub const BODY_BYTES: usize = 32 << 20;
+/// Bytes in the files of the folder of runbooks, which a server keeps in memory.
+pub const RUNBOOK_FOLDER_BYTES: usize = 64 << 20;
 /// A client gets another second to send its body for each this many bytes.
 pub const BODY_BYTES_A_SECOND: f64 = 65_536.0;
 /// Bytes in a request's line and headers.
@@ -54,6 +56,11 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 pub const QUARANTINE: Duration = Duration::from_secs(600);
 /// How long a server quarantines a run that the store has refused to read or write.
 pub const STORE_QUARANTINE: Duration = Duration::from_secs(15);
+
+/// How often a server looks whether the folder of a run that it has left alone has appeared.
+pub const FOLDER_RECHECK: Duration = Duration::from_secs(2);
+/// How often a server removes its copies of the files of runs that have finished elsewhere.
+pub const COPY_SWEEP: Duration = Duration::from_secs(3600);
 
 /// How often a server prunes within its retention time. Each prune may copy the whole store.
 pub const PRUNES_A_RETENTION: u32 = 10;

@@ -342,7 +342,7 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
     }
 
     fn signal(&mut self, signal: &W::Signal, by: &Actor, now: Time) -> Result<Option<Refusal>, CoreError> {
-        match self.state.admit(signal, now) {
+        match self.state.admit_from(signal, by, now) {
             Ok(decisions) => {
                 self.batch.answered.extend(by.message);
                 decisions.into_iter().try_for_each(|decision| self.record(decision, Some(by), now))?;

@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Address, Entry, Intent, Period, Presence, Role, Segment, Time, queue::memo_key};
+use crate::{Actor, Address, Entry, Intent, Period, Presence, Role, Segment, Time, queue::memo_key};
 
 /// The state machine of a run. An implementation must not read a clock, draw random numbers or do I/O.
 ///
@@ -43,6 +43,16 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
 
     /// Validates an operator's signal. A signal that is not refused must produce at least one decision.
     fn admit(&self, signal: &Self::Signal, now: Time) -> Result<Vec<Decision<Self::Event>>, Refusal>;
+
+    /// Like [`Self::admit`], for a workflow to which it matters who has sent a signal. The engine calls this one.
+    fn admit_from(
+        &self,
+        signal: &Self::Signal,
+        _sender: &Actor,
+        now: Time,
+    ) -> Result<Vec<Decision<Self::Event>>, Refusal> {
+        self.admit(signal, now)
+    }
 
     /// The next decision, or `None` if the run can only wait.
     fn decide(&self, moment: Moment) -> Option<Decision<Self::Event>>;

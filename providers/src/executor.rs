@@ -1,6 +1,6 @@
 //! Joins a [`Host`] and a store to the engine.
 
-use std::sync::Weak;
+use std::sync::{OnceLock, Weak};
 
 use chrono::Utc;
 use futures_util::future::{BoxFuture, join_all};
@@ -10,8 +10,7 @@ use rollbook_engine::{
 };
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
 use rollbook_workflows::{
-    aws::Accounts,
-    effect::{Channel, EffectRequest, Outcome, Work},
+    effect::{Channel, Effect, EffectRequest, Outcome, Work},
     permits::{self, PermitCache},
     run::{Context, Run, Submission},
 };
@@ -19,6 +18,7 @@ use rollbook_workflows::{
 use crate::{
     Host,
     environment::{host_name, variable},
+    files::{CopyInUse, FileError, FileStore, PrivateCopies},
     kubernetes::is_in_pod,
     permits::Asker,
     prelude::*,
@@ -40,6 +40,12 @@ pub type ReleaseHolds = fn(
 pub struct HostExecutor {
     /// Where its effects are carried out.
     pub host: Host,
+    /// The files that the store keeps for its runs.
+    pub files: FileStore,
+    /// The copies of those files on this host.
+    pub copies: PrivateCopies,
+    /// The address of this process's web page, for the links in notifications.
+    pub public_url: OnceLock<String>,
     pub(crate) store: Arc<dyn Store>,
     secrets: DeclaredSecrets,
     permits: PermitCache,
@@ -56,9 +62,9 @@ pub fn context(submission: &Submission) -> Context {
         definition.secrets.iter().filter_map(|name| Some((name.clone(), variable(name)?))).collect();
     let lacking = match definition.secrets.iter().find(|name| !secrets.contains_key(*name)) {
         Some(name) => Some(format!("the secret {name} is not set in the environment")),
-        None if !Path::new(folder).is_dir() => Some(format!(
-            "the folder {folder} is missing; `rollbook resume {id} --dir DIR` names a moved one"
-        )),
+        None if submission.needed_folder().is_some_and(|folder| !Path::new(folder).is_dir()) => Some(
+            format!("the folder {folder} is missing; `rollbook resume {id} --dir DIR` names a moved one"),
+        ),
         None => None,
     };
     Context {
@@ -66,9 +72,8 @@ pub fn context(submission: &Submission) -> Context {
         host: variable("NODE_NAME").filter(|_| is_in_pod()).unwrap_or_else(host_name),
         variable: Some(variable),
         secrets,
-        accounts: Accounts::default(),
         lacking,
-        is_simulated: false,
+        ..Context::default()
     }
 }
 
@@ -80,8 +85,39 @@ pub fn has_ended(info: &RunInfo) -> bool {
 impl HostExecutor {
     /// Joins a host and a store.
     pub fn new(host: Host, store: Arc<dyn Store>, release_holds: ReleaseHolds) -> Arc<Self> {
-        let (secrets, permits) = Default::default();
-        Arc::new_cyclic(|this| Self { host, store, secrets, permits, this: this.clone(), release_holds })
+        let (secrets, permits, public_url) = Default::default();
+        let (files, copies) =
+            (FileStore::new(store.clone()), PrivateCopies::beside(&host.commands.spool.folder));
+        Arc::new_cyclic(|this| Self {
+            host,
+            files,
+            copies,
+            public_url,
+            store,
+            secrets,
+            permits,
+            this: this.clone(),
+            release_holds,
+        })
+    }
+
+    /// The names of the secrets that the store's runs have declared, and that this process has.
+    pub async fn secret_names(&self) -> Vec<String> {
+        self.learn_secrets().await;
+        self.secrets.names()
+    }
+
+    /// Adds the other runs' secrets to an effect, and moves it into its run's private copy if it has one.
+    async fn prepare(&self, effect: &mut Effect) -> Result<Option<CopyInUse>, FileError> {
+        effect.sensitive.extend(self.secrets.values());
+        let Some(copy) = effect.private_copy.take().filter(|_| !matches!(effect.work, Work::Settled(_)))
+        else {
+            return Ok(None);
+        };
+        let in_use =
+            while_unreachable(|| Box::pin(self.copies.open(&self.files, &copy, &effect.folder))).await?;
+        effect.folder.clone_from(&in_use.folder);
+        Ok(Some(in_use))
     }
 
     async fn release(&self, run: String, member: String, heir: String) -> Result<(), String> {
@@ -118,6 +154,11 @@ impl HostExecutor {
                 _ => Ok(Outcome::Done(Output::default())),
             };
         }
+        if let Some(files) = &run.definition.files
+            && let Err(error) = while_unreachable(|| self.files.keep(&run.id, files)).await
+        {
+            return Ok(Outcome::failed(error));
+        }
         let by = Actor::new(by, None);
         match Session::<Run>::create(self.store.clone(), &id, &name, run.into(), by).await {
             Ok(session) => drop(session.close().await?),
@@ -128,6 +169,19 @@ impl HostExecutor {
     }
 }
 
+/// Repeats a call for as long as the store is out of reach, since that says nothing about the run's files.
+async fn while_unreachable<T, F>(call: impl Fn() -> F) -> Result<T, FileError>
+where
+    F: Future<Output = Result<T, FileError>>,
+{
+    loop {
+        match call().await {
+            Err(FileError::Store(StoreError::Unreachable(_))) => sleep(Duration::from_millis(500)).await,
+            result => return result,
+        }
+    }
+}
+
 #[async_trait]
 impl Executor<Run> for HostExecutor {
     fn site(&self) -> String {
@@ -135,11 +189,23 @@ impl Executor<Run> for HostExecutor {
     }
 
     fn context(&self, run: &Run) -> BoxFuture<'_, Context> {
-        let mut context = Context { accounts: run.accounts().clone(), ..context(run.latest()) };
+        let (accounts, public_url) = (run.accounts().clone(), self.public_url.get().cloned());
+        let mut context = Context { accounts, public_url, ..context(run.latest()) };
+        // A run that has been given a new definition still finishes the steps of its old one.
+        let mut sets = Vec::from_iter(
+            [run.submission(), run.latest()].into_iter().flat_map(|it| it.definition.files.clone()),
+        );
+        sets.dedup();
         let accesses: Vec<_> = run.latest().definition.aws().into_iter().cloned().collect();
         self.secrets.add(&run.latest().definition.secrets);
         Box::pin(async move {
             self.learn_secrets().await;
+            for files in &sets {
+                match while_unreachable(|| Box::pin(self.files.sent(files))).await {
+                    Ok(contents) => context.files.push(contents),
+                    Err(error) => context.lacking = Some(error.to_string()),
+                }
+            }
             for access in &accesses {
                 if context.lacking.is_none() {
                     context.lacking = self.host.aws.identify(access, &mut context.accounts).await.err();
@@ -188,18 +254,22 @@ impl Executor<Run> for HostExecutor {
                 self.host.look_up(ticket, inherited.unwrap_or_default(), channel, stop).await
             }
             EffectRequest::Collect(mut effect) => {
-                effect.sensitive.extend(self.secrets.values());
-                Box::pin(self.host.collect(ticket, inherited.unwrap_or_default(), *effect, stop)).await
+                let site = inherited.unwrap_or_default();
+                // The change may have been made, so a copy that cannot be had must not count as its failure.
+                let Ok(_in_use) = self.prepare(&mut effect).await else {
+                    return self.host.look_up(ticket, site, Channel::Command, stop).await;
+                };
+                Box::pin(self.host.collect(ticket, site, *effect, stop)).await
             }
             // A change that another process may have sent is never sent again, even if the workflow asks for
             // that.
             EffectRequest::One(effect) if inherited.is_some() && matches!(effect.work, Work::Change(_)) => {
                 self.perform(ticket, inherited, EffectRequest::Lookup(Channel::Request), stop).await
             }
-            EffectRequest::One(mut effect) => {
-                effect.sensitive.extend(self.secrets.values());
-                self.host.perform(ticket, *effect, stop).await
-            }
+            EffectRequest::One(mut effect) => match self.prepare(&mut effect).await {
+                Ok(_in_use) => self.host.perform(ticket, *effect, stop).await,
+                Err(error) => Outcome::failed(error),
+            },
             EffectRequest::Notes(prefix) => {
                 runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
             }

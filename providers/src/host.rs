@@ -130,8 +130,9 @@ impl Host {
     }
 
     /// Deletes what killed processes have left on other hosts for the run with this uid, which has ended.
-    pub fn forget_run(&self, uid: &str) {
-        self.commands.remove_folders_of(uid);
+    /// The future waits a moment for that, and need not be awaited.
+    pub fn forget_run(&self, uid: &str) -> impl Future<Output = ()> + use<> {
+        self.commands.remove_folders_of(uid)
     }
 
     /// Waits a moment for files on other hosts to be deleted. Call this before the process exits.

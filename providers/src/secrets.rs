@@ -2,9 +2,13 @@
 
 use std::{sync::Mutex, time::Instant};
 
+use aho_corasick::AhoCorasick;
 use rollbook_engine::runtime;
 use rollbook_storage::Store;
-use rollbook_workflows::run::SECRET_NAMES;
+use rollbook_workflows::{
+    definition::{Definition, Manifest},
+    run::SECRET_NAMES,
+};
 
 use crate::{environment::variable, prelude::*};
 
@@ -16,6 +20,33 @@ fn may_be_ordinary(value: &str) -> bool {
 
 /// How long the names that were read from the store count as current.
 const MAX_AGE: Duration = Duration::from_secs(1);
+
+/// Refuses a definition that would put the value of a secret into the store, within one of its files.
+///
+/// The secrets are those that the definition declares, those in `others`, and this process's token for a server.
+pub fn refuse_secrets_in_files(definition: &Definition, others: &[String]) -> Result<(), String> {
+    let Some((files, contents)) = definition.files.as_ref().and_then(|it| Some((it, it.contents.as_ref()?)))
+    else {
+        return Ok(());
+    };
+    let secrets = DeclaredSecrets::default();
+    secrets.add(definition.secrets.iter().chain(others).chain([&"ROLLBOOK_TOKEN".to_owned()]));
+    let (names, values): (Vec<_>, Vec<_>) = lock(&secrets.values).clone().into_iter().unzip();
+    let search = AhoCorasick::new(values).map_err(|error| error.to_string())?;
+    let manifest = Manifest::parse(contents.get(&files.manifest)?)?;
+    for hash in manifest.hashes() {
+        if let Some(found) = search.find(&contents.get(hash)?[..]) {
+            let path = manifest.private_copy.iter().find(|(_, file)| file.hash == *hash);
+            let file = path.map_or("a file of a `copy` or `script` step", |(path, _)| path);
+            return Err(format!(
+                "{file} has the value of the secret {}, and would be stored with the run. Take the value out: \
+                 commands get a secret as a variable, and a `copy` with `template` can fill it in",
+                names[found.pattern()]
+            ));
+        }
+    }
+    Ok(())
+}
 
 #[derive(Default)]
 pub struct DeclaredSecrets {
@@ -48,6 +79,10 @@ impl DeclaredSecrets {
             self.add(names.keys());
             *read_at = Some(Instant::now());
         }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        lock(&self.values).keys().cloned().collect()
     }
 
     pub fn values(&self) -> Vec<String> {

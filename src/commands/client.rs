@@ -69,7 +69,7 @@ impl Client {
     either! {
         members(query: &MemberQuery) -> Vec<MemberRecord>;
         budgets() -> Vec<BudgetRecord>;
-        plan(draft: &Draft) -> Plan;
+
         runs(query: &RunQuery) -> RunPage;
         status(run: &str, at: Option<At>) -> Status;
         graph(run: &str) -> Graph;
@@ -125,10 +125,19 @@ impl Client {
         })
     }
 
+    pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
+        match self {
+            Self::Store(service) => service.plan(draft).await,
+            Self::Server(remote) => remote.plan(&draft.proposal).await,
+        }
+    }
+
     pub async fn submit(&self, draft: &Draft) -> Result<Submitted, Error> {
         match self {
             Self::Store(service) => service.submit(draft, user()).await,
-            Self::Server(remote) => Ok(Submitted { accepted: remote.submit(draft).await?, session: None }),
+            Self::Server(remote) => {
+                Ok(Submitted { accepted: remote.submit(&draft.proposal).await?, session: None })
+            }
         }
     }
 

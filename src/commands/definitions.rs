@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Invocation, permits::inherited_permit};
 use crate::{
-    cli::{Cli, File, Folder, GraphFormat, GraphSubject},
+    cli::{Cli, File, FileOrRunbook, Folder, GraphFormat, GraphSubject},
     operations::{Proposal, Validated},
     prelude::*,
     server::controller::{ManifestOptions, manifests},
@@ -18,6 +18,10 @@ use crate::{
 pub fn proposal(File { file, inputs }: File, Members { only, exclude }: Members) -> Proposal {
     let set = inputs.set.into_iter().collect();
     Proposal { file, with: inputs.with, set, only, exclude, under: inherited_permit(), ..Proposal::default() }
+}
+
+pub fn proposal_from(FileOrRunbook { file, runbook, inputs }: FileOrRunbook, members: Members) -> Proposal {
+    Proposal { runbook, ..proposal(File { file: file.unwrap_or_default(), inputs }, members) }
 }
 
 fn warn(drafts: &impl AsRef<[Draft]>) {
@@ -62,9 +66,18 @@ impl Invocation {
         terminal::raw(terminal::sanitize(&drafts.iter().map(verdict).collect::<String>()).as_bytes())
     }
 
-    pub(super) async fn plan(&self, file: File, members: Members, folder: Folder) -> Result<(), Error> {
+    pub(super) async fn plan(
+        &self,
+        source: FileOrRunbook,
+        members: Members,
+        folder: Folder,
+    ) -> Result<(), Error> {
+        let proposal = Proposal { folder: folder.dir, ..proposal_from(source, members) };
+        if proposal.runbook.is_some() {
+            return self.plan_runbook(&proposal).await;
+        }
         let mut plans = Vec::new();
-        for draft in self.drafts(Proposal { folder: folder.dir, ..proposal(file, members) })? {
+        for draft in self.drafts(proposal)? {
             plans.push(self.client().await?.plan(&draft).await?);
         }
         self.print_each(&plans, terminal::plan::render)

@@ -6,7 +6,7 @@ use rollbook_workflows::kinds::schedule::Scheduled;
 use super::{
     Interrupts, Invocation,
     client::{Client, Followed, LastSeen},
-    definitions::proposal,
+    definitions::{proposal, proposal_from},
     operate::confirm,
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-fn proposal_of(Start { file, folder, id, once, supersede, members, freeze, why }: Start) -> Proposal {
+fn proposal_of(Start { source, folder, id, once, supersede, members, freeze, why }: Start) -> Proposal {
     let break_freeze = freeze.break_freeze;
     Proposal {
         folder: folder.dir,
@@ -29,7 +29,7 @@ fn proposal_of(Start { file, folder, id, once, supersede, members, freeze, why }
         supersede,
         break_freeze,
         reason: why.reason,
-        ..proposal(file, members)
+        ..proposal_from(source, members)
     }
 }
 
@@ -39,21 +39,30 @@ fn names(drafts: &[Draft]) -> String {
 
 impl Invocation {
     pub(super) async fn submit(&self, start: Start) -> Result<(), Error> {
-        let mut stored = Vec::new();
-        for draft in self.drafts(proposal_of(start))? {
+        let (proposal, mut stored) = (proposal_of(start), Vec::new());
+        if proposal.runbook.is_some() {
+            return self.submit_runbook(&proposal).await;
+        }
+        for draft in self.drafts(proposal)? {
             stored.push(self.store(&draft).await?);
         }
         self.print_each(&stored, |accepted| accepted.id.to_string())
     }
 
-    /// Submits a draft, leaves its run to others, and says who carries it on.
+    /// Submits a draft, and leaves its run to others.
     async fn store(&self, draft: &Draft) -> Result<Accepted, Error> {
         let client = self.client().await?;
         let Submitted { accepted, session } = client.submit(draft).await?;
         if let Some(session) = session {
             session.close().await?;
         }
-        let Accepted { id, outcome, lacking, .. } = &accepted;
+        self.announce(&accepted, draft.is_for_schedule()).await?;
+        Ok(accepted)
+    }
+
+    /// Says what has become of a submission, and who carries its run on.
+    pub(super) async fn announce(&self, accepted: &Accepted, is_schedule: bool) -> Result<(), Error> {
+        let (client, Accepted { id, outcome, lacking, .. }) = (self.client().await?, accepted);
         if let Some(lacking) = lacking {
             let place = if matches!(client, Client::Server(_)) { "on the server" } else { "here" };
             note(format!(
@@ -66,7 +75,7 @@ impl Invocation {
             Outcome::Redefined | Outcome::Handed => "has this definition now",
         };
         note(match client {
-            _ if draft.is_for_schedule() => format!("Schedule {id} {remark}. A server starts its runs."),
+            _ if is_schedule => format!("Schedule {id} {remark}. A server starts its runs."),
             _ if accepted.state == Some(State::InForce) => format!("Run {id} {remark}, and is in force."),
             Client::Server(_) => format!("Run {id} {remark}. `rollbook wait {id}` follows it."),
             Client::Store(service) => match service.find(&id.0).await? {
@@ -75,11 +84,15 @@ impl Invocation {
                 _ => format!("Run {id} {remark}. `rollbook resume {id}` carries it on."),
             },
         });
-        Ok(accepted)
+        Ok(())
     }
 
     pub(super) async fn run(&self, start: Start, stay: bool) -> Result<Exit, Error> {
-        self.start(self.drafts(Proposal { attended: true, ..proposal_of(start) })?, stay).await
+        let proposal = Proposal { attended: true, ..proposal_of(start) };
+        if proposal.runbook.is_some() {
+            return self.run_runbook(&proposal, stay).await;
+        }
+        self.start(self.drafts(proposal)?, stay).await
     }
 
     pub(super) async fn destroy(&self, arguments: Destroy) -> Result<Exit, Error> {
@@ -202,7 +215,7 @@ impl Invocation {
         self.follow(vec![followed], stay, false, Interrupts::new()?).await
     }
 
-    async fn follow(
+    pub(super) async fn follow(
         &self,
         runs: Vec<Followed>,
         stay: bool,

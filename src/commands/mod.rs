@@ -12,6 +12,7 @@ mod maintenance;
 mod operate;
 mod permits;
 mod rehearse;
+mod runbooks;
 mod transfer;
 
 use serde_json::json;
@@ -151,7 +152,8 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
         }
         Command::Init { template } => call.init(template),
         Command::Validate(file) => call.validate(file),
-        Command::Plan { file, members, folder } => call.plan(file, members, folder).await,
+        Command::Plan { source, members, folder } => call.plan(source, members, folder).await,
+        Command::Runbooks => call.runbooks().await,
         Command::Rehearse(rehearse) => call.rehearse(rehearse).await,
         Command::Submit(start) => call.submit(start).await,
         Command::Graph { file, format } => call.graph(file, format).await,
@@ -185,7 +187,7 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
             let order = Order { member: place.member, step: place.step, all, forget, ..Order::default() };
             call.operate(operator, Action::Release, order).await
         }
-        Command::Approve(answer) => call.answer(Verb::Approve, answer).await,
+        Command::Approve { answer, yes } => return Box::pin(call.approve(answer, yes)).await,
         Command::Reject(answer) => call.answer(Verb::Reject, answer).await,
         Command::Retry(answer) => call.answer(Verb::Retry, answer).await,
         Command::Skip(answer) => call.answer(Verb::Skip, answer).await,

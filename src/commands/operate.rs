@@ -15,6 +15,39 @@ impl Invocation {
         self.operate(operator, Action::Answer(verb), order).await
     }
 
+    /// Shows what is to be approved, and then approves it. On a terminal, an approval under a rule is confirmed first.
+    pub(super) async fn approve(&self, mut answer: Answer, yes: bool) -> Result<Exit, Error> {
+        let status = self.client().await?.status(&answer.operator.run.run, None).await?;
+        let fits =
+            |wanted: &Option<String>, found: Option<&String>| wanted.is_none() || wanted.as_ref() == found;
+        let meant = Vec::from_iter(status.waits.iter().filter(|wait| {
+            wait.answers.contains(&Verb::Approve)
+                && fits(&answer.wait_id, Some(&wait.id))
+                && fits(&answer.place.member, wait.member.as_ref())
+                && fits(&answer.place.step, wait.step.as_ref())
+        }));
+        let is_clear = meant.len() == 1 || answer.all || answer.place.member.is_some();
+        let shown = Vec::from_iter(meant.iter().filter(|wait| is_clear && wait.approval.is_some()));
+        shown.iter().for_each(|wait| note(terminal::status::question(wait).trim_end()));
+        let ruled = Vec::from_iter(shown.iter().filter_map(|wait| {
+            let approval = wait.approval.as_ref()?;
+            Some(approval.rule.as_ref()?.count - approval.approved_by.len() - 1)
+        }));
+        if !ruled.is_empty() && !yes && std::io::stdin().is_terminal() && !confirm("Approve?").await? {
+            return Ok(Exit::Failure);
+        }
+        // The approval is for what was shown, even if the name or the question has moved on since.
+        answer.operator.run.run.clone_from(&status.id);
+        if let [only] = &meant[..] {
+            answer.wait_id = Some(only.id.clone());
+        }
+        self.answer(Verb::Approve, answer).await?;
+        if let Some(missing) = ruled.into_iter().max().filter(|missing| *missing > 0) {
+            note(format!("The run still waits: {missing} more must approve."));
+        }
+        Ok(Exit::Success)
+    }
+
     pub(super) async fn rollback(
         &self,
         mut operator: Operator,

@@ -31,7 +31,20 @@ fn duplicate_error(duplicate: &RunInfo) -> Error {
 /// Refuses a submission if an earlier run with its name has another folder, and that still exists.
 fn refuse_other_folder(id: &RunId, earlier: &Submission, submission: &Submission) -> Result<(), Error> {
     let (name, folder) = (&submission.definition.name, &submission.folder);
-    if earlier.folder == *folder || !Path::new(&earlier.folder).is_dir() {
+    if earlier.folder == *folder {
+        return Ok(());
+    }
+    // The folder of a run with `files` may be on another host, so nothing shows whether it has moved or is still there.
+    if earlier.definition.has_private_copy() {
+        return Err(Error::Conflict(format!(
+            "run {id} has the name `{name}` too, and came from the folder {}, not {folder}.\n\
+             If this is another environment, give the definition a `name:` of its own.\n\
+             If it is the same one, write `name: {}` in it, and give it `files`",
+            earlier.folder,
+            submission.definition.body.spec().written_name().unwrap_or(name),
+        )));
+    }
+    if !Path::new(&earlier.folder).is_dir() {
         return Ok(());
     }
     Err(Error::Conflict(format!(
@@ -56,7 +69,15 @@ impl Service {
         // A run that exists under this id is reported or resumed, so it is no duplicate.
         let duplicates =
             if existing.is_some() { Vec::new() } else { self.duplicates(&id, submission).await? };
+        if submission.supersede
+            && let Some(fleet) = submission.definition.body.spec().lock()
+            && let Some(holder) = runtime::holder(&*self.store, &fleet).await?
+        {
+            let reader = self.read(&RunId(holder.clone())).await?;
+            reader.core().state().latest().definition.check_replacement(&holder, &submission.definition)?;
+        }
         if draft.naming == Naming::AfterFile
+            && !submission.definition.has_private_copy()
             && let Some(info) = existing.as_ref().or(duplicates.first())
             && info.name == submission.definition.name
         {
@@ -124,7 +145,7 @@ impl Service {
         // A name that was chosen may be used from any checkout, unless a run relies on the folder that it has.
         let relies_on_folder = definition.body.traits().shares_folder
             || looping.is_some() && definition.body.spec().scheduled().is_none();
-        if draft.naming == Naming::Given && !relies_on_folder {
+        if draft.naming == Naming::Given && (!relies_on_folder || definition.has_private_copy()) {
             return Ok(());
         }
         let mut runs = self.store.list(Query { limit: Some(RUNS_SEARCHED), ..named(name) }).await?;

@@ -1,9 +1,12 @@
 //! Verifying a store, and salvaging a damaged one.
 
+use std::collections::HashSet;
+
 use rollbook_engine::{
     internal::{break_locks, decode_summary},
     runtime,
 };
+use rollbook_providers::FileError;
 use rollbook_storage::{
     Embedded,
     internal::{self, Findings, Loss},
@@ -132,12 +135,24 @@ async fn salvage_through(from: PathBuf, draft: &Path, folder: PathBuf) -> Result
 
 impl Service {
     async fn replay_all(&self, checked: &mut Checked) -> Result<(), Error> {
+        let mut whole_manifests = HashSet::new();
         for info in self.store.list(Query::default()).await? {
             let replayed = Reader::<Run>::replay(self.store.clone(), &info.id, |_| true).await;
+            let files =
+                replayed.as_ref().ok().and_then(|it| it.core().state().latest().definition.files.clone());
+            let mut lost = None;
+            if let Some(files) = files.filter(|files| !whole_manifests.contains(&files.manifest)) {
+                match Box::pin(self.executor.files.verify(&files)).await {
+                    Ok(()) => _ = whole_manifests.insert(files.manifest),
+                    Err(FileError::Store(error @ StoreError::Unreachable(_))) => return Err(error.into()),
+                    Err(error) => lost = Some(error.to_string()),
+                }
+            }
             let head =
                 replayed.and_then(|reader| runtime::summary::<Run>(&info).map(|_| reader.core().head()));
             let error = match head {
                 Ok(head) if head < info.head => format!("its history ends at event {head} of {}", info.head),
+                Ok(_) if let Some(lost) = lost => lost,
                 Ok(head) => {
                     checked.runs += 1;
                     checked.events += head;

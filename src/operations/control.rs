@@ -83,7 +83,12 @@ impl Service {
             Action::Release => Signal::Release { target, forget },
             Action::Answer(verb) => Signal::Answer { verb, target },
         };
-        Ok(receipt(self.signal(reader, signal, by).await?))
+        let mut delivery = self.signal(reader, signal, by).await?;
+        // A cancel may have ended the run without any driver.
+        if delivery.driver.is_none() {
+            delivery.reader = self.tidied(delivery.reader).await;
+        }
+        Ok(receipt(delivery))
     }
 
     async fn resume(
@@ -95,7 +100,7 @@ impl Service {
     ) -> Result<Delivery<Run>, Error> {
         let mut delivery = Delivery { reader, driver: info.driver, unread: false };
         if let Some(folder) = folder
-            && folder != delivery.reader.core().state().latest().folder
+            && Some(&*folder) != delivery.reader.core().state().latest().needed_folder()
         {
             delivery = self.signal(delivery.reader, Signal::Move { folder }, by.clone()).await?;
         }

@@ -1,5 +1,6 @@
 //! Following a run until it ends or needs a person, and driving it if no other process does.
 
+use futures_util::future::OptionFuture;
 use rollbook_engine::{Standing, runtime};
 use rollbook_workflows::kinds::contract::Convergence;
 
@@ -106,20 +107,28 @@ impl Service {
             Box::pin(with_retries(&conduct, || self.watch_queue(&run, &queue, &conduct, observer))).await
         };
         let watched = tokio::select! {
-            driven = &mut driving => return Ok(self.tidied(driven?)),
+            driven = &mut driving => return Ok(Box::pin(self.tidied(driven?)).await),
             watched = watching => watched,
         };
         // The driver must finish even after an error, since only the driver gives the lease back.
         conduct.leave.cancel();
         let driven = driving.await?;
-        watched.map(|()| self.tidied(driven))
+        watched?;
+        Ok(Box::pin(self.tidied(driven)).await)
     }
 
-    /// If a run has ended, starts to remove what killed processes have left for it on other hosts.
-    fn tidied(&self, reader: Reader<Run>) -> Reader<Run> {
+    /// If a run has ended, removes its private copies, and starts to remove what killed processes have left for it on
+    /// other hosts.
+    pub(super) async fn tidied(&self, reader: Reader<Run>) -> Reader<Run> {
         let run = reader.core().state();
-        if run.is_finished() && run.submission().definition.uses_ssh() {
-            self.executor.host.forget_run(&run.submission().uid);
+        let Submission { uid, definition, .. } = run.submission();
+        if run.is_finished() {
+            let on_hosts = definition.uses_ssh().then(|| self.executor.host.forget_run(uid));
+            if self.executor.copies.has_any(uid) {
+                // ssh runs in the copy, and may read its config from there.
+                OptionFuture::from(on_hosts).await;
+                self.executor.copies.remove_if_finished(&*self.store, uid).await;
+            }
         }
         reader
     }

@@ -1,10 +1,10 @@
 //! Reading runs.
 
 use rollbook_engine::{Intent, internal::unread_signals, runtime};
-use rollbook_providers::peek;
-use rollbook_workflows::effect::Output;
+use rollbook_providers::{host_name, peek};
+use rollbook_workflows::{effect::Output, run::Wait};
 
-use super::{RunPage, StepLog, page_size};
+use super::{RunPage, StepLog, missing_folder, page_size};
 use crate::{limits::DEFAULT_PAGE, prelude::*};
 
 impl Service {
@@ -54,7 +54,26 @@ impl Service {
         let unread = unread_signals::<Run>(&*self.store, reader.run()).await?;
         let unread =
             unread.iter().map(|(by, signal)| format!("{}, by {}", signal.command(), by.who)).collect();
-        Ok(Status { unread, ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()) })
+        let run = reader.core().state();
+        let mut status =
+            Status { unread, ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()) };
+        if let Some(folder) = missing_folder(run).filter(|_| driver.is_none() && run.lacking().is_none()) {
+            status.waits.insert(
+                0,
+                Wait {
+                    id: format!("w{}", status.seq),
+                    reason: format!(
+                        "its folder {folder} is not on {}, so a server there leaves it alone",
+                        host_name()
+                    ),
+                    fix: format!("rollbook resume {} --dir DIR", status.id),
+                    alternatives: vec![format!("rollbook cancel {}", status.id)],
+                    since: status.summary.updated,
+                    ..Wait::default()
+                },
+            );
+        }
+        Ok(status)
     }
 
     async fn status_at(&self, info: &RunInfo, at: At) -> Result<Status, Error> {

@@ -17,6 +17,7 @@ mod proposal;
 mod prune;
 mod queue;
 mod rerun;
+mod runbooks;
 mod submit;
 mod watch;
 
@@ -43,6 +44,7 @@ pub use permits::{
 pub use proposal::{Draft, Proposal, is_id};
 pub use prune::Pruning;
 pub use rerun::Rerun;
+pub use runbooks::{Runbook, Runbooks};
 pub use submit::Submitted;
 pub use watch::{Gauge, News, ProgressUpdate, WatchQuery, Work};
 
@@ -142,6 +144,16 @@ impl Service {
         &self.spool
     }
 
+    /// Has notifications link to the web page at this address.
+    pub fn set_public_url(&self, url: String) {
+        _ = self.executor.public_url.set(url);
+    }
+
+    /// Removes this host's copies of the files of runs that are finished.
+    pub async fn sweep_copies(&self) {
+        self.executor.copies.sweep(&*self.store).await;
+    }
+
     pub async fn close(&self) {
         self.store.close().await;
         self.executor.host.close().await;
@@ -172,6 +184,11 @@ impl Service {
     pub async fn read(&self, run: &RunId) -> Result<Reader<Run>, Error> {
         Ok(Reader::load(self.store.clone(), run).await?)
     }
+}
+
+/// The folder that a run needs, if this host lacks it.
+pub fn missing_folder(run: &Run) -> Option<&str> {
+    run.needed_folder().filter(|folder| !Path::new(folder).is_dir())
 }
 
 /// A folder's path as a run stores it.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rollbook_providers::refuse_secrets_in_files;
 use rollbook_workflows::{
     definition::Definition,
     load::{self, Files, Loaded, Naming, Reading},
@@ -26,10 +27,18 @@ const STANDARD_INPUT: &str = "(standard input)";
 #[schemars(example = serde_json::json!({"file": "nap.yaml", "files": {"nap.yaml": "kind: workflow\nsteps: [{sleep: 1s}]"}}))]
 #[schemars(rename = "Submission")]
 pub struct Proposal {
+    /// The name of one of the server's runbooks, in place of `file`, `files`, `modes`, `with` and `folder`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runbook: Option<String>,
     /// Which of the files is the definition.
+    #[serde(default)]
     pub file: PathBuf,
     /// The definition and every file that it includes, by path. No other file is read.
+    #[serde(default)]
     pub files: BTreeMap<PathBuf, FileContents>,
+    /// The permissions of files, as numbers. The default is 493 (0755) for one that starts with `#!`, else 420 (0644).
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub modes: BTreeMap<PathBuf, u32>,
     /// Which of the files hold supporting documents.
     #[serde(default)]
     pub with: Vec<PathBuf>,
@@ -39,7 +48,8 @@ pub struct Proposal {
     /// The values of parameters.
     #[serde(default)]
     pub set: BTreeMap<String, String>,
-    /// The folder on the server in which commands run. The default is the server's working folder.
+    /// The folder on the server in which commands run. The default is the server's working folder. For a definition
+    /// with `files` it need not exist there, and only tells apart definitions that are named after equal file names.
     pub folder: Option<PathBuf>,
     /// The run's id. One that exists with the same definition is reported, and never started again.
     pub id: Option<String>,
@@ -88,6 +98,10 @@ impl Proposal {
     /// Reads the definitions from this host's disk, and fills in all that a server needs to do the same.
     pub fn pack(mut self) -> Result<Vec<Draft>, Error> {
         let loaded = self.load_from_disk(Reading::ToRun, true)?;
+        loaded
+            .iter()
+            .try_for_each(|it| refuse_secrets_in_files(&it.definition, &[]))
+            .map_err(Error::Usage)?;
         let folder = folder_of(&self.file)?;
         self.folder.get_or_insert_with(|| folder.clone().into());
         self.drafts(loaded, folder)
@@ -95,10 +109,14 @@ impl Proposal {
 
     /// Reads the definition from the files that it carries, to run it here.
     pub fn unpack(self) -> Result<Draft, Error> {
-        let loaded =
-            self.load_chosen(Reading::ToRun, &RequestFiles { files: &self.files, sees_environment: true })?;
+        let loaded = self.load_carried(Reading::ToRun)?;
+        if loaded.0.has_private_copy() {
+            let origin = self.folder.clone().unwrap_or_default().to_string_lossy().into_owned();
+            return self.draft(loaded, origin);
+        }
         let folder = real_folder(self.folder.as_deref().unwrap_or(Path::new("."))).map_err(|error| {
-            let fix = "name a folder there with --dir, or `folder` in the API";
+            let fix = "list the definition's scripts under `files` to send them along (`files: []` if it has none), \
+                       or name a folder there with --dir, or `folder` in the API";
             Error::Usage(format!("on the server, {error}; {fix}"))
         })?;
         self.draft(loaded, folder)
@@ -107,9 +125,18 @@ impl Proposal {
     /// Reads the definition from the files that the proposal carries, only to inspect it. This reads nothing from the
     /// host.
     pub fn examine(self) -> Result<Draft, Error> {
-        let loaded = self
-            .load_chosen(Reading::ToCheck, &RequestFiles { files: &self.files, sees_environment: false })?;
+        let loaded = self.load_carried(Reading::ToCheck)?;
         self.draft(loaded, String::new())
+    }
+
+    fn load_carried(&self, reading: Reading) -> Result<(Definition, Naming), Error> {
+        if self.file == Path::new("") {
+            return Err(Error::Usage(
+                "the request needs a `runbook`, or else a `file` and its `files`".into(),
+            ));
+        }
+        let sees_environment = reading == Reading::ToRun;
+        self.load_chosen(reading, &RequestFiles { files: &self.files, modes: &self.modes, sees_environment })
     }
 
     /// The files that the proposal has already are not read again. With `keeps_copies` it gets the others too.
@@ -134,10 +161,17 @@ impl Proposal {
                 self.files.insert(path.clone(), FileContents::new(read_within_limit(std::io::stdin())?));
             }
         }
-        let disk = Disk { known: std::mem::take(&mut self.files).into(), keeps_copies };
-        let loaded = self.load(reading, &disk);
+        let disk = Disk { known: std::mem::take(&mut self.files).into(), keeps_copies, ..Disk::default() };
+        let loaded = self.load(reading, &disk)?;
         self.files = disk.known.into_inner();
-        loaded
+        self.modes = disk.modes.into_inner();
+        if self.folder.is_some() && loaded.iter().any(|it| it.definition.has_private_copy()) {
+            let file = self.file.display();
+            return Err(Error::Usage(format!(
+                "{file} has `files`, so it runs in its own copy of them; give no --dir"
+            )));
+        }
+        Ok(loaded)
     }
 
     fn load(&self, reading: Reading, files: &dyn Files) -> Result<Vec<Loaded>, Error> {
@@ -145,7 +179,11 @@ impl Proposal {
     }
 
     /// The only definition in the file, or the one that `resource` names.
-    fn load_chosen(&self, reading: Reading, files: &dyn Files) -> Result<(Definition, Naming), Error> {
+    pub(super) fn load_chosen(
+        &self,
+        reading: Reading,
+        files: &dyn Files,
+    ) -> Result<(Definition, Naming), Error> {
         let mut all = self.load(reading, files)?;
         let labels = Vec::from_iter(all.iter().filter_map(|it| it.resource.clone()));
         all.retain(|it| self.resource.is_none() || it.resource == self.resource);
@@ -233,6 +271,8 @@ impl Proposal {
             breaks_freeze,
             under,
             revision: 0,
+            runbook: self.runbook.clone(),
+            on_behalf_of: Vec::new(),
         };
         Ok(Draft { proposal: self, submission, naming })
     }
@@ -275,9 +315,7 @@ impl Validated {
         Self {
             kind: definition.kind(),
             name: definition.name.clone(),
-            resolved: spec.resolved().cloned().unwrap_or_else(|| {
-                serde_json::json!(Definition { files: Default::default(), ..definition.clone() })
-            }),
+            resolved: spec.resolved().cloned().unwrap_or_else(|| serde_json::json!(definition)),
             warnings: definition.warnings(),
             hash: spec.instance_hash().map(str::to_owned),
         }

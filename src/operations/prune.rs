@@ -61,6 +61,8 @@ impl Service {
         if !dry_run {
             pruning.pruned = self.drop_runs(&pruning.pruned).await?;
             self.forget_destroyed(&pruning.pruned).await?;
+            Box::pin(self.executor.files.prune()).await?;
+            self.sweep_copies().await;
         }
         Ok(pruning)
     }

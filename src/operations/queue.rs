@@ -131,8 +131,16 @@ impl Service {
         conduct: &Conduct,
         observer: &dyn Observer,
     ) -> Result<(), Error> {
-        let by = Actor::new(user(), Some(format!("superseded by run {run}")));
         let (service, reader) = (self.clone(), self.read(holder).await?);
+        let (holding, own) =
+            (&reader.core().state().latest().definition, self.read(&RunId(run.into())).await?);
+        // The submission was checked too, but the holder may have come later, or hold the fleet of a child.
+        let refusal = holding.check_replacement(&holder.0, &own.core().state().latest().definition).err();
+        let (reader, reason) = match &refusal {
+            Some(refusal) => (own, refusal.to_string()),
+            None => (reader, format!("superseded by run {run}")),
+        };
+        let by = Actor::new(user(), Some(reason));
         // This future is dropped when the queued run ends, which must not leave the holder leased and undriven.
         let cancel =
             tokio::spawn(async move { service.signal(reader, Signal::Cancel { gently: true }, by).await });
@@ -140,6 +148,9 @@ impl Service {
             // The holder has ended by itself in the meantime.
             Err(Error::Engine(runtime::Error::Refused(_))) => return Ok(()),
             delivery => drop(delivery?),
+        }
+        if refusal.is_some() {
+            return Ok(());
         }
         observer.remark(&format!(
             "run {holder} is superseded, and ends once its members under way have finished"

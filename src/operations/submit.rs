@@ -1,7 +1,7 @@
 //! Storing a run, or saying what it would do.
 
 use rollbook_engine::runtime::{self, Executor};
-use rollbook_providers::has_ended;
+use rollbook_providers::{has_ended, refuse_secrets_in_files};
 use rollbook_workflows::run;
 use tokio_util::sync::CancellationToken;
 
@@ -40,6 +40,10 @@ impl Service {
         let schedule = if draft.is_for_schedule() { Some(draft.schedule()?) } else { None };
         let submission = schedule.as_ref().unwrap_or(submission);
         let lacking = check_context(draft)?;
+        if draft.submission.definition.files.is_some() {
+            let others = self.executor.secret_names().await;
+            refuse_secrets_in_files(&draft.submission.definition, &others).map_err(Error::Usage)?;
+        }
         self.admit(draft, submission).await?;
         self.check_redefinition(draft, submission).await?;
         let is_standing = submission.definition.body.traits().is_standing;
@@ -57,7 +61,8 @@ impl Service {
             return Err(refusal);
         }
         submitted.accepted.lacking = lacking;
-        let may_move = proposal.attended || submission.definition.body.loops();
+        let has_own_folder = submission.runbook.is_some() || submission.definition.has_private_copy();
+        let may_move = !has_own_folder && (proposal.attended || submission.definition.body.loops());
         if may_move && submitted.accepted.outcome == Outcome::Existing {
             let (reader, folder) = (self.read(&submitted.accepted.id).await?, submission.folder.clone());
             if folder != reader.core().state().latest().folder {
@@ -95,6 +100,7 @@ impl Service {
         }
         let (mut drawn, mut generation) = (submission.id.clone(), 1);
         let info = loop {
+            self.keep_files(&id, submission).await?;
             let first = Submission { id: id.0.clone(), ..submission.clone() }.into();
             match Session::create(self.store.clone(), &id, &definition.name, first, by.clone()).await {
                 Ok(session) => {
@@ -136,7 +142,14 @@ impl Service {
         }
     }
 
+    /// Stores the files that a run is about to be given.
+    async fn keep_files(&self, run: &RunId, submission: &Submission) -> Result<(), Error> {
+        let Some(files) = &submission.definition.files else { return Ok(()) };
+        Ok(Box::pin(self.executor.files.keep(&run.0, files)).await?)
+    }
+
     async fn redefine(&self, info: RunInfo, submission: &Submission, by: Actor) -> Result<Submitted, Error> {
+        self.keep_files(&info.id, submission).await?;
         let reader = self.read(&info.id).await?;
         let stored = reader.core().state().latest();
         let goes_on = !has_ended(&info);
@@ -171,14 +184,17 @@ impl Service {
         check_context(draft)?;
         let submission = draft.submission.clone();
         self.executor.learn_secrets().await;
+        let mut context = rollbook_providers::context(&submission);
+        context.files.extend(submission.definition.files.iter().flat_map(|files| files.contents.clone()));
         let (executor, tokio) = (self.executor.clone(), tokio::runtime::Handle::current());
         let planning = tokio::task::spawn_blocking(move || {
             let mut observe = |effect| {
                 tokio.block_on(executor.perform(&submission.uid, None, effect, CancellationToken::new()))
             };
-            run::plan(&submission, &rollbook_providers::context(&submission), Utc::now(), &mut observe)
+            run::plan(&submission, &context, Utc::now(), &mut observe)
         });
         let mut plan = planning.await.map_err(std::io::Error::other)?;
+        self.executor.copies.remove_if_finished(&*self.store, &draft.submission.uid).await;
         for fleet in &plan.fleets {
             if let Some(holder) = runtime::holder(&*self.store, fleet).await? {
                 plan.blockers.push(format!("fleet {fleet} is locked by run {holder}"));

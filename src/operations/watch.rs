@@ -4,7 +4,7 @@ use rollbook_engine::{Address, Open, Standing};
 use rollbook_providers::peek;
 use rollbook_workflows::run::Progress;
 
-use super::{follow::works_while_waiting, history::Cursor};
+use super::{follow::works_while_waiting, history::Cursor, missing_folder};
 use crate::{
     limits::{OUTPUT_LINES_SHOWN, OUTPUT_POLL_INTERVAL, UNDER_WAY_SHOWN},
     prelude::*,
@@ -185,16 +185,22 @@ impl Watch {
                     moved = store.wait(Until::RunMoves { run: run.clone(), head, driven: info.driver.is_some() }) => moved?,
                     () = new_output(&self.work, &self.service.spool) => break,
                 }
+                // Whether the run is left alone changes with its driver, and no event says so.
+                if missing_folder(self.reader.core().state()).is_some() {
+                    break;
+                }
             }
         }
         let news = self.cursor.next(false).await?.iter().filter_map(News::of).collect();
         self.reader.catch_up(|_, _| {}).await?;
+        let lacks_folder = missing_folder(self.reader.core().state()).is_some();
+        let is_left_alone = lacks_folder && store.info(&run).await?.driver.is_none();
         let core = self.reader.core();
         self.is_caught_up = core.head() == self.cursor.after;
         let outlook = self.is_caught_up.then(|| Outlook {
             gauge: self.gauge(),
             finished: core.state().is_finished(),
-            waiting: core.standing() == Standing::Stalled,
+            waiting: core.standing() == Standing::Stalled || is_left_alone,
             works_while_waiting: works_while_waiting(core.state().latest()),
             in_step: core.state().convergence().is_in_step(),
         });

@@ -16,10 +16,10 @@ use crate::{
     error::Error,
     limits::{LONGEST_PAGE, SERVER_TIMEOUT},
     operations::{
-        Accepted, Action, At, BudgetRecord, CommandNews, Draft, FreezeProposal, FreezeSet, Graph,
-        HistoryPage, HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, PermitProposal, PermitRelease,
-        ProgressUpdate, Receipt, Rerun, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog, Unfreeze,
-        WatchQuery,
+        Accepted, Action, At, BudgetRecord, CommandNews, FreezeProposal, FreezeSet, Graph, HistoryPage,
+        HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, PermitProposal, PermitRelease,
+        ProgressUpdate, Proposal, Receipt, Rerun, RollbackQuery, RunPage, RunQuery, Runbook, StatusQuery,
+        StepLog, Unfreeze, WatchQuery,
     },
     terminal::note,
 };
@@ -47,12 +47,16 @@ impl Remote {
     }
 
     /// This request has no timeout, because planning takes as long as the definition's own timeouts allow.
-    pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
-        self.0.post(&["plan"], &draft.proposal, None).await
+    pub async fn plan(&self, proposal: &Proposal) -> Result<Plan, Error> {
+        self.0.post(&["plan"], proposal, None).await
     }
 
-    pub async fn submit(&self, draft: &Draft) -> Result<Accepted, Error> {
-        self.0.post(&["runs"], &draft.proposal, Some(SERVER_TIMEOUT)).await
+    pub async fn submit(&self, proposal: &Proposal) -> Result<Accepted, Error> {
+        self.0.post(&["runs"], proposal, Some(SERVER_TIMEOUT)).await
+    }
+
+    pub async fn runbooks(&self) -> Result<Vec<Runbook>, Error> {
+        self.0.get(&["runbooks"], &()).await
     }
 
     pub async fn rerun(&self, run: &str, rerun: &Rerun) -> Result<Accepted, Error> {

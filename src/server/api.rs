@@ -15,7 +15,7 @@ use super::{
     route::{ApiRequest, EventStream, NoInput, OpenMetrics, Route},
     tokens::{
         Caller,
-        Role::{Operate, Read, Submit},
+        Role::{Operate, Read, Run, Submit},
     },
 };
 use crate::{
@@ -24,8 +24,8 @@ use crate::{
     operations::{
         Accepted, Action, BudgetRecord, CommandNews, Draft, FreezeProposal, FreezeSet, Graph, HistoryPage,
         HistoryQuery, LogQuery, MemberQuery, MemberRecord, Order, Outcome, PermitProposal, PermitRelease,
-        ProgressUpdate, Proposal, Receipt, Rerun, RollbackQuery, RunPage, RunQuery, StatusQuery, StepLog,
-        Submitted, Unfreeze, Validated, WatchQuery, is_id,
+        ProgressUpdate, Proposal, Receipt, Rerun, RollbackQuery, RunPage, RunQuery, Runbook, StatusQuery,
+        StepLog, Submitted, Unfreeze, Validated, WatchQuery, is_id,
     },
 };
 
@@ -61,10 +61,11 @@ pub fn routes() -> Vec<Route> {
         Route::new("GET /api/v1/openapi.json", Read, "openapi", "Show this document", document),
         Route::new("POST /api/v1/validate", Read, "validate", "Check a definition, contacting nothing", validate),
         Route::new("POST /api/v1/graph", Read, "graph_definition", "Show a definition's steps", graph_definition),
-        Route::new("POST /api/v1/plan", Submit, "plan", "Read the world and say what a run would do", plan),
+        Route::new("GET /api/v1/runbooks", Read, "runbooks", "List the runbooks, with their params", runbooks),
+        Route::new("POST /api/v1/plan", Run, "plan", "Read the world and say what a run would do", plan),
         Route::new("POST /api/v1/destroy", Submit, "destroy", "Remove what a group, a sync or a provisioning run owns", destroy)
             .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
-        Route::new("POST /api/v1/runs", Submit, "submit", "Store a run, and start it", submit)
+        Route::new("POST /api/v1/runs", Run, "submit", "Store a run, and start it", submit)
             .with_header(KEY, KEY_MEANING).with_header(PREFER, PREFER_MEANING),
         Route::new("POST /api/v1/runs/{run}/rerun", Submit, "rerun", "Start a new run of an ended run's definition", rerun),
         Route::new("GET /api/v1/runs", Read, "list", "List runs, newest first", list),
@@ -88,13 +89,13 @@ pub fn routes() -> Vec<Route> {
     ];
     routes.extend(ACTIONS.map(|(action, summary)| {
         let control = move |request: ApiRequest, order: Order| async move {
-            if matches!(action, Action::Cancel | Action::Answer(Verb::Skip)) && request.caller.as_ref().is_some_and(|caller| caller.role < Submit) {
-                request.app.service.refuse_lifting(&request.run).await?;
-            }
-            request.app.service.control(&request.run, action, order, request.who()).await.map(Json)
+            // A name is resolved once, so that the order goes to the very run that was checked.
+            let (service, run) = (&request.app.service, request.app.service.find(&request.run).await?.id);
+            request.caller()?.check_order(service, &run, action, &order).await?;
+            service.control(&run.0, action, order, request.who()).await.map(Json)
         };
         let line = format!("POST /api/v1/runs/{{run}}/{}", action.name());
-        Route::new(&line, Operate, action.name(), summary, control).with_fields(action.fields())
+        Route::new(&line, action.role(), action.name(), summary, control).with_fields(action.fields())
     }));
     routes
 }
@@ -119,7 +120,7 @@ async fn metrics(request: ApiRequest, _: NoInput) -> Result<OpenMetrics, Error> 
 }
 
 async fn me(request: ApiRequest, _: NoInput) -> JsonResult<Caller> {
-    request.caller.map(Json).ok_or_else(|| Error::Usage("the request bears no token".into()))
+    request.caller().cloned().map(Json)
 }
 
 async fn document(_: ApiRequest, _: NoInput) -> JsonResult<&'static Value> {
@@ -127,29 +128,56 @@ async fn document(_: ApiRequest, _: NoInput) -> JsonResult<&'static Value> {
     Ok(Json(&DOCUMENT))
 }
 
-/// Parses a definition on a blocking thread, so that it does not delay the threads that drive runs.
-async fn load<T: Send + 'static>(
+async fn runbooks(request: ApiRequest, _: NoInput) -> JsonResult<Vec<Runbook>> {
+    let (caller, runbooks) = (request.caller()?, request.app.runbooks.borrow().clone());
+    Ok(Json(runbooks.list().filter(|runbook| caller.may_use(&runbook.name)).cloned().collect()))
+}
+
+/// Loads the runbook that a proposal names, or else has `read` load the files that it carries. That is done on a
+/// blocking thread, so that it does not delay the threads that drive runs.
+async fn load(
     request: &ApiRequest,
-    read: impl FnOnce() -> Result<T, Error> + Send + 'static,
-) -> Result<T, Error> {
+    proposal: Proposal,
+    read: fn(Proposal) -> Result<Draft, Error>,
+) -> Result<Draft, Error> {
     let permit = request.app.loads.clone().acquire_owned().await;
+    let runbooks = request.app.runbooks.borrow().clone();
     let reading = tokio::task::spawn_blocking(move || {
         let _permit = permit;
-        read()
+        match proposal.runbook.clone() {
+            Some(name) => runbooks.draft(&name, proposal),
+            None => read(proposal),
+        }
     });
     reading.await.map_err(std::io::Error::other)?
 }
 
+/// Loads a definition only to show something of it.
+async fn examine<T: Send + 'static>(
+    request: &ApiRequest,
+    proposal: Proposal,
+    show: fn(&Draft) -> T,
+) -> JsonResult<T> {
+    // A runbook is the server's own file, and may include others, so only those who may start it may have it read.
+    if proposal.runbook.is_some() {
+        request.caller()?.require(Run, "a runbook")?;
+        request.caller()?.check_proposal(&proposal)?;
+    }
+    let draft = load(request, proposal, Proposal::examine).await?;
+    Ok(Json(tokio::task::spawn_blocking(move || show(&draft)).await.map_err(std::io::Error::other)?))
+}
+
 async fn validate(request: ApiRequest, proposal: Proposal) -> JsonResult<Validated> {
-    load(&request, || Ok(Json(Validated::of(&proposal.examine()?.submission.definition)))).await
+    examine(&request, proposal, |draft| Validated::of(&draft.submission.definition)).await
 }
 
 async fn graph_definition(request: ApiRequest, proposal: Proposal) -> JsonResult<Graph> {
-    load(&request, || Ok(Json(Graph::of(&proposal.examine()?.submission)))).await
+    examine(&request, proposal, |draft| Graph::of(&draft.submission)).await
 }
 
 async fn plan(request: ApiRequest, proposal: Proposal) -> JsonResult<Plan> {
-    request.app.service.plan(&load(&request, || proposal.unpack()).await?).await.map(Json)
+    request.caller()?.check_proposal(&proposal)?;
+    request.app.service.plan(&load(&request, proposal, Proposal::unpack).await?).await.map(Json)
 }
 
 async fn destroy(request: ApiRequest, proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
@@ -157,9 +185,10 @@ async fn destroy(request: ApiRequest, proposal: Proposal) -> Result<(StatusCode,
 }
 
 async fn submit(request: ApiRequest, mut proposal: Proposal) -> Result<(StatusCode, Json<Accepted>), Error> {
+    request.caller()?.check_proposal(&proposal)?;
     let is_named = proposal.id.is_some();
     proposal.id = proposal.id.or_else(|| id_for(request.header(KEY)?.trim_matches('"')));
-    let mut draft: Draft = load(&request, || proposal.unpack()).await?;
+    let mut draft = load(&request, proposal, Proposal::unpack).await?;
     // There is only one schedule of each name, so a schedule needs no idempotency key.
     if draft.is_for_schedule() && !is_named {
         draft.proposal.id = None;
@@ -269,6 +298,9 @@ async fn acquire(
     request: ApiRequest,
     proposal: PermitProposal,
 ) -> Result<(StatusCode, Json<Accepted>), Error> {
+    if proposal.break_freeze {
+        request.caller()?.require(Submit, "`break_freeze`")?;
+    }
     let Submitted { accepted, session } = request.app.service.acquire(proposal, request.who()).await?;
     drop(session.map(|session| request.app.supervisor.drive(session)));
     Ok((StatusCode::CREATED, Json(accepted)))

@@ -10,7 +10,10 @@ use std::{
     time::Duration,
 };
 
-use axum::Router;
+use axum::{
+    Router,
+    http::{HeaderValue, header::AUTHORIZATION},
+};
 use hyper::{
     Request,
     body::Incoming,
@@ -31,7 +34,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, sync::CancellationToken};
 
-use super::{Settings, lock, tokens::Tokens};
+use super::{Settings, lock, reload::Current, tokens::Tokens};
 use crate::{
     error::Error,
     limits::{ANONYMOUS_GRACE, BACKLOG, CONNECTIONS, HEADER_BYTES, LINGER, RETRY_PAUSE},
@@ -47,15 +50,18 @@ pub struct Listener {
 /// What the connections share.
 struct Shared {
     tls: Option<TlsAcceptor>,
-    tokens: Tokens,
+    tokens: Current<Tokens>,
     timeout: Duration,
     /// The connections that have not shown a valid token yet, each with its start time and a token that
     /// closes it.
     anonymous: Mutex<BTreeMap<u64, (Instant, CancellationToken)>>,
 }
 
-async fn listen(address: &str) -> io::Result<TcpListener> {
-    let address = tokio::net::lookup_host(address).await?.min().ok_or(io::ErrorKind::AddrNotAvailable)?;
+async fn resolve(address: &str) -> io::Result<SocketAddr> {
+    Ok(tokio::net::lookup_host(address).await?.min().ok_or(io::ErrorKind::AddrNotAvailable)?)
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
@@ -63,10 +69,20 @@ async fn listen(address: &str) -> io::Result<TcpListener> {
 }
 
 impl Listener {
-    pub async fn open(settings: &Settings, tls: Option<TlsAcceptor>, tokens: Tokens) -> Result<Self, Error> {
-        let listener = listen(&settings.listen)
-            .await
-            .map_err(|cause| Error::Usage(format!("cannot listen on {}: {cause}", settings.listen)))?;
+    pub async fn open(
+        settings: &Settings,
+        tls: Option<TlsAcceptor>,
+        tokens: Current<Tokens>,
+    ) -> Result<Self, Error> {
+        let cannot_listen = |cause| Error::Usage(format!("cannot listen on {}: {cause}", settings.listen));
+        let address = resolve(&settings.listen).await.map_err(cannot_listen)?;
+        if tls.is_none() && !settings.behind_proxy && !address.ip().to_canonical().is_loopback() {
+            return Err(Error::Usage(format!(
+                "on {address} tokens would cross the network unencrypted. Give --tls-cert and --tls-key, \
+                 or --behind-proxy if a proxy in front of this server provides TLS"
+            )));
+        }
+        let listener = listen(address).map_err(cannot_listen)?;
         // Connections get half of the limit on open files, because the store and the runs need files too.
         let spare = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |files| files / 2);
         let max_connections = settings.max_connections.unwrap_or(spare.clamp(1, CONNECTIONS) as u32);
@@ -137,8 +153,11 @@ impl Shared {
             None => Either::Right(stream),
         };
         let router = TowerToHyperService::new(router);
+        let last_accepted = Mutex::new(None);
         let service = service_fn(|mut request: Request<Incoming>| {
-            if let Some(caller) = self.tokens.identify(request.headers()) {
+            let authorization = request.headers().get(AUTHORIZATION);
+            if let Some(caller) = authorization.and_then(|value| self.tokens.borrow().identify(value)) {
+                *lock(&last_accepted) = authorization.cloned();
                 lock(&self.anonymous).remove(&number);
                 request.extensions_mut().insert(caller);
             }
@@ -148,14 +167,27 @@ impl Shared {
             let mut builder = http1::Builder::new();
             builder.timer(TokioTimer::new()).header_read_timeout(self.timeout).max_header_size(HEADER_BYTES);
             let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-            if let Some(ended) = stop.run_until_cancelled(connection.as_mut()).await {
-                ended.map_err(io::Error::other)?;
-            } else {
-                connection.as_mut().graceful_shutdown();
-                return connection.await.map_err(io::Error::other);
+            tokio::select! {
+                biased;
+                ended = connection.as_mut() => ended.map_err(io::Error::other)?,
+                () = stop.cancelled() => {
+                    connection.as_mut().graceful_shutdown();
+                    return connection.await.map_err(io::Error::other);
+                }
+                () = self.await_revocation(&last_accepted) => return Err(io::Error::other("its token was revoked")),
             }
         }
         timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await?.map(drop)
+    }
+
+    /// Returns once the tokens no longer have the one that a connection last showed, since a stream may last for days.
+    async fn await_revocation(&self, authorization: &Mutex<Option<HeaderValue>>) {
+        let is_revoked = |tokens: &Arc<Tokens>| {
+            lock(authorization).as_ref().is_some_and(|it| tokens.identify(it).is_none())
+        };
+        if self.tokens.clone().wait_for(is_revoked).await.is_err() {
+            std::future::pending().await
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! handler in `api`. A server reads all that it knows of a run from the store, so any server of a store can
 //! answer for any run.
 
+mod access;
 mod api;
 mod connections;
 pub mod controller;
@@ -12,6 +13,7 @@ mod openapi;
 mod origin;
 mod page;
 mod problem;
+mod reload;
 mod retention;
 mod route;
 mod run_log;
@@ -25,20 +27,29 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, http::StatusCode, middleware};
-use clap::Args;
+use axum::{
+    Router,
+    http::{StatusCode, Uri},
+    middleware,
+};
+use clap::{Args, builder::BoolishValueParser};
 use rollbook_engine::Period;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    connections::Listener, controller::ControllerOptions, metrics::Metrics, origin::OriginCheck,
-    run_log::RunLogger, supervisor::Supervisor, tokens::Tokens,
+    connections::Listener,
+    controller::ControllerOptions,
+    metrics::Metrics,
+    origin::OriginCheck,
+    reload::{Current, Reloader},
+    run_log::RunLogger,
+    supervisor::Supervisor,
 };
 use crate::{
     error::Error,
     limits::{PARALLEL_LOADS, SHUTDOWN_GRACE, STOP_GRACE},
-    operations::{self, Observer, Problem, Service},
+    operations::{Observer, Problem, Runbooks, Service},
 };
 
 #[derive(Args)]
@@ -49,6 +60,15 @@ pub struct Settings {
     /// A file with a line `NAME ROLE TOKEN` for each token [default: one token, made in the store's folder]
     #[arg(long, env = "ROLLBOOK_TOKENS", value_name = "FILE")]
     tokens: Option<PathBuf>,
+    /// Offer the definitions in this folder as runbooks. SIGHUP reads them and the tokens again
+    #[arg(long, env = "ROLLBOOK_RUNBOOKS", value_name = "DIR")]
+    runbooks: Option<PathBuf>,
+    /// The address at which people reach this server, for the links in notifications
+    #[arg(long, env = "ROLLBOOK_PUBLIC_URL", value_name = "URL", value_parser = parse_public_url)]
+    public_url: Option<String>,
+    /// A proxy in front of this server provides TLS, so it may listen beyond loopback without
+    #[arg(long, env = "ROLLBOOK_BEHIND_PROXY", value_parser = BoolishValueParser::new())]
+    behind_proxy: bool,
     /// Speak TLS, with this certificate chain in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -77,8 +97,19 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
     if is_valid { Ok(limit) } else { Err("it must be above 0, and at most 1d".into()) }
 }
 
+fn parse_public_url(text: &str) -> Result<String, &'static str> {
+    let is_plain =
+        |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && !text.contains(['?', '#', '@']);
+    if text.parse().is_ok_and(|url| is_plain(&url)) {
+        Ok(text.trim_end_matches('/').to_owned())
+    } else {
+        Err("write it as https://HOST, with a port and a path if it has those, and nothing else")
+    }
+}
+
 /// The state that all requests share.
 struct App {
+    runbooks: Current<Runbooks>,
     service: Service,
     supervisor: Arc<Supervisor>,
     metrics: Arc<Metrics>,
@@ -93,7 +124,7 @@ pub struct Server {
     listener: Listener,
     origins: OriginCheck,
     url: String,
-    token_file: Option<PathBuf>,
+    reloader: Reloader,
     retain: Option<Period>,
     controller: Option<ControllerOptions>,
     stop: CancellationToken,
@@ -102,24 +133,17 @@ pub struct Server {
 impl Server {
     pub async fn bind(service: Service, settings: Settings, store: Option<&Path>) -> Result<Self, Error> {
         let controller = settings.controller.clone().prepare()?;
-        let (tokens, token_file) = match &settings.tokens {
-            Some(file) => (Tokens::read(file)?, None),
-            None => {
-                let file = operations::token_file(store)?;
-                (Tokens::generated(&file)?, Some(file))
-            }
-        };
+        let reloader = Reloader::new(&settings, store).await?;
+        settings.public_url.iter().for_each(|url| service.set_public_url(url.clone()));
         let tls = settings.tls_cert.as_deref().zip(settings.tls_key.as_deref());
         let tls = tls.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let listener = Listener::open(&settings, tls, tokens).await?;
-        if !listener.address.ip().is_loopback() && scheme == "http" {
-            tracing::warn!("tokens cross the network unencrypted; give --tls-cert and --tls-key");
-        }
+        let listener = Listener::open(&settings, tls, reloader.tokens.subscribe()).await?;
         let stop = CancellationToken::new();
         let metrics = Arc::new(Metrics::default());
         let observers: Vec<Arc<dyn Observer>> = vec![Arc::new(RunLogger), metrics.clone()];
         let app = App {
+            runbooks: reloader.runbooks.subscribe(),
             supervisor: Arc::new(Supervisor::new(service.clone(), observers, stop.clone())),
             loads: Arc::new(Semaphore::new(PARALLEL_LOADS)),
             client_timeout: settings.client_timeout,
@@ -132,7 +156,7 @@ impl Server {
             listener,
             origins,
             url,
-            token_file,
+            reloader,
             retain: settings.retain,
             controller,
             stop,
@@ -145,7 +169,7 @@ impl Server {
 
     /// The file that holds the server's token, if the server generated that token.
     pub fn token_file(&self) -> Option<&Path> {
-        self.token_file.as_deref()
+        self.reloader.generated_token_file()
     }
 
     /// Serves until `stop_signal` completes, or until the store can take no more writes.
@@ -153,14 +177,16 @@ impl Server {
     /// Steps' requests that are in flight then get a grace period, which a second signal cuts short. After
     /// that the server drops its runs as a crash would, which is safe and quick, and ends their leases.
     pub async fn run(self, mut stop_signal: impl AsyncFnMut()) -> Result<(), Error> {
-        let Self { app, listener, origins, url, token_file, retain, controller, stop } = self;
-        tracing::info!(url, token_file = token_file.as_deref().and_then(Path::to_str), "listening");
+        let Self { app, listener, origins, url, mut reloader, retain, controller, stop } = self;
+        tracing::info!(url, token_file = reloader.generated_token_file().and_then(Path::to_str), "listening");
         let serving = tokio::spawn(listener.serve(router(app.clone(), origins), stop.clone()));
         let result = tokio::select! {
             () = stop_signal() => Ok(()),
             error = app.supervisor.run() => Err(error),
             error = Box::pin(controller::run(app.service.clone(), controller)) => Err(error),
             never = Box::pin(retention::prune_forever(&app.service, retain)) => never,
+            never = Box::pin(retention::sweep_copies_forever(&app.service)) => never,
+            never = Box::pin(reloader.reload_on_hangup()) => never,
         };
         tracing::info!("stopping; requests under way are awaited, and commands go on");
         if result.is_ok() {

@@ -20,7 +20,7 @@ use crate::operations::Problem;
 pub struct OriginCheck {
     /// Names that mean this host.
     local: Vec<String>,
-    /// Names from `--allow-host`, such as that of a reverse proxy.
+    /// Names from `--allow-host` and `--public-url`, such as that of a reverse proxy.
     allowed: Vec<String>,
 }
 
@@ -35,10 +35,17 @@ fn host_of(authority: &str) -> Option<String> {
 
 impl OriginCheck {
     pub fn new(settings: &Settings) -> Self {
+        let public = settings.public_url.as_ref().and_then(|url| url.split('/').nth(2));
         let local = ["localhost", &rollbook_providers::host_name(), &settings.listen];
         Self {
             local: local.into_iter().filter_map(host_of).collect(),
-            allowed: settings.allow_host.iter().filter_map(|name| host_of(name)).collect(),
+            allowed: settings
+                .allow_host
+                .iter()
+                .map(String::as_str)
+                .chain(public)
+                .filter_map(host_of)
+                .collect(),
         }
     }
 

@@ -1,11 +1,11 @@
-//! `serve --retain`: prunes the runs that have ended, for as long as the server runs.
+//! What a server removes for as long as it runs: old runs under `--retain`, and copies of files that no run needs.
 
 use std::time::Duration;
 
 use rollbook_engine::Period;
 
 use crate::{
-    limits::{LONGEST_PRUNE_PAUSE, PRUNES_A_RETENTION, SHORTEST_PRUNE_PAUSE},
+    limits::{COPY_SWEEP, LONGEST_PRUNE_PAUSE, PRUNES_A_RETENTION, SHORTEST_PRUNE_PAUSE},
     operations::Service,
 };
 
@@ -20,5 +20,13 @@ pub async fn prune_forever(service: &Service, retain: Option<Period>) -> ! {
         }
         let pause = Duration::from(retain) / PRUNES_A_RETENTION;
         tokio::time::sleep(pause.clamp(SHORTEST_PRUNE_PAUSE, LONGEST_PRUNE_PAUSE)).await;
+    }
+}
+
+/// Never returns. A run that this server drives to its end loses its copy at once, so this is for the others.
+pub async fn sweep_copies_forever(service: &Service) -> ! {
+    loop {
+        service.sweep_copies().await;
+        tokio::time::sleep(COPY_SWEEP).await;
     }
 }

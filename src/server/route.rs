@@ -55,6 +55,11 @@ pub struct ApiRequest {
 }
 
 impl ApiRequest {
+    /// The caller of a route that needs a token.
+    pub fn caller(&self) -> Result<&Caller, Error> {
+        self.caller.as_ref().ok_or_else(|| Error::Forbidden("the request bears no token".into()))
+    }
+
     /// The caller's name, for the history.
     pub fn who(&self) -> String {
         self.caller.as_ref().map(|caller| caller.name.clone()).unwrap_or_default()
@@ -245,7 +250,7 @@ impl Route {
         } else {
             parse_query::<NoInput>(&input)?;
             input = read(body, app.client_timeout).await?;
-            self.validate_fields(&input, call.caller.as_ref())?;
+            self.validate_fields(&input)?;
             // The change runs in its own task, so that a disconnect cannot cancel it while it holds a lease.
             let change = tokio::spawn((self.handler)(call, &input)?);
             change.await.unwrap_or_else(|panic| Err(std::io::Error::other(panic).into()))
@@ -253,7 +258,7 @@ impl Route {
         Ok(answer.inspect_err(|error| app.supervisor.note_error(error))?)
     }
 
-    fn validate_fields(&self, body: &[u8], caller: Option<&Caller>) -> Result<(), Problem> {
+    fn validate_fields(&self, body: &[u8]) -> Result<(), Problem> {
         let Some(fields) = self.fields else { return Ok(()) };
         let given: serde_json::Map<_, _> = parse_body(body)?;
         for (field, _) in given.iter().filter(|(_, value)| !value.is_null() && **value != false) {
@@ -264,11 +269,6 @@ impl Route {
                     fields.join(", ")
                 ))
                 .into());
-            }
-            // Changing the folder changes which programs a run executes, so it needs the same role as
-            // submitting. So does going past a freeze.
-            if field == "folder" || field == "break_freeze" {
-                require(caller, Role::Submit)?;
             }
         }
         Ok(())
@@ -281,11 +281,7 @@ fn require(caller: Option<&Caller>, role: Role) -> Result<(), Problem> {
             StatusCode::UNAUTHORIZED,
             "the token is missing, or the server does not know it",
         )),
-        Some(Caller { name, role: held }) if *held < role => Err(Problem::new(
-            StatusCode::FORBIDDEN,
-            format!("the token {name} has the role {held}, and this needs {role}"),
-        )),
-        Some(_) => Ok(()),
+        Some(caller) => Ok(caller.require(role, "this")?),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -23,8 +24,8 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use super::lock;
 use crate::{
     error::Error,
-    limits::{PARALLEL_CLAIMS, QUARANTINE, RETRY_PAUSE, STORE_QUARANTINE},
-    operations::{Observer, Service},
+    limits::{FOLDER_RECHECK, PARALLEL_CLAIMS, QUARANTINE, RETRY_PAUSE, STORE_QUARANTINE},
+    operations::{Observer, Service, missing_folder},
 };
 
 /// Receives a run's state when the run first ends, pauses or waits for a person.
@@ -36,6 +37,9 @@ pub struct Supervisor {
     observers: Vec<Arc<dyn Observer>>,
     /// The runs that this server will not claim after an error, and until when.
     quarantined: Mutex<HashMap<RunId, Instant>>,
+    /// The runs whose folder this host lacks, each with its last event then, and that folder. This server leaves them
+    /// to a process that has the folder, such as a retried CI job.
+    left_alone: Mutex<HashMap<RunId, (u64, PathBuf)>>,
     /// Notified when a call finds the store unusable. The damage may be limited to one run, so the store is
     /// probed.
     store_suspect: Notify,
@@ -47,8 +51,8 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(service: Service, observers: Vec<Arc<dyn Observer>>, stop: CancellationToken) -> Self {
-        let (quarantined, store_suspect, shutdown, drivers) = Default::default();
-        Self { service, observers, quarantined, store_suspect, shutdown, drivers, stop }
+        let (quarantined, left_alone, store_suspect, shutdown, drivers) = Default::default();
+        Self { service, observers, quarantined, left_alone, store_suspect, shutdown, drivers, stop }
     }
 
     /// Stops starting new work, and returns once every request in flight has its outcome in the store.
@@ -113,20 +117,40 @@ impl Supervisor {
         let runs: Vec<RunId> = {
             let (mut quarantined, now) = (lock(&self.quarantined), Instant::now());
             quarantined.retain(|_, until| *until > now);
-            infos.into_iter().rev().map(|info| info.id).filter(|run| !quarantined.contains_key(run)).collect()
+            let (mut left_alone, heads) = (
+                lock(&self.left_alone),
+                HashMap::<_, _>::from_iter(infos.iter().map(|info| (&info.id, info.head))),
+            );
+            left_alone.retain(|run, (head, folder)| heads.get(run) == Some(head) && !folder.is_dir());
+            let is_free = |run: &&RunId| !quarantined.contains_key(run) && !left_alone.contains_key(run);
+            infos.iter().rev().map(|info| &info.id).filter(is_free).cloned().collect()
         };
-        let claim = async |run: RunId| match Session::acquire(self.service.store().clone(), &run).await {
-            Ok(session) => drop(self.drive(session)),
-            Err(error) => self.quarantine(run, error.into()),
+        let claim = async |run: RunId| {
+            if let Err(error) = self.claim(&run).await {
+                self.quarantine(run, error);
+            }
         };
         stream::iter(runs).for_each_concurrent(PARALLEL_CLAIMS, claim).await;
         Ok(())
     }
 
+    async fn claim(self: &Arc<Self>, run: &RunId) -> Result<(), Error> {
+        let session = Session::acquire(self.service.store().clone(), run).await?;
+        let Some(folder) = missing_folder(session.core().state()) else {
+            drop(self.drive(session));
+            return Ok(());
+        };
+        tracing::warn!(%run, "this host lacks the folder {folder}, so the run is left to a process that has it");
+        lock(&self.left_alone).insert(run.clone(), (session.core().head(), folder.into()));
+        Ok(session.close().await.map(drop)?)
+    }
+
     async fn await_work(&self) -> Result<(), StoreError> {
         let (except, due) = {
-            let quarantined = lock(&self.quarantined);
-            (quarantined.keys().cloned().collect(), quarantined.values().min().copied())
+            let (quarantined, left_alone) = (lock(&self.quarantined), lock(&self.left_alone));
+            let recheck = (!left_alone.is_empty()).then(|| Instant::now() + FOLDER_RECHECK);
+            let except = quarantined.keys().chain(left_alone.keys()).cloned().collect();
+            (except, quarantined.values().copied().chain(recheck).min())
         };
         tokio::select! {
             found = self.service.store().wait(Until::Undriven { except }) => found,
@@ -140,7 +164,11 @@ impl Supervisor {
         let (this, run) = (self.clone(), RunId(session.core().state().submission().id.clone()));
         self.drivers.spawn(async move {
             let conduct = with_shutdown(Conduct::new(true, Default::default()), this.shutdown.clone());
-            let driver = Driver { observers: &this.observers, settled: Mutex::new(Some(sender)) };
+            let driver = Driver {
+                observers: &this.observers,
+                settled: Mutex::new(Some(sender)),
+                leave: &conduct.leave,
+            };
             tokio::select! {
                 biased;
                 () = this.stop.cancelled() => {}
@@ -218,6 +246,7 @@ fn is_settled(state: State) -> bool {
 struct Driver<'a> {
     observers: &'a [Arc<dyn Observer>],
     settled: Mutex<Option<oneshot::Sender<State>>>,
+    leave: &'a CancellationToken,
 }
 
 impl Observer for Driver<'_> {
@@ -227,6 +256,10 @@ impl Observer for Driver<'_> {
 
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
         self.observers.iter().for_each(|observer| observer.committed(core, entries));
+        // The run has moved to a folder on another host, or its own has gone.
+        if core.state().lacking().is_some() && missing_folder(core.state()).is_some() {
+            self.leave.cancel();
+        }
         let mut settled = lock(&self.settled);
         settled.take_if(|sender| sender.is_closed());
         if settled.is_some() && (core.standing() != Standing::Working || core.state().is_finished()) {

@@ -8,7 +8,7 @@ use std::{
     path::Path,
 };
 
-use axum::http::{HeaderMap, header::AUTHORIZATION};
+use axum::http::HeaderValue;
 use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -25,9 +25,11 @@ const GENERATED: &str = "admin";
 pub enum Role {
     /// Look at runs, and check definitions.
     Read,
-    /// Steer runs.
+    /// Start runbooks, and steer the runs that it has started.
+    Run,
+    /// Steer any run, and answer what it asks.
     Operate,
-    /// Start runs, and so run any command as the server's user.
+    /// Start any definition, and so run any command as the server's user.
     Submit,
 }
 
@@ -38,12 +40,15 @@ impl fmt::Display for Role {
 }
 
 /// The bearer of a token.
-#[derive(Clone, Serialize, JsonSchema)]
+#[derive(Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Caller {
     /// The token's name, which goes into the history.
     pub name: String,
     /// What it may do.
     pub role: Role,
+    /// The only runbooks that it may start, if it is limited to some.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runbooks: Option<Vec<String>>,
 }
 
 /// Tokens are compared as digests, so that timing reveals neither their text nor their length.
@@ -71,7 +76,8 @@ fn read_private(file: &Path) -> Result<String, Error> {
     if fs::metadata(file).map_err(unreadable)?.permissions().mode() & 0o004 != 0 {
         tracing::warn!("every user may read {}; `chmod 600` it", file.display());
     }
-    fs::read_to_string(file).map_err(unreadable)
+    // An editor may have put a byte-order mark first, which would become a part of the first name.
+    Ok(fs::read_to_string(file).map_err(unreadable)?.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// Writes a new token file atomically. If two servers start at once, the first one's token is kept.
@@ -94,29 +100,41 @@ impl Tokens {
                 .map_err(|cause| Error::Server(format!("cannot write {}: {cause}", file.display())))?;
         }
         let digest = check(read_private(file)?.trim()).map_err(|cause| line_error(file, 1, &cause))?;
-        Ok(Self(vec![(digest, Caller { name: GENERATED.into(), role: Role::Submit })]))
+        Ok(Self(vec![(digest, Caller { name: GENERATED.into(), role: Role::Submit, runbooks: None })]))
     }
 
-    /// The tokens in a file of lines `NAME ROLE TOKEN`.
+    /// The tokens in a file of lines `NAME ROLE TOKEN`, with `RUNBOOK,RUNBOOK` after a token that is limited to those.
     pub fn read(file: &Path) -> Result<Self, Error> {
         let mut tokens: Vec<([u8; 32], Caller)> = Vec::new();
         for (number, line) in (1..).zip(read_private(file)?.lines()) {
             let words: Vec<&str> =
                 line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
-            let (name, role, token) = match words[..] {
+            let (name, role, token, runbooks) = match words[..] {
                 [] => continue,
-                [name, role, token] => (name, role, token),
-                _ => return Err(line_error(file, number, "write a line as NAME ROLE TOKEN")),
+                [name, role, token] => (name, role, token, None),
+                [name, role @ "run", token, runbooks] => (name, role, token, Some(runbooks)),
+                [_, "run", _, _, ..] => {
+                    return Err(line_error(
+                        file,
+                        number,
+                        "write the runbooks with commas between them, and no spaces",
+                    ));
+                }
+                _ => {
+                    let form = "write a line as NAME ROLE TOKEN; only the role run takes runbooks after that";
+                    return Err(line_error(file, number, form));
+                }
             };
-            let role =
-                [Role::Read, Role::Operate, Role::Submit].into_iter().find(|it| it.to_string() == role);
-            let role =
-                role.ok_or_else(|| line_error(file, number, "the role must be read, operate or submit"))?;
+            let roles = [Role::Read, Role::Run, Role::Operate, Role::Submit];
+            let role = roles.into_iter().find(|it| it.to_string() == role);
+            let role = role
+                .ok_or_else(|| line_error(file, number, "the role must be read, run, operate or submit"))?;
+            let runbooks = runbooks.map(|names| names.split_terminator(',').map(str::to_owned).collect());
             let digest = check(token).map_err(|cause| line_error(file, number, &cause))?;
             if tokens.iter().any(|(other, _)| *other == digest) {
                 return Err(line_error(file, number, "an earlier line has the same token"));
             }
-            tokens.push((digest, Caller { name: name.into(), role }));
+            tokens.push((digest, Caller { name: name.into(), role, runbooks }));
         }
         if tokens.is_empty() {
             return Err(line_error(file, 1, "there is no token; write a line as NAME ROLE TOKEN"));
@@ -124,9 +142,13 @@ impl Tokens {
         Ok(Self(tokens))
     }
 
-    /// Returns the caller if the request has a known bearer token.
-    pub fn identify(&self, headers: &HeaderMap) -> Option<Caller> {
-        let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    pub fn callers(&self) -> impl Iterator<Item = &Caller> {
+        self.0.iter().map(|(_, caller)| caller)
+    }
+
+    /// Returns the caller if this value of an `Authorization` header has a known bearer token.
+    pub fn identify(&self, authorization: &HeaderValue) -> Option<Caller> {
+        let (scheme, token) = authorization.to_str().ok()?.split_once(' ')?;
         if !scheme.eq_ignore_ascii_case("bearer") {
             return None;
         }

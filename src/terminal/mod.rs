@@ -9,6 +9,7 @@ pub mod members;
 pub mod plan;
 pub mod progress;
 pub mod rehearsal;
+pub mod runbooks;
 mod screen;
 pub mod status;
 pub mod stderr;

@@ -104,10 +104,25 @@ fn is_notable(state: State) -> bool {
     !matches!(state, State::Pending | State::Succeeded | State::Unchanged | State::RolledBack)
 }
 
+/// What an approver needs to know about a wait, a line each.
+fn approval_facts(wait: &Wait, indent: &str) -> String {
+    wait.approval
+        .iter()
+        .flat_map(|approval| approval.lines())
+        .map(|line| format!("{indent}{line}\n"))
+        .collect()
+}
+
+/// A question that is about to be approved.
+pub fn question(wait: &Wait) -> String {
+    sanitize(&format!("{}\n{}", wait.reason, approval_facts(wait, "  "))).into()
+}
+
 fn waits(status: &Status, now: Time) -> String {
     let text = |wait: &Wait| {
         let others: String = wait.alternatives.iter().map(|command| format!("    or {command}\n")).collect();
-        format!("  {} (for {})\n    {}\n{others}", wait.reason, age(wait.since, now), wait.fix)
+        let facts = approval_facts(wait, "    ");
+        format!("  {} (for {})\n{facts}    {}\n{others}", wait.reason, age(wait.since, now), wait.fix)
     };
     let (shown, rest) = abridge(&status.waits, |_| true);
     section("Waits for", sanitize(&shown.into_iter().map(text).chain([rest]).collect::<String>()).into())

@@ -7,7 +7,8 @@ pub use crate::{
     lease_guard::LeaseGuard,
     postgres::{has_password, store_id, without_password},
     store::{
-        Backend, Bytes, Cell, CellWrite, Commit, Contents, Lease, Message, Snapshot, Until, encoded_summary,
+        BLOBS, Backend, Bytes, Cell, CellWrite, Commit, Contents, Lease, Message, Snapshot, Until,
+        encoded_summary,
     },
 };
 

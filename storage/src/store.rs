@@ -106,6 +106,11 @@ pub struct Cell {
     pub value: Bytes,
 }
 
+/// The start of the keys of blobs: cells that may be large, and whose key always stands for the same value.
+///
+/// Only [`Backend::cell`] gives a blob's value. Lists of cells have the blob with an empty one.
+pub const BLOBS: &str = "blob/";
+
 /// A change to one cell.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CellWrite {
@@ -124,7 +129,7 @@ pub struct Contents {
     pub runs: Vec<(RunInfo, Vec<Message>)>,
     /// The ids of pruned runs.
     pub pruned: Vec<RunId>,
-    /// The cells, in key order.
+    /// The cells, in key order, without the values of [blobs](BLOBS).
     pub cells: Vec<Cell>,
 }
 
@@ -183,6 +188,8 @@ pub trait Store: Backend {
     /// A pruned run's records, snapshot and inbox are deleted, and no list includes the run. Its id and
     /// number stay taken: `create` returns [`Error::Exists`], `release` does nothing, and every other call
     /// that names the run returns [`Error::Pruned`], including a wait that has already begun. Cells are kept.
+    ///
+    /// This also gives back the space of the blobs that have been removed, even if `runs` is empty.
     async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error>;
 
     /// Ends this handle's leases and leaves the store so that the next open is quick.
@@ -239,7 +246,7 @@ pub trait Backend: Send + Sync {
     /// One cell.
     async fn cell(&self, key: &str) -> Result<Option<Cell>, Error>;
 
-    /// The cells whose keys start with `prefix`, in key order.
+    /// The cells whose keys start with `prefix`, in key order, without the values of [blobs](BLOBS).
     async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error>;
 
     /// Writes cells atomically, outside any run's commit.

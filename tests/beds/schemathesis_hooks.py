@@ -15,7 +15,11 @@ RUNS = ["rolled", "gated", "asleep"]
 def before_call(context: schemathesis.HookContext, case: schemathesis.Case, kwargs: dict[str, Any]) -> None:
     if case.path in ACTING:
         fields = case.body if isinstance(case.body, dict) else {}
-        case.body = {**fields, "file": "harmless.yaml", "files": HARMLESS}
+        if fields.get("runbook") is None:
+            case.body = {**fields, "file": "harmless.yaml", "files": HARMLESS}
+        else:
+            own = {"file", "files", "modes", "with", "folder"}
+            case.body = {**{name: value for name, value in fields.items() if name not in own}, "runbook": "book"}
         case.media_type = "application/json"
     run = (case.path_parameters or {}).get("run")
     if run is None:

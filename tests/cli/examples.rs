@@ -37,7 +37,8 @@ fn every_example_is_valid() {
     files.retain(|file| !["rbac.yaml", "-job.yaml"].iter().any(|end| file.to_string_lossy().ends_with(end)));
     assert!(files.len() >= 5);
     for file in files {
-        bed.ok(&format!("validate '{}'", file.display()));
+        let required = if file.ends_with("runbooks/deploy.yaml") { "--set version=2.0" } else { "" };
+        bed.ok(&format!("validate '{}' {required}", file.display()));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod harness;
 
+mod approval_rules;
 mod approvals;
 mod aws;
 mod balancers;
@@ -42,6 +43,7 @@ mod node_groups;
 mod nodes;
 mod notifications;
 mod page;
+mod params;
 mod permits;
 mod postgres;
 mod provisioning;
@@ -56,6 +58,7 @@ mod ssh;
 mod stalls;
 mod standing_budgets;
 mod steps;
+mod stored_files;
 mod supervision;
 mod syncs;
 mod terminals;

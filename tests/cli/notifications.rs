@@ -159,3 +159,27 @@ fn a_receiver_that_could_not_work_is_refused() {
     let bed = Bed::workflow("steps: [{use: {kind: workflow, notify: 'http://x', steps: [{run: 'true'}]}}]");
     bed.exits(2, "validate job.yaml").says("the parent's `notify`");
 }
+
+#[test]
+fn a_server_that_knows_its_public_url_links_to_the_run_and_tells_an_approver_the_facts() {
+    let bed = Bed::workflow(
+        r#"
+        params: {version: 2}
+        notify: {run: 'cat > draft.json; echo "$ROLLBOOK_URL" > url; mv draft.json notice', on: waits}
+        steps: [{approve: Go on?}, {name: ship, run: act ship}]
+        "#,
+    );
+    bed.exits(2, "serve --public-url rollbook.example").says("https://HOST");
+    let server = bed.serve("--public-url https://rollbook.example/ops/");
+    server.api().with("Host", "rollbook.example").get("me").is(200);
+    bed.ok(&server.remote("submit job.yaml --id a+b"));
+    until("the notification", || bed.path("notice").exists());
+    let (notice, link) = (
+        bed.read("notice").parse::<serde_json::Value>().unwrap(),
+        "https://rollbook.example/ops/#/runs/a%2Bb",
+    );
+    assert_eq!((text(&notice["url"]), bed.read("url").trim()), (link, link));
+    for words in [link, "submitted by: admin", "params: version=2", "next steps: ship (run)"] {
+        assert!(text(&notice["text"]).contains(words), "{notice}");
+    }
+}

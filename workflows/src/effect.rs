@@ -7,7 +7,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use crate::{
     aws::Accounts,
-    definition::has_word,
+    definition::{StoredFiles, has_word},
     kinds::{
         group::{Allocation, Goal},
         instance_group::resources::AwsRequest,
@@ -90,6 +90,8 @@ pub enum Channel {
 pub struct Effect {
     /// The folder in which its commands run.
     pub folder: PathBuf,
+    /// If set, `folder` is a path within this copy, which must be made before the work starts.
+    pub private_copy: Option<PrivateCopy>,
     /// Secrets by name. Commands get them as variables, and their values are masked in every outcome.
     pub secrets: BTreeMap<String, String>,
     /// More texts to mask, such as what a template has made of a secret.
@@ -98,6 +100,17 @@ pub struct Effect {
     pub accounts: Accounts,
     /// The work.
     pub work: Work,
+}
+
+/// A run's own copy of some stored files, on the host that carries out its effects.
+#[derive(Clone)]
+pub struct PrivateCopy {
+    /// The run's id.
+    pub run: String,
+    /// Its uid.
+    pub uid: String,
+    /// The files.
+    pub files: StoredFiles,
 }
 
 impl Effect {

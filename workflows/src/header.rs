@@ -9,6 +9,7 @@ use crate::{
 };
 
 pub type ParamsField = Option<WrittenParams>;
+pub type FilesField = Option<Spanned<Several>>;
 pub type SecretsField = Option<Several>;
 pub type ScheduleField = Option<Spanned<Short<WrittenSchedule>>>;
 pub type NotifyField = Option<Spanned<WrittenReceivers>>;
@@ -29,6 +30,8 @@ macro_rules! document {
             pub params: $crate::header::ParamsField,
             /// Environment variables whose values are never stored, and are masked in output.
             pub secrets: $crate::header::SecretsField,
+            /// Files and folders that are stored with the run. Its commands then run in a private copy of them.
+            pub files: $crate::header::FilesField,
             /// When a server runs it by itself: a cron pattern, or a map. Not for a run that loops.
             pub schedule: $crate::header::ScheduleField,
             /// Who hears when it waits, fails or ends: a URL, a map, or a list of those.
@@ -44,6 +47,7 @@ pub struct Header<'a> {
     pub name: &'a Option<Text>,
     pub params: &'a Option<WrittenParams>,
     pub secrets: &'a Option<Several>,
+    pub files: &'a FilesField,
     pub schedule: &'a Option<Spanned<Short<WrittenSchedule>>>,
     pub notify: &'a Option<Spanned<WrittenReceivers>>,
     pub on_failure: Option<OnFailure>,
@@ -62,6 +66,7 @@ macro_rules! header {
             name: &$written.name,
             params: &$written.params,
             secrets: &$written.secrets,
+            files: &$written.files,
             schedule: &$written.schedule,
             notify: &$written.notify,
             on_failure: $on_failure,

@@ -134,10 +134,10 @@ pub const USER_DATA_BYTES: usize = 16 * 1024;
 /// Bytes in a part of a spec that a `create` command also gets as a variable. Linux refuses twice this size.
 pub const VARIABLE_BYTES: usize = 64 * 1024;
 
-/// The files of a definition's `copy` and `script` steps together.
+/// Bytes in the files of a definition's `files`, `copy` and `script` together.
 pub const STORED_FILE_BYTES: usize = 16 * 1024 * 1024;
 
-/// The files in a folder that is copied or read as an inventory, and how deep its folders may be nested.
+/// The files in `files`, or in a folder that is copied or read as an inventory, and how deep its folders may be nested.
 pub const FOLDER_FILES: usize = 10_000;
 /// See [`FOLDER_FILES`].
 pub const FOLDER_DEPTH: usize = 32;

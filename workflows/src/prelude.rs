@@ -23,7 +23,7 @@ pub(crate) use crate::{
         },
     },
     load::{
-        Document, Includer, Library, Place,
+        Document, Includer, Library, ParamUse, Place,
         value::{optional, refuse},
     },
     members::{Member, Source},

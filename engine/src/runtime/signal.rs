@@ -37,7 +37,7 @@ pub async fn signal<W: Workflow>(
     by: Actor,
     settle: bool,
 ) -> Result<Delivery<W>> {
-    reader.core.state().admit(&signal, Clock::of(&reader.core).now())?;
+    reader.core.state().admit_from(&signal, &by, Clock::of(&reader.core).now())?;
     let (store, run) = (reader.store.clone(), reader.run.clone());
     let mut sent = None;
     loop {

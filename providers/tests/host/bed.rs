@@ -53,6 +53,7 @@ impl Bed {
             folder: self.folder.path().into(),
             secrets: self.secrets.clone(),
             sensitive: Vec::new(),
+            private_copy: None,
             accounts: Default::default(),
             work,
         }

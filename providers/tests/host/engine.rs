@@ -26,6 +26,7 @@ pub async fn main(arguments: &[String]) -> ExitCode {
             folder: ".".into(),
             secrets: BTreeMap::new(),
             sensitive: Vec::new(),
+            private_copy: None,
             accounts: Default::default(),
             work,
         };

@@ -13,6 +13,8 @@ use rollbook_workflows::{effect::Work, permits::PermitCache, run::Context};
 
 use super::{RunNumber, Simulation, Wakeup, actor, task_state::TaskState};
 use crate::prelude::*;
+use rollbook_engine::Actor;
+use rollbook_workflows::run::Approval;
 
 const LONGEST_OUTAGE: Period = Period::seconds(90);
 const LONGEST_TURN: Period = Period::millis(300);
@@ -67,6 +69,21 @@ impl RunSlot {
     }
 }
 
+/// Who sends a signal. An approval under a rule comes from the next person whom the rule accepts.
+fn sender(core: &Core<Run>, signal: &Signal, message: Option<u64>, now: Time) -> Actor {
+    let mut sender = actor(message);
+    if let Signal::Answer { verb: Verb::Approve, target } = signal
+        && !core.state().submission().definition.approval_rules().is_empty()
+        && let Some(wait) =
+            Run::status(core, None, true, now).waits.iter().find(|it| target.waits.contains(&it.id))
+        && let Some(Approval { rule: Some(rule), approved_by, .. }) = wait.approval.as_deref()
+    {
+        let named = rule.by.iter().find(|name| rule.check(name, &[], approved_by).is_ok());
+        sender.who = named.cloned().unwrap_or_else(|| format!("approver {}", approved_by.len() + 1));
+    }
+    sender
+}
+
 /// The context of a process that has all that a definition needs.
 pub fn full_context(definition: &Definition) -> Context {
     Context {
@@ -94,7 +111,7 @@ impl Simulation {
         let now = self.now();
         let recorded = self.read_inbox(run).and_then(|()| {
             let core = &mut self.slots[run].core;
-            let settles = core.signal(&signal, &actor(None), now)?.is_none()
+            let settles = core.signal(&signal, &sender(core, &signal, None, now), now)?.is_none()
                 && matches!(signal, Signal::Cancel { .. } | Signal::Permit(_));
             if settles { core.advance_idle(now).map(drop) } else { Ok(()) }
         });
@@ -194,7 +211,9 @@ impl Simulation {
     fn read_inbox(&mut self, run: RunNumber) -> Result<(), CoreError> {
         let (now, core) = (self.clock.now(), &mut self.slots[run].core);
         let mut inbox = self.store.logs[run].inbox.iter();
-        inbox.try_for_each(|(message, signal)| core.signal(signal, &actor(Some(*message)), now).map(drop))
+        inbox.try_for_each(|(message, signal)| {
+            core.signal(signal, &sender(core, signal, Some(*message), now), now).map(drop)
+        })
     }
 
     pub(super) fn turn(&mut self, run: RunNumber) {
@@ -206,7 +225,8 @@ impl Simulation {
     fn try_turn(&mut self, run: RunNumber) -> Result<(), CoreError> {
         self.may_step_clock();
         self.read_inbox(run)?;
-        let (now, site, context) = (self.now(), self.site(), self.slots[run].context());
+        let context = Context { files: self.world.files.clone(), ..self.slots[run].context() };
+        let (now, site) = (self.now(), self.site());
         let RunSlot { core, process: Some(process), .. } = &mut self.slots[run] else { return Ok(()) };
         process.turn = None;
         if process.dispatcher.must_attach(core) {

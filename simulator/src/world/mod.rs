@@ -25,6 +25,8 @@ pub struct World {
     pub listings_empty_until: Time,
     /// The fields that a new instance or node has, besides its own.
     pub(crate) fields: BTreeMap<String, Value>,
+    /// The files of the definitions that have been submitted.
+    pub(crate) files: Vec<std::sync::Arc<rollbook_workflows::definition::Contents>>,
     /// What steps print, by their own names.
     pub(crate) outputs: BTreeMap<String, String>,
     unhealthy: BTreeMap<String, Unhealthy>,
@@ -120,6 +122,7 @@ impl World {
 
     /// Registers the providers and groups that a run will use.
     pub(crate) fn register(&mut self, submission: &Submission) {
+        self.files.extend(submission.definition.files.iter().flat_map(|files| files.contents.clone()));
         for definition in parts::definitions(&submission.definition) {
             let facts = kinds::facts(&definition.body);
             if let Some(sync) = facts.sync {

@@ -1,7 +1,7 @@
 // The token, and who the server says that it belongs to.
 
 const KEY = "rollbook.token";
-const ROLES = ["read", "operate", "submit"];
+const ROLES = ["read", "run", "operate", "submit"];
 
 /** @type {{ name: string, role: Role } | null} */
 export let me = null;

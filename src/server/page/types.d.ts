@@ -1,6 +1,6 @@
 // The API's JSON, as far as the page reads it. Only the type checker sees this file.
 
-type Role = "read" | "operate" | "submit";
+type Role = "read" | "run" | "operate" | "submit";
 type Verb = "approve" | "reject" | "retry" | "skip";
 type State =
   | "pending"

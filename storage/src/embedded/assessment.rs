@@ -16,7 +16,7 @@ use super::position::Position;
 use super::scan::{Scan, ScanItem};
 use super::state_error::Result;
 use super::tables::{Pruned, Tables};
-use crate::{Bytes, Cell, Error, Query, RunId};
+use crate::{Bytes, Cell, Error, Query, RunId, store::BLOBS};
 
 /// A position before the start of any log.
 const NOWHERE: Position = Position { segment: 0, offset: 0 };
@@ -189,7 +189,8 @@ impl Assessment<'_> {
             }
         }
         for Cell { key, version, value } in saved_index.cells("")? {
-            if self.cells.get(&key).is_none_or(|seen| *seen < version) {
+            // The index does not have a blob's value, so a blob that the log has lost stays lost.
+            if !key.starts_with(BLOBS) && self.cells.get(&key).is_none_or(|seen| *seen < version) {
                 changes.push(Change::Cell { key, version, value: Some(value) });
             }
         }

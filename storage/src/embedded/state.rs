@@ -15,7 +15,7 @@ use super::log::Log;
 use super::rules::Rules;
 use super::state_error::{Result, StateError};
 use super::tables::{Head, Tables};
-use crate::{Bytes, Contents, Error, Lease, Query, RunId, RunInfo, Snapshot};
+use crate::{Bytes, Cell, Contents, Error, Lease, Query, RunId, RunInfo, Snapshot, store::BLOBS};
 
 /// Something that a wait can depend on.
 #[derive(PartialEq, Eq, Hash)]
@@ -211,10 +211,22 @@ impl State {
             Read::Inbox(run) => {
                 Reply::Inbox(self.tables.messages(&self.rules().head(run)?, 0, usize::MAX)?)
             }
+            Read::Cell(key) if key.starts_with(BLOBS) => Reply::Cell(self.blob(key)?),
             Read::Cell(key) => Reply::Cell(self.tables.cell(key)?),
             Read::Cells(prefix) => Reply::Cells(self.tables.cells(prefix)?),
             Read::Contents => Reply::Contents(self.contents()?),
         })
+    }
+
+    fn blob(&mut self, wanted: &str) -> Result<Option<Cell>> {
+        let Some(at) = self.tables.blob_position(wanted)? else { return Ok(None) };
+        let found = self.log.entry_at(at)?.changes.into_iter().rev().find_map(|change| match change {
+            Change::Cell { key, version, value: Some(value) } if key == wanted => {
+                Some(Cell { key, version, value })
+            }
+            _ => None,
+        });
+        found.map(Some).ok_or_else(|| self.log.damage(at).into())
     }
 
     fn contents(&self) -> Result<Contents> {

@@ -10,7 +10,7 @@ use super::index::Index;
 use super::limits::PAGE_BYTES;
 use super::position::Position;
 use super::state_error::{Result, StateError};
-use crate::{Bytes, Cell, Message, Query};
+use crate::{Bytes, Cell, Message, Query, store::BLOBS};
 
 /// Increase this whenever a key or a row changes shape, including [`Cell`] and [`Message`]. An index with
 /// another layout is rebuilt.
@@ -46,7 +46,7 @@ pub struct Progress {
     pub last_run: u64,
     pub last_cell_version: u64,
     pub receipts: BTreeMap<HandleId, Receipts>,
-    /// Whether the log still has the records of a pruned run.
+    /// Whether the log still has the records of a pruned run, or a blob that was removed.
     pub needs_compaction: bool,
 }
 
@@ -175,6 +175,11 @@ impl Tables {
         self.index.get(&cell_key(key))
     }
 
+    /// The position of the entry that has a blob's value. The blob's cell in the index is empty.
+    pub fn blob_position(&self, key: &str) -> Result<Option<Position>> {
+        self.index.get(&blob_key(key))
+    }
+
     /// A cell's version, where 0 is "absent".
     pub fn cell_version(&self, key: &str) -> Result<u64> {
         Ok(self.cell(key)?.map_or(0, |cell| cell.version))
@@ -245,6 +250,7 @@ impl Tables {
             }
             Change::Cell { key, version, value } => {
                 self.progress.last_cell_version = self.progress.last_cell_version.max(version);
+                let value = if key.starts_with(BLOBS) { self.index_blob(&key, value, extent) } else { value };
                 match value {
                     Some(value) => self.index.put(cell_key(&key), &Cell { key, version, value }),
                     None => self.index.remove(cell_key(&key)),
@@ -269,6 +275,17 @@ impl Tables {
             }
         }
         Ok(())
+    }
+
+    /// Notes where the log has a blob, or that the blob is gone. Returns the value for its cell in the index.
+    fn index_blob(&mut self, key: &str, value: Option<Bytes>, extent: Extent) -> Option<Bytes> {
+        if value.is_some() {
+            self.index.put(blob_key(key), &extent.at);
+        } else {
+            self.index.remove(blob_key(key));
+            self.progress.needs_compaction = true;
+        }
+        value.map(|_| Bytes::new())
     }
 
     fn extend(&mut self, head: &mut Head, records: u64, extent: Extent) {
@@ -325,6 +342,10 @@ fn pruned_key(run: &str) -> Vec<u8> {
 
 fn cell_key(key: &str) -> Vec<u8> {
     [b"c", key.as_bytes()].concat()
+}
+
+fn blob_key(key: &str) -> Vec<u8> {
+    [b"b", key.as_bytes()].concat()
 }
 
 fn inbox_prefix(head: &Head) -> Vec<u8> {

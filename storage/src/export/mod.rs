@@ -11,7 +11,7 @@ use std::io::{self, Write};
 
 use self::format::{ExportWriter, Line};
 pub use self::import::{IMPORTING, Imported, import, refuse_partial};
-use crate::{Contents, Error as StoreError, Message, RunInfo, Store};
+use crate::{Contents, Error as StoreError, Message, RunInfo, Store, store::BLOBS};
 
 /// Why an export or an import stopped.
 #[derive(Debug, thiserror::Error)]
@@ -90,7 +90,11 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ex
     }
     pruned.sort();
     pruned.into_iter().try_for_each(|id| writer.write(&Line::Pruned { id }))?;
-    for cell in cells.into_iter().filter(|cell| !import::is_import_cell(&cell.key)) {
+    for mut cell in cells.into_iter().filter(|cell| !import::is_import_cell(&cell.key)) {
+        if cell.key.starts_with(BLOBS) {
+            let pruned = || StoreError::Unusable("the store was pruned during the export; try again".into());
+            cell = store.cell(&cell.key).await?.ok_or_else(pruned)?;
+        }
         writer.write(&Line::Cell { key: cell.key, data: cell.value })?;
     }
     Ok(writer.finish()?)

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Backend, Bytes, Cell, CellWrite, Commit, Contents, Error, Lease, LeaseGuard, Message, Query, RunId,
-    RunInfo, Snapshot, Store, Until, locked,
+    RunInfo, Snapshot, Store, Until, locked, store::BLOBS,
 };
 
 const CATALOGUE: &str =
@@ -134,10 +134,11 @@ impl Backend for Postgres {
             SELECT pruned, id, name, number, head, summary, finished, driver, 'run' AS kind, 0 AS place
             FROM rollbook.catalogue
             UNION ALL SELECT NULL, NULL, NULL, run, id, body, NULL, NULL, 'message', id FROM rollbook.messages
-            UNION ALL SELECT NULL, key, NULL, NULL, version, value, NULL, NULL, 'cell', 0 FROM rollbook.cells
+            UNION ALL SELECT NULL, key, NULL, NULL, version, CASE WHEN position($1::bytea IN key) = 1 THEN '' ELSE value END,
+                NULL, NULL, 'cell', 0 FROM rollbook.cells
             ORDER BY number, place, id";
         let mut contents = Contents::default();
-        for row in &self.readers.query(CONTENTS, &[]).await? {
+        for row in &self.readers.query(CONTENTS, &[&BLOBS.as_bytes()]).await? {
             match (column(row, 8)?, contents.runs.last_mut()) {
                 ("message", Some((_, inbox))) => {
                     inbox.push(Message { id: count(row, 4)?, body: bytes(row, 5)? })
@@ -201,10 +202,15 @@ impl Backend for Postgres {
         // The byte 0xff never occurs in UTF-8, so appending it gives an upper bound for all keys with the
         // prefix.
         const CELLS: &str = "
-            SELECT key, version, value FROM rollbook.cells
+            SELECT key, version, CASE WHEN position($3::bytea IN key) = 1 THEN '' ELSE value END FROM rollbook.cells
             WHERE substr(key, 1, 512) BETWEEN substr($1::bytea, 1, 512) AND $2 AND key BETWEEN $1 AND $2 ORDER BY key";
         let end = [prefix.as_bytes(), &[0xff]].concat();
-        self.readers.query(CELLS, &[&prefix.as_bytes(), &end]).await?.iter().map(cell).collect()
+        self.readers
+            .query(CELLS, &[&prefix.as_bytes(), &end, &BLOBS.as_bytes()])
+            .await?
+            .iter()
+            .map(cell)
+            .collect()
     }
 
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {

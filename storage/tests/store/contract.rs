@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use rollbook_storage::{
     Error, Query, Store,
-    internal::{Commit, Lease, Message, Snapshot, Until, encoded_summary},
+    internal::{BLOBS, CellWrite, Commit, Lease, Message, Snapshot, Until, encoded_summary},
 };
 
 use crate::support::*;
@@ -31,6 +31,7 @@ macro_rules! suite {
             lists_filter_and_page_newest_first
             messages_stay_until_answered
             cells_compare_and_set
+            a_blob_is_listed_without_its_value_and_outlasts_a_prune
             a_refused_commit_writes_nothing
             one_of_many_racers_wins
             names_and_keys_may_be_any_text
@@ -354,4 +355,27 @@ pub async fn what_is_kept_goes_on_after_a_prune(Pair { one, two }: Pair) {
     assert!(one.send(&run, bytes("m")).await.unwrap() > answered);
     one.write_cells(vec![set("lock", Some(0), Some("y"))]).await.unwrap();
     assert!(one.cell("lock").await.unwrap().unwrap().version > version);
+}
+
+pub async fn a_blob_is_listed_without_its_value_and_outlasts_a_prune(Pair { one, two }: Pair) {
+    let write = |name: &str, value: Option<&[u8]>| CellWrite {
+        key: format!("{BLOBS}{name}"),
+        expect: None,
+        value: value.map(|value| value.to_vec().into()),
+    };
+    let large = vec![7; 300_000];
+    one.write_cells(vec![write("a", Some(&large)), write("b", Some(b"b")), write("c", Some(b""))])
+        .await
+        .unwrap();
+    one.write_cells(vec![write("b", None)]).await.unwrap();
+    one.prune(&[]).await.unwrap();
+    for cells in [two.cells(BLOBS).await.unwrap(), two.contents().await.unwrap().cells] {
+        assert_eq!(
+            Vec::from_iter(cells.iter().map(|cell| (&*cell.key, cell.value.len()))),
+            [("blob/a", 0), ("blob/c", 0)]
+        );
+    }
+    assert_eq!(two.cell("blob/a").await.unwrap().unwrap().value, large);
+    assert_eq!(two.cell("blob/b").await.unwrap(), None);
+    assert!(two.cell("blob/c").await.unwrap().unwrap().value.is_empty());
 }

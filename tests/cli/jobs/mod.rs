@@ -7,6 +7,7 @@ mod refresh_nodes;
 mod replace_from_ci;
 mod restart_quorum;
 mod storage_cluster;
+mod team;
 
 use std::{fs, ops::Deref, os::unix::fs::symlink, process::Command};
 
@@ -24,7 +25,7 @@ impl Guide {
         let mut copy = bed.program("cp", &format!("-R '{CHECKOUT}/examples/{name}/.' ."));
         assert!(copy.status().unwrap().success());
         // What a reader's own try has left in the checkout.
-        for state in [".lab", ".cloud", ".cluster"] {
+        for state in [".lab", ".cloud", ".cluster", ".team"] {
             drop(fs::remove_dir_all(bed.path(state)));
         }
         fs::create_dir(bed.path("installed")).unwrap();

@@ -11,42 +11,68 @@ use crate::harness::*;
 fn every_route_refuses_a_missing_token_and_too_weak_a_role() {
     let bed = Bed::new();
     bed.write("tokens", TOKENS);
-    let server = bed.serve("--tokens tokens");
-    let (api, roles) = (server.api(), ["read", "operate", "submit"]);
-    api.bearing(&token("submit")).post("runs", &proposal("r", NAP)).is(201);
+    bed.write("books/nap.yaml", NAP);
+    let server = bed.serve("--tokens tokens --runbooks books");
+    let (api, roles) = (server.api(), ["read", "run", "operate", "submit"]);
+    // The run is the `run` token's own, and the requests that take a definition name a runbook.
+    let runbook = json!({"runbook": "nap", "id": "r"});
+    api.bearing(&token("run")).post("runs", &runbook).is(201);
     bed.await_state("r", "succeeded");
+    let weakest_roles = [
+        (
+            "read",
+            "GET /metrics, GET me, GET openapi.json, GET runbooks, GET runs, GET runs/r, GET members, GET budgets",
+        ),
+        (
+            "read",
+            "GET runs/r/history, GET runs/r/events, GET runs/r/progress, GET runs/r/logs, GET runs/r/graph",
+        ),
+        ("read", "GET runs/r/rollback, POST validate, POST graph"),
+        ("run", "POST runs, POST plan"),
+        (
+            "run",
+            "POST runs/r/pause, POST runs/r/resume, POST runs/r/cancel, POST runs/r/rollback, POST runs/r/retry",
+        ),
+        ("operate", "POST runs/r/release, POST runs/r/approve, POST runs/r/reject, POST runs/r/skip"),
+        ("operate", "POST permits, POST permits/release, POST runs/r/command, POST freeze"),
+        ("submit", "POST destroy, POST runs/r/rerun, POST unfreeze"),
+    ];
+    let mut unchecked = std::collections::BTreeMap::from_iter(
+        weakest_roles.iter().flat_map(|(role, routes)| routes.split(", ").map(move |route| (route, *role))),
+    );
+    assert_eq!(api.bearing("").get("/healthz").is(200)["status"], "ok");
     let document = api.bearing(&token("read")).get("openapi.json").is(200);
-    let mut checked = 0;
-    for (path, methods) in document["paths"].as_object().unwrap() {
+    for (path, methods) in
+        document["paths"].as_object().unwrap().iter().filter(|(path, _)| *path != "/healthz")
+    {
         for (method, operation) in methods.as_object().unwrap() {
-            let call = |token: &str| {
-                api.bearing(token).call(&method.to_uppercase(), &path.replace("{run}", "r"), "").unwrap()
+            let (method, path) = (method.to_uppercase(), path.replace("{run}", "r").replace("/api/v1/", ""));
+            let body = if ["runs", "plan"].contains(&&*path) && method == "POST" {
+                runbook.to_string()
+            } else {
+                String::new()
             };
-            let needed = match (method.as_str(), path.rsplit('/').next().unwrap()) {
-                ("get", "healthz") => {
-                    assert_eq!(call("").is(200)["status"], "ok");
-                    continue;
-                }
-                ("get", _) | ("post", "validate" | "graph") => 0,
-                ("post", "rerun") => 2,
-                ("post", _) if path.contains("{run}") || path.contains("permits") => 1,
-                ("post", "freeze") => 1,
-                _ => 2,
-            };
-            assert_eq!(operation["x-role"], roles[needed], "{method} {path}");
+            let call = |token: &str| api.bearing(token).call(&method, &path, &body).unwrap();
+            let needed =
+                unchecked.remove(&*format!("{method} {path}")).unwrap_or_else(|| panic!("{method} {path}"));
+            assert_eq!(operation["x-role"], needed, "{method} {path}");
             for wrong in ["", "submit-0123456789abcde", "submit-0123456789abcdeff"] {
                 call(wrong).is(401);
             }
             for (rank, role) in roles.iter().enumerate() {
-                let status = call(&token(role)).status;
-                assert_eq!(status == 403, rank < needed, "{method} {path} as {role} gave {status}");
+                let (status, is_too_weak) = (call(&token(role)).status, !roles[..=rank].contains(&needed));
+                assert_eq!(status == 403, is_too_weak, "{method} {path} as {role} gave {status}");
                 assert!(status != 401 && status < 500, "{method} {path} as {role} gave {status}");
             }
-            checked += 1;
         }
     }
-    assert!(checked >= 24, "{checked}");
-    api.bearing(&token("operate")).post("runs/r/resume", &json!({"folder": "output"})).is(403);
+    assert!(unchecked.is_empty(), "{unchecked:?}");
+    let operator = api.bearing(&token("operate"));
+    operator.post("runs", &proposal("other", NAP)).is(403);
+    operator.post("plan", &proposal("other", NAP)).is(403);
+    operator.post("runs/r/resume", &json!({"folder": "output"})).is(403);
+    operator.post("permits", &json!({"members": ["a"], "break_freeze": true, "reason": "because"})).is(403);
+    api.bearing(&token("read")).post("validate", &runbook).is(403);
 }
 
 #[test]
@@ -147,4 +173,12 @@ fn over_tls_a_client_trusts_only_the_certificate_that_it_is_given() {
     bed.exits(4, &server.remote("list --ca-cert other.pem")).says("certificate");
     bed.exits(4, &server.remote("list"));
     bed.exits(4, &format!("list --server http://{}", server.address));
+}
+
+#[test]
+fn listening_beyond_loopback_needs_tls_or_a_proxy() {
+    // The address is reserved for documentation, so with the flag the server fails to bind it, and never listens.
+    let bed = Bed::new();
+    bed.exits(2, "serve --listen 192.0.2.1:7655").says("unencrypted").says("--behind-proxy");
+    bed.exits(2, "serve --listen 192.0.2.1:7655 --behind-proxy").says("cannot listen");
 }

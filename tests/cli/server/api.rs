@@ -196,7 +196,8 @@ fn generated_requests_get_no_server_error_and_answers_fit_the_document() {
     let bed = Bed::roll("members: [a, b]");
     bed.ok("run job.yaml --id rolled");
     bed.write("tokens", TOKENS);
-    let server = bed.serve("--tokens tokens");
+    bed.write("books/book.yaml", "kind: workflow\nparams: {note: none, nap: {choices: [1ms], default: 1ms}}\nsteps: [{sleep: '{{ params.nap }}'}]");
+    let server = bed.serve("--tokens tokens --runbooks books");
     let api = server.api().bearing(&token("submit"));
     api.post("runs", &proposal("gated", "kind: workflow\nsteps: [{name: nap, approve: Go on?}]")).is(201);
     api.post("runs", &proposal("asleep", SLEEP)).is(201);
@@ -213,5 +214,10 @@ fn generated_requests_get_no_server_error_and_answers_fit_the_document() {
     );
     let fuzzer = Process::start(&bed, bed.program("schemathesis", &arguments));
     eprintln!("{}", fuzzer.exits_within(std::time::Duration::from_secs(900), 0));
-    assert!(api.get("runs?name=harmless").is(200)["runs"][0].is_object(), "no submission got through");
+    for name in ["harmless", "book"] {
+        assert!(
+            api.get(&format!("runs?name={name}")).is(200)["runs"][0].is_object(),
+            "no run of {name} got through"
+        );
+    }
 }

@@ -107,10 +107,10 @@ fn headers_and_bodies_that_never_end_are_cut_off() {
 fn a_body_or_a_header_that_is_too_long_is_refused() {
     let bed = Bed::new();
     let server = bed.serve("");
-    server.api().with("Content-Length", "17000000").call("POST", "runs", "{").unwrap().is(413);
+    server.api().with("Content-Length", "34000000").call("POST", "runs", "{").unwrap().is(413);
     let mut chunked = TcpStream::connect(server.address).unwrap();
     let head = "POST /api/v1/runs HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked";
-    let (token, size) = (&server.token, (16 << 20) + 1);
+    let (token, size) = (&server.token, (32 << 20) + 1);
     let request = format!("{head}\r\nAuthorization: Bearer {token}\r\n\r\n{size:x}\r\n{}", " ".repeat(size));
     chunked.write_all(request.as_bytes()).unwrap();
     assert!(rest_of(chunked).starts_with("HTTP/1.1 413"));

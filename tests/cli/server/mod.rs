@@ -5,6 +5,7 @@ mod api;
 mod clients;
 mod commands;
 mod metrics;
+mod runbooks;
 mod supervision;
 
 const GATED: &str =
@@ -15,6 +16,7 @@ const SLEEP: &str = "kind: workflow\nsteps: [{name: nap, sleep: 10d}]";
 const TOKENS: &str = "
     # Name, role, token.
     viewer  read     read-0123456789abcdef
+    job     run      run-0123456789abcdef
     oncall  operate  operate-0123456789abcdef
     ci      submit   submit-0123456789abcdef
     ";

@@ -164,7 +164,7 @@ fn resume_has_the_server_look_again_for_a_folder_that_was_missing() {
     bed.ok("submit here/job.yaml");
     std::fs::rename(bed.path("here"), bed.path("away")).unwrap();
     let server = bed.serve("");
-    bed.await_state("job", "waiting").waits_for("is missing");
+    bed.exits(3, &server.remote("wait job")).says("leaves it alone");
     std::fs::rename(bed.path("away"), bed.path("here")).unwrap();
     bed.ok(&server.remote("resume job"));
     bed.saw("one");
@@ -222,4 +222,35 @@ fn a_server_that_is_told_to_stop_waits_for_the_requests_under_way_and_sends_no_m
     web.saw("POST /one");
     bed.ok("resume job");
     web.saw("POST /one, POST /two");
+}
+
+#[test]
+fn a_run_whose_folder_the_server_lacks_is_left_to_a_retried_job() {
+    let bed = Bed::new();
+    bed.write("first/job.yaml", GATED);
+    bed.exits(3, "run first/job.yaml --id r");
+    std::fs::rename(bed.path("first"), bed.path("second")).unwrap();
+    let before = bed.status("r")["seq"].clone();
+    let server = bed.serve("");
+    server.process().await_words("the run is left to a process that has it");
+    let status = bed.await_status("r", "the server to let go", |status| !status.is_driven());
+    assert_eq!(status["seq"], before);
+    bed.ok(&server.remote("approve r"));
+    bed.exits(3, &server.remote("wait r")).says("so a server there leaves it alone");
+    bed.ok("run second/job.yaml --id r");
+    bed.saw("before, after");
+}
+
+#[test]
+fn a_server_lets_go_of_a_run_whose_folder_has_gone_and_takes_it_again_once_that_is_back() {
+    let bed = Bed::new();
+    bed.write("ci/job.yaml", GATED);
+    let server = bed.serve("");
+    bed.exits(3, &server.remote("run ci/job.yaml --id r"));
+    std::fs::rename(bed.path("ci"), bed.path("away")).unwrap();
+    bed.ok("approve r");
+    bed.await_status("r", "the server to let go", |status| !status.is_driven()).waits_for("is missing");
+    std::fs::rename(bed.path("away"), bed.path("ci")).unwrap();
+    bed.await_state("r", "succeeded");
+    bed.saw("before, after");
 }

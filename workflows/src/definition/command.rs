@@ -30,3 +30,49 @@ pub(crate) fn has_word(text: &str, name: &str) -> bool {
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
 }
+
+/// The parts of shell text that would be run if they were a variable's value: each command's name, and the text that
+/// `eval`, `ssh` or an interpreter is given. This reads only the text's words, and knows nothing of the scripts it calls.
+pub(crate) fn program_texts(shell: &str) -> Vec<String> {
+    const WRAPPERS: [&str; 16] = [
+        "if", "then", "elif", "else", "while", "until", "do", "!", "{", "sudo", "exec", "env", "time",
+        "nohup", "command", "xargs",
+    ];
+    const INTERPRETERS: [&str; 10] =
+        ["sh", "bash", "dash", "zsh", ".", "source", "python", "python3", "perl", "ruby"];
+    let mut texts = Vec::new();
+    for command in simple_commands(shell) {
+        let is_assignment =
+            |word: &str| word.split_once('=').is_some_and(|(name, _)| words(name).count() == 1);
+        let is_prefix = |word: &&String| {
+            WRAPPERS.contains(&word.as_str()) || word.starts_with('-') || is_assignment(word)
+        };
+        let rest = Vec::from_iter(command.iter().skip_while(is_prefix));
+        let Some(name) = rest.first().and_then(|path| path.rsplit('/').next()) else { continue };
+        let count = match name {
+            "eval" | "ssh" | "su" => rest.len(),
+            _ if INTERPRETERS.contains(&name) => {
+                2 + rest[1..].iter().take_while(|word| word.starts_with('-')).count()
+            }
+            _ => 1,
+        };
+        texts.extend(rest.into_iter().take(count).cloned());
+    }
+    texts
+}
+
+/// Splits shell text into commands, and each into its words without their quotes.
+fn simple_commands(shell: &str) -> Vec<Vec<String>> {
+    let (mut commands, mut current, mut quote) = (Vec::new(), String::new(), None);
+    for character in shell.replace("\\\n", " ").chars().chain(['\n']) {
+        match (quote, character) {
+            (None, ';' | '&' | '|' | '\n' | '(' | ')' | '`') => commands.push(std::mem::take(&mut current)),
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(opener), _) if opener == character => quote = None,
+            (Some(_), _) if character.is_whitespace() => current.push(','),
+            _ => current.push(character),
+        }
+    }
+    commands.push(current);
+    commands.iter().map(|command| command.split_whitespace().map(str::to_owned).collect()).collect()
+}

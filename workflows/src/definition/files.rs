@@ -1,9 +1,12 @@
-//! The files that a definition's steps send to hosts. A run stores each once, by its content.
+//! The files that travel with a run: those of its `files` field, and those that its steps send to hosts.
+//!
+//! A store keeps each file once, under its hash. The list of a definition's files is one more such file, so a run
+//! stores only the hash of that list.
 
 use std::{fmt, sync::Arc};
 
-use data_encoding::{BASE64, HEXLOWER};
-use serde::{Deserializer, Serializer, de};
+use data_encoding::HEXLOWER;
+
 use sha2::{Digest, Sha256};
 
 use crate::prelude::*;
@@ -11,52 +14,88 @@ use crate::prelude::*;
 /// The SHA-256 hash of a file, in hexadecimal.
 pub type FileHash = String;
 
-/// Files by their hashes.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct StoredFiles(BTreeMap<FileHash, Contents>);
+/// A definition's reference to its files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredFiles {
+    /// The hash of their [`Manifest`].
+    pub manifest: FileHash,
+    /// True if the definition has `files`, so that its commands run in a private copy of them.
+    pub has_private_copy: bool,
+    /// The manifest and all its files, if this process has just read the definition. Otherwise only the store has them.
+    #[serde(skip)]
+    pub contents: Option<Arc<Contents>>,
+}
 
-impl StoredFiles {
-    pub(crate) fn add(&mut self, bytes: Vec<u8>) -> FileHash {
-        let hash = hash(&bytes);
-        self.0.insert(hash.clone(), Contents(bytes.into()));
+impl PartialEq for StoredFiles {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.manifest, self.has_private_copy) == (&other.manifest, other.has_private_copy)
+    }
+}
+
+/// The list of a definition's files. It is stored as JSON.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The files of the private copy, by their paths within it.
+    pub private_copy: BTreeMap<String, FileEntry>,
+    /// The files that `copy` and `script` steps need.
+    pub sent: BTreeSet<FileHash>,
+}
+
+impl Manifest {
+    /// Reads a stored manifest.
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        serde_json::from_slice(bytes)
+            .map_err(|error| format!("the list of the run's files cannot be read: {error}"))
+    }
+    /// The hash of each of its files.
+    pub fn hashes(&self) -> BTreeSet<&FileHash> {
+        self.private_copy.values().map(|file| &file.hash).chain(&self.sent).collect()
+    }
+}
+
+/// One file of a private copy.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FileEntry {
+    /// The hash of its contents.
+    pub hash: FileHash,
+    /// Its permissions, such as `0o755`.
+    pub mode: u32,
+}
+
+/// The contents of files, by their hashes.
+#[derive(Default)]
+pub struct Contents {
+    files: BTreeMap<FileHash, Arc<[u8]>>,
+    bytes: usize,
+}
+
+impl Contents {
+    /// Adds a file, and returns its hash.
+    pub fn add(&mut self, bytes: Arc<[u8]>) -> FileHash {
+        let (hash, length) = (hash(&bytes), bytes.len());
+        if self.files.insert(hash.clone(), bytes).is_none() {
+            self.bytes += length;
+        }
         hash
     }
 
-    pub(crate) fn get(&self, hash: &str) -> Result<&Arc<[u8]>, String> {
-        self.0
-            .get(hash)
-            .map(|contents| &contents.0)
-            .ok_or_else(|| format!("the run has not stored the file {hash}"))
+    /// One file.
+    pub fn get(&self, hash: &str) -> Result<&Arc<[u8]>, String> {
+        self.files.get(hash).ok_or_else(|| format!("the run has not stored the file {hash}"))
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.0.values().map(|contents| contents.0.len()).sum()
+        self.bytes
     }
 }
-
-pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
-    HEXLOWER.encode(&Sha256::digest(bytes))
-}
-
-/// A file's bytes, which are stored in base64.
-#[derive(Clone, PartialEq)]
-struct Contents(Arc<[u8]>);
 
 impl fmt::Debug for Contents {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes", self.0.len())
+        write!(f, "{} files, {} bytes", self.files.len(), self.bytes)
     }
 }
 
-impl Serialize for Contents {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&BASE64.encode(&self.0))
-    }
-}
-
-impl<'de> Deserialize<'de> for Contents {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        BASE64.decode(text.as_bytes()).map(|bytes| Self(bytes.into())).map_err(de::Error::custom)
-    }
+/// The hash under which a store keeps a file.
+pub fn hash(bytes: impl AsRef<[u8]>) -> FileHash {
+    HEXLOWER.encode(&Sha256::digest(bytes))
 }

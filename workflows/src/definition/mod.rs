@@ -2,19 +2,23 @@
 //!
 //! These types are part of the stored format. A new field needs a default, and none changes its meaning.
 
+mod approval;
 mod command;
 mod count;
 mod files;
 mod notify;
+mod param;
 
 pub use self::{
+    approval::ApprovalRule,
     command::Command,
     count::Count,
-    files::{FileHash, StoredFiles},
+    files::{Contents, FileEntry, FileHash, Manifest, StoredFiles, hash},
+    param::{Param, ParamRule},
 };
 pub(crate) use self::{
-    command::{has_word, words},
-    files::hash,
+    approval::person,
+    command::{has_word, program_texts, words},
     notify::{Notify, Occasion},
 };
 use crate::{kinds::schedule::Schedule, prelude::*};
@@ -36,9 +40,9 @@ pub struct Definition {
     /// The receivers of its runs' notifications.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notify: Vec<Notify>,
-    /// The files of its own and its children's `copy` and `script` steps. A child has none itself.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub files: StoredFiles,
+    /// The files that travel with it, and with its children. A child has none itself.
+    #[serde(default, rename = "stored_files", skip_serializing_if = "Option::is_none")]
+    pub files: Option<StoredFiles>,
     /// What its kind adds.
     pub body: Body,
 }
@@ -102,6 +106,11 @@ impl Definition {
             .chain(self.body.children().flat_map(Self::warnings));
         let mut seen = HashSet::new();
         all.filter(|warning| seen.insert(warning.clone())).collect()
+    }
+
+    /// True if it has `files`, so that its commands run in a private copy of them and it needs no folder.
+    pub fn has_private_copy(&self) -> bool {
+        self.files.as_ref().is_some_and(|files| files.has_private_copy)
     }
 
     /// True if one of its steps, or of a child's, may change something over ssh.

@@ -255,7 +255,13 @@ fn metric(
         None => bounds(place, written)?,
     };
     let server = base(place, &query.url, &query.headers)?;
-    Ok(Metric { server, query: place.stored().template(&query.query)?, member_label, warm_up, rule })
+    Ok(Metric {
+        server,
+        query: place.stored().used_as(ParamUse::Word).template(&query.query)?,
+        member_label,
+        warm_up,
+        rule,
+    })
 }
 
 fn bounds(place: Place, written: &Spanned<WrittenGuard>) -> Result<Rule, Problem> {

@@ -3,21 +3,16 @@
 use std::path::Path;
 
 use super::{
-    DocumentScope, Setting, library::relative_path, manifest, notify::notify, scope::SshSettings, value,
+    DocumentScope, Setting, library::relative_path, manifest, notify::notify, params, scope::SshSettings,
+    value,
 };
 use crate::{
     header::Header,
     kinds::{LOADERS, infrakit, schedule},
-    members::variable_name,
     prelude::*,
     steps::WrittenSsh,
-    syntax::{
-        forms::Named,
-        template::{Need, Root, is_literal, mentions},
-    },
+    syntax::template::{Need, Root, is_literal, mentions},
 };
-
-pub type WrittenParams = Spanned<Named<Option<Text>>>;
 
 pub fn load_document(
     library: &mut Library,
@@ -55,26 +50,48 @@ pub fn load_document(
     Err(kind.span.problem(format!("unknown kind `{kind}`")).choose(&kind, kinds))
 }
 
+/// Loads the fields that all kinds share, around the `body` that a kind loads.
 pub fn assemble(
+    library: &mut Library,
     header: &Header,
     document: &Document,
     includer: &Includer,
-    body: impl FnOnce(Place, &str) -> Result<Body, Problem>,
+    body: impl FnOnce(&mut Library, Place, &str) -> Result<Body, Problem>,
 ) -> Result<Definition, Problem> {
     let parent = if let Includer::Parent { place, .. } = includer { Some(place) } else { None };
     let mut scope = DocumentScope { folder: document.folder.clone(), ..DocumentScope::default() };
-    bind_params(&mut scope, header, includer)?;
+    let params = params::bind(&mut scope, header, includer, library.reading)?;
     scope.secrets =
         header.secrets.iter().flat_map(Several::as_slice).map(value::variable).collect::<Result<_, _>>()?;
     scope.ssh = ssh_settings(header, parent.map(|place| place.scope), &scope.folder);
 
     let need = parent.map_or(Need::Always, |place| place.need);
     let place = Place::new(&scope, parent.and_then(|place| place.fleet), need);
+    let loaded = load_fields(library, header, document, (place, parent), body);
+    library.params = params;
+    library.note_needed(scope.needed_files.take());
+    library.unsettable.extend(scope.unsettable.take());
+    library.needs_late_param |= scope.needs_late_param.get();
+    loaded
+}
+
+fn load_fields(
+    library: &mut Library,
+    header: &Header,
+    document: &Document,
+    (place, parent): (Place, Option<&Place>),
+    body: impl FnOnce(&mut Library, Place, &str) -> Result<Body, Problem>,
+) -> Result<Definition, Problem> {
+    let scope = place.scope;
     let name = match header.name {
         Some(name) => value::name(&place.fixed(name)?, name.span)?,
         None => value::name(&document.label, header.kind.span)?,
     };
-    let body = body(place, &name)?;
+    optional(header.files, |files| library.gather_files(place, files, parent.is_some()))?;
+    // A child inherits these with their values filled in, and could no longer tell which came from a runbook's caller.
+    let ssh = header.ssh.iter().flat_map(|ssh| [&ssh.host, &ssh.user, &ssh.port, &ssh.config]);
+    ssh.chain([header.sudo]).flatten().try_for_each(|text| place.check_caller_values(text, false))?;
+    let body = body(library, place, &name)?;
     if !scope.uses_ssh.get() {
         refuse("ssh", header.ssh.as_ref().map(|ssh| ssh.span), "no step or gate goes over ssh")?;
         refuse("sudo", header.sudo.as_ref().map(|sudo| sudo.span), "no step or gate goes over ssh")?;
@@ -95,58 +112,13 @@ pub fn assemble(
     let notify = optional(header.notify, |written| notify(place, written))?.unwrap_or_default();
     let on_failure = header.on_failure;
     Ok(Definition {
-        params: scope.params,
+        params: scope.params.clone(),
         secrets,
         on_failure,
         schedule,
         notify,
         ..Definition::bare(name, body)
     })
-}
-
-fn bind_params(scope: &mut DocumentScope, header: &Header, includer: &Includer) -> Result<(), Problem> {
-    let declared = header.params.as_ref().map_or(&[][..], |params| &params.0);
-    let here = header.params.as_ref().map_or(header.kind.span, |params| params.span);
-    let mut values = HashMap::new();
-    for (name, value, span) in includer.params(here) {
-        let names = declared.iter().map(|(name, _)| name.value.as_str());
-        if names.clone().all(|declared| declared != name) {
-            let problem = span.problem(match includer {
-                Includer::User(_) => format!("`--set {name}` names an unknown param"),
-                Includer::Parent { .. } => format!("the definition in `use` has no param `{name}`"),
-            });
-            let fix = "declare it under that definition's `params`";
-            return Err(problem.choose(name, names).or_suggest(fix));
-        }
-        values.insert(name, value);
-    }
-    let mut variables = HashMap::new();
-    for (name, default) in declared {
-        let variable = variable_name("PARAM", &value::name(name, name.span)?);
-        if let Some(other) = variables.insert(variable.clone(), name) {
-            let problem = name.span.problem(format!("`{other}` and `{name}` would both be {variable}"));
-            return Err(problem.suggest("rename one of them"));
-        }
-        if let Some(default) = default.as_ref().filter(|default| !mentions(default, false).is_empty()) {
-            let fix = "put the values together where they are used, or in the `params` beside `use`";
-            return Err(default.span.problem("a param's default is never a template").suggest(fix));
-        }
-        match values.get(&**name).copied().or(default.as_ref().map(|default| Some(&default.value))) {
-            Some(Some(value)) => _ = scope.params.insert(name.to_string(), value.clone()),
-            Some(None) => _ = scope.late_params.insert(name.to_string()),
-            None => {
-                let (span, fix) = match includer {
-                    Includer::User(_) => (name.span, format!("pass `--set {name}=VALUE`")),
-                    Includer::Parent { target, .. } => {
-                        (*target, format!("add `params: {{{name}: VALUE}}` to the step"))
-                    }
-                };
-                let problem = span.problem(format!("the param `{name}` is required, and is not set"));
-                return Err(problem.suggest(fix));
-            }
-        }
-    }
-    Ok(())
 }
 
 /// Combines a document's ssh settings with its parent's. A child inherits each setting that it does not give itself.
@@ -178,6 +150,7 @@ fn inherited(parent: &DocumentScope, setting: &Setting) -> Setting {
     Some(setting.clone()?.and_then(|text| {
         let value = parent.with_params(&text, false);
         if let Some(left) = mentions(&value, false).into_iter().find(|mention| mention.root != Root::Member) {
+            parent.note_needed_early(left.root);
             return Err(not_inherited(&text, &format!("it does not see `{}`", &value[left.range])));
         }
         Ok(Text { value, span: text.span })

@@ -4,13 +4,11 @@ use std::path::{Path, PathBuf};
 
 use path_clean::clean;
 
-use super::{Error, Files, Reading, manifest};
+use super::{Error, Files, Reading, manifest, stored_files::GatheredFiles};
 use crate::{
-    definition::{FileHash, StoredFiles},
+    definition::Param,
     kinds::infrakit,
-    limits::{
-        DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, STORED_FILE_BYTES, USE_DEPTH,
-    },
+    limits::{DEFINITION_BYTES, DEFINITION_MEMORY, LIST_MEMORY, LISTING_BYTES, STEPS, USE_DEPTH},
     members,
     prelude::*,
     syntax::{
@@ -49,8 +47,14 @@ type LoadAny = fn(&mut Library, &Document, Includer) -> Result<Definition, Probl
 
 pub struct Library<'a> {
     pub(super) files: &'a dyn Files,
-    /// The files that steps send to hosts.
-    pub(super) stored: StoredFiles,
+    /// The files that travel with the run.
+    pub(super) gathered: GatheredFiles,
+    /// The params of the document that was loaded last.
+    pub params: Vec<Param>,
+    /// See [`DocumentScope::unsettable`](super::DocumentScope::unsettable).
+    pub(super) unsettable: Vec<Problem>,
+    /// See [`DocumentScope::needs_late_param`](super::DocumentScope::needs_late_param).
+    pub(super) needs_late_param: bool,
     pub reading: Reading,
     /// If the settings are for several resources, the names of those that one of them has taken.
     pub(super) shared_settings: Option<BTreeSet<String>>,
@@ -79,10 +83,14 @@ struct Usage {
 
 impl<'a> Library<'a> {
     pub fn new(files: &'a dyn Files, load_any: LoadAny) -> Self {
-        let (sources, opened, supporting, positions, entered, stored) = Default::default();
+        let (sources, opened, supporting, positions, entered, gathered, params, unsettable) =
+            Default::default();
         Self {
             files,
-            stored,
+            gathered,
+            params,
+            unsettable,
+            needs_late_param: false,
             reading: Reading::default(),
             shared_settings: None,
             load_any,
@@ -316,26 +324,13 @@ impl<'a> Library<'a> {
         Ok(self.add_source(path, &bytes, DEFINITION_BYTES)?)
     }
 
-    /// Keeps a file for the run.
-    pub fn store(&mut self, bytes: Vec<u8>, named_at: Span) -> Result<FileHash, Problem> {
-        let hash = self.stored.add(bytes);
-        if self.stored.bytes() > STORED_FILE_BYTES {
-            let problem = named_at.problem(format!(
-                "the files of `copy` and `script` are over {} MiB in all",
-                STORED_FILE_BYTES >> 20
-            ));
-            return Err(problem.suggest("they are stored with the run; have a step download what is large"));
-        }
-        Ok(hash)
-    }
-
     /// True if loading the definition once more could exceed a limit that it is within by itself.
     pub fn is_large(&self) -> bool {
         let Usage { steps, document_bytes, list_bytes } = self.used;
         steps > STEPS / 4
             || document_bytes > DEFINITION_MEMORY / 4
             || list_bytes > LIST_MEMORY / 8
-            || self.stored.bytes() > STORED_FILE_BYTES
+            || self.gathered.is_over_limit()
     }
 
     /// Counts the memory of members that have been read from files.

@@ -4,6 +4,7 @@
 //! into a definition: defaults are filled in, templates are checked against their scope, and other files are
 //! included.
 
+mod caller_values;
 mod document;
 mod error;
 mod folders;
@@ -11,9 +12,11 @@ mod includer;
 mod library;
 mod manifest;
 mod notify;
+mod params;
 mod recovery;
 mod scope;
 mod settings;
+mod stored_files;
 #[cfg(test)]
 pub(crate) mod tests;
 pub(crate) mod value;
@@ -27,17 +30,19 @@ use std::{
 
 pub use self::error::Error;
 pub(crate) use self::{
-    document::{WrittenParams, assemble, load_document},
-    includer::Includer,
+    caller_values::{ParamUse, use_in_variable},
+    document::{assemble, load_document},
+    includer::{GivenParam, Includer},
     library::{Document, Library},
     notify::WrittenReceivers,
+    params::WrittenParams,
     scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},
     settings::Settings,
 };
 pub use crate::syntax::source::closest;
 use crate::{
-    definition::Definition,
-    kinds::WrittenDocument,
+    definition::{Definition, Param},
+    kinds::{WrittenDocument, infrakit},
     limits::{DEFINITION_TEMPLATE_WORK, ERRORS},
     provider::WrittenProvider,
     syntax::{
@@ -66,10 +71,25 @@ pub trait Files {
         Err(io::ErrorKind::NotFound.into())
     }
 
+    /// A file's permissions, such as `0o755`. Anything but a regular file is an error.
+    fn mode(&self, path: &Path) -> io::Result<u32> {
+        self.read(path).map(|bytes| default_mode(&bytes))
+    }
+
+    /// Whether a path that is spelt as one within `folder` stays there when its links are followed.
+    fn is_within(&self, _folder: &Path, _path: &Path) -> io::Result<bool> {
+        Ok(true)
+    }
+
     /// The value of an environment variable. Only InfraKit's groups read any.
     fn variable(&self, _name: &str) -> Option<String> {
         None
     }
+}
+
+/// The permissions of a file that comes without any: a script that starts with `#!` can be run.
+pub fn default_mode(bytes: &[u8]) -> u32 {
+    if bytes.starts_with(b"#!") { 0o755 } else { 0o644 }
 }
 
 /// What a file is read for.
@@ -83,6 +103,10 @@ pub enum Reading {
     /// To run a resource that a cluster's user has applied. The settings and the supporting documents are the
     /// controller's, and may be meant for other resources.
     ForController,
+    /// To run a runbook, whose params come from a caller who may not choose what runs or where.
+    ForCaller,
+    /// To check a runbook before any caller has given its params. See [`offer`].
+    ToOffer,
 }
 
 /// Where a definition's name comes from.
@@ -134,8 +158,9 @@ pub fn load_all(
     library.shared_settings = (reading == Reading::ForController || mains.len() > 1).then(BTreeSet::new);
     let mut all = Vec::new();
     for main in &mains {
-        let definition = match load_document(&mut library, main, Includer::User(set)) {
-            Ok(definition) => Definition { files: std::mem::take(&mut library.stored), ..definition },
+        let loaded = load_document(&mut library, main, Includer::User(set));
+        let definition = match loaded.and_then(|definition| library.attach_files(definition)) {
+            Ok(definition) => definition,
             Err(problem) => return Err(explain_all(problem, library, main.clone(), set)),
         };
         let is_named = ["name", "metadata", "ID"].iter().any(|key| main.node.get(key).is_some());
@@ -147,6 +172,48 @@ pub fn load_all(
         unused.and_then(|()| library.refuse_unused()).map_err(|problem| library.explain(problem))?;
     }
     Ok(all)
+}
+
+/// A runbook, as far as it is known without the values of its params.
+pub struct Offer {
+    /// The word after `kind:`.
+    pub kind: String,
+    /// The params that it declares.
+    pub params: Vec<Param>,
+    /// The errors that a caller would get for setting a param to anything but its default.
+    pub unsettable: Vec<Error>,
+}
+
+/// Checks a file as a runbook. Returns `None` if the file has something else, such as an inventory or a provider.
+///
+/// A required param has its first choice. If it has no choices, the check ends where the param's value is first needed.
+pub fn offer(file: &Path, files: &dyn Files) -> Result<Option<Offer>, Error> {
+    let _budget = WorkBudget::open(DEFINITION_TEMPLATE_WORK);
+    let mut library = Library::new(files, load_document);
+    library.reading = Reading::ToOffer;
+    let mains = library.open(file, &[])?;
+    let node = &mains[0].node;
+    let kind = node.get("kind").and_then(|kind| kind.text());
+    let is_meant_to_run =
+        kind.is_some() || ["steps", "each", "target"].iter().any(|key| node.get(key).is_some());
+    if !infrakit::is_infrakit(node) && (!is_meant_to_run || manifest::is_supporting(node)) {
+        return Ok(None);
+    }
+    let mut kind = kind.unwrap_or_default().to_owned();
+    for main in &mains {
+        let loaded = load_document(&mut library, main, Includer::User(&[]));
+        match loaded.and_then(|definition| library.attach_files(definition)) {
+            Ok(definition) => kind = definition.kind().to_owned(),
+            Err(_) if library.needs_late_param => {}
+            Err(problem) => return Err(library.explain(problem)),
+        }
+    }
+    if !library.needs_late_param {
+        library.refuse_unused().map_err(|problem| library.explain(problem))?;
+    }
+    let unsettable =
+        std::mem::take(&mut library.unsettable).into_iter().map(|it| library.explain(it)).collect();
+    Ok(Some(Offer { kind, params: library.params, unsettable }))
 }
 
 /// The error for a problem, with the document's further faults.

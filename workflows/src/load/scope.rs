@@ -5,6 +5,7 @@ use std::{
     path::PathBuf,
 };
 
+use super::{caller_values::CallerValue, stored_files::NeededFile};
 use crate::{
     definition::has_word,
     members::{field_name, variable_name},
@@ -26,9 +27,31 @@ pub struct DocumentScope {
     pub ssh: SshSettings,
     /// True if the document or one of its children uses ssh.
     pub uses_ssh: Cell<bool>,
+    /// For each param, what a runbook's caller has put into it.
+    pub caller_values: BTreeMap<String, Vec<CallerValue>>,
+    /// While a runbook is read without a caller: the places that would refuse any caller's value.
+    pub unsettable: RefCell<Vec<Problem>>,
+    /// True if loading has needed the value of one of `late_params`, so that an error may be due to that.
+    pub needs_late_param: Cell<bool>,
+    pub needed_files: RefCell<Vec<NeededFile>>,
 }
 
 impl DocumentScope {
+    /// Notes that a command on this host needs the file at this path, if the path is relative and there is such a file.
+    pub fn needs_file(&self, path: &str, named_at: Span, only_if_script: bool) {
+        if !path.is_empty() && !path.starts_with(['/', '~']) {
+            self.needed_files.borrow_mut().push(NeededFile {
+                path: self.folder.join(path),
+                named_at,
+                only_if_script,
+            });
+        }
+    }
+    /// Notes that loading needs the value of a variable which is only known at run time.
+    pub fn note_needed_early(&self, variable: Root) {
+        self.needs_late_param.update(|before| before || variable == Root::Params);
+    }
+
     /// The top level of the document, which is always reached and has no `member`.
     pub fn top_level(&self) -> Place<'_> {
         Place::new(self, None, Need::Always)
@@ -172,6 +195,7 @@ pub struct Place<'a> {
     has_entry: bool,
     /// If templates here may not use secrets, the reason.
     no_secrets: Option<&'static str>,
+    param_use: ParamUse,
 }
 
 /// A template whose variables all exist.
@@ -183,7 +207,29 @@ pub struct Checked {
 
 impl<'a> Place<'a> {
     pub fn new(scope: &'a DocumentScope, fleet: Option<&'a KnownMembers<'a>>, need: Need) -> Self {
-        Self { scope, fleet, need, reads: None, after_own_step: false, has_entry: false, no_secrets: None }
+        let (reads, after_own_step, has_entry, no_secrets) = Default::default();
+        Self { scope, fleet, need, reads, after_own_step, has_entry, no_secrets, param_use: ParamUse::Target }
+    }
+
+    /// This place, for a template whose params decide less than what runs or where.
+    pub fn used_as(self, param_use: ParamUse) -> Self {
+        Self { param_use, ..self }
+    }
+
+    /// What a runbook's caller has put into a template or an expression. One that does not compile has nothing.
+    pub fn caller_values(&self, text: &Text, is_expression: bool) -> Vec<CallerValue> {
+        if self.scope.caller_values.is_empty() {
+            return Vec::new();
+        }
+        let source = bracket_hyphens(text, is_expression);
+        let analysis =
+            if is_expression { Analysis::of_condition(&source) } else { Analysis::of_template(&source) };
+        analysis.map(|analysis| self.scope.caller_values_in(&analysis)).unwrap_or_default()
+    }
+
+    /// Refuses a template or an expression in which a runbook's caller would decide too much.
+    pub fn check_caller_values(&self, text: &Text, is_expression: bool) -> Result<(), Problem> {
+        self.scope.check_use(&self.caller_values(text, is_expression), self.param_use, text.span)
     }
 
     /// This place, within a step whose reads of other steps go to `reads`.
@@ -243,6 +289,7 @@ impl<'a> Place<'a> {
         let template = Template::new(bracket_hyphens(text, false));
         let analysis = &Compiled::of(template.as_str()).map_err(at(text.span))?.analysis;
         self.check_names(analysis, text.span)?;
+        self.scope.check_use(&self.scope.caller_values_in(analysis), self.param_use, text.span)?;
         let value = match self.first_late(analysis) {
             None => self.try_now(text.span, |variables| template.render(variables))?,
             Some(_) => None,
@@ -280,6 +327,8 @@ impl<'a> Place<'a> {
         }
         let analysis = Analysis::of_template(&bracket_hyphens(text, false)).map_err(at(text.span))?;
         if let Some(late) = self.first_late(&analysis) {
+            self.check_caller_values(text, false)?;
+            self.scope.note_needed_early(late.root);
             let message = format!("this is settled when the definition is read, before `{late}` is known");
             let fix = "name only params whose values are fixed before the run";
             return Err(text.span.problem(message).suggest(fix));

@@ -35,14 +35,16 @@ impl Filter {
         let condition = optional(condition, |text| {
             let fleet = KnownMembers::of(source);
             let (checked, _) = Place::new(place.scope, Some(&fleet), place.need).condition(text)?;
+            place.check_caller_values(text, true)?;
             let settled = place.scope.with_params(checked.as_str(), true);
-            match mentions(&settled, true).into_iter().find(|mention| mention.root != Root::Member) {
-                Some(late) => Err(text.span.problem(format!(
-                    "`where` cannot use `{}`, which is not known before the run",
-                    &settled[late.range]
-                ))),
-                None => Ok(Condition::new(settled)),
-            }
+            let Some(late) =
+                mentions(&settled, true).into_iter().find(|mention| mention.root != Root::Member)
+            else {
+                return Ok(Condition::new(settled));
+            };
+            place.scope.note_needed_early(late.root);
+            let name = &settled[late.range];
+            Err(text.span.problem(format!("`where` cannot use `{name}`, which is not known before the run")))
         })?;
         let limit = optional(limit, |text| {
             let pattern = place.non_empty(text)?.value;

@@ -194,6 +194,8 @@ fn whole_source(
             aws::source(place, written)
         }
         Origin::Call(written) => {
+            optional(run, |command| place.scope.check_listing(command))?;
+            optional(http, |request| steps::check_listing_request(place, request))?;
             Ok(Source::Live { call: Calls::default().call(place, written, None)?, shape, timeout })
         }
     }
@@ -216,6 +218,7 @@ pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) 
             problem.suggest(format!("write `run: ansible-inventory -i {path} --list` in place of `file`"))
         );
     }
+    place.scope.needs_file(&path, span, false);
     let command = Command::Arguments(vec!["cat".into(), "--".into(), path]);
     filtered(place, Source::Live { call: Call::Run(command), shape, timeout: None }, &listing)
 }

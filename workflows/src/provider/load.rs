@@ -239,10 +239,11 @@ fn build(
 }
 
 fn commands(place: Place, written: &WrittenCommands) -> Result<Backend, Problem> {
+    place.scope.check_listing(&written.list)?;
     Ok(Backend::Commands {
-        list: steps::command(&written.list, written.list.span)?,
-        create: steps::command(&written.create, written.create.span)?,
-        destroy: steps::command(&written.destroy, written.destroy.span)?,
+        list: steps::local_command(place, &written.list, written.list.span)?,
+        create: steps::local_command(place, &written.create, written.create.span)?,
+        destroy: steps::local_command(place, &written.destroy, written.destroy.span)?,
         shape: Shape {
             id: optional(&written.id, |text| Ok(field_name(&place.fixed(text)?)))?,
             ..Shape::default()
@@ -252,10 +253,11 @@ fn commands(place: Place, written: &WrittenCommands) -> Result<Backend, Problem>
 
 fn process(place: Place, written: &Short<WrittenProcess>) -> Result<Backend, Problem> {
     let (command, grace) = match written {
-        Short::Text(text) => (steps::command(&Several::Text(text.clone()), text.span)?, None),
-        Short::Map(map) => {
-            (steps::command(&map.run, map.run.span)?, optional(&map.grace, |text| place.period(text))?)
-        }
+        Short::Text(text) => (steps::local_command(place, &Several::Text(text.clone()), text.span)?, None),
+        Short::Map(map) => (
+            steps::local_command(place, &map.run, map.run.span)?,
+            optional(&map.grace, |text| place.period(text))?,
+        ),
     };
     Ok(Backend::Process { command, grace: grace.unwrap_or(GRACE) })
 }

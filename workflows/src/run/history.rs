@@ -100,18 +100,6 @@ impl Line {
         let family = if family == "run" && !entry.at.0.is_empty() { "child" } else { &family };
         let mut fields = if let Value::Object(fields) = fields { fields } else { Map::new() };
         fields.retain(|name, value| !value.is_null() && SHOWN_FIELDS.contains(&name.as_str()));
-        // A file that a step copies may be large, and may hold what readers of the history should not see.
-        if let Some(definition) = fields.get_mut("definition") {
-            hide_files(definition);
-        }
         Self { r#type: format!("{family}_{name}"), fields, ..Self::brief(entry) }
-    }
-}
-
-/// Removes the stored files from the JSON of a definition, and of the one that it schedules.
-fn hide_files(definition: &mut Value) {
-    definition.as_object_mut().and_then(|fields| fields.shift_remove("files"));
-    if let Some(scheduled) = definition.pointer_mut("/body/schedule/definition") {
-        hide_files(scheduled);
     }
 }

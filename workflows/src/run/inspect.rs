@@ -68,6 +68,7 @@ impl Run {
         let mut summary = run.summarize(core.activity());
         let mut report = run.report(Detail::All, now - core.clock_offset());
         report.questions.retain(|question| !question.is_optional);
+        run.explain_approvals(&mut report.questions);
         if !is_driven && core.standing() == Standing::Working {
             if run.definition().body.spec().scheduled().is_some() {
                 report.await_server(run.last);

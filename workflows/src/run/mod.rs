@@ -16,6 +16,7 @@
 //! This file connects the tree to the engine, and keeps what belongs to the run as a whole. `validate.rs` turns an
 //! operator's request into events, and `inspect.rs` builds the status.
 
+mod approvals;
 mod directive;
 mod events;
 mod fleet;
@@ -40,7 +41,7 @@ mod wording;
 
 use chrono::TimeDelta;
 use rollbook_engine as engine;
-use rollbook_engine::{Moment, Standing, Workflow};
+use rollbook_engine::{Actor, Moment, Standing, Workflow};
 
 pub(crate) use self::{
     directive::{
@@ -51,7 +52,7 @@ pub(crate) use self::{
     lifecycle::Machine,
     notes::{Notes, difference, note, parse, present, revise, section},
     plan::{Certainty, PlanError, Planner, name_at},
-    report::{AddressedHold, Detail, Report, flag, wait_id},
+    report::{AddressedHold, Detail, Question, Report, flag, wait_id},
     scope::{Caller, Outputs, Rendered, Renderer, RunFacts, Scope, WorkQuery, WorkReply},
     status::{BudgetStatus, Limits},
     wording::{Describe, Description, moment, news},
@@ -65,8 +66,8 @@ pub use self::{
     scope::Context,
     signal::{Signal, SignalTarget},
     status::{
-        Activity, Hold, MemberStatus, Progress, Reversal, RollbackPlan, State, Status, StepStatus, Summary,
-        Verb, Wait, WaveStatus, WindDown,
+        Activity, Approval, Hold, MemberStatus, Progress, Reversal, RollbackPlan, State, Status, StepStatus,
+        Summary, Verb, Wait, WaveStatus, WindDown,
     },
     submission::{Purpose, Selection, Submission},
 };
@@ -94,6 +95,10 @@ pub struct Run {
     created: Time,
     /// When the run was last given a definition.
     submitted: Time,
+    /// See [`Self::submitters`].
+    submitters: Vec<String>,
+    /// True once someone has approved a step of its present definition.
+    has_approval: bool,
     last: Stamp,
     /// The event with which a process last took the run up.
     attached: Option<Stamp>,
@@ -175,6 +180,7 @@ impl Run {
     fn in_scope<T>(&self, now: Time, visit: impl FnOnce(Scope) -> T) -> T {
         let facts = RunFacts {
             accounts: &self.accounts,
+            submitters: &self.submitters,
             head: self.last.seq,
             submitted: self.submitted,
             clock_offset: TimeDelta::try_milliseconds(self.clock_offset_millis).unwrap_or_default(),
@@ -201,6 +207,14 @@ impl Run {
             _ if self.is_in_force() => None,
             _ => self.lacking.as_deref(),
         }
+    }
+
+    /// The folder without which a process had better leave the run to another. A run that is over or is being
+    /// cancelled has none, since it must come to its end somewhere.
+    pub fn needed_folder(&self) -> Option<&str> {
+        let is_ending = self.next.is_none() && matches!(self.machine.phase, Phase::Cancelling { .. });
+        let goes_on_without = is_ending || self.is_finished() || self.is_in_force();
+        self.latest().needed_folder().filter(|_| !goes_on_without)
     }
 
     /// The state in which the run has ended. A run that goes on with another definition has not ended.
@@ -348,7 +362,9 @@ impl Workflow for Run {
         let Event::Run(RunEvent::Created(submission)) = &first.event else {
             return Err(illegal("a new run"));
         };
-        Ok(Self {
+        let mut run = Self {
+            submitters: Vec::new(),
+            has_approval: false,
             machine: Machine::new(&submission.definition, Default::default()),
             submission: (**submission).clone(),
             created: first.time,
@@ -371,12 +387,15 @@ impl Workflow for Run {
             notifications: Notifications::default(),
             leases: Leases::default().of(&submission.definition),
             quarantined: None,
-        })
+        };
+        run.track_approvals(first);
+        Ok(run)
     }
 
     fn apply(&mut self, entry: &Entry<Event>) -> Result<Vec<Note>, IllegalEvent> {
         let (stamp, mut notes) = (Stamp { seq: entry.seq, time: entry.time }, Vec::new());
         self.last = stamp;
+        self.track_approvals(entry);
         if entry.by.is_some() {
             self.epoch = entry.seq;
         }
@@ -428,7 +447,11 @@ impl Workflow for Run {
     }
 
     fn admit(&self, signal: &Signal, now: Time) -> Result<Vec<Decision>, Refusal> {
-        self.validate(signal, now)
+        self.validate(signal, "an unnamed operator", now)
+    }
+
+    fn admit_from(&self, signal: &Signal, sender: &Actor, now: Time) -> Result<Vec<Decision>, Refusal> {
+        self.validate(signal, &sender.who, now)
     }
 
     fn decide(&self, moment: Moment) -> Option<Decision> {

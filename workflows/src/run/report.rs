@@ -25,8 +25,10 @@ pub struct Question {
     /// True if the wait can be answered but holds nothing up, like a failure that the budget tolerates.
     pub is_optional: bool,
     pub is_failure: bool,
-    /// True if the step has [`ActionTraits::is_essential`], so that only its whole member can be skipped.
-    pub is_essential: bool,
+    /// If only the step's whole member can be skipped, the reason.
+    pub unskippable: Option<&'static str>,
+    /// The part of the run that asks.
+    pub at: Address,
 }
 
 impl Question {
@@ -195,13 +197,15 @@ impl<'a> Report<'a> {
         let (fix, alternatives) = (commands.next().unwrap_or_default(), commands.collect());
         let (step, member) = (self.at.step(), self.at.member().map(str::to_owned));
         let (id, answers) = (wait_id(since), Vec::new());
-        let wait = Wait { id, reason, fix, alternatives, answers, since: since.time, step, member };
+        let wait =
+            Wait { id, reason, fix, alternatives, answers, since: since.time, step, member, approval: None };
         self.questions.push(Question {
             wait,
             answers: Vec::new(),
             is_optional: false,
             is_failure: false,
-            is_essential: false,
+            unskippable: None,
+            at: self.at.clone(),
         });
     }
 

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
+use super::PlannedStep;
 use crate::{
+    definition::ApprovalRule,
     guards::GuardStatus,
     kinds::{KindStatuses, instance_group::rules::InstanceGroupState},
     prelude::*,
@@ -251,7 +253,7 @@ pub struct StepStatus {
 }
 
 /// Something that a run waits for.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Wait {
     /// Names it for as long as it asks the same thing.
     pub id: String,
@@ -271,6 +273,61 @@ pub struct Wait {
     /// The member that it concerns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
+    /// What an approver needs to know, if it is the question of an `approve` step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Box<Approval>>,
+}
+
+/// What an approver needs to know.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    /// The question.
+    pub question: String,
+    /// Who must approve, if the step says.
+    pub rule: Option<ApprovalRule>,
+    /// Those who have approved so far.
+    pub approved_by: Vec<String>,
+    /// Who submitted the run or its schedule, and who has moved it to another folder since.
+    pub submitted_by: Vec<String>,
+    /// The run's params.
+    pub params: BTreeMap<String, String>,
+    /// The members that the run was limited to, if it was.
+    pub only: Vec<String>,
+    /// The members that it leaves out.
+    pub exclude: Vec<String>,
+    /// The folder in which its commands run, where scripts can still be edited. It is null if the run has `files`.
+    pub folder: Option<String>,
+    /// The first 20 of the steps that wait for the approval.
+    pub next: Vec<PlannedStep>,
+}
+
+impl Approval {
+    /// The facts in words, a line each.
+    pub fn lines(&self) -> Vec<String> {
+        let list = |label: &str, items: Vec<String>| {
+            (!items.is_empty()).then(|| format!("{label}: {}", items.join(", ")))
+        };
+        // A value is quoted unless it is one plain word, so that it cannot pass for another param or another line.
+        let param = |(name, value): (&String, &String)| match shlex::try_quote(value) {
+            Ok(quoted) if quoted == **value => format!("{name}={value}"),
+            _ => format!("{name}={value:?}"),
+        };
+        let step = |step: &PlannedStep| format!("{} ({})", step.name, step.action);
+        let editable = self.folder.as_ref().filter(|_| self.rule.is_some());
+        let lines = [
+            list("submitted by", self.submitted_by.clone()),
+            list("params", self.params.iter().map(param).collect()),
+            list("only these members", self.only.clone()),
+            list("without these members", self.exclude.clone()),
+            list("next steps", self.next.iter().map(step).collect()),
+            editable.map(|folder| {
+                format!("scripts: those in {folder}, which can still be edited, since the run has no `files`")
+            }),
+            self.rule.as_ref().map(|rule| format!("needs: {rule}")),
+            list("approved so far by", self.approved_by.clone()),
+        ];
+        lines.into_iter().flatten().collect()
+    }
 }
 
 /// An answer to a wait.

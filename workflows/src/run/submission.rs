@@ -11,7 +11,7 @@ pub struct Submission {
     pub uid: String,
     /// The definition.
     pub definition: Definition,
-    /// The folder in which its commands run.
+    /// The folder in which its commands run. With `files`, it only says where the definition came from.
     pub folder: String,
     /// Which members it is for.
     pub selection: Selection,
@@ -28,13 +28,38 @@ pub struct Submission {
     /// Counts up with each submission that the controller makes for a resource. It is 0 for any other.
     #[serde(default, skip_serializing_if = "is_default")]
     pub revision: u64,
+    /// The runbook that it was started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runbook: Option<String>,
+    /// If a schedule has started it, those who submitted the schedule.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_behalf_of: Vec<String>,
 }
 
 impl Submission {
     /// A submission without any option.
     pub fn new(id: String, uid: String, definition: Definition, folder: String) -> Self {
-        let (selection, supersede, purpose, breaks_freeze, under, revision) = Default::default();
-        Self { id, uid, definition, folder, selection, supersede, purpose, breaks_freeze, under, revision }
+        let (selection, supersede, purpose, breaks_freeze, under, revision, runbook, on_behalf_of) =
+            Default::default();
+        Self {
+            id,
+            uid,
+            definition,
+            folder,
+            selection,
+            supersede,
+            purpose,
+            breaks_freeze,
+            under,
+            revision,
+            runbook,
+            on_behalf_of,
+        }
+    }
+
+    /// The folder that a host must have to run its commands. A definition with `files` needs none.
+    pub fn needed_folder(&self) -> Option<&str> {
+        (!self.definition.has_private_copy()).then_some(&self.folder)
     }
 }
 

@@ -45,7 +45,13 @@ impl Run {
         Ok(Signal::Answer { verb: *verb, target: SignalTarget { waits, all: true, ..target.clone() } })
     }
 
-    pub(super) fn validate(&self, signal: &Signal, now: Time) -> Result<Vec<Decision>, Refusal> {
+    /// `sender` is the name of whoever has sent the signal.
+    pub(super) fn validate(
+        &self,
+        signal: &Signal,
+        sender: &str,
+        now: Time,
+    ) -> Result<Vec<Decision>, Refusal> {
         let (id, phase) = (&self.submission.id, self.machine.phase);
         let release_asks = self.status_flags().release_asks;
         let event = match (signal, self.ended()) {
@@ -65,11 +71,19 @@ impl Run {
             (Signal::Redefine(next), _) if (1..=self.latest().revision).contains(&next.revision) => {
                 return refuse(format!("another server has given run {id} this definition, or a later one"));
             }
-            (Signal::Redefine(next), _) => self.redefine(next, next.purpose),
+            (Signal::Redefine(next), ended) => {
+                if ended.is_none() {
+                    self.latest().definition.check_replacement(id, &next.definition)?;
+                }
+                self.redefine(next, next.purpose)
+            }
             (Signal::Cancel { gently: false }, None) if self.destroys_on_cancel() => {
                 self.redefine(self.latest(), Purpose::Terminate)
             }
-            (Signal::Move { folder }, _) => RunEvent::Moved { folder: folder.clone() },
+            (Signal::Move { folder }, _) => {
+                self.check_move()?;
+                RunEvent::Moved { folder: folder.clone() }
+            }
             (Signal::Rollback { .. }, Some(State::RolledBack)) => {
                 return refuse(format!("run {id} is rolled back already"));
             }
@@ -90,12 +104,14 @@ impl Run {
             (Signal::Cancel { gently: false }, _) if release_asks => {
                 return non_empty(self.give_up_releases(now));
             }
-            (Signal::Answer { verb, target }, _) if release_asks => return self.answer(*verb, target, now),
+            (Signal::Answer { verb, target }, _) if release_asks => {
+                return self.answer(*verb, target, sender, now);
+            }
             (Signal::Cancel { gently: false }, Some(_)) if !self.notifications.is_empty() => {
                 return Ok(vec![Decision::record(NotificationEvent::Dropped {})]);
             }
             (_, Some(state)) => return refuse(format!("run {id} has ended: {state}")),
-            (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, now),
+            (Signal::Answer { verb, target }, None) => return self.answer(*verb, target, sender, now),
             (Signal::Pause, None) if matches!(phase, Phase::Failing | Phase::Cancelling { .. }) => {
                 return refuse(format!("run {id} is ending, and cannot be paused"));
             }
@@ -131,7 +147,13 @@ impl Run {
         latest.definition.body.traits().destroys_on_cancel && !latest.purpose.destroys()
     }
 
-    fn answer(&self, verb: Verb, target: &SignalTarget, now: Time) -> Result<Vec<Decision>, Refusal> {
+    fn answer(
+        &self,
+        verb: Verb,
+        target: &SignalTarget,
+        sender: &str,
+        now: Time,
+    ) -> Result<Vec<Decision>, Refusal> {
         let report = self.report(Detail::All, now);
         let give_up = |member: &str| -> Vec<Decision> {
             let places = report.skippable.iter().filter(|at| at.member() == Some(member));
@@ -160,10 +182,13 @@ impl Run {
             let offered = question.answers.iter().filter(|(to, _)| *to == verb);
             let answers = match &question.wait.member {
                 Some(member) if skips_members && !give_up(member).is_empty() => give_up(member),
-                _ if verb == Verb::Skip && question.is_essential => {
-                    return refuse(
-                        "a create cannot be skipped, since no instance would take the member's place; give the member up with --member alone",
-                    );
+                _ if let (Verb::Skip, Some(reason)) = (verb, question.unskippable) => {
+                    return refuse(format!("{reason}; give the member up with --member alone"));
+                }
+                _ if verb == Verb::Approve
+                    && let Some(endorsement) = self.endorsement(question, sender)? =>
+                {
+                    vec![endorsement]
                 }
                 _ => offered.map(|(_, decision)| decision.clone()).collect(),
             };

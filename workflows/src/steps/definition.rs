@@ -121,6 +121,9 @@ pub struct Step {
     /// What ends the hold that this step takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub release: Option<Box<Task>>,
+    /// Who must approve, if it is an `approve` step with a rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Box<crate::definition::ApprovalRule>>,
     /// Whether a template reads its output. Only then does a run's state keep that in memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exports: bool,
@@ -133,8 +136,10 @@ pub struct Step {
 impl Step {
     /// A step without any of the options.
     pub(crate) fn plain(name: &str, task: Task) -> Self {
-        let (needs, condition, only_if, env, undo, release, exports, is_about_created) = Default::default();
+        let (needs, condition, only_if, env, undo, release, approval, exports, is_about_created) =
+            Default::default();
         Self {
+            approval,
             name: name.to_owned(),
             needs,
             condition,

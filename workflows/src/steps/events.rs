@@ -130,6 +130,13 @@ pub enum JobEvent {
         #[serde(default, skip_serializing_if = "Output::is_empty")]
         output: Output,
     },
+    /// A person has approved, and the step's rule needs more approvals.
+    Endorsed {
+        wait: String,
+        question: String,
+        approver: String,
+        missing: usize,
+    },
     Approved {
         wait: String,
         question: String,
@@ -221,6 +228,9 @@ impl Describe for JobEvent {
             Self::Stopping {} => "is being stopped".into(),
             Self::Expired {} => "has run out of time".into(),
             Self::Cancelled { .. } => "cancelled".into(),
+            Self::Endorsed { question, missing, .. } => {
+                format!("approved, and needs {missing} more: {question}")
+            }
             Self::Approved { question, .. } => format!("approved: {question}"),
             Self::Rejected { question, .. } => format!("rejected: {question}"),
             Self::Retried {} => "is to be tried again".into(),

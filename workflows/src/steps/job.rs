@@ -15,6 +15,7 @@
 //! | `Running` | `Looked`, `Sent` | `Between` two [phases](AttemptPhase) of the attempt |
 //! | `Between` | `Sending`, `Confirming` | `Running` |
 //! | `Running` | `Stopping`, `Expired` | `Stopping`, `Expired`, which end as `Running` does |
+//! | `Approving` | `Endorsed` | `Approving`: the step's rule needs more approvals |
 //! | `Approving` | `Approved` | [`End::Done`] |
 //! | `Approving` | `Rejected` | `Failed` |
 //! | `BackingOff` | `Delayed`, then `Due` | `Queued` |
@@ -72,6 +73,8 @@ pub enum JobStage {
     /// The job waits for a person to approve or reject.
     Approving {
         question: String,
+        /// Those who have approved so far.
+        approvers: Vec<String>,
     },
     /// The effect or the child has been asked to stop.
     Stopping,
@@ -130,7 +133,10 @@ impl Job {
 
     /// Folds an event into the job. Returns how the job has ended, if it has.
     pub fn apply(&mut self, event: &JobEvent, stamp: Stamp) -> Option<End> {
-        self.since = stamp;
+        // The question stays the same, and so must the id of its wait.
+        if !matches!(event, JobEvent::Endorsed { .. }) {
+            self.since = stamp;
+        }
         let cause = || match &self.stage {
             JobStage::Unknown { cause, .. } | JobStage::Probing { cause } => cause.clone(),
             _ => String::new(),
@@ -146,7 +152,16 @@ impl Job {
                 if self.key == 0 {
                     self.key = stamp.seq;
                 }
-                question.clone().map_or(JobStage::Running, |question| JobStage::Approving { question })
+                question.clone().map_or(JobStage::Running, |question| JobStage::Approving {
+                    question,
+                    approvers: Vec::new(),
+                })
+            }
+            JobEvent::Endorsed { approver, .. } => {
+                if let JobStage::Approving { approvers, .. } = &mut self.stage {
+                    approvers.push(approver.clone());
+                }
+                return None;
             }
             JobEvent::Succeeded { .. }
             | JobEvent::Approved { .. }

@@ -40,7 +40,8 @@ pub(crate) use self::{
     load::{
         AS_A_MAP, Calls, Choice, POLL_TIMEOUT, REQUEST_TIMEOUT, StepLoader, UncheckedSteps, WrittenCall,
         WrittenGate, WrittenHttp, WrittenPoll, WrittenProbe, WrittenRetry, WrittenSsh, WrittenStep,
-        WrittenSteps, command, http, inline, load, one_of, request, retry, run, server, ssh,
+        WrittenSteps, check_listing_request, command, http, inline, load, local_command, one_of, request,
+        retry, run, server, ssh,
     },
     step::LEASE,
 };

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     prelude::*,
-    run::{AddressedHold, Hold, Reversal, StepStatus, flag},
+    run::{AddressedHold, Approval, Hold, Question, Reversal, StepStatus, flag},
 };
 
 impl Graph {
@@ -68,6 +68,27 @@ impl Graph {
     }
 }
 
+impl Step {
+    /// Limits who may answer a question of one of the step's jobs, and how.
+    fn restrict(&self, job: JobKind, question: &mut Question) {
+        if let Some(approval) = &mut question.wait.approval {
+            approval.rule = self.approval.as_deref().cloned();
+        }
+        let has_rule = |child: &Child| !child.definition.approval_rules().is_empty();
+        if self.traits().is_essential {
+            question.unskippable =
+                Some("a create cannot be skipped, since no instance would take the member's place");
+        } else if job != JobKind::Undo && (self.approval.is_some() || self.child().is_some_and(has_rule)) {
+            question.unskippable = Some("a step that needs an approval under a rule cannot be skipped");
+            // For a member, `skip` stays on offer: it gives the member up, and so passes nothing.
+            if question.wait.member.is_none() {
+                question.answers.retain(|(verb, _)| *verb != Verb::Skip);
+                question.wait.alternatives.retain(|command| !command.starts_with("rollbook skip "));
+            }
+        }
+    }
+}
+
 impl JobKind {
     /// Names this job of a step in a message, as in "the undo of step x".
     pub(crate) fn of(self, step: &str) -> String {
@@ -102,7 +123,7 @@ impl StepState {
             let first = report.questions.len();
             job.report(scope, report);
             for question in &mut report.questions[first..] {
-                question.is_essential = def.traits().is_essential;
+                def.restrict(job.kind, question);
             }
         }
         if let Some(hold) = &self.hold {
@@ -157,14 +178,20 @@ impl Job {
         };
         let answers = [(Verb::Retry, self.record(JobEvent::Retried {})), (Verb::Skip, self.record(pass))];
         match &self.stage {
-            JobStage::Approving { question } => {
+            JobStage::Approving { question, approvers } => {
                 let (wait, asked) = (wait_id(self.since), question.clone());
                 let approved = JobEvent::Approved { wait: wait.clone(), question: asked.clone() };
                 let answers =
                     [(Verb::Approve, approved), (Verb::Reject, JobEvent::Rejected { wait, question: asked })];
                 if self.deadline.is_none_or(|deadline| scope.run.now < deadline) {
                     let answers = answers.map(|(verb, event)| (verb, self.close(false, event)));
-                    report.ask(self.since, format!("{subject} asks: {question}"), answers);
+                    if let Some(asked) =
+                        report.ask(self.since, format!("{subject} asks: {question}"), answers)
+                    {
+                        let (question, approved_by) = (question.clone(), approvers.clone());
+                        asked.wait.approval =
+                            Some(Approval { question, approved_by, ..Approval::default() }.into());
+                    }
                 } else if !report.is_muted {
                     report.tell(self.since, format!("{subject} was not approved in time"));
                 }

@@ -223,11 +223,15 @@ impl Commands {
     }
 
     /// Starts to remove the folders that killed processes have left for a run, which has ended.
-    pub fn remove_folders_of(self: &Arc<Self>, uid: &str) {
-        self.spool.routes_of(uid).into_iter().for_each(|(ticket, route)| self.remove_at(ticket, route));
+    /// The future waits a moment for that, and the removals go on if it is dropped.
+    pub fn remove_folders_of(self: &Arc<Self>, uid: &str) -> impl Future<Output = ()> + use<> {
+        let routes = self.spool.routes_of(uid).into_iter();
+        let removals =
+            futures_util::future::join_all(routes.map(|(ticket, route)| self.remove_at(ticket, route)));
+        async { drop(timeout(LAST_REMOVALS, removals).await) }
     }
 
-    fn remove_at(self: &Arc<Self>, ticket: String, route: Route) {
+    fn remove_at(self: &Arc<Self>, ticket: String, route: Route) -> tokio::task::JoinHandle<()> {
         let this = self.clone();
         self.host_folders.removals.spawn(async move {
             let job = Job::errand(&route, programs::remove(&ticket), ERRAND_TIMEOUT);
@@ -235,7 +239,7 @@ impl Commands {
             if this.repeating(|| job.clone(), &CancellationToken::new()).await.succeeded().is_ok() {
                 this.spool.forget_route(&ticket);
             }
-        });
+        })
     }
 
     /// Waits a moment for the removals that are under way.

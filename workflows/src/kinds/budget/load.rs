@@ -69,14 +69,19 @@ pub fn load_document(
         written.schedule.as_ref().map(|it| it.span),
         "a budget is in force until it is cancelled",
     )?;
-    let definition =
-        assemble(&header!(written, None, &written.ssh, &written.sudo), document, includer, |place, name| {
+    let definition = assemble(
+        library,
+        &header!(written, None, &written.ssh, &written.sudo),
+        document,
+        includer,
+        |library, place, name| {
             let name = value::flat_name(&Text {
                 value: name.into(),
                 span: written.name.as_ref().unwrap_or(&written.kind).span,
             })?;
             Ok(Body::Budget(load(library, place, name, &written, node)?.into()))
-        })?;
+        },
+    )?;
     // The run has a name of its own, so that it is not taken for a rollout of the same service.
     Ok(Definition { name: format!("{}{SUFFIX}", definition.name), ..definition })
 }

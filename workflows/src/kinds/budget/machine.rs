@@ -186,7 +186,8 @@ impl Kind for BudgetMachine {
 /// The submission from which others make the budget's checks.
 fn published(def: &StandingBudget, scope: Scope) -> Box<Submission> {
     let bare = def.clone().definition();
-    let definition = Definition { params: scope.params.clone(), secrets: scope.run.secrets.to_vec(), ..bare };
+    let (params, secrets) = (scope.params.clone(), scope.run.secrets.to_vec());
+    let definition = Definition { params, secrets, files: scope.run.private_files(), ..bare };
     Submission::new(scope.run.id.into(), scope.run.uid.into(), definition, scope.run.folder.into()).into()
 }
 

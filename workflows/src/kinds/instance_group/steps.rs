@@ -135,7 +135,7 @@ impl Rollouts<'_> {
 
     fn child(&self, name: &str, body: Body) -> Step {
         let definition = Definition::bare(self.def.name.clone(), body);
-        let child = Child { definition, folder: String::new(), params: Default::default() };
+        let child = Child::inline(definition);
         Step::plain(name, task(Action::Use(child.into()), None))
     }
 

@@ -30,7 +30,7 @@ pub fn load_document(
     includer: &Includer,
 ) -> Result<Definition, Problem> {
     let written: WrittenNodeReplacement = document.node.read()?;
-    assemble(&header!(written), document, includer, |place, name| {
+    assemble(library, &header!(written), document, includer, |library, place, name| {
         Ok(Body::InPlace(load(library, place, name, &written, &document.node)?.into()))
     })
 }

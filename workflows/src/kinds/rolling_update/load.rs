@@ -72,7 +72,7 @@ pub fn load_document(
 ) -> Result<Definition, Problem> {
     let node = &document.node;
     let written: WrittenRollingUpdate = node.read()?;
-    assemble(&header!(written), document, includer, |place, name| {
+    assemble(library, &header!(written), document, includer, |library, place, name| {
         let members = written.members.as_ref().map(|field| (field.span(), field.node(node)));
         let group = written.group.as_ref().map(|field| (field.span(), field.node(node)));
         let fleet = one_of("fleet to update", node.span, [("members", members), ("group", group)])?;

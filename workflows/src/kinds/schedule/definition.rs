@@ -82,7 +82,8 @@ impl Definition {
     pub fn on_schedule(mut self) -> Self {
         let Some(schedule) = self.schedule.take() else { return self };
         let name = format!("{}{SUFFIX}", self.name);
-        Self::bare(name, Body::Schedule(Scheduled { schedule, definition: self }.into()))
+        let files = self.files.clone();
+        Self { files, ..Self::bare(name, Body::Schedule(Scheduled { schedule, definition: self }.into())) }
     }
 }
 

@@ -171,7 +171,11 @@ impl Kind for ScheduleMachine {
             }
             let uid = format!("{}{:x}", facts.uid, due.timestamp());
             let plain = Submission::new(run.clone(), uid, def.definition.clone(), facts.folder.to_owned());
-            let submission = Submission { selection: facts.selection.clone(), ..plain };
+            let submission = Submission {
+                selection: facts.selection.clone(),
+                on_behalf_of: facts.submitters.to_vec(),
+                ..plain
+            };
             EffectRequest::Start {
                 submission: submission.into(),
                 by: facts.id.into(),

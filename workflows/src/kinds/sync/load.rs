@@ -26,7 +26,7 @@ pub fn load_document(
     let on_failure = node.get("on_failure").map(|value| value.span);
     refuse("on_failure", on_failure, "a sync retries each entry by itself")?;
     let written: WrittenEnrollmentSync = node.read()?;
-    assemble(&header!(written, None, &None, &None), document, includer, |place, name| {
+    assemble(library, &header!(written, None, &None, &None), document, includer, |library, place, name| {
         Ok(Body::Sync(load(library, place, name, &written, node)?.into()))
     })
 }

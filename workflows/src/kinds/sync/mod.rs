@@ -26,6 +26,7 @@ pub(crate) use self::{
 pub use self::{
     definition::{KeySelector, Sync},
     plan::SyncPlan,
+    record::{SYNC_NOTES, files_of_syncs},
 };
 use self::{
     difference::{Params, Sides, SyncDifference},

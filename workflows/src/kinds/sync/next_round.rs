@@ -88,6 +88,7 @@ impl SyncMachine {
             secrets: scope.run.secrets.to_vec(),
             accounts: scope.run.accounts.clone(),
             folder: scope.folder().to_string_lossy().into_owned(),
+            files: scope.run.private_files(),
             is_destroyed: mode == SyncMode::Destroy,
         };
         let is_trusted = is_own_run && view.question.is_none();

@@ -3,6 +3,7 @@
 use super::Sync;
 use crate::{
     aws::Accounts,
+    definition::StoredFiles,
     prelude::*,
     run::{parse, section},
 };
@@ -28,7 +29,10 @@ pub struct Head {
     pub secrets: Vec<String>,
     #[serde(default, skip_serializing_if = "Accounts::is_empty")]
     pub accounts: Accounts,
+    /// The folder in which its commands run. With `files`, it is a path within a copy of those.
     pub folder: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<StoredFiles>,
     pub is_destroyed: bool,
 }
 
@@ -81,14 +85,24 @@ impl EntryState {
     }
 }
 
+/// The start of the keys of every sync's notes.
+pub const SYNC_NOTES: &str = "sync/";
+
+/// The files that other runs need in order to act for the syncs that have these notes.
+pub fn files_of_syncs(notes: &BTreeMap<String, String>) -> impl Iterator<Item = StoredFiles> {
+    let heads = notes.iter().filter(|(key, _)| key.ends_with(&format!("/{HEAD}")));
+    let heads = heads.filter_map(|(key, text)| parse::<Head>(key, text).ok());
+    heads.filter(|head| !head.is_destroyed).filter_map(|head| head.files)
+}
+
 /// True if a note's key is that of a claim by the run with this uid.
 pub fn is_claim_of(key: &str, uid: &str) -> bool {
-    key.starts_with("sync/") && key.contains(&format!("/{CLAIM}{uid}/"))
+    key.starts_with(SYNC_NOTES) && key.contains(&format!("/{CLAIM}{uid}/"))
 }
 
 impl SyncRecord {
     pub fn prefix(sync: &str) -> String {
-        format!("sync/{}/", json!(sync))
+        format!("{SYNC_NOTES}{}/", json!(sync))
     }
 
     pub fn head_key(sync: &str) -> String {

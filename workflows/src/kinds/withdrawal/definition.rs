@@ -42,7 +42,7 @@ impl Preview for Withdrawal {
 impl Withdrawal {
     fn into_task(self, timeout: Option<Period>) -> Task {
         let definition = Definition::bare(self.sync.replace('/', "-"), Body::Withdrawal(self.into()));
-        let child = Child { definition, folder: String::new(), params: Default::default() };
+        let child = Child::inline(definition);
         Task { action: Action::Use(child.into()), timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Ask }
     }
 }

@@ -196,7 +196,7 @@ impl WithdrawalMachine {
     /// Runs `visit` in the scope that the sync's own run would have.
     fn as_sync<T>(&self, scope: Scope, visit: impl FnOnce(SyncWithMode, Scope) -> Option<T>) -> Option<T> {
         let (head, id) = (self.head()?, self.id_in_sync(scope.member?));
-        let facts = RunFacts { folder: &head.folder, ..*scope.run };
+        let facts = RunFacts { folder: &head.folder, files: head.files.as_ref(), ..*scope.run };
         let mode = match (self.is_return, self.enrolls) {
             (false, _) => SyncMode::Withdraw(&id),
             (true, false) => SyncMode::Return(&id),

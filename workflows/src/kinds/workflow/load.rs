@@ -38,7 +38,7 @@ pub fn load_document(
     includer: &Includer,
 ) -> Result<Definition, Problem> {
     let written: WrittenWorkflow = document.node.read()?;
-    assemble(&header!(written), document, includer, |place, _| {
+    assemble(library, &header!(written), document, includer, |library, place, _| {
         let max_parallel = optional(&written.max_parallel, |it| place.positive(it))?.unwrap_or(MAX_PARALLEL);
         let steps = written.steps.node(&document.node);
         if steps.entries().is_none() {

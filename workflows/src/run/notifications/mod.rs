@@ -145,10 +145,18 @@ impl Delivery {
     fn work(&self, def: &Definition, renderer: Renderer) -> Result<Work, String> {
         let renderer = Renderer { key: self.raised.seq, attempt: self.failures + 1, ..renderer };
         let Notification { occasions, state, text, waits, .. } = &self.notice;
-        let payload = json!({
-            "id": renderer.scope.run.id, "name": def.name, "kind": def.kind(), "state": state, "on": occasions,
+        let id = renderer.scope.run.id;
+        let link = renderer.context.public_url.as_ref().map(|server| {
+            format!("{server}/#/runs/{}", String::from_iter(form_urlencoded::byte_serialize(id.as_bytes())))
+        });
+        let text = link.as_ref().map_or(text.clone(), |link| format!("{text}\n{link}"));
+        let mut payload = json!({
+            "id": id, "name": def.name, "kind": def.kind(), "state": state, "on": occasions,
             "seq": self.raised.seq, "time": self.raised.time, "text": text, "waits": waits,
         });
+        if let Some(link) = &link {
+            payload["url"] = link.as_str().into();
+        }
         let mut request = renderer.request(&self.call, TIMEOUT)?;
         match &mut request.target {
             Target::Http { headers, body, .. } => {
@@ -160,7 +168,8 @@ impl Delivery {
             Target::Local { stdin, .. } => {
                 *stdin = Some(format!("{payload}\n"));
                 request.env.insert("ROLLBOOK_STATE".into(), state.to_string());
-                request.env.insert("ROLLBOOK_TEXT".into(), text.clone());
+                request.env.insert("ROLLBOOK_TEXT".into(), text);
+                request.env.extend(link.map(|link| ("ROLLBOOK_URL".into(), link)));
             }
             _ => return Err("this kind of call cannot notify".into()),
         }
@@ -249,11 +258,16 @@ impl Run {
         }
         let open = questions.iter().map(|question| question.wait.id.clone()).collect();
         questions.retain(|question| !self.notifications.told.contains(&question.wait.id));
+        self.explain_approvals(questions.get_mut(..1)?);
         let first = &questions.first()?.wait;
+        let facts =
+            String::from_iter(first.approval.iter().flat_map(|it| it.lines()).map(|line| line + "\n"));
         let more =
             if questions.len() > 1 { format!(" (and {} more)", questions.len() - 1) } else { String::new() };
-        let text =
-            format!("Run {} needs attention: {}{more}\n{}", self.submission.id, first.reason, first.fix);
+        let text = format!(
+            "Run {} needs attention: {}{more}\n{facts}{}",
+            self.submission.id, first.reason, first.fix
+        );
         let has_failed = is_degraded || questions.iter().any(|question| question.is_failure);
         let occasions = [is_asking.then_some(Occasion::Waits), has_failed.then_some(Occasion::Fails)];
         let brief = |Question { wait, .. }| NotifiedWait { id: wait.id, reason: wait.reason, fix: wait.fix };

@@ -3,15 +3,15 @@
 mod destination;
 mod secrets;
 
-use std::{any::Any, cell::RefCell, path::PathBuf};
+use std::{any::Any, cell::RefCell, path::PathBuf, sync::Arc};
 
 use chrono::TimeDelta;
 
 use super::Selection;
 use crate::{
     aws::Accounts,
-    definition::StoredFiles,
-    effect::{Effect, ProviderOperation},
+    definition::{Contents, StoredFiles},
+    effect::{Effect, PrivateCopy, ProviderOperation},
     limits::{LONGEST_VARIABLE_BYTES, TEMPLATE_WORK},
     members::variable_name,
     permits::{all_permits_resource, permit_resource},
@@ -39,12 +39,24 @@ pub struct Context {
     pub lacking: Option<String>,
     /// Whether the world is simulated. Its values are made up, so a host may be a mere number.
     pub is_simulated: bool,
+    /// The files that the run's steps send to hosts. Each set is from one definition of the run.
+    pub files: Vec<Arc<Contents>>,
+    /// The address at which people reach this process's web page, if it is a server that knows that.
+    pub public_url: Option<String>,
+}
+
+impl Context {
+    pub(crate) fn file(&self, hash: &str) -> Result<&Arc<[u8]>, String> {
+        let found = self.files.iter().find_map(|contents| contents.get(hash).ok());
+        found.ok_or_else(|| format!("the store lacks the run's file {hash}"))
+    }
 }
 
 impl PartialEq for Context {
     fn eq(&self, other: &Self) -> bool {
         (&self.host, &self.secrets, &self.accounts, &self.lacking)
             == (&other.host, &other.secrets, &other.accounts, &other.lacking)
+            && self.files.iter().map(Arc::as_ptr).eq(other.files.iter().map(Arc::as_ptr))
     }
 }
 
@@ -53,11 +65,14 @@ impl PartialEq for Context {
 pub struct RunFacts<'a> {
     pub id: &'a str,
     pub uid: &'a str,
+    /// The folder in which commands run. If `files` has a private copy, it is a path within that.
     pub folder: &'a str,
     pub selection: &'a Selection,
     pub purpose: Purpose,
     pub secrets: &'a [String],
-    pub files: &'a StoredFiles,
+    pub files: Option<&'a StoredFiles>,
+    /// See [`Run::submitters`](super::Run::submitters).
+    pub submitters: &'a [String],
     pub accounts: &'a Accounts,
     /// The host of the process that last took the run up.
     pub host: &'a str,
@@ -95,15 +110,16 @@ pub struct RunFacts<'a> {
 impl<'a> RunFacts<'a> {
     /// The facts of a run that no process has taken up.
     pub fn new(submission: &'a Submission, host: &'a str, now: Time) -> Self {
-        let Submission { id, uid, folder, selection, purpose, definition, .. } = submission;
+        let Submission { id, uid, selection, purpose, definition, .. } = submission;
         Self {
             id,
             uid,
-            folder,
+            folder: submission.needed_folder().unwrap_or_default(),
             selection,
             purpose: *purpose,
             secrets: &definition.secrets,
-            files: &definition.files,
+            files: definition.files.as_ref(),
+            submitters: &[],
             accounts: Accounts::NONE,
             host,
             now,
@@ -122,6 +138,11 @@ impl<'a> RunFacts<'a> {
             is_redefined: false,
             has_lapsed_lease: false,
         }
+    }
+
+    /// The files in a copy of which commands run, if they do.
+    pub fn private_files(&self) -> Option<StoredFiles> {
+        self.files.filter(|files| files.has_private_copy).cloned()
     }
 
     /// What the system clock shows. It is for calendars, and for times that others have written.
@@ -336,7 +357,13 @@ impl<'a> Renderer<'a> {
         let folder = if folder.is_empty() { self.scope.folder() } else { self.scope.folder().join(folder) };
         let (secrets, accounts) = (self.context.secrets.clone(), self.context.accounts.clone());
         let sensitive = sensitive.take().into_iter().collect();
-        EffectRequest::One(Effect { folder, secrets, sensitive, accounts, work }.into())
+        let run = self.scope.run;
+        let private_copy = run.private_files().map(|files| PrivateCopy {
+            run: run.id.to_owned(),
+            uid: run.uid.to_owned(),
+            files,
+        });
+        EffectRequest::One(Effect { folder, private_copy, secrets, sensitive, accounts, work }.into())
     }
 
     /// A call to a provider.

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 
 use crate::{
+    definition::ParamRule,
     kinds::WrittenDocument,
+    load::GivenParam,
     prelude::*,
     syntax::{
         forms::{Either, Later},
@@ -20,6 +22,16 @@ pub struct Child {
     pub folder: String,
     /// Parameters that depend on a member or on a step's output, and so are rendered as the step starts.
     pub params: BTreeMap<String, Template>,
+    /// The `choices` and patterns of those parameters.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rules: BTreeMap<String, ParamRule>,
+}
+
+impl Child {
+    /// A child that a kind makes up, which runs in its parent's folder.
+    pub(crate) fn inline(definition: Definition) -> Self {
+        Self { definition, folder: String::new(), params: BTreeMap::new(), rules: BTreeMap::new() }
+    }
 }
 
 /// The value of `use`: the name of a file or a document, or a definition.
@@ -38,15 +50,19 @@ pub fn load(written: &WrittenUse, step: &mut StepLoader) -> Result<Action, Probl
     let mut given = Vec::new();
     let mut late = BTreeMap::new();
     for (name, text) in params {
-        let checked = place.stored().check(text)?;
+        let checked = place.stored().used_as(ParamUse::Data).check(text)?;
         if checked.value.is_none() {
             late.insert(name.to_string(), checked.template);
         }
-        given.push((name, checked.value));
+        given.push(GivenParam { name, value: checked.value, from_caller: place.caller_values(text, false) });
     }
     let caller = Includer::Parent { place, target: target.span, params: &given };
     let definition = library.enter(&document, target.span, caller)?;
-    Ok(Action::Use(Child { definition, folder: way.to_string_lossy().into_owned(), params: late }.into()))
+    let ruled = library.params.iter().filter(|it| late.contains_key(&it.name) && !is_default(&it.rule));
+    let rules = ruled.map(|param| (param.name.clone(), param.rule.clone())).collect();
+    Ok(Action::Use(
+        Child { definition, folder: way.to_string_lossy().into_owned(), params: late, rules }.into(),
+    ))
 }
 
 /// The child's own events are decided by its machine. See [`StepState::decide`].
@@ -72,7 +88,11 @@ impl Perform for Child {
     }
 
     fn start(&self, attempt: Attempt) -> Result<Start, String> {
-        let params = self.params.iter().map(|(name, value)| Ok((name.clone(), attempt.scope.render(value)?)));
+        let params = self.params.iter().map(|(name, template)| {
+            let value = attempt.scope.render(template)?;
+            self.rules.get(name).map_or(Ok(()), |rule| rule.check(name, &value))?;
+            Ok((name.clone(), value))
+        });
         Ok(Start { params: params.collect::<Result<_, String>>()?, ..Start::expiring(attempt.deadline()) })
     }
 

@@ -62,8 +62,8 @@ pub struct Copy {
 pub enum CopySource {
     /// A stored file, with its name.
     File(String, FileHash),
-    /// Stored files, by their paths within a folder.
-    Folder(BTreeMap<String, FileHash>),
+    /// A stored listing of a folder: a JSON map from each file's path within the folder to its hash.
+    Listing(FileHash),
     /// Text.
     Content(Template),
 }
@@ -74,11 +74,15 @@ impl Renderer<'_> {
         let mut add = |name: &str, bytes: &[u8]| {
             input.extend([format!("{}\n{name}\n", bytes.len()).as_bytes(), bytes].concat())
         };
-        let (files, mut is_private) = (self.scope.run.files, false);
+        let mut is_private = false;
         match &copy.source {
-            CopySource::File(name, file) => add(name, files.get(file)?),
-            CopySource::Folder(all) => {
-                all.iter().try_for_each(|(name, file)| files.get(file).map(|bytes| add(name, bytes)))?
+            CopySource::File(name, file) => add(name, self.context.file(file)?),
+            CopySource::Listing(listing) => {
+                let files: BTreeMap<String, FileHash> =
+                    serde_json::from_slice(self.context.file(listing)?).map_err(|error| error.to_string())?;
+                files
+                    .iter()
+                    .try_for_each(|(name, file)| self.context.file(file).map(|bytes| add(name, bytes)))?
             }
             CopySource::Content(template) => {
                 is_private =
@@ -95,7 +99,7 @@ impl Renderer<'_> {
             None => (if to.starts_with('/') { "" } else { "\"$PWD\"/" }, to.as_str()),
         };
         let settings = [
-            ("is_folder", if matches!(copy.source, CopySource::Folder(_)) { "yes" } else { "" }.to_owned()),
+            ("is_folder", if matches!(copy.source, CopySource::Listing(_)) { "yes" } else { "" }.to_owned()),
             ("mode", copy.mode.clone().unwrap_or_default()),
             ("new_mode", if is_private { "600" } else { "644" }.to_owned()),
             ("owner", self.setting(&copy.owner)?.unwrap_or_default()),
@@ -127,12 +131,14 @@ pub fn load(written: &Spanned<WrittenCopy>, step: &mut StepLoader) -> Result<Act
             return Err(problem.suggest(format!("write `template: {from}` to have it filled in")));
         }
         (Some(from), None, None) => stored(step.library, place, from)?,
-        (None, Some(content), None) => CopySource::Content(place.template(content)?),
+        (None, Some(content), None) => CopySource::Content(place.used_as(ParamUse::Word).template(content)?),
         (None, None, Some(file)) => {
             let path = place.scope.folder.join(place.non_empty(file)?.value);
             let source = step.library.text(&path, file.span)?;
             CopySource::Content(
-                place.template(&Text { value: source.text.clone(), span: source.span(&source.text) })?,
+                place
+                    .used_as(ParamUse::Word)
+                    .template(&Text { value: source.text.clone(), span: source.span(&source.text) })?,
             )
         }
         _ => {
@@ -186,14 +192,17 @@ fn stored(library: &mut Library, place: Place, from: &Text) -> Result<CopySource
     };
     let Some(names) = library.files_under(&path, span, &|_, _| true)? else {
         let name = name_of(Path::new(path.file_name().unwrap_or_default()))?;
-        return Ok(CopySource::File(name, library.store(library.read(&path, span)?, span)?));
+        return Ok(CopySource::File(name, library.store(&path, library.read(&path, span)?, span)?));
     };
     if names.is_empty() {
         return Err(span
             .problem(format!("the folder {} has no files", path.display()))
             .suggest("make a folder with `ssh: mkdir -p PATH`"));
     }
-    let store =
-        |name: &Path| Ok((name_of(name)?, library.store(library.read(&path.join(name), span)?, span)?));
-    names.iter().map(AsRef::as_ref).map(store).collect::<Result<_, _>>().map(CopySource::Folder)
+    let mut listing = BTreeMap::new();
+    for name in names {
+        let file = path.join(&name);
+        listing.insert(name_of(&name)?, library.store(&file, library.read(&file, span)?, span)?);
+    }
+    library.store_bytes(json!(listing).to_string().into_bytes(), span).map(CopySource::Listing)
 }

@@ -175,6 +175,6 @@ impl Call {
 }
 
 /// Words as a shell reads them, whatever they hold.
-fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+pub(super) fn shell_words<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
 }

@@ -22,7 +22,7 @@ pub struct Script {
 
 impl Renderer<'_> {
     pub fn script(&self, Script { file, ssh }: &Script) -> Result<Target, String> {
-        let input = Some(self.scope.run.files.get(file)?.clone());
+        let input = Some(self.context.file(file)?.clone());
         Ok(Remote { input, ..self.remote(ssh, &ssh.script)? }.into())
     }
 }
@@ -31,13 +31,14 @@ pub fn load(written: &Spanned<Several>, step: &mut StepLoader) -> Result<Action,
     let blank = || written.span.problem("this names no file").suggest("write `script: FILE`");
     let (path, arguments) = written.as_slice().split_first().ok_or_else(blank)?;
     let path = step.place.non_empty(path)?;
-    let bytes = step.library.read(&step.place.scope.folder.join(&path.value), path.span).map_err(
-        |problem| match path.contains(char::is_whitespace) {
+    let full_path = step.place.scope.folder.join(&path.value);
+    let bytes = step.library.read(&full_path, path.span).map_err(|problem| {
+        match path.contains(char::is_whitespace) {
             true => problem
                 .suggest("write `[FILE, ARGUMENT]` for a file with arguments, or `ssh:` for shell text"),
             false => problem,
-        },
-    )?;
+        }
+    })?;
     let interpreter = interpreter(&bytes)
         .map_err(|(fault, fix)| path.span.problem(format!("{path} {fault}")).suggest(fix))?;
     if !arguments.is_empty() {
@@ -52,7 +53,9 @@ pub fn load(written: &Spanned<Several>, step: &mut StepLoader) -> Result<Action,
         (shell_words(interpreter), shell_words(arguments.iter().map(|text| text.value.as_str())));
     let script = format!("{RUN}\n{interpreter} \"$rollbook_script\" {arguments} </dev/null");
     let ssh = Ssh { script, ..step.calls.connection(step.place, written.span, None)? };
-    Ok(Action::Call(Call::Script(Script { file: step.library.store(bytes, path.span)?, ssh }.into())))
+    Ok(Action::Call(Call::Script(
+        Script { file: step.library.store(&full_path, bytes, path.span)?, ssh }.into(),
+    )))
 }
 
 /// The program in a file's `#!` line, and its one argument if it has any. An error is the fault, with its fix.

@@ -4,12 +4,14 @@ use std::cell::Cell;
 
 use super::{WrittenGate, WrittenHttp, WrittenProbe, host, written::WrittenBody};
 use crate::{
+    definition::program_texts,
     load::{Checked, Setting, value::whole_number},
     members::{field_name, variable_name},
     prelude::*,
     steps::actions::{
         check::{Gate, Pass},
         http::{Http, HttpBody},
+        shell_words,
         ssh::{Ssh, names_member},
     },
     syntax::{
@@ -124,12 +126,13 @@ impl<'a> Calls<'a> {
     pub fn local(&self, place: Place, written: &Several, span: Span) -> Result<Call, Problem> {
         written.as_slice().iter().try_for_each(|text| place.refuse_unresolved(text, text.span))?;
         self.has_command.set(true);
-        command(written, span).map(Call::Run)
+        local_command(place, written, span).map(Call::Run)
     }
 
     pub fn remote(&self, place: Place, text: &Text, host: Option<&Text>) -> Result<Box<Ssh>, Problem> {
         place.refuse_unresolved(text, text.span)?;
         place.refuse_bare_variables(text)?;
+        place.scope.check_command(text, text.span)?;
         let connection = self.connection(place, text.span, host)?;
         Ok(Ssh { script: script(text)?, ..connection }.into())
     }
@@ -162,9 +165,13 @@ impl<'a> Calls<'a> {
         if let Some((Checked { value: Some(port), .. }, span)) = &port {
             whole_number(port, *span, 1..=u16::MAX.into())?;
         }
+        let config = check(&settings.config)?;
+        if let Some((Checked { value: Some(path), .. }, span)) = &config {
+            place.scope.needs_file(path, *span, false);
+        }
         let settled = |Checked { template, value }| value.map_or(template, |value| Template::literal(&value));
         let [user, port, config] =
-            [check(&settings.user)?, port, check(&settings.config)?].map(|setting| Some(settled(setting?.0)));
+            [check(&settings.user)?, port, config].map(|setting| Some(settled(setting?.0)));
         let sudo = self.sudo.cloned().map(Ok).or_else(|| settings.sudo.clone()).transpose()?;
         let sudo = optional(&sudo, |text| sudo_user(place, text))?.flatten();
         let host = host.map(settled);
@@ -260,6 +267,17 @@ fn not_empty(place: Place, text: &Text) -> Result<Checked, Problem> {
     Ok(checked)
 }
 
+/// A command on this host.
+pub fn local_command(place: Place, written: &Several, span: Span) -> Result<Command, Problem> {
+    let text = match written {
+        Several::Text(text) => text.value.clone(),
+        Several::List(words) => shell_words(words.iter().map(|word| word.value.as_str())),
+    };
+    place.scope.check_command(&text, span)?;
+    program_texts(&text).iter().for_each(|path| place.scope.needs_file(path, span, true));
+    command(written, span)
+}
+
 pub fn command(written: &Several, span: Span) -> Result<Command, Problem> {
     Ok(match written {
         Several::Text(text) => Command::Shell(script(text)?),
@@ -312,8 +330,30 @@ fn tcp(place: Place, address: &Text) -> Result<Template, Problem> {
     Ok(template)
 }
 
+/// Refuses a request that would list members by a value from a runbook's caller.
+pub fn check_listing_request(place: Place, written: &Spanned<Short<WrittenHttp>>) -> Result<(), Problem> {
+    let http = match &written.value {
+        Short::Text(url) => return place.check_caller_values(url, false),
+        Short::Map(http) => http,
+    };
+    match http.body.as_ref().map(|body| (&body.value, body.span)) {
+        Some((WrittenBody::Text(text), _)) => place.check_caller_values(text, false)?,
+        Some((WrittenBody::List(json) | WrittenBody::Map(json), span)) => _ = place.json(json, span)?,
+        None => {}
+    }
+    let headers = http.headers.iter().flat_map(|headers| &headers.0).map(|(_, value)| value);
+    headers.chain([&http.url]).try_for_each(|text| place.check_caller_values(text, false))
+}
+
 fn url(place: Place, text: &Text) -> Result<Template, Problem> {
-    let checked = place.check(text)?;
+    let after_scheme = text.find("://").map(|start| start + "://".len());
+    let end_of_host =
+        after_scheme.and_then(|start| Some(start + text[start..].find('/')?)).unwrap_or(text.len());
+    let in_host = Text { value: text[..end_of_host].to_owned(), span: text.span };
+    let is_cut_in_tag =
+        in_host.matches('{').count() != in_host.matches('}').count() || in_host.contains("{%");
+    place.check_caller_values(if is_cut_in_tag { text } else { &in_host }, false)?;
+    let checked = place.used_as(ParamUse::Word).check(text)?;
     let Checked { template, value } = &checked;
     let known = if place.is_reached() { value.as_deref() } else { None };
     let start = known.unwrap_or_else(|| text.split('{').next().unwrap_or_default()).to_ascii_lowercase();
@@ -343,7 +383,7 @@ pub fn server(place: Place, address: &Text, written: &Option<Named<Text>>) -> Re
             let problem = name.span.problem(format!("`{other}` and `{name}` are the same header"));
             return Err(problem.suggest("keep one of them"));
         }
-        headers.insert(name.to_string(), place.template(value)?);
+        headers.insert(name.to_string(), place.used_as(ParamUse::Word).template(value)?);
     }
     Ok(Http {
         method: "GET".into(),
@@ -388,8 +428,10 @@ fn request_without_assertion(
         _ if request.method == "GET" => {
             Err(body.span.problem("a GET has no body").suggest("add `method: POST`"))
         }
-        WrittenBody::Text(text) => place.template(text).map(HttpBody::Text),
-        WrittenBody::List(json) | WrittenBody::Map(json) => place.json(json, body.span).map(HttpBody::Json),
+        WrittenBody::Text(text) => place.used_as(ParamUse::Word).template(text).map(HttpBody::Text),
+        WrittenBody::List(json) | WrittenBody::Map(json) => {
+            place.used_as(ParamUse::Data).json(json, body.span).map(HttpBody::Json)
+        }
     })?;
     for status in http.expect.iter().flat_map(Several::as_slice) {
         request.expect.push(whole_number(&place.fixed(status)?, status.span, 100..=599)? as u16);

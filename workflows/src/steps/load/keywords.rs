@@ -5,6 +5,7 @@ use super::{
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
+    definition::ApprovalRule,
     kubernetes::WrittenNodeStep,
     prelude::*,
     steps::{
@@ -36,8 +37,8 @@ pub struct WrittenStep {
     pub check: Option<Spanned<WrittenGate>>,
     /// Waits for a duration, such as `90s`.
     pub sleep: Option<Text>,
-    /// Puts this question to a person.
-    pub approve: Option<Text>,
+    /// Puts this question to a person. A map also says who must approve.
+    pub approve: Option<Spanned<Short<approve::WrittenApproval>>>,
     /// Runs another definition: a file, the name of a supporting document, or one written here.
     #[serde(rename = "use")]
     pub child: Option<child::WrittenUse>,
@@ -93,6 +94,8 @@ pub struct StepLoader<'a, 'files> {
     pub release: Option<Box<Task>>,
     /// Set by an action that undoes itself.
     pub undo: Option<Box<Undo>>,
+    /// Set by an `approve` that has a rule.
+    pub approval: Option<Box<ApprovalRule>>,
     /// What follows a failure, unless the step says.
     pub retry: Retry,
     /// What follows an unknown outcome, unless the step says.

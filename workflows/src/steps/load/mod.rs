@@ -9,8 +9,8 @@ mod written;
 
 pub(crate) use self::{
     call::{
-        COMMAND_TIMEOUT, Calls, Choice, POLL_TIMEOUT, REQUEST_TIMEOUT, WrittenCall, WrittenPoll, command,
-        http, one_of, request, run, server, ssh,
+        COMMAND_TIMEOUT, Calls, Choice, POLL_TIMEOUT, REQUEST_TIMEOUT, WrittenCall, WrittenPoll,
+        check_listing_request, command, http, local_command, one_of, request, run, server, ssh,
     },
     graph::{AS_A_MAP, UncheckedSteps},
     keywords::{StepLoader, WrittenStep},

@@ -7,7 +7,7 @@ use super::{
     written::{WrittenAnswer, WrittenProbing, WrittenReversal},
 };
 use crate::{
-    load::value,
+    load::{use_in_variable, value},
     prelude::*,
     steps::{Undo, actions::only_if::OnlyIf},
 };
@@ -44,6 +44,7 @@ pub fn load(
         timeout: given,
         release: None,
         undo: None,
+        approval: None,
         retry: Retry::NEVER,
         on_unknown: OnUnknown::Ask,
     };
@@ -86,15 +87,15 @@ pub fn load(
     }
     let mut env = BTreeMap::new();
     for (name, text) in step.env.iter().flat_map(|env| &env.0) {
-        env.insert(value::variable(name)?, place.template(text)?);
+        env.insert(value::variable(name)?, place.used_as(use_in_variable(name)).template(text)?);
     }
     let (undo, release) = (undo.or(loader.undo), loader.release.or(release));
-    Ok(Step { condition, only_if, env, undo, release, ..Step::plain(name, task) })
+    Ok(Step { condition, only_if, env, undo, release, approval: loader.approval, ..Step::plain(name, task) })
 }
 
 /// The task that runs a definition as a child, in its parent's folder.
 pub fn inline(definition: Definition, timeout: Option<Period>) -> Task {
-    let child = Child { definition, folder: String::new(), params: BTreeMap::new() };
+    let child = Child::inline(definition);
     Task { action: Action::Use(child.into()), timeout, retry: Retry::NEVER, on_unknown: OnUnknown::Ask }
 }
 

@@ -1,0 +1,103 @@
+//! What a caller may do beyond what the role of a route says: start which runs, and steer whose.
+
+use super::tokens::{Caller, Role};
+use crate::{
+    operations::{Action, Proposal},
+    prelude::*,
+};
+
+impl Action {
+    /// The weakest role that may do this to some run.
+    pub(super) fn role(self) -> Role {
+        match self {
+            Self::Pause | Self::Resume | Self::Cancel | Self::Rollback | Self::Answer(Verb::Retry) => {
+                Role::Run
+            }
+            Self::Release | Self::Answer(Verb::Approve | Verb::Reject | Verb::Skip) => Role::Operate,
+        }
+    }
+}
+
+impl Caller {
+    /// Refuses `what` unless the caller has this role, or a stronger one.
+    pub fn require(&self, role: Role, what: &str) -> Result<(), Error> {
+        if self.role >= role {
+            return Ok(());
+        }
+        Err(Error::Forbidden(format!(
+            "the token {} has the role {}, and {what} needs {role}",
+            self.name, self.role
+        )))
+    }
+
+    pub fn may_use(&self, runbook: &str) -> bool {
+        self.runbooks.as_ref().is_none_or(|allowed| allowed.iter().any(|name| name == runbook))
+    }
+
+    /// Refuses a plan or a submission that asks for more than the caller may do.
+    pub fn check_proposal(&self, proposal: &Proposal) -> Result<(), Error> {
+        // Every field is named here, so that a new one cannot be left open to a weak role by oversight.
+        #[rustfmt::skip]
+        let Proposal {
+            runbook, destroy, break_freeze, supersede, exclude, under,
+            // A runbook takes none of these.
+            file: _, files: _, modes: _, with: _, folder: _,
+            // Whoever may start a runbook may give these.
+            resource: _, set: _, id: _, once: _, only: _, attended: _, reason: _,
+        } = proposal;
+        let needs = [
+            (runbook.is_none(), Role::Submit, "anything but a runbook"),
+            (*destroy, Role::Submit, "`destroy`"),
+            (*break_freeze, Role::Submit, "`break_freeze`"),
+            (*supersede, Role::Operate, "`supersede`"),
+            // A member that is down and excluded no longer holds the run up, just as if it had been skipped.
+            (!exclude.is_empty(), Role::Operate, "`exclude`"),
+            (under.is_some(), Role::Operate, "sharing the permits of a `permit run`"),
+        ];
+        needs
+            .into_iter()
+            .filter(|(applies, ..)| *applies)
+            .try_for_each(|(_, role, what)| self.require(role, what))?;
+        match (runbook, &self.runbooks) {
+            (Some(runbook), Some(allowed)) if !self.may_use(runbook) => Err(Error::Forbidden(format!(
+                "the token {} may only start these runbooks: {}",
+                self.name,
+                allowed.join(", ")
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses an order that the caller may not give to this run.
+    pub async fn check_order(
+        &self,
+        service: &Service,
+        run: &RunId,
+        action: Action,
+        order: &Order,
+    ) -> Result<(), Error> {
+        // Changing the folder changes which programs a run executes, so it needs the same role as submitting.
+        let needs = [
+            (order.folder.is_some(), Role::Submit, "`folder`"),
+            (order.break_freeze, Role::Submit, "`break_freeze`"),
+            (order.ignore_windows, Role::Operate, "`ignore_windows`"),
+        ];
+        needs
+            .into_iter()
+            .filter(|(applies, ..)| *applies)
+            .try_for_each(|(_, role, what)| self.require(role, what))?;
+        if self.role < Role::Submit && matches!(action, Action::Cancel | Action::Answer(Verb::Skip)) {
+            service.refuse_lifting(&run.0).await?;
+        }
+        if self.role < Role::Operate && !self.has_started(service.read(run).await?.core().state()) {
+            return self
+                .require(Role::Operate, &format!("run {run}, which it has not started from a runbook,"));
+        }
+        Ok(())
+    }
+
+    fn has_started(&self, run: &Run) -> bool {
+        run.submitters().first() == Some(&self.name)
+            && run.latest().runbook.as_ref().is_some_and(|runbook| self.may_use(runbook))
+    }
+}
