@@ -86,12 +86,32 @@ impl Service {
         duplicates.first().map_or(Ok(()), |duplicate| Err(duplicate_error(duplicate)))
     }
 
-    /// True if a stored run has the same definition, selection and purpose as this submission.
+    /// True if a stored run has the same definition, selection and purpose as this submission. A runbook with the same
+    /// params counts as the same definition, since its caller cannot know of an edit on the server.
     pub(super) async fn has_work_of(&self, run: &RunId, submission: &Submission) -> Result<bool, Error> {
         let reader = self.read(run).await?;
         let work = |it: &Submission| (it.selection.clone(), it.purpose == Purpose::Destroy);
         let stored = reader.core().state().submission();
-        Ok(stored.definition == submission.definition && work(stored) == work(submission))
+        let is_same_call = stored.runbook.is_some()
+            && (&stored.runbook, &stored.definition.params)
+                == (&submission.runbook, &submission.definition.params);
+        Ok((is_same_call || stored.definition == submission.definition) && work(stored) == work(submission))
+    }
+
+    /// The looping run to which submitting a draft would give another definition or purpose.
+    pub async fn replaced_by(&self, draft: &Draft) -> Result<Option<Reader<Run>>, Error> {
+        let schedule = if draft.is_for_schedule() { Some(draft.schedule()?) } else { None };
+        let Submission { definition, purpose, .. } = schedule.as_ref().unwrap_or(&draft.submission);
+        if !definition.body.traits().owns_resources && !definition.body.loops() {
+            return Ok(None);
+        }
+        let Some(info) = self.looping(&definition.name, Some(definition.kind())).await? else {
+            return Ok(None);
+        };
+        let reader = self.read(&info.id).await?;
+        let stored = reader.core().state().latest();
+        let differs = (&stored.definition, stored.purpose) != (definition, *purpose);
+        Ok(differs.then_some(reader))
     }
 
     /// The other unfinished runs that take the same members through the same steps.

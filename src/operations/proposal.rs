@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rollbook_providers::refuse_secrets_in_files;
 use rollbook_workflows::{
     definition::Definition,
+    kinds::contract::LOOPING_SUFFIXES,
     load::{self, Files, Loaded, Naming, Reading},
     run::{self, Selection},
 };
@@ -357,7 +358,10 @@ pub(super) fn new_id(definition: &Definition) -> String {
     let name: String = written.chars().map(|c| if is_id_character(c) { c } else { '-' }).take(64).collect();
     // Two processes that start one looping name at once must come to the same id.
     let suffix = match definition.body.traits().looping_suffix {
-        Some(suffix) => suffix.to_owned(),
+        Some(suffix) => {
+            debug_assert!(LOOPING_SUFFIXES.contains(&suffix));
+            suffix.to_owned()
+        }
         None => format!("{:08x}", rand::random::<u32>()),
     };
     format!("{name}-{suffix}").trim_start_matches(['-', '.']).to_owned()

@@ -100,8 +100,12 @@ impl FolderSnapshot {
         if !clean(path).starts_with(&self.path) {
             return call(&Disk::default());
         }
-        let missing =
-            || io::Error::new(io::ErrorKind::NotFound, "it was not there when the runbooks were last read");
+        let missing = || {
+            io::Error::new(
+                io::ErrorKind::NotFound,
+                "the runbooks' folder, as the server has read it, lacks it",
+            )
+        };
         call(&RequestFiles { files: &self.files, modes: &self.modes, sees_environment: true })
             .map_err(|_| missing())
     }

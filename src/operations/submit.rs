@@ -194,7 +194,7 @@ impl Service {
             run::plan(&submission, &context, Utc::now(), &mut observe)
         });
         let mut plan = planning.await.map_err(std::io::Error::other)?;
-        self.executor.copies.remove_if_finished(&*self.store, &draft.submission.uid).await;
+        self.executor.copies.remove_of_plan(&draft.submission.uid).await;
         for fleet in &plan.fleets {
             if let Some(holder) = runtime::holder(&*self.store, fleet).await? {
                 plan.blockers.push(format!("fleet {fleet} is locked by run {holder}"));

@@ -64,9 +64,11 @@ impl HttpClient {
             )
         })?;
         let own = if is_loopback(&base) { operations::token_file(store).ok() } else { None };
-        let mut authorization =
-            HeaderValue::try_from(format!("Bearer {}", token(connection, own.as_deref())?.trim()))
-                .map_err(|_| Error::Usage("the token must be one line of text".into()))?;
+        let mut authorization = HeaderValue::try_from(format!(
+            "Bearer {}",
+            token(connection, own.as_deref())?.trim_start_matches('\u{feff}').trim()
+        ))
+        .map_err(|_| Error::Usage("the token must be one line of text".into()))?;
         authorization.set_sensitive(true);
 
         // This fails only if a crypto provider is installed already.

@@ -1,5 +1,7 @@
 //! What a caller may do beyond what the role of a route says: start which runs, and steer whose.
 
+use rollbook_workflows::kinds::{contract::LOOPING_SUFFIXES, schedule::Scheduled};
+
 use super::tokens::{Caller, Role};
 use crate::{
     operations::{Action, Proposal},
@@ -16,6 +18,13 @@ impl Action {
             Self::Release | Self::Answer(Verb::Approve | Verb::Reject | Verb::Skip) => Role::Operate,
         }
     }
+}
+
+/// Whether an id has the form of a looping run's, or of the run that a schedule will start at some time.
+fn is_reserved(id: &str) -> bool {
+    let mut parts = id.rsplit('-').skip_while(|part| part.bytes().all(|byte| byte.is_ascii_digit()));
+    let ending = parts.next().unwrap_or_default();
+    LOOPING_SUFFIXES.contains(&ending) || Scheduled::time_in_id(ending).is_some_and(|time| time > Utc::now())
 }
 
 impl Caller {
@@ -64,6 +73,26 @@ impl Caller {
                 self.name,
                 allowed.join(", ")
             ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a weak role a submission that would take over another's run, or an id that such a run will need.
+    pub async fn check_draft(&self, service: &Service, draft: &Draft) -> Result<(), Error> {
+        if self.role >= Role::Operate {
+            return Ok(());
+        }
+        if let Some(id) = draft.proposal.id.as_ref().filter(|id| is_reserved(id)) {
+            return self.require(
+                Role::Operate,
+                &format!("the id {id}, whose ending rollbook keeps for its own ids,"),
+            );
+        }
+        match service.replaced_by(draft).await? {
+            Some(reader) if !self.has_started(reader.core().state()) => self.require(
+                Role::Operate,
+                &format!("replacing run {}, which it has not started,", reader.run()),
+            ),
             _ => Ok(()),
         }
     }

@@ -193,6 +193,7 @@ async fn submit(request: ApiRequest, mut proposal: Proposal) -> Result<(StatusCo
     if draft.is_for_schedule() && !is_named {
         draft.proposal.id = None;
     }
+    request.caller()?.check_draft(&request.app.service, &draft).await?;
     let Submitted { mut accepted, session } = request.app.service.submit(&draft, request.who()).await?;
     drop(draft);
     let settled = session.map(|session| request.app.supervisor.drive(session));

@@ -256,8 +256,9 @@ impl Observer for Driver<'_> {
 
     fn committed(&self, core: &Core<Run>, entries: &[Entry<Event>]) {
         self.observers.iter().for_each(|observer| observer.committed(core, entries));
-        // The run has moved to a folder on another host, or its own has gone.
-        if core.state().lacking().is_some() && missing_folder(core.state()).is_some() {
+        // The run has moved to a folder on another host, or its own has gone. It works on while it tells people of that.
+        let is_stalled = core.state().lacking().is_some() && core.standing() != Standing::Working;
+        if is_stalled && missing_folder(core.state()).is_some() {
             self.leave.cancel();
         }
         let mut settled = lock(&self.settled);

@@ -134,8 +134,21 @@ fn what_would_leave_the_folder_or_be_missed_later_is_refused() {
     symlink(".", bed.path("ci/loop/again")).unwrap();
     assert!(bed.program("mkfifo", "ci/pipe").status().unwrap().success());
     fs::File::create(bed.path("ci/large")).unwrap().set_len((16 << 20) + 1).unwrap();
+    for (name, text) in
+        [("marked", "\u{feff}#!/bin/sh -e\n"), ("windows", "#!/bin/sh -e\r\n"), ("revert", "")]
+    {
+        write_script(&bed, &format!("ci/bin/{name}"), "");
+        fs::write(bed.path(format!("ci/bin/{name}")), text).unwrap();
+    }
+    bed.write("ci/bin/plain", "#!/bin/sh\n");
     let step = "steps: [{run: act}]";
+    let undo = |command: &str| format!("files: [bin, undo.sh]\nsteps: [{{run: act, undo: {command}}}]");
     for (fields, words) in [
+        (undo("bin/marked"), "byte-order mark"),
+        (undo("sh bin/windows"), "Windows line endings"),
+        (undo("bin/plain"), "chmod +x bin/plain"),
+        (undo("bin/revrt now"), "did you mean `revert`?"),
+        (undo("./udno.sh"), "did you mean `undo.sh`?"),
         (format!("files: [../outside/secret]\n{step}"), "not a relative path within"),
         (format!("files: [{}]\n{step}", bed.path("ci/undo.sh").display()), "not a relative path within"),
         (format!("files: [linked]\n{step}"), "leads through a link"),
@@ -225,6 +238,10 @@ fn a_budget_and_a_schedule_need_no_checkout() {
     bed.write("ci/tick.yaml", "kind: workflow\nschedule: '* * * * * *'\nfiles: tick\nsteps: [{run: ./tick}]");
     write_script(&bed, "ci/tick", "act tick");
     bed.ok("submit ci/db.yaml");
+    let kept = copies(&bed);
+    bed.ok("submit ci/db.yaml");
+    bed.ok("plan ci/db.yaml");
+    assert_eq!(copies(&bed), kept);
     bed.ok("submit ci/tick.yaml");
     remove_folder(&bed, "ci");
     bed.ok("store prune --older-than 0s");

@@ -134,6 +134,21 @@ impl PrivateCopies {
 
     /// Removes the copies of the run with this uid, if the run is finished or gone. A rollback makes them again.
     pub async fn remove_if_finished(&self, store: &dyn Store, uid: &str) {
+        self.remove_if(uid, |run| async move {
+            match store.info(&run).await {
+                Ok(info) => info.finished,
+                Err(error) => matches!(error, StoreError::NoRun(_) | StoreError::Pruned(_)),
+            }
+        })
+        .await;
+    }
+
+    /// Removes the copies that a plan has made. Its id may be that of a stored run, which has copies of its own.
+    pub async fn remove_of_plan(&self, uid: &str) {
+        self.remove_if(uid, |_| std::future::ready(true)).await;
+    }
+
+    async fn remove_if<F: Future<Output = bool>>(&self, uid: &str, is_over: impl FnOnce(RunId) -> F) {
         let (own, trash) =
             (self.folder.join(uid), self.folder.join(format!(".{uid}-{:08x}", rand::random::<u32>())));
         let removing = async {
@@ -141,11 +156,7 @@ impl PrivateCopies {
             if lock.try_lock().is_err() {
                 return Ok(());
             }
-            let is_finished = match store.info(&RunId(io::read_to_string(&lock)?)).await {
-                Ok(info) => info.finished,
-                Err(error) => matches!(error, StoreError::NoRun(_) | StoreError::Pruned(_)),
-            };
-            if !is_finished {
+            if !is_over(RunId(io::read_to_string(&lock)?)).await {
                 return Ok(());
             }
             // A crash in the middle must not leave a part of a copy under its own name.

@@ -43,15 +43,15 @@ fn a_job_deploys_through_a_runbook_and_two_people_approve_a_cleanup() {
     guide.enter(0, "rm -r .team/build", &[]);
     guide.enter(
         2,
-        "rollbook approve cleanup-1 --token-file .team/admin",
+        "rollbook approve cleanup-1 --yes --token-file .team/admin",
         &["admin submitted this run, so someone else must approve it"],
     );
     guide.enter(
         0,
-        "rollbook approve cleanup-1 --token-file .team/ana",
+        "rollbook approve cleanup-1 --yes --token-file .team/ana",
         &["The run still waits: 1 more must approve."],
     );
-    guide.enter(0, "rollbook approve cleanup-1 --token-file .team/ben", &[]);
+    guide.enter(0, "rollbook approve cleanup-1 --yes --token-file .team/ben", &[]);
     guide.enter(
         0,
         "rollbook wait cleanup-1 --token-file .team/ben",

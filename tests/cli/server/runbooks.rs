@@ -9,7 +9,7 @@ const DEPLOY: &str = r#"
     kind: workflow
     params:
       version: {pattern: '[0-9.]+', description: What to install}
-      note: none
+      note: {default: none, pattern: '.*'}
     steps:
       - {run: 'act deploy "$PARAM_VERSION" "$PARAM_NOTE"', undo: act revert}
     "#;
@@ -156,11 +156,18 @@ fn a_callers_value_chooses_no_command_file_or_fleet_that_the_runbook_does_not_al
         (step("{use: {kind: workflow, steps: [{ssh: act, host: h}]}}") + "\nssh: {config: 'P'}", None),
         (step("{http: 'http://localhost:1/P'}"), Some("v1.2")),
         (step("{copy: {content: 'echo P', to: x}, host: h}"), Some("v1.2")),
-        (step("{run: 'sh parts/any \"$PARAM_P\"', env: {NOTE: 'P'}}"), Some("../any; text")),
-        (child("{approve: '{{ params.q }}'}"), Some("../any; text")),
+        (step("{run: 'sh parts/any \"$PARAM_P\"', env: {NOTE: 'P'}}"), Some("v1.2")),
+        (step("{run: 'out=\"$(ssh h echo $V)\"', env: {V: 'P'}}"), Some("v1.2")),
+        (step("{run: 'timeout 60 bash -o pipefail -c \"$PARAM_P\"'}"), None),
+        (step("{run: \"# don't\\nssh h $PARAM_P\"}"), None),
+        (step("{use: parts/nodes.yaml, params: {context: 'P'}}"), None),
+        (step("{run: act}"), Some("v1.2")),
+        (child("{approve: '{{ params.q }}'}"), Some("v1.2")),
     ];
     let bed = bed();
     bed.write("books/parts/any", "#!/bin/sh\n");
+    let nodes = "apiVersion: deckhouse.io/v1\nkind: NodeGroup\nmetadata: {name: w}\nspec: {nodeType: Static}";
+    bed.write("books/parts/nodes.yaml", nodes);
     for (number, (definition, _)) in uses.iter().enumerate() {
         let definition = definition.replace("P'", "{{ params.p }}'").replace("_{{ params.p }}", "_P");
         let definition = definition.replace("//P/", "//{{ params.p }}/");
@@ -181,7 +188,7 @@ fn a_callers_value_chooses_no_command_file_or_fleet_that_the_runbook_does_not_al
     };
     for (number, (definition, allowed)) in uses.iter().enumerate() {
         for value in ["v1.2", "../any; text"] {
-            let is_allowed = *allowed == Some(value) || *allowed == Some("../any; text");
+            let is_allowed = *allowed == Some(value);
             assert_eq!(refusal(format!("free-{number}"), value), !is_allowed, "{value} in {definition}");
         }
         assert!(!refusal(format!("ruled-{number}"), "parts/any"), "{definition}");
@@ -234,6 +241,40 @@ fn sighup_reads_runbooks_and_tokens_again_and_a_fault_leaves_the_last_good_ones(
         Vec::from_iter(bed.ledger().iter().filter(|line| *line != "before")),
         ["first", "first", "second"]
     );
+}
+
+#[test]
+fn a_run_token_takes_neither_the_schedule_nor_the_id_of_another() {
+    let bed = bed();
+    bed.write(
+        "books/nightly.yaml",
+        "kind: workflow\nparams: {v: a}\nschedule: 0 3 1 1 *\nsteps: [{run: act}]\nname: nightly",
+    );
+    let server = serve(&bed);
+    let [admin, run] = ["submit", "run"].map(|role| server.api().bearing(&token(role)));
+    let nightly = |value: &str| json!({"runbook": "nightly", "set": {"v": value}});
+    run.post("runs", &nightly("b")).is(201);
+    run.post("runs", &nightly("c")).is(200);
+    admin.post("runs", &nightly("d")).is(200);
+    until("the new definition", || bed.events("nightly-schedule", "run_renewed").len() == 2);
+    run.post("runs", &nightly("e")).is(403);
+    for id in ["etcd-budget", "backup-schedule", "web-sync-2", "nightly-29990101T030000Z"] {
+        run.post("runs", &json!({"runbook": "gated", "id": id})).is(403);
+    }
+    run.post("runs", &json!({"runbook": "gated", "id": "sync-job-20200101T030000Z"})).is(201);
+}
+
+#[test]
+fn a_retried_job_finds_its_run_after_the_runbook_was_edited() {
+    let bed = bed();
+    let server = serve(&bed);
+    let job = |version: u8| server.remote(&format!("run --runbook deploy --id d --set version={version}"));
+    bed.ok(&job(2));
+    bed.write("books/deploy.yaml", &DEPLOY.replace("act revert", "act undo"));
+    hang_up(&server);
+    bed.ok(&job(2));
+    bed.exits(2, &job(3)).says("exists with another definition");
+    bed.saw("deploy 2 none");
 }
 
 #[test]

@@ -171,6 +171,20 @@ fn resume_has_the_server_look_again_for_a_folder_that_was_missing() {
 }
 
 #[test]
+fn a_run_whose_folder_has_gone_tells_of_that_before_the_server_leaves_it() {
+    let (bed, receiver) = (Bed::new(), Web::start(|_, _| Some((200, ""))));
+    let notify = format!("notify: {{on: [waits], http: 'http://{}/'}}", receiver.address);
+    bed.write("here/job.yaml", &format!("kind: workflow\n{notify}\nsteps: [{{approve: Go?}}, {{run: act}}]"));
+    let server = bed.serve("");
+    bed.exits(3, &server.remote("run here/job.yaml"));
+    std::fs::rename(bed.path("here"), bed.path("away")).unwrap();
+    bed.ok(&server.remote("approve job"));
+    until("the second notification", || receiver.requests().len() == 2);
+    bed.await_status("job", "no driver", |status| !status.is_driven());
+    bed.saw("");
+}
+
+#[test]
 fn its_log_is_json_and_names_the_run_and_the_caller() {
     let bed = Bed::workflow("on_failure: fail\nsteps: [{name: bad, run: 'false'}]");
     let mut server = bed.serve("");

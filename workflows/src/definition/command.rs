@@ -31,12 +31,18 @@ pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
 }
 
-/// The parts of shell text that would be run if they were a variable's value: each command's name, and the text that
-/// `eval`, `ssh` or an interpreter is given. This reads only the text's words, and knows nothing of the scripts it calls.
-pub(crate) fn program_texts(shell: &str) -> Vec<String> {
-    const WRAPPERS: [&str; 16] = [
+/// A part of shell text that would be run if it were a variable's value.
+pub(crate) struct ProgramText {
+    pub text: String,
+    /// True for a command's name, and false for what `eval`, `ssh` or an interpreter is given.
+    pub is_name: bool,
+}
+
+/// The parts of shell text that are run. This reads only the text's words, and knows nothing of the scripts it calls.
+pub(crate) fn program_texts(shell: &str) -> Vec<ProgramText> {
+    const WRAPPERS: [&str; 18] = [
         "if", "then", "elif", "else", "while", "until", "do", "!", "{", "sudo", "exec", "env", "time",
-        "nohup", "command", "xargs",
+        "nohup", "command", "xargs", "timeout", "nice",
     ];
     const INTERPRETERS: [&str; 10] =
         ["sh", "bash", "dash", "zsh", ".", "source", "python", "python3", "perl", "ruby"];
@@ -45,18 +51,21 @@ pub(crate) fn program_texts(shell: &str) -> Vec<String> {
         let is_assignment =
             |word: &str| word.split_once('=').is_some_and(|(name, _)| words(name).count() == 1);
         let is_prefix = |word: &&String| {
-            WRAPPERS.contains(&word.as_str()) || word.starts_with('-') || is_assignment(word)
+            WRAPPERS.contains(&word.as_str())
+                || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                || is_assignment(word)
         };
         let rest = Vec::from_iter(command.iter().skip_while(is_prefix));
         let Some(name) = rest.first().and_then(|path| path.rsplit('/').next()) else { continue };
         let count = match name {
             "eval" | "ssh" | "su" => rest.len(),
             _ if INTERPRETERS.contains(&name) => {
-                2 + rest[1..].iter().take_while(|word| word.starts_with('-')).count()
+                2 + rest[1..].iter().take_while(|word| word.starts_with('-') || **word == "pipefail").count()
             }
             _ => 1,
         };
-        texts.extend(rest.into_iter().take(count).cloned());
+        let run = rest.into_iter().take(count).enumerate();
+        texts.extend(run.map(|(index, text)| ProgramText { text: text.clone(), is_name: index == 0 }));
     }
     texts
 }
@@ -64,7 +73,8 @@ pub(crate) fn program_texts(shell: &str) -> Vec<String> {
 /// Splits shell text into commands, and each into its words without their quotes.
 fn simple_commands(shell: &str) -> Vec<Vec<String>> {
     let (mut commands, mut current, mut quote) = (Vec::new(), String::new(), None);
-    for character in shell.replace("\\\n", " ").chars().chain(['\n']) {
+    let lines = Vec::from_iter(shell.lines().filter(|line| !line.trim_start().starts_with('#')));
+    for character in lines.join("\n").replace("\\\n", " ").chars().chain(['\n']) {
         match (quote, character) {
             (None, ';' | '&' | '|' | '\n' | '(' | ')' | '`') => commands.push(std::mem::take(&mut current)),
             (None, '"' | '\'') => quote = Some(character),

@@ -18,7 +18,7 @@ pub use self::{
 };
 pub(crate) use self::{
     approval::person,
-    command::{has_word, program_texts, words},
+    command::{ProgramText, has_word, program_texts, words},
     notify::{Notify, Occasion},
 };
 use crate::{kinds::schedule::Schedule, prelude::*};

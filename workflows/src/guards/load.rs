@@ -257,7 +257,7 @@ fn metric(
     let server = base(place, &query.url, &query.headers)?;
     Ok(Metric {
         server,
-        query: place.stored().used_as(ParamUse::Word).template(&query.query)?,
+        query: place.stored().used_as(ParamUse::Data).template(&query.query)?,
         member_label,
         warm_up,
         rule,

@@ -263,3 +263,6 @@ impl Convergence {
         (self != Self::Working).then_some(self == Self::Converged)
     }
 }
+
+/// Every [`KindTraits::looping_suffix`]. A token with the role `run` cannot choose an id that ends in one.
+pub const LOOPING_SUFFIXES: [&str; 6] = ["budget", "group", "nodegroup", "nodes", "schedule", "sync"];

@@ -1,10 +1,13 @@
 //! Keeps the values that a runbook's caller gives from choosing what runs, or where.
 //!
-//! | The param has | As [`ParamUse::Data`] | As [`ParamUse::Word`] | As [`ParamUse::Target`] |
-//! |---|---|---|---|
-//! | `choices` | one of them | one of them | one of them |
-//! | `pattern` | a match | a match | a match that does not lead out of a folder |
-//! | neither | any text | a plain word | only its default |
+//! | The param has | As [`ParamUse::Data`] | As [`ParamUse::Target`] |
+//! |---|---|---|
+//! | `choices` | one of them | one of them |
+//! | `pattern` | a match | a match that does not lead out of a folder |
+//! | neither | a plain word | only its default |
+//!
+//! Every param reaches every command as a variable, and no reading of shell text can tell what becomes of it there.
+//! So a value without a rule must be a plain word, even if the document never names the param.
 //!
 //! A place in a document is a `Target` unless its loader says otherwise, so a new field is safe from the start.
 
@@ -19,10 +22,8 @@ use crate::{
 /// What a param's value decides at some place in a document.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ParamUse {
-    /// It is passed on whole, as in a variable, a question or a string of JSON.
+    /// It is passed on, as in a variable, a question, a URL's path or a file's content.
     Data,
-    /// It becomes part of a text that has a syntax, such as a URL's path, a query or a file's content.
-    Word,
     /// It chooses a command, a file, a host, a fleet or a limit.
     Target,
 }
@@ -52,9 +53,9 @@ impl CallerValue {
         let leads_out =
             |value: &str| value.starts_with(['/', '~', '-']) || value.split('/').any(|part| part == "..");
         let (message, allowed_by) = match (usage, self.has_pattern) {
-            (ParamUse::Word, false) if value.is_some_and(|value| !is_plain_word(value)) => (
+            (ParamUse::Data, false) if value.is_some_and(|value| !is_plain_word(value)) => (
                 format!(
-                    "the param `{param}` must be a plain word here: a letter or a digit, then more of those and `._-+:@`"
+                    "the param `{param}` must be a plain word: a letter or a digit, then more of those and `._-+:@`"
                 ),
                 "a `pattern` or `choices`",
             ),
@@ -81,11 +82,18 @@ impl CallerValue {
 
 impl DocumentScope {
     /// Notes the caller's values that a param is made from. One of a param's `choices` is the author's own value.
-    pub(super) fn note_caller_values(&mut self, param: &Param, mut values: Vec<CallerValue>) {
+    pub(super) fn note_caller_values(
+        &mut self,
+        param: &Param,
+        mut values: Vec<CallerValue>,
+        span: Span,
+    ) -> Result<(), Problem> {
         if param.rule.choices.is_empty() && !values.is_empty() {
             values.iter_mut().for_each(|value| value.has_pattern |= param.rule.pattern.is_some());
+            self.check_use(&values, ParamUse::Data, span)?;
             self.caller_values.insert(param.name.clone(), values);
         }
+        Ok(())
     }
 
     /// The caller's values that a template reads.
@@ -126,7 +134,7 @@ impl DocumentScope {
     /// Refuses a command that would run a caller's value as a program or as shell text.
     pub fn check_command(&self, command: &str, span: Span) -> Result<(), Problem> {
         let is_run = |name: &str| {
-            program_texts(command).iter().any(|text| has_word(text, &variable_name("PARAM", name)))
+            program_texts(command).iter().any(|it| has_word(&it.text, &variable_name("PARAM", name)))
         };
         self.check_targets(is_run, span)
     }

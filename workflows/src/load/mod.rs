@@ -11,6 +11,7 @@ mod folders;
 mod includer;
 mod library;
 mod manifest;
+mod needed_files;
 mod notify;
 mod params;
 mod recovery;
@@ -34,6 +35,7 @@ pub(crate) use self::{
     document::{assemble, load_document},
     includer::{GivenParam, Includer},
     library::{Document, Library},
+    needed_files::FileNeed,
     notify::WrittenReceivers,
     params::WrittenParams,
     scope::{Checked, DocumentScope, KnownMembers, Place, Read, Setting},

@@ -111,7 +111,7 @@ pub fn bind(
             }
             Includer::User(_) => Vec::new(),
         };
-        scope.note_caller_values(&param, from_caller);
+        scope.note_caller_values(&param, from_caller, name.span)?;
         declared.push(param);
     }
     Ok(declared)

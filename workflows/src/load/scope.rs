@@ -5,7 +5,10 @@ use std::{
     path::PathBuf,
 };
 
-use super::{caller_values::CallerValue, stored_files::NeededFile};
+use super::{
+    caller_values::CallerValue,
+    needed_files::{FileNeed, NeededFile},
+};
 use crate::{
     definition::has_word,
     members::{field_name, variable_name},
@@ -38,13 +41,9 @@ pub struct DocumentScope {
 
 impl DocumentScope {
     /// Notes that a command on this host needs the file at this path, if the path is relative and there is such a file.
-    pub fn needs_file(&self, path: &str, named_at: Span, only_if_script: bool) {
+    pub fn needs_file(&self, path: &str, named_at: Span, need: FileNeed) {
         if !path.is_empty() && !path.starts_with(['/', '~']) {
-            self.needed_files.borrow_mut().push(NeededFile {
-                path: self.folder.join(path),
-                named_at,
-                only_if_script,
-            });
+            self.needed_files.borrow_mut().push(NeededFile { path: self.folder.join(path), named_at, need });
         }
     }
     /// Notes that loading needs the value of a variable which is only known at run time.

@@ -1,6 +1,6 @@
 //! Settings that another system's controller takes from its flags, so that its resources have no field for them.
 
-use crate::prelude::*;
+use crate::{prelude::*, syntax::template::Root};
 
 /// The values of `--set`, or of a parent's `params`.
 pub struct Settings {
@@ -17,6 +17,15 @@ impl Settings {
         known: &[&str],
         here: Span,
     ) -> Result<Self, Problem> {
+        // A setting names a cluster or an image, or allows a loss.
+        if let Includer::Parent { place, params, .. } = includer {
+            for given in *params {
+                place.scope.check_use(&given.from_caller, ParamUse::Target, given.name.span)?;
+                if given.value.is_none() {
+                    place.scope.note_needed_early(Root::Params);
+                }
+            }
+        }
         let mut values = BTreeMap::new();
         for (name, value, span) in includer.params(here) {
             match (known.contains(&name), &mut library.shared_settings) {

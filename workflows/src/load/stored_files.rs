@@ -7,7 +7,7 @@ use std::{
 
 use path_clean::clean;
 
-use super::library::relative_path;
+use super::{library::relative_path, needed_files::NeededFile};
 use crate::{
     definition::{Contents, FileEntry, FileHash, Manifest, StoredFiles},
     limits::{FOLDER_FILES, STORED_FILE_BYTES},
@@ -24,14 +24,6 @@ pub struct GatheredFiles {
     root: Option<(PathBuf, Span)>,
     /// The files that commands on this host seem to need.
     needed: Vec<NeededFile>,
-}
-
-/// A path that a document names, and that must be in the private copy if there is such a file.
-pub struct NeededFile {
-    pub path: PathBuf,
-    pub named_at: Span,
-    /// True if the path is only a word of a command, so that it counts only if the file is a script.
-    pub only_if_script: bool,
 }
 
 impl GatheredFiles {
@@ -147,7 +139,7 @@ impl Library<'_> {
         let GatheredFiles { mut contents, manifest, root, needed } = std::mem::take(&mut self.gathered);
         if let Some((root, span)) = &root {
             check_portable(&definition, Path::new("")).map_err(|cause| span.problem(cause))?;
-            needed.iter().try_for_each(|file| self.refuse_left_out(file, root, &manifest))?;
+            needed.iter().try_for_each(|file| file.check(self.files, root, &manifest, &contents))?;
         } else if manifest.sent.is_empty() {
             return Ok(definition);
         }
@@ -155,20 +147,6 @@ impl Library<'_> {
         let files =
             StoredFiles { manifest, has_private_copy: root.is_some(), contents: Some(Arc::new(contents)) };
         Ok(Definition { files: Some(files), ..definition })
-    }
-
-    /// Refuses a file that the private copy would lack. An undo's script would otherwise be missed only in a rollback.
-    fn refuse_left_out(&self, needed: &NeededFile, root: &Path, manifest: &Manifest) -> Result<(), Problem> {
-        let NeededFile { path, named_at, only_if_script } = needed;
-        let Ok(mode) = self.files.mode(path) else { return Ok(()) };
-        let is_script = mode & 0o100 != 0 || path.extension().is_some_and(|end| end == "sh" || end == "py");
-        let name = relative_path(root, path).unwrap_or_default().to_string_lossy().into_owned();
-        if manifest.private_copy.contains_key(&name) || *only_if_script && !is_script {
-            return Ok(());
-        }
-        let problem =
-            named_at.problem(format!("this needs {name}, which is not among the definition's `files`"));
-        Err(problem.suggest("add it there: commands run in a copy of those files, and see no others"))
     }
 }
 

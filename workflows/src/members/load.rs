@@ -218,7 +218,7 @@ pub fn reread(library: &mut Library, place: Place, node: &Node, source: Source) 
             problem.suggest(format!("write `run: ansible-inventory -i {path} --list` in place of `file`"))
         );
     }
-    place.scope.needs_file(&path, span, false);
+    place.scope.needs_file(&path, span, crate::load::FileNeed::Read);
     let command = Command::Arguments(vec!["cat".into(), "--".into(), path]);
     filtered(place, Source::Live { call: Call::Run(command), shape, timeout: None }, &listing)
 }

@@ -10,6 +10,8 @@ use crate::prelude::*;
 /// What the name of a schedule's own run ends in.
 const SUFFIX: &str = "-schedule";
 
+const TIME_IN_ID: &str = "%Y%m%dT%H%M%SZ";
+
 /// The times at which a definition runs, and what becomes of those that cannot be kept.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Schedule {
@@ -122,7 +124,12 @@ impl Scheduled {
 
     /// The id of the run for one time. No id can be used twice, so each time starts at most one run.
     pub(crate) fn run_id(own_id: &str, time: Time) -> String {
-        format!("{}-{}", own_id.strip_suffix(SUFFIX).unwrap_or(own_id), time.format("%Y%m%dT%H%M%SZ"))
+        format!("{}-{}", own_id.strip_suffix(SUFFIX).unwrap_or(own_id), time.format(TIME_IN_ID))
+    }
+
+    /// The time that the last part of such an id stands for.
+    pub fn time_in_id(part: &str) -> Option<Time> {
+        Some(chrono::NaiveDateTime::parse_from_str(part, TIME_IN_ID).ok()?.and_utc())
     }
 }
 

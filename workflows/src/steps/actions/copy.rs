@@ -131,13 +131,13 @@ pub fn load(written: &Spanned<WrittenCopy>, step: &mut StepLoader) -> Result<Act
             return Err(problem.suggest(format!("write `template: {from}` to have it filled in")));
         }
         (Some(from), None, None) => stored(step.library, place, from)?,
-        (None, Some(content), None) => CopySource::Content(place.used_as(ParamUse::Word).template(content)?),
+        (None, Some(content), None) => CopySource::Content(place.used_as(ParamUse::Data).template(content)?),
         (None, None, Some(file)) => {
             let path = place.scope.folder.join(place.non_empty(file)?.value);
             let source = step.library.text(&path, file.span)?;
             CopySource::Content(
                 place
-                    .used_as(ParamUse::Word)
+                    .used_as(ParamUse::Data)
                     .template(&Text { value: source.text.clone(), span: source.span(&source.text) })?,
             )
         }

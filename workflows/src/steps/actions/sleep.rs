@@ -11,7 +11,7 @@ pub fn load(written: &Text, step: &mut StepLoader) -> Result<Action, Problem> {
     let timeout = step.written.timeout.as_ref().map(|text| text.span);
     refuse("timeout", timeout, "a `sleep` takes as long as it says")?;
     step.refuse_retry("a `sleep` cannot fail")?;
-    Ok(Action::Sleep(Sleep(step.place.used_as(ParamUse::Word).period(written)?)))
+    Ok(Action::Sleep(Sleep(step.place.used_as(ParamUse::Data).period(written)?)))
 }
 
 impl Perform for Sleep {

@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use super::{WrittenGate, WrittenHttp, WrittenProbe, host, written::WrittenBody};
 use crate::{
-    definition::program_texts,
+    definition::{ProgramText, program_texts},
+    load::FileNeed,
     load::{Checked, Setting, value::whole_number},
     members::{field_name, variable_name},
     prelude::*,
@@ -167,7 +168,7 @@ impl<'a> Calls<'a> {
         }
         let config = check(&settings.config)?;
         if let Some((Checked { value: Some(path), .. }, span)) = &config {
-            place.scope.needs_file(path, *span, false);
+            place.scope.needs_file(path, *span, FileNeed::Read);
         }
         let settled = |Checked { template, value }| value.map_or(template, |value| Template::literal(&value));
         let [user, port, config] =
@@ -274,7 +275,14 @@ pub fn local_command(place: Place, written: &Several, span: Span) -> Result<Comm
         Several::List(words) => shell_words(words.iter().map(|word| word.value.as_str())),
     };
     place.scope.check_command(&text, span)?;
-    program_texts(&text).iter().for_each(|path| place.scope.needs_file(path, span, true));
+    let programs = program_texts(&text);
+    let stays_in_folder = programs.iter().all(|it| it.text != "cd");
+    for ProgramText { text, is_name } in &programs {
+        let is_path = text.contains('/') && !text.contains(['$', '*', '?', '[', '>', '<', ',', ':']);
+        let need =
+            if *is_name && is_path && stays_in_folder { FileNeed::Executed } else { FileNeed::Mentioned };
+        place.scope.needs_file(text, span, need);
+    }
     command(written, span)
 }
 
@@ -353,7 +361,7 @@ fn url(place: Place, text: &Text) -> Result<Template, Problem> {
     let is_cut_in_tag =
         in_host.matches('{').count() != in_host.matches('}').count() || in_host.contains("{%");
     place.check_caller_values(if is_cut_in_tag { text } else { &in_host }, false)?;
-    let checked = place.used_as(ParamUse::Word).check(text)?;
+    let checked = place.used_as(ParamUse::Data).check(text)?;
     let Checked { template, value } = &checked;
     let known = if place.is_reached() { value.as_deref() } else { None };
     let start = known.unwrap_or_else(|| text.split('{').next().unwrap_or_default()).to_ascii_lowercase();
@@ -383,7 +391,7 @@ pub fn server(place: Place, address: &Text, written: &Option<Named<Text>>) -> Re
             let problem = name.span.problem(format!("`{other}` and `{name}` are the same header"));
             return Err(problem.suggest("keep one of them"));
         }
-        headers.insert(name.to_string(), place.used_as(ParamUse::Word).template(value)?);
+        headers.insert(name.to_string(), place.used_as(ParamUse::Data).template(value)?);
     }
     Ok(Http {
         method: "GET".into(),
@@ -428,7 +436,7 @@ fn request_without_assertion(
         _ if request.method == "GET" => {
             Err(body.span.problem("a GET has no body").suggest("add `method: POST`"))
         }
-        WrittenBody::Text(text) => place.used_as(ParamUse::Word).template(text).map(HttpBody::Text),
+        WrittenBody::Text(text) => place.used_as(ParamUse::Data).template(text).map(HttpBody::Text),
         WrittenBody::List(json) | WrittenBody::Map(json) => {
             place.used_as(ParamUse::Data).json(json, body.span).map(HttpBody::Json)
         }
