@@ -73,6 +73,7 @@ impl Invocation {
             Outcome::Created => "is stored",
             Outcome::Existing => "exists already, with this definition",
             Outcome::Redefined | Outcome::Handed => "has this definition now",
+            Outcome::Kept => "keeps the definition that it has",
         };
         note(match client {
             _ if is_schedule => format!("Schedule {id} {remark}. A server starts its runs."),

@@ -27,7 +27,7 @@ impl Invocation {
                 && fits(&answer.place.step, wait.step.as_ref())
         }));
         let is_clear = meant.len() == 1 || answer.all || answer.place.member.is_some();
-        let shown = Vec::from_iter(meant.iter().filter(|wait| is_clear && wait.approval.is_some()));
+        let shown = Vec::from_iter(meant.iter().filter(|wait| is_clear && !wait.facts().is_empty()));
         shown.iter().for_each(|wait| note(terminal::status::question(wait).trim_end()));
         let ruled = Vec::from_iter(shown.iter().filter_map(|wait| {
             let approval = wait.approval.as_ref()?;
@@ -68,7 +68,8 @@ impl Invocation {
             return Ok(Exit::Failure);
         }
         operator.run.run = id;
-        self.operate(operator, Action::Rollback, Order { ignore_windows, ..Order::default() }).await?;
+        let order = Order { ignore_windows, plan: (!yes).then_some(plan.id), ..Order::default() };
+        self.operate(operator, Action::Rollback, order).await?;
         Ok(Exit::Success)
     }
 

@@ -36,11 +36,12 @@ impl Action {
     /// The fields of an [`Order`] that this action reads.
     pub fn fields(self) -> &'static [&'static str] {
         match self {
-            Self::Pause | Self::Cancel => &["reason"],
+            Self::Pause => &["reason"],
+            Self::Cancel => &["reason", "destroys"],
             Self::Resume => &["reason", "folder", "break_freeze"],
-            Self::Rollback => &["reason", "ignore_windows"],
+            Self::Rollback => &["reason", "ignore_windows", "plan"],
             Self::Release => &["reason", "member", "step", "all", "forget"],
-            Self::Answer(_) => &["reason", "wait", "member", "step", "all"],
+            Self::Answer(_) => &["reason", "wait", "waits", "member", "state", "step", "all"],
         }
     }
 }
@@ -54,7 +55,13 @@ impl Service {
         order: Order,
         who: String,
     ) -> Result<Receipt, Error> {
-        let Order { reason, wait, member, step, all, forget, ignore_windows, folder, break_freeze } = order;
+        #[rustfmt::skip]
+        let Order {
+            reason, wait, waits, member, state, step, all, forget, ignore_windows, plan, destroys, folder, break_freeze,
+        } = order;
+        if state.is_some() && member.is_none() {
+            return Err(Error::Usage("`state` is a member's state, so it needs `member`".into()));
+        }
         check_break_freeze(break_freeze, &reason)?;
         let folder = folder.map(|folder| real_folder(Path::new(&folder))).transpose()?;
         let (info, by) = (self.find(run).await?, Actor::new(who, reason));
@@ -71,14 +78,21 @@ impl Service {
             self.refuse_listed(&info.id, member).await?;
         }
         let reader = self.read(&info.id).await?;
-        let target = SignalTarget { waits: Vec::from_iter(wait), member, step, all };
+        let target =
+            SignalTarget { waits: wait.into_iter().chain(waits).collect(), member, step, all, state };
         let signal = match action {
             Action::Resume => return Ok(receipt(self.resume(info, reader, folder, by).await?)),
             Action::Pause => Signal::Pause,
+            Action::Cancel if destroys.is_some_and(|it| it != reader.core().state().destroys_on_cancel()) => {
+                let id = &info.id;
+                return Err(Error::Conflict(format!(
+                    "a cancel of run {id} no longer does what you were shown; look again"
+                )));
+            }
             Action::Cancel => Signal::Cancel { gently: false },
             Action::Rollback => {
                 self.validate_rollback(&info.id, &reader.core().state().rollback_plan()).await?;
-                Signal::Rollback { ignore_windows }
+                Signal::Rollback { ignore_windows, plan }
             }
             Action::Release => Signal::Release { target, forget },
             Action::Answer(verb) => Signal::Answer { verb, target },
@@ -136,7 +150,7 @@ impl Service {
         let plan = reader.core().state().rollback_plan();
         self.validate_rollback(reader.run(), &plan).await?;
         if query.vet {
-            let signal = Signal::Rollback { ignore_windows: query.ignore_windows };
+            let signal = Signal::Rollback { ignore_windows: query.ignore_windows, plan: None };
             reader.core().state().admit(&signal, Utc::now())?;
         }
         Ok(plan)

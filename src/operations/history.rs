@@ -45,8 +45,14 @@ impl HistoryQuery {
         self.member.as_deref().is_none_or(|member| entry.at.member() == Some(member))
             && self.step.as_deref().is_none_or(is_within)
             && !(self.brief && Line::brief(entry).weight == Weight::Routine && entry.by.is_none())
+            && self.types.as_deref().is_none_or(|types| has_type(entry, types))
             && self.search.as_deref().is_none_or(|text| mentions(entry, &text.to_lowercase()))
     }
+}
+
+fn has_type(entry: &Entry<Event>, types: &str) -> bool {
+    let own = Line::full(entry).r#type;
+    types.split(',').any(|part| own.starts_with(part) || own.ends_with(part))
 }
 
 fn mentions(entry: &Entry<Event>, text: &str) -> bool {

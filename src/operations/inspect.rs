@@ -17,7 +17,17 @@ impl Service {
         loop {
             let name = query.name.clone();
             let asked = Query { name, unfinished, before, limit: Some(batch), ..Query::default() };
-            let infos = self.store.list(asked).await?;
+            let infos = match &query.id {
+                None => self.store.list(asked).await?,
+                Some(id) => match self.store.info(&RunId(id.clone())).await {
+                    Err(StoreError::NoRun(_) | StoreError::Pruned(_)) => Vec::new(),
+                    info => Vec::from_iter(Some(info?).filter(|info| {
+                        asked.name.as_ref().is_none_or(|name| *name == info.name)
+                            && !(unfinished && info.finished)
+                            && before.is_none_or(|before| info.number < before)
+                    })),
+                },
+            };
             let is_last = infos.len() < batch;
             for info in infos {
                 before = Some(info.number);
@@ -42,11 +52,23 @@ impl Service {
     }
 
     pub async fn status(&self, run: &str, at: Option<At>) -> Result<Status, Error> {
+        self.status_for(run, at, None).await
+    }
+
+    /// A run's status, with the steps of one member if that is given.
+    pub async fn status_for(&self, run: &str, at: Option<At>, member: Option<&str>) -> Result<Status, Error> {
         let info = self.find(run).await?;
-        match at {
-            Some(at) => self.status_at(&info, at).await,
-            None => self.status_of(self.read(&info.id).await?).await,
-        }
+        let reader = match at {
+            Some(at) => self.read_until(&info, at).await?,
+            None => self.read(&info.id).await?,
+        };
+        let (core, is_driven) = (reader.core(), at.is_some() || info.driver.is_some());
+        let member_steps = member.map(|member| core.state().steps_of(member, is_driven));
+        let status = match at {
+            Some(_) => Run::status(core, None, true, core.time()),
+            None => self.status_of(reader).await?,
+        };
+        Ok(Status { member_steps, ..status })
     }
 
     pub async fn status_of(&self, reader: Reader<Run>) -> Result<Status, Error> {
@@ -76,7 +98,7 @@ impl Service {
         Ok(status)
     }
 
-    async fn status_at(&self, info: &RunInfo, at: At) -> Result<Status, Error> {
+    async fn read_until(&self, info: &RunInfo, at: At) -> Result<Reader<Run>, Error> {
         let is_before = |entry: &Entry<Event>| match at {
             At::Seq(seq) => entry.seq <= seq,
             At::Time(time) => entry.time <= time,
@@ -90,7 +112,7 @@ impl Service {
             At::Time(time) if time < core.time() => {
                 Err(Error::Usage(format!("run {run} was only created at {}", core.time())))
             }
-            _ => Ok(Run::status(core, None, true, core.time())),
+            _ => Ok(reader),
         }
     }
 

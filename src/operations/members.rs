@@ -9,7 +9,8 @@ use rollbook_engine::{
 };
 use rollbook_workflows::definition::Count;
 use rollbook_workflows::permits::{
-    Change, ChangeState, LEDGER, Ledger, PermitState, ProcessId, StoredBudget, budget_prefix, stored_budget,
+    Change, ChangeState, FREEZES, Freeze, LEDGER, Ledger, PermitState, ProcessId, StoredBudget,
+    budget_prefix, stored_budget,
 };
 
 use super::user;
@@ -63,6 +64,9 @@ pub struct MemberRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub last_state: Option<ChangeState>,
+    /// When its turn there ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_time: Option<Time>,
     /// That run's params, unless it has been pruned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub params: Option<BTreeMap<String, String>>,
@@ -106,6 +110,10 @@ fn unreadable(cause: String) -> Error {
 impl Service {
     pub async fn ledger(&self) -> Result<Ledger, Error> {
         Ledger::read(versioned_notes(&*self.store, LEDGER).await?).map_err(unreadable)
+    }
+
+    pub async fn freezes(&self) -> Result<Vec<Freeze>, Error> {
+        Freeze::in_force(versioned_notes(&*self.store, FREEZES).await?, Utc::now()).map_err(unreadable)
     }
 
     /// The standing budgets that are in force.
@@ -182,10 +190,15 @@ impl Service {
         self.warn_of_earlier_runs().await?;
         let ids: Option<BTreeSet<&str>> = query.ids.as_ref().map(|ids| ids.split(',').collect());
         let (ledger, mut records) = (self.ledger().await?, BTreeMap::<(String, String), MemberRecord>::new());
-        for (_, subject, Change { run, state, .. }) in self.changes().await? {
+        for (_, subject, Change { run, state, time }) in self.changes().await? {
             records.insert(
                 subject,
-                MemberRecord { last_run: Some(run), last_state: Some(state), ..Default::default() },
+                MemberRecord {
+                    last_run: Some(run),
+                    last_state: Some(state),
+                    last_time: Some(time),
+                    ..Default::default()
+                },
             );
         }
         for BudgetRecord { scope, members, .. } in self.budgets().await? {

@@ -18,6 +18,8 @@ pub struct RunQuery {
     pub kind: Option<String>,
     /// Only runs with this name.
     pub name: Option<String>,
+    /// Only the run with this id.
+    pub id: Option<String>,
     /// Only runs that are not finished.
     #[serde(default)]
     pub unfinished: bool,
@@ -79,6 +81,8 @@ impl fmt::Display for At {
 pub struct StatusQuery {
     /// Show the run as it was after the event with this number, or at this RFC 3339 time.
     pub at: Option<String>,
+    /// Add this member's own steps, as `member_steps`.
+    pub member: Option<String>,
 }
 
 /// Which events to show.
@@ -96,6 +100,8 @@ pub struct HistoryQuery {
     pub step: Option<String>,
     /// Only those with this text in their words or their output, in any letter case.
     pub search: Option<String>,
+    /// Only those whose `type` starts or ends with one of these, which are separated by commas: `guard_,_failed`.
+    pub types: Option<String>,
     /// Leave out the engine's own bookkeeping, such as locks and looks.
     #[serde(default)]
     pub brief: bool,
@@ -198,6 +204,8 @@ pub enum Outcome {
     Redefined,
     /// The same, but it was to converge once, and goes on looping because a process keeps it.
     Handed,
+    /// It loops with another definition, which it keeps because of `only_new`.
+    Kept,
 }
 
 /// How to look at a rollback.
@@ -218,8 +226,20 @@ pub struct Order {
     pub reason: Option<String>,
     /// The id of the wait to answer.
     pub wait: Option<String>,
+    /// The ids of several waits to answer. If one has gone, none is answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<String>,
     /// Only for this member.
     pub member: Option<String>,
+    /// Refuse unless that member is in this state.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// Refuse unless the rollback would do what the plan with this `id` says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    /// Refuse unless the run's `destroys_on_cancel` is this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destroys: Option<bool>,
     /// Only for this step.
     pub step: Option<String>,
     /// Every wait or hold that is meant, where there are several.

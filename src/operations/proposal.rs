@@ -63,6 +63,9 @@ pub struct Proposal {
     /// Cancel the run that holds the fleet, once its members under way have finished.
     #[serde(default)]
     pub supersede: bool,
+    /// If a run with this name loops and has another definition, leave it as it is, and answer `kept`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_new: bool,
     /// Only these members.
     #[serde(default)]
     pub only: Vec<String>,

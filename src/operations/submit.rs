@@ -45,6 +45,11 @@ impl Service {
             refuse_secrets_in_files(&draft.submission.definition, &others).map_err(Error::Usage)?;
         }
         self.admit(draft, submission).await?;
+        if proposal.only_new
+            && let Some(reader) = self.replaced_by(draft).await?
+        {
+            return Ok(Submitted::new(reader.run().clone(), Outcome::Kept));
+        }
         self.check_redefinition(draft, submission).await?;
         let is_standing = submission.definition.body.traits().is_standing;
         if is_standing && let Some(blocker) = self.preview(draft).await?.blockers.into_iter().next() {
@@ -176,6 +181,12 @@ impl Service {
             Err(Error::Conflict(refusal)) => plan.blockers.insert(0, refusal.replace('\n', " ")),
             admitted => admitted?,
         }
+        // `run` and `destroy` ask for a plan too, and set no schedule.
+        if !draft.proposal.attended
+            && let Some(reader) = self.replaced_by(draft).await?
+        {
+            plan.warnings.push(format!("it would replace the definition of run {}", reader.run()));
+        }
         Ok(plan)
     }
 
@@ -196,8 +207,12 @@ impl Service {
         let mut plan = planning.await.map_err(std::io::Error::other)?;
         self.executor.copies.remove_of_plan(&draft.submission.uid).await;
         for fleet in &plan.fleets {
-            if let Some(holder) = runtime::holder(&*self.store, fleet).await? {
-                plan.blockers.push(format!("fleet {fleet} is locked by run {holder}"));
+            match runtime::holder(&*self.store, fleet).await? {
+                Some(holder) if draft.submission.supersede => {
+                    plan.warnings.push(format!("it would cancel run {holder}, which holds fleet {fleet}"));
+                }
+                Some(holder) => plan.blockers.push(format!("fleet {fleet} is locked by run {holder}")),
+                None => {}
             }
         }
         Ok(plan)

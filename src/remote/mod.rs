@@ -101,7 +101,7 @@ impl Remote {
     }
 
     pub async fn status(&self, run: &str, at: Option<At>) -> Result<Status, Error> {
-        self.0.get(&["runs", run], &StatusQuery { at: at.map(|at| at.to_string()) }).await
+        self.0.get(&["runs", run], &StatusQuery { at: at.map(|at| at.to_string()), member: None }).await
     }
 
     pub async fn graph(&self, run: &str) -> Result<Graph, Error> {

@@ -52,7 +52,7 @@ impl Caller {
             // A runbook takes none of these.
             file: _, files: _, modes: _, with: _, folder: _,
             // Whoever may start a runbook may give these.
-            resource: _, set: _, id: _, once: _, only: _, attended: _, reason: _,
+            resource: _, set: _, id: _, once: _, only_new: _, only: _, attended: _, reason: _,
         } = proposal;
         let needs = [
             (runbook.is_none(), Role::Submit, "anything but a runbook"),

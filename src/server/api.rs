@@ -4,7 +4,10 @@ use std::{sync::LazyLock, time::Duration};
 
 use axum::{Json, http::StatusCode};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use rollbook_workflows::run::{Line, Plan, RollbackPlan, Status, Verb};
+use rollbook_workflows::{
+    permits::Freeze,
+    run::{Line, Plan, RollbackPlan, Status, Verb},
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -80,6 +83,7 @@ pub fn routes() -> Vec<Route> {
         Route::new("GET /api/v1/runs/{run}/rollback", Read, "rollback_plan", "Say what a rollback would do", rollback_plan),
         Route::new("GET /api/v1/members", Read, "members", "Show members across all runs", members),
         Route::new("GET /api/v1/budgets", Read, "budgets", "List the standing budgets that are in force", budgets),
+        Route::new("GET /api/v1/freezes", Read, "freezes", "List the freezes that are in force", freezes),
         Route::new("POST /api/v1/permits", Operate, "acquire_permits", "Take permits for work by hand", acquire)
             .with_fields(&["members", "scope", "wait", "confirm", "program", "under", "break_freeze", "reason"]),
         Route::new("POST /api/v1/permits/release", Operate, "release_permits", "Give permits back", release_permits),
@@ -235,10 +239,10 @@ async fn list(request: ApiRequest, query: RunQuery) -> JsonResult<RunPage> {
     request.app.service.runs(&query).await.map(Json)
 }
 
-async fn status(request: ApiRequest, StatusQuery { at }: StatusQuery) -> JsonResult<Status> {
+async fn status(request: ApiRequest, StatusQuery { at, member }: StatusQuery) -> JsonResult<Status> {
     let at = at.map(|at| at.parse()).transpose();
     let at = at.map_err(|_| Error::Usage("`at` is neither an event's number nor an RFC 3339 time".into()))?;
-    request.app.service.status(&request.run, at).await.map(Json)
+    request.app.service.status_for(&request.run, at, member.as_deref()).await.map(Json)
 }
 
 async fn history(request: ApiRequest, query: HistoryQuery) -> JsonResult<HistoryPage> {
@@ -293,6 +297,10 @@ async fn members(request: ApiRequest, query: MemberQuery) -> JsonResult<Vec<Memb
 
 async fn budgets(request: ApiRequest, _: NoInput) -> JsonResult<Vec<BudgetRecord>> {
     request.app.service.budgets().await.map(Json)
+}
+
+async fn freezes(request: ApiRequest, _: NoInput) -> JsonResult<Vec<Freeze>> {
+    request.app.service.freezes().await.map(Json)
 }
 
 async fn acquire(

@@ -16,13 +16,19 @@ pub fn counts_steps(kind: &str) -> bool {
     kind == "workflow"
 }
 
-/// The sections for `status`.
-pub fn status(KindStatuses { node_groups, instance_groups }: &KindStatuses) -> String {
-    node_groups.iter().map(node_group).chain(instance_groups.iter().map(instance_group)).collect()
+/// The sections for `status`. A group's instances are among the run's members.
+pub fn status(KindStatuses { groups: _, schedule, node_groups, instance_groups }: &KindStatuses) -> String {
+    let times =
+        schedule.iter().map(|it| format!("starts {} at `{}`, in {}", it.starts, it.cron, it.time_zone));
+    let mut text = section("Schedule", lines(times));
+    text.extend(node_groups.iter().map(node_group).chain(instance_groups.iter().map(instance_group)));
+    text
 }
 
 /// The sections that a foreground command prints when it exits.
-pub fn outcome(KindStatuses { node_groups: _, instance_groups }: &KindStatuses) -> String {
+pub fn outcome(
+    KindStatuses { groups: _, schedule: _, node_groups: _, instance_groups }: &KindStatuses,
+) -> String {
     section("Left out", lines(instance_groups.iter().flat_map(|group| &group.left_out)))
 }
 

@@ -106,11 +106,7 @@ fn is_notable(state: State) -> bool {
 
 /// What an approver needs to know about a wait, a line each.
 fn approval_facts(wait: &Wait, indent: &str) -> String {
-    wait.approval
-        .iter()
-        .flat_map(|approval| approval.lines())
-        .map(|line| format!("{indent}{line}\n"))
-        .collect()
+    wait.facts().into_iter().map(|line| format!("{indent}{line}\n")).collect()
 }
 
 /// A question that is about to be approved.

@@ -2,7 +2,7 @@
 
 import re
 
-from playwright.sync_api import Locator, Route, expect
+from playwright.sync_api import Route, expect
 
 from visit import GATED_ROLL, ROLL, Visit, until
 
@@ -158,8 +158,9 @@ def a_faulty_definition_is_pointed_at_and_a_lost_reply_makes_no_second_run(visit
 
     page.route("**/api/v1/runs", lose_reply, times=1)
     visit.button("Submit").click()
-    expect(page.get_by_text("It is safe to send the same again.")).to_be_visible()
+    expect(page.get_by_text("It is safe to send the same again")).to_be_visible()
     visit.button("Submit").click()
+    page.get_by_role("alert").get_by_role("link").click()
     visit.sees_run("succeeded")
     assert len(visit.api("runs")["runs"]) == 1
     assert visit.ledger() == ["hello"]
@@ -168,22 +169,14 @@ def a_faulty_definition_is_pointed_at_and_a_lost_reply_makes_no_second_run(visit
 def the_keyboard_alone_opens_a_run_reads_a_member_and_approves(visit: Visit) -> None:
     page, press = visit.page, visit.page.keyboard.press
 
-    def tab_to(control: Locator) -> None:
-        expect(control).to_be_visible()
-        for _ in range(40):
-            press("Tab")
-            if control.evaluate("it => it === document.activeElement"):
-                return
-        raise AssertionError(f"Tab does not reach {control}")
-
     visit.submit("job", GATED_ROLL, "waiting")
     visit.open()
     expect(visit.part("Waiting for a person")).to_be_visible()
-    tab_to(page.get_by_role("group", name="Runs"))
+    visit.tab_to(page.get_by_role("group", name="Runs"))
     press("ArrowDown")
     press("Enter")
 
-    tab_to(page.get_by_role("group", name="Members"))
+    visit.tab_to(page.get_by_role("group", name="Members"))
     for key in ("ArrowRight", "ArrowRight", "ArrowLeft", "Enter"):
         press(key)
     expect(visit.details).to_contain_text("patching a")
@@ -199,7 +192,7 @@ def the_keyboard_alone_opens_a_run_reads_a_member_and_approves(visit: Visit) -> 
     press("t")
     expect(page.locator("body")).not_to_have_css("background-color", light)
 
-    tab_to(visit.button("Approve"))
+    visit.tab_to(visit.button("Approve"))
     press("Enter")
     page.keyboard.type("all is well, try it")
     press("Enter")

@@ -10,6 +10,9 @@ from typing import Callable
 from playwright.sync_api import ConsoleMessage, expect, sync_playwright
 
 import acting
+import confirming
+import fleets
+import states
 import watching
 from visit import PATIENCE_S, Visit
 
@@ -29,7 +32,7 @@ def play(scenario: Callable[[Visit], None]) -> None:
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
+        page = browser.new_context(viewport={"width": 1280, "height": 900}).new_page()
         page.set_default_timeout(PATIENCE_S * 1000)
         page.on("console", note)
         page.on("pageerror", lambda error: faults.append(error.stack or error.message))
@@ -50,4 +53,4 @@ def play(scenario: Callable[[Visit], None]) -> None:
 
 
 if __name__ == "__main__":
-    play({**vars(acting), **vars(watching)}[sys.argv[1]])
+    play({**vars(acting), **vars(confirming), **vars(fleets), **vars(states), **vars(watching)}[sys.argv[1]])

@@ -9,7 +9,7 @@ from typing import Any, Callable
 
 from playwright.sync_api import Locator, Page, expect
 
-PATIENCE_S = 120
+PATIENCE_S = int(os.environ.get("PATIENCE_S", 120))
 
 # Each member is drained, patched and enabled. `act` writes in the ledger, and can be stalled or broken.
 ROLL = """\
@@ -39,7 +39,7 @@ class Visit:
         self.tokens: dict[str, str] = json.loads(os.environ["TOKENS"])
 
     def server(self, order: str) -> None:
-        """Has the harness `kill` or `restart` the server, and waits until it has."""
+        """Has the harness `kill`, `restart`, `suspend` or `continue` the server, and waits until it has."""
         print(order, flush=True)
         input()
 
@@ -74,6 +74,37 @@ class Visit:
     def open(self, place: str = "/", role: str = "submit") -> None:
         joint = "&" if "?" in place else "?"
         self.page.goto(f"{self.url}/#{place}{joint}token={self.tokens[role]}")
+
+    def write(self, name: str, text: str) -> None:
+        (self.bed / "half-written").write_text(text + "\n")
+        (self.bed / "half-written").replace(self.bed / name)
+
+    def draft(self, definition: str) -> None:
+        self.open("/new")
+        self.page.get_by_label("Definition").fill(definition)
+        self.page.get_by_label("Folder").fill(str(self.bed))
+
+    def look(self, name: str) -> None:
+        """Asserts that the view fits a phone. If SCREENSHOTS names a folder, it gets pictures of the view."""
+        folder = os.environ.get("SCREENSHOTS")
+        for width, theme in ((360, "light"), (1280, "dark"), (1280, "light")):
+            self.page.set_viewport_size({"width": width, "height": 900})
+            self.page.emulate_media(color_scheme="dark" if theme == "dark" else "light")
+            assert self.page.evaluate("document.documentElement.scrollWidth") <= width, f"{name} is too wide"
+            if folder:
+                self.page.screenshot(path=f"{folder}/{name}-{theme}-{width}.png", full_page=width == 360)
+
+    def tab_to(self, control: Locator) -> None:
+        expect(control).to_be_visible()
+        for _ in range(60):
+            self.page.keyboard.press("Tab")
+            if control.evaluate("it => it === document.activeElement"):
+                return
+        raise AssertionError(f"Tab does not reach {control}")
+
+    @property
+    def dialog(self) -> Locator:
+        return self.page.get_by_role("dialog")
 
     def part(self, name: str) -> Locator:
         return self.page.get_by_role("region", name=name, exact=True)

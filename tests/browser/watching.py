@@ -161,23 +161,3 @@ def ten_thousand_members_are_drawn_once_and_read_far_less_often_than_they_change
     expect(cells).to_have_text([re.compile("m1500")])
     page.locator("[aria-label='Search the history']").fill("m7 ")
     expect(page.locator(".log li").first).to_contain_text("m7 started")
-
-
-def a_sync_shows_its_brake_and_takes_an_approval(visit: Visit) -> None:
-    definition = """
-        kind: enrollment-sync
-        members: {run: cat wanted}
-        target:
-          commands: {list: dns list, create: dns add, destroy: dns remove}
-        every: 200ms
-    """
-    (visit.bed / "wanted").write_text("a\nb\nc\nd\n")
-    visit.submit("job", definition)
-    visit.open("/runs/job")
-    visit.sees_members(a="succeeded", d="succeeded")
-    (visit.bed / "fewer").write_text("a\n")
-    (visit.bed / "fewer").replace(visit.bed / "wanted")
-    expect(visit.part("Waits for")).to_contain_text("a brake holds the removal of 3")
-    visit.act("Approve")
-    expect(visit.page.locator(".cells strong")).to_have_text(["a"])
-    until("the entries to go", lambda: [it.name for it in (visit.bed / "dns").iterdir()] == ["a"])

@@ -665,3 +665,16 @@ fn a_priority_is_put_among_the_autoscalers_and_taken_out_again() {
     assert_eq!(keep("priority: 10"), "10: [\".*spot.*\",\"^cheap\\\\..+$\"]");
     assert_eq!(keep(""), "10: [\".*spot.*\"]");
 }
+
+#[test]
+#[ignore = "needs a Kubernetes control plane, Chromium and Playwright"]
+fn the_web_page_shows_a_group() {
+    let group = Group::of_nodes("shown", 3, "disruptions: {approvalMode: Manual}");
+    ask("shown-1 shown-2 shown-3", "waiting-for-approval");
+    let running = group.start("");
+    await_node("shown-1", |node| has(node, "approved"));
+    ask("shown-1", "disruption-required");
+    group.await_wait("a person must approve");
+    running.kill();
+    crate::page::play(&group.bed, "a_node_group_shows_its_nodes_and_those_that_wait");
+}

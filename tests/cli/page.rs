@@ -42,10 +42,23 @@ fn every_file_of_the_page_is_served_without_a_token_under_a_strict_policy() {
     }
 }
 
-/// Plays a scenario against a server of its own. A line that the scenario prints is an order for that server.
-fn play(scenario: &str) {
-    let bed = Bed::new();
-    let tokens = ["read", "operate", "submit"].map(|role| (role, format!("the-token-that-may-{role}")));
+const RUNBOOK: &str = r#"
+    kind: rolling-update
+    name: "web-{{ params.env }}"
+    files: []
+    params:
+      env: {choices: [staging, prod], default: staging}
+      version: {description: The release to install, pattern: '[0-9.]+'}
+    members: [a, b]
+    around: [{approve: {question: "Deploy {{ params.version }}?", count: 2, not_submitter: true}}]
+    each: [{name: install, run: act install "$PARAM_VERSION"}]
+    "#;
+
+/// Plays a scenario against a server on this bed. A line that the scenario prints is an order for that server.
+pub fn play(bed: &Bed, scenario: &str) {
+    bed.write("runbooks/deploy.yaml", RUNBOOK);
+    let tokens =
+        ["read", "run", "operate", "submit"].map(|role| (role, format!("the-token-that-may-{role}")));
     bed.write(
         "tokens",
         &tokens.each_ref().map(|(role, token)| format!("may-{role} {role} {token}\n")).concat(),
@@ -53,7 +66,7 @@ fn play(scenario: &str) {
     let tokens: Map<String, Value> =
         tokens.into_iter().map(|(role, token)| (role.into(), token.into())).collect();
     fs::set_permissions(bed.path("tokens"), fs::Permissions::from_mode(0o600)).unwrap();
-    let mut server = bed.serve("--tokens tokens");
+    let mut server = bed.serve("--tokens tokens --runbooks runbooks");
 
     let mut browser = Command::new(format!("{CHECKOUT}/target/browser/bin/python"))
         .args(["-B", &format!("{CHECKOUT}/tests/browser/main.py"), scenario])
@@ -69,6 +82,8 @@ fn play(scenario: &str) {
         match order.unwrap().as_str() {
             "kill" => server.kill(),
             "restart" => server.restart(),
+            "suspend" => server.process().signal(Signal::STOP),
+            "continue" => server.process().signal(Signal::CONT),
             other => panic!("`{other}` is no order"),
         }
         writeln!(browser.stdin.as_ref().unwrap(), "done").unwrap();
@@ -81,7 +96,7 @@ macro_rules! scenarios {
         #[test]
         #[ignore = "needs Chromium and Playwright"]
         fn $name() {
-            play(stringify!($name));
+            play(&Bed::new(), stringify!($name));
         }
     )*};
 }
@@ -99,5 +114,28 @@ scenarios! {
     steps_are_drawn_after_those_that_they_need,
     markup_in_names_questions_output_and_reasons_stays_text,
     ten_thousand_members_are_drawn_once_and_read_far_less_often_than_they_change,
-    a_sync_shows_its_brake_and_takes_an_approval,
+    a_brake_names_and_marks_every_member_whose_entry_would_go,
+    a_member_that_someone_else_has_retried_is_not_skipped,
+    retry_all_is_for_the_failures_that_it_has_listed,
+    the_cancel_of_a_sync_says_whether_its_entries_go,
+    a_rollback_asks_again_if_the_run_has_gone_on_since_its_list_was_read,
+    a_plan_tells_of_a_supersede_and_the_next_form_is_clean,
+    a_submission_whose_answer_is_slow_makes_one_run_after_a_reload_or_a_look_elsewhere,
+    a_second_schedule_without_a_name_replaces_the_first_only_once_confirmed,
+    an_attached_file_is_read_or_refused_as_on_the_command_line,
+    a_plan_goes_when_the_form_is_edited,
+    signing_out_leaves_no_token_and_no_draft_in_any_tab,
+    details_give_each_step_of_a_member_its_own_state,
+    a_run_with_failed_members_does_not_read_as_a_full_success,
+    a_failed_step_leads_to_its_failures,
+    a_schedule_shows_its_times_and_how_its_runs_have_ended,
+    the_instances_of_a_group_have_versions_events_and_a_cell_while_they_are_new,
+    a_wait_keeps_its_age_across_a_restart,
+    a_server_that_hangs_is_noticed_within_seconds,
+    an_old_run_is_found_by_its_id_and_links_keep_the_filters,
+    an_error_names_the_fields_of_the_form_and_its_line_is_scrolled_to,
+    members_show_who_has_them_out_and_a_freeze_shows_on_every_view,
+    ten_thousand_members_are_listed_a_page_at_a_time,
+    a_guard_is_plotted_over_the_waves_with_its_threshold_and_its_trip,
+    a_runbook_is_planned_and_started_by_keyboard_and_two_others_approve_it,
 }

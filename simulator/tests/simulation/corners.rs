@@ -12,7 +12,7 @@ use crate::{
 
 const WORK: u64 = 3000;
 const CANCEL: Signal = Signal::Cancel { gently: false };
-const ROLLBACK: Signal = Signal::Rollback { ignore_windows: false };
+const ROLLBACK: Signal = Signal::Rollback { ignore_windows: false, plan: None };
 
 /// A simulation, and the run last submitted to it.
 struct Script {

@@ -238,7 +238,7 @@ impl Trial {
             8.. if status.summary.state == State::Paused => ("unpause", Signal::Unpause),
             number => match number % 12 {
                 0 | 8 => ("cancel", Signal::Cancel { gently: rng.chance(0.3) }),
-                1 | 9 => ("rollback", Signal::Rollback { ignore_windows: rng.chance(0.5) }),
+                1 | 9 => ("rollback", Signal::Rollback { ignore_windows: rng.chance(0.5), plan: None }),
                 2 | 10 => ("pause", Signal::Pause),
                 3 | 11 => ("release", Signal::Release { target: all, forget: rng.chance(0.3) }),
                 4 => ("reject", answer(Verb::Reject, all)),

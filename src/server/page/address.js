@@ -1,6 +1,11 @@
 // What is on the screen, as the URL's fragment, so that a link shows someone else the same.
 
 import { queryString } from "./api.js";
+import { session } from "./session.js";
+
+/** The filters that each view last had, by its path. @type {Map<string, string>} */
+const lastQueries = new Map();
+session.addEventListener("end", () => lastQueries.clear());
 
 /** Such as `#/runs/web-1?at=12`. */
 export function address() {
@@ -12,11 +17,18 @@ export function address() {
 export const runLink = (run) => `#/runs/${encodeURIComponent(run)}`;
 
 /**
+ * The link to a view as it was left.
+ * @param {string} path
+ */
+export const viewLink = (path) => `#${path}${lastQueries.get(path) ?? ""}`;
+
+/**
  * Notes a view's filters or selection, and leaves the browser's history as long as it was.
  * @param {import("./api.js").Query} query
  */
 export function remember(query) {
-  const fragment = `#${address().path}${queryString(query)}`;
+  lastQueries.set(address().path, queryString(query));
+  const fragment = viewLink(address().path);
   if (fragment !== location.hash) history.replaceState(null, "", fragment);
 }
 

@@ -1,14 +1,14 @@
 // Requests to the server, and whether it answers. Paths are relative, so a proxy may put the page under a prefix.
 
 import { SILENCE_MS } from "./limits.js";
-import { signOut, token } from "./session.js";
+import { dropToken, token } from "./session.js";
 
 /** The server gave no answer. */
 export class Unreachable extends Error {}
 
 /** The server answered with an error. */
 export class Problem extends Error {
-  /** @param {{ title?: string, detail?: string, file?: string, line?: number, suggestion?: string }} body */
+  /** @param {{ status?: number, title?: string, detail?: string, file?: string, line?: number, suggestion?: string }} body */
   constructor(body) {
     super(body.detail ?? body.title);
     this.body = body;
@@ -21,10 +21,13 @@ export const link = new EventTarget();
 /** @type {number | null} */
 export let lostAt = null;
 
+let heardAt = Date.now();
+
 /** @param {boolean} isAnswered */
 function heard(isAnswered) {
+  if (isAnswered) heardAt = Date.now();
   if (isAnswered === (lostAt === null)) return;
-  lostAt = isAnswered ? null : Date.now();
+  lostAt = isAnswered ? null : heardAt;
   link.dispatchEvent(new Event("change"));
 }
 
@@ -60,7 +63,7 @@ export async function request(path, init) {
   if (response.status >= 502 && !isProblem) cutOff(new Error(response.statusText));
   heard(true);
   if (response.ok) return response;
-  if (response.status === 401 && sent === token()) signOut("The server does not know this token.");
+  if (response.status === 401 && sent === token()) dropToken("The server does not know this token.");
   const title = `The server answered ${response.status}`;
   throw new Problem({ title, ...(isProblem ? await response.json().catch(cutOff) : {}) });
 }
@@ -80,19 +83,24 @@ function cutOff(cause) {
  * @param {Query} query
  * @param {AbortSignal} signal
  */
-export async function get(path, query, signal) {
-  const patience = AbortSignal.any([signal, AbortSignal.timeout(SILENCE_MS)]);
-  return (await request(path + queryString(query), { signal: patience })).json().catch(cutOff);
+export async function get(path, query, signal, patience = SILENCE_MS) {
+  return (await request(path + queryString(query), { signal: limited(signal, patience) })).json().catch(cutOff);
 }
+
+/**
+ * @param {AbortSignal | undefined} signal
+ * @param {number} patience
+ */
+const limited = (signal, patience) => AbortSignal.any([signal ?? [], AbortSignal.timeout(patience)].flat());
 
 /**
  * @param {string} path
  * @param {object} body
- * @param {Record<string, string>} headers
+ * @param {{ signal?: AbortSignal, patience?: number, headers?: Record<string, string> }} options
  */
-export async function post(path, body, headers = {}) {
+export async function post(path, body, { signal, patience = SILENCE_MS, headers } = {}) {
   const init = { body: JSON.stringify(body), headers: { ...headers, "content-type": "application/json" } };
-  return (await request(path, { method: "POST", ...init })).json().catch(cutOff);
+  return (await request(path, { method: "POST", signal: limited(signal, patience), ...init })).json().catch(cutOff);
 }
 
 /**

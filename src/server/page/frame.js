@@ -1,11 +1,13 @@
 // What surrounds every view: the navigation, who is signed in, the theme, and the banner for a lost server.
 
+import { viewLink } from "./address.js";
 import { link, lostAt } from "./api.js";
 import { notices } from "./dialog.js";
 import { fill, h, set, write } from "./dom.js";
+import { freezeBanner } from "./freezes.js";
 import { showKeys } from "./keys.js";
 import { button } from "./parts.js";
-import { me, signOut } from "./session.js";
+import { may, me, signOut } from "./session.js";
 import { clock } from "./words.js";
 
 const THEME = "rollbook.theme";
@@ -32,7 +34,8 @@ export function mountFrame() {
   const brand = h("a", { class: "brand", href: "#/" }, h("img", { src: "page/icon.svg", alt: "" }), "rollbook");
   const theme = set(button("Theme", switchTheme, "plain"), { "aria-keyshortcuts": "t" });
   const keys = set(button("Keys", showKeys, "plain wide-only"), { "aria-keyshortcuts": "?" });
-  fill(document.body, h("header", { class: "top" }, brand, navigation, account, theme, keys), banner, main, notices);
+  const top = h("header", { class: "top" }, brand, navigation, account, theme, keys);
+  fill(document.body, top, freezeBanner, banner, main, notices);
   link.addEventListener("change", () => {
     const since = lostAt && `The server has not answered since ${clock(lostAt)}.`;
     write(banner, since ? `${since} What you see may be out of date. Trying again…` : "");
@@ -43,15 +46,17 @@ export function mountFrame() {
 export function updateFrame(path) {
   const views = [
     ["/", "Runs", "r"],
-    ["/new", "New run", "n"],
+    ["/members", "Members", "f"],
+    ["/runbooks", "Runbooks", "b"],
+    ...(may("submit") ? [["/new", "New run", "n"]] : []),
   ];
   const links = views.map(([to, label, key]) =>
-    h("a", { href: `#${to}`, "aria-keyshortcuts": key, "aria-current": to === path && "page" }, label),
+    h("a", { href: viewLink(to), "aria-keyshortcuts": key, "aria-current": to === path && "page" }, label),
   );
-  fill(navigation, me && (me.role === "submit" ? links : links[0]));
+  fill(navigation, me && links);
   fill(
     account,
     me && h("span", { class: "quiet wide-only" }, `${me.name} · may ${me.role}`),
-    me && button("Sign out", () => signOut(), "plain"),
+    me && button("Sign out", signOut, "plain"),
   );
 }

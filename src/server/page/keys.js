@@ -5,8 +5,10 @@ import { h, set } from "./dom.js";
 
 const HELP = [
   ["r", "Go to the runs"],
+  ["f", "Go to the members of all fleets"],
+  ["b", "Go to the runbooks"],
   ["n", "Write a new run"],
-  ["/", "Search the history, or filter the runs"],
+  ["/", "Search the history, or filter a list"],
   ["m", "Find a member"],
   ["[ ]", "Show the event before, or after"],
   ["l", "Return to now"],

@@ -10,6 +10,10 @@ export const REST_MS = 10_000;
 export const RETRY_MS = 1000;
 /** A read, or a stream, that is silent for this long is taken to be cut off. */
 export const SILENCE_MS = 60_000;
+/** A server that takes this long over the cheapest of reads is shown as not answering. */
+export const PULSE_MS = 4000;
+/** The time that a plan has, which reads the whole fleet. */
+export const PLAN_MS = 600_000;
 /** How often the list of runs is read, and the output of a command that still runs. */
 export const POLL_MS = 2000;
 /** How often a run with no new event is read, since a change of driver is no event. */
@@ -25,6 +29,7 @@ export const FOLDED = 5;
 export const NAMES = 200;
 export const GRAPH_STEPS = 300;
 export const TIMELINE_ROWS = 24;
+export const PLOTTED_EVENTS = 500;
 /** The largest fleet whose members are drawn with their names, and the largest drawn as big squares. */
 export const NAMED_MEMBERS = 60;
 export const BIG_SQUARES = 1500;

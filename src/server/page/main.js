@@ -5,10 +5,13 @@ import { complaint, get } from "./api.js";
 import { closeDialogs } from "./dialog.js";
 import { fill, h, write } from "./dom.js";
 import { main, mountFrame, updateFrame } from "./frame.js";
+import { showFreezes, watchFreezes } from "./freezes.js";
+import { membersView } from "./members.js";
 import { newRunView } from "./new-run.js";
 import { paced } from "./pace.js";
 import { alertBox } from "./parts.js";
 import { runView } from "./run/view.js";
+import { runbooksView } from "./runbooks.js";
 import { runsView } from "./runs.js";
 import { keepToken, me, session, signedIn, token } from "./session.js";
 import { isToken, signInView } from "./sign-in.js";
@@ -32,17 +35,24 @@ function greetingView(signal) {
  */
 function view(refusal, signal) {
   const { path, query } = address();
-  if (!token()) return signInView(refusal, show);
+  if (!me) showFreezes([]);
+  if (!token()) return signInView(refusal);
+  watchFreezes(signal);
   if (!me) return greetingView(signal);
-  if (path === "/new") return newRunView(signal);
-  const run = new URLSearchParams(path.replace(/^\/runs\//, "run=")).get("run");
-  return run ? runView(run, query, signal) : runsView(query, signal);
+  const [, section, name] = path.match(/^\/(\w*)\/?(.*)/s) ?? [];
+  // Unlike decodeURIComponent, this takes a link that was cut in the middle of an escape.
+  const subject = new URLSearchParams(`name=${name?.replaceAll("+", "%2B") ?? ""}`).get("name") || null;
+  if (section === "new") return newRunView(signal);
+  if (section === "members") return membersView(query, signal);
+  if (section === "runbooks") return runbooksView(subject, signal);
+  return section === "runs" && subject ? runView(subject, query, signal) : runsView(query, signal);
 }
 
 /** @param {string} refusal Why the last token was given up. */
 function show(refusal = "") {
   const given = takeToken();
-  if (given && isToken(given)) keepToken(given, false);
+  // The end of the last session shows the view.
+  if (given && isToken(given) && given !== token()) return keepToken(given, false);
   current.abort();
   current = new AbortController();
   closeDialogs();

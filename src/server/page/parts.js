@@ -2,10 +2,19 @@
 
 import { h, styled, write } from "./dom.js";
 import { NAMES } from "./limits.js";
-import { clock, duration, number } from "./words.js";
+import { clock, duration, number, setbacks } from "./words.js";
 
 /** @param {State} state */
 export const badge = (state) => h("span", { class: "badge", "data-state": state }, state.replace("-", " "));
+
+/**
+ * A run's state. A run can succeed with members that it has given up, and must not look as if all were well.
+ * @param {Listed} run
+ */
+export function runBadge(run) {
+  if (run.state !== "succeeded" || !setbacks(run)) return badge(run.state);
+  return h("span", { class: "badge", "data-state": run.state, "data-in-part": true }, "succeeded in part");
+}
 
 /** @param {Progress} progress */
 export function bar({ done, total }) {
@@ -71,9 +80,9 @@ export function card(title, tools, ...content) {
  * @param {string[]} items
  * @param {"names" | "lines"} layout
  */
-export function names(label, items, layout = "names") {
-  const shown = items.slice(0, NAMES).map((item) => h("li", {}, item));
-  const more = items.length > NAMES && h("li", { class: "quiet" }, `and ${number(items.length - NAMES)} more`);
+export function names(label, items, layout = "names", most = NAMES) {
+  const shown = items.slice(0, most).map((item) => h("li", {}, item));
+  const more = items.length > most && h("li", { class: "quiet" }, `and ${number(items.length - most)} more`);
   const heading = h("h3", {}, label, " ", h("small", {}, number(items.length)));
   return items.length > 0 && h("div", { class: "listing" }, heading, h("ol", { class: layout }, shown, more));
 }

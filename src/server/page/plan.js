@@ -1,5 +1,6 @@
 // What a run, or a rollback, would do.
 
+import { withLabels } from "./advice.js";
 import { h } from "./dom.js";
 import { card, names } from "./parts.js";
 import { stepGraph } from "./step-graph.js";
@@ -15,6 +16,8 @@ function rolloutCard(rollout) {
     aside(budget(rollout)),
     names("In this order", rollout.order),
     names("After all others", rollout.last),
+    names("Members in each wave", (rollout.waves ?? []).map(number)),
+    names("Out under a permit", rollout.out ?? []),
     names(
       "Down",
       Object.entries(rollout.down).map(([id, cause]) => `${id}: ${cause}`),
@@ -54,6 +57,18 @@ function syncCard(sync) {
   );
 }
 
+/** @param {NodeGroup} group */
+export function nodeGroupCard(group) {
+  return card(
+    `Node group ${group.name}`,
+    aside(nodeCensus(group)),
+    names("Changes", group.changes ?? [], "lines"),
+    names("Approved to update", group.updating),
+    names("Waiting to update", group.waiting),
+    names("Waiting for a person to approve their disruption", group.awaiting_disruption),
+  );
+}
+
 /** @param {InstanceGroup} group */
 export function instanceGroupCard({ name, state, account, resource, image, changes, left_out, warnings = [] }) {
   const facts = [state, account && `account ${account.id} in ${account.region}`, resource, image];
@@ -68,6 +83,7 @@ export function instanceGroupCard({ name, state, account, resource, image, chang
 
 /** @param {Plan} plan */
 export function planCards(plan) {
+  const { warnings = [], guards = [] } = plan;
   const graph = stepGraph();
   graph.update(plan.steps, null);
   const verdict = plan.blockers.length ? "Something would hold it up." : "Nothing would hold it up.";
@@ -75,7 +91,14 @@ export function planCards(plan) {
     `Plan for ${plan.kind} ${plan.name}`,
     null,
     h("p", {}, `${verdict} Planning has changed nothing.`),
-    names("Blockers", plan.blockers, "lines"),
+    names("Blockers", plan.blockers.map(withLabels), "lines"),
+    names("Warnings", warnings, "lines"),
+    names(
+      "Guards",
+      guards.map((it) => `${it.name} is ${it.verdict.replace("-", " ")}: ${it.note}`),
+      "lines",
+    ),
+    names("Standing budgets", plan.standing_budgets ?? []),
     names("Cannot be undone", plan.irreversible),
     names(
       "Next runs",
@@ -83,15 +106,13 @@ export function planCards(plan) {
     ),
     names("Plugins", plan.plugins),
   );
-  summary.dataset.state = plan.blockers.length ? "waiting" : "succeeded";
+  summary.dataset.state = plan.blockers.length + warnings.length ? "waiting" : "succeeded";
   return [
     summary,
     plan.steps.length > 0 && card("Steps", null, graph.element),
     plan.instance_groups?.map(instanceGroupCard),
     plan.rollouts.map(rolloutCard),
-    (plan.node_groups ?? []).map((group) =>
-      card(`Node group ${group.name}`, aside(nodeCensus(group)), names("Changes", group.changes, "lines")),
-    ),
+    plan.node_groups?.map(nodeGroupCard),
     plan.groups.map(groupCard),
     plan.syncs.map(syncCard),
   ];

@@ -6,8 +6,9 @@ import { h, keyed, redraw, write } from "./dom.js";
 import { arrowKeys } from "./keys.js";
 import { PAGE, POLL_MS } from "./limits.js";
 import { paced } from "./pace.js";
-import { age, alertBox, badge, bar, button, card, field } from "./parts.js";
-import { hasEnded, number, setbacks } from "./words.js";
+import { age, alertBox, bar, button, card, field, runBadge } from "./parts.js";
+import { may } from "./session.js";
+import { count, hasEnded, number, setbacks } from "./words.js";
 
 const STATES = [
   "waiting",
@@ -49,16 +50,56 @@ async function newest(filters, wanted, signal) {
 }
 
 /** @param {Listed} run */
-function cells(run) {
+function progress(run) {
   const { done, total } = run.progress;
+  if (run.kind === "schedule") return `${count(total, "run")} started`;
+  return total > 0 && [bar(run.progress), `${number(done)}/${number(total)}${setbacks(run) && " tried"}`];
+}
+
+/**
+ * @param {Listed} run
+ * @param {Listed | undefined} latest The last run that it has started, if it is a schedule.
+ */
+function cells(run, latest) {
   const obstacle = run.waits_for ?? (run.holding && hasEnded(run.state) ? "holds are still in force" : "");
-  const note = [setbacks(run), obstacle].filter(Boolean).join(" · ");
+  const ofLatest = latest && `its latest run: ${[latest.state, setbacks(latest)].filter(Boolean).join(", ")}`;
+  const note = [setbacks(run), obstacle, ofLatest].filter(Boolean).join(" · ");
   return [
-    badge(run.state),
+    runBadge(run),
     h("span", { class: "who" }, h("strong", {}, run.name), h("small", {}, `${run.id} · ${run.kind}`)),
     h("span", { class: "note", title: note }, note),
-    h("span", { class: "progress", "data-state": run.state }, bar(run.progress), `${number(done)}/${number(total)}`),
+    h("span", { class: "progress", "data-state": run.state, "data-in-part": !!setbacks(run) }, progress(run)),
     h("span", { class: "quiet when" }, age(run.updated), " ago"),
+  ];
+}
+
+/**
+ * Gives a list a row for each run.
+ * @param {HTMLElement} list
+ * @param {Listed[]} runs
+ * @param {Listed[]} all The runs among which to look for those of a schedule, newest first.
+ */
+export function showRuns(list, runs, all = []) {
+  keyed(
+    list,
+    runs,
+    (run) => run.id,
+    (run) => h("a", { href: runLink(run.id), tabindex: -1 }),
+    (row, run) => {
+      const latest = run.kind === "schedule" ? all.find((it) => `${it.name}-schedule` === run.name) : undefined;
+      redraw(row, [run, latest], () => cells(run, latest));
+    },
+  );
+}
+
+function firstSteps() {
+  const to = (/** @type {string} */ href, /** @type {string} */ words) => h("a", { class: "link", href }, words);
+  if (!may("run")) return "No runs yet. They appear here once someone submits one.";
+  return [
+    "No runs yet. ",
+    to("#/runbooks", "Start a runbook"),
+    may("submit") && [" or ", to("#/new", "write a definition")],
+    ".",
   ];
 }
 
@@ -93,11 +134,11 @@ export function runsView(query, signal) {
   async function read() {
     const filters = { state: state.value, kind: kind.value };
     const words = name.value.trim();
-    // The server matches a whole name however old the run is; a part of one is matched among the runs at hand.
+    // The server matches a whole name or id however old the run is; a part of one is matched among the runs at hand.
     const pages = await Promise.all([
       newest({ ...filters, unfinished: true }, wanted * 10, signal),
       newest(filters, wanted, signal),
-      ...(words ? [newest({ ...filters, name: words }, wanted, signal)] : []),
+      ...(words ? ["name", "id"].map((field) => newest({ ...filters, [field]: words }, wanted, signal)) : []),
     ]);
     const runs = [...new Map(pages.flatMap((page) => page.runs).map((run) => [run.id, run])).values()];
     for (const run of runs) kinds.add(run.kind);
@@ -113,16 +154,11 @@ export function runsView(query, signal) {
     const grouped = Map.groupBy(runs, (run) => SECTIONS.findIndex(([, holds]) => holds(run)));
     for (const [index, list] of lists.entries()) {
       sections[index].hidden = !grouped.has(index);
-      keyed(
-        list,
-        grouped.get(index) ?? [],
-        (run) => run.id,
-        (run) => h("a", { href: runLink(run.id), tabindex: -1 }),
-        (row, run) => redraw(row, run, () => cells(run)),
-      );
+      showRuns(list, grouped.get(index) ?? [], runs);
     }
     const isFiltered = name.value || state.value || kind.value;
-    write(empty, runs.length ? "" : isFiltered ? "No run matches these filters." : "No runs yet.");
+    const noMatch = () => ["No run matches these filters. ", button("Clear them", clear, "link")];
+    redraw(empty, [runs.length > 0, !isFiltered], () => runs.length === 0 && (isFiltered ? noMatch() : firstSteps()));
     const waiting = grouped.get(0)?.length;
     document.title = `${waiting ? `(${waiting}) ` : ""}Runs · rollbook`;
   }
@@ -133,6 +169,11 @@ export function runsView(query, signal) {
     wanted = PAGE;
     reading.hurry();
   };
+  const clear = () => {
+    for (const control of [name, state, kind]) control.value = "";
+    input();
+  };
+  remember({ name: name.value, state: state.value, kind: kind.value });
   const filters = [field("Name or id", name), field("State", state), field("Kind", kind)];
   return [
     h("header", { class: "heading" }, h("h1", {}, "Runs"), h("search", { class: "row", input }, filters)),

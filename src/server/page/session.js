@@ -1,24 +1,31 @@
 // The token, and who the server says that it belongs to.
 
 const KEY = "rollbook.token";
+/** Every tab shares this mark, and a tab's token counts only while it lasts. So to sign out ends them all. */
+const MARK = "rollbook.session";
 const ROLES = ["read", "run", "operate", "submit"];
 
 /** @type {{ name: string, role: Role } | null} */
 export let me = null;
 
-/** Fires `end` when the token is given up, with the reason as its detail. */
+/** Fires `end` when the token is given up or replaced, with the reason as its detail. */
 export const session = new EventTarget();
 
-export const token = () => sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+export function token() {
+  if (sessionStorage.getItem(MARK) !== localStorage.getItem(MARK)) sessionStorage.clear();
+  return sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+}
 
 /**
  * @param {string} value
  * @param {boolean} outlivesTab
  */
 export function keepToken(value, outlivesTab) {
-  me = null;
+  const mark = localStorage.getItem(MARK) ?? String(Math.random());
+  for (const storage of [localStorage, sessionStorage]) storage.setItem(MARK, mark);
   sessionStorage.setItem(KEY, value);
   if (outlivesTab) localStorage.setItem(KEY, value);
+  end("");
 }
 
 /** @param {NonNullable<typeof me>} who */
@@ -26,11 +33,31 @@ export function signedIn(who) {
   me = who;
 }
 
-export function signOut(reason = "") {
+/** @param {string} reason */
+function end(reason) {
   me = null;
-  if (localStorage.getItem(KEY) === token()) localStorage.removeItem(KEY);
-  sessionStorage.removeItem(KEY);
   session.dispatchEvent(new CustomEvent("end", { detail: reason }));
+}
+
+/** Gives up every token that this browser has for the server. */
+export function signOut() {
+  for (const key of [KEY, MARK]) localStorage.removeItem(key);
+  sessionStorage.clear();
+  end("");
+}
+
+/**
+ * Gives up a token that the server has refused. Other tabs may have good ones.
+ * @param {string} reason
+ */
+export function dropToken(reason) {
+  if (localStorage.getItem(KEY) === token()) localStorage.removeItem(KEY);
+  sessionStorage.clear();
+  end(reason);
+}
+
+for (const event of ["storage", "pageshow"]) {
+  addEventListener(event, () => me && !token() && end(""));
 }
 
 /** @param {Role} role */

@@ -10,11 +10,8 @@ import { keepToken } from "./session.js";
  */
 export const isToken = (text) => /^[!-~]+$/.test(text);
 
-/**
- * @param {string} refusal
- * @param {() => void} done
- */
-export function signInView(refusal, done) {
+/** @param {string} refusal */
+export function signInView(refusal) {
   const token = h("input", { type: "password", autocomplete: "current-password", required: true, autofocus: true });
   const stays = h("input", { type: "checkbox" });
   const problem = alertBox();
@@ -25,7 +22,6 @@ export function signInView(refusal, done) {
     event.preventDefault();
     if (!isToken(token.value.trim())) return write(problem, "A token has only ASCII letters, digits and signs.");
     keepToken(token.value.trim(), stays.checked);
-    done();
   };
   return h(
     "form",

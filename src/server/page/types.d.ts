@@ -57,6 +57,52 @@ interface Member {
   zone?: string;
   step?: string;
   note?: string;
+  /** The page adds these two, from the run's groups. A new instance is no member of the rollout that makes it. */
+  instance?: Instance;
+  isNew?: boolean;
+}
+
+interface Instance {
+  id: string;
+  version: string | null;
+  is_current: boolean;
+  is_serving: boolean;
+  zone?: string;
+  origin?: { member: string; after: number; until: number | null };
+}
+
+interface Group {
+  name: string;
+  rollout?: string;
+  version: string;
+  instances: Instance[];
+}
+
+interface Guard {
+  name: string;
+  rollout?: string;
+  verdict: "good" | "bad" | "no-data";
+  note: string;
+  min?: number;
+  max?: number;
+  is_relative?: boolean;
+}
+
+interface ApprovalRule {
+  count: number;
+  by?: string[];
+  not_submitter?: boolean;
+}
+
+interface Approval {
+  rule: ApprovalRule | null;
+  approved_by: string[];
+  submitted_by: string[];
+  params: Record<string, string>;
+  only: string[];
+  exclude: string[];
+  folder: string | null;
+  next: PlannedStep[];
 }
 
 interface Step {
@@ -72,6 +118,9 @@ interface Wait extends Place {
   fix: string;
   alternatives: string[];
   answers: Verb[];
+  approval?: Approval;
+  on_approval?: string;
+  members?: string[];
   since: string;
 }
 
@@ -94,6 +143,8 @@ interface NodeGroup {
   max_concurrent: number;
   updating: string[];
   waiting: string[];
+  awaiting_disruption: string[];
+  changes?: string[];
 }
 
 interface InstanceGroup {
@@ -115,8 +166,14 @@ interface Status extends Listed {
   members: Member[];
   budgets: (Limits & { rollout?: string })[];
   wave?: { number: number; of: number; bake_until?: string };
-  guards?: { name: string; verdict: "good" | "bad" | "no-data"; note: string }[];
+  guards?: Guard[];
+  groups?: Group[];
+  schedule?: { cron: string; time_zone: string; next: string | null; starts: string };
+  destroys_on_cancel?: boolean;
   steps: Step[];
+  member_steps?: Step[];
+  /** The member whose steps those are. The page adds this. */
+  focus?: string;
   waits: Wait[];
   holds: Hold[];
   still_changed?: (Place & { stays?: string })[];
@@ -140,6 +197,10 @@ interface Line extends Place {
   by?: string;
   reason?: string;
   question?: string;
+  guard?: string;
+  value?: number;
+  rest?: number;
+  wave?: number;
   output?: Output;
 }
 
@@ -161,7 +222,14 @@ interface Plan {
   kind: string;
   name: string;
   steps: PlannedStep[];
-  rollouts: (Limits & { fleet: string; order: string[]; last: string[]; down: Record<string, string> })[];
+  rollouts: (Limits & {
+    fleet: string;
+    order: string[];
+    last: string[];
+    down: Record<string, string>;
+    waves?: number[];
+    out?: string[];
+  })[];
   groups: (Limits & {
     name: string;
     size: number;
@@ -172,16 +240,72 @@ interface Plan {
     unhealthy: string[];
     unaccounted: string[];
   })[];
-  node_groups?: (NodeGroup & { changes: string[] })[];
+  node_groups?: NodeGroup[];
   syncs: { name: string; add: string[]; remove: string[]; in_step: number; unaccounted: string[] }[];
   instance_groups?: InstanceGroup[];
   times?: string[];
   plugins: string[];
   blockers: string[];
+  warnings?: string[];
+  guards?: Guard[];
+  standing_budgets?: string[];
   irreversible: string[];
 }
 
+/** A definition or a runbook, and how to run it. */
+interface Proposal {
+  id?: string;
+  [field: string]: unknown;
+}
+
+interface Param {
+  name: string;
+  default: string | null;
+  description: string | null;
+  choices: string[];
+  pattern: string | null;
+}
+
+interface Runbook {
+  name: string;
+  kind: string;
+  params: Param[];
+}
+
+interface MemberRecord {
+  id: string;
+  scope?: string;
+  out: boolean;
+  holder?: string;
+  reason?: string;
+  since?: string;
+  holds: string[];
+  last_run?: string;
+  last_state?: State | "destroyed";
+  last_time?: string;
+  params?: Record<string, string>;
+}
+
+interface StandingBudget {
+  name: string;
+  run: string;
+  max_unavailable: number;
+  max_per: Record<string, { number?: number; percent?: number }>;
+  members: Record<string, Record<string, string>>;
+  out: string[];
+  missing: string[];
+}
+
+interface Freeze {
+  run: string;
+  fleet: string | null;
+  since: string;
+  until: string | null;
+  reason: string | null;
+}
+
 interface RollbackPlan {
+  id: string;
   steps: (Place & { stays?: string })[];
 }
 

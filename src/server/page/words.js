@@ -72,6 +72,12 @@ export function nodeCensus({ nodes, ready, up_to_date, max_concurrent }) {
  */
 export const sentence = ({ member, step, message }) => [member, step, message].filter(Boolean).join(" ");
 
+/**
+ * The ids in a text, with spaces or commas between them.
+ * @param {string} text
+ */
+export const idsIn = (text) => text.split(/[\s,]+/).filter(Boolean);
+
 /** @param {State} state */
 export const hasEnded = (state) => ["succeeded", "failed", "cancelled", "rolled-back"].includes(state);
 

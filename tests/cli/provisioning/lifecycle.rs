@@ -327,3 +327,12 @@ fn a_server_still_shows_the_state_as_a_metric_after_the_run() {
     let line = r#"instance_group_state{name="web",state="Ready"} 1"#;
     until(line, || server.api().get("/metrics").body.contains(line));
 }
+
+#[test]
+#[ignore = "needs moto, Chromium and Playwright"]
+fn the_web_page_shows_a_group() {
+    let account = Account::with_web();
+    account.furnish();
+    account.ok("run web.yaml");
+    crate::page::play(&account, "an_instance_group_shows_its_account_and_what_it_has_left_out");
+}

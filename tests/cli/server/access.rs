@@ -27,7 +27,7 @@ fn every_route_refuses_a_missing_token_and_too_weak_a_role() {
             "read",
             "GET runs/r/history, GET runs/r/events, GET runs/r/progress, GET runs/r/logs, GET runs/r/graph",
         ),
-        ("read", "GET runs/r/rollback, POST validate, POST graph"),
+        ("read", "GET freezes, GET runs/r/rollback, POST validate, POST graph"),
         ("run", "POST runs, POST plan"),
         (
             "run",

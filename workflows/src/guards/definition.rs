@@ -101,6 +101,16 @@ impl Guard {
         self.metric().is_some_and(|metric| matches!(metric.rule, Rule::WorseThanRest { .. }))
     }
 
+    /// The lowest and the highest value that is always good.
+    pub fn bounds(&self) -> (Option<f64>, Option<f64>) {
+        match self.metric().map(|metric| metric.rule) {
+            Some(Rule::Within { min, max }) => (min, max),
+            Some(Rule::WorseThanRest { margin, higher_is_better: true }) => (Some(-margin), None),
+            Some(Rule::WorseThanRest { margin, higher_is_better: false }) => (None, Some(margin)),
+            None => (None, matches!(self.source, GuardSource::Alertmanager(_)).then_some(0.0)),
+        }
+    }
+
     /// The time after its return to service by which all of these guards judge a member.
     pub fn longest_warm_up(guards: &[Self]) -> Period {
         guards.iter().filter_map(Self::metric).map(|metric| metric.warm_up).max().unwrap_or_default()

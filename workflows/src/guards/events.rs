@@ -33,6 +33,9 @@ pub struct Finding {
     /// The worst value.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub value: Option<f64>,
+    /// The worst value of the members that are not yet updated. It has no part in the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rest: Option<f64>,
     /// The worst of the values that are bad, by member or by series.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub values: BTreeMap<String, f64>,

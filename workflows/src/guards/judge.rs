@@ -119,7 +119,7 @@ pub fn metric(
     dead.retain(|target| {
         target.labels.get("__name__").is_some_and(|name| name == "up") && target.values == [0.0]
     });
-    let (mut judged, mut missing) = (Vec::new(), Vec::new());
+    let (mut judged, mut missing, mut rest) = (Vec::new(), Vec::new(), Vec::new());
     if let Some(label) = &metric.member_label {
         let (index, dead) = (SeriesByMember::new(&series, label), SeriesByMember::new(&dead, label));
         if !subjects.is_empty() && subjects.iter().all(|subject| index.of(subject.member).is_empty()) {
@@ -128,6 +128,10 @@ pub fn metric(
             return Err(format!(
                 "no series has a label `{label}` that names a member; the first has {example}. If its values are no ids, give each member its own in a field `{label}`"
             ));
+        }
+        for Subject { member, .. } in subjects.iter().filter(|it| it.stage == SubjectStage::Untouched) {
+            let values = index.of(member).iter().flat_map(|series| &series.values);
+            rest.extend(values.filter(|value| value.is_finite()).map(|value| (member.id.clone(), *value)));
         }
         let is_warm = |subject: &&Subject| matches!(subject.stage, SubjectStage::Updated { since, .. } if since + metric.warm_up <= now);
         for Subject { member, .. } in subjects.iter().filter(is_warm) {
@@ -155,10 +159,12 @@ pub fn metric(
             _ => missing.push(name),
         }
     }
-    match by_rule(metric.rule, values)? {
-        judgement if judgement.verdict == GuardVerdict::Bad || missing.is_empty() => Ok(judgement),
-        _ => Err(format!("there is no current value for {}", some_of(missing.iter()))),
+    let mut judgement = by_rule(metric.rule, values)?;
+    if judgement.verdict != GuardVerdict::Bad && !missing.is_empty() {
+        return Err(format!("there is no current value for {}", some_of(missing.iter())));
     }
+    judgement.finding.rest = by_rule(metric.rule, rest).ok().and_then(|of_rest| of_rest.finding.value);
+    Ok(judgement)
 }
 
 fn by_rule(rule: Rule, mut values: Vec<(String, f64)>) -> Result<Judgement, String> {

@@ -17,6 +17,15 @@ pub struct GuardStatus {
     /// The worst value of the last poll that was recorded. A good poll after a good one is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<f64>,
+    /// The lowest good value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min: Option<f64>,
+    /// The highest good value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<f64>,
+    /// Whether its values are a wave's change relative to the rest's, where 0.2 is 20% higher.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_relative: bool,
     /// Since when it has had that verdict.
     pub since: Time,
     /// What that poll found, and whether the guard has tripped, is waived or cannot compare this wave.
@@ -47,7 +56,11 @@ impl Guards {
                 .flatten()
                 .fold(reading.finding.cause.clone(), |note, it| format!("{note}; {it}"));
             let (verdict, value, since) = (reading.verdict, reading.finding.value, reading.since.time);
+            let (min, max) = guard.bounds();
             report.guards.push(GuardStatus {
+                min,
+                max,
+                is_relative: guard.compares(),
                 name: guard.name.clone(),
                 rollout: report.at.step(),
                 verdict,

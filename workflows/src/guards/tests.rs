@@ -306,7 +306,7 @@ fn a_silence_that_cannot_be_ended_is_waited_out_except_by_a_rollback() {
     }
     assert_eq!(run.outcome("a mute", blind())[..2], ["a mute release_skipped", "a member_succeeded"]);
 
-    run.signal(crate::run::Signal::Rollback { ignore_windows: false });
+    run.signal(crate::run::Signal::Rollback { ignore_windows: false, plan: None });
     assert_eq!(run.outcome("a mute", blind()), ["a mute redo_skipped", "a patch undo_started"]);
     run.outcome("a patch", done());
     for _ in 0..2 {
@@ -319,7 +319,7 @@ fn a_silence_that_cannot_be_ended_is_waited_out_except_by_a_rollback() {
 #[test]
 fn a_rollback_does_not_wait_for_the_bad_releases_alerts_to_resolve() {
     let mut run = unsilencing();
-    let halting = run.signal(crate::run::Signal::Rollback { ignore_windows: false });
+    let halting = run.signal(crate::run::Signal::Rollback { ignore_windows: false, plan: None });
     assert_eq!(halting.last().unwrap(), "a mute release_stopping");
     let stopped = Outcome::Stopped(Output::default());
     assert_eq!(run.outcome("a mute", stopped), ["a mute release_requested", "a mute release_started"]);

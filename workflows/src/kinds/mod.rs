@@ -21,13 +21,13 @@ use self::{
     budget::{BudgetMachine, StandingBudget, WrittenStandingBudget},
     contract::Loader,
     freeze::{FreezeMachine, FreezeOrder},
-    group::{Group, GroupMachine, PlannedGroup},
+    group::{Group, GroupMachine, GroupStatus, PlannedGroup},
     hand_permit::{HandPermit, HandPermitMachine},
     instance_group::{InstanceGroupPlan, InstanceGroupStatus, Provisioning, ProvisioningMachine},
     node_group::{NodeGroup, NodeGroupMachine, NodeGroupPlan, NodeGroupStatus},
     node_replacement::WrittenNodeReplacement,
     rolling_update::{InPlace, InPlaceMachine, WrittenRollingUpdate},
-    schedule::{ScheduleMachine, Scheduled},
+    schedule::{ScheduleMachine, ScheduleStatus, Scheduled},
     sync::{Sync, SyncMachine, SyncPlan, WrittenEnrollmentSync},
     withdrawal::{Withdrawal, WithdrawalMachine},
     workflow::{Workflow, WorkflowMachine, WrittenWorkflow},
@@ -142,6 +142,12 @@ documents! {
 /// What kinds add to a run's status.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct KindStatuses {
+    /// Its groups of instances.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupStatus>,
+    /// Its times, if it is a schedule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<ScheduleStatus>,
     /// Its node groups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_groups: Vec<NodeGroupStatus>,

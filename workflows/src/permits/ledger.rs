@@ -22,7 +22,8 @@ use crate::{prelude::*, run::parse};
 
 /// The prefix of the notes that [`Ledger::read`] takes.
 pub const LEDGER: &str = "permits/";
-pub(super) const FREEZES: &str = "permits/freeze/";
+/// The prefix of the notes that [`Freeze::in_force`] takes.
+pub const FREEZES: &str = "permits/freeze/";
 
 /// This note exists while any freeze may be in force. A run's first commit checks that it does not.
 pub const FREEZE_MARKER: &str = "permits/freeze/any";
@@ -177,7 +178,7 @@ pub struct BudgetEntry {
 }
 
 /// A freeze that is in force.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Freeze {
     /// The id of its run.
     pub run: String,
@@ -189,6 +190,16 @@ pub struct Freeze {
     pub until: Option<Time>,
     /// Why it was set.
     pub reason: Option<String>,
+}
+
+impl Freeze {
+    /// Reads the notes under [`FREEZES`], and leaves out the freezes whose time is over.
+    pub fn in_force(notes: VersionedNotes, now: Time) -> Result<Vec<Self>, String> {
+        let notes = notes.into_iter().map(|(key, note)| (format!("freeze/{key}"), note));
+        let mut freezes = Ledger::read(notes.collect())?.freezes;
+        freezes.retain(|freeze| freeze.until.is_none_or(|until| now < until));
+        Ok(freezes)
+    }
 }
 
 /// The last time that a run of one fleet changed a member.

@@ -43,7 +43,7 @@ pub use self::{
     ask::{announce, ask, frozen},
     cache::PermitCache,
     ledger::{
-        Change, ChangeState, Freeze, Holder, LEDGER, Ledger, Outage, Permit, PermitState, ProcessId,
+        Change, ChangeState, FREEZES, Freeze, Holder, LEDGER, Ledger, Outage, Permit, PermitState, ProcessId,
         is_note_of,
     },
     limit::{Limit, MemberList},

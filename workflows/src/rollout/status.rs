@@ -240,10 +240,16 @@ impl Rollout {
             limits.describe(spec, &self.queue, Some(next)),
             some_of(members.iter()),
         );
-        let approve =
-            at_health_check(Decision::record(HealthCheckEvent::Approved { wait: wait_id(since), members }));
+        let approve = at_health_check(Decision::record(HealthCheckEvent::Approved {
+            wait: wait_id(since),
+            members: members.clone(),
+        }));
         let check_again = self.health_check.stop().map(|decision| (Verb::Retry, decision));
-        report.ask(since, reason, [(Verb::Approve, approve)].into_iter().chain(check_again));
+        if let Some(question) =
+            report.ask(since, reason, [(Verb::Approve, approve)].into_iter().chain(check_again))
+        {
+            question.approves("these are updated though they seem to be down", members);
+        }
         true
     }
 

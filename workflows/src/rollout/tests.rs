@@ -112,7 +112,7 @@ fn a_rollback_lets_the_command_finish_and_then_takes_the_last_member_first() {
     run.start();
     run.outcome("a patch", done());
     assert_eq!(
-        run.signal(Signal::Rollback { ignore_windows: false }),
+        run.signal(Signal::Rollback { ignore_windows: false, plan: None }),
         ["run_rolling_back", "b member_halted"]
     );
     assert_eq!(

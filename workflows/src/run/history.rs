@@ -6,10 +6,10 @@ use crate::prelude::*;
 
 /// The fields of events that a history shows. The others are internal.
 #[rustfmt::skip]
-const SHOWN_FIELDS: [&str; 38] = [
+const SHOWN_FIELDS: [&str; 39] = [
     "attempt", "cause", "deadline", "definition", "done", "down", "due", "entries", "entry",
     "error", "fleet", "folder", "gone", "guard", "holder", "host", "instance", "key", "lacking",
-    "members", "node", "of", "output", "params", "question", "retry_at", "run", "selection",
+    "members", "node", "of", "output", "params", "question", "rest", "retry_at", "run", "selection",
     "state", "tolerated", "unfinished", "until", "up", "value", "values", "verdict",
     "wait", "wave",
 ];

@@ -2,7 +2,7 @@
 
 use rollbook_engine::{Core, Standing};
 
-use super::{PlannedStep, Reversal, RollbackPlan, Run, Status, Summary, WindDown, plan};
+use super::{PlannedStep, Reversal, RollbackPlan, Run, Status, StepStatus, Summary, WindDown, plan};
 use super::{lifecycle::Phase, report::Question, status::Activity};
 use crate::prelude::*;
 
@@ -18,8 +18,11 @@ impl Run {
 
     /// The report without the undelivered notifications.
     pub(super) fn own_report(&self, detail: Detail, now: Time) -> Report<'_> {
+        self.fill(Report::new(&self.submission.id, detail), now)
+    }
+
+    fn fill<'a>(&self, mut report: Report<'a>, now: Time) -> Report<'a> {
         let id = &self.submission.id;
-        let mut report = Report::new(id, detail);
         if !self.is_finished()
             && let Some((lacking, since)) = self.lacking().zip(self.attached)
         {
@@ -40,7 +43,16 @@ impl Run {
         if let Some(quarantined) = &self.quarantined {
             quarantined.amend(id, &mut report);
         }
+        self.wait_ages.restore(&mut report.questions);
         report
+    }
+
+    /// The state of each step of one member, in every rollout that has it.
+    pub fn steps_of(&self, member: &str, is_driven: bool) -> Vec<StepStatus> {
+        let mut report = Report::new(&self.submission.id, Detail::All);
+        report.focus = Some(member);
+        let steps = self.fill(report, self.last.time).focused_steps.into_iter();
+        steps.map(|step| StepStatus { state: step.state.given(is_driven), ..step }).collect()
     }
 
     /// The commands that answer the first thing which the run waits for.
@@ -58,7 +70,8 @@ impl Run {
     /// What a rollback would do.
     pub fn rollback_plan(&self) -> RollbackPlan {
         let report = self.report(Detail::All, self.last.time);
-        RollbackPlan { steps: report.reversals, fleets: report.changed_fleets }
+        let id = format!("{:.16}", crate::definition::hash(json!(report.reversals).to_string()));
+        RollbackPlan { id, steps: report.reversals, fleets: report.changed_fleets }
     }
 
     /// The full status of a run. `is_driven` is true if a process is running it; otherwise it shows as interrupted.
@@ -99,6 +112,8 @@ impl Run {
             wave: report.wave,
             guards: report.guards,
             steps: report.steps,
+            member_steps: None,
+            destroys_on_cancel: run.ended().is_none() && run.destroys_on_cancel(),
             waits: report.questions.into_iter().map(Question::into_wait).collect(),
             holds: report.holds.into_iter().map(|held| held.hold).collect(),
             still_changed: run.still_changed(report.reversals),

@@ -37,6 +37,7 @@ mod submission;
 #[cfg(test)]
 pub(crate) mod tests;
 mod validate;
+mod wait_ages;
 mod wording;
 
 use chrono::TimeDelta;
@@ -77,6 +78,7 @@ use self::{
     lifecycle::Phase,
     notifications::Notifications,
     quarantine::Quarantined,
+    wait_ages::WaitAges,
 };
 use crate::{aws::Accounts, permits::PermitEvent, prelude::*};
 
@@ -123,6 +125,7 @@ pub struct Run {
     start: StartCheck,
     notifications: Notifications,
     leases: Leases,
+    wait_ages: WaitAges,
     /// Set while the run is quarantined. Its machine then takes no more events.
     quarantined: Option<Box<Quarantined>>,
 }
@@ -386,6 +389,7 @@ impl Workflow for Run {
             start: StartCheck::new(&submission.definition),
             notifications: Notifications::default(),
             leases: Leases::default().of(&submission.definition),
+            wait_ages: WaitAges::default(),
             quarantined: None,
         };
         run.track_approvals(first);
@@ -394,9 +398,14 @@ impl Workflow for Run {
 
     fn apply(&mut self, entry: &Entry<Event>) -> Result<Vec<Note>, IllegalEvent> {
         let (stamp, mut notes) = (Stamp { seq: entry.seq, time: entry.time }, Vec::new());
+        if let Event::Run(RunEvent::Resumed { .. }) = entry.event {
+            let questions = self.own_report(Detail::Waits, entry.time).questions;
+            self.wait_ages.on_resumed(&Vec::from_iter(questions.into_iter().map(|it| it.wait)), entry.time);
+        }
         self.last = stamp;
         self.track_approvals(entry);
         if entry.by.is_some() {
+            self.wait_ages.on_request(entry.time);
             self.epoch = entry.seq;
         }
         if let Event::Run(RunEvent::Started { .. } | RunEvent::Resumed { .. }) = entry.event {

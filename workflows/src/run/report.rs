@@ -35,6 +35,11 @@ impl Question {
     pub fn takes(&self, verb: Verb) -> bool {
         self.answers.iter().any(|(offered, _)| *offered == verb)
     }
+    /// Says what an approval does, and to which members or instances.
+    pub fn approves(&mut self, effect: &str, members: Vec<String>) {
+        (self.wait.on_approval, self.wait.members) = (Some(effect.to_owned()), members);
+    }
+
     pub fn into_wait(self) -> Wait {
         let mut answers: Vec<Verb> = self.answers.iter().map(|(verb, _)| *verb).collect();
         answers.dedup();
@@ -64,6 +69,9 @@ pub struct Report<'a> {
     pub questions: Vec<Question>,
     pub holds: Vec<AddressedHold>,
     pub steps: Vec<StepStatus>,
+    /// The member whose own steps are gathered in `focused_steps`.
+    pub focus: Option<&'a str>,
+    pub focused_steps: Vec<StepStatus>,
     pub members: Vec<MemberStatus>,
     pub budgets: Vec<BudgetStatus>,
     /// The wave of the rollout that is under way, or else of the last that has begun.
@@ -196,9 +204,8 @@ impl<'a> Report<'a> {
         let mut commands = commands.into_iter();
         let (fix, alternatives) = (commands.next().unwrap_or_default(), commands.collect());
         let (step, member) = (self.at.step(), self.at.member().map(str::to_owned));
-        let (id, answers) = (wait_id(since), Vec::new());
-        let wait =
-            Wait { id, reason, fix, alternatives, answers, since: since.time, step, member, approval: None };
+        let (id, since) = (wait_id(since), since.time);
+        let wait = Wait { id, reason, fix, alternatives, since, step, member, ..Wait::default() };
         self.questions.push(Question {
             wait,
             answers: Vec::new(),
@@ -242,9 +249,11 @@ pub fn flag(name: &str, value: &str) -> String {
     format!(" --{name}{}{quoted}", if value.starts_with('-') { '=' } else { ' ' })
 }
 
+/// How many names a sentence has room for.
+pub(super) const NAMES_SHOWN: usize = 8;
+
 /// Joins the first few names, and says how many more there are.
 pub fn some_of<'a>(names: impl ExactSizeIterator<Item = &'a String>) -> String {
-    const SHOWN: usize = 8;
-    let more = (names.len() > SHOWN).then(|| format!("and {} more", names.len() - SHOWN));
-    names.take(SHOWN).cloned().chain(more).collect::<Vec<_>>().join(", ")
+    let more = (names.len() > NAMES_SHOWN).then(|| format!("and {} more", names.len() - NAMES_SHOWN));
+    names.take(NAMES_SHOWN).cloned().chain(more).collect::<Vec<_>>().join(", ")
 }

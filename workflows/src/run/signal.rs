@@ -27,6 +27,9 @@ pub enum Signal {
     Rollback {
         /// Take members even while no window is open.
         ignore_windows: bool,
+        /// The id of the [`RollbackPlan`](super::RollbackPlan) that the person has read.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        plan: Option<String>,
     },
     /// Give a looping run another definition or purpose.
     Redefine(Box<Submission>),
@@ -90,4 +93,7 @@ pub struct SignalTarget {
     pub step: Option<String>,
     /// However many that leaves.
     pub all: bool,
+    /// The state in which the person has seen `member`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
 }

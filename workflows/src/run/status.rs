@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::PlannedStep;
+use super::{PlannedStep, report::NAMES_SHOWN};
 use crate::{
     definition::ApprovalRule,
     guards::GuardStatus,
@@ -142,6 +142,12 @@ pub struct Status {
     pub guards: Vec<GuardStatus>,
     /// Its steps. One that each member goes through is listed once.
     pub steps: Vec<StepStatus>,
+    /// The steps of the member that was asked for, each with the state that it has for that member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_steps: Option<Vec<StepStatus>>,
+    /// Whether a cancel would remove all that the run owns, as `destroy_on_terminate` asks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub destroys_on_cancel: bool,
     /// What it waits for.
     pub waits: Vec<Wait>,
     /// The holds in force.
@@ -276,6 +282,21 @@ pub struct Wait {
     /// What an approver needs to know, if it is the question of an `approve` step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Box<Approval>>,
+    /// What an approval does to `members`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_approval: Option<String>,
+    /// All the members that an approval is for, of which `reason` names the first few.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<String>,
+}
+
+impl Wait {
+    /// What an approver needs to know beyond the reason, a line each.
+    pub fn facts(&self) -> Vec<String> {
+        let effect = self.on_approval.as_ref().filter(|_| self.members.len() > NAMES_SHOWN);
+        let all = effect.map(|effect| format!("if you approve, {effect}: {}", self.members.join(", ")));
+        self.approval.iter().flat_map(|approval| approval.lines()).chain(all).collect()
+    }
 }
 
 /// What an approver needs to know.
@@ -303,7 +324,7 @@ pub struct Approval {
 
 impl Approval {
     /// The facts in words, a line each.
-    pub fn lines(&self) -> Vec<String> {
+    pub(super) fn lines(&self) -> Vec<String> {
         let list = |label: &str, items: Vec<String>| {
             (!items.is_empty()).then(|| format!("{label}: {}", items.join(", ")))
         };
@@ -407,6 +428,9 @@ pub struct Reversal {
 /// What a rollback would do.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RollbackPlan {
+    /// Names this list. A rollback that gives it as `plan` is refused if the list has changed.
+    #[serde(default)]
+    pub id: String,
     /// Each step that has changed something, in the order of the rollback.
     pub steps: Vec<Reversal>,
     /// The fleets that the run has changed and since unlocked, which another run may have changed too.

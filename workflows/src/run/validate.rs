@@ -14,9 +14,11 @@ impl SignalTarget {
 
     /// True for a `skip` that names only a member. That gives up the whole member, and not one of its steps.
     fn gives_member_up(&self, verb: Verb) -> bool {
-        verb == Verb::Skip && self.member.is_some() && self.step.is_none() && self.waits.is_empty()
+        verb == Verb::Skip && self.member.is_some() && self.step.is_none()
     }
 }
+
+const ANSWERED: &str = "it may have been answered, or ask something else by now";
 
 fn refuse<T>(reason: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal(reason.into()))
@@ -87,7 +89,7 @@ impl Run {
             (Signal::Rollback { .. }, Some(State::RolledBack)) => {
                 return refuse(format!("run {id} is rolled back already"));
             }
-            (Signal::Rollback { ignore_windows }, ended) => {
+            (Signal::Rollback { ignore_windows, plan }, ended) => {
                 let is_under_way = ended.is_none() && matches!(phase, Phase::Halting | Phase::Undoing);
                 if is_under_way && *ignore_windows && !self.ignore_windows {
                     RunEvent::IgnoringWindows {}
@@ -97,6 +99,11 @@ impl Run {
                     && self.report(Detail::All, now).reversals.iter().all(|line| line.stays.is_some())
                 {
                     return refuse(format!("run {id} has done nothing that has an undo"));
+                } else if plan.as_ref().is_some_and(|plan| *plan != self.rollback_plan().id) {
+                    return refuse(format!(
+                        "run {id} has gone on since you read what its rollback would do, so it is not rolled back; \
+                         read the list again, or pause the run first"
+                    ));
                 } else {
                     RunEvent::RollingBack { cause: None, ignore_windows: *ignore_windows }
                 }
@@ -142,7 +149,7 @@ impl Run {
     }
 
     /// True if a cancel removes what the run owns. A second cancel does not, and so stops the removal.
-    fn destroys_on_cancel(&self) -> bool {
+    pub fn destroys_on_cancel(&self) -> bool {
         let latest = self.latest();
         latest.definition.body.traits().destroys_on_cancel && !latest.purpose.destroys()
     }
@@ -155,6 +162,7 @@ impl Run {
         now: Time,
     ) -> Result<Vec<Decision>, Refusal> {
         let report = self.report(Detail::All, now);
+        report.refuse_stale(verb, target)?;
         let give_up = |member: &str| -> Vec<Decision> {
             let places = report.skippable.iter().filter(|at| at.member() == Some(member));
             let event = MemberEvent::Skipped { cause: "a person gave it up".into() };
@@ -238,6 +246,25 @@ impl Run {
 }
 
 impl Report<'_> {
+    /// Refuses an answer for a member that is no longer as the person saw it.
+    fn refuse_stale(&self, verb: Verb, target: &SignalTarget) -> Result<(), Refusal> {
+        let Some(member) = &target.member else { return Ok(()) };
+        let has_wait = |id: &String| {
+            self.questions.iter().any(|Question { wait, .. }| wait.id == *id && wait.member == target.member)
+        };
+        if target.gives_member_up(verb)
+            && let Some(gone) = target.waits.iter().find(|id| !has_wait(id))
+        {
+            return refuse(format!("run {} has no wait {gone} to skip; {ANSWERED}", self.run));
+        }
+        let states = Vec::from_iter(self.members.iter().filter(|it| it.id == *member).map(|it| it.state));
+        match (target.state, states.last()) {
+            (Some(seen), Some(now)) if !states.contains(&seen) => {
+                refuse(format!("{member} was {seen} when you looked, and is {now} by now"))
+            }
+            _ => Ok(()),
+        }
+    }
     /// The questions that an answer is meant for. It is refused if it fits none, or is ambiguous.
     fn pick(&self, verb: Verb, target: &SignalTarget) -> Result<Vec<&Question>, Refusal> {
         let (id, command) = (self.run, verb.command());
@@ -255,10 +282,7 @@ impl Report<'_> {
         if meant.len() < target.waits.len().max(1) {
             let mut problem = match &target.waits[..] {
                 [] => format!("run {id} has no such wait to {command}"),
-                waits => format!(
-                    "run {id} has no wait {} to {command}; it may have been answered, or ask something else by now",
-                    waits.join(", ")
-                ),
+                waits => format!("run {id} has no wait {} to {command}; {ANSWERED}", waits.join(", ")),
             };
             if !self.questions.is_empty() {
                 problem += &format!(". It waits for:{}", listed(self.questions.iter().map(describe)));

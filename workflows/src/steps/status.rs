@@ -115,9 +115,10 @@ impl StepState {
 
     fn report(&self, def: &Step, scope: Scope, is_in_use: bool, report: &mut Report) {
         let (name, member) = (report.at.step().unwrap_or_default(), report.at.member().map(str::to_owned));
-        if member.is_none() {
+        if member.is_none() || member.as_deref() == report.focus {
             let (state, error) = (self.shown_state(def), self.error.as_deref().map(str::to_owned));
-            report.steps.push(StepStatus { name: name.clone(), state, progress: None, error });
+            let steps = if member.is_none() { &mut report.steps } else { &mut report.focused_steps };
+            steps.push(StepStatus { name: name.clone(), state, progress: None, error });
         }
         if let Some(job) = &self.job {
             let first = report.questions.len();

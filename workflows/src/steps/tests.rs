@@ -73,7 +73,7 @@ fn a_rollback_undoes_the_last_step_first() {
     run.outcome("a", done());
     run.outcome("b", done());
     assert_eq!(
-        run.signal(Signal::Rollback { ignore_windows: false }),
+        run.signal(Signal::Rollback { ignore_windows: false, plan: None }),
         ["run_rolling_back", "steps_undoing", "b undo_started"]
     );
     assert_eq!(run.outcome("b", done()), ["b undo_succeeded", "a undo_started"]);

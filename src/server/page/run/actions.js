@@ -1,13 +1,25 @@
 // An operator's requests. Each says what it will do, takes a reason, and is sent only once confirmed.
 
-import { get, post, runPath, Unreachable } from "../api.js";
+import { get, Problem, post, runPath, Unreachable } from "../api.js";
 import { notify, openDialog } from "../dialog.js";
 import { fill, h, set, write } from "../dom.js";
 import { alertBox, button, choice, field } from "../parts.js";
 import { rollbackLists } from "../plan.js";
 import { may, me } from "../session.js";
 
-/** @typedef {{ label: string, route: string, effect: string, kind?: "primary" | "danger", fields?: object }} Action */
+/**
+ * @typedef {object} Action
+ * @property {string} label
+ * @property {string} route
+ * @property {string} effect
+ * @property {"primary" | "danger"} [kind]
+ * @property {object} [fields]
+ * @property {() => Content} [facts] What else to read before confirming.
+ */
+
+/** What a request is about, as the person saw it. The server refuses it if that has changed.
+ * @typedef {Place & { wait?: string, waits?: string[], state?: State, destroys?: boolean }} Target
+ */
 
 /** @satisfies {Record<string, Action>} */
 const ACTIONS = {
@@ -20,11 +32,12 @@ const ACTIONS = {
   },
   retry: { label: "Retry", route: "retry", kind: "primary", effect: "It is tried again." },
   skip: { label: "Skip step", route: "skip", kind: "danger", effect: "The run goes on as if this step had been done." },
+  waive: { label: "Skip", route: "skip", kind: "danger", effect: "The run goes on in spite of this." },
   giveUp: {
     label: "Skip member",
     route: "skip",
     kind: "danger",
-    effect: "The member is given up as it stands, and no longer counts against the budget.",
+    effect: "What runs on the member is stopped. It is given up as it stands, and no longer counts against the budget.",
   },
   release: { label: "Release", route: "release", effect: "The step's release is run, which ends the hold." },
   forget: {
@@ -46,6 +59,13 @@ const ACTIONS = {
     effect:
       "The run stops for good, and nothing is undone. Its holds are released, but for those of members left changed and unhealthy.",
   },
+  terminate: {
+    label: "Cancel run",
+    route: "cancel",
+    kind: "danger",
+    effect:
+      "All that this run owns is removed: every entry that it has added to its target goes, since its definition says to destroy them when it ends. To keep them, pause the run.",
+  },
   lift: {
     label: "End",
     route: "cancel",
@@ -60,6 +80,38 @@ const ACTIONS = {
   },
 };
 
+/** The routes that the role `run` may use, on the runs that its token has started. */
+const OWN_RUN_ROUTES = ["pause", "resume", "cancel", "rollback", "retry"];
+
+/**
+ * The part of a rollback's dialog that says what it would do. The rollback is for that very list.
+ * @param {import("./feed.js").Feed} feed
+ */
+function rollbackPart(feed) {
+  let plan = "";
+  const [anyHour, anyPlan] = [h("input", { type: "checkbox" }), h("input", { type: "checkbox" })];
+  const list = h("div", { class: "stack" }, "Reading what it would do…");
+  const moving = set(choice("Also undo whatever else the run does until then", anyPlan), { hidden: true });
+  return {
+    content: [list, may("operate") && choice("Take members even while no window is open", anyHour), moving],
+    fields: () => ({ ignore_windows: anyHour.checked, plan: anyPlan.checked ? undefined : plan }),
+    /**
+     * Reads the list, and says whether it differs from the one that was shown.
+     * @param {AbortSignal} signal
+     */
+    async read(signal) {
+      const reading = get(runPath(feed.run, "rollback"), { vet: true, ignore_windows: true }, signal);
+      /** @type {RollbackPlan} */
+      const found = await reading.finally(() => fill(list));
+      const hasChanged = plan !== "" && plan !== found.id;
+      plan = found.id;
+      fill(list, rollbackLists(found));
+      moving.hidden &&= !hasChanged;
+      return hasChanged;
+    },
+  };
+}
+
 /** @param {unknown} error */
 function explain(error) {
   const doubt = error instanceof Unreachable ? " The history will show whether the request arrived." : "";
@@ -70,30 +122,40 @@ function explain(error) {
  * @param {import("./feed.js").Feed} feed
  * @param {Action} action
  * @param {string} subject
- * @param {object} target
+ * @param {Target} target
  */
 async function confirm(feed, action, subject, target) {
-  const isRollback = action.route === "rollback";
-  const [reason, anyHour] = [h("input", { autofocus: true }), h("input", { type: "checkbox" })];
-  const [problem, plan] = [alertBox(), h("div", { class: "stack" }, isRollback && "Reading what it would do…")];
+  const rollback = action.route === "rollback" ? rollbackPart(feed) : null;
+  const [reason, problem, closed] = [h("input", { autofocus: true }), alertBox(), new AbortController()];
   const go = h(
     "button",
-    { class: action.kind === "danger" ? "danger solid" : "primary", disabled: isRollback },
+    { class: action.kind === "danger" ? "danger solid" : "primary", disabled: !!rollback },
     action.label,
   );
+
+  async function readRollback() {
+    try {
+      const again = "The run has gone on, and nothing was rolled back. This is the list now; confirm again.";
+      if (await rollback?.read(closed.signal)) write(problem, again);
+      go.disabled = false;
+    } catch (error) {
+      write(problem, error instanceof Error ? error.message : String(error));
+    }
+  }
 
   /** @param {SubmitEvent} event */
   async function submit(event) {
     event.preventDefault();
     go.disabled = true;
-    const flags = isRollback ? { ignore_windows: anyHour.checked } : action.fields;
+    const flags = rollback?.fields() ?? action.fields;
     try {
       await post(runPath(feed.run, action.route), { ...target, ...flags, reason: reason.value.trim() || undefined });
       dialog.close();
       notify(`${action.label}: recorded.`);
     } catch (error) {
       write(problem, explain(error));
-      go.disabled = false;
+      if (rollback && error instanceof Problem) await readRollback();
+      else go.disabled = false;
     }
     feed.reading.hurry();
   }
@@ -103,8 +165,8 @@ async function confirm(feed, action, subject, target) {
     { class: "stack", submit },
     h("blockquote", {}, subject),
     h("p", {}, action.effect),
-    plan,
-    isRollback && choice("Take members even while no window is open", anyHour),
+    action.facts?.(),
+    rollback?.content,
     field("Reason", reason, `optional; recorded with the name ${me?.name}`),
     problem,
     h(
@@ -115,19 +177,8 @@ async function confirm(feed, action, subject, target) {
     ),
   );
   const dialog = openDialog(`${action.label}?`, form);
-  if (!isRollback) return;
-  const closed = new AbortController();
   dialog.addEventListener("close", () => closed.abort());
-  try {
-    fill(
-      plan,
-      rollbackLists(await get(runPath(feed.run, "rollback"), { vet: true, ignore_windows: true }, closed.signal)),
-    );
-    go.disabled = false;
-  } catch (error) {
-    fill(plan);
-    write(problem, error instanceof Error ? error.message : String(error));
-  }
+  await readRollback();
 }
 
 /**
@@ -135,13 +186,14 @@ async function confirm(feed, action, subject, target) {
  * @param {import("./feed.js").Feed} feed
  * @param {keyof typeof ACTIONS} name
  * @param {string} subject What it is about, in words.
- * @param {Place & { wait?: string, all?: boolean }} target
+ * @param {Target} target
+ * @param {Partial<Action>} particulars What it says in this case, in place of the usual.
  */
-export function actionButton(feed, name, subject, target = {}) {
+export function actionButton(feed, name, subject, target = {}, particulars = {}) {
   /** @type {Action} */
-  const action = ACTIONS[name];
-  const label = target.all ? `${action.label} all` : action.label;
-  const control = button(label, () => confirm(feed, { ...action, label }, subject, target), action.kind);
-  if (!may("operate")) set(control, { disabled: true, title: "This needs a token with the role operate." });
+  const action = { ...ACTIONS[name], ...particulars };
+  const control = button(action.label, () => confirm(feed, action, subject, target), action.kind);
+  const role = name !== "lift" && OWN_RUN_ROUTES.includes(action.route) ? "run" : "operate";
+  if (!may(role)) set(control, { disabled: true, title: `This needs a token with the role ${role}.` });
   return !feed.isPast && control;
 }

@@ -9,6 +9,7 @@ import { describeStep } from "../step-graph.js";
 import { clock, hasEnded, number, placeName } from "../words.js";
 import { actionButton } from "./actions.js";
 import { byline } from "./history.js";
+import { shortVersion } from "./instances.js";
 import { Search } from "./search.js";
 
 // biome-ignore lint/suspicious/noControlCharactersInRegex: it matches a terminal's colour codes.
@@ -34,38 +35,87 @@ function showOutput(box, output) {
   return box;
 }
 
+const FAILURES = "_failed,_unknown,_rejected";
+
+/**
+ * What the status says of the selection.
+ * @param {Place} selected
+ * @param {Status} status
+ */
+function lookUp({ step, member }, status) {
+  const isWithin = (/** @type {Member} */ it) => !step || !it.rollout || `${step}/`.startsWith(`${it.rollout}/`);
+  // A member has its own state for each step, and one for each rollout that it is in.
+  const steps = (member ? status.focus === member && status.member_steps : status.steps) || [];
+  return {
+    members: status.members.filter((it) => it.id === member && isWithin(it)),
+    steps: member && !step ? steps : [],
+    step: steps.find((it) => it.name === step),
+    isOpen: !hasEnded(status.state) && !status.loops,
+    isOver: hasEnded(status.state),
+    loops: status.loops,
+  };
+}
+
 /**
  * @param {import("./scene.js").Scene} scene
- * @param {Member | undefined} member
- * @param {Step | undefined} step
- * @param {boolean} isOver Whether the run has ended.
+ * @param {Member} member
+ * @param {ReturnType<typeof lookUp>} found
  */
-function facts(scene, member, step, isOver) {
-  const { selected, feed, moment } = scene;
-  const planned = feed.outline.find((it) => it.name === selected.step);
-  const state = (selected.member ? member : step)?.state;
-  const canSkip =
-    member && !isOver && !feed.status?.loops && ["pending", "running", "waiting", "failed"].includes(member.state);
+function memberFacts({ selected, feed, moment }, member, { isOpen, isOver, loops }) {
+  const { id, state, since, rollout, zone, note, instance, isNew } = member;
+  const canSkip = isOpen && !isNew && ["pending", "running", "waiting", "failed"].includes(state);
+  const version = instance && `version ${shortVersion(instance.version)}, ${instance.is_current ? "current" : "old"}`;
+  const about = [rollout && `in ${rollout}`, zone && `zone ${zone}`, version].filter(Boolean).join(" · ");
+  // The members of a loop have the time of its last look, which says nothing of them.
+  const lasted = !loops && !instance && ["for ", age(since, moment), about && " · "];
   return [
     h(
       "div",
       { class: "row" },
-      state && badge(state),
-      member &&
-        h("span", { class: "quiet" }, "for ", age(member.since, moment), member.zone && ` · zone: ${member.zone}`),
-      !member &&
-        step?.progress &&
-        `${number(step.progress.done)} of ${number(step.progress.total)} members have passed`,
+      selected.step ? `${id} as a whole: ${state.replace("-", " ")}` : badge(state),
+      h("span", { class: "quiet" }, lasted, about),
     ),
-    planned && h("p", { class: "quiet" }, describeStep(planned)),
-    h("p", { class: "reason" }, member?.note ?? step?.error),
+    !selected.step && h("p", { class: "reason" }, note),
     h(
       "div",
       { class: "row" },
-      selected.member && selected.step && button("All its steps", () => scene.select({ member: selected.member })),
-      member?.state === "failed" && !isOver && actionButton(feed, "retry", member.id, { member: member.id }),
-      canSkip && actionButton(feed, "giveUp", member.id, { member: member.id }),
+      state === "failed" && !isOver && !isNew && actionButton(feed, "retry", id, { member: id, state }),
+      canSkip && actionButton(feed, "giveUp", `${id}, which is ${state}`, { member: id, state }),
     ),
+  ];
+}
+
+/**
+ * @param {import("./scene.js").Scene} scene
+ * @param {ReturnType<typeof lookUp>} found
+ */
+function facts(scene, found) {
+  const { step, steps, members } = found;
+  const { selected, feed } = scene;
+  const planned = feed.outline.find((it) => it.name === selected.step);
+  const passed =
+    step?.progress && `${number(step.progress.done)} of ${number(step.progress.total)} members have passed`;
+  /** @param {Step} own */
+  const row = ({ name, state }) =>
+    h(
+      "li",
+      { class: "row" },
+      badge(state),
+      button(name, () => scene.select({ ...selected, step: name }), "link"),
+    );
+  return [
+    h("div", { class: "row step-state" }, step && badge(step.state), passed),
+    planned && h("p", { class: "quiet" }, describeStep(planned)),
+    h("p", { class: "reason" }, step?.error),
+    members.map((member) => memberFacts(scene, member, found)),
+    h("ol", { class: "own-steps", "aria-label": "Its steps" }, steps.map(row)),
+    selected.member &&
+      selected.step &&
+      h(
+        "p",
+        {},
+        button("All its steps", () => scene.select({ member: selected.member })),
+      ),
   ];
 }
 
@@ -78,6 +128,11 @@ export function details(scene, signal) {
   const { feed } = scene;
   /** @type {Search | null} */
   let search = null;
+  /** The selection that is searched for. @type {Place | null} */
+  let searched = null;
+  /** The events that made the selected instance, which are another member's. @type {Search | null} */
+  let making = null;
+  let madeBy = Infinity;
   /** @type {(Logged & Place)[]} */
   let underWay = [];
   /** @type {Element | null} */
@@ -98,11 +153,18 @@ export function details(scene, signal) {
     reading.hurry();
   };
   const later = button("Show later events", showLater, "link");
+  /** @param {boolean} onlyFailures */
+  const begin = (onlyFailures) => {
+    search = new Search(feed.run, { ...scene.selected, types: onlyFailures ? FAILURES : undefined }, 0, PAGE);
+    reading.hurry();
+    drawEvents();
+  };
+  const which = button("", () => begin(!search?.filter.types), "link");
   const element = h(
     "aside",
     { class: "card details", "aria-label": "Details", tabindex: -1, hidden: true },
     h("header", {}, title, close),
-    [about, problem, running, events, none, later],
+    [about, problem, which, running, events, none, later],
   );
 
   /**
@@ -128,7 +190,11 @@ export function details(scene, signal) {
   async function read() {
     const asked = search;
     if (!asked || !feed.status) return;
-    const [found] = await Promise.all([readUnderWay(asked.filter, feed.status), asked.advance(feed.head, signal)]);
+    const [found] = await Promise.all([
+      readUnderWay(asked.filter, feed.status),
+      asked.advance(feed.head, signal),
+      making?.advance(Math.min(madeBy, feed.head), signal),
+    ]);
     if (asked !== search) return;
     underWay = found;
     write(problem, "");
@@ -144,7 +210,8 @@ export function details(scene, signal) {
 
   function drawEvents() {
     const seq = feed.status?.seq ?? 0;
-    const lines = search?.lines.filter((line) => line.seq <= seq) ?? [];
+    const made = making?.lines.filter((line) => line.seq <= madeBy) ?? [];
+    const lines = [...made, ...(search?.lines ?? [])].filter((line) => line.seq <= seq);
     /** @param {Line} line */
     const row = (line) =>
       h(
@@ -161,7 +228,11 @@ export function details(scene, signal) {
       (it) => h("li", { "data-state": "running" }, h("p", {}, rest(it), "under way"), h("div")),
       (item, it) => showOutput(/** @type {HTMLElement} */ (item.children[1]), it),
     );
-    write(none, lines.length ? "" : search?.isReady ? "Nothing has happened here yet." : "Loading…");
+    const onlyFailures = Boolean(search?.filter.types);
+    const nothing = onlyFailures ? "It has no failure of its own." : "This run has recorded nothing here.";
+    write(none, lines.length ? "" : search?.isReady ? nothing : "Loading…");
+    write(which, onlyFailures ? "These are its failures. Show all events" : "Show only its failures");
+    which.hidden = Boolean(scene.selected.member);
     later.hidden = !search?.isShortOf(seq);
   }
 
@@ -174,20 +245,23 @@ export function details(scene, signal) {
         opener.focus();
       element.hidden = !isOpen;
       if (!isOpen) {
-        search = null;
+        search = searched = null;
         return;
       }
-      if (search?.filter !== selected) {
-        [search, underWay] = [new Search(feed.run, selected, 0, PAGE), []];
+      const found = lookUp(selected, status);
+      if (searched !== selected) {
+        [searched, making, underWay] = [selected, null, []];
+        begin(!selected.member && found.step?.state === "failed");
         if (!element.contains(document.activeElement)) opener = document.activeElement;
         element.focus({ preventScroll: true });
-        reading.hurry();
       }
-      const member = status.members.find((it) => it.id === selected.member);
-      const step = status.steps.find((it) => it.name === selected.step);
-      const isOver = hasEnded(status.state);
+      const origin = selected.step ? undefined : found.members[0]?.instance?.origin;
+      if (origin && origin.member !== selected.member) {
+        making ??= new Search(feed.run, { member: origin.member }, origin.after, PAGE);
+        madeBy = origin.until ?? Infinity;
+      }
       write(title, placeName(selected));
-      redraw(about, [selected, member, step, isOver, scene.moment], () => facts(scene, member, step, isOver));
+      redraw(about, [selected, found, scene.moment], () => facts(scene, found));
       drawEvents();
       reading.poke();
     },

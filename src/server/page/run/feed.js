@@ -5,6 +5,7 @@
 import { complaint, get, runPath } from "../api.js";
 import { QUIET_POLL_MS, RECENT_EVENTS } from "../limits.js";
 import { paced } from "../pace.js";
+import { withInstances } from "./instances.js";
 import { Search } from "./search.js";
 import { follow } from "./stream.js";
 
@@ -28,6 +29,8 @@ export class Feed {
   #tail = [];
   /** The same for an earlier moment that the tail does not reach. @type {Line[]} */
   #earlier = [];
+  /** The member whose steps are read with the status. @type {string | undefined} */
+  #member;
   #streamed = 0;
   /** @type {AbortController | null} */
   #stream = null;
@@ -75,6 +78,23 @@ export class Feed {
     this.#changed();
   }
 
+  /** @param {string | undefined} member */
+  focusOn(member) {
+    if (member === this.#member) return;
+    this.#member = member;
+    if (member) this.reading.hurry();
+  }
+
+  /**
+   * @param {number | null} at
+   * @returns {Promise<Status>}
+   */
+  async #readStatus(at) {
+    const member = this.#member;
+    const status = await get(runPath(this.run), { at, member }, this.#signal);
+    return { ...status, members: withInstances(status), focus: member };
+  }
+
   /** @param {number} seq */
   #reaches(seq) {
     return this.#streamed >= seq && this.#tail[0]?.seq <= Math.max(1, seq - RECENT_EVENTS + 1);
@@ -82,7 +102,7 @@ export class Feed {
 
   async #read() {
     if (this.at === null || !this.#stream) await this.#readPresent();
-    if (this.at !== null && !(this.isPast && this.status?.seq === this.at)) {
+    if (this.at !== null && !(this.isPast && this.status?.seq === this.at && this.status.focus === this.#member)) {
       this.at = Math.min(this.at, this.head);
       await this.#readPast(this.at);
     }
@@ -91,8 +111,7 @@ export class Feed {
   }
 
   async #readPresent() {
-    /** @type {Status} */
-    const status = await get(runPath(this.run), {}, this.#signal);
+    const status = await this.#readStatus(null);
     // The address may hold a name, which could later mean another run.
     this.run = status.id;
     if (this.#isOutlineStale) {
@@ -108,10 +127,7 @@ export class Feed {
   async #readPast(at) {
     const after = Math.max(0, at - RECENT_EVENTS);
     const search = new Search(this.run, {}, after, at - after);
-    const [status] = await Promise.all([
-      get(runPath(this.run), { at }, this.#signal),
-      this.#reaches(at) || search.advance(at, this.#signal),
-    ]);
+    const [status] = await Promise.all([this.#readStatus(at), this.#reaches(at) || search.advance(at, this.#signal)]);
     this.#earlier = search.isReady ? search.lines : this.#tail.filter((line) => line.seq <= at);
     [this.status, this.isPast] = [status, true];
   }

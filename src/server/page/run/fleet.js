@@ -1,10 +1,11 @@
 // The members as a grid for each zone. A cell is made once, and touched again only when its member changes.
 
-import { h, keyed, redraw, set, write } from "../dom.js";
+import { fill, h, keyed, redraw, set, styled, write } from "../dom.js";
 import { arrowKeys } from "../keys.js";
 import { BIG_SQUARES, NAMED_MEMBERS, ZONES } from "../limits.js";
 import { card, names } from "../parts.js";
-import { budget, nodeCensus, number } from "../words.js";
+import { budget, count, number } from "../words.js";
+import { shortVersion } from "./instances.js";
 import { tasksIn } from "./spans.js";
 
 /** @type {State[]} */
@@ -25,6 +26,12 @@ const BY_URGENCY = [
 /** @param {Member} member */
 const keyOf = (member) => `${member.rollout ?? ""}\n${member.id}`;
 
+/** @param {Group} group */
+function census({ name, version, instances }) {
+  const current = instances.filter((instance) => instance.is_current).length;
+  return `Group ${name}: version ${shortVersion(version)} is on ${number(current)} of ${count(instances.length, "instance")}`;
+}
+
 /** @param {Member[]} members */
 function byZone(members) {
   const hasSeveral = members.some((member) => member.rollout !== members[0].rollout);
@@ -38,8 +45,7 @@ function byZone(members) {
  * @returns {import("./scene.js").Part}
  */
 export function fleet(scene) {
-  /** @type {State | null} */
-  let only = null;
+  const { filters } = scene;
   /** @type {unknown[]} */
   let drawn = [];
   /** @type {WeakMap<Element, string>} */
@@ -56,7 +62,11 @@ export function fleet(scene) {
     placeholder: "Find a member",
     "aria-label": "Find a member",
     "aria-keyshortcuts": "m",
-    input: () => scene.changed(),
+    value: filters.find,
+    input: () => {
+      filters.find = find.value;
+      scene.changed();
+    },
   });
   const [legend, notes] = [h("div", { class: "row legend" }), h("div", { class: "quiet" })];
   const extras = h("div", { class: "stack" });
@@ -68,29 +78,33 @@ export function fleet(scene) {
    * @param {Member} member
    * @param {((place: Place) => string) | null} taskOf Only for cells with names.
    */
-  function paint(cell, { id, state, step, note, rollout }, taskOf) {
+  function paint(cell, { id, state, step, note, rollout, instance }, taskOf) {
+    const version = instance && `${instance.is_current ? "" : "old "}version ${shortVersion(instance.version)}`;
     const task = step && taskOf?.({ member: id, step: rollout ? `${rollout}/${step}` : step });
     const isSelected = id === scene.selected.member;
-    const look = `${state} ${step} ${note} ${isSelected} ${task} ${!taskOf}`;
+    const look = `${state} ${step} ${note} ${isSelected} ${task} ${!taskOf} ${version}`;
     if (looks.get(cell) === look) return;
     looks.set(cell, look);
-    const words = [id, state, step, note].filter(Boolean).join(" · ");
+    const words = [id, state, step, note, version].filter(Boolean).join(" · ");
     set(cell, { "data-state": state, title: words, "aria-label": words, "aria-current": isSelected && "true" });
     const detail =
       (state === "running" && step && task + step) || (state === "pending" && note) || state.replace("-", " ");
-    cell.replaceChildren(...(taskOf ? [h("strong", {}, id), h("small", {}, detail)] : []));
+    fill(
+      cell,
+      taskOf && [h("strong", {}, id), h("small", {}, detail), version && h("span", { class: "version" }, version)],
+    );
   }
 
   /** @param {Member[]} members */
   function drawLegend(members) {
     const counts = Map.groupBy(members, (member) => member.state);
     const toggle = (/** @type {State} */ state) => () => {
-      only = only === state ? null : state;
+      filters.show = filters.show === state ? "" : state;
       scene.changed();
     };
     keyed(
       legend,
-      BY_URGENCY.filter((state) => counts.has(state) || state === only),
+      BY_URGENCY.filter((state) => counts.has(state) || state === filters.show),
       String,
       (state) =>
         h("button", {
@@ -102,7 +116,7 @@ export function fleet(scene) {
         }),
       (chip, state) => {
         write(chip, `${number(counts.get(state)?.length ?? 0)} ${state.replace("-", " ")}`);
-        set(chip, { "aria-pressed": String(state === only) });
+        set(chip, { "aria-pressed": String(state === filters.show) });
       },
     );
   }
@@ -112,6 +126,7 @@ export function fleet(scene) {
     const isNamed = members.length <= NAMED_MEMBERS;
     const taskOf = isNamed ? tasksIn(scene.feed.lines) : null;
     zones.dataset.size = isNamed ? "named" : members.length <= BIG_SQUARES ? "big" : "small";
+    if (isNamed) styled(zones, { "--longest": `${Math.max(0, ...members.map((it) => it.id.length))}ch` });
     keyed(
       zones,
       byZone(members),
@@ -130,27 +145,23 @@ export function fleet(scene) {
   return {
     element,
     update(status) {
-      const inputs = [status, scene.feed.line(status.seq), only, find.value, scene.selected.member];
+      const inputs = [status, scene.feed.line(status.seq), filters.show, filters.find, scene.selected.member];
       if (inputs.every((input, index) => input === drawn[index])) return;
       drawn = inputs;
-      const { members, budgets, wave, guards = [], unaccounted, node_groups: groups = [] } = status;
-      element.hidden = members.length + unaccounted.length + groups.length === 0;
+      const { members, budgets, unaccounted, groups = [] } = status;
+      element.hidden = members.length + unaccounted.length === 0;
       find.hidden = members.length === 0;
-      const words = find.value.trim().toLowerCase();
+      const [words, only] = [filters.find.trim().toLowerCase(), BY_URGENCY.find((it) => it === filters.show)];
       const shown = members.filter((it) => (!only || it.state === only) && it.id.toLowerCase().includes(words));
       drawLegend(members);
       drawZones(shown);
       write(none, members.length > 0 && shown.length === 0 ? "No member matches." : "");
-      redraw(notes, [budgets, wave, guards, groups], () => [
-        wave && h("p", {}, `Wave ${wave.number} of ${wave.of}${wave.bake_until ? ", baking" : ""}`),
-        guards.map((it) => h("p", {}, `Guard ${it.name} (${it.verdict.replace("-", " ")}): ${it.note}`)),
-        budgets.map((it) => h("p", {}, `Budget${it.rollout ? ` of ${it.rollout}` : ""}: ${budget(it)}`)),
-        groups.map((it) => h("p", {}, `Node group ${it.name}: ${nodeCensus(it)}`)),
-      ]);
-      redraw(extras, [unaccounted, groups], () => [
-        groups.map((it) => [names("Approved to update", it.updating), names("Waiting to update", it.waiting)]),
-        names("Not accounted for", unaccounted),
-      ]);
+      const lines = [
+        ...budgets.map((it) => `Budget${it.rollout ? ` of ${it.rollout}` : ""}: ${budget(it)}`),
+        ...groups.map(census),
+      ];
+      redraw(notes, lines, () => lines.map((line) => h("p", {}, line)));
+      redraw(extras, unaccounted, () => names("Not accounted for", unaccounted));
     },
   };
 }

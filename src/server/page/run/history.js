@@ -36,7 +36,7 @@ export function history(scene, signal) {
 
   const problem = alertBox();
   const read = async () => {
-    if (!search) return;
+    if (!search || !feed.status) return;
     const { after, isReady } = search;
     await search.advance(feed.head, signal);
     write(problem, "");
@@ -55,8 +55,15 @@ export function history(scene, signal) {
     placeholder: "Search the history",
     "aria-label": "Search the history",
     "aria-keyshortcuts": "/",
-    input: () => begin(words.value.trim() ? new Search(feed.run, { search: words.value.trim() }, 0, PAGE) : null),
+    value: scene.filters.search,
+    input: () => searchFor(words.value.trim()),
   });
+  /** @param {string} text */
+  const searchFor = (text) => {
+    scene.filters.search = text;
+    begin(text ? new Search(feed.run, { search: text }, 0, PAGE) : null);
+  };
+  searchFor(scene.filters.search);
   const showEarlier = () => begin(new Search(feed.run, {}, Math.max(0, shown[0].seq - 1 - PAGE), shown.length + PAGE));
   const showLater = () => {
     if (search) search.wanted += PAGE;

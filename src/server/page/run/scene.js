@@ -12,6 +12,8 @@ import { Feed } from "./feed.js";
 export class Scene {
   /** @type {Place} */
   selected;
+  /** The state of the members that are shown, the text in their ids, and the text to search the history for. */
+  filters;
   #draw;
   #timer = 0;
   #signal;
@@ -26,8 +28,10 @@ export class Scene {
     this.#signal = signal;
     this.#draw = draw;
     this.selected = { step: query.get("step") ?? undefined, member: query.get("member") ?? undefined };
+    this.filters = { show: query.get("show") ?? "", find: query.get("find") ?? "", search: query.get("search") ?? "" };
     const at = Number(query.get("at"));
     this.feed = new Feed(run, Number.isInteger(at) && at > 0 ? at : null, signal, () => this.changed());
+    this.feed.focusOn(this.selected.member);
     const ticker = setInterval(() => this.changed(), POLL_MS);
     signal.addEventListener("abort", () => clearInterval(ticker));
   }
@@ -45,6 +49,7 @@ export class Scene {
   /** @param {Place} place */
   select({ step, member }) {
     this.selected = { step, member };
+    this.feed.focusOn(member);
     this.#drawNow();
   }
 
@@ -52,7 +57,7 @@ export class Scene {
     clearTimeout(this.#timer);
     this.#timer = 0;
     if (this.#signal.aborted || document.hidden) return;
-    remember({ at: this.feed.at, ...this.selected });
+    remember({ at: this.feed.at, ...this.selected, ...this.filters });
     this.#draw();
   }
 }

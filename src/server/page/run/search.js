@@ -11,7 +11,7 @@ export class Search {
 
   /**
    * @param {string} run
-   * @param {Place & { search?: string }} filter
+   * @param {Place & { search?: string, types?: string }} filter
    * @param {number} after
    * @param {number} wanted
    */

@@ -77,6 +77,8 @@ export function timeline(scene) {
       const { rows, total } = chooseRows(spansOf(lines, status));
       element.hidden = rows.length === 0;
       if (element.hidden) return;
+      const longest = Math.max(...rows.map(([, [{ member, step }]]) => (member ?? step ?? "").length));
+      styled(element, { "--longest": `${longest + 2}ch` });
       const now = Math.max(Date.parse(status.updated), scene.moment ? 0 : Date.now());
       const axis = axisOver(rows.flatMap(([, spans]) => spans.flatMap((span) => [span.start, span.end ?? now])));
       /** @type {(from: number, to: number) => Record<string, string>} */

@@ -2,16 +2,18 @@
 
 import { h, redraw, write } from "../dom.js";
 import { alertBox, card } from "../parts.js";
-import { instanceGroupCard } from "../plan.js";
+import { instanceGroupCard, nodeGroupCard } from "../plan.js";
 import { stepGraph } from "../step-graph.js";
 import { details } from "./details.js";
 import { fleet } from "./fleet.js";
 import { headline } from "./headline.js";
 import { history } from "./history.js";
 import { Scene } from "./scene.js";
+import { schedule } from "./schedule.js";
 import { slider } from "./slider.js";
 import { timeline } from "./timeline.js";
 import { doing, holds, waits } from "./waits.js";
+import { waves } from "./waves.js";
 
 /**
  * @param {Scene} scene
@@ -24,19 +26,22 @@ function steps(scene) {
     element,
     update(status) {
       element.hidden = scene.feed.outline.length + status.steps.length === 0;
-      // Between two rounds of a looping run, its steps have no state.
-      const isAtRest = status.loops && status.steps.length === 0;
+      // Outside the rounds of a group or a looping run, its steps have no state.
+      const isAtRest = (status.loops || Boolean(status.groups)) && status.steps.length === 0;
       graph.update(scene.feed.outline, isAtRest ? null : status.steps, scene.selected.step);
     },
   };
 }
 
 /** @returns {import("./scene.js").Part} */
-function instanceGroups() {
+function clusterGroups() {
   const element = h("div", { class: "stack" });
   return {
     element,
-    update: ({ instance_groups: groups }) => redraw(element, groups, () => groups?.map(instanceGroupCard)),
+    update({ instance_groups, node_groups }) {
+      const cards = () => [instance_groups?.map(instanceGroupCard), node_groups?.map(nodeGroupCard)];
+      redraw(element, [instance_groups, node_groups], cards);
+    },
   };
 }
 
@@ -51,9 +56,11 @@ export function runView(run, query, signal) {
   const cards = [
     waits(scene),
     doing(scene),
+    schedule(signal),
+    waves(scene, signal),
+    clusterGroups(),
     steps(scene),
     fleet(scene),
-    instanceGroups(),
     holds(scene),
     timeline(scene),
     history(scene, signal),

@@ -5,6 +5,7 @@ import { FOLDED, PAGE } from "../limits.js";
 import { age, button, card, names } from "../parts.js";
 import { capital, clock, count, hasEnded, number, placeName } from "../words.js";
 import { actionButton } from "./actions.js";
+import { approvalFacts, effectOfApproval } from "./approval.js";
 import { tasksIn } from "./spans.js";
 
 /** @typedef {import("./scene.js").Scene} Scene */
@@ -42,13 +43,18 @@ function folded(scene, keyOf, build) {
  * @param {Scene} scene
  * @param {Wait} wait
  */
-function answers({ feed }, { id, reason, member, step, answers, fix, alternatives }) {
+function answers({ feed }, wait) {
+  const { id, reason, member, step, answers, fix, alternatives } = wait;
+  const approval = { effect: effectOfApproval(wait), facts: () => approvalFacts(wait) };
   const mayBeMended = feed.status?.state === "waiting" && fix === `rollbook resume ${feed.run}`;
   const offersSkip = answers.includes("skip") || alternatives.some((it) => it.startsWith("rollbook skip "));
   return [
-    answers.filter((verb) => verb !== "skip").map((verb) => actionButton(feed, verb, reason, { wait: id })),
+    answers.map(
+      (verb) => verb !== "skip" && actionButton(feed, verb, reason, { wait: id }, verb === "approve" ? approval : {}),
+    ),
+    answers.includes("skip") && !step && !member && actionButton(feed, "waive", reason, { wait: id }),
     answers.includes("skip") && step && actionButton(feed, "skip", reason, { wait: id, step }),
-    offersSkip && member && actionButton(feed, "giveUp", reason, { member }),
+    offersSkip && member && actionButton(feed, "giveUp", reason, { wait: id, member }),
     mayBeMended && actionButton(feed, "resume", reason),
   ];
 }
@@ -64,6 +70,7 @@ export function waits(scene) {
       "div",
       {},
       h("p", { class: "reason" }, wait.reason),
+      approvalFacts(wait),
       h(
         "p",
         { class: "quiet" },
@@ -91,10 +98,11 @@ export function waits(scene) {
         [...steps, ...members].some((it) => it.state === "failed");
       set(element, { hidden: waits.length === 0, "data-state": isFailing ? "failed" : "waiting" });
       list.show(waits);
-      const retried = waits.filter((wait) => wait.answers.includes("retry")).length;
-      redraw(together, [retried, scene.moment], () => [
-        retried > 1 &&
-          actionButton(scene.feed, "retry", "Everything that has failed or has an unknown outcome", { all: true }),
+      const retried = waits.filter((wait) => wait.answers.includes("retry"));
+      const [ids, reasons] = [[...new Set(retried.map((wait) => wait.id))], retried.map((wait) => wait.reason)];
+      const all = { label: "Retry all", facts: () => names("Each of these", reasons, "lines") };
+      redraw(together, [ids, scene.moment], () => [
+        ids.length > 1 && actionButton(scene.feed, "retry", count(retried.length, "wait"), { waits: ids }, all),
       ]);
     },
   };

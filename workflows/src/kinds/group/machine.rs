@@ -12,6 +12,7 @@
 
 use rollbook_engine::IllegalEvent;
 
+use super::status::Origin;
 use super::{
     CREATE_STEP, Changes, DESTROY_STEP, Goal, Group, GroupEvent, GroupObservation, GroupRecord, Instance,
     Next, Service, Version, record::changed_fields,
@@ -57,6 +58,8 @@ pub struct GroupMachine {
     pub(super) added: usize,
     /// The instances that the run has created.
     pub(super) created: BTreeSet<String>,
+    /// Where the history has the making of those that are still live.
+    pub(super) origins: BTreeMap<String, Origin>,
     /// Members that have been labelled or spared, which is done only once.
     pub(super) visited: BTreeSet<String>,
     /// Members that failed or were skipped in an earlier round, each with its state and its note.
@@ -193,7 +196,7 @@ impl Kind for GroupMachine {
                 self.is_exhausted = self.reconciler.error_after(def.provider.retry.attempts).is_some();
             }
             GroupEvent::Read(observed) => self.on_observed(def, observed, stamp, notes),
-            GroupEvent::RoundEnded {} => self.end_round(def),
+            GroupEvent::RoundEnded {} => self.end_round(def, stamp),
             GroupEvent::Confirmed { gone, .. } => {
                 self.confirmed_gone = gone.iter().cloned().collect();
                 self.reconciler.on_dropped();
@@ -426,6 +429,9 @@ impl GroupMachine {
             (CREATE_STEP, JobEvent::Found { instance }) => {
                 may_appear(None);
                 self.created.insert(instance.id.clone());
+                let origin =
+                    Origin { member: id.to_owned(), after: self.reconciler.observed.seq, until: None };
+                self.origins.insert(instance.id.clone(), origin);
                 let service = if def.health.is_some() { Service::Warming } else { Service::Serving };
                 changes.instances.insert(instance.id.clone(), Some(Instance::new(instance, service)));
             }
@@ -450,7 +456,11 @@ impl GroupMachine {
         changes
     }
 
-    fn end_round(&mut self, def: &Group) {
+    fn end_round(&mut self, def: &Group, stamp: Stamp) {
+        self.origins.retain(|id, origin| {
+            origin.until.get_or_insert(stamp.seq);
+            self.record.is_live(id)
+        });
         let Some(round) = self.round.take() else { return };
         if round.has_waves {
             let waves = self.waves.insert(round.rollout.waves_for_next_round());

@@ -31,4 +31,5 @@ use self::{
 pub use self::{
     definition::{Allocation, DESTROY_STEP, Goal, Group},
     plan::PlannedGroup,
+    status::GroupStatus,
 };

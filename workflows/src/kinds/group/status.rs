@@ -8,6 +8,50 @@ use crate::{
     run::{MemberStatus, Reversal},
 };
 
+/// A group's instances, and what each was made from.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GroupStatus {
+    /// Its name.
+    pub name: String,
+    /// The step that it runs as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<String>,
+    /// The hash of the spec that every instance is to have.
+    pub version: String,
+    /// The instances whose destroy has not begun.
+    pub instances: Vec<InstanceStatus>,
+}
+
+/// One instance of a group.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct InstanceStatus {
+    /// Its id.
+    pub id: String,
+    /// The hash of the spec that it was made from, if it is tagged with one.
+    pub version: Option<String>,
+    /// Whether it counts as made from the group's present spec.
+    pub is_current: bool,
+    /// Whether it has passed its health gate.
+    pub is_serving: bool,
+    /// Its zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// Where the history has its making, if the run made it under its present definition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
+}
+
+/// The events that made an instance. They belong to the member that it replaced, or to a place such as `new-1`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Origin {
+    /// That member or place.
+    pub member: String,
+    /// The events come after the one with this `seq`.
+    pub after: u64,
+    /// The `seq` at which they end, once they have.
+    pub until: Option<u64>,
+}
+
 impl Inspect for GroupMachine {
     fn summary(&self, def: &Group) -> KindSummary {
         if let Some(round) = &self.round {
@@ -43,6 +87,7 @@ impl Inspect for GroupMachine {
         }
         if report.detail == Detail::All {
             self.report_members(def, scope, first_member, report);
+            report.kinds.groups.push(self.status(def, scope, report.at.step()));
             report.unaccounted.extend(self.unaccounted.iter().filter(|id| self.record.is_live(id)).cloned());
             report.reversals.truncate(first_reversal);
             report.reversals.extend(self.reversals(def, report.at.step()));
@@ -51,6 +96,23 @@ impl Inspect for GroupMachine {
 }
 
 impl GroupMachine {
+    fn status(&self, def: &Group, scope: Scope, rollout: Option<String>) -> GroupStatus {
+        let goal = scope.extension().unwrap_or(&def.goal);
+        let instances = self.record.live().map(|instance| InstanceStatus {
+            id: instance.member.id.clone(),
+            version: instance.member.tag(def.dialect.hash_tag()).map(str::to_owned),
+            is_current: def.is_current(goal, instance),
+            is_serving: instance.service == Service::Serving,
+            zone: def.rollout.zone_of(&instance.member),
+            origin: self.origins.get(&instance.member.id).cloned(),
+        });
+        GroupStatus {
+            name: def.name.clone(),
+            rollout,
+            version: goal.hash.clone(),
+            instances: instances.collect(),
+        }
+    }
     /// Adds the instances that the round has not reported. The round's members start at index `first`.
     fn report_members(&self, def: &Group, scope: Scope, first: usize, report: &mut Report) {
         let mut shown = BTreeSet::from_iter(report.members[first..].iter().map(|it| it.id.clone()));

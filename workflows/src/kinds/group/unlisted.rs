@@ -49,6 +49,8 @@ impl GroupMachine {
         let event = GroupEvent::Confirmed { wait: wait_id(*since), gone: ids.clone() };
         let answer =
             if self.reconciler.is_observing() { Decision::abandon(event) } else { Decision::record(event) };
-        report.ask(*since, reason, [(Verb::Approve, at_observation(answer))]);
+        if let Some(question) = report.ask(*since, reason, [(Verb::Approve, at_observation(answer))]) {
+            question.approves("these count as gone", ids.clone());
+        }
     }
 }

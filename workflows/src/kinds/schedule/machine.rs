@@ -39,6 +39,19 @@ pub struct ScheduleMachine {
     started: usize,
 }
 
+/// When a schedule starts runs.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleStatus {
+    /// Its times, as cron writes them.
+    pub cron: String,
+    /// The time zone of those times.
+    pub time_zone: String,
+    /// The time that it waits for.
+    pub next: Option<Time>,
+    /// The name of the runs that it starts.
+    pub starts: String,
+}
+
 impl ScheduleStage {
     /// The part of the address at which the stage's work is open. The names are stored.
     fn part(self) -> Segment {
@@ -225,6 +238,14 @@ impl Inspect for ScheduleMachine {
         KindSummary::of(self.started, self.started)
     }
 
-    /// A schedule has no steps, members or questions. Its next time shows among the run's timers.
-    fn report(&self, _: &Scheduled, _: Scope, _: &mut Report) {}
+    fn report(&self, def: &Scheduled, _: Scope, report: &mut Report) {
+        if report.detail == Detail::All {
+            report.kinds.schedule = Some(ScheduleStatus {
+                cron: def.schedule.cron.clone(),
+                time_zone: def.schedule.time_zone.to_string(),
+                next: (self.stage == ScheduleStage::Planned).then_some(self.due),
+                starts: def.definition.name.clone(),
+            });
+        }
+    }
 }

@@ -5,10 +5,13 @@ mod events;
 mod load;
 mod machine;
 
-pub use self::definition::{Overlap, Scheduled};
 pub(crate) use self::{
     definition::Schedule,
     events::ScheduleEvent,
     load::{WrittenSchedule, schedule},
     machine::ScheduleMachine,
+};
+pub use self::{
+    definition::{Overlap, Scheduled},
+    machine::ScheduleStatus,
 };

@@ -178,7 +178,17 @@ pub struct SyncView {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Brake {
     pub entries: Vec<String>,
+    /// The member that an entry is for, unless the entry has that member's id.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub members: BTreeMap<String, String>,
     pub cause: String,
+}
+
+impl Brake {
+    /// The member of each entry.
+    pub fn members(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.entries.iter().map(|entry| self.members.get(entry).unwrap_or(entry))
+    }
 }
 
 /// What can happen to one change.
@@ -250,8 +260,8 @@ impl SyncObservation {
             news(question)
         } else if !self.changes.is_empty() || !outstanding.is_empty() && brake.is_none() {
             Description::Routine("both sides read")
-        } else if let Some(Brake { entries, cause }) = brake {
-            news(format!("a brake holds the removal of {}: {cause}", some_of(entries.iter())))
+        } else if let Some(brake) = brake {
+            news(format!("a brake holds the removal of {}: {}", some_of(brake.members()), brake.cause))
         } else if let Some(fault) = fault {
             news(format!("degraded: {fault}"))
         } else if !doubtful.is_empty() {

@@ -126,6 +126,13 @@ impl SyncMachine {
             return None;
         };
         let is_approved = entries.iter().all(|entry| self.approved.contains(entry));
-        if mode == SyncMode::Destroy || is_approved { None } else { Some(Brake { entries, cause }) }
+        if mode == SyncMode::Destroy || is_approved {
+            return None;
+        }
+        let held = BTreeSet::from_iter(&entries);
+        let renamed =
+            found.removals.iter().filter(|it| held.contains(&it.item().id) && it.item().id != it.member());
+        let members = renamed.map(|change| (entry_id(change), change.member().to_owned())).collect();
+        Some(Brake { entries, members, cause })
     }
 }

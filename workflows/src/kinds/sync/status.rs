@@ -29,11 +29,8 @@ impl Inspect for SyncMachine {
         members.extend(view.withdrawn.iter().map(|id| (id, (State::Paused, Some("withdrawn")))));
         let in_maintenance = "in maintenance, and left so until a person enables it";
         members.extend(view.maintenance.iter().map(|id| (id, (State::Paused, Some(in_maintenance)))));
-        for entry in view.brake.iter().flat_map(|brake| &brake.entries) {
-            if let Some(member) = members.get_mut(entry) {
-                *member = (State::Waiting, Some("a brake holds its removal"));
-            }
-        }
+        let held = view.brake.iter().flat_map(Brake::members);
+        members.extend(held.map(|id| (id, (State::Waiting, Some("a brake holds its removal")))));
         members.extend(view.doubtful.values().map(|id| (id, (State::Waiting, None))));
         let failed = self.changes.backoffs.values().filter(|it| it.error.is_some());
         members.extend(failed.map(|it| (&it.subject, (State::Failed, it.error.as_deref()))));
@@ -79,8 +76,8 @@ If the listings are right, approve"
             );
             report.ask(self.asked, reason, [(Verb::Approve, Decision::record(confirmed))]);
         }
-        if let Some(Brake { entries, cause }) = &view.brake {
-            let (count, some) = (entries.len(), some_of(entries.iter()));
+        if let Some(brake @ Brake { entries, cause, .. }) = &view.brake {
+            let (count, some) = (entries.len(), some_of(brake.members()));
             let approve = SyncEvent::Approved { wait: wait_id(self.asked), entries: entries.clone() };
             let reject = SyncEvent::Rejected { wait: wait_id(self.asked), entries: entries.clone() };
             let mut answers = vec![(Verb::Approve, Decision::record(approve))];
@@ -88,7 +85,10 @@ If the listings are right, approve"
                 answers.push((Verb::Reject, Decision::record(reject)));
             }
             let reason = format!("a brake holds the removal of {count} ({some}): {cause}");
-            report.ask(self.asked, reason, answers);
+            if let Some(question) = report.ask(self.asked, reason, answers) {
+                question
+                    .approves("the entries of these members are removed", brake.members().cloned().collect());
+            }
         }
         for (number, (join, member)) in view.doubtful.iter().enumerate() {
             report.within(Segment::Member(member.clone()), |report| {
