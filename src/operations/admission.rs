@@ -2,7 +2,7 @@
 
 use rollbook_engine::runtime;
 use rollbook_providers::has_ended;
-use rollbook_workflows::load::Naming;
+use rollbook_workflows::{definition::hash, load::Naming};
 
 use super::named;
 use crate::prelude::*;
@@ -96,6 +96,30 @@ impl Service {
             && (&stored.runbook, &stored.definition.params)
                 == (&submission.runbook, &submission.definition.params);
         Ok((is_same_call || stored.definition == submission.definition) && work(stored) == work(submission))
+    }
+
+    /// Names what a person agrees to with a plan: the definition, and the runs that it would cancel or replace.
+    pub(super) async fn plan_id(&self, draft: &Draft) -> Result<String, Error> {
+        let Submission { definition, supersede, .. } = &draft.submission;
+        let cancelled = match definition.body.spec().lock().filter(|_| *supersede) {
+            Some(fleet) => runtime::holder(&*self.store, &fleet).await?,
+            None => None,
+        };
+        let replaced = if draft.proposal.attended { None } else { self.replaced_by(draft).await? };
+        let replaced = replaced.as_ref().map(|reader| reader.run());
+        Ok(format!("{:.16}", hash(serde_json::json!([definition, cancelled, replaced]).to_string())))
+    }
+
+    /// Refuses a new run that would not do what its plan has said.
+    pub(super) async fn refuse_stale_plan(&self, draft: &Draft) -> Result<(), Error> {
+        let Some(seen) = &draft.proposal.plan else { return Ok(()) };
+        let is_repeated =
+            draft.proposal.id.is_some() && self.store.info(&RunId(draft.submission.id.clone())).await.is_ok();
+        if is_repeated || *seen == self.plan_id(draft).await? {
+            return Ok(());
+        }
+        let cause = "the definition, or the run that it would cancel or replace, has changed since the plan";
+        Err(Error::Conflict(format!("nothing was started, because {cause}; plan it again")))
     }
 
     /// The looping run to which submitting a draft would give another definition or purpose.

@@ -66,6 +66,10 @@ pub struct Proposal {
     /// If a run with this name loops and has another definition, leave it as it is, and answer `kept`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_new: bool,
+    /// The `id` of a plan. The submission is refused if its definition, or the run that it would cancel or replace, is
+    /// another by now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
     /// Only these members.
     #[serde(default)]
     pub only: Vec<String>,

@@ -45,6 +45,7 @@ impl Service {
             refuse_secrets_in_files(&draft.submission.definition, &others).map_err(Error::Usage)?;
         }
         self.admit(draft, submission).await?;
+        self.refuse_stale_plan(draft).await?;
         if proposal.only_new
             && let Some(reader) = self.replaced_by(draft).await?
         {
@@ -176,7 +177,8 @@ impl Service {
     /// Reads the world, and says what a run would do.
     pub async fn plan(&self, draft: &Draft) -> Result<Plan, Error> {
         self.warn_of_earlier_runs().await?;
-        let mut plan = self.preview(draft).await?;
+        let id = self.plan_id(draft).await?;
+        let mut plan = Plan { id, ..self.preview(draft).await? };
         match self.admit(draft, &draft.submission).await {
             Err(Error::Conflict(refusal)) => plan.blockers.insert(0, refusal.replace('\n', " ")),
             admitted => admitted?,

@@ -22,7 +22,8 @@ impl Action {
 
 /// Whether an id has the form of a looping run's, or of the run that a schedule will start at some time.
 fn is_reserved(id: &str) -> bool {
-    let mut parts = id.rsplit('-').skip_while(|part| part.bytes().all(|byte| byte.is_ascii_digit()));
+    // After a prune, a looping run's id gets a small number.
+    let mut parts = id.rsplit('-').skip_while(|part| part.len() <= 2 && part.parse::<u8>().is_ok());
     let ending = parts.next().unwrap_or_default();
     LOOPING_SUFFIXES.contains(&ending) || Scheduled::time_in_id(ending).is_some_and(|time| time > Utc::now())
 }
@@ -52,7 +53,7 @@ impl Caller {
             // A runbook takes none of these.
             file: _, files: _, modes: _, with: _, folder: _,
             // Whoever may start a runbook may give these.
-            resource: _, set: _, id: _, once: _, only_new: _, only: _, attended: _, reason: _,
+            resource: _, set: _, id: _, once: _, only_new: _, plan: _, only: _, attended: _, reason: _,
         } = proposal;
         let needs = [
             (runbook.is_none(), Role::Submit, "anything but a runbook"),

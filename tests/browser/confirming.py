@@ -1,5 +1,6 @@
 """Scenarios in which what a person confirms must be what happens."""
 
+import json
 import re
 
 from playwright.sync_api import Route, expect
@@ -58,6 +59,25 @@ def a_member_that_someone_else_has_retried_is_not_skipped(visit: Visit) -> None:
         visit.switch("stalled", "patch a", False)
         visit.sees_members(a="failed")
     assert visit.events("job", "member_skipped") == visit.events("job", "step_cancelled") == []
+
+
+def a_member_that_has_failed_in_one_rollout_is_not_skipped_while_it_runs_in_another(visit: Visit) -> None:
+    def rollout(name: str, failures: int) -> dict[str, object]:
+        each = [{"run": f"act {name}"}]
+        budget = {"max_failures": failures}
+        return {"use": {"kind": "rolling-update", "name": name, "members": ["a"], "budget": budget, "each": each}}
+
+    for line in ("look a", "patch a"):
+        visit.switch("broken", line, True)
+    visit.submit("job", json.dumps({"kind": "workflow", "steps": [rollout("look", 1), rollout("patch", 0)]}), "waiting")
+    visit.open("/runs/job?member=a")
+    visit.details.get_by_role("button", name="Skip member").last.click()
+    visit.switch("stalled", "patch a", True)
+    visit.api("runs/job/retry", {})
+    until("the retry", lambda: visit.ledger().count("patch a") == 2)
+    visit.dialog.get_by_role("button", name="Skip member").click()
+    expect(visit.dialog.get_by_role("alert")).to_contain_text("is running by now")
+    visit.switch("stalled", "patch a", False)
 
 
 def retry_all_is_for_the_failures_that_it_has_listed(visit: Visit) -> None:
@@ -128,6 +148,12 @@ def a_plan_tells_of_a_supersede_and_the_next_form_is_clean(visit: Visit) -> None
     visit.button("Plan").click()
     expect(visit.part("Plan for rolling-update patch")).to_contain_text("it would cancel run job")
     visit.look("plan")
+    visit.api("runs/job/cancel", {})
+    until("the first run to end", lambda: not visit.api("runs?unfinished=true")["runs"])
+    visit.submit("next", GATED_ROLL, "waiting")
+    visit.button("Submit").click()
+    expect(page.get_by_role("alert")).to_contain_text("has changed since the plan")
+    assert visit.api("runs/next")["state"] == "waiting"
     page.get_by_role("link", name="Runs").click()
     page.get_by_role("link", name="New run").click()
     expect(page.get_by_label("Only these members")).to_be_visible()

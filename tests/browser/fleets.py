@@ -49,6 +49,21 @@ def members_show_who_has_them_out_and_a_freeze_shows_on_every_view(visit: Visit)
     visit.sees_run("succeeded")
 
 
+def the_room_of_a_budget_counts_its_limits_for_each_field(visit: Visit) -> None:
+    members = [{"id": f"db-{number}", "shard": f"s{number // 2}"} for number in range(4)]
+    budget = {"kind": "budget", "name": "db", "members": members, "max_per": {"shard": 1}}
+    visit.submit("db-budget", json.dumps(budget), "in-force")
+    visit.open("/members")
+    for member, room in (("db-0", "room for 1 more.*No room in 1shard s0"), ("db-2", "no room")):
+        assert visit.api("permits", {"members": [member]})["state"] == "in-force"
+        expect(visit.part("Standing budgets")).to_contain_text(re.compile(room))
+    assert visit.api("permits", {"members": ["db-3"]})["state"] == "failed"
+
+    visit.part("Permits").get_by_role("link").first.click()
+    visit.button("End").click()
+    expect(visit.dialog).to_contain_text(re.compile("db-0.*count as back in service"))
+
+
 def ten_thousand_members_are_listed_a_page_at_a_time(visit: Visit) -> None:
     members = [f"m{number}" for number in range(10_000)]
     visit.submit("all-budget", json.dumps({"kind": "budget", "name": "all", "members": members}), "in-force")
@@ -116,7 +131,9 @@ def a_guard_is_plotted_over_the_waves_with_its_threshold_and_its_trip(visit: Vis
     expect(visit.part("Time")).to_contain_text("At event")
     expect(plot.locator(".moment")).to_have_count(0)
     visit.page.keyboard.press("l")
-    visit.act("Skip")
+    visit.button("Waive guard").click()
+    expect(visit.dialog).to_contain_text("the members that are not yet updated get the change")
+    visit.confirm("Waive guard")
     visit.sees_run("succeeded")
 
 
@@ -157,6 +174,7 @@ def a_runbook_is_planned_and_started_by_keyboard_and_two_others_approve_it(visit
     visit.look("approval")
     visit.confirm("Approve")
     expect(visit.part("Waits for")).to_contain_text("Approved bymay-operate")
+    expect(visit.button("Approve")).to_have_attribute("title", "You have approved this already.")
     assert visit.ledger() == []
     visit.open(f"/runs/{run}")
     visit.act("Approve")

@@ -60,6 +60,24 @@ def a_run_with_failed_members_does_not_read_as_a_full_success(visit: Visit) -> N
         assert names.evaluate_all("all => all.every((it) => it.scrollWidth <= it.clientWidth)")
 
 
+def a_rollback_that_is_cancelled_shows_who_is_still_changed(visit: Visit) -> None:
+    visit.submit("job", ROLL, "succeeded")
+    visit.switch("stalled", "revert b", True)
+    visit.api("runs/job/rollback", {})
+    until("the second undo", lambda: "revert b" in visit.ledger())
+    visit.open("/runs/job")
+    expect(visit.page.locator(".title")).to_contain_text("rolling back")
+    visit.button("Cancel run").click()
+    expect(visit.dialog).to_contain_text("The rollback stops half-way")
+    visit.confirm("Cancel run")
+    visit.sees_run("cancelled")
+    expect(visit.page.locator(".title")).to_contain_text("1 member rolled back, 1 still changed, 1 left half-way")
+    expect(visit.member("a")).to_contain_text("still changed")
+    expect(visit.step("patch")).not_to_have_attribute("data-state", "rolled-back")
+    expect(visit.part("Holds in force")).to_contain_text("drain on b")
+    visit.look("cancelled-rollback")
+
+
 def a_failed_step_leads_to_its_failures(visit: Visit) -> None:
     definition = {
         "kind": "rolling-update",

@@ -144,6 +144,27 @@ fn without_a_gate_a_changed_member_keeps_its_holds() {
 }
 
 #[test]
+fn a_member_whose_undo_or_last_gate_is_cut_short_keeps_its_holds() {
+    let gate = "health: {run: 'test ! -e reverted || { act poll; false; }', interval: 50ms}";
+    for (health, last_line) in [("", "revert a"), (gate, "poll a")] {
+        let undo = "{run: act patch, undo: touch reverted; act revert}";
+        let steps = format!("each: [{{name: drain, run: act drain, release: act enable}}, {undo}]");
+        let bed = Bed::with(&format!("kind: rolling-update\nmembers: [a]\n{steps}\n{health}"));
+        bed.ok("run job.yaml");
+        if health.is_empty() {
+            bed.stall(last_line);
+        }
+        bed.ok("rollback job --yes");
+        let engine = bed.spawn("resume job");
+        bed.await_line(last_line);
+        bed.ok("cancel job");
+        engine.exits(1);
+        assert_eq!(bed.status("job").holds(), "drain a");
+        assert_eq!(bed.ledger().count("enable a"), 1);
+    }
+}
+
+#[test]
 fn a_pause_finishes_members_under_way_keeps_around_and_lasts_until_resume() {
     let bed = Bed::roll("members: [a, b]\naround: [{run: act mute, release: act unmute}]");
     let engine = bed.spawn_until("run job.yaml --id mine", "drain a");

@@ -167,6 +167,12 @@ fn what_would_leave_the_folder_or_be_missed_later_is_refused() {
         bed.write("ci/job.yaml", &format!("kind: workflow\n{fields}"));
         bed.exits(2, "run ci/job.yaml").says(words).says(".yaml:");
     }
+    for command in
+        ["chmod +x bin/plain && bin/plain", "'if command -v bin/optional; then act; fi'", "./built"]
+    {
+        bed.write("ci/job.yaml", &format!("kind: workflow\n{}", undo(command)));
+        bed.ok("validate ci/job.yaml");
+    }
     let server = bed.serve("");
     for path in ["../x", "/etc/passwd", "a/../../x"] {
         let files = json!({"j": format!("kind: workflow\nfiles: ['{path}']\n{step}"), path: "x"});

@@ -73,6 +73,8 @@ async fn a_process_gets_its_variables_and_is_listed_with_its_fields() {
         "logical_id": "first", "tags": creation.tags,
     });
     assert_eq!(all(&bed).await, [member("web-ba7816", fields)]);
+    // The output reaches the log through the process that masks secrets.
+    until(|| fs::read_to_string(&log).unwrap().lines().count() == 2).await;
     assert_eq!(fs::read_to_string(log).unwrap(), "out\nerr\n");
     let record = bed.read("processes/web-ba7816.json");
     assert!(record.contains("first") && !record.contains("hunter2"));

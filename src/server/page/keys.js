@@ -31,6 +31,7 @@ document.addEventListener("keydown", (event) => {
   const isTyping = event.target instanceof Element && event.target.matches("textarea, select, input:not([type=range])");
   const isChord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
   if (isChord || (isTyping && event.key !== "Escape") || document.querySelector("dialog")) return;
+  if (isTyping && event.target instanceof HTMLInputElement && !event.target.value) event.target.blur();
   const control = document.querySelector(`[aria-keyshortcuts="${CSS.escape(event.key)}"]`);
   if (!(control instanceof HTMLElement && control.checkVisibility())) return;
   event.preventDefault();

@@ -48,26 +48,38 @@ function cells({ id, scope, holder, reason, since, holds, last_run, last_state, 
 }
 
 /**
- * How many more members each value of a field has room for, where some are out.
+ * The most members that could still be taken, and the values of `max_per` fields that have no room.
  * @param {StandingBudget} budget
  * @param {Set<string>} taken
  */
-function roomPer({ max_per, members }, taken) {
-  return Object.entries(max_per).flatMap(([name, limit]) => {
-    const groups = Map.groupBy(Object.keys(members), (id) => members[id][name]);
-    return [...groups].flatMap(([value, ids]) => {
-      const used = ids.filter((id) => taken.has(id)).length;
-      const most = limit.percent === undefined ? limit.number : `${limit.percent}% of ${number(ids.length)}`;
-      return used > 0 ? `${name} ${value}: ${used} out, and the limit is ${most}` : [];
-    });
-  });
+function roomIn({ max_unavailable, max_per, members }, taken) {
+  const ids = Object.keys(members);
+  let room = Math.min(max_unavailable - taken.size, ids.filter((id) => !taken.has(id)).length);
+  const full = [];
+  for (const [name, limit] of Object.entries(max_per)) {
+    let ofField = 0;
+    for (const [value, alike] of Map.groupBy(ids, (id) => members[id][name] ?? "")) {
+      const most = Math.max(1, limit.number ?? Math.floor((alike.length * (limit.percent ?? 0)) / 100));
+      const left = Math.min(most, alike.length) - alike.filter((id) => taken.has(id)).length;
+      ofField += Math.max(0, left);
+      if (left <= 0) full.push(`${name} ${value}`);
+    }
+    room = Math.min(room, ofField);
+  }
+  return { room: Math.max(0, room), full };
+}
+
+/** @param {StandingBudget} budget */
+function limitsOf({ max_unavailable, max_per, members }) {
+  const perField = Object.entries(max_per).map(([name, it]) => `, ${it.number ?? `${it.percent}%`} in each ${name}`);
+  return `at most ${number(max_unavailable)} of ${count(Object.keys(members).length, "member")}${perField.join("")}`;
 }
 
 /** @param {StandingBudget} budget */
 function budgetRow(budget) {
-  const { name, run, max_unavailable: most, members, out, missing } = budget;
+  const { name, run, out, missing } = budget;
   const taken = new Set([...out, ...missing]);
-  const room = Math.max(0, most - taken.size);
+  const { room, full } = roomIn(budget, taken);
   return h(
     "li",
     { class: "stack" },
@@ -78,14 +90,14 @@ function budgetRow(budget) {
       h(
         "span",
         { class: "progress", "data-state": room ? "running" : "waiting" },
-        bar({ done: Math.min(most, taken.size), total: most }),
+        bar({ done: taken.size, total: taken.size + room }),
         room ? `room for ${number(room)} more` : "no room",
       ),
-      h("span", { class: "quiet" }, `at most ${number(most)} of ${count(Object.keys(members).length, "member")}`),
+      h("span", { class: "quiet" }, limitsOf(budget)),
     ),
     names("Out", out),
     names("No longer listed, and so counted as down", missing),
-    names("By field", roomPer(budget, taken), "lines"),
+    names("No room in", full),
   );
 }
 

@@ -3,7 +3,7 @@
 import { LABELS } from "./advice.js";
 import { Problem } from "./api.js";
 import { h } from "./dom.js";
-import { button, card, choice, field } from "./parts.js";
+import { button, card, choice, field, plain } from "./parts.js";
 import { may, session } from "./session.js";
 import { Submission } from "./submission.js";
 import { idsIn } from "./words.js";
@@ -15,8 +15,6 @@ budget: {max_unavailable: 1, canary: 1, approve_after_canary: true}
 each:
   - name: upgrade
     run: echo "upgrading $MEMBER_ID"`;
-
-const plain = { spellcheck: "false", autocomplete: "off", autocapitalize: "off" };
 
 // The controls outlive the view, so that a look at a run does not lose the draft.
 const text = h("textarea", { ...plain, rows: 18, wrap: "off", placeholder: EXAMPLE, autofocus: true });

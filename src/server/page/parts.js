@@ -4,6 +4,9 @@ import { h, styled, write } from "./dom.js";
 import { NAMES } from "./limits.js";
 import { clock, duration, number, setbacks } from "./words.js";
 
+/** The attributes of a field for code or ids, which a browser must not correct. */
+export const plain = { spellcheck: "false", autocomplete: "off", autocapitalize: "off" };
+
 /** @param {State} state */
 export const badge = (state) => h("span", { class: "badge", "data-state": state }, state.replace("-", " "));
 

@@ -5,12 +5,10 @@ import { complaint, get, Problem } from "./api.js";
 import { fill, h, write } from "./dom.js";
 import { arrowKeys } from "./keys.js";
 import { paced } from "./pace.js";
-import { alertBox, card, field } from "./parts.js";
+import { alertBox, card, field, plain } from "./parts.js";
 import { may } from "./session.js";
 import { Submission } from "./submission.js";
 import { idsIn } from "./words.js";
-
-const plain = { spellcheck: "false", autocomplete: "off", autocapitalize: "off" };
 
 /** @param {Runbook[]} runbooks */
 function list(runbooks) {

@@ -3,6 +3,7 @@
 const KEY = "rollbook.token";
 /** Every tab shares this mark, and a tab's token counts only while it lasts. So to sign out ends them all. */
 const MARK = "rollbook.session";
+const UNANSWERED = "rollbook.unanswered.";
 const ROLES = ["read", "run", "operate", "submit"];
 
 /** @type {{ name: string, role: Role } | null} */
@@ -41,7 +42,8 @@ function end(reason) {
 
 /** Gives up every token that this browser has for the server. */
 export function signOut() {
-  for (const key of [KEY, MARK]) localStorage.removeItem(key);
+  const unanswered = Object.keys(localStorage).filter((key) => key.startsWith(UNANSWERED));
+  for (const key of [KEY, MARK, ...unanswered]) localStorage.removeItem(key);
   sessionStorage.clear();
   end("");
 }
@@ -59,6 +61,12 @@ export function dropToken(reason) {
 for (const event of ["storage", "pageshow"]) {
   addEventListener(event, () => me && !token() && end(""));
 }
+
+/**
+ * The key in `localStorage` for the id of a submission whose answer this person has not seen.
+ * @param {string} name The name of its definition.
+ */
+export const unansweredKey = (name) => `${UNANSWERED}${me?.name} ${name}`;
 
 /** @param {Role} role */
 export const may = (role) => me !== null && ROLES.indexOf(me.role) >= ROLES.indexOf(role);

@@ -7,9 +7,7 @@ import { fill, h, set } from "./dom.js";
 import { PLAN_MS } from "./limits.js";
 import { button, names } from "./parts.js";
 import { planCards } from "./plan.js";
-
-/** The prefix of the ids of submissions whose answer nobody has seen, by name. They outlast a reload. */
-const UNANSWERED = "rollbook.unanswered.";
+import { unansweredKey } from "./session.js";
 
 /**
  * @typedef {object} Form
@@ -38,6 +36,8 @@ export class Submission {
   /** Ends the wait for the request under way. */
   #asking = new AbortController();
   #isSubmitting = false;
+  /** The id of the plan that is shown, to which a submission is then bound. @type {string | undefined} */
+  #plan;
   /** @type {HTMLButtonElement[]} */
   #buttons = [];
   #form;
@@ -58,6 +58,7 @@ export class Submission {
 
   /** Takes away what was said of the form as it was before. */
   edited() {
+    this.#plan = undefined;
     if (this.#isSubmitting) return;
     this.#asking.abort();
     fill(this.element, h("p", { class: "empty" }, this.#hint));
@@ -78,20 +79,21 @@ export class Submission {
    */
   planButton(label, startLabel) {
     const plan = async (/** @type {Proposal} */ proposal, /** @type {AbortSignal} */ signal) => {
-      const cards = planCards(await post("plan", proposal, { signal, patience: PLAN_MS }));
-      return [cards, startLabel && h("div", { class: "buttons" }, this.submitButton(startLabel))];
+      const found = await post("plan", proposal, { signal, patience: PLAN_MS });
+      this.#plan = found.id;
+      return [planCards(found), startLabel && h("div", { class: "buttons" }, this.submitButton(startLabel))];
     };
     return this.#button(label, plan, startLabel && "primary");
   }
 
   /**
    * @param {string} label
-   * @param {boolean} replaces Whether it may give a looping run another definition.
+   * @param {Proposal} [asked] What a question was about. The form may hold something else by now.
    */
-  submitButton(label, replaces = false) {
+  submitButton(label, asked) {
     const submit = (/** @type {Proposal} */ proposal, /** @type {AbortSignal} */ signal) =>
-      this.#whileSubmitting(() => this.#submit({ ...proposal, only_new: !replaces }, signal));
-    return this.#button(label, submit, replaces ? "danger" : "primary");
+      this.#whileSubmitting(() => this.#submit(asked ?? { ...proposal, only_new: true, plan: this.#plan }, signal));
+    return this.#button(label, submit, asked ? "danger" : "primary");
   }
 
   /**
@@ -140,13 +142,14 @@ export class Submission {
    */
   async #submit(proposal, signal) {
     const { name } = await post("validate", proposal, { signal });
-    const [slot, earlier] = [UNANSWERED + name, localStorage.getItem(UNANSWERED + name)];
+    const slot = unansweredKey(name);
+    const earlier = localStorage.getItem(slot);
     if (earlier && (await get("runs", { id: earlier }, signal)).runs.length > 0) {
       localStorage.removeItem(slot);
       return question(
         h("p", {}, "Your earlier submission had no answer, but it did arrive: it is run ", linkTo(earlier), "."),
         h("p", {}, "Nothing new has started."),
-        h("div", { class: "buttons" }, this.submitButton("Start another run")),
+        h("div", { class: "buttons" }, this.submitButton("Start another run", proposal)),
       );
     }
     // If the earlier one is still on its way, the same key makes the two one run.
@@ -164,7 +167,7 @@ export class Submission {
       return question(
         h("p", {}, "Run ", linkTo(run.id), ` has the name ${name} too, and another definition. Nothing has changed.`),
         h("p", {}, "To have both, give this one a `name:` of its own."),
-        h("div", { class: "buttons" }, this.submitButton("Replace its definition", true)),
+        h("div", { class: "buttons" }, this.submitButton("Replace its definition", { ...proposal, only_new: false })),
       );
     }
     this.#form.clear?.();
@@ -174,14 +177,17 @@ export class Submission {
 
   /** @param {unknown} error */
   #failure(error) {
-    const message = error instanceof Error ? error.message : String(error);
+    const whole = error instanceof Error ? error.message : String(error);
+    // A value that a runbook refuses is no fault of its file.
+    const message = this.#form.pointAt ? whole : whole.replace(/^.*:\d+:\d+: (?=the param )/, "");
     const advice = error instanceof Problem ? error.body.suggestion : undefined;
     return h(
       "div",
       { class: "card", "data-state": "failed", role: "alert" },
       h("pre", {}, inPageWords(message)),
       advice && !message.includes(advice) && h("p", {}, inPageWords(advice)),
-      error instanceof Unreachable && h("p", {}, "It is safe to send the same again, even after a reload."),
+      error instanceof Unreachable &&
+        h("p", {}, "It is safe to send the same again. That holds after a reload too, which empties the form."),
       error instanceof Problem && this.#form.pointAt?.(error),
     );
   }

@@ -57,6 +57,7 @@ interface Member {
   zone?: string;
   step?: string;
   note?: string;
+  awaits_undo?: boolean;
   /** The page adds these two, from the run's groups. A new instance is no member of the rollout that makes it. */
   instance?: Instance;
   isNew?: boolean;
@@ -118,6 +119,7 @@ interface Wait extends Place {
   fix: string;
   alternatives: string[];
   answers: Verb[];
+  guard?: string;
   approval?: Approval;
   on_approval?: string;
   members?: string[];

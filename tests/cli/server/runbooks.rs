@@ -162,6 +162,7 @@ fn a_callers_value_chooses_no_command_file_or_fleet_that_the_runbook_does_not_al
         (step("{run: \"# don't\\nssh h $PARAM_P\"}"), None),
         (step("{use: parts/nodes.yaml, params: {context: 'P'}}"), None),
         (step("{run: act}"), Some("v1.2")),
+        (step("{run: '10-prepare \"$PARAM_P\"; timeout \"$PARAM_P\" act'}"), Some("v1.2")),
         (child("{approve: '{{ params.q }}'}"), Some("v1.2")),
     ];
     let bed = bed();
@@ -261,7 +262,9 @@ fn a_run_token_takes_neither_the_schedule_nor_the_id_of_another() {
     for id in ["etcd-budget", "backup-schedule", "web-sync-2", "nightly-29990101T030000Z"] {
         run.post("runs", &json!({"runbook": "gated", "id": id})).is(403);
     }
-    run.post("runs", &json!({"runbook": "gated", "id": "sync-job-20200101T030000Z"})).is(201);
+    for id in ["sync-job-20200101T030000Z", "patch-nodes-12345678"] {
+        run.post("runs", &json!({"runbook": "gated", "id": id})).is(201);
+    }
 }
 
 #[test]

@@ -50,9 +50,14 @@ pub(crate) fn program_texts(shell: &str) -> Vec<ProgramText> {
     for command in simple_commands(shell) {
         let is_assignment =
             |word: &str| word.split_once('=').is_some_and(|(name, _)| words(name).count() == 1);
+        let mut has_operand = false;
         let is_prefix = |word: &&String| {
-            WRAPPERS.contains(&word.as_str())
-                || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+            let is_option = word.starts_with('-');
+            let is_operand = !is_option && std::mem::replace(&mut has_operand, *word == "timeout");
+            is_option
+                || is_operand
+                || word.parse::<u32>().is_ok()
+                || WRAPPERS.contains(&word.as_str())
                 || is_assignment(word)
         };
         let rest = Vec::from_iter(command.iter().skip_while(is_prefix));

@@ -2,7 +2,7 @@
 //!
 //! | The last poll was | Then | Until |
 //! |---|---|---|
-//! | good | the run may go on | a poll that is not; further good ones are not recorded |
+//! | good | the run may go on | a poll that is not; further good ones are only recorded if they come nearer to a bound |
 //! | bad, before anything was changed | a person is asked | a good poll, or `Waived` |
 //! | bad | nothing new starts | a good poll. The poll that reaches `failures` is followed by `Tripped` |
 //! | without data | nothing new starts, and a bake's clock stops | a poll with data. After `Overdue`, a person is asked |
@@ -326,7 +326,12 @@ impl GuardState {
                 earlier.finding.cause == finding.cause || earlier.recorded >= CAUSES_RECORDED
             }
             // The first value is news, as when the first member has warmed up.
-            _ => earlier.finding.value.is_some() || finding.value.is_none(),
+            _ => match (earlier.finding.value, finding.value) {
+                (Some(earlier), Some(value)) => {
+                    verdict == GuardVerdict::Bad || !guard.has_worsened(earlier, value)
+                }
+                (_, value) => value.is_none(),
+            },
         });
         let is_awaited = self.poll.is_some_and(|poll| poll.at_once);
         let is_overdue = same.zip(self.objection()).is_some_and(|(reading, _)| {

@@ -14,7 +14,7 @@ pub struct GuardStatus {
     pub rollout: Option<String>,
     /// What its last poll said.
     pub verdict: GuardVerdict,
-    /// The worst value of the last poll that was recorded. A good poll after a good one is not.
+    /// The worst value of the last poll that was recorded. A good poll after a good one only is if it is clearly worse.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value: Option<f64>,
     /// The lowest good value.
@@ -36,7 +36,9 @@ impl Guards {
     /// `uncompared` says why the wave cannot be compared with the rest, if it cannot.
     pub fn report(&self, guards: &[Guard], uncompared: Option<String>, report: &mut Report) {
         for (state, guard) in self.0.iter().zip(guards) {
+            let first = report.questions.len();
             state.report_wait(guard, report);
+            report.questions[first..].iter_mut().for_each(|it| it.wait.guard = Some(guard.name.clone()));
             let Some(reading) = state.reading.as_ref().filter(|_| report.at.member().is_none()) else {
                 continue;
             };

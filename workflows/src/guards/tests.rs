@@ -187,6 +187,16 @@ fn bad_polls_add_up_over_a_wave_although_good_ones_come_between() {
 }
 
 #[test]
+fn a_good_value_is_recorded_only_as_it_climbs_towards_its_bound() {
+    let text = format!("{{kind: rolling-update, members: [a], each: [{{run: x}}], guards: {{g: {WHOLE}}}}}");
+    let mut run = Given::definition(&text);
+    run.start();
+    let is_recorded =
+        |value| run.outcome("guard g", vector(&[("a", value)])).contains(&"guard_good".to_owned());
+    assert_eq!(["0.1", "0.14", "0.2", "0.01", "0.4"].map(is_recorded), [true, false, true, false, true]);
+}
+
+#[test]
 fn a_bake_counts_neither_a_crash_nor_a_time_without_data() {
     let mut run = baking("}");
     run.timer("bake");

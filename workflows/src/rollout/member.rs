@@ -569,7 +569,7 @@ impl MemberState {
 
 /// Decides whether a halted member is fit to lose its holds. If its steps cannot tell, starts a health poll.
 fn assess(graph: &Graph, steps: &Steps, spec: RolloutSpec) -> Decision {
-    let (fit, cause) = if graph.is_complete() {
+    let (fit, cause) = if graph.has_passed() {
         (true, "all its steps passed")
     } else if graph.has_destroyed(steps) {
         (true, "it is destroyed")

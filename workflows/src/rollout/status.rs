@@ -351,9 +351,13 @@ impl Rollout {
             let states: Vec<State> = counted.map(|member| state_in(member).unwrap_or_default()).collect();
             let done = states.iter().filter(|state| matches!(state, Succeeded | Skipped)).count();
             let by_urgency = [Failed, Waiting, Running, Cancelled, RolledBack, Pending, Succeeded];
+            // A step is not rolled back while it stands on some member.
+            let applies = |state: &State| {
+                states.contains(state) && (*state != RolledBack || !states.contains(&Succeeded))
+            };
             report.steps.push(StepStatus {
                 name: report.at.join(Segment::Step(name.clone())).step().unwrap_or_default(),
-                state: by_urgency.into_iter().find(|state| states.contains(state)).unwrap_or(Skipped),
+                state: by_urgency.into_iter().find(applies).unwrap_or(Skipped),
                 progress: Some(Progress { done, total: states.len() }),
                 error: None,
             });
@@ -392,6 +396,7 @@ impl MemberState {
         };
         let step = self.graph.as_ref().and_then(|graph| graph.current_step(spec.steps(self.strategy)));
         let (step, zone) = (step.map(str::to_owned), spec.def.zone_of(&self.member));
-        MemberStatus { id: self.id().to_owned(), state, since: self.since.time, rollout, zone, step, note }
+        let (id, awaits_undo) = (self.id().to_owned(), self.flags.needs_undo && self.state == State::Pending);
+        MemberStatus { id, state, since: self.since.time, rollout, zone, step, awaits_undo, note }
     }
 }

@@ -24,6 +24,9 @@ pub enum PlanError {
 /// What a run of a definition would do.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
+    /// Names the definition, and the run that it would cancel or replace. A submission may give it as `plan`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub id: String,
     /// The word after `kind:`.
     pub kind: String,
     /// The definition's name.

@@ -176,7 +176,7 @@ impl Status {
 }
 
 /// One member.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct MemberStatus {
     /// Its id.
     pub id: String,
@@ -194,6 +194,9 @@ pub struct MemberStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
 
+    /// True if it is changed, and a rollback has yet to take it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub awaits_undo: bool,
     /// Why it failed, was skipped or counts as down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
@@ -279,6 +282,9 @@ pub struct Wait {
     /// The member that it concerns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub member: Option<String>,
+    /// The guard that it concerns. To skip or approve it waives that guard.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guard: Option<String>,
     /// What an approver needs to know, if it is the question of an `approve` step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approval: Option<Box<Approval>>,

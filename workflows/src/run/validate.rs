@@ -258,8 +258,11 @@ impl Report<'_> {
             return refuse(format!("run {} has no wait {gone} to skip; {ANSWERED}", self.run));
         }
         let states = Vec::from_iter(self.members.iter().filter(|it| it.id == *member).map(|it| it.state));
-        match (target.state, states.last()) {
-            (Some(seen), Some(now)) if !states.contains(&seen) => {
+        // A member can be in several rollouts, and the answer would reach the one in which it is under way.
+        let under_way = states.iter().find(|state| matches!(state, State::Running | State::Waiting));
+        let as_seen = states.iter().find(|state| Some(**state) == target.state);
+        match (target.state, under_way.or(as_seen).or(states.last())) {
+            (Some(seen), Some(now)) if seen != *now => {
                 refuse(format!("{member} was {seen} when you looked, and is {now} by now"))
             }
             _ => Ok(()),

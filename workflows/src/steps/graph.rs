@@ -49,6 +49,8 @@ pub struct Graph {
     /// The jobs that run next, one at a time.
     #[serde(default, skip_serializing_if = "is_default")]
     script: VecDeque<(StepIndex, JobKind)>,
+    /// True if a job of the script was cancelled, so that it has left the script without being done.
+    is_script_cut_short: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     is_undoing: bool,
     /// True if a hold was released while a step that depends on it had yet to pass, or during a rollback.
@@ -126,6 +128,7 @@ impl Graph {
                     job_event.is_some_and(|(kind, _)| self.script.front() == Some(&(node, kind)));
                 if is_next_in_script && self.steps[node].job.is_none() {
                     self.script.pop_front();
+                    self.is_script_cut_short |= matches!(job_event, Some((_, JobEvent::Cancelled { .. })));
                 }
             }
             ([], Event::Steps(GraphEvent::Retaking { redo })) => {
@@ -138,7 +141,7 @@ impl Graph {
                     [(&redo[..], JobKind::Redo), (undo, JobKind::Undo), (verify.as_slice(), JobKind::Redo)];
                 let entries = parts.into_iter().flat_map(|(names, kind)| script(names, kind));
                 self.script = entries.collect::<Result<_, _>>()?;
-                self.is_undoing = true;
+                (self.is_undoing, self.is_script_cut_short) = (true, false);
                 self.has_lost_hold = false;
                 for node in 0..def.len() {
                     self.change(def, node, |step| step.job.take_if(|job| !job.is_active()));
@@ -208,6 +211,11 @@ impl Graph {
     /// True if the graph has run all that it was to run: every step, or in a rollback the whole script.
     pub fn is_complete(&self) -> bool {
         self.script.is_empty() && (self.is_undoing || self.schedule.unpassed() == 0)
+    }
+
+    /// True if the graph is complete, and no undo or repeated step was cancelled on the way.
+    pub fn has_passed(&self) -> bool {
+        self.is_complete() && !self.is_script_cut_short
     }
 
     /// True if nothing is running, and the only holds left are those whose release failed.

@@ -14,6 +14,7 @@ import { may, me } from "../session.js";
  * @property {string} effect
  * @property {"primary" | "danger"} [kind]
  * @property {object} [fields]
+ * @property {string} [obstacle] Why this person cannot do it.
  * @property {() => Content} [facts] What else to read before confirming.
  */
 
@@ -32,12 +33,19 @@ const ACTIONS = {
   },
   retry: { label: "Retry", route: "retry", kind: "primary", effect: "It is tried again." },
   skip: { label: "Skip step", route: "skip", kind: "danger", effect: "The run goes on as if this step had been done." },
-  waive: { label: "Skip", route: "skip", kind: "danger", effect: "The run goes on in spite of this." },
+  waive: {
+    label: "Waive guard",
+    route: "skip",
+    kind: "danger",
+    effect:
+      "The rollout goes on, and the members that are not yet updated get the change. This guard cannot stop it again until it has once been good.",
+  },
   giveUp: {
     label: "Skip member",
     route: "skip",
     kind: "danger",
-    effect: "What runs on the member is stopped. It is given up as it stands, and no longer counts against the budget.",
+    effect:
+      "What runs on the member is stopped. It is given up as it stands, and no longer counts against this run's budget. Its holds stay: if it is drained, it stays so until you release them.",
   },
   release: { label: "Release", route: "release", effect: "The step's release is run, which ends the hold." },
   forget: {
@@ -57,7 +65,14 @@ const ACTIONS = {
     route: "cancel",
     kind: "danger",
     effect:
-      "The run stops for good, and nothing is undone. Its holds are released, but for those of members left changed and unhealthy.",
+      "The run stops for good, and nothing is undone. Its holds are released, but for those of members that are left changed and do not pass a health poll.",
+  },
+  abandon: {
+    label: "Cancel run",
+    route: "cancel",
+    kind: "danger",
+    effect:
+      "The rollback stops half-way. Undos that are running are killed, and members that it has not reached stay changed. To stop it gently, pause the run.",
   },
   terminate: {
     label: "Cancel run",
@@ -70,7 +85,7 @@ const ACTIONS = {
     label: "End",
     route: "cancel",
     kind: "danger",
-    effect: "It no longer applies, so runs may take the members that it kept from them.",
+    effect: "It no longer applies.",
   },
   rollback: {
     label: "Roll back",
@@ -79,6 +94,8 @@ const ACTIONS = {
     effect: "Steps are undone in reverse order, under the same holds and budget.",
   },
 };
+
+export const WAIVER = ACTIONS.waive.effect;
 
 /** The routes that the role `run` may use, on the runs that its token has started. */
 const OWN_RUN_ROUTES = ["pause", "resume", "cancel", "rollback", "retry"];
@@ -194,6 +211,7 @@ export function actionButton(feed, name, subject, target = {}, particulars = {})
   const action = { ...ACTIONS[name], ...particulars };
   const control = button(action.label, () => confirm(feed, action, subject, target), action.kind);
   const role = name !== "lift" && OWN_RUN_ROUTES.includes(action.route) ? "run" : "operate";
-  if (!may(role)) set(control, { disabled: true, title: `This needs a token with the role ${role}.` });
+  const obstacle = may(role) ? action.obstacle : `This needs a token with the role ${role}.`;
+  if (obstacle) set(control, { disabled: true, title: obstacle });
   return !feed.isPast && control;
 }

@@ -2,6 +2,7 @@
 
 import { h } from "../dom.js";
 import { names } from "../parts.js";
+import { me } from "../session.js";
 import { capital, count } from "../words.js";
 
 /** @param {ApprovalRule} rule */
@@ -10,12 +11,34 @@ function ruleInWords({ count: needed, by = [], not_submitter }) {
   return `${count(needed, "approval")}${people}${not_submitter ? ", not from the submitter" : ""}`;
 }
 
+/**
+ * Whether a name in a history, such as `ana@laptop`, is one of these people's.
+ * @param {string[]} people
+ * @param {string} name
+ */
+const isAmong = (people, name) => people.some((it) => it.split("@")[0] === name.split("@")[0]);
+
+/**
+ * Why the rule takes no approval from the person who is signed in, if it does not.
+ * @param {Wait} wait
+ */
+export function whyNotMe({ approval }) {
+  if (!approval?.rule || !me) return undefined;
+  const { rule, submitted_by, approved_by } = approval;
+  if (rule.by?.length && !isAmong(rule.by, me.name)) return "You are not among those who may approve this.";
+  if (rule.not_submitter && isAmong(submitted_by, me.name)) return "You submitted this run, so others must approve.";
+  return isAmong(approved_by, me.name) ? "You have approved this already." : undefined;
+}
+
 /** @param {Approval} approval */
 function facts({ rule, submitted_by, params, only, exclude, next, folder, approved_by }) {
+  const eligible = rule?.by?.filter((name) => !(rule.not_submitter && isAmong(submitted_by, name))) ?? [];
+  const isUnreachable = rule?.by?.length && eligible.length < rule.count;
   const values = Object.entries(params).map(([name, value]) => h("li", {}, `${name} = `, h("code", {}, value)));
   /** @type {[string, Content][]} */
   const rows = [
     ["Needs", rule && ruleInWords(rule)],
+    ["Cannot be met", !!isUnreachable && "Too few are left without the submitter. Cancel, and have another start it."],
     ["Approved by", approved_by.join(", ")],
     ["Submitted by", submitted_by.join(", ")],
     ["Params", values.length > 0 && h("ul", { class: "names" }, values)],

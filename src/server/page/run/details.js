@@ -108,6 +108,7 @@ function facts(scene, found) {
     planned && h("p", { class: "quiet" }, describeStep(planned)),
     h("p", { class: "reason" }, step?.error),
     members.map((member) => memberFacts(scene, member, found)),
+    steps.length > 0 && h("h3", {}, "Its steps"),
     h("ol", { class: "own-steps", "aria-label": "Its steps" }, steps.map(row)),
     selected.member &&
       selected.step &&

@@ -78,7 +78,7 @@ export function fleet(scene) {
    * @param {Member} member
    * @param {((place: Place) => string) | null} taskOf Only for cells with names.
    */
-  function paint(cell, { id, state, step, note, rollout, instance }, taskOf) {
+  function paint(cell, { id, state, step, note, rollout, instance, awaits_undo }, taskOf) {
     const version = instance && `${instance.is_current ? "" : "old "}version ${shortVersion(instance.version)}`;
     const task = step && taskOf?.({ member: id, step: rollout ? `${rollout}/${step}` : step });
     const isSelected = id === scene.selected.member;
@@ -86,9 +86,18 @@ export function fleet(scene) {
     if (looks.get(cell) === look) return;
     looks.set(cell, look);
     const words = [id, state, step, note, version].filter(Boolean).join(" · ");
-    set(cell, { "data-state": state, title: words, "aria-label": words, "aria-current": isSelected && "true" });
+    set(cell, {
+      "data-state": state,
+      "data-awaits-undo": awaits_undo,
+      title: words,
+      "aria-label": words,
+      "aria-current": isSelected && "true",
+    });
     const detail =
-      (state === "running" && step && task + step) || (state === "pending" && note) || state.replace("-", " ");
+      (awaits_undo && "still changed") ||
+      (state === "running" && step && task + step) ||
+      (state === "pending" && note) ||
+      state.replace("-", " ");
     fill(
       cell,
       taskOf && [h("strong", {}, id), h("small", {}, detail), version && h("span", { class: "version" }, version)],

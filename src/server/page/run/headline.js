@@ -5,11 +5,30 @@ import { age, bar, runBadge } from "../parts.js";
 import { clock, count, hasEnded, number, setbacks } from "../words.js";
 import { actionButton } from "./actions.js";
 
+/** What it means to end each kind of run that is in force. @type {Record<string, string>} */
+const ENDINGS = {
+  budget: "The budget no longer limits how many of its members may be out of service at once.",
+  freeze: "The freeze is lifted. Runs that it has held up go on, and new ones may start.",
+  permit: "Its members count as back in service, so runs may take them and others. Make sure that the work is over.",
+};
+
+const WITHOUT_UNDO = [...Object.keys(ENDINGS), "schedule", "enrollment-sync"];
+
 /** @param {Status} status */
 function progress(status) {
   const { kind, state, members, course } = status;
   const { done, total } = status.progress;
   if (kind === "schedule") return { words: `${count(total, "run")} started` };
+  const [back, due] = [members.filter((it) => it.state === "rolled-back"), members.filter((it) => it.awaits_undo)];
+  if (due.length > 0 || (back.length > 0 && kind !== "workflow")) {
+    const unsure = members.filter((it) => ["cancelled", "failed"].includes(it.state)).length;
+    const parts = [
+      `${count(back.length, "member")} rolled back`,
+      due.length > 0 && `${number(due.length)} still changed`,
+      unsure > 0 && `${number(unsure)} left half-way`,
+    ];
+    return { words: parts.filter(Boolean).join(", ") };
+  }
   // A member that has failed has had its turn, but must not fill the bar.
   if (setbacks(status) && state !== "rolled-back" && course !== "rolling-back") {
     const counted = members.filter((member) => !member.isNew);
@@ -17,6 +36,7 @@ function progress(status) {
     const words = `${number(good)} of ${count(counted.length, "member")} succeeded`;
     return { words, share: { done: good, total: counted.length } };
   }
+  if (kind === "NodeGroup") return { words: `${number(done)} of ${count(total, "node")} ready` };
   const noun = kind === "workflow" || kind === "InstanceGroup" ? "step" : "member";
   return total > 0 ? { words: `${number(done)} of ${count(total, noun)}`, share: status.progress } : {};
 }
@@ -36,9 +56,10 @@ export function headline(scene) {
       document.title = `${name} ${state} · rollbook`;
       const trouble = setbacks(status);
       const { words, share } = progress(status);
-      redraw(title, [name, state, trouble, words], () => [
+      redraw(title, [name, state, status.course, trouble, words], () => [
         h("h1", {}, name),
         runBadge(status),
+        status.course && h("span", { class: "badge", "data-state": "rolled-back" }, status.course.replace("-", " ")),
         trouble && h("span", { class: "badge", "data-state": "failed" }, trouble),
         words && h("span", { class: "progress", "data-state": state }, share && bar(share), words),
       ]);
@@ -48,13 +69,19 @@ export function headline(scene) {
         driver && h("span", { class: "wide-only" }, ` · driven by ${driver}`),
       ]);
       const destroys = status.destroys_on_cancel ?? false;
-      redraw(actions, [state, feed.isPast, destroys], () => {
+      const inForce = state === "in-force" ? status.waits[0]?.reason : undefined;
+      const isRollingBack = status.course === "rolling-back";
+      redraw(actions, [state, feed.isPast, destroys, inForce, isRollingBack], () => {
         const subject = `${kind} ${name} (${id})`;
-        if (state === "in-force") return [actionButton(feed, "lift", subject)];
+        if (state === "in-force") {
+          const toMembers = h("a", { class: "link", href: "#/members" }, "Budgets and permits");
+          return [toMembers, actionButton(feed, "lift", inForce ?? subject, {}, { effect: ENDINGS[kind] })];
+        }
+        const cancel = destroys ? "terminate" : isRollingBack ? "abandon" : "cancel";
         return [
           !hasEnded(state) && actionButton(feed, state === "paused" ? "resume" : "pause", subject),
-          !hasEnded(state) && actionButton(feed, destroys ? "terminate" : "cancel", subject, { destroys }),
-          state !== "rolled-back" && kind !== "schedule" && actionButton(feed, "rollback", subject),
+          !hasEnded(state) && actionButton(feed, cancel, subject, { destroys }),
+          state !== "rolled-back" && !WITHOUT_UNDO.includes(kind) && actionButton(feed, "rollback", subject),
         ];
       });
     },

@@ -4,8 +4,8 @@ import { h, keyed, redraw, set, write } from "../dom.js";
 import { FOLDED, PAGE } from "../limits.js";
 import { age, button, card, names } from "../parts.js";
 import { capital, clock, count, hasEnded, number, placeName } from "../words.js";
-import { actionButton } from "./actions.js";
-import { approvalFacts, effectOfApproval } from "./approval.js";
+import { actionButton, WAIVER } from "./actions.js";
+import { approvalFacts, effectOfApproval, whyNotMe } from "./approval.js";
 import { tasksIn } from "./spans.js";
 
 /** @typedef {import("./scene.js").Scene} Scene */
@@ -44,16 +44,18 @@ function folded(scene, keyOf, build) {
  * @param {Wait} wait
  */
 function answers({ feed }, wait) {
-  const { id, reason, member, step, answers, fix, alternatives } = wait;
-  const approval = { effect: effectOfApproval(wait), facts: () => approvalFacts(wait) };
+  const { id, reason, member, step, guard, answers, fix, alternatives } = wait;
+  const effect = guard ? WAIVER : effectOfApproval(wait);
+  const approval = { effect, facts: () => approvalFacts(wait), obstacle: whyNotMe(wait) };
   const mayBeMended = feed.status?.state === "waiting" && fix === `rollbook resume ${feed.run}`;
   const offersSkip = answers.includes("skip") || alternatives.some((it) => it.startsWith("rollbook skip "));
   return [
     answers.map(
       (verb) => verb !== "skip" && actionButton(feed, verb, reason, { wait: id }, verb === "approve" ? approval : {}),
     ),
-    answers.includes("skip") && !step && !member && actionButton(feed, "waive", reason, { wait: id }),
-    answers.includes("skip") && step && actionButton(feed, "skip", reason, { wait: id, step }),
+    answers.includes("skip") &&
+      (step || guard) &&
+      actionButton(feed, guard ? "waive" : "skip", reason, { wait: id, step }),
     offersSkip && member && actionButton(feed, "giveUp", reason, { wait: id, member }),
     mayBeMended && actionButton(feed, "resume", reason),
   ];

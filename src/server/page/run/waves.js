@@ -14,12 +14,16 @@ const TYPES = "guard_good,guard_bad,guard_no_data,guard_tripped,wave_passed";
 
 /** @param {Status} status */
 function standing({ wave, members, state }) {
-  const tally = (/** @type {State[]} */ ...states) => members.filter((it) => states.includes(it.state)).length;
-  const [updated, rest, back] = [tally("succeeded"), tally("pending"), tally("rolled-back")];
+  const counted = members.filter((member) => !member.isNew);
+  const tally = (/** @type {State} */ wanted) => counted.filter((it) => it.state === wanted && !it.awaits_undo).length;
+  const updated = tally("succeeded") + counted.filter((member) => member.awaits_undo).length;
+  const [rest, back] = [tally("pending"), tally("rolled-back")];
+  const others = counted.length - updated - rest - back - tally("unchanged");
   const parts = [
     wave && `Wave ${wave.number} of ${wave.of}`,
     wave?.bake_until && !hasEnded(state) && `baking until ${clock(wave.bake_until)} at the earliest`,
     `${number(updated)} updated, ${number(rest)} not updated${back ? `, ${number(back)} rolled back` : ""}`,
+    others > 0 && `${number(others)} under way, failed or given up`,
   ];
   return parts.filter(Boolean).join(" · ");
 }
@@ -78,7 +82,9 @@ export function waves(scene, signal) {
       );
       write(
         note,
-        guards.length ? "A dot is a recorded poll. A good poll that only repeats the last is not recorded." : "",
+        guards.length
+          ? "A dot is a recorded poll. A good poll after a good one is only recorded if it is clearly worse."
+          : "",
       );
     },
   };

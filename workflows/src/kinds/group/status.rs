@@ -125,8 +125,8 @@ impl GroupMachine {
             since: self.reconciler.observed.time,
             rollout: report.at.step(),
             zone: self.record.instances.get(id).and_then(|it| def.rollout.zone_of(&it.member)),
-            step: None,
             note,
+            ..MemberStatus::default()
         };
         let mut members = Vec::new();
         for (id, (state, note)) in self.passed_over.iter().filter(|(id, _)| shown.insert((*id).clone())) {

@@ -258,17 +258,8 @@ impl Inspect for HandPermitMachine {
         self.permits.report(None, report);
         let held = self.held();
         for id in &held {
-            let (rollout, zone, step, note) = Default::default();
-            let since = self.since.time;
-            report.members.push(MemberStatus {
-                id: id.clone(),
-                state: State::InForce,
-                since,
-                rollout,
-                zone,
-                step,
-                note,
-            });
+            let (id, since) = (id.clone(), self.since.time);
+            report.members.push(MemberStatus { id, state: State::InForce, since, ..MemberStatus::default() });
         }
         let (members, program) = (some_of(held.iter()), def.program.as_deref().unwrap_or_default());
         let reason = match (self.stage, &self.failure) {

@@ -37,7 +37,7 @@ impl Inspect for SyncMachine {
         let since = self.reconciler.observed.time;
         for (id, (state, note)) in members {
             let (id, rollout, note) = (id.clone(), report.at.step(), note.map(str::to_owned));
-            report.members.push(MemberStatus { id, state, since, rollout, zone: None, step: None, note });
+            report.members.push(MemberStatus { id, state, since, rollout, note, ..MemberStatus::default() });
         }
         report.unaccounted.extend(view.foreign.iter().cloned());
     }
