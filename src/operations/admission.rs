@@ -106,15 +106,19 @@ impl Service {
             None => None,
         };
         let replaced = if draft.proposal.attended { None } else { self.replaced_by(draft).await? };
-        let replaced = replaced.as_ref().map(|reader| reader.run());
+        let replaced = replaced.as_ref().map(|reader| &reader.core().state().latest().definition);
         Ok(format!("{:.16}", hash(serde_json::json!([definition, cancelled, replaced]).to_string())))
     }
 
     /// Refuses a new run that would not do what its plan has said.
     pub(super) async fn refuse_stale_plan(&self, draft: &Draft) -> Result<(), Error> {
         let Some(seen) = &draft.proposal.plan else { return Ok(()) };
-        let is_repeated =
-            draft.proposal.id.is_some() && self.store.info(&RunId(draft.submission.id.clone())).await.is_ok();
+        // A request that is repeated after a lost answer finds its run, and so changes nothing.
+        let definition = &draft.stored_as()?.definition;
+        let has_run = draft.proposal.id.is_some()
+            && self.store.info(&RunId(draft.submission.id.clone())).await.is_ok()
+            || self.looping(&definition.name, Some(definition.kind())).await?.is_some();
+        let is_repeated = has_run && self.replaced_by(draft).await?.is_none();
         if is_repeated || *seen == self.plan_id(draft).await? {
             return Ok(());
         }
@@ -124,8 +128,8 @@ impl Service {
 
     /// The looping run to which submitting a draft would give another definition or purpose.
     pub async fn replaced_by(&self, draft: &Draft) -> Result<Option<Reader<Run>>, Error> {
-        let schedule = if draft.is_for_schedule() { Some(draft.schedule()?) } else { None };
-        let Submission { definition, purpose, .. } = schedule.as_ref().unwrap_or(&draft.submission);
+        let submission = draft.stored_as()?;
+        let Submission { definition, purpose, .. } = &*submission;
         if !definition.body.traits().owns_resources && !definition.body.loops() {
             return Ok(None);
         }

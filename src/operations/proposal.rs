@@ -1,6 +1,6 @@
 //! Turns files, on this disk or in a request, into a run that is not stored yet.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use rollbook_providers::refuse_secrets_in_files;
 use rollbook_workflows::{
@@ -292,8 +292,17 @@ impl Draft {
         self.submission.definition.schedule.is_some() && self.submission.purpose == Purpose::Keep
     }
 
+    /// The submission that is stored for the draft: its own, or that of its schedule.
+    pub(super) fn stored_as(&self) -> Result<Cow<'_, Submission>, Error> {
+        Ok(if self.is_for_schedule() {
+            Cow::Owned(self.schedule()?)
+        } else {
+            Cow::Borrowed(&self.submission)
+        })
+    }
+
     /// The submission of the run that maintains the draft's schedule.
-    pub(super) fn schedule(&self) -> Result<Submission, Error> {
+    fn schedule(&self) -> Result<Submission, Error> {
         let file = self.proposal.file.display();
         if self.proposal.attended {
             let fix = "`rollbook submit` leaves it to a server, and --once runs it now";

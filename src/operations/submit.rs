@@ -35,10 +35,9 @@ fn check_context(Draft { proposal, submission, .. }: &Draft) -> Result<Option<St
 impl Service {
     /// Stores a run in the name of `who`.
     pub async fn submit(&self, draft: &Draft, who: String) -> Result<Submitted, Error> {
-        let Draft { proposal, submission, .. } = draft;
+        let (proposal, submission) = (&draft.proposal, &*draft.stored_as()?);
         let (is_named, by) = (proposal.id.is_some(), Actor::new(who, proposal.reason.clone()));
-        let schedule = if draft.is_for_schedule() { Some(draft.schedule()?) } else { None };
-        let submission = schedule.as_ref().unwrap_or(submission);
+
         let lacking = check_context(draft)?;
         if draft.submission.definition.files.is_some() {
             let others = self.executor.secret_names().await;

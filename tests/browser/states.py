@@ -225,5 +225,6 @@ def an_error_names_the_fields_of_the_form_and_its_line_is_scrolled_to(visit: Vis
     definition.fill("kind: workflow\n" + "#\n" * 100 + "stepz: []\n" + "#\n" * 100)
     visit.button("Validate").click()
     visit.button("Go to line 102").click()
-    top, bottom = definition.evaluate("it => [it.scrollTop, it.scrollTop + it.clientHeight].map(y => y / it.scrollHeight)")
+    in_view = "it => [it.scrollTop, it.scrollTop + it.clientHeight].map((y) => y / it.scrollHeight)"
+    top, bottom = definition.evaluate(in_view)
     assert top < 102 / 203 < bottom, (top, bottom)

@@ -161,6 +161,10 @@ fn a_member_whose_undo_or_last_gate_is_cut_short_keeps_its_holds() {
         engine.exits(1);
         assert_eq!(bed.status("job").holds(), "drain a");
         assert_eq!(bed.ledger().count("enable a"), 1);
+        if health.is_empty() {
+            bed.ok("rollback job --yes");
+            bed.exits(3, "resume job").says("earlier undo, which was cut short").says("Retry runs the undo");
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Runbooks, the role `run`, and SIGHUP.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::*;
 use crate::harness::*;
@@ -161,6 +161,7 @@ fn a_callers_value_chooses_no_command_file_or_fleet_that_the_runbook_does_not_al
         (step("{run: 'timeout 60 bash -o pipefail -c \"$PARAM_P\"'}"), None),
         (step("{run: \"# don't\\nssh h $PARAM_P\"}"), None),
         (step("{use: parts/nodes.yaml, params: {context: 'P'}}"), None),
+        (step("{run: 'timeout -k 5s -s HUP 30s $PARAM_P'}"), None),
         (step("{run: act}"), Some("v1.2")),
         (step("{run: '10-prepare \"$PARAM_P\"; timeout \"$PARAM_P\" act'}"), Some("v1.2")),
         (child("{approve: '{{ params.q }}'}"), Some("v1.2")),
@@ -265,6 +266,33 @@ fn a_run_token_takes_neither_the_schedule_nor_the_id_of_another() {
     for id in ["sync-job-20200101T030000Z", "patch-nodes-12345678"] {
         run.post("runs", &json!({"runbook": "gated", "id": id})).is(201);
     }
+}
+
+#[test]
+fn a_plan_holds_only_for_the_runbook_and_the_schedule_that_it_was_made_with() {
+    let bed = bed();
+    let text = "kind: workflow\nname: nightly\nparams: {v: a}\nschedule: 0 3 1 1 *\nsteps: [{run: act}]";
+    bed.write("books/nightly.yaml", text);
+    let server = serve(&bed);
+    let api = server.api().bearing(&token("submit"));
+    let nightly = |value: &str| json!({"runbook": "nightly", "set": {"v": value}, "id": "nightly-schedule"});
+    let planned = |mut body: Value| {
+        body["plan"] = api.post("plan", &body).is(200)["id"].clone();
+        body
+    };
+    api.post("runs", &planned(nightly("a"))).is(201);
+    let overtaken = planned(nightly("b"));
+    let later = planned(nightly("c"));
+    for outcome in ["redefined", "existing"] {
+        assert_eq!(api.post("runs", &later).is(200)["outcome"], outcome);
+    }
+    api.post("runs", &overtaken).is(409);
+
+    let deploy = planned(json!({"runbook": "deploy", "set": {"version": "1"}}));
+    bed.write("books/deploy.yaml", &DEPLOY.replace("act deploy", "act unseen"));
+    hang_up(&server);
+    api.post("runs", &deploy).is(409);
+    bed.saw("");
 }
 
 #[test]

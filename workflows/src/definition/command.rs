@@ -40,9 +40,9 @@ pub(crate) struct ProgramText {
 
 /// The parts of shell text that are run. This reads only the text's words, and knows nothing of the scripts it calls.
 pub(crate) fn program_texts(shell: &str) -> Vec<ProgramText> {
-    const WRAPPERS: [&str; 18] = [
+    const WRAPPERS: [&str; 17] = [
         "if", "then", "elif", "else", "while", "until", "do", "!", "{", "sudo", "exec", "env", "time",
-        "nohup", "command", "xargs", "timeout", "nice",
+        "nohup", "command", "xargs", "nice",
     ];
     const INTERPRETERS: [&str; 10] =
         ["sh", "bash", "dash", "zsh", ".", "source", "python", "python3", "perl", "ruby"];
@@ -50,15 +50,18 @@ pub(crate) fn program_texts(shell: &str) -> Vec<ProgramText> {
     for command in simple_commands(shell) {
         let is_assignment =
             |word: &str| word.split_once('=').is_some_and(|(name, _)| words(name).count() == 1);
-        let mut has_operand = false;
+        let is_duration = |word: &str| word.trim_end_matches(['s', 'm', 'h', 'd']).parse::<f64>().is_ok();
+        // How many of the next words are operands of `timeout`, or values of its options.
+        let mut operands = 0;
         let is_prefix = |word: &&String| {
-            let is_option = word.starts_with('-');
-            let is_operand = !is_option && std::mem::replace(&mut has_operand, *word == "timeout");
-            is_option
-                || is_operand
-                || word.parse::<u32>().is_ok()
-                || WRAPPERS.contains(&word.as_str())
-                || is_assignment(word)
+            match word.as_str() {
+                "timeout" => operands = 1,
+                "-k" | "-s" | "--kill-after" | "--signal" if operands > 0 => operands += 1,
+                option if option.starts_with('-') => {}
+                _ if operands > 0 => operands -= 1,
+                other => return is_duration(other) || WRAPPERS.contains(&other) || is_assignment(other),
+            }
+            true
         };
         let rest = Vec::from_iter(command.iter().skip_while(is_prefix));
         let Some(name) = rest.first().and_then(|path| path.rsplit('/').next()) else { continue };

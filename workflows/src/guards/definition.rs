@@ -111,7 +111,7 @@ impl Guard {
         }
     }
 
-    /// Whether a value has come nearer to a bound by enough to be recorded: a tenth of the bound, or of the value.
+    /// Whether a value has come nearer to a bound by enough to be recorded: a fifth of the way that was left.
     pub(super) fn has_worsened(&self, earlier: f64, value: f64) -> bool {
         let (min, max) = self.bounds();
         let room = |value: f64| {
@@ -120,9 +120,8 @@ impl Guard {
                 .flatten()
                 .fold(f64::INFINITY, f64::min)
         };
-        let scale = [min, max, Some(earlier)].into_iter().flatten().map(f64::abs).fold(0.0, f64::max);
-        // Towards a bound of 0 the steps would get ever smaller, so they end where the value no longer shows.
-        room(earlier) - room(value) > (scale / 10.0).max(1e-6)
+        // The steps get ever smaller, so they end where the difference no longer shows in four digits.
+        room(earlier) - room(value) > (room(earlier) / 5.0).max(earlier.abs() / 1000.0).max(1e-6)
     }
 
     /// The time after its return to service by which all of these guards judge a member.

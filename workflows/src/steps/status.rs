@@ -201,8 +201,13 @@ impl Job {
                 // With a member, a plain `skip` gives the whole member up.
                 let step = report.at.member().and(report.at.step()).map(|step| flag("step", &step));
                 let it_did_finish = step.map(|step| report.command("skip") + &step);
-                let reason =
-                    format!("{subject} {question}. If it did finish, skip the step; if not, retry it");
+                let advice = match (self.kind, self.attempt) {
+                    (JobKind::Undo, 0) => {
+                        "Retry runs the undo. Skip the step only if there is nothing to undo"
+                    }
+                    _ => "If it did finish, skip the step; if not, retry it",
+                };
+                let reason = format!("{subject} {question}. {advice}");
                 if let Some(question) = report.ask(self.since, reason, answers) {
                     question.wait.alternatives.splice(..0, it_did_finish);
                 }

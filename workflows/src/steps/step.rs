@@ -324,7 +324,12 @@ impl StepState {
         let doubt = match kind {
             _ if queued.is_some() => None,
             JobKind::Undo if self.impact == Impact::Unknown && undo_needs_certainty => {
-                Some("the step itself")
+                // Only an undo that was cut short makes the effect of a step that has succeeded unknown.
+                Some(if self.state == State::Succeeded {
+                    "its earlier undo, which was cut short,"
+                } else {
+                    "the step itself"
+                })
             }
             JobKind::Redo if self.retake() == Impact::Unknown && !def.may_repeat() => {
                 Some("its last attempt")

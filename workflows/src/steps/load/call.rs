@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{WrittenGate, WrittenHttp, WrittenProbe, host, written::WrittenBody};
 use crate::{
-    definition::{ProgramText, has_word, program_texts},
+    definition::{ProgramText, program_texts},
     load::FileNeed,
     load::{Checked, Setting, value::whole_number},
     members::{field_name, variable_name},
@@ -277,8 +277,8 @@ pub fn local_command(place: Place, written: &Several, span: Span) -> Result<Comm
     place.scope.check_command(&text, span)?;
     let programs = program_texts(&text);
     // After any of these, a path at the start of a line may be no command, or may lead to another file.
-    let is_plain = !["cd", "pushd", "chmod", "case", "command"].iter().any(|word| has_word(&text, word))
-        && !["<<", "=("].iter().any(|sign| text.contains(sign));
+    let is_plain = !programs.iter().any(|it| ["cd", "pushd", "chmod", "case"].contains(&it.text.as_str()))
+        && !["<<", "=(", "command -v"].iter().any(|sign| text.contains(sign));
     for ProgramText { text, is_name } in &programs {
         let is_path = text.contains('/') && !text.contains(['$', '*', '?', '[', '>', '<', ',', ':']);
         let need = if *is_name && is_path && is_plain { FileNeed::Executed } else { FileNeed::Mentioned };
