@@ -199,9 +199,8 @@ fn signals_and_fleet_locks_cross_servers_and_a_clean_shutdown_hands_over_at_once
     until("the gate", || two.state("third") == "waiting");
     std::fs::remove_dir_all(bed.path("moved")).unwrap();
     one.server.stop().omits(PASSWORD);
-    until("the other server to miss the folder", || {
-        two.server.api().get("runs/third").body.contains("is missing")
-    });
+    two.server.process().await_words("the run is left to a process that has it");
+    until("the run to be left alone", || two.server.api().get("runs/third").body.contains("leaves it alone"));
     bed.set_env("ROLLBOOK_STORE", &database.url(""));
     bed.ok("approve third");
     bed.ok("resume third --detach --dir .");
