@@ -267,20 +267,14 @@ impl Proposal {
                 "{file} is in force as the run {id}; give no --id, --once or --supersede"
             )));
         }
-        let (supersede, breaks_freeze, under) = (self.supersede, self.break_freeze, self.under.clone());
         let submission = Submission {
-            id,
-            uid: new_uid(),
-            definition,
-            folder,
             selection,
-            supersede,
+            supersede: self.supersede,
             purpose,
-            breaks_freeze,
-            under,
-            revision: 0,
+            breaks_freeze: self.break_freeze,
+            under: self.under.clone(),
             runbook: self.runbook.clone(),
-            on_behalf_of: Vec::new(),
+            ..Submission::new(id, new_uid(), definition, folder)
         };
         Ok(Draft { proposal: self, submission, naming })
     }

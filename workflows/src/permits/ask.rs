@@ -68,10 +68,9 @@ pub async fn announce(
 
 /// The freeze that holds something up, if there is one.
 pub async fn frozen(scope: &FreezeScope, outside: &impl Outside) -> Result<Option<Freeze>, String> {
-    let notes = outside.notes(FREEZES).await?.into_iter().map(|(key, note)| (format!("freeze/{key}"), note));
-    let (ledger, now) = (Ledger::read(notes.collect())?, outside.wall_clock());
+    let (ledger, now) = (Ledger::of_freezes(outside.notes(FREEZES).await?)?, outside.wall_clock());
     let version = ledger.version_of(FREEZE_MARKER);
-    if version > 0 && ledger.freezes.iter().all(|freeze| freeze.until.is_some_and(|until| until <= now)) {
+    if version > 0 && ledger.freezes.iter().all(|freeze| freeze.is_over(now)) {
         outside.write(&[CheckedNote { key: FREEZE_MARKER.into(), version, text: None }]).await?;
     }
     Ok(scope.first(&ledger.freezes, now))

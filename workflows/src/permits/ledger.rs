@@ -195,10 +195,14 @@ pub struct Freeze {
 impl Freeze {
     /// Reads the notes under [`FREEZES`], and leaves out the freezes whose time is over.
     pub fn in_force(notes: VersionedNotes, now: Time) -> Result<Vec<Self>, String> {
-        let notes = notes.into_iter().map(|(key, note)| (format!("freeze/{key}"), note));
-        let mut freezes = Ledger::read(notes.collect())?.freezes;
-        freezes.retain(|freeze| freeze.until.is_none_or(|until| now < until));
+        let mut freezes = Ledger::of_freezes(notes)?.freezes;
+        freezes.retain(|freeze| !freeze.is_over(now));
         Ok(freezes)
+    }
+
+    /// True once its time has run out.
+    pub(super) fn is_over(&self, now: Time) -> bool {
+        self.until.is_some_and(|until| until <= now)
     }
 }
 
@@ -367,6 +371,11 @@ impl Ledger {
             }
         }
         Ok(Self { notes, ..ledger })
+    }
+
+    /// Reads the notes under [`FREEZES`], as a ledger that has nothing else.
+    pub(super) fn of_freezes(notes: VersionedNotes) -> Result<Self, String> {
+        Self::read(notes.into_iter().map(|(key, note)| (format!("freeze/{key}"), note)).collect())
     }
 
     /// Every permit that is held.

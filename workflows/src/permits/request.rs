@@ -41,7 +41,7 @@ impl FreezeScope {
     /// The first of these freezes that applies.
     pub(super) fn first(&self, freezes: &[Freeze], now: Time) -> Option<Freeze> {
         let applies = |freeze: &&Freeze| {
-            freeze.until.is_none_or(|until| now < until)
+            !freeze.is_over(now)
                 && (freeze.fleet.is_none() || freeze.fleet == self.fleet)
                 && self.broken.is_none_or(|broken| broken < freeze.since)
         };
