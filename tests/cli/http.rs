@@ -143,3 +143,31 @@ fn members_and_their_health_come_over_http() {
     bed.saw("patch a");
     assert!(web.requests().iter().filter(|request| request.line == "GET /a/healthz").count() >= 5);
 }
+
+#[test]
+fn a_request_goes_through_the_proxy_of_the_environment_unless_it_is_for_loopback() {
+    let (proxy, web) = (Web::start(|_, _| Some((200, ""))), Web::start(|_, _| Some((200, ""))));
+    let steps = "steps: [{http: {url: 'http://api.invalid/a?b=1'}}, {http: {url: 'http://WEB/local'}}]";
+    let bed = workflow(&web, steps);
+    bed.set_env("HTTP_PROXY", &format!("http://ops:secret@{}", proxy.address));
+    bed.ok("run job.yaml");
+    proxy.saw("GET http://api.invalid/a?b=1");
+    web.saw("GET /local");
+    let headers = &proxy.requests()[0].headers;
+    assert_eq!(
+        (&*headers["host"], &*headers["proxy-authorization"]),
+        ("api.invalid", "Basic b3BzOnNlY3JldA==")
+    );
+    assert!(!web.requests()[0].headers.contains_key("proxy-authorization"));
+}
+
+#[test]
+fn a_change_whose_tunnel_the_proxy_refuses_was_never_sent() {
+    let proxy = Web::start(|_, _| Some((403, "")));
+    let steps = "on_failure: fail\nsteps: [{http: {method: POST, url: 'https://api.invalid/a', headers: {X-Key: k}}}]";
+    let bed = Bed::workflow(steps);
+    bed.set_env("HTTPS_PROXY", &format!("http://{}", proxy.address));
+    bed.exits(1, "run job.yaml");
+    proxy.saw("CONNECT api.invalid:443");
+    assert!(!proxy.requests()[0].headers.contains_key("x-key"));
+}

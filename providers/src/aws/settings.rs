@@ -2,9 +2,9 @@
 
 use reqsign_aws_v4::{Profile, SharedConfig};
 use reqsign_core::Context;
-use reqwest::Url;
 use rollbook_engine::Retry;
 use rollbook_workflows::aws::Access;
+use url::Url;
 
 use super::{
     credentials::IDENTITY_SETTINGS,

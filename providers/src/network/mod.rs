@@ -1,22 +1,28 @@
 //! HTTP requests and TCP connections.
 
+mod connection;
 mod pool;
 
-use std::{error::Error, net::IpAddr};
+use std::error::Error;
 
 use bytes::Bytes;
-use reqwest::{
-    Client, ClientBuilder, Method, Request, Response, Url,
-    header::{HeaderName, HeaderValue, LOCATION},
-    redirect::Policy,
+use futures_util::future::OptionFuture;
+use http::{
+    HeaderName, HeaderValue, Method, StatusCode,
+    header::{AUTHORIZATION, LOCATION},
 };
+use hyper::body::Incoming;
 use rollbook_workflows::effect::Assertion;
-use rustls::{ClientConfig, RootCertStore};
-use rustls_platform_verifier::BuilderVerifierExt;
-use tokio::{net::TcpStream, sync::OnceCell};
+use tokio::net::TcpStream;
+use url::Url;
 
-use self::pool::{Connection, Pool};
-use crate::{capture::Capture, prelude::*, socket::SocketPath};
+use self::{
+    connection::{Connection, Connector, Request},
+    pool::Pool,
+};
+use crate::{capture::Capture, prelude::*};
+
+type Response = http::Response<Incoming>;
 
 const REDIRECTS: usize = 10;
 
@@ -47,14 +53,8 @@ pub struct HttpCall<'a> {
 /// An HTTP client that never retries a request.
 #[derive(Default)]
 pub struct Http {
-    tls: OnceCell<Tls>,
+    connector: Connector,
     pool: Pool,
-}
-
-struct Tls {
-    config: ClientConfig,
-    /// Why no root certificates could be loaded. This is an error only for https.
-    no_roots: Option<rustls::Error>,
 }
 
 /// Why an exchange gave no response.
@@ -116,36 +116,25 @@ impl Http {
     ) -> (Report, Option<u16>) {
         let mut mask = context.mask.clone();
         if !mask.is_empty()
-            && let Some(credentials) = call.basic_credentials()
+            && let Some(credentials) = Url::parse(call.url).ok().as_ref().and_then(basic_credentials)
         {
             mask = mask.with(&[credentials]).unwrap_or(mask);
         }
         let mut body = Capture::new(&mask, call.whole);
-        let (mut status, mut status_error, mut used) = (None, None, None);
+        let (mut status, mut status_error, mut was_sent) = (None, None, false);
         let exchange = async {
-            let socket = call.socket.map(SocketPath::new).transpose()?;
             let url = Url::parse(call.url)?;
             let origin = call.shared_origin(&url);
-            let connection = match origin.as_deref().and_then(|origin| self.pool.take(origin)) {
-                Some(connection) => connection,
-                None => Box::pin(self.open(call, &url, socket.as_ref(), origin.is_some())).await?,
-            };
-            let request = call.request(&connection.client, url)?;
-            let sent = used.insert(connection).client.execute(request).await;
-            let mut response = sent.map_err(|error| {
-                if error.is_connect() {
-                    used = None;
-                }
-                error.without_url()
-            })?;
+            let (mut connection, mut response) =
+                self.follow(call, url, origin.as_deref(), &mut was_sent).await?;
             (status, status_error) = (Some(response.status().as_u16()), call.status_error(&response));
-            while let Some(piece) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+            while let Some(piece) = connection.read(response.body_mut()).await? {
                 body.push(&piece);
                 if let Some(overflow) = body.overflow() {
                     return Ok(overflow);
                 }
             }
-            if let Some((origin, connection)) = origin.zip(used.take()) {
+            if let Some(origin) = origin {
                 self.pool.put(origin, connection);
             }
             Ok::<_, BoxError>(End::Done)
@@ -157,7 +146,6 @@ impl Http {
             Some(path) => path.display().to_string(),
             None => format!("{} {}", call.method, call.url),
         };
-        let was_sent = used.as_ref().is_some_and(Connection::may_have_sent);
         let end = status_error.unwrap_or_else(|| match result {
             Some(Ok(Ok(end))) => end,
             Some(Ok(Err(error))) if was_sent => End::unanswered(format!("{place}: {}", root_cause(&*error))),
@@ -171,6 +159,39 @@ impl Http {
         (Report { end, output: Output { stdout, stderr: String::new() }, listing }, status)
     }
 
+    /// Sends a call's request, and one for each redirect that it follows. With `origin`, it uses an idle connection.
+    async fn follow(
+        &self,
+        call: &HttpCall<'_>,
+        first: Url,
+        origin: Option<&str>,
+        was_sent: &mut bool,
+    ) -> Result<(Connection, Response), BoxError> {
+        let (mut redirected, mut redirects, mut is_get) = (None, 0, false);
+        loop {
+            let url = redirected.as_ref().unwrap_or(&first);
+            let mut request = call.request(&first)?;
+            if is_get {
+                (*request.method_mut(), *request.body_mut()) = (Method::GET, Default::default());
+            }
+            let mut connection =
+                match OptionFuture::from(origin.map(|origin| self.pool.take(origin))).await.flatten() {
+                    Some(connection) => connection,
+                    None => Box::pin(self.connector.open(url, call.socket)).await?,
+                };
+            let request = connection.address(request, url)?;
+            *was_sent = true;
+            let response = connection.send(request).await?;
+            redirected = call.redirect(&first, url, &response).filter(|_| redirects < REDIRECTS);
+            if redirected.is_none() {
+                return Ok((connection, response));
+            }
+            redirects += 1;
+            is_get |= matches!((response.status().as_u16(), call.method), (301 | 302, "POST") | (303, _))
+                && call.method != "HEAD";
+        }
+    }
+
     /// Sends `request` once on a new connection, and returns the response whatever its status. No redirect is
     /// followed.
     pub async fn exchange(
@@ -179,108 +200,82 @@ impl Http {
         limit: Period,
         max_bytes: usize,
     ) -> Result<http::Response<Bytes>, ExchangeError> {
-        let mut used = None;
+        let mut was_sent = false;
         let exchange = async {
-            let (head, body) = request.into_parts();
-            let url = Url::parse(&head.uri.to_string())?;
-            let connection =
-                used.insert(Connection::new(self.client(&url).await?.redirect(Policy::none()), false)?);
-            let mut response =
-                connection.client.request(head.method, url).headers(head.headers).body(body).send().await?;
-            let mut body = Vec::new();
-            while let Some(piece) = response.chunk().await? {
+            let url = Url::parse(&request.uri().to_string())?;
+            let mut connection = self.connector.open(&url, None).await?;
+            let request = connection.address(request.map(Into::into), &url)?;
+            was_sent = true;
+            let (mut response, mut body) = (connection.send(request).await?, Vec::new());
+            while let Some(piece) = connection.read(response.body_mut()).await? {
                 body.extend_from_slice(&piece);
                 if body.len() > max_bytes {
                     return Err(format!("the answer is longer than {max_bytes} bytes").into());
                 }
             }
-            Ok::<_, BoxError>(http::Response::from(response).map(|_| Bytes::from(body)))
+            Ok::<_, BoxError>(response.map(|_| Bytes::from(body)))
         };
         let cause = match timeout(limit.into(), exchange).await {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => root_cause(&*error).to_string(),
             Err(_) => format!("timed out after {limit}"),
         };
-        Err(ExchangeError { cause, was_sent: used.as_ref().is_some_and(Connection::may_have_sent) })
-    }
-
-    async fn client(&self, url: &Url) -> Result<ClientBuilder, BoxError> {
-        let tls = self.tls.get_or_try_init(|| async { tokio::task::spawn_blocking(load_tls).await? }).await?;
-        match (url.scheme(), &tls.no_roots) {
-            ("https", Some(cause)) => return Err(format!("cannot load CA certificates: {cause}").into()),
-            ("http" | "https", _) => {}
-            _ => return Err("the URL must start with http:// or https://".into()),
-        }
-        let client = Client::builder()
-            .tls_backend_preconfigured(tls.config.clone())
-            .user_agent(concat!("rollbook/", env!("CARGO_PKG_VERSION")));
-        Ok(if is_local(url) { client.no_proxy() } else { client })
-    }
-
-    async fn open(
-        &self,
-        call: &HttpCall<'_>,
-        url: &Url,
-        socket: Option<&SocketPath>,
-        may_keep: bool,
-    ) -> Result<Connection, BoxError> {
-        let mut client = self.client(url).await?.redirect(call.redirects(url));
-        if let Some(socket) = socket {
-            client = client.unix_socket(socket.as_ref());
-        }
-        Ok(Connection::new(client, may_keep)?)
+        Err(ExchangeError { cause, was_sent })
     }
 }
 
-impl HttpCall<'_> {
-    /// The user and password from the URL, encoded as in the `Authorization` header.
-    fn basic_credentials(&self) -> Option<String> {
-        let url = Url::parse(self.url).ok()?;
-        let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let pair: Vec<u8> = percent_encoding::percent_decode_str(&pair).collect();
-        if pair == b":" { None } else { Some(data_encoding::BASE64.encode(&pair)) }
+/// The user and password from a URL, encoded as in the `Authorization` header.
+fn basic_credentials(url: &Url) -> Option<String> {
+    if url.username().is_empty() && url.password().is_none() {
+        return None;
     }
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    Some(data_encoding::BASE64.encode(&Vec::from_iter(percent_encoding::percent_decode_str(&pair))))
+}
 
+impl HttpCall<'_> {
     /// The pool key, if this request may reuse a connection. Reads never do: on an old connection, a health
     /// check could pass while the server accepts no new ones, or be answered by the process that was
     /// replaced.
     fn shared_origin(&self, url: &Url) -> Option<String> {
         let may_share = matches!(self.purpose, Purpose::Change(_)) && self.socket.is_none();
-        if may_share { Some(format!("{}://{}", url.scheme(), url.authority())) } else { None }
+        if may_share { Some(url[..url::Position::AfterPort].to_owned()) } else { None }
     }
 
-    fn request(&self, client: &Client, url: Url) -> Result<Request, BoxError> {
-        let mut request = client.request(Method::from_bytes(self.method.as_bytes())?, url);
+    /// The request without its address, and with the credentials that `url` has.
+    fn request(&self, url: &Url) -> Result<Request, BoxError> {
+        let mut request = Request::new(self.body.unwrap_or_default().to_owned().into());
+        *request.method_mut() = Method::from_bytes(self.method.as_bytes())?;
+        if let Some(credentials) = basic_credentials(url) {
+            request.headers_mut().append(AUTHORIZATION, format!("Basic {credentials}").parse()?);
+        }
         for (name, value) in self.headers {
             let refuse = |error: &dyn Error| format!("header `{name}`: {error}");
-            request = request.header(
+            request.headers_mut().try_append(
                 name.parse::<HeaderName>().map_err(|error| refuse(&error))?,
                 value.parse::<HeaderValue>().map_err(|error| refuse(&error))?,
-            );
+            )?;
         }
-        if let Some(body) = self.body {
-            request = request.body(body.to_owned());
-        }
-        Ok(request.build().map_err(reqwest::Error::without_url)?)
+        Ok(request)
     }
 
+    /// Where the response to a request for `url` leads, if that is to be followed.
+    ///
     /// A change follows no redirect, which would send it twice. A read follows none to another server, which
     /// would get the headers. A check follows none to another page, because a sign-in page, for example, says
     /// nothing about the page that was to be checked.
-    fn redirects(&self, url: &Url) -> Policy {
-        if matches!(self.purpose, Purpose::Change(_)) {
-            return Policy::none();
+    fn redirect(&self, first: &Url, url: &Url, response: &Response) -> Option<Url> {
+        let status = response.status().as_u16();
+        if matches!(self.purpose, Purpose::Change(_))
+            || !matches!(status, 301..=303 | 307 | 308)
+            || self.expect.contains(&status)
+        {
+            return None;
         }
-        let (first, expect, is_check) = (url.clone(), self.expect.to_vec(), self.purpose == Purpose::Check);
-        Policy::custom(move |attempt| {
-            let next = attempt.url();
-            let is_same_page = next.path().trim_end_matches('/') == first.path().trim_end_matches('/')
-                && next.query() == first.query();
-            let wanted = next.origin() == first.origin()
-                && (is_same_page || !is_check)
-                && !expect.contains(&attempt.status().as_u16());
-            if wanted && attempt.previous().len() <= REDIRECTS { attempt.follow() } else { attempt.stop() }
-        })
+        let next = url.join(str::from_utf8(response.headers().get(LOCATION)?.as_bytes()).ok()?).ok()?;
+        let is_same_page = next.path().trim_end_matches('/') == first.path().trim_end_matches('/')
+            && next.query() == first.query();
+        (next.origin() == first.origin() && (is_same_page || self.purpose != Purpose::Check)).then_some(next)
     }
 
     /// Returns a failure if the status is unexpected, or if a listing is only one page of several.
@@ -320,29 +315,7 @@ fn pagination_hint(response: &Response) -> Option<&'static str> {
     } else if values("x-next-page").iter().any(|page| !page.trim().is_empty()) {
         Some("it has an X-Next-Page header")
     } else {
-        (response.status() == http::StatusCode::PARTIAL_CONTENT).then_some("HTTP status 206")
-    }
-}
-
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the time")]
-fn load_tls() -> Result<Tls, BoxError> {
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let (builder, no_roots) = match builder.clone().with_platform_verifier() {
-        Ok(builder) => (builder, None),
-        Err(cause) => (builder.with_root_certificates(RootCertStore::empty()), Some(cause)),
-    };
-    Ok(Tls { config: builder.with_no_client_auth(), no_roots })
-}
-
-/// Whether the address is local to this host, as loopback and the metadata service are. A proxy would reach
-/// its own.
-fn is_local(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    match host.parse() {
-        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
-        Ok(IpAddr::V6(address)) => address.is_loopback() || address.segments().starts_with(&[0xfd00, 0xec2]),
-        Err(_) => host == "localhost",
+        (response.status() == StatusCode::PARTIAL_CONTENT).then_some("HTTP status 206")
     }
 }
 

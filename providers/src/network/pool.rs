@@ -4,17 +4,9 @@
 //! connection is reused only well within any server's idle timeout, and only if the server has been seen to
 //! keep connections open: some close at once without saying so.
 
-use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Instant,
-};
+use std::{sync::Mutex, time::Instant};
 
-use reqwest::{Client, ClientBuilder};
-use tower::util::MapResponseLayer;
-
+use super::connection::Connection;
 use crate::prelude::*;
 
 /// A connection that has been idle for longer is closed.
@@ -23,37 +15,6 @@ const MAX_IDLE_TIME: Duration = Duration::from_millis(100);
 const KEEP_ALIVE_PROOF: Duration = Duration::from_millis(20);
 /// The most idle connections, over all servers.
 const MAX_IDLE: usize = 256;
-
-/// A client with at most one connection, for one request at a time.
-pub struct Connection {
-    pub client: Client,
-    /// Set when the client connects, before the first byte of the request can leave.
-    connected: Arc<AtomicBool>,
-    is_used: bool,
-}
-
-impl Connection {
-    /// With `may_keep`, the connection stays open so that it can be [put](Pool::put) in the pool.
-    pub fn new(client: ClientBuilder, may_keep: bool) -> reqwest::Result<Self> {
-        let connected = Arc::new(AtomicBool::new(false));
-        let flag = connected.clone();
-        let client = client
-            .retry(reqwest::retry::never())
-            .pool_max_idle_per_host(may_keep.into())
-            // The pool's sweeper drops idle connections, so the client needs no timer of its own.
-            .pool_idle_timeout(None)
-            .connector_layer(MapResponseLayer::new(move |connection| {
-                flag.store(true, Ordering::SeqCst);
-                connection
-            }));
-        Ok(Self { client: client.build()?, connected, is_used: false })
-    }
-
-    /// Whether any part of the current request may have been sent.
-    pub fn may_have_sent(&self) -> bool {
-        self.is_used || self.connected.load(Ordering::SeqCst)
-    }
-}
 
 /// Idle connections whose last request succeeded, by scheme, host and port.
 #[derive(Clone, Default)]
@@ -74,7 +35,15 @@ struct Origin {
 }
 
 impl Pool {
-    pub fn take(&self, origin: &str) -> Option<Connection> {
+    /// An idle connection that is still open. One that the server has closed ends the trust in that server.
+    pub async fn take(&self, origin: &str) -> Option<Connection> {
+        let mut connection = self.take_newest(origin)?;
+        let is_open = connection.is_open().await;
+        lock(&self.0).servers.get_mut(origin).into_iter().for_each(|server| server.keeps_open = is_open);
+        is_open.then_some(connection)
+    }
+
+    fn take_newest(&self, origin: &str) -> Option<Connection> {
         let Idle { servers, count, .. } = &mut *lock(&self.0);
         let Origin { connections, keeps_open, .. } = servers.get_mut(origin)?;
         let ages = if *keeps_open { Duration::ZERO } else { KEEP_ALIVE_PROOF }..MAX_IDLE_TIME;
@@ -90,13 +59,9 @@ impl Pool {
             keeps_open: false,
             last_used: now,
         });
-        let is_new_connection = connection.connected.swap(false, Ordering::SeqCst);
-        if connection.is_used {
-            server.keeps_open = !is_new_connection;
-        }
         server.last_used = now;
         if (server.keeps_open || server.connections.is_empty()) && idle.count < MAX_IDLE {
-            server.connections.push((now, Connection { is_used: true, ..connection }));
+            server.connections.push((now, connection));
             idle.count += 1;
         }
         if !std::mem::replace(&mut idle.has_sweeper, true) {
