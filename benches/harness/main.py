@@ -18,7 +18,7 @@ from .rows import ROWS
 
 PREPARED = "BENCH_PREPARED"
 BUILD = "build"
-MOST_BUILD_SECONDS = 600
+MOST_BUILD_SECONDS = 420
 
 
 def options() -> argparse.Namespace:
@@ -104,7 +104,7 @@ def built(bench: Bench, seconds: float | None) -> list[Line]:
         return []
     bench.samples[f"{BUILD}/rollbook"] = [{"seconds": seconds}]
     figure = "{} min {} s".format(*divmod(round(seconds), 60))
-    return [Line("A clean release build", figure, "", "< 10 min on 2 cores", seconds < MOST_BUILD_SECONDS)]
+    return [Line("A clean release build", figure, "", "≤ 7 min on 2 cores", seconds <= MOST_BUILD_SECONDS)]
 
 
 def main() -> int:

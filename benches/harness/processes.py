@@ -77,6 +77,8 @@ def processes_started() -> int:
 class Finished:
     seconds: float
     peak_megabytes: float
+    processor_seconds: float
+    """Of the process itself, without the commands that it ran."""
 
 
 def timed(command: Command, log: Path, env: Mapping[str, str] | None = None) -> Finished:
@@ -90,10 +92,10 @@ def timed(command: Command, log: Path, env: Mapping[str, str] | None = None) -> 
         while not select.select([handle], [], [], 0.02)[0]:
             peak = max(peak, process.megabytes("VmHWM"))
             require(time.monotonic() - began < PATIENCE_SECONDS, f"{command[0]} did not end")
-        seconds = time.monotonic() - began
+        seconds, spent = time.monotonic() - began, processor_seconds(process.pid)
         code = process.child.wait()
     require(code == 0, f"{command[0]} exited with {code}; its output is in {log.name}")
-    return Finished(seconds, peak)
+    return Finished(seconds, peak, spent)
 
 
 def output_of(command: Command) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,10 @@ def workflow(steps: Iterable[str]) -> str:
     return "kind: workflow\non_failure: fail\nparams: {run: 0}\nsteps:\n" + listed(steps)
 
 
-def roll(place: Path, members: int, steps: Iterable[str]) -> str:
+def roll(place: Path, members: int, steps: Iterable[str], source: str = "{file: members.txt}") -> str:
     (place / "members.txt").write_text("".join(f"{member}\n" for member in range(members)))
     return (
-        "kind: rolling-update\non_failure: fail\nmembers: {file: members.txt}\n"
+        f"kind: rolling-update\non_failure: fail\nmembers: {source}\n"
         f"budget: {{max_unavailable: {IN_FLIGHT}}}\neach:\n" + listed(steps)
     )
 
@@ -45,9 +46,9 @@ def submission(definition: str, waits: bool = False) -> Exchange:
 class Rollbook(Engine):
     calls_sink = True
 
-    def __init__(self, program: Command, place: Path, sink: str, store: str = "store") -> None:
+    def __init__(self, program: Command, place: Path, sink: str, store: str = "store", options: Command = ()) -> None:
         super().__init__(place, sink)
-        self.program, self.store = program, store
+        self.program, self.store, self.options = program, store, options
 
     def start(self) -> None:
         tokens = self.place / "tokens"
@@ -55,7 +56,7 @@ class Rollbook(Engine):
         tokens.write_text(f"bench submit {TOKEN}\n")
         options = ["--store", self.store, "--listen", f"127.0.0.1:{self.port}", "--tokens", str(tokens)]
         env = {"XDG_STATE_HOME": str(self.place / "state")}
-        self.processes = [Process([*self.program, "serve", *options], self.place / f"{self.port}.log", env)]
+        self.processes = [Process([*self.program, "serve", *options, *self.options], self.place / f"{self.port}.log", env)]
 
     def stop(self) -> None:
         self.processes.pop().end(signal.SIGTERM)
@@ -81,18 +82,18 @@ class Rollbook(Engine):
 
 
 class Foreground:
-    """A definition in a folder, and its one run."""
+    """A definition in a folder, and its run."""
 
     def __init__(self, program: Command, place: Path, definition: str) -> None:
         self.program = [*program, "--store", place / "store"]
         self.log = place / "run.log"
-        (place / "bench.yaml").write_text(definition)
+        (place / "bench.yaml").write_text(textwrap.dedent(definition))
 
     def start(self) -> Process:
         return Process([*self.program, "run", "bench.yaml", "--id", "bench"], self.log)
 
-    def run(self) -> Finished:
-        return timed([*self.program, "run", "bench.yaml", "--id", "bench"], self.log)
+    def run(self, *options: str, run: str = "bench") -> Finished:
+        return timed([*self.program, "run", "bench.yaml", "--id", run, *options], self.log)
 
     def resume(self) -> Finished:
         return timed([*self.program, "resume", "bench"], self.log)

@@ -44,8 +44,8 @@ def xargs(bench: Bench) -> list[Line]:
             f"{members:,} members with one `true` command each, {IN_FLIGHT} at a time",
             f"{ours:.2f} s ({ours / theirs:.2f}×)",
             f"`xargs -P {IN_FLIGHT}` {theirs:.2f} s",
-            "≤ 2× `xargs`",
-            ours <= 2 * theirs,
+            "≤ 1.25× `xargs`",
+            ours <= 1.25 * theirs,
         )
     ]
 

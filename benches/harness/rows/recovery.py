@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from ..bench import Bench, Line, Sample, Trial, require
@@ -10,7 +11,7 @@ from ..engine import Engine
 from ..processes import until
 from ..rollbook import IN_FLIGHT, Foreground, call, roll
 from ..traffic import Call, Traffic, require_done
-from .size import LARGE
+from .size import LARGE, MOST_GROWTH
 
 STEPS = 20
 
@@ -54,26 +55,49 @@ def recovery(bench: Bench) -> list[Line]:
     return [Line("From restart after `kill -9` to the next effect", figure, peers, "≤ 0.1× Restate", met)]
 
 
+def interrupted_roll(bench: Bench, members: int, place: Path) -> Sample:
+    with Traffic(place) as traffic:
+        step = call(traffic.url, "{{ member.id }}", 0, repeatable=True)
+        run = Foreground([bench.program], place, roll(place, members, [step]))
+        traffic.hold_from(members // 2)
+        started, process = time.monotonic(), run.start()
+        try:
+            traffic.wait_for(members // 2 + IN_FLIGHT - 1, process)
+            seconds, peak = time.monotonic() - started, process.megabytes("VmHWM")
+        finally:
+            process.end()
+        before = traffic.take()
+        traffic.answer_again()
+        began = time.time()
+        rest = run.resume()
+        heard = first_new(before, traffic.take(), range(members), 1, members // 2)
+    return {
+        "seconds": seconds + rest.seconds,
+        "resume_seconds": heard - began,
+        "peak_megabytes": max(peak, rest.peak_megabytes),
+    }
+
+
 def halfway(bench: Bench) -> list[Line]:
-    members = bench.scaled(LARGE, least=4 * IN_FLIGHT)
-
-    def take(place: Path) -> Sample:
-        with Traffic(place) as traffic:
-            step = call(traffic.url, "{{ member.id }}", 0, repeatable=True)
-            run = Foreground([bench.program], place, roll(place, members, [step]))
-            traffic.hold_from(members // 2)
-            process = run.start()
-            try:
-                traffic.wait_for(members // 2 + IN_FLIGHT - 1, process)
-            finally:
-                process.end()
-            before = traffic.take()
-            traffic.answer_again()
-            began = time.time()
-            peak = run.resume().peak_megabytes
-            heard = first_new(before, traffic.take(), range(members), 1, members // 2)
-        return {"seconds": heard - began, "peak_megabytes": peak}
-
-    ours = bench.compare("halfway", {"rollbook": Trial(take, most_rounds=2)})["rollbook"]["seconds"]
-    work = f"From `resume` after `kill -9` to the next effect, halfway through {members:,} members"
-    return [Line(work, f"{ours:.3f} s", "", "< 0.5 s", ours < 0.5)]
+    few = bench.scaled(LARGE, least=4 * IN_FLIGHT)
+    sizes = {few: 2, few * 10: 1}
+    rolls = {str(size): Trial(partial(interrupted_roll, bench, size), rounds) for size, rounds in sizes.items()}
+    small, large = bench.compare("halfway", rolls).values()
+    growth, peak, resumed = large["seconds"] / small["seconds"], large["peak_megabytes"], large["resume_seconds"]
+    return [
+        Line(
+            f"A roll of {few * 10:,} members, with a `kill -9` halfway",
+            f"{large['seconds']:.0f} s ({growth:.1f}×)",
+            f"{small['seconds']:.1f} s for {few:,}",
+            f"≤ {MOST_GROWTH}×",
+            growth <= MOST_GROWTH,
+        ),
+        Line("Its peak memory", f"{peak:,.0f} MB", "", "≤ 1 GB", peak <= 1000),
+        Line(
+            "From its `resume` to the next effect",
+            f"{resumed:.2f} s",
+            f"{small['resume_seconds']:.3f} s for {few:,}",
+            "≤ 2 s",
+            resumed <= 2,
+        ),
+    ]

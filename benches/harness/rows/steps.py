@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,11 +12,12 @@ from ..engine import Engine
 from ..postgres import postgres
 from ..processes import processor_seconds
 from ..rollbook import Rollbook
-from ..traffic import Loaded, Traffic, require_done
+from ..traffic import RUN, Exchange, Loaded, Traffic, require_done
 
 LANES = 64
 STEPS = 10
 LOAD_SECONDS = 6
+BARE_SECONDS = 2
 WARM_SECONDS = 4
 """Node.js compiles the hot paths of Restate's service during its first few thousand steps."""
 LONG_RUN = 200
@@ -61,9 +63,19 @@ def beside_restate(work: str, ours: Sample, medians: dict[str, Sample], factor: 
 
 
 def throughput(bench: Bench) -> list[Line]:
-    medians = bench.compare("throughput", trials(bench, lambda it, traffic: under_load(bench, [it], traffic)))
+    def bare(place: Path) -> Sample:
+        with Traffic(place) as sink, Traffic(place) as client:
+            post = Exchange("POST", f"/{RUN}/0", "204 No Content")
+            loaded = client.load([sink.port], post, LANES, seconds=bench.lasting(BARE_SECONDS))
+            require_done(sink.take(), loaded.runs, 1)
+        return {"steps_per_second": len(loaded.runs) / loaded.seconds}
+
+    engines = trials(bench, lambda it, traffic: under_load(bench, [it], traffic))
+    medians = bench.compare("throughput", engines | {"bare": Trial(bare)})
     work = f"Workflows of {STEPS} sequential steps, {LANES} in flight, through the server"
-    return [beside_restate(work, medians["rollbook"], medians, 10)]
+    line = beside_restate(work, medians["rollbook"], medians, 7)
+    limit = f"a bare client with no log {medians['bare']['steps_per_second']:,.0f} calls/s"
+    return [replace(line, baseline="; ".join(filter(None, [line.baseline, limit])))]
 
 
 def on_postgres(bench: Bench) -> list[Line]:
@@ -108,7 +120,7 @@ def sequential(bench: Bench) -> list[Line]:
             f"One workflow of {steps} sequential steps",
             f"{ours:.3f} ms a step ({ours / (sync + call):.2f}×)",
             "; ".join(filter(None, [f"`fdatasync` {sync:.3f} ms + call {call:.3f} ms", peers])),
-            "≤ 2× (`fdatasync` + call)",
-            ours <= 2 * (sync + call),
+            "≤ 1.6× (`fdatasync` + call)",
+            ours <= 1.6 * (sync + call),
         )
     ]

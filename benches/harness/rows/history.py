@@ -1,0 +1,72 @@
+"""Whether `--retain` bounds the history of a sync that goes on changing."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+from ..bench import Bench, Line, Sample, Trial, require
+from ..processes import until
+from ..rollbook import AUTHORIZED, Rollbook
+from ..traffic import Exchange
+from .fleets import log_bytes
+
+CHANGES = 3000
+RETAIN = "2s"
+MOST_GROWTH = 1.5
+
+SYNC = """
+kind: enrollment-sync
+name: balancer
+members: {run: cat PLACE/source}
+every: 1ms
+brakes: {max_removals: 1000000}
+target:
+  settle: 1ms
+  commands:
+    list: ls PLACE/target
+    create: touch PLACE/target/$MEMBER_ID
+    destroy: rm PLACE/target/$MEMBER_ID
+"""
+
+
+def exists_if(entry: Path, is_wanted: bool) -> bool:
+    return entry.exists() == is_wanted
+
+
+def history(bench: Bench) -> list[Line]:
+    changes = bench.scaled(CHANGES, least=4)
+
+    def take(place: Path) -> Sample:
+        source, entry, sizes = place / "source", place / "target/b", []
+        entry.parent.mkdir()
+        source.write_text("a\n")
+        with Rollbook([bench.program], place, "", options=["--retain", RETAIN]) as server:
+            body = json.dumps({"file": "sync.yaml", "files": {"sync.yaml": SYNC.replace("PLACE", str(place))}})
+            Exchange("POST", "/api/v1/runs", "created", body, AUTHORIZED).make(server.port)
+            for change in range(changes):
+                is_wanted = change % 2 == 0
+                (place / "next").write_text("a\nb\n" if is_wanted else "a\n")
+                (place / "next").replace(source)
+                until("the sync to follow", partial(exists_if, entry, is_wanted), *server.processes, pause=0.004)
+                sizes.append(log_bytes(place))
+            asked = Exchange("GET", "/api/v1/runs/balancer-sync", "seq", headers=AUTHORIZED)
+            status = json.loads(asked.make(server.port))
+        require(status["state"] == "running", f"the sync is {status['state']}")
+        return {
+            "events": status["seq"],
+            "kept": status["seq"] - status.get("trimmed", 0),
+            "early_bytes": max(sizes[: changes // 2]),
+            "late_bytes": max(sizes[changes // 2 :]),
+        }
+
+    ours = bench.compare("history", {"rollbook": Trial(take, most_rounds=1)})["rollbook"]
+    return [
+        Line(
+            f"A sync after {changes:,} changes, under `--retain {RETAIN}`",
+            f"{ours['kept']:,.0f} of {ours['events']:,.0f} events kept; "
+            f"at most {ours['late_bytes'] / 1e6:.1f} MB of log",
+            f"At most {ours['early_bytes'] / 1e6:.1f} MB in the first half",
+            f"Bounded: ≤ {MOST_GROWTH}×",
+            ours["late_bytes"] <= MOST_GROWTH * ours["early_bytes"],
+        )
+    ]
