@@ -62,6 +62,9 @@ pub const FOLDER_RECHECK: Duration = Duration::from_secs(2);
 /// How often a server removes its copies of the files of runs that have finished elsewhere.
 pub const COPY_SWEEP: Duration = Duration::from_secs(3600);
 
+/// The pause after a write to standard error, in which further lines collect.
+pub const OUTPUT_PAUSE: Duration = Duration::from_millis(2);
+
 /// How often a server prunes within its retention time. Each prune may copy the whole store.
 pub const PRUNES_A_RETENTION: u32 = 10;
 /// The shortest pause between those prunes.

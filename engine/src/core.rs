@@ -162,12 +162,19 @@ impl<W: Workflow> Core<W> {
     ) -> Result<bool, CoreError> {
         let moment = Moment { now: to_log_precision(moment.now).max(self.time()), ..moment };
         while self.batch.entries.len() < BATCH_ENTRIES {
-            match self.state.decide(moment) {
+            match self.checkpoint(moment).or_else(|| self.state.decide(moment)) {
                 Some(decision) if allowed(&decision.role) => self.record(decision, None, moment.now)?,
                 _ => return Ok(true),
             }
         }
         Ok(false)
+    }
+
+    fn checkpoint(&self, moment: Moment) -> Option<Decision<W::Event>> {
+        let EngineState { open, site, clock_offset_millis, .. } = &self.engine;
+        let event = (open.is_empty() && !moment.leaving).then(|| self.state.checkpoint())??;
+        let role = Role::Checkpoints { site: site.clone(), clock_offset_millis: *clock_offset_millis };
+        Some(Decision { role: Some(role), ..Decision::record(event) })
     }
 
     /// The ticket and the [lookup](Workflow::lookup) of each effect in the batch that will change something.
@@ -197,7 +204,7 @@ impl<W: Workflow> Core<W> {
         let time = to_log_precision(now).max(self.time());
         let entry = Entry { seq: self.head() + 1, time, at, role, by: by.cloned(), event };
         let illegal = |cause| CoreError::at(entry.seq, cause);
-        let notes = self.state.apply(&entry).map_err(illegal)?;
+        let notes = self.apply(&entry).map_err(illegal)?;
         let closed = self.track(&entry).map_err(illegal)?;
         if leaves_queue || closed.as_ref().is_some_and(|closed| matches!(closed.intent, Intent::Lock(_))) {
             self.batch.shared.push(SharedChange::Leave(entry.at.clone()));
@@ -207,6 +214,15 @@ impl<W: Workflow> Core<W> {
         self.batch.shared.extend(unlock.map(SharedChange::Give));
         self.batch.entries.push(entry);
         Ok(())
+    }
+
+    /// Updates the workflow's state for an entry, and returns the notes that the entry writes.
+    fn apply(&mut self, entry: &Entry<W::Event>) -> Result<Vec<Note>, IllegalEvent> {
+        if !entry.is_checkpoint() {
+            return self.state.apply(entry);
+        }
+        self.state = W::begin(entry)?;
+        Ok(Vec::new())
     }
 
     /// Updates the engine's state for an entry, and returns the work that the entry closes.
@@ -219,6 +235,10 @@ impl<W: Workflow> Core<W> {
             None | Some(Role::Refuses(_)) => {}
             Some(Role::Attaches { site }) => engine.site.clone_from(site),
             Some(Role::StepsClock { offset_millis }) => engine.clock_offset_millis = *offset_millis,
+            Some(Role::Checkpoints { site, clock_offset_millis }) => {
+                engine.site.clone_from(site);
+                engine.clock_offset_millis = *clock_offset_millis;
+            }
             Some(Role::Opens(intent, presence)) => {
                 let (intent, presence, site) = (intent.clone(), *presence, engine.site.clone());
                 let open = Open { seq: entry.seq, intent, presence, site, stopping: false };
@@ -243,7 +263,7 @@ pub trait CoreExt<W: Workflow>: Sized {
     /// Creates a run. Its first event is left in the batch, for the caller to commit.
     fn create(event: W::Event, by: Actor, now: Time) -> Result<Self, CoreError>;
 
-    /// Starts replaying a stored run from its first entry.
+    /// Starts replaying a stored run from its first entry, or from a checkpoint.
     fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError>;
 
     /// Applies the next stored entry.
@@ -300,13 +320,15 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
     }
 
     fn begin(first: &Entry<W::Event>) -> Result<Self, CoreError> {
-        let state = W::begin(first).map_err(|cause| CoreError::at(1, cause))?;
-        let engine = EngineState { head: 1, time: first.time, ..EngineState::default() };
-        Ok(Self { state, engine, batch: Batch::default() })
+        let illegal = |cause| CoreError::at(first.seq, cause);
+        let state = W::begin(first).map_err(illegal)?;
+        let mut core = Self { state, engine: EngineState::default(), batch: Batch::default() };
+        core.track(first).map_err(illegal)?;
+        Ok(core)
     }
 
     fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError> {
-        let applied = self.state.apply(entry).and_then(|_| self.track(entry));
+        let applied = self.apply(entry).and_then(|_| self.track(entry));
         applied.map(drop).map_err(|cause| CoreError::at(entry.seq, cause))
     }
 

@@ -33,6 +33,11 @@ impl<E> Entry<E> {
     pub fn new(seq: u64, time: Time, event: E) -> Self {
         Self { seq, time, at: Address::default(), role: None, by: None, event }
     }
+
+    /// Whether the run can be replayed from this entry, without those before it.
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.role, Some(Role::Checkpoints { .. }))
+    }
 }
 
 /// Who asked for something, and why.
@@ -79,6 +84,14 @@ pub enum Role {
     },
     /// A signal from the inbox was refused, for this reason.
     Refuses(String),
+    /// No work is open, and the run's state [begins again](crate::Workflow::checkpoint) from this entry alone. So
+    /// the entries before it can be dropped.
+    Checkpoints {
+        /// The site of the process that drives the run.
+        site: String,
+        /// How far the system clock is ahead of the run's time, in milliseconds.
+        clock_offset_millis: i64,
+    },
 }
 
 /// The kinds of work that a run can start.

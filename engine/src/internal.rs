@@ -6,7 +6,7 @@
 pub use crate::runtime::{
     clock::uptime,
     driver::with_shutdown,
-    locks::{break_locks, versioned_notes, waiters, write_notes},
+    locks::{break_locks, first_notes, versioned_notes, waiters, write_notes},
     reader::decode_summary,
     signal::{encode_signal, record_inbox, unread_signals},
 };

@@ -15,7 +15,14 @@ pub struct Waiter {
     pub lock: String,
     /// What it holds and cannot give back until it has that lock.
     pub within: Vec<String>,
-    since: Time,
+    pub(crate) since: Time,
+}
+
+impl Waiter {
+    /// True if this waiter comes before one that makes `request`, and has the place `own` or none yet.
+    pub(crate) fn is_ahead(&self, request: &LockRequest, own: Option<&Self>) -> bool {
+        self.lock == request.name && own.is_none_or(|own| self.since < own.since)
+    }
 }
 
 /// What a run that wants a lock should do next.
@@ -51,8 +58,7 @@ pub fn next_lock_step<O>(
 ) -> LockStep<O> {
     match (holder, own) {
         (None, _) => {
-            let since = own.map_or(Time::MAX_UTC, |waiter| waiter.since);
-            let ahead = others.iter().filter(|waiter| waiter.lock == request.name && waiter.since < since);
+            let ahead = others.iter().filter(|waiter| waiter.is_ahead(request, own));
             LockStep::Free(ahead.map(|waiter| waiter.run.clone()).collect())
         }
         // A run joins the queue before it looks for a cycle. So if two runs complete a cycle at the same

@@ -28,7 +28,7 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     /// the log is replayed instead.
     const LAYOUT: &'static str;
 
-    /// The state after a run's first event.
+    /// The state after a run's first event, or after a [checkpoint](Self::checkpoint).
     fn begin(first: &Entry<Self::Event>) -> Result<Self, IllegalEvent>;
 
     /// Applies an entry to the state. This is the only method that changes the state, and it must make no
@@ -88,6 +88,14 @@ pub trait Workflow: Serialize + DeserializeOwned + Send + 'static {
     ///
     /// A workflow that checks notes needs this event, to read them again before it repeats its decision.
     fn outdated(&self) -> Option<Self::Event> {
+        None
+    }
+
+    /// An event that has all that the run needs of its past, if it is time for one. The engine asks while no work is
+    /// open, and replaces the state with what [`begin`](Self::begin) makes of the event.
+    ///
+    /// Only a workflow that never ends needs this, so that its old events can be dropped.
+    fn checkpoint(&self) -> Option<Self::Event> {
         None
     }
 

@@ -66,6 +66,10 @@ impl Context<'_> {
             && let ProviderOperation::List(tags) = &**operation
         {
             Box::pin(provider::list(backend, tags, self)).await?
+        } else if let Target::Provider(backend, operation) = &self.request.target
+            && let ProviderOperation::Search { tags, key } = &**operation
+        {
+            Box::pin(provider::search(backend, tags, key, self)).await?
         } else if let Target::Kubernetes(target) = &self.request.target {
             match Box::pin(self.host.kubernetes.send(target, self)).await {
                 (_, Reply::Members(members)) => members,
@@ -74,6 +78,9 @@ impl Context<'_> {
         } else {
             listing::parse(self.send().await, shape, self.mask).await?
         };
+        if self.mask.is_empty() {
+            return Ok(members);
+        }
         let mask = self.mask.clone();
         let masked = tokio::task::spawn_blocking(move || listing::masked(members, &mask)).await;
         Ok(masked.map_err(End::failed)?.map_err(End::failed)?)

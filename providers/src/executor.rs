@@ -6,6 +6,7 @@ use chrono::Utc;
 use futures_util::future::{BoxFuture, join_all};
 use rollbook_engine::{
     Actor, Time,
+    internal::first_notes,
     runtime::{self, Executor, Session},
 };
 use rollbook_storage::{Error as StoreError, Query, RunId, RunInfo, Store};
@@ -272,6 +273,9 @@ impl Executor<Run> for HostExecutor {
             },
             EffectRequest::Notes(prefix) => {
                 runtime::notes(&*self.store, &prefix).await.map_or_else(Outcome::failed, Outcome::Notes)
+            }
+            EffectRequest::FirstNotes(prefix, limit) => {
+                first_notes(&*self.store, &prefix, limit).await.map_or_else(Outcome::failed, Outcome::Notes)
             }
             EffectRequest::Unfinished(name) => {
                 self.unfinished(name).await.map_or_else(Outcome::failed, Outcome::Listed)

@@ -9,6 +9,7 @@ use crate::{
     network::Http,
     polling,
     prelude::*,
+    provider::SharedListings,
 };
 
 /// Carries out effects on behalf of all the runs of one process.
@@ -18,6 +19,7 @@ pub struct Host {
     pub(crate) kubernetes: Kubernetes,
     pub(crate) aws: Aws,
     pub(crate) snapshots: Snapshots,
+    pub(crate) listings: SharedListings,
 }
 
 impl Host {
@@ -29,8 +31,8 @@ impl Host {
     /// so replacing it on disk changes nothing for this process.
     pub fn new(spool: PathBuf, keeper: PathBuf) -> Result<Self, Error> {
         let commands = Commands::new(&spool, &keeper)?.into();
-        let (http, kubernetes, aws, snapshots) = Default::default();
-        Ok(Self { commands, http, kubernetes, aws, snapshots })
+        let (http, kubernetes, aws, snapshots, listings) = Default::default();
+        Ok(Self { commands, http, kubernetes, aws, snapshots, listings })
     }
 
     /// Overrides an environment variable for commands and credential helpers. `None` removes the variable.

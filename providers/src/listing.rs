@@ -22,9 +22,6 @@ pub async fn parse(report: Report, shape: &Shape, mask: &Mask) -> Result<Vec<Mem
 /// Masks parsed members. Masking before parsing would not do: `***` would break the syntax, and escapes would
 /// hide a secret from the mask.
 pub fn masked(mut members: Vec<Member>, mask: &Mask) -> Result<Vec<Member>, String> {
-    if mask.is_empty() {
-        return Ok(members);
-    }
     for Member { id, fields } in &mut members {
         let shown = mask.text(id);
         if shown != *id {

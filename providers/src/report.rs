@@ -25,7 +25,7 @@ pub enum Purpose<'a> {
 }
 
 /// The result of a request. It is stored in the spool, where a later version of rollbook may read it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Report {
     pub end: End,
     pub output: Output,
@@ -35,7 +35,7 @@ pub struct Report {
 }
 
 /// The [`Outcome`]s that one request can have.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum End {
     Done,

@@ -155,7 +155,7 @@ impl Service {
                 Ok(_) if let Some(lost) = lost => lost,
                 Ok(head) => {
                     checked.runs += 1;
-                    checked.events += head;
+                    checked.events += head - info.trimmed;
                     continue;
                 }
                 Err(runtime::Error::Store(StoreError::Pruned(_))) => continue,

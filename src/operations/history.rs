@@ -21,7 +21,7 @@ impl Cursor {
         let (store, run) = (&*self.service.store, &self.run);
         loop {
             let page = runtime::entries::<Run>(store, run, self.after).await?;
-            self.after += page.len() as u64;
+            self.after = page.last().map_or(self.after, |last| last.seq);
             if !page.is_empty() || !follow {
                 return Ok(page);
             }

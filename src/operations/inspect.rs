@@ -68,17 +68,20 @@ impl Service {
             Some(_) => Run::status(core, None, true, core.time()),
             None => self.status_of(reader).await?,
         };
-        Ok(Status { member_steps, ..status })
+        Ok(Status { member_steps, trimmed: info.trimmed, ..status })
     }
 
     pub async fn status_of(&self, reader: Reader<Run>) -> Result<Status, Error> {
-        let driver = self.store.info(reader.run()).await?.driver;
+        let RunInfo { driver, trimmed, .. } = self.store.info(reader.run()).await?;
         let unread = unread_signals::<Run>(&*self.store, reader.run()).await?;
         let unread =
             unread.iter().map(|(by, signal)| format!("{}, by {}", signal.command(), by.who)).collect();
         let run = reader.core().state();
-        let mut status =
-            Status { unread, ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now()) };
+        let mut status = Status {
+            unread,
+            trimmed,
+            ..Run::status(reader.core(), driver.clone(), driver.is_some(), Utc::now())
+        };
         if let Some(folder) = missing_folder(run).filter(|_| driver.is_none() && run.lacking().is_none()) {
             status.waits.insert(
                 0,
@@ -107,7 +110,10 @@ impl Service {
         let (core, run) = (reader.core(), &info.id);
         match at {
             At::Seq(seq) if seq != core.head() => {
-                Err(Error::Usage(format!("run {run} has events 1 to {}", info.head)))
+                Err(Error::Usage(format!("run {run} has events {} to {}", info.trimmed + 1, info.head)))
+            }
+            At::Time(time) if time < core.time() && info.trimmed > 0 => {
+                Err(Error::Usage(format!("the events of run {run} before {} were pruned", core.time())))
             }
             At::Time(time) if time < core.time() => {
                 Err(Error::Usage(format!("run {run} was only created at {}", core.time())))

@@ -42,7 +42,7 @@ pub use permits::{
     CommandNews, FreezeProposal, FreezeSet, PermitProposal, PermitRelease, Unfreeze, has_command_ended,
 };
 pub use proposal::{Draft, Proposal, is_id};
-pub use prune::Pruning;
+pub use prune::{Pruning, Trimmed};
 pub use rerun::Rerun;
 pub use runbooks::{Runbook, Runbooks};
 pub use submit::Submitted;

@@ -1,6 +1,6 @@
-//! Dropping runs that ended long ago.
+//! Dropping runs that ended long ago, and the old events of runs that loop.
 
-use rollbook_engine::runtime;
+use rollbook_engine::{Time, runtime};
 use rollbook_providers::Leftovers;
 
 use crate::prelude::*;
@@ -10,6 +10,8 @@ use crate::prelude::*;
 pub struct Pruning {
     pub dry_run: bool,
     pub pruned: Vec<RunId>,
+    /// Runs that go on, without their oldest events.
+    pub trimmed: Vec<Trimmed>,
     /// Runs that are old enough to prune, but are kept.
     pub kept: Vec<Kept>,
     /// How many runs have ended too recently.
@@ -24,6 +26,12 @@ pub struct Kept {
     pub reason: String,
 }
 
+#[derive(Serialize)]
+pub struct Trimmed {
+    pub run: RunId,
+    pub events: u64,
+}
+
 impl Service {
     /// Drops the runs that ended more than `age` ago, except those that someone may still have to act on.
     pub async fn prune(&self, age: Period, dry_run: bool) -> Result<Pruning, Error> {
@@ -34,8 +42,11 @@ impl Service {
         for info in self.store.list(Query::default()).await? {
             let id = info.id.clone();
             let reason = match (runtime::summary::<Run>(&info), locks.get(&id.0), &info.driver) {
-                _ if !info.finished => {
+                (summary, ..) if !info.finished => {
                     pruning.unfinished += 1;
+                    if summary.is_ok_and(|it| it.loops) {
+                        pruning.trimmed.extend(self.trim(&info, age, now, dry_run).await?);
+                    }
                     continue;
                 }
                 (Ok(summary), ..) if summary.updated + age > now => {
@@ -65,6 +76,34 @@ impl Service {
             self.sweep_copies().await;
         }
         Ok(pruning)
+    }
+
+    /// Drops the events before a run's last checkpoint that is older than `age`.
+    async fn trim(
+        &self,
+        info: &RunInfo,
+        age: Period,
+        now: Time,
+        dry_run: bool,
+    ) -> Result<Option<Trimmed>, Error> {
+        let (mut cursor, mut through) = (self.cursor(info.id.clone(), info.trimmed), info.trimmed);
+        loop {
+            let page = match cursor.next(false).await {
+                // A run that cannot be read is kept whole, for `store check` to report.
+                Err(Error::Engine(runtime::Error::Broken { .. })) => return Ok(None),
+                page => page?,
+            };
+            let old = &page[..page.partition_point(|entry| entry.time + age <= now)];
+            through = old.iter().rfind(|entry| entry.is_checkpoint()).map_or(through, |entry| entry.seq - 1);
+            if old.is_empty() {
+                break;
+            }
+        }
+        let events = through - info.trimmed;
+        if events > 0 && !dry_run {
+            self.store.trim(&info.id, through).await?;
+        }
+        Ok((events > 0).then(|| Trimmed { run: info.id.clone(), events }))
     }
 
     async fn drop_runs(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error> {

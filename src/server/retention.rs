@@ -6,7 +6,7 @@ use rollbook_engine::Period;
 
 use crate::{
     limits::{COPY_SWEEP, LONGEST_PRUNE_PAUSE, PRUNES_A_RETENTION, SHORTEST_PRUNE_PAUSE},
-    operations::Service,
+    operations::{Pruning, Service},
 };
 
 /// Never returns. A prune that fails is logged, and tried again after the next interval.
@@ -14,8 +14,10 @@ pub async fn prune_forever(service: &Service, retain: Option<Period>) -> ! {
     loop {
         let Some(retain) = retain else { std::future::pending().await };
         match service.prune(retain, false).await {
-            Ok(pruning) if pruning.pruned.is_empty() => {}
-            Ok(pruning) => tracing::info!(runs = pruning.pruned.len(), kept = pruning.kept.len(), "pruned"),
+            Ok(pruning) if pruning.pruned.is_empty() && pruning.trimmed.is_empty() => {}
+            Ok(Pruning { pruned, trimmed, kept, .. }) => {
+                tracing::info!(runs = pruned.len(), trimmed = trimmed.len(), kept = kept.len(), "pruned")
+            }
             Err(error) => tracing::warn!("cannot prune: {error}"),
         }
         let pause = Duration::from(retain) / PRUNES_A_RETENTION;

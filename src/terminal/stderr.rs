@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use crate::limits::UNREAD_OUTPUT_BYTES;
+use crate::limits::{OUTPUT_PAUSE, UNREAD_OUTPUT_BYTES};
 
 struct Queue {
     bytes: Vec<u8>,
@@ -66,6 +66,8 @@ fn write_queue() {
         drop(io::stderr().write_all(&bytes));
         queue().is_writing = false;
         CHANGED.notify_all();
+        // Waking this thread for each line of a busy run would cost more than writing the line.
+        std::thread::sleep(OUTPUT_PAUSE);
     }
 }
 

@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 
 use super::{columns, lines, section};
 use crate::{
-    operations::{Checked, Pruning, Salvage},
+    operations::{Checked, Pruning, Salvage, Trimmed},
     prelude::*,
 };
 
@@ -69,10 +69,14 @@ fn set_aside(salvage: &Salvage) -> String {
 }
 
 pub fn pruning(pruning: &Pruning, age: Period) -> String {
-    let Pruning { dry_run, pruned, kept, recent, unfinished } = pruning;
+    let Pruning { dry_run, pruned, trimmed, kept, recent, unfinished } = pruning;
     let kept = columns("  ", kept.iter().map(|kept| [kept.id.to_string(), kept.reason.clone()]));
     let listed = if *dry_run { lines(pruned.iter().map(ToString::to_string)) } else { String::new() };
     let mut verdict = format!("{} {}.", if *dry_run { "Would prune" } else { "Pruned" }, runs(pruned.len()));
+    for Trimmed { run, events } in trimmed {
+        let verb = if *dry_run { "Would drop" } else { "Dropped" };
+        verdict += &format!(" {verb} the {events} oldest events of {run}, which goes on.");
+    }
     if *recent > 0 {
         verdict += &format!(" Kept {} that ended within {age} (see --older-than).", runs(*recent));
     }

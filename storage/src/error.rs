@@ -17,6 +17,14 @@ pub enum Error {
     /// The run was dropped from the store. Its id stays taken.
     #[error("run {0} has ended and was pruned from the store")]
     Pruned(RunId),
+    /// A read asked for records that were dropped from the start of a run's history.
+    #[error("the events of run {run} up to {through} were pruned from the store")]
+    Trimmed {
+        /// The run that was read.
+        run: RunId,
+        /// The sequence number of the last record that was dropped.
+        through: u64,
+    },
     /// Another handle holds a live lease on the run.
     #[error("run {run} is driven by {driver}")]
     Driven {

@@ -46,6 +46,8 @@ pub struct RunInfo {
     pub number: u64,
     /// The sequence number of the run's last record.
     pub head: u64,
+    /// How many records have been dropped from the start of the run's history.
+    pub trimmed: u64,
     /// The encoded summary from the run's last commit.
     pub(crate) summary: Bytes,
     /// Whether the run had nothing left to do at its last commit.
@@ -189,7 +191,7 @@ pub trait Store: Backend {
     /// number stay taken: `create` returns [`Error::Exists`], `release` does nothing, and every other call
     /// that names the run returns [`Error::Pruned`], including a wait that has already begun. Cells are kept.
     ///
-    /// This also gives back the space of the blobs that have been removed, even if `runs` is empty.
+    /// This also gives back the space of removed blobs and trimmed records, even if `runs` is empty.
     async fn prune(&self, runs: &[RunId]) -> Result<Vec<RunId>, Error>;
 
     /// Ends this handle's leases and leaves the store so that the next open is quick.
@@ -222,6 +224,12 @@ pub trait Backend: Send + Sync {
     /// empty only if there are no such records.
     async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error>;
 
+    /// Drops a run's records up to and including `through`, after which a read of them is [`Error::Trimmed`]. The
+    /// run's last record is never dropped.
+    ///
+    /// A run that has no records yet goes on after `through`. That is how an import restores a trimmed run.
+    async fn trim(&self, run: &RunId, through: u64) -> Result<(), Error>;
+
     /// Whether the run's driver is known to be suspended, as by Ctrl-Z, and so keeps its lease without
     /// working. A store whose leases expire can always return false.
     async fn is_driver_suspended(&self, _run: &RunId) -> Result<bool, Error> {
@@ -247,7 +255,12 @@ pub trait Backend: Send + Sync {
     async fn cell(&self, key: &str) -> Result<Option<Cell>, Error>;
 
     /// The cells whose keys start with `prefix`, in key order, without the values of [blobs](BLOBS).
-    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error>;
+    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
+        self.first_cells(prefix, usize::MAX).await
+    }
+
+    /// The first `limit` of those cells.
+    async fn first_cells(&self, prefix: &str, limit: usize) -> Result<Vec<Cell>, Error>;
 
     /// Writes cells atomically, outside any run's commit.
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error>;

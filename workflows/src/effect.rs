@@ -34,6 +34,8 @@ pub enum EffectRequest {
     Collect(Box<Effect>),
     /// Reads the notes in the store whose keys have this prefix. The outcome is `Notes`.
     Notes(String),
+    /// Like `Notes`, but only this many, in the order of their keys.
+    FirstNotes(String, usize),
     /// Lists the unfinished runs with this name. The outcome is `Listed`.
     Unfinished(String),
     /// Stores a run. The outcome is `Done` if a run with its id exists, or `NotStarted` if none does after the
@@ -333,6 +335,13 @@ pub enum ProviderOperation {
     ///
     /// A provider may leave out those that lack one of these tags, and need not.
     List(Tags),
+    /// Like `List`, but if a member has these tags and this key, the others may be left out.
+    Search {
+        /// The tags.
+        tags: Tags,
+        /// The key of a create.
+        key: String,
+    },
     /// Makes a member, and prints its id.
     Create(Creation),
     /// Destroys a member by its id. Where the provider can tell, one that is gone already is a success.

@@ -42,8 +42,14 @@ pub const POLLED_RECENT: usize = 8;
 /// Of a larger fleet, the further members that are polled before each take, in turn.
 pub const POLLED_IN_TURN: usize = 16;
 
+/// How many listings `last` causes in a fleet of any size, while it goes on selecting the same members.
+pub const LISTINGS_FOR_LAST: usize = 100;
+
 /// How long after its end a health check, or a grant of a permit, can be acted on.
 pub const FRESH_FOR: Period = Period::seconds(5);
+
+/// The fewest events between two checkpoints of a sync or a schedule. A prune drops events only up to a checkpoint.
+pub const CHECKPOINT_EVENTS: u64 = 1000;
 
 /// Units of work, each about one operation, that rendering one template may take.
 pub const TEMPLATE_FUEL: u64 = 1_000_000;

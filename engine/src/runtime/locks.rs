@@ -102,8 +102,25 @@ pub async fn notes(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, S
     texts(store, &note_key(prefix)).await
 }
 
+/// Like [`notes`], but only the first `limit` in the order of their keys.
+pub async fn first_notes(
+    store: &dyn Store,
+    prefix: &str,
+    limit: usize,
+) -> Result<BTreeMap<String, String>, Error> {
+    first_texts(store, &note_key(prefix), limit).await
+}
+
 async fn texts(store: &dyn Store, prefix: &str) -> Result<BTreeMap<String, String>, Error> {
-    let cells = retry_while_unreachable(|| store.cells(prefix)).await?;
+    first_texts(store, prefix, usize::MAX).await
+}
+
+async fn first_texts(
+    store: &dyn Store,
+    prefix: &str,
+    limit: usize,
+) -> Result<BTreeMap<String, String>, Error> {
+    let cells = retry_while_unreachable(|| store.first_cells(prefix, limit)).await?;
     let entry = |cell: &Cell| Some((cell.key.strip_prefix(prefix)?.to_owned(), text(cell)));
     Ok(cells.iter().filter_map(entry).collect())
 }
@@ -117,17 +134,28 @@ pub(super) async fn wait<O: Send + Sync>(
 ) -> Result<Ending<O>, Error> {
     let (key, own_key) = (lock_key(&request.name), waiter_key(run, at));
     loop {
-        let (own, others): (Vec<_>, Vec<_>) =
-            store.cells(WAITERS).await?.into_iter().partition(|cell| cell.key == own_key);
-        let read = |cells: &[Cell]| -> Vec<Waiter> {
-            cells.iter().filter_map(|cell| serde_json::from_slice(&cell.value).ok()).collect()
-        };
-        let (queued, others) = (read(&own).pop(), read(&others));
+        let read =
+            |cell: Cell| serde_json::from_slice::<Waiter>(&cell.value).ok().map(|waiter| (cell, waiter));
+        let (mut own, others): (Vec<_>, Vec<_>) = store
+            .cells(WAITERS)
+            .await?
+            .into_iter()
+            .filter_map(read)
+            .partition(|(cell, _)| cell.key == own_key);
+        let queued = own.pop().map(|(_, waiter)| waiter);
+        let (places, others): (Vec<Cell>, Vec<Waiter>) = others.into_iter().unzip();
 
         let held = store.cell(&key).await?;
         match next_lock_step(request, &run.0, held.as_ref().map(text), queued.as_ref(), &others, Utc::now()) {
+            // A waiter learns at once that the one before it has had its turn. It must poll to learn that it has died.
             LockStep::Free(ahead) if is_any_driven(store, &ahead).await? => {
-                tokio::time::sleep(QUEUE_POLL_INTERVAL.into()).await
+                let before =
+                    places.iter().zip(&others).filter(|(_, it)| it.is_ahead(request, queued.as_ref()));
+                if let Some((place, _)) = before.max_by_key(|(_, it)| it.since) {
+                    let left =
+                        store.wait(Until::CellChanges { key: place.key.clone(), version: place.version });
+                    tokio::time::timeout(QUEUE_POLL_INTERVAL.into(), left).await.unwrap_or(Ok(()))?;
+                }
             }
             LockStep::Free(_) => return Ok(Ending::Locked { memo: memo(store, &request.name).await? }),
             LockStep::Join(waiter) => {

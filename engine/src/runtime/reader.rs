@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rollbook_storage::{
-    RunId, RunInfo, Store,
+    Error as StoreError, RunId, RunInfo, Store,
     internal::{Bytes, encoded_summary},
 };
 
@@ -44,16 +44,16 @@ impl<W: Workflow> Reader<W> {
         Ok(reader)
     }
 
-    /// Replays the run up to, but not including, the first entry that is not `wanted`. Entry 1 is always
-    /// applied.
+    /// Replays the run up to, but not including, the first entry that is not `wanted`. The oldest entry that the
+    /// store has is always applied.
     pub async fn replay(
         store: Arc<dyn Store>,
         run: &RunId,
         wanted: impl Fn(&Entry<W::Event>) -> bool + Send,
     ) -> Result<Self> {
-        let mut page = store.read(run, 0).await?;
+        let (seq, mut page) = read_kept(&*store, run, 0).await?;
         let first = page.first().map_or(&[][..], |record| record);
-        let core = decode_entry(1, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
+        let core = decode_entry(seq, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
         let mut reader =
             Self { store, run: run.clone(), core: core.into(), snapshot_bytes: first.len(), tail_bytes: 0 };
         page.remove(0);
@@ -67,13 +67,20 @@ impl<W: Workflow> Reader<W> {
     }
 
     /// Applies the entries that have been stored since the last read, and passes them to `observe` a page at
-    /// a time.
+    /// a time. If some of them have been trimmed meanwhile, it goes on from the checkpoint that followed them.
     pub async fn catch_up(
         &mut self,
         mut observe: impl FnMut(&Core<W>, &[Entry<W::Event>]) + Send,
     ) -> Result<()> {
         loop {
-            let page = self.store.read(&self.run, self.core.head()).await?;
+            let page = match self.store.read(&self.run, self.core.head()).await {
+                Err(StoreError::Trimmed { .. }) => {
+                    *self = Box::pin(Self::replay(self.store.clone(), &self.run, |_| false)).await?;
+                    observe(&self.core, &[]);
+                    continue;
+                }
+                page => page?,
+            };
             if page.is_empty() {
                 return Ok(());
             }
@@ -111,14 +118,25 @@ impl<W: Workflow> Reader<W> {
     }
 }
 
-/// Reads a page of a run's history, starting at entry `after + 1`. The page is empty only at the end.
+/// Reads a page of the records after `after` that have not been trimmed. Also returns the first one's number.
+async fn read_kept(store: &dyn Store, run: &RunId, mut after: u64) -> Result<(u64, Vec<Bytes>)> {
+    loop {
+        match store.read(run, after).await {
+            Err(StoreError::Trimmed { through, .. }) => after = through,
+            page => return Ok((after + 1, page?)),
+        }
+    }
+}
+
+/// Reads a page of a run's history, starting at entry `after + 1`, or at the oldest that the store still has. The
+/// page is empty only at the end.
 pub async fn entries<W: Workflow>(
     store: &dyn Store,
     run: &RunId,
     after: u64,
 ) -> Result<Vec<Entry<W::Event>>> {
-    let page = store.read(run, after).await?;
-    let decoded = (after + 1..).zip(&page).map(|(seq, record)| decode_entry(seq, record));
+    let (first, page) = read_kept(store, run, after).await?;
+    let decoded = (first..).zip(&page).map(|(seq, record)| decode_entry(seq, record));
     decoded.collect::<Result<_, _>>().map_err(broken(run))
 }
 

@@ -7,6 +7,7 @@ mod elb;
 mod haproxy;
 mod infrakit;
 mod process;
+mod search;
 
 use rollbook_workflows::{
     effect::{Creation, ProviderOperation},
@@ -24,7 +25,10 @@ use self::{
 };
 use crate::prelude::*;
 
-pub use self::process::{launcher, relay};
+pub use self::{
+    process::{launcher, relay},
+    search::{SharedListings, search},
+};
 
 fn open<'a>(backend: &'a Backend, context: Context<'a>) -> Result<Box<dyn Provider + 'a>> {
     if context.stop.is_cancelled() {
@@ -60,7 +64,7 @@ pub async fn operate(backend: &Backend, operation: &ProviderOperation, context: 
                 }
                 provider.validate(&goal.spec).await.map(|()| Output::default())
             }
-            ProviderOperation::List(_) => {
+            ProviderOperation::List(_) | ProviderOperation::Search { .. } => {
                 Err(End::failed("a provider's listing can only be read as members").into())
             }
             ProviderOperation::Create(creation) => provider.create(&prepare(creation, context).await?).await,

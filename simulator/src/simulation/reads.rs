@@ -129,6 +129,11 @@ impl Simulation {
                 self.work += notes.len() as u64;
                 return Outcome::Notes(notes);
             }
+            EffectRequest::FirstNotes(prefix, limit) => {
+                let notes = BTreeMap::from_iter(self.store.notes_under(prefix).into_iter().take(*limit));
+                self.work += notes.len() as u64;
+                return Outcome::Notes(notes);
+            }
             EffectRequest::Unfinished(name) => return Outcome::Listed(self.unfinished(name)),
             EffectRequest::Start { submission, deadline, .. } => {
                 return self.start_scheduled(info.run, submission, *deadline);
@@ -220,7 +225,7 @@ impl Simulation {
 
     fn list(&mut self, request: &Request) -> Outcome {
         if let Target::Provider(backend, operation) = &request.target
-            && let ProviderOperation::List(tags) = &**operation
+            && let ProviderOperation::List(tags) | ProviderOperation::Search { tags, .. } = &**operation
         {
             let (listed, lags) = self.world.list(backend, tags, self.now());
             if lags {

@@ -171,6 +171,7 @@ interface Status extends Listed {
   guards?: Guard[];
   groups?: Group[];
   schedule?: { cron: string; time_zone: string; next: string | null; starts: string };
+  trimmed?: number;
   destroys_on_cancel?: boolean;
   steps: Step[];
   member_steps?: Step[];

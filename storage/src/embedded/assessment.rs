@@ -15,7 +15,7 @@ use super::manifest::LogSegment;
 use super::position::Position;
 use super::scan::{Scan, ScanItem};
 use super::state_error::Result;
-use super::tables::{Pruned, Tables};
+use super::tables::{Head, Pruned, Tables};
 use crate::{Bytes, Cell, Error, Query, RunId, store::BLOBS};
 
 /// A position before the start of any log.
@@ -120,6 +120,12 @@ impl Assessment<'_> {
         let (run, follows) = match change {
             Change::Create { run, .. } => (run, !self.tables.is_taken(run)?),
             Change::Lease { run, .. } => (run, self.tables.head(run)?.is_some()),
+            Change::Trim { run, through } => {
+                // In a compacted log this comes before the run's first commit, which may be lost.
+                let known = LastKnown { at, seq: *through, summary: None, is_cut: false };
+                self.runs.entry(run.clone()).or_insert(known);
+                (run, self.tables.head(run)?.is_some_and(|head| head.can_trim(*through)))
+            }
             Change::Message { run, id, .. } => {
                 let last = self.tables.head(run)?.map(|head| head.last_message);
                 if last.is_some_and(|last| last < id.saturating_sub(1)) {
@@ -213,7 +219,8 @@ impl Assessment<'_> {
             if !is_cut && (is_exact || summary.is_some()) {
                 continue;
             }
-            let kept = self.tables.head(&run)?.map(|head| head.seq);
+            let has_lost_all = |head: &Head| head.trimmed > 0 && head.last.is_none();
+            let kept = self.tables.head(&run)?.filter(|head| !has_lost_all(head)).map(|head| head.seq);
             if kept.is_none() {
                 self.add(Change::Prune { run: run.clone(), token: 0 })?;
             }

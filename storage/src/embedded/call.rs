@@ -32,6 +32,7 @@ pub enum Write {
     Send(RunId, Bytes),
     Cells(Vec<CellWrite>),
     Prune { runs: Vec<RunId>, token: u64 },
+    Trim { run: RunId, through: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,7 +50,8 @@ pub enum Read {
     Snapshot(RunId),
     Inbox(RunId),
     Cell(String),
-    Cells(String),
+    /// A prefix, and the most cells to return.
+    Cells(String, usize),
     #[serde(rename = "Picture")]
     Contents,
 }

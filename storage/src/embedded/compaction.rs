@@ -1,4 +1,4 @@
-//! Reclaims the space of pruned runs by copying everything else into a new log.
+//! Reclaims the space of pruned runs and trimmed records by copying everything else into a new log.
 //!
 //! The copy is made one slice at a time, between the writer's other calls, until it reaches the end of the
 //! live log. The live log stays authoritative until the manifest is replaced, so a compaction can be
@@ -9,7 +9,7 @@ use super::entry::Change;
 use super::limits::COPY_BYTES;
 use super::log::Log;
 use super::position::Position;
-use super::state_error::Result;
+use super::state_error::{Result, StateError};
 use super::tables::Tables;
 
 pub struct Compaction {
@@ -47,19 +47,33 @@ impl Compaction {
         Ok(self.copy)
     }
 
-    /// Keeps only the changes that still matter. A run that is pruned after its copying began is kept until
-    /// the next compaction.
+    /// Keeps only the changes that still matter. What is pruned or trimmed after the copying of its run began is
+    /// kept until the next compaction.
     fn live_changes(&self, changes: Vec<Change>, live: &Tables) -> Result<Vec<Change>> {
-        let (copied, mut kept, mut is_new) = (&self.copy.tables, Vec::new(), false);
+        let (copied, mut kept) = (&self.copy.tables, Vec::new());
+        // For a run that this entry creates, how many records the copy leaves out.
+        let mut new_run = None;
         let mut cells = std::collections::HashSet::new();
-        for change in changes {
-            let matters = match &change {
+        for mut change in changes {
+            let trimmed = |run| Ok::<_, StateError>(new_run.or(copied.head(run)?.map(|head| head.trimmed)));
+            let matters = match &mut change {
                 Change::Create { run, .. } => {
-                    is_new = live.head(run)?.is_some();
-                    is_new
+                    new_run = live.head(run)?.map(|head| head.trimmed);
+                    let trim = |through| Change::Trim { run: run.clone(), through };
+                    let trim = new_run.filter(|trimmed| *trimmed > 0).map(trim);
+                    kept.extend(new_run.map(|_| change).into_iter().chain(trim));
+                    continue;
                 }
-                Change::Lease { run, .. } | Change::Commit { run, .. } | Change::Message { run, .. } => {
-                    is_new || copied.head(run)?.is_some()
+                Change::Lease { run, .. } | Change::Message { run, .. } => trimmed(run)?.is_some(),
+                Change::Trim { run, through } => trimmed(run)?.is_some_and(|trimmed| trimmed < *through),
+                Change::Commit { run, after, records, answered, .. } => {
+                    trimmed(run)?.is_some_and(|trimmed| {
+                        let dropped = trimmed.saturating_sub(*after).min(records.len() as u64);
+                        records.drain(..dropped as usize);
+                        *after = trimmed.max(*after);
+                        // Without its answer, a message would be back in the inbox.
+                        dropped == 0 || !records.is_empty() || !answered.is_empty()
+                    })
                 }
                 Change::Cell { key, version, value: Some(_) } => {
                     live.cell_version(key)? == *version && cells.insert(key.clone())

@@ -89,6 +89,11 @@ pub enum Change {
         /// Identifies the prune call, so that the call gets the same answer if it is sent again.
         token: u64,
     },
+    /// Drops the run's records up to and including `through`. A run without records goes on from there.
+    Trim {
+        run: String,
+        through: u64,
+    },
     /// Ends a copied log. It carries the counters and receipts that would be lost with the entries that were
     /// left out.
     Counters {

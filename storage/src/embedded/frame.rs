@@ -6,7 +6,8 @@
 //! seal    "RBok"  the same fields as its frame's header
 //! ```
 //!
-//! Numbers are little-endian. A header's checksum also covers the store's salt and the header's own position.
+//! Numbers are little-endian. A header's checksum also covers the store's salt and the header's own position. The last
+//! segment may end in [`PADDING`].
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,15 @@ use super::position::Position;
 
 pub const HEADER_BYTES: u64 = 20;
 pub const ENTRY_PREFIX_BYTES: u64 = 8;
+
+/// The byte that fills the space for frames to come. A sync of bytes that the file has already writes no metadata, and
+/// so takes a third less time. It is not zero, which is what a disk returns for blocks that it has lost.
+pub const PADDING: u8 = b'.';
+
+/// The end of a log without its padding.
+pub fn without_padding(tail: &[u8]) -> &[u8] {
+    &tail[..tail.iter().rposition(|byte| *byte != PADDING).map_or(0, |last| last + 1)]
+}
 
 /// Identifies the last frame that an index includes. The checksum distinguishes it from a different frame at
 /// the same position, in a log that was restored from a backup and then written to.

@@ -5,6 +5,10 @@ use std::time::Duration;
 /// A segment that has reached this size takes no more frames. Unit tests use a small size, so that segments
 /// fill up.
 pub const SEGMENT_BYTES: u64 = if cfg!(test) { 2 << 10 } else { 64 << 20 };
+/// The most padding that a busy writer puts after the end of the log.
+pub const PADDING_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 256 << 10 };
+/// How much a writer commits before it counts as busy.
+pub const BYTES_BEFORE_PADDING: u64 = if cfg!(test) { 512 } else { 32 << 10 };
 /// How much of the log a compaction copies into one frame, and in one slice between other calls.
 pub const COPY_BYTES: u64 = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 /// When the disk cannot read a byte, a check skips a block of this size.

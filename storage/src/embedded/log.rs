@@ -4,7 +4,7 @@ use super::codec;
 use super::disk::{Disk, File};
 use super::entry::LogEntry;
 use super::frame::{self, Checkpoint, ENTRY_PREFIX_BYTES, Extent, HEADER_BYTES, Header, HeaderKind};
-use super::limits::SEGMENT_BYTES;
+use super::limits::{BYTES_BEFORE_PADDING, PADDING_BYTES, SEGMENT_BYTES};
 use super::liveness::Lock;
 use super::manifest::{Manifest, REMEDY};
 use super::position::Position;
@@ -21,6 +21,10 @@ pub struct Log {
     /// The last frame that was replayed or committed.
     last: Option<(Position, Header)>,
     staged: Vec<u8>,
+    /// How many bytes this writer has committed.
+    committed_bytes: u64,
+    /// Where the last segment's file ends, if this writer has [padded](frame::PADDING) it.
+    padded_to: Option<u64>,
     /// Whether a compaction's draft is using the next segment numbers. If so, the last segment grows past its
     /// usual size.
     has_draft: bool,
@@ -33,7 +37,16 @@ impl Log {
 
     fn new(manifest: Manifest) -> Self {
         let next = Position { segment: manifest.segments[0].number, offset: 0 };
-        Self { manifest, open: None, next, last: None, staged: Vec::new(), has_draft: false }
+        Self {
+            manifest,
+            open: None,
+            next,
+            last: None,
+            staged: Vec::new(),
+            committed_bytes: 0,
+            padded_to: None,
+            has_draft: false,
+        }
     }
 
     /// Lets a read-only log replay what another process has appended since the log was opened. Returns false
@@ -58,7 +71,7 @@ impl Log {
 
     /// Syncs this log up to its last seal, and then saves its manifest as the store's.
     pub fn adopt(&mut self) -> Result<(), Error> {
-        self.sync_last_seal()?;
+        self.finish_segment()?;
         self.manifest.save()
     }
 
@@ -152,24 +165,54 @@ impl Log {
             return Ok(());
         }
         if self.manifest.is_outdated {
-            self.sync_last_seal()?;
+            self.finish_segment()?;
             self.manifest.save()?;
         }
         let at = self.next_frame();
         if at != self.next {
-            // The manifest is about to record a length that includes the last seal.
-            self.sync_last_seal()?;
+            self.finish_segment()?;
             self.manifest.add_segment(at.segment)?;
             self.next = at;
         }
         let header = Header::of(&body);
+        self.pad(at, header)?;
         if let Err(error) = self.write_sync_seal(at, header, &body) {
             self.manifest.disk.writable()?;
             self.file(at.segment)?.cut(at.offset)?;
+            self.padded_to = None;
             return Err(error);
         }
         self.advance(at, header);
+        self.committed_bytes += header.length;
         Ok(())
+    }
+
+    /// Makes room for the frames after this one, if there is none and many small ones are likely to come.
+    fn pad(&mut self, at: Position, header: Header) -> Result<(), Error> {
+        let end = at.offset + HEADER_BYTES + header.length + HEADER_BYTES;
+        let is_worthwhile = self.committed_bytes >= BYTES_BEFORE_PADDING && header.length < PADDING_BYTES / 4;
+        if is_worthwhile && self.padded_to.is_none_or(|padded_to| padded_to < end) {
+            self.padded_to = Some(end + PADDING_BYTES);
+            // The frame may fit on a disk that has no room for this.
+            let _ = self.file(at.segment)?.write(end, &vec![frame::PADDING; PADDING_BYTES as usize]);
+        }
+        Ok(())
+    }
+
+    /// Cuts the padding off, so that the file ends where the log does.
+    pub fn unpad(&mut self) -> Result<(), Error> {
+        let end = self.next;
+        if self.padded_to.is_some() {
+            self.file(end.segment)?.cut(end.offset)?;
+            self.padded_to = None;
+        }
+        Ok(())
+    }
+
+    /// Makes the last segment's file exactly as long as the manifest is about to say, with all of it on disk.
+    fn finish_segment(&mut self) -> Result<(), Error> {
+        self.unpad()?;
+        self.sync_last_seal()
     }
 
     fn next_frame(&self) -> Position {
@@ -230,10 +273,14 @@ impl Log {
     /// has no writer, the frame counts as committed, because a power cut can lose the seal of an acknowledged
     /// frame.
     fn is_being_committed(&mut self, at: Position, header: Header) -> Result<bool, Error> {
-        let last = self.manifest.last();
-        let is_last = at.segment == last.number
-            && at.plus(HEADER_BYTES + header.length + HEADER_BYTES).offset >= last.length;
+        let end = at.plus(HEADER_BYTES + header.length + HEADER_BYTES);
+        let is_last = at.segment == self.manifest.last().number && self.is_unwritten(end)?;
         Ok(is_last && !self.is_sealed(at, header)? && Lock::is_taken(&self.manifest.disk.dir) == Ok(true))
+    }
+
+    /// Whether the file ends at this position, or has padding where a header would be.
+    fn is_unwritten(&mut self, at: Position) -> Result<bool, Error> {
+        Ok(frame::without_padding(&self.bytes_at(at, HEADER_BYTES)?).is_empty())
     }
 
     fn advance(&mut self, at: Position, header: Header) {
@@ -269,19 +316,26 @@ impl Log {
     fn cut_torn_tail(&mut self) -> Result<(), Error> {
         let at = self.next;
         let synced = Position { segment: self.manifest.last().number, offset: self.manifest.synced_length };
-        if at < synced || self.has_headers_after(at)? {
+        let is_read_only = self.manifest.disk.is_read_only();
+        // A reader must not search the padding, since the writer may be filling it.
+        if at < synced || !(is_read_only && self.is_unwritten(at)?) && self.has_headers_after(at)? {
             return Err(self.damage(at));
         }
-        if self.manifest.disk.is_read_only() {
+        if is_read_only {
             return Ok(());
         }
         let (tail, path) = (self.bytes_at(at, u64::MAX)?, self.manifest.path_of(at.segment));
-        let torn_path = path.with_extension(format!("{}-{:08x}.torn", at.offset, codec::checksum(&[&tail])));
-        self.manifest.disk.replace(&torn_path, &tail)?;
+        let tail = frame::without_padding(&tail);
+        let torn_path = path.with_extension(format!("{}-{:08x}.torn", at.offset, codec::checksum(&[tail])));
+        if !tail.is_empty() {
+            self.manifest.disk.replace(&torn_path, tail)?;
+            let (path, torn_path, bytes) = (path.display(), torn_path.display(), tail.len());
+            tracing::warn!(
+                "{path} ended in an unfinished write; its {bytes} bytes were moved to {torn_path}"
+            );
+        }
         self.file(at.segment)?.cut(at.offset)?;
         self.manifest.set_last_length(at.offset);
-        let (path, torn_path, bytes) = (path.display(), torn_path.display(), tail.len());
-        tracing::warn!("{path} ended in an unfinished write; its {bytes} bytes were moved to {torn_path}");
         Ok(())
     }
 

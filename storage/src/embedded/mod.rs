@@ -210,6 +210,10 @@ impl Backend for Embedded {
         reply!(Records, self.call_read(Read::Records { run: run.clone(), after }))
     }
 
+    async fn trim(&self, run: &RunId, through: u64) -> Result<(), Error> {
+        self.write(Write::Trim { run: run.clone(), through }).await.map(drop)
+    }
+
     async fn is_driver_suspended(&self, run: &RunId) -> Result<bool, Error> {
         let driver = reply!(Driver, self.call_read(Read::Driver(run.clone())))?;
         let dir = match &self.mode {
@@ -243,8 +247,8 @@ impl Backend for Embedded {
         reply!(Cell, self.call_read(Read::Cell(key.to_owned())))
     }
 
-    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
-        reply!(Cells, self.call_read(Read::Cells(prefix.to_owned())))
+    async fn first_cells(&self, prefix: &str, limit: usize) -> Result<Vec<Cell>, Error> {
+        reply!(Cells, self.call_read(Read::Cells(prefix.to_owned(), limit)))
     }
 
     async fn write_cells(&self, cells: Vec<CellWrite>) -> Result<(), Error> {

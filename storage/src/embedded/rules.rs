@@ -60,6 +60,10 @@ impl Rules<'_> {
                 Ok(vec![Change::Message { run: run.0.clone(), id, body: body.clone() }])
             }
             Write::Cells(writes) => self.cells(writes),
+            Write::Trim { run, through } => {
+                let trim = Change::Trim { run: run.0.clone(), through: *through };
+                Ok(Vec::from_iter(self.head(run)?.can_trim(*through).then_some(trim)))
+            }
             Write::Prune { runs, token } => {
                 let mut changes = Vec::new();
                 for run in distinct(runs) {

@@ -95,7 +95,7 @@ impl<'a> Scan<'a> {
             self.salt_mask = self.salt_mask.or_else(|| recover_salt_mask(&bytes, start));
             let synced = if is_last { segment.length } else { u64::MAX };
             let content = SegmentBytes { path: path.clone(), start, bytes, salt_mask: self.salt_mask };
-            self.frames(&content, synced, visit)?;
+            let written = self.frames(&content, synced, visit)?;
 
             let is_short = end.offset < segment.length;
             if is_short {
@@ -104,7 +104,7 @@ impl<'a> Scan<'a> {
             }
             // A new segment is started only when the last one is full, so only a full segment can have a lost
             // successor.
-            if is_short || is_last && self.is_open_ended && end.offset >= SEGMENT_BYTES {
+            if is_short || is_last && self.is_open_ended && written >= SEGMENT_BYTES {
                 visit(ScanItem::Gap { frame: end, at: end })?;
             }
         }
@@ -130,8 +130,9 @@ impl<'a> Scan<'a> {
         Ok(None)
     }
 
-    /// Scans the frames of one segment. A bad frame before the offset `synced` cannot be a torn write.
-    fn frames(&mut self, content: &SegmentBytes, synced: u64, visit: Visit) -> Result<(), Error> {
+    /// Scans the frames of one segment, and returns its length without padding. A bad frame before the offset
+    /// `synced` cannot be a torn write.
+    fn frames(&mut self, content: &SegmentBytes, synced: u64, visit: Visit) -> Result<u64, Error> {
         let (mut offset, length) = (0, content.bytes.len() as u64);
         while offset < length {
             if let Some((header, entries)) = content.frame(offset) {
@@ -149,10 +150,11 @@ impl<'a> Scan<'a> {
             // A frame that passes its checksum was written whole, even if its entries cannot be read.
             let may_be_torn = next.is_none() && offset >= synced && content.body(offset).is_none();
             if may_be_torn && content.salt_mask.is_some() {
-                let (path, bytes) = (content.path.display(), length - offset);
-                let note = format!("{path} ends in {bytes} bytes of a write that was never finished");
-                self.findings.notes.push(note);
-                break;
+                let (path, bytes) =
+                    (content.path.display(), frame::without_padding(&content.bytes[offset as usize..]).len());
+                let note = || format!("{path} ends in {bytes} bytes of a write that was never finished");
+                self.findings.notes.extend((bytes > 0).then(note));
+                return Ok(offset + bytes as u64);
             }
             let (end, kind) = next.unwrap_or((length, HeaderKind::Frame));
             let problem = format!("the {} bytes from here on are not a whole frame", end - offset);
@@ -160,7 +162,7 @@ impl<'a> Scan<'a> {
             content.recover_entries(offset, end, visit)?;
             offset = if kind == HeaderKind::Seal { end + HEADER_BYTES } else { end };
         }
-        Ok(())
+        Ok(length)
     }
 
     fn seal(&mut self, content: &SegmentBytes, offset: u64, is_good: bool) {

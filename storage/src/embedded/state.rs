@@ -152,7 +152,7 @@ impl State {
             }
             Write::Send(..) => Reply::Sent(given),
             Write::Prune { runs, token } => Reply::Pruned(self.rules().pruned_by(runs, *token)?),
-            Write::Release(_) | Write::Append(..) | Write::Cells(_) => Reply::Done,
+            Write::Release(_) | Write::Append(..) | Write::Cells(_) | Write::Trim { .. } => Reply::Done,
         })
     }
 
@@ -213,7 +213,7 @@ impl State {
             }
             Read::Cell(key) if key.starts_with(BLOBS) => Reply::Cell(self.blob(key)?),
             Read::Cell(key) => Reply::Cell(self.tables.cell(key)?),
-            Read::Cells(prefix) => Reply::Cells(self.tables.cells(prefix)?),
+            Read::Cells(prefix, limit) => Reply::Cells(self.tables.first_cells(prefix, *limit)?),
             Read::Contents => Reply::Contents(self.contents()?),
         })
     }
@@ -242,12 +242,15 @@ impl State {
 
     fn info(&self, id: RunId, head: Head) -> Result<RunInfo> {
         let driver = self.rules().driver(&head)?.map(|owner| owner.driver);
-        let Head { name, number, seq, summary, finished, .. } = head;
-        Ok(RunInfo { id, name, number, head: seq, summary, finished, driver })
+        let Head { name, number, seq, trimmed, summary, finished, .. } = head;
+        Ok(RunInfo { id, name, number, head: seq, trimmed, summary, finished, driver })
     }
 
     fn records(&mut self, run: &RunId, after: u64) -> Result<Vec<Bytes>> {
         let head = self.rules().head(run)?;
+        if after < head.trimmed {
+            return Err(Error::Trimmed { run: run.clone(), through: head.trimmed }.into());
+        }
         let mut next = if after < head.seq { self.tables.page_end(&head, after)? } else { None };
         let mut newest_first = Vec::new();
         while let Some(at) = next {
@@ -351,6 +354,8 @@ impl State {
             // The next open deletes whatever this leaves of the draft.
             let _ = self.log.remove_stale_segments();
         }
+        // The next open cuts off whatever this leaves of the padding.
+        let _ = self.log.unpad();
         self.retry_index_at = self.retry_index_at.map(|_| Instant::now());
         self.index()?;
         self.tables.index.finish_flush()
@@ -365,6 +370,6 @@ fn topics(change: &Change) -> Vec<Topic> {
         Change::Message { run, .. } => vec![Topic::Inbox(run.clone())],
         Change::Cell { key, .. } => vec![Topic::Cell(key.clone())],
         Change::Prune { run, .. } => vec![Topic::Run(run.clone()), Topic::Inbox(run.clone())],
-        Change::Counters { .. } => Vec::new(),
+        Change::Trim { .. } | Change::Counters { .. } => Vec::new(),
     }
 }

@@ -14,7 +14,7 @@ use crate::{Bytes, Cell, Message, Query, store::BLOBS};
 
 /// Increase this whenever a key or a row changes shape, including [`Cell`] and [`Message`]. An index with
 /// another layout is rebuilt.
-const LAYOUT: u32 = 4;
+const LAYOUT: u32 = 5;
 const PROGRESS: &[u8] = b"!";
 const LEASED: &[u8] = b"o1";
 const UNLEASED: &[u8] = b"o0";
@@ -25,6 +25,8 @@ pub struct Head {
     pub name: String,
     pub number: u64,
     pub seq: u64,
+    /// How many records have been dropped from the start of the run's history.
+    pub trimmed: u64,
     /// The position of the run's last entry that has records.
     pub last: Option<Position>,
     /// The bytes that the run has added to the log since its last page boundary.
@@ -37,6 +39,13 @@ pub struct Head {
     pub last_message: u64,
 }
 
+impl Head {
+    /// Whether a trim would drop anything, and leave the last record.
+    pub fn can_trim(&self, through: u64) -> bool {
+        self.trimmed < through && (through < self.seq || self.last.is_none())
+    }
+}
+
 /// Counters for the store as a whole. They are saved atomically with the rows that they describe.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
@@ -46,7 +55,7 @@ pub struct Progress {
     pub last_run: u64,
     pub last_cell_version: u64,
     pub receipts: BTreeMap<HandleId, Receipts>,
-    /// Whether the log still has the records of a pruned run, or a blob that was removed.
+    /// Whether the log still has records that were pruned or trimmed, or a blob that was removed.
     pub needs_compaction: bool,
 }
 
@@ -186,8 +195,12 @@ impl Tables {
     }
 
     pub fn cells(&self, prefix: &str) -> Result<Vec<Cell>> {
+        self.first_cells(prefix, usize::MAX)
+    }
+
+    pub fn first_cells(&self, prefix: &str, limit: usize) -> Result<Vec<Cell>> {
         let prefix = cell_key(prefix);
-        self.index.scan(&prefix, &prefix, usize::MAX)
+        self.index.scan(&prefix, &prefix, limit)
     }
 
     /// Applies an entry, both when it is first written and when it is replayed. Returns the epoch or message
@@ -266,6 +279,12 @@ impl Tables {
                     self.progress.needs_compaction = true;
                 }
                 self.index.put(pruned_key(&run), &Pruned { run, token });
+            }
+            Change::Trim { run, through } => {
+                let before = self.known(&run)?;
+                self.progress.needs_compaction |= before.last.is_some();
+                let head = Head { trimmed: through, seq: before.seq.max(through), ..before };
+                self.index.put(head_key(&run), &head);
             }
             Change::Counters { last_run, last_cell_version, receipts } => {
                 let progress = &mut self.progress;

@@ -25,6 +25,9 @@ pub enum Line {
         id: RunId,
         name: String,
         head: u64,
+        /// How many records were dropped from the start of its history.
+        #[serde(default, skip_serializing_if = "is_zero")]
+        trimmed: u64,
         finished: bool,
         #[serde(with = "base64")]
         summary: Bytes,
@@ -50,6 +53,10 @@ pub enum Line {
         /// The checksum of every byte before this line.
         sha256: String,
     },
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 mod base64 {

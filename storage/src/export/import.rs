@@ -132,9 +132,9 @@ impl<'a> Import<'a> {
         let mut current = RunId(String::new());
         let checksum = loop {
             match reader.next()? {
-                Line::Run { id, name, head, finished, summary } => {
+                Line::Run { id, name, head, trimmed, finished, summary } => {
                     let last = Commit { after: head, summary, finished, ..Commit::default() };
-                    self.run(&id, &name, last, &mut reader).await?;
+                    self.run(&id, &name, trimmed, last, &mut reader).await?;
                     current = id;
                 }
                 Line::Message { data } => drop(self.store.send(&current, data).await?),
@@ -179,6 +179,7 @@ impl<'a> Import<'a> {
         &mut self,
         id: &RunId,
         name: &str,
+        trimmed: u64,
         last: Commit,
         reader: &mut ExportReader<'_>,
     ) -> Result<(), Error> {
@@ -186,9 +187,9 @@ impl<'a> Import<'a> {
             Line::Record { data, .. } => Ok(data),
             _ => Err(another_export(id)),
         };
-        let (mut lease, mut after, mut answered) = (None, 0, Vec::new());
+        let (mut lease, mut after, mut answered) = (None, trimmed, Vec::new());
         if let Some((left, inbox)) = self.left.remove(id) {
-            if left.name != name || left.head > last.after {
+            if left.name != name || left.head > last.after || left.head > 0 && left.trimmed != trimmed {
                 return Err(another_export(id));
             }
             lease = Some(self.acquire(id).await?);
@@ -201,6 +202,13 @@ impl<'a> Import<'a> {
                     }
                 }
             }
+        }
+        if trimmed > 0 {
+            if lease.is_none() {
+                let empty = Commit { after: 0, finished: true, ..last.clone() };
+                lease = Some(self.store.create(id, name, empty).await?);
+            }
+            self.store.trim(id, trimmed).await?;
         }
         let lease = loop {
             let (mut records, mut bytes) = (Vec::new(), 0);

@@ -68,8 +68,8 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ex
     let mut writer = ExportWriter::new(to)?;
     // Records never change, so reading them later, up to the heads in `contents`, still gives a consistent
     // export.
-    for (RunInfo { id, name, head, summary, finished, .. }, inbox) in runs {
-        let mut page = match store.read(&id, 0).await {
+    for (RunInfo { id, name, head, trimmed, summary, finished, .. }, inbox) in runs {
+        let mut page = match store.read(&id, trimmed).await {
             Err(StoreError::Pruned(id)) if finished => {
                 pruned.push(id);
                 continue;
@@ -77,8 +77,8 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ex
             page => page?,
         }
         .into_iter();
-        writer.write(&Line::Run { id: id.clone(), name, head, finished, summary })?;
-        for seq in 1..=head {
+        writer.write(&Line::Run { id: id.clone(), name, head, trimmed, finished, summary })?;
+        for seq in trimmed + 1..=head {
             if page.len() == 0 {
                 page = store.read(&id, seq - 1).await?.into_iter();
             }

@@ -74,7 +74,10 @@ impl<'a> ExportReader<'a> {
             (Line::Run { id, .. } | Line::Pruned { id }, _) if !self.ids.insert(id.clone()) => {
                 return Err(format!("run {id} comes twice"));
             }
-            (Line::Run { head, .. }, _) => Some((0, *head)),
+            (Line::Run { head, trimmed, .. }, _) if trimmed > head => {
+                return Err("more records are trimmed than the run has".into());
+            }
+            (Line::Run { head, trimmed, .. }, _) => Some((*trimmed, *head)),
             (Line::End { sha256 }, _) if *sha256 != digest(&self.hasher) => {
                 return Err("the checksum is wrong, so something before it is damaged".into());
             }
@@ -114,11 +117,12 @@ mod tests {
                 lines.push(Line::Run {
                     id: RunId(n.to_string()),
                     name,
-                    head: records.len() as u64,
+                    head: n as u64 + records.len() as u64,
+                    trimmed: n as u64,
                     finished,
                     summary,
                 });
-                lines.extend((1..).zip(records).map(|(seq, data)| Line::Record { seq, data }));
+                lines.extend((n as u64 + 1..).zip(records).map(|(seq, data)| Line::Record { seq, data }));
                 lines.extend(inbox.into_iter().map(|data| Line::Message { data }));
             }
             lines.extend(cells.into_iter().map(|(key, data)| Line::Cell { key, data }));
@@ -169,12 +173,12 @@ mod tests {
         fn no_order_of_lines_leaves_a_run_with_a_gap(lines in lines().prop_shuffle()) {
             let lines = read(&written(&lines)).unwrap_or_default();
             for (place, line) in lines.iter().enumerate() {
-                if let Line::Run { head, .. } = line {
+                if let Line::Run { head, trimmed, .. } = line {
                     let seqs = lines[place + 1..].iter().map_while(|line| match line {
                         Line::Record { seq, .. } => Some(*seq),
                         _ => None,
                     });
-                    prop_assert!(seqs.eq(1..=*head));
+                    prop_assert!(seqs.eq(trimmed + 1..=*head));
                 }
             }
         }

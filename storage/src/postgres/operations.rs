@@ -19,7 +19,7 @@ use crate::{
 };
 
 const CATALOGUE: &str =
-    "SELECT pruned, id, name, number, head, summary, finished, driver FROM rollbook.catalogue";
+    "SELECT pruned, id, name, number, head, summary, finished, driver, trimmed FROM rollbook.catalogue";
 
 #[async_trait]
 impl Store for Postgres {
@@ -108,13 +108,17 @@ impl Backend for Postgres {
 
     async fn read(&self, run: &RunId, after: u64) -> Result<Vec<Bytes>, Error> {
         const PAGE: &str = "
-            SELECT pruned, head, seq, body FROM rollbook.runs LEFT JOIN LATERAL (
+            SELECT pruned, head, seq, body, trimmed FROM rollbook.runs LEFT JOIN LATERAL (
                 SELECT seq, body, sum(length(body)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) - length(body) AS before
                 FROM rollbook.records WHERE run = number AND seq > $2 AND seq <= $3
             ) page ON before < $4 WHERE id = $1 ORDER BY seq";
         let (from, to) = (signed(after), signed(after).saturating_add(PAGE_RECORDS));
         let rows = self.readers.query(PAGE, &[&run.0.as_bytes(), &from, &to, &PAGE_BYTES]).await?;
-        if count(run_row(run, &rows)?, 1)? <= after {
+        let (head, trimmed) = run_row(run, &rows).and_then(|row| Ok((count(row, 1)?, count(row, 4)?)))?;
+        if after < trimmed {
+            return Err(Error::Trimmed { run: run.clone(), through: trimmed });
+        }
+        if head <= after {
             return Ok(Vec::new());
         }
         let record = |(row, seq): (&Row, i64)| {
@@ -127,19 +131,36 @@ impl Backend for Postgres {
         rows.iter().zip(from + 1..).map(record).collect()
     }
 
+    /// This may delete many rows, so it is done here and not in one of the writer's batches.
+    async fn trim(&self, run: &RunId, through: u64) -> Result<(), Error> {
+        // The run's row is locked last, so that its appends do not wait for the deletion.
+        const TRIM: &str = "
+            WITH target AS (
+                SELECT number FROM rollbook.runs
+                WHERE id = $1 AND NOT pruned AND trimmed < $2 AND ($2 < head OR head = trimmed)
+            ), deleted AS (
+                DELETE FROM rollbook.records WHERE run = (SELECT number FROM target) AND seq <= $2 RETURNING 1
+            ), marked AS (
+                UPDATE rollbook.runs SET trimmed = greatest(trimmed, $2), head = greatest(head, $2)
+                WHERE number = (SELECT number FROM target) AND (SELECT count(*) FROM deleted) >= 0
+            ) SELECT pruned FROM rollbook.runs WHERE id = $1";
+        self.writable()?;
+        run_row(run, &self.readers.query(TRIM, &[&run.0.as_bytes(), &signed(through)]).await?).map(drop)
+    }
+
     async fn contents(&self) -> Result<Contents, Error> {
         // The rows are each run followed by its messages, and then the cells. All use the columns of the
         // catalogue.
         const CONTENTS: &str = "
-            SELECT pruned, id, name, number, head, summary, finished, driver, 'run' AS kind, 0 AS place
+            SELECT pruned, id, name, number, head, summary, finished, driver, trimmed, 'run' AS kind, 0 AS place
             FROM rollbook.catalogue
-            UNION ALL SELECT NULL, NULL, NULL, run, id, body, NULL, NULL, 'message', id FROM rollbook.messages
+            UNION ALL SELECT NULL, NULL, NULL, run, id, body, NULL, NULL, NULL, 'message', id FROM rollbook.messages
             UNION ALL SELECT NULL, key, NULL, NULL, version, CASE WHEN position($1::bytea IN key) = 1 THEN '' ELSE value END,
-                NULL, NULL, 'cell', 0 FROM rollbook.cells
+                NULL, NULL, NULL, 'cell', 0 FROM rollbook.cells
             ORDER BY number, place, id";
         let mut contents = Contents::default();
         for row in &self.readers.query(CONTENTS, &[&BLOBS.as_bytes()]).await? {
-            match (column(row, 8)?, contents.runs.last_mut()) {
+            match (column(row, 9)?, contents.runs.last_mut()) {
                 ("message", Some((_, inbox))) => {
                     inbox.push(Message { id: count(row, 4)?, body: bytes(row, 5)? })
                 }
@@ -198,15 +219,16 @@ impl Backend for Postgres {
         self.readers.query(sql, &[&key.as_bytes()]).await?.first().map(cell).transpose()
     }
 
-    async fn cells(&self, prefix: &str) -> Result<Vec<Cell>, Error> {
+    async fn first_cells(&self, prefix: &str, limit: usize) -> Result<Vec<Cell>, Error> {
         // The byte 0xff never occurs in UTF-8, so appending it gives an upper bound for all keys with the
         // prefix.
         const CELLS: &str = "
             SELECT key, version, CASE WHEN position($3::bytea IN key) = 1 THEN '' ELSE value END FROM rollbook.cells
-            WHERE substr(key, 1, 512) BETWEEN substr($1::bytea, 1, 512) AND $2 AND key BETWEEN $1 AND $2 ORDER BY key";
+            WHERE substr(key, 1, 512) BETWEEN substr($1::bytea, 1, 512) AND $2 AND key BETWEEN $1 AND $2
+            ORDER BY substr(key, 1, 512), key LIMIT $4";
         let end = [prefix.as_bytes(), &[0xff]].concat();
         self.readers
-            .query(CELLS, &[&prefix.as_bytes(), &end, &BLOBS.as_bytes()])
+            .query(CELLS, &[&prefix.as_bytes(), &end, &BLOBS.as_bytes(), &signed(limit as u64)])
             .await?
             .iter()
             .map(cell)
@@ -240,6 +262,7 @@ fn run_info(row: &Row) -> Result<RunInfo, Error> {
         name: text(row, 2)?,
         number: count(row, 3)?,
         head: count(row, 4)?,
+        trimmed: count(row, 8)?,
         summary: bytes(row, 5)?,
         finished: column(row, 6)?,
         driver: column(row, 7)?,

@@ -4,7 +4,8 @@ use super::pool::{ConnectionPool, column};
 use crate::Error;
 
 /// Migration N takes the schema from version N - 1 to N. A migration must never change once it is released.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
 
 pub const VERSION: i32 = MIGRATIONS.len() as i32;
 

@@ -41,6 +41,7 @@ macro_rules! suite {
             pruning_takes_only_finished_runs_that_nobody_drives
             a_pruned_run_is_gone_and_its_id_stays_taken
             what_is_kept_goes_on_after_a_prune
+            a_trimmed_run_keeps_its_numbers_and_its_last_record
         );
     };
     ($marks:tt $module:ident, $open:expr; $($test:ident)+) => {
@@ -167,6 +168,7 @@ pub async fn cells_compare_and_set(Pair { one, two }: Pair) {
     one.write_cells(writes.to_vec()).await.unwrap();
     let keys: Vec<_> = two.cells("lock/").await.unwrap().into_iter().map(|cell| cell.key).collect();
     assert_eq!(keys, ["lock/a", "lock/b"]);
+    assert_eq!(two.first_cells("lock/", 1).await.unwrap(), two.cells("lock/a").await.unwrap());
 
     let old = two.cell("claim").await.unwrap().unwrap().version;
     let refused = one.write_cells(vec![set("locks", None, None), set("claim", Some(0), Some("2"))]).await;
@@ -378,4 +380,24 @@ pub async fn a_blob_is_listed_without_its_value_and_outlasts_a_prune(Pair { one,
     assert_eq!(two.cell("blob/a").await.unwrap().unwrap().value, large);
     assert_eq!(two.cell("blob/b").await.unwrap(), None);
     assert!(two.cell("blob/c").await.unwrap().unwrap().value.is_empty());
+}
+
+pub async fn a_trimmed_run_keeps_its_numbers_and_its_last_record(Pair { one, two }: Pair) {
+    let (run, lease) = (id("r"), two.create(&id("r"), "web", commit(0, &["a", "b"])).await.unwrap());
+    let answered = vec![one.send(&run, bytes("m")).await.unwrap()];
+    two.append(&lease, Commit { answered, ..commit(2, &["c"]) }).await.unwrap();
+    two.append(&lease, commit(3, &["d", "e", "f"])).await.unwrap();
+    for through in [4, 2, 6, 7] {
+        one.trim(&run, through).await.unwrap();
+    }
+    for has_compacted in [false, true] {
+        assert_eq!(one.read(&run, 3).await, Err(Error::Trimmed { run: run.clone(), through: 4 }));
+        assert_eq!(records(&*one, "r", 4).await, ["e", "f"], "{has_compacted}");
+        assert_eq!(one.info(&run).await.map(|info| (info.trimmed, info.head)), Ok((4, 6)));
+        assert_eq!(one.inbox(&run).await, Ok(Vec::new()));
+        one.prune(&[]).await.unwrap();
+    }
+    two.append(&lease, commit(6, &["g"])).await.unwrap();
+    assert_eq!(records(&*one, "r", 4).await, ["e", "f", "g"]);
+    assert_eq!(one.trim(&id("missing"), 1).await, Err(Error::NoRun(id("missing"))));
 }

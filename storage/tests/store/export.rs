@@ -31,12 +31,13 @@ async fn fill(store: &dyn Store) {
     let first = Commit { cells, summary: bytes("running"), ..commit(0, &[large.as_str(); 5]) };
     store.release(&store.create(&id("long"), "web", first).await.unwrap()).await.unwrap();
     store.send(&id("long"), bytes("pause")).await.unwrap();
+    store.trim(&id("long"), 1).await.unwrap();
 }
 
 /// Fills the first store, and passes its contents on through all the others.
 async fn hand_on(stores: &[&dyn Store]) {
     fill(stores[0]).await;
-    let (text, counts) = (exported(stores[0]).await, ExportCounts { runs: 2, unfinished: 1, records: 6 });
+    let (text, counts) = (exported(stores[0]).await, ExportCounts { runs: 2, unfinished: 1, records: 5 });
     for store in &stores[1..] {
         assert_eq!(imported(*store, &text).await.unwrap(), Imported::Now(counts));
         assert_eq!(imported(*store, &text).await.unwrap(), Imported::Before(counts));

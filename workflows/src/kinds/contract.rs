@@ -16,7 +16,7 @@ use crate::{
     permits::Permits,
     prelude::*,
     provider::Provider,
-    run::{Progress, Signal},
+    run::{KindCheckpoint, Progress, Signal},
 };
 
 /// Turns a document into a checked definition.
@@ -187,6 +187,15 @@ pub(crate) trait Kind {
     fn lasting_permits(&mut self) -> Option<&mut Permits> {
         None
     }
+
+    /// What a new machine needs in order to take this one's place, if a kind that loops is ready for that. `events`
+    /// have been recorded since the last checkpoint, and should outweigh what another costs.
+    fn checkpoint(&self, _events: u64) -> Option<KindCheckpoint> {
+        None
+    }
+
+    /// Has a new machine go on from a [checkpoint](Self::checkpoint).
+    fn restore(&mut self, _checkpoint: &KindCheckpoint) {}
 
     /// True if a child of it holds a lock that other members of its parent's rollout may need.
     fn child_has_lock(&self) -> bool {

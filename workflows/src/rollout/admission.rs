@@ -37,7 +37,7 @@ fn act<'a>(decision: Decision) -> Turn<'a> {
 
 impl Rollout {
     /// The member that the rollout is trying to take, or to let go on after a wait for a person.
-    pub(super) fn candidate(&self, spec: RolloutSpec) -> Option<&MemberState> {
+    pub fn candidate(&self, spec: RolloutSpec) -> Option<&MemberState> {
         self.queue.to_recheck(spec).or_else(|| self.limits(spec).next(spec, &self.queue))
     }
 

@@ -24,6 +24,7 @@ pub(crate) use self::{
     freshness::{Precondition, ReadTiming, listing_life},
     load::{WrittenBudget, WrittenRollout, WrittenWindow, max_per, rollout},
     machine::{AROUND, MemberSteps, Rollout, RolloutSpec},
+    member::MemberState,
     queue::MemberQueue,
     waves::Waves,
 };

@@ -195,7 +195,11 @@ impl std::ops::BitOr for StatusFlags {
 
 /// The sum of the status flags of a node's parts, and which of those parts may have something to decide.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct FlagCounts {
+pub struct FlagCounts(Option<Box<LiveParts>>);
+
+/// What [`FlagCounts`] has while any part has a flag set. Most members of a fleet have none.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+struct LiveParts {
     counts: [u32; FLAGS],
     /// The parts that have any flag set.
     live: BTreeSet<usize>,
@@ -215,31 +219,37 @@ struct PartsToAsk {
 
 impl FlagCounts {
     pub fn update(&mut self, part: usize, before: StatusFlags, after: StatusFlags) {
+        let is_live = after != StatusFlags::default();
+        if !is_live && self.is_blank() {
+            return;
+        }
+        let parts = self.0.get_or_insert_default();
         let changes = before.to_array().into_iter().zip(after.to_array());
-        for (count, (was, is)) in self.counts.iter_mut().zip(changes) {
+        for (count, (was, is)) in parts.counts.iter_mut().zip(changes) {
             *count = *count + u32::from(is) - u32::from(was);
         }
-        let is_live = after != StatusFlags::default();
-        set_membership(&mut self.live, part, is_live);
-        set_membership(&mut self.waiting, part, after.waiting || after.queued);
-        set_membership(&mut self.to_ask.get_mut().parts, part, is_live);
+        set_membership(&mut parts.live, part, is_live);
+        set_membership(&mut parts.waiting, part, after.waiting || after.queued);
+        set_membership(&mut parts.to_ask.get_mut().parts, part, is_live);
+        self.0.take_if(|parts| parts.live.is_empty());
     }
 
     /// True if no part has any flag set.
     pub fn is_blank(&self) -> bool {
-        self.live.is_empty()
+        self.0.is_none()
     }
 
     pub fn status_flags(&self) -> StatusFlags {
-        StatusFlags::from_array(self.counts.map(|count| count > 0))
+        let flags = |parts: &LiveParts| StatusFlags::from_array(parts.counts.map(|count| count > 0));
+        self.0.as_deref().map(flags).unwrap_or_default()
     }
 
     pub fn live(&self) -> impl Iterator<Item = usize> {
-        self.live.iter().copied()
+        self.0.iter().flat_map(|parts| &parts.live).copied()
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = usize> {
-        self.waiting.iter().copied()
+        self.0.iter().flat_map(|parts| &parts.waiting).copied()
     }
 
     /// The first decision that `query` gives for a live part. `directive` and `epoch` are the key of the cache.
@@ -249,9 +259,10 @@ impl FlagCounts {
         epoch: u64,
         query: impl Fn(usize) -> Option<Decision>,
     ) -> Option<Decision> {
-        let mut to_ask = self.to_ask.borrow_mut();
+        let LiveParts { live, to_ask, .. } = self.0.as_deref()?;
+        let mut to_ask = to_ask.borrow_mut();
         if to_ask.asked_under.replace((directive, epoch)) != Some((directive, epoch)) {
-            to_ask.parts = self.live.clone();
+            to_ask.parts = live.clone();
         }
         while let Some(&part) = to_ask.parts.first() {
             if let Some(decision) = query(part) {

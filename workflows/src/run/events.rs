@@ -3,7 +3,9 @@
 //! These types are the stored format. A new field needs a default, and no event changes its meaning.
 //! An event's type in a history is its two variant names joined, as in `step_started`.
 
-use super::{freeze::StartEvent, leases::LeaseEvent, notifications::NotificationEvent};
+use super::{
+    checkpoint::Checkpoint, freeze::StartEvent, leases::LeaseEvent, notifications::NotificationEvent,
+};
 use crate::{
     aws::Accounts,
     guards::GuardEvent,
@@ -117,6 +119,8 @@ pub enum RunEvent {
     Redefined(Box<Submission>),
     /// The redefined run has wound up, and goes on with the new definition.
     Renewed {},
+    /// All that a looping run needs of its past, so that the events before this one can be pruned.
+    Checkpoint(Box<Checkpoint>),
     Paused {},
     Unpaused {},
     /// The run has come from an export, and may have gone further since that was made. It waits for `resume`.

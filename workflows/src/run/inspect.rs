@@ -104,6 +104,7 @@ impl Run {
             name: run.definition().name.clone(),
             summary,
             seq: core.head(),
+            trimmed: 0,
             driver,
             cause: run.machine.cause().map(str::to_owned),
             course: run.wind_down(),

@@ -21,7 +21,7 @@
 //! A `use` step holds a machine of its own, which is the only recursion in a run.
 
 use super::{
-    Signal,
+    KindCheckpoint, Signal,
     fleet::{FLEET, FleetLock, Lock},
 };
 use crate::{definition::OnFailure, kinds::KindState, prelude::*};
@@ -116,6 +116,18 @@ impl Machine {
         if let Some((earlier, own)) = permits.zip(with_kind!(&mut self.body, |kind| kind.lasting_permits())) {
             std::mem::swap(earlier, own);
         }
+    }
+
+    /// What a new machine would need in order to go on as this one does, if that is little. See [`Kind::checkpoint`].
+    pub fn checkpoint(&self, events: u64) -> Option<KindCheckpoint> {
+        let is_at_rest =
+            self.ended.is_none() && self.phase == Phase::Forward && self.fleet.lock == Lock::Free;
+        with_kind!(&self.body, |kind| kind.checkpoint(events)).filter(|_| is_at_rest)
+    }
+
+    /// Has a new machine go on from a checkpoint.
+    pub fn restore(&mut self, checkpoint: &KindCheckpoint) {
+        with_kind!(&mut self.body, |kind| kind.restore(checkpoint));
     }
 
     /// Begins a rollback, even of a machine that has ended.

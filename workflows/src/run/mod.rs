@@ -17,6 +17,7 @@
 //! operator's request into events, and `inspect.rs` builds the status.
 
 mod approvals;
+mod checkpoint;
 mod directive;
 mod events;
 mod fleet;
@@ -45,6 +46,7 @@ use rollbook_engine as engine;
 use rollbook_engine::{Actor, Moment, Standing, Workflow};
 
 pub(crate) use self::{
+    checkpoint::KindCheckpoint,
     directive::{
         Applied, Decision, Directive, FlagCounts, HoldPolicy, LeasePolicy, Stamp, StatusFlags, StopMode,
         illegal, is_default, set_membership,
@@ -102,6 +104,8 @@ pub struct Run {
     /// True once someone has approved a step of its present definition.
     has_approval: bool,
     last: Stamp,
+    /// The sequence number of the last checkpoint, or else of the first event.
+    began: u64,
     /// The event with which a process last took the run up.
     attached: Option<Stamp>,
     /// See [`RunFacts::epoch`].
@@ -137,6 +141,37 @@ impl From<Submission> for Event {
 }
 
 impl Run {
+    fn new(submission: &Submission, stamp: Stamp) -> Self {
+        Self {
+            submitters: Vec::new(),
+            has_approval: false,
+            machine: Machine::new(&submission.definition, Default::default()),
+            submission: submission.clone(),
+            created: stamp.time,
+            submitted: stamp.time,
+            imported: None,
+            last: stamp,
+            began: stamp.seq,
+            attached: None,
+            epoch: 0,
+            clock_offset_millis: 0,
+            clock_stepped: 0,
+            host: String::new(),
+            next: None,
+            lacking: None,
+            accounts: Accounts::default(),
+            paused: None,
+            ignore_windows: false,
+            outdated: 0,
+            freeze_broken: submission.breaks_freeze.then_some(stamp.time),
+            start: StartCheck::new(&submission.definition),
+            notifications: Notifications::default(),
+            leases: Leases::default().of(&submission.definition),
+            wait_ages: WaitAges::default(),
+            quarantined: None,
+        }
+    }
+
     /// What was submitted, with the folder that it runs in now.
     pub fn submission(&self) -> &Submission {
         &self.submission
@@ -362,35 +397,11 @@ impl Workflow for Run {
         concat!("run ", env!("CARGO_PKG_VERSION"), " ", env!("ROLLBOOK_SOURCE_HASH"));
 
     fn begin(first: &Entry<Event>) -> Result<Self, IllegalEvent> {
-        let Event::Run(RunEvent::Created(submission)) = &first.event else {
-            return Err(illegal("a new run"));
-        };
-        let mut run = Self {
-            submitters: Vec::new(),
-            has_approval: false,
-            machine: Machine::new(&submission.definition, Default::default()),
-            submission: (**submission).clone(),
-            created: first.time,
-            submitted: first.time,
-            imported: None,
-            last: Stamp { seq: first.seq, time: first.time },
-            attached: None,
-            epoch: 0,
-            clock_offset_millis: 0,
-            clock_stepped: 0,
-            host: String::new(),
-            next: None,
-            lacking: None,
-            accounts: Accounts::default(),
-            paused: None,
-            ignore_windows: false,
-            outdated: 0,
-            freeze_broken: submission.breaks_freeze.then_some(first.time),
-            start: StartCheck::new(&submission.definition),
-            notifications: Notifications::default(),
-            leases: Leases::default().of(&submission.definition),
-            wait_ages: WaitAges::default(),
-            quarantined: None,
+        let stamp = Stamp { seq: first.seq, time: first.time };
+        let mut run = match &first.event {
+            Event::Run(RunEvent::Created(submission)) => Self::new(submission, stamp),
+            Event::Run(RunEvent::Checkpoint(checkpoint)) => Self::from_checkpoint(checkpoint, stamp),
+            _ => return Err(illegal("a new run")),
         };
         run.track_approvals(first);
         Ok(run)
@@ -519,6 +530,10 @@ impl Workflow for Run {
 
     fn outdated(&self) -> Option<Event> {
         Some(RunEvent::Outdated {}.into())
+    }
+
+    fn checkpoint(&self) -> Option<Event> {
+        Some(RunEvent::Checkpoint(self.due_checkpoint()?.into()).into())
     }
 
     fn conclude(&self, at: &Address, ending: &Ending<Outcome>, now: Time) -> Option<Conclusion<Event>> {

@@ -123,6 +123,9 @@ pub struct Status {
     pub summary: Summary,
     /// The sequence number of its last event.
     pub seq: u64,
+    /// How many of its oldest events a prune has dropped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trimmed: u64,
     /// The process that drives it.
     pub driver: Option<String>,
     /// Why it failed, or is being rolled back.

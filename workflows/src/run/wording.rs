@@ -79,6 +79,7 @@ impl Describe for RunEvent {
                 )
             }
             Self::Renewed {} => "going on afresh".into(),
+            Self::Checkpoint(_) => return Description::Routine("checkpoint: earlier events may be pruned"),
             Self::Imported {} => "imported; waiting to be resumed".into(),
             Self::Paused {} => "paused".into(),
             Self::Unpaused {} => "no longer paused".into(),

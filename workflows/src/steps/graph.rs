@@ -50,6 +50,7 @@ pub struct Graph {
     #[serde(default, skip_serializing_if = "is_default")]
     script: VecDeque<(StepIndex, JobKind)>,
     /// True if a job of the script was cancelled, so that it has left the script without being done.
+    #[serde(default, skip_serializing_if = "is_default")]
     is_script_cut_short: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     is_undoing: bool,
@@ -65,18 +66,22 @@ pub struct Graph {
     /// The instance that one of the steps has created. Steps with [`Step::is_about_created`] act on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub created: Option<Box<Member>>,
-    /// The holds whose release has not begun. This set and the next three sort by the event that took the hold.
-    #[serde(default, skip_serializing_if = "is_default")]
+    /// Absent while there are none, which is true of most members of a fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    holds: Option<Box<Holds>>,
+}
+
+/// The steps that have a hold, by how far its release is. Each set sorts by the event that took the hold.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Holds {
+    /// The holds whose release has not begun.
     held: BTreeSet<(u64, StepIndex)>,
     /// The holds in `held` whose dependent steps have all passed.
-    #[serde(default, skip_serializing_if = "is_default")]
     releasable: BTreeSet<(u64, StepIndex)>,
     /// Holds whose release waits for its next attempt.
-    #[serde(default, skip_serializing_if = "is_default")]
     queued: BTreeSet<(u64, StepIndex)>,
     /// Holds whose release is under way.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(super) releasing: BTreeSet<(u64, StepIndex)>,
+    releasing: BTreeSet<(u64, StepIndex)>,
 }
 
 /// A graph with its definition.
@@ -184,10 +189,12 @@ impl Graph {
         let key = (hold.since.seq, node);
         let is_held = is_kept && hold.release.is_none();
         let release = if is_kept { hold.pending_release() } else { None };
-        set_membership(&mut self.held, key, is_held);
-        set_membership(&mut self.releasable, key, is_held && self.schedule.is_clear(node));
-        set_membership(&mut self.queued, key, release.is_some_and(|job| !job.is_active()));
-        set_membership(&mut self.releasing, key, release.is_some_and(Job::is_active));
+        let holds = self.holds.get_or_insert_default();
+        set_membership(&mut holds.held, key, is_held);
+        set_membership(&mut holds.releasable, key, is_held && self.schedule.is_clear(node));
+        set_membership(&mut holds.queued, key, release.is_some_and(|job| !job.is_active()));
+        set_membership(&mut holds.releasing, key, release.is_some_and(Job::is_active));
+        self.holds.take_if(|holds| is_default(holds));
     }
 
     /// Lets every step that failed or was cancelled start again.
@@ -431,7 +438,12 @@ impl Graph {
         if scope.member.is_none() || is_confirmed || !def[next].traits().is_disruptive {
             return Vec::new();
         }
-        let held = self.held.iter().map(|&(_, node)| node).filter(|&node| !self.steps[node].is_waived);
+        let held = self
+            .holds
+            .iter()
+            .flat_map(|holds| &holds.held)
+            .map(|&(_, node)| node)
+            .filter(|&node| !self.steps[node].is_waived);
         let repeated = held.filter(|&node| def[node].traits().repeat == Repeat::BeforeEachDisruption);
         repeated.map(|node| def[node].name.clone()).collect()
     }
@@ -439,16 +451,16 @@ impl Graph {
     /// The step whose hold is to be released now. Holds are released one at a time, the last taken first.
     fn next_release(&self, directive: Directive) -> Option<StepIndex> {
         let is_over = directive.is_winding_up() || self.is_complete();
+        let holds = self.holds.as_deref().filter(|holds| holds.releasing.is_empty())?;
         let due = match directive.holds {
-            _ if !self.releasing.is_empty() => return None,
             HoldPolicy::Release if !is_over && self.is_undoing => None,
-            HoldPolicy::Release if !is_over => self.releasable.last(),
-            HoldPolicy::Release | HoldPolicy::Suspend if self.status_flags().is_idle() => self.held.last(),
+            HoldPolicy::Release if !is_over => holds.releasable.last(),
+            HoldPolicy::Release | HoldPolicy::Suspend if self.status_flags().is_idle() => holds.held.last(),
             _ => None,
         };
         // A lease may still be being taken again when the last step that needs it passes.
         let is_being_taken = |node: &StepIndex| self.steps[*node].job.as_deref().is_some_and(Job::is_active);
-        self.queued.last().or(due.filter(|(_, node)| !is_being_taken(node))).map(|&(_, node)| node)
+        holds.queued.last().or(due.filter(|(_, node)| !is_being_taken(node))).map(|&(_, node)| node)
     }
 
     /// The steps to redo: each `wanted` hold that was taken and may no longer be in force, with the steps after it

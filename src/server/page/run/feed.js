@@ -21,6 +21,8 @@ export class Feed {
   isPast = false;
   /** @type {PlannedStep[]} */
   outline = [];
+  /** The oldest event that has not been pruned. */
+  first = 1;
   /** The latest event that the run is known to have. */
   head = 0;
   problem = "";
@@ -73,7 +75,7 @@ export class Feed {
 
   /** @param {number | null} at */
   goTo(at) {
-    this.at = at === null ? null : Math.min(Math.max(1, at), this.head);
+    this.at = at === null ? null : Math.min(Math.max(this.first, at), this.head);
     this.reading.hurry();
     this.#changed();
   }
@@ -97,13 +99,13 @@ export class Feed {
 
   /** @param {number} seq */
   #reaches(seq) {
-    return this.#streamed >= seq && this.#tail[0]?.seq <= Math.max(1, seq - RECENT_EVENTS + 1);
+    return this.#streamed >= seq && this.#tail[0]?.seq <= Math.max(this.first, seq - RECENT_EVENTS + 1);
   }
 
   async #read() {
     if (this.at === null || !this.#stream) await this.#readPresent();
     if (this.at !== null && !(this.isPast && this.status?.seq === this.at && this.status.focus === this.#member)) {
-      this.at = Math.min(this.at, this.head);
+      this.at = Math.min(Math.max(this.first, this.at), this.head);
       await this.#readPast(this.at);
     }
     this.problem = "";
@@ -118,14 +120,14 @@ export class Feed {
       this.outline = (await get(runPath(this.run, "graph"), {}, this.#signal)).steps;
       this.#isOutlineStale = false;
     }
-    this.head = Math.max(this.head, status.seq);
+    [this.first, this.head] = [(status.trimmed ?? 0) + 1, Math.max(this.head, status.seq)];
     if (!this.#stream || status.seq - this.#streamed > 2 * RECENT_EVENTS) this.#follow(status.seq);
     if (this.at === null) [this.status, this.isPast] = [status, false];
   }
 
   /** @param {number} at */
   async #readPast(at) {
-    const after = Math.max(0, at - RECENT_EVENTS);
+    const after = Math.max(this.first - 1, at - RECENT_EVENTS);
     const search = new Search(this.run, {}, after, at - after);
     const [status] = await Promise.all([this.#readStatus(at), this.#reaches(at) || search.advance(at, this.#signal)]);
     this.#earlier = search.isReady ? search.lines : this.#tail.filter((line) => line.seq <= at);

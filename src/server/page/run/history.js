@@ -120,7 +120,7 @@ export function history(scene, signal) {
         : feed.lines.slice(kept === -1 ? -PAGE : kept);
       keyed(list, shown, (line) => line.seq, row);
       if (isAtEnd && !search) box.scrollTop = box.scrollHeight;
-      earlier.hidden = isFiltered || !(shown[0]?.seq > 1);
+      earlier.hidden = isFiltered || !(shown[0]?.seq > feed.first);
       later.hidden = !search?.isShortOf(isFiltered ? feed.head : status.seq);
       write(none, isFiltered && shown.length === 0 ? "No event matches." : "");
     },

@@ -15,7 +15,7 @@ export function slider({ feed }) {
     feed.goTo(seq !== null && seq < feed.head ? seq : null);
     update();
   };
-  const range = h("input", { type: "range", min: 1, "aria-label": "Event", input: () => move(range.valueAsNumber) });
+  const range = h("input", { type: "range", "aria-label": "Event", input: () => move(range.valueAsNumber) });
   const back = button("‹", () => move(position() - 1));
   const forth = button("›", () => move(position() + 1));
   const now = set(
@@ -37,7 +37,7 @@ export function slider({ feed }) {
     const isPast = feed.at !== null;
     const line = feed.line(position());
     const words = isPast ? `At event ${number(position())} of ${number(feed.head)}` : `Now, event ${number(feed.head)}`;
-    set(range, { max: feed.head, "aria-valuetext": words });
+    set(range, { min: feed.first, max: feed.head, "aria-valuetext": words });
     range.valueAsNumber = position();
     set(element, { "data-past": isPast, "aria-busy": String(isPast && feed.status?.seq !== feed.at) });
     now.hidden = !isPast;

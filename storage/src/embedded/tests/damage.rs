@@ -9,10 +9,10 @@ use super::for_seeds;
 use super::harness::Harness;
 use super::model::{self, Model};
 use crate::embedded::findings::Findings;
-use crate::embedded::frame::{Header, HeaderKind};
+use crate::embedded::frame::{self, Header, HeaderKind};
 use crate::embedded::position::Position;
 use crate::embedded::volume::Volume;
-use crate::embedded::{files, manifest};
+use crate::embedded::{files, limits, manifest};
 
 const FLIPS_PER_STORE: usize = 20;
 
@@ -43,12 +43,16 @@ fn assert_salvaged(harness: &Harness) -> Findings {
     let (findings, salvaged) = harness.salvage();
     let is_blind = findings.notes.iter().any(|note| note.contains("the index does not cover"));
     for (id, run) in &harness.model.runs {
-        let kept = salvaged.runs.get(id).map_or(&[][..], |run| &run.records);
+        // The damage may have hit a trim, which brings records back.
+        let (head, kept) = salvaged.runs.get(id).map_or((0, &[][..]), |kept| {
+            let untrimmed = kept.records.get((run.trimmed - kept.trimmed) as usize..);
+            (kept.head(), untrimmed.unwrap_or_default())
+        });
         assert!(run.records.starts_with(kept), "{id} has records that were never written");
         match findings.losses.iter().find(|loss| loss.run.0 == *id) {
             Some(loss) => {
-                assert_eq!(loss.kept, kept.len() as u64);
-                assert!(!loss.is_exact || loss.had == run.records.len() as u64, "{id}: {findings:?}");
+                assert_eq!(loss.kept, head);
+                assert!(!loss.is_exact || loss.had == run.head(), "{id}: {findings:?}");
                 assert!(loss.kept > 0 || salvaged.pruned.contains(id));
             }
             None if kept == run.records => {}
@@ -104,8 +108,9 @@ fn flip_log(harness: &mut Harness) {
         }
         *harness.volume.machine() = good.clone();
         let (file, bytes) = contents.iter().nth(harness.random.random_range(0..contents.len())).unwrap();
+        let written = frame::without_padding(bytes).len();
         let (offset, bits) =
-            (harness.random.random_range(0..bytes.len()), harness.random.random_range(1..=255u8));
+            (harness.random.random_range(0..written), harness.random.random_range(1..=255u8));
         harness.volume.machine().spoil(file, |bytes| bytes[offset] ^= bits);
 
         match harness.check() {
@@ -115,7 +120,7 @@ fn flip_log(harness: &mut Harness) {
                     found.damage.iter().any(|it| it.file == *file && it.offset <= Some(offset as u64));
                 // A damaged last seal cannot be told from one that a power cut has lost.
                 assert!(
-                    is_named || file == last && offset >= bytes.len() - 20,
+                    is_named || file == last && offset >= written - 20,
                     "{file:?} at {offset}: {found:?}"
                 );
                 let spoilt = harness.volume.machine().clone();
@@ -195,7 +200,10 @@ fn any_missing_or_shortened_file_is_named_and_the_rest_is_salvaged() {
                 *harness.volume.machine() = good.clone();
                 match is_missing {
                     true => harness.volume.remove(file).unwrap(),
-                    false => harness.volume.machine().spoil(file, |bytes| bytes.truncate(bytes.len() / 2)),
+                    false => harness
+                        .volume
+                        .machine()
+                        .spoil(file, |bytes| bytes.truncate(frame::without_padding(bytes).len() / 2)),
                 }
                 // Only the index can tell a last segment that was cut short from a torn write.
                 if file == last && !is_missing && !has_index {
@@ -205,7 +213,12 @@ fn any_missing_or_shortened_file_is_named_and_the_rest_is_salvaged() {
                 assert!(error.contains(name(file)), "{error}");
                 let findings = assert_salvaged(&harness);
                 assert!(findings.damage.iter().any(|damage| damage.file == *file), "{file:?}: {findings:?}");
-                assert!(name(file) != "manifest" || !has_index || findings.losses.is_empty(), "{findings:?}");
+                // Without the manifest, nothing says that a full last segment had no successor.
+                let is_end_known = has_index && (contents[last].len() as u64) < limits::SEGMENT_BYTES;
+                assert!(
+                    name(file) != "manifest" || !is_end_known || findings.losses.is_empty(),
+                    "{findings:?}"
+                );
             }
             harness.drop_index();
         }
@@ -215,6 +228,9 @@ fn any_missing_or_shortened_file_is_named_and_the_rest_is_salvaged() {
 #[test]
 fn a_last_frame_that_is_whole_and_cannot_be_read_is_damage_to_a_check_as_to_an_open() {
     let mut harness = store(0);
+    // Opening cuts off any padding.
+    harness.verify().unwrap();
+    harness.kill();
     let contents = harness.volume.machine().contents();
     let (last, bytes) = contents.iter().rfind(|(path, _)| name(path).ends_with(".log")).unwrap();
     let manifest = String::from_utf8_lossy(&contents[&last.parent().unwrap().with_file_name("manifest")]);

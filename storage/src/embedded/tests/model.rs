@@ -26,6 +26,8 @@ pub struct Model {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Run {
     number: u64,
+    pub trimmed: u64,
+    /// The records that have not been trimmed.
     pub records: Vec<Bytes>,
     summary: Bytes,
     pub finished: bool,
@@ -35,15 +37,21 @@ pub struct Run {
     last_message: u64,
 }
 
+impl Run {
+    pub fn head(&self) -> u64 {
+        self.trimmed + self.records.len() as u64
+    }
+}
+
 fn bytes(random: &mut SmallRng) -> Bytes {
     let length = if random.random_ratio(1, 12) { 700 } else { 30 };
     vec![random.random(); random.random_range(0..length)].into()
 }
 
 pub fn records(state: &mut State, run: &str) -> Result<Vec<Bytes>, StateError> {
-    let mut all = Vec::new();
+    let (mut all, trimmed) = (Vec::new(), state.rules().head(&RunId(run.into()))?.trimmed);
     loop {
-        match state.read(&Read::Records { run: RunId(run.into()), after: all.len() as u64 })? {
+        match state.read(&Read::Records { run: RunId(run.into()), after: trimmed + all.len() as u64 })? {
             Reply::Records(page) if !page.is_empty() => all.extend(page),
             _ => return Ok(all),
         }
@@ -64,7 +72,8 @@ impl Model {
         for id in tables.runs(&Query::default())? {
             let (records, tables) = (records(state, &id)?, state.rules().tables);
             let head = tables.known(&id)?;
-            assert_eq!((head.seq, head.finished), (records.len() as u64, !unfinished.contains(&id)), "{id}");
+            assert_eq!(head.seq, head.trimmed + records.len() as u64, "{id}");
+            assert_eq!(head.finished, !unfinished.contains(&id), "{id}");
             let run = Run {
                 inbox: tables
                     .messages(&head, 0, usize::MAX)?
@@ -72,6 +81,7 @@ impl Model {
                     .map(|it| (it.id, it.body))
                     .collect(),
                 records,
+                trimmed: head.trimmed,
                 number: head.number,
                 finished: head.finished,
                 epoch: head.epoch,
@@ -104,9 +114,9 @@ impl Model {
         };
         let run = self.runs.get_mut(&id).unwrap();
         let lease = Lease { run: RunId(id.clone()), epoch: run.epoch };
-        let write = match random.random_range(0..14) {
+        let write = match random.random_range(0..15) {
             0 => {
-                let stale = Commit { after: run.records.len() as u64 + 1, ..Commit::default() };
+                let stale = Commit { after: run.head() + 1, ..Commit::default() };
                 return (Write::Append(lease, stale), false);
             }
             1 => {
@@ -126,6 +136,12 @@ impl Model {
                 self.pruned.extend(gone.map(|(id, _)| id));
                 Write::Prune { runs: runs.into_iter().map(RunId).collect(), token: random.random() }
             }
+            5 => {
+                let dropped = random.random_range(0..run.records.len());
+                run.records.drain(..dropped);
+                run.trimmed += dropped as u64;
+                Write::Trim { run: lease.run, through: run.trimmed }
+            }
             _ if run.is_leased => Write::Append(lease, self.commit(&id, random)),
             _ => {
                 run.epoch += 1;
@@ -139,7 +155,7 @@ impl Model {
     fn commit(&mut self, id: &str, random: &mut SmallRng) -> Commit {
         let (cells, run) = (self.cells(random), self.runs.get_mut(id).unwrap());
         let commit = Commit {
-            after: run.records.len() as u64,
+            after: run.head(),
             records: (0..random.random_range(1..4)).map(|_| bytes(random)).collect(),
             summary: bytes(random),
             finished: random.random_ratio(2, 5),

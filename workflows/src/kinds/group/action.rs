@@ -72,6 +72,9 @@ impl Perform for Provide {
             return attempt.work(renderer, |_| Ok(Work::Settled(Outcome::NotStarted)));
         }
         let operation = match self.provision {
+            Provision::Create if is_listing => {
+                ProviderOperation::Search { tags: group.tags(), key: job.key_in(scope) }
+            }
             _ if is_listing => ProviderOperation::List(group.tags()),
             Provision::Create => ProviderOperation::Create(creation(group, goal, member, &job.key_in(scope))),
             Provision::Label => {

@@ -37,6 +37,12 @@ pub enum ListingEvent {
         /// How many new nodes have come that replace none of this run's members.
         #[serde(default)]
         spare: usize,
+        /// The fields that differ for many members. See `relisting.rs`.
+        #[serde(default, skip_serializing_if = "is_default")]
+        volatile: BTreeSet<String>,
+        /// If `changed` leaves out members that differ only in such fields, the members that are up to date.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        refreshed: Option<BTreeSet<String>>,
     },
     Failed {
         error: String,

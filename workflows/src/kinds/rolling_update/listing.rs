@@ -1,11 +1,11 @@
 //! What a listing of the members means for a run.
 
-use super::{InPlace, InPlaceMachine, ListingEvent};
+use super::{InPlace, InPlaceMachine, ListingEvent, relisting::Recorded};
 use crate::{
     aws::instance_of,
     kinds::{instance_group::resources::OUTDATED_FIELD, node_replacement::is_own},
     prelude::*,
-    rollout::MemberQueue,
+    rollout::Rollout,
     run::Selection,
     steps::field,
     syntax::template::budget::WorkBudget,
@@ -28,7 +28,7 @@ impl InPlaceMachine {
         }
         let event = match &self.rollout {
             None => self.first(def, scope, members),
-            Some(rollout) => self.later(&rollout.queue, def, scope, members),
+            Some(rollout) => self.later(rollout, def, scope, members),
         };
         event.unwrap_or_else(|error| ListingEvent::Failed { error })
     }
@@ -58,7 +58,7 @@ impl InPlaceMachine {
         let cluster = def.nodes().and(listed.first()).and_then(|node| field(node, "cluster"));
         let left_out = due - members.len();
         Ok(ListingEvent::Read {
-            last: last_of(def, scope, &members)?,
+            last: last_of(def, scope, members.iter())?,
             members,
             kept,
             left_out,
@@ -70,13 +70,13 @@ impl InPlaceMachine {
     /// A later listing, which can change or excuse members but adds none.
     fn later(
         &self,
-        queue: &MemberQueue,
+        rollout: &Rollout,
         def: &InPlace,
         scope: Scope,
         listed: &[Member],
     ) -> Result<ListingEvent, String> {
         let is_new = |it: &&Member| def.identity(it).is_some_and(|id| !self.memory.known.contains(&id));
-        let terminated = BTreeSet::from_iter(&self.memory.terminated);
+        let (queue, terminated) = (&rollout.queue, BTreeSet::from_iter(&self.memory.terminated));
         let unskipped = || queue.iter().filter(|member_state| !member_state.flags.is_skipped);
         let under_way = unskipped().filter(|member_state| {
             member_state.graph.is_some()
@@ -91,14 +91,14 @@ impl InPlaceMachine {
         {
             return Err("it names none of this run's members, so it may be a listing of another fleet".into());
         }
-        let (mut changed, mut gone) = (Vec::new(), Vec::new());
+        let (mut differences, mut gone) = (Vec::new(), Vec::new());
         for member_state in unskipped().filter(|member_state| member_state.state != State::Running) {
             let (known, is_pending) = (&member_state.member, member_state.state == State::Pending);
             // A node that has taken another's name is not that node.
             let is_same = |member: &&&Member| def.identity(member) == def.identity(known);
             let is_replaced = def.replaces() && member_state.graph.is_some();
             match listed.get(known.id.as_str()).filter(is_same) {
-                Some(&member) if is_pending && member != known => changed.push(member.clone()),
+                Some(&member) if is_pending && member != known => differences.push((member_state, member)),
                 // A member that the run has changed stays the run's to watch and to roll back, listed or not.
                 None if member_state.state == State::Succeeded && member_state.graph.is_some() => {}
                 // A member that the run has terminated uses up the budget until its replacement has passed the gate.
@@ -109,7 +109,12 @@ impl InPlaceMachine {
                 _ => {}
             }
         }
-        Ok(ListingEvent::Reread { last: last_of(def, scope, &changed)?, changed, gone, spare })
+        let last = last_of(def, scope, differences.iter().map(|(_, listed)| *listed))?;
+        let Recorded { changed, volatile, refreshed } =
+            self.relisting.choose(def, rollout, &differences, &last);
+        let is_recorded = |id: &String| refreshed.as_ref().is_none_or(|ids| ids.contains(id));
+        let last = last.into_iter().filter(is_recorded).collect();
+        Ok(ListingEvent::Reread { changed, last, gone, spare, volatile, refreshed })
     }
 }
 
@@ -131,7 +136,11 @@ fn refuse_unendable(def: &InPlace, nodes: &[Member]) -> Result<(), String> {
 }
 
 /// Those of these members that wait for all others.
-fn last_of(def: &InPlace, scope: Scope, members: &[Member]) -> Result<Vec<String>, String> {
+fn last_of<'a>(
+    def: &InPlace,
+    scope: Scope,
+    members: impl ExactSizeIterator<Item = &'a Member>,
+) -> Result<Vec<String>, String> {
     let _budget = WorkBudget::for_members(members.len());
     let mut last = Vec::new();
     for member in members {

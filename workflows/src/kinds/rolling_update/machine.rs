@@ -9,7 +9,7 @@
 //! Only a node replacement with `every` runs the loop of [`crate::reconcile`], and only between its rounds (see
 //! `observe.rs`). The listing is then the loop's observation, and a node that is due starts the next round.
 
-use super::{InPlace, ListingEvent, preparation::PreparationState};
+use super::{InPlace, ListingEvent, preparation::PreparationState, relisting::Relisting};
 use crate::{
     kubernetes::TERMINATE_STEP,
     prelude::*,
@@ -26,6 +26,7 @@ pub struct InPlaceMachine {
     pub(super) stage: ListingStage,
     /// When the last good listing was made.
     pub(super) last: Option<ReadTiming>,
+    pub(super) relisting: Relisting,
     pub rollout: Option<Rollout>,
     #[serde(default)]
     pub(super) preparation: PreparationState,
@@ -221,7 +222,8 @@ impl InPlaceMachine {
                 self.rollout = None;
             }
             ListingEvent::Read { members, last, kept, left_out, known, cluster } => {
-                self.rollout = Some(def.start_rollout(members, kept, *left_out, last, stamp));
+                let rollout = self.rollout.insert(def.start_rollout(members, kept, *left_out, last, stamp));
+                self.relisting = Relisting::default().after(rollout, false, BTreeSet::new(), None);
                 self.has_rounds = def.nodes().is_some_and(|nodes| nodes.every.is_some());
                 self.last = Some(ReadTiming { began, ended: stamp });
                 self.memory.known = BTreeSet::from_iter(known.iter().cloned()).into();
@@ -230,15 +232,18 @@ impl InPlaceMachine {
                 self.memory.terminated.clear();
                 self.memory.cluster.clone_from(cluster);
             }
-            ListingEvent::Reread { changed, last, gone, spare } => {
+            ListingEvent::Reread { changed, last, gone, spare, volatile, refreshed } => {
                 self.memory.spare = *spare;
-                let Rollout { queue, size, .. } =
-                    self.rollout.as_mut().ok_or_else(|| illegal("a first listing"))?;
+                let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a first listing"))?;
+                let Rollout { queue, size, .. } = rollout;
+                let (last, mut has_last_moved) = (BTreeSet::from_iter(last), false);
                 for member in changed {
                     queue.change(queue.find(&member.id)?, |member_state| {
                         member_state.member = member.clone();
                         member_state.read_values(&def.rollout.budget.max_per);
-                        member_state.cohort.is_last = last.contains(&member.id);
+                        let is_last = last.contains(&member.id);
+                        has_last_moved |=
+                            std::mem::replace(&mut member_state.cohort.is_last, is_last) != is_last;
                         if member.is_outside_limit() && member_state.graph.is_none() {
                             member_state.keep();
                         }
@@ -248,6 +253,8 @@ impl InPlaceMachine {
                     queue.change(queue.find(id)?, |member_state| member_state.unlist());
                 }
                 *size = size.saturating_sub(gone.len());
+                self.relisting =
+                    self.relisting.after(rollout, has_last_moved, volatile.clone(), refreshed.clone());
                 self.last = Some(ReadTiming { began, ended: stamp });
             }
         }
@@ -261,9 +268,11 @@ impl InPlaceMachine {
 
     /// Whether the listing is current enough for a member to be taken, and what starts a new one if it is not.
     fn precondition(&self, def: &InPlace, scope: Scope, as_of: Time) -> Precondition {
-        // Taking a member down can move the role that `last` selects, so each member that ends makes the listing stale.
         let is_current = |(rollout, read): (&Rollout, ReadTiming)| {
-            let is_outdated = def.last.is_some() && read.began.seq <= rollout.last_end;
+            // Taking a member down can move the role that `last` selects.
+            let may_have_moved = def.last.is_some() && read.began.seq <= rollout.last_end;
+            let is_outdated = may_have_moved && self.relisting.is_due_for_last(rollout)
+                || !self.relisting.has_refreshed_next(def, rollout);
             rollout.is_undoing() || read.is_fresh(scope.run, as_of) && !is_outdated
         };
         let decision = match (&self.stage, def.members.fixed_members()) {

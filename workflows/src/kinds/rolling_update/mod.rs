@@ -8,6 +8,7 @@ mod machine;
 mod observe;
 mod plan;
 mod preparation;
+mod relisting;
 mod status;
 
 pub use self::definition::InPlace;

@@ -10,7 +10,11 @@
 //! | starting | the creation of the run, which its id makes safe to repeat | idle |
 
 use super::{Overlap, ScheduleEvent, Scheduled, definition::Missed};
-use crate::{permits::FreezeScope, prelude::*, run::Submission};
+use crate::{
+    permits::FreezeScope,
+    prelude::*,
+    run::{KindCheckpoint, Submission},
+};
 
 /// How often a queued time checks whether the earlier run has finished, and a store that failed is tried again.
 const POLL_INTERVAL: Period = Period::seconds(2);
@@ -126,6 +130,17 @@ impl Kind for ScheduleMachine {
             }
         };
         Ok(())
+    }
+
+    fn checkpoint(&self, _: u64) -> Option<KindCheckpoint> {
+        let Self { stage, due, started, .. } = *self;
+        (stage == ScheduleStage::Idle).then_some(KindCheckpoint::Schedule { due, started })
+    }
+
+    fn restore(&mut self, checkpoint: &KindCheckpoint) {
+        if let KindCheckpoint::Schedule { due, started } = *checkpoint {
+            (self.due, self.started) = (due, started);
+        }
     }
 
     fn status_flags(&self) -> StatusFlags {

@@ -17,6 +17,8 @@ pub enum SyncEvent {
     /// An observation without the lock found a change, so the lock is taken and the observation repeated.
     Drifted {},
     Read(Box<SyncObservation>),
+    /// A withdrawal's sample of the members has left a doubt, so all are observed.
+    Inconclusive {},
     Failed {
         error: String,
     },
@@ -240,6 +242,9 @@ impl Describe for SyncEvent {
         match self {
             Self::Looking { .. } => Description::Routine("looking at both sides"),
             Self::Drifted {} => Description::Routine("something has changed"),
+            Self::Inconclusive {} => {
+                Description::Routine("a sample cannot tell, so all members are compared")
+            }
             Self::Dropped {} => Description::Routine("no longer looking"),
             Self::Found { .. } => Description::Routine("sync looked up"),
             Self::Claimed { .. } => Description::Routine("claimed, so that the sync keeps it out"),

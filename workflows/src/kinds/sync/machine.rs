@@ -12,11 +12,11 @@
 //!
 //! A withdrawal embeds this machine and narrows it to one member, which is why most methods take a [`SyncMode`].
 
-use super::{EntryChange, Owned, Sync, SyncEvent, SyncRecord, SyncView};
+use super::{EntryChange, Owned, Sampling, Sync, SyncEvent, SyncRecord, SyncView};
 use crate::{
     prelude::*,
     reconcile::{self, ChangeQueue, Reconciler, at_observation},
-    run::{note, revise},
+    run::{KindCheckpoint, note, revise},
 };
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +35,7 @@ pub struct SyncMachine {
     /// The question about the listings to which a person has just said yes.
     pub(super) confirmed: Option<String>,
     pub(super) changes: ChangeQueue<EntryChange>,
+    pub(super) sampling: Sampling,
 }
 
 /// What a sync's machine is run for.
@@ -134,6 +135,10 @@ impl Kind for SyncMachine {
             }
             SyncEvent::Looking { locked } => self.reconciler.on_started(*locked),
             SyncEvent::Drifted {} => self.reconciler.on_drifted(),
+            SyncEvent::Inconclusive {} => {
+                self.sampling = Sampling::GivenUp;
+                self.reconciler.on_drifted();
+            }
             SyncEvent::Dropped {} => {
                 self.reconciler.on_dropped();
                 self.changes.pending.clear();
@@ -160,6 +165,12 @@ impl Kind for SyncMachine {
         Ok(())
     }
 
+    /// A sync that is in step needs nothing but its record. The next machine copies every entry of that into an event.
+    fn checkpoint(&self, events: u64) -> Option<KindCheckpoint> {
+        let is_in_step = self.convergence() == Convergence::Converged && !self.is_rejected;
+        (is_in_step && events > 2 * self.owned.len() as u64).then_some(KindCheckpoint::Sync {})
+    }
+
     fn reopen(&mut self, _: &Sync) {
         self.reconciler.start_over();
         self.is_rejected = false;
@@ -184,6 +195,11 @@ impl Kind for SyncMachine {
 }
 
 impl SyncMachine {
+    /// A machine for a withdrawal that observes a sample of the members.
+    pub fn sampling() -> Self {
+        Self { sampling: Sampling::On, ..Self::default() }
+    }
+
     /// A run that loops only locks its target for a round, and no run keeps it while it waits for a person.
     pub fn wants_lock_in(&self, mode: SyncMode) -> bool {
         !(mode == SyncMode::Loop && self.reconciler.is_watching() || self.is_asking())

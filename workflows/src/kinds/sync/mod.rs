@@ -11,6 +11,7 @@ mod next_round;
 mod observe;
 mod plan;
 mod record;
+mod sample;
 mod status;
 mod untrusted;
 mod written;
@@ -33,4 +34,5 @@ use self::{
     events::{Brake, EntryChange, RemovalReason, SyncObservation, SyncView},
     observe::Comparison,
     record::{EntryState, Owned},
+    sample::Sampling,
 };

@@ -82,7 +82,7 @@ impl SyncMachine {
             view.foreign = [found.foreign, found.entry_key_errors].concat();
             view.withdrawn = record.withdrawn.into_iter().collect();
         }
-        let head = Head {
+        let head = || Head {
             definition: def.clone(),
             params: scope.params.clone(),
             secrets: scope.run.secrets.to_vec(),
@@ -90,11 +90,12 @@ impl SyncMachine {
             folder: scope.folder().to_string_lossy().into_owned(),
             files: scope.run.private_files(),
             is_destroyed: mode == SyncMode::Destroy,
+            suits_samples: def.suits_samples(&members, &found.owned),
         };
         let is_trusted = is_own_run && view.question.is_none();
         // The head is written once, by the run's first observation that raises no question.
         let is_first = is_trusted && self.view.as_ref().is_none_or(|it| it.question.is_some());
-        let head = if is_first && record.head.as_ref() != Some(&head) { Some(head) } else { None };
+        let head = is_first.then(head).filter(|head| record.head.as_ref() != Some(head));
         let known = if is_trusted { &self.owned } else { &record.owned };
         let owned = difference([&record.owned, known], &found.owned);
         Ok(SyncObservation { head, owned, changes, view })

@@ -1,7 +1,8 @@
 //! One observation of both sides of a sync.
 
 use super::{
-    Sides, SyncDifference, SyncEvent, SyncMachine, SyncMode, SyncObservation, SyncRecord, SyncWithMode,
+    Sampling, Sides, SyncDifference, SyncEvent, SyncMachine, SyncMode, SyncObservation, SyncRecord,
+    SyncWithMode,
 };
 use crate::{
     effect::ProviderOperation,
@@ -12,6 +13,15 @@ use crate::{
 
 /// How often a run that does not loop observes while it waits.
 const POLL_INTERVAL: Period = Period::millis(500);
+
+/// What an observation has read.
+pub struct Listings<'a> {
+    pub members: Result<Vec<Member>, String>,
+    pub entries: &'a [Member],
+    pub record: SyncRecord,
+    /// The notes on the instances that groups have destroyed.
+    pub retired: &'a BTreeMap<String, String>,
+}
 
 /// Both sides, compared with each other and with the record.
 pub struct Comparison {
@@ -25,7 +35,8 @@ pub struct Comparison {
 }
 
 impl Reconcile<SyncWithMode<'_>> for SyncMachine {
-    type Observed = SyncObservation;
+    /// `None` if a sample has left a doubt.
+    type Observed = Option<SyncObservation>;
 
     fn reconciler(&self) -> &Reconciler {
         &self.reconciler
@@ -49,33 +60,33 @@ impl Reconcile<SyncWithMode<'_>> for SyncMachine {
     fn query(&self, (def, mode): SyncWithMode, renderer: Renderer) -> EffectRequest {
         let renderer = Renderer { scope: Scope { member: None, ..renderer.scope }, ..renderer };
         let source = if mode == SyncMode::Destroy { &Source::List(Vec::new()) } else { &def.members };
-        EffectRequest::Many(vec![
-            source.effect(renderer),
-            renderer.provide(&def.target, Ok(ProviderOperation::List(def.labels.clone()))),
-            EffectRequest::Notes(SyncRecord::prefix(&def.name)),
-            EffectRequest::Notes(RETIRED.into()),
-        ])
+        let list = renderer.provide(&def.target, Ok(ProviderOperation::List(def.labels.clone())));
+        let mut reads = vec![source.effect(renderer), list];
+        match self.sampled_member(mode) {
+            Some(id) => reads.extend(def.sample_reads(id)),
+            None => reads.extend([SyncRecord::prefix(&def.name), RETIRED.into()].map(EffectRequest::Notes)),
+        }
+        EffectRequest::Many(reads)
     }
 
-    fn observe(
-        &self,
-        sync: SyncWithMode,
-        scope: Scope,
-        outcome: &Outcome,
-    ) -> Result<SyncObservation, String> {
-        self.next_round(sync, scope, self.compare(sync, scope, outcome)?)
+    fn observe(&self, sync: SyncWithMode, scope: Scope, outcome: &Outcome) -> Result<Self::Observed, String> {
+        match self.sampled_member(sync.1) {
+            Some(id) => Ok(self.observe_sample(sync, id, scope, outcome)),
+            None => self.next_round(sync, scope, self.compare(sync, scope, outcome)?).map(Some),
+        }
     }
 
-    fn is_news(&self, _: SyncWithMode, _: Scope, observed: &SyncObservation) -> bool {
-        let SyncObservation { head, owned, changes, view } = observed;
+    fn is_news(&self, _: SyncWithMode, _: Scope, observed: &Self::Observed) -> bool {
+        let Some(SyncObservation { head, owned, changes, view }) = observed else { return true };
         head.is_some() || !owned.is_empty() || !changes.is_empty() || self.view.as_ref() != Some(view)
     }
 
-    fn stored(event: LoopEvent<SyncObservation>) -> Event {
+    fn stored(event: LoopEvent<Self::Observed>) -> Event {
         Event::Sync(match event {
             LoopEvent::Started { locked } => SyncEvent::Looking { locked },
             LoopEvent::Drifted => SyncEvent::Drifted {},
-            LoopEvent::Observed(observed) => SyncEvent::Read(observed.into()),
+            LoopEvent::Observed(Some(observed)) => SyncEvent::Read(observed.into()),
+            LoopEvent::Observed(None) => SyncEvent::Inconclusive {},
             LoopEvent::Failed(error) => SyncEvent::Failed { error },
             LoopEvent::Dropped => SyncEvent::Dropped {},
         })
@@ -83,20 +94,39 @@ impl Reconcile<SyncWithMode<'_>> for SyncMachine {
 }
 
 impl SyncMachine {
+    /// The member around which a sample is observed, if one is.
+    fn sampled_member<'a>(&self, mode: SyncMode<'a>) -> Option<&'a str> {
+        mode.member().filter(|_| self.sampling == Sampling::On)
+    }
+
     /// Compares both sides, or says why one of them cannot be trusted.
     pub fn compare(&self, sync: SyncWithMode, scope: Scope, outcome: &Outcome) -> Result<Comparison, String> {
-        let (def, mode) = sync;
+        let (def, _) = sync;
         let Outcome::Many(outcomes) = outcome else { return Err(outcome.error_message()) };
         let [source, target, Outcome::Notes(notes), Outcome::Notes(retired)] = &outcomes[..] else {
             return Err("the store's notes could not be read".into());
         };
         let explain = |error| format!("the members could not be listed: {error}{}", advice(source, scope));
-        let members = def.members.members(source).map_err(explain);
+        let mut members = def.members.members(source).map_err(explain);
         let Outcome::Listed(entries) = target else {
             members?;
             return Err(format!("the target could not be listed: {}", target.error_message()));
         };
         let record = SyncRecord::read(notes)?;
+        // The withdrawal has kept only its own member of a fixed list.
+        if self.sampling == Sampling::GivenUp && def.members.fixed_members().is_some() {
+            let listed = record.head.as_ref().and_then(|head| head.definition.members.fixed_members());
+            members = Ok(listed.ok_or("the sync has been given another source meanwhile")?.to_vec());
+        }
+        self.compare_listings(sync, scope, Listings { members, entries, record, retired })
+    }
+
+    pub(super) fn compare_listings(
+        &self,
+        (def, mode): SyncWithMode,
+        scope: Scope,
+        Listings { members, entries, record, retired }: Listings,
+    ) -> Result<Comparison, String> {
         let retired = &recently_retired(retired, scope.run.now)?;
         let sides = Sides {
             members: members.as_deref().unwrap_or_default(),

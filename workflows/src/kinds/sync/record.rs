@@ -34,6 +34,9 @@ pub struct Head {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub files: Option<StoredFiles>,
     pub is_destroyed: bool,
+    /// True if a withdrawal may observe only a sample of the members. See `sample.rs`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suits_samples: bool,
 }
 
 /// What is known of one of the sync's entries.
@@ -113,9 +116,13 @@ impl SyncRecord {
         Self::prefix(sync) + OWNED
     }
 
+    pub fn claim_prefix(sync: &str) -> String {
+        Self::prefix(sync) + CLAIM
+    }
+
     /// A claim is only ever written by the run that it names, so it needs no lock.
     pub fn claim_key(sync: &str, run: &str, member: &str) -> String {
-        format!("{}{CLAIM}{run}/{member}", Self::prefix(sync))
+        format!("{}{run}/{member}", Self::claim_prefix(sync))
     }
 
     pub fn read(notes: &BTreeMap<String, String>) -> Result<Self, String> {

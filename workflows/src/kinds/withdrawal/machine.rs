@@ -70,6 +70,9 @@ impl Kind for WithdrawalMachine {
                 self.forget_hold(notes);
             }
             (Event::Sync(SyncEvent::Found { sync }), _) => {
+                if sync.as_ref().is_some_and(|head| self.samples(head)) {
+                    self.sync = SyncMachine::sampling();
+                }
                 self.found = Some(sync.clone());
                 self.is_finding = false;
             }
@@ -138,8 +141,10 @@ impl Kind for WithdrawalMachine {
                     Ending::Outcome(outcome) => Err(outcome.error_message()),
                     _ => return None,
                 };
-                let event =
-                    found.map_or_else(|error| SyncEvent::Failed { error }, |sync| SyncEvent::Found { sync });
+                let event = match found {
+                    Ok(head) => SyncEvent::Found { sync: head.map(|head| self.abridged(head, scope).into()) },
+                    Err(error) => SyncEvent::Failed { error },
+                };
                 Some(Conclusion::Event(event.into()))
             };
             return query.reply_with(scope, |_| EffectRequest::Notes(key.clone()), conclude);
@@ -183,6 +188,21 @@ impl WithdrawalMachine {
     /// The sync to make a round for, unless it is missing or destroyed.
     fn head(&self) -> Option<&Head> {
         self.found.as_ref()?.as_deref().filter(|head| !head.is_destroyed && self.claim.is_some())
+    }
+
+    /// True if the rounds observe only a sample of the sync. One that enrolls must see every member.
+    fn samples(&self, head: &Head) -> bool {
+        head.suits_samples && !self.enrolls
+    }
+
+    /// The head as the run records it. If a fixed list were kept whole, the log would have it twice for each member.
+    fn abridged(&self, mut head: Head, scope: Scope) -> Head {
+        if self.samples(&head)
+            && let Source::List(members) = &mut head.definition.members
+        {
+            members.retain(|member| scope.member.is_some_and(|own| own.id == member.id));
+        }
+        head
     }
 
     /// The member's id in the sync. A sync of EC2 instances knows a node by the instance under it.

@@ -371,7 +371,9 @@ impl<'a> Renderer<'a> {
         self.effect_in(&provider.folder, |renderer| {
             let operation = operation?;
             let kind = match operation {
-                ProviderOperation::List(_) => |request| Work::List(request, Default::default()),
+                ProviderOperation::List(_) | ProviderOperation::Search { .. } => {
+                    |request| Work::List(request, Default::default())
+                }
                 ProviderOperation::Validate(_) => Work::Read,
                 _ => Work::Change,
             };

@@ -428,8 +428,8 @@ fn request_without_assertion(
     if let Some(method) = optional(&http.method, |text| place.fixed(text))? {
         request.method = method.to_ascii_uppercase();
         let is_word = !method.is_empty() && method.chars().all(|c| c.is_ascii_alphabetic());
-        let is_slip = METHODS.iter().any(|known| strsim::osa_distance(known, &request.method) == 1);
-        if !METHODS.contains(&request.method.as_str()) && (is_slip || !is_word) {
+        let is_slip = || METHODS.iter().any(|known| strsim::osa_distance(known, &request.method) == 1);
+        if !METHODS.contains(&request.method.as_str()) && (is_slip() || !is_word) {
             return Err(method.span.problem(format!("unknown method `{method}`")).choose(&method, METHODS));
         }
     }

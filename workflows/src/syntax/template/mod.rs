@@ -162,7 +162,9 @@ impl Condition {
     /// Evaluates the condition. A text result must spell a boolean, such as `yes` or `false`; other text is an
     /// error.
     pub fn holds(&self, variables: &Variables) -> Result<bool, TemplateError> {
-        evaluate(&Analysis::of_condition(&self.0)?, variables, None, test)
+        static COMPILED: TemplateCache<Compiled> = TemplateCache::new();
+        let compile = |source: &str| Compiled::new(Analysis::of_condition(source)?, Program::of_condition);
+        COMPILED.get(&self.0, compile)?.holds(variables, None)
     }
 
     /// Evaluates an `assert`, which may read the answer to an HTTP request as `response`.
@@ -175,7 +177,8 @@ impl Condition {
         let json = serde_json::from_str::<Json>(text).ok().map(|json| ("json", Value::from(Serde(json))));
         let fields = [("status", Value::from(status)), ("text", Value::from(text.trim()))];
         let response = Value::from_pairs(fields.into_iter().chain(json));
-        evaluate(&Analysis::of_assertion(&self.0)?, variables, Some(response), test)
+        Compiled::new(Analysis::of_assertion(&self.0)?, Program::of_condition)?
+            .holds(variables, Some(response))
     }
 
     /// Whether an `assert` reads `response.status`.
@@ -184,10 +187,6 @@ impl Condition {
             Analysis::of_assertion(&self.0).into_iter().flat_map(|analysis| analysis.references);
         references.any(|reference| reference.root == Root::Response && reference.name() == Some("status"))
     }
-}
-
-fn test(source: &str, context: Value) -> Result<bool, minijinja::Error> {
-    truth(&Program::of_condition(source)?.evaluate(context)?)
 }
 
 /// The variables that a template or a condition names, each as its constant keys: `["steps", "a", "json", "id"]`.
@@ -245,10 +244,10 @@ fn render(source: &str, variables: &Variables) -> Result<String, TemplateError> 
         return Ok(source.to_owned());
     }
     let Compiled { analysis, program } = &*Compiled::of(source)?;
-    evaluate(analysis, variables, None, |_, context| program.render(context))
+    evaluate(analysis, variables, None, |context| program.render(context))
 }
 
-/// A template that is ready to render.
+/// A template or a condition that is ready to run.
 pub(crate) struct Compiled {
     pub analysis: Analysis,
     program: Program,
@@ -257,11 +256,19 @@ pub(crate) struct Compiled {
 impl Compiled {
     pub fn of(source: &str) -> Result<Arc<Self>, TemplateError> {
         static COMPILED: TemplateCache<Compiled> = TemplateCache::new();
-        COMPILED.get(source, |source| {
-            let analysis = Analysis::of_template(source)?;
-            let program = Program::of_template(&analysis.source);
-            Ok(Self { analysis, program: program.map_err(|error| TemplateError::new(error.to_string()))? })
-        })
+        COMPILED.get(source, |source| Self::new(Analysis::of_template(source)?, Program::of_template))
+    }
+
+    fn new(
+        analysis: Analysis,
+        compile: fn(&str) -> Result<Program, minijinja::Error>,
+    ) -> Result<Self, TemplateError> {
+        let program = compile(&analysis.source).map_err(|error| TemplateError::new(error.to_string()))?;
+        Ok(Self { analysis, program })
+    }
+
+    fn holds(&self, variables: &Variables, response: Option<Value>) -> Result<bool, TemplateError> {
+        evaluate(&self.analysis, variables, response, |context| truth(&self.program.evaluate(context)?))
     }
 }
 
@@ -269,7 +276,7 @@ fn evaluate<T>(
     analysis: &Analysis,
     variables: &Variables,
     response: Option<Value>,
-    run: impl FnOnce(&str, Value) -> Result<T, minijinja::Error>,
+    run: impl FnOnce(Value) -> Result<T, minijinja::Error>,
 ) -> Result<T, TemplateError> {
     refuse_cut_output(analysis, variables)?;
     if let Some(member) = variables.member {
@@ -288,7 +295,7 @@ fn evaluate<T>(
     if let Some(error) = undefined(Need::Always) {
         return Err(error);
     }
-    run(&analysis.source, context.clone()).map_err(|error| {
+    run(context.clone()).map_err(|error| {
         if error.kind() == ErrorKind::OutOfFuel {
             // The template's own budget is closed by now, so `spend(0)` tests the budget that it shares with
             // others.
