@@ -84,7 +84,7 @@ pub struct Settings {
     /// How long a client may take over its headers, stall in its body, or leave an answer unread
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = parse_timeout)]
     client_timeout: Duration,
-    /// Prune the runs that ended longer ago than this, such as 90d [default: keep every run]
+    /// Prune the runs, and the events of syncs and schedules, that are older than this, such as 90d [default: keep all]
     #[arg(long, env = "ROLLBOOK_RETAIN", value_name = "DURATION")]
     retain: Option<Period>,
     #[command(flatten)]

@@ -115,7 +115,7 @@ export function timeline(scene) {
       const bands = axis.lulls.map(({ from, to }) => ({ styles: stretch(from, to), words: duration(to - from) }));
       redraw(lulls, bands, () => bands.map(({ styles, words }) => styled(h("span", {}, words), styles)));
       const notes = [
-        lines[0].seq > 1 && `from event ${number(lines[0].seq)}; the slider shows earlier ones`,
+        lines[0].seq > scene.feed.first && `from event ${number(lines[0].seq)}; the slider shows earlier ones`,
         total > rows.length && `${rows.length} of ${number(total)} rows`,
         bands.length > 0 && "hatched stretches are shortened",
       ];
