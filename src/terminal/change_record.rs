@@ -28,6 +28,9 @@ pub struct ChangeRecord {
     actions: Vec<[String; 2]>,
     submitted: Time,
     ended: Option<Time>,
+    /// How many of the run's oldest events were pruned, with the decisions among them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trimmed: Option<u64>,
     /// The approvals, and all else that people have asked of the run.
     decisions: Vec<Decision>,
     /// What its guards found, and when its waves passed.
@@ -109,7 +112,9 @@ fn moment(time: Time) -> String {
 
 impl ChangeRecord {
     /// A record without the facts that only the run's history has.
-    pub fn new(Status { id, name, summary, cause, members, mut steps, holds, seq, .. }: Status) -> Self {
+    pub fn new(
+        Status { id, name, summary, cause, members, mut steps, holds, seq, trimmed, .. }: Status,
+    ) -> Self {
         steps.retain(|step| step.progress.is_none());
         let of_members =
             members.iter().map(|member| (Some(member.id.clone()), member.rollout.clone())).zip(0..);
@@ -130,6 +135,7 @@ impl ChangeRecord {
             actions: Vec::new(),
             submitted: summary.created,
             ended: summary.state.is_final().then_some(summary.updated),
+            trimmed: Some(trimmed).filter(|events| *events > 0),
             decisions: Vec::new(),
             waves: Vec::new(),
             members: members
@@ -167,17 +173,16 @@ impl ChangeRecord {
             Some(&position) => self.steps[position].note_event(&line),
             None => {}
         }
-        if line.seq == 1 {
-            let params =
-                line.fields.get("definition").and_then(|definition| definition["params"].as_object());
+        if line.seq == self.trimmed.unwrap_or(0) + 1 {
+            // A checkpoint is nobody's request, but names who submitted the run.
+            let submitter = line.fields.get("submitters").and_then(|names| names[0].as_str());
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-            self.params =
-                params.into_iter().flatten().map(|(name, value)| (name.clone(), text(value))).collect();
-            line.fields
-                .get("definition")
-                .into_iter()
-                .for_each(|definition| gather_actions(definition, &mut self.actions));
-            (self.submitted_by, self.reason) = (line.by, line.reason);
+            if let Some(definition) = line.fields.get("definition") {
+                let params = definition["params"].as_object().into_iter().flatten();
+                self.params = params.map(|(name, value)| (name.clone(), text(value))).collect();
+                gather_actions(definition, &mut self.actions);
+            }
+            (self.submitted_by, self.reason) = (line.by.or(submitter.map(str::to_owned)), line.reason);
         } else if let Some(by) = line.by.clone().filter(|_| line.r#type != "run_refused") {
             let (time, reason) = (line.time, line.reason.clone());
             self.decisions.push(Decision { time, by, what: sentence(&Line { by: None, ..line }), reason });
@@ -201,6 +206,7 @@ impl ChangeRecord {
             ("Parameters", (!params.is_empty()).then(|| params.join(", "))),
             ("Submitted", Some(moment(self.submitted))),
             ("Ended", self.ended.map(moment)),
+            ("Pruned from its history", self.trimmed.map(|events| format!("events 1 to {events}"))),
             ("Holds in force", (!self.holds.is_empty()).then(|| self.holds.join(", "))),
         ];
         let facts = facts

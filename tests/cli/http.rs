@@ -169,5 +169,6 @@ fn a_change_whose_tunnel_the_proxy_refuses_was_never_sent() {
     bed.set_env("HTTPS_PROXY", &format!("http://{}", proxy.address));
     bed.exits(1, "run job.yaml");
     proxy.saw("CONNECT api.invalid:443");
-    assert!(!proxy.requests()[0].headers.contains_key("x-key"));
+    let headers = &proxy.requests()[0].headers;
+    assert!(!headers.contains_key("x-key") && headers["user-agent"].starts_with("rollbook/"));
 }

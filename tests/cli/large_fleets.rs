@@ -9,10 +9,8 @@ fn ids(members: usize) -> Vec<String> {
 }
 
 /// A roll of 400 members. Each listing adds a line to `looks`, and has its own number in the field `look`.
-fn listed_roll(step: &str) -> Bed {
-    let bed = Bed::with(&format!(
-        "kind: rolling-update\nmembers: {{run: sh source}}\nlast: member.role == 'primary'\neach: [{{run: '{step}'}}]"
-    ));
+fn listed_roll(fields: &str) -> Bed {
+    let bed = Bed::with(&format!("kind: rolling-update\nmembers: {{run: sh source}}\n{}", unindent(fields)));
     let source = r#"
         echo >> looks; echo id,role,look
         seq -f m%03.0f 0 399 | awk -v primary=$(cat primary) -v look=$(wc -l < looks) \
@@ -24,25 +22,52 @@ fn listed_roll(step: &str) -> Bed {
 }
 
 #[test]
-fn last_follows_a_failover_with_fewer_listings_than_members() {
-    let bed = listed_roll("act patch");
-    let run = bed.spawn_until("run job.yaml", "patch m200");
-    bed.write("primary", "m206");
-    bed.unstall("patch m200");
-    run.exits(0);
+fn last_follows_a_role_that_moves_to_the_very_next_member() {
+    let bed = listed_roll(
+        "
+        last: member.role == 'primary'
+        each: [{run: 'act patch; if [ $MEMBER_ID = m200 ]; then echo m201 > primary; sleep 0.05; fi'}]
+        ",
+    );
+    bed.ok("run job.yaml");
     let mut patched = Vec::from_iter(bed.ledger().members("patch").split(' ').map(String::from));
-    assert_eq!(patched.last().unwrap(), "m206");
+    assert_eq!(patched.last().unwrap(), "m201");
     patched.sort();
     assert_eq!(patched, ids(400));
-    assert!(bed.read("looks").len() < 130);
 }
 
 #[test]
 fn a_field_that_always_differs_is_fresh_for_each_member_and_is_not_recorded_for_all() {
-    let bed = listed_roll(r#"test "$MEMBER_LOOK" -eq $(wc -l < looks)"#);
+    let bed = listed_roll(
+        r#"
+        last: member.role == 'primary'
+        each: [{run: 'test "$MEMBER_LOOK" -eq $(wc -l < looks)'}]
+        "#,
+    );
     bed.ok("run job.yaml");
     let recorded = bed.ok("history job --json").stdout.matches(r#""look""#).count();
     assert!(recorded < 400 * 20, "{recorded} members were recorded");
+}
+
+#[test]
+fn a_field_that_the_health_poll_may_read_is_recorded_for_all() {
+    let web = Web::start(|line, _| Some((if line.ends_with("/down") { 503 } else { 200 }, "")));
+    let over_http = format!("http: {{url: 'http://{}/{{{{ member.status }}}}'}}", web.address);
+    for poll in ["run: sh poll", &over_http] {
+        let bed = listed_roll(&format!(
+            "last: member.id == 'm000'\neach: [{{run: 'act patch; sleep 0.05'}}]\nhealth: {{{poll}, interval: 10ms}}"
+        ));
+        bed.write("poll", r#"test "$MEMBER_STATUS" != down"#);
+        // The status of all differs in the first three listings, and then the last 300 are down.
+        let source = r#"
+            echo >> looks; echo id,status
+            seq 0 399 | awk -v look=$(wc -l < looks) \
+                '{ printf "m%03d,%s\n", $0, (look > 3 && $0 >= 100 ? "down" : "up" look) }'
+        "#;
+        bed.write("source", source);
+        bed.exits(3, "run job.yaml").says("down");
+        assert!(bed.ledger().members("patch").split(' ').count() < 15);
+    }
 }
 
 /// The sync `job` has enrolled 70 members, and `roll.yaml` withdraws and patches these.

@@ -20,7 +20,9 @@ fn churn(bed: &Bed, checkpoints: usize) {
 }
 
 fn sync_bed() -> Bed {
-    let bed = Bed::with(&sync(json!({"brakes": {"max_removals": 100_000}, "target": {"settle": "1ms"}})));
+    let changes =
+        json!({"params": {"zone": "eu"}, "brakes": {"max_removals": 100_000}, "target": {"settle": "1ms"}});
+    let bed = Bed::with(&sync(changes));
     bed.source("a");
     bed
 }
@@ -43,6 +45,8 @@ fn prune_a_running_sync(bed: &Bed) {
     assert_eq!((first_event(bed, SYNC), &bed.status(SYNC)["trimmed"]), (dropped + 1, &json!(dropped)));
     bed.exits(2, &format!("status {SYNC} --at 5")).says(&format!("has events {} to", dropped + 1));
     bed.ok(&format!("status {SYNC} --at {}", dropped + 1));
+    let report = bed.ok(&format!("report {SYNC}"));
+    report.says(&format!("events 1 to {dropped}")).says("Submitted by").says("zone=eu");
     bed.ok("store check");
 
     bed.source("a b");

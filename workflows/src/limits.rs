@@ -42,8 +42,15 @@ pub const POLLED_RECENT: usize = 8;
 /// Of a larger fleet, the further members that are polled before each take, in turn.
 pub const POLLED_IN_TURN: usize = 16;
 
-/// How many listings `last` causes in a fleet of any size, while it goes on selecting the same members.
-pub const LISTINGS_FOR_LAST: usize = 100;
+/// With `last`, a listing is used again for a millisecond for each this many members.
+pub const MEMBERS_A_MILLISECOND: usize = 20;
+/// A field that differs for more members than this, in one listing after another, is recorded only for the next ones.
+pub const VOLATILE_MEMBERS: usize = 32;
+/// How many those are, besides twice as many as were taken on the listing before.
+pub const MEMBERS_AHEAD: usize = 8;
+
+/// How many members a withdrawal compares besides its own and `min_members`, if the sync has twice as many.
+pub const SYNC_SAMPLE: usize = 32;
 
 /// How long after its end a health check, or a grant of a permit, can be acted on.
 pub const FRESH_FOR: Period = Period::seconds(5);

@@ -1,7 +1,6 @@
 """Whether `--retain` bounds the history of a sync that goes on changing."""
 
 import json
-from functools import partial
 from pathlib import Path
 
 from ..bench import Bench, Line, Sample, Trial, require
@@ -29,10 +28,6 @@ target:
 """
 
 
-def exists_if(entry: Path, is_wanted: bool) -> bool:
-    return entry.exists() == is_wanted
-
-
 def history(bench: Bench) -> list[Line]:
     changes = bench.scaled(CHANGES, least=4)
 
@@ -43,12 +38,13 @@ def history(bench: Bench) -> list[Line]:
         with Rollbook([bench.program], place, "", options=["--retain", RETAIN]) as server:
             body = json.dumps({"file": "sync.yaml", "files": {"sync.yaml": SYNC.replace("PLACE", str(place))}})
             Exchange("POST", "/api/v1/runs", "created", body, AUTHORIZED).make(server.port)
-            for change in range(changes):
-                is_wanted = change % 2 == 0
-                (place / "next").write_text("a\nb\n" if is_wanted else "a\n")
-                (place / "next").replace(source)
-                until("the sync to follow", partial(exists_if, entry, is_wanted), *server.processes, pause=0.004)
-                sizes.append(log_bytes(place))
+            with (place / f"{server.port}.log").open() as log:
+                for change in range(changes + 1):
+                    until("the sync to be in step", lambda: "in step" in log.read(), *server.processes, pause=0.004)
+                    require(entry.exists() == (change % 2 == 1), "the target does not follow the source")
+                    sizes.append(log_bytes(place))
+                    (place / "next").write_text("a\n" if entry.exists() else "a\nb\n")
+                    (place / "next").replace(source)
             asked = Exchange("GET", "/api/v1/runs/balancer-sync", "seq", headers=AUTHORIZED)
             status = json.loads(asked.make(server.port))
         require(status["state"] == "running", f"the sync is {status['state']}")

@@ -149,11 +149,11 @@ pub(super) async fn wait<O: Send + Sync>(
         match next_lock_step(request, &run.0, held.as_ref().map(text), queued.as_ref(), &others, Utc::now()) {
             // A waiter learns at once that the one before it has had its turn. It must poll to learn that it has died.
             LockStep::Free(ahead) if is_any_driven(store, &ahead).await? => {
-                let before =
-                    places.iter().zip(&others).filter(|(_, it)| it.is_ahead(request, queued.as_ref()));
-                if let Some((place, _)) = before.max_by_key(|(_, it)| it.since) {
-                    let left =
-                        store.wait(Until::CellChanges { key: place.key.clone(), version: place.version });
+                let is_ahead = |(_, waiter): &(&Cell, &Waiter)| waiter.is_ahead(request, queued.as_ref());
+                let previous =
+                    places.iter().zip(&others).filter(is_ahead).max_by_key(|(_, waiter)| waiter.since);
+                if let Some((Cell { key, version, .. }, _)) = previous {
+                    let left = store.wait(Until::CellChanges { key: key.clone(), version: *version });
                     tokio::time::timeout(QUEUE_POLL_INTERVAL.into(), left).await.unwrap_or(Ok(()))?;
                 }
             }

@@ -51,19 +51,26 @@ impl<W: Workflow> Reader<W> {
         run: &RunId,
         wanted: impl Fn(&Entry<W::Event>) -> bool + Send,
     ) -> Result<Self> {
-        let (seq, mut page) = read_kept(&*store, run, 0).await?;
-        let first = page.first().map_or(&[][..], |record| record);
-        let core = decode_entry(seq, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
-        let mut reader =
-            Self { store, run: run.clone(), core: core.into(), snapshot_bytes: first.len(), tail_bytes: 0 };
-        page.remove(0);
-        while reader.apply_page(&page, &wanted)?.len() == page.len() {
-            page = reader.store.read(run, reader.core.head()).await?;
-            if page.is_empty() {
-                break;
+        // It begins again if the entries that it has yet to read are trimmed meanwhile.
+        'begin: loop {
+            let (seq, mut page) = read_kept(&*store, run, 0).await?;
+            let first = page.first().map_or(&[][..], |record| record);
+            let core = decode_entry(seq, first).and_then(|first| Core::begin(&first)).map_err(broken(run))?;
+            let (core, snapshot_bytes) = (core.into(), first.len());
+            let mut reader =
+                Self { store: store.clone(), run: run.clone(), core, snapshot_bytes, tail_bytes: 0 };
+            page.remove(0);
+            while reader.apply_page(&page, &wanted)?.len() == page.len() {
+                page = match store.read(run, reader.core.head()).await {
+                    Err(StoreError::Trimmed { .. }) => continue 'begin,
+                    page => page?,
+                };
+                if page.is_empty() {
+                    break;
+                }
             }
+            return Ok(reader);
         }
-        Ok(reader)
     }
 
     /// Applies the entries that have been stored since the last read, and passes them to `observe` a page at

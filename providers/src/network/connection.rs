@@ -6,7 +6,7 @@ use std::{future::poll_fn, net::IpAddr, pin::pin, sync::OnceLock, task::Poll};
 
 use bytes::Bytes;
 use http::{
-    HeaderValue, Uri,
+    HeaderMap, HeaderValue, Uri,
     header::{ACCEPT, HOST, PROXY_AUTHORIZATION, USER_AGENT},
 };
 use http_body_util::{BodyExt, Full};
@@ -31,6 +31,9 @@ use crate::{prelude::*, socket::SocketPath};
 /// How long a connection may be silent before the kernel asks whether the other side is still there, and how often.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 const KEEPALIVE_PROBES: u32 = 3;
+/// How long the other side may leave what was sent unacknowledged.
+const UNACKNOWLEDGED: Duration = Duration::from_secs(30);
+const AGENT: HeaderValue = HeaderValue::from_static(concat!("rollbook/", env!("CARGO_PKG_VERSION")));
 
 pub type Request = http::Request<Full<Bytes>>;
 type Io = http1::Connection<Box<dyn Stream>, Full<Bytes>>;
@@ -63,7 +66,11 @@ impl Connector {
         tcp.set_keepalive(Some(KEEPALIVE));
         tcp.set_keepalive_interval(Some(KEEPALIVE));
         tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+        tcp.set_tcp_user_timeout(Some(UNACKNOWLEDGED));
         let first_hop = proxy.as_ref().map_or(&server, Intercept::uri).clone();
+        if !matches!(first_hop.scheme_str(), Some("http" | "https")) {
+            return Err(format!("the proxy {first_hop} is not an HTTP proxy").into());
+        }
         // Plain http must work on a host without certificates.
         if !is_secure && first_hop.scheme_str() != Some("https") {
             return Connection::new(tcp.oneshot(first_hop).await?, proxy).await;
@@ -73,11 +80,10 @@ impl Connector {
         let direct = HttpsConnector::from((tcp, tls.clone()));
         match proxy {
             Some(proxy) if is_secure => {
-                let tunnel = proxy
-                    .basic_auth()
-                    .cloned()
-                    .into_iter()
-                    .fold(Tunnel::new(first_hop, direct), Tunnel::with_auth);
+                let mut headers = HeaderMap::from_iter([(USER_AGENT, AGENT)]);
+                headers
+                    .extend(proxy.basic_auth().map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())));
+                let tunnel = Tunnel::new(first_hop, direct).with_headers(headers);
                 Connection::new(HttpsConnector::from((tunnel, tls.clone())).oneshot(server).await?, None)
                     .await
             }
@@ -118,9 +124,7 @@ impl Connection {
         };
         let headers = request.headers_mut();
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
-        headers
-            .entry(USER_AGENT)
-            .or_insert(HeaderValue::from_static(concat!("rollbook/", env!("CARGO_PKG_VERSION"))));
+        headers.entry(USER_AGENT).or_insert(AGENT);
         headers.entry(HOST).or_insert(host.parse()?);
         if let Some(credentials) = self.proxy.as_ref().and_then(Intercept::basic_auth) {
             headers.entry(PROXY_AUTHORIZATION).or_insert(credentials.clone());

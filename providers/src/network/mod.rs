@@ -3,7 +3,7 @@
 mod connection;
 mod pool;
 
-use std::error::Error;
+use std::{borrow::Cow, error::Error};
 
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
@@ -167,28 +167,28 @@ impl Http {
         origin: Option<&str>,
         was_sent: &mut bool,
     ) -> Result<(Connection, Response), BoxError> {
-        let (mut redirected, mut redirects, mut is_get) = (None, 0, false);
+        let (mut url, mut redirects, mut has_become_get) = (Cow::Borrowed(&first), 0, false);
         loop {
-            let url = redirected.as_ref().unwrap_or(&first);
+            // A redirect stays on the first URL's server, so that URL's credentials go with each request.
             let mut request = call.request(&first)?;
-            if is_get {
+            if has_become_get {
                 (*request.method_mut(), *request.body_mut()) = (Method::GET, Default::default());
             }
-            let mut connection =
-                match OptionFuture::from(origin.map(|origin| self.pool.take(origin))).await.flatten() {
-                    Some(connection) => connection,
-                    None => Box::pin(self.connector.open(url, call.socket)).await?,
-                };
-            let request = connection.address(request, url)?;
+            let idle = OptionFuture::from(origin.map(|origin| self.pool.take(origin))).await.flatten();
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => Box::pin(self.connector.open(&url, call.socket)).await?,
+            };
+            let request = connection.address(request, &url)?;
             *was_sent = true;
             let response = connection.send(request).await?;
-            redirected = call.redirect(&first, url, &response).filter(|_| redirects < REDIRECTS);
-            if redirected.is_none() {
+            let Some(next) = call.redirect(&first, &url, &response).filter(|_| redirects < REDIRECTS) else {
                 return Ok((connection, response));
-            }
-            redirects += 1;
-            is_get |= matches!((response.status().as_u16(), call.method), (301 | 302, "POST") | (303, _))
-                && call.method != "HEAD";
+            };
+            (url, redirects) = (Cow::Owned(next), redirects + 1);
+            has_become_get |=
+                matches!((response.status().as_u16(), call.method), (301 | 302, "POST") | (303, _))
+                    && call.method != "HEAD";
         }
     }
 

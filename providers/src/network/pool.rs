@@ -39,7 +39,9 @@ impl Pool {
     pub async fn take(&self, origin: &str) -> Option<Connection> {
         let mut connection = self.take_newest(origin)?;
         let is_open = connection.is_open().await;
-        lock(&self.0).servers.get_mut(origin).into_iter().for_each(|server| server.keeps_open = is_open);
+        if let Some(server) = lock(&self.0).servers.get_mut(origin) {
+            server.keeps_open = is_open;
+        }
         is_open.then_some(connection)
     }
 

@@ -37,15 +37,13 @@ pub async fn search(backend: &Backend, tags: &Tags, key: &str, context: Context<
     wanted.insert(KEY_TAG.into(), key.into());
     let matching = |listed: &[Member]| {
         let is_wanted = |it: &&Member| wanted.iter().all(|(name, value)| it.tag(name) == Some(value));
-        let with_key = listed.iter().filter(|it| it.tag(KEY_TAG) == Some(key));
-        Some(Vec::from_iter(with_key.filter(is_wanted).cloned())).filter(|found| !found.is_empty())
+        Some(Vec::from_iter(listed.iter().filter(is_wanted).cloned())).filter(|found| !found.is_empty())
     };
     // Only a user's command cannot be asked for some of the instances.
-    if !matches!(backend, Backend::Commands { .. }) {
-        return match matching(&list(backend, &wanted, context).await?) {
-            Some(found) => Ok(found),
-            None => list(backend, tags, context).await,
-        };
+    if !matches!(backend, Backend::Commands { .. })
+        && let Some(found) = matching(&list(backend, &wanted, context).await?)
+    {
+        return Ok(found);
     }
     let shared = context.host.listings.join(tags, context);
     let mut last = context.stop.run_until_cancelled(shared.lock()).await.ok_or(End::NotStarted)?;

@@ -55,25 +55,27 @@ impl Compaction {
         let mut new_run = None;
         let mut cells = std::collections::HashSet::new();
         for mut change in changes {
-            let trimmed = |run| Ok::<_, StateError>(new_run.or(copied.head(run)?.map(|head| head.trimmed)));
+            // How many of a run's records the copy leaves out, or `None` if it leaves out the run.
+            let left_out = |run| Ok::<_, StateError>(new_run.or(copied.head(run)?.map(|head| head.trimmed)));
             let matters = match &mut change {
                 Change::Create { run, .. } => {
                     new_run = live.head(run)?.map(|head| head.trimmed);
-                    let trim = |through| Change::Trim { run: run.clone(), through };
-                    let trim = new_run.filter(|trimmed| *trimmed > 0).map(trim);
-                    kept.extend(new_run.map(|_| change).into_iter().chain(trim));
-                    continue;
+                    if let Some(through @ 1..) = new_run {
+                        let trim = Change::Trim { run: run.clone(), through };
+                        kept.extend([change, trim]);
+                        continue;
+                    }
+                    new_run.is_some()
                 }
-                Change::Lease { run, .. } | Change::Message { run, .. } => trimmed(run)?.is_some(),
-                Change::Trim { run, through } => trimmed(run)?.is_some_and(|trimmed| trimmed < *through),
+                Change::Lease { run, .. } | Change::Message { run, .. } => left_out(run)?.is_some(),
+                Change::Trim { run, through } => left_out(run)?.is_some_and(|count| count < *through),
                 Change::Commit { run, after, records, answered, .. } => {
-                    trimmed(run)?.is_some_and(|trimmed| {
-                        let dropped = trimmed.saturating_sub(*after).min(records.len() as u64);
-                        records.drain(..dropped as usize);
-                        *after = trimmed.max(*after);
-                        // Without its answer, a message would be back in the inbox.
-                        dropped == 0 || !records.is_empty() || !answered.is_empty()
-                    })
+                    let Some(count) = left_out(run)? else { continue };
+                    let dropped = count.saturating_sub(*after).min(records.len() as u64);
+                    records.drain(..dropped as usize);
+                    *after = count.max(*after);
+                    // Without its answer, a message would be back in the inbox.
+                    dropped == 0 || !records.is_empty() || !answered.is_empty()
                 }
                 Change::Cell { key, version, value: Some(_) } => {
                     live.cell_version(key)? == *version && cells.insert(key.clone())

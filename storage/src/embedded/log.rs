@@ -193,8 +193,9 @@ impl Log {
         let is_worthwhile = self.committed_bytes >= BYTES_BEFORE_PADDING && header.length < PADDING_BYTES / 4;
         if is_worthwhile && self.padded_to.is_none_or(|padded_to| padded_to < end) {
             self.padded_to = Some(end + PADDING_BYTES);
-            // The frame may fit on a disk that has no room for this.
-            let _ = self.file(at.segment)?.write(end, &vec![frame::PADDING; PADDING_BYTES as usize]);
+            // The frame may fit on a disk that has no room for all of this, so the frame's own place is filled first.
+            let padding = vec![frame::PADDING; (end + PADDING_BYTES - at.offset) as usize];
+            let _ = self.file(at.segment)?.write(at.offset, &padding);
         }
         Ok(())
     }
@@ -318,7 +319,8 @@ impl Log {
         let synced = Position { segment: self.manifest.last().number, offset: self.manifest.synced_length };
         let is_read_only = self.manifest.disk.is_read_only();
         // A reader must not search the padding, since the writer may be filling it.
-        if at < synced || !(is_read_only && self.is_unwritten(at)?) && self.has_headers_after(at)? {
+        let is_at_padding = is_read_only && self.is_unwritten(at)?;
+        if at < synced || !is_at_padding && self.has_headers_after(at)? {
             return Err(self.damage(at));
         }
         if is_read_only {

@@ -40,7 +40,8 @@ pub struct Head {
 }
 
 impl Head {
-    /// Whether a trim would drop anything, and leave the last record.
+    /// Whether a trim would drop anything, and leave the last record. A run without a commit may be trimmed by any
+    /// number, which is how an import or a compaction begins a run in the middle.
     pub fn can_trim(&self, through: u64) -> bool {
         self.trimmed < through && (through < self.seq || self.last.is_none())
     }

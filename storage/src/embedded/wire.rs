@@ -17,7 +17,7 @@ use super::call::{Answer, StoreCall};
 use super::{codec, liveness};
 
 /// Increase this whenever a message changes shape, or the store's format does. The writer's first message is this number alone.
-pub const PROTOCOL: u32 = 5;
+pub const PROTOCOL: u32 = 6;
 const SOCKET: &str = "socket";
 
 #[derive(Serialize, Deserialize)]

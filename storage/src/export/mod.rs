@@ -59,7 +59,15 @@ impl ExportCounts {
     }
 }
 
-/// Writes the store as it was at one moment, whatever is written to it meanwhile.
+fn pruned_meanwhile() -> StoreError {
+    StoreError::Unusable("the store was pruned during the export; try again".into())
+}
+
+fn explain_trim(error: StoreError) -> StoreError {
+    if matches!(error, StoreError::Trimmed { .. }) { pruned_meanwhile() } else { error }
+}
+
+/// Writes the store as it was at one moment, whatever is added to it meanwhile.
 pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<ExportCounts, Error> {
     let Contents { runs, mut pruned, cells } = store.contents().await?;
     if cells.iter().any(|cell| cell.key == IMPORTING) {
@@ -74,13 +82,13 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ex
                 pruned.push(id);
                 continue;
             }
-            page => page?,
+            page => page.map_err(explain_trim)?,
         }
         .into_iter();
         writer.write(&Line::Run { id: id.clone(), name, head, trimmed, finished, summary })?;
         for seq in trimmed + 1..=head {
             if page.len() == 0 {
-                page = store.read(&id, seq - 1).await?.into_iter();
+                page = store.read(&id, seq - 1).await.map_err(explain_trim)?.into_iter();
             }
             let data =
                 page.next().ok_or_else(|| StoreError::Unusable(format!("run {id} has lost record {seq}")))?;
@@ -92,8 +100,7 @@ pub async fn export(store: &dyn Store, to: &mut (dyn Write + Send)) -> Result<Ex
     pruned.into_iter().try_for_each(|id| writer.write(&Line::Pruned { id }))?;
     for mut cell in cells.into_iter().filter(|cell| !import::is_import_cell(&cell.key)) {
         if cell.key.starts_with(BLOBS) {
-            let pruned = || StoreError::Unusable("the store was pruned during the export; try again".into());
-            cell = store.cell(&cell.key).await?.ok_or_else(pruned)?;
+            cell = store.cell(&cell.key).await?.ok_or_else(pruned_meanwhile)?;
         }
         writer.write(&Line::Cell { key: cell.key, data: cell.value })?;
     }

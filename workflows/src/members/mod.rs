@@ -44,12 +44,6 @@ pub(crate) fn is_reserved(field: &str) -> bool {
     field.starts_with('_')
 }
 
-/// Whether a field's name says that it holds an address.
-pub(crate) fn is_address(field: &str) -> bool {
-    const WORDS: [&str; 8] = ["ip", "address", "addr", "host", "hostname", "port", "dns", "url"];
-    field.split('_').any(|word| WORDS.contains(&word))
-}
-
 /// One machine of a fleet.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {

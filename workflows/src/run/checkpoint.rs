@@ -16,6 +16,7 @@ pub struct Checkpoint {
     host: String,
     accounts: Accounts,
     clock_offset_millis: i64,
+    freeze_broken: Option<Time>,
     kind: KindCheckpoint,
 }
 
@@ -50,6 +51,7 @@ impl Run {
             host: self.host.clone(),
             accounts: self.accounts.clone(),
             clock_offset_millis: self.clock_offset_millis,
+            freeze_broken: self.freeze_broken,
             kind,
         })
     }
@@ -64,6 +66,7 @@ impl Run {
             host,
             accounts,
             clock_offset_millis,
+            freeze_broken,
             kind,
         } = checkpoint.clone();
         let mut run = Self {
@@ -75,7 +78,7 @@ impl Run {
             clock_offset_millis,
             attached: Some(stamp),
             epoch: stamp.seq,
-            freeze_broken: None,
+            freeze_broken,
             ..Self::new(&submission, stamp)
         };
         run.start.has_passed = true;

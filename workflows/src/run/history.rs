@@ -6,11 +6,11 @@ use crate::prelude::*;
 
 /// The fields of events that a history shows. The others are internal.
 #[rustfmt::skip]
-const SHOWN_FIELDS: [&str; 39] = [
+const SHOWN_FIELDS: [&str; 40] = [
     "attempt", "cause", "deadline", "definition", "done", "down", "due", "entries", "entry",
     "error", "fleet", "folder", "gone", "guard", "holder", "host", "instance", "key", "lacking",
     "members", "node", "of", "output", "params", "question", "rest", "retry_at", "run", "selection",
-    "state", "tolerated", "unfinished", "until", "up", "value", "values", "verdict",
+    "state", "submitters", "tolerated", "unfinished", "until", "up", "value", "values", "verdict",
     "wait", "wave",
 ];
 
@@ -99,6 +99,9 @@ impl Line {
         let (name, fields) = variant(event).unwrap_or_default();
         let family = if family == "run" && !entry.at.0.is_empty() { "child" } else { &family };
         let mut fields = if let Value::Object(fields) = fields { fields } else { Map::new() };
+        if let ("checkpoint", Some(Value::Object(submission))) = (&*name, fields.remove("submission")) {
+            fields.extend(submission);
+        }
         fields.retain(|name, value| !value.is_null() && SHOWN_FIELDS.contains(&name.as_str()));
         Self { r#type: format!("{family}_{name}"), fields, ..Self::brief(entry) }
     }

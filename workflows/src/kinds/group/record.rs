@@ -2,7 +2,6 @@
 
 use super::{Goal, Group};
 use crate::{
-    members::is_address,
     prelude::*,
     provider::KEY_TAG,
     run::{difference, note, parse, present, revise, section},
@@ -216,6 +215,8 @@ pub fn recently_retired(notes: &BTreeMap<String, String>, now: Time) -> Result<B
 
 /// What differs between two listings of an instance, among its tags, addresses, logical id and new fields.
 pub fn changed_fields(known: &Member, listed: &Member) -> BTreeSet<String> {
+    const ADDRESS_WORDS: [&str; 8] = ["ip", "address", "addr", "host", "hostname", "port", "dns", "url"];
+    let is_address = |name: &str| name.split('_').any(|word| ADDRESS_WORDS.contains(&word));
     let matters = |name: &str| is_address(name) || name == "logical_id" || !known.fields.contains_key(name);
     let differs = |name: &str| known.fields.get(name) != listed.fields.get(name);
     let fields = listed.fields.keys().filter(|name| matters(name) && differs(name));

@@ -9,7 +9,11 @@
 //! Only a node replacement with `every` runs the loop of [`crate::reconcile`], and only between its rounds (see
 //! `observe.rs`). The listing is then the loop's observation, and a node that is due starts the next round.
 
-use super::{InPlace, ListingEvent, preparation::PreparationState, relisting::Relisting};
+use super::{
+    InPlace, ListingEvent,
+    preparation::PreparationState,
+    relisting::{Relisting, life_for_last},
+};
 use crate::{
     kubernetes::TERMINATE_STEP,
     prelude::*,
@@ -223,7 +227,7 @@ impl InPlaceMachine {
             }
             ListingEvent::Read { members, last, kept, left_out, known, cluster } => {
                 let rollout = self.rollout.insert(def.start_rollout(members, kept, *left_out, last, stamp));
-                self.relisting = Relisting::default().after(rollout, false, BTreeSet::new(), None);
+                self.relisting = Relisting::new(rollout, BTreeSet::new(), None);
                 self.has_rounds = def.nodes().is_some_and(|nodes| nodes.every.is_some());
                 self.last = Some(ReadTiming { began, ended: stamp });
                 self.memory.known = BTreeSet::from_iter(known.iter().cloned()).into();
@@ -236,14 +240,12 @@ impl InPlaceMachine {
                 self.memory.spare = *spare;
                 let rollout = self.rollout.as_mut().ok_or_else(|| illegal("a first listing"))?;
                 let Rollout { queue, size, .. } = rollout;
-                let (last, mut has_last_moved) = (BTreeSet::from_iter(last), false);
+                let last = BTreeSet::from_iter(last);
                 for member in changed {
                     queue.change(queue.find(&member.id)?, |member_state| {
                         member_state.member = member.clone();
                         member_state.read_values(&def.rollout.budget.max_per);
-                        let is_last = last.contains(&member.id);
-                        has_last_moved |=
-                            std::mem::replace(&mut member_state.cohort.is_last, is_last) != is_last;
+                        member_state.cohort.is_last = last.contains(&member.id);
                         if member.is_outside_limit() && member_state.graph.is_none() {
                             member_state.keep();
                         }
@@ -253,8 +255,7 @@ impl InPlaceMachine {
                     queue.change(queue.find(id)?, |member_state| member_state.unlist());
                 }
                 *size = size.saturating_sub(gone.len());
-                self.relisting =
-                    self.relisting.after(rollout, has_last_moved, volatile.clone(), refreshed.clone());
+                self.relisting = Relisting::new(rollout, volatile.clone(), refreshed.clone());
                 self.last = Some(ReadTiming { began, ended: stamp });
             }
         }
@@ -270,9 +271,10 @@ impl InPlaceMachine {
     fn precondition(&self, def: &InPlace, scope: Scope, as_of: Time) -> Precondition {
         let is_current = |(rollout, read): (&Rollout, ReadTiming)| {
             // Taking a member down can move the role that `last` selects.
-            let may_have_moved = def.last.is_some() && read.began.seq <= rollout.last_end;
-            let is_outdated = may_have_moved && self.relisting.is_due_for_last(rollout)
-                || !self.relisting.has_refreshed_next(def, rollout);
+            let may_have_moved = def.last.is_some()
+                && read.began.seq <= rollout.last_end
+                && read.began.time + life_for_last(rollout) <= scope.run.now;
+            let is_outdated = may_have_moved || !self.relisting.has_refreshed_next(def, rollout);
             rollout.is_undoing() || read.is_fresh(scope.run, as_of) && !is_outdated
         };
         let decision = match (&self.stage, def.members.fixed_members()) {

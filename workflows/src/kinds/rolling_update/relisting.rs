@@ -1,16 +1,13 @@
 //! Keeps the cost of listing a large fleet again in proportion to the members that are taken.
 //!
-//! A listing is as long as the fleet, so neither making one nor recording all of it can be afforded for each member.
-//!
-//! - With `last`, a small fleet is listed after every member. In a large one the number of members between two
-//!   listings doubles for as long as `last` selects the same members, and is 1 again once it does not.
-//! - A field such as an uptime differs in every listing. It is recorded only for the members that are next, and no
-//!   other member is taken on that listing.
+//! A listing is as long as the fleet, so recording all of it cannot be afforded for each member. A field such as an
+//! uptime differs in every listing. If nothing reads it of a member that waits, it is recorded only for the members
+//! that are next, and no other member is taken on that listing.
 
 use super::InPlace;
 use crate::{
-    limits::{LISTINGS_FOR_LAST, SMALL_FLEET},
-    members::{is_address, is_reserved},
+    limits::{FRESH_FOR, MEMBERS_A_MILLISECOND, MEMBERS_AHEAD, VOLATILE_MEMBERS},
+    members::is_reserved,
     prelude::*,
     rollout::{MemberState, Rollout},
 };
@@ -20,8 +17,6 @@ use crate::{
 pub struct Relisting {
     /// How many members were queued then.
     waiting: usize,
-    /// How many members may be taken before `last` needs another listing.
-    stride: usize,
     /// The fields that differed for many members.
     volatile: BTreeSet<String>,
     /// The members whose fields were brought up to date, unless that is all of them.
@@ -38,33 +33,40 @@ pub struct Recorded {
     pub refreshed: Option<BTreeSet<String>>,
 }
 
+/// For how long after its start a listing is good for `last`, although members have ended since.
+///
+/// That is a moment: no time at all for a quorum, and half a second for 10,000 members. So only steps that are about as
+/// quick as reading the list share a listing, and the time spent on listing them grows no faster than the fleet.
+pub fn life_for_last(rollout: &Rollout) -> Period {
+    Period::millis((rollout.queue.len() / MEMBERS_A_MILLISECOND) as u64).min(FRESH_FOR)
+}
+
 fn differing_fields<'a>((known, listed): &Difference<'a>) -> impl Iterator<Item = &'a String> {
     let (old, new) = (&known.member.fields, &listed.fields);
     let removed = old.keys().filter(|name| !new.contains_key(*name));
     new.keys().filter(|name| old.get(*name) != new.get(*name)).chain(removed)
 }
 
+/// False only if it is certain that nothing reads this field of a member that waits its turn.
+fn may_be_read_early(def: &InPlace, field: &str) -> bool {
+    let is_polled = match def.spec().health.map(|gate| &gate.poll) {
+        None => false,
+        Some(Call::Http(http)) => {
+            let text = serde_json::json!(http).to_string();
+            // Any use of `member` but `member.NAME` may be of all its fields.
+            let mut uses = text.split("member").skip(1);
+            uses.any(|rest| rest.strip_prefix('.').is_none_or(|name| name.starts_with(field)))
+        }
+        // A command is given every field.
+        Some(_) => true,
+    };
+    is_polled || is_reserved(field) || !def.rollout.guards.is_empty()
+}
+
 impl Relisting {
-    /// The state after a listing. `has_last_moved` is true if `last` selects other members than before.
-    pub fn after(
-        &self,
-        rollout: &Rollout,
-        has_last_moved: bool,
-        volatile: BTreeSet<String>,
-        refreshed: Option<BTreeSet<String>>,
-    ) -> Self {
-        let longest = rollout.queue.len().div_ceil(LISTINGS_FOR_LAST);
-        let stride = if has_last_moved { 1 } else { (2 * self.stride).min(longest).max(1) };
-        Self { waiting: rollout.queue.waiting().len(), stride, volatile, refreshed }
-    }
-
-    fn taken(&self, rollout: &Rollout) -> usize {
-        self.waiting.saturating_sub(rollout.queue.waiting().len())
-    }
-
-    /// True if `last` needs another listing, given that a member has ended since this one began.
-    pub fn is_due_for_last(&self, rollout: &Rollout) -> bool {
-        self.stride <= 1 || self.taken(rollout) >= self.stride
+    /// The state after a listing.
+    pub fn new(rollout: &Rollout, volatile: BTreeSet<String>, refreshed: Option<BTreeSet<String>>) -> Self {
+        Self { waiting: rollout.queue.waiting().len(), volatile, refreshed }
     }
 
     /// True if the member that is to be taken next has the fields that were last listed.
@@ -84,18 +86,18 @@ impl Relisting {
     ) -> Recorded {
         let mut counts: BTreeMap<&String, usize> = BTreeMap::new();
         differences.iter().flat_map(differing_fields).for_each(|name| *counts.entry(name).or_default() += 1);
-        // The budget and the health polls read these fields of members that are not next.
-        let matters = |name: &String| {
-            is_reserved(name) || is_address(name) || def.rollout.budget.max_per.contains_key(name)
-        };
-        counts.retain(|name, count| *count > SMALL_FLEET && !matters(name));
+        // Under `max_per`, the next members may come from anywhere in the queue.
+        let is_in_order = def.rollout.budget.max_per.is_empty();
+        counts
+            .retain(|name, count| is_in_order && *count > VOLATILE_MEMBERS && !may_be_read_early(def, name));
 
-        let ahead = SMALL_FLEET + 2 * self.stride.max(self.taken(rollout));
-        let next = rollout.candidate(def.spec()).into_iter().chain(rollout.queue.waiting().take(ahead));
-        let mut refreshed = BTreeSet::from_iter(next.map(|it| it.id().to_owned()));
+        let taken = self.waiting.saturating_sub(rollout.queue.waiting().len());
+        let ahead = rollout.queue.waiting().take(MEMBERS_AHEAD + 2 * taken);
+        let next =
+            BTreeSet::from_iter(rollout.candidate(def.spec()).into_iter().chain(ahead).map(MemberState::id));
         let last = BTreeSet::from_iter(last);
         let can_wait = |difference @ (known, listed): &&Difference| {
-            !refreshed.contains(known.id())
+            !next.contains(known.id())
                 && known.down.is_none()
                 && known.cohort.is_last == last.contains(&listed.id)
                 && differing_fields(difference)
@@ -104,9 +106,9 @@ impl Relisting {
         let changed = Vec::from_iter(
             differences.iter().filter(|it| !can_wait(it)).map(|(_, listed)| (*listed).clone()),
         );
-        let is_partial = changed.len() < differences.len();
-        refreshed.extend(changed.iter().filter(|_| is_partial).map(|member| member.id.clone()));
-        let volatile = counts.into_keys().cloned().collect();
-        Recorded { changed, volatile, refreshed: is_partial.then_some(refreshed) }
+        let refreshed = (changed.len() < differences.len()).then(|| {
+            next.iter().copied().chain(changed.iter().map(|it| &*it.id)).map(str::to_owned).collect()
+        });
+        Recorded { changed, volatile: counts.into_keys().cloned().collect(), refreshed }
     }
 }

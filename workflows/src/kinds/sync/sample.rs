@@ -2,15 +2,18 @@
 //!
 //! The others only have to show that the listings are this sync's, and that `min_members` are left. What holds for a
 //! sample then holds for the whole. If the sample shows anything else, the withdrawal observes the whole sync.
+//!
+//! If the sync's members are a fixed list, the withdrawal records only its own member of that. A sample takes the
+//! others from the sync's record of each, and the whole comparison takes them from the record's head.
 
 use super::{
     EntryState, KeySelector, Owned, Sync, SyncMachine, SyncObservation, SyncRecord, SyncWithMode,
     observe::Listings,
 };
-use crate::{kinds::group::RETIRED, limits::SMALL_FLEET, prelude::*, run::section};
+use crate::{kinds::group::RETIRED, limits::SYNC_SAMPLE, prelude::*, run::section};
 
 /// A sync with fewer members is always observed whole.
-const LARGE_SYNC: usize = 2 * SMALL_FLEET;
+const LARGE_SYNC: usize = 2 * SYNC_SAMPLE;
 
 /// Whether a withdrawal observes a sample.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +39,7 @@ impl Sync {
         let owned = SyncRecord::owned_prefix(&self.name);
         [
             EffectRequest::FirstNotes(format!("{owned}{id}"), 1),
-            EffectRequest::FirstNotes(owned, self.brakes.min_members.saturating_add(SMALL_FLEET)),
+            EffectRequest::FirstNotes(owned, self.brakes.min_members.saturating_add(SYNC_SAMPLE)),
             EffectRequest::Notes(SyncRecord::claim_prefix(&self.name)),
             EffectRequest::Notes(RETIRED.into()),
         ]
@@ -63,10 +66,11 @@ impl SyncMachine {
         owned.retain(|_, it| it.state == EntryState::Listed && it.last_good.is_some());
         owned.remove(id);
         let mut members = def.members.members(source).ok()?;
-        // The withdrawal has kept only its own member of a fixed list.
+
         if def.members.fixed_members().is_some() {
             members.extend(owned.values().filter_map(|it| it.last_good.clone()));
         }
+        // The note whose key is the prefix itself is this member's. Any other is that of a longer id.
         owned.extend(section::<Owned>(own, "").ok()?.remove("").map(|it| (id.to_owned(), it)));
 
         let is_sampled = |join: &str| join == id || owned.contains_key(join);
