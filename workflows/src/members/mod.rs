@@ -80,6 +80,7 @@ impl Member {
     pub fn tag(&self, name: &str) -> Option<&str> {
         match self.fields.get(TAGS_FIELD) {
             Some(tags) => tags.get(name)?.as_str(),
+            None if self.fields.is_empty() => None,
             None => self.fields.get(&field_name(name))?.as_str().filter(|value| !value.is_empty()),
         }
     }
