@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Activity, Actor, Address, CheckedNote, Conclusion, Decision, Ending, Entry, IllegalEvent, Intent, Moment,
     Note, Period, Presence, Refusal, Role, Standing, Time, Workflow,
-    entry::{decode, encode_sized},
+    entry::{decode, encode_into},
 };
 
 /// The most entries in one commit, so that a long series of decisions without effects is written in pieces.
@@ -270,8 +270,8 @@ pub trait CoreExt<W: Workflow>: Sized {
     fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError>;
 
     /// Encodes the workflow's state and the engine's. The batch must have been committed first.
-    /// The buffer starts with room for `capacity` bytes, since growing a large one leaves as much garbage again.
-    fn snapshot(&self, capacity: usize) -> Result<Vec<u8>, CoreError>;
+
+    fn snapshot(&self, out: &mut dyn std::io::Write) -> Result<(), CoreError>;
 
     /// Restores a core from a snapshot. Returns `None` if the snapshot is damaged or has another layout.
     fn restore(snapshot: &[u8]) -> Option<Self>;
@@ -332,9 +332,9 @@ impl<W: Workflow> CoreExt<W> for Core<W> {
         applied.map(drop).map_err(|cause| CoreError::at(entry.seq, cause))
     }
 
-    fn snapshot(&self, capacity: usize) -> Result<Vec<u8>, CoreError> {
+    fn snapshot(&self, out: &mut dyn std::io::Write) -> Result<(), CoreError> {
         let snapshot = (ENGINE_LAYOUT, W::LAYOUT, &self.engine, &self.state);
-        encode_sized(&snapshot, capacity).map_err(|cause| CoreError::at(self.head(), cause))
+        encode_into(&snapshot, out).map_err(|cause| CoreError::at(self.head(), cause))
     }
 
     fn restore(snapshot: &[u8]) -> Option<Self> {

@@ -146,15 +146,15 @@ pub fn decode_entry<E: DeserializeOwned>(seq: u64, bytes: &[u8]) -> Result<Entry
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, String> {
-    encode_sized(value, 256)
+    let mut bytes = Vec::with_capacity(256);
+    encode_into(value, &mut bytes)?;
+    Ok(bytes)
 }
 
-/// Encodes a value into a buffer that starts with room for `capacity` bytes.
-pub(crate) fn encode_sized(value: &impl Serialize, capacity: usize) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::with_capacity(capacity);
-    bytes.push(FORMAT);
-    rmp_serde::encode::write_named(&mut bytes, value).map_err(|error| error.to_string())?;
-    Ok(bytes)
+/// The writer is not a type parameter, because each type of writer would have all encoders compiled again.
+pub(crate) fn encode_into(value: &impl Serialize, out: &mut dyn std::io::Write) -> Result<(), String> {
+    out.write_all(&[FORMAT]).map_err(|error| error.to_string())?;
+    rmp_serde::encode::write_named(out, value).map_err(|error| error.to_string())
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

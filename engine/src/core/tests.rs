@@ -105,11 +105,9 @@ fn the_encoding_of_a_snapshot_changes_only_with_the_engine_layout() {
     ] {
         core.record(Decision::open(Event, intent, presence).under(segment), None, NOW).unwrap();
     }
-    let checksum = core
-        .snapshot(0)
-        .unwrap()
-        .iter()
-        .fold(0u64, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+    let mut snapshot = Vec::new();
+    core.snapshot(&mut snapshot).unwrap();
+    let checksum = snapshot.iter().fold(0u64, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
     assert_eq!(
         (ENGINE_LAYOUT, checksum),
         (1, 14998888048055082603),

@@ -1,7 +1,8 @@
 //! Reading a run: from its snapshot, by replay, or as it grows.
 
-use std::sync::Arc;
+use std::{io::Read, sync::Arc};
 
+use lz4_flex::frame::FrameDecoder;
 use rollbook_storage::{
     Error as StoreError, RunId, RunInfo, Store,
     internal::{Bytes, encoded_summary},
@@ -20,7 +21,7 @@ pub struct Reader<W: Workflow> {
     pub(super) run: RunId,
     /// The core is boxed, because every future that holds a reader would otherwise reserve space for it.
     pub(super) core: Box<Core<W>>,
-    /// The size of the last snapshot before compression. `tail_bytes` is the size of the entries after it.
+    /// The size of the last snapshot as it is stored. `tail_bytes` is the size of the entries after it.
     pub(super) snapshot_bytes: usize,
     pub(super) tail_bytes: usize,
 }
@@ -30,13 +31,9 @@ impl<W: Workflow> Reader<W> {
     pub async fn load(store: Arc<dyn Store>, run: &RunId) -> Result<Self> {
         let snapshot = store.snapshot(run).await?;
         let restored = snapshot.and_then(|snapshot| {
-            let (size, packed) = lz4_flex::block::uncompressed_size(&snapshot.state).ok()?;
-            // LZ4 compresses by a factor of 255 at most. A larger size is damage, and must not be allocated.
-            if size / 255 > packed.len() {
-                return None;
-            }
-            let state = lz4_flex::block::decompress(packed, size).ok()?;
-            Some((Core::restore(&state)?.into(), state.len()))
+            let mut state = Vec::new();
+            FrameDecoder::new(&snapshot.state[..]).read_to_end(&mut state).ok()?;
+            Some((Core::restore(&state)?.into(), snapshot.state.len()))
         });
         let Some((core, snapshot_bytes)) = restored else { return Self::replay(store, run, |_| true).await };
         let mut reader = Self { store, run: run.clone(), core, snapshot_bytes, tail_bytes: 0 };

@@ -1,8 +1,9 @@
 //! A run that this process has leased, and so may append to.
 
-use std::sync::Arc;
+use std::{io::BufWriter, sync::Arc};
 
 use chrono::Utc;
+use lz4_flex::frame::FrameEncoder;
 use rollbook_storage::{
     Error as StoreError, RunId, Store,
     internal::{Bytes, CellWrite, Commit, Lease, Message, Snapshot, export},
@@ -18,9 +19,9 @@ use crate::{
 /// No snapshot is taken until the log has grown by this many bytes, because less replays faster than a
 /// snapshot is written.
 const SHORTEST_SNAPSHOT_TAIL: usize = 256 * 1024;
-/// The log must also have grown by the last snapshot's size divided by this number, which keeps the total
-/// cost of snapshots linear in the size of the log.
-const SNAPSHOT_TO_TAIL: usize = 3;
+/// The log must also have grown by this many times the last snapshot's compressed size, which keeps the total cost of
+/// snapshots linear in the size of the log.
+const TAIL_TO_SNAPSHOT: usize = 2;
 
 /// A leased run. [`close`](Self::close) releases the lease.
 pub struct Session<W: Workflow> {
@@ -140,11 +141,9 @@ impl<W: Workflow> Session<W> {
         appended?;
         tracing::debug!(%run, head = core.head(), entries = batch.entries.len(), "committed");
 
-        if *tail_bytes > SHORTEST_SNAPSHOT_TAIL.max(*snapshot_bytes / SNAPSHOT_TO_TAIL) {
-            let state = core.snapshot(*snapshot_bytes + *tail_bytes).map_err(broken(run))?;
-            *snapshot_bytes = state.len();
-            *tail_bytes = 0;
-            let state = lz4_flex::block::compress_prepend_size(&{ state }).into();
+        if *tail_bytes > SHORTEST_SNAPSHOT_TAIL.max(*snapshot_bytes * TAIL_TO_SNAPSHOT) {
+            let state = compressed_snapshot(core).map_err(broken(run))?;
+            (*snapshot_bytes, *tail_bytes) = (state.len(), 0);
             if let Err(error) = store.save_snapshot(run, Snapshot { seq: core.head(), state }).await {
                 tracing::info!(%run, %error, "no snapshot was kept");
             }
@@ -175,6 +174,15 @@ fn commit_of<W: Workflow>(run: &RunId, core: &Core<W>, batch: &Batch<W::Event>) 
         answered: batch.answered.clone(),
         cells: checked.chain(batch.shared.iter().map(|change| locks::write(run, change))).collect(),
     })
+}
+
+/// The state is compressed as it is encoded, since a large fleet's would take a quarter as much memory again.
+fn compressed_snapshot<W: Workflow>(core: &Core<W>) -> Result<Bytes, CoreError> {
+    let mut out = BufWriter::new(FrameEncoder::new(Vec::new()));
+    core.snapshot(&mut out)?;
+    let failed = |error: &dyn std::error::Error| CoreError::at(core.head(), error.to_string());
+    let encoder = out.into_inner().map_err(|error| failed(error.error()))?;
+    Ok(encoder.finish().map_err(|error| failed(&error))?.into())
 }
 
 fn size(commit: &Commit) -> usize {

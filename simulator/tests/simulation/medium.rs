@@ -38,7 +38,7 @@ impl Encoded {
     /// Checks that the whole log leads to this state.
     pub fn check_replay(&self, run: usize, live: &Core<Run>) -> Result<(), String> {
         let (replayed, _) = self.0.borrow().runs[run].load(None)?;
-        agree("replayed", &replayed, live, &live.snapshot(0).unwrap())
+        agree("replayed", &replayed, live, &snapshot_of(live))
     }
 }
 
@@ -59,10 +59,16 @@ impl Stored {
     }
 }
 
+fn snapshot_of(core: &Core<Run>) -> Vec<u8> {
+    let mut snapshot = Vec::new();
+    core.snapshot(&mut snapshot).unwrap();
+    snapshot
+}
+
 /// A snapshot leaves out what is worked out from the rest, so what the two say of themselves is compared too.
 fn agree(what: &str, other: &Core<Run>, live: &Core<Run>, snapshot: &[u8]) -> Result<(), String> {
     let status = |core| format!("{:?}", Run::status(core, None, true, live.time()));
-    if other.snapshot(0).unwrap() != snapshot || status(other) != status(live) {
+    if snapshot_of(other) != snapshot || status(other) != status(live) {
         return Err(format!("{what} state is\n{:?}\nand live state is\n{:?}", other.state(), live.state()));
     }
     Ok(())
@@ -82,7 +88,7 @@ impl LogBackend for Encoded {
         if !rng.chance(SNAPSHOTS) {
             return Ok(());
         }
-        let snapshot = live.snapshot(0).unwrap();
+        let snapshot = snapshot_of(live);
         let restored = Core::<Run>::restore(&snapshot).ok_or("a snapshot cannot be read")?;
         agree("restored", &restored, live, &snapshot)?;
         runs[run].snapshot = Some(snapshot);
