@@ -270,7 +270,6 @@ pub trait CoreExt<W: Workflow>: Sized {
     fn replay(&mut self, entry: &Entry<W::Event>) -> Result<(), CoreError>;
 
     /// Encodes the workflow's state and the engine's. The batch must have been committed first.
-
     fn snapshot(&self, out: &mut dyn std::io::Write) -> Result<(), CoreError>;
 
     /// Restores a core from a snapshot. Returns `None` if the snapshot is damaged or has another layout.

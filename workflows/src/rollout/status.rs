@@ -66,6 +66,8 @@ impl Rollout {
         };
         // `all` stops the walk as soon as the report is full.
         if report.detail == Detail::All || blocked.is_some() {
+            // For a large fleet, growing the list would leave as much garbage again.
+            report.members.reserve(self.queue.len());
             (0..self.queue.len()).all(|index| visit(index, report));
         } else {
             self.queue.flag_counts.waiting().all(|index| visit(index, report));
