@@ -359,7 +359,7 @@ pub enum StoreCommand {
         #[arg(long, value_name = "DIR")]
         salvage: Option<PathBuf>,
     },
-    /// Drop the runs that ended long ago and the old events of syncs and schedules, and give their space back
+    /// Drop the runs that ended long ago, and the old events of syncs and schedules
     Prune {
         /// How long ago; 0s takes every run that has ended
         #[arg(long, value_name = "DURATION", default_value = "30d")]
