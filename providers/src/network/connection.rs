@@ -56,7 +56,9 @@ impl Connector {
             _ => return Err("the URL must start with http:// or https://".into()),
         };
         if let Some(socket) = socket {
-            let stream = UnixStream::connect(SocketPath::new(socket)?).await?;
+            // The path must outlive the connect, so it is lent.
+            let path = SocketPath::new(socket)?;
+            let stream = UnixStream::connect(&path).await?;
             return Connection::new(TokioIo::new(stream), None).await;
         }
         let server: Uri = url.origin().ascii_serialization().parse()?;
