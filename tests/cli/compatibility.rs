@@ -199,10 +199,16 @@ fn a_database_of_the_first_schema_is_upgraded_and_its_run_is_counted() {
     bed.write("export", &bed.ok("store export").stdout);
     bed.set_env("ROLLBOOK_STORE", &database.url(""));
     crate::transfers::import(&bed, "export").exits(0);
-    database.sql("UPDATE rollbook.store SET version = 1");
+    // This takes back the later migrations.
+    database.sql(
+        "ALTER TABLE rollbook.runs DROP COLUMN trimmed CASCADE;
+        CREATE VIEW rollbook.catalogue AS SELECT r.*, p.name AS driver
+            FROM rollbook.runs r LEFT JOIN rollbook.processes p ON p.id = r.owner AND rollbook.is_live(p);
+        UPDATE rollbook.store SET version = 1",
+    );
 
     bed.exits(3, "permit acquire b").says("run patch has b out");
-    assert_eq!(database.sql("SELECT version FROM rollbook.store"), "2");
+    assert_eq!(database.sql("SELECT version FROM rollbook.store"), "3");
     bed.exits(3, "resume patch --dir .");
     bed.ok("retry patch");
     bed.ok("resume patch");
