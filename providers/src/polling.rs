@@ -163,15 +163,27 @@ async fn check_once<'a, F: Future<Output = Report>>(
 ) -> Option<BTreeMap<String, String>> {
     let (known, others) =
         (0..health.polls.len()).partition(|&index| health.known_down.contains(&health.polls[index].0));
-    let known = poll_all(health, known, PARALLEL_CHECKS, read).await?;
-    let mut bad = poll_all(health, others, PARALLEL_CHECKS, read).await?;
-    for _ in 1..POLLS_TO_CONFIRM {
+    let tries = if health.doubts_known_down { POLLS_TO_CONFIRM } else { 1 };
+    let known = poll_repeatedly(health, known, tries, read).await?;
+    let bad = poll_repeatedly(health, others, POLLS_TO_CONFIRM, read).await?;
+    Some(known.into_iter().chain(bad).map(|(index, cause)| (health.polls[index].0.clone(), cause)).collect())
+}
+
+/// Returns the polls at these positions that were bad in each of so many tries, with their last causes.
+async fn poll_repeatedly<'a, F: Future<Output = Report>>(
+    health: &'a HealthPolls,
+    positions: Vec<usize>,
+    tries: usize,
+    read: &impl Fn(&'a Request) -> F,
+) -> Option<BTreeMap<usize, String>> {
+    let mut bad = poll_all(health, positions, PARALLEL_CHECKS, read).await?;
+    for _ in 1..tries {
         if !bad.is_empty() {
             sleep(PAUSE_BEFORE_REPEAT).await;
             bad = poll_all(health, bad.into_keys().collect(), PARALLEL_HANDSHAKES, read).await?;
         }
     }
-    Some(known.into_iter().chain(bad).map(|(index, cause)| (health.polls[index].0.clone(), cause)).collect())
+    Some(bad)
 }
 
 /// Makes the polls at these positions, and returns the bad ones with their causes.

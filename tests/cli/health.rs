@@ -21,6 +21,28 @@ fn one_lost_poll_does_not_make_a_healthy_member_free_to_take() {
 }
 
 #[test]
+fn one_lost_poll_does_not_let_a_rollback_take_a_member_that_has_recovered() {
+    let bed = Bed::with(
+        "
+        kind: rolling-update
+        members: [a, d]
+        each: [{run: act patch; rm -f d.down, undo: act revert}, {run: act reboot}]
+        health: {run: 'test ! -e $MEMBER_ID.down && ! rm $MEMBER_ID.lost', interval: 50ms}
+        ",
+    );
+    bed.touch("d.down");
+    let engine = bed.spawn_until("run job.yaml", "reboot d");
+    ["a.down", "d.lost"].iter().for_each(|file| bed.touch(file));
+    bed.ok("rollback job --yes");
+    bed.unstall("reboot d");
+    engine.exits(3).says("members that are down use up the budget");
+    bed.saw("patch d, reboot d");
+    bed.remove("a.down");
+    bed.exits(1, "resume job");
+    bed.saw("patch d, reboot d, revert d");
+}
+
+#[test]
 fn with_more_down_than_the_budget_allows_nobody_is_taken_until_a_person_accepts_them() {
     let bed = gated("[a, b, c]", IS_UP, "");
     ["b.down", "c.down"].iter().for_each(|file| bed.touch(file));

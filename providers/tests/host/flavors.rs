@@ -148,12 +148,6 @@ async fn gates_and_health_checks_take_only_healthy_for_good() {
     assert_eq!(server.calls().len(), 4);
 
     let polls = ["late", "lost"].map(|id| (id.to_owned(), Ok(poll(id)))).into();
-    let outcome = bed
-        .perform(Work::HealthCheck(HealthPolls {
-            polls,
-            known_down: Default::default(),
-            until_recovery: None,
-        }))
-        .await;
+    let outcome = bed.perform(Work::HealthCheck(HealthPolls { polls, ..Default::default() })).await;
     assert_eq!(outcome, Outcome::HealthChecked(tags(&[("lost", "who?")])));
 }

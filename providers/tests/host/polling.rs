@@ -20,6 +20,7 @@ tests![
     unlike_waits_for_other_text,
     a_stop_ends_a_gate_between_polls,
     a_health_check_names_the_unhealthy_and_limits_its_polls,
+    a_member_that_was_down_is_polled_again_only_if_that_is_in_doubt,
     a_health_check_can_wait_for_a_recovery,
 ];
 
@@ -101,22 +102,25 @@ async fn a_health_check_names_the_unhealthy_and_limits_its_polls() {
         until(|| bed.read("early").len() >= PARALLEL_CHECKS).await;
         bed.change(shell("touch go")).await;
     };
-    let (outcome, ()) = tokio::join!(
-        bed.perform(Work::HealthCheck(HealthPolls {
-            polls,
-            known_down: Default::default(),
-            until_recovery: None
-        })),
-        release
-    );
+    let (outcome, ()) =
+        tokio::join!(bed.perform(Work::HealthCheck(HealthPolls { polls, ..Default::default() })), release);
     assert_eq!(outcome, Outcome::HealthChecked([("m40".into(), "exit status 1".into())].into()));
     assert_eq!(bed.read("early").len(), PARALLEL_CHECKS);
 }
 
+async fn a_member_that_was_down_is_polled_again_only_if_that_is_in_doubt() {
+    for (doubts_known_down, down) in [(false, 1), (true, 0)] {
+        let polls = polls(1, "echo >> $id; [ $(wc -l < $id) -eq 2 ]");
+        let health =
+            HealthPolls { polls, known_down: ["m0".into()].into(), doubts_known_down, ..Default::default() };
+        let outcome = Bed::new().perform(Work::HealthCheck(health)).await;
+        assert!(matches!(&outcome, Outcome::HealthChecked(bad) if bad.len() == down), "{outcome:?}");
+    }
+}
+
 async fn a_health_check_can_wait_for_a_recovery() {
     let polls = polls(2, "echo >> $id; [ $id = 1 ] && [ $(wc -l < $id) -eq 3 ]");
-    let health =
-        HealthPolls { polls, known_down: Default::default(), until_recovery: Some(Period::millis(1)) };
+    let health = HealthPolls { polls, until_recovery: Some(Period::millis(1)), ..Default::default() };
     let outcome = Bed::new().perform(Work::HealthCheck(health)).await;
     assert_eq!(outcome, Outcome::HealthChecked([("m0".into(), "exit status 1".into())].into()));
 }

@@ -268,7 +268,8 @@ impl Simulation {
         let mut failed = BTreeMap::new();
         for (id, poll) in &check.polls {
             let mut error = None;
-            for _ in 0..if check.known_down.contains(id) { 1 } else { POLLS_TO_CONFIRM } {
+            let is_polled_once = check.known_down.contains(id) && !check.doubts_known_down;
+            for _ in 0..if is_polled_once { 1 } else { POLLS_TO_CONFIRM } {
                 error =
                     match poll.as_ref().map(|request| self.poll(request, id, false)).map_err(String::clone) {
                         Ok(Outcome::Failed { error, .. }) | Err(error) => Some(error),

@@ -314,7 +314,7 @@ impl LoadedBudget {
                 let poll =
                     |id: &&str| (id.to_string(), self.request(renderer, id, &gate.poll, gate.poll_timeout));
                 let (polls, known_down) = (ids.iter().map(poll).collect(), version.down.clone());
-                Ok(Work::HealthCheck(HealthPolls { polls, known_down, until_recovery: None }))
+                Ok(Work::HealthCheck(HealthPolls { polls, known_down, ..Default::default() }))
             })
         });
         match outside.read(check).await {

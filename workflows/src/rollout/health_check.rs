@@ -202,7 +202,12 @@ impl HealthCheck {
         let (_budget, subjects) = (WorkBudget::for_members(queue.len()), self.subjects(queue, spec));
         let poll = |member: &&MemberState| (member.id().to_owned(), member.poll(spec, renderer));
         let down = subjects.iter().filter(|member| member.down.is_some());
+        let is_taken_freely = |member: &&MemberState| {
+            member.state == State::Pending
+                && (member.flags.was_left_down || member.strategy != Strategy::Update)
+        };
         Work::HealthCheck(HealthPolls {
+            doubts_known_down: self.blocked_since().is_none() && down.clone().any(is_taken_freely),
             polls: subjects.iter().map(poll).collect(),
             known_down: down.map(|member| member.id().to_owned()).collect(),
             until_recovery: self.blocked_since().and(spec.health).map(|gate| gate.interval),

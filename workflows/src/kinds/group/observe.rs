@@ -74,7 +74,7 @@ impl Reconcile<&Group> for GroupMachine {
             renderer.provide(&def.provider, Ok(ProviderOperation::List(def.tags()))),
             EffectRequest::Notes(GroupRecord::prefix(&def.name)),
             renderer
-                .effect(|_| Ok(Work::HealthCheck(HealthPolls { polls, known_down, until_recovery: None }))),
+                .effect(|_| Ok(Work::HealthCheck(HealthPolls { polls, known_down, ..Default::default() }))),
         ];
         let has_plugins = def.goal.flavor.is_some() || def.provider.capabilities().is_plugin;
         if has_plugins && self.before.is_none() && !renderer.scope.purpose().destroys() {
