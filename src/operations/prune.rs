@@ -44,7 +44,7 @@ impl Service {
             let reason = match (runtime::summary::<Run>(&info), locks.get(&id.0), &info.driver) {
                 (summary, ..) if !info.finished => {
                     pruning.unfinished += 1;
-                    if summary.is_ok_and(|it| it.loops) {
+                    if summary.is_ok_and(|it| it.has_checkpoints()) {
                         pruning.trimmed.extend(self.trim(&info, age, now, dry_run).await?);
                     }
                     continue;

@@ -3,8 +3,13 @@
 //! A run only records one while it has no question, hold, lock or notification open, so there is little to keep.
 //! These types are part of the stored format.
 
-use super::Run;
-use crate::{aws::Accounts, limits::CHECKPOINT_EVENTS, prelude::*};
+use super::{Run, Summary};
+use crate::{
+    aws::Accounts,
+    kinds::{schedule::Scheduled, sync::Sync},
+    limits::CHECKPOINT_EVENTS,
+    prelude::*,
+};
 
 /// All that a run needs of its past. The fields mean what those of [`Run`] do.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -30,6 +35,13 @@ pub enum KindCheckpoint {
         due: Time,
         started: usize,
     },
+}
+
+impl Summary {
+    /// Whether the run is of a kind that records checkpoints, so that its history is worth searching for one.
+    pub fn has_checkpoints(&self) -> bool {
+        self.loops && [Sync::KIND, Scheduled::KIND].contains(&&*self.kind)
+    }
 }
 
 impl Run {

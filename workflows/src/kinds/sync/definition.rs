@@ -77,6 +77,11 @@ pub struct Brakes {
     pub per: Period,
 }
 
+impl Sync {
+    /// The word after `kind:`.
+    pub const KIND: &str = "enrollment-sync";
+}
+
 impl Spec for Sync {
     fn traits(&self) -> KindTraits {
         KindTraits {
@@ -88,7 +93,7 @@ impl Spec for Sync {
             destroys_on_cancel: self.destroy_on_terminate,
             // A `withdraw` step runs the sync's commands there.
             shares_folder: true,
-            ..KindTraits::named("enrollment-sync")
+            ..KindTraits::named(Self::KIND)
         }
     }
 
