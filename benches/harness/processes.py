@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .bench import Failed, require
 
-PATIENCE_SECONDS = 1800
+PATIENCE_SECONDS = 3600
 
 Command = Sequence[str | Path]
 

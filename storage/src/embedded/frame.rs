@@ -64,6 +64,10 @@ pub struct Header {
 }
 
 impl Header {
+    /// The bytes that its frame takes up, with the seal after it.
+    pub fn sealed_length(self) -> u64 {
+        HEADER_BYTES + self.length + HEADER_BYTES
+    }
     pub fn of(body: &[u8]) -> Self {
         Self { length: body.len() as u64, checksum: checksum(&[body]) }
     }

@@ -135,7 +135,7 @@ impl Log {
             return Ok(None);
         }
         let (header, body) = self.frame_at(start)?.ok_or_else(|| self.damage(start))?;
-        *next = start.plus(HEADER_BYTES + header.length + HEADER_BYTES);
+        *next = start.plus(header.sealed_length());
         self.entries(start, &body).map(Some)
     }
 
@@ -189,7 +189,7 @@ impl Log {
 
     /// Makes room for the frames after this one, if there is none and many small ones are likely to come.
     fn pad(&mut self, at: Position, header: Header) -> Result<(), Error> {
-        let end = at.offset + HEADER_BYTES + header.length + HEADER_BYTES;
+        let end = at.offset + header.sealed_length();
         let is_worthwhile = self.committed_bytes >= BYTES_BEFORE_PADDING && header.length < PADDING_BYTES / 4;
         if is_worthwhile && self.padded_to.is_none_or(|padded_to| padded_to < end) {
             self.padded_to = Some(end + PADDING_BYTES);
@@ -274,7 +274,7 @@ impl Log {
     /// has no writer, the frame counts as committed, because a power cut can lose the seal of an acknowledged
     /// frame.
     fn is_being_committed(&mut self, at: Position, header: Header) -> Result<bool, Error> {
-        let end = at.plus(HEADER_BYTES + header.length + HEADER_BYTES);
+        let end = at.plus(header.sealed_length());
         let is_last = at.segment == self.manifest.last().number && self.is_unwritten(end)?;
         Ok(is_last && !self.is_sealed(at, header)? && Lock::is_taken(&self.manifest.disk.dir) == Ok(true))
     }
@@ -286,7 +286,7 @@ impl Log {
 
     fn advance(&mut self, at: Position, header: Header) {
         self.last = Some((at, header));
-        self.next = at.plus(HEADER_BYTES + header.length + HEADER_BYTES);
+        self.next = at.plus(header.sealed_length());
         let last = self.manifest.last();
         if last.number == at.segment {
             self.manifest.set_last_length(last.length.max(self.next.offset));

@@ -67,13 +67,13 @@ pub fn check_id(id: &str, span: Span) -> Result<(), Problem> {
     let is_number = |word: &str| word.parse::<u64>().is_ok();
     let is_counted = |noun: &str| COUNT_NOUNS.contains(&noun.to_lowercase().trim_end_matches('s'));
     let label = id.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(' ').unwrap_or(id);
-    let has_digit = label.contains(|c: char| c.is_ascii_digit());
-    let is_label = |total: &&str| label.len() <= total.len() + 1 && field_name(label) == *total;
+    let name = field_name(label);
+    let is_label = |total: &&str| label.len() <= total.len() + 1 && name == *total;
     let words = || id.trim_matches(['(', ')', '.']).split(' ');
     let is_prose = || words().all(|word| word.chars().all(char::is_alphabetic));
     let what = match (words().next(), words().nth(1)) {
         _ if FORMULA_ERRORS.contains(&id) => "a spreadsheet's error",
-        _ if !has_digit && TOTALS.iter().any(is_label) => "a total",
+        _ if TOTALS.iter().any(is_label) => "a total",
         (Some(count), Some(noun)) if is_number(count) && is_counted(noun) => "a total",
         (Some("No" | "Error" | "Warning"), Some(_)) if is_prose() => "a message",
         _ if is_rule(id) || matches!(id, "-" | "..." | "…") => "a filler",
