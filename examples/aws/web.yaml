@@ -1,4 +1,4 @@
-# EC2 instances behind a load balancer, replaced one at a time. See docs/aws.md.
+# EC2 instances behind a load balancer, replaced one at a time. See docs/reference/aws.md.
 kind: rolling-update
 name: web
 params: {image: ami-0123456789abcdef0, subnet: subnet-0123456789abcdef0}

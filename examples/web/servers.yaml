@@ -1,4 +1,4 @@
-# Six real HTTP servers, replaced two at a time without dropping a request. See docs/groups.md for the walk-through.
+# Six real HTTP servers, replaced two at a time without dropping a request. See docs/reference/replacing-instances.md for the walk-through.
 kind: rolling-update
 name: web
 params: {version: 1}

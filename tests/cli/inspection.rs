@@ -215,7 +215,7 @@ fn list_has_the_latest_fifty_and_every_unfinished_run() {
 
 #[test]
 fn history_has_only_the_types_and_fields_that_the_manual_names() {
-    let manual = std::fs::read_to_string(format!("{CHECKOUT}/docs/json.md")).unwrap();
+    let manual = std::fs::read_to_string(format!("{CHECKOUT}/docs/reference/json-output.md")).unwrap();
     let (roll, replace, enroll) =
         (Bed::roll("members: [a]"), Bed::with(&group(json!({}))), Bed::with(&sync(json!({}))));
     enroll.source("a b");

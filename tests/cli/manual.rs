@@ -32,7 +32,7 @@ fn anchors(page: &str) -> Vec<String> {
 #[test]
 fn every_link_leads_to_a_file_and_a_heading() {
     let mut links = 0;
-    for (page, text) in pages(&["docs", "docs/guides"]) {
+    for (page, text) in pages(&["docs", "docs/guides", "docs/reference", "docs/contributing"]) {
         for rest in prose(&text).split("](").skip(1).filter(|rest| !rest.starts_with("https://")) {
             let link = rest.split(')').next().unwrap();
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
@@ -51,7 +51,7 @@ fn every_definition_in_the_reference_is_valid() {
     bed.write("hosts.csv", "id\nweb-1\n");
     bed.write("inventory.ini", "[web]\nweb-1\n");
     let mut definitions = 0;
-    for (page, text) in pages(&["docs"]) {
+    for (page, text) in pages(&["docs", "docs/reference"]) {
         let blocks = text.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
         for block in
             blocks.filter(|block| block.starts_with("kind: ") && !block.starts_with("kind: provider"))
@@ -67,7 +67,8 @@ fn every_definition_in_the_reference_is_valid() {
 
 #[test]
 fn every_command_and_option_is_in_the_reference() {
-    let (bed, manual) = (Bed::new(), fs::read_to_string(format!("{CHECKOUT}/docs/commands.md")).unwrap());
+    let (bed, manual) =
+        (Bed::new(), fs::read_to_string(format!("{CHECKOUT}/docs/reference/command-line.md")).unwrap());
     let mut unread = vec![String::new()];
     let mut commands = 0;
     while let Some(command) = unread.pop() {

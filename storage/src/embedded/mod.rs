@@ -1,4 +1,4 @@
-//! The store in a local folder. `docs/storage.md` describes its files.
+//! The store in a local folder. `docs/reference/local-store.md` describes its files.
 //!
 //! A call goes from a `handle` to the `writer` thread, either directly or through `client` and `server`.
 //! There `rules` turns the call into an `entry`, `log` makes the entry durable, and `tables` applies it to

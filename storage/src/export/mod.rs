@@ -1,4 +1,4 @@
-//! Exports a whole store as one stream, which any kind of store can import. `docs/export.md` describes the
+//! Exports a whole store as one stream, which any kind of store can import. `docs/reference/export-and-import.md` describes the
 //! format.
 //!
 //! Both export and import use blocking I/O on the stream.

@@ -1,4 +1,4 @@
-//! The store in a PostgreSQL database. `docs/postgresql.md` describes its use.
+//! The store in a PostgreSQL database. `docs/reference/postgresql.md` describes its use.
 //!
 //! `operations` implements the store's traits. The `writer` sends writes in a `batch` to one SQL function, which `migrations/` defines. `heartbeat` keeps
 //! this process's leases alive, and `waits` ends waits when `notifications` arrive or by polling.

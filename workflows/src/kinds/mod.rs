@@ -1,6 +1,6 @@
 //! The kinds of run. This file is the only list of them, and each has a folder beside it.
 //!
-//! A kind implements the traits in `contract.rs`. `docs/architecture.md` says how to add one.
+//! A kind implements the traits in `contract.rs`. `docs/contributing/architecture.md` says how to add one.
 
 pub mod budget;
 pub mod contract;

@@ -1,4 +1,4 @@
-//! How often `worse_than_rest` raises a false alarm, and how often it catches a doubling. `docs/guards.md` has the figures.
+//! How often `worse_than_rest` raises a false alarm, and how often it catches a doubling. `docs/reference/waves-and-guards.md` has the figures.
 
 use std::f64::consts::TAU;
 
