@@ -180,7 +180,7 @@ fn a_surge_whose_drain_failed_ends_at_its_size_with_no_manual_edit() {
 #[test]
 fn a_canary_that_never_turns_healthy_or_never_answers_halts_with_every_old_member_serving() {
     for poll in ["cloud healthy", "cloud healthy || sleep 60"] {
-        let health = json!({"run": poll, "timeout": "1500ms"});
+        let health = json!({"run": poll, "timeout": "1500ms", "poll_timeout": "3s"});
         let bed = Bed::grown(json!({"budget": {"max_surge": 2, "canary": 1}, "health": health}));
         bed.exits(3, "run job.yaml --set image=bad");
         bed.saw("create i04");

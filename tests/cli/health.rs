@@ -43,6 +43,31 @@ fn one_lost_poll_does_not_let_a_rollback_take_a_member_that_has_recovered() {
 }
 
 #[test]
+fn one_lost_poll_does_not_keep_an_accepted_member_free_to_take() {
+    let bed = gated("[a, b, c]", &format!("! rm $MEMBER_ID.blip 2>/dev/null && {IS_UP}"), "");
+    ["a.down", "b.down"].iter().for_each(|file| bed.touch(file));
+    bed.exits(3, "run job.yaml");
+    bed.ok("approve job");
+    bed.remove("a.down");
+    bed.touch("a.blip");
+    bed.ok("resume job");
+    bed.saw("patch b, patch a, patch c");
+}
+
+#[test]
+fn an_instance_that_was_down_before_a_wait_does_not_go_on_past_the_budget() {
+    let drain = serde_json::json!([{"approve": "go?"}, {"run": "act drain"}]);
+    let bed = Bed::grown(serde_json::json!({"group": {"drain": drain, "max_parallel": 1}}));
+    bed.touch("i01.down");
+    bed.exits(3, "run job.yaml --set image=v2").says("i01");
+    bed.remove("i01.down");
+    bed.touch("i02.down");
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("i02");
+    bed.saw("");
+}
+
+#[test]
 fn with_more_down_than_the_budget_allows_nobody_is_taken_until_a_person_accepts_them() {
     let bed = gated("[a, b, c]", IS_UP, "");
     ["b.down", "c.down"].iter().for_each(|file| bed.touch(file));

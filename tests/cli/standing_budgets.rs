@@ -278,6 +278,24 @@ fn a_forgotten_scope_and_a_mistyped_id_get_a_warning() {
 }
 
 #[test]
+fn one_lost_poll_does_not_let_a_member_that_has_recovered_go_on() {
+    let poll = r#"test ! -e "$MEMBER_ID.dead" && ! rm "$MEMBER_ID.blip""#;
+    let bed =
+        guarded(&format!("members: [a, b, c]\nhealth: {{run: '{poll}', interval: 50ms, timeout: 500ms}}"));
+    bed.write(
+        "job.yaml",
+        "kind: rolling-update\nmembers: [a]\neach: [{run: 'true'}, {approve: go?}, {run: act reboot}]",
+    );
+    bed.touch("a.dead");
+    bed.exits(3, "run job.yaml");
+    bed.remove("a.dead");
+    ["a.blip", "b.dead"].iter().for_each(|file| bed.touch(file));
+    bed.ok("approve job");
+    bed.exits(3, "resume job").says("budget db has no room");
+    bed.saw("");
+}
+
+#[test]
 fn a_check_that_finds_everybody_down_lets_no_member_go_on() {
     let bed = guarded(&format!("members: [a, b, c]\n{HEALTH}"));
     for (id, first) in [("untouched", "{approve: go?}"), ("touched", "{run: 'true'}, {approve: go?}")] {

@@ -400,8 +400,8 @@ pub struct HealthPolls {
     /// The members that were down at the last check. They are polled first, and once. A bad poll of any other member is
     /// repeated before that member counts as down.
     pub known_down: BTreeSet<String>,
-    /// If set, the bad polls of `known_down` are repeated too. That is for when such a member may be taken beyond the
-    /// budget: it may have recovered, and one lost poll must not hide that.
+    /// If set, the bad polls of `known_down` are repeated too. That is for when such a member may be taken because it is
+    /// down: it may have recovered, and one lost poll must not hide that.
     pub doubts_known_down: bool,
     /// If set, the polls are repeated with this pause, and the check only ends once one of the members is healthy.
     pub until_recovery: Option<Period>,

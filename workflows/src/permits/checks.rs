@@ -122,10 +122,9 @@ impl<'a, O: Outside> View<'a, O> {
         let polls_all = request.polls_all
             && request.refused.is_none()
             && !(request.holder.is_by_hand() && version.polled.is_some_and(is_recent));
-        let suspects =
-            wanted.iter().copied().chain(request.refused.iter().flatten().map(String::as_str)).collect();
+        let suspects = request.refused.iter().flatten().map(String::as_str).collect();
         let mut health =
-            budget.poll(&version, &self.unpolled(wanted), suspects, polls_all, self.outside).await?;
+            budget.poll(&version, &self.unpolled(wanted), wanted, suspects, polls_all, self.outside).await?;
         health.down.extend(failing.clone());
         for id in version.taken.iter().filter(|id| health.down.contains_key(*id)) {
             self.cache.passed.remove(&(

@@ -291,12 +291,13 @@ impl LoadedBudget {
         Renderer { scope: Scope { member, ..renderer.scope }, ..renderer }.request(call, timeout)
     }
 
-    /// Polls the members that are not `out`. Of a large list it polls only the `suspects`, those that were taken or
-    /// down, and a few more in turn, unless `polls_all` is set.
+    /// Polls the members that are not `out`. Of a large list it polls only the `wanted`, the `suspects`, those that were
+    /// taken or down, and a few more in turn, unless `polls_all` is set.
     pub async fn poll(
         &self,
         version: &Version,
         out: &BTreeSet<&str>,
+        wanted: &[&str],
         suspects: Vec<&str>,
         polls_all: bool,
         outside: &impl Outside,
@@ -306,7 +307,8 @@ impl LoadedBudget {
         let count = if polls_all || members.len() <= SMALL_FLEET { members.len() } else { POLLED_IN_TURN };
         let in_turn = (0..count).map(|offset| members[(version.cursor + offset) % members.len()].id.as_str());
         let unproven = version.taken.iter().chain(&version.down).map(String::as_str);
-        let mut ids: BTreeSet<&str> = in_turn.chain(unproven).chain(suspects).collect();
+        let mut ids: BTreeSet<&str> =
+            in_turn.chain(unproven).chain(suspects).chain(wanted.iter().copied()).collect();
         ids.retain(|id| self.is_listed(id) && !out.contains(id));
         let check = self.render(&context, |renderer| {
             renderer.effect(|renderer| {
@@ -314,7 +316,13 @@ impl LoadedBudget {
                 let poll =
                     |id: &&str| (id.to_string(), self.request(renderer, id, &gate.poll, gate.poll_timeout));
                 let (polls, known_down) = (ids.iter().map(poll).collect(), version.down.clone());
-                Ok(Work::HealthCheck(HealthPolls { polls, known_down, ..Default::default() }))
+                let doubts_known_down = wanted.iter().any(|id| version.down.contains(*id));
+                Ok(Work::HealthCheck(HealthPolls {
+                    polls,
+                    known_down,
+                    doubts_known_down,
+                    until_recovery: None,
+                }))
             })
         });
         match outside.read(check).await {

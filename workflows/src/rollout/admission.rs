@@ -176,6 +176,7 @@ impl Rollout {
             check.began.seq > self.permits.changed()
                 && asked.time < check.ended.time + FRESH_FOR
                 && !(check.ended.seq..asked.seq).contains(&self.last_end)
+                && !member.is_some_and(|member| self.health_check.has_stale_verdict(&self.queue, member))
         });
         if !self.permits.is_asking() {
             match listing(check.map_or(asked.time, |check| check.began.time)) {

@@ -23,16 +23,21 @@ fn cost(mut absent: Absent, member: &MemberState, counting: Counting) -> usize {
     absent.count(member.absence(), -1);
     let elsewhere = if counting >= Counting::WithOthers { absent[Absence::Elsewhere] } else { 0 };
     let unconfirmed = if counting == Counting::All { absent[Absence::Unconfirmed] } else { 0 };
+    // A member that has waited for a person was not polled meanwhile, and may be serving again.
+    let was_polled = !member.flags.must_recheck;
     let others = match member.flags.elsewhere {
         // The member is out of service already, so taking it changes nothing for the others.
-        _ if member.flags.was_left_down && (member.down.is_some() || member.status_flags().holding) => 0,
+        _ if member.flags.was_left_down
+            && (was_polled && member.down.is_some() || member.status_flags().holding) =>
+        {
+            0
+        }
         Some(OutElsewhere::Left) => 0,
         Some(OutElsewhere::Shared) if member.flags.is_accepted => 0,
         Some(OutElsewhere::Shared) => absent[Absence::Down],
+        _ if member.flags.is_accepted => elsewhere,
         // A group replaces instances that are down. It would soon find out if the check were at fault.
-        _ if member.flags.is_accepted || member.strategy != Strategy::Update && member.is_already_down() => {
-            elsewhere
-        }
+        _ if member.strategy != Strategy::Update && was_polled && member.is_already_down() => elsewhere,
         _ => absent[Absence::Down] + elsewhere,
     };
     // A member to remove is surplus, so only the members that stay count.

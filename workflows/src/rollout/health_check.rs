@@ -26,6 +26,8 @@ pub struct HealthCheck {
     last_whole: u64,
     /// The members that the check under way polls, unless it polls all.
     sample: Option<BTreeSet<usize>>,
+    /// The members that the last check polled, unless it polled all.
+    last_sample: Option<BTreeSet<usize>>,
     /// The members that have come back, from this rollout or another holder, and have not been polled since.
     due: BTreeSet<usize>,
     /// The members whose turn ended last, the latest first.
@@ -88,7 +90,9 @@ impl HealthCheck {
 
     fn draw_sample(&self, queue: &MemberQueue) -> BTreeSet<usize> {
         let in_turn = (0..POLLED_IN_TURN).map(|offset| (self.cursor + offset) % queue.len().max(1));
-        let next = queue.waiting().take(POLLED_RECENT).filter_map(|member| queue.find(member.id()).ok());
+        let stand_ins = queue.first_of_each_value().filter(|member| member.is_seen_down());
+        let next = queue.waiting().take(POLLED_RECENT).chain(stand_ins);
+        let next = next.filter_map(|member| queue.find(member.id()).ok());
         self.due.iter().chain(&self.recent).copied().chain(next).chain(in_turn).collect()
     }
 
@@ -105,7 +109,8 @@ impl HealthCheck {
             self.due.remove(&index);
             queue.change(index, |member| member.flags.is_unconfirmed = false);
         }
-        match self.sample.take() {
+        self.last_sample = self.sample.take();
+        match self.last_sample {
             Some(_) => self.cursor = (self.cursor + POLLED_IN_TURN) % queue.len().max(1),
             None => self.last_whole = began.seq,
         }
@@ -156,6 +161,15 @@ impl HealthCheck {
         self.last.filter(|last| last.began.seq > run.epoch)
     }
 
+    /// True if this member waits its turn and counts as down, although the last check did not poll it.
+    pub fn has_stale_verdict(&self, queue: &MemberQueue, member: &MemberState) -> bool {
+        let is_left_out =
+            |sample: &BTreeSet<usize>| queue.find(member.id()).is_ok_and(|index| !sample.contains(&index));
+        member.state == State::Pending
+            && member.is_seen_down()
+            && self.last_sample.as_ref().is_some_and(is_left_out)
+    }
+
     /// True if every member has been polled since the last one was updated in place.
     pub fn has_seen_last_update(&self) -> bool {
         self.last_whole >= self.last_update
@@ -202,12 +216,10 @@ impl HealthCheck {
         let (_budget, subjects) = (WorkBudget::for_members(queue.len()), self.subjects(queue, spec));
         let poll = |member: &&MemberState| (member.id().to_owned(), member.poll(spec, renderer));
         let down = subjects.iter().filter(|member| member.down.is_some());
-        let is_taken_freely = |member: &&MemberState| {
-            member.state == State::Pending
-                && (member.flags.was_left_down || member.strategy != Strategy::Update)
-        };
+        let waits_its_turn =
+            |member: &&MemberState| member.state == State::Pending && member.strategy != Strategy::Keep;
         Work::HealthCheck(HealthPolls {
-            doubts_known_down: self.blocked_since().is_none() && down.clone().any(is_taken_freely),
+            doubts_known_down: self.blocked_since().is_none() && down.clone().any(waits_its_turn),
             polls: subjects.iter().map(poll).collect(),
             known_down: down.map(|member| member.id().to_owned()).collect(),
             until_recovery: self.blocked_since().and(spec.health).map(|gate| gate.interval),

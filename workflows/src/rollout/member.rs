@@ -288,6 +288,8 @@ impl MemberState {
     pub fn recover(&mut self) {
         self.down = None;
         self.flags = MemberFlags { is_accepted: false, is_down_for_budget: false, ..self.flags };
+        // Of a member on which no step has run, only a poll had said that it was left down.
+        self.flags.was_left_down &= self.graph.is_some();
     }
 
     /// Makes the member inherit the holds of these runs.

@@ -87,6 +87,23 @@ fn a_member_that_is_down_already_goes_first() {
 }
 
 #[test]
+fn a_member_that_was_down_is_not_taken_on_a_check_that_left_it_out() {
+    let ids = Vec::from_iter((0..40).map(|number| format!("m{number}")));
+    let mut run = Given::definition(&format!(
+        "{{kind: rolling-update, members: {ids:?}, each: [{{name: patch, run: x}}], health: {{run: ok}},
+          budget: {{max_unavailable: 10, canary: 1}}}}"
+    ));
+    let last_nine = down(&Vec::from_iter(ids[31..].iter().map(String::as_str)));
+    run.start();
+    run.outcome("survey", last_nine.clone());
+    run.outcome("m0 patch", done());
+    run.outcome("m0 health", done());
+    let events = run.outcome("survey", last_nine);
+    assert_eq!(events.iter().filter(|event| event.ends_with("member_started")).count(), 8, "{events:?}");
+    assert!(events.contains(&"survey_started".into()), "{events:?}");
+}
+
+#[test]
 fn no_healthy_member_is_taken_while_one_that_was_changed_is_down() {
     let mut run = update("health: {run: ok}");
     run.start();
