@@ -1,4 +1,4 @@
-//! The stories of `docs/guides/`, each on its example's own files and with the commands that the guide prints.
+//! The stories of the tutorial and of `docs/guides/`, each on its example's own files and with the commands that the guide prints.
 
 mod guarded_deploy;
 mod inventory_sync;
@@ -8,12 +8,13 @@ mod replace_from_ci;
 mod restart_quorum;
 mod storage_cluster;
 mod team;
+mod tutorial;
 
 use std::{fs, ops::Deref, os::unix::fs::symlink, process::Command};
 
 use crate::harness::*;
 
-/// A bed that is a copy of `examples/NAME`, for a reader of `docs/guides/NAME.md`.
+/// A bed that is a copy of a folder of examples, for a reader of one page.
 struct Guide {
     bed: Bed,
     page: String,
@@ -21,8 +22,13 @@ struct Guide {
 
 impl Guide {
     fn open(name: &str) -> Self {
+        Self::of(&format!("guides/{name}.md"), name)
+    }
+
+    /// `page` is in `docs/`, and `folder` in `examples/`.
+    fn of(page: &str, folder: &str) -> Self {
         let bed = Bed::new();
-        let mut copy = bed.program("cp", &format!("-R '{CHECKOUT}/examples/{name}/.' ."));
+        let mut copy = bed.program("cp", &format!("-R '{CHECKOUT}/examples/{folder}/.' ."));
         assert!(copy.status().unwrap().success());
         // What a reader's own try has left in the checkout.
         for state in [".lab", ".cloud", ".cluster", ".team"] {
@@ -32,7 +38,7 @@ impl Guide {
         symlink(bed.command("").get_program(), bed.path("installed/rollbook")).unwrap();
         let path = format!("{}:{}", bed.path("installed").display(), std::env::var("PATH").unwrap());
         bed.set_env("PATH", &path);
-        Self { bed, page: fs::read_to_string(format!("{CHECKOUT}/docs/guides/{name}.md")).unwrap() }
+        Self { bed, page: fs::read_to_string(format!("{CHECKOUT}/docs/{page}")).unwrap() }
     }
 
     /// A shell for a line that the guide has after `$ `. A comment or a `&` may follow it there.
