@@ -1,7 +1,9 @@
 """Whether `--retain` bounds the history of a sync that goes on changing."""
 
 import json
+from functools import partial
 from pathlib import Path
+from typing import TextIO
 
 from ..bench import Bench, Line, Sample, Trial, require
 from ..processes import until
@@ -28,6 +30,11 @@ target:
 """
 
 
+def skip_to(log: TextIO, words: str) -> bool:
+    """Reads past the next line that has these words, if the log has one yet."""
+    return any(words in line for line in iter(log.readline, ""))
+
+
 def history(bench: Bench) -> list[Line]:
     changes = bench.scaled(CHANGES, least=4)
 
@@ -40,7 +47,9 @@ def history(bench: Bench) -> list[Line]:
             Exchange("POST", "/api/v1/runs", "created", body, AUTHORIZED).make(server.port)
             with (place / f"{server.port}.log").open() as log:
                 for change in range(changes + 1):
-                    until("the sync to be in step", lambda: "in step" in log.read(), *server.processes, pause=0.004)
+                    # A sync also reports that it is in step after a checkpoint, when it may not have seen the change.
+                    for words in ("the target", "in step"):
+                        until(f"the sync to log `{words}`", partial(skip_to, log, words), *server.processes, pause=0.004)
                     require(entry.exists() == (change % 2 == 1), "the target does not follow the source")
                     sizes.append(log_bytes(place))
                     (place / "next").write_text("a\n" if entry.exists() else "a\nb\n")
