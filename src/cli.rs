@@ -298,6 +298,11 @@ pub enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// Write a manual page for each command
+    Manpages {
+        /// The folder to write them to
+        folder: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]

@@ -128,4 +128,12 @@ impl Invocation {
         let script = String::from_utf8_lossy(&script);
         self.printer.print(&script, || script.to_string())
     }
+
+    pub(super) fn manpages(&self, folder: &Path) -> Result<(), Error> {
+        let shown = folder.display().to_string();
+        std::fs::create_dir_all(folder)
+            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .map_err(|error| Error::Usage(format!("cannot write manual pages to {shown}: {error}")))?;
+        self.printer.print(&json!({"folder": shown}), || format!("Wrote the manual pages to {shown}."))
+    }
 }

@@ -167,6 +167,7 @@ async fn dispatch(call: &Invocation, command: Command) -> Result<Exit, Error> {
         Command::Manifests(options) => call.manifests(options),
         Command::Schema => call.schema(),
         Command::Completions { shell } => call.completions(shell),
+        Command::Manpages { folder } => call.manpages(&folder),
         Command::List { all } => call.list(all).await,
         Command::Status { run, at } => call.status(&run.run, at.as_deref()).await,
         Command::History { run, place, brief, follow } => {
